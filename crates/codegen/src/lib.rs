@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: loops to machine code

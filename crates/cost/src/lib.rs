@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: loop features and learned cost models

@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: folding, fusion, layouts and the memory plan

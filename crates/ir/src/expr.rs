@@ -1,0 +1,224 @@
+//! The value of one element of a tensor, as a tree.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Index, Scalar, TensorDecl, TensorId, Var};
+
+/// `Neg` and `Abs` take any number, `Not` a bool, and the rest `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UnaryOp {
+    Neg,
+    Abs,
+    Not,
+    Sqrt,
+    Exp,
+    Log,
+    Tanh,
+    Sigmoid,
+    Erf,
+}
+
+/// Both operands have one type: `f32` for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
+/// and `Ne`, and otherwise any number. Integers wrap. NaN passes through `Max` and `Min`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Min,
+    Pow,
+    Lt,
+    Le,
+    Eq,
+    Ne,
+    And,
+    Or,
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
+    }
+}
+
+/// A reduction over numbers. Its terms may be combined in any order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ReduceOp {
+    Sum,
+    Prod,
+    Max,
+    Min,
+}
+
+impl ReduceOp {
+    pub fn combiner(self) -> BinaryOp {
+        match self {
+            Self::Sum => BinaryOp::Add,
+            Self::Prod => BinaryOp::Mul,
+            Self::Max => BinaryOp::Max,
+            Self::Min => BinaryOp::Min,
+        }
+    }
+
+    /// The result over no terms.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match (self, dtype) {
+            (Self::Sum, _) | (Self::Max, DType::Bool) => Scalar::from_int(dtype, 0),
+            (Self::Prod, _) | (Self::Min, DType::Bool) => Scalar::from_int(dtype, 1),
+            (Self::Max, DType::F32) => Scalar::F32(f32::NEG_INFINITY),
+            (Self::Max, DType::I32) => Scalar::I32(i32::MIN),
+            (Self::Max, DType::I64) => Scalar::I64(i64::MIN),
+            (Self::Min, DType::F32) => Scalar::F32(f32::INFINITY),
+            (Self::Min, DType::I32) => Scalar::I32(i32::MAX),
+            (Self::Min, DType::I64) => Scalar::I64(i64::MAX),
+        }
+    }
+}
+
+/// One element of a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Read {
+    pub tensor: TensorId,
+    pub subscripts: Vec<Index>,
+    /// The value outside the tensor. Without one, the subscripts provably stay inside.
+    pub fill: Option<Scalar>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Expr {
+    Const(Scalar),
+    /// An index used as an `i64` value.
+    Index(Index),
+    Read(Read),
+    /// An entry of a small literal table of `f32`, which folds away when its loops are unrolled.
+    Table(Arc<[Scalar]>, Index),
+    Unary(UnaryOp, Box<Expr>),
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    /// The condition, the value where it holds, and the value elsewhere. All three are evaluated.
+    Select(Box<Expr>, Box<Expr>, Box<Expr>),
+    /// From `f32` to an integer rounds toward zero and is unspecified out of range; to bool is `!= 0`.
+    Cast(DType, Box<Expr>),
+    Reduce(ReduceOp, Vec<Var>, Box<Expr>),
+    /// Gives the variable, within the second expression, the integer value of the first. A value
+    /// outside the variable's extent fails the run.
+    Lookup(Var, Box<Expr>, Box<Expr>),
+}
+
+impl Expr {
+    pub fn float(value: f32) -> Self {
+        Self::Const(Scalar::F32(value))
+    }
+
+    pub fn read(tensor: TensorId, subscripts: Vec<Index>) -> Self {
+        Self::Read(Read { tensor, subscripts, fill: None })
+    }
+
+    pub fn unary(op: UnaryOp, operand: Self) -> Self {
+        Self::Unary(op, operand.into())
+    }
+
+    pub fn binary(op: BinaryOp, left: Self, right: Self) -> Self {
+        Self::Binary(op, left.into(), right.into())
+    }
+
+    pub fn dtype(&self, tensors: &[TensorDecl]) -> DType {
+        match self {
+            Self::Const(value) => value.dtype(),
+            Self::Index(_) => DType::I64,
+            Self::Read(read) => tensors[read.tensor.0].dtype,
+            Self::Table(..) => DType::F32,
+            Self::Binary(op, ..) if op.is_comparison() => DType::Bool,
+            Self::Cast(dtype, _) => *dtype,
+            Self::Unary(_, value)
+            | Self::Binary(_, value, _)
+            | Self::Select(_, value, _)
+            | Self::Reduce(_, _, value)
+            | Self::Lookup(_, _, value) => value.dtype(tensors),
+        }
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &Self> {
+        let children: [Option<&Self>; 3] = match self {
+            Self::Const(_) | Self::Index(_) | Self::Read(_) | Self::Table(..) => [None; 3],
+            Self::Unary(_, a) | Self::Cast(_, a) | Self::Reduce(_, _, a) => [Some(a), None, None],
+            Self::Binary(_, a, b) | Self::Lookup(_, a, b) => [Some(a), Some(b), None],
+            Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+        };
+        children.into_iter().flatten()
+    }
+
+    pub fn children_mut(&mut self) -> impl Iterator<Item = &mut Self> {
+        let children: [Option<&mut Self>; 3] = match self {
+            Self::Const(_) | Self::Index(_) | Self::Read(_) | Self::Table(..) => [None, None, None],
+            Self::Unary(_, a) | Self::Cast(_, a) | Self::Reduce(_, _, a) => [Some(a), None, None],
+            Self::Binary(_, a, b) | Self::Lookup(_, a, b) => [Some(a), Some(b), None],
+            Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+        };
+        children.into_iter().flatten()
+    }
+
+    /// Visits every node, parents first.
+    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.children().for_each(|child| child.visit(visit));
+    }
+
+    /// Visits every node, children first, so that what `visit` puts in is not visited.
+    pub fn rewrite(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        self.children_mut().for_each(|child| child.rewrite(visit));
+        visit(self);
+    }
+
+    /// The indices in this node itself.
+    pub fn indices(&self) -> &[Index] {
+        match self {
+            Self::Index(index) | Self::Table(_, index) => std::slice::from_ref(index),
+            Self::Read(read) => &read.subscripts,
+            _ => &[],
+        }
+    }
+
+    /// Replaces every index in the tree.
+    pub fn map_indices(&mut self, change: &impl Fn(&Index) -> Index) {
+        self.rewrite(&mut |node| match node {
+            Self::Index(index) | Self::Table(_, index) => *index = change(index),
+            Self::Read(read) => read.subscripts.iter_mut().for_each(|index| *index = change(index)),
+            _ => {}
+        });
+    }
+
+    /// Every read in the tree, from left to right.
+    pub fn reads(&self) -> Vec<&Read> {
+        let mut reads = Vec::new();
+        self.visit(&mut |node| {
+            if let Self::Read(read) = node {
+                reads.push(read);
+            }
+        });
+        reads
+    }
+
+    /// The leftmost, outermost reduction: its operator, its variables and its term.
+    pub fn reduction(&self) -> Option<(ReduceOp, &[Var], &Self)> {
+        match self {
+            Self::Reduce(op, vars, term) => Some((*op, vars, term)),
+            _ => self.children().find_map(Self::reduction),
+        }
+    }
+}
+
+macro_rules! arithmetic {
+    ($($name:ident $method:ident),*) => {$(
+        impl std::ops::$name for Expr {
+            type Output = Self;
+            fn $method(self, other: Self) -> Self {
+                Self::binary(BinaryOp::$name, self, other)
+            }
+        }
+    )*};
+}
+arithmetic!(Add add, Sub sub, Mul mul, Div div);

@@ -1,0 +1,120 @@
+//! An operator: tensors defined one after another by index expressions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Expr, Interval, Var};
+
+/// A position in [`Func::tensors`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TensorId(pub usize);
+
+/// Where a tensor's elements come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    /// An argument that may differ on every call.
+    Input,
+    /// An argument known at load, which may be repacked then.
+    Constant,
+    /// Defined by a stage.
+    Computed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TensorDecl {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+    pub role: Role,
+}
+
+impl TensorDecl {
+    pub fn elements(&self) -> i64 {
+        self.shape.iter().product()
+    }
+}
+
+/// An index that runs over `0..extent`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Axis {
+    pub name: String,
+    pub extent: i64,
+}
+
+/// The definition of one tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stage {
+    pub output: TensorId,
+    /// What the body's variables stand for, with distinct names: first the output's axes in order,
+    /// then those that reductions and lookups bind, each bound in exactly one place.
+    pub axes: Vec<Axis>,
+    pub body: Expr,
+}
+
+impl Stage {
+    pub fn ranges(&self) -> Vec<Interval> {
+        self.axes.iter().map(|axis| Interval::below(axis.extent)).collect()
+    }
+
+    /// Adds an axis named `name`, or something close if that is taken.
+    pub fn add_axis(&mut self, name: &str, extent: i64) -> Var {
+        let name = unused_name(name, |name| self.axes.iter().any(|axis| axis.name == name));
+        self.axes.push(Axis { name, extent });
+        Var(self.axes.len() - 1)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Func {
+    pub name: String,
+    /// Names are distinct identifiers.
+    pub tensors: Vec<TensorDecl>,
+    /// One for each computed tensor; each reads only arguments and earlier stages.
+    pub stages: Vec<Stage>,
+    /// Distinct computed tensors.
+    pub outputs: Vec<TensorId>,
+}
+
+impl Func {
+    pub fn tensor(&self, id: TensorId) -> &TensorDecl {
+        &self.tensors[id.0]
+    }
+
+    pub fn find(&self, name: &str) -> Option<TensorId> {
+        self.tensors.iter().position(|tensor| tensor.name == name).map(TensorId)
+    }
+
+    /// The inputs and constants, in the order that a caller passes them.
+    pub fn arguments(&self) -> impl Iterator<Item = TensorId> {
+        (0..self.tensors.len()).map(TensorId).filter(|&id| self.tensor(id).role != Role::Computed)
+    }
+
+    /// The position of the stage that defines `tensor`.
+    pub fn stage_of(&self, tensor: TensorId) -> Option<usize> {
+        self.stages.iter().position(|stage| stage.output == tensor)
+    }
+
+    /// Declares a tensor named `name`, or something close if that is taken.
+    pub fn declare(&mut self, name: &str, dtype: DType, shape: &[i64], role: Role) -> TensorId {
+        let name = unused_name(name, |name| self.find(name).is_some());
+        self.tensors.push(TensorDecl { name, dtype, shape: shape.to_vec(), role });
+        TensorId(self.tensors.len() - 1)
+    }
+
+    /// Appends a stage. The first `rank` of `axes` are those of the new tensor.
+    pub fn define(&mut self, name: &str, rank: usize, axes: Vec<Axis>, body: Expr) -> TensorId {
+        let shape: Vec<i64> = axes[..rank].iter().map(|axis| axis.extent).collect();
+        let output = self.declare(name, body.dtype(&self.tensors), &shape, Role::Computed);
+        self.stages.push(Stage { output, axes, body });
+        output
+    }
+}
+
+fn unused_name(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
+    let mut name = wanted.to_owned();
+    let mut number = 1;
+    while taken(&name) {
+        number += 1;
+        name = format!("{wanted}{number}");
+    }
+    name
+}

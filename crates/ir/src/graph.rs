@@ -1,0 +1,61 @@
+//! A model: operators joined by the tensors that they pass.
+
+use std::sync::Arc;
+
+use crate::{DType, Func, Layout, Tensor};
+
+/// A position in [`Graph::values`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(pub usize);
+
+/// A tensor between nodes: a graph input, a weight, or the output of exactly one node.
+#[derive(Clone, Debug)]
+pub struct Value {
+    /// Any text, as the model spells it.
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+    /// Row-major for the graph's inputs and outputs and for weights.
+    pub layout: Layout,
+    /// The elements of a weight.
+    pub data: Option<Arc<Tensor>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    pub func: Func,
+    /// One for each of the function's arguments.
+    pub inputs: Vec<ValueId>,
+    /// One for each of the function's outputs.
+    pub outputs: Vec<ValueId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub values: Vec<Value>,
+    /// Each reads only inputs, weights and the outputs of earlier nodes.
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<ValueId>,
+    /// Distinct outputs of nodes.
+    pub outputs: Vec<ValueId>,
+}
+
+impl Graph {
+    pub fn value(&self, id: ValueId) -> &Value {
+        &self.values[id.0]
+    }
+
+    /// Adds a row-major value with no data.
+    pub fn add_value(&mut self, name: &str, dtype: DType, shape: &[i64]) -> ValueId {
+        let (name, layout) = (name.to_owned(), Layout::row_major(shape.len()));
+        self.values.push(Value { name, dtype, shape: shape.to_vec(), layout, data: None });
+        ValueId(self.values.len() - 1)
+    }
+
+    pub fn add_weight(&mut self, name: &str, tensor: Arc<Tensor>) -> ValueId {
+        let id = self.add_value(name, tensor.dtype(), tensor.shape());
+        self.values[id.0].data = Some(tensor);
+        id
+    }
+}

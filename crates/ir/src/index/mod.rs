@@ -1,0 +1,298 @@
+//! Integer expressions over loop indices: subscripts, addresses, bounds and guards.
+
+mod divide;
+mod print;
+
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+/// An index variable: a position in its owner's table of axes or loops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Var(pub usize);
+
+/// The integers from `lo` to `hi`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Interval {
+    pub lo: i64,
+    pub hi: i64,
+}
+
+impl Interval {
+    pub fn point(value: i64) -> Self {
+        Self { lo: value, hi: value }
+    }
+
+    /// The values of an index with this extent.
+    pub fn below(extent: i64) -> Self {
+        Self { lo: 0, hi: extent - 1 }
+    }
+
+    pub fn count(self) -> i64 {
+        self.hi.saturating_sub(self.lo).saturating_add(1)
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.lo <= other.lo && other.hi <= self.hi
+    }
+
+    pub fn hull(self, other: Self) -> Self {
+        Self { lo: self.lo.min(other.lo), hi: self.hi.max(other.hi) }
+    }
+}
+
+/// What a coefficient multiplies. Division and remainder floor, and their divisor is positive.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Atom {
+    Var(Var),
+    Div(Arc<Index>, i64),
+    Mod(Arc<Index>, i64),
+    Min(Arc<Index>, Arc<Index>),
+    Max(Arc<Index>, Arc<Index>),
+}
+
+impl Atom {
+    /// Whether any variable in the atom passes `test`.
+    pub fn any_var(&self, test: &mut impl FnMut(Var) -> bool) -> bool {
+        match self {
+            Self::Var(var) => test(*var),
+            Self::Div(inner, _) | Self::Mod(inner, _) => inner.any_var(test),
+            Self::Min(a, b) | Self::Max(a, b) => a.any_var(test) || b.any_var(test),
+        }
+    }
+
+    pub fn bounds(&self, ranges: &[Interval]) -> Interval {
+        match self {
+            Self::Var(var) => ranges[var.0],
+            Self::Div(inner, divisor) => {
+                let Interval { lo, hi } = inner.bounds(ranges);
+                Interval { lo: lo.div_euclid(*divisor), hi: hi.div_euclid(*divisor) }
+            }
+            Self::Mod(_, divisor) => Interval::below(*divisor),
+            Self::Min(a, b) => {
+                let (a, b) = (a.bounds(ranges), b.bounds(ranges));
+                Interval { lo: a.lo.min(b.lo), hi: a.hi.min(b.hi) }
+            }
+            Self::Max(a, b) => {
+                let (a, b) = (a.bounds(ranges), b.bounds(ranges));
+                Interval { lo: a.lo.max(b.lo), hi: a.hi.max(b.hi) }
+            }
+        }
+    }
+
+    fn eval(&self, values: &[i64]) -> i64 {
+        match self {
+            Self::Var(var) => values[var.0],
+            Self::Div(inner, divisor) => inner.eval(values).div_euclid(*divisor),
+            Self::Mod(inner, divisor) => inner.eval(values).rem_euclid(*divisor),
+            Self::Min(a, b) => a.eval(values).min(b.eval(values)),
+            Self::Max(a, b) => a.eval(values).max(b.eval(values)),
+        }
+    }
+}
+
+/// A sum of atoms times constants, plus a constant.
+///
+/// Terms are sorted, distinct and non-zero, so equal sums compare equal. Methods that take
+/// `ranges`, the interval of each variable by position, simplify with them: the result holds only
+/// within those ranges. Arithmetic saturates, so that a verifier sees an overflow as a huge value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Index {
+    terms: SmallVec<[(Atom, i64); 4]>,
+    constant: i64,
+}
+
+impl Index {
+    pub fn terms(&self) -> &[(Atom, i64)] {
+        &self.terms
+    }
+
+    pub fn constant(&self) -> i64 {
+        self.constant
+    }
+
+    pub fn as_constant(&self) -> Option<i64> {
+        self.terms.is_empty().then_some(self.constant)
+    }
+
+    /// The variable, if the index is exactly that.
+    pub fn as_var(&self) -> Option<Var> {
+        match self.terms[..] {
+            [(Atom::Var(var), 1)] if self.constant == 0 => Some(var),
+            _ => None,
+        }
+    }
+
+    /// The coefficient of `var` itself, whatever it also does under a division.
+    pub fn coefficient(&self, var: Var) -> i64 {
+        self.terms.iter().find(|(atom, _)| *atom == Atom::Var(var)).map_or(0, |term| term.1)
+    }
+
+    /// How far the index moves per step of `var`, if that is the same everywhere.
+    pub fn stride(&self, var: Var) -> Option<i64> {
+        let hides = |atom: &Atom| !matches!(atom, Atom::Var(_)) && atom.any_var(&mut |v| v == var);
+        (!self.terms.iter().any(|(atom, _)| hides(atom))).then(|| self.coefficient(var))
+    }
+
+    pub fn any_var(&self, test: &mut impl FnMut(Var) -> bool) -> bool {
+        self.terms.iter().any(|(atom, _)| atom.any_var(test))
+    }
+
+    pub fn uses(&self, var: Var) -> bool {
+        self.any_var(&mut |other| other == var)
+    }
+
+    pub fn for_each_var(&self, mut visit: impl FnMut(Var)) {
+        self.any_var(&mut |var| {
+            visit(var);
+            false
+        });
+    }
+
+    /// The terms with a variable that passes `test`, and then all the rest with the constant.
+    pub fn partition(&self, mut test: impl FnMut(Var) -> bool) -> (Self, Self) {
+        let (with, without) =
+            self.terms.iter().cloned().partition(|(atom, _)| atom.any_var(&mut test));
+        (Self { terms: with, constant: 0 }, Self { terms: without, constant: self.constant })
+    }
+
+    pub fn without_constant(&self) -> Self {
+        Self { terms: self.terms.clone(), constant: 0 }
+    }
+
+    /// The greatest common divisor of the coefficients; 0 for a constant.
+    pub fn step(&self) -> i64 {
+        self.terms.iter().fold(0, |step, term| divide::gcd(step, term.1))
+    }
+
+    /// An interval that holds every value; exact when no variable appears twice.
+    pub fn bounds(&self, ranges: &[Interval]) -> Interval {
+        self.terms.iter().fold(Interval::point(self.constant), |sum, (atom, factor)| {
+            let Interval { lo, hi } = atom.bounds(ranges);
+            let (a, b) = (lo.saturating_mul(*factor), hi.saturating_mul(*factor));
+            Interval { lo: sum.lo.saturating_add(a.min(b)), hi: sum.hi.saturating_add(a.max(b)) }
+        })
+    }
+
+    pub fn eval(&self, values: &[i64]) -> i64 {
+        self.terms
+            .iter()
+            .fold(self.constant, |sum, (atom, factor)| sum + atom.eval(values) * factor)
+    }
+
+    /// Adds `factor * atom`.
+    pub fn add_term(&mut self, atom: &Atom, factor: i64) {
+        match self.terms.binary_search_by(|term| term.0.cmp(atom)) {
+            Ok(at) => {
+                self.terms[at].1 = self.terms[at].1.saturating_add(factor);
+                if self.terms[at].1 == 0 {
+                    self.terms.remove(at);
+                }
+            }
+            Err(at) if factor != 0 => self.terms.insert(at, (atom.clone(), factor)),
+            Err(_) => {}
+        }
+    }
+
+    /// Adds `factor * other`.
+    pub fn add_scaled(&mut self, other: &Self, factor: i64) {
+        for (atom, coefficient) in &other.terms {
+            self.add_term(atom, coefficient.saturating_mul(factor));
+        }
+        self.constant = self.constant.saturating_add(other.constant.saturating_mul(factor));
+    }
+
+    pub fn min_with(self, other: Self, ranges: &[Interval]) -> Self {
+        match (self.clone() - other.clone()).bounds(ranges) {
+            gap if gap.hi <= 0 => self,
+            gap if gap.lo >= 0 => other,
+            _ => Atom::Min(self.into(), other.into()).into(),
+        }
+    }
+
+    pub fn max_with(self, other: Self, ranges: &[Interval]) -> Self {
+        match (self.clone() - other.clone()).bounds(ranges) {
+            gap if gap.lo >= 0 => self,
+            gap if gap.hi <= 0 => other,
+            _ => Atom::Max(self.into(), other.into()).into(),
+        }
+    }
+
+    /// Replaces every variable. `ranges` describes the variables of the replacements.
+    pub fn substitute(&self, replace: &impl Fn(Var) -> Self, ranges: &[Interval]) -> Self {
+        let mut sum = Self::from(self.constant);
+        for (atom, factor) in &self.terms {
+            let inside = |inner: &Self| inner.substitute(replace, ranges);
+            let replaced = match atom {
+                Atom::Var(var) => replace(*var),
+                Atom::Div(inner, divisor) => inside(inner).div_floor(*divisor, ranges),
+                Atom::Mod(inner, divisor) => inside(inner).mod_floor(*divisor, ranges),
+                Atom::Min(a, b) => inside(a).min_with(inside(b), ranges),
+                Atom::Max(a, b) => inside(a).max_with(inside(b), ranges),
+            };
+            sum.add_scaled(&replaced, *factor);
+        }
+        sum.rejoin(ranges)
+    }
+
+    /// The same value, with variables that have one possible value replaced by it.
+    pub fn simplify(&self, ranges: &[Interval]) -> Self {
+        let known = |var: Var| match ranges[var.0] {
+            Interval { lo, hi } if lo == hi => lo.into(),
+            _ => var.into(),
+        };
+        self.substitute(&known, ranges)
+    }
+}
+
+impl From<i64> for Index {
+    fn from(constant: i64) -> Self {
+        Self { terms: SmallVec::new(), constant }
+    }
+}
+
+impl From<Atom> for Index {
+    fn from(atom: Atom) -> Self {
+        Self { terms: smallvec![(atom, 1)], constant: 0 }
+    }
+}
+
+impl From<Var> for Index {
+    fn from(var: Var) -> Self {
+        Atom::Var(var).into()
+    }
+}
+
+impl<T: Into<Index>> Add<T> for Index {
+    type Output = Self;
+    fn add(mut self, other: T) -> Self {
+        self.add_scaled(&other.into(), 1);
+        self
+    }
+}
+
+impl<T: Into<Index>> Sub<T> for Index {
+    type Output = Self;
+    fn sub(mut self, other: T) -> Self {
+        self.add_scaled(&other.into(), -1);
+        self
+    }
+}
+
+impl Mul<i64> for Index {
+    type Output = Self;
+    fn mul(self, factor: i64) -> Self {
+        let mut product = Self::default();
+        product.add_scaled(&self, factor);
+        product
+    }
+}
+
+impl Neg for Index {
+    type Output = Self;
+    fn neg(self) -> Self {
+        self * -1
+    }
+}

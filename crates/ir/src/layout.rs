@@ -1,0 +1,162 @@
+//! How a tensor's elements are ordered in memory.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Index, Interval};
+
+/// One dimension of memory: it counts steps of `step` along the tensor's `axis`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Piece {
+    pub axis: usize,
+    pub step: i64,
+}
+
+/// A tensor's axes permuted, blocked and padded: pieces of them, from outermost to innermost.
+///
+/// `0 1/8 2 3 1` is NCHW with channels in blocks of eight. An axis is padded up to its largest
+/// step. Kernels never write padding, and no result depends on it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Layout(pub Vec<Piece>);
+
+impl Layout {
+    pub fn row_major(rank: usize) -> Self {
+        Self((0..rank).map(|axis| Piece { axis, step: 1 }).collect())
+    }
+
+    /// Row-major over blocks of `axis`, with the position in the block innermost.
+    pub fn blocked(rank: usize, axis: usize, block: i64) -> Self {
+        let mut layout = Self::row_major(rank);
+        layout.0[axis].step = block;
+        layout.0.push(Piece { axis, step: 1 });
+        layout
+    }
+
+    pub fn is_row_major(&self) -> bool {
+        *self == Self::row_major(self.0.len())
+    }
+
+    /// The steps of one axis, largest first.
+    pub fn steps(&self, axis: usize) -> Vec<i64> {
+        let mut steps: Vec<i64> =
+            self.0.iter().filter(|piece| piece.axis == axis).map(|piece| piece.step).collect();
+        steps.sort_unstable_by(|a, b| b.cmp(a));
+        steps
+    }
+
+    /// Checks that the layout gives each element of a tensor of this rank a place of its own.
+    pub fn check(&self, rank: usize) -> Result<(), String> {
+        if let Some(piece) = self.0.iter().find(|piece| piece.axis >= rank) {
+            return Err(format!("the tensor has {rank} axes, so none is numbered {}", piece.axis));
+        }
+        for axis in 0..rank {
+            let steps = self.steps(axis);
+            if steps.last() != Some(&1) {
+                return Err(format!("axis {axis} must appear once without a step"));
+            }
+            if steps.windows(2).any(|pair| pair[0] == pair[1] || pair[0] % pair[1] != 0) {
+                return Err(format!("each step of axis {axis} must be a multiple of the next"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The size of the enclosing block, if a larger step of the same axis makes one.
+    fn block_around(&self, piece: Piece) -> Option<i64> {
+        let larger = self.0.iter().filter(|p| p.axis == piece.axis && p.step > piece.step);
+        larger.map(|p| p.step).min()
+    }
+
+    fn extent(&self, piece: Piece, shape: &[i64]) -> i64 {
+        let span = self.block_around(piece).unwrap_or(shape[piece.axis]);
+        span.saturating_add(piece.step - 1) / piece.step
+    }
+
+    /// The elements that a buffer needs, padding included.
+    pub fn elements(&self, shape: &[i64]) -> i64 {
+        self.0.iter().fold(1, |count, &piece| count.saturating_mul(self.extent(piece, shape)))
+    }
+
+    /// Where the element at `subscripts` lies, for subscripts inside the tensor.
+    pub fn offset(&self, shape: &[i64], subscripts: &[Index], ranges: &[Interval]) -> Index {
+        let (mut offset, mut stride) = (Index::default(), 1i64);
+        for &piece in self.0.iter().rev() {
+            let extent = self.extent(piece, shape);
+            let subscript = &subscripts[piece.axis];
+            match (piece.step, self.block_around(piece)) {
+                (1, None) => offset.add_scaled(subscript, stride),
+                (1, Some(_)) => offset.add_scaled(&subscript.mod_floor(extent, ranges), stride),
+                (step, None) => offset.add_scaled(&subscript.div_floor(step, ranges), stride),
+                (step, Some(_)) => {
+                    let digit = subscript.div_floor(step, ranges).mod_floor(extent, ranges);
+                    offset.add_scaled(&digit, stride);
+                }
+            }
+            stride = stride.saturating_mul(extent);
+        }
+        offset.rejoin(ranges)
+    }
+
+    /// [`Layout::offset`] for one known element.
+    pub fn position(&self, shape: &[i64], subscripts: &[i64]) -> i64 {
+        self.0.iter().fold(0, |position, &piece| {
+            let extent = self.extent(piece, shape);
+            position * extent + subscripts[piece.axis] / piece.step % extent
+        })
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let pieces = self.0.iter().map(|piece| match piece.step {
+            1 => piece.axis.to_string(),
+            step => format!("{}/{step}", piece.axis),
+        });
+        f.write_str(&pieces.collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl FromStr for Layout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let piece = |word: &str| {
+            let (axis, step) = word.split_once('/').unwrap_or((word, "1"));
+            match (axis.parse(), step.parse::<i32>()) {
+                (Ok(axis), Ok(step @ 1..)) => Ok(Piece { axis, step: step.into() }),
+                _ => Err(format!("`{word}` is not an axis number or AXIS/STEP, like 1/8")),
+            }
+        };
+        text.split_whitespace().map(piece).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_element_has_a_place_of_its_own() {
+        let (layout, shape): (Layout, _) = ("1/6 0/2 1/3 0 1".parse().unwrap(), [5, 7]);
+        assert_eq!(layout.check(2), Ok(()));
+        assert_eq!(layout.elements(&shape), 6 * 12);
+        let subscripts = [crate::Var(0).into(), crate::Var(1).into()];
+        let offset = layout.offset(&shape, &subscripts, &shape.map(Interval::below));
+        let mut seen = std::collections::HashSet::new();
+        for point in (0..5).flat_map(|i| (0..7).map(move |j| [i, j])) {
+            let position = layout.position(&shape, &point);
+            assert_eq!(offset.eval(&point), position);
+            assert!(position < 72 && seen.insert(position));
+        }
+    }
+
+    #[test]
+    fn layouts_that_lose_elements_are_refused() {
+        for text in ["0", "0 1 2", "0 1/4", "0 1 1", "0 1/6 1/4 1"] {
+            assert!(text.parse::<Layout>().unwrap().check(2).is_err(), "{text}");
+        }
+        assert!("0/0".parse::<Layout>().is_err());
+    }
+}

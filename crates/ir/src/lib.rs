@@ -1,0 +1,21 @@
+//! Tunesmith's intermediate representations, their text forms and verifiers, and the interpreter
+//! that defines what an expression means.
+//!
+//! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
+
+mod expr;
+mod func;
+mod graph;
+mod index;
+mod layout;
+pub mod outline;
+mod target;
+mod tensor;
+
+pub use expr::{BinaryOp, Expr, Read, ReduceOp, UnaryOp};
+pub use func::{Axis, Func, Role, Stage, TensorDecl, TensorId};
+pub use graph::{Graph, Node, Value, ValueId};
+pub use index::{Atom, Index, Interval, Var};
+pub use layout::{Layout, Piece};
+pub use target::{Caches, Isa, Target};
+pub use tensor::{DType, Data, Scalar, Tensor};

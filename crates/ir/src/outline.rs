@@ -1,0 +1,61 @@
+//! The shape of a scheduled loop nest: what a cost model sees, without the price of lowering.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Index, Interval, Var};
+
+/// How a loop's iterations are run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LoopKind {
+    Serial,
+    /// Shared among threads.
+    Parallel,
+    /// Written out, one copy of the body for each iteration.
+    Unrolled,
+    /// Unrolled over a reduction, with accumulators of its own for each iteration.
+    Interleaved,
+    /// One iteration in each lane of a vector.
+    Vector,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loop {
+    pub var: Var,
+    pub extent: i64,
+    pub kind: LoopKind,
+    /// Whether it runs over a reduction's terms and not over outputs.
+    pub reduces: bool,
+}
+
+/// One place where a nest reads or writes a tensor.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub shape: Vec<i64>,
+    /// One for each axis of `shape`, over the loops' variables.
+    pub subscripts: Vec<Index>,
+    /// The position in memory, in elements, over the loops' variables.
+    pub offset: Index,
+    /// Whether the tensor is a weight.
+    pub constant: bool,
+}
+
+/// The loops around one stage's statement.
+#[derive(Clone, Debug)]
+pub struct Nest {
+    /// Outermost first, starting with those of any stage that this one is computed inside.
+    pub loops: Vec<Loop>,
+    /// The position of the first loop of the register tile; `loops.len()` if the tile has none.
+    pub tile_start: usize,
+    /// The output first; then the reads of the reduction's term, or all reads if there is none.
+    pub accesses: Vec<Access>,
+    /// The iterations that the expression calls for. Tails and recomputation make the loops run more.
+    pub useful_iterations: f64,
+}
+
+/// The nests that run on every call, in order.
+#[derive(Clone, Debug)]
+pub struct Outline {
+    pub nests: Vec<Nest>,
+    /// The values of each variable.
+    pub ranges: Vec<Interval>,
+}

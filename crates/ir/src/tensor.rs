@@ -1,0 +1,193 @@
+//! Element types, single values and plain row-major arrays.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum DType {
+    F32,
+    I32,
+    I64,
+    Bool,
+}
+
+impl DType {
+    /// The size of one element in memory.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 | Self::I32 => 4,
+            Self::I64 => 8,
+            Self::Bool => 1,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::I32 => "i32",
+            Self::I64 => "i64",
+            Self::Bool => "bool",
+        })
+    }
+}
+
+/// One value. Equal means the same type and bits, so NaN equals itself and 0 is not -0.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "(DType, u64)", into = "(DType, u64)")]
+pub enum Scalar {
+    F32(f32),
+    I32(i32),
+    I64(i64),
+    Bool(bool),
+}
+
+impl Scalar {
+    pub fn dtype(self) -> DType {
+        <(DType, u64)>::from(self).0
+    }
+
+    /// The value's bits, zero-extended.
+    pub fn bits(self) -> u64 {
+        <(DType, u64)>::from(self).1
+    }
+
+    /// A whole number in the given type.
+    pub fn from_int(dtype: DType, value: i64) -> Self {
+        match dtype {
+            DType::F32 => Self::F32(value as f32),
+            DType::I32 => Self::I32(value as i32),
+            DType::I64 => Self::I64(value),
+            DType::Bool => Self::Bool(value != 0),
+        }
+    }
+}
+
+impl From<Scalar> for (DType, u64) {
+    fn from(scalar: Scalar) -> Self {
+        match scalar {
+            Scalar::F32(value) => (DType::F32, value.to_bits().into()),
+            Scalar::I32(value) => (DType::I32, value.cast_unsigned().into()),
+            Scalar::I64(value) => (DType::I64, value.cast_unsigned()),
+            Scalar::Bool(value) => (DType::Bool, value.into()),
+        }
+    }
+}
+
+impl From<(DType, u64)> for Scalar {
+    fn from((dtype, bits): (DType, u64)) -> Self {
+        match dtype {
+            DType::F32 => Self::F32(f32::from_bits(bits as u32)),
+            _ => Self::from_int(dtype, bits.cast_signed()),
+        }
+    }
+}
+
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype(), self.bits()) == (other.dtype(), other.bits())
+    }
+}
+
+impl Eq for Scalar {}
+
+impl Hash for Scalar {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype(), self.bits()).hash(state);
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::F32(value) if value.is_nan() => f.write_str("nan"),
+            Self::F32(value) => write!(f, "{value:?}"),
+            Self::I32(value) => write!(f, "{value}"),
+            Self::I64(value) => write!(f, "{value}"),
+            Self::Bool(value) => write!(f, "{value}"),
+        }
+    }
+}
+
+/// A tensor's elements, in row-major order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Data {
+    F32(Vec<f32>),
+    I32(Vec<i32>),
+    I64(Vec<i64>),
+    Bool(Vec<bool>),
+}
+
+/// A row-major array that owns its elements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    shape: Vec<i64>,
+    data: Data,
+}
+
+impl Tensor {
+    /// `None` unless `data` has exactly the elements that `shape` calls for.
+    pub fn new(shape: Vec<i64>, data: Data) -> Option<Self> {
+        let wanted = shape.iter().try_fold(1usize, |n, &e| n.checked_mul(e.try_into().ok()?))?;
+        let tensor = Self { shape, data };
+        (tensor.bytes().len() / tensor.dtype().bytes() == wanted).then_some(tensor)
+    }
+
+    /// Reads elements in this machine's byte order; any non-zero byte is a true `bool`.
+    pub fn from_bytes(dtype: DType, shape: Vec<i64>, bytes: &[u8]) -> Option<Self> {
+        if !bytes.len().is_multiple_of(dtype.bytes()) {
+            return None;
+        }
+        let data = match dtype {
+            DType::F32 => Data::F32(bytemuck::pod_collect_to_vec(bytes)),
+            DType::I32 => Data::I32(bytemuck::pod_collect_to_vec(bytes)),
+            DType::I64 => Data::I64(bytemuck::pod_collect_to_vec(bytes)),
+            DType::Bool => Data::Bool(bytes.iter().map(|&byte| byte != 0).collect()),
+        };
+        Self::new(shape, data)
+    }
+
+    pub fn shape(&self) -> &[i64] {
+        &self.shape
+    }
+
+    pub fn data(&self) -> &Data {
+        &self.data
+    }
+
+    pub fn into_data(self) -> Data {
+        self.data
+    }
+
+    pub fn dtype(&self) -> DType {
+        match self.data {
+            Data::F32(_) => DType::F32,
+            Data::I32(_) => DType::I32,
+            Data::I64(_) => DType::I64,
+            Data::Bool(_) => DType::Bool,
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match &self.data {
+            Data::F32(values) => bytemuck::cast_slice(values),
+            Data::I32(values) => bytemuck::cast_slice(values),
+            Data::I64(values) => bytemuck::cast_slice(values),
+            Data::Bool(values) => bytemuck::cast_slice(values),
+        }
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, position: usize) -> Scalar {
+        match &self.data {
+            Data::F32(values) => Scalar::F32(values[position]),
+            Data::I32(values) => Scalar::I32(values[position]),
+            Data::I64(values) => Scalar::I64(values[position]),
+            Data::Bool(values) => Scalar::Bool(values[position]),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: ONNX import and the model zoo

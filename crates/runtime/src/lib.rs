@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: executable memory, buffers and the thread pool

@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: schedule primitives, search spaces and lowering

@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: search strategies and the budget across tasks

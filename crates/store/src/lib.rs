@@ -1,0 +1,1 @@
+//! Internal to Tunesmith: the tuning database

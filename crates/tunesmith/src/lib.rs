@@ -1,0 +1,1 @@
+//! A self-tuning tensor compiler
