@@ -10,6 +10,7 @@ mod index;
 mod layout;
 pub mod outline;
 mod target;
+mod task;
 mod tensor;
 
 pub use expr::{BinaryOp, Expr, Read, ReduceOp, UnaryOp};
@@ -18,4 +19,5 @@ pub use graph::{Graph, Node, Value, ValueId};
 pub use index::{Atom, Index, Interval, Var};
 pub use layout::{Layout, Piece};
 pub use target::{Caches, Isa, Target};
+pub use task::Task;
 pub use tensor::{DType, Data, Scalar, Tensor};

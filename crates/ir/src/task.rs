@@ -1,0 +1,21 @@
+//! The unit that is scheduled, tuned and stored.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Func, Layout};
+
+/// An operator together with the layouts in which it meets its neighbours.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Task {
+    /// Normalized: no stage has more than one reduction.
+    pub func: Func,
+    /// One for each tensor. Those of arguments and outputs are fixed; a schedule may change the rest.
+    pub layouts: Vec<Layout>,
+}
+
+impl Task {
+    pub fn row_major(func: Func) -> Self {
+        let layouts = func.tensors.iter().map(|t| Layout::row_major(t.shape.len())).collect();
+        Self { func, layouts }
+    }
+}
