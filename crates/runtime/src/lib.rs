@@ -1,1 +1,21 @@
-//! Internal to Tunesmith: executable memory, buffers and the thread pool
+//! Runs generated code: executable memory, buffers, the thread pool, and the plan that ties them
+//! together. It knows nothing of how the code was made or chosen.
+//!
+//! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
+
+#![allow(unsafe_code, reason = "this crate is its home")]
+
+mod code;
+mod host;
+mod memory;
+pub mod os;
+mod plan;
+mod pool;
+mod workspace;
+
+pub use code::Code;
+pub use host::Host;
+pub use memory::{Guard, Memory};
+pub use plan::{Call, Place, Plan, Port, RunError};
+pub use pool::Pool;
+pub use workspace::Workspace;

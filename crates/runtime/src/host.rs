@@ -1,0 +1,139 @@
+//! What this machine's processor offers.
+
+use std::thread;
+
+use tunesmith_ir::{Caches, Isa};
+
+use crate::os;
+
+/// The processor that this process runs on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// The processor's name, for people.
+    pub name: String,
+    /// Its vendor, family and model, as in `AuthenticAMD-25-1`.
+    pub model: String,
+    /// The instruction sets that it and the system support, best first. May be empty.
+    pub isas: Vec<Isa>,
+    pub caches: Caches,
+    /// How many threads can run at once, given this process's CPU mask and cgroup quota.
+    pub threads: usize,
+}
+
+impl Host {
+    pub fn detect() -> Self {
+        // The system's word comes first: on a chip with two kinds of core, what the processor
+        // says depends on which one this thread happens to be on, and `device_id` must not.
+        let cache = |level| {
+            os::cache_bytes(level).or_else(|| cpu::cache_bytes(level)).filter(|&bytes| bytes > 0)
+        };
+        let assumed = Caches::default();
+        let model = cpu::model().unwrap_or_else(|| std::env::consts::ARCH.to_owned());
+        Self {
+            name: cpu::name().unwrap_or_else(|| model.clone()),
+            model,
+            isas: cpu::isas(),
+            caches: Caches {
+                l1: cache(1).unwrap_or(assumed.l1),
+                l2: cache(2).unwrap_or(assumed.l2),
+                l3: cache(3).unwrap_or(assumed.l3),
+            },
+            threads: available_threads(),
+        }
+    }
+
+    /// Names the machines on which one schedule runs equally fast: the model, the first of `isas`
+    /// and the cache sizes, as in `AuthenticAMD-25-1-avx2-32K-512K-32768K`.
+    pub fn device_id(&self) -> String {
+        let isa = self.isas.first().map_or_else(|| "none".to_owned(), Isa::to_string);
+        let Caches { l1, l2, l3 } = self.caches;
+        format!("{}-{isa}-{}K-{}K-{}K", self.model, l1 >> 10, l2 >> 10, l3 >> 10)
+    }
+}
+
+pub(crate) fn available_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod cpu {
+    use std::is_x86_feature_detected as has;
+
+    use raw_cpuid::{CacheType, CpuId};
+    use tunesmith_ir::Isa;
+
+    pub fn name() -> Option<String> {
+        Some(CpuId::new().get_processor_brand_string()?.as_str().trim().to_owned())
+    }
+
+    pub fn model() -> Option<String> {
+        let cpuid = CpuId::new();
+        let (vendor, info) = (cpuid.get_vendor_info()?, cpuid.get_feature_info()?);
+        Some(format!("{}-{}-{}", vendor.as_str().trim(), info.family_id(), info.model_id()))
+    }
+
+    /// Asks the standard library, which also checks that the system saves the wide registers.
+    pub fn isas() -> Vec<Isa> {
+        let avx2 = has!("avx2") && has!("fma");
+        let avx512 =
+            avx2 && has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
+        [avx512.then_some(Isa::Avx512), avx2.then_some(Isa::Avx2)].into_iter().flatten().collect()
+    }
+
+    pub fn cache_bytes(level: u8) -> Option<i64> {
+        let cache = CpuId::new()
+            .get_cache_parameters()?
+            .find(|cache| cache.level() == level && cache.cache_type() != CacheType::Instruction)?;
+        let lines = cache.associativity() * cache.physical_line_partitions() * cache.sets();
+        (lines * cache.coherency_line_size()).try_into().ok()
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod cpu {
+    pub fn name() -> Option<String> {
+        None
+    }
+
+    pub fn model() -> Option<String> {
+        None
+    }
+
+    pub fn isas() -> Vec<tunesmith_ir::Isa> {
+        Vec::new()
+    }
+
+    pub fn cache_bytes(_level: u8) -> Option<i64> {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_device_id_follows_the_chosen_instruction_set_but_not_the_thread_count() {
+        let mut host = Host {
+            name: "Some Xeon".into(),
+            model: "GenuineIntel-6-85".into(),
+            isas: vec![Isa::Avx512, Isa::Avx2],
+            caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 33 << 20 },
+            threads: 2,
+        };
+        assert_eq!(host.device_id(), "GenuineIntel-6-85-avx512-32K-1024K-33792K");
+        host.isas.remove(0);
+        host.threads = 8;
+        assert_eq!(host.device_id(), "GenuineIntel-6-85-avx2-32K-1024K-33792K");
+        host.isas.clear();
+        assert_eq!(host.device_id(), "GenuineIntel-6-85-none-32K-1024K-33792K");
+    }
+
+    #[test]
+    fn detection_is_plausible_and_the_same_on_every_thread() {
+        let host = Host::detect();
+        assert!(host.threads >= 1);
+        assert!((4 << 10..=host.caches.l2).contains(&host.caches.l1), "{host:?}");
+        assert_eq!(thread::spawn(Host::detect).join().unwrap(), host);
+    }
+}

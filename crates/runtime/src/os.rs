@@ -1,0 +1,74 @@
+//! Every call that is particular to an operating system. Only Linux is tested; elsewhere the
+//! hints do nothing.
+
+use std::process::Command;
+use std::{fs, io};
+
+use memmap2::MmapMut;
+
+/// Makes the system kill this process when its parent is gone, even if it is stuck in a kernel.
+///
+/// Linux takes the parent to be the *thread* that spawned this process, so that thread must
+/// outlive the child's work. A parent that died before this call goes unnoticed; the child learns
+/// of that from its closed pipe.
+pub fn die_with_parent() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this request takes a signal's number and touches no memory.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+    }
+}
+
+/// Keeps a crash of this process from writing a core file, which is slow and large.
+pub fn forbid_core_dumps() {
+    #[cfg(unix)]
+    // SAFETY: the limit is valid for the length of the call.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    }
+}
+
+/// Keeps the terminal's Ctrl-C from reaching the process that `command` spawns, so that its parent
+/// decides when it ends.
+pub fn shield_from_ctrl_c(command: &mut Command) -> &mut Command {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    command
+}
+
+/// The size in bytes of the first processor's data cache at `level`, if the system tells.
+pub(crate) fn cache_bytes(level: u8) -> Option<i64> {
+    let read = |index: u8, name: &str| {
+        let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}");
+        fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+    };
+    (0..8).find_map(|index| {
+        if read(index, "level")?.parse() != Ok(level) || read(index, "type")? == "Instruction" {
+            return None;
+        }
+        read(index, "size")?.strip_suffix('K')?.parse::<i64>().ok()?.checked_mul(1024)
+    })
+}
+
+/// Asks for huge pages behind `bytes` of `map` from `offset`. The system is free to refuse.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn advise_huge_pages(map: &MmapMut, offset: usize, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    let _ = map.advise_range(memmap2::Advice::HugePage, offset, bytes);
+}
+
+/// Makes any access to `pages` fault.
+///
+/// # Safety
+/// `pages` must be whole pages of a mapping that the caller owns and no longer refers to.
+#[cfg_attr(not(unix), allow(unused_variables))]
+pub(crate) unsafe fn forbid_access(pages: *mut [u8]) -> io::Result<()> {
+    #[cfg(unix)]
+    // SAFETY: the caller has given these pages up.
+    match unsafe { libc::mprotect(pages.cast(), pages.len(), libc::PROT_NONE) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+    #[cfg(not(unix))]
+    Err(io::ErrorKind::Unsupported.into())
+}

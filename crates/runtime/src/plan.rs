@@ -1,0 +1,218 @@
+//! A list of kernel calls, and running it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
+
+use crate::{Code, Memory, Pool, Workspace};
+
+/// Runs the work items `begin..end`. Non-zero means that a looked-up index was out of range.
+#[cfg(target_arch = "x86_64")]
+type Kernel = unsafe extern "sysv64" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
+#[cfg(not(target_arch = "x86_64"))]
+type Kernel = unsafe extern "C" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
+
+/// Where one of a kernel's buffers is. Offsets are in bytes.
+#[derive(Clone, Debug)]
+pub enum Place {
+    Input(usize),
+    Output(usize),
+    Arena(usize),
+    Constant(Arc<Memory>, usize),
+    /// A buffer that the kernel does not touch. It gets a null pointer.
+    Unused,
+}
+
+/// One kernel, run over all its work items before the next call starts.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub code: Arc<Code>,
+    /// The kernel's offset in `code`.
+    pub entry: usize,
+    pub args: Vec<Place>,
+    /// The number of independent work items.
+    pub work: i64,
+}
+
+/// What a plan asks of one of its inputs or outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub bytes: usize,
+    /// What its address must be a multiple of: the size of an element.
+    pub align: usize,
+}
+
+/// Why a run did not start, or did not finish. `side` is "input" or "output".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RunError {
+    #[error("the number of {side}s is {given}, but should be {wanted}")]
+    Count { side: &'static str, wanted: usize, given: usize },
+    #[error("{side} {position} has {given} bytes, but should have {wanted}")]
+    Size { side: &'static str, position: usize, wanted: usize, given: usize },
+    #[error("{side} {position} is not aligned to {align} bytes")]
+    Alignment { side: &'static str, position: usize, align: usize },
+    #[error("the workspace was made for a smaller plan or for fewer threads")]
+    Workspace,
+    /// The later calls were not made, and the outputs hold nothing of use.
+    #[error("call {call} read an index from a tensor, and the index was out of range")]
+    Lookup { call: usize },
+}
+
+/// Kernel calls over inputs, outputs, constants and an arena. Many threads may run one at once,
+/// each with a [`Workspace`] of its own.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    calls: Vec<Call>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    arena_bytes: usize,
+    scratch_bytes: usize,
+    most_arguments: usize,
+}
+
+impl Plan {
+    /// This is where generated code comes to be trusted: running the plan is safe.
+    ///
+    /// # Safety
+    /// Each call's entry must be a function for this processor of the type
+    /// `extern "sysv64" fn(args: *const *mut u8, scratch: *mut u8, begin: i64, end: i64) -> i32`,
+    /// where `args` holds the addresses of the call's places. Given any range within `0..work`, and
+    /// whatever bytes the inputs, outputs, arena and scratch block hold, it must
+    /// - access nothing but its stack, its own code, the table `args`, the `scratch_bytes` at
+    ///   `scratch`, and the inputs, outputs, constants and arena that its places point into;
+    /// - write to no input or constant, nor to `args`;
+    /// - outside `scratch`, write no byte that another of the call's work items reads or writes;
+    /// - assume no more alignment than the ports state, and 64 bytes for the arena and `scratch`.
+    ///
+    /// # Panics
+    /// If an entry or a place lies outside the thing that it is in.
+    pub unsafe fn new(
+        calls: Vec<Call>,
+        inputs: Vec<Port>,
+        outputs: Vec<Port>,
+        arena_bytes: usize,
+        scratch_bytes: usize,
+    ) -> Self {
+        for (position, call) in calls.iter().enumerate() {
+            assert!(call.entry < call.code.as_slice().len(), "call {position} has no code");
+            for place in &call.args {
+                let exists = match *place {
+                    Place::Input(input) => input < inputs.len(),
+                    Place::Output(output) => output < outputs.len(),
+                    Place::Arena(offset) => offset <= arena_bytes,
+                    Place::Constant(ref memory, offset) => offset <= memory.as_slice().len(),
+                    Place::Unused => true,
+                };
+                assert!(exists, "call {position} refers to {place:?}, which does not exist");
+            }
+        }
+        let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
+        Self { calls, inputs, outputs, arena_bytes, scratch_bytes, most_arguments }
+    }
+
+    pub fn calls(&self) -> &[Call] {
+        &self.calls
+    }
+
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        self.arena_bytes
+    }
+
+    /// The size of each thread's scratch block.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    pub(crate) fn most_arguments(&self) -> usize {
+        self.most_arguments
+    }
+
+    /// Makes the calls in order, allocating nothing.
+    pub fn run(
+        &self,
+        pool: &Pool,
+        workspace: &mut Workspace,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+    ) -> Result<(), RunError> {
+        self.run_timed(pool, workspace, inputs, outputs, &mut [])
+    }
+
+    /// Like [`run`](Self::run), and sets `durations[n]`, where there is one, to how long call `n`
+    /// took, its barrier included.
+    pub fn run_timed(
+        &self,
+        pool: &Pool,
+        workspace: &mut Workspace,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        durations: &mut [Duration],
+    ) -> Result<(), RunError> {
+        check("input", &self.inputs, inputs)?;
+        check("output", &self.outputs, outputs)?;
+        if !workspace.fits(self, pool) {
+            return Err(RunError::Workspace);
+        }
+        let mut region = pool.region();
+        for (position, call) in self.calls.iter().enumerate() {
+            let timer = durations.get_mut(position).map(|duration| (duration, Instant::now()));
+            for (argument, place) in workspace.arguments.iter_mut().zip(&call.args) {
+                *argument.get_mut() = match *place {
+                    Place::Input(input) => inputs[input].as_ptr().cast_mut(),
+                    Place::Output(output) => outputs[output].as_mut_ptr(),
+                    Place::Arena(offset) => workspace.arena.get_mut().wrapping_add(offset),
+                    Place::Constant(ref memory, offset) => memory.start().wrapping_add(offset),
+                    Place::Unused => ptr::null_mut(),
+                };
+            }
+            let entry = call.code.as_slice()[call.entry..].as_ptr();
+            // SAFETY: the caller of `new` vouched that a function of this type is there.
+            let kernel = unsafe { mem::transmute::<*const u8, Kernel>(entry) };
+            let Workspace { arguments, scratch, .. } = &*workspace;
+            let failed = AtomicBool::new(false);
+            region.step(call.work, &|thread, items| {
+                let (arguments, scratch) =
+                    (arguments.as_ptr().cast(), scratch[thread].load(Relaxed));
+                // SAFETY: this is the call that `new` describes. The buffers' sizes and alignments
+                // are checked above, those that may be written are borrowed exclusively, and the
+                // pool gives each work item, and each thread number, to one thread at a time.
+                if unsafe { kernel(arguments, scratch, items.start, items.end) } != 0 {
+                    failed.store(true, Relaxed);
+                }
+            });
+            if failed.into_inner() {
+                return Err(RunError::Lookup { call: position });
+            }
+            if let Some((duration, start)) = timer {
+                *duration = start.elapsed();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check(side: &'static str, ports: &[Port], buffers: &[impl AsRef<[u8]>]) -> Result<(), RunError> {
+    if buffers.len() != ports.len() {
+        return Err(RunError::Count { side, wanted: ports.len(), given: buffers.len() });
+    }
+    for (position, (&Port { bytes, align }, buffer)) in ports.iter().zip(buffers).enumerate() {
+        let buffer = buffer.as_ref();
+        if buffer.len() != bytes {
+            return Err(RunError::Size { side, position, wanted: bytes, given: buffer.len() });
+        }
+        if bytes > 0 && !buffer.as_ptr().addr().is_multiple_of(align) {
+            return Err(RunError::Alignment { side, position, align });
+        }
+    }
+    Ok(())
+}
