@@ -61,8 +61,12 @@ impl Bell {
         self.sleepers.fetch_sub(1, SeqCst);
     }
 
+    pub fn sleepers(&self) -> usize {
+        self.sleepers.load(SeqCst)
+    }
+
     pub fn ring(&self) {
-        if self.sleepers.load(SeqCst) > 0 {
+        if self.sleepers() > 0 {
             // A sleeper holds the lock from its last look at the condition until it is asleep.
             drop(self.lock.lock());
             self.woken.notify_all();
