@@ -1,0 +1,132 @@
+//! Straight-line vector code in single-assignment form.
+
+use std::sync::Arc;
+
+use crate::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
+
+/// The result of the instruction at this position in the same block.
+///
+/// Every value is a vector. A scalar is a vector whose lanes are all equal, and an `i64` is
+/// always such a scalar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub usize);
+
+/// A block never reads a buffer that it writes, so its loads may be moved or repeated.
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub insts: Vec<Inst>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inst {
+    pub op: Op,
+    /// The type of the result, or of what is stored or set.
+    pub dtype: DType,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Const(Scalar),
+    /// True in the lanes whose bits are set.
+    Lanes(u32),
+    Index(Position),
+    /// Lanes where the mask is false touch no memory and get an unspecified value.
+    Load(Address, Option<Value>),
+    Unary(UnaryOp, Value),
+    Binary(BinaryOp, Value, Value),
+    /// `a * b + c` on `f32`, rounded once.
+    MulAdd(Value, Value, Value),
+    /// Flooring division of an `i32` by a positive constant.
+    Divide(Value, i32),
+    Select(Value, Value, Value),
+    Cast(Value),
+    /// Combines all lanes into a scalar.
+    Across(ReduceOp, Value),
+    /// Takes the value out of an accumulator, which is undefined until it is set again.
+    Take(usize),
+    Set(usize, Value),
+    /// The address, the value and the mask. With a stride of 0 it stores the first lane.
+    Store(Address, Value, Option<Value>),
+    /// A hint, which may point anywhere.
+    Prefetch(Address),
+    /// Makes the kernel report a bad lookup if any lane is true.
+    Fail(Value),
+}
+
+/// An integer for each lane: one of the kernel's bases, plus constants.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    pub base: usize,
+    pub offset: i64,
+    pub spread: Spread,
+}
+
+/// What each lane adds to a position.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Spread {
+    Stride(i64),
+    Listed(Arc<[i64]>),
+}
+
+/// An element of a buffer for each lane.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub buffer: usize,
+    pub position: Position,
+    /// An `i32` that is added to the position.
+    pub indirect: Option<Value>,
+}
+
+impl Spread {
+    pub const NONE: Self = Self::Stride(0);
+
+    pub fn at(&self, lane: usize) -> i64 {
+        match self {
+            Self::Stride(stride) => stride * lane as i64,
+            Self::Listed(offsets) => offsets[lane],
+        }
+    }
+}
+
+impl Op {
+    pub fn address(&self) -> Option<&Address> {
+        match self {
+            Self::Load(address, _) | Self::Store(address, ..) | Self::Prefetch(address) => {
+                Some(address)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn operands(&self) -> impl Iterator<Item = Value> + use<> {
+        let operands = match *self {
+            Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None; 3],
+            Self::Prefetch(ref address) => [address.indirect, None, None],
+            Self::Load(ref address, mask) => [address.indirect, mask, None],
+            Self::Store(ref address, value, mask) => [address.indirect, Some(value), mask],
+            Self::Unary(_, a) | Self::Divide(a, _) | Self::Cast(a) => [Some(a), None, None],
+            Self::Across(_, a) | Self::Set(_, a) | Self::Fail(a) => [Some(a), None, None],
+            Self::Binary(_, a, b) => [Some(a), Some(b), None],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+        };
+        operands.into_iter().flatten()
+    }
+
+    /// Whether it runs for what it does, and has no result.
+    pub fn is_effect(&self) -> bool {
+        matches!(self, Self::Set(..) | Self::Store(..) | Self::Prefetch(_) | Self::Fail(_))
+    }
+}
+
+impl Block {
+    /// Whether each instruction is an effect or leads to one.
+    pub fn live(&self) -> Vec<bool> {
+        let mut live: Vec<bool> = self.insts.iter().map(|inst| inst.op.is_effect()).collect();
+        for (at, inst) in self.insts.iter().enumerate().rev() {
+            if live[at] {
+                inst.op.operands().for_each(|operand| live[operand.0] = true);
+            }
+        }
+        live
+    }
+}

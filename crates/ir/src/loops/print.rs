@@ -1,0 +1,125 @@
+//! The text form of the loop IR.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{
+    Address, Block, BufferKind, Kernel, Op, Phase, Position, Routine, Spread, Stmt, Value,
+};
+use crate::Index;
+
+impl Display for Routine {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        for buffer in &self.buffers {
+            let kind = match buffer.kind {
+                BufferKind::Argument(_) => "argument",
+                BufferKind::Output(_) => "output",
+                BufferKind::Packed => "packed",
+                BufferKind::Shared => "shared",
+                BufferKind::Scratch => "scratch",
+            };
+            writeln!(f, "{kind} {}: {}[{}]", buffer.name, buffer.dtype, buffer.elements)?;
+        }
+        for kernel in &self.kernels {
+            let when = if kernel.phase == Phase::Load { " at load" } else { "" };
+            write!(f, "\nkernel {}{when}, {} lanes", kernel.name, kernel.lanes)?;
+            for var in &kernel.grid {
+                write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
+            }
+            writeln!(f, ":")?;
+            Printer { routine: self, kernel }.body(f, &kernel.body, 1)?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+struct Printer<'a> {
+    routine: &'a Routine,
+    kernel: &'a Kernel,
+}
+
+impl Printer<'_> {
+    fn body(&self, f: &mut Formatter, body: &[Stmt], depth: usize) -> fmt::Result {
+        let indent = "  ".repeat(depth);
+        for stmt in body {
+            match stmt {
+                Stmt::Block(block) => self.block(f, block, &indent)?,
+                Stmt::For { var, start, end, body } => {
+                    let (name, start) = (&self.kernel.names[var.0], self.index(start));
+                    writeln!(f, "{indent}for {name} in {start} .. {}:", self.index(end))?;
+                    self.body(f, body, depth + 1)?;
+                }
+                Stmt::If { test, then, otherwise } => {
+                    let left = self.index(&test.without_constant());
+                    writeln!(f, "{indent}if {left} >= {}:", -test.constant())?;
+                    self.body(f, then, depth + 1)?;
+                    if !otherwise.is_empty() {
+                        writeln!(f, "{indent}else:")?;
+                        self.body(f, otherwise, depth + 1)?;
+                    }
+                }
+                Stmt::Tile { count, body } => {
+                    writeln!(f, "{indent}tile of {count} accumulators:")?;
+                    self.body(f, body, depth + 1)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn block(&self, f: &mut Formatter, block: &Block, indent: &str) -> fmt::Result {
+        let lowercase = |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase();
+        let masked = |mask: &Option<Value>| mask.map_or(String::new(), |m| format!(" where {m}"));
+        let live = block.live();
+        for (at, inst) in block.insts.iter().enumerate().filter(|(at, _)| live[*at]) {
+            let text = match &inst.op {
+                Op::Const(value) => value.to_string(),
+                Op::Lanes(bits) => format!("lanes {bits:#b}"),
+                Op::Index(position) => self.position(position),
+                Op::Load(address, mask) => self.address(address) + &masked(mask),
+                Op::Unary(op, a) => format!("{}({a})", lowercase(op)),
+                Op::Binary(op, a, b) => format!("{}({a}, {b})", lowercase(op)),
+                Op::MulAdd(a, b, c) => format!("{a} * {b} + {c}"),
+                Op::Divide(a, divisor) => format!("{a} / {divisor}"),
+                Op::Select(a, b, c) => format!("select({a}, {b}, {c})"),
+                Op::Cast(a) => format!("{}({a})", inst.dtype),
+                Op::Across(op, a) => format!("{} across {a}", lowercase(op)),
+                Op::Take(number) => format!("acc{number}"),
+                Op::Set(number, a) => format!("acc{number} = {a}"),
+                Op::Store(to, a, mask) => format!("{} = {a}{}", self.address(to), masked(mask)),
+                Op::Prefetch(address) => format!("prefetch {}", self.address(address)),
+                Op::Fail(a) => format!("fail if {a}"),
+            };
+            match inst.op.is_effect() {
+                true => writeln!(f, "{indent}{text}")?,
+                false => writeln!(f, "{indent}{} = {text}", Value(at))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn address(&self, address: &Address) -> String {
+        let indirect = address.indirect.map_or(String::new(), |value| format!(" + {value}"));
+        let name = &self.routine.buffers[address.buffer].name;
+        format!("{name}[{}{indirect}]", self.position(&address.position))
+    }
+
+    fn position(&self, position: &Position) -> String {
+        let first = self.index(&(self.kernel.bases[position.base].clone() + position.offset));
+        match &position.spread {
+            Spread::Stride(0) => first,
+            Spread::Stride(1) => format!("{first} + lane"),
+            Spread::Stride(stride) => format!("{first} + {stride}*lane"),
+            Spread::Listed(offsets) => format!("{first} + {offsets:?}"),
+        }
+    }
+
+    fn index(&self, index: &Index) -> String {
+        index.render(&|var| &self.kernel.names[var.0])
+    }
+}

@@ -1,0 +1,203 @@
+//! The invariants that a back end may rely on.
+
+use super::{Block, BufferKind, Inst, Kernel, Op, Phase, Position, Routine, Spread, Stmt, Value};
+use crate::{DType, Index, UnaryOp, Var};
+
+impl Routine {
+    /// Checks that:
+    ///
+    /// - variables are used only inside their loops, and no loop reuses an enclosing one's;
+    /// - operands are earlier results of the same block, with the types that the operation needs;
+    /// - `i64` values, and `bool` elements in memory, are scalars;
+    /// - accumulators are used only inside a tile that has them, and tiles do not nest;
+    /// - no block reads a buffer that it writes, and no kernel writes an argument;
+    /// - packed buffers are written only at load, and outputs and shared ones never then.
+    pub fn verify(&self) -> Result<(), String> {
+        self.kernels.iter().try_for_each(|kernel| {
+            let mut verifier = Verifier { routine: self, kernel, bound: kernel.grid.clone() };
+            verifier
+                .body(&kernel.body, None)
+                .map_err(|why| format!("kernel {}: {why}", kernel.name))
+        })
+    }
+}
+
+struct Verifier<'a> {
+    routine: &'a Routine,
+    kernel: &'a Kernel,
+    bound: Vec<Var>,
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise.to_owned()) }
+}
+
+impl Verifier<'_> {
+    fn body(&mut self, body: &[Stmt], tile: Option<usize>) -> Result<(), String> {
+        body.iter().try_for_each(|stmt| match stmt {
+            Stmt::Block(block) => self.block(block, tile.unwrap_or(0)),
+            Stmt::For { var, start, end, body } => {
+                require(!self.bound.contains(var), "a loop reuses an enclosing loop's variable")?;
+                self.index(start).and(self.index(end))?;
+                self.bound.push(*var);
+                self.body(body, tile)?;
+                self.bound.pop();
+                Ok(())
+            }
+            Stmt::If { test, then, otherwise } => {
+                self.index(test).and(self.body(then, tile)).and(self.body(otherwise, tile))
+            }
+            Stmt::Tile { count, body } => {
+                require(tile.is_none(), "tiles nest").and(self.body(body, Some(*count)))
+            }
+        })
+    }
+
+    fn index(&self, index: &Index) -> Result<(), String> {
+        let unbound = index.any_var(&mut |var| !self.bound.contains(&var));
+        require(!unbound, "a variable is used outside its loop")
+    }
+
+    fn position(&self, position: &Position) -> Result<(), String> {
+        if let Spread::Listed(offsets) = &position.spread {
+            require(offsets.len() == self.kernel.lanes, "a spread does not list every lane")?;
+        }
+        self.index(self.kernel.bases.get(position.base).ok_or("no such base")?)
+    }
+
+    fn block(&self, block: &Block, accumulators: usize) -> Result<(), String> {
+        let mut scalar = Vec::with_capacity(block.insts.len());
+        let mut stores = vec![None; self.routine.buffers.len()];
+        for (at, inst) in block.insts.iter().enumerate() {
+            let earlier = &block.insts[..at];
+            let mut check = || {
+                let defined = |v: Value| earlier.get(v.0).is_some_and(|i| !i.op.is_effect());
+                require(inst.op.operands().all(defined), "an operand is not an earlier result")?;
+                require(well_typed(inst, earlier), "the types do not fit")?;
+                scalar.push(is_scalar(inst, &scalar));
+                require(scalar[at] || inst.dtype != DType::I64, "an i64 differs between lanes")?;
+                match &inst.op {
+                    Op::Index(position) => self.position(position),
+                    Op::Take(number) | Op::Set(number, _) => {
+                        require(*number < accumulators, "no such accumulator")
+                    }
+                    Op::Load(address, _) | Op::Store(address, ..) => {
+                        let buffer = self.routine.buffers.get(address.buffer);
+                        let buffer = buffer.ok_or("no such buffer")?;
+                        let is_store = inst.op.is_effect();
+                        let first_use = *stores[address.buffer].get_or_insert(is_store);
+                        require(first_use == is_store, "the block reads what it writes")?;
+                        require(buffer.dtype == inst.dtype, "the buffer has another type")?;
+                        require(
+                            !is_store || self.may_write(buffer.kind),
+                            "the buffer is read-only",
+                        )?;
+                        let spread = address.position.spread != Spread::NONE;
+                        require(!spread || inst.dtype != DType::Bool, "bools are spread out")?;
+                        self.position(&address.position)
+                    }
+                    Op::Prefetch(address) => self.position(&address.position),
+                    _ => Ok(()),
+                }
+            };
+            check().map_err(|why| format!("{} = {:?}: {why}", Value(at), inst.op))?;
+        }
+        Ok(())
+    }
+
+    fn may_write(&self, kind: BufferKind) -> bool {
+        match kind {
+            BufferKind::Argument(_) => false,
+            BufferKind::Packed => self.kernel.phase == Phase::Load,
+            BufferKind::Output(_) | BufferKind::Shared => self.kernel.phase == Phase::Run,
+            BufferKind::Scratch => true,
+        }
+    }
+}
+
+fn is_scalar(inst: &Inst, earlier: &[bool]) -> bool {
+    match &inst.op {
+        Op::Lanes(_) => false,
+        Op::Across(..) => true,
+        Op::Take(_) => inst.dtype == DType::I64,
+        Op::Index(position) => position.spread == Spread::NONE,
+        op => {
+            op.address().is_none_or(|address| address.position.spread == Spread::NONE)
+                && op.operands().all(|operand| earlier[operand.0])
+        }
+    }
+}
+
+fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
+    let is = |value: Value, dtype| earlier[value.0].dtype == dtype;
+    let same = |value| is(value, inst.dtype);
+    let is_mask = |mask: Option<Value>| mask.is_none_or(|mask| is(mask, DType::Bool));
+    let indirect = inst.op.address().and_then(|address| address.indirect);
+    indirect.is_none_or(|offset| is(offset, DType::I32))
+        && match inst.op {
+            Op::Const(value) => value.dtype() == inst.dtype,
+            Op::Lanes(_) => inst.dtype == DType::Bool,
+            Op::Index(_) => matches!(inst.dtype, DType::I32 | DType::I64),
+            Op::Load(_, mask) => is_mask(mask),
+            Op::Store(_, value, mask) => same(value) && is_mask(mask),
+            Op::Unary(UnaryOp::Not, a) | Op::Fail(a) => same(a) && inst.dtype == DType::Bool,
+            Op::Unary(UnaryOp::Neg | UnaryOp::Abs, a) | Op::Across(_, a) | Op::Set(_, a) => same(a),
+            Op::Unary(_, a) => same(a) && inst.dtype == DType::F32,
+            Op::Binary(op, a, b) if op.is_comparison() => {
+                is(a, earlier[b.0].dtype) && inst.dtype == DType::Bool
+            }
+            Op::Binary(_, a, b) => same(a) && same(b),
+            Op::MulAdd(..) => inst.op.operands().all(same) && inst.dtype == DType::F32,
+            Op::Divide(a, divisor) => same(a) && inst.dtype == DType::I32 && divisor > 0,
+            Op::Select(mask, a, b) => is(mask, DType::Bool) && same(a) && same(b),
+            Op::Cast(_) | Op::Take(_) | Op::Prefetch(_) => true,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Address, Buffer};
+    use super::*;
+    use crate::Interval;
+
+    fn element(buffer: usize) -> Address {
+        let position = Position { base: 0, offset: 0, spread: Spread::Stride(1) };
+        Address { buffer, position, indirect: None }
+    }
+
+    fn verify(grid: Vec<Var>, ops: Vec<Op>) -> Result<(), String> {
+        let buffer = |kind| Buffer { name: "B".into(), dtype: DType::F32, elements: 64, kind };
+        let insts = ops.into_iter().map(|op| Inst { op, dtype: DType::F32 }).collect();
+        let kernel = Kernel {
+            name: "copy".into(),
+            phase: Phase::Run,
+            lanes: 8,
+            names: vec!["i".into()],
+            ranges: vec![Interval::below(8)],
+            bases: vec![Index::from(Var(0)) * 8],
+            grid,
+            body: vec![Stmt::Block(Block { insts })],
+        };
+        let buffers = vec![buffer(BufferKind::Argument(0)), buffer(BufferKind::Output(0))];
+        Routine { buffers, kernels: vec![kernel] }.verify()
+    }
+
+    #[test]
+    fn broken_invariants_are_named() {
+        let copy =
+            |from, to| vec![Op::Load(element(from), None), Op::Store(element(to), Value(0), None)];
+        assert_eq!(verify(vec![Var(0)], copy(0, 1)), Ok(()));
+        let broken = [
+            (vec![], copy(0, 1), "outside its loop"),
+            (vec![Var(0)], copy(1, 1), "reads what it writes"),
+            (vec![Var(0)], copy(1, 0), "read-only"),
+            (vec![], vec![Op::Unary(UnaryOp::Neg, Value(0))], "not an earlier result"),
+            (vec![], vec![Op::Lanes(1)], "types do not fit"),
+            (vec![], vec![Op::Take(0)], "no such accumulator"),
+        ];
+        for (grid, ops, cause) in broken {
+            let error = verify(grid, ops).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
