@@ -1,0 +1,1 @@
+"""The benchmarks behind docs/performance.md. Start them with bench/run."""

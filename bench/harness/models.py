@@ -1,0 +1,44 @@
+"""The model files and inputs that the sections measure."""
+
+import os
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from .contestants import binary, execute
+from .settings import BENCH, WORK
+
+
+def trained_resnet18() -> tuple[Path, Path]:
+    """The exported model and the preprocessed photograph, made on first use."""
+    folder = Path(os.environ.get("BENCH_MODELS") or WORK / "models")
+    model, inputs = folder / "resnet18.onnx", folder / "photo.npz"
+    if not (model.exists() and inputs.exists()):
+        print(f"exporting ResNet-18 to {folder}", file=sys.stderr)
+        photograph = distribution("scikit-image").locate_file("skimage/data/chelsea.png")
+        execute(exporter_python(), BENCH / "export_resnet18.py", photograph, folder)
+    return model, inputs
+
+
+def exporter_python() -> Path:
+    if chosen := os.environ.get("BENCH_EXPORTER_PYTHON"):
+        return Path(chosen)
+    folder = WORK / "exporter"
+    print(f"installing PyTorch, several gigabytes, into {folder}", file=sys.stderr)
+    execute(BENCH / "make-venv", folder, BENCH / "requirements-export.txt")
+    return folder / "bin" / "python"
+
+
+def from_zoo(name: str, scratch: Path) -> tuple[Path, Path]:
+    """A built-in model saved as ONNX, so that all contestants read one file, and seeded inputs."""
+    model, inputs = scratch / f"{name}.onnx", scratch / f"{name}.npz"
+    if not model.exists():
+        execute(binary(), "zoo", "save", name, model)
+        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        random = np.random.default_rng(0)
+        arrays = {x.name: random.standard_normal(x.shape, np.float32) for x in session.get_inputs()}
+        np.savez(inputs, **arrays)
+    return model, inputs
