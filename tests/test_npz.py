@@ -1,0 +1,51 @@
+"""Inputs and outputs as NumPy itself writes and reads them."""
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from support import assert_close, build_model, normal, save
+
+INPUTS = normal(pixels=(3, 4, 5))
+PIXELS = INPUTS["pixels"]
+
+
+@pytest.fixture
+def model(tmp_path):
+    return save(build_model([make_node("Relu", ["pixels"], ["y"])], INPUTS, {}), tmp_path)
+
+
+@pytest.fixture
+def archive(tmp_path):
+    return tmp_path / "given.npz"
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "array",
+    [PIXELS, np.asfortranarray(PIXELS), PIXELS.astype(">f4")],
+    ids=["row-major", "fortran", "big-endian"],
+)
+def test_every_encoding_gives_the_same_result(tunesmith, model, archive, write, array):
+    write(archive, pixels=array)
+    assert_close(tunesmith.run_file(model, archive), {"y": np.maximum(PIXELS, 0)}, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        pytest.param({"pixels": PIXELS.astype(np.float64)}, id="float64"),
+        pytest.param({"pixels": PIXELS.astype(np.int64)}, id="int64"),
+        pytest.param({"pixels": PIXELS.astype(object)}, id="pickled"),
+        pytest.param({"pixels": PIXELS.reshape(5, 4, 3)}, id="other shape"),
+        pytest.param({"image": PIXELS}, id="other name"),
+    ],
+)
+def test_a_wrong_array_is_refused_by_name(tunesmith, model, archive, arrays):
+    np.savez(archive, **arrays)
+    assert "pixels" in tunesmith.refusal("run", model, "--inputs", archive)
+
+
+def test_a_truncated_file_is_refused_by_name(tunesmith, model, archive):
+    np.savez(archive, **INPUTS)
+    archive.write_bytes(archive.read_bytes()[:200])
+    assert archive.name in tunesmith.refusal("run", model, "--inputs", archive)
