@@ -1,1 +1,13 @@
-//! Internal to Tunesmith: loop features and learned cost models
+//! Predicts which of two schedules is the faster: [`Features`] of their loop nests, and a
+//! [`Ranker`] that learns from measurements.
+//!
+//! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
+
+mod bins;
+mod features;
+mod footprint;
+mod summary;
+mod trees;
+
+pub use features::Features;
+pub use trees::{Example, Ranker};

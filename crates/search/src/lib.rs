@@ -1,1 +1,19 @@
-//! Internal to Tunesmith: search strategies and the budget across tasks
+//! Decides what to measure: a [`Searcher`] proposes one task's schedules, and a [`Budget`] shares
+//! the time among tasks. The caller does the measuring and tells them the results.
+//!
+//! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
+
+mod anneal;
+mod batch;
+mod budget;
+mod diversity;
+mod genetic;
+mod history;
+mod memo;
+mod model;
+mod moves;
+mod sampler;
+mod searcher;
+
+pub use budget::{Budget, Workload};
+pub use searcher::{Config, Problem, Searcher, Strategy};

@@ -1,0 +1,154 @@
+//! AutoTVM's search: refit the model, anneal on its scores, and pick a varied batch from the best.
+//!
+//! A trial here costs only as much as a hundred or two outlines, so the chains are far fewer and
+//! shorter than the paper's. To make up for it, some restart from the fastest trials each round,
+//! and what earlier rounds found stays in the running.
+
+use std::{panic, thread};
+
+use fastrand::Rng;
+use tunesmith_ir::Target;
+
+use crate::batch::{Batch, Limit};
+use crate::history::{Trial, elite};
+use crate::memo::{Memo, Scorer};
+use crate::model::Model;
+use crate::{Config, Problem, diversity, moves};
+
+const MOST_THREADS: usize = 8;
+const CHAINS_PER_THREAD: usize = 12;
+/// With the number of chains, this keeps annealing to about a quarter of the tuner's time.
+const STEPS_PER_PROPOSAL: usize = 4;
+const MOST_STEPS: usize = 500;
+/// Chains restart from this many of the fastest trials.
+const RESTART_POINTS: usize = 8;
+/// The best candidates that are looked at for each one picked.
+const SHORTLIST: usize = 4;
+/// One proposal in this many is a neighbour of the fastest trial.
+const NEIGHBOUR_PERIOD: usize = 8;
+
+struct Chain {
+    config: Config,
+    score: f32,
+}
+
+#[derive(Default)]
+pub struct Annealer {
+    chains: Vec<Chain>,
+    memo: Memo,
+}
+
+impl Annealer {
+    /// Grows a batch to at most `count` proposals.
+    pub fn fill<P: Problem>(
+        &mut self,
+        batch: &mut Batch<P>,
+        count: usize,
+        ranked: &[&Trial],
+        target: &Target,
+        rng: &mut Rng,
+    ) {
+        let (problem, limit) = (batch.problem, batch.limit);
+        if !limit.is_reached() {
+            let model = &Model::fit(ranked, rng);
+            self.memo.refresh(model);
+            let threads = target.threads.clamp(1, MOST_THREADS);
+            self.restart(threads * CHAINS_PER_THREAD, problem.knobs(), ranked, rng);
+
+            let shared = &self.memo;
+            let scorer = || Scorer { problem, target, model, shared, found: Memo::default() };
+            if let [best] = elite(ranked, 1) {
+                add_neighbours(batch, count / NEIGHBOUR_PERIOD, &best.config, scorer(), rng);
+            }
+            let steps = count.saturating_mul(STEPS_PER_PROPOSAL).min(MOST_STEPS);
+            let found: Vec<Memo> = thread::scope(|scope| {
+                let mut walks = self.chains.chunks_mut(CHAINS_PER_THREAD).map(|chains| {
+                    let rng = rng.fork();
+                    move || walk(chains, steps, scorer(), limit, rng)
+                });
+                let own = walks.next();
+                let others: Vec<_> = walks.map(|walk| scope.spawn(walk)).collect();
+                let others = others.into_iter().map(|other| other.join());
+                let others =
+                    others.map(|found| found.unwrap_or_else(|cause| panic::resume_unwind(cause)));
+                own.map(|walk| walk()).into_iter().chain(others).collect()
+            });
+            found.into_iter().for_each(|found| self.memo.absorb(found));
+        }
+        let wanted = count.saturating_sub(batch.configs.len());
+        let shortlist = self.memo.best(wanted.saturating_mul(SHORTLIST), batch.taken);
+        for chosen in diversity::select(shortlist, wanted) {
+            batch.add(chosen.config.to_vec(), chosen.schedule);
+        }
+    }
+
+    /// Moves a third of the chains to fast trials, and a sixth to random points.
+    fn restart(&mut self, chains: usize, knobs: &[usize], ranked: &[&Trial], rng: &mut Rng) {
+        let at = |config| Chain { config, score: f32::NEG_INFINITY };
+        rng.shuffle(&mut self.chains);
+        self.chains.truncate(chains / 2);
+        let fastest = elite(ranked, RESTART_POINTS);
+        let restarts = (0..chains / 3).filter_map(|_| rng.choice(fastest));
+        self.chains.extend(restarts.map(|trial| at(trial.config.clone())));
+        self.chains.resize_with(chains, || at(moves::random(knobs, rng)));
+    }
+}
+
+/// Anneals some chains side by side, and returns the configurations that they scored.
+fn walk(
+    chains: &mut [Chain],
+    steps: usize,
+    mut scorer: Scorer<impl Problem>,
+    limit: Limit,
+    mut rng: Rng,
+) -> Memo {
+    let knobs = scorer.problem.knobs();
+    for step in 0..=steps {
+        let temperature = 1.0 - step as f32 / steps.max(1) as f32;
+        for chain in &mut *chains {
+            if limit.is_reached() {
+                return scorer.found;
+            }
+            let config = if step == 0 {
+                // The model has changed since the chain was last scored.
+                chain.score = f32::NEG_INFINITY;
+                chain.config.clone()
+            } else if chain.score == f32::NEG_INFINITY {
+                moves::random(knobs, &mut rng)
+            } else {
+                moves::mutate(&chain.config, knobs, &mut rng)
+            };
+            if let Some((_, score)) = scorer.score(&config)
+                && (score >= chain.score || rng.f32() < ((score - chain.score) / temperature).exp())
+            {
+                *chain = Chain { config, score };
+            }
+        }
+    }
+    scorer.found
+}
+
+/// Adds configurations one knob away from `best`, each the model's choice of only a few, so that
+/// the last few percent are found even where the model is wrong.
+fn add_neighbours<P: Problem>(
+    batch: &mut Batch<P>,
+    count: usize,
+    best: &[u16],
+    mut scorer: Scorer<P>,
+    rng: &mut Rng,
+) {
+    const ATTEMPTS: usize = 24;
+    const CONTENDERS: usize = 3;
+    for _ in 0..count {
+        let draws = (0..ATTEMPTS).take_while(|_| !batch.limit.is_reached());
+        let contenders = draws.filter_map(|_| {
+            let mut config = best.to_vec();
+            moves::redraw_one(&mut config, batch.problem.knobs(), rng);
+            let (schedule, score) = scorer.score(&config)?;
+            (!batch.taken.contains(&schedule)).then_some((config, schedule, score))
+        });
+        let winner = contenders.take(CONTENDERS).max_by(|a, b| a.2.total_cmp(&b.2));
+        let Some((config, schedule, _)) = winner else { return };
+        batch.add(config, schedule);
+    }
+}

@@ -1,0 +1,49 @@
+//! One round's proposals while they are gathered.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use rustc_hash::FxHashSet;
+
+use crate::{Config, Problem};
+
+/// When to stop looking for proposals.
+#[derive(Clone, Copy)]
+pub struct Limit<'a> {
+    pub deadline: Instant,
+    pub stop: &'a AtomicBool,
+}
+
+impl Limit<'_> {
+    pub fn is_stopped(self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    pub fn is_reached(self) -> bool {
+        self.is_stopped() || Instant::now() >= self.deadline
+    }
+}
+
+pub struct Batch<'a, P> {
+    pub problem: &'a P,
+    pub limit: Limit<'a>,
+    pub configs: Vec<Config>,
+    /// The schedules that were ever proposed or told, these included.
+    pub taken: &'a mut FxHashSet<u64>,
+}
+
+impl<P: Problem> Batch<'_, P> {
+    /// Adds a configuration if it is valid and its schedule is new, and says whether it did.
+    pub fn offer(&mut self, config: Config) -> bool {
+        self.problem.outline(&config).is_some_and(|(schedule, _)| self.add(config, schedule))
+    }
+
+    /// The same for a configuration whose schedule is known.
+    pub fn add(&mut self, config: Config, schedule: u64) -> bool {
+        let is_new = self.taken.insert(schedule);
+        if is_new {
+            self.configs.push(config);
+        }
+        is_new
+    }
+}

@@ -1,0 +1,116 @@
+//! The ask-and-tell loop over one task's space.
+
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use fastrand::Rng;
+use rustc_hash::FxHashSet;
+use tunesmith_ir::Target;
+use tunesmith_ir::outline::Outline;
+
+use crate::anneal::Annealer;
+use crate::batch::{Batch, Limit};
+use crate::genetic;
+use crate::history::{History, Trial};
+use crate::model::Point;
+use crate::sampler::Sampler;
+
+/// The share of annealing's proposals that are drawn at random, whatever the model thinks.
+const RANDOM_SHARE: f64 = 0.05;
+
+/// A value for each knob.
+pub type Config = Vec<u16>;
+
+/// A space of schedules.
+pub trait Problem: Sync {
+    /// The number of choices for each knob. Near values should be near in meaning.
+    fn knobs(&self) -> &[usize];
+
+    /// The loops of a configuration, or `None` if it is not valid. The number is equal for
+    /// configurations that give the same schedule.
+    fn outline(&self, config: &[u16]) -> Option<(u64, Outline)>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// Simulated annealing on a cost model that learns from the trials.
+    Anneal,
+    Genetic,
+    Random,
+}
+
+/// Chooses what to measure for one problem; every call must be given that same problem.
+///
+/// The proposals depend only on the seed, the target and the calls, unless a limit cuts one short.
+pub struct Searcher {
+    strategy: Strategy,
+    target: Target,
+    rng: Rng,
+    history: History,
+    /// The schedules that were proposed or told.
+    taken: FxHashSet<u64>,
+    sampler: Option<Sampler>,
+    annealer: Annealer,
+}
+
+impl Searcher {
+    pub fn new(strategy: Strategy, target: &Target, seed: u64) -> Self {
+        Self {
+            strategy,
+            target: *target,
+            rng: Rng::with_seed(seed),
+            history: History::default(),
+            taken: FxHashSet::default(),
+            sampler: None,
+            annealer: Annealer::default(),
+        }
+    }
+
+    /// Up to `count` valid configurations, whose schedules were never proposed or told before.
+    ///
+    /// Past the deadline it settles for what it has, once that is anything at all. So unless
+    /// `stop` is set, no proposals mean that the space is exhausted.
+    pub fn propose(
+        &mut self,
+        problem: &impl Problem,
+        count: usize,
+        deadline: Instant,
+        stop: &AtomicBool,
+    ) -> Vec<Config> {
+        let rng = &mut self.rng;
+        let sampler = self.sampler.get_or_insert_with(|| Sampler::new(problem.knobs()));
+        if count == 0 || sampler.is_complete() {
+            return Vec::new();
+        }
+        let limit = Limit { deadline, stop };
+        let mut batch = Batch { problem, limit, configs: Vec::new(), taken: &mut self.taken };
+        let ranked = self.history.ranked();
+        match self.strategy {
+            Strategy::Anneal => {
+                // Rounded at random, so that small batches get their share too, and drawn first,
+                // since annealing may use up the time.
+                sampler.fill(&mut batch, (count as f64 * RANDOM_SHARE + rng.f64()) as usize, rng);
+                self.annealer.fill(&mut batch, count, &ranked, &self.target, rng);
+            }
+            Strategy::Genetic => genetic::breed(&mut batch, count, &ranked, rng),
+            Strategy::Random => {}
+        }
+        sampler.fill(&mut batch, count, rng);
+        batch.configs
+    }
+
+    /// Records a measurement, `None` for a failure, in place of any earlier one of that schedule.
+    ///
+    /// A configuration outside the space, as an old database may hold, is ignored.
+    pub fn tell(&mut self, problem: &impl Problem, config: &[u16], seconds: Option<f64>) {
+        let knobs = problem.knobs();
+        if config.len() == knobs.len()
+            && config.iter().zip(knobs).all(|(value, choices)| usize::from(*value) < *choices)
+            && let Some(point) = Point::new(problem, config, &self.target)
+        {
+            let seconds = seconds.filter(|seconds| *seconds > 0.0).unwrap_or(f64::INFINITY);
+            self.taken.insert(point.schedule);
+            self.history.record(Trial { config: config.to_vec(), point, seconds });
+        }
+    }
+}
