@@ -1,0 +1,194 @@
+//! Adding records and finding them again.
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
+
+use crate::{Cause, Configuration, Error, Key, TaskText, Trial, Winner, open};
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// A connection to a tuning database. Each `add_` method is one transaction: when it returns, its
+/// records are on disk.
+#[derive(Debug)]
+pub struct Database {
+    path: PathBuf,
+    connection: Connection,
+}
+
+impl Database {
+    /// Opens for reading only. A missing or empty file is a database with no records.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::new(path, open::for_reading(path))
+    }
+
+    /// Opens for reading and writing, and creates the file and its folders if they are missing.
+    pub fn open_for_writing(path: &Path) -> Result<Self, Error> {
+        Self::new(path, open::for_writing(path))
+    }
+
+    fn new(path: &Path, connection: Result<Connection, Cause>) -> Result<Self, Error> {
+        let path = path.to_owned();
+        match connection {
+            Ok(connection) => Ok(Self { path, connection }),
+            Err(cause) => Err(Error { path, cause }),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn add_trials(&self, key: &Key, task: &TaskText, trials: &[Trial]) -> Result<(), Error> {
+        self.write(key, task, |transaction| {
+            let mut insert = transaction.prepare(
+                "INSERT INTO trials
+                 (task, device, isa, threads, schedule, space, knobs, seconds, failure, release)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            )?;
+            for Trial { schedule, configuration, outcome } in trials {
+                insert.execute(params![
+                    key.task,
+                    key.device,
+                    key.isa,
+                    key.threads as i64,
+                    schedule,
+                    configuration.as_ref().map(|point| &point.space),
+                    configuration.as_ref().map(|point| print_knobs(&point.knobs)),
+                    outcome.as_ref().ok(),
+                    outcome.as_ref().err(),
+                    RELEASE,
+                ])?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes `winner` the one that counts. `exact_only` says that it raced exact schedules alone,
+    /// and so does not displace an inexact winner.
+    pub fn add_winner(
+        &self,
+        key: &Key,
+        task: &TaskText,
+        winner: &Winner,
+        exact_only: bool,
+    ) -> Result<(), Error> {
+        self.write(key, task, |transaction| {
+            let overall = !exact_only
+                || latest_winner(transaction, key, false)?.is_none_or(|holder| holder.exact);
+            transaction.execute(
+                "INSERT INTO winners
+                 (task, device, isa, threads, schedule, seconds, exact, overall, release)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                params![
+                    key.task,
+                    key.device,
+                    key.isa,
+                    key.threads as i64,
+                    winner.schedule,
+                    winner.seconds,
+                    winner.exact,
+                    overall,
+                    RELEASE,
+                ],
+            )?;
+            Ok(())
+        })
+    }
+
+    /// Every trial of `key`, oldest first.
+    pub fn trials(&self, key: &Key) -> Result<Vec<Trial>, Error> {
+        self.select(
+            "SELECT schedule, space, knobs, seconds, failure FROM trials
+             WHERE task = ? AND device = ? AND isa = ? AND threads = ? ORDER BY id",
+            key,
+            |row| {
+                let point = Option::zip(row.get("space")?, row.get::<_, Option<String>>("knobs")?);
+                let configuration = point.and_then(|(space, knobs)| {
+                    Some(Configuration { space, knobs: parse_knobs(&knobs)? })
+                });
+                let outcome = match row.get("seconds")? {
+                    Some(seconds) => Ok(seconds),
+                    None => Err(row.get("failure")?),
+                };
+                Ok(Trial { schedule: row.get("schedule")?, configuration, outcome })
+            },
+        )
+    }
+
+    /// The latest winner among all schedules or, with `exact_only`, among the exact ones.
+    pub fn winner(&self, key: &Key, exact_only: bool) -> Result<Option<Winner>, Error> {
+        latest_winner(&self.connection, key, exact_only).map_err(|error| self.error(error))
+    }
+
+    /// The thread counts other than `key`'s at which its task has a winner on its device and
+    /// instruction set, in increasing order.
+    pub fn other_thread_counts(&self, key: &Key) -> Result<Vec<usize>, Error> {
+        self.select(
+            "SELECT DISTINCT threads FROM winners
+             WHERE task = ? AND device = ? AND isa = ? AND threads <> ? ORDER BY threads",
+            key,
+            |row| Ok(row.get::<_, u32>("threads")? as usize),
+        )
+    }
+
+    fn select<T>(
+        &self,
+        query: &str,
+        key: &Key,
+        record: impl Fn(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Error> {
+        let key = params![key.task, key.device, key.isa, key.threads as i64];
+        let rows = || -> rusqlite::Result<_> {
+            self.connection.prepare(query)?.query_map(key, record)?.collect()
+        };
+        rows().map_err(|error| self.error(error))
+    }
+
+    fn write(
+        &self,
+        key: &Key,
+        task: &TaskText,
+        insert: impl FnOnce(&Transaction) -> rusqlite::Result<()>,
+    ) -> Result<(), Error> {
+        let commit = || {
+            // Taking the write lock first makes SQLite wait for other writers rather than fail.
+            let transaction =
+                Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            transaction.execute(
+                "INSERT OR IGNORE INTO tasks (key, expression, layouts) VALUES (?, ?, ?)",
+                params![key.task, task.expression, task.layouts],
+            )?;
+            insert(&transaction)?;
+            transaction.commit()
+        };
+        commit().map_err(|error| self.error(error))
+    }
+
+    fn error(&self, error: rusqlite::Error) -> Error {
+        Error { path: self.path.clone(), cause: error.into() }
+    }
+}
+
+fn latest_winner(
+    connection: &Connection,
+    key: &Key,
+    exact_only: bool,
+) -> rusqlite::Result<Option<Winner>> {
+    let latest = connection.query_row(
+        "SELECT schedule, seconds, exact FROM winners
+         WHERE task = ? AND device = ? AND isa = ? AND threads = ? AND iif(?, exact, overall)
+         ORDER BY id DESC LIMIT 1",
+        params![key.task, key.device, key.isa, key.threads as i64, exact_only],
+        |row| Ok(Winner { schedule: row.get(0)?, seconds: row.get(1)?, exact: row.get(2)? }),
+    );
+    latest.optional()
+}
+
+fn print_knobs(knobs: &[u16]) -> String {
+    knobs.iter().map(u16::to_string).collect::<Vec<_>>().join(" ")
+}
+
+fn parse_knobs(text: &str) -> Option<Vec<u16>> {
+    text.split_whitespace().map(|knob| knob.parse().ok()).collect()
+}

@@ -1,0 +1,53 @@
+//! The file format: how a file is recognised, and the steps from an empty file to today's tables.
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::Cause;
+
+/// "Tune" in ASCII, in the header of every database.
+const APPLICATION_ID: i64 = 0x5475_6e65;
+
+/// Step `n` turns format `n` into format `n + 1`; an empty file has format 0. A released step
+/// never changes: add another.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+
+pub const VERSION: i64 = MIGRATIONS.len() as i64;
+
+fn header(connection: &Connection, field: &str) -> rusqlite::Result<i64> {
+    connection.pragma_query_value(None, field, |row| row.get(0))
+}
+
+/// The file's format, if this release can use it.
+pub fn version(connection: &Connection) -> Result<i64, Cause> {
+    if header(connection, "page_count")? == 0 {
+        return Ok(0);
+    }
+    match (header(connection, "application_id")?, header(connection, "user_version")?) {
+        (APPLICATION_ID, known @ 1..=VERSION) => Ok(known),
+        (APPLICATION_ID, newer @ 1..) => Err(Cause::Newer(newer)),
+        (APPLICATION_ID, other) => Err(Cause::Damaged(format!("no format is numbered {other}"))),
+        _ => Err(Cause::Foreign),
+    }
+}
+
+/// Brings a sound file to the current format, all at once or not at all.
+pub fn upgrade(connection: &mut Connection) -> Result<(), Cause> {
+    version(connection)?;
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(Cause::Damaged(verdict.lines().last().unwrap_or_default().to_owned()));
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another process may have got here first.
+    let done = match header(&transaction, "user_version")? {
+        0 => 0,
+        _ => version(&transaction)?,
+    };
+    for step in &MIGRATIONS[done as usize..] {
+        transaction.execute_batch(step)?;
+    }
+    // Written even when unchanged, so that a tuner learns now that it could not save its work.
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", VERSION)?;
+    Ok(transaction.commit()?)
+}

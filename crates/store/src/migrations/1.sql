@@ -1,0 +1,39 @@
+CREATE TABLE tasks (
+    key        TEXT PRIMARY KEY,
+    expression TEXT NOT NULL,
+    layouts    TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE trials (
+    id       INTEGER PRIMARY KEY,
+    task     TEXT NOT NULL REFERENCES tasks,
+    device   TEXT NOT NULL,
+    isa      TEXT NOT NULL,
+    threads  INTEGER NOT NULL CHECK (threads > 0),
+    schedule TEXT NOT NULL,
+    space    TEXT,
+    knobs    TEXT,
+    seconds  REAL CHECK (seconds > 0 AND seconds < 1e999),
+    failure  TEXT,
+    release  TEXT NOT NULL,
+    time     INTEGER NOT NULL DEFAULT (unixepoch()),
+    CHECK ((space IS NULL) = (knobs IS NULL)),
+    CHECK ((seconds IS NULL) <> (failure IS NULL))
+) STRICT;
+CREATE INDEX trials_by_key ON trials (task, device, isa, threads);
+
+CREATE TABLE winners (
+    id       INTEGER PRIMARY KEY,
+    task     TEXT NOT NULL REFERENCES tasks,
+    device   TEXT NOT NULL,
+    isa      TEXT NOT NULL,
+    threads  INTEGER NOT NULL CHECK (threads > 0),
+    schedule TEXT NOT NULL,
+    seconds  REAL NOT NULL CHECK (seconds > 0 AND seconds < 1e999),
+    exact    INTEGER NOT NULL CHECK (exact IN (0, 1)),
+    overall  INTEGER NOT NULL CHECK (overall IN (0, 1)),
+    release  TEXT NOT NULL,
+    time     INTEGER NOT NULL DEFAULT (unixepoch()),
+    CHECK (exact OR overall)
+) STRICT;
+CREATE INDEX winners_by_key ON winners (task, device, isa, threads);
