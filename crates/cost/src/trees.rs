@@ -9,14 +9,14 @@ use fastrand::Rng;
 
 use crate::bins::{BINS, Column};
 
-const TREES: usize = 64;
+const TREES: usize = 56;
 const DEPTH: usize = 4;
 const LEAVES: usize = 1 << DEPTH;
 const LEARNING_RATE: f32 = 0.3;
 /// Added to a node's curvature: it shrinks the leaves that few pairs vouch for.
 const RIDGE: f32 = 2.0;
 /// The columns that one tree chooses from. Loop features say much the same in many ways.
-const COLUMNS_PER_TREE: usize = 40;
+const COLUMNS_PER_TREE: usize = 32;
 /// The pairs drawn for each row and tree, in place of all of them.
 const PAIRS_PER_ROW: usize = 4;
 /// Labels closer than this may owe their order to noise, so their pair counts for less.

@@ -6,7 +6,7 @@ const MATTERS: f64 = 0.01;
 /// The rounds over which a task's recent progress is taken.
 const WINDOW: usize = 3;
 /// The weight of recent progress against that of the distance from the fastest task's speed.
-const MOMENTUM: f64 = 0.5;
+const MOMENTUM: f64 = 0.8;
 /// The share of its time that even the fastest task is thought able to lose.
 const LEAST_HEADROOM: f64 = 0.2;
 /// Tasks bound by memory never come near the fastest task's speed.
