@@ -1,1 +1,60 @@
-//! Internal to Tunesmith: folding, fusion, layouts and the memory plan
+//! From a graph of operators to the nodes that are compiled: folding, fusion, layouts and the
+//! memory plan. Every pass matches the structure of expressions, never an operator's name.
+//!
+//! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
+
+mod fold;
+mod fuse;
+mod hoist;
+mod layouts;
+mod memory;
+mod program;
+mod prune;
+
+use tunesmith_ir::{Graph, Node, Target, Task};
+
+pub use memory::{Lifetime, MemoryPlan, plan_memory};
+
+/// Rewrites a verified graph into one with the same inputs and outputs that does less work per run.
+///
+/// In the result, a node whose outputs are [constant](constant_values) is a *load node*, to be run
+/// once. Its own arguments are declared as inputs; other nodes declare its outputs as constants.
+pub fn optimize(graph: Graph, target: &Target) -> Graph {
+    let mut program = program::Program::new(graph);
+    // First, so that a dead reader does not keep a value from being fused.
+    prune::prune(&mut program);
+    // Before fusion, which then sees each node as just the stages that run every time.
+    hoist::hoist_constants(&mut program);
+    fuse::fuse(&mut program);
+    // After fusion, which brings a sum and its scale into one expression.
+    fold::fold_scales(&mut program);
+    let mut graph = program.into_graph();
+    // Last, since only the values left between nodes need a layout.
+    layouts::choose_layouts(&mut graph, target.isa.lanes());
+    graph
+}
+
+/// Whether each value is known at load: a weight, or the output of a node that reads only such
+/// values and writes no output of the graph.
+pub fn constant_values(graph: &Graph) -> Vec<bool> {
+    let mut constant: Vec<bool> = graph.values.iter().map(|value| value.data.is_some()).collect();
+    for node in &graph.nodes {
+        let at_load = node.inputs.iter().all(|input| constant[input.0])
+            && !node.outputs.iter().any(|output| graph.outputs.contains(output));
+        node.outputs.iter().for_each(|output| constant[output.0] = at_load);
+    }
+    constant
+}
+
+/// What is scheduled and tuned for a node. Its arguments and outputs are in the node's order.
+pub fn task_of(graph: &Graph, node: &Node) -> Task {
+    let mut func = node.func.clone();
+    func.fuse_stages();
+    func.canonicalize();
+    let mut task = Task::row_major(func);
+    let tensors = task.func.arguments().chain(task.func.outputs.iter().copied());
+    for (tensor, &value) in tensors.zip(node.inputs.iter().chain(&node.outputs)) {
+        task.layouts[tensor.0] = graph.value(value).layout.clone();
+    }
+    task
+}

@@ -1,0 +1,137 @@
+//! Folds constant factors that follow a sum of products into its constant operand, and the constant
+//! terms around them into one. This is what removes a batch normalization after a convolution.
+//!
+//! ```text
+//! before   run:   Y[k, i] = (sum[c](X[c, i] * W[k, c]) + B[k]) * S[k] + T[k]
+//!
+//! after    load:  V[k, c] = W[k, c] * S[k]
+//!          load:  C[k] = B[k] * S[k] + T[k]
+//!          run:   Y[k, i] = sum[c](X[c, i] * V[k, c]) + C[k]
+//! ```
+
+use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Read, ReduceOp, Stage, Var};
+
+use crate::program::{Program, is_pointwise, substitute, variables};
+
+pub fn fold_scales(program: &mut Program) {
+    for mut group in std::mem::take(&mut program.groups) {
+        group.stages.iter_mut().for_each(|stage| fold_stage(program, &group.name, stage));
+        program.groups.push(group);
+    }
+}
+
+fn fold_stage(program: &mut Program, owner: &str, stage: &mut Stage) {
+    let Some(weights) = constant_operand(program, stage) else { return };
+    let rank = program.tensor(stage.output).shape.len();
+    let shape = &program.tensor(weights.tensor).shape;
+    let channel = |(subscript, &extent): (&Index, &i64)| {
+        subscript.as_var().filter(|var| var.0 < rank && stage.axes[var.0].extent == extent)
+    };
+    let channels = weights.subscripts.iter().zip(shape).map(channel).collect();
+    let mut folder = Folder { program, owner, axes: &stage.axes, weights, channels };
+    folder.fold_within(&mut stage.body);
+}
+
+/// The constant factor of the stage's sum of products, if that is what it has.
+fn constant_operand(program: &Program, stage: &Stage) -> Option<Read> {
+    let (ReduceOp::Sum, _, term @ Expr::Binary(BinaryOp::Mul, ..)) = stage.body.reduction()? else {
+        return None;
+    };
+    if term.dtype(&program.tensors) != DType::F32 || program.is_constant(stage.output) {
+        return None;
+    }
+    term.children().find_map(|factor| match factor {
+        Expr::Read(read @ Read { fill: None, .. }) if program.is_constant(read.tensor) => {
+            Some(read.clone())
+        }
+        _ => None,
+    })
+}
+
+/// `sum * scale + shift`, where the scale and the shift are constant for each channel.
+struct Affine {
+    sum: Expr,
+    scale: Option<Expr>,
+    shift: Option<Expr>,
+}
+
+struct Folder<'a> {
+    program: &'a mut Program,
+    owner: &'a str,
+    axes: &'a [Axis],
+    weights: Read,
+    /// For each axis of the weights, the output axis that runs over it, if one does.
+    channels: Vec<Option<Var>>,
+}
+
+impl Folder<'_> {
+    /// Rewrites the largest part of `expr` that is affine in the sum.
+    fn fold_within(&mut self, expr: &mut Expr) {
+        let Some(Affine { mut sum, scale, shift }) = self.affine(expr) else {
+            return expr.children_mut().for_each(|child| self.fold_within(child));
+        };
+        if let (Some(scale), Expr::Reduce(_, _, term)) = (scale, &mut sum) {
+            let weights = Expr::Read(self.weights.clone());
+            let factor = term.children_mut().find(|factor| **factor == weights);
+            *factor.expect("the weights are a factor of the term") = self.scaled_weights(scale);
+        }
+        *expr = match shift {
+            Some(shift) => {
+                sum + self.program.tabulate(format!("{}.bias", self.owner), shift, self.axes)
+            }
+            None => sum,
+        };
+    }
+
+    fn affine(&self, expr: &Expr) -> Option<Affine> {
+        use BinaryOp::{Add, Div, Mul, Sub};
+        let (op, inner, constant) = match expr {
+            Expr::Reduce(..) => {
+                return Some(Affine { sum: expr.clone(), scale: None, shift: None });
+            }
+            Expr::Binary(op @ (Add | Mul), left, right) if is_pointwise(left) => (*op, right, left),
+            Expr::Binary(op @ (Add | Sub | Mul | Div), left, right) => (*op, left, right),
+            _ => return None,
+        };
+        let constant = self.per_channel(constant)?;
+        let Affine { sum, scale, shift } = self.affine(inner)?;
+        let apply = |value| Expr::binary(op, value, constant.clone());
+        let apply_or = |value: Option<Expr>, identity| match (value, op) {
+            (None, Add | Mul) => Some(constant.clone()),
+            (value, _) => Some(apply(value.unwrap_or(Expr::float(identity)))),
+        };
+        Some(match op {
+            Add | Sub => Affine { sum, scale, shift: apply_or(shift, 0.0) },
+            _ => Affine { sum, scale: apply_or(scale, 1.0), shift: shift.map(apply) },
+        })
+    }
+
+    /// `expr` in terms of the channels alone, if it is constant along every other axis.
+    fn per_channel(&self, expr: &Expr) -> Option<Expr> {
+        let is_channel = |var| self.channels.contains(&Some(var));
+        let allowed = |var: Var| is_channel(var) || self.axes[var.0].extent == 1;
+        let constant = is_pointwise(expr) && self.program.reads_only_constants(expr);
+        (constant && variables(expr).into_iter().all(allowed)).then(|| {
+            let mut expr = expr.clone();
+            let replace = |var| if is_channel(var) { Index::from(var) } else { Index::from(0) };
+            substitute(&mut expr, self.axes, replace);
+            expr
+        })
+    }
+
+    /// A read like that of the weights, from a copy of them multiplied by `scale`.
+    fn scaled_weights(&mut self, scale: Expr) -> Expr {
+        let mut scale = self.program.tabulate(format!("{}.scale", self.owner), scale, self.axes);
+        let shape = self.program.tensor(self.weights.tensor).shape.iter().enumerate();
+        let axes: Vec<Axis> =
+            shape.map(|(axis, &extent)| Axis { name: format!("i{axis}"), extent }).collect();
+        substitute(&mut scale, &axes, |var| {
+            let axis = self.channels.iter().position(|&channel| channel == Some(var));
+            Var(axis.expect("a scale depends on channels only")).into()
+        });
+        let everywhere = (0..axes.len()).map(|axis| Var(axis).into()).collect();
+        let body = Expr::read(self.weights.tensor, everywhere) * scale;
+        let scaled = self.program.define_constant(format!("{}.weights", self.owner), axes, body);
+        Expr::read(scaled, self.weights.subscripts.clone())
+    }
+}

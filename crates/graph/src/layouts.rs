@@ -1,0 +1,71 @@
+//! Blocks intermediate values along their channels, so that a vector of outputs is one store and
+//! its weights one load. Kernels read and write any layout, so nothing needs converting.
+//!
+//! ```text
+//!                                                 before   after (8 lanes)
+//! A[k, i] = sum[c](X[c, i] * W[k, c])             0 1      0/8 1 0   only W has k
+//! B[k, i] = max[r](A[k, 2*i + r])                 0 1      0/8 1 0   k comes through unchanged
+//! Y[k, i] = sum[c](B[c, i] * V[k, c])             0 1      0 1       an output of the graph
+//! ```
+
+use std::collections::HashMap;
+
+use tunesmith_ir::{
+    BinaryOp, Expr, Func, Graph, Layout, Read, ReduceOp, Role, Stage, TensorId, Var,
+};
+
+use crate::constant_values;
+
+pub fn choose_layouts(graph: &mut Graph, lanes: i64) {
+    let mut fixed = constant_values(graph);
+    graph.outputs.iter().for_each(|output| fixed[output.0] = true);
+    let mut blocked_values = HashMap::new();
+    for node in &graph.nodes {
+        let func = &node.func;
+        let mut blocked: HashMap<TensorId, usize> = (func.arguments().zip(&node.inputs))
+            .filter_map(|(argument, value)| Some((argument, *blocked_values.get(value)?)))
+            .collect();
+        for stage in &func.stages {
+            let shape = &func.tensor(stage.output).shape;
+            let axis = channel_axis(func, stage).or_else(|| carried_axis(func, stage, &blocked));
+            // With nothing inside the axis, blocks would leave every element where it is.
+            let pays = |&axis: &usize| {
+                shape[axis] % lanes == 0 && shape[axis + 1..].iter().any(|&extent| extent > 1)
+            };
+            blocked.extend(axis.filter(pays).map(|axis| (stage.output, axis)));
+        }
+        for (output, &id) in func.outputs.iter().zip(&node.outputs) {
+            if let (Some(&axis), false) = (blocked.get(output), fixed[id.0]) {
+                let value = &mut graph.values[id.0];
+                value.layout = Layout::blocked(value.shape.len(), axis, lanes);
+                blocked_values.insert(id, axis);
+            }
+        }
+    }
+}
+
+/// In a sum of products, the last output axis that only the constant operand indexes or, failing
+/// that, one that both operands do.
+fn channel_axis(func: &Func, stage: &Stage) -> Option<usize> {
+    let (ReduceOp::Sum, _, term @ Expr::Binary(BinaryOp::Mul, ..)) = stage.body.reduction()? else {
+        return None;
+    };
+    let (constants, others): (Vec<&Read>, _) =
+        term.reads().into_iter().partition(|read| func.tensor(read.tensor).role == Role::Constant);
+    let indexes = |reads: &[&Read], axis| {
+        reads.iter().flat_map(|read| &read.subscripts).any(|subscript| subscript.uses(Var(axis)))
+    };
+    let shape = &func.tensor(stage.output).shape;
+    (0..shape.len())
+        .filter(|&axis| shape[axis] > 1 && indexes(&constants, axis))
+        .max_by_key(|&axis| !indexes(&others, axis))
+}
+
+/// The output axis that runs along the blocked axis of something that the stage reads.
+fn carried_axis(func: &Func, stage: &Stage, blocked: &HashMap<TensorId, usize>) -> Option<usize> {
+    let rank = func.tensor(stage.output).shape.len();
+    stage.body.reads().into_iter().find_map(|read| {
+        let Var(axis) = read.subscripts[*blocked.get(&read.tensor)?].as_var()?;
+        (axis < rank).then_some(axis)
+    })
+}

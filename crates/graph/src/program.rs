@@ -1,0 +1,241 @@
+//! The form that the passes rewrite: a graph whose expressions all read one table of tensors, so
+//! that a stage can move from node to node as it is.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use tunesmith_ir::{
+    Axis, Expr, Func, Graph, Index, Interval, Node, Role, Stage, Tensor, TensorDecl, TensorId,
+    ValueId, Var,
+};
+
+use crate::constant_values;
+
+/// The stages of one node.
+pub struct Group {
+    pub name: String,
+    /// The name of the node's function, which says what it does.
+    pub operator: String,
+    pub stages: Vec<Stage>,
+}
+
+pub struct Program {
+    /// Named as the graph's values are. Those that stages compute at load are constants too.
+    pub tensors: Vec<TensorDecl>,
+    pub groups: Vec<Group>,
+    pub outputs: Vec<TensorId>,
+    inputs: Vec<TensorId>,
+    weights: HashMap<TensorId, Arc<Tensor>>,
+}
+
+impl Program {
+    pub fn new(graph: Graph) -> Self {
+        let ids = |values: &[ValueId]| values.iter().map(|value| TensorId(value.0)).collect();
+        let mut program = Self {
+            tensors: Vec::new(),
+            groups: Vec::new(),
+            outputs: ids(&graph.outputs),
+            inputs: ids(&graph.inputs),
+            weights: HashMap::new(),
+        };
+        for value in graph.values {
+            let role = if value.data.is_some() { Role::Constant } else { Role::Input };
+            let (name, dtype, shape) = (value.name, value.dtype, value.shape);
+            let id = program.declare(TensorDecl { name, dtype, shape, role });
+            program.weights.extend(value.data.map(|data| (id, data)));
+        }
+        graph.nodes.into_iter().for_each(|node| program.add_node(node));
+        program
+    }
+
+    fn add_node(&mut self, Node { name, mut func, inputs, outputs }: Node) {
+        // The outputs of earlier nodes may have turned out constant.
+        for (argument, value) in func.arguments().zip(&inputs).collect::<Vec<_>>() {
+            let constant = self.is_constant(TensorId(value.0));
+            func.tensors[argument.0].role = if constant { Role::Constant } else { Role::Input };
+        }
+        func.fuse_stages();
+        let ends = func.arguments().zip(inputs).chain(func.outputs.iter().copied().zip(outputs));
+        let mut global: HashMap<_, _> = ends.map(|(id, value)| (id, TensorId(value.0))).collect();
+        for stage in &mut func.stages {
+            global.entry(stage.output).or_insert_with(|| {
+                let local = &func.tensors[stage.output.0];
+                self.declare(TensorDecl { name: format!("{name}.{}", local.name), ..local.clone() })
+            });
+            renumber(stage, |id| global[&id]);
+            let constant = self.reads_only_constants(&stage.body);
+            let constant = constant && !self.outputs.contains(&stage.output);
+            self.tensors[stage.output.0].role =
+                if constant { Role::Constant } else { Role::Computed };
+        }
+        self.groups.push(Group { name, operator: func.name, stages: func.stages });
+    }
+
+    fn declare(&mut self, tensor: TensorDecl) -> TensorId {
+        self.tensors.push(tensor);
+        TensorId(self.tensors.len() - 1)
+    }
+
+    pub fn tensor(&self, id: TensorId) -> &TensorDecl {
+        &self.tensors[id.0]
+    }
+
+    pub fn is_constant(&self, id: TensorId) -> bool {
+        self.tensor(id).role == Role::Constant
+    }
+
+    pub fn reads_only_constants(&self, expr: &Expr) -> bool {
+        expr.reads().iter().all(|read| self.is_constant(read.tensor))
+    }
+
+    /// Appends a group that computes a new constant, with an element for each point of `axes`.
+    pub fn define_constant(&mut self, name: String, axes: Vec<Axis>, body: Expr) -> TensorId {
+        let (dtype, shape) = (body.dtype(&self.tensors), axes.iter().map(|a| a.extent).collect());
+        let output = self.declare(TensorDecl { name, dtype, shape, role: Role::Constant });
+        self.add_load_group(Stage { output, axes, body });
+        output
+    }
+
+    pub fn add_load_group(&mut self, stage: Stage) {
+        let name = self.tensor(stage.output).name.clone();
+        self.groups.push(Group { name, operator: "constant".into(), stages: vec![stage] });
+    }
+
+    /// Turns a pointwise expression of constants over `axes` into one read, if it is not just that.
+    pub fn tabulate(&mut self, name: String, mut expr: Expr, axes: &[Axis]) -> Expr {
+        let vars = variables(&expr);
+        let subscripts: Vec<Index> = vars.iter().map(|&var| var.into()).collect();
+        match &expr {
+            Expr::Const(_) => return expr,
+            Expr::Read(read) if read.subscripts == subscripts => return expr,
+            _ => {}
+        }
+        let axes: Vec<Axis> = vars.iter().map(|var| axes[var.0].clone()).collect();
+        substitute(&mut expr, &axes, |var| Var(vars.partition_point(|&v| v < var)).into());
+        Expr::read(self.define_constant(name, axes, expr), subscripts)
+    }
+
+    /// How many reads each tensor has. Being an output of the graph counts as one.
+    pub fn read_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.tensors.len()];
+        let stages = self.groups.iter().flat_map(|group| &group.stages);
+        stages.flat_map(|stage| stage.body.reads()).for_each(|read| counts[read.tensor.0] += 1);
+        self.outputs.iter().for_each(|output| counts[output.0] += 1);
+        counts
+    }
+
+    /// The graph, with row-major values and only those weights that are read.
+    pub fn into_graph(self) -> Graph {
+        let (mut graph, mut values) = (Graph::default(), HashMap::new());
+        let mut values_of = |graph: &mut Graph, ids: &[TensorId]| -> Vec<ValueId> {
+            let mut add = |id: TensorId| match (self.tensor(id), self.weights.get(&id)) {
+                (tensor, Some(data)) => graph.add_weight(&tensor.name, data.clone()),
+                (tensor, None) => graph.add_value(&tensor.name, tensor.dtype, &tensor.shape),
+            };
+            ids.iter().map(|&id| *values.entry(id).or_insert_with(|| add(id))).collect()
+        };
+        graph.inputs = values_of(&mut graph, &self.inputs);
+        let counts = self.read_counts();
+        for group in &self.groups {
+            let (mut func, ids) = self.function(group.stages.clone());
+            let mut reads_elsewhere: Vec<usize> = ids.iter().map(|id| counts[id.0]).collect();
+            for read in func.stages.iter().flat_map(|stage| stage.body.reads()) {
+                reads_elsewhere[read.tensor.0] -= 1;
+            }
+            func.name = group.operator.clone();
+            func.outputs = func.stages.iter().map(|stage| stage.output).collect();
+            func.outputs.retain(|output| reads_elsewhere[output.0] > 0);
+            let inputs = values_of(&mut graph, &ids[..func.arguments().count()]);
+            let outputs: Vec<TensorId> = func.outputs.iter().map(|output| ids[output.0]).collect();
+            let outputs = values_of(&mut graph, &outputs);
+            graph.nodes.push(Node { name: group.name.clone(), func, inputs, outputs });
+        }
+        graph.outputs = values_of(&mut graph, &self.outputs);
+        declare_constant_arguments(&mut graph);
+        graph
+    }
+
+    /// `reader` with the definition of `producer` in place of each read of it, if that is legal.
+    pub fn inline(&self, producer: &Stage, reader: &Stage) -> Option<Stage> {
+        let (mut func, mut ids) = self.function(vec![producer.clone(), reader.clone()]);
+        let inlined = func.stages[0].output;
+        func.inline(inlined).ok()?;
+        ids.remove(inlined.0);
+        let mut stage = func.stages.pop()?;
+        renumber(&mut stage, |id| ids[id.0]);
+        Some(stage)
+    }
+
+    /// A function of these stages, with no outputs yet, and what each of its tensors is here.
+    /// Arguments come first, in the order of their first reads, so that equal layers get equal
+    /// functions however they were pieced together.
+    fn function(&self, mut stages: Vec<Stage>) -> (Func, Vec<TensorId>) {
+        let computed: Vec<TensorId> = stages.iter().map(|stage| stage.output).collect();
+        let mut seen: HashSet<TensorId> = computed.iter().copied().collect();
+        let reads = stages.iter().flat_map(|stage| stage.body.reads());
+        let mut ids: Vec<_> = reads.map(|read| read.tensor).filter(|&id| seen.insert(id)).collect();
+        let arguments = ids.len();
+        ids.extend(computed);
+
+        let local: HashMap<_, _> = ids.iter().zip((0..).map(TensorId)).collect();
+        stages.iter_mut().for_each(|stage| renumber(stage, |id| local[&id]));
+        let declare = |(position, &id)| TensorDecl {
+            name: format!("V{position}"),
+            role: if position < arguments { Role::Input } else { Role::Computed },
+            ..self.tensor(id).clone()
+        };
+        let tensors = ids.iter().enumerate().map(declare).collect();
+        (Func { tensors, stages, ..Func::default() }, ids)
+    }
+}
+
+/// Marks the constant arguments of all but the load nodes, and names tensors by their roles.
+fn declare_constant_arguments(graph: &mut Graph) {
+    let constant = constant_values(graph);
+    for Node { func, inputs, outputs, .. } in &mut graph.nodes {
+        for (tensor, input) in func.tensors.iter_mut().zip(inputs) {
+            if constant[input.0] && !constant[outputs[0].0] {
+                tensor.role = Role::Constant;
+            }
+        }
+        let operator = func.name.clone();
+        func.canonicalize();
+        func.name = operator;
+    }
+}
+
+fn renumber(stage: &mut Stage, new_id: impl Fn(TensorId) -> TensorId) {
+    stage.output = new_id(stage.output);
+    stage.body.rewrite(&mut |expr| {
+        if let Expr::Read(read) = expr {
+            read.tensor = new_id(read.tensor);
+        }
+    });
+}
+
+/// The variables in an expression's indices, in order.
+pub fn variables(expr: &Expr) -> Vec<Var> {
+    let mut vars = Vec::new();
+    expr.visit(&mut |node| {
+        node.indices().iter().for_each(|index| index.for_each_var(|var| vars.push(var)));
+    });
+    vars.sort_unstable();
+    vars.dedup();
+    vars
+}
+
+/// Replaces the variables in an expression's indices by indices over `axes`.
+pub fn substitute(expr: &mut Expr, axes: &[Axis], replace: impl Fn(Var) -> Index) {
+    let ranges: Vec<Interval> = axes.iter().map(|axis| Interval::below(axis.extent)).collect();
+    expr.map_indices(&|index| index.substitute(&replace, &ranges));
+}
+
+/// The number of points that `vars` run over.
+pub fn points(axes: &[Axis], vars: impl IntoIterator<Item = Var>) -> i64 {
+    vars.into_iter().fold(1, |count, var| count.saturating_mul(axes[var.0].extent))
+}
+
+/// Whether the expression binds no variable: it has no reduction and no lookup.
+pub fn is_pointwise(expr: &Expr) -> bool {
+    !matches!(expr, Expr::Reduce(..) | Expr::Lookup(..)) && expr.children().all(is_pointwise)
+}
