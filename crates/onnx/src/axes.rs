@@ -1,0 +1,113 @@
+//! Axes and subscripts, with ONNX's conventions: broadcasting, and axes counted from the end.
+
+use tunesmith_ir::{Axis, DType, Expr, Index, Interval, Read, Scalar, TensorId, Var};
+
+use crate::error::{Result, require};
+
+/// An argument of the function.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub id: TensorId,
+    pub dtype: DType,
+    pub shape: &'a [i64],
+}
+
+impl Operand<'_> {
+    pub fn rank(self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn at(self, subscripts: impl IntoIterator<Item = impl Into<Index>>) -> Expr {
+        read(self.id, subscripts)
+    }
+
+    /// A read that gives `fill` outside the tensor, if it can get there.
+    pub fn at_or(self, subscripts: Vec<Index>, fill: Scalar, axes: &Axes) -> Expr {
+        let ranges = axes.ranges();
+        let inside = |(at, &size): (&Index, _)| Interval::below(size).covers(at.bounds(&ranges));
+        let fill = (!subscripts.iter().zip(self.shape).all(inside)).then_some(fill);
+        Expr::Read(Read { tensor: self.id, subscripts, fill })
+    }
+
+    /// The element that broadcasting brings to the output's axes.
+    pub fn broadcast(self, axes: &Axes) -> Result<Expr> {
+        Ok(self.at(broadcast_subscripts(self.shape, &axes.shape())?))
+    }
+}
+
+pub fn read(tensor: TensorId, subscripts: impl IntoIterator<Item = impl Into<Index>>) -> Expr {
+    Expr::read(tensor, subscripts.into_iter().map(Into::into).collect())
+}
+
+/// The shape that two shapes broadcast to.
+pub fn broadcast_shape(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
+    let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
+    let mut shape = long.to_vec();
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        let agree = *size == other || *size == 1 || other == 1;
+        require!(agree, "shapes {a:?} and {b:?} do not broadcast");
+        *size = other.max(*size);
+    }
+    Ok(shape)
+}
+
+/// Subscripts into `shape` from a stage's first axes, whose extents are `target`.
+pub fn broadcast_subscripts(shape: &[i64], target: &[i64]) -> Result<Vec<Index>> {
+    let fits = broadcast_shape(shape, target)? == target;
+    require!(fits, "shape {shape:?} does not broadcast to {target:?}");
+    let subscript = |(&size, axis): (&i64, usize)| {
+        if size == target[axis] { Var(axis).into() } else { Index::from(0) }
+    };
+    Ok(shape.iter().zip(target.len() - shape.len()..).map(subscript).collect())
+}
+
+/// The axes of a stage in the making: first the output's, then those that its body binds.
+#[derive(Clone)]
+pub struct Axes {
+    pub all: Vec<Axis>,
+    pub rank: usize,
+}
+
+impl Axes {
+    pub fn new(shape: &[i64]) -> Self {
+        let axis = |(number, &extent)| Axis { name: format!("i{number}"), extent };
+        Self { all: shape.iter().enumerate().map(axis).collect(), rank: shape.len() }
+    }
+
+    pub fn shape(&self) -> Vec<i64> {
+        self.all[..self.rank].iter().map(|axis| axis.extent).collect()
+    }
+
+    /// The output's axes, as subscripts.
+    pub fn point(&self) -> Vec<Index> {
+        (0..self.rank).map(|axis| Var(axis).into()).collect()
+    }
+
+    /// Adds an axis for a reduction or a lookup.
+    pub fn bind(&mut self, extent: i64) -> Var {
+        self.all.push(Axis { name: format!("r{}", self.all.len() - self.rank), extent });
+        Var(self.all.len() - 1)
+    }
+
+    pub fn ranges(&self) -> Vec<Interval> {
+        self.all.iter().map(|axis| Interval::below(axis.extent)).collect()
+    }
+}
+
+/// An axis number that may count from the end, as a position below `rank`.
+pub fn axis_position(axis: i64, rank: usize) -> Result<usize> {
+    let count = rank as i64;
+    require!((-count..count).contains(&axis), "axis {axis} is out of range for rank {rank}");
+    Ok(axis.rem_euclid(count) as usize)
+}
+
+/// For each axis below `rank`, whether `axes` lists it.
+pub fn axis_mask(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
+    let mut mask = vec![false; rank];
+    for &axis in axes {
+        let listed = &mut mask[axis_position(axis, rank)?];
+        require!(!*listed, "axis {axis} is listed twice");
+        *listed = true;
+    }
+    Ok(mask)
+}

@@ -1,0 +1,56 @@
+//! Writes ONNX graphs.
+
+use crate::proto::{AttributeProto, AttributeType, Dimension, GraphProto, NodeProto, TensorProto};
+use crate::proto::{TensorShapeProto, TensorType, TypeProto, ValueInfoProto};
+
+impl GraphProto {
+    /// Adds a node named after its one output, and returns that name.
+    pub fn add_node(
+        &mut self,
+        name: &str,
+        op_type: &str,
+        inputs: &[&str],
+        attributes: &[AttributeProto],
+    ) -> String {
+        self.node.push(NodeProto {
+            input: inputs.iter().map(|&input| input.into()).collect(),
+            output: vec![name.into()],
+            name: name.into(),
+            op_type: op_type.into(),
+            attribute: attributes.into(),
+            domain: String::new(),
+        });
+        name.into()
+    }
+}
+
+impl ValueInfoProto {
+    pub fn floats(name: &str, shape: &[i64]) -> Self {
+        let dim = |&size| Dimension { dim_value: Some(size), dim_param: String::new() };
+        let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
+        let tensor_type = Some(TensorType { elem_type: TensorProto::FLOAT, shape });
+        Self { name: name.into(), r#type: Some(TypeProto { tensor_type }) }
+    }
+}
+
+impl TensorProto {
+    pub fn floats(name: &str, shape: &[i64], values: impl Iterator<Item = f32>) -> Self {
+        let raw_data = values.map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened().into();
+        let (name, dims) = (name.into(), shape.into());
+        Self { name, dims, data_type: Self::FLOAT, raw_data, ..Self::default() }
+    }
+}
+
+impl AttributeProto {
+    pub fn new(name: &str, kind: AttributeType) -> Self {
+        Self { name: name.into(), r#type: kind.into(), ..Self::default() }
+    }
+}
+
+pub fn int(name: &str, value: i64) -> AttributeProto {
+    AttributeProto { i: Some(value), ..AttributeProto::new(name, AttributeType::Int) }
+}
+
+pub fn ints(name: &str, values: &[i64]) -> AttributeProto {
+    AttributeProto { ints: values.into(), ..AttributeProto::new(name, AttributeType::Ints) }
+}

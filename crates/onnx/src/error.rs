@@ -1,0 +1,45 @@
+//! Why a model could not be read.
+
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The model, or a shape given for it, is malformed or unsupported. The text names the place
+    /// and the cause; the caller adds the model's name.
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot read {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// Says where in the model a refusal arose.
+    pub(crate) fn within(self, place: impl Display) -> Self {
+        match self {
+            Self::Refused(cause) => Self::Refused(format!("{place}: {cause}")),
+            other => other,
+        }
+    }
+}
+
+/// Returns a refusal with a formatted message.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::Error::Refused(format!($($message)*)))
+    };
+}
+
+/// Refuses unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            $crate::error::refuse!($($message)*);
+        }
+    };
+}
+
+pub(crate) use {refuse, require};
