@@ -16,6 +16,8 @@ mod ops;
 mod order;
 mod proto;
 mod tensors;
+#[cfg(test)]
+mod tests;
 pub mod zoo;
 
 pub use error::Error;

@@ -81,7 +81,8 @@ fn lone_conv(network: &mut Network, size: i64, conv: Conv) {
 
 fn resnet18(network: &mut Network) {
     let stem = network.conv("conv1", "input", conv(3, 64, 7, 2), 1.0);
-    let stem = network.batch_norm("bn1", &stem, 64, 1.0);
+    // Taking the largest of nine will nearly double the size.
+    let stem = network.batch_norm("bn1", &stem, 64, 0.55);
     let stem = network.graph.add_node("relu", "Relu", &[&stem], &[]);
     let window = [ints("kernel_shape", &[3, 3]), ints("strides", &[2, 2]), ints("pads", &[1; 4])];
     let mut x = network.graph.add_node("maxpool", "MaxPool", &[&stem], &window);
