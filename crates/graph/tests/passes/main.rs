@@ -1,0 +1,141 @@
+//! Each test is a graph, written as a function with a line for each node. [`optimized`] checks that
+//! the passes keep its results, and the test says what must be left of it.
+
+mod constants;
+mod fusion;
+mod layouts;
+mod random;
+mod resnet;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tunesmith_graph::{constant_values, optimize, task_of};
+use tunesmith_ir::{
+    Caches, DType, Data, Expr, Func, Graph, Isa, Node, Role, Target, Tensor, TensorId, ValueId,
+    interpret, language,
+};
+
+const TARGET: Target = Target {
+    isa: Isa::Avx2,
+    caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 },
+    threads: 1,
+};
+
+/// Floats of either sign, and integers that are 0 or 1.
+fn random_tensor(dtype: DType, shape: &[i64], rng: &mut fastrand::Rng) -> Arc<Tensor> {
+    let elements = 0..shape.iter().product();
+    let data = match dtype {
+        DType::F32 => Data::F32(elements.map(|_: i64| rng.f32() * 2.0 - 1.0).collect()),
+        _ => Data::I64(elements.map(|_| rng.i64(0..2)).collect()),
+    };
+    Arc::new(Tensor::new(shape.to_vec(), data).unwrap())
+}
+
+fn parse(source: &str) -> Func {
+    language::parse(source).unwrap_or_else(|error| panic!("{}", error.render("test.te", source)))
+}
+
+/// The whole function as one node.
+fn one_node(source: &str) -> Graph {
+    let (func, mut rng) = (parse(source), fastrand::Rng::with_seed(1));
+    let constants = func.tensors.iter().filter(|tensor| tensor.role == Role::Constant);
+    let weights = constants.map(|w| random_tensor(w.dtype, &w.shape, &mut rng)).collect();
+    Graph::from_func(func, weights)
+}
+
+/// A node for each stage, named after its tensor, with an argument for each read.
+fn graph(source: &str) -> Graph {
+    let mut graph = one_node(source);
+    let Node { func: whole, inputs, outputs, .. } = graph.nodes.remove(0);
+    let ends = whole.arguments().zip(inputs).chain(whole.outputs.iter().copied().zip(outputs));
+    let mut values: HashMap<TensorId, ValueId> = ends.collect();
+    for stage in &whole.stages {
+        let (mut func, mut inputs, mut body) = (Func::default(), Vec::new(), stage.body.clone());
+        body.rewrite(&mut |expr| {
+            if let Expr::Read(read) = expr {
+                let (tensor, value) = (whole.tensor(read.tensor), values[&read.tensor]);
+                let role = if tensor.role == Role::Constant { tensor.role } else { Role::Input };
+                read.tensor = func.declare(&tensor.name, tensor.dtype, &tensor.shape, role);
+                inputs.push(value);
+            }
+        });
+        let tensor = whole.tensor(stage.output);
+        func.outputs =
+            vec![func.define(&tensor.name, tensor.shape.len(), stage.axes.clone(), body)];
+        let output = *(values.entry(stage.output))
+            .or_insert_with(|| graph.add_value(&tensor.name, tensor.dtype, &tensor.shape));
+        graph.nodes.push(Node { name: tensor.name.clone(), func, inputs, outputs: vec![output] });
+    }
+    graph
+}
+
+/// The outputs for seeded inputs, with each node interpreted as the task that would be compiled.
+fn results(graph: &Graph, func_of: impl Fn(&Node) -> Func) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut tensors: Vec<_> = graph.values.iter().map(|value| value.data.clone()).collect();
+    for &id in &graph.inputs {
+        tensors[id.0] =
+            Some(random_tensor(graph.value(id).dtype, &graph.value(id).shape, &mut rng));
+    }
+    for node in &graph.nodes {
+        let inputs: Vec<_> =
+            node.inputs.iter().map(|id| tensors[id.0].as_deref().unwrap()).collect();
+        for (id, tensor) in
+            node.outputs.iter().zip(interpret::run(&func_of(node), &inputs).unwrap())
+        {
+            tensors[id.0] = Some(Arc::new(tensor));
+        }
+    }
+    let floats = |id: &ValueId| match tensors[id.0].as_ref().unwrap().data() {
+        Data::F32(values) => values.clone(),
+        other => panic!("an output holds {other:?}"),
+    };
+    graph.outputs.iter().flat_map(floats).collect()
+}
+
+/// Optimizes, and checks all that holds for every graph.
+fn optimized(before: Graph) -> Graph {
+    before.verify().unwrap();
+    let after = optimize(before.clone(), &TARGET);
+    after.verify().unwrap();
+
+    let interface = |graph: &Graph| {
+        let ends = graph.inputs.iter().chain(&graph.outputs);
+        ends.map(|&id| graph.value(id).to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(interface(&before), interface(&after));
+
+    let constant = constant_values(&after);
+    for node in &after.nodes {
+        for (argument, input) in node.func.arguments().zip(&node.inputs) {
+            let declared = node.func.tensor(argument).role == Role::Constant;
+            assert_eq!(declared, constant[input.0] && !constant[node.outputs[0].0], "{after}");
+            assert!(!constant[input.0] || after.value(*input).layout.is_row_major(), "{after}");
+        }
+    }
+
+    let expected = results(&before, |node| node.func.clone());
+    let actual = results(&after, |node| task_of(&after, node).func);
+    let tolerance = 1e-4 * expected.iter().fold(1e-2, |largest, value| value.abs().max(largest));
+    for (expected, actual) in expected.iter().zip(actual) {
+        assert!((expected - actual).abs() <= tolerance, "{expected} became {actual}\n{after}");
+    }
+    after
+}
+
+/// The nodes that run on every call.
+fn run_nodes(graph: &Graph) -> Vec<&Node> {
+    let constant = constant_values(graph);
+    graph.nodes.iter().filter(|node| !constant[node.outputs[0].0]).collect()
+}
+
+/// The values that are stored on every call, in order.
+fn stored(graph: &Graph) -> String {
+    let values = run_nodes(graph).into_iter().flat_map(|node| &node.outputs);
+    values.map(|&id| graph.value(id).name.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+fn keys(graph: &Graph) -> Vec<String> {
+    run_nodes(graph).into_iter().map(|node| task_of(graph, node).key()).collect()
+}
