@@ -52,7 +52,8 @@ fn catalogue() -> impl Iterator<Item = (Entry, Recipe)> {
     let layers = CONVOLUTIONS.into_iter().zip(1..).map(|((size, conv), number)| {
         let Conv { from, to, kernel, stride } = conv;
         let description = format!(
-            "{kernel}x{kernel} convolution, stride {stride}, {from} to {to} channels, on {size}x{size}"
+            "{kernel}x{kernel} convolution, stride {stride}, \
+             {from} to {to} channels, on {size}x{size}"
         );
         let recipe: Recipe = Box::new(move |network| lone_conv(network, size, conv));
         (Entry { name: format!("c{number}"), description }, recipe)

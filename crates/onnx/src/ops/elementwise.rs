@@ -1,7 +1,7 @@
 //! Operators whose every output element comes from the matching input elements.
 
 use tunesmith_ir::DType::F32;
-use tunesmith_ir::{BinaryOp, Data, Expr, Scalar, Tensor, UnaryOp, Var};
+use tunesmith_ir::{BinaryOp, DType, Data, Expr, Scalar, Tensor, UnaryOp, Var};
 
 use crate::axes::{Axes, broadcast_shape, broadcast_subscripts, read};
 use crate::call::{Call, Outcome};
@@ -29,7 +29,15 @@ pub fn relu(call: &mut Call) -> Result<Outcome> {
 
 pub fn cast(call: &mut Call) -> Result<Outcome> {
     let Some(to) = call.int("to")? else { refuse!("attribute `to` is missing") };
-    let to = tensors::dtype(to)?;
+    convert(call, tensors::dtype(to)?)
+}
+
+pub fn cast_like(call: &mut Call) -> Result<Outcome> {
+    let to = call.input(1, "target_type")?.dtype;
+    convert(call, to)
+}
+
+fn convert(call: &mut Call, to: DType) -> Result<Outcome> {
     // These matter only for 8-bit floats.
     call.int("saturate")?;
     call.text("round_mode")?;

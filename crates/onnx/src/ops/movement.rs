@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{BinaryOp, DType, Data, Expr, Index, Layout, Scalar, Tensor, Var};
 
-use crate::axes::{Axes, Operand, axis_mask, axis_position};
+use crate::axes::{Axes, Operand, axis_mask, axis_position, broadcast_shape};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::tensors;
@@ -102,6 +102,14 @@ pub fn unsqueeze(call: &mut Call) -> Result<Outcome> {
     let added = axis_mask(&axes, x.rank() + axes.len())?.into_iter();
     let shape: Vec<_> = added.filter_map(|new| if new { Some(1) } else { sizes.next() }).collect();
     reshaped(call, x, &shape)
+}
+
+pub fn expand(call: &mut Call) -> Result<Outcome> {
+    let (x, wanted) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
+    tensors::check_shape(&wanted)?;
+    let axes = Axes::new(&broadcast_shape(x.shape, &wanted)?);
+    let body = x.broadcast(&axes)?;
+    call.result(axes, body)
 }
 
 pub fn transpose(call: &mut Call) -> Result<Outcome> {

@@ -45,7 +45,8 @@ fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Resul
         let values = call.ints(name)?.map_or_else(|| vec![least; count], <[i64]>::to_vec);
         require!(
             values.len() == count && in_range(&values, least),
-            "attribute `{name}` is {values:?}, but must be {count} numbers from {least} to {MAX_PARAMETER}"
+            "attribute `{name}` is {values:?}, \
+             but must be {count} numbers from {least} to {MAX_PARAMETER}"
         );
         Ok(values)
     };

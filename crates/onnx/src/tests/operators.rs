@@ -178,6 +178,13 @@ fn elements_are_transposed_gathered_and_joined() {
 }
 
 #[test]
+fn a_constant_is_cast_and_expanded() {
+    let model = case(18).counting(&[1]).integers("n", &[2, 1], &[3, 4]).integers("s", &[1], &[2]);
+    let model = model.node("f = CastLike n x", &[]).node("y = Expand f s", &[]);
+    model.gives(&[2, 2], &[3., 3., 4., 4.]);
+}
+
+#[test]
 fn shape_arithmetic_leaves_no_nodes() {
     let model = case(15)
         .counting(&[4, 1, 1])
