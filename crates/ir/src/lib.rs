@@ -4,20 +4,30 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod expr;
+mod flops;
 mod func;
 mod graph;
 mod index;
+pub mod interpret;
+pub mod language;
 mod layout;
+pub mod loops;
 pub mod outline;
+mod print;
 mod target;
 mod task;
 mod tensor;
+mod transform;
+mod verify;
 
 pub use expr::{BinaryOp, Expr, Read, ReduceOp, UnaryOp};
 pub use func::{Axis, Func, Role, Stage, TensorDecl, TensorId};
 pub use graph::{Graph, Node, Value, ValueId};
 pub use index::{Atom, Index, Interval, Var};
+pub use interpret::Number;
 pub use layout::{Layout, Piece};
 pub use target::{Caches, Isa, Target};
 pub use task::Task;
 pub use tensor::{DType, Data, Scalar, Tensor};
+pub use transform::InlineError;
+pub use verify::VerifyError;

@@ -1,8 +1,11 @@
 //! A model: operators joined by the tensors that they pass.
 
+mod print;
+mod verify;
+
 use std::sync::Arc;
 
-use crate::{DType, Func, Layout, Tensor};
+use crate::{DType, Func, Layout, Role, Tensor, TensorDecl};
 
 /// A position in [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -42,6 +45,25 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// A graph of one node. `constants` become weights, for the constant arguments in order;
+    /// [`Graph::verify`] reports any that are missing or do not fit.
+    pub fn from_func(func: Func, constants: Vec<Arc<Tensor>>) -> Self {
+        let (mut graph, mut constants) = (Self::default(), constants.into_iter());
+        let mut add = |TensorDecl { name, dtype, shape, role }: &TensorDecl| {
+            let id = graph.add_value(name, *dtype, shape);
+            match role {
+                Role::Input => graph.inputs.push(id),
+                Role::Constant => graph.values[id.0].data = constants.next(),
+                Role::Computed => graph.outputs.push(id),
+            }
+            id
+        };
+        let inputs = func.arguments().map(|id| add(func.tensor(id))).collect();
+        let outputs = func.outputs.iter().map(|&id| add(func.tensor(id))).collect();
+        graph.nodes.push(Node { name: func.name.clone(), func, inputs, outputs });
+        graph
+    }
+
     pub fn value(&self, id: ValueId) -> &Value {
         &self.values[id.0]
     }

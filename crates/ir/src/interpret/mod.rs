@@ -1,0 +1,141 @@
+//! The reference interpreter, which defines what an expression means.
+//!
+//! It walks the tree and shares no code with lowering. Floats are carried in `f64` from stage to
+//! stage, so that its own rounding errors are negligible beside a kernel's.
+
+mod element;
+mod number;
+
+use std::collections::HashMap;
+
+use element::{Evaluator, Known, Outcome};
+pub use number::Number;
+
+use crate::{DType, Data, Func, Tensor, TensorDecl, TensorId, VerifyError};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] VerifyError),
+    #[error("the function takes {wanted} arguments, but {given} were given")]
+    ArgumentCount { wanted: usize, given: usize },
+    #[error("`{name}` must be {wanted}, but is {given}")]
+    ArgumentType { name: String, wanted: String, given: String },
+    #[error("output {output} has no element {position}")]
+    NoSuchElement { output: usize, position: usize },
+    #[error("computing `{tensor}` looked up position {value} on an axis of extent {extent}")]
+    Lookup { tensor: String, value: i64, extent: i64 },
+    #[error("there is not enough memory to hold `{0}`")]
+    OutOfMemory(String),
+}
+
+/// Every element of every output, in row-major order.
+pub fn evaluate_all(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Vec<Number>>, Error> {
+    let mut known = bind(func, arguments)?;
+    for stage in &func.stages {
+        let output = func.tensor(stage.output);
+        let (mut elements, count) = (Vec::new(), output.elements() as usize);
+        elements.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(output.name.clone()))?;
+        let mut evaluator = Evaluator::new(func, stage, &known);
+        for position in 0..count {
+            match evaluator.element(position)? {
+                Outcome::Value(value) => elements.push(value),
+                Outcome::Needs(_) => unreachable!("earlier stages are complete"),
+            }
+        }
+        known[stage.output.0] = Known::All(elements);
+    }
+    let take = |id: &TensorId| match &mut known[id.0] {
+        Known::All(elements) => std::mem::take(elements),
+        _ => unreachable!("a stage defines each output"),
+    };
+    Ok(func.outputs.iter().map(take).collect())
+}
+
+/// Some elements of one output, by row-major position. Only what they depend on is computed.
+pub fn evaluate_at(
+    func: &Func,
+    arguments: &[&Tensor],
+    output: usize,
+    positions: &[usize],
+) -> Result<Vec<Number>, Error> {
+    let mut known = bind(func, arguments)?;
+    let mut evaluate = |position: usize| {
+        let has_position = |id: &&TensorId| position < func.tensor(**id).elements() as usize;
+        let tensor = func.outputs.get(output).filter(has_position);
+        demand(
+            func,
+            &mut known,
+            *tensor.ok_or(Error::NoSuchElement { output, position })?,
+            position,
+        )
+    };
+    positions.iter().map(|&position| evaluate(position)).collect()
+}
+
+/// The outputs, rounded to their types.
+pub fn run(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Tensor>, Error> {
+    let outputs = func.outputs.iter().zip(evaluate_all(func, arguments)?);
+    Ok(outputs.map(|(&id, elements)| round(func.tensor(id), &elements)).collect())
+}
+
+fn bind<'a>(func: &Func, arguments: &[&'a Tensor]) -> Result<Vec<Known<'a>>, Error> {
+    func.verify()?;
+    let (wanted, given) = (func.arguments().count(), arguments.len());
+    if wanted != given {
+        return Err(Error::ArgumentCount { wanted, given });
+    }
+    let mut known: Vec<Known> = func.tensors.iter().map(|_| Known::Some(HashMap::new())).collect();
+    for (id, &argument) in func.arguments().zip(arguments) {
+        let TensorDecl { name, dtype, shape, .. } = func.tensor(id);
+        if argument.dtype() != *dtype || argument.shape() != shape {
+            return Err(Error::ArgumentType {
+                name: name.clone(),
+                wanted: format!("{dtype}{shape:?}"),
+                given: format!("{}{:?}", argument.dtype(), argument.shape()),
+            });
+        }
+        known[id.0] = Known::Argument(argument);
+    }
+    Ok(known)
+}
+
+/// Computes an element after those that it needs. The stack is explicit because a chain of stages
+/// may be of any length.
+fn demand(
+    func: &Func,
+    known: &mut [Known],
+    tensor: TensorId,
+    position: usize,
+) -> Result<Number, Error> {
+    let mut pending = vec![(tensor, position)];
+    while let Some((tensor, position)) = pending.pop() {
+        if known[tensor.0].get(position).is_some() {
+            continue;
+        }
+        let stage = &func.stages[func.stage_of(tensor).expect("arguments are known")];
+        match Evaluator::new(func, stage, known).element(position)? {
+            Outcome::Value(value) => {
+                if let Known::Some(elements) = &mut known[tensor.0] {
+                    elements.insert(position, value);
+                }
+            }
+            Outcome::Needs(missing) => {
+                pending.push((tensor, position));
+                pending.extend(missing);
+            }
+        }
+    }
+    Ok(known[tensor.0].get(position).expect("it was just computed"))
+}
+
+fn round(tensor: &TensorDecl, elements: &[Number]) -> Tensor {
+    let elements = elements.iter();
+    let data = match tensor.dtype {
+        DType::F32 => Data::F32(elements.map(|number| number.as_f64() as f32).collect()),
+        DType::I32 => Data::I32(elements.map(|number| number.as_i64() as i32).collect()),
+        DType::I64 => Data::I64(elements.map(|number| number.as_i64()).collect()),
+        DType::Bool => Data::Bool(elements.map(|number| number.is_true()).collect()),
+    };
+    Tensor::new(tensor.shape.clone(), data).expect("every element was computed")
+}

@@ -1,0 +1,103 @@
+//! What each operation does to single values.
+
+use crate::{BinaryOp, DType, Scalar, UnaryOp};
+
+/// A reference value: an `f32` carried in double precision, or an exact integer or bool.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Number {
+    Float(f64),
+    I32(i32),
+    I64(i64),
+    Bool(bool),
+}
+
+impl From<Scalar> for Number {
+    fn from(scalar: Scalar) -> Self {
+        match scalar {
+            Scalar::F32(value) => Self::Float(value.into()),
+            Scalar::I32(value) => Self::I32(value),
+            Scalar::I64(value) => Self::I64(value),
+            Scalar::Bool(value) => Self::Bool(value),
+        }
+    }
+}
+
+impl Number {
+    pub fn as_f64(self) -> f64 {
+        match self {
+            Self::Float(value) => value,
+            _ => self.as_i64() as f64,
+        }
+    }
+
+    pub(super) fn as_i64(self) -> i64 {
+        match self {
+            Self::Float(value) => value as i64,
+            Self::I32(value) => value.into(),
+            Self::I64(value) => value,
+            Self::Bool(value) => value.into(),
+        }
+    }
+
+    pub(super) fn is_true(self) -> bool {
+        self.as_f64() != 0.0
+    }
+
+    pub(super) fn cast(self, dtype: DType) -> Self {
+        match (self, dtype) {
+            (Self::Float(_), DType::F32) => self,
+            (_, DType::Bool) => Self::Bool(self.is_true()),
+            _ => Scalar::from_int(dtype, self.as_i64()).into(),
+        }
+    }
+
+    /// `value`, wrapped to the type of this integer or bool.
+    fn with_integer(self, value: i64) -> Self {
+        match self {
+            Self::I32(_) => Self::I32(value as i32),
+            Self::Bool(_) => Self::Bool(value != 0),
+            _ => Self::I64(value),
+        }
+    }
+
+    pub(super) fn unary(self, op: UnaryOp) -> Self {
+        let x = self.as_f64();
+        Self::Float(match (op, self) {
+            (UnaryOp::Not, _) => return Self::Bool(!self.is_true()),
+            (UnaryOp::Neg, Self::Float(_)) => -x,
+            (UnaryOp::Abs, Self::Float(_)) => x.abs(),
+            (UnaryOp::Neg, _) => return self.with_integer(self.as_i64().wrapping_neg()),
+            (UnaryOp::Abs, _) => return self.with_integer(self.as_i64().wrapping_abs()),
+            (UnaryOp::Sqrt, _) => x.sqrt(),
+            (UnaryOp::Exp, _) => x.exp(),
+            (UnaryOp::Log, _) => x.ln(),
+            (UnaryOp::Tanh, _) => x.tanh(),
+            (UnaryOp::Sigmoid, _) => 1.0 / (1.0 + (-x).exp()),
+            (UnaryOp::Erf, _) => libm::erf(x),
+        })
+    }
+
+    #[inline]
+    pub(super) fn binary(self, op: BinaryOp, other: Self) -> Self {
+        let arithmetic =
+            |float: fn(f64, f64) -> f64, integer: fn(i64, i64) -> i64| match (self, other) {
+                (Self::Float(a), Self::Float(b)) => Self::Float(float(a, b)),
+                _ => self.with_integer(integer(self.as_i64(), other.as_i64())),
+            };
+        match op {
+            BinaryOp::Add => arithmetic(|a, b| a + b, i64::wrapping_add),
+            BinaryOp::Sub => arithmetic(|a, b| a - b, i64::wrapping_sub),
+            BinaryOp::Mul => arithmetic(|a, b| a * b, i64::wrapping_mul),
+            BinaryOp::Max => arithmetic(|a, b| if a > b || a.is_nan() { a } else { b }, i64::max),
+            BinaryOp::Min => arithmetic(|a, b| if a < b || a.is_nan() { a } else { b }, i64::min),
+            BinaryOp::Div => Self::Float(self.as_f64() / other.as_f64()),
+            BinaryOp::Pow => Self::Float(self.as_f64().powf(other.as_f64())),
+            BinaryOp::Lt => Self::Bool(self < other),
+            BinaryOp::Le => Self::Bool(self <= other),
+            BinaryOp::Eq => Self::Bool(self == other),
+            BinaryOp::Ne => Self::Bool(self != other),
+            BinaryOp::And => Self::Bool(self.is_true() && other.is_true()),
+            BinaryOp::Or => Self::Bool(self.is_true() || other.is_true()),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads a term as an [`Index`]: a subscript or an extent.
+
+use super::{Builder, Error, Kind, Result, Span, Term};
+use crate::verify::{MAX_COUNT, magnitude};
+use crate::{BinaryOp, Index, Interval, UnaryOp, Var};
+
+impl Builder<'_> {
+    pub(super) fn index(&self, term: &Term) -> Result<Index> {
+        self.index_within(term, &self.stage.ranges())
+    }
+
+    fn index_within(&self, term: &Term, ranges: &[Interval]) -> Result<Index> {
+        let refuse = |message: &str| Error::new(&term.span, message);
+        let operand = |position: usize| self.index_within(&term.operands[position], ranges);
+        let divisor = || match operand(1)?.as_constant() {
+            Some(divisor @ 1..) => Ok(divisor),
+            _ => Err(Error::new(
+                &term.operands[1].span,
+                "an index divides only by a positive constant",
+            )),
+        };
+        let index = match &term.kind {
+            // What overflows here is caught below, with everything else that is too large.
+            Kind::Number(text) if is_whole(text) => text.parse().unwrap_or(i64::MAX).into(),
+            Kind::Dimension(name) => self.dims[name].into(),
+            Kind::Index(name) => self.variable(name, &term.span)?.into(),
+            Kind::Unary(UnaryOp::Neg) => -operand(0)?,
+            Kind::Binary(BinaryOp::Add) => operand(0)? + operand(1)?,
+            Kind::Binary(BinaryOp::Sub) => operand(0)? - operand(1)?,
+            Kind::Binary(BinaryOp::Mul) => {
+                let (a, b) = (operand(0)?, operand(1)?);
+                let product = b.as_constant().map(|factor| a.clone() * factor);
+                let product = product.or_else(|| a.as_constant().map(|factor| b * factor));
+                product
+                    .ok_or_else(|| refuse("an index can be multiplied only by a constant here"))?
+            }
+            Kind::Binary(BinaryOp::Div) => operand(0)?.div_floor(divisor()?, ranges),
+            Kind::Remainder => operand(0)?.mod_floor(divisor()?, ranges),
+            Kind::Binary(BinaryOp::Min) => operand(0)?.min_with(operand(1)?, ranges),
+            Kind::Binary(BinaryOp::Max) => operand(0)?.max_with(operand(1)?, ranges),
+            _ => {
+                return Err(refuse("expected an index or a whole number")
+                    .help("subscripts, extents, `%` and integer `/` take only those"));
+            }
+        };
+        if magnitude(&index, ranges) > MAX_COUNT {
+            return Err(refuse("this is too large for an index, whose limit is 2^48"));
+        }
+        Ok(index)
+    }
+
+    fn variable(&self, name: &str, span: &Span) -> Result<Var> {
+        if let Some((_, var)) = self.scope.iter().find(|(bound, _)| bound.text == name) {
+            return Ok(*var);
+        }
+        if self.func.find(name).is_some() {
+            return Err(Error::new(span, format!("`{name}` is a tensor, so it needs subscripts"))
+                .help(format!("write `{name}[i]`, or `{name}[]` for a scalar")));
+        }
+        let indices = self.scope.iter().map(|(bound, _)| bound.text.as_str());
+        let help = format!(
+            "list it left of `=`, reduce over it with `sum[{name}](..)`, or use it in a shape"
+        );
+        Err(Error::new(span, format!("`{name}` is not an index or a dimension"))
+            .help(help)
+            .suggest(name, indices.chain(self.dims.keys().map(String::as_str))))
+    }
+}
+
+/// Whether a number is written with no point or exponent.
+pub(super) fn is_whole(number: &str) -> bool {
+    number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
+}

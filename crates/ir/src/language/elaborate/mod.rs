@@ -1,0 +1,191 @@
+//! Turns a syntax tree into a [`Func`]: resolves names, and infers extents and types.
+
+mod index;
+mod read;
+mod types;
+mod value;
+
+use std::collections::BTreeMap;
+
+use super::error::{Error, Result, Span};
+use super::syntax::{Binder, Kind, Name, Statement, Term};
+use super::{Definition, Dim, Parameter};
+use crate::verify::{MAX_AXES, MAX_COUNT, check_shape};
+use crate::{Expr, Func, Role, Stage, TensorId, Var};
+
+type Dims = BTreeMap<String, i64>;
+
+pub(super) fn function(definition: &Definition, dims: &Dims) -> Result<Func> {
+    let mut func = Func { name: definition.name.text.clone(), ..Func::default() };
+    for parameter in &definition.parameters {
+        check_unused(&func, &parameter.name, &parameter.span)?;
+        let role = if parameter.constant { Role::Constant } else { Role::Input };
+        func.declare(&parameter.name, parameter.dtype, &shape(parameter, dims)?, role);
+    }
+    for statement in &definition.statements {
+        define(&mut func, statement, definition, dims)?;
+    }
+    for name in &definition.outputs {
+        func.outputs.push(output(&func, name)?);
+    }
+    func.verify().map_err(|error| {
+        let mut tensors = definition.statements.iter().map(|statement| &statement.tensor);
+        let name = tensors.find(|name| name.text == error.place).unwrap_or(&definition.name);
+        Error::new(&name.span, error.to_string())
+    })?;
+    Ok(func)
+}
+
+fn check_unused(func: &Func, name: &str, span: &Span) -> Result<()> {
+    match func.find(name) {
+        Some(_) => Err(Error::new(span, format!("`{name}` is already defined"))
+            .help("a tensor is defined once, so choose another name")),
+        None => Ok(()),
+    }
+}
+
+fn shape(parameter: &Parameter, dims: &Dims) -> Result<Vec<i64>> {
+    let refuse = |message| Error::new(&parameter.span, message);
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => Ok(*size),
+        Dim::Named(name) => match dims.get(name) {
+            Some(&size @ 1..) => Ok(size),
+            Some(size) => Err(refuse(format!("`{name}` must be at least 1, not {size}"))),
+            None => Err(refuse(format!("the dimension `{name}` has no value"))
+                .help(format!("give it with `--dim {name}=..`, or pass inputs that have it"))),
+        },
+    };
+    let shape = parameter.shape.iter().map(size).collect::<Result<Vec<_>>>()?;
+    check_shape(&shape).map_err(refuse)?;
+    Ok(shape)
+}
+
+fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Dims) -> Result<()> {
+    let Statement { tensor, binders, body } = statement;
+    check_unused(func, &tensor.text, &tensor.span)?;
+    let output = TensorId(func.tensors.len());
+    let stage = Stage { output, axes: Vec::new(), body: Expr::float(0.0) };
+    let mut builder = Builder { source, dims, func, stage, scope: Vec::new(), nodes: 0 };
+    let (_, body) = builder.bind(binders, body, |builder| builder.natural_value(body))?;
+    let axes = builder.stage.axes;
+
+    let shape: Vec<i64> = axes[..binders.len()].iter().map(|axis| axis.extent).collect();
+    check_shape(&shape).map_err(|cause| Error::new(&tensor.span, cause))?;
+    func.define(&tensor.text, binders.len(), axes, body);
+    Ok(())
+}
+
+fn output(func: &Func, Name { text, span }: &Name) -> Result<TensorId> {
+    match func.find(text) {
+        None => {
+            let defined = func.stages.iter().map(|stage| func.tensor(stage.output).name.as_str());
+            Err(Error::new(span, format!("no statement defines the output `{text}`"))
+                .suggest(text, defined))
+        }
+        Some(id) if func.tensor(id).role != Role::Computed => {
+            Err(Error::new(span, format!("the output `{text}` is an argument"))
+                .help("copy it into a tensor with a name of its own"))
+        }
+        Some(id) if func.outputs.contains(&id) => {
+            Err(Error::new(span, format!("`{text}` is an output twice")))
+        }
+        Some(id) => Ok(id),
+    }
+}
+
+/// Builds the body of one statement.
+struct Builder<'a> {
+    source: &'a Definition,
+    dims: &'a Dims,
+    /// The arguments and the earlier statements.
+    func: &'a Func,
+    /// Holds the axes made so far.
+    stage: Stage,
+    scope: Vec<(&'a Name, Var)>,
+    nodes: usize,
+}
+
+impl<'a> Builder<'a> {
+    /// The term as the user wrote it, if that is short enough for a message.
+    fn quote(&self, term: &Term) -> &str {
+        let text = &self.source.text[term.span.clone()];
+        if text.len() <= 40 && !text.contains('\n') { text } else { ".." }
+    }
+
+    fn add_axis(&mut self, name: &str, extent: i64, span: &Span) -> Result<Var> {
+        if self.stage.axes.len() == MAX_AXES {
+            let message = format!("this statement has more than {MAX_AXES} indices");
+            return Err(Error::new(span, message));
+        }
+        Ok(self.stage.add_axis(name, extent))
+    }
+
+    /// Brings indices into scope while `build` turns `body` into an expression.
+    fn bind(
+        &mut self,
+        binders: &'a [Binder],
+        body: &Term,
+        build: impl FnOnce(&mut Self) -> Result<Expr>,
+    ) -> Result<(Vec<Var>, Expr)> {
+        let outer = self.scope.len();
+        for Binder { name, extent } in binders {
+            if let Some((first, _)) = self.scope.iter().find(|bound| bound.0.text == name.text) {
+                return Err(Error::new(&name.span, format!("`{}` is already an index", name.text))
+                    .label(&first.span, "bound here")
+                    .label(&name.span, "and again here")
+                    .help("choose another name"));
+            }
+            let extent = match extent {
+                Some(given) => self.given_extent(given)?,
+                None => self.inferred_extent(name, body)?,
+            };
+            let var = self.add_axis(&name.text, extent, &name.span)?;
+            self.scope.push((name, var));
+        }
+        let expr = build(self)?;
+        Ok((self.scope.drain(outer..).map(|(_, var)| var).collect(), expr))
+    }
+
+    fn given_extent(&self, term: &Term) -> Result<i64> {
+        match self.index(term)?.as_constant() {
+            Some(extent @ 1..=MAX_COUNT) => Ok(extent),
+            Some(extent) => {
+                Err(Error::new(&term.span, format!("an extent must be at least 1, not {extent}")))
+            }
+            None => Err(Error::new(&term.span, "an extent cannot depend on an index")
+                .help("run over the whole range and mask it, as in `select(j <= i, .., 0)`")),
+        }
+    }
+
+    /// The extent of the axes whose whole subscript the index is.
+    fn inferred_extent(&self, Name { text, span }: &Name, body: &Term) -> Result<i64> {
+        let mut first: Option<(i64, &Span)> = None;
+        let mut pending = vec![body];
+        while let Some(term) = pending.pop() {
+            pending.extend(term.operands.iter().rev());
+            let Kind::Read(tensor, _) = &term.kind else { continue };
+            let shape = &self.func.tensor(self.tensor_read(tensor, term)?).shape;
+            for (subscript, &extent) in term.operands.iter().zip(shape) {
+                if !matches!(&subscript.kind, Kind::Index(name) if name == text) {
+                    continue;
+                }
+                let (other, other_span) = *first.get_or_insert((extent, &subscript.span));
+                if other != extent {
+                    let message =
+                        format!("`{text}` runs over axes of {other} and {extent} elements");
+                    let help =
+                        format!("to use part of an axis, write `{text} < {}`", other.min(extent));
+                    return Err(Error::new(&subscript.span, message)
+                        .label(other_span, format!("this axis has {other}"))
+                        .label(&subscript.span, format!("this axis has {extent}"))
+                        .help(help));
+                }
+            }
+        }
+        first.map(|(extent, _)| extent).ok_or_else(|| {
+            Error::new(span, format!("the extent of `{text}` is unknown"))
+                .label(span, "this is never a whole subscript")
+                .help(format!("give it, as in `{text} < 8`"))
+        })
+    }
+}

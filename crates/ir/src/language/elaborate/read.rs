@@ -1,0 +1,122 @@
+//! Builds reads: their subscripts, bounds checks, fills and lookups.
+
+use super::types::Type;
+use super::{Builder, Error, Name, Result, Term};
+use crate::{BinaryOp, DType, Expr, Interval, Read, Scalar, TensorDecl, TensorId};
+
+impl<'a> Builder<'a> {
+    /// The tensor that a read names, if it has as many axes as the read has subscripts.
+    pub(super) fn tensor_read(&self, Name { text, span }: &Name, read: &Term) -> Result<TensorId> {
+        let Some(id) = self.func.find(text) else {
+            if self.source.statements.iter().any(|statement| statement.tensor.text == *text) {
+                return Err(Error::new(span, format!("`{text}` is not defined yet"))
+                    .help("a statement reads only arguments and earlier tensors"));
+            }
+            let names = self.func.tensors.iter().map(|tensor| tensor.name.as_str());
+            return Err(Error::new(span, format!("there is no tensor `{text}`"))
+                .help(format!("there are {}", crate::print::commas(names.clone().take(12))))
+                .suggest(text, names));
+        };
+        let TensorDecl { dtype, shape, .. } = self.func.tensor(id);
+        let (rank, given) = (shape.len(), read.operands.len());
+        if rank != given {
+            let plural = if rank == 1 { "" } else { "s" };
+            let message = format!("`{text}` takes {rank} subscript{plural}, not {given}");
+            return Err(
+                Error::new(span, message).label(&read.span, format!("{text} is {dtype}{shape:?}"))
+            );
+        }
+        Ok(id)
+    }
+
+    pub(super) fn read(
+        &mut self,
+        name: &Name,
+        fill: Option<&'a Term>,
+        term: &'a Term,
+    ) -> Result<Expr> {
+        let id = self.tensor_read(name, term)?;
+        let tensor = self.func.tensor(id);
+        let fill = fill.map(|fill| self.fill(fill, tensor.dtype)).transpose()?;
+        let mut read = Read { tensor: id, subscripts: Vec::new(), fill: None };
+        let mut lookups = Vec::new();
+        for (subscript, &extent) in term.operands.iter().zip(&tensor.shape) {
+            if let Type::Fixed(_) = self.type_of(subscript)? {
+                let var = self.add_axis("position", extent, &subscript.span)?;
+                lookups.push((var, subscript, extent));
+                read.subscripts.push(var.into());
+                continue;
+            }
+            let index = self.index(subscript)?;
+            let bounds = index.bounds(&self.stage.ranges());
+            if !Interval::below(extent).covers(bounds) {
+                read.fill =
+                    Some(fill.ok_or_else(|| self.leaves(name, term, subscript, bounds, extent))?);
+            }
+            read.subscripts.push(index);
+        }
+
+        let mut value = Expr::Read(read);
+        for (var, subscript, extent) in lookups.into_iter().rev() {
+            value = match fill {
+                None => Expr::Lookup(var, self.position(subscript)?.into(), value.into()),
+                // Look up a position that exists, and keep the result if it is the one asked for.
+                Some(fill) => {
+                    let (clamped, asked) =
+                        (self.clamped(subscript, extent)?, self.position(subscript)?);
+                    let inside = Expr::binary(BinaryOp::Eq, clamped, asked);
+                    let found =
+                        Expr::Lookup(var, self.clamped(subscript, extent)?.into(), value.into());
+                    Expr::Select(inside.into(), found.into(), Expr::Const(fill).into())
+                }
+            };
+        }
+        Ok(value)
+    }
+
+    fn leaves(
+        &self,
+        name: &Name,
+        read: &Term,
+        subscript: &Term,
+        bounds: Interval,
+        extent: i64,
+    ) -> Error {
+        let (Interval { lo, hi }, last) = (bounds, extent - 1);
+        Error::new(&subscript.span, format!("this read can leave `{}`", name.text))
+            .label(
+                &subscript.span,
+                format!("runs from {lo} to {hi}, but the axis from 0 to {last}"),
+            )
+            .help(format!("give the value outside, as in `{} ?? 0`", self.quote(read)))
+    }
+
+    fn fill(&mut self, term: &'a Term, dtype: DType) -> Result<Scalar> {
+        match self.value(term, dtype)? {
+            Expr::Const(value) => Ok(value),
+            _ => Err(Error::new(&term.span, "a fill must be a literal")
+                .help("for any other value, choose with `select`")),
+        }
+    }
+
+    /// A subscript that is known only when the function runs.
+    pub(super) fn position(&mut self, term: &'a Term) -> Result<Expr> {
+        match self.type_of(term)? {
+            Type::Fixed(dtype @ (DType::F32 | DType::Bool)) => {
+                Err(Error::new(&term.span, format!("a subscript must be an integer, not {dtype}"))
+                    .help(format!("convert it with `i64({})`", self.quote(term))))
+            }
+            Type::Fixed(dtype) => self.value(term, dtype),
+            Type::Whole | Type::Index => self.value(term, DType::I64),
+        }
+    }
+
+    fn clamped(&mut self, term: &'a Term, extent: i64) -> Result<Expr> {
+        let position = self.position(term)?;
+        let dtype = position.dtype(&self.func.tensors);
+        let last = if dtype == DType::I32 { (extent - 1).min(i32::MAX.into()) } else { extent - 1 };
+        let constant = |value| Expr::Const(Scalar::from_int(dtype, value));
+        let above_zero = Expr::binary(BinaryOp::Max, position, constant(0));
+        Ok(Expr::binary(BinaryOp::Min, above_zero, constant(last)))
+    }
+}

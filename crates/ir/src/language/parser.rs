@@ -1,0 +1,355 @@
+//! A recursive-descent parser, with precedence climbing for operators.
+
+use super::error::{Error, Result, Span};
+use super::lexer::{self, Class, Token};
+use super::syntax::{Binder, Kind, Name, Statement, Term};
+use super::{Definition, Dim, Parameter};
+use crate::print::Precedence;
+use crate::verify::MAX_DEPTH;
+use crate::{BinaryOp, DType, ReduceOp, UnaryOp};
+
+/// The most parameters, and the most statements.
+const MAX_TENSORS: usize = 1024;
+
+const DTYPES: [DType; 4] = [DType::F32, DType::I32, DType::I64, DType::Bool];
+const REDUCTIONS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
+
+/// Each function's name, meaning and number of arguments.
+static FUNCTIONS: [(&str, Kind, usize); 15] = [
+    ("abs", Kind::Unary(UnaryOp::Abs), 1),
+    ("sqrt", Kind::Unary(UnaryOp::Sqrt), 1),
+    ("exp", Kind::Unary(UnaryOp::Exp), 1),
+    ("log", Kind::Unary(UnaryOp::Log), 1),
+    ("tanh", Kind::Unary(UnaryOp::Tanh), 1),
+    ("sigmoid", Kind::Unary(UnaryOp::Sigmoid), 1),
+    ("erf", Kind::Unary(UnaryOp::Erf), 1),
+    ("max", Kind::Binary(BinaryOp::Max), 2),
+    ("min", Kind::Binary(BinaryOp::Min), 2),
+    ("pow", Kind::Binary(BinaryOp::Pow), 2),
+    ("select", Kind::Select, 3),
+    ("f32", Kind::Cast(DType::F32), 1),
+    ("i32", Kind::Cast(DType::I32), 1),
+    ("i64", Kind::Cast(DType::I64), 1),
+    ("bool", Kind::Cast(DType::Bool), 1),
+];
+
+pub(super) fn parse(text: &str) -> Result<Definition> {
+    let tokens = lexer::tokens(text)?;
+    Parser { tokens, next: 0, depth: 0, dimensions: Vec::new(), indices: Vec::new() }
+        .definition(text)
+}
+
+struct Parser<'a> {
+    tokens: Vec<Token<'a>>,
+    next: usize,
+    depth: usize,
+    dimensions: Vec<String>,
+    /// The indices in scope, which hide dimensions of the same name.
+    indices: Vec<String>,
+}
+
+impl<'a> Parser<'a> {
+    fn peek(&self) -> &Token<'a> {
+        &self.tokens[self.next]
+    }
+
+    fn eat(&mut self, text: &str) -> bool {
+        let found = self.peek().text == text;
+        self.next += usize::from(found);
+        found
+    }
+
+    fn expect(&mut self, text: &str) -> Result<()> {
+        if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
+    }
+
+    fn expected(&self, wanted: &str) -> Error {
+        let Token { class, text, span, .. } = self.peek();
+        match class {
+            Class::End => Error::new(span, format!("expected {wanted}, but the source ends")),
+            _ => Error::new(span, format!("expected {wanted}, found `{text}`")),
+        }
+    }
+
+    fn take(&mut self, class: Class, wanted: &str) -> Result<Name> {
+        let token = self.peek();
+        if token.class != class {
+            return Err(self.expected(wanted));
+        }
+        let name = Name { text: token.text.into(), span: token.span.clone() };
+        self.next += 1;
+        Ok(name)
+    }
+
+    /// From `start` to the end of the last token taken.
+    fn since(&self, start: usize) -> Span {
+        start..self.tokens[self.next - 1].span.end
+    }
+
+    /// Items between brackets, separated and perhaps followed by commas.
+    fn list<T>(
+        &mut self,
+        [open, close]: [&str; 2],
+        item: fn(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let opening = self.peek().span.clone();
+        self.expect(open)?;
+        let mut items = Vec::new();
+        while !self.eat(close) {
+            items.push(item(self)?);
+            if !self.eat(",") && self.peek().text != close {
+                return Err(self.unclosed(&opening, &format!("`,` or `{close}`")));
+            }
+        }
+        Ok(items)
+    }
+
+    fn unclosed(&self, opening: &Span, wanted: &str) -> Error {
+        self.expected(wanted).label(opening, "this is still open").label(&self.peek().span, "here")
+    }
+
+    fn definition(mut self, text: &str) -> Result<Definition> {
+        let example = "a source looks like `def twice(X: f32[8]) -> Y { Y[i] = 2 * X[i] }`";
+        self.expect("def").map_err(|error| error.help(example))?;
+        let name = self.take(Class::Name, "the function's name")?;
+        let parameters = self.list(["(", ")"], Self::parameter)?;
+        self.expect("->").map_err(|error| error.help("name the outputs, as in `-> Y`"))?;
+        let mut outputs = vec![self.take(Class::Name, "an output's name")?];
+        while self.eat(",") {
+            outputs.push(self.take(Class::Name, "an output's name")?);
+        }
+        self.expect("{")?;
+        let mut statements = Vec::new();
+        while !self.eat("}") {
+            statements.push(self.statement()?);
+        }
+        if self.peek().class != Class::End {
+            return Err(self.expected("the end of the source").help("a file holds one `def`"));
+        }
+        if parameters.len().max(statements.len()) > MAX_TENSORS {
+            let message = format!("there are more than {MAX_TENSORS} parameters or statements");
+            return Err(Error::new(&name.span, message));
+        }
+        Ok(Definition { text: text.into(), name, parameters, outputs, statements })
+    }
+
+    fn parameter(&mut self) -> Result<Parameter> {
+        let name = self.take(Class::Name, "a parameter, like `X: f32[8, 8]`")?;
+        self.expect(":").map_err(|error| error.help("write `X: f32[8]` or `W: const f32[8]`"))?;
+        let constant = self.eat("const");
+        let dtype = DTYPES.into_iter().find(|dtype| self.eat(&dtype.to_string()));
+        let dtype = dtype.ok_or_else(|| self.expected("`f32`, `i32`, `i64` or `bool`"))?;
+        if self.peek().text != "[" {
+            return Err(self.expected("a shape").help(format!("a scalar is `{dtype}[]`")));
+        }
+        let shape = self.list(["[", "]"], Self::dim)?;
+        let span = self.since(name.span.start);
+        Ok(Parameter { name: name.text, dtype, constant, shape, span })
+    }
+
+    fn dim(&mut self) -> Result<Dim> {
+        if self.peek().class == Class::Name {
+            let name = self.take(Class::Name, "a name")?.text;
+            self.dimensions.push(name.clone());
+            return Ok(Dim::Named(name));
+        }
+        let Name { text, span } = self.take(Class::Number, "a size or a name")?;
+        match text.parse() {
+            Ok(size @ 1..) => Ok(Dim::Fixed(size)),
+            _ => Err(Error::new(&span, "a size must be a whole number from 1 to 2^48")),
+        }
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        let tensor = self.take(Class::Name, "a statement or `}`")?;
+        if self.peek().text != "[" {
+            let help =
+                format!("list the indices, as in `{0}[i, j]`, or write `{0}[]`", tensor.text);
+            return Err(self.expected("`[`").help(help));
+        }
+        let binders = binders(self.list(["[", "]"], Self::term)?)?;
+        self.expect("=")?;
+        let body = self.with_indices(&binders, Self::term)?;
+        if !(self.eat(";") || self.peek().starts_line || self.peek().text == "}") {
+            return Err(self.expected("an operator or the end of the statement"));
+        }
+        Ok(Statement { tensor, binders, body })
+    }
+
+    fn with_indices<T>(&mut self, binders: &[Binder], parse: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.indices.len();
+        self.indices.extend(binders.iter().map(|binder| binder.name.text.clone()));
+        let parsed = parse(self);
+        self.indices.truncate(outer);
+        parsed
+    }
+
+    /// A term that began at `start` and has just ended.
+    fn node(&self, start: usize, kind: Kind, operands: Vec<Term>) -> Result<Term> {
+        let span = self.since(start);
+        let children = operands.iter().chain(kind.terms());
+        let height = 1 + children.map(|term| term.height).max().unwrap_or(0);
+        if height > MAX_DEPTH {
+            return Err(too_deep(&self.tokens[self.next - 1].span));
+        }
+        Ok(Term { kind, operands, span, height })
+    }
+
+    fn term(&mut self) -> Result<Term> {
+        self.climb(Precedence::Or)
+    }
+
+    /// A term whose operators bind at least as tightly as `least`. All recursion passes here.
+    fn climb(&mut self, least: Precedence) -> Result<Term> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(too_deep(&self.peek().span));
+        }
+        let start = self.peek().span.start;
+        let mut left = self.operand()?;
+        let mut compared = false;
+        while let Some((kind, precedence)) = infix(self.peek().text).filter(|op| op.1 >= least) {
+            let Token { text, span, .. } = self.peek().clone();
+            if compared && precedence == Precedence::Comparison {
+                let error = Error::new(&span, "comparisons do not chain");
+                return Err(error.help("write `a < b && b < c`"));
+            }
+            compared = precedence == Precedence::Comparison;
+            self.next += 1;
+            let right = self.climb(precedence.tighter())?;
+            let operands = if text.starts_with('>') { [right, left] } else { [left, right] };
+            left = self.node(start, kind, operands.into())?;
+        }
+        if self.peek().text == "??" {
+            let error = Error::new(&self.peek().span, "`??` must directly follow a read");
+            return Err(error.help("write `X[i - 1] ?? 0`"));
+        }
+        self.depth -= 1;
+        Ok(left)
+    }
+
+    fn operand(&mut self) -> Result<Term> {
+        let first = self.peek().span.clone();
+        if self.eat("(") {
+            let inner = self.term()?;
+            self.expect(")").map_err(|_| self.unclosed(&first, "`)`"))?;
+            return Ok(inner);
+        }
+        let prefix = [UnaryOp::Neg, UnaryOp::Not].into_iter().find(|op| self.eat(op.symbol()));
+        let (kind, operands) = match (prefix, self.peek().class) {
+            (None | Some(UnaryOp::Neg), Class::Number) => {
+                let digits = self.take(Class::Number, "a number")?.text;
+                (Kind::Number(prefix.map_or("", UnaryOp::symbol).to_owned() + &digits), Vec::new())
+            }
+            (Some(op), _) => (Kind::Unary(op), vec![self.climb(Precedence::Prefix)?]),
+            (None, _) => {
+                let name = self.take(Class::Name, "a value")?;
+                match self.peek().text {
+                    "(" => self.call(name)?,
+                    "[" => self.subscripted(name)?,
+                    _ => (self.bare(name.text), Vec::new()),
+                }
+            }
+        };
+        self.node(first.start, kind, operands)
+    }
+
+    fn bare(&self, name: String) -> Kind {
+        match name.as_str() {
+            "inf" | "nan" => Kind::Number(name),
+            "true" | "false" => Kind::Bool(name == "true"),
+            _ if self.dimensions.contains(&name) && !self.indices.contains(&name) => {
+                Kind::Dimension(name)
+            }
+            _ => Kind::Index(name),
+        }
+    }
+
+    fn call(&mut self, Name { text, span }: Name) -> Result<(Kind, Vec<Term>)> {
+        let Some((_, kind, count)) = FUNCTIONS.iter().find(|function| function.0 == text) else {
+            let names = FUNCTIONS.iter().map(|function| function.0);
+            let error = Error::new(&span, format!("there is no function `{text}`"));
+            return Err(match text.as_str() {
+                "sum" | "prod" => error.help(format!("name the indices, as in `{text}[k](..)`")),
+                _ => error
+                    .help(format!("there are {}", crate::print::commas(names.clone())))
+                    .suggest(&text, names),
+            });
+        };
+        Ok((kind.clone(), self.arguments(&Name { text, span }, *count)?))
+    }
+
+    fn arguments(&mut self, function: &Name, count: usize) -> Result<Vec<Term>> {
+        let arguments = self.list(["(", ")"], Self::term)?;
+        if arguments.len() != count {
+            let (name, given) = (&function.text, arguments.len());
+            let plural = if count == 1 { "" } else { "s" };
+            let message = format!("`{name}` takes {count} argument{plural}, not {given}");
+            return Err(Error::new(&self.since(function.span.start), message));
+        }
+        Ok(arguments)
+    }
+
+    /// A read, or with a `(` after the brackets, a reduction or a lookup.
+    fn subscripted(&mut self, name: Name) -> Result<(Kind, Vec<Term>)> {
+        let items = self.list(["[", "]"], Self::term)?;
+        let reduction = REDUCTIONS.into_iter().find(|op| op.symbol() == name.text);
+        if self.peek().text != "(" {
+            if reduction.is_some() && self.peek().class == Class::Name && !self.peek().starts_line {
+                let help = format!("put the term in brackets, as in `{}[k](..)`", name.text);
+                return Err(self.expected("`(`").help(help));
+            }
+            let fill = self.eat("??").then(|| self.climb(Precedence::Prefix)).transpose()?;
+            return Ok((Kind::Read(name, fill.map(Box::new)), items));
+        }
+        if reduction.is_none() && name.text != "lookup" {
+            let error = Error::new(&name.span, format!("there is no reduction `{}`", name.text));
+            return Err(error.help("there are sum, prod, max and min"));
+        }
+        let mut binders = binders(items)?;
+        let count = if reduction.is_some() { 1 } else { 2 };
+        let operands = self.with_indices(&binders, |parser| parser.arguments(&name, count))?;
+        match reduction {
+            Some(op) => Ok((Kind::Reduce(op, binders), operands)),
+            None if binders.len() == 1 => Ok((Kind::Lookup(binders.remove(0).into()), operands)),
+            None => Err(Error::new(&name.span, "`lookup` binds exactly one index")),
+        }
+    }
+}
+
+fn infix(symbol: &str) -> Option<(Kind, Precedence)> {
+    use BinaryOp::{Add, And, Div, Eq, Le, Lt, Mul, Ne, Or, Sub};
+    let op = match symbol {
+        "%" => return Some((Kind::Remainder, Precedence::Product)),
+        ">" => Lt,
+        ">=" => Le,
+        _ => [Add, Sub, Mul, Div, Lt, Le, Eq, Ne, And, Or]
+            .into_iter()
+            .find(|op| op.symbol() == symbol)?,
+    };
+    Some((Kind::Binary(op), op.precedence()?))
+}
+
+/// Binders are parsed as terms, since only what follows the brackets tells them from subscripts.
+fn binders(terms: Vec<Term>) -> Result<Vec<Binder>> {
+    let binder = |mut term: Term| {
+        let mut extent = None;
+        if let Kind::Binary(BinaryOp::Lt) = term.kind {
+            extent = term.operands.pop();
+            term = term.operands.remove(0);
+        }
+        match term.kind {
+            Kind::Index(text) | Kind::Dimension(text) => {
+                Ok(Binder { name: Name { text, span: term.span }, extent })
+            }
+            _ => Err(Error::new(&term.span, "expected a new index, like `i` or `i < 8`")
+                .help("arithmetic on an index belongs in the subscripts that read with it")),
+        }
+    };
+    terms.into_iter().map(binder).collect()
+}
+
+fn too_deep(span: &Span) -> Error {
+    Error::new(span, format!("this expression is nested more than {MAX_DEPTH} deep"))
+        .help("split it into several statements")
+}

@@ -1,0 +1,65 @@
+//! The tree that the parser builds. Subscripts, extents and values share one grammar.
+
+use super::error::Span;
+use crate::{BinaryOp, DType, ReduceOp, UnaryOp};
+
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+/// `tensor[binders] = body`
+#[derive(Clone, Debug)]
+pub(super) struct Statement {
+    pub tensor: Name,
+    pub binders: Vec<Binder>,
+    pub body: Term,
+}
+
+/// `name` or `name < extent`
+#[derive(Clone, Debug)]
+pub(super) struct Binder {
+    pub name: Name,
+    pub extent: Option<Term>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Term {
+    pub kind: Kind,
+    pub operands: Vec<Term>,
+    pub span: Span,
+    /// The levels in the tree, which the parser limits.
+    pub height: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    /// As written, sign included, since its type comes from its surroundings.
+    Number(String),
+    Bool(bool),
+    Dimension(String),
+    Index(String),
+    /// The tensor and the fill. The operands are the subscripts.
+    Read(Name, Option<Box<Term>>),
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    Remainder,
+    Select,
+    Cast(DType),
+    Reduce(ReduceOp, Vec<Binder>),
+    /// The operands are the index's value and the expression that uses it.
+    Lookup(Box<Binder>),
+}
+
+impl Kind {
+    /// The terms that are not operands: a fill, or extents.
+    pub fn terms(&self) -> Vec<&Term> {
+        match self {
+            Self::Read(_, fill) => fill.as_deref().into_iter().collect(),
+            Self::Reduce(_, binders) => binders.iter().flat_map(|binder| &binder.extent).collect(),
+            Self::Lookup(binder) => binder.extent.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Prints a [`Func`] in the `.te` language. All but tables parse back.
+
+use std::fmt;
+
+use crate::verify::is_name_char;
+use crate::{BinaryOp, Expr, Func, Index, Read, ReduceOp, Role, Scalar, Stage, UnaryOp, Var};
+
+/// How tightly an operator binds, loosest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Precedence {
+    Or,
+    And,
+    Comparison,
+    Sum,
+    Product,
+    Prefix,
+}
+
+impl Precedence {
+    pub(crate) fn tighter(self) -> Self {
+        match self {
+            Self::Or => Self::And,
+            Self::And => Self::Comparison,
+            Self::Comparison => Self::Sum,
+            Self::Sum => Self::Product,
+            Self::Product | Self::Prefix => Self::Prefix,
+        }
+    }
+}
+
+impl UnaryOp {
+    /// The operator or function, as the language spells it.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Neg => "-",
+            Self::Abs => "abs",
+            Self::Not => "!",
+            Self::Sqrt => "sqrt",
+            Self::Exp => "exp",
+            Self::Log => "log",
+            Self::Tanh => "tanh",
+            Self::Sigmoid => "sigmoid",
+            Self::Erf => "erf",
+        }
+    }
+}
+
+impl BinaryOp {
+    /// The operator or function, as the language spells it.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Sub => "-",
+            Self::Mul => "*",
+            Self::Div => "/",
+            Self::Max => "max",
+            Self::Min => "min",
+            Self::Pow => "pow",
+            Self::Lt => "<",
+            Self::Le => "<=",
+            Self::Eq => "==",
+            Self::Ne => "!=",
+            Self::And => "&&",
+            Self::Or => "||",
+        }
+    }
+
+    /// `None` for those that are written as functions.
+    pub(crate) fn precedence(self) -> Option<Precedence> {
+        match self {
+            Self::Or => Some(Precedence::Or),
+            Self::And => Some(Precedence::And),
+            Self::Lt | Self::Le | Self::Eq | Self::Ne => Some(Precedence::Comparison),
+            Self::Add | Self::Sub => Some(Precedence::Sum),
+            Self::Mul | Self::Div => Some(Precedence::Product),
+            Self::Max | Self::Min | Self::Pow => None,
+        }
+    }
+}
+
+impl ReduceOp {
+    /// The reduction, as the language spells it.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Prod => "prod",
+            Self::Max => "max",
+            Self::Min => "min",
+        }
+    }
+}
+
+pub(crate) fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl fmt::Display for Func {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut name = self.name.replace(|c| !is_name_char(c), "_");
+        if !name.starts_with(|c: char| !c.is_ascii_digit()) {
+            name.insert(0, '_');
+        }
+        let parameters = self.arguments().map(|id| self.tensor(id)).map(|tensor| {
+            let constant = if tensor.role == Role::Constant { "const " } else { "" };
+            format!("{}: {constant}{}{:?}", tensor.name, tensor.dtype, tensor.shape)
+        });
+        let outputs = self.outputs.iter().map(|&id| &self.tensor(id).name);
+        writeln!(f, "def {name}({}) -> {} {{", commas(parameters), commas(outputs))?;
+        for stage in &self.stages {
+            let (output, printer) = (self.tensor(stage.output), Printer { func: self, stage });
+            let axes = printer.binders((0..output.shape.len()).map(Var));
+            writeln!(f, "    {}[{axes}] = {}", output.name, printer.whole(&stage.body))?;
+        }
+        writeln!(f, "}}")
+    }
+}
+
+impl Stage {
+    pub(crate) fn name_of(&self, var: Var) -> &str {
+        &self.axes[var.0].name
+    }
+}
+
+struct Printer<'a> {
+    func: &'a Func,
+    stage: &'a Stage,
+}
+
+impl Printer<'_> {
+    fn binders(&self, vars: impl IntoIterator<Item = Var>) -> String {
+        let axes = vars.into_iter().map(|var| &self.stage.axes[var.0]);
+        commas(axes.map(|axis| format!("{} < {}", axis.name, axis.extent)))
+    }
+
+    fn index(&self, index: &Index) -> String {
+        index.render(&|var| self.stage.name_of(var))
+    }
+
+    fn read(&self, read: &Read, subscript: impl Fn(&Index) -> String) -> String {
+        let name = &self.func.tensor(read.tensor).name;
+        let fill = read.fill.map(|fill| format!(" ?? {fill}")).unwrap_or_default();
+        format!("{name}[{}]{fill}", commas(read.subscripts.iter().map(subscript)))
+    }
+
+    fn whole(&self, expr: &Expr) -> String {
+        self.expr(expr, Precedence::Or)
+    }
+
+    /// The expression, in brackets if it binds less tightly than `least`.
+    fn expr(&self, expr: &Expr, least: Precedence) -> String {
+        let bracketed = |text: String, own| if own < least { format!("({text})") } else { text };
+        match expr {
+            Expr::Const(value @ (Scalar::F32(_) | Scalar::Bool(_))) => value.to_string(),
+            Expr::Const(value) => format!("{}({value})", value.dtype()),
+            Expr::Index(index) => match (index.as_constant(), index.as_var()) {
+                (Some(value), _) => format!("i64({value})"),
+                (_, Some(_)) => self.index(index),
+                _ => bracketed(self.index(index), Precedence::Sum),
+            },
+            Expr::Read(read) => self.read(read, |index| self.index(index)),
+            Expr::Table(entries, index) => {
+                format!("{{{}}}[{}]", commas(entries.iter()), self.index(index))
+            }
+            Expr::Unary(op @ (UnaryOp::Neg | UnaryOp::Not), operand) => {
+                format!("{}{}", op.symbol(), self.expr(operand, Precedence::Prefix))
+            }
+            Expr::Unary(op, operand) => format!("{}({})", op.symbol(), self.whole(operand)),
+            Expr::Binary(op, a, b) => match op.precedence() {
+                Some(own) => {
+                    let left = if op.is_comparison() { own.tighter() } else { own };
+                    let (a, b) = (self.operand(a, b, left), self.operand(b, a, own.tighter()));
+                    bracketed(format!("{a} {} {b}", op.symbol()), own)
+                }
+                None => {
+                    let any = Precedence::Or;
+                    let (a, b) = (self.operand(a, b, any), self.operand(b, a, any));
+                    format!("{}({a}, {b})", op.symbol())
+                }
+            },
+            Expr::Select(..) => {
+                format!("select({})", commas(expr.children().map(|child| self.whole(child))))
+            }
+            Expr::Cast(dtype, operand) => format!("{dtype}({})", self.whole(operand)),
+            Expr::Reduce(op, vars, term) => {
+                let binders = self.binders(vars.iter().copied());
+                format!("{}[{binders}]({})", op.symbol(), self.whole(term))
+            }
+            Expr::Lookup(var, position, body) => self.lookup(*var, position, body),
+        }
+    }
+
+    /// An integer needs no cast where the other operand gives the type.
+    fn operand(&self, expr: &Expr, other: &Expr, least: Precedence) -> String {
+        match expr {
+            Expr::Const(value) if !matches!(other, Expr::Const(_)) => value.to_string(),
+            _ => self.expr(expr, least),
+        }
+    }
+
+    fn lookup(&self, var: Var, position: &Expr, body: &Expr) -> String {
+        let shown = self.whole(position);
+        match (position, body) {
+            (Expr::Read(_), Expr::Read(read)) if self.is_whole_subscript(var, read) => self.read(
+                read,
+                |index| {
+                    if index.uses(var) { shown.clone() } else { self.index(index) }
+                },
+            ),
+            _ => format!("lookup[{}]({shown}, {})", self.binders([var]), self.whole(body)),
+        }
+    }
+
+    /// Whether `var` does nothing but run over one axis of the tensor.
+    fn is_whole_subscript(&self, var: Var, read: &Read) -> bool {
+        let axes = read.subscripts.iter().zip(&self.func.tensor(read.tensor).shape);
+        let uses = axes.filter(|(subscript, _)| subscript.uses(var));
+        read.fill.is_none() && uses.eq([(&var.into(), &self.stage.axes[var.0].extent)])
+    }
+}

@@ -1,0 +1,138 @@
+//! Substitutes a tensor's definition into its readers.
+//!
+//! ```text
+//! T[i < 8] = exp(X[i])
+//! Y[i < 8] = T[i + 1] ?? 0    =>    Y[i < 8] = select(i + 1 < 8, exp(X[i + 1] ?? 0), 0)
+//! ```
+
+use crate::verify::{MAX_AXES, MAX_NODES};
+use crate::{BinaryOp, Expr, Func, Index, Interval, Read, Scalar, Stage, TensorId, Var};
+
+/// Why a tensor, named in each variant, was not inlined.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InlineError {
+    #[error("`{0}` is an argument, so it has no definition to inline")]
+    Argument(String),
+    #[error("`{0}` is an output, so it must be stored")]
+    Output(String),
+    #[error("`{0}` is read outside its bounds, where its lookup or table has no value")]
+    UndefinedOutside(String),
+    #[error("inlining `{0}` would make a reader too large")]
+    TooLarge(String),
+}
+
+impl Func {
+    /// Replaces each read of `tensor` by its definition, and removes it; later [`TensorId`]s move
+    /// down by one. The result may need [`Func::normalize`]. On an error, nothing has changed.
+    pub fn inline(&mut self, tensor: TensorId) -> Result<(), InlineError> {
+        let name = || self.tensor(tensor).name.clone();
+        let position = self.stage_of(tensor).ok_or_else(|| InlineError::Argument(name()))?;
+        if self.outputs.contains(&tensor) {
+            return Err(InlineError::Output(name()));
+        }
+        let stages = self.stages.iter().enumerate();
+        let readers: Vec<_> = stages
+            .filter(|(_, reader)| reader.body.reads_from(tensor))
+            .map(|(at, reader)| Ok((at, self.substituted(&self.stages[position], reader)?)))
+            .collect::<Result<_, _>>()?;
+        for (at, reader) in readers {
+            self.stages[at] = reader;
+        }
+        self.retain_tensors(|id| id != tensor);
+        Ok(())
+    }
+
+    fn substituted(&self, producer: &Stage, reader: &Stage) -> Result<Stage, InlineError> {
+        let tensor = self.tensor(producer.output);
+        let too_large = || InlineError::TooLarge(tensor.name.clone());
+        let mut reads = reader.body.reads();
+        reads.retain(|read| read.tensor == producer.output);
+
+        let ranges = reader.ranges();
+        let is_partial = |node: &Expr| matches!(node, Expr::Lookup(..) | Expr::Table(..));
+        if producer.body.any(&is_partial) && reads.iter().any(|read| self.can_leave(read, &ranges))
+        {
+            return Err(InlineError::UndefinedOutside(tensor.name.clone()));
+        }
+        let mut nodes = 0;
+        producer.body.visit(&mut |_| nodes += 1);
+        let bound_axes = producer.axes.len() - tensor.shape.len();
+        if reads.len() * nodes > MAX_NODES || reads.len() * bound_axes > MAX_AXES {
+            return Err(too_large());
+        }
+
+        let mut stage = reader.clone();
+        let mut body = std::mem::replace(&mut stage.body, Expr::float(0.0));
+        body.rewrite(&mut |node| match node {
+            Expr::Read(read) if read.tensor == producer.output => {
+                *node = self.expand(read, producer, &mut stage);
+            }
+            _ => {}
+        });
+        stage.body = body;
+        self.check_stage(&stage, &|_| true).map_err(|_| too_large())?;
+        Ok(stage)
+    }
+
+    /// The value of `read`, computed in place.
+    fn expand(&self, read: &Read, producer: &Stage, reader: &mut Stage) -> Expr {
+        let subscripts = read.subscripts.iter().enumerate();
+        let free = subscripts.map(|(axis, subscript)| (Var(axis), subscript.clone()));
+        let mut value = reader.adopt(&producer.body, &producer.axes, free);
+
+        // Outside the producer its own reads may stray too, so they get a fill; any will do.
+        let ranges = reader.ranges();
+        value.rewrite(&mut |node| {
+            if let Expr::Read(inner) = node {
+                let dtype = self.tensor(inner.tensor).dtype;
+                let fill = inner.fill.or(read.fill.filter(|fill| fill.dtype() == dtype));
+                let fill = fill.unwrap_or(Scalar::from_int(dtype, 0));
+                inner.fill = self.can_leave(inner, &ranges).then_some(fill);
+            }
+        });
+        match (self.guard(read, producer, &ranges), read.fill) {
+            (Some(inside), Some(fill)) => {
+                Expr::Select(inside.into(), value.into(), Expr::Const(fill).into())
+            }
+            _ => value,
+        }
+    }
+
+    fn can_leave(&self, read: &Read, ranges: &[Interval]) -> bool {
+        let mut axes = read.subscripts.iter().zip(&self.tensor(read.tensor).shape);
+        axes.any(|(subscript, &extent)| !Interval::below(extent).covers(subscript.bounds(ranges)))
+    }
+
+    /// The condition under which `read` takes the producer's value instead of its fill; `None` if
+    /// the producer's value is always right.
+    pub(super) fn guard(&self, read: &Read, producer: &Stage, ranges: &[Interval]) -> Option<Expr> {
+        let constant = |value| Expr::Const(Scalar::I64(value));
+        let mut conditions = Vec::new();
+        for (axis, subscript) in read.subscripts.iter().enumerate() {
+            let (bounds, extent) = (subscript.bounds(ranges), producer.axes[axis].extent);
+            let unfilled = self.unfilled(producer, Var(axis), read.fill);
+            let position = || Expr::Index(subscript.clone());
+            if bounds.lo.max(unfilled.lo) < 0 {
+                conditions.push(Expr::binary(BinaryOp::Le, constant(0), position()));
+            }
+            if bounds.hi.min(unfilled.hi) >= extent {
+                conditions.push(Expr::binary(BinaryOp::Lt, position(), constant(extent)));
+            }
+        }
+        conditions.into_iter().reduce(|a, b| Expr::binary(BinaryOp::And, a, b))
+    }
+
+    /// The values of `var` outside which the producer gives `fill` by itself, because it is a
+    /// shifted copy that has left its source. So padding a padded tensor needs no guard.
+    fn unfilled(&self, producer: &Stage, var: Var, fill: Option<Scalar>) -> Interval {
+        if let Expr::Read(source) = &producer.body
+            && (source.fill.is_none() || source.fill == fill)
+            && let Some(axis) =
+                source.subscripts.iter().position(|s| s.without_constant() == Index::from(var))
+        {
+            let shift = source.subscripts[axis].constant();
+            return Interval { lo: -shift, hi: self.tensor(source.tensor).shape[axis] - 1 - shift };
+        }
+        Interval { lo: i64::MIN, hi: i64::MAX }
+    }
+}

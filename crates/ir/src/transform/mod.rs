@@ -1,0 +1,75 @@
+//! Rewrites of a verified [`Func`] that keep its meaning, and what they share.
+
+mod canonicalize;
+mod fuse;
+mod inline;
+mod normalize;
+mod prune;
+
+pub use inline::InlineError;
+
+use crate::{Axis, Expr, Index, Stage, TensorId, Var};
+
+impl Expr {
+    /// The variables that this node itself binds.
+    fn bound_vars(&self) -> &[Var] {
+        match self {
+            Self::Reduce(_, vars, _) => vars,
+            Self::Lookup(var, ..) => std::slice::from_ref(var),
+            _ => &[],
+        }
+    }
+
+    fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.children().any(|child| child.any(test))
+    }
+
+    fn reads_from(&self, tensor: TensorId) -> bool {
+        self.any(&|node| matches!(node, Self::Read(read) if read.tensor == tensor))
+    }
+}
+
+impl Stage {
+    /// A stage over the variables `outer` of `axes` that computes `body`. Its variables are
+    /// numbered afresh, and the axes that `body` does not bind are dropped.
+    fn over(output: TensorId, outer: &[Var], axes: &[Axis], body: &Expr) -> Self {
+        let own_axes = outer.iter().map(|var| axes[var.0].clone()).collect();
+        let mut stage = Self { output, axes: own_axes, body: Expr::float(0.0) };
+        let free = outer.iter().enumerate().map(|(position, &var)| (var, Var(position).into()));
+        stage.body = stage.adopt(body, axes, free);
+        stage
+    }
+
+    /// Drops the axes that the body no longer binds.
+    fn compact(&mut self, rank: usize) {
+        let outer: Vec<Var> = (0..rank).map(Var).collect();
+        *self = Self::over(self.output, &outer, &self.axes, &self.body);
+    }
+
+    /// Copies `expr`, whose variables stand for `axes`, for use in this stage. Its free variables
+    /// take the values in `free`, and those that it binds get new axes.
+    fn adopt(
+        &mut self,
+        expr: &Expr,
+        axes: &[Axis],
+        free: impl Iterator<Item = (Var, Index)>,
+    ) -> Expr {
+        let mut values = vec![Index::default(); axes.len()];
+        let mut renamed = vec![Var(0); axes.len()];
+        free.for_each(|(var, value)| values[var.0] = value);
+        expr.visit(&mut |node| {
+            for &Var(old) in node.bound_vars() {
+                renamed[old] = self.add_axis(&axes[old].name, axes[old].extent);
+                values[old] = renamed[old].into();
+            }
+        });
+        let (mut copy, ranges) = (expr.clone(), self.ranges());
+        copy.map_indices(&|index| index.substitute(&|var| values[var.0].clone(), &ranges));
+        copy.rewrite(&mut |node| match node {
+            Expr::Reduce(_, vars, _) => vars.iter_mut().for_each(|var| *var = renamed[var.0]),
+            Expr::Lookup(var, ..) => *var = renamed[var.0],
+            _ => {}
+        });
+        copy
+    }
+}

@@ -1,0 +1,91 @@
+//! Leaves each stage with at most one reduction, which is computed once per output element.
+//!
+//! ```text
+//!                                                  Y_sum[i] = sum[k](X[i, k])
+//! Y[i, j] = X[i, j] / sum[k](X[i, k])    =>        Y[i, j] = X[i, j] / Y_sum[i]
+//! ```
+
+use crate::{Axis, Expr, Func, Index, Role, Stage, Var};
+
+impl Func {
+    /// Merges directly nested reductions of one kind. Then moves to a stage of its own each
+    /// reduction that is inside another or a lookup, that follows another, or that is the same
+    /// along some axis of the output. New tensors come last, so [`crate::TensorId`]s stay valid.
+    pub fn normalize(&mut self) {
+        for mut stage in std::mem::take(&mut self.stages) {
+            stage.body.rewrite(&mut merge_nested);
+            self.push_normalized(stage);
+        }
+    }
+
+    /// Appends the stage, after those that are split from it.
+    fn push_normalized(&mut self, mut stage: Stage) {
+        let output = self.tensor(stage.output);
+        let rank = output.shape.len();
+        let name = output.name.clone();
+        let mut hoister = Hoister { func: self, name, axes: &stage.axes, rank, vacant: true };
+        let changed = hoister.hoist(&mut stage.body, true);
+        if changed {
+            stage.compact(rank);
+        }
+        self.stages.push(stage);
+    }
+}
+
+fn merge_nested(node: &mut Expr) {
+    let Expr::Reduce(op, vars, term) = node else { return };
+    if let Expr::Reduce(inner_op, inner_vars, inner_term) = &**term
+        && inner_op == op
+    {
+        vars.extend(inner_vars);
+        *term = inner_term.clone();
+    }
+    if vars.is_empty() {
+        *node = Expr::clone(term);
+    }
+}
+
+struct Hoister<'a> {
+    func: &'a mut Func,
+    name: String,
+    axes: &'a [Axis],
+    rank: usize,
+    /// No reduction has been chosen to stay yet.
+    vacant: bool,
+}
+
+impl Hoister<'_> {
+    /// Returns whether any reduction moved out of `expr`.
+    fn hoist(&mut self, expr: &mut Expr, outermost: bool) -> bool {
+        if let Expr::Reduce(op, ..) = *expr {
+            let free = self.free_vars(expr);
+            let varies = |axis: usize| self.axes[axis].extent == 1 || free.contains(&Var(axis));
+            if !(outermost && self.vacant && (0..self.rank).all(varies)) {
+                *expr = self.tabulate(&format!("{}_{}", self.name, op.symbol()), &free, expr);
+                return true;
+            }
+            self.vacant = false;
+        }
+        let outermost = outermost && expr.bound_vars().is_empty();
+        let moved = expr.children_mut().map(|child| self.hoist(child, outermost));
+        moved.filter(|moved| *moved).count() > 0
+    }
+
+    /// Defines a tensor that holds `expr` for all values of `free`, and reads it.
+    fn tabulate(&mut self, name: &str, free: &[Var], expr: &Expr) -> Expr {
+        let shape: Vec<i64> = free.iter().map(|var| self.axes[var.0].extent).collect();
+        let dtype = expr.dtype(&self.func.tensors);
+        let tensor = self.func.declare(name, dtype, &shape, Role::Computed);
+        self.func.push_normalized(Stage::over(tensor, free, self.axes, expr));
+        Expr::read(tensor, free.iter().copied().map(Index::from).collect())
+    }
+
+    fn free_vars(&self, expr: &Expr) -> Vec<Var> {
+        let (mut used, mut bound) = (vec![false; self.axes.len()], Vec::new());
+        expr.visit(&mut |node| {
+            bound.extend_from_slice(node.bound_vars());
+            node.indices().iter().for_each(|index| index.for_each_var(|var| used[var.0] = true));
+        });
+        (0..used.len()).map(Var).filter(|var| used[var.0] && !bound.contains(var)).collect()
+    }
+}

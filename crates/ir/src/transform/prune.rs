@@ -1,0 +1,36 @@
+//! Removes the stages that no output needs.
+
+use crate::{Expr, Func, Role, TensorId};
+
+impl Func {
+    /// Drops the stages that no output needs, with their tensors. Arguments stay.
+    pub fn prune(&mut self) {
+        let mut needed: Vec<bool> = self.tensors.iter().map(|t| t.role != Role::Computed).collect();
+        self.outputs.iter().for_each(|id| needed[id.0] = true);
+        for stage in self.stages.iter().rev() {
+            if needed[stage.output.0] {
+                stage.body.reads().iter().for_each(|read| needed[read.tensor.0] = true);
+            }
+        }
+        self.retain_tensors(|id| needed[id.0]);
+    }
+
+    /// Removes tensors that nothing reads, with their stages, and renumbers the rest.
+    pub(super) fn retain_tensors(&mut self, keep: impl Fn(TensorId) -> bool) {
+        let mut renumbered = Vec::new();
+        for (position, tensor) in std::mem::take(&mut self.tensors).into_iter().enumerate() {
+            renumbered.push(TensorId(self.tensors.len()));
+            self.tensors.extend(keep(TensorId(position)).then_some(tensor));
+        }
+        self.stages.retain(|stage| keep(stage.output));
+        self.outputs.iter_mut().for_each(|id| *id = renumbered[id.0]);
+        for stage in &mut self.stages {
+            stage.output = renumbered[stage.output.0];
+            stage.body.rewrite(&mut |node| {
+                if let Expr::Read(read) = node {
+                    read.tensor = renumbered[read.tensor.0];
+                }
+            });
+        }
+    }
+}
