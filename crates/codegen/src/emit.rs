@@ -1,0 +1,261 @@
+//! Walks a kernel's statements, emitting its loops, branches and scalar arithmetic.
+
+use smallvec::SmallVec;
+use tunesmith_ir::loops::{Block, BufferKind, Kernel, Routine, Stmt};
+use tunesmith_ir::{Atom, Index, Var};
+
+use crate::cursors::{self, Cursor, Scope};
+use crate::machine::{Arguments, Frame, Home, Limit, Machine};
+use crate::{Error, allocate, select};
+
+/// Emits one kernel and returns where it starts.
+pub fn kernel<M: Machine>(
+    machine: &mut M,
+    routine: &Routine,
+    kernel: &Kernel,
+) -> Result<usize, Error> {
+    if kernel.lanes as i64 != machine.isa().lanes() {
+        return Err(Error::Lanes(kernel.lanes, machine.isa()));
+    }
+    let (entry, arguments, mut frame) = machine.enter();
+    let (scopes, buffers) = cursors::plan(kernel, M::SCALAR_REGISTERS, &mut frame);
+    let scopes = scopes.into_iter();
+    let mut emitter =
+        Emitter { machine, routine, kernel, frame, scopes, known: Vec::new(), accumulators: 0 };
+    emitter.find_buffers(&buffers, &arguments);
+    emitter.grid(&arguments)?;
+    emitter.machine.leave(emitter.frame);
+    Ok(entry)
+}
+
+struct Emitter<'a, M> {
+    machine: &'a mut M,
+    routine: &'a Routine,
+    kernel: &'a Kernel,
+    frame: Frame,
+    /// Those of the loops still to come.
+    scopes: std::vec::IntoIter<Scope>,
+    /// The cursors of the enclosing loops, innermost last.
+    known: Vec<(Cursor, Home)>,
+    accumulators: usize,
+}
+
+fn find(known: &[(Cursor, Home)], buffer: Option<usize>, index: &Index) -> Option<Home> {
+    let matches = |cursor: &Cursor| cursor.buffer == buffer && cursor.index == *index;
+    known.iter().rev().find(|(cursor, _)| matches(cursor)).map(|(_, home)| *home)
+}
+
+impl<M: Machine> Emitter<'_, M> {
+    fn find_buffers(&mut self, buffers: &[usize], arguments: &Arguments) {
+        for &buffer in buffers {
+            let home = self.frame.scalar();
+            if self.routine.buffers[buffer].kind == BufferKind::Scratch {
+                let offset = self.routine.scratch_offset(buffer) as i64;
+                self.machine.combine(home, &[(arguments.scratch, 1)], offset);
+            } else {
+                self.machine.load_pointer(home, arguments.buffers, buffer);
+            }
+            self.known.push((Cursor { buffer: Some(buffer), index: Index::default() }, home));
+        }
+    }
+
+    fn next_scope(&mut self) -> Scope {
+        self.scopes.next().expect("a scope was planned for each loop")
+    }
+
+    fn grid(&mut self, &Arguments { begin: item, end, .. }: &Arguments) -> Result<(), Error> {
+        let (scope, kernel) = (self.next_scope(), self.kernel);
+        let (top, done) = (self.machine.new_label(), self.machine.new_label());
+        self.machine.jump_if_less(item, Limit::In(end), false, done);
+        self.machine.place_label(top);
+        let (rest, quotient) = (self.frame.scalar(), self.frame.scalar());
+        self.machine.combine(rest, &[(item, 1)], 0);
+        for (var, (_, home)) in kernel.grid.iter().zip(&scope.vars).rev() {
+            let extent = kernel.ranges[var.0].count();
+            kernel.work().checked_mul(extent).ok_or(Error::TooLarge("a parallel loop"))?;
+            self.machine.divide(quotient, rest, extent);
+            self.machine.combine(*home, &[(rest, 1), (quotient, -extent)], 0);
+            self.machine.combine(rest, &[(quotient, 1)], 0);
+        }
+        self.known.extend(scope.vars);
+        for (cursor, home) in &scope.cursors {
+            self.set_cursor(cursor, *home, &kernel.grid)?;
+        }
+        self.known.extend(scope.cursors);
+        self.body(&kernel.body)?;
+        self.machine.combine(item, &[(item, 1)], 1);
+        self.machine.jump_if_less(item, Limit::In(end), true, top);
+        self.machine.place_label(done);
+        Ok(())
+    }
+
+    fn body(&mut self, body: &[Stmt]) -> Result<(), Error> {
+        for stmt in body {
+            let frame_top = self.frame.top;
+            match stmt {
+                Stmt::Block(block) => self.block(block)?,
+                Stmt::For { var, start, end, body } => self.serial_loop(*var, start, end, body)?,
+                Stmt::If { test, then, otherwise } => self.branch(test, then, otherwise)?,
+                Stmt::Tile { count, body } => {
+                    if *count > self.machine.isa().accumulators() {
+                        return Err(Error::Accumulators(*count, self.machine.isa()));
+                    }
+                    self.accumulators = *count;
+                    self.body(body)?;
+                    self.accumulators = 0;
+                }
+            }
+            self.frame.top = frame_top;
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, block: &Block) -> Result<(), Error> {
+        let home = |buffer, base: usize| find(&self.known, buffer, &self.kernel.bases[base]);
+        let code = select::block(self.machine, block, self.accumulators, &home)?;
+        allocate::emit(self.machine, &code, &mut self.frame);
+        Ok(())
+    }
+
+    fn branch(&mut self, test: &Index, then: &[Stmt], otherwise: &[Stmt]) -> Result<(), Error> {
+        let value = self.value(&test.without_constant())?;
+        let (other, done) = (self.machine.new_label(), self.machine.new_label());
+        self.machine.jump_if_less(value, Limit::Constant(-test.constant()), true, other);
+        self.body(then)?;
+        if !otherwise.is_empty() {
+            self.machine.jump(done);
+        }
+        self.machine.place_label(other);
+        self.body(otherwise)?;
+        self.machine.place_label(done);
+        Ok(())
+    }
+
+    fn serial_loop(
+        &mut self,
+        var: Var,
+        start: &Index,
+        end: &Index,
+        body: &[Stmt],
+    ) -> Result<(), Error> {
+        let (scope, outer) = (self.next_scope(), self.known.len());
+        let counter = scope.vars[0].1;
+        let (top, done) = (self.machine.new_label(), self.machine.new_label());
+        let limit = match end.as_constant() {
+            Some(end) => Limit::Constant(end),
+            None => Limit::In(self.value(end)?),
+        };
+        self.evaluate(counter, None, start, 1)?;
+        if (end.clone() - start.clone()).bounds(&self.kernel.ranges).lo <= 0 {
+            self.machine.jump_if_less(counter, limit, false, done);
+        }
+        self.known.extend(scope.vars);
+
+        let stride = |cursor: &Cursor| cursor.index.stride(var);
+        for (cursor, home) in &scope.cursors {
+            match (stride(cursor), start.as_constant()) {
+                (Some(stride), Some(start)) => {
+                    let (from, scale) = self.origin(&cursor.split(&[var]).1);
+                    self.evaluate(*home, from, &(stride * start).into(), scale)?;
+                }
+                (Some(_), None) => self.set_cursor(cursor, *home, &[var])?,
+                (None, _) => {}
+            }
+        }
+        if scope.is_innermost {
+            self.machine.align();
+        }
+        self.machine.place_label(top);
+        for (cursor, home) in scope.cursors.iter().filter(|(cursor, _)| stride(cursor).is_none()) {
+            self.set_cursor(cursor, *home, &[var])?;
+        }
+        self.known.extend(scope.cursors.iter().cloned());
+        self.body(body)?;
+        self.known.truncate(outer);
+        for (cursor, home) in &scope.cursors {
+            if let Some(stride) = stride(cursor).filter(|&stride| stride != 0) {
+                self.machine.combine(*home, &[(*home, 1)], stride * self.scale(cursor));
+            }
+        }
+        self.machine.combine(counter, &[(counter, 1)], 1);
+        self.machine.jump_if_less(counter, limit, true, top);
+        self.machine.place_label(done);
+        Ok(())
+    }
+
+    /// What one step of a cursor's index adds to its value.
+    fn scale(&self, cursor: &Cursor) -> i64 {
+        cursor.buffer.map_or(1, |buffer| self.routine.buffers[buffer].dtype.bytes() as i64)
+    }
+
+    /// An enclosing loop's cursor, unless it is zero, and its scale.
+    fn origin(&self, cursor: &Cursor) -> (Option<Home>, i64) {
+        let home = find(&self.known, cursor.buffer, &cursor.index);
+        assert!(home.is_some() || cursor.is_zero(), "an enclosing loop keeps {cursor:?}");
+        (home, self.scale(cursor))
+    }
+
+    /// Computes a cursor from that of an enclosing loop and the current values of `vars`.
+    fn set_cursor(&mut self, cursor: &Cursor, home: Home, vars: &[Var]) -> Result<(), Error> {
+        let (own, rest) = cursor.split(vars);
+        let (from, scale) = self.origin(&rest);
+        self.evaluate(home, from, &own, scale)
+    }
+
+    /// Sets `result` to `from + index * scale`.
+    fn evaluate(
+        &mut self,
+        result: Home,
+        from: Option<Home>,
+        index: &Index,
+        scale: i64,
+    ) -> Result<(), Error> {
+        let frame_top = self.frame.top;
+        let mut terms: SmallVec<[_; 8]> = from.map(|home| (home, 1)).into_iter().collect();
+        for (atom, factor) in index.terms() {
+            terms.push((self.atom(atom)?, factor.wrapping_mul(scale)));
+        }
+        self.machine.combine(result, &terms, index.constant().wrapping_mul(scale));
+        self.frame.top = frame_top;
+        Ok(())
+    }
+
+    /// A home that holds the index, and must not be changed.
+    fn value(&mut self, index: &Index) -> Result<Home, Error> {
+        find(&self.known, None, index).map_or_else(|| self.temporary(index), Ok)
+    }
+
+    fn temporary(&mut self, index: &Index) -> Result<Home, Error> {
+        let home = self.frame.scalar();
+        self.evaluate(home, None, index, 1)?;
+        Ok(home)
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Result<Home, Error> {
+        match atom {
+            Atom::Var(var) => {
+                Ok(find(&self.known, None, &(*var).into()).expect("variables are in scope"))
+            }
+            Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) => {
+                // Whole divisors are added to keep the dividend from being negative.
+                let bounds = inner.bounds(&self.kernel.ranges);
+                let lift = -bounds.lo.div_euclid(*divisor).min(0);
+                let largest = bounds.hi.saturating_add(lift.saturating_mul(*divisor));
+                largest.checked_mul(*divisor).ok_or(Error::TooLarge("a division"))?;
+                let dividend = self.value(&(Index::clone(inner) + lift * divisor))?;
+                let result = self.frame.scalar();
+                self.machine.divide(result, dividend, *divisor);
+                match atom {
+                    Atom::Div(..) => self.machine.combine(result, &[(result, 1)], -lift),
+                    _ => self.machine.combine(result, &[(dividend, 1), (result, -divisor)], 0),
+                }
+                Ok(result)
+            }
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                let (result, other) = (self.temporary(a)?, self.value(b)?);
+                self.machine.extremum(result, other, matches!(atom, Atom::Max(..)));
+                Ok(result)
+            }
+        }
+    }
+}

@@ -1,0 +1,365 @@
+//! Instruction selection: rewrites a block as machine instructions on virtual registers.
+
+use smallvec::SmallVec;
+use tunesmith_ir::loops::{Address, Block, Inst, Op, Position, Spread, Value};
+use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
+
+use crate::Error;
+use crate::machine::{Alu, Home, Instruction, Machine, Memory, Place, Wide};
+
+/// A virtual register: the result of the step at this position.
+pub type Virtual = usize;
+
+pub enum Step {
+    /// What the accumulator with this step's number holds as the block starts.
+    Incoming,
+    /// Fetched only when it is used, and again if its register was needed meanwhile.
+    Fetch(Memory),
+    Run(Instruction, SmallVec<[Virtual; 3]>),
+}
+
+pub struct Code {
+    pub steps: Vec<Step>,
+    /// What each accumulator must hold as the block ends.
+    pub outgoing: Vec<Option<Virtual>>,
+}
+
+/// The home of a cursor, given its buffer and base; `None` for the number zero.
+type Homes<'a> = &'a dyn Fn(Option<usize>, usize) -> Option<Home>;
+
+pub fn block<M: Machine>(
+    machine: &mut M,
+    block: &Block,
+    accumulators: usize,
+    homes: Homes,
+) -> Result<Code, Error> {
+    let mut selector = Selector {
+        lanes: machine.isa().lanes() as usize,
+        machine,
+        block,
+        homes,
+        steps: (0..accumulators).map(|_| Step::Incoming).collect(),
+        outgoing: (0..accumulators).map(Some).collect(),
+        results: Vec::with_capacity(block.insts.len()),
+        splats: Vec::new(),
+        pointers: Vec::new(),
+    };
+    for (inst, live) in block.insts.iter().zip(block.live()) {
+        let result = if live { selector.inst(inst)? } else { Virtual::MAX };
+        selector.results.push(result);
+    }
+    Ok(Code { steps: selector.steps, outgoing: selector.outgoing })
+}
+
+pub struct Selector<'a, M> {
+    machine: &'a mut M,
+    block: &'a Block,
+    homes: Homes<'a>,
+    lanes: usize,
+    steps: Vec<Step>,
+    outgoing: Vec<Option<Virtual>>,
+    /// By the position of the block's instruction.
+    results: Vec<Virtual>,
+    splats: Vec<(u32, Virtual)>,
+    pointers: Vec<((usize, usize), Home)>,
+}
+
+pub const SIGN: u32 = 1 << 31;
+
+impl<M: Machine> Selector<'_, M> {
+    fn push(&mut self, step: Step) -> Virtual {
+        self.steps.push(step);
+        self.steps.len() - 1
+    }
+
+    pub fn run(&mut self, instruction: Instruction, sources: &[Virtual]) -> Virtual {
+        self.push(Step::Run(instruction, sources.into()))
+    }
+
+    pub fn alu(&mut self, op: Alu, a: Virtual, b: Virtual) -> Virtual {
+        self.run(Instruction::Alu(op), &[a, b])
+    }
+
+    pub fn mul_add(&mut self, a: Virtual, b: Virtual, c: Virtual) -> Virtual {
+        self.run(Instruction::MulAdd, &[c, a, b])
+    }
+
+    pub fn choose(&mut self, mask: Virtual, yes: Virtual, no: Virtual) -> Virtual {
+        self.run(Instruction::Blend, &[mask, no, yes])
+    }
+
+    fn wide(&mut self, op: Wide, sources: &[Virtual]) -> Virtual {
+        self.run(Instruction::Wide(op), sources)
+    }
+
+    fn constant(&mut self, lane: impl Fn(usize) -> u32) -> Virtual {
+        let lanes: SmallVec<[u32; 16]> = (0..self.lanes).map(lane).collect();
+        let memory = match lanes.iter().all(|&bits| bits == 0) {
+            true => Memory::Zero,
+            false => Memory::Vector(self.machine.constant(&lanes)),
+        };
+        self.push(Step::Fetch(memory))
+    }
+
+    pub fn bits(&mut self, bits: u32) -> Virtual {
+        if let Some(&(_, known)) = self.splats.iter().find(|splat| splat.0 == bits) {
+            return known;
+        }
+        let splat = self.constant(|_| bits);
+        self.splats.push((bits, splat));
+        splat
+    }
+
+    pub fn float(&mut self, value: f32) -> Virtual {
+        self.bits(value.to_bits())
+    }
+
+    pub fn not(&mut self, mask: Virtual) -> Virtual {
+        let ones = self.bits(!0);
+        self.alu(Alu::Xor, mask, ones)
+    }
+
+    fn inst(&mut self, inst: &Inst) -> Result<Virtual, Error> {
+        let dtype = inst.dtype;
+        let get = |value: Value| self.results[value.0];
+        Ok(match inst.op {
+            Op::Const(Scalar::Bool(true)) => self.bits(!0),
+            Op::Const(Scalar::I64(value)) => {
+                self.constant(|lane| (value >> (lane % 2 * 32)) as u32)
+            }
+            Op::Const(value) => self.bits(value.bits() as u32),
+            Op::Lanes(bits) => self.constant(|lane| 0u32.wrapping_sub(bits >> lane & 1)),
+            Op::Index(ref position) => self.index(position, dtype)?,
+            Op::Load(ref address, mask) => self.load(address, mask, dtype)?,
+            Op::Store(ref address, value, mask) => self.store(address, get(value), mask, dtype)?,
+            Op::Unary(op, a) => self.unary(op, dtype, get(a)),
+            Op::Binary(op, a, b) => self.binary_on_values(op, a, b),
+            Op::MulAdd(a, b, c) => self.mul_add(get(a), get(b), get(c)),
+            Op::Divide(a, divisor) => self.run(Instruction::IntDivide(divisor), &[get(a)]),
+            Op::Select(mask, yes, no) => self.choose(get(mask), get(yes), get(no)),
+            Op::Cast(a) => self.cast(get(a), self.block.insts[a.0].dtype, dtype),
+            Op::Across(op, a) => (0..self.lanes.ilog2()).rev().fold(get(a), |folded, level| {
+                let swapped = self.run(Instruction::Swap(1 << level), &[folded]);
+                self.binary(op.combiner(), dtype, folded, swapped)
+            }),
+            Op::Take(number) => self.outgoing[number].take().expect("an accumulator is taken once"),
+            Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
+            Op::Prefetch(ref address) => {
+                let place = self.place(address, dtype);
+                self.run(Instruction::Prefetch(place), &[])
+            }
+            Op::Fail(mask) => self.run(Instruction::Fail, &[get(mask)]),
+        })
+    }
+
+    fn index(&mut self, position: &Position, dtype: DType) -> Result<Virtual, Error> {
+        let home = (self.homes)(None, position.base);
+        let first = self.run(Instruction::Splat(home, position.offset, dtype), &[]);
+        self.add_spread(Some(first), &position.spread)
+    }
+
+    fn add_spread(&mut self, value: Option<Virtual>, spread: &Spread) -> Result<Virtual, Error> {
+        if (0..self.lanes).any(|lane| i32::try_from(spread.at(lane)).is_err()) {
+            return Err(Error::TooLarge("the distance between a vector's lanes"));
+        }
+        Ok(match value {
+            Some(value) if *spread == Spread::NONE => value,
+            _ => {
+                let offsets = self.constant(|lane| spread.at(lane) as u32);
+                value.map_or(offsets, |value| self.alu(Alu::IntAdd, value, offsets))
+            }
+        })
+    }
+
+    fn place(&mut self, address: &Address, dtype: DType) -> Place {
+        let key = (address.buffer, address.position.base);
+        let known = self.pointers.iter().find(|pointer| pointer.0 == key).map(|pointer| pointer.1);
+        let home = known.unwrap_or_else(|| {
+            let home = (self.homes)(Some(key.0), key.1).expect("a cursor was planned");
+            self.pointers.push((key, home));
+            home
+        });
+        Place::At(home, address.position.offset * dtype.bytes() as i64)
+    }
+
+    /// The lanes of a mask, if they are known now.
+    fn fixed_lanes(&self, mask: Option<Value>) -> Option<u32> {
+        match mask.map(|mask| &self.block.insts[mask.0].op) {
+            None => Some(!0 >> (32 - self.lanes)),
+            Some(Op::Lanes(bits)) => Some(*bits),
+            Some(_) => None,
+        }
+    }
+
+    /// The operands of an access that goes lane by lane: its offsets and its mask.
+    fn by_lane(&mut self, address: &Address, mask: Option<Value>) -> Result<[Virtual; 2], Error> {
+        let indirect = address.indirect.map(|value| self.results[value.0]);
+        let offsets = self.add_spread(indirect, &address.position.spread)?;
+        Ok([offsets, mask.map(|mask| self.results[mask.0]).unwrap_or_else(|| self.bits(!0))])
+    }
+
+    fn load(
+        &mut self,
+        address: &Address,
+        mask: Option<Value>,
+        dtype: DType,
+    ) -> Result<Virtual, Error> {
+        let place = self.place(address, dtype);
+        let direct = dtype.bytes() == 4 && address.indirect.is_none();
+        Ok(match (&address.position.spread, mask, self.fixed_lanes(mask)) {
+            (Spread::Stride(0), _, Some(1..)) if direct => {
+                self.push(Step::Fetch(Memory::Splat(place)))
+            }
+            (Spread::Stride(1), None, _) if direct => self.push(Step::Fetch(Memory::Vector(place))),
+            (Spread::Stride(1), _, Some(bits)) if direct && self.machine.has_mask_registers() => {
+                self.run(Instruction::LoadLanes(place, bits), &[])
+            }
+            (Spread::Stride(1), Some(mask), _) if direct => {
+                self.run(Instruction::LoadMasked(place), &[self.results[mask.0]])
+            }
+            _ => {
+                let sources = self.by_lane(address, mask)?;
+                match dtype.bytes() {
+                    4 => self.run(Instruction::Gather(place), &sources),
+                    _ => self.run(Instruction::LoadScalar(place, dtype), &sources),
+                }
+            }
+        })
+    }
+
+    fn store(
+        &mut self,
+        address: &Address,
+        value: Virtual,
+        mask: Option<Value>,
+        dtype: DType,
+    ) -> Result<Virtual, Error> {
+        let (place, spread) = (self.place(address, dtype), &address.position.spread);
+        let direct = dtype.bytes() == 4 && address.indirect.is_none();
+        Ok(match (spread, mask, self.fixed_lanes(mask)) {
+            (Spread::Stride(0), None, _) if direct => {
+                self.run(Instruction::Store(place, 1), &[value])
+            }
+            (Spread::Stride(1), _, Some(bits)) if direct && (bits + 1).is_power_of_two() => {
+                self.run(Instruction::Store(place, bits.count_ones() as usize), &[value])
+            }
+            (Spread::Stride(1), Some(mask), _) if direct => {
+                self.run(Instruction::StoreMasked(place), &[value, self.results[mask.0]])
+            }
+            (_, _, Some(bits)) if direct => {
+                let lanes = (0..self.lanes).filter(|lane| bits >> lane & 1 == 1);
+                let lanes = lanes.map(|lane| (lane, spread.at(lane) * 4)).collect();
+                self.run(Instruction::StoreLanes(place, lanes), &[value])
+            }
+            _ => {
+                let [offsets, mask] = self.by_lane(address, mask)?;
+                let lanes = if dtype.bytes() == 4 { self.lanes } else { 1 };
+                self.run(Instruction::Scatter(place, dtype, lanes), &[value, offsets, mask])
+            }
+        })
+    }
+
+    fn unary(&mut self, op: UnaryOp, dtype: DType, a: Virtual) -> Virtual {
+        match (op, dtype) {
+            (UnaryOp::Neg, DType::F32) => self.negate(a),
+            (UnaryOp::Abs, DType::F32) => self.magnitude(a),
+            (UnaryOp::Neg, _) => {
+                let zero = self.bits(0);
+                self.binary(BinaryOp::Sub, dtype, zero, a)
+            }
+            (UnaryOp::Abs, _) => {
+                let negated = self.unary(UnaryOp::Neg, dtype, a);
+                self.binary(BinaryOp::Max, dtype, a, negated)
+            }
+            (UnaryOp::Not, _) => self.not(a),
+            (UnaryOp::Sqrt, _) => self.run(Instruction::Sqrt, &[a]),
+            (UnaryOp::Exp, _) => self.exp(a),
+            (UnaryOp::Log, _) => self.log(a),
+            (UnaryOp::Tanh, _) => self.tanh(a),
+            (UnaryOp::Sigmoid, _) => self.sigmoid(a),
+            (UnaryOp::Erf, _) => self.erf(a),
+        }
+    }
+
+    fn binary_on_values(&mut self, op: BinaryOp, a: Value, b: Value) -> Virtual {
+        let insts = &self.block.insts;
+        let is_number =
+            |value: Value| matches!(insts[value.0].op, Op::Const(Scalar::F32(x)) if !x.is_nan());
+        let (first, second) = if is_number(b) { (b, a) } else { (a, b) };
+        let [x, y] = [first, second].map(|value| self.results[value.0]);
+        match op {
+            // With the only possible NaN second, the plain instruction passes it on.
+            BinaryOp::Max if is_number(first) => self.alu(Alu::Max, x, y),
+            BinaryOp::Min if is_number(first) => self.alu(Alu::Min, x, y),
+            _ => self.binary(op, insts[a.0].dtype, self.results[a.0], self.results[b.0]),
+        }
+    }
+
+    fn binary(&mut self, op: BinaryOp, dtype: DType, a: Virtual, b: Virtual) -> Virtual {
+        use {BinaryOp::*, DType::*};
+        match (op, dtype) {
+            (Ne, _) => {
+                let equal = self.binary(Eq, dtype, a, b);
+                self.not(equal)
+            }
+            (Add, F32) => self.alu(Alu::Add, a, b),
+            (Sub, F32) => self.alu(Alu::Sub, a, b),
+            (Mul, F32) => self.alu(Alu::Mul, a, b),
+            (Div, _) => self.alu(Alu::Div, a, b),
+            (Pow, _) => self.pow(a, b),
+            (Max | Min, F32) => {
+                let lost_nan = self.alu(Alu::Unordered, a, a);
+                let picked = self.alu(if op == Max { Alu::Max } else { Alu::Min }, a, b);
+                self.alu(Alu::Or, picked, lost_nan)
+            }
+            (Lt, F32) => self.alu(Alu::Less, a, b),
+            (Le, F32) => self.alu(Alu::LessOrEqual, a, b),
+            (Eq, F32) => self.alu(Alu::Equal, a, b),
+            (Le, _) => {
+                let greater = self.binary(Lt, dtype, b, a);
+                self.not(greater)
+            }
+            (Add, I64) => self.wide(Wide::Add, &[a, b]),
+            (Sub, I64) => self.wide(Wide::Sub, &[a, b]),
+            (Mul, I64) => self.wide(Wide::Mul, &[a, b]),
+            (Max, I64) => self.wide(Wide::Max, &[a, b]),
+            (Min, I64) => self.wide(Wide::Min, &[a, b]),
+            (Lt, I64) => self.wide(Wide::Less, &[a, b]),
+            (Eq, I64) => self.wide(Wide::Equal, &[a, b]),
+            (Add, _) => self.alu(Alu::IntAdd, a, b),
+            (Sub, _) => self.alu(Alu::IntSub, a, b),
+            (Mul, _) => self.alu(Alu::IntMul, a, b),
+            (Max, _) => self.alu(Alu::IntMax, a, b),
+            (Min, _) => self.alu(Alu::IntMin, a, b),
+            (Lt, _) => self.alu(Alu::IntGreater, b, a),
+            (Eq, _) => self.alu(Alu::IntEqual, a, b),
+            (And, _) => self.alu(Alu::And, a, b),
+            (Or, _) => self.alu(Alu::Or, a, b),
+        }
+    }
+
+    fn cast(&mut self, value: Virtual, from: DType, to: DType) -> Virtual {
+        use DType::*;
+        match (from, to) {
+            (F32, F32) | (I32, I32) | (I64, I64) | (Bool, Bool) => value,
+            (_, Bool) => {
+                let zero = self.bits(0);
+                self.binary(BinaryOp::Ne, from, value, zero)
+            }
+            (Bool, I64) => {
+                let number = self.cast(value, Bool, I32);
+                self.cast(number, I32, I64)
+            }
+            (Bool, _) => {
+                let one = self.bits(Scalar::from_int(to, 1).bits() as u32);
+                self.alu(Alu::And, value, one)
+            }
+            (F32, I32) => self.run(Instruction::ToInt, &[value]),
+            (I32, F32) => self.run(Instruction::ToFloat, &[value]),
+            (F32, I64) => self.wide(Wide::FromF32, &[value]),
+            (I32, I64) => self.wide(Wide::FromI32, &[value]),
+            (I64, F32) => self.wide(Wide::ToF32, &[value]),
+            (I64, I32) => self.wide(Wide::ToI32, &[value]),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What has no vector instruction: lanes go through the frame to scalar registers and back.
+
+use iced_x86::Code::*;
+use iced_x86::MemoryOperand;
+use iced_x86::Register::{DL, EAX, EDX, RAX, RDX, XMM0};
+use tunesmith_ir::DType;
+
+use super::{STAGING, X86, frame};
+use crate::machine::{Home, Label, Machine, Memory, Operands, Place, Vreg, Wide};
+
+impl X86 {
+    /// Stores the first `count` sources in the frame, and returns where.
+    pub(super) fn stage(&mut self, operands: Operands, count: usize) -> [i32; 3] {
+        for (offset, source) in STAGING.into_iter().zip(operands.sources).take(count) {
+            self.spill(offset, source);
+        }
+        STAGING
+    }
+
+    /// Fills a vector with the scalar at the start of the staging area.
+    fn unstage(&mut self, result: Vreg, dtype: DType) {
+        if dtype == DType::I64 {
+            let code = self.pick(VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64);
+            emit!(self, code, self.full(result), frame(STAGING[0]));
+        } else {
+            self.load(result, Memory::Splat(Place::Frame(STAGING[0])));
+        }
+    }
+
+    pub(super) fn splat(&mut self, home: Option<Home>, constant: i64, dtype: DType, result: Vreg) {
+        self.combine(Home::Frame(STAGING[0]), home.map(|home| (home, 1)).as_slice(), constant);
+        self.unstage(result, dtype);
+    }
+
+    pub(super) fn wide(&mut self, op: Wide, operands: Operands) {
+        let [first, second, _] = self.stage(operands, 2);
+        let (a, b) = (frame(first), frame(second));
+        emit!(self, Mov_r64_rm64, RAX, a);
+        match op {
+            Wide::Add => emit!(self, Add_r64_rm64, RAX, b),
+            Wide::Sub => emit!(self, Sub_r64_rm64, RAX, b),
+            Wide::Mul => emit!(self, Imul_r64_rm64, RAX, b),
+            Wide::Max | Wide::Min => {
+                emit!(self, Cmp_rm64_r64, b, RAX);
+                emit!(self, if op == Wide::Max { Cmovg_r64_rm64 } else { Cmovl_r64_rm64 }, RAX, b);
+            }
+            Wide::Less | Wide::Equal => {
+                emit!(self, Cmp_rm64_r64, b, RAX);
+                self.set(RAX, 0);
+                self.set(RDX, -1);
+                let code = if op == Wide::Less { Cmovg_r64_rm64 } else { Cmove_r64_rm64 };
+                emit!(self, code, RAX, RDX);
+            }
+            Wide::FromI32 => emit!(self, Movsxd_r64_rm32, RAX, a),
+            Wide::FromF32 => emit!(self, VEX_Vcvttss2si_r64_xmmm32, RAX, a),
+            Wide::ToI32 => {}
+            Wide::ToF32 => {
+                let code = self.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, EVEX_Vcvtsi2ss_xmm_xmm_rm64_er);
+                let result = XMM0 + operands.result as u32;
+                emit!(self, code, result, result, RAX);
+                self.store_first_lane(a, operands.result);
+                return self.unstage(operands.result, DType::F32);
+            }
+        }
+        emit!(self, Mov_rm64_r64, a, RAX);
+        self.unstage(operands.result, if op == Wide::ToI32 { DType::I32 } else { DType::I64 });
+    }
+
+    pub(super) fn divide_lanes(&mut self, divisor: i32, operands: Operands) {
+        let [lanes, by, _] = self.stage(operands, 1);
+        emit!(self, Mov_rm32_imm32, frame(by), divisor);
+        for lane in (0..self.isa.lanes() as i32).map(|lane| frame(lanes + 4 * lane)) {
+            emit!(self, Mov_r32_rm32, EAX, lane);
+            emit!(self, Cdq);
+            emit!(self, Idiv_rm32, frame(by));
+            // A negative remainder means that the quotient was rounded up.
+            emit!(self, Sar_rm32_imm8, EDX, 31);
+            emit!(self, Add_r32_rm32, EAX, EDX);
+            emit!(self, Mov_rm32_r32, lane, EAX);
+        }
+        self.load(operands.result, Memory::Vector(Place::Frame(lanes)));
+    }
+
+    /// Puts an element's address in `rax`, or jumps to the label returned if its mask is false.
+    /// `offset` and `mask` are in the frame.
+    fn locate(&mut self, place: Place, dtype: DType, offset: i32, mask: i32) -> Label {
+        let skip = self.new_label();
+        emit!(self, Cmp_rm32_imm8, frame(mask), 0);
+        self.assembler.jump(Je_rel32_64, skip);
+        emit!(self, Movsxd_r64_rm32, RDX, frame(offset));
+        let address =
+            MemoryOperand { index: RDX, scale: dtype.bytes() as u32, ..self.address(place) };
+        emit!(self, Lea_r64_m, RAX, address);
+        skip
+    }
+
+    pub(super) fn load_scalar(&mut self, place: Place, dtype: DType, operands: Operands) {
+        let [offset, mask, _] = self.stage(operands, 2);
+        let skip = self.locate(place, dtype, offset, mask);
+        let element = MemoryOperand::with_base(RAX);
+        if dtype == DType::Bool {
+            // Any byte but zero is true.
+            emit!(self, Movzx_r32_rm8, EDX, element);
+            emit!(self, Neg_rm32, EDX);
+            emit!(self, Sar_rm32_imm8, EDX, 31);
+        } else {
+            emit!(self, Mov_r64_rm64, RDX, element);
+        }
+        emit!(self, Mov_rm64_r64, frame(STAGING[0]), RDX);
+        self.place_label(skip);
+        self.unstage(operands.result, dtype);
+    }
+
+    pub(super) fn scatter(&mut self, place: Place, dtype: DType, lanes: usize, operands: Operands) {
+        let staged = self.stage(operands, 3);
+        for lane in 0..lanes as i32 {
+            let [value, offset, mask] = staged.map(|start| start + 4 * lane);
+            let skip = self.locate(place, dtype, offset, mask);
+            let element = MemoryOperand::with_base(RAX);
+            emit!(self, Mov_r64_rm64, RDX, frame(value));
+            match dtype {
+                DType::Bool => {
+                    emit!(self, Neg_rm32, EDX);
+                    emit!(self, Mov_rm8_r8, element, DL);
+                }
+                DType::I64 => emit!(self, Mov_rm64_r64, element, RDX),
+                DType::F32 | DType::I32 => emit!(self, Mov_rm32_r32, element, EDX),
+            }
+            self.place_label(skip);
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Vector instructions, in their AVX2 and AVX-512 encodings.
+//!
+//! A mask is a vector on both. AVX-512 code moves one to `k2` when it needs it there, and keeps
+//! the lanes of a tail in `k1`.
+
+use iced_x86::Code::*;
+use iced_x86::Register::{EAX, EDX, K1, K2, XMM0, YMM0, ZMM0};
+use iced_x86::{Code, IcedError, Instruction as Encoded, MemoryOperand, Register};
+use tunesmith_ir::Isa;
+
+use super::{FAILED, X86, frame};
+use crate::machine::{Alu, Instruction, Machine, Memory, Operands, Place, Vreg};
+
+/// Round to nearest, with no exception for an inexact result.
+const NEAREST: i32 = 8;
+
+/// The AVX2 and the AVX-512 code.
+fn alu_codes(op: Alu) -> (Code, Code) {
+    match op {
+        Alu::Add => (VEX_Vaddps_ymm_ymm_ymmm256, EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er),
+        Alu::Sub => (VEX_Vsubps_ymm_ymm_ymmm256, EVEX_Vsubps_zmm_k1z_zmm_zmmm512b32_er),
+        Alu::Mul => (VEX_Vmulps_ymm_ymm_ymmm256, EVEX_Vmulps_zmm_k1z_zmm_zmmm512b32_er),
+        Alu::Div => (VEX_Vdivps_ymm_ymm_ymmm256, EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er),
+        Alu::Max => (VEX_Vmaxps_ymm_ymm_ymmm256, EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae),
+        Alu::Min => (VEX_Vminps_ymm_ymm_ymmm256, EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae),
+        Alu::Less | Alu::LessOrEqual | Alu::Equal | Alu::Unordered => {
+            (VEX_Vcmpps_ymm_ymm_ymmm256_imm8, EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae)
+        }
+        Alu::IntAdd => (VEX_Vpaddd_ymm_ymm_ymmm256, EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32),
+        Alu::IntSub => (VEX_Vpsubd_ymm_ymm_ymmm256, EVEX_Vpsubd_zmm_k1z_zmm_zmmm512b32),
+        Alu::IntMul => (VEX_Vpmulld_ymm_ymm_ymmm256, EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32),
+        Alu::IntMax => (VEX_Vpmaxsd_ymm_ymm_ymmm256, EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32),
+        Alu::IntMin => (VEX_Vpminsd_ymm_ymm_ymmm256, EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32),
+        Alu::IntGreater => (VEX_Vpcmpgtd_ymm_ymm_ymmm256, EVEX_Vpcmpgtd_kr_k1_zmm_zmmm512b32),
+        Alu::IntEqual => (VEX_Vpcmpeqd_ymm_ymm_ymmm256, EVEX_Vpcmpeqd_kr_k1_zmm_zmmm512b32),
+        Alu::And => (VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32),
+        Alu::Or => (VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32),
+        Alu::Xor => (VEX_Vxorps_ymm_ymm_ymmm256, EVEX_Vxorps_zmm_k1z_zmm_zmmm512b32),
+    }
+}
+
+fn float_predicate(op: Alu) -> Option<i32> {
+    let predicates = [Alu::Equal, Alu::Less, Alu::LessOrEqual, Alu::Unordered];
+    predicates.iter().position(|&known| known == op).map(|predicate| predicate as i32)
+}
+
+fn shifted(address: MemoryOperand, bytes: usize) -> MemoryOperand {
+    MemoryOperand::with_base_displ(address.base, address.displacement + bytes as i64)
+}
+
+/// Evaluates `$then` with `$operand` as an instruction's last source, in a register or in memory.
+macro_rules! last_source {
+    ($x86:ident, $operands:ident[$position:expr], |$operand:ident| $then:expr) => {
+        match $operands.memory {
+            Some(Memory::Vector(place) | Memory::Splat(place)) => {
+                let is_broadcast = matches!($operands.memory, Some(Memory::Splat(_)));
+                let $operand = MemoryOperand { is_broadcast, ..$x86.address(place) };
+                $then
+            }
+            _ => {
+                let $operand = $x86.full($operands.sources[$position]);
+                $then
+            }
+        }
+    };
+}
+
+impl X86 {
+    pub(super) fn pick<T>(&self, avx2: T, avx512: T) -> T {
+        if self.isa == Isa::Avx2 { avx2 } else { avx512 }
+    }
+
+    pub(super) fn full(&self, register: Vreg) -> Register {
+        self.pick(YMM0, ZMM0) + register as u32
+    }
+
+    pub(super) fn load_vector(&mut self, result: Vreg, memory: Memory) {
+        let result = self.full(result);
+        let (avx2, avx512, place) = match memory {
+            Memory::Zero => {
+                let (avx2, avx512) = alu_codes(Alu::Xor);
+                return emit!(self, self.pick(avx2, avx512), result, result, result);
+            }
+            Memory::Vector(place) => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512, place),
+            Memory::Splat(place) => {
+                (VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_k1z_xmmm32, place)
+            }
+        };
+        emit!(self, self.pick(avx2, avx512), result, self.address(place));
+    }
+
+    pub(super) fn store_vector(&mut self, address: MemoryOperand, source: Vreg) {
+        let code = self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm);
+        emit!(self, code, address, self.full(source));
+    }
+
+    pub(super) fn store_first_lane(&mut self, address: MemoryOperand, source: Vreg) {
+        let code = self.pick(VEX_Vmovss_m32_xmm, EVEX_Vmovss_m32_k1_xmm);
+        emit!(self, code, address, XMM0 + source as u32);
+    }
+
+    fn emit_masked(&mut self, instruction: Result<Encoded, IcedError>, mask: Register, zero: bool) {
+        self.assembler.emit(instruction.map(|mut instruction| {
+            instruction.set_op_mask(mask);
+            instruction.set_zeroing_masking(zero);
+            instruction
+        }));
+    }
+
+    fn fixed_mask(&mut self, lanes: u32) -> Register {
+        if self.fixed_mask.replace(lanes) != Some(lanes) {
+            let place = self.constant(&[lanes; 16]);
+            emit!(self, VEX_Kmovw_kr_km16, K1, self.address(place));
+        }
+        K1
+    }
+
+    fn computed_mask(&mut self, mask: Register) -> Register {
+        emit!(self, EVEX_Vpmovd2m_kr_zmm, K2, mask);
+        K2
+    }
+
+    fn load_under(&mut self, mask: Register, result: Register, place: Place) {
+        let load = Encoded::with2(EVEX_Vmovups_zmm_k1z_zmmm512, result, self.address(place));
+        self.emit_masked(load, mask, true);
+    }
+
+    fn store_under(&mut self, mask: Register, place: Place, source: Register) {
+        let store = Encoded::with2(EVEX_Vmovups_zmmm512_k1z_zmm, self.address(place), source);
+        self.emit_masked(store, mask, false);
+    }
+
+    pub(super) fn vector_instruction(&mut self, instruction: &Instruction, operands: Operands) {
+        let (result, [a, b, _]) =
+            (self.full(operands.result), operands.sources.map(|s| self.full(s)));
+        let avx2 = self.isa == Isa::Avx2;
+        match *instruction {
+            Instruction::Alu(op) => self.alu(op, operands),
+            Instruction::MulAdd => {
+                let code = self.pick(
+                    VEX_Vfmadd231ps_ymm_ymm_ymmm256,
+                    EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er,
+                );
+                last_source!(self, operands[2], |c| emit!(self, code, result, b, c));
+            }
+            Instruction::Blend if avx2 => last_source!(self, operands[2], |c| {
+                emit!(self, VEX_Vblendvps_ymm_ymm_ymmm256_ymm, result, b, c, a)
+            }),
+            Instruction::Blend => {
+                let (mask, code) = (self.computed_mask(a), EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32);
+                let blend = last_source!(self, operands[2], |c| Encoded::with3(code, result, b, c));
+                self.emit_masked(blend, mask, false);
+            }
+            Instruction::Sqrt => {
+                let code = self.pick(VEX_Vsqrtps_ymm_ymmm256, EVEX_Vsqrtps_zmm_k1z_zmmm512b32_er);
+                emit!(self, code, result, a);
+            }
+            Instruction::Round => {
+                let code = self.pick(
+                    VEX_Vroundps_ymm_ymmm256_imm8,
+                    EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae,
+                );
+                emit!(self, code, result, a, NEAREST);
+            }
+            Instruction::ToInt => {
+                let code =
+                    self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae);
+                emit!(self, code, result, a);
+            }
+            Instruction::ToFloat => {
+                let code =
+                    self.pick(VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er);
+                emit!(self, code, result, a);
+            }
+            Instruction::ShiftLeft(bits) => {
+                let code = self.pick(VEX_Vpslld_ymm_ymm_imm8, EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8);
+                emit!(self, code, result, a, i32::from(bits));
+            }
+            Instruction::ShiftRight(bits) => {
+                let code = self.pick(VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8);
+                emit!(self, code, result, a, i32::from(bits));
+            }
+            Instruction::Swap(distance) => self.swap(result, a, distance),
+            Instruction::LoadLanes(place, lanes) => {
+                let mask = self.fixed_mask(lanes);
+                self.load_under(mask, result, place);
+            }
+            Instruction::LoadMasked(place) if avx2 => {
+                emit!(self, VEX_Vmaskmovps_ymm_ymm_m256, result, a, self.address(place));
+            }
+            Instruction::LoadMasked(place) => {
+                let mask = self.computed_mask(a);
+                self.load_under(mask, result, place);
+            }
+            Instruction::Gather(place) => self.gather(place, operands),
+            Instruction::Store(place, lanes) => self.store(place, lanes, operands),
+            Instruction::StoreMasked(place) if avx2 => {
+                emit!(self, VEX_Vmaskmovps_m256_ymm_ymm, self.address(place), b, a);
+            }
+            Instruction::StoreMasked(place) => {
+                let mask = self.computed_mask(b);
+                self.store_under(mask, place, a);
+            }
+            Instruction::Prefetch(place) => emit!(self, Prefetcht1_m8, self.address(place)),
+            Instruction::Fail => {
+                match avx2 {
+                    true => emit!(self, VEX_Vmovmskps_r32_ymm, EAX, a),
+                    false => emit!(self, VEX_Kmovw_r32_kr, EAX, self.computed_mask(a)),
+                }
+                emit!(self, Or_rm32_r32, frame(FAILED), EAX);
+            }
+            Instruction::IntDivide(divisor) => self.divide_lanes(divisor, operands),
+            Instruction::Wide(op) => self.wide(op, operands),
+            Instruction::Splat(home, constant, dtype) => {
+                self.splat(home, constant, dtype, operands.result);
+            }
+            Instruction::LoadScalar(place, dtype) => self.load_scalar(place, dtype, operands),
+            Instruction::Scatter(place, dtype, lanes) => {
+                self.scatter(place, dtype, lanes, operands)
+            }
+            Instruction::StoreLanes(place, ref lanes) => {
+                let staged = self.stage(operands, 1)[0];
+                for &(lane, bytes) in lanes {
+                    let Place::At(pointer, offset) = place else { continue };
+                    emit!(self, Mov_r32_rm32, EDX, frame(staged + 4 * lane as i32));
+                    emit!(
+                        self,
+                        Mov_rm32_r32,
+                        self.address(Place::At(pointer, offset + bytes)),
+                        EDX
+                    );
+                }
+            }
+        }
+    }
+
+    fn alu(&mut self, op: Alu, operands: Operands) {
+        let ((avx2, avx512), predicate) = (alu_codes(op), float_predicate(op));
+        let (code, a) = (self.pick(avx2, avx512), self.full(operands.sources[0]));
+        let compares = predicate.is_some() || matches!(op, Alu::IntGreater | Alu::IntEqual);
+        let result = self.full(operands.result);
+        let into = if compares { self.pick(result, K2) } else { result };
+        last_source!(self, operands[1], |b| match predicate {
+            Some(predicate) => emit!(self, code, into, a, b, predicate),
+            None => emit!(self, code, into, a, b),
+        });
+        if into == K2 {
+            emit!(self, EVEX_Vpmovm2d_zmm_kr, result, K2);
+        }
+    }
+
+    fn swap(&mut self, result: Register, source: Register, distance: usize) {
+        let (neighbours, pairs) = (0b10_11_00_01, 0b01_00_11_10);
+        let pattern = if matches!(distance, 1 | 4) { neighbours } else { pairs };
+        if distance < 4 {
+            let code =
+                self.pick(VEX_Vpermilps_ymm_ymmm256_imm8, EVEX_Vpermilps_zmm_k1z_zmmm512b32_imm8);
+            emit!(self, code, result, source, pattern);
+        } else {
+            let (code, pattern) = self.pick(
+                (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, 1),
+                (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, pattern),
+            );
+            emit!(self, code, result, source, source, pattern);
+        }
+    }
+
+    fn gather(&mut self, place: Place, operands: Operands) {
+        let [offsets, mask, _] = operands.sources;
+        // A gather merges into its result, so clearing that first breaks the dependence on it.
+        self.load_vector(operands.result, Memory::Zero);
+        let address = MemoryOperand { index: self.full(offsets), scale: 4, ..self.address(place) };
+        let result = self.full(operands.result);
+        if self.isa == Isa::Avx2 {
+            self.copy(operands.spare, mask);
+            emit!(self, VEX_Vgatherdps_ymm_vm32y_ymm, result, address, self.full(operands.spare));
+        } else {
+            let mask = self.computed_mask(self.full(mask));
+            let gather = Encoded::with2(EVEX_Vgatherdps_zmm_k1_vm32z, result, address);
+            self.emit_masked(gather, mask, false);
+        }
+    }
+
+    fn store(&mut self, place: Place, lanes: usize, operands: Operands) {
+        let mut source = operands.sources[0];
+        if self.isa == Isa::Avx512 && (2..16).contains(&lanes) {
+            let mask = self.fixed_mask((1 << lanes) - 1);
+            return self.store_under(mask, place, self.full(source));
+        }
+        let mut address = self.address(place);
+        if lanes as i64 == self.isa.lanes() {
+            return self.store_vector(address, source);
+        }
+        // AVX2's masked store is microcoded on some processors, so a tail goes out in pieces.
+        if lanes >= 4 {
+            emit!(self, VEX_Vmovups_xmmm128_xmm, address, XMM0 + source as u32);
+        }
+        if lanes > 4 {
+            let upper = XMM0 + operands.spare as u32;
+            emit!(self, VEX_Vextractf128_xmmm128_ymm_imm8, upper, self.full(source), 1);
+            (source, address) = (operands.spare, shifted(address, 16));
+        }
+        let rest = XMM0 + source as u32;
+        match lanes % 4 {
+            0 => {}
+            1 => self.store_first_lane(address, source),
+            _ => emit!(self, VEX_Vmovlps_m64_xmm, address, rest),
+        }
+        if lanes % 4 == 3 {
+            emit!(self, VEX_Vextractps_rm32_xmm_imm8, shifted(address, 8), rest, 2);
+        }
+    }
+}
