@@ -35,13 +35,17 @@ impl Error {
         self
     }
 
-    /// Suggests the candidate nearest to `name`, in place of any other help, if one is near.
+    /// Suggests the candidate nearest to `name`, ahead of any other help, if one is near.
     pub(super) fn suggest<'a>(self, name: &str, candidates: impl Iterator<Item = &'a str>) -> Self {
         let distance =
             |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
         let scored = candidates.map(|candidate| (distance(candidate), candidate));
         match scored.min().filter(|(distance, _)| *distance <= name.len().div_ceil(2) / 2) {
-            Some((_, near)) => self.help(format!("did you mean `{near}`?")),
+            Some((_, near)) => {
+                let otherwise = self.help.iter().map(|help| format!(" If not, {help}"));
+                let help = format!("did you mean `{near}`?{}", otherwise.collect::<String>());
+                self.help(help)
+            }
             None => self,
         }
     }

@@ -4,7 +4,7 @@ use super::error::{Error, Result, Span};
 use super::lexer::{self, Class, Token};
 use super::syntax::{Binder, Kind, Name, Statement, Term};
 use super::{Definition, Dim, Parameter};
-use crate::print::Precedence;
+use crate::print::{Precedence, commas};
 use crate::verify::MAX_DEPTH;
 use crate::{BinaryOp, DType, ReduceOp, UnaryOp};
 
@@ -272,7 +272,7 @@ impl<'a> Parser<'a> {
             return Err(match text.as_str() {
                 "sum" | "prod" => error.help(format!("name the indices, as in `{text}[k](..)`")),
                 _ => error
-                    .help(format!("there are {}", crate::print::commas(names.clone())))
+                    .help(format!("the functions are {}", commas(names.clone())))
                     .suggest(&text, names),
             });
         };
@@ -304,7 +304,7 @@ impl<'a> Parser<'a> {
         }
         if reduction.is_none() && name.text != "lookup" {
             let error = Error::new(&name.span, format!("there is no reduction `{}`", name.text));
-            return Err(error.help("there are sum, prod, max and min"));
+            return Err(error.help("the reductions are sum, prod, max and min"));
         }
         let mut binders = binders(items)?;
         let count = if reduction.is_some() { 1 } else { 2 };

@@ -1,6 +1,6 @@
 //! Reads a term as an [`Index`]: a subscript or an extent.
 
-use super::{Builder, Error, Kind, Result, Span, Term};
+use super::{Builder, Dim, Error, Kind, Result, Span, Term};
 use crate::verify::{MAX_COUNT, magnitude};
 use crate::{BinaryOp, Index, Interval, UnaryOp, Var};
 
@@ -58,12 +58,17 @@ impl Builder<'_> {
                 .help(format!("write `{name}[i]`, or `{name}[]` for a scalar")));
         }
         let indices = self.scope.iter().map(|(bound, _)| bound.text.as_str());
+        let shapes = self.source.parameters.iter().flat_map(|parameter| &parameter.shape);
+        let dimensions = shapes.filter_map(|dim| match dim {
+            Dim::Named(name) => Some(name.as_str()),
+            Dim::Fixed(_) => None,
+        });
         let help = format!(
             "list it left of `=`, reduce over it with `sum[{name}](..)`, or use it in a shape"
         );
         Err(Error::new(span, format!("`{name}` is not an index or a dimension"))
             .help(help)
-            .suggest(name, indices.chain(self.dims.keys().map(String::as_str))))
+            .suggest(name, indices.chain(dimensions)))
     }
 }
 

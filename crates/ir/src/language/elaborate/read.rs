@@ -2,6 +2,7 @@
 
 use super::types::Type;
 use super::{Builder, Error, Name, Result, Term};
+use crate::print::commas;
 use crate::{BinaryOp, DType, Expr, Interval, Read, Scalar, TensorDecl, TensorId};
 
 impl<'a> Builder<'a> {
@@ -14,7 +15,7 @@ impl<'a> Builder<'a> {
             }
             let names = self.func.tensors.iter().map(|tensor| tensor.name.as_str());
             return Err(Error::new(span, format!("there is no tensor `{text}`"))
-                .help(format!("there are {}", crate::print::commas(names.clone().take(12))))
+                .help(format!("the tensors so far include {}", commas(names.clone().take(12))))
                 .suggest(text, names));
         };
         let TensorDecl { dtype, shape, .. } = self.func.tensor(id);

@@ -1,0 +1,86 @@
+//! Random `.te` sources, and arguments for them.
+//!
+//! A formula's result does not depend on the order of evaluation beyond rounding. An *exact* value
+//! is a whole number that `f32` holds exactly, and may feed anything. A *smooth* value has been
+//! rounded, and feeds only operations that neither cancel nor jump.
+
+mod expressions;
+mod reads;
+mod statements;
+mod value;
+
+use fastrand::Rng;
+use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId};
+use value::{Array, Axis};
+
+const ITERATIONS: i64 = 40_000;
+/// The largest magnitude of an argument's elements and of literals.
+const SMALL: i64 = 3;
+/// The largest magnitude of any value; well inside the whole numbers that `f32` holds.
+const LARGE: i64 = 1 << 22;
+const EXTENTS: [i64; 20] = [1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9, 13, 16, 16, 17, 24, 31, 32, 48];
+const NUMBERS: [DType; 3] = [DType::F32, DType::I32, DType::I64];
+
+/// A valid source with no named dimensions.
+pub fn random_formula(rng: &mut Rng) -> String {
+    let stages = [1, 1, 1, 2, 2, 3, 4][rng.usize(..7)];
+    let mut writer = Writer {
+        rng,
+        budget: ITERATIONS / stages,
+        parameters: Vec::new(),
+        arrays: Vec::new(),
+        scope: Vec::new(),
+    };
+    let statements: Vec<String> = (0..stages).map(|n| writer.statement(format!("T{n}"))).collect();
+    let is_read = |n: &i64| statements.concat().matches(&format!("T{n}[")).count() > 1;
+    let outputs = (0..stages).filter(|n| !is_read(n) || writer.one_in(5)).map(|n| format!("T{n}"));
+    let outputs = outputs.collect::<Vec<_>>().join(", ");
+    format!("def f({}) -> {outputs} {{\n{}}}\n", writer.parameters.join(", "), statements.concat())
+}
+
+/// Small whole numbers, positions in range for lookups, and now and then a NaN in an input.
+pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
+    let mut argument = |id: TensorId| {
+        let tensor = func.tensor(id);
+        let range = lookup_extent(func, id).map_or(-SMALL..SMALL + 1, |extent| 0..extent);
+        let values: Vec<i64> = (0..tensor.elements()).map(|_| rng.i64(range.clone())).collect();
+        let data = match tensor.dtype {
+            DType::F32 => {
+                let mut floats: Vec<f32> = values.iter().map(|&value| value as f32).collect();
+                if tensor.role == Role::Input && rng.u8(..16) == 0 {
+                    floats[rng.usize(..values.len())] = f32::NAN;
+                }
+                Data::F32(floats)
+            }
+            DType::I32 => Data::I32(values.iter().map(|&value| value as i32).collect()),
+            DType::I64 => Data::I64(values),
+            DType::Bool => Data::Bool(values.iter().map(|&value| value > 0).collect()),
+        };
+        Tensor::new(tensor.shape.clone(), data).unwrap()
+    };
+    func.arguments().map(&mut argument).collect()
+}
+
+/// The shortest axis that the tensor's elements subscript.
+fn lookup_extent(func: &Func, tensor: TensorId) -> Option<i64> {
+    let mut extents = Vec::new();
+    for stage in &func.stages {
+        stage.body.visit(&mut |node| {
+            if let Expr::Lookup(var, position, _) = node
+                && matches!(&**position, Expr::Read(read) if read.tensor == tensor)
+            {
+                extents.push(stage.axes[var.0].extent);
+            }
+        });
+    }
+    extents.into_iter().min()
+}
+
+struct Writer<'a> {
+    rng: &'a mut Rng,
+    /// Iterations for each statement.
+    budget: i64,
+    parameters: Vec<String>,
+    arrays: Vec<Array>,
+    scope: Vec<Axis>,
+}
