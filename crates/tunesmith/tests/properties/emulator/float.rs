@@ -1,0 +1,75 @@
+//! Arithmetic on the bits of one `f32` lane, with x86's rules for NaNs and subnormals.
+
+use super::{Result, unknown};
+
+const SIGN: u32 = 1 << 31;
+const QUIET: u32 = 1 << 22;
+
+/// What an invalid operation gives.
+const DEFAULT_NAN: u32 = 0xffc0_0000;
+
+/// The part of MXCSR that changes results.
+#[derive(Clone, Copy)]
+pub struct Mode {
+    flushes_inputs: bool,
+    flushes_results: bool,
+}
+
+impl Mode {
+    pub fn of(mxcsr: u32) -> Result<Self> {
+        if mxcsr & 0x7f80 != 0x1f80 {
+            return Err(format!(
+                "MXCSR is {mxcsr:#x}: it must mask exceptions and round to nearest"
+            ));
+        }
+        Ok(Self { flushes_inputs: mxcsr & 1 << 6 != 0, flushes_results: mxcsr & 1 << 15 != 0 })
+    }
+
+    pub fn input(self, bits: u32) -> f32 {
+        f32::from_bits(if self.flushes_inputs { flush(bits) } else { bits })
+    }
+
+    /// The first operand that is a NaN, made quiet; otherwise what `operation` gives.
+    pub fn arithmetic<const N: usize>(
+        self,
+        operands: [u32; N],
+        operation: impl Fn([f32; N]) -> f32,
+    ) -> u32 {
+        let result = operation(operands.map(|bits| self.input(bits)));
+        if result.is_nan() {
+            let nan = operands.into_iter().find(|&bits| f32::from_bits(bits).is_nan());
+            nan.map_or(DEFAULT_NAN, |bits| bits | QUIET)
+        } else if self.flushes_results {
+            flush(result.to_bits())
+        } else {
+            result.to_bits()
+        }
+    }
+
+    /// `max` and `min` give the second operand unless the first wins, so also for NaNs and zeros.
+    pub fn pick(self, a: u32, b: u32, wins: impl Fn(&f32, &f32) -> bool) -> u32 {
+        let (a, b) = (self.input(a), self.input(b));
+        if wins(&a, &b) { a } else { b }.to_bits()
+    }
+}
+
+fn flush(bits: u32) -> u32 {
+    if f32::from_bits(bits).is_subnormal() { bits & SIGN } else { bits }
+}
+
+/// The comparison that an immediate of `vcmpps` selects.
+pub fn predicate(immediate: u64) -> Result<fn(&f32, &f32) -> bool> {
+    Ok(match immediate {
+        0 => f32::eq,
+        1 => f32::lt,
+        2 => f32::le,
+        3 => |a, b| a.is_nan() || b.is_nan(),
+        _ => return unknown(),
+    })
+}
+
+/// Rounds toward zero, to an integer of so many bytes; the lowest one stands for "out of range".
+pub fn to_integer(bits: u32, bytes: usize) -> u64 {
+    let (value, lowest) = (f32::from_bits(bits), i64::MIN >> (64 - 8 * bytes));
+    if value.abs() < -(lowest as f32) { value as i64 } else { lowest }.cast_unsigned()
+}
