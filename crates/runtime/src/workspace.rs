@@ -14,7 +14,7 @@ const ALIGN: usize = 64;
 const PAGE: usize = 4096;
 
 /// From this size a workspace is padded until it gets huge pages. It is the hottest memory there
-/// is, and on small pages, which fall at random among the sets of L2, its speed is a matter of luck.
+/// is, and on small pages, which fall at random among the sets of L2, its speed is down to luck.
 const WORTH_HUGE_PAGES: usize = 128 << 10;
 
 /// A plan's arena and each thread's scratch block. One run uses it at a time; it carries nothing

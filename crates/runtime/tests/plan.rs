@@ -61,7 +61,7 @@ fn plan() -> Plan {
         call(add_reversed, vec![x, Place::Unused, t, Place::Output(0)]),
     ];
     let ports = vec![Port { bytes: ITEMS, align: 4 }];
-    // SAFETY: every place has `ITEMS` bytes, and item `i` writes only byte `i` of one it does not read.
+    // SAFETY: every place has `ITEMS` bytes, and item `i` writes byte `i` of one that none reads.
     unsafe { Plan::new(calls, ports.clone(), ports, 64 + ITEMS, 1) }
 }
 

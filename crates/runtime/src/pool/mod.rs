@@ -1,6 +1,6 @@
 //! The threads that run a plan.
 //!
-//! A run is one [`Region`], in which the calling thread, thread 0, deals out one step after another.
+//! A run is one [`Region`], in which the caller, as thread 0, deals out one step after another.
 //! A step's work items are cut into one contiguous share per thread. Each thread starts on its own,
 //! so that it meets the same data in every run, takes it in a few shrinking chunks, and then takes
 //! what is left of the others'.

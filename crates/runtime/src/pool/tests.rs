@@ -95,7 +95,7 @@ fn idle_threads_sleep_and_are_woken() {
     };
     for _ in 0..3 {
         until_asleep(&pool.board.dealt, 2);
-        // No item can finish until all three threads hold one, nor a worker's until the caller sleeps.
+        // No item ends until all three threads hold one, nor a worker's until the caller sleeps.
         let all = Barrier::new(3);
         pool.region().step(3, &|thread, _| {
             all.wait();
