@@ -1,1 +1,45 @@
-//! A self-tuning tensor compiler
+//! A self-tuning tensor compiler. It takes an ONNX model or an operator written as an index
+//! expression, searches for the fastest code for this machine, and runs it.
+//!
+//! ```
+//! use tunesmith::{Model, Options, Session, Tensor, Tensors};
+//!
+//! let model = Model::from_formula("def f(A: f32[N, 3]) -> Y { Y[i] = sum[k](A[i, k] * A[i, k]) }")?;
+//! let mut options = Options::default();
+//! options.dims.insert("N".into(), 2);
+//! # options.database = None;
+//! let session = Session::new(model, &options)?;
+//!
+//! let a = Tensor::new(&[2, 3], vec![1.0f32, 2.0, 2.0, 0.0, 3.0, 4.0])?;
+//! let outputs = session.run(&Tensors::from([("A".into(), a)]))?;
+//! assert_eq!(outputs["Y"].elements(), Some(&[9.0f32, 25.0][..]));
+//! # Ok::<(), tunesmith::Error>(())
+//! ```
+//!
+//! [`tune`] stores what it finds in the [database](Options::database), where later sessions find it.
+
+#![warn(missing_docs)]
+
+mod error;
+mod load;
+mod model;
+mod options;
+mod pipeline;
+mod program;
+mod random;
+mod session;
+mod show;
+mod tensor;
+mod tune;
+mod worker;
+pub mod zoo;
+
+pub use error::{Error, Result};
+pub use model::Model;
+pub use options::{Options, Target};
+pub use pipeline::Origin;
+pub use session::{NodeProfile, Session};
+pub use show::{Stage, show};
+pub use tensor::{DType, Element, Tensor, TensorInfo, Tensors};
+pub use tune::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune};
+pub use worker::serve;

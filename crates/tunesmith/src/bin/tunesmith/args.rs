@@ -1,0 +1,208 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use tunesmith::{Error, Model, Options, Result, Stage, Target};
+
+use crate::npz;
+
+/// A self-tuning tensor compiler.
+#[derive(Parser)]
+#[command(name = "tunesmith", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Search for faster code within one budget, resuming from the database
+    Tune(TuneArgs),
+    /// Run once
+    Run {
+        #[command(flatten)]
+        source: Source,
+        /// Write the outputs here, by name
+        #[arg(long, value_name = "FILE.npz")]
+        outputs: Option<PathBuf>,
+    },
+    /// Measure the latency of one whole call
+    Bench {
+        #[command(flatten)]
+        source: Source,
+        /// The calls to time [default: a second's worth]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+        runs: Option<u32>,
+        /// Also time each node and kernel
+        #[arg(long)]
+        profile: bool,
+    },
+    /// Print a stage of compilation
+    Show {
+        #[command(flatten)]
+        source: Source,
+        /// graph, expr, schedule, loops or asm
+        #[arg(long)]
+        stage: Stage,
+        /// Only the task of this node, named as in the graph and the profile
+        #[arg(long, value_name = "NAME")]
+        kernel: Option<String>,
+    },
+    /// List or save the built-in networks and operators
+    #[command(subcommand)]
+    Zoo(Zoo),
+    /// Say what was detected, and what is missing
+    Doctor,
+    /// Measure candidates for a tuner, on standard input and output
+    Worker,
+}
+
+#[derive(Subcommand)]
+pub enum Zoo {
+    /// List them
+    List,
+    /// Write one as an ONNX file
+    Save {
+        name: String,
+        #[arg(value_name = "FILE.onnx")]
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// model.onnx, op.te or zoo:NAME
+    source: PathBuf,
+    /// The inputs, by name; shapes follow from them [default: seeded random ones]
+    #[arg(long, value_name = "FILE.npz")]
+    inputs: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct TuneArgs {
+    #[command(flatten)]
+    pub source: Source,
+    /// Wall-clock time from start to exit, like 90s or 2m [default: 60s, or no limit with --trials]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub budget: Option<Duration>,
+    /// Stop after this many candidates
+    #[arg(long, value_name = "N")]
+    pub trials: Option<usize>,
+    /// How candidates are chosen
+    #[arg(long, default_value = "anneal")]
+    pub search: Search,
+    /// What annealing ranks candidates with: gbt, boosted trees
+    #[arg(long, value_name = "MODEL", default_value = "gbt", value_parser = parse_cost_model)]
+    cost_model: String,
+    /// Learn from this task's trials alone, as is always done for now
+    #[arg(long)]
+    no_transfer: bool,
+    /// The program whose `worker` command measures [default: this one]
+    #[arg(long, value_name = "PROGRAM")]
+    pub worker: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Search {
+    Anneal,
+    Genetic,
+    Random,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// native, avx512 or avx2
+    #[arg(long, global = true, default_value = "native")]
+    target: Target,
+    /// Threads to run on [default: all that this process may use]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<usize>,
+    /// The tuning database [default: TUNESMITH_DB, or a file in the user's data folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// The size of a named dimension, like batch=1
+    #[arg(long, global = true, value_name = "NAME=SIZE", value_parser = parse_dim)]
+    dim: Vec<(String, i64)>,
+    /// The shape of an input, like input=1x3x224x224
+    #[arg(long, global = true, value_name = "NAME=SHAPE", value_parser = parse_shape)]
+    shape: Vec<(String, Vec<i64>)>,
+    /// Rule out algorithms that change rounding, such as Winograd's
+    #[arg(long, global = true)]
+    exact: bool,
+    /// Seeds the search and the random inputs
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Print the result as one JSON value
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Shared {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.target = self.target;
+        options.threads = self.threads;
+        options.database = self.db.clone().or(options.database);
+        options.dims = self.dim.iter().cloned().collect();
+        options.shapes = self.shape.iter().cloned().collect();
+        options.exact = self.exact;
+        options.seed = self.seed;
+        options
+    }
+}
+
+impl Source {
+    pub fn open(&self, shared: &Shared) -> Result<(Model, Options)> {
+        let (model, mut options) = (Model::open(&self.source)?, shared.options());
+        if let Some(path) = &self.inputs {
+            options.inputs = npz::read(path)?;
+            if options.inputs.is_empty() {
+                return Err(Error::refused("it holds no arrays").within(path.display()));
+            }
+        }
+        Ok((model, options))
+    }
+}
+
+/// A bare number counts seconds.
+fn parse_time(text: &str) -> Result<Duration, String> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    time.ok_or_else(|| "expected a time like 500ms, 30s or 2m".to_owned())
+}
+
+fn parse_cost_model(name: &str) -> Result<String, String> {
+    match name {
+        "gbt" => Ok(name.to_owned()),
+        "treegru" | "reuse" | "tournament" => {
+            Err(format!("the cost model `{name}` is not built yet; use gbt"))
+        }
+        _ => Err(format!("the cost model `{name}` is unknown; use gbt")),
+    }
+}
+
+fn parse_size(text: &str) -> Result<i64, String> {
+    text.parse()
+        .ok()
+        .filter(|&size| size >= 1)
+        .ok_or_else(|| format!("`{text}` is not a size of 1 or more"))
+}
+
+fn parse_dim(text: &str) -> Result<(String, i64), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
+    Ok((name.to_owned(), parse_size(size)?))
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
+    let (name, shape) =
+        text.rsplit_once('=').ok_or("expected NAME=SHAPE, like input=1x3x224x224")?;
+    let sizes = shape.split('x').filter(|_| !shape.is_empty()).map(parse_size);
+    Ok((name.to_owned(), sizes.collect::<Result<_, _>>()?))
+}

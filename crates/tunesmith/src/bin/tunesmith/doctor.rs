@@ -1,0 +1,86 @@
+//! `doctor`: what was detected, and whether each thing that tuning needs works.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+
+use serde_json::json;
+use tunesmith::{Error, Event, Model, Options, Result, TuneOptions};
+use tunesmith_runtime::Host;
+use tunesmith_store::Database;
+
+use crate::args::Shared;
+use crate::output::print;
+
+const PROBE: &str =
+    "def probe(A: f32[8, 24], B: f32[24, 16]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }";
+
+pub fn doctor(shared: &Shared) -> Result<()> {
+    let (host, options) = (Host::detect(), shared.options());
+    let targets: Vec<_> = host.isas.iter().map(ToString::to_string).collect();
+    let database = options.database.as_deref();
+    let checks = [check_database(database), check_tuning(&options)];
+    let problems: Vec<_> =
+        checks.into_iter().filter_map(|check| Some(check.err()?.to_string())).collect();
+    let caches = host.caches;
+    if shared.json {
+        print(json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "cpu": host.name,
+            "device": host.device_id(),
+            "targets": targets,
+            "threads": host.threads,
+            "cache_bytes": [caches.l1, caches.l2, caches.l3],
+            "database": database.map(|path| path.display().to_string()),
+            "problems": problems,
+        }))?;
+    } else {
+        let [l1, l2, l3] = [caches.l1, caches.l2, caches.l3].map(|bytes| bytes >> 10);
+        let missing = |path: &Path| if path.exists() { "" } else { " (not made yet)" };
+        let facts = [
+            ("version", env!("CARGO_PKG_VERSION").to_owned()),
+            ("cpu", host.name.clone()),
+            ("device", host.device_id()),
+            ("targets", if targets.is_empty() { "none".to_owned() } else { targets.join(", ") }),
+            ("threads", host.threads.to_string()),
+            ("caches", format!("L1 {l1} KiB, L2 {l2} KiB, L3 {l3} KiB")),
+            (
+                "database",
+                database.map_or("none".to_owned(), |p| format!("{}{}", p.display(), missing(p))),
+            ),
+        ];
+        let verdict = problems.is_empty().then(|| ("status", "ready to tune and run".to_owned()));
+        let lines =
+            facts.into_iter().chain(problems.iter().map(|p| ("problem", p.clone()))).chain(verdict);
+        print(lines.map(|(name, fact)| format!("{name:<9} {fact}\n")).collect::<String>())?;
+    }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::failed("something that tuning needs is missing"))
+    }
+}
+
+fn check_database(path: Option<&Path>) -> Result<()> {
+    Database::open(path.ok_or_else(crate::tune::no_database)?)?;
+    Ok(())
+}
+
+/// One trial tries executable memory, the threads and the worker, and checks a result.
+fn check_tuning(options: &Options) -> Result<()> {
+    let (mut probe, mut tuning) = (Options::default(), TuneOptions::default());
+    (probe.target, probe.threads, probe.database) = (options.target, options.threads, None);
+    (tuning.trials, tuning.budget, tuning.worker) = (Some(1), None, crate::tune::this_program()?);
+    let mut fault = None;
+    tunesmith::tune(
+        Model::from_formula(PROBE)?,
+        &probe,
+        &tuning,
+        &AtomicBool::new(false),
+        |event| {
+            if let Event::Notice(notice) = event {
+                fault = Some(Error::failed(notice));
+            }
+        },
+    )?;
+    fault.map_or(Ok(()), Err)
+}

@@ -1,0 +1,66 @@
+//! The `tunesmith` command, which `docs/commands.md` describes.
+
+mod args;
+mod doctor;
+mod npz;
+mod output;
+mod run;
+mod tune;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use serde_json::{Value, json};
+use tunesmith::{Result, zoo};
+use tunesmith_runtime::os;
+
+use crate::args::{Cli, Command, Zoo};
+use crate::output::{print, save, say, table};
+
+fn main() -> ExitCode {
+    let start = Instant::now();
+    match execute(Cli::parse(), start) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(format_args!("error: {}", error.to_string().trim_end()));
+            ExitCode::from(if error.is_refusal() { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(Cli { command, shared }: Cli, start: Instant) -> Result<()> {
+    match command {
+        Command::Tune(args) => tune::tune(&args, &shared, start),
+        Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
+        Command::Bench { source, runs, profile } => {
+            run::bench(&source, runs.map(|runs| runs as usize), profile, &shared)
+        }
+        Command::Show { source, stage, kernel } => {
+            let (model, options) = source.open(&shared)?;
+            let text = tunesmith::show(model, &options, stage, kernel.as_deref())?;
+            if shared.json { print(json!({ "text": text })) } else { print(text) }
+        }
+        Command::Zoo(Zoo::List) if shared.json => {
+            let entry = |(name, description)| json!({ "name": name, "description": description });
+            print(zoo::entries().into_iter().map(entry).collect::<Value>())
+        }
+        Command::Zoo(Zoo::List) => print(table(
+            ["name", "description"],
+            2,
+            zoo::entries().into_iter().map(Into::into).collect(),
+        )),
+        Command::Zoo(Zoo::Save { name, file }) => {
+            let bytes = zoo::to_onnx(name.strip_prefix("zoo:").unwrap_or(&name))?;
+            save(&file, |file| file.write_all(&bytes))
+        }
+        Command::Doctor => doctor::doctor(&shared),
+        Command::Worker => {
+            // Stuck in a kernel, it would not see its input end when the tuner is killed.
+            os::die_with_parent();
+            os::forbid_core_dumps();
+            tunesmith::serve(io::stdin().lock(), io::stdout().lock())
+        }
+    }
+}

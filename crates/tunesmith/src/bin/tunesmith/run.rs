@@ -1,0 +1,140 @@
+//! `run` and `bench`.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tunesmith::{Model, NodeProfile, Options, Result, Session, Tensor, Tensors};
+
+use crate::args::{Shared, Source};
+use crate::npz;
+use crate::output::{format_ms, format_shape, gflops, milliseconds, print, save, say, table};
+
+/// How many of an output's elements `run` prints.
+const SHOWN_ELEMENTS: usize = 6;
+
+fn load(model: Model, options: &Options) -> Result<Session> {
+    let session = Session::new(model, options)?;
+    session.notices().iter().for_each(|notice| say(format_args!("note: {notice}")));
+    Ok(session)
+}
+
+/// The given arrays, less a formula's constants, or else random ones.
+fn inputs(session: &Session, Options { mut inputs, seed, .. }: Options) -> Result<Tensors> {
+    if inputs.is_empty() {
+        return session.random_inputs(seed);
+    }
+    inputs.retain(|name, _| session.inputs().iter().any(|input| input.name == *name));
+    Ok(inputs)
+}
+
+pub fn run(source: &Source, destination: Option<&Path>, shared: &Shared) -> Result<()> {
+    let (model, options) = source.open(shared)?;
+    let session = load(model, &options)?;
+    let outputs = session.run(&inputs(&session, options)?)?;
+    if let Some(path) = destination {
+        save(path, |file| npz::write(file, &outputs))?;
+    }
+    let described = session.outputs().iter();
+    if shared.json {
+        let described = described
+            .map(|o| json!({ "name": o.name, "dtype": o.dtype.to_string(), "shape": o.shape }));
+        return print(json!({ "outputs": described.collect::<Value>() }));
+    }
+    let lines = described.map(|output| {
+        format!(
+            "{}: {}{:?} = {}",
+            output.name,
+            output.dtype,
+            output.shape,
+            preview(&outputs[&output.name])
+        )
+    });
+    print(lines.collect::<Vec<_>>().join("\n"))
+}
+
+fn preview(tensor: &Tensor) -> String {
+    fn first<T: std::fmt::Debug>(elements: &[T]) -> String {
+        let shown = elements.iter().take(SHOWN_ELEMENTS).map(|element| format!("{element:?}"));
+        let rest = (elements.len() > SHOWN_ELEMENTS).then(|| "...".to_owned());
+        shown.chain(rest).collect::<Vec<_>>().join(", ")
+    }
+    (tensor.elements::<f32>().map(first))
+        .or_else(|| tensor.elements::<i32>().map(first))
+        .or_else(|| tensor.elements::<i64>().map(first))
+        .or_else(|| tensor.elements::<bool>().map(first))
+        .unwrap_or_default()
+}
+
+pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Shared) -> Result<()> {
+    let start = Instant::now();
+    let (model, options) = source.open(shared)?;
+    let session = load(model, &options)?;
+    let loading = start.elapsed();
+    let inputs = inputs(&session, options)?;
+    let mut times = session.bench(&inputs, runs)?;
+    times.sort_unstable();
+    let (runs_made, threads) = (times.len(), session.threads());
+    let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;
+    let (min, p90) = (times[0], times[(runs_made * 9).div_ceil(10) - 1]);
+    let nodes = profile.then(|| session.profile(&inputs, runs)).transpose()?;
+    let total: Duration = nodes.iter().flatten().map(NodeProfile::time).sum();
+    let share = |time: Duration| if total.is_zero() { 0.0 } else { time.div_duration_f64(total) };
+
+    if shared.json {
+        let mut result = json!({
+            "median_ms": milliseconds(median),
+            "min_ms": milliseconds(min),
+            "p90_ms": milliseconds(p90),
+            "load_ms": milliseconds(loading),
+            "runs": runs_made,
+            "threads": threads,
+        });
+        if let Some(nodes) = nodes {
+            result["profile"] =
+                nodes.iter().map(|node| node_json(node, share(node.time()))).collect();
+        }
+        return print(result);
+    }
+    if let Some(nodes) = nodes {
+        let header = ["node", "output", "schedule", "ms", "share", "GFLOP/s"];
+        let rows = nodes.iter().flat_map(|node| node_rows(node, share)).collect();
+        print(table(header, 3, rows))?;
+        print("")?;
+    }
+    let [median, min, p90, loading] = [median, min, p90, loading].map(format_ms);
+    print(format_args!(
+        "median {median} ms, min {min} ms, p90 {p90} ms (runs: {runs_made}, threads: {threads}); \
+         loaded in {loading} ms"
+    ))
+}
+
+fn node_json(node: &NodeProfile, share: f64) -> Value {
+    let kernels =
+        node.kernels.iter().map(|(name, time)| json!({ "name": name, "ms": milliseconds(*time) }));
+    json!({
+        "name": node.name,
+        "shape": node.shape,
+        "schedule": node.origin.to_string(),
+        "ms": milliseconds(node.time()),
+        "share": share,
+        "gflops": gflops(node.flops, node.time()),
+        "kernels": kernels.collect::<Value>(),
+    })
+}
+
+/// A row for the node, and one for each kernel if it has several.
+fn node_rows(node: &NodeProfile, share: impl Fn(Duration) -> f64) -> Vec<[String; 6]> {
+    let percent = |time| format!("{:.1}%", 100.0 * share(time));
+    let (time, none) = (node.time(), String::new);
+    let rate = format!("{:.1}", gflops(node.flops, time));
+    let (name, shape, origin) =
+        (node.name.clone(), format_shape(&node.shape), node.origin.to_string());
+    let kernels = node.kernels.iter().filter(|_| node.kernels.len() > 1);
+    let kernels = kernels.map(|(name, time)| {
+        [format!("  {name}"), none(), none(), format_ms(*time), percent(*time), none()]
+    });
+    std::iter::once([name, shape, origin, format_ms(time), percent(time), rate])
+        .chain(kernels)
+        .collect()
+}

@@ -1,0 +1,43 @@
+//! The one error type.
+
+use std::fmt::Display;
+
+/// A result whose error is, by default, [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something could not be done. The message names the file, the place and the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    refused: bool,
+    message: String,
+}
+
+impl Error {
+    /// A fault in what the caller gave: a model, an array or an option.
+    pub fn refused(message: impl Display) -> Self {
+        Self { refused: true, message: message.to_string() }
+    }
+
+    /// Any other failure.
+    pub fn failed(message: impl Display) -> Self {
+        Self { refused: false, message: message.to_string() }
+    }
+
+    /// Whether the input was at fault. The command line exits with 2 if so, and with 1 if not.
+    pub fn is_refusal(&self) -> bool {
+        self.refused
+    }
+
+    /// Says where the error arose.
+    #[must_use]
+    pub fn within(self, place: impl Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}
+
+impl From<tunesmith_store::Error> for Error {
+    fn from(error: tunesmith_store::Error) -> Self {
+        Self { refused: error.is_refusal(), message: error.to_string() }
+    }
+}

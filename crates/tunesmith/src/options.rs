@@ -1,0 +1,76 @@
+//! What a model is compiled for.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Error, Result, Tensors};
+
+/// The processor to generate code for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// The best instruction set that this CPU has.
+    #[default]
+    Native,
+    /// x86-64 with AVX-512 F, DQ, BW and VL.
+    Avx512,
+    /// x86-64 with AVX2 and FMA.
+    Avx2,
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let fault = match name {
+            "native" => return Ok(Self::Native),
+            "avx512" => return Ok(Self::Avx512),
+            "avx2" => return Ok(Self::Avx2),
+            "neon" | "c" | "opencl" | "cuda" => "is not built yet",
+            _ => "is unknown",
+        };
+        Err(Error::refused(format!("the target `{name}` {fault}; use native, avx512 or avx2")))
+    }
+}
+
+/// What a model is compiled for. Start from [`Options::default`] and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Only [`show`](crate::show) accepts a target that this CPU cannot run.
+    pub target: Target,
+    /// By default, as many as the CPU mask and the cgroup's quota allow.
+    pub threads: Option<usize>,
+    /// The tuning database; a missing file is an empty one. With `None`, no records are read or
+    /// kept. The default is `TUNESMITH_DB`, or else a file in the user's data folder.
+    pub database: Option<PathBuf>,
+    /// The sizes of named dimensions.
+    pub dims: BTreeMap<String, i64>,
+    /// The shapes of inputs.
+    pub shapes: BTreeMap<String, Vec<i64>>,
+    /// An array for every input, or none at all. Shapes follow from them, and they give a formula's
+    /// `const` arguments their elements. Without them those are random, which is enough to tune.
+    pub inputs: Tensors,
+    /// Rules out algorithms that change rounding, such as Winograd's.
+    pub exact: bool,
+    /// Seeds the search and random arrays. The zoo's weights do not depend on it.
+    pub seed: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let named = std::env::var_os("TUNESMITH_DB").filter(|path| !path.is_empty());
+        let usual = || Some(dirs::data_dir()?.join("tunesmith").join("tuning.db"));
+        Self {
+            target: Target::Native,
+            threads: None,
+            database: named.map(PathBuf::from).or_else(usual),
+            dims: BTreeMap::new(),
+            shapes: BTreeMap::new(),
+            inputs: Tensors::new(),
+            exact: false,
+            seed: 0,
+        }
+    }
+}

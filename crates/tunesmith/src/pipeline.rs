@@ -1,0 +1,220 @@
+//! The compiler's passes, in order.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
+use tunesmith_runtime::Host;
+use tunesmith_schedule::Space;
+use tunesmith_store::{Database, Key};
+
+use crate::load::weight_bytes;
+use crate::program::Program;
+use crate::tensor::list;
+use crate::{Error, Model, Options, Result, Target};
+
+/// More threads than any one machine could use.
+const MOST_THREADS: usize = 4096;
+
+/// Where a layer's schedule came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A rule of thumb: the database has no winner for the layer.
+    Default,
+    /// The database's checked winner.
+    Tuned,
+    /// The database's checked winner at this other thread count.
+    OtherThreads(usize),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::Tuned => f.write_str("tuned"),
+            Self::OtherThreads(threads) => write!(f, "tuned for --threads {threads}"),
+        }
+    }
+}
+
+/// A distinct task, which any number of nodes share.
+pub(crate) struct Layer {
+    /// That of its first node.
+    pub name: String,
+    pub task: Task,
+    pub key: Key,
+    /// The nodes that run it on every call. Others run it once, at load.
+    pub count: usize,
+    pub program: Program,
+    pub origin: Origin,
+}
+
+/// A model as machine code, not yet loaded.
+pub(crate) struct Compiled {
+    /// What messages call it.
+    pub name: String,
+    pub graph: Graph,
+    /// For each value, whether it is known at load.
+    pub constant: Vec<bool>,
+    pub layers: Vec<Layer>,
+    /// For each node, its position in `layers`.
+    pub layer_of: Vec<usize>,
+    pub target: ir::Target,
+    pub device: String,
+    /// Why some of the database's records were skipped.
+    pub skipped: Vec<String>,
+}
+
+/// Whether the code is to run here or only to be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Run,
+    Read,
+}
+
+/// From a model to machine code. [`load`](crate::load::load) takes it from there to a plan.
+pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Result<Compiled> {
+    let (name, host) = (model.name().to_owned(), Host::detect());
+    let target = target_on(&host, options, purpose)?;
+    let database = options.database.as_deref().map(Database::open).transpose()?;
+
+    // Every operator becomes index expressions over known shapes; none has a name from here on.
+    let graph = model.import(options)?;
+    // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
+    let graph = tunesmith_graph::optimize(graph, &target);
+    let constant = tunesmith_graph::constant_values(&graph);
+
+    let (mut layers, mut layer_of) = (Vec::new(), Vec::new());
+    let (mut positions, mut skipped) = (HashMap::new(), Vec::new());
+    for node in &graph.nodes {
+        // Tasks have canonical names, so that like nodes share their code and their records.
+        let task = tunesmith_graph::task_of(&graph, node);
+        let hash = task.key();
+        let position = *positions.entry(hash.clone()).or_insert(layers.len());
+        if position == layers.len() {
+            let (device, isa) = (host.device_id(), target.isa.to_string());
+            let key = Key { task: hash, device, isa, threads: target.threads };
+            // Each schedule is lowered to loops and those to instructions: the winner's if that
+            // works, for a record is only data, and otherwise the one from the rules of thumb.
+            let stored = winners(database.as_ref(), &key, options.exact)?;
+            let tuned = stored.into_iter().find_map(|(schedule, origin)| {
+                let skip = |why: &Error| {
+                    skipped.push(format!("{}: a stored schedule is skipped: {why}", node.name));
+                };
+                let program =
+                    Program::from_text(&task, &schedule, &target).inspect_err(skip).ok()?;
+                (!options.exact || program.schedule.is_exact()).then_some((program, origin))
+            });
+            let (program, origin) = match tuned {
+                Some(tuned) => tuned,
+                None => {
+                    let schedule = Space::new(&task, &target, options.exact).default_schedule();
+                    let program = Program::compile(&task, schedule, &target);
+                    (program.map_err(|error| error.within(&node.name))?, Origin::Default)
+                }
+            };
+            layers.push(Layer { name: node.name.clone(), task, key, count: 0, program, origin });
+        }
+        layers[position].count += usize::from(!runs_at_load(node, &constant));
+        layer_of.push(position);
+    }
+    Ok(Compiled {
+        name,
+        graph,
+        constant,
+        layers,
+        layer_of,
+        target,
+        device: host.device_id(),
+        skipped,
+    })
+}
+
+pub(crate) fn runs_at_load(node: &Node, constant: &[bool]) -> bool {
+    node.outputs.iter().all(|value| constant[value.0])
+}
+
+fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir::Target> {
+    let isa = match options.target {
+        Target::Native => host.isas.first().copied().unwrap_or(Isa::Avx2),
+        Target::Avx512 => Isa::Avx512,
+        Target::Avx2 => Isa::Avx2,
+    };
+    if purpose == Purpose::Run {
+        require(host, isa)?;
+    }
+    match options.threads.unwrap_or(host.threads) {
+        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches: host.caches, threads }),
+        threads => Err(Error::refused(format!(
+            "cannot use {threads} threads: the range is 1 to {MOST_THREADS}"
+        ))),
+    }
+}
+
+/// Refuses an instruction set that the CPU lacks.
+pub(crate) fn require(host: &Host, isa: Isa) -> Result<()> {
+    if host.isas.contains(&isa) {
+        return Ok(());
+    }
+    let (cpu, usable) = (&host.name, list(&host.isas));
+    Err(Error::refused(format!(
+        "this CPU ({cpu}) cannot run the target {isa}; it can run: {usable}"
+    )))
+}
+
+/// The stored schedules for a task: at the key's thread count first, then at ever farther ones.
+fn winners(database: Option<&Database>, key: &Key, exact: bool) -> Result<Vec<(String, Origin)>> {
+    let Some(database) = database else { return Ok(Vec::new()) };
+    let mut counts = database.other_thread_counts(key)?;
+    counts.push(key.threads);
+    // A schedule for more threads runs well on fewer, but one for fewer may leave some idle.
+    counts.sort_by_key(|&threads| (threads < key.threads, threads.abs_diff(key.threads)));
+    let mut winners = Vec::new();
+    for threads in counts {
+        let origin =
+            if threads == key.threads { Origin::Tuned } else { Origin::OtherThreads(threads) };
+        let winner = database.winner(&Key { threads, ..key.clone() }, exact)?;
+        winners.extend(winner.map(|winner| (winner.schedule, origin)));
+    }
+    Ok(winners)
+}
+
+impl Compiled {
+    /// The size of the weights that a call reads.
+    pub fn weight_bytes(&self) -> usize {
+        let nodes = self.graph.nodes.iter().zip(&self.layer_of);
+        nodes.map(|(node, &at)| weight_bytes(node, &self.layers[at].program, &self.constant)).sum()
+    }
+
+    /// What a user should know about the records that were and were not used.
+    pub fn notices(&self) -> Vec<String> {
+        let origins = self.layers.iter().filter(|layer| layer.count > 0).map(|layer| layer.origin);
+        let origins: Vec<_> = origins.collect();
+        let all = origins.len();
+        let mut others: Vec<_> = origins
+            .iter()
+            .filter_map(|origin| if let Origin::OtherThreads(n) = origin { Some(n) } else { None })
+            .collect();
+        let mut notices = self.skipped.clone();
+        if !others.is_empty() {
+            let (some, threads) = (others.len(), self.target.threads);
+            others.sort_unstable();
+            others.dedup();
+            notices.push(format!(
+                "the records for {some} of {all} tasks are for another thread count ({}, not \
+                 {threads}); they are used, but `tunesmith tune --threads {threads}` may do better",
+                list(others)
+            ));
+        }
+        match origins.iter().filter(|&&origin| origin == Origin::Default).count() {
+            0 => {}
+            some if some == all => notices.push(
+                "nothing is tuned for this model on this machine; `tunesmith tune` does that"
+                    .into(),
+            ),
+            some => notices.push(format!("{some} of {all} tasks are not tuned yet")),
+        }
+        notices
+    }
+}

@@ -1,0 +1,204 @@
+//! One task's machine code, and joining such code into plans.
+
+use std::sync::Arc;
+
+use tunesmith_codegen::Object;
+use tunesmith_ir::loops::{Buffer, BufferKind, Phase, Routine};
+use tunesmith_ir::{Target, Task};
+use tunesmith_runtime::{Call, Code, Memory, Place, Plan, Pool, Port, RunError, Workspace};
+use tunesmith_schedule::Schedule;
+
+use crate::{Error, Result};
+
+/// What buffers are aligned to when several share one block of memory: a cache line.
+pub(crate) const ALIGN: usize = 64;
+
+pub(crate) fn allocate(bytes: usize) -> Result<Memory> {
+    Memory::zeroed(bytes).map_err(Error::failed)
+}
+
+pub(crate) fn copy_of(bytes: &[u8]) -> Result<Memory> {
+    let mut memory = allocate(bytes.len())?;
+    memory.as_mut_slice().copy_from_slice(bytes);
+    Ok(memory)
+}
+
+/// A task under one schedule, compiled.
+pub(crate) struct Program {
+    pub schedule: Schedule,
+    pub routine: Routine,
+    pub object: Object,
+    code: Arc<Code>,
+}
+
+impl Program {
+    pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
+        let routine = tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
+        let object = tunesmith_codegen::compile(&routine, target.isa).map_err(Error::failed)?;
+        let code = Arc::new(Code::load(&object.code).map_err(Error::failed)?);
+        Ok(Self { schedule, routine, object, code })
+    }
+
+    pub fn from_text(task: &Task, schedule: &str, target: &Target) -> Result<Self> {
+        Self::compile(task, schedule.parse().map_err(Error::failed)?, target)
+    }
+
+    /// The buffers that the kernels of `phase` use, each with its position.
+    pub fn buffers(&self, phase: Phase) -> impl Iterator<Item = (usize, &Buffer)> {
+        let buffers = self.routine.buffers.iter().enumerate();
+        buffers.filter(move |&(position, _)| self.routine.uses(phase, position))
+    }
+
+    /// A plan of one phase alone.
+    pub fn alone(&self, phase: Phase) -> Alone {
+        let mut places = vec![Place::Unused; self.routine.buffers.len()];
+        let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
+        for (position, buffer) in self.buffers(phase) {
+            places[position] = match (buffer.kind, phase) {
+                (BufferKind::Argument(_), _) | (BufferKind::Packed, Phase::Run) => {
+                    inputs.push(position);
+                    Place::Input(inputs.len() - 1)
+                }
+                (BufferKind::Output(_) | BufferKind::Packed, _) => {
+                    outputs.push(position);
+                    Place::Output(outputs.len() - 1)
+                }
+                (BufferKind::Shared, _) => {
+                    let offset = arena;
+                    arena += buffer.bytes().next_multiple_of(ALIGN);
+                    Place::Arena(offset)
+                }
+                (BufferKind::Scratch, _) => Place::Unused,
+            };
+        }
+        let ports = |positions: &[usize]| {
+            let buffers = positions.iter().map(|&position| &self.routine.buffers[position]);
+            buffers
+                .map(|buffer| Port { bytes: buffer.bytes(), align: buffer.dtype.bytes() })
+                .collect()
+        };
+        let mut linker = Linker::new(ports(&inputs), ports(&outputs));
+        linker.add(self, phase, &places);
+        Alone { plan: linker.finish(), inputs, outputs }
+    }
+
+    /// Runs the load kernels, which read only the constant ones among `arguments`.
+    pub fn pack(&self, pool: &Pool, arguments: &[&[u8]]) -> Result<Written> {
+        self.run_phase(Phase::Load, pool, arguments, &Written::new(), allocate)
+    }
+
+    /// Packs, runs once and returns the task's outputs, whose memory comes from `allocate`.
+    pub fn run_once(
+        &self,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        allocate: impl Fn(usize) -> Result<Memory>,
+    ) -> Result<Vec<Memory>> {
+        let packed = self.pack(pool, arguments)?;
+        let written = self.run_phase(Phase::Run, pool, arguments, &packed, allocate)?;
+        let numbered = written.into_iter().filter_map(|(position, memory)| {
+            let BufferKind::Output(number) = self.routine.buffers[position].kind else {
+                return None;
+            };
+            Some((number, memory))
+        });
+        Ok(numbered.collect::<Written>().into_values().collect())
+    }
+
+    /// What a buffer that is only read holds: an argument, or what [`Self::pack`] made.
+    pub fn contents<'a>(
+        &self,
+        buffer: usize,
+        arguments: &[&'a [u8]],
+        packed: &'a Written,
+    ) -> &'a [u8] {
+        match self.routine.buffers[buffer].kind {
+            BufferKind::Argument(number) => arguments[number],
+            _ => packed[&buffer].as_slice(),
+        }
+    }
+
+    fn run_phase(
+        &self,
+        phase: Phase,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        packed: &Written,
+        allocate: impl Fn(usize) -> Result<Memory>,
+    ) -> Result<Written> {
+        let Alone { plan, inputs, outputs } = self.alone(phase);
+        let inputs: Vec<_> = inputs.iter().map(|&b| self.contents(b, arguments, packed)).collect();
+        let written = plan.outputs().iter().map(|port| allocate(port.bytes));
+        let mut written = written.collect::<Result<Vec<_>>>()?;
+        let mut slices: Vec<_> = written.iter_mut().map(Memory::as_mut_slice).collect();
+        let mut workspace = Workspace::new(&plan, pool).map_err(Error::failed)?;
+        plan.run(pool, &mut workspace, &inputs, &mut slices).map_err(run_error)?;
+        Ok(outputs.into_iter().zip(written).collect())
+    }
+}
+
+/// The buffers that a phase has written, by their positions in the routine.
+pub(crate) type Written = std::collections::BTreeMap<usize, Memory>;
+
+/// A plan of one program, and the buffer that each of its inputs and outputs is.
+pub(crate) struct Alone {
+    pub plan: Plan,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+}
+
+pub(crate) fn run_error(error: RunError) -> Error {
+    match error {
+        RunError::Lookup { .. } => Error::refused("an index read from a tensor is out of range"),
+        RunError::Workspace => Error::failed(error),
+        _ => Error::refused(error),
+    }
+}
+
+/// Builds a plan from programs, which must be for an instruction set that this CPU has.
+pub(crate) struct Linker {
+    calls: Vec<Call>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    arena_bytes: usize,
+    scratch_bytes: usize,
+}
+
+impl Linker {
+    pub fn new(inputs: Vec<Port>, outputs: Vec<Port>) -> Self {
+        Self { calls: Vec::new(), inputs, outputs, arena_bytes: 0, scratch_bytes: 0 }
+    }
+
+    /// Appends the kernels of `phase`, given where each of the program's buffers is.
+    pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) {
+        for (position, buffer) in program.buffers(phase) {
+            let room = match places[position] {
+                Place::Input(input) => self.inputs[input].bytes,
+                Place::Output(output) => self.outputs[output].bytes,
+                Place::Constant(ref memory, offset) => memory.as_slice().len() - offset,
+                Place::Arena(offset) => {
+                    self.arena_bytes = self.arena_bytes.max(offset + buffer.bytes());
+                    buffer.bytes()
+                }
+                Place::Unused if buffer.kind == BufferKind::Scratch => continue,
+                Place::Unused => 0,
+            };
+            assert!(buffer.bytes() <= room, "buffer {} does not fit its place", buffer.name);
+        }
+        self.scratch_bytes = self.scratch_bytes.max(program.routine.scratch_bytes());
+        for (kernel, &entry) in program.routine.kernels.iter().zip(&program.object.entries) {
+            if kernel.phase == phase {
+                let (code, args) = (Arc::clone(&program.code), places.to_vec());
+                self.calls.push(Call { code, entry, args, work: kernel.work() });
+            }
+        }
+    }
+
+    #[allow(unsafe_code, reason = "the one place where generated code comes to be trusted")]
+    pub fn finish(self) -> Plan {
+        let Self { calls, inputs, outputs, arena_bytes, scratch_bytes } = self;
+        // SAFETY: a `Program` is only ever made by lowering a legal schedule and generating code
+        // for it, and such code keeps to its buffers. `add` saw that each of those fits its place.
+        unsafe { Plan::new(calls, inputs, outputs, arena_bytes, scratch_bytes) }
+    }
+}

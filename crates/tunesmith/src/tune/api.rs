@@ -1,0 +1,138 @@
+//! What tuning is told and what it reports.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How candidates are chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Search {
+    /// Simulated annealing on a cost model that learns from the trials.
+    #[default]
+    Anneal,
+    /// A genetic search with no model, as a baseline.
+    Genetic,
+    /// Uniform draws from the space, as a baseline.
+    Random,
+}
+
+/// How to tune. Start from [`TuneOptions::default`] and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TuneOptions {
+    /// The wall-clock time of the whole call; a minute by default.
+    pub budget: Option<Duration>,
+    /// Stops after this many trials. With neither limit, tuning ends when it is stopped or has
+    /// tried everything.
+    pub trials: Option<usize>,
+    /// How candidates are chosen.
+    pub search: Search,
+    /// A program of this release that calls [`serve`](crate::serve) when its one argument is
+    /// `worker`. By default `tunesmith`, on the `PATH`.
+    pub worker: PathBuf,
+}
+
+impl Default for TuneOptions {
+    fn default() -> Self {
+        let budget = Some(Duration::from_secs(60));
+        Self { budget, trials: None, search: Search::default(), worker: "tunesmith".into() }
+    }
+}
+
+/// What [`tune`](crate::tune) tells its caller as it goes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A trial has ended, or a winner has been stored.
+    Progress(Progress),
+    /// A sentence for the user, such as why a layer cannot be tuned.
+    Notice(String),
+}
+
+/// How far tuning has come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The trials of this run so far.
+    pub trials: usize,
+    /// The layer that is being tuned.
+    pub layer: String,
+    /// The sum of the kernels' times under their default schedules.
+    pub before: Duration,
+    /// The same under the best schedules so far.
+    pub best: Duration,
+}
+
+/// Why a candidate failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum FailureCause {
+    /// It could not be lowered, or turned into machine code.
+    Compile,
+    /// The worker died, or could not run it.
+    Crash,
+    /// It ran far longer than the best so far.
+    Timeout,
+    /// It won its race, and then failed its check.
+    WrongResult,
+}
+
+impl FailureCause {
+    pub(super) const ALL: [Self; 4] =
+        [Self::Compile, Self::Crash, Self::Timeout, Self::WrongResult];
+}
+
+impl fmt::Display for FailureCause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Compile => "compile",
+            Self::Crash => "crash",
+            Self::Timeout => "timeout",
+            Self::WrongResult => "wrong_result",
+        })
+    }
+}
+
+/// What a run of tuning did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TuneReport {
+    /// The distinct candidates that this run gave the worker to time.
+    pub trials: usize,
+    /// How many failed, for every cause.
+    pub failures: BTreeMap<FailureCause, usize>,
+    /// The model's latency under default schedules; `None` if tuning ended before every layer had
+    /// been timed once.
+    pub before: Option<Duration>,
+    /// The same under the best schedules known, earlier runs' included.
+    pub after: Option<Duration>,
+    /// Whether the times are of whole calls, untuned and tuned in alternation. If there was no time
+    /// for that, they are of kernels timed alone.
+    pub whole_model: bool,
+    /// What lowering and code generation took for the median candidate.
+    pub median_compile: Option<Duration>,
+    /// The layers that were timed, in the model's order.
+    pub layers: Vec<LayerReport>,
+}
+
+/// What tuning did for one task, which like nodes share.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerReport {
+    /// The name of its first node.
+    pub name: String,
+    /// The shape of its first output.
+    pub shape: Vec<i64>,
+    /// The nodes that share it.
+    pub count: usize,
+    /// The arithmetic operations that one node's expression calls for, whatever the algorithm.
+    pub flops: f64,
+    /// The time of one node under the default schedule.
+    pub before: Duration,
+    /// The same under the best schedule known.
+    pub after: Duration,
+    /// Its share of this run's trials.
+    pub trials: usize,
+}

@@ -1,0 +1,371 @@
+//! One task's rounds: time a batch, race its best against the incumbent, check and store a winner.
+
+use std::time::{Duration, Instant};
+
+use tunesmith_schedule::{Schedule, Space};
+use tunesmith_store::{TaskText, Winner};
+
+use super::explorer::{Candidate, Explorer};
+use super::lab::Lab;
+use super::{FailureCause, Search};
+use crate::pipeline::Layer;
+use crate::session::median;
+use crate::worker::client::Halt;
+use crate::worker::protocol::{Failure, Reply, Request, Subject};
+use crate::worker::race_pairs;
+use crate::{Error, Options, Origin, show};
+
+/// The most candidates that race after a round.
+const FINALISTS: usize = 3;
+
+/// A challenger wins with a median ratio under this, and the lead in this share of the pairs.
+const WINNING_RATIO: f64 = 0.99;
+const WINNING_SHARE: f64 = 0.7;
+
+/// A candidate hangs if it takes this long more than so many of the incumbent's runs.
+const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENT_RUNS: f64 = 40.0;
+
+/// For preparing a task and for checking it, which the incumbent's time says little about.
+const SETUP_PATIENCE: Duration = Duration::from_secs(600);
+
+/// A first guess at what a trial costs in seconds, besides its runs.
+const TRIAL_OVERHEAD: f64 = 3e-3;
+
+/// Why a round ended early.
+enum Break {
+    Halt(Halt),
+    /// The task cannot be tuned, for this reason.
+    Unfit(String),
+}
+
+impl<E: Into<Halt>> From<E> for Break {
+    fn from(halt: E) -> Self {
+        Self::Halt(halt.into())
+    }
+}
+
+/// One task's tuning.
+pub struct Contest<'a> {
+    pub layer: &'a Layer,
+    options: &'a Options,
+    search: Search,
+    subject: Subject,
+    text: TaskText,
+    pub default: Schedule,
+    /// The best schedule known.
+    pub incumbent: Schedule,
+    /// Whether the database has the incumbent as its winner.
+    stored: bool,
+    /// The incumbent's time and the default's, at the speed that the machine had when this run began.
+    pub seconds: f64,
+    pub default_seconds: f64,
+    /// The incumbent's time on the scale of the database's trials, which earlier runs have set.
+    nominal: f64,
+    /// Made in the first round.
+    explorer: Option<Explorer>,
+    /// Those that have not raced, with their nominal times.
+    contenders: Vec<(Candidate, f64)>,
+    pub trials: usize,
+    /// The seconds that a trial and a check have lately cost.
+    pub trial_cost: f64,
+    check_cost: f64,
+}
+
+impl<'a> Contest<'a> {
+    /// Times the layer as it stands. `None` if that fails, which is said in a notice.
+    pub fn open(
+        layer: &'a Layer,
+        subject: Subject,
+        default: Schedule,
+        (options, search): (&'a Options, Search),
+        lab: &mut Lab,
+    ) -> Result<Option<Self>, Halt> {
+        let mut contest = Self {
+            layer,
+            options,
+            search,
+            subject,
+            text: TaskText {
+                expression: layer.task.func.to_string(),
+                layouts: show::layouts(&layer.task),
+            },
+            default,
+            incumbent: layer.program.schedule.clone(),
+            stored: layer.origin == Origin::Tuned,
+            seconds: 0.0,
+            default_seconds: 0.0,
+            nominal: 0.0,
+            explorer: None,
+            contenders: Vec::new(),
+            trials: 0,
+            trial_cost: 0.0,
+            check_cost: 0.0,
+        };
+        let surveyed = contest.survey(lab);
+        Ok(contest.unless_unfit(surveyed, lab)?.map(|()| contest))
+    }
+
+    /// Tries up to `count` candidates. False if the task should get no more rounds.
+    pub fn round(&mut self, count: usize, lab: &mut Lab) -> Result<bool, Halt> {
+        lab.progress.layer.clone_from(&self.layer.name);
+        let go_on = self.try_round(count, lab);
+        Ok(self.unless_unfit(go_on, lab)? == Some(true))
+    }
+
+    fn unless_unfit<T>(&self, result: Result<T, Break>, lab: &mut Lab) -> Result<Option<T>, Halt> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Break::Halt(halt)) => Err(halt),
+            Err(Break::Unfit(why)) => {
+                lab.notice(format!("{} cannot be tuned: {why}", self.layer.name));
+                Ok(None)
+            }
+        }
+    }
+
+    fn survey(&mut self, lab: &mut Lab) -> Result<(), Break> {
+        self.seconds = self.select(lab)?;
+        (self.nominal, self.default_seconds) = (self.seconds, self.seconds);
+        self.trial_cost = TRIAL_OVERHEAD + 3.0 * self.seconds;
+        if let (true, Some(database)) = (self.stored, &lab.journal.database) {
+            let winner = database.winner(&self.layer.key, self.options.exact)?;
+            self.nominal = winner.map_or(self.seconds, |winner| winner.seconds);
+        }
+        if self.incumbent != self.default {
+            let request = Request::Time(self.default.to_string());
+            let (ratio, _) =
+                timed(lab.ask(&request, SETUP_PATIENCE)?).map_err(|f| Break::Unfit(f.message))?;
+            self.default_seconds *= ratio;
+            // The rules may have got better since the winner was stored. If so, they race first.
+            let default = Candidate { schedule: self.default.to_string(), config: None };
+            self.contenders.extend((ratio < 1.0).then_some((default, 0.0)));
+        }
+        Ok(())
+    }
+
+    fn try_round(&mut self, count: usize, lab: &mut Lab) -> Result<bool, Break> {
+        let mut explorer = match self.explorer.take() {
+            Some(explorer) => explorer,
+            None => self.begin(lab)?,
+        };
+        let trials_before = self.trials;
+        if self.has_time_for_a_trial(lab) {
+            let patience = Duration::from_secs_f64(self.trial_cost * count as f64)
+                .min(lab.limit.time_left())
+                / 2;
+            let candidates = explorer.propose(count, patience, lab.limit.stop);
+            let start = Instant::now();
+            for candidate in candidates {
+                self.trial(candidate, &mut explorer, lab)?;
+                self.trial_cost =
+                    start.elapsed().as_secs_f64() / (self.trials - trials_before) as f64;
+                if !self.has_time_for_a_trial(lab) {
+                    break;
+                }
+            }
+        }
+        self.contenders.sort_by(|a, b| a.1.total_cmp(&b.1));
+        for (candidate, seconds) in std::mem::take(&mut self.contenders).into_iter().take(FINALISTS)
+        {
+            // A finalist's own time is noisy, so one that is level with a new winner still races.
+            if seconds * WINNING_RATIO < self.nominal
+                && candidate.schedule != self.incumbent.to_string()
+            {
+                self.challenge(&candidate, &mut explorer, lab)?;
+            }
+        }
+        if !self.stored && explorer.has_begun() {
+            self.store(lab)?;
+        }
+        lab.journal.write()?;
+        self.explorer = Some(explorer);
+        Ok(self.trials > trials_before)
+    }
+
+    /// Checks the first incumbent, and takes in earlier runs' trials.
+    fn begin(&mut self, lab: &mut Lab) -> Result<Explorer, Break> {
+        while let Err(failure) = self.check(self.incumbent.to_string(), lab)? {
+            if self.incumbent == self.default {
+                *lab.failures.entry(failure.cause).or_default() += 1;
+                return Err(Break::Unfit(failure.message));
+            }
+            lab.notice(format!(
+                "{}: its stored schedule is dropped: {}",
+                self.layer.name, failure.message
+            ));
+            self.crown(self.default.clone(), self.default_seconds / self.seconds, lab);
+        }
+        let Subject { task, target, .. } = &self.subject;
+        let space = Space::new(task, target, self.options.exact);
+        let mut explorer = Explorer::new(space, target, self.search, self.options.seed);
+        if let Some(database) = &lab.journal.database {
+            // The fastest may never have raced, if their run was interrupted.
+            self.contenders.extend(explorer.resume(database.trials(&self.layer.key)?, lab.limit));
+        }
+        Ok(explorer)
+    }
+
+    /// Whether there would still be time after it for two races and a check.
+    fn has_time_for_a_trial(&self, lab: &Lab) -> bool {
+        let race = TRIAL_OVERHEAD + 2.0 * race_pairs(self.seconds) as f64 * self.seconds;
+        lab.limit.time_left().as_secs_f64() > self.trial_cost + 2.0 * race + self.check_cost
+    }
+
+    fn trial(
+        &mut self,
+        candidate: Candidate,
+        explorer: &mut Explorer,
+        lab: &mut Lab,
+    ) -> Result<(), Break> {
+        let reply = self.ask(Request::Time(candidate.schedule.clone()), self.patience(1), lab)?;
+        self.trials += 1;
+        lab.progress.trials += 1;
+        let outcome = timed(reply).map(|(ratio, compile_seconds)| {
+            lab.compile_seconds.push(compile_seconds);
+            ratio * self.nominal
+        });
+        self.contenders.extend(outcome.as_ref().ok().map(|&seconds| (candidate.clone(), seconds)));
+        self.record(&candidate, outcome, explorer, lab)?;
+        lab.report_progress();
+        Ok(())
+    }
+
+    fn record(
+        &self,
+        candidate: &Candidate,
+        outcome: Result<f64, Failure>,
+        explorer: &mut Explorer,
+        lab: &mut Lab,
+    ) -> Result<(), Error> {
+        let outcome = outcome.inspect_err(|failure| lab.count(&self.layer.name, failure));
+        explorer.tell(candidate, outcome.as_ref().ok().copied());
+        let trial = explorer.trial(candidate, outcome.map_err(|failure| failure.cause.to_string()));
+        lab.journal.add(&self.layer.key, &self.text, trial)
+    }
+
+    /// Races a candidate, and if it wins and is right, makes it the incumbent and stores it.
+    fn challenge(
+        &mut self,
+        candidate: &Candidate,
+        explorer: &mut Explorer,
+        lab: &mut Lab,
+    ) -> Result<(), Break> {
+        let patience = self.patience(race_pairs(self.seconds));
+        let verdict = match self.ask(Request::Race(candidate.schedule.clone()), patience, lab)? {
+            Reply::Raced { ratios } => match winning_ratio(&ratios) {
+                Some(ratio) => self.check(candidate.schedule.clone(), lab)?.map(|()| ratio),
+                None => return Ok(()),
+            },
+            other => Err(failure(other)),
+        };
+        match verdict {
+            Ok(ratio) => {
+                self.crown(candidate.schedule.parse().map_err(Error::failed)?, ratio, lab);
+                // The race has measured it better than its trial did.
+                explorer.tell(candidate, Some(self.nominal));
+                self.store(lab)?;
+                lab.report_progress();
+            }
+            Err(failure) => self.record(candidate, Err(failure), explorer, lab)?,
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, schedule: String, lab: &mut Lab) -> Result<Result<(), Failure>, Break> {
+        let start = Instant::now();
+        // Only the first check in a worker's life waits for the interpreter.
+        let first = Duration::from_secs_f64(self.check_cost);
+        let patience = if first.is_zero() { SETUP_PATIENCE } else { self.patience(1) + 20 * first };
+        let reply = self.ask(Request::Check(schedule), patience, lab)?;
+        self.check_cost = self.check_cost.max(start.elapsed().as_secs_f64());
+        Ok(if let Reply::Correct = reply { Ok(()) } else { Err(failure(reply)) })
+    }
+
+    fn crown(&mut self, schedule: Schedule, ratio: f64, lab: &mut Lab) {
+        let gain = self.layer.count as f64 * self.seconds * (1.0 - ratio);
+        lab.progress.best =
+            Duration::from_secs_f64((lab.progress.best.as_secs_f64() - gain).max(0.0));
+        (self.incumbent, self.stored) = (schedule, false);
+        self.seconds *= ratio;
+        self.nominal *= ratio;
+    }
+
+    fn store(&mut self, lab: &mut Lab) -> Result<(), Error> {
+        if let Some(database) = &lab.journal.database {
+            let (schedule, exact) = (self.incumbent.to_string(), self.incumbent.is_exact());
+            let winner = Winner { schedule, seconds: self.nominal, exact };
+            database.add_winner(&self.layer.key, &self.text, &winner, self.options.exact)?;
+        }
+        self.stored = true;
+        Ok(())
+    }
+
+    /// Asks about this task, with the incumbent as the reference.
+    fn ask(&self, request: Request, patience: Duration, lab: &mut Lab) -> Result<Reply, Break> {
+        if lab.selected != Some((self.layer.key.clone(), self.incumbent.to_string())) {
+            self.select(lab)?;
+        }
+        Ok(lab.ask(&request, patience)?)
+    }
+
+    /// Makes the incumbent the worker's reference, and returns its time.
+    fn select(&self, lab: &mut Lab) -> Result<f64, Break> {
+        let reference = self.incumbent.to_string();
+        let request =
+            Request::Select { subject: self.subject.clone().into(), reference: reference.clone() };
+        lab.selected = None;
+        let mut reply = lab.ask(&request, SETUP_PATIENCE)?;
+        // A worker may die for reasons of its own, and the whole task should not pay for that.
+        if !lab.client.is_running() {
+            reply = lab.ask(&request, SETUP_PATIENCE)?;
+        }
+        let Reply::Selected { seconds } = reply else {
+            return Err(Break::Unfit(failure(reply).message));
+        };
+        lab.selected = Some((self.layer.key.clone(), reference));
+        Ok(seconds)
+    }
+
+    fn patience(&self, samples: usize) -> Duration {
+        PATIENCE + Duration::from_secs_f64(self.seconds * (PATIENT_RUNS + 4.0 * samples as f64))
+    }
+}
+
+/// A timed candidate's ratio to the reference, and the seconds that compiling it took.
+fn timed(reply: Reply) -> Result<(f64, f64), Failure> {
+    match reply {
+        Reply::Timed { ratio, compile_seconds } => Ok((ratio, compile_seconds)),
+        other => Err(failure(other)),
+    }
+}
+
+fn failure(reply: Reply) -> Failure {
+    match reply {
+        Reply::Failed(failure) => failure,
+        other => {
+            Failure::new(FailureCause::Crash, format!("the worker answered out of turn: {other:?}"))
+        }
+    }
+}
+
+/// A challenger's time over the incumbent's, if it won by more than noise.
+fn winning_ratio(ratios: &[f64]) -> Option<f64> {
+    let leads = ratios.iter().filter(|&&ratio| ratio < 1.0).count();
+    median(ratios.iter().copied()).filter(|&ratio| {
+        ratio < WINNING_RATIO && leads as f64 >= WINNING_SHARE * ratios.len() as f64
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::winning_ratio;
+
+    #[test]
+    fn a_win_takes_a_margin_and_most_of_the_pairs() {
+        assert_eq!(winning_ratio(&[0.9, 0.95, 3.0, 0.96, 0.94]), Some(0.95));
+        assert_eq!(winning_ratio(&[0.995; 7]), None);
+        assert_eq!(winning_ratio(&[0.8, 1.2, 0.8, 1.2, 0.8]), None);
+        assert_eq!(winning_ratio(&[]), None);
+    }
+}

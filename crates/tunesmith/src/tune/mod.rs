@@ -1,0 +1,184 @@
+//! Tuning: one budget, shared among a model's tasks in rounds.
+
+mod api;
+mod compare;
+mod contest;
+mod explorer;
+mod lab;
+
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use tunesmith_schedule::Space;
+use tunesmith_search::{Budget, Workload};
+use tunesmith_store::Database;
+
+pub use self::api::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport};
+use self::contest::Contest;
+use self::lab::{Journal, Lab, Limit};
+use crate::pipeline::{self, Compiled, Purpose};
+use crate::session::median;
+use crate::worker::client::{Client, Halt};
+use crate::worker::protocol::Subject;
+use crate::{Model, Options, Origin, Result};
+
+/// What is kept back from the budget for the last records, for ending the worker and for freeing.
+const WINDING_UP: Duration = Duration::from_millis(100);
+
+/// A round has at least and at most this many trials, and lasts about this long. It is shorter
+/// when each task would otherwise get fewer rounds than `ROUNDS_PER_TASK`.
+const ROUND_TRIALS: (usize, usize) = (4, 64);
+const ROUND_TIME: Duration = Duration::from_millis(600);
+const ROUNDS_PER_TASK: u32 = 5;
+
+/// The final comparison measures for this share of the budget, within these bounds.
+const MEASURING_SHARE: u32 = 30;
+const MEASURING: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+
+/// Searches for faster schedules for a model's layers, and stores each winner in the
+/// [database](Options::database) as soon as it has been checked. It resumes from what is there.
+///
+/// `observe` hears of progress. Setting `stop` ends it promptly, with a report of what was found.
+pub fn tune(
+    model: Model,
+    options: &Options,
+    tuning: &TuneOptions,
+    stop: &AtomicBool,
+    mut observe: impl FnMut(Event),
+) -> Result<TuneReport> {
+    let working = tuning.budget.map(|budget| budget - WINDING_UP.min(budget / 4));
+    let end = Limit { deadline: working.and_then(|time| Instant::now().checked_add(time)), stop };
+    let compiled = pipeline::compile(model, options, Purpose::Run)?;
+    let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
+    let mut lab = Lab {
+        client: Client::new(&tuning.worker, compiled.device.clone()),
+        selected: None,
+        journal: Journal::new(database),
+        limit: end,
+        progress: Progress {
+            trials: 0,
+            layer: String::new(),
+            before: Duration::ZERO,
+            best: Duration::ZERO,
+        },
+        failures: FailureCause::ALL.map(|cause| (cause, 0)).into(),
+        compile_seconds: Vec::new(),
+        observe: &mut observe,
+    };
+    compiled.skipped.iter().for_each(|notice| lab.notice(notice.clone()));
+
+    let mut contests = Vec::new();
+    until_limit(survey(&compiled, options, tuning.search, &mut contests, &mut lab))?;
+    let all_timed =
+        contests.len() == compiled.layers.iter().filter(|layer| layer.count > 0).count();
+    let measuring =
+        (tuning.budget.unwrap_or_default() / MEASURING_SHARE).clamp(MEASURING.0, MEASURING.1);
+    let comparing = compare::time_needed(&compiled, lab.progress.before, measuring)
+        .filter(|&needed| all_timed && needed < end.time_left() / 4);
+    lab.limit.deadline = end.deadline.map(|deadline| deadline - comparing.unwrap_or_default());
+    let searched = until_limit(search(&mut contests, tuning, &mut lab));
+    lab.journal.write().and(searched)?;
+
+    let mut report = TuneReport {
+        trials: lab.progress.trials,
+        before: all_timed.then_some(lab.progress.before),
+        after: all_timed.then_some(lab.progress.best),
+        whole_model: false,
+        median_compile: median(lab.compile_seconds).map(Duration::from_secs_f64),
+        failures: lab.failures,
+        layers: contests.iter().map(|(_, contest)| layer_report(contest)).collect(),
+    };
+    // The worker's threads must not compete with the comparison's.
+    drop(lab.client);
+    let positions: Vec<_> = contests.iter().map(|&(position, _)| position).collect();
+    let choices = contests.into_iter().map(|(at, c)| ((at, c.default), (at, c.incumbent)));
+    let choices: (Vec<_>, Vec<_>) = choices.unzip();
+    if comparing.is_some()
+        && let Some([before, after]) =
+            until_limit(compare::compare(compiled, choices.into(), options, measuring, end))?
+    {
+        (report.before, report.after, report.whole_model) =
+            (Some(before.whole), Some(after.whole), true);
+        for (layer, position) in report.layers.iter_mut().zip(positions) {
+            (layer.before, layer.after) = (before.layers[position], after.layers[position]);
+        }
+    }
+    Ok(report)
+}
+
+/// Reaching a limit is no error.
+fn until_limit<T>(result: Result<T, Halt>) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Halt::Limit) => Ok(None),
+        Err(Halt::Error(error)) => Err(error),
+    }
+}
+
+/// Times each layer that runs on every call, and opens its contest beside its position.
+fn survey<'a>(
+    compiled: &'a Compiled,
+    options: &'a Options,
+    search: Search,
+    contests: &mut Vec<(usize, Contest<'a>)>,
+    lab: &mut Lab,
+) -> Result<(), Halt> {
+    let target = compiled.target;
+    // Weights share the last-level cache with everything else, so they stay only if they are few.
+    let cold = compiled.weight_bytes() > target.caches.l3 as usize / 2;
+    for (position, layer) in compiled.layers.iter().enumerate().filter(|(_, l)| l.count > 0) {
+        let default = match layer.origin {
+            Origin::Default => layer.program.schedule.clone(),
+            _ => Space::new(&layer.task, &target, options.exact).default_schedule(),
+        };
+        let subject =
+            Subject { task: layer.task.clone(), target, default: default.to_string(), cold };
+        if let Some(contest) = Contest::open(layer, subject, default, (options, search), lab)? {
+            let LayerReport { before, after, count, .. } = layer_report(&contest);
+            lab.progress.before += before * count as u32;
+            lab.progress.best += after * count as u32;
+            contests.push((position, contest));
+        }
+    }
+    Ok(())
+}
+
+/// Gives each round to the task that promises most, until a limit is reached or none is left.
+fn search(
+    contests: &mut [(usize, Contest)],
+    tuning: &TuneOptions,
+    lab: &mut Lab,
+) -> Result<(), Halt> {
+    let mut budget = Budget::new(contests.iter().map(|(_, contest)| Workload {
+        count: contest.layer.count,
+        flops: contest.layer.task.func.flops(),
+        seconds: contest.seconds,
+    }));
+    let rounds = ROUNDS_PER_TASK * contests.len().max(1) as u32;
+    let round_time = ROUND_TIME.min(lab.limit.time_left() / rounds).as_secs_f64();
+    let trials = tuning.trials.unwrap_or(usize::MAX);
+    while let Some(task) = budget.next().filter(|_| lab.progress.trials < trials) {
+        lab.limit.check()?;
+        let (contest, start) = (&mut contests[task].1, Instant::now());
+        let count = ((round_time / contest.trial_cost) as usize).min(trials / rounds as usize);
+        let count = count.clamp(ROUND_TRIALS.0, ROUND_TRIALS.1).min(trials - lab.progress.trials);
+        if !contest.round(count, lab)? {
+            budget.retire(task);
+        }
+        budget.report(task, contest.seconds, start.elapsed().as_secs_f64());
+    }
+    Ok(())
+}
+
+fn layer_report(contest: &Contest) -> LayerReport {
+    let func = &contest.layer.task.func;
+    LayerReport {
+        name: contest.layer.name.clone(),
+        shape: func.tensor(func.outputs[0]).shape.clone(),
+        count: contest.layer.count,
+        flops: func.flops(),
+        before: Duration::from_secs_f64(contest.default_seconds),
+        after: Duration::from_secs_f64(contest.seconds),
+        trials: contest.trials,
+    }
+}

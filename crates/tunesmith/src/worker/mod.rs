@@ -1,0 +1,164 @@
+//! The process that runs candidates, so that a crash or a hang costs the tuner only one trial.
+
+mod check;
+pub(crate) mod client;
+pub(crate) mod protocol;
+mod timing;
+
+use std::collections::HashMap;
+use std::io::{BufRead, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Instant;
+
+use tunesmith_runtime::{Host, Pool};
+
+use self::check::Checker;
+use self::protocol::{Failure, Greeting, RELEASE, Reply, Request, Subject};
+pub(crate) use self::timing::race_pairs;
+use self::timing::{Buffers, Reference, Timer};
+use crate::program::Program;
+use crate::{Error, FailureCause, Result, pipeline};
+
+/// The size of the tensors of earlier subjects at which their buffers are let go.
+const KEPT_BYTES: i64 = 512 << 20;
+
+/// Acts as the measuring worker until `input` ends. `tunesmith worker` calls this on standard
+/// input and output, and so may any program that names itself as the
+/// [`worker`](crate::TuneOptions::worker). What is said is private to one release.
+pub fn serve(input: impl BufRead, mut output: impl Write) -> Result<()> {
+    let host = Host::detect();
+    let greeting = Greeting { tunesmith: RELEASE.to_owned(), device: host.device_id() };
+    let mut worker = Worker { host, earlier: HashMap::new(), current: None };
+    // Output that cannot be written means that the tuner has gone.
+    if protocol::send(&mut output, &greeting).is_err() {
+        return Ok(());
+    }
+    for (number, line) in (1..).zip(input.lines()) {
+        let request =
+            line.map_err(|error| error.to_string()).and_then(|l| protocol::parse_request(&l));
+        let request = request
+            .map_err(|why| Error::refused(format!("line {number} is not a request: {why}")))?;
+        let reply = worker.answer(request).unwrap_or_else(Reply::Failed);
+        if protocol::send(&mut output, &reply).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// What is made once for a subject and used for all its candidates.
+struct Prepared {
+    buffers: Buffers,
+    /// Made when the first winner is to be checked.
+    checker: Option<Checker>,
+}
+
+struct Current {
+    subject: Subject,
+    prepared: Prepared,
+    timer: Timer,
+    reference: Reference,
+}
+
+struct Worker {
+    host: Host,
+    earlier: HashMap<Subject, Prepared>,
+    current: Option<Current>,
+}
+
+impl Worker {
+    fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+        let schedule = match request {
+            Request::Select { subject, reference } => return self.select(*subject, &reference),
+            Request::Time(ref text) | Request::Race(ref text) | Request::Check(ref text) => text,
+        };
+        let Some(Current { subject, prepared, timer, reference }) = &mut self.current else {
+            return Err(Failure::new(FailureCause::Compile, "no subject is selected"));
+        };
+        let start = Instant::now();
+        let program = compile(subject, schedule)?;
+        let compile_seconds = start.elapsed().as_secs_f64();
+        let buffers = &mut prepared.buffers;
+        match request {
+            Request::Time(_) => {
+                let ratio = timer.ratio(buffers, program, reference).map_err(crash)?;
+                Ok(Reply::Timed { ratio, compile_seconds })
+            }
+            Request::Race(_) => {
+                Ok(Reply::Raced { ratios: timer.race(buffers, program, reference).map_err(crash)? })
+            }
+            _ => {
+                let wrong = |error| Failure::new(FailureCause::WrongResult, error);
+                let checker = match &mut prepared.checker {
+                    Some(checker) => checker,
+                    empty => {
+                        let default = compile(subject, &subject.default)?;
+                        empty.insert(
+                            Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?,
+                        )
+                    }
+                };
+                checker.check(&subject.task, &program, &timer.pool).map_err(wrong)?;
+                Ok(Reply::Correct)
+            }
+        }
+    }
+
+    fn select(&mut self, subject: Subject, reference: &str) -> Result<Reply, Failure> {
+        let unfit = |error| Failure::new(FailureCause::Compile, error);
+        pipeline::require(&self.host, subject.target.isa)
+            .and_then(|()| verify(&subject))
+            .map_err(unfit)?;
+        let timer = self.current.take().and_then(|current| {
+            let same_target = current.subject.target == subject.target;
+            self.earlier.insert(current.subject, current.prepared);
+            same_target.then_some(current.timer)
+        });
+        let mut timer = match timer {
+            Some(timer) => timer,
+            None => {
+                let pool = Pool::new(subject.target.threads).map_err(crash)?;
+                Timer::new(pool, self.host.caches.l3 as usize)
+            }
+        };
+        let mut prepared = match self.earlier.remove(&subject) {
+            Some(prepared) => prepared,
+            None => Prepared { buffers: Buffers::new(&subject).map_err(crash)?, checker: None },
+        };
+        let tensors = self.earlier.keys().flat_map(|subject| &subject.task.func.tensors);
+        if tensors.map(|t| t.elements() * t.dtype.bytes() as i64).sum::<i64>() > KEPT_BYTES {
+            self.earlier.clear();
+        }
+        let program = compile(&subject, reference)?;
+        let reference = timer.reference(&mut prepared.buffers, program).map_err(crash)?;
+        let seconds = reference.seconds();
+        self.current = Some(Current { subject, prepared, timer, reference });
+        Ok(Reply::Selected { seconds })
+    }
+}
+
+fn verify(Subject { task, .. }: &Subject) -> Result<()> {
+    task.func.verify().map_err(Error::refused)?;
+    if task.layouts.len() != task.func.tensors.len() {
+        return Err(Error::refused("each tensor needs a layout"));
+    }
+    let mut layouts = task.layouts.iter().zip(&task.func.tensors);
+    layouts
+        .try_for_each(|(layout, tensor)| layout.check(tensor.shape.len()))
+        .map_err(Error::refused)
+}
+
+/// A panic in the compiler is one more way for a candidate not to compile.
+fn compile(Subject { task, target, .. }: &Subject, schedule: &str) -> Result<Program, Failure> {
+    let compile = AssertUnwindSafe(|| Program::from_text(task, schedule, target));
+    let program = panic::catch_unwind(compile).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        Err(Error::failed(format!("the compiler panicked: {message}")))
+    });
+    program.map_err(|error| Failure::new(FailureCause::Compile, error))
+}
+
+fn crash(error: impl ToString) -> Failure {
+    Failure::new(FailureCause::Crash, error)
+}

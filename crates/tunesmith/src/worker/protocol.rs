@@ -1,0 +1,109 @@
+//! What the tuner and its worker say to each other: one JSON value on each line.
+//!
+//! The worker starts with a [`Greeting`], then gives one [`Reply`] to each [`Request`].
+
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+use tunesmith_ir::{Target, Task};
+
+use crate::FailureCause;
+
+/// Both ends must be of one release, since a schedule's speed depends on the code generator.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub tunesmith: String,
+    pub device: String,
+}
+
+/// A task and the conditions under which it is measured.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Subject {
+    pub task: Task,
+    pub target: Target,
+    /// The default schedule, whose outputs others must match.
+    pub default: String,
+    /// Whether the weights must come from memory on each run, and not from a cache.
+    pub cold: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Names the subject of later requests, and the schedule that they are timed against.
+    Select {
+        subject: Box<Subject>,
+        reference: String,
+    },
+    Time(String),
+    Race(String),
+    Check(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// The reference's time.
+    Selected {
+        seconds: f64,
+    },
+    /// The schedule's time over the reference's, and what lowering and code generation took.
+    Timed {
+        ratio: f64,
+        compile_seconds: f64,
+    },
+    /// The same ratio for each pair of runs.
+    Raced {
+        ratios: Vec<f64>,
+    },
+    Correct,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    #[serde(with = "Cause")]
+    pub cause: FailureCause,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(cause: FailureCause, message: impl ToString) -> Self {
+        Self { cause, message: message.to_string() }
+    }
+}
+
+/// Keeps serde out of the public type.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FailureCause", rename_all = "snake_case")]
+enum Cause {
+    Compile,
+    Crash,
+    Timeout,
+    WrongResult,
+}
+
+pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    output.write_all(&line)?;
+    output.flush()
+}
+
+/// How deeply a request may nest. A long formula goes far past the parser's own limit.
+const DEEPEST: i64 = 4096;
+
+pub fn parse_request(line: &str) -> Result<Request, String> {
+    let depths = line.bytes().scan(0, |depth, byte| {
+        *depth += i64::from(b"[{".contains(&byte)) - i64::from(b"]}".contains(&byte));
+        Some(*depth)
+    });
+    if depths.max() > Some(DEEPEST) {
+        return Err("it is nested too deeply".to_owned());
+    }
+    let mut parser = serde_json::Deserializer::from_str(line);
+    parser.disable_recursion_limit();
+    Request::deserialize(&mut parser).map_err(|error| error.to_string())
+}

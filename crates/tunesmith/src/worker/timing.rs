@@ -1,0 +1,287 @@
+//! Timing on a machine whose speed drifts: every time is taken beside that of a reference.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tunesmith_ir::loops::{BufferKind, Phase};
+use tunesmith_ir::{DType, Expr, Role, Task, TensorId};
+use tunesmith_runtime::{Memory, Pool, Workspace};
+
+use super::protocol::Subject;
+use crate::program::{ALIGN, Alone, Program, Written, allocate, copy_of, run_error};
+use crate::session::median;
+use crate::{Error, Result, random};
+
+/// A short kernel is repeated for this long to make one sample.
+const SHORTEST_SAMPLE: Duration = Duration::from_micros(100);
+
+/// A first run longer than this, in seconds, is hardly changed by waking the pool's threads and
+/// fetching the code. After a shorter one, the first sample is only a warm-up.
+const LONG_RUN: f64 = 1e-3;
+
+/// The time of a run longer than this, in seconds, is taken from one sample.
+const VERY_LONG_RUN: f64 = 50e-3;
+
+/// A candidate gets its second and third sample only while it is this close to the reference.
+const WORTH_ANOTHER: [f64; 2] = [1.4, 1.12];
+
+/// The candidates between two timings of the reference.
+const BETWEEN_REFERENCES: usize = 5;
+
+/// Workspaces that are kept, since a new one's pages must be faulted in.
+const KEPT_WORKSPACES: usize = 4;
+
+/// The most memory that weights rotate through, however large the cache.
+const LARGEST_ROTATION: usize = 512 << 20;
+
+/// The pairs of runs in a race against a reference that takes `seconds`: more when they are cheap.
+pub fn race_pairs(seconds: f64) -> usize {
+    ((20e-3 / seconds) as usize).clamp(if seconds > VERY_LONG_RUN { 3 } else { 7 }, 31)
+}
+
+/// A subject's arguments and outputs, which stay in the caches from one candidate to the next.
+pub struct Buffers {
+    arguments: Vec<Memory>,
+    constant: Vec<bool>,
+    outputs: Vec<Memory>,
+    /// Whether values decide which elements are read.
+    looks_up: bool,
+    cold: bool,
+}
+
+impl Buffers {
+    pub fn new(Subject { task: Task { func, layouts }, cold, .. }: &Subject) -> Result<Self> {
+        let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
+        let size =
+            |id: TensorId| (func.tensor(id).dtype, layouts[id.0].elements(&func.tensor(id).shape));
+        let arguments = func.arguments().map(|id| {
+            let (dtype, elements) = size(id);
+            copy_of(
+                random::tensor(dtype, &[elements], limits[id.0], random::unit_float, &mut rng)?
+                    .bytes(),
+            )
+        });
+        let outputs = func.outputs.iter().map(|&id| {
+            let (dtype, elements) = size(id);
+            allocate(elements as usize * dtype.bytes())
+        });
+        let mut looks_up = false;
+        for stage in &func.stages {
+            stage.body.visit(&mut |expr| looks_up |= matches!(expr, Expr::Lookup(..)));
+        }
+        Ok(Self {
+            arguments: arguments.collect::<Result<_>>()?,
+            constant: func.arguments().map(|id| func.tensor(id).role == Role::Constant).collect(),
+            outputs: outputs.collect::<Result<_>>()?,
+            looks_up,
+            cold: *cold,
+        })
+    }
+
+    fn arguments(&self) -> Vec<&[u8]> {
+        self.arguments.iter().map(Memory::as_slice).collect()
+    }
+
+    fn is_weight(&self, kind: BufferKind) -> bool {
+        if let BufferKind::Argument(number) = kind { self.constant[number] } else { true }
+    }
+}
+
+/// A program that is ready to be timed.
+struct Runner {
+    program: Program,
+    alone: Alone,
+    weights: Weights,
+}
+
+enum Weights {
+    /// This many bytes of any floats will do, which saves packing: their values cannot change the time.
+    Any(usize),
+    Packed(Written),
+}
+
+/// The schedule that candidates are compared with.
+pub struct Reference {
+    runner: Runner,
+    /// Its last three times, the latest first.
+    recent: [f64; 3],
+    /// The candidates since the latest.
+    age: usize,
+}
+
+impl Reference {
+    pub fn seconds(&self) -> f64 {
+        median(self.recent).unwrap_or_default()
+    }
+}
+
+pub struct Timer {
+    pub pool: Pool,
+    workspaces: Vec<Workspace>,
+    /// Random floats that stand for weights.
+    floats: Option<Memory>,
+    /// Where in them the next cold weights start.
+    cursor: usize,
+    /// How far the cursor goes before it starts over: far enough to flush the last-level cache.
+    rotation: usize,
+}
+
+impl Timer {
+    pub fn new(pool: Pool, cache_bytes: usize) -> Self {
+        let rotation = (2 * cache_bytes).min(LARGEST_ROTATION);
+        Self { pool, workspaces: Vec::new(), floats: None, cursor: 0, rotation }
+    }
+
+    pub fn reference(&mut self, buffers: &mut Buffers, program: Program) -> Result<Reference> {
+        let runner = self.prepare(buffers, program)?;
+        let mut recent = [self.first_sample(buffers, &runner)?; 3];
+        if recent[0] < VERY_LONG_RUN {
+            for seconds in &mut recent {
+                *seconds = self.sample(buffers, &runner)?;
+            }
+        }
+        Ok(Reference { runner, recent, age: 0 })
+    }
+
+    /// A candidate's time over the reference's. Only a close one is run more than once.
+    pub fn ratio(
+        &mut self,
+        buffers: &mut Buffers,
+        program: Program,
+        reference: &mut Reference,
+    ) -> Result<f64> {
+        let runner = self.prepare(buffers, program)?;
+        let mut seconds = self.first_sample(buffers, &runner)?;
+        for limit in WORTH_ANOTHER {
+            if seconds < limit * reference.seconds() && seconds < VERY_LONG_RUN {
+                seconds = seconds.min(self.sample(buffers, &runner)?);
+            }
+        }
+        // A candidate that seems to lead may only have met a machine that has just sped up.
+        let leads = seconds < reference.seconds();
+        reference.age += 1;
+        if leads || reference.age >= BETWEEN_REFERENCES {
+            let mut latest = self.sample(buffers, &reference.runner)?;
+            if latest < VERY_LONG_RUN {
+                latest = latest.min(self.sample(buffers, &reference.runner)?);
+            }
+            reference.recent.rotate_right(1);
+            (reference.recent[0], reference.age) = (latest, 0);
+        }
+        Ok(seconds
+            / if leads {
+                reference.seconds().min(reference.recent[0])
+            } else {
+                reference.seconds()
+            })
+    }
+
+    /// The ratios of alternating runs. It ends early when the challenger plainly loses.
+    pub fn race(
+        &mut self,
+        buffers: &mut Buffers,
+        program: Program,
+        reference: &Reference,
+    ) -> Result<Vec<f64>> {
+        let runners = [&self.prepare(buffers, program)?, &reference.runner];
+        if reference.seconds() < VERY_LONG_RUN {
+            self.first_sample(buffers, runners[0])?;
+        }
+        let mut ratios = Vec::new();
+        for pair in 0..race_pairs(reference.seconds()) {
+            let mut seconds = [0.0; 2];
+            for side in [pair % 2, 1 - pair % 2] {
+                seconds[side] = self.sample(buffers, runners[side])?;
+            }
+            ratios.push(seconds[0] / seconds[1]);
+            if pair >= 3 && median(ratios.iter().copied()) > Some(1.03) {
+                break;
+            }
+        }
+        Ok(ratios)
+    }
+
+    fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<Runner> {
+        let alone = program.alone(Phase::Run);
+        let read = alone.inputs.iter().map(|&position| &program.routine.buffers[position]);
+        let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
+        if buffers.looks_up || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
+            let weights = Weights::Packed(program.pack(&self.pool, &buffers.arguments())?);
+            return Ok(Runner { program, alone, weights });
+        }
+        let bytes: usize =
+            weights.iter().map(|buffer| buffer.bytes().next_multiple_of(ALIGN)).sum();
+        let needed = if buffers.cold { self.rotation + bytes } else { bytes };
+        if self.floats.as_ref().is_none_or(|floats| floats.as_slice().len() < needed) {
+            self.floats = None;
+            self.floats = Some(random_floats(needed + needed / 2)?);
+        }
+        Ok(Runner { program, alone, weights: Weights::Any(bytes) })
+    }
+
+    fn first_sample(&mut self, buffers: &mut Buffers, runner: &Runner) -> Result<f64> {
+        match self.sample(buffers, runner)? {
+            seconds @ LONG_RUN.. => Ok(seconds),
+            _ => self.sample(buffers, runner),
+        }
+    }
+
+    /// The seconds of one run.
+    fn sample(&mut self, buffers: &mut Buffers, runner: &Runner) -> Result<f64> {
+        let Runner { program, alone: Alone { plan, inputs, outputs }, weights } = runner;
+        let Some(workspace) = self.workspaces.iter_mut().rfind(|w| w.fits(plan, &self.pool)) else {
+            self.workspaces.drain(..self.workspaces.len().saturating_sub(KEPT_WORKSPACES - 1));
+            self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
+            // The run that faults its pages in does not count.
+            self.sample(buffers, runner)?;
+            return self.sample(buffers, runner);
+        };
+        let kind = |position: usize| program.routine.buffers[position].kind;
+        let is_weight: Vec<_> =
+            inputs.iter().map(|&input| buffers.is_weight(kind(input))).collect();
+        let arguments: Vec<_> = buffers.arguments.iter().map(Memory::as_slice).collect();
+        let floats = self.floats.as_ref().map_or(&[][..], Memory::as_slice);
+        let mut by_number: Vec<_> = buffers.outputs.iter_mut().map(Memory::as_mut_slice).collect();
+        let written = outputs.iter().filter_map(|&output| match kind(output) {
+            BufferKind::Output(number) => Some(std::mem::take(&mut by_number[number])),
+            _ => None,
+        });
+        let (mut written, mut read): (Vec<_>, Vec<_>) =
+            (written.collect(), Vec::with_capacity(inputs.len()));
+
+        let (start, mut runs, none) = (Instant::now(), 0, Written::new());
+        while runs == 0 || start.elapsed() < SHORTEST_SAMPLE {
+            let mut offset = 0;
+            if let (Weights::Any(bytes), true) = (weights, buffers.cold) {
+                offset = if self.cursor > self.rotation { 0 } else { self.cursor };
+                self.cursor = offset + bytes;
+            }
+            read.clear();
+            for ((&input, port), is_weight) in inputs.iter().zip(plan.inputs()).zip(&is_weight) {
+                read.push(match weights {
+                    Weights::Packed(packed) => program.contents(input, &arguments, packed),
+                    Weights::Any(_) if !is_weight => program.contents(input, &arguments, &none),
+                    Weights::Any(_) => {
+                        let slice = &floats[offset..][..port.bytes];
+                        offset += port.bytes.next_multiple_of(ALIGN);
+                        slice
+                    }
+                });
+            }
+            plan.run(&self.pool, workspace, &read, &mut written).map_err(run_error)?;
+            runs += 1;
+        }
+        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
+    }
+}
+
+fn random_floats(bytes: usize) -> Result<Memory> {
+    let mut rng = Rng::with_seed(0);
+    let pattern: Vec<u8> =
+        (0..4099).flat_map(|_| random::unit_float(&mut rng).to_ne_bytes()).collect();
+    let mut memory = allocate(bytes)?;
+    for chunk in memory.as_mut_slice().chunks_mut(pattern.len()) {
+        chunk.copy_from_slice(&pattern[..chunk.len()]);
+    }
+    Ok(memory)
+}

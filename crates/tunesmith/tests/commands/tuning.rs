@@ -1,0 +1,167 @@
+//! `tune`, with an honest worker and with ones that die, hang and lie.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+use serde_json::{Value, json};
+
+use crate::{PROGRAM, Sandbox, assert_says};
+
+const TUNE: &str = "tune dense.te --dim N=5 --threads 1";
+
+/// Makes every candidate seem twice as fast as the incumbent.
+const FLATTER: &str = r#"
+    '{"timed"'*) line='{"timed":{"ratio":0.5,"compile_seconds":0.001}}' ;;
+    '{"raced"'*) line='{"raced":{"ratios":[0.5,0.5,0.5]}}' ;;"#;
+
+impl Sandbox {
+    /// A number from the database; zero while there is none.
+    fn count(&self, query: &str) -> i64 {
+        Connection::open_with_flags(self.path("test.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)
+            .and_then(|database| database.query_row(query, [], |row| row.get(0)))
+            .unwrap_or(0)
+    }
+
+    /// Writes `./worker`: the real one, with shell `case` branches over its requests and replies.
+    fn tamper(&self, requests: &str, replies: &str) {
+        let filter = |branches: &str| {
+            format!(
+                r#"while IFS= read -r line; do case "$line" in {branches} esac; printf '%s\n' "$line"; done"#
+            )
+        };
+        self.write(
+            "worker",
+            &format!(
+                "#!/bin/sh\n{} | '{PROGRAM}' worker | {}\n",
+                filter(requests),
+                filter(replies)
+            ),
+        );
+        fs::set_permissions(self.path("worker"), Permissions::from_mode(0o755)).unwrap();
+    }
+
+    /// The schedule that `run` would use, without the line that says where it came from.
+    fn schedule(&self) -> String {
+        let (text, _) = self.exits(0, "show dense.te --dim N=5 --threads 1 --stage schedule");
+        text.lines().filter(|line| !line.starts_with('#')).collect()
+    }
+}
+
+fn failures(compile: u32, crash: u32, timeout: u32, wrong_result: u32) -> Value {
+    json!({ "compile": compile, "crash": crash, "timeout": timeout, "wrong_result": wrong_result })
+}
+
+#[test]
+fn tuning_resumes_and_never_measures_a_schedule_twice() {
+    let sandbox = Sandbox::new();
+    for (round, search) in (1..).zip(["anneal", "anneal", "genetic", "random", "random"]) {
+        let report = sandbox.json(&format!("{TUNE} --trials 19 --search {search}"));
+        assert_eq!((&report["trials"], &report["failures"]), (&json!(19), &failures(0, 0, 0, 0)));
+        for key in ["seconds", "before_ms", "after_ms", "median_compile_ms"] {
+            assert!(report[key].as_f64().unwrap() > 0.0);
+        }
+        assert_eq!(sandbox.count("SELECT count(*) FROM trials"), 19 * round);
+        assert_eq!(sandbox.count("SELECT count(DISTINCT schedule) FROM trials"), 19 * round);
+    }
+    assert_eq!(sandbox.run_dense("--threads 1"), "");
+}
+
+#[test]
+fn records_for_another_thread_count_are_used_and_named() {
+    let sandbox = Sandbox::new();
+    assert_says(
+        &sandbox.exits(0, &format!("{TUNE} --trials 4")).0,
+        &["dense", "GFLOP/s", "4 trials"],
+    );
+    assert_says(&sandbox.run_dense("--threads 2"), &["another thread count (1, not 2)"]);
+    let bench = sandbox.json("bench dense.te --dim N=5 --threads 2 --runs 1 --profile");
+    assert_eq!(bench["profile"][0]["schedule"], "tuned for --threads 1");
+}
+
+#[test]
+fn a_record_that_does_not_parse_is_skipped_and_then_replaced() {
+    let sandbox = Sandbox::new();
+    sandbox.json(&format!("{TUNE} --trials 4"));
+    let database = Connection::open(sandbox.path("test.db")).unwrap();
+    database.execute("UPDATE winners SET schedule = 'nonsense'", []).unwrap();
+    assert_says(&sandbox.run_dense("--threads 1"), &["a stored schedule is skipped"]);
+    sandbox.json(&format!("{TUNE} --trials 4"));
+    assert_eq!(sandbox.run_dense("--threads 1"), "");
+}
+
+#[test]
+fn a_budget_of_nothing_and_a_space_of_nearly_nothing_end_cleanly() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.json(&format!("{TUNE} --budget 0s"))["trials"], 0);
+    sandbox.write("one.te", "def one(A: f32[1]) -> Y { Y[i] = A[i] + 1 }");
+    assert!(
+        sandbox.json("tune one.te --threads 1 --trials 1000000")["trials"].as_u64() < Some(1000000)
+    );
+}
+
+#[test]
+fn an_interrupt_keeps_what_was_found_and_reports_it() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("tune dense.te --dim N=96 --threads 1 --budget 10m --json");
+    let mut tuner = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    while sandbox.count("SELECT count(*) FROM winners") == 0 {
+        assert_eq!(tuner.try_wait().unwrap(), None);
+        thread::sleep(Duration::from_millis(20));
+    }
+    Command::new("sh").args(["-c", &format!("kill -INT {}", tuner.id())]).status().unwrap();
+    let output = tuner.wait_with_output().unwrap();
+    assert!(output.status.success());
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(
+        (&report["interrupted"], &report["failures"]),
+        (&json!(true), &failures(0, 0, 0, 0))
+    );
+    assert_eq!(report["trials"], sandbox.count("SELECT count(*) FROM trials"));
+    assert_eq!(sandbox.exits(0, "run dense.te --dim N=96 --threads 1").1, "");
+}
+
+#[test]
+fn a_worker_that_dies_or_hangs_costs_one_trial() {
+    let sandbox = Sandbox::new();
+    sandbox.tamper(r#"'{"time"'*) mkdir died && break; mkdir hung && continue ;;"#, "");
+    let report = sandbox.json(&format!("{TUNE} --trials 8 --worker ./worker"));
+    assert_eq!((&report["trials"], &report["failures"]), (&json!(8), &failures(0, 1, 1, 0)));
+    assert_eq!(sandbox.count("SELECT count(seconds) FROM trials"), 6);
+    assert_eq!(sandbox.run_dense("--threads 1"), "");
+}
+
+#[test]
+fn a_winner_is_stored_only_if_it_passes_its_check() {
+    let sandbox = Sandbox::new();
+    let (default, tune) = (sandbox.schedule(), format!("{TUNE} --trials 8 --worker ./worker"));
+    // Only the first check, which is the default's, passes.
+    let condemn = r#"'"correct"') mkdir checked || line='{"failed":{"cause":"wrong_result","message":""}}' ;;"#;
+    sandbox.tamper("", &format!("{FLATTER} {condemn}"));
+    assert!(sandbox.json(&tune)["failures"]["wrong_result"].as_u64() > Some(0));
+    assert_eq!(sandbox.count("SELECT count(*) FROM winners"), 1);
+    assert_eq!(sandbox.schedule(), default);
+
+    sandbox.tamper("", FLATTER);
+    assert_eq!(sandbox.json(&tune)["failures"], failures(0, 0, 0, 0));
+    assert!(sandbox.count("SELECT count(*) FROM winners") > 1);
+    let condemned = "SELECT schedule FROM trials WHERE failure = 'wrong_result'";
+    assert_eq!(
+        sandbox.count(&format!("SELECT count(*) FROM winners WHERE schedule IN ({condemned})")),
+        0
+    );
+    sandbox.run_dense("--threads 1");
+}
+
+#[test]
+fn a_worker_of_another_release_is_not_used() {
+    let sandbox = Sandbox::new();
+    sandbox.tamper("", r#"'{"tunesmith"'*) line='{"tunesmith":"0.0.0","device":"abacus"}' ;;"#);
+    assert_says(
+        &sandbox.exits(1, &format!("{TUNE} --worker ./worker")).1,
+        &["release 0.0.0 on abacus"],
+    );
+}
