@@ -1,0 +1,116 @@
+//! Appends instructions to a block, sharing those that repeat.
+
+use rustc_hash::FxHashMap;
+use tunesmith_ir::loops::{Block, Inst, Op, Spread, Value};
+use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
+
+#[derive(Default)]
+pub struct Builder {
+    block: Block,
+    known: FxHashMap<Inst, Value>,
+}
+
+impl Builder {
+    pub fn finish(self) -> Block {
+        self.block
+    }
+
+    pub fn dtype(&self, value: Value) -> DType {
+        self.block.insts[value.0].dtype
+    }
+
+    /// Appends an instruction that must not be shared, or is not worth looking for.
+    pub fn append(&mut self, op: Op, dtype: DType) -> Value {
+        self.block.insts.push(Inst { op, dtype });
+        Value(self.block.insts.len() - 1)
+    }
+
+    pub fn pure(&mut self, op: Op, dtype: DType) -> Value {
+        *self.known.entry(Inst { op, dtype }).or_insert_with_key(|inst| {
+            self.block.insts.push(inst.clone());
+            Value(self.block.insts.len() - 1)
+        })
+    }
+
+    pub fn constant(&mut self, value: Scalar) -> Value {
+        self.pure(Op::Const(value), value.dtype())
+    }
+
+    pub fn integer(&mut self, dtype: DType, value: i64) -> Value {
+        self.constant(Scalar::from_int(dtype, value))
+    }
+
+    pub fn as_float(&self, value: Value) -> Option<f32> {
+        match self.block.insts[value.0].op {
+            Op::Const(Scalar::F32(constant)) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// Whether a value may differ between lanes.
+    pub fn varies(&self, value: Value) -> bool {
+        let op = &self.block.insts[value.0].op;
+        match op {
+            Op::Lanes(_) | Op::Take(_) => true,
+            Op::Index(position) => position.spread != Spread::NONE,
+            _ => {
+                op.address().is_some_and(|address| address.position.spread != Spread::NONE)
+                    || op.operands().any(|operand| self.varies(operand))
+            }
+        }
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        let dtype = if op.is_comparison() { DType::Bool } else { self.dtype(a) };
+        match (op, &self.block.insts[a.0].op, &self.block.insts[b.0].op) {
+            (BinaryOp::Add, &Op::Binary(BinaryOp::Mul, x, y), _) if dtype == DType::F32 => {
+                self.pure(Op::MulAdd(x, y, b), dtype)
+            }
+            (BinaryOp::Add, _, &Op::Binary(BinaryOp::Mul, x, y)) if dtype == DType::F32 => {
+                self.pure(Op::MulAdd(x, y, a), dtype)
+            }
+            (BinaryOp::Pow, _, Op::Const(Scalar::F32(2.0))) => self.binary(BinaryOp::Mul, a, a),
+            _ => self.pure(Op::Binary(op, a, b), dtype),
+        }
+    }
+
+    pub fn select(&mut self, mask: Value, yes: Value, no: Value) -> Value {
+        self.pure(Op::Select(mask, yes, no), self.dtype(yes))
+    }
+
+    pub fn cast(&mut self, value: Value, dtype: DType) -> Value {
+        if self.dtype(value) == dtype { value } else { self.pure(Op::Cast(value), dtype) }
+    }
+
+    /// The sum of values times constants, with as few operations as is easy.
+    ///
+    /// Terms with factors of one size are added in pairs first, since the rows of a symmetric
+    /// table share those pairs.
+    pub fn weighted_sum(&mut self, mut terms: Vec<(f32, Value)>) -> Value {
+        terms.retain(|&(factor, value)| factor != 0.0 && self.as_float(value) != Some(0.0));
+        let mut paired = Vec::new();
+        while let Some((factor, value)) = terms.pop() {
+            let partner = terms.iter().rposition(|term| term.0.abs() == factor.abs());
+            paired.push(partner.map_or((factor, value), |at| {
+                let (first_factor, first) = terms.remove(at);
+                let op = if first_factor == factor { BinaryOp::Add } else { BinaryOp::Sub };
+                (first_factor, self.binary(op, first, value))
+            }));
+        }
+        // A first term with a factor of 1 costs nothing.
+        paired.sort_by_key(|term| term.0 != 1.0);
+        let sum = paired.into_iter().fold(None, |sum, (factor, value)| {
+            let constant = self.constant(Scalar::F32(factor));
+            let op = match (sum, factor) {
+                (None, 1.0) => return Some(value),
+                (None, -1.0) => Op::Unary(UnaryOp::Neg, value),
+                (None, _) => Op::Binary(BinaryOp::Mul, value, constant),
+                (Some(sum), 1.0) => Op::Binary(BinaryOp::Add, sum, value),
+                (Some(sum), -1.0) => Op::Binary(BinaryOp::Sub, sum, value),
+                (Some(sum), _) => Op::MulAdd(value, constant, sum),
+            };
+            Some(self.pure(op, DType::F32))
+        });
+        sum.unwrap_or_else(|| self.constant(Scalar::F32(0.0)))
+    }
+}

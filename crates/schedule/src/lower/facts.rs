@@ -1,0 +1,71 @@
+//! What the enclosing branches have established about loop variables.
+
+use tunesmith_ir::{Atom, Index, Interval};
+
+#[derive(Clone)]
+pub struct Facts {
+    ranges: Vec<Interval>,
+    /// The values of sums of several variables, each in the form that [`normal_form`] gives.
+    sums: Vec<(Index, Interval)>,
+}
+
+/// Writes an index's terms as `factor * form`, so that multiples of one sum share their form.
+pub fn normal_form(index: &Index) -> Option<(i64, Index)> {
+    let factor = index.step() * index.terms().first()?.1.signum();
+    let mut form = Index::default();
+    index.terms().iter().for_each(|(atom, own)| form.add_term(atom, own / factor));
+    Some((factor, form))
+}
+
+/// Where `factor * form + constant >= 0` changes: it has one truth from there on, and the other below.
+pub fn turning_point(factor: i64, constant: i64) -> i64 {
+    if factor > 0 { -constant.div_euclid(factor) } else { constant.div_euclid(-factor) + 1 }
+}
+
+/// An index that is `>= 0` exactly where `test` is, free of a division if it can be.
+pub fn without_division(test: Index) -> Index {
+    let mut divisions = test.terms().iter().filter(|term| matches!(term.0, Atom::Div(..)));
+    let (Some((atom @ Atom::Div(inner, divisor), sign @ (1 | -1))), None) =
+        (divisions.next(), divisions.next())
+    else {
+        return test;
+    };
+    let rest = (test.clone() - Index::from(atom.clone()) * *sign) * *divisor;
+    let inner = Index::clone(inner);
+    without_division(if *sign > 0 { rest + inner } else { rest - inner + (divisor - 1) })
+}
+
+fn intersection(a: Interval, b: Interval) -> Interval {
+    Interval { lo: a.lo.max(b.lo), hi: a.hi.min(b.hi) }
+}
+
+impl Facts {
+    pub fn new(ranges: &[Interval]) -> Self {
+        Self { ranges: ranges.to_vec(), sums: Vec::new() }
+    }
+
+    pub fn bounds(&self, index: &Index) -> Interval {
+        self.sums.iter().fold(index.bounds(&self.ranges), |known, (form, values)| {
+            let (atom, unit) = &form.terms()[0];
+            match index.terms().iter().find(|term| term.0 == *atom && term.1 % unit == 0) {
+                None => known,
+                Some((_, own)) => {
+                    let factor = own / unit;
+                    let rest = (index.clone() - form.clone() * factor).bounds(&self.ranges);
+                    let (a, b) = (values.lo * factor, values.hi * factor);
+                    intersection(known, Interval { lo: rest.lo + a.min(b), hi: rest.hi + a.max(b) })
+                }
+            }
+        })
+    }
+
+    /// These facts, and that a sum in normal form takes only these values.
+    pub fn with(&self, form: &Index, values: Interval) -> Self {
+        let (mut facts, values) = (self.clone(), intersection(self.bounds(form), values));
+        match form.as_var() {
+            Some(var) => facts.ranges[var.0] = values,
+            None => facts.sums.push((form.clone(), values)),
+        }
+        facts
+    }
+}

@@ -1,0 +1,272 @@
+//! A stage's loops, with its borders and tails moved out of the way.
+//!
+//! Tests on unrolled copies and lanes are not made in the block. The loops around it branch on
+//! where they are, and each branch gets a block in which those tests are already settled:
+//!
+//! ```text
+//! for i.0 < 3:                               for i.0 < 2:
+//!     unroll i.1 < 4:                =>          f(4*i.0) .. f(4*i.0 + 3)
+//!         if 4*i.0 + i.1 < 10: f(i)          f(8), f(9)
+//! ```
+//!
+//! Where that would make too much code, the remaining tests become masks.
+
+use tunesmith_ir::loops::Stmt;
+use tunesmith_ir::{Index, Interval, Isa, TensorId, Var};
+
+use super::facts::{Facts, normal_form, turning_point};
+use super::sites::{Bases, Site};
+use super::tile::Tile;
+use crate::Error;
+use crate::program::Program;
+
+/// The most copies of a statement, over all the versions of its block.
+const MOST_COPIES: i64 = 4096;
+const MOST_VERSIONS: i64 = 96;
+
+/// The values of a sum of outer loops at which some copy's or lane's test changes.
+struct Border {
+    form: Index,
+    cuts: Vec<i64>,
+}
+
+/// The tests on outputs, or those on terms.
+#[derive(Default)]
+struct Tests {
+    /// Where one of these is negative, all of a block is ruled out.
+    deciding: Vec<Index>,
+    borders: Vec<Border>,
+}
+
+pub struct Lowering<'a> {
+    tile: Tile<'a>,
+    ranges: &'a [Interval],
+    guests: Vec<(usize, Lowering<'a>)>,
+    outputs: Tests,
+    terms: Tests,
+}
+
+/// How far the walk down a nest has come.
+#[derive(Clone, Copy)]
+struct Level {
+    /// The number of loops entered.
+    depth: usize,
+    /// Whether the guests at this depth are done.
+    has_guests: bool,
+    /// Whether the tile's accumulators are live.
+    in_tile: bool,
+    /// How many versions may still be made of what lies inside.
+    versions: i64,
+}
+
+impl<'a> Lowering<'a> {
+    pub fn new(
+        program: &'a Program,
+        tensor: TensorId,
+        isa: Isa,
+        bases: &mut Bases,
+    ) -> Result<Self, Error> {
+        let tile = Tile::new(program, tensor, isa, bases)?;
+        let guest = |&(depth, guest): &_| Ok((depth, Self::new(program, guest, isa, bases)?));
+        let guests = tile.placed.guests.iter().map(guest).collect::<Result<_, Error>>()?;
+        let ranges = &program.ranges;
+        let [mut outputs, mut terms] = [false, true].map(|of_terms| Tests {
+            deciding: (tile.deciding_tests(of_terms).into_iter())
+                .map(|site| {
+                    let inner = site.fixed.clone() + site.mixed.clone() + site.computed.clone();
+                    bases.get(site.base).clone() + inner.bounds(ranges).hi
+                })
+                .collect(),
+            borders: Vec::new(),
+        });
+        tile.tests(false).into_iter().for_each(|site| outputs.add_border(site, bases, ranges));
+        let of_terms = if tile.placed.accumulators() == 0 { &mut outputs } else { &mut terms };
+        tile.tests(true).into_iter().for_each(|site| of_terms.add_border(site, bases, ranges));
+        Ok(Self { tile, ranges, guests, outputs, terms })
+    }
+
+    pub fn grid(&self) -> Vec<Var> {
+        let placed = &self.tile.placed;
+        placed.loops[..placed.serial_start].iter().map(|each| each.var).collect()
+    }
+
+    /// Everything inside the parallel loops.
+    pub fn statements(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        let placed = &self.tile.placed;
+        let copies: i64 = placed.unrolled_loops().iter().map(|each| each.extent).product();
+        let versions = (MOST_COPIES / copies).min(MOST_VERSIONS);
+        let level =
+            Level { depth: placed.serial_start, has_guests: false, in_tile: false, versions };
+        self.descend(level, facts, bases)
+    }
+
+    fn descend(&self, level: Level, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        let placed = &self.tile.placed;
+        let tests = if level.in_tile { &self.terms } else { &self.outputs };
+        let is_ahead = |var| placed.loops[level.depth..].iter().any(|each| each.var == var);
+
+        for test in &tests.deciding {
+            let (ahead, known) = test.partition(is_ahead);
+            let best = known + facts.bounds(&ahead).hi;
+            let bounds = facts.bounds(&best);
+            if bounds.hi < 0 {
+                return Vec::new();
+            }
+            if let Some((factor, form)) = normal_form(&best).filter(|_| bounds.lo < 0) {
+                let (cut, all) = (turning_point(factor, best.constant()), form.bounds(self.ranges));
+                let kept = if factor > 0 {
+                    Interval { lo: cut, ..all }
+                } else {
+                    Interval { hi: cut - 1, ..all }
+                };
+                let known = facts.with(&form, kept);
+                // A test that the facts cannot absorb is left to the masks.
+                if known.bounds(&best).lo >= 0 {
+                    let inside = self.descend(level, &known, bases);
+                    return match factor > 0 {
+                        true => branch(&form, cut, inside, Vec::new()),
+                        false => branch(&form, cut, Vec::new(), inside),
+                    };
+                }
+            }
+        }
+
+        if !level.has_guests {
+            let here = self.guests.iter().filter(|guest| guest.0 == level.depth);
+            let mut statements: Vec<_> =
+                here.flat_map(|guest| guest.1.statements(facts, bases)).collect();
+            statements.extend(self.descend(Level { has_guests: true, ..level }, facts, bases));
+            return statements;
+        }
+
+        // Versions made around a guest would repeat all of its code.
+        if self.guests.iter().all(|guest| guest.0 <= level.depth) {
+            for border in tests.borders.iter().filter(|b| !b.form.any_var(&mut |var| is_ahead(var)))
+            {
+                let stretches = border.stretches(facts.bounds(&border.form), level.versions);
+                if stretches.len() > 1 {
+                    let level =
+                        Level { versions: level.versions / stretches.len() as i64, ..level };
+                    return stretches.into_iter().fold(Vec::new(), |below, stretch| {
+                        let inside = self.descend(level, &facts.with(&border.form, stretch), bases);
+                        match stretch.lo > facts.bounds(&border.form).lo {
+                            true => branch(&border.form, stretch.lo, inside, below),
+                            false => inside,
+                        }
+                    });
+                }
+            }
+        }
+
+        let count = placed.accumulators();
+        if level.depth == placed.tile_start && !level.in_tile && count > 0 {
+            let mut body = self.tile.start(facts, bases);
+            body.extend(self.descend(Level { in_tile: true, ..level }, facts, bases));
+            body.extend(self.tile.finish(facts, bases));
+            return vec![Stmt::Tile { count, body }];
+        }
+        match placed.loops[..placed.unrolled_start].get(level.depth) {
+            Some(each) => {
+                let inside = Level { depth: level.depth + 1, has_guests: false, ..level };
+                let body = self.descend(inside, facts, bases);
+                serial_loop(each.var, 0.into(), each.extent.into(), body, self.ranges)
+            }
+            None if level.in_tile => self.tile.accumulate(facts, bases),
+            None => self.tile.all_at_once(facts, bases),
+        }
+    }
+}
+
+impl Tests {
+    fn add_border(&mut self, site: &Site, bases: &Bases, ranges: &[Interval]) {
+        let Some((factor, form)) =
+            normal_form(bases.get(site.base)).filter(|_| site.is_separable())
+        else {
+            return;
+        };
+        let at = self.borders.iter().position(|border| border.form == form).unwrap_or_else(|| {
+            self.borders.push(Border { form, cuts: Vec::new() });
+            self.borders.len() - 1
+        });
+        let cuts = &mut self.borders[at].cuts;
+        cuts.extend(all_values(&site.fixed, ranges).into_iter().map(|c| turning_point(factor, c)));
+        cuts.sort_unstable();
+        cuts.dedup();
+    }
+}
+
+/// Every value of an index over a few short loops.
+fn all_values(index: &Index, ranges: &[Interval]) -> Vec<i64> {
+    let mut vars = Vec::new();
+    index.for_each_var(|var| vars.extend((!vars.contains(&var)).then_some(var)));
+    let mut point = vec![0; ranges.len()];
+    let value = |number: i64| {
+        vars.iter().fold(number, |rest, var| {
+            point[var.0] = rest % ranges[var.0].count();
+            rest / ranges[var.0].count()
+        });
+        index.eval(&point)
+    };
+    (0..vars.iter().map(|var| ranges[var.0].count()).product()).map(value).collect()
+}
+
+impl Border {
+    /// The values between one cut and the next, in order, in at most `most` stretches.
+    fn stretches(&self, values: Interval, most: i64) -> Vec<Interval> {
+        let between = |cuts: &[i64]| -> Vec<Interval> {
+            let inside = || cuts.iter().copied().filter(|&cut| values.lo < cut && cut <= values.hi);
+            let ends = inside().map(|cut| cut - 1).chain([values.hi]);
+            [values.lo]
+                .into_iter()
+                .chain(inside())
+                .zip(ends)
+                .map(|(lo, hi)| Interval { lo, hi })
+                .collect()
+        };
+        let all = between(&self.cuts);
+        match all.iter().max_by_key(|stretch| stretch.count()) {
+            _ if all.len() as i64 <= most => all,
+            // The interior is where the time goes, so it alone gets a version.
+            Some(widest) if most >= 3 => between(&[widest.lo, widest.hi + 1]),
+            _ => vec![values],
+        }
+    }
+}
+
+/// Runs `above` where `form >= cut`, and `below` elsewhere.
+fn branch(form: &Index, cut: i64, above: Vec<Stmt>, below: Vec<Stmt>) -> Vec<Stmt> {
+    match (above.is_empty(), below.is_empty()) {
+        (true, true) => Vec::new(),
+        (true, false) => {
+            vec![Stmt::If { test: -form.clone() + (cut - 1), then: below, otherwise: above }]
+        }
+        _ => vec![Stmt::If { test: form.clone() - cut, then: above, otherwise: below }],
+    }
+}
+
+/// A loop. If all that it holds is a branch on its variable, that goes into its bounds.
+fn serial_loop(
+    var: Var,
+    start: Index,
+    end: Index,
+    mut body: Vec<Stmt>,
+    ranges: &[Interval],
+) -> Vec<Stmt> {
+    if body.is_empty() || (end.clone() - start.clone()).bounds(ranges).hi <= 0 {
+        return Vec::new();
+    }
+    if let [Stmt::If { test, then, otherwise }] = &mut body[..]
+        && let Some(stride) = test.stride(var).filter(|&stride| stride != 0)
+        && (test.terms().len() == 1 || otherwise.is_empty())
+    {
+        let quotient = (test.clone() - Index::from(var) * stride).div_floor(stride.abs(), ranges);
+        let (then, otherwise) = (std::mem::take(then), std::mem::take(otherwise));
+        let (cut, below, above) =
+            if stride > 0 { (-quotient, otherwise, then) } else { (quotient + 1, then, otherwise) };
+        let first_end = cut.clone().min_with(end.clone(), ranges);
+        let mut loops = serial_loop(var, start.clone(), first_end, below, ranges);
+        loops.extend(serial_loop(var, cut.max_with(start, ranges), end, above, ranges));
+        return loops;
+    }
+    vec![Stmt::For { var, start, end, body }]
+}

@@ -1,0 +1,388 @@
+//! The blocks of a stage's register tile: its unrolled copies, written out.
+
+use std::ptr;
+
+use tunesmith_ir::loops::{Op, Stmt, Value};
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Isa, Read, ReduceOp, TensorId, Var};
+
+use super::facts::Facts;
+use super::sites::{Access, Bases, Site, Sites, cancels};
+use super::values::{Prepared, Values};
+use crate::Error;
+use crate::placed::Placed;
+use crate::program::{Program, Refusal};
+
+const LINE_BYTES: i64 = 64;
+const MOST_PREFETCHES: i64 = 32;
+
+pub struct Tile<'a> {
+    program: &'a Program,
+    /// Boxed, since `prepared` knows the nodes of its body by address.
+    pub placed: Box<Placed>,
+    width: usize,
+    prepared: Prepared,
+    store: Access,
+    /// A term counts only where these are `>= 0`.
+    term_guards: Vec<Site>,
+    /// The reads whose fills make the term vanish.
+    cancelling: Vec<*const Read>,
+    prefetches: Vec<Access>,
+}
+
+/// Calls `visit` for each combination of the loops' values, with its number.
+fn for_each_copy<'a>(
+    values: &mut Values<'a>,
+    loops: &[Loop],
+    mut visit: impl FnMut(&mut Values<'a>, usize),
+) {
+    for number in 0..loops.iter().map(|each| each.extent).product::<i64>() {
+        loops.iter().rev().fold(number, |rest, each| {
+            values.point[each.var.0] = rest % each.extent;
+            rest / each.extent
+        });
+        visit(values, number as usize);
+    }
+}
+
+impl<'a> Tile<'a> {
+    pub fn new(
+        program: &'a Program,
+        tensor: TensorId,
+        isa: Isa,
+        bases: &mut Bases,
+    ) -> Result<Self, Error> {
+        let placed = Box::new(Placed::new(program, tensor, isa)?);
+        let sites = Sites::new(program, &placed, isa.lanes(), bases);
+        Self::prepare(program, placed, sites, isa)
+            .map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })
+    }
+
+    fn prepare(
+        program: &'a Program,
+        placed: Box<Placed>,
+        mut sites: Sites,
+        isa: Isa,
+    ) -> Result<Self, Refusal> {
+        let (mut prepared, mut nodes) = (Prepared::default(), Vec::new());
+        placed.body.visit(&mut |node| nodes.push(node));
+        for node in nodes {
+            match node {
+                Expr::Read(read) => _ = prepared.reads.insert(read, sites.read(read)?),
+                Expr::Index(index) | Expr::Table(_, index) => {
+                    prepared.indices.insert(index, sites.site(index)?);
+                }
+                _ => {}
+            }
+        }
+        let (nest, constants) = (&program.nests[placed.tensor.0], program.constants());
+        let term_guards = nest.guards.iter().filter(|guard| guard.reduces);
+        let term_guards = sites.tests(term_guards.map(|guard| guard.test.clone()))?;
+        let cancelling = placed.body.reduction().map_or(Vec::new(), |(op, _, term)| {
+            let identity = op.identity(term.dtype(&program.func.tensors));
+            let reads = term.reads().into_iter();
+            reads
+                .filter(|read| cancels(term, read, identity, &constants))
+                .map(ptr::from_ref)
+                .collect()
+        });
+        let mut prefetches = Vec::new();
+        for &(tensor, var) in &nest.prefetches {
+            for offset in prefetch_offsets(program, &placed, tensor, var) {
+                let offset = sites.site(&offset)?;
+                prefetches.push(Access { tensor, offset, tests: Vec::new(), is_safe: true });
+            }
+        }
+        let (store, width) = (sites.store(&placed)?, isa.lanes() as usize);
+        Ok(Self { program, placed, width, prepared, store, term_guards, cancelling, prefetches })
+    }
+
+    fn tests_in<'s>(&'s self, reads: Vec<&'s Read>) -> impl Iterator<Item = &'s Site> {
+        reads.into_iter().flat_map(|read| &self.prepared.reads[&ptr::from_ref(read)].tests)
+    }
+
+    fn term_reads(&self) -> Vec<&Read> {
+        self.placed.body.reduction().map_or(Vec::new(), |(.., term)| term.reads())
+    }
+
+    /// The tests that rule out an output, or else a term, when they fail.
+    pub fn deciding_tests(&self, of_terms: bool) -> Vec<&Site> {
+        if !of_terms {
+            return self.store.tests.iter().collect();
+        }
+        let cancelling = self.cancelling.iter().flat_map(|read| &self.prepared.reads[read].tests);
+        self.term_guards.iter().chain(cancelling).collect()
+    }
+
+    /// All the tests that are made for an output, or else for a term.
+    pub fn tests(&self, of_terms: bool) -> Vec<&Site> {
+        if of_terms {
+            return self.term_guards.iter().chain(self.tests_in(self.term_reads())).collect();
+        }
+        let (mut reads, in_term) = (self.placed.body.reads(), self.term_reads());
+        reads.retain(|&read| !in_term.iter().any(|&other| ptr::eq(read, other)));
+        self.store.tests.iter().chain(self.tests_in(reads)).collect()
+    }
+
+    /// The block that `build` makes, unless it is empty.
+    fn block(
+        &self,
+        facts: &Facts,
+        bases: &mut Bases,
+        build: impl FnOnce(&mut Values),
+    ) -> Vec<Stmt> {
+        let mut values = Values {
+            builder: Default::default(),
+            program: self.program,
+            prepared: &self.prepared,
+            facts,
+            bases,
+            vector: self.placed.vector_loop(),
+            width: self.width,
+            unrolled: self.placed.unrolled_loops(),
+            point: vec![0; self.program.ranges.len()],
+            guards: [&self.store.tests, &self.term_guards],
+            lookups: Vec::new(),
+            reduced: None,
+            base_bounds: Vec::new(),
+        };
+        build(&mut values);
+        let block = values.builder.finish();
+        let has_effect = block.insts.iter().any(|inst| inst.op.is_effect());
+        has_effect.then_some(Stmt::Block(block)).into_iter().collect()
+    }
+
+    fn unrolled(&self, wanted: impl Fn(&Loop) -> bool) -> Vec<Loop> {
+        self.placed.unrolled_loops().iter().copied().filter(wanted).collect()
+    }
+
+    /// Calls `visit` for each output of the tile that may exist, with its number.
+    fn for_each_output(&self, values: &mut Values, mut visit: impl FnMut(&mut Values, usize)) {
+        for_each_copy(values, &self.unrolled(|each| !each.reduces), |values, number| {
+            if values.mask(&self.store.tests).lanes != 0 {
+                visit(values, number);
+            }
+        });
+    }
+
+    fn reduction(&self) -> (ReduceOp, &Expr, DType) {
+        let (op, _, term) = self.placed.body.reduction().expect("the stage has a reduction");
+        (op, term, term.dtype(&self.program.func.tensors))
+    }
+
+    fn reduces_lanes(&self) -> bool {
+        self.placed.vector_loop().is_some_and(|vector| vector.reduces)
+    }
+
+    /// `None` if the current copy's term is known not to count, and otherwise where it counts.
+    fn term_mask(&self, values: &mut Values) -> Option<Option<Value>> {
+        let mut cancelling = self.cancelling.iter().map(|read| &self.prepared.reads[read].tests);
+        let mask = values.mask(&self.term_guards);
+        let counts = mask.lanes != 0 && cancelling.all(|tests| values.mask(tests).lanes != 0);
+        counts.then(|| values.mask_value(mask, self.reduces_lanes()))
+    }
+
+    fn add_term(&self, values: &mut Values, sum: Value, mask: Option<Value>) -> Value {
+        let (op, term, dtype) = self.reduction();
+        if let (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, a, b), DType::F32, None) =
+            (op, term, dtype, mask)
+        {
+            let (a, b) = (values.value(a), values.value(b));
+            return values.builder.append(Op::MulAdd(a, b, sum), dtype);
+        }
+        let mut term = values.value(term);
+        if let Some(mask) = mask {
+            let identity = values.builder.constant(op.identity(dtype));
+            term = values.builder.select(mask, term, identity);
+        }
+        values.builder.binary(op.combiner(), sum, term)
+    }
+
+    fn across_lanes(&self, values: &mut Values, sum: Value) -> Value {
+        let (op, _, dtype) = self.reduction();
+        if self.reduces_lanes() { values.builder.pure(Op::Across(op, sum), dtype) } else { sum }
+    }
+
+    fn store(&self, values: &mut Values, value: Value) {
+        let (mask, address) = (values.mask(&self.store.tests), values.address(&self.store));
+        let mask = values.memory_mask(&address, mask);
+        values.builder.append(Op::Store(address, value, mask), values.builder.dtype(value));
+    }
+
+    fn store_result(&self, values: &mut Values, reduced: Option<Value>) {
+        (values.reduced, values.guards[1]) = (reduced, &[]);
+        let result = values.value(&self.placed.body);
+        self.store(values, result);
+    }
+
+    fn prefetch(&self, values: &mut Values) {
+        for access in &self.prefetches {
+            let (address, tensor) =
+                (values.address(access), self.program.func.tensor(access.tensor));
+            values.builder.append(Op::Prefetch(address), tensor.dtype);
+        }
+    }
+
+    /// The whole tile, when it has no accumulators.
+    pub fn all_at_once(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        self.block(facts, bases, |values| {
+            let guards = values.guards;
+            self.prefetch(values);
+            for_each_copy(values, &self.unrolled(|each| !each.reduces), |values, _| {
+                if values.mask(&self.store.tests).lanes != 0 {
+                    values.guards = guards;
+                    let reduced =
+                        self.placed.body.reduction().map(|_| self.unrolled_reduction(values));
+                    self.store_result(values, reduced);
+                }
+            });
+        })
+    }
+
+    fn unrolled_reduction(&self, values: &mut Values) -> Value {
+        let (op, term, dtype) = self.reduction();
+        let (identity, mut weighted) = (values.builder.constant(op.identity(dtype)), Vec::new());
+        let mut sum = identity;
+        for_each_copy(values, &self.unrolled(|each| each.reduces), |values, _| {
+            let Some(mask) = self.term_mask(values) else { return };
+            if let (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, table, other), None) =
+                (op, term, mask)
+                && let Some(factor) = values.table_factor(table)
+            {
+                weighted.push((factor, values.value(other)));
+            } else {
+                sum = self.add_term(values, sum, mask);
+            }
+        });
+        if !weighted.is_empty() {
+            weighted.extend((sum != identity).then_some((1.0, sum)));
+            sum = values.builder.weighted_sum(weighted);
+        }
+        self.across_lanes(values, sum)
+    }
+
+    /// Sets the accumulators to the reduction's identity.
+    pub fn start(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        let (op, _, dtype) = self.reduction();
+        self.block(facts, bases, |values| {
+            let identity = values.builder.constant(op.identity(dtype));
+            for number in 0..self.placed.accumulators() {
+                values.builder.append(Op::Set(number, identity), dtype);
+            }
+        })
+    }
+
+    /// Adds one term for each unrolled copy. Accumulators go by interleaved copy, then by output.
+    pub fn accumulate(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        let mut separate = self.unrolled(|each| each.kind == LoopKind::Interleaved);
+        separate.extend(self.unrolled(|each| !each.reduces));
+        let (.., dtype) = self.reduction();
+        self.block(facts, bases, |values| {
+            let mut is_first = true;
+            for_each_copy(values, self.placed.unrolled_loops(), |values, _| {
+                if values.mask(&self.store.tests).lanes != 0
+                    && let Some(mask) = self.term_mask(values)
+                {
+                    if std::mem::take(&mut is_first) {
+                        self.prefetch(values);
+                    }
+                    let digit =
+                        |number, each: &Loop| number * each.extent + values.point[each.var.0];
+                    let number = separate.iter().fold(0, digit) as usize;
+                    let sum = values.builder.append(Op::Take(number), dtype);
+                    let sum = self.add_term(values, sum, mask);
+                    values.builder.append(Op::Set(number, sum), dtype);
+                }
+            });
+        })
+    }
+
+    /// Gathers each output's accumulators, applies the epilogue, and stores.
+    pub fn finish(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        let (op, _, dtype) = self.reduction();
+        let outputs =
+            self.unrolled(|each| !each.reduces).iter().map(|each| each.extent).product::<i64>();
+        let total = |values: &mut Values, output: usize| {
+            let copies = (output..self.placed.accumulators()).step_by(outputs as usize);
+            let parts: Vec<_> = copies.map(|n| values.builder.append(Op::Take(n), dtype)).collect();
+            let sum = parts.into_iter().reduce(|a, b| values.builder.binary(op.combiner(), a, b));
+            self.across_lanes(values, sum.expect("each output has an accumulator"))
+        };
+        let mut each_output = |visit: &dyn Fn(&mut Values, usize)| {
+            self.block(facts, bases, |values| self.for_each_output(values, visit))
+        };
+        if self.placed.outer_reductions().next().is_none() {
+            return each_output(&|values, output| {
+                let sum = total(values, output);
+                self.store_result(values, Some(sum));
+            });
+        }
+
+        // Partial results wait in the output, between the first pass and the last.
+        let take = |values: &mut Values, output| values.builder.append(Op::Take(output), dtype);
+        let mut statements = each_output(&|values, output| {
+            let sum = total(values, output);
+            values.builder.append(Op::Set(output, sum), dtype);
+        });
+        let add_partial = each_output(&|values, output| {
+            let (mask, address) = (values.mask(&self.store.tests), values.address(&self.store));
+            let mask = values.memory_mask(&address, mask);
+            let (sum, partial) =
+                (take(values, output), values.builder.pure(Op::Load(address, mask), dtype));
+            let sum = values.builder.binary(op.combiner(), sum, partial);
+            values.builder.append(Op::Set(output, sum), dtype);
+        });
+        let store_partial = each_output(&|values, output| {
+            let sum = take(values, output);
+            self.store(values, sum);
+        });
+        let store_result = each_output(&|values, output| {
+            let sum = take(values, output);
+            self.store_result(values, Some(sum));
+        });
+        let passes = self.placed.outer_reductions();
+        let (done, last) = passes.fold((Index::default(), 0), |(done, last), each| {
+            (done + each.var, last + each.extent - 1)
+        });
+        statements.push(Stmt::If {
+            test: done.clone() - 1,
+            then: add_partial,
+            otherwise: Vec::new(),
+        });
+        statements.push(Stmt::If {
+            test: done - last,
+            then: store_result,
+            otherwise: store_partial,
+        });
+        statements
+    }
+}
+
+/// What one run of the innermost block fetches, so that all the runs in an iteration of `var`
+/// cover the stretch of the tensor that the next iteration reads.
+fn prefetch_offsets(program: &Program, placed: &Placed, tensor: TensorId, var: Var) -> Vec<Index> {
+    let rolled = &placed.loops[..placed.unrolled_start];
+    let read = placed.body.reads().into_iter().find(|read| read.tensor == tensor);
+    let (Some(position), Some(read)) = (rolled.iter().position(|each| each.var == var), read)
+    else {
+        return Vec::new();
+    };
+    let offset = program.offset(tensor, &program.stored_subscripts(tensor, &read.subscripts));
+    let stretch = offset.stride(var).unwrap_or(0).max(0);
+    let (mut run, mut runs) = (Index::default(), 1);
+    for each in &rolled[position + 1..] {
+        (run, runs) = (run * each.extent + each.var, runs * each.extent);
+    }
+    let share = (stretch + runs - 1) / runs;
+    let inner = &placed.loops[position + 1..];
+    let rank = program.func.tensor(placed.tensor).shape.len();
+    let bound_inside = &program.nests[placed.tensor.0].axes[rank..];
+    let is_lookup = |var: Var| {
+        bound_inside.contains(&var.into()) && !placed.loops.iter().any(|each| each.var == var)
+    };
+    let (_, start) =
+        offset.partition(|var| is_lookup(var) || inner.iter().any(|each| each.var == var));
+    let line = LINE_BYTES / program.func.tensor(tensor).dtype.bytes() as i64;
+    let lines = 0..((share + line - 1) / line).min(MOST_PREFETCHES);
+    lines.map(|number| start.clone() + run.clone() * share + (stretch + number * line)).collect()
+}

@@ -1,0 +1,325 @@
+//! One unrolled copy of an expression, as instructions.
+
+use rustc_hash::FxHashMap;
+use tunesmith_ir::loops::{Address, Op, Position, Spread, Value};
+use tunesmith_ir::outline::Loop;
+use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
+
+use super::builder::Builder;
+use super::facts::Facts;
+use super::sites::{Access, Bases, Site};
+use crate::program::Program;
+
+/// What has been worked out for the nodes of a stage's expression, which go by their addresses.
+#[derive(Default)]
+pub struct Prepared {
+    pub reads: FxHashMap<*const Read, Access>,
+    pub indices: FxHashMap<*const Index, Site>,
+}
+
+/// The lanes in which something happens: those of `lanes`, and then only where `value` holds.
+#[derive(Clone, Copy)]
+pub struct Mask {
+    pub lanes: u32,
+    pub value: Option<Value>,
+}
+
+/// Builds one block.
+pub struct Values<'a> {
+    pub builder: Builder,
+    pub program: &'a Program,
+    pub prepared: &'a Prepared,
+    pub facts: &'a Facts,
+    pub bases: &'a mut Bases,
+    pub vector: Option<Loop>,
+    /// The lanes of a register.
+    pub width: usize,
+    pub unrolled: &'a [Loop],
+    /// The values of the unrolled loops in the current copy, by variable.
+    pub point: Vec<i64>,
+    /// The tests that say whether the current copy counts.
+    pub guards: [&'a [Site]; 2],
+    pub lookups: Vec<(Var, Value)>,
+    /// What the expression's reduction came to.
+    pub reduced: Option<Value>,
+    /// The bounds of each base under `facts`, once they have been asked for.
+    pub base_bounds: Vec<Option<Interval>>,
+}
+
+fn low_bits(count: usize) -> u32 {
+    (1 << count) - 1
+}
+
+impl Values<'_> {
+    /// The lanes that the vector loop has.
+    fn lanes_in_use(&self) -> usize {
+        self.vector.map_or(1, |vector| vector.extent as usize)
+    }
+
+    /// What an index over unrolled loops is in the first lane, and what the others add.
+    fn fixed(&mut self, index: &Index) -> (i64, Spread) {
+        let first = index.eval(&self.point);
+        let Some(Loop { var, extent, .. }) = self.vector else { return (first, Spread::NONE) };
+        if let Some(stride) = index.stride(var) {
+            return (first, Spread::Stride(stride));
+        }
+        let offsets: Vec<i64> = (0..self.width as i64)
+            .map(|lane| {
+                self.point[var.0] = lane.min(extent - 1);
+                index.eval(&self.point) - first
+            })
+            .collect();
+        self.point[var.0] = 0;
+        (first, Spread::Listed(offsets.into()))
+    }
+
+    /// An index with the current copy's values put in for the unrolled loops.
+    fn in_this_copy(&self, index: &Index) -> Index {
+        let value = |var: Var| match self.unrolled.iter().any(|each| each.var == var) {
+            true => self.point[var.0].into(),
+            false => var.into(),
+        };
+        index.substitute(&value, &self.program.ranges)
+    }
+
+    /// All of a site but its computed part.
+    fn position(&mut self, site: &Site) -> Position {
+        let (offset, spread) = self.fixed(&site.fixed);
+        if site.mixed.terms().is_empty() {
+            return Position { base: site.base, offset, spread };
+        }
+        let scalar = self.in_this_copy(&site.mixed) + self.bases.get(site.base).clone();
+        let base = self.bases.number(&scalar.without_constant());
+        Position { base, offset: offset + scalar.constant(), spread }
+    }
+
+    /// An `i32` index by vector arithmetic.
+    fn compute(&mut self, index: &Index) -> Value {
+        let lane = self.vector.map(|vector| vector.var);
+        let is_vector =
+            |var| Some(var) == lane || self.lookups.iter().any(|lookup| lookup.0 == var);
+        let (vector, scalar) = self.in_this_copy(index).partition(is_vector);
+        let base = self.bases.number(&scalar.without_constant());
+        let position = Position { base, offset: scalar.constant(), spread: Spread::NONE };
+        let start = match scalar.as_constant() {
+            Some(constant) => self.builder.integer(DType::I32, constant),
+            None => self.builder.pure(Op::Index(position), DType::I32),
+        };
+        vector.terms().iter().fold(start, |sum, (atom, factor)| {
+            let (atom, factor) = (self.atom(atom), self.builder.integer(DType::I32, *factor));
+            let term = self.builder.binary(BinaryOp::Mul, atom, factor);
+            self.builder.binary(BinaryOp::Add, sum, term)
+        })
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Value {
+        match atom {
+            Atom::Var(var) => match self.lookups.iter().rfind(|lookup| lookup.0 == *var) {
+                Some(lookup) => lookup.1,
+                None => {
+                    // Idle lanes repeat the last one, so that they stay within the index's bounds.
+                    let last = self.lanes_in_use() as i64 - 1;
+                    let lanes = (0..self.width as i64).map(|lane| lane.min(last)).collect();
+                    let (base, spread) = (self.bases.number(&0.into()), Spread::Listed(lanes));
+                    self.builder.pure(Op::Index(Position { base, offset: 0, spread }), DType::I32)
+                }
+            },
+            Atom::Div(inner, divisor) => {
+                let (inner, divisor) = (self.compute(inner), (*divisor).min(i32::MAX.into()));
+                self.builder.pure(Op::Divide(inner, divisor as i32), DType::I32)
+            }
+            Atom::Mod(inner, divisor) => {
+                let quotient = Index::from(Atom::Div(inner.clone(), *divisor));
+                let (whole, quotient) = (self.compute(inner), self.compute(&(quotient * *divisor)));
+                self.builder.binary(BinaryOp::Sub, whole, quotient)
+            }
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
+                let (a, b) = (self.compute(a), self.compute(b));
+                self.builder.binary(op, a, b)
+            }
+        }
+    }
+
+    fn computed_part(&mut self, site: &Site) -> Option<Value> {
+        (!site.computed.terms().is_empty()).then(|| self.compute(&site.computed))
+    }
+
+    fn index(&mut self, site: &Site, dtype: DType) -> Value {
+        let position = self.position(site);
+        let value = self.builder.pure(Op::Index(position), dtype);
+        self.computed_part(site).map_or(value, |computed| {
+            let computed = self.builder.cast(computed, dtype);
+            self.builder.binary(BinaryOp::Add, value, computed)
+        })
+    }
+
+    pub fn address(&mut self, access: &Access) -> Address {
+        let (position, indirect) =
+            (self.position(&access.offset), self.computed_part(&access.offset));
+        Address { buffer: access.tensor.0, position, indirect }
+    }
+
+    fn bounds_of_base(&mut self, base: usize) -> Interval {
+        if self.base_bounds.len() <= base {
+            self.base_bounds.resize(base + 1, None);
+        }
+        *self.base_bounds[base].get_or_insert_with(|| self.facts.bounds(self.bases.get(base)))
+    }
+
+    /// Where all the tests hold. As far as the facts allow, that is settled now.
+    pub fn mask(&mut self, tests: &[Site]) -> Mask {
+        let mut mask = Mask { lanes: low_bits(self.lanes_in_use()), value: None };
+        for test in tests {
+            let position = self.position(test);
+            let (base, computed) =
+                (self.bounds_of_base(position.base), self.facts.bounds(&test.computed));
+            let (least, most) = (base.lo + computed.lo, base.hi + computed.hi);
+            let mut is_open = false;
+            for lane in 0..if test.uses_lane { self.lanes_in_use() } else { 1 } {
+                let added = position.offset + position.spread.at(lane);
+                if most + added < 0 {
+                    mask.lanes &= if test.uses_lane { !(1 << lane) } else { 0 };
+                } else {
+                    is_open |= least + added < 0;
+                }
+            }
+            if is_open && mask.lanes != 0 {
+                let (zero, value) =
+                    (self.builder.integer(DType::I32, 0), self.index(test, DType::I32));
+                let holds = self.builder.binary(BinaryOp::Le, zero, value);
+                mask.value = self.both(mask.value, Some(holds));
+            }
+        }
+        mask
+    }
+
+    fn both(&mut self, a: Option<Value>, b: Option<Value>) -> Option<Value> {
+        a.zip(b).map(|(a, b)| self.builder.binary(BinaryOp::And, a, b)).or(a).or(b)
+    }
+
+    /// A mask as a value, or nothing if it is always true. Idle lanes are false only if `strict`.
+    pub fn mask_value(&mut self, mask: Mask, strict: bool) -> Option<Value> {
+        let all = low_bits(if strict { self.width } else { self.lanes_in_use() });
+        let lanes =
+            (mask.lanes != all).then(|| self.builder.pure(Op::Lanes(mask.lanes), DType::Bool));
+        self.both(lanes, mask.value)
+    }
+
+    /// The mask under which an address may be touched.
+    pub fn memory_mask(&mut self, address: &Address, mask: Mask) -> Option<Value> {
+        let is_spread = address.position.spread != Spread::NONE
+            || address.indirect.is_some_and(|offsets| self.builder.varies(offsets));
+        self.mask_value(mask, is_spread)
+    }
+
+    fn read(&mut self, read: &Read) -> Value {
+        let access = &self.prepared.reads[&std::ptr::from_ref(read)];
+        let (dtype, mask) = (self.program.func.tensor(read.tensor).dtype, self.mask(&access.tests));
+        let fill = read.fill.unwrap_or(Scalar::from_int(dtype, 0));
+        if mask.lanes == 0 {
+            return self.builder.constant(fill);
+        }
+        let address = self.address(access);
+        let needs_no_mask = access.is_safe
+            && address.indirect.is_none()
+            && matches!(address.position.spread, Spread::Stride(0 | 1));
+        let under = if needs_no_mask { None } else { self.memory_mask(&address, mask) };
+        let loaded = self.builder.pure(Op::Load(address, under), dtype);
+        match read.fill.and_then(|_| self.mask_value(mask, false)) {
+            Some(inside) => {
+                let fill = self.builder.constant(fill);
+                self.builder.select(inside, loaded, fill)
+            }
+            None => loaded,
+        }
+    }
+
+    /// The value of a product of table entries, if the current copy fixes it.
+    pub fn table_factor(&mut self, expr: &Expr) -> Option<f32> {
+        match expr {
+            Expr::Table(entries, index) => {
+                let site = &self.prepared.indices[&std::ptr::from_ref(index)];
+                let is_fixed = site.is_separable() && !site.uses_lane;
+                let at = (is_fixed && self.bases.get(site.base).terms().is_empty())
+                    .then(|| site.fixed.eval(&self.point))?;
+                match entries.get(at as usize) {
+                    Some(Scalar::F32(entry)) => Some(*entry),
+                    _ => Some(0.0),
+                }
+            }
+            Expr::Binary(BinaryOp::Mul, a, b) => {
+                Some(self.table_factor(a)? * self.table_factor(b)?)
+            }
+            _ => None,
+        }
+    }
+
+    fn table(&mut self, entries: &[Scalar], site: &Site) -> Value {
+        let (index, zero) = (self.index(site, DType::I32), self.builder.constant(Scalar::F32(0.0)));
+        (0..).zip(entries).fold(zero, |otherwise, (at, &entry)| {
+            let (at, entry) = (self.builder.integer(DType::I32, at), self.builder.constant(entry));
+            let is_here = self.builder.binary(BinaryOp::Eq, index, at);
+            self.builder.select(is_here, entry, otherwise)
+        })
+    }
+
+    /// Clamps the index so that reads stay safe, and fails the run if that changed it.
+    fn lookup(&mut self, var: Var, index: Value) -> Value {
+        let dtype = self.builder.dtype(index);
+        let last = self.program.ranges[var.0].hi.min(i32::MAX.into());
+        let [first, last] = [0, last].map(|end| self.builder.integer(dtype, end));
+        let raised = self.builder.binary(BinaryOp::Max, index, first);
+        let clamped = self.builder.binary(BinaryOp::Min, raised, last);
+        let mut failed = Some(self.builder.binary(BinaryOp::Ne, clamped, index));
+        for tests in self.guards {
+            let mask = self.mask(tests);
+            let counts = self.mask_value(mask, self.vector.is_some());
+            failed = self.both(failed, counts);
+        }
+        failed.map(|failed| self.builder.append(Op::Fail(failed), DType::Bool));
+        self.builder.cast(clamped, DType::I32)
+    }
+
+    pub fn value(&mut self, expr: &Expr) -> Value {
+        let prepared = self.prepared;
+        let site = |index| &prepared.indices[&std::ptr::from_ref::<Index>(index)];
+        match expr {
+            Expr::Const(constant) => self.builder.constant(*constant),
+            Expr::Index(index) => self.index(site(index), DType::I64),
+            Expr::Read(read) => self.read(read),
+            Expr::Table(entries, index) => match self.table_factor(expr) {
+                Some(entry) => self.builder.constant(Scalar::F32(entry)),
+                None => self.table(entries, site(index)),
+            },
+            Expr::Unary(op, a) => {
+                let a = self.value(a);
+                self.builder.pure(Op::Unary(*op, a), self.builder.dtype(a))
+            }
+            Expr::Binary(op, a, b) => {
+                let (a, b) = (self.value(a), self.value(b));
+                self.builder.binary(*op, a, b)
+            }
+            Expr::Select(mask, yes, no) => {
+                let (mask, yes, no) = (self.value(mask), self.value(yes), self.value(no));
+                self.builder.select(mask, yes, no)
+            }
+            Expr::Cast(dtype, a) => match (dtype, &**a) {
+                (DType::I32, Expr::Index(index)) => self.index(site(index), DType::I32),
+                _ => {
+                    let a = self.value(a);
+                    self.builder.cast(a, *dtype)
+                }
+            },
+            Expr::Reduce(..) => self.reduced.expect("a reduction comes before its epilogue"),
+            Expr::Lookup(var, index, body) => {
+                let index = self.value(index);
+                let checked = self.lookup(*var, index);
+                self.lookups.push((*var, checked));
+                let value = self.value(body);
+                self.lookups.pop();
+                value
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeps `i64` out of vector lanes, which are 32 bits wide.
+//!
+//! An index is an `i64`, but `select(j <= i, ..)` should still vectorize. So where indices are only
+//! compared, converted or looked up, and their values are small, they are made `i32` first.
+
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Interval, Scalar, TensorDecl, UnaryOp, Var};
+
+pub const I32_RANGE: Interval = Interval { lo: i32::MIN as i64, hi: i32::MAX as i64 };
+
+pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
+    let small = |expr: &Expr| {
+        let index = match expr {
+            Expr::Index(index) => index.clone(),
+            Expr::Const(Scalar::I64(value)) => (*value).into(),
+            _ => return None,
+        };
+        I32_RANGE.covers(index.bounds(ranges)).then_some(index)
+    };
+    let narrowed = |index: Index| Expr::Cast(DType::I32, Expr::Index(index).into());
+    body.rewrite(&mut |node| match node {
+        Expr::Unary(UnaryOp::Neg, a) => {
+            if let Some(a) = small(a) {
+                *node = Expr::Index(-a);
+            }
+        }
+        Expr::Binary(op, a, b) => {
+            let Some((a, b)) = small(a).zip(small(b)) else { return };
+            *node = match (*op, a.as_constant(), b.as_constant()) {
+                (BinaryOp::Add, ..) => Expr::Index(a + b),
+                (BinaryOp::Sub, ..) => Expr::Index(a - b),
+                (BinaryOp::Mul, Some(factor), _) => Expr::Index(b * factor),
+                (BinaryOp::Mul, _, Some(factor)) => Expr::Index(a * factor),
+                (BinaryOp::Min, ..) => Expr::Index(a.min_with(b, ranges)),
+                (BinaryOp::Max, ..) => Expr::Index(a.max_with(b, ranges)),
+                (op, ..) if op.is_comparison() => Expr::binary(op, narrowed(a), narrowed(b)),
+                _ => return,
+            };
+        }
+        Expr::Cast(DType::F32 | DType::Bool, value) | Expr::Lookup(_, value, _) => {
+            if let Some(index) = small(value) {
+                **value = narrowed(index);
+            }
+        }
+        _ => {}
+    });
+}
+
+/// Whether all that varies with `lane` fits in a lane.
+pub fn check_lanes(body: &Expr, lane: Var, tensors: &[TensorDecl]) -> bool {
+    varies(body, &mut vec![lane], tensors).is_some()
+}
+
+/// Whether the value depends on one of `vars`; `None` if something that does cannot be a vector.
+fn varies(expr: &Expr, vars: &mut Vec<Var>, tensors: &[TensorDecl]) -> Option<bool> {
+    let is_moving = |expr: &Expr, vars: &[Var]| {
+        expr.indices().iter().any(|index| index.any_var(&mut |var| vars.contains(&var)))
+    };
+    let mut moves = is_moving(expr, vars);
+    match expr {
+        Expr::Cast(DType::I32, index) if matches!(**index, Expr::Index(_)) => {
+            return Some(is_moving(index, vars));
+        }
+        Expr::Lookup(var, index, body) => {
+            if varies(index, vars, tensors)? {
+                vars.push(*var);
+            }
+            moves = varies(body, vars, tensors)?;
+        }
+        _ => {
+            for child in expr.children() {
+                moves |= varies(child, vars, tensors)?;
+            }
+        }
+    }
+    let fits = match expr.dtype(tensors) {
+        DType::I64 => false,
+        DType::Bool => !matches!(expr, Expr::Read(_)),
+        DType::F32 | DType::I32 => true,
+    };
+    (fits || !moves).then_some(moves)
+}

@@ -1,0 +1,192 @@
+//! A stage once every step has been applied, and the checks that can be made only then.
+//!
+//! Its loops must then come in this order:
+//!
+//! ```text
+//! parallel ..  serial ..  serial reductions ..  unrolled or interleaved ..  vector
+//!                         └──────────────── the register tile ────────────────────┘
+//! ```
+
+use tunesmith_ir::outline::{self, Access, Loop, LoopKind, Outline};
+use tunesmith_ir::{DType, Expr, Index, Isa, TensorId, Var};
+
+use crate::Error;
+use crate::narrow::{check_lanes, narrow};
+use crate::program::{Program, Refusal};
+
+/// The most copies of a statement that unrolling may make.
+pub const MOST_UNROLLED: i64 = 1024;
+/// Far beyond any run that ends, and far from overflow.
+const MOST_ITERATIONS: i64 = 1 << 56;
+const MOST_ELEMENTS: i64 = 1 << 40;
+
+pub struct Placed {
+    pub tensor: TensorId,
+    /// Those that run more than once.
+    pub loops: Vec<Loop>,
+    /// The positions in `loops` of the first serial loop, the tile, and the first unrolled loop.
+    pub serial_start: usize,
+    pub tile_start: usize,
+    pub unrolled_start: usize,
+    /// The stages computed inside this one, each with the number of loops around it.
+    pub guests: Vec<(usize, TensorId)>,
+    /// The stage's expression, over the loops' variables.
+    pub body: Expr,
+}
+
+fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
+    loops.into_iter().fold(1, |count, each| count.saturating_mul(each.extent))
+}
+
+impl Placed {
+    pub fn new(program: &Program, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
+        let all = &program.nests[tensor.0].loops;
+        let running = |count: usize| all[..count].iter().filter(|each| each.extent > 1);
+        let loops: Vec<Loop> = running(all.len()).copied().collect();
+        let guests = program.guests(tensor).map(|(guest, at)| (running(at.depth).count(), guest));
+        let guests: Vec<_> = guests.collect();
+        let is_rolled = |each: &&Loop| matches!(each.kind, LoopKind::Parallel | LoopKind::Serial);
+        let serial_start = loops.iter().take_while(|each| each.kind == LoopKind::Parallel).count();
+        let unrolled_start = loops.iter().take_while(is_rolled).count();
+        let last_spatial = loops[..unrolled_start].iter().rposition(|each| !each.reduces);
+        let tile_start = guests.iter().fold(last_spatial.map_or(0, |at| at + 1), |a, b| a.max(b.0));
+
+        let mut body = program.stage(tensor).body.clone();
+        body.map_indices(&|index| program.in_loops(tensor, index));
+        narrow(&mut body, &program.ranges);
+        body.rewrite(&mut |node| {
+            if let Expr::Lookup(var, ..) = node {
+                *var = program.nests[tensor.0].axes[var.0].as_var().expect("a lookup has no loop");
+            }
+        });
+        let placed = Self { tensor, loops, serial_start, tile_start, unrolled_start, guests, body };
+        let checked = placed.check_order(program).and_then(|()| placed.check_tile(program, isa));
+        let checked = checked.and_then(|()| placed.check_sizes(program));
+        checked.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })?;
+        Ok(placed)
+    }
+
+    pub fn vector_loop(&self) -> Option<Loop> {
+        self.loops.last().copied().filter(|each| each.kind == LoopKind::Vector)
+    }
+
+    pub fn unrolled_loops(&self) -> &[Loop] {
+        &self.loops[self.unrolled_start..self.loops.len() - self.vector_loop().iter().len()]
+    }
+
+    /// The reduction's loops outside the tile, across which partial results wait in the output.
+    pub fn outer_reductions(&self) -> impl Iterator<Item = &Loop> {
+        self.loops[..self.tile_start].iter().filter(|each| each.reduces)
+    }
+
+    /// How many values the tile carries from block to block; none if one block does it all.
+    pub fn accumulators(&self) -> usize {
+        let carried = self.loops.iter().any(|each| {
+            each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Interleaved)
+        });
+        let separate = |each: &&Loop| !each.reduces || each.kind == LoopKind::Interleaved;
+        if carried { iterations(self.unrolled_loops().iter().filter(separate)) as usize } else { 0 }
+    }
+
+    /// The subscripts of the element that an iteration computes.
+    pub fn subscripts<'a>(&self, program: &'a Program) -> &'a [Index] {
+        &program.nests[self.tensor.0].axes[..program.func.tensor(self.tensor).shape.len()]
+    }
+
+    fn check_order(&self, program: &Program) -> Result<(), Refusal> {
+        let name = |each: &Loop| &program.names[each.var.0];
+        for (at, each) in self.loops.iter().enumerate() {
+            match each.kind {
+                LoopKind::Parallel if program.nests[self.tensor.0].host.is_some() => {
+                    Err(format!("{} is parallel inside another stage's loop", name(each)))
+                }
+                LoopKind::Parallel if at > self.serial_start => {
+                    Err(format!("{} is parallel, so the loops around it must be", name(each)))
+                }
+                LoopKind::Serial if at > self.unrolled_start => {
+                    let around = name(&self.loops[self.unrolled_start]);
+                    Err(format!("{} is inside {around}, so it must be unrolled", name(each)))
+                }
+                LoopKind::Vector if at + 1 < self.loops.len() => {
+                    Err(format!("{} is vectorized, so it must be the innermost loop", name(each)))
+                }
+                _ => Ok(()),
+            }?;
+        }
+        for &(depth, guest) in &self.guests {
+            let place = match depth {
+                _ if depth < self.serial_start => "outside a parallel loop",
+                _ if depth > self.unrolled_start => "inside an unrolled or vectorized loop",
+                _ => continue,
+            };
+            return Err(format!("{} is computed {place}", program.name(guest)));
+        }
+        Ok(())
+    }
+
+    fn check_tile(&self, program: &Program, isa: Isa) -> Result<(), Refusal> {
+        let (tensors, dtype) = (&program.func.tensors, program.func.tensor(self.tensor).dtype);
+        let reduced = self.body.reduction().map(|(.., term)| term.dtype(tensors));
+        if iterations(self.unrolled_loops()) > MOST_UNROLLED {
+            return Err(format!("unrolling makes more than {MOST_UNROLLED} copies"));
+        }
+        if self.accumulators() > isa.accumulators() {
+            let (wanted, most) = (self.accumulators(), isa.accumulators());
+            return Err(format!(
+                "its tile has {wanted} accumulators, and {isa} has room for {most}"
+            ));
+        }
+        if self.outer_reductions().next().is_some() && reduced != Some(dtype) {
+            return Err("its reduction has another type than its output, so partial results \
+                cannot wait there; move the reduction's loops inward"
+                .into());
+        }
+        let Some(Loop { var, extent, reduces, .. }) = self.vector_loop() else { return Ok(()) };
+        if extent > isa.lanes() {
+            let (name, lanes) = (&program.names[var.0], isa.lanes());
+            return Err(format!("{name} has {extent} iterations, and a vector has {lanes} lanes"));
+        }
+        let spread = if reduces { reduced == Some(DType::I64) } else { dtype.bytes() != 4 };
+        match !spread && check_lanes(&self.body, var, tensors) {
+            true => Ok(()),
+            false => Err("vector lanes cannot hold i64 values, or load or store bools".into()),
+        }
+    }
+
+    fn check_sizes(&self, program: &Program) -> Result<(), Refusal> {
+        let elements = program.layouts[self.tensor.0].elements(program.stored_shape(self.tensor));
+        match elements <= MOST_ELEMENTS && iterations(&self.loops) <= MOST_ITERATIONS {
+            true => Ok(()),
+            false => Err("it is too large".into()),
+        }
+    }
+}
+
+/// Checks every stage, and describes those that run on every call.
+pub fn outline(program: &Program, isa: Isa) -> Result<Outline, Error> {
+    let (constants, mut nests) = (program.constants(), Vec::new());
+    for stage in &program.func.stages {
+        let placed = Placed::new(program, stage.output, isa)?;
+        if constants[stage.output.0] {
+            continue;
+        }
+        let access = |tensor: TensorId, subscripts: &[Index]| {
+            let subscripts = program.stored_subscripts(tensor, subscripts);
+            let (shape, constant) = (program.stored_shape(tensor).to_vec(), constants[tensor.0]);
+            Access { shape, offset: program.offset(tensor, &subscripts), subscripts, constant }
+        };
+        let mut accesses = vec![access(stage.output, placed.subscripts(program))];
+        let reads = placed.body.reduction().map_or(&placed.body, |(.., term)| term).reads();
+        accesses.extend(reads.into_iter().map(|read| access(read.tensor, &read.subscripts)));
+
+        let mut loops = program.enclosing_loops(stage.output);
+        loops.retain(|each| each.extent > 1);
+        let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
+        let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
+        let outputs = program.func.tensor(stage.output).elements() as f64;
+        let tile_start = placed.tile_start + loops.len() - placed.loops.len();
+        let useful_iterations = outputs * terms.product::<f64>();
+        nests.push(outline::Nest { loops, tile_start, accesses, useful_iterations });
+    }
+    Ok(Outline { nests, ranges: program.ranges.clone() })
+}

@@ -1,0 +1,166 @@
+//! Split, fuse, reorder, and the marks that say how a loop runs.
+//!
+//! A stage's outputs are independent and its terms may be combined in any order, so every order of
+//! its loops is legal.
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Index, TensorId, Var};
+
+use crate::program::{Guard, Program, Refusal, value_of};
+
+/// The most loops in a nest, which bounds the depth of lowering's recursion.
+const MOST_LOOPS: usize = 96;
+/// How many times its extent a split may run, counting the iterations that its guard rules out.
+const MOST_OVERHANG: i64 = 256;
+
+/// ```text
+/// for i < 10: f(i)    split i 4    for i.0 < 3: for i.1 < 4: if 4*i.0 + i.1 < 10: f(4*i.0 + i.1)
+/// ```
+pub fn split(
+    program: &mut Program,
+    stage: TensorId,
+    name: &str,
+    inner: &[i64],
+) -> Result<(), Refusal> {
+    let position = plain_loops(program, stage, &[name])?[0];
+    let old = program.nests[stage.0].loops[position];
+    let tile = inner.iter().fold(1i64, |tile, &extent| tile.saturating_mul(extent));
+    if inner.iter().any(|&extent| extent < 1) {
+        return Err("extents must be positive".into());
+    }
+    if tile / MOST_OVERHANG > old.extent || tile > i32::MAX.into() {
+        return Err(format!("a tile of {tile} is too large for a loop of {}", old.extent));
+    }
+    if program.nests[stage.0].loops.len() + inner.len() > MOST_LOOPS {
+        return Err(format!("a stage may have at most {MOST_LOOPS} loops"));
+    }
+
+    let extents = [(old.extent + tile - 1) / tile].into_iter().chain(inner.iter().copied());
+    let part = |(at, extent)| program.add_loop(format!("{name}.{at}"), extent, old.reduces);
+    let parts: Vec<Loop> = extents.enumerate().map(part).collect();
+    let value = parts.iter().fold(Index::default(), |sum, &p| sum * p.extent + value_of(p));
+    replace(program, stage, &[(old.var, value.clone())]);
+    let nest = &mut program.nests[stage.0];
+    if old.extent % tile != 0 {
+        nest.guards.push(Guard { test: -value + (old.extent - 1), reduces: old.reduces });
+    }
+    nest.loops.splice(position..=position, parts);
+    Ok(())
+}
+
+/// ```text
+/// for i < 3: for j < 5: f(i, j)    fuse i j    for i*j < 15: f(i*j / 5, i*j % 5)
+/// ```
+pub fn fuse(program: &mut Program, stage: TensorId, names: &[String]) -> Result<(), Refusal> {
+    let positions = plain_loops(program, stage, names)?;
+    let parts: Vec<Loop> = positions.iter().map(|&at| program.nests[stage.0].loops[at]).collect();
+    if parts.iter().any(|part| part.reduces != parts[0].reduces) {
+        return Err("a reduction's loop cannot be fused with a loop over outputs".into());
+    }
+    let extent = parts.iter().try_fold(1i64, |extent, part| extent.checked_mul(part.extent));
+    let extent = extent.filter(|&extent| extent < 1 << 48).ok_or("the loop would be too long")?;
+
+    let fused = program.add_loop(names.join("*"), extent, parts[0].reduces);
+    let (ranges, mut inside) = (&program.ranges, extent);
+    let digit = |part: &Loop| {
+        inside /= part.extent;
+        (part.var, value_of(fused).div_floor(inside, ranges).mod_floor(part.extent, ranges))
+    };
+    let digits: Vec<_> = parts.iter().map(digit).collect();
+    replace(program, stage, &digits);
+    let loops = &mut program.nests[stage.0].loops;
+    loops[positions[0]] = fused;
+    loops.retain(|each| !parts.contains(each));
+    Ok(())
+}
+
+pub fn reorder(program: &mut Program, stage: TensorId, names: &[String]) -> Result<(), Refusal> {
+    require_no_guests(program, stage)?;
+    let mut positions = distinct_loops(program, stage, names)?;
+    let nest = &mut program.nests[stage.0];
+    let ordered: Vec<Loop> = positions.iter().map(|&at| nest.loops[at]).collect();
+    positions.sort_unstable();
+    positions.into_iter().zip(ordered).for_each(|(at, each)| nest.loops[at] = each);
+    nest.is_changed = true;
+    Ok(())
+}
+
+pub fn mark(
+    program: &mut Program,
+    stage: TensorId,
+    kind: LoopKind,
+    names: &[String],
+) -> Result<(), Refusal> {
+    let positions = distinct_loops(program, stage, names)?;
+    let nest = &mut program.nests[stage.0];
+    for (&at, name) in positions.iter().zip(names) {
+        match (kind, nest.loops[at]) {
+            (_, each) if each.kind != LoopKind::Serial => Err(format!("{name} is marked already")),
+            (LoopKind::Parallel, Loop { reduces: true, .. }) => {
+                Err(format!("{name} runs over a reduction, so threads would race on its outputs"))
+            }
+            (LoopKind::Interleaved, Loop { reduces: false, .. }) => {
+                Err(format!("{name} does not run over a reduction; unroll it"))
+            }
+            _ => Ok(()),
+        }?;
+    }
+    positions.into_iter().for_each(|at| nest.loops[at].kind = kind);
+    nest.is_changed = true;
+    Ok(())
+}
+
+fn replace(program: &mut Program, stage: TensorId, values: &[(Var, Index)]) {
+    let value = |var| values.iter().find(|v| v.0 == var).map_or(var.into(), |v| v.1.clone());
+    let nest = &mut program.nests[stage.0];
+    for index in nest.axes.iter_mut().chain(nest.guards.iter_mut().map(|guard| &mut guard.test)) {
+        if values.iter().any(|(var, _)| index.uses(*var)) {
+            *index = index.substitute(&value, &program.ranges);
+        }
+    }
+    nest.is_changed = true;
+}
+
+fn distinct_loops(
+    program: &Program,
+    stage: TensorId,
+    names: &[impl AsRef<str>],
+) -> Result<Vec<usize>, Refusal> {
+    let mut positions = Vec::with_capacity(names.len());
+    for name in names.iter().map(AsRef::as_ref) {
+        let position = program.find_loop(stage, name)?;
+        if positions.contains(&position) {
+            return Err(format!("{name} is named twice"));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+/// Loops that may be replaced, because nothing refers to them.
+fn plain_loops(
+    program: &Program,
+    stage: TensorId,
+    names: &[impl AsRef<str>],
+) -> Result<Vec<usize>, Refusal> {
+    require_no_guests(program, stage)?;
+    let (nest, positions) = (&program.nests[stage.0], distinct_loops(program, stage, names)?);
+    for each in positions.iter().map(|&at| nest.loops[at]) {
+        if each.kind != LoopKind::Serial || nest.prefetches.iter().any(|p| p.1 == each.var) {
+            let name = &program.names[each.var.0];
+            return Err(format!("an earlier step uses {name}; split and fuse first"));
+        }
+    }
+    Ok(positions)
+}
+
+/// The part that a guest computes was worked out from its host's loops as they stood.
+fn require_no_guests(program: &Program, stage: TensorId) -> Result<(), Refusal> {
+    match program.guests(stage).next() {
+        Some((guest, _)) => Err(format!(
+            "{} is computed inside these loops; arrange them before its compute_at",
+            program.name(guest)
+        )),
+        None => Ok(()),
+    }
+}

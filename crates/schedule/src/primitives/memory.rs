@@ -1,0 +1,92 @@
+//! Where values are kept: pack, layout, inline and prefetch.
+
+use tunesmith_ir::{Axis, Expr, Index, Interval, Layout, Read, Task, TensorId, Var};
+
+use crate::program::{Program, Refusal};
+
+/// ```text
+/// Y[i < 8] = sum[r < 3](X[i + r - 1] ?? 0)    pack X    X.packed[a < 10] = X[a - 1] ?? 0
+///                                                       Y[i] = sum[r](X.packed[i + r])
+/// ```
+pub fn pack(program: &mut Program, stage: TensorId, tensor: &str) -> Result<(), Refusal> {
+    let source = read_by(program, stage, tensor)?;
+    if program.nests[source.0].host.is_some() {
+        return Err(format!("{tensor} is in scratch memory already; set its layout"));
+    }
+    if program.nests[stage.0].prefetches.iter().any(|prefetch| prefetch.0 == source) {
+        return Err(format!("an earlier step prefetches {tensor}; pack first"));
+    }
+    let reader = program.stage(stage);
+    let (ranges, mut reads) = (reader.ranges(), reader.body.reads());
+    reads.retain(|read| read.tensor == source);
+    let fill = reads.iter().find_map(|read| read.fill);
+    // The copy can hold the border only if all reads agree on it.
+    let pads = reads.iter().all(|read| read.fill.is_none() || read.fill == fill);
+    let span = |(axis, &extent): (usize, &i64)| {
+        let spans = reads.iter().map(|read| read.subscripts[axis].bounds(&ranges));
+        spans.reduce(Interval::hull).filter(|_| pads).unwrap_or(Interval::below(extent))
+    };
+    let spans: Vec<_> = program.func.tensor(source).shape.iter().enumerate().map(span).collect();
+
+    let axis =
+        |(at, span): (usize, &Interval)| Axis { name: format!("a{at}"), extent: span.count() };
+    let axes: Vec<_> = spans.iter().enumerate().map(axis).collect();
+    let subscripts = spans.iter().enumerate().map(|(at, s)| Index::from(Var(at)) + s.lo).collect();
+    let body = Expr::Read(Read { tensor: source, subscripts, fill: fill.filter(|_| pads) });
+    let position = program.func.stage_of(stage).expect("the stage is computed");
+    let copy = program.func.define(&format!("{tensor}.packed"), axes.len(), axes, body);
+    program.func.stages[position].body.rewrite(&mut |node| {
+        if let Expr::Read(read) = node
+            && read.tensor == source
+        {
+            (read.tensor, read.fill) = (copy, read.fill.filter(|_| !pads));
+            for (subscript, span) in read.subscripts.iter_mut().zip(&spans) {
+                subscript.add_scaled(&span.lo.into(), -1);
+            }
+        }
+    });
+    program.func.stages[position..].rotate_right(1);
+    program.layouts.push(program.layouts[source.0].clone());
+    program.add_plain_nests();
+    Ok(())
+}
+
+pub fn set_layout(program: &mut Program, stage: TensorId, layout: &Layout) -> Result<(), Refusal> {
+    if program.func.outputs.contains(&stage) {
+        return Err("an output's layout is chosen by whoever reads it".into());
+    }
+    layout.check(program.func.tensor(stage).shape.len())?;
+    program.layouts[stage.0] = layout.clone();
+    Ok(())
+}
+
+pub fn prefetch(
+    program: &mut Program,
+    stage: TensorId,
+    tensor: &str,
+    name: &str,
+) -> Result<(), Refusal> {
+    let (tensor, position) = (read_by(program, stage, tensor)?, program.find_loop(stage, name)?);
+    let nest = &mut program.nests[stage.0];
+    nest.prefetches.push((tensor, nest.loops[position].var));
+    Ok(())
+}
+
+pub fn inline(task: &mut Task, stage: TensorId) -> Result<(), Refusal> {
+    task.func.inline(stage).map_err(|error| error.to_string())?;
+    task.layouts.remove(stage.0);
+    let stages = task.func.stages.len();
+    task.func.normalize();
+    match task.func.stages.len() == stages {
+        true => Ok(()),
+        false => Err("its reader would repeat a reduction, or have two".into()),
+    }
+}
+
+fn read_by(program: &Program, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
+    let tensor = program.find(name)?;
+    match program.readers(tensor).any(|reader| reader == stage) {
+        true => Ok(tensor),
+        false => Err(format!("{} does not read {name}", program.name(stage))),
+    }
+}

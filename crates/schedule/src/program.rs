@@ -1,0 +1,240 @@
+//! A task part of the way through its schedule: each stage with the loops that it has so far.
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Func, Index, Interval, Layout, Role, Stage, Task, TensorId, Var};
+
+use crate::primitives::{compute_at, loops, memory, winograd};
+use crate::{Error, Primitive, Schedule, Step};
+
+/// Why a step is illegal.
+pub type Refusal = String;
+
+#[derive(Clone)]
+pub struct Program {
+    pub func: Func,
+    /// By tensor.
+    pub layouts: Vec<Layout>,
+    /// By tensor. An argument's is empty.
+    pub nests: Vec<Nest>,
+    /// The name and the values of each variable of every nest.
+    pub names: Vec<String>,
+    pub ranges: Vec<Interval>,
+    /// Whether any step but a rewrite of the expression has been applied.
+    is_scheduled: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Nest {
+    /// Outermost first.
+    pub loops: Vec<Loop>,
+    /// The value of each of the stage's axes. One that a lookup binds is a variable with no loop.
+    pub axes: Vec<Index>,
+    pub guards: Vec<Guard>,
+    pub host: Option<Host>,
+    /// The tensors to prefetch, each with its loop.
+    pub prefetches: Vec<(TensorId, Var)>,
+    /// Whether a step has changed the loops.
+    pub is_changed: bool,
+}
+
+/// An iteration counts only where `test >= 0`. Tiles that overhang an extent leave these.
+#[derive(Clone)]
+pub struct Guard {
+    pub test: Index,
+    /// Whether it rules out terms of the reduction, and not outputs.
+    pub reduces: bool,
+}
+
+/// Where a stage is computed, if not in a kernel of its own.
+#[derive(Clone)]
+pub struct Host {
+    pub tensor: TensorId,
+    /// How many of the host's loops enclose the stage.
+    pub depth: usize,
+    /// The part of the tensor that is computed there: its first element, and its shape.
+    pub origin: Vec<Index>,
+    pub shape: Vec<i64>,
+}
+
+impl Program {
+    pub fn new(task: &Task) -> Self {
+        let Task { func, layouts } = task.clone();
+        let (nests, names, ranges) = Default::default();
+        let mut program = Self { func, layouts, nests, names, ranges, is_scheduled: false };
+        program.add_plain_nests();
+        program
+    }
+
+    pub fn replay(task: &Task, schedule: &Schedule) -> Result<Self, Error> {
+        let mut program = Self::new(task);
+        for step in &schedule.steps {
+            program.apply(step).map_err(|why| Error::Step { step: step.to_string(), why })?;
+        }
+        Ok(program)
+    }
+
+    /// A step that is refused changes nothing.
+    pub fn apply(&mut self, step: &Step) -> Result<(), Refusal> {
+        let stage = self.find_stage(&step.stage)?;
+        match &step.primitive {
+            Primitive::Inline => return self.rewrite(|task| memory::inline(task, stage)),
+            Primitive::Winograd(tile) => {
+                return self.rewrite(|task| winograd::rewrite(task, stage, *tile));
+            }
+            Primitive::Split(name, extents) => loops::split(self, stage, name, extents)?,
+            Primitive::Fuse(names) => loops::fuse(self, stage, names)?,
+            Primitive::Reorder(names) => loops::reorder(self, stage, names)?,
+            Primitive::Mark(kind, names) => loops::mark(self, stage, *kind, names)?,
+            Primitive::Pack(tensor) => memory::pack(self, stage, tensor)?,
+            Primitive::Layout(layout) => memory::set_layout(self, stage, layout)?,
+            Primitive::Prefetch(tensor, name) => memory::prefetch(self, stage, tensor, name)?,
+            Primitive::ComputeAt(host, name) => {
+                compute_at::attach(self, stage, host, name.as_deref())?
+            }
+        }
+        self.is_scheduled = true;
+        Ok(())
+    }
+
+    fn rewrite(
+        &mut self,
+        change: impl FnOnce(&mut Task) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        if self.is_scheduled {
+            return Err("it rewrites the expression, so it must come before other steps".into());
+        }
+        let mut task = Task { func: self.func.clone(), layouts: self.layouts.clone() };
+        change(&mut task)?;
+        *self = Self::new(&task);
+        Ok(())
+    }
+
+    /// Gives each tensor that has no nest yet one loop for each axis.
+    pub fn add_plain_nests(&mut self) {
+        for tensor in (self.nests.len()..self.func.tensors.len()).map(TensorId) {
+            let declared = self.func.tensor(tensor);
+            let nest = match declared.role {
+                Role::Computed => self.plain_nest(tensor, &declared.shape.clone()),
+                _ => Nest::default(),
+            };
+            self.nests.push(nest);
+        }
+    }
+
+    /// Loops over `shape` and then over the stage's reduction.
+    pub fn plain_nest(&mut self, tensor: TensorId, shape: &[i64]) -> Nest {
+        let stage = self.stage(tensor);
+        let reduced = stage.body.reduction().map_or(Vec::new(), |(_, vars, _)| vars.to_vec());
+        let mut nest = Nest::default();
+        for (position, axis) in stage.axes.clone().into_iter().enumerate() {
+            let extent = shape.get(position).copied().unwrap_or(axis.extent);
+            let reduces = reduced.contains(&Var(position));
+            let new = self.add_loop(axis.name, extent, reduces);
+            if reduces || position < shape.len() {
+                nest.loops.push(new);
+                nest.axes.push(value_of(new));
+            } else {
+                nest.axes.push(new.var.into());
+            }
+        }
+        nest
+    }
+
+    pub fn add_loop(&mut self, name: String, extent: i64, reduces: bool) -> Loop {
+        self.names.push(name);
+        self.ranges.push(Interval::below(extent));
+        Loop { var: Var(self.names.len() - 1), extent, kind: LoopKind::Serial, reduces }
+    }
+
+    pub fn find(&self, tensor: &str) -> Result<TensorId, Refusal> {
+        self.func.find(tensor).ok_or_else(|| {
+            let names: Vec<_> = self.func.tensors.iter().map(|t| t.name.as_str()).collect();
+            format!("there is no tensor {tensor}, only {}", names.join(", "))
+        })
+    }
+
+    pub fn find_stage(&self, name: &str) -> Result<TensorId, Refusal> {
+        let tensor = self.find(name)?;
+        match self.func.tensor(tensor).role {
+            Role::Computed => Ok(tensor),
+            _ => Err(format!("{name} is an argument, not a stage")),
+        }
+    }
+
+    pub fn name(&self, tensor: TensorId) -> &str {
+        &self.func.tensor(tensor).name
+    }
+
+    pub fn stage(&self, tensor: TensorId) -> &Stage {
+        &self.func.stages[self.func.stage_of(tensor).expect("the tensor is computed")]
+    }
+
+    /// The position of a loop in the stage's nest.
+    pub fn find_loop(&self, stage: TensorId, name: &str) -> Result<usize, Refusal> {
+        let names = self.nests[stage.0].loops.iter().map(|each| self.names[each.var.0].as_str());
+        names.clone().position(|own| own == name).ok_or_else(|| {
+            let names = names.collect::<Vec<_>>().join(" ");
+            format!("{} has no loop {name}; its loops are: {names}", self.name(stage))
+        })
+    }
+
+    /// The stages that read a tensor.
+    pub fn readers(&self, tensor: TensorId) -> impl Iterator<Item = TensorId> {
+        let reads = move |stage: &&Stage| stage.body.reads().iter().any(|r| r.tensor == tensor);
+        self.func.stages.iter().filter(reads).map(|stage| stage.output)
+    }
+
+    /// The stages that are computed inside this one, in order, each with its host.
+    pub fn guests(&self, tensor: TensorId) -> impl Iterator<Item = (TensorId, &Host)> {
+        self.func.stages.iter().filter_map(move |stage| {
+            let host = self.nests[stage.output.0].host.as_ref();
+            Some((stage.output, host.filter(|host| host.tensor == tensor)?))
+        })
+    }
+
+    /// The stage's loops, after those of its hosts that enclose it.
+    pub fn enclosing_loops(&self, stage: TensorId) -> Vec<Loop> {
+        let (mut loops, mut inner) = (self.nests[stage.0].loops.clone(), stage);
+        while let Some(host) = &self.nests[inner.0].host {
+            loops.splice(..0, self.nests[host.tensor.0].loops[..host.depth].iter().copied());
+            inner = host.tensor;
+        }
+        loops
+    }
+
+    /// Whether each tensor is known at load.
+    pub fn constants(&self) -> Vec<bool> {
+        let mut known: Vec<_> =
+            self.func.tensors.iter().map(|t| t.role == Role::Constant).collect();
+        for stage in self.func.stages.iter().filter(|s| !self.func.outputs.contains(&s.output)) {
+            known[stage.output.0] = stage.body.reads().iter().all(|read| known[read.tensor.0]);
+        }
+        known
+    }
+
+    /// The shape of the part of a tensor that is in memory at one time.
+    pub fn stored_shape(&self, tensor: TensorId) -> &[i64] {
+        self.nests[tensor.0].host.as_ref().map_or(&self.func.tensor(tensor).shape, |h| &h.shape)
+    }
+
+    /// Subscripts of a tensor as subscripts of its stored part.
+    pub fn stored_subscripts(&self, tensor: TensorId, subscripts: &[Index]) -> Vec<Index> {
+        let Some(host) = &self.nests[tensor.0].host else { return subscripts.to_vec() };
+        subscripts.iter().zip(&host.origin).map(|(at, start)| at.clone() - start.clone()).collect()
+    }
+
+    /// Where an element lies in its tensor's buffer.
+    pub fn offset(&self, tensor: TensorId, stored_subscripts: &[Index]) -> Index {
+        self.layouts[tensor.0].offset(self.stored_shape(tensor), stored_subscripts, &self.ranges)
+    }
+
+    /// An index over a stage's axes, as one over its loops.
+    pub fn in_loops(&self, stage: TensorId, index: &Index) -> Index {
+        index.substitute(&|axis| self.nests[stage.0].axes[axis.0].clone(), &self.ranges)
+    }
+}
+
+/// A loop that runs once never appears in an index.
+pub fn value_of(each: Loop) -> Index {
+    if each.extent == 1 { 0.into() } else { each.var.into() }
+}

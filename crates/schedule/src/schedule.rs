@@ -1,0 +1,147 @@
+//! A schedule as data, and its text form.
+
+use std::fmt;
+use std::str::FromStr;
+
+use tunesmith_ir::Layout;
+use tunesmith_ir::outline::LoopKind;
+
+use crate::Error;
+
+/// Primitives that replay, in order, on a task's expression. With none, it runs as plain loops.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    pub steps: Vec<Step>,
+}
+
+/// A primitive, applied to the stage that defines a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub stage: String,
+    pub primitive: Primitive,
+}
+
+/// Loops and tensors go by name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Primitive {
+    /// Replaces loop `i` by `i.0`, `i.1` and so on. The numbers are the extents of all but `i.0`.
+    Split(String, Vec<i64>),
+    /// Replaces loops `i` and `j` by one, `i*j`.
+    Fuse(Vec<String>),
+    /// Puts the loops in this order, in the places that they hold among the others.
+    Reorder(Vec<String>),
+    Mark(LoopKind, Vec<String>),
+    /// Makes the stage read a copy of tensor `X`, named `X.packed`.
+    Pack(String),
+    Layout(Layout),
+    /// Computes the stage inside another, at a loop or else at its top: just the part read there.
+    ComputeAt(String, Option<String>),
+    /// During each iteration of the loop, fetches the part of the tensor that the next one reads.
+    Prefetch(String, String),
+    Inline,
+    /// Winograd's algorithm, with output tiles of this height and width.
+    Winograd([i64; 2]),
+}
+
+const MARKS: [(&str, LoopKind); 4] = [
+    ("parallel", LoopKind::Parallel),
+    ("unroll", LoopKind::Unrolled),
+    ("interleave", LoopKind::Interleaved),
+    ("vectorize", LoopKind::Vector),
+];
+
+impl Schedule {
+    /// Whether it adds up the same terms as the expression, if in another order.
+    pub fn is_exact(&self) -> bool {
+        !self.steps.iter().any(|step| matches!(step.primitive, Primitive::Winograd(_)))
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: ", self.stage)?;
+        match &self.primitive {
+            Primitive::Split(name, extents) => {
+                write!(f, "split {name}")?;
+                extents.iter().try_for_each(|extent| write!(f, " {extent}"))
+            }
+            Primitive::Fuse(names) => write!(f, "fuse {}", names.join(" ")),
+            Primitive::Reorder(names) => write!(f, "reorder {}", names.join(" ")),
+            Primitive::Mark(kind, names) => {
+                let word =
+                    MARKS.iter().find(|mark| mark.1 == *kind).map_or("serial", |mark| mark.0);
+                write!(f, "{word} {}", names.join(" "))
+            }
+            Primitive::Pack(tensor) => write!(f, "pack {tensor}"),
+            Primitive::Layout(layout) => write!(f, "layout {layout}"),
+            Primitive::ComputeAt(host, None) => write!(f, "compute_at {host}"),
+            Primitive::ComputeAt(host, Some(name)) => write!(f, "compute_at {host} {name}"),
+            Primitive::Prefetch(tensor, name) => write!(f, "prefetch {tensor} {name}"),
+            Primitive::Inline => write!(f, "inline"),
+            Primitive::Winograd([height, width]) => write!(f, "winograd {height} {width}"),
+        }
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = Error;
+
+    /// One step on each line. `#` starts a comment.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut steps = Vec::new();
+        for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+            let text = text.split('#').next().unwrap_or_default().trim();
+            if !text.is_empty() {
+                steps.push(parse_step(text).map_err(|why| Error::Syntax { line, why })?);
+            }
+        }
+        Ok(Self { steps })
+    }
+}
+
+fn parse_step(text: &str) -> Result<Step, String> {
+    let (stage, rest) = text.split_once(':').ok_or("expected `STAGE: PRIMITIVE ...`")?;
+    let words: Vec<&str> = rest.split_whitespace().collect();
+    let (&word, operands) = words.split_first().ok_or("expected a primitive after the colon")?;
+    let number = |word: &&str| word.parse().map_err(|_| format!("`{word}` is not a whole number"));
+    let names = || operands.iter().map(|&name| name.to_owned()).collect();
+    let mark = MARKS.iter().find(|mark| mark.0 == word);
+    let primitive = match (word, operands, mark) {
+        ("split", [name, extents @ ..], _) if !extents.is_empty() => {
+            Primitive::Split((*name).into(), extents.iter().map(number).collect::<Result<_, _>>()?)
+        }
+        ("fuse", [_, _, ..], _) => Primitive::Fuse(names()),
+        ("reorder", [_, ..], _) => Primitive::Reorder(names()),
+        (_, [_, ..], Some(mark)) => Primitive::Mark(mark.1, names()),
+        ("pack", &[tensor], _) => Primitive::Pack(tensor.into()),
+        ("layout", ..) => Primitive::Layout(operands.join(" ").parse()?),
+        ("compute_at", &[host], _) => Primitive::ComputeAt(host.into(), None),
+        ("compute_at", &[host, name], _) => Primitive::ComputeAt(host.into(), Some(name.into())),
+        ("prefetch", &[tensor, name], _) => Primitive::Prefetch(tensor.into(), name.into()),
+        ("inline", [], _) => Primitive::Inline,
+        ("winograd", [height, width], _) => Primitive::Winograd([number(height)?, number(width)?]),
+        _ => return Err(usage(word)),
+    };
+    Ok(Step { stage: stage.trim().to_owned(), primitive })
+}
+
+fn usage(word: &str) -> String {
+    let operands = match word {
+        "split" => "a loop and the extents of its inner parts",
+        "fuse" => "two or more loops",
+        "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" => "one or more loops",
+        "pack" => "a tensor",
+        "compute_at" => "a stage, and perhaps one of its loops",
+        "prefetch" => "a tensor and a loop",
+        "inline" => "nothing more",
+        "winograd" => "a tile's height and width",
+        _ => return format!("there is no primitive `{word}`"),
+    };
+    format!("`{word}` takes {operands}")
+}

@@ -1,0 +1,114 @@
+//! A schedule under construction, applied as it grows so that rules can see its loops.
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Target, TensorId};
+
+use crate::program::Program;
+use crate::{Primitive, Step};
+
+/// Its methods give `None` when a step is refused.
+pub struct Sketch<'a> {
+    pub program: Program,
+    pub steps: Vec<Step>,
+    pub target: &'a Target,
+}
+
+pub fn ceil_div(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
+}
+
+impl Sketch<'_> {
+    pub fn apply(&mut self, stage: TensorId, primitive: Primitive) -> Option<()> {
+        let step = Step { stage: self.program.name(stage).into(), primitive };
+        self.program.apply(&step).ok()?;
+        self.steps.push(step);
+        Some(())
+    }
+
+    pub fn loops(&self, stage: TensorId) -> &[Loop] {
+        &self.program.nests[stage.0].loops
+    }
+
+    pub fn name(&self, each: Loop) -> String {
+        self.program.names[each.var.0].clone()
+    }
+
+    fn names(&self, loops: &[Loop]) -> Vec<String> {
+        loops.iter().map(|&each| self.name(each)).collect()
+    }
+
+    /// Splits a loop, with `inner` as the extents of all parts but the first. So that schedules
+    /// read well, a part of extent 1 is not made; it comes back as a loop that no stage has.
+    pub fn split(&mut self, stage: TensorId, whole: Loop, inner: &[i64]) -> Option<Vec<Loop>> {
+        let tile: i64 = inner.iter().product();
+        let extents: Vec<i64> =
+            [ceil_div(whole.extent, tile)].iter().chain(inner).copied().collect();
+        let made: Vec<i64> = extents.iter().copied().filter(|&extent| extent > 1).collect();
+        let mut parts = match made.len() {
+            0 | 1 => vec![whole],
+            _ => self.split_exactly(stage, whole, &made[1..])?,
+        }
+        .into_iter();
+        let absent = Loop { extent: 1, ..whole };
+        Some(
+            extents
+                .iter()
+                .map(|&extent| if extent > 1 { parts.next() } else { None }.unwrap_or(absent))
+                .collect(),
+        )
+    }
+
+    pub fn split_exactly(
+        &mut self,
+        stage: TensorId,
+        whole: Loop,
+        inner: &[i64],
+    ) -> Option<Vec<Loop>> {
+        let position = self.loops(stage).iter().position(|each| each.var == whole.var)?;
+        self.apply(stage, Primitive::Split(self.name(whole), inner.to_vec()))?;
+        Some(self.loops(stage)[position..=position + inner.len()].to_vec())
+    }
+
+    /// Fuses those of the loops that run more than once.
+    pub fn fuse(&mut self, stage: TensorId, loops: &[Loop]) -> Option<Loop> {
+        match running(loops)[..] {
+            [] => loops.first().copied(),
+            [only] => Some(only),
+            ref parts => {
+                self.apply(stage, Primitive::Fuse(self.names(parts)))?;
+                self.loops(stage).iter().max_by_key(|each| each.var).copied()
+            }
+        }
+    }
+
+    /// Orders the loops, group by group, and marks each group with its kind.
+    pub fn arrange(&mut self, stage: TensorId, groups: &[(LoopKind, &[Loop])]) -> Option<()> {
+        let order: Vec<Loop> = groups.iter().flat_map(|group| running(group.1)).collect();
+        if running(self.loops(stage)) != order {
+            self.apply(stage, Primitive::Reorder(self.names(&order)))?;
+        }
+        for &(kind, loops) in groups.iter().filter(|group| group.0 != LoopKind::Serial) {
+            let loops = running(loops);
+            if !loops.is_empty() {
+                self.apply(stage, Primitive::Mark(kind, self.names(&loops)))?;
+            }
+        }
+        Some(())
+    }
+
+    /// How a stage's outermost loops should run.
+    pub fn outermost_kind(&self, stage: TensorId) -> LoopKind {
+        let is_shared = self.target.threads > 1 && self.program.nests[stage.0].host.is_none();
+        if is_shared { LoopKind::Parallel } else { LoopKind::Serial }
+    }
+
+    /// Computes `guest` inside these, the outermost loops of `host`.
+    pub fn compute_at(&mut self, guest: TensorId, host: TensorId, around: &[Loop]) -> Option<()> {
+        let at = running(around).pop().map(|each| self.name(each));
+        self.apply(guest, Primitive::ComputeAt(self.program.name(host).into(), at))
+    }
+}
+
+pub fn running(loops: &[Loop]) -> Vec<Loop> {
+    loops.iter().copied().filter(|each| each.extent > 1).collect()
+}

@@ -1,0 +1,166 @@
+//! The loop structure that every heavy stage gets:
+//!
+//! ```text
+//! blocks of outputs (parallel)
+//!   blocks of the reduction                 operands may be packed here
+//!     tiles in a block
+//!       the rest of the reduction           ┐
+//!         unrolled terms and outputs        │ the register tile
+//!           lanes                           ┘
+//! ```
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Index, TensorId};
+
+use super::copies;
+use super::sketch::{Sketch, ceil_div, running};
+use crate::Primitive;
+
+/// One choice of that structure. Lists go by dimension: a position in the stage's running loops.
+pub struct Tiling {
+    pub vector: Option<usize>,
+    /// The copies in the register tile: of outputs, or of accumulators along a vector reduction.
+    pub copies: Vec<i64>,
+    pub blocks: Vec<i64>,
+    /// The dimensions over outputs, outermost first, for the blocks and for the tiles in a block.
+    pub block_order: Vec<usize>,
+    pub tile_order: Vec<usize>,
+    /// The reduction that is cut into blocks, and how many of its terms are unrolled.
+    pub main_reduction: Option<usize>,
+    pub unrolled_terms: i64,
+    pub window: WindowPlace,
+}
+
+/// Where the other reductions go, such as a convolution's rows and columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WindowPlace {
+    /// Inside the main reduction, but outside its run within one block of a blocked layout.
+    Inside,
+    /// The same, with the last of them unrolled.
+    InsideLastUnrolled,
+    Unrolled,
+    Outside,
+    OutsideLastUnrolled,
+}
+
+impl WindowPlace {
+    pub const ALL: [Self; 5] = [
+        Self::Inside,
+        Self::InsideLastUnrolled,
+        Self::Unrolled,
+        Self::OutsideLastUnrolled,
+        Self::Outside,
+    ];
+}
+
+/// The loops that a tiling made.
+pub struct Tiled {
+    /// Those over blocks, of outputs and then of the reduction.
+    pub blocks: Vec<Loop>,
+    pub tiles: Vec<Loop>,
+}
+
+impl Tiling {
+    pub fn apply(&self, sketch: &mut Sketch, stage: TensorId) -> Option<Tiled> {
+        let dims = running(sketch.loops(stage));
+        let mut parts = Vec::new();
+        let (mut vector, mut interleaved) = (Vec::new(), Vec::new());
+        for (dim, &whole) in dims.iter().enumerate() {
+            let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
+            let lanes = if is_vector { sketch.target.isa.lanes().min(whole.extent) } else { 1 };
+            let vectors = ceil_div(whole.extent, lanes);
+            let wanted = if is_main && !is_vector { self.unrolled_terms } else { self.copies[dim] };
+            let copies = wanted.min(vectors);
+            let block = layout_block(sketch, stage, whole);
+            let run =
+                if is_main && block % (copies * lanes) == 0 { block / (copies * lanes) } else { 1 };
+            let tiles = ceil_div(ceil_div(vectors, copies * run), self.blocks[dim]);
+            let own = sketch.split(stage, whole, &[tiles, run, copies, lanes])?;
+            vector.extend(is_vector.then_some(own[4]));
+            interleaved.extend((is_vector && whole.reduces).then_some(own[3]));
+            parts.push(own);
+        }
+
+        let level = |dims: &[usize], level: usize| -> Vec<Loop> {
+            dims.iter().map(|&dim| parts[dim][level]).collect()
+        };
+        let main: Vec<_> = self.main_reduction.into_iter().collect();
+        let others: Vec<_> =
+            (0..dims.len()).filter(|dim| dims[*dim].reduces && !main.contains(dim)).collect();
+        let (mut window, mut terms) = (level(&others, 1), level(&main, 3));
+        terms.retain(|each| !interleaved.contains(each));
+        match self.window {
+            WindowPlace::Inside | WindowPlace::Outside => {}
+            WindowPlace::InsideLastUnrolled | WindowPlace::OutsideLastUnrolled => {
+                terms.extend(window.pop())
+            }
+            WindowPlace::Unrolled => terms.append(&mut window),
+        }
+        let reduction = match self.window {
+            WindowPlace::Outside | WindowPlace::OutsideLastUnrolled => {
+                [window, level(&main, 1), level(&main, 2)]
+            }
+            _ => [level(&main, 1), window, level(&main, 2)],
+        };
+        // With the longer side outermost, the operands that stay in registers are the fewer.
+        let mut outputs = level(&self.tile_order, 3);
+        outputs.sort_by_key(|each| -each.extent);
+
+        let (blocks, passes, tiles) =
+            (level(&self.block_order, 0), level(&main, 0), level(&self.tile_order, 1));
+        sketch.arrange(
+            stage,
+            &[
+                (sketch.outermost_kind(stage), &blocks),
+                (LoopKind::Serial, &[&passes[..], &tiles, &reduction.concat()].concat()),
+                (LoopKind::Interleaved, &interleaved),
+                (LoopKind::Unrolled, &[terms, outputs].concat()),
+                (LoopKind::Vector, &vector),
+            ],
+        )?;
+        Some(Tiled { blocks: [blocks, passes].concat(), tiles })
+    }
+}
+
+/// The smallest block along a loop in the layouts of what the stage reads, or else 1.
+fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
+    let program = &sketch.program;
+    let is_along = |at: &Index| {
+        at.as_var().is_some_and(|axis| program.nests[stage.0].axes[axis.0].uses(each.var))
+    };
+    let reads = program.stage(stage).body.reads().into_iter();
+    let pieces = reads.flat_map(|read| {
+        program.layouts[read.tensor.0]
+            .0
+            .iter()
+            .filter(move |piece| is_along(&read.subscripts[piece.axis]))
+    });
+    pieces.map(|piece| piece.step).filter(|&step| 1 < step && step < each.extent).min().unwrap_or(1)
+}
+
+impl Tiled {
+    /// Lays out a constant that `stage` alone reads as one stream, and perhaps prefetches it.
+    pub fn stream(
+        &self,
+        sketch: &mut Sketch,
+        weights: TensorId,
+        stage: TensorId,
+        prefetch: bool,
+    ) -> Option<()> {
+        copies::follow_reader(sketch, weights, stage)?;
+        copies::write_in_order(sketch, weights)?;
+        let program = &sketch.program;
+        let read =
+            program.stage(stage).body.reads().into_iter().find(|read| read.tensor == weights)?;
+        let moves = |each: &Loop| {
+            read.subscripts.iter().any(|at| program.in_loops(stage, at).uses(each.var))
+        };
+        match running(&[&self.blocks[..], &self.tiles].concat()).into_iter().rfind(moves) {
+            Some(panel) if prefetch => sketch.apply(
+                stage,
+                Primitive::Prefetch(program.name(weights).into(), sketch.name(panel)),
+            ),
+            _ => Some(()),
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The knobs of a stage that Winograd's algorithm computes, a block of tiles at a time.
+//!
+//! ```text
+//! for each block of tiles and of filters:
+//!     transform the block's inputs           or all inputs once, if several blocks need them
+//!     multiply by the weights
+//!     transform the products, apply the epilogue, store
+//! ```
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Isa, Layout, Piece, TensorId};
+
+use super::direct::add_shapes;
+use super::knobs::{Knob, Knobs};
+use super::sketch::{Sketch, ceil_div, running};
+use super::tiling::{Tiling, WindowPlace};
+use crate::Primitive;
+use crate::primitives::winograd::{TILE_SIZES, Window};
+use crate::program::Program;
+
+/// Elements added to each row of channels, so that rows do not meet in one cache set.
+const ROW_PADDING: i64 = 16;
+
+pub struct Winograd {
+    window: Window,
+    tile: Knob<[i64; 2]>,
+    /// The register tile of the multiplication: vectors of filters by tiles.
+    shape: Knob<(i64, i64)>,
+    tile_blocks: Knob<i64>,
+    filter_blocks: Knob<i64>,
+    channel_blocks: Knob<i64>,
+    /// Whether the inputs are transformed in a kernel of their own.
+    shares_inputs: Knob<bool>,
+    filters_outside: Knob<bool>,
+    unrolled_terms: Knob<i64>,
+    prefetch: Knob<bool>,
+    /// Whether scratch memory goes by tile first, or by position in the tile.
+    tiles_first: Knob<bool>,
+    input_pass: Knob<Pass>,
+    output_pass: Knob<Pass>,
+}
+
+/// How a transform goes through its channels.
+#[derive(Clone, Copy)]
+struct Pass {
+    /// The vectors of channels done for one tile before the next.
+    vectors: i64,
+    /// Whether both dimensions of a tile are unrolled, and not one.
+    is_unrolled: bool,
+}
+
+impl Winograd {
+    pub fn new(
+        program: &Program,
+        stage: TensorId,
+        window: Window,
+        isa: Isa,
+        knobs: &mut Knobs,
+    ) -> Self {
+        let shape = &program.func.tensor(stage).shape;
+        let (filters, outputs) = (shape[window.filter.0], shape.iter().product::<i64>());
+        let tiles = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
+        let passes = [false, true]
+            .map(|is_unrolled| [1, 2, 4, 8, 64].map(|vectors| Pass { vectors, is_unrolled }));
+        let is_initial = |pass: &Pass| pass.vectors == 4;
+        Self {
+            tile: knobs.add_starting_at(tiles, |&tile| tile == [4, 4]),
+            shape: add_shapes(knobs, isa),
+            tile_blocks: knobs.add_blocks(ceil_div(outputs / filters, 16)),
+            filter_blocks: knobs.add_blocks(ceil_div(filters, isa.lanes())),
+            channel_blocks: knobs.add([1, 2, 4]),
+            shares_inputs: knobs.add([false, true]),
+            filters_outside: knobs.add([true, false]),
+            unrolled_terms: knobs.add_starting_at([1, 2, 4, 8], |&terms| terms == 4),
+            prefetch: knobs.add([true, false]),
+            tiles_first: knobs.add([false, true]),
+            input_pass: knobs.add_starting_at(passes.concat(), is_initial),
+            output_pass: knobs.add_starting_at(passes.concat(), is_initial),
+            window,
+        }
+    }
+
+    pub fn rewrite(&self, config: &[u16]) -> Primitive {
+        Primitive::Winograd(self.tile.get(config))
+    }
+
+    /// Schedules the stages that the rewrite made.
+    pub fn apply(&self, sketch: &mut Sketch, output: TensorId, config: &[u16]) -> Option<()> {
+        let position = sketch.program.func.stage_of(output)?;
+        let [weights, rows, inputs, products, columns] =
+            [5, 4, 3, 2, 1].map(|back| sketch.program.func.stages[position - back].output);
+        let (lanes, (vectors, tile_rows)) = (sketch.target.isa.lanes(), self.shape.get(config));
+        let shares_inputs = self.shares_inputs.get(config);
+
+        let loops = sketch.loops(output).to_vec();
+        let mut tile_digits: Vec<Loop> =
+            self.window.batch.iter().map(|axis| loops[axis.0]).collect();
+        let mut in_tile = Vec::new();
+        for (axis, size) in self.window.slides.into_iter().zip(self.tile.get(config)) {
+            let parts = sketch.split_exactly(output, loops[axis.0], &[size])?;
+            tile_digits.push(parts[0]);
+            in_tile.push(parts[1]);
+        }
+        let tiles = sketch.fuse(output, &tile_digits)?;
+        let per_block = ceil_div(tiles.extent, self.tile_blocks.get(config));
+        let tiles = sketch.split_exactly(output, tiles, &[per_block])?;
+        let (filters, panel) = (loops[self.window.filter.0], vectors * lanes);
+        let per_block =
+            panel * ceil_div(ceil_div(filters.extent, panel), self.filter_blocks.get(config));
+        let filters = sketch.split(output, filters, &[per_block])?;
+        let blocks = if shares_inputs { [filters[0], tiles[0]] } else { [tiles[0], filters[0]] };
+
+        let pass = self.output_pass.get(config);
+        let last = Transform {
+            tiles: tiles[1],
+            channels: filters[1],
+            across: in_tile[0],
+            unrolled: [in_tile[1], *loops.last()?],
+        };
+        let around = last.arrange(sketch, output, &blocks, pass)?;
+        sketch.compute_at(columns, output, &around)?;
+        arrange_first_half(sketch, columns, pass)?;
+
+        sketch.compute_at(products, output, &blocks)?;
+        let tiled = self
+            .multiplication(sketch, products, (vectors, tile_rows), config)
+            .apply(sketch, products)?;
+        self.set_layout(sketch, products, config)?;
+        tiled.stream(sketch, weights, products, self.prefetch.get(config))?;
+
+        if !shares_inputs {
+            sketch.compute_at(inputs, output, &blocks)?;
+        }
+        self.set_layout(sketch, inputs, config)?;
+        let &[tiles, across, along, channels, terms] = sketch.loops(inputs) else { return None };
+        let pass = self.input_pass.get(config);
+        let around = Transform { tiles, channels, across, unrolled: [along, terms] }.arrange(
+            sketch,
+            inputs,
+            &[],
+            pass,
+        )?;
+        sketch.compute_at(rows, inputs, &around)?;
+        arrange_first_half(sketch, rows, pass)
+    }
+
+    fn multiplication(
+        &self,
+        sketch: &Sketch,
+        stage: TensorId,
+        (vectors, rows): (i64, i64),
+        config: &[u16],
+    ) -> Tiling {
+        // Tiles, two positions in the tile, filters and channels.
+        let loops = sketch.loops(stage);
+        let dim = |at: usize| (loops[at].extent > 1).then(|| running(&loops[..at]).len());
+        let dims = |order: &[usize]| order.iter().filter_map(|&at| dim(at)).collect();
+        let by_dim = |values: [i64; 5]| {
+            (0..5).filter(|&at| dim(at).is_some()).map(|at| values[at]).collect()
+        };
+        Tiling {
+            vector: dim(3),
+            copies: by_dim([rows, 1, 1, vectors, 1]),
+            blocks: by_dim([
+                1,
+                loops[1].extent,
+                loops[2].extent,
+                1,
+                self.channel_blocks.get(config),
+            ]),
+            block_order: dims(&[1, 2]),
+            tile_order: dims(if self.filters_outside.get(config) { &[3, 0] } else { &[0, 3] }),
+            main_reduction: dim(4),
+            unrolled_terms: self.unrolled_terms.get(config),
+            window: WindowPlace::Inside,
+        }
+    }
+
+    fn set_layout(&self, sketch: &mut Sketch, tensor: TensorId, config: &[u16]) -> Option<()> {
+        let channels = sketch.program.stored_shape(tensor)[3];
+        let row = Piece { axis: 3, step: (ceil_div(channels, ROW_PADDING) | 1) * ROW_PADDING };
+        let order = if self.tiles_first.get(config) { [0, 1, 2, 3] } else { [1, 2, 0, 3] };
+        let pieces = [row].into_iter().chain(order.map(|axis| Piece { axis, step: 1 }));
+        sketch.apply(tensor, Primitive::Layout(Layout(pieces.collect())))
+    }
+}
+
+/// The loops of the second half of a transform, which combines the elements along a tile's rows.
+struct Transform {
+    tiles: Loop,
+    channels: Loop,
+    across: Loop,
+    unrolled: [Loop; 2],
+}
+
+impl Transform {
+    /// Returns the loops that the first half belongs inside.
+    fn arrange(
+        &self,
+        sketch: &mut Sketch,
+        stage: TensorId,
+        blocks: &[Loop],
+        pass: Pass,
+    ) -> Option<Vec<Loop>> {
+        let lanes = sketch.target.isa.lanes().min(self.channels.extent);
+        // An overhang here would make the stages before this one compute more than is needed.
+        let all = ceil_div(self.channels.extent, lanes);
+        let vectors = (1..=pass.vectors).rfind(|vectors| all % vectors == 0)?;
+        let parts = sketch.split(stage, self.channels, &[vectors, lanes])?;
+        let mut around = [blocks, &[parts[0], self.tiles]].concat();
+        let shared = if blocks.is_empty() { around.len() } else { blocks.len() };
+        let (mut inner, mut unrolled) = (vec![self.across, parts[1]], self.unrolled.to_vec());
+        if pass.is_unrolled {
+            around.extend(inner.pop());
+            unrolled.splice(..0, inner.pop());
+        }
+        sketch.arrange(
+            stage,
+            &[
+                (sketch.outermost_kind(stage), &around[..shared]),
+                (LoopKind::Serial, &[&around[shared..], &inner].concat()),
+                (LoopKind::Unrolled, &unrolled),
+                (LoopKind::Vector, &parts[2..]),
+            ],
+        )?;
+        Some(around)
+    }
+}
+
+/// Arranges the half of a transform that combines the elements down each column of one tile.
+fn arrange_first_half(sketch: &mut Sketch, stage: TensorId, pass: Pass) -> Option<()> {
+    let &[tiles, down, across, channels, terms] = sketch.loops(stage) else { return None };
+    let parts = sketch.split(stage, channels, &[sketch.target.isa.lanes().min(channels.extent)])?;
+    let (rolled, unrolled) = match pass.is_unrolled {
+        true => (vec![tiles, parts[0]], vec![across, down, terms]),
+        false => (vec![tiles, across, parts[0]], vec![down, terms]),
+    };
+    let groups = [
+        (LoopKind::Serial, &rolled[..]),
+        (LoopKind::Unrolled, &unrolled),
+        (LoopKind::Vector, &parts[1..]),
+    ];
+    sketch.arrange(stage, &groups)
+}
