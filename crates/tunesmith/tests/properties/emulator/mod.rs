@@ -8,7 +8,6 @@ mod decode;
 mod float;
 mod memory;
 mod scalar;
-mod tests;
 mod vector;
 
 use iced_x86::Register::{self, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};

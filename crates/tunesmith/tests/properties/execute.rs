@@ -1,0 +1,114 @@
+//! Runs a routine on the CPU between guard pages, or in the emulator.
+
+use std::sync::Arc;
+
+use tunesmith_ir::loops::{BufferKind, Routine};
+use tunesmith_ir::{Layout, Target, Task, Tensor};
+use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Workspace};
+
+use crate::emulator;
+
+#[derive(Clone, Copy)]
+pub enum Machine<'a> {
+    Cpu(&'a Pool, Guard),
+    Emulator,
+}
+
+/// As a float it is NaN, so a result that depends on unwritten memory shows.
+const UNWRITTEN: u8 = 0xff;
+
+/// Takes row-major arguments and gives row-major outputs, whatever the task's layouts.
+pub fn execute(
+    task: &Task,
+    routine: &Routine,
+    target: &Target,
+    arguments: &[Tensor],
+    machine: Machine,
+) -> Result<Vec<Tensor>, String> {
+    let object = tunesmith_codegen::compile(routine, target.isa).map_err(|e| e.to_string())?;
+    let mut buffers: Vec<_> = routine.buffers.iter().map(|b| vec![UNWRITTEN; b.bytes()]).collect();
+    let buffer_of = |kind| routine.buffers.iter().position(|buffer| buffer.kind == kind).unwrap();
+    for (number, (id, tensor)) in task.func.arguments().zip(arguments).enumerate() {
+        let (buffer, size) = (buffer_of(BufferKind::Argument(number)), tensor.dtype().bytes());
+        for (element, at) in
+            tensor.bytes().chunks(size).zip(positions(&task.layouts[id.0], tensor.shape()))
+        {
+            buffers[buffer][at * size..][..size].copy_from_slice(element);
+        }
+    }
+
+    match machine {
+        Machine::Cpu(pool, guard) => on_cpu(routine, &object, &mut buffers, pool, guard)?,
+        Machine::Emulator => {
+            for (kernel, &entry) in routine.kernels.iter().zip(&object.entries) {
+                let mut scratch = vec![UNWRITTEN; routine.scratch_bytes()];
+                if emulator::call(
+                    &object.code,
+                    entry,
+                    &mut buffers,
+                    &mut scratch,
+                    0,
+                    kernel.work(),
+                )? != 0
+                {
+                    return Err("a lookup failed".into());
+                }
+            }
+        }
+    }
+
+    let output = |(number, id): (usize, &tunesmith_ir::TensorId)| {
+        let (declared, buffer) =
+            (task.func.tensor(*id), &buffers[buffer_of(BufferKind::Output(number))]);
+        let (size, places) =
+            (declared.dtype.bytes(), positions(&task.layouts[id.0], &declared.shape));
+        let bytes: Vec<u8> = places.flat_map(|at| &buffer[at * size..][..size]).copied().collect();
+        Tensor::from_bytes(declared.dtype, declared.shape.clone(), &bytes).unwrap()
+    };
+    Ok(task.func.outputs.iter().enumerate().map(output).collect())
+}
+
+/// Where each element lies, in row-major order.
+fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
+    (0..shape.iter().product()).map(move |mut number: i64| {
+        let mut subscripts = vec![0; shape.len()];
+        for (subscript, extent) in subscripts.iter_mut().zip(shape).rev() {
+            (*subscript, number) = (number % extent, number / extent);
+        }
+        layout.position(shape, &subscripts) as usize
+    })
+}
+
+#[allow(unsafe_code, reason = "it runs generated code")]
+fn on_cpu(
+    routine: &Routine,
+    object: &tunesmith_codegen::Object,
+    buffers: &mut [Vec<u8>],
+    pool: &Pool,
+    guard: Guard,
+) -> Result<(), String> {
+    let code = Arc::new(Code::load(&object.code).unwrap());
+    let args: Vec<_> = (0..buffers.len()).map(Place::Output).collect();
+    let calls = routine.kernels.iter().zip(&object.entries);
+    let calls = calls.map(|(kernel, &entry)| Call {
+        code: code.clone(),
+        entry,
+        args: args.clone(),
+        work: kernel.work(),
+    });
+    let ports = routine.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
+    // SAFETY: the code is this routine's, each buffer has its full size, and the CPU has the
+    // instructions. Whether the code keeps to its buffers is what the guard pages test.
+    let plan = unsafe {
+        Plan::new(calls.collect(), Vec::new(), ports.collect(), 0, routine.scratch_bytes())
+    };
+
+    let mut guarded: Vec<_> =
+        buffers.iter().map(|b| Memory::guarded(b.len(), guard).unwrap()).collect();
+    let mut slices: Vec<_> = guarded.iter_mut().map(Memory::as_mut_slice).collect();
+    slices.iter_mut().zip(&*buffers).for_each(|(slice, buffer)| slice.copy_from_slice(buffer));
+    let mut workspace = Workspace::guarded(&plan, pool, guard).unwrap();
+    plan.run(pool, &mut workspace, &[], &mut slices).map_err(|error| error.to_string())?;
+    buffers.iter_mut().zip(slices).for_each(|(buffer, slice)| buffer.copy_from_slice(slice));
+    Ok(())
+}

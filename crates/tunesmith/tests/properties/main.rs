@@ -1,0 +1,162 @@
+//! Generated code equals the interpreter: random formulas, under random legal schedules.
+//!
+//! Each property runs for each instruction set on the CPU, with guard pages round the buffers, and
+//! in the emulator. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
+
+mod emulator;
+mod execute;
+mod formulas;
+mod functions;
+
+use std::ops::Range;
+
+use execute::{Machine, execute};
+use fastrand::Rng;
+use libtest_mimic::{Arguments, Failed, Trial};
+use tunesmith_ir::interpret::{Number, evaluate_all};
+use tunesmith_ir::{Caches, Isa, Role, Target, Task, Tensor, language};
+use tunesmith_runtime::{Guard, Host, Pool};
+use tunesmith_schedule::{Schedule, Space, lower, random_layout, random_schedule};
+
+type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
+
+/// Each with its number of cases on the CPU. The emulator runs a third as many.
+const PROPERTIES: [(&str, Property, u64); 4] = [
+    ("random_schedules", random_schedules, 3000),
+    ("points_of_the_space", points_of_the_space, 600),
+    ("sliding_windows", sliding_windows, 240),
+    ("elementary_functions", functions::are_accurate, 3),
+];
+
+fn main() {
+    let (host, mut trials) = (Host::detect(), Vec::new());
+    for (name, property, cases) in PROPERTIES {
+        for isa in [Isa::Avx2, Isa::Avx512] {
+            let on_cpu =
+                Trial::test(format!("{name}::{isa}"), move || check(property, isa, cases, true));
+            trials.push(on_cpu.with_ignored_flag(!host.isas.contains(&isa)));
+            let emulated = move || check(property, isa, cases / 3, false);
+            trials.push(Trial::test(format!("{name}::{isa}_emulated"), emulated));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn seeds(cases: u64) -> Range<u64> {
+    std::env::var("PROPERTY_SEEDS").map_or(0..cases, |text| {
+        let (first, end) = text.split_once("..").expect("PROPERTY_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    })
+}
+
+fn check(property: Property, isa: Isa, cases: u64, on_cpu: bool) -> Result<(), Failed> {
+    let pool = Pool::new(3)?;
+    for seed in seeds(cases) {
+        let mut rng = Rng::with_seed(seed);
+        let target = Target { isa, caches: Caches::default(), threads: rng.usize(1..=3) };
+        let guard = if seed % 2 == 0 { Guard::After } else { Guard::Before };
+        let machine = if on_cpu { Machine::Cpu(&pool, guard) } else { Machine::Emulator };
+        property(&mut rng, &target, machine).map_err(|why| format!("seed {seed}: {why}"))?;
+    }
+    Ok(())
+}
+
+/// Half of the tasks meet their neighbours in random layouts.
+fn task_of(source: &str, rng: &mut Rng) -> Task {
+    let mut func = language::parse(source).unwrap();
+    func.normalize();
+    if rng.bool() {
+        func.fuse_stages();
+    }
+    let mut task = Task::row_major(func);
+    if rng.bool() {
+        for (layout, tensor) in task.layouts.iter_mut().zip(&task.func.tensors) {
+            if tensor.role != Role::Constant && rng.bool() {
+                *layout = random_layout(tensor.shape.len(), rng);
+            }
+        }
+    }
+    task
+}
+
+fn random_schedules(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+    let task = task_of(&formulas::random_formula(rng), rng);
+    let schedule = random_schedule(&task, target, rng);
+    equals_interpreter(&task, &schedule, rng, target, machine)
+}
+
+fn points_of_the_space(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+    let task = task_of(&formulas::random_formula(rng), rng);
+    let schedule = random_point(&Space::new(&task, target, false), rng);
+    equals_interpreter(&task, &schedule, rng, target, machine)
+}
+
+/// Convolutions large enough for whole register tiles, and for Winograd's algorithm.
+fn sliding_windows(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+    let mut pick = |sizes: &[i64]| sizes[rng.usize(..sizes.len())];
+    let (n, c, k) = (pick(&[1, 1, 2]), pick(&[1, 3, 8, 16, 19]), pick(&[1, 5, 16, 24, 37]));
+    let (h, w, pad) = (pick(&[3, 4, 7]), pick(&[3, 5, 8, 13]), pick(&[0, 1, 1, 2]));
+    let (rows, columns) = (h + 2 * pad - 2, w + 2 * pad - 2);
+    let source = format!(
+        "def f(X: f32[{n}, {c}, {h}, {w}], W: const f32[{k}, {c}, 3, 3], B: const f32[{k}]) -> Y {{
+            Y[n, k, h < {rows}, w < {columns}] =
+                max(B[k] + sum[c, r, s](X[n, c, h + r - {pad}, w + s - {pad}] ?? 0 * W[k, c, r, s]), 0)
+        }}"
+    );
+    let task = task_of(&source.replace("=\n", "="), rng);
+    let schedule = match rng.u8(..3) {
+        0 => random_schedule(&task, target, rng),
+        _ => random_point(&Space::new(&task, target, false), rng),
+    };
+    equals_interpreter(&task, &schedule, rng, target, machine)
+}
+
+/// Now and then, and when no random one is valid, the default.
+fn random_point(space: &Space, rng: &mut Rng) -> Schedule {
+    let (knobs, attempts) = (space.knobs(), if rng.u8(..8) == 0 { 0 } else { 50 });
+    let mut draw =
+        |_| space.schedule(&knobs.iter().map(|&n| rng.u16(..n as u16)).collect::<Vec<_>>());
+    (0..attempts).find_map(&mut draw).unwrap_or_else(|| space.default_schedule())
+}
+
+fn equals_interpreter(
+    task: &Task,
+    schedule: &Schedule,
+    rng: &mut Rng,
+    target: &Target,
+    machine: Machine,
+) -> Result<(), String> {
+    let mut arguments = formulas::random_arguments(&task.func, rng);
+    let has_nan = |tensor: &Tensor| matches!(tensor.data(), tunesmith_ir::Data::F32(all) if all.iter().any(|x| x.is_nan()));
+    // Winograd's algorithm spreads a NaN over its tile.
+    while !schedule.is_exact() && arguments.iter().any(has_nan) {
+        arguments = formulas::random_arguments(&task.func, rng);
+    }
+    let compare = || {
+        assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));
+        let routine = lower(task, schedule, target).map_err(|error| error.to_string())?;
+        let outputs = execute(task, &routine, target, &arguments, machine)?;
+        let expected = evaluate_all(&task.func, &arguments.iter().collect::<Vec<_>>()).unwrap();
+        outputs.iter().zip(&expected).try_for_each(|(output, expected)| agree(output, expected))
+    };
+    compare().map_err(|why| {
+        let layouts: Vec<_> = task.layouts.iter().map(ToString::to_string).collect();
+        format!("{why}\n{}\nlayouts {layouts:?}\n{schedule}", task.func)
+    })
+}
+
+/// Integers and values that are not finite must be equal. Other floats are judged against the
+/// largest, since they may be small differences of large terms.
+fn agree(output: &Tensor, expected: &[Number]) -> Result<(), String> {
+    let finite = expected.iter().map(|number| number.as_f64().abs()).filter(|x| x.is_finite());
+    let tolerance = 2e-5 * finite.fold(1.0, f64::max);
+    for (position, &expected) in expected.iter().enumerate() {
+        let (actual, wanted) = (Number::from(output.get(position)), expected.as_f64());
+        let is_close = matches!(actual, Number::Float(actual)
+            if (actual - wanted).abs() <= tolerance || (actual.is_nan() && wanted.is_nan()));
+        if actual != expected && !is_close {
+            return Err(format!("element {position} is {actual:?}, not {expected:?}"));
+        }
+    }
+    Ok(())
+}
