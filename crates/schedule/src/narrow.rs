@@ -55,7 +55,8 @@ fn varies(expr: &Expr, vars: &mut Vec<Var>, tensors: &[TensorDecl]) -> Option<bo
     let is_moving = |expr: &Expr, vars: &[Var]| {
         expr.indices().iter().any(|index| index.any_var(&mut |var| vars.contains(&var)))
     };
-    let mut moves = is_moving(expr, vars);
+    // An accumulator is a vector, whatever its terms.
+    let mut moves = is_moving(expr, vars) || matches!(expr, Expr::Reduce(..));
     match expr {
         Expr::Cast(DType::I32, index) if matches!(**index, Expr::Index(_)) => {
             return Some(is_moving(index, vars));

@@ -3,7 +3,10 @@
 
 use std::array::from_fn;
 
-use super::{Result, Vector, call};
+use emulator::{Result, Vector, call};
+
+#[path = "properties/emulator/mod.rs"]
+mod emulator;
 
 /// Runs the instructions with `rax` pointing at a buffer of `lanes`, and gives its contents.
 fn run(instructions: &[&str], lanes: &[u32]) -> Result<Vec<u32>> {

@@ -28,6 +28,7 @@ pub struct Tile<'a> {
     /// The reads whose fills make the term vanish.
     cancelling: Vec<*const Read>,
     prefetches: Vec<Access>,
+    is_scalar_with_i64: bool,
 }
 
 /// Calls `visit` for each combination of the loops' values, with its number.
@@ -66,6 +67,8 @@ impl<'a> Tile<'a> {
     ) -> Result<Self, Refusal> {
         let (mut prepared, mut nodes) = (Prepared::default(), Vec::new());
         placed.body.visit(&mut |node| nodes.push(node));
+        let is_scalar_with_i64 = placed.vector_loop().is_none()
+            && nodes.iter().any(|node| node.dtype(&program.func.tensors) == DType::I64);
         for node in nodes {
             match node {
                 Expr::Read(read) => _ = prepared.reads.insert(read, sites.read(read)?),
@@ -94,7 +97,17 @@ impl<'a> Tile<'a> {
             }
         }
         let (store, width) = (sites.store(&placed)?, isa.lanes() as usize);
-        Ok(Self { program, placed, width, prepared, store, term_guards, cancelling, prefetches })
+        Ok(Self {
+            program,
+            placed,
+            width,
+            prepared,
+            store,
+            term_guards,
+            cancelling,
+            prefetches,
+            is_scalar_with_i64,
+        })
     }
 
     fn tests_in<'s>(&'s self, reads: Vec<&'s Read>) -> impl Iterator<Item = &'s Site> {
@@ -210,6 +223,13 @@ impl<'a> Tile<'a> {
     }
 
     fn store_result(&self, values: &mut Values, reduced: Option<Value>) {
+        // An `i64` may come only from values that are known to be equal in all lanes.
+        let reduced = reduced.map(|sum| match values.builder.dtype(sum) {
+            dtype if self.is_scalar_with_i64 && dtype != DType::I64 => {
+                values.builder.pure(Op::Across(ReduceOp::Max, sum), dtype)
+            }
+            _ => sum,
+        });
         (values.reduced, values.guards[1]) = (reduced, &[]);
         let result = values.value(&self.placed.body);
         self.store(values, result);

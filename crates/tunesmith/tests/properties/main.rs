@@ -16,7 +16,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use tunesmith_ir::interpret::{Number, evaluate_all};
 use tunesmith_ir::{Caches, Isa, Role, Target, Task, Tensor, language};
 use tunesmith_runtime::{Guard, Host, Pool};
-use tunesmith_schedule::{Schedule, Space, lower, random_layout, random_schedule};
+use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
 
 type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
 
@@ -81,14 +81,24 @@ fn task_of(source: &str, rng: &mut Rng) -> Task {
 
 fn random_schedules(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
-    let schedule = random_schedule(&task, target, rng);
+    let schedule = never_rounding(|| random_schedule(&task, target, rng));
     equals_interpreter(&task, &schedule, rng, target, machine)
 }
 
 fn points_of_the_space(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
-    let schedule = random_point(&Space::new(&task, target, false), rng);
+    let space = Space::new(&task, target, false);
+    let schedule = never_rounding(|| random_point(&space, rng));
     equals_interpreter(&task, &schedule, rng, target, machine)
+}
+
+/// A random formula may take the root or the sign of a sum, which magnifies any rounding in it.
+/// Of Winograd's tiles only 2×2 is exact on small integers; `sliding_windows` tests the others.
+fn never_rounding(draw: impl FnMut() -> Schedule) -> Schedule {
+    let rounds =
+        |step: &Step| matches!(step.primitive, Primitive::Winograd(tile) if tile != [2, 2]);
+    let mut drawn = std::iter::repeat_with(draw).take(100);
+    drawn.find(|schedule| !schedule.steps.iter().any(rounds)).unwrap_or_default()
 }
 
 /// Convolutions large enough for whole register tiles, and for Winograd's algorithm.

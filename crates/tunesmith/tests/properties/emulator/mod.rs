@@ -16,10 +16,10 @@ use self::decode::{Instruction, Operand};
 use self::memory::Memory;
 use self::scalar::{Flags, Flow};
 
-type Result<T = ()> = std::result::Result<T, String>;
+pub type Result<T = ()> = std::result::Result<T, String>;
 
 /// The 32-bit lanes of the widest register.
-type Vector = [u32; 16];
+pub type Vector = [u32; 16];
 
 const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, RSP];
 
