@@ -58,7 +58,7 @@ pub struct Host {
 
 impl Program {
     pub fn new(task: &Task) -> Self {
-        let Task { func, layouts } = task.clone();
+        let Task { func, layouts, .. } = task.clone();
         let (nests, names, ranges) = Default::default();
         let mut program = Self { func, layouts, nests, names, ranges, is_scheduled: false };
         program.add_plain_nests();
@@ -103,7 +103,7 @@ impl Program {
         if self.is_scheduled {
             return Err("it rewrites the expression, so it must come before other steps".into());
         }
-        let mut task = Task { func: self.func.clone(), layouts: self.layouts.clone() };
+        let mut task = Task { layouts: self.layouts.clone(), ..Task::row_major(self.func.clone()) };
         change(&mut task)?;
         *self = Self::new(&task);
         Ok(())

@@ -32,7 +32,7 @@ impl Func {
 }
 
 impl Task {
-    /// 32 hex digits that identify the operator and the layouts of its arguments and outputs.
+    /// 32 hex digits that identify the operator, the layouts of its ends, and any candidates.
     /// Names do not count. Databases keep these, so a change to the printed form orphans records.
     pub fn key(&self) -> String {
         let mut func = self.func.clone();
@@ -40,6 +40,11 @@ impl Task {
         let mut text = func.to_string();
         for id in func.arguments().chain(func.outputs.iter().copied()) {
             text += &format!("{}\n", self.layouts[id.0]);
+        }
+        for (id, layouts) in &self.candidates {
+            layouts
+                .iter()
+                .for_each(|layout| text += &format!("{}: {layout}\n", func.tensor(*id).name));
         }
         format!("{:032x}", twox_hash::XxHash3_128::oneshot(text.as_bytes()))
     }

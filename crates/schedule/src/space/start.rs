@@ -55,7 +55,7 @@ impl Space {
         for (at, tensor) in func.tensors.iter_mut().enumerate().filter(|t| t.0 != stage.tensor.0) {
             tensor.role = if constants[at] { Role::Constant } else { Role::Input };
         }
-        Program::new(&Task { func, layouts: self.program.layouts.clone() })
+        Program::new(&Task { layouts: self.program.layouts.clone(), ..Task::row_major(func) })
     }
 
     /// Where the descent ends, followed by the other points that it met, best first.

@@ -131,8 +131,7 @@ fn survey<'a>(
             Origin::Default => layer.program.schedule.clone(),
             _ => Space::new(&layer.task, &target, options.exact).default_schedule(),
         };
-        let subject =
-            Subject { task: layer.task.clone(), target, default: default.to_string(), cold };
+        let subject = Subject { task: layer.task.clone(), target, cold };
         if let Some(contest) = Contest::open(layer, subject, default, (options, search), lab)? {
             let LayerReport { before, after, count, .. } = layer_report(&contest);
             lab.progress.before += before * count as u32;

@@ -11,6 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use tunesmith_runtime::{Host, Pool};
+use tunesmith_schedule::Space;
 
 use self::check::Checker;
 use self::protocol::{Failure, Greeting, RELEASE, Reply, Request, Subject};
@@ -92,7 +93,8 @@ impl Worker {
                 let checker = match &mut prepared.checker {
                     Some(checker) => checker,
                     empty => {
-                        let default = compile(subject, &subject.default)?;
+                        let exact = Space::new(&subject.task, &subject.target, true);
+                        let default = compile(subject, &exact.default_schedule().to_string())?;
                         empty.insert(
                             Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?,
                         )

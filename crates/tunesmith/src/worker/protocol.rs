@@ -23,8 +23,6 @@ pub struct Greeting {
 pub struct Subject {
     pub task: Task,
     pub target: Target,
-    /// The default schedule, whose outputs others must match.
-    pub default: String,
     /// Whether the weights must come from memory on each run, and not from a cache.
     pub cold: bool,
 }

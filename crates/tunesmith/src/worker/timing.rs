@@ -50,7 +50,7 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(Subject { task: Task { func, layouts }, cold, .. }: &Subject) -> Result<Self> {
+    pub fn new(Subject { task: Task { func, layouts, .. }, cold, .. }: &Subject) -> Result<Self> {
         let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
         let size =
             |id: TensorId| (func.tensor(id).dtype, layouts[id.0].elements(&func.tensor(id).shape));
