@@ -9,14 +9,29 @@ from tempfile import TemporaryDirectory
 from . import page
 from .contestants import BenchmarkError
 from .method import FEWEST_ROUNDS
-from .sections import convolutions, maxplus, resnet18, search
+from .releases import release
+from .sections import (
+    avx2,
+    bandwidth,
+    contractions,
+    convolutions,
+    matmuls,
+    maxplus,
+    resnet18,
+    search,
+)
 from .settings import Settings
 
+# Each section's module, and its peers.
 SECTIONS = {
-    "resnet18": resnet18.measure,
-    "search": search.measure,
-    "convolutions": convolutions.measure,
-    "maxplus": maxplus.measure,
+    "resnet18": (resnet18, ["ONNX Runtime", "OpenVINO"]),
+    "search": (search, []),
+    "convolutions": (convolutions, ["ONNX Runtime", "OpenVINO"]),
+    "matmuls": (matmuls, ["OpenBLAS", "MKL"]),
+    "contractions": (contractions, ["OpenBLAS"]),
+    "bandwidth": (bandwidth, ["PyTorch"]),
+    "avx2": (avx2, []),
+    "maxplus": (maxplus, []),
 }
 
 
@@ -30,6 +45,10 @@ def counts(text: str) -> list[int]:
     return [count(part) for part in text.split(",")]
 
 
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run",
@@ -38,11 +57,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("sections", nargs="*", default=list(SECTIONS), metavar="SECTION", help="what to measure")
+    add("--cases", type=names, default=[], help="only these, separated by commas; only prints")
     add("--threads", type=counts, default="1,2", help="thread counts, separated by commas")
     add("--rounds", type=count, default=FEWEST_ROUNDS, help="fewer than the default only print")
     add("--model-budget", default="120s", help="for each tuning of ResNet-18")
     add("--search-budget", default="5s", help="for each seed of each search strategy")
-    add("--operator-budget", default="10s", help="for each convolution and matrix product")
+    add("--operator-budget", default="20s", help="for each convolution, product and example")
+    add("--large-budget", default="60s", help=f"for each tuning of {matmuls.LARGE}")
     add("--seeds", type=count, default=5, help="tunings for each search strategy")
     add("--genetic", action="store_true", help="compare genetic search too")
     add("--print-only", action="store_true", help="leave docs/performance.md as it is")
@@ -50,13 +71,17 @@ def parse_arguments() -> argparse.Namespace:
     for section in arguments.sections:
         if section not in SECTIONS:
             parser.error(f"no section `{section}`: choose from {', '.join(SECTIONS)}")
+    known = dict.fromkeys(case for name in arguments.sections for case in SECTIONS[name][0].CASES)
+    for case in arguments.cases:
+        if case not in known:
+            parser.error(f"no case `{case}`: choose from {', '.join(known)}")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
     command = shlex.join(["bench/run", *sys.argv[1:]])
-    conditions = page.conditions(command, arguments.rounds)
+    publish = arguments.rounds >= FEWEST_ROUNDS and not (arguments.print_only or arguments.cases)
     with TemporaryDirectory(prefix="tunesmith-bench-") as scratch:
         settings = Settings(
             threads=arguments.threads,
@@ -66,12 +91,18 @@ def main() -> None:
             model_budget=arguments.model_budget,
             search_budget=arguments.search_budget,
             operator_budget=arguments.operator_budget,
+            large_budget=arguments.large_budget,
+            cases=arguments.cases,
             scratch=Path(scratch),
         )
         for section in arguments.sections:
-            markdown = f"{SECTIONS[section](settings)}\n\n{conditions}"
+            module, peers = SECTIONS[section]
+            if not settings.chosen(module.CASES):
+                continue
+            conditions = page.conditions(command, settings.rounds, [*map(release, peers)])
+            markdown = f"{module.measure(settings)}\n\n{conditions}"
             print(f"## {section}\n\n{markdown}\n", flush=True)
-            if not arguments.print_only and settings.rounds >= FEWEST_ROUNDS:
+            if publish:
                 page.rewrite(section, markdown)
 
 

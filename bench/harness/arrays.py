@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Arrays = dict[str, NDArray[Any]]
+TOLERANCE = 1e-4
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
 
 
 def relative_error(outputs: Arrays, reference: Arrays) -> float:

@@ -1,13 +1,12 @@
-"""Tunesmith and its peers, each driven through the same command line in a process of its own."""
+"""What the method asks of Tunesmith and of its peers."""
 
-import json
-import os
 import shlex
 import subprocess
-import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
 
 import numpy as np
 
@@ -26,60 +25,34 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Contestant:
+class Timing:
+    """The medians of one turn."""
+
+    call_ms: float
+    kernel_ms: float
+    """Without layout conversions if the turn was profiled, or else the whole call again."""
+
+
+Timer = Callable[[int], Timing]
+"""Warms up, then times so many calls. Nothing of the contestant runs once it has returned."""
+
+
+@dataclass(frozen=True)
+class Contestant(ABC):
     name: str
-    program: tuple[str, ...]
-    options: tuple[str, ...] = ()
+
+    @abstractmethod
+    def timer(self, workload: Workload, profile: bool) -> AbstractContextManager[Timer]: ...
+
+    @abstractmethod
+    def write_outputs(self, workload: Workload, path: Path) -> None: ...
 
     def outputs(self, workload: Workload, scratch: Path) -> Arrays:
         path = scratch / "outputs.npz"
         path.unlink(missing_ok=True)
-        self._call("run", workload, "--outputs", path)
+        self.write_outputs(workload, path)
         with np.load(path) as archive:
             return dict(archive)
-
-    def latency_ms(self, workload: Workload, runs: int) -> float:
-        report = self._call("bench", workload, "--runs", runs, "--json")
-        return float(json.loads(report)["median_ms"])
-
-    def _call(self, command: str, workload: Workload, *options: object) -> str:
-        shared = ("--inputs", workload.inputs, "--threads", workload.threads)
-        return execute(*self.program, command, workload.source, *shared, *self.options, *options)
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """A finished `tunesmith tune`."""
-
-    winner: Contestant
-    trials: int
-    seconds: float
-    median_compile_ms: float
-
-
-ONNX_RUNTIME = Contestant("ONNX Runtime", (sys.executable, "-m", "harness.peer", "onnxruntime"))
-OPENVINO = Contestant("OpenVINO", (sys.executable, "-m", "harness.peer", "openvino"))
-
-
-def untuned(scratch: Path) -> Contestant:
-    return Contestant("Tunesmith, untuned", (binary(),), ("--db", str(scratch / "missing.db")))
-
-
-def tune(workload: Workload, budget: str, scratch: Path, *options: str) -> Tuning:
-    """Tunes into a fresh database."""
-    label = " ".join([workload.source.name, "--threads", str(workload.threads), *options])
-    print(f"tuning for {budget}: {label}", file=sys.stderr)
-    database = ("--db", str(Path(mkdtemp(dir=scratch)) / "tuning.db"))
-    limits = ("--budget", budget, "--threads", workload.threads)
-    report = json.loads(
-        execute(binary(), "tune", workload.source, *limits, *database, *options, "--json")
-    )
-    winner = Contestant("Tunesmith, tuned", (binary(),), database)
-    return Tuning(winner, report["trials"], report["seconds"], report["median_compile_ms"])
-
-
-def binary() -> str:
-    return os.environ["TUNESMITH_BIN"]
 
 
 def execute(*arguments: object) -> str:

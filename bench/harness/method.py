@@ -4,16 +4,18 @@ import statistics
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from .arrays import Arrays, relative_error
-from .contestants import BenchmarkError, Contestant, Workload
+from .arrays import TOLERANCE, Arrays, relative_error
+from .contestants import BenchmarkError, Contestant, Timing, Workload
 
-TOLERANCE = 1e-4
 FEWEST_ROUNDS = 7
-FEWEST_RUNS = 10
-# Short, because a contestant's process has exited by then, and its spinning threads with it.
+TURN_MS = 100
+FEWEST_RUNS = 3
+# Short, because a contestant's process has exited or is stopped by then, its threads with it.
 PAUSE_SECONDS = 0.05
 
 Entry = tuple[Contestant, Workload]
@@ -47,23 +49,41 @@ def check(contestant: Contestant, workload: Workload, reference: Arrays, scratch
     return error
 
 
-def alternate(entries: Sequence[Entry], rounds: int, turn_ms: float = 300) -> list[Rounds]:
-    """Times every entry once a round. All make as many calls as the first does in `turn_ms`."""
-    contestant, workload = entries[0]
-    runs = max(FEWEST_RUNS, round(turn_ms / contestant.latency_ms(workload, runs=3)))
-    print(f"timing {workload.source.name}: {rounds} rounds of {runs} calls", file=sys.stderr)
+def take_turns(
+    entries: Sequence[Entry], rounds: int, turn_ms: float, profile: bool
+) -> list[list[Timing]]:
+    """Times every entry once a round, for as many calls as it makes in `turn_ms`."""
+    print(f"timing {entries[0][1].source.name}: {rounds} rounds", file=sys.stderr)
+    timings: list[list[Timing]] = [[] for _ in entries]
+    with ExitStack() as stack:
+        turns = []
+        for contestant, workload in entries:
+            timer = stack.enter_context(contestant.timer(workload, profile))
+            turns.append(partial(timer, max(FEWEST_RUNS, round(turn_ms / timer(1).call_ms))))
+        for first in range(rounds):
+            # The order rotates, so nobody always meets the same part of a periodic disturbance.
+            for turn in range(len(entries)):
+                position = (first + turn) % len(entries)
+                time.sleep(PAUSE_SECONDS)
+                timings[position].append(turns[position]())
+    return timings
 
-    latencies: list[Rounds] = [[] for _ in entries]
-    for first in range(rounds):
-        # The order rotates, so that nobody always meets the same part of a periodic disturbance.
-        for turn in range(len(entries)):
-            position = (first + turn) % len(entries)
-            contestant, workload = entries[position]
-            time.sleep(PAUSE_SECONDS)
-            latencies[position].append(contestant.latency_ms(workload, runs))
-    return latencies
+
+def alternate(entries: Sequence[Entry], rounds: int, turn_ms: float = TURN_MS) -> list[Rounds]:
+    """The latency of every entry's whole call in each round."""
+    timings = take_turns(entries, rounds, turn_ms, profile=False)
+    return [[timing.call_ms for timing in turns] for turns in timings]
 
 
 def speedup(contestant: Rounds, baseline: Rounds) -> Spread:
     """The per-round ratios: above 1, the contestant is faster than the baseline."""
     return Spread.of(theirs / ours for ours, theirs in zip(contestant, baseline, strict=True))
+
+
+def over_fastest(contestant: Rounds, *peers: Rounds) -> Spread:
+    """The speed-up over the peer that leaves the least of it."""
+    return min((speedup(contestant, peer) for peer in peers), key=lambda ratio: ratio.median)
+
+
+def gflops(operations: int, rounds: Rounds) -> str:
+    return f"{operations / statistics.median(rounds) / 1e6:.1f}"

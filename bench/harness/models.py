@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from .contestants import binary, execute
+from .contestants import execute
+from .rivals import pytorch_python
 from .settings import BENCH, WORK
+from .tunesmith import binary
 
 
 def trained_resnet18() -> tuple[Path, Path]:
@@ -19,17 +21,8 @@ def trained_resnet18() -> tuple[Path, Path]:
     if not (model.exists() and inputs.exists()):
         print(f"exporting ResNet-18 to {folder}", file=sys.stderr)
         photograph = distribution("scikit-image").locate_file("skimage/data/chelsea.png")
-        execute(exporter_python(), BENCH / "export_resnet18.py", photograph, folder)
+        execute(pytorch_python(), BENCH / "export_resnet18.py", photograph, folder)
     return model, inputs
-
-
-def exporter_python() -> Path:
-    if chosen := os.environ.get("BENCH_EXPORTER_PYTHON"):
-        return Path(chosen)
-    folder = WORK / "exporter"
-    print(f"installing PyTorch, several gigabytes, into {folder}", file=sys.stderr)
-    execute(BENCH / "make-venv", folder, BENCH / "requirements-export.txt")
-    return folder / "bin" / "python"
 
 
 def from_zoo(name: str, scratch: Path) -> tuple[Path, Path]:

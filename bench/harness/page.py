@@ -5,11 +5,11 @@ import platform
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
-from .contestants import BenchmarkError, binary, execute
+from .contestants import BenchmarkError, execute
 from .settings import BENCH
+from .tunesmith import binary
 
 PAGE = BENCH.parent / "docs" / "performance.md"
 
@@ -21,19 +21,19 @@ def table(header: Row, rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def conditions(command: str, rounds: int) -> str:
+def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
     """What a reader needs to repeat a measurement."""
+    cpu = cpu_info("model name") or platform.machine()
     return (
         f"Measured on {datetime.now(UTC):%Y-%m-%d} with `{command}`, {rounds} rounds. "
-        f"{cpu_name()}, {len(os.sched_getaffinity(0))} logical CPUs.\n"
-        f"{execute(binary(), '--version').strip()}, ONNX Runtime {version('onnxruntime')}, "
-        f"OpenVINO {version('openvino')}."
+        f"{cpu}, {len(os.sched_getaffinity(0))} logical CPUs.\n"
+        f"{', '.join([execute(binary(), '--version').strip(), *peers])}."
     )
 
 
-def cpu_name() -> str:
-    found = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1] if found else platform.machine()
+def cpu_info(key: str) -> str | None:
+    found = re.search(rf"^{key}\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1] if found else None
 
 
 def rewrite(section: str, markdown: str) -> None:

@@ -1,5 +1,6 @@
 """What one run of the benchmarks was asked for, and where its files go."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,5 +17,11 @@ class Settings:
     model_budget: str
     search_budget: str
     operator_budget: str
+    large_budget: str
+    cases: list[str]
+    """Empty for all."""
     scratch: Path
     """An empty folder, removed after the run, so that every database starts out missing."""
+
+    def chosen(self, cases: Iterable[str]) -> list[str]:
+        return [case for case in cases if not self.cases or case in self.cases]

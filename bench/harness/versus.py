@@ -1,10 +1,12 @@
-"""Tunesmith, untuned and tuned, against both peers on one ONNX file."""
+"""Tunesmith, untuned and tuned, against both runtimes on one ONNX file."""
 
 from dataclasses import dataclass
 
-from .contestants import ONNX_RUNTIME, OPENVINO, Workload, tune, untuned
-from .method import Rounds, alternate, check
+from .contestants import Workload
+from .method import TURN_MS, Rounds, check, take_turns
+from .rivals import ONNX_RUNTIME, OPENVINO
 from .settings import Settings
+from .tunesmith import Tunesmith, untuned
 
 
 @dataclass(frozen=True)
@@ -13,17 +15,25 @@ class Result:
     error: float
     """Relative to ONNX Runtime's outputs."""
     rounds: Rounds
+    kernel_rounds: Rounds
+    """Without layout conversions, if profiled."""
 
 
-def versus_peers(workload: Workload, budget: str, settings: Settings) -> list[Result]:
+def versus_peers(
+    tuned: Tunesmith,
+    workload: Workload,
+    settings: Settings,
+    turn_ms: float = TURN_MS,
+    profile: bool = False,
+) -> list[Result]:
     """The results of Tunesmith untuned, Tunesmith tuned, ONNX Runtime and OpenVINO, in order."""
     scratch = settings.scratch
     reference = ONNX_RUNTIME.outputs(workload, scratch)
-    tuned = tune(workload, budget, scratch).winner
     contestants = [untuned(scratch), tuned, ONNX_RUNTIME, OPENVINO]
     errors = [check(contestant, workload, reference, scratch) for contestant in contestants]
-    latencies = alternate([(contestant, workload) for contestant in contestants], settings.rounds)
+    entries = [(contestant, workload) for contestant in contestants]
+    timings = take_turns(entries, settings.rounds, turn_ms, profile)
     return [
-        Result(contestant.name, error, rounds)
-        for contestant, error, rounds in zip(contestants, errors, latencies, strict=True)
+        Result(contestant.name, error, [t.call_ms for t in turns], [t.kernel_ms for t in turns])
+        for contestant, error, turns in zip(contestants, errors, timings, strict=True)
     ]

@@ -1,1 +1,1 @@
-"""One module per section of the performance page. Each `measure` returns its Markdown."""
+"""One module per section of the page: its `CASES`, and a `measure` that returns its Markdown."""

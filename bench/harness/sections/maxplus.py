@@ -1,62 +1,31 @@
 """The max-plus product, which no library has, beside the matrix product of the same size."""
 
-from pathlib import Path
-from statistics import median
-
-import numpy as np
-
-from ..arrays import Arrays
-from ..contestants import Workload, tune, untuned
-from ..method import Entry, Rounds, alternate, check, speedup
+from ..examples import EXAMPLES
+from ..formulas import matmul
+from ..method import Entry, alternate, gflops, speedup
 from ..page import Row, table
+from ..problem import Problem
 from ..settings import Settings
+from ..tunesmith import untuned
 
-SIZE = 1024
-OPERATIONS = 2 * SIZE**3
-BODIES = {"maxplus": "max[k](A[i, k] + B[k, j])", "matmul": "sum[k](A[i, k] * B[k, j])"}
+CASES = ["maxplus"]
 HEADER = ["threads", "schedule", "max-plus Gop/s", "matmul Gop/s", "max-plus × matmul"]
 
 
 def measure(settings: Settings) -> str:
-    scratch = settings.scratch
-    inputs = scratch / "matrices.npz"
-    references = write_inputs(inputs)
+    maxplus = EXAMPLES["maxplus"]
+    (m, k), (_, n) = (array.shape for array in maxplus.inputs().values())
+    size = f"{m}x{n}x{k}"
+    product = matmul(size, settings.scratch)
 
     rows: list[Row] = []
     for threads in settings.threads:
-        entries: list[Entry] = []
-        for name, reference in references.items():
-            workload = Workload(write_source(name, scratch), inputs, threads)
-            tuned = tune(workload, settings.operator_budget, scratch).winner
-            for contestant in (untuned(scratch), tuned):
-                check(contestant, workload, reference, scratch)
-                entries.append((contestant, workload))
-        maxplus, maxplus_tuned, matmul, matmul_tuned = alternate(entries, settings.rounds)
-        rows.append([threads, "untuned", *cells(maxplus, matmul)])
-        rows.append([threads, "tuned", *cells(maxplus_tuned, matmul_tuned)])
-    preamble = f"{SIZE}×{SIZE}×{SIZE}, each tuned with `--budget {settings.operator_budget}`."
+        problems = [Problem.of(formula, threads, settings) for formula in (maxplus, product)]
+        entries: list[Entry] = [problem.checked(untuned(settings.scratch)) for problem in problems]
+        entries += [problem.checked(problem.tune()) for problem in problems]
+        times = alternate(entries, settings.rounds)
+        for schedule, pair in [("untuned", times[:2]), ("tuned", times[2:])]:
+            rates = [gflops(product.operations(), rounds) for rounds in pair]
+            rows.append([threads, schedule, *rates, f"{speedup(*pair):.2f}"])
+    preamble = f"{size}, each tuned with `--budget {settings.operator_budget}`."
     return f"{preamble}\n\n{table(HEADER, rows)}"
-
-
-def write_inputs(path: Path) -> dict[str, Arrays]:
-    """Saves two seeded matrices, and returns NumPy's result for each product."""
-    a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
-    np.savez(path, A=a, B=b)
-    return {
-        "maxplus": {"Y": np.stack([(row[:, None] + b).max(axis=0) for row in a])},
-        "matmul": {"Y": a.astype(np.float64) @ b},
-    }
-
-
-def write_source(name: str, folder: Path) -> Path:
-    matrix = f"f32[{SIZE}, {SIZE}]"
-    path = folder / f"{name}.te"
-    path.write_text(
-        f"def {name}(A: {matrix}, B: {matrix}) -> Y {{\n    Y[i, j] = {BODIES[name]}\n}}\n"
-    )
-    return path
-
-
-def cells(maxplus: Rounds, matmul: Rounds) -> Row:
-    rates = [f"{OPERATIONS / median(rounds) / 1e6:.1f}" for rounds in (maxplus, matmul)]
-    return [*rates, f"{speedup(maxplus, matmul):.2f}"]

@@ -7,8 +7,11 @@ from ..method import speedup
 from ..models import trained_resnet18
 from ..page import Row, table
 from ..settings import Settings
+from ..tunesmith import tune
 from ..versus import Result, versus_peers
 
+CASES = ["resnet18"]
+TURN_MS = 300
 HEADER = ["threads", "engine", "ms", "× ONNX Runtime", "× OpenVINO", "error"]
 
 
@@ -17,7 +20,8 @@ def measure(settings: Settings) -> str:
     rows: list[Row] = []
     for threads in settings.threads:
         workload = Workload(model, photograph, threads)
-        results = versus_peers(workload, settings.model_budget, settings)
+        tuned = tune(workload, settings.model_budget, settings.scratch).winner
+        results = versus_peers(tuned, workload, settings, TURN_MS)
         _, _, onnxruntime, openvino = results
         rows += [[threads, *cells(result, onnxruntime, openvino)] for result in results]
     return f"Tuned with `--budget {settings.model_budget}`.\n\n{table(HEADER, rows)}"

@@ -2,13 +2,15 @@
 
 from statistics import median
 
-from ..contestants import ONNX_RUNTIME, Tuning, Workload, tune
+from ..contestants import Workload
 from ..method import Rounds, Spread, alternate, check, speedup
 from ..models import from_zoo
 from ..page import Row, table
+from ..rivals import ONNX_RUNTIME
 from ..settings import Settings
+from ..tunesmith import Tuning, tune
 
-NAMES = ["c1", "c6", "c12"]
+CASES = ["c1", "c6", "c12"]
 BASELINE = "random"
 # Short turns: a round has one for every seed of every strategy.
 TURN_MS = 40
@@ -27,7 +29,7 @@ HEADER = [
 def measure(settings: Settings) -> str:
     rows: list[Row] = []
     for threads in settings.threads:
-        for name in NAMES:
+        for name in settings.chosen(CASES):
             workload = Workload(*from_zoo(name, settings.scratch), threads)
             rows += [[threads, name, *row] for row in compare(workload, settings)]
     preamble = f"{settings.seeds} seeds, each with `--budget {settings.search_budget}`."
@@ -40,7 +42,12 @@ def compare(workload: Workload, settings: Settings) -> list[Row]:
     scratch = settings.scratch
     # Strategies take turns in tuning as in timing, so that a noisy minute hurts them alike.
     tunings = [
-        tune(workload, settings.search_budget, scratch, "--search", strategy, "--seed", str(seed))
+        tune(
+            workload,
+            settings.search_budget,
+            scratch,
+            search=[f"--search={strategy}", f"--seed={seed}"],
+        )
         for seed in range(1, settings.seeds + 1)
         for strategy in strategies
     ]

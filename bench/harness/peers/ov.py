@@ -1,0 +1,53 @@
+"""OpenVINO."""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean, median
+
+import openvino as ov
+
+from ..arrays import Arrays
+from .session import Call, Profile, Session, stopwatch
+
+
+def load(model: Path, inputs: Arrays, threads: int) -> Session:
+    core = ov.Core()
+    config = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    compiled = core.compile_model(model, "CPU", config)
+    if compiled.get_property("INFERENCE_NUM_THREADS") < threads:
+        # The latency hint stops at one thread a core, which would leave it fewer than the others.
+        config["ENABLE_HYPER_THREADING"] = True
+        compiled = core.compile_model(model, "CPU", config)
+
+    call, request = bind(compiled, inputs)
+    return Session(
+        [call],
+        lambda: {port.any_name: request.get_tensor(port).data for port in compiled.outputs},
+        # Compiled anew each time, because its counters cannot be cleared.
+        lambda runs: profile(
+            core.compile_model(model, "CPU", config | {"PERF_COUNT": True}), inputs, runs
+        ),
+    )
+
+
+def bind(compiled: ov.CompiledModel, inputs: Arrays) -> tuple[Call, ov.InferRequest]:
+    request = compiled.create_infer_request()
+    for name, array in inputs.items():
+        request.get_tensor(name).data[...] = array
+    return partial(request.infer, share_inputs=True, share_outputs=True), request
+
+
+def profile(compiled: ov.CompiledModel, inputs: Arrays, runs: int) -> Profile:
+    call, request = bind(compiled, inputs)
+    calls = stopwatch(call, runs)
+    # The counters are means over all calls, the cold and the disturbed ones too. Everybody else
+    # reports a median, so they are scaled by the same ratio for the whole calls.
+    typical = min(1.0, median(calls[-runs:]) / fmean(calls))
+    return Profile.of(
+        (node.node_type == "Reorder", 1e3 * node.real_time.total_seconds() * typical)
+        for node in request.profiling_info
+    )

@@ -1,0 +1,98 @@
+"""The peers and the probes as contestants. Each stays loaded, and is stopped between its turns."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .contestants import BenchmarkError, Contestant, Timer, Timing, Workload, execute
+from .settings import BENCH, WORK
+
+# Freed memory stays in the process, in huge pages, so that a call that allocates does not fault.
+KEEP_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**32}:glibc.malloc.hugetlb=1"
+
+
+@dataclass(frozen=True)
+class Peer(Contestant):
+    loader: str
+    """A function in `harness.peers`."""
+    python: str = sys.executable
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """`{threads}` in a value stands for the number of threads."""
+
+    @contextmanager
+    def timer(self, workload: Workload, profile: bool) -> Iterator[Timer]:
+        with self._serving(workload) as ask:
+            yield lambda runs: Timing(**ask({"runs": runs, "profile": profile}))
+
+    def write_outputs(self, workload: Workload, path: Path) -> None:
+        with self._serving(workload) as ask:
+            ask({"outputs": str(path)})
+
+    @contextmanager
+    def _serving(self, workload: Workload) -> Iterator[Callable[[object], Any]]:
+        arguments = (self.loader, workload.source, workload.inputs, workload.threads)
+        variables = {k: v.format(threads=workload.threads) for k, v in self.environment.items()}
+        with subprocess.Popen(
+            [self.python, "-m", "harness.peers", *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=os.environ | variables,
+        ) as process:
+            try:
+                yield lambda request: self._ask(process, request)
+            finally:
+                process.kill()
+
+    def _ask(self, process: "subprocess.Popen[bytes]", request: object) -> Any:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        process.send_signal(signal.SIGCONT)
+        with suppress(BrokenPipeError):
+            process.stdin.write(f"{json.dumps(request)}\n".encode())
+        reply = process.stdout.readline()
+        if not reply:
+            raise BenchmarkError(f"{self.name} exited with {process.wait()}")
+        # A stopped process has no threads that spin.
+        process.send_signal(signal.SIGSTOP)
+        return json.loads(reply)
+
+
+OPENMP = {
+    "OMP_NUM_THREADS": "{threads}",
+    "MKL_NUM_THREADS": "{threads}",
+    "OMP_WAIT_POLICY": "active",
+}
+
+ONNX_RUNTIME = Peer("ONNX Runtime", "ort.load")
+OPENVINO = Peer("OpenVINO", "ov.load")
+OPENBLAS = Peer("OpenBLAS", "blas.openblas", environment={"OPENBLAS_NUM_THREADS": "{threads}"})
+MKL = Peer("MKL", "blas.mkl", environment=OPENMP)
+MKL_AS_ON_INTEL = Peer("MKL as on Intel", "blas.mkl_as_on_intel", environment=OPENMP)
+COPY = Peer("copy", "probes.copy", environment=OPENMP)
+READ = Peer("read", "probes.read", environment=OPENMP)
+FMA = Peer("FMA", "probes.fma", environment=OPENMP)
+
+
+def pytorch() -> Peer:
+    environment = OPENMP | {"GLIBC_TUNABLES": KEEP_MEMORY}
+    return Peer("PyTorch", "pytorch.load", pytorch_python(), environment)
+
+
+@cache
+def pytorch_python() -> str:
+    if chosen := os.environ.get("BENCH_EXPORTER_PYTHON"):
+        return chosen
+    folder = WORK / "exporter"
+    if not folder.exists():
+        print(f"installing PyTorch, several gigabytes, into {folder}", file=sys.stderr)
+    execute(BENCH / "make-venv", folder, BENCH / "requirements-export.txt")
+    return str(folder / "bin" / "python")
