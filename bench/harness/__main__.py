@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -82,6 +83,7 @@ def main() -> None:
     arguments = parse_arguments()
     command = shlex.join(["bench/run", *sys.argv[1:]])
     publish = arguments.rounds >= FEWEST_ROUNDS and not (arguments.print_only or arguments.cases)
+    failed = []
     with TemporaryDirectory(prefix="tunesmith-bench-") as scratch:
         settings = Settings(
             threads=arguments.threads,
@@ -96,18 +98,28 @@ def main() -> None:
             scratch=Path(scratch),
         )
         for section in arguments.sections:
-            module, peers = SECTIONS[section]
-            if not settings.chosen(module.CASES):
-                continue
-            conditions = page.conditions(command, settings.rounds, [*map(release, peers)])
-            markdown = f"{module.measure(settings)}\n\n{conditions}"
-            print(f"## {section}\n\n{markdown}\n", flush=True)
-            if publish:
-                page.rewrite(section, markdown)
+            try:
+                run(section, settings, command, publish)
+            except (BenchmarkError, OSError) as error:
+                # The other sections may still be worth their minutes.
+                print(f"error in {section}: {error}", file=sys.stderr)
+                failed.append(section)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+def run(section: str, settings: Settings, command: str, publish: bool) -> None:
+    module, peers = SECTIONS[section]
+    if not settings.chosen(module.CASES):
+        return
+    start = time.monotonic()
+    conditions = page.conditions(command, settings.rounds, [*map(release, peers)])
+    markdown = f"{module.measure(settings)}\n\n{conditions}"
+    print(f"## {section}\n\n{markdown}\n", flush=True)
+    print(f"{section} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    if publish:
+        page.rewrite(section, markdown)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchmarkError, OSError) as error:
-        sys.exit(f"error: {error}")
+    main()

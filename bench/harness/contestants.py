@@ -33,8 +33,9 @@ class Timing:
     """Without layout conversions if the turn was profiled, or else the whole call again."""
 
 
-Timer = Callable[[int], Timing]
-"""Warms up, then times so many calls. Nothing of the contestant runs once it has returned."""
+Timer = Callable[[float], Timing]
+"""Warms up, then times calls for about so many milliseconds, and at least one. Nothing of the
+contestant runs once it has returned."""
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,15 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from .arrays import TOLERANCE, Arrays, relative_error
 from .contestants import BenchmarkError, Contestant, Timing, Workload
 
 FEWEST_ROUNDS = 7
-TURN_MS = 100
-FEWEST_RUNS = 3
+TURN_MS = 60
 # Short, because a contestant's process has exited or is stopped by then, its threads with it.
-PAUSE_SECONDS = 0.05
+PAUSE_SECONDS = 0.02
 
 Entry = tuple[Contestant, Workload]
 Rounds = list[float]
@@ -56,16 +54,13 @@ def take_turns(
     print(f"timing {entries[0][1].source.name}: {rounds} rounds", file=sys.stderr)
     timings: list[list[Timing]] = [[] for _ in entries]
     with ExitStack() as stack:
-        turns = []
-        for contestant, workload in entries:
-            timer = stack.enter_context(contestant.timer(workload, profile))
-            turns.append(partial(timer, max(FEWEST_RUNS, round(turn_ms / timer(1).call_ms))))
+        timers = [stack.enter_context(who.timer(workload, profile)) for who, workload in entries]
         for first in range(rounds):
             # The order rotates, so nobody always meets the same part of a periodic disturbance.
             for turn in range(len(entries)):
                 position = (first + turn) % len(entries)
                 time.sleep(PAUSE_SECONDS)
-                timings[position].append(turns[position]())
+                timings[position].append(timers[position](turn_ms))
     return timings
 
 

@@ -2,12 +2,12 @@
 
 import os
 import platform
-import re
+import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 from .contestants import BenchmarkError, execute
+from .cpu import cpu_info
 from .settings import BENCH
 from .tunesmith import binary
 
@@ -18,7 +18,17 @@ Row = Sequence[object]
 
 def table(header: Row, rows: Sequence[Row]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return "\n".join(map(markdown_row, lines))
+
+
+def markdown_row(row: Row) -> str:
+    return f"| {' | '.join(map(str, row))} |"
+
+
+def announced(row: Row) -> Row:
+    """Shows a row as progress, since its table may be many minutes away."""
+    print(markdown_row(row), file=sys.stderr)
+    return row
 
 
 def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
@@ -29,11 +39,6 @@ def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
         f"{cpu}, {len(os.sched_getaffinity(0))} logical CPUs.\n"
         f"{', '.join([execute(binary(), '--version').strip(), *peers])}."
     )
-
-
-def cpu_info(key: str) -> str | None:
-    found = re.search(rf"^{key}\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1] if found else None
 
 
 def rewrite(section: str, markdown: str) -> None:

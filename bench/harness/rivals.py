@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .contestants import BenchmarkError, Contestant, Timer, Timing, Workload, execute
+from .cpu import has_avx512
 from .settings import BENCH, WORK
 
 # Freed memory stays in the process, in huge pages, so that a call that allocates does not fault.
@@ -30,7 +31,7 @@ class Peer(Contestant):
     @contextmanager
     def timer(self, workload: Workload, profile: bool) -> Iterator[Timer]:
         with self._serving(workload) as ask:
-            yield lambda runs: Timing(**ask({"runs": runs, "profile": profile}))
+            yield lambda turn_ms: Timing(**ask({"turn_ms": turn_ms, "profile": profile}))
 
     def write_outputs(self, workload: Workload, path: Path) -> None:
         with self._serving(workload) as ask:
@@ -48,6 +49,8 @@ class Peer(Contestant):
             env=os.environ | variables,
         ) as process:
             try:
+                # An empty request waits for the loading, which must not overlap another's turn.
+                self._ask(process, {})
                 yield lambda request: self._ask(process, request)
             finally:
                 process.kill()
@@ -72,11 +75,15 @@ OPENMP = {
     "OMP_WAIT_POLICY": "active",
 }
 
+# OpenBLAS falls back on AVX2, at half the speed, on some processors that have AVX-512.
+BEST_CORE = {"OPENBLAS_CORETYPE": "SkylakeX"} if has_avx512() else {}
+
 ONNX_RUNTIME = Peer("ONNX Runtime", "ort.load")
 OPENVINO = Peer("OpenVINO", "ov.load")
-OPENBLAS = Peer("OpenBLAS", "blas.openblas", environment={"OPENBLAS_NUM_THREADS": "{threads}"})
+OPENBLAS = Peer(
+    "OpenBLAS", "blas.openblas", environment={"OPENBLAS_NUM_THREADS": "{threads}"} | BEST_CORE
+)
 MKL = Peer("MKL", "blas.mkl", environment=OPENMP)
-MKL_AS_ON_INTEL = Peer("MKL as on Intel", "blas.mkl_as_on_intel", environment=OPENMP)
 COPY = Peer("copy", "probes.copy", environment=OPENMP)
 READ = Peer("read", "probes.read", environment=OPENMP)
 FMA = Peer("FMA", "probes.fma", environment=OPENMP)

@@ -1,12 +1,14 @@
 """Tunesmith as a contestant, through its command line."""
 
 import json
+import math
 import os
+import shutil
+import sqlite3
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from functools import cache, partial
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -15,18 +17,22 @@ from .contestants import Contestant, Timer, Timing, Workload, execute
 
 @dataclass(frozen=True)
 class Tunesmith(Contestant):
-    options: tuple[str, ...]
+    database: Path
+    options: tuple[str, ...] = ()
     """For every command."""
+    expected_ms: float | None = None
+    """The latency that `tune` reported, which saves a turn to find it out."""
 
     def timer(self, workload: Workload, profile: bool) -> AbstractContextManager[Timer]:
-        return nullcontext(partial(self._time, workload, profile))
+        call_ms = self.expected_ms or self._time(workload, profile=False, runs=1).call_ms
+        return nullcontext(lambda ms: self._time(workload, profile, math.ceil(ms / call_ms)))
 
     def write_outputs(self, workload: Workload, path: Path) -> None:
         self.call("run", workload, "--inputs", workload.inputs, "--outputs", path)
 
     def call(self, command: str, workload: Workload, *options: object) -> str:
-        threads = ("--threads", workload.threads)
-        return execute(binary(), command, workload.source, *threads, *self.options, *options)
+        shared = ("--threads", workload.threads, "--db", self.database, *self.options)
+        return execute(binary(), command, workload.source, *shared, *options)
 
     def _time(self, workload: Workload, profile: bool, runs: int) -> Timing:
         options = ["--inputs", workload.inputs, "--runs", runs, "--json"]
@@ -48,7 +54,7 @@ class Tuning:
 
 
 def untuned(scratch: Path) -> Tunesmith:
-    return Tunesmith("Tunesmith, untuned", ("--db", str(scratch / "missing.db")))
+    return Tunesmith("Tunesmith, untuned", scratch / "missing.db")
 
 
 def tune(
@@ -58,16 +64,26 @@ def tune(
     label = " ".join([workload.source.name, "--threads", str(workload.threads), *options, *search])
     print(f"tuning for {budget}: {label}", file=sys.stderr)
     database = Path(mkdtemp(dir=scratch)) / "tuning.db"
-    winner = Tunesmith("Tunesmith, tuned", ("--db", str(database), *options))
+    winner = Tunesmith("Tunesmith, tuned", database, options)
     report = json.loads(winner.call("tune", workload, "--budget", budget, *search, "--json"))
+    winner = replace(winner, expected_ms=report["after_ms"])
     return Tuning(winner, report["trials"], report["seconds"], report["median_compile_ms"])
 
 
-@cache
-def targets(scratch: Path) -> list[str]:
-    """The instruction sets that this CPU can run."""
-    report = json.loads(execute(binary(), "doctor", *untuned(scratch).options, "--json"))
-    return list(report["targets"])
+def with_best_trial(tuned: Tunesmith, primitive: str) -> Tunesmith | None:
+    """Tunesmith under the fastest schedule that it tried with a primitive, if there was one."""
+    database = tuned.database.with_name(f"{primitive}.db")
+    shutil.copyfile(tuned.database, database)
+    with closing(sqlite3.connect(database)) as connection, connection:
+        # The latest winner counts: see docs/database.md.
+        found = connection.execute(
+            """INSERT INTO winners
+                (task, device, isa, threads, schedule, seconds, release, time, exact, overall)
+            SELECT task, device, isa, threads, schedule, seconds, release, time, 0, 1 FROM trials
+            WHERE seconds IS NOT NULL AND instr(schedule, ?) ORDER BY seconds LIMIT 1""",
+            [f": {primitive} "],
+        ).rowcount
+    return replace(tuned, name=f"Tunesmith with {primitive}", database=database) if found else None
 
 
 def binary() -> str:

@@ -1,12 +1,13 @@
-"""Tunesmith, untuned and tuned, against both runtimes on one ONNX file."""
+"""Tunesmith against both runtimes on one ONNX file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .contestants import Workload
 from .method import TURN_MS, Rounds, check, take_turns
 from .rivals import ONNX_RUNTIME, OPENVINO
 from .settings import Settings
-from .tunesmith import Tunesmith, untuned
+from .tunesmith import Tunesmith
 
 
 @dataclass(frozen=True)
@@ -20,17 +21,20 @@ class Result:
 
 
 def versus_peers(
-    tuned: Tunesmith,
+    ours: Sequence[Tunesmith],
     workload: Workload,
     settings: Settings,
     turn_ms: float = TURN_MS,
     profile: bool = False,
 ) -> list[Result]:
-    """The results of Tunesmith untuned, Tunesmith tuned, ONNX Runtime and OpenVINO, in order."""
+    """The results of each of `ours`, then of ONNX Runtime and of OpenVINO."""
     scratch = settings.scratch
     reference = ONNX_RUNTIME.outputs(workload, scratch)
-    contestants = [untuned(scratch), tuned, ONNX_RUNTIME, OPENVINO]
-    errors = [check(contestant, workload, reference, scratch) for contestant in contestants]
+    contestants = [*ours, ONNX_RUNTIME, OPENVINO]
+    errors = [
+        0.0 if contestant is ONNX_RUNTIME else check(contestant, workload, reference, scratch)
+        for contestant in contestants
+    ]
     entries = [(contestant, workload) for contestant in contestants]
     timings = take_turns(entries, settings.rounds, turn_ms, profile)
     return [

@@ -26,10 +26,10 @@ def checked_outputs(session: Session) -> Arrays:
     return expected
 
 
-def timing(session: Session, runs: int, profile: bool) -> dict[str, float]:
-    call_ms = kernel_ms = min(median_ms(call, runs) for call in session.calls)
+def timing(session: Session, turn_ms: float, profile: bool) -> dict[str, float]:
+    call_ms = kernel_ms = min(median_ms(call, turn_ms) for call in session.calls)
     if profile and session.profile:
-        nodes = session.profile(runs)
+        nodes = session.profile(turn_ms)
         # A profiler adds its own cost to each node. That raises the first figure and lowers the
         # second, so the lesser of the two does not hold it against the peer.
         remainder = call_ms - nodes.conversion_ms
@@ -55,9 +55,8 @@ def main() -> None:
     for request in map(json.loads, sys.stdin):
         if "outputs" in request:
             np.savez(request["outputs"], allow_pickle=False, **checked_outputs(session))
-            print("{}", flush=True)
-        else:
-            print(json.dumps(timing(session, request["runs"], request["profile"])), flush=True)
+        reply = timing(session, **request) if "turn_ms" in request else {}
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":

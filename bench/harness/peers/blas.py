@@ -26,6 +26,7 @@ def openblas(_source: Path, inputs: Arrays, _threads: int) -> Session:
 
 
 def mkl(_source: Path, inputs: Arrays, _threads: int) -> Session:
+    build("vendor.c")
     (path,) = Path(sys.prefix, "lib").glob("libmkl_rt.so.*")
     function = partial(bound, ctypes.CDLL(str(path)))
     a, b, y = operands(inputs)
@@ -40,9 +41,8 @@ def mkl(_source: Path, inputs: Arrays, _threads: int) -> Session:
         if m == 1:
             vector = (ROW_MAJOR, TRANSPOSED, k, n, 1.0, b, n, a, 1, 0.0, y, 1)
             calls.append(function("cblas_sgemv", *vector))
+    # The first call loads the kernels.
+    calls[0]()
+    if "libmkl_def." in Path("/proc/self/maps").read_text():
+        raise SystemExit("MKL chose its generic kernels: vendor.c does not suit this release")
     return Session(calls, lambda: {"Y": y})
-
-
-def mkl_as_on_intel(source: Path, inputs: Arrays, threads: int) -> Session:
-    build("vendor.c")
-    return mkl(source, inputs, threads)

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime as ort
 
 from ..arrays import Arrays
-from .session import Call, Profile, Session, aligned, stopwatch
+from .session import Call, Profile, Session, aligned, let_threads_rest, turn
 
 
 def load(model: Path, inputs: Arrays, threads: int) -> Session:
@@ -47,13 +47,15 @@ def bind(session: ort.InferenceSession, inputs: Arrays) -> tuple[Call, Arrays]:
     return partial(session.run_with_iobinding, binding), outputs
 
 
-def profile(model: Path, inputs: Arrays, threads: int, runs: int) -> Profile:
+def profile(model: Path, inputs: Arrays, threads: int, turn_ms: float) -> Profile:
     """From a session of its own: the profiler cannot be turned on and off."""
+    # The other session has threads of its own.
+    let_threads_rest()
     with TemporaryDirectory() as folder:
         session = start(model, threads, Path(folder) / "trace")
         # The call writes to these arrays, so they must outlive it.
         call, _outputs = bind(session, inputs)
-        stopwatch(call, runs)
+        runs = len(turn(call, turn_ms)[1])
         events = json.loads(Path(session.end_profiling()).read_text())
 
     nodes: dict[tuple[str, bool], list[float]] = defaultdict(list)

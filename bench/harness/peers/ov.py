@@ -7,7 +7,7 @@ from statistics import fmean, median
 import openvino as ov
 
 from ..arrays import Arrays
-from .session import Call, Profile, Session, stopwatch
+from .session import Call, Profile, Session, turn
 
 
 def load(model: Path, inputs: Arrays, threads: int) -> Session:
@@ -28,8 +28,8 @@ def load(model: Path, inputs: Arrays, threads: int) -> Session:
         [call],
         lambda: {port.any_name: request.get_tensor(port).data for port in compiled.outputs},
         # Compiled anew each time, because its counters cannot be cleared.
-        lambda runs: profile(
-            core.compile_model(model, "CPU", config | {"PERF_COUNT": True}), inputs, runs
+        lambda turn_ms: profile(
+            core.compile_model(model, "CPU", config | {"PERF_COUNT": True}), inputs, turn_ms
         ),
     )
 
@@ -41,12 +41,12 @@ def bind(compiled: ov.CompiledModel, inputs: Arrays) -> tuple[Call, ov.InferRequ
     return partial(request.infer, share_inputs=True, share_outputs=True), request
 
 
-def profile(compiled: ov.CompiledModel, inputs: Arrays, runs: int) -> Profile:
+def profile(compiled: ov.CompiledModel, inputs: Arrays, turn_ms: float) -> Profile:
     call, request = bind(compiled, inputs)
-    calls = stopwatch(call, runs)
+    warming, timed = turn(call, turn_ms)
     # The counters are means over all calls, the cold and the disturbed ones too. Everybody else
     # reports a median, so they are scaled by the same ratio for the whole calls.
-    typical = min(1.0, median(calls[-runs:]) / fmean(calls))
+    typical = min(1.0, median(timed) / fmean(warming + timed))
     return Profile.of(
         (node.node_type == "Reorder", 1e3 * node.real_time.total_seconds() * typical)
         for node in request.profiling_info

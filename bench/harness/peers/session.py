@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array, Arrays
 
-WARM_UP_SECONDS = 0.1
+WARM_UP_MS = 60
 HUGE_PAGE = 2 << 20
 
 Call = Callable[[], object]
@@ -39,27 +39,37 @@ class Session:
     calls: Sequence[Call]
     """Ways to get the same outputs. The fastest counts."""
     outputs: Callable[[], Arrays] = dict
-    profile: Callable[[int], Profile] | None = None
-    """Profiles so many calls."""
+    profile: Callable[[float], Profile] | None = None
+    """Profiles calls for so many milliseconds."""
 
 
-def stopwatch(call: Call, runs: int) -> list[float]:
-    """Milliseconds for every call: first those that warm up, then `runs` more."""
-
-    def timed() -> float:
-        start = time.perf_counter()
+def stopwatch(call: Call, duration_ms: float) -> list[float]:
+    """Milliseconds for each call that starts within the duration. There is at least one."""
+    times: list[float] = []
+    end = time.perf_counter() + duration_ms / 1e3
+    while (start := time.perf_counter()) < end or not times:
         call()
-        return 1e3 * (time.perf_counter() - start)
-
-    warm = time.perf_counter() + WARM_UP_SECONDS
-    times = [timed()]
-    while time.perf_counter() < warm:
-        times.append(timed())
-    return times + [timed() for _ in range(runs)]
+        times.append(1e3 * (time.perf_counter() - start))
+    return times
 
 
-def median_ms(call: Call, runs: int) -> float:
-    return statistics.median(stopwatch(call, runs)[-runs:])
+def turn(call: Call, turn_ms: float) -> tuple[list[float], list[float]]:
+    """The times of the calls that warm up, and of those that count."""
+    return stopwatch(call, WARM_UP_MS), stopwatch(call, turn_ms)
+
+
+def median_ms(call: Call, turn_ms: float) -> float:
+    return statistics.median(turn(call, turn_ms)[1])
+
+
+def let_threads_rest() -> None:
+    """Waits, for a second at most, until no thread of this process spins."""
+    nap = 0.01
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - before < nap / 10:
+            return
 
 
 def aligned(array: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from ..formulas import matmul
 from ..method import alternate, gflops, speedup
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..problem import Problem
 from ..rivals import FMA
 from ..settings import Settings
@@ -21,6 +21,6 @@ def measure(settings: Settings) -> str:
         entries = [problem.checked(problem.tune(*OPTIONS)), (FMA, problem.workload)]
         times = alternate(entries, settings.rounds)
         rates = [gflops(formula.operations(), rounds) for rounds in times]
-        rows.append([threads, *rates, f"{speedup(*times):.0%}"])
+        rows.append(announced([threads, *rates, f"{speedup(*times):.0%}"]))
     flags = " ".join([*OPTIONS, "--budget", settings.operator_budget])
     return f"{PRODUCT}, tuned with `{flags}`.\n\n{table(HEADER, rows)}"

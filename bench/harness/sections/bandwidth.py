@@ -4,7 +4,7 @@ from statistics import median
 
 from ..examples import EXAMPLES
 from ..method import alternate, speedup
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..problem import Problem
 from ..rivals import COPY, READ, pytorch
 from ..settings import Settings
@@ -26,7 +26,9 @@ HEADER = [
 
 def measure(settings: Settings) -> str:
     names = settings.chosen(CASES)
-    rows = [row(name, threads, settings) for threads in settings.threads for name in names]
+    rows = [
+        announced(row(name, threads, settings)) for threads in settings.threads for name in names
+    ]
     return f"Each tuned with `--budget {settings.operator_budget}`.\n\n{table(HEADER, rows)}"
 
 

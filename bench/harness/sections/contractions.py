@@ -3,7 +3,7 @@
 from ..examples import EXAMPLES
 from ..formulas import matmul
 from ..method import alternate, gflops, speedup
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..problem import Problem
 from ..rivals import OPENBLAS
 from ..settings import Settings
@@ -28,6 +28,6 @@ def measure(settings: Settings) -> str:
             share = speedup(ours, [ms * operations / large_operations for ms in theirs])
             rates = [gflops(operations, ours), gflops(large_operations, theirs)]
             work = f"{operations / 1e9:.2f}"
-            rows.append([threads, name, work, *rates, f"{share:.0%}", f"{error:.1e}"])
+            rows.append(announced([threads, name, work, *rates, f"{share:.0%}", f"{error:.1e}"]))
     preamble = f"Each tuned with `--budget {settings.operator_budget}`. OpenBLAS runs {YARDSTICK}."
     return f"{preamble}\n\n{table(HEADER, rows)}"

@@ -6,18 +6,19 @@ from statistics import median
 import onnxruntime
 
 from ..contestants import Workload
+from ..cpu import has_avx512
 from ..method import Rounds, over_fastest
 from ..models import from_zoo
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..settings import Settings
 from ..summary import Ratios, summary
-from ..tunesmith import targets, tune
+from ..tunesmith import tune
 from ..versus import versus_peers
 
 CASES = [f"c{number}" for number in range(1, 13)]
 WINOGRAD_CASES = ["c2", "c6", "c9"]
 # Short, because a turn has its profiled calls too.
-TURN_MS = 50
+TURN_MS = 40
 COMPARISON = ["tuned ms", "ONNX Runtime ms", "OpenVINO ms", "× the faster"]
 
 
@@ -28,29 +29,29 @@ def measure(settings: Settings) -> str:
     for threads in settings.threads:
         for name in settings.chosen(CASES):
             workload = Workload(*from_zoo(name, settings.scratch), threads)
-            layouts = blocked_layouts(workload, settings)
+            layouts = blocked_layouts(workload)
             winner = tune(workload, settings.operator_budget, settings.scratch, *layouts).winner
-            untuned, tuned, *peers = versus_peers(winner, workload, settings, TURN_MS, profile=True)
+            tuned, *peers = versus_peers([winner], workload, settings, TURN_MS, profile=True)
 
             kernels = [result.kernel_rounds for result in (tuned, *peers)]
             ratios[threads][name] = over_fastest(*kernels).median
-            kernel_rows.append([threads, name, *compare(kernels), f"{tuned.error:.1e}"])
+            kernel_rows.append(announced([threads, name, *compare(kernels), f"{tuned.error:.1e}"]))
             calls = [result.rounds for result in (tuned, *peers)]
-            call_rows.append([threads, name, f"{median(untuned.rounds):.3f}", *compare(calls)])
+            call_rows.append([threads, name, *compare(calls)])
     return "\n\n".join(
         [
             f"Each tuned with `--budget {settings.operator_budget}`. Without layout conversions:",
             summary(ratios, [WINOGRAD_CASES]),
             table(["threads", "model", *COMPARISON, "error"], kernel_rows),
             "Whole calls, from the same tunings and rounds:",
-            table(["threads", "model", "untuned ms", *COMPARISON], call_rows),
+            table(["threads", "model", *COMPARISON], call_rows),
         ]
     )
 
 
-def blocked_layouts(workload: Workload, settings: Settings) -> list[str]:
+def blocked_layouts(workload: Workload) -> list[str]:
     """The flags that put one vector of channels innermost, wherever the channels fill it."""
-    block = 16 if "avx512" in targets(settings.scratch) else 8
+    block = 16 if has_avx512() else 8
     model = onnxruntime.InferenceSession(workload.source, providers=["CPUExecutionProvider"])
     return [
         f"--layout={tensor.name}=0 1/{block} 2 3 1"

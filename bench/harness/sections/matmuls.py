@@ -4,13 +4,13 @@ from collections import defaultdict
 from statistics import median
 
 from ..formulas import matmul
-from ..method import Rounds, alternate, gflops, over_fastest, speedup
-from ..page import Row, cpu_info, table
+from ..method import Entry, Rounds, alternate, gflops, over_fastest, speedup
+from ..page import Row, announced, table
 from ..problem import Problem
-from ..rivals import MKL, MKL_AS_ON_INTEL, OPENBLAS
+from ..rivals import MKL, OPENBLAS
 from ..settings import Settings
 from ..summary import Ratios, summary
-from ..tunesmith import Tunesmith
+from ..tunesmith import Tunesmith, with_best_trial
 
 LARGE = "4096x4096x4096"
 CASES = [
@@ -24,15 +24,19 @@ CASES = [
     "12x128x128x32",
     "512x16x16x16",
 ]
-STRASSEN_HEADER = ["threads", "winner uses Strassen", "ms", "`--exact` ms", "× `--exact`"]
+PEERS = [OPENBLAS, MKL]
+HEADER = [
+    "threads",
+    "product",
+    "GFLOP/s",
+    *(f"{peer.name} GFLOP/s" for peer in PEERS),
+    "× the faster",
+    "error",
+]
+STRASSEN_HEADER = ["threads", "Strassen won", "Strassen ms", "`--exact` ms", "× `--exact`"]
 
 
 def measure(settings: Settings) -> str:
-    peers = (
-        [OPENBLAS, MKL]
-        if cpu_info("vendor_id") == "GenuineIntel"
-        else [OPENBLAS, MKL, MKL_AS_ON_INTEL]
-    )
     rows: list[Row] = []
     strassen_rows: list[Row] = []
     ratios: Ratios = defaultdict(dict)
@@ -42,11 +46,10 @@ def measure(settings: Settings) -> str:
             problem = Problem.of(formula, threads, settings)
             tuned = problem.tune(budget=settings.large_budget if name == LARGE else None)
             error = problem.error(tuned)
-            entries = [(tuned, problem.workload), *map(problem.checked, peers)]
+            entries = [(tuned, problem.workload), *map(problem.checked, PEERS)]
             if name == LARGE:
-                exact = problem.checked(problem.tune("--exact", budget=settings.large_budget))
-                *times, exact_times = alternate([*entries, exact], settings.rounds)
-                strassen_rows.append([threads, *strassen(tuned, problem, times[0], exact_times)])
+                times, cells = alternate_with_strassen(entries, tuned, problem)
+                strassen_rows.append(announced([threads, *cells]))
             else:
                 times = alternate(entries, settings.rounds)
 
@@ -54,27 +57,40 @@ def measure(settings: Settings) -> str:
             ratios[threads][name] = ratio.median
             operations = formula.operations()
             rates = [gflops(operations, rounds) for rounds in times]
-            rows.append([threads, name, *rates, f"{ratio:.2f}", f"{error:.1e}"])
+            rows.append(announced([threads, name, *rates, f"{ratio:.2f}", f"{error:.1e}"]))
 
-    columns = [f"{name} GFLOP/s" for name in ["tuned", *(peer.name for peer in peers)]]
     parts = [
         f"Each tuned with `--budget {settings.operator_budget}`, "
         f"but {LARGE} with `--budget {settings.large_budget}`.",
         summary(ratios),
-        table(["threads", "product", *columns, "× the fastest", "error"], rows),
+        table(HEADER, rows),
     ]
     if strassen_rows:
-        parts += [
-            f"{LARGE} against a tuning with `--exact`:",
-            table(STRASSEN_HEADER, strassen_rows),
-        ]
+        parts += [f"Strassen's algorithm on {LARGE}:", table(STRASSEN_HEADER, strassen_rows)]
     return "\n\n".join(parts)
 
 
-def strassen(tuned: Tunesmith, problem: Problem, free: Rounds, exact: Rounds) -> Row:
-    schedule = tuned.call("show", problem.workload, "--stage", "schedule")
-    return [
-        "yes" if "strassen" in schedule.lower() else "no",
-        *(f"{median(rounds):.1f}" for rounds in (free, exact)),
-        f"{speedup(free, exact):.2f}",
+def alternate_with_strassen(
+    entries: list[Entry], tuned: Tunesmith, problem: Problem
+) -> tuple[list[Rounds], Row]:
+    """Times the entries, of which `tuned` is the first, and Strassen against `--exact` with them.
+
+    The winner is one side of that comparison. If it uses Strassen, a tuning with `--exact` is the
+    other; if not, the best candidate that does.
+    """
+    settings = problem.settings
+    won = ": strassen " in tuned.call("show", problem.workload, "--stage", "schedule")
+    other = (
+        problem.tune("--exact", budget=settings.large_budget)
+        if won
+        else with_best_trial(tuned, "strassen")
+    )
+    if other is None:
+        return alternate(entries, settings.rounds), ["never tried", "–", "–", "–"]
+    *times, others = alternate([*entries, problem.checked(other)], settings.rounds)
+    strassen, exact = (times[0], others) if won else (others, times[0])
+    return times, [
+        "yes" if won else "no",
+        *(f"{median(rounds):.1f}" for rounds in (strassen, exact)),
+        f"{speedup(strassen, exact):.2f}",
     ]

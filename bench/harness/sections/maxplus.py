@@ -3,7 +3,7 @@
 from ..examples import EXAMPLES
 from ..formulas import matmul
 from ..method import Entry, alternate, gflops, speedup
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..problem import Problem
 from ..settings import Settings
 from ..tunesmith import untuned
@@ -26,6 +26,6 @@ def measure(settings: Settings) -> str:
         times = alternate(entries, settings.rounds)
         for schedule, pair in [("untuned", times[:2]), ("tuned", times[2:])]:
             rates = [gflops(product.operations(), rounds) for rounds in pair]
-            rows.append([threads, schedule, *rates, f"{speedup(*pair):.2f}"])
+            rows.append(announced([threads, schedule, *rates, f"{speedup(*pair):.2f}"]))
     preamble = f"{size}, each tuned with `--budget {settings.operator_budget}`."
     return f"{preamble}\n\n{table(HEADER, rows)}"

@@ -5,9 +5,9 @@ from statistics import median
 from ..contestants import Workload
 from ..method import speedup
 from ..models import trained_resnet18
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..settings import Settings
-from ..tunesmith import tune
+from ..tunesmith import tune, untuned
 from ..versus import Result, versus_peers
 
 CASES = ["resnet18"]
@@ -21,9 +21,9 @@ def measure(settings: Settings) -> str:
     for threads in settings.threads:
         workload = Workload(model, photograph, threads)
         tuned = tune(workload, settings.model_budget, settings.scratch).winner
-        results = versus_peers(tuned, workload, settings, TURN_MS)
+        results = versus_peers([untuned(settings.scratch), tuned], workload, settings, TURN_MS)
         _, _, onnxruntime, openvino = results
-        rows += [[threads, *cells(result, onnxruntime, openvino)] for result in results]
+        rows += [announced([threads, *cells(result, onnxruntime, openvino)]) for result in results]
     return f"Tuned with `--budget {settings.model_budget}`.\n\n{table(HEADER, rows)}"
 
 

@@ -5,7 +5,7 @@ from statistics import median
 from ..contestants import Workload
 from ..method import Rounds, Spread, alternate, check, speedup
 from ..models import from_zoo
-from ..page import Row, table
+from ..page import Row, announced, table
 from ..rivals import ONNX_RUNTIME
 from ..settings import Settings
 from ..tunesmith import Tuning, tune
@@ -13,7 +13,7 @@ from ..tunesmith import Tuning, tune
 CASES = ["c1", "c6", "c12"]
 BASELINE = "random"
 # Short turns: a round has one for every seed of every strategy.
-TURN_MS = 40
+TURN_MS = 30
 HEADER = [
     "threads",
     "model",
@@ -31,7 +31,7 @@ def measure(settings: Settings) -> str:
     for threads in settings.threads:
         for name in settings.chosen(CASES):
             workload = Workload(*from_zoo(name, settings.scratch), threads)
-            rows += [[threads, name, *row] for row in compare(workload, settings)]
+            rows += [announced([threads, name, *row]) for row in compare(workload, settings)]
     preamble = f"{settings.seeds} seeds, each with `--budget {settings.search_budget}`."
     return f"{preamble}\n\n{table(HEADER, rows)}"
 
