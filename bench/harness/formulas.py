@@ -19,13 +19,15 @@ class Formula:
     several_stages: bool = False
     terms: Callable[..., int] | None = None
     """For a contraction, counts its useful multiply-adds from its arguments."""
+    mean: float = 0.0
+    """Of every input's elements."""
 
     def inputs(self) -> Arrays:
         """Seeded normal arrays, in the shapes that the file declares."""
         random = np.random.default_rng(0)
         declared = re.findall(r"(\w+): (?:const )?f32\[([\d, ]+)\]", self.source.read_text())
         return {
-            name: random.standard_normal([int(size) for size in shape.split(",")], np.float32)
+            name: random.standard_normal([*map(int, shape.split(","))], np.float32) + self.mean
             for name, shape in declared
         }
 
