@@ -1,6 +1,8 @@
 """OpenVINO."""
 
+from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean, median
 
@@ -8,6 +10,9 @@ import openvino as ov
 
 from ..arrays import Arrays
 from .session import Call, Profile, Session, turn
+
+ATTEMPTS = 3
+STEADY = 0.9
 
 
 def load(model: Path, inputs: Arrays, threads: int) -> Session:
@@ -27,9 +32,10 @@ def load(model: Path, inputs: Arrays, threads: int) -> Session:
     return Session(
         [call],
         lambda: {port.any_name: request.get_tensor(port).data for port in compiled.outputs},
-        # Compiled anew each time, because its counters cannot be cleared.
-        lambda turn_ms: profile(
-            core.compile_model(model, "CPU", config | {"PERF_COUNT": True}), inputs, turn_ms
+        partial(
+            profile,
+            partial(core.compile_model, model, "CPU", config | {"PERF_COUNT": True}),
+            inputs,
         ),
     )
 
@@ -41,13 +47,24 @@ def bind(compiled: ov.CompiledModel, inputs: Arrays) -> tuple[Call, ov.InferRequ
     return partial(request.infer, share_inputs=True, share_outputs=True), request
 
 
-def profile(compiled: ov.CompiledModel, inputs: Arrays, turn_ms: float) -> Profile:
-    call, request = bind(compiled, inputs)
-    warming, timed = turn(call, turn_ms)
-    # The counters are means over all calls, the cold and the disturbed ones too. Everybody else
-    # reports a median, so they are scaled by the same ratio for the whole calls.
-    typical = min(1.0, median(timed) / fmean(warming + timed))
+def profile(
+    compile_anew: Callable[[], ov.CompiledModel], inputs: Arrays, turn_ms: float
+) -> Profile:
+    """The counters cannot be cleared, and are means over all calls, cold and disturbed ones too.
+
+    Everybody else reports a median, so they are scaled by the same ratio for the whole calls. That
+    is rough if the ratio is far from 1, so then the steadiest of a few attempts counts.
+    """
+    attempts = []
+    for _ in range(ATTEMPTS):
+        call, request = bind(compile_anew(), inputs)
+        warming, timed = turn(call, turn_ms)
+        typical = min(1.0, median(timed) / fmean(warming + timed))
+        attempts.append((typical, request.profiling_info))
+        if typical >= STEADY:
+            break
+    typical, nodes = max(attempts, key=itemgetter(0))
     return Profile.of(
         (node.node_type == "Reorder", 1e3 * node.real_time.total_seconds() * typical)
-        for node in request.profiling_info
+        for node in nodes
     )

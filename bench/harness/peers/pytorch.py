@@ -9,6 +9,9 @@ import torch
 from ..arrays import Arrays
 from .session import Call, Session, unwritten
 
+# The first few results go to fresh pages, which makes those calls many times slower.
+CALLS_TO_GROW_THE_HEAP = 16
+
 
 def load(source: Path, inputs: Arrays, threads: int) -> Session:
     torch.set_num_threads(threads)
@@ -29,6 +32,8 @@ def softmax(x: torch.Tensor) -> Session:
 def layer_norm(x: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> Session:
     """It has no form that writes in place, so each call allocates its result."""
     call = partial(torch.layer_norm, x, scale.shape, scale, shift)
+    for _ in range(CALLS_TO_GROW_THE_HEAP):
+        call()
     return Session([call], lambda: {"Y": call().numpy()})
 
 
