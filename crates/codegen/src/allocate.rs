@@ -151,7 +151,7 @@ impl<M: Machine> Allocator<'_, M> {
         self.locked = held.fold(0, |locked, register| locked | 1 << register);
 
         let mut operands = Operands::default();
-        let accumulates = matches!(instruction, Instruction::MulAdd);
+        let accumulates = instruction.overwrites();
         for (position, &(value, later)) in sources.iter().enumerate() {
             if accumulates && position == 0 {
                 // The sum overwrites this operand, so one that lives on is copied first.

@@ -104,6 +104,17 @@ pub enum Instruction {
     IntDivide(i32),
     /// Lane `i` gets lane `i ^ distance`.
     Swap(usize),
+    /// The lane that each lane gets, and the vector that they come from.
+    Permute,
+    /// As the loop IR's operation of this name.
+    Unzip {
+        groups: bool,
+        odd: bool,
+    },
+    /// `a`, `b`: replaces `a` by `Max` or `Min` of the two, unless it is NaN. Needs mask registers.
+    UnlessNan(Alu),
+    /// `a`, `b`: `a` times 2 to the whole power `b`. Only if [`Machine::can_scale`].
+    Scale,
     Wide(Wide),
     /// A scalar, if any, plus a constant, in every lane.
     Splat(Option<Home>, i64, DType),
@@ -135,6 +146,11 @@ impl Instruction {
             self,
             Store(..) | StoreMasked(_) | StoreLanes(..) | Scatter(..) | Prefetch(_) | Fail
         )
+    }
+
+    /// Whether the result takes the register of the first operand.
+    pub fn overwrites(&self) -> bool {
+        matches!(self, Self::MulAdd | Self::UnlessNan(_))
     }
 
     /// Whether the last two operands may trade places.
@@ -189,6 +205,7 @@ pub trait Machine {
 
     fn isa(&self) -> Isa;
     fn has_mask_registers(&self) -> bool;
+    fn can_scale(&self) -> bool;
     /// Whether the instruction can take its last operand straight from this memory.
     fn folds(&self, instruction: &Instruction, memory: Memory) -> bool;
     /// Whether the instruction needs a spare register. Its result then shares none with a source.

@@ -1,7 +1,7 @@
 //! Elementary functions, expanded inline as vector arithmetic.
 //!
-//! `exp`, `log` and `sigmoid` are within 4 ULP, and `tanh` and `erf` within 10. `pow` adds about
-//! 2 ULP for each unit of `|log(result)|`. NaN, infinities and zeros give what C's functions give.
+//! `exp`, `log` and `sigmoid` are within 4 ULP, and `tanh` and `erf` within 10. `pow` adds up to
+//! 3 ULP for each unit of `|log(result)|`. NaN, infinities and zeros give what C's functions give.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
@@ -85,6 +85,9 @@ impl<M: Machine> Selector<'_, M> {
         let r = self.scale_add(n, -LN_2_LOW, r);
         let factorials = [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0];
         let series = self.polynomial(r, &factorials.map(f32::recip));
+        if self.machine.can_scale() {
+            return self.run(Instruction::Scale, &[series, n]);
+        }
         // Two factors reach the exponents, at both ends, that one float cannot hold.
         let n = self.run(Instruction::ToInt, &[n]);
         let half = self.run(Instruction::ShiftRight(1), &[n]);

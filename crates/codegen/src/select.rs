@@ -52,7 +52,7 @@ pub fn block<M: Machine>(
 }
 
 pub struct Selector<'a, M> {
-    machine: &'a mut M,
+    pub machine: &'a mut M,
     block: &'a Block,
     homes: Homes<'a>,
     lanes: usize,
@@ -142,6 +142,13 @@ impl<M: Machine> Selector<'_, M> {
                 let swapped = self.run(Instruction::Swap(1 << level), &[folded]);
                 self.binary(op.combiner(), dtype, folded, swapped)
             }),
+            Op::Permute(a, ref order) => {
+                let (source, order) = (get(a), self.constant(|lane| order[lane].into()));
+                self.run(Instruction::Permute, &[order, source])
+            }
+            Op::Unzip { a, b, groups, odd } => {
+                self.run(Instruction::Unzip { groups, odd }, &[get(a), get(b)])
+            }
             Op::Take(number) => self.outgoing[number].take().expect("an accumulator is taken once"),
             Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
             Op::Prefetch(ref address) => {
@@ -307,6 +314,8 @@ impl<M: Machine> Selector<'_, M> {
             (Mul, F32) => self.alu(Alu::Mul, a, b),
             (Div, _) => self.alu(Alu::Div, a, b),
             (Pow, _) => self.pow(a, b),
+            (Max | Min, F32) if self.machine.has_mask_registers() => self
+                .run(Instruction::UnlessNan(if op == Max { Alu::Max } else { Alu::Min }), &[a, b]),
             (Max | Min, F32) => {
                 let lost_nan = self.alu(Alu::Unordered, a, a);
                 let picked = self.alu(if op == Max { Alu::Max } else { Alu::Min }, a, b);

@@ -209,6 +209,23 @@ impl Expr {
             _ => self.children().find_map(Self::reduction),
         }
     }
+
+    /// The operands of a chain of multiplications, or else the expression itself.
+    pub fn factors(&self) -> Vec<&Self> {
+        match self {
+            Self::Binary(BinaryOp::Mul, a, b) => [a.factors(), b.factors()].concat(),
+            _ => vec![self],
+        }
+    }
+
+    /// Puts `new` in the place of the reduction, in an expression that has only one.
+    pub fn replace_reduction(&mut self, new: Self) {
+        self.rewrite(&mut |node| {
+            if matches!(node, Self::Reduce(..)) {
+                node.clone_from(&new);
+            }
+        });
+    }
 }
 
 macro_rules! arithmetic {

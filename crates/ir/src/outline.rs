@@ -50,6 +50,8 @@ pub struct Nest {
     pub accesses: Vec<Access>,
     /// The iterations that the expression calls for. Tails and recomputation make the loops run more.
     pub useful_iterations: f64,
+    /// The instructions that one iteration takes, in units of a multiply-add.
+    pub arithmetic: f64,
 }
 
 /// The nests that run on every call, in order.

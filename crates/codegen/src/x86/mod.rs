@@ -155,8 +155,13 @@ impl Machine for X86 {
         self.isa == Isa::Avx512
     }
 
+    fn can_scale(&self) -> bool {
+        self.isa == Isa::Avx512
+    }
+
     fn folds(&self, instruction: &Instruction, memory: Memory) -> bool {
-        matches!(instruction, Instruction::Alu(_) | Instruction::MulAdd | Instruction::Blend)
+        use Instruction::*;
+        matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_))
             && match memory {
                 Memory::Zero => false,
                 Memory::Vector(_) => true,

@@ -13,6 +13,8 @@ use crate::machine::{Alu, Instruction, Machine, Memory, Operands, Place, Vreg};
 
 /// Round to nearest, with no exception for an inexact result.
 const NEAREST: i32 = 8;
+/// The comparison that holds where neither operand is NaN.
+const ORDERED: i32 = 7;
 
 /// The AVX2 and the AVX-512 code.
 fn alu_codes(op: Alu) -> (Code, Code) {
@@ -181,6 +183,22 @@ impl X86 {
                 emit!(self, code, result, a, i32::from(bits));
             }
             Instruction::Swap(distance) => self.swap(result, a, distance),
+            Instruction::Permute => {
+                let code =
+                    self.pick(VEX_Vpermps_ymm_ymm_ymmm256, EVEX_Vpermps_zmm_k1z_zmm_zmmm512b32);
+                last_source!(self, operands[1], |source| emit!(self, code, result, a, source));
+            }
+            Instruction::Unzip { groups, odd } => self.unzip(result, [a, b], groups, odd),
+            Instruction::UnlessNan(op) => {
+                emit!(self, alu_codes(Alu::Equal).1, K2, a, a, ORDERED);
+                let code = alu_codes(op).1;
+                let picked =
+                    last_source!(self, operands[1], |b| Encoded::with3(code, result, a, b));
+                self.emit_masked(picked, K2, false);
+            }
+            Instruction::Scale => {
+                emit!(self, EVEX_Vscalefps_zmm_k1z_zmm_zmmm512b32_er, result, a, b)
+            }
             Instruction::LoadLanes(place, lanes) => {
                 let mask = self.fixed_mask(lanes);
                 self.load_under(mask, result, place);
@@ -263,6 +281,17 @@ impl X86 {
             );
             emit!(self, code, result, source, source, pattern);
         }
+    }
+
+    fn unzip(&mut self, result: Register, [a, b]: [Register; 2], groups: bool, odd: bool) {
+        let (of_four, of_two) = if odd { (0b11_01_11_01, 0x31) } else { (0b10_00_10_00, 0x20) };
+        let (code, pattern) = match (groups, self.isa) {
+            (false, Isa::Avx2) => (VEX_Vshufps_ymm_ymm_ymmm256_imm8, of_four),
+            (false, Isa::Avx512) => (EVEX_Vshufps_zmm_k1z_zmm_zmmm512b32_imm8, of_four),
+            (true, Isa::Avx2) => (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, of_two),
+            (true, Isa::Avx512) => (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, of_four),
+        };
+        emit!(self, code, result, a, b, pattern);
     }
 
     fn gather(&mut self, place: Place, operands: Operands) {

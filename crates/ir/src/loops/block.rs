@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use crate::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
 
+/// Processors move lanes most cheaply within groups of this many, or as whole groups.
+pub const GROUP_LANES: usize = 4;
+
 /// The result of the instruction at this position in the same block.
 ///
 /// Every value is a vector. A scalar is a vector whose lanes are all equal, and an `i64` is
@@ -42,6 +45,15 @@ pub enum Op {
     Cast(Value),
     /// Combines all lanes into a scalar.
     Across(ReduceOp, Value),
+    /// Each lane gets the lane that is listed for it.
+    Permute(Value, Arc<[u8]>),
+    /// The even or the odd groups of `a` and then of `b`; or the same of single lanes, group by group.
+    Unzip {
+        a: Value,
+        b: Value,
+        groups: bool,
+        odd: bool,
+    },
     /// Takes the value out of an accumulator, which is undefined until it is set again.
     Take(usize),
     Set(usize, Value),
@@ -106,10 +118,33 @@ impl Op {
             Self::Store(ref address, value, mask) => [address.indirect, Some(value), mask],
             Self::Unary(_, a) | Self::Divide(a, _) | Self::Cast(a) => [Some(a), None, None],
             Self::Across(_, a) | Self::Set(_, a) | Self::Fail(a) => [Some(a), None, None],
-            Self::Binary(_, a, b) => [Some(a), Some(b), None],
+            Self::Permute(a, _) => [Some(a), None, None],
+            Self::Binary(_, a, b) | Self::Unzip { a, b, .. } => [Some(a), Some(b), None],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
         };
         operands.into_iter().flatten()
+    }
+
+    /// The same operation on other operands.
+    pub fn map_operands(&self, change: impl Fn(Value) -> Value) -> Self {
+        let mut op = self.clone();
+        let operands = match &mut op {
+            Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None, None, None],
+            Self::Prefetch(at) => [at.indirect.as_mut(), None, None],
+            Self::Load(at, mask) => [at.indirect.as_mut(), mask.as_mut(), None],
+            Self::Store(at, value, mask) => [at.indirect.as_mut(), Some(value), mask.as_mut()],
+            Self::Unary(_, a)
+            | Self::Divide(a, _)
+            | Self::Cast(a)
+            | Self::Across(_, a)
+            | Self::Set(_, a)
+            | Self::Fail(a)
+            | Self::Permute(a, _) => [Some(a), None, None],
+            Self::Binary(_, a, b) | Self::Unzip { a, b, .. } => [Some(a), Some(b), None],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+        };
+        operands.into_iter().flatten().for_each(|operand| *operand = change(*operand));
+        op
     }
 
     /// Whether it runs for what it does, and has no result.

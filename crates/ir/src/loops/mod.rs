@@ -7,7 +7,7 @@ mod block;
 mod print;
 mod verify;
 
-pub use block::{Address, Block, Inst, Op, Position, Spread, Value};
+pub use block::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
 
 use crate::{DType, Index, Interval, Var};
 

@@ -89,6 +89,11 @@ impl Printer<'_> {
                 Op::Select(a, b, c) => format!("select({a}, {b}, {c})"),
                 Op::Cast(a) => format!("{}({a})", inst.dtype),
                 Op::Across(op, a) => format!("{} across {a}", lowercase(op)),
+                Op::Permute(a, order) => format!("permute({a}, {order:?})"),
+                Op::Unzip { a, b, groups, odd } => {
+                    let which = if *odd { "odd" } else { "even" };
+                    format!("{which} {}({a}, {b})", if *groups { "groups" } else { "lanes" })
+                }
                 Op::Take(number) => format!("acc{number}"),
                 Op::Set(number, a) => format!("acc{number} = {a}"),
                 Op::Store(to, a, mask) => format!("{} = {a}{}", self.address(to), masked(mask)),

@@ -97,6 +97,11 @@ impl Verifier<'_> {
                         self.position(&address.position)
                     }
                     Op::Prefetch(address) => self.position(&address.position),
+                    Op::Permute(_, order) => require(
+                        order.len() == self.kernel.lanes
+                            && order.iter().all(|&lane| usize::from(lane) < order.len()),
+                        "a permutation does not name a lane for each lane",
+                    ),
                     _ => Ok(()),
                 }
             };
@@ -147,6 +152,9 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
                 is(a, earlier[b.0].dtype) && inst.dtype == DType::Bool
             }
             Op::Binary(_, a, b) => same(a) && same(b),
+            Op::Permute(..) | Op::Unzip { .. } => {
+                inst.op.operands().all(same) && inst.dtype.bytes() == 4
+            }
             Op::MulAdd(..) => inst.op.operands().all(same) && inst.dtype == DType::F32,
             Op::Divide(a, divisor) => same(a) && inst.dtype == DType::I32 && divisor > 0,
             Op::Select(mask, a, b) => is(mask, DType::Bool) && same(a) && same(b),

@@ -64,6 +64,7 @@ pub fn predicate(immediate: u64) -> Result<fn(&f32, &f32) -> bool> {
         1 => f32::lt,
         2 => f32::le,
         3 => |a, b| a.is_nan() || b.is_nan(),
+        7 => |a, b| !a.is_nan() && !b.is_nan(),
         _ => return unknown(),
     })
 }

@@ -116,6 +116,9 @@ impl Machine<'_> {
             Vsubps => floats!(|a @ 1, b @ 2| a - b),
             Vmulps => floats!(|a @ 1, b @ 2| a * b),
             Vdivps => floats!(|a @ 1, b @ 2| a / b),
+            Vscalefps => {
+                floats!(|a @ 1, b @ 2| (f64::from(a) * f64::from(b).floor().exp2()) as f32)
+            }
             Vsqrtps => floats!(|a @ 1| a.sqrt()),
             Vfmadd231ps => floats!(|a @ 1, b @ 2, c @ 0| a.mul_add(b, c)),
             // Bit 3 only silences an exception. The others choose another direction or precision.
@@ -170,6 +173,14 @@ impl Machine<'_> {
             (Vpermilps, [_, _, Operand::Immediate(order), _]) => {
                 let source = whole(1)?;
                 from_fn(|at| source[at / 4 * 4 + choice(order, at % 4)])
+            }
+            (Vshufps, [.., Operand::Immediate(order)]) => {
+                let sources = [whole(1)?, whole(2)?];
+                from_fn(|at| sources[at % 4 / 2][at / 4 * 4 + choice(order, at % 4)])
+            }
+            (Vpermps, [Operand::Vector { bytes, .. }, ..]) => {
+                let source = whole(2)?;
+                whole(1)?.map(|lane| source[lane as usize % (bytes / 4)])
             }
             (Vextractf128, [_, _, Operand::Immediate(half), _]) => {
                 let source = whole(1)?;
