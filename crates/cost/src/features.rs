@@ -187,7 +187,16 @@ mod tests {
         ];
         let ranges = loops.iter().map(|each| Interval::below(each.extent)).collect();
         let useful_iterations = 40.0 * 64.0 * 256.0;
-        Outline { nests: vec![Nest { loops, tile_start: 3, accesses, useful_iterations }], ranges }
+        Outline {
+            nests: vec![Nest {
+                loops,
+                tile_start: 3,
+                accesses,
+                arithmetic: 1.0,
+                useful_iterations,
+            }],
+            ranges,
+        }
     }
 
     #[test]
@@ -251,8 +260,13 @@ mod tests {
 
     #[test]
     fn scalars_and_empty_outlines_have_finite_features() {
-        let scalar =
-            Nest { loops: vec![], tile_start: 0, accesses: vec![], useful_iterations: 1.0 };
+        let scalar = Nest {
+            loops: vec![],
+            tile_start: 0,
+            accesses: vec![],
+            arithmetic: 1.0,
+            useful_iterations: 1.0,
+        };
         for nests in [vec![], vec![scalar]] {
             let Features { values, cycles } =
                 Features::new(&Outline { nests, ranges: vec![] }, &TARGET);

@@ -8,6 +8,10 @@ const LINE_BYTES: f64 = 64.0;
 const LINE_ELEMENTS: i64 = 16;
 /// Conflicts and the replacement policy evict data before a cache is full.
 const USABLE_CACHE: f64 = 0.75;
+/// Addresses this many elements apart compete for one set of a cache.
+const PAGE_ELEMENTS: i64 = 1024;
+/// The lines that could have come in while the hardware notices a new stream.
+const STREAM_START_LINES: f64 = 3.0;
 
 /// The distinct memory that one access touches while some loops run and the others stand still.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +19,10 @@ pub struct Footprint {
     pub elements: f64,
     /// Counted in whole cache lines.
     pub bytes: f64,
+    /// The share of a cache that it takes, which is more if its rows fall into a few sets.
+    occupied: f64,
+    /// The separate stretches of memory that it is made of.
+    stretches: f64,
 }
 
 /// The footprints of a nest's accesses at each depth.
@@ -33,7 +41,7 @@ impl<'a> Footprints<'a> {
         let loops: Vec<Loop> = nest.loops.iter().rev().filter(|l| l.extent > 1).copied().collect();
         let terms: Vec<_> = nest.accesses.iter().map(terms_by_stride).collect();
         let mut table = Vec::with_capacity((loops.len() + 1) * terms.len());
-        table.resize(terms.len(), Footprint { elements: 1.0, bytes: LINE_BYTES });
+        table.resize(terms.len(), footprint(&[], &[]));
         let mut travel = vec![0; variables];
         for running in &loops {
             travel[running.var.0] = running.extent - 1;
@@ -58,13 +66,31 @@ impl<'a> Footprints<'a> {
     /// A loop reuses data from one iteration to the next only if an iteration fits in the cache.
     /// Each pass of the outermost such loop starts cold.
     pub fn traffic(&self, cache_bytes: i64) -> impl Iterator<Item = f64> {
+        let (footprints, passes) = self.passes(cache_bytes);
+        footprints.iter().map(move |footprint| footprint.bytes * passes)
+    }
+
+    /// All of that traffic, with the start of each stream counted as some more.
+    pub fn delay(&self, cache_bytes: i64) -> f64 {
+        let (footprints, passes) = self.passes(cache_bytes);
+        let own = |each: &Footprint| each.bytes + each.stretches * STREAM_START_LINES * LINE_BYTES;
+        footprints.iter().map(own).sum::<f64>() * passes
+    }
+
+    /// The traffic of a cache that keeps its contents from one call to the next.
+    pub fn reloads(&self, cache_bytes: i64) -> f64 {
+        let all: f64 = self.at(self.loops.len()).iter().map(|footprint| footprint.bytes).sum();
+        if all <= USABLE_CACHE * cache_bytes as f64 { 0.0 } else { self.traffic(cache_bytes).sum() }
+    }
+
+    /// What each access touches in one pass that starts cold, and the number of those passes.
+    fn passes(&self, cache_bytes: i64) -> (&[Footprint], f64) {
         let fits = |depth: &usize| {
-            let bytes: f64 = self.at(*depth).iter().map(|footprint| footprint.bytes).sum();
+            let bytes: f64 = self.at(*depth).iter().map(|footprint| footprint.occupied).sum();
             bytes <= USABLE_CACHE * cache_bytes as f64
         };
         let reusing = (0..self.loops.len()).take_while(fits).count();
-        let passes = iterations(&self.loops[reusing..]);
-        self.at(reusing).iter().map(move |footprint| footprint.bytes * passes)
+        (self.at(reusing), iterations(&self.loops[reusing..]))
     }
 
     /// What each access touches in one thread's contiguous share of the parallel loops.
@@ -102,8 +128,11 @@ fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
     let (mut repeats, mut spacing, mut points) = (1.0, 1.0, 1.0);
     // The first stretch of memory without a gap of a whole line, and the elements used in it.
     let (mut stretch, mut used) = (1.0, 1.0);
+    // The largest power of two that divides every distance between stretches.
+    let mut period = PAGE_ELEMENTS;
     for &(atom, stride) in terms {
-        let (steps, stride) = (atom_travel(atom, travel) as f64, stride as f64);
+        let (alignment, steps) = (stride & stride.wrapping_neg(), atom_travel(atom, travel) as f64);
+        let stride = stride as f64;
         if steps == 0.0 {
             continue;
         }
@@ -114,11 +143,15 @@ fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
         }
         if stride < stretch + LINE_ELEMENTS as f64 {
             (stretch, used) = (stretch + steps * stride, repeats * points);
+        } else {
+            period = period.min(alignment);
         }
     }
     let elements = repeats * points;
-    let lines = (stretch / LINE_ELEMENTS as f64).ceil() * elements / used;
-    Footprint { elements, bytes: lines * LINE_BYTES }
+    let (lines, stretches) = ((stretch / LINE_ELEMENTS as f64).ceil(), elements / used);
+    let bytes = lines * stretches * LINE_BYTES;
+    let crowding = if stretches > 1.0 { period as f64 / LINE_ELEMENTS as f64 / lines } else { 1.0 };
+    Footprint { elements, bytes, occupied: bytes * crowding.max(1.0), stretches }
 }
 
 /// How far an atom moves, for a start at the beginning of a block.
@@ -156,11 +189,11 @@ mod tests {
             offsets.insert(offset.eval(&extents.iter().map(digit).collect::<Vec<_>>()));
         }
         let lines: BTreeSet<_> = offsets.iter().map(|offset| offset / LINE_ELEMENTS).collect();
-        let expected =
-            Footprint { elements: offsets.len() as f64, bytes: lines.len() as f64 * LINE_BYTES };
+        let expected = (offsets.len() as f64, lines.len() as f64 * LINE_BYTES);
         let access = Access { shape: vec![], subscripts: vec![], offset, constant: false };
         let travel: Vec<_> = extents.iter().map(|extent| extent - 1).collect();
-        assert_eq!(footprint(&terms_by_stride(&access), &travel), expected, "{extents:?}");
+        let found = footprint(&terms_by_stride(&access), &travel);
+        assert_eq!((found.elements, found.bytes), expected, "{extents:?}");
     }
 
     fn var(number: usize) -> Index {

@@ -10,4 +10,5 @@ mod summary;
 mod trees;
 
 pub use features::Features;
+pub use summary::usual_stride;
 pub use trees::{Example, Ranker};

@@ -11,6 +11,13 @@ const LOADS_PER_CYCLE: f64 = 2.0;
 const OPERATION_LATENCY: f64 = 4.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
+const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;
+/// The loads that take as long as moving one vector's lanes about, in a transposition.
+const TRANSPOSITION: f64 = 5.0;
+/// Lowering fetches lanes that are this close together with whole loads and shuffles.
+const SHORT_STRIDE: i64 = 4;
+/// Handing a kernel to the other threads and waiting for them.
+const DISPATCH_CYCLES: f64 = 1500.0;
 
 /// How an access moves from one lane of the vector loop to the next, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +48,7 @@ pub struct Summary {
     pub waste: f64,
     pub lanes: f64,
     pub accumulators: f64,
-    /// Distinct loads in the unrolled body over its operations. A strided vector loads each lane.
+    /// Distinct loads in the unrolled body over its operations. A strided vector counts as several.
     pub loads_per_operation: f64,
     /// The terms that the register tile reduces between one store and the next.
     pub tile_reduction: f64,
@@ -72,7 +79,7 @@ impl Summary {
         let accumulators = iterations(tile.iter().filter(written_out).filter(accumulates));
         let body = iterations(tile.iter().filter(written_out));
         let instructions = |access| match Lanes::of(access, nest) {
-            Lanes::Strided => lanes,
+            Lanes::Strided => strided_loads(access, nest),
             Lanes::Broadcast | Lanes::Contiguous => 1.0,
         };
         let loads = nest.accesses.iter().skip(1).map(|read| {
@@ -91,10 +98,20 @@ impl Summary {
         let l2_bytes: f64 = footprints.traffic(target.caches.l2).sum();
 
         let stall = if tile_reduction > 1.0 { OPERATION_LATENCY / accumulators } else { 0.0 };
-        let issue = (1.0 / OPERATIONS_PER_CYCLE).max(loads_per_operation / LOADS_PER_CYCLE);
+        let issue =
+            (nest.arithmetic / OPERATIONS_PER_CYCLE).max(loads_per_operation / LOADS_PER_CYCLE);
         let inner_trips = footprints.loops.iter().find(|l| l.kind == LoopKind::Serial);
-        let compute = operations * issue.max(stall) + operations / body / 2.0 + 2.0 * stores;
-        let memory = l1_bytes / L1_FILL_BYTES_PER_CYCLE + l2_bytes / L2_FILL_BYTES_PER_CYCLE;
+        // Summing across the lanes costs about as much as a transposition.
+        let across =
+            vector_loop(nest).filter(|vector| vector.reduces).map_or(0.0, |_| TRANSPOSITION);
+        let passes = iterations(outside.iter().filter(|l| l.reduces));
+        let per_store = if passes > 1.0 { 3.0 } else { 2.0 } + across;
+        let compute = operations * issue.max(stall) + operations / body / 2.0 + per_store * stores;
+        let memory = l1_bytes / L1_FILL_BYTES_PER_CYCLE
+            + footprints.delay(target.caches.l2) / L2_FILL_BYTES_PER_CYCLE
+            + footprints.reloads(target.caches.l3 / target.threads.max(1) as i64)
+                / L3_FILL_BYTES_PER_CYCLE;
+        let dispatch = if work_items > 1.0 { DISPATCH_CYCLES } else { 0.0 };
         Self {
             iterations: executed,
             operations,
@@ -103,7 +120,7 @@ impl Summary {
             accumulators,
             loads_per_operation,
             tile_reduction,
-            stores_per_output: iterations(outside.iter().filter(|l| l.reduces)),
+            stores_per_output: passes,
             body,
             inner_trips: inner_trips.map_or(1.0, |l| l.extent as f64),
             work_items,
@@ -111,8 +128,22 @@ impl Summary {
             l1_bytes,
             l2_bytes,
             // Prefetchers hide most of the shorter of the two behind the longer.
-            cycles: compute.hypot(memory) / (threads * balance),
+            cycles: compute.hypot(memory) / (threads * balance) + dispatch,
         }
+    }
+}
+
+/// What one strided vector costs, in loads.
+fn strided_loads(access: &Access, nest: &Nest) -> f64 {
+    let Some(vector) = vector_loop(nest) else { return 1.0 };
+    let is_beside =
+        |l: &&Loop| l.kind == LoopKind::Unrolled && access.offset.stride(l.var) == Some(1);
+    let beside = nest.loops.iter().filter(is_beside).map(|l| l.extent).max().unwrap_or(1) as f64;
+    let lanes = vector.extent as f64;
+    match access.offset.stride(vector.var) {
+        Some(stride) if stride.abs() <= SHORT_STRIDE => 2.0 * stride.abs() as f64,
+        Some(_) if beside > 2.0 => (lanes / beside).max(1.0) + TRANSPOSITION,
+        _ => 2.0 * lanes,
     }
 }
 

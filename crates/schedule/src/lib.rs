@@ -4,6 +4,7 @@
 
 mod lower;
 mod narrow;
+mod outline;
 mod placed;
 mod primitives;
 mod program;
@@ -32,7 +33,7 @@ pub enum Error {
 
 /// Replays a schedule on a task, checking each step, and returns the verified loops.
 pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<Routine, Error> {
-    let program = program::Program::replay(task, schedule)?;
+    let program = space::arrange_conversions(program::Program::replay(task, schedule)?, target);
     let routine = lower::routine(&program, target.isa)?;
     routine.verify().map_err(Error::Invalid)?;
     Ok(routine)

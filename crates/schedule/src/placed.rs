@@ -7,8 +7,8 @@
 //!                         └──────────────── the register tile ────────────────────┘
 //! ```
 
-use tunesmith_ir::outline::{self, Access, Loop, LoopKind, Outline};
-use tunesmith_ir::{DType, Expr, Index, Isa, TensorId, Var};
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{DType, Expr, Index, Isa, TensorId};
 
 use crate::Error;
 use crate::narrow::{check_lanes, narrow};
@@ -34,7 +34,7 @@ pub struct Placed {
     pub body: Expr,
 }
 
-fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
+pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
     loops.into_iter().fold(1, |count, each| count.saturating_mul(each.extent))
 }
 
@@ -160,33 +160,4 @@ impl Placed {
             false => Err("it is too large".into()),
         }
     }
-}
-
-/// Checks every stage, and describes those that run on every call.
-pub fn outline(program: &Program, isa: Isa) -> Result<Outline, Error> {
-    let (constants, mut nests) = (program.constants(), Vec::new());
-    for stage in &program.func.stages {
-        let placed = Placed::new(program, stage.output, isa)?;
-        if constants[stage.output.0] {
-            continue;
-        }
-        let access = |tensor: TensorId, subscripts: &[Index]| {
-            let subscripts = program.stored_subscripts(tensor, subscripts);
-            let (shape, constant) = (program.stored_shape(tensor).to_vec(), constants[tensor.0]);
-            Access { shape, offset: program.offset(tensor, &subscripts), subscripts, constant }
-        };
-        let mut accesses = vec![access(stage.output, placed.subscripts(program))];
-        let reads = placed.body.reduction().map_or(&placed.body, |(.., term)| term).reads();
-        accesses.extend(reads.into_iter().map(|read| access(read.tensor, &read.subscripts)));
-
-        let mut loops = program.enclosing_loops(stage.output);
-        loops.retain(|each| each.extent > 1);
-        let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
-        let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
-        let outputs = program.func.tensor(stage.output).elements() as f64;
-        let tile_start = placed.tile_start + loops.len() - placed.loops.len();
-        let useful_iterations = outputs * terms.product::<f64>();
-        nests.push(outline::Nest { loops, tile_start, accesses, useful_iterations });
-    }
-    Ok(Outline { nests, ranges: program.ranges.clone() })
 }

@@ -1,9 +1,13 @@
 //! A task part of the way through its schedule: each stage with the loops that it has so far.
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Func, Index, Interval, Layout, Role, Stage, Task, TensorId, Var};
+use tunesmith_ir::{
+    Axis, Expr, Func, Index, Interval, Layout, Read, Role, Stage, Task, TensorId, Var,
+};
 
-use crate::primitives::{compute_at, loops, memory, winograd};
+use crate::primitives::{
+    compute_at, factor, im2col, layout, loops, memory, phases, split_reduction, strassen, winograd,
+};
 use crate::{Error, Primitive, Schedule, Step};
 
 /// Why a step is illegal.
@@ -16,11 +20,14 @@ pub struct Program {
     pub layouts: Vec<Layout>,
     /// By tensor. An argument's is empty.
     pub nests: Vec<Nest>,
+    /// By tensor: a term of the stage's reduction counts only where these indices over its axes
+    /// are `>= 0`. Rewrites whose parts overhang an extent leave them.
+    pub conditions: Vec<Vec<Index>>,
     /// The name and the values of each variable of every nest.
     pub names: Vec<String>,
     pub ranges: Vec<Interval>,
-    /// Whether any step but a rewrite of the expression has been applied.
-    is_scheduled: bool,
+    /// Whether any step but `layout`, `inline` and `winograd` has been applied.
+    pub is_scheduled: bool,
 }
 
 #[derive(Clone, Default)]
@@ -59,8 +66,9 @@ pub struct Host {
 impl Program {
     pub fn new(task: &Task) -> Self {
         let Task { func, layouts, .. } = task.clone();
-        let (nests, names, ranges) = Default::default();
-        let mut program = Self { func, layouts, nests, names, ranges, is_scheduled: false };
+        let (nests, conditions, names, ranges) = Default::default();
+        let mut program =
+            Self { func, layouts, nests, conditions, names, ranges, is_scheduled: false };
         program.add_plain_nests();
         program
     }
@@ -75,8 +83,12 @@ impl Program {
 
     /// A step that is refused changes nothing.
     pub fn apply(&mut self, step: &Step) -> Result<(), Refusal> {
-        let stage = self.find_stage(&step.stage)?;
+        let stage = match step.primitive {
+            Primitive::Layout(_) => self.find(&step.stage)?,
+            _ => self.find_stage(&step.stage)?,
+        };
         match &step.primitive {
+            Primitive::Layout(new) => return layout::set(self, stage, new),
             Primitive::Inline => return self.rewrite(|task| memory::inline(task, stage)),
             Primitive::Winograd(tile) => {
                 return self.rewrite(|task| winograd::rewrite(task, stage, *tile));
@@ -86,7 +98,13 @@ impl Program {
             Primitive::Reorder(names) => loops::reorder(self, stage, names)?,
             Primitive::Mark(kind, names) => loops::mark(self, stage, *kind, names)?,
             Primitive::Pack(tensor) => memory::pack(self, stage, tensor)?,
-            Primitive::Layout(layout) => memory::set_layout(self, stage, layout)?,
+            Primitive::SplitReduction(name, terms) => {
+                split_reduction::split(self, stage, name, *terms)?
+            }
+            Primitive::Im2col(tensor) => im2col::unfold(self, stage, tensor)?,
+            Primitive::Factor(pair) => factor::hoist(self, stage, pair)?,
+            Primitive::Phases => phases::make_dense(self, stage)?,
+            Primitive::Strassen(levels) => strassen::rewrite(self, stage, *levels)?,
             Primitive::Prefetch(tensor, name) => memory::prefetch(self, stage, tensor, name)?,
             Primitive::ComputeAt(host, name) => {
                 compute_at::attach(self, stage, host, name.as_deref())?
@@ -101,7 +119,7 @@ impl Program {
         change: impl FnOnce(&mut Task) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         if self.is_scheduled {
-            return Err("it rewrites the expression, so it must come before other steps".into());
+            return Err("it starts all stages afresh, so only `layout` may come before it".into());
         }
         let mut task = Task { layouts: self.layouts.clone(), ..Task::row_major(self.func.clone()) };
         change(&mut task)?;
@@ -109,8 +127,49 @@ impl Program {
         Ok(())
     }
 
+    /// Refuses a stage whose loops cannot be made anew, because an earlier step relies on them.
+    pub fn require_untouched(&self, stage: TensorId) -> Result<(), Refusal> {
+        let nest = &self.nests[stage.0];
+        let is_used = nest.is_changed || nest.host.is_some() || !nest.prefetches.is_empty();
+        match is_used || self.guests(stage).next().is_some() {
+            true => {
+                Err("it makes the stage's loops anew, so it must come before steps on them".into())
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Defines a row-major tensor just before the stage of `reader`, and named after it.
+    pub fn add_stage(
+        &mut self,
+        reader: TensorId,
+        part: &str,
+        rank: usize,
+        axes: Vec<Axis>,
+        body: Expr,
+        conditions: Vec<Index>,
+    ) -> TensorId {
+        let position = self.func.stage_of(reader).expect("the reader is computed");
+        let name = format!("{}.{part}", self.name(reader));
+        let tensor = self.func.define(&name, rank, axes, body);
+        self.func.stages[position..].rotate_right(1);
+        self.layouts.push(Layout::row_major(rank));
+        self.conditions.push(conditions);
+        self.add_plain_nests();
+        tensor
+    }
+
+    /// Replaces an untouched stage's definition.
+    pub fn redefine(&mut self, stage: Stage, conditions: Vec<Index>) {
+        let (tensor, position) = (stage.output, self.func.stage_of(stage.output));
+        self.func.stages[position.expect("the tensor is computed")] = stage;
+        self.conditions[tensor.0] = conditions;
+        self.nests[tensor.0] = self.plain_nest(tensor, &self.func.tensor(tensor).shape.clone());
+    }
+
     /// Gives each tensor that has no nest yet one loop for each axis.
     pub fn add_plain_nests(&mut self) {
+        self.conditions.resize(self.func.tensors.len(), Vec::new());
         for tensor in (self.nests.len()..self.func.tensors.len()).map(TensorId) {
             let declared = self.func.tensor(tensor);
             let nest = match declared.role {
@@ -202,6 +261,11 @@ impl Program {
         loops
     }
 
+    /// The stage that this one is computed inside, however deeply, or else itself.
+    pub fn kernel_of(&self, stage: TensorId) -> TensorId {
+        self.nests[stage.0].host.as_ref().map_or(stage, |host| self.kernel_of(host.tensor))
+    }
+
     /// Whether each tensor is known at load.
     pub fn constants(&self) -> Vec<bool> {
         let mut known: Vec<_> =
@@ -226,6 +290,27 @@ impl Program {
     /// Where an element lies in its tensor's buffer.
     pub fn offset(&self, tensor: TensorId, stored_subscripts: &[Index]) -> Index {
         self.layouts[tensor.0].offset(self.stored_shape(tensor), stored_subscripts, &self.ranges)
+    }
+
+    /// Where a stage writes, over its loops.
+    pub fn own_offset(&self, stage: TensorId) -> Index {
+        let subscripts = &self.nests[stage.0].axes[..self.func.tensor(stage).shape.len()];
+        self.offset(stage, &self.stored_subscripts(stage, subscripts))
+    }
+
+    /// Where one of a stage's reads falls, over its loops.
+    pub fn read_offset(&self, stage: TensorId, read: &Read) -> Index {
+        let subscripts: Vec<_> =
+            read.subscripts.iter().map(|at| self.in_loops(stage, at)).collect();
+        self.offset(read.tensor, &self.stored_subscripts(read.tensor, &subscripts))
+    }
+
+    /// The tests, over a stage's loops, that decide whether a term counts.
+    pub fn term_tests(&self, stage: TensorId) -> impl Iterator<Item = Index> {
+        let guards = self.nests[stage.0].guards.iter().filter(|guard| guard.reduces);
+        let conditions =
+            self.conditions[stage.0].iter().map(move |test| self.in_loops(stage, test));
+        guards.map(|guard| guard.test.clone()).chain(conditions)
     }
 
     /// An index over a stage's axes, as one over its loops.

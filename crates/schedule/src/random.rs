@@ -1,12 +1,15 @@
 //! Random legal schedules, for testing. They reach far beyond what the search spaces hold.
 
 use fastrand::Rng;
-use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::outline::{Loop, LoopKind, Outline};
 use tunesmith_ir::{Layout, Piece, Target, Task, TensorId};
 
-use crate::placed::outline;
+use crate::outline::outline;
+use crate::placed::iterations;
 use crate::program::Program;
 use crate::{Primitive, Schedule, Step};
+
+const MOST_ITERATIONS: i64 = 1 << 21;
 
 pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule {
     let mut walk = Walk { program: Program::new(task), steps: Vec::new(), target, rng };
@@ -19,6 +22,14 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
             _ => continue,
         };
         walk.attempt(stage, [rewrite]);
+    }
+    for _ in 0..3 {
+        walk.rewrite_a_stage();
+    }
+    if walk.rng.u8(..4) == 0 {
+        let tensor = TensorId(walk.rng.usize(..walk.program.func.tensors.len()));
+        let layout = random_layout(walk.program.func.tensor(tensor).shape.len(), walk.rng);
+        walk.attempt(tensor, [Primitive::Layout(layout)]);
     }
     // Readers come first, since a stage can be computed only inside loops that are final.
     let mut done = 0;
@@ -43,7 +54,7 @@ impl Walk<'_> {
         let step = |primitive| Step { stage: name.into(), primitive };
         let steps: Vec<_> = primitives.into_iter().map(step).collect();
         if steps.iter().all(|step| program.apply(step).is_ok())
-            && outline(&program, self.target.isa).is_ok()
+            && outline(&program, self.target.isa, &[]).is_ok_and(|outline| is_quick(&outline))
         {
             self.program = program;
             self.steps.extend(steps);
@@ -65,6 +76,23 @@ impl Walk<'_> {
         Some(self.program.name(read.tensor).into())
     }
 
+    /// Most of these suit few stages, so each is tried often.
+    fn rewrite_a_stage(&mut self) {
+        let stages = &self.program.func.stages;
+        let stage = stages[self.rng.usize(..stages.len())].output;
+        let (operand, other) = (self.any_operand(stage), self.any_operand(stage));
+        let primitive = match self.rng.u8(..8) {
+            0 => self
+                .any_loop(stage)
+                .map(|each| Primitive::SplitReduction(each.0, self.rng.i64(1..9))),
+            1 => operand.filter(|_| self.rng.bool()).map(Primitive::Im2col),
+            2 => operand.zip(other).map(|pair| Primitive::Factor(pair.into())),
+            3 => Some(Primitive::Strassen(self.rng.i64(1..=2))),
+            _ => Some(Primitive::Phases),
+        };
+        self.attempt(stage, primitive);
+    }
+
     fn schedule_stage(&mut self, stage: TensorId) {
         let reader = self.program.readers(stage).next();
         if let Some(mut host) = reader.filter(|_| self.rng.u8(..3) > 0) {
@@ -76,7 +104,7 @@ impl Walk<'_> {
             let name = self.any_loop(host).filter(|_| self.rng.u8(..8) > 0).map(|each| each.0);
             self.attempt(stage, [Primitive::ComputeAt(self.program.name(host).into(), name)]);
         }
-        if self.rng.bool() {
+        if self.rng.bool() && !self.program.func.outputs.contains(&stage) {
             let layout = random_layout(self.program.func.tensor(stage).shape.len(), self.rng);
             self.attempt(stage, [Primitive::Layout(layout)]);
         }
@@ -102,10 +130,10 @@ impl Walk<'_> {
         {
             self.attempt(stage, [Primitive::Pack(tensor)]);
         }
-        if let Some((tensor, (name, _))) =
-            self.any_operand(stage).zip(self.any_loop(stage)).filter(|_| self.rng.u8(..6) == 0)
-        {
-            self.attempt(stage, [Primitive::Prefetch(tensor, name)]);
+        let fetched = self.any_operand(stage).filter(|_| self.rng.u8(..3) > 0);
+        let fetched = fetched.unwrap_or_else(|| self.program.name(stage).into());
+        if let Some((name, _)) = self.any_loop(stage).filter(|_| self.rng.u8(..6) == 0) {
+            self.attempt(stage, [Primitive::Prefetch(fetched, name)]);
         }
     }
 
@@ -139,6 +167,11 @@ impl Walk<'_> {
             self.attempt(stage, [Primitive::Mark(LoopKind::Parallel, vec![name])]);
         }
     }
+}
+
+/// Stages inside each other's loops can repeat their work more often than a test can wait for.
+fn is_quick(outline: &Outline) -> bool {
+    outline.nests.iter().all(|nest| iterations(&nest.loops) <= MOST_ITERATIONS)
 }
 
 /// The axes in any order, some of them in blocks.

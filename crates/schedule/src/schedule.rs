@@ -33,6 +33,7 @@ pub enum Primitive {
     Mark(LoopKind, Vec<String>),
     /// Makes the stage read a copy of tensor `X`, named `X.packed`.
     Pack(String),
+    /// For an argument or an output, this adds a conversion named `X.converted`.
     Layout(Layout),
     /// Computes the stage inside another, at a loop or else at its top: just the part read there.
     ComputeAt(String, Option<String>),
@@ -41,6 +42,16 @@ pub enum Primitive {
     Inline,
     /// Winograd's algorithm, with output tiles of this height and width.
     Winograd([i64; 2]),
+    /// Reduces parts of so many terms along this axis in a stage of their own.
+    SplitReduction(String, i64),
+    /// Makes the reduction read a copy of the tensor that has an element for each term.
+    Im2col(String),
+    /// Multiplies these two factors of the term in a stage of their own.
+    Factor([String; 2]),
+    /// Skips the terms that a test on a remainder makes zero.
+    Phases,
+    /// Strassen's algorithm, with so many levels.
+    Strassen(i64),
 }
 
 const MARKS: [(&str, LoopKind); 4] = [
@@ -53,7 +64,13 @@ const MARKS: [(&str, LoopKind); 4] = [
 impl Schedule {
     /// Whether it adds up the same terms as the expression, if in another order.
     pub fn is_exact(&self) -> bool {
-        !self.steps.iter().any(|step| matches!(step.primitive, Primitive::Winograd(_)))
+        let rounds = |step: &Step| {
+            matches!(
+                step.primitive,
+                Primitive::Winograd(_) | Primitive::Strassen(_) | Primitive::Factor(_)
+            )
+        };
+        !self.steps.iter().any(rounds)
     }
 }
 
@@ -84,6 +101,11 @@ impl fmt::Display for Step {
             Primitive::ComputeAt(host, Some(name)) => write!(f, "compute_at {host} {name}"),
             Primitive::Prefetch(tensor, name) => write!(f, "prefetch {tensor} {name}"),
             Primitive::Inline => write!(f, "inline"),
+            Primitive::SplitReduction(name, terms) => write!(f, "split_reduction {name} {terms}"),
+            Primitive::Im2col(tensor) => write!(f, "im2col {tensor}"),
+            Primitive::Factor([first, second]) => write!(f, "factor {first} {second}"),
+            Primitive::Phases => write!(f, "phases"),
+            Primitive::Strassen(levels) => write!(f, "strassen {levels}"),
             Primitive::Winograd([height, width]) => write!(f, "winograd {height} {width}"),
         }
     }
@@ -125,6 +147,13 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("compute_at", &[host, name], _) => Primitive::ComputeAt(host.into(), Some(name.into())),
         ("prefetch", &[tensor, name], _) => Primitive::Prefetch(tensor.into(), name.into()),
         ("inline", [], _) => Primitive::Inline,
+        ("split_reduction", [name, terms], _) => {
+            Primitive::SplitReduction((*name).into(), number(terms)?)
+        }
+        ("im2col", &[tensor], _) => Primitive::Im2col(tensor.into()),
+        ("factor", &[first, second], _) => Primitive::Factor([first.into(), second.into()]),
+        ("phases", [], _) => Primitive::Phases,
+        ("strassen", [levels], _) => Primitive::Strassen(number(levels)?),
         ("winograd", [height, width], _) => Primitive::Winograd([number(height)?, number(width)?]),
         _ => return Err(usage(word)),
     };
@@ -136,10 +165,13 @@ fn usage(word: &str) -> String {
         "split" => "a loop and the extents of its inner parts",
         "fuse" => "two or more loops",
         "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" => "one or more loops",
-        "pack" => "a tensor",
+        "pack" | "im2col" => "a tensor",
+        "split_reduction" => "an axis of the reduction and the terms in a part",
+        "factor" => "two tensors",
+        "strassen" => "a number of levels",
         "compute_at" => "a stage, and perhaps one of its loops",
         "prefetch" => "a tensor and a loop",
-        "inline" => "nothing more",
+        "inline" | "phases" => "nothing more",
         "winograd" => "a tile's height and width",
         _ => return format!("there is no primitive `{word}`"),
     };

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use tunesmith_ir::Target;
 
 use crate::batch::{Batch, Limit};
-use crate::history::{Trial, elite};
+use crate::history::{Trial, elite, leaders};
 use crate::memo::{Memo, Scorer};
 use crate::model::Model;
 use crate::{Config, Problem, diversity, moves};
@@ -24,8 +24,8 @@ const MOST_STEPS: usize = 500;
 const RESTART_POINTS: usize = 8;
 /// The best candidates that are looked at for each one picked.
 const SHORTLIST: usize = 4;
-/// One proposal in this many is a neighbour of the fastest trial.
-const NEIGHBOUR_PERIOD: usize = 8;
+/// One proposal in this many is a neighbour of a leading trial.
+const NEIGHBOUR_PERIOD: usize = 4;
 
 struct Chain {
     config: Config,
@@ -53,12 +53,12 @@ impl Annealer {
             let model = &Model::fit(ranked, rng);
             self.memo.refresh(model);
             let threads = target.threads.clamp(1, MOST_THREADS);
-            self.restart(threads * CHAINS_PER_THREAD, problem.knobs(), ranked, rng);
+            self.restart(threads * CHAINS_PER_THREAD, problem, ranked, rng);
 
             let shared = &self.memo;
             let scorer = || Scorer { problem, target, model, shared, found: Memo::default() };
-            if let [best] = elite(ranked, 1) {
-                add_neighbours(batch, count / NEIGHBOUR_PERIOD, &best.config, scorer(), rng);
+            for best in leaders(ranked).iter().cycle().take(count / NEIGHBOUR_PERIOD) {
+                add_neighbour(batch, &best.config, scorer(), rng);
             }
             let steps = count.saturating_mul(STEPS_PER_PROPOSAL).min(MOST_STEPS);
             let found: Vec<Memo> = thread::scope(|scope| {
@@ -83,14 +83,14 @@ impl Annealer {
     }
 
     /// Moves a third of the chains to fast trials, and a sixth to random points.
-    fn restart(&mut self, chains: usize, knobs: &[usize], ranked: &[&Trial], rng: &mut Rng) {
+    fn restart(&mut self, chains: usize, problem: &impl Problem, ranked: &[&Trial], rng: &mut Rng) {
         let at = |config| Chain { config, score: f32::NEG_INFINITY };
         rng.shuffle(&mut self.chains);
         self.chains.truncate(chains / 2);
-        let fastest = elite(ranked, RESTART_POINTS);
-        let restarts = (0..chains / 3).filter_map(|_| rng.choice(fastest));
+        let fastest = [elite(ranked, RESTART_POINTS), &leaders(ranked)].concat();
+        let restarts = (0..chains / 3).filter_map(|_| rng.choice(&fastest));
         self.chains.extend(restarts.map(|trial| at(trial.config.clone())));
-        self.chains.resize_with(chains, || at(moves::random(knobs, rng)));
+        self.chains.resize_with(chains, || at(moves::random(problem, rng)));
     }
 }
 
@@ -102,7 +102,7 @@ fn walk(
     limit: Limit,
     mut rng: Rng,
 ) -> Memo {
-    let knobs = scorer.problem.knobs();
+    let problem = scorer.problem;
     for step in 0..=steps {
         let temperature = 1.0 - step as f32 / steps.max(1) as f32;
         for chain in &mut *chains {
@@ -114,9 +114,9 @@ fn walk(
                 chain.score = f32::NEG_INFINITY;
                 chain.config.clone()
             } else if chain.score == f32::NEG_INFINITY {
-                moves::random(knobs, &mut rng)
+                moves::random(problem, &mut rng)
             } else {
-                moves::mutate(&chain.config, knobs, &mut rng)
+                moves::mutate(&chain.config, problem, &mut rng)
             };
             if let Some((_, score)) = scorer.score(&config)
                 && (score >= chain.score || rng.f32() < ((score - chain.score) / temperature).exp())
@@ -128,27 +128,26 @@ fn walk(
     scorer.found
 }
 
-/// Adds configurations one knob away from `best`, each the model's choice of only a few, so that
-/// the last few percent are found even where the model is wrong.
-fn add_neighbours<P: Problem>(
+/// Adds a configuration one knob away from `best`, the model's choice of only a few, so that the
+/// last few percent are found even where the model is wrong.
+fn add_neighbour<P: Problem>(
     batch: &mut Batch<P>,
-    count: usize,
     best: &[u16],
     mut scorer: Scorer<P>,
     rng: &mut Rng,
 ) {
     const ATTEMPTS: usize = 24;
     const CONTENDERS: usize = 3;
-    for _ in 0..count {
-        let draws = (0..ATTEMPTS).take_while(|_| !batch.limit.is_reached());
-        let contenders = draws.filter_map(|_| {
-            let mut config = best.to_vec();
-            moves::redraw_one(&mut config, batch.problem.knobs(), rng);
-            let (schedule, score) = scorer.score(&config)?;
-            (!batch.taken.contains(&schedule)).then_some((config, schedule, score))
-        });
-        let winner = contenders.take(CONTENDERS).max_by(|a, b| a.2.total_cmp(&b.2));
-        let Some((config, schedule, _)) = winner else { return };
+    let draws = (0..ATTEMPTS).take_while(|_| !batch.limit.is_reached());
+    let contenders = draws.filter_map(|_| {
+        let mut config = best.to_vec();
+        moves::redraw_one(&mut config, batch.problem, rng);
+        let (schedule, score) = scorer.score(&config)?;
+        (!batch.taken.contains(&schedule)).then_some((config, schedule, score))
+    });
+    if let Some((config, schedule, _)) =
+        contenders.take(CONTENDERS).max_by(|a, b| a.2.total_cmp(&b.2))
+    {
         batch.add(config, schedule);
     }
 }

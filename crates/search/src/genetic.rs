@@ -25,6 +25,6 @@ pub fn breed(batch: &mut Batch<impl Problem>, count: usize, ranked: &[&Trial], r
         let mut winner = || &parents[rng.usize(..POPULATION).min(rng.usize(..POPULATION))].config;
         let genes = winner().iter().zip(winner());
         let child: Config = genes.map(|(a, b)| if rng.bool() { *a } else { *b }).collect();
-        batch.offer(moves::mutate(&child, batch.problem.knobs(), rng));
+        batch.offer(moves::mutate(&child, batch.problem, rng));
     }
 }

@@ -41,3 +41,16 @@ impl History {
 pub fn elite<'a>(ranked: &'a [&'a Trial], count: usize) -> &'a [&'a Trial] {
     &ranked[..ranked.partition_point(|trial| trial.seconds.is_finite()).min(count)]
 }
+
+/// The fastest trial, and the fastest of each other variant that is not far behind it.
+pub fn leaders<'a>(ranked: &'a [&'a Trial]) -> Vec<&'a Trial> {
+    const WITHIN_REACH: f64 = 1.2;
+    let mut leaders: Vec<&Trial> = Vec::new();
+    let all = elite(ranked, ranked.len());
+    for &trial in all.iter().take_while(|trial| trial.seconds <= WITHIN_REACH * all[0].seconds) {
+        if leaders.iter().all(|leader| leader.config.first() != trial.config.first()) {
+            leaders.push(trial);
+        }
+    }
+    leaders
+}

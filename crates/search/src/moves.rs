@@ -2,15 +2,19 @@
 
 use fastrand::Rng;
 
-use crate::Config;
+use crate::{Config, Problem};
 
-pub fn random(knobs: &[usize], rng: &mut Rng) -> Config {
-    knobs.iter().map(|choices| rng.usize(..*choices) as u16).collect()
+pub fn random(problem: &impl Problem, rng: &mut Rng) -> Config {
+    let Some(&variants) = problem.knobs().first() else { return Vec::new() };
+    let first = rng.usize(..variants) as u16;
+    let others = problem.choices(first)[1..].iter().map(|choices| rng.usize(..*choices) as u16);
+    [first].into_iter().chain(others).collect()
 }
 
 /// Gives one knob another value, if any knob has one. Half of the time it is an adjacent value,
 /// since those are near in meaning.
-pub fn redraw_one(config: &mut [u16], knobs: &[usize], rng: &mut Rng) {
+pub fn redraw_one(config: &mut [u16], problem: &impl Problem, rng: &mut Rng) {
+    let knobs = config.first().map_or(&[][..], |&first| problem.choices(first));
     let free = || (0..knobs.len()).filter(|knob| knobs[*knob] > 1);
     let Some(knob) = free().nth(rng.usize(..free().count().max(1))) else { return };
     let (old, choices) = (usize::from(config[knob]), knobs[knob]);
@@ -22,13 +26,18 @@ pub fn redraw_one(config: &mut [u16], knobs: &[usize], rng: &mut Rng) {
         old - 1
     };
     config[knob] = new as u16;
+    let knobs = problem.choices(config[0]);
+    config
+        .iter_mut()
+        .zip(knobs)
+        .for_each(|(value, &choices)| *value = (*value).min(choices as u16 - 1));
 }
 
 /// Redraws one knob, or sometimes two: a tile can often grow one way only by shrinking another.
-pub fn mutate(config: &[u16], knobs: &[usize], rng: &mut Rng) -> Config {
+pub fn mutate(config: &[u16], problem: &impl Problem, rng: &mut Rng) -> Config {
     let mut next = config.to_vec();
     for _ in 0..if rng.u8(..4) == 0 { 2 } else { 1 } {
-        redraw_one(&mut next, knobs, rng);
+        redraw_one(&mut next, problem, rng);
     }
     next
 }

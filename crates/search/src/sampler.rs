@@ -44,7 +44,11 @@ impl Sampler {
                     batch.offer(numbered(left.swap_remove(rng.usize(..left.len())), knobs));
                 }
                 Self::Large { misses } if *misses < PATIENCE => {
-                    *misses = if batch.offer(moves::random(knobs, rng)) { 0 } else { *misses + 1 };
+                    *misses = if batch.offer(moves::random(batch.problem, rng)) {
+                        0
+                    } else {
+                        *misses + 1
+                    };
                 }
                 _ => return,
             }

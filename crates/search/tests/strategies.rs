@@ -95,8 +95,13 @@ impl Problem for Matmul {
             access(&i, &k, [196, 512]),
             access(&k, &j, [512, 256]),
         ];
-        let nest =
-            Nest { loops, tile_start: 5, accesses, useful_iterations: 196.0 * 256.0 * 512.0 };
+        let nest = Nest {
+            loops,
+            tile_start: 5,
+            accesses,
+            arithmetic: 1.0,
+            useful_iterations: 196.0 * 256.0 * 512.0,
+        };
         let schedule = config[..9].iter().fold(0, |number, value| number * 16 + u64::from(*value));
         Some((schedule, Outline { nests: vec![nest], ranges: extents.map(Interval::below).into() }))
     }

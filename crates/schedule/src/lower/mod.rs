@@ -3,6 +3,8 @@
 mod builder;
 mod facts;
 mod nest;
+mod prefetch;
+mod shuffles;
 mod sites;
 mod tile;
 mod values;

@@ -196,7 +196,7 @@ impl Tests {
 }
 
 /// Every value of an index over a few short loops.
-fn all_values(index: &Index, ranges: &[Interval]) -> Vec<i64> {
+pub fn all_values(index: &Index, ranges: &[Interval]) -> Vec<i64> {
     let mut vars = Vec::new();
     index.for_each_var(|var| vars.extend((!vars.contains(&var)).then_some(var)));
     let mut point = vec![0; ranges.len()];

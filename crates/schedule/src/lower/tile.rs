@@ -4,17 +4,15 @@ use std::ptr;
 
 use tunesmith_ir::loops::{Op, Stmt, Value};
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, DType, Expr, Index, Isa, Read, ReduceOp, TensorId, Var};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Isa, Read, ReduceOp, TensorId};
 
 use super::facts::Facts;
 use super::sites::{Access, Bases, Site, Sites, cancels};
 use super::values::{Prepared, Values};
+use super::{prefetch, shuffles};
 use crate::Error;
 use crate::placed::Placed;
 use crate::program::{Program, Refusal};
-
-const LINE_BYTES: i64 = 64;
-const MOST_PREFETCHES: i64 = 32;
 
 pub struct Tile<'a> {
     program: &'a Program,
@@ -27,7 +25,8 @@ pub struct Tile<'a> {
     term_guards: Vec<Site>,
     /// The reads whose fills make the term vanish.
     cancelling: Vec<*const Read>,
-    prefetches: Vec<Access>,
+    /// Those made once for each tile, and those made beside its terms.
+    prefetches: [Vec<Access>; 2],
     is_scalar_with_i64: bool,
 }
 
@@ -79,8 +78,7 @@ impl<'a> Tile<'a> {
             }
         }
         let (nest, constants) = (&program.nests[placed.tensor.0], program.constants());
-        let term_guards = nest.guards.iter().filter(|guard| guard.reduces);
-        let term_guards = sites.tests(term_guards.map(|guard| guard.test.clone()))?;
+        let term_guards = sites.tests(program.term_tests(placed.tensor))?;
         let cancelling = placed.body.reduction().map_or(Vec::new(), |(op, _, term)| {
             let identity = op.identity(term.dtype(&program.func.tensors));
             let reads = term.reads().into_iter();
@@ -89,11 +87,13 @@ impl<'a> Tile<'a> {
                 .map(ptr::from_ref)
                 .collect()
         });
-        let mut prefetches = Vec::new();
+        let mut prefetches = [Vec::new(), Vec::new()];
         for &(tensor, var) in &nest.prefetches {
-            for offset in prefetch_offsets(program, &placed, tensor, var) {
+            let (is_for_terms, offsets) = prefetch::offsets(program, &placed, tensor, var);
+            for offset in offsets {
                 let offset = sites.site(&offset)?;
-                prefetches.push(Access { tensor, offset, tests: Vec::new(), is_safe: true });
+                let access = Access { tensor, offset, tests: Vec::new(), is_safe: true };
+                prefetches[usize::from(is_for_terms)].push(access);
             }
         }
         let (store, width) = (sites.store(&placed)?, isa.lanes() as usize);
@@ -160,7 +160,7 @@ impl<'a> Tile<'a> {
             base_bounds: Vec::new(),
         };
         build(&mut values);
-        let block = values.builder.finish();
+        let block = shuffles::regroup(values.builder.finish(), self.width);
         let has_effect = block.insts.iter().any(|inst| inst.op.is_effect());
         has_effect.then_some(Stmt::Block(block)).into_iter().collect()
     }
@@ -235,8 +235,8 @@ impl<'a> Tile<'a> {
         self.store(values, result);
     }
 
-    fn prefetch(&self, values: &mut Values) {
-        for access in &self.prefetches {
+    fn prefetch(&self, values: &mut Values, of_terms: bool) {
+        for access in &self.prefetches[usize::from(of_terms)] {
             let (address, tensor) =
                 (values.address(access), self.program.func.tensor(access.tensor));
             values.builder.append(Op::Prefetch(address), tensor.dtype);
@@ -247,7 +247,8 @@ impl<'a> Tile<'a> {
     pub fn all_at_once(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
         self.block(facts, bases, |values| {
             let guards = values.guards;
-            self.prefetch(values);
+            self.prefetch(values, false);
+            self.prefetch(values, true);
             for_each_copy(values, &self.unrolled(|each| !each.reduces), |values, _| {
                 if values.mask(&self.store.tests).lanes != 0 {
                     values.guards = guards;
@@ -285,6 +286,7 @@ impl<'a> Tile<'a> {
     pub fn start(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
         let (op, _, dtype) = self.reduction();
         self.block(facts, bases, |values| {
+            self.prefetch(values, false);
             let identity = values.builder.constant(op.identity(dtype));
             for number in 0..self.placed.accumulators() {
                 values.builder.append(Op::Set(number, identity), dtype);
@@ -304,7 +306,7 @@ impl<'a> Tile<'a> {
                     && let Some(mask) = self.term_mask(values)
                 {
                     if std::mem::take(&mut is_first) {
-                        self.prefetch(values);
+                        self.prefetch(values, true);
                     }
                     let digit =
                         |number, each: &Loop| number * each.extent + values.point[each.var.0];
@@ -376,33 +378,4 @@ impl<'a> Tile<'a> {
         });
         statements
     }
-}
-
-/// What one run of the innermost block fetches, so that all the runs in an iteration of `var`
-/// cover the stretch of the tensor that the next iteration reads.
-fn prefetch_offsets(program: &Program, placed: &Placed, tensor: TensorId, var: Var) -> Vec<Index> {
-    let rolled = &placed.loops[..placed.unrolled_start];
-    let read = placed.body.reads().into_iter().find(|read| read.tensor == tensor);
-    let (Some(position), Some(read)) = (rolled.iter().position(|each| each.var == var), read)
-    else {
-        return Vec::new();
-    };
-    let offset = program.offset(tensor, &program.stored_subscripts(tensor, &read.subscripts));
-    let stretch = offset.stride(var).unwrap_or(0).max(0);
-    let (mut run, mut runs) = (Index::default(), 1);
-    for each in &rolled[position + 1..] {
-        (run, runs) = (run * each.extent + each.var, runs * each.extent);
-    }
-    let share = (stretch + runs - 1) / runs;
-    let inner = &placed.loops[position + 1..];
-    let rank = program.func.tensor(placed.tensor).shape.len();
-    let bound_inside = &program.nests[placed.tensor.0].axes[rank..];
-    let is_lookup = |var: Var| {
-        bound_inside.contains(&var.into()) && !placed.loops.iter().any(|each| each.var == var)
-    };
-    let (_, start) =
-        offset.partition(|var| is_lookup(var) || inner.iter().any(|each| each.var == var));
-    let line = LINE_BYTES / program.func.tensor(tensor).dtype.bytes() as i64;
-    let lines = 0..((share + line - 1) / line).min(MOST_PREFETCHES);
-    lines.map(|number| start.clone() + run.clone() * share + (stretch + number * line)).collect()
 }

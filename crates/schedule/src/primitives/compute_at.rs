@@ -40,11 +40,8 @@ pub fn attach(
 }
 
 fn check(program: &Program, stage: TensorId, host: TensorId, depth: usize) -> Result<(), Refusal> {
-    let (nest, name) = (&program.nests[stage.0], program.name(stage));
-    let has_guests = program.guests(stage).next().is_some();
-    if nest.is_changed || nest.host.is_some() || !nest.prefetches.is_empty() || has_guests {
-        return Err("it makes the stage's loops anew, so it must be the stage's first step".into());
-    }
+    program.require_untouched(stage)?;
+    let name = program.name(stage);
     if program.func.outputs.contains(&stage) {
         return Err(format!("{name} is an output, so all of it must be kept"));
     }

@@ -1,6 +1,6 @@
-//! Where values are kept: pack, layout, inline and prefetch.
+//! Where values are kept: pack, inline and prefetch.
 
-use tunesmith_ir::{Axis, Expr, Index, Interval, Layout, Read, Task, TensorId, Var};
+use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Task, TensorId, Var};
 
 use crate::program::{Program, Refusal};
 
@@ -51,22 +51,15 @@ pub fn pack(program: &mut Program, stage: TensorId, tensor: &str) -> Result<(), 
     Ok(())
 }
 
-pub fn set_layout(program: &mut Program, stage: TensorId, layout: &Layout) -> Result<(), Refusal> {
-    if program.func.outputs.contains(&stage) {
-        return Err("an output's layout is chosen by whoever reads it".into());
-    }
-    layout.check(program.func.tensor(stage).shape.len())?;
-    program.layouts[stage.0] = layout.clone();
-    Ok(())
-}
-
 pub fn prefetch(
     program: &mut Program,
     stage: TensorId,
     tensor: &str,
     name: &str,
 ) -> Result<(), Refusal> {
-    let (tensor, position) = (read_by(program, stage, tensor)?, program.find_loop(stage, name)?);
+    let is_own = program.name(stage) == tensor;
+    let tensor = if is_own { stage } else { read_by(program, stage, tensor)? };
+    let position = program.find_loop(stage, name)?;
     let nest = &mut program.nests[stage.0];
     nest.prefetches.push((tensor, nest.loops[position].var));
     Ok(())

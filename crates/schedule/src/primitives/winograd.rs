@@ -214,11 +214,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<(), 
     let [i, j] = [0, 1].map(|d| Index::from(window.slides[d]).mod_floor(tile[d], &ranges));
     let subscripts = vec![number, i, column.into(), window.filter.into()];
     let term = entry(&across.output, b.1, j, column) * Expr::read(columns, subscripts);
-    stage.body.rewrite(&mut |node| {
-        if matches!(node, Expr::Reduce(..)) {
-            *node = Expr::Reduce(ReduceOp::Sum, vec![column], term.clone().into());
-        }
-    });
+    stage.body.replace_reduction(Expr::Reduce(ReduceOp::Sum, vec![column], term.into()));
     func.stages[position] = stage;
     func.stages[position..].rotate_right(5);
     Ok(())

@@ -1,14 +1,37 @@
-//! Packed copies: the layout that suits their reader, and the loops that fill them.
+//! Stages that move data: the layout that suits their reader, and the loops that fill them.
+
+use std::cmp::Reverse;
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Atom, Expr, Layout, Piece, TensorId, Var};
+use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, TensorId, Var};
 
-use super::sketch::{Sketch, ceil_div, running};
+use super::dimensions;
+use super::sketch::{Purpose, Sketch, running};
 use crate::Primitive;
 use crate::narrow::check_lanes;
 
+/// Elements this close together are fetched with a few shuffles, and need no transposition.
+const SHORT_STRIDE: i64 = 4;
+/// A few dozen work items keep the threads even, and more would only cost time to hand out.
+const ITEMS_PER_THREAD: i64 = 16;
+
+/// Which side of a copy goes through memory in order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Writes,
+    Reads,
+}
+
 /// Lays a tensor out in the order in which its reader's loops first reach its elements.
-pub fn follow_reader(sketch: &mut Sketch, tensor: TensorId, reader: TensorId) -> Option<()> {
+///
+/// A reader that broadcasts them does not mind a few streams, so `keeps_runs` leaves what is
+/// contiguous in the source contiguous, and the copy needs no transposition.
+pub fn follow_reader(
+    sketch: &mut Sketch,
+    tensor: TensorId,
+    reader: TensorId,
+    keeps_runs: bool,
+) -> Option<()> {
     let program = &sketch.program;
     let loops = program.enclosing_loops(reader);
     let read = program.stage(reader).body.reads().into_iter().find(|read| read.tensor == tensor)?;
@@ -33,6 +56,19 @@ pub fn follow_reader(sketch: &mut Sketch, tensor: TensorId, reader: TensorId) ->
             }
         }
     }
+    let is_in_lanes = |each: &Loop| {
+        each.kind == LoopKind::Vector && subscripts.iter().any(|at| at.uses(each.var))
+    };
+    if keeps_runs && !loops.iter().any(is_in_lanes) {
+        let is_around = |each: &Loop| {
+            !each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Parallel)
+        };
+        let tile_start = loops.iter().rposition(|each| each.extent > 1 && is_around(each));
+        let axis = contiguous_axis(sketch, tensor);
+        for piece in pieces.iter_mut().filter(|p| Some(p.1.axis) == axis && p.0 > tile_start) {
+            piece.0 = piece.0.map(|depth| depth + loops.len());
+        }
+    }
     pieces.sort_by_key(|piece| piece.0);
     pieces.dedup_by(|inner, outer| {
         // Neighbouring pieces of one axis lie in memory as one piece would.
@@ -49,57 +85,61 @@ fn nest(blocks: &[(Option<usize>, Piece)]) -> bool {
     blocks.iter().all(|block| block.1.step > 0) && Layout(pieces.collect()).check(1).is_ok()
 }
 
-/// Schedules a light stage to write its output in memory order, a vector at a time.
-/// Axes that index a literal table are unrolled, so that the table folds away.
-pub fn write_in_order(sketch: &mut Sketch, stage: TensorId) -> Option<()> {
-    let (layout, loops) = (sketch.program.layouts[stage.0].clone(), sketch.loops(stage).to_vec());
-    let body = &sketch.program.stage(stage).body;
-    let mut in_tables = Vec::new();
-    body.visit(&mut |node| {
-        if let Expr::Table(_, index) = node {
-            index.for_each_var(|var| {
-                in_tables.push(sketch.program.nests[stage.0].axes[var.0].clone())
-            });
-        }
-    });
-    let is_unrolled = |each: &Loop| in_tables.iter().any(|axis| axis.uses(each.var));
-    let rank = sketch.program.func.tensor(stage).shape.len();
-    let tensors = &sketch.program.func.tensors;
-    let fits_lanes =
-        |axis| tensors[stage.0].dtype.bytes() == 4 && check_lanes(body, Var(axis), tensors);
-    let last = layout.0.iter().rfind(|piece| piece.step < loops[piece.axis].extent);
-    let lane_axis =
-        last.map(|piece| piece.axis).filter(|&axis| fits_lanes(axis) && !is_unrolled(&loops[axis]));
+/// The longest axis of a copy along which its source is contiguous, or nearly.
+fn contiguous_axis(sketch: &Sketch, copy: TensorId) -> Option<usize> {
+    let (program, stage) = (&sketch.program, sketch.program.stage(copy));
+    let (read, shape) = (*stage.body.reads().first()?, program.stored_shape(copy));
+    let is_running = |piece: &&Piece| piece.step < program.stored_shape(read.tensor)[piece.axis];
+    let innermost =
+        &read.subscripts[program.layouts[read.tensor.0].0.iter().rfind(is_running)?.axis];
+    (0..shape.len()).filter(|&axis| innermost.uses(Var(axis))).max_by_key(|&axis| shape[axis])
+}
 
-    let (mut placed, mut vector) = (Vec::new(), Vec::new());
-    for (axis, &whole) in loops[..rank].iter().enumerate().filter(|each| !is_unrolled(each.1)) {
-        let mut steps = layout.steps(axis);
-        steps.retain(|&step| step < whole.extent);
-        let inner: Vec<i64> = steps.windows(2).map(|pair| pair[0] / pair[1]).collect();
-        for (step, mut part) in steps.into_iter().zip(sketch.split(stage, whole, &inner)?) {
-            if step == 1 && lane_axis == Some(axis) {
-                let lanes = sketch.target.isa.lanes().min(part.extent);
-                let parts = sketch.split(stage, part, &[lanes])?;
-                (part, vector) = (parts[0], vec![parts[1]]);
-            }
-            placed.push((layout.0.iter().position(|piece| *piece == Piece { axis, step }), part));
+/// Schedules a light stage to go through memory in order, a vector at a time. Where its source
+/// runs the other way it goes a square at a time, which lowering transposes in registers.
+pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: Order) -> Option<()> {
+    if sketch.purpose == Purpose::Estimate && sketch.program.constants()[stage.0] {
+        return Some(());
+    }
+    let mut unrolled = split_at_blocks(sketch, stage)?;
+    let groups = dimensions::merged(&sketch.program, stage);
+    let mut loops = dimensions::fuse(sketch, stage, &groups)?;
+    loops.retain(|each| !unrolled.contains(each));
+    let (reductions, mut outputs): (Vec<_>, Vec<_>) = loops.iter().partition(|each| each.reduces);
+
+    let (program, lanes) = (&sketch.program, sketch.target.isa.lanes());
+    let (body, written) = (&program.stage(stage).body, program.own_offset(stage));
+    let read = body.reads().first().map_or(written.clone(), |r| program.read_offset(stage, r));
+    let stride = |index: &Index, each: &Loop| tunesmith_cost::usual_stride(index, each.var) as i64;
+    let in_order = if order == Order::Writes { &written } else { &read };
+    outputs.sort_by_key(|each| Reverse((stride(in_order, each), stride(&written, each))));
+
+    let fits_lanes = |each: &Loop| {
+        let (tensors, axes) = (&program.func.tensors, &program.nests[stage.0].axes);
+        let mut moved = (0..axes.len()).filter(|&axis| axes[axis].uses(each.var));
+        tensors[stage.0].dtype.bytes() == 4
+            && moved.all(|axis| check_lanes(body, Var(axis), tensors))
+    };
+    let along = outputs.iter().position(|each| stride(&written, each) == 1 && fits_lanes(each));
+    let is_strided = along.is_some_and(|at| stride(&read, &outputs[at]) > SHORT_STRIDE);
+    let across = (0..outputs.len()).filter(|&at| is_strided && stride(&read, &outputs[at]) == 1);
+    let across = across.max_by_key(|&at| outputs[at].extent).filter(|_| unrolled.is_empty());
+
+    let mut vector = Vec::new();
+    for (at, inner) in [(across, &mut unrolled), (along, &mut vector)] {
+        if let Some(at) = at {
+            let parts = sketch.split(stage, outputs[at], &[lanes.min(outputs[at].extent)])?;
+            outputs[at] = parts[0];
+            inner.push(parts[1]);
         }
     }
-    placed.sort_by_key(|part| part.0);
-    let ordered = running(&placed.into_iter().map(|part| part.1).collect::<Vec<_>>());
-
-    // A few dozen work items keep the threads even, and more would only cost time to hand out.
-    let wanted = 16 * sketch.target.threads as i64;
-    let shared = ordered.iter().scan(1, |items, each| {
-        let is_wanted = ceil_div(wanted, *items) > 1;
+    let (outputs, wanted) = (running(&outputs), ITEMS_PER_THREAD * sketch.target.threads as i64);
+    let shared = outputs.iter().scan(1, |items, each| {
+        let is_wanted = *items < wanted;
         *items *= each.extent;
         is_wanted.then_some(())
     });
-    let (outer, inner) = ordered.split_at(shared.count().min(ordered.len().saturating_sub(1)));
-    let (unrolled, reductions): (Vec<_>, Vec<_>) = loops
-        .iter()
-        .filter(|each| each.reduces || is_unrolled(each))
-        .partition(|each| is_unrolled(each));
+    let (outer, inner) = outputs.split_at(shared.count().min(outputs.len().saturating_sub(1)));
     sketch.arrange(
         stage,
         &[
@@ -110,4 +150,49 @@ pub fn write_in_order(sketch: &mut Sketch, stage: TensorId) -> Option<()> {
             (LoopKind::Vector, &vector),
         ],
     )
+}
+
+/// Splits each axis where the blocks of either side's layout begin. Returns the loops that index
+/// a literal table, which must be unrolled for the table to fold away.
+fn split_at_blocks(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
+    let (body, mut in_tables) = (sketch.program.stage(stage).body.clone(), Vec::new());
+    body.visit(&mut |node| {
+        if let Expr::Table(_, index) = node {
+            in_tables.extend(index.terms().iter().map(|term| term.0.clone()));
+        }
+    });
+    let (rank, mut unrolled) = (sketch.program.func.tensor(stage).shape.len(), Vec::new());
+    for (position, whole) in sketch.loops(stage).to_vec().into_iter().enumerate() {
+        let axes = &sketch.program.nests[stage.0].axes;
+        let is_along = |var: Var| axes[var.0].uses(whole.var);
+        match in_tables.iter().find(|atom| atom.any_var(&mut |var| is_along(var))) {
+            Some(&Atom::Div(_, size)) => unrolled.push(sketch.split(stage, whole, &[size])?[0]),
+            Some(_) => unrolled.push(whole),
+            None if position < rank => {
+                let steps = block_steps(sketch, stage, position, whole.extent);
+                let inner: Vec<i64> = steps.windows(2).map(|pair| pair[0] / pair[1]).collect();
+                sketch.split(stage, whole, &inner)?;
+            }
+            None => {}
+        }
+    }
+    Some(running(&unrolled))
+}
+
+/// The steps along one axis of a copy, largest first: its own, and its source's if they fit in.
+fn block_steps(sketch: &Sketch, stage: TensorId, axis: usize, extent: i64) -> Vec<i64> {
+    let program = &sketch.program;
+    let mut steps = program.layouts[stage.0].steps(axis);
+    for read in program.stage(stage).body.reads().into_iter().take(1) {
+        for piece in &program.layouts[read.tensor.0].0 {
+            let fits = |step: &i64| step % piece.step == 0 || piece.step % step == 0;
+            if read.subscripts[piece.axis].as_var() == Some(Var(axis)) && steps.iter().all(fits) {
+                steps.push(piece.step);
+            }
+        }
+    }
+    steps.retain(|&step| step < extent);
+    steps.sort_unstable_by_key(|&step| Reverse(step));
+    steps.dedup();
+    steps
 }

@@ -1,30 +1,34 @@
 //! The knobs of a stage that is computed as it is written.
 
-use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Expr, Index, Isa, TensorId};
+use tunesmith_ir::{Expr, Isa, TensorId};
 
-use super::copies;
+use super::dimensions;
 use super::knobs::{Knob, Knobs};
+use super::operands::Operand;
+use super::recipes::Recipe;
 use super::sketch::Sketch;
-use super::tiling::{Tiling, WindowPlace};
-use crate::Primitive;
-use crate::program::Program;
+use super::tiling::{Tiled, Tiling, WindowPlace};
 
 /// Orders are searched among this many of the last dimensions.
 const PERMUTED: usize = 3;
 
+/// How a stage stands to the others of its task.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Packing {
-    None,
-    /// Each block copies its own part, into scratch memory.
-    ByBlock,
-    Whole,
+pub enum Setting {
+    Alone,
+    /// Others may be computed inside it, so its loops must stay along its axes.
+    Host,
+    /// It may be computed inside another, a part at a time.
+    Guest,
 }
 
 pub struct Direct {
+    setting: Setting,
     /// The stage's loops that make up each dimension, by position.
     dims: Vec<Vec<usize>>,
+    /// The dimensions over outputs that may be in the register tile, and those that count phases.
     outputs: Vec<usize>,
+    phases: Vec<usize>,
     /// The dimensions of the register tile: the one in the lanes, and the one in the rows.
     sides: Knob<(Option<usize>, Option<usize>)>,
     /// Its vectors and its rows.
@@ -37,9 +41,8 @@ pub struct Direct {
     main_reduction: Option<usize>,
     unrolled_terms: Knob<i64>,
     window: Knob<WindowPlace>,
-    weights: Vec<TensorId>,
-    prefetch: Knob<bool>,
-    operands: Vec<(TensorId, Knob<Packing>)>,
+    operands: Vec<Operand>,
+    prefetch_output: Knob<bool>,
 }
 
 /// The shapes of register tile that fit, as vectors by rows. The initial one is the squarest that
@@ -52,24 +55,43 @@ pub fn add_shapes(knobs: &mut Knobs, isa: Isa) -> Knob<(i64, i64)> {
     knobs.add_starting_at(shapes, |&shape| shape == (vectors, (most + 1 - vectors) / vectors))
 }
 
+/// A light stage needs only enough copies to hide latency, or to fill a square for transposing.
+fn add_light_shapes(knobs: &mut Knobs, isa: Isa, reduces: bool) -> Knob<(i64, i64)> {
+    let most = if reduces { isa.accumulators() as i64 } else { 2 * isa.lanes() };
+    let shapes = [1, 2, 4, 8].into_iter().flat_map(|v| [1, 2, 4, 7, 8, 16].map(|rows| (v, rows)));
+    knobs.add_starting_at(shapes.filter(|(v, rows)| v * rows <= most), |&shape| shape == (4, 1))
+}
+
 impl Direct {
-    pub fn new(program: &Program, stage: TensorId, isa: Isa, knobs: &mut Knobs) -> Self {
-        let (loops, dims) = (&program.nests[stage.0].loops, dimensions(program, stage));
+    pub fn new(recipe: &Recipe, stage: TensorId, setting: Setting, knobs: &mut Knobs) -> Self {
+        let (mut sketch, isa) = (recipe.sketch.clone(), recipe.sketch.target.isa);
+        let phases =
+            (setting != Setting::Guest).then(|| dimensions::split_divided(&mut sketch, stage));
+        let (program, loops) = (&sketch.program, sketch.loops(stage));
+        let dims = match setting {
+            Setting::Alone => dimensions::merged(program, stage),
+            Setting::Host | Setting::Guest => dimensions::separate(program, stage),
+        };
+        let first = |dim: usize| loops[dims[dim][0]];
         let extent = |dim: usize| dims[dim].iter().map(|&at| loops[at].extent).product::<i64>();
         let (reductions, outputs): (Vec<_>, Vec<_>) =
-            (0..dims.len()).partition(|&dim| loops[dims[dim][0]].reduces);
+            (0..dims.len()).partition(|&dim| first(dim).reduces);
+        let is_phase = |&dim: &usize| phases.iter().flatten().flatten().any(|&p| p == first(dim));
+        let (phases, outputs): (Vec<_>, Vec<_>) = outputs.into_iter().partition(is_phase);
         let term = program.stage(stage).body.reduction().map(|(.., term)| term);
-        let reads = term.map_or(Vec::new(), Expr::reads);
+        let (reads, is_heavy) =
+            (term.map_or(Vec::new(), Expr::reads), dimensions::is_heavy(program, stage));
 
         // A sliding window is short, so a reduction that is none is the better one to cut.
-        let slides = |dim: &usize| {
+        let slides = |dim: usize| {
             let mut subscripts = reads.iter().flat_map(|read| &read.subscripts);
-            subscripts.any(|at| {
-                at.terms().len() > 1 && program.in_loops(stage, at).uses(loops[dims[*dim][0]].var)
-            })
+            let is_sum = |at: &&tunesmith_ir::Index| at.terms().len() > 1;
+            extent(dim) < isa.lanes()
+                && subscripts
+                    .any(|at| is_sum(&at) && program.in_loops(stage, at).uses(first(dim).var))
         };
         let main_reduction =
-            reductions.iter().copied().max_by_key(|dim| (!slides(dim), extent(*dim)));
+            reductions.iter().copied().max_by_key(|&dim| (!slides(dim), extent(dim)));
         let in_lanes = outputs.iter().copied().rev().chain(main_reduction).map(Some).chain([None]);
         let sides = in_lanes.flat_map(|vector| {
             let rows: Vec<_> =
@@ -78,68 +100,51 @@ impl Direct {
             rows.into_iter().map(move |row| (vector, row))
         });
 
-        let (constants, mut tensors) = (program.constants(), Vec::new());
-        reads.iter().for_each(|read| {
-            tensors.extend((!tensors.contains(&read.tensor)).then_some(read.tensor))
-        });
-        let (weights, operands): (Vec<_>, Vec<_>) =
-            tensors.into_iter().partition(|tensor| constants[tensor.0]);
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
-        let packings = [Packing::None, Packing::ByBlock, Packing::Whole];
-        let light_shapes =
-            [1, 2, 4].into_iter().flat_map(|vectors| [1, 2, 4, 8].map(|rows| (vectors, rows)));
+        let has_blocks = is_heavy || setting != Setting::Guest;
         Self {
             sides: knobs.add(sides),
-            shape: if term.is_some() { add_shapes(knobs, isa) } else { knobs.add(light_shapes) },
+            shape: match is_heavy {
+                true => add_shapes(knobs, isa),
+                false => add_light_shapes(knobs, isa, term.is_some()),
+            },
             layers: knobs.add((1..=4).take(if_any(outputs.len() > 2))),
             blocks: (0..dims.len())
                 .map(|dim| {
                     let is_cut = outputs.contains(&dim) || main_reduction == Some(dim);
-                    knobs.add_blocks(if is_cut { extent(dim) } else { 1 })
+                    knobs.add_blocks(if is_cut && has_blocks { extent(dim) } else { 1 })
                 })
                 .collect(),
-            block_order: knobs.add(orders(&outputs)),
+            block_order: knobs.add(orders(&outputs).into_iter().take(if_any(has_blocks))),
             tile_order: knobs.add(orders(&outputs)),
             unrolled_terms: knobs
                 .add_starting_at([1, 2, 4, 8].into_iter().take(if_any(term.is_some())), |&n| {
                     n == 4
                 }),
             window: knobs.add(WindowPlace::ALL.into_iter().take(if_any(reductions.len() > 1))),
-            prefetch: knobs.add([false, true].into_iter().take(if_any(!weights.is_empty()))),
-            operands: operands.into_iter().map(|tensor| (tensor, knobs.add(packings))).collect(),
+            operands: Operand::all(recipe, stage, is_heavy, knobs),
+            prefetch_output: knobs.add([false, true].into_iter().take(if_any(has_blocks))),
+            setting,
             dims,
             outputs,
+            phases,
             main_reduction,
-            weights,
         }
     }
 
-    pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<()> {
-        let loops = sketch.loops(stage).to_vec();
-        for dim in &self.dims {
-            sketch.fuse(stage, &dim.iter().map(|&at| loops[at]).collect::<Vec<_>>())?;
+    pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<Tiled> {
+        if self.setting != Setting::Guest {
+            dimensions::split_divided(sketch, stage)?;
         }
-        let tiled = self.tiling(config).apply(sketch, stage)?;
-
-        let pack = |sketch: &mut Sketch, tensor| {
-            sketch.apply(stage, Primitive::Pack(sketch.program.name(tensor).into()))?;
-            Some(TensorId(sketch.program.func.tensors.len() - 1))
-        };
-        for &weights in &self.weights {
-            let copy = pack(sketch, weights)?;
-            tiled.stream(sketch, copy, stage, self.prefetch.get(config))?;
+        let dims = dimensions::fuse(sketch, stage, &self.dims)?;
+        let tiled = self.tiling(config).apply(sketch, stage, &dims)?;
+        for operand in &self.operands {
+            operand.apply(sketch, stage, &tiled, config)?;
         }
-        for (tensor, packing) in &self.operands {
-            if packing.get(config) != Packing::None {
-                let copy = pack(sketch, *tensor)?;
-                if packing.get(config) == Packing::ByBlock {
-                    sketch.compute_at(copy, stage, &tiled.blocks)?;
-                }
-                copies::follow_reader(sketch, copy, stage)?;
-                copies::write_in_order(sketch, copy)?;
-            }
+        if self.prefetch_output.get(config) {
+            tiled.prefetch(sketch, stage, stage)?;
         }
-        Some(())
+        Some(tiled)
     }
 
     fn tiling(&self, config: &[u16]) -> Tiling {
@@ -154,39 +159,13 @@ impl Direct {
             copies,
             blocks: self.blocks.iter().map(|blocks| blocks.get(config)).collect(),
             block_order: self.block_order.get(config),
-            tile_order: self.tile_order.get(config),
+            // Each phase has weights of its own, so it keeps them for a whole block.
+            tile_order: [self.phases.clone(), self.tile_order.get(config)].concat(),
             main_reduction: self.main_reduction,
             unrolled_terms: self.unrolled_terms.get(config),
             window: self.window.get(config),
         }
     }
-}
-
-/// Groups a stage's running loops: neighbours go together if memory cannot tell them from one loop.
-fn dimensions(program: &Program, stage: TensorId) -> Vec<Vec<usize>> {
-    let (nest, rank) = (&program.nests[stage.0], program.func.tensor(stage).shape.len());
-    let mut indices = vec![program.offset(stage, &nest.axes[..rank])];
-    program.stage(stage).body.visit(&mut |node| {
-        let own: Vec<Index> = node.indices().iter().map(|at| program.in_loops(stage, at)).collect();
-        match node {
-            Expr::Read(read) if read.fill.is_none() => {
-                indices.push(program.offset(read.tensor, &own))
-            }
-            _ => indices.extend(own),
-        }
-    });
-    let continues = |outer: Loop, inner: Loop| {
-        let strides = |index: &Index| index.stride(outer.var).zip(index.stride(inner.var));
-        outer.reduces == inner.reduces
-            && indices
-                .iter()
-                .all(|index| strides(index).is_some_and(|(a, b)| a == b * inner.extent))
-    };
-    let positions: Vec<_> = (0..nest.loops.len()).filter(|&at| nest.loops[at].extent > 1).collect();
-    positions
-        .chunk_by(|&a, &b| continues(nest.loops[a], nest.loops[b]))
-        .map(<[_]>::to_vec)
-        .collect()
 }
 
 /// Every order of the last few dimensions, starting with their own.

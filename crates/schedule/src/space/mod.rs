@@ -1,138 +1,88 @@
 //! The schedules worth searching for a task, derived from its expression.
 
 mod copies;
+mod dimensions;
 mod direct;
 mod knobs;
+mod layouts;
+mod operands;
+mod recipes;
 mod sketch;
 mod start;
 mod tiling;
+mod variant;
 mod winograd;
 
-use std::hash::{BuildHasher, Hash};
-use std::ops::Range;
+use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 use tunesmith_ir::outline::Outline;
-use tunesmith_ir::{Target, Task, TensorId};
+use tunesmith_ir::{Target, Task};
 
-use crate::primitives::winograd::Window;
-use crate::program::Program;
-use crate::{Schedule, placed};
-use direct::Direct;
-use knobs::{Knob, Knobs};
-use sketch::Sketch;
-use winograd::Winograd;
+use crate::Schedule;
+use crate::outline::outline;
+pub(crate) use layouts::arrange_conversions;
+use sketch::{Purpose, Sketch};
+use variant::Variant;
 
-/// A configuration gives one number for each knob. Not all are valid, and several may give one
-/// schedule.
+/// A configuration gives one number for each knob. The first picks a variant, which is a choice of
+/// layouts, algorithms and fusion, and that decides what the other knobs mean. Not all
+/// configurations are valid, and several may give one schedule.
 pub struct Space {
-    program: Program,
     target: Target,
-    knobs: Knobs,
-    stages: Vec<StageSpace>,
-}
-
-/// A stage that runs on every call.
-struct StageSpace {
-    tensor: TensorId,
-    /// A position in `algorithms`.
-    algorithm: Knob<usize>,
-    /// Each with the positions of its knobs.
-    algorithms: Vec<(Algorithm, Range<usize>)>,
-}
-
-enum Algorithm {
-    Direct(Box<Direct>),
-    Winograd(Box<Winograd>),
-}
-
-impl StageSpace {
-    fn new(
-        program: &Program,
-        tensor: TensorId,
-        target: &Target,
-        exact: bool,
-        knobs: &mut Knobs,
-    ) -> Self {
-        let first = knobs.sizes.len();
-        let direct = Algorithm::Direct(Direct::new(program, tensor, target.isa, knobs).into());
-        let mut algorithms = vec![(direct, first..knobs.sizes.len())];
-        if let Some(window) = Window::find(&program.func, tensor).filter(|_| !exact) {
-            let first = knobs.sizes.len();
-            let winograd = Winograd::new(program, tensor, window, target.isa, knobs);
-            algorithms.push((Algorithm::Winograd(winograd.into()), first..knobs.sizes.len()));
-        }
-        Self { tensor, algorithm: knobs.add(0..algorithms.len()), algorithms }
-    }
-
-    fn chosen(&self, config: &[u16]) -> &Algorithm {
-        &self.algorithms[self.algorithm.get(config)].0
-    }
+    variants: Vec<Variant>,
 }
 
 impl Space {
     /// An `exact` space has no algorithm that changes the terms that are added up.
     pub fn new(task: &Task, target: &Target, exact: bool) -> Self {
-        let (program, mut knobs) = (Program::new(task), Knobs::default());
-        let constants = program.constants();
-        let tensors =
-            task.func.stages.iter().map(|stage| stage.output).filter(|id| !constants[id.0]);
-        let stages =
-            tensors.map(|id| StageSpace::new(&program, id, target, exact, &mut knobs)).collect();
-        Self { program, target: *target, knobs, stages }
+        let recipes = recipes::all(task, target, exact).into_iter();
+        let mut variants: Vec<_> = recipes.map(|recipe| Variant::new(recipe, target)).collect();
+        let length = variants.iter().map(|each| each.knobs.sizes.len()).max().unwrap_or(1);
+        let count = variants.len();
+        for (number, Variant { knobs, .. }) in (0..).zip(&mut variants) {
+            knobs.sizes.resize(length, 1);
+            knobs.initial.resize(length, 0);
+            (knobs.sizes[0], knobs.initial[0]) = (count, number);
+        }
+        Self { target: *target, variants }
     }
 
-    /// The number of choices of each knob.
+    /// The most choices that each knob has in any variant.
     pub fn knobs(&self) -> Vec<usize> {
-        self.knobs.sizes.clone()
+        let most = |knob: usize| self.variants.iter().map(|each| each.knobs.sizes[knob]).max();
+        (0..self.choices(0).len()).filter_map(most).collect()
+    }
+
+    /// The choices that each knob has when the first has this value.
+    pub fn choices(&self, variant: u16) -> &[usize] {
+        self.variants.get(usize::from(variant)).map_or(&[], |each| &each.knobs.sizes)
     }
 
     pub fn schedule(&self, config: &[u16]) -> Option<Schedule> {
-        let sketch = self.sketch(&self.program, &self.stages, config)?;
-        placed::outline(&sketch.program, self.target.isa).ok()?;
+        let sketch = self.sketch(config, Purpose::Run)?;
+        outline(&sketch.program, self.target.isa, &[]).ok()?;
         Some(Schedule { steps: sketch.steps })
     }
 
     /// The schedule's loops, and a number that is the same wherever the schedule is.
     pub fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
-        self.sketch(&self.program, &self.stages, config).and_then(|sketch| describe(&sketch))
+        let sketch = self.sketch(config, Purpose::Estimate)?;
+        let outline = outline(&sketch.program, self.target.isa, &[]).ok()?;
+        Some((identity(&sketch), outline))
     }
 
-    fn sketch(
-        &self,
-        program: &Program,
-        stages: &[StageSpace],
-        config: &[u16],
-    ) -> Option<Sketch<'_>> {
+    fn sketch(&self, config: &[u16], purpose: Purpose) -> Option<Sketch> {
+        let variant = self.variants.get(usize::from(*config.first()?))?;
         let fits = |(&choice, &size): (&u16, &usize)| usize::from(choice) < size;
-        if config.len() != self.knobs.sizes.len() || !config.iter().zip(&self.knobs.sizes).all(fits)
-        {
+        let sizes = &variant.knobs.sizes;
+        if config.len() != sizes.len() || !config.iter().zip(sizes).all(fits) {
             return None;
         }
-        let mut sketch =
-            Sketch { program: program.clone(), steps: Vec::new(), target: &self.target };
-        for stage in stages {
-            if let Algorithm::Winograd(winograd) = stage.chosen(config) {
-                sketch.apply(stage.tensor, winograd.rewrite(config))?;
-            }
-        }
-        for stage in &program.func.stages {
-            let tensor = stage.output;
-            match stages.iter().find(|own| own.tensor == tensor).map(|own| own.chosen(config)) {
-                Some(Algorithm::Direct(direct)) => direct.apply(&mut sketch, tensor, config),
-                Some(Algorithm::Winograd(winograd)) => winograd.apply(&mut sketch, tensor, config),
-                None => copies::write_in_order(&mut sketch, tensor),
-            }?;
-        }
-        Some(sketch)
+        variant.sketch(&variant.parts, config, purpose)
     }
 }
 
-fn describe(sketch: &Sketch) -> Option<(u64, Outline)> {
-    let outline = placed::outline(&sketch.program, sketch.target.isa).ok()?;
-    Some((identity(&sketch.steps), outline))
-}
-
-fn identity(steps: &impl Hash) -> u64 {
-    FxBuildHasher.hash_one(steps)
+fn identity(sketch: &Sketch) -> u64 {
+    FxBuildHasher.hash_one(&sketch.steps)
 }

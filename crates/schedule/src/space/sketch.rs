@@ -7,17 +7,30 @@ use crate::program::Program;
 use crate::{Primitive, Step};
 
 /// Its methods give `None` when a step is refused.
-pub struct Sketch<'a> {
+#[derive(Clone)]
+pub struct Sketch {
     pub program: Program,
     pub steps: Vec<Step>,
-    pub target: &'a Target,
+    pub target: Target,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    /// What runs only at load need not be scheduled.
+    Estimate,
 }
 
 pub fn ceil_div(a: i64, b: i64) -> i64 {
     (a + b - 1) / b
 }
 
-impl Sketch<'_> {
+impl Sketch {
+    pub fn new(program: Program, target: &Target) -> Self {
+        Self { program, steps: Vec::new(), target: *target, purpose: Purpose::Run }
+    }
+
     pub fn apply(&mut self, stage: TensorId, primitive: Primitive) -> Option<()> {
         let step = Step { stage: self.program.name(stage).into(), primitive };
         self.program.apply(&step).ok()?;

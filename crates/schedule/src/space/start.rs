@@ -2,15 +2,19 @@
 
 use rustc_hash::FxHashMap;
 use tunesmith_cost::Features;
-use tunesmith_ir::{Role, Task};
 
-use super::{Space, StageSpace, describe};
+use super::sketch::Purpose;
+use super::variant::{Part, Variant};
+use super::{Space, identity};
 use crate::Schedule;
-use crate::program::Program;
+use crate::outline::outline;
 
-const SWEEPS: usize = 2;
+const SWEEPS: usize = 3;
 /// A knob leaves its initial choice only for a gain that the rule of thumb could really see.
 const WORTHWHILE: f64 = 0.995;
+/// A variant that seems this many times slower than the best gets one starting point at most.
+const UNLIKELY: f64 = 1.5;
+const HOPELESS: f64 = 4.0;
 
 /// A configuration and its estimated cycles.
 type Point = (f64, Vec<u16>);
@@ -18,63 +22,72 @@ type Point = (f64, Vec<u16>);
 impl Space {
     /// What runs when nothing has been tuned.
     pub fn default_schedule(&self) -> Schedule {
-        self.starting_points(1).first().and_then(|config| self.schedule(config)).unwrap_or_default()
+        let safe = self.variants.iter().filter(|variant| !variant.recipe.is_gamble);
+        let mut points: Vec<_> = safe.flat_map(|variant| self.ranked(variant, 1)).collect();
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        points.iter().find_map(|point| self.schedule(&point.1)).unwrap_or_default()
     }
 
-    /// Valid configurations with distinct schedules, most promising first.
+    /// Valid configurations: the best of each variant, then each one's second best, and so on.
     pub fn starting_points(&self, count: usize) -> Vec<Vec<u16>> {
-        let ranked: Vec<_> = self.stages.iter().map(|stage| self.ranked(stage)).collect();
-        let combined = |rank: usize| {
-            let mut config = self.knobs.initial.clone();
-            for (stage, points) in self.stages.iter().zip(&ranked) {
-                let own = stage.algorithms[0].1.start..=stage.algorithm.position;
-                config[own.clone()].copy_from_slice(&points.get(rank).or(points.first())?.1[own]);
-            }
-            Some(config)
-        };
-        let available = ranked.iter().map(Vec::len).max().unwrap_or(1);
-        let configs = (0..available).filter_map(combined);
-        configs.filter(|config| self.outline(config).is_some()).take(count).collect()
-    }
-
-    /// The best point of each algorithm, then each one's second best, and so on.
-    fn ranked(&self, stage: &StageSpace) -> Vec<Point> {
-        let alone = self.alone(stage);
-        let descents = (0..stage.algorithms.len()).map(|at| self.descend(&alone, stage, at));
-        let mut points: Vec<_> =
-            descents.flat_map(|points| points.into_iter().enumerate()).collect();
+        let ranked = self.variants.iter().map(|variant| self.ranked(variant, count));
+        let mut points: Vec<_> = ranked.flat_map(|own| own.into_iter().enumerate()).collect();
         points.sort_by(|(a_rank, a), (b_rank, b)| a_rank.cmp(b_rank).then(a.0.total_cmp(&b.0)));
-        points.into_iter().map(|(_, point)| point).collect()
+        let least = points.first().map_or(0.0, |point| point.1.0);
+        points.retain(|(rank, point)| {
+            point.0 <= least * if *rank == 0 { HOPELESS } else { UNLIKELY }
+        });
+        points.into_iter().map(|(_, point)| point.1).take(count).collect()
     }
 
-    /// The stage as a function of its own, so that the other stages cost nothing to estimate.
-    fn alone(&self, stage: &StageSpace) -> Program {
-        let (mut func, constants) = (self.program.func.clone(), self.program.constants());
-        func.stages.retain(|own| own.output == stage.tensor);
-        func.outputs = vec![stage.tensor];
-        for (at, tensor) in func.tensors.iter_mut().enumerate().filter(|t| t.0 != stage.tensor.0) {
-            tensor.role = if constants[at] { Role::Constant } else { Role::Input };
-        }
-        Program::new(&Task { layouts: self.program.layouts.clone(), ..Task::row_major(func) })
+    /// Unless they are fused, stages are estimated one by one, since they then cost nothing to
+    /// each other.
+    fn ranked(&self, variant: &Variant, count: usize) -> Vec<Point> {
+        let together = if variant.recipe.is_fused { variant.parts.len().max(1) } else { 1 };
+        let groups = variant.parts.chunks(together);
+        let groups: Vec<_> = groups.map(|parts| (parts, self.descend(variant, parts))).collect();
+        let combined = |rank: usize| {
+            let (mut cycles, mut config) = (0.0, variant.knobs.initial.clone());
+            for (parts, points) in &groups {
+                let point = points.get(rank).or(points.first())?;
+                let own = parts[0].knobs.start..parts[parts.len() - 1].knobs.end;
+                config[own.clone()].copy_from_slice(&point.1[own]);
+                cycles += point.0;
+            }
+            Some((cycles, config))
+        };
+        let available = groups.iter().map(|group| group.1.len()).max().unwrap_or(1);
+        let points = (0..available).filter_map(combined);
+        points.filter(|point| self.outline(&point.1).is_some()).take(count).collect()
     }
 
     /// Where the descent ends, followed by the other points that it met, best first.
-    fn descend(&self, alone: &Program, stage: &StageSpace, algorithm: usize) -> Vec<Point> {
-        let mut met: FxHashMap<u64, Point> = FxHashMap::default();
-        let mut estimate = |config: &Vec<u16>| {
-            let sketch = self.sketch(alone, std::slice::from_ref(stage), config)?;
-            let (identity, outline) = describe(&sketch)?;
-            let point = || (Features::new(&outline, &self.target).cycles, config.clone());
-            Some((met.entry(identity).or_insert_with(point).0, identity))
+    fn descend(&self, variant: &Variant, parts: &[Part]) -> Vec<Point> {
+        let (recipe, mut met) = (&variant.recipe, FxHashMap::<u64, Point>::default());
+        let is_own = |stage| parts.iter().any(|part| part.stage == stage);
+        let serves = |stage| {
+            recipe.operands.contains(&stage) && recipe.sketch.program.readers(stage).any(is_own)
         };
-        let mut config = self.knobs.initial.clone();
-        config[stage.algorithm.position] = algorithm as u16;
+        let stages = recipe.sketch.program.func.stages.iter().map(|stage| stage.output);
+        let others: Vec<_> = stages.filter(|&stage| !is_own(stage) && !serves(stage)).collect();
+        let mut estimate = |config: &Vec<u16>| {
+            let sketch = variant.sketch(parts, config, Purpose::Estimate)?;
+            let identity = identity(&sketch);
+            if let Some(point) = met.get(&identity) {
+                return Some((point.0, identity));
+            }
+            let outline = outline(&sketch.program, self.target.isa, &others).ok()?;
+            let cycles = Features::new(&outline, &self.target).cycles;
+            met.insert(identity, (cycles, config.clone()));
+            Some((cycles, identity))
+        };
+        let mut config = variant.knobs.initial.clone();
         let mut best = estimate(&config);
-        let knobs = stage.algorithms[algorithm].1.clone();
+        let knobs = parts[0].knobs.start..parts[parts.len() - 1].knobs.end;
         let mut unchanged = 0;
         for knob in knobs.clone().cycle().take(SWEEPS * knobs.len()) {
             let (mut trial, before) = (config.clone(), config[knob]);
-            for choice in (0..self.knobs.sizes[knob] as u16).filter(|&choice| choice != before) {
+            for choice in (0..variant.knobs.sizes[knob] as u16).filter(|&choice| choice != before) {
                 trial[knob] = choice;
                 if let Some(found) = estimate(&trial)
                     && best.is_none_or(|best| found.0 < best.0 * WORTHWHILE)

@@ -12,11 +12,10 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Index, TensorId};
 
-use super::copies;
 use super::sketch::{Sketch, ceil_div, running};
 use crate::Primitive;
 
-/// One choice of that structure. Lists go by dimension: a position in the stage's running loops.
+/// One choice of that structure. Lists go by dimension: a position in the loops that are tiled.
 pub struct Tiling {
     pub vector: Option<usize>,
     /// The copies in the register tile: of outputs, or of accumulators along a vector reduction.
@@ -55,14 +54,14 @@ impl WindowPlace {
 
 /// The loops that a tiling made.
 pub struct Tiled {
-    /// Those over blocks, of outputs and then of the reduction.
+    /// Those over blocks of outputs, and over blocks of the reduction.
     pub blocks: Vec<Loop>,
+    passes: Vec<Loop>,
     pub tiles: Vec<Loop>,
 }
 
 impl Tiling {
-    pub fn apply(&self, sketch: &mut Sketch, stage: TensorId) -> Option<Tiled> {
-        let dims = running(sketch.loops(stage));
+    pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, dims: &[Loop]) -> Option<Tiled> {
         let mut parts = Vec::new();
         let (mut vector, mut interleaved) = (Vec::new(), Vec::new());
         for (dim, &whole) in dims.iter().enumerate() {
@@ -118,7 +117,7 @@ impl Tiling {
                 (LoopKind::Vector, &vector),
             ],
         )?;
-        Some(Tiled { blocks: [blocks, passes].concat(), tiles })
+        Some(Tiled { blocks, passes, tiles })
     }
 }
 
@@ -126,7 +125,8 @@ impl Tiling {
 fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
     let program = &sketch.program;
     let is_along = |at: &Index| {
-        at.as_var().is_some_and(|axis| program.nests[stage.0].axes[axis.0].uses(each.var))
+        program.in_loops(stage, at).coefficient(each.var) == 1
+            || at.as_var().is_some_and(|axis| program.nests[stage.0].axes[axis.0].uses(each.var))
     };
     let reads = program.stage(stage).body.reads().into_iter();
     let pieces = reads.flat_map(|read| {
@@ -139,28 +139,24 @@ fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
 }
 
 impl Tiled {
-    /// Lays out a constant that `stage` alone reads as one stream, and perhaps prefetches it.
-    pub fn stream(
-        &self,
-        sketch: &mut Sketch,
-        weights: TensorId,
-        stage: TensorId,
-        prefetch: bool,
-    ) -> Option<()> {
-        copies::follow_reader(sketch, weights, stage)?;
-        copies::write_in_order(sketch, weights)?;
+    pub fn around_tiles(&self) -> Vec<Loop> {
+        [&self.blocks[..], &self.passes].concat()
+    }
+
+    /// Prefetches an operand of `stage`, or its output, in the innermost loop that moves the tile
+    /// to another part of it.
+    pub fn prefetch(&self, sketch: &mut Sketch, tensor: TensorId, stage: TensorId) -> Option<()> {
         let program = &sketch.program;
-        let read =
-            program.stage(stage).body.reads().into_iter().find(|read| read.tensor == weights)?;
-        let moves = |each: &Loop| {
-            read.subscripts.iter().any(|at| program.in_loops(stage, at).uses(each.var))
-        };
-        match running(&[&self.blocks[..], &self.tiles].concat()).into_iter().rfind(moves) {
-            Some(panel) if prefetch => sketch.apply(
-                stage,
-                Primitive::Prefetch(program.name(weights).into(), sketch.name(panel)),
-            ),
-            _ => Some(()),
+        let read = program.stage(stage).body.reads().into_iter().find(|read| read.tensor == tensor);
+        let offset =
+            read.map_or_else(|| program.own_offset(stage), |r| program.read_offset(stage, r));
+        let loops = running(&[&self.around_tiles()[..], &self.tiles].concat());
+        match loops.into_iter().rfind(|each| offset.uses(each.var)) {
+            Some(panel) => {
+                let step = Primitive::Prefetch(program.name(tensor).into(), sketch.name(panel));
+                sketch.apply(stage, step)
+            }
+            None => Some(()),
         }
     }
 }

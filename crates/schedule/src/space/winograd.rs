@@ -10,9 +10,10 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Isa, Layout, Piece, TensorId};
 
+use super::copies::{self, Order};
 use super::direct::add_shapes;
 use super::knobs::{Knob, Knobs};
-use super::sketch::{Sketch, ceil_div, running};
+use super::sketch::{Sketch, ceil_div};
 use super::tiling::{Tiling, WindowPlace};
 use crate::Primitive;
 use crate::primitives::winograd::{TILE_SIZES, Window};
@@ -89,7 +90,7 @@ impl Winograd {
         let position = sketch.program.func.stage_of(output)?;
         let [weights, rows, inputs, products, columns] =
             [5, 4, 3, 2, 1].map(|back| sketch.program.func.stages[position - back].output);
-        let (lanes, (vectors, tile_rows)) = (sketch.target.isa.lanes(), self.shape.get(config));
+        let (lanes, (vectors, _)) = (sketch.target.isa.lanes(), self.shape.get(config));
         let shares_inputs = self.shares_inputs.get(config);
 
         let loops = sketch.loops(output).to_vec();
@@ -122,11 +123,14 @@ impl Winograd {
         arrange_first_half(sketch, columns, pass)?;
 
         sketch.compute_at(products, output, &blocks)?;
-        let tiled = self
-            .multiplication(sketch, products, (vectors, tile_rows), config)
-            .apply(sketch, products)?;
+        let dims = sketch.loops(products).to_vec();
+        let tiled = self.multiplication(&dims, config).apply(sketch, products, &dims)?;
         self.set_layout(sketch, products, config)?;
-        tiled.stream(sketch, weights, products, self.prefetch.get(config))?;
+        copies::follow_reader(sketch, weights, products, false)?;
+        copies::arrange(sketch, weights, Order::Writes)?;
+        if self.prefetch.get(config) {
+            tiled.prefetch(sketch, weights, products)?;
+        }
 
         if !shares_inputs {
             sketch.compute_at(inputs, output, &blocks)?;
@@ -144,33 +148,16 @@ impl Winograd {
         arrange_first_half(sketch, rows, pass)
     }
 
-    fn multiplication(
-        &self,
-        sketch: &Sketch,
-        stage: TensorId,
-        (vectors, rows): (i64, i64),
-        config: &[u16],
-    ) -> Tiling {
-        // Tiles, two positions in the tile, filters and channels.
-        let loops = sketch.loops(stage);
-        let dim = |at: usize| (loops[at].extent > 1).then(|| running(&loops[..at]).len());
-        let dims = |order: &[usize]| order.iter().filter_map(|&at| dim(at)).collect();
-        let by_dim = |values: [i64; 5]| {
-            (0..5).filter(|&at| dim(at).is_some()).map(|at| values[at]).collect()
-        };
+    /// The dimensions are tiles, two positions in the tile, filters and channels.
+    fn multiplication(&self, dims: &[Loop], config: &[u16]) -> Tiling {
+        let (vectors, rows) = self.shape.get(config);
         Tiling {
-            vector: dim(3),
-            copies: by_dim([rows, 1, 1, vectors, 1]),
-            blocks: by_dim([
-                1,
-                loops[1].extent,
-                loops[2].extent,
-                1,
-                self.channel_blocks.get(config),
-            ]),
-            block_order: dims(&[1, 2]),
-            tile_order: dims(if self.filters_outside.get(config) { &[3, 0] } else { &[0, 3] }),
-            main_reduction: dim(4),
+            vector: Some(3),
+            copies: vec![rows, 1, 1, vectors, 1],
+            blocks: vec![1, dims[1].extent, dims[2].extent, 1, self.channel_blocks.get(config)],
+            block_order: vec![1, 2],
+            tile_order: if self.filters_outside.get(config) { vec![3, 0] } else { vec![0, 3] },
+            main_reduction: Some(4),
             unrolled_terms: self.unrolled_terms.get(config),
             window: WindowPlace::Inside,
         }

@@ -26,6 +26,10 @@ impl Problem for Knobs {
         &self.choices
     }
 
+    fn choices(&self, variant: u16) -> &[usize] {
+        self.space.choices(variant)
+    }
+
     fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
         self.space.outline(config)
     }
@@ -145,10 +149,7 @@ impl Explorer {
     }
 
     fn candidate(&self, config: Config) -> Option<Candidate> {
-        let Knobs { space, choices } = &self.problem;
-        let in_range = config.len() == choices.len()
-            && config.iter().zip(choices).all(|(&value, &choices)| usize::from(value) < choices);
-        let schedule = in_range.then(|| space.schedule(&config))??.to_string();
+        let schedule = self.problem.space.schedule(&config)?.to_string();
         Some(Candidate { schedule, config: Some(config) })
     }
 

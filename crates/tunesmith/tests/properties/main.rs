@@ -21,10 +21,12 @@ use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout,
 type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
 
 /// Each with its number of cases on the CPU. The emulator runs a third as many.
-const PROPERTIES: [(&str, Property, u64); 4] = [
+const PROPERTIES: [(&str, Property, u64); 6] = [
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
+    ("rewrites", rewrites, 1500),
+    ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 3),
 ];
 
@@ -121,11 +123,42 @@ fn sliding_windows(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(
     equals_interpreter(&task, &schedule, rng, target, machine)
 }
 
+fn rewrites(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+    let task = task_of(&formulas::random_product(rng), rng);
+    let schedule = match rng.u8(..3) {
+        0 => random_point(&Space::new(&task, target, false), rng),
+        _ => random_schedule(&task, target, rng),
+    };
+    equals_interpreter(&task, &schedule, rng, target, machine)
+}
+
+/// Each schedule in the manual is for the formula above it.
+fn examples_in_the_manual(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+    let manual = include_str!("../../../../docs/schedules.md");
+    let (mut task, mut count) = (None, 0);
+    for block in manual.split("```").skip(1).step_by(2) {
+        match block.split_once('\n') {
+            Some(("te", source)) => task = Some(Task::row_major(language::parse(source).unwrap())),
+            Some(("schedule", text)) => {
+                let schedule = text.parse().map_err(|error| format!("{error}\n{text}"))?;
+                equals_interpreter(task.as_ref().unwrap(), &schedule, rng, target, machine)?;
+                count += 1;
+            }
+            _ => {}
+        }
+    }
+    assert!(count > 0, "the manual has no examples");
+    Ok(())
+}
+
 /// Now and then, and when no random one is valid, the default.
 fn random_point(space: &Space, rng: &mut Rng) -> Schedule {
-    let (knobs, attempts) = (space.knobs(), if rng.u8(..8) == 0 { 0 } else { 50 });
-    let mut draw =
-        |_| space.schedule(&knobs.iter().map(|&n| rng.u16(..n as u16)).collect::<Vec<_>>());
+    let (variants, attempts) = (space.knobs()[0] as u16, if rng.u8(..8) == 0 { 0 } else { 50 });
+    let variant = rng.u16(..variants);
+    let mut draw = |_| {
+        let others = space.choices(variant)[1..].iter().map(|&n| rng.u16(..n as u16));
+        space.schedule(&[variant].into_iter().chain(others).collect::<Vec<_>>())
+    };
     (0..attempts).find_map(&mut draw).unwrap_or_else(|| space.default_schedule())
 }
 

@@ -1,0 +1,235 @@
+//! Replaces gathers and lane-by-lane stores by whole vectors and shuffles, where that is cheaper.
+//!
+//! ```text
+//! v0 = X[p + 2*lane]                   =>    two loads, two permutations and a select
+//! v0 = X[p + 64*lane]  ..              =>    a load for each lane, and a transposition
+//! v7 = X[p + 7 + 64*lane]
+//! ```
+
+use rustc_hash::FxHashMap;
+use tunesmith_ir::DType;
+use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
+
+use super::builder::Builder;
+
+/// An access whose elements lie within this many vectors is done by permutations.
+pub const MOST_PERMUTED: i64 = 4;
+/// Fewer neighbouring accesses than this are not worth transposing.
+pub const FEWEST_TRANSPOSED: usize = 3;
+
+/// Accesses of one kind, each one element after the one before.
+struct Run {
+    /// Their positions in the block.
+    members: Vec<usize>,
+    /// Of the first.
+    address: Address,
+    /// The lanes in use, each with the offset that it adds.
+    lanes: Vec<(usize, i64)>,
+    dtype: DType,
+}
+
+pub fn regroup(block: Block, width: usize) -> Block {
+    let runs = find_runs(&block, width);
+    if runs.is_empty() {
+        return block;
+    }
+    let mut run_of = vec![None; block.insts.len()];
+    for run in &runs {
+        run.members.iter().for_each(|&at| run_of[at] = Some(run));
+    }
+    let mut mover = Mover { builder: Builder::default(), width };
+    let mut moved = vec![Value(0); block.insts.len()];
+    for (at, Inst { op, dtype }) in block.insts.iter().enumerate() {
+        match (run_of[at], op) {
+            (None, _) => moved[at] = mover.builder.append(op.map_operands(|v| moved[v.0]), *dtype),
+            (Some(run), Op::Load(..)) if run.members.iter().min() == Some(&at) => {
+                run.members.iter().zip(mover.load(run)).for_each(|(&at, value)| moved[at] = value);
+            }
+            (Some(run), Op::Store(..)) if run.members.iter().max() == Some(&at) => {
+                let stored = run.members.iter().filter_map(|&at| match block.insts[at].op {
+                    Op::Store(_, value, _) => Some(moved[value.0]),
+                    _ => None,
+                });
+                mover.store(run, stored.collect());
+            }
+            _ => {}
+        }
+    }
+    mover.builder.finish()
+}
+
+fn find_runs(block: &Block, width: usize) -> Vec<Run> {
+    let mut kinds: FxHashMap<_, Vec<(i64, usize)>> = FxHashMap::default();
+    for (at, inst) in block.insts.iter().enumerate() {
+        let (Op::Load(address, mask) | Op::Store(address, _, mask)) = &inst.op else { continue };
+        let Position { base, offset, spread } = &address.position;
+        let bits = match mask.map(|mask| &block.insts[mask.0].op) {
+            _ if matches!(spread, Spread::Stride(0 | 1)) => continue,
+            None => !0,
+            Some(&Op::Lanes(bits @ 1..)) => bits,
+            Some(_) => continue,
+        };
+        if address.indirect.is_none() && inst.dtype.bytes() == 4 {
+            kinds.entry((address.buffer, *base, spread, bits)).or_default().push((*offset, at));
+        }
+    }
+    let mut runs = Vec::new();
+    for ((.., spread, bits), mut accesses) in kinds {
+        accesses.sort_unstable();
+        let in_use = (0..width).filter(|lane| bits >> lane & 1 == 1);
+        let lanes: Vec<_> = in_use.map(|lane| (lane, spread.at(lane))).collect();
+        let neighbours = accesses.chunk_by(|a, b| a.0 + 1 == b.0);
+        for accesses in neighbours.flat_map(|accesses| accesses.chunks(width)) {
+            let Inst { op, dtype } = &block.insts[accesses[0].1];
+            let run = Run {
+                members: accesses.iter().map(|access| access.1).collect(),
+                address: op.address().expect("it is a load or a store").clone(),
+                lanes: lanes.clone(),
+                dtype: *dtype,
+            };
+            if run.is_compact(width) || run.members.len() >= FEWEST_TRANSPOSED {
+                runs.push(run);
+            }
+        }
+    }
+    runs
+}
+
+impl Run {
+    /// The least and the greatest offset of one member's lanes.
+    fn span(&self) -> (i64, i64) {
+        let offsets = self.lanes.iter().map(|lane| lane.1);
+        (offsets.clone().min().unwrap_or(0), offsets.max().unwrap_or(0))
+    }
+
+    fn is_compact(&self, width: usize) -> bool {
+        let (least, greatest) = self.span();
+        greatest - least < MOST_PERMUTED * width as i64
+            && self.members.len() as i64 <= 2 * MOST_PERMUTED
+    }
+
+    /// Consecutive elements, from this far after the first member's position.
+    fn vector_at(&self, offset: i64) -> Address {
+        let Position { base, offset: first, .. } = self.address.position;
+        let position = Position { base, offset: first + offset, spread: Spread::Stride(1) };
+        Address { position, ..self.address.clone() }
+    }
+}
+
+struct Mover {
+    builder: Builder,
+    width: usize,
+}
+
+impl Mover {
+    fn load(&mut self, run: &Run) -> Vec<Value> {
+        let count = run.members.len();
+        if run.is_compact(self.width) {
+            return (0..count as i64).map(|member| self.load_compact(run, member)).collect();
+        }
+        let (mask, mut rows) = (self.mask((1 << count) - 1), vec![None; self.width]);
+        for &(lane, offset) in &run.lanes {
+            rows[lane] = Some(self.builder.pure(Op::Load(run.vector_at(offset), mask), run.dtype));
+        }
+        self.transpose(rows)[..count].to_vec()
+    }
+
+    /// The last load ends at the last element that is wanted, so that none leaves the buffer.
+    fn load_compact(&mut self, run: &Run, member: i64) -> Value {
+        let ((least, greatest), width) = (run.span(), self.width as i64);
+        let mask = self.mask((1 << width.min(greatest - least + 1)) - 1);
+        let mut result = None;
+        for first in (least..=greatest).step_by(self.width) {
+            let start = first.min(greatest + 1 - width).max(least);
+            let load = Op::Load(run.vector_at(member + start), mask);
+            let source = self.builder.pure(load, run.dtype);
+            let wanted = run.lanes.iter().filter(|lane| (first..first + width).contains(&lane.1));
+            let moves = wanted.map(|&(lane, offset)| ((offset - start) as usize, lane));
+            self.merge(&mut result, source, moves);
+        }
+        result.expect("a lane is in use").0
+    }
+
+    fn store(&mut self, run: &Run, values: Vec<Value>) {
+        if run.is_compact(self.width) {
+            return self.store_compact(run, &values);
+        }
+        let mask = self.mask((1 << values.len()) - 1);
+        let rows = self.transpose((0..self.width).map(|at| values.get(at).copied()).collect());
+        for &(lane, offset) in &run.lanes {
+            self.builder.append(Op::Store(run.vector_at(offset), rows[lane], mask), run.dtype);
+        }
+    }
+
+    fn store_compact(&mut self, run: &Run, values: &[Value]) {
+        let (least, greatest) = run.span();
+        for first in (least..greatest + values.len() as i64).step_by(self.width) {
+            let (mut result, width) = (None, self.width as i64);
+            for (member, &value) in (0..).zip(values) {
+                let places = run.lanes.iter().map(|&(lane, at)| (lane, at + member - first));
+                let inside = places.filter(|place| (0..width).contains(&place.1));
+                self.merge(&mut result, value, inside.map(|(lane, to)| (lane, to as usize)));
+            }
+            if let Some((value, lanes)) = result {
+                let mask = self.mask(lanes);
+                self.builder.append(Op::Store(run.vector_at(first), value, mask), run.dtype);
+            }
+        }
+    }
+
+    /// Moves lanes of `source`, each from a lane and to a lane, into a vector and its filled lanes.
+    fn merge(
+        &mut self,
+        into: &mut Option<(Value, u32)>,
+        source: Value,
+        moves: impl Iterator<Item = (usize, usize)>,
+    ) {
+        let (mut order, mut lanes) = (vec![0; self.width], 0);
+        for (from, to) in moves {
+            (order[to], lanes) = (from as u8, lanes | 1 << to);
+        }
+        if lanes != 0 {
+            let dtype = self.builder.dtype(source);
+            let moved = self.builder.pure(Op::Permute(source, order.into()), dtype);
+            *into = Some(into.map_or((moved, lanes), |(earlier, filled)| {
+                let mask = self.builder.pure(Op::Lanes(lanes), DType::Bool);
+                (self.builder.select(mask, moved, earlier), filled | lanes)
+            }));
+        }
+    }
+
+    fn mask(&mut self, lanes: u32) -> Option<Value> {
+        (lanes != (1 << self.width) - 1).then(|| self.builder.pure(Op::Lanes(lanes), DType::Bool))
+    }
+
+    /// Transposes each square of single lanes, and then the square of groups. A missing row's lanes
+    /// may be anything.
+    fn transpose(&mut self, mut rows: Vec<Option<Value>>) -> Vec<Value> {
+        let groups = self.width / GROUP_LANES;
+        for group in 0..groups {
+            let members: Vec<_> = (0..GROUP_LANES).map(|at| group * GROUP_LANES + at).collect();
+            self.transpose_square(&mut rows, &members, false);
+        }
+        for at in 0..GROUP_LANES {
+            let members: Vec<_> = (0..groups).map(|group| group * GROUP_LANES + at).collect();
+            self.transpose_square(&mut rows, &members, true);
+        }
+        rows.into_iter().map(|row| row.expect("one row reaches all others")).collect()
+    }
+
+    /// Each round trades one bit of an element's row for one bit of its place in the row.
+    fn transpose_square(&mut self, rows: &mut [Option<Value>], members: &[usize], groups: bool) {
+        for _ in 0..members.len().ilog2() {
+            let before: Vec<_> = members.iter().map(|&at| rows[at]).collect();
+            for (number, pair) in before.chunks(2).enumerate() {
+                let sources = pair[0].or(pair[1]).zip(pair[1].or(pair[0]));
+                for odd in [false, true] {
+                    let place = members[number + usize::from(odd) * members.len() / 2];
+                    rows[place] = sources.map(|(a, b)| {
+                        self.builder.pure(Op::Unzip { a, b, groups, odd }, self.builder.dtype(a))
+                    });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Copies an operand once for each term that reads it, which turns a sliding window into a plain
+//! matrix product.
+//!
+//! ```text
+//! Y[k, i] = sum[r](X[2*i + r] * W[k, r])    im2col X    Y.unfolded[i, r] = X[2*i + r]
+//!                                                       Y[k, i] = sum[r](Y.unfolded[i, r] * W[k, r])
+//! ```
+
+use tunesmith_ir::{Expr, Index, Read, TensorId, Var};
+
+use super::over_axes;
+use crate::program::{Program, Refusal};
+
+pub fn unfold(program: &mut Program, output: TensorId, tensor: &str) -> Result<(), Refusal> {
+    program.require_untouched(output)?;
+    let (source, mut stage) = (program.find(tensor)?, program.stage(output).clone());
+    let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;
+    let (vars, mut term) = (vars.to_vec(), term.clone());
+    let reads: Vec<_> = term.reads().into_iter().filter(|read| read.tensor == source).collect();
+    let [read] = reads[..] else {
+        return Err(format!("the reduction must read {tensor} exactly once"));
+    };
+    let is_used = |var: &Var| read.subscripts.iter().any(|at| at.uses(*var));
+    let used: Vec<Var> = (0..stage.axes.len()).map(Var).filter(is_used).collect();
+    let rank = program.func.tensor(output).shape.len();
+    if used.iter().any(|var| var.0 >= rank && !vars.contains(var)) {
+        return Err(format!("{tensor} is read at a position that is looked up"));
+    }
+
+    let (axes, read) = over_axes(&stage, &used, read, &[]);
+    let copy =
+        program.add_stage(output, "unfolded", axes.len(), axes, Expr::Read(read), Vec::new());
+    let subscripts: Vec<_> = used.into_iter().map(Index::from).collect();
+    term.rewrite(&mut |node| {
+        if matches!(node, Expr::Read(Read { tensor, .. }) if *tensor == source) {
+            *node = Expr::read(copy, subscripts.clone());
+        }
+    });
+    stage.body.replace_reduction(Expr::Reduce(op, vars, term.into()));
+    program.redefine(stage, program.conditions[output.0].clone());
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Gives a tensor another layout. The caller's arrays keep theirs, so those are converted.
+//!
+//! ```text
+//! Y[i, j] = f(X[i, j])    X: layout 1 0    X.converted[i, j] = X[i, j]      by columns
+//!                         Y: layout 1 0    Y[i, j] = f(X.converted[i, j])   by columns
+//!                                          Y.converted[i, j] = Y[i, j]      the output
+//! ```
+
+use tunesmith_ir::{Axis, Expr, Layout, Role, TensorId, Var};
+
+use crate::program::{Program, Refusal};
+
+/// How the names of conversions end.
+pub const CONVERTED: &str = ".converted";
+
+pub fn set(program: &mut Program, tensor: TensorId, layout: &Layout) -> Result<(), Refusal> {
+    layout.check(program.func.tensor(tensor).shape.len())?;
+    let is_argument = program.func.tensor(tensor).role != Role::Computed;
+    let output = program.func.outputs.iter().position(|&output| output == tensor);
+    if *layout == program.layouts[tensor.0] || (!is_argument && output.is_none()) {
+        program.layouts[tensor.0] = layout.clone();
+        return Ok(());
+    }
+    if program.nests.iter().flat_map(|nest| &nest.prefetches).any(|fetched| fetched.0 == tensor) {
+        return Err(format!("an earlier step prefetches {}", program.name(tensor)));
+    }
+
+    let declared = program.func.tensor(tensor);
+    let axis = |(at, &extent)| Axis { name: format!("a{at}"), extent };
+    let axes: Vec<_> = declared.shape.iter().enumerate().map(axis).collect();
+    let body = Expr::read(tensor, (0..axes.len()).map(|axis| Var(axis).into()).collect());
+    let name = format!("{}{CONVERTED}", declared.name);
+    let copy = program.func.define(&name, axes.len(), axes, body);
+    program.layouts.push(layout.clone());
+    if let Some(output) = output {
+        program.func.outputs[output] = copy;
+        program.layouts.swap(tensor.0, copy.0);
+    } else {
+        program.func.stages.rotate_right(1);
+        for reader in &mut program.func.stages[1..] {
+            reader.body.rewrite(&mut |node| match node {
+                Expr::Read(read) if read.tensor == tensor => read.tensor = copy,
+                _ => {}
+            });
+        }
+    }
+    program.add_plain_nests();
+    Ok(())
+}

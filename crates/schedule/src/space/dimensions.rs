@@ -1,0 +1,91 @@
+//! The dimensions along which a stage is tiled, which need not be its axes.
+
+use tunesmith_ir::outline::Loop;
+use tunesmith_ir::{Atom, Expr, Index, TensorId, Var};
+
+use super::sketch::Sketch;
+use crate::program::Program;
+
+/// In a heavy stage, each element of the largest operand serves at least this many terms.
+const HEAVY_REUSE: f64 = 4.0;
+
+/// Whether the stage reuses its data enough for register tiles and packing to matter.
+pub fn is_heavy(program: &Program, tensor: TensorId) -> bool {
+    let stage = program.stage(tensor);
+    let Some((_, vars, term)) = stage.body.reduction() else { return false };
+    let elements = |id: TensorId| program.func.tensor(id).elements() as f64;
+    let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent as f64).product();
+    let largest = term.reads().iter().map(|read| elements(read.tensor)).fold(0.0, f64::max);
+    elements(tensor) * terms >= HEAVY_REUSE * largest.max(elements(tensor))
+}
+
+/// Splits each output axis that a subscript divides, as groups and phases do, so that no division
+/// is left inside a tile. Returns the loops that count phases.
+pub fn split_divided(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
+    let (mut phases, loops) = (Vec::new(), sketch.loops(stage).to_vec());
+    for (axis, &whole) in loops.iter().enumerate().filter(|each| !each.1.reduces) {
+        let mut divisions = Vec::new();
+        for read in sketch.program.stage(stage).body.reads() {
+            read.subscripts.iter().for_each(|at| add_divisions(at, Var(axis), &mut divisions));
+        }
+        let is_wanted = |&(divisor, is_remainder): &(i64, bool)| {
+            divisor < whole.extent && (is_remainder || 2 * divisor >= sketch.target.isa.lanes())
+        };
+        if let Some((divisor, is_remainder)) = divisions.into_iter().find(is_wanted) {
+            let parts = sketch.split_exactly(stage, whole, &[divisor])?;
+            phases.extend((is_remainder && divisor < parts[0].extent).then_some(parts[1]));
+        }
+    }
+    Some(phases)
+}
+
+/// The divisors of `var` plus a constant, each with whether it is the remainder that is taken.
+fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
+    for (atom, _) in index.terms() {
+        if let Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) = atom {
+            match inner.terms() {
+                [(Atom::Var(own), 1 | -1)] if *own == var => {
+                    divisions.push((*divisor, matches!(atom, Atom::Mod(..))))
+                }
+                _ => add_divisions(inner, var, divisions),
+            }
+        }
+    }
+}
+
+/// The positions of a stage's running loops, each in a group of its own.
+pub fn separate(program: &Program, stage: TensorId) -> Vec<Vec<usize>> {
+    let loops = &program.nests[stage.0].loops;
+    (0..loops.len()).filter(|&at| loops[at].extent > 1).map(|at| vec![at]).collect()
+}
+
+/// The same, but neighbours go together if memory cannot tell them from one loop.
+pub fn merged(program: &Program, stage: TensorId) -> Vec<Vec<usize>> {
+    let nest = &program.nests[stage.0];
+    let mut indices = vec![program.own_offset(stage)];
+    indices.extend(program.term_tests(stage).chain(nest.guards.iter().map(|g| g.test.clone())));
+    program.stage(stage).body.visit(&mut |node| {
+        let own = node.indices().iter().map(|at| program.in_loops(stage, at));
+        match node {
+            Expr::Read(read) if read.fill.is_none() => {
+                indices.push(program.read_offset(stage, read))
+            }
+            _ => indices.extend(own),
+        }
+    });
+    let continues = |outer: Loop, inner: Loop| {
+        let strides = |index: &Index| index.stride(outer.var).zip(index.stride(inner.var));
+        outer.reduces == inner.reduces
+            && indices.iter().all(|at| strides(at).is_some_and(|(a, b)| a == b * inner.extent))
+    };
+    let positions = separate(program, stage).concat();
+    let groups = positions.chunk_by(|&a, &b| continues(nest.loops[a], nest.loops[b]));
+    groups.map(<[_]>::to_vec).collect()
+}
+
+/// Makes one loop of each group.
+pub fn fuse(sketch: &mut Sketch, stage: TensorId, groups: &[Vec<usize>]) -> Option<Vec<Loop>> {
+    let loops = sketch.loops(stage).to_vec();
+    let members = groups.iter().map(|group| group.iter().map(|&at| loops[at]).collect::<Vec<_>>());
+    members.map(|members| sketch.fuse(stage, &members)).collect()
+}

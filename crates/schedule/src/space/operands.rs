@@ -1,0 +1,100 @@
+//! How a tiled stage gets at its operands: packed copies and prefetching.
+
+use tunesmith_ir::{Expr, TensorId};
+
+use super::copies::{self, Order};
+use super::knobs::{Knob, Knobs};
+use super::recipes::Recipe;
+use super::sketch::{Sketch, running};
+use super::tiling::Tiled;
+use crate::Primitive;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Packing {
+    None,
+    /// Each row or column of tiles copies its own part, into scratch memory.
+    ByPanel,
+    ByBlock,
+    Whole,
+}
+
+/// A tensor that the stage's reduction reads.
+pub struct Operand {
+    tensor: TensorId,
+    /// Whether a rewrite made it for this stage, so that it is a copy already.
+    is_copy: bool,
+    is_constant: bool,
+    packing: Knob<Packing>,
+    order: Knob<Order>,
+    prefetch: Knob<bool>,
+}
+
+impl Operand {
+    /// Only a heavy stage can afford to copy on every call.
+    pub fn all(recipe: &Recipe, stage: TensorId, is_heavy: bool, knobs: &mut Knobs) -> Vec<Self> {
+        let (program, mut operands) = (&recipe.sketch.program, Vec::<Self>::new());
+        let (body, constants) = (&program.stage(stage).body, program.constants());
+        for tensor in body.reduction().iter().flat_map(|own| own.2.reads()).map(|read| read.tensor)
+        {
+            if operands.iter().any(|operand| operand.tensor == tensor) {
+                continue;
+            }
+            let (is_copy, is_constant) = (recipe.operands.contains(&tensor), constants[tensor.0]);
+            let may_be_guest = recipe.is_fused && recipe.stages().contains(&tensor);
+            let has_table = is_copy && has_table(&program.stage(tensor).body);
+            let packings: &[_] = match () {
+                // A table folds away only where all of its rows are written out together.
+                () if is_constant || has_table => &[Packing::Whole],
+                () if is_copy => &[Packing::Whole, Packing::ByBlock, Packing::ByPanel],
+                () if may_be_guest || !is_heavy => &[Packing::None],
+                () => &[Packing::None, Packing::ByBlock, Packing::ByPanel, Packing::Whole],
+            };
+            let is_copied_often = !is_constant && packings != [Packing::None];
+            let orders = [Order::Writes, Order::Reads].into_iter();
+            operands.push(Self {
+                tensor,
+                is_copy,
+                is_constant,
+                packing: knobs.add(packings.iter().copied()),
+                order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
+                prefetch: knobs.add([false, true]),
+            });
+        }
+        operands
+    }
+
+    pub fn apply(
+        &self,
+        sketch: &mut Sketch,
+        stage: TensorId,
+        tiled: &Tiled,
+        config: &[u16],
+    ) -> Option<()> {
+        let (packing, mut tensor) = (self.packing.get(config), self.tensor);
+        if packing != Packing::None {
+            if !self.is_copy {
+                sketch.apply(stage, Primitive::Pack(sketch.program.name(tensor).into()))?;
+                tensor = TensorId(sketch.program.func.tensors.len() - 1);
+            }
+            let mut around = tiled.around_tiles();
+            if packing == Packing::ByPanel {
+                around.push(*running(&tiled.tiles).first()?);
+            }
+            if packing != Packing::Whole {
+                sketch.compute_at(tensor, stage, &around)?;
+            }
+            copies::follow_reader(sketch, tensor, stage, !self.is_constant)?;
+            copies::arrange(sketch, tensor, self.order.get(config))?;
+        }
+        match self.prefetch.get(config) && sketch.program.nests[tensor.0].host.is_none() {
+            true => tiled.prefetch(sketch, tensor, stage),
+            false => Some(()),
+        }
+    }
+}
+
+fn has_table(body: &Expr) -> bool {
+    let mut found = false;
+    body.visit(&mut |node| found |= matches!(node, Expr::Table(..)));
+    found
+}

@@ -1,0 +1,228 @@
+//! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
+
+use tunesmith_ir::{Expr, Target, Task, TensorId};
+
+use super::layouts::{self, Layouts};
+use super::sketch::Sketch;
+use crate::Primitive;
+use crate::primitives::strassen::Product;
+use crate::primitives::winograd::Window;
+use crate::program::Program;
+
+/// The least extent at which a level of Strassen's algorithm can pay for its additions.
+const STRASSEN_EXTENT: i64 = 512;
+/// A reduction is split only along an axis this long, and only if the stage has fewer outputs.
+const LONG_REDUCTION: i64 = 4096;
+/// One this long is always split, or its sums would lose too many digits.
+const INACCURATE_REDUCTION: i64 = 1 << 18;
+const TERMS_IN_A_PART: i64 = 1 << 14;
+/// A product of two operands is worth keeping if each element of it serves this many terms.
+const FACTOR_REUSE: f64 = 8.0;
+const MOST_UNFOLDED_ELEMENTS: f64 = (1 << 26) as f64;
+
+#[derive(Clone)]
+pub struct Recipe {
+    pub sketch: Sketch,
+    /// Stages that only move or add up data, and have no knobs.
+    pub copies: Vec<TensorId>,
+    /// Stages that prepare an operand for their one reader, which schedules them.
+    pub operands: Vec<TensorId>,
+    /// Stages left to Winograd's algorithm, whose rewrite depends on a knob.
+    pub windows: Vec<(TensorId, Window)>,
+    /// Whether stages may be computed inside their readers.
+    pub is_fused: bool,
+    /// Whether only a measurement can show it to be good.
+    pub is_gamble: bool,
+}
+
+/// A step that rewrites a stage, if it suits it.
+type Rule = fn(&Sketch, TensorId) -> Option<Primitive>;
+
+pub fn all(task: &Task, target: &Target, exact: bool) -> Vec<Recipe> {
+    let plain = Recipe::new(Sketch::new(Program::new(task), target));
+    let mut recipes = Vec::new();
+    for base in [Some(plain.clone()), inlined(&plain)].into_iter().flatten() {
+        for (number, set) in layouts::choices(task, &base.sketch).iter().enumerate() {
+            let is_first = number == 0 || !task.candidates.is_empty();
+            let Some(recipe) = base.with_layouts(set) else { continue };
+            recipes.extend(recipe.with_algorithms(exact, is_first));
+        }
+    }
+    if recipes.is_empty() { vec![plain] } else { recipes }
+}
+
+/// With every stage that has no reduction computed again wherever it is read.
+fn inlined(plain: &Recipe) -> Option<Recipe> {
+    let (mut recipe, before) = (plain.clone(), &plain.sketch.program);
+    for stage in plain.stages() {
+        let tensor = recipe.sketch.program.find(before.name(stage)).ok()?;
+        if before.stage(stage).body.reduction().is_none() && !before.func.outputs.contains(&stage) {
+            recipe.sketch.apply(tensor, Primitive::Inline);
+        }
+    }
+    (!recipe.sketch.steps.is_empty()).then_some(recipe)
+}
+
+impl Recipe {
+    fn new(sketch: Sketch) -> Self {
+        let (copies, operands, windows) = Default::default();
+        Self { sketch, copies, operands, windows, is_fused: false, is_gamble: false }
+    }
+
+    /// Those that run on every call and have knobs of their own.
+    pub fn stages(&self) -> Vec<TensorId> {
+        let (program, constants) = (&self.sketch.program, self.sketch.program.constants());
+        let all = program.func.stages.iter().map(|stage| stage.output);
+        all.filter(|id| {
+            !constants[id.0] && !self.copies.contains(id) && !self.operands.contains(id)
+        })
+        .collect()
+    }
+
+    fn with_layouts(&self, layouts: &Layouts) -> Option<Self> {
+        let mut recipe = self.clone();
+        for (name, layout) in layouts {
+            let tensor = recipe.sketch.program.find(name).ok()?;
+            if recipe.sketch.program.layouts[tensor.0] != *layout {
+                let conversions = recipe.apply(tensor, Primitive::Layout(layout.clone()))?;
+                recipe.copies.extend(conversions);
+            }
+        }
+        Some(recipe)
+    }
+
+    /// Those that copy their operands anyway need only one set of layouts.
+    fn with_algorithms(mut self, exact: bool, with_copying: bool) -> Vec<Self> {
+        let always: [Rule; 2] = [|_, _| Some(Primitive::Phases), short_parts];
+        for rule in always {
+            self = self.rewritten(rule).unwrap_or(self);
+        }
+        let mut others = vec![self.fused(), self.rewritten(parts_for_threads)];
+        if with_copying {
+            others.push(self.rewritten(im2col).map(Self::gamble));
+        }
+        if !exact {
+            others.extend([self.by_winograd(), self.rewritten(factor)]);
+        }
+        if !exact && with_copying {
+            let rules: [Rule; 2] = [strassen::<1>, strassen::<2>];
+            others.extend(rules.map(|rule| self.rewritten(rule).map(Self::gamble)));
+        }
+        [self].into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    fn gamble(self) -> Self {
+        Self { is_gamble: true, ..self }
+    }
+
+    fn fused(&self) -> Option<Self> {
+        let (stages, program) = (self.stages(), &self.sketch.program);
+        let can_move = |id: &TensorId| {
+            !program.func.outputs.contains(id)
+                && program.readers(*id).all(|reader| stages.contains(&reader))
+        };
+        stages.iter().any(can_move).then(|| Self { is_fused: true, ..self.clone() })
+    }
+
+    fn by_winograd(&self) -> Option<Self> {
+        let program = &self.sketch.program;
+        let window = |stage| Some((stage, Window::find(&program.func, stage)?));
+        let windows: Vec<_> = self.stages().into_iter().filter_map(window).collect();
+        (!windows.is_empty() && !program.is_scheduled).then(|| Self { windows, ..self.clone() })
+    }
+
+    /// With the rule applied to every stage that it suits, if there is one.
+    fn rewritten(&self, rule: Rule) -> Option<Self> {
+        let mut recipe = self.clone();
+        for stage in self.stages() {
+            let Some(primitive) = rule(&recipe.sketch, stage) else { continue };
+            let Some(new) = recipe.apply(stage, primitive.clone()) else { continue };
+            match primitive {
+                Primitive::Im2col(_) | Primitive::Factor(_) => recipe.operands.extend(new),
+                Primitive::Strassen(_) => {
+                    recipe.operands.extend(&new[..2]);
+                    recipe.copies.push(stage);
+                }
+                _ => {}
+            }
+        }
+        (recipe.sketch.steps.len() > self.sketch.steps.len()).then_some(recipe)
+    }
+
+    /// Returns the tensors that the step made.
+    fn apply(&mut self, tensor: TensorId, primitive: Primitive) -> Option<Vec<TensorId>> {
+        let before = self.sketch.program.func.tensors.len();
+        self.sketch.apply(tensor, primitive)?;
+        Some((before..self.sketch.program.func.tensors.len()).map(TensorId).collect())
+    }
+}
+
+/// The name and the extent of the reduction's longest axis, if it is long and the outputs few.
+fn long_axis(program: &Program, tensor: TensorId) -> Option<(String, i64)> {
+    let stage = program.stage(tensor);
+    let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
+    let axis = axes.max_by_key(|axis| axis.extent).filter(|axis| axis.extent >= LONG_REDUCTION)?;
+    let has_few_outputs = program.func.tensor(tensor).elements() < LONG_REDUCTION;
+    has_few_outputs.then(|| (axis.name.clone(), axis.extent))
+}
+
+fn short_parts(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
+    let (name, extent) = long_axis(&sketch.program, stage)?;
+    (extent >= INACCURATE_REDUCTION).then_some(Primitive::SplitReduction(name, TERMS_IN_A_PART))
+}
+
+fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
+    let ((name, extent), target) = (long_axis(&sketch.program, stage)?, &sketch.target);
+    let has_parts =
+        sketch.steps.iter().any(|s| matches!(s.primitive, Primitive::SplitReduction(..)));
+    let terms = (extent as usize).div_ceil(target.threads).next_multiple_of(256);
+    (!has_parts).then_some(Primitive::SplitReduction(name, terms as i64))
+}
+
+fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
+    let (product, axes) =
+        (Product::find(&sketch.program, stage)?, &sketch.program.stage(stage).axes);
+    let is_large = product.axes.iter().all(|var| axes[var.0].extent >= STRASSEN_EXTENT * LEVELS);
+    is_large.then_some(Primitive::Strassen(LEVELS))
+}
+
+/// The combinations of values of the axes that any of the expressions uses.
+fn distinct_values(program: &Program, stage: TensorId, exprs: &[&Expr]) -> f64 {
+    let axes = &program.stage(stage).axes;
+    let mut is_used = vec![false; axes.len()];
+    for read in exprs.iter().flat_map(|expr| expr.reads()) {
+        read.subscripts.iter().for_each(|at| at.for_each_var(|var| is_used[var.0] = true));
+    }
+    axes.iter().zip(is_used).filter(|axis| axis.1).map(|axis| axis.0.extent as f64).product()
+}
+
+/// For an operand in row-major order that a window slides over, or that is read in strides.
+fn im2col(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
+    let (program, constants) = (&sketch.program, sketch.program.constants());
+    let term = program.stage(stage).body.reduction()?.2;
+    let unfolds = |factor: &&Expr| {
+        let Expr::Read(read) = factor else { return false };
+        let elements = distinct_values(program, stage, &[factor]);
+        !constants[read.tensor.0]
+            && program.layouts[read.tensor.0].is_row_major()
+            && read.subscripts.iter().any(|at| at.terms().len() > 1 || at.step() > 1)
+            && elements <= MOST_UNFOLDED_ELEMENTS
+            && elements * FACTOR_REUSE <= distinct_values(program, stage, &[term])
+    };
+    let read = term.factors().into_iter().find(unfolds)?.reads()[0];
+    Some(Primitive::Im2col(program.name(read.tensor).into()))
+}
+
+/// In a product of three or more reads, the two whose own product is the smallest.
+fn factor(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
+    let program = &sketch.program;
+    let term = program.stage(stage).body.reduction()?.2;
+    let reads: Vec<_> = term.factors().into_iter().filter(|f| matches!(f, Expr::Read(_))).collect();
+    let pairs = (0..reads.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
+    let sized = pairs.map(|pair| pair.map(|at| reads[at]));
+    let sized = sized.map(|pair| (distinct_values(program, stage, &pair), pair));
+    let (elements, pair) = sized.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let pays = elements * FACTOR_REUSE <= distinct_values(program, stage, &[term])
+        && elements <= MOST_UNFOLDED_ELEMENTS;
+    pays.then(|| Primitive::Factor(pair.map(|read| program.name(read.reads()[0].tensor).into())))
+}

@@ -1,0 +1,98 @@
+//! Illegal schedules are refused, each with its reason.
+
+use tunesmith_ir::{Caches, Isa, Target, Task, language};
+use tunesmith_schedule::{Schedule, lower};
+
+const MATMUL: &str = "def f(A: f32[40, 50], B: f32[50, 60]) -> Y {
+    Y[i, j] = sum[k](A[i, k] * B[k, j])
+}";
+const STAGES: &str = "def f(X: f32[8, 30], W: const f32[30]) -> Y {
+    C[j] = W[j] * 2
+    E[i, j] = exp(X[i, j])
+    Z[i] = sum[j](E[i, j])
+    Y[i, j] = E[i, j] / Z[i] + C[j]
+}";
+
+fn assert_refused(source: &str, cases: &[(&str, &str)]) {
+    let task = Task::row_major(language::parse(source).unwrap());
+    let target = Target { isa: Isa::Avx2, caches: Caches::default(), threads: 2 };
+    for (steps, reason) in cases {
+        let schedule = steps.replace("; ", "\n").parse::<Schedule>();
+        let error = schedule.and_then(|schedule| lower(&task, &schedule, &target)).err();
+        let message = error.map_or("no error".into(), |error| error.to_string());
+        assert!(message.contains(reason), "`{steps}` gave: {message}");
+    }
+}
+
+#[test]
+fn mistakes_in_the_text() {
+    assert_refused(
+        MATMUL,
+        &[
+            ("Y: split i 4; split j 4", "line 2"),
+            ("Y: tile i 4", "no primitive `tile`"),
+            ("Y: split i four", "`four` is not a whole number"),
+            ("Y: winograd 4", "height and width"),
+            ("Z: unroll i", "only A, B, Y"),
+            ("A: unroll i", "an argument"),
+            ("Y: unroll m", "its loops are: i j k"),
+        ],
+    );
+}
+
+#[test]
+fn illegal_loops() {
+    assert_refused(
+        MATMUL,
+        &[
+            ("Y: split i 0", "must be positive"),
+            ("Y: split i 9223372036854775807 2", "too large"),
+            ("Y: fuse j k", "cannot be fused"),
+            ("Y: reorder i i", "named twice"),
+            ("Y: parallel k", "would race"),
+            ("Y: parallel j", "loops around it"),
+            ("Y: interleave i", "does not run over a reduction"),
+            ("Y: unroll k; Y: split k 2", "split and fuse first"),
+            ("Y: unroll j", "must be unrolled"),
+            ("Y: unroll j k", "more than 1024 copies"),
+            ("Y: vectorize k", "8 lanes"),
+            ("Y: split j 8; Y: vectorize j.1", "innermost"),
+            ("Y: reorder k j; Y: unroll j", "60 accumulators"),
+        ],
+    );
+}
+
+#[test]
+fn illegal_placements() {
+    assert_refused(
+        STAGES,
+        &[
+            ("Y: compute_at Z", "is an output"),
+            ("E: compute_at Y i", "Z reads E outside"),
+            ("C: compute_at Y i", "at load"),
+            ("Z: compute_at Y i; Y: split i 2", "before its compute_at"),
+            ("Z: split j 2; Z: compute_at Y i", "must come before"),
+            ("Z: compute_at Y; Y: parallel i", "outside a parallel loop"),
+            ("Z: pack X", "does not read X"),
+            ("E: layout 0", "axis 1 must appear"),
+            ("Y: split i 2; E: inline", "afresh"),
+        ],
+    );
+}
+
+#[test]
+fn algorithms_that_do_not_apply() {
+    assert_refused(
+        MATMUL,
+        &[
+            ("Y: strassen 3", "one level or two"),
+            ("Y: split i 2; Y: strassen 1", "must come before"),
+            ("Y: phases", "no test on a remainder"),
+            ("Y: split_reduction i 4", "does not run over i"),
+            ("Y: split_reduction k 50", "from 1 to 49"),
+            ("Y: factor A A", "no read of A is left"),
+            ("Y: winograd 2 2", "3×3"),
+        ],
+    );
+    assert_refused(STAGES, &[("Z: strassen 1", "not a product"), ("Y: im2col E", "no reduction")]);
+}

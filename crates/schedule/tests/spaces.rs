@@ -1,0 +1,103 @@
+//! What the rules make of formulas that they have no name for.
+
+use tunesmith_ir::outline::{LoopKind, Nest};
+use tunesmith_ir::{Caches, Isa, Target, Task, language};
+use tunesmith_schedule::{Space, lower};
+
+const TARGET: Target = Target {
+    isa: Isa::Avx512,
+    caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 16 << 20 },
+    threads: 2,
+};
+
+const CONVOLUTION: &str = "def f(X: f32[1, 64, 28, 28], W: const f32[64, 64, 3, 3]) -> Y {
+    Y[n, k, h < 28, w < 28] = sum[c, r, s](X[n, c, h + r - 1, w + s - 1] ?? 0 * W[k, c, r, s])
+}";
+const MATMUL: &str = "def f(A: f32[1030, 1100], B: f32[1100, 1200]) -> Y {
+    Y[i, j] = sum[k](A[i, k] * B[k, j])
+}";
+
+fn task(source: &str) -> Task {
+    Task::row_major(language::parse(source).unwrap())
+}
+
+/// The starting points as text, each of which lowers.
+fn starting_schedules(task: &Task, exact: bool) -> Vec<String> {
+    let space = Space::new(task, &TARGET, exact);
+    let schedules = space.starting_points(16).into_iter().map(|at| space.schedule(&at).unwrap());
+    schedules.inspect(|own| _ = lower(task, own, &TARGET).unwrap()).map(|s| s.to_string()).collect()
+}
+
+fn heaviest_nest(source: &str) -> Nest {
+    let space = Space::new(&task(source), &TARGET, true);
+    let nests = space.outline(&space.starting_points(1)[0]).unwrap().1.nests;
+    nests.into_iter().max_by(|a, b| a.useful_iterations.total_cmp(&b.useful_iterations)).unwrap()
+}
+
+#[test]
+fn any_semiring_gets_a_vector_register_tile() {
+    for term in ["sum[k](A[i, k] * B[k, j])", "max[k](A[i, k] + B[k, j])"] {
+        let source =
+            format!("def f(A: f32[200, 300], B: f32[300, 256]) -> Y {{ Y[i, j] = {term} }}");
+        let nest = heaviest_nest(&source);
+        let (tile, vector) = (&nest.loops[nest.tile_start..], nest.loops.last().unwrap());
+        let outputs = tile.iter().filter(|each| each.kind == LoopKind::Unrolled && !each.reduces);
+        assert_eq!((vector.kind, vector.extent), (LoopKind::Vector, 16), "{term}");
+        assert!(outputs.map(|each| each.extent).product::<i64>() >= 8, "{term}: {tile:?}");
+    }
+}
+
+#[test]
+fn algorithms_are_offered_unless_the_space_is_exact() {
+    for (source, step) in
+        [(CONVOLUTION, "winograd"), (MATMUL, "strassen 1"), (MATMUL, "strassen 2")]
+    {
+        let offers =
+            |exact| starting_schedules(&task(source), exact).iter().any(|s| s.contains(step));
+        assert_eq!([offers(false), offers(true)], [true, false], "{step}");
+    }
+}
+
+#[test]
+fn every_schedule_has_one_of_the_candidate_layouts() {
+    let mut task = task(CONVOLUTION);
+    let layouts = ["0 2 3 1", "0 1/8 2 3 1"];
+    task.candidates
+        .push((task.func.find("X").unwrap(), layouts.map(|l| l.parse().unwrap()).into()));
+    let schedules = starting_schedules(&task, false);
+    let uses =
+        |layout| schedules.iter().filter(|s| s.contains(&format!("X: layout {layout}\n"))).count();
+    let counts = layouts.map(uses);
+    assert!(
+        counts[0] > 0 && counts[1] > 0 && counts[0] + counts[1] == schedules.len(),
+        "{counts:?}"
+    );
+}
+
+#[test]
+fn stages_over_large_rows_share_one_kernel() {
+    let task = task(
+        "def f(X: f32[5000, 900]) -> Y {
+            Norm[i] = sum[j](X[i, j] * X[i, j])
+            Y[i, j] = X[i, j] / sqrt(Norm[i])
+        }",
+    );
+    let schedule = Space::new(&task, &TARGET, true).default_schedule();
+    assert_eq!(lower(&task, &schedule, &TARGET).unwrap().kernels.len(), 1, "{schedule}");
+}
+
+#[test]
+fn a_transposed_window_multiplies_by_no_zeros() {
+    let nest = heaviest_nest(
+        "def f(X: f32[32, 40], W: const f32[32, 16, 6]) -> Y {
+            Y[k, i < 120] = sum[c, r](select((i - r) % 3 == 0, X[c, (i - r) / 3] ?? 0, 0) * W[c, k, r])
+        }",
+    );
+    assert_eq!(nest.useful_iterations, f64::from(16 * 120 * 32 * 2));
+}
+
+#[test]
+fn a_long_sum_is_shared_among_threads() {
+    let nest = heaviest_nest("def f(X: f32[3000001]) -> Y { Y[] = sum[i](X[i]) }");
+    assert_eq!(nest.loops[0].kind, LoopKind::Parallel);
+}
