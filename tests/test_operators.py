@@ -56,6 +56,54 @@ def test_conv_without_bias_and_with_weights_as_an_input(agree):
     agree([make_node("Conv", ["x", "w"], ["y"])], normal(x=IMAGE, w=(7, 6, 3, 3)))
 
 
+@cases(
+    ("x", "w", "attributes"),
+    {
+        "defaults": (IMAGE, (6, 7, 3, 3), {}),
+        "doubling": ((1, 16, 7, 7), (16, 8, 4, 4), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        "uneven pads": (IMAGE, (6, 7, 3, 2), {"strides": [1, 3], "pads": [0, 1, 2, 3]}),
+        "stride over kernel": (IMAGE, (6, 7, 1, 2), {"strides": [2, 3]}),
+        "dilations": (IMAGE, (6, 7, 3, 3), {"dilations": [2, 3], "strides": [2, 2]}),
+        "groups": (IMAGE, (6, 4, 3, 3), {"group": 3, "strides": [2, 1]}),
+        "depthwise": (IMAGE, (6, 1, 3, 3), {"group": 6, "strides": [2, 2]}),
+        "output padding": (IMAGE, (6, 7, 3, 3), {"strides": [3, 2], "output_padding": [2, 1]}),
+        "smaller shape": (IMAGE, (6, 7, 3, 3), {"strides": [2, 2], "output_shape": [22, 23]}),
+        "larger shape": (IMAGE, (6, 7, 3, 3), {"strides": [2, 2], "output_shape": [24, 26]}),
+        "same upper": (IMAGE, (6, 7, 3, 4), {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+        "same lower": (IMAGE, (6, 7, 3, 4), {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+        "same, small kernel": (IMAGE, (6, 7, 1, 2), {"auto_pad": "SAME_UPPER", "strides": [2, 3]}),
+        "valid": (IMAGE, (6, 7, 3, 3), {"auto_pad": "VALID", "strides": [2, 2]}),
+        "one pixel": ((2, 5, 1, 1), (5, 3, 4, 4), {"strides": [2, 2]}),
+        "1d": ((2, 5, 19), (5, 3, 4), {"strides": [2], "pads": [1, 2]}),
+        "3d": ((1, 3, 4, 5, 6), (3, 4, 2, 3, 3), {"strides": [2, 1, 2], "pads": [1, 0, 1] * 2}),
+    },
+)
+def test_conv_transpose(agree, x, w, attributes):
+    node = make_node("ConvTranspose", ["x", "w", "b"], ["y"], **attributes)
+    agree([node], normal(x=x), normal(1, w=w, b=(w[1] * attributes.get("group", 1),)))
+
+
+def test_conv_transpose_without_bias_and_with_weights_as_an_input(agree):
+    node = make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 2])
+    agree([node], normal(x=IMAGE, w=(6, 7, 3, 3)))
+
+
+@cases(
+    ("attributes", "cause"),
+    {
+        "group": ({"group": 0}, "`group` = 0"),
+        "output padding": ({"output_padding": [1, 1]}, "less than the stride"),
+        "output shape": ({"output_shape": [9]}, "must be 2 sizes"),
+        "pads": ({"pads": [9, 0, 9, 0]}, "leave nothing of axis 2"),
+    },
+)
+def test_conv_transpose_refusals(tunesmith, tmp_path, attributes, cause):
+    node = make_node("ConvTranspose", ["x", "w"], ["y"])
+    model = build_model([node], normal(x=IMAGE), normal(w=(6, 7, 3, 3)))
+    model.graph.node[0].CopyFrom(make_node("ConvTranspose", ["x", "w"], ["y"], **attributes))
+    assert cause in tunesmith.refusal("run", save(model, tmp_path))
+
+
 @pytest.mark.parametrize(
     ("operator", "mode"),
     [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})],

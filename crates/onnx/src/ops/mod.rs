@@ -4,6 +4,7 @@ mod elementwise;
 mod linear;
 mod movement;
 mod reduce;
+mod transposed;
 mod window;
 
 use std::collections::BTreeMap;
@@ -30,6 +31,7 @@ pub const OPERATORS: &[(&str, Definition)] = &[
     ("Concat", movement::concat),
     ("Constant", movement::constant),
     ("Conv", window::conv),
+    ("ConvTranspose", transposed::conv_transpose),
     ("Div", elementwise::div),
     ("Erf", |call| elementwise::unary(call, UnaryOp::Erf)),
     ("Exp", |call| elementwise::unary(call, UnaryOp::Exp)),

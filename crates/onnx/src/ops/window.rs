@@ -30,49 +30,102 @@ impl Slide {
     }
 }
 
-/// Reads the attributes that convolution and pooling share.
-fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Result<Vec<Slide>> {
-    let rank = kernel.len();
-    require!(
-        rank > 0 && x.rank() == rank + 2,
-        "X has shape {:?}, but a window of {kernel:?} needs a batch, channels and {rank} more axes",
-        x.shape
-    );
-    let in_range =
-        |values: &[i64], least| values.iter().all(|v| (least..=MAX_PARAMETER).contains(v));
-    require!(in_range(kernel, 1), "kernel_shape {kernel:?} is out of range");
-    let mut list = |name, count, least| {
-        let values = call.ints(name)?.map_or_else(|| vec![least; count], <[i64]>::to_vec);
-        require!(
-            values.len() == count && in_range(&values, least),
-            "attribute `{name}` is {values:?}, \
-             but must be {count} numbers from {least} to {MAX_PARAMETER}"
-        );
-        Ok(values)
-    };
-    let (strides, dilations) = (list("strides", rank, 1)?, list("dilations", rank, 1)?);
-    let pads = list("pads", 2 * rank, 0)?;
-    let auto_pad = call.text("auto_pad")?.unwrap_or_default();
-    let explicit = matches!(auto_pad.as_str(), "" | "NOTSET");
-    require!(
-        explicit || pads.iter().all(|&pad| pad == 0),
-        "attributes `pads` and `auto_pad` cannot both be given"
-    );
+/// The attributes that every operator with a window has.
+pub struct Window {
+    pub strides: Vec<i64>,
+    pub dilations: Vec<i64>,
+    /// Those before each axis, then those after.
+    pub pads: Vec<i64>,
+    pub auto_pad: AutoPad,
+}
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AutoPad {
+    NotSet,
+    Valid,
+    SameUpper,
+    SameLower,
+}
+
+impl Window {
+    pub fn read(call: &mut Call, x: Operand, kernel: &[i64]) -> Result<Self> {
+        let rank = kernel.len();
+        require!(
+            rank > 0 && x.rank() == rank + 2,
+            "X has shape {:?}, but a window of {kernel:?} needs a batch, channels and {rank} more axes",
+            x.shape
+        );
+        require!(in_range(kernel, 1), "kernel_shape {kernel:?} is out of range");
+        let strides = parameters(call, "strides", rank, 1)?;
+        let dilations = parameters(call, "dilations", rank, 1)?;
+        let pads = parameters(call, "pads", 2 * rank, 0)?;
+        let auto_pad = match call.text("auto_pad")?.unwrap_or_default().as_str() {
+            "" | "NOTSET" => AutoPad::NotSet,
+            "VALID" => AutoPad::Valid,
+            "SAME_UPPER" => AutoPad::SameUpper,
+            "SAME_LOWER" => AutoPad::SameLower,
+            other => refuse!("attribute `auto_pad` has the unknown value `{other}`"),
+        };
+        require!(
+            auto_pad == AutoPad::NotSet || pads.iter().all(|&pad| pad == 0),
+            "attributes `pads` and `auto_pad` cannot both be given"
+        );
+        Ok(Self { strides, dilations, pads, auto_pad })
+    }
+}
+
+fn in_range(values: &[i64], least: i64) -> bool {
+    values.iter().all(|value| (least..=MAX_PARAMETER).contains(value))
+}
+
+/// An attribute of `count` numbers, each of which is `least` by default.
+pub fn parameters(call: &mut Call, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
+    let values = call.ints(name)?.map_or_else(|| vec![least; count], <[i64]>::to_vec);
+    require!(
+        values.len() == count && in_range(&values, least),
+        "attribute `{name}` is {values:?}, \
+         but must be {count} numbers from {least} to {MAX_PARAMETER}"
+    );
+    Ok(values)
+}
+
+/// The two channel axes of a convolution's weights, and its kernel.
+pub fn filter_shape<'a>(call: &mut Call, w: Operand<'a>) -> Result<([i64; 2], &'a [i64])> {
+    let &[first, second, ref kernel @ ..] = w.shape else {
+        refuse!("W has shape {:?}, with no channels", w.shape)
+    };
+    if let Some(stated) = call.ints("kernel_shape")? {
+        require!(stated == kernel, "attribute `kernel_shape` is {stated:?}, but W has {kernel:?}");
+    }
+    Ok(([first, second], kernel))
+}
+
+/// The last stage of a convolution: `sum`, plus the bias if there is one.
+pub fn biased(call: &mut Call, axes: Axes, sum: Expr) -> Result<Outcome> {
+    if !call.has_input(2) {
+        return call.result(axes, sum);
+    }
+    let (bias, filters) = (call.typed(2, "B", F32)?, axes.all[1].extent);
+    require!(bias.shape == [filters], "B has shape {:?}, not [{filters}]", bias.shape);
+    call.result(axes, sum + bias.at([Var(1)]))
+}
+
+fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Result<Vec<Slide>> {
+    let Window { strides, dilations, pads, auto_pad } = Window::read(call, x, kernel)?;
+    let rank = kernel.len();
     let slide = |axis: usize| {
         let (input, kernel) = (x.shape[axis + 2], kernel[axis]);
         let (stride, dilation) = (strides[axis], dilations[axis]);
         let span = (kernel - 1) * dilation + 1;
         let same = ((input - 1) / stride * stride + span - input).max(0);
-        let (before, after) = match auto_pad.as_str() {
-            "" | "NOTSET" | "VALID" => (pads[axis], pads[axis + rank]),
-            "SAME_UPPER" => (same / 2, same - same / 2),
-            "SAME_LOWER" => (same - same / 2, same / 2),
-            other => refuse!("attribute `auto_pad` has the unknown value `{other}`"),
+        let (before, after) = match auto_pad {
+            AutoPad::NotSet | AutoPad::Valid => (pads[axis], pads[axis + rank]),
+            AutoPad::SameUpper => (same / 2, same - same / 2),
+            AutoPad::SameLower => (same - same / 2, same / 2),
         };
         let room = before + input + after - span;
         let mut output = room.div_euclid(stride) + 1;
-        if ceil_mode && explicit {
+        if ceil_mode && auto_pad == AutoPad::NotSet {
             output = (room + stride - 1).div_euclid(stride) + 1;
             // The last window does not count if it starts after the input.
             output -= i64::from((output - 1) * stride >= before + input);
@@ -106,12 +159,7 @@ fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
 
 pub fn conv(call: &mut Call) -> Result<Outcome> {
     let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
-    let &[filters, depth, ref kernel @ ..] = w.shape else {
-        refuse!("W has shape {:?}, with no channels", w.shape)
-    };
-    if let Some(stated) = call.ints("kernel_shape")? {
-        require!(stated == kernel, "attribute `kernel_shape` is {stated:?}, but W has {kernel:?}");
-    }
+    let ([filters, depth], kernel) = filter_shape(call, w)?;
     let slides = slides(call, x, kernel, false)?;
     let groups = call.int("group")?.unwrap_or(1);
     require!(
@@ -128,13 +176,7 @@ pub fn conv(call: &mut Call) -> Result<Outcome> {
     let pixel = x.at_or([vec![n.into(), channel], positions].concat(), Scalar::F32(0.0), &axes);
     let reduced = [vec![c], taps].concat();
     let term = pixel * w.at([&[k], &reduced[..]].concat());
-    let mut body = Expr::Reduce(ReduceOp::Sum, reduced, term.into());
-    if call.has_input(2) {
-        let bias = call.typed(2, "B", F32)?;
-        require!(bias.shape == [filters], "B has shape {:?}, not [{filters}]", bias.shape);
-        body = body + bias.at([k]);
-    }
-    call.result(axes, body)
+    biased(call, axes, Expr::Reduce(ReduceOp::Sum, reduced, term.into()))
 }
 
 /// The reduction over each window, to which padding adds nothing.
