@@ -17,10 +17,15 @@
 //! ```
 //!
 //! [`tune`] stores what it finds in the [database](Options::database), where later sessions find it.
+//!
+//! A [`Model`] can also come from a [file](Model::open), from an [einsum](Model::from_einsum)
+//! equation, or from the [`formula`] builder.
 
 #![warn(missing_docs)]
 
+mod einsum;
 mod error;
+pub mod formula;
 mod load;
 mod model;
 mod options;
@@ -30,6 +35,7 @@ mod random;
 mod session;
 mod show;
 mod tensor;
+mod text;
 mod tune;
 mod worker;
 pub mod zoo;

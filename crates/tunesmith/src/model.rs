@@ -1,8 +1,6 @@
 //! Where a model comes from, and how it gets its shapes.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,10 +9,7 @@ use tunesmith_ir::{Graph, Role};
 use tunesmith_onnx as onnx;
 
 use crate::tensor::{check_names, list};
-use crate::{Error, Options, Result, TensorInfo, random, zoo};
-
-/// The longest `.te` file, in bytes.
-const LONGEST_FORMULA: u64 = 16 << 20;
+use crate::{Error, Options, Result, TensorInfo, einsum, random, text, zoo};
 
 /// An ONNX model or a formula, read but not yet compiled. Clones share their weights.
 #[derive(Clone, Debug)]
@@ -37,14 +32,7 @@ impl Model {
         let model = if let Some(entry) = name.strip_prefix("zoo:") {
             zoo::build(entry)?
         } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("te")) {
-            let mut text = String::new();
-            let read = File::open(path)
-                .and_then(|f| f.take(LONGEST_FORMULA + 1).read_to_string(&mut text));
-            return match read {
-                Ok(length) if length as u64 <= LONGEST_FORMULA => Self::formula(name, text),
-                Ok(_) => Err(Error::refused(format!("{name}: this is too long to be a formula"))),
-                Err(cause) => Err(Error::refused(format!("cannot read {name}: {cause}"))),
-            };
+            return Self::formula(name, text::read(path, "a formula")?);
         } else {
             onnx::Model::open(path).map_err(|error| onnx_error(error, &name))?
         };
@@ -54,6 +42,19 @@ impl Model {
     /// Reads a formula in the `.te` language.
     pub fn from_formula(text: &str) -> Result<Self> {
         Self::formula("formula".to_owned(), text.to_owned())
+    }
+
+    /// The sum of products that NumPy's `einsum` gives for `f32` operands of these shapes. The
+    /// inputs are named `X0`, `X1` and so on, and the output `Y`.
+    ///
+    /// ```
+    /// let model = tunesmith::Model::from_einsum("bij,bjk->bik", &[&[8, 32, 64], &[8, 64, 16]])?;
+    /// # Ok::<(), tunesmith::Error>(())
+    /// ```
+    pub fn from_einsum(equation: &str, shapes: &[&[i64]]) -> Result<Self> {
+        let name = format!("einsum `{}`", equation.escape_debug());
+        let model = einsum::model(equation, shapes).map_err(|error| error.within(&name))?;
+        Ok(Self { name, ..model })
     }
 
     fn formula(name: String, text: String) -> Result<Self> {
