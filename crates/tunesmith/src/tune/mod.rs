@@ -79,18 +79,22 @@ pub fn tune(
     let searched = until_limit(search(&mut contests, tuning, &mut lab));
     lab.journal.write().and(searched)?;
 
+    let layers: Vec<_> = contests.iter().map(|(_, contest)| layer_report(contest)).collect();
+    let total = |time: fn(&LayerReport) -> Duration| {
+        all_timed.then(|| layers.iter().map(|layer| time(layer) * layer.count as u32).sum())
+    };
     let mut report = TuneReport {
         trials: lab.progress.trials,
-        before: all_timed.then_some(lab.progress.before),
-        after: all_timed.then_some(lab.progress.best),
+        before: total(|layer| layer.before),
+        after: total(|layer| layer.after),
         whole_model: false,
         median_compile: median(lab.compile_seconds).map(Duration::from_secs_f64),
         failures: lab.failures,
-        layers: contests.iter().map(|(_, contest)| layer_report(contest)).collect(),
+        layers,
     };
     // The worker's threads must not compete with the comparison's.
     drop(lab.client);
-    let positions: Vec<_> = contests.iter().map(|&(position, _)| position).collect();
+    let positions: Vec<_> = contests.iter().map(|(at, c)| (*at, is_unchanged(c))).collect();
     let choices = contests.into_iter().map(|(at, c)| ((at, c.default), (at, c.incumbent)));
     let choices: (Vec<_>, Vec<_>) = choices.unzip();
     if comparing.is_some()
@@ -99,8 +103,9 @@ pub fn tune(
     {
         (report.before, report.after, report.whole_model) =
             (Some(before.whole), Some(after.whole), true);
-        for (layer, position) in report.layers.iter_mut().zip(positions) {
-            (layer.before, layer.after) = (before.layers[position], after.layers[position]);
+        for (layer, (position, unchanged)) in report.layers.iter_mut().zip(positions) {
+            layer.after = after.layers[position];
+            layer.before = if unchanged { layer.after } else { before.layers[position] };
         }
     }
     Ok(report)
@@ -169,14 +174,20 @@ fn search(
     Ok(())
 }
 
+/// Such a layer gets one time for before and after: any difference would be noise.
+fn is_unchanged(contest: &Contest) -> bool {
+    contest.incumbent == contest.default
+}
+
 fn layer_report(contest: &Contest) -> LayerReport {
+    let before = if is_unchanged(contest) { contest.seconds } else { contest.default_seconds };
     let func = &contest.layer.task.func;
     LayerReport {
         name: contest.layer.name.clone(),
         shape: func.tensor(func.outputs[0]).shape.clone(),
         count: contest.layer.count,
         flops: func.flops(),
-        before: Duration::from_secs_f64(contest.default_seconds),
+        before: Duration::from_secs_f64(before),
         after: Duration::from_secs_f64(contest.seconds),
         trials: contest.trials,
     }
