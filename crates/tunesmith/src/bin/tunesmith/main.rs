@@ -4,6 +4,7 @@ mod args;
 mod doctor;
 mod npz;
 mod output;
+mod profile;
 mod run;
 mod tune;
 

@@ -1,14 +1,14 @@
 //! `run` and `bench`.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
-use tunesmith::{Model, NodeProfile, Options, Result, Session, Tensor, Tensors};
+use tunesmith::{Model, Options, Result, Session, Tensor, Tensors};
 
 use crate::args::{Shared, Source};
-use crate::npz;
-use crate::output::{format_ms, format_shape, gflops, milliseconds, print, save, say, table};
+use crate::output::{format_ms, milliseconds, print, save, say};
+use crate::{npz, profile};
 
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;
@@ -78,8 +78,6 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
     let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;
     let (min, p90) = (times[0], times[(runs_made * 9).div_ceil(10) - 1]);
     let nodes = profile.then(|| session.profile(&inputs, runs)).transpose()?;
-    let total: Duration = nodes.iter().flatten().map(NodeProfile::time).sum();
-    let share = |time: Duration| if total.is_zero() { 0.0 } else { time.div_duration_f64(total) };
 
     if shared.json {
         let mut result = json!({
@@ -91,15 +89,12 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
             "threads": threads,
         });
         if let Some(nodes) = nodes {
-            result["profile"] =
-                nodes.iter().map(|node| node_json(node, share(node.time()))).collect();
+            result["profile"] = profile::to_json(&nodes);
         }
         return print(result);
     }
     if let Some(nodes) = nodes {
-        let header = ["node", "output", "schedule", "ms", "share", "GFLOP/s"];
-        let rows = nodes.iter().flat_map(|node| node_rows(node, share)).collect();
-        print(table(header, 3, rows))?;
+        print(profile::to_text(&nodes))?;
         print("")?;
     }
     let [median, min, p90, loading] = [median, min, p90, loading].map(format_ms);
@@ -107,34 +102,4 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
         "median {median} ms, min {min} ms, p90 {p90} ms (runs: {runs_made}, threads: {threads}); \
          loaded in {loading} ms"
     ))
-}
-
-fn node_json(node: &NodeProfile, share: f64) -> Value {
-    let kernels =
-        node.kernels.iter().map(|(name, time)| json!({ "name": name, "ms": milliseconds(*time) }));
-    json!({
-        "name": node.name,
-        "shape": node.shape,
-        "schedule": node.origin.to_string(),
-        "ms": milliseconds(node.time()),
-        "share": share,
-        "gflops": gflops(node.flops, node.time()),
-        "kernels": kernels.collect::<Value>(),
-    })
-}
-
-/// A row for the node, and one for each kernel if it has several.
-fn node_rows(node: &NodeProfile, share: impl Fn(Duration) -> f64) -> Vec<[String; 6]> {
-    let percent = |time| format!("{:.1}%", 100.0 * share(time));
-    let (time, none) = (node.time(), String::new);
-    let rate = format!("{:.1}", gflops(node.flops, time));
-    let (name, shape, origin) =
-        (node.name.clone(), format_shape(&node.shape), node.origin.to_string());
-    let kernels = node.kernels.iter().filter(|_| node.kernels.len() > 1);
-    let kernels = kernels.map(|(name, time)| {
-        [format!("  {name}"), none(), none(), format_ms(*time), percent(*time), none()]
-    });
-    std::iter::once([name, shape, origin, format_ms(time), percent(time), rate])
-        .chain(kernels)
-        .collect()
 }
