@@ -11,15 +11,23 @@ mod memory;
 mod program;
 mod prune;
 
-use tunesmith_ir::{Graph, Node, Target, Task};
+use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
+
+/// What [`optimize`] gives.
+pub struct Optimized {
+    pub graph: Graph,
+    /// For each node, what the tensors of its function were called: a value's name, or
+    /// `NODE.TENSOR` for one that lay inside a node.
+    pub names: Vec<Vec<String>>,
+}
 
 /// Rewrites a verified graph into one with the same inputs and outputs that does less work per run.
 ///
 /// In the result, a node whose outputs are [constant](constant_values) is a *load node*, to be run
 /// once. Its own arguments are declared as inputs; other nodes declare its outputs as constants.
-pub fn optimize(graph: Graph, target: &Target) -> Graph {
+pub fn optimize(graph: Graph, target: &Target) -> Optimized {
     let mut program = program::Program::new(graph);
     // First, so that a dead reader does not keep a value from being fused.
     prune::prune(&mut program);
@@ -28,10 +36,10 @@ pub fn optimize(graph: Graph, target: &Target) -> Graph {
     fuse::fuse(&mut program);
     // After fusion, which brings a sum and its scale into one expression.
     fold::fold_scales(&mut program);
-    let mut graph = program.into_graph();
+    let mut optimized = program.into_graph();
     // Last, since only the values left between nodes need a layout.
-    layouts::choose_layouts(&mut graph, target.isa.lanes());
-    graph
+    layouts::choose_layouts(&mut optimized.graph, target.isa.lanes());
+    optimized
 }
 
 /// Whether each value is known at load: a weight, or the output of a node that reads only such
@@ -48,13 +56,19 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
 
 /// What is scheduled and tuned for a node. Its arguments and outputs are in the node's order.
 pub fn task_of(graph: &Graph, node: &Node) -> Task {
+    traced_task_of(graph, node).0
+}
+
+/// A node's task, and for each of its tensors the one in the node's function, if that has it.
+pub fn traced_task_of(graph: &Graph, node: &Node) -> (Task, Vec<Option<TensorId>>) {
     let mut func = node.func.clone();
     func.fuse_stages();
+    let sources = func.tensors.iter().map(|tensor| node.func.find(&tensor.name)).collect();
     func.canonicalize();
     let mut task = Task::row_major(func);
     let tensors = task.func.arguments().chain(task.func.outputs.iter().copied());
     for (tensor, &value) in tensors.zip(node.inputs.iter().chain(&node.outputs)) {
         task.layouts[tensor.0] = graph.value(value).layout.clone();
     }
-    task
+    (task, sources)
 }

@@ -9,7 +9,7 @@ use tunesmith_ir::{
     ValueId, Var,
 };
 
-use crate::constant_values;
+use crate::{Optimized, constant_values};
 
 /// The stages of one node.
 pub struct Group {
@@ -125,7 +125,7 @@ impl Program {
     }
 
     /// The graph, with row-major values and only those weights that are read.
-    pub fn into_graph(self) -> Graph {
+    pub fn into_graph(self) -> Optimized {
         let (mut graph, mut values) = (Graph::default(), HashMap::new());
         let mut values_of = |graph: &mut Graph, ids: &[TensorId]| -> Vec<ValueId> {
             let mut add = |id: TensorId| match (self.tensor(id), self.weights.get(&id)) {
@@ -135,7 +135,7 @@ impl Program {
             ids.iter().map(|&id| *values.entry(id).or_insert_with(|| add(id))).collect()
         };
         graph.inputs = values_of(&mut graph, &self.inputs);
-        let counts = self.read_counts();
+        let (counts, mut names) = (self.read_counts(), Vec::new());
         for group in &self.groups {
             let (mut func, ids) = self.function(group.stages.clone());
             let mut reads_elsewhere: Vec<usize> = ids.iter().map(|id| counts[id.0]).collect();
@@ -148,11 +148,12 @@ impl Program {
             let inputs = values_of(&mut graph, &ids[..func.arguments().count()]);
             let outputs: Vec<TensorId> = func.outputs.iter().map(|output| ids[output.0]).collect();
             let outputs = values_of(&mut graph, &outputs);
+            names.push(ids.iter().map(|&id| self.tensor(id).name.clone()).collect());
             graph.nodes.push(Node { name: group.name.clone(), func, inputs, outputs });
         }
         graph.outputs = values_of(&mut graph, &self.outputs);
         declare_constant_arguments(&mut graph);
-        graph
+        Optimized { graph, names }
     }
 
     /// `reader` with the definition of `producer` in place of each read of it, if that is legal.

@@ -26,14 +26,18 @@
 mod einsum;
 mod error;
 pub mod formula;
+mod layouts;
 mod load;
 mod model;
+mod names;
 mod options;
 mod pipeline;
 mod program;
 mod random;
+mod schedules;
 mod session;
 mod show;
+mod spelling;
 mod tensor;
 mod text;
 mod tune;
@@ -44,8 +48,13 @@ pub use error::{Error, Result};
 pub use model::Model;
 pub use options::{Options, Target};
 pub use pipeline::Origin;
+pub use schedules::Schedules;
 pub use session::{NodeProfile, Session};
 pub use show::{Stage, show};
 pub use tensor::{DType, Element, Tensor, TensorInfo, Tensors};
 pub use tune::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune};
 pub use worker::serve;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct RustPage;

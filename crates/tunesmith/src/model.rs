@@ -67,6 +67,10 @@ impl Model {
         &self.name
     }
 
+    pub(crate) fn is_formula(&self) -> bool {
+        matches!(*self.source, Source::Formula { .. })
+    }
+
     /// The model's graph for the shapes that `options` give. This lets go of the file's contents.
     pub(crate) fn import(self, options: &Options) -> Result<Graph> {
         let here = |error: Error| error.within(&self.name);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::{Error, Result, Tensors};
+use crate::{Error, Result, Schedules, Tensors};
 
 /// The processor to generate code for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,6 +52,11 @@ pub struct Options {
     /// An array for every input, or none at all. Shapes follow from them, and they give a formula's
     /// `const` arguments their elements. Without them those are random, which is enough to tune.
     pub inputs: Tensors,
+    /// Hand-written schedules, which win over the database's. Tuning starts from them.
+    pub schedules: Option<Schedules>,
+    /// For tensors by name, the layouts that they may have while they are worked on, each like
+    /// `0 1/16 2 3 1`. The caller's own arrays stay row-major.
+    pub layouts: BTreeMap<String, Vec<String>>,
     /// Rules out algorithms that change rounding, such as Winograd's.
     pub exact: bool,
     /// Seeds the search and random arrays. The zoo's weights do not depend on it.
@@ -69,6 +74,8 @@ impl Default for Options {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
             inputs: Tensors::new(),
+            schedules: None,
+            layouts: BTreeMap::new(),
             exact: false,
             seed: 0,
         }

@@ -9,9 +9,11 @@ use tunesmith_schedule::Space;
 use tunesmith_store::{Database, Key};
 
 use crate::load::weight_bytes;
+use crate::names::{self, Names};
 use crate::program::Program;
+use crate::spelling::Spelling;
 use crate::tensor::list;
-use crate::{Error, Model, Options, Result, Target};
+use crate::{Error, Model, Options, Result, Target, layouts};
 
 /// More threads than any one machine could use.
 const MOST_THREADS: usize = 4096;
@@ -26,6 +28,8 @@ pub enum Origin {
     Tuned,
     /// The database's checked winner at this other thread count.
     OtherThreads(usize),
+    /// The [caller's own](Options::schedules).
+    HandWritten,
 }
 
 impl fmt::Display for Origin {
@@ -34,6 +38,7 @@ impl fmt::Display for Origin {
             Self::Default => f.write_str("default"),
             Self::Tuned => f.write_str("tuned"),
             Self::OtherThreads(threads) => write!(f, "tuned for --threads {threads}"),
+            Self::HandWritten => f.write_str("hand-written"),
         }
     }
 }
@@ -60,6 +65,8 @@ pub(crate) struct Compiled {
     pub layers: Vec<Layer>,
     /// For each node, its position in `layers`.
     pub layer_of: Vec<usize>,
+    /// For each node, what it calls its task's tensors.
+    pub spellings: Vec<Spelling>,
     pub target: ir::Target,
     pub device: String,
     /// Why some of the database's records were skipped.
@@ -75,49 +82,61 @@ pub(crate) enum Purpose {
 
 /// From a model to machine code. [`load`](crate::load::load) takes it from there to a plan.
 pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Result<Compiled> {
-    let (name, host) = (model.name().to_owned(), Host::detect());
+    let (name, is_formula, host) = (model.name().to_owned(), model.is_formula(), Host::detect());
     let target = target_on(&host, options, purpose)?;
     let database = options.database.as_deref().map(Database::open).transpose()?;
 
     // Every operator becomes index expressions over known shapes; none has a name from here on.
     let graph = model.import(options)?;
+    let names = Names::of(&graph, is_formula);
     // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
-    let graph = tunesmith_graph::optimize(graph, &target);
-    let constant = tunesmith_graph::constant_values(&graph);
+    let mut optimized = tunesmith_graph::optimize(graph, &target);
+    names.respell(&mut optimized);
+    let constant = tunesmith_graph::constant_values(&optimized.graph);
+    // The user's layouts are part of a task, so that its records are apart from the free search's.
+    let tasks = layouts::tasks(&mut optimized, &constant, &names, &options.layouts);
+    let tasks = tasks.map_err(|error| error.within(&name))?;
+    let ((tasks, spellings), graph): ((Vec<_>, Vec<_>), _) =
+        (tasks.into_iter().unzip(), optimized.graph);
 
-    let (mut layers, mut layer_of) = (Vec::new(), Vec::new());
-    let (mut positions, mut skipped) = (HashMap::new(), Vec::new());
-    for node in &graph.nodes {
-        // Tasks have canonical names, so that like nodes share their code and their records.
-        let task = tunesmith_graph::task_of(&graph, node);
-        let hash = task.key();
-        let position = *positions.entry(hash.clone()).or_insert(layers.len());
-        if position == layers.len() {
-            let (device, isa) = (host.device_id(), target.isa.to_string());
-            let key = Key { task: hash, device, isa, threads: target.threads };
-            // Each schedule is lowered to loops and those to instructions: the winner's if that
-            // works, for a record is only data, and otherwise the one from the rules of thumb.
-            let stored = winners(database.as_ref(), &key, options.exact)?;
-            let tuned = stored.into_iter().find_map(|(schedule, origin)| {
-                let skip = |why: &Error| {
-                    skipped.push(format!("{}: a stored schedule is skipped: {why}", node.name));
-                };
-                let program =
-                    Program::from_text(&task, &schedule, &target).inspect_err(skip).ok()?;
-                (!options.exact || program.schedule.is_exact()).then_some((program, origin))
-            });
-            let (program, origin) = match tuned {
-                Some(tuned) => tuned,
-                None => {
-                    let schedule = Space::new(&task, &target, options.exact).default_schedule();
-                    let program = Program::compile(&task, schedule, &target);
-                    (program.map_err(|error| error.within(&node.name))?, Origin::Default)
-                }
-            };
-            layers.push(Layer { name: node.name.clone(), task, key, count: 0, program, origin });
+    // Tasks have canonical names, so that like nodes share their code and their records.
+    let (mut distinct, mut layer_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
+    for (node, task) in graph.nodes.iter().zip(tasks) {
+        let position = *positions.entry(task.key()).or_insert(distinct.len());
+        if position == distinct.len() {
+            distinct.push((node.name.clone(), task));
         }
-        layers[position].count += usize::from(!runs_at_load(node, &constant));
         layer_of.push(position);
+    }
+    let mut counts = vec![0; distinct.len()];
+    for (node, &position) in graph.nodes.iter().zip(&layer_of) {
+        counts[position] += usize::from(!runs_at_load(node, &constant));
+    }
+    let mut written = match &options.schedules {
+        Some(schedules) => schedules.assign(&names::labels(&graph), &layer_of, &counts)?,
+        None => HashMap::new(),
+    };
+
+    let (mut layers, mut skipped) = (Vec::new(), Vec::new());
+    for ((name, task), count) in distinct.into_iter().zip(counts) {
+        let (device, isa) = (host.device_id(), target.isa.to_string());
+        let key = Key { task: task.key(), device, isa, threads: target.threads };
+        // Each schedule is lowered to loops and those to instructions.
+        let (program, origin) = match written.remove(&layers.len()) {
+            Some((node, section)) => (
+                section.compile(&task, &spellings[node], &target, options.exact)?,
+                Origin::HandWritten,
+            ),
+            None => {
+                let stored = winners(database.as_ref(), &key, options.exact)?;
+                let skip = |why: &Error| {
+                    skipped.push(format!("{name}: a stored schedule is skipped: {why}"));
+                };
+                best_known(&task, &target, options.exact, stored, skip)
+                    .map_err(|error| error.within(&name))?
+            }
+        };
+        layers.push(Layer { name, task, key, count, program, origin });
     }
     Ok(Compiled {
         name,
@@ -125,10 +144,30 @@ pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Resu
         constant,
         layers,
         layer_of,
+        spellings,
         target,
         device: host.device_id(),
         skipped,
     })
+}
+
+/// The first stored schedule that works, for a record is only data, or else the rules of thumb's.
+fn best_known(
+    task: &Task,
+    target: &ir::Target,
+    exact: bool,
+    stored: Vec<(String, Origin)>,
+    mut skip: impl FnMut(&Error),
+) -> Result<(Program, Origin)> {
+    let tuned = stored.into_iter().find_map(|(schedule, origin)| {
+        let program = Program::from_text(task, &schedule, target).inspect_err(&mut skip).ok()?;
+        (!exact || program.schedule.is_exact()).then_some((program, origin))
+    });
+    if let Some(tuned) = tuned {
+        return Ok(tuned);
+    }
+    let schedule = Space::new(task, target, exact).default_schedule();
+    Ok((Program::compile(task, schedule, target)?, Origin::Default))
 }
 
 pub(crate) fn runs_at_load(node: &Node, constant: &[bool]) -> bool {

@@ -13,7 +13,7 @@ use crate::load::load;
 use crate::pipeline::{self, Compiled, Purpose, runs_at_load};
 use crate::program::{allocate, copy_of, run_error};
 use crate::tensor::check_names;
-use crate::{Error, Model, Options, Origin, Result, Tensor, TensorInfo, Tensors, random};
+use crate::{Error, Model, Options, Origin, Result, Tensor, TensorInfo, Tensors, layouts, random};
 
 /// How long [`Session::bench`] runs a model before it starts the clock.
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -21,6 +21,9 @@ const WARM_UP: Duration = Duration::from_millis(200);
 /// How long it then goes on, and the fewest and most runs that it makes, unless told a number.
 const BENCH_TIME: Duration = Duration::from_secs(1);
 const BENCH_RUNS: Range<usize> = 5..100_000;
+
+/// How the name of a kernel that converts a layout ends.
+const CONVERTED: &str = ".converted";
 
 /// The time that one node of the optimized graph takes within a whole call.
 #[derive(Clone, Debug)]
@@ -34,7 +37,8 @@ pub struct NodeProfile {
     pub flops: f64,
     /// Where its schedule came from.
     pub origin: Origin,
-    /// The name and median time of each of its kernels.
+    /// The name and median time of each of its kernels. The name of one that only converts a
+    /// layout ends in `.converted`.
     pub kernels: Vec<(String, Duration)>,
 }
 
@@ -81,16 +85,21 @@ impl Session {
         let (inputs, outputs) = (describe(&graph.inputs), describe(&graph.outputs));
         let index_limits = random::input_limits(&graph);
         let layers = compiled.layer_of.iter().map(|&layer| &compiled.layers[layer]);
-        let running = graph.nodes.iter().zip(layers.clone());
+        let running = graph.nodes.iter().zip(layers.clone().zip(&compiled.spellings));
         let running = running.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
-        let nodes = running.map(|(node, layer)| {
+        let nodes = running.map(|(node, (layer, spelling))| {
+            let converts = layouts::is_conversion(&layer.task);
+            let name = |canonical| match spelling.own(canonical) {
+                own if converts && !own.ends_with(CONVERTED) => own + CONVERTED,
+                own => own,
+            };
             let kernels = layer.program.routine.kernels.iter().filter(|k| k.phase == Phase::Run);
             NodeProfile {
                 name: node.name.clone(),
                 shape: graph.value(node.outputs[0]).shape.clone(),
                 flops: layer.task.func.flops(),
                 origin: layer.origin,
-                kernels: kernels.map(|kernel| (kernel.name.clone(), Duration::ZERO)).collect(),
+                kernels: kernels.map(|kernel| (name(&kernel.name), Duration::ZERO)).collect(),
             }
         });
         let nodes = nodes.collect();

@@ -1,12 +1,14 @@
 //! Printing a stage of compilation.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 
 use tunesmith_ir::Task;
 
-use crate::pipeline::{self, Layer, Purpose};
+use crate::pipeline::{self, Compiled, Purpose};
+use crate::program::Program;
 use crate::tensor::list;
-use crate::{Error, Model, Options, Result};
+use crate::{Error, Model, Options, Result, names, schedules};
 
 /// A stage of compilation. The text of each is for people, and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub enum Stage {
     Graph,
     /// Each task's index expression.
     Expr,
-    /// Each task's schedule.
+    /// Each task's schedule, in the form that [`Schedules`](crate::Schedules) reads.
     Schedule,
     /// The loops that the schedule means.
     Loops,
@@ -46,34 +48,73 @@ impl FromStr for Stage {
 /// After the graph, `node` picks the task of one node by name; by default all are shown.
 pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -> Result<String> {
     let compiled = pipeline::compile(model, options, Purpose::Read)?;
-    let body: fn(&Layer) -> String = match (stage, node) {
-        (Stage::Graph, None) => return Ok(compiled.graph.to_string()),
-        (Stage::Graph, Some(_)) => return Err(Error::refused("the graph is only shown whole")),
-        (Stage::Expr, _) => |layer| format!("# {}\n{}", layouts(&layer.task), layer.task.func),
-        (Stage::Schedule, _) => |layer| layer.program.schedule.to_string(),
-        (Stage::Loops, _) => |layer| layer.program.routine.to_string(),
-        (Stage::Asm, _) => |layer| layer.program.object.disassemble(),
-    };
-    let mut names = vec![Vec::new(); compiled.layers.len()];
-    for (node, &layer) in compiled.graph.nodes.iter().zip(&compiled.layer_of) {
-        names[layer].push(node.name.as_str());
+    if stage == Stage::Graph {
+        return match node {
+            None => Ok(compiled.graph.to_string()),
+            Some(_) => Err(Error::refused("the graph is only shown whole")),
+        };
     }
-    let layers = compiled.layers.iter().zip(&names);
-    let wanted = layers.filter(|(_, names)| node.is_none_or(|node| names.contains(&node)));
-    let sections = wanted.map(|(layer, names)| {
-        let how =
-            if layer.count == 0 { "run at load".to_owned() } else { layer.origin.to_string() };
-        format!("# {} ({how})\n{}\n", list(names), body(layer).trim_end())
-    });
-    let sections: Vec<_> = sections.collect();
+    let labels = names::labels(&compiled.graph);
+    let mut sharers = vec![Vec::new(); compiled.layers.len()];
+    for (label, &layer) in labels.iter().zip(&compiled.layer_of) {
+        sharers[layer].push(label);
+    }
+    let (mut sections, mut shown) = (Vec::new(), HashSet::new());
+    for (at, (label, &layer)) in labels.iter().zip(&compiled.layer_of).enumerate() {
+        let is_wanted =
+            node.is_none_or(|node| node == label || node == compiled.graph.nodes[at].name);
+        if !(is_wanted && shown.insert(layer)) {
+            continue;
+        }
+        let how = match &compiled.layers[layer] {
+            layer if layer.count == 0 => "run at load".to_owned(),
+            layer => layer.origin.to_string(),
+        };
+        let lines = [
+            (stage == Stage::Schedule).then(|| schedules::heading(label)),
+            Some(comment(&format!("{} ({how})", list(&sharers[layer])))),
+            Some(body(&compiled, at, stage)?.trim_end().to_owned()),
+        ];
+        sections.push(lines.into_iter().flatten().map(|line| line + "\n").collect::<String>());
+    }
     if let (Some(node), []) = (node, &sections[..]) {
-        let (source, names) = (&compiled.name, list(names.concat()));
+        let (source, names) = (&compiled.name, list(labels));
         return Err(Error::refused(format!(
             "{source}: no node is named `{node}` (there are: {names})"
         )));
     }
-    let skipped = compiled.skipped.iter().map(|notice| format!("# {notice}\n"));
+    let skipped = compiled.skipped.iter().map(|notice| comment(notice) + "\n");
     Ok(skipped.chain(sections).collect::<Vec<_>>().join("\n"))
+}
+
+/// One node's task at a stage after the graph, under the node's own names for its tensors.
+fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
+    let (layer, spelling) = (&compiled.layers[compiled.layer_of[node]], &compiled.spellings[node]);
+    let mut task = spelling.own_task(&layer.task);
+    task.func.name.clone_from(&compiled.graph.nodes[node].name);
+    let schedule = spelling.own_schedule(&layer.program.schedule);
+    Ok(match stage {
+        Stage::Graph | Stage::Expr => {
+            format!("# {}\n{}{}", layouts(&task), candidates(&task), task.func)
+        }
+        Stage::Schedule => schedule.to_string(),
+        Stage::Loops => Program::compile(&task, schedule, &compiled.target)?.routine.to_string(),
+        Stage::Asm => Program::compile(&task, schedule, &compiled.target)?.object.disassemble(),
+    })
+}
+
+/// One line, even if a model's names have line breaks in them.
+fn comment(text: &str) -> String {
+    format!("# {}", text.replace(char::is_control, " "))
+}
+
+/// A comment for each tensor whose layouts the user has listed.
+fn candidates(task: &Task) -> String {
+    let lines = task.candidates.iter().map(|(id, layouts)| {
+        let layouts = list(layouts.iter().map(|layout| format!("[{layout}]")));
+        format!("# candidates for {}: {layouts}\n", task.func.tensor(*id).name)
+    });
+    lines.collect()
 }
 
 /// The layouts of a task's arguments and outputs.

@@ -36,7 +36,7 @@ fn channels_are_blocked_and_stay_so_through_pooling_and_arithmetic() {
 
 #[test]
 fn too_few_channels_for_a_vector_stay_row_major() {
-    let after = optimize(graph(NETWORK), &Target { isa: Isa::Avx512, ..TARGET });
+    let after = optimize(graph(NETWORK), &Target { isa: Isa::Avx512, ..TARGET }).graph;
     assert!(after.values.iter().all(|value| value.layout.is_row_major()));
 }
 

@@ -97,7 +97,7 @@ fn results(graph: &Graph, func_of: impl Fn(&Node) -> Func) -> Vec<f32> {
 /// Optimizes, and checks all that holds for every graph.
 fn optimized(before: Graph) -> Graph {
     before.verify().unwrap();
-    let after = optimize(before.clone(), &TARGET);
+    let after = optimize(before.clone(), &TARGET).graph;
     after.verify().unwrap();
 
     let interface = |graph: &Graph| {

@@ -132,6 +132,12 @@ impl<'a> Contest<'a> {
             let winner = database.winner(&self.layer.key, self.options.exact)?;
             self.nominal = winner.map_or(self.seconds, |winner| winner.seconds);
         }
+        if let (Origin::HandWritten, Some(database)) = (self.layer.origin, &lab.journal.database) {
+            // The incumbent will be stored, so the winner that it would displace races first.
+            let winner = database.winner(&self.layer.key, self.options.exact)?;
+            self.contenders
+                .extend(winner.map(|w| (Candidate { schedule: w.schedule, config: None }, 0.0)));
+        }
         if self.incumbent != self.default {
             let request = Request::Time(self.default.to_string());
             let (ratio, _) =
@@ -191,7 +197,7 @@ impl<'a> Contest<'a> {
                 return Err(Break::Unfit(failure.message));
             }
             lab.notice(format!(
-                "{}: its stored schedule is dropped: {}",
+                "{}: the schedule that it starts from is dropped: {}",
                 self.layer.name, failure.message
             ));
             self.crown(self.default.clone(), self.default_seconds / self.seconds, lab);

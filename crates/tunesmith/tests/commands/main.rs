@@ -1,7 +1,9 @@
 //! The `tunesmith` command, driven as a user would drive it. Nothing here asserts on speed.
 
+mod layouts;
 mod refusals;
 mod running;
+mod schedules;
 #[cfg(unix)]
 mod tuning;
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::{Value, json};
 
+use crate::schedules::PLAIN;
 use crate::{PROGRAM, Sandbox, assert_says};
 
 const TUNE: &str = "tune dense.te --dim N=5 --threads 1";
@@ -17,6 +18,9 @@ const TUNE: &str = "tune dense.te --dim N=5 --threads 1";
 const FLATTER: &str = r#"
     '{"timed"'*) line='{"timed":{"ratio":0.5,"compile_seconds":0.001}}' ;;
     '{"raced"'*) line='{"raced":{"ratios":[0.5,0.5,0.5]}}' ;;"#;
+
+/// Makes every candidate lose its race.
+const BELITTLE: &str = r#"'{"raced"'*) line='{"raced":{"ratios":[2,2,2]}}' ;;"#;
 
 impl Sandbox {
     /// A number from the database; zero while there is none.
@@ -154,6 +158,36 @@ fn a_winner_is_stored_only_if_it_passes_its_check() {
         0
     );
     sandbox.run_dense("--threads 1");
+}
+
+#[test]
+fn a_hand_written_schedule_is_the_first_incumbent() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.txt", PLAIN);
+    sandbox.tamper("", BELITTLE);
+    sandbox.json(&format!("{TUNE} --trials 4 --schedule mine.txt --worker ./worker"));
+    assert_eq!(sandbox.schedule(), format!("[dense]{}", PLAIN.replace('\n', "")));
+    assert_eq!(sandbox.run_dense("--threads 1"), "");
+
+    // The stored winner, which was never a trial, races before another one can replace it.
+    sandbox.write("other.txt", "Y: split j 4");
+    sandbox.tamper(r#"'{"race"'*) printf '%s\n' "$line" >> races ;;"#, BELITTLE);
+    sandbox.json(&format!("{TUNE} --trials 4 --schedule other.txt --worker ./worker"));
+    assert_says(&fs::read_to_string(sandbox.path("races")).unwrap(), &[r"Y0: parallel i.0\n"]);
+}
+
+#[test]
+fn a_layer_that_keeps_its_schedule_has_one_time_for_before_and_after() {
+    let sandbox = Sandbox::new();
+    // Of the model's many layers, only the one that is written by hand differs from its default.
+    sandbox.write("mine.txt", "[fc]\noutput: split j 4");
+    sandbox.tamper("", BELITTLE);
+    let flags = "--threads 1 --trials 1 --schedule mine.txt --worker ./worker";
+    let report = sandbox.json(&format!("tune zoo:resnet18 {flags}"));
+    let layers = report["layers"].as_array().unwrap();
+    let changed = layers.iter().filter(|layer| layer["before_ms"] != layer["after_ms"]);
+    assert!(layers.len() > 10);
+    assert_eq!(changed.map(|layer| &layer["name"]).collect::<Vec<_>>(), ["fc"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use tunesmith::{Error, Model, Options, Result, Stage, Target};
+use tunesmith::{Error, Model, Options, Result, Schedules, Stage, Target};
 
 use crate::npz;
 
@@ -80,6 +80,12 @@ pub struct Source {
     /// The inputs, by name; shapes follow from them [default: seeded random ones]
     #[arg(long, value_name = "FILE.npz")]
     inputs: Option<PathBuf>,
+    /// Hand-written schedules, in the form that `show --stage schedule` prints
+    #[arg(long, value_name = "FILE")]
+    schedule: Option<PathBuf>,
+    /// A tensor's layout, like 'X=0 1/16 2 3 1', or several to choose from, separated by | or ,
+    #[arg(long, value_name = "NAME=LAYOUTS", value_parser = parse_layouts)]
+    layout: Vec<(String, Vec<String>)>,
 }
 
 #[derive(Args)]
@@ -165,6 +171,10 @@ impl Source {
                 return Err(Error::refused("it holds no arrays").within(path.display()));
             }
         }
+        options.schedules = self.schedule.as_ref().map(Schedules::open).transpose()?;
+        for (name, layouts) in &self.layout {
+            options.layouts.entry(name.clone()).or_default().extend_from_slice(layouts);
+        }
         Ok((model, options))
     }
 }
@@ -198,6 +208,12 @@ fn parse_size(text: &str) -> Result<i64, String> {
 fn parse_dim(text: &str) -> Result<(String, i64), String> {
     let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
     Ok((name.to_owned(), parse_size(size)?))
+}
+
+fn parse_layouts(text: &str) -> Result<(String, Vec<String>), String> {
+    let (name, layouts) =
+        text.rsplit_once('=').ok_or("expected NAME=LAYOUT, like 'X=0 1/16 2 3 1'")?;
+    Ok((name.to_owned(), layouts.split(['|', ',']).map(str::to_owned).collect()))
 }
 
 fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
