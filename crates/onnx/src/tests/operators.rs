@@ -26,7 +26,8 @@ fn conv_transpose_spreads_each_input_over_a_window() {
     };
     spread(&[]).gives(&[1, 1, 7], &[1., 10., 102., 20., 203., 30., 300.]);
     spread(&[ints("pads", &[2, 1])]).gives(&[1, 1, 4], &[102., 20., 203., 30.]);
-    spread(&[ints("pads", &[5, 0]), ints("output_padding", &[1])]).gives(&[1, 1, 3], &[30., 300., 0.]);
+    spread(&[ints("pads", &[5, 0]), ints("output_padding", &[1])])
+        .gives(&[1, 1, 3], &[30., 300., 0.]);
     spread(&[text("auto_pad", "SAME_UPPER")]).gives(&[1, 1, 6], &[1., 10., 102., 20., 203., 30.]);
     spread(&[ints("output_shape", &[6])]).gives(&[1, 1, 6], &[10., 102., 20., 203., 30., 300.]);
     spread(&[ints("pads", &[4, 3])]).is_refused("leave nothing of axis 2");
@@ -39,7 +40,9 @@ fn conv_transpose_spreads_each_input_over_a_window() {
 fn conv_transpose_has_groups_and_a_bias() {
     let model = case(22).counting(&[1, 2, 1]).weight("w", &[2, 2, 1], &[1., 2., 3., 4.]);
     let model = model.weight("b", &[4], &[10., 20., 30., 40.]);
-    model.node("y = ConvTranspose x w b", &[int("group", 2)]).gives(&[1, 4, 1], &[11., 22., 36., 48.]);
+    model
+        .node("y = ConvTranspose x w b", &[int("group", 2)])
+        .gives(&[1, 4, 1], &[11., 22., 36., 48.]);
 }
 
 #[test]
