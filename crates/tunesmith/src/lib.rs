@@ -17,19 +17,29 @@
 //! ```
 //!
 //! [`tune`] stores what it finds in the [database](Options::database), where later sessions find it.
+//!
+//! A [`Model`] can also come from a [file](Model::open), from an [einsum](Model::from_einsum)
+//! equation, or from the [`formula`] builder.
 
 #![warn(missing_docs)]
 
+mod einsum;
 mod error;
+pub mod formula;
+mod layouts;
 mod load;
 mod model;
+mod names;
 mod options;
 mod pipeline;
 mod program;
 mod random;
+mod schedules;
 mod session;
 mod show;
+mod spelling;
 mod tensor;
+mod text;
 mod tune;
 mod worker;
 pub mod zoo;
@@ -38,8 +48,13 @@ pub use error::{Error, Result};
 pub use model::Model;
 pub use options::{Options, Target};
 pub use pipeline::Origin;
+pub use schedules::Schedules;
 pub use session::{NodeProfile, Session};
 pub use show::{Stage, show};
 pub use tensor::{DType, Element, Tensor, TensorInfo, Tensors};
 pub use tune::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune};
 pub use worker::serve;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct RustPage;
