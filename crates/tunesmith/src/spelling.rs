@@ -75,7 +75,9 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
     for Step { stage, primitive } in &mut schedule.steps {
         *stage = rename(stage);
         match primitive {
+            Primitive::Factor(pair) => *pair = pair.each_ref().map(|tensor| rename(tensor)),
             Primitive::Pack(tensor)
+            | Primitive::Im2col(tensor)
             | Primitive::ComputeAt(tensor, _)
             | Primitive::Prefetch(tensor, _) => *tensor = rename(tensor),
             // These are listed so that a new primitive cannot be overlooked.
@@ -85,6 +87,9 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Mark(..)
             | Primitive::Layout(_)
             | Primitive::Inline
+            | Primitive::SplitReduction(..)
+            | Primitive::Phases
+            | Primitive::Strassen(_)
             | Primitive::Winograd(_) => {}
         }
     }
