@@ -179,6 +179,7 @@ mod tests {
             subscripts: vec![row.clone(), column.clone()],
             offset: row.clone() * shape[1] + column.clone(),
             constant,
+            prefetched: false,
         };
         let accesses = vec![
             access(&i, &j, [40, 64], false),

@@ -10,8 +10,6 @@ const LINE_ELEMENTS: i64 = 16;
 const USABLE_CACHE: f64 = 0.75;
 /// Addresses this many elements apart compete for one set of a cache.
 const PAGE_ELEMENTS: i64 = 1024;
-/// The lines that could have come in while the hardware notices a new stream.
-const STREAM_START_LINES: f64 = 3.0;
 
 /// The distinct memory that one access touches while some loops run and the others stand still.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +32,8 @@ pub struct Footprints<'a> {
     /// A row for each number of running loops, from none to all, and a column for each access.
     table: Vec<Footprint>,
     variables: usize,
+    /// How many of the loops are in the register tile.
+    tile_depth: usize,
 }
 
 impl<'a> Footprints<'a> {
@@ -53,7 +53,8 @@ impl<'a> Footprints<'a> {
                 });
             }
         }
-        Self { loops, terms, table, variables }
+        let tile_depth = nest.loops[nest.tile_start..].iter().filter(|l| l.extent > 1).count();
+        Self { loops, terms, table, variables, tile_depth }
     }
 
     /// What each access touches in one pass of the innermost `depth` loops.
@@ -70,11 +71,10 @@ impl<'a> Footprints<'a> {
         footprints.iter().map(move |footprint| footprint.bytes * passes)
     }
 
-    /// All of that traffic, with the start of each stream counted as some more.
-    pub fn delay(&self, cache_bytes: i64) -> f64 {
+    /// The stretches of memory that each access begins, in all of that traffic.
+    pub fn streams(&self, cache_bytes: i64) -> impl Iterator<Item = f64> {
         let (footprints, passes) = self.passes(cache_bytes);
-        let own = |each: &Footprint| each.bytes + each.stretches * STREAM_START_LINES * LINE_BYTES;
-        footprints.iter().map(own).sum::<f64>() * passes
+        footprints.iter().map(move |footprint| footprint.stretches * passes)
     }
 
     /// The traffic of a cache that keeps its contents from one call to the next.
@@ -86,8 +86,10 @@ impl<'a> Footprints<'a> {
     /// What each access touches in one pass that starts cold, and the number of those passes.
     fn passes(&self, cache_bytes: i64) -> (&[Footprint], f64) {
         let fits = |depth: &usize| {
-            let bytes: f64 = self.at(*depth).iter().map(|footprint| footprint.occupied).sum();
-            bytes <= USABLE_CACHE * cache_bytes as f64
+            // Inside the register tile the output is not in memory.
+            let all = self.at(*depth).iter().skip(usize::from(*depth < self.tile_depth));
+            all.clone().map(|own| own.bytes).sum::<f64>() <= USABLE_CACHE * cache_bytes as f64
+                && all.clone().all(|own| own.occupied <= cache_bytes as f64)
         };
         let reusing = (0..self.loops.len()).take_while(fits).count();
         (self.at(reusing), iterations(&self.loops[reusing..]))
@@ -190,7 +192,13 @@ mod tests {
         }
         let lines: BTreeSet<_> = offsets.iter().map(|offset| offset / LINE_ELEMENTS).collect();
         let expected = (offsets.len() as f64, lines.len() as f64 * LINE_BYTES);
-        let access = Access { shape: vec![], subscripts: vec![], offset, constant: false };
+        let access = Access {
+            shape: vec![],
+            subscripts: vec![],
+            offset,
+            constant: false,
+            prefetched: false,
+        };
         let travel: Vec<_> = extents.iter().map(|extent| extent - 1).collect();
         let found = footprint(&terms_by_stride(&access), &travel);
         assert_eq!((found.elements, found.bytes), expected, "{extents:?}");

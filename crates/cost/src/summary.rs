@@ -12,8 +12,13 @@ const OPERATION_LATENCY: f64 = 4.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
 const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;
-/// The loads that take as long as moving one vector's lanes about, in a transposition.
-const TRANSPOSITION: f64 = 5.0;
+/// What is lost before the hardware notices a new stretch of memory: one that is in L2, one that is
+/// further away, and one that the schedule prefetches.
+const NEAR_STREAM_CYCLES: f64 = 1.5;
+const FAR_STREAM_CYCLES: f64 = 14.0;
+const PREFETCH_CYCLES: f64 = 4.0;
+/// The cycles for each vector of a transposition.
+const TRANSPOSITION: f64 = 4.0;
 /// Lowering fetches lanes that are this close together with whole loads and shuffles.
 const SHORT_STRIDE: i64 = 4;
 /// Handing a kernel to the other threads and waiting for them.
@@ -48,7 +53,7 @@ pub struct Summary {
     pub waste: f64,
     pub lanes: f64,
     pub accumulators: f64,
-    /// Distinct loads in the unrolled body over its operations. A strided vector counts as several.
+    /// Distinct loads in the unrolled body over its operations.
     pub loads_per_operation: f64,
     /// The terms that the register tile reduces between one store and the next.
     pub tile_reduction: f64,
@@ -78,17 +83,17 @@ impl Summary {
         let accumulates = |l: &&Loop| !l.reduces || l.kind == LoopKind::Interleaved;
         let accumulators = iterations(tile.iter().filter(written_out).filter(accumulates));
         let body = iterations(tile.iter().filter(written_out));
-        let instructions = |access| match Lanes::of(access, nest) {
-            Lanes::Strided => strided_loads(access, nest),
-            Lanes::Broadcast | Lanes::Contiguous => 1.0,
+        let distinct = |read: &Access| {
+            iterations(tile.iter().filter(written_out).filter(|l| read.offset.uses(l.var)))
         };
-        let loads = nest.accesses.iter().skip(1).map(|read| {
-            let distinct = tile.iter().filter(written_out).filter(|l| read.offset.uses(l.var));
-            iterations(distinct) * instructions(read)
-        });
-        let loads_per_operation = loads.sum::<f64>() / body;
+        let per_operation = |cost: &dyn Fn(&Access) -> f64| {
+            nest.accesses.iter().skip(1).map(|read| distinct(read) * cost(read)).sum::<f64>() / body
+        };
+        let loads_per_operation = per_operation(&|_| 1.0);
+        let shuffling = per_operation(&|read| shuffle_cycles(read, nest));
         let tile_reduction = iterations(tile.iter().filter(|l| l.reduces));
-        let stores = executed / tile_reduction * nest.accesses.first().map_or(0.0, instructions)
+        let stores = executed
+            / tile_reduction
             / vector_loop(nest).filter(|vector| !vector.reduces).map_or(1.0, |_| lanes);
 
         let work_items = iterations(nest.loops.iter().filter(|l| l.kind == LoopKind::Parallel));
@@ -105,12 +110,22 @@ impl Summary {
         let across =
             vector_loop(nest).filter(|vector| vector.reduces).map_or(0.0, |_| TRANSPOSITION);
         let passes = iterations(outside.iter().filter(|l| l.reduces));
-        let per_store = if passes > 1.0 { 3.0 } else { 2.0 } + across;
-        let compute = operations * issue.max(stall) + operations / body / 2.0 + per_store * stores;
+        let per_store =
+            (2.0 + across + nest.accesses.first().map_or(0.0, |own| shuffle_cycles(own, nest)))
+                * if passes > 1.0 { 1.5 } else { 1.0 };
+        let compute = operations * (issue.max(stall) + shuffling)
+            + operations / body / 2.0
+            + per_store * stores;
+        let l3_bytes = footprints.reloads(target.caches.l3 / target.threads.max(1) as i64);
         let memory = l1_bytes / L1_FILL_BYTES_PER_CYCLE
-            + footprints.delay(target.caches.l2) / L2_FILL_BYTES_PER_CYCLE
-            + footprints.reloads(target.caches.l3 / target.threads.max(1) as i64)
-                / L3_FILL_BYTES_PER_CYCLE;
+            + l2_bytes / L2_FILL_BYTES_PER_CYCLE
+            + l3_bytes / L3_FILL_BYTES_PER_CYCLE;
+        let far_starts =
+            footprints.streams(target.caches.l2).zip(&nest.accesses).map(|(streams, access)| {
+                streams * if access.prefetched { PREFETCH_CYCLES } else { FAR_STREAM_CYCLES }
+            });
+        let waits = far_starts.sum::<f64>()
+            + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES;
         let dispatch = if work_items > 1.0 { DISPATCH_CYCLES } else { 0.0 };
         Self {
             iterations: executed,
@@ -127,22 +142,27 @@ impl Summary {
             balance,
             l1_bytes,
             l2_bytes,
-            // Prefetchers hide most of the shorter of the two behind the longer.
-            cycles: compute.hypot(memory) / (threads * balance) + dispatch,
+            cycles: (overlapped(compute, memory) + waits) / (threads * balance) + dispatch,
         }
     }
 }
 
-/// What one strided vector costs, in loads.
-fn strided_loads(access: &Access, nest: &Nest) -> f64 {
-    let Some(vector) = vector_loop(nest) else { return 1.0 };
+/// Prefetchers hide most of the shorter of the two behind the longer.
+fn overlapped(compute: f64, memory: f64) -> f64 {
+    (compute.powi(3) + memory.powi(3)).cbrt()
+}
+
+/// What a vector costs besides its load or store, if its lanes are not neighbours in memory.
+fn shuffle_cycles(access: &Access, nest: &Nest) -> f64 {
+    let is_strided = Lanes::of(access, nest) == Lanes::Strided;
+    let Some(vector) = vector_loop(nest).filter(|_| is_strided) else { return 0.0 };
     let is_beside =
         |l: &&Loop| l.kind == LoopKind::Unrolled && access.offset.stride(l.var) == Some(1);
     let beside = nest.loops.iter().filter(is_beside).map(|l| l.extent).max().unwrap_or(1) as f64;
     let lanes = vector.extent as f64;
     match access.offset.stride(vector.var) {
-        Some(stride) if stride.abs() <= SHORT_STRIDE => 2.0 * stride.abs() as f64,
-        Some(_) if beside > 2.0 => (lanes / beside).max(1.0) + TRANSPOSITION,
+        Some(stride) if stride.abs() <= SHORT_STRIDE => stride.abs() as f64,
+        Some(_) if beside > 2.0 => (lanes / beside).max(1.0) * TRANSPOSITION,
         _ => 2.0 * lanes,
     }
 }

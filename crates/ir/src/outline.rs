@@ -37,6 +37,7 @@ pub struct Access {
     pub offset: Index,
     /// Whether the tensor is a weight.
     pub constant: bool,
+    pub prefetched: bool,
 }
 
 /// The loops around one stage's statement.

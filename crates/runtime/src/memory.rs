@@ -7,6 +7,7 @@ use memmap2::{MmapMut, MmapRaw};
 
 use crate::os;
 
+const SMALL_PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory of this size gets huge pages. Rounding it up to whole ones at most doubles it.
@@ -43,6 +44,13 @@ impl Memory {
         let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         os::advise_huge_pages(&map, start, bytes.next_multiple_of(HUGE_PAGE));
         Ok(Self { map: map.into(), range: start..start + bytes })
+    }
+
+    /// The same with its pages faulted in, so that the first run on it is as fast as any other.
+    pub fn resident(bytes: usize) -> io::Result<Self> {
+        let mut memory = Self::zeroed(bytes)?;
+        memory.as_mut_slice().iter_mut().step_by(SMALL_PAGE).for_each(|byte| *byte = 0);
+        Ok(memory)
     }
 
     /// For tests: lies between pages that fault, and flush against those on the side of `guard`.

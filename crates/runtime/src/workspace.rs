@@ -40,7 +40,7 @@ impl Workspace {
             bytes @ ..WORTH_HUGE_PAGES => bytes,
             bytes => bytes.max(memory::LARGE),
         };
-        let block = Memory::zeroed(bytes)?;
+        let block = Memory::resident(bytes)?;
         let at = |offset| AtomicPtr::new(block.start().wrapping_add(offset));
         let scratch = (0..pool.threads()).map(|thread| at(arena + thread * scratch)).collect();
         Ok(Self::assemble(plan, at(0), scratch, vec![block]))

@@ -31,7 +31,8 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
                 offset = offset.partition(|var| loops[shared..].iter().any(|l| l.var == var)).0;
             }
             let (shape, constant) = (program.stored_shape(tensor).to_vec(), constants[tensor.0]);
-            Access { shape, offset, subscripts, constant }
+            let prefetched = program.nests[stage.output.0].prefetches.iter().any(|p| p.0 == tensor);
+            Access { shape, offset, subscripts, constant, prefetched }
         };
         let term = placed.body.reduction().map_or(&placed.body, |(.., term)| term);
         let (mut accesses, mut reads) =

@@ -105,7 +105,9 @@ impl Program {
             Primitive::Factor(pair) => factor::hoist(self, stage, pair)?,
             Primitive::Phases => phases::make_dense(self, stage)?,
             Primitive::Strassen(levels) => strassen::rewrite(self, stage, *levels)?,
-            Primitive::Prefetch(tensor, name) => memory::prefetch(self, stage, tensor, name)?,
+            Primitive::Prefetch(tensor, host, name) => {
+                memory::prefetch(self, stage, tensor, host.as_deref(), name)?
+            }
             Primitive::ComputeAt(host, name) => {
                 compute_at::attach(self, stage, host, name.as_deref())?
             }

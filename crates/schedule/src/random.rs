@@ -132,8 +132,10 @@ impl Walk<'_> {
         }
         let fetched = self.any_operand(stage).filter(|_| self.rng.u8(..3) > 0);
         let fetched = fetched.unwrap_or_else(|| self.program.name(stage).into());
-        if let Some((name, _)) = self.any_loop(stage).filter(|_| self.rng.u8(..6) == 0) {
-            self.attempt(stage, [Primitive::Prefetch(fetched, name)]);
+        let owner = if self.rng.bool() { stage } else { self.program.kernel_of(stage) };
+        if let Some((name, _)) = self.any_loop(owner).filter(|_| self.rng.u8(..5) == 0) {
+            let host = (owner != stage).then(|| self.program.name(owner).into());
+            self.attempt(stage, [Primitive::Prefetch(fetched, host, name)]);
         }
     }
 

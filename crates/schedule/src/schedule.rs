@@ -38,7 +38,8 @@ pub enum Primitive {
     /// Computes the stage inside another, at a loop or else at its top: just the part read there.
     ComputeAt(String, Option<String>),
     /// During each iteration of the loop, fetches the part of the tensor that the next one reads.
-    Prefetch(String, String),
+    /// The loop is the stage's own, or that of a stage that it is computed inside.
+    Prefetch(String, Option<String>, String),
     Inline,
     /// Winograd's algorithm, with output tiles of this height and width.
     Winograd([i64; 2]),
@@ -99,7 +100,10 @@ impl fmt::Display for Step {
             Primitive::Layout(layout) => write!(f, "layout {layout}"),
             Primitive::ComputeAt(host, None) => write!(f, "compute_at {host}"),
             Primitive::ComputeAt(host, Some(name)) => write!(f, "compute_at {host} {name}"),
-            Primitive::Prefetch(tensor, name) => write!(f, "prefetch {tensor} {name}"),
+            Primitive::Prefetch(tensor, None, name) => write!(f, "prefetch {tensor} {name}"),
+            Primitive::Prefetch(tensor, Some(host), name) => {
+                write!(f, "prefetch {tensor} {host} {name}")
+            }
             Primitive::Inline => write!(f, "inline"),
             Primitive::SplitReduction(name, terms) => write!(f, "split_reduction {name} {terms}"),
             Primitive::Im2col(tensor) => write!(f, "im2col {tensor}"),
@@ -145,7 +149,10 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("layout", ..) => Primitive::Layout(operands.join(" ").parse()?),
         ("compute_at", &[host], _) => Primitive::ComputeAt(host.into(), None),
         ("compute_at", &[host, name], _) => Primitive::ComputeAt(host.into(), Some(name.into())),
-        ("prefetch", &[tensor, name], _) => Primitive::Prefetch(tensor.into(), name.into()),
+        ("prefetch", &[tensor, name], _) => Primitive::Prefetch(tensor.into(), None, name.into()),
+        ("prefetch", &[tensor, host, name], _) => {
+            Primitive::Prefetch(tensor.into(), Some(host.into()), name.into())
+        }
         ("inline", [], _) => Primitive::Inline,
         ("split_reduction", [name, terms], _) => {
             Primitive::SplitReduction((*name).into(), number(terms)?)
@@ -170,7 +177,7 @@ fn usage(word: &str) -> String {
         "factor" => "two tensors",
         "strassen" => "a number of levels",
         "compute_at" => "a stage, and perhaps one of its loops",
-        "prefetch" => "a tensor and a loop",
+        "prefetch" => "a tensor, perhaps an enclosing stage, and a loop",
         "inline" | "phases" => "nothing more",
         "winograd" => "a tile's height and width",
         _ => return format!("there is no primitive `{word}`"),

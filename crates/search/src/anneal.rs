@@ -12,7 +12,7 @@ use tunesmith_ir::Target;
 use crate::batch::{Batch, Limit};
 use crate::history::{Trial, elite, leaders};
 use crate::memo::{Memo, Scorer};
-use crate::model::Model;
+use crate::model::{Model, Point};
 use crate::{Config, Problem, diversity, moves};
 
 const MOST_THREADS: usize = 8;
@@ -26,6 +26,11 @@ const RESTART_POINTS: usize = 8;
 const SHORTLIST: usize = 4;
 /// One proposal in this many is a neighbour of a leading trial.
 const NEIGHBOUR_PERIOD: usize = 4;
+
+/// The share of proposals that are drawn at random, whatever the trees think.
+const RANDOM_SHARE: f64 = 0.05;
+/// But one that the rule of thumb puts this far behind the best would cost many trials' time.
+const IMPLAUSIBLE: f64 = 4.0;
 
 struct Chain {
     config: Config,
@@ -49,6 +54,11 @@ impl Annealer {
         rng: &mut Rng,
     ) {
         let (problem, limit) = (batch.problem, batch.limit);
+        // Rounded at random, so that small batches get their share too, and drawn first, since
+        // annealing may use up the time.
+        for _ in 0..(count as f64 * RANDOM_SHARE + rng.f64()) as usize {
+            add_random(batch, ranked.first().map(|best| &best.point), target, rng);
+        }
         if !limit.is_reached() {
             let model = &Model::fit(ranked, rng);
             self.memo.refresh(model);
@@ -126,6 +136,25 @@ fn walk(
         }
     }
     scorer.found
+}
+
+fn add_random(
+    batch: &mut Batch<impl Problem>,
+    best: Option<&Point>,
+    target: &Target,
+    rng: &mut Rng,
+) {
+    const ATTEMPTS: usize = 32;
+    let (problem, limit) = (batch.problem, batch.limit);
+    for _ in (0..ATTEMPTS).take_while(|_| !limit.is_reached()) {
+        let config = moves::random(problem, rng);
+        if let Some(point) = Point::new(problem, &config, target)
+            && best.is_none_or(|best| point.cycles < IMPLAUSIBLE * best.cycles)
+            && batch.add(config, point.schedule)
+        {
+            return;
+        }
+    }
 }
 
 /// Adds a configuration one knob away from `best`, the model's choice of only a few, so that the

@@ -18,6 +18,8 @@ pub struct Point {
     pub schedule: u64,
     /// Those of the loops, then the knobs, for choices that leave the loops as they are.
     features: Box<[f32]>,
+    /// By the rule of thumb.
+    pub cycles: f64,
     margin: f32,
 }
 
@@ -26,7 +28,7 @@ impl Point {
         let (schedule, outline) = problem.outline(config)?;
         let Features { values, cycles } = Features::new(&outline, target);
         let features = values.iter().copied().chain(config.iter().map(|&v| f32::from(v))).collect();
-        Some(Self { schedule, features, margin: (-PRIOR_WEIGHT * cycles.ln()) as f32 })
+        Some(Self { schedule, features, cycles, margin: (-PRIOR_WEIGHT * cycles.ln()) as f32 })
     }
 }
 

@@ -15,9 +15,6 @@ use crate::history::{History, Trial};
 use crate::model::Point;
 use crate::sampler::Sampler;
 
-/// The share of annealing's proposals that are drawn at random, whatever the model thinks.
-const RANDOM_SHARE: f64 = 0.05;
-
 /// A value for each knob.
 pub type Config = Vec<u16>;
 
@@ -92,12 +89,7 @@ impl Searcher {
         let mut batch = Batch { problem, limit, configs: Vec::new(), taken: &mut self.taken };
         let ranked = self.history.ranked();
         match self.strategy {
-            Strategy::Anneal => {
-                // Rounded at random, so that small batches get their share too, and drawn first,
-                // since annealing may use up the time.
-                sampler.fill(&mut batch, (count as f64 * RANDOM_SHARE + rng.f64()) as usize, rng);
-                self.annealer.fill(&mut batch, count, &ranked, &self.target, rng);
-            }
+            Strategy::Anneal => self.annealer.fill(&mut batch, count, &ranked, &self.target, rng),
             Strategy::Genetic => genetic::breed(&mut batch, count, &ranked, rng),
             Strategy::Random => {}
         }

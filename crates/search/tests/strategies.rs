@@ -89,6 +89,7 @@ impl Problem for Matmul {
             subscripts: vec![row.clone(), column.clone()],
             offset: row.clone() * shape[1] + column.clone(),
             constant: false,
+            prefetched: false,
         };
         let accesses = vec![
             access(&i, &j, [196, 256]),

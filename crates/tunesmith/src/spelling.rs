@@ -78,8 +78,10 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             Primitive::Factor(pair) => *pair = pair.each_ref().map(|tensor| rename(tensor)),
             Primitive::Pack(tensor)
             | Primitive::Im2col(tensor)
-            | Primitive::ComputeAt(tensor, _)
-            | Primitive::Prefetch(tensor, _) => *tensor = rename(tensor),
+            | Primitive::ComputeAt(tensor, _) => *tensor = rename(tensor),
+            Primitive::Prefetch(tensor, host, _) => {
+                host.iter_mut().chain([tensor]).for_each(|name| *name = rename(name))
+            }
             // These are listed so that a new primitive cannot be overlooked.
             Primitive::Split(..)
             | Primitive::Fuse(_)

@@ -26,14 +26,20 @@ pub fn offsets(
     let rolled = &placed.loops[..placed.unrolled_start];
     let enclosing = program.enclosing_loops(placed.tensor);
     let is_lookup = offset.any_var(&mut |var| !enclosing.iter().any(|each| each.var == var));
-    let position = rolled.iter().position(|each| each.var == var).filter(|_| !is_lookup);
-    let Some(position) = position else { return (false, Vec::new()) };
+    let line = LINE_BYTES / program.func.tensor(tensor).dtype.bytes() as i64;
+    let is_own = program.nests[placed.tensor.0].loops.iter().any(|each| each.var == var);
+    let position = match rolled.iter().position(|each| each.var == var) {
+        Some(position) if !is_lookup => position,
+        None if !is_lookup && !is_own => {
+            return (in_term.is_some(), lines_of_block(program, placed, &offset, var, line));
+        }
+        _ => return (false, Vec::new()),
+    };
 
     let inner = &placed.loops[position + 1..];
     let is_inner = |var| inner.iter().any(|each| each.var == var);
     let (moving, start) = offset.partition(is_inner);
     let touched = iterations(inner.iter().filter(|each| offset.uses(each.var)));
-    let line = LINE_BYTES / program.func.tensor(tensor).dtype.bytes() as i64;
     let is_dense =
         |&stride: &i64| moving.bounds(&program.ranges).count() <= stride && stride / 2 <= touched;
     let offsets = match offset.stride(var).filter(is_dense) {

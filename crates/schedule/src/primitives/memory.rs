@@ -55,13 +55,17 @@ pub fn prefetch(
     program: &mut Program,
     stage: TensorId,
     tensor: &str,
+    host: Option<&str>,
     name: &str,
 ) -> Result<(), Refusal> {
     let is_own = program.name(stage) == tensor;
     let tensor = if is_own { stage } else { read_by(program, stage, tensor)? };
-    let position = program.find_loop(stage, name)?;
-    let nest = &mut program.nests[stage.0];
-    nest.prefetches.push((tensor, nest.loops[position].var));
+    let owner = host.map_or(Ok(stage), |host| program.find_stage(host))?;
+    let wanted = program.nests[owner.0].loops[program.find_loop(owner, name)?];
+    if !program.enclosing_loops(stage).contains(&wanted) {
+        return Err(format!("{} is not computed inside that loop", program.name(stage)));
+    }
+    program.nests[stage.0].prefetches.push((tensor, wanted.var));
     Ok(())
 }
 

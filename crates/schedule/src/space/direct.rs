@@ -42,7 +42,7 @@ pub struct Direct {
     unrolled_terms: Knob<i64>,
     window: Knob<WindowPlace>,
     operands: Vec<Operand>,
-    prefetch_output: Knob<bool>,
+    output_prefetch: Knob<usize>,
 }
 
 /// The shapes of register tile that fit, as vectors by rows. The initial one is the squarest that
@@ -123,7 +123,7 @@ impl Direct {
                 }),
             window: knobs.add(WindowPlace::ALL.into_iter().take(if_any(reductions.len() > 1))),
             operands: Operand::all(recipe, stage, is_heavy, knobs),
-            prefetch_output: knobs.add([false, true].into_iter().take(if_any(has_blocks))),
+            output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
             setting,
             dims,
             outputs,
@@ -141,9 +141,7 @@ impl Direct {
         for operand in &self.operands {
             operand.apply(sketch, stage, &tiled, config)?;
         }
-        if self.prefetch_output.get(config) {
-            tiled.prefetch(sketch, stage, stage)?;
-        }
+        tiled.prefetch(sketch, stage, stage, self.output_prefetch.get(config))?;
         Some(tiled)
     }
 

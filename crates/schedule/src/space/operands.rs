@@ -18,7 +18,7 @@ enum Packing {
     Whole,
 }
 
-/// A tensor that the stage's reduction reads.
+/// A tensor that the stage's reduction reads, or the stage itself if it has none.
 pub struct Operand {
     tensor: TensorId,
     /// Whether a rewrite made it for this stage, so that it is a copy already.
@@ -26,7 +26,7 @@ pub struct Operand {
     is_constant: bool,
     packing: Knob<Packing>,
     order: Knob<Order>,
-    prefetch: Knob<bool>,
+    prefetch: Knob<usize>,
 }
 
 impl Operand {
@@ -34,8 +34,8 @@ impl Operand {
     pub fn all(recipe: &Recipe, stage: TensorId, is_heavy: bool, knobs: &mut Knobs) -> Vec<Self> {
         let (program, mut operands) = (&recipe.sketch.program, Vec::<Self>::new());
         let (body, constants) = (&program.stage(stage).body, program.constants());
-        for tensor in body.reduction().iter().flat_map(|own| own.2.reads()).map(|read| read.tensor)
-        {
+        let term = body.reduction().map(|(.., term)| term);
+        for tensor in term.unwrap_or(body).reads().into_iter().map(|read| read.tensor) {
             if operands.iter().any(|operand| operand.tensor == tensor) {
                 continue;
             }
@@ -43,11 +43,20 @@ impl Operand {
             let may_be_guest = recipe.is_fused && recipe.stages().contains(&tensor);
             let has_table = is_copy && has_table(&program.stage(tensor).body);
             let packings: &[_] = match () {
+                () if term.is_none() => &[Packing::None],
                 // A table folds away only where all of its rows are written out together.
                 () if is_constant || has_table => &[Packing::Whole],
                 () if is_copy => &[Packing::Whole, Packing::ByBlock, Packing::ByPanel],
                 () if may_be_guest || !is_heavy => &[Packing::None],
                 () => &[Packing::None, Packing::ByBlock, Packing::ByPanel, Packing::Whole],
+            };
+            // A light stage's tiles are too short to hide a fetch.
+            let farthest = if may_be_guest {
+                0
+            } else if is_heavy || is_constant {
+                1
+            } else {
+                3
             };
             let is_copied_often = !is_constant && packings != [Packing::None];
             let orders = [Order::Writes, Order::Reads].into_iter();
@@ -57,7 +66,7 @@ impl Operand {
                 is_constant,
                 packing: knobs.add(packings.iter().copied()),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
-                prefetch: knobs.add([false, true]),
+                prefetch: knobs.add(0..=farthest),
             });
         }
         operands
@@ -86,10 +95,7 @@ impl Operand {
             copies::follow_reader(sketch, tensor, stage, !self.is_constant)?;
             copies::arrange(sketch, tensor, self.order.get(config))?;
         }
-        match self.prefetch.get(config) && sketch.program.nests[tensor.0].host.is_none() {
-            true => tiled.prefetch(sketch, tensor, stage),
-            false => Some(()),
-        }
+        tiled.prefetch(sketch, tensor, stage, self.prefetch.get(config))
     }
 }
 

@@ -16,6 +16,8 @@ const WORTHWHILE: f64 = 0.995;
 const UNLIKELY: f64 = 1.5;
 const HOPELESS: f64 = 4.0;
 
+const LONG_KERNEL_CYCLES: f64 = 1e7;
+
 /// A configuration and its estimated cycles.
 type Point = (f64, Vec<u16>);
 
@@ -30,9 +32,8 @@ impl Space {
 
     /// Valid configurations: the best of each variant, then each one's second best, and so on.
     pub fn starting_points(&self, count: usize) -> Vec<Vec<u16>> {
-        let ranked = self.variants.iter().map(|variant| self.ranked(variant, count));
-        let mut points: Vec<_> = ranked.flat_map(|own| own.into_iter().enumerate()).collect();
-        points.sort_by(|(a_rank, a), (b_rank, b)| a_rank.cmp(b_rank).then(a.0.total_cmp(&b.0)));
+        let mut points =
+            interleave(self.variants.iter().map(|variant| self.ranked(variant, count)));
         let least = points.first().map_or(0.0, |point| point.1.0);
         points.retain(|(rank, point)| {
             point.0 <= least * if *rank == 0 { HOPELESS } else { UNLIKELY }
@@ -45,7 +46,8 @@ impl Space {
     fn ranked(&self, variant: &Variant, count: usize) -> Vec<Point> {
         let together = if variant.recipe.is_fused { variant.parts.len().max(1) } else { 1 };
         let groups = variant.parts.chunks(together);
-        let groups: Vec<_> = groups.map(|parts| (parts, self.descend(variant, parts))).collect();
+        let groups: Vec<_> =
+            groups.map(|parts| (parts, self.descents(variant, parts, count))).collect();
         let combined = |rank: usize| {
             let (mut cycles, mut config) = (0.0, variant.knobs.initial.clone());
             for (parts, points) in &groups {
@@ -61,8 +63,22 @@ impl Space {
         points.filter(|point| self.outline(&point.1).is_some()).take(count).collect()
     }
 
+    /// Knobs that are turned first adapt to the others' initial values, so a descent in the
+    /// opposite order may end elsewhere. For one point, only a long kernel is worth that time.
+    fn descents(&self, variant: &Variant, parts: &[Part], count: usize) -> Vec<Point> {
+        let mut knobs: Vec<_> = parts.iter().flat_map(|part| part.knobs.clone()).collect();
+        let mut descents = vec![self.descend(variant, parts, &knobs)];
+        if count > 1 || descents[0].first().is_none_or(|end| end.0 > LONG_KERNEL_CYCLES) {
+            knobs.reverse();
+            descents.push(self.descend(variant, parts, &knobs));
+        }
+        let mut points: Vec<_> = interleave(descents).into_iter().map(|point| point.1).collect();
+        points.dedup();
+        points
+    }
+
     /// Where the descent ends, followed by the other points that it met, best first.
-    fn descend(&self, variant: &Variant, parts: &[Part]) -> Vec<Point> {
+    fn descend(&self, variant: &Variant, parts: &[Part], knobs: &[usize]) -> Vec<Point> {
         let (recipe, mut met) = (&variant.recipe, FxHashMap::<u64, Point>::default());
         let is_own = |stage| parts.iter().any(|part| part.stage == stage);
         let serves = |stage| {
@@ -83,9 +99,8 @@ impl Space {
         };
         let mut config = variant.knobs.initial.clone();
         let mut best = estimate(&config);
-        let knobs = parts[0].knobs.start..parts[parts.len() - 1].knobs.end;
         let mut unchanged = 0;
-        for knob in knobs.clone().cycle().take(SWEEPS * knobs.len()) {
+        for &knob in knobs.iter().cycle().take(SWEEPS * knobs.len()) {
             let (mut trial, before) = (config.clone(), config[knob]);
             for choice in (0..variant.knobs.sizes[knob] as u16).filter(|&choice| choice != before) {
                 trial[knob] = choice;
@@ -105,4 +120,12 @@ impl Space {
         others.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
         end.into_iter().chain(others).collect()
     }
+}
+
+/// Each list's first point, best first, then each one's second, and so on, with those positions.
+fn interleave(lists: impl IntoIterator<Item = Vec<Point>>) -> Vec<(usize, Point)> {
+    let mut points: Vec<_> =
+        lists.into_iter().flat_map(|own| own.into_iter().enumerate()).collect();
+    points.sort_by(|(a_rank, a), (b_rank, b)| a_rank.cmp(b_rank).then(a.0.total_cmp(&b.0)));
+    points
 }

@@ -143,20 +143,35 @@ impl Tiled {
         [&self.blocks[..], &self.passes].concat()
     }
 
-    /// Prefetches an operand of `stage`, or its output, in the innermost loop that moves the tile
-    /// to another part of it.
-    pub fn prefetch(&self, sketch: &mut Sketch, tensor: TensorId, stage: TensorId) -> Option<()> {
+    /// Prefetches an operand of `stage`, or its output. With a `reach` of 1 that is in the innermost
+    /// loop that moves the tile to another part of it, with 2 in the next such loop, and so on.
+    pub fn prefetch(
+        &self,
+        sketch: &mut Sketch,
+        tensor: TensorId,
+        stage: TensorId,
+        reach: usize,
+    ) -> Option<()> {
         let program = &sketch.program;
+        if reach == 0 || program.nests[tensor.0].host.is_some() {
+            return Some(());
+        }
         let read = program.stage(stage).body.reads().into_iter().find(|read| read.tensor == tensor);
         let offset =
             read.map_or_else(|| program.own_offset(stage), |r| program.read_offset(stage, r));
-        let loops = running(&[&self.around_tiles()[..], &self.tiles].concat());
-        match loops.into_iter().rfind(|each| offset.uses(each.var)) {
-            Some(panel) => {
-                let step = Primitive::Prefetch(program.name(tensor).into(), sketch.name(panel));
-                sketch.apply(stage, step)
-            }
-            None => Some(()),
-        }
+        let host = program.nests[stage.0].host.as_ref();
+        let outer = host.map_or(&[][..], |host| &program.nests[host.tensor.0].loops[..host.depth]);
+        let loops = running(&[outer, &self.around_tiles(), &self.tiles].concat());
+        let Some(panel) =
+            loops.into_iter().filter(|each| offset.uses(each.var)).nth_back(reach - 1)
+        else {
+            return Some(());
+        };
+        let host =
+            host.filter(|_| outer.contains(&panel)).map(|host| program.name(host.tensor).into());
+        sketch.apply(
+            stage,
+            Primitive::Prefetch(program.name(tensor).into(), host, sketch.name(panel)),
+        )
     }
 }

@@ -128,9 +128,7 @@ impl Winograd {
         self.set_layout(sketch, products, config)?;
         copies::follow_reader(sketch, weights, products, false)?;
         copies::arrange(sketch, weights, Order::Writes)?;
-        if self.prefetch.get(config) {
-            tiled.prefetch(sketch, weights, products)?;
-        }
+        tiled.prefetch(sketch, weights, products, self.prefetch.get(config).into())?;
 
         if !shares_inputs {
             sketch.compute_at(inputs, output, &blocks)?;

@@ -63,7 +63,7 @@ impl Buffers {
         });
         let outputs = func.outputs.iter().map(|&id| {
             let (dtype, elements) = size(id);
-            allocate(elements as usize * dtype.bytes())
+            Memory::resident(elements as usize * dtype.bytes()).map_err(Error::failed)
         });
         let mut looks_up = false;
         for stage in &func.stages {
@@ -232,8 +232,6 @@ impl Timer {
         let Some(workspace) = self.workspaces.iter_mut().rfind(|w| w.fits(plan, &self.pool)) else {
             self.workspaces.drain(..self.workspaces.len().saturating_sub(KEPT_WORKSPACES - 1));
             self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
-            // The run that faults its pages in does not count.
-            self.sample(buffers, runner)?;
             return self.sample(buffers, runner);
         };
         let kind = |position: usize| program.routine.buffers[position].kind;
