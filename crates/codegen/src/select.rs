@@ -136,6 +136,7 @@ impl<M: Machine> Selector<'_, M> {
             Op::Binary(op, a, b) => self.binary_on_values(op, a, b),
             Op::MulAdd(a, b, c) => self.mul_add(get(a), get(b), get(c)),
             Op::Divide(a, divisor) => self.run(Instruction::IntDivide(divisor), &[get(a)]),
+            Op::Select(mask, yes, no) if self.is_cleared_outside(mask, yes, no) => get(yes),
             Op::Select(mask, yes, no) => self.choose(get(mask), get(yes), get(no)),
             Op::Cast(a) => self.cast(get(a), self.block.insts[a.0].dtype, dtype),
             Op::Across(op, a) => (0..self.lanes.ilog2()).rev().fold(get(a), |folded, level| {
@@ -198,6 +199,34 @@ impl<M: Machine> Selector<'_, M> {
         }
     }
 
+    /// Whether a value is surely the same in all lanes.
+    fn is_uniform(&self, value: Value) -> bool {
+        match self.block.insts[value.0].op {
+            Op::Const(_) => true,
+            Op::Index(ref position) => position.spread == Spread::NONE,
+            Op::Binary(_, a, b) => self.is_uniform(a) && self.is_uniform(b),
+            _ => false,
+        }
+    }
+
+    /// Whether `fill` is zero, and `loaded` a masked load that has put zero where `mask` is false.
+    fn is_cleared_outside(&self, mask: Value, loaded: Value, fill: Value) -> bool {
+        let insts = &self.block.insts;
+        let clears = matches!(
+            self.steps[self.results[loaded.0]],
+            Step::Run(
+                Instruction::LoadLanes(..)
+                    | Instruction::LoadMasked(_)
+                    | Instruction::Gather(_)
+                    | Instruction::Permute,
+                _
+            )
+        );
+        clears
+            && matches!(insts[loaded.0].op, Op::Load(_, under) if under == Some(mask))
+            && matches!(insts[fill.0].op, Op::Const(zero) if zero.bits() == 0)
+    }
+
     /// The operands of an access that goes lane by lane: its offsets and its mask.
     fn by_lane(&mut self, address: &Address, mask: Option<Value>) -> Result<[Virtual; 2], Error> {
         let indirect = address.indirect.map(|value| self.results[value.0]);
@@ -216,6 +245,13 @@ impl<M: Machine> Selector<'_, M> {
         Ok(match (&address.position.spread, mask, self.fixed_lanes(mask)) {
             (Spread::Stride(0), _, Some(1..)) if direct => {
                 self.push(Step::Fetch(Memory::Splat(place)))
+            }
+            (Spread::Stride(0), Some(mask), _) if direct && self.is_uniform(mask) => {
+                let (first, zeros) =
+                    (self.constant(|lane| if lane == 0 { !0 } else { 0 }), self.bits(0));
+                let under = self.alu(Alu::And, self.results[mask.0], first);
+                let loaded = self.run(Instruction::LoadMasked(place), &[under]);
+                self.run(Instruction::Permute, &[zeros, loaded])
             }
             (Spread::Stride(1), None, _) if direct => self.push(Step::Fetch(Memory::Vector(place))),
             (Spread::Stride(1), _, Some(bits)) if direct && self.machine.has_mask_registers() => {

@@ -217,8 +217,8 @@ mod tests {
             inner_trips: 256.0,
             work_items: 7.0,
             balance: 7.0 / 8.0,
-            // One tile's operands fit in L1 but all of W does not: W comes again for each row of tiles.
-            l1_bytes: 4.0 * (42.0 * 64.0 + 42.0 * 256.0 + 7.0 * 256.0 * 64.0),
+            // A panel of W falls into a quarter of L1's sets, so each tile fetches its operands anew.
+            l1_bytes: 4.0 * (42.0 * 64.0 + 4.0 * 42.0 * 256.0 + 7.0 * 256.0 * 64.0),
             l2_bytes: 4.0 * (42.0 * 64.0 + 42.0 * 256.0 + 256.0 * 64.0),
             cycles: summary.cycles,
         };
@@ -235,7 +235,7 @@ mod tests {
         // Y, then X, then the weight. The busier thread has 24 rows.
         let (y, x, w) = (4.0 * 42.0 * 64.0, 4.0 * 42.0 * 256.0, 4.0 * 256.0 * 64.0);
         assert_eq!(operands[..5], [1.0, 16.0, y, y, 4.0 * 24.0 * 64.0]);
-        assert_eq!(operands[5..10], [0.0, 1.0, x, x, 4.0 * 24.0 * 256.0]);
+        assert_eq!(operands[5..10], [0.0, 1.0, 4.0 * x, x, 4.0 * 24.0 * 256.0]);
         assert_eq!(operands[10..], [1.0, 64.0, 7.0 * w, w, w]);
 
         let loops: Vec<_> = loops.chunks(LOOP_FEATURES).collect();

@@ -21,6 +21,8 @@ const PREFETCH_CYCLES: f64 = 4.0;
 const TRANSPOSITION: f64 = 4.0;
 /// Lowering fetches lanes that are this close together with whole loads and shuffles.
 const SHORT_STRIDE: i64 = 4;
+/// A body of this many copies would run at half speed: it is decoded anew on every trip.
+const LONG_BODY: f64 = 4000.0;
 /// Handing a kernel to the other threads and waiting for them.
 const DISPATCH_CYCLES: f64 = 1500.0;
 
@@ -89,7 +91,18 @@ impl Summary {
         let per_operation = |cost: &dyn Fn(&Access) -> f64| {
             nest.accesses.iter().skip(1).map(|read| distinct(read) * cost(read)).sum::<f64>() / body
         };
-        let loads_per_operation = per_operation(&|_| 1.0);
+        // The operand along the tile's shorter side stays in registers, as far as there are any.
+        let side = |read: &Access| {
+            iterations(
+                tile.iter().filter(written_out).filter(|l| !l.reduces && read.offset.uses(l.var)),
+            )
+        };
+        let held = nest.accesses.iter().skip(1).map(side).reduce(f64::min).unwrap_or(1.0);
+        let spare = (target.isa.vector_registers() as f64 - accumulators - 1.0).max(0.0);
+        let reloads =
+            if tile.iter().any(|l| l.reduces) { (1.0 - spare / held).max(0.0) } else { 0.0 };
+        let loads_per_operation =
+            per_operation(&|read| if straddles(read, nest) { 2.0 } else { 1.0 }) + 2.0 * reloads;
         let shuffling = per_operation(&|read| shuffle_cycles(read, nest));
         let tile_reduction = iterations(tile.iter().filter(|l| l.reduces));
         let stores = executed
@@ -113,7 +126,7 @@ impl Summary {
         let per_store =
             (2.0 + across + nest.accesses.first().map_or(0.0, |own| shuffle_cycles(own, nest)))
                 * if passes > 1.0 { 1.5 } else { 1.0 };
-        let compute = operations * (issue.max(stall) + shuffling)
+        let compute = operations * (issue.max(stall) + shuffling) * (1.0 + body / LONG_BODY)
             + operations / body / 2.0
             + per_store * stores;
         let l3_bytes = footprints.reloads(target.caches.l3 / target.threads.max(1) as i64);
@@ -150,6 +163,15 @@ impl Summary {
 /// Prefetchers hide most of the shorter of the two behind the longer.
 fn overlapped(compute: f64, memory: f64) -> f64 {
     (compute.powi(3) + memory.powi(3)).cbrt()
+}
+
+/// Whether an access's vectors mostly lie across two cache lines.
+fn straddles(access: &Access, nest: &Nest) -> bool {
+    let is_aligned = |vector: &Loop| {
+        let (_, start) = access.offset.partition(|var| var == vector.var);
+        start.step() % vector.extent == 0 && start.constant() % vector.extent == 0
+    };
+    Lanes::of(access, nest) == Lanes::Contiguous && !vector_loop(nest).is_some_and(is_aligned)
 }
 
 /// What a vector costs besides its load or store, if its lanes are not neighbours in memory.

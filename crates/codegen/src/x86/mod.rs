@@ -82,13 +82,13 @@ pub struct X86 {
     assembler: Assembler,
     /// Where the instruction that reserves the current kernel's frame ends.
     frame_reservation: usize,
-    /// The lanes in `k1`, if they are known.
-    fixed_mask: Option<u32>,
+    /// The masks that were loaded into mask registers since the last label, oldest first.
+    fixed_masks: Vec<u32>,
 }
 
 impl X86 {
     pub fn new(isa: Isa) -> Self {
-        Self { isa, assembler: Assembler::new(), frame_reservation: 0, fixed_mask: Option::None }
+        Self { isa, assembler: Assembler::new(), frame_reservation: 0, fixed_masks: Vec::new() }
     }
 
     pub fn finish(self) -> Result<(Vec<u8>, usize), Error> {
@@ -178,6 +178,7 @@ impl Machine for X86 {
     }
 
     fn enter(&mut self) -> (usize, Arguments, Frame) {
+        self.fixed_masks.clear();
         self.assembler.align(64);
         let entry = self.assembler.position();
         CALLEE_SAVED.into_iter().for_each(|register| emit!(self, Push_r64, register));
@@ -213,7 +214,7 @@ impl Machine for X86 {
     }
 
     fn place_label(&mut self, label: Label) {
-        self.fixed_mask = Option::None;
+        self.fixed_masks.clear();
         self.assembler.place_label(label);
     }
 

@@ -1,10 +1,10 @@
 //! Vector instructions, in their AVX2 and AVX-512 encodings.
 //!
 //! A mask is a vector on both. AVX-512 code moves one to `k2` when it needs it there, and keeps
-//! the lanes of a tail in `k1`.
+//! the lanes of tails and borders in the other mask registers.
 
 use iced_x86::Code::*;
-use iced_x86::Register::{EAX, EDX, K1, K2, XMM0, YMM0, ZMM0};
+use iced_x86::Register::{EAX, EDX, K1, K2, K3, K4, K5, K6, K7, XMM0, YMM0, ZMM0};
 use iced_x86::{Code, IcedError, Instruction as Encoded, MemoryOperand, Register};
 use tunesmith_ir::Isa;
 
@@ -110,11 +110,17 @@ impl X86 {
     }
 
     fn fixed_mask(&mut self, lanes: u32) -> Register {
-        if self.fixed_mask.replace(lanes) != Some(lanes) {
+        const REGISTERS: [Register; 6] = [K1, K3, K4, K5, K6, K7];
+        let count = self.fixed_masks.len();
+        let mut held = count.saturating_sub(REGISTERS.len())..count;
+        let number = held.find(|&number| self.fixed_masks[number] == lanes).unwrap_or(count);
+        let register = REGISTERS[number % REGISTERS.len()];
+        if number == count {
+            self.fixed_masks.push(lanes);
             let place = self.constant(&[lanes; 16]);
-            emit!(self, VEX_Kmovw_kr_km16, K1, self.address(place));
+            emit!(self, VEX_Kmovw_kr_km16, register, self.address(place));
         }
-        K1
+        register
     }
 
     fn computed_mask(&mut self, mask: Register) -> Register {

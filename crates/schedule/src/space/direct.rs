@@ -40,6 +40,7 @@ pub struct Direct {
     tile_order: Knob<Vec<usize>>,
     main_reduction: Option<usize>,
     unrolled_terms: Knob<i64>,
+    is_staggered: Knob<bool>,
     window: Knob<WindowPlace>,
     operands: Vec<Operand>,
     output_prefetch: Knob<usize>,
@@ -82,16 +83,17 @@ impl Direct {
         let (reads, is_heavy) =
             (term.map_or(Vec::new(), Expr::reads), dimensions::is_heavy(program, stage));
 
-        // A sliding window is short, so a reduction that is none is the better one to cut.
         let slides = |dim: usize| {
-            let mut subscripts = reads.iter().flat_map(|read| &read.subscripts);
-            let is_sum = |at: &&tunesmith_ir::Index| at.terms().len() > 1;
-            extent(dim) < isa.lanes()
-                && subscripts
-                    .any(|at| is_sum(&at) && program.in_loops(stage, at).uses(first(dim).var))
+            let subscripts = reads.iter().flat_map(|read| &read.subscripts);
+            let mut sums = subscripts.filter(|at| at.terms().len() > 1);
+            sums.any(|at| program.in_loops(stage, at).uses(first(dim).var))
         };
-        let main_reduction =
-            reductions.iter().copied().max_by_key(|&dim| (!slides(dim), extent(dim)));
+        // A short window is better left whole.
+        let is_short = |dim: usize| extent(dim) < 2 * isa.lanes();
+        let main_reduction = reductions
+            .iter()
+            .copied()
+            .max_by_key(|&dim| (!(slides(dim) && is_short(dim)), extent(dim)));
         let in_lanes = outputs.iter().copied().rev().chain(main_reduction).map(Some).chain([None]);
         let sides = in_lanes.flat_map(|vector| {
             let rows: Vec<_> =
@@ -121,6 +123,11 @@ impl Direct {
                 .add_starting_at([1, 2, 4, 8].into_iter().take(if_any(term.is_some())), |&n| {
                     n == 4
                 }),
+            is_staggered: knobs.add(
+                [false, true]
+                    .into_iter()
+                    .take(if_any(main_reduction.is_some_and(|dim| slides(dim) && !is_short(dim)))),
+            ),
             window: knobs.add(WindowPlace::ALL.into_iter().take(if_any(reductions.len() > 1))),
             operands: Operand::all(recipe, stage, is_heavy, knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
@@ -161,6 +168,7 @@ impl Direct {
             tile_order: [self.phases.clone(), self.tile_order.get(config)].concat(),
             main_reduction: self.main_reduction,
             unrolled_terms: self.unrolled_terms.get(config),
+            is_staggered: self.is_staggered.get(config),
             window: self.window.get(config),
         }
     }

@@ -27,6 +27,9 @@ pub struct Tiling {
     /// The reduction that is cut into blocks, and how many of its terms are unrolled.
     pub main_reduction: Option<usize>,
     pub unrolled_terms: i64,
+    /// Whether those terms are a vector apart. If the reduction slides along the lanes, neighbouring
+    /// vectors of outputs then share their loads.
+    pub is_staggered: bool,
     pub window: WindowPlace,
 }
 
@@ -66,7 +69,11 @@ impl Tiling {
         let (mut vector, mut interleaved) = (Vec::new(), Vec::new());
         for (dim, &whole) in dims.iter().enumerate() {
             let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
-            let lanes = if is_vector { sketch.target.isa.lanes().min(whole.extent) } else { 1 };
+            let lanes = if is_vector || (is_main && self.is_staggered) {
+                sketch.target.isa.lanes().min(whole.extent)
+            } else {
+                1
+            };
             let vectors = ceil_div(whole.extent, lanes);
             let wanted = if is_main && !is_vector { self.unrolled_terms } else { self.copies[dim] };
             let copies = wanted.min(vectors);
@@ -101,6 +108,8 @@ impl Tiling {
             }
             _ => [level(&main, 1), window, level(&main, 2)],
         };
+        let mut stagger = level(&main, 4);
+        stagger.retain(|each| !vector.contains(each));
         // With the longer side outermost, the operands that stay in registers are the fewer.
         let mut outputs = level(&self.tile_order, 3);
         outputs.sort_by_key(|each| -each.extent);
@@ -111,7 +120,7 @@ impl Tiling {
             stage,
             &[
                 (sketch.outermost_kind(stage), &blocks),
-                (LoopKind::Serial, &[&passes[..], &tiles, &reduction.concat()].concat()),
+                (LoopKind::Serial, &[&passes[..], &tiles, &reduction.concat(), &stagger].concat()),
                 (LoopKind::Interleaved, &interleaved),
                 (LoopKind::Unrolled, &[terms, outputs].concat()),
                 (LoopKind::Vector, &vector),

@@ -157,6 +157,7 @@ impl Winograd {
             tile_order: if self.filters_outside.get(config) { vec![3, 0] } else { vec![0, 3] },
             main_reduction: Some(4),
             unrolled_terms: self.unrolled_terms.get(config),
+            is_staggered: false,
             window: WindowPlace::Inside,
         }
     }

@@ -198,10 +198,13 @@ fn run(task: &Task, program: &Program, pool: &Pool, arguments: &[Memory]) -> Res
     let outputs = program.run_once(pool, &arguments, poisoned)?;
     let plain = task.func.outputs.iter().zip(outputs).map(|(&id, memory)| {
         let (dtype, shape) = (task.func.tensor(id).dtype, &task.func.tensor(id).shape);
-        let mut bytes = Vec::new();
+        if task.layouts[id.0].is_row_major() {
+            return Tensor::from_bytes(dtype, shape.clone(), memory.as_slice())
+                .expect("it has this size");
+        }
+        let (source, mut bytes) = (memory.as_slice(), Vec::new());
         for position in positions(&task.layouts[id.0], shape) {
-            bytes
-                .extend_from_slice(&memory.as_slice()[position * dtype.bytes()..][..dtype.bytes()]);
+            bytes.extend_from_slice(&source[position * dtype.bytes()..][..dtype.bytes()]);
         }
         Tensor::from_bytes(dtype, shape.clone(), &bytes).expect("every element was gathered")
     });

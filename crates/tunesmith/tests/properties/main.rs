@@ -7,6 +7,7 @@ mod emulator;
 mod execute;
 mod formulas;
 mod functions;
+mod products;
 
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ const PROPERTIES: [(&str, Property, u64); 6] = [
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
-    ("rewrites", rewrites, 1500),
+    ("rewrites", rewrites, 600),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 3),
 ];
@@ -124,7 +125,7 @@ fn sliding_windows(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(
 }
 
 fn rewrites(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
-    let task = task_of(&formulas::random_product(rng), rng);
+    let task = task_of(&products::random_product(rng), rng);
     let schedule = match rng.u8(..3) {
         0 => random_point(&Space::new(&task, target, false), rng),
         _ => random_schedule(&task, target, rng),

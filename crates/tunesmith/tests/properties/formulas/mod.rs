@@ -5,13 +5,11 @@
 //! rounded, and feeds only operations that neither cancel nor jump.
 
 mod expressions;
-mod products;
 mod reads;
 mod statements;
 mod value;
 
 use fastrand::Rng;
-pub use products::random_product;
 use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId};
 use value::{Array, Axis};
 
