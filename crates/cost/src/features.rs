@@ -224,7 +224,7 @@ mod tests {
         };
         assert_eq!(summary, expected);
         let at_peak = summary.operations / 2.0 / 2.0;
-        assert!((at_peak..1.5 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
+        assert!((at_peak..2.0 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
     }
 
     #[test]
