@@ -11,11 +11,12 @@
 //! ```
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use tunesmith_ir::{Atom, Expr, Index, Read, Stage, TensorId, Var};
+use tunesmith_ir::{Atom, Expr, Index, Read, Role, Stage, TensorId, Var};
 
 use crate::program::{Group, Program, is_pointwise, points};
+use crate::views::stretch_read;
 
 /// The largest [`size`] that fusion builds. It keeps long chains within the registers and the
 /// compiler's time, and stops repeated reads and nested reshapes from growing exponentially.
@@ -24,11 +25,14 @@ const MAX_SIZE: usize = 160;
 /// The largest [`size`] that is cheaper to compute again than to store and load.
 const MAX_REPEATED_SIZE: usize = 16;
 
+const MANY_STRETCHES: usize = 4;
+
 /// Names of fused operators stop growing at this length.
 const MAX_NAME: usize = 48;
 
 pub fn fuse(program: &mut Program) {
-    let mut fuser = Fuser { reads: program.read_counts(), homes: HashMap::new(), program };
+    let (reads, kept) = (program.read_counts(), many_stretches(program));
+    let mut fuser = Fuser { reads, kept, homes: HashMap::new(), program };
     for mut group in std::mem::take(&mut fuser.program.groups) {
         while let Some(fusion) = fuser.next_fusion(&group) {
             fuser.apply(&mut group, fusion);
@@ -40,10 +44,27 @@ pub fn fuse(program: &mut Program) {
     fuser.program.groups.retain(|group| !group.stages.is_empty());
 }
 
+/// The tensors that are each one stretch of a tensor that is cut into many, as for a loop's steps.
+/// They cost nothing as [views](crate::find_views), whereas inlined they would make each of their
+/// readers a task of its own.
+fn many_stretches(program: &Program) -> HashSet<TensorId> {
+    let mut by_source: HashMap<TensorId, Vec<TensorId>> = HashMap::new();
+    for stage in program.groups.iter().flat_map(|group| &group.stages) {
+        if let Some((source, _)) = stretch_read(stage, |id| &program.tensor(id).shape)
+            && program.tensor(source).role == Role::Computed
+            && program.tensor(stage.output).elements() < program.tensor(source).elements()
+        {
+            by_source.entry(source).or_default().push(stage.output);
+        }
+    }
+    by_source.into_values().filter(|parts| parts.len() >= MANY_STRETCHES).flatten().collect()
+}
+
 struct Fuser<'a> {
     /// Holds the groups visited so far. One that was absorbed has no stages left.
     program: &'a mut Program,
     reads: Vec<usize>,
+    kept: HashSet<TensorId>,
     /// The group that computes each tensor.
     homes: HashMap<TensorId, usize>,
 }
@@ -76,7 +97,8 @@ impl Fuser<'_> {
     }
 
     fn producer(&self, tensor: TensorId) -> Option<(&Group, &Stage)> {
-        let home = &self.program.groups[*self.homes.get(&tensor)?];
+        let home = &self.program.groups
+            [*self.homes.get(&tensor).filter(|_| !self.kept.contains(&tensor))?];
         Some((home, home.stages.last().filter(|stage| stage.output == tensor)?))
     }
 

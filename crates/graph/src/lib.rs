@@ -8,12 +8,15 @@ mod fuse;
 mod hoist;
 mod layouts;
 mod memory;
+mod pair;
 mod program;
 mod prune;
+mod views;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
+pub use views::{Part, Views, find_views};
 
 /// What [`optimize`] gives.
 pub struct Optimized {
@@ -36,6 +39,8 @@ pub fn optimize(graph: Graph, target: &Target) -> Optimized {
     fuse::fuse(&mut program);
     // After fusion, which brings a sum and its scale into one expression.
     fold::fold_scales(&mut program);
+    // After fusion, so that each of the two has its epilogue already.
+    pair::pair_reductions(&mut program);
     let mut optimized = program.into_graph();
     // Last, since only the values left between nodes need a layout.
     layouts::choose_layouts(&mut optimized.graph, target.isa.lanes());

@@ -93,6 +93,29 @@ impl Func {
         self.stages.iter().position(|stage| stage.output == tensor)
     }
 
+    /// Whether values decide which elements are read.
+    pub fn looks_up(&self) -> bool {
+        self.stages.iter().any(|stage| stage.body.any(&|node| matches!(node, Expr::Lookup(..))))
+    }
+
+    /// One stage as a function of its own, and what each of that one's arguments is here.
+    pub fn stage_alone(&self, stage: &Stage) -> (Self, Vec<TensorId>) {
+        let mut func = Self { name: self.name.clone(), ..Self::default() };
+        let (mut body, mut arguments) = (stage.body.clone(), Vec::new());
+        body.rewrite(&mut |node| {
+            let Expr::Read(read) = node else { return };
+            let known = arguments.iter().position(|&own| own == read.tensor).map(TensorId);
+            let TensorDecl { name, dtype, shape, role } = self.tensor(read.tensor);
+            arguments.extend(known.is_none().then_some(read.tensor));
+            let role = if *role == Role::Constant { Role::Constant } else { Role::Input };
+            read.tensor = known.unwrap_or_else(|| func.declare(name, *dtype, shape, role));
+        });
+        let output = self.tensor(stage.output);
+        func.outputs =
+            vec![func.define(&output.name, output.shape.len(), stage.axes.clone(), body)];
+        (func, arguments)
+    }
+
     /// Declares a tensor named `name`, or something close if that is taken.
     pub fn declare(&mut self, name: &str, dtype: DType, shape: &[i64], role: Role) -> TensorId {
         let name = unused_name(name, |name| self.find(name).is_some());

@@ -26,14 +26,25 @@ impl GraphProto {
 
 impl ValueInfoProto {
     pub fn floats(name: &str, shape: &[i64]) -> Self {
+        Self::new(name, TensorProto::FLOAT, shape)
+    }
+
+    pub fn new(name: &str, elem_type: i32, shape: &[i64]) -> Self {
         let dim = |&size| Dimension { dim_value: Some(size), dim_param: String::new() };
         let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
-        let tensor_type = Some(TensorType { elem_type: TensorProto::FLOAT, shape });
+        let tensor_type = Some(TensorType { elem_type, shape });
         Self { name: name.into(), r#type: Some(TypeProto { tensor_type }) }
     }
 }
 
 impl TensorProto {
+    pub fn integers(name: &str, values: &[i64]) -> Self {
+        let raw_data =
+            values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>().into();
+        let (name, dims) = (name.into(), vec![values.len() as i64]);
+        Self { name, dims, data_type: Self::INT64, raw_data, ..Self::default() }
+    }
+
     pub fn floats(name: &str, shape: &[i64], values: impl Iterator<Item = f32>) -> Self {
         let raw_data = values.map(f32::to_le_bytes).collect::<Vec<_>>().into_flattened().into();
         let (name, dims) = (name.into(), shape.into());

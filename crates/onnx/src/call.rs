@@ -17,6 +17,8 @@ use crate::{Model, tensors};
 pub enum Outcome {
     /// A tensor of the function.
     Computed(TensorId),
+    /// Tensors of the function, for the node's outputs in order. Each stage becomes a node.
+    Steps(Vec<TensorId>),
     Known(Tensor),
     /// The node's input at this position, unchanged.
     Input(usize),
@@ -137,6 +139,12 @@ impl<'a> Call<'a> {
         Ok(attribute.map(|attribute| String::from_utf8_lossy(&attribute.s).into()))
     }
 
+    pub fn texts(&mut self, name: &str) -> Result<Option<Vec<String>>> {
+        let attribute = self.attribute(name, AttributeType::Strings)?;
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into();
+        Ok(attribute.map(|attribute| attribute.strings.iter().map(text).collect()))
+    }
+
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|a| a.t.as_ref());
         proto.map(|proto| tensors::load(proto, self.model.folder.as_deref())).transpose()
@@ -146,6 +154,14 @@ impl<'a> Call<'a> {
     pub fn stage(&mut self, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
         tensors::check_shape(&axes.shape())?;
         Ok(self.func.define(name, axes.rank, axes.all, body))
+    }
+
+    pub fn shape_of(&self, tensor: TensorId) -> &[i64] {
+        &self.func.tensor(tensor).shape
+    }
+
+    pub fn dtype_of(&self, tensor: TensorId) -> DType {
+        self.func.tensor(tensor).dtype
     }
 
     /// Adds the last stage.
@@ -163,10 +179,12 @@ impl<'a> Call<'a> {
         for (name, asked) in self.node.input.iter().zip(self.inputs_asked) {
             require!(asked || name.is_empty(), "input `{name}` is one too many at opset {opset}");
         }
-        if let Outcome::Computed(output) = outcome {
-            self.func.outputs.push(*output);
-            self.func.verify().map_err(|cause| Error::Refused(cause.to_string()))?;
-        }
+        self.func.outputs = match outcome {
+            Outcome::Computed(output) => vec![*output],
+            Outcome::Steps(outputs) => outputs.clone(),
+            Outcome::Known(_) | Outcome::Input(_) => return Ok((self.func, self.arguments)),
+        };
+        self.func.verify().map_err(|cause| Error::Refused(cause.to_string()))?;
         Ok((self.func, self.arguments))
     }
 }

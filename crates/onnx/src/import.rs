@@ -94,41 +94,60 @@ impl<'a> Importer<'a> {
     }
 
     fn add_node(&mut self, node: &'a NodeProto) -> Result<()> {
-        let Some((output, extras)) = node.output.split_first().filter(|(name, _)| !name.is_empty())
-        else {
-            refuse!("it has no output")
-        };
-        if let Some(extra) = extras.iter().find(|name| !name.is_empty() && self.used.contains(name))
-        {
-            refuse!("only its first output is supported, but the model uses `{extra}`");
+        require!(node.output.iter().any(|name| !name.is_empty()), "it has no output");
+        let mut bindings = self.apply(node)?.into_iter();
+        for name in &node.output {
+            match bindings.next() {
+                Some(binding) if !name.is_empty() => self.define(name, binding)?,
+                None if !name.is_empty() && self.used.contains(name) => {
+                    refuse!("its output `{name}` is not supported, but the model uses it")
+                }
+                _ => {}
+            }
         }
-        let binding = self.apply(node, output)?;
-        self.define(output, binding)
+        Ok(())
     }
 
-    fn apply(&mut self, node: &'a NodeProto, output: &str) -> Result<Binding<'a>> {
+    /// What the node's outputs stand for, as far as they are supported.
+    fn apply(&mut self, node: &'a NodeProto) -> Result<Vec<Binding<'a>>> {
         let given = |name: &'a String| (!name.is_empty()).then(|| self.describe(name)).transpose();
         let inputs = node.input.iter().map(given).collect::<Result<Vec<_>>>()?;
         let mut call = Call::new(self.model, node, &inputs);
         let outcome = ops::apply(&mut call)?;
         let (func, arguments) = call.finish(&outcome)?;
-        Ok(match outcome {
-            Outcome::Known(tensor) => Binding::Known(tensor.into()),
-            Outcome::Input(position) => self.scope[node.input[position].as_str()].clone(),
-            Outcome::Computed(_) => {
-                let known = arguments.iter().map(|&at| inputs[at].as_ref()?.data.as_deref());
-                match known.collect::<Option<Vec<_>>>() {
-                    Some(known) if is_shape_arithmetic(&func) => {
-                        Binding::Known(fold(&func, &known)?)
-                    }
-                    _ => {
-                        let ids = arguments.iter().map(|&at| self.place(&node.input[at]));
-                        let ids = ids.collect::<Result<_>>()?;
-                        Binding::Placed(self.push(node.label(), func, ids, output))
-                    }
-                }
-            }
-        })
+        match outcome {
+            Outcome::Known(tensor) => return Ok(vec![Binding::Known(tensor.into())]),
+            Outcome::Input(at) => return Ok(vec![self.scope[node.input[at].as_str()].clone()]),
+            Outcome::Computed(_) | Outcome::Steps(_) => {}
+        }
+        let known = arguments.iter().map(|&at| inputs[at].as_ref()?.data.as_deref());
+        if let Some(known) =
+            known.collect::<Option<Vec<_>>>().filter(|_| is_shape_arithmetic(&func))
+        {
+            let outputs =
+                interpret::run(&func, &known).map_err(|cause| Error::Refused(cause.to_string()))?;
+            return Ok(outputs.into_iter().map(|tensor| Binding::Known(tensor.into())).collect());
+        }
+        let ids = arguments.iter().map(|&at| self.place(&node.input[at])).collect::<Result<_>>()?;
+        let results = match outcome {
+            Outcome::Steps(_) => self.push_steps(node, &func, ids),
+            _ => vec![self.push(node.label(), func, ids, &node.output[0])],
+        };
+        Ok(results.into_iter().map(Binding::Placed).collect())
+    }
+
+    /// Makes a node of each stage, and returns the values of the function's outputs.
+    fn push_steps(&mut self, node: &NodeProto, whole: &Func, inputs: Vec<ValueId>) -> Vec<ValueId> {
+        let mut values: HashMap<_, _> = whole.arguments().zip(inputs).collect();
+        for stage in &whole.stages {
+            let (func, arguments) = whole.stage_alone(stage);
+            let name = format!("{}.{}", node.label(), whole.tensor(stage.output).name);
+            let number = whole.outputs.iter().position(|&output| output == stage.output);
+            let given = number.and_then(|at| node.output.get(at)).filter(|name| !name.is_empty());
+            let inputs = arguments.iter().map(|argument| values[argument]).collect();
+            values.insert(stage.output, self.push(&name, func, inputs, given.unwrap_or(&name)));
+        }
+        whole.outputs.iter().map(|output| values[output]).collect()
     }
 
     fn push(&mut self, name: &str, func: Func, inputs: Vec<ValueId>, output: &str) -> ValueId {
@@ -166,9 +185,4 @@ impl<'a> Importer<'a> {
 fn is_shape_arithmetic(func: &Func) -> bool {
     func.tensor(func.outputs[0]).dtype != DType::F32
         && func.tensors.iter().all(|tensor| tensor.elements() <= FOLD_ELEMENTS)
-}
-
-fn fold(func: &Func, arguments: &[&Tensor]) -> Result<Arc<Tensor>> {
-    let outputs = interpret::run(func, arguments);
-    Ok(outputs.map_err(|cause| Error::Refused(cause.to_string()))?.swap_remove(0).into())
 }

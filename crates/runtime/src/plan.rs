@@ -84,7 +84,7 @@ impl Plan {
     ///   `scratch`, and the inputs, outputs, constants and arena that its places point into;
     /// - write to no input or constant, nor to `args`;
     /// - outside `scratch`, write no byte that another of the call's work items reads or writes;
-    /// - assume no more alignment than the ports state, and 64 bytes for the arena and `scratch`.
+    /// - assume that a place is aligned for its elements only, and `scratch` to 64 bytes.
     ///
     /// # Panics
     /// If an entry or a place lies outside the thing that it is in.

@@ -34,6 +34,7 @@ mod options;
 mod pipeline;
 mod program;
 mod random;
+mod roofline;
 mod schedules;
 mod session;
 mod show;
@@ -41,6 +42,7 @@ mod spelling;
 mod tensor;
 mod text;
 mod tune;
+mod weights;
 mod worker;
 pub mod zoo;
 

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tunesmith_graph::{Lifetime, plan_memory};
+use tunesmith_graph::{Lifetime, Part, plan_memory};
 use tunesmith_ir::loops::{BufferKind, Phase};
-use tunesmith_ir::{Graph, Node, Tensor, ValueId};
+use tunesmith_ir::{Graph, Tensor, Value, ValueId};
 use tunesmith_runtime::{Memory, Place, Plan, Pool, Port};
 
 use crate::Result;
-use crate::pipeline::runs_at_load;
-use crate::program::{ALIGN, Linker, Program, allocate};
+use crate::pipeline::{Compiled, runs_at_load};
+use crate::program::{ALIGN, Linker, allocate};
+use crate::weights::{Sharing, sharing_key};
 
 /// A value that is known at load.
 enum Constant {
@@ -32,8 +33,8 @@ impl Constant {
 enum Slot {
     Input(usize),
     Output(usize),
-    /// A position in the list of lifetimes.
-    Arena(usize),
+    /// A position in the list of lifetimes, and an offset in that buffer.
+    Arena(usize, usize),
     /// An offset in the block of weights.
     Weights(usize),
     Unused,
@@ -55,14 +56,40 @@ impl Weights {
     }
 }
 
-/// Makes the plan of a graph, given each node's program and which values are constant. Each weight
-/// is let go as soon as the last node that reads it has what it needs.
-pub(crate) fn load(
-    mut graph: Graph,
-    constant: &[bool],
-    programs: &[&Program],
-    pool: &Pool,
-) -> Result<Plan> {
+/// The buffers in the arena. Values that lie inside another share its buffer.
+struct Arena<'a> {
+    graph: &'a Graph,
+    parts: &'a [Option<Part>],
+    lifetimes: Vec<Lifetime>,
+    buffers: HashMap<ValueId, usize>,
+}
+
+impl Arena<'_> {
+    fn add(&mut self, bytes: usize, step: usize) -> usize {
+        self.lifetimes.push(Lifetime { bytes, first_step: step, last_step: step });
+        self.lifetimes.len() - 1
+    }
+
+    /// Keeps a value's buffer alive up to `step`.
+    fn hold(&mut self, mut value: ValueId, step: usize) -> Slot {
+        let mut start = 0;
+        while let Some(part) = self.parts[value.0] {
+            (value, start) = (part.whole, start + part.start);
+        }
+        let Value { dtype, shape, layout, .. } = self.graph.value(value);
+        let known = self.buffers.get(&value).copied();
+        let buffer = known
+            .unwrap_or_else(|| self.add(layout.elements(shape) as usize * dtype.bytes(), step));
+        self.buffers.insert(value, buffer);
+        self.lifetimes[buffer].last_step = step;
+        Slot::Arena(buffer, start as usize * dtype.bytes())
+    }
+}
+
+/// Makes the plan of `graph`, which is that of `compiled`. Each weight is let go as soon as the
+/// last node that reads it has what it needs.
+pub(crate) fn load(mut graph: Graph, compiled: &Compiled, pool: &Pool) -> Result<Plan> {
+    let constant = &compiled.constant;
     let weights = graph.values.iter_mut().map(|value| value.data.take().map(Constant::Weight));
     let mut constants: Vec<_> = weights.collect();
     let mut last_step = vec![0; graph.values.len()];
@@ -71,14 +98,16 @@ pub(crate) fn load(
     }
 
     // Room that a weight with several readers leaves over is never touched, and costs nothing.
-    let room = graph.nodes.iter().zip(programs).map(|(node, p)| weight_bytes(node, p, constant));
-    let mut weights = Weights { memory: allocate(room.sum())?, used: 0 };
+    let mut weights = Weights { memory: allocate(Sharing::new(&graph, compiled).bytes)?, used: 0 };
     let inputs = graph.inputs.iter().enumerate().map(|(n, &value)| (value, Slot::Input(n)));
     let outputs = graph.outputs.iter().enumerate().map(|(n, &value)| (value, Slot::Output(n)));
     let mut slots: HashMap<ValueId, Slot> = inputs.chain(outputs).collect();
-    let (mut lifetimes, mut steps) = (Vec::new(), Vec::new());
+    let (lifetimes, buffers) = Default::default();
+    let mut arena = Arena { graph: &graph, parts: &compiled.parts, lifetimes, buffers };
+    let (mut packings, mut steps) = (HashMap::new(), Vec::new());
 
-    for (step, (node, program)) in graph.nodes.iter().zip(programs).enumerate() {
+    for (step, (node, &layer)) in graph.nodes.iter().zip(&compiled.layer_of).enumerate() {
+        let program = &compiled.layers[layer].program;
         let known = |value: &ValueId| constants[value.0].as_ref().map_or(&[][..], Constant::bytes);
         let arguments: Vec<_> = node.inputs.iter().map(known).collect();
         if runs_at_load(node, constant) {
@@ -88,25 +117,29 @@ pub(crate) fn load(
                 constants[value.0] = Some(Constant::Computed(memory));
             }
         } else {
-            let packed =
-                program.pack(pool, &arguments).map_err(|error| error.within(&node.name))?;
+            let key = sharing_key(node, layer, constant);
+            if !packings.contains_key(&key) {
+                let packed =
+                    program.pack(pool, &arguments).map_err(|error| error.within(&node.name))?;
+                let used =
+                    program.buffers(Phase::Run).filter(|own| own.1.kind == BufferKind::Packed);
+                let kept = used.map(|(at, _)| (at, weights.keep(packed[&at].as_slice())));
+                packings.insert(key.clone(), kept.collect::<HashMap<_, _>>());
+            }
             let mut buffers = vec![Slot::Unused; program.routine.buffers.len()];
             for (position, buffer) in program.buffers(Phase::Run) {
-                let mut arena = |last_step| {
-                    lifetimes.push(Lifetime { bytes: buffer.bytes(), first_step: step, last_step });
-                    Slot::Arena(lifetimes.len() - 1)
+                let mut slot_of = |value: ValueId| match slots.get(&value) {
+                    Some(&slot) => slot,
+                    None if constant[value.0] => {
+                        *slots.entry(value).or_insert(weights.keep(known(&value)))
+                    }
+                    None => arena.hold(value, step),
                 };
                 buffers[position] = match buffer.kind {
-                    // Any argument that has no slot yet is a constant.
-                    BufferKind::Argument(n) => {
-                        *slots.entry(node.inputs[n]).or_insert_with(|| weights.keep(arguments[n]))
-                    }
-                    BufferKind::Output(n) => {
-                        let value = node.outputs[n];
-                        *slots.entry(value).or_insert_with(|| arena(last_step[value.0]))
-                    }
-                    BufferKind::Packed => weights.keep(packed[&position].as_slice()),
-                    BufferKind::Shared => arena(step),
+                    BufferKind::Argument(number) => slot_of(node.inputs[number]),
+                    BufferKind::Output(number) => slot_of(node.outputs[number]),
+                    BufferKind::Packed => packings[&key][&position],
+                    BufferKind::Shared => Slot::Arena(arena.add(buffer.bytes(), step), 0),
                     BufferKind::Scratch => Slot::Unused,
                 };
             }
@@ -117,11 +150,11 @@ pub(crate) fn load(
         }
     }
 
-    let (arena, weights) = (plan_memory(&lifetimes), Arc::new(weights.memory));
+    let (arena, weights) = (plan_memory(&arena.lifetimes), Arc::new(weights.memory));
     let place = |slot: Slot| match slot {
         Slot::Input(input) => Place::Input(input),
         Slot::Output(output) => Place::Output(output),
-        Slot::Arena(lifetime) => Place::Arena(arena.offsets[lifetime]),
+        Slot::Arena(buffer, start) => Place::Arena(arena.offsets[buffer] + start),
         Slot::Weights(offset) => Place::Constant(Arc::clone(&weights), offset),
         Slot::Unused => Place::Unused,
     };
@@ -130,16 +163,6 @@ pub(crate) fn load(
         linker.add(program, Phase::Run, &buffers.into_iter().map(place).collect::<Vec<_>>());
     }
     Ok(linker.finish())
-}
-
-/// The size of the weights that a node reads on every call, packed or as they came.
-pub(crate) fn weight_bytes(node: &Node, program: &Program, constant: &[bool]) -> usize {
-    let weights = program.buffers(Phase::Run).filter(|(_, buffer)| match buffer.kind {
-        _ if runs_at_load(node, constant) => false,
-        BufferKind::Argument(n) => constant[node.inputs[n].0],
-        kind => kind == BufferKind::Packed,
-    });
-    weights.map(|(_, buffer)| buffer.bytes().next_multiple_of(ALIGN)).sum()
 }
 
 fn ports(graph: &Graph, values: &[ValueId]) -> Vec<Port> {

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use tunesmith_graph::{Part, Views};
 use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
 use tunesmith_runtime::Host;
 use tunesmith_schedule::Space;
 use tunesmith_store::{Database, Key};
 
-use crate::load::weight_bytes;
 use crate::names::{self, Names};
 use crate::program::Program;
 use crate::spelling::Spelling;
@@ -62,6 +62,8 @@ pub(crate) struct Compiled {
     pub graph: Graph,
     /// For each value, whether it is known at load.
     pub constant: Vec<bool>,
+    /// For each value, the one whose memory it lies in, if it has none of its own.
+    pub parts: Vec<Option<Part>>,
     pub layers: Vec<Layer>,
     /// For each node, its position in `layers`.
     pub layer_of: Vec<usize>,
@@ -96,8 +98,12 @@ pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Resu
     // The user's layouts are part of a task, so that its records are apart from the free search's.
     let tasks = layouts::tasks(&mut optimized, &constant, &names, &options.layouts);
     let tasks = tasks.map_err(|error| error.within(&name))?;
-    let ((tasks, spellings), graph): ((Vec<_>, Vec<_>), _) =
-        (tasks.into_iter().unzip(), optimized.graph);
+    let mut graph = optimized.graph;
+    // After all layouts are final, since only values in plain order can lie inside each other.
+    let Views { is_idle, parts } = tunesmith_graph::find_views(&graph);
+    let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(tasks).zip(is_idle);
+    let (tasks, spellings): (Vec<_>, Vec<_>);
+    (graph.nodes, (tasks, spellings)) = nodes.filter(|node| !node.1).map(|node| node.0).unzip();
 
     // Tasks have canonical names, so that like nodes share their code and their records.
     let (mut distinct, mut layer_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
@@ -142,6 +148,7 @@ pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Resu
         name,
         graph,
         constant,
+        parts,
         layers,
         layer_of,
         spellings,
@@ -220,12 +227,6 @@ fn winners(database: Option<&Database>, key: &Key, exact: bool) -> Result<Vec<(S
 }
 
 impl Compiled {
-    /// The size of the weights that a call reads.
-    pub fn weight_bytes(&self) -> usize {
-        let nodes = self.graph.nodes.iter().zip(&self.layer_of);
-        nodes.map(|(node, &at)| weight_bytes(node, &self.layers[at].program, &self.constant)).sum()
-    }
-
     /// What a user should know about the records that were and were not used.
     pub fn notices(&self) -> Vec<String> {
         let origins = self.layers.iter().filter(|layer| layer.count > 0).map(|layer| layer.origin);

@@ -12,6 +12,7 @@ use tunesmith_runtime::{Memory, Plan, Pool, RunError, Workspace};
 use crate::load::load;
 use crate::pipeline::{self, Compiled, Purpose, runs_at_load};
 use crate::program::{allocate, copy_of, run_error};
+use crate::roofline::{Demand, Roofline};
 use crate::tensor::check_names;
 use crate::{Error, Model, Options, Origin, Result, Tensor, TensorInfo, Tensors, layouts, random};
 
@@ -35,6 +36,9 @@ pub struct NodeProfile {
     pub shape: Vec<i64>,
     /// The arithmetic operations that its expression calls for, whatever the algorithm.
     pub flops: f64,
+    /// The least time that this machine's measured peak rate and bandwidth allow for those
+    /// operations and the node's data. An algorithm that saves operations can take less.
+    pub roofline: Duration,
     /// Where its schedule came from.
     pub origin: Origin,
     /// The name and median time of each of its kernels. The name of one that only converts a
@@ -51,7 +55,8 @@ impl NodeProfile {
 
 /// A model compiled for fixed shapes, with its weights packed and its threads started.
 ///
-/// Several threads may run one session at once; they share its weights.
+/// Several threads may run one session at once; they share its weights. Sessions that each use more
+/// than half of the cores share their threads too, and their runs take turns.
 pub struct Session {
     name: String,
     plan: Plan,
@@ -64,6 +69,8 @@ pub struct Session {
     index_limits: Vec<Option<i64>>,
     /// The nodes that run, with no times. Their kernels are the plan's calls.
     nodes: Vec<NodeProfile>,
+    demands: Vec<Demand>,
+    target: ir::Target,
     notices: Vec<String>,
 }
 
@@ -71,9 +78,9 @@ impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
         let mut compiled = pipeline::compile(model, options, Purpose::Run)?;
-        let pool = Pool::new(compiled.target.threads).map_err(Error::failed)?;
+        let pool = Pool::shared(compiled.target.threads).map_err(Error::failed)?;
         let graph = std::mem::take(&mut compiled.graph);
-        Self::load(graph, &compiled, Arc::new(pool))
+        Self::load(graph, &compiled, pool)
     }
 
     /// `graph` is that of `compiled`, given apart so that its weights can be let go.
@@ -85,7 +92,7 @@ impl Session {
         let (inputs, outputs) = (describe(&graph.inputs), describe(&graph.outputs));
         let index_limits = random::input_limits(&graph);
         let layers = compiled.layer_of.iter().map(|&layer| &compiled.layers[layer]);
-        let running = graph.nodes.iter().zip(layers.clone().zip(&compiled.spellings));
+        let running = graph.nodes.iter().zip(layers.zip(&compiled.spellings));
         let running = running.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
         let nodes = running.map(|(node, (layer, spelling))| {
             let converts = layouts::is_conversion(&layer.task);
@@ -98,17 +105,29 @@ impl Session {
                 name: node.name.clone(),
                 shape: graph.value(node.outputs[0]).shape.clone(),
                 flops: layer.task.func.flops(),
+                roofline: Duration::ZERO,
                 origin: layer.origin,
                 kernels: kernels.map(|kernel| (name(&kernel.name), Duration::ZERO)).collect(),
             }
         });
         let nodes = nodes.collect();
-        let programs: Vec<_> = layers.map(|layer| &layer.program).collect();
-        let (name, notices) = (compiled.name.clone(), compiled.notices());
-        let plan =
-            load(graph, &compiled.constant, &programs, &pool).map_err(|e| e.within(&name))?;
+        let (name, notices, target) = (compiled.name.clone(), compiled.notices(), compiled.target);
+        let demands = Demand::of_nodes(&graph, compiled);
+        let plan = load(graph, compiled, &pool).map_err(|error| error.within(&name))?;
         let workspaces = Mutex::new(vec![Workspace::new(&plan, &pool).map_err(Error::failed)?]);
-        Ok(Self { name, plan, pool, workspaces, inputs, outputs, index_limits, nodes, notices })
+        Ok(Self {
+            name,
+            plan,
+            pool,
+            workspaces,
+            inputs,
+            outputs,
+            index_limits,
+            nodes,
+            demands,
+            target,
+            notices,
+        })
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
@@ -173,7 +192,12 @@ impl Session {
     pub fn profile(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<NodeProfile>> {
         let mut stopwatch = Stopwatch::new(self, inputs)?;
         let runs = repeat(runs, || Ok(stopwatch.time_kernels()?.1))?;
-        Ok(self.profile_of(&runs))
+        let (mut nodes, mut roofline) =
+            (self.profile_of(&runs), Roofline::measure(self.target, &self.pool)?);
+        for (node, &demand) in nodes.iter_mut().zip(&self.demands) {
+            node.roofline = roofline.least_time(demand)?;
+        }
+        Ok(nodes)
     }
 
     /// The medians over several runs' kernel times.

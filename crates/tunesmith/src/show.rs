@@ -50,7 +50,7 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
     let compiled = pipeline::compile(model, options, Purpose::Read)?;
     if stage == Stage::Graph {
         return match node {
-            None => Ok(compiled.graph.to_string()),
+            None => Ok(graph(&compiled)),
             Some(_) => Err(Error::refused("the graph is only shown whole")),
         };
     }
@@ -85,6 +85,15 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
     }
     let skipped = compiled.skipped.iter().map(|notice| comment(notice) + "\n");
     Ok(skipped.chain(sections).collect::<Vec<_>>().join("\n"))
+}
+
+/// The nodes, and then the values that no node computes because they lie inside others.
+fn graph(Compiled { graph, parts, .. }: &Compiled) -> String {
+    let parts = graph.values.iter().zip(parts).filter_map(|(value, &part)| {
+        let (whole, start) = (&graph.value(part?.whole).name, part?.start);
+        Some(comment(&format!("{} lies in {whole}, from element {start}", value.name)) + "\n")
+    });
+    parts.fold(graph.to_string(), |text, line| text + &line)
 }
 
 /// One node's task at a stage after the graph, under the node's own names for its tensors.

@@ -82,3 +82,26 @@ fn tuning_reports_progress_and_obeys_its_stop_flag() {
     );
     assert_eq!(report.unwrap().trials, 10);
 }
+
+#[test]
+fn tuning_keeps_no_schedule_that_changes_the_outputs_for_the_given_inputs() {
+    use tunesmith::{Event, Schedules, TuneOptions, tune};
+
+    let notices = |first: f32| {
+        // In order, the ones vanish beside a large first term. In vector lanes most do not.
+        let elements = [vec![first], vec![1.0; 62], vec![-first]].concat();
+        let (mut options, mut tuning) = (Options::default(), TuneOptions::default());
+        options.database = None;
+        options.inputs.insert("X".into(), Tensor::new(&[64], elements).unwrap());
+        options.schedules = Some("Y: unroll r".parse::<Schedules>().unwrap());
+        (tuning.trials, tuning.worker) = (Some(0), env!("CARGO_BIN_EXE_tunesmith").into());
+        let model = Model::from_formula("def f(X: f32[64]) -> Y { Y[] = sum[r](X[r]) }").unwrap();
+        let mut notices = Vec::new();
+        let hear =
+            |event| notices.extend(if let Event::Notice(text) = event { Some(text) } else { None });
+        tune(model, &options, &tuning, &false.into(), hear).unwrap();
+        notices.concat()
+    };
+    assert_eq!(notices(1.0), "");
+    assert!(notices(1e8).contains("not kept: on the given inputs they change the output `Y`"));
+}

@@ -124,3 +124,19 @@ fn long_chains_are_cut_into_expressions_of_bounded_size() {
         assert!(after.nodes.iter().all(|node| node.func.to_string().len() < 4000), "{step}");
     }
 }
+
+#[test]
+fn a_short_window_shares_a_node_with_its_neighbour_if_what_lies_between_is_large() {
+    let stored_after = |length: i64, lines: &str| {
+        let arguments = format!("X: f32[2, {length}], D: const f32[2, 2], W: const f32[1, 2]");
+        stored(&optimized(graph(&format!("def f({arguments}) -> Y {{ {lines} }}"))))
+    };
+    let depthwise = |length| format!("T[c, i < {length}] = sum[r](X[c, i + r] ?? 0 * D[c, r])\n");
+    let (pointwise, large) = ("Y[k, i] = sum[c](T[c, i] * W[k, c])", 1 << 15);
+    assert_eq!(stored_after(large, &(depthwise(large) + pointwise)), "Y");
+    assert_eq!(stored_after(100, &(depthwise(100) + pointwise)), "T Y");
+    let pooling = "Y[c, i < 99] = max[r < 3](T[c, 2*i + r])";
+    assert_eq!(stored_after(large, &(depthwise(large) + pooling)), "Y");
+    let another_window = "Y[c, i < 99] = sum[r](T[c, i + r] * D[c, r])";
+    assert_eq!(stored_after(large, &(depthwise(large) + another_window)), "T Y");
+}

@@ -6,6 +6,7 @@ mod fusion;
 mod layouts;
 mod random;
 mod resnet;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -20,7 +20,7 @@ impl Expr {
         }
     }
 
-    fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+    pub(crate) fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.children().any(|child| child.any(test))
     }
 

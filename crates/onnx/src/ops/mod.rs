@@ -3,7 +3,9 @@
 mod elementwise;
 mod linear;
 mod movement;
+mod recurrent;
 mod reduce;
+mod slicing;
 mod transposed;
 mod window;
 
@@ -28,8 +30,9 @@ pub const OPERATORS: &[(&str, Definition)] = &[
     ("Cast", elementwise::cast),
     ("CastLike", elementwise::cast_like),
     ("Clip", elementwise::clip),
-    ("Concat", movement::concat),
+    ("Concat", slicing::concat),
     ("Constant", movement::constant),
+    ("ConstantOfShape", movement::constant_of_shape),
     ("Conv", window::conv),
     ("ConvTranspose", transposed::conv_transpose),
     ("Div", elementwise::div),
@@ -41,6 +44,7 @@ pub const OPERATORS: &[(&str, Definition)] = &[
     ("Gemm", linear::gemm),
     ("GlobalAveragePool", reduce::global_average_pool),
     ("Identity", |call| call.input(0, "input").map(|_| Outcome::Input(0))),
+    ("LSTM", recurrent::lstm),
     ("Log", |call| elementwise::unary(call, UnaryOp::Log)),
     ("MatMul", linear::mat_mul),
     ("MaxPool", window::max_pool),
@@ -51,7 +55,9 @@ pub const OPERATORS: &[(&str, Definition)] = &[
     ("Reshape", movement::reshape),
     ("Shape", movement::shape),
     ("Sigmoid", |call| elementwise::unary(call, UnaryOp::Sigmoid)),
+    ("Slice", slicing::slice),
     ("Softmax", reduce::softmax),
+    ("Split", slicing::split),
     ("Sqrt", |call| elementwise::unary(call, UnaryOp::Sqrt)),
     ("Squeeze", movement::squeeze),
     ("Sub", |call| elementwise::binary(call, BinaryOp::Sub)),

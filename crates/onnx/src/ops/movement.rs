@@ -1,6 +1,6 @@
 //! Operators that make or rearrange elements without arithmetic on them.
 
-use tunesmith_ir::{BinaryOp, DType, Data, Expr, Index, Layout, Scalar, Tensor, Var};
+use tunesmith_ir::{BinaryOp, DType, Data, Expr, Layout, Scalar, Tensor, Var};
 
 use crate::axes::{Axes, Operand, axis_mask, axis_position, broadcast_shape};
 use crate::call::{Call, Outcome};
@@ -21,6 +21,17 @@ pub fn constant(call: &mut Call) -> Result<Outcome> {
         ([only], None) => refuse!("attribute `{}` is not supported", only.name),
         _ => refuse!("it must have exactly one attribute"),
     }
+}
+
+pub fn constant_of_shape(call: &mut Call) -> Result<Outcome> {
+    let value = match call.tensor("value")? {
+        None => Scalar::F32(0.0),
+        Some(tensor) if tensor.shape().iter().all(|&size| size == 1) => tensor.get(0),
+        Some(_) => refuse!("attribute `value` must have one element"),
+    };
+    let shape = call.known_ints(0, "input")?;
+    tensors::check_shape(&shape)?;
+    call.result(Axes::new(&shape), Expr::Const(value))
 }
 
 pub fn shape(call: &mut Call) -> Result<Outcome> {
@@ -144,46 +155,4 @@ pub fn gather(call: &mut Call) -> Result<Outcome> {
     let negative = Expr::binary(BinaryOp::Lt, index.clone(), number(0));
     let index = Expr::Select(negative.into(), (index.clone() + number(size)).into(), index.into());
     call.result(axes, Expr::Lookup(picked, index.into(), x.at(subscripts).into()))
-}
-
-pub fn concat(call: &mut Call) -> Result<Outcome> {
-    let first = call.input(0, "X0")?;
-    let Some(axis) = call.int("axis")? else { refuse!("attribute `axis` is missing") };
-    let axis = axis_position(axis, first.shape.len())?;
-    let across =
-        |shape: &[i64]| (shape.get(..axis).map(Vec::from), shape.get(axis + 1..).map(Vec::from));
-
-    let (mut parts, mut length) = (Vec::new(), 0i64);
-    for position in 0..call.node.input.len() {
-        let name = format!("X{position}");
-        let shape = &call.input(position, &name)?.shape;
-        let agree = across(shape) == across(&first.shape);
-        require!(agree, "shapes {:?} and {shape:?} cannot be joined on axis {axis}", first.shape);
-        if shape[axis] > 0 {
-            parts.push((length, call.typed(position, &name, first.dtype)?));
-            length = length.saturating_add(shape[axis]);
-        }
-    }
-    if parts.is_empty() {
-        return Ok(Outcome::Input(0));
-    }
-    let mut shape = first.shape.clone();
-    shape[axis] = length;
-    let axes = Axes::new(&shape);
-    let body = choose_part(&parts, axis, &axes);
-    call.result(axes, body)
-}
-
-/// A binary search among operands, each given with where it starts along `axis`.
-fn choose_part(parts: &[(i64, Operand)], axis: usize, axes: &Axes) -> Expr {
-    let mut point = axes.point();
-    if let [(start, part)] = *parts {
-        point[axis] = Index::from(Var(axis)) - start;
-        return part.at_or(point, Scalar::from_int(part.dtype, 0), axes);
-    }
-    let (low, high) = parts.split_at(parts.len() / 2);
-    let boundary = Expr::Const(Scalar::I64(high[0].0));
-    let below = Expr::binary(BinaryOp::Lt, Expr::Index(Var(axis).into()), boundary);
-    let [low, high] = [low, high].map(|parts| choose_part(parts, axis, axes).into());
-    Expr::Select(below.into(), low, high)
 }

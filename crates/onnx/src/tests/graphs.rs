@@ -37,7 +37,7 @@ fn a_second_output_is_refused_only_if_used() {
     let pool = case(13).counting(&[1, 1, 2]).node("y = MaxPool x", &[ints("kernel_shape", &[2])]);
     let pool = pool.edit(|graph| graph.node[0].output.push("where".into()));
     pool.gives(&[1, 1, 1], &[2.]);
-    pool.node("z = Neg where", &[]).is_refused("the model uses `where`");
+    pool.node("z = Neg where", &[]).is_refused("its output `where` is not supported");
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn open_dimensions_are_bound_or_asked_for() {
 
 #[test]
 fn the_zoo_survives_encoding_and_declares_its_true_shapes() {
-    assert_eq!(zoo::entries().len(), 13);
+    assert_eq!(zoo::entries().len(), 17);
     for entry in zoo::entries() {
         let model = Model::decode(&zoo::build(&entry.name, 0).unwrap().encode()).unwrap();
         let graph = model.import(&Shapes::default()).unwrap();

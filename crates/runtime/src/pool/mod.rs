@@ -16,7 +16,7 @@ use std::ops::{Deref, Range};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::{io, process, ptr};
 
@@ -55,6 +55,25 @@ impl Pool {
                 io::Error::new(error.kind(), format!("cannot start {threads} threads: {error}"))
             })?);
         }
+        Ok(pool)
+    }
+
+    /// A pool that others in this process may be using too, if two of its size would have more
+    /// threads than there are cores. Their runs then take turns, and none waits on a busy core.
+    pub fn shared(threads: usize) -> io::Result<Arc<Self>> {
+        static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
+        if threads <= available_threads() / 2 {
+            return Self::new(threads).map(Arc::new);
+        }
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        pools.retain(|pool| pool.strong_count() > 0);
+        if let Some(pool) =
+            pools.iter().filter_map(Weak::upgrade).find(|own| own.threads() == threads)
+        {
+            return Ok(pool);
+        }
+        let pool = Arc::new(Self::new(threads)?);
+        pools.push(Arc::downgrade(&pool));
         Ok(pool)
     }
 

@@ -124,3 +124,14 @@ fn absurd_thread_counts_are_errors() {
         assert_eq!(Pool::new(threads).unwrap_err().kind(), io::ErrorKind::InvalidInput);
     }
 }
+
+#[test]
+fn pools_that_would_crowd_the_cores_are_shared_while_anyone_has_one() {
+    let threads = crate::host::available_threads() + 1;
+    let [first, second] = [(); 2].map(|()| Pool::shared(threads).unwrap());
+    assert!(std::sync::Arc::ptr_eq(&first, &second));
+    assert_eq!(Pool::shared(threads + 1).unwrap().threads(), threads + 1);
+    let board = std::sync::Arc::downgrade(&first.board);
+    drop((first, second));
+    assert!(board.upgrade().is_none(), "its threads have ended");
+}

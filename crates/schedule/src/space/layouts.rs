@@ -1,6 +1,6 @@
 //! The layouts in which a task may work on its tensors.
 
-use tunesmith_ir::{Layout, Read, Target, Task, TensorId, Var};
+use tunesmith_ir::{Layout, Read, Role, Target, Task, TensorId, Var};
 
 use super::copies::{self, Order};
 use super::dimensions::is_heavy;
@@ -15,14 +15,21 @@ const MOST_COMBINATIONS: usize = 256;
 pub type Layouts = Vec<(String, Layout)>;
 
 /// The combinations of the user's candidates. If there are none: the layouts as they are, blocked
-/// channels everywhere, and blocked channels in outputs only.
+/// channels everywhere, and blocked channels in all but the inputs.
 pub fn choices(task: &Task, sketch: &Sketch) -> Vec<Layouts> {
     if task.candidates.is_empty() {
-        let [inputs, outputs] = blocked_channels(&sketch.program, sketch.target.isa.lanes());
-        let mut choices = vec![Vec::new(), [inputs, outputs.clone()].concat(), outputs];
-        choices.dedup();
-        choices.retain(|set| !set.is_empty());
-        choices.insert(0, Vec::new());
+        let [inputs, outputs, inner] = blocked_channels(&sketch.program, sketch.target.isa.lanes());
+        // Between blocked neighbours, an intermediate in plain order would never win.
+        let has_blocks = task.layouts.iter().any(|layout| !layout.is_row_major());
+        let given = if has_blocks { inner.clone() } else { Vec::new() };
+        let mut choices = Vec::new();
+        for set in
+            [given, [inputs, outputs.clone(), inner.clone()].concat(), [outputs, inner].concat()]
+        {
+            if !choices.contains(&set) {
+                choices.push(set);
+            }
+        }
         return choices;
     }
     task.candidates.iter().fold(vec![Vec::new()], |sets, (tensor, layouts)| {
@@ -35,40 +42,52 @@ pub fn choices(task: &Task, sketch: &Sketch) -> Vec<Layouts> {
     })
 }
 
-/// For the row-major inputs and outputs of stages that multiply by weights: blocks of one vector
-/// along the axis that the weights share.
-fn blocked_channels(program: &Program, lanes: i64) -> [Layouts; 2] {
-    let (constants, mut found) = (program.constants(), [Vec::new(), Vec::new()]);
-    let mut block = |side: usize, tensor: TensorId, axis: Option<usize>| {
+/// For the row-major inputs, outputs and intermediates around stages that multiply by weights:
+/// blocks of one vector along the axis that the weights share.
+fn blocked_channels(program: &Program, lanes: i64) -> [Layouts; 3] {
+    let (constants, mut found) = (program.constants(), [(); 3].map(|()| Vec::new()));
+    let side = |tensor: TensorId| match program.func.tensor(tensor).role {
+        Role::Computed if program.func.outputs.contains(&tensor) => 1,
+        Role::Computed => 2,
+        _ => 0,
+    };
+    let mut block = |is_heavy: bool, tensor: TensorId, axis: Option<usize>| {
         let (shape, name) = (&program.func.tensor(tensor).shape, program.name(tensor));
         let pays = |&axis: &usize| shape[axis] >= lanes && shape[axis + 1..].iter().any(|&n| n > 1);
         let is_new = found.iter().flatten().all(|other: &(String, _)| other.0 != name);
         if let Some(axis) = axis.filter(pays).filter(|_| is_new)
             && program.layouts[tensor.0].is_row_major()
+// A light stage cannot pay for a conversion.
+&& (is_heavy || side(tensor) == 2)
         {
-            found[side].push((name.into(), Layout::blocked(shape.len(), axis, lanes)));
+            found[side(tensor)].push((name.into(), Layout::blocked(shape.len(), axis, lanes)));
         }
     };
     for stage in &program.func.stages {
         let Some((.., term)) = stage.body.reduction() else { continue };
         let (weights, data): (Vec<_>, Vec<_>) =
             term.reads().into_iter().partition(|read| constants[read.tensor.0]);
-        if constants[stage.output.0] || !is_heavy(program, stage.output) {
+        if constants[stage.output.0] {
             continue;
         }
+        let is_heavy = is_heavy(program, stage.output);
         let subscripts = |reads: &[&Read]| -> Vec<Var> {
             reads.iter().flat_map(|read| &read.subscripts).filter_map(|at| at.as_var()).collect()
         };
         let channels = subscripts(&weights);
         let rank = program.func.tensor(stage.output).shape.len();
-        block(1, stage.output, channels.iter().map(|var| var.0).filter(|&at| at < rank).max());
+        block(
+            is_heavy,
+            stage.output,
+            channels.iter().map(|var| var.0).filter(|&at| at < rank).max(),
+        );
         for read in data {
             let extent = |axis: usize| program.func.tensor(read.tensor).shape[axis];
             let axes = (0..read.subscripts.len()).filter(|&axis| {
                 let is_long = |var: Var| stage.axes[var.0].extent >= lanes;
                 read.subscripts[axis].any_var(&mut |var| channels.contains(&var) && is_long(var))
             });
-            block(0, read.tensor, axes.max_by_key(|&axis| extent(axis)));
+            block(is_heavy, read.tensor, axes.max_by_key(|&axis| extent(axis)));
         }
     }
     found

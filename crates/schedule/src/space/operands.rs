@@ -58,6 +58,9 @@ impl Operand {
             } else {
                 3
             };
+            // Large weights come from memory, since a model has more of them than any cache holds.
+            let bytes = program.func.tensor(tensor).elements() * 4;
+            let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l2;
             let is_copied_often = !is_constant && packings != [Packing::None];
             let orders = [Order::Writes, Order::Reads].into_iter();
             operands.push(Self {
@@ -66,7 +69,7 @@ impl Operand {
                 is_constant,
                 packing: knobs.add(packings.iter().copied()),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
-                prefetch: knobs.add(0..=farthest),
+                prefetch: knobs.add_starting_at(0..=farthest, |&reach| (reach == 1) == is_streamed),
             });
         }
         operands

@@ -10,8 +10,9 @@ use super::lab::Limit;
 use crate::pipeline::{Compiled, runs_at_load};
 use crate::program::Program;
 use crate::session::{Stopwatch, median};
+use crate::weights::Sharing;
 use crate::worker::client::Halt;
-use crate::{Error, Options, Session};
+use crate::{Error, Options, Session, Tensor, Tensors};
 
 /// The fewest turns that each side gets.
 const TURNS: usize = 5;
@@ -21,6 +22,13 @@ const TURN: Duration = Duration::from_millis(5);
 
 /// A call cannot be interrupted, so a model with a longer latency than this is not compared whole.
 const LONGEST_CALL: Duration = Duration::from_millis(500);
+
+/// The second side loses with a median ratio over this, and the longer time in this share of turns.
+const LOSING_RATIO: f64 = 1.02;
+const LOSING_SHARE: f64 = 0.85;
+
+/// The largest relative difference between the two sides' outputs.
+const TOLERANCE: f64 = 1e-4;
 
 /// Cautious figures for loading a model: bytes of weights a second, and seconds for each task.
 const LOAD_SPEED: f64 = 200e6;
@@ -32,8 +40,8 @@ pub fn time_needed(
     latency: Duration,
     measuring: Duration,
 ) -> Option<Duration> {
-    let load =
-        compiled.weight_bytes() as f64 / LOAD_SPEED + compiled.layers.len() as f64 * LOAD_PER_TASK;
+    let load = Sharing::new(&compiled.graph, compiled).bytes as f64 / LOAD_SPEED
+        + compiled.layers.len() as f64 * LOAD_PER_TASK;
     let turns = measuring.max(latency.max(TURN) * 2 * (2 * TURNS as u32));
     (latency <= LONGEST_CALL).then(|| 2 * Duration::from_secs_f64(load) + turns)
 }
@@ -46,6 +54,15 @@ pub struct Latency {
     pub layers: Vec<Duration>,
 }
 
+/// Why the second choice must not replace the first.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Objection {
+    #[error("whole calls were {:.0}% slower with them", 100.0 * (.0 - 1.0))]
+    Slower(f64),
+    #[error("on the given inputs they change the output `{0}` by more than {TOLERANCE:e}")]
+    Differs(String),
+}
+
 /// Times the model under two choices of schedules, each a list of layers and what they are to use.
 pub fn compare(
     mut compiled: Compiled,
@@ -53,7 +70,7 @@ pub fn compare(
     options: &Options,
     measuring: Duration,
     limit: Limit,
-) -> Result<[Latency; 2], Halt> {
+) -> Result<([Latency; 2], Option<Objection>), Halt> {
     let pool = Arc::new(Pool::new(compiled.target.threads).map_err(Error::failed)?);
     // A plan is not compared with itself: any difference would be noise.
     let sides = if choices[0] == choices[1] { 1 } else { 2 };
@@ -72,25 +89,31 @@ pub fn compare(
     for (name, input) in &mut inputs {
         options.inputs.get(name).inspect(|given| input.clone_from(given));
     }
+    let mut objection = None;
+    if let ([first, second], false) = (&sessions[..], options.inputs.is_empty()) {
+        objection = difference(&first.run(&inputs)?, &second.run(&inputs)?);
+    }
     let stopwatches = sessions.iter().map(|session| Stopwatch::new(session, &inputs));
     let mut stopwatches = stopwatches.collect::<Result<Vec<_>, _>>()?;
 
     let mut runs = vec![(Vec::new(), Vec::new()); sides];
-    let (start, mut turns, mut longest) = (Instant::now(), 0, Duration::ZERO);
-    while (turns < TURNS || start.elapsed() < measuring) && limit.time_left() > longest {
-        let began = Instant::now();
+    let (start, mut ratios, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
+    while (ratios.len() < TURNS || start.elapsed() < measuring) && limit.time_left() > longest {
+        let (began, mut medians) = (Instant::now(), Vec::new());
         for (stopwatch, (wholes, kernels)) in stopwatches.iter_mut().zip(&mut runs) {
             // The first call of a turn finds the other side's weights in the caches.
             stopwatch.time(&mut [])?;
             limit.check()?;
-            let turn = Instant::now();
+            let (turn, first) = (Instant::now(), wholes.len());
             while turn.elapsed() < TURN {
                 let (whole, calls) = stopwatch.time_kernels()?;
                 wholes.push(whole.as_secs_f64());
                 kernels.push(calls);
             }
+            medians.extend(median(wholes[first..].iter().copied()));
         }
-        (turns, longest) = (turns + 1, longest.max(began.elapsed()));
+        ratios.extend(medians.first().zip(medians.last()).map(|(first, second)| second / first));
+        longest = longest.max(began.elapsed());
     }
 
     let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
@@ -104,5 +127,60 @@ pub fn compare(
         let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
         whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Limit)
     };
-    Ok([latency(0)?, latency(sides - 1)?])
+    Ok(([latency(0)?, latency(sides - 1)?], objection.or_else(|| loss(&ratios))))
+}
+
+/// Giving up a tuning for noise would be costly, so a loss must show in nearly every turn.
+fn loss(ratios: &[f64]) -> Option<Objection> {
+    let losses = ratios.iter().filter(|&&ratio| ratio > 1.0).count();
+    let is_sure = ratios.len() >= TURNS && losses as f64 >= LOSING_SHARE * ratios.len() as f64;
+    median(ratios.iter().copied())
+        .filter(|&ratio| is_sure && ratio > LOSING_RATIO)
+        .map(Objection::Slower)
+}
+
+fn difference(expected: &Tensors, found: &Tensors) -> Option<Objection> {
+    let (name, _) = expected.iter().find(|(name, tensor)| !agree(tensor, &found[*name]))?;
+    Some(Objection::Differs(name.clone()))
+}
+
+/// Floats are compared in the L2 norm. All else, NaNs and infinities too, must be the same.
+fn agree(expected: &Tensor, found: &Tensor) -> bool {
+    let Some((wanted, got)) = expected.elements::<f32>().zip(found.elements::<f32>()) else {
+        return expected == found;
+    };
+    let (mut errors, mut squares) = (0.0, 0.0);
+    for (&wanted, &got) in wanted.iter().zip(got) {
+        if wanted.is_finite() && got.is_finite() {
+            errors += (f64::from(got) - f64::from(wanted)).powi(2);
+            squares += f64::from(wanted).powi(2);
+        } else if wanted != got && !(wanted.is_nan() && got.is_nan()) {
+            return false;
+        }
+    }
+    errors <= TOLERANCE.powi(2) * squares
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_steady_loss_counts() {
+        assert_eq!(loss(&[1.2, 1.1, 1.3, 1.25, 1.15]), Some(Objection::Slower(1.2)));
+        assert_eq!(loss(&[1.2, 0.9, 1.3, 1.25, 1.15]), None);
+        assert_eq!(loss(&[1.01; 9]), None);
+        assert_eq!(loss(&[2.0; 2]), None);
+    }
+
+    #[test]
+    fn outputs_agree_up_to_rounding() {
+        let floats = |values: [f32; 3]| Tensor::new(&[3], values.into()).unwrap();
+        let expected = floats([100.0, 1.0, f32::NAN]);
+        assert!(agree(&expected, &floats([100.0, 1.001, f32::NAN])));
+        assert!(!agree(&expected, &floats([100.0, 1.1, f32::NAN])));
+        assert!(!agree(&expected, &floats([100.0, f32::NAN, f32::NAN])));
+        let [one, two] = [1i64, 2].map(|value| Tensor::new(&[], vec![value]).unwrap());
+        assert!(agree(&one, &one) && !agree(&one, &two));
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tunesmith_schedule::{Schedule, Space};
-use tunesmith_store::{TaskText, Winner};
+use tunesmith_store::{Key, TaskText, Winner};
 
 use super::explorer::{Candidate, Explorer};
 use super::lab::Lab;
@@ -23,7 +23,7 @@ const WINNING_RATIO: f64 = 0.99;
 const WINNING_SHARE: f64 = 0.7;
 
 /// A candidate hangs if it takes this long more than so many of the incumbent's runs.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_millis(700);
 const PATIENT_RUNS: f64 = 40.0;
 
 /// For preparing a task and for checking it, which the incumbent's time says little about.
@@ -104,6 +104,15 @@ impl<'a> Contest<'a> {
         };
         let surveyed = contest.survey(lab);
         Ok(contest.unless_unfit(surveyed, lab)?.map(|()| contest))
+    }
+
+    /// The record that makes the default the winner again, unless it still is.
+    pub fn retraction(&self) -> Option<(Key, TaskText, Winner)> {
+        let (schedule, exact) = (self.default.to_string(), self.default.is_exact());
+        let seconds = self.nominal * self.default_seconds / self.seconds;
+        let record =
+            (self.layer.key.clone(), self.text.clone(), Winner { schedule, seconds, exact });
+        (self.incumbent != self.default).then_some(record)
     }
 
     /// Tries up to `count` candidates. False if the task should get no more rounds.

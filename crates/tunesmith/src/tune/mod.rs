@@ -14,10 +14,12 @@ use tunesmith_search::{Budget, Workload};
 use tunesmith_store::Database;
 
 pub use self::api::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport};
+use self::compare::Objection;
 use self::contest::Contest;
 use self::lab::{Journal, Lab, Limit};
 use crate::pipeline::{self, Compiled, Purpose};
 use crate::session::median;
+use crate::weights::Sharing;
 use crate::worker::client::{Client, Halt};
 use crate::worker::protocol::Subject;
 use crate::{Model, Options, Origin, Result};
@@ -94,13 +96,33 @@ pub fn tune(
     };
     // The worker's threads must not compete with the comparison's.
     drop(lab.client);
+    let retractions: Vec<_> = contests.iter().filter_map(|(_, c)| c.retraction()).collect();
     let positions: Vec<_> = contests.iter().map(|(at, c)| (*at, is_unchanged(c))).collect();
     let choices = contests.into_iter().map(|(at, c)| ((at, c.default), (at, c.incumbent)));
     let choices: (Vec<_>, Vec<_>) = choices.unzip();
-    if comparing.is_some()
-        && let Some([before, after]) =
+    let compared = match comparing {
+        Some(_) => {
             until_limit(compare::compare(compiled, choices.into(), options, measuring, end))?
-    {
+        }
+        None => None,
+    };
+    if compared.is_none() && !options.inputs.is_empty() && !retractions.is_empty() {
+        let notice = "there was no time to check the whole model on the given inputs";
+        (lab.observe)(Event::Notice(notice.into()));
+    }
+    if let Some(([before, mut after], objection)) = compared {
+        // Hand-written schedules may be slow if their author wants them so.
+        let counts =
+            |why: &Objection| options.schedules.is_none() || !matches!(why, Objection::Slower(_));
+        if let Some(objection) = objection.filter(counts) {
+            for (database, (key, text, winner)) in
+                lab.journal.database.iter().cycle().zip(&retractions)
+            {
+                database.add_winner(key, text, winner, options.exact)?;
+            }
+            (lab.observe)(Event::Notice(format!("the tuned schedules are not kept: {objection}")));
+            after = before.clone();
+        }
         (report.before, report.after, report.whole_model) =
             (Some(before.whole), Some(after.whole), true);
         for (layer, (position, unchanged)) in report.layers.iter_mut().zip(positions) {
@@ -129,13 +151,14 @@ fn survey<'a>(
     lab: &mut Lab,
 ) -> Result<(), Halt> {
     let target = compiled.target;
-    // Weights share the last-level cache with everything else, so they stay only if they are few.
-    let cold = compiled.weight_bytes() > target.caches.l3 as usize / 2;
+    let between_uses = Sharing::new(&compiled.graph, compiled).between_uses;
     for (position, layer) in compiled.layers.iter().enumerate().filter(|(_, l)| l.count > 0) {
         let default = match layer.origin {
             Origin::Default => layer.program.schedule.clone(),
             _ => Space::new(&layer.task, &target, options.exact).default_schedule(),
         };
+        // Weights share the last-level cache with everything else, so they stay only if they are few.
+        let cold = between_uses[position] > target.caches.l3 as usize / 2;
         let subject = Subject { task: layer.task.clone(), target, cold };
         if let Some(contest) = Contest::open(layer, subject, default, (options, search), lab)? {
             let LayerReport { before, after, count, .. } = layer_report(&contest);

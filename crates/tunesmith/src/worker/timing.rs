@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tunesmith_ir::loops::{BufferKind, Phase};
-use tunesmith_ir::{DType, Expr, Role, Task, TensorId};
+use tunesmith_ir::{DType, Role, Task, TensorId};
 use tunesmith_runtime::{Memory, Pool, Workspace};
 
 use super::protocol::Subject;
@@ -65,15 +65,11 @@ impl Buffers {
             let (dtype, elements) = size(id);
             Memory::resident(elements as usize * dtype.bytes()).map_err(Error::failed)
         });
-        let mut looks_up = false;
-        for stage in &func.stages {
-            stage.body.visit(&mut |expr| looks_up |= matches!(expr, Expr::Lookup(..)));
-        }
         Ok(Self {
             arguments: arguments.collect::<Result<_>>()?,
             constant: func.arguments().map(|id| func.tensor(id).role == Role::Constant).collect(),
             outputs: outputs.collect::<Result<_>>()?,
-            looks_up,
+            looks_up: func.looks_up(),
             cold: *cold,
         })
     }

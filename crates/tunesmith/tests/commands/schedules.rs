@@ -76,7 +76,7 @@ fn a_section_schedules_one_task_of_a_model_under_any_of_its_nodes_names() {
 
     sandbox.write("mine.txt", "output: parallel j\n");
     let (_, errors) = sandbox.exits(2, "run zoo:resnet18 --schedule mine.txt");
-    assert_says(&errors, &["mine.txt:1: ", "needs a heading", "[conv1]", "[fc]"]);
+    assert_says(&errors, &["mine.txt:1: ", "needs a heading", "[conv1+maxpool]", "[fc]"]);
 }
 
 #[test]

@@ -27,6 +27,12 @@ impl Row<'_> {
         (!self.conversion).then_some(&self.node.shape)
     }
 
+    /// The share of the roofline's speed that it reaches.
+    fn of_roofline(&self) -> Option<f64> {
+        (!self.conversion && !self.time().is_zero())
+            .then(|| self.node.roofline.div_duration_f64(self.time()))
+    }
+
     fn gflops(&self) -> Option<f64> {
         (!self.conversion).then(|| gflops(self.node.flops, self.time()))
     }
@@ -68,6 +74,7 @@ pub fn to_json(nodes: &[NodeProfile]) -> Value {
             "ms": milliseconds(row.time()),
             "share": share(row.time()),
             "gflops": row.gflops().unwrap_or(0.0),
+            "of_roofline": row.of_roofline(),
             "kernels": kernels.collect::<Value>(),
         })
     });
@@ -83,13 +90,14 @@ pub fn to_text(nodes: &[NodeProfile]) -> String {
         let origin = if row.conversion { "conversion".into() } else { row.node.origin.to_string() };
         let (time, rate) =
             (row.time(), row.gflops().map_or_else(none, |rate| format!("{rate:.1}")));
-        lines.push([row.name, shape, origin, format_ms(time), percent(time), rate]);
+        let near = row.of_roofline().map_or_else(none, |share| format!("{:.0}%", 100.0 * share));
+        lines.push([row.name, shape, origin, format_ms(time), percent(time), rate, near]);
         let kernels = row.kernels.iter().filter(|_| row.kernels.len() > 1);
         lines.extend(kernels.map(|(name, time)| {
-            [format!("  {name}"), none(), none(), format_ms(*time), percent(*time), none()]
+            [format!("  {name}"), none(), none(), format_ms(*time), percent(*time), none(), none()]
         }));
     }
-    table(["node", "output", "schedule", "ms", "share", "GFLOP/s"], 3, lines)
+    table(["node", "output", "schedule", "ms", "share", "GFLOP/s", "of roofline"], 3, lines)
 }
 
 #[cfg(test)]
@@ -102,8 +110,10 @@ mod tests {
     fn conversions_are_rows_of_their_own() {
         let mut options = Options::default();
         options.database = None;
-        let session = Session::new(Model::from_einsum("i->", &[&[8]]).unwrap(), &options).unwrap();
+        let session =
+            Session::new(Model::from_einsum("i->", &[&[8000]]).unwrap(), &options).unwrap();
         let mut nodes = session.profile(&session.random_inputs(0).unwrap(), Some(1)).unwrap();
+        assert!(!nodes[0].roofline.is_zero());
         let kernels = [("X0.converted", 1), ("T", 2), ("Y", 3), ("Y.converted", 2)];
         nodes[0].kernels = kernels.map(|(name, s)| (name.into(), Duration::from_secs(s))).into();
 

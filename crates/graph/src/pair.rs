@@ -1,0 +1,68 @@
+//! Puts two reductions in one node where the first could be computed a block at a time inside the
+//! second, so that the large tensor between them stays in the cache. Whether it is, is a choice of
+//! the node's schedule, and so is measured.
+//!
+//! ```text
+//! T[c, i] = sum[r < 3](X[c, i + r] * D[c, r])     a short window, and then no window at all
+//! Y[k, i] = sum[c](T[c, i] * W[k, c])
+//!
+//! T[k, i] = sum[c](X[c, i] * W[k, c])             anything, and then a short window with no weights
+//! Y[k, i] = max[r < 3](T[k, 2*i + r])
+//! ```
+
+use std::collections::HashMap;
+
+use tunesmith_ir::{Read, Stage, TensorId};
+
+use crate::program::{Group, Program, points};
+
+/// A smaller tensor stays in the cache anyway.
+const LARGE_ELEMENTS: i64 = 1 << 16;
+
+/// The most terms in a short window.
+const SHORT_WINDOW: i64 = 49;
+
+pub fn pair_reductions(program: &mut Program) {
+    let (reads, mut homes) = (program.read_counts(), HashMap::<TensorId, usize>::new());
+    for position in 0..program.groups.len() {
+        let [reader] = &program.groups[position].stages[..] else { continue };
+        let Some((.., term)) = reader.body.reduction() else { continue };
+        let output = reader.output;
+        let partner = term.reads().into_iter().find_map(|read| {
+            let home = *homes.get(&read.tensor).filter(|_| reads[read.tensor.0] == 1)?;
+            pays(program, &program.groups[home].stages[0], reader, read).then_some(home)
+        });
+        match partner {
+            Some(home) => {
+                let (earlier, later) = program.groups.split_at_mut(position);
+                join(&mut earlier[home], &mut later[0]);
+            }
+            None if !program.is_constant(output) => _ = homes.insert(output, position),
+            None => {}
+        }
+    }
+    program.groups.retain(|group| !group.stages.is_empty());
+}
+
+fn pays(program: &Program, producer: &Stage, reader: &Stage, read: &Read) -> bool {
+    let is_short = |stage: &Stage| {
+        let terms = stage.body.reduction().map(|(_, vars, _)| points(&stage.axes, vars.to_vec()));
+        terms.is_some_and(|terms| terms <= SHORT_WINDOW)
+    };
+    // An axis of one point, like those of a 1×1 window, moves nothing.
+    let slides = |stage: &Stage, read: &Read| {
+        read.subscripts.iter().any(|at| at.simplify(&stage.ranges()).terms().len() > 1)
+    };
+    let own_reads =
+        |stage: &'_ Stage| stage.body.reduction().map_or(0, |(.., term)| term.reads().len());
+    let has_window = producer.body.reads().iter().any(|read| slides(producer, read));
+    let is_pooling = is_short(reader) && own_reads(reader) == 1 && slides(reader, read);
+    program.tensor(producer.output).elements() >= LARGE_ELEMENTS
+        && (is_pooling || (is_short(producer) && has_window && !slides(reader, read)))
+}
+
+fn join(producer: &mut Group, reader: &mut Group) {
+    reader.stages.splice(..0, std::mem::take(&mut producer.stages));
+    reader.name = format!("{}+{}", producer.name, reader.name);
+    reader.operator = format!("{}_{}", producer.operator, reader.operator);
+}
