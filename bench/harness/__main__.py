@@ -4,6 +4,7 @@ import argparse
 import shlex
 import sys
 import time
+import traceback
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,7 @@ from .sections import (
     convolutions,
     matmuls,
     maxplus,
+    networks,
     resnet18,
     search,
 )
@@ -25,6 +27,7 @@ from .settings import Settings
 
 # Each section's module, and its peers.
 SECTIONS = {
+    "networks": (networks, ["ONNX Runtime", "OpenVINO", "ncnn"]),
     "resnet18": (resnet18, ["ONNX Runtime", "OpenVINO"]),
     "search": (search, []),
     "convolutions": (convolutions, ["ONNX Runtime", "OpenVINO"]),
@@ -61,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", type=names, default=[], help="only these, separated by commas; only prints")
     add("--threads", type=counts, default="1,2", help="thread counts, separated by commas")
     add("--rounds", type=count, default=FEWEST_ROUNDS, help="fewer than the default only print")
-    add("--model-budget", default="120s", help="for each tuning of ResNet-18")
+    add("--model-budget", default="120s", help="for each tuning of a whole network")
     add("--search-budget", default="5s", help="for each seed of each search strategy")
     add("--operator-budget", default="20s", help="for each convolution, product and example")
     add("--large-budget", default="60s", help=f"for each tuning of {matmuls.LARGE}")
@@ -100,8 +103,10 @@ def main() -> None:
         for section in arguments.sections:
             try:
                 run(section, settings, command, publish)
-            except (BenchmarkError, OSError) as error:
+            except Exception as error:
                 # The other sections may still be worth their minutes.
+                if not isinstance(error, BenchmarkError | OSError):
+                    traceback.print_exc()
                 print(f"error in {section}: {error}", file=sys.stderr)
                 failed.append(section)
     if failed:

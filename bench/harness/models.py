@@ -13,6 +13,9 @@ from .rivals import pytorch_python
 from .settings import BENCH, WORK
 from .tunesmith import binary
 
+# The zoo's only integer inputs are the language model's word numbers.
+WORDS = 10_000
+
 
 def trained_resnet18() -> tuple[Path, Path]:
     """The exported model and the preprocessed photograph, made on first use."""
@@ -32,6 +35,11 @@ def from_zoo(name: str, scratch: Path) -> tuple[Path, Path]:
         execute(binary(), "zoo", "save", name, model)
         session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
         random = np.random.default_rng(0)
-        arrays = {x.name: random.standard_normal(x.shape, np.float32) for x in session.get_inputs()}
-        np.savez(inputs, **arrays)
+        arrays = {
+            x.name: random.integers(WORDS, size=x.shape, dtype=np.int64)
+            if x.type == "tensor(int64)"
+            else random.standard_normal(x.shape, np.float32)
+            for x in session.get_inputs()
+        }
+        np.savez(inputs, allow_pickle=False, **arrays)
     return model, inputs

@@ -7,7 +7,7 @@ import numpy as np
 from .contestants import execute
 from .rivals import pytorch_python
 
-PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "MKL": "mkl"}
+PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn", "MKL": "mkl"}
 
 
 def release(peer: str) -> str:

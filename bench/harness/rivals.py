@@ -80,6 +80,7 @@ BEST_CORE = {"OPENBLAS_CORETYPE": "SkylakeX"} if has_avx512() else {}
 
 ONNX_RUNTIME = Peer("ONNX Runtime", "ort.load")
 OPENVINO = Peer("OpenVINO", "ov.load")
+NCNN = Peer("ncnn", "ncnn.load", environment=OPENMP | {"GLIBC_TUNABLES": KEEP_MEMORY})
 OPENBLAS = Peer(
     "OpenBLAS", "blas.openblas", environment={"OPENBLAS_NUM_THREADS": "{threads}"} | BEST_CORE
 )

@@ -50,7 +50,8 @@ class Tuning:
     winner: Tunesmith
     trials: int
     seconds: float
-    median_compile_ms: float
+    median_compile_ms: float | None
+    """None if no trial succeeded."""
 
 
 def untuned(scratch: Path) -> Tunesmith:

@@ -71,11 +71,12 @@ def median_seed(seeds: list[Rounds]) -> Rounds:
 
 
 def summarize(strategy: str, tunings: list[Tuning], seeds: list[Rounds], baseline: Rounds) -> Row:
+    compile_ms = [t.median_compile_ms for t in tunings if t.median_compile_ms is not None]
     return [
         strategy,
         f"{Spread.of(map(median, seeds)):.3f}",
         "1" if strategy == BASELINE else f"{speedup(median_seed(seeds), baseline):.2f}",
         f"{median(tuning.trials for tuning in tunings):.0f}",
         f"{median(tuning.trials / tuning.seconds for tuning in tunings):.1f}",
-        f"{median(tuning.median_compile_ms for tuning in tunings):.2f}",
+        f"{median(compile_ms):.2f}" if compile_ms else "–",
     ]
