@@ -77,7 +77,7 @@ def build_model(nodes: list[onnx.NodeProto], inputs: Arrays, weights: Arrays) ->
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
             for node in nodes
             for name in node.output
-            if name not in read
+            if name and name not in read
         ],
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )

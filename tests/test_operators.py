@@ -183,6 +183,93 @@ def test_broadcasting(agree, operator, a, b):
     agree([make_node(operator, ["a", "b"], ["y"])], normal(a=a, b=b))
 
 
+def integers(**lists):
+    return {name: np.array(values, np.int64) for name, values in lists.items()}
+
+
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+@cases(
+    "bounds",
+    {
+        "default axes": integers(starts=[1, 2], ends=[2, 5]),
+        "axes out of order": integers(starts=[3, 1], ends=[9, 4], axes=[3, 1]),
+        "negative bounds and axis": integers(starts=[-7], ends=[-2], axes=[-2]),
+        "steps": integers(starts=[1, 0], ends=[11, 11], axes=[2, 3], steps=[3, 2]),
+        "steps with default axes": integers(starts=[0, 5], ends=[2, 0], steps=[1, -2]),
+        "step over the size": integers(starts=[2], ends=[12], axes=[3], steps=[50]),
+        "ends out of range": integers(starts=[2, 4], ends=[1000, HIGHEST], axes=[1, 3]),
+        "start out of range": integers(starts=[-1000], ends=[5], axes=[2]),
+        "reversed": integers(starts=[-1], ends=[LOWEST], axes=[3], steps=[-1]),
+        "negative steps": integers(starts=[9, 10], ends=[2, 0], axes=[2, 3], steps=[-2, -3]),
+        "backwards, out of range": integers(starts=[1000], ends=[-1000], axes=[2], steps=[-4]),
+    },
+)
+def test_slice(agree, bounds):
+    names = [name if name in bounds else "" for name in ["starts", "ends", "axes", "steps"]]
+    agree([make_node("Slice", ["x", *names], ["y"])], normal(x=IMAGE), bounds)
+
+
+@cases(
+    ("x", "parts", "axis"),
+    {
+        "even": (IMAGE, 3, 1),
+        "uneven": (IMAGE, 3, 2),
+        "last axis": (IMAGE, 4, -1),
+        "one part": (IMAGE, 1, 1),
+        "many parts": ((40, 3, 17), 40, 0),
+    },
+)
+def test_split_into_a_number_of_parts(agree, x, parts, axis):
+    outputs = [f"y{part}" for part in range(parts)]
+    agree([make_node("Split", ["x"], outputs, axis=axis, num_outputs=parts)], normal(x=x))
+
+
+@cases(
+    ("x", "sizes", "attributes"),
+    {
+        "default axis": ((7, 5), [2, 5], {}),
+        "last axis": (IMAGE, [1, 8, 3], {"axis": -1}),
+        "many parts": ((60, 17), [1, 2] * 20, {"axis": 0}),
+    },
+)
+def test_split_into_given_sizes(agree, x, sizes, attributes):
+    outputs = [f"y{part}" for part in range(len(sizes))]
+    node = make_node("Split", ["x", "sizes"], outputs, **attributes)
+    agree([node], normal(x=x), integers(sizes=sizes))
+
+
+def filled_with(value):
+    return {"value": onnx.numpy_helper.from_array(np.array([value], np.float32))}
+
+
+@cases(
+    ("shape", "attributes"),
+    {
+        "zeros by default": (IMAGE, {}),
+        "a value": (IMAGE, filled_with(-1.5)),
+        "broadcast": ((6, 1, 1), filled_with(2)),
+        "scalar": ((), filled_with(2)),
+    },
+)
+def test_constant_of_shape(agree, shape, attributes):
+    nodes = [
+        make_node("ConstantOfShape", ["shape"], ["c"], **attributes),
+        make_node("Add", ["x", "c"], ["y"]),
+    ]
+    agree(nodes, normal(x=IMAGE), integers(shape=shape))
+
+
+def test_constant_of_an_inputs_shape_as_an_output(agree):
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("ConstantOfShape", ["shape"], ["y"], **filled_with(3)),
+        make_node("Relu", ["x"], ["z"]),
+    ]
+    agree(nodes, normal(x=IMAGE))
+
+
 def test_a_residual_block_whose_convolution_has_a_second_reader(agree):
     norm = batch_norm_weights(6)
     nodes = [
