@@ -13,6 +13,7 @@ from .contestants import BenchmarkError
 from .method import FEWEST_ROUNDS
 from .releases import release
 from .sections import (
+    ablation,
     avx2,
     bandwidth,
     contractions,
@@ -22,12 +23,15 @@ from .sections import (
     networks,
     resnet18,
     search,
+    serving,
 )
 from .settings import Settings
 
 # Each section's module, and its peers.
 SECTIONS = {
     "networks": (networks, ["ONNX Runtime", "OpenVINO", "ncnn"]),
+    "serving": (serving, ["ONNX Runtime", "OpenVINO"]),
+    "ablation": (ablation, []),
     "resnet18": (resnet18, ["ONNX Runtime", "OpenVINO"]),
     "search": (search, []),
     "convolutions": (convolutions, ["ONNX Runtime", "OpenVINO"]),
@@ -65,6 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=counts, default="1,2", help="thread counts, separated by commas")
     add("--rounds", type=count, default=FEWEST_ROUNDS, help="fewer than the default only print")
     add("--model-budget", default="120s", help="for each tuning of a whole network")
+    add("--variant-budget", default="60s", help="for a network under other options or shapes")
     add("--search-budget", default="5s", help="for each seed of each search strategy")
     add("--operator-budget", default="20s", help="for each convolution, product and example")
     add("--large-budget", default="60s", help=f"for each tuning of {matmuls.LARGE}")
@@ -94,6 +99,7 @@ def main() -> None:
             strategies=["anneal", "genetic"] if arguments.genetic else ["anneal"],
             seeds=arguments.seeds,
             model_budget=arguments.model_budget,
+            variant_budget=arguments.variant_budget,
             search_budget=arguments.search_budget,
             operator_budget=arguments.operator_budget,
             large_budget=arguments.large_budget,

@@ -1,5 +1,6 @@
 """What the method asks of Tunesmith and of its peers."""
 
+import os
 import shlex
 import subprocess
 from abc import ABC, abstractmethod
@@ -56,10 +57,11 @@ class Contestant(ABC):
             return dict(archive)
 
 
-def execute(*arguments: object) -> str:
+def execute(*arguments: object, **variables: str) -> str:
     """Runs a command to its end and returns its standard output."""
     command = [str(argument) for argument in arguments]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    environment = os.environ | variables
+    result = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if result.returncode != 0:
         raise BenchmarkError(
             f"`{shlex.join(command)}` exited with {result.returncode}:\n{result.stderr}"

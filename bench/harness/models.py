@@ -6,6 +6,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from .contestants import execute
@@ -42,4 +43,18 @@ def from_zoo(name: str, scratch: Path) -> tuple[Path, Path]:
             for x in session.get_inputs()
         }
         np.savez(inputs, allow_pickle=False, **arrays)
+    return model, inputs
+
+
+def in_batches(model: Path, inputs: Path, size: int) -> tuple[Path, Path]:
+    """A model for one image as one for several, with new random inputs."""
+    proto, random = onnx.load(model), np.random.default_rng(1)
+    for value in [*proto.graph.input, *proto.graph.output]:
+        value.type.tensor_type.shape.dim[0].dim_value = size
+    with np.load(inputs) as archive:
+        shapes = {name: (size, *array.shape[1:]) for name, array in archive.items()}
+    arrays = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    model, inputs = (path.with_stem(f"{path.stem}-{size}") for path in (model, inputs))
+    onnx.save(proto, model)
+    np.savez(inputs, allow_pickle=False, **arrays)
     return model, inputs

@@ -1,5 +1,7 @@
 """The means and the minimum of a section's ratios."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
@@ -25,3 +27,19 @@ def cells(cases: Mapping[str, float], subsets: Sequence[Sequence[str]]) -> Row:
     ]
     worst = min(cases, key=cases.__getitem__)
     return [*means, f"{cases[worst]:.2f} ({worst})"]
+
+
+def chart(ratios: Ratios, label: str) -> str:
+    """A bar for each case and thread count, in Mermaid's notation."""
+    names = next(iter(ratios.values()))
+    bars = {f"{name}, {threads}": ratios[threads][name] for name in names for threads in ratios}
+    return "\n".join(
+        [
+            "```mermaid",
+            "xychart-beta horizontal",
+            f'    x-axis "network, threads" {json.dumps(list(bars))}',
+            f'    y-axis "{label}" 0 --> {math.ceil(2 * max(bars.values())) / 2}',
+            f"    bar {[round(ratio, 2) for ratio in bars.values()]}",
+            "```",
+        ]
+    )

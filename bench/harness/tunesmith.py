@@ -6,9 +6,9 @@ import os
 import shutil
 import sqlite3
 import sys
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -20,6 +20,8 @@ class Tunesmith(Contestant):
     database: Path
     options: tuple[str, ...] = ()
     """For every command."""
+    without: str = ""
+    """A graph pass to leave out."""
     expected_ms: float | None = None
     """The latency that `tune` reported, which saves a turn to find it out."""
 
@@ -32,7 +34,8 @@ class Tunesmith(Contestant):
 
     def call(self, command: str, workload: Workload, *options: object) -> str:
         shared = ("--threads", workload.threads, "--db", self.database, *self.options)
-        return execute(binary(), command, workload.source, *shared, *options)
+        arguments = (command, workload.source, *shared, *options)
+        return execute(binary(), *arguments, TUNESMITH_WITHOUT=self.without)
 
     def _time(self, workload: Workload, profile: bool, runs: int) -> Timing:
         options = ["--inputs", workload.inputs, "--runs", runs, "--json"]
@@ -58,14 +61,20 @@ def untuned(scratch: Path) -> Tunesmith:
     return Tunesmith("Tunesmith, untuned", scratch / "missing.db")
 
 
+@cache
 def tune(
-    workload: Workload, budget: str, scratch: Path, *options: str, search: Sequence[str] = ()
+    workload: Workload,
+    budget: str,
+    scratch: Path,
+    *options: str,
+    search: tuple[str, ...] = (),
+    without: str = "",
 ) -> Tuning:
-    """Tunes into a fresh database. The winner keeps `options`; `search` is for `tune` alone."""
+    """Tunes once, into a fresh database. The winner keeps `options`, but not `search`."""
     label = " ".join([workload.source.name, "--threads", str(workload.threads), *options, *search])
     print(f"tuning for {budget}: {label}", file=sys.stderr)
     database = Path(mkdtemp(dir=scratch)) / "tuning.db"
-    winner = Tunesmith("Tunesmith, tuned", database, options)
+    winner = Tunesmith("Tunesmith, tuned", database, options, without)
     report = json.loads(winner.call("tune", workload, "--budget", budget, *search, "--json"))
     winner = replace(winner, expected_ms=report["after_ms"])
     return Tuning(winner, report["trials"], report["seconds"], report["median_compile_ms"])
@@ -85,6 +94,13 @@ def with_best_trial(tuned: Tunesmith, primitive: str) -> Tunesmith | None:
             [f": {primitive} "],
         ).rowcount
     return replace(tuned, name=f"Tunesmith with {primitive}", database=database) if found else None
+
+
+def nodes_off_the_rule(tuned: Tunesmith) -> str:
+    """How many nodes the layout solver moved, if it ran."""
+    with closing(sqlite3.connect(tuned.database)) as connection:
+        row = connection.execute("SELECT sides FROM layouts").fetchone()
+    return str(sum(word != "bb" for word in row[0].split())) if row else "–"
 
 
 def binary() -> str:

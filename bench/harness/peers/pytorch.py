@@ -9,7 +9,7 @@ import torch
 from ..arrays import Arrays
 from .session import Call, Session, unwritten
 
-# The first few results go to fresh pages, which makes those calls many times slower.
+# The first few results and temporaries go to fresh pages, which makes those calls far slower.
 CALLS_TO_GROW_THE_HEAP = 16
 
 
@@ -17,7 +17,10 @@ def load(source: Path, inputs: Arrays, threads: int) -> Session:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     torch.set_flush_denormal(True)
-    return OPERATORS[source.stem](*map(torch.from_numpy, inputs.values()))
+    session = OPERATORS[source.stem](*map(torch.from_numpy, inputs.values()))
+    for call in list(session.calls) * CALLS_TO_GROW_THE_HEAP:
+        call()
+    return session
 
 
 def writing(y: torch.Tensor, *calls: Call) -> Session:
@@ -32,8 +35,6 @@ def softmax(x: torch.Tensor) -> Session:
 def layer_norm(x: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> Session:
     """It has no form that writes in place, so each call allocates its result."""
     call = partial(torch.layer_norm, x, scale.shape, scale, shift)
-    for _ in range(CALLS_TO_GROW_THE_HEAP):
-        call()
     return Session([call], lambda: {"Y": call().numpy()})
 
 

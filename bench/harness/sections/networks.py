@@ -11,8 +11,8 @@ from ..models import from_zoo
 from ..page import Row, announced, table
 from ..rivals import NCNN, ONNX_RUNTIME, OPENVINO
 from ..settings import Settings
-from ..summary import Ratios, summary
-from ..tunesmith import tune
+from ..summary import Ratios, chart, summary
+from ..tunesmith import nodes_off_the_rule, tune
 
 CASES = ["resnet18", "mobilenet", "lstm", "dqn", "dcgan"]
 PEERS = [ONNX_RUNTIME, OPENVINO, NCNN]
@@ -26,6 +26,7 @@ HEADER = [
     "error",
     "OpenVINO's error",
     "ncnn's error",
+    "nodes off the rule",
 ]
 
 
@@ -39,7 +40,9 @@ def measure(settings: Settings) -> str:
             ratios[threads][name] = ratio.median
             rows.append(announced([threads, name, *cells]))
     preamble = f"Each tuned with `--budget {settings.model_budget}`."
-    return "\n\n".join([preamble, summary(ratios), table(HEADER, rows)])
+    return "\n\n".join(
+        [preamble, summary(ratios), chart(ratios, "× the fastest peer"), table(HEADER, rows)]
+    )
 
 
 def compare(workload: Workload, settings: Settings) -> tuple[Spread, Row]:
@@ -57,7 +60,7 @@ def compare(workload: Workload, settings: Settings) -> tuple[Spread, Row]:
     cells = dict(zip((who.name for who in contestants), map(milliseconds, times), strict=True))
     latencies = [cells.get(who.name, ncnn_fault) for who in (tuned, *PEERS)]
     ratio = over_fastest(*times)
-    return ratio, [*latencies, f"{ratio:.2f}", *errors, ncnn_error]
+    return ratio, [*latencies, f"{ratio:.2f}", *errors, ncnn_error, nodes_off_the_rule(tuned)]
 
 
 def try_ncnn(workload: Workload, reference: Arrays, settings: Settings) -> tuple[str | None, str]:

@@ -46,7 +46,7 @@ def compare(workload: Workload, settings: Settings) -> list[Row]:
             workload,
             settings.search_budget,
             scratch,
-            search=[f"--search={strategy}", f"--seed={seed}"],
+            search=(f"--search={strategy}", f"--seed={seed}"),
         )
         for seed in range(1, settings.seeds + 1)
         for strategy in strategies

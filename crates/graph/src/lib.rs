@@ -9,16 +9,20 @@ mod hoist;
 mod layouts;
 mod memory;
 mod pair;
+mod pbqp;
 mod program;
 mod prune;
+mod sides;
 mod views;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
+pub use sides::{Sides, apply_sides, cheapest_sides};
 pub use views::{Part, Views, find_views};
 
 /// What [`optimize`] gives.
+#[derive(Clone)]
 pub struct Optimized {
     pub graph: Graph,
     /// For each node, what the tensors of its function were called: a value's name, or
@@ -26,24 +30,39 @@ pub struct Optimized {
     pub names: Vec<Vec<String>>,
 }
 
+/// Passes to leave out, so that what they are worth can be measured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Omitted {
+    pub fusion: bool,
+    pub layouts: bool,
+}
+
 /// Rewrites a verified graph into one with the same inputs and outputs that does less work per run.
 ///
 /// In the result, a node whose outputs are [constant](constant_values) is a *load node*, to be run
 /// once. Its own arguments are declared as inputs; other nodes declare its outputs as constants.
 pub fn optimize(graph: Graph, target: &Target) -> Optimized {
+    optimize_without(Omitted::default(), graph, target)
+}
+
+pub fn optimize_without(omitted: Omitted, graph: Graph, target: &Target) -> Optimized {
     let mut program = program::Program::new(graph);
     // First, so that a dead reader does not keep a value from being fused.
     prune::prune(&mut program);
     // Before fusion, which then sees each node as just the stages that run every time.
     hoist::hoist_constants(&mut program);
-    fuse::fuse(&mut program);
-    // After fusion, which brings a sum and its scale into one expression.
-    fold::fold_scales(&mut program);
-    // After fusion, so that each of the two has its epilogue already.
-    pair::pair_reductions(&mut program);
+    if !omitted.fusion {
+        fuse::fuse(&mut program);
+        // After fusion, which brings a sum and its scale into one expression.
+        fold::fold_scales(&mut program);
+        // After fusion, so that each of the two has its epilogue already.
+        pair::pair_reductions(&mut program);
+    }
     let mut optimized = program.into_graph();
     // Last, since only the values left between nodes need a layout.
-    layouts::choose_layouts(&mut optimized.graph, target.isa.lanes());
+    if !omitted.layouts {
+        layouts::choose_layouts(&mut optimized.graph, target.isa.lanes());
+    }
     optimized
 }
 

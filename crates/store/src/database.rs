@@ -96,6 +96,27 @@ impl Database {
         })
     }
 
+    /// Records the layouts between the nodes of the graph that `key` stands for.
+    pub fn add_layouts(&self, key: &Key, sides: &str) -> Result<(), Error> {
+        let inserted = self.connection.execute(
+            "INSERT INTO layouts (graph, device, isa, threads, sides, release)
+             VALUES (?, ?, ?, ?, ?, ?)",
+            params![key.task, key.device, key.isa, key.threads as i64, sides, RELEASE],
+        );
+        inserted.map(drop).map_err(|error| self.error(error))
+    }
+
+    /// The latest at the key's thread count or else at another, whose winners were tuned for them.
+    pub fn layouts(&self, key: &Key) -> Result<Option<String>, Error> {
+        let latest = self.select(
+            "SELECT sides FROM layouts WHERE graph = ? AND device = ? AND isa = ?
+             ORDER BY threads = ? DESC, id DESC LIMIT 1",
+            key,
+            |row| row.get("sides"),
+        );
+        latest.map(|mut rows| rows.pop())
+    }
+
     /// Every trial of `key`, oldest first.
     pub fn trials(&self, key: &Key) -> Result<Vec<Trial>, Error> {
         self.select(

@@ -4,7 +4,7 @@
 /// What a time depends on. Records with different keys never mix.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// The hash of the task's canonical expression and layouts.
+    /// The hash of the task's canonical expression and layouts, or of a whole graph.
     pub task: String,
     pub device: String,
     pub isa: String,

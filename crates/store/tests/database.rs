@@ -247,3 +247,17 @@ fn tuners_that_share_a_file_and_are_killed_lose_nothing_committed() {
     });
     fill(&path);
 }
+
+#[test]
+fn a_graphs_layouts_are_the_latest_and_those_of_its_own_thread_count_come_first() {
+    let (_folder, path) = new_path();
+    assert_eq!(Database::open(&path).unwrap().layouts(&key()).unwrap(), None);
+    let database = Database::open_for_writing(&path).unwrap();
+    let at = |threads| Key { threads, ..key() };
+    for (threads, sides) in [(1, "old"), (1, "new"), (2, "other")] {
+        database.add_layouts(&at(threads), sides).unwrap();
+    }
+    let found = [1, 2, 3].map(|threads| database.layouts(&at(threads)).unwrap().unwrap());
+    assert_eq!(found, ["new", "other", "other"]);
+    assert_eq!(database.layouts(&Key { isa: "avx512".into(), ..key() }).unwrap(), None);
+}

@@ -38,6 +38,7 @@ mod roofline;
 mod schedules;
 mod session;
 mod show;
+mod sides;
 mod spelling;
 mod tensor;
 mod text;

@@ -6,6 +6,7 @@ use tunesmith_graph::{Optimized, constant_values};
 use tunesmith_ir::Graph;
 
 /// The names of a model's tensors, before any is fused away.
+#[derive(Clone)]
 pub(crate) struct Names {
     all: HashSet<String>,
     constants: HashSet<String>,

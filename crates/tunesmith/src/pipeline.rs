@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use tunesmith_graph::{Part, Views};
+use tunesmith_graph::{Omitted, Optimized, Part, Sides, Views};
 use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
 use tunesmith_runtime::Host;
 use tunesmith_schedule::Space;
@@ -13,7 +13,7 @@ use crate::names::{self, Names};
 use crate::program::Program;
 use crate::spelling::Spelling;
 use crate::tensor::list;
-use crate::{Error, Model, Options, Result, Target, layouts};
+use crate::{Error, Model, Options, Result, Target, layouts, sides};
 
 /// More threads than any one machine could use.
 const MOST_THREADS: usize = 4096;
@@ -70,7 +70,6 @@ pub(crate) struct Compiled {
     /// For each node, what it calls its task's tensors.
     pub spellings: Vec<Spelling>,
     pub target: ir::Target,
-    pub device: String,
     /// Why some of the database's records were skipped.
     pub skipped: Vec<String>,
 }
@@ -84,78 +83,112 @@ pub(crate) enum Purpose {
 
 /// From a model to machine code. [`load`](crate::load::load) takes it from there to a plan.
 pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Result<Compiled> {
-    let (name, is_formula, host) = (model.name().to_owned(), model.is_formula(), Host::detect());
-    let target = target_on(&host, options, purpose)?;
-    let database = options.database.as_deref().map(Database::open).transpose()?;
+    Source::new(model, options, purpose)?.compile(options)
+}
 
-    // Every operator becomes index expressions over known shapes; none has a name from here on.
-    let graph = model.import(options)?;
-    let names = Names::of(&graph, is_formula);
-    // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
-    let mut optimized = tunesmith_graph::optimize(graph, &target);
-    names.respell(&mut optimized);
-    let constant = tunesmith_graph::constant_values(&optimized.graph);
-    // The user's layouts are part of a task, so that its records are apart from the free search's.
-    let tasks = layouts::tasks(&mut optimized, &constant, &names, &options.layouts);
-    let tasks = tasks.map_err(|error| error.within(&name))?;
-    let mut graph = optimized.graph;
-    // After all layouts are final, since only values in plain order can lie inside each other.
-    let Views { is_idle, parts } = tunesmith_graph::find_views(&graph);
-    let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(tasks).zip(is_idle);
-    let (tasks, spellings): (Vec<_>, Vec<_>);
-    (graph.nodes, (tasks, spellings)) = nodes.filter(|node| !node.1).map(|node| node.0).unzip();
+/// A model as a graph whose nodes are settled, but not the layouts between them.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub name: String,
+    pub names: Names,
+    pub optimized: Optimized,
+    /// Where the nodes leave the rule's layouts, if that has been measured.
+    pub sides: Option<Vec<Sides>>,
+    pub target: ir::Target,
+    pub device: String,
+}
 
-    // Tasks have canonical names, so that like nodes share their code and their records.
-    let (mut distinct, mut layer_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
-    for (node, task) in graph.nodes.iter().zip(tasks) {
-        let position = *positions.entry(task.key()).or_insert(distinct.len());
-        if position == distinct.len() {
-            distinct.push((node.name.clone(), task));
-        }
-        layer_of.push(position);
+impl Source {
+    pub fn new(model: Model, options: &Options, purpose: Purpose) -> Result<Self> {
+        let (name, is_formula, host) =
+            (model.name().to_owned(), model.is_formula(), Host::detect());
+        let target = target_on(&host, options, purpose)?;
+        let database = options.database.as_deref().map(Database::open).transpose()?;
+
+        // Every operator becomes index expressions over known shapes; none has a name from here on.
+        let graph = model.import(options)?;
+        let names = Names::of(&graph, is_formula);
+        // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
+        let mut optimized = tunesmith_graph::optimize_without(omitted_passes(), graph, &target);
+        names.respell(&mut optimized);
+        let mut source =
+            Self { name, names, optimized, sides: None, target, device: host.device_id() };
+        let stored =
+            database.map(|database| database.layouts(&source.key())).transpose()?.flatten();
+        source.sides =
+            stored.and_then(|text| sides::parse(&text, source.optimized.graph.nodes.len()));
+        Ok(source)
     }
-    let mut counts = vec![0; distinct.len()];
-    for (node, &position) in graph.nodes.iter().zip(&layer_of) {
-        counts[position] += usize::from(!runs_at_load(node, &constant));
-    }
-    let mut written = match &options.schedules {
-        Some(schedules) => schedules.assign(&names::labels(&graph), &layer_of, &counts)?,
-        None => HashMap::new(),
-    };
 
-    let (mut layers, mut skipped) = (Vec::new(), Vec::new());
-    for ((name, task), count) in distinct.into_iter().zip(counts) {
-        let (device, isa) = (host.device_id(), target.isa.to_string());
-        let key = Key { task: task.key(), device, isa, threads: target.threads };
-        // Each schedule is lowered to loops and those to instructions.
-        let (program, origin) = match written.remove(&layers.len()) {
-            Some((node, section)) => (
-                section.compile(&task, &spellings[node], &target, options.exact)?,
-                Origin::HandWritten,
-            ),
-            None => {
-                let stored = winners(database.as_ref(), &key, options.exact)?;
-                let skip = |why: &Error| {
-                    skipped.push(format!("{name}: a stored schedule is skipped: {why}"));
-                };
-                best_known(&task, &target, options.exact, stored, skip)
-                    .map_err(|error| error.within(&name))?
+    pub fn key(&self) -> Key {
+        key_of(self.optimized.graph.key(), &self.device, &self.target)
+    }
+
+    pub fn compile(self, options: &Options) -> Result<Compiled> {
+        let Self { name, names, mut optimized, sides, target, device } = self;
+        let database = options.database.as_deref().map(Database::open).transpose()?;
+        sides.inspect(|sides| tunesmith_graph::apply_sides(&mut optimized, sides));
+        let constant = tunesmith_graph::constant_values(&optimized.graph);
+        // The user's layouts are part of a task, so that its records are apart from the free search's.
+        let tasks = layouts::tasks(&mut optimized, &constant, &names, &options.layouts);
+        let tasks = tasks.map_err(|error| error.within(&name))?;
+        let mut graph = optimized.graph;
+        // After all layouts are final, since only values in plain order can lie inside each other.
+        let Views { is_idle, parts } = tunesmith_graph::find_views(&graph);
+        let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(tasks).zip(is_idle);
+        let (tasks, spellings): (Vec<_>, Vec<_>);
+        (graph.nodes, (tasks, spellings)) = nodes.filter(|node| !node.1).map(|node| node.0).unzip();
+
+        // Tasks have canonical names, so that like nodes share their code and their records.
+        let (mut distinct, mut layer_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
+        for (node, task) in graph.nodes.iter().zip(tasks) {
+            let position = *positions.entry(task.key()).or_insert(distinct.len());
+            if position == distinct.len() {
+                distinct.push((node.name.clone(), task));
             }
+            layer_of.push(position);
+        }
+        let mut counts = vec![0; distinct.len()];
+        for (node, &position) in graph.nodes.iter().zip(&layer_of) {
+            counts[position] += usize::from(!runs_at_load(node, &constant));
+        }
+        let mut written = match &options.schedules {
+            Some(schedules) => schedules.assign(&names::labels(&graph), &layer_of, &counts)?,
+            None => HashMap::new(),
         };
-        layers.push(Layer { name, task, key, count, program, origin });
+
+        let (mut layers, mut skipped) = (Vec::new(), Vec::new());
+        for ((name, task), count) in distinct.into_iter().zip(counts) {
+            let key = key_of(task.key(), &device, &target);
+            // Each schedule is lowered to loops and those to instructions.
+            let (program, origin) = match written.remove(&layers.len()) {
+                Some((node, section)) => (
+                    section.compile(&task, &spellings[node], &target, options.exact)?,
+                    Origin::HandWritten,
+                ),
+                None => {
+                    let stored = winners(database.as_ref(), &key, options.exact)?;
+                    let skip = |why: &Error| {
+                        skipped.push(format!("{name}: a stored schedule is skipped: {why}"));
+                    };
+                    best_known(&task, &target, options.exact, stored, skip)
+                        .map_err(|error| error.within(&name))?
+                }
+            };
+            layers.push(Layer { name, task, key, count, program, origin });
+        }
+        Ok(Compiled { name, graph, constant, parts, layers, layer_of, spellings, target, skipped })
     }
-    Ok(Compiled {
-        name,
-        graph,
-        constant,
-        parts,
-        layers,
-        layer_of,
-        spellings,
-        target,
-        device: host.device_id(),
-        skipped,
-    })
+}
+
+fn key_of(hash: String, device: &str, target: &ir::Target) -> Key {
+    Key { task: hash, device: device.into(), isa: target.isa.to_string(), threads: target.threads }
+}
+
+/// Only for `bench/`, which measures what each pass is worth.
+fn omitted_passes() -> Omitted {
+    let named = std::env::var("TUNESMITH_WITHOUT").unwrap_or_default();
+    Omitted { fusion: named == "fusion", layouts: named == "layouts" }
 }
 
 /// The first stored schedule that works, for a record is only data, or else the rules of thumb's.

@@ -8,6 +8,7 @@ use tunesmith_ir::Task;
 use crate::pipeline::{self, Compiled, Purpose};
 use crate::program::Program;
 use crate::tensor::list;
+use crate::weights::Sharing;
 use crate::{Error, Model, Options, Result, names, schedules};
 
 /// A stage of compilation. The text of each is for people, and may change between releases.
@@ -87,13 +88,16 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
     Ok(skipped.chain(sections).collect::<Vec<_>>().join("\n"))
 }
 
-/// The nodes, and then the values that no node computes because they lie inside others.
-fn graph(Compiled { graph, parts, .. }: &Compiled) -> String {
+/// The nodes, the values that no node computes because they lie inside others, and the weights.
+fn graph(compiled: &Compiled) -> String {
+    let Compiled { graph, parts, .. } = compiled;
     let parts = graph.values.iter().zip(parts).filter_map(|(value, &part)| {
         let (whole, start) = (&graph.value(part?.whole).name, part?.start);
         Some(comment(&format!("{} lies in {whole}, from element {start}", value.name)) + "\n")
     });
-    parts.fold(graph.to_string(), |text, line| text + &line)
+    let weights =
+        format!("# a call reads {} bytes of weights\n", Sharing::new(graph, compiled).bytes);
+    parts.fold(graph.to_string(), |text, line| text + &line) + &weights
 }
 
 /// One node's task at a stage after the graph, under the node's own names for its tensors.

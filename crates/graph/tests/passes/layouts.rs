@@ -1,9 +1,9 @@
 //! Which values are blocked.
 
-use tunesmith_graph::{optimize, task_of};
+use tunesmith_graph::{apply_sides, cheapest_sides, optimize, task_of};
 use tunesmith_ir::{Graph, Isa, Target};
 
-use crate::{TARGET, graph, optimized, run_nodes};
+use crate::{TARGET, graph, optimized, results, run_nodes};
 
 fn layouts(graph: &Graph) -> Vec<String> {
     let values = run_nodes(graph).into_iter().map(|node| graph.value(node.outputs[0]));
@@ -51,4 +51,47 @@ fn the_constant_operand_names_the_axis() {
         }",
     ));
     assert_eq!(layouts(&after)[..3], ["Depthwise: 0/8 1 0", "Innermost: 0 1", "NoConstant: 0 1"]);
+}
+
+const RESIDUAL: &str = "
+    def f(X: f32[8, 5], W: const f32[8, 8], V: const f32[16, 8], U: const f32[8, 16]) -> Y {
+        A[k, h] = sum[c](X[c, h] * W[k, c])
+        B[k, h] = sum[c](A[c, h] * V[k, c])
+        C[k, h] = sum[c](B[c, h] * U[k, c]) + A[k, h]
+        Y[k, h] = sum[c](C[c, h] * V[k, c])
+    }";
+
+/// The graph under the cheapest sides, where `kernel` prices a node by its name and by whether its
+/// first input and its output are plain.
+fn solved(conversion: f64, kernel: impl Fn(&str, [bool; 2]) -> f64) -> Graph {
+    let before = graph(RESIDUAL);
+    let mut after = optimize(before.clone(), &TARGET);
+    let sides =
+        cheapest_sides(&after.graph, |node, task| match task.func.stages[0].body.reduction() {
+            None => conversion,
+            Some(_) => {
+                let ends = [0, task.func.outputs[0].0].map(|id| task.layouts[id].is_row_major());
+                kernel(&after.graph.nodes[node].name, ends)
+            }
+        });
+    apply_sides(&mut after, &sides);
+    after.graph.verify().unwrap();
+    let outputs = |graph| results(graph, |node| node.func.clone());
+    assert_eq!(outputs(&after.graph), outputs(&before));
+    after.graph
+}
+
+#[test]
+fn prices_decide_the_layouts_and_where_conversions_go() {
+    let unchanged = ["A: 0/8 1 0", "B: 0/8 1 0", "C: 0/8 1 0", "Y: 0 1"];
+    assert_eq!(layouts(&solved(1.0, |_, _| 10.0)), unchanged);
+
+    // B is far faster on plain input, and its writer and the other reader are not.
+    let kernel = |name: &str, [input, output]: [bool; 2]| match name {
+        "B" => 10.0 + if input { 0.0 } else { 50.0 },
+        _ => 10.0 + if output { 5.0 } else { 0.0 },
+    };
+    let converted = ["A: 0/8 1 0", "A.converted: 0 1", "B: 0/8 1 0", "C: 0/8 1 0", "Y: 0 1"];
+    assert_eq!(layouts(&solved(1.0, kernel)), converted);
+    assert_eq!(layouts(&solved(30.0, kernel)), ["A: 0 1", "B: 0/8 1 0", "C: 0 1", "Y: 0 1"]);
 }

@@ -1,6 +1,6 @@
 //! Names by position, so that equal operators print alike whatever they were called.
 
-use crate::{Func, Role, Task, TensorId};
+use crate::{Func, Graph, Role, Task, TensorId};
 
 impl Func {
     /// Names inputs `X0`.., constants `W0`.., temporaries `T0`.., outputs `Y0`.., output axes
@@ -46,6 +46,26 @@ impl Task {
                 .iter()
                 .for_each(|layout| text += &format!("{}: {layout}\n", func.tensor(*id).name));
         }
-        format!("{:032x}", twox_hash::XxHash3_128::oneshot(text.as_bytes()))
+        hash(&text)
     }
+}
+
+impl Graph {
+    /// Like [`Task::key`], for the nodes' functions, how they are joined, and the layouts between.
+    pub fn key(&self) -> String {
+        let mut text = String::new();
+        for node in &self.nodes {
+            let mut func = node.func.clone();
+            func.canonicalize();
+            text += &func.to_string();
+            for &id in node.inputs.iter().chain(&node.outputs) {
+                text += &format!("{}: {}\n", id.0, self.value(id).layout);
+            }
+        }
+        hash(&text)
+    }
+}
+
+fn hash(text: &str) -> String {
+    format!("{:032x}", twox_hash::XxHash3_128::oneshot(text.as_bytes()))
 }

@@ -37,3 +37,15 @@ CREATE TABLE winners (
     CHECK (exact OR overall)
 ) STRICT;
 CREATE INDEX winners_by_key ON winners (task, device, isa, threads);
+
+CREATE TABLE layouts (
+    id      INTEGER PRIMARY KEY,
+    graph   TEXT NOT NULL,
+    device  TEXT NOT NULL,
+    isa     TEXT NOT NULL,
+    threads INTEGER NOT NULL CHECK (threads > 0),
+    sides   TEXT NOT NULL,
+    release TEXT NOT NULL,
+    time    INTEGER NOT NULL DEFAULT (unixepoch())
+) STRICT;
+CREATE INDEX layouts_by_key ON layouts (graph, device, isa);

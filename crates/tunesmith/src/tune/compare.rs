@@ -85,18 +85,64 @@ pub fn compare(
         }
         sessions.push(Session::load(compiled.graph.clone(), &compiled, Arc::clone(&pool))?);
     }
+    let Duel { runs, ratios, objection } = duel(&sessions, options, measuring, limit)?;
+
+    let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
+    let running = nodes.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
+    let latency = |side: usize| {
+        let (wholes, kernels) = &runs[side];
+        let mut layers = vec![Duration::ZERO; compiled.layers.len()];
+        for (node, (_, &layer)) in sessions[side].profile_of(kernels).iter().zip(running.clone()) {
+            layers[layer] += node.time() / compiled.layers[layer].count as u32;
+        }
+        let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
+        whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Limit)
+    };
+    Ok(([latency(0)?, latency(sides - 1)?], objection.or_else(|| loss(&ratios))))
+}
+
+/// Whether whole calls of the second plan are surely faster than the first's, with the same outputs.
+pub fn second_wins(
+    plans: [Compiled; 2],
+    options: &Options,
+    measuring: Duration,
+    limit: Limit,
+) -> Result<bool, Halt> {
+    let pool = Arc::new(Pool::new(plans[0].target.threads).map_err(Error::failed)?);
+    let sessions =
+        plans.iter().rev().map(|plan| Session::load(plan.graph.clone(), plan, Arc::clone(&pool)));
+    let Duel { ratios, objection, .. } =
+        duel(&sessions.collect::<Result<Vec<_>, _>>()?, options, measuring, limit)?;
+    Ok(objection.is_none() && loss(&ratios).is_some())
+}
+
+struct Duel {
+    /// For each session, the seconds of each call, and the times of each call's kernels.
+    runs: Vec<(Vec<f64>, Vec<Vec<Duration>>)>,
+    /// For each turn, the last session's time over the first's.
+    ratios: Vec<f64>,
+    /// To the outputs.
+    objection: Option<Objection>,
+}
+
+fn duel(
+    sessions: &[Session],
+    options: &Options,
+    measuring: Duration,
+    limit: Limit,
+) -> Result<Duel, Halt> {
     let mut inputs = sessions[0].random_inputs(options.seed)?;
     for (name, input) in &mut inputs {
         options.inputs.get(name).inspect(|given| input.clone_from(given));
     }
     let mut objection = None;
-    if let ([first, second], false) = (&sessions[..], options.inputs.is_empty()) {
+    if let ([first, second], false) = (sessions, options.inputs.is_empty()) {
         objection = difference(&first.run(&inputs)?, &second.run(&inputs)?);
     }
     let stopwatches = sessions.iter().map(|session| Stopwatch::new(session, &inputs));
     let mut stopwatches = stopwatches.collect::<Result<Vec<_>, _>>()?;
 
-    let mut runs = vec![(Vec::new(), Vec::new()); sides];
+    let mut runs = vec![(Vec::new(), Vec::new()); sessions.len()];
     let (start, mut ratios, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
     while (ratios.len() < TURNS || start.elapsed() < measuring) && limit.time_left() > longest {
         let (began, mut medians) = (Instant::now(), Vec::new());
@@ -116,18 +162,7 @@ pub fn compare(
         longest = longest.max(began.elapsed());
     }
 
-    let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
-    let running = nodes.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
-    let latency = |side: usize| {
-        let (wholes, kernels) = &runs[side];
-        let mut layers = vec![Duration::ZERO; compiled.layers.len()];
-        for (node, (_, &layer)) in sessions[side].profile_of(kernels).iter().zip(running.clone()) {
-            layers[layer] += node.time() / compiled.layers[layer].count as u32;
-        }
-        let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
-        whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Limit)
-    };
-    Ok(([latency(0)?, latency(sides - 1)?], objection.or_else(|| loss(&ratios))))
+    Ok(Duel { runs, ratios, objection })
 }
 
 /// Giving up a tuning for noise would be costly, so a loss must show in nearly every turn.

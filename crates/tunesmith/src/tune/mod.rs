@@ -5,6 +5,7 @@ mod compare;
 mod contest;
 mod explorer;
 mod lab;
+mod layouts;
 
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -17,7 +18,7 @@ pub use self::api::{Event, FailureCause, LayerReport, Progress, Search, TuneOpti
 use self::compare::Objection;
 use self::contest::Contest;
 use self::lab::{Journal, Lab, Limit};
-use crate::pipeline::{self, Compiled, Purpose};
+use crate::pipeline::{Compiled, Purpose, Source};
 use crate::session::median;
 use crate::weights::Sharing;
 use crate::worker::client::{Client, Halt};
@@ -50,10 +51,10 @@ pub fn tune(
 ) -> Result<TuneReport> {
     let working = tuning.budget.map(|budget| budget - WINDING_UP.min(budget / 4));
     let end = Limit { deadline: working.and_then(|time| Instant::now().checked_add(time)), stop };
-    let compiled = pipeline::compile(model, options, Purpose::Run)?;
+    let mut source = Source::new(model, options, Purpose::Run)?;
     let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
     let mut lab = Lab {
-        client: Client::new(&tuning.worker, compiled.device.clone()),
+        client: Client::new(&tuning.worker, source.device.clone()),
         selected: None,
         journal: Journal::new(database),
         limit: end,
@@ -67,6 +68,8 @@ pub fn tune(
         compile_seconds: Vec::new(),
         observe: &mut observe,
     };
+    until_limit(layouts::choose(&mut source, options, &mut lab))?;
+    let compiled = source.compile(options)?;
     compiled.skipped.iter().for_each(|notice| lab.notice(notice.clone()));
 
     let mut contests = Vec::new();
@@ -115,10 +118,10 @@ pub fn tune(
         let counts =
             |why: &Objection| options.schedules.is_none() || !matches!(why, Objection::Slower(_));
         if let Some(objection) = objection.filter(counts) {
-            for (database, (key, text, winner)) in
-                lab.journal.database.iter().cycle().zip(&retractions)
-            {
-                database.add_winner(key, text, winner, options.exact)?;
+            if let Some(database) = &lab.journal.database {
+                for (key, text, winner) in &retractions {
+                    database.add_winner(key, text, winner, options.exact)?;
+                }
             }
             (lab.observe)(Event::Notice(format!("the tuned schedules are not kept: {objection}")));
             after = before.clone();

@@ -199,3 +199,26 @@ fn a_worker_of_another_release_is_not_used() {
         &["release 0.0.0 on abacus"],
     );
 }
+
+#[test]
+fn the_layouts_between_nodes_are_measured_once_and_then_used() {
+    let sandbox = Sandbox::new();
+    let tune = "tune zoo:dqn --threads 1 --budget 10m --trials 1";
+    let outputs = || sandbox.exits(0, "run zoo:dqn --threads 1").0;
+    let before = outputs();
+    for _ in 0..2 {
+        sandbox.json(tune);
+        assert_eq!(sandbox.count("SELECT count(*) FROM layouts"), 1);
+    }
+
+    let database = Connection::open(sandbox.path("test.db")).unwrap();
+    database.execute("UPDATE layouts SET sides = 'bp bb bb bb bb bb'", []).unwrap();
+    let (graph, _) = sandbox.exits(0, "show zoo:dqn --threads 1 --stage graph");
+    assert_says(&graph, &["relu1: f32[1, 32, 20, 20] = conv1", "= convert.relu1(relu1)"]);
+    let first = |text: &str| -> f32 {
+        text.split(['=', ',']).nth(2).and_then(|number| number.trim().parse().ok()).unwrap()
+    };
+    assert!((first(&outputs()) - first(&before)).abs() < 1e-4);
+    let profile = sandbox.json("bench zoo:dqn --threads 1 --runs 1 --profile");
+    assert_eq!(profile["profile"][1]["conversion"], true);
+}

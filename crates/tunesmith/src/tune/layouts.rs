@@ -1,0 +1,75 @@
+//! Chooses the layouts between nodes from measured prices, before any task is tuned.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use tunesmith_graph::{Sides, cheapest_sides};
+use tunesmith_schedule::Space;
+
+use super::compare;
+use super::lab::{Lab, Limit};
+use crate::pipeline::Source;
+use crate::worker::client::Halt;
+use crate::worker::protocol::{Reply, Request, Subject};
+use crate::{Options, sides};
+
+/// The choice may take this share of the budget, and is not begun if it would need more.
+const SHARE: u32 = 8;
+/// About what it takes to find a task's default schedule and to time it.
+const TIME_PER_PRICE: Duration = Duration::from_millis(120);
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Whole calls under the old and the new layouts are compared for this long.
+const MEASURING: Duration = Duration::from_millis(400);
+
+/// Replaces the rule's layouts if others win, and stores the choice. One that is stored stands.
+pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(), Halt> {
+    if source.sides.is_some() || options.schedules.is_some() || !options.layouts.is_empty() {
+        return Ok(());
+    }
+    let (graph, mut tasks) = (&source.optimized.graph, HashSet::new());
+    cheapest_sides(graph, |_, task| f64::from(tasks.insert(task.clone())));
+    let allowed = lab.limit.time_left() / SHARE;
+    let has_time = lab.limit.deadline.is_some() && TIME_PER_PRICE * tasks.len() as u32 <= allowed;
+    if tasks.is_empty() || !has_time {
+        return Ok(());
+    }
+
+    let weights = graph.values.iter().filter_map(|value| value.data.as_ref());
+    let cold = weights.map(|data| data.bytes().len()).sum::<usize>()
+        > source.target.caches.l3 as usize / 2;
+    let limit = Limit { deadline: Some(Instant::now() + 2 * allowed), ..lab.limit };
+    let (mut prices, mut halt) = (HashMap::new(), None);
+    let mut chosen = cheapest_sides(graph, |_, task| {
+        *prices.entry(task.clone()).or_insert_with(|| {
+            let subject = Subject { task: task.clone(), target: source.target, cold };
+            let timed = limit.check().and_then(|()| price(subject, options.exact, lab));
+            timed.map_err(|why| halt = Some(why)).ok().flatten().unwrap_or(f64::INFINITY)
+        })
+    });
+    lab.selected = None;
+    halt.map_or(Ok(()), Err)?;
+
+    if chosen.iter().any(|&sides| sides != Sides::default()) {
+        let changed = Source { sides: Some(chosen.clone()), ..source.clone() };
+        let plans = [source.clone().compile(options)?, changed.compile(options)?];
+        if !compare::second_wins(plans, options, MEASURING, lab.limit)? {
+            chosen.fill(Sides::default());
+        }
+    }
+    if let Some(database) = &lab.journal.database {
+        database.add_layouts(&source.key(), &sides::to_text(&chosen))?;
+    }
+    source.sides = Some(chosen);
+    Ok(())
+}
+
+/// The time of a task's default schedule, unless that fails.
+fn price(subject: Subject, exact: bool, lab: &mut Lab) -> Result<Option<f64>, Halt> {
+    let reference =
+        Space::new(&subject.task, &subject.target, exact).default_schedule().to_string();
+    Ok(match lab.ask(&Request::Select { subject: subject.into(), reference }, PATIENCE)? {
+        Reply::Selected { seconds } => Some(seconds),
+        _ => None,
+    })
+}
