@@ -36,6 +36,25 @@ pub fn shield_from_ctrl_c(command: &mut Command) -> &mut Command {
     command
 }
 
+/// Confines this thread to one of the CPUs that it may use, counting round them from the first.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn pin_to_cpu(number: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: all zeros is an empty set, each call is given the set's true size, and every CPU
+    // that is tested or added is below `CPU_SETSIZE`.
+    unsafe {
+        let (mut set, size) = (std::mem::zeroed::<libc::cpu_set_t>(), size_of::<libc::cpu_set_t>());
+        libc::sched_getaffinity(0, size, &raw mut set);
+        let all = 0..libc::CPU_SETSIZE as usize;
+        let chosen = all.filter(|&cpu| libc::CPU_ISSET(cpu, &set)).cycle().nth(number);
+        if let Some(cpu) = chosen {
+            libc::CPU_ZERO(&mut set);
+            libc::CPU_SET(cpu, &mut set);
+            libc::sched_setaffinity(0, size, &raw const set);
+        }
+    }
+}
+
 /// The size in bytes of the first processor's data cache at `level`, if the system tells.
 pub(crate) fn cache_bytes(level: u8) -> Option<i64> {
     let read = |index: u8, name: &str| {
@@ -71,4 +90,21 @@ pub(crate) unsafe fn forbid_access(pages: *mut [u8]) -> io::Result<()> {
     }
     #[cfg(not(unix))]
     Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::thread;
+
+    use crate::host::available_threads;
+
+    #[test]
+    fn pinning_confines_only_the_thread_that_asks() {
+        let before = available_threads();
+        let pinned = thread::spawn(|| {
+            super::pin_to_cpu(5);
+            available_threads()
+        });
+        assert_eq!((pinned.join().unwrap(), available_threads()), (1, before));
+    }
 }

@@ -98,6 +98,10 @@ fn a_transposed_window_multiplies_by_no_zeros() {
 
 #[test]
 fn a_long_sum_is_shared_among_threads() {
-    let nest = heaviest_nest("def f(X: f32[3000001]) -> Y { Y[] = sum[i](X[i]) }");
-    assert_eq!(nest.loops[0].kind, LoopKind::Parallel);
+    for (shape, axes) in [("3000001", "i"), ("900, 1100", "i, j")] {
+        let nest = heaviest_nest(&format!(
+            "def f(X: f32[{shape}]) -> Y {{ Y[] = sum[{axes}](X[{axes}]) }}"
+        ));
+        assert_eq!(nest.loops[0].kind, LoopKind::Parallel, "{shape}");
+    }
 }

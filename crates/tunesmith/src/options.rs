@@ -42,6 +42,8 @@ pub struct Options {
     pub target: Target,
     /// By default, as many as the CPU mask and the cgroup's quota allow.
     pub threads: Option<usize>,
+    /// Gives a session threads of its own, each kept to one CPU. The caller's thread is not moved.
+    pub pin: bool,
     /// The tuning database; a missing file is an empty one. With `None`, no records are read or
     /// kept. The default is `TUNESMITH_DB`, or else a file in the user's data folder.
     pub database: Option<PathBuf>,
@@ -70,6 +72,7 @@ impl Default for Options {
         Self {
             target: Target::Native,
             threads: None,
+            pin: false,
             database: named.map(PathBuf::from).or_else(usual),
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),

@@ -78,7 +78,10 @@ impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
         let mut compiled = pipeline::compile(model, options, Purpose::Run)?;
-        let pool = Pool::shared(compiled.target.threads).map_err(Error::failed)?;
+        let threads = compiled.target.threads;
+        let pool =
+            if options.pin { Pool::pinned(threads).map(Arc::new) } else { Pool::shared(threads) };
+        let pool = pool.map_err(Error::failed)?;
         let graph = std::mem::take(&mut compiled.graph);
         Self::load(graph, &compiled, pool)
     }

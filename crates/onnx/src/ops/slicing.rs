@@ -64,7 +64,11 @@ pub fn split(call: &mut Call) -> Result<Outcome> {
     for size in sizes {
         let (mut shape, mut subscripts) = (x.shape.to_vec(), Axes::new(x.shape).point());
         (shape[axis], subscripts[axis]) = (size, Index::from(Var(axis)) + start);
-        parts.push(call.stage("Part", Axes::new(&shape), x.at(subscripts))?);
+        parts.push(call.stage(
+            &format!("Part{}", parts.len()),
+            Axes::new(&shape),
+            x.at(subscripts),
+        )?);
         start += size;
     }
     Ok(Outcome::Steps(parts))

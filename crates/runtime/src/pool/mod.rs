@@ -22,6 +22,7 @@ use std::{io, process, ptr};
 
 use self::bell::Bell;
 use crate::host::available_threads;
+use crate::os;
 
 /// More threads than any one machine could use.
 const MOST_THREADS: usize = 4096;
@@ -42,6 +43,15 @@ pub struct Pool {
 impl Pool {
     /// `threads` counts the caller, so one fewer are spawned.
     pub fn new(threads: usize) -> io::Result<Self> {
+        Self::start(threads, |_| {})
+    }
+
+    /// Each worker keeps to a CPU of its own. The first CPU is left to the caller, which is not moved.
+    pub fn pinned(threads: usize) -> io::Result<Self> {
+        Self::start(threads, os::pin_to_cpu)
+    }
+
+    fn start(threads: usize, prepare: fn(usize)) -> io::Result<Self> {
         if !(1..=MOST_THREADS).contains(&threads) {
             let message = format!("cannot use {threads} threads: the range is 1 to {MOST_THREADS}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
@@ -51,7 +61,11 @@ impl Pool {
         for thread in 1..threads {
             let board = Arc::clone(&pool.board);
             let builder = thread::Builder::new().name(format!("tunesmith-{thread}"));
-            pool.workers.push(builder.spawn(move || board.serve(thread)).map_err(|error| {
+            let life = move || {
+                prepare(thread);
+                board.serve(thread);
+            };
+            pool.workers.push(builder.spawn(life).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot start {threads} threads: {error}"))
             })?);
         }

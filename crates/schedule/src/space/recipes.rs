@@ -1,6 +1,6 @@
 //! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
 
-use tunesmith_ir::{Expr, Target, Task, TensorId};
+use tunesmith_ir::{Axis, Expr, Target, Task, TensorId};
 
 use super::layouts::{self, Layouts};
 use super::sketch::Sketch;
@@ -11,9 +11,9 @@ use crate::program::Program;
 
 /// The least extent at which a level of Strassen's algorithm can pay for its additions.
 const STRASSEN_EXTENT: i64 = 512;
-/// A reduction is split only along an axis this long, and only if the stage has fewer outputs.
+/// Threads share a reduction along an axis this long. None is split unless it has fewer outputs.
 const LONG_REDUCTION: i64 = 4096;
-/// One this long is always split, or its sums would lose too many digits.
+/// One with this many terms is always split, or its sums would lose too many digits.
 const INACCURATE_REDUCTION: i64 = 1 << 18;
 const TERMS_IN_A_PART: i64 = 1 << 14;
 /// A product of two operands is worth keeping if each element of it serves this many terms.
@@ -157,26 +157,28 @@ impl Recipe {
     }
 }
 
-/// The name and the extent of the reduction's longest axis, if it is long and the outputs few.
-fn long_axis(program: &Program, tensor: TensorId) -> Option<(String, i64)> {
+/// The reduction's longest axis and all its terms, if the stage has few outputs.
+fn longest_axis(program: &Program, tensor: TensorId) -> Option<(&Axis, i64)> {
     let stage = program.stage(tensor);
     let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
-    let axis = axes.max_by_key(|axis| axis.extent).filter(|axis| axis.extent >= LONG_REDUCTION)?;
+    let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
     let has_few_outputs = program.func.tensor(tensor).elements() < LONG_REDUCTION;
-    has_few_outputs.then(|| (axis.name.clone(), axis.extent))
+    axes.max_by_key(|axis| axis.extent).filter(|_| has_few_outputs).zip(Some(terms))
 }
 
 fn short_parts(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let (name, extent) = long_axis(&sketch.program, stage)?;
-    (extent >= INACCURATE_REDUCTION).then_some(Primitive::SplitReduction(name, TERMS_IN_A_PART))
+    let (axis, terms) = longest_axis(&sketch.program, stage)?;
+    let length = (TERMS_IN_A_PART / (terms / axis.extent)).max(1);
+    (terms >= INACCURATE_REDUCTION).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
 fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let ((name, extent), target) = (long_axis(&sketch.program, stage)?, &sketch.target);
+    let (axis, _) =
+        longest_axis(&sketch.program, stage).filter(|own| own.0.extent >= LONG_REDUCTION)?;
     let has_parts =
         sketch.steps.iter().any(|s| matches!(s.primitive, Primitive::SplitReduction(..)));
-    let terms = (extent as usize).div_ceil(target.threads).next_multiple_of(256);
-    (!has_parts).then_some(Primitive::SplitReduction(name, terms as i64))
+    let terms = (axis.extent as usize).div_ceil(sketch.target.threads).next_multiple_of(256);
+    (!has_parts).then(|| Primitive::SplitReduction(axis.name.clone(), terms as i64))
 }
 
 fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
@@ -219,7 +221,13 @@ fn factor(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let term = program.stage(stage).body.reduction()?.2;
     let reads: Vec<_> = term.factors().into_iter().filter(|f| matches!(f, Expr::Read(_))).collect();
     let pairs = (0..reads.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
-    let sized = pairs.map(|pair| pair.map(|at| reads[at]));
+    // A step names tensors, and so means the earliest reads of them.
+    let tensor = |at: usize| reads[at].reads()[0].tensor;
+    let is_meant = |&[first, second]: &[usize; 2]| {
+        (0..first).all(|at| tensor(at) != tensor(first))
+            && (0..second).all(|at| at == first || tensor(at) != tensor(second))
+    };
+    let sized = pairs.filter(is_meant).map(|pair| pair.map(|at| reads[at]));
     let sized = sized.map(|pair| (distinct_values(program, stage, &pair), pair));
     let (elements, pair) = sized.min_by(|a, b| a.0.total_cmp(&b.0))?;
     let pays = elements * FACTOR_REUSE <= distinct_values(program, stage, &[term])

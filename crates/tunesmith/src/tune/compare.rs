@@ -113,7 +113,10 @@ pub fn second_wins(
         plans.iter().rev().map(|plan| Session::load(plan.graph.clone(), plan, Arc::clone(&pool)));
     let Duel { ratios, objection, .. } =
         duel(&sessions.collect::<Result<Vec<_>, _>>()?, options, measuring, limit)?;
-    Ok(objection.is_none() && loss(&ratios).is_some())
+    match ratios.len() {
+        TURNS.. => Ok(objection.is_none() && loss(&ratios).is_some()),
+        _ => Err(Halt::Limit),
+    }
 }
 
 struct Duel {
@@ -134,6 +137,11 @@ fn duel(
     let mut inputs = sessions[0].random_inputs(options.seed)?;
     for (name, input) in &mut inputs {
         options.inputs.get(name).inspect(|given| input.clone_from(given));
+    }
+    // Random integers may be out of range once a model has done arithmetic on them.
+    let has_integers = inputs.values().any(|input| input.elements::<f32>().is_none());
+    if options.inputs.is_empty() && has_integers && sessions[0].run(&inputs).is_err() {
+        return Err(Halt::Limit);
     }
     let mut objection = None;
     if let ([first, second], false) = (sessions, options.inputs.is_empty()) {

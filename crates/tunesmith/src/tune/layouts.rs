@@ -13,7 +13,7 @@ use crate::worker::client::Halt;
 use crate::worker::protocol::{Reply, Request, Subject};
 use crate::{Options, sides};
 
-/// The choice may take this share of the budget, and is not begun if it would need more.
+/// The choice is begun if it should take at most this share of the budget, and given up at twice that.
 const SHARE: u32 = 8;
 /// About what it takes to find a task's default schedule and to time it.
 const TIME_PER_PRICE: Duration = Duration::from_millis(120);
@@ -52,8 +52,10 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
 
     if chosen.iter().any(|&sides| sides != Sides::default()) {
         let changed = Source { sides: Some(chosen.clone()), ..source.clone() };
-        let plans = [source.clone().compile(options)?, changed.compile(options)?];
-        if !compare::second_wins(plans, options, MEASURING, lab.limit)? {
+        // Earlier winners would favour the rule's layouts, which they were tuned for.
+        let untuned = Options { database: None, ..options.clone() };
+        let plans = [source.clone().compile(&untuned)?, changed.compile(&untuned)?];
+        if !compare::second_wins(plans, options, MEASURING, limit)? {
             chosen.fill(Sides::default());
         }
     }

@@ -137,6 +137,9 @@ pub struct Shared {
     /// The shape of an input, like input=1x3x224x224
     #[arg(long, global = true, value_name = "NAME=SHAPE", value_parser = parse_shape)]
     shape: Vec<(String, Vec<i64>)>,
+    /// In run and bench, keep each worker thread to one CPU
+    #[arg(long, global = true)]
+    pin: bool,
     /// Rule out algorithms that change rounding, such as Winograd's
     #[arg(long, global = true)]
     exact: bool,
@@ -156,6 +159,7 @@ impl Shared {
         options.database = self.db.clone().or(options.database);
         options.dims = self.dim.iter().cloned().collect();
         options.shapes = self.shape.iter().cloned().collect();
+        options.pin = self.pin;
         options.exact = self.exact;
         options.seed = self.seed;
         options
