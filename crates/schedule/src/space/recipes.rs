@@ -16,6 +16,7 @@ const LONG_REDUCTION: i64 = 4096;
 /// One with this many terms is always split, or its sums would lose too many digits.
 const INACCURATE_REDUCTION: i64 = 1 << 18;
 const TERMS_IN_A_PART: i64 = 1 << 14;
+const ENOUGH_PARTS: i64 = 64;
 /// A product of two operands is worth keeping if each element of it serves this many terms.
 const FACTOR_REUSE: f64 = 8.0;
 const MOST_UNFOLDED_ELEMENTS: f64 = (1 << 26) as f64;
@@ -157,24 +158,28 @@ impl Recipe {
     }
 }
 
-/// The reduction's longest axis and all its terms, if the stage has few outputs.
-fn longest_axis(program: &Program, tensor: TensorId) -> Option<(&Axis, i64)> {
+/// The axis along which to split a reduction, and all its terms, if the stage has few outputs. It is
+/// the outermost that gives enough parts, so that each part is a stretch of memory.
+fn axis_to_split(program: &Program, tensor: TensorId) -> Option<(&Axis, i64)> {
     let stage = program.stage(tensor);
     let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
     let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
     let has_few_outputs = program.func.tensor(tensor).elements() < LONG_REDUCTION;
-    axes.max_by_key(|axis| axis.extent).filter(|_| has_few_outputs).zip(Some(terms))
+    axes.rev()
+        .max_by_key(|axis| axis.extent.min(ENOUGH_PARTS))
+        .filter(|_| has_few_outputs)
+        .zip(Some(terms))
 }
 
 fn short_parts(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let (axis, terms) = longest_axis(&sketch.program, stage)?;
+    let (axis, terms) = axis_to_split(&sketch.program, stage)?;
     let length = (TERMS_IN_A_PART / (terms / axis.extent)).max(1);
     (terms >= INACCURATE_REDUCTION).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
 fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (axis, _) =
-        longest_axis(&sketch.program, stage).filter(|own| own.0.extent >= LONG_REDUCTION)?;
+        axis_to_split(&sketch.program, stage).filter(|own| own.0.extent >= LONG_REDUCTION)?;
     let has_parts =
         sketch.steps.iter().any(|s| matches!(s.primitive, Primitive::SplitReduction(..)));
     let terms = (axis.extent as usize).div_ceil(sketch.target.threads).next_multiple_of(256);
