@@ -112,7 +112,7 @@ pub fn apply_sides(Optimized { graph, names }: &mut Optimized, sides: &[Sides]) 
             }
             node.inputs[position] = *converted.entry(source).or_insert_with(|| {
                 let Value { name: from, dtype, shape, .. } = &ruled[source.0];
-                let name = format!("{from}.converted");
+                let name = from.clone() + Layout::CONVERTED;
                 let copy = graph.add_value(&name, *dtype, shape);
                 graph.values[copy.0].layout = wanted;
                 names.push(vec![from.clone(), name]);

@@ -22,6 +22,9 @@ pub struct Piece {
 pub struct Layout(pub Vec<Piece>);
 
 impl Layout {
+    /// How the name of a tensor ends if it is a copy of another in a different layout.
+    pub const CONVERTED: &str = ".converted";
+
     pub fn row_major(rank: usize) -> Self {
         Self((0..rank).map(|axis| Piece { axis, step: 1 }).collect())
     }

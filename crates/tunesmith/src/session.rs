@@ -23,9 +23,6 @@ const WARM_UP: Duration = Duration::from_millis(200);
 const BENCH_TIME: Duration = Duration::from_secs(1);
 const BENCH_RUNS: Range<usize> = 5..100_000;
 
-/// How the name of a kernel that converts a layout ends.
-const CONVERTED: &str = ".converted";
-
 /// The time that one node of the optimized graph takes within a whole call.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -100,7 +97,9 @@ impl Session {
         let nodes = running.map(|(node, (layer, spelling))| {
             let converts = layouts::is_conversion(&layer.task);
             let name = |canonical| match spelling.own(canonical) {
-                own if converts && !own.ends_with(CONVERTED) => own + CONVERTED,
+                own if converts && !own.ends_with(ir::Layout::CONVERTED) => {
+                    own + ir::Layout::CONVERTED
+                }
                 own => own,
             };
             let kernels = layer.program.routine.kernels.iter().filter(|k| k.phase == Phase::Run);

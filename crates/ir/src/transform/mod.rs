@@ -20,7 +20,8 @@ impl Expr {
         }
     }
 
-    pub(crate) fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+    /// Whether any node in the tree passes `test`.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.children().any(|child| child.any(test))
     }
 

@@ -10,9 +10,6 @@ use tunesmith_ir::{Axis, Expr, Layout, Role, TensorId, Var};
 
 use crate::program::{Program, Refusal};
 
-/// How the names of conversions end.
-pub const CONVERTED: &str = ".converted";
-
 pub fn set(program: &mut Program, tensor: TensorId, layout: &Layout) -> Result<(), Refusal> {
     layout.check(program.func.tensor(tensor).shape.len())?;
     let is_argument = program.func.tensor(tensor).role != Role::Computed;
@@ -29,7 +26,7 @@ pub fn set(program: &mut Program, tensor: TensorId, layout: &Layout) -> Result<(
     let axis = |(at, &extent)| Axis { name: format!("a{at}"), extent };
     let axes: Vec<_> = declared.shape.iter().enumerate().map(axis).collect();
     let body = Expr::read(tensor, (0..axes.len()).map(|axis| Var(axis).into()).collect());
-    let name = format!("{}{CONVERTED}", declared.name);
+    let name = declared.name.clone() + Layout::CONVERTED;
     let copy = program.func.define(&name, axes.len(), axes, body);
     program.layouts.push(layout.clone());
     if let Some(output) = output {

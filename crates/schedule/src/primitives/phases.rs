@@ -29,8 +29,7 @@ pub fn make_dense(program: &mut Program, output: TensorId) -> Result<(), Refusal
     };
     let (vars, mut term) = (vars.to_vec(), term.clone());
     let (mut conditions, mut count) = (program.conditions[output.0].clone(), 0);
-    let mut has_lookup = false;
-    term.visit(&mut |node| has_lookup |= matches!(node, Expr::Lookup(..)));
+    let has_lookup = term.any(&|node| matches!(node, Expr::Lookup(..)));
     while let Some(Solved { axis, period, phase }) =
         take_test(&mut term, &constants, &|test| solve(test, &stage, &vars)).filter(|_| !has_lookup)
     {

@@ -5,7 +5,6 @@ use tunesmith_ir::{Layout, Read, Role, Target, Task, TensorId, Var};
 use super::copies::{self, Order};
 use super::dimensions::is_heavy;
 use super::sketch::Sketch;
-use crate::primitives::layout::CONVERTED;
 use crate::program::Program;
 
 /// Of the combinations of a user's candidates, only so many are searched.
@@ -96,7 +95,7 @@ fn blocked_channels(program: &Program, lanes: i64) -> [Layouts; 3] {
 /// Gives loops to the conversions that a schedule made and then left alone.
 pub fn arrange_conversions(program: Program, target: &Target) -> Program {
     let is_left = |id: &TensorId| {
-        program.name(*id).ends_with(CONVERTED) && program.require_untouched(*id).is_ok()
+        program.name(*id).ends_with(Layout::CONVERTED) && program.require_untouched(*id).is_ok()
     };
     let left: Vec<_> = program.func.stages.iter().map(|s| s.output).filter(is_left).collect();
     let mut sketch = Sketch::new(program, target);

@@ -41,7 +41,8 @@ impl Operand {
             }
             let (is_copy, is_constant) = (recipe.operands.contains(&tensor), constants[tensor.0]);
             let may_be_guest = recipe.is_fused && recipe.stages().contains(&tensor);
-            let has_table = is_copy && has_table(&program.stage(tensor).body);
+            let has_table =
+                is_copy && program.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
             let packings: &[_] = match () {
                 () if term.is_none() => &[Packing::None],
                 // A table folds away only where all of its rows are written out together.
@@ -100,10 +101,4 @@ impl Operand {
         }
         tiled.prefetch(sketch, tensor, stage, self.prefetch.get(config))
     }
-}
-
-fn has_table(body: &Expr) -> bool {
-    let mut found = false;
-    body.visit(&mut |node| found |= matches!(node, Expr::Table(..)));
-    found
 }
