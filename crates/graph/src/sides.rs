@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use tunesmith_ir::{Axis, Expr, Func, Graph, Layout, Node, Role, Task, Value, ValueId, Var};
+use tunesmith_ir::{Func, Graph, Layout, Node, Task, Value, ValueId};
 
 use crate::pbqp::Pbqp;
 use crate::{Optimized, task_of};
@@ -131,12 +131,7 @@ pub fn apply_sides(Optimized { graph, names }: &mut Optimized, sides: &[Sides]) 
 }
 
 fn copy_func(value: &Value) -> Func {
-    let mut func = Func::default();
-    let source = func.declare("X", value.dtype, &value.shape, Role::Input);
-    let axis = |(at, &extent)| Axis { name: format!("i{at}"), extent };
-    let axes: Vec<_> = value.shape.iter().enumerate().map(axis).collect();
-    let body = Expr::read(source, (0..axes.len()).map(|axis| Var(axis).into()).collect());
-    func.outputs = vec![func.define("Y", axes.len(), axes, body)];
+    let mut func = Func::copy(value.dtype, &value.shape);
     func.canonicalize();
     func
 }

@@ -3,6 +3,12 @@
 use crate::{Atom, BinaryOp, Expr, Func, Stage};
 
 impl Func {
+    /// The operations and the stores in one call, which is about what interpreting it costs.
+    pub fn work(&self) -> f64 {
+        let stores = self.stages.iter().map(|stage| self.tensor(stage.output).elements() as f64);
+        self.flops() + stores.sum::<f64>()
+    }
+
     /// The operations on values in one call. A multiply-add is two, and `exp` is one; reads, casts
     /// and index arithmetic are free, and so are the terms that a test on a remainder rules out.
     pub fn flops(&self) -> f64 {

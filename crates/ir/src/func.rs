@@ -75,6 +75,22 @@ pub struct Func {
 }
 
 impl Func {
+    /// A function that copies its one input.
+    pub fn copy(dtype: DType, shape: &[i64]) -> Self {
+        let mut func = Self { name: "Identity".into(), ..Self::default() };
+        let source = func.declare("X", dtype, shape, Role::Input);
+        func.outputs = vec![func.define_copy("Y", source)];
+        func
+    }
+
+    /// Appends a stage that copies a tensor.
+    pub fn define_copy(&mut self, name: &str, source: TensorId) -> TensorId {
+        let axis = |(at, &extent)| Axis { name: format!("a{at}"), extent };
+        let axes: Vec<_> = self.tensor(source).shape.iter().enumerate().map(axis).collect();
+        let body = Expr::read(source, (0..axes.len()).map(|axis| Var(axis).into()).collect());
+        self.define(name, axes.len(), axes, body)
+    }
+
     pub fn tensor(&self, id: TensorId) -> &TensorDecl {
         &self.tensors[id.0]
     }

@@ -1,7 +1,9 @@
 //! Writes ONNX graphs.
 
 use crate::proto::{AttributeProto, AttributeType, Dimension, GraphProto, NodeProto, TensorProto};
-use crate::proto::{TensorShapeProto, TensorType, TypeProto, ValueInfoProto};
+use crate::proto::{
+    ModelProto, OperatorSetIdProto, TensorShapeProto, TensorType, TypeProto, ValueInfoProto,
+};
 
 impl GraphProto {
     /// Adds a node named after its one output, and returns that name.
@@ -18,9 +20,21 @@ impl GraphProto {
             name: name.into(),
             op_type: op_type.into(),
             attribute: attributes.into(),
-            domain: String::new(),
+            ..NodeProto::default()
         });
         name.into()
+    }
+}
+
+impl ModelProto {
+    pub fn new(graph: GraphProto, opset: i64) -> Self {
+        Self {
+            ir_version: 8,
+            producer_name: "tunesmith".into(),
+            graph: Some(graph),
+            opset_import: vec![OperatorSetIdProto { domain: String::new(), version: opset }],
+            functions: Vec::new(),
+        }
     }
 }
 

@@ -5,13 +5,44 @@
 //! change a result is skipped silently.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId, Value};
+use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId};
 
 use crate::axes::{Axes, Operand};
-use crate::error::{Error, Result, refuse, require};
+use crate::bodies::Symbol;
+use crate::element::Element;
+use crate::error::{Result, refuse, require};
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
-use crate::{Model, tensors};
+use crate::tensors;
+
+/// One of a node's inputs.
+pub struct Described {
+    pub symbol: Symbol,
+    pub name: String,
+    pub dtype: DType,
+    pub element: Element,
+    pub shape: Vec<i64>,
+    pub is_weight: bool,
+}
+
+/// Where a call gets its inputs' elements; see [`Call::constant`] and [`Call::known`].
+pub trait Elements {
+    fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
+    fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>>;
+}
+
+/// Plain code from a node's inputs, by position, to its outputs. It runs between two plans.
+pub type Routine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// What a definition leaves besides its [`Outcome`].
+pub struct Finished {
+    pub func: Func,
+    /// For each argument of the function, the position of its input.
+    pub arguments: Vec<usize>,
+    pub declared: Vec<Option<Element>>,
+    pub notices: Vec<String>,
+}
 
 /// An operator's result.
 pub enum Outcome {
@@ -22,34 +53,60 @@ pub enum Outcome {
     Known(Tensor),
     /// The node's input at this position, unchanged.
     Input(usize),
+    Routine(Routine),
 }
 
 pub struct Call<'a> {
     pub opset: i64,
     pub node: &'a NodeProto,
-    model: &'a Model,
-    inputs: &'a [Option<Value>],
+    inputs: &'a [Option<Described>],
+    /// For each output, whether anything reads it.
+    wanted: Vec<bool>,
+    elements: &'a mut dyn Elements,
     inputs_asked: Vec<bool>,
     attributes_asked: Vec<&'a str>,
-    func: Func,
-    /// For each argument of the function, the position of its input.
-    arguments: Vec<usize>,
-    declared: HashMap<&'a str, TensorId>,
+    operands: HashMap<Symbol, TensorId>,
+    made: Finished,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(model: &'a Model, node: &'a NodeProto, inputs: &'a [Option<Value>]) -> Self {
+    pub fn new(
+        node: &'a NodeProto,
+        opset: i64,
+        inputs: &'a [Option<Described>],
+        wanted: Vec<bool>,
+        elements: &'a mut dyn Elements,
+    ) -> Self {
+        let func = Func { name: node.op_type.clone(), ..Func::default() };
+        let (arguments, declared, notices) = Default::default();
         Self {
-            opset: model.opset,
+            opset,
             node,
-            model,
             inputs,
+            wanted,
+            elements,
             inputs_asked: vec![false; inputs.len()],
             attributes_asked: Vec::new(),
-            func: Func { name: node.op_type.clone(), ..Func::default() },
-            arguments: Vec::new(),
-            declared: HashMap::new(),
+            operands: HashMap::new(),
+            made: Finished { func, arguments, declared, notices },
         }
+    }
+
+    /// Whether the model uses this one of the node's outputs.
+    pub fn wants(&self, output: usize) -> bool {
+        self.wanted.get(output) == Some(&true)
+    }
+
+    /// Gives an output another element type than that of the first input with its carrier.
+    pub fn declare(&mut self, output: usize, element: Element) {
+        let declared = &mut self.made.declared;
+        declared.resize(declared.len().max(output + 1), None);
+        declared[output] = Some(element);
+    }
+
+    /// Adds a sentence for the user.
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.made.notices.push(text.into());
     }
 
     pub fn has_input(&self, position: usize) -> bool {
@@ -57,7 +114,7 @@ impl<'a> Call<'a> {
     }
 
     /// An input, to look at. `name` is what the specification calls it.
-    pub fn input(&mut self, position: usize, name: &str) -> Result<&'a Value> {
+    pub fn input(&mut self, position: usize, name: &str) -> Result<&'a Described> {
         let Some(Some(value)) = self.inputs.get(position) else {
             refuse!("its input {name} is missing")
         };
@@ -68,11 +125,10 @@ impl<'a> Call<'a> {
     /// An input that the function reads.
     pub fn operand(&mut self, position: usize, name: &str) -> Result<Operand<'a>> {
         let value = self.input(position, name)?;
-        tensors::check_shape(&value.shape).map_err(|e| e.within(format!("`{}`", value.name)))?;
-        let id = *self.declared.entry(&self.node.input[position]).or_insert_with(|| {
-            let role = if value.data.is_some() { Role::Constant } else { Role::Input };
-            self.arguments.push(position);
-            self.func.declare(name, value.dtype, &value.shape, role)
+        let id = *self.operands.entry(value.symbol).or_insert_with(|| {
+            let role = if value.is_weight { Role::Constant } else { Role::Input };
+            self.made.arguments.push(position);
+            self.made.func.declare(name, value.dtype, &value.shape, role)
         });
         Ok(Operand { id, dtype: value.dtype, shape: &value.shape })
     }
@@ -85,14 +141,27 @@ impl<'a> Call<'a> {
         Ok(operand)
     }
 
-    /// The elements of an integer input that decides a shape.
+    /// An input's elements, if they are weights, or one number that follows from shapes.
+    pub fn constant(&mut self, position: usize) -> Option<Arc<Tensor>> {
+        let tensor = self.elements.constant(self.inputs.get(position)?.as_ref()?.symbol)?;
+        self.inputs_asked[position] = true;
+        Some(tensor)
+    }
+
+    /// The elements of an input that decides a shape. The error may only mean that the plan must
+    /// split here, so it has to be passed on.
+    pub fn known(&mut self, position: usize, name: &str) -> Result<Arc<Tensor>> {
+        let symbol = self.input(position, name)?.symbol;
+        self.elements.known(symbol)
+    }
+
+    /// The same for integers.
     pub fn known_ints(&mut self, position: usize, name: &str) -> Result<Vec<i64>> {
-        let value = self.input(position, name)?;
-        match value.data.as_deref().map(Tensor::data) {
-            Some(Data::I64(values)) => Ok(values.clone()),
-            Some(Data::I32(values)) => Ok(values.iter().map(|&value| value.into()).collect()),
-            Some(_) => refuse!("its input {name} is {}, but must hold integers", value.dtype),
-            None => refuse!("its input {name} must follow from constants and shapes alone"),
+        let tensor = self.known(position, name)?;
+        match tensor.data() {
+            Data::I64(values) => Ok(values.clone()),
+            Data::I32(values) => Ok(values.iter().map(|&value| value.into()).collect()),
+            _ => refuse!("its input {name} is {}, but must hold integers", tensor.dtype()),
         }
     }
 
@@ -145,23 +214,26 @@ impl<'a> Call<'a> {
         Ok(attribute.map(|attribute| attribute.strings.iter().map(text).collect()))
     }
 
+    /// A tensor attribute, whose element type is also that of the first output.
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|a| a.t.as_ref());
-        proto.map(|proto| tensors::load(proto, self.model.folder.as_deref())).transpose()
+        let Some(proto) = proto else { return Ok(None) };
+        self.declare(0, Element::from_code(proto.data_type.into())?);
+        tensors::load(proto, None).map(Some)
     }
 
     /// Adds a stage that later ones read.
     pub fn stage(&mut self, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
         tensors::check_shape(&axes.shape())?;
-        Ok(self.func.define(name, axes.rank, axes.all, body))
+        Ok(self.made.func.define(name, axes.rank, axes.all, body))
     }
 
     pub fn shape_of(&self, tensor: TensorId) -> &[i64] {
-        &self.func.tensor(tensor).shape
+        &self.made.func.tensor(tensor).shape
     }
 
     pub fn dtype_of(&self, tensor: TensorId) -> DType {
-        self.func.tensor(tensor).dtype
+        self.made.func.tensor(tensor).dtype
     }
 
     /// Adds the last stage.
@@ -169,8 +241,8 @@ impl<'a> Call<'a> {
         self.stage("Y", axes, body).map(Outcome::Computed)
     }
 
-    /// The verified function, and for each of its arguments the position of the node's input.
-    pub fn finish(mut self, outcome: &Outcome) -> Result<(Func, Vec<usize>)> {
+    /// Refuses the attributes and inputs that nothing asked for.
+    pub fn finish(self) -> Result<Finished> {
         let opset = self.opset;
         for name in self.node.attribute.iter().map(|attribute| attribute.name.as_str()) {
             let asked = self.attributes_asked.contains(&name);
@@ -179,12 +251,6 @@ impl<'a> Call<'a> {
         for (name, asked) in self.node.input.iter().zip(self.inputs_asked) {
             require!(asked || name.is_empty(), "input `{name}` is one too many at opset {opset}");
         }
-        self.func.outputs = match outcome {
-            Outcome::Computed(output) => vec![*output],
-            Outcome::Steps(outputs) => outputs.clone(),
-            Outcome::Known(_) | Outcome::Input(_) => return Ok((self.func, self.arguments)),
-        };
-        self.func.verify().map_err(|cause| Error::Refused(cause.to_string()))?;
-        Ok((self.func, self.arguments))
+        Ok(self.made)
     }
 }

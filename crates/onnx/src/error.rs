@@ -12,6 +12,9 @@ pub enum Error {
     Refused(String),
     #[error("cannot read {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
+    /// A node needs elements that are not known yet, which ends a segment.
+    #[error("a shape depends on data")]
+    Undecided,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -1,188 +1,283 @@
-//! Walks a model's nodes and builds the graph, folding shape arithmetic on the way.
+//! Turns nodes into index expressions, one after another, for as long as their shapes are known.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Func, Graph, Layout, Node, Tensor, Value, ValueId, interpret};
+use tunesmith_ir::{Func, Tensor, TensorId, ValueId};
 
-use crate::call::{Call, Outcome};
+use crate::bodies::{Bodies, Node, Origin, Symbol};
+use crate::call::{Call, Described, Elements, Finished, Outcome, Routine};
+use crate::control::Control;
+use crate::draft::{Draft, Evaluation, MOST_WORK};
+use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::proto::{NodeProto, TensorProto};
-use crate::{Model, Shapes, ops, order, tensors};
+use crate::{control, ops, tensors};
 
-/// Integer operators on known tensors up to this size are evaluated at import, since a later
-/// operator may need the result as a shape. Other constant work runs at load, as compiled code.
-const FOLD_ELEMENTS: i64 = 256;
-
-pub fn import(model: &Model, shapes: &Shapes) -> Result<Graph> {
-    let mut importer = Importer::new(model)?;
-    for (input, shape) in model.inputs().iter().zip(shapes.bind(model.inputs())?) {
-        let id = importer.graph.add_value(&input.name, input.dtype, &shape);
-        importer.graph.inputs.push(id);
-        importer.define(&input.name, Binding::Placed(id))?;
-    }
-    for node in order::producers_first(&model.graph.node)? {
-        importer.add_node(node).map_err(|error| error.within(node.place()))?;
-    }
-    require!(!model.graph.output.is_empty(), "the model has no outputs");
-    for name in model.graph.output.iter().map(|output| &output.name) {
-        importer.add_output(name).map_err(|error| error.within(format!("output `{name}`")))?;
-    }
-    Ok(importer.graph)
-}
-
-/// What a name in the model stands for.
+/// What a symbol stands for.
 #[derive(Clone)]
-enum Binding<'a> {
-    /// An initializer that nothing has needed yet.
-    Stored(&'a TensorProto),
-    /// Known elements, which join the graph as a weight only if a kernel reads them.
-    Known(Arc<Tensor>),
-    Placed(ValueId),
+pub struct Binding {
+    pub element: Element,
+    pub place: Place,
 }
 
-struct Importer<'a> {
-    model: &'a Model,
-    graph: Graph,
-    scope: HashMap<&'a str, Binding<'a>>,
-    /// The names that some node, or the caller, reads.
-    used: HashSet<&'a String>,
+#[derive(Clone)]
+pub enum Place {
+    /// These join the graph as a weight only if a node reads them. All empty tensors are known.
+    Known(Arc<Tensor>),
+    Value(ValueId),
+}
+
+/// Why a node could not join the graph.
+pub enum Obstacle {
+    /// It needs elements that only running the nodes before it can give.
+    Undecided,
+    /// It is a plain routine, with these declared types for its outputs.
+    Routine(Routine, Vec<Option<Element>>),
+    /// It is a loop, or a branch with an obstacle inside.
+    Control,
+}
+
+pub struct Importer<'a> {
+    pub bodies: &'a Bodies,
+    pub draft: Draft<'a>,
+    pub scope: HashMap<Symbol, Binding>,
+    pub notices: BTreeSet<String>,
+    /// The value of each known symbol that a node has read.
+    placed: HashMap<Symbol, ValueId>,
 }
 
 impl<'a> Importer<'a> {
-    fn new(model: &'a Model) -> Result<Self> {
-        let outputs = model.graph.output.iter().map(|output| &output.name);
-        let used = model.graph.node.iter().flat_map(|node| &node.input).chain(outputs).collect();
-        let mut importer = Self { model, graph: Graph::default(), scope: HashMap::new(), used };
-        for tensor in &model.graph.initializer {
-            importer.define(&tensor.name, Binding::Stored(tensor))?;
-        }
-        Ok(importer)
+    pub fn new(bodies: &'a Bodies, draft: Draft<'a>) -> Self {
+        let (scope, notices, placed) = Default::default();
+        Self { bodies, draft, scope, notices, placed }
     }
 
-    fn define(&mut self, name: &'a str, binding: Binding<'a>) -> Result<()> {
-        require!(self.scope.insert(name, binding).is_none(), "`{name}` is defined twice");
-        Ok(())
+    pub fn define(&mut self, symbol: Symbol, binding: Binding) {
+        self.notices.extend(binding.element.notice());
+        self.scope.insert(symbol, binding);
     }
 
-    /// A name's type and shape, and its elements if they are known.
-    fn describe(&mut self, name: &'a str) -> Result<Value> {
-        let tensor = match self.scope.get(name) {
-            None => refuse!("no input, initializer or node defines `{name}`"),
-            Some(Binding::Placed(id)) => return Ok(self.graph.value(*id).clone()),
-            Some(Binding::Known(tensor)) => tensor.clone(),
-            Some(Binding::Stored(proto)) => tensors::load(proto, self.model.folder.as_deref())
-                .map_err(|error| error.within(format!("initializer `{name}`")))?
-                .into(),
-        };
-        self.scope.insert(name, Binding::Known(Arc::clone(&tensor)));
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
-        let layout = Layout::row_major(shape.len());
-        Ok(Value { name: name.to_owned(), dtype, shape, layout, data: Some(tensor) })
-    }
-
-    /// A name's place in the graph.
-    fn place(&mut self, name: &'a str) -> Result<ValueId> {
-        if let Some(Binding::Placed(id)) = self.scope.get(name) {
-            return Ok(*id);
-        }
-        let weight = self.describe(name)?;
-        self.graph.values.push(weight);
-        let id = ValueId(self.graph.values.len() - 1);
-        self.scope.insert(name, Binding::Placed(id));
-        Ok(id)
-    }
-
-    fn add_node(&mut self, node: &'a NodeProto) -> Result<()> {
-        require!(node.output.iter().any(|name| !name.is_empty()), "it has no output");
-        let mut bindings = self.apply(node)?.into_iter();
-        for name in &node.output {
-            match bindings.next() {
-                Some(binding) if !name.is_empty() => self.define(name, binding)?,
-                None if !name.is_empty() && self.used.contains(name) => {
-                    refuse!("its output `{name}` is not supported, but the model uses it")
+    /// A constant is imported when it is first asked for, after the constants that it reads.
+    pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
+        let (bodies, mut pending, mut needed) = (self.bodies, vec![symbol], BTreeSet::new());
+        while let Some(next) = pending.pop() {
+            match &bodies[next].origin {
+                _ if self.scope.contains_key(&next) => {}
+                &Origin::Weight(ref tensor, element) => {
+                    self.define(next, Binding { element, place: Place::Known(Arc::clone(tensor)) });
+                }
+                &Origin::Constant(node) if needed.insert(node) => {
+                    pending.extend(bodies.constants[node].inputs.iter().flatten());
                 }
                 _ => {}
             }
         }
-        Ok(())
+        for node in needed {
+            self.add_node(&bodies.constants[node])?;
+        }
+        match self.scope.get(&symbol) {
+            Some(binding) => Ok(binding.clone()),
+            None => refuse!("nothing gives `{}` a value", bodies[symbol].name),
+        }
     }
 
-    /// What the node's outputs stand for, as far as they are supported.
-    fn apply(&mut self, node: &'a NodeProto) -> Result<Vec<Binding<'a>>> {
-        let given = |name: &'a String| (!name.is_empty()).then(|| self.describe(name)).transpose();
-        let inputs = node.input.iter().map(given).collect::<Result<Vec<_>>>()?;
-        let mut call = Call::new(self.model, node, &inputs);
-        let outcome = ops::apply(&mut call)?;
-        let (func, arguments) = call.finish(&outcome)?;
-        match outcome {
-            Outcome::Known(tensor) => return Ok(vec![Binding::Known(tensor.into())]),
-            Outcome::Input(at) => return Ok(vec![self.scope[node.input[at].as_str()].clone()]),
-            Outcome::Computed(_) | Outcome::Steps(_) => {}
-        }
-        let known = arguments.iter().map(|&at| inputs[at].as_ref()?.data.as_deref());
-        if let Some(known) =
-            known.collect::<Option<Vec<_>>>().filter(|_| is_shape_arithmetic(&func))
-        {
-            let outputs =
-                interpret::run(&func, &known).map_err(|cause| Error::Refused(cause.to_string()))?;
-            return Ok(outputs.into_iter().map(|tensor| Binding::Known(tensor.into())).collect());
-        }
-        let ids = arguments.iter().map(|&at| self.place(&node.input[at])).collect::<Result<_>>()?;
-        let results = match outcome {
-            Outcome::Steps(_) => self.push_steps(node, &func, ids),
-            _ => vec![self.push(node.label(), func, ids, &node.output[0])],
+    pub fn describe(&mut self, symbol: Symbol) -> Result<Described> {
+        let Binding { element, place } = self.binding(symbol)?;
+        let (shape, is_weight) = match &place {
+            Place::Known(tensor) => (tensor.shape().to_vec(), true),
+            Place::Value(id) => (self.draft.graph.value(*id).shape.clone(), false),
         };
-        Ok(results.into_iter().map(Binding::Placed).collect())
+        let name = self.bodies[symbol].name.clone();
+        Ok(Described { symbol, name, dtype: element.carrier(), element, shape, is_weight })
     }
 
-    /// Makes a node of each stage, and returns the values of the function's outputs.
-    fn push_steps(&mut self, node: &NodeProto, whole: &Func, inputs: Vec<ValueId>) -> Vec<ValueId> {
-        let mut values: HashMap<_, _> = whole.arguments().zip(inputs).collect();
-        for stage in &whole.stages {
-            let (func, arguments) = whole.stage_alone(stage);
-            let name = format!("{}.{}", node.label(), whole.tensor(stage.output).name);
-            let number = whole.outputs.iter().position(|&output| output == stage.output);
-            let given = number.and_then(|at| node.output.get(at)).filter(|name| !name.is_empty());
-            let inputs = arguments.iter().map(|argument| values[argument]).collect();
-            values.insert(stage.output, self.push(&name, func, inputs, given.unwrap_or(&name)));
+    /// A symbol's value in the graph.
+    pub fn place(&mut self, symbol: Symbol) -> Result<ValueId> {
+        Ok(match self.binding(symbol)?.place {
+            Place::Value(id) => id,
+            Place::Known(tensor) => *(self.placed.entry(symbol))
+                .or_insert_with(|| self.draft.add_weight(&self.bodies[symbol].name, tensor)),
+        })
+    }
+
+    /// The elements of a symbol, if they follow from constants and shapes with little work.
+    pub fn decided(&mut self, symbol: Symbol) -> Result<Option<Arc<Tensor>>> {
+        let limit = if self.bodies.is_constant(symbol) { f64::INFINITY } else { MOST_WORK };
+        match self.binding(symbol)?.place {
+            Place::Known(tensor) => Ok(Some(tensor)),
+            Place::Value(id) => {
+                self.draft.is_decided(id, limit).then(|| self.draft.evaluate(id)).transpose()
+            }
         }
-        whole.outputs.iter().map(|output| values[output]).collect()
     }
 
-    fn push(&mut self, name: &str, func: Func, inputs: Vec<ValueId>, output: &str) -> ValueId {
-        let result = func.tensor(func.outputs[0]);
-        let id = self.graph.add_value(output, result.dtype, &result.shape);
-        self.graph.nodes.push(Node { name: name.to_owned(), func, inputs, outputs: vec![id] });
-        id
+    pub fn add_node(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
+        let added = match control::kind(&node.proto) {
+            Some(_) => self.add_control(node),
+            None => self.add_operator(node),
+        };
+        match added {
+            Err(Error::Undecided) => Ok(Some(Obstacle::Undecided)),
+            added => added.map_err(|error| error.within(node.proto.place())),
+        }
     }
 
-    /// Each output needs a node's value to itself, so an input, a weight or a repeat is copied.
-    fn add_output(&mut self, name: &'a str) -> Result<()> {
-        let mut id = self.place(name)?;
-        let value = self.graph.value(id).clone();
-        if value.data.is_some()
-            || self.graph.inputs.contains(&id)
-            || self.graph.outputs.contains(&id)
-        {
-            let node = NodeProto {
-                op_type: "Identity".into(),
-                input: vec![name.to_owned()],
-                ..NodeProto::default()
+    /// The branch that is taken is imported in the node's place, so that it fuses with its neighbours.
+    fn add_control(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
+        let Control::If { condition, branches } = Control::of(node, self.bodies)? else {
+            return Ok(Some(Obstacle::Control));
+        };
+        let holds = control::truth(&*self.known(condition)?)?;
+        let branch = &self.bodies.list[branches[usize::from(holds)]];
+        for inner in &branch.nodes {
+            if self.add_node(inner)?.is_some() {
+                return Ok(Some(Obstacle::Control));
+            }
+        }
+        let results = branch.outputs.iter().map(|output| self.binding(output.0));
+        let results = results.collect::<Result<_>>()?;
+        self.define_outputs(node, results)
+    }
+
+    fn add_operator(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
+        let inputs =
+            node.inputs.iter().map(|input| input.map(|own| self.describe(own)).transpose());
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let is_read = |output: &Option<Symbol>| output.is_some_and(|own| self.bodies[own].is_read);
+        let wanted = node.outputs.iter().map(is_read).collect();
+        let mut call = Call::new(&node.proto, node.opset, &inputs, wanted, self);
+        let outcome = ops::apply(&mut call)?;
+        let Finished { func, arguments, declared, notices } = call.finish()?;
+        self.notices.extend(notices);
+
+        let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
+        let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
+        let places = match outcome {
+            Outcome::Known(tensor) => vec![Place::Known(tensor.into())],
+            Outcome::Input(position) => vec![self.binding(symbol_at(position))?.place],
+            Outcome::Computed(output) => {
+                self.add_func(node, func, &arguments, vec![output], false)?
+            }
+            Outcome::Steps(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
+            Outcome::Routine(routine) => match self.run_early(node, &routine)? {
+                Some(results) => results.into_iter().map(Place::Known).collect(),
+                None => return Ok(Some(Obstacle::Routine(routine, declared))),
+            },
+        };
+        let bindings = places.into_iter().enumerate().map(|(number, place)| {
+            let dtype = match &place {
+                Place::Known(tensor) => tensor.dtype(),
+                Place::Value(id) => self.draft.graph.value(*id).dtype,
             };
-            let inputs = [Some(value)];
-            let mut call = Call::new(self.model, &node, &inputs);
-            let outcome = ops::copy(&mut call)?;
-            id = self.push(name, call.finish(&outcome)?.0, vec![id], name);
+            let operands = inputs.iter().flatten().map(|input| input.element);
+            Binding { element: Element::of_result(dtype, declared.get(number), operands), place }
+        });
+        self.define_outputs(node, bindings.collect())
+    }
+
+    fn define_outputs(&mut self, node: &Node, results: Vec<Binding>) -> Result<Option<Obstacle>> {
+        check_outputs(node, results.len(), self.bodies)?;
+        for (output, binding) in node.outputs.iter().zip(results) {
+            output.inspect(|&symbol| self.define(symbol, binding));
         }
-        // An Identity node may have given the value this name as a second one.
-        self.graph.values[id.0].name = name.to_owned();
-        self.graph.outputs.push(id);
-        Ok(())
+        Ok(None)
+    }
+
+    fn run_early(&mut self, node: &Node, routine: &Routine) -> Result<Option<Vec<Arc<Tensor>>>> {
+        let mut given = Vec::new();
+        for input in &node.inputs {
+            match input.map(|symbol| self.decided(symbol)).transpose()? {
+                Some(None) => return Ok(None),
+                tensor => given.push(tensor.flatten()),
+            }
+        }
+        let results = routine(&given.iter().map(Option::as_deref).collect::<Vec<_>>())?;
+        let results: Vec<_> = results.into_iter().map(Arc::new).collect();
+        let arguments = given.into_iter().flatten().collect();
+        self.draft.evaluations.push(Evaluation { func: None, arguments, results: results.clone() });
+        Ok(Some(results))
+    }
+
+    /// Makes a node of the function, or one of each of its stages.
+    fn add_func(
+        &mut self,
+        node: &Node,
+        mut func: Func,
+        arguments: &[Symbol],
+        outputs: Vec<TensorId>,
+        in_steps: bool,
+    ) -> Result<Vec<Place>> {
+        let invalid = |cause: tunesmith_ir::VerifyError| Error::Refused(cause.to_string());
+        let (declared, given) = (func.tensors.clone(), Vec::from_iter(func.arguments()));
+        func.outputs = BTreeSet::from_iter(outputs.iter().copied()).into_iter().collect();
+        let kept = func.remove_empty_tensors().map_err(invalid)?;
+
+        let mut values = HashMap::new();
+        if !func.outputs.is_empty() {
+            func.verify().map_err(invalid)?;
+            for (argument, &symbol) in given.into_iter().zip(arguments) {
+                if let Some(argument) = kept[argument.0] {
+                    values.insert(argument, self.place(symbol)?);
+                }
+            }
+            let (label, names) = (node.proto.label(), &node.proto.output);
+            let mut add = |name: &str, func: Func, arguments: &[TensorId], result: TensorId| {
+                let number = outputs.iter().position(|output| kept[output.0] == Some(result));
+                let own = number.and_then(|at| names.get(at)).filter(|own| !own.is_empty());
+                let inputs = arguments.iter().map(|argument| values[argument]).collect();
+                let value = self.draft.add_node(name, func, inputs, own.map_or(name, |own| own));
+                values.insert(result, value);
+            };
+            if in_steps {
+                for stage in &func.stages {
+                    let (own, arguments) = func.stage_alone(stage);
+                    let name = format!("{label}.{}", func.tensor(stage.output).name);
+                    add(&name, own, &arguments, stage.output);
+                }
+            } else {
+                let (arguments, result) = (Vec::from_iter(func.arguments()), func.outputs[0]);
+                add(label, func, &arguments, result);
+            }
+        }
+        let place = |output: &TensorId| match (kept[output.0], &declared[output.0]) {
+            (Some(own), _) => Place::Value(values[&own]),
+            (None, own) => Place::Known(tensors::empty(own.dtype, &own.shape).into()),
+        };
+        Ok(outputs.iter().map(place).collect())
     }
 }
 
-fn is_shape_arithmetic(func: &Func) -> bool {
-    func.tensor(func.outputs[0]).dtype != DType::F32
-        && func.tensors.iter().all(|tensor| tensor.elements() <= FOLD_ELEMENTS)
+/// Refuses a node that has only so many results, if the model uses a later output.
+pub fn check_outputs(node: &Node, results: usize, bodies: &Bodies) -> Result<()> {
+    for entry in node.outputs.iter().skip(results).flatten().map(|&symbol| &bodies[symbol]) {
+        require!(
+            !entry.is_read,
+            "its output `{}` is not supported, but the model uses it",
+            entry.name
+        );
+    }
+    Ok(())
+}
+
+impl Elements for Importer<'_> {
+    fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>> {
+        match self.binding(symbol).ok()?.place {
+            Place::Known(tensor) => Some(tensor),
+            Place::Value(id) => {
+                let is_number = self.draft.graph.value(id).shape.iter().all(|&size| size == 1);
+                let is_wanted = is_number || self.bodies.is_constant(symbol);
+                (is_wanted && self.draft.is_decided(id, MOST_WORK))
+                    .then(|| self.draft.evaluate(id))?
+                    .ok()
+            }
+        }
+    }
+
+    fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>> {
+        match (self.decided(symbol)?, self.binding(symbol)?.place) {
+            (Some(tensor), _) => Ok(tensor),
+            (_, Place::Value(id)) if self.draft.item_of(id).is_some() => self.draft.evaluate(id),
+            _ => Err(Error::Undecided),
+        }
+    }
 }

@@ -1,12 +1,11 @@
 //! A model's inputs, and how their open dimensions get sizes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use tunesmith_ir::DType;
-
+use crate::element::Element;
 use crate::error::{Result, refuse, require};
-use crate::proto::{Dimension, GraphProto, ValueInfoProto};
+use crate::proto::{Dimension, ValueInfoProto};
 use crate::tensors;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,10 +26,11 @@ impl fmt::Display for Dim {
     }
 }
 
+/// What a model declares of an input or an output.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Input {
+pub struct Signature {
     pub name: String,
-    pub dtype: DType,
+    pub element: Element,
     /// `None` if the model does not even give the rank.
     pub dims: Option<Vec<Dim>>,
 }
@@ -44,16 +44,8 @@ pub struct Shapes {
     pub inputs: BTreeMap<String, Vec<i64>>,
 }
 
-/// The graph's inputs, less those that an initializer gives a value.
-pub fn declared(graph: &GraphProto) -> Result<Vec<Input>> {
-    let weights: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
-    let fed = graph.input.iter().filter(|info| !weights.contains(&info.name));
-    fed.map(|info| Input::new(info).map_err(|e| e.within(format!("input `{}`", info.name))))
-        .collect()
-}
-
-impl Input {
-    fn new(info: &ValueInfoProto) -> Result<Self> {
+impl Signature {
+    pub(crate) fn of(info: &ValueInfoProto) -> Result<Self> {
         let Some(tensor) = info.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()) else {
             refuse!("it is not declared as a tensor")
         };
@@ -64,7 +56,11 @@ impl Input {
             _ => Dim::Named(dim.dim_param.clone()),
         };
         let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
-        Ok(Self { name: info.name.clone(), dtype: tensors::dtype(tensor.elem_type)?, dims })
+        Ok(Self {
+            name: info.name.clone(),
+            element: Element::from_code(tensor.elem_type.into())?,
+            dims,
+        })
     }
 
     /// Checks a given shape against the declared one, and learns named sizes from it.
@@ -85,8 +81,8 @@ impl Input {
         Ok(())
     }
 
-    /// The declared shape with its names replaced.
-    fn resolve(&self, sizes: &BTreeMap<String, i64>) -> Result<Vec<i64>> {
+    /// The shape, if none of it is open.
+    fn resolve(&self) -> Result<Vec<i64>> {
         let name = &self.name;
         let whole = format!("`--shape {name}=SIZExSIZEx...`");
         let Some(dims) = &self.dims else { refuse!("input `{name}` has no shape; pass {whole}") };
@@ -94,10 +90,7 @@ impl Input {
         for dim in dims {
             match dim {
                 Dim::Fixed(size) => shape.push(*size),
-                Dim::Named(dim) => match sizes.get(dim) {
-                    Some(size) => shape.push(*size),
-                    None => _ = flags.insert(format!("--dim {dim}=SIZE")),
-                },
+                Dim::Named(dim) => _ = flags.insert(format!("--dim {dim}=SIZE")),
                 Dim::Unknown => {
                     refuse!("input `{name}` has the open shape {}; pass {whole}", bracketed(dims))
                 }
@@ -115,7 +108,17 @@ impl Input {
 
 impl Shapes {
     /// The shape of each input.
-    pub(crate) fn bind(&self, inputs: &[Input]) -> Result<Vec<Vec<i64>>> {
+    pub fn bind(&self, inputs: &[Signature]) -> Result<Vec<Vec<i64>>> {
+        let shape = |input: &Signature| {
+            let shape = input.resolve()?;
+            tensors::count(&shape).map_err(|e| e.within(format!("input `{}`", input.name)))?;
+            Ok(shape)
+        };
+        self.narrow(inputs)?.iter().map(shape).collect()
+    }
+
+    /// The inputs, with these sizes in the place of their open dimensions.
+    pub fn narrow(&self, inputs: &[Signature]) -> Result<Vec<Signature>> {
         let dims = inputs.iter().flat_map(|input| input.dims.iter().flatten());
         let named = dims.filter_map(|dim| match dim {
             Dim::Named(name) => Some(name),
@@ -130,14 +133,18 @@ impl Shapes {
                 input.unify(shape, &mut sizes)?;
             }
         }
-        let shape = |input: &Input| {
-            let given = self.inputs.get(&input.name).cloned();
-            let shape = given.map_or_else(|| input.resolve(&sizes), Ok)?;
-            tensors::check_shape(&shape)
-                .map_err(|e| e.within(format!("input `{}`", input.name)))?;
-            Ok(shape)
+        let sized = |dim: &Dim| match dim {
+            Dim::Named(name) if sizes.contains_key(name) => Dim::Fixed(sizes[name]),
+            _ => dim.clone(),
         };
-        inputs.iter().map(shape).collect()
+        let narrowed = inputs.iter().map(|input| {
+            let dims = match self.inputs.get(&input.name) {
+                Some(shape) => Some(shape.iter().copied().map(Dim::Fixed).collect()),
+                None => input.dims.as_ref().map(|dims| dims.iter().map(sized).collect()),
+            };
+            Signature { dims, ..input.clone() }
+        });
+        Ok(narrowed.collect())
     }
 }
 

@@ -1,25 +1,37 @@
 //! ONNX import and the model zoo.
 //!
-//! A [`Model`] is a decoded file. Importing it for given input [`Shapes`] turns each operator into
-//! index expressions, after which nothing knows the operator's name.
+//! A [`Model`] is a decoded file. It is imported a [`Segment`] at a time, for the shapes at hand: each
+//! operator becomes index expressions, after which nothing knows the operator's name.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod axes;
+mod bodies;
 mod builder;
 mod call;
+mod control;
+mod draft;
+mod element;
 mod error;
+mod flow;
+mod growth;
 mod import;
 mod inputs;
 mod model;
 mod ops;
 mod order;
 mod proto;
+mod resolve;
+mod segment;
 mod tensors;
 #[cfg(test)]
 mod tests;
 pub mod zoo;
 
+pub use element::Element;
 pub use error::Error;
-pub use inputs::{Dim, Input, Shapes};
+pub use flow::{Array, Engine, Item};
+pub use growth::holds_between;
+pub use inputs::{Dim, Shapes, Signature};
 pub use model::Model;
+pub use segment::{Imported, Request, Segment};

@@ -1,46 +1,41 @@
 //! A model file, decoded and checked as far as it can be without shapes.
 
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fmt, fs};
 
 use prost::Message;
 use prost::bytes::Bytes;
 use tunesmith_ir::Graph;
 
+use crate::bodies::Bodies;
+use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::proto::{GraphProto, ModelProto, OperatorSetIdProto, is_standard};
-use crate::{Input, Shapes, import, inputs, ops};
+use crate::flow::{self, Array, Engine, Item};
+use crate::proto::{ModelProto, ValueInfoProto};
+use crate::segment::{Imported, Request};
+use crate::{Shapes, Signature, resolve};
 
-/// A later opset may change what an operator means, so it is refused until someone has looked.
-const OPSETS: RangeInclusive<i64> = 7..=29;
-
-/// A model whose operators are all supported.
-#[derive(Clone)]
+/// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
-    pub(crate) graph: GraphProto,
-    pub(crate) opset: i64,
-    /// Where external data lies, for a model that came from a file.
-    pub(crate) folder: Option<PathBuf>,
-    ir_version: i64,
-    inputs: Vec<Input>,
+    bodies: Bodies,
+    inputs: Vec<Signature>,
+    outputs: Vec<Signature>,
 }
 
 impl Model {
-    /// Reads a model. Its external data is read later, by [`Model::import`].
+    /// Reads a model and its external data.
     pub fn open(path: &Path) -> Result<Self> {
         let io = |cause| Error::Io { path: path.to_owned(), cause };
         require!(fs::metadata(path).map_err(io)?.is_file(), "this is not a regular file");
-        let model = Self::from_bytes(fs::read(path).map_err(io)?.into())?;
-        Ok(Self { folder: path.parent().map(Path::to_owned), ..model })
+        Self::from_bytes(fs::read(path).map_err(io)?.into(), path.parent())
     }
 
     /// Reads a model that holds all its own weights.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Self::from_bytes(Bytes::copy_from_slice(bytes))
+        Self::from_bytes(Bytes::copy_from_slice(bytes), None)
     }
 
-    fn from_bytes(bytes: Bytes) -> Result<Self> {
+    fn from_bytes(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
         require!(!bytes.is_empty(), "the file is empty");
         require!(
             !bytes.starts_with(b"version https://git-lfs"),
@@ -54,52 +49,89 @@ impl Model {
             Ok(proto) => proto,
             Err(cause) => refuse!("this is not an ONNX model, or it is cut short ({cause})"),
         };
-        let Some(graph) = proto.graph else {
-            refuse!("this is not an ONNX model, or it is cut short (it has no graph)")
-        };
-        ops::check_supported(&graph)?;
-        let Some(opset) = proto.opset_import.iter().find(|set| is_standard(&set.domain)) else {
-            refuse!("the model names no ONNX opset; it may be cut short")
-        };
-        Self::new(graph, opset.version, proto.ir_version)
+        Self::new(&proto, folder)
     }
 
-    pub(crate) fn new(graph: GraphProto, opset: i64, ir_version: i64) -> Result<Self> {
-        let (oldest, newest) = OPSETS.into_inner();
-        require!(
-            OPSETS.contains(&opset),
-            "the model uses opset {opset}; opsets {oldest} to {newest} are supported"
-        );
-        require!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
-        Ok(Self { inputs: inputs::declared(&graph)?, graph, opset, ir_version, folder: None })
+    pub(crate) fn new(proto: &ModelProto, folder: Option<&Path>) -> Result<Self> {
+        let Some(graph) = &proto.graph else {
+            refuse!("this is not an ONNX model, or it is cut short (it has no graph)")
+        };
+        let bodies = resolve::resolve(proto, graph, folder)?;
+        require!(!graph.output.is_empty(), "the model has no outputs");
+        let inputs =
+            graph.fed_inputs().map(|info| signature(info, "input")).collect::<Result<_>>()?;
+        // An output need not be declared; a caller then learns its type by running.
+        let outputs = graph.output.iter().map(|info| match &info.r#type {
+            Some(_) => signature(info, "output"),
+            None => Ok(Signature { name: info.name.clone(), element: Element::Float, dims: None }),
+        });
+        Ok(Self { bodies, inputs, outputs: outputs.collect::<Result<_>>()? })
     }
 
     /// What a caller must pass, in order. An input that has an initializer is a weight instead.
-    pub fn inputs(&self) -> &[Input] {
+    pub fn inputs(&self) -> &[Signature] {
         &self.inputs
     }
 
-    /// The model as index expressions, specialised to its inputs' shapes.
-    pub fn import(&self, shapes: &Shapes) -> Result<Graph> {
-        import::import(self, shapes)
+    /// What the file declares. Their shapes may be stale.
+    pub fn outputs(&self) -> &[Signature] {
+        &self.outputs
     }
 
-    /// The bytes of an ONNX file. Annotations that import ignores are not kept.
-    pub fn encode(&self) -> Vec<u8> {
-        let proto = ModelProto {
-            ir_version: self.ir_version,
-            producer_name: "tunesmith".into(),
-            graph: Some(self.graph.clone()),
-            opset_import: vec![OperatorSetIdProto { domain: String::new(), version: self.opset }],
+    /// The whole model as index expressions, if it is one segment at these shapes.
+    pub fn import(&self, shapes: &Shapes) -> Result<Option<Graph>> {
+        let Imported { graph, segment, .. } = match self.import_first(&shapes.bind(&self.inputs)?) {
+            Err(Error::Undecided) => return Ok(None),
+            imported => imported?,
         };
-        proto.encode_to_vec()
+        Ok(segment.is_whole.then_some(graph))
     }
+
+    /// The first segment, for inputs whose elements are not there. It is [`Error::Undecided`] if it
+    /// would rely on them.
+    pub fn import_first(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
+        let absent = |input: &Signature| {
+            Item::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
+        };
+        let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(absent)));
+        let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
+        Request { bodies, body, position: 0, symbols, items: &items }.import(shapes)
+    }
+
+    /// Runs the model on arrays of the types that [`Self::inputs`] calls for.
+    pub fn run<'a, E: Engine>(
+        &self,
+        inputs: impl IntoIterator<Item = Array<'a>>,
+        engine: &mut E,
+    ) -> std::result::Result<Vec<Array<'a>>, E::Error> {
+        let items =
+            inputs.into_iter().zip(&self.inputs).map(|(array, own)| Item::new(array, own.element));
+        let outputs = flow::run_body(
+            &self.bodies,
+            self.bodies.main(),
+            items.collect(),
+            &Default::default(),
+            engine,
+        )?;
+        Ok(outputs.into_iter().map(|item| item.array).collect())
+    }
+}
+
+fn signature(info: &ValueInfoProto, side: &str) -> Result<Signature> {
+    let signature = Signature::of(info).and_then(|own| {
+        require!(
+            own.element != Element::Double,
+            "element type float64 is not supported for a model's {side}s"
+        );
+        Ok(own)
+    });
+    signature.map_err(|error| error.within(format!("{side} `{}`", info.name)))
 }
 
 /// Leaves out the graph, which holds every weight.
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut fields = f.debug_struct("Model");
-        fields.field("opset", &self.opset).field("inputs", &self.inputs).finish_non_exhaustive()
+        fields.field("inputs", &self.inputs).finish_non_exhaustive()
     }
 }

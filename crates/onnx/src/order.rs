@@ -5,6 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use crate::error::{Result, refuse, require};
 use crate::proto::NodeProto;
 
+/// The names that a node reads, those that its subgraphs take from around it included.
+fn reads(node: &NodeProto) -> Vec<&String> {
+    let captured = node.subgraphs().flat_map(|graph| {
+        let mut own: BTreeSet<_> = graph.node.iter().flat_map(|node| &node.output).collect();
+        own.extend(graph.input.iter().map(|input| &input.name));
+        own.extend(graph.initializer.iter().map(|tensor| &tensor.name));
+        let outputs = graph.output.iter().map(|output| &output.name);
+        graph.node.iter().flat_map(reads).chain(outputs).filter(move |name| !own.contains(name))
+    });
+    node.input.iter().chain(captured).collect()
+}
+
 /// The nodes, each after those that it reads from and otherwise as the file has them.
 pub fn producers_first(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
     let mut producers = HashMap::new();
@@ -14,7 +26,8 @@ pub fn producers_first(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
             require!(first, "{}: `{name}` is defined twice", node.place());
         }
     }
-    let sources = |node: usize| nodes[node].input.iter().filter_map(|name| producers.get(name));
+    let read: Vec<_> = nodes.iter().map(reads).collect();
+    let sources = |node: usize| read[node].iter().filter_map(|name| producers.get(name));
 
     let mut readers = vec![Vec::new(); nodes.len()];
     for node in 0..nodes.len() {

@@ -1,5 +1,7 @@
 //! The parts of `onnx.proto` that we use, under its names and tags. Other fields are skipped.
 
+use std::collections::HashSet;
+
 use prost::bytes::Bytes;
 use prost::{Enumeration, Message};
 
@@ -13,6 +15,29 @@ pub struct ModelProto {
     pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSetIdProto>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<FunctionProto>,
+}
+
+#[derive(Clone, Message)]
+pub struct FunctionProto {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<NodeProto>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSetIdProto>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The attributes that have defaults.
+    #[prost(message, repeated, tag = "11")]
+    pub attribute_proto: Vec<AttributeProto>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, Message)]
@@ -60,9 +85,23 @@ pub struct NodeProto {
     pub attribute: Vec<AttributeProto>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
+}
+
+impl GraphProto {
+    /// The inputs, less those that an initializer gives a value.
+    pub fn fed_inputs(&self) -> impl Iterator<Item = &ValueInfoProto> {
+        let weights: HashSet<_> = self.initializer.iter().map(|tensor| &tensor.name).collect();
+        self.input.iter().filter(move |input| !weights.contains(&input.name))
+    }
 }
 
 impl NodeProto {
+    pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
+    }
+
     /// The node's name or, as names are optional, its output's.
     pub fn label(&self) -> &str {
         self.output.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
@@ -96,6 +135,9 @@ pub struct AttributeProto {
     pub strings: Vec<Vec<u8>>,
     #[prost(enumeration = "AttributeType", tag = "20")]
     pub r#type: i32,
+    /// In a function: the attribute of its call that this one stands for.
+    #[prost(string, tag = "21")]
+    pub ref_attr_name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -105,6 +147,7 @@ pub enum AttributeType {
     Int = 2,
     String = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
     Strings = 8,
@@ -127,6 +170,10 @@ pub struct TensorProto {
     /// A view of the file's bytes, not a copy.
     #[prost(bytes = "bytes", tag = "9")]
     pub raw_data: Bytes,
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
+    #[prost(uint64, repeated, tag = "11")]
+    pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<StringStringEntryProto>,
     #[prost(int32, tag = "14")]
@@ -136,9 +183,9 @@ pub struct TensorProto {
 impl TensorProto {
     // Values of `data_type`.
     pub const FLOAT: i32 = 1;
-    pub const INT32: i32 = 6;
+
     pub const INT64: i32 = 7;
-    pub const BOOL: i32 = 9;
+
     // A value of `data_location`.
     pub const EXTERNAL: i32 = 1;
 }

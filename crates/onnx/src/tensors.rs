@@ -4,33 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path};
 
+use half::{bf16, f16};
 use tunesmith_ir::{DType, Data, Tensor};
 
+use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::proto::TensorProto;
 
 const MAX_RANK: usize = 16;
 /// Small enough that the importer's arithmetic on extents cannot overflow.
 const MAX_ELEMENTS: i64 = 1 << 40;
-
-/// ONNX's element types by number, as far as models commonly use them.
-const TYPE_NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 \
-    double uint32 uint64 complex64 complex128 bfloat16";
-
-pub fn dtype(code: impl Into<i64>) -> Result<DType> {
-    let code = code.into();
-    match i32::try_from(code) {
-        Ok(TensorProto::FLOAT) => Ok(DType::F32),
-        Ok(TensorProto::INT32) => Ok(DType::I32),
-        Ok(TensorProto::INT64) => Ok(DType::I64),
-        Ok(TensorProto::BOOL) => Ok(DType::Bool),
-        _ => {
-            let name = usize::try_from(code).ok().and_then(|at| TYPE_NAMES.split(' ').nth(at));
-            let name = name.map_or_else(|| format!("number {code}"), str::to_owned);
-            refuse!("element type {name} is not supported; float, int32, int64 and bool are")
-        }
-    }
-}
 
 /// The number of elements, which may be zero.
 pub fn count(shape: &[i64]) -> Result<i64> {
@@ -42,10 +25,14 @@ pub fn count(shape: &[i64]) -> Result<i64> {
     Ok(shape.iter().product())
 }
 
-/// Checks that a kernel can read or write a tensor of this shape.
+/// Checks a shape against the limits.
 pub fn check_shape(shape: &[i64]) -> Result<()> {
-    require!(count(shape)? > 0, "shape {shape:?} is empty, and empty tensors are not supported");
-    Ok(())
+    count(shape).map(drop)
+}
+
+/// For a shape with no elements.
+pub fn empty(dtype: DType, shape: &[i64]) -> Tensor {
+    Tensor::from_bytes(dtype, shape.to_vec(), &[]).expect("the shape has no elements")
 }
 
 pub fn vector(values: Vec<i64>) -> Tensor {
@@ -54,21 +41,34 @@ pub fn vector(values: Vec<i64>) -> Tensor {
 
 /// Copies a tensor's elements, once, from wherever the model keeps them.
 pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
-    let (dtype, shape) = (dtype(proto.data_type)?, &proto.dims);
-    let elements = count(shape)? as usize;
+    let (element, shape) = (Element::from_code(proto.data_type.into())?, &proto.dims);
+    let (dtype, elements) = (element.carrier(), count(shape)? as usize);
     let data = if proto.data_location == TensorProto::EXTERNAL {
-        read_external(proto, folder, dtype, elements)?
+        read_external(proto, folder, element, elements)?
     } else if !proto.raw_data.is_empty() {
-        let (stored, needed) = (proto.raw_data.len(), elements * dtype.bytes());
-        require!(stored == needed, "it has {stored} bytes, but {dtype}{shape:?} needs {needed}");
-        let data = read(&proto.raw_data[..], dtype, elements);
+        check_length(proto, element, proto.raw_data.len() as u64)?;
+        let data = read(&proto.raw_data[..], element, elements);
         data.map_err(|cause| Error::Refused(cause.to_string()))?
     } else {
-        match dtype {
-            DType::F32 => Data::F32(proto.float_data.clone()),
-            DType::I32 => Data::I32(proto.int32_data.clone()),
-            DType::I64 => Data::I64(proto.int64_data.clone()),
-            DType::Bool => Data::Bool(proto.int32_data.iter().map(|&value| value != 0).collect()),
+        match element {
+            Element::Float => Data::F32(proto.float_data.clone()),
+            Element::Double => {
+                Data::F32(proto.double_data.iter().map(|&value| value as f32).collect())
+            }
+            Element::Int32 => Data::I32(proto.int32_data.clone()),
+            Element::Int64 => Data::I64(proto.int64_data.clone()),
+            Element::UInt32 => {
+                Data::I64(proto.uint64_data.iter().map(|&value| (value as u32).into()).collect())
+            }
+            // The other types keep their bytes in the low end of an `i32`.
+            _ => {
+                let low =
+                    |value: &i32| value.to_le_bytes().into_iter().take(element.bits().div_ceil(8));
+                let bytes: Vec<u8> = proto.int32_data.iter().flat_map(low).collect();
+                check_length(proto, element, bytes.len() as u64)?;
+                read(&bytes[..], element, elements)
+                    .map_err(|cause| Error::Refused(cause.to_string()))?
+            }
         }
     };
     match Tensor::new(shape.clone(), data) {
@@ -77,10 +77,20 @@ pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
     }
 }
 
+fn stored_bytes(proto: &TensorProto, element: Element) -> u64 {
+    (proto.dims.iter().product::<i64>() as u64 * element.bits() as u64).div_ceil(8)
+}
+
+fn check_length(proto: &TensorProto, element: Element, stored: u64) -> Result<()> {
+    let (needed, name) = (stored_bytes(proto, element), element.name());
+    require!(stored == needed, "it has {stored} bytes, but {name}{:?} needs {needed}", proto.dims);
+    Ok(())
+}
+
 fn read_external(
     proto: &TensorProto,
     folder: Option<&Path>,
-    dtype: DType,
+    element: Element,
     elements: usize,
 ) -> Result<Data> {
     let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key);
@@ -101,10 +111,8 @@ fn read_external(
     let Some(path) = folder.map(|folder| folder.join(location)) else {
         refuse!("its data is in `{location}`, so the model must be opened by its path")
     };
-    let needed = (elements * dtype.bytes()) as u64;
-    let (offset, length) = (number("offset", 0)?, number("length", needed)?);
-    require!(length == needed, "it has {length} bytes, but {dtype}{:?} needs {needed}", proto.dims);
-
+    let (offset, length) = (number("offset", 0)?, number("length", stored_bytes(proto, element))?);
+    check_length(proto, element, length)?;
     let io = |cause| Error::Io { path: path.clone(), cause };
     let metadata = match fs::metadata(&path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
@@ -121,23 +129,47 @@ fn read_external(
     );
     let mut file = File::open(&path).map_err(io)?;
     file.seek(SeekFrom::Start(offset)).map_err(io)?;
-    read(file, dtype, elements).map_err(io)
+    read(file, element, elements).map_err(io)
 }
 
 /// Reads straight into the elements' final home. ONNX is little-endian, like all our targets.
-fn read(source: impl Read, dtype: DType, elements: usize) -> io::Result<Data> {
+fn read(source: impl Read, element: Element, elements: usize) -> io::Result<Data> {
     fn filled<T: bytemuck::Pod>(mut source: impl Read, elements: usize) -> io::Result<Vec<T>> {
         let mut values =
             bytemuck::try_zeroed_vec(elements).map_err(|()| io::ErrorKind::OutOfMemory)?;
         source.read_exact(bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
-    Ok(match dtype {
-        DType::F32 => Data::F32(filled(source, elements)?),
-        DType::I32 => Data::I32(filled(source, elements)?),
-        DType::I64 => Data::I64(filled(source, elements)?),
-        DType::Bool => {
-            Data::Bool(filled::<u8>(source, elements)?.into_iter().map(|byte| byte != 0).collect())
+    fn widened<T: bytemuck::Pod, U>(
+        source: impl Read,
+        elements: usize,
+        widen: impl Fn(T) -> U,
+    ) -> io::Result<Vec<U>> {
+        Ok(filled(source, elements)?.into_iter().map(widen).collect())
+    }
+    Ok(match element {
+        Element::Float => Data::F32(filled(source, elements)?),
+        Element::Int32 => Data::I32(filled(source, elements)?),
+        Element::Int64 => Data::I64(filled(source, elements)?),
+        Element::Bool => Data::Bool(widened(source, elements, |byte: u8| byte != 0)?),
+        Element::Float16 => {
+            Data::F32(widened(source, elements, |bits| f16::from_bits(bits).to_f32())?)
+        }
+        Element::BFloat16 => {
+            Data::F32(widened(source, elements, |bits| bf16::from_bits(bits).to_f32())?)
+        }
+        Element::Double => Data::F32(widened(source, elements, |value: f64| value as f32)?),
+        Element::UInt8 => Data::I32(widened::<u8, _>(source, elements, i32::from)?),
+        Element::Int8 => Data::I32(widened::<i8, _>(source, elements, i32::from)?),
+        Element::UInt16 => Data::I32(widened::<u16, _>(source, elements, i32::from)?),
+        Element::Int16 => Data::I32(widened::<i16, _>(source, elements, i32::from)?),
+        Element::UInt32 => Data::I64(widened::<u32, _>(source, elements, i64::from)?),
+        Element::UInt4 | Element::Int4 => {
+            let pairs = filled::<u8>(source, elements.div_ceil(2))?.into_iter();
+            let halves =
+                pairs.flat_map(|pair| [pair & 15, pair >> 4]).take(elements).map(i32::from);
+            let sign = if element == Element::Int4 { 8 } else { 0 };
+            Data::I32(halves.map(|half| (half ^ sign) - sign).collect())
         }
     })
 }

@@ -78,7 +78,9 @@ impl Model {
         let graph = match &*self.source {
             Source::Onnx(model) => {
                 let shapes = onnx::Shapes { dims: options.dims.clone(), inputs: shapes };
-                model.import(&shapes).map_err(|error| onnx_error(error, &self.name))?
+                let graph =
+                    model.import(&shapes).and_then(|graph| graph.ok_or(onnx::Error::Undecided));
+                graph.map_err(|error| onnx_error(error, &self.name))?
             }
             Source::Formula { definition, text } => {
                 let dims =
@@ -124,7 +126,7 @@ fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {
 
 fn onnx_error(error: onnx::Error, name: &str) -> Error {
     match error {
-        onnx::Error::Refused(_) => Error::refused(error).within(name),
+        onnx::Error::Refused(_) | onnx::Error::Undecided => Error::refused(error).within(name),
         onnx::Error::Io { .. } => Error::refused(error),
     }
 }

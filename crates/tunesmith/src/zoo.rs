@@ -15,12 +15,14 @@ pub fn entries() -> Vec<(String, String)> {
 
 /// The named model as the bytes of an ONNX file.
 pub fn to_onnx(name: &str) -> Result<Vec<u8>> {
-    Ok(build(name)?.encode())
+    onnx::zoo::encode(name, SEED).ok_or_else(|| unknown(name))
 }
 
 pub(crate) fn build(name: &str) -> Result<onnx::Model> {
-    onnx::zoo::build(name, SEED).ok_or_else(|| {
-        let names = list(entries().iter().map(|(name, _)| name));
-        Error::refused(format!("the zoo has no model named `{name}` (it has: {names})"))
-    })
+    onnx::zoo::build(name, SEED).ok_or_else(|| unknown(name))
+}
+
+fn unknown(name: &str) -> Error {
+    let names = list(entries().iter().map(|(name, _)| name));
+    Error::refused(format!("the zoo has no model named `{name}` (it has: {names})"))
 }

@@ -10,7 +10,7 @@ use crate::{TARGET, keys, run_nodes};
 
 #[test]
 fn resnet18_is_twenty_convolutions_two_pools_and_a_dense_layer() {
-    let imported = zoo::build("resnet18", 0).unwrap().import(&Shapes::default()).unwrap();
+    let imported = zoo::build("resnet18", 0).unwrap().import(&Shapes::default()).unwrap().unwrap();
     let graph = optimize(imported, &TARGET).graph;
     graph.verify().unwrap();
     let nodes = run_nodes(&graph);

@@ -1,6 +1,7 @@
 //! Rewrites of a verified [`Func`] that keep its meaning, and what they share.
 
 mod canonicalize;
+mod empty;
 mod fuse;
 mod inline;
 mod normalize;

@@ -1,12 +1,12 @@
 //! Operators whose every output element comes from the matching input elements.
 
 use tunesmith_ir::DType::F32;
-use tunesmith_ir::{BinaryOp, DType, Data, Expr, Scalar, Tensor, UnaryOp, Var};
+use tunesmith_ir::{BinaryOp, Data, Expr, Scalar, Tensor, UnaryOp, Var};
 
 use crate::axes::{Axes, broadcast_shape, broadcast_subscripts, read};
 use crate::call::{Call, Outcome};
+use crate::element::Element;
 use crate::error::{Result, refuse, require};
-use crate::tensors;
 
 /// The axes of the first input, and its element there.
 fn element(call: &mut Call) -> Result<(Axes, Expr)> {
@@ -29,15 +29,18 @@ pub fn relu(call: &mut Call) -> Result<Outcome> {
 
 pub fn cast(call: &mut Call) -> Result<Outcome> {
     let Some(to) = call.int("to")? else { refuse!("attribute `to` is missing") };
-    convert(call, tensors::dtype(to)?)
+    convert(call, Element::from_code(to)?)
 }
 
 pub fn cast_like(call: &mut Call) -> Result<Outcome> {
-    let to = call.input(1, "target_type")?.dtype;
+    let to = call.input(1, "target_type")?.element;
     convert(call, to)
 }
 
-fn convert(call: &mut Call, to: DType) -> Result<Outcome> {
+fn convert(call: &mut Call, to: Element) -> Result<Outcome> {
+    require!(to.range().is_none(), "it cannot cast to {}", to.name());
+    call.declare(0, to);
+    let to = to.carrier();
     // These matter only for 8-bit floats.
     call.int("saturate")?;
     call.text("round_mode")?;
@@ -80,9 +83,8 @@ pub fn div(call: &mut Call) -> Result<Outcome> {
     if a.dtype == F32 {
         return binary(call, BinaryOp::Div);
     }
-    let (Some(Data::I64(dividends)), Some(Data::I64(divisors))) =
-        (a.data.as_deref().map(Tensor::data), b.data.as_deref().map(Tensor::data))
-    else {
+    let known = (call.known(0, "A")?, call.known(1, "B")?);
+    let (Data::I64(dividends), Data::I64(divisors)) = (known.0.data(), known.1.data()) else {
         refuse!("integers are divided only if both are i64 and follow from constants and shapes")
     };
     broadcast_subscripts(&b.shape, &a.shape)?;

@@ -9,15 +9,11 @@ mod slicing;
 mod transposed;
 mod window;
 
-use std::collections::BTreeMap;
-
 use tunesmith_ir::{BinaryOp, UnaryOp};
 
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse};
-use crate::proto::{GraphProto, NodeProto, is_standard};
-
-pub use movement::copy;
+use crate::proto::{NodeProto, is_standard};
 
 /// States a node's output in terms of its inputs, by the meaning of `call.opset`.
 type Definition = fn(&mut Call) -> Result<Outcome>;
@@ -76,26 +72,6 @@ pub fn apply(call: &mut Call) -> Result<Outcome> {
     define(call)
 }
 
-/// Refuses a graph with every operator that it lacks, those in subgraphs too.
-pub fn check_supported(graph: &GraphProto) -> Result<()> {
-    let mut counts = BTreeMap::<(&str, &str), usize>::new();
-    let mut nodes: Vec<_> = graph.node.iter().collect();
-    while let Some(node) = nodes.pop() {
-        let subgraphs = node.attribute.iter().filter_map(|attribute| attribute.g.as_ref());
-        nodes.extend(subgraphs.flat_map(|graph| &graph.node));
-        if definition(node).is_none() {
-            let domain = if is_standard(&node.domain) { "" } else { &node.domain };
-            *counts.entry((domain, &node.op_type)).or_default() += 1;
-        }
-    }
-    if counts.is_empty() {
-        return Ok(());
-    }
-    let describe = |((domain, name), count): ((&str, &str), usize)| {
-        let (dot, plural) =
-            (if domain.is_empty() { "" } else { "." }, if count == 1 { "" } else { "s" });
-        format!("{domain}{dot}{name} ({count} node{plural})")
-    };
-    let list: Vec<_> = counts.into_iter().map(describe).collect();
-    refuse!("the model uses unsupported operators: {}", list.join(", "))
+pub fn is_supported(node: &NodeProto) -> bool {
+    definition(node).is_some()
 }

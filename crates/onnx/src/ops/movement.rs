@@ -43,14 +43,6 @@ pub fn shape(call: &mut Call) -> Result<Outcome> {
     Ok(Outcome::Known(tensors::vector(sizes.into())))
 }
 
-/// The first input, in a tensor of its own.
-pub fn copy(call: &mut Call) -> Result<Outcome> {
-    let x = call.operand(0, "X")?;
-    let axes = Axes::new(x.shape);
-    let body = x.at(axes.point());
-    call.result(axes, body)
-}
-
 /// The same elements in the same row-major order, under a shape with as many.
 fn reshaped(call: &mut Call, x: Operand, shape: &[i64]) -> Result<Outcome> {
     tensors::check_shape(shape)?;
@@ -142,7 +134,8 @@ pub fn gather(call: &mut Call) -> Result<Outcome> {
     require!(matches!(dtype, DType::I32 | DType::I64), "its indices are {dtype}, not integers");
     let axis = axis_position(call.int("axis")?.unwrap_or(0), x.rank())?;
     let size = x.shape[axis];
-    if let Ok(known) = call.known_ints(1, "Indices")
+    if call.constant(1).is_some()
+        && let known = call.known_ints(1, "Indices")?
         && let Some(stray) = known.iter().find(|index| !(-size..size).contains(index))
     {
         refuse!("index {stray} is out of range for axis {axis} of shape {:?}", x.shape);

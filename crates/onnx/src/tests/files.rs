@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
+use crate::Element;
 use crate::proto::StringStringEntryProto;
 
 /// A model whose output is the stored tensor `y`, of two floats.
@@ -17,12 +18,32 @@ fn holding(change: impl FnOnce(&mut TensorProto)) -> Case {
 fn stored_elements_must_match_their_shape_and_type() {
     holding(|y| y.float_data = vec![1., 2.]).gives(&[2], &[1., 2.]);
     holding(|y| y.float_data = vec![1.]).is_refused("initializer `y`: it does not hold the 2");
-    holding(|y| y.raw_data = vec![0; 7].into()).is_refused("it has 7 bytes, but f32[2] needs 8");
+    holding(|y| y.raw_data = vec![0; 7].into())
+        .is_refused("it has 7 bytes, but float32[2] needs 8");
     holding(|y| y.dims = vec![1 << 39]).is_refused("does not hold");
     holding(|y| y.dims = vec![1 << 62; 2]).is_refused("too large");
     holding(|y| y.dims = vec![1; 99]).is_refused("99 axes");
     holding(|y| y.dims = vec![-2]).is_refused("negative size");
-    holding(|y| y.data_type = 10).is_refused("element type float16 is not supported");
+    holding(|y| y.data_type = 8).is_refused("element type string is not supported");
+}
+
+#[test]
+fn narrow_elements_are_widened() {
+    let stored = |element: Element, bytes: &[u8]| {
+        let model =
+            holding(|y| (y.data_type, y.raw_data) = (element as i32, bytes.to_vec().into()));
+        let model = model.edit(|graph| graph.initializer[0].name = "w".into());
+        model.node("y = Cast w", &[int("to", 1)])
+    };
+    stored(Element::Float16, &[0x00, 0x3c, 0x00, 0xc1]).gives(&[2], &[1., -2.5]);
+    stored(Element::BFloat16, &[0x80, 0x3f, 0x20, 0xc0]).gives(&[2], &[1., -2.5]);
+    stored(Element::Int8, &[1, 255]).gives(&[2], &[1., -1.]);
+    stored(Element::UInt8, &[1, 255]).gives(&[2], &[1., 255.]);
+    stored(Element::Int4, &[0x97]).gives(&[2], &[7., -7.]);
+    stored(Element::UInt4, &[0x97]).gives(&[2], &[7., 9.]);
+    stored(Element::Float16, &[])
+        .edit(|graph| graph.initializer[0].int32_data = vec![0x3c00, 0xc100])
+        .gives(&[2], &[1., -2.5]);
 }
 
 fn external(entries: &[(&str, &str)]) -> Case {
@@ -39,7 +60,7 @@ fn external(entries: &[(&str, &str)]) -> Case {
 fn open_in(folder: &Path, entries: &[(&str, &str)]) -> Result<Vec<Tensor>> {
     let path = folder.join("model.onnx");
     fs::write(&path, external(entries).bytes()).unwrap();
-    Ok(run(&Model::open(&path)?.import(&Shapes::default())?, &[]))
+    Ok(run(&Model::open(&path)?.import(&Shapes::default())?.unwrap(), &[]))
 }
 
 /// A folder with a file `data` of three floats, and an empty folder `inner`.
@@ -118,7 +139,7 @@ fn damage_gives_a_refusal_or_a_valid_graph() {
     for _ in 0..5000 {
         let mut damaged = bytes.clone();
         damaged[rng.usize(..bytes.len())] ^= 1 << rng.u8(..8);
-        if let Ok(graph) = import(&damaged) {
+        if let Ok(Some(graph)) = import(&damaged) {
             graph.verify().unwrap();
         }
     }

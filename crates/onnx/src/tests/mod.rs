@@ -5,24 +5,33 @@ mod graphs;
 mod operators;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use prost::Message;
 use tunesmith_ir::{Data, Graph, Role, Tensor, interpret};
 
 use crate::builder::{int, ints};
 use crate::error::Result;
 use crate::proto::{AttributeProto, AttributeType, GraphProto, TensorProto, ValueInfoProto};
-use crate::{Error, Model, Shapes};
+use crate::proto::{FunctionProto, ModelProto};
+use crate::{Array, Engine, Error, Imported, Model, Request, Segment, Shapes};
 
 /// A model under construction, with the values to feed it. Its output is `y` unless changed.
 struct Case {
     graph: GraphProto,
+    functions: Vec<FunctionProto>,
     opset: i64,
     feeds: Vec<Tensor>,
 }
 
 fn case(opset: i64) -> Case {
     let output = vec![ValueInfoProto::floats("y", &[])];
-    Case { graph: GraphProto { output, ..GraphProto::default() }, opset, feeds: Vec::new() }
+    Case {
+        graph: GraphProto { output, ..GraphProto::default() },
+        functions: Vec::new(),
+        opset,
+        feeds: Vec::new(),
+    }
 }
 
 fn tensor(shape: &[i64], values: &[f32]) -> Tensor {
@@ -78,23 +87,50 @@ impl Case {
     }
 
     fn bytes(&self) -> Vec<u8> {
-        let mut model = Model::new(GraphProto::default(), 7, 8).unwrap();
-        (model.graph, model.opset) = (self.graph.clone(), self.opset);
-        model.encode()
+        ModelProto {
+            functions: self.functions.clone(),
+            ..ModelProto::new(self.graph.clone(), self.opset)
+        }
+        .encode_to_vec()
     }
 
     fn import(&self) -> Result<Graph> {
-        Model::decode(&self.bytes())?.import(&Shapes::default())
+        Ok(Model::decode(&self.bytes())?.import(&Shapes::default())?.expect("it is one segment"))
+    }
+
+    /// The outputs, and how many segments ran.
+    fn run(&self) -> Result<(Vec<Tensor>, usize)> {
+        let (inputs, mut engine) =
+            (self.feeds.iter().map(|own| Array::Shared(own.clone().into())), Interpreter(0));
+        let outputs = Model::decode(&self.bytes())?.run(inputs, &mut engine)?;
+        Ok((outputs.iter().map(|own| Tensor::clone(&own.to_shared())).collect(), engine.0))
     }
 
     #[track_caller]
     fn gives(&self, shape: &[i64], values: &[f32]) {
-        assert_eq!(run(&self.import().unwrap(), &self.feeds), [tensor(shape, values)]);
+        assert_eq!(self.run().unwrap().0, [tensor(shape, values)]);
     }
 
     #[track_caller]
     fn is_refused(&self, words: &str) {
-        assert_refused(self.import(), words);
+        assert_refused(self.run(), words);
+    }
+}
+
+/// Counts the segments that it runs.
+struct Interpreter(usize);
+
+impl Engine for Interpreter {
+    type Error = Error;
+
+    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)> {
+        self.0 += 1;
+        let shapes: Vec<_> = request.items.iter().map(|item| item.array.shape().to_vec()).collect();
+        let Imported { graph, segment, .. } = request.import(&shapes)?;
+        assert!(segment.holds_for(request.items));
+        let feed = |&at: &usize| Tensor::clone(&request.items[at].array.to_shared());
+        let outputs = try_run(&graph, &Vec::from_iter(segment.feeds.iter().map(feed)));
+        Ok((segment.into(), outputs.map_err(|cause| Error::Refused(cause.to_string()))?))
     }
 }
 
@@ -107,6 +143,10 @@ fn assert_refused<T>(result: Result<T>, words: &str) {
 }
 
 fn run(graph: &Graph, feeds: &[Tensor]) -> Vec<Tensor> {
+    try_run(graph, feeds).unwrap()
+}
+
+fn try_run(graph: &Graph, feeds: &[Tensor]) -> std::result::Result<Vec<Tensor>, interpret::Error> {
     graph.verify().unwrap();
     let mut values: HashMap<_, _> = graph.inputs.iter().zip(feeds.to_vec()).collect();
     for node in &graph.nodes {
@@ -116,8 +156,8 @@ fn run(graph: &Graph, feeds: &[Tensor]) -> Vec<Tensor> {
         }
         let argument = |id| values.get(id).or(graph.value(*id).data.as_deref()).unwrap();
         let arguments: Vec<_> = node.inputs.iter().map(argument).collect();
-        let results = interpret::run(&node.func, &arguments).unwrap();
+        let results = interpret::run(&node.func, &arguments)?;
         values.extend(node.outputs.iter().zip(results));
     }
-    graph.outputs.iter().map(|id| values[id].clone()).collect()
+    Ok(graph.outputs.iter().map(|id| values[id].clone()).collect())
 }

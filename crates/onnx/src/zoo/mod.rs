@@ -3,12 +3,13 @@
 mod network;
 mod networks;
 
+use prost::Message;
+
 use self::network::{Conv, Network, conv};
 use crate::Model;
-use crate::proto::GraphProto;
+use crate::proto::{GraphProto, ModelProto};
 
 const OPSET: i64 = 17;
-const IR_VERSION: i64 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -70,11 +71,20 @@ pub fn entries() -> Vec<Entry> {
 
 /// The named model, which takes `input` and gives `output`. One seed always gives the same weights.
 pub fn build(name: &str, seed: u64) -> Option<Model> {
+    Some(Model::new(&proto(name, seed)?, None).expect("the zoo's models are supported"))
+}
+
+/// The same as the bytes of an ONNX file.
+pub fn encode(name: &str, seed: u64) -> Option<Vec<u8>> {
+    Some(proto(name, seed)?.encode_to_vec())
+}
+
+fn proto(name: &str, seed: u64) -> Option<ModelProto> {
     let (entry, recipe) = catalogue().find(|(entry, _)| entry.name == name)?;
     let graph = GraphProto { name: entry.name, ..GraphProto::default() };
     let mut network = Network { graph, rng: fastrand::Rng::with_seed(seed) };
     recipe(&mut network);
-    Some(Model::new(network.graph, OPSET, IR_VERSION).expect("the zoo's models are supported"))
+    Some(ModelProto::new(network.graph, OPSET))
 }
 
 fn lone_conv(network: &mut Network, size: i64, conv: Conv) {

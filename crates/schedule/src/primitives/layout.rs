@@ -6,7 +6,7 @@
 //!                                          Y.converted[i, j] = Y[i, j]      the output
 //! ```
 
-use tunesmith_ir::{Axis, Expr, Layout, Role, TensorId, Var};
+use tunesmith_ir::{Expr, Layout, Role, TensorId};
 
 use crate::program::{Program, Refusal};
 
@@ -22,12 +22,8 @@ pub fn set(program: &mut Program, tensor: TensorId, layout: &Layout) -> Result<(
         return Err(format!("an earlier step prefetches {}", program.name(tensor)));
     }
 
-    let declared = program.func.tensor(tensor);
-    let axis = |(at, &extent)| Axis { name: format!("a{at}"), extent };
-    let axes: Vec<_> = declared.shape.iter().enumerate().map(axis).collect();
-    let body = Expr::read(tensor, (0..axes.len()).map(|axis| Var(axis).into()).collect());
-    let name = declared.name.clone() + Layout::CONVERTED;
-    let copy = program.func.define(&name, axes.len(), axes, body);
+    let name = program.name(tensor).to_owned() + Layout::CONVERTED;
+    let copy = program.func.define_copy(&name, tensor);
     program.layouts.push(layout.clone());
     if let Some(output) = output {
         program.func.outputs[output] = copy;

@@ -1,0 +1,114 @@
+//! ONNX's element types, and the four that carry them.
+
+use tunesmith_ir::DType;
+
+use crate::error::{Result, refuse};
+
+/// An element type as a model declares it, by its number in `onnx.proto`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    Float = 1,
+    UInt8 = 2,
+    Int8 = 3,
+    UInt16 = 4,
+    Int16 = 5,
+    Int32 = 6,
+    Int64 = 7,
+    Bool = 9,
+    Float16 = 10,
+    Double = 11,
+    UInt32 = 12,
+    BFloat16 = 16,
+    UInt4 = 21,
+    Int4 = 22,
+}
+
+/// Each type with NumPy's name for it, its bits in a file, and its carrier.
+const TYPES: [(Element, &str, usize, DType); 14] = [
+    (Element::Float, "float32", 32, DType::F32),
+    (Element::Int32, "int32", 32, DType::I32),
+    (Element::Int64, "int64", 64, DType::I64),
+    (Element::Bool, "bool", 8, DType::Bool),
+    (Element::Float16, "float16", 16, DType::F32),
+    (Element::BFloat16, "bfloat16", 16, DType::F32),
+    (Element::Double, "float64", 64, DType::F32),
+    (Element::UInt4, "uint4", 4, DType::I32),
+    (Element::Int4, "int4", 4, DType::I32),
+    (Element::UInt8, "uint8", 8, DType::I32),
+    (Element::Int8, "int8", 8, DType::I32),
+    (Element::UInt16, "uint16", 16, DType::I32),
+    (Element::Int16, "int16", 16, DType::I32),
+    (Element::UInt32, "uint32", 32, DType::I64),
+];
+
+const UNSUPPORTED: [(i64, &str); 10] = [
+    (0, "undefined"),
+    (8, "string"),
+    (13, "uint64"),
+    (14, "complex64"),
+    (15, "complex128"),
+    (17, "float8e4m3fn"),
+    (18, "float8e4m3fnuz"),
+    (19, "float8e5m2"),
+    (20, "float8e5m2fnuz"),
+    (23, "float4e2m1"),
+];
+
+impl Element {
+    pub fn from_code(code: i64) -> Result<Self> {
+        if let Some(row) = TYPES.iter().find(|row| row.0 as i64 == code) {
+            return Ok(row.0);
+        }
+        match UNSUPPORTED.iter().find(|row| row.0 == code) {
+            Some((_, name)) => refuse!("element type {name} is not supported"),
+            None => refuse!("element type number {code} is not supported"),
+        }
+    }
+
+    /// The type that a carrier is by itself.
+    pub fn of(dtype: DType) -> Self {
+        TYPES.iter().find(|row| row.3 == dtype).expect("each carrier has a row").0
+    }
+
+    /// The type of a result: as declared, or else that of the first of the `operands` with its carrier.
+    pub(crate) fn of_result(
+        dtype: DType,
+        declared: Option<&Option<Self>>,
+        operands: impl Iterator<Item = Self>,
+    ) -> Self {
+        let mut candidates = declared.copied().flatten().into_iter().chain(operands);
+        candidates.find(|own| own.carrier() == dtype).unwrap_or(Self::of(dtype))
+    }
+
+    fn row(self) -> &'static (Self, &'static str, usize, DType) {
+        TYPES.iter().find(|row| row.0 == self).expect("each type has a row")
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().1
+    }
+
+    pub(crate) fn bits(self) -> usize {
+        self.row().2
+    }
+
+    pub fn carrier(self) -> DType {
+        self.row().3
+    }
+
+    /// The least and the greatest value of an integer type that is narrower than its carrier.
+    pub fn range(self) -> Option<(i64, i64)> {
+        let count = || 1i64 << self.bits();
+        match self {
+            Self::UInt4 | Self::UInt8 | Self::UInt16 | Self::UInt32 => Some((0, count() - 1)),
+            Self::Int4 | Self::Int8 | Self::Int16 => Some((-count() / 2, count() / 2 - 1)),
+            _ => None,
+        }
+    }
+
+    /// What a user should know if a model has this type.
+    pub(crate) fn notice(self) -> Option<String> {
+        let is_changed = self.carrier() == DType::F32 && self != Self::Float;
+        is_changed.then(|| format!("the model's {} arithmetic runs in f32", self.name()))
+    }
+}

@@ -1,0 +1,291 @@
+//! Turns a file's graphs into [`Bodies`]: names resolved, functions expanded and weights read.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use prost::bytes::Bytes;
+
+use crate::bodies::{Bodies, Body, Node, Origin, Symbol};
+use crate::element::Element;
+use crate::error::{Result, refuse, require};
+use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
+use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
+use crate::{Signature, control, ops, order, tensors};
+
+/// A later opset may change what an operator means, so it is refused until someone has looked.
+const OPSETS: RangeInclusive<i64> = 7..=29;
+/// How deeply functions and subgraphs may nest, and how many nodes they may expand to.
+const MAX_NESTING: usize = 48;
+const MAX_NODES: usize = 1 << 20;
+
+/// What a name stands for.
+#[derive(Clone, Copy)]
+enum Meaning<'a> {
+    Symbol(Symbol),
+    /// An optional input that a function's caller left out.
+    Absent,
+    /// An initializer, which is read when a node first names it.
+    Stored(Symbol, &'a TensorProto),
+}
+
+/// A graph or one call of a function.
+struct Scope<'a, 'outer> {
+    names: HashMap<&'a str, Meaning<'a>>,
+    outer: Option<&'outer Scope<'a, 'outer>>,
+    /// The attributes of the function's call.
+    arguments: &'outer [(&'a str, &'a AttributeProto)],
+    opset: Option<i64>,
+    /// Goes before the names in a function, to tell its calls apart.
+    prefix: String,
+    depth: usize,
+}
+
+struct Resolver<'a> {
+    model: &'a ModelProto,
+    folder: Option<&'a Path>,
+    bodies: Bodies,
+    nodes: usize,
+}
+
+/// The graph is the last of the bodies. `folder` is where external data lies.
+pub fn resolve(model: &ModelProto, graph: &GraphProto, folder: Option<&Path>) -> Result<Bodies> {
+    let mut resolver = Resolver { model, folder, bodies: Bodies::default(), nodes: 0 };
+    resolver.check_supported(graph)?;
+    let opset = standard_opset(&model.opset_import)?;
+    require!(
+        opset.is_some() || !model.functions.is_empty(),
+        "the model names no ONNX opset; it may be cut short"
+    );
+    let (names, prefix) = Default::default();
+    resolver
+        .add_body(graph, &Scope { names, outer: None, arguments: &[], opset, prefix, depth: 0 })?;
+    Ok(resolver.bodies)
+}
+
+fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
+    let opset = imports.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
+    if let Some(opset) = opset.filter(|opset| !OPSETS.contains(opset)) {
+        let (oldest, newest) = OPSETS.into_inner();
+        refuse!("the model uses opset {opset}; opsets {oldest} to {newest} are supported");
+    }
+    Ok(opset)
+}
+
+impl<'a> Scope<'a, '_> {
+    fn define(&mut self, name: &'a str, meaning: Meaning<'a>) -> Result<()> {
+        require!(self.names.insert(name, meaning).is_none(), "`{name}` is defined twice");
+        Ok(())
+    }
+
+    fn find(&self, name: &str) -> Option<Meaning<'a>> {
+        self.names.get(name).copied().or_else(|| self.outer?.find(name))
+    }
+
+    /// A node's attributes by name, with those that refer to the function's replaced.
+    fn attributes(&self, node: &'a NodeProto) -> Vec<(&'a str, &'a AttributeProto)> {
+        let given = node.attribute.iter().filter_map(|own| match own.ref_attr_name.as_str() {
+            "" => Some((own.name.as_str(), own)),
+            name => Some((&own.name, self.arguments.iter().find(|given| given.0 == name)?.1)),
+        });
+        given.collect()
+    }
+}
+
+impl<'a> Resolver<'a> {
+    fn function(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
+        self.model.functions.iter().find(|own| {
+            (&own.name, &own.domain, &own.overload) == (&node.op_type, &node.domain, &node.overload)
+        })
+    }
+
+    /// Refuses a model with every operator that it lacks, those in subgraphs and functions too.
+    fn check_supported(&self, graph: &GraphProto) -> Result<()> {
+        let mut counts = std::collections::BTreeMap::<(&str, &str), usize>::new();
+        let (mut nodes, mut called) = (Vec::from_iter(&graph.node), Vec::new());
+        while let Some(node) = nodes.pop() {
+            nodes.extend(node.subgraphs().flat_map(|graph| &graph.node));
+            if let Some(function) = self.function(node) {
+                if !called.contains(&std::ptr::from_ref(function)) {
+                    called.push(function);
+                    nodes.extend(&function.node);
+                }
+            } else if !ops::is_supported(node) && control::kind(node).is_none() {
+                let domain = if is_standard(&node.domain) { "" } else { &node.domain };
+                *counts.entry((domain, &node.op_type)).or_default() += 1;
+            }
+        }
+        let describe = |((domain, name), count): ((&str, &str), usize)| {
+            let dot = if domain.is_empty() { "" } else { "." };
+            format!("{domain}{dot}{name} ({count} node{})", if count == 1 { "" } else { "s" })
+        };
+        let list: Vec<_> = counts.into_iter().map(describe).collect();
+        require!(list.is_empty(), "the model uses unsupported operators: {}", list.join(", "));
+        Ok(())
+    }
+
+    fn add_body(&mut self, graph: &'a GraphProto, outer: &Scope<'a, '_>) -> Result<usize> {
+        require!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
+        let (names, prefix, depth) = (HashMap::new(), outer.prefix.clone(), outer.depth + 1);
+        let mut scope = Scope { names, outer: Some(outer), prefix, depth, ..*outer };
+        for tensor in &graph.initializer {
+            let symbol = self.bodies.add_symbol(format!("{}{}", scope.prefix, tensor.name));
+            scope.define(&tensor.name, Meaning::Stored(symbol, tensor))?;
+        }
+        let mut inputs = Vec::new();
+        for name in graph.fed_inputs().map(|input| &input.name) {
+            inputs.push(self.bodies.add_symbol(format!("{}{name}", scope.prefix)));
+            scope.define(name, Meaning::Symbol(inputs[inputs.len() - 1]))?;
+        }
+        let (mut nodes, mut outputs) = (Vec::new(), Vec::new());
+        self.add_nodes(&graph.node, &mut scope, &mut nodes)?;
+        for output in &graph.output {
+            let place = format!("output `{}`", output.name);
+            let symbol = self.read(&output.name, &scope).map_err(|error| error.within(&place))?;
+            let Some(symbol) = symbol else { refuse!("{place} is left out") };
+            outputs.push((symbol, Signature::of(output).ok()));
+        }
+        let body = Body::new(inputs, nodes, outputs, &self.bodies);
+        self.bodies.list.push(body);
+        Ok(self.bodies.list.len() - 1)
+    }
+
+    fn read(&mut self, name: &str, scope: &Scope) -> Result<Option<Symbol>> {
+        let symbol = match scope.find(name) {
+            _ if name.is_empty() => return Ok(None),
+            None => refuse!("no input, initializer or node defines `{name}`"),
+            Some(Meaning::Absent) => return Ok(None),
+            Some(Meaning::Symbol(symbol)) => symbol,
+            Some(Meaning::Stored(symbol, _)) if self.bodies[symbol].is_read => symbol,
+            Some(Meaning::Stored(symbol, proto)) => {
+                let within = |error: crate::Error| error.within(format!("initializer `{name}`"));
+                let tensor = tensors::load(proto, self.folder).map_err(within)?;
+                let element = Element::from_code(proto.data_type.into())?;
+                self.bodies[symbol].origin = Origin::Weight(tensor.into(), element);
+                symbol
+            }
+        };
+        self.bodies[symbol].is_read = true;
+        Ok(Some(symbol))
+    }
+
+    fn add_nodes(
+        &mut self,
+        protos: &'a [NodeProto],
+        scope: &mut Scope<'a, '_>,
+        nodes: &mut Vec<Node>,
+    ) -> Result<()> {
+        require!(
+            scope.depth <= MAX_NESTING,
+            "functions and subgraphs nest over {MAX_NESTING} deep"
+        );
+        for proto in order::producers_first(protos)? {
+            self.nodes += 1;
+            require!(self.nodes <= MAX_NODES, "the model has more than {MAX_NODES} nodes");
+            self.add_node(proto, scope, nodes).map_err(|error| error.within(proto.place()))?;
+        }
+        Ok(())
+    }
+
+    fn add_node(
+        &mut self,
+        proto: &'a NodeProto,
+        scope: &mut Scope<'a, '_>,
+        nodes: &mut Vec<Node>,
+    ) -> Result<()> {
+        require!(proto.output.iter().any(|name| !name.is_empty()), "it has no output");
+        let attributes = scope.attributes(proto);
+        if let ("Constant", [name], [("value", AttributeProto { t: Some(tensor), .. })], []) =
+            (&*proto.op_type, &proto.output[..], &attributes[..], &proto.input[..])
+        {
+            let symbol = self.bodies.add_symbol(format!("{}{name}", scope.prefix));
+            return scope.define(name, Meaning::Stored(symbol, tensor));
+        }
+        let inputs = proto.input.iter().map(|name| self.read(name, scope));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let outputs = match self.function(proto) {
+            Some(function) => self.expand(function, proto, &inputs, scope, nodes)?,
+            None => self.add_operator(proto, inputs, scope, nodes)?,
+        };
+        for (name, output) in proto.output.iter().zip(outputs).filter(|own| !own.0.is_empty()) {
+            scope.define(name, output.map_or(Meaning::Absent, Meaning::Symbol))?;
+        }
+        Ok(())
+    }
+
+    fn expand(
+        &mut self,
+        function: &'a FunctionProto,
+        call: &'a NodeProto,
+        inputs: &[Option<Symbol>],
+        caller: &Scope<'a, '_>,
+        nodes: &mut Vec<Node>,
+    ) -> Result<Vec<Option<Symbol>>> {
+        let fits =
+            inputs.len() <= function.input.len() && call.output.len() <= function.output.len();
+        require!(fits, "it has more inputs or outputs than its function");
+        let mut arguments = caller.attributes(call);
+        arguments.extend(function.attribute_proto.iter().map(|own| (own.name.as_str(), own)));
+        let mut scope = Scope {
+            names: HashMap::new(),
+            outer: None,
+            arguments: &arguments,
+            opset: standard_opset(&function.opset_import)?.or(caller.opset),
+            prefix: format!("{}{}/", caller.prefix, call.label()),
+            depth: caller.depth + 1,
+        };
+        for (position, name) in function.input.iter().enumerate() {
+            let given = inputs.get(position).copied().flatten();
+            scope.define(name, given.map_or(Meaning::Absent, Meaning::Symbol))?;
+        }
+        self.add_nodes(&function.node, &mut scope, nodes)?;
+        let wanted = function.output.iter().zip(&call.output);
+        wanted
+            .map(|(own, name)| self.read(if name.is_empty() { "" } else { own }, &scope))
+            .collect()
+    }
+
+    fn add_operator(
+        &mut self,
+        proto: &'a NodeProto,
+        inputs: Vec<Option<Symbol>>,
+        scope: &Scope<'a, '_>,
+        nodes: &mut Vec<Node>,
+    ) -> Result<Vec<Option<Symbol>>> {
+        let Some(opset) = scope.opset else { refuse!("the model names no ONNX opset") };
+        let (mut attribute, mut regions) = (Vec::new(), Vec::new());
+        for (name, given) in scope.attributes(proto) {
+            if let (Some(graph), Some(_)) = (&given.g, control::kind(proto)) {
+                regions.push((name.to_owned(), self.add_body(graph, scope)?));
+                continue;
+            }
+            let mut own = AttributeProto { name: name.to_owned(), ..given.clone() };
+            // A view would keep the whole file in memory.
+            own.t.iter_mut().for_each(|t| t.raw_data = Bytes::copy_from_slice(&t.raw_data));
+            attribute.push(own);
+        }
+        let named = |name: &String| (!name.is_empty()).then(|| format!("{}{name}", scope.prefix));
+        let symbols = proto.output.iter().map(|name| Some(self.bodies.add_symbol(named(name)?)));
+        let outputs: Vec<_> = symbols.collect();
+        let spelled = |own: &Option<Symbol>| own.map(|own| self.bodies[own].name.clone());
+        let proto = NodeProto {
+            input: inputs.iter().map(|input| spelled(input).unwrap_or_default()).collect(),
+            output: outputs.iter().map(|output| spelled(output).unwrap_or_default()).collect(),
+            name: named(&proto.name).unwrap_or_default(),
+            op_type: proto.op_type.clone(),
+            domain: proto.domain.clone(),
+            attribute,
+            overload: String::new(),
+        };
+        let node = Node { proto, opset, inputs, outputs: outputs.clone(), regions };
+        if control::kind(&node.proto).is_some() {
+            control::Control::of(&node, &self.bodies)?;
+            nodes.push(node);
+        } else if node.inputs.iter().flatten().all(|&input| self.bodies.is_constant(input)) {
+            self.bodies.add_constant(node);
+        } else {
+            nodes.push(node);
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,183 @@
+//! A segment: the nodes of a body that one plan can run, from some position on.
+//!
+//! Most models are one segment. One ends before a node whose shape depends on data, a plain
+//! routine, or a loop.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tunesmith_ir::{Func, Graph, Tensor, ValueId};
+
+use crate::bodies::{Bodies, Symbol};
+use crate::draft::{Draft, Evaluation};
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::flow::Item;
+use crate::import::{Binding, Importer, Obstacle, Place};
+use crate::tensors;
+
+/// A value that follows from shapes stays known in the next segment if it is no larger than this.
+const FIXED_ELEMENTS: i64 = 64;
+
+/// A place in a model, and the values that are alive there.
+pub struct Request<'a> {
+    pub(crate) bodies: &'a Bodies,
+    pub(crate) body: usize,
+    pub(crate) position: usize,
+    pub(crate) symbols: &'a [Symbol],
+    pub items: &'a [Item<'a>],
+}
+
+/// Where a value that outlives a segment comes from.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Source {
+    Item(usize),
+    Output(usize),
+    Known(Arc<Tensor>),
+}
+
+/// All of a segment but its graph.
+pub struct Segment {
+    /// For each of the graph's inputs, the position of its item.
+    pub feeds: Vec<usize>,
+    /// The items whose elements must be these for the segment to hold.
+    pub guards: Vec<(usize, Arc<Tensor>)>,
+    /// Whether it is the whole model, with the graph's inputs and outputs as the model's.
+    pub is_whole: bool,
+    pub notices: Vec<String>,
+    pub(crate) results: Vec<(Symbol, Element, Source)>,
+    /// The position of the first node after it, and what kept that node out.
+    pub(crate) end: usize,
+    pub(crate) obstacle: Option<Obstacle>,
+}
+
+pub struct Imported {
+    /// It has no outputs if nothing needs computing.
+    pub graph: Graph,
+    pub segment: Segment,
+    pub(crate) evaluations: Vec<Evaluation>,
+}
+
+impl Segment {
+    pub fn holds_for(&self, items: &[Item]) -> bool {
+        self.guards.iter().all(|(item, tensor)| items[*item].array.bytes() == tensor.bytes())
+    }
+}
+
+impl Request<'_> {
+    /// The same for requests that differ at most in their items' shapes and elements.
+    pub fn place(&self) -> Vec<i64> {
+        let kinds =
+            self.items.iter().map(|item| 2 * item.element as i64 + i64::from(item.is_fixed));
+        [self.body as i64, self.position as i64].into_iter().chain(kinds).collect()
+    }
+
+    /// The segment that starts here, if the items had these shapes.
+    pub fn import(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
+        let (bodies, body) = (self.bodies, &self.bodies.list[self.body]);
+        let mut importer = Importer::new(bodies, Draft::new(self.items));
+        for (at, (&symbol, shape)) in self.symbols.iter().zip(shapes).enumerate() {
+            let (name, element) = (&bodies[symbol].name, self.items[at].element);
+            let place = match tensors::count(shape).map_err(|e| e.within(format!("`{name}`")))? {
+                0 => Place::Known(tensors::empty(element.carrier(), shape).into()),
+                _ => Place::Value(importer.draft.add_input(name, at, shape)),
+            };
+            importer.define(symbol, Binding { element, place });
+        }
+        let (mut end, mut obstacle) = (self.position, None);
+        while let (Some(node), None) = (body.nodes.get(end), &obstacle) {
+            obstacle = importer.add_node(node)?;
+            end += usize::from(obstacle.is_none());
+        }
+        if end == self.position && matches!(obstacle, Some(Obstacle::Undecided)) {
+            return Err(Error::Undecided);
+        }
+
+        let is_all = self.body == bodies.main() && self.position == 0 && obstacle.is_none();
+        let results = match is_all {
+            true => model_outputs(&mut importer)?,
+            false => self.survivors(&mut importer, end, obstacle.as_ref())?,
+        };
+        let Importer { draft: Draft { graph, guards, evaluations, feeds, .. }, notices, .. } =
+            importer;
+        let is_whole = is_all
+            && guards.is_empty()
+            && (feeds.len(), graph.outputs.len()) == (self.items.len(), body.outputs.len());
+        let notices = notices.into_iter().collect();
+        let segment = Segment { feeds, guards, is_whole, notices, results, end, obstacle };
+        Ok(Imported { graph, segment, evaluations })
+    }
+
+    /// What is read from `end` on. The next segment imports constants for itself.
+    fn survivors(
+        &self,
+        importer: &mut Importer,
+        end: usize,
+        obstacle: Option<&Obstacle>,
+    ) -> Result<Vec<(Symbol, Element, Source)>> {
+        let body = &self.bodies.list[self.body];
+        let defined =
+            body.nodes[self.position..end].iter().flat_map(|node| node.outputs.iter().flatten());
+        let mut symbols = Vec::from_iter(self.symbols.iter().chain(defined).copied());
+        symbols.retain(|&symbol| body.needs(symbol, end));
+        match obstacle {
+            None => symbols.extend(body.outputs.iter().map(|output| output.0)),
+            Some(Obstacle::Undecided) => {}
+            Some(_) => symbols.extend(body.nodes[end].inputs.iter().flatten()),
+        }
+        let mut results = BTreeMap::new();
+        for symbol in symbols {
+            let Binding { element, place } = importer.binding(symbol)?;
+            let source = match place {
+                Place::Known(tensor) => Source::Known(tensor),
+                Place::Value(id) => source_of(importer, symbol, id)?,
+            };
+            results.insert(symbol, (symbol, element, source));
+        }
+        Ok(results.into_values().collect())
+    }
+}
+
+fn source_of(importer: &mut Importer, symbol: Symbol, id: ValueId) -> Result<Source> {
+    if let Some(item) = importer.draft.item_of(id) {
+        return Ok(Source::Item(item));
+    }
+    if importer.draft.graph.value(id).shape.iter().product::<i64>() <= FIXED_ELEMENTS
+        && let Some(tensor) = importer.decided(symbol)?
+    {
+        return Ok(Source::Known(tensor));
+    }
+    let outputs = &mut importer.draft.graph.outputs;
+    Ok(Source::Output(outputs.iter().position(|&own| own == id).unwrap_or_else(|| {
+        outputs.push(id);
+        outputs.len() - 1
+    })))
+}
+
+/// Each output of a model gets a node's value to itself, so an input, a weight or a repeat is copied.
+fn model_outputs(importer: &mut Importer) -> Result<Vec<(Symbol, Element, Source)>> {
+    let (bodies, mut results) = (importer.bodies, Vec::new());
+    for (symbol, declared) in &bodies.list[bodies.main()].outputs {
+        let name = declared.as_ref().map_or(&bodies[*symbol].name, |own| &own.name);
+        let Binding { element, place } = importer.binding(*symbol)?;
+        if let Place::Known(tensor) = place
+            && tensor.bytes().is_empty()
+        {
+            results.push((*symbol, element, Source::Known(tensor)));
+            continue;
+        }
+        let mut id = importer.place(*symbol)?;
+        let (draft, value) = (&importer.draft, importer.draft.graph.value(id));
+        if value.data.is_some() || draft.item_of(id).is_some() || draft.graph.outputs.contains(&id)
+        {
+            let func = Func::copy(value.dtype, &value.shape);
+            id = importer.draft.add_node(name, func, vec![id], name);
+        }
+        let graph = &mut importer.draft.graph;
+        // An Identity node may have given the value this name as a second one.
+        graph.values[id.0].name.clone_from(name);
+        results.push((*symbol, element, Source::Output(graph.outputs.len())));
+        graph.outputs.push(id);
+    }
+    Ok(results)
+}
