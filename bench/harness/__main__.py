@@ -18,12 +18,15 @@ from .sections import (
     bandwidth,
     contractions,
     convolutions,
+    generation,
+    lengths,
     matmuls,
     maxplus,
+    models,
     networks,
-    resnet18,
     search,
     serving,
+    vision,
 )
 from .settings import Settings
 
@@ -32,7 +35,10 @@ SECTIONS = {
     "networks": (networks, ["ONNX Runtime", "OpenVINO", "ncnn"]),
     "serving": (serving, ["ONNX Runtime", "OpenVINO"]),
     "ablation": (ablation, []),
-    "resnet18": (resnet18, ["ONNX Runtime", "OpenVINO"]),
+    "models": (models, ["ONNX Runtime", "OpenVINO"]),
+    "vision": (vision, ["ONNX Runtime", "OpenVINO"]),
+    "lengths": (lengths, ["ONNX Runtime"]),
+    "generation": (generation, ["ONNX Runtime"]),
     "search": (search, []),
     "convolutions": (convolutions, ["ONNX Runtime", "OpenVINO"]),
     "matmuls": (matmuls, ["OpenBLAS", "MKL"]),
@@ -41,6 +47,7 @@ SECTIONS = {
     "avx2": (avx2, []),
     "maxplus": (maxplus, []),
 }
+BY_DEFAULT = [name for name in SECTIONS if name != "vision"]
 
 
 def count(text: str) -> int:
@@ -64,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("sections", nargs="*", default=list(SECTIONS), metavar="SECTION", help="what to measure")
+    add("sections", nargs="*", default=BY_DEFAULT, metavar="SECTION", help="what to measure")
     add("--cases", type=names, default=[], help="only these, separated by commas; only prints")
     add("--threads", type=counts, default="1,2", help="thread counts, separated by commas")
     add("--rounds", type=count, default=FEWEST_ROUNDS, help="fewer than the default only print")

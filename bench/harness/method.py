@@ -3,10 +3,12 @@
 import statistics
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from .arrays import TOLERANCE, Arrays, relative_error
 from .contestants import BenchmarkError, Contestant, Timing, Workload
@@ -16,6 +18,7 @@ TURN_MS = 60
 # Short, because a contestant's process has exited or is stopped by then, its threads with it.
 PAUSE_SECONDS = 0.02
 
+T = TypeVar("T")
 Entry = tuple[Contestant, Workload]
 Rounds = list[float]
 """A contestant's latency in each round, in milliseconds."""
@@ -39,12 +42,28 @@ class Spread:
 def check(contestant: Contestant, workload: Workload, reference: Arrays, scratch: Path) -> float:
     """Returns the contestant's error. A wrong result stops the run, so that it is never timed."""
     error = relative_error(contestant.outputs(workload, scratch), reference)
+    return tolerated(error, contestant.name, workload)
+
+
+def tolerated(error: float, name: str, workload: Workload) -> float:
     if error > TOLERANCE:
         raise BenchmarkError(
-            f"{contestant.name} is wrong on {workload.source.name} with {workload.threads} "
+            f"{name} is wrong on {workload.source.name} with {workload.threads} "
             f"thread(s): relative error {error:.1e}, over {TOLERANCE:.0e}"
         )
     return error
+
+
+def rotate(turns: Sequence[Callable[[], T]], rounds: int) -> list[list[T]]:
+    """Takes every turn once a round, and returns the results of each."""
+    results: list[list[T]] = [[] for _ in turns]
+    for first in range(rounds):
+        # The order rotates, so nobody always meets the same part of a periodic disturbance.
+        for turn in range(len(turns)):
+            position = (first + turn) % len(turns)
+            time.sleep(PAUSE_SECONDS)
+            results[position].append(turns[position]())
+    return results
 
 
 def take_turns(
@@ -52,16 +71,9 @@ def take_turns(
 ) -> list[list[Timing]]:
     """Times every entry once a round, for as many calls as it makes in `turn_ms`."""
     print(f"timing {entries[0][1].source.name}: {rounds} rounds", file=sys.stderr)
-    timings: list[list[Timing]] = [[] for _ in entries]
     with ExitStack() as stack:
         timers = [stack.enter_context(who.timer(workload, profile)) for who, workload in entries]
-        for first in range(rounds):
-            # The order rotates, so nobody always meets the same part of a periodic disturbance.
-            for turn in range(len(entries)):
-                position = (first + turn) % len(entries)
-                time.sleep(PAUSE_SECONDS)
-                timings[position].append(timers[position](turn_ms))
-    return timings
+        return rotate([partial(timer, turn_ms) for timer in timers], rounds)
 
 
 def alternate(entries: Sequence[Entry], rounds: int, turn_ms: float = TURN_MS) -> list[Rounds]:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from .contestants import execute
+from .contestants import BenchmarkError, execute
 from .rivals import pytorch_python
 from .settings import BENCH, WORK
 from .tunesmith import binary
@@ -18,14 +18,14 @@ from .tunesmith import binary
 WORDS = 10_000
 
 
-def trained_resnet18() -> tuple[Path, Path]:
-    """The exported model and the preprocessed photograph, made on first use."""
+def exported(name: str) -> tuple[Path, Path]:
+    """A model of the exporter and its inputs, made on first use."""
     folder = Path(os.environ.get("BENCH_MODELS") or WORK / "models")
-    model, inputs = folder / "resnet18.onnx", folder / "photo.npz"
+    model, inputs = folder / f"{name}.onnx", folder / f"{name}.npz"
     if not (model.exists() and inputs.exists()):
-        print(f"exporting ResNet-18 to {folder}", file=sys.stderr)
+        print(f"exporting {name} to {folder}", file=sys.stderr)
         photograph = distribution("scikit-image").locate_file("skimage/data/chelsea.png")
-        execute(pytorch_python(), BENCH / "export_resnet18.py", photograph, folder)
+        execute(pytorch_python(), "-m", "exporter", photograph, folder, name, PYTHONPATH=str(BENCH))
     return model, inputs
 
 
@@ -58,3 +58,11 @@ def in_batches(model: Path, inputs: Path, size: int) -> tuple[Path, Path]:
     onnx.save(proto, model)
     np.savez(inputs, allow_pickle=False, **arrays)
     return model, inputs
+
+
+if __name__ == "__main__":
+    try:
+        for name in sys.argv[1:]:
+            print(*exported(name))
+    except BenchmarkError as error:
+        sys.exit(str(error))

@@ -15,8 +15,11 @@ ATTEMPTS = 3
 STEADY = 0.9
 
 
-def load(model: Path, inputs: Arrays, threads: int) -> Session:
+def load(source: Path, inputs: Arrays, threads: int) -> Session:
     core = ov.Core()
+    model = core.read_model(source)
+    if model.is_dynamic():
+        model.reshape({name: list(array.shape) for name, array in inputs.items()})
     config = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",

@@ -1,0 +1,51 @@
+"""Write models as NAME.onnx, each with valid inputs in NAME.npz."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from . import speech, text, vision
+from .files import Arrays
+
+
+def writers(photograph: Path) -> dict[str, Callable[[Path], Arrays]]:
+    """By name, what writes a model to a path and returns its inputs."""
+    return {
+        "resnet18": partial(vision.from_timm, "timm/resnet18.a1_in1k", photograph),
+        "resnet50": partial(vision.from_timm, "timm/resnet50.a1_in1k", photograph),
+        "vit": partial(vision.vit, photograph),
+        "mobilenetv2": partial(vision.calibrated, "mobilenet_v2", photograph),
+        "minilm": text.minilm,
+        "distilgpt2": text.distilgpt2,
+        "distilgpt2-cache": text.distilgpt2_with_cache,
+        "whisper-tiny": speech.encoder,
+        "whisper-tiny-decoder": speech.decoder,
+        **{name: partial(vision.calibrated, name, photograph) for name in vision.TORCHVISION},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photograph", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="+", metavar="NAME")
+    arguments = parser.parse_args()
+    known = writers(arguments.photograph)
+    for name in arguments.names:
+        if name not in known:
+            parser.error(f"no model `{name}`: choose from {', '.join(known)}")
+
+    folder: Path = arguments.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names:
+        # Written last, so that its presence means a finished export.
+        inputs = folder / f"{name}.npz"
+        inputs.unlink(missing_ok=True)
+        np.savez(inputs, allow_pickle=False, **known[name](folder / f"{name}.onnx"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Programs that use a runtime through its Python package, each run in a fresh process."""

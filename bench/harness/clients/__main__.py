@@ -1,0 +1,56 @@
+"""Creates a session, runs a client on it, and prints the client's figures as JSON."""
+
+import argparse
+import json
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from ..arrays import Arrays
+from . import generation, lengths
+from .runtime import Figures, Session, timed
+
+CLIENTS: dict[str, Callable[[Session, Arrays, Arrays | None], Figures]] = {
+    "lengths": lengths.run,
+    "early-lengths": partial(lengths.run, count=lengths.EARLY),
+    "generation": generation.run,
+}
+
+
+def constructor(package: str, model: Path, threads: int, database: Path) -> Callable[[], Session]:
+    """Imports only the one runtime, since the other would count towards its memory."""
+    if package == "onnxruntime":
+        return partial(import_module("..peers.ort", __package__).start, model, threads)
+    session = import_module(package).InferenceSession
+    return partial(session, str(model), threads=threads, db=str(database))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("client", choices=CLIENTS)
+    parser.add_argument("package", choices=["tunesmith", "onnxruntime"])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("inputs", type=Path)
+    parser.add_argument("threads", type=int)
+    parser.add_argument("--outputs", type=Path, help="where to save what the calls returned")
+    arguments = parser.parse_args()
+
+    with np.load(arguments.inputs) as archive:
+        inputs = dict(archive)
+    kept: Arrays | None = {} if arguments.outputs else None
+    with TemporaryDirectory() as folder:
+        database = Path(folder) / "missing.db"
+        create = constructor(arguments.package, arguments.model, arguments.threads, database)
+        session, create_ms = timed(create)
+        figures = CLIENTS[arguments.client](session, inputs, kept)
+    if kept:
+        np.savez(arguments.outputs, allow_pickle=False, **kept)
+    print(json.dumps({"create_ms": create_ms, **figures}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""Greedy decoding with a key/value cache, twice from the same prompt."""
+
+from functools import partial
+
+import numpy as np
+
+from ..arrays import Array, Arrays
+from .runtime import Figures, Session, timed
+
+NEW_TOKENS = 128
+REQUESTS = ["first", "second"]
+
+
+def run(session: Session, inputs: Arrays, kept: Arrays | None) -> Figures:
+    figures: Figures = {}
+    for request in REQUESTS:
+        scores: list[Array] | None = None if kept is None else []
+        tokens, ms = timed(partial(generate, session, inputs, scores))
+        figures |= {f"{request}_ms": ms, f"{request}_tokens": tokens}
+        if kept is not None:
+            kept[request] = np.array(scores)
+    return figures
+
+
+def generate(session: Session, prompt: Arrays, scores: list[Array] | None) -> list[int]:
+    """The new tokens. The logits that chose each are added to `scores`."""
+    # In the order of the outputs that follow the logits.
+    cache = [name for name in prompt if name.startswith("past_key_values.")]
+    start = prompt["input_ids"].shape[1]
+    feeds, tokens = prompt, []
+    for position in range(start, start + NEW_TOKENS):
+        logits, *present = session.run(None, feeds)
+        tokens.append(int(logits[0, -1].argmax()))
+        if scores is not None:
+            scores.append(logits[0, -1].copy())
+        feeds = {
+            "input_ids": np.array([tokens[-1:]], np.int64),
+            "attention_mask": np.ones((1, position + 1), np.int64),
+            "position_ids": np.array([[position]], np.int64),
+            **dict(zip(cache, present, strict=True)),
+        }
+    return tokens
