@@ -3,12 +3,15 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod bounded;
+mod evaluate;
 mod fold;
 mod fuse;
 mod hoist;
 mod layouts;
 mod memory;
 mod pair;
+mod panels;
 mod pbqp;
 mod program;
 mod prune;
@@ -17,7 +20,9 @@ mod views;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
+pub use bounded::{Bounded, Line, bound};
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
+pub use panels::pack_panels;
 pub use sides::{Sides, apply_sides, cheapest_sides};
 pub use views::{Part, Views, find_views};
 
@@ -45,7 +50,9 @@ pub fn optimize(graph: Graph, target: &Target) -> Optimized {
     optimize_without(Omitted::default(), graph, target)
 }
 
-pub fn optimize_without(omitted: Omitted, graph: Graph, target: &Target) -> Optimized {
+pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> Optimized {
+    prune::prune_nodes(&mut graph);
+    evaluate::evaluate_small_constants(&mut graph);
     let mut program = program::Program::new(graph);
     // First, so that a dead reader does not keep a value from being fused.
     prune::prune(&mut program);

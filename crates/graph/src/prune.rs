@@ -5,7 +5,21 @@
 //! after                               Y = X * 2    output Y
 //! ```
 
+use tunesmith_ir::Graph;
+
 use crate::program::Program;
+
+/// Whole nodes go first, since most of a model's arithmetic on shapes is dead once it is imported.
+pub fn prune_nodes(graph: &mut Graph) {
+    let mut needed = vec![false; graph.values.len()];
+    graph.outputs.iter().for_each(|output| needed[output.0] = true);
+    for node in graph.nodes.iter().rev() {
+        if node.outputs.iter().any(|output| needed[output.0]) {
+            node.inputs.iter().for_each(|input| needed[input.0] = true);
+        }
+    }
+    graph.nodes.retain(|node| node.outputs.iter().any(|output| needed[output.0]));
+}
 
 pub fn prune(program: &mut Program) {
     let mut needed = vec![false; program.tensors.len()];

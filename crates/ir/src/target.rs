@@ -29,6 +29,11 @@ impl Isa {
         }
     }
 
+    /// The vectors across the squarest register tile that leaves a register for each operand.
+    pub fn tile_vectors(self) -> i64 {
+        self.vector_registers() as i64 / 8
+    }
+
     /// The most accumulators that leave two registers for operands.
     pub fn accumulators(self) -> usize {
         self.vector_registers() - 2

@@ -11,7 +11,7 @@ use crate::tensors;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dim {
     Fixed(i64),
-    /// Equal to every other dimension of this name.
+    /// Meant to equal every other dimension of this name.
     Named(String),
     Unknown,
 }
@@ -64,7 +64,13 @@ impl Signature {
     }
 
     /// Checks a given shape against the declared one, and learns named sizes from it.
-    fn unify(&self, shape: &[i64], sizes: &mut BTreeMap<String, i64>) -> Result<()> {
+    /// Exporters give one name to unlike sizes, so only a size that is `stated` for a name is binding.
+    fn unify(
+        &self,
+        shape: &[i64],
+        stated: &BTreeMap<String, i64>,
+        sizes: &mut BTreeMap<String, i64>,
+    ) -> Result<()> {
         let Some(dims) = &self.dims else { return Ok(()) };
         let clash = format!("input `{}` has shape {}, not {shape:?}", self.name, bracketed(dims));
         require!(dims.len() == shape.len(), "{clash}");
@@ -73,7 +79,8 @@ impl Signature {
                 Dim::Fixed(fixed) => require!(*fixed == size, "{clash}"),
                 Dim::Named(name) => {
                     let bound = *sizes.entry(name.clone()).or_insert(size);
-                    require!(bound == size, "{clash}, since `{name}` is already {bound}");
+                    let agrees = bound == size || !stated.contains_key(name);
+                    require!(agrees, "{clash}, since `{name}` is already {bound}");
                 }
                 Dim::Unknown => {}
             }
@@ -130,7 +137,7 @@ impl Shapes {
         let mut sizes = self.dims.clone();
         for input in inputs {
             if let Some(shape) = self.inputs.get(&input.name) {
-                input.unify(shape, &mut sizes)?;
+                input.unify(shape, &self.dims, &mut sizes)?;
             }
         }
         let sized = |dim: &Dim| match dim {

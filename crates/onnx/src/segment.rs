@@ -38,6 +38,8 @@ pub(crate) enum Source {
 
 /// All of a segment but its graph.
 pub struct Segment {
+    /// The [place](Request::place) of its request.
+    pub place: Vec<i64>,
     /// For each of the graph's inputs, the position of its item.
     pub feeds: Vec<usize>,
     /// The items whose elements must be these for the segment to hold.
@@ -72,6 +74,10 @@ impl Request<'_> {
         [self.body as i64, self.position as i64].into_iter().chain(kinds).collect()
     }
 
+    pub fn shapes(&self) -> Vec<Vec<i64>> {
+        self.items.iter().map(|item| item.array.shape().to_vec()).collect()
+    }
+
     /// The segment that starts here, if the items had these shapes.
     pub fn import(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         let (bodies, body) = (self.bodies, &self.bodies.list[self.body]);
@@ -104,7 +110,16 @@ impl Request<'_> {
             && guards.is_empty()
             && (feeds.len(), graph.outputs.len()) == (self.items.len(), body.outputs.len());
         let notices = notices.into_iter().collect();
-        let segment = Segment { feeds, guards, is_whole, notices, results, end, obstacle };
+        let segment = Segment {
+            place: self.place(),
+            feeds,
+            guards,
+            is_whole,
+            notices,
+            results,
+            end,
+            obstacle,
+        };
         Ok(Imported { graph, segment, evaluations })
     }
 

@@ -17,5 +17,5 @@ pub use code::Code;
 pub use host::Host;
 pub use memory::{Guard, Memory};
 pub use plan::{Call, Place, Plan, Port, RunError};
-pub use pool::Pool;
+pub use pool::{MOST_THREADS, Pool};
 pub use workspace::Workspace;

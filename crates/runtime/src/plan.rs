@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+
 use std::{mem, ptr};
+
+use tunesmith_ir::Tensor;
 
 use crate::{Code, Memory, Pool, Workspace};
 
@@ -21,6 +23,8 @@ pub enum Place {
     Output(usize),
     Arena(usize),
     Constant(Arc<Memory>, usize),
+    /// A constant, where the model has it.
+    Table(Arc<Tensor>),
     /// A buffer that the kernel does not touch. It gets a null pointer.
     Unused,
 }
@@ -58,6 +62,8 @@ pub enum RunError {
     /// The later calls were not made, and the outputs hold nothing of use.
     #[error("call {call} read an index from a tensor, and the index was out of range")]
     Lookup { call: usize },
+    #[error("interrupted")]
+    Interrupted,
 }
 
 /// Kernel calls over inputs, outputs, constants and an arena. Many threads may run one at once,
@@ -103,7 +109,7 @@ impl Plan {
                     Place::Output(output) => output < outputs.len(),
                     Place::Arena(offset) => offset <= arena_bytes,
                     Place::Constant(ref memory, offset) => offset <= memory.as_slice().len(),
-                    Place::Unused => true,
+                    Place::Table(_) | Place::Unused => true,
                 };
                 assert!(exists, "call {position} refers to {place:?}, which does not exist");
             }
@@ -145,18 +151,18 @@ impl Plan {
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
     ) -> Result<(), RunError> {
-        self.run_timed(pool, workspace, inputs, outputs, &mut [])
+        self.run_watched(pool, workspace, inputs, outputs, &mut |_| true)
     }
 
-    /// Like [`run`](Self::run), and sets `durations[n]`, where there is one, to how long call `n`
-    /// took, its barrier included.
-    pub fn run_timed(
+    /// Like [`run`](Self::run), but after each call and its barrier it gives `goes_on` the call's
+    /// position, and stops if that says no.
+    pub fn run_watched(
         &self,
         pool: &Pool,
         workspace: &mut Workspace,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        durations: &mut [Duration],
+        goes_on: &mut dyn FnMut(usize) -> bool,
     ) -> Result<(), RunError> {
         check("input", &self.inputs, inputs)?;
         check("output", &self.outputs, outputs)?;
@@ -165,13 +171,13 @@ impl Plan {
         }
         let mut region = pool.region();
         for (position, call) in self.calls.iter().enumerate() {
-            let timer = durations.get_mut(position).map(|duration| (duration, Instant::now()));
             for (argument, place) in workspace.arguments.iter_mut().zip(&call.args) {
                 *argument.get_mut() = match *place {
                     Place::Input(input) => inputs[input].as_ptr().cast_mut(),
                     Place::Output(output) => outputs[output].as_mut_ptr(),
                     Place::Arena(offset) => workspace.arena.get_mut().wrapping_add(offset),
                     Place::Constant(ref memory, offset) => memory.start().wrapping_add(offset),
+                    Place::Table(ref tensor) => tensor.bytes().as_ptr().cast_mut(),
                     Place::Unused => ptr::null_mut(),
                 };
             }
@@ -193,8 +199,8 @@ impl Plan {
             if failed.into_inner() {
                 return Err(RunError::Lookup { call: position });
             }
-            if let Some((duration, start)) = timer {
-                *duration = start.elapsed();
+            if !goes_on(position) {
+                return Err(RunError::Interrupted);
             }
         }
         Ok(())

@@ -26,16 +26,51 @@ pub struct Workspace {
     pub(crate) scratch: Vec<AtomicPtr<u8>>,
     /// Room for the table of one call's arguments.
     pub(crate) arguments: Vec<AtomicPtr<u8>>,
-    arena_bytes: usize,
-    scratch_bytes: usize,
+    room: Room,
     /// Owns what `arena` and `scratch` point into.
     _blocks: Vec<Memory>,
 }
 
+/// The bytes of the arena and of a scratch block, and the entries in the table of arguments.
+#[derive(Clone, Copy, Debug)]
+struct Room {
+    arena: usize,
+    scratch: usize,
+    arguments: usize,
+}
+
+impl Room {
+    fn of(plan: &Plan) -> Self {
+        Self {
+            arena: plan.arena_bytes(),
+            scratch: plan.scratch_bytes(),
+            arguments: plan.most_arguments(),
+        }
+    }
+}
+
 impl Workspace {
     pub fn new(plan: &Plan, pool: &Pool) -> io::Result<Self> {
-        let arena = round_up(plan.arena_bytes(), PAGE);
-        let scratch = round_up(plan.scratch_bytes(), PAGE);
+        Self::with_room(Room::of(plan), pool)
+    }
+
+    /// One that fits `plan`, and all that this one does.
+    pub fn grown(self, plan: &Plan, pool: &Pool) -> io::Result<Self> {
+        if self.fits(plan, pool) {
+            return Ok(self);
+        }
+        let (own, wanted) = (self.room, Room::of(plan));
+        drop(self);
+        let room = Room {
+            arena: own.arena.max(wanted.arena),
+            scratch: own.scratch.max(wanted.scratch),
+            arguments: own.arguments.max(wanted.arguments),
+        };
+        Self::with_room(room, pool)
+    }
+
+    fn with_room(room: Room, pool: &Pool) -> io::Result<Self> {
+        let (arena, scratch) = (round_up(room.arena, PAGE), round_up(room.scratch, PAGE));
         let bytes = match arena.saturating_add(scratch.saturating_mul(pool.threads())) {
             bytes @ ..WORTH_HUGE_PAGES => bytes,
             bytes => bytes.max(memory::LARGE),
@@ -43,7 +78,7 @@ impl Workspace {
         let block = Memory::resident(bytes)?;
         let at = |offset| AtomicPtr::new(block.start().wrapping_add(offset));
         let scratch = (0..pool.threads()).map(|thread| at(arena + thread * scratch)).collect();
-        Ok(Self::assemble(plan, at(0), scratch, vec![block]))
+        Ok(Self::assemble(room, at(0), scratch, vec![block]))
     }
 
     /// For tests: the arena and each scratch block, rounded up to 64 bytes, have guard pages of
@@ -59,11 +94,11 @@ impl Workspace {
         };
         let arena = block(plan.arena_bytes())?;
         let scratch = (0..pool.threads()).map(|_| block(plan.scratch_bytes()));
-        Ok(Self::assemble(plan, arena, scratch.collect::<Result<_, _>>()?, blocks))
+        Ok(Self::assemble(Room::of(plan), arena, scratch.collect::<Result<_, _>>()?, blocks))
     }
 
     fn assemble(
-        plan: &Plan,
+        room: Room,
         arena: AtomicPtr<u8>,
         scratch: Vec<AtomicPtr<u8>>,
         blocks: Vec<Memory>,
@@ -71,17 +106,16 @@ impl Workspace {
         Self {
             arena,
             scratch,
-            arguments: (0..plan.most_arguments()).map(|_| AtomicPtr::default()).collect(),
-            arena_bytes: plan.arena_bytes(),
-            scratch_bytes: plan.scratch_bytes(),
+            arguments: (0..room.arguments).map(|_| AtomicPtr::default()).collect(),
+            room,
             _blocks: blocks,
         }
     }
 
     /// Whether it is large enough to run `plan` on `pool`.
     pub fn fits(&self, plan: &Plan, pool: &Pool) -> bool {
-        self.arena_bytes >= plan.arena_bytes()
-            && self.scratch_bytes >= plan.scratch_bytes()
+        self.room.arena >= plan.arena_bytes()
+            && self.room.scratch >= plan.scratch_bytes()
             && self.scratch.len() >= pool.threads()
             && self.arguments.len() >= plan.most_arguments()
     }

@@ -38,3 +38,11 @@ pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<Routin
     routine.verify().map_err(Error::Invalid)?;
     Ok(routine)
 }
+
+/// The rule of thumb's cycles for a schedule, unless it is illegal for the task.
+pub fn estimate(task: &Task, schedule: &Schedule, target: &Target) -> Option<f64> {
+    let program =
+        space::arrange_conversions(program::Program::replay(task, schedule).ok()?, target);
+    let outline = outline::outline(&program, target.isa, &[]).ok()?;
+    Some(tunesmith_cost::Features::new(&outline, target).cycles)
+}

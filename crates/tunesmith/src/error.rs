@@ -32,12 +32,23 @@ impl Error {
     /// Says where the error arose.
     #[must_use]
     pub fn within(self, place: impl Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+        let place = format!("{place}:");
+        // A message about a formula begins with its file already.
+        if self.message.starts_with(&place) {
+            return self;
+        }
+        Self { message: format!("{place} {}", self.message), ..self }
     }
 }
 
 impl From<tunesmith_store::Error> for Error {
     fn from(error: tunesmith_store::Error) -> Self {
         Self { refused: error.is_refusal(), message: error.to_string() }
+    }
+}
+
+impl From<tunesmith_onnx::Error> for Error {
+    fn from(error: tunesmith_onnx::Error) -> Self {
+        Self::refused(error)
     }
 }

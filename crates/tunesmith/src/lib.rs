@@ -23,20 +23,29 @@
 
 #![warn(missing_docs)]
 
+mod choose;
+mod constants;
 mod einsum;
 mod error;
+mod executable;
 pub mod formula;
+mod growing;
 mod layouts;
 mod load;
 mod model;
 mod names;
 mod options;
 mod pipeline;
+mod plans;
 mod program;
 mod random;
+mod recall;
+mod rehearse;
 mod roofline;
+mod runner;
 mod schedules;
 mod session;
+mod shelf;
 mod show;
 mod sides;
 mod spelling;
@@ -48,13 +57,14 @@ mod worker;
 pub mod zoo;
 
 pub use error::{Error, Result};
+pub use executable::NodeProfile;
 pub use model::Model;
 pub use options::{Options, Target};
 pub use pipeline::Origin;
 pub use schedules::Schedules;
-pub use session::{NodeProfile, Session};
+pub use session::Session;
 pub use show::{Stage, show};
-pub use tensor::{DType, Element, Tensor, TensorInfo, Tensors};
+pub use tensor::{DType, Dim, Element, Tensor, TensorInfo, TensorView, Tensors};
 pub use tune::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune};
 pub use worker::serve;
 

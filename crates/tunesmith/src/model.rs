@@ -1,15 +1,15 @@
 //! Where a model comes from, and how it gets its shapes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use tunesmith_ir::language::{self, Definition, Dim, Parameter};
-use tunesmith_ir::{Graph, Role};
-use tunesmith_onnx as onnx;
+use tunesmith_ir::{DType, Graph, Role};
+use tunesmith_onnx::{self as onnx, Signature};
 
 use crate::tensor::{check_names, list};
-use crate::{Error, Options, Result, TensorInfo, einsum, random, text, zoo};
+use crate::{Error, Options, Result, Session, TensorInfo, einsum, random, text, zoo};
 
 /// An ONNX model or a formula, read but not yet compiled. Clones share their weights.
 #[derive(Clone, Debug)]
@@ -37,6 +37,12 @@ impl Model {
             onnx::Model::open(path).map_err(|error| onnx_error(error, &name))?
         };
         Ok(Self { name, source: Arc::new(Source::Onnx(model)) })
+    }
+
+    /// Reads the bytes of an ONNX file that holds all its own weights.
+    pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
+        let model = onnx::Model::decode(bytes).map_err(|error| onnx_error(error, "model"))?;
+        Ok(Self { name: "model".to_owned(), source: Arc::new(Source::Onnx(model)) })
     }
 
     /// Reads a formula in the `.te` language.
@@ -67,56 +73,130 @@ impl Model {
         &self.name
     }
 
-    pub(crate) fn is_formula(&self) -> bool {
-        matches!(*self.source, Source::Formula { .. })
+    pub(crate) fn as_onnx(&self) -> Option<&onnx::Model> {
+        if let Source::Onnx(model) = &*self.source { Some(model) } else { None }
     }
 
-    /// The model's graph for the shapes that `options` give. This lets go of the file's contents.
-    pub(crate) fn import(self, options: &Options) -> Result<Graph> {
-        let here = |error: Error| error.within(&self.name);
-        let shapes = input_shapes(options).map_err(here)?;
-        let graph = match &*self.source {
-            Source::Onnx(model) => {
-                let shapes = onnx::Shapes { dims: options.dims.clone(), inputs: shapes };
-                let graph =
-                    model.import(&shapes).and_then(|graph| graph.ok_or(onnx::Error::Undecided));
-                graph.map_err(|error| onnx_error(error, &self.name))?
-            }
-            Source::Formula { definition, text } => {
-                let dims =
-                    bind_dims(definition.parameters(), &options.dims, &shapes).map_err(here)?;
-                let func = definition.instantiate(&dims);
-                let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
-                let limits = random::index_limits(&func, &[]);
-                // Another stream than that of the random inputs, which would otherwise be equal.
-                let mut rng = fastrand::Rng::with_seed(!options.seed);
-                let constants =
-                    func.tensors.iter().zip(limits).filter(|(t, _)| t.role == Role::Constant);
-                let constants = constants.map(|(tensor, limit)| {
-                    let (dtype, shape) = (tensor.dtype, &tensor.shape);
-                    if options.inputs.is_empty() {
-                        random::tensor(dtype, shape, limit, random::unit_float, &mut rng)
-                            .map(Arc::new)
-                    } else {
-                        Ok(TensorInfo::new(&tensor.name, dtype, shape)
-                            .find(&options.inputs)?
-                            .0
-                            .clone())
-                    }
-                });
-                let constants = constants.collect::<Result<_>>().map_err(here)?;
-                Graph::from_func(func, constants)
-            }
-        };
-        if !options.inputs.is_empty() {
-            for value in graph.inputs.iter().map(|&id| graph.value(id)) {
-                TensorInfo::new(&value.name, value.dtype, &value.shape)
-                    .find(&options.inputs)
-                    .map_err(here)?;
-            }
-        }
-        Ok(graph)
+    /// Whether it is an ONNX model that leaves the shape of an input open.
+    pub(crate) fn is_open(&self) -> bool {
+        self.as_onnx().is_some_and(|model| onnx::Shapes::default().bind(model.inputs()).is_err())
     }
+
+    /// What a call takes, with the sizes that `options` give.
+    pub(crate) fn inputs(&self, options: &Options) -> Result<Vec<Signature>> {
+        let inputs = || {
+            let shapes = input_shapes(options)?;
+            let inputs = match &*self.source {
+                Source::Onnx(model) => onnx::Shapes { dims: options.dims.clone(), inputs: shapes }
+                    .narrow(model.inputs())?,
+                Source::Formula { definition, .. } => {
+                    let sizes = bind_dims(definition.parameters(), &options.dims, &shapes)?;
+                    let dim = |dim: &Dim| match dim {
+                        Dim::Fixed(size) => onnx::Dim::Fixed(*size),
+                        Dim::Named(name) => sizes
+                            .get(name)
+                            .map_or(onnx::Dim::Named(name.clone()), |&size| onnx::Dim::Fixed(size)),
+                    };
+                    let fed =
+                        definition.parameters().iter().filter(|parameter| !parameter.constant);
+                    fed.map(|own| signature(&own.name, own.dtype, own.shape.iter().map(dim)))
+                        .collect()
+                }
+            };
+            for input in inputs.iter().filter(|_| !options.inputs.is_empty()) {
+                TensorInfo::declared(input).find(&options.inputs)?;
+            }
+            Ok(inputs)
+        };
+        inputs().map_err(|error: Error| error.within(&self.name))
+    }
+
+    /// What a call gives, as far as that is known without running.
+    pub(crate) fn outputs(&self, options: &Options) -> Result<Vec<Signature>> {
+        let (definition, text) = match &*self.source {
+            Source::Onnx(model) => return Ok(model.outputs().to_vec()),
+            Source::Formula { definition, text } => (definition, text),
+        };
+        // Their types do not depend on sizes, so any sizes will do that the formula accepts.
+        let sizes = bind_dims(definition.parameters(), &options.dims, &input_shapes(options)?)?;
+        let guessed = [64, 1, 4096].into_iter().find_map(|guess| {
+            let mut sizes = sizes.clone();
+            dim_names(definition.parameters())
+                .into_iter()
+                .for_each(|name| _ = sizes.entry(name.to_owned()).or_insert(guess));
+            definition.instantiate(&sizes).ok()
+        });
+        let func = guessed.map_or_else(|| definition.instantiate(&sizes), Ok);
+        let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
+        let outputs = func.outputs.iter().map(|&id| func.tensor(id));
+        Ok(outputs
+            .map(|own| {
+                signature(&own.name, own.dtype, own.shape.iter().map(|_| onnx::Dim::Unknown))
+            })
+            .collect())
+    }
+
+    /// The graph for the shapes that `options` give. A model of several plans is run once, on the
+    /// given inputs or on random ones, and their graphs then lie side by side; the flag is then false.
+    pub(crate) fn import(self, options: &Options) -> Result<(Graph, bool)> {
+        let (inputs, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
+        let Some(model) = self.as_onnx() else { return Ok((self.formula_graph(options)?, true)) };
+        match model.import_first(&onnx::Shapes::default().bind(&inputs).map_err(here)?) {
+            Ok(imported) if imported.segment.is_whole => return Ok((imported.graph, true)),
+            Ok(_) | Err(onnx::Error::Undecided) => {}
+            Err(error) => return Err(here(error)),
+        }
+        let (target, schedules, layouts) = Default::default();
+        let session =
+            Session::new(self, &Options { target, schedules, layouts, ..options.clone() })?;
+        let inputs = if options.inputs.is_empty() {
+            &session.random_inputs(options.seed)?
+        } else {
+            &options.inputs
+        };
+        Ok((session.graph(inputs)?, false))
+    }
+
+    /// A formula's graph, with its `const` arguments as weights.
+    pub(crate) fn formula_graph(&self, options: &Options) -> Result<Graph> {
+        let Source::Formula { definition, text } = &*self.source else {
+            return Err(Error::failed("the model is no formula"));
+        };
+        let here = |error: Error| error.within(&self.name);
+        let dims = input_shapes(options)
+            .and_then(|shapes| bind_dims(definition.parameters(), &options.dims, &shapes));
+        let func = definition.instantiate(&dims.map_err(here)?);
+        let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
+        let limits = random::index_limits(&func, &[]);
+        // Another stream than that of the random inputs, which would otherwise be equal.
+        let mut rng = fastrand::Rng::with_seed(!options.seed);
+        let constants = func.tensors.iter().zip(limits).filter(|(t, _)| t.role == Role::Constant);
+        let constants = constants.map(|(tensor, limit)| {
+            let (dtype, shape) = (tensor.dtype, &tensor.shape);
+            if options.inputs.is_empty() {
+                random::tensor(dtype, shape, limit, random::unit_float, &mut rng).map(Arc::new)
+            } else {
+                Ok(TensorInfo::new(&tensor.name, dtype, shape).find(&options.inputs)?.0.clone())
+            }
+        });
+        let constants = constants.collect::<Result<_>>().map_err(here)?;
+        Ok(Graph::from_func(func, constants))
+    }
+}
+
+fn signature(name: &str, dtype: DType, dims: impl Iterator<Item = onnx::Dim>) -> Signature {
+    Signature {
+        name: name.to_owned(),
+        element: onnx::Element::of(dtype),
+        dims: Some(dims.collect()),
+    }
+}
+
+fn dim_names(parameters: &[Parameter]) -> Vec<&str> {
+    let dims = parameters.iter().flat_map(|parameter| &parameter.shape);
+    let named =
+        dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None });
+    BTreeSet::from_iter(named).into_iter().collect()
 }
 
 fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {
@@ -153,13 +233,7 @@ fn bind_dims(
     dims: &BTreeMap<String, i64>,
     shapes: &BTreeMap<String, Vec<i64>>,
 ) -> Result<BTreeMap<String, i64>> {
-    let named = parameters.iter().flat_map(|parameter| &parameter.shape);
-    let named =
-        named.filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None });
-    let mut named: Vec<_> = named.collect();
-    named.sort_unstable();
-    named.dedup();
-    check_names("dimension", dims.keys(), &named)?;
+    check_names("dimension", dims.keys(), &dim_names(parameters))?;
     check_names("input", shapes.keys(), &parameters.iter().map(|p| &*p.name).collect::<Vec<_>>())?;
 
     let mut sizes = dims.clone();

@@ -2,21 +2,20 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use tunesmith_graph::{Omitted, Optimized, Part, Sides, Views};
 use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
-use tunesmith_runtime::Host;
-use tunesmith_schedule::Space;
+use tunesmith_runtime::{Host, MOST_THREADS};
 use tunesmith_store::{Database, Key};
 
+use crate::choose::{Chooser, Job};
 use crate::names::{self, Names};
 use crate::program::Program;
+use crate::recall::Recall;
 use crate::spelling::Spelling;
 use crate::tensor::list;
 use crate::{Error, Model, Options, Result, Target, layouts, sides};
-
-/// More threads than any one machine could use.
-const MOST_THREADS: usize = 4096;
 
 /// Where a layer's schedule came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +27,8 @@ pub enum Origin {
     Tuned,
     /// The database's checked winner at this other thread count.
     OtherThreads(usize),
+    /// The schedule that the layer had at another shape, in the same session.
+    OtherShape,
     /// The [caller's own](Options::schedules).
     HandWritten,
 }
@@ -38,6 +39,7 @@ impl fmt::Display for Origin {
             Self::Default => f.write_str("default"),
             Self::Tuned => f.write_str("tuned"),
             Self::OtherThreads(threads) => write!(f, "tuned for --threads {threads}"),
+            Self::OtherShape => f.write_str("from another shape"),
             Self::HandWritten => f.write_str("hand-written"),
         }
     }
@@ -51,7 +53,7 @@ pub(crate) struct Layer {
     pub key: Key,
     /// The nodes that run it on every call. Others run it once, at load.
     pub count: usize,
-    pub program: Program,
+    pub program: Arc<Program>,
     pub origin: Origin,
 }
 
@@ -86,52 +88,102 @@ pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Resu
     Source::new(model, options, purpose)?.compile(options)
 }
 
+/// What all of a model's plans have in common.
+#[derive(Clone)]
+pub(crate) struct Setting {
+    /// What messages call the model.
+    pub name: String,
+    pub target: ir::Target,
+    pub device: String,
+    is_formula: bool,
+    /// Whether plans for several shapes may want to share weights.
+    is_open: bool,
+}
+
+impl Setting {
+    pub fn new(model: &Model, options: &Options, purpose: Purpose) -> Result<Self> {
+        let (name, host) = (model.name().to_owned(), Host::detect());
+        let (is_formula, is_open) = (model.as_onnx().is_none(), model.is_open());
+        let target = target_on(&host, options, purpose)?;
+        // A database that cannot be read is refused before any work is done.
+        options.database.as_deref().map(Database::open).transpose()?;
+        Ok(Self { name, target, device: host.device_id(), is_formula, is_open })
+    }
+
+    fn key(&self, hash: String) -> Key {
+        let (isa, threads) = (self.target.isa.to_string(), self.target.threads);
+        Key { task: hash, device: self.device.clone(), isa, threads }
+    }
+}
+
 /// A model as a graph whose nodes are settled, but not the layouts between them.
 #[derive(Clone)]
 pub(crate) struct Source {
-    pub name: String,
+    pub setting: Setting,
     pub names: Names,
     pub optimized: Optimized,
     /// Where the nodes leave the rule's layouts, if that has been measured.
     pub sides: Option<Vec<Sides>>,
-    pub target: ir::Target,
-    pub device: String,
+    /// Whether most of the weights have one layout for all shapes.
+    pub is_mostly_panels: bool,
+    /// Whether the graph is the model, and not several of its plans side by side.
+    pub is_whole: bool,
 }
 
 impl Source {
     pub fn new(model: Model, options: &Options, purpose: Purpose) -> Result<Self> {
-        let (name, is_formula, host) =
-            (model.name().to_owned(), model.is_formula(), Host::detect());
-        let target = target_on(&host, options, purpose)?;
-        let database = options.database.as_deref().map(Database::open).transpose()?;
-
+        let setting = Setting::new(&model, options, purpose)?;
         // Every operator becomes index expressions over known shapes; none has a name from here on.
-        let graph = model.import(options)?;
-        let names = Names::of(&graph, is_formula);
+        let (graph, is_whole) = model.import(options)?;
+        Ok(Self { is_whole, ..Self::of(graph, &setting, options)? })
+    }
+
+    pub fn of(graph: Graph, setting: &Setting, options: &Options) -> Result<Self> {
+        let names = Names::of(&graph, setting.is_formula);
         // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
-        let mut optimized = tunesmith_graph::optimize_without(omitted_passes(), graph, &target);
+        let mut optimized =
+            tunesmith_graph::optimize_without(omitted_passes(), graph, &setting.target);
         names.respell(&mut optimized);
-        let mut source =
-            Self { name, names, optimized, sides: None, target, device: host.device_id() };
-        let stored =
-            database.map(|database| database.layouts(&source.key())).transpose()?.flatten();
-        source.sides =
-            stored.and_then(|text| sides::parse(&text, source.optimized.graph.nodes.len()));
+        let weights = optimized.graph.values.iter().filter_map(|value| value.data.as_ref());
+        let bytes: usize = weights.map(|data| data.bytes().len()).sum();
+        let is_mostly_panels = setting.is_open
+            && 4 * tunesmith_graph::pack_panels(&mut optimized, setting.target.isa) > bytes;
+        let mut source = Self {
+            setting: setting.clone(),
+            names,
+            optimized,
+            sides: None,
+            is_mostly_panels,
+            is_whole: true,
+        };
+        let is_blocked = |value: &ir::Value| !value.layout.is_row_major();
+        if let Some(path) = &options.database
+            && source.optimized.graph.values.iter().any(is_blocked)
+        {
+            let stored = Database::open(path)?.layouts(&source.key())?;
+            source.sides =
+                stored.and_then(|text| sides::parse(&text, source.optimized.graph.nodes.len()));
+        }
         Ok(source)
     }
 
     pub fn key(&self) -> Key {
-        key_of(self.optimized.graph.key(), &self.device, &self.target)
+        self.setting.key(self.optimized.graph.key())
     }
 
     pub fn compile(self, options: &Options) -> Result<Compiled> {
-        let Self { name, names, mut optimized, sides, target, device } = self;
-        let database = options.database.as_deref().map(Database::open).transpose()?;
+        self.compile_with(options, &Recall::default())
+    }
+
+    pub fn compile_with(self, options: &Options, recall: &Recall) -> Result<Compiled> {
+        let Self { setting, names, mut optimized, sides, .. } = self;
+        let (database, target) =
+            (options.database.as_deref().map(Database::open).transpose()?, setting.target);
         sides.inspect(|sides| tunesmith_graph::apply_sides(&mut optimized, sides));
         let constant = tunesmith_graph::constant_values(&optimized.graph);
         // The user's layouts are part of a task, so that its records are apart from the free search's.
         let tasks = layouts::tasks(&mut optimized, &constant, &names, &options.layouts);
-        let tasks = tasks.map_err(|error| error.within(&name))?;
+        let tasks = tasks.map_err(|error| error.within(&setting.name))?;
         let mut graph = optimized.graph;
         // After all layouts are final, since only values in plain order can lie inside each other.
         let Views { is_idle, parts } = tunesmith_graph::find_views(&graph);
@@ -141,73 +193,52 @@ impl Source {
 
         // Tasks have canonical names, so that like nodes share their code and their records.
         let (mut distinct, mut layer_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
-        for (node, task) in graph.nodes.iter().zip(tasks) {
-            let position = *positions.entry(task.key()).or_insert(distinct.len());
-            if position == distinct.len() {
-                distinct.push((node.name.clone(), task));
-            }
+        for task in tasks {
+            let position = *positions.entry(task).or_insert_with_key(|task: &Task| {
+                distinct.push((task.clone(), setting.key(task.key())));
+                distinct.len() - 1
+            });
             layer_of.push(position);
         }
-        let mut counts = vec![0; distinct.len()];
+        let jobs =
+            distinct.iter().map(|(task, key)| Job { task, key, nodes: Vec::new(), count: 0 });
+        let mut jobs: Vec<_> = jobs.collect();
         for (node, &position) in graph.nodes.iter().zip(&layer_of) {
-            counts[position] += usize::from(!runs_at_load(node, &constant));
+            jobs[position].nodes.push(&node.name);
+            jobs[position].count += usize::from(!runs_at_load(node, &constant));
         }
-        let mut written = match &options.schedules {
+        let counts: Vec<_> = jobs.iter().map(|job| job.count).collect();
+        let firsts: Vec<_> = jobs.iter().map(|job| job.nodes[0].to_owned()).collect();
+        let written = match &options.schedules {
             Some(schedules) => schedules.assign(&names::labels(&graph), &layer_of, &counts)?,
             None => HashMap::new(),
         };
 
-        let (mut layers, mut skipped) = (Vec::new(), Vec::new());
-        for ((name, task), count) in distinct.into_iter().zip(counts) {
-            let key = key_of(task.key(), &device, &target);
-            // Each schedule is lowered to loops and those to instructions.
-            let (program, origin) = match written.remove(&layers.len()) {
-                Some((node, section)) => (
-                    section.compile(&task, &spellings[node], &target, options.exact)?,
+        // Each schedule is lowered to loops and those to instructions.
+        let free = jobs.into_iter().enumerate().filter(|job| !written.contains_key(&job.0));
+        let (database, exact) = (database.as_ref(), options.exact);
+        let mut chooser = Chooser { target: &target, exact, database, recall, skipped: Vec::new() };
+        let mut chosen = chooser.choose(&Vec::from_iter(free.map(|job| job.1)))?.into_iter();
+        let mut layers = Vec::new();
+        for (((task, key), name), count) in distinct.into_iter().zip(firsts).zip(counts) {
+            let (program, origin) = match written.get(&layers.len()) {
+                Some(&(node, section)) => (
+                    section.compile(&task, &spellings[node], &target, exact)?.into(),
                     Origin::HandWritten,
                 ),
-                None => {
-                    let stored = winners(database.as_ref(), &key, options.exact)?;
-                    let skip = |why: &Error| {
-                        skipped.push(format!("{name}: a stored schedule is skipped: {why}"));
-                    };
-                    best_known(&task, &target, options.exact, stored, skip)
-                        .map_err(|error| error.within(&name))?
-                }
+                None => chosen.next().expect("each of the other tasks has a choice"),
             };
             layers.push(Layer { name, task, key, count, program, origin });
         }
+        let (skipped, name) = (chooser.skipped, setting.name);
         Ok(Compiled { name, graph, constant, parts, layers, layer_of, spellings, target, skipped })
     }
-}
-
-fn key_of(hash: String, device: &str, target: &ir::Target) -> Key {
-    Key { task: hash, device: device.into(), isa: target.isa.to_string(), threads: target.threads }
 }
 
 /// Only for `bench/`, which measures what each pass is worth.
 fn omitted_passes() -> Omitted {
     let named = std::env::var("TUNESMITH_WITHOUT").unwrap_or_default();
     Omitted { fusion: named == "fusion", layouts: named == "layouts" }
-}
-
-/// The first stored schedule that works, for a record is only data, or else the rules of thumb's.
-fn best_known(
-    task: &Task,
-    target: &ir::Target,
-    exact: bool,
-    stored: Vec<(String, Origin)>,
-    mut skip: impl FnMut(&Error),
-) -> Result<(Program, Origin)> {
-    let tuned = stored.into_iter().find_map(|(schedule, origin)| {
-        let program = Program::from_text(task, &schedule, target).inspect_err(&mut skip).ok()?;
-        (!exact || program.schedule.is_exact()).then_some((program, origin))
-    });
-    if let Some(tuned) = tuned {
-        return Ok(tuned);
-    }
-    let schedule = Space::new(task, target, exact).default_schedule();
-    Ok((Program::compile(task, schedule, target)?, Origin::Default))
 }
 
 pub(crate) fn runs_at_load(node: &Node, constant: &[bool]) -> bool {
@@ -240,23 +271,6 @@ pub(crate) fn require(host: &Host, isa: Isa) -> Result<()> {
     Err(Error::refused(format!(
         "this CPU ({cpu}) cannot run the target {isa}; it can run: {usable}"
     )))
-}
-
-/// The stored schedules for a task: at the key's thread count first, then at ever farther ones.
-fn winners(database: Option<&Database>, key: &Key, exact: bool) -> Result<Vec<(String, Origin)>> {
-    let Some(database) = database else { return Ok(Vec::new()) };
-    let mut counts = database.other_thread_counts(key)?;
-    counts.push(key.threads);
-    // A schedule for more threads runs well on fewer, but one for fewer may leave some idle.
-    counts.sort_by_key(|&threads| (threads < key.threads, threads.abs_diff(key.threads)));
-    let mut winners = Vec::new();
-    for threads in counts {
-        let origin =
-            if threads == key.threads { Origin::Tuned } else { Origin::OtherThreads(threads) };
-        let winner = database.winner(&Key { threads, ..key.clone() }, exact)?;
-        winners.extend(winner.map(|winner| (winner.schedule, origin)));
-    }
-    Ok(winners)
 }
 
 impl Compiled {

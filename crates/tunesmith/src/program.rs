@@ -1,6 +1,6 @@
 //! One task's machine code, and joining such code into plans.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tunesmith_codegen::Object;
 use tunesmith_ir::loops::{Buffer, BufferKind, Phase, Routine};
@@ -8,6 +8,7 @@ use tunesmith_ir::{Target, Task};
 use tunesmith_runtime::{Call, Code, Memory, Place, Plan, Pool, Port, RunError, Workspace};
 use tunesmith_schedule::Schedule;
 
+use crate::shelf::{Identity, derived};
 use crate::{Error, Result};
 
 /// What buffers are aligned to when several share one block of memory: a cache line.
@@ -29,6 +30,9 @@ pub(crate) struct Program {
     pub routine: Routine,
     pub object: Object,
     code: Arc<Code>,
+    /// The positions of the buffers that are used at load, and of those used on every call.
+    used: [Vec<usize>; 2],
+    packing: OnceLock<Identity>,
 }
 
 impl Program {
@@ -36,7 +40,10 @@ impl Program {
         let routine = tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
         let object = tunesmith_codegen::compile(&routine, target.isa).map_err(Error::failed)?;
         let code = Arc::new(Code::load(&object.code).map_err(Error::failed)?);
-        Ok(Self { schedule, routine, object, code })
+        let used = [Phase::Load, Phase::Run].map(|phase| {
+            (0..routine.buffers.len()).filter(|&at| routine.uses(phase, at)).collect()
+        });
+        Ok(Self { schedule, routine, object, code, used, packing: OnceLock::new() })
     }
 
     pub fn from_text(task: &Task, schedule: &str, target: &Target) -> Result<Self> {
@@ -45,8 +52,15 @@ impl Program {
 
     /// The buffers that the kernels of `phase` use, each with its position.
     pub fn buffers(&self, phase: Phase) -> impl Iterator<Item = (usize, &Buffer)> {
-        let buffers = self.routine.buffers.iter().enumerate();
-        buffers.filter(move |&(position, _)| self.routine.uses(phase, position))
+        self.used[usize::from(phase == Phase::Run)]
+            .iter()
+            .map(|&position| (position, &self.routine.buffers[position]))
+    }
+
+    /// Equal for programs that pack their constants alike.
+    pub fn packing(&self) -> Identity {
+        let sizes = self.buffers(Phase::Load).map(|(_, buffer)| buffer.bytes() as Identity);
+        *self.packing.get_or_init(|| derived(&self.routine.load_text(), sizes))
     }
 
     /// A plan of one phase alone.
@@ -105,6 +119,18 @@ impl Program {
         Ok(numbered.collect::<Written>().into_values().collect())
     }
 
+    /// The same for a task with one output, which goes to the start of `room`.
+    pub fn run_into(&self, pool: &Pool, arguments: &[&[u8]], room: &mut [u8]) -> Result<()> {
+        let (packed, alone) = (self.pack(pool, arguments)?, self.alone(Phase::Run));
+        self.run_alone(
+            &alone,
+            pool,
+            arguments,
+            &packed,
+            &mut [&mut room[..alone.plan.outputs()[0].bytes]],
+        )
+    }
+
     /// What a buffer that is only read holds: an argument, or what [`Self::pack`] made.
     pub fn contents<'a>(
         &self,
@@ -126,14 +152,25 @@ impl Program {
         packed: &Written,
         allocate: impl Fn(usize) -> Result<Memory>,
     ) -> Result<Written> {
-        let Alone { plan, inputs, outputs } = self.alone(phase);
-        let inputs: Vec<_> = inputs.iter().map(|&b| self.contents(b, arguments, packed)).collect();
-        let written = plan.outputs().iter().map(|port| allocate(port.bytes));
+        let alone = self.alone(phase);
+        let written = alone.plan.outputs().iter().map(|port| allocate(port.bytes));
         let mut written = written.collect::<Result<Vec<_>>>()?;
         let mut slices: Vec<_> = written.iter_mut().map(Memory::as_mut_slice).collect();
-        let mut workspace = Workspace::new(&plan, pool).map_err(Error::failed)?;
-        plan.run(pool, &mut workspace, &inputs, &mut slices).map_err(run_error)?;
-        Ok(outputs.into_iter().zip(written).collect())
+        self.run_alone(&alone, pool, arguments, packed, &mut slices)?;
+        Ok(alone.outputs.into_iter().zip(written).collect())
+    }
+
+    fn run_alone(
+        &self,
+        Alone { plan, inputs, .. }: &Alone,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        packed: &Written,
+        outputs: &mut [&mut [u8]],
+    ) -> Result<()> {
+        let inputs: Vec<_> = inputs.iter().map(|&b| self.contents(b, arguments, packed)).collect();
+        let mut workspace = Workspace::new(plan, pool).map_err(Error::failed)?;
+        plan.run(pool, &mut workspace, &inputs, outputs).map_err(run_error)
     }
 }
 
@@ -150,7 +187,7 @@ pub(crate) struct Alone {
 pub(crate) fn run_error(error: RunError) -> Error {
     match error {
         RunError::Lookup { .. } => Error::refused("an index read from a tensor is out of range"),
-        RunError::Workspace => Error::failed(error),
+        RunError::Workspace | RunError::Interrupted => Error::failed(error),
         _ => Error::refused(error),
     }
 }
@@ -176,6 +213,7 @@ impl Linker {
                 Place::Input(input) => self.inputs[input].bytes,
                 Place::Output(output) => self.outputs[output].bytes,
                 Place::Constant(ref memory, offset) => memory.as_slice().len() - offset,
+                Place::Table(ref tensor) => tensor.bytes().len(),
                 Place::Arena(offset) => {
                     self.arena_bytes = self.arena_bytes.max(offset + buffer.bytes());
                     buffer.bytes()

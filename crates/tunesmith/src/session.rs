@@ -1,135 +1,58 @@
 //! A model that is ready to run.
 
 use std::fmt;
-use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tunesmith_ir::loops::Phase;
-use tunesmith_ir::{self as ir, Graph, ValueId};
-use tunesmith_runtime::{Memory, Plan, Pool, RunError, Workspace};
+use tunesmith_ir::{self as ir, Graph};
+use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
 
-use crate::load::load;
-use crate::pipeline::{self, Compiled, Purpose, runs_at_load};
-use crate::program::{allocate, copy_of, run_error};
-use crate::roofline::{Demand, Roofline};
+use crate::executable::{Executable, NodeProfile, Stopwatch, repeat};
+use crate::pipeline::{Purpose, Setting};
+use crate::plans::{Caller, Plans, Witness};
+use crate::rehearse::rehearse;
+use crate::runner::lock;
 use crate::tensor::check_names;
-use crate::{Error, Model, Options, Origin, Result, Tensor, TensorInfo, Tensors, layouts, random};
+use crate::{Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, random};
 
-/// How long [`Session::bench`] runs a model before it starts the clock.
-const WARM_UP: Duration = Duration::from_millis(200);
+/// A call that has run this many distinct plans has shown what there is to tune or to profile.
+const MOST_TRACED: usize = 64;
 
-/// How long it then goes on, and the fewest and most runs that it makes, unless told a number.
-const BENCH_TIME: Duration = Duration::from_secs(1);
-const BENCH_RUNS: Range<usize> = 5..100_000;
-
-/// The time that one node of the optimized graph takes within a whole call.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct NodeProfile {
-    /// The node's name, as [`Stage::Graph`](crate::Stage::Graph) shows it.
-    pub name: String,
-    /// The shape of its first output.
-    pub shape: Vec<i64>,
-    /// The arithmetic operations that its expression calls for, whatever the algorithm.
-    pub flops: f64,
-    /// The least time that this machine's measured peak rate and bandwidth allow for those
-    /// operations and the node's data. An algorithm that saves operations can take less.
-    pub roofline: Duration,
-    /// Where its schedule came from.
-    pub origin: Origin,
-    /// The name and median time of each of its kernels. The name of one that only converts a
-    /// layout ends in `.converted`.
-    pub kernels: Vec<(String, Duration)>,
-}
-
-impl NodeProfile {
-    /// The sum of its kernels' times.
-    pub fn time(&self) -> Duration {
-        self.kernels.iter().map(|(_, time)| *time).sum()
-    }
-}
-
-/// A model compiled for fixed shapes, with its weights packed and its threads started.
+/// A model with its weights packed and its threads started.
 ///
-/// Several threads may run one session at once; they share its weights. Sessions that each use more
-/// than half of the cores share their threads too, and their runs take turns.
+/// Shapes that the model and the [`Options`] leave open may differ from call to call. The session
+/// compiles a plan when a shape first arrives, and keeps the latest 256; they share their weights.
+///
+/// Several threads may run one session at once. Sessions that each use more than half of the cores
+/// share their threads, and their runs take turns.
 pub struct Session {
-    name: String,
-    plan: Plan,
-    pool: Arc<Pool>,
-    /// Those that no run is using.
-    workspaces: Mutex<Vec<Workspace>>,
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
-    /// For each input, what its integers must stay below to be valid indices.
-    index_limits: Vec<Option<i64>>,
-    /// The nodes that run, with no times. Their kernels are the plan's calls.
-    nodes: Vec<NodeProfile>,
-    demands: Vec<Demand>,
-    target: ir::Target,
-    notices: Vec<String>,
+    plans: Plans,
+    body: Body,
+}
+
+enum Body {
+    /// One plan serves every call, so the model has been let go.
+    Fixed(Arc<Executable>),
+    /// With the inputs as the options have narrowed them.
+    Open(Model, Vec<Signature>),
 }
 
 impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
-        let mut compiled = pipeline::compile(model, options, Purpose::Run)?;
-        let threads = compiled.target.threads;
-        let pool =
-            if options.pin { Pool::pinned(threads).map(Arc::new) } else { Pool::shared(threads) };
-        let pool = pool.map_err(Error::failed)?;
-        let graph = std::mem::take(&mut compiled.graph);
-        Self::load(graph, &compiled, pool)
-    }
-
-    /// `graph` is that of `compiled`, given apart so that its weights can be let go.
-    pub(crate) fn load(graph: Graph, compiled: &Compiled, pool: Arc<Pool>) -> Result<Self> {
-        let describe = |values: &[ValueId]| {
-            let values = values.iter().map(|&id| graph.value(id));
-            values.map(|value| TensorInfo::new(&value.name, value.dtype, &value.shape)).collect()
-        };
-        let (inputs, outputs) = (describe(&graph.inputs), describe(&graph.outputs));
-        let index_limits = random::input_limits(&graph);
-        let layers = compiled.layer_of.iter().map(|&layer| &compiled.layers[layer]);
-        let running = graph.nodes.iter().zip(layers.zip(&compiled.spellings));
-        let running = running.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
-        let nodes = running.map(|(node, (layer, spelling))| {
-            let converts = layouts::is_conversion(&layer.task);
-            let name = |canonical| match spelling.own(canonical) {
-                own if converts && !own.ends_with(ir::Layout::CONVERTED) => {
-                    own + ir::Layout::CONVERTED
-                }
-                own => own,
-            };
-            let kernels = layer.program.routine.kernels.iter().filter(|k| k.phase == Phase::Run);
-            NodeProfile {
-                name: node.name.clone(),
-                shape: graph.value(node.outputs[0]).shape.clone(),
-                flops: layer.task.func.flops(),
-                roofline: Duration::ZERO,
-                origin: layer.origin,
-                kernels: kernels.map(|kernel| (name(&kernel.name), Duration::ZERO)).collect(),
-            }
-        });
-        let nodes = nodes.collect();
-        let (name, notices, target) = (compiled.name.clone(), compiled.notices(), compiled.target);
-        let demands = Demand::of_nodes(&graph, compiled);
-        let plan = load(graph, compiled, &pool).map_err(|error| error.within(&name))?;
-        let workspaces = Mutex::new(vec![Workspace::new(&plan, &pool).map_err(Error::failed)?]);
-        Ok(Self {
-            name,
-            plan,
-            pool,
-            workspaces,
-            inputs,
-            outputs,
-            index_limits,
-            nodes,
-            demands,
-            target,
-            notices,
-        })
+        let setting = Setting::new(&model, options, Purpose::Run)?;
+        let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
+        let inputs = signatures.iter().map(TensorInfo::declared).collect();
+        let plans = Plans::new(setting, options.clone())?;
+        let mut outputs: Vec<_> =
+            model.outputs(options)?.iter().map(TensorInfo::declared).collect();
+        let body = Body::new(model, signatures, &plans).map_err(|error| error.within(name))?;
+        if let Body::Fixed(executable) = &body {
+            outputs.iter_mut().zip(&executable.outputs).for_each(|(own, slot)| own.settle(slot));
+        }
+        Ok(Self { inputs, outputs, plans, body })
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
@@ -137,27 +60,51 @@ impl Session {
         &self.inputs
     }
 
-    /// What a run gives, in the model's order.
+    /// What a run gives, in the model's order. Unless every call has the same shapes, these are as
+    /// the file declares them.
     pub fn outputs(&self) -> &[TensorInfo] {
         &self.outputs
     }
 
     /// The threads that work on a run, the caller's included.
     pub fn threads(&self) -> usize {
-        self.pool.threads()
+        self.plans.setting.target.threads
     }
 
-    /// Sentences for the user about what is untuned and which records were skipped.
-    pub fn notices(&self) -> &[String] {
-        &self.notices
+    /// Sentences for the user: what runs in another type than the model's, what is untuned, and
+    /// which records were skipped. A call that compiles may add some.
+    pub fn notices(&self) -> Vec<String> {
+        lock(&self.plans.notices).clone()
     }
 
-    /// Seeded inputs: floats between -1 and 1, and integers that are in range as indices.
+    /// Seeded inputs: floats between -1 and 1, and integers that are in range as indices. Open
+    /// shapes are refused.
     pub fn random_inputs(&self, seed: u64) -> Result<Tensors> {
+        let (shapes, limits) = match &self.body {
+            Body::Fixed(own) => (
+                own.inputs.iter().map(|slot| slot.shape.clone()).collect(),
+                own.index_limits.clone(),
+            ),
+            Body::Open(model, signatures) => {
+                let shapes =
+                    onnx::Shapes::default().bind(signatures).map_err(|e| self.here(e.into()))?;
+                let mut limits = vec![None; shapes.len()];
+                if let Some(Ok(Imported { graph, segment, .. })) =
+                    model.as_onnx().map(|own| own.import_first(&shapes))
+                {
+                    segment
+                        .feeds
+                        .iter()
+                        .zip(random::input_limits(&graph))
+                        .for_each(|(&at, own)| limits[at] = own);
+                }
+                (shapes, limits)
+            }
+        };
         let mut rng = fastrand::Rng::with_seed(seed);
-        let inputs = self.inputs.iter().zip(&self.index_limits).map(|(input, &limit)| {
-            let (dtype, shape) = (input.dtype.ir(), &input.shape);
-            let tensor = random::tensor(dtype, shape, limit, random::unit_float, &mut rng)?;
+        let inputs = self.inputs.iter().zip(shapes).zip(limits).map(|((input, shape), limit)| {
+            let tensor =
+                random::tensor(input.dtype.ir(), &shape, limit, random::unit_float, &mut rng)?;
             Ok((input.name.clone(), Tensor(Arc::new(tensor))))
         });
         inputs.collect()
@@ -165,89 +112,165 @@ impl Session {
 
     /// Runs once, on an array for each of [`inputs`](Self::inputs).
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        let mut buffers = self.output_buffers()?;
-        let mut outputs: Vec<_> = buffers.iter_mut().map(Memory::as_mut_slice).collect();
-        self.run_into(&self.in_order(inputs)?, &mut outputs)?;
-        let outputs = self.outputs.iter().zip(buffers).map(|(output, buffer)| {
-            let (dtype, shape) = (output.dtype.ir(), output.shape.clone());
-            let tensor = ir::Tensor::from_bytes(dtype, shape, buffer.as_slice());
-            (output.name.clone(), Tensor(Arc::new(tensor.expect("the buffer has this size"))))
-        });
-        Ok(outputs.collect())
+        let outputs = self.call(&self.in_order(inputs)?, &mut || false)?;
+        Ok(self.outputs.iter().map(|output| output.name.clone()).zip(outputs).collect())
+    }
+
+    /// Runs once, on borrowed arrays in the order of [`inputs`](Self::inputs), and gives the outputs
+    /// in theirs. It asks `interrupted` between kernels, and fails if that says so.
+    pub fn call(
+        &self,
+        inputs: &[TensorView],
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Vec<Tensor>> {
+        self.call_as(Caller { plans: &self.plans, interrupted, witness: None }, inputs)
     }
 
     /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and
-    /// [`outputs`](Self::outputs), each aligned for its elements.
+    /// [`outputs`](Self::outputs), each aligned for its elements. The model must be one plan: with
+    /// fixed shapes, and no shape that depends on data, loop or plain routine.
     ///
     /// It allocates nothing, unless more calls are under way at once than ever before.
     pub fn run_into(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.run_timed(inputs, outputs, &mut [])
+        let Body::Fixed(executable) = &self.body else {
+            return Err(
+                self.here(Error::refused("it is not one plan with fixed shapes, so use `call`"))
+            );
+        };
+        executable.run(&self.plans.runner, inputs, outputs, &mut |_| true).map_err(|e| self.here(e))
     }
 
     /// The latency of each of `runs` whole calls after a warm-up; by default, of a second's worth.
     pub fn bench(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<Duration>> {
-        let mut stopwatch = Stopwatch::new(self, inputs)?;
-        repeat(runs, || stopwatch.time(&mut []))
+        let views = self.in_order(inputs)?;
+        if let Body::Fixed(executable) = &self.body {
+            let bytes: Vec<_> = views.iter().map(|view| view.bytes).collect();
+            let mut stopwatch = Stopwatch::new(executable, &self.plans.runner, &bytes)?;
+            return repeat(runs, || stopwatch.time(&mut [])).map_err(|error| self.here(error));
+        }
+        repeat(runs, || {
+            let start = Instant::now();
+            self.call(&views, &mut || false).map(|_| start.elapsed())
+        })
     }
 
-    /// Like [`bench`](Self::bench), but times each kernel within the calls.
+    /// Like [`bench`](Self::bench), but times each kernel. A plan in a loop counts once.
     pub fn profile(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<NodeProfile>> {
-        let mut stopwatch = Stopwatch::new(self, inputs)?;
-        let runs = repeat(runs, || Ok(stopwatch.time_kernels()?.1))?;
-        let (mut nodes, mut roofline) =
-            (self.profile_of(&runs), Roofline::measure(self.target, &self.pool)?);
-        for (node, &demand) in nodes.iter_mut().zip(&self.demands) {
-            node.roofline = roofline.least_time(demand)?;
-        }
+        let mut nodes = Vec::new();
+        self.trace(inputs, &mut |executable, inputs, _| {
+            nodes.extend(executable.profile(&self.plans.runner, inputs, runs)?);
+            Ok(())
+        })?;
         Ok(nodes)
     }
 
-    /// The medians over several runs' kernel times.
-    pub(crate) fn profile_of(&self, runs: &[Vec<Duration>]) -> Vec<NodeProfile> {
-        let mut nodes = self.nodes.clone();
-        for (call, (_, time)) in nodes.iter_mut().flat_map(|node| &mut node.kernels).enumerate() {
-            let times = runs.iter().map(|run| run[call].as_secs_f64());
-            *time = Duration::from_secs_f64(median(times).unwrap_or(0.0));
-        }
-        nodes
+    /// The graphs of the plans that a call runs, side by side in one.
+    pub(crate) fn graph(&self, inputs: &Tensors) -> Result<Graph> {
+        let mut graph = Graph::default();
+        self.trace(inputs, &mut |_, _, request| {
+            request
+                .map(|own| own.import(&own.shapes()))
+                .transpose()?
+                .map(|own| graph.append(own.graph));
+            Ok(())
+        })?;
+        Ok(graph)
     }
 
-    fn in_order<'a>(&self, tensors: &'a Tensors) -> Result<Vec<&'a [u8]>> {
+    /// Runs once, and shows `witness` each distinct plan.
+    fn trace(&self, inputs: &Tensors, witness: &mut Witness) -> Result<()> {
+        let mut seen: Vec<Arc<Executable>> = Vec::new();
+        let witness: &mut Witness = &mut |executable, inputs, request| {
+            let is_new =
+                seen.len() < MOST_TRACED && !seen.iter().any(|own| Arc::ptr_eq(own, executable));
+            seen.extend(is_new.then(|| Arc::clone(executable)));
+            if is_new { witness(executable, inputs, request) } else { Ok(()) }
+        };
+        let caller =
+            Caller { plans: &self.plans, interrupted: &mut || false, witness: Some(witness) };
+        self.call_as(caller, &self.in_order(inputs)?).map(drop)
+    }
+
+    fn call_as(&self, mut caller: Caller, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
+        let mut call = || {
+            let (wanted, given) = (self.inputs.len(), inputs.len());
+            if wanted != given {
+                return Err(Error::refused(format!(
+                    "it takes {wanted} inputs, but {given} were given"
+                )));
+            }
+            self.inputs.iter().zip(inputs).try_for_each(|(input, view)| input.check(view))?;
+            let executable = match &self.body {
+                Body::Fixed(executable) => Arc::clone(executable),
+                Body::Open(model, _) => match model.as_onnx() {
+                    Some(model) => {
+                        let arrays = inputs
+                            .iter()
+                            .map(|own| Array::Borrowed(own.dtype.ir(), own.shape, own.bytes));
+                        return Ok(model
+                            .run(arrays, &mut caller)?
+                            .iter()
+                            .map(Array::to_shared)
+                            .collect());
+                    }
+                    None => self.formula_plan(model, inputs)?,
+                },
+            };
+            let bytes: Vec<_> = inputs.iter().map(|view| view.bytes).collect();
+            Ok(caller.run_exact(&executable, &bytes, None)?.into_iter().map(Arc::new).collect())
+        };
+        let outputs: Vec<Arc<ir::Tensor>> = call().map_err(|error| self.here(error))?;
+        Ok(outputs.into_iter().map(Tensor).collect())
+    }
+
+    fn formula_plan(&self, model: &Model, inputs: &[TensorView]) -> Result<Arc<Executable>> {
+        let shapes = || inputs.iter().map(|view| view.shape.to_vec());
+        self.plans.for_shapes(shapes().collect(), || {
+            let mut options = self.plans.options.clone();
+            options.shapes.extend(self.inputs.iter().map(|input| input.name.clone()).zip(shapes()));
+            model.formula_graph(&options)
+        })
+    }
+
+    fn in_order<'a>(&self, tensors: &'a Tensors) -> Result<Vec<TensorView<'a>>> {
         let names: Vec<_> = self.inputs.iter().map(|input| input.name.as_str()).collect();
         check_names("input", tensors.keys(), &names)
             .and_then(|()| {
-                self.inputs.iter().map(|input| Ok(input.find(tensors)?.bytes())).collect()
+                self.inputs.iter().map(|input| Ok(input.find(tensors)?.view())).collect()
             })
-            .map_err(|error| error.within(&self.name))
+            .map_err(|error| self.here(error))
     }
 
-    fn output_buffers(&self) -> Result<Vec<Memory>> {
-        self.outputs.iter().map(|output| allocate(output.bytes())).collect()
+    fn here(&self, error: Error) -> Error {
+        error.within(&self.plans.setting.name)
     }
+}
 
-    fn run_timed(
-        &self,
-        inputs: &[&[u8]],
-        outputs: &mut [&mut [u8]],
-        calls: &mut [Duration],
-    ) -> Result<()> {
-        let idle = || self.workspaces.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = idle().pop();
-        let workspace = spare.map_or_else(|| Workspace::new(&self.plan, &self.pool), Ok);
-        let mut workspace = workspace.map_err(Error::failed)?;
-        let result = self.plan.run_timed(&self.pool, &mut workspace, inputs, outputs, calls);
-        idle().push(workspace);
-        result.map_err(|error| {
-            let mut owners =
-                self.nodes.iter().flat_map(|node| node.kernels.iter().map(move |_| node));
-            let node = if let RunError::Lookup { call } = error { owners.nth(call) } else { None };
-            match node {
-                Some(node) => {
-                    run_error(error).within(format!("{}: node `{}`", self.name, node.name))
-                }
-                None => run_error(error).within(&self.name),
+impl Body {
+    fn new(model: Model, inputs: Vec<Signature>, plans: &Plans) -> Result<Self> {
+        match (model.as_onnx(), onnx::Shapes::default().bind(&inputs)) {
+            (None, Ok(shapes)) => {
+                return plans
+                    .for_shapes(shapes, || model.formula_graph(&plans.options))
+                    .map(Self::Fixed);
             }
-        })
+            (None, Err(_)) => {}
+            (Some(own), Ok(shapes)) => match own.import_first(&shapes) {
+                Err(onnx::Error::Undecided) => {}
+                imported => {
+                    let Imported { graph, segment, .. } = imported?;
+                    // Without the model, each weight goes as soon as it has been packed.
+                    let model = (!segment.is_whole).then_some(model);
+                    let entry = plans.add_segment(plans.source(graph)?, segment, shapes, None)?;
+                    return Ok(match model {
+                        Some(model) => Self::Open(model, inputs),
+                        None => Self::Fixed(entry.executable.clone().expect("a model has outputs")),
+                    });
+                }
+            },
+            (Some(own), Err(_)) => rehearse(own, &inputs, plans)?,
+        }
+        Ok(Self::Open(model, inputs))
     }
 }
 
@@ -256,49 +279,4 @@ impl fmt::Debug for Session {
         let mut fields = f.debug_struct("Session");
         fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
     }
-}
-
-/// A session with buffers of its own, to be timed again and again.
-pub(crate) struct Stopwatch<'a> {
-    session: &'a Session,
-    inputs: Vec<Memory>,
-    outputs: Vec<Memory>,
-}
-
-impl<'a> Stopwatch<'a> {
-    pub fn new(session: &'a Session, inputs: &Tensors) -> Result<Self> {
-        let inputs = session.in_order(inputs)?.into_iter().map(copy_of).collect::<Result<_>>()?;
-        Ok(Self { session, inputs, outputs: session.output_buffers()? })
-    }
-
-    /// The time of one call, and of each kernel in it.
-    pub fn time_kernels(&mut self) -> Result<(Duration, Vec<Duration>)> {
-        let mut calls = vec![Duration::ZERO; self.session.plan.calls().len()];
-        Ok((self.time(&mut calls)?, calls))
-    }
-
-    pub fn time(&mut self, calls: &mut [Duration]) -> Result<Duration> {
-        let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
-        let mut outputs: Vec<_> = self.outputs.iter_mut().map(Memory::as_mut_slice).collect();
-        let start = Instant::now();
-        self.session.run_timed(&inputs, &mut outputs, calls)?;
-        Ok(start.elapsed())
-    }
-}
-
-fn repeat<T>(runs: Option<usize>, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-    let start = Instant::now();
-    while run().map(|_| start.elapsed() < WARM_UP)? {}
-    let (start, mut results) = (Instant::now(), Vec::new());
-    let wanted = runs.map_or(BENCH_RUNS, |runs| runs..runs);
-    while results.len() < if start.elapsed() < BENCH_TIME { wanted.end } else { wanted.start } {
-        results.push(run()?);
-    }
-    Ok(results)
-}
-
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }

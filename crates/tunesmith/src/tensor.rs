@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use tunesmith_ir as ir;
 
+use tunesmith_onnx::{self as onnx, Signature};
+
+use crate::executable::Slot;
 use crate::{Error, Result};
 
 /// Arrays by name.
@@ -60,6 +63,7 @@ mod sealed {
     pub trait Stored: Sized {
         fn wrap(elements: Vec<Self>) -> Data;
         fn view(data: &Data) -> Option<&[Self]>;
+        fn unwrap(data: Data) -> Option<Vec<Self>>;
     }
 
     macro_rules! elements {
@@ -72,6 +76,10 @@ mod sealed {
                 }
 
                 fn view(data: &Data) -> Option<&[Self]> {
+                    if let Data::$variant(elements) = data { Some(elements) } else { None }
+                }
+
+                fn unwrap(data: Data) -> Option<Vec<Self>> {
                     if let Data::$variant(elements) = data { Some(elements) } else { None }
                 }
             }
@@ -111,9 +119,70 @@ impl Tensor {
         T::view(self.0.data())
     }
 
+    /// The same, with no copy unless a clone shares them.
+    pub fn into_elements<T: Element>(self) -> Option<Vec<T>> {
+        T::unwrap(Arc::unwrap_or_clone(self.0).into_data())
+    }
+
     /// The elements in this machine's byte order.
     pub fn bytes(&self) -> &[u8] {
         self.0.bytes()
+    }
+
+    /// The array, borrowed.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { dtype: self.dtype(), shape: self.shape(), bytes: self.bytes() }
+    }
+}
+
+/// A row-major array in the caller's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorView<'a> {
+    pub(crate) dtype: DType,
+    pub(crate) shape: &'a [i64],
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> TensorView<'a> {
+    /// Refuses bytes that are not aligned for the type, or not as many as the shape calls for.
+    pub fn new(dtype: DType, shape: &'a [i64], bytes: &'a [u8]) -> Result<Self> {
+        let size = dtype.ir().bytes();
+        let wanted = shape
+            .iter()
+            .try_fold(size, |bytes, &extent| bytes.checked_mul(extent.try_into().ok()?));
+        if wanted != Some(bytes.len()) {
+            return Err(Error::refused(format!(
+                "{} bytes do not make {dtype}{shape:?}",
+                bytes.len()
+            )));
+        }
+        if !bytes.is_empty() && !bytes.as_ptr().addr().is_multiple_of(size) {
+            return Err(Error::refused(format!(
+                "an array of {dtype} is not aligned to {size} bytes"
+            )));
+        }
+        Ok(Self { dtype, shape, bytes })
+    }
+}
+
+/// What is known of an axis before a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Its extent.
+    Fixed(i64),
+    /// The model's name for its extent.
+    Named(String),
+    /// Nothing.
+    Unknown,
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Named(name) => name.fmt(f),
+            Self::Unknown => f.write_str("?"),
+        }
     }
 }
 
@@ -123,31 +192,85 @@ impl Tensor {
 pub struct TensorInfo {
     /// Its name, as the model spells it.
     pub name: String,
-    /// The type of its elements.
+    /// The type of its elements in a call.
     pub dtype: DType,
-    /// The extent of each axis.
-    pub shape: Vec<i64>,
+    /// The type that the model declares, as NumPy names it. A narrow one, like `float16` or
+    /// `uint8`, is passed in the `dtype` that holds its values.
+    pub declared: &'static str,
+    /// Its axes, unless the model does not even give their number.
+    pub shape: Option<Vec<Dim>>,
 }
 
 impl TensorInfo {
     pub(crate) fn new(name: &str, dtype: ir::DType, shape: &[i64]) -> Self {
-        Self { name: name.to_owned(), dtype: DType::of(dtype), shape: shape.to_vec() }
+        let dims = Some(shape.iter().copied().map(onnx::Dim::Fixed).collect());
+        Self::declared(&Signature {
+            name: name.to_owned(),
+            element: onnx::Element::of(dtype),
+            dims,
+        })
     }
 
-    /// The size of a buffer that holds it.
-    pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<i64>() as usize * self.dtype.ir().bytes()
+    pub(crate) fn declared(Signature { name, element, dims }: &Signature) -> Self {
+        let dim = |dim: &onnx::Dim| match dim {
+            onnx::Dim::Fixed(size) => Dim::Fixed(*size),
+            onnx::Dim::Named(name) => Dim::Named(name.clone()),
+            onnx::Dim::Unknown => Dim::Unknown,
+        };
+        let shape = dims.as_ref().map(|dims| dims.iter().map(dim).collect());
+        Self {
+            name: name.clone(),
+            dtype: DType::of(element.carrier()),
+            declared: element.name(),
+            shape,
+        }
+    }
+
+    /// Replaces what the model declares, which may be stale, by what its plan gives.
+    pub(crate) fn settle(&mut self, slot: &Slot) {
+        let actual = Self::new(&self.name, slot.dtype, &slot.shape);
+        let declared = if actual.dtype == self.dtype { self.declared } else { actual.declared };
+        *self = Self { declared, ..actual };
+    }
+
+    /// The size of a buffer that holds it, if its shape is fixed.
+    pub fn bytes(&self) -> Option<usize> {
+        self.shape.as_ref()?.iter().try_fold(self.dtype.ir().bytes(), |bytes, dim| match dim {
+            Dim::Fixed(size) => bytes.checked_mul(usize::try_from(*size).ok()?),
+            _ => None,
+        })
+    }
+
+    /// Refuses an input of another type or shape.
+    pub(crate) fn check(&self, view: &TensorView) -> Result<()> {
+        let allows = |(dim, size): (&Dim, &i64)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
+        let fits = |dims: &Vec<Dim>| {
+            dims.len() == view.shape.len() && dims.iter().zip(view.shape).all(allows)
+        };
+        match view.dtype == self.dtype && self.shape.as_ref().is_none_or(fits) {
+            true => Ok(()),
+            false => Err(self.refuse(format!("{}{:?}", view.dtype, view.shape))),
+        }
     }
 
     /// Its array among `tensors`, which must have the right type and shape.
     pub(crate) fn find<'a>(&self, tensors: &'a Tensors) -> Result<&'a Tensor> {
-        let Self { name, dtype, shape } = self;
-        let came = match tensors.get(name) {
-            Some(found) if (found.dtype(), found.shape()) == (*dtype, shape) => return Ok(found),
-            Some(found) => format!("{}{:?}", found.dtype(), found.shape()),
-            None => format!("no array of that name (there are: {})", list(tensors.keys())),
-        };
-        Err(Error::refused(format!("input `{name}`: expected {dtype}{shape:?}, got {came}")))
+        match tensors.get(&self.name) {
+            Some(found) => self.check(&found.view()).map(|()| found),
+            None => {
+                Err(self
+                    .refuse(format!("no array of that name (there are: {})", list(tensors.keys()))))
+            }
+        }
+    }
+
+    fn refuse(&self, came: String) -> Error {
+        let dims = self
+            .shape
+            .as_ref()
+            .map(|dims| Vec::from_iter(dims.iter().map(Dim::to_string)).join(", "));
+        let shape = dims.map(|dims| format!("[{dims}]")).unwrap_or_default();
+        Error::refused(format!("input `{}`: expected {}{shape}, got {came}", self.name, self.dtype))
     }
 }
 

@@ -9,9 +9,9 @@ use crate::pipeline::{Compiled, runs_at_load};
 use crate::program::{ALIGN, Program};
 
 /// Nodes with one layer and the same constants, like the steps of a loop, share packed weights.
-pub(crate) type SharingKey = (usize, Vec<ValueId>);
+type SharingKey = (usize, Vec<ValueId>);
 
-pub(crate) fn sharing_key(node: &Node, layer: usize, constant: &[bool]) -> SharingKey {
+fn sharing_key(node: &Node, layer: usize, constant: &[bool]) -> SharingKey {
     (layer, node.inputs.iter().copied().filter(|value| constant[value.0]).collect())
 }
 

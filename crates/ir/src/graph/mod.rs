@@ -64,6 +64,20 @@ impl Graph {
         graph
     }
 
+    /// Adds another graph beside this one. They share no value.
+    pub fn append(&mut self, mut other: Self) {
+        let nodes =
+            other.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
+        nodes
+            .chain(&mut other.inputs)
+            .chain(&mut other.outputs)
+            .for_each(|id| id.0 += self.values.len());
+        self.values.extend(other.values);
+        self.nodes.extend(other.nodes);
+        self.inputs.extend(other.inputs);
+        self.outputs.extend(other.outputs);
+    }
+
     pub fn value(&self, id: ValueId) -> &Value {
         &self.values[id.0]
     }

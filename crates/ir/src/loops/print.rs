@@ -19,16 +19,30 @@ impl Display for Routine {
             };
             writeln!(f, "{kind} {}: {}[{}]", buffer.name, buffer.dtype, buffer.elements)?;
         }
-        for kernel in &self.kernels {
-            let when = if kernel.phase == Phase::Load { " at load" } else { "" };
-            write!(f, "\nkernel {}{when}, {} lanes", kernel.name, kernel.lanes)?;
-            for var in &kernel.grid {
-                write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
-            }
-            writeln!(f, ":")?;
-            Printer { routine: self, kernel }.body(f, &kernel.body, 1)?;
+        self.kernels
+            .iter()
+            .try_for_each(|kernel| write!(f, "\n{}", Printer { routine: self, kernel }))
+    }
+}
+
+impl Routine {
+    /// The text of the kernels that run at load. It names buffers, and does not number them.
+    pub fn load_text(&self) -> String {
+        let kernels = self.kernels.iter().filter(|kernel| kernel.phase == Phase::Load);
+        kernels.map(|kernel| Printer { routine: self, kernel }.to_string()).collect()
+    }
+}
+
+impl Display for Printer<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let kernel = self.kernel;
+        let when = if kernel.phase == Phase::Load { " at load" } else { "" };
+        write!(f, "kernel {}{when}, {} lanes", kernel.name, kernel.lanes)?;
+        for var in &kernel.grid {
+            write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
         }
-        Ok(())
+        writeln!(f, ":")?;
+        self.body(f, &kernel.body, 1)
     }
 }
 

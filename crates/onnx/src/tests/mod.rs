@@ -125,8 +125,7 @@ impl Engine for Interpreter {
 
     fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)> {
         self.0 += 1;
-        let shapes: Vec<_> = request.items.iter().map(|item| item.array.shape().to_vec()).collect();
-        let Imported { graph, segment, .. } = request.import(&shapes)?;
+        let Imported { graph, segment, .. } = request.import(&request.shapes())?;
         assert!(segment.holds_for(request.items));
         let feed = |&at: &usize| Tensor::clone(&request.items[at].array.to_shared());
         let outputs = try_run(&graph, &Vec::from_iter(segment.feeds.iter().map(feed)));

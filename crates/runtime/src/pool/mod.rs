@@ -25,7 +25,7 @@ use crate::host::available_threads;
 use crate::os;
 
 /// More threads than any one machine could use.
-const MOST_THREADS: usize = 4096;
+pub const MOST_THREADS: usize = 4096;
 
 /// A chunk is half of what is left of a share, but no less than this fraction of all of it: five
 /// chunks, of which the last are small enough to even out the threads' finishing times.
@@ -38,6 +38,8 @@ pub struct Pool {
     board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
     turn: Mutex<()>,
+    /// The process that has the workers.
+    process: u32,
 }
 
 impl Pool {
@@ -57,7 +59,8 @@ impl Pool {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let board = Arc::new(Board::new(threads));
-        let mut pool = Self { board, workers: Vec::new(), turn: Mutex::new(()) };
+        let mut pool =
+            Self { board, workers: Vec::new(), turn: Mutex::new(()), process: process::id() };
         for thread in 1..threads {
             let board = Arc::clone(&pool.board);
             let builder = thread::Builder::new().name(format!("tunesmith-{thread}"));
@@ -81,14 +84,21 @@ impl Pool {
         }
         let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
         pools.retain(|pool| pool.strong_count() > 0);
-        if let Some(pool) =
-            pools.iter().filter_map(Weak::upgrade).find(|own| own.threads() == threads)
+        if let Some(pool) = pools
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|own| own.threads() == threads && own.is_alive())
         {
             return Ok(pool);
         }
         let pool = Arc::new(Self::new(threads)?);
         pools.push(Arc::downgrade(&pool));
         Ok(pool)
+    }
+
+    /// Whether its workers exist, which they do not in a forked process.
+    pub fn is_alive(&self) -> bool {
+        self.workers.is_empty() || self.process == process::id()
     }
 
     pub fn threads(&self) -> usize {
@@ -104,6 +114,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if !self.is_alive() {
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
         self.board.closed.store(true, SeqCst);
         self.board.dealt.ring();
         for worker in self.workers.drain(..) {

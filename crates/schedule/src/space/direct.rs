@@ -52,7 +52,7 @@ pub fn add_shapes(knobs: &mut Knobs, isa: Isa) -> Knob<(i64, i64)> {
     let most = isa.accumulators() as i64;
     let shapes =
         [1, 2, 3, 4, 6, 8].into_iter().flat_map(|v| (1..=most / v).map(move |rows| (v, rows)));
-    let vectors = (most + 2) / 8;
+    let vectors = isa.tile_vectors();
     knobs.add_starting_at(shapes, |&shape| shape == (vectors, (most + 1 - vectors) / vectors))
 }
 

@@ -45,6 +45,10 @@ impl Operand {
                 is_copy && program.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
             let packings: &[_] = match () {
                 () if term.is_none() => &[Packing::None],
+                // The graph has packed it already.
+                () if is_constant && !is_copy && !program.layouts[tensor.0].is_row_major() => {
+                    &[Packing::None]
+                }
                 // A table folds away only where all of its rows are written out together.
                 () if is_constant || has_table => &[Packing::Whole],
                 () if is_copy => &[Packing::Whole, Packing::ByBlock, Packing::ByPanel],

@@ -1,18 +1,18 @@
 //! The last word: whole calls of the untuned and the tuned model, in alternation.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tunesmith_runtime::Pool;
 use tunesmith_schedule::Schedule;
 
 use super::lab::Limit;
+use crate::executable::{Executable, Stopwatch, median};
 use crate::pipeline::{Compiled, runs_at_load};
 use crate::program::Program;
-use crate::session::{Stopwatch, median};
+use crate::runner::Runner;
+use crate::shelf::Shelf;
 use crate::weights::Sharing;
 use crate::worker::client::Halt;
-use crate::{Error, Options, Session, Tensor, Tensors};
+use crate::{Options, Result, Tensor, Tensors, random};
 
 /// The fewest turns that each side gets.
 const TURNS: usize = 5;
@@ -71,34 +71,34 @@ pub fn compare(
     measuring: Duration,
     limit: Limit,
 ) -> Result<([Latency; 2], Option<Objection>), Halt> {
-    let pool = Arc::new(Pool::new(compiled.target.threads).map_err(Error::failed)?);
+    let (runner, shelf) = (Runner::new(compiled.target.threads, false)?, Shelf::default());
     // A plan is not compared with itself: any difference would be noise.
-    let sides = if choices[0] == choices[1] { 1 } else { 2 };
-    let mut sessions = Vec::new();
-    for choice in choices.into_iter().take(sides) {
+    let count = if choices[0] == choices[1] { 1 } else { 2 };
+    let mut sides = Vec::new();
+    for choice in choices.into_iter().take(count) {
         limit.check()?;
         for (position, schedule) in choice {
             let layer = &mut compiled.layers[position];
             if layer.program.schedule != schedule {
-                layer.program = Program::compile(&layer.task, schedule, &compiled.target)?;
+                layer.program = Program::compile(&layer.task, schedule, &compiled.target)?.into();
             }
         }
-        sessions.push(Session::load(compiled.graph.clone(), &compiled, Arc::clone(&pool))?);
+        sides.push(Executable::load(compiled.graph.clone(), &compiled, &runner, &shelf)?);
     }
-    let Duel { runs, ratios, objection } = duel(&sessions, options, measuring, limit)?;
+    let Duel { runs, ratios, objection } = duel(&sides, &runner, options, measuring, limit)?;
 
     let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
     let running = nodes.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
     let latency = |side: usize| {
         let (wholes, kernels) = &runs[side];
         let mut layers = vec![Duration::ZERO; compiled.layers.len()];
-        for (node, (_, &layer)) in sessions[side].profile_of(kernels).iter().zip(running.clone()) {
+        for (node, (_, &layer)) in sides[side].profile_of(kernels).iter().zip(running.clone()) {
             layers[layer] += node.time() / compiled.layers[layer].count as u32;
         }
         let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
         whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Limit)
     };
-    Ok(([latency(0)?, latency(sides - 1)?], objection.or_else(|| loss(&ratios))))
+    Ok(([latency(0)?, latency(count - 1)?], objection.or_else(|| loss(&ratios))))
 }
 
 /// Whether whole calls of the second plan are surely faster than the first's, with the same outputs.
@@ -108,11 +108,11 @@ pub fn second_wins(
     measuring: Duration,
     limit: Limit,
 ) -> Result<bool, Halt> {
-    let pool = Arc::new(Pool::new(plans[0].target.threads).map_err(Error::failed)?);
-    let sessions =
-        plans.iter().rev().map(|plan| Session::load(plan.graph.clone(), plan, Arc::clone(&pool)));
+    let (runner, shelf) = (Runner::new(plans[0].target.threads, false)?, Shelf::default());
+    let sides =
+        plans.iter().rev().map(|plan| Executable::load(plan.graph.clone(), plan, &runner, &shelf));
     let Duel { ratios, objection, .. } =
-        duel(&sessions.collect::<Result<Vec<_>, _>>()?, options, measuring, limit)?;
+        duel(&sides.collect::<Result<Vec<_>>>()?, &runner, options, measuring, limit)?;
     match ratios.len() {
         TURNS.. => Ok(objection.is_none() && loss(&ratios).is_some()),
         _ => Err(Halt::Limit),
@@ -120,37 +120,53 @@ pub fn second_wins(
 }
 
 struct Duel {
-    /// For each session, the seconds of each call, and the times of each call's kernels.
+    /// For each side, the seconds of each call, and the times of each call's kernels.
     runs: Vec<(Vec<f64>, Vec<Vec<Duration>>)>,
-    /// For each turn, the last session's time over the first's.
+    /// For each turn, the last side's time over the first's.
     ratios: Vec<f64>,
     /// To the outputs.
     objection: Option<Objection>,
 }
 
 fn duel(
-    sessions: &[Session],
+    sides: &[Executable],
+    runner: &Runner,
     options: &Options,
     measuring: Duration,
     limit: Limit,
 ) -> Result<Duel, Halt> {
-    let mut inputs = sessions[0].random_inputs(options.seed)?;
-    for (name, input) in &mut inputs {
-        options.inputs.get(name).inspect(|given| input.clone_from(given));
+    let (mut rng, first) = (fastrand::Rng::with_seed(options.seed), &sides[0]);
+    let (mut inputs, mut are_given) = (Vec::new(), true);
+    for (slot, &limit) in first.inputs.iter().zip(&first.index_limits) {
+        let given = options
+            .inputs
+            .get(&slot.name)
+            .filter(|own| (own.0.dtype(), own.shape()) == (slot.dtype, &slot.shape));
+        are_given &= given.is_some();
+        inputs.push(match given {
+            Some(given) => given.0.clone(),
+            None => {
+                random::tensor(slot.dtype, &slot.shape, limit, random::unit_float, &mut rng)?.into()
+            }
+        });
     }
-    // Random integers may be out of range once a model has done arithmetic on them.
-    let has_integers = inputs.values().any(|input| input.elements::<f32>().is_none());
-    if options.inputs.is_empty() && has_integers && sessions[0].run(&inputs).is_err() {
-        return Err(Halt::Limit);
-    }
-    let mut objection = None;
-    if let ([first, second], false) = (sessions, options.inputs.is_empty()) {
-        objection = difference(&first.run(&inputs)?, &second.run(&inputs)?);
-    }
-    let stopwatches = sessions.iter().map(|session| Stopwatch::new(session, &inputs));
+    let inputs: Vec<_> = inputs.iter().map(|own| own.bytes()).collect();
+    let run = |side: &Executable| -> Result<Tensors> {
+        let outputs = side.outputs.iter().zip(side.call(runner, &inputs, &mut || false)?);
+        Ok(outputs.map(|(slot, tensor)| (slot.name.clone(), Tensor(tensor.into()))).collect())
+    };
+    let objection = match (sides, are_given) {
+        ([first, second], true) => difference(&run(first)?, &run(second)?),
+        // Random integers may be out of range once a model has done arithmetic on them.
+        (_, false) if first.index_limits.iter().any(Option::is_some) && run(first).is_err() => {
+            return Err(Halt::Limit);
+        }
+        _ => None,
+    };
+    let stopwatches = sides.iter().map(|side| Stopwatch::new(side, runner, &inputs));
     let mut stopwatches = stopwatches.collect::<Result<Vec<_>, _>>()?;
 
-    let mut runs = vec![(Vec::new(), Vec::new()); sessions.len()];
+    let mut runs = vec![(Vec::new(), Vec::new()); sides.len()];
     let (start, mut ratios, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
     while (ratios.len() < TURNS || start.elapsed() < measuring) && limit.time_left() > longest {
         let (began, mut medians) = (Instant::now(), Vec::new());

@@ -24,7 +24,11 @@ const MEASURING: Duration = Duration::from_millis(400);
 
 /// Replaces the rule's layouts if others win, and stores the choice. One that is stored stands.
 pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(), Halt> {
-    if source.sides.is_some() || options.schedules.is_some() || !options.layouts.is_empty() {
+    if source.sides.is_some()
+        || !source.is_whole
+        || options.schedules.is_some()
+        || !options.layouts.is_empty()
+    {
         return Ok(());
     }
     let (graph, mut tasks) = (&source.optimized.graph, HashSet::new());
@@ -37,12 +41,12 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
 
     let weights = graph.values.iter().filter_map(|value| value.data.as_ref());
     let cold = weights.map(|data| data.bytes().len()).sum::<usize>()
-        > source.target.caches.l3 as usize / 2;
+        > source.setting.target.caches.l3 as usize / 2;
     let limit = Limit { deadline: Some(Instant::now() + 2 * allowed), ..lab.limit };
     let (mut prices, mut halt) = (HashMap::new(), None);
     let mut chosen = cheapest_sides(graph, |_, task| {
         *prices.entry(task.clone()).or_insert_with(|| {
-            let subject = Subject { task: task.clone(), target: source.target, cold };
+            let subject = Subject { task: task.clone(), target: source.setting.target, cold };
             let timed = limit.check().and_then(|()| price(subject, options.exact, lab));
             timed.map_err(|why| halt = Some(why)).ok().flatten().unwrap_or(f64::INFINITY)
         })

@@ -18,8 +18,8 @@ pub use self::api::{Event, FailureCause, LayerReport, Progress, Search, TuneOpti
 use self::compare::Objection;
 use self::contest::Contest;
 use self::lab::{Journal, Lab, Limit};
+use crate::executable::median;
 use crate::pipeline::{Compiled, Purpose, Source};
-use crate::session::median;
 use crate::weights::Sharing;
 use crate::worker::client::{Client, Halt};
 use crate::worker::protocol::Subject;
@@ -54,7 +54,7 @@ pub fn tune(
     let mut source = Source::new(model, options, Purpose::Run)?;
     let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
     let mut lab = Lab {
-        client: Client::new(&tuning.worker, source.device.clone()),
+        client: Client::new(&tuning.worker, source.setting.device.clone()),
         selected: None,
         journal: Journal::new(database),
         limit: end,

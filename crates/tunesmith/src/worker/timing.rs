@@ -8,8 +8,8 @@ use tunesmith_ir::{DType, Role, Task, TensorId};
 use tunesmith_runtime::{Memory, Pool, Workspace};
 
 use super::protocol::Subject;
+use crate::executable::median;
 use crate::program::{ALIGN, Alone, Program, Written, allocate, copy_of, run_error};
-use crate::session::median;
 use crate::{Error, Result, random};
 
 /// A short kernel is repeated for this long to make one sample.

@@ -1,9 +1,11 @@
 //! NumPy's `.npz` files: zip archives with one `.npy` file for each array.
 
+use std::convert::identity;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::Path;
 
+use npyz::half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
 use tunesmith::{DType, Element, Error, Result, Tensor, Tensors};
 use zip::write::SimpleFileOptions;
@@ -33,10 +35,16 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
         return Err(Error::refused("expected plain numbers, got a structured type"));
     };
     let array = match (kind.type_char(), kind.size_field()) {
-        (TypeChar::Float, 4) => read_elements::<f32>(file),
-        (TypeChar::Int, 4) => read_elements::<i32>(file),
-        (TypeChar::Int, 8) => read_elements::<i64>(file),
-        (TypeChar::Bool, 1) => read_elements::<bool>(file),
+        (TypeChar::Float, 2) => read_elements(file, f16::to_f32),
+        (TypeChar::Float, 4) => read_elements(file, identity::<f32>),
+        (TypeChar::Int, 1) => read_elements::<i8, _>(file, i32::from),
+        (TypeChar::Int, 2) => read_elements::<i16, _>(file, i32::from),
+        (TypeChar::Int, 4) => read_elements(file, identity::<i32>),
+        (TypeChar::Int, 8) => read_elements(file, identity::<i64>),
+        (TypeChar::Uint, 1) => read_elements::<u8, _>(file, i32::from),
+        (TypeChar::Uint, 2) => read_elements::<u16, _>(file, i32::from),
+        (TypeChar::Uint, 4) => read_elements::<u32, _>(file, i64::from),
+        (TypeChar::Bool, 1) => read_elements(file, identity::<bool>),
         (class, bytes) => {
             let came = match class {
                 TypeChar::Float => format!("float{}", bytes * 8),
@@ -44,7 +52,9 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
                 TypeChar::Uint => format!("uint{}", bytes * 8),
                 _ => kind.to_string(),
             };
-            Err(Error::refused(format!("expected float32, int32, int64 or bool, got {came}")))
+            Err(Error::refused(format!(
+                "expected float32, float16, an integer type or bool, got {came}"
+            )))
         }
     }?;
     // An entry's checksum is compared only when its end is read.
@@ -52,16 +62,17 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
     Ok(array)
 }
 
-fn read_elements<T>(file: NpyFile<impl Read>) -> Result<Tensor>
-where
-    T: Element + npyz::Deserialize + Copy,
-{
+/// Narrow elements are widened to the type that a model with them runs in.
+fn read_elements<S: npyz::Deserialize, T: Element + Copy>(
+    file: NpyFile<impl Read>,
+    widen: fn(S) -> T,
+) -> Result<Tensor> {
     let shape: Vec<i64> = file.shape().iter().map(|extent| extent.cast_signed()).collect();
     let order = file.order();
     // Memory follows the elements that are there, not the number that the header claims.
     let mut elements = Vec::new();
-    for element in file.data::<T>().map_err(Error::refused)? {
-        elements.push(element.map_err(|error| Error::refused(format!("damaged: {error}")))?);
+    for element in file.data::<S>().map_err(Error::refused)? {
+        elements.push(widen(element.map_err(|error| Error::refused(format!("damaged: {error}")))?));
     }
     let stored = Tensor::new(&shape, elements)?;
     match (order, stored.elements::<T>()) {

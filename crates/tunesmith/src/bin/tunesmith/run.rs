@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tunesmith::{Model, Options, Result, Session, Tensor, Tensors};
+use tunesmith::{Options, Result, Session, Tensor, Tensors};
 
 use crate::args::{Shared, Source};
 use crate::output::{format_ms, milliseconds, print, save, say};
@@ -13,10 +13,8 @@ use crate::{npz, profile};
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;
 
-fn load(model: Model, options: &Options) -> Result<Session> {
-    let session = Session::new(model, options)?;
+fn give_notices(session: &Session) {
     session.notices().iter().for_each(|notice| say(format_args!("note: {notice}")));
-    Ok(session)
 }
 
 /// The given arrays, less a formula's constants, or else random ones.
@@ -30,26 +28,19 @@ fn inputs(session: &Session, Options { mut inputs, seed, .. }: Options) -> Resul
 
 pub fn run(source: &Source, destination: Option<&Path>, shared: &Shared) -> Result<()> {
     let (model, options) = source.open(shared)?;
-    let session = load(model, &options)?;
+    let session = Session::new(model, &options)?;
     let outputs = session.run(&inputs(&session, options)?)?;
+    give_notices(&session);
     if let Some(path) = destination {
         save(path, |file| npz::write(file, &outputs))?;
     }
-    let described = session.outputs().iter();
+    let described = session.outputs().iter().map(|output| (&output.name, &outputs[&output.name]));
     if shared.json {
-        let described = described
-            .map(|o| json!({ "name": o.name, "dtype": o.dtype.to_string(), "shape": o.shape }));
+        let described = described.map(|(name, own)| json!({ "name": name, "dtype": own.dtype().to_string(), "shape": own.shape() }));
         return print(json!({ "outputs": described.collect::<Value>() }));
     }
-    let lines = described.map(|output| {
-        format!(
-            "{}: {}{:?} = {}",
-            output.name,
-            output.dtype,
-            output.shape,
-            preview(&outputs[&output.name])
-        )
-    });
+    let lines = described
+        .map(|(name, own)| format!("{name}: {}{:?} = {}", own.dtype(), own.shape(), preview(own)));
     print(lines.collect::<Vec<_>>().join("\n"))
 }
 
@@ -69,10 +60,11 @@ fn preview(tensor: &Tensor) -> String {
 pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Shared) -> Result<()> {
     let start = Instant::now();
     let (model, options) = source.open(shared)?;
-    let session = load(model, &options)?;
+    let session = Session::new(model, &options)?;
     let loading = start.elapsed();
     let inputs = inputs(&session, options)?;
     let mut times = session.bench(&inputs, runs)?;
+    give_notices(&session);
     times.sort_unstable();
     let (runs_made, threads) = (times.len(), session.threads());
     let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;

@@ -1,0 +1,68 @@
+//! Fixes the layout of a matrix of weights before any schedule is chosen, so that plans for many
+//! shapes can share one packed copy of it.
+//!
+//! ```text
+//! before   run:   Y[i, j] = sum[k](X[i, k] * W[k, j])
+//!
+//! after    load:  P[k, j] = W[k, j]                       in the layout 1/16 0 1
+//!          run:   Y[i, j] = sum[k](X[i, k] * P[k, j])
+//! ```
+
+use std::collections::HashMap;
+
+use tunesmith_ir::{Expr, Func, Isa, Layout, Node, Piece, ReduceOp, Role, TensorId};
+
+use crate::Optimized;
+
+/// Smaller weights are packed again for each plan that wants them otherwise.
+const LARGE_ELEMENTS: i64 = 1 << 14;
+
+/// Returns the bytes of weights that now lie in panels, each as wide as the usual register tile.
+pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usize {
+    let (mut packed, mut bytes) = (HashMap::new(), 0);
+    let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(std::mem::take(names));
+    for (mut node, own_names) in nodes {
+        for (position, argument) in node.func.arguments().enumerate().collect::<Vec<_>>() {
+            let Some(columns) = column_axis(&node.func, argument) else { continue };
+            let source = node.inputs[position];
+            node.inputs[position] = *packed.entry((source, columns)).or_insert_with(|| {
+                let value = graph.value(source).clone();
+                let name = format!("{}.panels", value.name);
+                let copy = graph.add_value(&name, value.dtype, &value.shape);
+                let pieces =
+                    [(columns, isa.tile_vectors() * isa.lanes()), (1 - columns, 1), (columns, 1)];
+                graph.values[copy.0].layout =
+                    Layout(pieces.map(|(axis, step)| Piece { axis, step }).into());
+                let mut func = Func::copy(value.dtype, &value.shape);
+                func.canonicalize();
+                bytes += func.tensors[0].elements() as usize * value.dtype.bytes();
+                names.push(vec![value.name, name.clone()]);
+                graph.nodes.push(Node { name, func, inputs: vec![source], outputs: vec![copy] });
+                copy
+            });
+        }
+        graph.nodes.push(node);
+        names.push(own_names);
+    }
+    bytes
+}
+
+/// The axis of a matrix that runs along the outputs, if its one read is a factor in a sum over the other.
+fn column_axis(func: &Func, matrix: TensorId) -> Option<usize> {
+    let declared = func.tensor(matrix);
+    let reads = func.stages.iter().flat_map(|stage| stage.body.reads());
+    let is_read_once = reads.filter(|read| read.tensor == matrix).count() == 1;
+    (declared.role == Role::Constant && declared.elements() >= LARGE_ELEMENTS && is_read_once)
+        .then_some(())?;
+    func.stages.iter().find_map(|stage| {
+        let (ReduceOp::Sum, &[depth], term) = stage.body.reduction()? else { return None };
+        term.factors().into_iter().find_map(|factor| match factor {
+            Expr::Read(read) if read.tensor == matrix => {
+                let [first, second] = &read.subscripts[..] else { return None };
+                let is_depth = [first.as_var()? == depth, second.as_var()? == depth];
+                (is_depth[0] != is_depth[1]).then_some(usize::from(is_depth[0]))
+            }
+            _ => None,
+        })
+    })
+}

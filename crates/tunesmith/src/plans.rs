@@ -1,0 +1,223 @@
+//! A session's plans: one for each segment of the model and each set of shapes that has arrived.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use tunesmith_ir::{self as ir, Graph};
+use tunesmith_onnx::{Engine, Imported, Request, Segment};
+
+use crate::executable::Executable;
+use crate::growing::{Growing, Range};
+use crate::pipeline::{Compiled, Setting, Source};
+use crate::recall::{Recall, push_within};
+use crate::runner::{Runner, lock};
+use crate::shelf::Shelf;
+use crate::{Error, Options, Result};
+
+/// The plan that has gone longest without a call makes room for a new one.
+const MOST_PLANS: usize = 256;
+
+pub(crate) struct Plans {
+    pub setting: Setting,
+    pub options: Options,
+    pub runner: Runner,
+    recall: Recall,
+    shelf: Shelf,
+    /// The latest last. Compiling happens outside the lock, so that it holds up no other call.
+    entries: Mutex<VecDeque<Arc<Entry>>>,
+    /// The longest axis for which a growing plan has turned out impossible or wasteful.
+    refused_growth: Mutex<i64>,
+    pub notices: Mutex<Vec<String>>,
+}
+
+pub(crate) struct Entry {
+    /// A formula has no places or segments.
+    place: Vec<i64>,
+    segment: Option<Arc<Segment>>,
+    /// Those that it was made for. A growing plan serves others too.
+    shapes: Vec<Vec<i64>>,
+    growing: Option<Growing>,
+    /// A segment may have nothing to compute.
+    pub executable: Option<Arc<Executable>>,
+}
+
+impl Plans {
+    pub fn new(setting: Setting, options: Options) -> Result<Self> {
+        let runner = Runner::new(setting.target.threads, options.pin)?;
+        let (recall, shelf, entries, refused_growth, notices) = Default::default();
+        Ok(Self { setting, options, runner, recall, shelf, entries, refused_growth, notices })
+    }
+
+    pub fn source(&self, graph: Graph) -> Result<Source> {
+        Source::of(graph, &self.setting, &self.options)
+    }
+
+    fn build(&self, source: Source) -> Result<Arc<Executable>> {
+        let mut compiled: Compiled = source.compile_with(&self.options, &self.recall)?;
+        let is_first = lock(&self.entries).is_empty();
+        self.note(&if is_first { compiled.notices() } else { compiled.skipped.clone() });
+        let graph = std::mem::take(&mut compiled.graph);
+        Executable::load(graph, &compiled, &self.runner, &self.shelf).map(Arc::new)
+    }
+
+    fn note(&self, sentences: &[String]) {
+        let mut notices = lock(&self.notices);
+        for sentence in sentences {
+            if !notices.contains(sentence) {
+                notices.push(sentence.clone());
+            }
+        }
+    }
+
+    fn find(&self, serves: impl Fn(&Entry) -> bool) -> Option<Arc<Entry>> {
+        let mut entries = lock(&self.entries);
+        let position = entries.iter().rposition(|entry| serves(entry))?;
+        let entry = entries.remove(position)?;
+        entries.push_back(Arc::clone(&entry));
+        Some(entry)
+    }
+
+    fn add(&self, entry: Entry) -> Arc<Entry> {
+        let entry = Arc::new(entry);
+        push_within(&mut lock(&self.entries), Arc::clone(&entry), MOST_PLANS);
+        entry
+    }
+
+    /// The plan of a formula.
+    pub fn for_shapes(
+        &self,
+        shapes: Vec<Vec<i64>>,
+        graph: impl FnOnce() -> Result<Graph>,
+    ) -> Result<Arc<Executable>> {
+        if let Some(executable) =
+            self.find(|entry| entry.shapes == shapes).and_then(|own| own.executable.clone())
+        {
+            return Ok(executable);
+        }
+        let executable = self.build(self.source(graph()?)?)?;
+        let (place, segment, growing) = Default::default();
+        self.add(Entry {
+            place,
+            segment,
+            shapes,
+            growing,
+            executable: Some(Arc::clone(&executable)),
+        });
+        Ok(executable)
+    }
+
+    pub fn add_segment(
+        &self,
+        source: Source,
+        segment: Segment,
+        shapes: Vec<Vec<i64>>,
+        growing: Option<Growing>,
+    ) -> Result<Arc<Entry>> {
+        self.note(&segment.notices);
+        let has_work = !source.optimized.graph.outputs.is_empty();
+        let executable = has_work.then(|| self.build(source)).transpose()?;
+        Ok(self.add(Entry {
+            place: segment.place.clone(),
+            segment: Some(segment.into()),
+            shapes,
+            growing,
+            executable,
+        }))
+    }
+
+    fn for_request(
+        &self,
+        request: &Request,
+        shapes: &[Vec<i64>],
+        may_pad: bool,
+    ) -> Result<Arc<Entry>> {
+        let place = request.place();
+        let is_here = |entry: &Entry| {
+            entry.place == place
+                && entry.segment.as_ref().is_some_and(|own| own.holds_for(request.items))
+        };
+        let serves = |entry: &Entry| match &entry.growing {
+            Some(growing) => may_pad && is_here(entry) && growing.range.step_of(shapes).is_some(),
+            None => entry.shapes == shapes && is_here(entry),
+        };
+        if let Some(entry) = self.find(serves) {
+            return Ok(entry);
+        }
+        let previous = lock(&self.entries).iter().rfind(|entry| is_here(entry)).cloned();
+        let previous = previous.map(|entry| {
+            entry.growing.as_ref().map_or(entry.shapes.clone(), |own| own.range.last())
+        });
+        if let Some(range) =
+            previous.and_then(|previous| Range::around(shapes, &previous)).filter(|_| may_pad)
+            && let bound = range.bound()
+            && bound != *lock(&self.refused_growth)
+        {
+            match Growing::import(request, range) {
+                Some((graph, segment, growing)) => {
+                    return self.add_segment(
+                        self.source(graph)?,
+                        segment,
+                        shapes.to_vec(),
+                        Some(growing),
+                    );
+                }
+                None => *lock(&self.refused_growth) = bound,
+            }
+        }
+        let Imported { graph, segment, .. } = request.import(shapes)?;
+        self.add_segment(self.source(graph)?, segment, shapes.to_vec(), None)
+    }
+}
+
+/// Hears of each plan that a call runs, and of what asked for it.
+pub(crate) type Witness<'a> =
+    dyn FnMut(&Arc<Executable>, &[&[u8]], Option<&Request>) -> Result<()> + 'a;
+
+/// One call of a model.
+pub(crate) struct Caller<'a> {
+    pub plans: &'a Plans,
+    pub interrupted: &'a mut dyn FnMut() -> bool,
+    /// With one, every plan is for exact shapes.
+    pub witness: Option<&'a mut Witness<'a>>,
+}
+
+impl Caller<'_> {
+    pub fn run_exact(
+        &mut self,
+        executable: &Arc<Executable>,
+        inputs: &[&[u8]],
+        request: Option<&Request>,
+    ) -> Result<Vec<ir::Tensor>> {
+        self.witness.as_mut().map(|witness| witness(executable, inputs, request)).transpose()?;
+        executable.call(&self.plans.runner, inputs, self.interrupted)
+    }
+}
+
+impl Engine for Caller<'_> {
+    type Error = Error;
+
+    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<ir::Tensor>)> {
+        if (self.interrupted)() {
+            return Err(Error::failed("interrupted"));
+        }
+        let shapes = request.shapes();
+        let entry = self.plans.for_request(request, &shapes, self.witness.is_none())?;
+        let segment = entry.segment.clone().expect("a request's entry has a segment");
+        let arrays = segment.feeds.iter().map(|&item| &request.items[item].array);
+        let outputs = match (&entry.executable, &entry.growing) {
+            (None, _) => Vec::new(),
+            (Some(executable), None) => self.run_exact(
+                executable,
+                &Vec::from_iter(arrays.map(|own| own.bytes())),
+                Some(request),
+            )?,
+            (Some(executable), Some(growing)) => {
+                let step =
+                    growing.range.step_of(&shapes).expect("the range is around these shapes");
+                let inputs: Vec<_> = arrays.map(|own| (own.shape(), own.bytes())).collect();
+                growing.run(executable, &self.plans.runner, step, &inputs, self.interrupted)?
+            }
+        };
+        Ok((segment, outputs))
+    }
+}

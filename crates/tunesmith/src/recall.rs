@@ -1,0 +1,112 @@
+//! What a session's earlier plans teach the next: their code, and their schedules.
+//!
+//! Searching for a default schedule takes far longer than compiling one, so a task starts from the
+//! schedules that its node had at other shapes.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use tunesmith_ir::{Target, Task};
+use tunesmith_schedule::{Schedule, estimate};
+
+use crate::Origin;
+use crate::program::Program;
+use crate::runner::lock;
+
+const MOST_PROGRAMS: usize = 256;
+const MOST_SCHEDULES: usize = 8;
+/// A schedule has not been chosen for a task with more than this many times its own task's work.
+const MOST_GROWTH: f64 = 20.0;
+/// It needs no second thought within this factor, or if it loses less than this share of its rate.
+const NEAR: f64 = 1.5;
+const SMALL_LOSS: f64 = 0.15;
+/// The rule of thumb does not see all that tuning has found.
+const TRUST_IN_TUNING: f64 = 0.85;
+
+/// A schedule and the task that it was chosen for.
+struct Lesson {
+    schedule: Schedule,
+    is_tuned: bool,
+    work: f64,
+    cycles: f64,
+}
+
+/// Another shape's schedule.
+pub(crate) struct Borrowed {
+    pub schedule: Schedule,
+    pub cycles: f64,
+    /// How many of those cycles a search might save.
+    pub doubt: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Recall {
+    /// By task, the latest last.
+    programs: Mutex<VecDeque<(String, Arc<Program>, Origin)>>,
+    /// By the name of a node.
+    lessons: Mutex<HashMap<String, VecDeque<Arc<Lesson>>>>,
+}
+
+impl Recall {
+    pub fn program(&self, key: &str) -> Option<(Arc<Program>, Origin)> {
+        let mut programs = lock(&self.programs);
+        let position = programs.iter().position(|own| own.0 == key)?;
+        let found = programs.remove(position)?;
+        programs.push_back(found.clone());
+        Some((found.1, found.2))
+    }
+
+    /// `nodes` are the names of those that run the task.
+    pub fn remember(
+        &self,
+        key: &str,
+        task: &Task,
+        nodes: &[&str],
+        chosen: &(Arc<Program>, Origin),
+        target: &Target,
+    ) {
+        let (program, origin) = chosen.clone();
+        let schedule = program.schedule.clone();
+        push_within(&mut lock(&self.programs), (key.to_owned(), program, origin), MOST_PROGRAMS);
+        if origin != Origin::OtherShape
+            && let Some(cycles) = estimate(task, &schedule, target)
+        {
+            let (is_tuned, work) = (origin != Origin::Default, task.func.work());
+            let (lesson, mut lessons) =
+                (Arc::new(Lesson { schedule, is_tuned, work, cycles }), lock(&self.lessons));
+            for &node in nodes {
+                push_within(
+                    lessons.entry(node.to_owned()).or_default(),
+                    Arc::clone(&lesson),
+                    MOST_SCHEDULES,
+                );
+            }
+        }
+    }
+
+    /// The one of the node's earlier schedules that suits the task best, if any does.
+    pub fn borrow(&self, node: &str, task: &Task, target: &Target) -> Option<Borrowed> {
+        let (lessons, work) = (lock(&self.lessons).get(node)?.clone(), task.func.work());
+        let usable = lessons.iter().filter(|lesson| work <= MOST_GROWTH * lesson.work);
+        let rated = usable.filter_map(|lesson| {
+            let trust = if lesson.is_tuned { TRUST_IN_TUNING } else { 1.0 };
+            Some((trust * estimate(task, &lesson.schedule, target)?, lesson))
+        });
+        let rated: Vec<_> = rated.collect();
+        let distance = |lesson: &Lesson| (work / lesson.work).max(lesson.work / work);
+        let nearest =
+            rated.iter().map(|own| own.1).min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+        let &(cycles, best) = rated.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let loss = cycles - nearest.cycles * work / nearest.work;
+        let doubt = if distance(nearest) > NEAR && loss > SMALL_LOSS * cycles { loss } else { 0.0 };
+        Some(Borrowed { schedule: best.schedule.clone(), cycles, doubt })
+    }
+}
+
+/// Forgets the oldest to make room.
+pub(crate) fn push_within<T>(queue: &mut VecDeque<T>, newest: T, most: usize) {
+    if queue.len() >= most {
+        queue.pop_front();
+    }
+    queue.push_back(newest);
+}
