@@ -1,10 +1,18 @@
-"""These tests drive the release binary, or the one that TUNESMITH_BIN names."""
+"""These tests drive the installed package, and the release binary or what TUNESMITH_BIN names."""
 
 import os
 from pathlib import Path
 
 import pytest
 from support import Tunesmith
+
+
+@pytest.fixture(autouse=True)
+def database(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """The default tuning database, so that no test reads or writes the user's."""
+    path = tmp_path / "tuning.db"
+    monkeypatch.setenv("TUNESMITH_DB", str(path))
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,90 @@
+//! NumPy's arrays as tensors and back, without copying.
+
+use numpy::prelude::*;
+use numpy::{Element, PyArray1, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArray};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use tunesmith::{DType, Tensor, TensorView};
+use twox_hash::XxHash3_128;
+
+use crate::errors::exception;
+
+/// A borrowed row-major array.
+pub struct Array<'py> {
+    shape: Vec<i64>,
+    elements: Elements<'py>,
+}
+
+enum Elements<'py> {
+    F32(PyReadonlyArrayDyn<'py, f32>),
+    I32(PyReadonlyArrayDyn<'py, i32>),
+    I64(PyReadonlyArrayDyn<'py, i64>),
+    /// These come as bytes, because NumPy does not promise that a `bool` is 0 or 1.
+    Bool(PyReadonlyArrayDyn<'py, u8>),
+}
+
+impl<'py> Array<'py> {
+    pub fn borrow(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
+        fn typed<'py, T: Element>(
+            array: &Bound<'py, PyUntypedArray>,
+        ) -> Option<PyReadonlyArrayDyn<'py, T>> {
+            array.cast::<PyArrayDyn<T>>().ok()?.try_readonly().ok()
+        }
+        let elements = (typed(array).map(Elements::F32))
+            .or_else(|| typed(array).map(Elements::I64))
+            .or_else(|| typed(array).map(Elements::I32))
+            .or_else(|| typed(array).map(Elements::Bool))
+            .filter(|_| array.is_c_contiguous())
+            .ok_or_else(|| PyTypeError::new_err("expected a readable row-major array"))?;
+        Ok(Self { shape: array.shape().iter().map(|&size| size as i64).collect(), elements })
+    }
+
+    pub fn view(&self) -> PyResult<TensorView<'_>> {
+        let (dtype, bytes) = match &self.elements {
+            Elements::F32(array) => (DType::F32, bytemuck::cast_slice(array.as_slice()?)),
+            Elements::I32(array) => (DType::I32, bytemuck::cast_slice(array.as_slice()?)),
+            Elements::I64(array) => (DType::I64, bytemuck::cast_slice(array.as_slice()?)),
+            Elements::Bool(array) => (DType::Bool, array.as_slice()?),
+        };
+        TensorView::new(dtype, &self.shape, bytes).map_err(exception)
+    }
+
+    pub fn copy(&self) -> PyResult<Tensor> {
+        let shape = &self.shape;
+        let tensor = match &self.elements {
+            Elements::F32(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
+            Elements::I32(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
+            Elements::I64(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
+            Elements::Bool(array) => {
+                Tensor::new(shape, array.as_slice()?.iter().map(|&byte| byte != 0).collect())
+            }
+        };
+        tensor.map_err(exception)
+    }
+}
+
+/// An array that takes over the tensor's buffer.
+pub fn into_numpy(py: Python, tensor: Tensor) -> PyResult<Bound<PyAny>> {
+    fn typed<T: Element + tunesmith::Element>(
+        py: Python,
+        tensor: Tensor,
+    ) -> PyResult<Bound<PyAny>> {
+        let shape: Vec<_> = tensor.shape().iter().map(|&size| size as usize).collect();
+        let elements = tensor.into_elements::<T>().expect("the caller matched the type");
+        Ok(PyArray1::from_vec(py, elements).reshape(shape)?.into_any())
+    }
+    match tensor.dtype() {
+        DType::F32 => typed::<f32>(py, tensor),
+        DType::I32 => typed::<i32>(py, tensor),
+        DType::I64 => typed::<i64>(py, tensor),
+        DType::Bool => typed::<bool>(py, tensor),
+        other => Err(PyTypeError::new_err(format!("no NumPy type is known for {other}"))),
+    }
+}
+
+/// A 128-bit hash, at about the speed of reading memory.
+#[pyfunction]
+pub fn fingerprint(py: Python, data: PyReadonlyArray1<u8>) -> PyResult<u128> {
+    let bytes = data.as_slice()?;
+    Ok(py.detach(|| XxHash3_128::oneshot(bytes)))
+}

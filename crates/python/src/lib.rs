@@ -1,0 +1,29 @@
+//! `tunesmith._native`, which only the Python code in `python/tunesmith` calls. Its types are
+//! stated in `_native.pyi` there.
+
+mod arrays;
+mod errors;
+mod model;
+mod session;
+mod tune;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{arrays::fingerprint, model::Model, session::Session, tune::tune};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the command line, and gives its exit status. `command` starts it again, as a worker.
+    #[pyfunction]
+    fn main(py: Python, arguments: Vec<OsString>, command: Vec<OsString>) -> u8 {
+        py.detach(|| tunesmith::cli::main(arguments, command))
+    }
+}

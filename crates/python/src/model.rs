@@ -1,0 +1,70 @@
+//! Reading a model, and the options that it is compiled for.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use numpy::PyUntypedArray;
+use pyo3::prelude::*;
+use tunesmith::Options;
+
+use crate::arrays::Array;
+use crate::errors::{exception, guarded};
+
+#[pyclass(frozen, module = "tunesmith._native")]
+pub struct Model(pub tunesmith::Model);
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn open(py: Python, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| guarded(|| tunesmith::Model::open(path))).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_onnx(py: Python, data: &[u8]) -> PyResult<Self> {
+        py.detach(|| guarded(|| tunesmith::Model::from_onnx(data))).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_formula(text: &str) -> PyResult<Self> {
+        guarded(|| tunesmith::Model::from_formula(text)).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_einsum(equation: &str, shapes: Vec<Vec<i64>>) -> PyResult<Self> {
+        let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
+        guarded(|| tunesmith::Model::from_einsum(equation, &shapes)).map(Self)
+    }
+}
+
+/// The attributes of `tunesmith._settings.Settings`.
+#[derive(FromPyObject)]
+pub struct Settings<'py> {
+    target: String,
+    threads: Option<usize>,
+    pin: bool,
+    db: Option<PathBuf>,
+    dims: BTreeMap<String, i64>,
+    shapes: BTreeMap<String, Vec<i64>>,
+    inputs: BTreeMap<String, Bound<'py, PyUntypedArray>>,
+    exact: bool,
+    seed: u64,
+}
+
+impl Settings<'_> {
+    pub fn into_options(self) -> PyResult<Options> {
+        let mut options = Options::default();
+        options.target = self.target.parse().map_err(exception)?;
+        options.threads = self.threads;
+        options.pin = self.pin;
+        options.database = self.db.or(options.database);
+        options.dims = self.dims;
+        options.shapes = self.shapes;
+        options.exact = self.exact;
+        options.seed = self.seed;
+        for (name, array) in self.inputs {
+            options.inputs.insert(name, Array::borrow(&array)?.copy()?);
+        }
+        Ok(options)
+    }
+}

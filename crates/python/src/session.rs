@@ -1,0 +1,84 @@
+//! Running a model with the GIL released.
+
+use std::time::{Duration, Instant};
+
+use numpy::PyUntypedArray;
+use pyo3::prelude::*;
+use tunesmith::{Dim, TensorInfo};
+
+use crate::arrays::{Array, into_numpy};
+use crate::errors::guarded;
+use crate::model::{Model, Settings};
+
+/// How often Python gets to run its signal handlers. Taking the GIL from a busy thread costs 5 ms.
+pub const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
+
+#[pyclass(frozen, module = "tunesmith._native")]
+pub struct Session(tunesmith::Session);
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(py: Python, model: &Model, settings: Settings) -> PyResult<Self> {
+        let (model, options) = (model.0.clone(), settings.into_options()?);
+        py.detach(|| guarded(|| tunesmith::Session::new(model, &options))).map(Self)
+    }
+
+    fn inputs(&self) -> Vec<Description<'_>> {
+        self.0.inputs().iter().map(describe).collect()
+    }
+
+    fn outputs(&self) -> Vec<Description<'_>> {
+        self.0.outputs().iter().map(describe).collect()
+    }
+
+    fn notices(&self, py: Python) -> Vec<String> {
+        py.detach(|| self.0.notices())
+    }
+
+    /// Gives the outputs and the notices so far. Only the main thread has `signals` to answer.
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Vec<Bound<'py, PyUntypedArray>>,
+        signals: bool,
+    ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
+        let arrays = inputs.iter().map(Array::borrow).collect::<PyResult<Vec<_>>>()?;
+        let views = arrays.iter().map(Array::view).collect::<PyResult<Vec<_>>>()?;
+        let (outputs, notices) = py.detach(|| {
+            let (mut checked, mut raised) = (Instant::now(), None);
+            let mut interrupted = || {
+                if signals && raised.is_none() && checked.elapsed() >= SIGNAL_PERIOD {
+                    raised = Python::attach(|py| py.check_signals()).err();
+                    checked = Instant::now();
+                }
+                raised.is_some()
+            };
+            let result = guarded(|| Ok((self.0.call(&views, &mut interrupted)?, self.0.notices())));
+            raised.map_or(result, Err)
+        })?;
+        let outputs = outputs.into_iter().map(|tensor| into_numpy(py, tensor));
+        Ok((outputs.collect::<PyResult<_>>()?, notices))
+    }
+}
+
+/// A tensor's name, its declared type, the type that carries it, and its shape.
+type Description<'a> = (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>);
+
+#[derive(IntoPyObject)]
+enum Extent<'a> {
+    Fixed(i64),
+    Named(&'a str),
+}
+
+fn describe(info: &TensorInfo) -> Description<'_> {
+    fn extent(dim: &Dim) -> Option<Extent<'_>> {
+        match dim {
+            Dim::Fixed(size) => Some(Extent::Fixed(*size)),
+            Dim::Named(name) => Some(Extent::Named(name)),
+            _ => None,
+        }
+    }
+    let shape = info.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
+    (&info.name, info.declared, info.dtype.to_string(), shape)
+}

@@ -1,0 +1,71 @@
+//! Tuning on a thread of its own, while the caller's answers signals.
+
+use std::ffi::OsString;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+use std::{panic, thread};
+
+use pyo3::prelude::*;
+use tunesmith::{Event, TuneOptions};
+
+use crate::errors::{RefusedError, guarded};
+use crate::model::{Model, Settings};
+use crate::session::SIGNAL_PERIOD;
+
+/// What a main thread has, on which the command line runs the same passes.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Gives the number of trials, and the seconds of one call before and after.
+#[pyfunction]
+pub fn tune(
+    py: Python,
+    model: &Model,
+    settings: Settings,
+    budget: Option<f64>,
+    trials: Option<usize>,
+    command: Vec<OsString>,
+    notify: Py<PyAny>,
+) -> PyResult<(usize, Option<f64>, Option<f64>)> {
+    let (model, options) = (model.0.clone(), settings.into_options()?);
+    if options.database.is_none() {
+        return Err(RefusedError::new_err(
+            "this user has no data folder for the database; pass db or set TUNESMITH_DB",
+        ));
+    }
+    let mut tuning = TuneOptions::default();
+    // A budget too long for a `Duration` is none.
+    tuning.budget = budget.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    tuning.trials = trials;
+    tuning.set_worker_command(&command);
+
+    let report = py.detach(|| {
+        let (stop, (sender, notices)) = (&AtomicBool::new(false), mpsc::channel());
+        let observe = move |event| {
+            if let Event::Notice(notice) = event {
+                // Nobody listens after an interruption.
+                let _ = sender.send(notice);
+            }
+        };
+        thread::scope(|scope| {
+            let work = || guarded(|| tunesmith::tune(model, &options, &tuning, stop, observe));
+            let tuner = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
+            let attended = attend(notices, &notify);
+            stop.store(true, Ordering::Relaxed);
+            attended.and(tuner.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        })
+    })?;
+    let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
+    Ok((report.trials, seconds(report.before), seconds(report.after)))
+}
+
+/// Passes notices on and runs signal handlers, until tuning ends or one of them raises.
+fn attend(notices: Receiver<String>, notify: &Py<PyAny>) -> PyResult<()> {
+    loop {
+        match notices.recv_timeout(SIGNAL_PERIOD) {
+            Ok(notice) => Python::attach(|py| notify.call1(py, (notice,)).map(drop))?,
+            Err(RecvTimeoutError::Timeout) => Python::attach(|py| py.check_signals())?,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+    }
+}

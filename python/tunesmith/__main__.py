@@ -1,0 +1,18 @@
+"""The `tunesmith` command, and `python -m tunesmith`."""
+
+import signal
+import sys
+
+from tunesmith import _native
+from tunesmith._command import command
+
+
+def main() -> int:
+    # Python's handler would wait for the command to end.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _native.main(["tunesmith", *sys.argv[1:]], command())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,113 @@
+"""Between the caller's arrays and those of the native module.
+
+The latter are row-major, aligned, in this machine's byte order, and of a *carrier* type: float32,
+int32, int64 or bool. A model may declare other types, such as float16, which these carry.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunesmith import _native
+from tunesmith._errors import RefusedError
+
+Array: TypeAlias = NDArray[Any]
+
+_CARRIERS = {"f32": "float32", "i32": "int32", "i64": "int64", "bool": "bool"}
+_CARRIED_BY = {
+    **dict.fromkeys(("float16", "bfloat16", "float64"), "float32"),
+    **dict.fromkeys(("int4", "uint4", "int8", "uint8", "int16", "uint16"), "int32"),
+    "uint32": "int64",
+}
+_NOT_IN_NUMPY = ("bfloat16", "int4", "uint4")
+
+
+class Port:
+    """One of a model's inputs or outputs."""
+
+    def __init__(
+        self, name: str, declared: str, carrier: str, shape: list[int | str | None] | None = None
+    ) -> None:
+        self.name, self.declared, self.shape = name, declared, shape
+        self._carrier = np.dtype(_CARRIERS[carrier])
+        self._dtype = _find_dtype(declared, self._carrier)
+
+    def take(self, value: object) -> Array:
+        """Refuses an array of any type but the declared one. Lists and numbers are converted."""
+        array = np.asarray(value) if hasattr(value, "__array__") else self._convert(value)
+        if array.dtype != self._dtype and array.dtype.newbyteorder("=") != self._dtype:
+            raise self._refusal(f"{array.dtype.name}{list(array.shape)}")
+        return _carry(array, self._carrier)
+
+    def give(self, array: Array) -> Array:
+        # An output that the model does not declare may be of any carrier.
+        return _cast(array, self._dtype) if array.dtype == self._carrier else array
+
+    def _convert(self, value: object) -> Array:
+        try:
+            plain = np.asarray(value)
+            if plain.size == 0 or np.can_cast(plain.dtype, self._carrier, "same_kind"):
+                converted = _cast(plain, self._dtype)
+                if self._carrier.kind == "f" or np.array_equal(converted, plain):
+                    return converted
+        except (ValueError, TypeError) as error:
+            raise self._refusal(f"a {type(value).__name__} that is no array: {error}") from None
+        raise self._refusal(f"a {type(value).__name__} whose elements it cannot hold")
+
+    def _refusal(self, came: str) -> RefusedError:
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape or [])
+        shape = "" if self.shape is None else f"[{sizes}]"
+        return RefusedError(f"input `{self.name}`: expected {self.declared}{shape}, got {came}")
+
+
+def take_any(name: str, value: object) -> Array:
+    """Like `Port.take`, for an input whose type is not known yet. It must be a carrier."""
+    array = np.asarray(value)
+    if array.dtype.name not in _CARRIERS.values():
+        raise RefusedError(
+            f"input `{name}`: expected float32, int32, int64 or bool, "
+            f"got {array.dtype.name}{list(array.shape)}"
+        )
+    return _carry(array, np.dtype(array.dtype.name))
+
+
+def widen(value: object) -> Array:
+    """An array in the carrier of its own type."""
+    array = np.asarray(value)
+    return _cast(array, np.dtype(_CARRIED_BY.get(array.dtype.name, array.dtype)))
+
+
+def fingerprint(array: Array) -> int:
+    """A 128-bit hash of the elements."""
+    return _native.fingerprint(array.ravel().view(np.uint8))
+
+
+def _carry(array: Array, carrier: np.dtype[Any]) -> Array:
+    array = _cast(array, carrier)
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned):
+        array = array.copy(order="C")
+    if carrier.kind != "b":
+        return array
+    # The native module takes bools as bytes. A view of other data may hold more than 0 and 1.
+    array = array.view(np.uint8)
+    return array if array.max(initial=0) <= 1 else np.asarray(np.minimum(array, 1))
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        return array.astype(dtype, order="C")
+
+
+def _find_dtype(name: str, carrier: np.dtype[Any]) -> np.dtype[Any]:
+    if name not in _NOT_IN_NUMPY:
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        return carrier
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype

@@ -1,0 +1,95 @@
+"""`compile` and `einsum`."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tunesmith import _native
+from tunesmith._arrays import Array, Port, fingerprint, take_any
+from tunesmith._errors import RefusedError
+from tunesmith._runner import Runner
+from tunesmith._settings import FilePath, Settings
+
+# How many sets of shapes stay compiled: for each formula, and for all einsum equations together.
+_FORMULA_SHAPES = 16
+_EINSUM_SHAPES = 128
+
+
+class Formula:
+    """A function of arrays by name, which `compile` makes."""
+
+    def __init__(self, model: _native.Model, settings: Settings) -> None:
+        self._model, self._settings = model, settings
+        # For each set of shapes, the code and the fingerprints of the constants packed into it.
+        self._compiled: OrderedDict[Hashable, tuple[Runner, dict[str, int]]] = OrderedDict()
+
+    def __call__(self, /, **arguments: ArrayLike) -> Any:
+        """The output, or a tuple of them if there are several."""
+        if not arguments:
+            # The library would make up constants, as it does for tuning.
+            raise RefusedError("expected an array for each of the formula's arguments, got none")
+        arrays = {name: take_any(name, value) for name, value in arguments.items()}
+        runner = self._find_runner(arrays)
+        outputs = runner.run([arrays[name] for name in runner.inputs])
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _find_runner(self, arrays: dict[str, Array]) -> Runner:
+        key = frozenset((name, array.dtype, array.shape) for name, array in arrays.items())
+        # Each step on the dictionary is atomic, and a race costs only a compilation.
+        entry = self._compiled.get(key)
+        if entry is None or any(fingerprint(arrays[n]) != known for n, known in entry[1].items()):
+            runner = Runner(self._model, replace(self._settings, inputs=arrays))
+            constants = arrays.keys() - runner.inputs.keys()
+            entry = runner, {name: fingerprint(arrays[name]) for name in constants}
+            self._compiled[key] = entry
+        with suppress(KeyError):
+            self._compiled.move_to_end(key)
+            if len(self._compiled) > _FORMULA_SHAPES:
+                self._compiled.popitem(last=False)
+        return entry[0]
+
+
+def compile(
+    source: str,
+    *,
+    threads: int | None = None,
+    db: FilePath | None = None,
+    target: str = "native",
+    exact: bool = False,
+) -> Formula:
+    """Reads a formula in the `.te` language. The keywords are those of `InferenceSession`.
+
+    Its `const` arguments are packed on the first call, and again whenever their elements change.
+    """
+    settings = Settings(threads=threads, db=db, target=target, exact=exact)
+    return Formula(_native.Model.from_formula(source), settings)
+
+
+def einsum(
+    equation: str, /, *operands: ArrayLike, threads: int | None = None, db: FilePath | None = None
+) -> Array:
+    """NumPy's `einsum`, for float32 operands. Messages call them `X0`, `X1` and so on."""
+    arrays = [Port(f"X{at}", "float32", "f32").take(value) for at, value in enumerate(operands)]
+    if not all(array.size for array in arrays):
+        # A formula's axes cannot be empty, and there is nothing to compute.
+        try:
+            return np.array(np.einsum(equation, *arrays))
+        except ValueError as error:
+            raise RefusedError(f"einsum `{equation}`: {error}") from None
+    shapes = tuple(array.shape for array in arrays)
+    runner = _compile_einsum(equation, shapes, threads, None if db is None else os.fspath(db))
+    return runner.run(arrays)[0]
+
+
+@lru_cache(maxsize=_EINSUM_SHAPES)
+def _compile_einsum(
+    equation: str, shapes: tuple[tuple[int, ...], ...], threads: int | None, db: str | None
+) -> Runner:
+    return Runner(_native.Model.from_einsum(equation, shapes), Settings(threads=threads, db=db))

@@ -1,0 +1,101 @@
+"""`InferenceSession`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tunesmith._arrays import Array, Port
+from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
+from tunesmith._notices import tell
+from tunesmith._runner import Runner, unknown
+from tunesmith._settings import FilePath, Settings, list_shapes, read_model
+
+_ONNX_TYPES = {"float32": "float", "float64": "double"}
+
+
+class InferenceSession:
+    """A model that is ready to run, with the interface of ONNX Runtime's class of this name.
+
+    It is compiled for each shape as that arrives, with what the tuning database holds.
+    Several threads may run one session, and so may the children of a `fork`.
+
+    Args:
+        path_or_bytes: An ONNX file, its contents, or `zoo:NAME`.
+        sess_options: Gives the number of threads, unless `threads` does.
+        providers: Any but `CPUExecutionProvider` is passed over with a warning.
+        provider_options: Ignored.
+        threads: By default, all that this process may use.
+        db: The tuning database. By default `TUNESMITH_DB`, or a file in the user's data folder.
+        dims: Fixes named dimensions.
+        shapes: Fixes the shapes of inputs.
+        target: `native`, `avx512` or `avx2`.
+        exact: Rules out algorithms that change rounding, such as Winograd's.
+        pin: Keeps each of the session's threads to one CPU.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: FilePath | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        threads: int | None = None,
+        db: FilePath | None = None,
+        dims: Mapping[str, int] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        target: str = "native",
+        exact: bool = False,
+        pin: bool = False,
+    ) -> None:
+        for provider in [providers] if isinstance(providers, str) else providers or []:
+            name = provider if isinstance(provider, str) else provider[0]
+            if name not in get_available_providers():
+                tell(f"the provider `{name}` is not available; Tunesmith runs on the CPU")
+        if threads is None and sess_options is not None:
+            threads = sess_options.intra_op_num_threads or None
+        settings = Settings(
+            threads=threads,
+            db=db,
+            dims=dict(dims or {}),
+            shapes=list_shapes(shapes),
+            target=target,
+            exact=exact,
+            pin=pin,
+        )
+        self._runner = Runner(read_model(path_or_bytes), settings)
+        self._positions = {port.name: at for at, port in enumerate(self._runner.outputs)}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+    ) -> list[Array]:
+        """The named outputs, or with None all of them, as new arrays. `run_options` is ignored."""
+        for name in output_names or ():
+            if name not in self._positions:
+                raise unknown("output", name, self._positions)
+        outputs = self._runner.run(self._runner.take(input_feed))
+        if not output_names:
+            return outputs
+        return [outputs[self._positions[name]] for name in output_names]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return _describe(self._runner.inputs.values())
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _describe(self._runner.outputs)
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+
+def _describe(ports: Iterable[Port]) -> list[NodeArg]:
+    return [
+        NodeArg(
+            port.name,
+            f"tensor({_ONNX_TYPES.get(port.declared, port.declared)})",
+            list(port.shape or []),
+        )
+        for port in ports
+    ]

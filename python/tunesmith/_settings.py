@@ -1,0 +1,55 @@
+"""What a model is compiled for, and reading it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import TypeAlias
+
+from tunesmith import _native
+from tunesmith._arrays import Array
+from tunesmith._errors import RefusedError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The native module reads these attributes by name."""
+
+    target: str = "native"
+    threads: int | None = None
+    pin: bool = False
+    db: FilePath | None = None
+    dims: dict[str, int] = field(default_factory=dict)
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    inputs: dict[str, Array] = field(default_factory=dict)
+    exact: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.threads is not None:
+            check_count("threads", self.threads, least=1)
+        check_count("seed", self.seed)
+        for name, size in self.dims.items():
+            check_count(f"dimension `{name}`", size)
+        for name, shape in self.shapes.items():
+            for size in shape:
+                check_count(f"the shape of `{name}`", size)
+
+
+def check_count(what: str, value: object, least: int = 0) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) < 2**63:
+        raise RefusedError(f"{what}: expected an integer of {least} or more, got {value!r}")
+
+
+def list_shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, list[int]]:
+    return {name: list(shape) for name, shape in (shapes or {}).items()}
+
+
+def read_model(source: FilePath | bytes) -> _native.Model:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _native.Model.from_onnx(bytes(source))
+    if isinstance(source, str | os.PathLike):
+        return _native.Model.open(os.fsdecode(source))
+    raise TypeError(f"expected a path or the bytes of an ONNX model, got {type(source).__name__}")

@@ -1,0 +1,29 @@
+"""What `torch.compile` takes as `options`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from tunesmith._errors import RefusedError
+from tunesmith._settings import FilePath, Settings
+
+
+@dataclass(frozen=True)
+class Options:
+    budget: float = 0
+    fallback: bool = True
+    hash_weights: bool = True
+    threads: int | None = None
+    db: FilePath | None = None
+    exact: bool = False
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise RefusedError(f"the option `{name}` is unknown; use {', '.join(known)}")
+        options = cls(**given)
+        # A bad value must be refused now, and not be taken for a fault of the graph.
+        Settings(threads=options.threads)
+        return options

@@ -1,0 +1,87 @@
+"""`tune`."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunesmith import _native
+from tunesmith._arrays import take_any, widen
+from tunesmith._command import command
+from tunesmith._errors import RefusedError
+from tunesmith._formula import Formula
+from tunesmith._notices import tell
+from tunesmith._settings import FilePath, Settings, check_count, list_shapes, read_model
+
+_DEFAULT_BUDGET = 60.0
+
+
+@dataclass(frozen=True)
+class TuneReport:
+    """What `tune` did. The latencies are None if it ended before every layer had been timed."""
+
+    trials: int
+    seconds: float
+    before_ms: float | None
+    after_ms: float | None
+
+
+def tune(
+    model: FilePath | bytes | Formula,
+    budget: float | None = None,
+    *,
+    trials: int | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    threads: int | None = None,
+    db: FilePath | None = None,
+    target: str | None = None,
+    exact: bool = False,
+    seed: int = 0,
+) -> TuneReport:
+    """Searches for faster code and stores it in the database, where later sessions find it.
+
+    Ctrl-C raises KeyboardInterrupt, and what was found stays stored. Other keywords are those of
+    `InferenceSession`; for a formula they default to what `compile` was given.
+
+    Args:
+        model: An ONNX file or its contents, a `.te` file, `zoo:NAME`, or what `compile` made.
+        budget: Seconds of wall-clock time. By default 60, or no limit if `trials` is given.
+        trials: Stops after this many candidates.
+        inputs: An array for every input. Shapes follow from them, or from `dims` and `shapes`.
+        seed: Seeds the search.
+    """
+    start = time.monotonic()
+    if trials is not None:
+        check_count("trials", trials)
+    elif budget is None:
+        budget = _DEFAULT_BUDGET
+    if budget is not None and not budget >= 0:
+        raise RefusedError(f"budget: expected a number of seconds, got {budget!r}")
+
+    formula = model if isinstance(model, Formula) else None
+    base = formula._settings if formula else Settings()
+    settings = Settings(
+        threads=base.threads if threads is None else threads,
+        db=base.db if db is None else db,
+        dims=dict(dims or {}),
+        shapes=list_shapes(shapes),
+        inputs={name: take_any(name, widen(value)) for name, value in (inputs or {}).items()},
+        target=target or base.target,
+        exact=exact or base.exact,
+        seed=seed,
+    )
+    source = model._model if isinstance(model, Formula) else read_model(model)
+    if budget is not None:
+        budget = max(budget - (time.monotonic() - start), 0)
+    try:
+        made, before, after = _native.tune(source, settings, budget, trials, command(), tell)
+    finally:
+        if formula:
+            formula._compiled.clear()
+    return TuneReport(made, time.monotonic() - start, _milliseconds(before), _milliseconds(after))
+
+
+def _milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else seconds * 1e3

@@ -1,0 +1,89 @@
+"""`tune`, and the command that the wheel installs."""
+
+import json
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import dense, finish, start
+from support import Tunesmith, normal
+
+import tunesmith
+
+COMMAND = Path(sysconfig.get_path("scripts")) / "tunesmith"
+PRODUCT = "def f(A: f32[N, 64], B: const f32[64, 64]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }"
+
+
+def test_tunes_with_no_path_and_later_sessions_use_the_result(tmp_path, database):
+    (tmp_path / "model.onnx").write_bytes(dense("batch"))
+    script = """
+        import logging, sys, numpy as np, tunesmith
+        logging.basicConfig(level=logging.INFO, stream=sys.stdout)
+        # A module in the current folder must not become the worker.
+        open("tunesmith.py", "w").write("raise SystemExit(1)")
+        x = np.ones((64, 4), np.float32)
+        report = tunesmith.tune("model.onnx", trials=16, inputs={"x": x})
+        assert 0 < report.trials <= 16 and report.before_ms > 0 and report.after_ms > 0, report
+        tunesmith.InferenceSession("model.onnx").run(None, {"x": x})
+        print("elsewhere")
+        tunesmith.InferenceSession("model.onnx", db="other.db").run(None, {"x": x})
+    """
+    tuned, untuned = finish(start(script, tmp_path))[0].split("elsewhere")
+    assert "nothing is tuned" not in tuned
+    assert "nothing is tuned" in untuned
+    assert database.exists()
+
+
+def test_tunes_a_formula_within_its_budget(tmp_path, database):
+    product = tunesmith.compile(PRODUCT, threads=1, db=tmp_path / "own.db")
+    arrays = normal(A=(32, 64), B=(64, 64))
+    report = tunesmith.tune(product, 1.5, inputs=arrays)
+    assert report.seconds < 2.5
+    np.testing.assert_allclose(product(**arrays), arrays["A"] @ arrays["B"], atol=1e-4)
+    assert (tmp_path / "own.db").exists()
+    assert not database.exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"budget": -1}, "budget"), ({"trials": 1.5}, "trials"), ({"trials": 1}, "batch")],
+)
+def test_refusals(options, message):
+    with pytest.raises(tunesmith.RefusedError, match=message):
+        tunesmith.tune(dense("batch"), **options)
+
+
+def test_the_command_is_installed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    command = Tunesmith(COMMAND, tmp_path)
+    (tmp_path / "product.te").write_text(PRODUCT)
+    assert command.call("--version").stdout == f"tunesmith {tunesmith.__version__}\n"
+    assert command.report("doctor")["problems"] == []
+    assert command.report("tune", "product.te", "--dim", "N=8", "--trials", 4)["trials"] == 4
+    assert "absent.onnx" in command.refusal("run", "absent.onnx")
+    assert "Usage: tunesmith" in command.refusal("--unheard")
+
+
+def test_the_module_is_the_command_and_loads_no_numpy():
+    arguments = [sys.executable, "-X", "importtime", "-m", "tunesmith", "zoo", "list", "--json"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "resnet18" in [entry["name"] for entry in json.loads(result.stdout)]
+    assert "numpy" not in result.stderr
+
+
+def test_ctrl_c_ends_the_command():
+    process = subprocess.Popen(
+        [COMMAND, "bench", "zoo:resnet18", "--runs", "100000"],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        time.sleep(1)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=5) == -signal.SIGINT
+    finally:
+        process.kill()
