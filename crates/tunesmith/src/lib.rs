@@ -25,6 +25,8 @@
 
 mod choose;
 mod constants;
+#[doc(hidden)]
+pub mod cli;
 mod einsum;
 mod error;
 mod executable;

@@ -1,6 +1,7 @@
 //! What tuning is told and what it reports.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,12 +33,30 @@ pub struct TuneOptions {
     /// A program of this release that calls [`serve`](crate::serve) when its one argument is
     /// `worker`. By default `tunesmith`, on the `PATH`.
     pub worker: PathBuf,
+    /// What goes between the worker's program and `worker`.
+    pub(crate) worker_arguments: Vec<OsString>,
+}
+
+impl TuneOptions {
+    /// Internal: the Python package's worker is an interpreter with arguments.
+    #[doc(hidden)]
+    pub fn set_worker_command(&mut self, command: &[OsString]) {
+        if let Some((program, arguments)) = command.split_first() {
+            (self.worker, self.worker_arguments) = (program.into(), arguments.to_vec());
+        }
+    }
 }
 
 impl Default for TuneOptions {
     fn default() -> Self {
         let budget = Some(Duration::from_secs(60));
-        Self { budget, trials: None, search: Search::default(), worker: "tunesmith".into() }
+        Self {
+            budget,
+            trials: None,
+            search: Search::default(),
+            worker: "tunesmith".into(),
+            worker_arguments: Vec::new(),
+        }
     }
 }
 

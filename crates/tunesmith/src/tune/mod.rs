@@ -54,7 +54,11 @@ pub fn tune(
     let mut source = Source::new(model, options, Purpose::Run)?;
     let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
     let mut lab = Lab {
-        client: Client::new(&tuning.worker, source.setting.device.clone()),
+        client: Client::new(
+            &tuning.worker,
+            &tuning.worker_arguments,
+            source.setting.device.clone(),
+        ),
         selected: None,
         journal: Journal::new(database),
         limit: end,

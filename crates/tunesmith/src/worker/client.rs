@@ -1,5 +1,6 @@
 //! The tuner's end of the worker: starting it, asking it, and replacing it when it dies or hangs.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
@@ -34,14 +35,20 @@ impl<E: Into<Error>> From<E> for Halt {
 
 pub struct Client {
     executable: PathBuf,
+    arguments: Vec<OsString>,
     /// The device that the records will be filed under.
     device: String,
     process: Option<Process>,
 }
 
 impl Client {
-    pub fn new(executable: &Path, device: String) -> Self {
-        Self { executable: executable.to_owned(), device, process: None }
+    pub fn new(executable: &Path, arguments: &[OsString], device: String) -> Self {
+        Self {
+            executable: executable.to_owned(),
+            arguments: arguments.to_vec(),
+            device,
+            process: None,
+        }
     }
 
     /// Whether the next request goes to the process that answered the last.
@@ -76,7 +83,8 @@ impl Client {
         let unusable = |why: String| {
             Error::failed(format!("cannot use `{} worker`: {why}", self.executable.display()))
         };
-        let mut process = Process::spawn(&self.executable).map_err(|e| unusable(e.to_string()))?;
+        let mut process = Process::spawn(&self.executable, &self.arguments)
+            .map_err(|e| unusable(e.to_string()))?;
         let line =
             process.receive(GREETING_TIMEOUT, meanwhile)?.map_err(|e| unusable(e.message))?;
         let Greeting { tunesmith, device } = serde_json::from_str(&line)
@@ -98,9 +106,10 @@ struct Process {
 }
 
 impl Process {
-    fn spawn(executable: &Path) -> std::io::Result<Self> {
+    fn spawn(executable: &Path, arguments: &[OsString]) -> std::io::Result<Self> {
         let mut command = Command::new(executable);
-        command.arg("worker").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command.args(arguments).arg("worker");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         // The terminal's Ctrl-C would look like a candidate's crash.
         let mut child = os::shield_from_ctrl_c(&mut command).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are pipes");

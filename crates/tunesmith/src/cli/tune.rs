@@ -1,16 +1,16 @@
 //! `tune`: progress on standard error, then the table.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
-use tunesmith::{Error, Event, LayerReport, Progress, Result, TuneOptions, TuneReport};
 
-use crate::args::{Search, Shared, TuneArgs};
-use crate::output::{format_ms, format_shape, gflops, milliseconds, print, say, table};
+use super::args::{Search, Shared, TuneArgs};
+use super::output::{format_ms, format_shape, gflops, milliseconds, print, say, table};
+use crate::{Error, Event, LayerReport, Progress, Result, TuneOptions, TuneReport};
 
 /// The time between lines of progress, where there is no terminal for a bar.
 const LINE_PERIOD: Duration = Duration::from_secs(5);
@@ -20,7 +20,7 @@ const STEPS: u64 = 1000;
 
 static STOP: AtomicBool = AtomicBool::new(false);
 
-pub fn tune(args: &TuneArgs, shared: &Shared, start: Instant) -> Result<()> {
+pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instant) -> Result<()> {
     // A second Ctrl-C does not wait, and exits as if there were no handler.
     let interrupt = || {
         if STOP.swap(true, Ordering::Relaxed) {
@@ -35,14 +35,17 @@ pub fn tune(args: &TuneArgs, shared: &Shared, start: Instant) -> Result<()> {
     let budget = args.budget.or(tuning.budget.filter(|_| args.trials.is_none()));
     tuning.budget = budget.map(|budget| budget.saturating_sub(start.elapsed()));
     tuning.trials = args.trials;
-    tuning.worker = args.worker.clone().map_or_else(this_program, Ok)?;
+    match &args.worker {
+        Some(program) => tuning.worker = program.clone(),
+        None => measure_with(itself, &mut tuning)?,
+    }
     tuning.search = match args.search {
-        Search::Anneal => tunesmith::Search::Anneal,
-        Search::Genetic => tunesmith::Search::Genetic,
-        Search::Random => tunesmith::Search::Random,
+        Search::Anneal => crate::Search::Anneal,
+        Search::Genetic => crate::Search::Genetic,
+        Search::Random => crate::Search::Random,
     };
     let mut display = Display::new(start, budget, args.trials);
-    let report = tunesmith::tune(model, &options, &tuning, &STOP, |event| display.show(event));
+    let report = crate::tune(model, &options, &tuning, &STOP, |event| display.show(event));
     display.bar.finish_and_clear();
     let (report, seconds) = (report?, start.elapsed().as_secs_f64());
 
@@ -57,9 +60,14 @@ pub fn tune(args: &TuneArgs, shared: &Shared, start: Instant) -> Result<()> {
     }
 }
 
-pub fn this_program() -> Result<PathBuf> {
-    std::env::current_exe()
-        .map_err(|e| Error::failed(format!("cannot find this program's file: {e}")))
+/// Makes this program the worker.
+pub fn measure_with(itself: &[OsString], tuning: &mut TuneOptions) -> Result<()> {
+    if itself.is_empty() {
+        tuning.worker = std::env::current_exe()
+            .map_err(|e| Error::failed(format!("cannot find this program's file: {e}")))?;
+    }
+    tuning.set_worker_command(itself);
+    Ok(())
 }
 
 pub fn no_database() -> Error {
@@ -94,7 +102,6 @@ impl Display {
         match event {
             Event::Progress(progress) => self.advance(&progress),
             Event::Notice(notice) => self.bar.suspend(|| say(format_args!("note: {notice}"))),
-            _ => {}
         }
     }
 

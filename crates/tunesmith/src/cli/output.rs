@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use tunesmith::{Error, Result};
+use crate::{Error, Result};
 
 /// Writes a result to standard output. A reader that has gone, as `head` does, is no failure.
 pub fn print(text: impl Display) -> Result<()> {

@@ -1,24 +1,25 @@
 //! `doctor`: what was detected, and whether each thing that tuning needs works.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use serde_json::json;
-use tunesmith::{Error, Event, Model, Options, Result, TuneOptions};
 use tunesmith_runtime::Host;
 use tunesmith_store::Database;
 
-use crate::args::Shared;
-use crate::output::print;
+use super::args::Shared;
+use super::output::print;
+use crate::{Error, Event, Model, Options, Result, TuneOptions};
 
 const PROBE: &str =
     "def probe(A: f32[8, 24], B: f32[24, 16]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }";
 
-pub fn doctor(shared: &Shared) -> Result<()> {
+pub fn doctor(shared: &Shared, itself: &[OsString]) -> Result<()> {
     let (host, options) = (Host::detect(), shared.options());
     let targets: Vec<_> = host.isas.iter().map(ToString::to_string).collect();
     let database = options.database.as_deref();
-    let checks = [check_database(database), check_tuning(&options)];
+    let checks = [check_database(database), check_tuning(&options, itself)];
     let problems: Vec<_> =
         checks.into_iter().filter_map(|check| Some(check.err()?.to_string())).collect();
     let caches = host.caches;
@@ -61,26 +62,21 @@ pub fn doctor(shared: &Shared) -> Result<()> {
 }
 
 fn check_database(path: Option<&Path>) -> Result<()> {
-    Database::open(path.ok_or_else(crate::tune::no_database)?)?;
+    Database::open(path.ok_or_else(super::tune::no_database)?)?;
     Ok(())
 }
 
 /// One trial tries executable memory, the threads and the worker, and checks a result.
-fn check_tuning(options: &Options) -> Result<()> {
+fn check_tuning(options: &Options, itself: &[OsString]) -> Result<()> {
     let (mut probe, mut tuning) = (Options::default(), TuneOptions::default());
     (probe.target, probe.threads, probe.database) = (options.target, options.threads, None);
-    (tuning.trials, tuning.budget, tuning.worker) = (Some(1), None, crate::tune::this_program()?);
+    (tuning.trials, tuning.budget) = (Some(1), None);
+    super::tune::measure_with(itself, &mut tuning)?;
     let mut fault = None;
-    tunesmith::tune(
-        Model::from_formula(PROBE)?,
-        &probe,
-        &tuning,
-        &AtomicBool::new(false),
-        |event| {
-            if let Event::Notice(notice) = event {
-                fault = Some(Error::failed(notice));
-            }
-        },
-    )?;
+    crate::tune(Model::from_formula(PROBE)?, &probe, &tuning, &AtomicBool::new(false), |event| {
+        if let Event::Notice(notice) = event {
+            fault = Some(Error::failed(notice));
+        }
+    })?;
     fault.map_or(Ok(()), Err)
 }

@@ -8,39 +8,41 @@ mod profile;
 mod run;
 mod tune;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
 use serde_json::{Value, json};
-use tunesmith::{Result, zoo};
 use tunesmith_runtime::os;
 
-use crate::args::{Cli, Command, Zoo};
-use crate::output::{print, save, say, table};
+use self::args::{Cli, Command, Zoo};
+use self::output::{print, save, say, table};
+use crate::{Result, zoo};
 
-fn main() -> ExitCode {
+/// Gives the exit status. `itself` is the command that starts this program again, as a worker;
+/// it is empty if the program's own file does that.
+pub fn main(arguments: Vec<OsString>, itself: Vec<OsString>) -> u8 {
     let start = Instant::now();
-    match execute(Cli::parse(), start) {
-        Ok(()) => ExitCode::SUCCESS,
+    match execute(Cli::parse_from(arguments), &itself, start) {
+        Ok(()) => 0,
         Err(error) => {
             say(format_args!("error: {}", error.to_string().trim_end()));
-            ExitCode::from(if error.is_refusal() { 2 } else { 1 })
+            if error.is_refusal() { 2 } else { 1 }
         }
     }
 }
 
-fn execute(Cli { command, shared }: Cli, start: Instant) -> Result<()> {
+fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) -> Result<()> {
     match command {
-        Command::Tune(args) => tune::tune(&args, &shared, start),
+        Command::Tune(args) => tune::tune(&args, &shared, itself, start),
         Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
         Command::Bench { source, runs, profile } => {
             run::bench(&source, runs.map(|runs| runs as usize), profile, &shared)
         }
         Command::Show { source, stage, kernel } => {
             let (model, options) = source.open(&shared)?;
-            let text = tunesmith::show(model, &options, stage, kernel.as_deref())?;
+            let text = crate::show(model, &options, stage, kernel.as_deref())?;
             if shared.json { print(json!({ "text": text })) } else { print(text) }
         }
         Command::Zoo(Zoo::List) if shared.json => {
@@ -56,12 +58,12 @@ fn execute(Cli { command, shared }: Cli, start: Instant) -> Result<()> {
             let bytes = zoo::to_onnx(name.strip_prefix("zoo:").unwrap_or(&name))?;
             save(&file, |file| file.write_all(&bytes))
         }
-        Command::Doctor => doctor::doctor(&shared),
+        Command::Doctor => doctor::doctor(&shared, itself),
         Command::Worker => {
             // Stuck in a kernel, it would not see its input end when the tuner is killed.
             os::die_with_parent();
             os::forbid_core_dumps();
-            tunesmith::serve(io::stdin().lock(), io::stdout().lock())
+            crate::serve(io::stdin().lock(), io::stdout().lock())
         }
     }
 }

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use npyz::half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
-use tunesmith::{DType, Element, Error, Result, Tensor, Tensors};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::{DType, Element, Error, Result, Tensor, Tensors};
 
 pub fn read(path: &Path) -> Result<Tensors> {
     let file = File::open(path).map_err(Error::refused);
@@ -104,7 +105,6 @@ pub fn write(file: impl Write + Seek, tensors: &Tensors) -> io::Result<()> {
             DType::I32 => write_elements::<i32>(&mut archive, tensor),
             DType::I64 => write_elements::<i64>(&mut archive, tensor),
             DType::Bool => write_elements::<bool>(&mut archive, tensor),
-            other => Err(io::Error::other(format!("NumPy has no type for {other}"))),
         }?;
     }
     archive.finish()?.flush()

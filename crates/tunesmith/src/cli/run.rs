@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tunesmith::{Options, Result, Session, Tensor, Tensors};
 
-use crate::args::{Shared, Source};
-use crate::output::{format_ms, milliseconds, print, save, say};
-use crate::{npz, profile};
+use super::args::{Shared, Source};
+use super::output::{format_ms, milliseconds, print, save, say};
+use super::{npz, profile};
+use crate::{Options, Result, Session, Tensor, Tensors};
 
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tunesmith::NodeProfile;
 
-use crate::output::{format_ms, format_shape, gflops, milliseconds, table};
+use super::output::{format_ms, format_shape, gflops, milliseconds, table};
+use crate::NodeProfile;
 
 /// How the name of a kernel that converts a layout ends.
 const CONVERSION: &str = ".converted";
@@ -102,7 +102,7 @@ pub fn to_text(nodes: &[NodeProfile]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use tunesmith::{Model, Options, Session};
+    use crate::{Model, Options, Session};
 
     use super::*;
 

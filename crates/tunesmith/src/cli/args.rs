@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use tunesmith::{Error, Model, Options, Result, Schedules, Stage, Target};
 
-use crate::npz;
+use super::npz;
+use crate::{Error, Model, Options, Result, Schedules, Stage, Target};
 
 /// A self-tuning tensor compiler.
 #[derive(Parser)]
