@@ -9,6 +9,7 @@ mod cursors;
 mod emit;
 mod machine;
 mod math;
+mod operations;
 mod select;
 mod x86;
 

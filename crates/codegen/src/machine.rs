@@ -74,6 +74,8 @@ pub enum Wide {
     Add,
     Sub,
     Mul,
+    /// As [`Instruction::Quotient`].
+    Quotient,
     Max,
     Min,
     Less,
@@ -102,6 +104,8 @@ pub enum Instruction {
     ShiftRight(u8),
     /// Rounds down.
     IntDivide(i32),
+    /// `a`, `b`: `a / b`, rounded toward zero, where `b` is neither 0 nor -1.
+    Quotient,
     /// Lane `i` gets lane `i ^ distance`.
     Swap(usize),
     /// The lane that each lane gets, and the vector that they come from.

@@ -2,8 +2,9 @@
 //!
 //! `exp`, `log` and `sigmoid` are within 4 ULP, and `tanh` and `erf` within 10. `pow` adds up to
 //! 3 ULP for each unit of `|log(result)|`. NaN, infinities and zeros give what C's functions give.
+//! `sin` and `cos` are within `4e-7`, or `|x| · 1e-13` if that is more.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI};
 
 use crate::machine::{Alu, Instruction, Machine};
 use crate::select::{SIGN, Selector, Virtual};
@@ -11,6 +12,7 @@ use crate::select::{SIGN, Selector, Virtual};
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+const PI_LOW: f32 = (std::f64::consts::PI - PI as f64) as f32;
 
 impl<M: Machine> Selector<'_, M> {
     pub fn negate(&mut self, x: Virtual) -> Virtual {
@@ -148,6 +150,37 @@ impl<M: Machine> Selector<'_, M> {
         let far = self.mul_add(factor, bell, one);
         let divisors = [1.0, -3.0, 10.0, -42.0, 216.0, -1320.0, 9360.0, -75600.0, 685_440.0];
         self.odd_function(x, 0.85, &divisors.map(|n| FRAC_2_SQRT_PI / n), far)
+    }
+
+    pub fn floor(&mut self, x: Virtual) -> Virtual {
+        let nearest = self.run(Instruction::Round, &[x]);
+        let is_above = self.alu(Alu::Less, x, nearest);
+        let excess = self.with(Alu::And, is_above, 1.0);
+        self.alu(Alu::Sub, nearest, excess)
+    }
+
+    /// `x - count · period · π`.
+    fn less_turns(&mut self, x: Virtual, count: Virtual, period: f32) -> Virtual {
+        [PI, PI_LOW].into_iter().fold(x, |rest, part| self.scale_add(count, -period * part, rest))
+    }
+
+    /// `sin(x + phase · π)`. Whole turns go first, as a large `x` has too many to count at once.
+    pub fn sine(&mut self, x: Virtual, phase: f32) -> Virtual {
+        let turns = self.with(Alu::Mul, x, FRAC_1_PI / 2.0);
+        let turns = self.run(Instruction::Round, &[turns]);
+        let x = self.less_turns(x, turns, 2.0);
+        let phase = self.float(phase);
+        let halves = self.scale_add(x, FRAC_1_PI, phase);
+        let halves = self.run(Instruction::Round, &[halves]);
+        let count = self.alu(Alu::Sub, halves, phase);
+        let r = self.less_turns(x, count, 1.0);
+        let r = self.onto(Alu::Max, -2.0, r);
+        let r = self.onto(Alu::Min, 2.0, r);
+        let factorials = [1.0, -6.0, 120.0, -5040.0, 362_880.0, -39_916_800.0, 6_227_020_800.0];
+        let series = self.odd_polynomial(r, &factorials.map(f32::recip));
+        let halves = self.run(Instruction::ToInt, &[halves]);
+        let sign = self.run(Instruction::ShiftLeft(31), &[halves]);
+        self.alu(Alu::Xor, series, sign)
     }
 
     pub fn pow(&mut self, base: Virtual, exponent: Virtual) -> Virtual {

@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 use tunesmith_ir::loops::{Address, Block, Inst, Op, Position, Spread, Value};
-use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
+use tunesmith_ir::{BinaryOp, DType, Scalar};
 
 use crate::Error;
-use crate::machine::{Alu, Home, Instruction, Machine, Memory, Place, Wide};
+use crate::machine::{Alu, Home, Instruction, Machine, Memory, Place};
 
 /// A virtual register: the result of the step at this position.
 pub type Virtual = usize;
@@ -88,10 +88,6 @@ impl<M: Machine> Selector<'_, M> {
         self.run(Instruction::Blend, &[mask, no, yes])
     }
 
-    fn wide(&mut self, op: Wide, sources: &[Virtual]) -> Virtual {
-        self.run(Instruction::Wide(op), sources)
-    }
-
     fn constant(&mut self, lane: impl Fn(usize) -> u32) -> Virtual {
         let lanes: SmallVec<[u32; 16]> = (0..self.lanes).map(lane).collect();
         let memory = match lanes.iter().all(|&bits| bits == 0) {
@@ -114,6 +110,14 @@ impl<M: Machine> Selector<'_, M> {
         self.bits(value.to_bits())
     }
 
+    pub fn scalar(&mut self, value: Scalar) -> Virtual {
+        match value {
+            Scalar::Bool(true) => self.bits(!0),
+            Scalar::I64(value) => self.constant(|lane| (value >> (lane % 2 * 32)) as u32),
+            _ => self.bits(value.bits() as u32),
+        }
+    }
+
     pub fn not(&mut self, mask: Virtual) -> Virtual {
         let ones = self.bits(!0);
         self.alu(Alu::Xor, mask, ones)
@@ -123,11 +127,7 @@ impl<M: Machine> Selector<'_, M> {
         let dtype = inst.dtype;
         let get = |value: Value| self.results[value.0];
         Ok(match inst.op {
-            Op::Const(Scalar::Bool(true)) => self.bits(!0),
-            Op::Const(Scalar::I64(value)) => {
-                self.constant(|lane| (value >> (lane % 2 * 32)) as u32)
-            }
-            Op::Const(value) => self.bits(value.bits() as u32),
+            Op::Const(value) => self.scalar(value),
             Op::Lanes(bits) => self.constant(|lane| 0u32.wrapping_sub(bits >> lane & 1)),
             Op::Index(ref position) => self.index(position, dtype)?,
             Op::Load(ref address, mask) => self.load(address, mask, dtype)?,
@@ -302,28 +302,6 @@ impl<M: Machine> Selector<'_, M> {
         })
     }
 
-    fn unary(&mut self, op: UnaryOp, dtype: DType, a: Virtual) -> Virtual {
-        match (op, dtype) {
-            (UnaryOp::Neg, DType::F32) => self.negate(a),
-            (UnaryOp::Abs, DType::F32) => self.magnitude(a),
-            (UnaryOp::Neg, _) => {
-                let zero = self.bits(0);
-                self.binary(BinaryOp::Sub, dtype, zero, a)
-            }
-            (UnaryOp::Abs, _) => {
-                let negated = self.unary(UnaryOp::Neg, dtype, a);
-                self.binary(BinaryOp::Max, dtype, a, negated)
-            }
-            (UnaryOp::Not, _) => self.not(a),
-            (UnaryOp::Sqrt, _) => self.run(Instruction::Sqrt, &[a]),
-            (UnaryOp::Exp, _) => self.exp(a),
-            (UnaryOp::Log, _) => self.log(a),
-            (UnaryOp::Tanh, _) => self.tanh(a),
-            (UnaryOp::Sigmoid, _) => self.sigmoid(a),
-            (UnaryOp::Erf, _) => self.erf(a),
-        }
-    }
-
     fn binary_on_values(&mut self, op: BinaryOp, a: Value, b: Value) -> Virtual {
         let insts = &self.block.insts;
         let is_number =
@@ -335,76 +313,6 @@ impl<M: Machine> Selector<'_, M> {
             BinaryOp::Max if is_number(first) => self.alu(Alu::Max, x, y),
             BinaryOp::Min if is_number(first) => self.alu(Alu::Min, x, y),
             _ => self.binary(op, insts[a.0].dtype, self.results[a.0], self.results[b.0]),
-        }
-    }
-
-    fn binary(&mut self, op: BinaryOp, dtype: DType, a: Virtual, b: Virtual) -> Virtual {
-        use {BinaryOp::*, DType::*};
-        match (op, dtype) {
-            (Ne, _) => {
-                let equal = self.binary(Eq, dtype, a, b);
-                self.not(equal)
-            }
-            (Add, F32) => self.alu(Alu::Add, a, b),
-            (Sub, F32) => self.alu(Alu::Sub, a, b),
-            (Mul, F32) => self.alu(Alu::Mul, a, b),
-            (Div, _) => self.alu(Alu::Div, a, b),
-            (Pow, _) => self.pow(a, b),
-            (Max | Min, F32) if self.machine.has_mask_registers() => self
-                .run(Instruction::UnlessNan(if op == Max { Alu::Max } else { Alu::Min }), &[a, b]),
-            (Max | Min, F32) => {
-                let lost_nan = self.alu(Alu::Unordered, a, a);
-                let picked = self.alu(if op == Max { Alu::Max } else { Alu::Min }, a, b);
-                self.alu(Alu::Or, picked, lost_nan)
-            }
-            (Lt, F32) => self.alu(Alu::Less, a, b),
-            (Le, F32) => self.alu(Alu::LessOrEqual, a, b),
-            (Eq, F32) => self.alu(Alu::Equal, a, b),
-            (Le, _) => {
-                let greater = self.binary(Lt, dtype, b, a);
-                self.not(greater)
-            }
-            (Add, I64) => self.wide(Wide::Add, &[a, b]),
-            (Sub, I64) => self.wide(Wide::Sub, &[a, b]),
-            (Mul, I64) => self.wide(Wide::Mul, &[a, b]),
-            (Max, I64) => self.wide(Wide::Max, &[a, b]),
-            (Min, I64) => self.wide(Wide::Min, &[a, b]),
-            (Lt, I64) => self.wide(Wide::Less, &[a, b]),
-            (Eq, I64) => self.wide(Wide::Equal, &[a, b]),
-            (Add, _) => self.alu(Alu::IntAdd, a, b),
-            (Sub, _) => self.alu(Alu::IntSub, a, b),
-            (Mul, _) => self.alu(Alu::IntMul, a, b),
-            (Max, _) => self.alu(Alu::IntMax, a, b),
-            (Min, _) => self.alu(Alu::IntMin, a, b),
-            (Lt, _) => self.alu(Alu::IntGreater, b, a),
-            (Eq, _) => self.alu(Alu::IntEqual, a, b),
-            (And, _) => self.alu(Alu::And, a, b),
-            (Or, _) => self.alu(Alu::Or, a, b),
-        }
-    }
-
-    fn cast(&mut self, value: Virtual, from: DType, to: DType) -> Virtual {
-        use DType::*;
-        match (from, to) {
-            (F32, F32) | (I32, I32) | (I64, I64) | (Bool, Bool) => value,
-            (_, Bool) => {
-                let zero = self.bits(0);
-                self.binary(BinaryOp::Ne, from, value, zero)
-            }
-            (Bool, I64) => {
-                let number = self.cast(value, Bool, I32);
-                self.cast(number, I32, I64)
-            }
-            (Bool, _) => {
-                let one = self.bits(Scalar::from_int(to, 1).bits() as u32);
-                self.alu(Alu::And, value, one)
-            }
-            (F32, I32) => self.run(Instruction::ToInt, &[value]),
-            (I32, F32) => self.run(Instruction::ToFloat, &[value]),
-            (F32, I64) => self.wide(Wide::FromF32, &[value]),
-            (I32, I64) => self.wide(Wide::FromI32, &[value]),
-            (I64, F32) => self.wide(Wide::ToF32, &[value]),
-            (I64, I32) => self.wide(Wide::ToI32, &[value]),
         }
     }
 }

@@ -18,6 +18,11 @@ pub enum UnaryOp {
     Tanh,
     Sigmoid,
     Erf,
+    Floor,
+    /// To the nearest whole number, and halves to the even one.
+    Round,
+    Sin,
+    Cos,
 }
 
 /// Both operands have one type: `f32` for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
@@ -37,6 +42,8 @@ pub enum BinaryOp {
     Ne,
     And,
     Or,
+    /// Of integers, rounded toward zero; 0 if the divisor is.
+    Quotient,
 }
 
 impl BinaryOp {

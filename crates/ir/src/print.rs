@@ -41,6 +41,10 @@ impl UnaryOp {
             Self::Tanh => "tanh",
             Self::Sigmoid => "sigmoid",
             Self::Erf => "erf",
+            Self::Floor => "floor",
+            Self::Round => "round",
+            Self::Sin => "sin",
+            Self::Cos => "cos",
         }
     }
 }
@@ -56,6 +60,7 @@ impl BinaryOp {
             Self::Max => "max",
             Self::Min => "min",
             Self::Pow => "pow",
+            Self::Quotient => "quotient",
             Self::Lt => "<",
             Self::Le => "<=",
             Self::Eq => "==",
@@ -73,7 +78,7 @@ impl BinaryOp {
             Self::Lt | Self::Le | Self::Eq | Self::Ne => Some(Precedence::Comparison),
             Self::Add | Self::Sub => Some(Precedence::Sum),
             Self::Mul | Self::Div => Some(Precedence::Product),
-            Self::Max | Self::Min | Self::Pow => None,
+            Self::Max | Self::Min | Self::Pow | Self::Quotient => None,
         }
     }
 }

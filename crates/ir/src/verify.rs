@@ -291,6 +291,7 @@ impl BinaryOp {
     pub(crate) fn accepts(self, dtype: DType) -> bool {
         match self {
             Self::Div | Self::Pow => dtype == DType::F32,
+            Self::Quotient => matches!(dtype, DType::I32 | DType::I64),
             Self::And | Self::Or => dtype == DType::Bool,
             Self::Eq | Self::Ne => true,
             _ => dtype != DType::Bool,

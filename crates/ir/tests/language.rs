@@ -54,6 +54,8 @@ fn float_statements_have_these_values() {
         ("Y[N] = X[N] + N", &[1.0, 3.0, 6.0, 11.0]),
         ("S[] = X[3]; max[i] = X[i]\nY[] = max[i](max[i]) +\n S[] # sixteen", &[16.0]),
         ("Y[] = sqrt(N) + pow(2, 3) + abs(-1) + sigmoid(0) + log(exp(2))", &[13.5]),
+        ("Y[i] = floor(-X[i] / 3) + round(i + 0.5) + sin(0) + cos(0)", &[0.0, 2.0, 1.0, 2.0]),
+        ("Y[i < 4] = f32(quotient(-7, i - 1))", &[7.0, 0.0, -7.0, -3.0]),
         ("Y[i < 2] = select(i == 0, erf(0.5), tanh(0.5))", &[0.520_499_9, 0.462_117_17]),
     ];
     for (statements, expected) in cases {

@@ -62,7 +62,8 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
 /// Roughly, in units of one multiply-add.
 fn instructions(expr: &Expr) -> f64 {
     let own = match expr {
-        Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1.0,
+        Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::Round, _) => 1.0,
+        Expr::Binary(BinaryOp::Quotient, ..) => 100.0,
         Expr::Unary(..) | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..) => 12.0,
         Expr::Binary(_, a, b) if a == b => return 1.0 + instructions(a),
         // Most entries of a table are zero, and fold away with their terms.

@@ -40,6 +40,10 @@ impl X86 {
             Wide::Add => emit!(self, Add_r64_rm64, RAX, b),
             Wide::Sub => emit!(self, Sub_r64_rm64, RAX, b),
             Wide::Mul => emit!(self, Imul_r64_rm64, RAX, b),
+            Wide::Quotient => {
+                emit!(self, Cqo);
+                emit!(self, Idiv_rm64, b);
+            }
             Wide::Max | Wide::Min => {
                 emit!(self, Cmp_rm64_r64, b, RAX);
                 emit!(self, if op == Wide::Max { Cmovg_r64_rm64 } else { Cmovl_r64_rm64 }, RAX, b);
@@ -77,6 +81,17 @@ impl X86 {
             emit!(self, Sar_rm32_imm8, EDX, 31);
             emit!(self, Add_r32_rm32, EAX, EDX);
             emit!(self, Mov_rm32_r32, lane, EAX);
+        }
+        self.load(operands.result, Memory::Vector(Place::Frame(lanes)));
+    }
+
+    pub(super) fn quotient_lanes(&mut self, operands: Operands) {
+        let [lanes, by, _] = self.stage(operands, 2);
+        for offset in (0..self.isa.lanes() as i32).map(|lane| 4 * lane) {
+            emit!(self, Mov_r32_rm32, EAX, frame(lanes + offset));
+            emit!(self, Cdq);
+            emit!(self, Idiv_rm32, frame(by + offset));
+            emit!(self, Mov_rm32_r32, frame(lanes + offset), EAX);
         }
         self.load(operands.result, Memory::Vector(Place::Frame(lanes)));
     }

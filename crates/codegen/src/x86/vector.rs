@@ -234,6 +234,7 @@ impl X86 {
                 emit!(self, Or_rm32_r32, frame(FAILED), EAX);
             }
             Instruction::IntDivide(divisor) => self.divide_lanes(divisor, operands),
+            Instruction::Quotient => self.quotient_lanes(operands),
             Instruction::Wide(op) => self.wide(op, operands),
             Instruction::Splat(home, constant, dtype) => {
                 self.splat(home, constant, dtype, operands.result);

@@ -74,6 +74,10 @@ impl Number {
             (UnaryOp::Tanh, _) => x.tanh(),
             (UnaryOp::Sigmoid, _) => 1.0 / (1.0 + (-x).exp()),
             (UnaryOp::Erf, _) => libm::erf(x),
+            (UnaryOp::Floor, _) => x.floor(),
+            (UnaryOp::Round, _) => x.round_ties_even(),
+            (UnaryOp::Sin, _) => x.sin(),
+            (UnaryOp::Cos, _) => x.cos(),
         })
     }
 
@@ -92,6 +96,10 @@ impl Number {
             BinaryOp::Min => arithmetic(|a, b| if a < b || a.is_nan() { a } else { b }, i64::min),
             BinaryOp::Div => Self::Float(self.as_f64() / other.as_f64()),
             BinaryOp::Pow => Self::Float(self.as_f64().powf(other.as_f64())),
+            BinaryOp::Quotient => self.with_integer(match other.as_i64() {
+                0 => 0,
+                divisor => self.as_i64().wrapping_div(divisor),
+            }),
             BinaryOp::Lt => Self::Bool(self < other),
             BinaryOp::Le => Self::Bool(self <= other),
             BinaryOp::Eq => Self::Bool(self == other),

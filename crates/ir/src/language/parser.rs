@@ -15,7 +15,7 @@ const DTYPES: [DType; 4] = [DType::F32, DType::I32, DType::I64, DType::Bool];
 const REDUCTIONS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
 
 /// Each function's name, meaning and number of arguments.
-static FUNCTIONS: [(&str, Kind, usize); 15] = [
+static FUNCTIONS: [(&str, Kind, usize); 20] = [
     ("abs", Kind::Unary(UnaryOp::Abs), 1),
     ("sqrt", Kind::Unary(UnaryOp::Sqrt), 1),
     ("exp", Kind::Unary(UnaryOp::Exp), 1),
@@ -23,6 +23,11 @@ static FUNCTIONS: [(&str, Kind, usize); 15] = [
     ("tanh", Kind::Unary(UnaryOp::Tanh), 1),
     ("sigmoid", Kind::Unary(UnaryOp::Sigmoid), 1),
     ("erf", Kind::Unary(UnaryOp::Erf), 1),
+    ("floor", Kind::Unary(UnaryOp::Floor), 1),
+    ("round", Kind::Unary(UnaryOp::Round), 1),
+    ("sin", Kind::Unary(UnaryOp::Sin), 1),
+    ("cos", Kind::Unary(UnaryOp::Cos), 1),
+    ("quotient", Kind::Binary(BinaryOp::Quotient), 2),
     ("max", Kind::Binary(BinaryOp::Max), 2),
     ("min", Kind::Binary(BinaryOp::Min), 2),
     ("pow", Kind::Binary(BinaryOp::Pow), 2),

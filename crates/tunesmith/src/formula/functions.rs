@@ -31,6 +31,16 @@ functions! {
     sigmoid(x)
     /// The error function.
     erf(x)
+    /// The greatest whole number that is not above `x`.
+    floor(x)
+    /// The nearest whole number; halves go to the even one.
+    round(x)
+    /// The sine.
+    sin(x)
+    /// The cosine.
+    cos(x)
+    /// `a / b` for integers, rounded toward zero; 0 if `b` is.
+    quotient(a, b)
     /// `a` to the power `b`.
     pow(a, b)
     /// The larger of two numbers, or NaN if either is.

@@ -12,14 +12,31 @@ const SPECIAL: [f32; 12] =
 const RANDOM: usize = 4000;
 
 /// Each function, with its error in units of the last place.
-const FUNCTIONS: [(&str, f64); 6] = [
+const FUNCTIONS: [(&str, f64); 14] = [
     ("exp(X[i])", 4.0),
     ("log(X[i])", 4.0),
     ("sigmoid(X[i])", 4.0),
     ("tanh(X[i])", 10.0),
     ("erf(X[i])", 10.0),
     ("pow(X[i], P[i])", 4.0),
+    ("floor(X[i])", 0.0),
+    ("round(X[i] * 4)", 0.0),
+    ("sin(X[i])", 0.0),
+    ("cos(X[i])", 0.0),
+    ("sin(X[i] * 8192)", 0.0),
+    ("cos(X[i] * 8388608)", 0.0),
+    ("f32(quotient(i32(-2147483647) - i32(i % 2), i32(i % 7 - 3)))", 0.0),
+    ("f32(quotient(-9223372036854775807 - i64(i % 2), i64(i % 7 - 3)))", 0.0),
 ];
+
+/// The absolute error of a sine or cosine; 0 for other functions.
+fn periodic_error(function: &str, x: f32) -> f64 {
+    if !function.starts_with("sin") && !function.starts_with("cos") {
+        return 0.0;
+    }
+    let factor = function.trim_end_matches(')').rsplit(' ').next().and_then(|n| n.parse().ok());
+    (f64::from(x.abs()) * factor.unwrap_or(1.0) * 1e-13).clamp(4e-7, 2.001)
+}
 
 pub fn are_accurate(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
     let (mut x, mut p): (Vec<_>, Vec<_>) =
@@ -31,7 +48,7 @@ pub fn are_accurate(rng: &mut Rng, target: &Target, machine: Machine) -> Result<
 
     for (function, ulps) in FUNCTIONS {
         let source =
-            format!("def f(X: f32[{count}], P: f32[{count}]) -> Y {{ Y[i] = {function} }}");
+            format!("def f(X: f32[{count}], P: f32[{count}]) -> Y {{ Y[i < {count}] = {function} }}");
         let task = Task::row_major(language::parse(&source).unwrap());
         let routine =
             lower(&task, &Space::new(&task, target, true).default_schedule(), target).unwrap();
@@ -48,6 +65,7 @@ pub fn are_accurate(rng: &mut Rng, target: &Target, machine: Machine) -> Result<
             let unit = f64::from(rounded.abs().next_up() - rounded.abs());
             // Results below the normal range are flushed to zero.
             let allowed = ((ulps + growth) * unit).max(2.0 * f64::from(f32::MIN_POSITIVE));
+            let allowed = allowed.max(periodic_error(function, x[at]));
             let is_same = actual == rounded || (actual.is_nan() && rounded.is_nan());
             let is_close = rounded.is_finite() && (f64::from(actual) - exact).abs() <= allowed;
             if !is_same && !is_close {

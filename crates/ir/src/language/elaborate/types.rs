@@ -53,6 +53,10 @@ impl Builder<'_> {
             }
             Kind::Cast(dtype) => Type::Fixed(*dtype),
             Kind::Bool(_) | Kind::Unary(UnaryOp::Not) => Type::Fixed(DType::Bool),
+            Kind::Binary(BinaryOp::Quotient) => match self.common_type(operands)? {
+                Type::Fixed(DType::I32) => Type::Fixed(DType::I32),
+                _ => Type::Fixed(DType::I64),
+            },
             Kind::Binary(op) if op.is_comparison() || !op.accepts(DType::F32) => {
                 Type::Fixed(DType::Bool)
             }

@@ -83,17 +83,23 @@ impl Machine<'_> {
                 let sign = self.get(RAX) as i32 >> 31;
                 self.set_general(RDX.number(), sign.cast_unsigned().into());
             }
+            (Cqo, _) => {
+                let sign = self.get(RAX).cast_signed() >> 63;
+                self.set_general(RDX.number(), sign.cast_unsigned());
+            }
             (Mul, 8) => {
                 let product = u128::from(self.get(RAX)) * u128::from(self.read(instruction, 0)?);
                 self.set_pair(product as u64, (product >> 64) as u64);
             }
-            (Idiv, 4) => {
-                let dividend = (self.get(RDX) << 32 | truncate(self.get(RAX), 4)).cast_signed();
-                let divisor = signed(self.read(instruction, 0)?, 4);
-                let quotient = dividend.checked_div(divisor).and_then(|q| i32::try_from(q).ok());
+            (Idiv, bytes @ (4 | 8)) => {
+                let high = i128::from(signed(self.get(RDX), bytes)) << (8 * bytes);
+                let dividend = high | i128::from(truncate(self.get(RAX), bytes));
+                let divisor = i128::from(signed(self.read(instruction, 0)?, bytes));
+                let fits = |&quotient: &i128| quotient == signed(quotient as u64, bytes).into();
+                let quotient = dividend.checked_div(divisor).filter(fits);
                 let quotient = quotient.ok_or("a division by zero, or one that overflows")?;
-                let remainder = (dividend % divisor) as u32;
-                self.set_pair(quotient.cast_unsigned().into(), remainder.into());
+                let remainder = (dividend % divisor) as u64;
+                self.set_pair(truncate(quotient as u64, bytes), truncate(remainder, bytes));
             }
             _ => return unknown(),
         }

@@ -81,7 +81,15 @@ impl Writer<'_> {
     /// One more exact operation on `value`.
     fn exact_step(&mut self, value: Value, depth: u32) -> Value {
         let op = self.pick(&["+", "+", "-", "*", "max", "min"]);
-        match self.rng.u8(..9) {
+        match self.rng.u8(..10) {
+            9 if value.dtype == DType::F32 => {
+                let op = self.pick(&["floor", "round"]);
+                value.with(format!("{op}({} * 0.25)", value.text), value.bound)
+            }
+            9 => {
+                let divisor = self.read(value.dtype).text;
+                value.with(format!("quotient({}, {divisor})", value.text), value.bound)
+            }
             0 => value.with(format!("{}({})", self.pick(&["-", "abs"]), value.text), value.bound),
             1 | 2 => {
                 let literal = value.with(self.rng.i64(-SMALL..=SMALL).to_string(), SMALL);
@@ -102,7 +110,8 @@ impl Writer<'_> {
     /// A function of an `f32`, where a small relative error in it stays small.
     fn function(&mut self, value: Value) -> Value {
         let (near, far) = (value.clone().clamped(4).text, value.clone().clamped(100).text);
-        let (text, bound) = match self.rng.u8(..9) {
+        let (text, bound) = match self.rng.u8(..10) {
+            9 => (format!("({}({near}) + 2)", self.pick(&["sin", "cos"])), 3),
             0 => (format!("exp({near} * 0.5)"), 8),
             1 => (format!("sigmoid({near})"), 1),
             2 => (format!("tanh({} * 0.25)", value.text), 1),
