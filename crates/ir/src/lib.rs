@@ -3,6 +3,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+pub mod einsum;
 mod expr;
 mod flops;
 mod func;

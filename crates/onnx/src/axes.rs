@@ -3,6 +3,7 @@
 use tunesmith_ir::{Axis, DType, Expr, Index, Interval, Read, Scalar, TensorId, Var};
 
 use crate::error::{Result, require};
+use crate::tensors;
 
 /// An argument of the function.
 #[derive(Clone, Copy)]
@@ -17,12 +18,28 @@ impl Operand<'_> {
         self.shape.len()
     }
 
+    pub fn is_empty(self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    pub fn is_single(self) -> bool {
+        self.shape.iter().all(|&size| size == 1)
+    }
+
+    /// The element at a stage's first axes.
+    pub fn here(self) -> Expr {
+        self.at((0..self.rank()).map(Var))
+    }
+
     pub fn at(self, subscripts: impl IntoIterator<Item = impl Into<Index>>) -> Expr {
         read(self.id, subscripts)
     }
 
     /// A read that gives `fill` outside the tensor, if it can get there.
     pub fn at_or(self, subscripts: Vec<Index>, fill: Scalar, axes: &Axes) -> Expr {
+        if self.is_empty() {
+            return Expr::Const(fill);
+        }
         let ranges = axes.ranges();
         let inside = |(at, &size): (&Index, _)| Interval::below(size).covers(at.bounds(&ranges));
         let fill = (!subscripts.iter().zip(self.shape).all(inside)).then_some(fill);
@@ -39,6 +56,14 @@ pub fn read(tensor: TensorId, subscripts: impl IntoIterator<Item = impl Into<Ind
     Expr::read(tensor, subscripts.into_iter().map(Into::into).collect())
 }
 
+/// The row-major position of subscripts in `shape`.
+pub fn flat(shape: &[i64], subscripts: &[Index]) -> Index {
+    shape
+        .iter()
+        .zip(subscripts)
+        .fold(0.into(), |outer: Index, (&size, at)| outer * size + at.clone())
+}
+
 /// The shape that two shapes broadcast to.
 pub fn broadcast_shape(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
     let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
@@ -46,7 +71,7 @@ pub fn broadcast_shape(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         let agree = *size == other || *size == 1 || other == 1;
         require!(agree, "shapes {a:?} and {b:?} do not broadcast");
-        *size = other.max(*size);
+        *size = if *size == 1 { other } else { *size };
     }
     Ok(shape)
 }
@@ -74,6 +99,11 @@ impl Axes {
         Self { all: shape.iter().enumerate().map(axis).collect(), rank: shape.len() }
     }
 
+    /// For a shape from a model, before any arithmetic on its sizes.
+    pub fn checked(shape: &[i64]) -> Result<Self> {
+        tensors::count(shape).map(|_| Self::new(shape))
+    }
+
     pub fn shape(&self) -> Vec<i64> {
         self.all[..self.rank].iter().map(|axis| axis.extent).collect()
     }
@@ -83,6 +113,31 @@ impl Axes {
         (0..self.rank).map(|axis| Var(axis).into()).collect()
     }
 
+    pub fn point_with(&self, axis: usize, subscript: impl Into<Index>) -> Vec<Index> {
+        let mut point = self.point();
+        point[axis] = subscript.into();
+        point
+    }
+
+    pub fn point_without(&self, axis: usize) -> Vec<Index> {
+        (0..self.rank).filter(|&own| own != axis).map(|own| Var(own).into()).collect()
+    }
+
+    /// The quotient and the remainder. A divisor of 0 belongs to an empty stage, and counts as 1.
+    pub fn divide(&self, index: impl Into<Index>, divisor: i64) -> (Index, Index) {
+        let (index, ranges) = (index.into(), self.ranges());
+        (index.div_floor(divisor.max(1), &ranges), index.mod_floor(divisor.max(1), &ranges))
+    }
+
+    /// The subscripts of a row-major position in `shape`.
+    pub fn unflatten(&self, position: impl Into<Index>, shape: &[i64]) -> Vec<Index> {
+        let (mut rest, mut subscripts) = (position.into(), vec![Index::from(0); shape.len()]);
+        for (subscript, &size) in subscripts.iter_mut().zip(shape).rev() {
+            (rest, *subscript) = self.divide(rest, size);
+        }
+        subscripts
+    }
+
     /// Adds an axis for a reduction or a lookup.
     pub fn bind(&mut self, extent: i64) -> Var {
         self.all.push(Axis { name: format!("r{}", self.all.len() - self.rank), extent });
@@ -90,7 +145,7 @@ impl Axes {
     }
 
     pub fn ranges(&self) -> Vec<Interval> {
-        self.all.iter().map(|axis| Interval::below(axis.extent)).collect()
+        self.all.iter().map(|axis| Interval::below(axis.extent.max(1))).collect()
     }
 }
 
@@ -110,4 +165,11 @@ pub fn axis_mask(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
         *listed = true;
     }
     Ok(mask)
+}
+
+/// The positions of distinct axes; of all, if none are given.
+pub fn axis_list(axes: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
+    let Some(axes) = axes else { return Ok((0..rank).collect()) };
+    axis_mask(axes, rank)?;
+    axes.iter().map(|&axis| axis_position(axis, rank)).collect()
 }

@@ -1,133 +1,201 @@
-//! Operators whose every output element comes from the matching input elements.
+//! Arithmetic, comparisons and conversions of matching elements.
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::{BinaryOp, Data, Expr, Scalar, Tensor, UnaryOp, Var};
+use tunesmith_ir::DType::{Bool, F32};
+use tunesmith_ir::{BinaryOp, DType, Expr, Scalar};
 
-use crate::axes::{Axes, broadcast_shape, broadcast_subscripts, read};
+use super::dense::{self, as_integer, as_real};
+use super::terms::*;
+use crate::axes::{Axes, Operand, broadcast_shape};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
-use crate::error::{Result, refuse, require};
+use crate::error::{Result, require};
 
-/// The axes of the first input, and its element there.
-fn element(call: &mut Call) -> Result<(Axes, Expr)> {
+/// A function of each element of the first input.
+pub fn map(call: &mut Call, formula: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
-    let axes = Axes::new(x.shape);
-    let element = x.at(axes.point());
-    Ok((axes, element))
+    Ok(Outcome::Computed(call.mapped("Y", x, formula)?.id))
 }
 
-pub fn unary(call: &mut Call, op: UnaryOp) -> Result<Outcome> {
-    let (axes, x) = element(call)?;
-    call.result(axes, Expr::unary(op, x))
+/// As [`map`], where a narrow integer can overflow.
+pub fn map_wrapping(call: &mut Call, formula: fn(Expr) -> Expr) -> Result<Outcome> {
+    let element = call.input(0, "X")?.element;
+    map(call, |x| wrapped(formula(x), element))
 }
 
-pub fn relu(call: &mut Call) -> Result<Outcome> {
-    let zero = Scalar::from_int(call.input(0, "X")?.dtype, 0);
-    let (axes, x) = element(call)?;
-    call.result(axes, Expr::binary(BinaryOp::Max, x, Expr::Const(zero)))
+/// The axes that the operands broadcast to, and the element of each there.
+fn aligned(operands: &[Operand]) -> Result<(Axes, Vec<Expr>)> {
+    let shape = operands.iter().try_fold(vec![], |shape, x| broadcast_shape(&shape, x.shape))?;
+    let axes = Axes::new(&shape);
+    let elements = operands.iter().map(|x| x.broadcast(&axes)).collect::<Result<_>>()?;
+    Ok((axes, elements))
 }
 
-pub fn cast(call: &mut Call) -> Result<Outcome> {
-    let Some(to) = call.int("to")? else { refuse!("attribute `to` is missing") };
-    convert(call, Element::from_code(to)?)
+/// A function of two inputs of one type, which broadcast.
+pub fn zip(call: &mut Call, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outcome> {
+    let a = call.operand(0, "A")?;
+    let (axes, both) = aligned(&[a, call.typed(1, "B", a.dtype)?])?;
+    call.result(axes, formula(both[0].clone(), both[1].clone()))
+}
+
+pub fn arithmetic(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
+    let element = call.input(0, "A")?.element;
+    let op = if op == BinaryOp::Div && element.carrier() != F32 { BinaryOp::Quotient } else { op };
+    zip(call, |a, b| wrapped(Expr::binary(op, a, b), element))
+}
+
+/// Combines any number of inputs, in a balanced tree.
+fn combined(call: &mut Call, op: BinaryOp) -> Result<(Axes, Expr)> {
+    fn tree(op: BinaryOp, terms: &[Expr]) -> Expr {
+        match terms.split_at(terms.len().div_ceil(2)) {
+            ([only], []) => only.clone(),
+            (low, high) => Expr::binary(op, tree(op, low), tree(op, high)),
+        }
+    }
+    let dtype = call.input(0, "X0")?.dtype;
+    let operands = (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), dtype));
+    let (axes, terms) = aligned(&operands.collect::<Result<Vec<_>>>()?)?;
+    Ok((axes, tree(op, &terms)))
+}
+
+pub fn variadic(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
+    let (axes, body) = combined(call, op)?;
+    call.result(axes, body)
+}
+
+pub fn mean(call: &mut Call) -> Result<Outcome> {
+    let (axes, total) = combined(call, BinaryOp::Add)?;
+    call.result(axes, total / float(call.node.input.len() as f32))
+}
+
+pub fn choose(call: &mut Call) -> Result<Outcome> {
+    let (condition, yes) = (call.typed(0, "Condition", Bool)?, call.operand(1, "A")?);
+    let (axes, all) = aligned(&[condition, yes, call.typed(2, "B", yes.dtype)?])?;
+    call.result(axes, select(all[0].clone(), all[1].clone(), all[2].clone()))
+}
+
+pub fn modulo(call: &mut Call) -> Result<Outcome> {
+    let (dtype, truncates) = (call.input(0, "A")?.dtype, call.flag("fmod", false)?);
+    if dtype == F32 {
+        let rest = move |a: f64, b: f64| match a % b {
+            rest if truncates => rest,
+            0.0 => 0f64.copysign(b),
+            rest if (rest < 0.0) != (b < 0.0) => rest + b,
+            rest => rest,
+        };
+        return call.routine([2, 2], move |inputs| {
+            dense::zip(inputs, |a, b| Scalar::F32(rest(as_real(a), as_real(b)) as f32))
+        });
+    }
+    zip(call, |a, b| {
+        let (rest, zero) = (a.clone() - quotient(a, b.clone()) * b.clone(), whole(dtype, 0));
+        if truncates {
+            return rest;
+        }
+        let opposed = ne(lt(rest.clone(), zero.clone()), lt(b.clone(), zero.clone()));
+        rest.clone() + select(and(ne(rest, zero.clone()), opposed), b, zero)
+    })
+}
+
+pub fn raise(call: &mut Call) -> Result<Outcome> {
+    let (base, exponent) = (call.input(0, "X")?, call.input(1, "Exponent")?);
+    let fixed = call.constant_number(1, "Exponent")?.map(|value| as_real(value) as f32);
+    match fixed.filter(|_| exponent.shape.len() <= base.shape.len()) {
+        Some(fixed) if base.dtype == F32 => return map(call, |x| power(x, fixed)),
+        Some(fixed @ (1.0 | 2.0 | 3.0)) => {
+            return map(call, |x| wrapped(power(x, fixed), base.element));
+        }
+        _ if base.dtype != F32 => {
+            require!(base.element.range().is_none(), "its base is a narrow integer");
+            return call.routine([2, 2], |inputs| dense::zip(inputs, integer_power));
+        }
+        _ => {}
+    }
+    let (axes, both) = aligned(&[call.operand(0, "X")?, call.operand(1, "Exponent")?])?;
+    call.result(axes, pow(both[0].clone(), convert(exponent.dtype, F32, both[1].clone())))
+}
+
+fn integer_power(base: Scalar, exponent: Scalar) -> Scalar {
+    Scalar::I64(match u32::try_from(as_integer(exponent)) {
+        Ok(whole) if exponent.dtype() != F32 => as_integer(base).wrapping_pow(whole),
+        _ => as_real(base).powf(as_real(exponent)) as i64,
+    })
+}
+
+pub fn sign(call: &mut Call) -> Result<Outcome> {
+    let dtype = call.input(0, "X")?.dtype;
+    let number = |value| whole(dtype, value);
+    map(call, |x| {
+        let other = select(lt(x.clone(), number(0)), number(-1), x.clone());
+        select(lt(number(0), x), number(1), other)
+    })
+}
+
+pub fn is_infinite(call: &mut Call) -> Result<Outcome> {
+    let mut sought = Vec::new();
+    for (name, sign) in [("detect_negative", -1.0), ("detect_positive", 1.0)] {
+        sought.extend(call.flag(name, true)?.then_some(float(sign * f32::INFINITY)));
+    }
+    let tests = |x: Expr| sought.into_iter().map(|infinity| eq(x.clone(), infinity)).reduce(or);
+    map(call, |x| tests(x).unwrap_or(whole(Bool, 0)))
+}
+
+pub fn clip(call: &mut Call) -> Result<Outcome> {
+    if call.opset < 11 {
+        let (low, high) = (call.float_or("min", f32::MIN)?, call.float_or("max", f32::MAX)?);
+        return map(call, |x| clamp(x, float(low), float(high)));
+    }
+    let dtype = call.input(0, "X")?.dtype;
+    let low = call.optional(1, |call, at| call.number(at, "Low", dtype))?;
+    let high = call.optional(2, |call, at| call.number(at, "High", dtype))?;
+    map(call, |x| high.into_iter().fold(low.into_iter().fold(x, max), min))
+}
+
+pub fn cast_to(call: &mut Call) -> Result<Outcome> {
+    let to = Element::from_code(call.required_int("to")?)?;
+    conversion(call, to)
 }
 
 pub fn cast_like(call: &mut Call) -> Result<Outcome> {
     let to = call.input(1, "target_type")?.element;
-    convert(call, to)
+    conversion(call, to)
 }
 
-fn convert(call: &mut Call, to: Element) -> Result<Outcome> {
-    require!(to.range().is_none(), "it cannot cast to {}", to.name());
-    call.declare(0, to);
-    let to = to.carrier();
+fn conversion(call: &mut Call, to: Element) -> Result<Outcome> {
     // These matter only for 8-bit floats.
     call.int("saturate")?;
     call.text("round_mode")?;
-    if call.input(0, "input")?.dtype == to {
+    call.declare(0, to);
+    let x = call.input(0, "input")?;
+    let covers = |(low, high), (least, most)| low <= least && most <= high;
+    let fits = x.dtype == Bool
+        || to.range().is_none_or(|to| x.element.range().is_some_and(|from| covers(to, from)));
+    if x.dtype == to.carrier() && fits {
         return Ok(Outcome::Input(0));
     }
-    let (axes, x) = element(call)?;
-    call.result(axes, Expr::Cast(to, x.into()))
+    map(call, |value| {
+        let value = convert(x.dtype, to.carrier(), value);
+        if fits { value } else { wrapped(value, to) }
+    })
 }
 
-pub fn clip(call: &mut Call) -> Result<Outcome> {
-    let dtype = call.input(0, "X")?.dtype;
-    let (axes, mut y) = element(call)?;
-    if call.opset < 11 {
-        y = Expr::binary(BinaryOp::Max, y, Expr::float(call.float("min")?.unwrap_or(f32::MIN)));
-        y = Expr::binary(BinaryOp::Min, y, Expr::float(call.float("max")?.unwrap_or(f32::MAX)));
-        return call.result(axes, y);
-    }
-    for (position, name, op) in [(1, "Low", BinaryOp::Max), (2, "High", BinaryOp::Min)] {
-        if call.has_input(position) {
-            let bound = call.typed(position, name, dtype)?;
-            require!(bound.shape.iter().all(|&size| size == 1), "its bounds must be scalars");
-            y = Expr::binary(op, y, bound.at(vec![0; bound.rank()]));
+pub fn dropout(call: &mut Call) -> Result<Outcome> {
+    let x = call.input(0, "X")?;
+    if call.opset < 12 {
+        call.float("ratio")?;
+    } else {
+        call.int("seed")?;
+        call.optional(1, |call, at| call.input(at, "ratio"))?;
+        if call.optional(2, |call, at| call.known_int(at, "training_mode"))?.unwrap_or(0) != 0 {
+            let ratio = call.optional(1, |call, at| call.known_number(at, "ratio"))?;
+            let keeps_all = ratio.is_some_and(|ratio| as_real(ratio) == 0.0);
+            require!(keeps_all, "its training_mode must be false; export the model for inference");
         }
     }
-    call.result(axes, y)
-}
-
-pub fn binary(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
-    let a = call.operand(0, "A")?;
-    let b = call.typed(1, "B", a.dtype)?;
-    let axes = Axes::new(&broadcast_shape(a.shape, b.shape)?);
-    let body = Expr::binary(op, a.broadcast(&axes)?, b.broadcast(&axes)?);
-    call.result(axes, body)
-}
-
-/// Expressions have no integer division, so sizes are divided here.
-pub fn div(call: &mut Call) -> Result<Outcome> {
-    let (a, b) = (call.input(0, "A")?, call.input(1, "B")?);
-    if a.dtype == F32 {
-        return binary(call, BinaryOp::Div);
+    if !call.wants_more() {
+        return Ok(Outcome::Input(0));
     }
-    let known = (call.known(0, "A")?, call.known(1, "B")?);
-    let (Data::I64(dividends), Data::I64(divisors)) = (known.0.data(), known.1.data()) else {
-        refuse!("integers are divided only if both are i64 and follow from constants and shapes")
-    };
-    broadcast_subscripts(&b.shape, &a.shape)?;
-    require!(
-        divisors.len() == 1 || a.shape == b.shape,
-        "an integer divisor must be one number, or have the dividend's shape"
-    );
-    let quotients = dividends.iter().zip(divisors.iter().cycle()).map(|(a, b)| a.checked_div(*b));
-    let quotients = quotients.collect::<Option<_>>().map(Data::I64);
-    match quotients.and_then(|data| Tensor::new(a.shape.clone(), data)) {
-        Some(tensor) => Ok(Outcome::Known(tensor)),
-        None => refuse!("it divides by zero, or overflows"),
-    }
-}
-
-/// Stated as `X * Scale[c] + Shift[c]`. With constant parameters the two factors are stages of
-/// constants only, which later passes can fold into a producer's weights by structure alone.
-pub fn batch_normalization(call: &mut Call) -> Result<Outcome> {
-    let training = call.flag("training_mode", false)?;
-    require!(!training, "attribute `training_mode` must be 0; export the model for inference");
-    let statistics = call.node.output.iter().skip(1).any(|name| !name.is_empty());
-    require!(!statistics, "its extra outputs mean training; export the model for inference");
-    require!(call.opset >= 9 || call.flag("spatial", true)?, "attribute `spatial` must be 1");
-    let epsilon = Expr::float(call.float("epsilon")?.unwrap_or(1e-5));
-    call.float("momentum")?; // Only training uses it.
-
-    let x = call.typed(0, "X", F32)?;
-    let &[_, channels, ..] = x.shape else {
-        refuse!("X has shape {:?}, with no channels", x.shape)
-    };
-    let mut parameter = |position, name| {
-        let operand = call.typed(position, name, F32)?;
-        let shape = operand.shape;
-        require!(shape == [channels], "{name} has shape {shape:?}, but X has {channels} channels");
-        Ok(operand.at([Var(0)]))
-    };
-    let (gamma, beta) = (parameter(1, "Gamma")?, parameter(2, "Beta")?);
-    let (mean, variance) = (parameter(3, "Mean")?, parameter(4, "Variance")?);
-
-    let deviation = Expr::unary(UnaryOp::Sqrt, variance + epsilon);
-    let scale = call.stage("Scale", Axes::new(&[channels]), gamma / deviation)?;
-    let shift = call.stage("Shift", Axes::new(&[channels]), beta - mean * read(scale, [Var(0)]))?;
-    let axes = Axes::new(x.shape);
-    let body = x.at(axes.point()) * read(scale, [Var(1)]) + read(shift, [Var(1)]);
-    call.result(axes, body)
+    let kept = whole(if call.opset < 10 { x.dtype } else { DType::Bool }, 1);
+    let mask = call.stage_over("Mask", &x.shape, |_| kept)?;
+    let x = call.operand(0, "X")?;
+    Ok(Outcome::Steps(vec![call.mapped("Y", x, |x| x)?.id, mask]))
 }

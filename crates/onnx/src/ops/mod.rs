@@ -1,77 +1,71 @@
-//! The table of operators. To add one, write its definition and give it a row.
+//! The definitions of operators. Each has a row in `table.rs`.
 
+mod activation;
+mod arguments;
+mod attention;
+mod cumulative;
+mod dense;
 mod elementwise;
+mod gather;
+mod generate;
+mod grid;
 mod linear;
+mod loss;
 mod movement;
+mod normalize;
+mod pad;
+mod pool;
+mod quantize;
+mod rare;
 mod recurrent;
 mod reduce;
+mod regions;
+mod resize;
+mod sampling;
+mod scatter;
+mod selection;
+mod signal;
 mod slicing;
+mod table;
+mod terms;
 mod transposed;
 mod window;
 
-use tunesmith_ir::{BinaryOp, UnaryOp};
-
+pub use self::table::OPERATORS;
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse};
 use crate::proto::{NodeProto, is_standard};
 
-/// States a node's output in terms of its inputs, by the meaning of `call.opset`.
-type Definition = fn(&mut Call) -> Result<Outcome>;
+/// What an operator usually becomes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// Index expressions, which are fused and tuned.
+    Kernel,
+    /// Plain code between two plans.
+    Routine,
+    /// Nothing that runs: the importer deals with it.
+    Import,
+}
 
-pub const OPERATORS: &[(&str, Definition)] = &[
-    ("Abs", |call| elementwise::unary(call, UnaryOp::Abs)),
-    ("Add", |call| elementwise::binary(call, BinaryOp::Add)),
-    ("AveragePool", window::average_pool),
-    ("BatchNormalization", elementwise::batch_normalization),
-    ("Cast", elementwise::cast),
-    ("CastLike", elementwise::cast_like),
-    ("Clip", elementwise::clip),
-    ("Concat", slicing::concat),
-    ("Constant", movement::constant),
-    ("ConstantOfShape", movement::constant_of_shape),
-    ("Conv", window::conv),
-    ("ConvTranspose", transposed::conv_transpose),
-    ("Div", elementwise::div),
-    ("Erf", |call| elementwise::unary(call, UnaryOp::Erf)),
-    ("Exp", |call| elementwise::unary(call, UnaryOp::Exp)),
-    ("Expand", movement::expand),
-    ("Flatten", movement::flatten),
-    ("Gather", movement::gather),
-    ("Gemm", linear::gemm),
-    ("GlobalAveragePool", reduce::global_average_pool),
-    ("Identity", |call| call.input(0, "input").map(|_| Outcome::Input(0))),
-    ("LSTM", recurrent::lstm),
-    ("Log", |call| elementwise::unary(call, UnaryOp::Log)),
-    ("MatMul", linear::mat_mul),
-    ("MaxPool", window::max_pool),
-    ("Mul", |call| elementwise::binary(call, BinaryOp::Mul)),
-    ("Neg", |call| elementwise::unary(call, UnaryOp::Neg)),
-    ("ReduceMean", reduce::reduce_mean),
-    ("Relu", elementwise::relu),
-    ("Reshape", movement::reshape),
-    ("Shape", movement::shape),
-    ("Sigmoid", |call| elementwise::unary(call, UnaryOp::Sigmoid)),
-    ("Slice", slicing::slice),
-    ("Softmax", reduce::softmax),
-    ("Split", slicing::split),
-    ("Sqrt", |call| elementwise::unary(call, UnaryOp::Sqrt)),
-    ("Squeeze", movement::squeeze),
-    ("Sub", |call| elementwise::binary(call, BinaryOp::Sub)),
-    ("Tanh", |call| elementwise::unary(call, UnaryOp::Tanh)),
-    ("Transpose", movement::transpose),
-    ("Unsqueeze", movement::unsqueeze),
-];
+/// Only the test that writes the docs' table reads `form` and `limits`.
+#[cfg_attr(not(test), expect(dead_code))]
+pub struct Operator {
+    pub name: &'static str,
+    pub form: Form,
+    pub limits: &'static str,
+    /// States a node's outputs in terms of its inputs, by the meaning of `call.opset`.
+    define: fn(&mut Call) -> Result<Outcome>,
+}
 
-fn definition(node: &NodeProto) -> Option<Definition> {
-    let row = OPERATORS.iter().find(|(name, _)| *name == node.op_type);
-    row.filter(|_| is_standard(&node.domain)).map(|row| row.1)
+fn operator(node: &NodeProto) -> Option<&'static Operator> {
+    OPERATORS.iter().find(|own| own.name == node.op_type).filter(|_| is_standard(&node.domain))
 }
 
 pub fn apply(call: &mut Call) -> Result<Outcome> {
-    let Some(define) = definition(call.node) else { refuse!("the operator is not supported") };
-    define(call)
+    let Some(operator) = operator(call.node) else { refuse!("the operator is not supported") };
+    (operator.define)(call)
 }
 
 pub fn is_supported(node: &NodeProto) -> bool {
-    definition(node).is_some()
+    operator(node).is_some()
 }

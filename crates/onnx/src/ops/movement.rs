@@ -1,61 +1,22 @@
-//! Operators that make or rearrange elements without arithmetic on them.
+//! Operators that rearrange elements without arithmetic on them.
 
-use tunesmith_ir::{BinaryOp, DType, Data, Expr, Layout, Scalar, Tensor, Var};
+use tunesmith_ir::{Expr, Index, Var};
 
-use crate::axes::{Axes, Operand, axis_mask, axis_position, broadcast_shape};
+use crate::axes::{Axes, Operand, axis_mask, axis_position, broadcast_shape, flat};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::tensors;
 
-pub fn constant(call: &mut Call) -> Result<Outcome> {
-    let floats = |values: &[f32]| Tensor::new(vec![values.len() as i64], Data::F32(values.into()));
-    let forms = [
-        call.tensor("value")?,
-        call.float("value_float")?.and_then(|value| Tensor::new(vec![], Data::F32(vec![value]))),
-        call.int("value_int")?.and_then(|value| Tensor::new(vec![], Data::I64(vec![value]))),
-        call.floats("value_floats")?.and_then(floats),
-        call.ints("value_ints")?.map(|values| tensors::vector(values.into())),
-    ];
-    match (&call.node.attribute[..], forms.into_iter().flatten().next()) {
-        ([_], Some(tensor)) => Ok(Outcome::Known(tensor)),
-        ([only], None) => refuse!("attribute `{}` is not supported", only.name),
-        _ => refuse!("it must have exactly one attribute"),
-    }
+/// The element of `x` at the same row-major position, from axes with as many elements.
+pub fn rearranged(x: Operand, axes: &Axes) -> Expr {
+    let position = flat(&axes.shape(), &axes.point()).simplify(&axes.ranges());
+    x.at(axes.unflatten(position, x.shape))
 }
 
-pub fn constant_of_shape(call: &mut Call) -> Result<Outcome> {
-    let value = match call.tensor("value")? {
-        None => Scalar::F32(0.0),
-        Some(tensor) if tensor.shape().iter().all(|&size| size == 1) => tensor.get(0),
-        Some(_) => refuse!("attribute `value` must have one element"),
-    };
-    let shape = call.known_ints(0, "input")?;
-    tensors::check_shape(&shape)?;
-    call.result(Axes::new(&shape), Expr::Const(value))
-}
-
-pub fn shape(call: &mut Call) -> Result<Outcome> {
-    let shape = &call.input(0, "data")?.shape;
-    let rank = shape.len() as i64;
-    let clamp = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (call.int("start")?.unwrap_or(0), call.int("end")?.unwrap_or(rank));
-    let sizes = shape.get(clamp(start)..clamp(end)).unwrap_or_default();
-    Ok(Outcome::Known(tensors::vector(sizes.into())))
-}
-
-/// The same elements in the same row-major order, under a shape with as many.
 fn reshaped(call: &mut Call, x: Operand, shape: &[i64]) -> Result<Outcome> {
-    tensors::check_shape(shape)?;
-    let axes = Axes::new(shape);
-    let ranges = axes.ranges();
-    let position = Layout::row_major(shape.len()).offset(shape, &axes.point(), &ranges);
-    let mut rest = position.simplify(&ranges);
-    let mut subscripts = Vec::new();
-    for &size in x.shape.iter().rev() {
-        subscripts.push(rest.mod_floor(size, &ranges));
-        rest = rest.div_floor(size, &ranges);
-    }
-    call.result(axes, x.at(subscripts.into_iter().rev()))
+    let axes = Axes::checked(shape)?;
+    let body = rearranged(x, &axes);
+    call.result(axes, body)
 }
 
 pub fn reshape(call: &mut Call) -> Result<Outcome> {
@@ -109,7 +70,7 @@ pub fn unsqueeze(call: &mut Call) -> Result<Outcome> {
 
 pub fn expand(call: &mut Call) -> Result<Outcome> {
     let (x, wanted) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
-    tensors::check_shape(&wanted)?;
+    tensors::count(&wanted)?;
     let axes = Axes::new(&broadcast_shape(x.shape, &wanted)?);
     let body = x.broadcast(&axes)?;
     call.result(axes, body)
@@ -128,24 +89,42 @@ pub fn transpose(call: &mut Call) -> Result<Outcome> {
     call.result(Axes::new(&shape), x.at(places.into_iter().map(Var)))
 }
 
-pub fn gather(call: &mut Call) -> Result<Outcome> {
-    let (x, indices) = (call.operand(0, "X")?, call.operand(1, "Indices")?);
-    let dtype = indices.dtype;
-    require!(matches!(dtype, DType::I32 | DType::I64), "its indices are {dtype}, not integers");
-    let axis = axis_position(call.int("axis")?.unwrap_or(0), x.rank())?;
-    let size = x.shape[axis];
-    if call.constant(1).is_some()
-        && let known = call.known_ints(1, "Indices")?
-        && let Some(stray) = known.iter().find(|index| !(-size..size).contains(index))
-    {
-        refuse!("index {stray} is out of range for axis {axis} of shape {:?}", x.shape);
-    }
+pub fn tile(call: &mut Call) -> Result<Outcome> {
+    let (x, repeats) = (call.operand(0, "X")?, call.known_ints(1, "repeats")?);
+    require!(repeats.len() == x.rank(), "its repeats {repeats:?} do not fit shape {:?}", x.shape);
+    let shape: Vec<_> =
+        x.shape.iter().zip(repeats).map(|(size, n)| size.saturating_mul(n)).collect();
+    let axes = Axes::checked(&shape)?;
+    let body = x.at(x.shape.iter().enumerate().map(|(axis, &size)| axes.divide(Var(axis), size).1));
+    call.result(axes, body)
+}
 
-    let mut axes = Axes::new(&[&x.shape[..axis], indices.shape, &x.shape[axis + 1..]].concat());
-    let (mut subscripts, picked) = (axes.point(), axes.bind(size));
-    let index = indices.at(subscripts.splice(axis..axis + indices.rank(), [picked.into()]));
-    let number = |value| Expr::Const(Scalar::from_int(dtype, value));
-    let negative = Expr::binary(BinaryOp::Lt, index.clone(), number(0));
-    let index = Expr::Select(negative.into(), (index.clone() + number(size)).into(), index.into());
-    call.result(axes, Expr::Lookup(picked, index.into(), x.at(subscripts).into()))
+/// An image, its shape, the side of a block, and whether a channel's blocks are adjacent.
+fn blocks<'a>(call: &mut Call<'a>) -> Result<(Operand<'a>, [i64; 4], i64, bool)> {
+    let (x, side) = (call.operand(0, "X")?, call.required_int("blocksize")?);
+    let Ok(shape) = x.shape.try_into() else { refuse!("X has shape {:?}, not four axes", x.shape) };
+    require!((1..1 << 11).contains(&side), "attribute `blocksize` is {side}");
+    Ok((x, shape, side, call.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+pub fn depth_to_space(call: &mut Call) -> Result<Outcome> {
+    let (x, [batch, depth, height, width], side, adjacent) = blocks(call)?;
+    let (area, channel) = (side * side, Index::from(Var(1)));
+    require!(depth % area == 0, "{depth} channels are not blocks of {side} by {side}");
+    let axes = Axes::new(&[batch, depth / area, height * side, width * side]);
+    let [(row, down), (column, across)] = [2, 3].map(|axis| axes.divide(Var(axis), side));
+    let within = down * side + across;
+    let deep = if adjacent { channel * area + within } else { within * (depth / area) + channel };
+    call.result(axes, x.at([Var(0).into(), deep, row, column]))
+}
+
+pub fn space_to_depth(call: &mut Call) -> Result<Outcome> {
+    let (x, [batch, channels, height, width], side, adjacent) = blocks(call)?;
+    require!(height % side == 0 && width % side == 0, "blocks of {side} do not tile {:?}", x.shape);
+    let axes = Axes::new(&[batch, channels * side * side, height / side, width / side]);
+    let (high, low) = axes.divide(Var(1), if adjacent { side * side } else { channels });
+    let (channel, within) = if adjacent { (high, low) } else { (low, high) };
+    let (down, across) = axes.divide(within, side);
+    let [row, column] = [2, 3].map(|axis| Index::from(Var(axis)) * side);
+    call.result(axes, x.at([Var(0).into(), channel, row + down, column + across]))
 }

@@ -1,84 +1,218 @@
 //! Operators that reduce over whole axes.
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::{Expr, Index, ReduceOp, UnaryOp, Var};
+use tunesmith_ir::DType::{Bool, F32, I32, I64};
+use tunesmith_ir::{Expr, Index, ReduceOp, TensorId, Var};
 
-use crate::axes::{Axes, Operand, axis_mask, axis_position, read};
+use super::terms::*;
+use crate::axes::{Axes, Operand, axis_mask, read};
 use crate::call::{Call, Outcome};
+use crate::element::Element;
 use crate::error::{Result, require};
 
-/// The stage that reduces some axes of a tensor.
-struct Reduction {
-    axes: Axes,
-    vars: Vec<Var>,
+/// The stages that reduce some axes of a tensor.
+pub struct Reduction {
+    pub axes: Axes,
+    pub vars: Vec<Var>,
     /// Where a term lies in the tensor.
-    source: Vec<Index>,
+    pub source: Vec<Index>,
+    /// Where the result for an element lies, from a stage over the whole tensor.
+    home: Vec<Index>,
 }
 
 impl Reduction {
     /// A reduced axis stays, with extent 1, if `keep` is set.
-    fn new(shape: &[i64], reduced: &[bool], keep: bool) -> Self {
-        let stays = |axis: &usize| keep || !reduced[*axis];
-        let size = |axis: usize| if reduced[axis] { 1 } else { shape[axis] };
+    pub fn new(shape: &[i64], is_reduced: impl Fn(usize) -> bool, keep: bool) -> Self {
+        let stays = |axis: &usize| keep || !is_reduced(*axis);
+        let size = |axis: usize| if is_reduced(axis) { 1 } else { shape[axis] };
         let mut axes = Axes::new(&(0..shape.len()).filter(stays).map(size).collect::<Vec<_>>());
-        let (mut vars, mut source) = (Vec::new(), Vec::new());
-        for axis in 0..shape.len() {
-            let var = if reduced[axis] {
-                axes.bind(shape[axis])
+        let (mut vars, mut source, mut home) = (Vec::new(), Vec::new(), Vec::new());
+        for (axis, &extent) in shape.iter().enumerate() {
+            if is_reduced(axis) {
+                let var = axes.bind(extent);
+                vars.push(var);
+                source.push(var.into());
+                home.extend(keep.then_some(Index::from(0)));
             } else {
-                Var((0..axis).filter(stays).count())
-            };
-            vars.extend(reduced[axis].then_some(var));
-            source.push(var.into());
+                source.push(Var(home.len()).into());
+                home.push(Var(axis).into());
+            }
         }
-        Self { axes, vars, source }
+        Self { axes, vars, source, home }
     }
 
-    fn of(&self, op: ReduceOp, term: Expr) -> Expr {
-        if self.vars.is_empty() { term } else { Expr::Reduce(op, self.vars.clone(), term.into()) }
+    pub fn count(&self) -> i64 {
+        self.vars.iter().map(|var| self.axes.all[var.0].extent).product()
+    }
+
+    pub fn term(&self, x: Operand) -> Expr {
+        x.at(self.source.clone())
+    }
+
+    pub fn of(&self, op: ReduceOp, term: Expr) -> Expr {
+        reduce(op, self.vars.clone(), term)
+    }
+
+    pub fn mean(&self, term: Expr) -> Expr {
+        self.of(ReduceOp::Sum, term) / float(self.count() as f32)
+    }
+
+    pub fn stage(&self, call: &mut Call, name: &str, body: Expr) -> Result<TensorId> {
+        call.stage(name, self.axes.clone(), body)
+    }
+
+    /// An earlier result, as seen from another of these stages.
+    pub fn own(&self, result: TensorId) -> Expr {
+        read(result, self.axes.point())
+    }
+
+    /// A result, as seen from a stage over the whole tensor.
+    pub fn spread(&self, result: TensorId) -> Expr {
+        read(result, self.home.clone())
     }
 }
 
-fn mean(call: &mut Call, x: Operand, reduced: &[bool], keep: bool) -> Result<Outcome> {
-    let count: i64 =
-        (0..x.rank()).filter(|&axis| reduced[axis]).map(|axis| x.shape[axis]).product();
-    let reduction = Reduction::new(x.shape, reduced, keep);
-    let sum = reduction.of(ReduceOp::Sum, x.at(reduction.source.clone()));
-    call.result(reduction.axes, sum / Expr::float(count as f32))
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Plain(ReduceOp),
+    Mean,
+    SumSquare,
+    /// The norm of this order.
+    Norm(f32),
+    LogSum,
+    LogSumExp,
 }
 
-pub fn reduce_mean(call: &mut Call) -> Result<Outcome> {
-    let x = call.typed(0, "X", F32)?;
-    let keep = call.flag("keepdims", true)?;
-    let none_means_none = call.opset >= 18 && call.flag("noop_with_empty_axes", false)?;
-    match &call.axes(18)?.unwrap_or_default()[..] {
-        [] if none_means_none => Ok(Outcome::Input(0)),
-        [] => mean(call, x, &vec![true; x.rank()], keep),
-        axes => mean(call, x, &axis_mask(axes, x.rank())?, keep),
-    }
+/// The norm of order `p`, given how to add up terms.
+pub fn norm(x: Expr, p: f32, total: impl FnOnce(Expr) -> Expr) -> Expr {
+    power(total(power(if p == 2.0 { x } else { abs(x) }, p)), p.recip())
 }
 
-pub fn global_average_pool(call: &mut Call) -> Result<Outcome> {
-    let x = call.typed(0, "X", F32)?;
-    require!(x.rank() >= 2, "X has shape {:?}, with no channels", x.shape);
-    mean(call, x, &(0..x.rank()).map(|axis| axis >= 2).collect::<Vec<_>>(), true)
+/// The attribute `p`.
+pub fn order(call: &mut Call) -> Result<f32> {
+    let p = call.int("p")?.unwrap_or(2);
+    require!(p >= 1, "attribute `p` is {p}, but must be at least 1");
+    Ok(p as f32)
 }
 
-/// Until opset 13, every axis from `axis` on is normalised together.
-pub fn softmax(call: &mut Call) -> Result<Outcome> {
-    let x = call.typed(0, "X", F32)?;
-    let old = call.opset < 13;
-    let first = axis_position(call.int("axis")?.unwrap_or(if old { 1 } else { -1 }), x.rank())?;
-    let reduced: Vec<_> = (0..x.rank()).map(|axis| axis == first || old && axis > first).collect();
+fn reduced(call: &mut Call, x: Operand, over: Reduction, kind: Kind) -> Result<Outcome> {
+    let (term, total) = (over.term(x), |term| over.of(ReduceOp::Sum, term));
+    let (element, real) = (call.input(0, "X")?.element, convert(x.dtype, F32, term.clone()));
+    let body = match kind {
+        Kind::Plain(op) if x.dtype == Bool => lt(whole(I32, 0), over.of(op, cast(I32, term))),
+        // The carrier's identity is out of a narrow type's range.
+        Kind::Plain(op @ (ReduceOp::Max | ReduceOp::Min)) => {
+            element.range().into_iter().fold(over.of(op, term), |result, (low, high)| {
+                clamp(result, whole(x.dtype, low), whole(x.dtype, high))
+            })
+        }
+        Kind::Plain(op) => wrapped(over.of(op, term), element),
+        Kind::Mean if x.dtype == F32 => over.mean(term),
+        Kind::Mean => {
+            let mean = quotient(total(convert(x.dtype, I64, term)), index(over.count()));
+            convert(I64, x.dtype, mean)
+        }
+        Kind::SumSquare => wrapped(total(square(term)), element),
+        Kind::Norm(1.0) => wrapped(total(abs(term)), element),
+        Kind::Norm(p) => convert(F32, x.dtype, norm(real, p, total)),
+        Kind::LogSum => convert(F32, x.dtype, log(total(real))),
+        Kind::LogSumExp => {
+            let peak =
+                clamp(over.of(ReduceOp::Max, real.clone()), float(f32::MIN), float(f32::MAX));
+            let peak = over.own(over.stage(call, "Peak", peak)?);
+            convert(F32, x.dtype, log(total(exp(real - peak.clone()))) + peak)
+        }
+    };
+    call.result(over.axes, body)
+}
 
-    let row = Reduction::new(x.shape, &reduced, false);
-    let term = x.at(row.source.clone());
-    let peak = call.stage("Peak", row.axes.clone(), row.of(ReduceOp::Max, term.clone()))?;
-    let weight = Expr::unary(UnaryOp::Exp, term - read(peak, row.axes.point()));
-    let total = call.stage("Total", row.axes.clone(), row.of(ReduceOp::Sum, weight))?;
+pub fn over_axes(call: &mut Call, kind: Kind) -> Result<Outcome> {
+    let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
+    let since = if kind == Kind::Plain(ReduceOp::Sum) { 13 } else { 18 };
+    let none_means_none = call.opset >= since && call.flag("noop_with_empty_axes", false)?;
+    let mask = match &call.axes(since)?.unwrap_or_default()[..] {
+        [] => vec![!none_means_none; x.rank()],
+        axes => axis_mask(axes, x.rank())?,
+    };
+    reduced(call, x, Reduction::new(x.shape, |axis| mask[axis], keep), kind)
+}
 
-    let axes = Axes::new(x.shape);
-    let kept = || (0..x.rank()).filter(|&axis| !reduced[axis]).map(Var);
-    let weight = Expr::unary(UnaryOp::Exp, x.at(axes.point()) - read(peak, kept()));
-    call.result(axes, weight / read(total, kept()))
+pub fn global_pool(call: &mut Call, kind: Kind) -> Result<Outcome> {
+    let (x, _) = call.channelled()?;
+    reduced(call, x, Reduction::new(x.shape, |axis| axis >= 2, true), kind)
+}
+
+pub fn global_lp_pool(call: &mut Call) -> Result<Outcome> {
+    let p = order(call)?;
+    global_pool(call, Kind::Norm(p))
+}
+
+/// Whether `x` is the extreme that a reduction found. A NaN counts as one.
+pub fn attains(x: Expr, peak: Expr) -> Expr {
+    or(eq(x.clone(), peak), ne(x.clone(), x))
+}
+
+/// The row-major position along the reduced axes of the first extreme, or of the last, as `i32`.
+fn place_of(
+    call: &mut Call,
+    x: Operand,
+    over: &Reduction,
+    op: ReduceOp,
+    last: bool,
+) -> Result<Expr> {
+    let count = over.count();
+    require!(count <= i32::MAX.into(), "it searches {count} elements, which is too many");
+    let peak = over.stage(call, "Peak", over.of(op, over.term(x)))?;
+    let step = |place: Index, var: &Var| place * over.axes.all[var.0].extent + *var;
+    let place = cast(I32, index(over.vars.iter().fold(Index::from(0), step)));
+    let pick = if last { ReduceOp::Max } else { ReduceOp::Min };
+    let found = attains(over.term(x), over.own(peak));
+    Ok(over.of(pick, select(found, place, Expr::Const(pick.identity(I32)))))
+}
+
+pub fn arg_extreme(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
+    let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
+    let (axis, last) = (call.axis(0, x.rank())?, call.flag("select_last_index", false)?);
+    require!(x.shape[axis] > 0, "axis {axis} of shape {:?} is empty", x.shape);
+    let over = Reduction::new(x.shape, |own| own == axis, keep);
+    let place = place_of(call, x, &over, op, last)?;
+    let place = over.stage(call, "Place", place)?;
+    call.declare(0, Element::Int64);
+    call.result(Axes::new(&over.axes.shape()), cast(I64, over.own(place)))
+}
+
+/// The rows of a softmax. Until opset 13, every axis from `axis` on is part of them.
+fn rows<'a>(call: &mut Call<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
+    let (x, old) = (call.typed(0, "X", F32)?, call.opset < 13);
+    let first = call.axis(if old { 1 } else { -1 }, x.rank())?;
+    Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
+}
+
+/// An element less its row's peak, and the row's sum of the exponentials of those, as seen from
+/// a stage over the whole tensor. The peak is at least `least`, if that is given.
+pub fn softmax_parts(
+    call: &mut Call,
+    x: Operand,
+    row: &Reduction,
+    least: Option<f32>,
+) -> Result<(Expr, Expr)> {
+    let peak = least.map(float).into_iter().fold(row.of(ReduceOp::Max, row.term(x)), max);
+    let peak = row.stage(call, "Peak", peak)?;
+    let total =
+        row.stage(call, "Total", row.of(ReduceOp::Sum, exp(row.term(x) - row.own(peak))))?;
+    Ok((x.here() - row.spread(peak), row.spread(total)))
+}
+
+pub fn softmax(call: &mut Call, formula: fn(Expr, Expr) -> Expr) -> Result<Outcome> {
+    let (x, row, _) = rows(call)?;
+    let (shifted, total) = softmax_parts(call, x, &row, None)?;
+    call.result(Axes::new(x.shape), formula(shifted, total))
+}
+
+pub fn hardmax(call: &mut Call) -> Result<Outcome> {
+    let (x, row, first) = rows(call)?;
+    let place = place_of(call, x, &row, ReduceOp::Max, false)?;
+    let place = row.stage(call, "Place", place)?;
+    let along = first..first + row.vars.len();
+    let own = along.fold(Index::from(0), |own, axis| own * x.shape[axis] + Var(axis));
+    call.result(Axes::new(x.shape), cast(F32, eq(row.spread(place), cast(I32, index(own)))))
 }

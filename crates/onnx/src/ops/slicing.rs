@@ -1,7 +1,8 @@
 //! Operators that take parts of a tensor, or join tensors.
 
-use tunesmith_ir::{BinaryOp, Expr, Index, Scalar, TensorId, Var};
+use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
+use super::terms::{index, lt, select};
 use crate::axes::{Axes, Operand, axis_mask, axis_position};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
@@ -27,7 +28,11 @@ pub fn slice(call: &mut Call) -> Result<Outcome> {
     let (mut shape, mut subscripts) = (x.shape.to_vec(), Axes::new(x.shape).point());
     for (at, &axis) in axes.iter().enumerate() {
         let axis = axis_position(axis, x.rank())?;
-        let (size, step) = (x.shape[axis], steps[at].clamp(-x.shape[axis], x.shape[axis]));
+        let size = x.shape[axis];
+        if size == 0 {
+            continue;
+        }
+        let step = steps[at].clamp(-size, size);
         let from_start = |at: i64| if at < 0 { at + size } else { at };
         let (start, end) = match step {
             1.. => (from_start(starts[at]).clamp(0, size), from_start(ends[at]).clamp(0, size)),
@@ -54,8 +59,10 @@ pub fn split(call: &mut Call) -> Result<Outcome> {
         let stated = call.int("num_outputs")?.unwrap_or(count);
         require!(stated == count, "attribute `num_outputs` is {stated}, but it has {count}");
     }
+    require!(count > 0, "it has no outputs");
     let even = (size + count - 1) / count;
-    let sizes = given.unwrap_or_else(|| (0..count).map(|at| even.min(size - at * even)).collect());
+    let sizes =
+        given.unwrap_or_else(|| (0..count).map(|at| (size - at * even).clamp(0, even)).collect());
     let total = sizes.iter().fold(0i64, |total, &size| total.saturating_add(size));
     let fits = total == size && sizes.len() as i64 == count && sizes.iter().all(|&size| size >= 0);
     require!(fits, "an axis of {size} cannot be split into {count} parts of {sizes:?}");
@@ -114,15 +121,13 @@ pub fn concat(call: &mut Call) -> Result<Outcome> {
 }
 
 /// A binary search among operands, each given with where it starts along `axis`.
-fn choose_part(parts: &[(i64, Operand)], axis: usize, axes: &Axes) -> Expr {
+pub fn choose_part(parts: &[(i64, Operand)], axis: usize, axes: &Axes) -> Expr {
     let mut point = axes.point();
     if let [(start, part)] = *parts {
         point[axis] = Index::from(Var(axis)) - start;
         return part.at_or(point, Scalar::from_int(part.dtype, 0), axes);
     }
     let (low, high) = parts.split_at(parts.len() / 2);
-    let boundary = Expr::Const(Scalar::I64(high[0].0));
-    let below = Expr::binary(BinaryOp::Lt, Expr::Index(Var(axis).into()), boundary);
-    let [low, high] = [low, high].map(|parts| choose_part(parts, axis, axes).into());
-    Expr::Select(below.into(), low, high)
+    let below = lt(index(Var(axis)), index(high[0].0));
+    select(below, choose_part(low, axis, axes), choose_part(high, axis, axes))
 }

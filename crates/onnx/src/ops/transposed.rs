@@ -1,17 +1,18 @@
-//! The transposed convolution, stated as what each output gathers. With stride 2:
+//! The transposed convolution and Col2Im, stated as what each output gathers. With stride 2:
 //!
 //! ```text
 //! Y[n, k, h] = sum[c, r](select((h + p - r) % 2 == 0, X[n, c, (h + p - r) / 2] ?? 0, 0) * W[c, k, r])
 //! ```
 
 use tunesmith_ir::DType::F32;
-use tunesmith_ir::{BinaryOp, Expr, Index, ReduceOp, Scalar, Var};
+use tunesmith_ir::{Expr, Index, Scalar, Var};
 
-use super::window::{AutoPad, Window, biased, filter_shape, parameters};
-use crate::axes::{Axes, Operand};
+use super::terms::*;
+use super::window::{AutoPad, Window, biased, filter_shape, parameters, slides};
+use crate::axes::{Axes, Operand, flat};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
-use crate::tensors::check_shape;
+use crate::tensors::count;
 
 /// Keeps the sums of an axis's sizes from overflowing.
 const MAX_REACH: i64 = 1 << 48;
@@ -28,33 +29,55 @@ pub fn conv_transpose(call: &mut Call) -> Result<Outcome> {
         w.shape
     );
     let (crops, sizes): (Vec<_>, Vec<_>) = crops(call, x, kernel, &window)?.into_iter().unzip();
-    let shape = [vec![x.shape[0], filters * groups], sizes].concat();
-    check_shape(&shape)?;
+    let shape = [vec![x.shape[0], filters.saturating_mul(groups)], sizes].concat();
 
-    let (mut axes, depth) = (Axes::new(&shape), channels / groups);
+    let (mut axes, depth) = (Axes::checked(&shape)?, channels / groups);
     let (n, k, c) = (Var(0), Index::from(Var(1)), axes.bind(depth));
     let taps: Vec<Var> = kernel.iter().map(|&extent| axes.bind(extent)).collect();
-    let ranges = axes.ranges();
-    let channel = k.div_floor(filters, &ranges) * depth + c;
-    let (mut subscripts, mut conditions) = (vec![n.into(), channel.clone()], Vec::new());
-    for (axis, (&tap, crop)) in taps.iter().zip(crops).enumerate() {
-        let position =
-            Index::from(Var(axis + 2)) + crop - Index::from(tap) * window.dilations[axis];
-        let stride = window.strides[axis];
-        subscripts.push(position.div_floor(stride, &ranges));
-        if stride > 1 {
-            let phase = Expr::Index(position.mod_floor(stride, &ranges));
-            conditions.push(Expr::binary(BinaryOp::Eq, phase, Expr::Const(Scalar::I64(0))));
-        }
+    let (group, filter) = axes.divide(k, filters);
+    let channel = group * depth + c;
+    let (positions, hits) = sources(&axes, &taps, &crops, &window);
+    let pixel =
+        x.at_or([vec![n.into(), channel.clone()], positions].concat(), Scalar::F32(0.0), &axes);
+    let weight = w.at([channel, filter].into_iter().chain(taps.iter().map(|&tap| tap.into())));
+    let term = provided(hits, pixel, float(0.0)) * weight;
+    biased(call, 2, axes, sum([vec![c], taps].concat(), term))
+}
+
+/// Where the window stands when a tap is on the output, and the conditions that it ever stands there.
+fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<Index>, Vec<Expr>) {
+    let (mut positions, mut hits) = (Vec::new(), Vec::new());
+    for (axis, (&tap, &crop)) in taps.iter().zip(crops).enumerate() {
+        let start = Index::from(Var(axis + 2)) + crop - Index::from(tap) * window.dilations[axis];
+        let (position, phase) = axes.divide(start, window.strides[axis]);
+        positions.push(position);
+        hits.extend((window.strides[axis] > 1).then(|| eq(Expr::Index(phase), index(0))));
     }
-    let mut pixel = x.at_or(subscripts, Scalar::F32(0.0), &axes);
-    if let Some(hit) = conditions.into_iter().reduce(|a, b| Expr::binary(BinaryOp::And, a, b)) {
-        pixel = Expr::Select(hit.into(), pixel.into(), Expr::float(0.0).into());
-    }
-    let filter = [channel, k.mod_floor(filters, &ranges)];
-    let weight = w.at(filter.into_iter().chain(taps.iter().map(|&tap| tap.into())));
-    let sum = Expr::Reduce(ReduceOp::Sum, [vec![c], taps].concat(), (pixel * weight).into());
-    biased(call, axes, sum)
+    (positions, hits)
+}
+
+pub fn col2im(call: &mut Call) -> Result<Outcome> {
+    let (x, image) = (call.typed(0, "X", F32)?, call.known_ints(1, "image_shape")?);
+    let kernel = call.known_ints(2, "block_shape")?;
+    let (&[batch, rows, columns], area @ 1..) = (x.shape, count(&kernel)?) else {
+        refuse!("X of shape {:?} does not hold blocks of {kernel:?}", x.shape)
+    };
+    let shape = [&[batch, rows / area], &image[..]].concat();
+    let (mut axes, y) = (Axes::checked(&shape)?, Operand { shape: &shape, ..x });
+    let (window, slides) = (Window::read(call, y, &kernel)?, slides(call, y, &kernel, false)?);
+    let blocks: Vec<_> = slides.iter().map(|slide| slide.output).collect();
+    let fits = rows % area == 0 && count(&blocks)? == columns;
+    require!(fits, "X of shape {:?} does not hold {blocks:?} blocks of {kernel:?}", x.shape);
+
+    let taps: Vec<Var> = kernel.iter().map(|&extent| axes.bind(extent)).collect();
+    let (positions, mut hits) = sources(&axes, &taps, &window.pads, &window);
+    let inside = |(at, size): (&Index, &i64)| between(index(at.clone()), index(0), index(size - 1));
+    hits.extend(positions.iter().zip(&blocks).map(inside));
+    let within: Vec<Index> = taps.iter().map(|&tap| tap.into()).collect();
+    let row = Index::from(Var(1)) * area + flat(&kernel, &within);
+    let term =
+        x.at_or(vec![Var(0).into(), row, flat(&blocks, &positions)], Scalar::F32(0.0), &axes);
+    call.result(axes, sum(taps, provided(hits, term, float(0.0))))
 }
 
 /// For each spatial axis, how much is cut from the start of the full result, and the size kept.
@@ -68,7 +91,7 @@ fn crops(call: &mut Call, x: Operand, kernel: &[i64], window: &Window) -> Result
         Some(shape) if shape.len() == rank => Some(shape),
         Some(shape) => refuse!("attribute `output_shape` is {shape:?}, but must be {rank} sizes"),
     };
-    stated.map(check_shape).transpose().map_err(|error| error.within("`output_shape`"))?;
+    stated.map(count).transpose().map_err(|error| error.within("`output_shape`"))?;
 
     let crop = |axis: usize| {
         let (stride, dilation) = (window.strides[axis], window.dilations[axis]);

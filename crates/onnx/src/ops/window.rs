@@ -1,8 +1,11 @@
-//! Operators that slide a window over the axes after batch and channel.
+//! Windows that slide over the axes after batch and channel, and convolutions with them.
 
 use tunesmith_ir::DType::F32;
-use tunesmith_ir::{BinaryOp, Expr, Index, Interval, ReduceOp, Scalar, Var};
+use tunesmith_ir::{Expr, Index, Scalar, Var};
 
+use super::activation::swish;
+use super::slicing::choose_part;
+use super::terms::sum;
 use crate::axes::{Axes, Operand, read};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
@@ -12,21 +15,21 @@ const MAX_PARAMETER: i64 = i32::MAX as i64;
 
 /// How the window moves along one spatial axis.
 #[derive(Clone, Copy)]
-struct Slide {
-    input: i64,
-    kernel: i64,
-    stride: i64,
-    dilation: i64,
+pub struct Slide {
+    pub input: i64,
+    pub kernel: i64,
+    pub stride: i64,
+    pub dilation: i64,
     /// The padding on each side. Under `ceil_mode` the last window may reach beyond it.
-    before: i64,
-    after: i64,
-    output: i64,
+    pub before: i64,
+    pub after: i64,
+    pub output: i64,
 }
 
 impl Slide {
     /// The input position under a tap of the window.
-    fn position(&self, output: Var, tap: Var) -> Index {
-        Index::from(output) * self.stride + Index::from(tap) * self.dilation - self.before
+    pub fn position(&self, output: Var, tap: impl Into<Index>) -> Index {
+        Index::from(output) * self.stride + tap.into() * self.dilation - self.before
     }
 }
 
@@ -100,22 +103,22 @@ pub fn filter_shape<'a>(call: &mut Call, w: Operand<'a>) -> Result<([i64; 2], &'
     Ok(([first, second], kernel))
 }
 
-/// The last stage of a convolution: `sum`, plus the bias if there is one.
-pub fn biased(call: &mut Call, axes: Axes, sum: Expr) -> Result<Outcome> {
-    if !call.has_input(2) {
+/// The last stage of a convolution: `sum`, plus the bias at `position` if there is one.
+pub fn biased(call: &mut Call, position: usize, axes: Axes, sum: Expr) -> Result<Outcome> {
+    if !call.has_input(position) {
         return call.result(axes, sum);
     }
-    let (bias, filters) = (call.typed(2, "B", F32)?, axes.all[1].extent);
-    require!(bias.shape == [filters], "B has shape {:?}, not [{filters}]", bias.shape);
+    let bias = call.shaped(position, "B", &[axes.all[1].extent])?;
     call.result(axes, sum + bias.at([Var(1)]))
 }
 
-fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Result<Vec<Slide>> {
+pub fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Result<Vec<Slide>> {
     let Window { strides, dilations, pads, auto_pad } = Window::read(call, x, kernel)?;
     let rank = kernel.len();
     let slide = |axis: usize| {
         let (input, kernel) = (x.shape[axis + 2], kernel[axis]);
         let (stride, dilation) = (strides[axis], dilations[axis]);
+        require!(input > 0, "axis {} of X, whose shape is {:?}, is empty", axis + 2, x.shape);
         let span = (kernel - 1) * dilation + 1;
         let same = ((input - 1) / stride * stride + span - input).max(0);
         let (before, after) = match auto_pad {
@@ -142,13 +145,13 @@ fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Resul
 }
 
 /// The output's axes: `leading`, and then one for each slide.
-fn output_axes(leading: &[i64], slides: &[Slide]) -> Axes {
+pub fn output_axes(leading: &[i64], slides: &[Slide]) -> Axes {
     let spatial = slides.iter().map(|slide| slide.output);
     Axes::new(&leading.iter().copied().chain(spatial).collect::<Vec<_>>())
 }
 
 /// Adds an axis for the window's taps along each slide. Also gives the positions under them.
-fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
+pub fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
     let outputs = (axes.rank - slides.len()..).map(Var);
     let tap = |(slide, output): (&Slide, Var)| {
         let tap = axes.bind(slide.kernel);
@@ -157,75 +160,65 @@ fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
     slides.iter().zip(outputs).map(tap).unzip()
 }
 
-pub fn conv(call: &mut Call) -> Result<Outcome> {
-    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+/// How a convolution's window moves, and how many filters each group has.
+pub fn grouped_slides(call: &mut Call, x: Operand, w: Operand) -> Result<(Vec<Slide>, i64)> {
     let ([filters, depth], kernel) = filter_shape(call, w)?;
     let slides = slides(call, x, kernel, false)?;
     let groups = call.int("group")?.unwrap_or(1);
     require!(
-        depth.checked_mul(groups) == Some(x.shape[1]) && filters % groups == 0,
+        groups >= 1 && depth.checked_mul(groups) == Some(x.shape[1]) && filters % groups == 0,
         "X of shape {:?} and W of shape {:?} do not agree with `group` = {groups}",
         x.shape,
         w.shape
     );
+    Ok((slides, filters / groups))
+}
 
-    let mut axes = output_axes(&[x.shape[0], filters], &slides);
+pub fn convolution(call: &mut Call, x: Operand, w: Operand) -> Result<(Axes, Expr)> {
+    let (slides, per_group) = grouped_slides(call, x, w)?;
+    let (mut axes, depth) = (output_axes(&[x.shape[0], w.shape[0]], &slides), w.shape[1]);
     let (n, k, c) = (Var(0), Var(1), axes.bind(depth));
     let (taps, positions) = bind_taps(&mut axes, &slides);
-    let channel = Index::from(k).div_floor(filters / groups, &axes.ranges()) * depth + c;
-    let pixel = x.at_or([vec![n.into(), channel], positions].concat(), Scalar::F32(0.0), &axes);
+    let channel = axes.divide(k, per_group).0 * depth + c;
+    let zero = Scalar::from_int(x.dtype, 0);
+    let pixel = x.at_or([vec![n.into(), channel], positions].concat(), zero, &axes);
     let reduced = [vec![c], taps].concat();
     let term = pixel * w.at([&[k], &reduced[..]].concat());
-    biased(call, axes, Expr::Reduce(ReduceOp::Sum, reduced, term.into()))
+    Ok((axes, sum(reduced, term)))
 }
 
-/// The reduction over each window, to which padding adds nothing.
-fn pool(call: &mut Call, op: ReduceOp) -> Result<(Vec<Slide>, Axes, Expr)> {
-    let x = call.typed(0, "X", F32)?;
-    let Some(kernel) = call.ints("kernel_shape")? else {
-        refuse!("attribute `kernel_shape` is missing")
+pub fn conv(call: &mut Call) -> Result<Outcome> {
+    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+    let (axes, body) = convolution(call, x, w)?;
+    biased(call, 2, axes, body)
+}
+
+pub fn causal_conv_with_state(call: &mut Call) -> Result<Outcome> {
+    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+    let (&[batch, channels, length], &[filters, 1, kernel]) = (x.shape, w.shape) else {
+        refuse!("X and W have shapes {:?} and {:?}, which do not agree", x.shape, w.shape)
     };
-    let ceil_mode = call.flag("ceil_mode", false)?;
-    let slides = slides(call, x, kernel, ceil_mode)?;
-    let mut axes = output_axes(&x.shape[..2], &slides);
-    let (taps, positions) = bind_taps(&mut axes, &slides);
-    let term = x.at_or([&axes.point()[..2], &positions].concat(), op.identity(F32), &axes);
-    Ok((slides, axes, Expr::Reduce(op, taps, term.into())))
-}
+    require!(filters == channels, "W has {filters} filters for {channels} channels");
+    let dilation = call.int("dilation")?.unwrap_or(1);
+    require!(in_range(&[kernel, dilation], 1), "its kernel or its dilation is out of range");
+    let history = (kernel - 1) * dilation;
+    let past = call.optional(3, |call, at| call.shaped(at, "Past", &[batch, channels, history]))?;
+    let parts: Vec<_> = past.map(|past| (0, past)).into_iter().chain([(history, x)]).collect();
+    let shape = [batch, channels, history + length];
+    let all = call.stage_over("All", &shape, |axes| choose_part(&parts, 2, axes))?;
 
-pub fn max_pool(call: &mut Call) -> Result<Outcome> {
-    call.int("storage_order")?; // It orders only the second output, which is refused if used.
-    let (_, axes, body) = pool(call, ReduceOp::Max)?;
-    call.result(axes, body)
-}
-
-pub fn average_pool(call: &mut Call) -> Result<Outcome> {
-    let padding_counts = call.flag("count_include_pad", false)?;
-    let (slides, axes, sum) = pool(call, ReduceOp::Sum)?;
-
-    let mut window = output_axes(&[], &slides);
-    let (taps, positions) = bind_taps(&mut window, &slides);
-    let at_most = |a: Index, b: Index| Expr::binary(BinaryOp::Le, Expr::Index(a), Expr::Index(b));
-    let mut conditions = Vec::new();
-    for (slide, position) in slides.iter().zip(positions) {
-        let mut counted = Interval::below(slide.input);
-        if padding_counts {
-            counted = Interval { lo: -slide.before, hi: counted.hi + slide.after };
-        }
-        if !counted.covers(position.bounds(&window.ranges())) {
-            conditions.push(at_most(counted.lo.into(), position.clone()));
-            conditions.push(at_most(position, counted.hi.into()));
-        }
-    }
-    let count = match conditions.into_iter().reduce(|a, b| Expr::binary(BinaryOp::And, a, b)) {
-        None => Expr::float(slides.iter().map(|slide| slide.kernel as f32).product()),
-        Some(counted) => {
-            let one =
-                Expr::Select(counted.into(), Expr::float(1.0).into(), Expr::float(0.0).into());
-            let counts =
-                call.stage("Count", window, Expr::Reduce(ReduceOp::Sum, taps, one.into()))?;
-            read(counts, axes.point().split_off(2))
-        }
-    };
-    call.result(axes, sum / count)
+    let bias = call.optional(2, |call, at| call.shaped(at, "B", &[channels]))?;
+    let gates = call.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
+    let id = call.stage_over("Y", x.shape, |axes| {
+        let tap = axes.bind(kernel);
+        let seen = read(all, axes.point_with(2, Index::from(tap) * dilation + Var(2)));
+        let total = sum([tap], seen * w.at([Var(1).into(), Index::from(0), tap.into()]));
+        bias.into_iter().fold(total, |total, bias| total + bias.at([Var(1)]))
+    })?;
+    let y =
+        if gates { call.mapped("Gated", Operand { id, ..x }, |y| swish(y, 1.0))?.id } else { id };
+    let state = call.stage_over("State", &[batch, channels, history], |axes| {
+        read(all, axes.point_with(2, Index::from(Var(2)) + length))
+    })?;
+    Ok(Outcome::Steps(vec![y, state]))
 }

@@ -1,6 +1,7 @@
 //! Each operator against values worked out from its specification.
 
 use super::*;
+use crate::ops::{Form, OPERATORS, Operator};
 
 #[test]
 fn conv_pads_strides_and_adds_its_bias() {
@@ -109,7 +110,7 @@ fn batch_norm_is_a_scale_and_a_shift() {
     };
     norm(15, float("epsilon", 1.)).gives(&[1, 2, 2], &[10., 12., 21., 22.]);
     norm(15, int("training_mode", 1)).is_refused("`training_mode` must be 0");
-    norm(7, int("spatial", 0)).is_refused("`spatial` must be 1");
+    norm(7, int("spatial", 0)).is_refused("has shape [2], not [2, 2]");
 }
 
 #[test]
@@ -230,9 +231,25 @@ fn shape_arithmetic_leaves_no_nodes() {
 }
 
 #[test]
-fn the_docs_list_every_operator() {
-    let docs = include_str!("../../../../docs/onnx.md");
-    for (name, _) in crate::ops::OPERATORS {
-        assert!(docs.contains(&format!("`{name}`")), "{name} is missing from docs/onnx.md");
+fn the_docs_have_the_table_of_operators() {
+    let row = |operator: &Operator| {
+        let form = match operator.form {
+            Form::Kernel => "kernel",
+            Form::Routine => "routine",
+            Form::Import => "import",
+        };
+        format!("| `{}` | {form} | {} |\n", operator.name, operator.limits).replace("  ", " ")
+    };
+    assert!(OPERATORS.is_sorted_by(|a, b| a.name < b.name), "the table is out of order");
+    let rows: String = OPERATORS.iter().map(row).collect();
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (start, end) = ("<!-- table -->\n", "<!-- end -->");
+    let (before, after) = (page.split_once(start).unwrap().0, page.split_once(end).unwrap().1);
+    let heading = "| operator | runs as | limits |\n| --- | --- | --- |";
+    let current = format!("{before}{start}{heading}\n{rows}{end}{after}");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, current).unwrap();
     }
+    assert!(page == current, "docs/operators.md is stale; run this test with UPDATE_DOCS=1");
 }

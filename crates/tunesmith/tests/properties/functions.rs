@@ -47,8 +47,9 @@ pub fn are_accurate(rng: &mut Rng, target: &Target, machine: Machine) -> Result<
     let arguments = [&x, &p].map(|all| Tensor::new(vec![count], Data::F32(all.clone())).unwrap());
 
     for (function, ulps) in FUNCTIONS {
-        let source =
-            format!("def f(X: f32[{count}], P: f32[{count}]) -> Y {{ Y[i < {count}] = {function} }}");
+        let source = format!(
+            "def f(X: f32[{count}], P: f32[{count}]) -> Y {{ Y[i < {count}] = {function} }}"
+        );
         let task = Task::row_major(language::parse(&source).unwrap());
         let routine =
             lower(&task, &Space::new(&task, target, true).default_schedule(), target).unwrap();

@@ -1,0 +1,222 @@
+//! Scaled dot-product attention, and the rotation of its queries and keys by position.
+
+use tunesmith_ir::DType::{Bool, F32, I64};
+use tunesmith_ir::{Expr, Index, Interval, Scalar, TensorId, Var};
+
+use super::dense::resized;
+use super::reduce::{Reduction, softmax_parts};
+use super::slicing::choose_part;
+use super::terms::*;
+use crate::axes::{Axes, Operand, broadcast_subscripts, read};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, refuse, require};
+
+const BATCH: Var = Var(0);
+const HEAD: Var = Var(1);
+const QUERY: Var = Var(2);
+const KEY: Var = Var(3);
+
+/// A tensor of `[batch, heads, length, width]`, or of `[batch, length, heads * width]`.
+#[derive(Clone, Copy)]
+struct Heads<'a> {
+    x: Operand<'a>,
+    /// In the first form.
+    shape: [i64; 4],
+}
+
+impl<'a> Heads<'a> {
+    /// `count` is the attribute that gives the number of heads.
+    fn new(call: &mut Call<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
+        let x = call.typed(position, name, F32)?;
+        let shape = match (x.shape, call.int(count)?) {
+            (&[batch, heads, length, width], _) => [batch, heads, length, width],
+            (&[batch, length, all], Some(heads @ 1..)) if all % heads == 0 => {
+                [batch, heads, length, all / heads]
+            }
+            _ => refuse!("{name} has shape {:?}, which `{count}` does not cut into heads", x.shape),
+        };
+        Ok(Self { x, shape })
+    }
+
+    fn at(self, [batch, head, step, column]: [Index; 4]) -> Expr {
+        match self.x.rank() {
+            4 => self.x.at([batch, head, step, column]),
+            _ => self.x.at([batch, step, head * self.shape[3] + column]),
+        }
+    }
+
+    /// A stage in this tensor's form with heads of `width`, from its element in the first form.
+    fn like(
+        self,
+        call: &mut Call,
+        width: i64,
+        element: impl FnOnce([Index; 4], &mut Axes) -> Expr,
+    ) -> Result<TensorId> {
+        let [batch, heads, length, _] = self.shape;
+        if self.x.rank() == 4 {
+            let point = [0, 1, 2, 3].map(|axis| Var(axis).into());
+            return call
+                .stage_over("Y", &[batch, heads, length, width], |axes| element(point, axes));
+        }
+        let point = [0, 2, 1, 3].map(|axis| Var(axis).into());
+        let apart =
+            call.stage_over("Apart", &[batch, length, heads, width], |axes| element(point, axes))?;
+        call.stage_over("Y", &[batch, length, heads.saturating_mul(width)], |axes| {
+            let (head, column) = axes.divide(Var(2), width);
+            read(apart, [Var(0).into(), Var(1).into(), head, column])
+        })
+    }
+}
+
+/// Keys or values, after those of the past at `position`, as `[batch, heads, length, width]`.
+fn present(call: &mut Call, new: Heads, position: usize, name: &str) -> Result<TensorId> {
+    let point = [0, 1, 2, 3].map(|axis| Var(axis).into());
+    let id = call.stage_over(&format!("New{name}"), &new.shape, |_| new.at(point))?;
+    if !call.has_input(position) {
+        return Ok(id);
+    }
+    let length = call.input(position, name)?.shape.get(2).copied().unwrap_or(0);
+    let past = call.shaped(position, &format!("Past{name}"), &resized(&new.shape, 2, length))?;
+    let parts = [(0, past), (length, Operand { id, dtype: F32, shape: &new.shape })];
+    let shape = resized(&new.shape, 2, length + new.shape[2]);
+    call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
+}
+
+pub fn attention(call: &mut Call) -> Result<Outcome> {
+    let q = Heads::new(call, 0, "Q", "q_num_heads")?;
+    let k = Heads::new(call, 1, "K", "kv_num_heads")?;
+    let v = Heads::new(call, 2, "V", "kv_num_heads")?;
+    let ([batch, heads, length, width], shared) = (q.shape, k.shape[1]);
+    let agree = [k.shape[0], k.shape[3]] == [batch, width] && k.shape[..3] == v.shape[..3];
+    require!(
+        agree && shared >= 1 && heads % shared == 0,
+        "Q, K and V have heads of shapes {:?}, {:?} and {:?}, which do not agree",
+        q.shape,
+        k.shape,
+        v.shape
+    );
+    let (keys, values) = (present(call, k, 4, "Keys")?, present(call, v, 5, "Values")?);
+    let total = call.shape_of(keys)[2];
+    require!(total == call.shape_of(values)[2], "its past keys and values differ in length");
+    let (shape, group) = ([batch, heads, length, total], heads / shared);
+
+    let scale = call.float_or("scale", (width as f32).sqrt().recip())?;
+    let products = call.stage_over("Products", &shape, |axes| {
+        let (column, (head, _)) = (axes.bind(width), axes.divide(HEAD, group));
+        let key = read(keys, [BATCH.into(), head, KEY.into(), column.into()]);
+        scaled(sum([column], q.at([BATCH, HEAD, QUERY, column].map(Index::from)) * key), scale)
+    })?;
+    let products = Operand { id: products, dtype: F32, shape: &shape };
+    let capped = match call.float_or("softcap", 0.0)? {
+        cap if cap > 0.0 => {
+            call.mapped("Capped", products, |x| tanh(x / float(cap)) * float(cap))?
+        }
+        _ => products,
+    };
+    let scores = masked(call, capped, total - k.shape[2])?;
+
+    // A row that is all masked gets zeros: its peak stays finite, and no other total is below 1.
+    call.element("softmax_precision")?;
+    let row = Reduction::new(&shape, |axis| axis == 3, false);
+    let (shifted, all) = softmax_parts(call, scores, &row, Some(f32::MIN))?;
+    let weights = call.stage_over("Weights", &shape, |_| exp(shifted) / max(all, float(1.0)))?;
+    let y = q.like(call, v.shape[3], |[batch, head, query, column], axes| {
+        let (key, (source, _)) = (axes.bind(total), axes.divide(head.clone(), group));
+        let weight = read(weights, [batch.clone(), head, query, key.into()]);
+        sum([key], weight * read(values, [batch, source, key.into(), column]))
+    })?;
+
+    let mode = call.int("qk_matmul_output_mode")?.unwrap_or(0);
+    require!((0..4).contains(&mode), "attribute `qk_matmul_output_mode` is {mode}");
+    for (output, like) in [(2, 2), (3, 0)] {
+        let element = call.input(like, "V")?.element;
+        call.declare(output, element);
+    }
+    let shown =
+        call.wants(3).then_some([products.id, capped.id, scores.id, weights][mode as usize]);
+    Ok(Outcome::Steps([y, keys, values].into_iter().chain(shown).collect()))
+}
+
+/// The scores with the mask added, and minus infinity where a query may not see a key.
+fn masked<'a>(call: &mut Call, scores: Operand<'a>, past: i64) -> Result<Operand<'a>> {
+    let (axes, shape) = (Axes::new(scores.shape), scores.shape);
+    let (mut visible, mut added) = (Vec::new(), None);
+    if let Some(mask) = call.optional(3, |call, at| call.operand(at, "Mask"))? {
+        // A mask that is too short hides the keys beyond it.
+        let outer = &mask.shape[..mask.rank().saturating_sub(1)];
+        let mut subscripts = broadcast_subscripts(outer, &shape[..3])?;
+        if let Some(&length) = mask.shape.last() {
+            require!(length <= shape[3], "its mask is for {length} keys, not {}", shape[3]);
+            subscripts.push(KEY.into());
+        }
+        match mask.dtype {
+            Bool => visible.push(mask.at_or(subscripts, Scalar::Bool(false), &axes)),
+            F32 => added = Some(mask.at_or(subscripts, Scalar::F32(f32::NEG_INFINITY), &axes)),
+            other => refuse!("its mask is {other}, but must be bool or f32"),
+        }
+    }
+    let mut offset = index(past);
+    if let Some(valid) = call.optional(6, |call, at| call.typed(at, "Valid", I64))? {
+        require!(valid.shape == &shape[..1], "nonpad_kv_seqlen has shape {:?}", valid.shape);
+        require!(!call.has_input(4), "nonpad_kv_seqlen and past_key cannot both be given");
+        visible.push(lt(index(KEY), valid.at([BATCH])));
+        offset = valid.at([BATCH]) - index(shape[2]);
+    }
+    let ahead = Index::from(KEY) - QUERY;
+    let mut window = |name| -> Result<Option<i64>> {
+        let size = call.int(name)?.unwrap_or(-1);
+        require!(size >= -1, "attribute `{name}` is {size}");
+        Ok((size >= 0).then_some(size.min(shape[2] + shape[3])))
+    };
+    let (left, right) = (window("left_window_size")?, window("right_window_size")?);
+    let right = if call.flag("is_causal", false)? { Some(0) } else { right };
+    visible.extend(left.map(|left| le(offset.clone(), index(ahead.clone() + left))));
+    visible.extend(right.map(|right| le(index(ahead - right), offset)));
+    if visible.is_empty() && added.is_none() {
+        return Ok(scores);
+    }
+    call.mapped("Scores", scores, |x| {
+        provided(visible, added.into_iter().fold(x, |x, bias| x + bias), float(f32::NEG_INFINITY))
+    })
+}
+
+pub fn rotary_embedding(call: &mut Call) -> Result<Outcome> {
+    let x = Heads::new(call, 0, "X", "num_heads")?;
+    let [batch, _, length, width] = x.shape;
+    let turned = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);
+    let fits = (2..=width).contains(&turned) && turned % 2 == 0;
+    require!(fits, "it cannot rotate {turned} elements of heads of {width}");
+    let (half, interleaved) = (turned / 2, call.flag("interleaved", false)?);
+
+    let positions = call.optional(3, |call, at| call.integers(at, "Positions"))?;
+    let rows = call.input(1, "Cos")?.shape.first().copied().unwrap_or(0);
+    let mut table = |position, name| {
+        let Some(positions) = positions else {
+            return call.shaped(position, name, &[batch, length, half]).map(|table| table.id);
+        };
+        require!(rows > 0, "its caches are empty");
+        let table = call.shaped(position, name, &[rows, half])?;
+        let row = positions.at(broadcast_subscripts(positions.shape, &[batch, length])?);
+        call.stage_over("Picked", &[batch, length, half], |axes| {
+            let picked = axes.bind(rows);
+            lookup(picked, row, table.at([picked, Var(2)]))
+        })
+    };
+    let tables = [table(1, "Cos")?, table(2, "Sin")?];
+
+    let y = x.like(call, width, |[batch, head, step, column], axes| {
+        let at = |column| x.at([batch.clone(), head.clone(), step.clone(), column]);
+        let inside = column.clone().min_with((turned - 1).into(), &axes.ranges());
+        let (high, low) = axes.divide(inside, if interleaved { 2 } else { half });
+        let (pair, second) = if interleaved { (high, low) } else { (low, high) };
+        let first = -second.clone() + 1;
+        let other =
+            if interleaved { pair.clone() * 2 + first } else { first * half + pair.clone() };
+        let [cos, sin] =
+            tables.map(|table| read(table, [batch.clone(), step.clone(), pair.clone()]));
+        let rotated = at(column.clone()) * cos + at(other) * sin * real(second * 2 - 1);
+        let partial = !Interval::below(turned).covers(Interval::below(width));
+        provided(partial.then(|| lt(index(column.clone()), index(turned))), rotated, at(column))
+    })?;
+    Ok(Outcome::Computed(y))
+}

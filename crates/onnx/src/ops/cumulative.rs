@@ -1,0 +1,79 @@
+//! Running sums and products along an axis.
+
+use tunesmith_ir::{DType, Expr, ReduceOp, Scalar, Tensor, Var};
+
+use super::dense::{self, Lines, as_integer, as_real};
+use super::terms::*;
+use crate::axes::{Axes, axis_position};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, require};
+
+/// An expression adds up every prefix anew. Beyond this many terms in all, a routine is faster.
+const MOST_TERMS: i64 = 1 << 22;
+
+#[derive(Clone, Copy, Default)]
+struct Direction {
+    exclusive: bool,
+    reverse: bool,
+}
+
+pub fn cumulative(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
+    let input = call.input(0, "X")?;
+    let axis = axis_position(call.known_int(1, "axis")?, input.shape.len())?;
+    let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
+    let terms = input.shape[axis].saturating_mul(input.shape.iter().product());
+    if terms > MOST_TERMS && input.element.range().is_none() {
+        let direction = Direction { exclusive, reverse };
+        return call.routine([2, 2], move |inputs| in_turn(inputs.get(0)?, axis, direction, op));
+    }
+    let (x, mut axes) = (call.operand(0, "X")?, Axes::new(&input.shape));
+    let step = axes.bind(x.shape[axis]);
+    let [low, high] = if reverse { [Var(axis), step] } else { [step, Var(axis)] }.map(index);
+    let counts = if exclusive { lt(low, high) } else { le(low, high) };
+    let term = select(counts, x.at(axes.point_with(axis, step)), Expr::Const(op.identity(x.dtype)));
+    call.result(axes, wrapped(reduce(op, [step], term), input.element))
+}
+
+fn in_turn(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Result<Vec<Tensor>> {
+    let adds = op == ReduceOp::Sum;
+    if x.dtype() == DType::F32 {
+        let step = |all, x| if adds { all + as_real(x) } else { all * as_real(x) };
+        return scan(x, axis, direction, f64::from(!adds), step, |all| Scalar::F32(all as f32));
+    }
+    let combine = if adds { i64::wrapping_add } else { i64::wrapping_mul };
+    scan(x, axis, direction, i64::from(!adds), |all, x| combine(all, as_integer(x)), Scalar::I64)
+}
+
+pub fn log_cum_sum_exp(call: &mut Call) -> Result<Outcome> {
+    let input = call.input(0, "X")?;
+    require!(input.dtype == DType::F32, "its input X is {}, but must be f32", input.dtype);
+    let axis = call.axis(0, input.shape.len())?;
+    let step = |all: f64, x| match as_real(x) {
+        x if x == all => all + std::f64::consts::LN_2,
+        x => all.max(x) + (-(all - x).abs()).exp().ln_1p(),
+    };
+    call.routine([1, 1], move |inputs| {
+        let finish = |all| Scalar::F32(all as f32);
+        scan(inputs.get(0)?, axis, Direction::default(), f64::NEG_INFINITY, step, finish)
+    })
+}
+
+fn scan<T: Copy>(
+    x: &Tensor,
+    axis: usize,
+    Direction { exclusive, reverse }: Direction,
+    start: T,
+    step: impl Fn(T, Scalar) -> T,
+    finish: impl Fn(T) -> Scalar,
+) -> Result<Vec<Tensor>> {
+    let (lines, mut results) = (Lines::new(x.shape(), axis), dense::filled(x.shape(), start)?);
+    for line in 0..lines.count {
+        (0..lines.length).fold(start, |before, number| {
+            let at = lines.position(line, if reverse { lines.length - 1 - number } else { number });
+            let after = step(before, x.get(at));
+            results[at] = if exclusive { before } else { after };
+            after
+        });
+    }
+    Ok(vec![dense::build(x.dtype(), x.shape(), |at| finish(results[at]))?])
+}

@@ -1,0 +1,103 @@
+//! Operators that read where another tensor says.
+
+use tunesmith_ir::{Expr, Index, Var};
+
+use super::dense::{self, as_integer};
+use super::terms::*;
+use crate::axes::{Axes, Operand};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, refuse, require};
+
+/// Refuses constant indices that are out of range. Others fail the run.
+fn check_range(call: &mut Call, x: Operand, indices: Operand, axis: usize) -> Result<()> {
+    let size = x.shape[axis];
+    let known = call.constant(1).map(|known| dense::integers(&known, "Indices")).transpose()?;
+    if let Some(stray) = known.iter().flatten().find(|index| !(-size..size).contains(*index)) {
+        refuse!("index {stray} is out of range for axis {axis} of shape {:?}", x.shape);
+    }
+    require!(size > 0 || indices.is_empty(), "axis {axis} of shape {:?} is empty", x.shape);
+    Ok(())
+}
+
+pub fn gather(call: &mut Call) -> Result<Outcome> {
+    let (x, indices) = (call.operand(0, "X")?, call.input(1, "Indices")?);
+    let (axis, rank) = (call.axis(0, x.rank())?, indices.shape.len());
+    let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
+    let (mut axes, size) = (Axes::new(&shape), x.shape[axis]);
+    let mut subscripts = axes.point();
+    let fixed = call.constant_number(1, "Indices")?.map(as_integer);
+    if let Some(fixed) = fixed.filter(|fixed| (-size..size).contains(fixed)) {
+        subscripts.splice(axis..axis + rank, [fixed.rem_euclid(size).into()]);
+        return call.result(axes, x.at(subscripts));
+    }
+    let (indices, picked) = (call.integers(1, "Indices")?, axes.bind(size));
+    check_range(call, x, indices, axis)?;
+    let position = indices.at(subscripts.splice(axis..axis + rank, [picked.into()]));
+    call.result(axes, lookup(picked, from_start(position, indices.dtype, size), x.at(subscripts)))
+}
+
+pub fn gather_elements(call: &mut Call) -> Result<Outcome> {
+    let (x, indices) = (call.operand(0, "X")?, call.integers(1, "Indices")?);
+    let axis = call.axis(0, x.rank())?;
+    check_within(indices.shape, x.shape, axis)?;
+    check_range(call, x, indices, axis)?;
+    let mut axes = Axes::new(indices.shape);
+    let picked = axes.bind(x.shape[axis]);
+    let position = from_start(indices.here(), indices.dtype, x.shape[axis]);
+    let body = lookup(picked, position, x.at(axes.point_with(axis, picked)));
+    call.result(axes, body)
+}
+
+/// Indices that stand for single elements may be longer than the data only along `axis`.
+pub fn check_within(indices: &[i64], data: &[i64], axis: usize) -> Result<()> {
+    let fits = |own: usize| own == axis || indices[own] <= data[own];
+    let agree = indices.len() == data.len() && (0..data.len()).all(fits);
+    require!(agree, "indices of shape {indices:?} do not fit data of shape {data:?}");
+    Ok(())
+}
+
+pub fn gather_nd(call: &mut Call) -> Result<Outcome> {
+    let (x, indices) = (call.operand(0, "X")?, call.integers(1, "Indices")?);
+    let batch = usize::try_from(call.int("batch_dims")?.unwrap_or(0)).unwrap_or(usize::MAX);
+    let (depth, outer) = indices.shape.split_last().map_or((0, &[][..]), |(&n, o)| (n as usize, o));
+    let fits = depth > 0 && batch <= outer.len() && batch + depth <= x.rank();
+    require!(
+        fits && outer[..batch] == x.shape[..batch],
+        "indices of shape {:?} do not fit data of shape {:?}",
+        indices.shape,
+        x.shape
+    );
+    (batch..batch + depth).try_for_each(|axis| {
+        require!(x.shape[axis] > 0 || indices.is_empty(), "axis {axis} of its data is empty");
+        Ok(())
+    })?;
+    let mut axes = Axes::new(&[outer, &x.shape[batch + depth..]].concat());
+    let point = axes.point();
+    let picked: Vec<Var> = x.shape[batch..][..depth].iter().map(|&size| axes.bind(size)).collect();
+    let middle: Vec<Index> = picked.iter().map(|&var| var.into()).collect();
+    let element = x.at([&point[..batch], &middle, &point[outer.len()..]].concat());
+    let pick = |body: Expr, (part, &var): (usize, &Var)| {
+        let position = indices.at([&point[..outer.len()], &[(part as i64).into()]].concat());
+        lookup(var, from_start(position, indices.dtype, x.shape[batch + part]), body)
+    };
+    call.result(axes, picked.iter().enumerate().rev().fold(element, pick))
+}
+
+pub fn reverse_sequence(call: &mut Call) -> Result<Outcome> {
+    let (x, lengths) = (call.operand(0, "X")?, call.typed(1, "Lengths", tunesmith_ir::DType::I64)?);
+    let (batch, time) = (call.int("batch_axis")?.unwrap_or(1), call.int("time_axis")?.unwrap_or(0));
+    require!(matches!((batch, time), (0, 1) | (1, 0)), "its batch and time axes must be 0 and 1");
+    let (batch, time) = (batch as usize, time as usize);
+    require!(
+        x.rank() >= 2 && lengths.shape == [x.shape[batch]],
+        "lengths of shape {:?} do not fit X of shape {:?}",
+        lengths.shape,
+        x.shape
+    );
+    let mut axes = Axes::new(x.shape);
+    let (picked, now) = (axes.bind(x.shape[time]), index(Var(time)));
+    let length = lengths.at([Var(batch)]);
+    let position = select(lt(now.clone(), length.clone()), length - index(1) - now.clone(), now);
+    let body = lookup(picked, position, x.at(axes.point_with(time, picked)));
+    call.result(axes, body)
+}

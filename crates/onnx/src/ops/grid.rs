@@ -1,0 +1,109 @@
+//! Operators that sample an image at places that another tensor gives.
+
+use tunesmith_ir::DType::F32;
+use tunesmith_ir::{Expr, Index, Var};
+
+use super::sampling::{Border, Filter, Sampler, interpolated};
+use super::terms::*;
+use super::window::{biased, filter_shape, grouped_slides};
+use crate::axes::{Axes, flat, read};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, refuse, require};
+
+pub fn grid_sample(call: &mut Call) -> Result<Outcome> {
+    let ((x, channels), grid) = (call.channelled()?, call.typed(1, "Grid", F32)?);
+    let rank = x.rank() - 2;
+    require!(
+        grid.rank() == x.rank()
+            && [grid.shape[0], grid.shape[rank + 1]] == [x.shape[0], rank as i64],
+        "a grid of shape {:?} does not fit X of shape {:?}",
+        grid.shape,
+        x.shape
+    );
+    let margin = if call.flag("align_corners", false)? { 0.0 } else { 0.5 };
+    let [linear, cubic] =
+        if call.opset < 20 { ["bilinear", "bicubic"] } else { ["linear", "cubic"] };
+    let filters = [
+        (linear, Filter::Linear),
+        ("nearest", Filter::Nearest(round)),
+        (cubic, Filter::Cubic(-0.75)),
+    ];
+    let borders = [
+        ("zeros", Border::Zeros),
+        ("border", Border::Edge),
+        ("reflection", Border::Mirror(margin)),
+    ];
+    let (filter, border) = (call.choice("mode", &filters)?, call.choice("padding_mode", &borders)?);
+
+    let (points, mut tables) = (&grid.shape[..=rank], Vec::new());
+    for (axis, &size) in x.shape[2..].iter().enumerate() {
+        // The grid lists the last axis first, from -1 to 1.
+        let part = Index::from((rank - 1 - axis) as i64);
+        let given = grid.at(Axes::new(points).point().into_iter().chain([part]));
+        let half = ((size - 1) as f32 + 2.0 * margin) / 2.0;
+        let coordinate = (given + float(1.0)) * float(half) - float(margin);
+        tables.push(Sampler { filter, border, shrink: 1.0 }.taps(call, points, coordinate, size)?);
+    }
+    let mut axes = Axes::new(&[&[points[0], channels], &points[1..]].concat());
+    let (point, leading) = (axes.point_without(1), [Var(0), Var(1)].map(Index::from));
+    let body = interpolated(&mut axes, &tables, &point, |at| x.at([&leading[..], &at].concat()));
+    call.result(axes, body)
+}
+
+pub fn affine_grid(call: &mut Call) -> Result<Outcome> {
+    let (size, aligned) = (call.known_ints(1, "size")?, call.flag("align_corners", false)?);
+    let &[batch, _, ref sizes @ ..] = &size[..] else { refuse!("its size {size:?} is too short") };
+    let rank = sizes.len();
+    let theta = call.shaped(0, "Theta", &[batch, rank as i64, rank as i64 + 1])?;
+    let axes = Axes::checked(&[&[batch], sizes, &[rank as i64]].concat())?;
+    let entry =
+        |column: usize| theta.at([Var(0).into(), Var(rank + 1).into(), Index::from(column as i64)]);
+    let term = |(axis, &size): (usize, &i64)| {
+        let step = Index::from(Var(axis + 1)) * 2;
+        let place = match aligned {
+            true => real(step) / float((size - 1).max(1) as f32),
+            false => real(step + 1) / float(size as f32),
+        };
+        entry(rank - 1 - axis) * (place - float(1.0))
+    };
+    call.result(axes, sizes.iter().enumerate().map(term).fold(entry(rank), |a, b| a + b))
+}
+
+/// Samples what every tap sees, as `[batch, channel, tap, outputs..]`, and multiplies that.
+pub fn deform_conv(call: &mut Call) -> Result<Outcome> {
+    let ((x, channels), w) = (call.channelled()?, call.typed(1, "W", F32)?);
+    let ([filters, depth], kernel) = filter_shape(call, w)?;
+    let (slides, per_group) = grouped_slides(call, x, w)?;
+    let sets = call.int("offset_group")?.unwrap_or(1);
+    let fits = (1..=channels).contains(&sets) && channels % sets == 0;
+    require!(fits, "{channels} channels are not {sets} offset groups");
+    let (batch, taps, rank) = (x.shape[0], kernel.iter().product::<i64>(), kernel.len() as i64);
+    let outputs: Vec<_> = slides.iter().map(|slide| slide.output).collect();
+    let shape = |leading: &[i64]| [&[batch], leading, &outputs].concat();
+    let points = Axes::checked(&shape(&[sets, taps]))?;
+    let offsets = call.shaped(2, "Offsets", &shape(&[sets * taps * rank]))?;
+    let mask = call.optional(4, |call, at| call.shaped(at, "Mask", &shape(&[sets * taps])))?;
+
+    let at = |channel: Index| [&[Var(0).into(), channel], &points.point()[3..]].concat();
+    let (own, mut tables) = (flat(&[sets, taps], &points.point()[1..3]), Vec::new());
+    let sampler = Sampler { filter: Filter::Linear, border: Border::Zeros, shrink: 1.0 };
+    for (axis, (slide, tap)) in slides.iter().zip(points.unflatten(Var(2), kernel)).enumerate() {
+        let offset = offsets.at(at(own.clone() * rank + axis as i64));
+        let coordinate = real(slide.position(Var(axis + 3), tap)) + offset;
+        tables.push(sampler.taps(call, &points.shape(), coordinate, slide.input)?);
+    }
+    let seen = call.stage_over("Seen", &shape(&[channels, taps]), |axes| {
+        let (set, _) = axes.divide(Var(1), channels / sets);
+        let (point, leading) = (axes.point_with(1, set.clone()), [Var(0), Var(1)].map(Index::from));
+        let value = interpolated(axes, &tables, &point, |at| x.at([&leading[..], &at].concat()));
+        mask.into_iter().fold(value, |value, mask| value * mask.at(at(set.clone() * taps + Var(2))))
+    })?;
+
+    let mut axes = Axes::new(&shape(&[filters]));
+    let vars: Vec<Var> = [&[depth], kernel].concat().into_iter().map(|n| axes.bind(n)).collect();
+    let inner: Vec<Index> = vars.iter().map(|&var| var.into()).collect();
+    let channel = axes.divide(Var(1), per_group).0 * depth + vars[0];
+    let place = [&[Var(0).into(), channel, flat(kernel, &inner[1..])], &axes.point()[2..]].concat();
+    let term: Expr = read(seen, place) * w.at([&[Var(1).into()], &inner[..]].concat());
+    biased(call, 3, axes, sum(vars, term))
+}

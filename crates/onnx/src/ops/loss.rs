@@ -1,0 +1,51 @@
+//! Classification losses.
+
+use tunesmith_ir::{Expr, Index, ReduceOp, TensorId};
+
+use super::reduce::{Reduction, softmax_parts};
+use super::terms::*;
+use crate::axes::{Operand, read};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, require};
+
+pub fn negative_log_likelihood(call: &mut Call) -> Result<Outcome> {
+    let (x, _) = call.channelled()?;
+    loss(call, x).map(Outcome::Computed)
+}
+
+pub fn softmax_cross_entropy(call: &mut Call) -> Result<Outcome> {
+    let (x, _) = call.channelled()?;
+    let row = Reduction::new(x.shape, |axis| axis == 1, false);
+    let (shifted, total) = softmax_parts(call, x, &row, None)?;
+    let id = call.stage_over("LogProbability", x.shape, |_| shifted - log(total))?;
+    Ok(Outcome::Steps(vec![loss(call, Operand { id, ..x })?, id]))
+}
+
+/// `x` holds the logarithms of probabilities, with the classes on its second axis.
+fn loss(call: &mut Call, x: Operand) -> Result<TensorId> {
+    let (target, classes) = (call.integers(1, "Target")?, x.shape[1]);
+    let fits = classes > 0 && target.shape == [&x.shape[..1], &x.shape[2..]].concat();
+    require!(fits, "targets of shape {:?} do not fit scores of shape {:?}", target.shape, x.shape);
+    let weights = call.optional(2, |call, at| call.shaped(at, "Weights", &[classes]))?;
+    let wide = convert(target.dtype, tunesmith_ir::DType::I64, target.here());
+    let counts = call.int("ignore_index")?.map(|ignored| ne(wide.clone(), index(ignored)));
+
+    // A weighted value for each target's class, or 0 where the target is ignored.
+    let mut per_target = |name, value: &dyn Fn(Vec<Index>) -> Expr| {
+        call.stage_over(name, target.shape, |axes| {
+            let (mut point, class) = (axes.point(), axes.bind(classes));
+            point.insert(1, class.into());
+            let term = weights.into_iter().fold(value(point), |term, all| term * all.at([class]));
+            let picked = lookup(class, provided(counts.clone(), wide.clone(), index(0)), term);
+            provided(counts.clone(), picked, float(0.0))
+        })
+    };
+    let losses = per_target("Losses", &|point| neg(x.at(point)))?;
+    let shares = per_target("Shares", &|_| float(1.0))?;
+    let modes = [("mean", Some(true)), ("sum", Some(false)), ("none", None)];
+    let Some(averages) = call.choice("reduction", &modes)? else { return Ok(losses) };
+    let all = Reduction::new(target.shape, |_| true, false);
+    let total = |tensor| all.of(ReduceOp::Sum, read(tensor, all.source.clone()));
+    let divisor = averages.then(|| all.stage(call, "Divisor", total(shares))).transpose()?;
+    all.stage(call, "Y", divisor.into_iter().fold(total(losses), |sum, by| sum / all.own(by)))
+}

@@ -1,0 +1,104 @@
+//! Padding, and cropping as padding by less than nothing.
+
+use tunesmith_ir::{Expr, Index, Interval, Scalar, Var};
+
+use super::terms::*;
+use crate::axes::{Axes, Operand, axis_list};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, refuse, require};
+
+/// Keeps the sums of sizes and pads from overflowing.
+const MAX_PAD: i64 = 1 << 40;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Constant,
+    Edge,
+    Reflect,
+    Wrap,
+}
+
+pub fn pad(call: &mut Call) -> Result<Outcome> {
+    use Mode::*;
+    let x = call.operand(0, "X")?;
+    let modes = [("constant", Constant), ("edge", Edge), ("reflect", Reflect), ("wrap", Wrap)];
+    let mode = call.choice("mode", &modes)?;
+    let (amounts, fill) = if call.opset < 11 {
+        let Some(amounts) = call.ints("pads")? else { refuse!("attribute `pads` is missing") };
+        (amounts.to_vec(), Some(float(call.float_or("value", 0.0)?)))
+    } else {
+        let fill = call.optional(2, |call, at| call.number(at, "Value", x.dtype))?;
+        (call.known_ints(1, "pads")?, fill)
+    };
+    let listed = call.optional(3, |call, at| call.known_ints(at, "axes"))?;
+    let listed = axis_list(listed.as_deref(), x.rank())?;
+    let count = listed.len();
+    require!(
+        amounts.len() == 2 * count,
+        "its pads {amounts:?} are not two for each of {count} axes"
+    );
+    let mut pads = vec![[0; 2]; x.rank()];
+    for (at, axis) in listed.into_iter().enumerate() {
+        pads[axis] = [amounts[at], amounts[at + count]];
+    }
+    padded(call, x, &pads, mode, fill.unwrap_or(whole(x.dtype, 0)))
+}
+
+pub fn center_crop_pad(call: &mut Call) -> Result<Outcome> {
+    let (x, sizes) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
+    let listed = axis_list(call.ints("axes")?, x.rank())?;
+    require!(sizes.len() == listed.len(), "its shape {sizes:?} is not for {} axes", listed.len());
+    let mut pads = vec![[0; 2]; x.rank()];
+    for (axis, size) in listed.into_iter().zip(sizes) {
+        let growth = size.saturating_sub(x.shape[axis]);
+        pads[axis] = [growth / 2, growth - growth / 2];
+    }
+    padded(call, x, &pads, Mode::Constant, whole(x.dtype, 0))
+}
+
+fn padded(
+    call: &mut Call,
+    x: Operand,
+    pads: &[[i64; 2]],
+    mode: Mode,
+    fill: Expr,
+) -> Result<Outcome> {
+    let sane = pads.iter().flatten().all(|pad| (-MAX_PAD..=MAX_PAD).contains(pad));
+    require!(sane, "its pads {pads:?} are too large");
+    let shape: Vec<_> = x.shape.iter().zip(pads).map(|(size, [a, b])| size + a + b).collect();
+    let axes = Axes::checked(&shape)?;
+    let ranges = axes.ranges();
+    let (mut subscripts, mut inside) = (Vec::new(), Vec::new());
+    for (axis, (&size, &[before, after])) in x.shape.iter().zip(pads).enumerate() {
+        let position = Index::from(Var(axis)) - before;
+        if before <= 0 && after <= 0 {
+            subscripts.push(position);
+        } else if mode == Mode::Constant {
+            inside.push(between(index(position.clone()), index(0), index(size - 1)));
+            subscripts.push(position);
+        } else {
+            // What is cropped is not repeated.
+            let (cropped, kept) = (-before.min(0), size + before.min(0) + after.min(0));
+            require!(kept > 0, "axis {axis} has no elements to repeat");
+            subscripts.push(repeated(position - cropped, kept, mode, &ranges) + cropped);
+        }
+    }
+    let body = match fill {
+        Expr::Const(fill) => x.at_or(subscripts, fill, &axes),
+        _ => provided(inside, x.at_or(subscripts, Scalar::from_int(x.dtype, 0), &axes), fill),
+    };
+    call.result(axes, body)
+}
+
+/// The position below `size` whose element is repeated at `position`.
+fn repeated(position: Index, size: i64, mode: Mode, ranges: &[Interval]) -> Index {
+    let position = match mode {
+        Mode::Wrap => position.mod_floor(size, ranges),
+        Mode::Reflect if size > 1 => {
+            let phase = position.mod_floor(2 * size - 2, ranges);
+            phase.clone().min_with(-phase + (2 * size - 2), ranges)
+        }
+        _ => position.max_with(0.into(), ranges),
+    };
+    position.min_with((size - 1).into(), ranges)
+}

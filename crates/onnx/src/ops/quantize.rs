@@ -1,0 +1,184 @@
+//! Quantized operators. They are computed with the 32-bit arithmetic of the others.
+
+use tunesmith_ir::DType::{F32, I32};
+use tunesmith_ir::{DType, Expr, Index, ReduceOp, Var};
+
+use super::dense::resized;
+use super::linear::product;
+use super::reduce::Reduction;
+use super::terms::*;
+use super::window::convolution;
+use crate::axes::{Axes, Operand, axis_position};
+use crate::call::{Call, Outcome};
+use crate::element::Element;
+use crate::error::{Result, refuse, require};
+
+const NOTE: &str = "quantized operators run in f32";
+
+/// How a scale or a zero point lies over a tensor.
+#[derive(Clone, Copy)]
+struct Granularity {
+    axis: i64,
+    /// 0 unless there is one for each block of this size along the axis.
+    block: i64,
+}
+
+impl Granularity {
+    fn along(axis: i64) -> Self {
+        Self { axis, block: 0 }
+    }
+
+    fn read(call: &mut Call) -> Result<Self> {
+        call.note(NOTE);
+        Ok(Self {
+            axis: call.int("axis")?.unwrap_or(1),
+            block: call.int("block_size")?.unwrap_or(0),
+        })
+    }
+
+    /// The parameter at `position`, for an element of a tensor of this shape.
+    fn parameter(self, call: &mut Call, position: usize, shape: &[i64], to: DType) -> Result<Expr> {
+        let (name, dtype) = (format!("Parameter{position}"), call.input(position, "scale")?.dtype);
+        if call.input(position, &name)?.shape.iter().all(|&size| size == 1) {
+            return Ok(convert(dtype, to, call.number(position, &name, dtype)?));
+        }
+        let (values, axes) = (call.operand(position, &name)?, Axes::new(shape));
+        let axis = axis_position(self.axis, shape.len())?;
+        let blocks = |block: i64| resized(shape, axis, (shape[axis] - 1).div_euclid(block) + 1);
+        let value = match self.block {
+            0 if values.shape == [shape[axis]] => values.at([Var(axis)]),
+            0 if values.rank() > 1 => values.broadcast(&axes)?,
+            block @ 1.. if values.shape == blocks(block) => {
+                values.at(axes.point_with(axis, axes.divide(Var(axis), block.min(shape[axis])).0))
+            }
+            _ => {
+                refuse!("a scale or zero point of shape {:?} does not fit {shape:?}", values.shape)
+            }
+        };
+        Ok(convert(dtype, to, value))
+    }
+
+    /// An element of `x` less the zero point at `position`, if there is one.
+    fn centred(self, call: &mut Call, x: Operand, position: usize, to: DType) -> Result<Expr> {
+        let zero = call.optional(position, |call, at| self.parameter(call, at, x.shape, to))?;
+        Ok(zero.into_iter().fold(convert(x.dtype, to, x.here()), |x, zero| x - zero))
+    }
+
+    /// The input at `position`, less the zero point at `zero`.
+    fn operand<'a>(
+        self,
+        call: &mut Call<'a>,
+        [position, zero]: [usize; 2],
+        to: DType,
+    ) -> Result<Operand<'a>> {
+        let x = call.typed(position, &format!("Quantized{position}"), I32)?;
+        let centred = self.centred(call, x, zero, to)?;
+        call.mapped("Centred", x, |_| centred)
+    }
+
+    /// The node's result, from `value` in units of its scale and the zero point at `zero`.
+    fn result(self, call: &mut Call, axes: Axes, value: Expr, zero: usize) -> Result<Outcome> {
+        let own =
+            call.optional(zero, |call, at| call.input(at, "zero_point"))?.map(|zero| zero.element);
+        let element = own.or(call.element("output_dtype")?).unwrap_or(Element::UInt8);
+        let narrow = element.range().is_some() && element.carrier() == I32;
+        require!(narrow, "it cannot quantize to {}", element.name());
+        call.declare(0, element);
+        let zero = call.optional(zero, |call, at| self.parameter(call, at, &axes.shape(), F32))?;
+        call.result(
+            axes,
+            saturated(zero.into_iter().fold(round(value), |x, zero| x + zero), element),
+        )
+    }
+}
+
+pub fn quantize(call: &mut Call) -> Result<Outcome> {
+    call.int("saturate")?; // It matters only for 8-bit floats.
+    call.element("precision")?;
+    let (x, granularity) = (call.operand(0, "X")?, Granularity::read(call)?);
+    let value = convert(x.dtype, F32, x.here()) / granularity.parameter(call, 1, x.shape, F32)?;
+    granularity.result(call, Axes::new(x.shape), value, 2)
+}
+
+pub fn dequantize(call: &mut Call) -> Result<Outcome> {
+    let (x, granularity) = (call.typed(0, "X", I32)?, Granularity::read(call)?);
+    let element = call.element("output_dtype")?.unwrap_or(call.input(1, "x_scale")?.element);
+    require!(element.carrier() == F32, "it cannot dequantize to {}", element.name());
+    call.declare(0, element);
+    let scale = granularity.parameter(call, 1, x.shape, F32)?;
+    let body = granularity.centred(call, x, 2, F32)? * scale;
+    call.result(Axes::new(x.shape), body)
+}
+
+pub fn dynamic_quantize(call: &mut Call) -> Result<Outcome> {
+    call.note(NOTE);
+    let x = call.typed(0, "X", F32)?;
+    let all = Reduction::new(x.shape, |_| true, false);
+    let low =
+        all.own(all.stage(call, "Low", min(all.of(ReduceOp::Min, all.term(x)), float(0.0)))?);
+    let high =
+        all.own(all.stage(call, "High", max(all.of(ReduceOp::Max, all.term(x)), float(0.0)))?);
+    let step = (high.clone() - low.clone()) / float(255.0);
+    let scale =
+        call.stage_over("Scale", &[], |_| select(eq(high, low.clone()), float(1.0), step))?;
+    let byte = |value| saturated(value, Element::UInt8);
+    let zero = call.stage_over("Zero", &[], |_| byte(round(neg(low) / all.own(scale))))?;
+    let y = call.mapped("Y", x, |x| byte(round(x / all.own(scale)) + cast(F32, all.own(zero))))?;
+    [0, 2].into_iter().for_each(|output| call.declare(output, Element::UInt8));
+    Ok(Outcome::Steps(vec![y.id, scale, zero]))
+}
+
+/// A product of two quantized tensors.
+#[derive(Clone, Copy)]
+pub struct Bilinear {
+    /// The axis along which each factor's parameters may vary, in it and in the result.
+    axes: [[i64; 2]; 2],
+    multiply: fn(&mut Call, Operand, Operand) -> Result<(Axes, Expr)>,
+    has_bias: bool,
+}
+
+pub const MAT_MUL: Bilinear =
+    Bilinear { axes: [[-2, -2], [-1, -1]], multiply: |_, a, b| product(a, b), has_bias: false };
+pub const CONV: Bilinear =
+    Bilinear { axes: [[0, 0], [0, 1]], multiply: convolution, has_bias: true };
+
+impl Bilinear {
+    /// `places` has the positions of each factor and of its zero point.
+    fn multiplied(
+        self,
+        call: &mut Call,
+        places: [[usize; 2]; 2],
+        to: DType,
+    ) -> Result<(Axes, Expr)> {
+        let a = Granularity::along(self.axes[0][0]).operand(call, places[0], to)?;
+        let b = Granularity::along(self.axes[1][0]).operand(call, places[1], to)?;
+        (self.multiply)(call, a, b)
+    }
+
+    /// The exact result, in 32 bits.
+    pub fn integer(self, call: &mut Call) -> Result<Outcome> {
+        let (axes, body) = self.multiplied(call, [[0, 2], [1, 3]], I32)?;
+        call.declare(0, Element::Int32);
+        call.result(axes, body)
+    }
+
+    /// The result, quantized again.
+    pub fn requantized(self, call: &mut Call) -> Result<Outcome> {
+        call.note(NOTE);
+        let (axes, mut total) = self.multiplied(call, [[0, 2], [3, 5]], F32)?;
+        let (shape, [a, b]) = (axes.shape(), self.axes.map(|axes| Granularity::along(axes[1])));
+        if self.has_bias && call.has_input(8) {
+            let bias = call.typed(8, "B", I32)?;
+            require!(
+                bias.shape == &shape[1..2],
+                "B has shape {:?}, not [{}]",
+                bias.shape,
+                shape[1]
+            );
+            total = total + cast(F32, bias.at([Index::from(Var(1))]));
+        }
+        let scale = a.parameter(call, 1, &shape, F32)? * b.parameter(call, 4, &shape, F32)?;
+        let scale = scale / a.parameter(call, 6, &shape, F32)?;
+        a.result(call, axes, total * scale, 7)
+    }
+}

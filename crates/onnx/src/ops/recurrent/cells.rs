@@ -1,0 +1,185 @@
+//! One step of each kind of recurrent layer.
+
+use std::ops::Range;
+
+use tunesmith_ir::{Expr, Index, TensorId, Var};
+
+use super::Layer;
+use crate::axes::{Axes, read};
+use crate::call::Call;
+use crate::error::Result;
+use crate::ops::terms::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cell {
+    Plain,
+    Gru,
+    Lstm,
+}
+
+impl Cell {
+    pub(super) fn gates(self) -> i64 {
+        match self {
+            Self::Plain => 1,
+            Self::Gru => 3,
+            Self::Lstm => 4,
+        }
+    }
+
+    /// The default ones of a direction.
+    pub(super) fn activations(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &["Tanh"],
+            Self::Gru => &["Sigmoid", "Tanh"],
+            Self::Lstm => &["Sigmoid", "Tanh", "Tanh"],
+        }
+    }
+}
+
+/// The hidden state, and then an LSTM's cell; `None` stands for zeros.
+type State<'a> = &'a [Option<TensorId>];
+
+pub(super) struct Step<'a> {
+    pub layer: &'a Layer<'a>,
+    pub direction: i64,
+    pub time: i64,
+}
+
+/// An element of a part of the state.
+fn here(part: TensorId) -> Expr {
+    read(part, (0..4).map(Var))
+}
+
+impl Step<'_> {
+    fn stage(&self, call: &mut Call, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
+        call.stage(&format!("{name}{}_{}", self.direction, self.time), axes, body)
+    }
+
+    fn state(&self, call: &mut Call, name: &str, body: Expr) -> Result<TensorId> {
+        self.stage(call, name, self.layer.state_axes(), body)
+    }
+
+    /// Where a gate's value for an element of the state is, among all gates'.
+    fn column(&self, gate: i64) -> Index {
+        Index::from(Var(3)) + gate * self.layer.hidden
+    }
+
+    fn gate(&self, gates: TensorId, gate: i64) -> Expr {
+        read(gates, [Var(2).into(), self.column(gate)])
+    }
+
+    /// The direction's activation function with this number.
+    fn apply(&self, number: usize, x: Expr) -> Expr {
+        let first = self.direction as usize * self.layer.cell.activations().len();
+        let (formula, parameters) = &self.layer.functions[first + number];
+        formula(x, parameters)
+    }
+
+    fn activate(&self, number: usize, x: Expr) -> Expr {
+        let clipped = self.layer.clip.into_iter().fold(x, |x, by| clamp(x, float(-by), float(by)));
+        self.apply(number, clipped)
+    }
+
+    /// What a hidden state adds to some of the gates.
+    fn recurrent(&self, call: &mut Call, hidden: TensorId, gates: Range<i64>) -> Result<TensorId> {
+        let Layer { r, bias, cell, batch, hidden: width, .. } = *self.layer;
+        let mut axes = Axes::new(&[batch, (gates.end - gates.start) * width]);
+        let (row, k) = (Index::from(Var(1)) + gates.start * width, axes.bind(width));
+        let term = read(hidden, [0.into(), 0.into(), Var(0).into(), Index::from(k)])
+            * r.at([self.direction.into(), row.clone(), k.into()]);
+        let mut body = sum([k], term);
+        if let Some(bias) = bias.filter(|_| cell == Cell::Gru) {
+            body = body + bias.at([self.direction.into(), row + 3 * width]);
+        }
+        self.stage(call, &format!("Recurrent{}_", gates.start), axes, body)
+    }
+
+    /// The next state, given what the inputs add to the gates at every step.
+    pub fn advance(
+        &self,
+        call: &mut Call,
+        projected: TensorId,
+        state: State,
+    ) -> Result<Vec<TensorId>> {
+        let (cell, count) = (self.layer.cell, self.layer.cell.gates());
+        let axes = Axes::new(&[self.layer.batch, count * self.layer.hidden]);
+        let own = read(projected, [Index::from(self.time), Var(0).into(), Var(1).into()]);
+        let mut gates = self.stage(call, "Own", axes.clone(), own)?;
+        if cell == Cell::Gru {
+            return Ok(vec![self.gru(call, gates, state[0])?]);
+        }
+        if let Some(hidden) = state[0] {
+            let added = self.recurrent(call, hidden, 0..count)?;
+            let body = read(added, axes.point()) + read(gates, axes.point());
+            gates = self.stage(call, "Gates", axes, body)?;
+        }
+        match cell {
+            Cell::Lstm => self.lstm(call, gates, state[1]),
+            _ => Ok(vec![self.state(call, "Hidden", self.activate(0, self.gate(gates, 0)))?]),
+        }
+    }
+
+    /// The gates are for the update, the reset and the candidate.
+    fn gru(&self, call: &mut Call, own: TensorId, old: Option<TensorId>) -> Result<TensorId> {
+        let old = old.map_or_else(|| self.state(call, "Zeros", float(0.0)), Ok)?;
+        let resets_last = self.layer.variant;
+        let added = self.recurrent(call, old, 0..if resets_last { 3 } else { 2 })?;
+        let [update, reset] =
+            [0, 1].map(|at| self.activate(0, self.gate(own, at) + self.gate(added, at)));
+        let remembered = if resets_last {
+            reset * self.gate(added, 2)
+        } else {
+            let kept = self.state(call, "Reset", reset * here(old))?;
+            self.gate(self.recurrent(call, kept, 2..3)?, 0)
+        };
+        let candidate = self.activate(1, self.gate(own, 2) + remembered);
+        self.state(call, "Hidden", (float(1.0) - update.clone()) * candidate + update * here(old))
+    }
+
+    /// The gates are for the input, the output, forgetting and the candidate.
+    fn lstm(
+        &self,
+        call: &mut Call,
+        gates: TensorId,
+        old: Option<TensorId>,
+    ) -> Result<Vec<TensorId>> {
+        let gate = |which: i64, seen: Option<TensorId>| {
+            let mut value = self.gate(gates, which);
+            if let Some((peepholes, cell)) = self.layer.peepholes.zip(seen) {
+                value =
+                    value + peepholes.at([self.direction.into(), self.column(which)]) * here(cell);
+            }
+            self.activate(usize::from(which == 3), value)
+        };
+        let added = gate(0, old) * gate(3, None);
+        let retained = if self.layer.variant { float(1.0) - gate(0, old) } else { gate(2, old) };
+        let cell = self.state(
+            call,
+            "Cell",
+            old.map_or(added.clone(), |old| retained * here(old) + added),
+        )?;
+        Ok(vec![self.state(call, "Hidden", gate(1, Some(cell)) * self.apply(2, here(cell)))?, cell])
+    }
+
+    /// Keeps the old state of the sequences that have ended, and gives the step's output, which is
+    /// zero for them. `live` is not zero at the steps that a sequence has.
+    pub fn hold(
+        &self,
+        call: &mut Call,
+        live: TensorId,
+        old: State,
+        new: &mut [TensorId],
+    ) -> Result<TensorId> {
+        let own = read(live, [Index::from(self.time), Var(0).into()]);
+        let own = self.stage(call, "Live", Axes::new(&[self.layer.batch]), own)?;
+        let mut choose = |name: &str, new, old: Option<TensorId>| {
+            let is_live = lt(float(0.0), read(own, [Var(2)]));
+            self.state(call, name, select(is_live, here(new), old.map_or(float(0.0), here)))
+        };
+        let output = choose("Output", new[0], None)?;
+        for (part, (new, &old)) in new.iter_mut().zip(old).enumerate() {
+            *new = choose(&format!("Held{part}_"), *new, old)?;
+        }
+        Ok(output)
+    }
+}

@@ -1,0 +1,216 @@
+//! Recurrent layers, written out step by step. Steps are alike, so they share code and weights.
+
+mod cells;
+
+use tunesmith_ir::DType::{F32, I32};
+use tunesmith_ir::{Expr, Index, TensorId, Var};
+
+pub use self::cells::Cell;
+use super::activation::BY_NAME;
+use super::slicing::joined;
+use super::terms::*;
+use crate::axes::{Axes, Operand, read};
+use crate::call::{Call, Outcome};
+use crate::error::{Result, refuse, require};
+
+/// Each step becomes a few nodes of the graph.
+const MOST_STEPS: i64 = 4096;
+
+/// An activation function with its parameters.
+type Function = (fn(Expr, &[f32]) -> Expr, Vec<f32>);
+
+struct Layer<'a> {
+    cell: Cell,
+    x: Operand<'a>,
+    w: Operand<'a>,
+    r: Operand<'a>,
+    bias: Option<Operand<'a>>,
+    lengths: Option<Operand<'a>>,
+    /// For each part of the state.
+    initial: Vec<Option<Operand<'a>>>,
+    peepholes: Option<Operand<'a>>,
+    /// Those of the first direction, then those of the second.
+    functions: Vec<Function>,
+    clip: Option<f32>,
+    /// An LSTM's `input_forget`, or a GRU's `linear_before_reset`.
+    variant: bool,
+    /// Whether the batch is the first axis, and not the second.
+    batch_first: bool,
+    steps: i64,
+    batch: i64,
+    hidden: i64,
+}
+
+pub fn layer(call: &mut Call, cell: Cell) -> Result<Outcome> {
+    let directions: [(_, &[bool]); 3] =
+        [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let backwards = call.choice("direction", &directions)?;
+    let layer = Layer::new(call, cell, backwards.len() as i64)?;
+    let mut results = vec![Vec::new(); 1 + layer.initial.len()];
+    for (direction, &backwards) in (0..).zip(backwards) {
+        let own = layer.run(call, direction, backwards)?;
+        results.iter_mut().zip(own).for_each(|(all, own)| all.push(own));
+    }
+    let named = ["Y", "Y_h", "Y_c"].into_iter().zip(results);
+    named
+        .map(|(name, parts)| layer.output(call, name, &parts))
+        .collect::<Result<_>>()
+        .map(Outcome::Steps)
+}
+
+/// Each function that has an alpha or a beta takes the next one of the node's.
+fn functions(call: &mut Call, cell: Cell, directions: usize) -> Result<Vec<Function>> {
+    let usual = cell.activations().repeat(directions);
+    let mut names = call.texts("activations")?.unwrap_or(usual.iter().map(|&n| n.into()).collect());
+    if cell == Cell::Plain && names.len() == 2 {
+        // The specification's own default has two, whatever the direction.
+        names.truncate(directions);
+    }
+    require!(names.len() == usual.len(), "it needs {} activations, not {names:?}", usual.len());
+    let given = [call.floats("activation_alpha")?, call.floats("activation_beta")?];
+    let mut given = given.map(|values| values.unwrap_or_default().iter().copied());
+    let function = |name: &String| {
+        let Some((_, known)) = BY_NAME.iter().find(|known| known.0.eq_ignore_ascii_case(name))
+        else {
+            refuse!("the activation `{name}` is not supported")
+        };
+        let values = known.parameters.iter().zip(&mut given);
+        Ok((known.formula, values.map(|(own, given)| given.next().unwrap_or(own.1)).collect()))
+    };
+    names.iter().map(function).collect()
+}
+
+impl<'a> Layer<'a> {
+    fn new(call: &mut Call<'a>, cell: Cell, directions: i64) -> Result<Self> {
+        let batch_first = call.opset >= 14 && call.flag("layout", false)?;
+        let (x, r) = (call.typed(0, "X", F32)?, call.typed(2, "R", F32)?);
+        let (&[first, second, inputs], &[.., hidden]) = (x.shape, r.shape) else {
+            refuse!("X and R have shapes {:?} and {:?}, but need three axes", x.shape, r.shape)
+        };
+        let (steps, batch) = if batch_first { (second, first) } else { (first, second) };
+        require!(steps <= MOST_STEPS, "it has {steps} steps; the limit is {MOST_STEPS}");
+        require!(steps > 0, "it has no steps");
+        let stated = call.int("hidden_size")?.unwrap_or(hidden);
+        require!(
+            stated == hidden,
+            "attribute `hidden_size` is {stated}, but R has {hidden} columns"
+        );
+        let rows = cell.gates() * hidden;
+        let w = call.shaped(1, "W", &[directions, rows, inputs])?;
+        call.shaped(2, "R", &[directions, rows, hidden])?;
+        let lengths = call.optional(4, |call, at| call.typed(at, "Lengths", I32))?;
+        let fits = lengths.is_none_or(|lengths| lengths.shape == [batch]);
+        require!(fits, "its sequence_lens must have shape [{batch}]");
+
+        let mut optional = |position, name, shape: &[i64]| {
+            call.optional(position, |call, at| call.shaped(at, name, shape))
+        };
+        let state =
+            if batch_first { [batch, directions, hidden] } else { [directions, batch, hidden] };
+        let bias = optional(3, "B", &[directions, 2 * rows])?;
+        let (mut initial, mut peepholes) = (vec![optional(5, "initial_h", &state)?], None);
+        if cell == Cell::Lstm {
+            initial.push(optional(6, "initial_c", &state)?);
+            peepholes = optional(7, "P", &[directions, 3 * hidden])?;
+        }
+        let variant = match cell {
+            Cell::Plain => false,
+            Cell::Gru => call.flag("linear_before_reset", false)?,
+            Cell::Lstm => call.flag("input_forget", false)?,
+        };
+        let (functions, clip) = (functions(call, cell, directions as usize)?, call.float("clip")?);
+        Ok(Self {
+            cell,
+            x,
+            w,
+            r,
+            bias,
+            lengths,
+            initial,
+            peepholes,
+            functions,
+            clip,
+            variant,
+            batch_first,
+            steps,
+            batch,
+            hidden,
+        })
+    }
+
+    /// Subscripts for the first two axes of X or of a state.
+    fn leading(&self, other: impl Into<Index>, batch: Var) -> [Index; 2] {
+        if self.batch_first { [batch.into(), other.into()] } else { [other.into(), batch.into()] }
+    }
+
+    /// The axes of each part of the state.
+    fn state_axes(&self) -> Axes {
+        Axes::new(&[1, 1, self.batch, self.hidden])
+    }
+
+    /// One direction's hidden states as `[steps, 1, batch, hidden]`, and then its last state.
+    fn run(&self, call: &mut Call, direction: i64, backwards: bool) -> Result<Vec<TensorId>> {
+        let projected = self.project_inputs(call, direction)?;
+        let is_live = |lengths: Operand| {
+            let live = cast(F32, lt(cast(I32, index(Var(0))), lengths.at([Var(1)])));
+            call.stage("Live", Axes::new(&[self.steps, self.batch]), live)
+        };
+        let live = self.lengths.map(is_live).transpose()?;
+        let mut state = Vec::new();
+        for initial in &self.initial {
+            let [first, second] = self.leading(direction, Var(2));
+            let body = initial.map(|initial| initial.at([first, second, Var(3).into()]));
+            state
+                .push(body.map(|body| call.stage("Initial", self.state_axes(), body)).transpose()?);
+        }
+        let mut all = Vec::new();
+        for number in 0..self.steps {
+            let time = if backwards { self.steps - 1 - number } else { number };
+            let step = cells::Step { layer: self, direction, time };
+            let mut next = step.advance(call, projected, &state)?;
+            all.push(match live {
+                Some(live) => step.hold(call, live, &state, &mut next)?,
+                None => next[0],
+            });
+            state = next.into_iter().map(Some).collect();
+        }
+        if backwards {
+            all.reverse();
+        }
+        let sequence = joined(call, "Sequence", &all, 0)?;
+        Ok([sequence].into_iter().chain(state.into_iter().flatten()).collect())
+    }
+
+    /// What the inputs add to the gates does not depend on the state, so all steps' is one product.
+    fn project_inputs(&self, call: &mut Call, direction: i64) -> Result<TensorId> {
+        let rows = self.cell.gates() * self.hidden;
+        let mut axes = Axes::new(&[self.steps, self.batch, rows]);
+        let (gate, k) = (Index::from(Var(2)), axes.bind(self.x.shape[2]));
+        let [first, second] = self.leading(Var(0), Var(1));
+        let term = self.x.at([first, second, k.into()])
+            * self.w.at([direction.into(), gate.clone(), k.into()]);
+        let mut body = sum([k], term);
+        if let Some(bias) = self.bias {
+            let half = |start: i64| bias.at([direction.into(), gate.clone() + start]);
+            // A GRU may scale the second half by its reset gate.
+            body = body + if self.cell == Cell::Gru { half(0) } else { half(0) + half(rows) };
+        }
+        call.stage("Projected", axes, body)
+    }
+
+    /// Joins the directions, and puts the axes in the operator's order.
+    fn output(&self, call: &mut Call, name: &str, parts: &[TensorId]) -> Result<TensorId> {
+        let all = joined(call, "Directions", parts, 1)?;
+        let order: &[usize] = match (name, self.batch_first) {
+            ("Y", false) => &[0, 1, 2, 3],
+            ("Y", true) => &[2, 0, 1, 3],
+            (_, false) => &[1, 2, 3],
+            (_, true) => &[2, 1, 3],
+        };
+        let shape: Vec<_> = order.iter().map(|&axis| call.shape_of(all)[axis]).collect();
+        let place = |axis| {
+            order.iter().position(|&own| own == axis).map_or(Index::from(0), |at| Var(at).into())
+        };
+        call.stage(name, Axes::new(&shape), read(all, (0..4).map(place)))
+    }
+}

@@ -1,0 +1,155 @@
+//! Routines over the boxes of object detectors.
+
+use tunesmith_ir::{Data, Tensor};
+
+use super::dense::{self, Inputs, as_integer, as_real};
+use crate::call::{Call, Outcome};
+use crate::element::Element;
+use crate::error::{Result, refuse, require};
+
+/// The most samples along one side of a bin, which bounds the time that a stray box can take.
+const MOST_SAMPLES: f32 = 4096.0;
+
+pub fn non_max_suppression(call: &mut Call) -> Result<Outcome> {
+    let centred = call.flag("center_point_box", false)?;
+    call.declare(0, Element::Int64);
+    call.routine([2, 5], move |inputs| suppress(inputs, centred))
+}
+
+/// The start and the end on each of two axes.
+type Bounds = [[f32; 2]; 2];
+
+fn overlap(a: Bounds, b: Bounds) -> f32 {
+    let area =
+        |sides: Bounds| sides.iter().map(|[start, end]| (end - start).max(0.0)).product::<f32>();
+    let common = area([0, 1].map(|at| [a[at][0].max(b[at][0]), a[at][1].min(b[at][1])]));
+    if common > 0.0 { common / (area(a) + area(b) - common) } else { 0.0 }
+}
+
+fn suppress(inputs: Inputs, centred: bool) -> Result<Vec<Tensor>> {
+    let (boxes, scores) = (inputs.get(0)?, inputs.get(1)?);
+    let (classes, count) = match (boxes.shape(), scores.shape()) {
+        (&[batch, count, 4], &[own, classes, scored]) if (batch, count) == (own, scored) => {
+            (classes as usize, count as usize)
+        }
+        (boxes, scores) => {
+            refuse!("boxes of shape {boxes:?} do not fit scores of shape {scores:?}")
+        }
+    };
+    let most =
+        inputs.number(2, "max_output_boxes_per_class")?.map_or(0, as_integer).max(0) as usize;
+    let most_overlap = inputs.number(3, "iou_threshold")?.map_or(0.0, as_real) as f32;
+    let least_score = inputs.number(4, "score_threshold")?.map(as_real);
+    let bounds = |numbers: &[f32]| -> Bounds {
+        [0, 1].map(|axis| match (numbers[axis], numbers[axis + 2]) {
+            (centre, size) if centred => [centre - size / 2.0, centre + size / 2.0],
+            (a, b) => [a.min(b), a.max(b)],
+        })
+    };
+    let boxes: Vec<_> = dense::floats(boxes, "boxes")?.chunks(4).map(bounds).collect();
+
+    let mut selected = Vec::new();
+    for (row, scores) in dense::floats(scores, "scores")?.chunks(count.max(1)).enumerate() {
+        let (batch, class) = (row / classes, row % classes);
+        let passes = |&at: &usize| least_score.is_none_or(|least| f64::from(scores[at]) > least);
+        let mut order: Vec<_> = (0..count).filter(passes).collect();
+        order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        let mut kept: Vec<Bounds> = Vec::new();
+        for at in order {
+            if kept.len() == most {
+                break;
+            }
+            let own = boxes[batch * count + at];
+            if kept.iter().all(|&other| overlap(own, other) <= most_overlap) {
+                kept.push(own);
+                selected.extend([batch, class, at].map(|number| number as i64));
+            }
+        }
+    }
+    Ok(vec![dense::tensor(&[selected.len() as i64 / 3, 3], Data::I64(selected))?])
+}
+
+#[derive(Clone, Copy)]
+struct Align {
+    bins: [i64; 2],
+    /// Along each side of a bin; 0 for about one to a pixel.
+    samples: i64,
+    scale: f32,
+    half_pixel: bool,
+    takes_max: bool,
+}
+
+pub fn roi_align(call: &mut Call) -> Result<Outcome> {
+    let transforms = [("half_pixel", true), ("output_half_pixel", false)];
+    let align = Align {
+        bins: [call.int("output_height")?.unwrap_or(1), call.int("output_width")?.unwrap_or(1)],
+        samples: call.int("sampling_ratio")?.unwrap_or(0),
+        scale: call.float_or("spatial_scale", 1.0)?,
+        half_pixel: call.opset >= 16
+            && call.choice("coordinate_transformation_mode", &transforms)?,
+        takes_max: call.choice("mode", &[("avg", false), ("max", true)])?,
+    };
+    call.routine([3, 3], move |inputs| align.run(inputs))
+}
+
+impl Align {
+    /// For each bin along one axis, the pixels on both sides of its samples, with their weights.
+    fn taps(self, [start, end]: [f32; 2], bins: i64, size: i64) -> Result<Vec<Vec<(usize, f32)>>> {
+        let length = (end - start) * self.scale;
+        let (start, length) = match self.half_pixel {
+            true => (start * self.scale - 0.5, length),
+            false => (start * self.scale, length.max(1.0)),
+        };
+        let bin = length / bins as f32;
+        let samples = if self.samples > 0 { self.samples as f32 } else { bin.ceil() };
+        require!(samples <= MOST_SAMPLES, "a region needs {samples} samples along one bin");
+        let sides = |place: f32| {
+            let counts = f32::from((-1.0..=size as f32).contains(&place));
+            let place = place.clamp(0.0, (size - 1) as f32);
+            let [low, high] = [0, 1].map(|step| (place as usize + step).min(size as usize - 1));
+            [(low, counts * (1.0 - place.fract())), (high, counts * place.fract())]
+        };
+        let place =
+            |at: i64, sample| start + at as f32 * bin + (sample as f32 + 0.5) * bin / samples;
+        let own = |at| (0..samples as i64).flat_map(|sample| sides(place(at, sample))).collect();
+        Ok((0..bins).map(own).collect())
+    }
+
+    fn run(self, inputs: Inputs) -> Result<Vec<Tensor>> {
+        let (x, regions) = (inputs.get(0)?, inputs.get(1)?);
+        let images = dense::integers(inputs.get(2)?, "batch_indices")?;
+        let &[batch, channels, height @ (1..), width @ (1..)] = x.shape() else {
+            refuse!("X has shape {:?}, which is no batch of images", x.shape())
+        };
+        let count = images.len() as i64;
+        require!(regions.shape() == [count, 4], "its rois have shape {:?}", regions.shape());
+        require!(
+            self.bins.iter().all(|bins| (1..=1 << 16).contains(bins)),
+            "it has {:?} bins",
+            self.bins
+        );
+        let shape = [count, channels, self.bins[0], self.bins[1]];
+        let (pixels, mut y) = (dense::floats(x, "X")?, dense::room(&shape)?);
+        for (corners, image) in dense::floats(regions, "rois")?.chunks(4).zip(images) {
+            require!((0..batch).contains(&image), "batch index {image} is out of range");
+            let rows = self.taps([corners[1], corners[3]], self.bins[0], height)?;
+            let columns = self.taps([corners[0], corners[2]], self.bins[1], width)?;
+            let planes = pixels.chunks((height * width) as usize).skip((image * channels) as usize);
+            for plane in planes.take(channels as usize) {
+                for (rows, columns) in rows.iter().flat_map(|r| columns.iter().map(move |c| (r, c)))
+                {
+                    let terms = rows.iter().flat_map(|&(row, a)| {
+                        columns.iter().map(move |&(at, b)| a * b * plane[row * width as usize + at])
+                    });
+                    y.push(match self.takes_max {
+                        true => terms.reduce(f32::max).unwrap_or(0.0),
+                        false => {
+                            terms.sum::<f32>() / (rows.len() * columns.len() / 4).max(1) as f32
+                        }
+                    });
+                }
+            }
+        }
+        Ok(vec![dense::tensor(&shape, Data::F32(y))?])
+    }
+}

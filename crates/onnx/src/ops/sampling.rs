@@ -1,0 +1,144 @@
+//! Interpolation between the elements of a tensor. Each axis gets two tables, of the positions
+//! around every point and of their weights:
+//!
+//! ```text
+//! Y[o] = sum[t](Weights[o, t] * X[Positions[o, t]])
+//! ```
+
+use tunesmith_ir::DType::I32;
+use tunesmith_ir::{Expr, Index, TensorId, Var};
+
+use super::terms::*;
+use crate::axes::{Axes, read};
+use crate::call::Call;
+use crate::error::{Result, require};
+
+/// Positions are computed as `f32`, which holds whole numbers up to this.
+const MAX_SIZE: i64 = 1 << 24;
+
+#[derive(Clone, Copy)]
+pub enum Filter {
+    /// With its way to round.
+    Nearest(fn(Expr) -> Expr),
+    Linear,
+    /// With its coefficient.
+    Cubic(f32),
+}
+
+/// What lies beyond the ends of an axis.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Border {
+    Edge,
+    Zeros,
+    /// Nothing: the other weights grow to make up for it.
+    Excluded,
+    /// A mirror, this far outside the first and the last element.
+    Mirror(f32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Sampler {
+    pub filter: Filter,
+    pub border: Border,
+    /// Below 1, it widens the filter against aliasing.
+    pub shrink: f32,
+}
+
+/// The tables for one axis.
+pub struct Taps {
+    positions: TensorId,
+    /// `None` if all are 1.
+    weights: Option<TensorId>,
+    count: i64,
+    size: i64,
+}
+
+impl Sampler {
+    /// `coordinate` is each point's place on an axis of `size`, in terms of the axes of `points`.
+    pub fn taps(
+        self,
+        call: &mut Call,
+        points: &[i64],
+        coordinate: Expr,
+        size: i64,
+    ) -> Result<Taps> {
+        require!((1..=MAX_SIZE).contains(&size), "it cannot interpolate an axis of {size}");
+        let tap = Var(points.len());
+        let reach = |radius: f32| ((radius / self.shrink).ceil() as i64).clamp(1, MAX_SIZE);
+        let around = |reach: i64| {
+            (2 * reach, floor(coordinate.clone()) + real(Index::from(tap) + 1 - reach))
+        };
+        let (count, position) = match self.filter {
+            Filter::Nearest(round) => (1, round(coordinate.clone())),
+            Filter::Linear => around(reach(1.0)),
+            Filter::Cubic(_) => around(reach(2.0)),
+        };
+        let (shape, last) = ([points, &[count]].concat(), (size - 1) as f32);
+        let inner = match self.border {
+            Border::Mirror(margin) if size > 1 => mirrored(position.clone(), margin, last),
+            _ => position.clone(),
+        };
+        // A NaN can become any integer.
+        let inner = cast(I32, clamp(inner, float(0.0), float(last)));
+        let inner = clamp(inner, whole(I32, 0), whole(I32, size - 1));
+        let positions = call.stage_over("Positions", &shape, |_| inner)?;
+
+        let distance = scaled(abs(position.clone() - coordinate), self.shrink);
+        let drops = matches!(self.border, Border::Zeros | Border::Excluded);
+        let inside = drops.then(|| between(position, float(0.0), float(last)));
+        let weight = match self.filter {
+            Filter::Nearest(_) if self.border != Border::Zeros => {
+                return Ok(Taps { positions, weights: None, count, size });
+            }
+            Filter::Nearest(_) => float(1.0),
+            Filter::Linear => max(float(1.0) - distance, float(0.0)),
+            Filter::Cubic(a) => cubic(distance, a),
+        };
+        let raw = call.stage_over("Weights", &shape, |_| provided(inside, weight, float(0.0)))?;
+        let mut weights = raw;
+        if self.border == Border::Excluded || self.shrink < 1.0 {
+            weights = call.stage_over("Shares", &shape, |axes| {
+                let other = axes.bind(count);
+                let total = sum([other], read(raw, axes.point_with(tap.0, other)));
+                read(raw, axes.point()) / max(total, float(f32::MIN_POSITIVE))
+            })?;
+        }
+        Ok(Taps { positions, weights: Some(weights), count, size })
+    }
+}
+
+fn mirrored(position: Expr, margin: f32, last: f32) -> Expr {
+    let (offset, period) = (position + float(margin), float(2.0 * (last + 2.0 * margin)));
+    abs(offset.clone() - round(offset / period.clone()) * period) - float(margin)
+}
+
+/// Keys' kernel.
+fn cubic(distance: Expr, a: f32) -> Expr {
+    let polynomial = |highest: f32, rest: [f32; 3]| {
+        rest.into_iter().fold(float(highest), |sum, next| sum * distance.clone() + float(next))
+    };
+    let near = polynomial(a + 2.0, [-a - 3.0, 0.0, 1.0]);
+    let far = polynomial(a, [-5.0 * a, 8.0 * a, -4.0 * a]);
+    let far = select(lt(distance.clone(), float(2.0)), far, float(0.0));
+    select(le(distance, float(1.0)), near, far)
+}
+
+/// The value at `point` of the tables. `element` reads the tensor, given a position on each axis.
+pub fn interpolated(
+    axes: &mut Axes,
+    tables: &[Taps],
+    point: &[Index],
+    element: impl FnOnce(Vec<Index>) -> Expr,
+) -> Expr {
+    let picked: Vec<Var> = tables.iter().map(|taps| axes.bind(taps.size)).collect();
+    let (mut term, mut summed) = (element(picked.iter().map(|&var| var.into()).collect()), vec![]);
+    let mut factors = Vec::new();
+    for (taps, var) in tables.iter().zip(picked) {
+        let tap = (taps.count > 1).then(|| axes.bind(taps.count));
+        let entry = [point, &[tap.map_or(0.into(), Index::from)]].concat();
+        term = lookup(var, read(taps.positions, entry.clone()), term);
+        factors.extend(taps.weights.map(|weights| read(weights, entry)));
+        summed.extend(tap);
+    }
+    sum(summed, factors.into_iter().fold(term, |term, factor| term * factor))
+}

@@ -1,0 +1,123 @@
+//! Routines that choose elements by their values.
+
+use std::cmp::Ordering;
+
+use tunesmith_ir::{DType, Number, Scalar, Tensor};
+
+use super::dense::{self, Lines, as_integer, as_real, resized};
+use crate::axes::axis_position;
+use crate::call::{Call, Outcome};
+use crate::element::Element;
+use crate::error::{Result, require};
+use crate::tensors::vector;
+
+/// NaN is above all numbers.
+fn compare(a: Scalar, b: Scalar) -> Ordering {
+    let by_nan = || as_real(a).is_nan().cmp(&as_real(b).is_nan());
+    Number::from(a).partial_cmp(&Number::from(b)).unwrap_or_else(by_nan)
+}
+
+/// The shape of a tensor and an axis of it; without one, the tensor is flat.
+fn along(x: &Tensor, axis: Option<i64>) -> Result<(Vec<i64>, usize)> {
+    Ok(match axis {
+        Some(axis) => (x.shape().to_vec(), axis_position(axis, x.shape().len())?),
+        None => (vec![dense::len(x) as i64], 0),
+    })
+}
+
+/// The slices at `steps` along an axis.
+fn take(x: &Tensor, shape: &[i64], axis: usize, steps: &[usize]) -> Result<Tensor> {
+    let taken = resized(shape, axis, steps.len() as i64);
+    let (from, to) = (Lines::new(shape, axis), Lines::new(&taken, axis));
+    dense::build(x.dtype(), &taken, |at| {
+        let (line, step) = to.locate(at);
+        x.get(from.position(line, steps[step]))
+    })
+}
+
+pub fn top_k(call: &mut Call) -> Result<Outcome> {
+    let rank = call.input(0, "X")?.shape.len();
+    let (axis, largest) = (call.axis(-1, rank)?, call.flag("largest", true)?);
+    call.int("sorted")?; // The result always is.
+    let stated = (call.opset < 10).then(|| call.required_int("k")).transpose()?;
+    call.declare(1, Element::Int64);
+    call.routine([if stated.is_some() { 1 } else { 2 }; 2], move |inputs| {
+        let x = inputs.get(0)?;
+        let k = inputs.number(1, "K")?.map(as_integer).or(stated).unwrap_or(0);
+        let size = x.shape()[axis];
+        require!((0..=size).contains(&k), "it cannot take {k} elements of {size}");
+        let shape = resized(x.shape(), axis, k);
+        let (from, to) = (Lines::new(x.shape(), axis), Lines::new(&shape, axis));
+        let mut steps = dense::filled(&shape, 0)?;
+        for line in 0..to.count {
+            let mut all: Vec<_> =
+                (0..from.length).map(|step| (x.get(from.position(line, step)), step)).collect();
+            let order = |a: &(Scalar, usize), b: &(Scalar, usize)| {
+                if largest { compare(b.0, a.0) } else { compare(a.0, b.0) }.then(a.1.cmp(&b.1))
+            };
+            all.select_nth_unstable_by(to.length - 1, order);
+            all[..to.length].sort_unstable_by(order);
+            (0..to.length).for_each(|rank| steps[to.position(line, rank)] = all[rank].1);
+        }
+        let value = |at: usize| x.get(from.position(to.locate(at).0, steps[at]));
+        let places = dense::build(DType::I64, &shape, |at| Scalar::I64(steps[at] as i64))?;
+        Ok(vec![dense::build(x.dtype(), &shape, value)?, places])
+    })
+}
+
+fn nonzero_positions(x: &Tensor) -> Vec<usize> {
+    (0..dense::len(x)).filter(|&at| as_real(x.get(at)) != 0.0).collect()
+}
+
+pub fn non_zero(call: &mut Call) -> Result<Outcome> {
+    call.declare(0, Element::Int64);
+    call.routine([1, 1], |inputs| {
+        let x = inputs.get(0)?;
+        let (found, rank) = (nonzero_positions(x), x.shape().len());
+        let lines: Vec<_> = (0..rank).map(|axis| Lines::new(x.shape(), axis)).collect();
+        let subscript = |at: usize| lines[at / found.len()].locate(found[at % found.len()]).1;
+        let shape = [rank as i64, found.len() as i64];
+        Ok(vec![dense::build(DType::I64, &shape, |at| Scalar::I64(subscript(at) as i64))?])
+    })
+}
+
+pub fn compress(call: &mut Call) -> Result<Outcome> {
+    let axis = call.int("axis")?;
+    call.routine([2, 2], move |inputs| {
+        let (x, steps) = (inputs.get(0)?, nonzero_positions(inputs.get(1)?));
+        let (shape, axis) = along(x, axis)?;
+        let fits = steps.last().is_none_or(|&last| (last as i64) < shape[axis]);
+        require!(fits, "its condition selects beyond a size of {}", shape[axis]);
+        Ok(vec![take(x, &shape, axis, &steps)?])
+    })
+}
+
+pub fn unique(call: &mut Call) -> Result<Outcome> {
+    let (axis, sorted) = (call.int("axis")?, call.flag("sorted", true)?);
+    (1..4).for_each(|output| call.declare(output, Element::Int64));
+    call.routine([1, 1], move |inputs| {
+        let x = inputs.get(0)?;
+        let (shape, axis) = along(x, axis)?;
+        let lines = Lines::new(&shape, axis);
+        let order = |&a: &usize, &b: &usize| {
+            let at = |line, step| x.get(lines.position(line, step));
+            let mut each = (0..lines.count).map(|line| compare(at(line, a), at(line, b)));
+            each.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        };
+        let mut steps = dense::room(&shape[axis..=axis])?;
+        steps.extend(0..lines.length);
+        steps.sort_by(order);
+        let mut groups: Vec<_> = steps.chunk_by(|a, b| order(a, b).is_eq()).collect();
+        if !sorted {
+            groups.sort_by_key(|group| group[0]);
+        }
+        let mut inverse = vec![0; lines.length];
+        for (number, group) in (0..).zip(&groups) {
+            group.iter().for_each(|&step| inverse[step] = number);
+        }
+        let firsts: Vec<_> = groups.iter().map(|group| group[0]).collect();
+        let counts = groups.iter().map(|group| group.len() as i64).collect();
+        let places = firsts.iter().map(|&first| first as i64).collect();
+        Ok(vec![take(x, &shape, axis, &firsts)?, vector(places), vector(inverse), vector(counts)])
+    })
+}

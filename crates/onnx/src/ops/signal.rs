@@ -1,0 +1,187 @@
+//! Fourier transforms, windows and mel filters.
+
+use std::f64::consts::TAU;
+
+use tunesmith_ir::DType::F32;
+use tunesmith_ir::{Data, Scalar, Tensor, Var};
+
+use super::dense::{self, Inputs, Lines, as_integer, as_real, resized};
+use super::terms::{convert, cos, float, real, scaled};
+use crate::axes::{Axes, axis_position};
+use crate::call::{Call, Outcome};
+use crate::element::Element;
+use crate::error::{Result, refuse, require};
+
+/// The longest transform.
+const MAX_LENGTH: i64 = 1 << 24;
+
+fn output_type(call: &mut Call) -> Result<Element> {
+    let element = call.element("output_datatype")?.unwrap_or(Element::Float);
+    call.declare(0, element);
+    Ok(element)
+}
+
+/// A sum of cosines of multiples of the angle, with these coefficients.
+pub fn window(call: &mut Call, coefficients: &[f32]) -> Result<Outcome> {
+    let (size, element) = (call.known_int(0, "size")?, output_type(call)?);
+    let period = size.saturating_sub(i64::from(!call.flag("periodic", true)?)) as f64;
+    let term = |(multiple, &factor): (i32, &f32)| match multiple {
+        0 => float(factor),
+        _ => scaled(cos(real(Var(0)) * float((TAU * f64::from(multiple) / period) as f32)), factor),
+    };
+    let body = (0..).zip(coefficients).map(term).fold(float(0.0), |sum, term| sum + term);
+    call.result(Axes::new(&[size]), convert(F32, element.carrier(), body))
+}
+
+pub fn hamming_window(call: &mut Call) -> Result<Outcome> {
+    let [alpha, beta] = match call.opset {
+        ..29 => [25.0 / 46.0, 21.0 / 46.0],
+        _ => [call.float_or("alpha", 0.54)?, call.float_or("beta", 0.46)?],
+    };
+    window(call, &[alpha, -beta])
+}
+
+pub fn mel_weight_matrix(call: &mut Call) -> Result<Outcome> {
+    let dtype = output_type(call)?.carrier();
+    call.routine([5, 5], move |inputs| {
+        let number = |at| inputs.get(at).and_then(|x| dense::single(x, "a parameter")).map(as_real);
+        let (bands, length, rate) = (number(0)?, number(1)?, number(2)?);
+        let [low, high] = [number(3)?, number(4)?].map(|hertz| (hertz / 700.0).ln_1p());
+        let bin = |edge: f64| {
+            let hertz = 700.0 * (low + edge * (high - low) / (bands + 2.0)).exp_m1();
+            ((length + 1.0) * hertz / rate).floor()
+        };
+        let weight = |at: usize| {
+            let (own, band) = ((at / bands as usize) as f64, (at % bands as usize) as f64);
+            let [start, peak, end] = [band, band + 1.0, band + 2.0].map(bin);
+            let width = if own < peak { peak - start } else { end - peak };
+            Scalar::F32(if own == peak {
+                1.0
+            } else {
+                (1.0 - (own - peak).abs() / width).max(0.0) as f32
+            })
+        };
+        Ok(vec![dense::build(dtype, &[length as i64 / 2 + 1, bands as i64], weight)?])
+    })
+}
+
+type Complex = [f64; 2];
+
+/// A transform of one length, by Cooley and Tukey's splitting over its prime factors.
+struct Transform {
+    roots: Vec<Complex>,
+}
+
+impl Transform {
+    fn new(length: i64, inverse: bool) -> Result<Self> {
+        require!((1..=MAX_LENGTH).contains(&length), "it cannot transform a length of {length}");
+        let step = if inverse { TAU } else { -TAU } / length as f64;
+        let root = |k: i64| [(step * k as f64).cos(), (step * k as f64).sin()];
+        Ok(Self { roots: (0..length).map(root).collect() })
+    }
+
+    fn run(&self, signal: impl Fn(usize) -> Complex) -> Vec<Complex> {
+        let signal: Vec<_> = (0..self.roots.len()).map(signal).collect();
+        let (mut result, mut spare) = (signal.clone(), signal.clone());
+        self.split(&signal, &mut result, &mut spare);
+        result
+    }
+
+    /// Transforms as many elements of `signal` as `result` has, evenly spaced.
+    fn split(&self, signal: &[Complex], result: &mut [Complex], spare: &mut [Complex]) {
+        let (count, all) = (result.len(), self.roots.len());
+        if count == 1 {
+            return result[0] = signal[0];
+        }
+        let parts = (2..=count.isqrt()).find(|&n| count.is_multiple_of(n)).unwrap_or(count);
+        let (each, stride) = (count / parts, all / count);
+        for (part, (own, free)) in spare.chunks_mut(each).zip(result.chunks_mut(each)).enumerate() {
+            self.split(&signal[part * stride..], own, free);
+        }
+        for (k, total) in result.iter_mut().enumerate() {
+            let (mut angle, terms) = (0, spare[k % each..].iter().step_by(each));
+            *total = terms.fold([0.0; 2], |[re, im], &[a, b]| {
+                let [c, d] = self.roots[angle];
+                angle += k * stride;
+                angle -= if angle >= all { all } else { 0 };
+                [re + a * c - b * d, im + a * d + b * c]
+            });
+        }
+    }
+}
+
+/// A signal's shape without the last axis, and its elements, which that axis makes real or complex.
+fn samples(signal: &Tensor) -> Result<(&[i64], impl Fn(usize) -> Complex)> {
+    let values = dense::floats(signal, "signal")?;
+    let Some((&parts @ (1 | 2), shape)) = signal.shape().split_last() else {
+        refuse!("its signal has shape {:?}, which must end in 1 or 2", signal.shape())
+    };
+    Ok((shape, move |at: usize| match parts {
+        1 => [values[at].into(), 0.0],
+        _ => [values[2 * at].into(), values[2 * at + 1].into()],
+    }))
+}
+
+pub fn dft(call: &mut Call) -> Result<Outcome> {
+    let (inverse, onesided) = (call.flag("inverse", false)?, call.flag("onesided", false)?);
+    let (default, count) =
+        if call.opset < 20 { (call.int("axis")?.unwrap_or(1), 2) } else { (-2, 3) };
+    call.routine([1, count], move |inputs| {
+        let (shape, sample) = samples(inputs.get(0)?)?;
+        let axis = inputs.number(2, "axis")?.map_or(default, as_integer);
+        let axis = axis_position(axis, shape.len() + 1)?;
+        require!(axis < shape.len(), "it cannot transform the last axis");
+        // From half of a spectrum, the result is real.
+        let to_real = inverse && onesided;
+        let own = if to_real { 2 * (shape[axis] - 1) } else { shape[axis] };
+        let length = inputs.number(1, "dft_length")?.map_or(own, as_integer);
+        let transform = Transform::new(length, inverse)?;
+        let kept = resized(shape, axis, if onesided && !inverse { length / 2 + 1 } else { length });
+        let (from, to) = (Lines::new(shape, axis), Lines::new(&kept, axis));
+        let (parts, scale) = (2 - usize::from(to_real), if inverse { length as f64 } else { 1.0 });
+        let shape = [kept, vec![parts as i64]].concat();
+        let mut y = dense::filled(&shape, 0.0)?;
+        for line in 0..to.count {
+            let given = |step| {
+                if step < from.length { sample(from.position(line, step)) } else { [0.0; 2] }
+            };
+            let spectrum = transform.run(|step| match length as usize - step {
+                mirror if to_real && mirror < step => [given(mirror)[0], -given(mirror)[1]],
+                _ => given(step),
+            });
+            for (step, value) in spectrum[..to.length].iter().enumerate() {
+                let at = to.position(line, step) * parts;
+                (0..parts).for_each(|part| y[at + part] = (value[part] / scale) as f32);
+            }
+        }
+        Ok(vec![dense::tensor(&shape, Data::F32(y))?])
+    })
+}
+
+pub fn stft(call: &mut Call) -> Result<Outcome> {
+    let onesided = call.flag("onesided", true)?;
+    call.routine([2, 4], move |inputs: Inputs| {
+        let (shape, sample) = samples(inputs.get(0)?)?;
+        let &[batch, size] = shape else { refuse!("its signal must have three axes") };
+        let hop = inputs.number(1, "frame_step")?.map_or(0, as_integer);
+        let window =
+            inputs.optional(2).map(|window| dense::floats(window, "window")).transpose()?;
+        let own = window.map(|window| window.len() as i64);
+        let length = inputs.number(3, "frame_length")?.map(as_integer).or(own).unwrap_or(size);
+        require!(own.is_none_or(|own| own == length), "its window is not {length} long");
+        require!(hop >= 1 && length <= size, "frames of {length}, {hop} apart, do not fit {size}");
+        let transform = Transform::new(length, false)?;
+        let (frames, bins) =
+            ((size - length) / hop + 1, if onesided { length / 2 + 1 } else { length });
+        let shape = [batch, frames, bins, 2];
+        let mut y = dense::room(&shape)?;
+        for frame in 0..batch * frames {
+            let start = (frame / frames * size + frame % frames * hop) as usize;
+            let spectrum = transform.run(|step| {
+                sample(start + step).map(|part| part * window.map_or(1.0, |all| all[step].into()))
+            });
+            y.extend(spectrum[..bins as usize].iter().flatten().map(|&part| part as f32));
+        }
+        Ok(vec![dense::tensor(&shape, Data::F32(y))?])
+    })
+}

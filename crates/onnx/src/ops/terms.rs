@@ -1,0 +1,128 @@
+//! Short spellings of expressions, so that a definition reads like its formula.
+
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, ReduceOp, Scalar, UnaryOp, Var};
+
+use crate::element::Element;
+
+macro_rules! functions {
+    ($($unary:ident $unary_op:ident)*; $($binary:ident $binary_op:ident)*) => {
+        $(pub fn $unary(x: Expr) -> Expr {
+            Expr::unary(UnaryOp::$unary_op, x)
+        })*
+        $(pub fn $binary(a: Expr, b: Expr) -> Expr {
+            Expr::binary(BinaryOp::$binary_op, a, b)
+        })*
+    };
+}
+
+functions! {
+    neg Neg  abs Abs  not Not  sqrt Sqrt  exp Exp  log Log  tanh Tanh  sigmoid Sigmoid  erf Erf
+    floor Floor  round Round  sin Sin  cos Cos;
+    max Max  min Min  pow Pow  quotient Quotient  lt Lt  le Le  eq Eq  ne Ne  and And  or Or
+}
+
+pub fn float(value: f32) -> Expr {
+    Expr::float(value)
+}
+
+pub fn whole(dtype: DType, value: i64) -> Expr {
+    Expr::Const(Scalar::from_int(dtype, value))
+}
+
+/// An index as an `i64` value.
+pub fn index(index: impl Into<Index>) -> Expr {
+    let index = index.into();
+    index.as_constant().map_or(Expr::Index(index), |value| whole(DType::I64, value))
+}
+
+pub fn cast(dtype: DType, x: Expr) -> Expr {
+    Expr::Cast(dtype, x.into())
+}
+
+/// A cast, unless the types are the same.
+pub fn convert(from: DType, to: DType, x: Expr) -> Expr {
+    if from == to { x } else { cast(to, x) }
+}
+
+/// An index as an `f32` value.
+pub fn real(at: impl Into<Index>) -> Expr {
+    cast(DType::F32, index(at))
+}
+
+pub fn select(condition: Expr, yes: Expr, no: Expr) -> Expr {
+    Expr::Select(condition.into(), yes.into(), no.into())
+}
+
+/// `yes` where all the conditions hold.
+pub fn provided(conditions: impl IntoIterator<Item = Expr>, yes: Expr, no: Expr) -> Expr {
+    match conditions.into_iter().reduce(and) {
+        Some(all) => select(all, yes, no),
+        None => yes,
+    }
+}
+
+/// Whether `low <= x <= high`.
+pub fn between(x: Expr, low: Expr, high: Expr) -> Expr {
+    and(le(low, x.clone()), le(x, high))
+}
+
+pub fn clamp(x: Expr, low: Expr, high: Expr) -> Expr {
+    min(max(x, low), high)
+}
+
+pub fn ceil(x: Expr) -> Expr {
+    neg(floor(neg(x)))
+}
+
+pub fn square(x: Expr) -> Expr {
+    x.clone() * x
+}
+
+pub fn scaled(x: Expr, factor: f32) -> Expr {
+    if factor == 1.0 { x } else { x * float(factor) }
+}
+
+/// `x` to a fixed power, without a logarithm where that is easy.
+pub fn power(x: Expr, exponent: f32) -> Expr {
+    match exponent {
+        0.5 => sqrt(x),
+        1.0 | 2.0 | 3.0 | 4.0 => (1..exponent as usize).fold(x.clone(), |all, _| all * x.clone()),
+        -0.5 | -1.0 | -2.0 => float(1.0) / power(x, -exponent),
+        _ => pow(x, float(exponent)),
+    }
+}
+
+pub fn reduce(op: ReduceOp, vars: impl Into<Vec<Var>>, term: Expr) -> Expr {
+    let vars = vars.into();
+    if vars.is_empty() { term } else { Expr::Reduce(op, vars, term.into()) }
+}
+
+pub fn sum(vars: impl Into<Vec<Var>>, term: Expr) -> Expr {
+    reduce(ReduceOp::Sum, vars, term)
+}
+
+pub fn lookup(var: Var, position: Expr, body: Expr) -> Expr {
+    Expr::Lookup(var, position.into(), body.into())
+}
+
+/// A position that counts back from `size` if it is negative.
+pub fn from_start(position: Expr, dtype: DType, size: i64) -> Expr {
+    select(lt(position.clone(), whole(dtype, 0)), position.clone() + whole(dtype, size), position)
+}
+
+/// A value of the carrier, wrapped to the element type: its low bits go to the top and back.
+pub fn wrapped(x: Expr, element: Element) -> Expr {
+    let Some((low, high)) = element.range() else { return x };
+    let (dtype, period) = (element.carrier(), high - low + 1);
+    let shift = whole(dtype, 1 << (8 * dtype.bytes() as u32 - period.ilog2()));
+    let middle = whole(dtype, low + period / 2);
+    quotient((x - middle.clone()) * shift.clone(), shift) + middle
+}
+
+/// The nearest value of a narrow integer type to an `f32`.
+pub fn saturated(x: Expr, element: Element) -> Expr {
+    let clamped = element
+        .range()
+        .map_or(x.clone(), |(low, high)| clamp(x, float(low as f32), float(high as f32)));
+    cast(element.carrier(), clamped)
+}
