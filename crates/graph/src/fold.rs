@@ -131,7 +131,7 @@ impl Folder<'_> {
         });
         let everywhere = (0..axes.len()).map(|axis| Var(axis).into()).collect();
         let body = Expr::read(self.weights.tensor, everywhere) * scale;
-        let scaled = self.program.define_constant(format!("{}.weights", self.owner), axes, body);
+        let scaled = self.program.define(format!("{}.weights", self.owner), axes, body);
         Expr::read(scaled, self.weights.subscripts.clone())
     }
 }

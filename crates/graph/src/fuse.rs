@@ -13,7 +13,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use tunesmith_ir::{Atom, Expr, Index, Read, Role, Stage, TensorId, Var};
+use tunesmith_ir::{Atom, DType, Expr, Index, Read, Role, Stage, TensorId, Var};
 
 use crate::program::{Group, Program, is_pointwise, points};
 use crate::views::stretch_read;
@@ -113,6 +113,11 @@ impl Fuser<'_> {
         let mut reads = reader.body.reads();
         reads.retain(|read| read.tensor == tensor);
         let is_index_map = matches!(producer.body, Expr::Read(_) | Expr::Const(_));
+        let is_cheap = reads.len().saturating_sub(1) * size(&producer.body) <= MAX_REPEATED_SIZE
+            && is_pointwise(&producer.body);
+        // What is too costly to repeat is computed once, and named.
+        let named = (reads.len() > 1 && !is_cheap && !is_index_map)
+            .then(|| with_let(program, reader, &reads));
         let worthwhile = if program.is_constant(tensor) && !program.is_constant(reader.output) {
             // What was done at load stays there, unless it only made a small constant large.
             let is_smaller = |source: &&Read| self.elements(source.tensor) < self.elements(tensor);
@@ -123,13 +128,14 @@ impl Fuser<'_> {
             let is_epilogue =
                 is_pointwise(&reader.body) && group.stages.len() == 1 && reads[0].fill.is_none();
             self.is_private(home, reads.len())
-                && self.repeats_no_work(producer, reader, &reads)
+                && named.as_ref().is_none_or(Option::is_some)
+                && self.repeats_no_work(producer, reader, reads[0])
                 && (is_epilogue || producer.body.reduction().is_none())
         };
         if !worthwhile || size(&producer.body) > MAX_SIZE {
             return None;
         }
-        let stage = program.inline(producer, reader)?;
+        let stage = program.inline(producer, named.flatten().as_ref().unwrap_or(reader))?;
         let overhead = reduction_overhead(producer) + reduction_overhead(reader);
         (size(&stage.body) <= MAX_SIZE && reduction_overhead(&stage) <= overhead).then_some(stage)
     }
@@ -147,8 +153,8 @@ impl Fuser<'_> {
             && others.iter().all(|stage| self.reads[stage.output.0] == reads_inside(stage.output))
     }
 
-    /// Whether the reads, of which there is at least one, take each element about once.
-    fn repeats_no_work(&self, producer: &Stage, reader: &Stage, reads: &[&Read]) -> bool {
+    /// Whether a read takes each element about once.
+    fn repeats_no_work(&self, producer: &Stage, reader: &Stage, read: &Read) -> bool {
         let rank = self.program.tensor(reader.output).shape.len();
         let mut loops: Vec<Var> = (0..rank).map(Var).collect();
         if let Some((_, vars, term)) = reader.body.reduction()
@@ -157,12 +163,9 @@ impl Fuser<'_> {
             loops.extend(vars);
         }
         let moves = |&var: &Var| {
-            reader.axes[var.0].extent == 1 || reads[0].subscripts.iter().any(|s| s.uses(var))
+            reader.axes[var.0].extent == 1 || read.subscripts.iter().any(|s| s.uses(var))
         };
-        let repeated = (reads.len() - 1) * size(&producer.body);
-        (repeated == 0 || (repeated <= MAX_REPEATED_SIZE && is_pointwise(&producer.body)))
-            && loops.iter().all(moves)
-            && points(&reader.axes, loops) <= self.elements(producer.output)
+        loops.iter().all(moves) && points(&reader.axes, loops) <= self.elements(producer.output)
     }
 
     fn apply(&mut self, group: &mut Group, Fusion { position, tensor, stage }: Fusion) {
@@ -194,6 +197,21 @@ impl Fuser<'_> {
     }
 }
 
+/// A pointwise stage with one read in the place of these, if they are all the same.
+fn with_let(program: &Program, reader: &Stage, reads: &[&Read]) -> Option<Stage> {
+    let (read, mut stage) = (Expr::Read(reads[0].clone()), reader.clone());
+    let is_plain =
+        is_pointwise(&reader.body) && !reader.body.any(&|node| matches!(node, Expr::Let(..)));
+    let is_float = read.dtype(&program.tensors) == DType::F32;
+    (is_plain && is_float && reads.iter().all(|own| *own == reads[0])).then_some(())?;
+    stage.body.rewrite(&mut |node| {
+        if *node == read {
+            *node = Expr::Bound(DType::F32);
+        }
+    });
+    Some(Stage { body: Expr::Let(read.into(), stage.body.into()), ..stage })
+}
+
 /// The operations in an expression, those in its indices included.
 fn size(expr: &Expr) -> usize {
     let mut operations = 0;
@@ -203,7 +221,7 @@ fn size(expr: &Expr) -> usize {
 
 /// The divisions and selections in the term of a stage's reduction. Paid once for every term, one
 /// more of them costs far more than the copy that it saves.
-fn reduction_overhead(stage: &Stage) -> usize {
+pub fn reduction_overhead(stage: &Stage) -> usize {
     let Some((_, _, term)) = stage.body.reduction() else { return 0 };
     let mut selections = 0;
     term.visit(&mut |node| selections += usize::from(matches!(node, Expr::Select(..))));

@@ -17,7 +17,7 @@ pub fn hoist_constants(program: &mut Program) {
     for mut group in std::mem::take(&mut program.groups) {
         for mut stage in std::mem::take(&mut group.stages) {
             if program.is_constant(stage.output) {
-                program.add_load_group(stage);
+                program.add_group(stage);
             } else {
                 hoist_within(program, &group.name, &mut stage.body, &stage.axes);
                 group.stages.push(stage);

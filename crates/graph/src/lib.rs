@@ -15,8 +15,11 @@ mod panels;
 mod pbqp;
 mod program;
 mod prune;
+mod rows;
 mod sides;
+mod sink;
 mod views;
+mod widen;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
@@ -56,6 +59,10 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
     let mut program = program::Program::new(graph);
     // First, so that a dead reader does not keep a value from being fused.
     prune::prune(&mut program);
+    if !omitted.fusion {
+        sink::sink_maps(&mut program);
+        prune::prune(&mut program);
+    }
     // Before fusion, which then sees each node as just the stages that run every time.
     hoist::hoist_constants(&mut program);
     if !omitted.fusion {
@@ -64,7 +71,10 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
         fold::fold_scales(&mut program);
         // After fusion, so that each of the two has its epilogue already.
         pair::pair_reductions(&mut program);
+        rows::group_rows(&mut program);
     }
+    // After the groups are final, or a mask would be inlined again.
+    widen::widen_masks(&mut program);
     let mut optimized = program.into_graph();
     // Last, since only the values left between nodes need a layout.
     if !omitted.layouts {

@@ -88,20 +88,22 @@ impl Program {
         expr.reads().iter().all(|read| self.is_constant(read.tensor))
     }
 
-    /// Appends a group that computes a new constant, with an element for each point of `axes`.
-    pub fn define_constant(&mut self, name: String, axes: Vec<Axis>, body: Expr) -> TensorId {
+    /// Appends a group that computes a new tensor, with an element for each point of `axes`.
+    pub fn define(&mut self, name: String, axes: Vec<Axis>, body: Expr) -> TensorId {
         let (dtype, shape) = (body.dtype(&self.tensors), axes.iter().map(|a| a.extent).collect());
-        let output = self.declare(TensorDecl { name, dtype, shape, role: Role::Constant });
-        self.add_load_group(Stage { output, axes, body });
+        let role = if self.reads_only_constants(&body) { Role::Constant } else { Role::Computed };
+        let output = self.declare(TensorDecl { name, dtype, shape, role });
+        self.add_group(Stage { output, axes, body });
         output
     }
 
-    pub fn add_load_group(&mut self, stage: Stage) {
+    pub fn add_group(&mut self, stage: Stage) {
         let name = self.tensor(stage.output).name.clone();
-        self.groups.push(Group { name, operator: "constant".into(), stages: vec![stage] });
+        let operator = if self.is_constant(stage.output) { "constant" } else { "table" };
+        self.groups.push(Group { name, operator: operator.into(), stages: vec![stage] });
     }
 
-    /// Turns a pointwise expression of constants over `axes` into one read, if it is not just that.
+    /// Turns a pointwise expression over `axes` into one read, if it is not just that.
     pub fn tabulate(&mut self, name: String, mut expr: Expr, axes: &[Axis]) -> Expr {
         let vars = variables(&expr);
         let subscripts: Vec<Index> = vars.iter().map(|&var| var.into()).collect();
@@ -112,7 +114,7 @@ impl Program {
         }
         let axes: Vec<Axis> = vars.iter().map(|var| axes[var.0].clone()).collect();
         substitute(&mut expr, &axes, |var| Var(vars.partition_point(|&v| v < var)).into());
-        Expr::read(self.define_constant(name, axes, expr), subscripts)
+        Expr::read(self.define(name, axes, expr), subscripts)
     }
 
     /// How many reads each tensor has. Being an output of the graph counts as one.

@@ -113,6 +113,11 @@ pub enum Expr {
     /// Gives the variable, within the second expression, the integer value of the first. A value
     /// outside the variable's extent fails the run.
     Lookup(Var, Box<Expr>, Box<Expr>),
+    /// The second expression, in which [`Expr::Bound`] stands for the value of the first. It lets an
+    /// epilogue use its reduction several times, as `x * sigmoid(x)` does.
+    Let(Box<Expr>, Box<Expr>),
+    /// The value of the nearest [`Expr::Let`] around it, which lies within the same reduction's term.
+    Bound(DType),
 }
 
 impl Expr {
@@ -139,20 +144,25 @@ impl Expr {
             Self::Read(read) => tensors[read.tensor.0].dtype,
             Self::Table(..) => DType::F32,
             Self::Binary(op, ..) if op.is_comparison() => DType::Bool,
-            Self::Cast(dtype, _) => *dtype,
+            Self::Cast(dtype, _) | Self::Bound(dtype) => *dtype,
             Self::Unary(_, value)
             | Self::Binary(_, value, _)
             | Self::Select(_, value, _)
             | Self::Reduce(_, _, value)
+            | Self::Let(_, value)
             | Self::Lookup(_, _, value) => value.dtype(tensors),
         }
     }
 
     pub fn children(&self) -> impl Iterator<Item = &Self> {
         let children: [Option<&Self>; 3] = match self {
-            Self::Const(_) | Self::Index(_) | Self::Read(_) | Self::Table(..) => [None; 3],
+            Self::Const(_) | Self::Index(_) | Self::Read(_) | Self::Table(..) | Self::Bound(_) => {
+                [None; 3]
+            }
             Self::Unary(_, a) | Self::Cast(_, a) | Self::Reduce(_, _, a) => [Some(a), None, None],
-            Self::Binary(_, a, b) | Self::Lookup(_, a, b) => [Some(a), Some(b), None],
+            Self::Binary(_, a, b) | Self::Lookup(_, a, b) | Self::Let(a, b) => {
+                [Some(a), Some(b), None]
+            }
             Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
         };
         children.into_iter().flatten()
@@ -160,9 +170,13 @@ impl Expr {
 
     pub fn children_mut(&mut self) -> impl Iterator<Item = &mut Self> {
         let children: [Option<&mut Self>; 3] = match self {
-            Self::Const(_) | Self::Index(_) | Self::Read(_) | Self::Table(..) => [None, None, None],
+            Self::Const(_) | Self::Index(_) | Self::Read(_) | Self::Table(..) | Self::Bound(_) => {
+                [None, None, None]
+            }
             Self::Unary(_, a) | Self::Cast(_, a) | Self::Reduce(_, _, a) => [Some(a), None, None],
-            Self::Binary(_, a, b) | Self::Lookup(_, a, b) => [Some(a), Some(b), None],
+            Self::Binary(_, a, b) | Self::Lookup(_, a, b) | Self::Let(a, b) => {
+                [Some(a), Some(b), None]
+            }
             Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
         };
         children.into_iter().flatten()

@@ -21,7 +21,9 @@ fn operations(expr: &Expr, stage: &Stage) -> f64 {
     let inside = expr.children().fold(0.0, |sum, child| sum + operations(child, stage));
     match expr {
         Expr::Select(test, ..) if test.reads().is_empty() => inside,
-        Expr::Unary(..) | Expr::Binary(..) | Expr::Select(..) if !expr.reads().is_empty() => {
+        Expr::Unary(..) | Expr::Binary(..) | Expr::Select(..)
+            if expr.any(&|own| matches!(own, Expr::Read(_) | Expr::Bound(_))) =>
+        {
             inside + 1.0
         }
         Expr::Reduce(_, vars, term) => {

@@ -55,6 +55,11 @@ impl Stage {
         self.axes.iter().map(|axis| Interval::below(axis.extent)).collect()
     }
 
+    /// Whether values decide which elements are read.
+    pub fn looks_up(&self) -> bool {
+        self.body.any(&|node| matches!(node, Expr::Lookup(..)))
+    }
+
     /// Adds an axis named `name`, or something close if that is taken.
     pub fn add_axis(&mut self, name: &str, extent: i64) -> Var {
         let name = unused_name(name, |name| self.axes.iter().any(|axis| axis.name == name));
@@ -111,7 +116,7 @@ impl Func {
 
     /// Whether values decide which elements are read.
     pub fn looks_up(&self) -> bool {
-        self.stages.iter().any(|stage| stage.body.any(&|node| matches!(node, Expr::Lookup(..))))
+        self.stages.iter().any(Stage::looks_up)
     }
 
     /// One stage as a function of its own, and what each of that one's arguments is here.

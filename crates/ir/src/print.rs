@@ -1,4 +1,4 @@
-//! Prints a [`Func`] in the `.te` language. All but tables parse back.
+//! Prints a [`Func`] in the `.te` language. All but tables and `let` parse back.
 
 use std::fmt;
 
@@ -190,6 +190,10 @@ impl Printer<'_> {
                 let binders = self.binders(vars.iter().copied());
                 format!("{}[{binders}]({})", op.symbol(), self.whole(term))
             }
+            Expr::Let(value, body) => {
+                format!("let(it = {}, {})", self.whole(value), self.whole(body))
+            }
+            Expr::Bound(_) => "it".into(),
             Expr::Lookup(var, position, body) => self.lookup(*var, position, body),
         }
     }

@@ -124,7 +124,8 @@ impl Func {
         let mut scopes = vec![Scope::Inside; rank];
         scopes.resize(stage.axes.len(), Scope::Before);
         let ranges = stage.ranges();
-        let mut checker = Checker { func: self, stage, ready, ranges, scopes, nodes: 0 };
+        let mut checker =
+            Checker { func: self, stage, ready, ranges, scopes, nodes: 0, bound: None };
         let dtype = checker.expr(&stage.body, 0)?;
         require!(dtype == output.dtype, "it is declared {} but computes {dtype}", output.dtype);
         match checker.scopes.iter().position(|scope| *scope == Scope::Before) {
@@ -149,6 +150,8 @@ struct Checker<'a> {
     ranges: Vec<Interval>,
     scopes: Vec<Scope>,
     nodes: usize,
+    /// The type of the nearest `Let`.
+    bound: Option<DType>,
 }
 
 impl Checker<'_> {
@@ -191,10 +194,18 @@ impl Checker<'_> {
                 Ok(a)
             }
             Expr::Cast(dtype, operand) => self.expr(operand, depth).map(|_| *dtype),
+            Expr::Let(value, body) => {
+                let inner = Some(self.expr(value, depth)?);
+                self.binding(inner, |checker| checker.expr(body, depth))
+            }
+            Expr::Bound(dtype) => {
+                require!(self.bound == Some(*dtype), "`it` is used outside a `let` of {dtype}");
+                Ok(*dtype)
+            }
             Expr::Reduce(op, vars, term) => {
                 let dtype = self.within(vars, |checker| {
                     require!(checker.iterations() <= MAX_COUNT, "there are more than 2^48 terms");
-                    checker.expr(term, depth)
+                    checker.binding(None, |checker| checker.expr(term, depth))
                 })?;
                 require!(dtype != DType::Bool, "`{}` does not take bool", op.symbol());
                 Ok(dtype)
@@ -220,6 +231,15 @@ impl Checker<'_> {
         let dtype = check(self)?;
         vars.iter().for_each(|var| self.scopes[var.0] = Scope::After);
         Ok(dtype)
+    }
+
+    fn binding(
+        &mut self,
+        bound: Option<DType>,
+        check: impl FnOnce(&mut Self) -> Check<DType>,
+    ) -> Check<DType> {
+        let outer = std::mem::replace(&mut self.bound, bound);
+        check(self).inspect(|_| self.bound = outer)
     }
 
     fn scope(&self, var: Var) -> Check<Scope> {

@@ -56,7 +56,7 @@ fn varies(expr: &Expr, vars: &mut Vec<Var>, tensors: &[TensorDecl]) -> Option<bo
         expr.indices().iter().any(|index| index.any_var(&mut |var| vars.contains(&var)))
     };
     // An accumulator is a vector, whatever its terms.
-    let mut moves = is_moving(expr, vars) || matches!(expr, Expr::Reduce(..));
+    let mut moves = is_moving(expr, vars) || matches!(expr, Expr::Reduce(..) | Expr::Bound(_));
     match expr {
         Expr::Cast(DType::I32, index) if matches!(**index, Expr::Index(_)) => {
             return Some(is_moving(index, vars));

@@ -24,9 +24,9 @@
 #![warn(missing_docs)]
 
 mod choose;
-mod constants;
 #[doc(hidden)]
 pub mod cli;
+mod constants;
 mod einsum;
 mod error;
 mod executable;

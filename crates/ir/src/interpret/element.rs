@@ -37,12 +37,22 @@ pub(super) struct Evaluator<'a> {
     missing: BTreeSet<(TensorId, usize)>,
     /// The first lookup that was out of range, and its value.
     stray: Option<(Var, i64)>,
+    /// The value of the nearest `Let`.
+    bound: Number,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(func: &'a Func, stage: &'a Stage, known: &'a [Known<'a>]) -> Self {
         let point = vec![0; stage.axes.len()];
-        Self { func, stage, known, point, missing: BTreeSet::new(), stray: None }
+        Self {
+            func,
+            stage,
+            known,
+            point,
+            missing: BTreeSet::new(),
+            stray: None,
+            bound: Number::Bool(false),
+        }
     }
 
     pub fn element(&mut self, position: usize) -> Result<Outcome, Error> {
@@ -77,6 +87,14 @@ impl<'a> Evaluator<'a> {
             }
             Expr::Cast(dtype, operand) => self.value(operand).cast(*dtype),
             Expr::Reduce(op, vars, term) => self.reduce(*op, vars, term),
+            Expr::Let(value, body) => {
+                let inner = self.value(value);
+                let outer = std::mem::replace(&mut self.bound, inner);
+                let result = self.value(body);
+                self.bound = outer;
+                result
+            }
+            Expr::Bound(_) => self.bound,
             Expr::Lookup(var, position, body) => {
                 let mut value = self.value(position).as_i64();
                 if !(0..self.stage.axes[var.0].extent).contains(&value) {

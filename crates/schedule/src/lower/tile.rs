@@ -157,6 +157,7 @@ impl<'a> Tile<'a> {
             guards: [&self.store.tests, &self.term_guards],
             lookups: Vec::new(),
             reduced: None,
+            bound: Vec::new(),
             base_bounds: Vec::new(),
         };
         build(&mut values);

@@ -42,6 +42,8 @@ pub struct Values<'a> {
     pub lookups: Vec<(Var, Value)>,
     /// What the expression's reduction came to.
     pub reduced: Option<Value>,
+    /// The values of the `Let`s around the current expression.
+    pub bound: Vec<Value>,
     /// The bounds of each base under `facts`, once they have been asked for.
     pub base_bounds: Vec<Option<Interval>>,
 }
@@ -312,6 +314,14 @@ impl Values<'_> {
                 }
             },
             Expr::Reduce(..) => self.reduced.expect("a reduction comes before its epilogue"),
+            Expr::Let(value, body) => {
+                let value = self.value(value);
+                self.bound.push(value);
+                let result = self.value(body);
+                self.bound.pop();
+                result
+            }
+            Expr::Bound(_) => *self.bound.last().expect("a verified expression has its `Let`"),
             Expr::Lookup(var, index, body) => {
                 let index = self.value(index);
                 let checked = self.lookup(*var, index);
