@@ -117,8 +117,6 @@ pub enum Instruction {
     },
     /// `a`, `b`: replaces `a` by `Max` or `Min` of the two, unless it is NaN. Needs mask registers.
     UnlessNan(Alu),
-    /// `a`, `b`: `a` times 2 to the whole power `b`. Only if [`Machine::can_scale`].
-    Scale,
     Wide(Wide),
     /// A scalar, if any, plus a constant, in every lane.
     Splat(Option<Home>, i64, DType),
@@ -209,7 +207,7 @@ pub trait Machine {
 
     fn isa(&self) -> Isa;
     fn has_mask_registers(&self) -> bool;
-    fn can_scale(&self) -> bool;
+
     /// Whether the instruction can take its last operand straight from this memory.
     fn folds(&self, instruction: &Instruction, memory: Memory) -> bool;
     /// Whether the instruction needs a spare register. Its result then shares none with a source.

@@ -2,6 +2,7 @@
 //!
 //! `exp`, `log` and `sigmoid` are within 4 ULP, and `tanh` and `erf` within 10. `pow` adds up to
 //! 3 ULP for each unit of `|log(result)|`. NaN, infinities and zeros give what C's functions give.
+//! The coefficients of `exp`, `tanh` and `erf` are minimax fits of the relative error.
 //! `sin` and `cos` are within `4e-7`, or `|x| · 1e-13` if that is more.
 
 use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI};
@@ -67,38 +68,37 @@ impl<M: Machine> Selector<'_, M> {
         self.alu(Alu::Mul, even, x)
     }
 
-    /// An odd function: a series where `|x| < limit`, and elsewhere `far`, its value at `|x|`.
-    fn odd_function(&mut self, x: Virtual, limit: f32, series: &[f32], far: Virtual) -> Virtual {
-        let sign = self.with_bits(Alu::And, x, SIGN);
-        let far = self.alu(Alu::Xor, far, sign);
-        let near = self.odd_polynomial(x, series);
-        let size = self.magnitude(x);
-        let is_near = self.with(Alu::Less, size, limit);
-        self.choose(is_near, near, far)
+    /// An odd function that levels off at ±1 by `limit`, as a ratio of polynomials in `x²`.
+    fn levelling(&mut self, x: Virtual, limit: f32, above: &[f32], below: &[f32]) -> Virtual {
+        let x = self.clamp(x, -limit, limit);
+        let square = self.alu(Alu::Mul, x, x);
+        let (above, below) = (self.polynomial(square, above), self.polynomial(square, below));
+        let above = self.alu(Alu::Mul, above, x);
+        let ratio = self.alu(Alu::Div, above, below);
+        self.clamp(ratio, -1.0, 1.0)
     }
 
-    /// `2ⁿ · exp(r)` with `|r| <= ln 2 / 2`.
+    /// NaN passes through.
+    fn clamp(&mut self, x: Virtual, least: f32, greatest: f32) -> Virtual {
+        let raised = self.onto(Alu::Max, least, x);
+        self.onto(Alu::Min, greatest, raised)
+    }
+
+    /// `2ⁿ · exp(r)` with `|r| <= ln 2 / 2`. Results below 2⁻¹²⁵ may be flushed to zero.
     pub fn exp(&mut self, x: Virtual) -> Virtual {
-        let x = self.onto(Alu::Max, -104.0, x);
-        let x = self.onto(Alu::Min, 89.0, x);
-        let scaled = self.with(Alu::Mul, x, LOG2_E);
-        let n = self.run(Instruction::Round, &[scaled]);
+        // Adding this rounds to a whole `n`, and leaves the exponent field of 2ⁿ⁻¹ in the low bits.
+        const SHIFTER: f32 = (3 << 22) as f32 + 126.0;
+        const SERIES: [f32; 7] =
+            [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_736, 0.001_381_456];
+        let (x, shifter) = (self.clamp(x, -87.4, 89.0), self.float(SHIFTER));
+        let shifted = self.scale_add(x, LOG2_E, shifter);
+        let n = self.with(Alu::Sub, shifted, SHIFTER);
         let r = self.scale_add(n, -LN_2_HIGH, x);
         let r = self.scale_add(n, -LN_2_LOW, r);
-        let factorials = [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0];
-        let series = self.polynomial(r, &factorials.map(f32::recip));
-        if self.machine.can_scale() {
-            return self.run(Instruction::Scale, &[series, n]);
-        }
-        // Two factors reach the exponents, at both ends, that one float cannot hold.
-        let n = self.run(Instruction::ToInt, &[n]);
-        let half = self.run(Instruction::ShiftRight(1), &[n]);
-        let rest = self.alu(Alu::IntSub, n, half);
-        [half, rest].into_iter().fold(series, |product, exponent| {
-            let biased = self.with_bits(Alu::IntAdd, exponent, 127);
-            let power = self.run(Instruction::ShiftLeft(23), &[biased]);
-            self.alu(Alu::Mul, product, power)
-        })
+        // Twice the series times half the power, since no float holds 2¹²⁸.
+        let doubled = self.polynomial(r, &SERIES.map(|coefficient| 2.0 * coefficient));
+        let half_power = self.run(Instruction::ShiftLeft(23), &[shifted]);
+        self.alu(Alu::Mul, doubled, half_power)
     }
 
     /// `e · ln 2 + 2 atanh((m - 1) / (m + 1))`, where `x = 2ᵉ · m` and `√½ <= m < √2`.
@@ -129,27 +129,23 @@ impl<M: Machine> Selector<'_, M> {
     }
 
     pub fn tanh(&mut self, x: Virtual) -> Virtual {
-        let size = self.magnitude(x);
-        let exponent = self.with(Alu::Mul, size, -2.0);
-        let decay = self.exp(exponent);
-        let (below, above) = (self.onto(Alu::Sub, 1.0, decay), self.with(Alu::Add, decay, 1.0));
-        let far = self.alu(Alu::Div, below, above);
-        self.odd_function(x, 0.3, &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0], far)
+        let above = [1.0, 0.133_677_21, 0.003_479_686_3, 2.034_381_2e-5, 1.298_113_9e-8];
+        let below = [1.0, 0.467_010_4, 0.025_816_74, 0.000_325_946_9, 7.624_896_6e-7];
+        self.levelling(x, 9.25, &above, &below)
     }
 
-    /// Away from zero, formula 7.1.26 of Abramowitz and Stegun.
     pub fn erf(&mut self, x: Virtual) -> Virtual {
-        let (size, one) = (self.magnitude(x), self.float(1.0));
-        let denominator = self.scale_add(size, 0.327_591_1, one);
-        let t = self.alu(Alu::Div, one, denominator);
-        let factors = [0.0, -0.254_829_6, 0.284_496_72, -1.421_413_8, 1.453_152_1, -1.061_405_4];
-        let factor = self.polynomial(t, &factors);
-        let square = self.alu(Alu::Mul, x, x);
-        let exponent = self.negate(square);
-        let bell = self.exp(exponent);
-        let far = self.mul_add(factor, bell, one);
-        let divisors = [1.0, -3.0, 10.0, -42.0, 216.0, -1320.0, 9360.0, -75600.0, 685_440.0];
-        self.odd_function(x, 0.85, &divisors.map(|n| FRAC_2_SQRT_PI / n), far)
+        let above = [
+            FRAC_2_SQRT_PI,
+            0.192_935_35,
+            0.053_019_483,
+            0.003_856_418_7,
+            0.000_283_824_2,
+            1.989_879_6e-6,
+        ];
+        let below =
+            [1.0, 0.504_317_34, 0.115_096_27, 0.015_153_937, 0.001_178_759_5, 3.741_304_7e-5];
+        self.levelling(x, 4.0, &above, &below)
     }
 
     pub fn floor(&mut self, x: Virtual) -> Virtual {

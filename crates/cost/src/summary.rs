@@ -8,7 +8,8 @@ use crate::footprint::{Footprints, iterations};
 // Round figures for one core of the last ten years. The trees correct them.
 const OPERATIONS_PER_CYCLE: f64 = 2.0;
 const LOADS_PER_CYCLE: f64 = 2.0;
-const OPERATION_LATENCY: f64 = 4.0;
+/// One more than the hardware's, since a tile with no slack stalls at every late load.
+const OPERATION_LATENCY: f64 = 5.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
 const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;

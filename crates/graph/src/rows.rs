@@ -54,7 +54,8 @@ fn partner(
             let inside = both().flat_map(|own| own.body.reads()).filter(|read| read.tensor == stage.output);
             inside.count() == reads[stage.output.0]
         };
-        let sums_its_rows = |stage: &Stage| row_reads(stage).iter().any(|read| read.tensor == last.output);
+        let is_its = |read: &&Read| producer.stages.iter().any(|own| own.output == read.tensor);
+let sums_its_rows = |stage: &Stage| row_reads(stage).iter().any(is_its);
         // One number for each row, such as a mean.
         let is_statistic = matches!(row_reads(last)[..], [first, ..]
             if last.body.reduction().is_some_and(|own| own.2.reads().iter().all(|read| *read == first))

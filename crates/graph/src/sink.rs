@@ -8,21 +8,30 @@
 //!
 //! after    S[h, i, j] = sum[d](Q[i, 64*h + d] * K[h, d, j]) * C[]
 //! ```
+//!
+//! Weights that are divided by their own sum, as a softmax's are, are divided after the product.
 
 use std::collections::HashMap;
 
-use tunesmith_ir::{BinaryOp, Expr, Read, ReduceOp, Stage, TensorId};
+use tunesmith_ir::{BinaryOp, Expr, Read, ReduceOp, Stage, TensorId, UnaryOp};
 
 use crate::fuse::reduction_overhead;
-use crate::program::Program;
+use crate::program::{Program, variables};
 
 /// The most maps in a row that an operand is followed through.
 const LONGEST_CHAIN: usize = 8;
 
 pub fn sink_maps(program: &mut Program) {
-    let mut maps = HashMap::new();
+    let (mut maps, mut shares) = (HashMap::new(), HashMap::new());
     for position in 0..program.groups.len() {
-        let [stage] = &program.groups[position].stages[..] else { continue };
+        let stages = &program.groups[position].stages;
+        shares.extend(
+            stages
+                .last()
+                .filter(|_| ends_in_shares(stages))
+                .map(|last| (last.output, last.clone())),
+        );
+        let [stage] = &stages[..] else { continue };
         if program.is_constant(stage.output) {
             continue;
         }
@@ -44,9 +53,38 @@ pub fn sink_maps(program: &mut Program) {
         }
         if best != *stage {
             best.body.rewrite(&mut |node| lift_scales(program, node));
-            program.groups[position].stages[0] = best;
+        }
+        let mut shared = operands(&best).into_iter().filter_map(|operand| shares.get(&operand));
+        let divided = shared.find_map(|shares| lift_divisor(program.inline(shares, &best)?));
+        program.groups[position].stages[0] = divided.unwrap_or(best);
+    }
+}
+
+/// Whether the last stage divides exponentials by their sum. The product of those with anything is
+/// then no nearer to overflowing than the sum is.
+fn ends_in_shares(stages: &[Stage]) -> bool {
+    let [.., weights, total, Stage { body: Expr::Binary(BinaryOp::Div, above, below), .. }] =
+        stages
+    else {
+        return false;
+    };
+    matches!(weights.body, Expr::Unary(UnaryOp::Exp, _))
+        && matches!(&total.body, Expr::Reduce(ReduceOp::Sum, _, term) if plain_read(term) == Some(weights.output))
+        && (plain_read(above), plain_read(below)) == (Some(weights.output), Some(total.output))
+}
+
+/// Moves the division in a factor out of the sum, if the divisor is the same for all its terms.
+fn lift_divisor(mut stage: Stage) -> Option<Stage> {
+    let (op, vars, term) = stage.body.reduction()?;
+    let (mut term, mut divisor) = (term.clone(), None);
+    for factor in term.children_mut() {
+        if let (Expr::Binary(BinaryOp::Div, above, below), None) = (factor.clone(), &divisor) {
+            (*factor, divisor) = (*above, Some(*below));
         }
     }
+    let divisor = divisor.filter(|own| variables(own).iter().all(|var| !vars.contains(var)))?;
+    stage.body.replace_reduction(Expr::Reduce(op, vars.to_vec(), term.into()) / divisor);
+    Some(stage)
 }
 
 /// The tensors that a stage multiplies and sums.

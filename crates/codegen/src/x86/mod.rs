@@ -155,10 +155,6 @@ impl Machine for X86 {
         self.isa == Isa::Avx512
     }
 
-    fn can_scale(&self) -> bool {
-        self.isa == Isa::Avx512
-    }
-
     fn folds(&self, instruction: &Instruction, memory: Memory) -> bool {
         use Instruction::*;
         matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_))

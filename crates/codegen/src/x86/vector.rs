@@ -202,9 +202,6 @@ impl X86 {
                     last_source!(self, operands[1], |b| Encoded::with3(code, result, a, b));
                 self.emit_masked(picked, K2, false);
             }
-            Instruction::Scale => {
-                emit!(self, EVEX_Vscalefps_zmm_k1z_zmm_zmmm512b32_er, result, a, b)
-            }
             Instruction::LoadLanes(place, lanes) => {
                 let mask = self.fixed_mask(lanes);
                 self.load_under(mask, result, place);

@@ -118,8 +118,8 @@ pub fn attention(call: &mut Call) -> Result<Outcome> {
     // A row that is all masked gets zeros: its peak stays finite, and no other total is below 1.
     call.element("softmax_precision")?;
     let row = Reduction::new(&shape, |axis| axis == 3, false);
-    let (shifted, all) = softmax_parts(call, scores, &row, Some(f32::MIN))?;
-    let weights = call.stage_over("Weights", &shape, |_| exp(shifted) / max(all, float(1.0)))?;
+    let [_, weight, all] = softmax_parts(call, scores, &row, Some(f32::MIN))?;
+    let weights = call.stage_over("Weights", &shape, |_| weight / max(all, float(1.0)))?;
     let y = q.like(call, v.shape[3], |[batch, head, query, column], axes| {
         let (key, (source, _)) = (axes.bind(total), axes.divide(head.clone(), group));
         let weight = read(weights, [batch.clone(), head, query, key.into()]);

@@ -16,7 +16,7 @@ pub fn negative_log_likelihood(call: &mut Call) -> Result<Outcome> {
 pub fn softmax_cross_entropy(call: &mut Call) -> Result<Outcome> {
     let (x, _) = call.channelled()?;
     let row = Reduction::new(x.shape, |axis| axis == 1, false);
-    let (shifted, total) = softmax_parts(call, x, &row, None)?;
+    let [shifted, _, total] = softmax_parts(call, x, &row, None)?;
     let id = call.stage_over("LogProbability", x.shape, |_| shifted - log(total))?;
     Ok(Outcome::Steps(vec![loss(call, Operand { id, ..x })?, id]))
 }

@@ -187,25 +187,25 @@ fn rows<'a>(call: &mut Call<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
     Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
 }
 
-/// An element less its row's peak, and the row's sum of the exponentials of those, as seen from
-/// a stage over the whole tensor. The peak is at least `least`, if that is given.
+/// An element less its row's peak, which is at least `least` if that is given. The exponentials of
+/// those are a stage, so that each is taken once. It gives one of those, and its row's sum.
 pub fn softmax_parts(
     call: &mut Call,
     x: Operand,
     row: &Reduction,
     least: Option<f32>,
-) -> Result<(Expr, Expr)> {
+) -> Result<[Expr; 3]> {
     let peak = least.map(float).into_iter().fold(row.of(ReduceOp::Max, row.term(x)), max);
-    let peak = row.stage(call, "Peak", peak)?;
-    let total =
-        row.stage(call, "Total", row.of(ReduceOp::Sum, exp(row.term(x) - row.own(peak))))?;
-    Ok((x.here() - row.spread(peak), row.spread(total)))
+    let shifted = x.here() - row.spread(row.stage(call, "Peak", peak)?);
+    let weights = call.mapped("Weight", x, |_| exp(shifted.clone()))?;
+    let total = row.stage(call, "Total", row.of(ReduceOp::Sum, row.term(weights)))?;
+    Ok([shifted, weights.here(), row.spread(total)])
 }
 
-pub fn softmax(call: &mut Call, formula: fn(Expr, Expr) -> Expr) -> Result<Outcome> {
+pub fn softmax(call: &mut Call, formula: fn([Expr; 3]) -> Expr) -> Result<Outcome> {
     let (x, row, _) = rows(call)?;
-    let (shifted, total) = softmax_parts(call, x, &row, None)?;
-    call.result(Axes::new(x.shape), formula(shifted, total))
+    let parts = softmax_parts(call, x, &row, None)?;
+    call.result(Axes::new(x.shape), formula(parts))
 }
 
 pub fn hardmax(call: &mut Call) -> Result<Outcome> {

@@ -114,7 +114,7 @@ operators! {
     Log Kernel |call| map(call, log);
     Log1p Kernel |call| map(call, activation::log1p);
     LogCumSumExp Routine cumulative::log_cum_sum_exp;
-    LogSoftmax Kernel |call| reduce::softmax(call, |shifted, total| shifted - log(total));
+    LogSoftmax Kernel |call| reduce::softmax(call, |[shifted, _, total]| shifted - log(total));
     Loop Import control_flow;
     LpNormalization Kernel normalize::lp;
     LpPool Kernel pool::lp_pool;
@@ -178,7 +178,7 @@ operators! {
     Sinh Routine |call| rare::function(call, f64::sinh);
     Size Import generate::size;
     Slice Kernel slicing::slice;
-    Softmax Kernel |call| reduce::softmax(call, |shifted, total| exp(shifted) / total);
+    Softmax Kernel |call| reduce::softmax(call, |[_, weight, total]| weight / total);
     SoftmaxCrossEntropyLoss Kernel loss::softmax_cross_entropy;
     Softplus Kernel |call| map(call, activation::softplus);
     Softsign Kernel |call| map(call, activation::softsign);

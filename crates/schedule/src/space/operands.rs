@@ -1,6 +1,6 @@
 //! How a tiled stage gets at its operands: packed copies and prefetching.
 
-use tunesmith_ir::{Expr, TensorId};
+use tunesmith_ir::{Expr, Read, TensorId, Var};
 
 use super::copies::{self, Order};
 use super::knobs::{Knob, Knobs};
@@ -66,13 +66,24 @@ impl Operand {
             // Large weights come from memory, since a model has more of them than any cache holds.
             let bytes = program.func.tensor(tensor).elements() * 4;
             let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l2;
+            // No single knob leads to a tile along the output's rows, if those run across an operand's.
+            let last = Var(program.func.tensor(stage).shape.len().saturating_sub(1));
+            let runs_across = |read: &&Read| {
+                read.tensor == tensor
+                    && read.subscripts.split_last().is_some_and(|(inner, outer)| {
+                        !inner.uses(last) && outer.iter().any(|at| at.uses(last))
+                    })
+            };
+            let is_across = !is_copy && body.reads().iter().any(runs_across);
             let is_copied_often = !is_constant && packings != [Packing::None];
             let orders = [Order::Writes, Order::Reads].into_iter();
             operands.push(Self {
                 tensor,
                 is_copy,
                 is_constant,
-                packing: knobs.add(packings.iter().copied()),
+                packing: knobs.add_starting_at(packings.iter().copied(), |&own| {
+                    !is_across || own == Packing::ByBlock
+                }),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
                 prefetch: knobs.add_starting_at(0..=farthest, |&reach| (reach == 1) == is_streamed),
             });

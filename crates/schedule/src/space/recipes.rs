@@ -2,6 +2,7 @@
 
 use tunesmith_ir::{Axis, Expr, Target, Task, TensorId};
 
+use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
 use super::sketch::Sketch;
 use crate::Primitive;
@@ -52,12 +53,16 @@ pub fn all(task: &Task, target: &Target, exact: bool) -> Vec<Recipe> {
     if recipes.is_empty() { vec![plain] } else { recipes }
 }
 
-/// With every stage that has no reduction computed again wherever it is read.
+/// With every stage that has no reduction computed again wherever it is read, unless that would put
+/// a function like `exp` inside a register tile.
 fn inlined(plain: &Recipe) -> Option<Recipe> {
     let (mut recipe, before) = (plain.clone(), &plain.sketch.program);
     for stage in plain.stages() {
         let tensor = recipe.sketch.program.find(before.name(stage)).ok()?;
-        if before.stage(stage).body.reduction().is_none() && !before.func.outputs.contains(&stage) {
+        let body = &before.stage(stage).body;
+        let is_costly = body.any(&|node| matches!(node, Expr::Unary(..)))
+            && before.readers(stage).any(|own| is_heavy(before, own));
+        if body.reduction().is_none() && !before.func.outputs.contains(&stage) && !is_costly {
             recipe.sketch.apply(tensor, Primitive::Inline);
         }
     }

@@ -116,9 +116,6 @@ impl Machine<'_> {
             Vsubps => floats!(|a @ 1, b @ 2| a - b),
             Vmulps => floats!(|a @ 1, b @ 2| a * b),
             Vdivps => floats!(|a @ 1, b @ 2| a / b),
-            Vscalefps => {
-                floats!(|a @ 1, b @ 2| (f64::from(a) * f64::from(b).floor().exp2()) as f32)
-            }
             Vsqrtps => floats!(|a @ 1| a.sqrt()),
             Vfmadd231ps => floats!(|a @ 1, b @ 2, c @ 0| a.mul_add(b, c)),
             // Bit 3 only silences an exception. The others choose another direction or precision.
