@@ -14,7 +14,12 @@ from tunesmith._errors import RefusedError
 
 Array: TypeAlias = NDArray[Any]
 
-_CARRIERS = {"f32": "float32", "i32": "int32", "i64": "int64", "bool": "bool"}
+_CARRIERS: dict[str, np.dtype[Any]] = {
+    "f32": np.dtype(np.float32),
+    "i32": np.dtype(np.int32),
+    "i64": np.dtype(np.int64),
+    "bool": np.dtype(np.bool_),
+}
 _CARRIED_BY = {
     **dict.fromkeys(("float16", "bfloat16", "float64"), "float32"),
     **dict.fromkeys(("int4", "uint4", "int8", "uint8", "int16", "uint16"), "int32"),
@@ -30,7 +35,7 @@ class Port:
         self, name: str, declared: str, carrier: str, shape: list[int | str | None] | None = None
     ) -> None:
         self.name, self.declared, self.shape = name, declared, shape
-        self._carrier = np.dtype(_CARRIERS[carrier])
+        self._carrier = _CARRIERS[carrier]
         self._dtype = _find_dtype(declared, self._carrier)
 
     def take(self, value: object) -> Array:
@@ -64,12 +69,13 @@ class Port:
 def take_any(name: str, value: object) -> Array:
     """Like `Port.take`, for an input whose type is not known yet. It must be a carrier."""
     array = np.asarray(value)
-    if array.dtype.name not in _CARRIERS.values():
+    carrier = array.dtype.newbyteorder("=")
+    if carrier not in _CARRIERS.values():
         raise RefusedError(
             f"input `{name}`: expected float32, int32, int64 or bool, "
             f"got {array.dtype.name}{list(array.shape)}"
         )
-    return _carry(array, np.dtype(array.dtype.name))
+    return _carry(array, carrier)
 
 
 def widen(value: object) -> Array:

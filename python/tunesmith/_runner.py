@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from tunesmith import _native
 from tunesmith._arrays import Array, Port
 from tunesmith._errors import RefusedError
+from tunesmith._fork import between_forks
 from tunesmith._notices import tell
 from tunesmith._settings import Settings
 
 
 class Runner:
     def __init__(self, model: _native.Model, settings: Settings) -> None:
-        self._session = _native.Session(model, settings)
+        self._session = between_forks(_native.Session, model, settings)
         self.inputs = {port[0]: Port(*port) for port in self._session.inputs()}
         self.outputs = [Port(*port) for port in self._session.outputs()]
         for notice in self._session.notices():
@@ -31,7 +32,7 @@ class Runner:
     def run(self, arrays: list[Array]) -> list[Array]:
         """Every output, in the model's order."""
         signals = threading.current_thread() is threading.main_thread()
-        outputs, notices = self._session.run(arrays, signals)
+        outputs, notices = between_forks(self._session.run, arrays, signals)
         for notice in notices:
             tell(notice)
         return [port.give(array) for port, array in zip(self.outputs, outputs, strict=True)]

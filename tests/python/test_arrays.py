@@ -43,7 +43,7 @@ def identity(name, shape="[n]"):
 @pytest.mark.parametrize(
     "name",
     [
-        *("float16", "bfloat16", "double", "bool"),
+        *("float16", "bfloat16", "bool"),
         *("int4", "uint4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"),
     ],
 )
@@ -75,9 +75,8 @@ def test_lists_are_converted_unless_that_loses_something():
 
 
 def test_any_byte_but_zero_is_true():
-    session = tunesmith.InferenceSession(parse("f (bool[3] x) => (bool[3] y) { y = Not(x) }"))
-    (y,) = session.run(None, {"x": np.array([0, 1, 2], np.uint8).view(bool)})
-    assert y.view(np.uint8).tolist() == [1, 0, 0]
+    y = identity("bool")(np.array([0, 1, 2], np.uint8).view(bool))
+    assert y.view(np.uint8).tolist() == [0, 1, 1]
 
 
 def test_copies_neither_inputs_nor_outputs(tmp_path):

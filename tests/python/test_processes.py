@@ -74,12 +74,13 @@ def test_ctrl_c_raises_keyboard_interrupt(tmp_path, call):
     finish(process)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("busy", [False, True], ids=["idle", "during a call"])
-def test_works_after_fork(tmp_path, busy):
+def test_works_after_fork(tmp_path, busy, threads):
     (tmp_path / "model.onnx").write_bytes(dense("batch"))
     script = f"""
         import os, signal, threading, numpy as np, tunesmith
-        session = tunesmith.InferenceSession("model.onnx", threads=2)
+        session = tunesmith.InferenceSession("model.onnx", threads={threads})
         def check(session, rows):
             (y,) = session.run(["product"], {{"x": np.ones((rows, 4), np.float32)}})
             assert (y == [0.5, 1.5, 2.5]).all()
@@ -95,7 +96,7 @@ def test_works_after_fork(tmp_path, busy):
                 check(session, 200_000)
                 check(session, 100_000)
                 del session
-                check(tunesmith.InferenceSession("model.onnx", threads=2), 100_000)
+                check(tunesmith.InferenceSession("model.onnx", threads={threads}), 100_000)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
             check(session, 200_000)

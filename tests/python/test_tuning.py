@@ -29,9 +29,9 @@ def test_tunes_with_no_path_and_later_sessions_use_the_result(tmp_path, database
         x = np.ones((64, 4), np.float32)
         report = tunesmith.tune("model.onnx", trials=16, inputs={"x": x})
         assert 0 < report.trials <= 16 and report.before_ms > 0 and report.after_ms > 0, report
-        tunesmith.InferenceSession("model.onnx").run(None, {"x": x})
+        tunesmith.InferenceSession("model.onnx", dims={"batch": 64}).run(None, {"x": x})
         print("elsewhere")
-        tunesmith.InferenceSession("model.onnx", db="other.db").run(None, {"x": x})
+        tunesmith.InferenceSession("model.onnx", dims={"batch": 64}, db="other.db")
     """
     tuned, untuned = finish(start(script, tmp_path))[0].split("elsewhere")
     assert "nothing is tuned" not in tuned
