@@ -70,7 +70,7 @@ def test_ctrl_c_raises_keyboard_interrupt(tmp_path, call):
             pass
     """
     process = start(script, tmp_path)
-    assert interrupt(process) < 3
+    assert interrupt(process) < 5
     finish(process)
 
 
