@@ -135,7 +135,7 @@ def test_batch_first_only_reorders_the_axes(tunesmith, tmp_path, direction):
     assert_close(tunesmith.run(save(model, tmp_path), inputs), expected)
 
 
-def test_sequence_lengths_are_refused(tunesmith, tmp_path):
-    arrays = operands("forward", ["B"]) | {"sequence_lens": np.array([3, 1, 2], np.int32)}
-    model, _ = lstm(arrays, "forward")
-    assert "sequence_lens" in tunesmith.refusal("run", save(model, tmp_path))
+@each_direction
+def test_sequence_lengths(agree, direction):
+    arrays = operands(direction, OPTIONAL) | {"sequence_lens": np.array([3, 1, 2], np.int32)}
+    agree(*lstm(arrays, direction))

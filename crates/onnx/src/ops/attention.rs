@@ -1,7 +1,7 @@
 //! Scaled dot-product attention, and the rotation of its queries and keys by position.
 
 use tunesmith_ir::DType::{Bool, F32, I64};
-use tunesmith_ir::{Expr, Index, Interval, Scalar, TensorId, Var};
+use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
 use super::dense::resized;
 use super::reduce::{Reduction, softmax_parts};
@@ -147,7 +147,8 @@ fn masked<'a>(call: &mut Call, scores: Operand<'a>, past: i64) -> Result<Operand
         let mut subscripts = broadcast_subscripts(outer, &shape[..3])?;
         if let Some(&length) = mask.shape.last() {
             require!(length <= shape[3], "its mask is for {length} keys, not {}", shape[3]);
-            subscripts.push(KEY.into());
+            let is_broadcast = length == 1 && call.opset < 24;
+            subscripts.push(if is_broadcast { 0.into() } else { KEY.into() });
         }
         match mask.dtype {
             Bool => visible.push(mask.at_or(subscripts, Scalar::Bool(false), &axes)),
@@ -215,7 +216,7 @@ pub fn rotary_embedding(call: &mut Call) -> Result<Outcome> {
         let [cos, sin] =
             tables.map(|table| read(table, [batch.clone(), step.clone(), pair.clone()]));
         let rotated = at(column.clone()) * cos + at(other) * sin * real(second * 2 - 1);
-        let partial = !Interval::below(turned).covers(Interval::below(width));
+        let partial = turned < width;
         provided(partial.then(|| lt(index(column.clone()), index(turned))), rotated, at(column))
     })?;
     Ok(Outcome::Computed(y))

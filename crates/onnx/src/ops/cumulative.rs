@@ -9,7 +9,7 @@ use crate::call::{Call, Outcome};
 use crate::error::{Result, require};
 
 /// An expression adds up every prefix anew. Beyond this many terms in all, a routine is faster.
-const MOST_TERMS: i64 = 1 << 22;
+const MOST_TERMS: i64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 struct Direction {

@@ -143,7 +143,7 @@ pub struct Lines {
     /// 0 if the tensor is empty.
     pub count: usize,
     pub length: usize,
-    stride: usize,
+    pub stride: usize,
 }
 
 impl Lines {

@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons and conversions of matching elements.
 
 use tunesmith_ir::DType::{Bool, F32};
-use tunesmith_ir::{BinaryOp, DType, Expr, Scalar};
+use tunesmith_ir::{BinaryOp, Expr, Scalar};
 
 use super::dense::{self, as_integer, as_real};
 use super::terms::*;
@@ -174,7 +174,15 @@ fn conversion(call: &mut Call, to: Element) -> Result<Outcome> {
     }
     map(call, |value| {
         let value = convert(x.dtype, to.carrier(), value);
-        if fits { value } else { wrapped(value, to) }
+        match to.range().filter(|_| !fits) {
+            None => value,
+            // A float out of range has no specified result. These are the ones that NumPy gives.
+            Some((low, high)) if x.dtype == F32 && to.bits() < 8 => {
+                let [low, high, zero] = [low, high, 0].map(|number| whole(to.carrier(), number));
+                select(between(value.clone(), low, high), value, zero)
+            }
+            Some(_) => wrapped(value, to),
+        }
     })
 }
 
@@ -194,7 +202,7 @@ pub fn dropout(call: &mut Call) -> Result<Outcome> {
     if !call.wants_more() {
         return Ok(Outcome::Input(0));
     }
-    let kept = whole(if call.opset < 10 { x.dtype } else { DType::Bool }, 1);
+    let kept = whole(if call.opset < 10 { x.dtype } else { Bool }, 1);
     let mask = call.stage_over("Mask", &x.shape, |_| kept)?;
     let x = call.operand(0, "X")?;
     Ok(Outcome::Steps(vec![call.mapped("Y", x, |x| x)?.id, mask]))

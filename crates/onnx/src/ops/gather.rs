@@ -1,5 +1,6 @@
 //! Operators that read where another tensor says.
 
+use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Expr, Index, Var};
 
 use super::dense::{self, as_integer};
@@ -84,7 +85,7 @@ pub fn gather_nd(call: &mut Call) -> Result<Outcome> {
 }
 
 pub fn reverse_sequence(call: &mut Call) -> Result<Outcome> {
-    let (x, lengths) = (call.operand(0, "X")?, call.typed(1, "Lengths", tunesmith_ir::DType::I64)?);
+    let (x, lengths) = (call.operand(0, "X")?, call.typed(1, "Lengths", I64)?);
     let (batch, time) = (call.int("batch_axis")?.unwrap_or(1), call.int("time_axis")?.unwrap_or(0));
     require!(matches!((batch, time), (0, 1) | (1, 0)), "its batch and time axes must be 0 and 1");
     let (batch, time) = (batch as usize, time as usize);

@@ -3,7 +3,7 @@
 use tunesmith_ir::DType::{F32, I64};
 use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 
-use super::dense::{as_integer, as_real};
+use super::dense::{self, as_integer, as_real};
 use super::terms::*;
 use crate::axes::Axes;
 use crate::call::{Call, Outcome};
@@ -50,7 +50,12 @@ pub fn shape(call: &mut Call) -> Result<Outcome> {
 pub fn size(call: &mut Call) -> Result<Outcome> {
     let count = tensors::count(&call.input(0, "data")?.shape)?;
     call.declare(0, Element::Int64);
-    super::dense::tensor(&[], Data::I64(vec![count])).map(Outcome::Known)
+    dense::tensor(&[], Data::I64(vec![count])).map(Outcome::Known)
+}
+
+pub fn has_element(call: &mut Call) -> Result<Outcome> {
+    let is_there = call.optional(0, |call, at| call.input(at, "input"))?.is_some();
+    dense::tensor(&[], Data::Bool(vec![is_there])).map(Outcome::Known)
 }
 
 pub fn range(call: &mut Call) -> Result<Outcome> {

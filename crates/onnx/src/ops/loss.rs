@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{Expr, Index, ReduceOp, TensorId};
 
-use super::reduce::{Reduction, softmax_parts};
+use super::reduce::{Reduction, log_probabilities};
 use super::terms::*;
 use crate::axes::{Operand, read};
 use crate::call::{Call, Outcome};
@@ -16,8 +16,7 @@ pub fn negative_log_likelihood(call: &mut Call) -> Result<Outcome> {
 pub fn softmax_cross_entropy(call: &mut Call) -> Result<Outcome> {
     let (x, _) = call.channelled()?;
     let row = Reduction::new(x.shape, |axis| axis == 1, false);
-    let [shifted, _, total] = softmax_parts(call, x, &row, None)?;
-    let id = call.stage_over("LogProbability", x.shape, |_| shifted - log(total))?;
+    let id = log_probabilities(call, x, &row)?;
     Ok(Outcome::Steps(vec![loss(call, Operand { id, ..x })?, id]))
 }
 

@@ -7,6 +7,10 @@ use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::tensors;
 
+pub fn identity(call: &mut Call) -> Result<Outcome> {
+    call.input(0, "input").map(|_| Outcome::Input(0))
+}
+
 /// The element of `x` at the same row-major position, from axes with as many elements.
 pub fn rearranged(x: Operand, axes: &Axes) -> Expr {
     let position = flat(&axes.shape(), &axes.point()).simplify(&axes.ranges());

@@ -9,7 +9,7 @@ use super::window::{Slide, bind_taps, output_axes, slides};
 use crate::axes::{Axes, Operand, flat, read};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
-use crate::error::{Result, refuse};
+use crate::error::{Result, refuse, require};
 
 pub fn kernel_shape<'a>(call: &mut Call<'a>) -> Result<&'a [i64]> {
     let Some(kernel) = call.ints("kernel_shape")? else {
@@ -80,6 +80,16 @@ pub fn max_pool(call: &mut Call) -> Result<Outcome> {
 pub fn average_pool(call: &mut Call) -> Result<Outcome> {
     let (x, padding_counts) = (call.typed(0, "X", F32)?, call.flag("count_include_pad", false)?);
     let Pool { slides, axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
+
+    let overhangs = |slide: &Slide| {
+        let last = (slide.output - 1) * slide.stride + (slide.kernel - 1) * slide.dilation;
+        slide.dilation > 1 && last >= slide.before + slide.input + slide.after
+    };
+    // ONNX's reference counts the taps beyond the padding, and ONNX Runtime does not.
+    require!(
+        !(padding_counts && slides.iter().any(overhangs)),
+        "its divisor is unspecified with `dilations`, `ceil_mode` and `count_include_pad` together"
+    );
 
     let mut window = output_axes(&[], &slides);
     let (counted, positions) = bind_taps(&mut window, &slides);

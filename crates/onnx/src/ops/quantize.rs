@@ -1,7 +1,7 @@
 //! Quantized operators. They are computed with the 32-bit arithmetic of the others.
 
 use tunesmith_ir::DType::{F32, I32};
-use tunesmith_ir::{DType, Expr, Index, ReduceOp, Var};
+use tunesmith_ir::{DType, Expr, ReduceOp, Var};
 
 use super::dense::resized;
 use super::linear::product;
@@ -175,7 +175,7 @@ impl Bilinear {
                 bias.shape,
                 shape[1]
             );
-            total = total + cast(F32, bias.at([Index::from(Var(1))]));
+            total = total + cast(F32, bias.at([Var(1)]));
         }
         let scale = a.parameter(call, 1, &shape, F32)? * b.parameter(call, 4, &shape, F32)?;
         let scale = scale / a.parameter(call, 6, &shape, F32)?;

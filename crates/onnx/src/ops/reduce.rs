@@ -3,6 +3,7 @@
 use tunesmith_ir::DType::{Bool, F32, I32, I64};
 use tunesmith_ir::{Expr, Index, ReduceOp, TensorId, Var};
 
+use super::activation::log1p;
 use super::terms::*;
 use crate::axes::{Axes, Operand, axis_mask, read};
 use crate::call::{Call, Outcome};
@@ -202,10 +203,27 @@ pub fn softmax_parts(
     Ok([shifted, weights.here(), row.spread(total)])
 }
 
-pub fn softmax(call: &mut Call, formula: fn([Expr; 3]) -> Expr) -> Result<Outcome> {
+pub fn softmax(call: &mut Call) -> Result<Outcome> {
     let (x, row, _) = rows(call)?;
-    let parts = softmax_parts(call, x, &row, None)?;
-    call.result(Axes::new(x.shape), formula(parts))
+    let [_, weight, total] = softmax_parts(call, x, &row, None)?;
+    call.result(Axes::new(x.shape), weight / total)
+}
+
+/// The logarithm of a softmax. The peak's own 1 stays out of the sum, where it would hide terms
+/// that are all there is to the result for a near certainty.
+pub fn log_probabilities(call: &mut Call, x: Operand, row: &Reduction) -> Result<TensorId> {
+    let peak = row.stage(call, "Peak", row.of(ReduceOp::Max, row.term(x)))?;
+    let is_peak = eq(row.term(x), row.own(peak));
+    let ties = row.stage(call, "Ties", row.of(ReduceOp::Sum, cast(F32, is_peak.clone())))?;
+    let rest = row.of(ReduceOp::Sum, select(is_peak, float(0.0), exp(row.term(x) - row.own(peak))));
+    let excess = row.stage(call, "Excess", rest + (row.own(ties) - float(1.0)))?;
+    let total = call.stage_over("LogTotal", &row.axes.shape(), |_| log1p(row.own(excess)))?;
+    Ok(call.mapped("Y", x, |x| x - row.spread(peak) - row.spread(total))?.id)
+}
+
+pub fn log_softmax(call: &mut Call) -> Result<Outcome> {
+    let (x, row, _) = rows(call)?;
+    log_probabilities(call, x, &row).map(Outcome::Computed)
 }
 
 pub fn hardmax(call: &mut Call) -> Result<Outcome> {

@@ -1,9 +1,11 @@
 //! Operators that write where another tensor says.
 
-use tunesmith_ir::DType::I64;
-use tunesmith_ir::{BinaryOp, DType, Data, Scalar, Tensor, Var};
+use std::collections::HashMap;
 
-use super::dense::{self, Inputs, as_integer, resized};
+use tunesmith_ir::DType::I64;
+use tunesmith_ir::{DType, Data, Scalar, Tensor, Var};
+
+use super::dense::{self, as_integer, as_real, resized};
 use super::gather::check_within;
 use super::terms::*;
 use super::window::Window;
@@ -11,27 +13,54 @@ use crate::axes::Axes;
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 
-/// How an update meets the element that is there; `None` replaces it.
-fn reduction(call: &mut Call) -> Result<Option<BinaryOp>> {
-    use BinaryOp::*;
-    let all = [
-        ("none", None),
-        ("add", Some(Add)),
-        ("mul", Some(Mul)),
-        ("max", Some(Max)),
-        ("min", Some(Min)),
-    ];
+/// How an update meets the element that is there.
+#[derive(Clone, Copy, PartialEq)]
+enum Merge {
+    Replace,
+    Add,
+    Mul,
+    Max,
+    Min,
+    Mean,
+}
+
+fn reduction(call: &mut Call) -> Result<Merge> {
+    use Merge::*;
+    let all =
+        [("none", Replace), ("add", Add), ("mul", Mul), ("max", Max), ("min", Min), ("mean", Mean)];
     let op = call.choice("reduction", &all)?;
-    let wraps = matches!(op, Some(Add | Mul)) && call.input(0, "data")?.element.range().is_some();
+    let wraps = matches!(op, Add | Mul) && call.input(0, "data")?.element.range().is_some();
     require!(!wraps, "it does no arithmetic on narrow integers");
     Ok(op)
+}
+
+/// Each element becomes the mean of itself and its updates; that of integers is rounded down.
+fn averaged(
+    data: &Tensor,
+    updates: &Tensor,
+    position: impl Fn(usize) -> Result<usize>,
+) -> Result<Tensor> {
+    let mut groups = HashMap::<usize, Vec<Scalar>>::new();
+    for number in 0..dense::len(updates) {
+        let at = position(number)?;
+        groups.entry(at).or_insert_with(|| vec![data.get(at)]).push(updates.get(number));
+    }
+    let mean = |group: &Vec<Scalar>| {
+        let (values, count) = (group.iter().copied(), group.len());
+        if data.dtype() == DType::F32 {
+            return Scalar::F32((values.map(as_real).sum::<f64>() / count as f64) as f32);
+        }
+        let total: i128 = values.map(|value| i128::from(as_integer(value))).sum();
+        Scalar::I64(total.div_euclid(count as i128) as i64)
+    };
+    dense::build(data.dtype(), data.shape(), |at| groups.get(&at).map_or(data.get(at), mean))
 }
 
 /// `data` after each update has gone, in order, to its position.
 fn scattered(
     data: Tensor,
     updates: &Tensor,
-    op: Option<BinaryOp>,
+    op: Merge,
     position: impl Fn(usize) -> Result<usize>,
 ) -> Result<Vec<Tensor>> {
     fn apply<T: Copy>(
@@ -44,20 +73,22 @@ fn scattered(
         })
     }
     let integer = |old: i64, new: i64| match op {
-        None => new,
-        Some(BinaryOp::Add) => old.wrapping_add(new),
-        Some(BinaryOp::Mul) => old.wrapping_mul(new),
-        Some(BinaryOp::Max) => old.max(new),
-        Some(_) => old.min(new),
+        Merge::Add => old.wrapping_add(new),
+        Merge::Mul => old.wrapping_mul(new),
+        Merge::Max => old.max(new),
+        Merge::Min => old.min(new),
+        _ => new,
     };
     let real = |old: f32, new: f32| match op {
-        None => new,
-        Some(BinaryOp::Add) => old + new,
-        Some(BinaryOp::Mul) => old * new,
-        Some(_) if old.is_nan() || new.is_nan() => f32::NAN,
-        Some(BinaryOp::Max) => old.max(new),
-        Some(_) => old.min(new),
+        Merge::Add => old + new,
+        Merge::Mul => old * new,
+        Merge::Max if old > new || old.is_nan() => old,
+        Merge::Min if old < new || old.is_nan() => old,
+        _ => new,
     };
+    if op == Merge::Mean {
+        return Ok(vec![averaged(&data, updates, position)?]);
+    }
     let (shape, mut data) = (data.shape().to_vec(), data.into_data());
     match (&mut data, updates.data()) {
         (Data::F32(a), Data::F32(b)) => apply((a, b), position, real),
@@ -125,7 +156,7 @@ pub fn max_unpool(call: &mut Call) -> Result<Outcome> {
     let (x, _) = call.channelled()?;
     let kernel = super::pool::kernel_shape(call)?.to_vec();
     let Window { strides, pads, .. } = Window::read(call, x, &kernel)?;
-    call.routine([2, 3], move |inputs: Inputs| {
+    call.routine([2, 3], move |inputs| {
         let (x, indices) = (inputs.get(0)?, inputs.get(1)?);
         check_updates(x, indices.shape())?;
         let mut shape = x.shape().to_vec();
@@ -138,7 +169,9 @@ pub fn max_unpool(call: &mut Call) -> Result<Outcome> {
         }
         let zeros = dense::build(DType::F32, &shape, |_| Scalar::F32(0.0))?;
         let count = [dense::len(&zeros) as i64];
-        scattered(zeros, x, None, |at| dense::position(&count, &[as_integer(indices.get(at))]))
+        scattered(zeros, x, Merge::Replace, |at| {
+            dense::position(&count, &[as_integer(indices.get(at))])
+        })
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use tunesmith_ir::{DType, Number, Scalar, Tensor};
+use tunesmith_ir::{DType, Scalar, Tensor};
 
 use super::dense::{self, Lines, as_integer, as_real, resized};
 use crate::axes::axis_position;
@@ -11,10 +11,13 @@ use crate::element::Element;
 use crate::error::{Result, require};
 use crate::tensors::vector;
 
-/// NaN is above all numbers.
-fn compare(a: Scalar, b: Scalar) -> Ordering {
-    let by_nan = || as_real(a).is_nan().cmp(&as_real(b).is_nan());
-    Number::from(a).partial_cmp(&Number::from(b)).unwrap_or_else(by_nan)
+/// An integer that is in order as the value is. NaN is above all numbers.
+fn key(value: Scalar) -> i64 {
+    match value {
+        Scalar::F32(value) if value.is_nan() => i64::MAX,
+        Scalar::F32(value) => i64::from(value.abs().to_bits()) * if value < 0.0 { -1 } else { 1 },
+        _ => as_integer(value),
+    }
 }
 
 /// The shape of a tensor and an axis of it; without one, the tensor is flat.
@@ -50,13 +53,11 @@ pub fn top_k(call: &mut Call) -> Result<Outcome> {
         let (from, to) = (Lines::new(x.shape(), axis), Lines::new(&shape, axis));
         let mut steps = dense::filled(&shape, 0)?;
         for line in 0..to.count {
-            let mut all: Vec<_> =
-                (0..from.length).map(|step| (x.get(from.position(line, step)), step)).collect();
-            let order = |a: &(Scalar, usize), b: &(Scalar, usize)| {
-                if largest { compare(b.0, a.0) } else { compare(a.0, b.0) }.then(a.1.cmp(&b.1))
-            };
-            all.select_nth_unstable_by(to.length - 1, order);
-            all[..to.length].sort_unstable_by(order);
+            let (first, flip) = (from.position(line, 0), -i64::from(largest));
+            let entry = |step| (key(x.get(first + step * from.stride)) ^ flip, step);
+            let mut all: Vec<_> = (0..from.length).map(entry).collect();
+            all.select_nth_unstable(to.length - 1);
+            all[..to.length].sort_unstable();
             (0..to.length).for_each(|rank| steps[to.position(line, rank)] = all[rank].1);
         }
         let value = |at: usize| x.get(from.position(to.locate(at).0, steps[at]));
@@ -100,8 +101,8 @@ pub fn unique(call: &mut Call) -> Result<Outcome> {
         let (shape, axis) = along(x, axis)?;
         let lines = Lines::new(&shape, axis);
         let order = |&a: &usize, &b: &usize| {
-            let at = |line, step| x.get(lines.position(line, step));
-            let mut each = (0..lines.count).map(|line| compare(at(line, a), at(line, b)));
+            let at = |line, step| key(x.get(lines.position(line, step)));
+            let mut each = (0..lines.count).map(|line| at(line, a).cmp(&at(line, b)));
             each.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         };
         let mut steps = dense::room(&shape[axis..=axis])?;

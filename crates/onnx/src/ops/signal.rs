@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use tunesmith_ir::DType::F32;
 use tunesmith_ir::{Data, Scalar, Tensor, Var};
 
-use super::dense::{self, Inputs, Lines, as_integer, as_real, resized};
+use super::dense::{self, Lines, as_integer, as_real, resized};
 use super::terms::{convert, cos, float, real, scaled};
 use crate::axes::{Axes, axis_position};
 use crate::call::{Call, Outcome};
@@ -160,7 +160,7 @@ pub fn dft(call: &mut Call) -> Result<Outcome> {
 
 pub fn stft(call: &mut Call) -> Result<Outcome> {
     let onesided = call.flag("onesided", true)?;
-    call.routine([2, 4], move |inputs: Inputs| {
+    call.routine([2, 4], move |inputs| {
         let (shape, sample) = samples(inputs.get(0)?)?;
         let &[batch, size] = shape else { refuse!("its signal must have three axes") };
         let hop = inputs.number(1, "frame_step")?.map_or(0, as_integer);

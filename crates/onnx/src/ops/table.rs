@@ -34,7 +34,7 @@ operators! {
     Atan Routine |call| rare::function(call, f64::atan);
     Atanh Routine |call| rare::function(call, f64::atanh);
     Attention Kernel attention::attention, "the softmax is in f32, whatever `softmax_precision` says";
-    AveragePool Kernel pool::average_pool;
+    AveragePool Kernel pool::average_pool, "see [corners](#corners)";
     BatchNormalization Kernel normalize::batch, "inference only";
     BitCast Routine rare::bit_cast, "of the floats, only float32";
     BitShift Routine rare::bit_shift;
@@ -100,7 +100,7 @@ operators! {
     HardSigmoid Kernel |call| activation::HARD_SIGMOID.define(call);
     HardSwish Kernel |call| map(call, activation::hard_swish);
     Hardmax Kernel reduce::hardmax;
-    Identity Import |call| call.input(0, "input").map(|_| Outcome::Input(0)), "tensors only";
+    Identity Import movement::identity, "tensors only";
     If Import control_flow;
     InstanceNormalization Kernel normalize::instance;
     IsInf Kernel elementwise::is_infinite;
@@ -111,10 +111,11 @@ operators! {
     LeakyRelu Kernel |call| activation::LEAKY_RELU.define(call);
     Less Kernel |call| zip(call, lt);
     LessOrEqual Kernel |call| zip(call, le);
+    LinearAttention Kernel recurrent::linear_attention, "up to 4,096 tokens, one at a time";
     Log Kernel |call| map(call, log);
     Log1p Kernel |call| map(call, activation::log1p);
     LogCumSumExp Routine cumulative::log_cum_sum_exp;
-    LogSoftmax Kernel |call| reduce::softmax(call, |[shifted, _, total]| shifted - log(total));
+    LogSoftmax Kernel reduce::log_softmax;
     Loop Import control_flow;
     LpNormalization Kernel normalize::lp;
     LpPool Kernel pool::lp_pool;
@@ -136,6 +137,8 @@ operators! {
     NonZero Routine selection::non_zero;
     Not Kernel |call| map(call, not);
     OneHot Kernel generate::one_hot;
+    OptionalGetElement Import movement::identity, "tensors only";
+    OptionalHasElement Import generate::has_element, "tensors only";
     Or Kernel |call| zip(call, or);
     PRelu Kernel activation::parametric_relu;
     Pad Kernel pad::pad;
@@ -178,7 +181,7 @@ operators! {
     Sinh Routine |call| rare::function(call, f64::sinh);
     Size Import generate::size;
     Slice Kernel slicing::slice;
-    Softmax Kernel |call| reduce::softmax(call, |[_, weight, total]| weight / total);
+    Softmax Kernel reduce::softmax;
     SoftmaxCrossEntropyLoss Kernel loss::softmax_cross_entropy;
     Softplus Kernel |call| map(call, activation::softplus);
     Softsign Kernel |call| map(call, activation::softsign);

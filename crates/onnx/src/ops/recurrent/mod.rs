@@ -1,11 +1,13 @@
 //! Recurrent layers, written out step by step. Steps are alike, so they share code and weights.
 
 mod cells;
+mod linear_attention;
 
 use tunesmith_ir::DType::{F32, I32};
 use tunesmith_ir::{Expr, Index, TensorId, Var};
 
 pub use self::cells::Cell;
+pub use self::linear_attention::linear_attention;
 use super::activation::BY_NAME;
 use super::slicing::joined;
 use super::terms::*;

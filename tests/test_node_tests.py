@@ -1,0 +1,64 @@
+"""The installed onnx package's node tests: each is answered rightly, or refused."""
+
+import functools
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import tunesmith
+import tunesmith.backend
+
+LEAST_PASSES = 1200
+
+# Cases whose own tolerance is below the rounding of f32. They must be right to this one, and do
+# not count as passes.
+ROUNDING = 1e-6
+TOO_STRICT = {
+    r"test_dft_inverse(_opset19)?": "it expects NumPy's rounding error where the answer is 0",
+    r"test_logsoftmax_small_log_probability_float32_axis_-?\d_expanded(_ver18)?": (
+        "its graph adds 3e-8 to 1, which f32 loses"
+    ),
+}
+
+with warnings.catch_warnings():
+    # Some cases overflow on purpose as they are made.
+    warnings.simplefilter("ignore", RuntimeWarning)
+    CASES = {case.name: case for case in load_model_tests(kind="node")}
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+@functools.cache
+def shortfall(name):
+    """Why the case does not count as a pass, or None. A wrong answer is an exception."""
+    case = CASES[name]
+    excuse = next((why for names, why in TOO_STRICT.items() if re.fullmatch(names, name)), None)
+    try:
+        model = tunesmith.backend.prepare(case.model, threads=1)
+        answers = [model.run(list(inputs)) for inputs, _ in case.data_sets]
+    except tunesmith.RefusedError as error:
+        return str(error)
+    for actual, (_, expected) in zip(answers, case.data_sets, strict=True):
+        expected = [np.asarray(as_array(value)) for value in expected]
+        Runner.assert_similar_outputs(
+            expected, actual, case.rtol, ROUNDING if excuse else case.atol
+        )
+    return excuse
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_node(name):
+    if reason := shortfall(name):
+        pytest.skip(reason)
+
+
+def test_enough_pass():
+    assert sum(shortfall(name) is None for name in CASES) >= LEAST_PASSES
