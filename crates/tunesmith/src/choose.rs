@@ -54,7 +54,10 @@ impl Chooser<'_> {
                 Choice::Tuned(chosen)
             } else if let Some(borrowed) = self.recall.borrow(job.nodes[0], job.task, self.target) {
                 cycles += borrowed.cycles * job.count as f64;
-                if borrowed.doubt * job.count as f64 > most_doubted.0 {
+                // A search over several stages at once would take too long.
+                if job.task.func.stages.len() == 1
+                    && borrowed.doubt * job.count as f64 > most_doubted.0
+                {
                     most_doubted = (borrowed.doubt * job.count as f64, choices.len());
                 }
                 Choice::Borrowed(borrowed.schedule)

@@ -115,6 +115,8 @@ pub(crate) struct Executable {
     nodes: Vec<NodeProfile>,
     demands: Vec<Demand>,
     target: ir::Target,
+    /// About the records that were and were not used.
+    pub notices: Vec<String>,
 }
 
 impl Executable {
@@ -157,7 +159,16 @@ impl Executable {
         let demands = Demand::of_nodes(&graph, compiled);
         let plan = load(graph, compiled, &*runner.pool()?, shelf)?;
         runner.prepare(&plan)?;
-        Ok(Self { plan, inputs, outputs, index_limits, nodes, demands, target: compiled.target })
+        Ok(Self {
+            plan,
+            inputs,
+            outputs,
+            index_limits,
+            nodes,
+            demands,
+            target: compiled.target,
+            notices: compiled.notices(),
+        })
     }
 
     /// Runs into new arrays.

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use tunesmith_graph::{Bounded, Line, bound};
 use tunesmith_ir::{self as ir, Graph};
-use tunesmith_onnx::{Imported, Request, Segment, holds_between};
+use tunesmith_onnx::{Imported, Segment, holds_between};
 use tunesmith_runtime::Memory;
 
 use crate::Result;
@@ -58,11 +58,21 @@ impl Range {
         growing.map(|line| line.at(self.steps)).max().unwrap_or(0)
     }
 
+    /// The step at which the range has these shapes.
     pub fn step_of(&self, shapes: &[Vec<i64>]) -> Option<i64> {
+        self.steps_to(shapes).filter(|step| (0..=self.steps).contains(step))
+    }
+
+    /// The range around `shapes`, if they lie further along this one's line in either direction.
+    pub fn continued(&self, shapes: &[Vec<i64>]) -> Option<Self> {
+        Self::around(shapes, &self.shapes_at(self.steps_to(shapes)? - 1))
+    }
+
+    fn steps_to(&self, shapes: &[Vec<i64>]) -> Option<i64> {
         let mut sizes =
             self.items.iter().zip(shapes).flat_map(|(lines, shape)| lines.iter().zip(shape));
         let step = sizes.find(|own| own.0.slope == 1).map(|(line, size)| size - line.first)?;
-        ((0..=self.steps).contains(&step) && self.shapes_at(step) == shapes).then_some(step)
+        (self.shapes_at(step) == shapes).then_some(step)
     }
 }
 
@@ -79,8 +89,11 @@ pub(crate) struct Growing {
 
 impl Growing {
     /// The graph for the whole range, if the model has one and padding costs it little.
-    pub fn import(request: &Request, range: Range) -> Option<(Graph, Segment, Self)> {
-        let import = |step| request.import(&range.shapes_at(step)).ok();
+    pub fn import(
+        range: Range,
+        import: impl Fn(&[Vec<i64>]) -> Option<Imported>,
+    ) -> Option<(Graph, Segment, Self)> {
+        let import = |step| import(&range.shapes_at(step));
         let work =
             |own: &Imported| own.graph.nodes.iter().map(|node| node.func.flops()).sum::<f64>();
         let (first, last) = (import(0).filter(|_| range.steps >= 2)?, import(range.steps)?);
@@ -178,5 +191,22 @@ fn for_each_row(
             (position, rest, scale) = (position + rest % size * scale, rest / size, scale * room);
         }
         visit(row as usize * length, position as usize * stride, length);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_end_at_round_lengths_and_never_reach_an_axis_of_one() {
+        let shapes = |past: i64| vec![vec![1, 1], vec![1, past, 8], vec![past + 1]];
+        let range = Range::around(&shapes(20), &shapes(19)).unwrap();
+        let steps = [1, 2, 63, 64].map(|past| range.step_of(&shapes(past)));
+        assert_eq!((steps, range.bound()), ([None, Some(0), Some(61), None], 64));
+        assert_eq!(range.continued(&shapes(64)).unwrap().bound(), 128);
+        assert_eq!(range.continued(&shapes(5000)).unwrap().bound(), 5120);
+        assert!(range.continued(&shapes(1)).is_none());
+        assert!(Range::around(&shapes(20), &shapes(18)).is_none());
     }
 }

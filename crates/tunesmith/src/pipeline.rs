@@ -294,7 +294,11 @@ impl Compiled {
                 list(others)
             ));
         }
-        match origins.iter().filter(|&&origin| origin == Origin::Default).count() {
+        match origins
+            .iter()
+            .filter(|own| matches!(own, Origin::Default | Origin::OtherShape))
+            .count()
+        {
             0 => {}
             some if some == all => notices.push(
                 "nothing is tuned for this model on this machine; `tunesmith tune` does that"

@@ -1,7 +1,7 @@
 //! A session's plans: one for each segment of the model and each set of shapes that has arrived.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{Engine, Imported, Request, Segment};
@@ -28,6 +28,7 @@ pub(crate) struct Plans {
     /// The longest axis for which a growing plan has turned out impossible or wasteful.
     refused_growth: Mutex<i64>,
     pub notices: Mutex<Vec<String>>,
+    announced: Once,
 }
 
 pub(crate) struct Entry {
@@ -45,7 +46,17 @@ impl Plans {
     pub fn new(setting: Setting, options: Options) -> Result<Self> {
         let runner = Runner::new(setting.target.threads, options.pin)?;
         let (recall, shelf, entries, refused_growth, notices) = Default::default();
-        Ok(Self { setting, options, runner, recall, shelf, entries, refused_growth, notices })
+        Ok(Self {
+            setting,
+            options,
+            runner,
+            recall,
+            shelf,
+            entries,
+            refused_growth,
+            notices,
+            announced: Once::new(),
+        })
     }
 
     pub fn source(&self, graph: Graph) -> Result<Source> {
@@ -54,10 +65,14 @@ impl Plans {
 
     fn build(&self, source: Source) -> Result<Arc<Executable>> {
         let mut compiled: Compiled = source.compile_with(&self.options, &self.recall)?;
-        let is_first = lock(&self.entries).is_empty();
-        self.note(&if is_first { compiled.notices() } else { compiled.skipped.clone() });
+        self.note(&compiled.skipped);
         let graph = std::mem::take(&mut compiled.graph);
         Executable::load(graph, &compiled, &self.runner, &self.shelf).map(Arc::new)
+    }
+
+    /// Only the first plan that runs says what is untuned: an earlier one was for a guess.
+    pub fn announce(&self, executable: &Executable) {
+        self.announced.call_once(|| self.note(&executable.notices));
     }
 
     fn note(&self, sentences: &[String]) {
@@ -125,6 +140,15 @@ impl Plans {
         }))
     }
 
+    /// Where the shapes are going, if an earlier range or the last call shows that they grow.
+    fn range_for(&self, shapes: &[Vec<i64>], is_here: impl Fn(&Entry) -> bool) -> Option<Range> {
+        let entries = lock(&self.entries);
+        let here = entries.iter().rev().filter(|entry| is_here(entry));
+        let continued =
+            here.clone().find_map(|entry| entry.growing.as_ref()?.range.continued(shapes));
+        continued.or_else(|| Range::around(shapes, &here.clone().next()?.shapes))
+    }
+
     fn for_request(
         &self,
         request: &Request,
@@ -143,16 +167,11 @@ impl Plans {
         if let Some(entry) = self.find(serves) {
             return Ok(entry);
         }
-        let previous = lock(&self.entries).iter().rfind(|entry| is_here(entry)).cloned();
-        let previous = previous.map(|entry| {
-            entry.growing.as_ref().map_or(entry.shapes.clone(), |own| own.range.last())
-        });
-        if let Some(range) =
-            previous.and_then(|previous| Range::around(shapes, &previous)).filter(|_| may_pad)
+        if let Some(range) = may_pad.then(|| self.range_for(shapes, is_here)).flatten()
             && let bound = range.bound()
             && bound != *lock(&self.refused_growth)
         {
-            match Growing::import(request, range) {
+            match Growing::import(range, |shapes| request.import(shapes).ok()) {
                 Some((graph, segment, growing)) => {
                     return self.add_segment(
                         self.source(graph)?,
@@ -189,6 +208,7 @@ impl Caller<'_> {
         request: Option<&Request>,
     ) -> Result<Vec<ir::Tensor>> {
         self.witness.as_mut().map(|witness| witness(executable, inputs, request)).transpose()?;
+        self.plans.announce(executable);
         executable.call(&self.plans.runner, inputs, self.interrupted)
     }
 }

@@ -50,6 +50,7 @@ impl Session {
             model.outputs(options)?.iter().map(TensorInfo::declared).collect();
         let body = Body::new(model, signatures, &plans).map_err(|error| error.within(name))?;
         if let Body::Fixed(executable) = &body {
+            plans.announce(executable);
             outputs.iter_mut().zip(&executable.outputs).for_each(|(own, slot)| own.settle(slot));
         }
         Ok(Self { inputs, outputs, plans, body })
@@ -168,10 +169,9 @@ impl Session {
     pub(crate) fn graph(&self, inputs: &Tensors) -> Result<Graph> {
         let mut graph = Graph::default();
         self.trace(inputs, &mut |_, _, request| {
-            request
-                .map(|own| own.import(&own.shapes()))
-                .transpose()?
-                .map(|own| graph.append(own.graph));
+            if let Some(request) = request {
+                graph.append(request.import(&request.shapes())?.graph);
+            }
             Ok(())
         })?;
         Ok(graph)
@@ -268,7 +268,7 @@ impl Body {
                     });
                 }
             },
-            (Some(own), Err(_)) => rehearse(own, &inputs, plans)?,
+            (Some(own), Err(_)) => _ = rehearse(own, &inputs, plans),
         }
         Ok(Self::Open(model, inputs))
     }

@@ -1,11 +1,13 @@
 //! Each test is a graph, written as a function with a line for each node. [`optimized`] checks that
 //! the passes keep its results, and the test says what must be left of it.
 
+mod bounds;
 mod constants;
 mod fusion;
 mod layouts;
 mod random;
 mod resnet;
+mod transformers;
 mod views;
 
 use std::collections::HashMap;

@@ -8,7 +8,7 @@ use crate::element::Element;
 use crate::error::{Result, refuse, require};
 
 /// The most samples along one side of a bin, which bounds the time that a stray box can take.
-const MOST_SAMPLES: f32 = 4096.0;
+const MOST_SAMPLES: i64 = 4096;
 
 pub fn non_max_suppression(call: &mut Call) -> Result<Outcome> {
     let centred = call.flag("center_point_box", false)?;
@@ -101,7 +101,7 @@ impl Align {
             false => (start * self.scale, length.max(1.0)),
         };
         let bin = length / bins as f32;
-        let samples = if self.samples > 0 { self.samples as f32 } else { bin.ceil() };
+        let samples = if self.samples > 0 { self.samples } else { bin.ceil() as i64 };
         require!(samples <= MOST_SAMPLES, "a region needs {samples} samples along one bin");
         let sides = |place: f32| {
             let counts = f32::from((-1.0..=size as f32).contains(&place));
@@ -109,9 +109,10 @@ impl Align {
             let [low, high] = [0, 1].map(|step| (place as usize + step).min(size as usize - 1));
             [(low, counts * (1.0 - place.fract())), (high, counts * place.fract())]
         };
-        let place =
-            |at: i64, sample| start + at as f32 * bin + (sample as f32 + 0.5) * bin / samples;
-        let own = |at| (0..samples as i64).flat_map(|sample| sides(place(at, sample))).collect();
+        let place = |at: i64, sample| {
+            start + at as f32 * bin + (sample as f32 + 0.5) * bin / samples as f32
+        };
+        let own = |at| (0..samples).flat_map(|sample| sides(place(at, sample))).collect();
         Ok((0..bins).map(own).collect())
     }
 

@@ -34,7 +34,7 @@ fn nodes_may_come_in_any_order_but_must_join_up() {
 
 #[test]
 fn a_second_output_is_refused_only_if_used() {
-    let pool = case(13).counting(&[1, 1, 2]).node("y = MaxPool x", &[ints("kernel_shape", &[2])]);
+    let pool = case(13).counting(&[1, 1, 2]).node("y = GlobalMaxPool x", &[]);
     let pool = pool.edit(|graph| graph.node[0].output.push("where".into()));
     pool.gives(&[1, 1, 1], &[2.]);
     pool.node("z = Neg where", &[]).is_refused("its output `where` is not supported");

@@ -213,7 +213,7 @@ fn a_constant_is_cast_and_expanded() {
 }
 
 #[test]
-fn shape_arithmetic_leaves_no_nodes() {
+fn shape_arithmetic_does_not_split_the_plan() {
     let model = case(15)
         .counting(&[4, 1, 1])
         .node("sizes = Shape x", &[int("end", -1)])
@@ -226,8 +226,7 @@ fn shape_arithmetic_leaves_no_nodes() {
         .node("shape = Concat rows rest", &[int("axis", 0)])
         .node("y = Reshape x shape", &[]);
     model.gives(&[2, 2], &[1., 2., 3., 4.]);
-    let graph = model.import().unwrap();
-    assert_eq!((graph.nodes.len(), graph.values.len()), (1, 2));
+    assert_eq!(model.run().unwrap().1, 1);
 }
 
 #[test]
