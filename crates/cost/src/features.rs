@@ -179,7 +179,7 @@ mod tests {
             subscripts: vec![row.clone(), column.clone()],
             offset: row.clone() * shape[1] + column.clone(),
             constant,
-            prefetched: false,
+            prefetch: None,
         };
         let accesses = vec![
             access(&i, &j, [40, 64], false),
@@ -194,6 +194,7 @@ mod tests {
                 tile_start: 3,
                 accesses,
                 arithmetic: 1.0,
+                skipped: 0.0,
                 useful_iterations,
             }],
             ranges,
@@ -266,6 +267,7 @@ mod tests {
             tile_start: 0,
             accesses: vec![],
             arithmetic: 1.0,
+            skipped: 0.0,
             useful_iterations: 1.0,
         };
         for nests in [vec![], vec![scalar]] {

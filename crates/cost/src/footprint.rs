@@ -20,7 +20,7 @@ pub struct Footprint {
     /// The share of a cache that it takes, which is more if its rows fall into a few sets.
     occupied: f64,
     /// The separate stretches of memory that it is made of.
-    stretches: f64,
+    pub stretches: f64,
 }
 
 /// The footprints of a nest's accesses at each depth.
@@ -33,7 +33,7 @@ pub struct Footprints<'a> {
     table: Vec<Footprint>,
     variables: usize,
     /// How many of the loops are in the register tile.
-    tile_depth: usize,
+    pub tile_depth: usize,
 }
 
 impl<'a> Footprints<'a> {
@@ -192,13 +192,8 @@ mod tests {
         }
         let lines: BTreeSet<_> = offsets.iter().map(|offset| offset / LINE_ELEMENTS).collect();
         let expected = (offsets.len() as f64, lines.len() as f64 * LINE_BYTES);
-        let access = Access {
-            shape: vec![],
-            subscripts: vec![],
-            offset,
-            constant: false,
-            prefetched: false,
-        };
+        let access =
+            Access { shape: vec![], subscripts: vec![], offset, constant: false, prefetch: None };
         let travel: Vec<_> = extents.iter().map(|extent| extent - 1).collect();
         let found = footprint(&terms_by_stride(&access), &travel);
         assert_eq!((found.elements, found.bytes), expected, "{extents:?}");

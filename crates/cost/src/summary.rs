@@ -13,6 +13,17 @@ const OPERATION_LATENCY: f64 = 5.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
 const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;
+/// The same for a weight's first use, with one stream. Each doubling of the streams adds a share.
+const COLD_BYTES_PER_CYCLE: f64 = 6.0;
+const GAIN_OF_TWO_STREAMS: f64 = 0.08;
+const MOST_STREAMS: f64 = 8.0;
+/// The hardware has no time to run ahead of a short stream, and keeps ahead of a long one.
+const SHORT_STREAM_BYTES: f64 = 1024.0;
+const LONG_STREAM_BYTES: f64 = 16384.0;
+/// A load takes a little of the time even while the arithmetic is what limits it.
+const LOAD_FRICTION: f64 = 0.1;
+/// A tile at an edge leaves out copies, and runs the rest less well.
+const SAVED_AT_EDGES: f64 = 0.7;
 /// What is lost before the hardware notices a new stretch of memory: one that is in L2, one that is
 /// further away, and one that the schedule prefetches.
 const NEAR_STREAM_CYCLES: f64 = 1.5;
@@ -117,8 +128,9 @@ impl Summary {
         let l2_bytes: f64 = footprints.traffic(target.caches.l2).sum();
 
         let stall = if tile_reduction > 1.0 { OPERATION_LATENCY / accumulators } else { 0.0 };
-        let issue =
-            (nest.arithmetic / OPERATIONS_PER_CYCLE).max(loads_per_operation / LOADS_PER_CYCLE);
+        let issue = (nest.arithmetic / OPERATIONS_PER_CYCLE)
+            .max(loads_per_operation / LOADS_PER_CYCLE)
+            + LOAD_FRICTION * loads_per_operation;
         let inner_trips = footprints.loops.iter().find(|l| l.kind == LoopKind::Serial);
         // Summing across the lanes costs about as much as a transposition.
         let across =
@@ -130,16 +142,23 @@ impl Summary {
         let compute = operations * (issue.max(stall) + shuffling) * (1.0 + body / LONG_BODY)
             + operations / body / 2.0
             + per_store * stores;
+        let compute = compute * (1.0 - SAVED_AT_EDGES * nest.skipped);
         let l3_bytes = footprints.reloads(target.caches.l3 / target.threads.max(1) as i64);
         let memory = l1_bytes / L1_FILL_BYTES_PER_CYCLE
             + l2_bytes / L2_FILL_BYTES_PER_CYCLE
             + l3_bytes / L3_FILL_BYTES_PER_CYCLE;
         let far_starts =
             footprints.streams(target.caches.l2).zip(&nest.accesses).map(|(streams, access)| {
-                streams * if access.prefetched { PREFETCH_CYCLES } else { FAR_STREAM_CYCLES }
+                streams
+                    * if access.prefetch.is_some() { PREFETCH_CYCLES } else { FAR_STREAM_CYCLES }
             });
         let waits = far_starts.sum::<f64>()
-            + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES;
+            + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES
+            + cold_cycles(
+                nest,
+                footprints,
+                operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped),
+            );
         let dispatch = if work_items > 1.0 { DISPATCH_CYCLES } else { 0.0 };
         Self {
             iterations: executed,
@@ -164,6 +183,34 @@ impl Summary {
 /// Prefetchers hide most of the shorter of the two behind the longer.
 fn overlapped(compute: f64, memory: f64) -> f64 {
     (compute.powi(3) + memory.powi(3)).cbrt()
+}
+
+/// The wait for weights, which a model's other layers have pushed out of the near caches. They
+/// arrive during their first use, or with a prefetch during all uses of the part before them.
+fn cold_cycles(nest: &Nest, footprints: &Footprints, at_peak: f64) -> f64 {
+    let written_out = footprints
+        .loops
+        .iter()
+        .take_while(|l| !matches!(l.kind, LoopKind::Serial | LoopKind::Parallel))
+        .count();
+    let wait = |(at, access): (usize, &Access)| {
+        let ahead = nest.loops.iter().position(|each| Some(each.var) == access.prefetch);
+        let around = nest.loops[..ahead.unwrap_or(nest.tile_start)].iter();
+        let meanwhile = at_peak / iterations(around.filter(|each| !access.offset.uses(each.var)));
+        let depths = [written_out, footprints.tile_depth, footprints.loops.len()];
+        let [step, tile, all] = depths.map(|depth| footprints.at(depth)[at]);
+        let is_unbroken = tile.stretches <= step.stretches;
+        let length = tile.bytes / tile.stretches.max(step.stretches);
+        let speed = match length {
+            LONG_STREAM_BYTES.. if is_unbroken => {
+                1.0 + GAIN_OF_TWO_STREAMS * step.stretches.clamp(1.0, MOST_STREAMS).log2()
+            }
+            ..SHORT_STREAM_BYTES if !is_unbroken => 0.5,
+            _ => 1.0,
+        };
+        overlapped(meanwhile, all.bytes / (COLD_BYTES_PER_CYCLE * speed)) - meanwhile
+    };
+    nest.accesses.iter().enumerate().filter(|own| own.1.constant).map(wait).sum()
 }
 
 /// Whether an access's vectors mostly lie across two cache lines.

@@ -9,13 +9,16 @@
 //!          run:   Y[k, i] = sum[c](X[c, i] * V[k, c]) + C[k]
 //! ```
 
-use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Read, ReduceOp, Stage, Var};
+use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Read, ReduceOp, Stage, UnaryOp, Var};
 
 use crate::program::{Program, is_pointwise, substitute, variables};
 
 pub fn fold_scales(program: &mut Program) {
     for mut group in std::mem::take(&mut program.groups) {
-        group.stages.iter_mut().for_each(|stage| fold_stage(program, &group.name, stage));
+        for stage in &mut group.stages {
+            fold_stage(program, &group.name, stage);
+            invert_divisors(program, &group.name, stage);
+        }
         program.groups.push(group);
     }
 }
@@ -30,6 +33,36 @@ fn fold_stage(program: &mut Program, owner: &str, stage: &mut Stage) {
     let channels = weights.subscripts.iter().zip(shape).map(channel).collect();
     let mut folder = Folder { program, owner, axes: &stage.axes, weights, channels };
     folder.fold_within(&mut stage.body);
+}
+
+/// A division takes as long as dozens of multiplications. Only a sum of products is scaled by the
+/// inverse instead, since its last bit depends on the schedule anyway.
+fn invert_divisors(program: &mut Program, owner: &str, stage: &mut Stage) {
+    let is_product =
+        matches!(stage.body.reduction(), Some((ReduceOp::Sum, _, Expr::Binary(BinaryOp::Mul, ..))));
+    // A step would turn that last bit into a whole unit.
+    let is_step = |node: &Expr| match node {
+        Expr::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Round),
+        Expr::Binary(op, ..) => op.is_comparison(),
+        _ => matches!(node, Expr::Cast(DType::I32 | DType::I64, _)),
+    };
+    if !is_product || stage.body.any(&is_step) || program.is_constant(stage.output) {
+        return;
+    }
+    let Stage { body, axes, .. } = stage;
+    body.rewrite(&mut |node| {
+        if let Expr::Binary(BinaryOp::Div, above, below) = node
+            && above.any(&|own| matches!(own, Expr::Reduce(..) | Expr::Bound(_)))
+            && is_pointwise(below)
+            && program.reads_only_constants(below)
+            && !below.any(&|own| matches!(own, Expr::Bound(_)))
+            && variables(below).is_empty()
+        {
+            let inverse = Expr::float(1.0) / Expr::clone(below);
+            *node =
+                Expr::clone(above) * program.tabulate(format!("{owner}.inverse"), inverse, axes);
+        }
+    });
 }
 
 /// The constant factor of the stage's sum of products, if that is what it has.

@@ -37,7 +37,8 @@ pub struct Access {
     pub offset: Index,
     /// Whether the tensor is a weight.
     pub constant: bool,
-    pub prefetched: bool,
+    /// The loop whose next iteration is fetched during each one.
+    pub prefetch: Option<Var>,
 }
 
 /// The loops around one stage's statement.
@@ -51,6 +52,8 @@ pub struct Nest {
     pub accesses: Vec<Access>,
     /// The iterations that the expression calls for. Tails and recomputation make the loops run more.
     pub useful_iterations: f64,
+    /// The share of the loops' iterations that lie in whole vectors past an edge, and so are left out.
+    pub skipped: f64,
     /// The instructions that one iteration takes, in units of a multiply-add.
     pub arithmetic: f64,
 }

@@ -61,12 +61,12 @@ impl<'a> Importer<'a> {
     pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
         let (bodies, mut pending, mut needed) = (self.bodies, vec![symbol], BTreeSet::new());
         while let Some(next) = pending.pop() {
-            match &bodies[next].origin {
+            match bodies[next].origin {
                 _ if self.scope.contains_key(&next) => {}
-                &Origin::Weight(ref tensor, element) => {
+                Origin::Weight(ref tensor, element) => {
                     self.define(next, Binding { element, place: Place::Known(Arc::clone(tensor)) });
                 }
-                &Origin::Constant(node) if needed.insert(node) => {
+                Origin::Constant(node) if needed.insert(node) => {
                     pending.extend(bodies.constants[node].inputs.iter().flatten());
                 }
                 _ => {}

@@ -7,7 +7,6 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, RunError, Workspace};
 
@@ -172,13 +171,14 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[test]
-fn a_timed_run_reports_every_call_and_allocates_nothing() {
+fn a_watched_run_reports_every_call_and_allocates_nothing() {
     let (plan, pool, x, mut y) = (plan(), Pool::new(2).unwrap(), buffer(), buffer());
     let mut workspace = Workspace::new(&plan, &pool).unwrap();
-    let mut durations = [Duration::MAX; 3];
-    let before = ALLOCATIONS.get();
-    plan.run_timed(&pool, &mut workspace, &[x.as_slice()], &mut [y.as_mut_slice()], &mut durations)
-        .unwrap();
-    assert_eq!(ALLOCATIONS.get(), before);
-    assert!(!durations.contains(&Duration::MAX));
+    let (mut seen, before) = ([false; 3], ALLOCATIONS.get());
+    let mut run = |goes_on: &mut dyn FnMut(usize) -> bool| {
+        plan.run_watched(&pool, &mut workspace, &[x.as_slice()], &mut [y.as_mut_slice()], goes_on)
+    };
+    run(&mut |call| !std::mem::replace(&mut seen[call], true)).unwrap();
+    assert_eq!((ALLOCATIONS.get(), seen), (before, [true; 3]));
+    assert!(matches!(run(&mut |call| call < 1), Err(RunError::Interrupted)));
 }

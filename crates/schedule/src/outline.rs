@@ -5,7 +5,7 @@ use tunesmith_ir::{BinaryOp, Expr, Index, Isa, TensorId, UnaryOp, Var};
 
 use crate::Error;
 use crate::placed::Placed;
-use crate::program::Program;
+use crate::program::{Guard, Program};
 
 /// Checks every stage but the `skipped`, and describes those that run on every call.
 pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outline, Error> {
@@ -31,8 +31,9 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
                 offset = offset.partition(|var| loops[shared..].iter().any(|l| l.var == var)).0;
             }
             let (shape, constant) = (program.stored_shape(tensor).to_vec(), constants[tensor.0]);
-            let prefetched = program.nests[stage.output.0].prefetches.iter().any(|p| p.0 == tensor);
-            Access { shape, offset, subscripts, constant, prefetched }
+            let mut prefetches = program.nests[stage.output.0].prefetches.iter();
+            let prefetch = prefetches.find(|own| own.0 == tensor).map(|own| own.1);
+            Access { shape, offset, subscripts, constant, prefetch }
         };
         let term = placed.body.reduction().map_or(&placed.body, |(.., term)| term);
         let (mut accesses, mut reads) =
@@ -51,12 +52,23 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
         nests.push(Nest {
             tile_start: placed.tile_start + hosted,
             useful_iterations: outputs * terms.product::<f64>(),
+            skipped: skipped_share(program, &placed),
             arithmetic: instructions(term).max(1.0),
             loops,
             accesses,
         });
     }
     Ok(Outline { nests, ranges: program.ranges.clone() })
+}
+
+fn skipped_share(program: &Program, placed: &Placed) -> f64 {
+    let kept = |Guard { test, .. }: &Guard| {
+        let vector = placed.vector_loop().filter(|vector| test.uses(vector.var));
+        let (lanes, bounds) = (vector.map_or(1, |own| own.extent), test.bounds(&program.ranges));
+        let inside = (bounds.hi / lanes + 1) * lanes;
+        (inside as f64 / bounds.count() as f64).clamp(0.0, 1.0)
+    };
+    1.0 - program.nests[placed.tensor.0].guards.iter().map(kept).product::<f64>()
 }
 
 /// Roughly, in units of one multiply-add.

@@ -89,7 +89,7 @@ impl Problem for Matmul {
             subscripts: vec![row.clone(), column.clone()],
             offset: row.clone() * shape[1] + column.clone(),
             constant: false,
-            prefetched: false,
+            prefetch: None,
         };
         let accesses = vec![
             access(&i, &j, [196, 256]),
@@ -101,6 +101,7 @@ impl Problem for Matmul {
             tile_start: 5,
             accesses,
             arithmetic: 1.0,
+            skipped: 0.0,
             useful_iterations: 196.0 * 256.0 * 512.0,
         };
         let schedule = config[..9].iter().fold(0, |number, value| number * 16 + u64::from(*value));

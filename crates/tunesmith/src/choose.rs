@@ -26,7 +26,17 @@ pub(crate) struct Job<'a> {
     pub count: usize,
 }
 
+/// What a plan is for, which decides how long its compiling may take.
+#[derive(Clone, Copy)]
+pub(crate) enum Lifetime {
+    /// The calls with one shape, which may be just one.
+    Calls,
+    /// Every step of a growing range.
+    Range,
+}
+
 pub(crate) struct Chooser<'a> {
+    pub lifetime: Lifetime,
     pub target: &'a Target,
     pub exact: bool,
     pub database: Option<&'a Database>,
@@ -46,7 +56,7 @@ impl Chooser<'_> {
     /// Each task gets the first of: the code that it had in an earlier plan, a stored winner, the
     /// schedule of another shape, and the rules of thumb's.
     pub fn choose(&mut self, jobs: &[Job]) -> Result<Vec<Chosen>> {
-        let (mut choices, mut cycles, mut most_doubted) = (Vec::new(), 0.0, (0.0, 0));
+        let (mut choices, mut cycles, mut doubts) = (Vec::new(), 0.0, Vec::new());
         for job in jobs {
             choices.push(if let Some(chosen) = self.recall.program(&job.key.task) {
                 Choice::Recalled(chosen)
@@ -55,10 +65,8 @@ impl Chooser<'_> {
             } else if let Some(borrowed) = self.recall.borrow(job.nodes[0], job.task, self.target) {
                 cycles += borrowed.cycles * job.count as f64;
                 // A search over several stages at once would take too long.
-                if job.task.func.stages.len() == 1
-                    && borrowed.doubt * job.count as f64 > most_doubted.0
-                {
-                    most_doubted = (borrowed.doubt * job.count as f64, choices.len());
+                if job.task.func.stages.len() == 1 {
+                    doubts.push((borrowed.doubt * job.count as f64, choices.len()));
                 }
                 Choice::Borrowed(borrowed.schedule)
             } else {
@@ -66,11 +74,15 @@ impl Chooser<'_> {
             });
         }
         // One search for each new shape keeps its first call quick. Later shapes get to the others.
-        if most_doubted.0 > WORTH_A_SEARCH * cycles
-            && !choices.iter().any(|own| matches!(own, Choice::Search))
-        {
-            choices[most_doubted.1] = Choice::Search;
-        }
+        let searches = match self.lifetime {
+            Lifetime::Calls => {
+                usize::from(!choices.iter().any(|own| matches!(own, Choice::Search)))
+            }
+            Lifetime::Range => jobs.len(),
+        };
+        doubts.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let worthwhile = doubts.iter().filter(|own| own.0 > WORTH_A_SEARCH * cycles);
+        worthwhile.take(searches).for_each(|own| choices[own.1] = Choice::Search);
         let (target, exact, recall) = (self.target, self.exact, self.recall);
         let compile = |at: usize| {
             let Job { task, key, nodes, .. } = &jobs[at];

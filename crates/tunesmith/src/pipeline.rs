@@ -9,7 +9,7 @@ use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
 use tunesmith_runtime::{Host, MOST_THREADS};
 use tunesmith_store::{Database, Key};
 
-use crate::choose::{Chooser, Job};
+use crate::choose::{Chooser, Job, Lifetime};
 use crate::names::{self, Names};
 use crate::program::Program;
 use crate::recall::Recall;
@@ -172,10 +172,15 @@ impl Source {
     }
 
     pub fn compile(self, options: &Options) -> Result<Compiled> {
-        self.compile_with(options, &Recall::default())
+        self.compile_with(options, &Recall::default(), Lifetime::Calls)
     }
 
-    pub fn compile_with(self, options: &Options, recall: &Recall) -> Result<Compiled> {
+    pub fn compile_with(
+        self,
+        options: &Options,
+        recall: &Recall,
+        lifetime: Lifetime,
+    ) -> Result<Compiled> {
         let Self { setting, names, mut optimized, sides, .. } = self;
         let (database, target) =
             (options.database.as_deref().map(Database::open).transpose()?, setting.target);
@@ -217,7 +222,8 @@ impl Source {
         // Each schedule is lowered to loops and those to instructions.
         let free = jobs.into_iter().enumerate().filter(|job| !written.contains_key(&job.0));
         let (database, exact) = (database.as_ref(), options.exact);
-        let mut chooser = Chooser { target: &target, exact, database, recall, skipped: Vec::new() };
+        let mut chooser =
+            Chooser { lifetime, target: &target, exact, database, recall, skipped: Vec::new() };
         let mut chosen = chooser.choose(&Vec::from_iter(free.map(|job| job.1)))?.into_iter();
         let mut layers = Vec::new();
         for (((task, key), name), count) in distinct.into_iter().zip(firsts).zip(counts) {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Once};
 use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{Engine, Imported, Request, Segment};
 
+use crate::choose::Lifetime;
 use crate::executable::Executable;
 use crate::growing::{Growing, Range};
 use crate::pipeline::{Compiled, Setting, Source};
@@ -63,8 +64,8 @@ impl Plans {
         Source::of(graph, &self.setting, &self.options)
     }
 
-    fn build(&self, source: Source) -> Result<Arc<Executable>> {
-        let mut compiled: Compiled = source.compile_with(&self.options, &self.recall)?;
+    fn build(&self, source: Source, lifetime: Lifetime) -> Result<Arc<Executable>> {
+        let mut compiled: Compiled = source.compile_with(&self.options, &self.recall, lifetime)?;
         self.note(&compiled.skipped);
         let graph = std::mem::take(&mut compiled.graph);
         Executable::load(graph, &compiled, &self.runner, &self.shelf).map(Arc::new)
@@ -109,7 +110,7 @@ impl Plans {
         {
             return Ok(executable);
         }
-        let executable = self.build(self.source(graph()?)?)?;
+        let executable = self.build(self.source(graph()?)?, Lifetime::Calls)?;
         let (place, segment, growing) = Default::default();
         self.add(Entry {
             place,
@@ -130,7 +131,8 @@ impl Plans {
     ) -> Result<Arc<Entry>> {
         self.note(&segment.notices);
         let has_work = !source.optimized.graph.outputs.is_empty();
-        let executable = has_work.then(|| self.build(source)).transpose()?;
+        let lifetime = if growing.is_some() { Lifetime::Range } else { Lifetime::Calls };
+        let executable = has_work.then(|| self.build(source, lifetime)).transpose()?;
         Ok(self.add(Entry {
             place: segment.place.clone(),
             segment: Some(segment.into()),

@@ -10,6 +10,8 @@ use crate::plans::Plans;
 
 /// Ordinary lengths for a sequence. The second is for models that refuse the first.
 const LENGTHS: [i64; 2] = [128, 32];
+/// The ends of the first two ranges that a growing cache goes through.
+const TOTALS: [i64; 2] = [64, 128];
 /// Trying a role for each named length takes an import, so only so many are tried.
 const MOST_NAMES: usize = 4;
 
@@ -19,7 +21,11 @@ pub(crate) fn rehearse(model: &Model, inputs: &[Signature], plans: &Plans) -> Op
     let open: Vec<_> = open.filter(|dim| !matches!(dim, Dim::Fixed(_))).collect();
     let names =
         open.iter().filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None });
-    let names: Vec<&str> = BTreeSet::from_iter(names).into_iter().take(MOST_NAMES).collect();
+    let uses: Vec<&str> = names.collect();
+    let mut names = Vec::from_iter(BTreeSet::from_iter(uses.iter().copied()));
+    // The rarest first: a sum of lengths is on one mask, and a past is on every layer's cache.
+    names.sort_by_key(|name| uses.iter().filter(|own| *own == name).count());
+    names.truncate(MOST_NAMES);
     let import = |shapes: &[Vec<i64>]| model.import_first(shapes).ok();
 
     // All lengths equal; or else one of them the sum of two, as a decoder's mask is.
@@ -29,10 +35,10 @@ pub(crate) fn rehearse(model: &Model, inputs: &[Signature], plans: &Plans) -> Op
     let guesses = LENGTHS.into_iter().flat_map(|length| {
         [Vec::new()].into_iter().chain(sums(length)).map(move |own| (length, own))
     });
-    let (length, shapes, Imported { graph, segment, .. }) =
+    let (shapes, Imported { graph, segment, .. }) =
         guesses.into_iter().find_map(|(length, special)| {
             let shapes = shapes_with(inputs, length, &special)?;
-            import(&shapes).map(|imported| (length, shapes, imported))
+            import(&shapes).map(|imported| (shapes, imported))
         })?;
     let source = plans.source(graph).ok()?;
     // Schedules for an image of another size would be a poor start, and would pack otherwise.
@@ -40,16 +46,19 @@ pub(crate) fn rehearse(model: &Model, inputs: &[Signature], plans: &Plans) -> Op
     plans.add_segment(source, segment, shapes, None).ok()?;
 
     // One step of a decoder: a single new token, a past, and their sum.
-    let roles = names.iter().flat_map(|&new| names.iter().map(move |&sum| (new, sum)));
-    let (graph, segment, growing) = roles.filter(|_| names.len() > 1).find_map(|(new, sum)| {
-        let [previous, shapes] = [length - 1, length]
+    let step = |total, (new, sum)| {
+        let [previous, shapes] = [total - 1, total]
             .map(|total| shapes_with(inputs, total - 1, &[(new, 1), (sum, total)]));
-        Growing::import(Range::around(&shapes?, &previous?)?, import)
-    })?;
-    plans
-        .add_segment(plans.source(graph).ok()?, segment, growing.range.last(), Some(growing))
-        .ok()
-        .map(drop)
+        let (graph, segment, growing) =
+            Growing::import(Range::around(&shapes?, &previous?)?, import)?;
+        plans
+            .add_segment(plans.source(graph).ok()?, segment, growing.range.last(), Some(growing))
+            .ok()
+    };
+    let roles = names.iter().flat_map(|&sum| names.iter().map(move |&new| (new, sum)));
+    let roles =
+        roles.filter(|(new, sum)| new != sum).find(|&own| step(TOTALS[0], own).is_some())?;
+    step(TOTALS[1], roles).map(drop)
 }
 
 /// Open lengths are `length`, but for those that are listed by name.

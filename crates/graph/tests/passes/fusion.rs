@@ -55,8 +55,7 @@ fn values_with_other_readers_stay() {
 #[test]
 fn no_reduction_is_computed_twice() {
     for lines in [
-        "Y[k, h] = C[k, h] * C[k, h]",
-        "S[k, h] = sigmoid(C[k, h])\nY[k, h] = C[k, h] * S[k, h]",
+        "Y[k, h] = C[k, h] * C[k, 5 - h]",
         "Y[k, h, copy < 2] = C[k, h]",
         "Y[k, h < 6] = C[k, 0] + X[k, h]",
         "Y[k, h < 12] = C[k, h / 2]",
@@ -64,6 +63,17 @@ fn no_reduction_is_computed_twice() {
         "Y[k, h < 3] = max[r < 2](C[k, 2*h + r])",
     ] {
         assert_eq!(stored_after("Y", lines), "C Y", "{lines}");
+    }
+}
+
+#[test]
+fn an_epilogue_may_use_its_reduction_twice() {
+    for lines in
+        ["Y[k, h] = C[k, h] * C[k, h]", "S[k, h] = sigmoid(C[k, h])\nY[k, h] = C[k, h] * S[k, h]"]
+    {
+        let after = optimized(graph(&source("Y", lines)));
+        assert_eq!(stored(&after), "Y", "{lines}");
+        assert_eq!(after.nodes[0].func.to_string().matches("sum[").count(), 1, "{lines}");
     }
 }
 
@@ -89,7 +99,7 @@ fn index_maps_fold_into_either_neighbour() {
 
 #[test]
 fn index_maps_that_would_slow_a_reduction_stay_copies() {
-    let flattened = "F[i < 24] = C[i / 6, i % 6]\nY[] = sum[i](F[i])";
+    let flattened = "F[i < 24] = C[i / 6, i % 6]\nY[k] = sum[i](F[i] * V[k, 0])";
     assert_eq!(stored_after("Y", flattened), "C F Y");
     let padded_twice = "P[k, h < 8] = X[k, h - 1] ?? 0
                         Y[k, h < 8] = max[r < 3](P[k, h + r - 1] ?? -inf)";
@@ -107,7 +117,7 @@ fn a_node_of_several_stages_keeps_them_and_its_outputs() {
     let after = optimized(one_node(&source("Y, C", softmax)));
     assert_eq!((after.nodes.len(), stored(&after).as_str()), (1, "C Y"));
     let scaled = format!("{softmax}\nZ[k, h] = Y[k, h] * X[k, h]");
-    assert_eq!(stored_after("Z", &scaled), "C E Z");
+    assert_eq!(stored_after("Z", &scaled), "C Z");
 }
 
 #[test]

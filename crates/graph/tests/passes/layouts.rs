@@ -24,12 +24,12 @@ const NETWORK: &str = "
 #[test]
 fn channels_are_blocked_and_stay_so_through_pooling_and_arithmetic() {
     let after = optimized(graph(NETWORK));
-    let blocked = ["A: 0/8 1 0", "Pool: 0/8 1 0", "Swish: 0/8 1 0"];
+    let blocked = ["A: 0/8 1 0", "Swish: 0/8 1 0"];
     assert_eq!(
         layouts(&after),
         [&blocked[..], &["Y: 0 1", "Odd: 0 1", "Mean: 0", "Z: 0"]].concat()
     );
-    let task = task_of(&after, &after.nodes[3]);
+    let task = task_of(&after, &after.nodes[2]);
     let printed: Vec<_> = task.layouts.iter().map(ToString::to_string).collect();
     assert_eq!(printed, ["0/8 1 0", "0 1", "0 1"]);
 }

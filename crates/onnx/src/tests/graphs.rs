@@ -84,7 +84,7 @@ fn open_sum(dims: &[(&str, i64)], inputs: &[(&str, &[i64])]) -> Result<Vec<i64>>
 fn open_dimensions_are_bound_or_asked_for() {
     assert_eq!(open_sum(&[], &[("z", &[4, 1])]).unwrap(), [4, 3]);
     assert_refused(open_sum(&[], &[]), "[batch, 3]; pass `--dim batch=SIZE` or `--shape x=");
-    assert_refused(open_sum(&[("batch", 2)], &[]), "[batch, ?]; pass `--shape z=");
+    assert_refused(open_sum(&[("batch", 2)], &[]), "[2, ?]; pass `--shape z=");
     assert_refused(open_sum(&[("n", 2)], &[]), "no named dimension `n`; it has `batch`");
     assert_refused(open_sum(&[], &[("q", &[1])]), "no input `q`; it has `x`, `z`");
     assert_refused(open_sum(&[], &[("x", &[2, 4])]), "has shape [batch, 3], not [2, 4]");

@@ -22,18 +22,33 @@ pub enum Order {
     Reads,
 }
 
+/// How far a packed layout departs from the order in which it is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    One,
+    /// A reader that broadcasts elements does not mind a few streams, so what is contiguous in the
+    /// source stays so, and the copy needs no transposition.
+    OfSource,
+    /// One for each accumulator. Memory serves several streams faster than one.
+    OfTile,
+}
+
 /// Lays a tensor out in the order in which its reader's loops first reach its elements.
-///
-/// A reader that broadcasts them does not mind a few streams, so `keeps_runs` leaves what is
-/// contiguous in the source contiguous, and the copy needs no transposition.
 pub fn follow_reader(
     sketch: &mut Sketch,
     tensor: TensorId,
     reader: TensorId,
-    keeps_runs: bool,
+    streams: Streams,
 ) -> Option<()> {
     let program = &sketch.program;
-    let loops = program.enclosing_loops(reader);
+    let mut loops = program.enclosing_loops(reader);
+    let is_around =
+        |each: &Loop| !each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
+    let tile_start = loops.iter().rposition(|each| each.extent > 1 && is_around(each));
+    if streams == Streams::OfTile {
+        let tile = &mut loops[tile_start.map_or(0, |at| at + 1)..];
+        tile.sort_by_key(|each| each.reduces || each.kind != LoopKind::Unrolled);
+    }
     let read = program.stage(reader).body.reads().into_iter().find(|read| read.tensor == tensor)?;
     let subscripts: Vec<_> =
         read.subscripts.iter().map(|at| program.in_loops(reader, at)).collect();
@@ -59,11 +74,7 @@ pub fn follow_reader(
     let is_in_lanes = |each: &Loop| {
         each.kind == LoopKind::Vector && subscripts.iter().any(|at| at.uses(each.var))
     };
-    if keeps_runs && !loops.iter().any(is_in_lanes) {
-        let is_around = |each: &Loop| {
-            !each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Parallel)
-        };
-        let tile_start = loops.iter().rposition(|each| each.extent > 1 && is_around(each));
+    if streams == Streams::OfSource && !loops.iter().any(is_in_lanes) {
         let axis = contiguous_axis(sketch, tensor);
         for piece in pieces.iter_mut().filter(|p| Some(p.1.axis) == axis && p.0 > tile_start) {
             piece.0 = piece.0.map(|depth| depth + loops.len());

@@ -56,10 +56,17 @@ pub fn add_shapes(knobs: &mut Knobs, isa: Isa) -> Knob<(i64, i64)> {
     knobs.add_starting_at(shapes, |&shape| shape == (vectors, (most + 1 - vectors) / vectors))
 }
 
-/// A light stage needs only enough copies to hide latency, or to fill a square for transposing.
-fn add_light_shapes(knobs: &mut Knobs, isa: Isa, reduces: bool) -> Knob<(i64, i64)> {
+/// A light stage needs only enough copies to hide latency, or to fill a square for transposing. One
+/// that streams weights gets them sooner from many panels at once.
+fn add_light_shapes(
+    knobs: &mut Knobs,
+    isa: Isa,
+    reduces: bool,
+    has_weights: bool,
+) -> Knob<(i64, i64)> {
     let most = if reduces { isa.accumulators() as i64 } else { 2 * isa.lanes() };
-    let shapes = [1, 2, 4, 8].into_iter().flat_map(|v| [1, 2, 4, 7, 8, 16].map(|rows| (v, rows)));
+    let widths = [1, 2, 4, 8, 12, 24].into_iter().filter(|&v| v <= 8 || has_weights);
+    let shapes = widths.flat_map(|v| [1, 2, 4, 7, 8, 16].map(|rows| (v, rows)));
     knobs.add_starting_at(shapes.filter(|(v, rows)| v * rows <= most), |&shape| shape == (4, 1))
 }
 
@@ -102,13 +109,20 @@ impl Direct {
             rows.into_iter().map(move |row| (vector, row))
         });
 
+        let constants = program.constants();
+        let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
+        // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
+        let mut by_reuse = outputs.clone();
+        by_reuse.sort_by_key(|&dim| {
+            !reads.iter().all(|read| program.read_offset(stage, read).uses(first(dim).var))
+        });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
         let has_blocks = is_heavy || setting != Setting::Guest;
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
                 true => add_shapes(knobs, isa),
-                false => add_light_shapes(knobs, isa, term.is_some()),
+                false => add_light_shapes(knobs, isa, term.is_some(), has_weights),
             },
             layers: knobs.add((1..=4).take(if_any(outputs.len() > 2))),
             blocks: (0..dims.len())
@@ -117,7 +131,10 @@ impl Direct {
                     knobs.add_blocks(if is_cut && has_blocks { extent(dim) } else { 1 })
                 })
                 .collect(),
-            block_order: knobs.add(orders(&outputs).into_iter().take(if_any(has_blocks))),
+            block_order: knobs
+                .add_starting_at(orders(&outputs).into_iter().take(if_any(has_blocks)), |order| {
+                    *order == by_reuse
+                }),
             tile_order: knobs.add(orders(&outputs)),
             unrolled_terms: knobs
                 .add_starting_at([1, 2, 4, 8].into_iter().take(if_any(term.is_some())), |&n| {

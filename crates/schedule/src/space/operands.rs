@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{Expr, Read, TensorId, Var};
 
-use super::copies::{self, Order};
+use super::copies::{self, Order, Streams};
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
 use super::sketch::{Sketch, running};
@@ -23,7 +23,7 @@ pub struct Operand {
     tensor: TensorId,
     /// Whether a rewrite made it for this stage, so that it is a copy already.
     is_copy: bool,
-    is_constant: bool,
+    streams: Knob<Streams>,
     packing: Knob<Packing>,
     order: Knob<Order>,
     prefetch: Knob<usize>,
@@ -65,7 +65,7 @@ impl Operand {
             };
             // Large weights come from memory, since a model has more of them than any cache holds.
             let bytes = program.func.tensor(tensor).elements() * 4;
-            let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l2;
+            let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l1;
             // No single knob leads to a tile along the output's rows, if those run across an operand's.
             let last = Var(program.func.tensor(stage).shape.len().saturating_sub(1));
             let runs_across = |read: &&Read| {
@@ -76,11 +76,20 @@ impl Operand {
             };
             let is_across = !is_copy && body.reads().iter().any(runs_across);
             let is_copied_often = !is_constant && packings != [Packing::None];
+            let streams: &[_] = match (is_constant, is_heavy) {
+                (false, _) => &[Streams::OfSource],
+                (true, false)
+                    if packings != [Packing::None] && bytes > recipe.sketch.target.caches.l2 =>
+                {
+                    &[Streams::OfTile, Streams::One]
+                }
+                (true, _) => &[Streams::One],
+            };
             let orders = [Order::Writes, Order::Reads].into_iter();
             operands.push(Self {
                 tensor,
                 is_copy,
-                is_constant,
+                streams: knobs.add(streams.iter().copied()),
                 packing: knobs.add_starting_at(packings.iter().copied(), |&own| {
                     !is_across || own == Packing::ByBlock
                 }),
@@ -111,7 +120,7 @@ impl Operand {
             if packing != Packing::Whole {
                 sketch.compute_at(tensor, stage, &around)?;
             }
-            copies::follow_reader(sketch, tensor, stage, !self.is_constant)?;
+            copies::follow_reader(sketch, tensor, stage, self.streams.get(config))?;
             copies::arrange(sketch, tensor, self.order.get(config))?;
         }
         tiled.prefetch(sketch, tensor, stage, self.prefetch.get(config))

@@ -1,6 +1,6 @@
 //! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
 
-use tunesmith_ir::{Axis, Expr, Target, Task, TensorId};
+use tunesmith_ir::{Axis, Expr, Layout, Target, Task, TensorId};
 
 use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
@@ -127,7 +127,24 @@ impl Recipe {
             !program.func.outputs.contains(id)
                 && program.readers(*id).all(|reader| stages.contains(&reader))
         };
-        stages.iter().any(can_move).then(|| Self { is_fused: true, ..self.clone() })
+        let (mut recipe, lanes) =
+            (Self { is_fused: true, ..self.clone() }, self.sketch.target.isa.lanes());
+        let guests: Vec<_> = stages.iter().copied().filter(can_move).collect();
+        // Rows of whole vectors, so that none lies across two cache lines.
+        let elements = |id: &TensorId| program.func.tensor(*id).elements();
+        let most = guests.iter().map(elements).max()?;
+        for &guest in
+            guests.iter().filter(|id| elements(id) == most && program.layouts[id.0].is_row_major())
+        {
+            if let [_, .., row] = program.func.tensor(guest).shape[..]
+                && row > 2 * lanes
+                && row % lanes != 0
+            {
+                let rank = program.func.tensor(guest).shape.len();
+                recipe.apply(guest, Primitive::Layout(Layout::blocked(rank, rank - 1, lanes)));
+            }
+        }
+        Some(recipe)
     }
 
     fn by_winograd(&self) -> Option<Self> {

@@ -139,10 +139,10 @@ fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
     };
     let reads = program.stage(stage).body.reads().into_iter();
     let pieces = reads.flat_map(|read| {
-        program.layouts[read.tensor.0]
-            .0
-            .iter()
-            .filter(move |piece| is_along(&read.subscripts[piece.axis]))
+        // Blocks that follow each other in memory are only padding.
+        let pairs = program.layouts[read.tensor.0].0.windows(2);
+        let apart = pairs.filter(|pair| pair[0].axis != pair[1].axis).map(|pair| pair[0]);
+        apart.filter(move |piece| is_along(&read.subscripts[piece.axis]))
     });
     pieces.map(|piece| piece.step).filter(|&step| 1 < step && step < each.extent).min().unwrap_or(1)
 }

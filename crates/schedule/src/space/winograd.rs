@@ -126,7 +126,7 @@ impl Winograd {
         let dims = sketch.loops(products).to_vec();
         let tiled = self.multiplication(&dims, config).apply(sketch, products, &dims)?;
         self.set_layout(sketch, products, config)?;
-        copies::follow_reader(sketch, weights, products, false)?;
+        copies::follow_reader(sketch, weights, products, copies::Streams::One)?;
         copies::arrange(sketch, weights, Order::Writes)?;
         tiled.prefetch(sketch, weights, products, self.prefetch.get(config).into())?;
 

@@ -108,8 +108,7 @@ mod tests {
 
     #[test]
     fn conversions_are_rows_of_their_own() {
-        let mut options = Options::default();
-        options.database = None;
+        let options = Options { database: None, ..Options::default() };
         let session =
             Session::new(Model::from_einsum("i->", &[&[8000]]).unwrap(), &options).unwrap();
         let mut nodes = session.profile(&session.random_inputs(0).unwrap(), Some(1)).unwrap();

@@ -24,7 +24,7 @@
 //! options.dims.insert("N".into(), 2);
 //! # options.database = None;
 //! let session = Session::new(f.build([y])?, &options)?;
-//! assert_eq!(session.outputs()[0].shape, [2, 16, 7, 7]);
+//! assert_eq!(session.outputs()[0].shape, Some([2, 16, 7, 7].map(tunesmith::Dim::Fixed).into()));
 //! # Ok::<(), tunesmith::Error>(())
 //! ```
 //!

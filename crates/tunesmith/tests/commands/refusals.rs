@@ -14,7 +14,7 @@ fn bad_sources_and_flags_are_refused_by_name() {
         ("run text.onnx", &["text.onnx", "not an ONNX model"]),
         ("run typo.te", &["typo.te:2:", "`B`"]),
         ("run zoo:c13", &["c13", "resnet18"]),
-        ("run dense.te", &["dense.te", "`N`"]),
+        ("run dense.te", &["dense.te", "`--dim N=SIZE`"]),
         ("run dense.te --dim M=5", &["`M`", "it has: N"]),
         ("run dense.te --dim N=0", &["`0`"]),
         ("run dense.te --dim N=2 --shape X=3x24", &["[N=2, 24]", "[3, 24]"]),
