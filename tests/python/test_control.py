@@ -62,11 +62,13 @@ def test_branches_nest_and_may_hold_a_loop_or_a_routine():
 def test_a_scan_goes_along_any_axis_in_either_direction():
     pair = Pair(
         parse(
-            """g (float[2, 3] s, float[2, T, 3] a, float[T, 3] b) => (float[2, 3] e, float[2, 3, T] y) {
+            """g (float[2, 3] s, float[2, T, 3] a, float[T, 3] b)
+                    => (float[2, 3] e, float[2, 3, T] y) {
                 e, y = Scan<num_scan_inputs = 2, scan_input_axes = [-2, 0],
                     scan_input_directions = [1, 0], scan_output_axes = [2],
                     scan_output_directions = [1],
-                    body = b (float[2, 3] h, float[2, 3] p, float[3] q) => (float[2, 3] n, float[2, 3] o) {
+                    body = b (float[2, 3] h, float[2, 3] p, float[3] q)
+                        => (float[2, 3] n, float[2, 3] o) {
                     m = Mul(p, q)
                     n = Add(h, m)
                     o = Tanh(n)

@@ -1,5 +1,7 @@
 """Shapes that change from call to call, against ONNX Runtime."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -52,8 +54,7 @@ def test_each_length_and_batch_gets_its_own_answer():
 
 
 def resident_megabytes():
-    with open("/proc/self/statm") as statistics:
-        return int(statistics.read().split()[1]) * 4096 >> 20
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 >> 20
 
 
 def test_plans_share_their_weights():
@@ -109,7 +110,11 @@ def generate(pair, prompt, tokens):
 def test_a_cache_grows_through_several_bounds_and_starts_again():
     pair = Pair(decoder())
     generate(pair, prompt=1, tokens=140)
-    pair.run(x=normal(1, 1, 512), past=np.full((1, 2, 62, 4), np.nan, np.float32), mask=np.ones((1, 63), np.int64))
+    pair.run(
+        x=normal(1, 1, 512),
+        past=np.full((1, 2, 62, 4), np.nan, np.float32),
+        mask=np.ones((1, 63), np.int64),
+    )
     generate(pair, prompt=9, tokens=70)
 
 
