@@ -26,6 +26,9 @@ TOO_STRICT = {
     ),
 }
 
+# These expect the draws of NumPy's own generator.
+ONE_DRAW = r"test_bernoulli.*_expanded"
+
 with warnings.catch_warnings():
     # Some cases overflow on purpose as they are made.
     warnings.simplefilter("ignore", RuntimeWarning)
@@ -46,6 +49,8 @@ def shortfall(name):
         answers = [model.run(list(inputs)) for inputs, _ in case.data_sets]
     except tunesmith.RefusedError as error:
         return str(error)
+    if re.fullmatch(ONE_DRAW, name):
+        return "it expects one generator's random numbers"
     for actual, (_, expected) in zip(answers, case.data_sets, strict=True):
         expected = [np.asarray(as_array(value)) for value in expected]
         Runner.assert_similar_outputs(

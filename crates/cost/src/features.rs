@@ -224,8 +224,9 @@ mod tests {
             cycles: summary.cycles,
         };
         assert_eq!(summary, expected);
+        // It waits for its weights too, which it does not prefetch.
         let at_peak = summary.operations / 2.0 / 2.0;
-        assert!((at_peak..2.0 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
+        assert!((at_peak..2.5 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
     }
 
     #[test]

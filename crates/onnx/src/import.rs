@@ -184,6 +184,9 @@ impl<'a> Importer<'a> {
     }
 
     fn run_early(&mut self, node: &Node, routine: &Routine) -> Result<Option<Vec<Arc<Tensor>>>> {
+        if ops::is_random(&node.proto) {
+            return Ok(None);
+        }
         let mut given = Vec::new();
         for input in &node.inputs {
             match input.map(|symbol| self.decided(symbol)).transpose()? {

@@ -281,7 +281,9 @@ impl<'a> Resolver<'a> {
         if control::kind(&node.proto).is_some() {
             control::Control::of(&node, &self.bodies)?;
             nodes.push(node);
-        } else if node.inputs.iter().flatten().all(|&input| self.bodies.is_constant(input)) {
+        } else if !ops::is_random(&node.proto)
+            && node.inputs.iter().flatten().all(|&input| self.bodies.is_constant(input))
+        {
             self.bodies.add_constant(node);
         } else {
             nodes.push(node);

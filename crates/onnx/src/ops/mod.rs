@@ -12,6 +12,7 @@ mod grid;
 mod linear;
 mod loss;
 mod movement;
+mod noise;
 mod normalize;
 mod pad;
 mod pool;
@@ -43,11 +44,13 @@ pub enum Form {
     Kernel,
     /// Plain code between two plans.
     Routine,
+    /// A routine that gives other results each time, and so never runs ahead of a call.
+    Random,
     /// Nothing that runs: the importer deals with it.
     Import,
 }
 
-/// Only the test that writes the docs' table reads `form` and `limits`.
+/// Only the test that writes the docs' table reads `limits`.
 #[cfg_attr(not(test), expect(dead_code))]
 pub struct Operator {
     pub name: &'static str,
@@ -68,4 +71,8 @@ pub fn apply(call: &mut Call) -> Result<Outcome> {
 
 pub fn is_supported(node: &NodeProto) -> bool {
     operator(node).is_some()
+}
+
+pub fn is_random(node: &NodeProto) -> bool {
+    operator(node).is_some_and(|own| own.form == Form::Random)
 }

@@ -76,7 +76,11 @@ impl Transform {
     fn new(length: i64, inverse: bool) -> Result<Self> {
         require!((1..=MAX_LENGTH).contains(&length), "it cannot transform a length of {length}");
         let step = if inverse { TAU } else { -TAU } / length as f64;
-        let root = |k: i64| [(step * k as f64).cos(), (step * k as f64).sin()];
+        // Exact at quarter turns, so that a real signal's middle bin is real: models test its sign.
+        let root = |k: i64| {
+            let root = [(step * k as f64).cos(), (step * k as f64).sin()];
+            if 4 * k % length == 0 { root.map(f64::round) } else { root }
+        };
         Ok(Self { roots: (0..length).map(root).collect() })
     }
 
@@ -111,10 +115,13 @@ impl Transform {
 }
 
 /// A signal's shape without the last axis, and its elements, which that axis makes real or complex.
-fn samples(signal: &Tensor) -> Result<(&[i64], impl Fn(usize) -> Complex)> {
+fn samples<'a>(
+    signal: &Tensor,
+    whole: &'a [i64],
+) -> Result<(&'a [i64], impl Fn(usize) -> Complex)> {
     let values = dense::floats(signal, "signal")?;
-    let Some((&parts @ (1 | 2), shape)) = signal.shape().split_last() else {
-        refuse!("its signal has shape {:?}, which must end in 1 or 2", signal.shape())
+    let Some((&parts @ (1 | 2), shape)) = whole.split_last() else {
+        refuse!("its signal has shape {whole:?}, which must end in 1 or 2")
     };
     Ok((shape, move |at: usize| match parts {
         1 => [values[at].into(), 0.0],
@@ -127,7 +134,7 @@ pub fn dft(call: &mut Call) -> Result<Outcome> {
     let (default, count) =
         if call.opset < 20 { (call.int("axis")?.unwrap_or(1), 2) } else { (-2, 3) };
     call.routine([1, count], move |inputs| {
-        let (shape, sample) = samples(inputs.get(0)?)?;
+        let (shape, sample) = samples(inputs.get(0)?, inputs.get(0)?.shape())?;
         let axis = inputs.number(2, "axis")?.map_or(default, as_integer);
         let axis = axis_position(axis, shape.len() + 1)?;
         require!(axis < shape.len(), "it cannot transform the last axis");
@@ -161,7 +168,10 @@ pub fn dft(call: &mut Call) -> Result<Outcome> {
 pub fn stft(call: &mut Call) -> Result<Outcome> {
     let onesided = call.flag("onesided", true)?;
     call.routine([2, 4], move |inputs| {
-        let (shape, sample) = samples(inputs.get(0)?)?;
+        let signal = inputs.get(0)?;
+        // PyTorch leaves out a real signal's last axis.
+        let shape = [signal.shape(), if signal.shape().len() == 2 { &[1] } else { &[] }].concat();
+        let (shape, sample) = samples(signal, &shape)?;
         let &[batch, size] = shape else { refuse!("its signal must have three axes") };
         let hop = inputs.number(1, "frame_step")?.map_or(0, as_integer);
         let window =

@@ -148,6 +148,10 @@ operators! {
     QuantizeLinear Kernel quantize::quantize, "to integers of 4 to 16 bits";
     RMSNormalization Kernel normalize::root_mean_square;
     RNN Kernel |call| recurrent::layer(call, Cell::Plain), "1 to 4,096 steps";
+    RandomNormal Random noise::normal;
+    RandomNormalLike Random noise::normal;
+    RandomUniform Random noise::uniform;
+    RandomUniformLike Random noise::uniform;
     Range Kernel generate::range;
     Reciprocal Kernel |call| map(call, |x| float(1.0) / x);
     ReduceL1 Kernel |call| over_axes(call, Kind::Norm(1.0));

@@ -235,6 +235,7 @@ fn the_docs_have_the_table_of_operators() {
         let form = match operator.form {
             Form::Kernel => "kernel",
             Form::Routine => "routine",
+            Form::Random => "random",
             Form::Import => "import",
         };
         format!("| `{}` | {form} | {} |\n", operator.name, operator.limits).replace("  ", " ")
