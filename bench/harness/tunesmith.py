@@ -89,8 +89,10 @@ def with_best_trial(tuned: Tunesmith, primitive: str) -> Tunesmith | None:
         found = connection.execute(
             """INSERT INTO winners
                 (task, device, isa, threads, schedule, seconds, release, time, exact, overall)
-            SELECT task, device, isa, threads, schedule, seconds, release, time, 0, 1 FROM trials
-            WHERE seconds IS NOT NULL AND instr(schedule, ?) ORDER BY seconds LIMIT 1""",
+            SELECT task, device, isa, threads, schedule, seconds, release,
+                (SELECT max(time) FROM winners), 0, 1
+            FROM trials WHERE seconds IS NOT NULL AND instr(schedule, ?)
+            ORDER BY seconds LIMIT 1""",
             [f": {primitive} "],
         ).rowcount
     return replace(tuned, name=f"Tunesmith with {primitive}", database=database) if found else None

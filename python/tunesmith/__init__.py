@@ -15,6 +15,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "NodeArg",
+    "RayRunner",
     "RefusedError",
     "SessionOptions",
     "TuneReport",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
         get_device,
     )
     from tunesmith._formula import Formula, compile, einsum
+    from tunesmith._ray import RayRunner
     from tunesmith._session import InferenceSession
     from tunesmith._tune import TuneReport, tune
 else:
@@ -44,7 +46,7 @@ else:
         if name == "backend":
             return _import("tunesmith.backend")
         if name in __all__:
-            for module in ("_compatibility", "_session", "_formula", "_tune"):
+            for module in ("_compatibility", "_session", "_formula", "_tune", "_ray"):
                 if found := getattr(_import(f"tunesmith.{module}"), name, None):
                     return globals().setdefault(name, found)
         raise AttributeError(f"module 'tunesmith' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from tunesmith._settings import Settings
+from tunesmith._settings import Effort, Settings
 
 __all__ = ["VERSION", "Model", "Session", "fingerprint", "main", "tune"]
 
@@ -39,8 +39,6 @@ def main(arguments: Sequence[str], command: Sequence[str]) -> int: ...
 def tune(
     model: Model,
     settings: Settings,
-    budget: float | None,
-    trials: int | None,
-    command: Sequence[str],
+    effort: Effort,
     notify: Callable[[str], object],
 ) -> tuple[int, float | None, float | None]: ...

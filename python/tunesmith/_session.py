@@ -7,7 +7,7 @@ from tunesmith._arrays import Array, Port
 from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
 from tunesmith._notices import tell
 from tunesmith._runner import Runner, unknown
-from tunesmith._settings import FilePath, Settings, list_shapes, read_model
+from tunesmith._settings import FilePath, Settings, list_paths, list_shapes, read_model
 
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
 
@@ -25,6 +25,7 @@ class InferenceSession:
         provider_options: Ignored.
         threads: By default, all that this process may use.
         db: The tuning database. By default `TUNESMITH_DB`, or a file in the user's data folder.
+        records: Files from `tunesmith db export`, which are looked in before the database.
         dims: Fixes named dimensions.
         shapes: Fixes the shapes of inputs.
         target: `native`, `avx512` or `avx2`.
@@ -41,6 +42,7 @@ class InferenceSession:
         *,
         threads: int | None = None,
         db: FilePath | None = None,
+        records: FilePath | Sequence[FilePath] = (),
         dims: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         target: str = "native",
@@ -56,6 +58,7 @@ class InferenceSession:
         settings = Settings(
             threads=threads,
             db=db,
+            records=list_paths(records),
             dims=dict(dims or {}),
             shapes=list_shapes(shapes),
             target=target,

@@ -21,6 +21,7 @@ class Settings:
     threads: int | None = None
     pin: bool = False
     db: FilePath | None = None
+    records: list[FilePath] = field(default_factory=list)
     dims: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
     inputs: dict[str, Array] = field(default_factory=dict)
@@ -36,6 +37,34 @@ class Settings:
         for name, shape in self.shapes.items():
             for size in shape:
                 check_count(f"the shape of `{name}`", size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How to tune. The native module reads these attributes by name too."""
+
+    budget: float | None
+    trials: int | None
+    workers: list[list[str]]
+    ranges: dict[str, tuple[int, int]]
+    shard: tuple[int, int] | None
+
+    def __post_init__(self) -> None:
+        for name, ends in self.ranges.items():
+            _check_pair(f"the range of `{name}`", ends)
+        if self.shard is not None:
+            _check_pair("shard", self.shard)
+
+
+def _check_pair(what: str, pair: Sequence[object]) -> None:
+    if not isinstance(pair, tuple) or len(pair) != 2:
+        raise RefusedError(f"{what}: expected a tuple of two integers, got {pair!r}")
+    for value in pair:
+        check_count(what, value)
+
+
+def list_paths(paths: FilePath | Sequence[FilePath]) -> list[FilePath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def check_count(what: str, value: object, least: int = 0) -> None:

@@ -1,9 +1,10 @@
 """`tune`."""
 
+import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tunesmith import _native
 from tunesmith._arrays import take_any, widen
@@ -11,7 +12,7 @@ from tunesmith._command import command
 from tunesmith._errors import RefusedError
 from tunesmith._formula import Formula
 from tunesmith._notices import tell
-from tunesmith._settings import FilePath, Settings, check_count, list_shapes, read_model
+from tunesmith._settings import Effort, FilePath, Settings, check_count, list_shapes, read_model
 
 _DEFAULT_BUDGET = 60.0
 
@@ -26,19 +27,29 @@ class TuneReport:
     after_ms: float | None
 
 
+class Runner(Protocol):
+    """Where candidates are measured, such as `RayRunner`."""
+
+    def commands(self) -> Sequence[Sequence[str]]:
+        """The command line of each worker."""
+
+
 def tune(
     model: FilePath | bytes | Formula,
     budget: float | None = None,
     *,
     trials: int | None = None,
     inputs: Mapping[str, Any] | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     threads: int | None = None,
     db: FilePath | None = None,
     target: str | None = None,
     exact: bool = False,
     seed: int = 0,
+    workers: Sequence[str] = (),
+    runner: Runner | None = None,
+    shard: tuple[int, int] | None = None,
 ) -> TuneReport:
     """Searches for faster code and stores it in the database, where later sessions find it.
 
@@ -50,7 +61,11 @@ def tune(
         budget: Seconds of wall-clock time. By default 60, or no limit if `trials` is given.
         trials: Stops after this many candidates.
         inputs: An array for every input. Shapes follow from them, or from `dims` and `shapes`.
+        dims: A size for each named dimension, or the least and the most to spread the budget over.
         seed: Seeds the search.
+        workers: Commands like `ssh board tunesmith worker`, which measure instead of this machine.
+        runner: Supplies such workers.
+        shard: `(i, n)` tunes only part `i` of `n`.
     """
     start = time.monotonic()
     if trials is not None:
@@ -65,7 +80,7 @@ def tune(
     settings = Settings(
         threads=base.threads if threads is None else threads,
         db=base.db if db is None else db,
-        dims=dict(dims or {}),
+        dims={name: size for name, size in (dims or {}).items() if not isinstance(size, tuple)},
         shapes=list_shapes(shapes),
         inputs={name: take_any(name, widen(value)) for name, value in (inputs or {}).items()},
         target=target or base.target,
@@ -73,10 +88,17 @@ def tune(
         seed=seed,
     )
     source = model._model if isinstance(model, Formula) else read_model(model)
-    if budget is not None:
-        budget = max(budget - (time.monotonic() - start), 0)
+    commands = [shlex.split(line) for line in ([workers] if isinstance(workers, str) else workers)]
+    commands += [list(words) for words in runner.commands()] if runner else []
+    effort = Effort(
+        budget=None if budget is None else max(budget - (time.monotonic() - start), 0),
+        trials=trials,
+        workers=commands or [[*command(), "worker"]],
+        ranges={name: size for name, size in (dims or {}).items() if isinstance(size, tuple)},
+        shard=shard,
+    )
     try:
-        made, before, after = _native.tune(source, settings, budget, trials, command(), tell)
+        made, before, after = _native.tune(source, settings, effort, tell)
     finally:
         if formula:
             formula._compiled.clear()

@@ -249,6 +249,18 @@ mod tests {
     }
 
     #[test]
+    fn weights_cost_less_when_their_fetch_is_spread_over_all_their_uses() {
+        let cycles = |prefetch: Option<usize>| {
+            let mut outline = matmul();
+            outline.nests[0].accesses[1].prefetch = prefetch.map(Var);
+            outline.nests[0].loops.swap(0, 1);
+            Features::new(&outline, &TARGET).cycles
+        };
+        // Loop 1 goes over the panels, and loop 3 over the terms of one tile.
+        assert!(cycles(Some(1)) < cycles(Some(3)) && cycles(Some(3)) <= cycles(None));
+    }
+
+    #[test]
     fn a_light_nest_adds_to_the_totals_and_leaves_the_rest() {
         let mut outline = matmul();
         let alone = Features::new(&outline, &TARGET);

@@ -44,6 +44,7 @@ pub struct Settings<'py> {
     threads: Option<usize>,
     pin: bool,
     db: Option<PathBuf>,
+    records: Vec<PathBuf>,
     dims: BTreeMap<String, i64>,
     shapes: BTreeMap<String, Vec<i64>>,
     inputs: BTreeMap<String, Bound<'py, PyUntypedArray>>,
@@ -58,6 +59,7 @@ impl Settings<'_> {
         options.threads = self.threads;
         options.pin = self.pin;
         options.database = self.db.or(options.database);
+        options.records = self.records;
         options.dims = self.dims;
         options.shapes = self.shapes;
         options.exact = self.exact;

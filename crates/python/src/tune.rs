@@ -1,5 +1,6 @@
 //! Tuning on a thread of its own, while the caller's answers signals.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -16,15 +17,23 @@ use crate::session::SIGNAL_PERIOD;
 /// What a main thread has, on which the command line runs the same passes.
 const STACK_BYTES: usize = 8 << 20;
 
+/// The attributes of `tunesmith._settings.Effort`.
+#[derive(FromPyObject)]
+pub struct Effort {
+    budget: Option<f64>,
+    trials: Option<usize>,
+    workers: Vec<Vec<OsString>>,
+    ranges: BTreeMap<String, (i64, i64)>,
+    shard: Option<(usize, usize)>,
+}
+
 /// Gives the number of trials, and the seconds of one call before and after.
 #[pyfunction]
 pub fn tune(
     py: Python,
     model: &Model,
     settings: Settings,
-    budget: Option<f64>,
-    trials: Option<usize>,
-    command: Vec<OsString>,
+    effort: Effort,
     notify: Py<PyAny>,
 ) -> PyResult<(usize, Option<f64>, Option<f64>)> {
     let (model, options) = (model.0.clone(), settings.into_options()?);
@@ -35,9 +44,10 @@ pub fn tune(
     }
     let mut tuning = TuneOptions::default();
     // A budget too long for a `Duration` is none.
-    tuning.budget = budget.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    tuning.trials = trials;
-    tuning.set_worker_command(&command);
+    tuning.budget = effort.budget.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    (tuning.trials, tuning.workers, tuning.shard) = (effort.trials, effort.workers, effort.shard);
+    tuning.ranges =
+        effort.ranges.into_iter().map(|(name, (least, most))| (name, least..=most)).collect();
 
     let report = py.detach(|| {
         let (stop, (sender, notices)) = (&AtomicBool::new(false), mpsc::channel());

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
+use rusqlite::{
+    Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params,
+};
 
 use crate::{Cause, Configuration, Error, Key, TaskText, Trial, Winner, open};
 
@@ -13,7 +15,7 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 #[derive(Debug)]
 pub struct Database {
     path: PathBuf,
-    connection: Connection,
+    pub(crate) connection: Connection,
 }
 
 impl Database {
@@ -25,6 +27,11 @@ impl Database {
     /// Opens for reading and writing, and creates the file and its folders if they are missing.
     pub fn open_for_writing(path: &Path) -> Result<Self, Error> {
         Self::new(path, open::for_writing(path))
+    }
+
+    /// An empty one that lasts as long as this value. Errors call it `name`.
+    pub fn in_memory(name: &Path) -> Result<Self, Error> {
+        Self::new(name, open::in_memory())
     }
 
     fn new(path: &Path, connection: Result<Connection, Cause>) -> Result<Self, Error> {
@@ -76,10 +83,12 @@ impl Database {
         self.write(key, task, |transaction| {
             let overall = !exact_only
                 || latest_winner(transaction, key, false)?.is_none_or(|holder| holder.exact);
+            // Never dated before the one that it beat, whose machine's clock may have been ahead.
             transaction.execute(
                 "INSERT INTO winners
-                 (task, device, isa, threads, schedule, seconds, exact, overall, release)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 (task, device, isa, threads, schedule, seconds, exact, overall, release, time)
+                 SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, max(unixepoch(), ifnull(max(time), 0))
+                 FROM winners WHERE task = ?1 AND device = ?2 AND isa = ?3 AND threads = ?4",
                 params![
                     key.task,
                     key.device,
@@ -110,7 +119,7 @@ impl Database {
     pub fn layouts(&self, key: &Key) -> Result<Option<String>, Error> {
         let latest = self.select(
             "SELECT sides FROM layouts WHERE graph = ? AND device = ? AND isa = ?
-             ORDER BY threads = ? DESC, id DESC LIMIT 1",
+             ORDER BY threads = ? DESC, time DESC, id DESC LIMIT 1",
             key,
             |row| row.get("sides"),
         );
@@ -142,14 +151,48 @@ impl Database {
         latest_winner(&self.connection, key, exact_only).map_err(|error| self.error(error))
     }
 
-    /// The thread counts other than `key`'s at which its task has a winner on its device and
-    /// instruction set, in increasing order.
-    pub fn other_thread_counts(&self, key: &Key) -> Result<Vec<usize>, Error> {
-        self.select(
-            "SELECT DISTINCT threads FROM winners
-             WHERE task = ? AND device = ? AND isa = ? AND threads <> ? ORDER BY threads",
-            key,
-            |row| Ok(row.get::<_, u32>("threads")? as usize),
+    /// The winner of a task on each device and at each thread count, under one instruction set.
+    pub fn winners(
+        &self,
+        task: &str,
+        isa: &str,
+        exact_only: bool,
+    ) -> Result<Vec<(Key, Winner)>, Error> {
+        let keys = self.rows(
+            "SELECT DISTINCT device, threads FROM winners WHERE task = ? AND isa = ? ORDER BY 1, 2",
+            [task, isa],
+            |row| {
+                let (device, threads) = (row.get(0)?, row.get::<_, u32>(1)? as usize);
+                Ok(Key { task: task.into(), device, isa: isa.into(), threads })
+            },
+        )?;
+        let winners =
+            keys.into_iter().map(|key| Ok(self.winner(&key, exact_only)?.map(|own| (key, own))));
+        winners.filter_map(Result::transpose).collect()
+    }
+
+    /// The least time on record for a schedule.
+    pub fn seconds_of(&self, key: &Key, schedule: &str) -> Result<Option<f64>, Error> {
+        const FILTER: &str =
+            "WHERE task = ?1 AND device = ?2 AND isa = ?3 AND threads = ?4 AND schedule = ?5";
+        let query = format!(
+            "SELECT min(seconds) FROM
+             (SELECT seconds FROM trials {FILTER} UNION ALL SELECT seconds FROM winners {FILTER})"
+        );
+        let arguments = params![key.task, key.device, key.isa, key.threads as i64, schedule];
+        Ok(self.rows(&query, arguments, |row| row.get(0))?.pop().flatten())
+    }
+
+    /// The tasks whose expressions differ from this one only in digits, by their keys.
+    pub fn family(&self, expression: &str) -> Result<Vec<(String, TaskText)>, Error> {
+        // As in the index `tasks_by_family`.
+        let column = ('0'..='9').fold("expression".to_owned(), |inner, digit| {
+            format!("replace({inner}, '{digit}', '')")
+        });
+        self.rows(
+            &format!("SELECT key, expression, layouts FROM tasks WHERE {column} = ? ORDER BY key"),
+            [expression.replace(|letter: char| letter.is_ascii_digit(), "")],
+            |row| Ok((row.get(0)?, TaskText { expression: row.get(1)?, layouts: row.get(2)? })),
         )
     }
 
@@ -159,11 +202,24 @@ impl Database {
         key: &Key,
         record: impl Fn(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>, Error> {
-        let key = params![key.task, key.device, key.isa, key.threads as i64];
+        self.rows(query, params![key.task, key.device, key.isa, key.threads as i64], record)
+    }
+
+    pub(crate) fn rows<T>(
+        &self,
+        query: &str,
+        arguments: impl Params,
+        record: impl Fn(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Error> {
         let rows = || -> rusqlite::Result<_> {
-            self.connection.prepare(query)?.query_map(key, record)?.collect()
+            self.connection.prepare_cached(query)?.query_map(arguments, record)?.collect()
         };
         rows().map_err(|error| self.error(error))
+    }
+
+    /// Taking the write lock first makes SQLite wait for other writers rather than fail.
+    pub(crate) fn begin_writing(&self) -> rusqlite::Result<Transaction<'_>> {
+        Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)
     }
 
     fn write(
@@ -173,9 +229,7 @@ impl Database {
         insert: impl FnOnce(&Transaction) -> rusqlite::Result<()>,
     ) -> Result<(), Error> {
         let commit = || {
-            // Taking the write lock first makes SQLite wait for other writers rather than fail.
-            let transaction =
-                Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            let transaction = self.begin_writing()?;
             transaction.execute(
                 "INSERT OR IGNORE INTO tasks (key, expression, layouts) VALUES (?, ?, ?)",
                 params![key.task, task.expression, task.layouts],
@@ -186,7 +240,7 @@ impl Database {
         commit().map_err(|error| self.error(error))
     }
 
-    fn error(&self, error: rusqlite::Error) -> Error {
+    pub(crate) fn error(&self, error: rusqlite::Error) -> Error {
         Error { path: self.path.clone(), cause: error.into() }
     }
 }
@@ -199,7 +253,7 @@ fn latest_winner(
     let latest = connection.query_row(
         "SELECT schedule, seconds, exact FROM winners
          WHERE task = ? AND device = ? AND isa = ? AND threads = ? AND iif(?, exact, overall)
-         ORDER BY id DESC LIMIT 1",
+         ORDER BY time DESC, id DESC LIMIT 1",
         params![key.task, key.device, key.isa, key.threads as i64, exact_only],
         |row| Ok(Winner { schedule: row.get(0)?, seconds: row.get(1)?, exact: row.get(2)? }),
     );

@@ -26,6 +26,10 @@ pub enum Cause {
     Newer(i64),
     #[error("the file is damaged ({0}); restore it from a copy, or move it away and tune again")]
     Damaged(String),
+    #[error("none of its lines is a record, as `tunesmith db export` writes them")]
+    NoRecords,
+    #[error("the disk is full or has failed ({0}); what was saved before is intact")]
+    Disk(String),
     #[error("the file or its folder cannot be written to")]
     ReadOnly,
     #[error("another process has kept the file locked for too long")]
@@ -39,7 +43,10 @@ pub enum Cause {
 impl Error {
     /// Whether the file's contents were refused, as opposed to the system failing to reach them.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.cause, Cause::Foreign | Cause::Newer(_) | Cause::Damaged(_))
+        matches!(
+            self.cause,
+            Cause::Foreign | Cause::Newer(_) | Cause::Damaged(_) | Cause::NoRecords
+        )
     }
 }
 
@@ -56,6 +63,7 @@ impl From<rusqlite::Error> for Cause {
             Some(ErrorCode::DatabaseCorrupt) => Self::Damaged(error.to_string()),
             Some(ErrorCode::ReadOnly) => Self::ReadOnly,
             Some(ErrorCode::DatabaseBusy) => Self::Locked,
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => Self::Disk(error.to_string()),
             _ => Self::Sqlite(error.to_string()),
         }
     }

@@ -30,13 +30,20 @@ pub fn version(connection: &Connection) -> Result<i64, Cause> {
     }
 }
 
+/// Runs one of SQLite's checks of the file's structure.
+pub fn verify(connection: &Connection, check: &str) -> Result<(), Cause> {
+    match &*connection
+        .query_row(&format!("PRAGMA {check}(1)"), [], |row| row.get::<_, String>(0))?
+    {
+        "ok" => Ok(()),
+        verdict => Err(Cause::Damaged(verdict.lines().last().unwrap_or_default().to_owned())),
+    }
+}
+
 /// Brings a sound file to the current format, all at once or not at all.
 pub fn upgrade(connection: &mut Connection) -> Result<(), Cause> {
     version(connection)?;
-    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-    if verdict != "ok" {
-        return Err(Cause::Damaged(verdict.lines().last().unwrap_or_default().to_owned()));
-    }
+    verify(connection, "quick_check")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have got here first.
     let done = match header(&transaction, "user_version")? {

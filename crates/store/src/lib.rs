@@ -5,10 +5,15 @@
 
 mod database;
 mod error;
+mod exchange;
 mod format;
+mod lines;
 mod open;
 mod records;
+mod upkeep;
 
 pub use database::Database;
 pub use error::{Cause, Error};
+pub use exchange::{Body, Record, Tally};
 pub use records::{Configuration, Key, TaskText, Trial, Winner};
+pub use upkeep::{Counts, Summary};

@@ -19,13 +19,15 @@ pub fn for_reading(path: &Path) -> Result<Connection, Cause> {
     let file = screen(path)?.then(|| connect(path, "mode=rw")).transpose()?;
     let connection = match file {
         Some(file) if format::version(&file)? > 0 => file,
-        _ => {
-            let mut empty = Connection::open_in_memory()?;
-            format::upgrade(&mut empty)?;
-            empty
-        }
+        _ => in_memory()?,
     };
     connection.pragma_update(None, "query_only", true)?;
+    Ok(connection)
+}
+
+pub fn in_memory() -> Result<Connection, Cause> {
+    let mut connection = Connection::open_in_memory()?;
+    format::upgrade(&mut connection)?;
     Ok(connection)
 }
 

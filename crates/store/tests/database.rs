@@ -108,14 +108,16 @@ fn an_exact_winner_and_an_overall_one_coexist() {
 }
 
 #[test]
-fn winners_at_other_thread_counts_are_listed() {
+fn winners_on_all_devices_and_thread_counts_are_listed() {
     let (_folder, path) = new_path();
     let database = Database::open_for_writing(&path).unwrap();
     let elsewhere = Key { device: "other".into(), threads: 3, ..key() };
     for key in [8, 2, 1, 8].map(|threads| Key { threads, ..key() }).iter().chain([&elsewhere]) {
         database.add_winner(key, &task(), &winner("w", true), false).unwrap();
     }
-    assert_eq!(database.other_thread_counts(&key()).unwrap(), [1, 8]);
+    let winners = database.winners(&key().task, "avx2", false).unwrap();
+    let places: Vec<_> = winners.iter().map(|(key, _)| (&*key.device, key.threads)).collect();
+    assert_eq!(places, [("other", 3), ("some-cpu", 1), ("some-cpu", 2), ("some-cpu", 8)]);
 }
 
 #[test]

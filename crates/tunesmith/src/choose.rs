@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use tunesmith_ir::{Target, Task};
-use tunesmith_schedule::{Schedule, Space};
-use tunesmith_store::{Database, Key};
+use tunesmith_schedule::{Schedule, Space, estimate};
+use tunesmith_store::Key;
 
 use crate::program::Program;
-use crate::recall::Recall;
+use crate::recall::{Recall, TRUST_IN_TUNING};
+use crate::records::{Offer, Records};
 use crate::{Error, Origin, Result};
 
 /// A borrowed schedule is worth a search if that might save this share of the model's time.
@@ -39,7 +40,7 @@ pub(crate) struct Chooser<'a> {
     pub lifetime: Lifetime,
     pub target: &'a Target,
     pub exact: bool,
-    pub database: Option<&'a Database>,
+    pub records: &'a Records,
     pub recall: &'a Recall,
     /// Why some of the database's records were skipped.
     pub skipped: Vec<String>,
@@ -48,56 +49,66 @@ pub(crate) struct Chooser<'a> {
 enum Choice {
     Recalled(Chosen),
     Tuned(Chosen),
-    Borrowed(Schedule),
-    Search,
+    Borrowed(Schedule, Origin),
+    /// With a distant record that wins unless the search seems clearly better.
+    Search(Option<Rated>),
 }
 
+/// A legal schedule, with the rule of thumb's cycles for it.
+type Rated = (f64, Schedule, Origin);
+
 impl Chooser<'_> {
-    /// Each task gets the first of: the code that it had in an earlier plan, a stored winner, the
-    /// schedule of another shape, and the rules of thumb's.
+    /// Each task gets the first of: the code that it had in an earlier plan, a winner of this device
+    /// or architecture, one of a nearby shape, the schedule that it had at another shape, and the
+    /// better of a distant record and the rules of thumb's.
     pub fn choose(&mut self, jobs: &[Job]) -> Result<Vec<Chosen>> {
         let (mut choices, mut cycles, mut doubts) = (Vec::new(), 0.0, Vec::new());
         for job in jobs {
-            choices.push(if let Some(chosen) = self.recall.program(&job.key.task) {
-                Choice::Recalled(chosen)
-            } else if let Some(chosen) = self.tuned(job)? {
-                Choice::Tuned(chosen)
-            } else if let Some(borrowed) = self.recall.borrow(job.nodes[0], job.task, self.target) {
+            let mut choice = self.on_record(job)?;
+            if let Choice::Search(_) = choice
+                && let Some(borrowed) = self.recall.borrow(job.nodes[0], job.task, self.target)
+            {
                 cycles += borrowed.cycles * job.count as f64;
                 // A search over several stages at once would take too long.
                 if job.task.func.stages.len() == 1 {
                     doubts.push((borrowed.doubt * job.count as f64, choices.len()));
                 }
-                Choice::Borrowed(borrowed.schedule)
-            } else {
-                Choice::Search
-            });
+                choice = Choice::Borrowed(borrowed.schedule, Origin::OtherShape);
+            }
+            choices.push(choice);
         }
         // One search for each new shape keeps its first call quick. Later shapes get to the others.
         let searches = match self.lifetime {
             Lifetime::Calls => {
-                usize::from(!choices.iter().any(|own| matches!(own, Choice::Search)))
+                usize::from(!choices.iter().any(|own| matches!(own, Choice::Search(_))))
             }
             Lifetime::Range => jobs.len(),
         };
         doubts.sort_by(|a, b| b.0.total_cmp(&a.0));
         let worthwhile = doubts.iter().filter(|own| own.0 > WORTH_A_SEARCH * cycles);
-        worthwhile.take(searches).for_each(|own| choices[own.1] = Choice::Search);
+        worthwhile.take(searches).for_each(|own| choices[own.1] = Choice::Search(None));
         let (target, exact, recall) = (self.target, self.exact, self.recall);
         let compile = |at: usize| {
             let Job { task, key, nodes, .. } = &jobs[at];
             let with = |schedule, origin| {
                 Program::compile(task, schedule, target).map(|own| (own.into(), origin))
             };
-            let search =
-                || with(Space::new(task, target, exact).default_schedule(), Origin::Default);
+            let search = |distant: Option<&Rated>| {
+                let default = Space::new(task, target, exact).default_schedule();
+                let holds = |own: &&Rated| {
+                    estimate(task, &default, target)
+                        .is_none_or(|cycles| TRUST_IN_TUNING * own.0 <= cycles)
+                };
+                let held = distant.filter(holds).and_then(|own| with(own.1.clone(), own.2).ok());
+                held.map_or_else(|| with(default, Origin::Default), Ok)
+            };
             let chosen = match &choices[at] {
                 Choice::Recalled(chosen) => return Ok(chosen.clone()),
                 Choice::Tuned(chosen) => Ok(chosen.clone()),
-                Choice::Borrowed(schedule) => {
-                    with(schedule.clone(), Origin::OtherShape).or_else(|_| search())
+                Choice::Borrowed(schedule, origin) => {
+                    with(schedule.clone(), *origin).or_else(|_| search(None))
                 }
-                Choice::Search => search(),
+                Choice::Search(distant) => search(distant.as_ref()),
             };
             chosen
                 .inspect(|chosen| recall.remember(&key.task, task, nodes, chosen, target))
@@ -106,31 +117,37 @@ impl Chooser<'_> {
         in_parallel(jobs.len(), target.threads, compile).into_iter().collect()
     }
 
-    /// The first stored schedule that works, for a record is only data: at the key's thread count
-    /// first, then at ever farther ones.
-    fn tuned(&mut self, Job { task, key, nodes, .. }: &Job) -> Result<Option<Chosen>> {
-        let Some(database) = self.database else { return Ok(None) };
-        let mut counts = database.other_thread_counts(key)?;
-        counts.push(key.threads);
-        // A schedule for more threads runs well on fewer, but one for fewer may leave some idle.
-        counts.sort_by_key(|&threads| (threads < key.threads, threads.abs_diff(key.threads)));
-        for threads in counts {
-            let Some(winner) = database.winner(&Key { threads, ..Key::clone(key) }, self.exact)?
-            else {
-                continue;
-            };
-            let origin =
-                if threads == key.threads { Origin::Tuned } else { Origin::OtherThreads(threads) };
+    fn on_record(&mut self, Job { task, key, nodes, .. }: &Job) -> Result<Choice> {
+        if let Some(chosen) = self.recall.program(&key.task) {
+            return Ok(Choice::Recalled(chosen));
+        }
+        let (sure, distant): (Vec<_>, Vec<_>) =
+            self.records.winners(key)?.into_iter().partition(|offer| offer.is_sure);
+        // A record is only data, so the first that works counts.
+        for Offer { schedule, origin, .. } in sure {
             let skip = |why: &Error| {
                 self.skipped.push(format!("{}: a stored schedule is skipped: {why}", nodes[0]))
             };
-            let program = Program::from_text(task, &winner.schedule, self.target).inspect_err(skip);
+            let program = Program::from_text(task, &schedule, self.target).inspect_err(skip);
             if let Some(program) = program.ok().filter(|own| !self.exact || own.schedule.is_exact())
             {
-                return Ok(Some((program.into(), origin)));
+                return Ok(Choice::Tuned((program.into(), origin)));
             }
         }
-        Ok(None)
+        let rate = |offer: &Offer| {
+            let schedule = offer
+                .schedule
+                .parse::<Schedule>()
+                .ok()
+                .filter(|own| !self.exact || own.is_exact())?;
+            Some((estimate(task, &schedule, self.target)?, schedule, offer.origin))
+        };
+        let neighbours = self.records.neighbours(key, task)?;
+        let rated = neighbours.iter().filter(|offer| offer.is_sure).filter_map(rate);
+        Ok(match rated.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((_, schedule, origin)) => Choice::Borrowed(schedule, origin),
+            None => Choice::Search(distant.iter().find_map(rate)),
+        })
     }
 }
 

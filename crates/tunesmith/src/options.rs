@@ -47,6 +47,8 @@ pub struct Options {
     /// The tuning database; a missing file is an empty one. With `None`, no records are read or
     /// kept. The default is `TUNESMITH_DB`, or else a file in the user's data folder.
     pub database: Option<PathBuf>,
+    /// Files from `tunesmith db export`, which are looked in before the database and never written.
+    pub records: Vec<PathBuf>,
     /// The sizes of named dimensions.
     pub dims: BTreeMap<String, i64>,
     /// The shapes of inputs.
@@ -74,6 +76,7 @@ impl Default for Options {
             threads: None,
             pin: false,
             database: named.map(PathBuf::from).or_else(usual),
+            records: Vec::new(),
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
             inputs: Tensors::new(),

@@ -1,49 +1,21 @@
 //! The compiler's passes, in order.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use tunesmith_graph::{Omitted, Optimized, Part, Sides, Views};
 use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
 use tunesmith_runtime::{Host, MOST_THREADS};
-use tunesmith_store::{Database, Key};
+use tunesmith_store::Key;
 
 use crate::choose::{Chooser, Job, Lifetime};
 use crate::names::{self, Names};
 use crate::program::Program;
 use crate::recall::Recall;
+use crate::records::Records;
 use crate::spelling::Spelling;
 use crate::tensor::list;
-use crate::{Error, Model, Options, Result, Target, layouts, sides};
-
-/// Where a layer's schedule came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Origin {
-    /// A rule of thumb: the database has no winner for the layer.
-    Default,
-    /// The database's checked winner.
-    Tuned,
-    /// The database's checked winner at this other thread count.
-    OtherThreads(usize),
-    /// The schedule that the layer had at another shape, in the same session.
-    OtherShape,
-    /// The [caller's own](Options::schedules).
-    HandWritten,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Default => f.write_str("default"),
-            Self::Tuned => f.write_str("tuned"),
-            Self::OtherThreads(threads) => write!(f, "tuned for --threads {threads}"),
-            Self::OtherShape => f.write_str("from another shape"),
-            Self::HandWritten => f.write_str("hand-written"),
-        }
-    }
-}
+use crate::{Error, Model, Options, Origin, Result, Target, layouts, origin, sides};
 
 /// A distinct task, which any number of nodes share.
 pub(crate) struct Layer {
@@ -85,7 +57,7 @@ pub(crate) enum Purpose {
 
 /// From a model to machine code. [`load`](crate::load::load) takes it from there to a plan.
 pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Result<Compiled> {
-    Source::new(model, options, purpose)?.compile(options)
+    Source::new(model, options, &Host::detect(), purpose)?.compile(options)
 }
 
 /// What all of a model's plans have in common.
@@ -101,12 +73,12 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
-    pub fn new(model: &Model, options: &Options, purpose: Purpose) -> Result<Self> {
-        let (name, host) = (model.name().to_owned(), Host::detect());
+    pub fn new(model: &Model, options: &Options, host: &Host, purpose: Purpose) -> Result<Self> {
+        let name = model.name().to_owned();
         let (is_formula, is_open) = (model.as_onnx().is_none(), model.is_open());
-        let target = target_on(&host, options, purpose)?;
+        let target = target_on(host, options, purpose)?;
         // A database that cannot be read is refused before any work is done.
-        options.database.as_deref().map(Database::open).transpose()?;
+        Records::open(options)?;
         Ok(Self { name, target, device: host.device_id(), is_formula, is_open })
     }
 
@@ -131,8 +103,8 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn new(model: Model, options: &Options, purpose: Purpose) -> Result<Self> {
-        let setting = Setting::new(&model, options, purpose)?;
+    pub fn new(model: Model, options: &Options, host: &Host, purpose: Purpose) -> Result<Self> {
+        let setting = Setting::new(&model, options, host, purpose)?;
         // Every operator becomes index expressions over known shapes; none has a name from here on.
         let (graph, is_whole) = model.import(options)?;
         Ok(Self { is_whole, ..Self::of(graph, &setting, options)? })
@@ -157,10 +129,8 @@ impl Source {
             is_whole: true,
         };
         let is_blocked = |value: &ir::Value| !value.layout.is_row_major();
-        if let Some(path) = &options.database
-            && source.optimized.graph.values.iter().any(is_blocked)
-        {
-            let stored = Database::open(path)?.layouts(&source.key())?;
+        if source.optimized.graph.values.iter().any(is_blocked) {
+            let stored = Records::open(options)?.layouts(&source.key())?;
             source.sides =
                 stored.and_then(|text| sides::parse(&text, source.optimized.graph.nodes.len()));
         }
@@ -182,8 +152,7 @@ impl Source {
         lifetime: Lifetime,
     ) -> Result<Compiled> {
         let Self { setting, names, mut optimized, sides, .. } = self;
-        let (database, target) =
-            (options.database.as_deref().map(Database::open).transpose()?, setting.target);
+        let (records, target) = (Records::open(options)?, setting.target);
         sides.inspect(|sides| tunesmith_graph::apply_sides(&mut optimized, sides));
         let constant = tunesmith_graph::constant_values(&optimized.graph);
         // The user's layouts are part of a task, so that its records are apart from the free search's.
@@ -221,9 +190,9 @@ impl Source {
 
         // Each schedule is lowered to loops and those to instructions.
         let free = jobs.into_iter().enumerate().filter(|job| !written.contains_key(&job.0));
-        let (database, exact) = (database.as_ref(), options.exact);
+        let (exact, skipped) = (options.exact, records.faults.clone());
         let mut chooser =
-            Chooser { lifetime, target: &target, exact, database, recall, skipped: Vec::new() };
+            Chooser { lifetime, target: &target, exact, records: &records, recall, skipped };
         let mut chosen = chooser.choose(&Vec::from_iter(free.map(|job| job.1)))?.into_iter();
         let mut layers = Vec::new();
         for (((task, key), name), count) in distinct.into_iter().zip(firsts).zip(counts) {
@@ -283,35 +252,7 @@ impl Compiled {
     /// What a user should know about the records that were and were not used.
     pub fn notices(&self) -> Vec<String> {
         let origins = self.layers.iter().filter(|layer| layer.count > 0).map(|layer| layer.origin);
-        let origins: Vec<_> = origins.collect();
-        let all = origins.len();
-        let mut others: Vec<_> = origins
-            .iter()
-            .filter_map(|origin| if let Origin::OtherThreads(n) = origin { Some(n) } else { None })
-            .collect();
-        let mut notices = self.skipped.clone();
-        if !others.is_empty() {
-            let (some, threads) = (others.len(), self.target.threads);
-            others.sort_unstable();
-            others.dedup();
-            notices.push(format!(
-                "the records for {some} of {all} tasks are for another thread count ({}, not \
-                 {threads}); they are used, but `tunesmith tune --threads {threads}` may do better",
-                list(others)
-            ));
-        }
-        match origins
-            .iter()
-            .filter(|own| matches!(own, Origin::Default | Origin::OtherShape))
-            .count()
-        {
-            0 => {}
-            some if some == all => notices.push(
-                "nothing is tuned for this model on this machine; `tunesmith tune` does that"
-                    .into(),
-            ),
-            some => notices.push(format!("{some} of {all} tasks are not tuned yet")),
-        }
-        notices
+        [self.skipped.clone(), origin::notices(&Vec::from_iter(origins), self.target.threads)]
+            .concat()
     }
 }

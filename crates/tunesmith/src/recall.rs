@@ -21,7 +21,7 @@ const MOST_GROWTH: f64 = 20.0;
 const NEAR: f64 = 1.5;
 const SMALL_LOSS: f64 = 0.15;
 /// The rule of thumb does not see all that tuning has found.
-const TRUST_IN_TUNING: f64 = 0.85;
+pub(crate) const TRUST_IN_TUNING: f64 = 0.85;
 
 /// A schedule and the task that it was chosen for.
 struct Lesson {

@@ -32,6 +32,10 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
+    pub fn bytes(self) -> usize {
+        self.activations + self.weights
+    }
+
     /// For each node that runs on every call.
     pub fn of_nodes(graph: &Graph, compiled: &Compiled) -> Vec<Self> {
         let (sharing, constant) = (Sharing::new(graph, compiled), &compiled.constant);
@@ -57,7 +61,7 @@ pub(crate) struct Roofline<'a> {
     target: Target,
     pool: &'a Pool,
     /// Operations a second.
-    peak: f64,
+    pub peak: f64,
     /// Bytes a second, by the size of what is read over and over.
     bandwidths: HashMap<usize, f64>,
 }
@@ -85,7 +89,8 @@ impl<'a> Roofline<'a> {
         Ok(Duration::from_secs_f64(seconds.max(demand.flops / self.peak)))
     }
 
-    fn bandwidth(&mut self, footprint: usize) -> Result<f64> {
+    /// Bytes a second, when so many are read over and over.
+    pub fn bandwidth(&mut self, footprint: usize) -> Result<f64> {
         let bytes = 1 << footprint.clamp(FOOTPRINTS.0, FOOTPRINTS.1).ilog2();
         if let Some(&known) = self.bandwidths.get(&bytes) {
             return Ok(known);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
+use tunesmith_runtime::Host;
 
 use crate::executable::{Executable, NodeProfile, Stopwatch, repeat};
 use crate::pipeline::{Purpose, Setting};
@@ -42,7 +43,7 @@ enum Body {
 impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
-        let setting = Setting::new(&model, options, Purpose::Run)?;
+        let setting = Setting::new(&model, options, &Host::detect(), Purpose::Run)?;
         let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
         let inputs = signatures.iter().map(TensorInfo::declared).collect();
         let plans = Plans::new(setting, options.clone())?;
@@ -109,6 +110,16 @@ impl Session {
             Ok((input.name.clone(), Tensor(Arc::new(tensor))))
         });
         inputs.collect()
+    }
+
+    /// The options' arrays, less a formula's constants, or else random ones.
+    pub(crate) fn inputs_of(&self, options: &Options) -> Result<Tensors> {
+        if options.inputs.is_empty() {
+            return self.random_inputs(options.seed);
+        }
+        let mut inputs = options.inputs.clone();
+        inputs.retain(|name, _| self.inputs.iter().any(|input| input.name == *name));
+        Ok(inputs)
     }
 
     /// Runs once, on an array for each of [`inputs`](Self::inputs).

@@ -67,7 +67,7 @@ fn wrong_inputs_and_buffers_are_refused() {
 #[test]
 fn tuning_reports_progress_and_obeys_its_stop_flag() {
     let mut tuning = TuneOptions::default();
-    (tuning.budget, tuning.worker) = (None, env!("CARGO_BIN_EXE_tunesmith").into());
+    (tuning.budget, tuning.workers[0][0]) = (None, env!("CARGO_BIN_EXE_tunesmith").into());
     let stop = AtomicBool::new(false);
     let report = tunesmith::tune(
         Model::from_formula(LAYERS).unwrap(),
@@ -94,7 +94,7 @@ fn tuning_keeps_no_schedule_that_changes_the_outputs_for_the_given_inputs() {
         options.database = None;
         options.inputs.insert("X".into(), Tensor::new(&[64], elements).unwrap());
         options.schedules = Some("Y: unroll r".parse::<Schedules>().unwrap());
-        (tuning.trials, tuning.worker) = (Some(0), env!("CARGO_BIN_EXE_tunesmith").into());
+        (tuning.trials, tuning.workers[0][0]) = (Some(0), env!("CARGO_BIN_EXE_tunesmith").into());
         let model = Model::from_formula("def f(X: f32[64]) -> Y { Y[] = sum[r](X[r]) }").unwrap();
         let mut notices = Vec::new();
         let hear =

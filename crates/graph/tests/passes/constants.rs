@@ -99,3 +99,18 @@ fn outputs_that_depend_on_no_input_are_still_written_by_every_run() {
     assert_eq!(stored(&after), "Y Z");
     assert!(after.values.iter().all(|value| value.name != "Dead"));
 }
+
+#[test]
+fn a_sum_of_products_is_not_divided_unless_a_step_follows() {
+    let divides = |value: &str| {
+        let after = optimized(graph(&format!(
+            "def f(A: f32[4, 6], B: f32[6, 4], C: const f32[]) -> Y {{
+                S[i, j] = sum[k](A[i, k] * B[k, j]) / C[]
+                Y[i, j] = {value}
+            }}"
+        )));
+        run_nodes(&after).iter().any(|node| node.func.to_string().contains(" / "))
+    };
+    assert!(!divides("tanh(S[i, j])"));
+    assert!(divides("floor(S[i, j])"));
+}

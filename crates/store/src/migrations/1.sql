@@ -3,6 +3,9 @@ CREATE TABLE tasks (
     expression TEXT NOT NULL,
     layouts    TEXT NOT NULL
 ) STRICT;
+-- One operator at several sizes differs only in digits.
+CREATE INDEX tasks_by_family ON tasks (replace(replace(replace(replace(replace(replace(replace(replace(replace(replace(
+    expression, '0', ''), '1', ''), '2', ''), '3', ''), '4', ''), '5', ''), '6', ''), '7', ''), '8', ''), '9', ''));
 
 CREATE TABLE trials (
     id       INTEGER PRIMARY KEY,

@@ -1,5 +1,8 @@
 //! The command line's grammar.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,6 +55,16 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         kernel: Option<String>,
     },
+    /// Write one self-contained page about a model's tuning
+    Report {
+        #[command(flatten)]
+        source: Source,
+        #[arg(long, value_name = "FILE.html")]
+        out: PathBuf,
+    },
+    /// List, check, thin, export, import or merge the tuning database
+    #[command(subcommand)]
+    Db(Db),
     /// List or save the built-in networks and operators
     #[command(subcommand)]
     Zoo(Zoo),
@@ -59,6 +72,40 @@ pub enum Command {
     Doctor,
     /// Measure candidates for a tuner, on standard input and output
     Worker,
+}
+
+#[derive(Subcommand)]
+pub enum Db {
+    /// Show each task's trials and best time
+    List,
+    /// Check the file, and count its records
+    Check,
+    /// Write records as JSON Lines
+    Export {
+        file: PathBuf,
+        /// Only the winners that this model uses, for `--records`
+        #[arg(long, value_name = "SOURCE")]
+        model: Option<PathBuf>,
+        /// Write the trials in Kernel Tuner's T4 format instead
+        #[arg(long, conflicts_with = "model")]
+        t4: bool,
+    },
+    /// Add the records of an exported file that the database lacks
+    Import { file: PathBuf },
+    /// Add the records of other databases that it lacks
+    Merge {
+        #[arg(required = true, value_name = "DB")]
+        others: Vec<PathBuf>,
+    },
+    /// Delete slow trials, and winners that later ones have replaced
+    Prune {
+        /// The fastest trials to keep for each task, device and thread count
+        #[arg(long, value_name = "N", default_value_t = 200)]
+        keep: u32,
+        /// Only count them
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -104,13 +151,19 @@ pub struct TuneArgs {
     /// What annealing ranks candidates with: gbt, boosted trees
     #[arg(long, value_name = "MODEL", default_value = "gbt", value_parser = parse_cost_model)]
     cost_model: String,
-    /// Learn from this task's trials alone, as is always done for now
+    /// Ignore the records of other tasks and devices
     #[arg(long)]
-    no_transfer: bool,
-    /// The program whose `worker` command measures [default: this one]
-    #[arg(long, value_name = "PROGRAM")]
-    pub worker: Option<PathBuf>,
+    pub no_transfer: bool,
+    /// A command that starts a worker, like 'ssh board tunesmith worker'; may be repeated [default: this program]
+    #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
+    pub worker: Vec<Words>,
+    /// Tune only this part of the model, like 2/8; `db merge` joins the results
+    #[arg(long, value_name = "I/N", value_parser = parse_shard)]
+    pub shard: Option<(usize, usize)>,
 }
+
+/// A command line. Under this name, clap does not take it for a list of values.
+pub type Words = Vec<OsString>;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Search {
@@ -131,9 +184,12 @@ pub struct Shared {
     /// The tuning database [default: TUNESMITH_DB, or a file in the user's data folder]
     #[arg(long, global = true, value_name = "FILE")]
     db: Option<PathBuf>,
-    /// The size of a named dimension, like batch=1
+    /// A file from `db export` to take schedules from, before the database; may be repeated
+    #[arg(long, global = true, value_name = "FILE")]
+    records: Vec<PathBuf>,
+    /// The size of a named dimension, like batch=1, or for tune a range, like seq=16..512
     #[arg(long, global = true, value_name = "NAME=SIZE", value_parser = parse_dim)]
-    dim: Vec<(String, i64)>,
+    dim: Vec<(String, RangeInclusive<i64>)>,
     /// The shape of an input, like input=1x3x224x224
     #[arg(long, global = true, value_name = "NAME=SHAPE", value_parser = parse_shape)]
     shape: Vec<(String, Vec<i64>)>,
@@ -152,12 +208,19 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// The dimensions that have several sizes.
+    pub fn ranges(&self) -> BTreeMap<String, RangeInclusive<i64>> {
+        self.dim.iter().filter(|(_, sizes)| sizes.start() != sizes.end()).cloned().collect()
+    }
+
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.target = self.target;
         options.threads = self.threads;
         options.database = self.db.clone().or(options.database);
-        options.dims = self.dim.iter().cloned().collect();
+        options.records.clone_from(&self.records);
+        let fixed = self.dim.iter().filter(|(_, sizes)| sizes.start() == sizes.end());
+        options.dims = fixed.map(|(name, sizes)| (name.clone(), *sizes.start())).collect();
         options.shapes = self.shape.iter().cloned().collect();
         options.pin = self.pin;
         options.exact = self.exact;
@@ -209,9 +272,27 @@ fn parse_size(text: &str) -> Result<i64, String> {
         .ok_or_else(|| format!("`{text}` is not a size of 1 or more"))
 }
 
-fn parse_dim(text: &str) -> Result<(String, i64), String> {
-    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
-    Ok((name.to_owned(), parse_size(size)?))
+fn parse_dim(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
+    let (name, sizes) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
+    let (least, most) = sizes.split_once("..").unwrap_or((sizes, sizes));
+    Ok((name.to_owned(), parse_size(least)?..=parse_size(most)?))
+}
+
+fn parse_command(text: &str) -> Result<Words, String> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    Ok(words
+        .ok_or("expected a command, with its quotes closed")?
+        .into_iter()
+        .map(OsString::from)
+        .collect())
+}
+
+fn parse_shard(text: &str) -> Result<(usize, usize), String> {
+    let numbers =
+        text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
+    numbers
+        .filter(|&(part, parts)| parts > 0 && part <= parts)
+        .ok_or("expected I/N with I up to N, like 2/8".into())
 }
 
 fn parse_layouts(text: &str) -> Result<(String, Vec<String>), String> {

@@ -71,7 +71,7 @@ fn check_tuning(options: &Options, itself: &[OsString]) -> Result<()> {
     let (mut probe, mut tuning) = (Options::default(), TuneOptions::default());
     (probe.target, probe.threads, probe.database) = (options.target, options.threads, None);
     (tuning.trials, tuning.budget) = (Some(1), None);
-    super::tune::measure_with(itself, &mut tuning)?;
+    tuning.workers = vec![super::tune::own_worker(itself)?];
     let mut fault = None;
     crate::tune(Model::from_formula(PROBE)?, &probe, &tuning, &AtomicBool::new(false), |event| {
         if let Event::Notice(notice) = event {

@@ -1,11 +1,13 @@
 //! The `tunesmith` command, which `docs/commands.md` describes.
 
 mod args;
+mod db;
 mod doctor;
 mod npz;
-mod output;
+pub(crate) mod output;
 mod profile;
 mod run;
+mod t4;
 mod tune;
 
 use std::ffi::OsString;
@@ -16,9 +18,9 @@ use clap::Parser;
 use serde_json::{Value, json};
 use tunesmith_runtime::os;
 
-use self::args::{Cli, Command, Zoo};
+use self::args::{Cli, Command, Db, Zoo};
 use self::output::{print, save, say, table};
-use crate::{Result, zoo};
+use crate::{Error, Result, report, zoo};
 
 /// Gives the exit status. `itself` is the command that starts this program again, as a worker;
 /// it is empty if the program's own file does that.
@@ -34,7 +36,19 @@ pub fn main(arguments: Vec<OsString>, itself: Vec<OsString>) -> u8 {
 }
 
 fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) -> Result<()> {
+    let takes_ranges = matches!(command, Command::Tune(_) | Command::Db(Db::Export { .. }));
+    if let Some(name) = shared.ranges().into_keys().next().filter(|_| !takes_ranges) {
+        return Err(Error::refused(format!(
+            "`{name}` needs one size here; only `tune` and `db export` take a range"
+        )));
+    }
     match command {
+        Command::Db(command) => db::execute(command, &shared),
+        Command::Report { source, out } => {
+            let (model, options) = source.open(&shared)?;
+            let page = report::page(model, &options)?;
+            save(&out, |file| file.write_all(page.as_bytes()))
+        }
         Command::Tune(args) => tune::tune(&args, &shared, itself, start),
         Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
         Command::Bench { source, runs, profile } => {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::args::{Shared, Source};
 use super::output::{format_ms, milliseconds, print, save, say};
 use super::{npz, profile};
-use crate::{Options, Result, Session, Tensor, Tensors};
+use crate::{Result, Session, Tensor};
 
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;
@@ -17,19 +17,10 @@ fn give_notices(session: &Session) {
     session.notices().iter().for_each(|notice| say(format_args!("note: {notice}")));
 }
 
-/// The given arrays, less a formula's constants, or else random ones.
-fn inputs(session: &Session, Options { mut inputs, seed, .. }: Options) -> Result<Tensors> {
-    if inputs.is_empty() {
-        return session.random_inputs(seed);
-    }
-    inputs.retain(|name, _| session.inputs().iter().any(|input| input.name == *name));
-    Ok(inputs)
-}
-
 pub fn run(source: &Source, destination: Option<&Path>, shared: &Shared) -> Result<()> {
     let (model, options) = source.open(shared)?;
     let session = Session::new(model, &options)?;
-    let outputs = session.run(&inputs(&session, options)?)?;
+    let outputs = session.run(&session.inputs_of(&options)?)?;
     give_notices(&session);
     if let Some(path) = destination {
         save(path, |file| npz::write(file, &outputs))?;
@@ -62,7 +53,7 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
     let (model, options) = source.open(shared)?;
     let session = Session::new(model, &options)?;
     let loading = start.elapsed();
-    let inputs = inputs(&session, options)?;
+    let inputs = session.inputs_of(&options)?;
     let mut times = session.bench(&inputs, runs)?;
     give_notices(&session);
     times.sort_unstable();

@@ -35,10 +35,10 @@ pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instan
     let budget = args.budget.or(tuning.budget.filter(|_| args.trials.is_none()));
     tuning.budget = budget.map(|budget| budget.saturating_sub(start.elapsed()));
     tuning.trials = args.trials;
-    match &args.worker {
-        Some(program) => tuning.worker = program.clone(),
-        None => measure_with(itself, &mut tuning)?,
-    }
+    (tuning.transfer, tuning.ranges, tuning.shard) =
+        (!args.no_transfer, shared.ranges(), args.shard);
+    tuning.workers =
+        if args.worker.is_empty() { vec![own_worker(itself)?] } else { args.worker.clone() };
     tuning.search = match args.search {
         Search::Anneal => crate::Search::Anneal,
         Search::Genetic => crate::Search::Genetic,
@@ -60,14 +60,16 @@ pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instan
     }
 }
 
-/// Makes this program the worker.
-pub fn measure_with(itself: &[OsString], tuning: &mut TuneOptions) -> Result<()> {
-    if itself.is_empty() {
-        tuning.worker = std::env::current_exe()
+/// The command that starts this program as a worker.
+pub fn own_worker(itself: &[OsString]) -> Result<Vec<OsString>> {
+    let mut words = itself.to_vec();
+    if words.is_empty() {
+        let file = std::env::current_exe()
             .map_err(|e| Error::failed(format!("cannot find this program's file: {e}")))?;
+        words.push(file.into());
     }
-    tuning.set_worker_command(itself);
-    Ok(())
+    words.push("worker".into());
+    Ok(words)
 }
 
 pub fn no_database() -> Error {

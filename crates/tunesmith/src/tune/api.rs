@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// How candidates are chosen.
@@ -30,32 +30,29 @@ pub struct TuneOptions {
     pub trials: Option<usize>,
     /// How candidates are chosen.
     pub search: Search,
-    /// A program of this release that calls [`serve`](crate::serve) when its one argument is
-    /// `worker`. By default `tunesmith`, on the `PATH`.
-    pub worker: PathBuf,
-    /// What goes between the worker's program and `worker`.
-    pub(crate) worker_arguments: Vec<OsString>,
-}
-
-impl TuneOptions {
-    /// Internal: the Python package's worker is an interpreter with arguments.
-    #[doc(hidden)]
-    pub fn set_worker_command(&mut self, command: &[OsString]) {
-        if let Some((program, arguments)) = command.split_first() {
-            (self.worker, self.worker_arguments) = (program.into(), arguments.to_vec());
-        }
-    }
+    /// Starts from the winners of other sizes and devices too. On by default.
+    pub transfer: bool,
+    /// The command line of each measuring worker: a program of this release that calls
+    /// [`serve`](crate::serve), or one like `ssh` that reaches it. Tuning is for the device of the
+    /// first that starts. By default `tunesmith worker`, from the `PATH`.
+    pub workers: Vec<Vec<OsString>>,
+    /// Named dimensions, each with the sizes that the one budget is spread over.
+    pub ranges: BTreeMap<String, RangeInclusive<i64>>,
+    /// Tunes only part `i` of `n`, for jobs that run apart and whose databases are merged later.
+    /// Parts may be counted from 0 or from 1.
+    pub shard: Option<(usize, usize)>,
 }
 
 impl Default for TuneOptions {
     fn default() -> Self {
-        let budget = Some(Duration::from_secs(60));
         Self {
-            budget,
+            budget: Some(Duration::from_secs(60)),
             trials: None,
             search: Search::default(),
-            worker: "tunesmith".into(),
-            worker_arguments: Vec::new(),
+            transfer: true,
+            workers: vec![vec!["tunesmith".into(), "worker".into()]],
+            ranges: BTreeMap::new(),
+            shard: None,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::program::Program;
 use crate::runner::Runner;
 use crate::shelf::Shelf;
 use crate::weights::Sharing;
-use crate::worker::client::Halt;
+use crate::worker::fleet::Halt;
 use crate::{Options, Result, Tensor, Tensors, random};
 
 /// The fewest turns that each side gets.

@@ -1,19 +1,22 @@
 //! One task's rounds: time a batch, race its best against the incumbent, check and store a winner.
 
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tunesmith_schedule::{Schedule, Space};
+use tunesmith_schedule::{Schedule, Space, estimate};
 use tunesmith_store::{Key, TaskText, Winner};
 
 use super::explorer::{Candidate, Explorer};
 use super::lab::Lab;
-use super::{FailureCause, Search};
+use super::Search;
 use crate::executable::median;
 use crate::pipeline::Layer;
-use crate::worker::client::Halt;
+use crate::worker::fleet::Halt;
 use crate::worker::protocol::{Failure, Reply, Request, Subject};
 use crate::worker::race_pairs;
-use crate::{Error, Options, Origin, show};
+use crate::worker::station::{SETUP_PATIENCE, Selection};
+use crate::{Error, Options, Origin, records};
 
 /// The most candidates that race after a round.
 const FINALISTS: usize = 3;
@@ -26,8 +29,8 @@ const WINNING_SHARE: f64 = 0.7;
 const PATIENCE: Duration = Duration::from_millis(700);
 const PATIENT_RUNS: f64 = 40.0;
 
-/// For preparing a task and for checking it, which the incumbent's time says little about.
-const SETUP_PATIENCE: Duration = Duration::from_secs(600);
+/// The most winners of other sizes and devices that a task tries.
+const MOST_BORROWED: usize = 6;
 
 /// A first guess at what a trial costs in seconds, besides its runs.
 const TRIAL_OVERHEAD: f64 = 3e-3;
@@ -37,6 +40,10 @@ enum Break {
     Halt(Halt),
     /// The task cannot be tuned, for this reason.
     Unfit(String),
+}
+
+fn unfit(failure: Failure) -> Break {
+    Break::Unfit(failure.message)
 }
 
 impl<E: Into<Halt>> From<E> for Break {
@@ -81,18 +88,19 @@ impl<'a> Contest<'a> {
         (options, search): (&'a Options, Search),
         lab: &mut Lab,
     ) -> Result<Option<Self>, Halt> {
+        let is_own =
+            matches!(layer.origin, Origin::Tuned | Origin::OtherThreads(_) | Origin::HandWritten);
+        let incumbent =
+            if is_own || lab.transfer.is_some() { &layer.program.schedule } else { &default };
         let mut contest = Self {
             layer,
             options,
             search,
             subject,
-            text: TaskText {
-                expression: layer.task.func.to_string(),
-                layouts: show::layouts(&layer.task),
-            },
+            text: records::text_of(&layer.task),
+            incumbent: incumbent.clone(),
             default,
-            incumbent: layer.program.schedule.clone(),
-            stored: layer.origin == Origin::Tuned,
+            stored: layer.origin == Origin::Tuned && options.records.is_empty(),
             seconds: 0.0,
             default_seconds: 0.0,
             nominal: 0.0,
@@ -134,7 +142,10 @@ impl<'a> Contest<'a> {
     }
 
     fn survey(&mut self, lab: &mut Lab) -> Result<(), Break> {
-        self.seconds = self.select(lab)?;
+        self.seconds = match lab.ask(self.selection(), None, SETUP_PATIENCE)?.map_err(unfit)? {
+            Reply::Selected { seconds: seconds @ 1e-12..1e6 } => seconds,
+            other => return Err(unfit(other.into_failure())),
+        };
         (self.nominal, self.default_seconds) = (self.seconds, self.seconds);
         self.trial_cost = TRIAL_OVERHEAD + 3.0 * self.seconds;
         if let (true, Some(database)) = (self.stored, &lab.journal.database) {
@@ -149,8 +160,7 @@ impl<'a> Contest<'a> {
         }
         if self.incumbent != self.default {
             let request = Request::Time(self.default.to_string());
-            let (ratio, _) =
-                timed(lab.ask(&request, SETUP_PATIENCE)?).map_err(|f| Break::Unfit(f.message))?;
+            let (ratio, _) = timed(self.ask(request, SETUP_PATIENCE, lab)?).map_err(unfit)?;
             self.default_seconds *= ratio;
             // The rules may have got better since the winner was stored. If so, they race first.
             let default = Candidate { schedule: self.default.to_string(), config: None };
@@ -170,15 +180,7 @@ impl<'a> Contest<'a> {
                 .min(lab.limit.time_left())
                 / 2;
             let candidates = explorer.propose(count, patience, lab.limit.stop);
-            let start = Instant::now();
-            for candidate in candidates {
-                self.trial(candidate, &mut explorer, lab)?;
-                self.trial_cost =
-                    start.elapsed().as_secs_f64() / (self.trials - trials_before) as f64;
-                if !self.has_time_for_a_trial(lab) {
-                    break;
-                }
-            }
+            self.time_all(candidates, &mut explorer, lab)?;
         }
         self.contenders.sort_by(|a, b| a.1.total_cmp(&b.1));
         for (candidate, seconds) in std::mem::take(&mut self.contenders).into_iter().take(FINALISTS)
@@ -214,6 +216,21 @@ impl<'a> Contest<'a> {
         let Subject { task, target, .. } = &self.subject;
         let space = Space::new(task, target, self.options.exact);
         let mut explorer = Explorer::new(space, target, self.search, self.options.seed);
+        if let (Some(records), Search::Anneal) = (&lab.transfer, self.search) {
+            let offers =
+                [records.winners(&self.layer.key)?, records.neighbours(&self.layer.key, task)?];
+            let schedules = offers
+                .into_iter()
+                .flatten()
+                .filter_map(|own| own.schedule.parse::<Schedule>().ok());
+            let suits = |own: &Schedule| {
+                *own != self.incumbent
+                    && (own.is_exact() || !self.options.exact)
+                    && estimate(task, own, target).is_some()
+            };
+            explorer.borrowed =
+                schedules.filter(suits).take(MOST_BORROWED).map(|own| own.to_string()).collect();
+        }
         if let Some(database) = &lab.journal.database {
             // The fastest may never have raced, if their run was interrupted.
             self.contenders.extend(explorer.resume(database.trials(&self.layer.key)?, lab.limit));
@@ -227,13 +244,45 @@ impl<'a> Contest<'a> {
         lab.limit.time_left().as_secs_f64() > self.trial_cost + 2.0 * race + self.check_cost
     }
 
-    fn trial(
+    /// Keeps every worker busy, for as long as there is time. The first candidate is always timed.
+    fn time_all(
         &mut self,
-        candidate: Candidate,
+        candidates: Vec<Candidate>,
         explorer: &mut Explorer,
         lab: &mut Lab,
     ) -> Result<(), Break> {
-        let reply = self.ask(Request::Time(candidate.schedule.clone()), self.patience(1), lab)?;
+        let (start, selection) = (Instant::now(), self.selection());
+        let (mut waiting, mut under_way, mut done) = (candidates.into_iter(), HashMap::new(), 0);
+        loop {
+            while under_way.len() < lab.fleet.width()
+                && (done == 0 || self.has_time_for_a_trial(lab))
+                && let Some(candidate) = waiting.next()
+            {
+                let request = Request::Time(candidate.schedule.clone());
+                under_way.insert(
+                    lab.fleet.submit(Rc::clone(&selection), Some(request), self.patience(1)),
+                    candidate,
+                );
+            }
+            if under_way.is_empty() {
+                return Ok(());
+            }
+            let (ticket, answer) = lab.next_answer()?;
+            if let Some(candidate) = under_way.remove(&ticket) {
+                self.count_trial(candidate, answer.map_err(unfit)?, explorer, lab)?;
+                done += 1;
+                self.trial_cost = start.elapsed().as_secs_f64() / f64::from(done);
+            }
+        }
+    }
+
+    fn count_trial(
+        &mut self,
+        candidate: Candidate,
+        reply: Reply,
+        explorer: &mut Explorer,
+        lab: &mut Lab,
+    ) -> Result<(), Break> {
         self.trials += 1;
         lab.progress.trials += 1;
         let outcome = timed(reply).map(|(ratio, compile_seconds)| {
@@ -272,7 +321,7 @@ impl<'a> Contest<'a> {
                 Some(ratio) => self.check(candidate.schedule.clone(), lab)?.map(|()| ratio),
                 None => return Ok(()),
             },
-            other => Err(failure(other)),
+            other => Err(other.into_failure()),
         };
         match verdict {
             Ok(ratio) => {
@@ -294,7 +343,7 @@ impl<'a> Contest<'a> {
         let patience = if first.is_zero() { SETUP_PATIENCE } else { self.patience(1) + 20 * first };
         let reply = self.ask(Request::Check(schedule), patience, lab)?;
         self.check_cost = self.check_cost.max(start.elapsed().as_secs_f64());
-        Ok(if let Reply::Correct = reply { Ok(()) } else { Err(failure(reply)) })
+        Ok(if let Reply::Correct = reply { Ok(()) } else { Err(reply.into_failure()) })
     }
 
     fn crown(&mut self, schedule: Schedule, ratio: f64, lab: &mut Lab) {
@@ -316,30 +365,14 @@ impl<'a> Contest<'a> {
         Ok(())
     }
 
-    /// Asks about this task, with the incumbent as the reference.
+    /// Asks one worker about this task.
     fn ask(&self, request: Request, patience: Duration, lab: &mut Lab) -> Result<Reply, Break> {
-        if lab.selected != Some((self.layer.key.clone(), self.incumbent.to_string())) {
-            self.select(lab)?;
-        }
-        Ok(lab.ask(&request, patience)?)
+        lab.ask(self.selection(), Some(request), patience)?.map_err(unfit)
     }
 
-    /// Makes the incumbent the worker's reference, and returns its time.
-    fn select(&self, lab: &mut Lab) -> Result<f64, Break> {
-        let reference = self.incumbent.to_string();
-        let request =
-            Request::Select { subject: self.subject.clone().into(), reference: reference.clone() };
-        lab.selected = None;
-        let mut reply = lab.ask(&request, SETUP_PATIENCE)?;
-        // A worker may die for reasons of its own, and the whole task should not pay for that.
-        if !lab.client.is_running() {
-            reply = lab.ask(&request, SETUP_PATIENCE)?;
-        }
-        let Reply::Selected { seconds } = reply else {
-            return Err(Break::Unfit(failure(reply).message));
-        };
-        lab.selected = Some((self.layer.key.clone(), reference));
-        Ok(seconds)
+    /// The incumbent is the reference.
+    fn selection(&self) -> Rc<Selection> {
+        Selection { subject: self.subject.clone(), reference: self.incumbent.to_string() }.into()
     }
 
     fn patience(&self, samples: usize) -> Duration {
@@ -350,17 +383,10 @@ impl<'a> Contest<'a> {
 /// A timed candidate's ratio to the reference, and the seconds that compiling it took.
 fn timed(reply: Reply) -> Result<(f64, f64), Failure> {
     match reply {
-        Reply::Timed { ratio, compile_seconds } => Ok((ratio, compile_seconds)),
-        other => Err(failure(other)),
-    }
-}
-
-fn failure(reply: Reply) -> Failure {
-    match reply {
-        Reply::Failed(failure) => failure,
-        other => {
-            Failure::new(FailureCause::Crash, format!("the worker answered out of turn: {other:?}"))
+        Reply::Timed { ratio: ratio @ 1e-9..1e9, compile_seconds: compile_seconds @ 0.0..1e9 } => {
+            Ok((ratio, compile_seconds))
         }
+        other => Err(other.into_failure()),
     }
 }
 

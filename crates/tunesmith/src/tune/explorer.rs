@@ -46,6 +46,8 @@ pub struct Explorer {
     problem: Knobs,
     searcher: Searcher,
     starting_points: VecDeque<Config>,
+    /// Winners from elsewhere, which are measured before even those.
+    pub borrowed: Vec<String>,
     /// The time of every schedule that was ever tried, or `None` if it failed.
     tried: HashMap<String, Option<f64>>,
 }
@@ -61,6 +63,7 @@ impl Explorer {
             problem: Knobs { choices: space.knobs(), space },
             searcher: Searcher::new(strategy, target, seed),
             starting_points: starting_points.into(),
+            borrowed: Vec::new(),
             tried: HashMap::new(),
         }
     }
@@ -104,6 +107,12 @@ impl Explorer {
         stop: &AtomicBool,
     ) -> Vec<Candidate> {
         let mut candidates = Vec::new();
+        for schedule in self.borrowed.drain(..count.min(self.borrowed.len())) {
+            if !self.tried.contains_key(&schedule) {
+                self.tried.insert(schedule.clone(), None);
+                candidates.push(Candidate { schedule, config: None });
+            }
+        }
         while candidates.is_empty() {
             let configs = match self.starting_points.len().min(count) {
                 0 => self.searcher.propose(&self.problem, count, Instant::now() + patience, stop),

@@ -1,6 +1,7 @@
-//! What every task's tuning shares: the worker, the database, the limits and the tally.
+//! What every task's tuning shares: the workers, the database, the limits and the tally.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -8,8 +9,10 @@ use tunesmith_store::{Database, Key, TaskText, Trial};
 
 use super::{Event, FailureCause, Progress};
 use crate::Result;
-use crate::worker::client::{Client, Halt};
-use crate::worker::protocol::{Failure, Reply, Request};
+use crate::records::Records;
+use crate::worker::fleet::{Answer, Fleet, Halt};
+use crate::worker::protocol::{Failure, Request};
+use crate::worker::station::Selection;
 
 /// Trials are written in batches, between two of them once the oldest has waited this long. At
 /// twice this they are written at once, even if that disturbs a measurement.
@@ -83,9 +86,9 @@ impl Journal {
 }
 
 pub struct Lab<'a> {
-    pub client: Client,
-    /// The task and the reference schedule that the worker was last given.
-    pub selected: Option<(Key, String)>,
+    pub fleet: Fleet,
+    /// Where other tasks' and devices' winners are looked for, if they are wanted.
+    pub transfer: Option<Records>,
     pub journal: Journal,
     pub limit: Limit<'a>,
     pub progress: Progress,
@@ -95,15 +98,29 @@ pub struct Lab<'a> {
 }
 
 impl Lab<'_> {
-    pub fn ask(&mut self, request: &Request, timeout: Duration) -> Result<Reply, Halt> {
-        let reply = self.client.ask(request, timeout, &mut || {
+    /// The next answer to any job, with its ticket.
+    pub fn next_answer(&mut self) -> Result<(usize, Answer), Halt> {
+        self.fleet.next(&mut |notice| {
+            notice.into_iter().for_each(|own| (self.observe)(Event::Notice(own)));
             self.limit.check()?;
             Ok(self.journal.write_if_older(2 * WRITE_AFTER)?)
-        });
-        if !self.client.is_running() {
-            self.selected = None;
+        })
+    }
+
+    /// Has one worker do one job. Answers to jobs that were given up are passed over.
+    pub fn ask(
+        &mut self,
+        selection: Rc<Selection>,
+        request: Option<Request>,
+        timeout: Duration,
+    ) -> Result<Answer, Halt> {
+        let wanted = self.fleet.submit(selection, request, timeout);
+        loop {
+            match self.next_answer()? {
+                (ticket, answer) if ticket == wanted => return Ok(answer),
+                _ => {}
+            }
         }
-        reply
     }
 
     /// Counts a failure. The first of each cause is shown, for it is likely a fault in the compiler.

@@ -9,8 +9,9 @@ use tunesmith_schedule::Space;
 use super::compare;
 use super::lab::{Lab, Limit};
 use crate::pipeline::Source;
-use crate::worker::client::Halt;
-use crate::worker::protocol::{Reply, Request, Subject};
+use crate::worker::fleet::Halt;
+use crate::worker::protocol::{Reply, Subject};
+use crate::worker::station::Selection;
 use crate::{Options, sides};
 
 /// The choice is begun if it should take at most this share of the budget, and given up at twice that.
@@ -51,13 +52,12 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
             timed.map_err(|why| halt = Some(why)).ok().flatten().unwrap_or(f64::INFINITY)
         })
     });
-    lab.selected = None;
     halt.map_or(Ok(()), Err)?;
 
     if chosen.iter().any(|&sides| sides != Sides::default()) {
         let changed = Source { sides: Some(chosen.clone()), ..source.clone() };
         // Earlier winners would favour the rule's layouts, which they were tuned for.
-        let untuned = Options { database: None, ..options.clone() };
+        let untuned = Options { database: None, records: Vec::new(), ..options.clone() };
         let plans = [source.clone().compile(&untuned)?, changed.compile(&untuned)?];
         if !compare::second_wins(plans, options, MEASURING, limit)? {
             chosen.fill(Sides::default());
@@ -74,8 +74,8 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
 fn price(subject: Subject, exact: bool, lab: &mut Lab) -> Result<Option<f64>, Halt> {
     let reference =
         Space::new(&subject.task, &subject.target, exact).default_schedule().to_string();
-    Ok(match lab.ask(&Request::Select { subject: subject.into(), reference }, PATIENCE)? {
-        Reply::Selected { seconds } => Some(seconds),
+    Ok(match lab.ask(Selection { subject, reference }.into(), None, PATIENCE)? {
+        Ok(Reply::Selected { seconds }) => Some(seconds),
         _ => None,
     })
 }

@@ -6,10 +6,13 @@ mod contest;
 mod explorer;
 mod lab;
 mod layouts;
+pub(crate) mod ranges;
+mod shard;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use tunesmith_runtime::Host;
 use tunesmith_schedule::Space;
 use tunesmith_search::{Budget, Workload};
 use tunesmith_store::Database;
@@ -18,10 +21,12 @@ pub use self::api::{Event, FailureCause, LayerReport, Progress, Search, TuneOpti
 use self::compare::Objection;
 use self::contest::Contest;
 use self::lab::{Journal, Lab, Limit};
+use self::shard::Shard;
 use crate::executable::median;
 use crate::pipeline::{Compiled, Purpose, Source};
+use crate::records::Records;
 use crate::weights::Sharing;
-use crate::worker::client::{Client, Halt};
+use crate::worker::fleet::{Fleet, Halt};
 use crate::worker::protocol::Subject;
 use crate::{Model, Options, Origin, Result};
 
@@ -49,17 +54,37 @@ pub fn tune(
     stop: &AtomicBool,
     mut observe: impl FnMut(Event),
 ) -> Result<TuneReport> {
+    let (mut model, mut is_first) = (Some(model), true);
+    let report = ranges::spread(options, tuning, &mut observe, |options, share, observe| {
+        if !std::mem::take(&mut is_first) && stop.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        // Without the model, weights that fusion replaces can go.
+        let own = if tuning.ranges.is_empty() { model.take() } else { model.clone() };
+        own.map(|model| tune_one_size(model, options, share, stop, observe)).transpose()
+    })?;
+    Ok(report.expect("the first size is always tuned"))
+}
+
+fn tune_one_size(
+    model: Model,
+    options: &Options,
+    tuning: &TuneOptions,
+    stop: &AtomicBool,
+    observe: &mut dyn FnMut(Event),
+) -> Result<TuneReport> {
     let working = tuning.budget.map(|budget| budget - WINDING_UP.min(budget / 4));
     let end = Limit { deadline: working.and_then(|time| Instant::now().checked_add(time)), stop };
-    let mut source = Source::new(model, options, Purpose::Run)?;
+    let (mut fleet, here) = (Fleet::new(&tuning.workers), Host::detect());
+    until_limit(fleet.start(&mut |_| end.check()))?;
+    let host = fleet.host.get_or_insert_with(|| here.clone()).clone();
+    let mut source = Source::new(model, options, &host, Purpose::Run)?;
+    // Whole calls run in this process, so they can judge only for a device like this one.
+    let has_whole_calls = host.device_id() == here.device_id() && tuning.shard.is_none();
     let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
     let mut lab = Lab {
-        client: Client::new(
-            &tuning.worker,
-            &tuning.worker_arguments,
-            source.setting.device.clone(),
-        ),
-        selected: None,
+        fleet,
+        transfer: tuning.transfer.then(|| Records::open(options)).transpose()?,
         journal: Journal::new(database),
         limit: end,
         progress: Progress {
@@ -70,20 +95,28 @@ pub fn tune(
         },
         failures: FailureCause::ALL.map(|cause| (cause, 0)).into(),
         compile_seconds: Vec::new(),
-        observe: &mut observe,
+        observe,
     };
-    until_limit(layouts::choose(&mut source, options, &mut lab))?;
+    if has_whole_calls {
+        until_limit(layouts::choose(&mut source, options, &mut lab))?;
+    }
     let compiled = source.compile(options)?;
     compiled.skipped.iter().for_each(|notice| lab.notice(notice.clone()));
 
+    let work = compiled
+        .layers
+        .iter()
+        .map(|own| (own.count > 0).then(|| own.task.func.flops() * own.count as f64));
+    let shard = Shard::new(tuning.shard.unwrap_or((0, 1)), &Vec::from_iter(work))?;
+    let options = &Options { seed: options.seed.wrapping_add(shard.seed), ..options.clone() };
     let mut contests = Vec::new();
-    until_limit(survey(&compiled, options, tuning.search, &mut contests, &mut lab))?;
+    until_limit(survey(&compiled, &shard, options, tuning.search, &mut contests, &mut lab))?;
     let all_timed =
         contests.len() == compiled.layers.iter().filter(|layer| layer.count > 0).count();
     let measuring =
         (tuning.budget.unwrap_or_default() / MEASURING_SHARE).clamp(MEASURING.0, MEASURING.1);
     let comparing = compare::time_needed(&compiled, lab.progress.before, measuring)
-        .filter(|&needed| all_timed && needed < end.time_left() / 4);
+        .filter(|&needed| has_whole_calls && all_timed && needed < end.time_left() / 4);
     lab.limit.deadline = end.deadline.map(|deadline| deadline - comparing.unwrap_or_default());
     let searched = until_limit(search(&mut contests, tuning, &mut lab));
     lab.journal.write().and(searched)?;
@@ -101,8 +134,8 @@ pub fn tune(
         failures: lab.failures,
         layers,
     };
-    // The worker's threads must not compete with the comparison's.
-    drop(lab.client);
+    // The workers' threads must not compete with the comparison's.
+    drop(lab.fleet);
     let retractions: Vec<_> = contests.iter().filter_map(|(_, c)| c.retraction()).collect();
     let positions: Vec<_> = contests.iter().map(|(at, c)| (*at, is_unchanged(c))).collect();
     let choices = contests.into_iter().map(|(at, c)| ((at, c.default), (at, c.incumbent)));
@@ -113,7 +146,11 @@ pub fn tune(
         }
         None => None,
     };
-    if compared.is_none() && !options.inputs.is_empty() && !retractions.is_empty() {
+    if has_whole_calls
+        && compared.is_none()
+        && !options.inputs.is_empty()
+        && !retractions.is_empty()
+    {
         let notice = "there was no time to check the whole model on the given inputs";
         (lab.observe)(Event::Notice(notice.into()));
     }
@@ -149,9 +186,10 @@ fn until_limit<T>(result: Result<T, Halt>) -> Result<Option<T>> {
     }
 }
 
-/// Times each layer that runs on every call, and opens its contest beside its position.
+/// Times each of the shard's layers, and opens its contest beside its position.
 fn survey<'a>(
     compiled: &'a Compiled,
+    shard: &Shard,
     options: &'a Options,
     search: Search,
     contests: &mut Vec<(usize, Contest<'a>)>,
@@ -159,7 +197,7 @@ fn survey<'a>(
 ) -> Result<(), Halt> {
     let target = compiled.target;
     let between_uses = Sharing::new(&compiled.graph, compiled).between_uses;
-    for (position, layer) in compiled.layers.iter().enumerate().filter(|(_, l)| l.count > 0) {
+    for (position, layer) in compiled.layers.iter().enumerate().filter(|own| shard.owns[own.0]) {
         let default = match layer.origin {
             Origin::Default => layer.program.schedule.clone(),
             _ => Space::new(&layer.task, &target, options.exact).default_schedule(),
@@ -195,7 +233,10 @@ fn search(
         lab.limit.check()?;
         let (contest, start) = (&mut contests[task].1, Instant::now());
         let count = ((round_time / contest.trial_cost) as usize).min(trials / rounds as usize);
-        let count = count.clamp(ROUND_TRIALS.0, ROUND_TRIALS.1).min(trials - lab.progress.trials);
+        let count = count
+            .clamp(ROUND_TRIALS.0, ROUND_TRIALS.1)
+            .max(lab.fleet.width())
+            .min(trials - lab.progress.trials);
         if !contest.round(count, lab)? {
             budget.retire(task);
         }

@@ -1,8 +1,10 @@
 //! The process that runs candidates, so that a crash or a hang costs the tuner only one trial.
 
 mod check;
-pub(crate) mod client;
+pub(crate) mod fleet;
+mod process;
 pub(crate) mod protocol;
+pub(crate) mod station;
 mod timing;
 
 use std::collections::HashMap;
@@ -14,7 +16,7 @@ use tunesmith_runtime::{Host, Pool};
 use tunesmith_schedule::Space;
 
 use self::check::Checker;
-use self::protocol::{Failure, Greeting, RELEASE, Reply, Request, Subject};
+use self::protocol::{Failure, Greeting, Reply, Request, Subject};
 pub(crate) use self::timing::race_pairs;
 use self::timing::{Buffers, Reference, Timer};
 use crate::program::Program;
@@ -24,11 +26,11 @@ use crate::{Error, FailureCause, Result, pipeline};
 const KEPT_BYTES: i64 = 512 << 20;
 
 /// Acts as the measuring worker until `input` ends. `tunesmith worker` calls this on standard
-/// input and output, and so may any program that names itself as the
-/// [`worker`](crate::TuneOptions::worker). What is said is private to one release.
+/// input and output, and so may any program that names itself among the
+/// [`workers`](crate::TuneOptions::workers). What is said is private to one release.
 pub fn serve(input: impl BufRead, mut output: impl Write) -> Result<()> {
     let host = Host::detect();
-    let greeting = Greeting { tunesmith: RELEASE.to_owned(), device: host.device_id() };
+    let greeting = Greeting::of(&host);
     let mut worker = Worker { host, earlier: HashMap::new(), current: None };
     // Output that cannot be written means that the tuner has gone.
     if protocol::send(&mut output, &greeting).is_err() {

@@ -5,7 +5,8 @@
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
-use tunesmith_ir::{Target, Task};
+use tunesmith_ir::{Caches, Isa, Target, Task};
+use tunesmith_runtime::Host;
 
 use crate::FailureCause;
 
@@ -16,6 +17,36 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub struct Greeting {
     pub tunesmith: String,
     pub device: String,
+    /// A [`Machine`], read only once the release is known to be this one.
+    #[serde(default)]
+    pub machine: serde_json::Value,
+}
+
+/// What the tuner needs to know of a worker's processor, to write schedules for it.
+#[derive(Serialize, Deserialize)]
+pub struct Machine {
+    name: String,
+    model: String,
+    isas: Vec<Isa>,
+    caches: Caches,
+    threads: usize,
+}
+
+impl Greeting {
+    pub fn of(host: &Host) -> Self {
+        let Host { name, model, isas, caches, threads } = host.clone();
+        let machine = serde_json::json!(Machine { name, model, isas, caches, threads });
+        Self { tunesmith: RELEASE.to_owned(), device: host.device_id(), machine }
+    }
+}
+
+impl From<Machine> for Host {
+    fn from(Machine { name, model, isas, caches, threads }: Machine) -> Self {
+        // Sizes are divided by, and multiplied.
+        let [l1, l2, l3] =
+            [caches.l1, caches.l2, caches.l3].map(|bytes| bytes.clamp(1 << 10, 1 << 40));
+        Self { name, model, isas, caches: Caches { l1, l2, l3 }, threads }
+    }
 }
 
 /// A task and the conditions under which it is measured.
@@ -58,6 +89,19 @@ pub enum Reply {
     },
     Correct,
     Failed(Failure),
+}
+
+impl Reply {
+    /// For one that is not what was hoped for.
+    pub fn into_failure(self) -> Failure {
+        match self {
+            Self::Failed(failure) => failure,
+            other => Failure::new(
+                FailureCause::Crash,
+                format!("the worker answered out of turn: {other:?}"),
+            ),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,7 +1,14 @@
 //! The `tunesmith` command, driven as a user would drive it. Nothing here asserts on speed.
 
+#[cfg(unix)]
+mod borrowing;
+#[cfg(unix)]
+mod database;
+#[cfg(unix)]
+mod fleets;
 mod layouts;
 mod refusals;
+mod report;
 mod running;
 mod schedules;
 #[cfg(unix)]
@@ -43,7 +50,7 @@ impl Sandbox {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(PROGRAM);
         command
-            .args(line.split(' '))
+            .args(shlex::split(line).unwrap())
             .current_dir(&self.0)
             .env("TUNESMITH_DB", self.path("test.db"));
         command

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use crate::schedules::PLAIN;
 use crate::{PROGRAM, Sandbox, assert_says};
 
-const TUNE: &str = "tune dense.te --dim N=5 --threads 1";
+pub const TUNE: &str = "tune dense.te --dim N=5 --threads 1";
 
 /// Makes every candidate seem twice as fast as the incumbent.
-const FLATTER: &str = r#"
+pub const FLATTER: &str = r#"
     '{"timed"'*) line='{"timed":{"ratio":0.5,"compile_seconds":0.001}}' ;;
     '{"raced"'*) line='{"raced":{"ratios":[0.5,0.5,0.5]}}' ;;"#;
 
@@ -24,14 +24,14 @@ const BELITTLE: &str = r#"'{"raced"'*) line='{"raced":{"ratios":[2,2,2]}}' ;;"#;
 
 impl Sandbox {
     /// A number from the database; zero while there is none.
-    fn count(&self, query: &str) -> i64 {
+    pub fn count(&self, query: &str) -> i64 {
         Connection::open_with_flags(self.path("test.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)
             .and_then(|database| database.query_row(query, [], |row| row.get(0)))
             .unwrap_or(0)
     }
 
     /// Writes `./worker`: the real one, with shell `case` branches over its requests and replies.
-    fn tamper(&self, requests: &str, replies: &str) {
+    pub fn tamper(&self, requests: &str, replies: &str) {
         let filter = |branches: &str| {
             format!(
                 r#"while IFS= read -r line; do case "$line" in {branches} esac; printf '%s\n' "$line"; done"#
@@ -49,13 +49,13 @@ impl Sandbox {
     }
 
     /// The schedule that `run` would use, without the line that says where it came from.
-    fn schedule(&self) -> String {
+    pub fn schedule(&self) -> String {
         let (text, _) = self.exits(0, "show dense.te --dim N=5 --threads 1 --stage schedule");
         text.lines().filter(|line| !line.starts_with('#')).collect()
     }
 }
 
-fn failures(compile: u32, crash: u32, timeout: u32, wrong_result: u32) -> Value {
+pub fn failures(compile: u32, crash: u32, timeout: u32, wrong_result: u32) -> Value {
     json!({ "compile": compile, "crash": crash, "timeout": timeout, "wrong_result": wrong_result })
 }
 

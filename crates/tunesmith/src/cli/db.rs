@@ -1,0 +1,205 @@
+//! `db`: looking after the tuning database, and moving records in and out of it.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tunesmith_runtime::Host;
+use tunesmith_schedule::Schedule;
+use tunesmith_store::{Body, Counts, Database, Record, Summary, Tally};
+
+use super::args::{Db, Shared};
+use super::output::{format_ms, print, save, say, table};
+use super::t4;
+use super::tune::no_database;
+use crate::pipeline::{Purpose, Source};
+use crate::tune::ranges;
+use crate::{Error, Model, Options, Result, records};
+
+pub fn execute(command: Db, shared: &Shared) -> Result<()> {
+    let options = shared.options();
+    let path = options.database.as_deref().ok_or_else(no_database)?;
+    let (text, json) = match command {
+        Db::List => list(&Database::open(path)?)?,
+        Db::Check => check(&Database::open(path)?)?,
+        Db::Export { file, model, t4 } => {
+            if file
+                .canonicalize()
+                .is_ok_and(|own| path.canonicalize().is_ok_and(|path| path == own))
+            {
+                return Err(Error::refused("that is the database itself").within(file.display()));
+            }
+            let database = Database::open(path)?;
+            let count = match model {
+                Some(model) => export_winners(&database, &file, &Model::open(model)?, shared)?,
+                None if t4 => t4::export(&database, &file)?,
+                None => export_all(&database, &file)?,
+            };
+            (format!("wrote {count} records to {}", file.display()), json!({ "records": count }))
+        }
+        Db::Import { file } => {
+            let (tally, faults) = records::import(&Database::open_for_writing(path)?, &file)?;
+            faults.iter().for_each(|fault| say(format_args!("note: {fault}")));
+            describe(&tally)
+        }
+        Db::Merge { others } => {
+            // All are opened first, so that a wrong name changes nothing.
+            let others =
+                others.iter().map(|other| open_existing(other)).collect::<Result<Vec<_>>>()?;
+            let (database, mut total) = (Database::open_for_writing(path)?, Tally::default());
+            for other in others {
+                let Tally { added, known, .. } = database.merge(&other, |_| true)?;
+                (total.added, total.known) = (total.added + added, total.known + known);
+            }
+            describe(&total)
+        }
+        Db::Prune { keep, dry_run } => {
+            open_existing(path)?;
+            let counts = Database::open_for_writing(path)?.prune(keep, dry_run)?;
+            let (text, json) = count(counts);
+            (format!("{} {text}", if dry_run { "would delete" } else { "deleted" }), json)
+        }
+    };
+    if shared.json { print(json) } else { print(text) }
+}
+
+fn open_existing(path: &Path) -> Result<Database> {
+    path.metadata().map_err(|error| Error::refused(error).within(path.display()))?;
+    let database = Database::open(path)?;
+    database.verify()?;
+    Ok(database)
+}
+
+fn describe(Tally { added, known, faults }: &Tally) -> (String, Value) {
+    let lines: Vec<_> = faults.iter().map(|fault| fault.0).collect();
+    (
+        format!(
+            "added {added} records; {known} were there already, and {} were skipped",
+            lines.len()
+        ),
+        json!({ "added": added, "known": known, "skipped_lines": lines }),
+    )
+}
+
+fn count(counts: Counts) -> (String, Value) {
+    let (Counts { trials, winners, layouts }, records) = (counts, counts.records());
+    (
+        format!(
+            "{records} records ({trials} trials, {winners} winners, {layouts} choices of layouts)"
+        ),
+        json!({ "records": records, "trials": trials, "winners": winners, "layouts": layouts }),
+    )
+}
+
+fn list(database: &Database) -> Result<(String, Value)> {
+    let (mut rows, mut entries) = (Vec::new(), Vec::new());
+    for Summary { key, expression, trials, seconds } in database.summaries()? {
+        let header = expression.lines().next().unwrap_or_default().trim_start_matches("def f(");
+        let arguments = header.split(") ->").next().unwrap_or_default();
+        let best = seconds.and_then(|own| Duration::try_from_secs_f64(own).ok());
+        rows.push([
+            key.task.chars().take(8).collect(),
+            String::from_iter(arguments.chars().filter(|own| !own.is_control()).take(72)),
+            key.device.replace(char::is_control, " "),
+            key.isa.replace(char::is_control, " "),
+            key.threads.to_string(),
+            trials.to_string(),
+            best.map_or(String::new(), format_ms),
+        ]);
+        entries.push(json!({
+            "task": key.task,
+            "expression": expression,
+            "device": key.device,
+            "target": key.isa,
+            "threads": key.threads,
+            "trials": trials,
+            "best_ms": seconds.map(|own| own * 1e3),
+        }));
+    }
+    let header = ["task", "arguments", "device", "target", "threads", "trials", "best ms"];
+    Ok((table(header, 4, rows), entries.into()))
+}
+
+fn check(database: &Database) -> Result<(String, Value)> {
+    database.verify()?;
+    let (mut counts, mut unreadable) = (Counts::default(), 0);
+    database.for_each_record(|record| {
+        let (table, schedule) = match &record.body {
+            Body::Trial { schedule, .. } => (&mut counts.trials, &**schedule),
+            Body::Winner { schedule, .. } => (&mut counts.winners, &**schedule),
+            Body::Layouts { .. } => (&mut counts.layouts, ""),
+        };
+        *table += 1;
+        unreadable += usize::from(schedule.parse::<Schedule>().is_err());
+        Ok::<_, Error>(())
+    })?;
+    let (mut text, mut json) = count(counts);
+    json["unreadable"] = unreadable.into();
+    if unreadable > 0 {
+        text += &format!(
+            "; {unreadable} have a schedule that this release cannot read, and are skipped"
+        );
+    }
+    Ok((format!("{} is sound, with {text}", database.path().display()), json))
+}
+
+fn export_all(database: &Database, file: &Path) -> Result<usize> {
+    let mut count = 0;
+    save_records(database, file, ["", ""], |record| {
+        count += 1;
+        Some(record.to_line())
+    })?;
+    Ok(count)
+}
+
+/// Writes what `print` gives for each record, between the two `ends`.
+pub fn save_records(
+    database: &Database,
+    file: &Path,
+    ends: [&str; 2],
+    mut print: impl FnMut(Record) -> Option<String>,
+) -> Result<()> {
+    // A fault of the database must not be reported as one of the file.
+    database.verify()?;
+    save(file, |output| {
+        output.write_all(ends[0].as_bytes())?;
+        let mut write = |text: String| output.write_all(text.as_bytes()).map_err(Error::failed);
+        database
+            .for_each_record(|record| print(record).map_or(Ok(()), &mut write))
+            .map_err(io::Error::other)?;
+        output.write_all(ends[1].as_bytes())
+    })
+}
+
+/// The model's current winners and layouts, on every device and at every thread count.
+fn export_winners(
+    database: &Database,
+    file: &Path,
+    model: &Model,
+    shared: &Shared,
+) -> Result<usize> {
+    let (mut wanted, options) = (HashSet::new(), shared.options());
+    for point in ranges::points(&shared.ranges())? {
+        let options = Options {
+            dims: options.dims.clone().into_iter().chain(point).collect(),
+            ..options.clone()
+        };
+        let source = Source::new(model.clone(), &options, &Host::detect(), Purpose::Read)?;
+        wanted.insert(source.key().task);
+        wanted.extend(source.compile(&options)?.layers.into_iter().map(|layer| layer.key.task));
+    }
+    let chosen = Database::in_memory(file)?;
+    chosen.merge(database, |record| {
+        wanted.contains(&record.task) && !matches!(record.body, Body::Trial { .. })
+    })?;
+    chosen.prune(0, false)?;
+    if chosen.summaries()?.is_empty() {
+        return Err(Error::refused(format!(
+            "nothing is tuned for {} with these shapes and this target",
+            model.name()
+        )));
+    }
+    export_all(&chosen, file)
+}

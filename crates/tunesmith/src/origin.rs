@@ -1,0 +1,77 @@
+//! Where schedules came from, and what to tell the user about that.
+
+use std::fmt;
+
+use crate::tensor::list;
+
+/// Where a layer's schedule came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A rule of thumb: no record serves the layer.
+    Default,
+    /// This device's checked winner.
+    Tuned,
+    /// This device's checked winner at this other thread count.
+    OtherThreads(usize),
+    /// A winner on other devices with the same kind of core.
+    SameArchitecture,
+    /// A winner on the same vendor's other devices.
+    SameVendor,
+    /// A winner on another vendor's devices.
+    OtherVendor,
+    /// The winner of the same operator at a nearby size.
+    NearbyShape,
+    /// The schedule that the layer had at another shape, in the same session.
+    OtherShape,
+    /// The [caller's own](crate::Options::schedules).
+    HandWritten,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Default => "default",
+            Self::Tuned => "tuned",
+            Self::OtherThreads(threads) => return write!(f, "tuned for --threads {threads}"),
+            Self::SameArchitecture => "tuned on this architecture",
+            Self::SameVendor => "tuned on this vendor's CPU",
+            Self::OtherVendor => "tuned on another vendor's CPU",
+            Self::NearbyShape => "tuned for a nearby shape",
+            Self::OtherShape => "from another shape",
+            Self::HandWritten => "hand-written",
+        })
+    }
+}
+
+/// `origins` are those of the tasks that run on every call.
+pub(crate) fn notices(origins: &[Origin], threads: usize) -> Vec<String> {
+    use Origin::*;
+    let count = |kinds: &[Origin]| origins.iter().filter(|own| kinds.contains(own)).count();
+    let (all, mut notices) = (origins.len(), Vec::new());
+    let others =
+        origins.iter().filter_map(|own| if let OtherThreads(n) = own { Some(n) } else { None });
+    let mut others: Vec<_> = others.collect();
+    if let some @ 1.. = others.len() {
+        others.sort_unstable();
+        others.dedup();
+        notices.push(format!(
+            "the records for {some} of {all} tasks are for another thread count ({}, not \
+             {threads}); they are used, but `tunesmith tune --threads {threads}` may do better",
+            list(others)
+        ));
+    }
+    if let some @ 1.. = count(&[SameArchitecture, SameVendor, OtherVendor]) {
+        notices.push(format!(
+            "{some} of {all} tasks are not tuned yet on this device, and use another's records"
+        ));
+    }
+    match count(&[Default, OtherShape]) {
+        0 => {}
+        some if some == all => notices.push(
+            "nothing is tuned for this model on this machine; `tunesmith tune` does that".into(),
+        ),
+        some => notices.push(format!("{some} of {all} tasks are not tuned yet")),
+    }
+    notices
+}

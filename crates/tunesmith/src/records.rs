@@ -1,0 +1,153 @@
+//! Which stored schedules a task may use, and in what order.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
+use tunesmith_ir::Task;
+use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
+
+use crate::device::Kinship;
+use crate::nearness::Nearness;
+use crate::{Error, Options, Origin, Result, show};
+
+/// A device that never timed a schedule is taken to run it this many times slower than its best.
+const UNTIMED: f64 = 1.25;
+const MOST_NEIGHBOURS: usize = 3;
+
+/// A stored schedule, which is only text until it has been compiled.
+pub(crate) struct Offer {
+    pub schedule: String,
+    pub origin: Origin,
+    /// Otherwise it was tuned too far away to be used on trust.
+    pub is_sure: bool,
+}
+
+/// The user's files of records, and then the database.
+pub(crate) struct Records {
+    sources: Vec<Database>,
+    exact: bool,
+    /// About lines that could not be read.
+    pub faults: Vec<String>,
+}
+
+/// A key's winner, and the source that has it.
+type Holder<'a> = (&'a Database, Key, Winner);
+
+pub(crate) fn text_of(task: &Task) -> TaskText {
+    TaskText { expression: task.func.to_string(), layouts: show::layouts(task) }
+}
+
+/// Adds a file of records to a database, and gives a sentence for each line that is left out.
+pub(crate) fn import(database: &Database, path: &Path) -> Result<(Tally, Vec<String>)> {
+    let file = File::open(path).map_err(|error| Error::refused(error).within(path.display()))?;
+    let tally = database.import(path, BufReader::new(file))?;
+    let faults = tally
+        .faults
+        .iter()
+        .map(|(line, why)| format!("{}: line {line} is skipped: {why}", path.display()));
+    let faults = faults.collect();
+    Ok((tally, faults))
+}
+
+impl Records {
+    pub fn open(options: &Options) -> Result<Self> {
+        let (mut sources, mut faults) = (Vec::new(), Vec::new());
+        for path in &options.records {
+            let database = Database::in_memory(path)?;
+            faults.extend(import(&database, path)?.1);
+            sources.push(database);
+        }
+        sources.extend(options.database.as_deref().map(Database::open).transpose()?);
+        Ok(Self { sources, exact: options.exact, faults })
+    }
+
+    pub fn layouts(&self, key: &Key) -> Result<Option<String>> {
+        Ok(self.sources.iter().find_map(|source| source.layouts(key).transpose()).transpose()?)
+    }
+
+    pub fn for_each(&self, mut visit: impl FnMut(Record)) -> Result<()> {
+        self.sources.iter().try_for_each(|source| {
+            source.for_each_record(|record| {
+                visit(record);
+                Ok(())
+            })
+        })
+    }
+
+    /// This device's winners by thread count, then the best of each wider circle of devices.
+    pub fn winners(&self, key: &Key) -> Result<Vec<Offer>> {
+        let mut holders: Vec<Holder> = Vec::new();
+        for source in &self.sources {
+            let winners = source.winners(&key.task, &key.isa, self.exact)?;
+            holders.extend(winners.into_iter().map(|(key, winner)| (source, key, winner)));
+        }
+        let kinship = |holder: &Holder| Kinship::between(&key.device, &holder.1.device);
+        // A schedule for more threads runs well on fewer, but one for fewer may leave some idle.
+        let thread_gap =
+            |own: &Holder| (own.1.threads < key.threads, own.1.threads.abs_diff(key.threads));
+        holders.sort_by_key(|holder| (kinship(holder), thread_gap(holder)));
+
+        let mut offers = Vec::new();
+        for circle in
+            holders.chunk_by(|a, b| (kinship(a), thread_gap(a)) == (kinship(b), thread_gap(b)))
+        {
+            let (kinship, threads) = (kinship(&circle[0]), circle[0].1.threads);
+            let (origin, is_sure) = match kinship {
+                Kinship::Device if threads == key.threads => (Origin::Tuned, true),
+                Kinship::Device => (Origin::OtherThreads(threads), true),
+                Kinship::Architecture => (Origin::SameArchitecture, threads >= key.threads),
+                Kinship::Vendor => (Origin::SameVendor, false),
+                Kinship::Generic => (Origin::OtherVendor, false),
+            };
+            let mut rated = Vec::new();
+            for (.., winner) in circle {
+                let cost = if kinship == Kinship::Device {
+                    0.0
+                } else {
+                    cost_across(circle, &winner.schedule)?
+                };
+                rated.push((cost, winner.schedule.clone()));
+            }
+            rated.sort_by(|a, b| a.0.total_cmp(&b.0));
+            offers.extend(rated.into_iter().map(|(_, schedule)| Offer {
+                schedule,
+                origin,
+                is_sure,
+            }));
+        }
+        Ok(offers)
+    }
+
+    /// The first winner of each of the nearest sizes of the same operator.
+    pub fn neighbours(&self, key: &Key, task: &Task) -> Result<Vec<Offer>> {
+        let (text, mut near) = (text_of(task), Vec::new());
+        for source in &self.sources {
+            let family =
+                source.family(&text.expression)?.into_iter().filter(|own| own.0 != key.task);
+            near.extend(
+                family.filter_map(|(hash, other)| Some((Nearness::between(&text, &other)?, hash))),
+            );
+        }
+        near.sort_by(|(a, _), (b, _)| {
+            b.has_same_weights.cmp(&a.has_same_weights).then(a.distance.total_cmp(&b.distance))
+        });
+        let offers = near.into_iter().map(|(nearness, task)| {
+            Ok(self.winners(&Key { task, ..key.clone() })?.into_iter().next().map(|offer| {
+                let has_enough_threads =
+                    !matches!(offer.origin, Origin::OtherThreads(n) if n < key.threads);
+                let is_sure = offer.is_sure && has_enough_threads && nearness.has_same_weights;
+                Offer { origin: Origin::NearbyShape, is_sure, ..offer }
+            }))
+        });
+        offers.filter_map(Result::transpose).take(MOST_NEIGHBOURS).collect()
+    }
+}
+
+/// The sum, over the devices, of a schedule's time over the best one's.
+fn cost_across(circle: &[Holder], schedule: &str) -> Result<f64> {
+    let ratios = circle.iter().map(|(source, key, best)| {
+        Ok(source.seconds_of(key, schedule)?.map_or(UNTIMED, |own| (own / best.seconds).max(1.0)))
+    });
+    ratios.sum()
+}

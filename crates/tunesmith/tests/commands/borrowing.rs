@@ -1,0 +1,100 @@
+//! Records of other devices and other sizes.
+
+use serde_json::{Value, json};
+
+use crate::tuning::TUNE;
+use crate::{Sandbox, assert_says};
+
+impl Sandbox {
+    fn origin(&self, flags: &str) -> Value {
+        self.json(&format!("bench dense.te --threads 1 --runs 1 --profile {flags}"))["profile"][0]["schedule"].clone()
+    }
+}
+
+/// A sandbox with no database, and a winner of `dense.te` that was found on this device.
+fn with_winner() -> (Sandbox, Value) {
+    let sandbox = Sandbox::new();
+    sandbox.json(&format!("{TUNE} --trials 1 --db first.db"));
+    sandbox.exits(0, "db export one.jsonl --model dense.te --dim N=5 --db first.db");
+    let record = serde_json::from_str(&sandbox.read("one.jsonl")).unwrap();
+    (sandbox, record)
+}
+
+#[test]
+fn look_up_goes_from_the_device_outward_and_the_profile_says_so() {
+    let (sandbox, mut record) = with_winner();
+    let own = record["device"].as_str().unwrap().to_owned();
+    let vendor = own.split('-').next().unwrap();
+    record["schedule"] = sandbox
+        .exits(0, "show dense.te --dim N=5 --threads 1 --stage schedule")
+        .0
+        .lines()
+        .filter(|line| line.contains(": "))
+        .map(|line| line.replace('Y', "Y0").replace('W', "W0").replace('X', "X0") + "\n")
+        .collect::<String>()
+        .into();
+    for (device, origin) in [
+        ("Abacus-1-1".to_owned(), "tuned on another vendor's CPU"),
+        (format!("{vendor}-99-99"), "tuned on this vendor's CPU"),
+        (format!("{own}0"), "tuned on this architecture"),
+        (own.clone(), "tuned"),
+    ] {
+        record["device"] = device.into();
+        sandbox.write("next.jsonl", &record.to_string());
+        sandbox.exits(0, "db import next.jsonl");
+        assert_eq!(sandbox.origin("--dim N=5"), origin);
+        assert_eq!(
+            sandbox.run_dense("--threads 1").contains("another's records"),
+            origin != "tuned"
+        );
+    }
+}
+
+#[test]
+fn an_architecture_takes_the_schedule_that_is_best_across_its_devices() {
+    let (sandbox, record) = with_winner();
+    let line = |cache: u32, kind: &str, factor: u32, seconds: f64| {
+        let mut line = record.clone();
+        line["device"] = format!("{}{cache}", record["device"].as_str().unwrap()).into();
+        (line["kind"], line["schedule"], line["seconds"]) =
+            (kind.into(), format!("Y0: split j {factor}").into(), json!(seconds));
+        line.to_string()
+    };
+    // The first device's winner is far worse on the second, and the second's is nearly as good on the first.
+    let lines = [
+        line(1, "winner", 2, 1.0),
+        line(1, "trial", 4, 1.05),
+        line(2, "winner", 4, 3.0),
+        line(2, "trial", 2, 6.0),
+    ];
+    sandbox.write("two.jsonl", &lines.join("\n"));
+    sandbox.exits(0, "db import two.jsonl");
+    assert_eq!(sandbox.schedule(), "[dense]Y: split j 4");
+}
+
+#[test]
+fn a_distant_record_that_looks_slow_is_passed_over() {
+    let (sandbox, mut record) = with_winner();
+    (record["device"], record["schedule"]) = ("Abacus-1-1".into(), "".into());
+    sandbox.write("plain.jsonl", &record.to_string());
+    assert_eq!(sandbox.origin("--dim N=5 --records plain.jsonl"), "default");
+}
+
+#[test]
+fn one_budget_covers_a_range_and_the_sizes_between_borrow() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("tune dense.te --dim N=4..12 --threads 1 --trials 9");
+    let names: Vec<_> =
+        report["layers"].as_array().unwrap().iter().map(|layer| &layer["name"]).collect();
+    assert_eq!(names, ["dense N=4", "dense N=8", "dense N=12"]);
+    assert_eq!(report["trials"], 9);
+    let origins = [8, 5, 24, 25].map(|size| sandbox.origin(&format!("--dim N={size}")));
+    assert_eq!(
+        origins,
+        ["tuned", "tuned for a nearby shape", "tuned for a nearby shape", "default"]
+    );
+    assert_eq!(sandbox.run_dense("--threads 1"), "");
+    assert_eq!(sandbox.json("db export all.jsonl --model dense.te --dim N=4..12")["records"], 3);
+    assert_says(&sandbox.exits(2, "run dense.te --dim N=4..12").1, &["`N` needs one size"]);
+    assert_says(&sandbox.exits(2, "tune dense.te --dim N=9..4").1, &["must go upward"]);
+}

@@ -1,0 +1,87 @@
+"""Measuring on a Ray cluster. As a program, it relays between a tuner and one node's worker."""
+
+import os
+import subprocess
+import sys
+from importlib import import_module
+from typing import Any
+
+from tunesmith._command import command
+from tunesmith._errors import RefusedError
+
+_ENTRY = "from tunesmith._ray import relay; relay()"
+
+
+class RayRunner:
+    """For `tune`: one measuring worker on each node that has CPUs. It needs the `ray` extra.
+
+    Each node needs this release of Tunesmith. Tuning is for the device of the first node that
+    answers, and nodes of another kind are left out.
+
+    Args:
+        address: The cluster's, as `ray.init` takes it.
+        resource: Uses only the nodes that have this custom resource.
+    """
+
+    def __init__(self, address: str = "auto", *, resource: str = "CPU") -> None:
+        self.address, self.resource = address, resource
+
+    def commands(self) -> list[list[str]]:
+        ray = _import_ray()
+        is_borrowed = ray.is_initialized()
+        if not is_borrowed:
+            _connect(self.address)
+        try:
+            nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get(self.resource)]
+        finally:
+            if not is_borrowed:
+                ray.shutdown()
+        if not nodes:
+            raise RefusedError(f"no node at {self.address} has the resource `{self.resource}`")
+        start = [sys.executable, "-P", "-c", _ENTRY, self.address]
+        return [[*start, node] for node in sorted(node["NodeID"] for node in nodes)]
+
+
+def _import_ray() -> Any:
+    try:
+        return import_module("ray")
+    except ModuleNotFoundError as error:
+        raise RefusedError("RayRunner needs Ray: pip install 'tunesmith[ray]'") from error
+
+
+def _connect(address: str) -> None:
+    _import_ray().init(address, log_to_driver=False, logging_level="ERROR")
+
+
+class _Actor:
+    """The worker is a process of its own, so that a candidate's crash spares Ray's."""
+
+    def __init__(self) -> None:
+        pipe = subprocess.PIPE
+        self.worker = subprocess.Popen([*command(), "worker"], stdin=pipe, stdout=pipe)
+
+    def exchange(self, request: bytes) -> bytes:
+        """Empty once the worker has ended."""
+        assert self.worker.stdin is not None
+        assert self.worker.stdout is not None
+        self.worker.stdin.write(request)
+        self.worker.stdin.flush()
+        return self.worker.stdout.readline()
+
+
+def relay() -> None:
+    """Ray ends the actor when this process ends, and the worker goes with the actor."""
+    address, node = sys.argv[1:]
+    # Nothing that Ray prints may reach the tuner.
+    tuner = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    _connect(address)
+    ray, strategies = _import_ray(), import_module("ray.util.scheduling_strategies")
+    place = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    actor = ray.remote(_Actor).options(num_cpus=1, scheduling_strategy=place).remote()
+    request = b""
+    while reply := ray.get(actor.exchange.remote(request)):
+        tuner.write(reply)
+        tuner.flush()
+        if not (request := sys.stdin.buffer.readline()):
+            break
