@@ -87,3 +87,19 @@ def test_ctrl_c_ends_the_command():
         assert process.wait(timeout=5) == -signal.SIGINT
     finally:
         process.kill()
+
+
+def test_a_range_is_tuned_and_its_exported_winners_serve_a_session(tmp_path, binary, caplog):
+    model, winners = tmp_path / "model.onnx", tmp_path / "winners.jsonl"
+    model.write_bytes(dense("batch"))
+    report = tunesmith.tune(model, trials=8, dims={"batch": (32, 64)}, workers=[f"{binary} worker"])
+    assert report.trials == 8
+    export = ("db", "export", winners, "--model", model, "--dim", "batch=32..64")
+    Tunesmith(binary, tmp_path).call(*export)
+    with winners.open("a") as file:
+        file.write('{"format": 1, "ta')
+    session = tunesmith.InferenceSession(model, db=tmp_path / "none.db", records=winners)
+    assert session.run(["y"], {"x": np.ones((48, 4), np.float32)})[0].shape[0] == 48
+    assert "is skipped: it is cut short" in caplog.text
+    with pytest.raises(tunesmith.RefusedError, match="two integers"):
+        tunesmith.tune(model, dims={"batch": (1, 2, 3)})
