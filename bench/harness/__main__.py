@@ -18,12 +18,14 @@ from .sections import (
     bandwidth,
     contractions,
     convolutions,
+    coordinator,
     generation,
     lengths,
     matmuls,
     maxplus,
     models,
     networks,
+    ranges,
     search,
     serving,
     vision,
@@ -39,7 +41,9 @@ SECTIONS = {
     "vision": (vision, ["ONNX Runtime", "OpenVINO"]),
     "lengths": (lengths, ["ONNX Runtime"]),
     "generation": (generation, ["ONNX Runtime"]),
+    "ranges": (ranges, []),
     "search": (search, []),
+    "coordinator": (coordinator, []),
     "convolutions": (convolutions, ["ONNX Runtime", "OpenVINO"]),
     "matmuls": (matmuls, ["OpenBLAS", "MKL"]),
     "contractions": (contractions, ["OpenBLAS"]),
@@ -78,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model-budget", default="120s", help="for each tuning of a whole network")
     add("--variant-budget", default="60s", help="for a network under other options or shapes")
     add("--search-budget", default="5s", help="for each seed of each search strategy")
-    add("--operator-budget", default="20s", help="for each convolution, product and example")
+    add("--operator-budget", default="20s", help="for each convolution, product, example or length")
     add("--large-budget", default="60s", help=f"for each tuning of {matmuls.LARGE}")
     add("--seeds", type=count, default=5, help="tunings for each search strategy")
     add("--genetic", action="store_true", help="compare genetic search too")

@@ -1,0 +1,22 @@
+"""A worker that times nothing and answers at once, so that the tuner's own rate shows."""
+
+import json
+import random
+import subprocess
+import sys
+
+
+def reply(kind: str) -> object:
+    return {
+        "select": {"selected": {"seconds": 1e-3}},
+        "time": {"timed": {"ratio": random.uniform(1, 3), "compile_seconds": 0}},
+        "race": {"raced": {"ratios": [1]}},
+        "check": "correct",
+    }[kind]
+
+
+if __name__ == "__main__":
+    # With no input, the real one only greets.
+    subprocess.run([sys.argv[1], "worker"], stdin=subprocess.DEVNULL, check=True)
+    for line in sys.stdin:
+        print(json.dumps(reply(line.split('"', 2)[1])), flush=True)
