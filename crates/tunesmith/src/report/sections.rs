@@ -25,11 +25,13 @@ impl Layer {
     }
 
     /// One node's seconds at a time in the tuning. Each run timed at its own speed, so winners are
-    /// scaled to what the last one takes now.
+    /// scaled to what the last one takes now, and none counts as slower than the default is now.
     fn seconds_at(&self, clock: f64) -> f64 {
         let winners = &self.history.winners;
         match (winners.iter().rfind(|own| own[0] <= clock), winners.last()) {
-            (Some(then), Some(last)) => self.seconds[1] * then[1] / last[1],
+            (Some(then), Some(last)) => {
+                (self.seconds[1] * then[1] / last[1]).min(self.seconds[0].max(self.seconds[1]))
+            }
             (None, Some(_)) => self.seconds[0],
             _ => self.seconds[1],
         }
@@ -78,7 +80,7 @@ pub fn curve(facts: &Facts) -> String {
     chart.line("tuned", steps(&points, facts.tuning_seconds));
     section(
         "Tuning",
-        "The model's time as winners were found. Pauses between runs are left out.",
+        "The model's time as winners were found, scaled to today's times. Pauses between runs are left out.",
         &chart.finish(),
     )
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use tunesmith_schedule::{Schedule, Space, estimate};
 use tunesmith_store::{Key, TaskText, Winner};
 
+use super::Search;
 use super::explorer::{Candidate, Explorer};
 use super::lab::Lab;
-use super::Search;
 use crate::executable::median;
 use crate::pipeline::Layer;
 use crate::worker::fleet::Halt;

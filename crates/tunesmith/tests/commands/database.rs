@@ -183,3 +183,24 @@ fn a_full_disk_ends_tuning_and_keeps_what_was_saved() {
     assert!(sandbox.records("test.db") >= records);
     assert_eq!(sandbox.schedule(), schedule);
 }
+
+/// Each fixture is a short tuning of `zoo:dqn` under `--target avx2`, as its release wrote it.
+#[test]
+fn every_format_opens_whole_and_its_keys_still_name_the_same_tasks() {
+    let fixtures = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures")).unwrap();
+    let fixtures: Vec<_> = fixtures.map(|entry| entry.unwrap().path()).collect();
+    assert!(!fixtures.is_empty());
+    for fixture in fixtures {
+        let sandbox = Sandbox::new();
+        fs::copy(&fixture, sandbox.path("test.db")).unwrap();
+        let rows = ["trials", "winners", "layouts"]
+            .map(|table| sandbox.count(&format!("SELECT count(*) FROM {table}")));
+        let check = sandbox.json("db check");
+        assert_eq!(
+            (&check["records"], &check["unreadable"]),
+            (&json!(rows.iter().sum::<i64>()), &json!(0))
+        );
+        let used = sandbox.json("db export used.jsonl --model zoo:dqn --target avx2");
+        assert_eq!(used["records"], rows[1] + rows[2], "{}", fixture.display());
+    }
+}
