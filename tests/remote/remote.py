@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 
 PRODUCT = "def f(A: f32[96, 96], B: f32[96, 96]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }"
-TRIALS = 1000
+TRIALS = 3000
 
 # The network has nothing but loopback, and all that was started inside ends with the script.
 ISOLATE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
