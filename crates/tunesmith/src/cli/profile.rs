@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tunesmith_ir::Layout;
 
 use super::output::{format_ms, format_shape, gflops, milliseconds, table};
 use crate::NodeProfile;
-
-/// How the name of a kernel that converts a layout ends.
-const CONVERSION: &str = ".converted";
 
 /// A node's own kernels, or one of its conversions.
 struct Row<'a> {
@@ -42,7 +40,7 @@ impl Row<'_> {
 fn rows(node: &NodeProfile) -> Vec<Row<'_>> {
     let mut rows: Vec<Row> = Vec::new();
     for kernel in &node.kernels {
-        let conversion = kernel.0.ends_with(CONVERSION);
+        let conversion = kernel.0.ends_with(Layout::CONVERTED);
         if let Some(own) = rows.iter_mut().find(|row| !conversion && !row.conversion) {
             own.kernels.push(kernel);
         } else {
