@@ -135,12 +135,8 @@ impl Chooser<'_> {
             }
         }
         let rate = |offer: &Offer| {
-            let schedule = offer
-                .schedule
-                .parse::<Schedule>()
-                .ok()
-                .filter(|own| !self.exact || own.is_exact())?;
-            Some((estimate(task, &schedule, self.target)?, schedule, offer.origin))
+            let (cycles, schedule) = offer.rate(task, self.target, self.exact)?;
+            Some((cycles, schedule, offer.origin))
         };
         let neighbours = self.records.neighbours(key, task)?;
         let rated = neighbours.iter().filter(|offer| offer.is_sure).filter_map(rate);

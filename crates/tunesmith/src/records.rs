@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use tunesmith_ir::Task;
+use tunesmith_ir::{Target, Task};
+use tunesmith_schedule::{Schedule, estimate};
 use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
 use crate::device::Kinship;
@@ -21,6 +22,15 @@ pub(crate) struct Offer {
     pub origin: Origin,
     /// Otherwise it was tuned too far away to be used on trust.
     pub is_sure: bool,
+}
+
+impl Offer {
+    /// The rule of thumb's cycles and the schedule, if that is legal and as exact as it must be.
+    pub fn rate(&self, task: &Task, target: &Target, exact: bool) -> Option<(f64, Schedule)> {
+        let schedule =
+            self.schedule.parse::<Schedule>().ok().filter(|own| !exact || own.is_exact())?;
+        Some((estimate(task, &schedule, target)?, schedule))
+    }
 }
 
 /// The user's files of records, and then the database.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tunesmith_schedule::{Schedule, Space, estimate};
+use tunesmith_schedule::{Schedule, Space};
 use tunesmith_store::{Key, TaskText, Winner};
 
 use super::Search;
@@ -219,17 +219,12 @@ impl<'a> Contest<'a> {
         if let (Some(records), Search::Anneal) = (&lab.transfer, self.search) {
             let offers =
                 [records.winners(&self.layer.key)?, records.neighbours(&self.layer.key, task)?];
-            let schedules = offers
-                .into_iter()
+            let rated = offers
+                .iter()
                 .flatten()
-                .filter_map(|own| own.schedule.parse::<Schedule>().ok());
-            let suits = |own: &Schedule| {
-                *own != self.incumbent
-                    && (own.is_exact() || !self.options.exact)
-                    && estimate(task, own, target).is_some()
-            };
-            explorer.borrowed =
-                schedules.filter(suits).take(MOST_BORROWED).map(|own| own.to_string()).collect();
+                .filter_map(|own| own.rate(task, target, self.options.exact));
+            let others = rated.map(|own| own.1).filter(|own| *own != self.incumbent);
+            explorer.borrowed = others.take(MOST_BORROWED).map(|own| own.to_string()).collect();
         }
         if let Some(database) = &lab.journal.database {
             // The fastest may never have raced, if their run was interrupted.

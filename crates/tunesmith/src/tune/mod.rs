@@ -9,7 +9,7 @@ mod layouts;
 pub(crate) mod ranges;
 mod shard;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use tunesmith_runtime::Host;
@@ -54,16 +54,11 @@ pub fn tune(
     stop: &AtomicBool,
     mut observe: impl FnMut(Event),
 ) -> Result<TuneReport> {
-    let (mut model, mut is_first) = (Some(model), true);
-    let report = ranges::spread(options, tuning, &mut observe, |options, share, observe| {
-        if !std::mem::take(&mut is_first) && stop.load(Ordering::Relaxed) {
-            return Ok(None);
-        }
-        // Without the model, weights that fusion replaces can go.
-        let own = if tuning.ranges.is_empty() { model.take() } else { model.clone() };
-        own.map(|model| tune_one_size(model, options, share, stop, observe)).transpose()
-    })?;
-    Ok(report.expect("the first size is always tuned"))
+    if tuning.ranges.is_empty() {
+        tune_one_size(model, options, tuning, stop, &mut observe)
+    } else {
+        ranges::spread(&model, options, tuning, stop, &mut observe)
+    }
 }
 
 fn tune_one_size(

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::{Event, Progress, TuneOptions, TuneReport};
+use super::{Event, Progress, TuneOptions, TuneReport, tune_one_size};
 use crate::nearness::FARTHEST;
-use crate::{Error, Options, Result};
+use crate::{Error, Model, Options, Result};
 
 const MOST_POINTS: usize = 64;
 
@@ -46,11 +47,12 @@ fn sizes(range: &RangeInclusive<i64>) -> Vec<i64> {
 
 /// Tunes each point in turn, with an equal share of what is left. Times are summed over the points.
 pub fn spread(
+    model: &Model,
     options: &Options,
     tuning: &TuneOptions,
+    stop: &AtomicBool,
     observe: &mut dyn FnMut(Event),
-    mut tune: impl FnMut(&Options, &TuneOptions, &mut dyn FnMut(Event)) -> Result<Option<TuneReport>>,
-) -> Result<Option<TuneReport>> {
+) -> Result<TuneReport> {
     let (start, points, mut total) = (Instant::now(), points(&tuning.ranges)?, None::<TuneReport>);
     for (point, left) in points.iter().zip((1..=points.len()).rev()) {
         let (mut options, mut share) = (options.clone(), tuning.clone());
@@ -69,14 +71,17 @@ pub fn spread(
                 other => other,
             })
         };
-        let Some(mut report) = tune(&options, &share, &mut relay)? else { break };
+        let mut report = tune_one_size(model.clone(), &options, &share, stop, &mut relay)?;
         report.layers.iter_mut().for_each(|layer| layer.name += &label);
         total = Some(match total {
             Some(total) => add(total, report),
             None => report,
         });
+        if stop.load(Ordering::Relaxed) {
+            break;
+        }
     }
-    Ok(total)
+    Ok(total.expect("a range has a size"))
 }
 
 fn add(mut total: TuneReport, part: TuneReport) -> TuneReport {
