@@ -224,9 +224,13 @@ mod tests {
             cycles: summary.cycles,
         };
         assert_eq!(summary, expected);
-        // It waits for its weights too, which it does not prefetch.
+        let mut warm = nests[0].clone();
+        warm.accesses[1].constant = false;
+        let cycles = Summary::new(&warm, &Footprints::new(&warm, ranges.len()), &TARGET).cycles;
         let at_peak = summary.operations / 2.0 / 2.0;
-        assert!((at_peak..2.5 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
+        assert!((at_peak..2.0 * at_peak).contains(&cycles), "{cycles}");
+        // Weights that are not prefetched are waited for.
+        assert!((cycles..2.5 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
     }
 
     #[test]

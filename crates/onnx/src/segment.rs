@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tunesmith_ir::{Func, Graph, Tensor, ValueId};
+use tunesmith_ir::{Func, Graph, Role, Tensor, ValueId};
 
 use crate::bodies::{Bodies, Symbol};
 use crate::draft::{Draft, Evaluation};
@@ -185,7 +185,10 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<(Symbol, Element, Source
         let (draft, value) = (&importer.draft, importer.draft.graph.value(id));
         if value.data.is_some() || draft.item_of(id).is_some() || draft.graph.outputs.contains(&id)
         {
-            let func = Func::copy(value.dtype, &value.shape);
+            let mut func = Func::copy(value.dtype, &value.shape);
+            if value.data.is_some() {
+                func.tensors[0].role = Role::Constant;
+            }
             id = importer.draft.add_node(name, func, vec![id], name);
         }
         let graph = &mut importer.draft.graph;

@@ -151,9 +151,7 @@ fn try_run(graph: &Graph, feeds: &[Tensor]) -> std::result::Result<Vec<Tensor>, 
     for node in &graph.nodes {
         for (argument, id) in node.func.arguments().zip(&node.inputs) {
             let constant = node.func.tensor(argument).role == Role::Constant;
-            // A weight that is also an output is copied there on every call.
-            let is_copy = node.inputs.len() == 1 && graph.outputs.contains(&node.outputs[0]);
-            assert!(constant == graph.value(*id).data.is_some() || (is_copy && !constant));
+            assert_eq!(constant, graph.value(*id).data.is_some());
         }
         let argument = |id| values.get(id).or(graph.value(*id).data.as_deref()).unwrap();
         let arguments: Vec<_> = node.inputs.iter().map(argument).collect();
