@@ -134,6 +134,7 @@ impl Planner<'_> {
                     self.collect(otherwise, needs);
                 }
                 Stmt::Tile { body, .. } => self.collect(body, needs),
+                Stmt::Sync(_) => {}
             }
         }
     }

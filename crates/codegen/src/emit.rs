@@ -94,6 +94,7 @@ impl<M: Machine> Emitter<'_, M> {
             let frame_top = self.frame.top;
             match stmt {
                 Stmt::Block(block) => self.block(block)?,
+                Stmt::Sync(_) => unreachable!("only a GPU has blocks of threads"),
                 Stmt::For { var, start, end, body } => self.serial_loop(*var, start, end, body)?,
                 Stmt::If { test, then, otherwise } => self.branch(test, then, otherwise)?,
                 Stmt::Tile { count, body } => {

@@ -11,10 +11,13 @@ mod machine;
 mod math;
 mod operations;
 mod select;
+mod source;
 mod x86;
 
 use tunesmith_ir::Isa;
 use tunesmith_ir::loops::Routine;
+
+pub use source::{Source, render};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

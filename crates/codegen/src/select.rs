@@ -152,6 +152,7 @@ impl<M: Machine> Selector<'_, M> {
             }
             Op::Take(number) => self.outgoing[number].take().expect("an accumulator is taken once"),
             Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
+            Op::Copy { .. } => unreachable!("only a GPU has shared memory"),
             Op::Prefetch(ref address) => {
                 let place = self.place(address, dtype);
                 self.run(Instruction::Prefetch(place), &[])

@@ -8,6 +8,7 @@ use tunesmith_ir::Target;
 use tunesmith_ir::outline::{LoopKind, Nest, Outline};
 
 use crate::footprint::{Footprints, iterations};
+use crate::gpu;
 use crate::summary::{Lanes, Summary, usual_stride};
 
 /// The accesses described one by one: the output and two reads.
@@ -34,6 +35,11 @@ impl Features {
         TOTAL_FEATURES + SUMMARY_FEATURES + OPERANDS * OPERAND_FEATURES + LOOPS * LOOP_FEATURES;
 
     pub fn new(outline: &Outline, target: &Target) -> Self {
+        if let Some(limits) = target.isa.gpu() {
+            let (cycles, values) = gpu::features(outline, limits, target);
+            let padded = values.into_iter().map(|value| value as f32).chain(std::iter::repeat(0.0));
+            return Self { values: padded.take(Self::COUNT).collect(), cycles };
+        }
         let analyse = |nest| {
             let footprints = Footprints::new(nest, outline.ranges.len());
             (nest, Summary::new(nest, &footprints, target), footprints)

@@ -6,9 +6,11 @@
 mod bins;
 mod features;
 mod footprint;
+pub mod gpu;
 mod summary;
 mod trees;
 
 pub use features::Features;
+pub use gpu::access_width;
 pub use summary::usual_stride;
 pub use trees::{Example, Ranker};

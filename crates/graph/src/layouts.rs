@@ -1,5 +1,6 @@
 //! Blocks intermediate values along their channels, so that a vector of outputs is one store and
-//! its weights one load. Kernels read and write any layout, so nothing needs converting.
+//! its weights one load. Kernels read and write any layout, so nothing needs converting. On a GPU
+//! the whole axis goes innermost, since a warp spans many vectors.
 //!
 //! ```text
 //!                                                 before   after (8 lanes)
@@ -11,12 +12,13 @@
 use std::collections::HashMap;
 
 use tunesmith_ir::{
-    BinaryOp, Expr, Func, Graph, Layout, Read, ReduceOp, Role, Stage, TensorId, Var,
+    BinaryOp, Expr, Func, Graph, Isa, Layout, Read, ReduceOp, Role, Stage, TensorId, Var,
 };
 
 use crate::constant_values;
 
-pub fn choose_layouts(graph: &mut Graph, lanes: i64) {
+pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
+    let lanes = isa.lanes();
     let mut fixed = constant_values(graph);
     graph.outputs.iter().for_each(|output| fixed[output.0] = true);
     let mut blocked_values = HashMap::new();
@@ -38,6 +40,9 @@ pub fn choose_layouts(graph: &mut Graph, lanes: i64) {
             if let (Some(&axis), false) = (blocked.get(output), fixed[id.0]) {
                 let value = &mut graph.values[id.0];
                 value.layout = Layout::blocked(value.shape.len(), axis, lanes);
+                if isa.gpu().is_some() {
+                    value.layout.0.remove(axis);
+                }
                 blocked_values.insert(id, axis);
             }
         }

@@ -54,6 +54,7 @@ pub fn optimize(graph: Graph, target: &Target) -> Optimized {
 }
 
 pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> Optimized {
+    let is_for_cpu = target.isa.gpu().is_none();
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
     let mut program = program::Program::new(graph);
@@ -70,15 +71,19 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
         // After fusion, which brings a sum and its scale into one expression.
         fold::fold_scales(&mut program);
         // After fusion, so that each of the two has its epilogue already.
-        pair::pair_reductions(&mut program);
+        if is_for_cpu {
+            pair::pair_reductions(&mut program);
+        }
         rows::group_rows(&mut program);
     }
     // After the groups are final, or a mask would be inlined again.
-    widen::widen_masks(&mut program);
+    if is_for_cpu {
+        widen::widen_masks(&mut program);
+    }
     let mut optimized = program.into_graph();
     // Last, since only the values left between nodes need a layout.
     if !omitted.layouts {
-        layouts::choose_layouts(&mut optimized.graph, target.isa.lanes());
+        layouts::choose_layouts(&mut optimized.graph, target.isa);
     }
     optimized
 }

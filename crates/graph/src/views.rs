@@ -27,8 +27,9 @@ pub struct Views {
     pub parts: Vec<Option<Part>>,
 }
 
-/// Only row-major values that stay inside the graph take part.
-pub fn find_views(graph: &Graph) -> Views {
+/// Only row-major values that stay inside the graph take part. A part starts at a multiple of
+/// `alignment` elements.
+pub fn find_views(graph: &Graph, alignment: i64) -> Views {
     let mut is_free: Vec<_> =
         graph.values.iter().map(|value| value.layout.is_row_major()).collect();
     is_free.iter_mut().zip(constant_values(graph)).for_each(|(free, constant)| *free &= !constant);
@@ -37,7 +38,10 @@ pub fn find_views(graph: &Graph) -> Views {
     for node in &graph.nodes {
         let is_allowed = node.inputs.iter().chain(&node.outputs).all(|value| is_free[value.0]);
         let parts = is_allowed.then(|| parts_of(node)).flatten();
-        let parts = parts.filter(|parts| parts.iter().all(|part| views.parts[part.0.0].is_none()));
+        let fits = |(value, part): &(ValueId, Part)| {
+            views.parts[value.0].is_none() && part.start % alignment == 0
+        };
+        let parts = parts.filter(|parts| parts.iter().all(fits));
         views.is_idle.push(parts.is_some());
         parts.into_iter().flatten().for_each(|(value, part)| views.parts[value.0] = Some(part));
     }

@@ -27,7 +27,7 @@ pub use graph::{Graph, Node, Value, ValueId};
 pub use index::{Atom, Index, Interval, Var};
 pub use interpret::Number;
 pub use layout::{Layout, Piece};
-pub use target::{Caches, Isa, Target};
+pub use target::{Api, Caches, Gpu, Isa, Target};
 pub use task::Task;
 pub use tensor::{DType, Data, Scalar, Tensor};
 pub use transform::InlineError;

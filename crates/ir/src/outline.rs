@@ -16,6 +16,11 @@ pub enum LoopKind {
     Interleaved,
     /// One iteration in each lane of a vector.
     Vector,
+    /// One iteration for each block of a GPU's grid, or for each thread of a block.
+    Block,
+    Thread,
+    /// Outputs that lie a row of threads apart, and that one thread computes side by side.
+    Virtual,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +61,32 @@ pub struct Nest {
     pub skipped: f64,
     /// The instructions that one iteration takes, in units of a multiply-add.
     pub arithmetic: f64,
+    /// On a GPU, what its blocks keep in shared memory.
+    pub staging: Staging,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Staging {
+    pub tiles: Vec<SharedTile>,
+    /// How often a block fetches its tiles, and how many sets of them it has room for.
+    pub steps: i64,
+    pub buffers: i64,
+    pub bytes: i64,
+}
+
+/// The part of an operand that a block's threads fetch together.
+#[derive(Clone, Debug)]
+pub struct SharedTile {
+    /// A position in [`Nest::accesses`].
+    pub access: usize,
+    pub elements: i64,
+    /// The elements that lie next to each other in the operand, and those that one access moves.
+    pub run: i64,
+    pub width: i64,
+    /// The tests that decide whether an element is fetched.
+    pub tests: usize,
+    /// The position in the tile, over the loops' variables.
+    pub offset: Index,
 }
 
 /// The nests that run on every call, in order.

@@ -2,11 +2,11 @@
 
 use std::thread;
 
-use tunesmith_ir::{Caches, Isa};
+use tunesmith_ir::{Caches, Gpu, Isa};
 
 use crate::os;
 
-/// The processor that this process runs on.
+/// The processor that this process runs on, or one of its GPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     /// The processor's name, for people.
@@ -32,7 +32,7 @@ impl Host {
         Self {
             name: cpu::name().unwrap_or_else(|| model.clone()),
             model,
-            isas: cpu::isas(),
+            isas: Self::isas(),
             caches: Caches {
                 l1: cache(1).unwrap_or(assumed.l1),
                 l2: cache(2).unwrap_or(assumed.l2),
@@ -42,12 +42,36 @@ impl Host {
         }
     }
 
+    /// Those that this CPU and its system support, best first.
+    pub fn isas() -> Vec<Isa> {
+        cpu::isas()
+    }
+
+    /// Its `threads` are still the CPU's, which compile for it.
+    pub fn of_gpu(name: &str, model: String, gpu: Gpu, caches: Caches) -> Self {
+        Self {
+            name: name.into(),
+            model,
+            isas: vec![Isa::Gpu(gpu)],
+            caches,
+            threads: available_threads(),
+        }
+    }
+
+    pub fn gpu(&self) -> Option<Gpu> {
+        self.isas.first()?.gpu()
+    }
+
     /// Names the machines on which one schedule runs equally fast: the model, the first of `isas`
-    /// and the cache sizes, as in `AuthenticAMD-25-1-avx2-32K-512K-32768K`.
+    /// and the cache sizes, as in `AuthenticAMD-25-1-avx2-32K-512K-32768K`. A GPU has its
+    /// units there too, as in `NVIDIA-9-0-cuda-132U-228K-51200K`.
     pub fn device_id(&self) -> String {
         let isa = self.isas.first().map_or_else(|| "none".to_owned(), Isa::to_string);
         let Caches { l1, l2, l3 } = self.caches;
-        format!("{}-{isa}-{}K-{}K-{}K", self.model, l1 >> 10, l2 >> 10, l3 >> 10)
+        match self.gpu() {
+            Some(gpu) => format!("{}-{isa}-{}U-{}K-{}K", self.model, gpu.units, l1 >> 10, l2 >> 10),
+            None => format!("{}-{isa}-{}K-{}K-{}K", self.model, l1 >> 10, l2 >> 10, l3 >> 10),
+        }
     }
 }
 
@@ -91,16 +115,20 @@ mod cpu {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod cpu {
+    use tunesmith_ir::Isa;
+
     pub fn name() -> Option<String> {
         None
     }
 
+    /// Like `ARM-65-3331`, for a Cortex-A53: the implementer and the part that its ID register gives.
     pub fn model() -> Option<String> {
-        None
+        let id = crate::os::arm_core_id()?;
+        Some(format!("ARM-{}-{}", id >> 24 & 0xff, id >> 4 & 0xfff))
     }
 
-    pub fn isas() -> Vec<tunesmith_ir::Isa> {
-        Vec::new()
+    pub fn isas() -> Vec<Isa> {
+        cfg!(target_arch = "aarch64").then_some(Isa::Neon).into_iter().collect()
     }
 
     pub fn cache_bytes(_level: u8) -> Option<i64> {

@@ -1,11 +1,13 @@
-//! Runs generated code: executable memory, buffers, the thread pool, and the plan that ties them
-//! together. It knows nothing of how the code was made or chosen.
+//! Runs generated code: executable memory, buffers, the thread pool, GPU drivers, and the plan that
+//! ties them together. It knows nothing of how the code was made or chosen.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 #![allow(unsafe_code, reason = "this crate is its home")]
 
+pub mod cc;
 mod code;
+pub mod gpu;
 mod host;
 mod memory;
 pub mod os;

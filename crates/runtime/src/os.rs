@@ -69,6 +69,29 @@ pub(crate) fn cache_bytes(level: u8) -> Option<i64> {
     })
 }
 
+/// The last core's ID register. On a chip with two kinds of core, the last is one of the faster.
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) fn arm_core_id() -> Option<u64> {
+    let read = |cpu: usize| {
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1");
+        u64::from_str_radix(fs::read_to_string(path).ok()?.trim().trim_start_matches("0x"), 16).ok()
+    };
+    (0..).map_while(read).last()
+}
+
+/// Makes every core fetch `code` afresh. On x86 they do so by themselves.
+#[cfg_attr(not(target_arch = "aarch64"), allow(unused_variables))]
+pub(crate) fn flush_instructions(code: &[u8]) {
+    #[cfg(target_arch = "aarch64")]
+    {
+        unsafe extern "C" {
+            fn __clear_cache(start: *const u8, end: *const u8);
+        }
+        // SAFETY: the compiler's run-time library provides it, and the range is mapped.
+        unsafe { __clear_cache(code.as_ptr_range().start, code.as_ptr_range().end) }
+    }
+}
+
 /// Asks for huge pages behind `bytes` of `map` from `offset`. The system is free to refuse.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(crate) fn advise_huge_pages(map: &MmapMut, offset: usize, bytes: usize) {

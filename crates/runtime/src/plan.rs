@@ -1,13 +1,14 @@
 //! A list of kernel calls, and running it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use std::{mem, ptr};
 
 use tunesmith_ir::Tensor;
 
+use crate::gpu::Resident;
 use crate::{Code, Memory, Pool, Workspace};
 
 /// Runs the work items `begin..end`. Non-zero means that a looked-up index was out of range.
@@ -33,7 +34,7 @@ pub enum Place {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub code: Arc<Code>,
-    /// The kernel's offset in `code`.
+    /// The kernel's entry in `code`.
     pub entry: usize,
     pub args: Vec<Place>,
     /// The number of independent work items.
@@ -64,10 +65,12 @@ pub enum RunError {
     Lookup { call: usize },
     #[error("interrupted")]
     Interrupted,
+    #[error("{0}")]
+    Device(String),
 }
 
 /// Kernel calls over inputs, outputs, constants and an arena. Many threads may run one at once,
-/// each with a [`Workspace`] of its own.
+/// each with a [`Workspace`] of its own. On a GPU they take turns.
 #[derive(Clone, Debug)]
 pub struct Plan {
     calls: Vec<Call>,
@@ -76,6 +79,8 @@ pub struct Plan {
     arena_bytes: usize,
     scratch_bytes: usize,
     most_arguments: usize,
+    /// For a plan that runs on a GPU, what it has there once it has been prepared.
+    resident: Option<Arc<Mutex<Option<Resident>>>>,
 }
 
 impl Plan {
@@ -92,6 +97,9 @@ impl Plan {
     /// - outside `scratch`, write no byte that another of the call's work items reads or writes;
     /// - assume that a place is aligned for its elements only, and `scratch` to 64 bytes.
     ///
+    /// Or else all calls are of modules on one GPU, and their kernels keep to their places likewise,
+    /// when started as their launches say on `work` blocks. They may assume alignment to 16 bytes.
+    ///
     /// # Panics
     /// If an entry or a place lies outside the thing that it is in.
     pub unsafe fn new(
@@ -102,7 +110,7 @@ impl Plan {
         scratch_bytes: usize,
     ) -> Self {
         for (position, call) in calls.iter().enumerate() {
-            assert!(call.entry < call.code.as_slice().len(), "call {position} has no code");
+            assert!(call.code.has(call.entry), "call {position} has no code");
             for place in &call.args {
                 let exists = match *place {
                     Place::Input(input) => input < inputs.len(),
@@ -115,7 +123,30 @@ impl Plan {
             }
         }
         let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
-        Self { calls, inputs, outputs, arena_bytes, scratch_bytes, most_arguments }
+        let resident = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
+        Self { calls, inputs, outputs, arena_bytes, scratch_bytes, most_arguments, resident }
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.resident.is_some()
+    }
+
+    /// Puts the constants and the arena on the GPU, if it runs on one, ahead of its first run.
+    pub fn prepare(&self) -> Result<(), RunError> {
+        self.on_gpu(|_| Ok(())).unwrap_or(Ok(()))
+    }
+
+    fn on_gpu(
+        &self,
+        work: impl FnOnce(&mut Resident) -> Result<(), RunError>,
+    ) -> Option<Result<(), RunError>> {
+        let mut resident = self.resident.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(match &mut *resident {
+            Some(resident) => work(resident),
+            empty => Resident::new(self)
+                .map_err(RunError::Device)
+                .and_then(|new| work(empty.insert(new))),
+        })
     }
 
     pub fn calls(&self) -> &[Call] {
@@ -155,7 +186,7 @@ impl Plan {
     }
 
     /// Like [`run`](Self::run), but after each call and its barrier it gives `goes_on` the call's
-    /// position, and stops if that says no.
+    /// position, and stops if that says no. A run on a GPU is not watched.
     pub fn run_watched(
         &self,
         pool: &Pool,
@@ -166,6 +197,10 @@ impl Plan {
     ) -> Result<(), RunError> {
         check("input", &self.inputs, inputs)?;
         check("output", &self.outputs, outputs)?;
+        // SAFETY: the buffers' sizes have just been checked.
+        if let Some(result) = self.on_gpu(|resident| unsafe { resident.run(inputs, outputs) }) {
+            return result;
+        }
         if !workspace.fits(self, pool) {
             return Err(RunError::Workspace);
         }
@@ -181,7 +216,7 @@ impl Plan {
                     Place::Unused => ptr::null_mut(),
                 };
             }
-            let entry = call.code.as_slice()[call.entry..].as_ptr();
+            let entry = call.code.address(call.entry).expect("`new` saw that it is there");
             // SAFETY: the caller of `new` vouched that a function of this type is there.
             let kernel = unsafe { mem::transmute::<*const u8, Kernel>(entry) };
             let Workspace { arguments, scratch, .. } = &*workspace;
@@ -207,7 +242,11 @@ impl Plan {
     }
 }
 
-fn check(side: &'static str, ports: &[Port], buffers: &[impl AsRef<[u8]>]) -> Result<(), RunError> {
+pub(crate) fn check(
+    side: &'static str,
+    ports: &[Port],
+    buffers: &[impl AsRef<[u8]>],
+) -> Result<(), RunError> {
     if buffers.len() != ports.len() {
         return Err(RunError::Count { side, wanted: ports.len(), given: buffers.len() });
     }

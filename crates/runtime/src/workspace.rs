@@ -42,7 +42,7 @@ struct Room {
 impl Room {
     fn of(plan: &Plan) -> Self {
         Self {
-            arena: plan.arena_bytes(),
+            arena: if plan.is_on_gpu() { 0 } else { plan.arena_bytes() },
             scratch: plan.scratch_bytes(),
             arguments: plan.most_arguments(),
         }
@@ -114,7 +114,7 @@ impl Workspace {
 
     /// Whether it is large enough to run `plan` on `pool`.
     pub fn fits(&self, plan: &Plan, pool: &Pool) -> bool {
-        self.room.arena >= plan.arena_bytes()
+        self.room.arena >= Room::of(plan).arena
             && self.room.scratch >= plan.scratch_bytes()
             && self.scratch.len() >= pool.threads()
             && self.arguments.len() >= plan.most_arguments()

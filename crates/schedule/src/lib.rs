@@ -2,6 +2,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod bound;
 mod lower;
 mod narrow;
 mod outline;

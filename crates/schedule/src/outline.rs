@@ -1,10 +1,11 @@
 //! A scheduled program as a cost model sees it.
 
-use tunesmith_ir::outline::{Access, Nest, Outline};
+use tunesmith_ir::outline::{Access, Nest, Outline, SharedTile, Staging};
 use tunesmith_ir::{BinaryOp, Expr, Index, Isa, TensorId, UnaryOp, Var};
 
 use crate::Error;
-use crate::placed::Placed;
+use crate::bound::{Bound, Tile};
+use crate::placed::{Placed, iterations};
 use crate::program::{Guard, Program};
 
 /// Checks every stage but the `skipped`, and describes those that run on every call.
@@ -13,6 +14,11 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
     // The tensors that earlier stages have read, each with the kernel that they are in.
     let mut fetched = Vec::new();
     for stage in program.func.stages.iter().filter(|stage| !skipped.contains(&stage.output)) {
+        if let Isa::Gpu(gpu) = isa {
+            let bound = Bound::new(program, stage.output, gpu)?;
+            nests.extend((!constants[stage.output.0]).then(|| bound_nest(&bound, &constants)));
+            continue;
+        }
         let placed = Placed::new(program, stage.output, isa)?;
         if constants[stage.output.0] {
             continue;
@@ -46,19 +52,64 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
         }
         fetched.extend(reads.iter().map(|read| (kernel, read.tensor)));
 
-        let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
-        let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
-        let outputs = program.func.tensor(stage.output).elements() as f64;
         nests.push(Nest {
             tile_start: placed.tile_start + hosted,
-            useful_iterations: outputs * terms.product::<f64>(),
+            useful_iterations: useful_iterations(program, stage.output),
             skipped: skipped_share(program, &placed),
             arithmetic: instructions(term).max(1.0),
             loops,
             accesses,
+            staging: Staging::default(),
         });
     }
     Ok(Outline { nests, ranges: program.ranges.clone() })
+}
+
+fn useful_iterations(program: &Program, tensor: TensorId) -> f64 {
+    let stage = program.stage(tensor);
+    let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
+    let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
+    program.func.tensor(tensor).elements() as f64 * terms.product::<f64>()
+}
+
+fn bound_nest(bound: &Bound, constants: &[bool]) -> Nest {
+    let Bound { program, tensor, .. } = *bound;
+    let access = |tensor: TensorId, subscripts: &[Index]| Access {
+        shape: program.func.tensor(tensor).shape.clone(),
+        subscripts: subscripts.to_vec(),
+        offset: program.offset(tensor, subscripts),
+        constant: constants[tensor.0],
+        prefetch: None,
+    };
+    let (term, mut reads) = (bound.body.reduction().map_or(&bound.body, |own| own.2), Vec::new());
+    for read in term.reads() {
+        reads.extend((!reads.contains(&read)).then_some(read));
+    }
+    let operands = reads.iter().map(|read| access(read.tensor, &read.subscripts));
+    let describe = |tile: &Tile| SharedTile {
+        access: 1 + reads.iter().position(|&read| *read == tile.read).expect("the term reads it"),
+        elements: iterations(&tile.loops),
+        run: tile.run,
+        width: tile.width,
+        tests: tile.tests.len(),
+        offset: tile.offset.clone(),
+    };
+    let Bound { blocks, threads, rounds, steps, within, unrolled, .. } = bound;
+    let is_product = matches!(term, Expr::Binary(BinaryOp::Mul, ..));
+    Nest {
+        loops: [&blocks[..], threads, rounds, steps, within, unrolled].concat(),
+        tile_start: blocks.len() + threads.len() + rounds.len(),
+        accesses: [access(tensor, bound.subscripts())].into_iter().chain(operands).collect(),
+        useful_iterations: useful_iterations(program, tensor),
+        skipped: 0.0,
+        arithmetic: instructions(term) + f64::from(!is_product),
+        staging: Staging {
+            tiles: bound.tiles.iter().map(describe).collect(),
+            steps: iterations(steps),
+            buffers: bound.buffers,
+            bytes: bound.shared_bytes(),
+        },
+    }
 }
 
 fn skipped_share(program: &Program, placed: &Placed) -> f64 {

@@ -38,6 +38,28 @@ pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
     loops.into_iter().fold(1, |count, each| count.saturating_mul(each.extent))
 }
 
+/// A stage's expression, over its loops' variables.
+pub fn body_in_loops(program: &Program, tensor: TensorId) -> Expr {
+    let mut body = program.stage(tensor).body.clone();
+    body.map_indices(&|index| program.in_loops(tensor, index));
+    narrow(&mut body, &program.ranges);
+    body.rewrite(&mut |node| {
+        if let Expr::Lookup(var, ..) = node {
+            *var = program.nests[tensor.0].axes[var.0].as_var().expect("a lookup has no loop");
+        }
+    });
+    body
+}
+
+pub fn check_sizes(program: &Program, tensor: TensorId) -> Result<(), Refusal> {
+    let elements = program.layouts[tensor.0].elements(program.stored_shape(tensor));
+    match elements <= MOST_ELEMENTS && iterations(&program.nests[tensor.0].loops) <= MOST_ITERATIONS
+    {
+        true => Ok(()),
+        false => Err("it is too large".into()),
+    }
+}
+
 impl Placed {
     pub fn new(program: &Program, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
         let all = &program.nests[tensor.0].loops;
@@ -51,17 +73,10 @@ impl Placed {
         let last_spatial = loops[..unrolled_start].iter().rposition(|each| !each.reduces);
         let tile_start = guests.iter().fold(last_spatial.map_or(0, |at| at + 1), |a, b| a.max(b.0));
 
-        let mut body = program.stage(tensor).body.clone();
-        body.map_indices(&|index| program.in_loops(tensor, index));
-        narrow(&mut body, &program.ranges);
-        body.rewrite(&mut |node| {
-            if let Expr::Lookup(var, ..) = node {
-                *var = program.nests[tensor.0].axes[var.0].as_var().expect("a lookup has no loop");
-            }
-        });
+        let body = body_in_loops(program, tensor);
         let placed = Self { tensor, loops, serial_start, tile_start, unrolled_start, guests, body };
         let checked = placed.check_order(program).and_then(|()| placed.check_tile(program, isa));
-        let checked = checked.and_then(|()| placed.check_sizes(program));
+        let checked = checked.and_then(|()| check_sizes(program, tensor));
         checked.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })?;
         Ok(placed)
     }
@@ -95,8 +110,15 @@ impl Placed {
 
     fn check_order(&self, program: &Program) -> Result<(), Refusal> {
         let name = |each: &Loop| &program.names[each.var.0];
+        if program.nests[self.tensor.0].sharing.is_some() {
+            return Err("only a GPU has shared memory".into());
+        }
         for (at, each) in self.loops.iter().enumerate() {
             match each.kind {
+                LoopKind::Block | LoopKind::Thread | LoopKind::Virtual => Err(format!(
+                    "{} is bound to blocks or threads, which only a GPU has",
+                    name(each)
+                )),
                 LoopKind::Parallel if program.nests[self.tensor.0].host.is_some() => {
                     Err(format!("{} is parallel inside another stage's loop", name(each)))
                 }
@@ -150,14 +172,6 @@ impl Placed {
         match !spread && check_lanes(&self.body, var, tensors) {
             true => Ok(()),
             false => Err("vector lanes cannot hold i64 values, or load or store bools".into()),
-        }
-    }
-
-    fn check_sizes(&self, program: &Program) -> Result<(), Refusal> {
-        let elements = program.layouts[self.tensor.0].elements(program.stored_shape(self.tensor));
-        match elements <= MOST_ELEMENTS && iterations(&self.loops) <= MOST_ITERATIONS {
-            true => Ok(()),
-            false => Err("it is too large".into()),
         }
     }
 }

@@ -40,8 +40,17 @@ pub struct Nest {
     pub host: Option<Host>,
     /// The tensors to prefetch, each with its loop.
     pub prefetches: Vec<(TensorId, Var)>,
+    pub sharing: Option<Sharing>,
     /// Whether a step has changed the loops.
     pub is_changed: bool,
+}
+
+/// What a GPU's block fetches into shared memory, in each iteration of `at`.
+#[derive(Clone)]
+pub struct Sharing {
+    pub at: Var,
+    pub tensors: Vec<TensorId>,
+    pub buffers: i64,
 }
 
 /// An iteration counts only where `test >= 0`. Tiles that overhang an extent leave these.
@@ -98,6 +107,8 @@ impl Program {
             Primitive::Reorder(names) => loops::reorder(self, stage, names)?,
             Primitive::Mark(kind, names) => loops::mark(self, stage, *kind, names)?,
             Primitive::Pack(tensor) => memory::pack(self, stage, tensor)?,
+            Primitive::Share(name, tensors) => memory::share(self, stage, name, tensors)?,
+            Primitive::Pipeline(buffers) => memory::pipeline(self, stage, *buffers)?,
             Primitive::SplitReduction(name, terms) => {
                 split_reduction::split(self, stage, name, *terms)?
             }

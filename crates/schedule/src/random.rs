@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tunesmith_ir::outline::{Loop, LoopKind, Outline};
-use tunesmith_ir::{Layout, Piece, Target, Task, TensorId};
+use tunesmith_ir::{Gpu, Layout, Piece, Target, Task, TensorId};
 
 use crate::outline::outline;
 use crate::placed::iterations;
@@ -124,7 +124,10 @@ impl Walk<'_> {
             };
             self.attempt(stage, [primitive]);
         }
-        self.arrange(stage);
+        match self.target.isa.gpu() {
+            Some(_) => self.bind(stage),
+            None => self.arrange(stage),
+        }
         if let Some(tensor) =
             self.any_operand(stage).filter(|name| name.len() < 12 && self.rng.u8(..3) == 0)
         {
@@ -137,6 +140,44 @@ impl Walk<'_> {
             let host = (owner != stage).then(|| self.program.name(owner).into());
             self.attempt(stage, [Primitive::Prefetch(fetched, host, name)]);
         }
+    }
+
+    /// Gives each loop a kind of a GPU's, and shares some operands.
+    fn bind(&mut self, stage: TensorId) {
+        let mut loops = self.loops(stage);
+        self.rng.shuffle(&mut loops);
+        loops.sort_by_key(|each| each.1.reduces);
+        let names: Vec<_> = loops.iter().map(|each| each.0.clone()).collect();
+        self.attempt(stage, (!names.is_empty()).then_some(Primitive::Reorder(names)));
+        let (mut copies, mut steps) = (1, Vec::new());
+        for (name, each) in loops {
+            let kind = match (self.rng.u8(..6), each.reduces) {
+                (0 | 1, _) => LoopKind::Thread,
+                (2 | 3, true) | (2, false) if copies * each.extent <= 32 => LoopKind::Unrolled,
+                (3, false) if copies * each.extent <= 32 => LoopKind::Virtual,
+                (..5, false) => LoopKind::Block,
+                _ => {
+                    steps.extend(each.reduces.then_some(name));
+                    continue;
+                }
+            };
+            copies *= if matches!(kind, LoopKind::Unrolled | LoopKind::Virtual) {
+                each.extent
+            } else {
+                1
+            };
+            self.attempt(stage, [Primitive::Mark(kind, vec![name])]);
+        }
+        let operands: Vec<_> = (0..3).filter_map(|_| self.any_operand(stage)).collect();
+        for count in (1..=operands.len()).rev() {
+            if let Some(step) = self.rng.choice(&steps) {
+                self.attempt(stage, [Primitive::Share(step.clone(), operands[..count].to_vec())]);
+            }
+        }
+        let buffers = self.rng.i64(
+            1..=if self.target.isa.gpu().is_some_and(Gpu::copies_in_background) { 4 } else { 2 },
+        );
+        self.attempt(stage, [Primitive::Pipeline(buffers)]);
     }
 
     /// Shuffles the loops, then marks some from the innermost outward and some from the outermost in.

@@ -53,13 +53,21 @@ pub enum Primitive {
     Phases,
     /// Strassen's algorithm, with so many levels.
     Strassen(i64),
+    /// In each iteration of the loop, a GPU's block fetches what it reads of these tensors into
+    /// shared memory.
+    Share(String, Vec<String>),
+    /// Gives the shared tiles so many buffers, so that later iterations are fetched during this one.
+    Pipeline(i64),
 }
 
-const MARKS: [(&str, LoopKind); 4] = [
+const MARKS: [(&str, LoopKind); 7] = [
     ("parallel", LoopKind::Parallel),
     ("unroll", LoopKind::Unrolled),
     ("interleave", LoopKind::Interleaved),
     ("vectorize", LoopKind::Vector),
+    ("block", LoopKind::Block),
+    ("thread", LoopKind::Thread),
+    ("virtual", LoopKind::Virtual),
 ];
 
 impl Schedule {
@@ -104,6 +112,8 @@ impl fmt::Display for Step {
             Primitive::Prefetch(tensor, Some(host), name) => {
                 write!(f, "prefetch {tensor} {host} {name}")
             }
+            Primitive::Share(name, tensors) => write!(f, "share {name} {}", tensors.join(" ")),
+            Primitive::Pipeline(buffers) => write!(f, "pipeline {buffers}"),
             Primitive::Inline => write!(f, "inline"),
             Primitive::SplitReduction(name, terms) => write!(f, "split_reduction {name} {terms}"),
             Primitive::Im2col(tensor) => write!(f, "im2col {tensor}"),
@@ -153,6 +163,10 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("prefetch", &[tensor, host, name], _) => {
             Primitive::Prefetch(tensor.into(), Some(host.into()), name.into())
         }
+        ("share", &[name, _, ..], _) => {
+            Primitive::Share(name.into(), operands[1..].iter().map(|&own| own.into()).collect())
+        }
+        ("pipeline", [buffers], _) => Primitive::Pipeline(number(buffers)?),
         ("inline", [], _) => Primitive::Inline,
         ("split_reduction", [name, terms], _) => {
             Primitive::SplitReduction((*name).into(), number(terms)?)
@@ -171,7 +185,10 @@ fn usage(word: &str) -> String {
     let operands = match word {
         "split" => "a loop and the extents of its inner parts",
         "fuse" => "two or more loops",
-        "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" => "one or more loops",
+        "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" | "block" | "thread"
+        | "virtual" => "one or more loops",
+        "share" => "a loop and one or more tensors",
+        "pipeline" => "a number of buffers",
         "pack" | "im2col" => "a tensor",
         "split_reduction" => "an axis of the reduction and the terms in a part",
         "factor" => "two tensors",

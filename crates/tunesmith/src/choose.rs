@@ -148,7 +148,11 @@ impl Chooser<'_> {
 }
 
 /// `work(0)`, `work(1)` and so on, in order. Threads that cannot be started are done without.
-fn in_parallel<T: Send>(count: usize, threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+pub(crate) fn in_parallel<T: Send>(
+    count: usize,
+    threads: usize,
+    work: impl Fn(usize) -> T + Sync,
+) -> Vec<T> {
     /// As large as a main thread's, since passes recurse over expressions.
     const STACK_BYTES: usize = 8 << 20;
     let next = AtomicUsize::new(0);

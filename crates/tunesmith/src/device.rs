@@ -25,7 +25,11 @@ impl Kinship {
 fn lineage(device: &str) -> Option<(&str, String)> {
     let mut parts = device.split('-');
     let vendor = parts.next()?;
-    let (family, model): (u32, u32) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+    let (first, second) = (parts.next()?, parts.next()?);
+    // An OpenCL device has a name there.
+    let Some((family, model)) = first.parse::<u32>().ok().zip(second.parse::<u32>().ok()) else {
+        return Some((vendor, first.into()));
+    };
     let design = match (vendor, family, model) {
         ("AuthenticAMD", 23, ..0x30) => "Zen",
         ("AuthenticAMD", 23, _) => "Zen 2",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{self as ir, DType, Data, Graph, ValueId};
-use tunesmith_runtime::{Memory, Plan, RunError};
+use tunesmith_runtime::{Memory, Plan, RunError, gpu};
 
 use crate::load::load;
 use crate::pipeline::{Compiled, runs_at_load};
@@ -201,6 +201,14 @@ impl Executable {
         Ok(nodes)
     }
 
+    /// The median time of all its kernels on a GPU.
+    pub fn device_time(&self, inputs: &[&[u8]], runs: Option<usize>) -> Result<Duration> {
+        let mut stopwatch = gpu::Stopwatch::new(&self.plan, inputs, &[]).map_err(Error::failed)?;
+        let times =
+            repeat(runs, || stopwatch.time(0..self.plan.calls().len()).map_err(Error::failed))?;
+        Ok(Duration::from_secs_f64(median(times).unwrap_or(0.0)))
+    }
+
     /// The medians over several runs' kernel times.
     pub(crate) fn profile_of(&self, runs: &[Vec<Duration>]) -> Vec<NodeProfile> {
         let mut nodes = self.nodes.clone();
@@ -236,18 +244,38 @@ pub(crate) struct Stopwatch<'a> {
     runner: &'a Runner,
     inputs: Vec<Memory>,
     outputs: Vec<Memory>,
+    /// A GPU's kernels cannot be timed within a call without slowing it, so each is timed apart.
+    apart: Option<Vec<Duration>>,
 }
 
 impl<'a> Stopwatch<'a> {
     pub fn new(executable: &'a Executable, runner: &'a Runner, inputs: &[&[u8]]) -> Result<Self> {
         let inputs = inputs.iter().map(|bytes| copy_of(bytes)).collect::<Result<_>>()?;
         let outputs = executable.outputs.iter().map(|slot| allocate(slot.bytes()));
-        Ok(Self { executable, runner, inputs, outputs: outputs.collect::<Result<_>>()? })
+        Ok(Self {
+            executable,
+            runner,
+            inputs,
+            outputs: outputs.collect::<Result<_>>()?,
+            apart: None,
+        })
     }
 
     /// The time of one call, and of each kernel in it.
     pub fn time_kernels(&mut self) -> Result<(Duration, Vec<Duration>)> {
-        let mut calls = vec![Duration::ZERO; self.executable.plan.calls().len()];
+        let plan = &self.executable.plan;
+        if plan.is_on_gpu() && self.apart.is_none() {
+            let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
+            let mut stopwatch = gpu::Stopwatch::new(plan, &inputs, &[]).map_err(Error::failed)?;
+            let mut time =
+                |call| Ok(stopwatch.time(call..call + 1)?.min(stopwatch.time(call..call + 1)?));
+            let times = (0..plan.calls().len()).map(|call| time(call).map(Duration::from_secs_f64));
+            self.apart = Some(times.collect::<gpu::Result<_>>().map_err(Error::failed)?);
+        }
+        if let Some(calls) = self.apart.clone() {
+            return Ok((self.time(&mut [])?, calls));
+        }
+        let mut calls = vec![Duration::ZERO; plan.calls().len()];
         Ok((self.time(&mut calls)?, calls))
     }
 

@@ -23,6 +23,7 @@
 
 #![warn(missing_docs)]
 
+mod binaries;
 mod choose;
 #[doc(hidden)]
 pub mod cli;
@@ -56,6 +57,7 @@ mod shelf;
 mod show;
 mod sides;
 mod spelling;
+mod targets;
 mod tensor;
 mod text;
 mod tune;

@@ -8,7 +8,7 @@ use tunesmith_ir::{Graph, Value, ValueId};
 use tunesmith_runtime::{Place, Plan, Pool, Port};
 
 use crate::pipeline::{Compiled, runs_at_load};
-use crate::program::Linker;
+use crate::program::{Linker, Program};
 use crate::shelf::Shelf;
 use crate::{Result, constants};
 
@@ -50,13 +50,29 @@ impl Arena<'_> {
     }
 }
 
+/// The programs that a call runs, in order, each with the places of its buffers.
+pub(crate) struct Placement<'a> {
+    pub steps: Vec<(&'a Program, Vec<Place>)>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+}
+
 /// Makes the plan of `graph`, which is that of `compiled`.
-pub(crate) fn load(
+pub(crate) fn load(graph: Graph, compiled: &Compiled, pool: &Pool, shelf: &Shelf) -> Result<Plan> {
+    compiled.build()?;
+    let Placement { steps, inputs, outputs } = place(graph, compiled, pool, shelf)?;
+    let mut linker = Linker::new(inputs, outputs);
+    steps.iter().try_for_each(|(program, places)| linker.add(program, Phase::Run, places))?;
+    Ok(linker.finish())
+}
+
+/// Packs the weights, and plans the arena.
+pub(crate) fn place<'a>(
     mut graph: Graph,
-    compiled: &Compiled,
+    compiled: &'a Compiled,
     pool: &Pool,
     shelf: &Shelf,
-) -> Result<Plan> {
+) -> Result<Placement<'a>> {
     let mut constants = constants::place(&mut graph, compiled, pool, shelf)?;
     let inputs = graph.inputs.iter().enumerate().map(|(n, &value)| (value, Place::Input(n)));
     let outputs = graph.outputs.iter().enumerate().map(|(n, &value)| (value, Place::Output(n)));
@@ -78,7 +94,7 @@ pub(crate) fn load(
                 (_, BufferKind::Argument(number)) => slot_of(node.inputs[number]),
                 (_, BufferKind::Output(number)) => slot_of(node.outputs[number]),
                 (_, BufferKind::Shared) => Slot::Arena(arena.add(buffer.bytes(), step), 0),
-                (_, BufferKind::Packed | BufferKind::Scratch) => continue,
+                (_, BufferKind::Packed | BufferKind::Scratch | BufferKind::Local(_)) => continue,
             };
         }
         steps.push((program, buffers));
@@ -89,11 +105,11 @@ pub(crate) fn load(
         Slot::Settled(place) => place,
         Slot::Arena(buffer, start) => Place::Arena(offsets[buffer].saturating_add(start)),
     };
-    let mut linker = Linker::new(ports(&graph, &graph.inputs), ports(&graph, &graph.outputs));
-    for (program, buffers) in steps {
-        linker.add(program, Phase::Run, &buffers.into_iter().map(place).collect::<Vec<_>>());
-    }
-    Ok(linker.finish())
+    let steps = steps
+        .into_iter()
+        .map(|(program, slots)| (&**program, slots.into_iter().map(place).collect()));
+    let (inputs, outputs) = (ports(&graph, &graph.inputs), ports(&graph, &graph.outputs));
+    Ok(Placement { steps: steps.collect(), inputs, outputs })
 }
 
 fn ports(graph: &Graph, values: &[ValueId]) -> Vec<Port> {

@@ -10,27 +10,40 @@ use crate::{Error, Result, Schedules, Tensors};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
-    /// The best instruction set that this CPU has.
+    /// The best instruction set that this CPU has, or else [`C`](Self::C).
     #[default]
     Native,
     /// x86-64 with AVX-512 F, DQ, BW and VL.
     Avx512,
     /// x86-64 with AVX2 and FMA.
     Avx2,
+    /// AArch64.
+    Neon,
+    /// C with vector types, through the system's compiler.
+    C,
+    /// A GPU, or any other device, with an OpenCL driver.
+    OpenCl,
+    /// An NVIDIA GPU.
+    Cuda,
 }
 
 impl FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let fault = match name {
-            "native" => return Ok(Self::Native),
-            "avx512" => return Ok(Self::Avx512),
-            "avx2" => return Ok(Self::Avx2),
-            "neon" | "c" | "opencl" | "cuda" => "is not built yet",
-            _ => "is unknown",
-        };
-        Err(Error::refused(format!("the target `{name}` {fault}; use native, avx512 or avx2")))
+        Ok(match name {
+            "native" => Self::Native,
+            "avx512" => Self::Avx512,
+            "avx2" => Self::Avx2,
+            "neon" => Self::Neon,
+            "c" => Self::C,
+            "opencl" => Self::OpenCl,
+            "cuda" => Self::Cuda,
+            _ => {
+                let known = "native, avx512, avx2, neon, c, opencl or cuda";
+                return Err(Error::refused(format!("the target `{name}` is unknown; use {known}")));
+            }
+        })
     }
 }
 
@@ -38,8 +51,11 @@ impl FromStr for Target {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// Only [`show`](crate::show) accepts a target that this CPU cannot run.
+    /// Only [`show`](crate::show) and [`export`](crate::export) accept a target that this machine
+    /// cannot run.
     pub target: Target,
+    /// Which of the target's GPUs to use: its number, or a part of its name. By default, the first.
+    pub device: Option<String>,
     /// By default, as many as the CPU mask and the cgroup's quota allow.
     pub threads: Option<usize>,
     /// Gives a session threads of its own, each kept to one CPU. The caller's thread is not moved.
@@ -73,6 +89,7 @@ impl Default for Options {
         let usual = || Some(dirs::data_dir()?.join("tunesmith").join("tuning.db"));
         Self {
             target: Target::Native,
+            device: None,
             threads: None,
             pin: false,
             database: named.map(PathBuf::from).or_else(usual),

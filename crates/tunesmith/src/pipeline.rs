@@ -4,18 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tunesmith_graph::{Omitted, Optimized, Part, Sides, Views};
-use tunesmith_ir::{self as ir, Graph, Isa, Node, Task};
-use tunesmith_runtime::{Host, MOST_THREADS};
+use tunesmith_ir::{self as ir, Gpu, Graph, Node, Task};
+use tunesmith_runtime::Host;
 use tunesmith_store::Key;
 
-use crate::choose::{Chooser, Job, Lifetime};
+use crate::binaries::Keep;
+use crate::choose::{Chooser, Job, Lifetime, in_parallel};
 use crate::names::{self, Names};
 use crate::program::Program;
 use crate::recall::Recall;
 use crate::records::Records;
 use crate::spelling::Spelling;
-use crate::tensor::list;
-use crate::{Error, Model, Options, Origin, Result, Target, layouts, origin, sides};
+pub(crate) use crate::targets::Purpose;
+use crate::targets::{self, target_on};
+use crate::{Model, Options, Origin, Result, layouts, origin, sides};
 
 /// A distinct task, which any number of nodes share.
 pub(crate) struct Layer {
@@ -48,16 +50,9 @@ pub(crate) struct Compiled {
     pub skipped: Vec<String>,
 }
 
-/// Whether the code is to run here or only to be read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Run,
-    Read,
-}
-
 /// From a model to machine code. [`load`](crate::load::load) takes it from there to a plan.
 pub(crate) fn compile(model: Model, options: &Options, purpose: Purpose) -> Result<Compiled> {
-    Source::new(model, options, &Host::detect(), purpose)?.compile(options)
+    Source::new(model, options, &targets::host(options, purpose)?, purpose)?.compile(options)
 }
 
 /// What all of a model's plans have in common.
@@ -83,7 +78,9 @@ impl Setting {
     }
 
     fn key(&self, hash: String) -> Key {
-        let (isa, threads) = (self.target.isa.to_string(), self.target.threads);
+        // The CPU's threads only compile for a GPU.
+        let threads = if self.target.isa.gpu().is_some() { 1 } else { self.target.threads };
+        let isa = self.target.isa.to_string();
         Key { task: hash, device: self.device.clone(), isa, threads }
     }
 }
@@ -119,6 +116,7 @@ impl Source {
         let weights = optimized.graph.values.iter().filter_map(|value| value.data.as_ref());
         let bytes: usize = weights.map(|data| data.bytes().len()).sum();
         let is_mostly_panels = setting.is_open
+            && setting.target.isa.gpu().is_none()
             && 4 * tunesmith_graph::pack_panels(&mut optimized, setting.target.isa) > bytes;
         let mut source = Self {
             setting: setting.clone(),
@@ -160,7 +158,8 @@ impl Source {
         let tasks = tasks.map_err(|error| error.within(&setting.name))?;
         let mut graph = optimized.graph;
         // After all layouts are final, since only values in plain order can lie inside each other.
-        let Views { is_idle, parts } = tunesmith_graph::find_views(&graph);
+        let Views { is_idle, parts } =
+            tunesmith_graph::find_views(&graph, target.isa.gpu().map_or(1, |_| Gpu::WIDEST));
         let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(tasks).zip(is_idle);
         let (tasks, spellings): (Vec<_>, Vec<_>);
         (graph.nodes, (tasks, spellings)) = nodes.filter(|node| !node.1).map(|node| node.0).unzip();
@@ -220,35 +219,17 @@ pub(crate) fn runs_at_load(node: &Node, constant: &[bool]) -> bool {
     node.outputs.iter().all(|value| constant[value.0])
 }
 
-fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir::Target> {
-    let isa = match options.target {
-        Target::Native => host.isas.first().copied().unwrap_or(Isa::Avx2),
-        Target::Avx512 => Isa::Avx512,
-        Target::Avx2 => Isa::Avx2,
-    };
-    if purpose == Purpose::Run {
-        require(host, isa)?;
-    }
-    match options.threads.unwrap_or(host.threads) {
-        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches: host.caches, threads }),
-        threads => Err(Error::refused(format!(
-            "cannot use {threads} threads: the range is 1 to {MOST_THREADS}"
-        ))),
-    }
-}
-
-/// Refuses an instruction set that the CPU lacks.
-pub(crate) fn require(host: &Host, isa: Isa) -> Result<()> {
-    if host.isas.contains(&isa) {
-        return Ok(());
-    }
-    let (cpu, usable) = (&host.name, list(&host.isas));
-    Err(Error::refused(format!(
-        "this CPU ({cpu}) cannot run the target {isa}; it can run: {usable}"
-    )))
-}
-
 impl Compiled {
+    /// Has another compiler, if the target needs one, work on all the layers at once.
+    pub fn build(&self) -> Result<()> {
+        let count = if self.target.isa.is_source() { self.layers.len() } else { 0 };
+        let build = |at: usize| {
+            let Layer { program, name, .. } = &self.layers[at];
+            program.code(Keep::OnDisk).map(drop).map_err(|error| error.within(name))
+        };
+        in_parallel(count, self.target.threads, build).into_iter().collect()
+    }
+
     /// What a user should know about the records that were and were not used.
     pub fn notices(&self) -> Vec<String> {
         let origins = self.layers.iter().filter(|layer| layer.count > 0).map(|layer| layer.origin);

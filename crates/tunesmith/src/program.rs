@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tunesmith_codegen::Object;
+use tunesmith_codegen::{Object, Source, render};
 use tunesmith_ir::loops::{Buffer, BufferKind, Phase, Routine};
-use tunesmith_ir::{Target, Task};
-use tunesmith_runtime::{Call, Code, Memory, Place, Plan, Pool, Port, RunError, Workspace};
+use tunesmith_ir::{Isa, Target, Task};
+use tunesmith_runtime::{Call, Code, Host, Memory, Place, Plan, Pool, Port, RunError, Workspace};
 use tunesmith_schedule::Schedule;
 
+use crate::binaries::{self, Keep};
 use crate::shelf::{Identity, derived};
 use crate::{Error, Result};
 
@@ -24,12 +25,22 @@ pub(crate) fn copy_of(bytes: &[u8]) -> Result<Memory> {
     Ok(memory)
 }
 
+pub(crate) enum Generated {
+    Machine(Object),
+    Source(Source),
+}
+
+/// What the names of kernels in source start with.
+const PREFIX: &str = "kernel";
+
 /// A task under one schedule, compiled.
 pub(crate) struct Program {
     pub schedule: Schedule,
     pub routine: Routine,
-    pub object: Object,
-    code: Arc<Code>,
+    pub generated: Generated,
+    isa: Isa,
+    /// Made when first wanted, since what is only shown or exported need not run here.
+    code: OnceLock<Arc<Code>>,
     /// The positions of the buffers that are used at load, and of those used on every call.
     used: [Vec<usize>; 2],
     packing: OnceLock<Identity>,
@@ -38,12 +49,37 @@ pub(crate) struct Program {
 impl Program {
     pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
         let routine = tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
-        let object = tunesmith_codegen::compile(&routine, target.isa).map_err(Error::failed)?;
-        let code = Arc::new(Code::load(&object.code).map_err(Error::failed)?);
+        let isa = target.isa;
+        let generated = match isa.is_source() {
+            true => Generated::Source(render(&routine, isa, PREFIX)),
+            false => Generated::Machine(
+                tunesmith_codegen::compile(&routine, isa).map_err(Error::failed)?,
+            ),
+        };
         let used = [Phase::Load, Phase::Run].map(|phase| {
             (0..routine.buffers.len()).filter(|&at| routine.uses(phase, at)).collect()
         });
-        Ok(Self { schedule, routine, object, code, used, packing: OnceLock::new() })
+        let (code, packing) = Default::default();
+        Ok(Self { schedule, routine, generated, isa, code, used, packing })
+    }
+
+    /// Its machine code, if this CPU can run that.
+    fn native(&self) -> Option<&Object> {
+        let Generated::Machine(object) = &self.generated else { return None };
+        Host::isas().contains(&self.isa).then_some(object)
+    }
+
+    /// Another CPU's routine runs here as C, which is how an export for it packs its weights.
+    pub fn code(&self, keep: Keep) -> Result<&Arc<Code>> {
+        if let Some(code) = self.code.get() {
+            return Ok(code);
+        }
+        let code = match (self.native(), &self.generated) {
+            (Some(object), _) => Code::load(&object.code).map_err(Error::failed)?.into(),
+            (_, Generated::Source(source)) => binaries::build(source, self.isa.gpu(), keep)?,
+            _ => binaries::build(&render(&self.routine, self.isa, PREFIX), None, keep)?,
+        };
+        Ok(self.code.get_or_init(|| code))
     }
 
     pub fn from_text(task: &Task, schedule: &str, target: &Target) -> Result<Self> {
@@ -64,7 +100,7 @@ impl Program {
     }
 
     /// A plan of one phase alone.
-    pub fn alone(&self, phase: Phase) -> Alone {
+    pub fn alone(&self, phase: Phase) -> Result<Alone> {
         let mut places = vec![Place::Unused; self.routine.buffers.len()];
         let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
         for (position, buffer) in self.buffers(phase) {
@@ -82,7 +118,7 @@ impl Program {
                     arena += buffer.bytes().next_multiple_of(ALIGN);
                     Place::Arena(offset)
                 }
-                (BufferKind::Scratch, _) => Place::Unused,
+                (BufferKind::Scratch | BufferKind::Local(_), _) => Place::Unused,
             };
         }
         let ports = |positions: &[usize]| {
@@ -92,8 +128,8 @@ impl Program {
                 .collect()
         };
         let mut linker = Linker::new(ports(&inputs), ports(&outputs));
-        linker.add(self, phase, &places);
-        Alone { plan: linker.finish(), inputs, outputs }
+        linker.add(self, phase, &places)?;
+        Ok(Alone { plan: linker.finish(), inputs, outputs })
     }
 
     /// Runs the load kernels, which read only the constant ones among `arguments`.
@@ -121,7 +157,7 @@ impl Program {
 
     /// The same for a task with one output, which goes to the start of `room`.
     pub fn run_into(&self, pool: &Pool, arguments: &[&[u8]], room: &mut [u8]) -> Result<()> {
-        let (packed, alone) = (self.pack(pool, arguments)?, self.alone(Phase::Run));
+        let (packed, alone) = (self.pack(pool, arguments)?, self.alone(Phase::Run)?);
         self.run_alone(
             &alone,
             pool,
@@ -152,7 +188,7 @@ impl Program {
         packed: &Written,
         allocate: impl Fn(usize) -> Result<Memory>,
     ) -> Result<Written> {
-        let alone = self.alone(phase);
+        let alone = self.alone(phase)?;
         let written = alone.plan.outputs().iter().map(|port| allocate(port.bytes));
         let mut written = written.collect::<Result<Vec<_>>>()?;
         let mut slices: Vec<_> = written.iter_mut().map(Memory::as_mut_slice).collect();
@@ -187,12 +223,12 @@ pub(crate) struct Alone {
 pub(crate) fn run_error(error: RunError) -> Error {
     match error {
         RunError::Lookup { .. } => Error::refused("an index read from a tensor is out of range"),
-        RunError::Workspace | RunError::Interrupted => Error::failed(error),
+        RunError::Workspace | RunError::Interrupted | RunError::Device(_) => Error::failed(error),
         _ => Error::refused(error),
     }
 }
 
-/// Builds a plan from programs, which must be for an instruction set that this CPU has.
+/// Builds a plan from programs for one target.
 pub(crate) struct Linker {
     calls: Vec<Call>,
     inputs: Vec<Port>,
@@ -207,7 +243,7 @@ impl Linker {
     }
 
     /// Appends the kernels of `phase`, given where each of the program's buffers is.
-    pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) {
+    pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) -> Result<()> {
         for (position, buffer) in program.buffers(phase) {
             let room = match places[position] {
                 Place::Input(input) => self.inputs[input].bytes,
@@ -218,18 +254,19 @@ impl Linker {
                     self.arena_bytes = self.arena_bytes.max(offset + buffer.bytes());
                     buffer.bytes()
                 }
-                Place::Unused if buffer.kind == BufferKind::Scratch => continue,
+                Place::Unused if !buffer.kind.is_passed() => continue,
                 Place::Unused => 0,
             };
             assert!(buffer.bytes() <= room, "buffer {} does not fit its place", buffer.name);
         }
         self.scratch_bytes = self.scratch_bytes.max(program.routine.scratch_bytes());
-        for (kernel, &entry) in program.routine.kernels.iter().zip(&program.object.entries) {
-            if kernel.phase == phase {
-                let (code, args) = (Arc::clone(&program.code), places.to_vec());
-                self.calls.push(Call { code, entry, args, work: kernel.work() });
-            }
+        let kernels = program.routine.kernels.iter().enumerate();
+        for (number, kernel) in kernels.filter(|own| own.1.phase == phase) {
+            let (code, args) = (Arc::clone(program.code(Keep::OnDisk)?), places.to_vec());
+            let entry = program.native().map_or(number, |object| object.entries[number]);
+            self.calls.push(Call { code, entry, args, work: kernel.work() });
         }
+        Ok(())
     }
 
     #[allow(unsafe_code, reason = "the one place where generated code comes to be trusted")]

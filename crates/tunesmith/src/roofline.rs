@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{Graph, Target, Task, Value, language};
-use tunesmith_runtime::{Memory, Pool, Workspace};
+use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
 use tunesmith_schedule::Space;
 
 use crate::pipeline::{Compiled, runs_at_load};
@@ -70,7 +70,7 @@ impl<'a> Roofline<'a> {
     pub fn measure(target: Target, pool: &'a Pool) -> Result<Self> {
         let mut roofline = Self { target, pool, peak: 0.0, bandwidths: HashMap::new() };
         // Whole register tiles on any instruction set, and operands that stay near each core.
-        let batch = 4 * target.threads;
+        let batch = target.isa.gpu().map_or(4 * target.threads, |gpu| 16 * gpu.units as usize);
         let seconds = roofline.time(&format!(
             "def peak(A: f32[{batch}, 48, 256], B: const f32[256, 192]) -> Y {{
                 Y[b, i, j] = sum[k](A[b, i, k] * B[k, j])
@@ -105,7 +105,7 @@ impl<'a> Roofline<'a> {
     fn time(&self, source: &str) -> Result<f64> {
         let task = Task::row_major(language::parse(source).expect("the probe is a valid formula"));
         let schedule = Space::new(&task, &self.target, true).default_schedule();
-        let plan = Program::compile(&task, schedule, &self.target)?.alone(Phase::Run).plan;
+        let plan = Program::compile(&task, schedule, &self.target)?.alone(Phase::Run)?.plan;
         let [inputs, outputs] = [plan.inputs(), plan.outputs()].map(|ports| {
             let buffers = ports.iter().map(|port| Memory::resident(port.bytes));
             buffers.collect::<Result<Vec<_>, _>>().map_err(Error::failed)
@@ -114,12 +114,21 @@ impl<'a> Roofline<'a> {
         let inputs: Vec<_> = inputs.iter().map(Memory::as_slice).collect();
         let mut outputs: Vec<_> = outputs.iter_mut().map(Memory::as_mut_slice).collect();
         let mut workspace = Workspace::new(&plan, self.pool).map_err(Error::failed)?;
-        let (start, mut times) = (Instant::now(), Vec::new());
-        while times.len() < LEAST_RUNS || start.elapsed() < PROBING {
+        let on_gpu = plan.is_on_gpu().then(|| gpu::Stopwatch::new(&plan, &inputs, &[]));
+        let mut on_gpu = on_gpu.transpose().map_err(Error::failed)?;
+        let (start, mut runs, mut least) = (Instant::now(), 0, f64::INFINITY);
+        while runs < LEAST_RUNS || start.elapsed() < PROBING {
             let run = Instant::now();
-            plan.run(self.pool, &mut workspace, &inputs, &mut outputs).map_err(run_error)?;
-            times.push(run.elapsed());
+            least = least.min(match &mut on_gpu {
+                Some(stopwatch) => stopwatch.time(0..plan.calls().len()).map_err(Error::failed)?,
+                None => {
+                    plan.run(self.pool, &mut workspace, &inputs, &mut outputs)
+                        .map_err(run_error)?;
+                    run.elapsed().as_secs_f64()
+                }
+            });
+            runs += 1;
         }
-        Ok(times.into_iter().min().unwrap_or_default().as_secs_f64().max(1e-9))
+        Ok(least.max(1e-9))
     }
 }

@@ -43,6 +43,7 @@ impl Runner {
 
     /// Gets the memory for a plan's first run.
     pub fn prepare(&self, plan: &Plan) -> Result<()> {
+        plan.prepare().map_err(Error::failed)?;
         self.with(plan, |_, _| ())
     }
 

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
-use tunesmith_runtime::Host;
 
 use crate::executable::{Executable, NodeProfile, Stopwatch, repeat};
 use crate::pipeline::{Purpose, Setting};
@@ -14,7 +13,9 @@ use crate::plans::{Caller, Plans, Witness};
 use crate::rehearse::rehearse;
 use crate::runner::lock;
 use crate::tensor::check_names;
-use crate::{Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, random};
+use crate::{
+    Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, random, targets,
+};
 
 /// A call that has run this many distinct plans has shown what there is to tune or to profile.
 const MOST_TRACED: usize = 64;
@@ -43,7 +44,9 @@ enum Body {
 impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
-        let setting = Setting::new(&model, options, &Host::detect(), Purpose::Run)?;
+        let host = targets::host(options, Purpose::Run)?;
+        let setting = Setting::new(&model, options, &host, Purpose::Run)?;
+        targets::require_compiler(setting.target.isa)?;
         let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
         let inputs = signatures.iter().map(TensorInfo::declared).collect();
         let plans = Plans::new(setting, options.clone())?;
@@ -164,6 +167,20 @@ impl Session {
             let start = Instant::now();
             self.call(&views, &mut || false).map(|_| start.elapsed())
         })
+    }
+
+    /// On a GPU, the time of a call's kernels alone, by the device's clock.
+    pub(crate) fn device_time(
+        &self,
+        inputs: &Tensors,
+        runs: Option<usize>,
+    ) -> Result<Option<Duration>> {
+        let (Body::Fixed(executable), Some(_)) = (&self.body, self.plans.setting.target.isa.gpu())
+        else {
+            return Ok(None);
+        };
+        let bytes: Vec<_> = self.in_order(inputs)?.iter().map(|view| view.bytes).collect();
+        executable.device_time(&bytes, runs).map(Some)
     }
 
     /// Like [`bench`](Self::bench), but times each kernel. A plan in a loop counts once.

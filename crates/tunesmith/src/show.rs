@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
-use tunesmith_ir::Task;
+use tunesmith_ir::{Api, Isa, Task};
+use tunesmith_runtime::gpu::nvrtc;
 
 use crate::pipeline::{self, Compiled, Purpose};
-use crate::program::Program;
+use crate::program::{Generated, Program};
 use crate::tensor::list;
 use crate::weights::Sharing;
 use crate::{Error, Model, Options, Result, names, schedules};
@@ -23,25 +24,28 @@ pub enum Stage {
     Schedule,
     /// The loops that the schedule means.
     Loops,
-    /// The machine code.
+    /// The machine code, or CUDA's PTX.
     Asm,
+    /// The C, OpenCL or CUDA of a target that is compiled from source.
+    Source,
 }
 
 impl FromStr for Stage {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let fault = match name {
-            "graph" => return Ok(Self::Graph),
-            "expr" => return Ok(Self::Expr),
-            "schedule" => return Ok(Self::Schedule),
-            "loops" => return Ok(Self::Loops),
-            "asm" => return Ok(Self::Asm),
-            "source" => "needs a target that is compiled from source, and those are not built yet",
-            _ => "is unknown",
-        };
-        let stages = "graph, expr, schedule, loops or asm";
-        Err(Error::refused(format!("the stage `{name}` {fault}; use {stages}")))
+        Ok(match name {
+            "graph" => Self::Graph,
+            "expr" => Self::Expr,
+            "schedule" => Self::Schedule,
+            "loops" => Self::Loops,
+            "asm" => Self::Asm,
+            "source" => Self::Source,
+            _ => {
+                let stages = "graph, expr, schedule, loops, asm or source";
+                return Err(Error::refused(format!("the stage `{name}` is unknown; use {stages}")));
+            }
+        })
     }
 }
 
@@ -55,6 +59,7 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
             Some(_) => Err(Error::refused("the graph is only shown whole")),
         };
     }
+    let sign = if stage == Stage::Source { "//" } else { "#" };
     let labels = names::labels(&compiled.graph);
     let mut sharers = vec![Vec::new(); compiled.layers.len()];
     for (label, &layer) in labels.iter().zip(&compiled.layer_of) {
@@ -73,7 +78,7 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
         };
         let lines = [
             (stage == Stage::Schedule).then(|| schedules::heading(label)),
-            Some(comment(&format!("{} ({how})", list(&sharers[layer])))),
+            Some(comment(&format!("{} ({how})", list(&sharers[layer]))).replacen('#', sign, 1)),
             Some(body(&compiled, at, stage)?.trim_end().to_owned()),
         ];
         sections.push(lines.into_iter().flatten().map(|line| line + "\n").collect::<String>());
@@ -112,7 +117,27 @@ fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
         }
         Stage::Schedule => schedule.to_string(),
         Stage::Loops => Program::compile(&task, schedule, &compiled.target)?.routine.to_string(),
-        Stage::Asm => Program::compile(&task, schedule, &compiled.target)?.object.disassemble(),
+        Stage::Asm | Stage::Source => {
+            let (isa, program) =
+                (compiled.target.isa, Program::compile(&task, schedule, &compiled.target)?);
+            match (stage, program.generated, isa) {
+                (Stage::Asm, Generated::Machine(object), _) => object.disassemble(),
+                (Stage::Asm, Generated::Source(source), Isa::Gpu(gpu)) if gpu.api == Api::Cuda => {
+                    nvrtc::compile(&source.text(), gpu.capability).map_err(Error::refused)?.ptx
+                }
+                (Stage::Asm, ..) => {
+                    return Err(Error::refused(format!(
+                        "the target {isa} has no asm of ours; show its source"
+                    )));
+                }
+                (_, Generated::Source(source), _) => source.text(),
+                _ => {
+                    return Err(Error::refused(format!(
+                        "the target {isa} has no source; show its asm, or use c, opencl or cuda"
+                    )));
+                }
+            }
+        }
     })
 }
 

@@ -76,6 +76,9 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
         *stage = rename(stage);
         match primitive {
             Primitive::Factor(pair) => *pair = pair.each_ref().map(|tensor| rename(tensor)),
+            Primitive::Share(_, tensors) => {
+                tensors.iter_mut().for_each(|name| *name = rename(name))
+            }
             Primitive::Pack(tensor)
             | Primitive::Im2col(tensor)
             | Primitive::ComputeAt(tensor, _) => *tensor = rename(tensor),
@@ -89,6 +92,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Mark(..)
             | Primitive::Layout(_)
             | Primitive::Inline
+            | Primitive::Pipeline(_)
             | Primitive::SplitReduction(..)
             | Primitive::Phases
             | Primitive::Strassen(_)

@@ -289,11 +289,11 @@ impl X86 {
 
     fn unzip(&mut self, result: Register, [a, b]: [Register; 2], groups: bool, odd: bool) {
         let (of_four, of_two) = if odd { (0b11_01_11_01, 0x31) } else { (0b10_00_10_00, 0x20) };
-        let (code, pattern) = match (groups, self.isa) {
-            (false, Isa::Avx2) => (VEX_Vshufps_ymm_ymm_ymmm256_imm8, of_four),
-            (false, Isa::Avx512) => (EVEX_Vshufps_zmm_k1z_zmm_zmmm512b32_imm8, of_four),
-            (true, Isa::Avx2) => (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, of_two),
-            (true, Isa::Avx512) => (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, of_four),
+        let (code, pattern) = match (groups, self.isa == Isa::Avx512) {
+            (false, false) => (VEX_Vshufps_ymm_ymm_ymmm256_imm8, of_four),
+            (false, true) => (EVEX_Vshufps_zmm_k1z_zmm_zmmm512b32_imm8, of_four),
+            (true, false) => (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, of_two),
+            (true, true) => (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, of_four),
         };
         emit!(self, code, result, a, b, pattern);
     }

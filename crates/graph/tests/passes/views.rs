@@ -6,7 +6,7 @@ use tunesmith_ir::Graph;
 use crate::{graph, keys, optimized};
 
 fn parts(graph: &Graph) -> Vec<String> {
-    let parts = graph.values.iter().zip(find_views(graph).parts);
+    let parts = graph.values.iter().zip(find_views(graph, 1).parts);
     let described = parts.filter_map(|(value, part)| {
         part.map(|part| {
             format!("{} = {} + {}", value.name, graph.value(part.whole).name, part.start)

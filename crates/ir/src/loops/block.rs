@@ -59,6 +59,13 @@ pub enum Op {
     Set(usize, Value),
     /// The address, the value and the mask. With a stride of 0 it stores the first lane.
     Store(Address, Value, Option<Value>),
+    /// Where `exists` holds, starts a copy into shared memory: of zero, unless `inside` holds too.
+    Copy {
+        to: Address,
+        from: Address,
+        exists: Option<Value>,
+        inside: Option<Value>,
+    },
     /// A hint, which may point anywhere.
     Prefetch(Address),
     /// Makes the kernel report a bad lookup if any lane is true.
@@ -110,10 +117,17 @@ impl Op {
         }
     }
 
+    /// Those of a copy too.
+    pub fn addresses(&self) -> impl Iterator<Item = &Address> {
+        let ends = if let Self::Copy { to, from, .. } = self { Some([to, from]) } else { None };
+        self.address().into_iter().chain(ends.into_iter().flatten())
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = Value> + use<> {
         let operands = match *self {
             Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None; 3],
             Self::Prefetch(ref address) => [address.indirect, None, None],
+            Self::Copy { exists, inside, .. } => [exists, inside, None],
             Self::Load(ref address, mask) => [address.indirect, mask, None],
             Self::Store(ref address, value, mask) => [address.indirect, Some(value), mask],
             Self::Unary(_, a) | Self::Divide(a, _) | Self::Cast(a) => [Some(a), None, None],
@@ -131,6 +145,7 @@ impl Op {
         let operands = match &mut op {
             Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None, None, None],
             Self::Prefetch(at) => [at.indirect.as_mut(), None, None],
+            Self::Copy { exists, inside, .. } => [exists.as_mut(), inside.as_mut(), None],
             Self::Load(at, mask) => [at.indirect.as_mut(), mask.as_mut(), None],
             Self::Store(at, value, mask) => [at.indirect.as_mut(), Some(value), mask.as_mut()],
             Self::Unary(_, a)
@@ -149,7 +164,24 @@ impl Op {
 
     /// Whether it runs for what it does, and has no result.
     pub fn is_effect(&self) -> bool {
-        matches!(self, Self::Set(..) | Self::Store(..) | Self::Prefetch(_) | Self::Fail(_))
+        use Op::*;
+        matches!(self, Set(..) | Store(..) | Copy { .. } | Prefetch(_) | Fail(_))
+    }
+}
+
+impl Inst {
+    /// Whether its lanes are known to be equal, given that for the block's earlier values.
+    pub fn is_scalar(&self, earlier: &[bool]) -> bool {
+        match &self.op {
+            Op::Lanes(_) => false,
+            Op::Across(..) => true,
+            Op::Take(_) => self.dtype == DType::I64,
+            Op::Index(position) => position.spread == Spread::NONE,
+            op => {
+                op.address().is_none_or(|address| address.position.spread == Spread::NONE)
+                    && op.operands().all(|operand| earlier[operand.0])
+            }
+        }
     }
 }
 

@@ -7,6 +7,8 @@ mod block;
 mod print;
 mod verify;
 
+use std::collections::BTreeMap;
+
 pub use block::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
 
 use crate::{DType, Index, Interval, Var};
@@ -38,6 +40,15 @@ pub enum BufferKind {
     Shared,
     /// Part of each thread's scratch memory.
     Scratch,
+    /// So many bytes into the shared memory of a GPU's block.
+    Local(usize),
+}
+
+impl BufferKind {
+    /// Whether a kernel is given its address.
+    pub fn is_passed(self) -> bool {
+        !matches!(self, Self::Scratch | Self::Local(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +72,8 @@ pub struct Kernel {
     pub bases: Vec<Index>,
     /// The parallel loops, outermost first. Each combination of their values is one work item.
     pub grid: Vec<Var>,
+    /// On a GPU a work item is a block, and each combination of these is one of its threads.
+    pub threads: Vec<Var>,
     pub body: Vec<Stmt>,
 }
 
@@ -85,6 +98,29 @@ pub enum Stmt {
         count: usize,
         body: Vec<Stmt>,
     },
+    Sync(Sync),
+}
+
+/// How the threads of a GPU's block keep in step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sync {
+    /// Waits for all of them, and for what they have stored.
+    Barrier,
+    /// Makes a group of the thread's [copies](Op::Copy) since the last one.
+    Commit,
+    /// Waits until at most so many of its groups are under way.
+    Await(usize),
+}
+
+/// What it takes to start a kernel that was compiled from source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    pub name: String,
+    pub threads: i64,
+    pub shared_bytes: usize,
+    /// On a GPU: the routine's buffers that it takes, and then, if it can fail, an `i32` to set.
+    pub buffers: Vec<usize>,
+    pub can_fail: bool,
 }
 
 impl Buffer {
@@ -104,16 +140,22 @@ impl Routine {
         self.scratch_offset(self.buffers.len())
     }
 
+    pub fn launch(&self, kernel: &Kernel, name: String) -> Launch {
+        let mut buffers: Vec<_> = kernel.buffers().into_keys().collect();
+        let ends = buffers.iter().map(|&at| match self.buffers[at].kind {
+            BufferKind::Local(start) => start + self.buffers[at].bytes(),
+            _ => 0,
+        });
+        let (threads, shared_bytes) = (kernel.thread_count(), ends.max().unwrap_or(0));
+        buffers.retain(|&at| self.buffers[at].kind.is_passed());
+        let can_fail = kernel.any_op(|op| matches!(op, Op::Fail(_)));
+        Launch { name, threads, shared_bytes, buffers, can_fail }
+    }
+
     /// Whether a kernel of this phase reads or writes the buffer.
     pub fn uses(&self, phase: Phase, buffer: usize) -> bool {
-        let mut used = false;
-        for kernel in self.kernels.iter().filter(|kernel| kernel.phase == phase) {
-            for_each_block(&kernel.body, &mut |block| {
-                let mut addresses = block.insts.iter().filter_map(|inst| inst.op.address());
-                used |= addresses.any(|address| address.buffer == buffer);
-            });
-        }
-        used
+        let mut kernels = self.kernels.iter().filter(|kernel| kernel.phase == phase);
+        kernels.any(|kernel| kernel.any_op(|op| op.addresses().any(|at| at.buffer == buffer)))
     }
 }
 
@@ -122,12 +164,39 @@ impl Kernel {
     pub fn work(&self) -> i64 {
         self.grid.iter().map(|var| self.ranges[var.0].count()).product()
     }
+
+    pub fn thread_count(&self) -> i64 {
+        self.threads.iter().map(|var| self.ranges[var.0].count()).product()
+    }
+
+    /// Those that it uses, each with whether it writes it.
+    pub fn buffers(&self) -> BTreeMap<usize, bool> {
+        let mut buffers = BTreeMap::new();
+        for_each_block(&self.body, &mut |block| {
+            for Inst { op, .. } in &block.insts {
+                for (number, address) in op.addresses().enumerate() {
+                    let writes = number == 0 && matches!(op, Op::Store(..) | Op::Copy { .. });
+                    *buffers.entry(address.buffer).or_default() |= writes;
+                }
+            }
+        });
+        buffers
+    }
+
+    pub fn any_op(&self, test: impl Fn(&Op) -> bool) -> bool {
+        let mut found = false;
+        for_each_block(&self.body, &mut |block| {
+            found = found || block.insts.iter().any(|inst| test(&inst.op));
+        });
+        found
+    }
 }
 
 pub fn for_each_block<'a>(body: &'a [Stmt], visit: &mut impl FnMut(&'a Block)) {
     for stmt in body {
         match stmt {
             Stmt::Block(block) => visit(block),
+            Stmt::Sync(_) => {}
             Stmt::For { body, .. } | Stmt::Tile { body, .. } => for_each_block(body, visit),
             Stmt::If { then, otherwise, .. } => {
                 for_each_block(then, visit);

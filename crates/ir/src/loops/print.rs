@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Address, Block, BufferKind, Kernel, Op, Phase, Position, Routine, Spread, Stmt, Value,
+    Address, Block, BufferKind, Kernel, Op, Phase, Position, Routine, Spread, Stmt, Sync, Value,
 };
 use crate::Index;
 
@@ -16,6 +16,7 @@ impl Display for Routine {
                 BufferKind::Packed => "packed",
                 BufferKind::Shared => "shared",
                 BufferKind::Scratch => "scratch",
+                BufferKind::Local(_) => "local",
             };
             writeln!(f, "{kind} {}: {}[{}]", buffer.name, buffer.dtype, buffer.elements)?;
         }
@@ -41,6 +42,9 @@ impl Display for Printer<'_> {
         for var in &kernel.grid {
             write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
         }
+        for var in &kernel.threads {
+            write!(f, ", thread {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
+        }
         writeln!(f, ":")?;
         self.body(f, &kernel.body, 1)
     }
@@ -63,6 +67,11 @@ impl Printer<'_> {
         for stmt in body {
             match stmt {
                 Stmt::Block(block) => self.block(f, block, &indent)?,
+                Stmt::Sync(Sync::Barrier) => writeln!(f, "{indent}barrier")?,
+                Stmt::Sync(Sync::Commit) => writeln!(f, "{indent}commit copies")?,
+                Stmt::Sync(Sync::Await(left)) => {
+                    writeln!(f, "{indent}await all but {left} commits")?
+                }
                 Stmt::For { var, start, end, body } => {
                     let (name, start) = (&self.kernel.names[var.0], self.index(start));
                     writeln!(f, "{indent}for {name} in {start} .. {}:", self.index(end))?;
@@ -111,6 +120,11 @@ impl Printer<'_> {
                 Op::Take(number) => format!("acc{number}"),
                 Op::Set(number, a) => format!("acc{number} = {a}"),
                 Op::Store(to, a, mask) => format!("{} = {a}{}", self.address(to), masked(mask)),
+                Op::Copy { to, from, exists, inside } => {
+                    let (to, from) =
+                        (self.address(to) + &masked(exists), self.address(from) + &masked(inside));
+                    format!("copy {from} to {to}")
+                }
                 Op::Prefetch(address) => format!("prefetch {}", self.address(address)),
                 Op::Fail(a) => format!("fail if {a}"),
             };

@@ -11,10 +11,16 @@ impl Routine {
     /// - `i64` values, and `bool` elements in memory, are scalars;
     /// - accumulators are used only inside a tile that has them, and tiles do not nest;
     /// - no block reads a buffer that it writes, and no kernel writes an argument;
+    /// - all of a block's threads reach each barrier;
     /// - packed buffers are written only at load, and outputs and shared ones never then.
     pub fn verify(&self) -> Result<(), String> {
         self.kernels.iter().try_for_each(|kernel| {
-            let mut verifier = Verifier { routine: self, kernel, bound: kernel.grid.clone() };
+            let mut verifier = Verifier {
+                routine: self,
+                kernel,
+                bound: [&kernel.grid[..], &kernel.threads].concat(),
+                diverged: false,
+            };
             verifier
                 .body(&kernel.body, None)
                 .map_err(|why| format!("kernel {}: {why}", kernel.name))
@@ -26,6 +32,8 @@ struct Verifier<'a> {
     routine: &'a Routine,
     kernel: &'a Kernel,
     bound: Vec<Var>,
+    /// Whether a branch around this statement depends on the thread.
+    diverged: bool,
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<(), String> {
@@ -36,6 +44,7 @@ impl Verifier<'_> {
     fn body(&mut self, body: &[Stmt], tile: Option<usize>) -> Result<(), String> {
         body.iter().try_for_each(|stmt| match stmt {
             Stmt::Block(block) => self.block(block, tile.unwrap_or(0)),
+            Stmt::Sync(_) => require(!self.diverged, "only some threads reach a barrier"),
             Stmt::For { var, start, end, body } => {
                 require(!self.bound.contains(var), "a loop reuses an enclosing loop's variable")?;
                 self.index(start).and(self.index(end))?;
@@ -45,7 +54,11 @@ impl Verifier<'_> {
                 Ok(())
             }
             Stmt::If { test, then, otherwise } => {
-                self.index(test).and(self.body(then, tile)).and(self.body(otherwise, tile))
+                let before = self.diverged;
+                self.diverged |= test.any_var(&mut |var| self.kernel.threads.contains(&var));
+                self.index(test).and(self.body(then, tile)).and(self.body(otherwise, tile))?;
+                self.diverged = before;
+                Ok(())
             }
             Stmt::Tile { count, body } => {
                 require(tile.is_none(), "tiles nest").and(self.body(body, Some(*count)))
@@ -74,7 +87,7 @@ impl Verifier<'_> {
                 let defined = |v: Value| earlier.get(v.0).is_some_and(|i| !i.op.is_effect());
                 require(inst.op.operands().all(defined), "an operand is not an earlier result")?;
                 require(well_typed(inst, earlier), "the types do not fit")?;
-                scalar.push(is_scalar(inst, &scalar));
+                scalar.push(self.kernel.lanes == 1 || inst.is_scalar(&scalar));
                 require(scalar[at] || inst.dtype != DType::I64, "an i64 differs between lanes")?;
                 match &inst.op {
                     Op::Index(position) => self.position(position),
@@ -97,6 +110,14 @@ impl Verifier<'_> {
                         self.position(&address.position)
                     }
                     Op::Prefetch(address) => self.position(&address.position),
+                    Op::Copy { to, from, .. } => {
+                        let kind = self.routine.buffers.get(to.buffer).map(|buffer| buffer.kind);
+                        require(
+                            matches!(kind, Some(BufferKind::Local(_))),
+                            "a copy leaves the block",
+                        )?;
+                        self.position(&to.position).and(self.position(&from.position))
+                    }
                     Op::Permute(_, order) => require(
                         order.len() == self.kernel.lanes
                             && order.iter().all(|&lane| usize::from(lane) < order.len()),
@@ -115,20 +136,7 @@ impl Verifier<'_> {
             BufferKind::Argument(_) => false,
             BufferKind::Packed => self.kernel.phase == Phase::Load,
             BufferKind::Output(_) | BufferKind::Shared => self.kernel.phase == Phase::Run,
-            BufferKind::Scratch => true,
-        }
-    }
-}
-
-fn is_scalar(inst: &Inst, earlier: &[bool]) -> bool {
-    match &inst.op {
-        Op::Lanes(_) => false,
-        Op::Across(..) => true,
-        Op::Take(_) => inst.dtype == DType::I64,
-        Op::Index(position) => position.spread == Spread::NONE,
-        op => {
-            op.address().is_none_or(|address| address.position.spread == Spread::NONE)
-                && op.operands().all(|operand| earlier[operand.0])
+            BufferKind::Scratch | BufferKind::Local(_) => true,
         }
     }
 }
@@ -144,6 +152,7 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
             Op::Lanes(_) => inst.dtype == DType::Bool,
             Op::Index(_) => matches!(inst.dtype, DType::I32 | DType::I64),
             Op::Load(_, mask) => is_mask(mask),
+            Op::Copy { exists, inside, .. } => is_mask(exists) && is_mask(inside),
             Op::Store(_, value, mask) => same(value) && is_mask(mask),
             Op::Unary(UnaryOp::Not, a) | Op::Fail(a) => same(a) && inst.dtype == DType::Bool,
             Op::Unary(UnaryOp::Neg | UnaryOp::Abs, a) | Op::Across(_, a) | Op::Set(_, a) => same(a),
@@ -184,6 +193,7 @@ mod tests {
             ranges: vec![Interval::below(8)],
             bases: vec![Index::from(Var(0)) * 8],
             grid,
+            threads: Vec::new(),
             body: vec![Stmt::Block(Block { insts })],
         };
         let buffers = vec![buffer(BufferKind::Argument(0)), buffer(BufferKind::Output(0))];

@@ -74,6 +74,20 @@ impl Builder {
         }
     }
 
+    /// Where both masks hold. One that is absent always does.
+    pub fn both(&mut self, a: Option<Value>, b: Option<Value>) -> Option<Value> {
+        a.zip(b).map(|(a, b)| self.binary(BinaryOp::And, a, b)).or(a).or(b)
+    }
+
+    /// The index within `0..=last`, so that reads stay safe, and whether that changed it.
+    pub fn clamp_lookup(&mut self, index: Value, last: i64) -> (Value, Value) {
+        let dtype = self.dtype(index);
+        let [first, last] = [0, last.min(i32::MAX.into())].map(|end| self.integer(dtype, end));
+        let raised = self.binary(BinaryOp::Max, index, first);
+        let clamped = self.binary(BinaryOp::Min, raised, last);
+        (clamped, self.binary(BinaryOp::Ne, clamped, index))
+    }
+
     pub fn select(&mut self, mask: Value, yes: Value, no: Value) -> Value {
         self.pure(Op::Select(mask, yes, no), self.dtype(yes))
     }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod facts;
+mod gpu;
 mod nest;
 mod prefetch;
 mod shuffles;
@@ -13,6 +14,7 @@ use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Phase, Routine};
 use tunesmith_ir::{Isa, TensorId};
 
 use crate::Error;
+use crate::bound::Bound;
 use crate::program::Program;
 use facts::Facts;
 use sites::Bases;
@@ -32,23 +34,30 @@ pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
         let elements = program.layouts[id.0].elements(program.stored_shape(id));
         Buffer { name: program.name(id).into(), dtype: func.tensor(id).dtype, elements, kind }
     };
-    let buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
+    let mut buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
 
     let mut kernels = Vec::new();
     for stage in func.stages.iter().filter(|stage| program.nests[stage.output.0].host.is_none()) {
-        let mut bases = Bases::default();
-        let nest = nest::Lowering::new(program, stage.output, isa, &mut bases)?;
-        let body = nest.statements(&Facts::new(&program.ranges), &mut bases);
-        kernels.push(Kernel {
-            name: program.name(stage.output).into(),
-            phase: if constants[stage.output.0] { Phase::Load } else { Phase::Run },
+        let (mut bases, tensor) = (Bases::default(), stage.output);
+        let mut kernel = Kernel {
+            name: program.name(tensor).into(),
+            phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
             lanes: isa.lanes() as usize,
             names: program.names.clone(),
             ranges: program.ranges.clone(),
-            bases: bases.into_list(),
-            grid: nest.grid(),
-            body,
-        });
+            bases: Vec::new(),
+            grid: Vec::new(),
+            threads: Vec::new(),
+            body: Vec::new(),
+        };
+        if let Isa::Gpu(limits) = isa {
+            gpu::fill(&mut kernel, &Bound::new(program, tensor, limits)?, &mut buffers, &mut bases);
+        } else {
+            let nest = nest::Lowering::new(program, tensor, isa, &mut bases)?;
+            kernel.body = nest.statements(&Facts::new(&program.ranges), &mut bases);
+            kernel.grid = nest.grid();
+        }
+        kernels.push(Kernel { bases: bases.into_list(), ..kernel });
     }
     Ok(Routine { buffers, kernels })
 }

@@ -190,14 +190,10 @@ impl Values<'_> {
                 let (zero, value) =
                     (self.builder.integer(DType::I32, 0), self.index(test, DType::I32));
                 let holds = self.builder.binary(BinaryOp::Le, zero, value);
-                mask.value = self.both(mask.value, Some(holds));
+                mask.value = self.builder.both(mask.value, Some(holds));
             }
         }
         mask
-    }
-
-    fn both(&mut self, a: Option<Value>, b: Option<Value>) -> Option<Value> {
-        a.zip(b).map(|(a, b)| self.builder.binary(BinaryOp::And, a, b)).or(a).or(b)
     }
 
     /// A mask as a value, or nothing if it is always true. Idle lanes are false only if `strict`.
@@ -205,7 +201,7 @@ impl Values<'_> {
         let all = low_bits(if strict { self.width } else { self.lanes_in_use() });
         let lanes =
             (mask.lanes != all).then(|| self.builder.pure(Op::Lanes(mask.lanes), DType::Bool));
-        self.both(lanes, mask.value)
+        self.builder.both(lanes, mask.value)
     }
 
     /// The mask under which an address may be touched.
@@ -268,16 +264,12 @@ impl Values<'_> {
 
     /// Clamps the index so that reads stay safe, and fails the run if that changed it.
     fn lookup(&mut self, var: Var, index: Value) -> Value {
-        let dtype = self.builder.dtype(index);
-        let last = self.program.ranges[var.0].hi.min(i32::MAX.into());
-        let [first, last] = [0, last].map(|end| self.builder.integer(dtype, end));
-        let raised = self.builder.binary(BinaryOp::Max, index, first);
-        let clamped = self.builder.binary(BinaryOp::Min, raised, last);
-        let mut failed = Some(self.builder.binary(BinaryOp::Ne, clamped, index));
+        let (clamped, failed) = self.builder.clamp_lookup(index, self.program.ranges[var.0].hi);
+        let mut failed = Some(failed);
         for tests in self.guards {
             let mask = self.mask(tests);
             let counts = self.mask_value(mask, self.vector.is_some());
-            failed = self.both(failed, counts);
+            failed = self.builder.both(failed, counts);
         }
         failed.map(|failed| self.builder.append(Op::Fail(failed), DType::Bool));
         self.builder.cast(clamped, DType::I32)

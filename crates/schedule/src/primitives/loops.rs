@@ -96,7 +96,10 @@ pub fn mark(
     for (&at, name) in positions.iter().zip(names) {
         match (kind, nest.loops[at]) {
             (_, each) if each.kind != LoopKind::Serial => Err(format!("{name} is marked already")),
-            (LoopKind::Parallel, Loop { reduces: true, .. }) => {
+            (LoopKind::Virtual, Loop { reduces: true, .. }) => {
+                Err(format!("{name} runs over a reduction; unroll it"))
+            }
+            (LoopKind::Parallel | LoopKind::Block, Loop { reduces: true, .. }) => {
                 Err(format!("{name} runs over a reduction, so threads would race on its outputs"))
             }
             (LoopKind::Interleaved, Loop { reduces: false, .. }) => {

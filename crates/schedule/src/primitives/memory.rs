@@ -1,8 +1,10 @@
-//! Where values are kept: pack, inline and prefetch.
+//! Where values are kept: pack, share, inline and prefetch.
 
 use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Task, TensorId, Var};
 
-use crate::program::{Program, Refusal};
+use crate::program::{Program, Refusal, Sharing};
+
+const MOST_BUFFERS: i64 = 8;
 
 /// ```text
 /// Y[i < 8] = sum[r < 3](X[i + r - 1] ?? 0)    pack X    X.packed[a < 10] = X[a - 1] ?? 0
@@ -66,6 +68,32 @@ pub fn prefetch(
         return Err(format!("{} is not computed inside that loop", program.name(stage)));
     }
     program.nests[stage.0].prefetches.push((tensor, wanted.var));
+    Ok(())
+}
+
+pub fn share(
+    program: &mut Program,
+    stage: TensorId,
+    name: &str,
+    tensors: &[String],
+) -> Result<(), Refusal> {
+    let at = program.nests[stage.0].loops[program.find_loop(stage, name)?];
+    let tensors = tensors.iter().map(|tensor| read_by(program, stage, tensor));
+    let tensors = tensors.collect::<Result<_, _>>()?;
+    let nest = &mut program.nests[stage.0];
+    if nest.sharing.is_some() {
+        return Err("a stage shares at one loop, so list all its tensors in one step".into());
+    }
+    (nest.sharing, nest.is_changed) = (Some(Sharing { at: at.var, tensors, buffers: 1 }), true);
+    Ok(())
+}
+
+pub fn pipeline(program: &mut Program, stage: TensorId, buffers: i64) -> Result<(), Refusal> {
+    let sharing = program.nests[stage.0].sharing.as_mut().ok_or("`share` must come before it")?;
+    if !(1..=MOST_BUFFERS).contains(&buffers) {
+        return Err(format!("a pipeline has 1 to {MOST_BUFFERS} buffers"));
+    }
+    sharing.buffers = buffers;
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use tunesmith_ir::{Layout, Read, Role, Target, Task, TensorId, Var};
 
 use super::copies::{self, Order};
 use super::dimensions::is_heavy;
+use super::gpu::arrange_plainly;
 use super::sketch::Sketch;
 use crate::program::Program;
 
@@ -16,7 +17,7 @@ pub type Layouts = Vec<(String, Layout)>;
 /// The combinations of the user's candidates. If there are none: the layouts as they are, blocked
 /// channels everywhere, and blocked channels in all but the inputs.
 pub fn choices(task: &Task, sketch: &Sketch) -> Vec<Layouts> {
-    if task.candidates.is_empty() {
+    if task.candidates.is_empty() && sketch.target.isa.gpu().is_none() {
         let [inputs, outputs, inner] = blocked_channels(&sketch.program, sketch.target.isa.lanes());
         // Between blocked neighbours, an intermediate in plain order would never win.
         let has_blocks = task.layouts.iter().any(|layout| !layout.is_row_major());
@@ -92,16 +93,23 @@ fn blocked_channels(program: &Program, lanes: i64) -> [Layouts; 3] {
     found
 }
 
-/// Gives loops to the conversions that a schedule made and then left alone.
+/// Gives loops to the conversions that a schedule made and then left alone. On a GPU it does so
+/// for every stage that was left alone, since plain loops would run in one thread.
 pub fn arrange_conversions(program: Program, target: &Target) -> Program {
+    let gpu = target.isa.gpu();
     let is_left = |id: &TensorId| {
-        program.name(*id).ends_with(Layout::CONVERTED) && program.require_untouched(*id).is_ok()
+        (gpu.is_some() || program.name(*id).ends_with(Layout::CONVERTED))
+            && program.require_untouched(*id).is_ok()
     };
     let left: Vec<_> = program.func.stages.iter().map(|s| s.output).filter(is_left).collect();
     let mut sketch = Sketch::new(program, target);
     for stage in left {
         let mut arranged = sketch.clone();
-        if copies::arrange(&mut arranged, stage, Order::Writes).is_some() {
+        let done = match gpu {
+            Some(gpu) => arrange_plainly(&mut arranged, stage, gpu),
+            None => copies::arrange(&mut arranged, stage, Order::Writes),
+        };
+        if done.is_some() {
             sketch = arranged;
         }
     }

@@ -3,6 +3,7 @@
 mod copies;
 mod dimensions;
 mod direct;
+mod gpu;
 mod knobs;
 mod layouts;
 mod operands;

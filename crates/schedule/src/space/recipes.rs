@@ -1,6 +1,6 @@
 //! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
 
-use tunesmith_ir::{Axis, Expr, Layout, Target, Task, TensorId};
+use tunesmith_ir::{Axis, Expr, Gpu, Layout, Piece, Target, Task, TensorId};
 
 use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
@@ -39,6 +39,12 @@ pub struct Recipe {
 
 /// A step that rewrites a stage, if it suits it.
 type Rule = fn(&Sketch, TensorId) -> Option<Primitive>;
+
+/// On a GPU, a sum is cut into so many parts for blocks of their own, while that leaves each part so
+/// many terms and gives a unit at most so many outputs.
+const BLOCK_PARTS: [i64; 5] = [2, 4, 8, 16, 64];
+const LEAST_TERMS: i64 = 64;
+const OUTPUTS_PER_UNIT: i64 = 8192;
 
 pub fn all(task: &Task, target: &Target, exact: bool) -> Vec<Recipe> {
     let plain = Recipe::new(Sketch::new(Program::new(task), target));
@@ -103,6 +109,15 @@ impl Recipe {
         for rule in always {
             self = self.rewritten(rule).unwrap_or(self);
         }
+        if let Some(gpu) = self.sketch.target.isa.gpu() {
+            let mut others = BLOCK_PARTS.map(|parts| self.in_parts(parts, gpu)).to_vec();
+            others.extend((!exact).then(|| self.rewritten(factor)));
+            let all = [self].into_iter().chain(others.into_iter().flatten());
+            // Every stage is a kernel with knobs of its own.
+            return all
+                .map(|own| Self { copies: Vec::new(), operands: Vec::new(), ..own })
+                .collect();
+        }
         let mut others = vec![self.fused(), self.rewritten(parts_for_threads)];
         if with_copying {
             others.push(self.rewritten(im2col).map(Self::gamble));
@@ -147,6 +162,24 @@ impl Recipe {
         Some(recipe)
     }
 
+    /// The partial results lie like the output, so that both kernels can move vectors.
+    fn in_parts(&self, parts: i64, gpu: Gpu) -> Option<Self> {
+        let mut recipe = self.clone();
+        for stage in self.stages() {
+            let Some(primitive) = parts_for_blocks(&self.sketch.program, stage, parts, gpu) else {
+                continue;
+            };
+            let partial = recipe.apply(stage, primitive)?[0];
+            let inner = self.sketch.program.layouts[stage.0].0.iter();
+            let inner = inner.map(|&piece| Piece { axis: piece.axis + 1, ..piece });
+            let layout = Layout([Piece { axis: 0, step: 1 }].into_iter().chain(inner).collect());
+            if !layout.is_row_major() {
+                recipe.apply(partial, Primitive::Layout(layout))?;
+            }
+        }
+        (recipe.sketch.steps.len() > self.sketch.steps.len()).then_some(recipe)
+    }
+
     fn by_winograd(&self) -> Option<Self> {
         let program = &self.sketch.program;
         let window = |stage| Some((stage, Window::find(&program.func, stage)?));
@@ -155,7 +188,7 @@ impl Recipe {
     }
 
     /// With the rule applied to every stage that it suits, if there is one.
-    fn rewritten(&self, rule: Rule) -> Option<Self> {
+    fn rewritten(&self, rule: impl Fn(&Sketch, TensorId) -> Option<Primitive>) -> Option<Self> {
         let mut recipe = self.clone();
         for stage in self.stages() {
             let Some(primitive) = rule(&recipe.sketch, stage) else { continue };
@@ -206,6 +239,25 @@ fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
         sketch.steps.iter().any(|s| matches!(s.primitive, Primitive::SplitReduction(..)));
     let terms = (axis.extent as usize).div_ceil(sketch.target.threads).next_multiple_of(256);
     (!has_parts).then(|| Primitive::SplitReduction(axis.name.clone(), terms as i64))
+}
+
+fn parts_for_blocks(
+    program: &Program,
+    tensor: TensorId,
+    parts: i64,
+    gpu: Gpu,
+) -> Option<Primitive> {
+    let stage = program.stage(tensor);
+    let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
+    let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
+    let axis = axes.max_by_key(|axis| axis.extent)?;
+    let length =
+        (axis.extent as u64).div_ceil(parts as u64).next_multiple_of(Gpu::WIDEST as u64) as i64;
+    let pays = terms / parts >= LEAST_TERMS
+        && length < axis.extent
+        && program.func.tensor(tensor).elements()
+            <= i64::from(gpu.units) * OUTPUTS_PER_UNIT / parts;
+    (pays && gpu.warp > 1).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
 fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {

@@ -71,6 +71,23 @@ impl Sketch {
         )
     }
 
+    /// Like [`split`](Self::split), but the first part is a real loop even if it runs once.
+    pub fn split_keeping_first(
+        &mut self,
+        stage: TensorId,
+        whole: Loop,
+        inner: &[i64],
+    ) -> Option<Vec<Loop>> {
+        let made: Vec<i64> = inner.iter().copied().filter(|&extent| extent > 1).collect();
+        if made.is_empty() {
+            return self.split(stage, whole, inner);
+        }
+        let mut parts = self.split_exactly(stage, whole, &made)?.into_iter();
+        let mut part =
+            |is_made: bool| if is_made { parts.next() } else { Some(Loop { extent: 1, ..whole }) };
+        [true].into_iter().chain(inner.iter().map(|&extent| extent > 1)).map(&mut part).collect()
+    }
+
     pub fn split_exactly(
         &mut self,
         stage: TensorId,

@@ -6,6 +6,7 @@ use tunesmith_ir::{Target, TensorId};
 
 use super::copies::{self, Order};
 use super::direct::{Direct, Setting};
+use super::gpu::Grid;
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
 use super::sketch::{Purpose, Sketch};
@@ -31,6 +32,7 @@ enum Method {
     Copy(Knob<Order>),
     Direct(Box<Direct>, Knob<Place>),
     Winograd(Box<Winograd>),
+    Grid(Box<Grid>),
 }
 
 /// Where a stage is computed, relative to the kernel that holds its readers.
@@ -53,7 +55,9 @@ impl Variant {
                 continue;
             }
             let first = knobs.sizes.len();
-            let method = if !with_knobs.contains(&stage) {
+            let method = if let Some(gpu) = target.isa.gpu() {
+                Method::Grid(Grid::new(&recipe.sketch, stage, gpu, &mut knobs).into())
+            } else if !with_knobs.contains(&stage) {
                 Method::Copy(knobs.add([Order::Writes, Order::Reads]))
             } else if let Some((_, window)) = recipe.windows.iter().find(|own| own.0 == stage) {
                 let winograd =
@@ -88,11 +92,16 @@ impl Variant {
             match method {
                 Method::Copy(order) => copies::arrange(&mut sketch, stage, order.get(config))?,
                 Method::Winograd(winograd) => winograd.apply(&mut sketch, stage, config)?,
+                Method::Grid(grid) => grid.apply(&mut sketch, stage, config)?,
                 Method::Direct(direct, place) => {
                     place.get(config).apply(&mut sketch, stage, &kernels)?;
                     kernels.push((stage, direct.apply(&mut sketch, stage, config)?));
                 }
             }
+        }
+        // A GPU's stages that are left alone get a plain arrangement when they are lowered.
+        if sketch.target.isa.gpu().is_some() {
+            return Some(sketch);
         }
         let (program, constants) = (&self.recipe.sketch.program, sketch.program.constants());
         let stages = program.func.stages.iter().map(|stage| stage.output);

@@ -48,7 +48,7 @@ pub enum Command {
     Show {
         #[command(flatten)]
         source: Source,
-        /// graph, expr, schedule, loops or asm
+        /// graph, expr, schedule, loops, asm or source
         #[arg(long)]
         stage: Stage,
         /// Only the task of this node, named as in the graph and the profile
@@ -175,9 +175,12 @@ pub enum Search {
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
-    /// native, avx512 or avx2
+    /// native, avx512, avx2, neon, c, opencl or cuda
     #[arg(long, global = true, default_value = "native")]
     target: Target,
+    /// Which GPU: its number or a part of its name, as `doctor` lists them [default: the first]
+    #[arg(long, global = true, value_name = "DEVICE")]
+    device: Option<String>,
     /// Threads to run on [default: all that this process may use]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
@@ -216,6 +219,7 @@ impl Shared {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.target = self.target;
+        options.device.clone_from(&self.device);
         options.threads = self.threads;
         options.database = self.db.clone().or(options.database);
         options.records.clone_from(&self.records);

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tunesmith_runtime::Host;
 use tunesmith_schedule::Schedule;
 use tunesmith_store::{Body, Counts, Database, Record, Summary, Tally};
 
@@ -15,6 +14,7 @@ use super::output::{format_ms, print, save, say, table};
 use super::t4;
 use super::tune::no_database;
 use crate::pipeline::{Purpose, Source};
+use crate::targets;
 use crate::tune::ranges;
 use crate::{Error, Model, Options, Result, records};
 
@@ -186,7 +186,12 @@ fn export_winners(
             dims: options.dims.clone().into_iter().chain(point).collect(),
             ..options.clone()
         };
-        let source = Source::new(model.clone(), &options, &Host::detect(), Purpose::Read)?;
+        let source = Source::new(
+            model.clone(),
+            &options,
+            &targets::host(&options, Purpose::Read)?,
+            Purpose::Read,
+        )?;
         wanted.insert(source.key().task);
         wanted.extend(source.compile(&options)?.layers.into_iter().map(|layer| layer.key.task));
     }

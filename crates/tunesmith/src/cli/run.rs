@@ -60,6 +60,7 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
     let (runs_made, threads) = (times.len(), session.threads());
     let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;
     let (min, p90) = (times[0], times[(runs_made * 9).div_ceil(10) - 1]);
+    let on_device = session.device_time(&inputs, runs)?;
     let nodes = profile.then(|| session.profile(&inputs, runs)).transpose()?;
 
     if shared.json {
@@ -71,6 +72,9 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
             "runs": runs_made,
             "threads": threads,
         });
+        if let Some(time) = on_device {
+            result["device_ms"] = json!(milliseconds(time));
+        }
         if let Some(nodes) = nodes {
             result["profile"] = profile::to_json(&nodes);
         }
@@ -81,8 +85,11 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
         print("")?;
     }
     let [median, min, p90, loading] = [median, min, p90, loading].map(format_ms);
+    let place = on_device.map_or(format!("threads: {threads}"), |time| {
+        format!("kernels alone: {} ms", format_ms(time))
+    });
     print(format_args!(
-        "median {median} ms, min {min} ms, p90 {p90} ms (runs: {runs_made}, threads: {threads}); \
+        "median {median} ms, min {min} ms, p90 {p90} ms (runs: {runs_made}, {place}); \
          loaded in {loading} ms"
     ))
 }

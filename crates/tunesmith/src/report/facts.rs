@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use tunesmith_runtime::{Host, Pool};
+use tunesmith_runtime::Pool;
 
 use super::history::{self, History};
 use crate::executable::median;
 use crate::pipeline::{self, Purpose, runs_at_load};
 use crate::records::Records;
 use crate::roofline::{Demand, Roofline};
-use crate::{Error, Model, NodeProfile, Options, Origin, Result, Session};
+use crate::{Error, Model, NodeProfile, Options, Origin, Result, Session, targets};
 
 /// The two plans are profiled in alternation, for this many turns of this many calls.
 const TURNS: usize = 3;
@@ -92,7 +92,7 @@ impl Facts {
             name: compiled.name.clone(),
             machine: format!(
                 "{}, {}, threads: {}",
-                Host::detect().name,
+                targets::host(options, Purpose::Run)?.name,
                 target.isa,
                 target.threads
             ),

@@ -41,7 +41,9 @@ pub fn time_needed(
     measuring: Duration,
 ) -> Option<Duration> {
     let load = Sharing::new(&compiled.graph, compiled).bytes as f64 / LOAD_SPEED
-        + compiled.layers.len() as f64 * LOAD_PER_TASK;
+        + compiled.layers.len() as f64
+            * LOAD_PER_TASK
+            * if compiled.target.isa.is_source() { 2.0 } else { 1.0 };
     let turns = measuring.max(latency.max(TURN) * 2 * (2 * TURNS as u32));
     (latency <= LONGEST_CALL).then(|| 2 * Duration::from_secs_f64(load) + turns)
 }

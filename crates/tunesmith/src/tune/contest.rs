@@ -29,6 +29,10 @@ const WINNING_SHARE: f64 = 0.7;
 const PATIENCE: Duration = Duration::from_millis(700);
 const PATIENT_RUNS: f64 = 40.0;
 
+/// What another compiler may take over one candidate, and the most that it works on at once.
+const COMPILER_PATIENCE: Duration = Duration::from_secs(20);
+const MOST_AT_ONCE: usize = 64;
+
 /// The most winners of other sizes and devices that a task tries.
 const MOST_BORROWED: usize = 6;
 
@@ -239,6 +243,12 @@ impl<'a> Contest<'a> {
         lab.limit.time_left().as_secs_f64() > self.trial_cost + 2.0 * race + self.check_cost
     }
 
+    /// Another compiler takes far longer than a trial, so a lone worker runs it on all its cores.
+    pub fn compiled_at_once(&self, lab: &Lab) -> usize {
+        let is_slow = self.subject.target.isa.is_source() && lab.fleet.width() == 1;
+        lab.fleet.host.as_ref().filter(|_| is_slow).map_or(1, |host| host.threads.min(MOST_AT_ONCE))
+    }
+
     /// Keeps every worker busy, for as long as there is time. The first candidate is always timed.
     fn time_all(
         &mut self,
@@ -247,6 +257,11 @@ impl<'a> Contest<'a> {
         lab: &mut Lab,
     ) -> Result<(), Break> {
         let (start, selection) = (Instant::now(), self.selection());
+        if self.compiled_at_once(lab) > 1 {
+            let schedules = candidates.iter().map(|candidate| candidate.schedule.clone());
+            let patience = COMPILER_PATIENCE * candidates.len() as u32;
+            self.ask(Request::Prepare(schedules.collect()), patience, lab)?;
+        }
         let (mut waiting, mut under_way, mut done) = (candidates.into_iter(), HashMap::new(), 0);
         loop {
             while under_way.len() < lab.fleet.width()
@@ -371,7 +386,11 @@ impl<'a> Contest<'a> {
     }
 
     fn patience(&self, samples: usize) -> Duration {
-        PATIENCE + Duration::from_secs_f64(self.seconds * (PATIENT_RUNS + 4.0 * samples as f64))
+        let compiling =
+            if self.subject.target.isa.is_source() { COMPILER_PATIENCE } else { Duration::ZERO };
+        PATIENCE
+            + compiling
+            + Duration::from_secs_f64(self.seconds * (PATIENT_RUNS + 4.0 * samples as f64))
     }
 }
 

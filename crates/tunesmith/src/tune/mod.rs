@@ -12,7 +12,6 @@ mod shard;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use tunesmith_runtime::Host;
 use tunesmith_schedule::Space;
 use tunesmith_search::{Budget, Workload};
 use tunesmith_store::Database;
@@ -25,6 +24,7 @@ use self::shard::Shard;
 use crate::executable::median;
 use crate::pipeline::{Compiled, Purpose, Source};
 use crate::records::Records;
+use crate::targets::{self, Wanted};
 use crate::weights::Sharing;
 use crate::worker::fleet::{Fleet, Halt};
 use crate::worker::protocol::Subject;
@@ -70,12 +70,19 @@ fn tune_one_size(
 ) -> Result<TuneReport> {
     let working = tuning.budget.map(|budget| budget - WINDING_UP.min(budget / 4));
     let end = Limit { deadline: working.and_then(|time| Instant::now().checked_add(time)), stop };
-    let (mut fleet, here) = (Fleet::new(&tuning.workers), Host::detect());
-    until_limit(fleet.start(&mut |_| end.check()))?;
-    let host = fleet.host.get_or_insert_with(|| here.clone()).clone();
+    let mut fleet = Fleet::new(&tuning.workers, Wanted::of(options)?);
+    // The GPU may be only on the workers' machines.
+    let here = targets::host(options, Purpose::Run);
+    let started = until_limit(fleet.start(&mut |_| end.check()));
+    let (host, here) = match (started, fleet.host.clone(), here) {
+        (_, None, Err(error)) | (Err(error), ..) => return Err(error),
+        (_, Some(host), here) => (host, here.ok()),
+        (_, None, Ok(here)) => (fleet.host.insert(here.clone()).clone(), Some(here)),
+    };
     let mut source = Source::new(model, options, &host, Purpose::Run)?;
     // Whole calls run in this process, so they can judge only for a device like this one.
-    let has_whole_calls = host.device_id() == here.device_id() && tuning.shard.is_none();
+    let has_whole_calls =
+        here.is_some_and(|here| here.device_id() == host.device_id()) && tuning.shard.is_none();
     let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
     let mut lab = Lab {
         fleet,
@@ -92,10 +99,14 @@ fn tune_one_size(
         compile_seconds: Vec::new(),
         observe,
     };
-    if has_whole_calls {
+    if has_whole_calls && !source.setting.target.isa.is_source() {
         until_limit(layouts::choose(&mut source, options, &mut lab))?;
     }
     let compiled = source.compile(options)?;
+    if has_whole_calls {
+        // On all cores, and the worker then finds them in the cache.
+        compiled.build()?;
+    }
     compiled.skipped.iter().for_each(|notice| lab.notice(notice.clone()));
 
     let work = compiled
@@ -231,6 +242,7 @@ fn search(
         let count = count
             .clamp(ROUND_TRIALS.0, ROUND_TRIALS.1)
             .max(lab.fleet.width())
+            .max(contest.compiled_at_once(lab))
             .min(trials - lab.progress.trials);
         if !contest.round(count, lab)? {
             budget.retire(task);

@@ -11,6 +11,7 @@ use tunesmith_runtime::Host;
 use super::protocol::{Failure, Reply, Request};
 use super::station::{Job, News, Selection, Station};
 use crate::Error;
+use crate::targets::Wanted;
 
 const POLL: Duration = Duration::from_millis(20);
 /// Tuning fails once no worker has started for this long.
@@ -52,10 +53,13 @@ fn wait() -> Duration {
 }
 
 impl Fleet {
-    pub fn new(commands: &[Vec<OsString>]) -> Self {
+    pub fn new(commands: &[Vec<OsString>], gpu: Option<Wanted>) -> Self {
         let (host, queue, news, tickets) = Default::default();
         Self {
-            stations: commands.iter().cloned().map(Station::new).collect(),
+            stations: commands
+                .iter()
+                .map(|command| Station::new(command.clone(), gpu.clone()))
+                .collect(),
             host,
             queue,
             news,

@@ -19,8 +19,11 @@ use self::check::Checker;
 use self::protocol::{Failure, Greeting, Reply, Request, Subject};
 pub(crate) use self::timing::race_pairs;
 use self::timing::{Buffers, Reference, Timer};
+use crate::binaries::Keep;
+use crate::choose::in_parallel;
 use crate::program::Program;
-use crate::{Error, FailureCause, Result, pipeline};
+use crate::targets::{self, Wanted};
+use crate::{Error, FailureCause, Result};
 
 /// The size of the tensors of earlier subjects at which their buffers are let go.
 const KEPT_BYTES: i64 = 512 << 20;
@@ -41,8 +44,23 @@ pub fn serve(input: impl BufRead, mut output: impl Write) -> Result<()> {
             line.map_err(|error| error.to_string()).and_then(|l| protocol::parse_request(&l));
         let request = request
             .map_err(|why| Error::refused(format!("line {number} is not a request: {why}")))?;
-        let reply = worker.answer(request).unwrap_or_else(Reply::Failed);
-        if protocol::send(&mut output, &reply).is_err() {
+        let sent = match request {
+            Request::Open(wanted) => match worker.open(&wanted) {
+                Ok(greeting) => protocol::send(&mut output, &greeting),
+                Err(error) => protocol::send(&mut output, &Reply::Failed(crash(error))),
+            },
+            request => {
+                let reply = worker.answer(request).unwrap_or_else(Reply::Failed);
+                if let Reply::Failed(Failure { cause: FailureCause::Crash, message }) = &reply
+                    && worker.host.gpu().is_some()
+                {
+                    // After a kernel's fault, a GPU's driver fails every call until its process ends.
+                    return Err(Error::failed(message));
+                }
+                protocol::send(&mut output, &reply)
+            }
+        };
+        if sent.is_err() {
             break;
         }
     }
@@ -70,16 +88,34 @@ struct Worker {
 }
 
 impl Worker {
+    fn open(&mut self, wanted: &Wanted) -> Result<Greeting> {
+        self.host = wanted.find()?;
+        self.host.isas.iter().try_for_each(|&isa| targets::require_compiler(isa))?;
+        Ok(Greeting::of(&self.host))
+    }
+
+    /// One that does not compile fails again when it is asked about.
+    fn prepare(&self, schedules: &[String]) -> Reply {
+        if let Some(Current { subject, .. }) = &self.current {
+            let build = |at: usize| _ = compile(subject, &schedules[at], Keep::InMemory);
+            in_parallel(schedules.len(), self.host.threads, build);
+        }
+        Reply::Prepared
+    }
+
     fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
         let schedule = match request {
             Request::Select { subject, reference } => return self.select(*subject, &reference),
+            Request::Prepare(schedules) => return Ok(self.prepare(&schedules)),
+            Request::Open(_) => unreachable!("it is answered with a greeting"),
             Request::Time(ref text) | Request::Race(ref text) | Request::Check(ref text) => text,
         };
         let Some(Current { subject, prepared, timer, reference }) = &mut self.current else {
             return Err(Failure::new(FailureCause::Compile, "no subject is selected"));
         };
         let start = Instant::now();
-        let program = compile(subject, schedule)?;
+        let keep = if let Request::Check(_) = request { Keep::OnDisk } else { Keep::InMemory };
+        let program = compile(subject, schedule, keep)?;
         let compile_seconds = start.elapsed().as_secs_f64();
         let buffers = &mut prepared.buffers;
         match request {
@@ -96,7 +132,8 @@ impl Worker {
                     Some(checker) => checker,
                     empty => {
                         let exact = Space::new(&subject.task, &subject.target, true);
-                        let default = compile(subject, &exact.default_schedule().to_string())?;
+                        let default =
+                            compile(subject, &exact.default_schedule().to_string(), keep)?;
                         empty.insert(
                             Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?,
                         )
@@ -110,7 +147,7 @@ impl Worker {
 
     fn select(&mut self, subject: Subject, reference: &str) -> Result<Reply, Failure> {
         let unfit = |error| Failure::new(FailureCause::Compile, error);
-        pipeline::require(&self.host, subject.target.isa)
+        targets::require(&self.host, subject.target.isa)
             .and_then(|()| verify(&subject))
             .map_err(unfit)?;
         let timer = self.current.take().and_then(|current| {
@@ -133,7 +170,7 @@ impl Worker {
         if tensors.map(|t| t.elements() * t.dtype.bytes() as i64).sum::<i64>() > KEPT_BYTES {
             self.earlier.clear();
         }
-        let program = compile(&subject, reference)?;
+        let program = compile(&subject, reference, Keep::OnDisk)?;
         let reference = timer.reference(&mut prepared.buffers, program).map_err(crash)?;
         let seconds = reference.seconds();
         self.current = Some(Current { subject, prepared, timer, reference });
@@ -153,8 +190,16 @@ fn verify(Subject { task, .. }: &Subject) -> Result<()> {
 }
 
 /// A panic in the compiler is one more way for a candidate not to compile.
-fn compile(Subject { task, target, .. }: &Subject, schedule: &str) -> Result<Program, Failure> {
-    let compile = AssertUnwindSafe(|| Program::from_text(task, schedule, target));
+fn compile(
+    Subject { task, target, .. }: &Subject,
+    schedule: &str,
+    keep: Keep,
+) -> Result<Program, Failure> {
+    let compile = AssertUnwindSafe(|| {
+        let program = Program::from_text(task, schedule, target)?;
+        program.code(keep)?;
+        Ok(program)
+    });
     let program = panic::catch_unwind(compile).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str);
         let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();

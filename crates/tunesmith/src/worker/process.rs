@@ -12,7 +12,7 @@ use tunesmith_runtime::os;
 use super::protocol::{self, Failure, Request};
 use crate::FailureCause;
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a process that has ended gets to have its last words read.
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_millis(100);
 

@@ -9,6 +9,7 @@ use tunesmith_ir::{Caches, Isa, Target, Task};
 use tunesmith_runtime::Host;
 
 use crate::FailureCause;
+use crate::targets::Wanted;
 
 /// Both ends must be of one release, since a schedule's speed depends on the code generator.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -41,10 +42,16 @@ impl Greeting {
 }
 
 impl From<Machine> for Host {
-    fn from(Machine { name, model, isas, caches, threads }: Machine) -> Self {
+    fn from(Machine { name, model, mut isas, caches, threads }: Machine) -> Self {
         // Sizes are divided by, and multiplied.
         let [l1, l2, l3] =
             [caches.l1, caches.l2, caches.l3].map(|bytes| bytes.clamp(1 << 10, 1 << 40));
+        for isa in &mut isas {
+            if let Isa::Gpu(gpu) = isa {
+                [gpu.units, gpu.warp, gpu.threads] =
+                    [gpu.units, gpu.warp, gpu.threads].map(|count| count.clamp(1, 1 << 16));
+            }
+        }
         Self { name, model, isas, caches: Caches { l1, l2, l3 }, threads }
     }
 }
@@ -61,11 +68,15 @@ pub struct Subject {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    /// Turns the worker to one of its GPUs. It answers with that one's [`Greeting`], or a failure.
+    Open(Wanted),
     /// Names the subject of later requests, and the schedule that they are timed against.
     Select {
         subject: Box<Subject>,
         reference: String,
     },
+    /// Compiles schedules side by side, ahead of the requests about them.
+    Prepare(Vec<String>),
     Time(String),
     Race(String),
     Check(String),
@@ -87,6 +98,7 @@ pub enum Reply {
     Raced {
         ratios: Vec<f64>,
     },
+    Prepared,
     Correct,
     Failed(Failure),
 }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use tunesmith_runtime::Host;
 
-use super::process::Process;
+use super::process::{GREETING_TIMEOUT, Process};
 use super::protocol::{Failure, Greeting, Machine, RELEASE, Reply, Request, Subject};
 use crate::FailureCause;
+use crate::targets::Wanted;
 
 /// For preparing a task and for checking it, which the reference's time says little about.
 pub const SETUP_PATIENCE: Duration = Duration::from_secs(600);
@@ -47,8 +48,12 @@ pub enum News {
 }
 
 enum State {
-    Down { until: Instant },
+    Down {
+        until: Instant,
+    },
     Starting(Process),
+    /// It has been asked for a GPU.
+    Opening(Process),
     Idle(Process),
     Selecting(Process, Job),
     Asked(Process, Job),
@@ -57,6 +62,7 @@ enum State {
 
 pub struct Station {
     command: Vec<OsString>,
+    gpu: Option<Wanted>,
     state: State,
     selected: Option<Rc<Selection>>,
     /// Why it last failed to start, unless it has started since.
@@ -64,8 +70,14 @@ pub struct Station {
 }
 
 impl Station {
-    pub fn new(command: Vec<OsString>) -> Self {
-        Self { command, state: State::Down { until: Instant::now() }, selected: None, fault: None }
+    pub fn new(command: Vec<OsString>, gpu: Option<Wanted>) -> Self {
+        Self {
+            command,
+            gpu,
+            state: State::Down { until: Instant::now() },
+            selected: None,
+            fault: None,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -119,19 +131,35 @@ impl Station {
     /// The first worker to greet settles `host`, and all others must be the same device.
     pub fn poll(&mut self, waited: Duration, host: &mut Option<Host>) -> Option<News> {
         let line = match &mut self.state {
-            State::Starting(own) | State::Selecting(own, _) | State::Asked(own, _) => {
-                own.poll(waited)?
-            }
+            State::Starting(own)
+            | State::Opening(own)
+            | State::Selecting(own, _)
+            | State::Asked(own, _) => own.poll(waited)?,
             _ => return None,
         };
         match std::mem::replace(&mut self.state, State::Down { until: Instant::now() }) {
-            State::Starting(process) => match line.map(|line| check_greeting(&line, host)) {
-                Ok(Ok(())) => {
-                    (self.state, self.selected, self.fault) = (State::Idle(process), None, None)
+            State::Starting(mut process) if self.gpu.is_some() => {
+                match line.map(|line| check_greeting(&line, &mut None)) {
+                    Ok(Ok(())) => {
+                        self.gpu
+                            .clone()
+                            .map(Request::Open)
+                            .inspect(|request| process.send(request, GREETING_TIMEOUT));
+                        self.state = State::Opening(process);
+                    }
+                    Ok(Err(why)) => return self.fail(why, true),
+                    Err(failure) => return self.fail(failure.message, false),
                 }
-                Ok(Err(why)) => return self.fail(why, true),
-                Err(failure) => return self.fail(failure.message, false),
-            },
+            }
+            State::Starting(process) | State::Opening(process) => {
+                match line.map(|line| check_greeting(&line, host)) {
+                    Ok(Ok(())) => {
+                        (self.state, self.selected, self.fault) = (State::Idle(process), None, None)
+                    }
+                    Ok(Err(why)) => return self.fail(why, true),
+                    Err(failure) => return self.fail(failure.message, false),
+                }
+            }
             State::Selecting(process, job) => {
                 let reply = match parse(line) {
                     Ok(reply) => reply,
@@ -188,6 +216,9 @@ fn check_greeting(line: &str, host: &mut Option<Host>) -> Result<(), String> {
             String::from_iter(line.chars().take(60))
         )
     };
+    if let Ok(Reply::Failed(failure)) = serde_json::from_str(line) {
+        return Err(failure.message);
+    }
     let Greeting { tunesmith, device, machine } =
         serde_json::from_str(line).map_err(|_| stranger())?;
     if tunesmith != RELEASE {

@@ -1,11 +1,12 @@
 //! Timing on a machine whose speed drifts: every time is taken beside that of a reference.
 
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tunesmith_ir::loops::{BufferKind, Phase};
 use tunesmith_ir::{DType, Role, Task, TensorId};
-use tunesmith_runtime::{Memory, Pool, Workspace};
+use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
 
 use super::protocol::Subject;
 use crate::executable::median;
@@ -88,6 +89,8 @@ struct Runner {
     program: Program,
     alone: Alone,
     weights: Weights,
+    /// Made for the first sample on a GPU.
+    stopwatch: RefCell<Option<gpu::Stopwatch>>,
 }
 
 enum Weights {
@@ -198,21 +201,23 @@ impl Timer {
     }
 
     fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<Runner> {
-        let alone = program.alone(Phase::Run);
+        let alone = program.alone(Phase::Run)?;
+        let stopwatch = RefCell::default();
         let read = alone.inputs.iter().map(|&position| &program.routine.buffers[position]);
         let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
         if buffers.looks_up || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
             let weights = Weights::Packed(program.pack(&self.pool, &buffers.arguments())?);
-            return Ok(Runner { program, alone, weights });
+            return Ok(Runner { program, alone, weights, stopwatch });
         }
         let bytes: usize =
             weights.iter().map(|buffer| buffer.bytes().next_multiple_of(ALIGN)).sum();
-        let needed = if buffers.cold { self.rotation + bytes } else { bytes };
+        let needed =
+            if buffers.cold && !alone.plan.is_on_gpu() { self.rotation + bytes } else { bytes };
         if self.floats.as_ref().is_none_or(|floats| floats.as_slice().len() < needed) {
             self.floats = None;
             self.floats = Some(random_floats(needed + needed / 2)?);
         }
-        Ok(Runner { program, alone, weights: Weights::Any(bytes) })
+        Ok(Runner { program, alone, weights: Weights::Any(bytes), stopwatch })
     }
 
     fn first_sample(&mut self, buffers: &mut Buffers, runner: &Runner) -> Result<f64> {
@@ -224,7 +229,10 @@ impl Timer {
 
     /// The seconds of one run.
     fn sample(&mut self, buffers: &mut Buffers, runner: &Runner) -> Result<f64> {
-        let Runner { program, alone: Alone { plan, inputs, outputs }, weights } = runner;
+        let Runner { program, alone: Alone { plan, inputs, outputs }, weights, stopwatch } = runner;
+        if let Some(stopwatch) = &mut *stopwatch.borrow_mut() {
+            return stopwatch.time(0..plan.calls().len()).map_err(Error::failed);
+        }
         let Some(workspace) = self.workspaces.iter_mut().rfind(|w| w.fits(plan, &self.pool)) else {
             self.workspaces.drain(..self.workspaces.len().saturating_sub(KEPT_WORKSPACES - 1));
             self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
@@ -246,7 +254,7 @@ impl Timer {
         let (start, mut runs, none) = (Instant::now(), 0, Written::new());
         while runs == 0 || start.elapsed() < SHORTEST_SAMPLE {
             let mut offset = 0;
-            if let (Weights::Any(bytes), true) = (weights, buffers.cold) {
+            if let (Weights::Any(bytes), true) = (weights, buffers.cold && !plan.is_on_gpu()) {
                 offset = if self.cursor > self.rotation { 0 } else { self.cursor };
                 self.cursor = offset + bytes;
             }
@@ -261,6 +269,15 @@ impl Timer {
                         slice
                     }
                 });
+            }
+            if plan.is_on_gpu() {
+                let is_cold = |at: &usize| {
+                    buffers.cold && is_weight[*at] && matches!(weights, Weights::Any(_))
+                };
+                let cold: Vec<_> = (0..inputs.len()).filter(is_cold).collect();
+                stopwatch
+                    .replace(Some(gpu::Stopwatch::new(plan, &read, &cold).map_err(Error::failed)?));
+                return self.sample(buffers, runner);
             }
             plan.run(&self.pool, workspace, &read, &mut written).map_err(run_error)?;
             runs += 1;

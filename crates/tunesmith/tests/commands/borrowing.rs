@@ -34,8 +34,8 @@ fn look_up_goes_from_the_device_outward_and_the_profile_says_so() {
         .collect::<String>()
         .into();
     for (device, origin) in [
-        ("Abacus-1-1".to_owned(), "tuned on another vendor's CPU"),
-        (format!("{vendor}-99-99"), "tuned on this vendor's CPU"),
+        ("Abacus-1-1".to_owned(), "tuned on another vendor's processor"),
+        (format!("{vendor}-99-99"), "tuned on this vendor's processor"),
         (format!("{own}0"), "tuned on this architecture"),
         (own.clone(), "tuned"),
     ] {

@@ -1,17 +1,21 @@
-//! Runs a routine on the CPU between guard pages, or in the emulator.
+//! Runs a routine on the CPU between guard pages, in the emulator, or on a GPU.
 
 use std::sync::Arc;
 
 use tunesmith_ir::loops::{BufferKind, Routine};
-use tunesmith_ir::{Layout, Target, Task, Tensor};
-use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Workspace};
+use tunesmith_ir::{Isa, Layout, Target, Task, Tensor};
+use tunesmith_runtime::gpu::Device;
+use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Workspace, cc};
 
-use crate::emulator;
+use crate::{emulator, sources};
 
 #[derive(Clone, Copy)]
 pub enum Machine<'a> {
     Cpu(&'a Pool, Guard),
     Emulator,
+    Gpu(&'static Device),
+    /// Compiles, and gives no outputs.
+    Nvrtc,
 }
 
 /// As a float it is NaN, so a result that depends on unwritten memory shows.
@@ -25,7 +29,7 @@ pub fn execute(
     arguments: &[Tensor],
     machine: Machine,
 ) -> Result<Vec<Tensor>, String> {
-    let object = tunesmith_codegen::compile(routine, target.isa).map_err(|e| e.to_string())?;
+    let object = || tunesmith_codegen::compile(routine, target.isa).map_err(|e| e.to_string());
     let mut buffers: Vec<_> = routine.buffers.iter().map(|b| vec![UNWRITTEN; b.bytes()]).collect();
     let buffer_of = |kind| routine.buffers.iter().position(|buffer| buffer.kind == kind).unwrap();
     for (number, (id, tensor)) in task.func.arguments().zip(arguments).enumerate() {
@@ -38,8 +42,17 @@ pub fn execute(
     }
 
     match machine {
-        Machine::Cpu(pool, guard) => on_cpu(routine, &object, &mut buffers, pool, guard)?,
+        Machine::Cpu(pool, guard) => {
+            let (code, entries) = match target.isa {
+                Isa::C => compile_c(routine)?,
+                _ => object().map(|own| (Code::load(&own.code).unwrap(), own.entries))?,
+            };
+            on_cpu(routine, code, &entries, &mut buffers, pool, guard)?
+        }
+        Machine::Gpu(device) => sources::on_gpu(routine, target.isa, device, &mut buffers)?,
+        Machine::Nvrtc => return sources::compiles(routine, target.isa).map(|()| Vec::new()),
         Machine::Emulator => {
+            let object = object()?;
             for (kernel, &entry) in routine.kernels.iter().zip(&object.entries) {
                 let mut scratch = vec![UNWRITTEN; routine.scratch_bytes()];
                 if emulator::call(
@@ -79,17 +92,27 @@ fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
     })
 }
 
+#[allow(unsafe_code, reason = "it loads generated code")]
+fn compile_c(routine: &Routine) -> Result<(Code, Vec<usize>), String> {
+    let source = tunesmith_codegen::render(routine, Isa::C, "kernel");
+    let library = cc::Native::find()?.compile(&source.text())?;
+    // SAFETY: the library has only the kernels, and no initializers.
+    let code = unsafe { Code::library(&library, &source.launches) }.unwrap();
+    Ok((code, (0..source.launches.len()).collect()))
+}
+
 #[allow(unsafe_code, reason = "it runs generated code")]
 fn on_cpu(
     routine: &Routine,
-    object: &tunesmith_codegen::Object,
+    code: Code,
+    entries: &[usize],
     buffers: &mut [Vec<u8>],
     pool: &Pool,
     guard: Guard,
 ) -> Result<(), String> {
-    let code = Arc::new(Code::load(&object.code).unwrap());
+    let code = Arc::new(code);
     let args: Vec<_> = (0..buffers.len()).map(Place::Output).collect();
-    let calls = routine.kernels.iter().zip(&object.entries);
+    let calls = routine.kernels.iter().zip(entries);
     let calls = calls.map(|(kernel, &entry)| Call {
         code: code.clone(),
         entry,

@@ -1,13 +1,15 @@
 //! Generated code equals the interpreter: random formulas, under random legal schedules.
 //!
-//! Each property runs for each instruction set on the CPU, with guard pages round the buffers, and
-//! in the emulator. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
+//! Each property runs for each instruction set on the CPU, with guard pages round the buffers, in
+//! the emulator, and as C. Those for GPUs need outside tools, so they run only if `PROPERTY_TOOLS`
+//! is set. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
 
 mod emulator;
 mod execute;
 mod formulas;
 mod functions;
 mod products;
+mod sources;
 
 use std::ops::Range;
 
@@ -15,13 +17,14 @@ use execute::{Machine, execute};
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use tunesmith_ir::interpret::{Number, evaluate_all};
-use tunesmith_ir::{Caches, Isa, Role, Target, Task, Tensor, language};
-use tunesmith_runtime::{Guard, Host, Pool};
+use tunesmith_ir::{Api, Caches, Gpu, Isa, Role, Target, Task, Tensor, language};
+use tunesmith_runtime::gpu::{self, Device};
+use tunesmith_runtime::{Guard, Host, Pool, cc};
 use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
 
 type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
 
-/// Each with its number of cases on the CPU. The emulator runs a third as many.
+/// Each with its number of cases on the CPU. Slower machines run a share of them.
 const PROPERTIES: [(&str, Property, u64); 6] = [
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
@@ -31,15 +34,57 @@ const PROPERTIES: [(&str, Property, u64); 6] = [
     ("elementary_functions", functions::are_accurate, 3),
 ];
 
+/// Where a target's code runs.
+#[derive(Clone, Copy)]
+enum Venue {
+    Cpu,
+    Emulator,
+    Gpu(&'static Device),
+    Nvrtc,
+}
+
+/// The first device of an API, as it is or with the warps of a real GPU.
+fn gpu_of(api: Api, warp: Option<u32>) -> Option<(Isa, Venue)> {
+    let own = gpu::list(api).ok()?[0].gpu()?;
+    Some((
+        Isa::Gpu(Gpu { warp: warp.unwrap_or(own.warp), ..own }),
+        Venue::Gpu(Device::open(own).ok()?),
+    ))
+}
+
 fn main() {
-    let (host, mut trials) = (Host::detect(), Vec::new());
+    let (host, has_tools) = (Host::detect(), std::env::var_os("PROPERTY_TOOLS").is_some());
+    let on_cpu = |isa| host.isas.contains(&isa).then_some((isa, Venue::Cpu));
+    let with_tools = |find: &dyn Fn() -> Option<(Isa, Venue)>| has_tools.then(find).flatten();
+    let nvrtc_for = |capability| {
+        with_tools(&|| {
+            gpu::nvrtc::version().ok().map(|_| (sources::imagined(capability), Venue::Nvrtc))
+        })
+    };
+    // Each with the share of the cases that it runs.
+    let venues = [
+        ("avx2", on_cpu(Isa::Avx2), 1),
+        ("avx2_emulated", Some((Isa::Avx2, Venue::Emulator)), 3),
+        ("avx512", on_cpu(Isa::Avx512), 1),
+        ("avx512_emulated", Some((Isa::Avx512, Venue::Emulator)), 3),
+        ("c", cc::Native::find().ok().map(|_| (Isa::C, Venue::Cpu)), 120),
+        ("opencl", with_tools(&|| gpu_of(Api::OpenCl, None)), 600),
+        ("opencl_in_warps", with_tools(&|| gpu_of(Api::OpenCl, Some(32))), 200),
+        ("cuda", with_tools(&|| gpu::nvrtc::version().ok().and(gpu_of(Api::Cuda, None))), 10),
+        ("nvrtc_sm_75", nvrtc_for(75), 100),
+        ("nvrtc_sm_90", nvrtc_for(90), 100),
+    ];
+    let mut trials = Vec::new();
     for (name, property, cases) in PROPERTIES {
-        for isa in [Isa::Avx2, Isa::Avx512] {
-            let on_cpu =
-                Trial::test(format!("{name}::{isa}"), move || check(property, isa, cases, true));
-            trials.push(on_cpu.with_ignored_flag(!host.isas.contains(&isa)));
-            let emulated = move || check(property, isa, cases / 3, false);
-            trials.push(Trial::test(format!("{name}::{isa}_emulated"), emulated));
+        for (place, venue, share) in venues {
+            if name == "elementary_functions" && place.starts_with("nvrtc") {
+                continue;
+            }
+            let run =
+                move || check(property, venue.ok_or("it cannot run here")?, cases.div_ceil(share));
+            trials.push(
+                Trial::test(format!("{name}::{place}"), run).with_ignored_flag(venue.is_none()),
+            );
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
@@ -52,13 +97,18 @@ fn seeds(cases: u64) -> Range<u64> {
     })
 }
 
-fn check(property: Property, isa: Isa, cases: u64, on_cpu: bool) -> Result<(), Failed> {
+fn check(property: Property, (isa, venue): (Isa, Venue), cases: u64) -> Result<(), Failed> {
     let pool = Pool::new(3)?;
     for seed in seeds(cases) {
         let mut rng = Rng::with_seed(seed);
         let target = Target { isa, caches: Caches::default(), threads: rng.usize(1..=3) };
         let guard = if seed % 2 == 0 { Guard::After } else { Guard::Before };
-        let machine = if on_cpu { Machine::Cpu(&pool, guard) } else { Machine::Emulator };
+        let machine = match venue {
+            Venue::Cpu => Machine::Cpu(&pool, guard),
+            Venue::Emulator => Machine::Emulator,
+            Venue::Gpu(device) => Machine::Gpu(device),
+            Venue::Nvrtc => Machine::Nvrtc,
+        };
         property(&mut rng, &target, machine).map_err(|why| format!("seed {seed}: {why}"))?;
     }
     Ok(())
@@ -133,14 +183,15 @@ fn rewrites(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), Stri
     equals_interpreter(&task, &schedule, rng, target, machine)
 }
 
-/// Each schedule in the manual is for the formula above it.
+/// Each schedule in the manual is for the formula above it, on a CPU or on a GPU.
 fn examples_in_the_manual(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
     let manual = include_str!("../../../../docs/schedules.md");
+    let wanted = if target.isa.gpu().is_some() { "gpu-schedule" } else { "schedule" };
     let (mut task, mut count) = (None, 0);
     for block in manual.split("```").skip(1).step_by(2) {
         match block.split_once('\n') {
             Some(("te", source)) => task = Some(Task::row_major(language::parse(source).unwrap())),
-            Some(("schedule", text)) => {
+            Some((kind, text)) if kind == wanted => {
                 let schedule = text.parse().map_err(|error| format!("{error}\n{text}"))?;
                 equals_interpreter(task.as_ref().unwrap(), &schedule, rng, target, machine)?;
                 count += 1;

@@ -1,0 +1,60 @@
+//! C, for GCC or Clang.
+
+use tunesmith_ir::loops::{BufferKind, Launch};
+
+use super::{Dialect, Named};
+
+pub struct C;
+
+const PRELUDE: &str = "\
+#include <math.h>
+#include <stdint.h>
+typedef int32_t i32; typedef uint32_t u32; typedef int64_t i64; typedef uint64_t u64;
+typedef uint8_t u8; typedef _Bool flag;
+typedef float f32v __attribute__((vector_size(4 * LANES)));
+typedef i32 i32v __attribute__((vector_size(4 * LANES)));
+typedef f32v f32v_anywhere __attribute__((aligned(4), may_alias));
+typedef i32v i32v_anywhere __attribute__((aligned(4), may_alias));
+#define from_bits(bits) ((union { u32 u; float f; }){bits}.f)
+#define ALL(type, x) ((x) - (type){0})
+#define PICK(type, mask, a, b) (type)(((mask) & (i32v)(a)) | (~(mask) & (i32v)(b)))
+#define EACH_LANE for (int l = 0; l < LANES; l++)
+#define AT_LANE(...) ((const i64[]){__VA_ARGS__})[l]
+";
+
+impl Dialect for C {
+    fn prelude(&self, lanes: i64) -> String {
+        format!("#define LANES {lanes}\n{PRELUDE}")
+    }
+
+    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String> {
+        let name = &launch.name;
+        let mut lines =
+            vec![format!("i32 {name}(void *const *buffers, char *scratch, i64 begin, i64 end) {{")];
+        for Named { name, element, position, kind, scratch_offset, .. } in buffers {
+            lines.push(match kind {
+                BufferKind::Scratch => {
+                    format!("{element} *restrict {name} = (void *)(scratch + {scratch_offset});")
+                }
+                _ => format!("{element} *restrict {name} = buffers[{position}];"),
+            });
+        }
+        lines.extend(
+            ["i32 failed = 0;", "for (i64 item = begin; item < end; item++) {"].map(String::from),
+        );
+        lines
+    }
+
+    fn close(&self) -> &'static [&'static str] {
+        &["}", "return failed;", "}"]
+    }
+
+    /// The compiler fuses it where the processor can. `fmaf` would be a slow call elsewhere.
+    fn mul_add(&self, a: &str, b: &str, c: &str) -> String {
+        format!("{a} * {b} + {c}")
+    }
+
+    fn vector(&self, kind: &str, lanes: &[String]) -> String {
+        format!("({kind}){{{}}}", lanes.join(", "))
+    }
+}

@@ -1,0 +1,81 @@
+//! CUDA C++, for NVRTC.
+
+use tunesmith_ir::Gpu;
+use tunesmith_ir::loops::{BufferKind, Launch, Sync};
+
+use super::{Dialect, Named};
+
+pub struct Cuda(pub Gpu);
+
+const PRELUDE: &str = "\
+typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
+typedef unsigned char u8; typedef bool flag;
+#define from_bits __uint_as_float
+extern __shared__ float4 shared[];
+";
+
+/// Reading no bytes fills the place with zeros. Only whole vectors may go past the first cache.
+const COPIES: &str = r#"#define COPY(bytes, cache) \
+  __device__ inline void copy##bytes(void *to, const void *from, bool inside) { \
+    asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;" \
+      :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"(inside ? bytes : 0) : "memory"); }
+COPY(4, "ca") COPY(8, "ca") COPY(16, "cg")
+"#;
+
+/// Waits for the kernel before this one, and lets the next be set up meanwhile.
+const EARLY_START: &str =
+    r#"asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");"#;
+
+impl Dialect for Cuda {
+    fn prelude(&self, _: i64) -> String {
+        [PRELUDE, if self.0.copies_in_background() { COPIES } else { "" }].concat()
+    }
+
+    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String> {
+        let (mut parameters, mut lines) = (Vec::new(), Vec::new());
+        for &Named { name, element, kind, is_written, is_constant, .. } in buffers {
+            match kind {
+                BufferKind::Local(start) => {
+                    lines.push(format!(
+                        "{element} *{name} = ({element} *)(shared + {});",
+                        start / 16
+                    ));
+                }
+                // A load that is known to be of constants may be moved to before the wait.
+                _ if is_written || (self.0.starts_early() && !is_constant) => {
+                    parameters.push(format!("{element} *{name}"));
+                }
+                _ => parameters.push(format!("const {element} *__restrict__ {name}")),
+            }
+        }
+        parameters.extend(launch.can_fail.then(|| "i32 *failed".into()));
+        lines.push("const u32 item = blockIdx.x, thread = threadIdx.x;".into());
+        lines.extend(self.0.starts_early().then(|| EARLY_START.into()));
+        let head = [
+            format!("extern \"C\" __global__ void __launch_bounds__({}, 1)", launch.threads),
+            format!("{}({}) {{", launch.name, parameters.join(", ")),
+        ];
+        head.into_iter().chain(lines).collect()
+    }
+
+    fn mul_add(&self, a: &str, b: &str, c: &str) -> String {
+        format!("fmaf({a}, {b}, {c})")
+    }
+
+    fn vector(&self, kind: &str, lanes: &[String]) -> String {
+        format!("make_{kind}({})", lanes.join(", "))
+    }
+
+    fn rolled(&self) -> Option<&'static str> {
+        Some("#pragma unroll 1")
+    }
+
+    fn sync(&self, sync: Sync) -> Option<String> {
+        let ptx = |text: &str| format!("asm volatile(\"cp.async.{text};\" ::: \"memory\");");
+        Some(match sync {
+            Sync::Barrier => "__syncthreads();".into(),
+            Sync::Commit => ptx("commit_group"),
+            Sync::Await(left) => ptx(&format!("wait_group {left}")),
+        })
+    }
+}

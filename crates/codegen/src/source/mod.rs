@@ -1,0 +1,256 @@
+//! The loop IR as C, OpenCL or CUDA. One renderer writes all three, and asks a [`Dialect`] for the
+//! few things in which they differ.
+
+mod c;
+mod cuda;
+mod index;
+mod merge;
+mod opencl;
+mod scalar;
+mod thread;
+mod vector;
+
+use std::collections::BTreeMap;
+
+use tunesmith_ir::loops::{
+    Block, BufferKind, Kernel, Launch, Op, Routine, Stmt, Sync, for_each_block,
+};
+use tunesmith_ir::{Api, DType, Index, Isa, Var};
+
+/// A routine's kernels as one file, which defines `PREFIX_0`, `PREFIX_1` and so on.
+///
+/// In C each has the type of an [`Object`](crate::Object)'s kernels. On a GPU each takes what its
+/// [`Launch`] lists.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The same for every routine of a target.
+    pub prelude: String,
+    pub kernels: String,
+    pub launches: Vec<Launch>,
+}
+
+impl Source {
+    pub fn text(&self) -> String {
+        format!("{}\n{}", self.prelude, self.kernels)
+    }
+}
+
+/// A buffer that a kernel uses.
+struct Named<'a> {
+    position: usize,
+    name: &'a str,
+    element: &'static str,
+    kind: BufferKind,
+    is_written: bool,
+    /// Whether no kernel of the same call writes it.
+    is_constant: bool,
+    scratch_offset: usize,
+}
+
+trait Dialect {
+    /// Defines `i32`, `u32`, `i64`, `u64`, `u8`, `flag`, and `from_bits` for floats.
+    fn prelude(&self, lanes: i64) -> String;
+    /// The lines that open a kernel and give it its buffers, `item` and, on a GPU, `thread`.
+    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String>;
+    fn close(&self) -> &'static [&'static str] {
+        &["}"]
+    }
+    /// What follows the names of the functions for floats, as in `expf`.
+    fn float_suffix(&self) -> &'static str {
+        "f"
+    }
+    fn mul_add(&self, a: &str, b: &str, c: &str) -> String;
+    /// What comes before the type that a pointer to such a buffer points to.
+    fn space(&self, _: BufferKind) -> &'static str {
+        ""
+    }
+    fn vector(&self, kind: &str, lanes: &[String]) -> String;
+    /// What keeps a loop from being unrolled.
+    fn rolled(&self) -> Option<&'static str> {
+        None
+    }
+    fn sync(&self, _: Sync) -> Option<String> {
+        None
+    }
+}
+
+/// Renders a routine that passes its verifier. A CPU's routine is rendered as C.
+pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
+    let dialect: &dyn Dialect = match isa {
+        Isa::Gpu(gpu) if gpu.api == Api::Cuda => &cuda::Cuda(gpu),
+        Isa::Gpu(_) => &opencl::OpenCl,
+        _ => &c::C,
+    };
+    let numbered = |(at, name): (usize, &String)| identifier(name, at);
+    let buffers: Vec<_> =
+        routine.buffers.iter().map(|own| &own.name).enumerate().map(numbered).collect();
+    let (mut kernels, mut launches) = (Vec::new(), Vec::new());
+    for (number, kernel) in routine.kernels.iter().enumerate() {
+        // Numbered after the buffers, since a loop may have a buffer's name.
+        let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
+        let launch = routine.launch(kernel, format!("{prefix}_{number}"));
+        let (text, depth) = (format!("// {}\n", identifier(&kernel.name, number)), 0);
+        let mut writer = Writer { routine, kernel, dialect, buffers: &buffers, vars, text, depth };
+        writer.kernel(&launch);
+        kernels.push(writer.text);
+        launches.push(launch);
+    }
+    Source { prelude: dialect.prelude(isa.lanes()), kernels: kernels.join("\n"), launches }
+}
+
+/// The number keeps it apart from other names, and from the language's own.
+fn identifier(name: &str, number: usize) -> String {
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    match name.trim_start_matches(|c: char| !c.is_ascii_alphabetic()) {
+        "" => format!("t_{number}_"),
+        name => format!("{name}_{number}_"),
+    }
+}
+
+fn value_type(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F32 => "float",
+        DType::I32 => "i32",
+        DType::I64 => "i64",
+        DType::Bool => "flag",
+    }
+}
+
+struct Writer<'a> {
+    routine: &'a Routine,
+    kernel: &'a Kernel,
+    dialect: &'a dyn Dialect,
+    buffers: &'a [String],
+    vars: Vec<String>,
+    text: String,
+    depth: usize,
+}
+
+impl Writer<'_> {
+    /// Indents by the braces at the ends of lines.
+    fn line(&mut self, line: impl AsRef<str>) {
+        let line = line.as_ref();
+        self.depth -= usize::from(line.starts_with('}'));
+        self.text.extend(["  ".repeat(self.depth).as_str(), line, "\n"]);
+        self.depth += usize::from(line.ends_with('{'));
+    }
+
+    fn kernel(&mut self, launch: &Launch) {
+        let (routine, kernel, names) = (self.routine, self.kernel, self.buffers);
+        let named = kernel.buffers().into_iter().map(|(position, is_written)| {
+            let buffer = &routine.buffers[position];
+            Named {
+                position,
+                name: &names[position],
+                element: if buffer.dtype == DType::Bool { "u8" } else { value_type(buffer.dtype) },
+                kind: buffer.kind,
+                is_written,
+                is_constant: buffer.kind == BufferKind::Packed
+                    && kernel.phase == tunesmith_ir::loops::Phase::Run,
+                scratch_offset: routine.scratch_offset(position),
+            }
+        });
+        for line in self.dialect.open(launch, &named.collect::<Vec<_>>()) {
+            self.line(line);
+        }
+        self.digits(&kernel.grid, "item");
+        self.digits(&kernel.threads, "thread");
+        self.body(&kernel.body);
+        self.dialect.close().iter().for_each(|line| self.line(line));
+    }
+
+    /// Defines the variables from the number of their combination.
+    fn digits(&mut self, vars: &[Var], number: &str) {
+        let extents: Vec<_> = vars.iter().map(|var| self.kernel.ranges[var.0].count()).collect();
+        for (depth, &var) in vars.iter().enumerate() {
+            let mut value = number.to_owned();
+            if let inside @ 2.. = extents[depth + 1..].iter().product::<i64>() {
+                value += &format!(" / {inside}");
+            }
+            if depth > 0 {
+                value += &format!(" % {}", extents[depth]);
+            }
+            let kind = self.index_type(&var.into());
+            self.line(format!("const {kind} {} = {value};", self.vars[var.0]));
+        }
+    }
+
+    fn body(&mut self, body: &[Stmt]) {
+        for stmt in body {
+            match stmt {
+                Stmt::Block(block) => self.block(block),
+                Stmt::Sync(sync) => {
+                    self.dialect.sync(*sync).into_iter().for_each(|line| self.line(line))
+                }
+                Stmt::For { var, start, end, body } => {
+                    let (name, kind) =
+                        (self.vars[var.0].clone(), self.index_type(&(Index::from(*var) + 1)));
+                    let (start, end) = (self.index(start), self.index(end));
+                    self.dialect.rolled().into_iter().for_each(|line| self.line(line));
+                    self.line(format!(
+                        "for ({kind} {name} = {start}; {name} < {end}; {name}++) {{"
+                    ));
+                    self.body(body);
+                    self.line("}");
+                }
+                Stmt::If { test, then, otherwise } => {
+                    self.line(format!("if ({} >= 0) {{", self.index(test)));
+                    self.body(then);
+                    if !otherwise.is_empty() {
+                        self.line("} else {");
+                        self.body(otherwise);
+                    }
+                    self.line("}");
+                }
+                Stmt::Tile { body, .. } => {
+                    self.line("{");
+                    self.declare_accumulators(body);
+                    self.body(body);
+                    self.line("}");
+                }
+            }
+        }
+    }
+
+    fn declare_accumulators(&mut self, body: &[Stmt]) {
+        let mut types = BTreeMap::new();
+        for_each_block(body, &mut |block| {
+            for inst in &block.insts {
+                if let Op::Set(number, _) | Op::Take(number) = inst.op {
+                    types.insert(number, inst.dtype);
+                }
+            }
+        });
+        for (number, dtype) in types {
+            let (kind, zero) = match self.kernel.lanes == 1 || dtype == DType::I64 {
+                true => (value_type(dtype), "0"),
+                false => (vector::vector_type(dtype), "{0}"),
+            };
+            self.line(format!("{kind} a{number} = {zero};"));
+        }
+    }
+
+    fn block(&mut self, block: &Block) {
+        let (live, mut bases) = (block.live(), Vec::new());
+        for (inst, _) in block.insts.iter().zip(&live).filter(|own| *own.1) {
+            bases.extend(inst.op.addresses().map(|address| address.position.base));
+            bases.extend(if let Op::Index(position) = &inst.op {
+                Some(position.base)
+            } else {
+                None
+            });
+        }
+        bases.sort_unstable();
+        bases.dedup();
+        self.line("{");
+        for base in bases {
+            let index = &self.kernel.bases[base];
+            self.line(format!("const {} b{base} = {};", self.index_type(index), self.index(index)));
+        }
+        match self.kernel.lanes {
+            1 => self.thread_block(block, &live),
+            _ => self.vector_block(block, &live),
+        }
+        self.line("}");
+    }
+}

@@ -1,0 +1,72 @@
+//! OpenCL C 1.2.
+
+use tunesmith_ir::loops::{BufferKind, Launch, Sync};
+
+use super::{Dialect, Named};
+
+pub struct OpenCl;
+
+const PRELUDE: &str = "\
+typedef int i32; typedef uint u32; typedef long i64; typedef ulong u64;
+typedef uchar u8; typedef bool flag;
+#define from_bits as_float
+";
+
+impl Dialect for OpenCl {
+    fn prelude(&self, _: i64) -> String {
+        PRELUDE.into()
+    }
+
+    /// A buffer comes as an allocation and an offset, since an argument cannot point into one.
+    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String> {
+        let (mut parameters, mut lines) = (Vec::new(), Vec::new());
+        if launch.shared_bytes > 0 {
+            lines.push(format!("__local float4 shared[{}];", launch.shared_bytes.div_ceil(16)));
+        }
+        let mut pass = |name: &str, element: &str| {
+            parameters.push(format!("__global char *{name}in, u64 {name}at"));
+            format!(
+                "__global {element} *restrict {name} = (__global {element} *)({name}in + {name}at);"
+            )
+        };
+        for &Named { name, element, kind, .. } in buffers {
+            lines.push(match kind {
+                BufferKind::Local(start) => {
+                    format!(
+                        "__local {element} *{name} = (__local {element} *)(shared + {});",
+                        start / 16
+                    )
+                }
+                _ => pass(name, element),
+            });
+        }
+        lines.extend(launch.can_fail.then(|| pass("failed", "i32")));
+        lines.push("const u32 item = get_group_id(0), thread = get_local_id(0);".into());
+        let head = [
+            format!("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", launch.threads),
+            format!("void {}({}) {{", launch.name, parameters.join(", ")),
+        ];
+        head.into_iter().chain(lines).collect()
+    }
+
+    fn float_suffix(&self) -> &'static str {
+        ""
+    }
+
+    /// The compiler fuses it where the device can. `fma` would be emulated elsewhere.
+    fn mul_add(&self, a: &str, b: &str, c: &str) -> String {
+        format!("{a} * {b} + {c}")
+    }
+
+    fn space(&self, kind: BufferKind) -> &'static str {
+        if kind.is_passed() { "__global " } else { "__local " }
+    }
+
+    fn vector(&self, kind: &str, lanes: &[String]) -> String {
+        format!("({kind})({})", lanes.join(", "))
+    }
+
+    fn sync(&self, sync: Sync) -> Option<String> {
+        (sync == Sync::Barrier).then(|| "barrier(CLK_LOCAL_MEM_FENCE);".into())
+    }
+}

@@ -1,0 +1,72 @@
+//! The system's C compiler.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::{fs, io};
+
+/// What generated C is compiled with, besides the flag that names the processor.
+pub const FLAGS: [&str; 5] = ["-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-w"];
+
+/// A compiler's command. It may have several words, as `CC` often does.
+#[derive(Clone, Debug)]
+pub struct Compiler(Vec<OsString>);
+
+impl Compiler {
+    /// The one that `CC` names, or else `usual`.
+    pub fn named_or(usual: &str) -> Self {
+        let named = std::env::var("CC").ok().filter(|named| !named.trim().is_empty());
+        Self(named.as_deref().unwrap_or(usual).split_whitespace().map(OsString::from).collect())
+    }
+
+    /// Runs it in a folder, and gives what it printed.
+    pub fn run(&self, folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<String, String> {
+        let name = self.0[0].to_string_lossy();
+        let mut command = Command::new(&self.0[0]);
+        command.args(&self.0[1..]).args(arguments).current_dir(folder).stdin(Stdio::null());
+        let output = command.output().map_err(|error| {
+            format!("cannot run the C compiler `{name}`: {error}. Install GCC or Clang, or name one in CC")
+        })?;
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            false => Err(format!(
+                "`{name}` failed: {}",
+                String::from_utf8_lossy(&output.stderr).trim_end()
+            )),
+        }
+    }
+}
+
+/// This machine's compiler.
+pub struct Native {
+    compiler: Compiler,
+    pub version: String,
+    /// What makes it use all of this processor, if it has such a flag.
+    pub processor: Option<&'static str>,
+}
+
+impl Native {
+    pub fn find() -> Result<&'static Self, String> {
+        static FOUND: OnceLock<Result<Native, String>> = OnceLock::new();
+        let found = FOUND.get_or_init(|| {
+            let (compiler, here) = (Compiler::named_or("cc"), Path::new("."));
+            let version = compiler.run(here, &["--version"])?;
+            let is_known = |flag: &&str| compiler.run(here, &[flag, "-E", "-xc", "-"]).is_ok();
+            let processor = ["-march=native", "-mcpu=native"].into_iter().find(is_known);
+            Ok(Self { compiler, version, processor })
+        });
+        found.as_ref().map_err(String::clone)
+    }
+
+    /// The bytes of a shared library.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
+        let explain = |error: io::Error| format!("cannot compile C in a temporary folder: {error}");
+        let folder = tempfile::tempdir().map_err(explain)?;
+        fs::write(folder.path().join("kernels.c"), source).map_err(explain)?;
+        let files = ["-shared", "kernels.c", "-o", "kernels.so", "-lm"];
+        let arguments: Vec<_> = FLAGS.into_iter().chain(self.processor).chain(files).collect();
+        self.compiler.run(folder.path(), &arguments)?;
+        fs::read(folder.path().join("kernels.so")).map_err(explain)
+    }
+}

@@ -1,0 +1,234 @@
+//! A stage for a GPU once every step has been applied, and the checks that can be made only then.
+//!
+//! Its loops run in this order. Where a marked loop stands matters only among those of its kind.
+//!
+//! ```text
+//! block ..  thread ..  serial outputs ..  serial reductions ..  unrolled and virtual ..
+//! ```
+
+mod tile;
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Interval, Read, ReduceOp, TensorId};
+
+use crate::Error;
+use crate::narrow::I32_RANGE;
+use crate::placed::{body_in_loops, check_sizes, iterations};
+use crate::program::{Program, Refusal};
+pub use tile::Tile;
+
+/// The most copies of a term, outputs, and fetched elements that one thread may have written out.
+const MOST_UNROLLED: i64 = 4096;
+const MOST_OUTPUTS: i64 = 512;
+const MOST_FETCHED: i64 = 256;
+
+pub struct Bound<'a> {
+    pub program: &'a Program,
+    pub tensor: TensorId,
+    /// The loops that run more than once, by what they are for.
+    pub blocks: Vec<Loop>,
+    pub threads: Vec<Loop>,
+    /// Serial loops over outputs.
+    pub rounds: Vec<Loop>,
+    /// Serial loops over terms: those around the fetch of the tiles, and then the rest.
+    pub steps: Vec<Loop>,
+    pub within: Vec<Loop>,
+    /// Those over terms first.
+    pub unrolled: Vec<Loop>,
+    pub body: Expr,
+    /// A term counts only where these are `>= 0`.
+    pub term_tests: Vec<Index>,
+    pub tiles: Vec<Tile>,
+    pub buffers: i64,
+    /// Whether the tiles are copied without passing through registers.
+    pub is_in_background: bool,
+}
+
+/// Those of the loops that run over terms, or else over outputs.
+pub fn over(loops: &[Loop], terms: bool) -> Vec<Loop> {
+    loops.iter().copied().filter(|each| each.reduces == terms).collect()
+}
+
+/// Where a read may be made: inside its tensor if it has a fill, and otherwise inside its buffer,
+/// since what an overhanging tile reads is never used.
+pub fn read_tests(program: &Program, read: &Read) -> Vec<Index> {
+    let shape = &program.func.tensor(read.tensor).shape;
+    let within = |(at, extent): (&Index, &i64)| [at.clone(), -at.clone() + (extent - 1)];
+    let mut tests = match read.fill {
+        Some(_) => read.subscripts.iter().zip(shape).flat_map(within).collect(),
+        None => {
+            let elements = program.layouts[read.tensor.0].elements(shape);
+            within((&program.offset(read.tensor, &read.subscripts), &elements)).to_vec()
+        }
+    };
+    tests.retain(|test| test.bounds(&program.ranges).lo < 0);
+    tests
+}
+
+impl<'a> Bound<'a> {
+    pub fn new(program: &'a Program, tensor: TensorId, gpu: Gpu) -> Result<Self, Error> {
+        let bound = Self::sort(program, tensor).and_then(|mut bound| {
+            bound.check_loops(gpu)?;
+            bound.add_tiles(gpu)?;
+            bound.check_memory(gpu).map(|()| bound)
+        });
+        bound.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })
+    }
+
+    fn sort(program: &'a Program, tensor: TensorId) -> Result<Self, Refusal> {
+        let nest = &program.nests[tensor.0];
+        let has_guests = nest.host.is_some() || program.guests(tensor).next().is_some();
+        if has_guests || !nest.prefetches.is_empty() {
+            return Err("`compute_at` and `prefetch` are for CPUs; on a GPU use `share`".into());
+        }
+        let [mut blocks, mut threads, mut rounds, mut steps, mut within, mut unrolled] =
+            <[Vec<Loop>; 6]>::default();
+        let mut fetch = nest.sharing.as_ref().map(|sharing| sharing.at);
+        for &each in &nest.loops {
+            let name = &program.names[each.var.0];
+            let list = match each.kind {
+                LoopKind::Block => &mut blocks,
+                LoopKind::Thread => &mut threads,
+                LoopKind::Unrolled | LoopKind::Virtual => &mut unrolled,
+                LoopKind::Serial if !each.reduces => {
+                    if each.extent > 1 && !(steps.is_empty() && within.is_empty()) {
+                        return Err(format!("{name} must come before the loops over terms"));
+                    }
+                    &mut rounds
+                }
+                LoopKind::Serial if fetch.is_some() => {
+                    fetch.take_if(|at| *at == each.var);
+                    &mut steps
+                }
+                LoopKind::Serial => &mut within,
+                LoopKind::Parallel | LoopKind::Interleaved | LoopKind::Vector => {
+                    let marks = "block, thread, virtual or unroll";
+                    return Err(format!("{name} is marked for a CPU; on a GPU use {marks}"));
+                }
+            };
+            list.extend((each.extent > 1).then_some(each));
+        }
+        if fetch.is_some() {
+            return Err("it must share at a serial loop over terms".into());
+        }
+        unrolled.sort_by_key(|each| !each.reduces);
+        let tests = program.term_tests(tensor);
+        Ok(Self {
+            program,
+            tensor,
+            blocks,
+            threads,
+            rounds,
+            steps,
+            within,
+            unrolled,
+            body: body_in_loops(program, tensor),
+            term_tests: tests.filter(|test| test.bounds(&program.ranges).lo < 0).collect(),
+            tiles: Vec::new(),
+            buffers: 1,
+            is_in_background: false,
+        })
+    }
+
+    /// The subscripts of the element that an iteration computes.
+    pub fn subscripts(&self) -> &'a [Index] {
+        let rank = self.program.func.tensor(self.tensor).shape.len();
+        &self.program.nests[self.tensor.0].axes[..rank]
+    }
+
+    /// The outputs that one thread has under way.
+    pub fn accumulators(&self) -> i64 {
+        iterations(&over(&self.unrolled, false))
+    }
+
+    pub fn reduction(&self) -> Option<(ReduceOp, &Expr, DType)> {
+        let (op, _, term) = self.body.reduction()?;
+        Some((op, term, term.dtype(&self.program.func.tensors)))
+    }
+
+    /// Those of a sum of products of floats. A term that does not count has zero for both.
+    pub fn factors(&self) -> Option<[&Expr; 2]> {
+        match self.reduction()? {
+            (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, a, b), DType::F32) => Some([a, b]),
+            _ => None,
+        }
+    }
+
+    /// The elements of shared memory in which the threads of a reduction meet.
+    pub fn partials(&self) -> i64 {
+        let meets = self.threads.iter().any(|each| each.reduces);
+        if meets { iterations(&self.threads) * self.accumulators() } else { 0 }
+    }
+
+    /// The partial results take the place of the tiles, once those are done with.
+    pub fn shared_bytes(&self) -> i64 {
+        let tiles: i64 = self.tiles.iter().map(|tile| tile.bytes() * self.buffers).sum();
+        tiles.max(self.partials() * self.reduction().map_or(0, |own| own.2.bytes() as i64))
+    }
+
+    fn add_tiles(&mut self, gpu: Gpu) -> Result<(), Refusal> {
+        let Some(sharing) = &self.program.nests[self.tensor.0].sharing else { return Ok(()) };
+        let reads = self.reduction().map_or(Vec::new(), |own| own.1.reads());
+        let mut tiles: Vec<Tile> = Vec::new();
+        for &tensor in &sharing.tensors {
+            if !reads.iter().any(|read| read.tensor == tensor) {
+                return Err(format!("its terms do not read {}", self.program.name(tensor)));
+            }
+            for read in reads.iter().filter(|read| read.tensor == tensor) {
+                if !tiles.iter().any(|tile| tile.read == **read) {
+                    tiles.push(Tile::new(self, read)?);
+                }
+            }
+        }
+        let fills_with_zero = |tile: &Tile| tile.read.fill.is_none_or(|fill| fill.bits() == 0);
+        self.is_in_background = gpu.copies_in_background() && tiles.iter().all(fills_with_zero);
+        if sharing.buffers > 2 && !self.is_in_background {
+            return Err("more than two buffers take a device that copies in the background, \
+                and reads whose fill is zero"
+                .into());
+        }
+        (self.tiles, self.buffers) = (tiles, sharing.buffers.min(iterations(&self.steps)));
+        Ok(())
+    }
+
+    fn check_loops(&self, gpu: Gpu) -> Result<(), Refusal> {
+        check_sizes(self.program, self.tensor)?;
+        for (what, wanted, most) in [
+            ("blocks", iterations(&self.blocks), i32::MAX.into()),
+            ("threads in a block", iterations(&self.threads), gpu.threads.into()),
+            ("unrolled copies", iterations(&self.unrolled), MOST_UNROLLED),
+            ("outputs in a thread's tile", self.accumulators(), MOST_OUTPUTS),
+        ] {
+            if wanted > most {
+                return Err(format!("it has {wanted} {what}, and the most is {most}"));
+            }
+        }
+        let is_narrow = |read: &&Read| {
+            let Interval { lo, hi } = I32_RANGE;
+            let offset = self.program.offset(read.tensor, &read.subscripts);
+            Interval { lo: lo / 2, hi }.covers(offset.bounds(&self.program.ranges))
+        };
+        match self.program.stage(self.tensor).looks_up() {
+            true if !self.body.reads().iter().all(is_narrow) => {
+                Err("a position that is looked up does not fit 32 bits".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_memory(&self, gpu: Gpu) -> Result<(), Refusal> {
+        let (wanted, most) = (self.shared_bytes(), gpu.shared_bytes);
+        if wanted > most.into() {
+            return Err(format!(
+                "it needs {wanted} bytes of shared memory, and a block has {most}"
+            ));
+        }
+        let fetched: i64 = self.tiles.iter().map(|tile| iterations(&tile.loops)).sum();
+        match fetched / iterations(&self.threads) {
+            ..=MOST_FETCHED => Ok(()),
+            each => {
+                Err(format!("a thread would fetch {each} elements; the most is {MOST_FETCHED}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! One block of scalar instructions, for one of a GPU's threads.
+//!
+//! Neighbouring accesses get one base and one mask wherever they can, so that a back end can merge
+//! them into a vector.
+
+use tunesmith_ir::loops::{Address, Op, Position, Spread, Stmt, Value};
+use tunesmith_ir::outline::Loop;
+use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
+
+use crate::bound::read_tests;
+use crate::lower::builder::Builder;
+use crate::lower::sites::Bases;
+use crate::narrow::I32_RANGE;
+use crate::program::Program;
+
+pub struct Scalars<'a> {
+    pub builder: Builder,
+    program: &'a Program,
+    ranges: &'a [Interval],
+    bases: &'a mut Bases,
+    /// What stands for each variable in the current copy, if not the variable itself.
+    copy: Vec<Option<Index>>,
+    /// The reads that come from shared memory, each with its buffer and offset there.
+    pub shared: Vec<(&'a Read, usize, Index)>,
+    /// The current copy counts where these are `>= 0`.
+    pub guards: Vec<Index>,
+    /// What the expression's reduction came to.
+    pub reduced: Option<Value>,
+    lookups: Vec<(Var, Value)>,
+    bound: Vec<Value>,
+    /// Made last, so that no load waits for one.
+    stores: Vec<(Address, Value, Option<Value>)>,
+}
+
+impl<'a> Scalars<'a> {
+    pub fn new(program: &'a Program, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
+        let (builder, shared, guards, reduced, lookups, bound, stores) = Default::default();
+        let copy = vec![None; ranges.len()];
+        Self {
+            builder,
+            program,
+            ranges,
+            bases,
+            copy,
+            shared,
+            guards,
+            reduced,
+            lookups,
+            bound,
+            stores,
+        }
+    }
+
+    pub fn finish(mut self) -> Stmt {
+        for (address, value, mask) in self.stores {
+            self.builder.append(Op::Store(address, value, mask), self.builder.dtype(value));
+        }
+        Stmt::Block(self.builder.finish())
+    }
+
+    /// Gives the loops the values that they have in their iteration `number`.
+    pub fn enter(&mut self, loops: &[Loop], number: impl Into<Index>) {
+        let (number, mut inside) = (number.into(), 1);
+        for (depth, each) in loops.iter().enumerate().rev() {
+            let digit = number.div_floor(inside, self.ranges);
+            let digit = if depth == 0 { digit } else { digit.mod_floor(each.extent, self.ranges) };
+            self.copy[each.var.0] = Some(digit);
+            inside *= each.extent;
+        }
+    }
+
+    pub fn leave(&mut self, loops: &[Loop]) {
+        loops.iter().for_each(|each| self.copy[each.var.0] = None);
+    }
+
+    pub fn in_this_copy(&self, index: &Index) -> Index {
+        index.substitute(&|var| self.copy[var.0].clone().unwrap_or(var.into()), self.ranges)
+    }
+
+    /// What loops decide of an index in the current copy, and what lookups add to that.
+    fn split(&mut self, index: &Index) -> (Position, Option<Value>) {
+        let (moved, known) = index.partition(|var| self.lookups.iter().any(|own| own.0 == var));
+        let base = self.bases.number(&known.without_constant());
+        let terms = moved.terms().iter().map(|(atom, factor)| {
+            let (atom, factor) = (self.atom(atom), self.builder.integer(DType::I32, *factor));
+            self.builder.binary(BinaryOp::Mul, atom, factor)
+        });
+        let terms: Vec<_> = terms.collect();
+        let sum = terms.into_iter().reduce(|a, b| self.builder.binary(BinaryOp::Add, a, b));
+        (Position { base, offset: known.constant(), spread: Spread::NONE }, sum)
+    }
+
+    fn integer(&mut self, index: &Index, dtype: DType) -> Value {
+        let (position, moved) = self.split(index);
+        let known = self.builder.pure(Op::Index(position), dtype);
+        moved.map_or(known, |moved| {
+            let moved = self.builder.cast(moved, dtype);
+            self.builder.binary(BinaryOp::Add, known, moved)
+        })
+    }
+
+    /// One that uses a lookup.
+    fn atom(&mut self, atom: &Atom) -> Value {
+        match atom {
+            Atom::Var(var) => {
+                self.lookups.iter().rfind(|own| own.0 == *var).expect("it is looked up").1
+            }
+            Atom::Div(inner, divisor) => {
+                let (inner, divisor) = (self.integer(inner, DType::I32), *divisor);
+                self.builder.pure(Op::Divide(inner, divisor.min(I32_RANGE.hi) as i32), DType::I32)
+            }
+            Atom::Mod(inner, divisor) => {
+                let whole = Index::from(Atom::Div(inner.clone(), *divisor)) * *divisor;
+                self.integer(&(Index::clone(inner) - whole), DType::I32)
+            }
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
+                let (a, b) = (self.integer(a, DType::I32), self.integer(b, DType::I32));
+                self.builder.binary(op, a, b)
+            }
+        }
+    }
+
+    pub fn address(&mut self, buffer: usize, offset: &Index) -> Address {
+        let (position, indirect) = self.split(&self.in_this_copy(offset));
+        Address { buffer, position, indirect }
+    }
+
+    /// Where all the tests hold in the current copy, unless they always do.
+    pub fn mask(&mut self, tests: &[Index]) -> Option<Value> {
+        let mut mask = None;
+        for test in tests {
+            let test = self.in_this_copy(test);
+            // In lowest terms, the tests of neighbouring elements are often the same.
+            let test = test.div_floor(test.step().max(1), self.ranges);
+            let holds = match test.bounds(self.ranges) {
+                Interval { lo: 0.., .. } => continue,
+                Interval { hi: ..0, .. } => {
+                    return Some(self.builder.constant(Scalar::Bool(false)));
+                }
+                bounds => {
+                    let dtype = if I32_RANGE.covers(bounds) { DType::I32 } else { DType::I64 };
+                    let (zero, value) =
+                        (self.builder.integer(dtype, 0), self.integer(&test, dtype));
+                    self.builder.binary(BinaryOp::Le, zero, value)
+                }
+            };
+            mask = self.builder.both(mask, Some(holds));
+        }
+        mask
+    }
+
+    /// `value` where the mask holds, and `fill` elsewhere.
+    pub fn or_else(&mut self, value: Value, mask: Option<Value>, fill: Scalar) -> Value {
+        mask.map_or(value, |mask| {
+            let fill = self.builder.constant(fill);
+            self.builder.select(mask, value, fill)
+        })
+    }
+
+    pub fn load(
+        &mut self,
+        buffer: usize,
+        offset: &Index,
+        mask: Option<Value>,
+        dtype: DType,
+    ) -> Value {
+        let address = self.address(buffer, offset);
+        self.builder.pure(Op::Load(address, mask), dtype)
+    }
+
+    pub fn store(&mut self, buffer: usize, offset: &Index, value: Value, mask: Option<Value>) {
+        let address = self.address(buffer, offset);
+        self.stores.push((address, value, mask));
+    }
+
+    fn read(&mut self, read: &Read) -> Value {
+        let (program, tensor) = (self.program, read.tensor);
+        let dtype = program.func.tensor(tensor).dtype;
+        if let Some((_, buffer, offset)) = self.shared.iter().find(|own| own.0 == read).cloned() {
+            return self.load(buffer, &offset, None, dtype);
+        }
+        let mask = self.mask(&read_tests(program, read));
+        let value = self.load(tensor.0, &program.offset(tensor, &read.subscripts), mask, dtype);
+        read.fill.map_or(value, |fill| self.or_else(value, mask, fill))
+    }
+
+    fn table(&mut self, entries: &[Scalar], index: &Index) -> Value {
+        let (index, zero) = (self.in_this_copy(index), Scalar::F32(0.0));
+        if let Some(at) = index.as_constant() {
+            return self.builder.constant(entries.get(at as usize).copied().unwrap_or(zero));
+        }
+        let (index, zero) = (self.integer(&index, DType::I32), self.builder.constant(zero));
+        (0..).zip(entries).fold(zero, |otherwise, (at, &entry)| {
+            let (at, entry) = (self.builder.integer(DType::I32, at), self.builder.constant(entry));
+            let is_here = self.builder.binary(BinaryOp::Eq, index, at);
+            self.builder.select(is_here, entry, otherwise)
+        })
+    }
+
+    fn lookup(&mut self, var: Var, index: &Expr, body: &Expr) -> Value {
+        let index = self.value(index);
+        let (clamped, failed) = self.builder.clamp_lookup(index, self.ranges[var.0].hi);
+        let counts = self.mask(&self.guards.clone());
+        let failed =
+            counts.map_or(failed, |counts| self.builder.binary(BinaryOp::And, failed, counts));
+        self.builder.append(Op::Fail(failed), DType::Bool);
+        self.lookups.push((var, self.builder.cast(clamped, DType::I32)));
+        let value = self.value(body);
+        self.lookups.pop();
+        value
+    }
+
+    pub fn value(&mut self, expr: &Expr) -> Value {
+        match expr {
+            Expr::Const(constant) => self.builder.constant(*constant),
+            Expr::Index(index) => self.integer(&self.in_this_copy(index), DType::I64),
+            Expr::Read(read) => self.read(read),
+            Expr::Table(entries, index) => self.table(entries, index),
+            Expr::Unary(op, a) => {
+                let a = self.value(a);
+                self.builder.pure(Op::Unary(*op, a), self.builder.dtype(a))
+            }
+            Expr::Binary(op, a, b) => {
+                let (a, b) = (self.value(a), self.value(b));
+                self.builder.binary(*op, a, b)
+            }
+            Expr::Select(mask, yes, no) => {
+                let (mask, yes, no) = (self.value(mask), self.value(yes), self.value(no));
+                self.builder.select(mask, yes, no)
+            }
+            Expr::Cast(dtype, a) => {
+                let a = self.value(a);
+                self.builder.cast(a, *dtype)
+            }
+            Expr::Reduce(..) => self.reduced.expect("a reduction comes before its epilogue"),
+            Expr::Let(value, body) => {
+                let value = self.value(value);
+                self.bound.push(value);
+                let result = self.value(body);
+                self.bound.pop();
+                result
+            }
+            Expr::Bound(_) => *self.bound.last().expect("a verified expression has its `Let`"),
+            Expr::Lookup(var, index, body) => self.lookup(*var, index, body),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! A stage's knobs on a GPU.
+//!
+//! Its loops are fused into four: *columns*, along which the output lies in memory; *rows*, which
+//! share the columns' operand; a *batch* of whatever else; and the *depth* of its terms. Each is cut
+//! into a part for the grid (or, for the depth, for steps), a virtual part, one for threads, and one
+//! that a thread reads as a vector. A convolution so becomes a matrix product, whose operand is
+//! unfolded as it is fetched.
+
+use std::cmp::Reverse;
+
+use tunesmith_cost::usual_stride;
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, TensorId};
+
+use super::dimensions::split_divided;
+use super::knobs::{Knob, Knobs};
+use super::sketch::{Sketch, ceil_div, running};
+use crate::Primitive;
+use crate::placed::iterations;
+use crate::program::Program;
+
+const BATCH: usize = 0;
+const ROWS: usize = 1;
+const COLUMNS: usize = 2;
+const DEPTH: usize = 3;
+
+/// The threads' loops from the slowest to the fastest, after the batch's.
+const ORDERS: [[usize; 3]; 3] =
+    [[DEPTH, ROWS, COLUMNS], [DEPTH, COLUMNS, ROWS], [ROWS, COLUMNS, DEPTH]];
+
+/// The threads of a block whose stage no step has touched.
+const PLAIN_THREADS: i64 = 128;
+
+pub struct Grid {
+    /// For each of the four loops: its virtual, thread and vector extents.
+    cuts: [[Knob<i64>; 3]; 4],
+    order: Knob<[usize; 3]>,
+    /// The operands that go through shared memory, and the buffers for them.
+    shared: Knob<Vec<TensorId>>,
+    buffers: Knob<i64>,
+    /// Whether weights lie along the depth, and not along the outputs.
+    has_deep_weights: Knob<bool>,
+}
+
+fn term_reads(program: &Program, stage: TensorId) -> Vec<&Read> {
+    let body = &program.stage(stage).body;
+    body.reduction().map_or(body, |own| own.2).reads()
+}
+
+/// A stage's loops in four groups, each with the loop of the shortest step last.
+fn groups(program: &Program, stage: TensorId) -> [Vec<Loop>; 4] {
+    let (constants, reads) = (program.constants(), term_reads(program, stage));
+    let in_order = |terms: bool, offset: &Index| {
+        let mut loops = running(&program.nests[stage.0].loops);
+        loops.retain(|each| each.reduces == terms);
+        let step = |each: &Loop| {
+            if offset.uses(each.var) { usual_stride(offset, each.var) as i64 } else { i64::MAX }
+        };
+        loops.sort_by_key(|each| Reverse(step(each)));
+        loops
+    };
+    // Weights can be laid out to suit, so the largest of the other operands sets the terms' order.
+    let size =
+        |read: &&&Read| (!constants[read.tensor.0], program.func.tensor(read.tensor).elements());
+    let main =
+        reads.iter().max_by_key(size).map_or(0.into(), |read| program.read_offset(stage, read));
+    let (mut outputs, depth) = (in_order(false, &program.own_offset(stage)), in_order(true, &main));
+
+    let subscripts =
+        |read: &&Read| read.subscripts.iter().map(|at| program.in_loops(stage, at)).collect();
+    let subscripts: Vec<Vec<Index>> =
+        reads.iter().filter(|_| !depth.is_empty()).map(subscripts).collect();
+    let users = |each: &Loop| {
+        Vec::from_iter(subscripts.iter().map(|own| own.iter().any(|at| at.uses(each.var))))
+    };
+    let mut classes: Vec<Vec<Loop>> = Vec::new();
+    for &each in &outputs {
+        match classes.iter_mut().find(|class| users(&class[0]) == users(&each)) {
+            Some(class) => class.push(each),
+            None => classes.push(vec![each]),
+        }
+    }
+    // What is read along another loop than it is written gets a tile of both.
+    if let ([_], Some(&last), Some(&read_along)) =
+        (&classes[..], outputs.last(), in_order(false, &main).last())
+        && last != read_along
+        && usual_stride(&main, read_along.var) == 1.0
+    {
+        classes = vec![vec![read_along], vec![last]];
+    }
+    let is_shared_by_all =
+        |class: &Vec<Loop>| !depth.is_empty() && users(&class[0]).iter().all(|&uses| uses);
+    // A phase is innermost in memory, but no tile can span it.
+    let has_two_sides = classes.iter().filter(|class| !is_shared_by_all(class)).count() > 1;
+    classes.retain(|class| !(has_two_sides && is_shared_by_all(class)));
+    classes.sort_by_key(|class| outputs.iter().rposition(|each| class.contains(each)));
+    let columns = classes.pop().unwrap_or_default();
+    let rows = classes.into_iter().max_by_key(|class| iterations(class)).unwrap_or_default();
+    outputs.retain(|each| !columns.contains(each) && !rows.contains(each));
+    [outputs, rows, columns, depth]
+}
+
+/// Powers of two, and other sizes that divide the extent, up to the first that covers it.
+fn sizes(extent: i64, most: i64) -> impl Iterator<Item = i64> {
+    let fits = move |&size: &i64| {
+        let is_round = (size as u64).is_power_of_two();
+        (is_round && size < 2 * extent) || (size <= 64 && extent % size == 0)
+    };
+    (1..=most).filter(fits)
+}
+
+impl Grid {
+    pub fn new(sketch: &Sketch, stage: TensorId, gpu: Gpu, knobs: &mut Knobs) -> Self {
+        let mut sketch = sketch.clone();
+        split_divided(&mut sketch, stage);
+        let (program, groups) = (&sketch.program, groups(&sketch.program, stage));
+        let extents = groups.each_ref().map(|group| iterations(group));
+        let is_cpu = gpu.warp == 1;
+
+        let mut operands: Vec<TensorId> = Vec::new();
+        for read in term_reads(program, stage).into_iter().filter(|_| extents[DEPTH] > 1) {
+            let offset = program.read_offset(stage, read);
+            let skips = |side: &usize| {
+                extents[*side] > 1 && !groups[*side].iter().any(|l| offset.uses(l.var))
+            };
+            operands.extend(
+                ([ROWS, COLUMNS].iter().any(skips) && !operands.contains(&read.tensor))
+                    .then_some(read.tensor),
+            );
+        }
+        let is_product = operands.len() > 1;
+        let shared = knobs.add_starting_at(
+            [Vec::new()].into_iter().chain((!operands.is_empty()).then_some(operands)),
+            |own| !is_cpu && own.len() > 1,
+        );
+        let most_buffers = if gpu.copies_in_background() { 4 } else { 2 };
+        let buffers =
+            knobs.add_starting_at(1..=most_buffers, |&buffers| buffers == most_buffers.min(3));
+
+        let cuts = std::array::from_fn(|side| {
+            let (extent, threads) = (extents[side], i64::from(gpu.threads).min(512));
+            let (most, wanted) = match (side, is_cpu, is_product) {
+                (BATCH, ..) => ([1, threads.min(32), 1], [1, 1, 1]),
+                (ROWS, true, _) => ([1, threads, 12], [1, 1, 4]),
+                (COLUMNS, true, _) => ([1, threads, 64], [1, 1, 32]),
+                (_, true, _) => ([4, 1, 16], [1, 1, 1]),
+                (ROWS, _, true) => ([8, threads, 4], [1, 8, 4]),
+                (COLUMNS, _, true) => ([4, threads, 4], [1, 8, 4]),
+                (_, _, true) => ([16, threads, 4], [4, 1, 4]),
+                (ROWS, ..) => ([8, threads, 4], [1, 4, 1]),
+                (COLUMNS, ..) => ([4, threads, 4], [1, 32, 1]),
+                _ => ([49, threads, 4], [4, 1, 1]),
+            };
+            std::array::from_fn(|part| {
+                let is_any = side == ROWS && most[part] > 4 && part != 1;
+                let choices: Vec<_> = match is_any {
+                    true => (1..=most[part].min(extent)).collect(),
+                    false => sizes(extent, most[part]).collect(),
+                };
+                let start = choices.iter().copied().rfind(|&size| size <= wanted[part]);
+                knobs.add_starting_at(choices, |&size| Some(size) == start)
+            })
+        });
+        let has_weights = !weights(program, stage).is_empty() && extents[DEPTH] > 1;
+        let has_deep_weights =
+            knobs.add([false, true].into_iter().take(1 + usize::from(has_weights)));
+        Self { cuts, order: knobs.add(ORDERS), shared, buffers, has_deep_weights }
+    }
+
+    pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<()> {
+        split_divided(sketch, stage)?;
+        let (groups, mut shared) = (groups(&sketch.program, stage), self.shared.get(config));
+        let outputs = groups[..DEPTH].concat();
+        let order = match self.has_deep_weights.get(config) {
+            true => [outputs, groups[DEPTH].clone()].concat(),
+            false => [groups[DEPTH].clone(), outputs].concat(),
+        };
+        for read in weights(&sketch.program, stage) {
+            let copy = lay_out(sketch, stage, &read, &order)?;
+            shared.iter_mut().filter(|own| **own == read.tensor).for_each(|own| *own = copy);
+        }
+
+        let mut parts: [Vec<Loop>; 4] = Default::default();
+        for (side, group) in groups.iter().enumerate() {
+            let Some(whole) = sketch.fuse(stage, group) else { continue };
+            let cut = self.cuts[side].each_ref().map(|knob| knob.get(config));
+            // A tile that is twice too long only repeats a smaller one.
+            (cut.iter().product::<i64>() < 2 * whole.extent).then_some(())?;
+            parts[side] = match side == DEPTH && !shared.is_empty() {
+                true => sketch.split_keeping_first(stage, whole, &cut)?,
+                false => sketch.split(stage, whole, &cut)?,
+            };
+        }
+        let pick = |sides: &[usize], part: usize| {
+            Vec::from_iter(sides.iter().filter_map(|&side| parts[side].get(part).copied()))
+        };
+        let threads = pick(&[&[BATCH][..], &self.order.get(config)].concat(), 2);
+        let unrolled = [pick(&[DEPTH], 1), pick(&[DEPTH, ROWS, COLUMNS], 3)].concat();
+        sketch.arrange(
+            stage,
+            &[
+                (LoopKind::Block, &pick(&[BATCH, ROWS, COLUMNS], 0)),
+                (LoopKind::Virtual, &pick(&[ROWS, COLUMNS], 1)),
+                (LoopKind::Thread, &threads),
+                (LoopKind::Serial, &pick(&[DEPTH], 0)),
+                (LoopKind::Unrolled, &unrolled),
+            ],
+        )?;
+        let Some(&step) = parts[DEPTH].first().filter(|_| !shared.is_empty()) else {
+            return Some(());
+        };
+        let names = shared.iter().map(|&tensor| sketch.program.name(tensor).to_owned()).collect();
+        sketch.apply(stage, Primitive::Share(sketch.name(step), names))?;
+        match self.buffers.get(config).min(step.extent) {
+            1 => Some(()),
+            buffers => sketch.apply(stage, Primitive::Pipeline(buffers)),
+        }
+    }
+}
+
+/// The term's reads of constant arguments that nothing else reads.
+fn weights(program: &Program, stage: TensorId) -> Vec<Read> {
+    let all = program.func.stages.iter().flat_map(|stage| stage.body.reads());
+    let is_own = |read: &&Read| {
+        let declared = program.func.tensor(read.tensor);
+        declared.role == Role::Constant
+            && declared.shape.iter().filter(|&&extent| extent > 1).count() > 1
+            && all.clone().filter(|other| other.tensor == read.tensor).count() == 1
+    };
+    let is_summed =
+        program.stage(stage).body.reduction().is_some() && !program.stage(stage).looks_up();
+    term_reads(program, stage).into_iter().filter(|_| is_summed).filter(is_own).cloned().collect()
+}
+
+/// Orders a weight's axes like the loops that move along them, in rows of whole vectors. Gives the
+/// tensor that the stage then reads.
+fn lay_out(sketch: &mut Sketch, stage: TensorId, read: &Read, order: &[Loop]) -> Option<TensorId> {
+    let (program, copy) = (&sketch.program, TensorId(sketch.program.func.tensors.len()));
+    let shape = &program.func.tensor(read.tensor).shape;
+    let mut axes: Vec<usize> = (0..shape.len()).collect();
+    axes.sort_by_key(|&axis| {
+        let subscript = program.in_loops(stage, &read.subscripts[axis]);
+        let moves = |terms| {
+            order.iter().rposition(|each| each.reduces == terms && subscript.uses(each.var))
+        };
+        moves(true).or(moves(false))
+    });
+    let (mut layout, last) =
+        (Layout(axes.iter().map(|&axis| Piece { axis, step: 1 }).collect()), *axes.last()?);
+    let is_ragged = shape[last] % Gpu::WIDEST != 0 && shape[last] > 2 * Gpu::WIDEST;
+    if is_ragged {
+        layout.0.insert(axes.len() - 1, Piece { axis: last, step: Gpu::WIDEST });
+    }
+    let long = |layout: &Layout| {
+        Vec::from_iter(layout.0.iter().copied().filter(|piece| shape[piece.axis] > 1))
+    };
+    if long(&layout) == long(&program.layouts[read.tensor.0]) {
+        return Some(read.tensor);
+    }
+    sketch.apply(read.tensor, Primitive::Layout(layout)).map(|()| copy)
+}
+
+/// Gives a stage a thread for each output, in the order of its memory.
+pub fn arrange_plainly(sketch: &mut Sketch, stage: TensorId, gpu: Gpu) -> Option<()> {
+    let (offset, mut loops) = (sketch.program.own_offset(stage), running(sketch.loops(stage)));
+    loops.retain(|each| !each.reduces);
+    loops.sort_by_key(|each| Reverse(usual_stride(&offset, each.var) as i64));
+    let whole = sketch.fuse(stage, &loops)?;
+    let blocks = ceil_div(whole.extent, PLAIN_THREADS.min(gpu.threads.into()));
+    let threads = if blocks == 1 { whole.extent } else { PLAIN_THREADS.min(gpu.threads.into()) };
+    let parts = sketch.split(stage, whole, &[threads])?;
+    sketch.arrange(stage, &[(LoopKind::Block, &parts[..1]), (LoopKind::Thread, &parts[1..])])
+}

@@ -1,0 +1,37 @@
+//! Runs a routine through another compiler: on a GPU, or only as far as NVRTC.
+
+use tunesmith_codegen::render;
+use tunesmith_ir::loops::Routine;
+use tunesmith_ir::{Api, Gpu, Isa};
+use tunesmith_runtime::gpu::{Device, nvrtc};
+
+/// A device that only NVRTC sees.
+pub fn imagined(capability: u32) -> Isa {
+    let shared_bytes = if capability == 75 { 64 << 10 } else { 227 << 10 };
+    let (api, units, warp, threads) = (Api::Cuda, 40, 32, 1024);
+    Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes })
+}
+
+pub fn compiles(routine: &Routine, isa: Isa) -> Result<(), String> {
+    let (source, gpu) = (render(routine, isa, "kernel").text(), isa.gpu().unwrap());
+    nvrtc::compile(&source, gpu.capability).map(drop).map_err(|why| format!("{why}\n{source}"))
+}
+
+#[allow(unsafe_code, reason = "it runs generated code")]
+pub fn on_gpu(
+    routine: &Routine,
+    isa: Isa,
+    device: &'static Device,
+    buffers: &mut [Vec<u8>],
+) -> Result<(), String> {
+    let source = render(routine, isa, "kernel");
+    let compiled = device.compile(&source.text(), &source.launches, false);
+    let (module, _) = compiled.map_err(|why| format!("{why}\n{}", source.text()))?;
+    let blocks: Vec<_> = routine.kernels.iter().map(|kernel| kernel.work()).collect();
+    // SAFETY: the buffers are the routine's. Whether the kernels keep to them is what Oclgrind and
+    // NVIDIA's sanitizer test, when this runs under them.
+    match unsafe { module.run_apart(&blocks, buffers) }? {
+        true => Err("a lookup failed".into()),
+        false => Ok(()),
+    }
+}
