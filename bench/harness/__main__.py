@@ -19,6 +19,7 @@ from .sections import (
     contractions,
     convolutions,
     coordinator,
+    cuda,
     generation,
     lengths,
     matmuls,
@@ -50,8 +51,9 @@ SECTIONS = {
     "bandwidth": (bandwidth, ["PyTorch"]),
     "avx2": (avx2, []),
     "maxplus": (maxplus, []),
+    "cuda": (cuda, []),
 }
-BY_DEFAULT = [name for name in SECTIONS if name != "vision"]
+BY_DEFAULT = [name for name in SECTIONS if name not in ("vision", "cuda")]
 
 
 def count(text: str) -> int:

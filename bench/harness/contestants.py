@@ -31,7 +31,8 @@ class Timing:
 
     call_ms: float
     kernel_ms: float
-    """Without layout conversions if the turn was profiled, or else the whole call again."""
+    """Without layout conversions if the turn was profiled, on a GPU without the copies to and
+    from it, and otherwise the whole call again."""
 
 
 Timer = Callable[[float], Timing]

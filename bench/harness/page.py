@@ -1,13 +1,12 @@
 """Markdown tables, and their places in docs/performance.md."""
 
-import os
 import platform
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from .contestants import BenchmarkError, execute
-from .cpu import cpu_info
+from .cpu import all_threads, cpu_info
 from .settings import BENCH
 from .tunesmith import binary
 
@@ -36,7 +35,7 @@ def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
     cpu = cpu_info("model name") or platform.machine()
     return (
         f"Measured on {datetime.now(UTC):%Y-%m-%d} with `{command}`, {rounds} rounds. "
-        f"{cpu}, {len(os.sched_getaffinity(0))} logical CPUs.\n"
+        f"{cpu}, {all_threads()} logical CPUs.\n"
         f"{', '.join([execute(binary(), '--version').strip(), *peers])}."
     )
 

@@ -40,7 +40,8 @@ class Tunesmith(Contestant):
     def _time(self, workload: Workload, profile: bool, runs: int) -> Timing:
         options = ["--inputs", workload.inputs, "--runs", runs, "--json"]
         report = json.loads(self.call("bench", workload, *options, *["--profile"] * profile))
-        call_ms = kernel_ms = report["median_ms"]
+        call_ms = report["median_ms"]
+        kernel_ms = report.get("device_ms", call_ms)
         if profile:
             kernel_ms = sum(row["ms"] for row in report["profile"] if not row["conversion"])
         return Timing(call_ms, kernel_ms)

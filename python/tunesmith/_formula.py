@@ -15,7 +15,7 @@ from tunesmith import _native
 from tunesmith._arrays import Array, Port, fingerprint, take_any
 from tunesmith._errors import RefusedError
 from tunesmith._runner import Runner
-from tunesmith._settings import FilePath, Settings
+from tunesmith._settings import FilePath, Settings, name_device
 
 # How many sets of shapes stay compiled: for each formula, and for all einsum equations together.
 _FORMULA_SHAPES = 16
@@ -62,13 +62,16 @@ def compile(
     threads: int | None = None,
     db: FilePath | None = None,
     target: str = "native",
+    device: int | str | None = None,
     exact: bool = False,
 ) -> Formula:
     """Reads a formula in the `.te` language. The keywords are those of `InferenceSession`.
 
     Its `const` arguments are packed on the first call, and again whenever their elements change.
     """
-    settings = Settings(threads=threads, db=db, target=target, exact=exact)
+    settings = Settings(
+        threads=threads, db=db, target=target, device=name_device(device), exact=exact
+    )
     return Formula(_native.Model.from_formula(source), settings)
 
 

@@ -7,7 +7,7 @@ from tunesmith._arrays import Array, Port
 from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
 from tunesmith._notices import tell
 from tunesmith._runner import Runner, unknown
-from tunesmith._settings import FilePath, Settings, list_paths, list_shapes, read_model
+from tunesmith._settings import FilePath, Settings, list_paths, list_shapes, name_device, read_model
 
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
 
@@ -28,7 +28,8 @@ class InferenceSession:
         records: Files from `tunesmith db export`, which are looked in before the database.
         dims: Fixes named dimensions.
         shapes: Fixes the shapes of inputs.
-        target: `native`, `avx512` or `avx2`.
+        target: `native`, `avx512`, `avx2`, `neon`, `c`, `opencl` or `cuda`.
+        device: Which GPU: its number, or a part of its name. By default, the first.
         exact: Rules out algorithms that change rounding, such as Winograd's.
         pin: Keeps each of the session's threads to one CPU.
     """
@@ -46,13 +47,14 @@ class InferenceSession:
         dims: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         target: str = "native",
+        device: int | str | None = None,
         exact: bool = False,
         pin: bool = False,
     ) -> None:
         for provider in [providers] if isinstance(providers, str) else providers or []:
             name = provider if isinstance(provider, str) else provider[0]
             if name not in get_available_providers():
-                tell(f"the provider `{name}` is not available; Tunesmith runs on the CPU")
+                tell(f"the provider `{name}` is not available; `target` says where Tunesmith runs")
         if threads is None and sess_options is not None:
             threads = sess_options.intra_op_num_threads or None
         settings = Settings(
@@ -62,6 +64,7 @@ class InferenceSession:
             dims=dict(dims or {}),
             shapes=list_shapes(shapes),
             target=target,
+            device=name_device(device),
             exact=exact,
             pin=pin,
         )

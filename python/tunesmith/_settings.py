@@ -18,6 +18,7 @@ class Settings:
     """The native module reads these attributes by name."""
 
     target: str = "native"
+    device: str | None = None
     threads: int | None = None
     pin: bool = False
     db: FilePath | None = None
@@ -61,6 +62,10 @@ def _check_pair(what: str, pair: Sequence[object]) -> None:
         raise RefusedError(f"{what}: expected a tuple of two integers, got {pair!r}")
     for value in pair:
         check_count(what, value)
+
+
+def name_device(device: int | str | None) -> str | None:
+    return None if device is None else str(device)
 
 
 def list_paths(paths: FilePath | Sequence[FilePath]) -> list[FilePath]:

@@ -45,6 +45,7 @@ def tune(
     threads: int | None = None,
     db: FilePath | None = None,
     target: str | None = None,
+    device: int | str | None = None,
     exact: bool = False,
     seed: int = 0,
     workers: Sequence[str] = (),
@@ -84,6 +85,7 @@ def tune(
         shapes=list_shapes(shapes),
         inputs={name: take_any(name, widen(value)) for name, value in (inputs or {}).items()},
         target=target or base.target,
+        device=base.device if device is None else str(device),
         exact=exact or base.exact,
         seed=seed,
     )

@@ -41,6 +41,7 @@ impl Model {
 #[derive(FromPyObject)]
 pub struct Settings<'py> {
     target: String,
+    device: Option<String>,
     threads: Option<usize>,
     pin: bool,
     db: Option<PathBuf>,
@@ -56,6 +57,7 @@ impl Settings<'_> {
     pub fn into_options(self) -> PyResult<Options> {
         let mut options = Options::default();
         options.target = self.target.parse().map_err(exception)?;
+        options.device = self.device;
         options.threads = self.threads;
         options.pin = self.pin;
         options.database = self.db.or(options.database);

@@ -99,12 +99,11 @@ impl Writer<'_> {
             Op::Index(position) => self.position(position, 0),
             Op::Take(number) => format!("a{number}"),
             Op::Load(address, None) => self.element(values, address, lane),
+            // Without `volatile`, GCC 12 turns a loop of these into a load of the whole vector.
             Op::Load(address, Some(mask)) => {
-                format!(
-                    "{} ? {} : 0",
-                    values.lane(*mask, lane),
-                    self.element(values, address, lane)
-                )
+                let (mask, element) =
+                    (values.lane(*mask, lane), self.element(values, address, lane));
+                format!("{mask} ? *(const volatile __typeof__({element}) *)&{element} : 0")
             }
             Op::Permute(a, _) => a.to_string(),
             &Op::Across(op, a) => {
@@ -131,6 +130,14 @@ impl Writer<'_> {
             Op::Take(number) => format!("a{number}"),
             Op::Load(ref address, None) if is_contiguous(address) => {
                 format!("*(const {kind}_anywhere *)&{}", self.element(values, address, "0"))
+            }
+            Op::Load(ref address, Some(mask))
+                if is_contiguous(address) && values.is_scalar[mask.0] =>
+            {
+                format!(
+                    "{mask} ? *(const {kind}_anywhere *)&{} : ({kind}){{0}}",
+                    self.element(values, address, "0")
+                )
             }
             Op::Unary(UnaryOp::Neg, a) if dtype == DType::F32 => format!("-{a}"),
             Op::Unary(UnaryOp::Not, a) => format!("~{a}"),
