@@ -34,6 +34,8 @@ pub enum Memory {
     Vector(Place),
     /// One 32-bit element, in every lane.
     Splat(Place),
+    /// The same in the first lane only. Needs lane access.
+    First(Place),
 }
 
 /// The number of a vector register.
@@ -49,7 +51,7 @@ pub enum Alu {
     Sub,
     Mul,
     Div,
-    /// The second operand if either is NaN; so is `Min`.
+    /// NaN if the second operand is; so is `Min`.
     Max,
     Min,
     Less,
@@ -92,6 +94,8 @@ pub enum Instruction {
     Alu(Alu),
     /// `c`, `a`, `b`: adds `a * b` to `c`.
     MulAdd,
+    /// The same with one lane of `b` in all lanes. Needs lane access.
+    MulAddLane(u32),
     /// The mask, the value where it is false, and the value where it is true.
     Blend,
     Sqrt,
@@ -108,19 +112,21 @@ pub enum Instruction {
     Quotient,
     /// Lane `i` gets lane `i ^ distance`.
     Swap(usize),
-    /// The lane that each lane gets, and the vector that they come from.
+    /// The [number](Machine::lane_number) of the lane that each lane gets, and the vector that they come from.
     Permute,
     /// As the loop IR's operation of this name.
     Unzip {
         groups: bool,
         odd: bool,
     },
-    /// `a`, `b`: replaces `a` by `Max` or `Min` of the two, unless it is NaN. Needs mask registers.
+    /// `a`, `b`: replaces `a` by `Max` or `Min` of the two, unless it is NaN. Needs mask registers
+    /// or lane access.
     UnlessNan(Alu),
     Wide(Wide),
     /// A scalar, if any, plus a constant, in every lane.
     Splat(Option<Home>, i64, DType),
-    /// Consecutive elements in the lanes whose bits are set. Needs mask registers.
+    /// Consecutive elements in the lanes whose bits are set, and zero in the others. Needs mask
+    /// registers or lane access.
     LoadLanes(Place, u32),
     /// The mask.
     LoadMasked(Place),
@@ -152,7 +158,7 @@ impl Instruction {
 
     /// Whether the result takes the register of the first operand.
     pub fn overwrites(&self) -> bool {
-        matches!(self, Self::MulAdd | Self::UnlessNan(_))
+        matches!(self, Self::MulAdd | Self::MulAddLane(_) | Self::UnlessNan(_))
     }
 
     /// Whether the last two operands may trade places.
@@ -204,9 +210,15 @@ impl Frame {
 pub trait Machine {
     /// The registers for loop variables and pointers, besides any that the machine uses itself.
     const SCALAR_REGISTERS: usize;
+    /// Whether single lanes can be loaded and multiplied by.
+    const HAS_LANE_ACCESS: bool = false;
 
     fn isa(&self) -> Isa;
     fn has_mask_registers(&self) -> bool;
+    /// How a permutation names a lane.
+    fn lane_number(&self, lane: u8) -> u32 {
+        lane.into()
+    }
 
     /// Whether the instruction can take its last operand straight from this memory.
     fn folds(&self, instruction: &Instruction, memory: Memory) -> bool;

@@ -191,7 +191,9 @@ impl<M: Machine> Selector<'_, M> {
         // A negative base keeps its sign under an odd exponent, and has no fractional powers.
         let whole = self.run(Instruction::Round, &[exponent]);
         let is_whole = self.alu(Alu::Equal, whole, exponent);
-        let integer = self.run(Instruction::ToInt, &[exponent]);
+        // Larger floats are all even, and processors convert them differently.
+        let small = self.clamp(exponent, -1e9, 1e9);
+        let integer = self.run(Instruction::ToInt, &[small]);
         let odd = self.run(Instruction::ShiftLeft(31), &[integer]);
         let odd = self.alu(Alu::And, odd, is_whole);
         let sign = self.alu(Alu::And, odd, base);

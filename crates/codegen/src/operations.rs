@@ -63,7 +63,7 @@ impl<M: Machine> Selector<'_, M> {
             (Div, _) => self.alu(Alu::Div, a, b),
             (Pow, _) => self.pow(a, b),
             (Quotient, _) => self.quotient(dtype, a, b),
-            (Max | Min, F32) if self.machine.has_mask_registers() => self
+            (Max | Min, F32) if self.machine.has_mask_registers() || M::HAS_LANE_ACCESS => self
                 .run(Instruction::UnlessNan(if op == Max { Alu::Max } else { Alu::Min }), &[a, b]),
             (Max | Min, F32) => {
                 let lost_nan = self.alu(Alu::Unordered, a, a);

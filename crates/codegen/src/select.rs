@@ -6,6 +6,7 @@ use tunesmith_ir::{BinaryOp, DType, Scalar};
 
 use crate::Error;
 use crate::machine::{Alu, Home, Instruction, Machine, Memory, Place};
+use crate::neighbours::Neighbours;
 
 /// A virtual register: the result of the step at this position.
 pub type Virtual = usize;
@@ -43,6 +44,8 @@ pub fn block<M: Machine>(
         results: Vec::with_capacity(block.insts.len()),
         splats: Vec::new(),
         pointers: Vec::new(),
+        neighbours: if M::HAS_LANE_ACCESS { Neighbours::of(block) } else { Neighbours::default() },
+        factors: Vec::new(),
     };
     for (inst, live) in block.insts.iter().zip(block.live()) {
         let result = if live { selector.inst(inst)? } else { Virtual::MAX };
@@ -62,6 +65,9 @@ pub struct Selector<'a, M> {
     results: Vec<Virtual>,
     splats: Vec<(u32, Virtual)>,
     pointers: Vec<((usize, usize), Home)>,
+    neighbours: Neighbours,
+    /// The loads that by-lane multiplications share.
+    factors: Vec<(Memory, Virtual)>,
 }
 
 pub const SIGN: u32 = 1 << 31;
@@ -134,7 +140,7 @@ impl<M: Machine> Selector<'_, M> {
             Op::Store(ref address, value, mask) => self.store(address, get(value), mask, dtype)?,
             Op::Unary(op, a) => self.unary(op, dtype, get(a)),
             Op::Binary(op, a, b) => self.binary_on_values(op, a, b),
-            Op::MulAdd(a, b, c) => self.mul_add(get(a), get(b), get(c)),
+            Op::MulAdd(a, b, c) => self.mul_add_on_values(a, b, get(c)),
             Op::Divide(a, divisor) => self.run(Instruction::IntDivide(divisor), &[get(a)]),
             Op::Select(mask, yes, no) if self.is_cleared_outside(mask, yes, no) => get(yes),
             Op::Select(mask, yes, no) => self.choose(get(mask), get(yes), get(no)),
@@ -143,10 +149,7 @@ impl<M: Machine> Selector<'_, M> {
                 let swapped = self.run(Instruction::Swap(1 << level), &[folded]);
                 self.binary(op.combiner(), dtype, folded, swapped)
             }),
-            Op::Permute(a, ref order) => {
-                let (source, order) = (get(a), self.constant(|lane| order[lane].into()));
-                self.run(Instruction::Permute, &[order, source])
-            }
+            Op::Permute(a, ref order) => self.permute(get(a), |lane| order[lane]),
             Op::Unzip { a, b, groups, odd } => {
                 self.run(Instruction::Unzip { groups, odd }, &[get(a), get(b)])
             }
@@ -159,6 +162,32 @@ impl<M: Machine> Selector<'_, M> {
             }
             Op::Fail(mask) => self.run(Instruction::Fail, &[get(mask)]),
         })
+    }
+
+    fn permute(&mut self, source: Virtual, order: impl Fn(usize) -> u8) -> Virtual {
+        let numbers: SmallVec<[u32; 16]> =
+            (0..self.lanes).map(|lane| self.machine.lane_number(order(lane))).collect();
+        let order = self.constant(|lane| numbers[lane]);
+        self.run(Instruction::Permute, &[order, source])
+    }
+
+    /// With lane access, a scalar factor comes in one load with its neighbours.
+    fn mul_add_on_values(&mut self, a: Value, b: Value, sum: Virtual) -> Virtual {
+        let in_a_lane = |(other, scalar): (Value, Value)| {
+            Some((other, self.neighbours.find(self.block, scalar)?))
+        };
+        let Some((other, (address, lane))) = [(a, b), (b, a)].into_iter().find_map(in_a_lane)
+        else {
+            return self.mul_add(self.results[a.0], self.results[b.0], sum);
+        };
+        let place = self.place(&address, DType::F32);
+        let memory = if lane.is_some() { Memory::Vector(place) } else { Memory::First(place) };
+        let known = self.factors.iter().rfind(|own| own.0 == memory).map(|own| own.1);
+        let factors = known.unwrap_or_else(|| {
+            self.factors.push((memory, self.steps.len()));
+            self.push(Step::Fetch(memory))
+        });
+        self.run(Instruction::MulAddLane(lane.unwrap_or(0)), &[sum, self.results[other.0], factors])
     }
 
     fn index(&mut self, position: &Position, dtype: DType) -> Result<Virtual, Error> {
@@ -248,14 +277,15 @@ impl<M: Machine> Selector<'_, M> {
                 self.push(Step::Fetch(Memory::Splat(place)))
             }
             (Spread::Stride(0), Some(mask), _) if direct && self.is_uniform(mask) => {
-                let (first, zeros) =
-                    (self.constant(|lane| if lane == 0 { !0 } else { 0 }), self.bits(0));
+                let first = self.constant(|lane| if lane == 0 { !0 } else { 0 });
                 let under = self.alu(Alu::And, self.results[mask.0], first);
                 let loaded = self.run(Instruction::LoadMasked(place), &[under]);
-                self.run(Instruction::Permute, &[zeros, loaded])
+                self.permute(loaded, |_| 0)
             }
             (Spread::Stride(1), None, _) if direct => self.push(Step::Fetch(Memory::Vector(place))),
-            (Spread::Stride(1), _, Some(bits)) if direct && self.machine.has_mask_registers() => {
+            (Spread::Stride(1), _, Some(bits))
+                if direct && (self.machine.has_mask_registers() || M::HAS_LANE_ACCESS) =>
+            {
                 self.run(Instruction::LoadLanes(place, bits), &[])
             }
             (Spread::Stride(1), Some(mask), _) if direct => {

@@ -11,7 +11,8 @@ use crate::bodies::Bodies;
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::flow::{self, Array, Engine, Item};
-use crate::proto::{ModelProto, ValueInfoProto};
+use crate::import::Obstacle;
+use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::segment::{Imported, Request};
 use crate::{Shapes, Signature, resolve};
 
@@ -96,6 +97,23 @@ impl Model {
         let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(absent)));
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
         Request { bodies, body, position: 0, symbols, items: &items }.import(shapes)
+    }
+
+    /// The model as one graph with all of its outputs, or else what keeps it from being one.
+    pub fn import_whole(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
+        let body = &self.bodies.list[self.bodies.main()];
+        let imported = self.import_first(shapes)?;
+        let Imported { segment, graph, .. } = &imported;
+        let why = match segment.obstacle {
+            Some(Obstacle::Undecided) => "has a shape that depends on data",
+            Some(Obstacle::Routine(..)) => "is a plain routine, with no form in C",
+            Some(Obstacle::Control) => "is a loop or a branch that depends on data",
+            None if !segment.guards.is_empty() => return Err(Error::Undecided),
+            None if graph.outputs.len() == body.outputs.len() => return Ok(imported),
+            None => refuse!("an output is constant, repeated, or one of the inputs"),
+        };
+        let NodeProto { name, op_type, .. } = &body.nodes[segment.end].proto;
+        refuse!("node `{name}` ({op_type}) {why}")
     }
 
     /// Runs the model on arrays of the types that [`Self::inputs`] calls for.

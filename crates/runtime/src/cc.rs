@@ -9,15 +9,19 @@ use std::{fs, io};
 /// What generated C is compiled with, besides the flag that names the processor.
 pub const FLAGS: [&str; 5] = ["-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-w"];
 
-/// A compiler's command. It may have several words, as `CC` often does.
+/// A compiler's command. It has one word or more, as `CC` often does.
 #[derive(Clone, Debug)]
 pub struct Compiler(Vec<OsString>);
 
 impl Compiler {
-    /// The one that `CC` names, or else `usual`.
-    pub fn named_or(usual: &str) -> Self {
+    pub fn new(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self(words.into_iter().map(|word| word.as_ref().to_owned()).collect())
+    }
+
+    /// The one that `CC` names, or else `cc`.
+    pub fn usual() -> Self {
         let named = std::env::var("CC").ok().filter(|named| !named.trim().is_empty());
-        Self(named.as_deref().unwrap_or(usual).split_whitespace().map(OsString::from).collect())
+        Self::new(named.as_deref().unwrap_or("cc").split_whitespace())
     }
 
     /// Runs it in a folder, and gives what it printed.
@@ -50,7 +54,7 @@ impl Native {
     pub fn find() -> Result<&'static Self, String> {
         static FOUND: OnceLock<Result<Native, String>> = OnceLock::new();
         let found = FOUND.get_or_init(|| {
-            let (compiler, here) = (Compiler::named_or("cc"), Path::new("."));
+            let (compiler, here) = (Compiler::usual(), Path::new("."));
             let version = compiler.run(here, &["--version"])?;
             let is_known = |flag: &&str| compiler.run(here, &[flag, "-E", "-xc", "-"]).is_ok();
             let processor = ["-march=native", "-mcpu=native"].into_iter().find(is_known);

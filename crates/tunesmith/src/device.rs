@@ -1,5 +1,8 @@
 //! How closely two devices are related, from the names that records are filed under.
 
+/// The device of code that this machine cannot run. Any record for its instruction set will do.
+pub(crate) const ELSEWHERE: &str = "elsewhere";
+
 /// Nearest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kinship {

@@ -57,6 +57,10 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    pub fn of(value: &ir::Value) -> Self {
+        Self { name: value.name.clone(), dtype: value.dtype, shape: value.shape.clone() }
+    }
+
     pub fn bytes(&self) -> usize {
         self.shape.iter().product::<i64>() as usize * self.dtype.bytes()
     }
@@ -122,16 +126,8 @@ pub(crate) struct Executable {
 impl Executable {
     /// `graph` is that of `compiled`, given apart so that its weights can be let go.
     pub fn load(graph: Graph, compiled: &Compiled, runner: &Runner, shelf: &Shelf) -> Result<Self> {
-        let describe = |values: &[ValueId]| {
-            let values = values.iter().map(|&id| graph.value(id));
-            values
-                .map(|value| Slot {
-                    name: value.name.clone(),
-                    dtype: value.dtype,
-                    shape: value.shape.clone(),
-                })
-                .collect()
-        };
+        let describe =
+            |values: &[ValueId]| values.iter().map(|&id| Slot::of(graph.value(id))).collect();
         let (inputs, outputs) = (describe(&graph.inputs), describe(&graph.outputs));
         let index_limits = random::input_limits(&graph);
         let layers = compiled.layer_of.iter().map(|&layer| &compiled.layers[layer]);

@@ -32,6 +32,7 @@ mod device;
 mod einsum;
 mod error;
 mod executable;
+mod export;
 pub mod formula;
 mod growing;
 mod layouts;
@@ -67,6 +68,7 @@ pub mod zoo;
 
 pub use error::{Error, Result};
 pub use executable::NodeProfile;
+pub use export::{ExportOptions, ExportReport, export};
 pub use model::Model;
 pub use options::{Options, Target};
 pub use origin::Origin;

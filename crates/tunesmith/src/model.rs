@@ -8,6 +8,7 @@ use tunesmith_ir::language::{self, Definition, Dim, Parameter};
 use tunesmith_ir::{DType, Graph, Role};
 use tunesmith_onnx::{self as onnx, Signature};
 
+use crate::executable::Slot;
 use crate::tensor::{check_names, list};
 use crate::{Error, Options, Result, Session, TensorInfo, einsum, random, text, zoo};
 
@@ -146,15 +147,37 @@ impl Model {
             Ok(_) | Err(onnx::Error::Undecided) => {}
             Err(error) => return Err(here(error)),
         }
-        let (target, schedules, layouts) = Default::default();
+        let (target, device, schedules, layouts) = Default::default();
         let session =
-            Session::new(self, &Options { target, schedules, layouts, ..options.clone() })?;
+            Session::new(self, &Options { target, device, schedules, layouts, ..options.clone() })?;
         let inputs = if options.inputs.is_empty() {
             &session.random_inputs(options.seed)?
         } else {
             &options.inputs
         };
         Ok((session.graph(inputs)?, false))
+    }
+
+    /// Refuses a model that is not one plan with fixed shapes.
+    pub(crate) fn import_whole(self, options: &Options) -> Result<Whole> {
+        let (signatures, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
+        let shapes = onnx::Shapes::default().bind(&signatures).map_err(here)?;
+        let (graph, feeds, notices) = match self.as_onnx().map(|own| own.import_whole(&shapes)) {
+            Some(Ok(own)) => (own.graph, own.segment.feeds, own.segment.notices),
+            Some(Err(error)) => return Err(here(error)),
+            None => (self.formula_graph(options)?, (0..shapes.len()).collect(), Vec::new()),
+        };
+        let slot = |(input, shape): (onnx::Signature, _)| Slot {
+            name: input.name,
+            dtype: input.element.carrier(),
+            shape,
+        };
+        Ok(Whole {
+            graph,
+            feeds,
+            inputs: signatures.into_iter().zip(shapes).map(slot).collect(),
+            notices,
+        })
     }
 
     /// A formula's graph, with its `const` arguments as weights.
@@ -202,6 +225,15 @@ fn dim_names(parameters: &[Parameter]) -> Vec<&str> {
 fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {
     // Whoever prints the message says that it is an error.
     Error::refused(error.render(name, text).trim_start_matches("Error: "))
+}
+
+/// A model as one graph.
+pub(crate) struct Whole {
+    pub graph: Graph,
+    /// The model's, and the position among those of each of the graph's.
+    pub inputs: Vec<Slot>,
+    pub feeds: Vec<usize>,
+    pub notices: Vec<String>,
 }
 
 fn onnx_error(error: onnx::Error, name: &str) -> Error {

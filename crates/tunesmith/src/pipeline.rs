@@ -10,6 +10,7 @@ use tunesmith_store::Key;
 
 use crate::binaries::Keep;
 use crate::choose::{Chooser, Job, Lifetime, in_parallel};
+use crate::device::ELSEWHERE;
 use crate::names::{self, Names};
 use crate::program::Program;
 use crate::recall::Recall;
@@ -74,7 +75,9 @@ impl Setting {
         let target = target_on(host, options, purpose)?;
         // A database that cannot be read is refused before any work is done.
         Records::open(options)?;
-        Ok(Self { name, target, device: host.device_id(), is_formula, is_open })
+        let device =
+            if targets::can_run(host, target.isa) { host.device_id() } else { ELSEWHERE.into() };
+        Ok(Self { name, target, device, is_formula, is_open })
     }
 
     fn key(&self, hash: String) -> Key {

@@ -8,7 +8,7 @@ use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Schedule, estimate};
 use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
-use crate::device::Kinship;
+use crate::device::{ELSEWHERE, Kinship};
 use crate::nearness::Nearness;
 use crate::{Error, Options, Origin, Result, show};
 
@@ -108,7 +108,7 @@ impl Records {
                 Kinship::Device => (Origin::OtherThreads(threads), true),
                 Kinship::Architecture => (Origin::SameArchitecture, threads >= key.threads),
                 Kinship::Vendor => (Origin::SameVendor, false),
-                Kinship::Generic => (Origin::OtherVendor, false),
+                Kinship::Generic => (Origin::OtherVendor, key.device == ELSEWHERE),
             };
             let mut rated = Vec::new();
             for (.., winner) in circle {

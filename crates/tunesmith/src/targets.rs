@@ -96,17 +96,22 @@ pub(crate) fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Res
     if purpose == Purpose::Run {
         require(host, isa)?;
     }
+    let caches = if can_run(host, isa) { host.caches } else { Caches::default() };
     match options.threads.unwrap_or(host.threads) {
-        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches: host.caches, threads }),
+        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches, threads }),
         threads => Err(Error::refused(format!(
             "cannot use {threads} threads: the range is 1 to {MOST_THREADS}"
         ))),
     }
 }
 
+pub(crate) fn can_run(host: &Host, isa: Isa) -> bool {
+    host.isas.contains(&isa) || (isa == Isa::C && host.gpu().is_none())
+}
+
 /// Refuses an instruction set that the processor lacks.
 pub(crate) fn require(host: &Host, isa: Isa) -> Result<()> {
-    if host.isas.contains(&isa) || (isa == Isa::C && host.gpu().is_none()) {
+    if can_run(host, isa) {
         return Ok(());
     }
     let (cpu, usable) = (&host.name, list(host.isas.iter().chain([&Isa::C])));

@@ -159,7 +159,7 @@ impl Machine for X86 {
         use Instruction::*;
         matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_))
             && match memory {
-                Memory::Zero => false,
+                Memory::Zero | Memory::First(_) => false,
                 Memory::Vector(_) => true,
                 Memory::Splat(_) => self.isa == Isa::Avx512,
             }

@@ -84,7 +84,7 @@ impl X86 {
                 return emit!(self, self.pick(avx2, avx512), result, result, result);
             }
             Memory::Vector(place) => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512, place),
-            Memory::Splat(place) => {
+            Memory::Splat(place) | Memory::First(place) => {
                 (VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_k1z_xmmm32, place)
             }
         };
@@ -195,6 +195,7 @@ impl X86 {
                 last_source!(self, operands[1], |source| emit!(self, code, result, a, source));
             }
             Instruction::Unzip { groups, odd } => self.unzip(result, [a, b], groups, odd),
+            Instruction::MulAddLane(_) => unreachable!("x86 has no lane access"),
             Instruction::UnlessNan(op) => {
                 emit!(self, alu_codes(Alu::Equal).1, K2, a, a, ORDERED);
                 let code = alu_codes(op).1;

@@ -55,6 +55,19 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         kernel: Option<String>,
     },
+    /// Write a library that needs no Tunesmith
+    Export {
+        #[command(flatten)]
+        source: Source,
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        /// The prefix of its files and functions
+        #[arg(long, default_value = "model")]
+        name: String,
+        /// The C compiler that links it [default: CC or cc, or GCC's cross compiler for the target]
+        #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
+        cc: Option<Words>,
+    },
     /// Write one self-contained page about a model's tuning
     Report {
         #[command(flatten)]

@@ -1,11 +1,13 @@
 //! `doctor`: what was detected, and whether each thing that tuning needs works.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use serde_json::json;
-use tunesmith_runtime::Host;
+use tunesmith_ir::Api;
+use tunesmith_runtime::{Host, cc, gpu};
 use tunesmith_store::Database;
 
 use super::args::Shared;
@@ -17,7 +19,23 @@ const PROBE: &str =
 
 pub fn doctor(shared: &Shared, itself: &[OsString]) -> Result<()> {
     let (host, options) = (Host::detect(), shared.options());
-    let targets: Vec<_> = host.isas.iter().map(ToString::to_string).collect();
+    let mut targets: Vec<_> = host.isas.iter().map(ToString::to_string).collect();
+    let (mut gpus, mut unavailable) = (Vec::new(), Vec::new());
+    for (target, found) in [
+        ("c", cc::Native::find().map(|_| Vec::new())),
+        ("opencl", gpu::list(Api::OpenCl)),
+        ("cuda", gpu::list(Api::Cuda).and_then(|hosts| gpu::nvrtc::version().map(|_| hosts))),
+    ] {
+        match found {
+            Ok(hosts) => {
+                targets.push(target.into());
+                gpus.extend(
+                    hosts.into_iter().enumerate().map(|(number, host)| (target, number, host)),
+                );
+            }
+            Err(why) => unavailable.push((target, why)),
+        }
+    }
     let database = options.database.as_deref();
     let checks = [check_database(database), check_tuning(&options, itself)];
     let problems: Vec<_> =
@@ -29,7 +47,9 @@ pub fn doctor(shared: &Shared, itself: &[OsString]) -> Result<()> {
             "cpu": host.name,
             "device": host.device_id(),
             "targets": targets,
-            "threads": host.threads,
+            "gpus": Vec::from_iter(gpus.iter().map(|(target, number, host)| json!({"target": target, "number": number, "name": host.name, "device": host.device_id()}))),
+        "unavailable": BTreeMap::from_iter(unavailable),
+        "threads": host.threads,
             "cache_bytes": [caches.l1, caches.l2, caches.l3],
             "database": database.map(|path| path.display().to_string()),
             "problems": problems,
@@ -50,8 +70,17 @@ pub fn doctor(shared: &Shared, itself: &[OsString]) -> Result<()> {
             ),
         ];
         let verdict = problems.is_empty().then(|| ("status", "ready to tune and run".to_owned()));
-        let lines =
-            facts.into_iter().chain(problems.iter().map(|p| ("problem", p.clone()))).chain(verdict);
+        let gpus = gpus
+            .iter()
+            .map(|(target, number, host)| (*target, format!("--device {number}: {}", host.name)));
+        let unavailable =
+            unavailable.into_iter().map(|(target, why)| (target, format!("not available: {why}")));
+        let lines = facts
+            .into_iter()
+            .chain(gpus)
+            .chain(unavailable)
+            .chain(problems.iter().map(|p| ("problem", p.clone())))
+            .chain(verdict);
         print(lines.map(|(name, fact)| format!("{name:<9} {fact}\n")).collect::<String>())?;
     }
     if problems.is_empty() {
@@ -70,6 +99,7 @@ fn check_database(path: Option<&Path>) -> Result<()> {
 fn check_tuning(options: &Options, itself: &[OsString]) -> Result<()> {
     let (mut probe, mut tuning) = (Options::default(), TuneOptions::default());
     (probe.target, probe.threads, probe.database) = (options.target, options.threads, None);
+    probe.device.clone_from(&options.device);
     (tuning.trials, tuning.budget) = (Some(1), None);
     tuning.workers = vec![super::tune::own_worker(itself)?];
     let mut fault = None;

@@ -20,7 +20,7 @@ use tunesmith_runtime::os;
 
 use self::args::{Cli, Command, Db, Zoo};
 use self::output::{print, save, say, table};
-use crate::{Error, Result, report, zoo};
+use crate::{Error, ExportOptions, Result, report, zoo};
 
 /// Gives the exit status. `itself` is the command that starts this program again, as a worker;
 /// it is empty if the program's own file does that.
@@ -48,6 +48,15 @@ fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) ->
             let (model, options) = source.open(&shared)?;
             let page = report::page(model, &options)?;
             save(&out, |file| file.write_all(page.as_bytes()))
+        }
+        Command::Export { source, out, name, cc } => {
+            let (model, options) = source.open(&shared)?;
+            let compiler = cc.iter().flatten().map(|word| word.to_string_lossy().into()).collect();
+            let report = crate::export(model, &options, &ExportOptions { name, compiler }, &out)?;
+            report.notices.iter().for_each(|notice| say(format_args!("note: {notice}")));
+            let files: Vec<_> =
+                report.files.iter().map(|file| file.display().to_string()).collect();
+            if shared.json { print(json!({ "files": files })) } else { print(files.join("\n")) }
         }
         Command::Tune(args) => tune::tune(&args, &shared, itself, start),
         Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),

@@ -1,5 +1,6 @@
 //! Runs a routine on the CPU between guard pages, in the emulator, or on a GPU.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use tunesmith_ir::loops::{BufferKind, Routine};
@@ -7,12 +8,13 @@ use tunesmith_ir::{Isa, Layout, Target, Task, Tensor};
 use tunesmith_runtime::gpu::Device;
 use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Workspace, cc};
 
-use crate::{emulator, sources};
+use crate::{emulator, qemu, sources};
 
 #[derive(Clone, Copy)]
 pub enum Machine<'a> {
     Cpu(&'a Pool, Guard),
     Emulator,
+    Qemu(&'a Path, Guard),
     Gpu(&'static Device),
     /// Compiles, and gives no outputs.
     Nvrtc,
@@ -48,6 +50,9 @@ pub fn execute(
                 _ => object().map(|own| (Code::load(&own.code).unwrap(), own.entries))?,
             };
             on_cpu(routine, code, &entries, &mut buffers, pool, guard)?
+        }
+        Machine::Qemu(program, guard) => {
+            qemu::run(program, routine, &object()?, &mut buffers, guard)?
         }
         Machine::Gpu(device) => sources::on_gpu(routine, target.isa, device, &mut buffers)?,
         Machine::Nvrtc => return sources::compiles(routine, target.isa).map(|()| Vec::new()),

@@ -1,7 +1,7 @@
 //! Generated code equals the interpreter: random formulas, under random legal schedules.
 //!
 //! Each property runs for each instruction set on the CPU, with guard pages round the buffers, in
-//! the emulator, and as C. Those for GPUs need outside tools, so they run only if `PROPERTY_TOOLS`
+//! the emulator, and as C. Those for GPUs and QEMU need outside tools, so they run only if `PROPERTY_TOOLS`
 //! is set. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
 
 mod emulator;
@@ -9,9 +9,11 @@ mod execute;
 mod formulas;
 mod functions;
 mod products;
+mod qemu;
 mod sources;
 
 use std::ops::Range;
+use std::path::Path;
 
 use execute::{Machine, execute};
 use fastrand::Rng;
@@ -39,6 +41,7 @@ const PROPERTIES: [(&str, Property, u64); 6] = [
 enum Venue {
     Cpu,
     Emulator,
+    Qemu(&'static Path),
     Gpu(&'static Device),
     Nvrtc,
 }
@@ -67,6 +70,12 @@ fn main() {
         ("avx2_emulated", Some((Isa::Avx2, Venue::Emulator)), 3),
         ("avx512", on_cpu(Isa::Avx512), 1),
         ("avx512_emulated", Some((Isa::Avx512, Venue::Emulator)), 3),
+        ("neon", on_cpu(Isa::Neon), 1),
+        (
+            "neon_in_qemu",
+            with_tools(&|| Some((Isa::Neon, Venue::Qemu(Box::leak(qemu::prepare()?.into()))))),
+            12,
+        ),
         ("c", cc::Native::find().ok().map(|_| (Isa::C, Venue::Cpu)), 120),
         ("opencl", with_tools(&|| gpu_of(Api::OpenCl, None)), 600),
         ("opencl_in_warps", with_tools(&|| gpu_of(Api::OpenCl, Some(32))), 200),
@@ -77,7 +86,9 @@ fn main() {
     let mut trials = Vec::new();
     for (name, property, cases) in PROPERTIES {
         for (place, venue, share) in venues {
-            if name == "elementary_functions" && place.starts_with("nvrtc") {
+            // One needs results, and the other vectors of eight lanes.
+let unsuited = [("elementary_functions", "nvrtc"), ("examples_in_the_manual", "neon")];
+if unsuited.iter().any(|own| name == own.0 && place.starts_with(own.1)) {
                 continue;
             }
             let run =
@@ -106,6 +117,7 @@ fn check(property: Property, (isa, venue): (Isa, Venue), cases: u64) -> Result<(
         let machine = match venue {
             Venue::Cpu => Machine::Cpu(&pool, guard),
             Venue::Emulator => Machine::Emulator,
+            Venue::Qemu(program) => Machine::Qemu(program, guard),
             Venue::Gpu(device) => Machine::Gpu(device),
             Venue::Nvrtc => Machine::Nvrtc,
         };

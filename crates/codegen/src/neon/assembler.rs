@@ -1,0 +1,202 @@
+//! AArch64 instructions in a list, with labels, constants, and loads joined into pairs.
+
+use std::fmt::Write;
+
+use dynasmrt::SimpleAssembler;
+use rustc_hash::FxHashMap;
+use yaxpeax_arch::{Decoder, U8Reader};
+use yaxpeax_arm::armv8::a64::InstDecoder;
+
+use crate::Error;
+use crate::machine::{Label, Vreg};
+
+/// How far a conditional branch reaches, and the sum of two immediates.
+const SHORT_BRANCH: usize = 1 << 20;
+const LARGEST_SUM: usize = 1 << 24;
+
+pub struct Bytes(pub SimpleAssembler);
+
+impl Default for Bytes {
+    fn default() -> Self {
+        Self(SimpleAssembler::new())
+    }
+}
+
+/// The last whole vector that was loaded alone.
+#[derive(Clone, Copy)]
+struct Load {
+    position: usize,
+    register: Vreg,
+    base: u8,
+    offset: i64,
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    pub ops: Bytes,
+    labels: Vec<usize>,
+    jumps: Vec<(usize, Label)>,
+    constants: Vec<u32>,
+    offsets: FxHashMap<Vec<u32>, usize>,
+    /// Where each kernel works out the address of the constants.
+    constant_users: Vec<usize>,
+    /// Where each vector register was last read or written.
+    touched: [usize; 32],
+    last_load: Option<Load>,
+    is_too_large: bool,
+}
+
+impl Assembler {
+    pub fn position(&self) -> usize {
+        self.ops.0.ops.len()
+    }
+
+    fn patch(&mut self, position: usize, write: impl FnOnce(&mut Self)) {
+        let end = self.position();
+        write(self);
+        let new = self.ops.0.ops.split_off(end);
+        self.ops.0.ops[position..][..new.len()].copy_from_slice(&new);
+    }
+
+    pub fn align(&mut self, bytes: usize) {
+        while !self.position().is_multiple_of(bytes) {
+            asm!(self; nop);
+        }
+    }
+
+    pub fn new_label(&mut self) -> Label {
+        self.labels.push(usize::MAX);
+        Label(self.labels.len() - 1)
+    }
+
+    pub fn place_label(&mut self, label: Label) {
+        (self.labels[label.0], self.last_load) = (self.position(), None);
+    }
+
+    pub fn jump(&mut self, to: Label) {
+        self.jumps.push((self.position(), to));
+        self.last_load = None;
+        asm!(self; nop);
+    }
+
+    /// After a comparison. Only a jump back is known to be near enough for one instruction.
+    pub fn jump_if_less(&mut self, expected: bool, to: Label) {
+        let back =
+            self.position().checked_sub(self.labels[to.0]).filter(|&back| back < SHORT_BRANCH);
+        match (back.map(|back| -(back as i32)), expected) {
+            (Some(distance), true) => asm!(self; b.lt distance),
+            (Some(distance), false) => asm!(self; b.ge distance),
+            (None, true) => asm!(self; b.ge 8),
+            (None, false) => asm!(self; b.lt 8),
+        }
+        self.last_load = None;
+        if back.is_none() {
+            self.jump(to);
+        }
+    }
+
+    /// Runs what `then` emits only where `w16` is not zero.
+    pub fn begin_unless_zero(&mut self) -> usize {
+        asm!(self; nop);
+        self.position() - 4
+    }
+
+    pub fn end_unless_zero(&mut self, start: usize) {
+        let distance = (self.position() - start) as i32;
+        self.patch(start, |own| asm!(own; cbz w16, distance));
+    }
+
+    pub fn touch(&mut self, registers: impl IntoIterator<Item = Vreg>) {
+        registers.into_iter().for_each(|register| self.touched[register] = self.ops.0.ops.len());
+    }
+
+    /// Keeps later loads from moving up to here: memory or an address has changed.
+    pub fn fence(&mut self) {
+        self.last_load = None;
+    }
+
+    /// Turns the last load into one of a pair, if this one continues it and can be made that early.
+    /// Otherwise the caller must emit this load next.
+    pub fn pair_with_last(&mut self, register: Vreg, base: u8, offset: i64) -> bool {
+        let position = self.position();
+        let last = self.last_load.replace(Load { position, register, base, offset });
+        let Some(last) = last.filter(|last| {
+            (last.base, last.offset + 16) == (base, offset)
+                && last.offset % 16 == 0
+                && (-1024..=1008).contains(&last.offset)
+                && last.register != register
+                && self.touched[register] <= last.position
+        }) else {
+            return false;
+        };
+        let (first, second, at) = (last.register as u8, register as u8, last.offset as i32);
+        self.patch(last.position, |own| asm!(own; ldp Q(first), Q(second), [XSP(base), at]));
+        self.last_load = None;
+        true
+    }
+
+    /// Its offset among the constants.
+    pub fn constant(&mut self, lanes: &[u32]) -> usize {
+        *self.offsets.entry(lanes.to_vec()).or_insert_with(|| {
+            self.constants.extend(lanes);
+            4 * (self.constants.len() - lanes.len())
+        })
+    }
+
+    /// Puts their address in `x28`.
+    pub fn find_constants(&mut self) {
+        self.constant_users.push(self.position());
+        asm!(self; adr x28, 0; nop; nop);
+    }
+
+    /// Room for [`Self::set_frame`].
+    pub fn reserve_frame(&mut self) -> usize {
+        asm!(self; nop; nop);
+        self.position() - 8
+    }
+
+    pub fn set_frame(&mut self, position: usize, bytes: usize) {
+        let [high, low] = self.halves(bytes.next_multiple_of(16));
+        self.patch(position, |own| asm!(own; sub sp, sp, high, lsl 12; sub sp, sp, low));
+    }
+
+    fn halves(&mut self, sum: usize) -> [u32; 2] {
+        self.is_too_large |= sum >= LARGEST_SUM;
+        [sum >> 12, sum].map(|half| half as u32 & 0xfff)
+    }
+
+    /// The code and then the constants, and where those start.
+    pub fn finish(mut self) -> Result<(Vec<u8>, usize), Error> {
+        self.align(16);
+        let start = self.position();
+        for position in std::mem::take(&mut self.constant_users) {
+            let [high, low] = self.halves(start - position);
+            self.patch(
+                position + 4,
+                |own| asm!(own; add x28, x28, high, lsl 12; add x28, x28, low),
+            );
+        }
+        if self.is_too_large {
+            return Err(Error::TooLarge("a kernel"));
+        }
+        for (position, label) in std::mem::take(&mut self.jumps) {
+            let distance = self.labels[label.0] as i32 - position as i32;
+            self.patch(position, |own| asm!(own; b distance));
+        }
+        let mut code = self.ops.0.ops;
+        code.extend(self.constants.iter().flat_map(|lane| lane.to_le_bytes()));
+        Ok((code, start))
+    }
+}
+
+/// One line for each instruction, with its offset in the object.
+pub fn disassemble(code: &[u8], start: usize) -> String {
+    let (decoder, mut text) = (InstDecoder::default(), String::new());
+    for (offset, word) in (start..).step_by(4).zip(code.chunks(4)) {
+        let _ = match decoder.decode(&mut U8Reader::new(word)) {
+            Ok(instruction) => writeln!(text, "{offset:6x}  {instruction}"),
+            Err(_) => writeln!(text, "{offset:6x}  (not known)"),
+        };
+    }
+    text
+}

@@ -1,0 +1,242 @@
+/* Walks the table of calls. Each call's work items are cut into a share for each thread, which takes
+   its own in shrinking chunks and then helps with the others'. A thread that is asleep is never
+   waited for. */
+
+enum { SPIN_NANOSECONDS = 2000000, FINEST_CHUNK = 16, MOST_THREADS = 4096 };
+enum { PAGE = 4 << 10, HUGE_PAGE = 2 << 20, WORTH_HUGE_PAGES = 128 << 10 };
+
+typedef struct {
+    _Alignas(128) _Atomic int64_t left;
+    _Atomic int64_t grain;
+    struct PREFIX_session *session;
+    pthread_t thread;
+    char *scratch;
+} share_t;
+
+struct PREFIX_session {
+    int threads, started, spins;
+    char *arena;
+    size_t bytes;
+    const call_t *call;
+    void *arguments[MOST_ARGUMENTS];
+    pthread_mutex_t turn, lock;
+    pthread_cond_t bell;
+    _Atomic int sleepers, closed, failed;
+    _Alignas(128) _Atomic int64_t steps;
+    _Alignas(128) _Atomic int64_t pending;
+    share_t shares[];
+};
+
+/* All sessions read one copy of the weights, which lies in huge pages where the system has them. */
+static pthread_mutex_t weights_lock = PTHREAD_MUTEX_INITIALIZER;
+static char *weights;
+static int weights_users;
+
+static size_t mapped_size(size_t bytes) {
+    size_t unit = bytes < WORTH_HUGE_PAGES ? PAGE : HUGE_PAGE;
+    return (bytes / unit + 1) * unit;
+}
+
+static char *allocate(size_t bytes) {
+    size_t size = mapped_size(bytes);
+    char *start = mmap(0, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return 0;
+    size_t skipped = -(uintptr_t)start % HUGE_PAGE;
+    if (skipped) munmap(start, skipped);
+    munmap(start + skipped + size, HUGE_PAGE - skipped);
+#ifdef MADV_HUGEPAGE
+    madvise(start + skipped, size, MADV_HUGEPAGE);
+#endif
+    return memset(start + skipped, 0, bytes);
+}
+
+static int share_weights(void) {
+    pthread_mutex_lock(&weights_lock);
+    if (!weights && (weights = allocate(WEIGHT_BYTES))) memcpy(weights, PREFIX_weights, WEIGHT_BYTES);
+    int has_them = weights != 0;
+    weights_users += has_them;
+    pthread_mutex_unlock(&weights_lock);
+    return has_them;
+}
+
+static void leave_weights(void) {
+    pthread_mutex_lock(&weights_lock);
+    if (--weights_users == 0) {
+        munmap(weights, mapped_size(WEIGHT_BYTES));
+        weights = 0;
+    }
+    pthread_mutex_unlock(&weights_lock);
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
+}
+
+static void ring(PREFIX_t *session) {
+    if (session->sleepers == 0) return;
+    pthread_mutex_lock(&session->lock);
+    pthread_cond_broadcast(&session->bell);
+    pthread_mutex_unlock(&session->lock);
+}
+
+/* With a step's number, whether there is a later one; with -1, whether the current one is done. */
+static int is_over(PREFIX_t *session, int64_t step) {
+    return step < 0 ? session->pending == 0 : session->steps != step || session->closed;
+}
+
+static void wait_until_over(PREFIX_t *session, int64_t step) {
+    for (int64_t start = 0, now = 0; session->spins && now - start < SPIN_NANOSECONDS;) {
+        for (int spin = 0; spin < 64; spin++) {
+            if (is_over(session, step)) return;
+#if defined(__x86_64__)
+            __builtin_ia32_pause();
+#elif defined(__aarch64__)
+            __asm__ volatile("isb");
+#endif
+        }
+        now = nanoseconds();
+        start = start ? start : now;
+    }
+    pthread_mutex_lock(&session->lock);
+    session->sleepers++;
+    while (!is_over(session, step)) pthread_cond_wait(&session->bell, &session->lock);
+    session->sleepers--;
+    pthread_mutex_unlock(&session->lock);
+}
+
+static int64_t share_start(const PREFIX_t *session, int thread) {
+    int64_t work = session->call->work, rest = work % session->threads;
+    return thread * (work / session->threads) + (thread < rest ? thread : rest);
+}
+
+static void run_items(PREFIX_t *session, int thread, int64_t begin, int64_t end) {
+    kernel_t *kernel = (kernel_t *)session->call->code;
+    if (kernel(session->arguments, session->shares[thread].scratch, begin, end)) session->failed = 1;
+}
+
+/* A thread reads the call only while it holds a chunk, and the call cannot change until then. */
+static void take_part(PREFIX_t *session, int thread, int64_t step) {
+    for (int turn = 0; turn < session->threads; turn++) {
+        int owner = (thread + turn) % session->threads;
+        share_t *share = &session->shares[owner];
+        for (int64_t left; session->steps == step && (left = share->left) > 0;) {
+            int64_t rest = left - share->grain < left / 2 ? left - share->grain : left / 2;
+            rest = rest > 0 ? rest : 0;
+            if (!atomic_compare_exchange_weak(&share->left, &left, rest)) continue;
+            int64_t end = share_start(session, owner + 1);
+            run_items(session, thread, end - left, end - rest);
+            if (atomic_fetch_sub(&session->pending, left - rest) == left - rest) {
+                ring(session);
+                return;
+            }
+        }
+    }
+}
+
+static void *serve(void *own) {
+    PREFIX_t *session = ((share_t *)own)->session;
+    while (!session->closed) {
+        int64_t step = session->steps;
+        take_part(session, (int)((share_t *)own - session->shares), step);
+        wait_until_over(session, step);
+    }
+    return 0;
+}
+
+static void deal(PREFIX_t *session) {
+    session->pending = session->call->work;
+    for (int owner = 0; owner < session->threads; owner++) {
+        int64_t items = share_start(session, owner + 1) - share_start(session, owner);
+        session->shares[owner].grain = items > 0 ? (items - 1) / FINEST_CHUNK + 1 : 1;
+        session->shares[owner].left = items;
+    }
+    int64_t step = ++session->steps;
+    ring(session);
+    take_part(session, 0, step);
+    wait_until_over(session, -1);
+}
+
+static int usable_cores(void) {
+#ifdef CPU_COUNT
+    cpu_set_t set;
+    if (sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);
+#endif
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (int)online : 1;
+}
+
+#pragma GCC visibility pop
+
+PREFIX_t *PREFIX_create(int threads) {
+    int cores = usable_cores();
+    threads = threads == 0 ? cores : threads;
+    if (threads < 1 || threads > MOST_THREADS || !(CPU_IS_FIT)) return 0;
+    size_t size = sizeof(PREFIX_t) + threads * sizeof(share_t);
+    PREFIX_t *session = aligned_alloc(_Alignof(PREFIX_t), size);
+    if (!session || !share_weights()) {
+        free(session);
+        return 0;
+    }
+    memset(session, 0, size);
+    session->threads = threads;
+    session->started = 1;
+    session->spins = threads <= cores;
+    pthread_mutex_init(&session->turn, 0);
+    pthread_mutex_init(&session->lock, 0);
+    pthread_cond_init(&session->bell, 0);
+    session->bytes = ARENA_BYTES + threads * (size_t)SCRATCH_BYTES;
+    session->arena = allocate(session->bytes);
+    for (int thread = 0; session->arena && thread < threads; thread++) {
+        session->shares[thread].session = session;
+        session->shares[thread].scratch = session->arena + ARENA_BYTES + thread * (size_t)SCRATCH_BYTES;
+    }
+    for (; session->arena && session->started < threads; session->started++) {
+        share_t *share = &session->shares[session->started];
+        if (pthread_create(&share->thread, 0, serve, share)) break;
+    }
+    if (session->arena && session->started == threads) return session;
+    PREFIX_destroy(session);
+    return 0;
+}
+
+int PREFIX_run(PREFIX_t *session, const void *const *inputs, void *const *outputs) {
+    int is_whole = session && (inputs || INPUTS == 0) && outputs;
+    for (int at = 0; is_whole && at < INPUTS; at++) is_whole = inputs[at] != 0;
+    for (int at = 0; is_whole && at < OUTPUTS; at++) is_whole = outputs[at] != 0;
+    if (!is_whole) return 1;
+    pthread_mutex_lock(&session->turn);
+    session->failed = 0;
+    for (const call_t *call = calls; call->code && !session->failed; call++) {
+        for (int at = 0; at < call->count; at++) {
+            place_t place = places[call->first + at];
+            session->arguments[at] = place.region == INPUT    ? (void *)inputs[place.at]
+                                     : place.region == OUTPUT ? outputs[place.at]
+                                     : place.region == ARENA  ? session->arena + place.at
+                                                              : weights + place.at;
+        }
+        session->call = call;
+        if (session->threads > 1 && call->work > 1) {
+            deal(session);
+        } else {
+            run_items(session, 0, 0, call->work);
+        }
+    }
+    int status = session->failed ? 2 : 0;
+    pthread_mutex_unlock(&session->turn);
+    return status;
+}
+
+void PREFIX_destroy(PREFIX_t *session) {
+    if (!session) return;
+    session->closed = 1;
+    ring(session);
+    for (int thread = 1; thread < session->started; thread++) pthread_join(session->shares[thread].thread, 0);
+    pthread_cond_destroy(&session->bell);
+    pthread_mutex_destroy(&session->lock);
+    pthread_mutex_destroy(&session->turn);
+    if (session->arena) munmap(session->arena, mapped_size(session->bytes));
+    free(session);
+    leave_weights();
+}
