@@ -29,7 +29,15 @@ pub fn emit<M: Machine>(machine: &mut M, code: &Code, frame: &mut Frame) {
     }
 
     let holders = vec![None; machine.isa().vector_registers()];
-    let mut allocator = Allocator { machine, frame, values, holders, locked: 0 };
+    let mut allocator = Allocator {
+        machine,
+        frame,
+        values,
+        holders,
+        locked: 0,
+        freed: Vec::new(),
+        first_temporary: code.outgoing.len(),
+    };
     for (at, step) in code.steps.iter().enumerate() {
         match step {
             Step::Incoming => allocator.assign(at, at),
@@ -58,6 +66,9 @@ struct Allocator<'a, M> {
     holders: Vec<Option<Virtual>>,
     /// A bit for each register that the current instruction needs.
     locked: u64,
+    /// The registers that have been given up, the latest last, and the first that is no accumulator's.
+    freed: Vec<Vreg>,
+    first_temporary: Vreg,
 }
 
 impl<M: Machine> Allocator<'_, M> {
@@ -71,6 +82,10 @@ impl<M: Machine> Allocator<'_, M> {
     fn release(&mut self, register: Vreg) {
         if let Some(value) = self.holders[register].take() {
             self.values[value].register = None;
+            if M::HAS_LANE_ACCESS {
+                self.freed.retain(|&own| own != register);
+                self.freed.push(register);
+            }
         }
     }
 
@@ -108,6 +123,17 @@ impl<M: Machine> Allocator<'_, M> {
         register
     }
 
+    /// On a machine that moves its loads up, takes the register that lets one move furthest.
+    fn longest_free(&mut self) -> Option<Vreg> {
+        let is_free = |&own: &Vreg| self.holders[own].is_none() && self.locked >> own & 1 == 0;
+        let free = (self.first_temporary..self.holders.len())
+            .filter(|_| M::HAS_LANE_ACCESS)
+            .filter(is_free);
+        let register = free.min_by_key(|own| self.freed.iter().position(|freed| freed == own))?;
+        self.locked |= 1 << register;
+        Some(register)
+    }
+
     /// Puts a copy of the value in a register.
     fn fetch(&mut self, value: Virtual, into: Vreg) {
         match self.values[value] {
@@ -118,7 +144,7 @@ impl<M: Machine> Allocator<'_, M> {
 
     fn in_register(&mut self, value: Virtual) -> Vreg {
         self.values[value].register.unwrap_or_else(|| {
-            let register = self.take_register();
+            let register = self.longest_free().unwrap_or_else(|| self.take_register());
             self.fetch(value, register);
             self.assign(value, register);
             register

@@ -293,7 +293,7 @@ impl Demand {
         let spilling = 1.0 + 8.0 * (self.registers / allowed - 0.8).max(0.0);
         let all = 2000.0
             + spilling * parts.iter().map(|part| part.powi(3)).sum::<f64>().cbrt()
-            + 0.5 * self.unrolled;
+            + 0.5 * self.arithmetic / self.trips;
         [issue, memory, traffic, latency, start, all]
     }
 
@@ -308,7 +308,9 @@ impl Demand {
             + 4.0 * self.stores
             + 10.0;
         let block = self.threads * thread + self.block_bytes / 16.0 + 60.0;
-        20_000.0 + (self.blocks / f64::from(gpu.units)).ceil() * block + 4.0 * self.unrolled
+        20_000.0
+            + (self.blocks / f64::from(gpu.units)).ceil() * block
+            + 40.0 * self.arithmetic / self.trips
     }
 }
 

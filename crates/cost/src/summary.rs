@@ -1,9 +1,13 @@
 //! The few quantities that decide a nest's speed, worked out so that trees need not learn them.
 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
-use tunesmith_ir::{Atom, Index, Target, Var};
+use tunesmith_ir::{Atom, Index, Isa, Target, Var};
 
 use crate::footprint::{Footprints, iterations};
+
+/// In instructions on NEON: a loop's own, and what an operand without a register costs in a trip.
+const NEON_LOOP: f64 = 6.0;
+const NEON_RELOAD: f64 = 6.0;
 
 // Round figures for one core of the last ten years. The trees correct them.
 const OPERATIONS_PER_CYCLE: f64 = 2.0;
@@ -131,6 +135,16 @@ impl Summary {
         let issue = (nest.arithmetic / OPERATIONS_PER_CYCLE)
             .max(loads_per_operation / LOADS_PER_CYCLE)
             + LOAD_FRICTION * loads_per_operation;
+        let issue = match target.isa {
+            Isa::Neon => {
+                let (loads, registers) = neon_operands(nest, tile);
+                let reloads =
+                    (accumulators + registers - target.isa.vector_registers() as f64).max(0.0);
+                (nest.arithmetic + (loads + NEON_RELOAD * reloads + NEON_LOOP) / body)
+                    / OPERATIONS_PER_CYCLE
+            }
+            _ => issue,
+        };
         let inner_trips = footprints.loops.iter().find(|l| l.kind == LoopKind::Serial);
         // Summing across the lanes costs about as much as a transposition.
         let across =
@@ -178,6 +192,32 @@ impl Summary {
             cycles: (overlapped(compute, memory) + waits) / (threads * balance) + dispatch,
         }
     }
+}
+
+/// On NEON a load is an instruction like any other, but brings two vectors, or four scalars to
+/// multiply by. Gives the loads in the tile's body, and the registers that its operands keep.
+fn neon_operands(nest: &Nest, tile: &[Loop]) -> (f64, f64) {
+    let of_read = |read: &Access| {
+        let moves = |each: &&Loop| {
+            matches!(each.kind, LoopKind::Unrolled | LoopKind::Interleaved)
+                && read.offset.uses(each.var)
+        };
+        let loops = || tile.iter().filter(moves);
+        let (all, side) = (iterations(loops()), iterations(loops().filter(|each| !each.reduces)));
+        let along = |stride, multiple| {
+            loops().find(|l| read.offset.stride(l.var) == Some(stride) && l.extent % multiple == 0)
+        };
+        match (Lanes::of(read, nest), along(1, 4), along(4, 2)) {
+            (Lanes::Contiguous, _, pairs) => (all / if pairs.is_some() { 2.0 } else { 1.0 }, side),
+            (_, Some(each), _) => (all / 4.0, if each.reduces { side } else { side / 4.0 }),
+            _ => (all, 1.0),
+        }
+    };
+    nest.accesses
+        .iter()
+        .skip(1)
+        .map(of_read)
+        .fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
 }
 
 /// Prefetchers hide most of the shorter of the two behind the longer.

@@ -1,4 +1,5 @@
-//! AArch64 instructions in a list, with labels, constants, and loads joined into pairs.
+//! AArch64 instructions in a list, with labels and constants. Loads are joined into pairs, and
+//! moved up, since a small core runs in order and would wait for one that is used at once.
 
 use std::fmt::Write;
 
@@ -22,6 +23,9 @@ impl Default for Bytes {
     }
 }
 
+/// How many bytes of code a load may be moved past.
+const LEAD: usize = 4 * 8;
+
 /// The last whole vector that was loaded alone.
 #[derive(Clone, Copy)]
 struct Load {
@@ -43,6 +47,8 @@ pub struct Assembler {
     /// Where each vector register was last read or written.
     touched: [usize; 32],
     last_load: Option<Load>,
+    /// No load moves to before this.
+    fence: usize,
     is_too_large: bool,
 }
 
@@ -70,13 +76,14 @@ impl Assembler {
     }
 
     pub fn place_label(&mut self, label: Label) {
-        (self.labels[label.0], self.last_load) = (self.position(), None);
+        self.labels[label.0] = self.position();
+        self.fence();
     }
 
     pub fn jump(&mut self, to: Label) {
         self.jumps.push((self.position(), to));
-        self.last_load = None;
         asm!(self; nop);
+        self.fence();
     }
 
     /// After a comparison. Only a jump back is known to be near enough for one instruction.
@@ -89,7 +96,7 @@ impl Assembler {
             (None, true) => asm!(self; b.ge 8),
             (None, false) => asm!(self; b.lt 8),
         }
-        self.last_load = None;
+        self.fence();
         if back.is_none() {
             self.jump(to);
         }
@@ -104,6 +111,7 @@ impl Assembler {
     pub fn end_unless_zero(&mut self, start: usize) {
         let distance = (self.position() - start) as i32;
         self.patch(start, |own| asm!(own; cbz w16, distance));
+        self.fence();
     }
 
     pub fn touch(&mut self, registers: impl IntoIterator<Item = Vreg>) {
@@ -112,7 +120,7 @@ impl Assembler {
 
     /// Keeps later loads from moving up to here: memory or an address has changed.
     pub fn fence(&mut self) {
-        self.last_load = None;
+        (self.fence, self.last_load) = (self.position(), None);
     }
 
     /// Turns the last load into one of a pair, if this one continues it and can be made that early.
@@ -131,8 +139,21 @@ impl Assembler {
         };
         let (first, second, at) = (last.register as u8, register as u8, last.offset as i32);
         self.patch(last.position, |own| asm!(own; ldp Q(first), Q(second), [XSP(base), at]));
+        self.touched[register] = last.position + 4;
         self.last_load = None;
         true
+    }
+
+    /// Moves the load that has just been emitted as far up as is safe and useful.
+    pub fn hoist_load(&mut self, register: Vreg) {
+        let own = self.position() - 4;
+        let to = own.saturating_sub(LEAD).max(self.fence).max(self.touched[register]).min(own);
+        self.ops.0.ops[to..].rotate_right(4);
+        self.touched.iter_mut().filter(|at| **at > to).for_each(|at| *at += 4);
+        if let Some(last) = self.last_load.as_mut().filter(|last| last.position >= to) {
+            last.position = if last.position == own { to } else { last.position + 4 };
+        }
+        self.touched[register] = to + 4;
     }
 
     /// Its offset among the constants.

@@ -212,6 +212,7 @@ impl Machine for Neon {
         asm!(self.code; mrs x16, FPCR; stp x16, xzr, [sp, CALLER_FPCR]);
         self.set(16, KERNEL_FPCR);
         asm!(self.code; msr FPCR, x16);
+        self.code.fence();
         let [buffers, scratch, begin, end] = homes;
         (
             entry,

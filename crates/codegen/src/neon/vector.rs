@@ -43,6 +43,7 @@ impl Neon {
         let (base, offset) = self.address(place, bytes);
         if !(bytes == 16 && self.code.pair_with_last(register.into(), base, offset)) {
             self.emit_load(register, (base, offset), bytes);
+            self.code.hoist_load(register.into());
         }
     }
 

@@ -18,6 +18,11 @@ const HOPELESS: f64 = 4.0;
 
 const LONG_KERNEL_CYCLES: f64 = 1e7;
 
+/// A GPU's tile gets better only when several of its knobs turn together. So its descent begins
+/// again so often, from the best point with so many knobs set at random.
+const GPU_RESTARTS: usize = 8;
+const SHAKEN: usize = 3;
+
 /// A configuration and its estimated cycles.
 type Point = (f64, Vec<u16>);
 
@@ -67,10 +72,28 @@ impl Space {
     /// opposite order may end elsewhere. For one point, only a long kernel is worth that time.
     fn descents(&self, variant: &Variant, parts: &[Part], count: usize) -> Vec<Point> {
         let mut knobs: Vec<_> = parts.iter().flat_map(|part| part.knobs.clone()).collect();
-        let mut descents = vec![self.descend(variant, parts, &knobs)];
+        let initial = &variant.knobs.initial;
+        let mut descents = vec![self.descend(variant, parts, &knobs, initial.clone())];
         if count > 1 || descents[0].first().is_none_or(|end| end.0 > LONG_KERNEL_CYCLES) {
             knobs.reverse();
-            descents.push(self.descend(variant, parts, &knobs));
+            descents.push(self.descend(variant, parts, &knobs, initial.clone()));
+        }
+        if self.target.isa.gpu().is_some() {
+            let mut rng = fastrand::Rng::with_seed(0);
+            for _ in 0..GPU_RESTARTS {
+                let best = descents
+                    .iter()
+                    .filter_map(|own| own.first())
+                    .min_by(|a, b| a.0.total_cmp(&b.0));
+                let mut start = best.map_or(initial, |best| &best.1).clone();
+                rng.shuffle(&mut knobs);
+                for &knob in
+                    knobs.iter().filter(|&&knob| variant.knobs.sizes[knob] > 1).rev().take(SHAKEN)
+                {
+                    start[knob] = rng.usize(..variant.knobs.sizes[knob]) as u16;
+                }
+                descents.push(self.descend(variant, parts, &knobs, start));
+            }
         }
         let mut points: Vec<_> = interleave(descents).into_iter().map(|point| point.1).collect();
         points.dedup();
@@ -78,7 +101,13 @@ impl Space {
     }
 
     /// Where the descent ends, followed by the other points that it met, best first.
-    fn descend(&self, variant: &Variant, parts: &[Part], knobs: &[usize]) -> Vec<Point> {
+    fn descend(
+        &self,
+        variant: &Variant,
+        parts: &[Part],
+        knobs: &[usize],
+        mut config: Vec<u16>,
+    ) -> Vec<Point> {
         let (recipe, mut met) = (&variant.recipe, FxHashMap::<u64, Point>::default());
         let is_own = |stage| parts.iter().any(|part| part.stage == stage);
         let serves = |stage| {
@@ -97,7 +126,6 @@ impl Space {
             met.insert(identity, (cycles, config.clone()));
             Some((cycles, identity))
         };
-        let mut config = variant.knobs.initial.clone();
         let mut best = estimate(&config);
         let mut unchanged = 0;
         for &knob in knobs.iter().cycle().take(SWEEPS * knobs.len()) {

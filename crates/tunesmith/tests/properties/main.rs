@@ -87,8 +87,8 @@ fn main() {
     for (name, property, cases) in PROPERTIES {
         for (place, venue, share) in venues {
             // One needs results, and the other vectors of eight lanes.
-let unsuited = [("elementary_functions", "nvrtc"), ("examples_in_the_manual", "neon")];
-if unsuited.iter().any(|own| name == own.0 && place.starts_with(own.1)) {
+            let unsuited = [("elementary_functions", "nvrtc"), ("examples_in_the_manual", "neon")];
+            if unsuited.iter().any(|own| name == own.0 && place.starts_with(own.1)) {
                 continue;
             }
             let run =
