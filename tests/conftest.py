@@ -9,9 +9,10 @@ from support import Tunesmith
 
 @pytest.fixture(autouse=True)
 def database(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
-    """The default tuning database, so that no test reads or writes the user's."""
+    """The default tuning database. No test reads or writes the user's, or the user's cache."""
     path = tmp_path / "tuning.db"
     monkeypatch.setenv("TUNESMITH_DB", str(path))
+    monkeypatch.setenv("TUNESMITH_CACHE", str(tmp_path / "cache"))
     return path
 
 

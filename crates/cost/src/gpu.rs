@@ -9,6 +9,9 @@ use crate::summary::usual_stride;
 const BANKS: usize = 32;
 const SECTOR: f64 = 8.0;
 const LINE: i64 = 32;
+/// A CPU's prefetcher follows a stretch of this many elements, and its first cache keeps so many bytes.
+const LONG_RUN: f64 = 256.0;
+const SMALL_BYTES: f64 = 16384.0;
 const SCHEDULERS: f64 = 4.0;
 const REGISTER_FILE: f64 = 65536.0;
 const MOST_REGISTERS: f64 = 255.0;
@@ -70,6 +73,8 @@ pub struct Demand {
     /// What a block reads past the first cache, and the weights that the whole kernel reads.
     pub block_bytes: f64,
     pub weight_bytes: f64,
+    /// The part of a block's bytes that comes in short stretches.
+    pub scattered_bytes: f64,
     /// The outputs that lie side by side in a thread's tile, which a CPU puts in one vector.
     pub lanes: f64,
 }
@@ -197,10 +202,13 @@ impl Demand {
                     let read = pattern(&access.offset);
                     let inner =
                         by_stride(&access.offset, nest, |each| each.kind != LoopKind::Block);
-                    let wasted = (SECTOR / run(&access.offset, &inner)).max(1.0);
+                    let run = run(&access.offset, &inner);
+                    let bytes = 4.0 * (count(&inner) * (SECTOR / run).max(1.0)).min(elements);
+                    demand.scattered_bytes +=
+                        if run < LONG_RUN && bytes > SMALL_BYTES { bytes } else { 0.0 };
                     demand.loads += trips * read.instructions;
                     demand.load_lines += trips * read.lines();
-                    demand.block_bytes += 4.0 * (count(&inner) * wasted).min(elements);
+                    demand.block_bytes += bytes;
                     demand.registers += read.instructions.min(32.0);
                     let instructions = read.instructions;
                     (read, instructions)
@@ -214,7 +222,7 @@ impl Demand {
         demand
     }
 
-    pub fn values(&self) -> [f64; 23] {
+    pub fn values(&self) -> [f64; 24] {
         [
             self.blocks,
             self.threads,
@@ -238,6 +246,7 @@ impl Demand {
             self.store_lines,
             self.block_bytes,
             self.weight_bytes,
+            self.scattered_bytes,
             self.lanes,
         ]
     }
@@ -299,18 +308,24 @@ impl Demand {
 
     /// A thread's tile is a CPU's register tile, and shared memory is only one more copy.
     fn cycles_on_a_cpu(&self, gpu: Gpu) -> f64 {
-        let lanes = self.lanes.min(16.0);
+        let lanes =
+            [16.0, 8.0, 4.0].into_iter().find(|lanes| self.lanes % lanes == 0.0).unwrap_or(1.0);
         let vectors = self.accumulators / lanes;
-        let spilling = (vectors / 16.0).max(1.0) * if self.shared_bytes > 0.0 { 3.0 } else { 1.0 };
-        let each = (self.arithmetic / lanes / vectors.min(8.0) * 4.0)
-            .max(self.loads * Gpu::WIDEST as f64 / lanes / 2.0);
-        let thread = spilling * (each + self.trips * (2.0 + 4.0 * self.divisions))
-            + 4.0 * self.stores
+        let spilling =
+            (vectors / 24.0).max(1.0).powi(2) * if self.shared_bytes > 0.0 { 3.0 } else { 1.0 };
+        let operands = self.trips * self.unrolled / self.accumulators
+            * (self.lanes / lanes + self.accumulators / self.lanes);
+        let terms = self.arithmetic / lanes * (4.0 / vectors).max(0.5) + 0.3 * operands;
+        let thread = spilling * (terms + self.trips * (1.0 + 4.0 * self.divisions))
+            + 2.0 * self.stores
             + 10.0;
-        let block = self.threads * thread + self.block_bytes / 16.0 + 60.0;
+        let block =
+            self.threads * (thread + self.scattered_bytes / 16.0) + self.block_bytes / 16.0 + 100.0;
+        // The driver's compiler takes seconds over a long body.
+        let length = self.arithmetic / self.trips;
         20_000.0
-            + (self.blocks / f64::from(gpu.units)).ceil() * block
-            + 40.0 * self.arithmetic / self.trips
+            + (self.blocks / f64::from(gpu.units)).ceil() * block * (1.0 + length / 4000.0)
+            + 40.0 * length
     }
 }
 

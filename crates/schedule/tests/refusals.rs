@@ -1,6 +1,6 @@
 //! Illegal schedules are refused, each with its reason.
 
-use tunesmith_ir::{Caches, Isa, Target, Task, language};
+use tunesmith_ir::{Api, Caches, Gpu, Isa, Target, Task, language};
 use tunesmith_schedule::{Schedule, lower};
 
 const MATMUL: &str = "def f(A: f32[40, 50], B: f32[50, 60]) -> Y {
@@ -14,8 +14,12 @@ const STAGES: &str = "def f(X: f32[8, 30], W: const f32[30]) -> Y {
 }";
 
 fn assert_refused(source: &str, cases: &[(&str, &str)]) {
+    assert_refused_on(Isa::Avx2, source, cases);
+}
+
+fn assert_refused_on(isa: Isa, source: &str, cases: &[(&str, &str)]) {
     let task = Task::row_major(language::parse(source).unwrap());
-    let target = Target { isa: Isa::Avx2, caches: Caches::default(), threads: 2 };
+    let target = Target { isa, caches: Caches::default(), threads: 2 };
     for (steps, reason) in cases {
         let schedule = steps.replace("; ", "\n").parse::<Schedule>();
         let error = schedule.and_then(|schedule| lower(&task, &schedule, &target)).err();
@@ -95,4 +99,43 @@ fn algorithms_that_do_not_apply() {
         ],
     );
     assert_refused(STAGES, &[("Z: strassen 1", "not a product"), ("Y: im2col E", "no reduction")]);
+}
+
+#[test]
+fn steps_for_another_kind_of_processor_and_beyond_a_gpus_limits() {
+    assert_refused(
+        MATMUL,
+        &[("Y: thread i", "only a GPU has"), ("Y: share k A", "only a GPU has")],
+    );
+    let gpu = Gpu {
+        api: Api::Cuda,
+        ordinal: 0,
+        capability: 75,
+        units: 4,
+        warp: 32,
+        threads: 256,
+        shared_bytes: 4096,
+    };
+    assert_refused_on(
+        Isa::Gpu(gpu),
+        MATMUL,
+        &[
+            ("Y: parallel i", "marked for a CPU"),
+            ("Y: prefetch A i", "on a GPU use `share`"),
+            ("Y: block k", "would race"),
+            ("Y: virtual k", "unroll it"),
+            ("Y: thread i j", "2400 threads in a block, and the most is 256"),
+            ("Y: unroll i j", "2400 outputs"),
+            ("Y: reorder k i", "before the loops over terms"),
+            ("Y: share i A", "serial loop over terms"),
+            ("Y: share k A; Y: share k B", "in one step"),
+            ("Y: pipeline 2", "`share` must come before"),
+            ("Y: share k A; Y: pipeline 3", "copies in the background"),
+            (
+                "Y: split k 25; Y: thread j; Y: share k.0 B",
+                "bytes of shared memory, and a block has 4096",
+            ),
+            ("Y: split k 10; Y: unroll j; Y: share k.0 B", "would fetch 600 elements"),
+        ],
+    );
 }

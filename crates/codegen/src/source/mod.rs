@@ -7,13 +7,14 @@ mod index;
 mod merge;
 mod opencl;
 mod scalar;
+mod sums;
 mod thread;
 mod vector;
 
 use std::collections::BTreeMap;
 
 use tunesmith_ir::loops::{
-    Block, BufferKind, Kernel, Launch, Op, Routine, Stmt, Sync, for_each_block,
+    Block, BufferKind, Kernel, Launch, Op, Phase, Routine, Stmt, Sync, for_each_block,
 };
 use tunesmith_ir::{Api, DType, Index, Isa, Var};
 
@@ -90,7 +91,17 @@ pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
         let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
         let launch = routine.launch(kernel, format!("{prefix}_{number}"));
         let (text, depth) = (format!("// {}\n", identifier(&kernel.name, number)), 0);
-        let mut writer = Writer { routine, kernel, dialect, buffers: &buffers, vars, text, depth };
+        let mut writer = Writer {
+            routine,
+            kernel,
+            dialect,
+            buffers: &buffers,
+            vars,
+            text,
+            depth,
+            wants_packing: isa.gpu().is_some_and(|gpu| gpu.api == Api::OpenCl && gpu.warp == 1),
+            packing: None,
+        };
         writer.kernel(&launch);
         kernels.push(writer.text);
         launches.push(launch);
@@ -124,6 +135,9 @@ struct Writer<'a> {
     vars: Vec<String>,
     text: String,
     depth: usize,
+    wants_packing: bool,
+    /// The lanes of the vectors that hold the current tile's first accumulators, and how many those are.
+    packing: Option<(usize, usize)>,
 }
 
 impl Writer<'_> {
@@ -145,8 +159,7 @@ impl Writer<'_> {
                 element: if buffer.dtype == DType::Bool { "u8" } else { value_type(buffer.dtype) },
                 kind: buffer.kind,
                 is_written,
-                is_constant: buffer.kind == BufferKind::Packed
-                    && kernel.phase == tunesmith_ir::loops::Phase::Run,
+                is_constant: buffer.kind == BufferKind::Packed && kernel.phase == Phase::Run,
                 scratch_offset: routine.scratch_offset(position),
             }
         });
@@ -221,7 +234,10 @@ impl Writer<'_> {
                 }
             }
         });
-        for (number, dtype) in types {
+        self.packing = self.wants_packing.then(|| sums::packing(body)).flatten();
+        let (width, packed) = self.packing.unwrap_or((1, 0));
+        (0..packed / width).for_each(|number| self.line(format!("float{width} w{number} = 0;")));
+        for (number, dtype) in types.split_off(&packed) {
             let (kind, zero) = match self.kernel.lanes == 1 || dtype == DType::I64 {
                 true => (value_type(dtype), "0"),
                 false => (vector::vector_type(dtype), "{0}"),
@@ -247,9 +263,10 @@ impl Writer<'_> {
             let index = &self.kernel.bases[base];
             self.line(format!("const {} b{base} = {};", self.index_type(index), self.index(index)));
         }
-        match self.kernel.lanes {
-            1 => self.thread_block(block, &live),
-            _ => self.vector_block(block, &live),
+        if self.kernel.lanes > 1 {
+            self.vector_block(block, &live);
+        } else if !self.packed_block(block) {
+            self.thread_block(block, &live);
         }
         self.line("}");
     }

@@ -9,7 +9,8 @@ use super::{Writer, merge, value_type};
 const LANES: [&str; 4] = ["x", "y", "z", "w"];
 
 impl Writer<'_> {
-    pub(super) fn thread_block(&mut self, block: &Block, live: &[bool]) {
+    /// Gives the text of each value.
+    pub(super) fn thread_block(&mut self, block: &Block, live: &[bool]) -> Vec<String> {
         let vectors = merge::vectors(self.kernel, block, live);
         let mut names: Vec<_> = (0..block.insts.len()).map(|at| format!("v{at}")).collect();
         for (at, inst) in block.insts.iter().enumerate().filter(|own| live[own.0]) {
@@ -80,13 +81,16 @@ impl Writer<'_> {
                 Op::Index(position) => {
                     format!("const {kind} v{at} = {};", self.position(position, 0))
                 }
-                Op::Take(number) => format!("const {kind} v{at} = a{number};"),
-                Op::Set(number, value) => format!("a{number} = {};", name(*value)),
+                Op::Take(number) => format!("const {kind} v{at} = {};", self.accumulator(*number)),
+                Op::Set(number, value) => {
+                    format!("{} = {};", self.accumulator(*number), name(*value))
+                }
                 Op::Fail(value) => format!("{}*failed = 1;", when(Some(*value))),
                 _ => format!("const {kind} v{at} = {};", self.arithmetic(block, inst, &name)),
             };
             self.line(line);
         }
+        names
     }
 
     fn place(

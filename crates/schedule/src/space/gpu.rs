@@ -38,8 +38,16 @@ pub struct Grid {
     /// The operands that go through shared memory, and the buffers for them.
     shared: Knob<Vec<TensorId>>,
     buffers: Knob<i64>,
-    /// Whether weights lie along the depth, and not along the outputs.
-    has_deep_weights: Knob<bool>,
+    packing: Knob<Packing>,
+}
+
+/// How weights are laid out.
+#[derive(Clone, Copy, PartialEq)]
+enum Packing {
+    AlongOutputs,
+    AlongDepth,
+    /// A block's columns of them lie together. On a CPU, that pays for an input too.
+    InPanels,
 }
 
 fn term_reads(program: &Program, stage: TensorId) -> Vec<&Read> {
@@ -130,8 +138,8 @@ impl Grid {
         }
         let is_product = operands.len() > 1;
         let shared = knobs.add_starting_at(
-            [Vec::new()].into_iter().chain((!operands.is_empty()).then_some(operands)),
-            |own| !is_cpu && own.len() > 1,
+            [Vec::new()].into_iter().chain((!operands.is_empty() && !is_cpu).then_some(operands)),
+            |own| own.len() > 1,
         );
         let most_buffers = if gpu.copies_in_background() { 4 } else { 2 };
         let buffers =
@@ -141,9 +149,9 @@ impl Grid {
             let (extent, threads) = (extents[side], i64::from(gpu.threads).min(512));
             let (most, wanted) = match (side, is_cpu, is_product) {
                 (BATCH, ..) => ([1, threads.min(32), 1], [1, 1, 1]),
-                (ROWS, true, _) => ([1, threads, 12], [1, 1, 4]),
+                (ROWS, true, _) => ([1, threads, 14], [1, 1, 4]),
                 (COLUMNS, true, _) => ([1, threads, 64], [1, 1, 32]),
-                (_, true, _) => ([4, 1, 16], [1, 1, 1]),
+                (_, true, _) => ([1, 1, 16], [1, 1, 1]),
                 (ROWS, _, true) => ([8, threads, 4], [1, 8, 4]),
                 (COLUMNS, _, true) => ([4, threads, 4], [1, 8, 4]),
                 (_, _, true) => ([16, threads, 4], [4, 1, 4]),
@@ -161,22 +169,39 @@ impl Grid {
                 knobs.add_starting_at(choices, |&size| Some(size) == start)
             })
         });
-        let has_weights = !weights(program, stage).is_empty() && extents[DEPTH] > 1;
-        let has_deep_weights =
-            knobs.add([false, true].into_iter().take(1 + usize::from(has_weights)));
-        Self { cuts, order: knobs.add(ORDERS), shared, buffers, has_deep_weights }
+        let has_weights = !copied(program, stage, is_cpu).is_empty() && extents[DEPTH] > 1;
+        let packings = [Packing::AlongOutputs, Packing::InPanels, Packing::AlongDepth];
+        let packing = knobs.add(packings.into_iter().take(if has_weights { 3 } else { 1 }));
+        Self { cuts, order: knobs.add(ORDERS), shared, buffers, packing }
     }
 
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<()> {
         split_divided(sketch, stage)?;
         let (groups, mut shared) = (groups(&sketch.program, stage), self.shared.get(config));
         let outputs = groups[..DEPTH].concat();
-        let order = match self.has_deep_weights.get(config) {
-            true => [outputs, groups[DEPTH].clone()].concat(),
-            false => [groups[DEPTH].clone(), outputs].concat(),
+        let (packing, gpu) = (self.packing.get(config), sketch.target.isa.gpu()?);
+        let order = match packing {
+            Packing::AlongDepth => [outputs, groups[DEPTH].clone()].concat(),
+            _ => [groups[DEPTH].clone(), outputs].concat(),
         };
-        for read in weights(&sketch.program, stage) {
-            let copy = lay_out(sketch, stage, &read, &order)?;
+        let width: i64 = self.cuts[COLUMNS].iter().map(|knob| knob.get(config)).product();
+        for read in copied(&sketch.program, stage, gpu.warp == 1) {
+            let (program, is_input) =
+                (&sketch.program, sketch.program.func.tensor(read.tensor).role == Role::Input);
+            let moves = |side: usize| {
+                groups[side].iter().any(|each| program.read_offset(stage, &read).uses(each.var))
+            };
+            let is_panel = packing == Packing::InPanels
+                && groups[COLUMNS].len() == 1
+                && moves(COLUMNS)
+                && !moves(ROWS);
+            if is_input && !is_panel {
+                continue;
+            }
+            let copy = lay_out(sketch, stage, &read, &order, is_panel.then_some(width))?;
+            if is_input && copy != read.tensor {
+                arrange_plainly(sketch, copy, gpu)?;
+            }
             shared.iter_mut().filter(|own| **own == read.tensor).for_each(|own| *own = copy);
         }
 
@@ -218,12 +243,12 @@ impl Grid {
     }
 }
 
-/// The term's reads of constant arguments that nothing else reads.
-fn weights(program: &Program, stage: TensorId) -> Vec<Read> {
+/// The term's reads of constant arguments, and of inputs if wanted, that nothing else reads.
+fn copied(program: &Program, stage: TensorId, with_inputs: bool) -> Vec<Read> {
     let all = program.func.stages.iter().flat_map(|stage| stage.body.reads());
     let is_own = |read: &&Read| {
         let declared = program.func.tensor(read.tensor);
-        declared.role == Role::Constant
+        (declared.role == Role::Constant || (with_inputs && declared.role == Role::Input))
             && declared.shape.iter().filter(|&&extent| extent > 1).count() > 1
             && all.clone().filter(|other| other.tensor == read.tensor).count() == 1
     };
@@ -232,9 +257,15 @@ fn weights(program: &Program, stage: TensorId) -> Vec<Read> {
     term_reads(program, stage).into_iter().filter(|_| is_summed).filter(is_own).cloned().collect()
 }
 
-/// Orders a weight's axes like the loops that move along them, in rows of whole vectors. Gives the
+/// Orders a weight's axes like the loops that move along them, in rows of whole vectors or in panels. Gives the
 /// tensor that the stage then reads.
-fn lay_out(sketch: &mut Sketch, stage: TensorId, read: &Read, order: &[Loop]) -> Option<TensorId> {
+fn lay_out(
+    sketch: &mut Sketch,
+    stage: TensorId,
+    read: &Read,
+    order: &[Loop],
+    panel: Option<i64>,
+) -> Option<TensorId> {
     let (program, copy) = (&sketch.program, TensorId(sketch.program.func.tensors.len()));
     let shape = &program.func.tensor(read.tensor).shape;
     let mut axes: Vec<usize> = (0..shape.len()).collect();
@@ -248,7 +279,23 @@ fn lay_out(sketch: &mut Sketch, stage: TensorId, read: &Read, order: &[Loop]) ->
     let (mut layout, last) =
         (Layout(axes.iter().map(|&axis| Piece { axis, step: 1 }).collect()), *axes.last()?);
     let is_ragged = shape[last] % Gpu::WIDEST != 0 && shape[last] > 2 * Gpu::WIDEST;
-    if is_ragged {
+    if let Some(step) = panel.filter(|&width| 1 < width && width < shape[last]) {
+        // Axes that the terms do not move along stay outside the panels.
+        let is_summed = |axis: &usize| {
+            order
+                .iter()
+                .any(|l| l.reduces && program.in_loops(stage, &read.subscripts[*axis]).uses(l.var))
+        };
+        let (summed, others): (Vec<_>, Vec<_>) =
+            axes[..axes.len() - 1].iter().copied().partition(is_summed);
+        let whole = |axis| Piece { axis, step: 1 };
+        layout.0 = others
+            .into_iter()
+            .map(whole)
+            .chain([Piece { axis: last, step }])
+            .chain(summed.into_iter().chain([last]).map(whole))
+            .collect();
+    } else if is_ragged {
         layout.0.insert(axes.len() - 1, Piece { axis: last, step: Gpu::WIDEST });
     }
     let long = |layout: &Layout| {

@@ -11,6 +11,8 @@ mod refusals;
 mod report;
 mod running;
 mod schedules;
+#[cfg(target_os = "linux")]
+mod targets;
 #[cfg(unix)]
 mod tuning;
 
@@ -52,7 +54,8 @@ impl Sandbox {
         command
             .args(shlex::split(line).unwrap())
             .current_dir(&self.0)
-            .env("TUNESMITH_DB", self.path("test.db"));
+            .env("TUNESMITH_DB", self.path("test.db"))
+            .env("TUNESMITH_CACHE", self.path("cache"));
         command
     }
 

@@ -19,12 +19,13 @@ fn bad_sources_and_flags_are_refused_by_name() {
         ("run dense.te --dim N=0", &["`0`"]),
         ("run dense.te --dim N=2 --shape X=3x24", &["[N=2, 24]", "[3, 24]"]),
         ("run dense.te --dim N=5 --threads 0", &["0 threads"]),
-        ("run dense.te --dim N=5 --target cuda", &["`cuda` is not built yet"]),
+        ("run dense.te --dim N=5 --target tpu", &["`tpu` is unknown"]),
+        ("run dense.te --dim N=5 --device 1", &["only the targets cuda and opencl"]),
         ("run dense.te --dim N=5 --inputs text.onnx", &["text.onnx", ".npz"]),
         ("tune dense.te --dim N=5 --cost-model treegru", &["`treegru` is not built yet"]),
         ("tune dense.te --dim N=5 --budget soon", &["soon", "30s"]),
         ("tune dense.te --dim N=5 --db notes.txt", &["notes.txt", "not a Tunesmith database"]),
-        ("show dense.te --dim N=5 --stage source", &["not built yet"]),
+        ("show dense.te --dim N=5 --stage source", &["has no source"]),
         ("show dense.te --dim N=5 --stage asm --kernel other", &["`other`", "dense"]),
     ] {
         let (out, errors) = sandbox.exits(2, line);

@@ -98,6 +98,14 @@ fn main() {
             );
         }
     }
+    for name in ["dqn", "resnet18", "mobilenet", "lstm", "dcgan"] {
+        for capability in [75, 90] {
+            let is_wanted = name == "dqn" || std::env::var_os("TEST_ALL").is_some();
+            let run = move || sources::network_never_spills(name, capability);
+            let trial = Trial::test(format!("{name}::nvrtc_sm_{capability}"), run);
+            trials.push(trial.with_ignored_flag(!is_wanted || nvrtc_for(capability).is_none()));
+        }
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 

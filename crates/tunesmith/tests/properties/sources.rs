@@ -1,5 +1,7 @@
 //! Runs a routine through another compiler: on a GPU, or only as far as NVRTC.
 
+use libtest_mimic::Failed;
+use tunesmith::{Model, Options, Stage, Target, show};
 use tunesmith_codegen::render;
 use tunesmith_ir::loops::Routine;
 use tunesmith_ir::{Api, Gpu, Isa};
@@ -15,6 +17,24 @@ pub fn imagined(capability: u32) -> Isa {
 pub fn compiles(routine: &Routine, isa: Isa) -> Result<(), String> {
     let (source, gpu) = (render(routine, isa, "kernel").text(), isa.gpu().unwrap());
     nvrtc::compile(&source, gpu.capability).map(drop).map_err(|why| format!("{why}\n{source}"))
+}
+
+/// Every kernel of a network compiles under its default schedule, with no register spilled.
+pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
+    let mut options = Options::default();
+    (options.target, options.device) = (Target::Cuda, Some(format!("sm_{capability}")));
+    options.database = None;
+    let text = show(Model::open(format!("zoo:{name}"))?, &options, Stage::Source, None)?;
+    // Each task's source starts with the same prelude.
+    let first = text.lines().find(|line| !line.starts_with("//")).unwrap();
+    for task in text.split(first).skip(1) {
+        let log = nvrtc::compile(&format!("{first}{task}"), capability)?.log;
+        let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+        if log.matches(&format!(" {clean}")).count() != task.matches("__global__").count() {
+            return Err(format!("{log}\n{task}").into());
+        }
+    }
+    Ok(())
 }
 
 #[allow(unsafe_code, reason = "it runs generated code")]
