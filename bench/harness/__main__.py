@@ -20,12 +20,14 @@ from .sections import (
     convolutions,
     coordinator,
     cuda,
+    export,
     generation,
     lengths,
     matmuls,
     maxplus,
     models,
     networks,
+    opencl,
     ranges,
     search,
     serving,
@@ -51,9 +53,11 @@ SECTIONS = {
     "bandwidth": (bandwidth, ["PyTorch"]),
     "avx2": (avx2, []),
     "maxplus": (maxplus, []),
+    "export": (export, []),
+    "opencl": (opencl, ["CLBlast"]),
     "cuda": (cuda, []),
 }
-BY_DEFAULT = [name for name in SECTIONS if name not in ("vision", "cuda")]
+BY_DEFAULT = [name for name in SECTIONS if name not in ("vision", "opencl", "cuda")]
 
 
 def count(text: str) -> int:

@@ -13,6 +13,8 @@ PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn
 def release(peer: str) -> str:
     if peer == "OpenBLAS":
         number = np.show_config(mode="dicts")["Build Dependencies"]["blas"]["version"]
+    elif peer == "CLBlast":
+        number = execute("pkg-config", "--modversion", "clblast").strip()
     elif peer == "PyTorch":
         script = "from importlib.metadata import version; print(version('torch'))"
         number = execute(pytorch_python(), "-c", script).strip()

@@ -85,6 +85,8 @@ OPENBLAS = Peer(
     "OpenBLAS", "blas.openblas", environment={"OPENBLAS_NUM_THREADS": "{threads}"} | BEST_CORE
 )
 MKL = Peer("MKL", "blas.mkl", environment=OPENMP)
+CLBLAST = Peer("CLBlast", "clblast.shipped")
+CLBLAST_TUNED = Peer("CLBlast, tuned", "clblast.tuned")
 COPY = Peer("copy", "probes.copy", environment=OPENMP)
 READ = Peer("read", "probes.read", environment=OPENMP)
 FMA = Peer("FMA", "probes.fma", environment=OPENMP)

@@ -27,7 +27,7 @@ def checked_outputs(session: Session) -> Arrays:
 
 
 def timing(session: Session, turn_ms: float, profile: bool) -> dict[str, float]:
-    call_ms = kernel_ms = min(median_ms(call, turn_ms) for call in session.calls)
+    call_ms = kernel_ms = min(median_ms(call, turn_ms) for call in session.calls) / session.repeats
     if profile and session.profile:
         nodes = session.profile(turn_ms)
         # A profiler adds its own cost to each node. That raises the first figure and lowers the

@@ -20,17 +20,19 @@ int open_product(float *left, float *right, int count, int rows, int columns, in
     return status;
 }
 
-int set_parameters(const char *kernel, size_t count, const char **names, const size_t *values) {
+int set_parameters(const char *kernel, int count, const char **names, const size_t *values) {
     return CLBlastOverrideParameters(device, kernel, CLBlastPrecisionSingle, count, names, values);
 }
 
-int multiply(void) {
+int multiply(int times) {
     CLBlastLayout rows = CLBlastLayoutRowMajor;
     CLBlastTranspose plain = CLBlastTransposeNo;
-    int status = batch == 1
-        ? CLBlastSgemm(rows, plain, plain, m, n, k, 1, a, 0, k, b, 0, n, 0, y, 0, n, &queue, 0)
-        : CLBlastSgemmStridedBatched(rows, plain, plain, m, n, k, 1, a, 0, k, m * k, b, 0, n, k * n,
-                                     0, y, 0, n, m * n, batch, &queue, 0);
+    int status = 0;
+    while (times-- && !status)
+        status = batch == 1
+            ? CLBlastSgemm(rows, plain, plain, m, n, k, 1, a, 0, k, b, 0, n, 0, y, 0, n, &queue, 0)
+            : CLBlastSgemmStridedBatched(rows, plain, plain, m, n, k, 1, a, 0, k, m * k, b, 0, n,
+                                         k * n, 0, y, 0, n, m * n, batch, &queue, 0);
     return status ? status : clFinish(queue);
 }
 

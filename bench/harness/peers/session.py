@@ -41,6 +41,8 @@ class Session:
     outputs: Callable[[], Arrays] = dict
     profile: Callable[[float], Profile] | None = None
     """Profiles calls for so many milliseconds."""
+    repeats: int = 1
+    """How many times a call does the work."""
 
 
 def stopwatch(call: Call, duration_ms: float) -> list[float]:

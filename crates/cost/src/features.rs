@@ -201,6 +201,7 @@ mod tests {
                 accesses,
                 arithmetic: 1.0,
                 skipped: 0.0,
+staging: Default::default(),
                 useful_iterations,
             }],
             ranges,
@@ -291,6 +292,7 @@ mod tests {
             accesses: vec![],
             arithmetic: 1.0,
             skipped: 0.0,
+staging: Default::default(),
             useful_iterations: 1.0,
         };
         for nests in [vec![], vec![scalar]] {

@@ -101,7 +101,7 @@ impl Problem for Matmul {
             tile_start: 5,
             accesses,
             arithmetic: 1.0,
-            skipped: 0.0,
+            skipped: 0.0, staging: Default::default(),
             useful_iterations: 196.0 * 256.0 * 512.0,
         };
         let schedule = config[..9].iter().fold(0, |number, value| number * 16 + u64::from(*value));
