@@ -209,7 +209,9 @@ impl Demand {
                     demand.loads += trips * read.instructions;
                     demand.load_lines += trips * read.lines();
                     demand.block_bytes += bytes;
-                    demand.registers += read.instructions.min(32.0);
+                    // The compiler moves loads up, and keeps what overlapping windows read again.
+                    let loaded = read.instructions * read.width as f64;
+                    demand.registers += read.instructions.min(32.0) + (loaded - 64.0).max(0.0) / 4.0;
                     let instructions = read.instructions;
                     (read, instructions)
                 }

@@ -120,7 +120,7 @@ fn an_exported_library_gives_the_bits_that_run_does() {
     let sandbox = Sandbox::new();
     let x: Vec<_> = (0..4 * 84 * 84).map(|n| (n % 23) as f32 / 11.0 - 1.0).collect();
     sandbox.save("in.npz", &[("input", &[1, 4, 84, 84], &x)]);
-    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice(&x)).unwrap();
+    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice::<f32, u8>(&x)).unwrap();
     sandbox.exits(0, "run zoo:dqn --threads 2 --inputs in.npz --outputs out.npz");
     let expected = sandbox.load("out.npz", "output").1;
 
@@ -131,7 +131,7 @@ fn an_exported_library_gives_the_bits_that_run_does() {
     );
     assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 4);
     for library in ["libagent.a", "libagent.so"] {
-        assert_eq!(run_example(&sandbox, library, 0), bytemuck::cast_slice(&expected));
+        assert_eq!(run_example(&sandbox, library, 0), bytemuck::cast_slice::<f32, u8>(&expected));
     }
 }
 
@@ -146,10 +146,10 @@ fn exported_source_reports_an_index_out_of_range() {
     assert!(
         compiler.args(["-c", source]).current_dir(sandbox.path("out")).status().unwrap().success()
     );
-    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice(&[0, 3])).unwrap();
-    assert_eq!(run_example(&sandbox, "libmodel.o", 1), []);
-    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice(&[2, 1])).unwrap();
-    assert_eq!(run_example(&sandbox, "libmodel.o", 0), bytemuck::cast_slice(&[2f32, 1.0]));
+    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice::<i32, u8>(&[0, 3])).unwrap();
+    assert!(run_example(&sandbox, "libmodel.o", 1).is_empty());
+    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice::<i32, u8>(&[2, 1])).unwrap();
+    assert_eq!(run_example(&sandbox, "libmodel.o", 0), bytemuck::cast_slice::<f32, u8>(&[2f32, 1.0]));
 }
 
 #[test]

@@ -31,7 +31,8 @@ pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
         let log = nvrtc::compile(&format!("{first}{task}"), capability)?.log;
         let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
         if log.matches(&format!(" {clean}")).count() != task.matches("__global__").count() {
-            return Err(format!("{log}\n{task}").into());
+            let kernels: Vec<_> = task.lines().filter(|line| line.starts_with("// ")).collect();
+return Err(format!("{log}\n{kernels:?}").into());
         }
     }
     Ok(())
