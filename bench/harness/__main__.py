@@ -1,4 +1,4 @@
-"""Measure Tunesmith beside its peers, print the tables and rewrite docs/performance.md."""
+"""Measure Tunesmith beside its peers, print the tables and rewrite them in the docs."""
 
 import argparse
 import shlex
@@ -29,8 +29,12 @@ from .sections import (
     networks,
     opencl,
     ranges,
+    representations,
     search,
     serving,
+    study,
+    tvm,
+    untuned,
     vision,
 )
 from .settings import Settings
@@ -53,11 +57,15 @@ SECTIONS = {
     "bandwidth": (bandwidth, ["PyTorch"]),
     "avx2": (avx2, []),
     "maxplus": (maxplus, []),
+    "untuned": (untuned, ["ONNX Runtime"]),
+    "study": (study, []),
+    "representations": (representations, []),
+    "tvm": (tvm, ["TVM"]),
     "export": (export, []),
     "opencl": (opencl, ["CLBlast"]),
     "cuda": (cuda, []),
 }
-BY_DEFAULT = [name for name in SECTIONS if name not in ("vision", "opencl", "cuda")]
+BY_DEFAULT = [name for name in SECTIONS if name not in ("vision", "tvm", "opencl", "cuda")]
 
 
 def count(text: str) -> int:
@@ -92,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--large-budget", default="60s", help=f"for each tuning of {matmuls.LARGE}")
     add("--seeds", type=count, default=5, help="tunings for each search strategy")
     add("--genetic", action="store_true", help="compare genetic search too")
-    add("--print-only", action="store_true", help="leave docs/performance.md as it is")
+    add("--print-only", action="store_true", help="leave the docs as they are")
     arguments = parser.parse_intermixed_args()
     for section in arguments.sections:
         if section not in SECTIONS:
@@ -121,11 +129,12 @@ def main() -> None:
             operator_budget=arguments.operator_budget,
             large_budget=arguments.large_budget,
             cases=arguments.cases,
+            publishes=publish,
             scratch=Path(scratch),
         )
         for section in arguments.sections:
             try:
-                run(section, settings, command, publish)
+                run(section, settings, command)
             except Exception as error:
                 # The other sections may still be worth their minutes.
                 if not isinstance(error, BenchmarkError | OSError):
@@ -136,7 +145,7 @@ def main() -> None:
         sys.exit(f"failed: {', '.join(failed)}")
 
 
-def run(section: str, settings: Settings, command: str, publish: bool) -> None:
+def run(section: str, settings: Settings, command: str) -> None:
     module, peers = SECTIONS[section]
     if not settings.chosen(module.CASES):
         return
@@ -145,8 +154,8 @@ def run(section: str, settings: Settings, command: str, publish: bool) -> None:
     markdown = f"{module.measure(settings)}\n\n{conditions}"
     print(f"## {section}\n\n{markdown}\n", flush=True)
     print(f"{section} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-    if publish:
-        page.rewrite(section, markdown)
+    if settings.publishes:
+        page.rewrite(page.DOCS / getattr(module, "PAGE", "performance.md"), section, markdown)
 
 
 if __name__ == "__main__":

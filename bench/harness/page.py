@@ -1,16 +1,17 @@
-"""Markdown tables, and their places in docs/performance.md."""
+"""Markdown tables, and their places in the docs."""
 
 import platform
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 from .contestants import BenchmarkError, execute
 from .cpu import all_threads, cpu_info
 from .settings import BENCH
 from .tunesmith import binary
 
-PAGE = BENCH.parent / "docs" / "performance.md"
+DOCS = BENCH.parent / "docs"
 
 Row = Sequence[object]
 
@@ -40,11 +41,11 @@ def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
     )
 
 
-def rewrite(section: str, markdown: str) -> None:
+def rewrite(page: Path, section: str, markdown: str) -> None:
     """Replaces what stands between the section's two markers."""
     begin, end = f"<!-- begin {section} -->", f"<!-- end {section} -->"
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(begin)
+    before, _, rest = page.read_text(encoding="utf-8").partition(begin)
     _, found, after = rest.partition(end)
     if not found:
-        raise BenchmarkError(f"{PAGE} lacks `{begin}` followed by `{end}`")
-    PAGE.write_text(f"{before}{begin}\n\n{markdown}\n\n{end}{after}", encoding="utf-8")
+        raise BenchmarkError(f"{page} lacks `{begin}` followed by `{end}`")
+    page.write_text(f"{before}{begin}\n\n{markdown}\n\n{end}{after}", encoding="utf-8")

@@ -5,9 +5,14 @@ from importlib.metadata import version
 import numpy as np
 
 from .contestants import execute
-from .rivals import pytorch_python
+from .rivals import metaschedule, pytorch_python
 
 PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn", "MKL": "mkl"}
+
+
+def version_under(python: str, package: str) -> str:
+    script = f"from importlib.metadata import version; print(version('{package}'))"
+    return execute(python, "-c", script).strip()
 
 
 def release(peer: str) -> str:
@@ -16,8 +21,9 @@ def release(peer: str) -> str:
     elif peer == "CLBlast":
         number = execute("pkg-config", "--modversion", "clblast").strip()
     elif peer == "PyTorch":
-        script = "from importlib.metadata import version; print(version('torch'))"
-        number = execute(pytorch_python(), "-c", script).strip()
+        number = version_under(pytorch_python(), "torch")
+    elif peer == "TVM":
+        number = version_under(metaschedule().python, "apache-tvm")
     else:
         number = version(PACKAGES[peer])
     return f"{peer} {number}"

@@ -106,3 +106,10 @@ def pytorch_python() -> str:
         print(f"installing PyTorch, several gigabytes, into {folder}", file=sys.stderr)
     execute(BENCH / "make-venv", folder, BENCH / "requirements-export.txt")
     return str(folder / "bin" / "python")
+
+
+@cache
+def metaschedule() -> Peer:
+    execute(BENCH / "make-venv", WORK / "tvm", BENCH / "requirements-tvm.txt")
+    python = str(WORK / "tvm" / "bin" / "python")
+    return Peer("TVM", "metaschedule.load", python, {"TVM_NUM_THREADS": "{threads}"})

@@ -21,6 +21,8 @@ class Settings:
     large_budget: str
     cases: list[str]
     """Empty for all."""
+    publishes: bool
+    """Whether the docs are rewritten."""
     scratch: Path
     """An empty folder, removed after the run, so that every database starts out missing."""
 

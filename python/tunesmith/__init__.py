@@ -15,9 +15,12 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "NodeArg",
+    "Predictor",
     "RayRunner",
     "RefusedError",
+    "Searcher",
     "SessionOptions",
+    "Space",
     "TuneReport",
     "compile",
     "einsum",
@@ -37,7 +40,9 @@ if TYPE_CHECKING:
         get_device,
     )
     from tunesmith._formula import Formula, compile, einsum
+    from tunesmith._native import Space
     from tunesmith._ray import RayRunner
+    from tunesmith._search import Predictor, Searcher
     from tunesmith._session import InferenceSession
     from tunesmith._tune import TuneReport, tune
 else:
@@ -46,7 +51,7 @@ else:
         if name == "backend":
             return _import("tunesmith.backend")
         if name in __all__:
-            for module in ("_compatibility", "_session", "_formula", "_tune", "_ray"):
+            for module in ("_compatibility", "_session", "_formula", "_tune", "_search", "_ray"):
                 if found := getattr(_import(f"tunesmith.{module}"), name, None):
                     return globals().setdefault(name, found)
         raise AttributeError(f"module 'tunesmith' has no attribute {name!r}")

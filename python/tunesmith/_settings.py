@@ -9,6 +9,7 @@ from typing import TypeAlias
 from tunesmith import _native
 from tunesmith._arrays import Array
 from tunesmith._errors import RefusedError
+from tunesmith._search import CostModel, Search
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -49,8 +50,16 @@ class Effort:
     workers: list[list[str]]
     ranges: dict[str, tuple[int, int]]
     shard: tuple[int, int] | None
+    search: Search
+    cost_model: CostModel
+    transfer: bool
 
     def __post_init__(self) -> None:
+        for name, choice in (("search", self.search), ("cost_model", self.cost_model)):
+            if not (isinstance(choice, str) or callable(choice)):
+                raise RefusedError(
+                    f"{name}: expected a name, or a class that takes a Space, got {choice!r}"
+                )
         for name, ends in self.ranges.items():
             _check_pair(f"the range of `{name}`", ends)
         if self.shard is not None:

@@ -12,6 +12,7 @@ from tunesmith._command import command
 from tunesmith._errors import RefusedError
 from tunesmith._formula import Formula
 from tunesmith._notices import tell
+from tunesmith._search import CostModel, Search
 from tunesmith._settings import Effort, FilePath, Settings, check_count, list_shapes, read_model
 
 _DEFAULT_BUDGET = 60.0
@@ -48,6 +49,9 @@ def tune(
     device: int | str | None = None,
     exact: bool = False,
     seed: int = 0,
+    search: Search = "anneal",
+    cost_model: CostModel = "gbt",
+    transfer: bool = True,
     workers: Sequence[str] = (),
     runner: Runner | None = None,
     shard: tuple[int, int] | None = None,
@@ -64,6 +68,9 @@ def tune(
         inputs: An array for every input. Shapes follow from them, or from `dims` and `shapes`.
         dims: A size for each named dimension, or the least and the most to spread the budget over.
         seed: Seeds the search.
+        search: `anneal`, `genetic` or `random`, or what makes a `Searcher` from each `Space`.
+        cost_model: `gbt`, `treegru`, `reuse` or `tournament`, or what makes a `Predictor`.
+        transfer: Whether to use the shipped model and other tasks' records.
         workers: Commands like `ssh board tunesmith worker`, which measure instead of this machine.
         runner: Supplies such workers.
         shard: `(i, n)` tunes only part `i` of `n`.
@@ -98,6 +105,9 @@ def tune(
         workers=commands or [[*command(), "worker"]],
         ranges={name: size for name, size in (dims or {}).items() if isinstance(size, tuple)},
         shard=shard,
+        search=search,
+        cost_model=cost_model,
+        transfer=bool(transfer),
     )
     try:
         made, before, after = _native.tune(source, settings, effort, tell)

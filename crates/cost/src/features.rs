@@ -1,73 +1,252 @@
 //! An outline as a vector of fixed length.
 //!
-//! In order: totals over all nests, the summary of the heaviest nest, its operands, and its loops
-//! from the innermost outwards (AutoTVM's flattened representation). Trees only compare a feature
-//! with thresholds, so magnitudes need no logarithm and categories need only distinct numbers.
+//! In order: the machine and totals over all nests, the summary of the heaviest nest, its operands,
+//! its loops from the innermost outwards (AutoTVM's flattened representation), and their context
+//! relations. Trees only compare a feature with thresholds, so magnitudes need no logarithm and
+//! categories need only distinct numbers. Sizes that matter against a cache are shares of that
+//! cache, so that what is learned on one machine means something on another.
 
-use tunesmith_ir::Target;
+use std::ops::Range;
+
 use tunesmith_ir::outline::{LoopKind, Nest, Outline};
+use tunesmith_ir::{Caches, Target};
 
 use crate::footprint::{Footprints, iterations};
-use crate::gpu;
+use crate::relation::{self, Context, relations};
 use crate::summary::{Lanes, Summary, usual_stride};
+use crate::{gpu, reuse};
 
 /// The accesses described one by one: the output and two reads.
-const OPERANDS: usize = 3;
+pub(crate) const OPERANDS: usize = 3;
 /// The loops described one by one. Those further out show in the traffic.
 const LOOPS: usize = 8;
+/// The nests after the heaviest that are described one by one.
+const LIGHT_NESTS: usize = 2;
 
-const TOTAL_FEATURES: usize = 7;
-const SUMMARY_FEATURES: usize = 15;
+const LIGHT_NEST_FEATURES: usize = 8;
+const TOTAL_FEATURES: usize = 7 + 10 + LIGHT_NESTS * LIGHT_NEST_FEATURES;
+const SUMMARY_FEATURES: usize = 15 + 12 + 4 + 6 + 7 * OPERANDS;
 const OPERAND_FEATURES: usize = 5;
 const LOOP_FEATURES: usize = 4 + 3 * OPERANDS;
+
+const LOOPS_START: usize = TOTAL_FEATURES + SUMMARY_FEATURES + OPERANDS * OPERAND_FEATURES;
+const RELATIONS_START: usize = LOOPS_START + LOOPS * LOOP_FEATURES;
+
+/// What a learner is shown of a configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Representation {
+    Knobs,
+    Flattened,
+    Relation,
+    /// The quantities that we work out, such as traffic and working sets.
+    Derived,
+    /// Those, the flattened loops and the knobs.
+    Local,
+    /// All that means the same in every task.
+    Global,
+}
+
+impl Representation {
+    pub fn describe(self, features: &Features, config: &[u16]) -> Box<[f32]> {
+        let knobs = if matches!(self, Self::Knobs | Self::Local) { config } else { &[] };
+        let values = features.values[self.range()].iter().copied();
+        values.chain(knobs.iter().map(|&knob| f32::from(knob))).collect()
+    }
+
+    fn range(self) -> Range<usize> {
+        match self {
+            Self::Knobs => 0..0,
+            Self::Flattened => LOOPS_START..RELATIONS_START,
+            Self::Relation => RELATIONS_START..Features::COUNT,
+            Self::Derived => 0..LOOPS_START,
+            Self::Local => 0..RELATIONS_START,
+            Self::Global => 0..Features::COUNT,
+        }
+    }
+}
 
 /// What a cost model knows about a scheduled operator.
 #[derive(Clone, Debug)]
 pub struct Features {
     /// Always `Features::COUNT` of them.
     pub values: Vec<f32>,
-    /// A rule of thumb for the run time, positive: the guess to make before any measurement.
+    /// A rule of thumb for the run time, positive.
     pub cycles: f64,
+    /// The part of it that the microkernels would take with all their data in L1.
+    pub compute: f64,
+}
+
+struct Analysed<'a> {
+    nest: &'a Nest,
+    summary: Summary,
+    footprints: Footprints<'a>,
+}
+
+fn analyse<'a>(outline: &'a Outline, target: &Target) -> impl Iterator<Item = Analysed<'a>> {
+    outline.nests.iter().map(|nest| {
+        let footprints = Footprints::new(nest, outline.ranges.len());
+        Analysed { nest, summary: Summary::new(nest, &footprints, target), footprints }
+    })
+}
+
+/// The rule of thumb alone.
+pub fn cycles(outline: &Outline, target: &Target) -> f64 {
+    match target.isa.gpu() {
+        Some(limits) => gpu::features(outline, limits, target).0,
+        None => analyse(outline, target).map(|own| own.summary.cycles).sum::<f64>().max(1.0),
+    }
 }
 
 impl Features {
-    pub const COUNT: usize =
-        TOTAL_FEATURES + SUMMARY_FEATURES + OPERANDS * OPERAND_FEATURES + LOOPS * LOOP_FEATURES;
+    pub const COUNT: usize = RELATIONS_START + OPERANDS * relation::PER_OPERAND;
 
     pub fn new(outline: &Outline, target: &Target) -> Self {
         if let Some(limits) = target.isa.gpu() {
             let (cycles, values) = gpu::features(outline, limits, target);
             let padded = values.into_iter().map(|value| value as f32).chain(std::iter::repeat(0.0));
-            return Self { values: padded.take(Self::COUNT).collect(), cycles };
+            return Self { values: padded.take(Self::COUNT).collect(), cycles, compute: cycles };
         }
-        let analyse = |nest| {
-            let footprints = Footprints::new(nest, outline.ranges.len());
-            (nest, Summary::new(nest, &footprints, target), footprints)
-        };
-        let mut nests: Vec<_> = outline.nests.iter().map(analyse).collect();
-        nests.sort_by(|a, b| b.0.useful_iterations.total_cmp(&a.0.useful_iterations));
+        let mut nests: Vec<_> = analyse(outline, target).collect();
+        let cycles = nests.iter().map(|own| own.summary.cycles).sum::<f64>().max(1.0);
+        let compute = nests.iter().map(|own| own.summary.parts.compute).sum();
+        nests.sort_by(|a, b| b.nest.useful_iterations.total_cmp(&a.nest.useful_iterations));
+        let mut features = Self { values: Vec::with_capacity(Self::COUNT), cycles, compute };
+        features.push_totals(&mut nests, target);
+        if let Some(heaviest @ Analysed { nest, summary, footprints }) = nests.first() {
+            let operands = operands(nest);
+            features.push_summary(summary);
+            features.push_shares(heaviest, target);
+            features.push_shape(nest, operands);
+            features.push_working_sets(heaviest, &target.caches);
+            features.push_fetches(heaviest, operands, target);
+            features.push_operands(nest, operands, footprints, target);
+            features.push_loops(nest, operands, footprints);
+            features.push_relations(operands, footprints);
+        }
+        features.values.resize(Self::COUNT, 0.0);
+        features
+    }
+
+    /// The nests come with the heaviest first.
+    fn push_totals(&mut self, nests: &mut [Analysed], target: &Target) {
         let sum_from = |first: usize, part: fn(&Summary) -> f64| -> f64 {
-            nests.iter().skip(first).map(|nest| part(&nest.1)).sum()
+            nests.iter().skip(first).map(|own| part(&own.summary)).sum()
         };
-        let cycles = sum_from(0, |nest| nest.cycles).max(1.0);
-        let mut features = Self { values: Vec::with_capacity(Self::COUNT), cycles };
-        features.push::<TOTAL_FEATURES>([
+        let (cycles, Caches { l1, l2, l3 }) = (self.cycles, target.caches);
+        let light_cycles = sum_from(1, |nest| nest.cycles);
+        self.push([
             cycles,
             nests.len() as f64,
             sum_from(0, |nest| nest.l1_bytes),
             sum_from(0, |nest| nest.l2_bytes),
             sum_from(1, |nest| nest.iterations),
             sum_from(1, |nest| nest.operations),
-            sum_from(1, |nest| nest.cycles),
+            light_cycles,
         ]);
-        if let Some((nest, summary, footprints)) = nests.first() {
-            let operands = operands(nest);
-            features.push_summary(summary);
-            features.push_operands(nest, operands, footprints, target);
-            features.push_loops(nest, operands, footprints);
+        // The loops that all nests share, and what one trip of those touches.
+        let shared = nests.iter().map(|own| shared_loops(own.nest, nests[0].nest)).min();
+        let block = nests.iter().flat_map(|Analysed { footprints, .. }| {
+            footprints.at(footprints.loops.len().saturating_sub(shared.unwrap_or(0)))
+        });
+        self.push([
+            target.isa.lanes() as f64,
+            target.threads as f64,
+            l1 as f64,
+            l2 as f64,
+            l3 as f64,
+            light_cycles / cycles,
+            self.compute / cycles,
+            sum_from(0, |nest| nest.l2_bytes) / cycles,
+            nests.first().map_or(0.0, |own| iterations(&own.nest.loops[..shared.unwrap_or(0)])),
+            block.map(|own| own.bytes).sum::<f64>() / l2 as f64,
+        ]);
+        if let [heaviest, light @ ..] = nests {
+            light.sort_by(|a, b| b.summary.cycles.total_cmp(&a.summary.cycles));
+            for Analysed { nest, summary, .. } in light.iter().take(LIGHT_NESTS) {
+                self.push::<LIGHT_NEST_FEATURES>([
+                    summary.cycles / cycles,
+                    summary.parts.compute / summary.cycles,
+                    summary.parts.shuffles,
+                    summary.lanes / target.isa.lanes() as f64,
+                    summary.accumulators,
+                    summary.inner_trips,
+                    summary.waste,
+                    iterations(&nest.loops[..shared_loops(nest, heaviest.nest)]),
+                ]);
+            }
         }
-        features.values.resize(Self::COUNT, 0.0);
-        features
+        self.values.resize(TOTAL_FEATURES, 0.0);
+    }
+
+    /// What the time goes to, in terms that do not depend on the size of the task.
+    fn push_shares(&mut self, Analysed { nest, summary, .. }: &Analysed, target: &Target) {
+        let Summary { parts, cycles, operations, .. } = *summary;
+        self.push([
+            parts.compute / cycles,
+            parts.memory / cycles,
+            parts.starts / cycles,
+            parts.cold / cycles,
+            parts.shuffles,
+            parts.stores,
+            summary.l1_bytes / operations,
+            summary.l2_bytes / operations,
+            summary.accumulators / target.isa.vector_registers() as f64,
+            summary.work_items / target.threads as f64,
+            nest.skipped,
+            nest.arithmetic,
+        ]);
+    }
+
+    /// The task as a batch of matrix products, which makes a model aware of its inputs' sizes.
+    fn push_shape(&mut self, nest: &Nest, [_, left, right]: [Option<usize>; OPERANDS]) {
+        let (mut sizes, uses) = ([1.0; 4], |at: Option<usize>, var| {
+            at.is_some_and(|at| nest.accesses[at].offset.uses(var))
+        });
+        for each in &nest.loops {
+            let role = match (each.reduces, uses(left, each.var), uses(right, each.var)) {
+                (true, ..) => 3,
+                (_, true, true) => 0,
+                (_, _, false) => 1,
+                _ => 2,
+            };
+            sizes[role] *= each.extent as f64;
+        }
+        self.push(sizes);
+    }
+
+    fn push_working_sets(&mut self, heaviest: &Analysed, caches: &Caches) {
+        let placed = reuse::place_with(heaviest.nest, &heaviest.footprints, caches);
+        let beyond = |level| placed.iter().filter(|own| own.level > level).count() as f64;
+        self.push([beyond(0), beyond(1)]);
+        let (sizes, Caches { l1, l2, l3 }) = (reuse::totals(placed), *caches);
+        self.push::<4>(std::array::from_fn(|at| sizes[at] / [l1, l2, l3, l3][at] as f64));
+    }
+
+    /// How each operand comes in.
+    fn push_fetches(
+        &mut self,
+        Analysed { nest, summary, footprints }: &Analysed,
+        operands: [Option<usize>; OPERANDS],
+        target: &Target,
+    ) {
+        let (Caches { l1, l2, .. }, all) = (target.caches, footprints.at(footprints.loops.len()));
+        for operand in operands {
+            self.push::<7>(operand.map_or_else(Default::default, |at| {
+                let (access, tile) = (&nest.accesses[at], footprints.at(footprints.tile_depth)[at]);
+                let ahead = footprints.loops.iter().position(|l| Some(l.var) == access.prefetch);
+                let again =
+                    |cache| footprints.traffic(cache).nth(at).unwrap_or(0.0) / all[at].bytes;
+                [
+                    tile.bytes / l1 as f64,
+                    tile.bytes / tile.stretches,
+                    all[at].bytes / l2 as f64,
+                    if access.constant { all[at].bytes / summary.cycles } else { 0.0 },
+                    again(l1),
+                    again(l2),
+                    ahead.map_or(0.0, |depth| footprints.at(depth)[at].bytes),
+                ]
+            }));
+        }
     }
 
     fn push<const N: usize>(&mut self, values: [f64; N]) {
@@ -75,7 +254,7 @@ impl Features {
     }
 
     fn push_summary(&mut self, summary: &Summary) {
-        self.push::<SUMMARY_FEATURES>([
+        self.push([
             summary.iterations,
             summary.operations,
             summary.waste,
@@ -136,12 +315,31 @@ impl Features {
                 }));
             }
         }
+        self.values.resize(RELATIONS_START, 0.0);
     }
+
+    fn push_relations(&mut self, operands: [Option<usize>; OPERANDS], footprints: &Footprints) {
+        let all = iterations(&footprints.loops);
+        for operand in operands {
+            let mut inside = 1.0;
+            let contexts = footprints.loops.iter().enumerate().filter_map(|(depth, each)| {
+                let touched = footprints.at(depth + 1)[operand?].elements;
+                inside *= each.extent as f64;
+                Some(Context { touched, reuse: inside / touched, outside: all / inside })
+            });
+            self.values.extend(relations(contexts).as_flattened());
+        }
+    }
+}
+
+/// How many of the outermost loops two nests have in common.
+fn shared_loops(a: &Nest, b: &Nest) -> usize {
+    a.loops.iter().zip(&b.loops).take_while(|(a, b)| a == b).count()
 }
 
 /// The positions of the output, the first read and the last, with weights counted last, so that a
 /// feature keeps its meaning however the expression orders its factors.
-fn operands(nest: &Nest) -> [Option<usize>; OPERANDS] {
+pub(crate) fn operands(nest: &Nest) -> [Option<usize>; OPERANDS] {
     let reads = |constant: bool| {
         (1..nest.accesses.len()).filter(move |at| nest.accesses[*at].constant == constant)
     };
@@ -150,156 +348,4 @@ fn operands(nest: &Nest) -> [Option<usize>; OPERANDS] {
 }
 
 #[cfg(test)]
-mod tests {
-    use tunesmith_ir::outline::{Access, Loop};
-    use tunesmith_ir::{Caches, Index, Interval, Isa, Var};
-
-    use super::*;
-
-    const TARGET: Target = Target {
-        isa: Isa::Avx2,
-        caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 },
-        threads: 2,
-    };
-
-    /// `Y[i, j] = sum[k](W[k, j] * X[i, k])` for 40 x 64 x 256, in tiles of 6 rows by two vectors.
-    fn matmul() -> Outline {
-        use LoopKind::*;
-        let loops = [
-            (7, Parallel),
-            (4, Serial),
-            (1, Serial),
-            (256, Serial),
-            (6, Unrolled),
-            (2, Unrolled),
-            (8, Vector),
-        ];
-        let loops: Vec<_> = (0..)
-            .zip(loops)
-            .map(|(at, (extent, kind))| Loop { var: Var(at), extent, kind, reduces: at == 3 })
-            .collect();
-        let var = |at| Index::from(Var(at));
-        let (i, j, k) = (var(0) * 6 + var(4), var(1) * 16 + var(5) * 8 + var(6), var(3));
-        let access = |row: &Index, column: &Index, shape: [i64; 2], constant| Access {
-            shape: shape.into(),
-            subscripts: vec![row.clone(), column.clone()],
-            offset: row.clone() * shape[1] + column.clone(),
-            constant,
-            prefetch: None,
-        };
-        let accesses = vec![
-            access(&i, &j, [40, 64], false),
-            access(&k, &j, [256, 64], true),
-            access(&i, &k, [40, 256], false),
-        ];
-        let ranges = loops.iter().map(|each| Interval::below(each.extent)).collect();
-        let useful_iterations = 40.0 * 64.0 * 256.0;
-        Outline {
-            nests: vec![Nest {
-                loops,
-                tile_start: 3,
-                accesses,
-                arithmetic: 1.0,
-                skipped: 0.0,
-staging: Default::default(),
-                useful_iterations,
-            }],
-            ranges,
-        }
-    }
-
-    #[test]
-    fn a_matmul_has_the_summary_worked_out_on_paper() {
-        let Outline { nests, ranges } = &matmul();
-        let summary = Summary::new(&nests[0], &Footprints::new(&nests[0], ranges.len()), &TARGET);
-        let expected = Summary {
-            iterations: 42.0 * 64.0 * 256.0,
-            operations: 42.0 * 8.0 * 256.0,
-            waste: 42.0 / 40.0,
-            lanes: 8.0,
-            accumulators: 12.0,
-            loads_per_operation: (6.0 + 2.0) / 12.0,
-            tile_reduction: 256.0,
-            stores_per_output: 1.0,
-            body: 12.0,
-            inner_trips: 256.0,
-            work_items: 7.0,
-            balance: 7.0 / 8.0,
-            // A panel of W falls into a quarter of L1's sets, so each tile fetches its operands anew.
-            l1_bytes: 4.0 * (42.0 * 64.0 + 4.0 * 42.0 * 256.0 + 7.0 * 256.0 * 64.0),
-            l2_bytes: 4.0 * (42.0 * 64.0 + 42.0 * 256.0 + 256.0 * 64.0),
-            cycles: summary.cycles,
-        };
-        assert_eq!(summary, expected);
-        let mut warm = nests[0].clone();
-        warm.accesses[1].constant = false;
-        let cycles = Summary::new(&warm, &Footprints::new(&warm, ranges.len()), &TARGET).cycles;
-        let at_peak = summary.operations / 2.0 / 2.0;
-        assert!((at_peak..2.0 * at_peak).contains(&cycles), "{cycles}");
-        // Weights that are not prefetched are waited for.
-        assert!((cycles..2.5 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
-    }
-
-    #[test]
-    fn a_matmul_has_the_operand_and_loop_features_worked_out_on_paper() {
-        let values = Features::new(&matmul(), &TARGET).values;
-        let (operands, loops) =
-            values[TOTAL_FEATURES + SUMMARY_FEATURES..].split_at(OPERANDS * OPERAND_FEATURES);
-        // Y, then X, then the weight. The busier thread has 24 rows.
-        let (y, x, w) = (4.0 * 42.0 * 64.0, 4.0 * 42.0 * 256.0, 4.0 * 256.0 * 64.0);
-        assert_eq!(operands[..5], [1.0, 16.0, y, y, 4.0 * 24.0 * 64.0]);
-        assert_eq!(operands[5..10], [0.0, 1.0, 4.0 * x, x, 4.0 * 24.0 * 256.0]);
-        assert_eq!(operands[10..], [1.0, 64.0, 7.0 * w, w, w]);
-
-        let loops: Vec<_> = loops.chunks(LOOP_FEATURES).collect();
-        let extents: Vec<_> = loops.iter().map(|features| features[0]).collect();
-        assert_eq!(extents, [8.0, 2.0, 6.0, 256.0, 4.0, 7.0, 0.0, 0.0]);
-        let (iterations, touched_reuse_stride) = loops[3][2..].split_at(2);
-        assert_eq!(iterations, [256.0 * 96.0, 28.0]);
-        assert_eq!(touched_reuse_stride, [96.0, 256.0, 0.0, 1536.0, 16.0, 1.0, 4096.0, 6.0, 64.0]);
-    }
-
-    #[test]
-    fn weights_cost_less_when_their_fetch_is_spread_over_all_their_uses() {
-        let cycles = |prefetch: Option<usize>| {
-            let mut outline = matmul();
-            outline.nests[0].accesses[1].prefetch = prefetch.map(Var);
-            outline.nests[0].loops.swap(0, 1);
-            Features::new(&outline, &TARGET).cycles
-        };
-        // Loop 1 goes over the panels, and loop 3 over the terms of one tile.
-        assert!(cycles(Some(1)) < cycles(Some(3)) && cycles(Some(3)) <= cycles(None));
-    }
-
-    #[test]
-    fn a_light_nest_adds_to_the_totals_and_leaves_the_rest() {
-        let mut outline = matmul();
-        let alone = Features::new(&outline, &TARGET);
-        let mut copy = Nest { tile_start: 0, useful_iterations: 96.0, ..outline.nests[0].clone() };
-        copy.loops.drain(..4);
-        outline.nests.insert(0, copy);
-        let both = Features::new(&outline, &TARGET);
-        assert_eq!(both.values[TOTAL_FEATURES..], alone.values[TOTAL_FEATURES..]);
-        assert_eq!(both.values[4..6], [96.0, 12.0]);
-        assert!(both.cycles > alone.cycles);
-    }
-
-    #[test]
-    fn scalars_and_empty_outlines_have_finite_features() {
-        let scalar = Nest {
-            loops: vec![],
-            tile_start: 0,
-            accesses: vec![],
-            arithmetic: 1.0,
-            skipped: 0.0,
-staging: Default::default(),
-            useful_iterations: 1.0,
-        };
-        for nests in [vec![], vec![scalar]] {
-            let Features { values, cycles } =
-                Features::new(&Outline { nests, ranges: vec![] }, &TARGET);
-            assert_eq!(values.len(), Features::COUNT);
-            assert!(cycles > 0.0 && values.iter().all(|value| value.is_finite()));
-        }
-    }
-}
+mod tests;

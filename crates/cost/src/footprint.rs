@@ -62,6 +62,21 @@ impl<'a> Footprints<'a> {
         &self.table[depth * self.terms.len()..][..self.terms.len()]
     }
 
+    /// The elements of each access in so many passes of the innermost `depth` loops, as the next
+    /// loop goes on.
+    pub fn elements(&self, depth: usize, passes: i64) -> impl Iterator<Item = f64> {
+        let mut travel = Vec::new();
+        if passes > 1 {
+            travel.resize(self.variables, 0);
+            self.loops[..depth].iter().for_each(|each| travel[each.var.0] = each.extent - 1);
+            travel[self.loops[depth].var.0] = passes - 1;
+        }
+        let ends = self.at(depth).iter().zip(self.at(depth + 1));
+        self.terms.iter().zip(ends).map(move |(terms, (one, all))| {
+            if passes > 1 && one != all { footprint(terms, &travel) } else { *one }.elements
+        })
+    }
+
     /// The bytes that each access brings into a cache of this size over the whole nest.
     ///
     /// A loop reuses data from one iteration to the next only if an iteration fits in the cache.
@@ -175,7 +190,7 @@ fn atom_travel(atom: &Atom, travel: &[i64]) -> i64 {
 mod tests {
     use std::collections::BTreeSet;
 
-    use tunesmith_ir::{Interval, Var};
+    use tunesmith_ir::{Interval, TensorId, Var};
 
     use super::*;
 
@@ -192,8 +207,14 @@ mod tests {
         }
         let lines: BTreeSet<_> = offsets.iter().map(|offset| offset / LINE_ELEMENTS).collect();
         let expected = (offsets.len() as f64, lines.len() as f64 * LINE_BYTES);
-        let access =
-            Access { shape: vec![], subscripts: vec![], offset, constant: false, prefetch: None };
+        let access = Access {
+            tensor: TensorId(0),
+            shape: vec![],
+            subscripts: vec![],
+            offset,
+            constant: false,
+            prefetch: None,
+        };
         let travel: Vec<_> = extents.iter().map(|extent| extent - 1).collect();
         let found = footprint(&terms_by_stride(&access), &travel);
         assert_eq!((found.elements, found.bytes), expected, "{extents:?}");

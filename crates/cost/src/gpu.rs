@@ -211,7 +211,8 @@ impl Demand {
                     demand.block_bytes += bytes;
                     // The compiler moves loads up, and keeps what overlapping windows read again.
                     let loaded = read.instructions * read.width as f64;
-                    demand.registers += read.instructions.min(32.0) + (loaded - 64.0).max(0.0) / 4.0;
+                    demand.registers +=
+                        read.instructions.min(32.0) + (loaded - 64.0).max(0.0) / 4.0;
                     let instructions = read.instructions;
                     (read, instructions)
                 }

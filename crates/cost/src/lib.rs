@@ -1,5 +1,5 @@
-//! Predicts which of two schedules is the faster: [`Features`] of their loop nests, and a
-//! [`Ranker`] that learns from measurements.
+//! Predicts which of two schedules is the faster: [`Features`] of their loop nests, a [`Prior`]
+//! that needs no measurement, and models that learn from measurements.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
@@ -7,10 +7,23 @@ mod bins;
 mod features;
 mod footprint;
 pub mod gpu;
+mod gru;
+mod hierarchy;
+mod layers;
+mod loss;
+mod prior;
+mod relation;
+pub mod reuse;
 mod summary;
+mod tournament;
 mod trees;
 
-pub use features::Features;
+pub use features::{Features, Representation, cycles};
 pub use gpu::access_width;
+pub use gru::TreeGru;
+pub use hierarchy::Hierarchy;
+pub use loss::{Example, Loss};
+pub use prior::Prior;
 pub use summary::usual_stride;
-pub use trees::{Example, Ranker};
+pub use tournament::Tournament;
+pub use trees::{Growth, Ranker};

@@ -88,6 +88,21 @@ pub struct Summary {
     pub l2_bytes: f64,
     /// A rule of thumb for the time that all of this takes.
     pub cycles: f64,
+    pub parts: Parts,
+}
+
+/// The terms of the rule of thumb, in cycles of the busiest thread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Parts {
+    /// What the microkernel would take with all its data in L1.
+    pub compute: f64,
+    pub memory: f64,
+    /// The waits for new stretches of memory, and for weights.
+    pub starts: f64,
+    pub cold: f64,
+    /// The shares of `compute` that go to shuffles and to stores.
+    pub shuffles: f64,
+    pub stores: f64,
 }
 
 impl Summary {
@@ -166,13 +181,11 @@ impl Summary {
                 streams
                     * if access.prefetch.is_some() { PREFETCH_CYCLES } else { FAR_STREAM_CYCLES }
             });
-        let waits = far_starts.sum::<f64>()
-            + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES
-            + cold_cycles(
-                nest,
-                footprints,
-                operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped),
-            );
+        let starts = far_starts.sum::<f64>()
+            + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES;
+        let at_peak = operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped);
+        let cold = cold_cycles(nest, footprints, at_peak);
+        let busy = threads * balance;
         let dispatch = if work_items > 1.0 { DISPATCH_CYCLES } else { 0.0 };
         Self {
             iterations: executed,
@@ -189,7 +202,15 @@ impl Summary {
             balance,
             l1_bytes,
             l2_bytes,
-            cycles: (overlapped(compute, memory) + waits) / (threads * balance) + dispatch,
+            cycles: (overlapped(compute, memory) + (starts + cold)) / busy + dispatch,
+            parts: Parts {
+                compute: compute / busy,
+                memory: memory / busy,
+                starts: starts / busy,
+                cold: cold / busy,
+                shuffles: operations * shuffling / compute,
+                stores: per_store * stores / compute,
+            },
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The trees, on functions whose true order is known.
 
 use fastrand::Rng;
-use tunesmith_cost::{Example, Ranker};
+use tunesmith_cost::{Example, Growth, Loss, Ranker};
 
 type Row = [f32; 12];
 
@@ -21,7 +21,7 @@ fn fit(count: usize, mut label: impl FnMut(&Row) -> f32, margin: impl Fn(&Row) -
     let examples: Vec<_> = (rows.iter())
         .map(|row| Example { features: row, label: label(row), margin: margin(row) })
         .collect();
-    Ranker::fit(&examples, rng)
+    Growth::QUICK.fit(&[examples], rng)
 }
 
 /// The share of pairs of unseen rows that a score orders as the truth does.
@@ -66,5 +66,23 @@ fn a_good_margin_saves_examples_and_a_bad_one_is_overruled() {
 fn nothing_is_learnt_without_a_pair_that_differs() {
     for ranker in [fit(0, speed, |_| 0.0), fit(1, speed, |_| 0.0), fit(50, |_| 0.0, |row| row[0])] {
         assert_eq!(ranker.score(&[0.5; 12]), 0.0);
+    }
+}
+
+#[test]
+fn tasks_of_unlike_speeds_teach_one_model_which_survives_being_stored() {
+    let rng = &mut Rng::with_seed(4);
+    let tasks: Vec<_> = (0..20).map(|_| rows(40, rng)).collect();
+    let examples = tasks.iter().zip(0u8..).map(|(rows, task)| {
+        let margin = task.into();
+        rows.iter().map(|row| Example { features: row, label: speed(row), margin }).collect()
+    });
+    let examples: Vec<_> = examples.collect();
+    for loss in [Loss::Rank, Loss::Squared { scale: 3.0 }] {
+        let ranker = Growth { loss, trees: 61, ..Growth::QUICK }.fit(&examples, rng);
+        let stored = Ranker::from_bytes(ranker.to_bytes());
+        assert_eq!(stored.score(&tasks[0][0]), ranker.score(&tasks[0][0]));
+        let accuracy = accuracy(|row| stored.score(row), speed);
+        assert!(accuracy > 0.88, "{loss:?}: {accuracy}");
     }
 }

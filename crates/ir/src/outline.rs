@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, Interval, Var};
+use crate::{Index, Interval, TensorId, Var};
 
 /// How a loop's iterations are run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,6 +35,7 @@ pub struct Loop {
 /// One place where a nest reads or writes a tensor.
 #[derive(Clone, Debug)]
 pub struct Access {
+    pub tensor: TensorId,
     pub shape: Vec<i64>,
     /// One for each axis of `shape`, over the loops' variables.
     pub subscripts: Vec<Index>,

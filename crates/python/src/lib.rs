@@ -4,6 +4,7 @@
 mod arrays;
 mod errors;
 mod model;
+mod search;
 mod session;
 mod tune;
 
@@ -16,7 +17,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::{arrays::fingerprint, model::Model, session::Session, tune::tune};
+    use crate::{arrays::fingerprint, model::Model, search::Space, session::Session, tune::tune};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

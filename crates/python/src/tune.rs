@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, thread};
@@ -12,6 +13,7 @@ use tunesmith::{Event, TuneOptions};
 
 use crate::errors::{RefusedError, guarded};
 use crate::model::{Model, Settings};
+use crate::search::{Alarm, Choice};
 use crate::session::SIGNAL_PERIOD;
 
 /// What a main thread has, on which the command line runs the same passes.
@@ -25,6 +27,9 @@ pub struct Effort {
     workers: Vec<Vec<OsString>>,
     ranges: BTreeMap<String, (i64, i64)>,
     shard: Option<(usize, usize)>,
+    search: Choice,
+    cost_model: Choice,
+    transfer: bool,
 }
 
 /// Gives the number of trials, and the seconds of one call before and after.
@@ -49,8 +54,12 @@ pub fn tune(
     tuning.ranges =
         effort.ranges.into_iter().map(|(name, (least, most))| (name, least..=most)).collect();
 
+    let alarm = Arc::<Alarm>::default();
+    (tuning.search, tuning.transfer) = (effort.search.search(&alarm)?, effort.transfer);
+    tuning.cost_model = effort.cost_model.cost_model(&alarm)?;
+
     let report = py.detach(|| {
-        let (stop, (sender, notices)) = (&AtomicBool::new(false), mpsc::channel());
+        let (stop, (sender, notices)) = (&alarm.stop, mpsc::channel());
         let observe = move |event| {
             if let Event::Notice(notice) = event {
                 // Nobody listens after an interruption.
@@ -64,7 +73,8 @@ pub fn tune(
             stop.store(true, Ordering::Relaxed);
             attended.and(tuner.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
         })
-    })?;
+    });
+    let report = alarm.raised.get().map_or(report, |error| Err(error.clone_ref(py)))?;
     let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
     Ok((report.trials, seconds(report.before), seconds(report.after)))
 }

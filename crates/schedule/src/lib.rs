@@ -3,6 +3,7 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod bound;
+mod explain;
 mod lower;
 mod narrow;
 mod outline;
@@ -13,9 +14,12 @@ mod random;
 mod schedule;
 mod space;
 
+use tunesmith_cost::Prior;
 use tunesmith_ir::loops::Routine;
+use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Target, Task};
 
+pub use explain::explain;
 pub use random::{random_layout, random_schedule};
 pub use schedule::{Primitive, Schedule, Step};
 pub use space::Space;
@@ -34,16 +38,21 @@ pub enum Error {
 
 /// Replays a schedule on a task, checking each step, and returns the verified loops.
 pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<Routine, Error> {
-    let program = space::arrange_conversions(program::Program::replay(task, schedule)?, target);
-    let routine = lower::routine(&program, target.isa)?;
+    let routine = lower::routine(&replay(task, schedule, target)?, target.isa)?;
     routine.verify().map_err(Error::Invalid)?;
     Ok(routine)
 }
 
-/// The rule of thumb's cycles for a schedule, unless it is illegal for the task.
+/// The predicted cycles for a schedule, unless it is illegal for the task.
 pub fn estimate(task: &Task, schedule: &Schedule, target: &Target) -> Option<f64> {
-    let program =
-        space::arrange_conversions(program::Program::replay(task, schedule).ok()?, target);
-    let outline = outline::outline(&program, target.isa, &[]).ok()?;
-    Some(tunesmith_cost::Features::new(&outline, target).cycles)
+    Some(Prior::shipped(target.isa).estimate(&outline_of(task, schedule, target)?, target))
+}
+
+/// A schedule's loops, unless it is illegal for the task.
+pub fn outline_of(task: &Task, schedule: &Schedule, target: &Target) -> Option<Outline> {
+    outline::outline(&replay(task, schedule, target).ok()?, target.isa, &[]).ok()
+}
+
+fn replay(task: &Task, schedule: &Schedule, target: &Target) -> Result<program::Program, Error> {
+    Ok(space::arrange_conversions(program::Program::replay(task, schedule)?, target))
 }

@@ -39,7 +39,7 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
             let (shape, constant) = (program.stored_shape(tensor).to_vec(), constants[tensor.0]);
             let mut prefetches = program.nests[stage.output.0].prefetches.iter();
             let prefetch = prefetches.find(|own| own.0 == tensor).map(|own| own.1);
-            Access { shape, offset, subscripts, constant, prefetch }
+            Access { tensor, shape, offset, subscripts, constant, prefetch }
         };
         let term = placed.body.reduction().map_or(&placed.body, |(.., term)| term);
         let (mut accesses, mut reads) =
@@ -75,6 +75,7 @@ fn useful_iterations(program: &Program, tensor: TensorId) -> f64 {
 fn bound_nest(bound: &Bound, constants: &[bool]) -> Nest {
     let Bound { program, tensor, .. } = *bound;
     let access = |tensor: TensorId, subscripts: &[Index]| Access {
+        tensor,
         shape: program.func.tensor(tensor).shape.clone(),
         subscripts: subscripts.to_vec(),
         offset: program.offset(tensor, subscripts),

@@ -29,7 +29,7 @@ const NEIGHBOUR_PERIOD: usize = 4;
 
 /// The share of proposals that are drawn at random, whatever the trees think.
 const RANDOM_SHARE: f64 = 0.05;
-/// But one that the rule of thumb puts this far behind the best would cost many trials' time.
+/// But one that the prior puts this far behind the best would cost many trials' time.
 const IMPLAUSIBLE: f64 = 4.0;
 
 struct Chain {
@@ -50,17 +50,18 @@ impl Annealer {
         batch: &mut Batch<P>,
         count: usize,
         ranked: &[&Trial],
-        target: &Target,
+        (model, target): (&mut Model, &Target),
         rng: &mut Rng,
     ) {
         let (problem, limit) = (batch.problem, batch.limit);
         // Rounded at random, so that small batches get their share too, and drawn first, since
         // annealing may use up the time.
         for _ in 0..(count as f64 * RANDOM_SHARE + rng.f64()) as usize {
-            add_random(batch, ranked.first().map(|best| &best.point), target, rng);
+            add_random(batch, ranked.first().map(|best| &best.point), (model, target), rng);
         }
         if !limit.is_reached() {
-            let model = &Model::fit(ranked, rng);
+            model.fit(ranked, rng);
+            let model = &*model;
             self.memo.refresh(model);
             let threads = target.threads.clamp(1, MOST_THREADS);
             self.restart(threads * CHAINS_PER_THREAD, problem, ranked, rng);
@@ -86,7 +87,8 @@ impl Annealer {
             found.into_iter().for_each(|found| self.memo.absorb(found));
         }
         let wanted = count.saturating_sub(batch.configs.len());
-        let shortlist = self.memo.best(wanted.saturating_mul(SHORTLIST), batch.taken);
+        let looked_at = wanted.saturating_mul(if model.is_diverse { SHORTLIST } else { 1 });
+        let shortlist = self.memo.best(looked_at, batch.taken);
         for chosen in diversity::select(shortlist, wanted) {
             batch.add(chosen.config.to_vec(), chosen.schedule);
         }
@@ -113,13 +115,10 @@ fn walk(
     mut rng: Rng,
 ) -> Memo {
     let problem = scorer.problem;
-    for step in 0..=steps {
+    for step in (0..=steps).take_while(|_| !limit.is_reached()) {
         let temperature = 1.0 - step as f32 / steps.max(1) as f32;
-        for chain in &mut *chains {
-            if limit.is_reached() {
-                return scorer.found;
-            }
-            let config = if step == 0 {
+        let next = |chain: &mut Chain| {
+            if step == 0 {
                 // The model has changed since the chain was last scored.
                 chain.score = f32::NEG_INFINITY;
                 chain.config.clone()
@@ -127,8 +126,12 @@ fn walk(
                 moves::random(problem, &mut rng)
             } else {
                 moves::mutate(&chain.config, problem, &mut rng)
-            };
-            if let Some((_, score)) = scorer.score(&config)
+            }
+        };
+        let configs: Vec<_> = chains.iter_mut().map(next).collect();
+        let scored = scorer.scores(&configs).into_iter().zip(configs);
+        for (chain, (found, config)) in chains.iter_mut().zip(scored) {
+            if let Some((_, score)) = found
                 && (score >= chain.score || rng.f32() < ((score - chain.score) / temperature).exp())
             {
                 *chain = Chain { config, score };
@@ -141,14 +144,14 @@ fn walk(
 fn add_random(
     batch: &mut Batch<impl Problem>,
     best: Option<&Point>,
-    target: &Target,
+    (model, target): (&Model, &Target),
     rng: &mut Rng,
 ) {
     const ATTEMPTS: usize = 32;
     let (problem, limit) = (batch.problem, batch.limit);
     for _ in (0..ATTEMPTS).take_while(|_| !limit.is_reached()) {
         let config = moves::random(problem, rng);
-        if let Some(point) = Point::new(problem, &config, target)
+        if let Some(point) = model.point(problem, &config, target)
             && best.is_none_or(|best| point.cycles < IMPLAUSIBLE * best.cycles)
             && batch.add(config, point.schedule)
         {
@@ -171,7 +174,7 @@ fn add_neighbour<P: Problem>(
     let contenders = draws.filter_map(|_| {
         let mut config = best.to_vec();
         moves::redraw_one(&mut config, batch.problem, rng);
-        let (schedule, score) = scorer.score(&config)?;
+        let (schedule, score) = scorer.scores(std::slice::from_ref(&config))[0]?;
         (!batch.taken.contains(&schedule)).then_some((config, schedule, score))
     });
     if let Some((config, schedule, _)) =

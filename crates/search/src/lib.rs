@@ -9,11 +9,17 @@ mod budget;
 mod diversity;
 mod genetic;
 mod history;
+mod learners;
 mod memo;
 mod model;
 mod moves;
 mod sampler;
 mod searcher;
+mod variants;
 
 pub use budget::{Budget, Workload};
+pub use history::Trial;
+pub use learners::{Acquisition, Learner, Trees};
+pub use model::{Model, Point};
 pub use searcher::{Config, Problem, Searcher, Strategy};
+pub use variants::{Judge, SAME_KERNEL};

@@ -35,9 +35,9 @@ impl Memo {
         if self.invalid.len() > KEPT_INVALID {
             self.invalid.clear();
         }
-        for (point, score) in self.valid.values_mut() {
-            *score = model.score(point);
-        }
+        let points: Vec<_> = self.valid.values().map(|entry| &entry.0).collect();
+        let scores = model.learner.scores(&points);
+        self.valid.values_mut().zip(scores).for_each(|(entry, score)| entry.1 = score);
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -81,17 +81,24 @@ pub struct Scorer<'a, P> {
 }
 
 impl<P: Problem> Scorer<'_, P> {
-    /// The schedule and score of a configuration, if it is valid.
-    pub fn score(&mut self, config: &[u16]) -> Option<(u64, f32)> {
-        if let Some(known) = self.shared.get(config).or_else(|| self.found.get(config)) {
-            return known;
+    /// The schedule and score of each configuration that is valid.
+    pub fn scores(&mut self, configs: &[Config]) -> Vec<Option<(u64, f32)>> {
+        let mut new = Vec::new();
+        for config in configs {
+            if self.known(config).is_none() {
+                match self.model.point(self.problem, config, self.target) {
+                    Some(point) => new.push((config.clone(), point)),
+                    None => _ = self.found.invalid.insert(config.clone()),
+                }
+            }
         }
-        let Some(point) = Point::new(self.problem, config, self.target) else {
-            self.found.invalid.insert(config.to_vec());
-            return None;
-        };
-        let (schedule, score) = (point.schedule, self.model.score(&point));
-        self.found.valid.insert(config.to_vec(), (point, score));
-        Some((schedule, score))
+        let scores = self.model.learner.scores(&Vec::from_iter(new.iter().map(|own| &own.1)));
+        let scored = new.into_iter().zip(scores);
+        self.found.valid.extend(scored.map(|((config, point), score)| (config, (point, score))));
+        configs.iter().map(|config| self.known(config).flatten()).collect()
+    }
+
+    fn known(&self, config: &[u16]) -> Option<Option<(u64, f32)>> {
+        self.shared.get(config).or_else(|| self.found.get(config))
     }
 }

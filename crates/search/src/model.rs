@@ -1,14 +1,16 @@
-//! The score of a configuration: a rule of thumb, plus trees fitted to what it misses.
+//! The score of a configuration: a prior, plus what other tasks and this one's trials add to it.
 
 use fastrand::Rng;
-use tunesmith_cost::{Example, Features, Ranker};
+use tunesmith_cost::{Example, Features, Growth, Prior, Ranker};
 use tunesmith_ir::Target;
 
 use crate::Problem;
 use crate::history::Trial;
+use crate::learners::{Learner, Trees};
 
-/// How far the rule of thumb is trusted: half the cycles means odds of 2^this to 1 on being faster.
-const PRIOR_WEIGHT: f64 = 3.0;
+/// How far a prior is trusted: half the cycles means odds of 2^this to 1 on being faster.
+const TRUST_IN_THE_RULE: f32 = 3.0;
+const TRUST_IN_LEARNING: f32 = 6.0;
 /// Bounds the time of a refit.
 const MOST_EXAMPLES: usize = 1024;
 
@@ -16,41 +18,74 @@ const MOST_EXAMPLES: usize = 1024;
 pub struct Point {
     /// Equal for configurations that give one schedule.
     pub schedule: u64,
-    /// Those of the loops, then the knobs, for choices that leave the loops as they are.
-    features: Box<[f32]>,
-    /// By the rule of thumb.
+    /// What the learner has made of it.
+    pub features: Box<[f32]>,
+    /// By the prior.
     pub cycles: f64,
-    margin: f32,
+    /// The score before any trial of this task.
+    pub margin: f32,
 }
 
-impl Point {
-    pub fn new(problem: &impl Problem, config: &[u16], target: &Target) -> Option<Self> {
-        let (schedule, outline) = problem.outline(config)?;
-        let Features { values, cycles } = Features::new(&outline, target);
-        let features = values.iter().copied().chain(config.iter().map(|&v| f32::from(v))).collect();
-        Some(Self { schedule, features, cycles, margin: (-PRIOR_WEIGHT * cycles.ln()) as f32 })
-    }
+/// What guides annealing.
+pub struct Model {
+    pub prior: Prior,
+    pub trust: f32,
+    /// What the prior misses in tasks like this one.
+    pub transfer: Ranker,
+    pub learner: Box<dyn Learner>,
+    /// Whether a batch is chosen for variety as well as for its scores.
+    pub is_diverse: bool,
 }
-
-pub struct Model(Ranker);
 
 impl Model {
+    pub fn new(prior: Prior) -> Self {
+        Self {
+            trust: if prior.is_learned() { TRUST_IN_LEARNING } else { TRUST_IN_THE_RULE },
+            prior,
+            transfer: Ranker::default(),
+            learner: Box::new(Trees::default()),
+            is_diverse: true,
+        }
+    }
+
+    /// Learns from other tasks: for each, the features and the seconds of some trials.
+    pub fn transfer_from(&mut self, tasks: &[Vec<(Features, f64)>], rng: &mut Rng) {
+        let examples = tasks.iter().map(|trials| {
+            let best = trials.iter().map(|own| own.1).fold(f64::INFINITY, f64::min);
+            let examples = trials.iter().map(|(features, seconds)| Example {
+                features: &features.values,
+                label: (best / seconds) as f32,
+                margin: self.margin(self.prior.cycles(features)),
+            });
+            examples.collect()
+        });
+        // Another size's lessons hold only in part, so they are learned by halves.
+        let growth = Growth { trees: 24, learning_rate: 0.15, ..Growth::QUICK };
+        self.transfer = growth.fit(&Vec::from_iter(examples), rng);
+    }
+
+    fn margin(&self, cycles: f64) -> f32 {
+        -self.trust * cycles.ln() as f32
+    }
+
+    pub(crate) fn point(
+        &self,
+        problem: &impl Problem,
+        config: &[u16],
+        target: &Target,
+    ) -> Option<Point> {
+        let (schedule, outline) = problem.outline(config)?;
+        let all = Features::new(&outline, target);
+        let (features, cycles) =
+            (self.learner.describe(&outline, &all, config), self.prior.cycles(&all));
+        let margin = self.margin(cycles) + self.transfer.score(&all.values);
+        Some(Point { schedule, features, cycles, margin })
+    }
+
     /// Learns from trials ranked fastest first: from all of the fastest, and a sample of the rest.
-    pub fn fit(ranked: &[&Trial], rng: &mut Rng) -> Self {
+    pub(crate) fn fit(&mut self, ranked: &[&Trial], rng: &mut Rng) {
         let (fast, slow) = ranked.split_at(ranked.len().min(MOST_EXAMPLES / 2));
-        let sample = rng.choose_multiple(slow, MOST_EXAMPLES / 2);
-        let trials = fast.iter().chain(sample);
-        let examples: Vec<_> = trials.map(|trial| example(trial, ranked[0].seconds)).collect();
-        Self(Ranker::fit(&examples, rng))
+        let sample = rng.choose_multiple(slow.iter().copied(), MOST_EXAMPLES / 2);
+        self.learner.fit(&[fast, &sample].concat(), rng);
     }
-
-    /// Higher for faster.
-    pub fn score(&self, point: &Point) -> f32 {
-        point.margin + self.0.score(&point.features)
-    }
-}
-
-fn example(Trial { point, seconds, .. }: &Trial, best_seconds: f64) -> Example<'_> {
-    let label = if seconds.is_finite() { (best_seconds / seconds) as f32 } else { 0.0 };
-    Example { features: &point.features, label, margin: point.margin }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use rustc_hash::FxHashSet;
+use tunesmith_cost::Prior;
 use tunesmith_ir::Target;
 use tunesmith_ir::outline::Outline;
 
@@ -12,8 +13,9 @@ use crate::anneal::Annealer;
 use crate::batch::{Batch, Limit};
 use crate::genetic;
 use crate::history::{History, Trial};
-use crate::model::Point;
+use crate::model::Model;
 use crate::sampler::Sampler;
+use crate::variants::{Judge, Ranking};
 
 /// A value for each knob.
 pub type Config = Vec<u16>;
@@ -34,10 +36,12 @@ pub trait Problem: Sync {
     fn outline(&self, config: &[u16]) -> Option<(u64, Outline)>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strategy {
     /// Simulated annealing on a cost model that learns from the trials.
     Anneal,
+    /// Variants of the fastest trial, ranked by their working sets.
+    Variants(Judge),
     Genetic,
     Random,
 }
@@ -54,10 +58,18 @@ pub struct Searcher {
     taken: FxHashSet<u64>,
     sampler: Option<Sampler>,
     annealer: Annealer,
+    ranking: Ranking,
+    model: Model,
+    /// Stands for the fastest trial while there is none.
+    pub first_guess: Option<Config>,
 }
 
 impl Searcher {
     pub fn new(strategy: Strategy, target: &Target, seed: u64) -> Self {
+        Self::guided(strategy, Model::new(Prior::default()), target, seed)
+    }
+
+    pub fn guided(strategy: Strategy, model: Model, target: &Target, seed: u64) -> Self {
         Self {
             strategy,
             target: *target,
@@ -66,6 +78,9 @@ impl Searcher {
             taken: FxHashSet::default(),
             sampler: None,
             annealer: Annealer::default(),
+            ranking: Ranking::default(),
+            model,
+            first_guess: None,
         }
     }
 
@@ -89,7 +104,15 @@ impl Searcher {
         let mut batch = Batch { problem, limit, configs: Vec::new(), taken: &mut self.taken };
         let ranked = self.history.ranked();
         match self.strategy {
-            Strategy::Anneal => self.annealer.fill(&mut batch, count, &ranked, &self.target, rng),
+            Strategy::Anneal => {
+                self.annealer.fill(&mut batch, count, &ranked, (&mut self.model, &self.target), rng)
+            }
+            Strategy::Variants(judge) => {
+                let fastest = ranked.first().map(|trial| &trial.config);
+                if let Some(centre) = fastest.or(self.first_guess.as_ref()) {
+                    self.ranking.fill(&mut batch, count, (judge, centre), &self.target, rng);
+                }
+            }
             Strategy::Genetic => genetic::breed(&mut batch, count, &ranked, rng),
             Strategy::Random => {}
         }
@@ -104,7 +127,7 @@ impl Searcher {
         let knobs = problem.knobs();
         if config.len() == knobs.len()
             && config.iter().zip(knobs).all(|(value, choices)| usize::from(*value) < *choices)
-            && let Some(point) = Point::new(problem, config, &self.target)
+            && let Some(point) = self.model.point(problem, config, &self.target)
         {
             let seconds = seconds.filter(|seconds| *seconds > 0.0).unwrap_or(f64::INFINITY);
             self.taken.insert(point.schedule);

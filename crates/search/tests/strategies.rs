@@ -4,14 +4,23 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru, reuse};
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
-use tunesmith_ir::{Caches, Index, Interval, Isa, Target, Var};
-use tunesmith_search::{Config, Problem, Searcher, Strategy};
+use tunesmith_ir::{Caches, Index, Interval, Isa, Target, TensorId, Var};
+use tunesmith_search::{
+    Acquisition, Config, Judge, Learner, Model, Problem, SAME_KERNEL, Searcher, Strategy, Trees,
+};
 
 const STRATEGIES: [Strategy; 3] = [Strategy::Anneal, Strategy::Genetic, Strategy::Random];
 
+const TARGET: Target = Target {
+    isa: Isa::Avx2,
+    caches: Caches { l1: 32 << 10, l2: 256 << 10, l3: 8 << 20 },
+    threads: 2,
+};
+
 fn searcher(strategy: Strategy, seed: u64) -> Searcher {
-    Searcher::new(strategy, &Target { isa: Isa::Avx2, caches: Caches::default(), threads: 2 }, seed)
+    Searcher::new(strategy, &TARGET, seed)
 }
 
 fn propose(searcher: &mut Searcher, problem: &impl Problem, count: usize) -> Vec<Config> {
@@ -85,6 +94,7 @@ impl Problem for Matmul {
         let j = (var(1) * block[1] + var(4)) * tile[1] + var(7) * 8 + var(8);
         let k = var(2) * tile[2] + var(5);
         let access = |row: &Index, column: &Index, shape: [i64; 2]| Access {
+            tensor: TensorId(0),
             shape: shape.into(),
             subscripts: vec![row.clone(), column.clone()],
             offset: row.clone() * shape[1] + column.clone(),
@@ -101,7 +111,8 @@ impl Problem for Matmul {
             tile_start: 5,
             accesses,
             arithmetic: 1.0,
-            skipped: 0.0, staging: Default::default(),
+            skipped: 0.0,
+            staging: Default::default(),
             useful_iterations: 196.0 * 256.0 * 512.0,
         };
         let schedule = config[..9].iter().fold(0, |number, value| number * 16 + u64::from(*value));
@@ -111,7 +122,11 @@ impl Problem for Matmul {
 
 /// Everything proposed in rounds of 16, with times that are off by up to 3%.
 fn tune(strategy: Strategy, seed: u64, rounds: usize) -> Vec<Config> {
-    let (mut searcher, mut noise) = (searcher(strategy, seed), fastrand::Rng::with_seed(seed));
+    follow(searcher(strategy, seed), seed, rounds)
+}
+
+fn follow(mut searcher: Searcher, seed: u64, rounds: usize) -> Vec<Config> {
+    let mut noise = fastrand::Rng::with_seed(seed);
     let round = |_| {
         let batch = propose(&mut searcher, &Matmul, 16);
         assert_eq!(batch.len(), 16);
@@ -140,6 +155,60 @@ fn annealing_beats_genetic_search_and_ten_times_as_many_random_trials() {
     let (genetic, random) = (best(Strategy::Genetic, 10), best(Strategy::Random, 10));
     assert!(anneal < genetic && genetic < random, "{anneal} {genetic} {random}");
     assert!(anneal < 0.9 * best(Strategy::Random, 100));
+}
+
+/// The median time, with a failure as infinite.
+fn typical(tried: &[Config]) -> f64 {
+    let mut times: Vec<_> =
+        tried.iter().map(|own| Matmul::seconds(own).unwrap_or(f64::MAX)).collect();
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+#[test]
+fn every_learner_improves_on_its_first_rounds_with_no_prior() {
+    let trees = |loss, acquisition| Box::new(Trees::new(Representation::Local, loss, acquisition));
+    let learners: [Box<dyn Learner>; 4] = [
+        Box::new(TreeGru::new(&mut fastrand::Rng::with_seed(0))),
+        trees(Loss::Squared { scale: 3.0 }, Acquisition::Score),
+        trees(Loss::Rank, Acquisition::ExpectedImprovement),
+        trees(Loss::Rank, Acquisition::UpperBound),
+    ];
+    for (number, learner) in learners.into_iter().enumerate() {
+        let model = Model { learner, trust: 0.0, ..Model::new(Prior::default()) };
+        let tried = follow(Searcher::guided(Strategy::Anneal, model, &TARGET, 1), 1, 6);
+        assert!(typical(&tried[64..]) < 0.75 * typical(&tried[..16]), "learner {number}");
+    }
+}
+
+#[test]
+fn another_tasks_trials_improve_the_first_round() {
+    let lessons = tune(Strategy::Random, 9, 20).into_iter().filter_map(|config| {
+        Some((Features::new(&Matmul.outline(&config)?.1, &TARGET), Matmul::seconds(&config)?))
+    });
+    let first_rounds = |lessons: &[Vec<_>]| {
+        let first_round = |seed| {
+            let mut model = Model { trust: 0.0, ..Model::new(Prior::default()) };
+            model.transfer_from(lessons, &mut fastrand::Rng::with_seed(seed));
+            follow(Searcher::guided(Strategy::Anneal, model, &TARGET, seed), seed, 1)
+        };
+        typical(&[1, 2, 3].map(first_round).concat())
+    };
+    assert!(first_rounds(&[lessons.collect()]) < 0.8 * first_rounds(&[]));
+}
+
+#[test]
+fn variants_keep_the_microkernel_and_come_in_the_order_of_their_working_sets() {
+    let (hierarchy, centre) =
+        (Hierarchy([1.0, 4.0, 30.0, 200.0]), vec![5, 1, 2, 2, 4, 0, 0, 0, 0, 0]);
+    let outline = |config: &Config| Matmul.outline(config).unwrap().1;
+    let compute = |config: &Config| Features::new(&outline(config), &TARGET).compute;
+    let mut searcher = searcher(Strategy::Variants(Judge::Heuristic(hierarchy)), 0);
+    searcher.first_guess = Some(centre.clone());
+    let variants = propose(&mut searcher, &Matmul, 16);
+    assert!(variants.iter().all(|own| compute(own) <= SAME_KERNEL * compute(&centre)));
+    let cost = |config| hierarchy.cost(&reuse::sizes(&outline(config), &TARGET.caches));
+    assert!(variants.is_sorted_by_key(cost) && cost(&variants[0]) < cost(&centre));
 }
 
 #[test]

@@ -54,13 +54,13 @@ enum Choice {
     Search(Option<Rated>),
 }
 
-/// A legal schedule, with the rule of thumb's cycles for it.
+/// A legal schedule, with its predicted cycles.
 type Rated = (f64, Schedule, Origin);
 
 impl Chooser<'_> {
     /// Each task gets the first of: the code that it had in an earlier plan, a winner of this device
     /// or architecture, one of a nearby shape, the schedule that it had at another shape, and the
-    /// better of a distant record and the rules of thumb's.
+    /// better of a distant record and the default.
     pub fn choose(&mut self, jobs: &[Job]) -> Result<Vec<Chosen>> {
         let (mut choices, mut cycles, mut doubts) = (Vec::new(), 0.0, Vec::new());
         for job in jobs {

@@ -35,6 +35,8 @@ mod executable;
 mod export;
 pub mod formula;
 mod growing;
+#[doc(hidden)]
+pub mod internals;
 mod layouts;
 mod load;
 mod model;
@@ -53,6 +55,7 @@ mod report;
 mod roofline;
 mod runner;
 mod schedules;
+pub mod search;
 mod session;
 mod shelf;
 mod show;
@@ -76,7 +79,9 @@ pub use schedules::Schedules;
 pub use session::Session;
 pub use show::{Stage, show};
 pub use tensor::{DType, Dim, Element, Tensor, TensorInfo, TensorView, Tensors};
-pub use tune::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune};
+pub use tune::{
+    CostModel, Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune,
+};
 pub use worker::serve;
 
 #[cfg(doctest)]

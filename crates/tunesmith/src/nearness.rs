@@ -14,8 +14,8 @@ pub(crate) struct Nearness {
 }
 
 impl Nearness {
-    /// `None` unless the two differ only in whole numbers, and in none of them by much.
-    pub fn between(first: &TaskText, second: &TaskText) -> Option<Self> {
+    /// `None` unless the two differ only in whole numbers, and in none by more than `farthest` times.
+    pub fn between(first: &TaskText, second: &TaskText, farthest: f64) -> Option<Self> {
         let [a, b] = [first, second].map(|text| words(&text.expression));
         (a.len() == b.len() && first.layouts == second.layouts).then_some(())?;
         let (mut total, mut has_same_weights, mut is_in_weight) = (0.0, true, false);
@@ -24,7 +24,7 @@ impl Nearness {
             if own != other {
                 let [own, other] = [own.parse::<f64>().ok()?, other.parse::<f64>().ok()?];
                 let ratio = own.max(other) / own.min(other);
-                (ratio <= FARTHEST as f64).then_some(())?;
+                (ratio <= farthest).then_some(())?;
                 total += ratio.ln();
                 has_same_weights &= !is_in_weight;
             }
@@ -54,7 +54,7 @@ mod tests {
             ),
             layouts: String::new(),
         };
-        let to = |other| Nearness::between(&text(100, 64, "X0"), &other);
+        let to = |other| Nearness::between(&text(100, 64, "X0"), &other, FARTHEST as f64);
         let twice = Nearness { distance: 2.0 * 2f64.ln(), has_same_weights: true };
         assert_eq!(to(text(200, 64, "X0")), Some(twice));
         assert!(!to(text(100, 96, "X0")).unwrap().has_same_weights);

@@ -8,7 +8,7 @@ use crate::tensor::list;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Origin {
-    /// A rule of thumb: no record serves the layer.
+    /// The cost model's choice: no record serves the layer.
     Default,
     /// This device's checked winner.
     Tuned,
@@ -36,7 +36,7 @@ impl fmt::Display for Origin {
             Self::OtherThreads(threads) => return write!(f, "tuned for --threads {threads}"),
             Self::SameArchitecture => "tuned on this architecture",
             Self::SameVendor => "tuned on this vendor's processor",
-            Self::OtherVendor => "tuned on another vendor's device",
+            Self::OtherVendor => "tuned on another vendor's processor",
             Self::NearbyShape => "tuned for a nearby shape",
             Self::OtherShape => "from another shape",
             Self::HandWritten => "hand-written",

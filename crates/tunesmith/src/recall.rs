@@ -20,7 +20,7 @@ const MOST_GROWTH: f64 = 20.0;
 /// It needs no second thought within this factor, or if it loses less than this share of its rate.
 const NEAR: f64 = 1.5;
 const SMALL_LOSS: f64 = 0.15;
-/// The rule of thumb does not see all that tuning has found.
+/// A prediction does not see all that tuning has found.
 pub(crate) const TRUST_IN_TUNING: f64 = 0.85;
 
 /// A schedule and the task that it was chosen for.

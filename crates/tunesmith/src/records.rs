@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use tunesmith_ir::{Target, Task};
+use tunesmith_ir::{Target, Task, language};
 use tunesmith_schedule::{Schedule, estimate};
 use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
 use crate::device::{ELSEWHERE, Kinship};
-use crate::nearness::Nearness;
+use crate::nearness::{FARTHEST, Nearness};
 use crate::{Error, Options, Origin, Result, show};
 
 /// A device that never timed a schedule is taken to run it this many times slower than its best.
@@ -25,7 +25,7 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    /// The rule of thumb's cycles and the schedule, if that is legal and as exact as it must be.
+    /// The predicted cycles and the schedule, if that is legal and as exact as it must be.
     pub fn rate(&self, task: &Task, target: &Target, exact: bool) -> Option<(f64, Schedule)> {
         let schedule =
             self.schedule.parse::<Schedule>().ok().filter(|own| !exact || own.is_exact())?;
@@ -40,6 +40,9 @@ pub(crate) struct Records {
     /// About lines that could not be read.
     pub faults: Vec<String>,
 }
+
+/// Schedules, and their seconds.
+type Timed = Vec<(String, f64)>;
 
 /// A key's winner, and the source that has it.
 type Holder<'a> = (&'a Database, Key, Winner);
@@ -129,20 +132,59 @@ impl Records {
         Ok(offers)
     }
 
-    /// The first winner of each of the nearest sizes of the same operator.
-    pub fn neighbours(&self, key: &Key, task: &Task) -> Result<Vec<Offer>> {
+    /// The other sizes of the same operator in which no number is off by more than `farthest` times.
+    fn family(
+        &self,
+        key: &Key,
+        task: &Task,
+        farthest: f64,
+    ) -> Result<Vec<(Nearness, String, TaskText)>> {
         let (text, mut near) = (text_of(task), Vec::new());
         for source in &self.sources {
             let family =
                 source.family(&text.expression)?.into_iter().filter(|own| own.0 != key.task);
-            near.extend(
-                family.filter_map(|(hash, other)| Some((Nearness::between(&text, &other)?, hash))),
-            );
+            near.extend(family.filter_map(|(hash, other)| {
+                Some((Nearness::between(&text, &other, farthest)?, hash, other))
+            }));
         }
-        near.sort_by(|(a, _), (b, _)| {
+        Ok(near)
+    }
+
+    /// Up to `count` of the nearest sizes that have trials under the key's conditions, each with the
+    /// schedules and seconds of those that worked.
+    pub fn relatives(&self, key: &Key, task: &Task, count: usize) -> Result<Vec<(Task, Timed)>> {
+        let (mut family, mut relatives) = (self.family(key, task, f64::INFINITY)?, Vec::new());
+        family.sort_by(|a, b| a.0.distance.total_cmp(&b.0.distance).then(a.1.cmp(&b.1)));
+        family.dedup_by(|a, b| a.1 == b.1);
+        for (_, hash, text) in family {
+            let (key, mut timed) = (Key { task: hash, ..key.clone() }, Vec::new());
+            for source in &self.sources {
+                let trials = source.trials(&key)?.into_iter();
+                timed.extend(trials.filter_map(|own| Some((own.schedule, own.outcome.ok()?))));
+            }
+            // Its layouts are the task's own, and its key says whether it has been read rightly.
+            if !timed.is_empty()
+                && let Ok(func) = language::parse(&text.expression)
+                && let relative = (Task { func, ..task.clone() })
+                && relative.func.tensors.len() == relative.layouts.len()
+                && relative.key() == key.task
+            {
+                relatives.push((relative, timed));
+            }
+            if relatives.len() == count {
+                break;
+            }
+        }
+        Ok(relatives)
+    }
+
+    /// The first winner of each of the nearest sizes of the same operator.
+    pub fn neighbours(&self, key: &Key, task: &Task) -> Result<Vec<Offer>> {
+        let mut near = self.family(key, task, FARTHEST as f64)?;
+        near.sort_by(|(a, ..), (b, ..)| {
             b.has_same_weights.cmp(&a.has_same_weights).then(a.distance.total_cmp(&b.distance))
         });
-        let offers = near.into_iter().map(|(nearness, task)| {
+        let offers = near.into_iter().map(|(nearness, task, _)| {
             Ok(self.winners(&Key { task, ..key.clone() })?.into_iter().next().map(|offer| {
                 let has_enough_threads =
                     !matches!(offer.origin, Origin::OtherThreads(n) if n < key.threads);

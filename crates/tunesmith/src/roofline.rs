@@ -104,7 +104,7 @@ impl<'a> Roofline<'a> {
 
     fn time(&self, source: &str) -> Result<f64> {
         let task = Task::row_major(language::parse(source).expect("the probe is a valid formula"));
-        let schedule = Space::new(&task, &self.target, true).default_schedule();
+        let schedule = Space::plain_schedule(&task, &self.target);
         let plan = Program::compile(&task, schedule, &self.target)?.alone(Phase::Run)?.plan;
         let [inputs, outputs] = [plan.inputs(), plan.outputs()].map(|ports| {
             let buffers = ports.iter().map(|port| Memory::resident(port.bytes));

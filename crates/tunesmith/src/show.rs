@@ -20,7 +20,8 @@ pub enum Stage {
     Graph,
     /// Each task's index expression.
     Expr,
-    /// Each task's schedule, in the form that [`Schedules`](crate::Schedules) reads.
+    /// Each task's schedule, in the form that [`Schedules`](crate::Schedules) reads, with
+    /// comments on which cache each reuse hits.
     Schedule,
     /// The loops that the schedule means.
     Loops,
@@ -115,7 +116,10 @@ fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
         Stage::Graph | Stage::Expr => {
             format!("# {}\n{}{}", layouts(&task), candidates(&task), task.func)
         }
-        Stage::Schedule => schedule.to_string(),
+        Stage::Schedule => {
+            let reuses = tunesmith_schedule::explain(&task, &schedule, &compiled.target);
+            reuses.iter().fold(schedule.to_string(), |text, line| text + &comment(line) + "\n")
+        }
         Stage::Loops => Program::compile(&task, schedule, &compiled.target)?.routine.to_string(),
         Stage::Asm | Stage::Source => {
             let (isa, program) =

@@ -105,3 +105,45 @@ fn tuning_keeps_no_schedule_that_changes_the_outputs_for_the_given_inputs() {
     assert_eq!(notices(1.0), "");
     assert!(notices(1e8).contains("not kept: on the given inputs they change the output `Y`"));
 }
+
+#[test]
+fn a_searcher_that_repeats_itself_ends_and_a_predictor_may_talk_nonsense() {
+    use tunesmith::search::{Predictor, Searcher};
+    use tunesmith::{CostModel, Search};
+
+    struct Stubborn(Vec<Vec<u16>>);
+    impl Searcher for Stubborn {
+        fn ask(&mut self, _: usize) -> Vec<Vec<u16>> {
+            self.0.clone()
+        }
+        fn tell(&mut self, config: &[u16], seconds: Option<f64>) {
+            assert_eq!(seconds.is_none(), config.is_empty());
+        }
+    }
+    impl Predictor for Stubborn {
+        fn fit(&mut self, features: &[&[f32]], seconds: &[Option<f64>]) {
+            assert!(!features.is_empty() && features.len() == seconds.len());
+        }
+        fn predict(&self, _: &[&[f32]]) -> Vec<f64> {
+            vec![f64::NAN, -1.0, 0.0]
+        }
+    }
+
+    let trials = |search, cost_model| {
+        let mut tuning = TuneOptions::default();
+        (tuning.search, tuning.cost_model, tuning.trials) = (search, cost_model, Some(30));
+        tuning.workers[0][0] = env!("CARGO_BIN_EXE_tunesmith").into();
+        let model = Model::from_formula(
+            "def f(A: f32[32, 32]) -> Y { Y[i, j] = sum[k](A[i, k] * A[k, j]) }",
+        );
+        let mut options = Options::default();
+        options.database = None;
+        tunesmith::tune(model.unwrap(), &options, &tuning, &false.into(), drop).unwrap().trials
+    };
+    let repeating = Search::own(|space| {
+        let point = space.starting_points(1).remove(0);
+        Stubborn(vec![point.clone(), Vec::new(), point])
+    });
+    assert_eq!(trials(repeating, CostModel::Trees), 1);
+    assert_eq!(trials(Search::Anneal, CostModel::own(|_| Stubborn(Vec::new()))), 30);
+}

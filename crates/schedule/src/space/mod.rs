@@ -17,6 +17,7 @@ mod winograd;
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
+use tunesmith_cost::Prior;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Target, Task};
 
@@ -32,6 +33,8 @@ use variant::Variant;
 pub struct Space {
     target: Target,
     variants: Vec<Variant>,
+    /// What picks the default and the starting points: the shipped model, unless it is replaced.
+    pub prior: Prior,
 }
 
 impl Space {
@@ -46,7 +49,12 @@ impl Space {
             knobs.initial.resize(length, 0);
             (knobs.sizes[0], knobs.initial[0]) = (count, number);
         }
-        Self { target: *target, variants }
+        Self { target: *target, variants, prior: Prior::shipped(target.isa) }
+    }
+
+    /// A correct and reasonably fast schedule in the least time, by the rule of thumb alone.
+    pub fn plain_schedule(task: &Task, target: &Target) -> Schedule {
+        Self { prior: Prior::default(), ..Self::new(task, target, true) }.default_schedule()
     }
 
     /// The most choices that each knob has in any variant.

@@ -1,7 +1,8 @@
-//! Good configurations with no measurement: coordinate descent on a rule of thumb.
+//! Good configurations with no measurement: coordinate descent on a rule of thumb, which is
+//! quick and can judge stages apart, and from there on the learned model.
 
 use rustc_hash::FxHashMap;
-use tunesmith_cost::Features;
+use tunesmith_cost::Prior;
 
 use super::sketch::Purpose;
 use super::variant::{Part, Variant};
@@ -16,6 +17,13 @@ const WORTHWHILE: f64 = 0.995;
 const UNLIKELY: f64 = 1.5;
 const HOPELESS: f64 = 4.0;
 
+/// The learned model's descent is for so many variants, if they seem this close to the best.
+const REFINED: usize = 2;
+const WITHIN_REACH: f64 = 1.2;
+/// It is not worth its time on a kernel shorter than this, and ends after so many estimates.
+const SHORT_KERNEL_CYCLES: f64 = 2e4;
+const MOST_ESTIMATES: usize = 400;
+
 const LONG_KERNEL_CYCLES: f64 = 1e7;
 
 /// A GPU's tile gets better only when several of its knobs turn together. So its descent begins
@@ -29,21 +37,57 @@ type Point = (f64, Vec<u16>);
 impl Space {
     /// What runs when nothing has been tuned.
     pub fn default_schedule(&self) -> Schedule {
+        self.default_config().and_then(|config| self.schedule(&config)).unwrap_or_default()
+    }
+
+    pub fn default_config(&self) -> Option<Vec<u16>> {
         let safe = self.variants.iter().filter(|variant| !variant.recipe.is_gamble);
-        let mut points: Vec<_> = safe.flat_map(|variant| self.ranked(variant, 1)).collect();
-        points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        points.iter().find_map(|point| self.schedule(&point.1)).unwrap_or_default()
+        let mut configs = self.points(safe, 1).into_iter().map(|(_, point)| point.1);
+        configs.find(|config| self.schedule(config).is_some())
     }
 
     /// Valid configurations: the best of each variant, then each one's second best, and so on.
     pub fn starting_points(&self, count: usize) -> Vec<Vec<u16>> {
-        let mut points =
-            interleave(self.variants.iter().map(|variant| self.ranked(variant, count)));
+        let mut points = self.points(self.variants.iter(), count);
         let least = points.first().map_or(0.0, |point| point.1.0);
         points.retain(|(rank, point)| {
             point.0 <= least * if *rank == 0 { HOPELESS } else { UNLIKELY }
         });
         points.into_iter().map(|(_, point)| point.1).take(count).collect()
+    }
+
+    /// Up to `count` points of each variant, interleaved.
+    fn points<'a>(
+        &self,
+        variants: impl Iterator<Item = &'a Variant>,
+        count: usize,
+    ) -> Vec<(usize, Point)> {
+        let lists = variants.map(|variant| (variant, self.ranked(variant, count)));
+        let mut lists: Vec<_> = lists.filter(|own| !own.1.is_empty()).collect();
+        if self.prior.is_learned() {
+            for (_, points) in &mut lists {
+                for (cycles, config) in points.iter_mut() {
+                    let outline = self.outline(config).expect("ranked points are valid").1;
+                    *cycles = self.prior.estimate(&outline, &self.target);
+                }
+                points.sort_by(|a, b| a.0.total_cmp(&b.0));
+            }
+            lists.sort_by(|a, b| a.1[0].0.total_cmp(&b.1[0].0));
+            let least = lists.first().map_or(0.0, |own| own.1[0].0);
+            let is_close =
+                |cycles: f64| (SHORT_KERNEL_CYCLES..=WITHIN_REACH * least).contains(&cycles);
+            for (variant, points) in
+                lists.iter_mut().take(REFINED).filter(|own| is_close(own.1[0].0))
+            {
+                let (parts, start) = (&variant.parts, points[0].1.clone());
+                let knobs: Vec<_> = parts.iter().flat_map(|part| part.knobs.clone()).collect();
+                let refined = self.descend((variant, parts), &knobs, start, &self.prior);
+                let merged = interleave([refined, std::mem::take(points)]);
+                points.extend(merged.into_iter().map(|own| own.1).take(count));
+                points.dedup();
+            }
+        }
+        interleave(lists.into_iter().map(|own| own.1))
     }
 
     /// Unless they are fused, stages are estimated one by one, since they then cost nothing to
@@ -72,11 +116,11 @@ impl Space {
     /// opposite order may end elsewhere. For one point, only a long kernel is worth that time.
     fn descents(&self, variant: &Variant, parts: &[Part], count: usize) -> Vec<Point> {
         let mut knobs: Vec<_> = parts.iter().flat_map(|part| part.knobs.clone()).collect();
-        let initial = &variant.knobs.initial;
-        let mut descents = vec![self.descend(variant, parts, &knobs, initial.clone())];
+        let (initial, rule) = (&variant.knobs.initial, &Prior::default());
+        let mut descents = vec![self.descend((variant, parts), &knobs, initial.clone(), rule)];
         if count > 1 || descents[0].first().is_none_or(|end| end.0 > LONG_KERNEL_CYCLES) {
             knobs.reverse();
-            descents.push(self.descend(variant, parts, &knobs, initial.clone()));
+            descents.push(self.descend((variant, parts), &knobs, initial.clone(), rule));
         }
         if self.target.isa.gpu().is_some() {
             let mut rng = fastrand::Rng::with_seed(0);
@@ -92,7 +136,7 @@ impl Space {
                 {
                     start[knob] = rng.usize(..variant.knobs.sizes[knob]) as u16;
                 }
-                descents.push(self.descend(variant, parts, &knobs, start));
+                descents.push(self.descend((variant, parts), &knobs, start, rule));
             }
         }
         let mut points: Vec<_> = interleave(descents).into_iter().map(|point| point.1).collect();
@@ -103,10 +147,10 @@ impl Space {
     /// Where the descent ends, followed by the other points that it met, best first.
     fn descend(
         &self,
-        variant: &Variant,
-        parts: &[Part],
+        (variant, parts): (&Variant, &[Part]),
         knobs: &[usize],
         mut config: Vec<u16>,
+        prior: &Prior,
     ) -> Vec<Point> {
         let (recipe, mut met) = (&variant.recipe, FxHashMap::<u64, Point>::default());
         let is_own = |stage| parts.iter().any(|part| part.stage == stage);
@@ -115,14 +159,16 @@ impl Space {
         };
         let stages = recipe.sketch.program.func.stages.iter().map(|stage| stage.output);
         let others: Vec<_> = stages.filter(|&stage| !is_own(stage) && !serves(stage)).collect();
+        let mut allowed = if prior.is_learned() { MOST_ESTIMATES } else { usize::MAX };
         let mut estimate = |config: &Vec<u16>| {
+            allowed = allowed.checked_sub(1)?;
             let sketch = variant.sketch(parts, config, Purpose::Estimate)?;
             let identity = identity(&sketch);
             if let Some(point) = met.get(&identity) {
                 return Some((point.0, identity));
             }
             let outline = outline(&sketch.program, self.target.isa, &others).ok()?;
-            let cycles = Features::new(&outline, &self.target).cycles;
+            let cycles = prior.estimate(&outline, &self.target);
             met.insert(identity, (cycles, config.clone()));
             Some((cycles, identity))
         };

@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 use super::npz;
-use crate::{Error, Model, Options, Result, Schedules, Stage, Target};
+use crate::{CostModel, Error, Model, Options, Result, Schedules, Search, Stage, Target};
 
 /// A self-tuning tensor compiler.
 #[derive(Parser)]
@@ -158,13 +158,13 @@ pub struct TuneArgs {
     /// Stop after this many candidates
     #[arg(long, value_name = "N")]
     pub trials: Option<usize>,
-    /// How candidates are chosen
+    /// How candidates are chosen: anneal, genetic or random
     #[arg(long, default_value = "anneal")]
     pub search: Search,
-    /// What annealing ranks candidates with: gbt, boosted trees
-    #[arg(long, value_name = "MODEL", default_value = "gbt", value_parser = parse_cost_model)]
-    cost_model: String,
-    /// Ignore the records of other tasks and devices
+    /// What ranks them for annealing: gbt, treegru, reuse or tournament
+    #[arg(long, value_name = "MODEL", default_value = "gbt")]
+    pub cost_model: CostModel,
+    /// Ignore the shipped model, and the records of other tasks and devices
     #[arg(long)]
     pub no_transfer: bool,
     /// A command that starts a worker, like 'ssh board tunesmith worker'; may be repeated [default: this program]
@@ -177,13 +177,6 @@ pub struct TuneArgs {
 
 /// A command line. Under this name, clap does not take it for a list of values.
 pub type Words = Vec<OsString>;
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Search {
-    Anneal,
-    Genetic,
-    Random,
-}
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
@@ -270,16 +263,6 @@ fn parse_time(text: &str) -> Result<Duration, String> {
         Err(_) => humantime::parse_duration(text).ok(),
     };
     time.ok_or_else(|| "expected a time like 500ms, 30s or 2m".to_owned())
-}
-
-fn parse_cost_model(name: &str) -> Result<String, String> {
-    match name {
-        "gbt" => Ok(name.to_owned()),
-        "treegru" | "reuse" | "tournament" => {
-            Err(format!("the cost model `{name}` is not built yet; use gbt"))
-        }
-        _ => Err(format!("the cost model `{name}` is unknown; use gbt")),
-    }
 }
 
 fn parse_size(text: &str) -> Result<i64, String> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 
-use super::args::{Search, Shared, TuneArgs};
+use super::args::{Shared, TuneArgs};
 use super::output::{format_ms, format_shape, gflops, milliseconds, print, say, table};
 use crate::{Error, Event, LayerReport, Progress, Result, TuneOptions, TuneReport};
 
@@ -39,11 +39,7 @@ pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instan
         (!args.no_transfer, shared.ranges(), args.shard);
     tuning.workers =
         if args.worker.is_empty() { vec![own_worker(itself)?] } else { args.worker.clone() };
-    tuning.search = match args.search {
-        Search::Anneal => crate::Search::Anneal,
-        Search::Genetic => crate::Search::Genetic,
-        Search::Random => crate::Search::Random,
-    };
+    (tuning.search, tuning.cost_model) = (args.search.clone(), args.cost_model.clone());
     let mut display = Display::new(start, budget, args.trials);
     let report = crate::tune(model, &options, &tuning, &STOP, |event| display.show(event));
     display.bar.finish_and_clear();

@@ -27,7 +27,7 @@ pub struct History {
 pub struct Trial {
     pub clock: f64,
     pub seconds: f64,
-    /// By the rule of thumb.
+    /// As predicted before any trial.
     pub cycles: Option<f64>,
 }
 

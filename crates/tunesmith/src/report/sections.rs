@@ -156,7 +156,7 @@ fn predictions(facts: &Facts) -> String {
     let mut chart =
         Chart::new(NARROW, [axis("predicted operations a cycle", 0), axis("measured GFLOP/s", 1)]);
     points.iter().for_each(|&point| chart.dot("plain", point, 2.0, ""));
-    let note = "A dot for each trial. The prediction is the rule of thumb's, which the learned model then corrects.";
+    let note = "A dot for each trial. The prediction is the one made before any trial, which the search then corrects.";
     section("Predicted and measured", note, &chart.finish())
 }
 

@@ -4,19 +4,88 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::search::{Own, Predictor, Searcher, Space};
+use crate::{Error, Result};
+
 /// How candidates are chosen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum Search {
-    /// Simulated annealing on a cost model that learns from the trials.
+    /// Guided by the [`CostModel`].
     #[default]
     Anneal,
     /// A genetic search with no model, as a baseline.
     Genetic,
     /// Uniform draws from the space, as a baseline.
     Random,
+    /// Made by [`Search::own`].
+    Own(Own<Box<dyn Searcher>>),
+}
+
+impl Search {
+    /// Calls `make` for each layer, when its first round begins.
+    pub fn own<S: Searcher + 'static>(make: impl Fn(Space) -> S + Send + Sync + 'static) -> Self {
+        Self::Own(Own(Arc::new(move |space| Box::new(make(space)) as _)))
+    }
+}
+
+impl FromStr for Search {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "anneal" => Ok(Self::Anneal),
+            "genetic" => Ok(Self::Genetic),
+            "random" => Ok(Self::Random),
+            _ => Err(Error::refused(format!(
+                "the search `{name}` is unknown; use anneal, genetic or random"
+            ))),
+        }
+    }
+}
+
+/// What ranks the candidates of [`Search::Anneal`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum CostModel {
+    /// Boosted trees, which learn from the trials what the shipped model misses.
+    #[default]
+    Trees,
+    /// The same with a recurrent network over the tree of loops.
+    TreeGru,
+    /// No learning: variants of the best schedule are tried in the order of their working sets,
+    /// weighed by the latency and bandwidth of the caches. Only for CPUs.
+    Reuse,
+    /// The same with a shipped network that compares the working sets of each pair.
+    Tournament,
+    /// Made by [`CostModel::own`].
+    Own(Own<Box<dyn Predictor>>),
+}
+
+impl CostModel {
+    /// Calls `make` for each layer, when its first round begins.
+    pub fn own<P: Predictor + 'static>(make: impl Fn(Space) -> P + Send + Sync + 'static) -> Self {
+        Self::Own(Own(Arc::new(move |space| Box::new(make(space)) as _)))
+    }
+}
+
+impl FromStr for CostModel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = "gbt, treegru, reuse or tournament";
+        match name {
+            "gbt" => Ok(Self::Trees),
+            "treegru" => Ok(Self::TreeGru),
+            "reuse" => Ok(Self::Reuse),
+            "tournament" => Ok(Self::Tournament),
+            _ => Err(Error::refused(format!("the cost model `{name}` is unknown; use {known}"))),
+        }
+    }
 }
 
 /// How to tune. Start from [`TuneOptions::default`] and set fields.
@@ -30,7 +99,9 @@ pub struct TuneOptions {
     pub trials: Option<usize>,
     /// How candidates are chosen.
     pub search: Search,
-    /// Starts from the winners of other sizes and devices too. On by default.
+    /// What guides annealing.
+    pub cost_model: CostModel,
+    /// Uses the shipped model, and the records of other sizes and devices. On by default.
     pub transfer: bool,
     /// The command line of each measuring worker: a program of this release that calls
     /// [`serve`](crate::serve), or one like `ssh` that reaches it. Tuning is for the device of the
@@ -49,6 +120,7 @@ impl Default for TuneOptions {
             budget: Some(Duration::from_secs(60)),
             trials: None,
             search: Search::default(),
+            cost_model: CostModel::default(),
             transfer: true,
             workers: vec![vec!["tunesmith".into(), "worker".into()]],
             ranges: BTreeMap::new(),

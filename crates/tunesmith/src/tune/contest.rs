@@ -4,19 +4,19 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tunesmith_schedule::{Schedule, Space};
+use tunesmith_schedule::Schedule;
 use tunesmith_store::{Key, TaskText, Winner};
 
-use super::Search;
 use super::explorer::{Candidate, Explorer};
 use super::lab::Lab;
+use super::method::Method;
 use crate::executable::median;
 use crate::pipeline::Layer;
 use crate::worker::fleet::Halt;
 use crate::worker::protocol::{Failure, Reply, Request, Subject};
 use crate::worker::race_pairs;
 use crate::worker::station::{SETUP_PATIENCE, Selection};
-use crate::{Error, Options, Origin, records};
+use crate::{Error, Origin, records};
 
 /// The most candidates that race after a round.
 const FINALISTS: usize = 3;
@@ -32,9 +32,6 @@ const PATIENT_RUNS: f64 = 40.0;
 /// What another compiler may take over one candidate, and the most that it works on at once.
 const COMPILER_PATIENCE: Duration = Duration::from_secs(20);
 const MOST_AT_ONCE: usize = 64;
-
-/// The most winners of other sizes and devices that a task tries.
-const MOST_BORROWED: usize = 6;
 
 /// A first guess at what a trial costs in seconds, besides its runs.
 const TRIAL_OVERHEAD: f64 = 3e-3;
@@ -59,8 +56,7 @@ impl<E: Into<Halt>> From<E> for Break {
 /// One task's tuning.
 pub struct Contest<'a> {
     pub layer: &'a Layer,
-    options: &'a Options,
-    search: Search,
+    method: Method<'a>,
     subject: Subject,
     text: TaskText,
     pub default: Schedule,
@@ -89,7 +85,7 @@ impl<'a> Contest<'a> {
         layer: &'a Layer,
         subject: Subject,
         default: Schedule,
-        (options, search): (&'a Options, Search),
+        method: Method<'a>,
         lab: &mut Lab,
     ) -> Result<Option<Self>, Halt> {
         let is_own =
@@ -98,13 +94,12 @@ impl<'a> Contest<'a> {
             if is_own || lab.transfer.is_some() { &layer.program.schedule } else { &default };
         let mut contest = Self {
             layer,
-            options,
-            search,
+            method,
             subject,
             text: records::text_of(&layer.task),
             incumbent: incumbent.clone(),
             default,
-            stored: layer.origin == Origin::Tuned && options.records.is_empty(),
+            stored: layer.origin == Origin::Tuned && method.options.records.is_empty(),
             seconds: 0.0,
             default_seconds: 0.0,
             nominal: 0.0,
@@ -153,12 +148,12 @@ impl<'a> Contest<'a> {
         (self.nominal, self.default_seconds) = (self.seconds, self.seconds);
         self.trial_cost = TRIAL_OVERHEAD + 3.0 * self.seconds;
         if let (true, Some(database)) = (self.stored, &lab.journal.database) {
-            let winner = database.winner(&self.layer.key, self.options.exact)?;
+            let winner = database.winner(&self.layer.key, self.method.options.exact)?;
             self.nominal = winner.map_or(self.seconds, |winner| winner.seconds);
         }
         if let (Origin::HandWritten, Some(database)) = (self.layer.origin, &lab.journal.database) {
             // The incumbent will be stored, so the winner that it would displace races first.
-            let winner = database.winner(&self.layer.key, self.options.exact)?;
+            let winner = database.winner(&self.layer.key, self.method.options.exact)?;
             self.contenders
                 .extend(winner.map(|w| (Candidate { schedule: w.schedule, config: None }, 0.0)));
         }
@@ -217,19 +212,7 @@ impl<'a> Contest<'a> {
             ));
             self.crown(self.default.clone(), self.default_seconds / self.seconds, lab);
         }
-        let Subject { task, target, .. } = &self.subject;
-        let space = Space::new(task, target, self.options.exact);
-        let mut explorer = Explorer::new(space, target, self.search, self.options.seed);
-        if let (Some(records), Search::Anneal) = (&lab.transfer, self.search) {
-            let offers =
-                [records.winners(&self.layer.key)?, records.neighbours(&self.layer.key, task)?];
-            let rated = offers
-                .iter()
-                .flatten()
-                .filter_map(|own| own.rate(task, target, self.options.exact));
-            let others = rated.map(|own| own.1).filter(|own| *own != self.incumbent);
-            explorer.borrowed = others.take(MOST_BORROWED).map(|own| own.to_string()).collect();
-        }
+        let mut explorer = self.method.explorer(&self.layer.key, self.selection(), lab)?;
         if let Some(database) = &lab.journal.database {
             // The fastest may never have raced, if their run was interrupted.
             self.contenders.extend(explorer.resume(database.trials(&self.layer.key)?, lab.limit));
@@ -369,7 +352,7 @@ impl<'a> Contest<'a> {
         if let Some(database) = &lab.journal.database {
             let (schedule, exact) = (self.incumbent.to_string(), self.incumbent.is_exact());
             let winner = Winner { schedule, seconds: self.nominal, exact };
-            database.add_winner(&self.layer.key, &self.text, &winner, self.options.exact)?;
+            database.add_winner(&self.layer.key, &self.text, &winner, self.method.options.exact)?;
         }
         self.stored = true;
         Ok(())

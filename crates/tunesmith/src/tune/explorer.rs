@@ -1,76 +1,78 @@
 //! What to try next for one task: its space, its searcher, and what has been tried.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tunesmith_ir::Target;
-use tunesmith_ir::outline::Outline;
-use tunesmith_schedule::Space;
-use tunesmith_search::{Config, Problem, Searcher, Strategy};
+use tunesmith_search::{Config, Model, Searcher, Strategy};
 use tunesmith_store::{Configuration, Trial};
 
-use super::Search;
 use super::lab::Limit;
+use crate::search::{self, Knobs, Space};
 
-/// The rule of thumb's best points, which are measured before the search has any say.
-const STARTING_POINTS: usize = 32;
+/// A user's searcher has nothing new left once it has been asked so often in vain.
+const MOST_IN_VAIN: usize = 200;
 
-struct Knobs {
-    space: Space,
-    choices: Vec<usize>,
+enum Proposer {
+    BuiltIn(Box<Searcher>),
+    Own(Box<dyn search::Searcher>),
 }
 
-impl Problem for Knobs {
-    fn knobs(&self) -> &[usize] {
-        &self.choices
-    }
-
-    fn choices(&self, variant: u16) -> &[usize] {
-        self.space.choices(variant)
-    }
-
-    fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
-        self.space.outline(config)
-    }
-}
-
+/// A schedule to try.
 #[derive(Clone)]
 pub struct Candidate {
+    /// Its text.
     pub schedule: String,
     /// `None` for one that did not come from this space.
     pub config: Option<Config>,
 }
 
+/// Proposes each of a task's schedules at most once.
 pub struct Explorer {
     problem: Knobs,
-    searcher: Searcher,
+    proposer: Proposer,
+    /// These are measured before the search has any say.
     starting_points: VecDeque<Config>,
     /// Winners from elsewhere, which are measured before even those.
     pub borrowed: Vec<String>,
     /// The time of every schedule that was ever tried, or `None` if it failed.
     tried: HashMap<String, Option<f64>>,
+    /// Configurations whose schedules are being measured under another.
+    twins: Vec<Candidate>,
 }
 
 impl Explorer {
-    pub fn new(space: Space, target: &Target, search: Search, seed: u64) -> Self {
-        let (strategy, starting_points) = match search {
-            Search::Anneal => (Strategy::Anneal, space.starting_points(STARTING_POINTS)),
-            Search::Genetic => (Strategy::Genetic, space.starting_points(STARTING_POINTS)),
-            Search::Random => (Strategy::Random, Vec::new()),
-        };
-        Self {
-            problem: Knobs { choices: space.knobs(), space },
-            searcher: Searcher::new(strategy, target, seed),
-            starting_points: starting_points.into(),
-            borrowed: Vec::new(),
-            tried: HashMap::new(),
+    /// A search that begins with so many of the prior's best points.
+    pub fn built_in(
+        space: Space,
+        strategy: Strategy,
+        model: Model,
+        starts: usize,
+        seed: u64,
+    ) -> Self {
+        let mut searcher = Searcher::guided(strategy, model, &space.target, seed);
+        if let Strategy::Variants(_) = strategy {
+            searcher.first_guess = space.schedules.default_config();
         }
+        let starting_points = if starts > 0 { space.starting_points(starts) } else { Vec::new() };
+        Self {
+            starting_points: starting_points.into(),
+            ..Self::new(space, Proposer::BuiltIn(searcher.into()))
+        }
+    }
+
+    pub(super) fn own(space: Space, searcher: Box<dyn search::Searcher>) -> Self {
+        Self::new(space, Proposer::Own(searcher))
+    }
+
+    fn new(space: Space, proposer: Proposer) -> Self {
+        let (starting_points, borrowed, tried, twins) = Default::default();
+        Self { problem: Knobs(space), proposer, starting_points, borrowed, tried, twins }
     }
 
     /// Takes in earlier runs' trials, oldest first, and returns those of this space that worked,
     /// fastest first. With little time the searcher hears only of the fastest; none is tried again.
-    pub fn resume(&mut self, trials: Vec<Trial>, limit: Limit) -> Vec<(Candidate, f64)> {
+    pub(super) fn resume(&mut self, trials: Vec<Trial>, limit: Limit) -> Vec<(Candidate, f64)> {
         let (start, allowed) = (Instant::now(), limit.time_left() / 4);
         let latest: HashMap<_, _> =
             trials.iter().map(|t| (&t.schedule, t.outcome.clone().ok())).collect();
@@ -90,7 +92,7 @@ impl Explorer {
             if let Some(candidate) =
                 self.candidate(config.clone()).filter(|c| c.schedule == *schedule)
             {
-                self.searcher.tell(&self.problem, config, seconds);
+                self.pass_on(config, seconds);
                 timed.extend(seconds.map(|seconds| (candidate, seconds)));
             }
         }
@@ -106,23 +108,37 @@ impl Explorer {
         patience: Duration,
         stop: &AtomicBool,
     ) -> Vec<Candidate> {
-        let mut candidates = Vec::new();
+        let mut candidates = Vec::<Candidate>::new();
         for schedule in self.borrowed.drain(..count.min(self.borrowed.len())) {
             if !self.tried.contains_key(&schedule) {
                 self.tried.insert(schedule.clone(), None);
                 candidates.push(Candidate { schedule, config: None });
             }
         }
-        while candidates.is_empty() {
-            let configs = match self.starting_points.len().min(count) {
-                0 => self.searcher.propose(&self.problem, count, Instant::now() + patience, stop),
-                some => self.starting_points.drain(..some).collect(),
+        let mut attempts = 0;
+        while candidates.is_empty() && !stop.load(Ordering::Relaxed) {
+            attempts += 1;
+            let configs = match (self.starting_points.len().min(count), &mut self.proposer) {
+                (0, Proposer::BuiltIn(searcher)) => {
+                    searcher.propose(&self.problem, count, Instant::now() + patience, stop)
+                }
+                (0, Proposer::Own(_)) if attempts > MOST_IN_VAIN => break,
+                (0, Proposer::Own(searcher)) => searcher.ask(count),
+                (some, _) => self.starting_points.drain(..some).collect(),
             };
             if configs.is_empty() {
                 break;
             }
-            for config in configs {
-                let Some(candidate) = self.candidate(config) else { continue };
+            for config in configs.into_iter().take(count) {
+                let Some(candidate) = self.candidate(config.clone()) else {
+                    self.pass_on(&config, None);
+                    continue;
+                };
+                if candidates.iter().any(|own| own.schedule == candidate.schedule) {
+                    // Its time is not known yet, and is told with its twin's.
+                    self.twins.push(candidate);
+                    continue;
+                }
                 match self.tried.get(&candidate.schedule) {
                     Some(&seconds) => self.tell(&candidate, seconds),
                     None => {
@@ -140,15 +156,25 @@ impl Explorer {
         !self.tried.is_empty()
     }
 
+    /// `None` is for a failure.
     pub fn tell(&mut self, candidate: &Candidate, seconds: Option<f64>) {
         self.tried.insert(candidate.schedule.clone(), seconds);
-        if let Some(config) = &candidate.config {
-            self.searcher.tell(&self.problem, config, seconds);
+        let twins = self.twins.extract_if(.., |twin| twin.schedule == candidate.schedule);
+        let configs: Vec<_> = twins.map(|twin| twin.config).collect();
+        for config in [&candidate.config].into_iter().chain(&configs).flatten() {
+            self.pass_on(config, seconds);
+        }
+    }
+
+    fn pass_on(&mut self, config: &[u16], seconds: Option<f64>) {
+        match &mut self.proposer {
+            Proposer::BuiltIn(searcher) => searcher.tell(&self.problem, config, seconds),
+            Proposer::Own(searcher) => searcher.tell(config, seconds),
         }
     }
 
     /// A candidate's record for the database.
-    pub fn trial(&self, candidate: &Candidate, outcome: Result<f64, String>) -> Trial {
+    pub(super) fn trial(&self, candidate: &Candidate, outcome: Result<f64, String>) -> Trial {
         let point = |knobs| Configuration { space: self.fingerprint(), knobs };
         Trial {
             schedule: candidate.schedule.clone(),
@@ -158,11 +184,10 @@ impl Explorer {
     }
 
     fn candidate(&self, config: Config) -> Option<Candidate> {
-        let schedule = self.problem.space.schedule(&config)?.to_string();
-        Some(Candidate { schedule, config: Some(config) })
+        Some(Candidate { schedule: self.problem.0.schedule(&config)?, config: Some(config) })
     }
 
     fn fingerprint(&self) -> String {
-        self.problem.choices.iter().map(usize::to_string).collect::<Vec<_>>().join(" ")
+        self.problem.0.most_choices.iter().map(usize::to_string).collect::<Vec<_>>().join(" ")
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use tunesmith_cost::Hierarchy;
 use tunesmith_store::{Database, Key, TaskText, Trial};
 
 use super::{Event, FailureCause, Progress};
@@ -89,6 +90,8 @@ pub struct Lab<'a> {
     pub fleet: Fleet,
     /// Where other tasks' and devices' winners are looked for, if they are wanted.
     pub transfer: Option<Records>,
+    /// Measured when a cost model first needs it.
+    pub hierarchy: Option<Hierarchy>,
     pub journal: Journal,
     pub limit: Limit<'a>,
     pub progress: Progress,

@@ -3,23 +3,26 @@
 mod api;
 mod compare;
 mod contest;
-mod explorer;
+pub(crate) mod explorer;
 mod lab;
 mod layouts;
+pub(crate) mod method;
 pub(crate) mod ranges;
 mod shard;
 
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use tunesmith_schedule::Space;
 use tunesmith_search::{Budget, Workload};
 use tunesmith_store::Database;
 
-pub use self::api::{Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport};
+pub use self::api::{
+    CostModel, Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport,
+};
 use self::compare::Objection;
 use self::contest::Contest;
 use self::lab::{Journal, Lab, Limit};
+use self::method::Method;
 use self::shard::Shard;
 use crate::executable::median;
 use crate::pipeline::{Compiled, Purpose, Source};
@@ -80,6 +83,8 @@ fn tune_one_size(
         (_, None, Ok(here)) => (fleet.host.insert(here.clone()).clone(), Some(here)),
     };
     let mut source = Source::new(model, options, &host, Purpose::Run)?;
+    let notice = Method { options, tuning }.vet(&source.setting.target)?;
+    notice.into_iter().for_each(|notice| observe(Event::Notice(notice)));
     // Whole calls run in this process, so they can judge only for a device like this one.
     let has_whole_calls =
         here.is_some_and(|here| here.device_id() == host.device_id()) && tuning.shard.is_none();
@@ -87,6 +92,7 @@ fn tune_one_size(
     let mut lab = Lab {
         fleet,
         transfer: tuning.transfer.then(|| Records::open(options)).transpose()?,
+        hierarchy: None,
         journal: Journal::new(database),
         limit: end,
         progress: Progress {
@@ -116,7 +122,7 @@ fn tune_one_size(
     let shard = Shard::new(tuning.shard.unwrap_or((0, 1)), &Vec::from_iter(work))?;
     let options = &Options { seed: options.seed.wrapping_add(shard.seed), ..options.clone() };
     let mut contests = Vec::new();
-    until_limit(survey(&compiled, &shard, options, tuning.search, &mut contests, &mut lab))?;
+    until_limit(survey(&compiled, &shard, Method { options, tuning }, &mut contests, &mut lab))?;
     let all_timed =
         contests.len() == compiled.layers.iter().filter(|layer| layer.count > 0).count();
     let measuring =
@@ -196,8 +202,7 @@ fn until_limit<T>(result: Result<T, Halt>) -> Result<Option<T>> {
 fn survey<'a>(
     compiled: &'a Compiled,
     shard: &Shard,
-    options: &'a Options,
-    search: Search,
+    method: Method<'a>,
     contests: &mut Vec<(usize, Contest<'a>)>,
     lab: &mut Lab,
 ) -> Result<(), Halt> {
@@ -205,13 +210,13 @@ fn survey<'a>(
     let between_uses = Sharing::new(&compiled.graph, compiled).between_uses;
     for (position, layer) in compiled.layers.iter().enumerate().filter(|own| shard.owns[own.0]) {
         let default = match layer.origin {
-            Origin::Default => layer.program.schedule.clone(),
-            _ => Space::new(&layer.task, &target, options.exact).default_schedule(),
+            Origin::Default if method.tuning.transfer => layer.program.schedule.clone(),
+            _ => method.space(&layer.task, &target).default_schedule(),
         };
         // Weights share the last-level cache with everything else, so they stay only if they are few.
         let cold = between_uses[position] > target.caches.l3 as usize / 2;
         let subject = Subject { task: layer.task.clone(), target, cold };
-        if let Some(contest) = Contest::open(layer, subject, default, (options, search), lab)? {
+        if let Some(contest) = Contest::open(layer, subject, default, method, lab)? {
             let LayerReport { before, after, count, .. } = layer_report(&contest);
             lab.progress.before += before * count as u32;
             lab.progress.best += after * count as u32;

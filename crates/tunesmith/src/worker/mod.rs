@@ -12,6 +12,7 @@ use std::io::{BufRead, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
+use tunesmith_cost::Hierarchy;
 use tunesmith_runtime::{Host, Pool};
 use tunesmith_schedule::Space;
 
@@ -32,9 +33,8 @@ const KEPT_BYTES: i64 = 512 << 20;
 /// input and output, and so may any program that names itself among the
 /// [`workers`](crate::TuneOptions::workers). What is said is private to one release.
 pub fn serve(input: impl BufRead, mut output: impl Write) -> Result<()> {
-    let host = Host::detect();
-    let greeting = Greeting::of(&host);
-    let mut worker = Worker { host, earlier: HashMap::new(), current: None };
+    let mut worker = Worker::new();
+    let greeting = Greeting::of(&worker.host);
     // Output that cannot be written means that the tuner has gone.
     if protocol::send(&mut output, &greeting).is_err() {
         return Ok(());
@@ -81,13 +81,17 @@ struct Current {
     reference: Reference,
 }
 
-struct Worker {
+pub(crate) struct Worker {
     host: Host,
     earlier: HashMap<Subject, Prepared>,
     current: Option<Current>,
 }
 
 impl Worker {
+    pub fn new() -> Self {
+        Self { host: Host::detect(), earlier: HashMap::new(), current: None }
+    }
+
     fn open(&mut self, wanted: &Wanted) -> Result<Greeting> {
         self.host = wanted.find()?;
         self.host.isas.iter().try_for_each(|&isa| targets::require_compiler(isa))?;
@@ -103,10 +107,11 @@ impl Worker {
         Reply::Prepared
     }
 
-    fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+    pub fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
         let schedule = match request {
             Request::Select { subject, reference } => return self.select(*subject, &reference),
             Request::Prepare(schedules) => return Ok(self.prepare(&schedules)),
+            Request::Probe => return Ok(Reply::Probed(Hierarchy::measure(self.host.caches).0)),
             Request::Open(_) => unreachable!("it is answered with a greeting"),
             Request::Time(ref text) | Request::Race(ref text) | Request::Check(ref text) => text,
         };
@@ -131,9 +136,8 @@ impl Worker {
                 let checker = match &mut prepared.checker {
                     Some(checker) => checker,
                     empty => {
-                        let exact = Space::new(&subject.task, &subject.target, true);
-                        let default =
-                            compile(subject, &exact.default_schedule().to_string(), keep)?;
+                        let plain = Space::plain_schedule(&subject.task, &subject.target);
+                        let default = compile(subject, &plain.to_string(), keep)?;
                         empty.insert(
                             Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?,
                         )
@@ -143,6 +147,16 @@ impl Worker {
                 Ok(Reply::Correct)
             }
         }
+    }
+
+    /// The seconds of the schedules at these positions, unless one of them fails.
+    pub fn series(&mut self, schedules: &[&str], order: &[usize]) -> Option<Vec<f64>> {
+        let Current { subject, prepared, timer, .. } = self.current.as_mut()?;
+        let build = |at: usize| compile(subject, schedules[at], Keep::InMemory).ok();
+        let programs = in_parallel(schedules.len(), self.host.threads, build);
+        timer
+            .series(&mut prepared.buffers, programs.into_iter().collect::<Option<_>>()?, order)
+            .ok()
     }
 
     fn select(&mut self, subject: Subject, reference: &str) -> Result<Reply, Failure> {

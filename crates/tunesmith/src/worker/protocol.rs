@@ -77,6 +77,8 @@ pub enum Request {
     },
     /// Compiles schedules side by side, ahead of the requests about them.
     Prepare(Vec<String>),
+    /// Measures the caches.
+    Probe,
     Time(String),
     Race(String),
     Check(String),
@@ -99,6 +101,8 @@ pub enum Reply {
         ratios: Vec<f64>,
     },
     Prepared,
+    /// Latency over bandwidth, from L1 to memory.
+    Probed([f64; 4]),
     Correct,
     Failed(Failure),
 }

@@ -200,6 +200,18 @@ impl Timer {
         Ok(ratios)
     }
 
+    /// The seconds of the programs at these positions, one after another.
+    pub fn series(
+        &mut self,
+        buffers: &mut Buffers,
+        programs: Vec<Program>,
+        order: &[usize],
+    ) -> Result<Vec<f64>> {
+        let runners = programs.into_iter().map(|program| self.prepare(buffers, program));
+        let runners = runners.collect::<Result<Vec<_>>>()?;
+        order.iter().map(|&at| self.first_sample(buffers, &runners[at])).collect()
+    }
+
     fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<Runner> {
         let alone = program.alone(Phase::Run)?;
         let stopwatch = RefCell::default();

@@ -7,6 +7,7 @@ mod database;
 #[cfg(unix)]
 mod fleets;
 mod layouts;
+mod learning;
 mod refusals;
 mod report;
 mod running;

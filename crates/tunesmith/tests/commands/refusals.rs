@@ -22,7 +22,7 @@ fn bad_sources_and_flags_are_refused_by_name() {
         ("run dense.te --dim N=5 --target tpu", &["`tpu` is unknown"]),
         ("run dense.te --dim N=5 --device 1", &["only the targets cuda and opencl"]),
         ("run dense.te --dim N=5 --inputs text.onnx", &["text.onnx", ".npz"]),
-        ("tune dense.te --dim N=5 --cost-model treegru", &["`treegru` is not built yet"]),
+        ("tune dense.te --dim N=5 --cost-model forest", &["forest", "treegru"]),
         ("tune dense.te --dim N=5 --budget soon", &["soon", "30s"]),
         ("tune dense.te --dim N=5 --db notes.txt", &["notes.txt", "not a Tunesmith database"]),
         ("show dense.te --dim N=5 --stage source", &["has no source"]),

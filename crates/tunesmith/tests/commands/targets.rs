@@ -138,8 +138,10 @@ fn an_exported_library_gives_the_bits_that_run_does() {
 #[test]
 fn exported_source_reports_an_index_out_of_range() {
     let sandbox = Sandbox::new();
-    sandbox
-        .write("pick.te", "def f(I: i32[2], T: const f32[3]) -> Y { Y[i] = T[I[i]] * 0 + I[i] }");
+    sandbox.write(
+        "pick.te",
+        "def f(I: i32[2], T: const f32[3]) -> Y { Y[i] = T[I[i]] * 0 + f32(I[i]) }",
+    );
     sandbox.exits(0, "export pick.te --target c --out out");
     let source = "libmodel.c";
     let mut compiler = Command::new("cc");
@@ -149,7 +151,10 @@ fn exported_source_reports_an_index_out_of_range() {
     fs::write(sandbox.path("in.bin"), bytemuck::cast_slice::<i32, u8>(&[0, 3])).unwrap();
     assert!(run_example(&sandbox, "libmodel.o", 1).is_empty());
     fs::write(sandbox.path("in.bin"), bytemuck::cast_slice::<i32, u8>(&[2, 1])).unwrap();
-    assert_eq!(run_example(&sandbox, "libmodel.o", 0), bytemuck::cast_slice::<f32, u8>(&[2f32, 1.0]));
+    assert_eq!(
+        run_example(&sandbox, "libmodel.o", 0),
+        bytemuck::cast_slice::<f32, u8>(&[2f32, 1.0])
+    );
 }
 
 #[test]
@@ -159,7 +164,7 @@ fn a_refused_export_writes_nothing() {
         ("--dim N=5 --name 'a b'", "`a b` must be a letter"),
         ("--dim N=5 --target cuda", "cannot be exported"),
         ("--dim N=5 --cc no-such-cc", "`no-such-cc`"),
-        ("", "`N`"),
+        ("", "--dim N=SIZE"),
     ] {
         assert_says(&sandbox.exits(2, &format!("export dense.te --out out {flags}")).1, &[says]);
         assert!(!sandbox.path("out").exists());

@@ -32,7 +32,7 @@ pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
         let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
         if log.matches(&format!(" {clean}")).count() != task.matches("__global__").count() {
             let kernels: Vec<_> = task.lines().filter(|line| line.starts_with("// ")).collect();
-return Err(format!("{log}\n{kernels:?}").into());
+            return Err(format!("{log}\n{kernels:?}").into());
         }
     }
     Ok(())

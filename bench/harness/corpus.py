@@ -1,0 +1,190 @@
+"""Small random networks, from whose layers the shipped cost model learns.
+
+No layer has the sizes of one in the benchmarks' networks. Either its images or its sequence have a
+size that those never have, or else every layer has a width from `ODD_WIDTHS` on one side.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+ODD_WIDTHS = [48, 80, 112, 176, 208, 272, 400, 528, 784]
+ROUND_WIDTHS = [16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
+USUAL_SIDES, OTHER_SIDES = [7, 14, 28, 56, 112], [6, 10, 12, 13, 18, 24, 26, 36, 48, 52, 72, 96]
+USUAL_ROWS, OTHER_ROWS = [1, 1, 16, 35, 128, 197], [2, 5, 24, 50, 77, 96, 160, 224, 320, 640]
+# In multiply-adds: what a trial times in about 20 µs to 2 ms.
+WORK = (2e6, 1.5e8)
+
+
+class Network:
+    """A node's name starts with its kind, by which the study holds operators out."""
+
+    def __init__(self, random: Random) -> None:
+        self.random = random
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: list[TensorProto] = []
+        self.heaviest = 0.0
+
+    def node(self, kind: str, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{kind}.{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
+
+    def constant(self, array: np.typing.NDArray[Any]) -> str:
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def weight(self, *shape: int) -> str:
+        # Only the shape matters, but equal constants would be merged.
+        return self.constant(np.full(shape, self.random.random(), np.float32))
+
+    def widths(self, count: int, is_usual: bool) -> list[int]:
+        first = self.random.randrange(2)
+        either = ROUND_WIDTHS * 2 + ODD_WIDTHS
+        pools = [ODD_WIDTHS if is_usual and at % 2 == first else either for at in range(count)]
+        chosen = [self.random.choice(pools[0])]
+        for pool in pools[1:]:
+            chosen.append(self.random.choice([n for n in pool if 1 / 6 <= n / chosen[-1] <= 6]))
+        return chosen
+
+    def side(self) -> tuple[int, bool]:
+        is_usual = self.random.random() < 0.5
+        return self.random.choice(USUAL_SIDES if is_usual else OTHER_SIDES), is_usual
+
+    def conv(self, x: str, side: int, widths: list[int], size: int, **options: int) -> str:
+        stride, groups = options.get("stride", 1), options.get("groups", 1)
+        kind = "grouped" if groups > 1 else "pointwise" if size == 1 else "convolution"
+        shape = (widths[1], widths[0] // groups, size, size)
+        self.heaviest = max(self.heaviest, float(np.prod(shape)) * (side / stride) ** 2)
+        window = {"strides": [stride] * 2, "pads": [options.get("pad", size // 2)] * 4}
+        inputs = (x, self.weight(*shape), self.weight(widths[1]))
+        y = self.node(kind, "Conv", *inputs, group=groups, **window)
+        return self.node(kind, "Relu", y) if self.random.random() < 0.8 else y
+
+    def dense(self, x: str, rows: int, widths: list[int]) -> str:
+        # With few rows, the time goes to fetching the weights.
+        self.heaviest = max(self.heaviest, max(rows, 12) * widths[0] * widths[1])
+        y = self.node("product", "MatMul", x, self.weight(*widths))
+        return self.node("product", "Add", y, self.weight(widths[1]))
+
+    def shaped(self, x: str, shape: list[int], order: list[int]) -> str:
+        y = self.node("attention", "Reshape", x, self.constant(np.array(shape)))
+        return self.node("attention", "Transpose", y, perm=order)
+
+
+def residual(network: Network) -> list[int]:
+    (side, is_usual), stride = network.side(), network.random.choice([1, 1, 2])
+    first, middle, last = network.widths(3, is_usual)
+    x = network.conv("x", side * stride, [first, middle], 1)
+    size = network.random.choice([3, 3, 3, 3, 1, 5])
+    y = network.conv(x, side * stride, [middle, last], size, stride=stride)
+    y = network.conv(y, side, [last, middle], 3)
+    y = network.node("convolution", "Add", y, x) if stride == 1 else y
+    network.conv(y, side, [middle, first], 1)
+    return [1, first, side * stride, side * stride]
+
+
+def separable(network: Network) -> list[int]:
+    (side, is_usual), stride = network.side(), network.random.choice([1, 1, 2])
+    first, wide, last = network.widths(3, is_usual)
+    wide = network.random.choice(ODD_WIDTHS) if is_usual else wide
+    x = network.conv("x", side * stride, [first, wide], 1)
+    size, share = network.random.choice([(3, 1)] * 5 + [(5, 1), (7, 1), (3, 4), (3, 8), (3, 16)])
+    x = network.conv(x, side * stride, [wide, wide], size, stride=stride, groups=wide // share)
+    x = network.conv(x, side, [wide, last], 1)
+    x = network.conv(x, side, [last, wide], 1)
+    network.node("other", "GlobalAveragePool", x)
+    return [1, first, side * stride, side * stride]
+
+
+def stem(network: Network) -> list[int]:
+    choose = network.random.choice
+    side, colours, (size, stride) = (
+        choose([64, 96, 120, 160, 192]),
+        choose([1, 3, 3, 4]),
+        choose([(3, 1), (3, 2), (5, 2), (7, 2), (4, 4), (8, 4)]),
+    )
+    first, second = choose([16, 24, 32, 48, 64, 80]), choose([32, 48, 64, 80])
+    x = network.conv("x", side, [colours, first], size, stride=stride, pad=choose([0, size // 2]))
+    if network.random.random() < 0.5:
+        x = network.node("other", "MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        stride *= 2
+    x = network.conv(x, side // stride, [first, second], choose([3, 4]), stride=2, pad=0)
+    network.conv(x, side // stride // 2, [second, first], 1)
+    return [1, colours, side, side]
+
+
+def generator(network: Network) -> list[int]:
+    side, widths = network.random.choice([3, 5, 6, 10, 12, 20]), network.widths(3, False)
+    widths[2] = network.random.choice([widths[2], widths[2], 3])
+    x, size = network.conv("x", side, [widths[0]] * 2, 1), network.random.choice([4, 4, 2])
+    for at in range(2):
+        weight = network.weight(*widths[at : at + 2], size, size)
+        window = {"strides": [2, 2], "pads": [size // 2 - 1] * 4}
+        x = network.node("transposed", "ConvTranspose", x, weight, **window)
+        x = network.node("transposed", "Relu", x)
+        work = widths[at] * widths[at + 1] * (size * side * 2**at) ** 2
+        network.heaviest = max(network.heaviest, work)
+    return [1, widths[0], side, side]
+
+
+def perceptron(network: Network) -> list[int]:
+    is_usual = network.random.random() < 0.5
+    rows = network.random.choice(USUAL_ROWS if is_usual else OTHER_ROWS)
+    first, wide, last = network.widths(3, is_usual)
+    wide *= network.random.choice([1, 2, 4])
+    x = network.dense("x", rows, [first, wide])
+    x = network.node("product", network.random.choice(["Relu", "Gelu", "Tanh"]), x)
+    x = network.dense(x, rows, [wide, last])
+    network.node("other", "LayerNormalization", x, network.weight(last), network.weight(last))
+    return [1, rows, first]
+
+
+def attention(network: Network) -> list[int]:
+    choose = network.random.choice
+    rows, heads, depth = choose(OTHER_ROWS[2:]), choose([2, 4, 5, 8, 10]), choose([16, 32, 48, 64])
+    width = heads * depth
+    q, k, v = (
+        network.shaped(network.dense("x", rows, [width] * 2), [1, rows, heads, depth], order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    scores = network.node("attention", "Softmax", network.node("attention", "MatMul", q, k))
+    network.node("attention", "MatMul", scores, v)
+    network.heaviest = max(network.heaviest, 2 * rows * rows * width)
+    return [1, rows, width]
+
+
+def batched(network: Network) -> list[int]:
+    """A product with no constant operand."""
+    batch = network.random.choice([1, 1, 1, 3, 8, 40, 200])
+    rows, depth = (network.random.choice([8, 20, 33, 64, 100, 200, 256, 387, 512]) for _ in "ab")
+    other = network.node("product", "Transpose", network.node("other", "Erf", "x"), perm=[0, 2, 1])
+    operands = ["x", other] if network.random.random() < 0.5 else [other, "x"]
+    network.node("product", "MatMul", *operands)
+    network.heaviest = batch * rows * depth * (rows if operands[0] == "x" else depth)
+    return [batch, rows, depth]
+
+
+RECIPES: list[Callable[[Network], list[int]]] = [
+    *[residual, separable, perceptron, residual, stem, separable],
+    *[generator, batched, residual, attention, separable, perceptron, batched],
+]
+
+
+def write(seed: int, folder: Path) -> Path:
+    random, recipe = Random(seed), RECIPES[seed % len(RECIPES)]
+    while True:
+        shape = recipe(network := Network(random))
+        if WORK[0] < network.heaviest < WORK[1]:
+            break
+    ends = [("x", shape), (network.nodes[-1].name, None)]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, own) for name, own in ends)
+    graph = helper.make_graph(network.nodes, recipe.__name__, [x], [y], network.weights)
+    path = folder / f"{recipe.__name__}-{seed}.onnx"
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), path)
+    return path

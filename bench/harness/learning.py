@@ -1,0 +1,71 @@
+"""Gathers measurements, and refits the shipped models to them."""
+
+import argparse
+import json
+import math
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from . import corpus
+from .contestants import BenchmarkError, execute
+from .settings import BENCH, WORK
+
+SAMPLES = WORK / "samples.jsonl"
+SHIPPED = BENCH.parent / "crates" / "cost" / "shipped"
+MINUTES = 20
+# After the first, a round measures what the model of the rounds before it would choose.
+ROUNDS = 3
+# A network's layers take longer than this to measure.
+SECONDS_PER_NETWORK = 0.9
+
+
+@cache
+def lab_binary() -> str:
+    if chosen := os.environ.get("TUNESMITH_LAB"):
+        return chosen
+    manifest = BENCH.parent / "Cargo.toml"
+    execute("cargo", "build", "--release", "-p", "tunesmith-lab", "--manifest-path", manifest)
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or manifest.with_name("target"))
+    return str(target / "release" / "tunesmith-lab")
+
+
+def lab(*arguments: object) -> Any:
+    return json.loads(execute(lab_binary(), *arguments))
+
+
+def gather(minutes: float) -> None:
+    """Replaces the samples, once all rounds have succeeded."""
+    seconds = math.ceil(60 * minutes / ROUNDS)
+    count = math.ceil(seconds / SECONDS_PER_NETWORK)
+    WORK.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=WORK) as name:
+        folder = Path(name)
+        samples = folder / SAMPLES.name
+        for number in range(ROUNDS):
+            print(f"gathering for {seconds} s: round {number + 1} of {ROUNDS}", file=sys.stderr)
+            networks = [corpus.write(number * count + at, folder) for at in range(count)]
+            if number:
+                lab("fit", samples, folder)
+            trees = ["--trees", folder / "trees.bin"] if number else []
+            lab("gather", samples, *networks, "--seconds", seconds, *trees)
+        samples.replace(SAMPLES)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/learn", description=__doc__)
+    parser.add_argument("minutes", nargs="?", type=float, default=MINUTES)
+    if (minutes := parser.parse_args().minutes) > 0:
+        gather(minutes)
+    fitted = lab("fit", SAMPLES, SHIPPED)
+    print(f"fitted {SHIPPED} to {fitted['samples']} timings of {fitted['tasks']} tasks")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit(str(error))

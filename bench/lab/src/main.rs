@@ -1,0 +1,44 @@
+//! Gathers measurements, fits the shipped models to them, and studies the search. `bench/learn` and
+//! `bench/run study` call it. Results go to standard output as JSON.
+
+mod curves;
+mod fit;
+mod gather;
+mod held_out;
+mod methods;
+mod samples;
+mod steady;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+enum Command {
+    /// Time schedules of the models' layers, and append them to a file of samples
+    Gather(gather::Plan),
+    /// Write the shipped models into a folder
+    Fit { samples: PathBuf, folder: PathBuf },
+    /// Score each representation on samples that it has not seen
+    HeldOut {
+        samples: PathBuf,
+        /// Only the rule of thumb and the shipped model's recipe
+        #[arg(long)]
+        quick: bool,
+    },
+    /// Follow searches on one operator
+    Curves(curves::Plan),
+}
+
+fn main() -> Result<()> {
+    let result = match Command::parse() {
+        Command::Gather(plan) => gather::gather(&plan)?,
+        Command::Fit { samples, folder } => fit::write(&samples::read(&samples)?, &folder)?,
+        Command::HeldOut { samples, quick } => held_out::study(&samples::read(&samples)?, quick),
+        Command::Curves(plan) => curves::follow(&plan)?,
+    };
+    println!("{result}");
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! The latency and bandwidth of this machine's caches and memory, which PolyDL's heuristic weighs.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use tunesmith_ir::Caches;
+
+use crate::reuse::{LEVELS, Sizes};
+
+const LINE_WORDS: usize = 16;
+const HOPS: usize = 1 << 14;
+/// A level is read until this much has gone by.
+const READ_BYTES: usize = 8 << 20;
+const MOST_BYTES: i64 = 256 << 20;
+
+/// For each level, its latency in seconds over its bandwidth in bytes a second.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hierarchy(pub [f64; LEVELS]);
+
+impl Hierarchy {
+    pub fn measure(Caches { l1, l2, l3 }: Caches) -> Self {
+        let sizes = [l1 / 2, l2 / 2, (l3 / 2).min(8 * l2), 2 * l3];
+        Self(sizes.map(|bytes| {
+            let words = ring(bytes.min(MOST_BYTES) as usize);
+            // The reading also brings the ring into its level.
+            let bandwidth = bandwidth(&words);
+            latency(&words) / bandwidth
+        }))
+    }
+
+    /// Lower for faster.
+    pub fn cost(&self, sizes: &Sizes) -> f64 {
+        sizes.iter().zip(self.0).map(|(bytes, weight)| bytes * weight).sum()
+    }
+}
+
+/// Lines that each name the next, in an order that visits all and that no prefetcher guesses.
+fn ring(bytes: usize) -> Vec<u32> {
+    let lines = 1usize << (bytes / 4 / LINE_WORDS).max(4).ilog2();
+    let next = |line: usize| (line.wrapping_mul(1_664_525).wrapping_add(1_013_904_223)) % lines;
+    (0..lines).flat_map(|line| [(next(line) * LINE_WORDS) as u32; LINE_WORDS]).collect()
+}
+
+fn bandwidth(words: &[u32]) -> f64 {
+    let (start, passes) = (Instant::now(), READ_BYTES.div_ceil(size_of_val(words)));
+    for _ in 0..passes {
+        black_box(black_box(words).iter().fold(0, |sum, word| sum ^ word));
+    }
+    (passes * size_of_val(words)) as f64 / start.elapsed().as_secs_f64().max(1e-9)
+}
+
+fn latency(words: &[u32]) -> f64 {
+    let start = Instant::now();
+    black_box((0..HOPS).fold(0, |at, _| words[at] as usize));
+    start.elapsed().as_secs_f64().max(1e-9) / HOPS as f64
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_ring_visits_every_line() {
+        let words = super::ring(1 << 16);
+        let visited = std::iter::successors(Some(words[0]), |&at| Some(words[at as usize]));
+        assert_eq!(visited.take_while(|&at| at != 0).count(), 1023);
+    }
+}

@@ -1,0 +1,246 @@
+//! PolyDL's reuse analysis: how much data must stay in a cache for each reuse to hit it.
+//!
+//! A loop carries a reuse of an operand if a later iteration touches an element that its first
+//! iteration touched. The working set is all that the nest touches from the first up to that later
+//! one. The loops that are written out belong to the microkernel, and are left out.
+
+use tunesmith_ir::Caches;
+use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
+
+use crate::footprint::{Footprint, Footprints};
+use crate::summary::usual_stride;
+
+const ELEMENT_BYTES: f64 = 4.0;
+
+/// L1, L2, L3 and memory.
+pub const LEVELS: usize = 4;
+/// The bytes of working sets that live at each level.
+pub type Sizes = [f64; LEVELS];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WorkingSet {
+    /// A position in the nest's accesses.
+    pub access: usize,
+    pub carrier: Loop,
+    /// In bytes, up to the first reuse and up to the last.
+    pub least: f64,
+    pub most: f64,
+}
+
+/// Where a working set lives, and how much of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placed {
+    pub set: WorkingSet,
+    pub level: usize,
+    pub bytes: f64,
+}
+
+/// A nest's working sets, smallest first, each in the nearest cache that has room left for it.
+pub fn place(outline: &Outline, nest: &Nest, caches: &Caches) -> Vec<Placed> {
+    place_with(nest, &Footprints::new(nest, outline.ranges.len()), caches)
+}
+
+/// The totals over all nests.
+pub fn sizes(outline: &Outline, caches: &Caches) -> Sizes {
+    totals(outline.nests.iter().flat_map(|nest| place(outline, nest, caches)))
+}
+
+pub(crate) fn totals(placed: impl IntoIterator<Item = Placed>) -> Sizes {
+    let mut sizes = [0.0; LEVELS];
+    placed.into_iter().for_each(|own| sizes[own.level] += own.bytes);
+    sizes
+}
+
+pub(crate) fn place_with(nest: &Nest, footprints: &Footprints, caches: &Caches) -> Vec<Placed> {
+    let mut sets = working_sets(nest, footprints);
+    sets.sort_by(|a, b| a.least.total_cmp(&b.least).then(a.most.total_cmp(&b.most)));
+    let mut room = [caches.l1 as f64, caches.l2 as f64, caches.l3 as f64, f64::INFINITY];
+    let place = |set: WorkingSet| {
+        let level = room.iter().position(|&left| set.least <= left).unwrap_or(LEVELS - 1);
+        let bytes = if set.most <= room[level] { set.most } else { set.least };
+        room[level] -= bytes;
+        Placed { set, level, bytes }
+    };
+    sets.into_iter().map(place).collect()
+}
+
+fn working_sets(nest: &Nest, footprints: &Footprints) -> Vec<WorkingSet> {
+    let mut sets = Vec::new();
+    let is_real = |each: &Loop| matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
+    for (depth, &carrier) in footprints.loops.iter().enumerate().filter(|own| is_real(own.1)) {
+        let inside = &footprints.loops[..depth];
+        let until = |trips: i64| footprints.elements(depth, trips).sum::<f64>();
+        for (access, own) in nest.accesses.iter().enumerate() {
+            let Some(distances) = reuse_distances(own, carrier, inside) else { continue };
+            let [least, most] = match carrier.kind {
+                LoopKind::Parallel => [across_threads(nest, footprints, depth); 2],
+                _ => distances.map(until),
+            }
+            .map(|elements| elements * ELEMENT_BYTES);
+            sets.push(WorkingSet { access, carrier, least, most });
+        }
+    }
+    sets
+}
+
+/// The first and the last iteration of the carrier that touch something which iteration 0 did.
+fn reuse_distances(access: &Access, carrier: Loop, inside: &[Loop]) -> Option<[i64; 2]> {
+    let (mut first, mut last) = (1, carrier.extent - 1);
+    for subscript in access.subscripts.iter().filter(|own| own.uses(carrier.var)) {
+        let stride = |each: &Loop| usual_stride(subscript, each.var) as i64;
+        let own = stride(&carrier);
+        if own > 0 {
+            // The inner loops reach so far, in steps of so much.
+            let reach = inside.iter().map(|each| stride(each).saturating_mul(each.extent - 1));
+            let grain = inside.iter().map(stride).fold(0, gcd).max(1);
+            first = first.max(grain / gcd(grain, own));
+            last = last.min(reach.fold(0, i64::saturating_add) / own);
+        }
+    }
+    (first <= last).then(|| [first, last - last % first])
+}
+
+/// Iterations of a parallel loop run in any order, so on average half of them lie between two uses:
+/// `(|U| - |I|) N / 2 + |I|`, with the union and the intersection of the first's and the last's data.
+fn across_threads(nest: &Nest, footprints: &Footprints, depth: usize) -> f64 {
+    let (carrier, inside) = (footprints.loops[depth], &footprints.loops[..depth]);
+    let touched = footprints.at(depth).iter().zip(footprints.at(depth + 1));
+    let of_access = |(access, (one, all)): (&Access, (&Footprint, &Footprint))| {
+        let ends_meet = reuse_distances(access, carrier, inside)
+            .is_some_and(|own| own[1] == carrier.extent - 1);
+        let union = if ends_meet { all.elements } else { 2.0 * one.elements };
+        let shared = (2.0 * one.elements - union).max(0.0);
+        (union - shared) * carrier.extent as f64 / 2.0 + shared
+    };
+    nest.accesses.iter().zip(touched).map(of_access).sum()
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use tunesmith_ir::{Index, TensorId, Var};
+
+    use super::*;
+
+    /// A tiled `Y[k, h, w] += X[c, stride h + r, stride w + s] * W[k, c, r, s]`, in a random order.
+    fn convolution(rng: &mut fastrand::Rng) -> Nest {
+        let mut extents = [3, 2, 3, 2, 4, 3, 3, 3].map(|most| rng.i64(1..=most));
+        let (stride, var) = (rng.i64(1..=2), |at| Index::from(Var(at)));
+        // The first and the last iteration must both be real windows.
+        (extents[2], extents[4]) = (extents[2].max(2), extents[4].max(2));
+        let (k, h) = (var(0) * extents[1] + var(1), var(3) * extents[2] + var(2));
+        let (w, c, r, s) = (var(4), var(5), var(6), var(7));
+        let (row, column) = (h.clone() * stride + r.clone(), w.clone() * stride + s.clone());
+        let access = |subscripts: Vec<Index>| Access {
+            tensor: TensorId(0),
+            shape: vec![64; subscripts.len()],
+            offset: subscripts.iter().cloned().reduce(|sum, own| sum * 64 + own).unwrap(),
+            subscripts,
+            constant: false,
+            prefetch: None,
+        };
+        let each = |at: usize| Loop {
+            var: Var(at),
+            extent: extents[at],
+            kind: LoopKind::Serial,
+            reduces: at > 4,
+        };
+        let mut loops: Vec<_> = (0..8).map(each).collect();
+        rng.shuffle(&mut loops);
+        // A tile's parts stay in order.
+        for (outer, inner) in [(0, 1), (3, 2)] {
+            let [a, b] = [outer, inner].map(|at| loops.iter().position(|l| l.var.0 == at).unwrap());
+            if a > b {
+                loops.swap(a, b);
+            }
+        }
+        loops[0].kind = if rng.bool() { LoopKind::Parallel } else { LoopKind::Serial };
+        let subscripts = [vec![k.clone(), h, w], vec![c.clone(), row, column], vec![k, c, r, s]];
+        Nest {
+            loops,
+            tile_start: 8,
+            accesses: subscripts.map(access).into(),
+            useful_iterations: 1.0,
+            skipped: 0.0,
+            arithmetic: 1.0,
+            staging: Default::default(),
+        }
+    }
+
+    /// The accesses and offsets of one iteration of a loop, with the loops around it at their start.
+    fn touched(nest: &Nest, position: usize, iteration: i64) -> BTreeSet<(usize, i64)> {
+        let (inside, mut all) = (&nest.loops[position + 1..], BTreeSet::new());
+        for mut rest in 0..inside.iter().map(|each| each.extent).product() {
+            let mut point = [0; 8];
+            point[nest.loops[position].var.0] = iteration;
+            for each in inside {
+                (point[each.var.0], rest) = (rest % each.extent, rest / each.extent);
+            }
+            all.extend(nest.accesses.iter().map(|own| own.offset.eval(&point)).enumerate());
+        }
+        all
+    }
+
+    fn enumerated(nest: &Nest) -> Vec<WorkingSet> {
+        let mut sets = Vec::new();
+        for (position, &carrier) in nest.loops.iter().enumerate().rev() {
+            let trips: Vec<_> = (0..carrier.extent).map(|at| touched(nest, position, at)).collect();
+            for access in 0..nest.accesses.len() {
+                let reuses = |at: &usize| trips[0].intersection(&trips[*at]).any(|e| e.0 == access);
+                let targets: Vec<_> = (1..trips.len()).filter(reuses).collect();
+                let (Some(&first), Some(&last)) = (targets.first(), targets.last()) else {
+                    continue;
+                };
+                let size = |target: usize| match carrier.kind {
+                    LoopKind::Parallel => {
+                        let (a, b) = (&trips[0], &trips[trips.len() - 1]);
+                        let (union, shared) = (a.union(b).count(), a.intersection(b).count());
+                        ((union - shared) * trips.len()) as f64 / 2.0 + shared as f64
+                    }
+                    _ => trips[..target].iter().flatten().collect::<BTreeSet<_>>().len() as f64,
+                };
+                let [least, most] = [first, last].map(|target| 4.0 * size(target));
+                sets.push(WorkingSet { access, carrier, least, most });
+            }
+        }
+        sets
+    }
+
+    #[test]
+    fn the_closed_forms_agree_with_enumeration() {
+        let mut compared = 0;
+        for seed in 0..300 {
+            let nest = convolution(&mut fastrand::Rng::with_seed(seed));
+            let expected = enumerated(&nest);
+            assert_eq!(working_sets(&nest, &Footprints::new(&nest, 8)), expected, "seed {seed}");
+            compared += expected.len();
+        }
+        assert!(compared > 1000, "{compared}");
+    }
+
+    #[test]
+    fn a_set_lives_in_the_nearest_cache_with_room_left() {
+        let caches = Caches { l1: 100, l2: 400, l3: 800 };
+        let capacities = [100.0, 400.0, 800.0, f64::INFINITY];
+        let mut seen = BTreeSet::new();
+        for seed in 0..50 {
+            let nest = convolution(&mut fastrand::Rng::with_seed(seed));
+            let mut used = [0.0; LEVELS];
+            for Placed { set, level, bytes } in
+                place_with(&nest, &Footprints::new(&nest, 8), &caches)
+            {
+                assert!((0..level).all(|nearer| used[nearer] + set.least > capacities[nearer]));
+                assert!(bytes == set.most || used[level] + set.most > capacities[level]);
+                used[level] += bytes;
+                assert!(used[level] <= capacities[level]);
+                seen.insert(level);
+            }
+        }
+        assert_eq!(seen.len(), LEVELS);
+    }
+}

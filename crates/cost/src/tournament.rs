@@ -1,0 +1,140 @@
+//! PolyDL's tournament: a small network names the faster of two variants from their working sets,
+//! every pair plays, and most wins ranks first.
+
+use fastrand::Rng;
+
+use crate::layers::{Adam, Dense, sigmoid};
+use crate::reuse::{LEVELS, Sizes};
+
+const WIDTHS: [usize; 7] = [2 * LEVELS, 64, 32, 20, 16, 8, 2];
+const WIDEST: usize = 64;
+/// With less confidence than this, a game is a draw.
+const CONFIDENT: f32 = 0.7;
+
+const BATCH: usize = 64;
+const LEARNING_RATE: f32 = 2e-3;
+
+/// The input, and the output of each layer.
+type Activations = [[f32; WIDEST]; WIDTHS.len()];
+
+fn layers() -> Vec<Dense> {
+    let mut layer = Dense::first(0, 0);
+    let next = |widths: &[usize]| {
+        layer = layer.then(widths[0], widths[1]);
+        layer
+    };
+    WIDTHS.windows(2).map(next).collect()
+}
+
+pub struct Tournament {
+    layers: Vec<Dense>,
+    weights: Vec<f32>,
+}
+
+impl Tournament {
+    /// `bench/learn` writes the file.
+    pub fn shipped() -> Self {
+        let weights = bytemuck::pod_collect_to_vec(include_bytes!("../shipped/tournament.bin"));
+        Self { layers: layers(), weights }
+    }
+
+    pub fn to_bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.weights)
+    }
+
+    /// Learns from pairs of variants, the faster first.
+    pub fn fit(pairs: &[[Sizes; 2]], batches: usize, rng: &mut Rng) -> Self {
+        let mut own = Self { layers: layers(), weights: Vec::new() };
+        own.layers.iter().for_each(|layer| own.weights.extend(layer.initial(2.0, rng)));
+        let (mut optimizer, mut pulls) =
+            (Adam::new(own.weights.len()), vec![0.0; own.weights.len()]);
+        for batch in 0..if pairs.is_empty() { 0 } else { batches } {
+            for _ in 0..BATCH {
+                let (pair, winner) = (&pairs[rng.usize(..pairs.len())], rng.usize(..2));
+                let activations = own.forward(&pair[winner], &pair[1 - winner]);
+                let pull = f32::from(winner == 0) - first_wins(&activations);
+                own.backward(&activations, pull, &mut pulls);
+            }
+            let rate = LEARNING_RATE * (1.0 - batch as f32 / batches as f32);
+            optimizer.step(&mut own.weights, &mut pulls, rate);
+        }
+        own
+    }
+
+    /// The chance that the first is the faster.
+    pub fn chance(&self, first: &Sizes, second: &Sizes) -> f32 {
+        first_wins(&self.forward(first, second))
+    }
+
+    /// Each variant's wins. A draw adds less than all draws together could make a win of, and only
+    /// orders those that are level.
+    pub fn play(&self, variants: &[Sizes]) -> Vec<f32> {
+        let (mut wins, draw) = (vec![0.0; variants.len()], 1.0 / variants.len() as f32);
+        let points = |chance: f32| if chance >= CONFIDENT { 1.0 } else { draw * chance };
+        for first in 0..variants.len() {
+            for second in 0..first {
+                let chance = self.chance(&variants[first], &variants[second]);
+                wins[first] += points(chance);
+                wins[second] += points(1.0 - chance);
+            }
+        }
+        wins
+    }
+
+    fn forward(&self, first: &Sizes, second: &Sizes) -> Activations {
+        let mut activations = [[0.0; WIDEST]; WIDTHS.len()];
+        // Sizes run from bytes to gigabytes, so their logarithms are what is normalised.
+        for (input, bytes) in activations[0].iter_mut().zip(first.iter().chain(second)) {
+            *input = (1.0 + bytes / 1024.0).log2() as f32 / 4.0 - 1.5;
+        }
+        for (at, layer) in self.layers.iter().enumerate() {
+            let (earlier, later) = activations.split_at_mut(at + 1);
+            let output = &mut later[0][..layer.outputs];
+            layer.forward(&self.weights, &earlier[at][..WIDTHS[at]], output);
+            if at + 1 < self.layers.len() {
+                output.iter_mut().for_each(|value| *value = value.max(0.0));
+            }
+        }
+        activations
+    }
+
+    fn backward(&self, activations: &Activations, pull: f32, pulls: &mut [f32]) {
+        let mut on_output = vec![pull, -pull];
+        for (at, layer) in self.layers.iter().enumerate().rev() {
+            let (input, mut on_input) = (&activations[at][..WIDTHS[at]], vec![0.0; WIDTHS[at]]);
+            layer.pull_weights(pulls, input, &on_output);
+            layer.pull_inputs(&self.weights, &mut on_input, &on_output);
+            let gated = on_input.iter().zip(input).map(|(pull, &x)| pull * f32::from(x > 0.0));
+            on_output = gated.collect();
+        }
+    }
+}
+
+/// The two-way softmax.
+fn first_wins(activations: &Activations) -> f32 {
+    let last = activations[WIDTHS.len() - 1];
+    sigmoid(last[0] - last[1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_variant_with_least_in_the_far_levels_wins() {
+        let rng = &mut Rng::with_seed(0);
+        let cost = |sizes: &Sizes| sizes[2] + 4.0 * sizes[3];
+        let mut variant = || [0; LEVELS].map(|_| (10.0 + 12.0 * rng.f64()).exp2());
+        let mut pairs: Vec<_> = (0..2000).map(|_| [variant(), variant()]).collect();
+        pairs.iter_mut().for_each(|pair| pair.sort_by(|a, b| cost(a).total_cmp(&cost(b))));
+        let field = [[1e4, 1e5, 1e6, 1e6], [1e4, 1e6, 2e3, 2e3], [1e4, 1e4, 1e5, 3e4]];
+        let wins = Tournament::fit(&pairs, 300, rng).play(&field);
+        assert_eq!(Vec::from_iter(wins.iter().map(|own| own.floor())), [0.0, 2.0, 1.0]);
+    }
+
+    #[test]
+    fn the_shipped_weights_fit_the_layers() {
+        let shipped = Tournament::shipped();
+        assert_eq!(shipped.weights.len(), shipped.layers.last().unwrap().end());
+    }
+}

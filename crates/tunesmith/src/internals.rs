@@ -1,0 +1,69 @@
+//! What `bench/lab` needs to gather measurements and to study the search. None of it is stable.
+
+use tunesmith_ir::{Target, Task};
+
+use crate::pipeline::{self, Purpose};
+use crate::search::Space;
+pub use crate::tune::explorer::{Candidate, Explorer};
+pub use crate::tune::method::STARTING_POINTS;
+use crate::worker::Worker;
+use crate::worker::protocol::{Reply, Request, Subject};
+use crate::{Error, Model, Options, Result};
+
+/// The target, and the name and task of each layer that runs on every call.
+pub fn layers(model: Model, options: &Options) -> Result<(Target, Vec<(String, Task)>)> {
+    let compiled = pipeline::compile(model, options, Purpose::Run)?;
+    let layers = compiled.layers.into_iter().filter(|layer| layer.count > 0);
+    Ok((compiled.target, layers.map(|layer| (layer.name, layer.task)).collect()))
+}
+
+pub fn space(schedules: tunesmith_schedule::Space, target: Target) -> Space {
+    Space::new(schedules, target)
+}
+
+/// A worker within this process.
+pub struct Meter(Worker);
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self(Worker::new())
+    }
+}
+
+impl Meter {
+    /// Gives the reference's seconds.
+    pub fn select(
+        &mut self,
+        task: &Task,
+        target: Target,
+        cold: bool,
+        reference: &str,
+    ) -> Result<f64> {
+        let subject = Subject { task: task.clone(), target, cold }.into();
+        match self.0.answer(Request::Select { subject, reference: reference.into() }) {
+            Ok(Reply::Selected { seconds }) => Ok(seconds),
+            other => Err(Error::failed(other.map_or_else(|own| own, Reply::into_failure).message)),
+        }
+    }
+
+    /// A schedule's time over the reference's, as in a trial.
+    pub fn time(&mut self, schedule: &str) -> Option<f64> {
+        match self.0.answer(Request::Time(schedule.into())) {
+            Ok(Reply::Timed { ratio, .. }) => Some(ratio),
+            _ => None,
+        }
+    }
+
+    /// The seconds of the schedules at these positions, unless one of them fails.
+    pub fn series(&mut self, schedules: &[&str], order: &[usize]) -> Option<Vec<f64>> {
+        self.0.series(schedules, order)
+    }
+
+    /// A schedule's time over the reference's in each of some pairs of runs.
+    pub fn race(&mut self, schedule: &str) -> Vec<f64> {
+        match self.0.answer(Request::Race(schedule.into())) {
+            Ok(Reply::Raced { ratios }) => ratios,
+            _ => Vec::new(),
+        }
+    }
+}
