@@ -78,14 +78,15 @@ def test_a_network_exported_for_neon_matches_onnxruntime(tunesmith, tmp_path, na
 @pytest.mark.parametrize("target", GPUS, indirect=True)
 def test_tuning_stores_a_winner_under_the_gpu(tunesmith, target):
     source = formula(
-        tunesmith, "def f(A: f32[6, 12], B: const f32[12, 8]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }"
+        tunesmith,
+        "def f(A: f32[6, 12], B: const f32[12, 8]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }",
     )
     report = tunesmith.report("tune", source, "--target", target, "--device", 0, "--trials", 4)
     assert report["trials"] == 4
     assert not any(report["failures"].values())
     assert [row["target"] for row in tunesmith.report("db", "list")] == [target]
     bench = tunesmith.report("bench", source, "--target", target, "--runs", 3)
-    assert 0 < bench["device_ms"]
+    assert bench["device_ms"] > 0
     inputs = normal(A=(6, 12), B=(12, 8))
     outputs = tunesmith.run(source, inputs, "--target", target)
     assert_close(outputs, {"Y": inputs["A"] @ inputs["B"]})

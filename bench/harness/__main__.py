@@ -35,6 +35,7 @@ from .sections import (
     study,
     tvm,
     untuned,
+    upgrades,
     vision,
 )
 from .settings import Settings
@@ -61,6 +62,7 @@ SECTIONS = {
     "study": (study, []),
     "representations": (representations, []),
     "tvm": (tvm, ["TVM"]),
+    "upgrades": (upgrades, []),
     "export": (export, []),
     "opencl": (opencl, ["CLBlast"]),
     "cuda": (cuda, []),

@@ -21,7 +21,7 @@ class Run:
     ends: tuple[int, float]
     """Its trials and its seconds."""
     steps: list[tuple[int, float, float]]
-    """The same two for each candidate that seemed to lead, and its share of the best known speed."""
+    """The same two for each candidate that seemed to lead, and its share of the best speed."""
 
     def speed(self, axis: int, spent: float) -> float:
         return max((step[2] for step in self.steps if step[axis] <= spent), default=0.0)

@@ -24,6 +24,8 @@ class Tunesmith(Contestant):
     """A graph pass to leave out."""
     expected_ms: float | None = None
     """The latency that `tune` reported, which saves a turn to find it out."""
+    program: str | None = None
+    """Another release's binary."""
 
     def timer(self, workload: Workload, profile: bool) -> AbstractContextManager[Timer]:
         call_ms = self.expected_ms or self._time(workload, profile=False, runs=1).call_ms
@@ -35,7 +37,7 @@ class Tunesmith(Contestant):
     def call(self, command: str, workload: Workload, *options: object) -> str:
         shared = ("--threads", workload.threads, "--db", self.database, *self.options)
         arguments = (command, workload.source, *shared, *options)
-        return execute(binary(), *arguments, TUNESMITH_WITHOUT=self.without)
+        return execute(self.program or binary(), *arguments, TUNESMITH_WITHOUT=self.without)
 
     def _time(self, workload: Workload, profile: bool, runs: int) -> Timing:
         options = ["--inputs", workload.inputs, "--runs", runs, "--json"]

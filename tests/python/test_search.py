@@ -18,8 +18,10 @@ def test_a_searcher_hears_of_all_that_it_asks_for():
     class Listed:
         def __init__(self, space):
             self.good = space.starting_points(3)
-            assert space.schedule(self.good[0]) and space.features(self.good[0])[0] > 0
-            assert space.schedule([-1]) is None and space.features([0]) is None
+            assert space.schedule(self.good[0])
+            assert space.features(self.good[0])[0] > 0
+            assert space.schedule([-1]) is None
+            assert space.features([0]) is None
             self.waiting = [[0], *self.good, np.array(self.good[0]), [70000] * len(self.good[0])]
 
         def ask(self, count):
@@ -42,7 +44,8 @@ def test_a_predictor_is_fitted_before_it_is_asked():
             pass
 
         def fit(self, features, seconds):
-            assert features.shape[0] == len(seconds) and (seconds > 0).all()
+            assert features.shape[0] == len(seconds)
+            assert (seconds > 0).all()
             fitted.append(features.shape[1])
 
         def predict(self, features):
@@ -50,7 +53,8 @@ def test_a_predictor_is_fitted_before_it_is_asked():
             return features[:, 0]
 
     assert tune(cost_model=Estimate).trials == 40
-    assert asked and all(asked)
+    assert asked
+    assert all(asked)
 
 
 class Faulty:

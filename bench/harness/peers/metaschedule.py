@@ -29,7 +29,9 @@ def operands(source: Path, inputs: Arrays) -> list[Array]:
 
 
 def function(source: Path, arrays: list[Array]) -> Any:
-    a, b = (te.placeholder(array.shape, name=name) for array, name in zip(arrays, "ab", strict=True))
+    a, b = (
+        te.placeholder(array.shape, name=name) for array, name in zip(arrays, "ab", strict=True)
+    )
     if arrays[0].ndim == 2:
         return te.create_prim_func([a, b, topi.nn.matmul(a, b)])
     window = json.loads(source.with_suffix(".json").read_text())
@@ -82,7 +84,9 @@ def tune(source: Path, inputs: Arrays, threads: int, trials: int) -> dict[str, f
                 best = min(best, (seconds, time.monotonic() - start))
 
     callbacks = meta_schedule.measure_callback
-    clock = tvm.ir.utils.derived_object(type("Clock", (callbacks.PyMeasureCallback,), {"apply": apply}))
+    clock = tvm.ir.utils.derived_object(
+        type("Clock", (callbacks.PyMeasureCallback,), {"apply": apply})
+    )
     meta_schedule.tune_tir(
         function(source, operands(source, inputs)),
         target(threads),

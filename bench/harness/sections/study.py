@@ -91,7 +91,7 @@ def against_random(cases: Mapping[str, Runs]) -> str:
 
 
 def needed(runs: Runs, method: str, axis: int, speed: float) -> tuple[float, bool]:
-    """What the median seed spent to reach a speed, and whether it did: if not, all that it spent."""
+    """What the median seed spent on the way to a speed, and whether it got there."""
     spent = median(run.needs(axis, speed) for run in runs[method])
     is_reached = math.isfinite(spent)
     return spent if is_reached else median(run.ends[axis] for run in runs[method]), is_reached

@@ -25,8 +25,14 @@ def measure(settings: Settings) -> str:
         for name in settings.chosen(CASES):
             workload = Workload(*from_zoo(name, scratch), threads)
             check(plain, workload, ONNX_RUNTIME.outputs(workload, scratch), scratch)
-            contestants = [plain, tune(workload, settings.model_budget, scratch).winner, ONNX_RUNTIME]
-            ours, *others = alternate([(own, workload) for own in contestants], settings.rounds, TURN_MS)
+            contestants = [
+                plain,
+                tune(workload, settings.model_budget, scratch).winner,
+                ONNX_RUNTIME,
+            ]
+            ours, *others = alternate(
+                [(own, workload) for own in contestants], settings.rounds, TURN_MS
+            )
             ratios = [speedup(ours, other) for other in others]
             medians.append([ratio.median for ratio in ratios])
             reports = (plain.call("bench", workload, "--runs", 1, "--json") for _ in range(3))

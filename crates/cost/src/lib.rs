@@ -24,6 +24,6 @@ pub use gru::TreeGru;
 pub use hierarchy::Hierarchy;
 pub use loss::{Example, Loss};
 pub use prior::Prior;
-pub use summary::usual_stride;
+pub use summary::{SHORT_STRIDE, usual_stride};
 pub use tournament::Tournament;
 pub use trees::{Growth, Ranker};

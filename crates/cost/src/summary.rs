@@ -36,7 +36,7 @@ const PREFETCH_CYCLES: f64 = 4.0;
 /// The cycles for each vector of a transposition.
 const TRANSPOSITION: f64 = 4.0;
 /// Lowering fetches lanes that are this close together with whole loads and shuffles.
-const SHORT_STRIDE: i64 = 4;
+pub const SHORT_STRIDE: i64 = 4;
 /// A body of this many copies would run at half speed: it is decoded anew on every trip.
 const LONG_BODY: f64 = 4000.0;
 /// Handing a kernel to the other threads and waiting for them.

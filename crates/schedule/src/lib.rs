@@ -2,6 +2,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod adapt;
 mod bound;
 mod explain;
 mod lower;
@@ -19,6 +20,7 @@ use tunesmith_ir::loops::Routine;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Target, Task};
 
+pub use adapt::adapt;
 pub use explain::explain;
 pub use random::{random_layout, random_schedule};
 pub use schedule::{Primitive, Schedule, Step};

@@ -1,5 +1,8 @@
 //! The file format: how a file is recognised, and the steps from an empty file to today's tables.
 
+use std::time::Duration;
+
+use rusqlite::backup::Backup;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::Cause;
@@ -42,6 +45,26 @@ pub fn verify(connection: &Connection, check: &str) -> Result<(), Cause> {
 
 /// Brings a sound file to the current format, all at once or not at all.
 pub fn upgrade(connection: &mut Connection) -> Result<(), Cause> {
+    migrate(connection, MIGRATIONS)
+}
+
+/// A file as the current format has it. One of an older format is copied into memory and upgraded
+/// there, so that a reader needs no write access, and the release that wrote it can still use it.
+pub fn current(file: Connection) -> Result<Connection, Cause> {
+    migrated_copy(file, MIGRATIONS)
+}
+
+fn migrated_copy(file: Connection, migrations: &[&str]) -> Result<Connection, Cause> {
+    if version(&file)? == migrations.len() as i64 {
+        return Ok(file);
+    }
+    let mut copy = Connection::open_in_memory()?;
+    Backup::new(&file, &mut copy)?.run_to_completion(i32::MAX, Duration::ZERO, None)?;
+    migrate(&mut copy, migrations)?;
+    Ok(copy)
+}
+
+fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Cause> {
     version(connection)?;
     verify(connection, "quick_check")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -50,11 +73,30 @@ pub fn upgrade(connection: &mut Connection) -> Result<(), Cause> {
         0 => 0,
         _ => version(&transaction)?,
     };
-    for step in &MIGRATIONS[done as usize..] {
+    for step in &migrations[done as usize..] {
         transaction.execute_batch(step)?;
     }
     // Written even when unchanged, so that a tuner learns now that it could not save its work.
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-    transaction.pragma_update(None, "user_version", VERSION)?;
+    transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
     Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_release_reads_an_older_file_without_changing_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut connection = Connection::open(&file).unwrap();
+        upgrade(&mut connection).unwrap();
+        connection.execute_batch("INSERT INTO tasks VALUES ('key', 'text', '')").unwrap();
+        let before = std::fs::read(&file).unwrap();
+
+        let later = [MIGRATIONS, &["ALTER TABLE tasks ADD COLUMN added DEFAULT 7"]].concat();
+        let copy = migrated_copy(connection, &later).unwrap();
+        let added = copy.query_row("SELECT added FROM tasks", [], |row| row.get(0));
+        assert_eq!((added, std::fs::read(&file).unwrap()), (Ok(7), before));
+    }
 }

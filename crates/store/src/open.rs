@@ -18,7 +18,7 @@ pub fn for_reading(path: &Path) -> Result<Connection, Cause> {
     // Write access, where it is granted, lets SQLite undo the half commit of a killed tuner.
     let file = screen(path)?.then(|| connect(path, "mode=rw")).transpose()?;
     let connection = match file {
-        Some(file) if format::version(&file)? > 0 => file,
+        Some(file) if format::version(&file)? > 0 => format::current(file)?,
         _ => in_memory()?,
     };
     connection.pragma_update(None, "query_only", true)?;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use tunesmith_ir::{Target, Task};
-use tunesmith_schedule::{Schedule, Space, estimate};
+use tunesmith_schedule::{Schedule, Space, adapt, estimate};
 use tunesmith_store::Key;
 
 use crate::program::Program;
@@ -95,18 +95,24 @@ impl Chooser<'_> {
             };
             let search = |distant: Option<&Rated>| {
                 let default = Space::new(task, target, exact).default_schedule();
-                let holds = |own: &&Rated| {
+                let holds = |own: &(f64, Schedule)| {
                     estimate(task, &default, target)
                         .is_none_or(|cycles| TRUST_IN_TUNING * own.0 <= cycles)
                 };
-                let held = distant.filter(holds).and_then(|own| with(own.1.clone(), own.2).ok());
+                let held = distant.and_then(|(_, schedule, origin)| {
+                    with(adapt(task, schedule.clone(), target).filter(holds)?.1, *origin).ok()
+                });
                 held.map_or_else(|| with(default, Origin::Default), Ok)
             };
             let chosen = match &choices[at] {
                 Choice::Recalled(chosen) => return Ok(chosen.clone()),
                 Choice::Tuned(chosen) => Ok(chosen.clone()),
                 Choice::Borrowed(schedule, origin) => {
-                    with(schedule.clone(), *origin).or_else(|_| search(None))
+                    // What a session recalls must be ready at once.
+                    let adapted = (*origin == Origin::NearbyShape)
+                        .then(|| adapt(task, schedule.clone(), target));
+                    let schedule = adapted.flatten().map_or_else(|| schedule.clone(), |own| own.1);
+                    with(schedule, *origin).or_else(|_| search(None))
                 }
                 Choice::Search(distant) => search(distant.as_ref()),
             };

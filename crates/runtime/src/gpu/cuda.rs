@@ -160,10 +160,7 @@ impl Cuda {
                         sharedMemBytes: shared_bytes,
                         hStream: stream,
                         attrs: &raw mut early,
-                        numAttrs: (self.starts_early
-                            && follows_a_kernel
-                            && std::env::var_os("X_NO_PDL").is_none())
-                        .into(),
+                        numAttrs: (self.starts_early && follows_a_kernel).into(),
                     };
                     call!(cuLaunchKernelEx(
                         &raw const shape,

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use tunesmith_cost::SHORT_STRIDE;
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, TensorId, Var};
 
@@ -10,8 +11,6 @@ use super::sketch::{Purpose, Sketch, running};
 use crate::Primitive;
 use crate::narrow::check_lanes;
 
-/// Elements this close together are fetched with a few shuffles, and need no transposition.
-const SHORT_STRIDE: i64 = 4;
 /// A few dozen work items keep the threads even, and more would only cost time to hand out.
 const ITEMS_PER_THREAD: i64 = 16;
 

@@ -1,0 +1,62 @@
+//! Refits a schedule that was tuned for other sizes or other caches.
+//!
+//! Its layouts, order and algorithm stay. Only the sizes of its tiles and blocks move, so that
+//! they divide the new extents more evenly, or fit the new caches.
+
+use tunesmith_ir::{Target, Task};
+
+use crate::{Primitive, Schedule, estimate};
+
+/// The schedule has won a race and the estimate has not, so it must promise a clear gain.
+const WORTHWHILE: f64 = 0.95;
+/// Bounds the time that this adds to a first call.
+const MOST_ESTIMATES: usize = 64;
+
+/// The schedule that seems best nearby, and its cycles. `None` if it is illegal for the task.
+pub fn adapt(task: &Task, mut schedule: Schedule, target: &Target) -> Option<(f64, Schedule)> {
+    let (mut cycles, mut allowed) = (estimate(task, &schedule, target)?, 0..MOST_ESTIMATES);
+    for at in 0..schedule.steps.len() {
+        let Primitive::Split(name, extents) = schedule.steps[at].primitive.clone() else {
+            continue;
+        };
+        let (mut trial, bar) = (schedule.clone(), WORTHWHILE * cycles);
+        for (extents, _) in nearby(&extents).zip(&mut allowed) {
+            trial.steps[at].primitive = Primitive::Split(name.clone(), extents);
+            if let Some(own) = estimate(task, &trial, target).filter(|&own| own < bar.min(cycles)) {
+                (cycles, schedule) = (own, trial.clone());
+            }
+        }
+    }
+    Some((cycles, schedule))
+}
+
+/// With one extent changed.
+fn nearby(extents: &[i64]) -> impl Iterator<Item = Vec<i64>> {
+    extents.iter().enumerate().flat_map(move |(at, &own)| {
+        let step = (own / 8).max(1);
+        let others = [own - step, own.saturating_add(step), own / 2, own.saturating_mul(2)];
+        let with = move |other| [&extents[..at], &[other], &extents[at + 1..]].concat();
+        others.into_iter().filter(|&other| other > 0).map(with)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use tunesmith_ir::{Caches, Isa, language};
+
+    use super::*;
+
+    #[test]
+    fn a_block_shrinks_until_every_thread_has_one_and_a_fitting_one_stays() {
+        let target = Target { isa: Isa::Neon, caches: Caches::default(), threads: 2 };
+        let adapted = |rows: i64, text: &str| {
+            let source = format!("def f(A: f32[{rows}, 512]) -> Y {{ Y[i] = sum[k](A[i, k]) }}");
+            let task = Task::row_major(language::parse(&source).unwrap());
+            adapt(&task, text.parse().unwrap(), &target).map(|own| own.1.to_string())
+        };
+        let text = "Y: split i 256\nY: parallel i.0\n";
+        assert_eq!(adapted(512, text).unwrap(), text);
+        assert_eq!(adapted(256, text).unwrap(), text.replace("256", "128"));
+        assert_eq!(adapted(256, "Y: parallel k"), None);
+    }
+}
