@@ -12,10 +12,11 @@ from statistics import median
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..arrays import Array
 from ..contestants import Contestant, Timer, Timing, Workload
-from .torch_graph import Tensor, network
+from .torch_graph import network
 
 # As in Tunesmith's own timing, short kernels are repeated within one graph.
 SAMPLE_MS = 0.15
@@ -109,6 +110,10 @@ class TorchCuda(Contestant):
         replayed.call_ms()
         name = "Y" if workload.source.suffix == ".te" else "output"
         np.savez(path, allow_pickle=False, **{name: replayed.output})
+
+
+def has_gpu() -> bool:
+    return bool(torch.cuda.is_available())
 
 
 def releases() -> str:

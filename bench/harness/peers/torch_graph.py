@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 import torch
 from onnx import helper, numpy_helper
+from torch import Tensor
 
 from ..contestants import BenchmarkError
 
-Tensor = torch.Tensor
 functional = torch.nn.functional
 
 

@@ -40,7 +40,7 @@ def peer() -> tuple[Contestant, str]:
     if find_spec("torch"):
         from ..peers import torch_cuda
 
-        if torch_cuda.torch.cuda.is_available():
+        if torch_cuda.has_gpu():
             return torch_cuda.TorchCuda("PyTorch"), torch_cuda.releases()
     raise BenchmarkError(
         "it needs a GPU, and BENCH_PYTHON must name a Python with PyTorch for CUDA"

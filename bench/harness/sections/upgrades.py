@@ -34,7 +34,9 @@ def measure(settings: Settings) -> str:
         fixture = FIXTURES / f"{name}.db"
         new = Tunesmith("this release", as_if_tuned_here(fixture, settings.scratch), OPTIONS)
         old = replace(new, name="its own release", program=str(release_of(fixture)))
-        used = [own.call("show", workload, "--stage", "expr").count("(tuned)") for own in (new, old)]
+        used = [
+            own.call("show", workload, "--stage", "expr").count("(tuned)") for own in (new, old)
+        ]
         for own in (new, old):
             check(own, workload, reference, settings.scratch)
         times = alternate([(new, workload), (old, workload)], settings.rounds, TURN_MS)

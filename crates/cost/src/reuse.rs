@@ -83,19 +83,31 @@ fn working_sets(nest: &Nest, footprints: &Footprints) -> Vec<WorkingSet> {
     sets
 }
 
+/// How a loop moves an operand along one axis, and how far the loops inside it reach there.
+struct Slide {
+    step: i64,
+    reach: i64,
+    /// The inner loops touch every so many elements.
+    grain: i64,
+}
+
+fn slides(access: &Access, carrier: Loop, inside: &[Loop]) -> impl Iterator<Item = Slide> {
+    access.subscripts.iter().filter(move |own| own.uses(carrier.var)).filter_map(move |subscript| {
+        let stride = |each: &Loop| usual_stride(subscript, each.var) as i64;
+        let reaches = inside.iter().map(|each| stride(each).saturating_mul(each.extent - 1));
+        Some(Slide {
+            step: Some(stride(&carrier)).filter(|&step| step > 0)?,
+            reach: reaches.fold(0, i64::saturating_add),
+            grain: inside.iter().map(stride).fold(0, gcd).max(1),
+        })
+    })
+}
+
 /// The first and the last iteration of the carrier that touch something which iteration 0 did.
 fn reuse_distances(access: &Access, carrier: Loop, inside: &[Loop]) -> Option<[i64; 2]> {
     let (mut first, mut last) = (1, carrier.extent - 1);
-    for subscript in access.subscripts.iter().filter(|own| own.uses(carrier.var)) {
-        let stride = |each: &Loop| usual_stride(subscript, each.var) as i64;
-        let own = stride(&carrier);
-        if own > 0 {
-            // The inner loops reach so far, in steps of so much.
-            let reach = inside.iter().map(|each| stride(each).saturating_mul(each.extent - 1));
-            let grain = inside.iter().map(stride).fold(0, gcd).max(1);
-            first = first.max(grain / gcd(grain, own));
-            last = last.min(reach.fold(0, i64::saturating_add) / own);
-        }
+    for Slide { step, reach, grain } in slides(access, carrier, inside) {
+        (first, last) = (first.max(grain / gcd(grain, step)), last.min(reach / step));
     }
     (first <= last).then(|| [first, last - last % first])
 }
@@ -104,15 +116,17 @@ fn reuse_distances(access: &Access, carrier: Loop, inside: &[Loop]) -> Option<[i
 /// `(|U| - |I|) N / 2 + |I|`, with the union and the intersection of the first's and the last's data.
 fn across_threads(nest: &Nest, footprints: &Footprints, depth: usize) -> f64 {
     let (carrier, inside) = (footprints.loops[depth], &footprints.loops[..depth]);
-    let touched = footprints.at(depth).iter().zip(footprints.at(depth + 1));
-    let of_access = |(access, (one, all)): (&Access, (&Footprint, &Footprint))| {
-        let ends_meet = reuse_distances(access, carrier, inside)
-            .is_some_and(|own| own[1] == carrier.extent - 1);
-        let union = if ends_meet { all.elements } else { 2.0 * one.elements };
-        let shared = (2.0 * one.elements - union).max(0.0);
-        (union - shared) * carrier.extent as f64 / 2.0 + shared
+    let overlap = |shared: f64, Slide { step, reach, grain }| {
+        let shift = step.saturating_mul(carrier.extent - 1);
+        let common =
+            if shift <= reach && shift % grain == 0 { (reach - shift) / grain + 1 } else { 0 };
+        shared * common as f64 / ((reach / grain) as f64 + 1.0)
     };
-    nest.accesses.iter().zip(touched).map(of_access).sum()
+    let of_access = |(access, one): (&Access, &Footprint)| {
+        let shared = slides(access, carrier, inside).fold(one.elements, overlap);
+        (one.elements - shared) * carrier.extent as f64 + shared
+    };
+    nest.accesses.iter().zip(footprints.at(depth)).map(of_access).sum()
 }
 
 fn gcd(a: i64, b: i64) -> i64 {

@@ -56,7 +56,7 @@ impl Native {
         let found = FOUND.get_or_init(|| {
             let (compiler, here) = (Compiler::usual(), Path::new("."));
             let version = compiler.run(here, &["--version"])?;
-            let is_known = |flag: &&str| compiler.run(here, &[flag, "-E", "-xc", "-"]).is_ok();
+            let is_known = |flag: &&str| compiler.run(here, &[*flag, "-E", "-xc", "-"]).is_ok();
             let processor = ["-march=native", "-mcpu=native"].into_iter().find(is_known);
             Ok(Self { compiler, version, processor })
         });

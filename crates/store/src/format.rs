@@ -94,7 +94,8 @@ mod tests {
         connection.execute_batch("INSERT INTO tasks VALUES ('key', 'text', '')").unwrap();
         let before = std::fs::read(&file).unwrap();
 
-        let later = [MIGRATIONS, &["ALTER TABLE tasks ADD COLUMN added DEFAULT 7"]].concat();
+        let later =
+            [MIGRATIONS, &["ALTER TABLE tasks ADD COLUMN added INTEGER DEFAULT 7"]].concat();
         let copy = migrated_copy(connection, &later).unwrap();
         let added = copy.query_row("SELECT added FROM tasks", [], |row| row.get(0));
         assert_eq!((added, std::fs::read(&file).unwrap()), (Ok(7), before));

@@ -97,9 +97,9 @@ fn compile(
 fn load(binary: &[u8], source: &Source, device: Option<&'static Device>) -> Result<Code, String> {
     match device {
         Some(device) => device.load(binary, &source.launches).map(Code::from),
-        // SAFETY: the C compiler made it from rendered kernels, which have no initializers. If it
-        // comes from the user's own cache folder, its checksum has shown it to be whole.
         None => {
+            // SAFETY: the C compiler made it from rendered kernels, which have no initializers. If
+            // it comes from the user's own cache folder, its checksum has shown it to be whole.
             unsafe { Code::library(binary, &source.launches) }.map_err(|error| error.to_string())
         }
     }

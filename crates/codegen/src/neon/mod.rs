@@ -3,6 +3,8 @@
 //! `x16`, `x17` and `x30` are never homes, so any sequence here may overwrite them. `x28` points at
 //! the constants.
 
+#![allow(clippy::useless_conversion, reason = "`dynasm!` converts every register's number")]
+
 /// Appends instructions to an [`Assembler`].
 macro_rules! asm {
     ($assembler:expr; $($code:tt)*) => {{

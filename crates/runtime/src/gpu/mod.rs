@@ -94,8 +94,11 @@ pub struct Device {
     /// Held while work is queued, so that runs take turns.
     turn: Mutex<()>,
     /// The copies of constants that plans have made, for later plans to share.
-    mirrors: Mutex<Vec<(Weak<dyn Any + Send + Sync>, Weak<Owned>)>>,
+    mirrors: Mutex<Vec<Mirror>>,
 }
+
+/// A constant on the host, and its copy on the device.
+type Mirror = (Weak<dyn Any + Send + Sync>, Weak<Owned>);
 
 /// Something of a driver's, which is freed when this is dropped.
 struct Owned {

@@ -122,7 +122,7 @@ impl Grid {
         let mut sketch = sketch.clone();
         split_divided(&mut sketch, stage);
         let (program, groups) = (&sketch.program, groups(&sketch.program, stage));
-        let extents = groups.each_ref().map(|group| iterations(group));
+        let extents = groups.each_ref().map(iterations);
         let is_cpu = gpu.warp == 1;
 
         let mut operands: Vec<TensorId> = Vec::new();

@@ -223,19 +223,21 @@ impl Shared {
     }
 
     pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.target = self.target;
-        options.device.clone_from(&self.device);
-        options.threads = self.threads;
-        options.database = self.db.clone().or(options.database);
-        options.records.clone_from(&self.records);
-        let fixed = self.dim.iter().filter(|(_, sizes)| sizes.start() == sizes.end());
-        options.dims = fixed.map(|(name, sizes)| (name.clone(), *sizes.start())).collect();
-        options.shapes = self.shape.iter().cloned().collect();
-        options.pin = self.pin;
-        options.exact = self.exact;
-        options.seed = self.seed;
-        options
+        let (usual, fixed) =
+            (Options::default(), self.dim.iter().filter(|(_, sizes)| sizes.start() == sizes.end()));
+        Options {
+            target: self.target,
+            device: self.device.clone(),
+            threads: self.threads,
+            database: self.db.clone().or(usual.database),
+            records: self.records.clone(),
+            dims: fixed.map(|(name, sizes)| (name.clone(), *sizes.start())).collect(),
+            shapes: self.shape.iter().cloned().collect(),
+            pin: self.pin,
+            exact: self.exact,
+            seed: self.seed,
+            ..usual
+        }
     }
 }
 

@@ -23,8 +23,8 @@ fn a_cost_model_that_nothing_uses_is_pointed_out() {
 #[test]
 fn a_schedule_says_which_cache_each_reuse_hits() {
     let sandbox = Sandbox::new();
-    sandbox.write("rows.te", "def f(A: f32[N, K], B: f32[K]) -> Y { Y[i, k] = A[i, k] * B[k] }");
-    sandbox.write("plain.txt", "Y: reorder i k");
+    sandbox.write("rows.te", "def f(A: f32[N, K], B: f32[K]) -> Y { Y[i, j] = A[i, j] * B[j] }");
+    sandbox.write("plain.txt", "Y: reorder i j");
     for (length, says) in [(64, "768 bytes: in L1"), (1 << 28, "3072.0 MiB: in memory")] {
         let flags = format!("--dim N=2 --dim K={length} --schedule plain.txt");
         let (text, _) = sandbox.exits(0, &format!("show rows.te --stage schedule {flags}"));

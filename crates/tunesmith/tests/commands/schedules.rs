@@ -71,6 +71,7 @@ fn a_section_schedules_one_task_of_a_model_under_any_of_its_nodes_names() {
 
     sandbox.write("mine.txt", "[layer1.1.conv1]\nlayer1_1_relu1: parallel j\n");
     let all = show(" --schedule mine.txt");
+    let all: String = all.split_inclusive('\n').filter(|line| !line.contains(" reuses ")).collect();
     assert_says(&all, &["layer1.1.conv1 (hand-written)\nlayer1_0_relu1: parallel j\n\n"]);
     assert_eq!(all.matches("hand-written").count(), 1);
 
