@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tunesmith::internals::{self, Meter};
+use tunesmith::internals::{self, Candidate, Meter};
 use tunesmith::{Model, Options};
-use tunesmith_cost::Features;
+use tunesmith_cost::{Features, cycles};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Space, outline_of};
 
@@ -22,6 +22,9 @@ const ROUND: usize = 16;
 const WORTH_A_RACE: f64 = 1.01;
 /// One that seems this many times slower than the best of all keeps the time of its trial.
 const FAR_BEHIND: f64 = 1.5;
+/// One that the rule of thumb puts this far behind the default may run for seconds. It counts as a
+/// failed trial that took no time, which favours the searches that propose such things.
+const HOPELESS: f64 = 12.0;
 const RACES: usize = 2;
 /// The best are raced this often, since the least of many noisy times is too low.
 const FINALISTS: usize = 10;
@@ -47,6 +50,20 @@ fn parse_run(text: &str) -> std::result::Result<(Method, usize), String> {
     Ok((Method::from_str(name, false)?, trials.parse().map_err(|_| "expected a number of trials")?))
 }
 
+struct Subject {
+    task: Task,
+    target: Target,
+    space: Space,
+    most_cycles: f64,
+}
+
+impl Subject {
+    fn is_hopeful(&self, candidate: &Candidate) -> bool {
+        let outline = candidate.config.as_ref().and_then(|config| self.space.outline(config));
+        outline.is_some_and(|own| cycles(&own.1, &self.target) < self.most_cycles)
+    }
+}
+
 struct Trial {
     /// Since its search began, and with the time to set that up.
     seconds: f64,
@@ -58,31 +75,31 @@ pub fn follow(plan: &Plan) -> Result<Value> {
     let meter = &mut Meter::default();
     let mut lessons = Vec::new();
     if let Some(relative) = &plan.relative {
-        let (task, target) = select(relative, plan.threads, meter)?;
-        let trials = search((Method::Shipped, 6 * ROUND), &task, target, &[], 0, meter);
+        let subject @ Subject { task, target, .. } = &select(relative, plan.threads, meter)?;
+        let trials = search((Method::Shipped, 6 * ROUND), subject, &[], 0, meter);
         lessons.push(Vec::from_iter(trials.iter().filter_map(|trial| {
-            let outline = outline_of(&task, &trial.schedule.parse().ok()?, &target)?;
-            Some((Features::new(&outline, &target), trial.time))
+            let outline = outline_of(task, &trial.schedule.parse().ok()?, target)?;
+            Some((Features::new(&outline, target), trial.time))
         })));
     }
-    let (task, target) = select(&plan.source, plan.threads, meter)?;
+    let subject = select(&plan.source, plan.threads, meter)?;
     let mut runs = Vec::new();
     // The methods take turns, so that a noisy minute hurts them alike.
     for (seed, &run) in
         (1..=plan.seeds).flat_map(|seed| plan.runs.iter().map(move |run| (seed, run)))
     {
-        let trials = search(run, &task, target, &lessons, seed, meter);
+        let trials = search(run, &subject, &lessons, seed, meter);
         let (count, seconds, mut best) =
             (trials.len(), trials.last().map(|own| own.seconds), f64::MAX);
         let leaders = (1usize..).zip(trials).filter(|(_, trial)| {
             best = best.min(trial.time);
-            trial.time <= WORTH_A_RACE * best
+            trial.time.is_finite() && trial.time <= WORTH_A_RACE * best
         });
         runs.push((run.0, count, seconds, Vec::from_iter(leaders)));
     }
 
     let leaders = runs.iter().flat_map(|run| &run.3).map(|(_, own)| (&*own.schedule, own.time));
-    let speeds = true_speeds(leaders.collect(), &task, target, meter)?;
+    let speeds = true_speeds(leaders.collect(), &subject.task, subject.target, meter)?;
     let runs = runs.iter().map(|(method, trials, seconds, leaders)| {
         let steps = leaders.iter().map(|(at, own)| json!([at, own.seconds, speeds[&*own.schedule]]));
         let name = method.to_possible_value().map(|own| own.get_name().to_owned());
@@ -92,31 +109,29 @@ pub fn follow(plan: &Plan) -> Result<Value> {
 }
 
 /// Turns the meter to a model's heaviest layer.
-fn select(source: &Path, threads: usize, meter: &mut Meter) -> Result<(Task, Target)> {
+fn select(source: &Path, threads: usize, meter: &mut Meter) -> Result<Subject> {
     let mut options = Options::default();
     (options.database, options.threads) = (None, Some(threads));
     let (target, layers) = internals::layers(Model::open(source)?, &options)?;
     let tasks = layers.into_iter().map(|layer| layer.1);
     let task = tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?;
-    meter.select(
-        &task,
-        target,
-        false,
-        &Space::new(&task, &target, false).default_schedule().to_string(),
-    )?;
-    Ok((task, target))
+    let space = Space::new(&task, &target, false);
+    let default = space.default_schedule();
+    meter.select(&task, target, false, &default.to_string())?;
+    let most_cycles =
+        HOPELESS * cycles(&outline_of(&task, &default, &target).ok_or("no default")?, &target);
+    Ok(Subject { task, target, space, most_cycles })
 }
 
 fn search(
     (method, count): (Method, usize),
-    task: &Task,
-    target: Target,
+    subject: &Subject,
     lessons: &[Vec<(Features, f64)>],
     seed: u64,
     meter: &mut Meter,
 ) -> Vec<Trial> {
     let (start, mut trials) = (Instant::now(), Vec::new());
-    let mut explorer = method.explorer(task, target, lessons, seed);
+    let mut explorer = method.explorer(&subject.task, subject.target, lessons, seed);
     while trials.len() < count {
         let wanted = ROUND.min(count - trials.len());
         let candidates = explorer.propose(wanted, Duration::from_secs(1), &AtomicBool::new(false));
@@ -124,7 +139,8 @@ fn search(
             break;
         }
         for candidate in candidates {
-            let time = meter.time(&candidate.schedule);
+            let time =
+                subject.is_hopeful(&candidate).then(|| meter.time(&candidate.schedule)).flatten();
             explorer.tell(&candidate, time);
             let (seconds, time) = (start.elapsed().as_secs_f64(), time.unwrap_or(f64::INFINITY));
             trials.push(Trial { seconds, schedule: candidate.schedule, time });

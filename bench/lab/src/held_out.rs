@@ -14,9 +14,9 @@ use crate::samples::{Measured, Sample};
 
 const FOLDS: u64 = 5;
 /// Within a task, a model learns from half of its samples. Across tasks, from so many of each.
-const SAMPLES_PER_TASK: usize = 32;
+const SAMPLES_PER_TASK: usize = 24;
 const ACROSS: Growth =
-    Growth { trees: 120, depth: 5, learning_rate: 0.2, ridge: 10.0, ..Growth::QUICK };
+    Growth { trees: 80, depth: 5, learning_rate: 0.3, ridge: 10.0, ..Growth::QUICK };
 /// Knobs are cut or padded to one length.
 const KNOBS: usize = 48;
 
@@ -26,13 +26,13 @@ enum Ranking {
     Rule,
     /// Trees with no prior.
     Alone(Representation, Loss),
-    /// Trees that correct the rule of thumb, as the shipped ones do.
+    /// Trees that correct the rule of thumb, as the shipped ones do, but in fewer and larger steps.
     Shipped,
 }
 
 const RANKINGS: [(&str, Ranking); 9] = [
     ("rule of thumb", Ranking::Rule),
-    ("rule of thumb and trees, as shipped", Ranking::Shipped),
+    ("rule of thumb and trees", Ranking::Shipped),
     ("chance", Ranking::Chance),
     ("knobs", Ranking::Alone(Representation::Knobs, Loss::Rank)),
     ("flattened loops", Ranking::Alone(Representation::Flattened, Loss::Rank)),
@@ -50,7 +50,7 @@ type Split<'a> = (Vec<&'a Measured>, Vec<&'a Measured>);
 type Scorer = Box<dyn Fn(&Sample) -> f32>;
 
 /// For each ranking and setting, the speed of each held-out task's first choice over its best.
-pub fn study(tasks: &[Measured], is_quick: bool) -> Value {
+pub fn study(tasks: &[Measured]) -> Value {
     let split = |is_taught: &dyn Fn(&Measured) -> bool, is_asked: &dyn Fn(&Measured) -> bool| {
         (
             tasks.iter().filter(|own| is_taught(own)).collect(),
@@ -75,8 +75,6 @@ pub fn study(tasks: &[Measured], is_quick: bool) -> Value {
         ("AVX2 to AVX2", by_shape(Some(Isa::Avx2), Some(Isa::Avx2))),
         ("AVX-512 to AVX2", by_shape(Some(Isa::Avx512), Some(Isa::Avx2))),
     ];
-    let (rankings, settings) =
-        if is_quick { (&RANKINGS[..2], &settings[..1]) } else { (&RANKINGS[..], &settings[..]) };
     let row = |&(name, ranking): &(&str, Ranking)| {
         let mut cells = vec![json!(["within a task", within(tasks, ranking)])];
         cells.extend(
@@ -84,8 +82,8 @@ pub fn study(tasks: &[Measured], is_quick: bool) -> Value {
         );
         json!([name, cells])
     };
-    let pairs = (!is_quick).then(|| pairs_ordered(&settings[0].1));
-    json!({ "rankings": Vec::from_iter(rankings.iter().map(row)), "pairs": pairs })
+    let pairs = pairs_ordered(&settings[0].1);
+    json!({ "rankings": Vec::from_iter(RANKINGS.iter().map(row)), "pairs": pairs })
 }
 
 /// A model's layers share sizes, so they are held out together.
@@ -108,7 +106,8 @@ fn across(splits: &[Split], ranking: Ranking) -> Vec<f32> {
     let of_split = |(taught, asked): &Split| {
         let rng = &mut Rng::with_seed(0);
         let scorer: Scorer = if let Ranking::Shipped = ranking {
-            let trees = fit::trees(taught, fit::GROWTH, rng);
+            let trees =
+                fit::trees(taught, Growth { trees: 64, learning_rate: 0.3, ..fit::GROWTH }, rng);
             Box::new(move |own| fit::margin(own) + trees.score(&own.features.values))
         } else {
             let some =

@@ -22,12 +22,7 @@ enum Command {
     /// Write the shipped models into a folder
     Fit { samples: PathBuf, folder: PathBuf },
     /// Score each representation on samples that it has not seen
-    HeldOut {
-        samples: PathBuf,
-        /// Only the rule of thumb and the shipped model's recipe
-        #[arg(long)]
-        quick: bool,
-    },
+    HeldOut { samples: PathBuf },
     /// Follow searches on one operator
     Curves(curves::Plan),
 }
@@ -36,7 +31,7 @@ fn main() -> Result<()> {
     let result = match Command::parse() {
         Command::Gather(plan) => gather::gather(&plan)?,
         Command::Fit { samples, folder } => fit::write(&samples::read(&samples)?, &folder)?,
-        Command::HeldOut { samples, quick } => held_out::study(&samples::read(&samples)?, quick),
+        Command::HeldOut { samples } => held_out::study(&samples::read(&samples)?),
         Command::Curves(plan) => curves::follow(&plan)?,
     };
     println!("{result}");
