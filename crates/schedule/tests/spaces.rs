@@ -49,12 +49,13 @@ fn any_semiring_gets_a_vector_register_tile() {
 
 #[test]
 fn algorithms_are_offered_unless_the_space_is_exact() {
-    for (source, step) in
-        [(CONVOLUTION, "winograd"), (MATMUL, "strassen 1"), (MATMUL, "strassen 2")]
+    for (source, steps) in
+        [(CONVOLUTION, &["winograd"][..]), (MATMUL, &["strassen 1", "strassen 2"])]
     {
-        let offers =
-            |exact| starting_schedules(&task(source), exact).iter().any(|s| s.contains(step));
-        assert_eq!([offers(false), offers(true)], [true, false], "{step}");
+        let starts = [false, true].map(|exact| starting_schedules(&task(source), exact).concat());
+        for step in steps {
+            assert_eq!(starts.each_ref().map(|own| own.contains(step)), [true, false], "{step}");
+        }
     }
 }
 

@@ -21,7 +21,7 @@ struct PREFIX_session {
     void *arguments[MOST_ARGUMENTS];
     pthread_mutex_t turn, lock;
     pthread_cond_t bell;
-    _Atomic int sleepers, closed, failed;
+    _Atomic int sleepers, closed, failed, callers_cpu;
     _Alignas(128) _Atomic int64_t steps;
     _Alignas(128) _Atomic int64_t pending;
     share_t shares[];
@@ -135,10 +135,25 @@ static void take_part(PREFIX_t *session, int thread, int64_t step) {
     }
 }
 
+/* A new thread may start on its maker's CPU, and Linux is slow to move one that never sleeps. So a
+   helper that finds itself there leaves, and is then free to run anywhere again. */
+static void leave_callers_cpu(PREFIX_t *session) {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    int cpu = sched_getcpu();
+    if (!session->spins || cpu < 0 || cpu != session->callers_cpu) return;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
 static void *serve(void *own) {
     PREFIX_t *session = ((share_t *)own)->session;
     while (!session->closed) {
         int64_t step = session->steps;
+        leave_callers_cpu(session);
         take_part(session, (int)((share_t *)own - session->shares), step);
         wait_until_over(session, step);
     }
@@ -208,6 +223,9 @@ int PREFIX_run(PREFIX_t *session, const void *const *inputs, void *const *output
     if (!is_whole) return 1;
     pthread_mutex_lock(&session->turn);
     session->failed = 0;
+#ifdef CPU_COUNT
+    session->callers_cpu = sched_getcpu();
+#endif
     for (const call_t *call = calls; call->code && !session->failed; call++) {
         for (int at = 0; at < call->count; at++) {
             place_t place = places[call->first + at];
