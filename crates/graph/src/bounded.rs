@@ -220,6 +220,8 @@ impl Binder<'_> {
             bare
         });
         let is_same = bare[0] == bare[1] && bare[0] == bare[2];
+        let moves =
+            |left, right| matches!((left, right), (Some((_, a)), Some((_, b))) if (a, b) != (0, 0));
         Some(match exprs {
             [Expr::Read(a), Expr::Read(b), Expr::Read(c)] => self.read([a, b, c])?,
             _ if !is_same => {
@@ -227,10 +229,10 @@ impl Binder<'_> {
                 Expr::Cast(exprs[0].dtype(&self.func.tensors), self.shifted(index, slope)?.into())
             }
             [&Expr::Binary(op, ..), ..]
-                if let (true, Some(left), Some(right)) =
-                    (op.is_comparison(), self.position(child(0)?), self.position(child(1)?))
-                    && (left.1, right.1) != (0, 0) =>
+                if op.is_comparison()
+                    && moves(self.position(child(0)?), self.position(child(1)?)) =>
             {
+                let (left, right) = (self.position(child(0)?)?, self.position(child(1)?)?);
                 Expr::binary(op, self.shifted(left.0, left.1)?, self.shifted(right.0, right.1)?)
             }
             [Expr::Reduce(op, vars, term), ..] => {

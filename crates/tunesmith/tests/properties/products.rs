@@ -7,7 +7,9 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 pub fn random_product(rng: &mut Rng) -> String {
-    pick(rng, &[matrices, transposed_window, three_factors, grouped_window, rows_in_stages])(rng)
+    let kinds: [fn(&mut Rng) -> String; 5] =
+        [matrices, transposed_window, three_factors, grouped_window, rows_in_stages];
+    pick(rng, &kinds)(rng)
 }
 
 fn constness(rng: &mut Rng) -> &'static str {
