@@ -117,7 +117,7 @@ fn select(source: &Path, threads: usize, meter: &mut Meter) -> Result<Subject> {
     let task = tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?;
     let space = Space::new(&task, &target, false);
     let default = space.default_schedule();
-    meter.select(&task, target, false, &default.to_string())?;
+    meter.select(&task, target, &default.to_string())?;
     let most_cycles =
         HOPELESS * cycles(&outline_of(&task, &default, &target).ok_or("no default")?, &target);
     Ok(Subject { task, target, space, most_cycles })
@@ -162,7 +162,7 @@ fn true_speeds<'a>(
         all
     };
     let mut race = |schedule: &str, reference: &str, races: usize| -> Result<f64> {
-        meter.select(task, target, false, reference)?;
+        meter.select(task, target, reference)?;
         Ok(median((0..races).flat_map(|_| meter.race(schedule)).collect()))
     };
     let &(reference, least) = by_time(&times).first().ok_or("nothing was timed")?;

@@ -55,16 +55,16 @@ pub fn gather(plan: &Plan) -> Result<Value> {
         let (target, layers) = internals::layers(Model::open(path)?, &machine(rng))?;
         let model = path.file_stem().unwrap_or_default().to_string_lossy();
         for (name, task) in layers {
+            // Most layers are in networks whose weights do not stay in the caches.
+            let target = Target { cold: rng.f32() < 0.65, ..target };
             if held_out.contains(&task.func.to_string()) || !seen.insert((task.key(), target)) {
                 continue;
             }
-            // Most layers are in networks whose weights do not stay in the caches.
-            let cold = rng.f32() < 0.75;
-            if let Some(timed) = measure(&task, target, cold, &prior, &mut meter, rng) {
+            if let Some(timed) = measure(&task, target, &prior, &mut meter, rng) {
                 trials += timed.len();
                 let (model, kind) =
                     (model.to_string(), name.split('.').next().unwrap_or_default().into());
-                let record = Record { model, kind, task, target, cold, trials: timed };
+                let record = Record { model, kind, task, target, trials: timed };
                 writeln!(file, "{}", serde_json::to_string(&record)?)?;
             }
         }
@@ -96,7 +96,6 @@ fn machine(rng: &mut Rng) -> Options {
 fn measure(
     task: &Task,
     target: Target,
-    cold: bool,
     prior: &Prior,
     meter: &mut Meter,
     rng: &mut Rng,
@@ -106,7 +105,7 @@ fn measure(
     let default =
         schedules.default_config().filter(|_| matches!(target.isa, Isa::Avx512 | Isa::Avx2))?;
     let reference = schedules.schedule(&default)?.to_string();
-    meter.select(task, target, cold, &reference).ok().filter(|own| WORTH_TIMING.contains(own))?;
+    meter.select(task, target, &reference).ok().filter(|own| WORTH_TIMING.contains(own))?;
 
     let mut chosen = vec![Candidate { schedule: reference, config: Some(default.clone()) }];
     chosen.extend(neighbours(&schedules, &default, &target, rng));

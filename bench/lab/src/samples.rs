@@ -17,7 +17,6 @@ pub struct Record {
     pub kind: String,
     pub task: Task,
     pub target: Target,
-    pub cold: bool,
     /// Configurations, each with its time over the first one's.
     pub trials: Vec<(Vec<u16>, f64)>,
 }

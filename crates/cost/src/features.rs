@@ -24,7 +24,7 @@ const LOOPS: usize = 8;
 const LIGHT_NESTS: usize = 2;
 
 const LIGHT_NEST_FEATURES: usize = 8;
-const TOTAL_FEATURES: usize = 7 + 10 + LIGHT_NESTS * LIGHT_NEST_FEATURES;
+const TOTAL_FEATURES: usize = 7 + 11 + LIGHT_NESTS * LIGHT_NEST_FEATURES;
 const SUMMARY_FEATURES: usize = 15 + 12 + 4 + 6 + 7 * OPERANDS;
 const OPERAND_FEATURES: usize = 5;
 const LOOP_FEATURES: usize = 4 + 3 * OPERANDS;
@@ -151,6 +151,7 @@ impl Features {
         self.push([
             target.isa.lanes() as f64,
             target.threads as f64,
+            f64::from(target.cold),
             l1 as f64,
             l2 as f64,
             l3 as f64,

@@ -1,7 +1,7 @@
 //! The few quantities that decide a nest's speed, worked out so that trees need not learn them.
 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
-use tunesmith_ir::{Atom, Index, Isa, Target, Var};
+use tunesmith_ir::{Atom, Caches, Index, Isa, Target, Var};
 
 use crate::footprint::{Footprints, iterations};
 
@@ -17,8 +17,10 @@ const OPERATION_LATENCY: f64 = 5.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
 const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;
-/// The same for a weight's first use, with one stream. Each doubling of the streams adds a share.
+/// The same for a weight's first use, from memory and from L3, with one stream. Each doubling of
+/// the streams adds a share.
 const COLD_BYTES_PER_CYCLE: f64 = 6.0;
+const WARM_BYTES_PER_CYCLE: f64 = 18.0;
 const GAIN_OF_TWO_STREAMS: f64 = 0.08;
 const MOST_STREAMS: f64 = 8.0;
 /// The hardware has no time to run ahead of a short stream, and keeps ahead of a long one.
@@ -184,7 +186,7 @@ impl Summary {
         let starts = far_starts.sum::<f64>()
             + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES;
         let at_peak = operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped);
-        let cold = cold_cycles(nest, footprints, at_peak);
+        let cold = cold_cycles(nest, footprints, at_peak, target);
         let busy = threads * balance;
         let dispatch = if work_items > 1.0 { DISPATCH_CYCLES } else { 0.0 };
         Self {
@@ -246,9 +248,9 @@ fn overlapped(compute: f64, memory: f64) -> f64 {
     (compute.powi(3) + memory.powi(3)).cbrt()
 }
 
-/// The wait for weights, which a model's other layers have pushed out of the near caches. They
-/// arrive during their first use, or with a prefetch during all uses of the part before them.
-fn cold_cycles(nest: &Nest, footprints: &Footprints, at_peak: f64) -> f64 {
+/// The wait for weights that have left the near caches. They arrive during their first use, or
+/// with a prefetch during all uses of the part before them.
+fn cold_cycles(nest: &Nest, footprints: &Footprints, at_peak: f64, target: &Target) -> f64 {
     let written_out = footprints
         .loops
         .iter()
@@ -269,9 +271,21 @@ fn cold_cycles(nest: &Nest, footprints: &Footprints, at_peak: f64) -> f64 {
             ..SHORT_STREAM_BYTES if !is_unbroken => 0.5,
             _ => 1.0,
         };
-        overlapped(meanwhile, all.bytes / (COLD_BYTES_PER_CYCLE * speed)) - meanwhile
+        overlapped(meanwhile, all.bytes * cycles_per_weight_byte(all.bytes, target) / speed)
+            - meanwhile
     };
     nest.accesses.iter().enumerate().filter(|own| own.1.constant).map(wait).sum()
+}
+
+/// Warm weights are still in the cache that they fill half of, and less so as they near its size.
+fn cycles_per_weight_byte(bytes: f64, target: &Target) -> f64 {
+    let beyond = |cache: i64| match target.cold {
+        true => 1.0,
+        false => (2.0 * bytes / cache as f64 - 1.0).clamp(0.0, 1.0),
+    };
+    let Caches { l2, l3, .. } = target.caches;
+    let (past_l2, past_l3) = (beyond(l2 * target.threads as i64), beyond(l3));
+    past_l3 / COLD_BYTES_PER_CYCLE + (past_l2 - past_l3).max(0.0) / WARM_BYTES_PER_CYCLE
 }
 
 /// Whether an access's vectors mostly lie across two cache lines.

@@ -115,6 +115,13 @@ pub struct Caches {
     pub l3: i64,
 }
 
+impl Caches {
+    /// Weights share the last level with everything else, so they stay only if they are few.
+    pub fn keep_weights(self, bytes: usize) -> bool {
+        bytes <= self.l3 as usize / 2
+    }
+}
+
 impl Default for Caches {
     /// Sizes that nearly every x86-64 core of the last ten years meets.
     fn default() -> Self {
@@ -127,4 +134,6 @@ pub struct Target {
     pub isa: Isa,
     pub caches: Caches,
     pub threads: usize,
+    /// Whether other layers push a task's weights out of the caches between two of its runs.
+    pub cold: bool,
 }

@@ -94,6 +94,18 @@ impl Bodies {
         Symbol(self.entries.len() - 1)
     }
 
+    /// The elements of the initializers that are read, and of the `Constant` nodes.
+    pub fn weight_elements(&self) -> usize {
+        let stored = self.entries.iter().map(|entry| match &entry.origin {
+            Origin::Weight(tensor, _) => &tensor.shape()[..],
+            _ => &[],
+        });
+        let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);
+        let inline = attributes.filter_map(|own| Some(&own.t.as_ref()?.dims[..]));
+        let elements = |shape: &[i64]| shape.iter().map(|&size| size as f64).product::<f64>();
+        stored.chain(inline).map(elements).sum::<f64>() as usize
+    }
+
     pub fn add_constant(&mut self, node: Node) {
         for &output in node.outputs.iter().flatten() {
             self[output].origin = Origin::Constant(self.constants.len());

@@ -69,6 +69,11 @@ impl Model {
         Ok(Self { bodies, inputs, outputs: outputs.collect::<Result<_>>()? })
     }
 
+    /// About what the weights take as 32-bit numbers.
+    pub fn weight_bytes(&self) -> usize {
+        self.bodies.weight_elements().saturating_mul(4)
+    }
+
     /// What a caller must pass, in order. An input that has an initializer is a weight instead.
     pub fn inputs(&self) -> &[Signature] {
         &self.inputs

@@ -8,6 +8,7 @@ const TARGET: Target = Target {
     isa: Isa::Avx512,
     caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 16 << 20 },
     threads: 2,
+    cold: true,
 };
 
 const CONVOLUTION: &str = "def f(X: f32[1, 64, 28, 28], W: const f32[64, 64, 3, 3]) -> Y {

@@ -17,6 +17,7 @@ const TARGET: Target = Target {
     isa: Isa::Avx2,
     caches: Caches { l1: 32 << 10, l2: 256 << 10, l3: 8 << 20 },
     threads: 2,
+    cold: true,
 };
 
 fn searcher(strategy: Strategy, seed: u64) -> Searcher {

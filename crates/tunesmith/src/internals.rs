@@ -32,14 +32,8 @@ impl Default for Meter {
 
 impl Meter {
     /// Gives the reference's seconds.
-    pub fn select(
-        &mut self,
-        task: &Task,
-        target: Target,
-        cold: bool,
-        reference: &str,
-    ) -> Result<f64> {
-        let subject = Subject { task: task.clone(), target, cold }.into();
+    pub fn select(&mut self, task: &Task, target: Target, reference: &str) -> Result<f64> {
+        let subject = Subject { task: task.clone(), target }.into();
         match self.0.answer(Request::Select { subject, reference: reference.into() }) {
             Ok(Reply::Selected { seconds }) => Ok(seconds),
             other => Err(Error::failed(other.map_or_else(|own| own, Reply::into_failure).message)),

@@ -72,7 +72,9 @@ impl Setting {
     pub fn new(model: &Model, options: &Options, host: &Host, purpose: Purpose) -> Result<Self> {
         let name = model.name().to_owned();
         let (is_formula, is_open) = (model.as_onnx().is_none(), model.is_open());
-        let target = target_on(host, options, purpose)?;
+        let mut target = target_on(host, options, purpose)?;
+        target.cold =
+            !target.caches.keep_weights(model.as_onnx().map_or(0, |own| own.weight_bytes()));
         // A database that cannot be read is refused before any work is done.
         Records::open(options)?;
         let device =

@@ -98,7 +98,7 @@ pub(crate) fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Res
     }
     let caches = if can_run(host, isa) { host.caches } else { Caches::default() };
     match options.threads.unwrap_or(host.threads) {
-        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches, threads }),
+        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches, threads, cold: false }),
         threads => Err(Error::refused(format!(
             "cannot use {threads} threads: the range is 1 to {MOST_THREADS}"
         ))),

@@ -7,6 +7,7 @@ const TARGET: Target = Target {
     isa: Isa::Avx2,
     caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 },
     threads: 2,
+    cold: true,
 };
 
 /// `Y[i, j] = sum[k](W[k, j] * X[i, k])` for 40 x 64 x 256, in tiles of 6 rows by two vectors.
@@ -80,9 +81,9 @@ fn a_matmul_has_the_summary_worked_out_on_paper() {
         parts: summary.parts,
     };
     assert_eq!(summary, expected);
-    let mut warm = nests[0].clone();
-    warm.accesses[1].constant = false;
-    let cycles = Summary::new(&warm, &Footprints::new(&warm, ranges.len()), &TARGET).cycles;
+    let (footprints, warm) =
+        (Footprints::new(&nests[0], ranges.len()), Target { cold: false, ..TARGET });
+    let cycles = Summary::new(&nests[0], &footprints, &warm).cycles;
     let at_peak = summary.operations / 2.0 / 2.0;
     assert!((at_peak..2.0 * at_peak).contains(&cycles), "{cycles}");
     // Weights that are not prefetched are waited for.

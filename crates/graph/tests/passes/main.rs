@@ -23,6 +23,7 @@ const TARGET: Target = Target {
     isa: Isa::Avx2,
     caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 },
     threads: 1,
+    cold: true,
 };
 
 /// Floats of either sign, and integers that are 0 or 1.

@@ -40,14 +40,11 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
         return Ok(());
     }
 
-    let weights = graph.values.iter().filter_map(|value| value.data.as_ref());
-    let cold = weights.map(|data| data.bytes().len()).sum::<usize>()
-        > source.setting.target.caches.l3 as usize / 2;
     let limit = Limit { deadline: Some(Instant::now() + 2 * allowed), ..lab.limit };
     let (mut prices, mut halt) = (HashMap::new(), None);
     let mut chosen = cheapest_sides(graph, |_, task| {
         *prices.entry(task.clone()).or_insert_with(|| {
-            let subject = Subject { task: task.clone(), target: source.setting.target, cold };
+            let subject = Subject { task: task.clone(), target: source.setting.target };
             let timed = limit.check().and_then(|()| price(subject, options.exact, lab));
             timed.map_err(|why| halt = Some(why)).ok().flatten().unwrap_or(f64::INFINITY)
         })

@@ -65,7 +65,7 @@ impl Method<'_> {
         selection: Rc<Selection>,
         lab: &mut Lab,
     ) -> Result<Explorer, Halt> {
-        let (Subject { task, target, .. }, seed) = (&selection.subject, self.options.seed);
+        let (Subject { task, target }, seed) = (&selection.subject, self.options.seed);
         let space = Space::new(self.space(task, target), *target);
         let (mut model, rng) =
             (Model::new(space.schedules.prior.clone()), &mut Rng::with_seed(seed));
@@ -122,7 +122,7 @@ fn hierarchy(selection: &Rc<Selection>, lab: &mut Lab) -> Result<Hierarchy, Halt
 fn lessons(
     records: &Records,
     key: &Key,
-    Subject { task, target, .. }: &Subject,
+    Subject { task, target }: &Subject,
     allowed: Duration,
 ) -> Result<Vec<Vec<(Features, f64)>>> {
     let start = Instant::now();
@@ -161,7 +161,7 @@ mod tests {
             let trials = [layer.program.schedule.to_string(), "nonsense".into()].map(trial);
             let key = Key { device: device.into(), ..layer.key };
             database.add_trials(&key, &text_of(&layer.task), &trials).unwrap();
-            (key, Subject { task: layer.task, target: compiled.target, cold: false })
+            (key, Subject { task: layer.task, target: compiled.target })
         };
         for (name, device) in [("c8", "here"), ("c5", "elsewhere"), ("c9", "here")] {
             tried(name, device);

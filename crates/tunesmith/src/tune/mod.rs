@@ -13,6 +13,7 @@ mod shard;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use tunesmith_ir::Target;
 use tunesmith_search::{Budget, Workload};
 use tunesmith_store::Database;
 
@@ -213,9 +214,8 @@ fn survey<'a>(
             Origin::Default if method.tuning.transfer => layer.program.schedule.clone(),
             _ => method.space(&layer.task, &target).default_schedule(),
         };
-        // Weights share the last-level cache with everything else, so they stay only if they are few.
-        let cold = between_uses[position] > target.caches.l3 as usize / 2;
-        let subject = Subject { task: layer.task.clone(), target, cold };
+        let cold = !target.caches.keep_weights(between_uses[position]);
+        let subject = Subject { task: layer.task.clone(), target: Target { cold, ..target } };
         if let Some(contest) = Contest::open(layer, subject, default, method, lab)? {
             let LayerReport { before, after, count, .. } = layer_report(&contest);
             lab.progress.before += before * count as u32;

@@ -305,7 +305,12 @@ mod tests {
     }
 
     fn program(task: &Task) -> Program {
-        let target = Target { isa: Host::detect().isas[0], caches: Caches::default(), threads: 1 };
+        let target = Target {
+            isa: Host::detect().isas[0],
+            caches: Caches::default(),
+            threads: 1,
+            cold: true,
+        };
         Program::compile(task, Space::new(task, &target, true).default_schedule(), &target).unwrap()
     }
 

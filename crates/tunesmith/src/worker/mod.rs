@@ -165,9 +165,9 @@ impl Worker {
             .and_then(|()| verify(&subject))
             .map_err(unfit)?;
         let timer = self.current.take().and_then(|current| {
-            let same_target = current.subject.target == subject.target;
+            let same_threads = current.subject.target.threads == subject.target.threads;
             self.earlier.insert(current.subject, current.prepared);
-            same_target.then_some(current.timer)
+            same_threads.then_some(current.timer)
         });
         let mut timer = match timer {
             Some(timer) => timer,
@@ -205,7 +205,7 @@ fn verify(Subject { task, .. }: &Subject) -> Result<()> {
 
 /// A panic in the compiler is one more way for a candidate not to compile.
 fn compile(
-    Subject { task, target, .. }: &Subject,
+    Subject { task, target }: &Subject,
     schedule: &str,
     keep: Keep,
 ) -> Result<Program, Failure> {

@@ -61,8 +61,6 @@ impl From<Machine> for Host {
 pub struct Subject {
     pub task: Task,
     pub target: Target,
-    /// Whether the weights must come from memory on each run, and not from a cache.
-    pub cold: bool,
 }
 
 #[derive(Serialize, Deserialize)]

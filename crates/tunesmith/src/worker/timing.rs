@@ -51,7 +51,7 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(Subject { task: Task { func, layouts, .. }, cold, .. }: &Subject) -> Result<Self> {
+    pub fn new(Subject { task: Task { func, layouts, .. }, target }: &Subject) -> Result<Self> {
         let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
         let size =
             |id: TensorId| (func.tensor(id).dtype, layouts[id.0].elements(&func.tensor(id).shape));
@@ -71,7 +71,7 @@ impl Buffers {
             constant: func.arguments().map(|id| func.tensor(id).role == Role::Constant).collect(),
             outputs: outputs.collect::<Result<_>>()?,
             looks_up: func.looks_up(),
-            cold: *cold,
+            cold: target.cold,
         })
     }
 

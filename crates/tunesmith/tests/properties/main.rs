@@ -120,7 +120,12 @@ fn check(property: Property, (isa, venue): (Isa, Venue), cases: u64) -> Result<(
     let pool = Pool::new(3)?;
     for seed in seeds(cases) {
         let mut rng = Rng::with_seed(seed);
-        let target = Target { isa, caches: Caches::default(), threads: rng.usize(1..=3) };
+        let target = Target {
+            isa,
+            caches: Caches::default(),
+            threads: rng.usize(1..=3),
+            cold: seed % 3 > 0,
+        };
         let guard = if seed % 2 == 0 { Guard::After } else { Guard::Before };
         let machine = match venue {
             Venue::Cpu => Machine::Cpu(&pool, guard),
