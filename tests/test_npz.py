@@ -19,11 +19,16 @@ def archive(tmp_path):
     return tmp_path / "given.npz"
 
 
-@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def save_alone(path, pixels):
+    with path.open("wb") as file:
+        np.save(file, pixels)
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed, save_alone])
 @pytest.mark.parametrize(
     "array",
-    [PIXELS, np.asfortranarray(PIXELS), PIXELS.astype(">f4")],
-    ids=["row-major", "fortran", "big-endian"],
+    [PIXELS, np.asfortranarray(PIXELS), PIXELS.astype(">f4"), PIXELS.astype(np.float64)],
+    ids=["row-major", "fortran", "big-endian", "float64"],
 )
 def test_every_encoding_gives_the_same_result(tunesmith, model, archive, write, array):
     write(archive, pixels=array)
@@ -33,7 +38,7 @@ def test_every_encoding_gives_the_same_result(tunesmith, model, archive, write, 
 @pytest.mark.parametrize(
     "arrays",
     [
-        pytest.param({"pixels": PIXELS.astype(np.float64)}, id="float64"),
+        pytest.param({"pixels": PIXELS.astype(np.float64) * 1e100}, id="beyond float32"),
         pytest.param({"pixels": PIXELS.astype(np.int64)}, id="int64"),
         pytest.param({"pixels": PIXELS.astype(object)}, id="pickled"),
         pytest.param({"pixels": PIXELS.reshape(5, 4, 3)}, id="other shape"),
@@ -49,3 +54,10 @@ def test_a_truncated_file_is_refused_by_name(tunesmith, model, archive):
     np.savez(archive, **INPUTS)
     archive.write_bytes(archive.read_bytes()[:200])
     assert archive.name in tunesmith.refusal("run", model, "--inputs", archive)
+
+
+def test_a_lone_array_cannot_stand_for_two_inputs(tunesmith, archive, tmp_path):
+    inputs = INPUTS | {"mask": PIXELS}
+    model = save(build_model([make_node("Mul", list(inputs), ["y"])], inputs, {}), tmp_path)
+    save_alone(archive, PIXELS)
+    assert "pixels, mask" in tunesmith.refusal("run", model, "--inputs", archive)

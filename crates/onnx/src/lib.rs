@@ -16,6 +16,7 @@ mod error;
 mod flow;
 mod growth;
 mod import;
+mod impostors;
 mod inputs;
 mod model;
 mod ops;

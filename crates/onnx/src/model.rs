@@ -14,7 +14,7 @@ use crate::flow::{self, Array, Engine, Item};
 use crate::import::Obstacle;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::segment::{Imported, Request};
-use crate::{Shapes, Signature, resolve};
+use crate::{Shapes, Signature, impostors, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
@@ -38,17 +38,20 @@ impl Model {
 
     fn from_bytes(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
         require!(!bytes.is_empty(), "the file is empty");
-        require!(
-            !bytes.starts_with(b"version https://git-lfs"),
-            "this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`"
-        );
-        require!(
-            !bytes.starts_with(b"PK\x03\x04"),
-            "this is a zip archive, such as a PyTorch checkpoint, not an ONNX model"
-        );
-        let proto = match ModelProto::decode(bytes) {
+        let decoded = ModelProto::decode(bytes.clone());
+        if !decoded.as_ref().is_ok_and(|proto| proto.graph.is_some())
+            && let Some(why) = impostors::identify(&bytes)
+        {
+            refuse!("{why}");
+        }
+        let proto = match decoded {
             Ok(proto) => proto,
-            Err(cause) => refuse!("this is not an ONNX model, or it is cut short ({cause})"),
+            // A model begins with the number of its format.
+            Err(cause) if matches!(bytes[..], [8, 1..32, ..]) => refuse!(
+                "this ONNX model is cut short or damaged, at {} bytes; download it again ({cause})",
+                bytes.len()
+            ),
+            Err(cause) => refuse!("this is not an ONNX model ({cause})"),
         };
         Self::new(&proto, folder)
     }

@@ -1,7 +1,5 @@
 //! Which stored schedules a task may use, and in what order.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::Path;
 
 use tunesmith_ir::{Target, Task, language};
@@ -10,7 +8,7 @@ use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
 use crate::device::{ELSEWHERE, Kinship};
 use crate::nearness::{FARTHEST, Nearness};
-use crate::{Error, Options, Origin, Result, show};
+use crate::{Error, Options, Origin, Result, show, text};
 
 /// A device that never timed a schedule is taken to run it this many times slower than its best.
 const UNTIMED: f64 = 1.25;
@@ -53,8 +51,8 @@ pub(crate) fn text_of(task: &Task) -> TaskText {
 
 /// Adds a file of records to a database, and gives a sentence for each line that is left out.
 pub(crate) fn import(database: &Database, path: &Path) -> Result<(Tally, Vec<String>)> {
-    let file = File::open(path).map_err(|error| Error::refused(error).within(path.display()))?;
-    let tally = database.import(path, BufReader::new(file))?;
+    let file = text::open(path).map_err(|error| Error::refused(error).within(path.display()))?;
+    let tally = database.import(path, file)?;
     let faults = tally
         .faults
         .iter()

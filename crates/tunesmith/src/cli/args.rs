@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
 
-use super::npz;
+use super::npz::{self, Arrays};
+use crate::tensor::list;
 use crate::{CostModel, Error, Model, Options, Result, Schedules, Search, Stage, Target};
 
 /// A self-tuning tensor compiler.
@@ -137,7 +138,7 @@ pub enum Zoo {
 pub struct Source {
     /// model.onnx, op.te or zoo:NAME
     source: PathBuf,
-    /// The inputs, by name; shapes follow from them [default: seeded random ones]
+    /// The inputs as .npz, or a lone one as .npy; shapes follow from them [default: seeded random ones]
     #[arg(long, value_name = "FILE.npz")]
     inputs: Option<PathBuf>,
     /// Hand-written schedules, in the form that `show --stage schedule` prints
@@ -245,7 +246,14 @@ impl Source {
     pub fn open(&self, shared: &Shared) -> Result<(Model, Options)> {
         let (model, mut options) = (Model::open(&self.source)?, shared.options());
         if let Some(path) = &self.inputs {
-            options.inputs = npz::read(path)?;
+            options.inputs = match npz::read(path)? {
+                Arrays::Named(arrays) => arrays,
+                Arrays::Lone(array) => {
+                    let name =
+                        only_input(&model, &options).map_err(|e| e.within(path.display()))?;
+                    [(name, array)].into()
+                }
+            };
             if options.inputs.is_empty() {
                 return Err(Error::refused("it holds no arrays").within(path.display()));
             }
@@ -255,6 +263,16 @@ impl Source {
             options.layouts.entry(name.clone()).or_default().extend_from_slice(layouts);
         }
         Ok((model, options))
+    }
+}
+
+fn only_input(model: &Model, options: &Options) -> Result<String> {
+    match &model.inputs(options)?[..] {
+        [only] => Ok(only.name.clone()),
+        inputs => Err(Error::refused(format!(
+            "it holds one array, but the model's inputs are: {}; save them by name with numpy.savez",
+            list(inputs.iter().map(|input| &input.name))
+        ))),
     }
 }
 

@@ -1,8 +1,8 @@
-//! NumPy's `.npz` files: zip archives with one `.npy` file for each array.
+//! NumPy's files: an `.npy` holds one array, and an `.npz` is a zip archive of them.
 
 use std::convert::identity;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use npyz::half::f16;
@@ -12,14 +12,26 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::{DType, Element, Error, Result, Tensor, Tensors};
 
-pub fn read(path: &Path) -> Result<Tensors> {
-    let file = File::open(path).map_err(Error::refused);
-    file.and_then(|file| read_archive(BufReader::new(file))).map_err(|e| e.within(path.display()))
+pub enum Arrays {
+    Named(Tensors),
+    Lone(Tensor),
+}
+
+pub fn read(path: &Path) -> Result<Arrays> {
+    let read = || {
+        let mut file = BufReader::new(File::open(path).map_err(Error::refused)?);
+        match file.fill_buf().map_err(Error::refused)?.starts_with(b"\x93NUMPY") {
+            true => read_array(file).map(Arrays::Lone),
+            false => read_archive(file).map(Arrays::Named),
+        }
+    };
+    read().map_err(|error| error.within(path.display()))
 }
 
 fn read_archive(file: impl Read + Seek) -> Result<Tensors> {
-    let mut archive = ZipArchive::new(file)
-        .map_err(|error| Error::refused(format!("not an .npz file from numpy.savez: {error}")))?;
+    let mut archive = ZipArchive::new(file).map_err(|error| {
+        Error::refused(format!("not an .npz or .npy file from NumPy, or cut short: {error}"))
+    })?;
     let entries = (0..archive.len()).map(|position| {
         let entry = archive.by_index(position).map_err(Error::refused)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
@@ -38,6 +50,7 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
     let array = match (kind.type_char(), kind.size_field()) {
         (TypeChar::Float, 2) => read_elements(file, f16::to_f32),
         (TypeChar::Float, 4) => read_elements(file, identity::<f32>),
+        (TypeChar::Float, 8) => read_doubles(file),
         (TypeChar::Int, 1) => read_elements::<i8, _>(file, i32::from),
         (TypeChar::Int, 2) => read_elements::<i16, _>(file, i32::from),
         (TypeChar::Int, 4) => read_elements(file, identity::<i32>),
@@ -54,7 +67,7 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
                 _ => kind.to_string(),
             };
             Err(Error::refused(format!(
-                "expected float32, float16, an integer type or bool, got {came}"
+                "expected floats of up to 64 bits, integers that fit int64, or bool, got {came}"
             )))
         }
     }?;
@@ -63,17 +76,31 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
     Ok(array)
 }
 
-/// Narrow elements are widened to the type that a model with them runs in.
+/// NumPy makes these unless told otherwise, so they are rounded to f32.
+fn read_doubles(file: NpyFile<impl Read>) -> Result<Tensor> {
+    let mut too_large = None;
+    let array = read_elements(file, |wide: f64| {
+        if wide.is_finite() && (wide as f32).is_infinite() {
+            too_large = Some(wide);
+        }
+        wide as f32
+    });
+    too_large
+        .map_or(array, |wide| Err(Error::refused(format!("{wide:e} is too large for float32"))))
+}
+
+/// Elements are converted to the type that a model with them runs in.
 fn read_elements<S: npyz::Deserialize, T: Element + Copy>(
     file: NpyFile<impl Read>,
-    widen: fn(S) -> T,
+    mut convert: impl FnMut(S) -> T,
 ) -> Result<Tensor> {
     let shape: Vec<i64> = file.shape().iter().map(|extent| extent.cast_signed()).collect();
     let order = file.order();
     // Memory follows the elements that are there, not the number that the header claims.
     let mut elements = Vec::new();
     for element in file.data::<S>().map_err(Error::refused)? {
-        elements.push(widen(element.map_err(|error| Error::refused(format!("damaged: {error}")))?));
+        elements
+            .push(convert(element.map_err(|error| Error::refused(format!("damaged: {error}")))?));
     }
     let stored = Tensor::new(&shape, elements)?;
     match (order, stored.elements::<T>()) {
@@ -159,8 +186,7 @@ mod tests {
 
     #[test]
     fn other_types_and_false_sizes_are_refused() {
-        for (descr, shape, cause) in
-            [("<f8", "1", "got float64"), ("<f4", "99999999999", "damaged")]
+        for (descr, shape, cause) in [("<u8", "1", "got uint64"), ("<f4", "99999999999", "damaged")]
         {
             let header =
                 format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape},)}}\n");

@@ -4,6 +4,7 @@
 mod borrowing;
 #[cfg(unix)]
 mod database;
+mod files;
 #[cfg(unix)]
 mod fleets;
 mod layouts;
