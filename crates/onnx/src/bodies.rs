@@ -97,7 +97,7 @@ impl Bodies {
     /// The elements of the initializers that are read, and of the `Constant` nodes.
     pub fn weight_elements(&self) -> usize {
         let stored = self.entries.iter().map(|entry| match &entry.origin {
-            Origin::Weight(tensor, _) => &tensor.shape()[..],
+            Origin::Weight(tensor, _) => tensor.shape(),
             _ => &[],
         });
         let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);

@@ -21,7 +21,7 @@ pub fn count(shape: &[i64]) -> Result<i64> {
     require!(rank <= MAX_RANK, "a tensor has {rank} axes; the limit is {MAX_RANK}");
     require!(shape.iter().all(|&size| size >= 0), "shape {shape:?} has a negative size");
     let bound = shape.iter().fold(1i64, |count, &size| count.saturating_mul(size.max(1)));
-    require!(bound <= MAX_ELEMENTS, "shape {shape:?} is too large");
+    require!(bound <= MAX_ELEMENTS, "shape {shape:?} is too large; the limit is 2^40 elements");
     Ok(shape.iter().product())
 }
 

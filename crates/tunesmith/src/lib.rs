@@ -53,6 +53,7 @@ mod records;
 mod rehearse;
 mod report;
 mod roofline;
+mod room;
 mod runner;
 mod schedules;
 pub mod search;

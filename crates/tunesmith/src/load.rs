@@ -10,7 +10,7 @@ use tunesmith_runtime::{Place, Plan, Pool, Port};
 use crate::pipeline::{Compiled, runs_at_load};
 use crate::program::{Linker, Program};
 use crate::shelf::Shelf;
-use crate::{Result, constants};
+use crate::{Result, constants, room};
 
 /// Where a buffer will be, once the arena is planned.
 #[derive(Clone)]
@@ -101,6 +101,14 @@ pub(crate) fn place<'a>(
     }
 
     let offsets = plan_memory(&arena.lifetimes).offsets;
+    if compiled.target.isa.gpu().is_none() {
+        let reaches =
+            offsets.iter().zip(&arena.lifetimes).map(|(&at, own)| at as f64 + own.bytes as f64);
+        let outer =
+            ends.keys().map(|&id| room::bytes_of(graph.value(id).dtype, &graph.value(id).shape));
+        let bytes = reaches.fold(0.0, f64::max) + outer.sum::<f64>();
+        room::require(bytes, || format!("{}: the tensors of one call", compiled.name))?;
+    }
     let place = |slot: Slot| match slot {
         Slot::Settled(place) => place,
         Slot::Arena(buffer, start) => Place::Arena(offsets[buffer].saturating_add(start)),

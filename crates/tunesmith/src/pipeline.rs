@@ -18,7 +18,7 @@ use crate::records::Records;
 use crate::spelling::Spelling;
 pub(crate) use crate::targets::Purpose;
 use crate::targets::{self, target_on};
-use crate::{Model, Options, Origin, Result, layouts, origin, sides};
+use crate::{Model, Options, Origin, Result, layouts, origin, room, sides};
 
 /// A distinct task, which any number of nodes share.
 pub(crate) struct Layer {
@@ -66,6 +66,8 @@ pub(crate) struct Setting {
     is_formula: bool,
     /// Whether plans for several shapes may want to share weights.
     is_open: bool,
+    /// Whether its tensors will lie in this machine's memory.
+    runs_here: bool,
 }
 
 impl Setting {
@@ -79,7 +81,8 @@ impl Setting {
         Records::open(options)?;
         let device =
             if targets::can_run(host, target.isa) { host.device_id() } else { ELSEWHERE.into() };
-        Ok(Self { name, target, device, is_formula, is_open })
+        let runs_here = purpose == Purpose::Run && target.isa.gpu().is_none();
+        Ok(Self { name, target, device, is_formula, is_open, runs_here })
     }
 
     fn key(&self, hash: String) -> Key {
@@ -118,6 +121,9 @@ impl Source {
         let mut optimized =
             tunesmith_graph::optimize_without(omitted_passes(), graph, &setting.target);
         names.respell(&mut optimized);
+        if setting.runs_here {
+            room::require_for_nodes(&optimized.graph).map_err(|e| e.within(&setting.name))?;
+        }
         let weights = optimized.graph.values.iter().filter_map(|value| value.data.as_ref());
         let bytes: usize = weights.map(|data| data.bytes().len()).sum();
         let is_mostly_panels = setting.is_open

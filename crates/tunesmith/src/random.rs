@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tunesmith_ir::{DType, Data, Expr, Func, Graph, Tensor, TensorId};
 
-use crate::{Error, Result};
+use crate::{Error, Result, room};
 
 /// Integers that index nothing stay below this.
 pub(crate) const SMALL: i64 = 4;
@@ -27,6 +27,7 @@ pub(crate) fn tensor(
         elements.resize_with(count, next);
         Some(elements)
     }
+    room::require(room::bytes_of(dtype, shape), || format!("an array {dtype}{shape:?}"))?;
     let count = shape.iter().product::<i64>() as usize;
     let limit = limit.unwrap_or(SMALL).min(i32::MAX.into());
     let data = match dtype {

@@ -64,7 +64,7 @@ fn padded(
     fill: Expr,
 ) -> Result<Outcome> {
     let sane = pads.iter().flatten().all(|pad| (-MAX_PAD..=MAX_PAD).contains(pad));
-    require!(sane, "its pads {pads:?} are too large");
+    require!(sane, "its pads {pads:?} are too large; the limit is 2^40");
     let shape: Vec<_> = x.shape.iter().zip(pads).map(|(size, [a, b])| size + a + b).collect();
     let axes = Axes::checked(&shape)?;
     let ranges = axes.ranges();

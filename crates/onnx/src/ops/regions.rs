@@ -102,7 +102,10 @@ impl Align {
         };
         let bin = length / bins as f32;
         let samples = if self.samples > 0 { self.samples } else { bin.ceil() as i64 };
-        require!(samples <= MOST_SAMPLES, "a region needs {samples} samples along one bin");
+        require!(
+            samples <= MOST_SAMPLES,
+            "a region needs {samples} samples along one bin; the limit is {MOST_SAMPLES}"
+        );
         let sides = |place: f32| {
             let counts = f32::from((-1.0..=size as f32).contains(&place));
             let place = place.clamp(0.0, (size - 1) as f32);
@@ -126,7 +129,7 @@ impl Align {
         require!(regions.shape() == [count, 4], "its rois have shape {:?}", regions.shape());
         require!(
             self.bins.iter().all(|bins| (1..=1 << 16).contains(bins)),
-            "it has {:?} bins",
+            "it has {:?} bins; the range is 1 to 65536",
             self.bins
         );
         let shape = [count, channels, self.bins[0], self.bins[1]];

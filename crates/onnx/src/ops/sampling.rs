@@ -62,7 +62,10 @@ impl Sampler {
         coordinate: Expr,
         size: i64,
     ) -> Result<Taps> {
-        require!((1..=MAX_SIZE).contains(&size), "it cannot interpolate an axis of {size}");
+        require!(
+            (1..=MAX_SIZE).contains(&size),
+            "it cannot interpolate an axis of {size}; the range is 1 to {MAX_SIZE}"
+        );
         let tap = Var(points.len());
         let reach = |radius: f32| ((radius / self.shrink).ceil() as i64).clamp(1, MAX_SIZE);
         let around = |reach: i64| {

@@ -74,7 +74,10 @@ struct Transform {
 
 impl Transform {
     fn new(length: i64, inverse: bool) -> Result<Self> {
-        require!((1..=MAX_LENGTH).contains(&length), "it cannot transform a length of {length}");
+        require!(
+            (1..=MAX_LENGTH).contains(&length),
+            "it cannot transform a length of {length}; the range is 1 to {MAX_LENGTH}"
+        );
         let step = if inverse { TAU } else { -TAU } / length as f64;
         // Exact at quarter turns, so that a real signal's middle bin is real: models test its sign.
         let root = |k: i64| {

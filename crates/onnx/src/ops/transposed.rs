@@ -101,7 +101,11 @@ fn crops(call: &mut Call, x: Operand, kernel: &[i64], window: &Window) -> Result
         );
         let same = x.shape[axis + 2].saturating_mul(stride);
         let span = (kernel[axis] - 1) * dilation + 1;
-        require!(same.max(span) <= MAX_REACH, "axis {} of the result is too long", axis + 2);
+        require!(
+            same.max(span) <= MAX_REACH,
+            "axis {} of the result is longer than 2^48",
+            axis + 2
+        );
         let full = same - stride + span + extra[axis];
         let size = match (stated, window.auto_pad) {
             (Some(shape), _) => shape[axis],

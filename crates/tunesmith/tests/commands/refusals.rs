@@ -55,8 +55,8 @@ fn wrong_arrays_are_refused_with_what_was_expected_and_what_came() {
     assert_says(&refusal(), &["`A`", "[2]", "[1, 2]"]);
     sandbox.save("in.npz", &[("A", &[2], &[1i64; 2]), ("B", &[2], &[1; 2])]);
     assert_says(&refusal(), &["expected f32[2], got i64[2]"]);
-    sandbox.save("in.npz", &[("A", &[2], &[1f64; 2])]);
-    assert_says(&refusal(), &["in.npz", "`A`", "float64"]);
+    sandbox.save("in.npz", &[("A", &[2], &[1e300; 2])]);
+    assert_says(&refusal(), &["in.npz", "`A`", "1e300 is too large for float32"]);
     assert!(!sandbox.path("out.npz").exists());
 }
 
@@ -76,4 +76,16 @@ fn failures_of_the_system_exit_with_one() {
         &["no/out.npz"],
     );
     assert_says(&sandbox.exits(1, "tune dense.te --dim N=5 --worker ./absent").1, &["./absent"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_tensor_that_cannot_fit_in_memory_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("outer.te", "def outer(A: f32[900000]) -> Y { Y[i, j] = A[i] * A[j] }");
+    for command in ["run", "bench", "tune"] {
+        let errors = sandbox.exits(2, &format!("{command} outer.te")).1;
+        assert_says(&errors, &["`Y` f32[900000, 900000]", "3017.5 GiB", "memory"]);
+    }
+    sandbox.exits(0, "show outer.te --stage loops");
 }
