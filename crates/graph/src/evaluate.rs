@@ -11,9 +11,10 @@ use tunesmith_ir::{Graph, interpret};
 const MOST_WORK: f64 = 2048.0;
 
 pub fn evaluate_small_constants(graph: &mut Graph) {
+    let is_output = graph.output_flags();
     for node in std::mem::take(&mut graph.nodes) {
         let arguments = node.inputs.iter().map(|&input| graph.value(input).data.as_deref());
-        let is_inner = !node.outputs.iter().any(|output| graph.outputs.contains(output));
+        let is_inner = !node.outputs.iter().any(|output| is_output[output.0]);
         let known = arguments.collect::<Option<Vec<_>>>();
         let known = known.filter(|_| is_inner && node.func.work() <= MOST_WORK);
         // A stray lookup is left for the node to report when it runs.

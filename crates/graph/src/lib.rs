@@ -92,9 +92,10 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
 /// values and writes no output of the graph.
 pub fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut constant: Vec<bool> = graph.values.iter().map(|value| value.data.is_some()).collect();
+    let is_output = graph.output_flags();
     for node in &graph.nodes {
         let at_load = node.inputs.iter().all(|input| constant[input.0])
-            && !node.outputs.iter().any(|output| graph.outputs.contains(output));
+            && !node.outputs.iter().any(|output| is_output[output.0]);
         node.outputs.iter().for_each(|output| constant[output.0] = at_load);
     }
     constant

@@ -106,7 +106,11 @@ pub(crate) fn place(
                 constants.insert(output.0, Constant::Computed(memory));
             }
         }
-        constants.retain(|value, _| last_reads.get(value).is_some_and(|&last| last > step));
+        for value in node.inputs.iter().chain(&node.outputs) {
+            if last_reads.get(&value.0).is_none_or(|&last| last <= step) {
+                constants.remove(&value.0);
+            }
+        }
     }
 
     let block = Arc::new(block);

@@ -30,8 +30,8 @@ pub(crate) fn tasks(
     wanted: &BTreeMap<String, Vec<String>>,
 ) -> Result<Vec<(Task, Spelling)>> {
     for (id, value) in graph.values.iter_mut().enumerate() {
-        let is_callers = graph.inputs.iter().chain(&graph.outputs).any(|end| end.0 == id);
-        if let Some(texts) = wanted.get(&value.name).filter(|_| !is_callers && !constant[id]) {
+        let is_callers = || graph.inputs.iter().chain(&graph.outputs).any(|end| end.0 == id);
+        if let Some(texts) = wanted.get(&value.name).filter(|_| !is_callers() && !constant[id]) {
             value.layout = candidates(&value.name, texts, &value.shape)?.swap_remove(0);
         }
     }

@@ -83,6 +83,13 @@ impl Graph {
     }
 
     /// Adds a row-major value with no data.
+    /// For each value, whether the caller gets it.
+    pub fn output_flags(&self) -> Vec<bool> {
+        let mut flags = vec![false; self.values.len()];
+        self.outputs.iter().for_each(|output| flags[output.0] = true);
+        flags
+    }
+
     pub fn add_value(&mut self, name: &str, dtype: DType, shape: &[i64]) -> ValueId {
         let (name, layout) = (name.to_owned(), Layout::row_major(shape.len()));
         self.values.push(Value { name, dtype, shape: shape.to_vec(), layout, data: None });
