@@ -1,13 +1,15 @@
-//! What `bench/lab` needs to gather measurements and to study the search. None of it is stable.
+//! What `bench/lab` and `fuzz` need from inside. None of it is stable.
 
 use tunesmith_ir::{Target, Task};
+use tunesmith_runtime::Host;
 
-use crate::pipeline::{self, Purpose};
+use crate::pipeline::{self, Purpose, Source};
+use crate::program::Program;
 use crate::search::Space;
 pub use crate::tune::explorer::{Candidate, Explorer};
 pub use crate::tune::method::STARTING_POINTS;
-use crate::worker::Worker;
-use crate::worker::protocol::{Reply, Request, Subject};
+use crate::worker::protocol::{Greeting, Reply, Request, Subject, parse_request};
+use crate::worker::{Worker, verify};
 use crate::{Error, Model, Options, Result};
 
 /// The target, and the name and task of each layer that runs on every call.
@@ -19,6 +21,21 @@ pub fn layers(model: Model, options: &Options) -> Result<(Target, Vec<(String, T
 
 pub fn space(schedules: tunesmith_schedule::Space, target: Target) -> Space {
     Space::new(schedules, target)
+}
+
+/// Takes a model as far as its fused graph.
+pub fn import(model: Model, options: &Options) -> Result<()> {
+    Source::new(model, options, &Host::detect(), Purpose::Read).map(drop)
+}
+
+/// Reads a line as either end of a worker's pipe would, and compiles what it selects.
+pub fn read_message(line: &str) {
+    _ = (serde_json::from_str::<Reply>(line), serde_json::from_str::<Greeting>(line));
+    if let Ok(Request::Select { subject, reference }) = parse_request(line)
+        && verify(&subject).is_ok()
+    {
+        _ = Program::from_text(&subject.task, &reference, &subject.target);
+    }
 }
 
 /// A worker within this process.

@@ -13,7 +13,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use tunesmith_cost::Hierarchy;
-use tunesmith_runtime::{Host, Pool};
+use tunesmith_ir::Caches;
+use tunesmith_runtime::{Host, MOST_THREADS, Pool};
 use tunesmith_schedule::Space;
 
 use self::check::Checker;
@@ -192,7 +193,11 @@ impl Worker {
     }
 }
 
-fn verify(Subject { task, .. }: &Subject) -> Result<()> {
+pub(crate) fn verify(Subject { task, target }: &Subject) -> Result<()> {
+    let Caches { l1, l2, l3 } = target.caches;
+    if !(1..=MOST_THREADS).contains(&target.threads) || [l1, l2, l3].iter().any(|&size| size < 1) {
+        return Err(Error::refused("the target is impossible"));
+    }
     task.func.verify().map_err(Error::refused)?;
     if task.layouts.len() != task.func.tensors.len() {
         return Err(Error::refused("each tensor needs a layout"));

@@ -10,6 +10,7 @@ mod formulas;
 mod functions;
 mod products;
 mod qemu;
+mod shrink;
 mod sources;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ use std::path::Path;
 use execute::{Machine, execute};
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
+use shrink::Case;
 use tunesmith_ir::interpret::{Number, evaluate_all};
 use tunesmith_ir::{Api, Caches, Gpu, Isa, Role, Target, Task, Tensor, language};
 use tunesmith_runtime::gpu::{self, Device};
@@ -106,6 +108,10 @@ fn main() {
             trials.push(trial.with_ignored_flag(!is_wanted || nvrtc_for(capability).is_none()));
         }
     }
+    trials.push(Trial::test("shrinking", || {
+        shrink::keeps_only_what_fails();
+        Ok(())
+    }));
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
@@ -252,16 +258,21 @@ fn equals_interpreter(
     while !schedule.is_exact() && arguments.iter().any(has_nan) {
         arguments = formulas::random_arguments(&task.func, rng);
     }
-    let compare = || {
-        assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));
+    assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));
+    // The outer error is for a case that cannot be judged.
+    let compare = |Case { task, schedule }: &Case| -> Result<Result<(), String>, String> {
         let routine = lower(task, schedule, target).map_err(|error| error.to_string())?;
-        let outputs = execute(task, &routine, target, &arguments, machine)?;
-        let expected = evaluate_all(&task.func, &arguments.iter().collect::<Vec<_>>()).unwrap();
-        outputs.iter().zip(&expected).try_for_each(|(output, expected)| agree(output, expected))
+        let expected = evaluate_all(&task.func, &Vec::from_iter(&arguments));
+        let expected = expected.map_err(|error| error.to_string())?;
+        Ok(execute(task, &routine, target, &arguments, machine).and_then(|outputs| {
+            outputs.iter().zip(&expected).try_for_each(|(output, expected)| agree(output, expected))
+        }))
     };
-    compare().map_err(|why| {
-        let layouts: Vec<_> = task.layouts.iter().map(ToString::to_string).collect();
-        format!("{why}\n{}\nlayouts {layouts:?}\n{schedule}", task.func)
+    let case = Case { task: task.clone(), schedule: schedule.clone() };
+    compare(&case).flatten().map_err(|why| {
+        let small = case.shrink(|own| matches!(compare(own), Ok(Err(_))));
+        let why = compare(&small).flatten().err().unwrap_or(why);
+        format!("{why}\n{}\n{}\nin {}", small.task.func, small.schedule, small.save().display())
     })
 }
 

@@ -1,0 +1,85 @@
+//! Feeds libFuzzer's inputs to the parser that `FUZZ_PARSER` names. Any input may be refused, but
+//! none may panic, overflow, hang or change a result. `fuzz/run` drives this.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use tunesmith::{Model, Options, Session, Stage, internals, show};
+
+/// What schedules are applied to, and what records are, which may leave it to find its own.
+static WINDOW: LazyLock<Subject> = LazyLock::new(|| Subject::new(include_str!("../window.te")));
+static PRODUCT: LazyLock<Subject> = LazyLock::new(|| Subject::new(include_str!("../product.te")));
+
+static PARSER: LazyLock<fn(&[u8])> =
+    LazyLock::new(|| match std::env::var("FUZZ_PARSER").as_deref() {
+        Ok("formula") => formula,
+        Ok("schedule") => schedule,
+        Ok("onnx") => onnx,
+        Ok("records") => records,
+        Ok("worker") => worker,
+        _ => panic!("FUZZ_PARSER must be formula, schedule, onnx, records or worker"),
+    });
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| PARSER(data));
+
+fn options() -> Options {
+    let mut options = Options::default();
+    (options.database, options.threads) = (None, Some(2));
+    options
+}
+
+fn formula(data: &[u8]) {
+    if let Ok(model) = Model::from_formula(&String::from_utf8_lossy(data)) {
+        _ = show(model, &options(), Stage::Graph, None);
+    }
+}
+
+fn onnx(data: &[u8]) {
+    if let Ok(model) = Model::from_onnx(data) {
+        _ = internals::import(model, &options());
+    }
+}
+
+fn schedule(data: &[u8]) {
+    if let Ok(schedules) = String::from_utf8_lossy(data).parse() {
+        let mut options = options();
+        options.schedules = Some(schedules);
+        WINDOW.assert_right(&options);
+    }
+}
+
+fn records(data: &[u8]) {
+    let (file, mut options) = (tempfile::NamedTempFile::new().unwrap(), options());
+    std::fs::write(&file, data).unwrap();
+    options.records.push(file.path().into());
+    PRODUCT.assert_right(&options);
+}
+
+fn worker(data: &[u8]) {
+    internals::read_message(&String::from_utf8_lossy(data));
+}
+
+struct Subject {
+    text: &'static str,
+    expected: Vec<f32>,
+}
+
+impl Subject {
+    fn new(text: &'static str) -> Self {
+        Self { text, expected: output(text, &options()).unwrap() }
+    }
+
+    fn assert_right(&self, options: &Options) {
+        let actual = output(self.text, options).unwrap_or_default();
+        let is_right = actual.iter().zip(&self.expected).all(|(a, b)| (a - b).abs() < 1e-2);
+        assert!(is_right, "the result is wrong");
+    }
+}
+
+/// `None` if the options are refused.
+fn output(text: &str, options: &Options) -> Option<Vec<f32>> {
+    let session = Session::new(Model::from_formula(text).unwrap(), options).ok()?;
+    let outputs = session.run(&session.random_inputs(0).unwrap()).unwrap();
+    Some(outputs["Y"].elements().unwrap().to_vec())
+}

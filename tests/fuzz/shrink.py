@@ -1,0 +1,39 @@
+"""Cutting a failing graph down to the nodes that it needs to fail."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from growth import Case, reads
+
+
+def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
+    while smaller := next(filter(fails, simpler(case)), None):
+        case = smaller
+    return case
+
+
+def simpler(case: Case) -> Iterator[Case]:
+    if len(case.outputs) > 1:
+        for output in case.outputs:
+            yield pruned(replace(case, outputs=[output]))
+        for output in case.outputs:
+            yield pruned(replace(case, outputs=[own for own in case.outputs if own != output]))
+    for node in case.nodes:
+        # Its results become inputs, and if one was an output, what it read takes that place.
+        rest = [own for own in case.nodes if own is not node]
+        made = {name for own in rest for name in own.output}
+        handed_on = reads(node) if set(node.output) & set(case.outputs) else []
+        outputs = [name for name in dict.fromkeys(case.outputs + handed_on) if name in made]
+        if outputs:
+            yield pruned(replace(case, nodes=rest, outputs=outputs))
+    if case.open_inputs:
+        yield replace(case, open_inputs=set())
+
+
+def pruned(case: Case) -> Case:
+    needed, kept = set(case.outputs), []
+    for node in reversed(case.nodes):
+        if needed & set(node.output):
+            needed.update(reads(node))
+            kept.append(node)
+    return replace(case, nodes=kept[::-1])
