@@ -1,0 +1,109 @@
+"""What ten times the nodes, or ten times the records, costs in time and memory."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ..contestants import execute
+from ..page import Row, announced, table
+from ..settings import BENCH, Settings
+from ..tunesmith import binary
+
+PAGE = "trust.md"
+NODES, RECORDS, FACTOR = 2_000, 20_000, 10
+TRIALS_PER_TASK = 50
+CHANNELS = 16
+REPEATS = 3
+HEADER = ["case", "size", "s", "MB", f"at {FACTOR} times that, s", "MB", "× time", "× memory"]
+
+Command = list[object]
+
+
+def network(kind: str, count: int, scratch: Path) -> Command:
+    """Blocks of four nodes: each after the one before, or all side by side."""
+    random, nodes, weights, ends = np.random.default_rng(0), [], [], ["x"]
+    for at in range(count // 4):
+        x, w = ends[-1] if kind == "deep" else "x", f"w{at}"
+        values = random.standard_normal((CHANNELS, CHANNELS, 1, 1), np.float32) / CHANNELS
+        weights.append(numpy_helper.from_array(values, w))
+        nodes += [
+            helper.make_node("Conv", [x, w], [f"a{at}"]),
+            helper.make_node("Relu", [f"a{at}"], [f"b{at}"]),
+            helper.make_node("Add", [f"b{at}", x], [f"c{at}"]),
+            helper.make_node("Tanh", [f"c{at}"], [f"y{at}"]),
+        ]
+        ends.append(f"y{at}")
+    inputs, outputs = (
+        [helper.make_tensor_value_info(own, TensorProto.FLOAT, [1, CHANNELS, 8, 8]) for own in side]
+        for side in (["x"], ends[-1:] if kind == "deep" else ends[1:])
+    )
+    graph = helper.make_graph(nodes, kind, inputs, outputs, weights)
+    path = scratch / f"{kind}-{count}.onnx"
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), path)
+    return ["run", path, "--db", scratch / "missing.db"]
+
+
+def records(count: int, scratch: Path) -> Path:
+    """Copies of a real tuning's records, as if of many other sizes of its operator."""
+    seed, path = scratch / "seed.jsonl", scratch / f"records-{count}.jsonl"
+    if not seed.exists():
+        database = ("--db", scratch / "seed.db")
+        execute(binary(), "tune", "zoo:c8", "--trials", TRIALS_PER_TASK, *database)
+        execute(binary(), "db", "export", seed, *database)
+    real = [json.loads(line) for line in seed.read_text().splitlines()]
+    with path.open("w") as file:
+        for copy in range(count // len(real)):
+            for record in real:
+                expression = record["expression"].replace("28, 28]", f"28, {29 + copy}]")
+                other = record | {"task": f"{copy:032x}", "expression": expression}
+                print(json.dumps(other), file=file)
+    return path
+
+
+def importing(count: int, scratch: Path) -> Command:
+    for leftover in scratch.glob("imported.db*"):
+        leftover.unlink()
+    return ["db", "import", records(count, scratch), "--db", scratch / "imported.db"]
+
+
+def with_records(count: int, scratch: Path, *command: object) -> Command:
+    database = scratch / f"records-{count}.db"
+    if not database.exists():
+        execute(binary(), "db", "import", records(count, scratch), "--db", database)
+    return [*command, "--db", database]
+
+
+SUBJECTS: dict[str, tuple[int, Callable[[int, Path], Command]]] = {
+    "deep graph": (NODES, lambda *own: network("deep", *own)),
+    "wide graph": (NODES, lambda *own: network("wide", *own)),
+    "db import": (RECORDS, importing),
+    "db export": (RECORDS, lambda n, own: with_records(n, own, "db", "export", own / "out.jsonl")),
+    "db list": (RECORDS, lambda *own: with_records(*own, "db", "list")),
+    "run with records": (RECORDS, lambda *own: with_records(*own, "run", "zoo:c11")),
+}
+CASES = list(SUBJECTS)
+
+
+def measure(settings: Settings) -> str:
+    rows: list[Row] = []
+    for name in settings.chosen(CASES):
+        size, prepare = SUBJECTS[name]
+        costs = []
+        for count in (size, FACTOR * size):
+            runs = [footprint(prepare(count, settings.scratch)) for _ in range(REPEATS)]
+            costs.append([median(column) for column in zip(*runs, strict=True)])
+        cells = [text for own in costs for text in (f"{own[0]:.2f}", f"{own[1] / 1e6:.0f}")]
+        ratios = [f"{large / small:.1f}" for small, large in zip(*costs, strict=True)]
+        rows.append(announced([name, f"{size:,}", *cells, *ratios]))
+    return f"Medians of {REPEATS} runs of the whole command.\n\n{table(HEADER, rows)}"
+
+
+def footprint(command: Command) -> list[float]:
+    launcher = (sys.executable, "-S", BENCH / "harness" / "footprint.py")
+    return [float(word) for word in execute(*launcher, binary(), *command).split()]
