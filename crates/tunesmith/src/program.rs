@@ -36,6 +36,7 @@ const PREFIX: &str = "kernel";
 /// A task under one schedule, compiled.
 pub(crate) struct Program {
     pub schedule: Schedule,
+    /// Without the bodies of the kernels that a call runs, if this CPU can run their machine code.
     pub routine: Routine,
     pub generated: Generated,
     isa: Isa,
@@ -48,7 +49,8 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
-        let routine = tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
+        let mut routine =
+            tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
         let isa = target.isa;
         let generated = match isa.is_source() {
             true => Generated::Source(render(&routine, isa, PREFIX)),
@@ -59,6 +61,11 @@ impl Program {
         let used = [Phase::Load, Phase::Run].map(|phase| {
             (0..routine.buffers.len()).filter(|&at| routine.uses(phase, at)).collect()
         });
+        if !isa.is_source() && Host::isas().contains(&isa) {
+            // They take many times the memory of their code, and a session keeps many programs.
+            let running = routine.kernels.iter_mut().filter(|kernel| kernel.phase == Phase::Run);
+            running.for_each(|kernel| kernel.body = Vec::new());
+        }
         let (code, packing) = Default::default();
         Ok(Self { schedule, routine, generated, isa, code, used, packing })
     }

@@ -120,7 +120,9 @@ fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
             let reuses = tunesmith_schedule::explain(&task, &schedule, &compiled.target);
             reuses.iter().fold(schedule.to_string(), |text, line| text + &comment(line) + "\n")
         }
-        Stage::Loops => Program::compile(&task, schedule, &compiled.target)?.routine.to_string(),
+        Stage::Loops => tunesmith_schedule::lower(&task, &schedule, &compiled.target)
+            .map_err(Error::failed)?
+            .to_string(),
         Stage::Asm | Stage::Source => {
             let (isa, program) =
                 (compiled.target.isa, Program::compile(&task, schedule, &compiled.target)?);
