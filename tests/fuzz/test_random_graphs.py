@@ -1,6 +1,7 @@
 """Random graphs against ONNX's reference evaluator. GRAPH_SEEDS=100..200 picks other cases."""
 
 import os
+import platform
 import re
 from random import Random
 
@@ -15,6 +16,7 @@ import tunesmith
 
 SEEDS = range(*map(int, os.environ.get("GRAPH_SEEDS", "0..300").split("..")))
 ONE_TUNED_IN = 25
+TARGETS = ["native", "avx2" if platform.machine() == "x86_64" else "native"]
 
 
 def fault_of(case, options, is_tuned):
@@ -37,7 +39,7 @@ def fault_of(case, options, is_tuned):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_gives_the_reference_result(seed, tmp_path):
     case, random = random_case(seed), Random(f"options {seed}")
-    options = {"threads": random.randint(1, 3), "target": random.choice(["native", "avx2"])}
+    options = {"threads": random.randint(1, 3), "target": random.choice(TARGETS)}
 
     def fault(case):
         return fault_of(case, options, seed % ONE_TUNED_IN == 0)
