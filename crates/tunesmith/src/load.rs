@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tunesmith_graph::{Lifetime, Part, plan_memory};
+use tunesmith_graph::{Lifetime, MemoryPlan, Part, plan_memory};
 use tunesmith_ir::loops::{BufferKind, Phase};
 use tunesmith_ir::{Graph, Value, ValueId};
 use tunesmith_runtime::{Place, Plan, Pool, Port};
@@ -100,13 +100,11 @@ pub(crate) fn place<'a>(
         steps.push((program, buffers));
     }
 
-    let offsets = plan_memory(&arena.lifetimes).offsets;
+    let MemoryPlan { offsets, bytes } = plan_memory(&arena.lifetimes);
     if compiled.target.isa.gpu().is_none() {
-        let reaches =
-            offsets.iter().zip(&arena.lifetimes).map(|(&at, own)| at as f64 + own.bytes as f64);
         let outer =
             ends.keys().map(|&id| room::bytes_of(graph.value(id).dtype, &graph.value(id).shape));
-        let bytes = reaches.fold(0.0, f64::max) + outer.sum::<f64>();
+        let bytes = bytes as f64 + outer.sum::<f64>();
         room::require(bytes, || format!("{}: the tensors of one call", compiled.name))?;
     }
     let place = |slot: Slot| match slot {
