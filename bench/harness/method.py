@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .arrays import TOLERANCE, Arrays, relative_error
-from .contestants import BenchmarkError, Contestant, Timing, Workload
+from .contestants import BenchmarkError, Contestant, Timing, Workload, execute
 
 FEWEST_ROUNDS = 7
 TURN_MS = 60
@@ -94,3 +94,9 @@ def over_fastest(contestant: Rounds, *peers: Rounds) -> Spread:
 
 def gflops(operations: int, rounds: Rounds) -> str:
     return f"{operations / statistics.median(rounds) / 1e6:.1f}"
+
+
+def footprint(*command: object) -> list[float]:
+    """The seconds and the peak memory in bytes of one run of a command."""
+    launcher = (sys.executable, "-S", Path(__file__).with_name("footprint.py"))
+    return [float(word) for word in execute(*launcher, *command).split()]

@@ -1,7 +1,6 @@
 """What ten times the nodes, or ten times the records, costs in time and memory."""
 
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -11,8 +10,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ..contestants import execute
+from ..method import footprint
 from ..page import Row, announced, table
-from ..settings import BENCH, Settings
+from ..settings import Settings
 from ..tunesmith import binary
 
 PAGE = "trust.md"
@@ -96,14 +96,9 @@ def measure(settings: Settings) -> str:
         size, prepare = SUBJECTS[name]
         costs = []
         for count in (size, FACTOR * size):
-            runs = [footprint(prepare(count, settings.scratch)) for _ in range(REPEATS)]
+            runs = [footprint(binary(), *prepare(count, settings.scratch)) for _ in range(REPEATS)]
             costs.append([median(column) for column in zip(*runs, strict=True)])
         cells = [text for own in costs for text in (f"{own[0]:.2f}", f"{own[1] / 1e6:.0f}")]
         ratios = [f"{large / small:.1f}" for small, large in zip(*costs, strict=True)]
         rows.append(announced([name, f"{size:,}", *cells, *ratios]))
     return f"Medians of {REPEATS} runs of the whole command.\n\n{table(HEADER, rows)}"
-
-
-def footprint(command: Command) -> list[float]:
-    launcher = (sys.executable, "-S", BENCH / "harness" / "footprint.py")
-    return [float(word) for word in execute(*launcher, binary(), *command).split()]

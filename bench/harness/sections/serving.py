@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from ..contestants import Workload, execute
-from ..method import alternate, check, speedup
+from ..contestants import Workload
+from ..method import alternate, check, footprint, speedup
 from ..models import from_zoo, in_batches
 from ..page import Row, announced, table
 from ..rivals import ONNX_RUNTIME, OPENVINO
@@ -63,16 +63,15 @@ def batched(tuned: Tunesmith, workload: Workload, settings: Settings) -> Row:
 
 
 def from_cold(tuned: Tunesmith, workload: Workload, settings: Settings) -> Row:
-    def footprint(*command: object) -> list[float]:
-        launch = (sys.executable, "-S", HARNESS / "footprint.py", *command)
-        runs = [map(float, execute(*launch).split()) for _ in range(settings.rounds)]
+    def usual(*command: object) -> list[float]:
+        runs = [footprint(*command) for _ in range(settings.rounds)]
         return [median(column) for column in zip(*runs, strict=True)]
 
     source, inputs, threads = workload.source, workload.inputs, workload.threads
     flags = ("--inputs", inputs, "--threads", threads, "--db", tuned.database)
-    seconds, peak = footprint(binary(), "run", source, *flags)
+    seconds, peak = usual(binary(), "run", source, *flags)
     script = (sys.executable, "-P", HARNESS / "first_result.py")
-    theirs, imports = footprint(*script, source, inputs, threads)[1], footprint(*script)[1]
+    theirs, imports = usual(*script, source, inputs, threads)[1], usual(*script)[1]
     packed = re.findall(r"(\d+) bytes of weights", tuned.call("show", workload, "--stage", "graph"))
     sizes = [peak, int(packed[0]) - source.stat().st_size, theirs, theirs - imports]
     return [f"{seconds:.2f}", *(f"{size / 1e6:.0f}" for size in sizes)]
