@@ -126,7 +126,7 @@ impl Program {
         counts
     }
 
-    /// The graph, with row-major values and only those weights that are read.
+    /// The graph, with row-major values, only those weights that are read, and operands in order.
     pub fn into_graph(self) -> Optimized {
         let (mut graph, mut values) = (Graph::default(), HashMap::new());
         let mut values_of = |graph: &mut Graph, ids: &[TensorId]| -> Vec<ValueId> {
@@ -139,7 +139,9 @@ impl Program {
         graph.inputs = values_of(&mut graph, &self.inputs);
         let (counts, mut names) = (self.read_counts(), Vec::new());
         for group in &self.groups {
-            let (mut func, ids) = self.function(group.stages.clone());
+            let mut stages = group.stages.clone();
+            stages.iter_mut().for_each(|stage| stage.order(&self.tensors));
+            let (mut func, ids) = self.function(stages);
             let mut reads_elsewhere: Vec<usize> = ids.iter().map(|id| counts[id.0]).collect();
             for read in func.stages.iter().flat_map(|stage| stage.body.reads()) {
                 reads_elsewhere[read.tensor.0] -= 1;

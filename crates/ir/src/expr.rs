@@ -50,6 +50,11 @@ impl BinaryOp {
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
     }
+
+    pub fn is_commutative(self) -> bool {
+        use BinaryOp::*;
+        matches!(self, Add | Mul | Max | Min | Eq | Ne | And | Or)
+    }
 }
 
 /// A reduction over numbers. Its terms may be combined in any order.

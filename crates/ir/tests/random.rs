@@ -83,6 +83,7 @@ fn normalizing_and_fusing_keep_results() {
             let mut func = case.func.clone();
             rewrite(&mut func);
             assert_normalized(&func);
+            func.stages.iter_mut().for_each(|stage| stage.order(&func.tensors));
             func.canonicalize();
             case.check(&func);
         }

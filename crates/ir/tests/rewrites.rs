@@ -131,6 +131,27 @@ fn canonical_names_go_by_position() {
 }
 
 #[test]
+fn every_spelling_gets_one_order() {
+    fn order(func: &mut Func) {
+        func.stages.iter_mut().for_each(|stage| stage.order(&func.tensors));
+    }
+    // Stored records depend on these.
+    let cases = [
+        (
+            "Y[i, j] = max(0, X[j] + sum[k](W[k, j] * A[i, k]))",
+            "Y[i, j] = max(sum[k](A[i, k] * W[k, j]) + X[j], 0.0)",
+        ),
+        ("Y[i, j] = sum[k](A[k, j] * A[i, k])", "Y[i, j] = sum[k](A[i, k] * A[k, j])"),
+        ("Y[i] = sum[m, k](W[i, m] * A[k, m])", "Y[i] = sum[k, m](A[k, m] * W[i, m])"),
+        ("Y[i] = X[i] + (A[i, i] + 2 * X[i])", "Y[i] = X[i] * 2.0 + A[i, i] + X[i]"),
+        ("Y[i] = tanh(X[i]) * exp(X[i])", "Y[i] = exp(X[i]) * tanh(X[i])"),
+        ("Y[i] = 1 - 2 / X[i]", "Y[i] = 1.0 - 2.0 / X[i]"),
+    ];
+    check(order, &cases);
+    check(order, &cases.map(|(_, ordered)| (ordered, ordered)));
+}
+
+#[test]
 fn a_key_ignores_names_and_nothing_else() {
     let task = |text: &str| Task::row_major(language::parse(text).unwrap());
     let text = "def f(X: f32[8]) -> Y { Y[i] = X[i] + 1 }";

@@ -5,6 +5,7 @@ mod empty;
 mod fuse;
 mod inline;
 mod normalize;
+mod order;
 mod prune;
 
 pub use inline::InlineError;
