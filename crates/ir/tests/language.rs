@@ -242,3 +242,12 @@ fn damaged_sources_are_accepted_or_explained() {
         }
     }
 }
+
+#[test]
+fn a_printed_let_reads_back_but_is_not_in_the_language() {
+    let text =
+        "def f(X: f32[4]) -> Y {\n    Y[] = let(it = sum[r < 4](X[r]), sigmoid(it) * it)\n}\n";
+    assert_eq!(language::parse(text).unwrap().to_string(), text);
+    assert!(Definition::parse(text).is_err());
+    assert!(language::parse(&text.replace("sigmoid(it)", "sum[s < 4](it)")).is_err());
+}

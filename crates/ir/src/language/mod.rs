@@ -16,9 +16,9 @@ use syntax::{Name, Statement};
 
 use crate::{DType, Func};
 
-/// The function in a source that has no named dimensions.
+/// A function as it prints: with no named dimensions, and perhaps with `let`, which only passes make.
 pub fn parse(text: &str) -> Result<Func, Error> {
-    Definition::parse(text)?.instantiate(&BTreeMap::new())
+    parser::parse(text, true)?.instantiate(&BTreeMap::new())
 }
 
 /// A parsed `def`, whose named dimensions have no values yet.
@@ -51,7 +51,7 @@ pub enum Dim {
 impl Definition {
     /// Checks the syntax. Names, types and bounds are checked by [`Definition::instantiate`].
     pub fn parse(text: &str) -> Result<Self, Error> {
-        parser::parse(text)
+        parser::parse(text, false)
     }
 
     pub fn parameters(&self) -> &[Parameter] {

@@ -38,10 +38,18 @@ static FUNCTIONS: [(&str, Kind, usize); 20] = [
     ("bool", Kind::Cast(DType::Bool), 1),
 ];
 
-pub(super) fn parse(text: &str) -> Result<Definition> {
+pub(super) fn parse(text: &str, allows_let: bool) -> Result<Definition> {
     let tokens = lexer::tokens(text)?;
-    Parser { tokens, next: 0, depth: 0, dimensions: Vec::new(), indices: Vec::new() }
-        .definition(text)
+    Parser {
+        tokens,
+        next: 0,
+        depth: 0,
+        dimensions: Vec::new(),
+        indices: Vec::new(),
+        allows_let,
+        lets: 0,
+    }
+    .definition(text)
 }
 
 struct Parser<'a> {
@@ -51,6 +59,9 @@ struct Parser<'a> {
     dimensions: Vec<String>,
     /// The indices in scope, which hide dimensions of the same name.
     indices: Vec<String>,
+    allows_let: bool,
+    /// How many `let`s are open.
+    lets: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -250,6 +261,7 @@ impl<'a> Parser<'a> {
             (None, _) => {
                 let name = self.take(Class::Name, "a value")?;
                 match self.peek().text {
+                    "(" if self.allows_let && name.text == "let" => self.binding()?,
                     "(" => self.call(name)?,
                     "[" => self.subscripted(name)?,
                     _ => (self.bare(name.text), Vec::new()),
@@ -262,12 +274,25 @@ impl<'a> Parser<'a> {
     fn bare(&self, name: String) -> Kind {
         match name.as_str() {
             "inf" | "nan" => Kind::Number(name),
+            "it" if self.lets > 0 => Kind::Bound,
             "true" | "false" => Kind::Bool(name == "true"),
             _ if self.dimensions.contains(&name) && !self.indices.contains(&name) => {
                 Kind::Dimension(name)
             }
             _ => Kind::Index(name),
         }
+    }
+
+    /// What follows the name in `let(it = VALUE, BODY)`.
+    fn binding(&mut self) -> Result<(Kind, Vec<Term>)> {
+        ["(", "it", "="].into_iter().try_for_each(|token| self.expect(token))?;
+        let value = self.term()?;
+        self.expect(",")?;
+        self.lets += 1;
+        let body = self.term()?;
+        self.lets -= 1;
+        self.expect(")")?;
+        Ok((Kind::Let, vec![value, body]))
     }
 
     fn call(&mut self, Name { text, span }: Name) -> Result<(Kind, Vec<Term>)> {

@@ -61,7 +61,7 @@ impl Builder<'_> {
                 Type::Fixed(DType::Bool)
             }
             Kind::Unary(UnaryOp::Neg | UnaryOp::Abs) => self.type_of(&operands[0])?,
-            Kind::Number(_) | Kind::Unary(_) | Kind::Binary(BinaryOp::Pow) => {
+            Kind::Number(_) | Kind::Bound | Kind::Unary(_) | Kind::Binary(BinaryOp::Pow) => {
                 Type::Fixed(DType::F32)
             }
             Kind::Binary(BinaryOp::Div) => {
@@ -71,7 +71,7 @@ impl Builder<'_> {
                 }
             }
             Kind::Binary(_) | Kind::Remainder | Kind::Reduce(..) => self.common_type(operands)?,
-            Kind::Select | Kind::Lookup(_) => self.common_type(&operands[1..])?,
+            Kind::Select | Kind::Lookup(_) | Kind::Let => self.common_type(&operands[1..])?,
         })
     }
 

@@ -60,6 +60,11 @@ impl<'a> Builder<'a> {
                 self.value(&operands[1], dtype)?.into(),
                 self.value(&operands[2], dtype)?.into(),
             ),
+            Kind::Let => Expr::Let(
+                self.value(&operands[0], DType::F32)?.into(),
+                self.value(&operands[1], dtype)?.into(),
+            ),
+            Kind::Bound => Expr::Bound(DType::F32),
             Kind::Cast(_) => self.cast(&operands[0], dtype)?,
             Kind::Reduce(op, binders) => {
                 let body = &operands[0];
