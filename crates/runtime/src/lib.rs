@@ -19,5 +19,5 @@ pub use code::Code;
 pub use host::Host;
 pub use memory::{Guard, Memory};
 pub use plan::{Call, Place, Plan, Port, RunError};
-pub use pool::{MOST_THREADS, Pool};
+pub use pool::{Attendance, MOST_THREADS, Pool};
 pub use workspace::Workspace;

@@ -105,6 +105,11 @@ impl Pool {
         self.board.shares.len()
     }
 
+    pub fn attendance(&self) -> Attendance {
+        let shares = self.board.steps.load(Relaxed).wrapping_mul(self.threads());
+        Attendance { shares, absences: self.board.absences.load(Relaxed) }
+    }
+
     /// Waits for this caller's turn with the workers.
     pub(crate) fn region(&self) -> Region<'_> {
         let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
@@ -123,6 +128,22 @@ impl Drop for Pool {
             // There is no panic to pass on: one in a task aborts.
             let _ = worker.join();
         }
+    }
+}
+
+/// A pool's running counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Attendance {
+    shares: usize,
+    absences: usize,
+}
+
+impl Attendance {
+    /// The part of the shares that another thread than the owner began, as happens when that one has
+    /// no core. `None` if no work was shared.
+    pub fn absence_since(self, earlier: Self) -> Option<f64> {
+        let shares = self.shares.wrapping_sub(earlier.shares);
+        (shares > 0).then(|| self.absences.wrapping_sub(earlier.absences) as f64 / shares as f64)
     }
 }
 
@@ -202,6 +223,8 @@ struct Board {
     step: AtomicPtr<()>,
     closed: AtomicBool,
     dealt: Bell,
+    /// How many shares have had their first chunk taken by another thread.
+    absences: OwnLine<AtomicUsize>,
 }
 
 impl Board {
@@ -215,6 +238,7 @@ impl Board {
             step: AtomicPtr::default(),
             closed: AtomicBool::new(false),
             dealt: Bell::new(oversubscribed),
+            absences: OwnLine::default(),
         }
     }
 
@@ -256,6 +280,9 @@ impl Board {
                 // is neither freed nor replaced. Its task is `Sync`.
                 let step = unsafe { &*self.step.load(Relaxed).cast::<Step>() };
                 let end = step.share_start(owner + 1, threads);
+                if owner != thread && end + chunk.start == step.share_start(owner, threads) {
+                    self.absences.fetch_add(1, Relaxed);
+                }
                 step.run(thread, end + chunk.start..end + chunk.end);
                 let items = chunk.end - chunk.start;
                 if self.pending.fetch_sub(items, SeqCst) == items {

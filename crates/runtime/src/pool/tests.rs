@@ -135,3 +135,19 @@ fn pools_that_would_crowd_the_cores_are_shared_while_anyone_has_one() {
     drop((first, second));
     assert!(board.upgrade().is_none(), "its threads have ended");
 }
+
+#[test]
+fn a_thread_that_never_comes_is_counted_absent() {
+    let (board, turn) = (Board::new(2).into(), Mutex::new(()));
+    let unstaffed = Pool { board, workers: Vec::new(), turn, process: process::id() };
+    let before = unstaffed.attendance();
+    unstaffed.region().step(1, &|_, _| {});
+    assert_eq!(unstaffed.attendance().absence_since(before), None);
+    unstaffed.region().step(64, &|_, _| {});
+    assert_eq!(unstaffed.attendance().absence_since(before), Some(0.5));
+
+    let (pool, both) = (Pool::new(2).unwrap(), Barrier::new(2));
+    let before = pool.attendance();
+    pool.region().step(2, &|_, _| _ = both.wait());
+    assert_eq!(pool.attendance().absence_since(before), Some(0.0));
+}

@@ -26,6 +26,12 @@ const VERY_LONG_RUN: f64 = 50e-3;
 /// A candidate gets its second and third sample only while it is this close to the reference.
 const WORTH_ANOTHER: [f64; 2] = [1.4, 1.12];
 
+/// A sample is disturbed if threads were absent for this part of their shares of the work.
+const MOST_ABSENCE: f64 = 0.125;
+
+/// Several of the time slices that an operating system gives to a competing process.
+const WAIT_FOR_CORES: Duration = Duration::from_millis(20);
+
 /// The candidates between two timings of the reference.
 const BETWEEN_REFERENCES: usize = 5;
 
@@ -123,12 +129,21 @@ pub struct Timer {
     cursor: usize,
     /// How far the cursor goes before it starts over: far enough to flush the last-level cache.
     rotation: usize,
+    /// How long a disturbed sample is taken again for.
+    patience: Duration,
 }
 
 impl Timer {
     pub fn new(pool: Pool, cache_bytes: usize) -> Self {
         let rotation = (2 * cache_bytes).min(LARGEST_ROTATION);
-        Self { pool, workspaces: Vec::new(), floats: None, cursor: 0, rotation }
+        Self {
+            pool,
+            workspaces: Vec::new(),
+            floats: None,
+            cursor: 0,
+            rotation,
+            patience: WAIT_FOR_CORES,
+        }
     }
 
     pub fn reference(&mut self, buffers: &mut Buffers, program: Program) -> Result<Reference> {
@@ -239,8 +254,25 @@ impl Timer {
         }
     }
 
-    /// The seconds of one run.
+    /// The seconds of one run. While another process holds a core, the remaining threads do all the
+    /// work, and a schedule that divides it badly would look good. So such a sample is taken again.
     fn sample(&mut self, buffers: &mut Buffers, runner: &Runner) -> Result<f64> {
+        let (start, mut best) = (Instant::now(), f64::INFINITY);
+        loop {
+            let before = self.pool.attendance();
+            best = best.min(self.any_sample(buffers, runner)?);
+            match self.pool.attendance().absence_since(before) {
+                Some(MOST_ABSENCE..) if start.elapsed() < self.patience => continue,
+                // With fewer cores than threads, no wait is long enough.
+                Some(MOST_ABSENCE..) => self.patience /= 2,
+                Some(_) => self.patience = WAIT_FOR_CORES,
+                None => {}
+            }
+            return Ok(best);
+        }
+    }
+
+    fn any_sample(&mut self, buffers: &mut Buffers, runner: &Runner) -> Result<f64> {
         let Runner { program, alone: Alone { plan, inputs, outputs }, weights, stopwatch } = runner;
         if let Some(stopwatch) = &mut *stopwatch.borrow_mut() {
             return stopwatch.time(0..plan.calls().len()).map_err(Error::failed);
@@ -248,7 +280,7 @@ impl Timer {
         let Some(workspace) = self.workspaces.iter_mut().rfind(|w| w.fits(plan, &self.pool)) else {
             self.workspaces.drain(..self.workspaces.len().saturating_sub(KEPT_WORKSPACES - 1));
             self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
-            return self.sample(buffers, runner);
+            return self.any_sample(buffers, runner);
         };
         let kind = |position: usize| program.routine.buffers[position].kind;
         let is_weight: Vec<_> =
@@ -289,7 +321,7 @@ impl Timer {
                 let cold: Vec<_> = (0..inputs.len()).filter(is_cold).collect();
                 stopwatch
                     .replace(Some(gpu::Stopwatch::new(plan, &read, &cold).map_err(Error::failed)?));
-                return self.sample(buffers, runner);
+                return self.any_sample(buffers, runner);
             }
             plan.run(&self.pool, workspace, &read, &mut written).map_err(run_error)?;
             runs += 1;
