@@ -3,7 +3,7 @@
 //! Most models are one segment. One ends before a node whose shape depends on data, a plain
 //! routine, or a loop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_ir::{Func, Graph, Role, Tensor, ValueId};
@@ -140,12 +140,12 @@ impl Request<'_> {
             Some(Obstacle::Undecided) => {}
             Some(_) => symbols.extend(body.nodes[end].inputs.iter().flatten()),
         }
-        let mut results = BTreeMap::new();
+        let (mut results, mut positions) = (BTreeMap::new(), HashMap::new());
         for symbol in symbols {
             let Binding { element, place } = importer.binding(symbol)?;
             let source = match place {
                 Place::Known(tensor) => Source::Known(tensor),
-                Place::Value(id) => source_of(importer, symbol, id)?,
+                Place::Value(id) => source_of(importer, symbol, id, &mut positions)?,
             };
             results.insert(symbol, (symbol, element, source));
         }
@@ -153,7 +153,13 @@ impl Request<'_> {
     }
 }
 
-fn source_of(importer: &mut Importer, symbol: Symbol, id: ValueId) -> Result<Source> {
+/// `positions` has each value's among the graph's outputs.
+fn source_of(
+    importer: &mut Importer,
+    symbol: Symbol,
+    id: ValueId,
+    positions: &mut HashMap<ValueId, usize>,
+) -> Result<Source> {
     if let Some(item) = importer.draft.item_of(id) {
         return Ok(Source::Item(item));
     }
@@ -163,7 +169,7 @@ fn source_of(importer: &mut Importer, symbol: Symbol, id: ValueId) -> Result<Sou
         return Ok(Source::Known(tensor));
     }
     let outputs = &mut importer.draft.graph.outputs;
-    Ok(Source::Output(outputs.iter().position(|&own| own == id).unwrap_or_else(|| {
+    Ok(Source::Output(*positions.entry(id).or_insert_with(|| {
         outputs.push(id);
         outputs.len() - 1
     })))
@@ -171,7 +177,7 @@ fn source_of(importer: &mut Importer, symbol: Symbol, id: ValueId) -> Result<Sou
 
 /// Each output of a model gets a node's value to itself, so an input, a weight or a repeat is copied.
 fn model_outputs(importer: &mut Importer) -> Result<Vec<(Symbol, Element, Source)>> {
-    let (bodies, mut results) = (importer.bodies, Vec::new());
+    let (bodies, mut results, mut taken) = (importer.bodies, Vec::new(), HashSet::new());
     for (symbol, declared) in &bodies.list[bodies.main()].outputs {
         let name = declared.as_ref().map_or(&bodies[*symbol].name, |own| &own.name);
         let Binding { element, place } = importer.binding(*symbol)?;
@@ -183,8 +189,7 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<(Symbol, Element, Source
         }
         let mut id = importer.place(*symbol)?;
         let (draft, value) = (&importer.draft, importer.draft.graph.value(id));
-        if value.data.is_some() || draft.item_of(id).is_some() || draft.graph.outputs.contains(&id)
-        {
+        if value.data.is_some() || draft.item_of(id).is_some() || !taken.insert(id) {
             let mut func = Func::copy(value.dtype, &value.shape);
             if value.data.is_some() {
                 func.tensors[0].role = Role::Constant;
