@@ -48,8 +48,9 @@ impl Database {
             }
         }
         match intake.tally {
-            Tally { added: 0, known: 0, ref faults } if !faults.is_empty() => {
-                Err(refuse(Cause::NoRecords))
+            Tally { added: 0, known: 0, ref mut faults } if !faults.is_empty() => {
+                let (line, why) = faults.swap_remove(0);
+                Err(refuse(Cause::NoRecords(line, why)))
             }
             _ => intake.finish(),
         }

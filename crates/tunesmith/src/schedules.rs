@@ -53,7 +53,9 @@ impl Schedules {
     fn parse(file: &str, text: &str) -> Result<Self> {
         let section = |label, line| Section { file: file.into(), label, line, steps: Vec::new() };
         let (mut sections, mut current) = (Vec::new(), section(None, 1));
-        for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        // A lone carriage return ends a line too, or a comment would swallow the steps after it.
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        for (line, text) in (1..).zip(lines) {
             if let Some(rest) = text.trim().strip_prefix('[') {
                 let label = parse_heading(rest).ok_or_else(|| {
                     current.refuse(line, "expected a heading like `[NODE]` or `[\"NODE\"]`")
@@ -203,6 +205,16 @@ fn parse_heading(text: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::{Schedules, heading};
+
+    #[test]
+    fn any_line_ending_ends_a_comment() {
+        for ending in ["\n", "\r\n", "\r"] {
+            let schedules: Schedules =
+                format!("# mine{ending}Y: split i 4{ending}").parse().unwrap();
+            let lines: Vec<_> = schedules.sections[0].steps.iter().map(|step| step.0).collect();
+            assert_eq!(lines, [2], "{ending:?}");
+        }
+    }
 
     #[test]
     fn any_label_reads_back_from_its_heading() {
