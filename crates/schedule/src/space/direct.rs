@@ -3,7 +3,7 @@
 use tunesmith_ir::{Expr, Isa, TensorId};
 
 use super::dimensions;
-use super::knobs::{Knob, Knobs};
+use super::knobs::{Knob, Knobs, block_counts};
 use super::operands::Operand;
 use super::recipes::Recipe;
 use super::sketch::Sketch;
@@ -118,6 +118,8 @@ impl Direct {
         });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
         let has_blocks = is_heavy || setting != Setting::Guest;
+        // From one large block no descent gets to rows, since the guests settle for working apart first.
+        let goes_by_rows = setting == Setting::Host && recipe.goes_by_rows();
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
@@ -128,7 +130,10 @@ impl Direct {
             blocks: (0..dims.len())
                 .map(|dim| {
                     let is_cut = outputs.contains(&dim) || main_reduction == Some(dim);
-                    knobs.add_blocks(if is_cut && has_blocks { extent(dim) } else { 1 })
+                    let extent = if is_cut && has_blocks { extent(dim) } else { 1 };
+                    let is_across_rows =
+                        goes_by_rows && outputs.contains(&dim) && outputs.last() != Some(&dim);
+                    knobs.add_starting_at(block_counts(extent), |&n| !is_across_rows || n == extent)
                 })
                 .collect(),
             block_order: knobs

@@ -29,13 +29,13 @@ impl Knobs {
         self.initial.push(choices.iter().position(is_initial).unwrap_or(0) as u16);
         Knob { position: self.sizes.len() - 1, choices }
     }
+}
 
-    /// Into how many blocks to cut a loop: from one, in growing steps, to one for each iteration.
-    pub fn add_blocks(&mut self, extent: i64) -> Knob<i64> {
-        let next = |&n: &i64| Some(if n < 8 { n + 1 } else { n + (1 << (n.ilog2() - 1)) });
-        let some = std::iter::successors(Some(1), next).take_while(|&n| n < extent && n <= 4096);
-        self.add(some.chain([extent]))
-    }
+/// Into how many blocks to cut a loop: from one, in growing steps, to one for each iteration.
+pub fn block_counts(extent: i64) -> impl Iterator<Item = i64> {
+    let next = |&n: &i64| Some(if n < 8 { n + 1 } else { n + (1 << (n.ilog2() - 1)) });
+    let some = std::iter::successors(Some(1), next).take_while(move |&n| n < extent && n <= 4096);
+    some.chain([extent])
 }
 
 impl<T: Clone> Knob<T> {

@@ -66,6 +66,11 @@ impl Operand {
             // Large weights come from memory, since a model has more of them than any cache holds.
             let bytes = program.func.tensor(tensor).elements() * 4;
             let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l1;
+            // A second pass finds its row in the cache, and so has time to fetch the next from memory.
+            let is_passed_again = program.readers(tensor).next() != Some(stage)
+                && bytes > recipe.sketch.target.caches.l3 / 4
+                && recipe.goes_by_rows();
+            let first_reach = if is_passed_again { 2 } else { usize::from(is_streamed) };
             // No single knob leads to a tile along the output's rows, if those run across an operand's.
             let last = Var(program.func.tensor(stage).shape.len().saturating_sub(1));
             let runs_across = |read: &&Read| {
@@ -94,7 +99,7 @@ impl Operand {
                     !is_across || own == Packing::ByBlock
                 }),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
-                prefetch: knobs.add_starting_at(0..=farthest, |&reach| (reach == 1) == is_streamed),
+                prefetch: knobs.add_starting_at(0..=farthest, |&reach| reach == first_reach),
             });
         }
         operands

@@ -91,6 +91,11 @@ impl Recipe {
         .collect()
     }
 
+    /// Whether it fuses stages that are all light, like a softmax's. They are best done a row at a time.
+    pub fn goes_by_rows(&self) -> bool {
+        self.is_fused && !self.stages().into_iter().any(|own| is_heavy(&self.sketch.program, own))
+    }
+
     fn with_layouts(&self, layouts: &Layouts) -> Option<Self> {
         let mut recipe = self.clone();
         for (name, layout) in layouts {

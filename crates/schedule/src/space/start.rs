@@ -64,7 +64,8 @@ impl Space {
     ) -> Vec<(usize, Point)> {
         let lists = variants.map(|variant| (variant, self.ranked(variant, count)));
         let mut lists: Vec<_> = lists.filter(|own| !own.1.is_empty()).collect();
-        if self.prior.is_learned() {
+        // The model sees only the heaviest nest in detail, and would spoil its equals for it.
+        if self.prior.is_learned() && !lists.iter().any(|own| own.0.recipe.goes_by_rows()) {
             for (_, points) in &mut lists {
                 for (cycles, config) in points.iter_mut() {
                     let outline = self.outline(config).expect("ranked points are valid").1;

@@ -12,7 +12,7 @@ use tunesmith_ir::{Isa, Layout, Piece, TensorId};
 
 use super::copies::{self, Order};
 use super::direct::add_shapes;
-use super::knobs::{Knob, Knobs};
+use super::knobs::{Knob, Knobs, block_counts};
 use super::sketch::{Sketch, ceil_div};
 use super::tiling::{Tiling, WindowPlace};
 use crate::Primitive;
@@ -67,8 +67,8 @@ impl Winograd {
         Self {
             tile: knobs.add_starting_at(tiles, |&tile| tile == [4, 4]),
             shape: add_shapes(knobs, isa),
-            tile_blocks: knobs.add_blocks(ceil_div(outputs / filters, 16)),
-            filter_blocks: knobs.add_blocks(ceil_div(filters, isa.lanes())),
+            tile_blocks: knobs.add(block_counts(ceil_div(outputs / filters, 16))),
+            filter_blocks: knobs.add(block_counts(ceil_div(filters, isa.lanes()))),
             channel_blocks: knobs.add([1, 2, 4]),
             shares_inputs: knobs.add([false, true]),
             filters_outside: knobs.add([true, false]),
