@@ -76,6 +76,13 @@ class Network:
         y = self.node("attention", "Reshape", x, self.constant(np.array(shape)))
         return self.node("attention", "Transpose", y, perm=order)
 
+    def save(self, input_shape: list[int], path: Path) -> Path:
+        ends = [("x", input_shape), (self.nodes[-1].name, None)]
+        x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, own) for name, own in ends)
+        graph = helper.make_graph(self.nodes, path.stem, [x], [y], self.weights)
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), path)
+        return path
+
 
 def residual(network: Network) -> list[int]:
     (side, is_usual), stride = network.side(), network.random.choice([1, 1, 2])
@@ -182,9 +189,4 @@ def write(seed: int, folder: Path) -> Path:
         shape = recipe(network := Network(random))
         if WORK[0] < network.heaviest < WORK[1]:
             break
-    ends = [("x", shape), (network.nodes[-1].name, None)]
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, own) for name, own in ends)
-    graph = helper.make_graph(network.nodes, recipe.__name__, [x], [y], network.weights)
-    path = folder / f"{recipe.__name__}-{seed}.onnx"
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), path)
-    return path
+    return network.save(shape, folder / f"{recipe.__name__}-{seed}.onnx")

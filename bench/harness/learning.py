@@ -3,9 +3,7 @@
 import argparse
 import json
 import math
-import os
 import sys
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 from . import corpus
 from .contestants import BenchmarkError, execute
 from .settings import BENCH, WORK
+from .tunesmith import built
 
 SAMPLES = WORK / "samples.jsonl"
 SHIPPED = BENCH.parent / "crates" / "cost" / "shipped"
@@ -23,18 +22,8 @@ ROUNDS = 3
 SECONDS_PER_NETWORK = 0.9
 
 
-@cache
-def lab_binary() -> str:
-    if chosen := os.environ.get("TUNESMITH_LAB"):
-        return chosen
-    manifest = BENCH.parent / "Cargo.toml"
-    execute("cargo", "build", "--release", "-p", "tunesmith-lab", "--manifest-path", manifest)
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or manifest.with_name("target"))
-    return str(target / "release" / "tunesmith-lab")
-
-
 def lab(*arguments: object) -> Any:
-    return json.loads(execute(lab_binary(), *arguments))
+    return json.loads(execute(built("tunesmith-lab", "TUNESMITH_LAB"), *arguments))
 
 
 def gather(minutes: float) -> None:

@@ -31,9 +31,16 @@ def exported(name: str) -> tuple[Path, Path]:
 
 def from_zoo(name: str, scratch: Path) -> tuple[Path, Path]:
     """A built-in model saved as ONNX, so that all contestants read one file, and seeded inputs."""
-    model, inputs = scratch / f"{name}.onnx", scratch / f"{name}.npz"
+    model = scratch / f"{name}.onnx"
     if not model.exists():
         execute(binary(), "zoo", "save", name, model)
+    return with_inputs(model)
+
+
+def with_inputs(model: Path) -> tuple[Path, Path]:
+    """The model, and a file of seeded inputs beside it."""
+    inputs = model.with_suffix(".npz")
+    if not inputs.exists():
         session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
         random = np.random.default_rng(0)
         arrays = {

@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from .contestants import Contestant, Timer, Timing, Workload, execute
+from .settings import BENCH
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Tunesmith(Contestant):
     options: tuple[str, ...] = ()
     """For every command."""
     without: str = ""
-    """A graph pass to leave out."""
+    """A graph pass, or the shipped winners, to leave out."""
     expected_ms: float | None = None
     """The latency that `tune` reported, which saves a turn to find it out."""
     program: str | None = None
@@ -108,5 +109,17 @@ def nodes_off_the_rule(tuned: Tunesmith) -> str:
     return str(sum(word != "bb" for word in row[0].split())) if row else "–"
 
 
+@cache
+def built(package: str, variable: str) -> str:
+    """A package's program, unless the environment variable names another."""
+    if chosen := os.environ.get(variable):
+        return chosen
+    manifest = BENCH.parent / "Cargo.toml"
+    print(f"building {package}", file=sys.stderr)
+    execute("cargo", "build", "--release", "-p", package, "--manifest-path", manifest)
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or manifest.with_name("target"))
+    return str(target / "release" / package)
+
+
 def binary() -> str:
-    return os.environ["TUNESMITH_BIN"]
+    return built("tunesmith", "TUNESMITH_BIN")

@@ -189,9 +189,21 @@ impl Database {
         let column = ('0'..='9').fold("expression".to_owned(), |inner, digit| {
             format!("replace({inner}, '{digit}', '')")
         });
+        self.tasks(
+            &format!("{column} = ?"),
+            &expression.replace(|letter: char| letter.is_ascii_digit(), ""),
+        )
+    }
+
+    /// The tasks whose expressions contain this text, by their keys.
+    pub fn tasks_with(&self, text: &str) -> Result<Vec<(String, TaskText)>, Error> {
+        self.tasks("instr(expression, ?)", text)
+    }
+
+    fn tasks(&self, condition: &str, argument: &str) -> Result<Vec<(String, TaskText)>, Error> {
         self.rows(
-            &format!("SELECT key, expression, layouts FROM tasks WHERE {column} = ? ORDER BY key"),
-            [expression.replace(|letter: char| letter.is_ascii_digit(), "")],
+            &format!("SELECT key, expression, layouts FROM tasks WHERE {condition} ORDER BY key"),
+            [argument],
             |row| Ok((row.get(0)?, TaskText { expression: row.get(1)?, layouts: row.get(2)? })),
         )
     }

@@ -10,8 +10,8 @@ use tunesmith_store::Key;
 
 use crate::program::Program;
 use crate::recall::{Recall, TRUST_IN_TUNING};
-use crate::records::{Offer, Records};
-use crate::{Error, Origin, Result};
+use crate::records::{Offer, Records, text_of};
+use crate::{Error, Origin, Result, shipped};
 
 /// A borrowed schedule is worth a search if that might save this share of the model's time.
 const WORTH_A_SEARCH: f64 = 0.03;
@@ -59,8 +59,8 @@ type Rated = (f64, Schedule, Origin);
 
 impl Chooser<'_> {
     /// Each task gets the first of: the code that it had in an earlier plan, a winner of this device
-    /// or architecture, one of a nearby shape, the schedule that it had at another shape, and the
-    /// better of a distant record and the default.
+    /// or architecture, one of the same loops, a shipped one, one of a nearby shape, the schedule that
+    /// it had at another shape, and the better of a distant record and the default.
     pub fn choose(&mut self, jobs: &[Job]) -> Result<Vec<Chosen>> {
         let (mut choices, mut cycles, mut doubts) = (Vec::new(), 0.0, Vec::new());
         for job in jobs {
@@ -144,11 +144,19 @@ impl Chooser<'_> {
             let (cycles, schedule) = offer.rate(task, self.target, self.exact)?;
             Some((cycles, schedule, offer.origin))
         };
-        let neighbours = self.records.neighbours(key, task)?;
-        let rated = neighbours.iter().filter(|offer| offer.is_sure).filter_map(rate);
-        Ok(match rated.min_by(|a, b| a.0.total_cmp(&b.0)) {
+        let best = |offers: &[Offer]| {
+            let rated = offers.iter().filter(|offer| offer.is_sure).filter_map(rate);
+            rated.min_by(|a, b| a.0.total_cmp(&b.0))
+        };
+        let shipped = shipped::offers(key, &text_of(task));
+        // A shipped winner was timed at this very size, which a neighbour may not have been.
+        let mut neighbours = self.records.neighbours(key, task)?;
+        let nearby =
+            neighbours.extract_if(.., |own| own.origin == Origin::NearbyShape).collect::<Vec<_>>();
+        let first_shipped = || shipped.iter().filter(|offer| offer.is_sure).find_map(rate);
+        Ok(match best(&neighbours).or_else(first_shipped).or_else(|| best(&nearby)) {
             Some((_, schedule, origin)) => Choice::Borrowed(schedule, origin),
-            None => Choice::Search(distant.iter().find_map(rate)),
+            None => Choice::Search(distant.iter().chain(&shipped).find_map(rate)),
         })
     }
 }

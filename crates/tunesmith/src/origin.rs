@@ -20,6 +20,10 @@ pub enum Origin {
     SameVendor,
     /// A winner on another vendor's devices.
     OtherVendor,
+    /// The winner of a task with the same loops, and other arithmetic.
+    SameLoops,
+    /// What Tunesmith ships for this kind of core.
+    Shipped,
     /// The winner of the same operator at a nearby size.
     NearbyShape,
     /// The schedule that the layer had at another shape, in the same session.
@@ -37,6 +41,8 @@ impl fmt::Display for Origin {
             Self::SameArchitecture => "tuned on this architecture",
             Self::SameVendor => "tuned on this vendor's processor",
             Self::OtherVendor => "tuned on another vendor's processor",
+            Self::SameLoops => "tuned for the same loops",
+            Self::Shipped => "shipped for this architecture",
             Self::NearbyShape => "tuned for a nearby shape",
             Self::OtherShape => "from another shape",
             Self::HandWritten => "hand-written",
@@ -66,7 +72,7 @@ pub(crate) fn notices(origins: &[Origin], threads: usize) -> Vec<String> {
             "{some} of {all} tasks are not tuned yet on this device, and use another's records"
         ));
     }
-    match count(&[Default, OtherShape]) {
+    match count(&[Default, Shipped, OtherShape]) {
         0 => {}
         some if some == all => notices.push(
             "nothing is tuned for this model on this machine; `tunesmith tune` does that".into(),

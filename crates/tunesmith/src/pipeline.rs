@@ -118,8 +118,8 @@ impl Source {
     pub fn of(graph: Graph, setting: &Setting, options: &Options) -> Result<Self> {
         let names = Names::of(&graph, setting.is_formula);
         // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
-        let mut optimized =
-            tunesmith_graph::optimize_without(omitted_passes(), graph, &setting.target);
+        let omitted = Omitted { fusion: is_omitted("fusion"), layouts: is_omitted("layouts") };
+        let mut optimized = tunesmith_graph::optimize_without(omitted, graph, &setting.target);
         names.respell(&mut optimized);
         if setting.runs_here {
             room::require_for_nodes(&optimized.graph).map_err(|e| e.within(&setting.name))?;
@@ -220,10 +220,9 @@ impl Source {
     }
 }
 
-/// Only for `bench/`, which measures what each pass is worth.
-fn omitted_passes() -> Omitted {
-    let named = std::env::var("TUNESMITH_WITHOUT").unwrap_or_default();
-    Omitted { fusion: named == "fusion", layouts: named == "layouts" }
+/// Only for `bench/`, which measures what each part is worth.
+pub(crate) fn is_omitted(part: &str) -> bool {
+    std::env::var_os("TUNESMITH_WITHOUT").is_some_and(|named| named == part)
 }
 
 pub(crate) fn runs_at_load(node: &Node, constant: &[bool]) -> bool {

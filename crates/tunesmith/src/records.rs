@@ -8,6 +8,7 @@ use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
 use crate::device::{ELSEWHERE, Kinship};
 use crate::nearness::{FARTHEST, Nearness};
+use crate::nest::Nest;
 use crate::{Error, Options, Origin, Result, show, text};
 
 /// A device that never timed a schedule is taken to run it this many times slower than its best.
@@ -94,9 +95,7 @@ impl Records {
             holders.extend(winners.into_iter().map(|(key, winner)| (source, key, winner)));
         }
         let kinship = |holder: &Holder| Kinship::between(&key.device, &holder.1.device);
-        // A schedule for more threads runs well on fewer, but one for fewer may leave some idle.
-        let thread_gap =
-            |own: &Holder| (own.1.threads < key.threads, own.1.threads.abs_diff(key.threads));
+        let thread_gap = |holder: &Holder| thread_gap(key.threads, holder.1.threads);
         holders.sort_by_key(|holder| (kinship(holder), thread_gap(holder)));
 
         let mut offers = Vec::new();
@@ -176,22 +175,41 @@ impl Records {
         Ok(relatives)
     }
 
-    /// The first winner of each of the nearest sizes of the same operator.
+    /// The first winner of each of the other tasks with the same nest, and then of the nearest sizes
+    /// of the same operator.
     pub fn neighbours(&self, key: &Key, task: &Task) -> Result<Vec<Offer>> {
         let mut near = self.family(key, task, FARTHEST as f64)?;
         near.sort_by(|(a, ..), (b, ..)| {
             b.has_same_weights.cmp(&a.has_same_weights).then(a.distance.total_cmp(&b.distance))
         });
-        let offers = near.into_iter().map(|(nearness, task, _)| {
+        let near = near.into_iter().map(|own| (own.1, Origin::NearbyShape, own.0.has_same_weights));
+        let twins = self.twins(key, task)?.into_iter().map(|own| (own, Origin::SameLoops, true));
+        let offers = twins.chain(near).map(|(task, origin, is_alike)| {
             Ok(self.winners(&Key { task, ..key.clone() })?.into_iter().next().map(|offer| {
                 let has_enough_threads =
                     !matches!(offer.origin, Origin::OtherThreads(n) if n < key.threads);
-                let is_sure = offer.is_sure && has_enough_threads && nearness.has_same_weights;
-                Offer { origin: Origin::NearbyShape, is_sure, ..offer }
+                Offer { origin, is_sure: offer.is_sure && has_enough_threads && is_alike, ..offer }
             }))
         });
         offers.filter_map(Result::transpose).take(MOST_NEIGHBOURS).collect()
     }
+
+    /// The keys of the other tasks with the same nest.
+    fn twins(&self, key: &Key, task: &Task) -> Result<Vec<String>> {
+        let (text, mut twins) = (text_of(task), Vec::new());
+        for source in &self.sources {
+            let others = source.tasks_with(Nest::mark(&text))?.into_iter();
+            let alike = others.filter(|own| own.0 != key.task && Nest::is_shared(&text, &own.1));
+            twins.extend(alike.map(|own| own.0));
+        }
+        Ok(twins)
+    }
+}
+
+/// The smaller the better. A schedule for more threads runs well on fewer, but one for fewer may
+/// leave some idle.
+pub(crate) fn thread_gap(wanted: usize, tuned_for: usize) -> (bool, usize) {
+    (tuned_for < wanted, tuned_for.abs_diff(wanted))
 }
 
 /// The sum, over the devices, of a schedule's time over the best one's.

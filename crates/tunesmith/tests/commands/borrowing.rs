@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::tuning::TUNE;
-use crate::{Sandbox, assert_says};
+use crate::{DENSE, Sandbox, assert_says};
 
 impl Sandbox {
     fn origin(&self, flags: &str) -> Value {
@@ -97,4 +97,18 @@ fn one_budget_covers_a_range_and_the_sizes_between_borrow() {
     assert_eq!(sandbox.json("db export all.jsonl --model dense.te --dim N=4..12")["records"], 3);
     assert_says(&sandbox.exits(2, "run dense.te --dim N=4..12").1, &["`N` needs one size"]);
     assert_says(&sandbox.exits(2, "tune dense.te --dim N=9..4").1, &["must go upward"]);
+}
+
+#[test]
+fn a_winner_outlives_other_spellings_and_other_epilogues() {
+    let sandbox = Sandbox::new();
+    sandbox.json(&format!("{TUNE} --trials 1"));
+    for (body, origin) in [
+        ("max(0, sum[c](W[c, j] * X[i, c]))", "tuned"),
+        ("tanh(sum[k](X[i, k] * W[k, j])) + W[0, j]", "tuned for the same loops"),
+        ("max(sum[k](X[i, k] * W[23 - k, j]), 0)", "default"),
+    ] {
+        sandbox.write("dense.te", &DENSE.replace("max(sum[k](X[i, k] * W[k, j]), 0)", body));
+        assert_eq!(sandbox.origin("--dim N=5"), origin, "{body}");
+    }
 }
