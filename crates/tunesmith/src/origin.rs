@@ -50,9 +50,14 @@ impl fmt::Display for Origin {
     }
 }
 
-/// `origins` are those of the tasks that run on every call.
-pub(crate) fn notices(origins: &[Origin], threads: usize) -> Vec<String> {
+/// `tune` gives its rounds to the heavy tasks, so others may stay untuned however long it runs. They
+/// are not worth a note while they do less than this share of the work.
+const NEGLIGIBLE: f64 = 0.03;
+
+/// `tasks` are those that run on every call, each with its work in one.
+pub(crate) fn notices(tasks: &[(Origin, f64)], threads: usize) -> Vec<String> {
     use Origin::*;
+    let (origins, work): (Vec<_>, Vec<_>) = tasks.iter().copied().unzip();
     let count = |kinds: &[Origin]| origins.iter().filter(|own| kinds.contains(own)).count();
     let (all, mut notices) = (origins.len(), Vec::new());
     let others =
@@ -72,12 +77,27 @@ pub(crate) fn notices(origins: &[Origin], threads: usize) -> Vec<String> {
             "{some} of {all} tasks are not tuned yet on this device, and use another's records"
         ));
     }
-    match count(&[Default, Shipped, OtherShape]) {
+    let untuned = [Default, Shipped, OtherShape];
+    let left: f64 = tasks.iter().filter(|own| untuned.contains(&own.0)).map(|own| own.1).sum();
+    match count(&untuned) {
         0 => {}
         some if some == all => notices.push(
             "nothing is tuned for this model on this machine; `tunesmith tune` does that".into(),
         ),
+        _ if left < NEGLIGIBLE * work.iter().sum::<f64>() => {}
         some => notices.push(format!("{some} of {all} tasks are not tuned yet")),
     }
     notices
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Origin::*;
+    use super::notices;
+
+    #[test]
+    fn untuned_tasks_get_a_note_only_if_they_matter() {
+        assert_eq!(notices(&[(Tuned, 9.0), (Default, 1.0)], 1), ["1 of 2 tasks are not tuned yet"]);
+        assert_eq!(notices(&[(Tuned, 99.0), (Default, 1.0)], 1), [""; 0]);
+    }
 }

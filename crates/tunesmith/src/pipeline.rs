@@ -242,8 +242,9 @@ impl Compiled {
 
     /// What a user should know about the records that were and were not used.
     pub fn notices(&self) -> Vec<String> {
-        let origins = self.layers.iter().filter(|layer| layer.count > 0).map(|layer| layer.origin);
-        [self.skipped.clone(), origin::notices(&Vec::from_iter(origins), self.target.threads)]
+        let running = self.layers.iter().filter(|layer| layer.count > 0);
+        let tasks = running.map(|own| (own.origin, own.task.func.work() * own.count as f64));
+        [self.skipped.clone(), origin::notices(&Vec::from_iter(tasks), self.target.threads)]
             .concat()
     }
 }
