@@ -9,7 +9,7 @@ from pathlib import Path
 from .contestants import BenchmarkError, execute
 from .cpu import all_threads, cpu_info
 from .settings import BENCH
-from .tunesmith import binary
+from .tunesmith import binary, device
 
 DOCS = BENCH.parent / "docs"
 
@@ -36,7 +36,7 @@ def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
     cpu = cpu_info("model name") or platform.machine()
     return (
         f"Measured on {datetime.now(UTC):%Y-%m-%d} with `{command}`, {rounds} rounds. "
-        f"{cpu}, {all_threads()} logical CPUs.\n"
+        f"{cpu} (`{device()}`), {all_threads()} logical CPUs.\n"
         f"{', '.join([execute(binary(), '--version').strip(), *peers])}."
     )
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from . import common_layers
 from .contestants import BenchmarkError, execute
 from .settings import BENCH
-from .tunesmith import binary
+from .tunesmith import binary, device
 
 SHIPPED = BENCH.parent / "crates" / "tunesmith" / "shipped" / "defaults.jsonl"
 
@@ -30,8 +30,8 @@ def main() -> None:
     parser.add_argument("--budget", default="30s", help="for each network and thread count")
     parser.add_argument("--threads", default="1,2", help="thread counts, separated by commas")
     arguments = parser.parse_args()
-    device = json.loads(execute(binary(), "doctor", "--json"))["device"]
-    lines = [own for own in SHIPPED.read_text().splitlines() if json.loads(own)["device"] != device]
+    here = device()
+    lines = [own for own in SHIPPED.read_text().splitlines() if json.loads(own)["device"] != here]
     with TemporaryDirectory() as scratch:
         for name in common_layers.NETWORKS:
             lines += winners(name, arguments.threads.split(","), arguments.budget, Path(scratch))

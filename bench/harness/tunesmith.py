@@ -123,3 +123,8 @@ def built(package: str, variable: str) -> str:
 
 def binary() -> str:
     return built("tunesmith", "TUNESMITH_BIN")
+
+
+def device() -> str:
+    """This processor, as the database names it."""
+    return str(json.loads(execute(binary(), "doctor", "--json"))["device"])

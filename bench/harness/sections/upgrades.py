@@ -1,6 +1,5 @@
 """Each kept database under this release, against the release that wrote it."""
 
-import json
 import shutil
 import sqlite3
 import sys
@@ -15,7 +14,7 @@ from ..models import from_zoo
 from ..page import Row, announced, table
 from ..rivals import ONNX_RUNTIME
 from ..settings import BENCH, WORK, Settings
-from ..tunesmith import Tunesmith, binary
+from ..tunesmith import Tunesmith, device
 
 FIXTURES = BENCH.parent / "crates" / "tunesmith" / "tests" / "fixtures"
 CASES = sorted(path.stem for path in FIXTURES.glob("*.db"))
@@ -50,10 +49,9 @@ def measure(settings: Settings) -> str:
 
 def as_if_tuned_here(fixture: Path, scratch: Path) -> Path:
     copy = Path(shutil.copy(fixture, scratch))
-    device = json.loads(execute(binary(), "doctor", "--json"))["device"]
     with closing(sqlite3.connect(copy)) as connection, connection:
         for name in ("winners", "layouts"):
-            connection.execute(f"UPDATE {name} SET device = ?", [device])
+            connection.execute(f"UPDATE {name} SET device = ?", [device()])
     return copy
 
 
