@@ -13,6 +13,11 @@ use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::{control, ops, tensors};
 
+/// The most operations in a node that the interpreter runs for a constant, and how many more for
+/// each element of the weights. It runs before any check of memory, so a small file gets little.
+const MOST_CONSTANT_WORK: f64 = (1 << 24) as f64;
+const WORK_PER_WEIGHT: f64 = 16.0;
+
 /// What a symbol stands for.
 #[derive(Clone)]
 pub struct Binding {
@@ -72,8 +77,10 @@ impl<'a> Importer<'a> {
                 _ => {}
             }
         }
-        for node in needed {
-            self.add_node(&bodies.constants[node])?;
+        for node in needed.into_iter().map(|at| &bodies.constants[at]) {
+            if self.add_node(node)?.is_some() {
+                return Err(self.too_much_work("an input").within(node.proto.place()));
+            }
         }
         match self.scope.get(&symbol) {
             Some(binding) => Ok(binding.clone()),
@@ -100,15 +107,32 @@ impl<'a> Importer<'a> {
         })
     }
 
-    /// The elements of a symbol, if they follow from constants and shapes with little work.
+    /// Whether a symbol's elements follow from constants and shapes with little work.
+    fn is_decided(&mut self, symbol: Symbol) -> Result<bool> {
+        let Place::Value(id) = self.binding(symbol)?.place else { return Ok(true) };
+        Ok(self.draft.is_decided(id, MOST_WORK)
+            || self.bodies.is_constant(symbol) && self.draft.is_decided(id, self.constant_limit()))
+    }
+
+    /// The elements of a symbol, if it is decided.
     pub fn decided(&mut self, symbol: Symbol) -> Result<Option<Arc<Tensor>>> {
-        let limit = if self.bodies.is_constant(symbol) { f64::INFINITY } else { MOST_WORK };
         match self.binding(symbol)?.place {
             Place::Known(tensor) => Ok(Some(tensor)),
             Place::Value(id) => {
-                self.draft.is_decided(id, limit).then(|| self.draft.evaluate(id)).transpose()
+                self.is_decided(symbol)?.then(|| self.draft.evaluate(id)).transpose()
             }
         }
+    }
+
+    fn constant_limit(&self) -> f64 {
+        MOST_CONSTANT_WORK + WORK_PER_WEIGHT * self.bodies.weight_elements() as f64
+    }
+
+    fn too_much_work(&self, what: &str) -> Error {
+        let limit = self.constant_limit();
+        Error::Refused(format!(
+            "{what} must be worked out on import, where the limit is {limit} operations in a node"
+        ))
     }
 
     pub fn add_node(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
@@ -187,13 +211,13 @@ impl<'a> Importer<'a> {
         if ops::is_random(&node.proto) {
             return Ok(None);
         }
-        let mut given = Vec::new();
-        for input in &node.inputs {
-            match input.map(|symbol| self.decided(symbol)).transpose()? {
-                Some(None) => return Ok(None),
-                tensor => given.push(tensor.flatten()),
+        for &input in node.inputs.iter().flatten() {
+            if !self.is_decided(input)? {
+                return Ok(None);
             }
         }
+        let given = node.inputs.iter().map(|input| input.map_or(Ok(None), |own| self.decided(own)));
+        let given = given.collect::<Result<Vec<_>>>()?;
         let results = routine(&given.iter().map(Option::as_deref).collect::<Vec<_>>())?;
         let results: Vec<_> = results.into_iter().map(Arc::new).collect();
         let arguments = given.into_iter().flatten().collect();
@@ -280,6 +304,9 @@ impl Elements for Importer<'_> {
         match (self.decided(symbol)?, self.binding(symbol)?.place) {
             (Some(tensor), _) => Ok(tensor),
             (_, Place::Value(id)) if self.draft.item_of(id).is_some() => self.draft.evaluate(id),
+            _ if self.bodies.is_constant(symbol) => {
+                Err(self.too_much_work(&format!("`{}`", self.bodies[symbol].name)))
+            }
             _ => Err(Error::Undecided),
         }
     }

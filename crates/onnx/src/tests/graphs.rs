@@ -95,6 +95,25 @@ fn open_dimensions_are_bound_or_asked_for() {
 }
 
 #[test]
+fn a_small_file_cannot_make_the_importer_work_out_a_vast_constant() {
+    let zeros = |size| {
+        let model = case(13).counting(&[2]).integers("size", &[1], &[size]);
+        model.node("zeros = ConstantOfShape size", &[])
+    };
+    let limit = "where the limit is 16777232 operations";
+    let shaped = zeros(1 << 30).node("shape = Cast zeros", &[int("to", 7)]);
+    shaped.node("y = Reshape x shape", &[]).is_refused(limit);
+    zeros(1 << 30).node("y = NonZero zeros", &[]).is_refused(limit);
+    zeros(1 << 19).node("y = NonZero zeros", &[]).import().unwrap();
+
+    // A routine that waits for an input leaves its constants to kernels.
+    let scattered = zeros(1 << 23).node("at = Cast x", &[int("to", 7)]);
+    let scattered = scattered.node("y = ScatterElements zeros at x", &[]);
+    let first = Model::decode(&scattered.bytes()).unwrap().import_first(&[vec![2]]).unwrap();
+    assert!(first.evaluations.is_empty());
+}
+
+#[test]
 fn the_zoo_survives_encoding_and_declares_its_true_shapes() {
     assert_eq!(zoo::entries().len(), 17);
     for entry in zoo::entries() {
