@@ -14,11 +14,14 @@ pub(crate) struct Nest(Vec<Loops>);
 struct Loops {
     output: Storage,
     axes: Vec<Axis>,
-    reduction: Option<(ReduceOp, Vec<(Storage, Vec<Index>)>)>,
+    reduction: Option<(ReduceOp, Vec<Access>)>,
 }
 
 /// A tensor's name, its shape and, unless the schedule chooses it, its layout.
 type Storage = (String, Vec<i64>, Option<String>);
+
+/// A read, with its subscripts.
+type Access = (Storage, Vec<Index>);
 
 impl Nest {
     pub fn is_shared(first: &TaskText, second: &TaskText) -> bool {
