@@ -96,9 +96,9 @@ impl Bodies {
 
     /// The elements of the initializers that are read, and of the `Constant` nodes.
     pub fn weight_elements(&self) -> usize {
-        let stored = self.entries.iter().map(|entry| match &entry.origin {
-            Origin::Weight(tensor, _) => tensor.shape(),
-            _ => &[],
+        let stored = self.entries.iter().filter_map(|entry| match &entry.origin {
+            Origin::Weight(tensor, _) => Some(tensor.shape()),
+            _ => None,
         });
         let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);
         let inline = attributes.filter_map(|own| Some(&own.t.as_ref()?.dims[..]));
