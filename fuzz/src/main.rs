@@ -36,9 +36,18 @@ fn formula(data: &[u8]) {
 }
 
 fn onnx(data: &[u8]) {
-    if let Ok(model) = Model::from_onnx(data) {
-        _ = internals::import(model, &options());
-    }
+    let Ok(model) = Model::from_onnx(data) else { return };
+    // Importing a loop runs it, and it may rightly be endless.
+    let has_loop = data.windows(4).any(|word| word == b"Loop");
+    _ = if has_loop { run_briefly(model) } else { internals::import(model, &options()) };
+}
+
+fn run_briefly(model: Model) -> tunesmith::Result<()> {
+    let session = Session::new(model, &options())?;
+    let inputs = session.random_inputs(0)?;
+    let views = Vec::from_iter(session.inputs().iter().map(|input| inputs[&input.name].view()));
+    let mut steps = 0..100;
+    session.call(&views, &mut || steps.next().is_none()).map(drop)
 }
 
 fn schedule(data: &[u8]) {
