@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -10,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ..contestants import execute
-from ..method import footprint
+from ..method import footprint, rotate, speedup
 from ..page import Row, announced, table
 from ..settings import Settings
 from ..tunesmith import binary
@@ -19,7 +20,6 @@ PAGE = "trust.md"
 NODES, RECORDS, FACTOR = 2_000, 20_000, 10
 TRIALS_PER_TASK = 50
 CHANNELS = 16
-REPEATS = 3
 HEADER = ["case", "size", "s", "MB", f"at {FACTOR} times that, s", "MB", "× time", "× memory"]
 
 Command = list[object]
@@ -90,15 +90,21 @@ SUBJECTS: dict[str, tuple[int, Callable[[int, Path], Command]]] = {
 CASES = list(SUBJECTS)
 
 
+def cost(prepare: Callable[[int, Path], Command], count: int, scratch: Path) -> list[float]:
+    return footprint(binary(), *prepare(count, scratch))
+
+
 def measure(settings: Settings) -> str:
     rows: list[Row] = []
     for name in settings.chosen(CASES):
         size, prepare = SUBJECTS[name]
-        costs = []
-        for count in (size, FACTOR * size):
-            runs = [footprint(binary(), *prepare(count, settings.scratch)) for _ in range(REPEATS)]
-            costs.append([median(column) for column in zip(*runs, strict=True)])
-        cells = [text for own in costs for text in (f"{own[0]:.2f}", f"{own[1] / 1e6:.0f}")]
-        ratios = [f"{large / small:.1f}" for small, large in zip(*costs, strict=True)]
+        turns = [partial(cost, prepare, count, settings.scratch) for count in (size, FACTOR * size)]
+        small, large = (np.transpose(runs).tolist() for runs in rotate(turns, settings.rounds))
+        cells = [
+            text
+            for seconds, memory in (small, large)
+            for text in (f"{median(seconds):.2f}", f"{median(memory) / 1e6:.0f}")
+        ]
+        ratios = [f"{speedup(*pair):.1f}" for pair in zip(small, large, strict=True)]
         rows.append(announced([name, f"{size:,}", *cells, *ratios]))
-    return f"Medians of {REPEATS} runs of the whole command.\n\n{table(HEADER, rows)}"
+    return f"Each run is of the whole command.\n\n{table(HEADER, rows)}"
