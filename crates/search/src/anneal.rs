@@ -49,7 +49,7 @@ impl Annealer {
         &mut self,
         batch: &mut Batch<P>,
         count: usize,
-        ranked: &[&Trial],
+        ranked: &[Trial],
         (model, target): (&mut Model, &Target),
         rng: &mut Rng,
     ) {
@@ -60,9 +60,9 @@ impl Annealer {
             add_random(batch, ranked.first().map(|best| &best.point), (model, target), rng);
         }
         if !limit.is_reached() {
-            model.fit(ranked, rng);
+            model.learner.fit(ranked, rng);
             let model = &*model;
-            self.memo.refresh(model);
+            self.memo.rescore(model);
             let threads = target.threads.clamp(1, MOST_THREADS);
             self.restart(threads * CHAINS_PER_THREAD, problem, ranked, rng);
 
@@ -92,14 +92,16 @@ impl Annealer {
         for chosen in diversity::select(shortlist, wanted) {
             batch.add(chosen.config.to_vec(), chosen.schedule);
         }
+        // Now, since every task of a model holds its memo while it waits for its next round.
+        self.memo.trim();
     }
 
     /// Moves a third of the chains to fast trials, and a sixth to random points.
-    fn restart(&mut self, chains: usize, problem: &impl Problem, ranked: &[&Trial], rng: &mut Rng) {
+    fn restart(&mut self, chains: usize, problem: &impl Problem, ranked: &[Trial], rng: &mut Rng) {
         let at = |config| Chain { config, score: f32::NEG_INFINITY };
         rng.shuffle(&mut self.chains);
         self.chains.truncate(chains / 2);
-        let fastest = [elite(ranked, RESTART_POINTS), &leaders(ranked)].concat();
+        let fastest = Vec::from_iter(elite(ranked, RESTART_POINTS).iter().chain(leaders(ranked)));
         let restarts = (0..chains / 3).filter_map(|_| rng.choice(&fastest));
         self.chains.extend(restarts.map(|trial| at(trial.config.clone())));
         self.chains.resize_with(chains, || at(moves::random(problem, rng)));

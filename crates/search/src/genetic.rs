@@ -13,7 +13,7 @@ const POPULATION: usize = 32;
 const ATTEMPTS_PER_CHILD: usize = 32;
 
 /// Adds up to `count` children to an empty batch; none until there is a whole population.
-pub fn breed(batch: &mut Batch<impl Problem>, count: usize, ranked: &[&Trial], rng: &mut Rng) {
+pub fn breed(batch: &mut Batch<impl Problem>, count: usize, ranked: &[Trial], rng: &mut Rng) {
     let parents = elite(ranked, POPULATION);
     if parents.len() < POPULATION {
         return;

@@ -1,9 +1,13 @@
-//! What has been proposed and measured.
+//! What has been measured.
 
-use rustc_hash::FxHashMap;
+use fastrand::Rng;
 
 use crate::Config;
 use crate::model::Point;
+
+/// Bounds a search's memory and the time of a refit. The database has every trial.
+const KEPT: usize = 1024;
+const FASTEST: usize = KEPT / 2;
 
 pub struct Trial {
     pub config: Config,
@@ -12,45 +16,84 @@ pub struct Trial {
     pub seconds: f64,
 }
 
+/// The fastest trials and an even sample of the rest, one for each schedule.
 #[derive(Default)]
 pub struct History {
-    /// One for each schedule.
-    trials: Vec<Trial>,
-    positions: FxHashMap<u64, usize>,
+    ranked: Vec<Trial>,
+    forgotten: usize,
 }
 
 impl History {
     /// Adds a trial, or replaces the one of the same schedule.
-    pub fn record(&mut self, trial: Trial) {
-        let position = *self.positions.entry(trial.point.schedule).or_insert(self.trials.len());
-        match self.trials.get_mut(position) {
-            Some(old) => *old = trial,
-            None => self.trials.push(trial),
+    pub fn record(&mut self, trial: Trial, rng: &mut Rng) {
+        self.ranked.retain(|own| own.point.schedule != trial.point.schedule);
+        let rank = self.ranked.partition_point(|own| own.seconds <= trial.seconds);
+        self.ranked.insert(rank, trial);
+        if self.ranked.len() > KEPT {
+            // Reservoir sampling. New among the rest is this trial, or the one that it pushed out.
+            self.forgotten += 1;
+            let drawn = rng.usize(FASTEST..KEPT + self.forgotten);
+            self.ranked.remove(if drawn <= KEPT { drawn } else { rank.max(FASTEST) });
         }
     }
 
     /// Fastest first, failures last.
-    pub fn ranked(&self) -> Vec<&Trial> {
-        let mut ranked: Vec<_> = self.trials.iter().collect();
-        ranked.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        ranked
+    pub fn ranked(&self) -> &[Trial] {
+        &self.ranked
     }
 }
 
 /// The first `count` of the ranked trials, less any failures.
-pub fn elite<'a>(ranked: &'a [&'a Trial], count: usize) -> &'a [&'a Trial] {
+pub fn elite(ranked: &[Trial], count: usize) -> &[Trial] {
     &ranked[..ranked.partition_point(|trial| trial.seconds.is_finite()).min(count)]
 }
 
 /// The fastest trial, and the fastest of each other variant that is not far behind it.
-pub fn leaders<'a>(ranked: &'a [&'a Trial]) -> Vec<&'a Trial> {
+pub fn leaders(ranked: &[Trial]) -> Vec<&Trial> {
     const WITHIN_REACH: f64 = 1.2;
     let mut leaders: Vec<&Trial> = Vec::new();
     let all = elite(ranked, ranked.len());
-    for &trial in all.iter().take_while(|trial| trial.seconds <= WITHIN_REACH * all[0].seconds) {
+    for trial in all.iter().take_while(|trial| trial.seconds <= WITHIN_REACH * all[0].seconds) {
         if leaders.iter().all(|leader| leader.config.first() != trial.config.first()) {
             leaders.push(trial);
         }
     }
     leaders
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(history: &mut History, schedule: u64, seconds: f64, rng: &mut Rng) {
+        let point = Point { schedule, features: [].into(), cycles: 1.0, margin: 0.0 };
+        history.record(Trial { config: Vec::new(), point, seconds }, rng);
+    }
+
+    #[test]
+    fn a_long_history_keeps_the_fastest_and_an_even_sample_in_whatever_order_they_came() {
+        const TRIALS: u64 = 8000;
+        let mut rng = Rng::with_seed(0);
+        let mut shuffled = Vec::from_iter(0..TRIALS);
+        rng.shuffle(&mut shuffled);
+        for order in [Vec::from_iter(0..TRIALS), Vec::from_iter((0..TRIALS).rev()), shuffled] {
+            let mut history = History::default();
+            order.into_iter().for_each(|own| record(&mut history, own, own as f64, &mut rng));
+            let kept = Vec::from_iter(history.ranked().iter().map(|own| own.point.schedule));
+            assert_eq!(kept.len(), KEPT);
+            assert_eq!(kept[..FASTEST], Vec::from_iter(0..FASTEST as u64));
+            let middle = kept[(FASTEST + KEPT) / 2].abs_diff((FASTEST as u64 + TRIALS) / 2);
+            assert!(kept.is_sorted() && middle < TRIALS / 16, "{middle}");
+        }
+    }
+
+    #[test]
+    fn a_second_measurement_takes_the_place_of_the_first() {
+        let (mut history, mut rng) = (History::default(), Rng::with_seed(0));
+        for (schedule, seconds) in [(1, 1.0), (2, 2.0), (1, f64::INFINITY)] {
+            record(&mut history, schedule, seconds, &mut rng);
+        }
+        let ranked = history.ranked().iter().map(|own| (own.point.schedule, own.seconds));
+        assert_eq!(Vec::from_iter(ranked), [(2, 2.0), (1, f64::INFINITY)]);
+    }
 }

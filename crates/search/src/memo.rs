@@ -25,16 +25,20 @@ pub struct Memo {
 }
 
 impl Memo {
-    /// Forgets all but the most promising configurations, and scores those with a new model.
-    pub fn refresh(&mut self, model: &Model) {
+    /// Forgets all but the most promising configurations.
+    pub fn trim(&mut self) {
         if self.valid.len() > KEPT {
             let mut scores: Vec<f32> = self.valid.values().map(|entry| entry.1).collect();
             let bar = *scores.select_nth_unstable_by(KEPT, |a, b| b.total_cmp(a)).1;
             self.valid.retain(|_, entry| entry.1 > bar);
+            self.valid.shrink_to_fit();
         }
         if self.invalid.len() > KEPT_INVALID {
             self.invalid.clear();
         }
+    }
+
+    pub fn rescore(&mut self, model: &Model) {
         let points: Vec<_> = self.valid.values().map(|entry| &entry.0).collect();
         let scores = model.learner.scores(&points);
         self.valid.values_mut().zip(scores).for_each(|(entry, score)| entry.1 = score);

@@ -5,14 +5,11 @@ use tunesmith_cost::{Example, Features, Growth, Prior, Ranker};
 use tunesmith_ir::Target;
 
 use crate::Problem;
-use crate::history::Trial;
 use crate::learners::{Learner, Trees};
 
 /// How far a prior is trusted: half the cycles means odds of 2^this to 1 on being faster.
 const TRUST_IN_THE_RULE: f32 = 3.0;
 const TRUST_IN_LEARNING: f32 = 6.0;
-/// Bounds the time of a refit.
-const MOST_EXAMPLES: usize = 1024;
 
 /// A valid configuration as the model sees it.
 pub struct Point {
@@ -80,12 +77,5 @@ impl Model {
             (self.learner.describe(&outline, &all, config), self.prior.cycles(&all));
         let margin = self.margin(cycles) + self.transfer.score(&all.values);
         Some(Point { schedule, features, cycles, margin })
-    }
-
-    /// Learns from trials ranked fastest first: from all of the fastest, and a sample of the rest.
-    pub(crate) fn fit(&mut self, ranked: &[&Trial], rng: &mut Rng) {
-        let (fast, slow) = ranked.split_at(ranked.len().min(MOST_EXAMPLES / 2));
-        let sample = rng.choose_multiple(slow.iter().copied(), MOST_EXAMPLES / 2);
-        self.learner.fit(&[fast, &sample].concat(), rng);
     }
 }

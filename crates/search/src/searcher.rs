@@ -105,7 +105,7 @@ impl Searcher {
         let ranked = self.history.ranked();
         match self.strategy {
             Strategy::Anneal => {
-                self.annealer.fill(&mut batch, count, &ranked, (&mut self.model, &self.target), rng)
+                self.annealer.fill(&mut batch, count, ranked, (&mut self.model, &self.target), rng)
             }
             Strategy::Variants(judge) => {
                 let fastest = ranked.first().map(|trial| &trial.config);
@@ -113,7 +113,7 @@ impl Searcher {
                     self.ranking.fill(&mut batch, count, (judge, centre), &self.target, rng);
                 }
             }
-            Strategy::Genetic => genetic::breed(&mut batch, count, &ranked, rng),
+            Strategy::Genetic => genetic::breed(&mut batch, count, ranked, rng),
             Strategy::Random => {}
         }
         sampler.fill(&mut batch, count, rng);
@@ -131,7 +131,7 @@ impl Searcher {
         {
             let seconds = seconds.filter(|seconds| *seconds > 0.0).unwrap_or(f64::INFINITY);
             self.taken.insert(point.schedule);
-            self.history.record(Trial { config: config.to_vec(), point, seconds });
+            self.history.record(Trial { config: config.to_vec(), point, seconds }, &mut self.rng);
         }
     }
 }

@@ -131,7 +131,7 @@ impl Learner for Adapter {
         self.space.row(features).into()
     }
 
-    fn fit(&mut self, trials: &[&Trial], _: &mut Rng) {
+    fn fit(&mut self, trials: &[Trial], _: &mut Rng) {
         let rows = trials.iter().map(|trial| {
             (&*trial.point.features, Some(trial.seconds).filter(|own| own.is_finite()))
         });

@@ -1,6 +1,8 @@
 //! What to try next for one task: its space, its searcher, and what has been tried.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -35,8 +37,8 @@ pub struct Explorer {
     starting_points: VecDeque<Config>,
     /// Winners from elsewhere, which are measured before even those.
     pub borrowed: Vec<String>,
-    /// The time of every schedule that was ever tried, or `None` if it failed.
-    tried: HashMap<String, Option<f64>>,
+    /// The time of every schedule that was ever tried, or `None` if it failed, by its digest.
+    tried: HashMap<u64, Option<f64>>,
     /// Configurations whose schedules are being measured under another.
     twins: Vec<Candidate>,
 }
@@ -97,7 +99,7 @@ impl Explorer {
             }
         }
         self.tried =
-            latest.into_iter().map(|(schedule, seconds)| (schedule.clone(), seconds)).collect();
+            latest.into_iter().map(|(schedule, seconds)| (digest(schedule), seconds)).collect();
         timed
     }
 
@@ -110,8 +112,8 @@ impl Explorer {
     ) -> Vec<Candidate> {
         let mut candidates = Vec::<Candidate>::new();
         for schedule in self.borrowed.drain(..count.min(self.borrowed.len())) {
-            if !self.tried.contains_key(&schedule) {
-                self.tried.insert(schedule.clone(), None);
+            if let Entry::Vacant(untried) = self.tried.entry(digest(&schedule)) {
+                untried.insert(None);
                 candidates.push(Candidate { schedule, config: None });
             }
         }
@@ -139,10 +141,10 @@ impl Explorer {
                     self.twins.push(candidate);
                     continue;
                 }
-                match self.tried.get(&candidate.schedule) {
+                match self.tried.get(&digest(&candidate.schedule)) {
                     Some(&seconds) => self.tell(&candidate, seconds),
                     None => {
-                        self.tried.insert(candidate.schedule.clone(), None);
+                        self.tried.insert(digest(&candidate.schedule), None);
                         candidates.push(candidate);
                     }
                 }
@@ -158,7 +160,7 @@ impl Explorer {
 
     /// `None` is for a failure.
     pub fn tell(&mut self, candidate: &Candidate, seconds: Option<f64>) {
-        self.tried.insert(candidate.schedule.clone(), seconds);
+        self.tried.insert(digest(&candidate.schedule), seconds);
         let twins = self.twins.extract_if(.., |twin| twin.schedule == candidate.schedule);
         let configs: Vec<_> = twins.map(|twin| twin.config).collect();
         for config in [&candidate.config].into_iter().chain(&configs).flatten() {
@@ -190,4 +192,11 @@ impl Explorer {
     fn fingerprint(&self) -> String {
         self.problem.0.most_choices.iter().map(usize::to_string).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// A hundredth of the text's size. Were two ever equal, one candidate would go untried.
+fn digest(schedule: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    schedule.hash(&mut hasher);
+    hasher.finish()
 }
