@@ -2,12 +2,12 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tunesmith_search::{Config, Model, Searcher, Strategy};
 use tunesmith_store::{Configuration, Trial};
+use twox_hash::XxHash3_128;
 
 use super::lab::Limit;
 use crate::search::{self, Knobs, Space};
@@ -196,7 +196,5 @@ impl Explorer {
 
 /// A hundredth of the text's size. Were two ever equal, one candidate would go untried.
 fn digest(schedule: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    schedule.hash(&mut hasher);
-    hasher.finish()
+    XxHash3_128::oneshot(schedule.as_bytes()) as u64
 }
