@@ -45,6 +45,7 @@ impl<M: Machine> Selector<'_, M> {
             (UnaryOp::Erf, _) => self.erf(a),
             (UnaryOp::Floor, _) => self.floor(a),
             (UnaryOp::Round, _) => self.run(Instruction::Round, &[a]),
+            (UnaryOp::RoundTo(_), _) => unreachable!("lowering refuses it"),
             (UnaryOp::Sin, _) => self.sine(a, 0.0),
             (UnaryOp::Cos, _) => self.sine(a, 0.5),
         }
@@ -112,6 +113,7 @@ impl<M: Machine> Selector<'_, M> {
                 let one = self.bits(Scalar::from_int(to, 1).bits() as u32);
                 self.alu(Alu::And, value, one)
             }
+            (F64, _) | (_, F64) => unreachable!("lowering refuses it"),
             (F32, I32) => self.run(Instruction::ToInt, &[value]),
             (I32, F32) => self.run(Instruction::ToFloat, &[value]),
             (F32, I64) => self.wide(Wide::FromF32, &[value]),

@@ -205,7 +205,9 @@ impl Binder<'_> {
             Expr::Index(ref index) => Some(index.clone()),
             Expr::Const(Scalar::I64(value)) => Some(value.into()),
             Expr::Const(Scalar::I32(value)) => Some(i64::from(value).into()),
-            Expr::Const(Scalar::F32(value)) if value.fract() == 0.0 => Some((value as i64).into()),
+            Expr::Const(value) => {
+                value.as_float().filter(|own| own.fract() == 0.0).map(|own| (own as i64).into())
+            }
             _ => None,
         });
         self.index([&a?, &b?, &c?])

@@ -58,7 +58,7 @@ fn invert_divisors(program: &mut Program, owner: &str, stage: &mut Stage) {
             && !below.any(&|own| matches!(own, Expr::Bound(_)))
             && variables(below).is_empty()
         {
-            let inverse = Expr::float(1.0) / Expr::clone(below);
+            let inverse = Expr::number(below.dtype(&program.tensors), 1.0) / Expr::clone(below);
             *node =
                 Expr::clone(above) * program.tabulate(format!("{owner}.inverse"), inverse, axes);
         }

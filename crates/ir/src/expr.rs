@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Index, Scalar, TensorDecl, TensorId, Var};
 
-/// `Neg` and `Abs` take any number, `Not` a bool, and the rest `f32`.
+/// `Neg` and `Abs` take any number, `Not` a bool, and the rest a float.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum UnaryOp {
     Neg,
@@ -23,9 +23,36 @@ pub enum UnaryOp {
     Round,
     Sin,
     Cos,
+    /// To the nearest value that the narrower type holds, ties to even, and past its range to
+    /// infinity. The result keeps the operand's type.
+    RoundTo(HalfFloat),
 }
 
-/// Both operands have one type: `f32` for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
+/// A 16-bit floating-point format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum HalfFloat {
+    F16,
+    Bf16,
+}
+
+impl HalfFloat {
+    /// The stored bits of the significand.
+    pub fn fraction_bits(self) -> i32 {
+        if self == Self::F16 { 10 } else { 7 }
+    }
+
+    /// The exponents of its normal numbers.
+    pub fn exponents(self) -> std::ops::RangeInclusive<i32> {
+        if self == Self::F16 { -14..=15 } else { -126..=127 }
+    }
+
+    /// The largest finite value.
+    pub fn largest(self) -> f64 {
+        (2.0 - 2f64.powi(-self.fraction_bits())) * 2f64.powi(*self.exponents().end())
+    }
+}
+
+/// Both operands have one type: a float for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
 /// and `Ne`, and otherwise any number. Integers wrap. NaN passes through `Max` and `Min`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BinaryOp {
@@ -81,10 +108,10 @@ impl ReduceOp {
         match (self, dtype) {
             (Self::Sum, _) | (Self::Max, DType::Bool) => Scalar::from_int(dtype, 0),
             (Self::Prod, _) | (Self::Min, DType::Bool) => Scalar::from_int(dtype, 1),
-            (Self::Max, DType::F32) => Scalar::F32(f32::NEG_INFINITY),
+            (Self::Max, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::NEG_INFINITY),
             (Self::Max, DType::I32) => Scalar::I32(i32::MIN),
             (Self::Max, DType::I64) => Scalar::I64(i64::MIN),
-            (Self::Min, DType::F32) => Scalar::F32(f32::INFINITY),
+            (Self::Min, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::INFINITY),
             (Self::Min, DType::I32) => Scalar::I32(i32::MAX),
             (Self::Min, DType::I64) => Scalar::I64(i64::MAX),
         }
@@ -112,7 +139,7 @@ pub enum Expr {
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     /// The condition, the value where it holds, and the value elsewhere. All three are evaluated.
     Select(Box<Expr>, Box<Expr>, Box<Expr>),
-    /// From `f32` to an integer rounds toward zero and is unspecified out of range; to bool is `!= 0`.
+    /// From a float to an integer rounds toward zero and is unspecified out of range; to bool is `!= 0`.
     Cast(DType, Box<Expr>),
     Reduce(ReduceOp, Vec<Var>, Box<Expr>),
     /// Gives the variable, within the second expression, the integer value of the first. A value
@@ -128,6 +155,11 @@ pub enum Expr {
 impl Expr {
     pub fn float(value: f32) -> Self {
         Self::Const(Scalar::F32(value))
+    }
+
+    /// A literal in the given type.
+    pub fn number(dtype: DType, value: f64) -> Self {
+        Self::Const(Scalar::from_float(dtype, value))
     }
 
     pub fn read(tensor: TensorId, subscripts: Vec<Index>) -> Self {

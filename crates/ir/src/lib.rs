@@ -21,7 +21,7 @@ mod tensor;
 mod transform;
 mod verify;
 
-pub use expr::{BinaryOp, Expr, Read, ReduceOp, UnaryOp};
+pub use expr::{BinaryOp, Expr, HalfFloat, Read, ReduceOp, UnaryOp};
 pub use func::{Axis, Func, Role, Stage, TensorDecl, TensorId};
 pub use graph::{Graph, Node, Value, ValueId};
 pub use index::{Atom, Index, Interval, Var};

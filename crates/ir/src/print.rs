@@ -3,7 +3,10 @@
 use std::fmt;
 
 use crate::verify::is_name_char;
-use crate::{BinaryOp, Expr, Func, Index, Read, ReduceOp, Role, Scalar, Stage, UnaryOp, Var};
+use crate::{
+    BinaryOp, DType, Expr, Func, HalfFloat, Index, Read, ReduceOp, Role, Scalar, Stage, UnaryOp,
+    Var,
+};
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +48,8 @@ impl UnaryOp {
             Self::Round => "round",
             Self::Sin => "sin",
             Self::Cos => "cos",
+            Self::RoundTo(HalfFloat::F16) => "round_f16",
+            Self::RoundTo(HalfFloat::Bf16) => "round_bf16",
         }
     }
 }
@@ -184,6 +189,13 @@ impl Printer<'_> {
             },
             Expr::Select(..) => {
                 format!("select({})", commas(expr.children().map(|child| self.whole(child))))
+            }
+            // Bare literals would be read back as `f64`.
+            Expr::Cast(DType::F64, operand)
+                if operand.dtype(&self.func.tensors) == DType::F32
+                    && !matches!(**operand, Expr::Read(_) | Expr::Cast(..)) =>
+            {
+                format!("f64(f32({}))", self.whole(operand))
             }
             Expr::Cast(dtype, operand) => format!("{dtype}({})", self.whole(operand)),
             Expr::Reduce(op, vars, term) => {

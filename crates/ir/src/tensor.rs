@@ -12,14 +12,19 @@ pub enum DType {
     I32,
     I64,
     Bool,
+    F64,
 }
 
 impl DType {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
     /// The size of one element in memory.
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 | Self::I32 => 4,
-            Self::I64 => 8,
+            Self::I64 | Self::F64 => 8,
             Self::Bool => 1,
         }
     }
@@ -29,6 +34,7 @@ impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::F32 => "f32",
+            Self::F64 => "f64",
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::Bool => "bool",
@@ -41,6 +47,7 @@ impl fmt::Display for DType {
 #[serde(from = "(DType, u64)", into = "(DType, u64)")]
 pub enum Scalar {
     F32(f32),
+    F64(f64),
     I32(i32),
     I64(i64),
     Bool(bool),
@@ -60,9 +67,29 @@ impl Scalar {
     pub fn from_int(dtype: DType, value: i64) -> Self {
         match dtype {
             DType::F32 => Self::F32(value as f32),
+            DType::F64 => Self::F64(value as f64),
             DType::I32 => Self::I32(value as i32),
             DType::I64 => Self::I64(value),
             DType::Bool => Self::Bool(value != 0),
+        }
+    }
+
+    /// A number in the given type: the nearest float, or the integer toward zero.
+    pub fn from_float(dtype: DType, value: f64) -> Self {
+        match dtype {
+            DType::F32 => Self::F32(value as f32),
+            DType::F64 => Self::F64(value),
+            DType::Bool => Self::Bool(value != 0.0),
+            DType::I32 | DType::I64 => Self::from_int(dtype, value as i64),
+        }
+    }
+
+    /// The value, if it is a float.
+    pub fn as_float(self) -> Option<f64> {
+        match self {
+            Self::F32(value) => Some(value.into()),
+            Self::F64(value) => Some(value),
+            _ => None,
         }
     }
 }
@@ -71,6 +98,7 @@ impl From<Scalar> for (DType, u64) {
     fn from(scalar: Scalar) -> Self {
         match scalar {
             Scalar::F32(value) => (DType::F32, value.to_bits().into()),
+            Scalar::F64(value) => (DType::F64, value.to_bits()),
             Scalar::I32(value) => (DType::I32, value.cast_unsigned().into()),
             Scalar::I64(value) => (DType::I64, value.cast_unsigned()),
             Scalar::Bool(value) => (DType::Bool, value.into()),
@@ -82,6 +110,7 @@ impl From<(DType, u64)> for Scalar {
     fn from((dtype, bits): (DType, u64)) -> Self {
         match dtype {
             DType::F32 => Self::F32(f32::from_bits(bits as u32)),
+            DType::F64 => Self::F64(f64::from_bits(bits)),
             _ => Self::from_int(dtype, bits.cast_signed()),
         }
     }
@@ -104,8 +133,9 @@ impl Hash for Scalar {
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::F32(value) if value.is_nan() => f.write_str("nan"),
+            _ if self.as_float().is_some_and(f64::is_nan) => f.write_str("nan"),
             Self::F32(value) => write!(f, "{value:?}"),
+            Self::F64(value) => write!(f, "{value:?}"),
             Self::I32(value) => write!(f, "{value}"),
             Self::I64(value) => write!(f, "{value}"),
             Self::Bool(value) => write!(f, "{value}"),
@@ -117,6 +147,7 @@ impl fmt::Display for Scalar {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
     F32(Vec<f32>),
+    F64(Vec<f64>),
     I32(Vec<i32>),
     I64(Vec<i64>),
     Bool(Vec<bool>),
@@ -144,6 +175,7 @@ impl Tensor {
         }
         let data = match dtype {
             DType::F32 => Data::F32(bytemuck::pod_collect_to_vec(bytes)),
+            DType::F64 => Data::F64(bytemuck::pod_collect_to_vec(bytes)),
             DType::I32 => Data::I32(bytemuck::pod_collect_to_vec(bytes)),
             DType::I64 => Data::I64(bytemuck::pod_collect_to_vec(bytes)),
             DType::Bool => Data::Bool(bytes.iter().map(|&byte| byte != 0).collect()),
@@ -166,6 +198,7 @@ impl Tensor {
     pub fn dtype(&self) -> DType {
         match self.data {
             Data::F32(_) => DType::F32,
+            Data::F64(_) => DType::F64,
             Data::I32(_) => DType::I32,
             Data::I64(_) => DType::I64,
             Data::Bool(_) => DType::Bool,
@@ -175,6 +208,7 @@ impl Tensor {
     pub fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::F32(values) => bytemuck::cast_slice(values),
+            Data::F64(values) => bytemuck::cast_slice(values),
             Data::I32(values) => bytemuck::cast_slice(values),
             Data::I64(values) => bytemuck::cast_slice(values),
             Data::Bool(values) => bytemuck::cast_slice(values),
@@ -208,6 +242,7 @@ impl Tensor {
     pub fn get(&self, position: usize) -> Scalar {
         match &self.data {
             Data::F32(values) => Scalar::F32(values[position]),
+            Data::F64(values) => Scalar::F64(values[position]),
             Data::I32(values) => Scalar::I32(values[position]),
             Data::I64(values) => Scalar::I64(values[position]),
             Data::Bool(values) => Scalar::Bool(values[position]),

@@ -302,7 +302,7 @@ impl UnaryOp {
         match self {
             Self::Neg | Self::Abs => dtype != DType::Bool,
             Self::Not => dtype == DType::Bool,
-            _ => dtype == DType::F32,
+            _ => dtype.is_float(),
         }
     }
 }
@@ -310,7 +310,7 @@ impl UnaryOp {
 impl BinaryOp {
     pub(crate) fn accepts(self, dtype: DType) -> bool {
         match self {
-            Self::Div | Self::Pow => dtype == DType::F32,
+            Self::Div | Self::Pow => dtype.is_float(),
             Self::Quotient => matches!(dtype, DType::I32 | DType::I64),
             Self::And | Self::Or => dtype == DType::Bool,
             Self::Eq | Self::Ne => true,

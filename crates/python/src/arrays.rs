@@ -17,6 +17,7 @@ pub struct Array<'py> {
 
 enum Elements<'py> {
     F32(PyReadonlyArrayDyn<'py, f32>),
+    F64(PyReadonlyArrayDyn<'py, f64>),
     I32(PyReadonlyArrayDyn<'py, i32>),
     I64(PyReadonlyArrayDyn<'py, i64>),
     /// These come as bytes, because NumPy does not promise that a `bool` is 0 or 1.
@@ -33,6 +34,7 @@ impl<'py> Array<'py> {
         let elements = (typed(array).map(Elements::F32))
             .or_else(|| typed(array).map(Elements::I64))
             .or_else(|| typed(array).map(Elements::I32))
+            .or_else(|| typed(array).map(Elements::F64))
             .or_else(|| typed(array).map(Elements::Bool))
             .filter(|_| array.is_c_contiguous())
             .ok_or_else(|| PyTypeError::new_err("expected a readable row-major array"))?;
@@ -42,6 +44,7 @@ impl<'py> Array<'py> {
     pub fn view(&self) -> PyResult<TensorView<'_>> {
         let (dtype, bytes) = match &self.elements {
             Elements::F32(array) => (DType::F32, bytemuck::cast_slice(array.as_slice()?)),
+            Elements::F64(array) => (DType::F64, bytemuck::cast_slice(array.as_slice()?)),
             Elements::I32(array) => (DType::I32, bytemuck::cast_slice(array.as_slice()?)),
             Elements::I64(array) => (DType::I64, bytemuck::cast_slice(array.as_slice()?)),
             Elements::Bool(array) => (DType::Bool, array.as_slice()?),
@@ -53,6 +56,7 @@ impl<'py> Array<'py> {
         let shape = &self.shape;
         let tensor = match &self.elements {
             Elements::F32(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
+            Elements::F64(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
             Elements::I32(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
             Elements::I64(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
             Elements::Bool(array) => {
@@ -75,6 +79,7 @@ pub fn into_numpy(py: Python, tensor: Tensor) -> PyResult<Bound<PyAny>> {
     }
     match tensor.dtype() {
         DType::F32 => typed::<f32>(py, tensor),
+        DType::F64 => typed::<f64>(py, tensor),
         DType::I32 => typed::<i32>(py, tensor),
         DType::I64 => typed::<i64>(py, tensor),
         DType::Bool => typed::<bool>(py, tensor),

@@ -52,6 +52,13 @@ pub fn body_in_loops(program: &Program, tensor: TensorId) -> Expr {
 }
 
 pub fn check_sizes(program: &Program, tensor: TensorId) -> Result<(), Refusal> {
+    let lacks_code = |node: &Expr| {
+        matches!(node, Expr::Unary(tunesmith_ir::UnaryOp::RoundTo(_), _))
+            || node.dtype(&program.func.tensors) == DType::F64
+    };
+    if program.stage(tensor).body.any(&lacks_code) {
+        return Err("no back end has f64 or rounding to 16 bits".into());
+    }
     let elements = program.layouts[tensor.0].elements(program.stored_shape(tensor));
     match elements <= MOST_ELEMENTS && iterations(&program.nests[tensor.0].loops) <= MOST_ITERATIONS
     {

@@ -84,6 +84,7 @@ impl Blank {
         }
         let (data, flags) = match dtype {
             DType::F32 => (Data::F32(zeros(&shape)?), Vec::new()),
+            DType::F64 => (Data::F64(zeros(&shape)?), Vec::new()),
             DType::I32 => (Data::I32(zeros(&shape)?), Vec::new()),
             DType::I64 => (Data::I64(zeros(&shape)?), Vec::new()),
             DType::Bool => (Data::Bool(Vec::new()), zeros(&shape)?),
@@ -94,6 +95,7 @@ impl Blank {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         match &mut self.data {
             Data::F32(values) => bytemuck::cast_slice_mut(values),
+            Data::F64(values) => bytemuck::cast_slice_mut(values),
             Data::I32(values) => bytemuck::cast_slice_mut(values),
             Data::I64(values) => bytemuck::cast_slice_mut(values),
             Data::Bool(_) => &mut self.flags,

@@ -32,6 +32,7 @@ pub(crate) fn tensor(
     let limit = limit.unwrap_or(SMALL).min(i32::MAX.into());
     let data = match dtype {
         DType::F32 => draw(count, || float(rng)).map(Data::F32),
+        DType::F64 => draw(count, || float(rng).into()).map(Data::F64),
         DType::I32 => draw(count, || rng.i32(0..limit as i32)).map(Data::I32),
         DType::I64 => draw(count, || rng.i64(0..limit)).map(Data::I64),
         DType::Bool => draw(count, || rng.bool()).map(Data::Bool),

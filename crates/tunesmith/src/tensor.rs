@@ -26,12 +26,15 @@ pub enum DType {
     I64,
     /// One byte, 0 or 1.
     Bool,
+    /// A 64-bit float.
+    F64,
 }
 
 impl DType {
     pub(crate) fn of(dtype: ir::DType) -> Self {
         match dtype {
             ir::DType::F32 => Self::F32,
+            ir::DType::F64 => Self::F64,
             ir::DType::I32 => Self::I32,
             ir::DType::I64 => Self::I64,
             ir::DType::Bool => Self::Bool,
@@ -41,6 +44,7 @@ impl DType {
     pub(crate) fn ir(self) -> ir::DType {
         match self {
             Self::F32 => ir::DType::F32,
+            Self::F64 => ir::DType::F64,
             Self::I32 => ir::DType::I32,
             Self::I64 => ir::DType::I64,
             Self::Bool => ir::DType::Bool,
@@ -54,7 +58,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// A type that tensors hold: `f32`, `i32`, `i64` or `bool`. It cannot be implemented elsewhere.
+/// A type that tensors hold: `f32`, `f64`, `i32`, `i64` or `bool`. The trait is sealed.
 pub trait Element: sealed::Stored {}
 
 mod sealed {
@@ -85,7 +89,7 @@ mod sealed {
             }
         )*};
     }
-    elements!(f32: F32, i32: I32, i64: I64, bool: Bool);
+    elements!(f32: F32, f64: F64, i32: I32, i64: I64, bool: Bool);
 }
 
 /// An immutable row-major array. Clones share their elements.

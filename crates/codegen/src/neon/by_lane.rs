@@ -106,7 +106,7 @@ impl Neon {
             DType::Bool => {
                 asm!(own.code; umov w16, V(value).S[lane]; neg w16, w16; strb w16, [x17])
             }
-            DType::I64 => asm!(own.code; str D(value), [x17]),
+            DType::I64 | DType::F64 => asm!(own.code; str D(value), [x17]),
             DType::F32 | DType::I32 => asm!(own.code; st1 {V(value).S * 1}[lane], [x17]),
         });
     }

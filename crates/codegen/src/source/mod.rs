@@ -121,6 +121,7 @@ fn identifier(name: &str, number: usize) -> String {
 fn value_type(dtype: DType) -> &'static str {
     match dtype {
         DType::F32 => "float",
+        DType::F64 => "double",
         DType::I32 => "i32",
         DType::I64 => "i64",
         DType::Bool => "flag",

@@ -10,6 +10,7 @@ pub fn literal(value: Scalar) -> String {
     match value {
         Scalar::F32(value) if value.is_finite() => format!("({value:e}f)"),
         Scalar::F32(value) => format!("from_bits({:#x}u)", value.to_bits()),
+        Scalar::F64(_) => unreachable!("lowering refuses it"),
         Scalar::I32(i32::MIN) => format!("({} - 1)", i32::MIN + 1),
         Scalar::I32(value) => format!("({value})"),
         Scalar::I64(i64::MIN) => format!("((i64){} - 1)", i64::MIN + 1),
@@ -62,6 +63,7 @@ impl Writer<'_> {
             (UnaryOp::Erf, _) => "erf",
             (UnaryOp::Floor, _) => "floor",
             (UnaryOp::Round, _) => "rint",
+            (UnaryOp::RoundTo(_), _) => unreachable!("lowering refuses it"),
             (UnaryOp::Sin, _) => "sin",
             (UnaryOp::Cos, _) => "cos",
         };

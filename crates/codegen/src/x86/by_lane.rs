@@ -138,7 +138,7 @@ impl X86 {
                     emit!(self, Neg_rm32, EDX);
                     emit!(self, Mov_rm8_r8, element, DL);
                 }
-                DType::I64 => emit!(self, Mov_rm64_r64, element, RDX),
+                DType::I64 | DType::F64 => emit!(self, Mov_rm64_r64, element, RDX),
                 DType::F32 | DType::I32 => emit!(self, Mov_rm32_r32, element, EDX),
             }
             self.place_label(skip);

@@ -85,7 +85,9 @@ impl<'a> Evaluator<'a> {
                 let (condition, yes, no) = (self.value(condition), self.value(yes), self.value(no));
                 if condition.is_true() { yes } else { no }
             }
-            Expr::Cast(dtype, operand) => self.value(operand).cast(*dtype),
+            Expr::Cast(dtype, operand) => {
+                self.value(operand).cast(operand.dtype(&self.func.tensors), *dtype)
+            }
             Expr::Reduce(op, vars, term) => self.reduce(*op, vars, term),
             Expr::Let(value, body) => {
                 let inner = self.value(value);

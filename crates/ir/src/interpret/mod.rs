@@ -1,7 +1,7 @@
 //! The reference interpreter, which defines what an expression means.
 //!
 //! It walks the tree and shares no code with lowering. Floats are carried in `f64` from stage to
-//! stage, so that its own rounding errors are negligible beside a kernel's.
+//! stage, so that its own rounding errors are negligible beside those of an `f32` kernel.
 
 mod element;
 mod number;
@@ -133,6 +133,7 @@ fn round(tensor: &TensorDecl, elements: &[Number]) -> Tensor {
     let elements = elements.iter();
     let data = match tensor.dtype {
         DType::F32 => Data::F32(elements.map(|number| number.as_f64() as f32).collect()),
+        DType::F64 => Data::F64(elements.map(|number| number.as_f64()).collect()),
         DType::I32 => Data::I32(elements.map(|number| number.as_i64() as i32).collect()),
         DType::I64 => Data::I64(elements.map(|number| number.as_i64()).collect()),
         DType::Bool => Data::Bool(elements.map(|number| number.is_true()).collect()),

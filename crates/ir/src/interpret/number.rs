@@ -1,8 +1,8 @@
 //! What each operation does to single values.
 
-use crate::{BinaryOp, DType, Scalar, UnaryOp};
+use crate::{BinaryOp, DType, HalfFloat, Scalar, UnaryOp};
 
-/// A reference value: an `f32` carried in double precision, or an exact integer or bool.
+/// A reference value: a float carried in double precision, or an exact integer or bool.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Number {
     Float(f64),
@@ -15,6 +15,7 @@ impl From<Scalar> for Number {
     fn from(scalar: Scalar) -> Self {
         match scalar {
             Scalar::F32(value) => Self::Float(value.into()),
+            Scalar::F64(value) => Self::Float(value),
             Scalar::I32(value) => Self::I32(value),
             Scalar::I64(value) => Self::I64(value),
             Scalar::Bool(value) => Self::Bool(value),
@@ -43,11 +44,13 @@ impl Number {
         self.as_f64() != 0.0
     }
 
-    pub(super) fn cast(self, dtype: DType) -> Self {
-        match (self, dtype) {
-            (Self::Float(_), DType::F32) => self,
+    pub(super) fn cast(self, from: DType, to: DType) -> Self {
+        match (self, to) {
+            _ if from == to => self,
+            // In either direction, one of the two types is `f32`.
+            (Self::Float(value), DType::F32 | DType::F64) => Scalar::F32(value as f32).into(),
             (_, DType::Bool) => Self::Bool(self.is_true()),
-            _ => Scalar::from_int(dtype, self.as_i64()).into(),
+            _ => Scalar::from_int(to, self.as_i64()).into(),
         }
     }
 
@@ -78,6 +81,7 @@ impl Number {
             (UnaryOp::Round, _) => x.round_ties_even(),
             (UnaryOp::Sin, _) => x.sin(),
             (UnaryOp::Cos, _) => x.cos(),
+            (UnaryOp::RoundTo(format), _) => round_to(format, x),
         })
     }
 
@@ -108,4 +112,11 @@ impl Number {
             BinaryOp::Or => Self::Bool(self.is_true() || other.is_true()),
         }
     }
+}
+
+fn round_to(format: HalfFloat, x: f64) -> f64 {
+    let exponent = libm::ilogb(x).clamp(*format.exponents().start(), *format.exponents().end());
+    let spacing = 2f64.powi(exponent - format.fraction_bits());
+    let rounded = (x / spacing).round_ties_even() * spacing;
+    if rounded.abs() > format.largest() { rounded * f64::INFINITY } else { rounded }
 }

@@ -6,16 +6,16 @@ use super::syntax::{Binder, Kind, Name, Statement, Term};
 use super::{Definition, Dim, Parameter};
 use crate::print::{Precedence, commas};
 use crate::verify::MAX_DEPTH;
-use crate::{BinaryOp, DType, ReduceOp, UnaryOp};
+use crate::{BinaryOp, DType, HalfFloat, ReduceOp, UnaryOp};
 
 /// The most parameters, and the most statements.
 const MAX_TENSORS: usize = 1024;
 
-const DTYPES: [DType; 4] = [DType::F32, DType::I32, DType::I64, DType::Bool];
+const DTYPES: [DType; 5] = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
 const REDUCTIONS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
 
 /// Each function's name, meaning and number of arguments.
-static FUNCTIONS: [(&str, Kind, usize); 20] = [
+static FUNCTIONS: [(&str, Kind, usize); 23] = [
     ("abs", Kind::Unary(UnaryOp::Abs), 1),
     ("sqrt", Kind::Unary(UnaryOp::Sqrt), 1),
     ("exp", Kind::Unary(UnaryOp::Exp), 1),
@@ -27,12 +27,15 @@ static FUNCTIONS: [(&str, Kind, usize); 20] = [
     ("round", Kind::Unary(UnaryOp::Round), 1),
     ("sin", Kind::Unary(UnaryOp::Sin), 1),
     ("cos", Kind::Unary(UnaryOp::Cos), 1),
+    ("round_f16", Kind::Unary(UnaryOp::RoundTo(HalfFloat::F16)), 1),
+    ("round_bf16", Kind::Unary(UnaryOp::RoundTo(HalfFloat::Bf16)), 1),
     ("quotient", Kind::Binary(BinaryOp::Quotient), 2),
     ("max", Kind::Binary(BinaryOp::Max), 2),
     ("min", Kind::Binary(BinaryOp::Min), 2),
     ("pow", Kind::Binary(BinaryOp::Pow), 2),
     ("select", Kind::Select, 3),
     ("f32", Kind::Cast(DType::F32), 1),
+    ("f64", Kind::Cast(DType::F64), 1),
     ("i32", Kind::Cast(DType::I32), 1),
     ("i64", Kind::Cast(DType::I64), 1),
     ("bool", Kind::Cast(DType::Bool), 1),
@@ -154,7 +157,7 @@ impl<'a> Parser<'a> {
         self.expect(":").map_err(|error| error.help("write `X: f32[8]` or `W: const f32[8]`"))?;
         let constant = self.eat("const");
         let dtype = DTYPES.into_iter().find(|dtype| self.eat(&dtype.to_string()));
-        let dtype = dtype.ok_or_else(|| self.expected("`f32`, `i32`, `i64` or `bool`"))?;
+        let dtype = dtype.ok_or_else(|| self.expected("`f32`, `f64`, `i32`, `i64` or `bool`"))?;
         if self.peek().text != "[" {
             return Err(self.expected("a shape").help(format!("a scalar is `{dtype}[]`")));
         }

@@ -98,6 +98,7 @@ pub fn build(dtype: DType, shape: &[i64], at: impl Fn(usize) -> Scalar) -> Resul
     }
     let data = match dtype {
         DType::F32 => Data::F32(collect(shape, |n| as_real(at(n)) as f32)?),
+        DType::F64 => Data::F64(collect(shape, |n| as_real(at(n)))?),
         DType::I32 => Data::I32(collect(shape, |n| as_integer(at(n)) as i32)?),
         DType::I64 => Data::I64(collect(shape, |n| as_integer(at(n)))?),
         DType::Bool => Data::Bool(collect(shape, |n| as_real(at(n)) != 0.0)?),

@@ -129,6 +129,7 @@ pub fn write(file: impl Write + Seek, tensors: &Tensors) -> io::Result<()> {
         archive.start_file(format!("{name}.npy"), options)?;
         match tensor.dtype() {
             DType::F32 => write_elements::<f32>(&mut archive, tensor),
+            DType::F64 => write_elements::<f64>(&mut archive, tensor),
             DType::I32 => write_elements::<i32>(&mut archive, tensor),
             DType::I64 => write_elements::<i64>(&mut archive, tensor),
             DType::Bool => write_elements::<bool>(&mut archive, tensor),

@@ -170,6 +170,7 @@ fn describe(upper: &str, ports: [&[Slot]; 2]) -> String {
                 name.replace(|c: char| !(c.is_ascii_alphanumeric() || "_.:/- ".contains(c)), "_");
             let kind = match dtype {
                 DType::F32 => "float",
+                DType::F64 => "double",
                 DType::I32 => "int32_t",
                 DType::I64 => "int64_t",
                 DType::Bool => "uint8_t",

@@ -35,6 +35,10 @@ functions! {
     floor(x)
     /// The nearest whole number; halves go to the even one.
     round(x)
+    /// The nearest value that a 16-bit float holds, in the type of `x`.
+    round_f16(x)
+    /// The nearest value that a bfloat16 holds, in the type of `x`.
+    round_bf16(x)
     /// The sine.
     sin(x)
     /// The cosine.
@@ -51,7 +55,7 @@ functions! {
     select(condition, a, b)
 }
 
-/// Converts to another type: `f32(x)`, `i32(x)`, `i64(x)` or `bool(x)`.
+/// Converts to another type: `f32(x)`, `f64(x)`, `i32(x)`, `i64(x)` or `bool(x)`.
 pub fn cast(dtype: DType, x: impl Into<Value>) -> Value {
     call(Value::text(dtype.to_string()), [x.into()])
 }

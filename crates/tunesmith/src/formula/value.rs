@@ -35,7 +35,7 @@ impl Array {
 
 /// An expression: a subscript, an extent or an element's value.
 ///
-/// Indices, dimensions, `i64`, `f32` and `bool` convert to it. `+`, `-`, `*`, `/`, `%` and `!` are
+/// Indices, dimensions, `i64`, floats and `bool` convert to it. `+`, `-`, `*`, `/`, `%` and `!` are
 /// the language's own, and `&` and `|` are its `&&` and `||`. Comparisons are functions, like
 /// [`lt`](super::lt). To use a value twice, borrow it.
 #[derive(Clone, Debug)]
@@ -145,7 +145,13 @@ impl From<i64> for Value {
 
 impl From<f32> for Value {
     fn from(number: f32) -> Self {
-        // This form has a point or an exponent, which makes it an `f32` in the language.
+        // This form has a point or an exponent, which makes it a float in the language.
+        Self::text(format!("{number:?}").to_lowercase())
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
         Self::text(format!("{number:?}").to_lowercase())
     }
 }

@@ -105,7 +105,7 @@ impl Checker {
     ) -> Result<()> {
         for (number, (result, Expected { all, samples })) in results.zip(&self.outputs).enumerate()
         {
-            let exact = self.exact && exact_schedule || result.dtype() != DType::F32;
+            let exact = self.exact && exact_schedule || !result.dtype().is_float();
             let everywhere = values(all).enumerate();
             let fault = |source, why| {
                 Error::failed(format!("output {number} differs from {source}: {why}"))
@@ -131,7 +131,8 @@ fn compare(
     let (mut errors, mut squares, mut count) = (0.0, 0.0, 0.0);
     for (position, wanted) in expected {
         let got = as_f64(result.get(position));
-        let rounded = if exact { wanted } else { f64::from(wanted as f32) };
+        let is_rounded = !exact && result.dtype() == DType::F32;
+        let rounded = if is_rounded { f64::from(wanted as f32) } else { wanted };
         if (exact || !got.is_finite() || !rounded.is_finite())
             && got != rounded
             && !(got.is_nan() && wanted.is_nan())
@@ -154,6 +155,7 @@ fn compare(
 fn as_f64(scalar: Scalar) -> f64 {
     match scalar {
         Scalar::F32(value) => value.into(),
+        Scalar::F64(value) => value,
         Scalar::I32(value) => value.into(),
         Scalar::I64(value) => value as f64,
         Scalar::Bool(value) => value.into(),
@@ -168,7 +170,7 @@ fn values(tensor: &Tensor) -> impl Iterator<Item = f64> {
 /// Whether a fair part of an output is neither zero nor NaN nor infinite, and so would show a fault.
 fn is_telling(tensor: &Tensor) -> bool {
     let telling = values(tensor).filter(|value| value.is_normal()).count();
-    tensor.dtype() != DType::F32 || 4 * telling as i64 >= tensor.shape().iter().product()
+    !tensor.dtype().is_float() || 4 * telling as i64 >= tensor.shape().iter().product()
 }
 
 fn sample_positions(shape: &[i64], rng: &mut Rng) -> Vec<usize> {
@@ -247,7 +249,7 @@ fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
 fn never_rounds(func: &Func, largest: i32) -> bool {
     let limits = func.tensors.iter().zip(random::index_limits(func, &[]));
     let bounds = limits.map(|(tensor, limit)| match tensor.dtype {
-        DType::F32 => largest.into(),
+        DType::F32 | DType::F64 => largest.into(),
         _ => limit.unwrap_or(random::SMALL) as f64,
     });
     let mut bounds: Vec<f64> = bounds.collect();

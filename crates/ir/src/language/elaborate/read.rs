@@ -103,7 +103,8 @@ impl<'a> Builder<'a> {
     /// A subscript that is known only when the function runs.
     pub(super) fn position(&mut self, term: &'a Term) -> Result<Expr> {
         match self.type_of(term)? {
-            Type::Fixed(dtype @ (DType::F32 | DType::Bool)) => {
+            ty @ (Type::Real | Type::Fixed(DType::F32 | DType::F64 | DType::Bool)) => {
+                let dtype = ty.natural();
                 Err(Error::new(&term.span, format!("a subscript must be an integer, not {dtype}"))
                     .help(format!("convert it with `i64({})`", self.quote(term))))
             }

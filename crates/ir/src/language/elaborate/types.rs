@@ -1,4 +1,4 @@
-//! Finds the type of a term from its leaves. Whole numbers and indices leave it open.
+//! Finds the type of a term from its leaves. Literals and indices leave it open.
 
 use super::index::is_whole;
 use super::{Builder, Error, Kind, Result, Term};
@@ -11,6 +11,8 @@ pub(super) enum Type {
     Whole,
     /// Made of those and indices.
     Index,
+    /// A float of either width: made of those, decimals and the functions that take floats.
+    Real,
     Fixed(DType),
 }
 
@@ -18,7 +20,7 @@ impl Type {
     /// The type that the term takes when its surroundings ask for none.
     pub fn natural(self) -> DType {
         match self {
-            Self::Whole => DType::F32,
+            Self::Whole | Self::Real => DType::F32,
             Self::Index => DType::I64,
             Self::Fixed(dtype) => dtype,
         }
@@ -32,7 +34,9 @@ impl Type {
             Self::Fixed(DType::Bool) => 2,
             Self::Fixed(DType::I32) => 3,
             Self::Fixed(DType::I64) => 4,
-            Self::Fixed(DType::F32) => 5,
+            Self::Real => 5,
+            Self::Fixed(DType::F32) => 6,
+            Self::Fixed(DType::F64) => 7,
         }
     }
 
@@ -61,13 +65,14 @@ impl Builder<'_> {
                 Type::Fixed(DType::Bool)
             }
             Kind::Unary(UnaryOp::Neg | UnaryOp::Abs) => self.type_of(&operands[0])?,
-            Kind::Number(_) | Kind::Bound | Kind::Unary(_) | Kind::Binary(BinaryOp::Pow) => {
-                Type::Fixed(DType::F32)
+            Kind::Bound => Type::Fixed(DType::F32),
+            Kind::Number(_) | Kind::Unary(_) | Kind::Binary(BinaryOp::Pow) => {
+                self.common_type(operands)?.join(Type::Real)
             }
             Kind::Binary(BinaryOp::Div) => {
                 match (self.type_of(&operands[0])?, self.type_of(&operands[1])?) {
                     (dividend @ (Type::Whole | Type::Index), Type::Whole) => dividend,
-                    _ => Type::Fixed(DType::F32),
+                    (dividend, divisor) => dividend.join(divisor).join(Type::Real),
                 }
             }
             Kind::Binary(_) | Kind::Remainder | Kind::Reduce(..) => self.common_type(operands)?,
@@ -84,6 +89,7 @@ impl Builder<'_> {
         let text = self.quote(term);
         let found = match ty {
             Type::Fixed(dtype) if dtype != wanted => dtype.to_string(),
+            Type::Real if !wanted.is_float() => ty.natural().to_string(),
             Type::Whole | Type::Index if wanted == DType::Bool && !matches!(text, "0" | "1") => {
                 "a number".into()
             }

@@ -22,7 +22,7 @@ impl<'a> Builder<'a> {
         let ty = self.type_of(term)?;
         self.check_type(term, ty, dtype)?;
         self.check_operator(term, dtype)?;
-        if !matches!(ty, Type::Fixed(_))
+        if matches!(ty, Type::Whole | Type::Index)
             && let Some(value) = self.index_value(term, dtype)
         {
             return Ok(value);
@@ -32,7 +32,7 @@ impl<'a> Builder<'a> {
 
     /// Arithmetic on indices stays an [`Index`], so that its range is known to later passes.
     fn index_value(&self, term: &Term, dtype: DType) -> Option<Expr> {
-        if matches!(term.kind, Kind::Number(_)) || (dtype == DType::F32 && divides(term)) {
+        if matches!(term.kind, Kind::Number(_)) || (dtype.is_float() && divides(term)) {
             return None;
         }
         self.index(term).ok().map(|index| convert(index, dtype))
@@ -48,10 +48,11 @@ impl<'a> Builder<'a> {
             Kind::Dimension(_) | Kind::Index(_) | Kind::Remainder => {
                 convert(self.index(term)?, dtype)
             }
-            Kind::Binary(BinaryOp::Div) if dtype != DType::F32 => convert(self.index(term)?, dtype),
+            Kind::Binary(BinaryOp::Div) if !dtype.is_float() => convert(self.index(term)?, dtype),
             Kind::Read(name, fill) => self.read(name, fill.as_deref(), term)?,
             Kind::Unary(op) => match (op, self.value(&operands[0], dtype)?) {
                 (UnaryOp::Neg, Expr::Const(Scalar::F32(value))) => Expr::float(-value),
+                (UnaryOp::Neg, Expr::Const(Scalar::F64(value))) => Expr::number(dtype, -value),
                 (_, operand) => Expr::unary(*op, operand),
             },
             Kind::Binary(op) => self.binary(*op, term, dtype)?,
@@ -94,6 +95,7 @@ impl<'a> Builder<'a> {
     fn cast(&mut self, operand: &'a Term, dtype: DType) -> Result<Expr> {
         let from = match self.type_of(operand)? {
             Type::Whole if dtype != DType::Bool => dtype,
+            Type::Real if dtype.is_float() => dtype,
             ty => ty.natural(),
         };
         let value = self.value(operand, from)?;
@@ -136,11 +138,10 @@ fn convert(index: Index, dtype: DType) -> Expr {
 }
 
 fn number(text: &str, dtype: DType) -> Option<Scalar> {
+    let fits = |value: &Scalar| !value.as_float().is_some_and(f64::is_infinite) || text == "inf";
     match dtype {
-        DType::F32 => {
-            let fits = |value: &f32| !value.is_infinite() || text == "inf";
-            text.parse().ok().filter(fits).map(Scalar::F32)
-        }
+        DType::F32 => text.parse().ok().map(Scalar::F32).filter(fits),
+        DType::F64 => text.parse().ok().map(Scalar::F64).filter(fits),
         DType::I32 => text.parse().ok().map(Scalar::I32),
         DType::I64 => text.parse().ok().map(Scalar::I64),
         DType::Bool => Some(Scalar::Bool(text == "1")),

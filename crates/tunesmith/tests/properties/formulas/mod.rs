@@ -52,6 +52,7 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
                 }
                 Data::F32(floats)
             }
+            DType::F64 => Data::F64(values.iter().map(|&value| value as f64).collect()),
             DType::I32 => Data::I32(values.iter().map(|&value| value as i32).collect()),
             DType::I64 => Data::I64(values),
             DType::Bool => Data::Bool(values.iter().map(|&value| value > 0).collect()),
