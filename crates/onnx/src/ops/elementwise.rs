@@ -23,7 +23,7 @@ pub fn map_wrapping(call: &mut Call, formula: fn(Expr) -> Expr) -> Result<Outcom
 }
 
 /// The axes that the operands broadcast to, and the element of each there.
-fn aligned(operands: &[Operand]) -> Result<(Axes, Vec<Expr>)> {
+pub fn aligned(operands: &[Operand]) -> Result<(Axes, Vec<Expr>)> {
     let shape = operands.iter().try_fold(vec![], |shape, x| broadcast_shape(&shape, x.shape))?;
     let axes = Axes::new(&shape);
     let elements = operands.iter().map(|x| x.broadcast(&axes)).collect::<Result<_>>()?;
@@ -41,30 +41,6 @@ pub fn arithmetic(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
     let element = call.input(0, "A")?.element;
     let op = if op == BinaryOp::Div && element.carrier() != F32 { BinaryOp::Quotient } else { op };
     zip(call, |a, b| wrapped(Expr::binary(op, a, b), element))
-}
-
-/// Combines any number of inputs, in a balanced tree.
-fn combined(call: &mut Call, op: BinaryOp) -> Result<(Axes, Expr)> {
-    fn tree(op: BinaryOp, terms: &[Expr]) -> Expr {
-        match terms.split_at(terms.len().div_ceil(2)) {
-            ([only], []) => only.clone(),
-            (low, high) => Expr::binary(op, tree(op, low), tree(op, high)),
-        }
-    }
-    let dtype = call.input(0, "X0")?.dtype;
-    let operands = (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), dtype));
-    let (axes, terms) = aligned(&operands.collect::<Result<Vec<_>>>()?)?;
-    Ok((axes, tree(op, &terms)))
-}
-
-pub fn variadic(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
-    let (axes, body) = combined(call, op)?;
-    call.result(axes, body)
-}
-
-pub fn mean(call: &mut Call) -> Result<Outcome> {
-    let (axes, total) = combined(call, BinaryOp::Add)?;
-    call.result(axes, total / float(call.node.input.len() as f32))
 }
 
 pub fn choose(call: &mut Call) -> Result<Outcome> {

@@ -30,6 +30,7 @@ mod slicing;
 mod table;
 mod terms;
 mod transposed;
+mod variadic;
 mod window;
 
 pub use self::table::OPERATORS;

@@ -1,4 +1,4 @@
-//! Operators that take parts of a tensor, or join tensors.
+//! Operators that take parts of a tensor.
 
 use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
@@ -90,34 +90,6 @@ pub fn joined(call: &mut Call, name: &str, parts: &[TensorId], axis: usize) -> R
     let (axes, parts) = (Axes::new(&whole), (0..).zip(parts).map(part).collect::<Vec<_>>());
     let body = choose_part(&parts, axis, &axes);
     call.stage(name, axes, body)
-}
-
-pub fn concat(call: &mut Call) -> Result<Outcome> {
-    let first = call.input(0, "X0")?;
-    let Some(axis) = call.int("axis")? else { refuse!("attribute `axis` is missing") };
-    let axis = axis_position(axis, first.shape.len())?;
-    let across =
-        |shape: &[i64]| (shape.get(..axis).map(Vec::from), shape.get(axis + 1..).map(Vec::from));
-
-    let (mut parts, mut length) = (Vec::new(), 0i64);
-    for position in 0..call.node.input.len() {
-        let name = format!("X{position}");
-        let shape = &call.input(position, &name)?.shape;
-        let agree = across(shape) == across(&first.shape);
-        require!(agree, "shapes {:?} and {shape:?} cannot be joined on axis {axis}", first.shape);
-        if shape[axis] > 0 {
-            parts.push((length, call.typed(position, &name, first.dtype)?));
-            length = length.saturating_add(shape[axis]);
-        }
-    }
-    if parts.is_empty() {
-        return Ok(Outcome::Input(0));
-    }
-    let mut shape = first.shape.clone();
-    shape[axis] = length;
-    let axes = Axes::new(&shape);
-    let body = choose_part(&parts, axis, &axes);
-    call.result(axes, body)
 }
 
 /// A binary search among operands, each given with where it starts along `axis`.

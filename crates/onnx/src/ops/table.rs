@@ -2,10 +2,11 @@
 
 use tunesmith_ir::{BinaryOp, ReduceOp};
 
-use super::elementwise::{arithmetic, map, map_wrapping, variadic, zip};
+use super::elementwise::{arithmetic, map, map_wrapping, zip};
 use super::recurrent::Cell;
 use super::reduce::{Kind, over_axes};
 use super::terms::*;
+use super::variadic::{concat, mean, variadic};
 use super::*;
 
 /// A row is a name, how the operator runs, its definition, and any limits worth stating.
@@ -52,7 +53,7 @@ operators! {
     Clip Kernel elementwise::clip;
     Col2Im Kernel transposed::col2im, "floats only";
     Compress Routine selection::compress;
-    Concat Kernel slicing::concat;
+    Concat Kernel concat;
     Constant Import generate::constant, "no strings or sparse tensors";
     ConstantOfShape Kernel generate::constant_of_shape;
     Conv Kernel window::conv;
@@ -124,7 +125,7 @@ operators! {
     Max Kernel |call| variadic(call, BinaryOp::Max);
     MaxPool Kernel pool::max_pool;
     MaxUnpool Routine scatter::max_unpool;
-    Mean Kernel elementwise::mean;
+    Mean Kernel mean;
     MeanVarianceNormalization Kernel normalize::mean_variance;
     MelWeightMatrix Routine signal::mel_weight_matrix;
     Min Kernel |call| variadic(call, BinaryOp::Min);
