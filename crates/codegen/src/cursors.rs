@@ -133,7 +133,7 @@ impl Planner<'_> {
                     self.collect(then, needs);
                     self.collect(otherwise, needs);
                 }
-                Stmt::Tile { body, .. } => self.collect(body, needs),
+                Stmt::Tile { body, .. } | Stmt::Flagged(body) => self.collect(body, needs),
                 Stmt::Sync(_) => {}
             }
         }

@@ -17,11 +17,19 @@ pub fn kernel<M: Machine>(
     if kernel.lanes as i64 != machine.isa().lanes() {
         return Err(Error::Lanes(kernel.lanes, machine.isa()));
     }
-    let (entry, arguments, mut frame) = machine.enter();
+    let (entry, arguments, mut frame) = machine.enter(kernel.may_flush);
     let (scopes, buffers) = cursors::plan(kernel, M::SCALAR_REGISTERS, &mut frame);
-    let scopes = scopes.into_iter();
-    let mut emitter =
-        Emitter { machine, routine, kernel, frame, scopes, known: Vec::new(), accumulators: 0 };
+    let (scopes, flag) = (scopes.into_iter(), arguments.flag);
+    let mut emitter = Emitter {
+        machine,
+        routine,
+        kernel,
+        frame,
+        flag,
+        scopes,
+        known: Vec::new(),
+        accumulators: 0,
+    };
     emitter.find_buffers(&buffers, &arguments);
     emitter.grid(&arguments)?;
     emitter.machine.leave(emitter.frame);
@@ -33,6 +41,7 @@ struct Emitter<'a, M> {
     routine: &'a Routine,
     kernel: &'a Kernel,
     frame: Frame,
+    flag: Home,
     /// Those of the loops still to come.
     scopes: std::vec::IntoIter<Scope>,
     /// The cursors of the enclosing loops, innermost last.
@@ -97,6 +106,13 @@ impl<M: Machine> Emitter<'_, M> {
                 Stmt::Sync(_) => unreachable!("only a GPU has blocks of threads"),
                 Stmt::For { var, start, end, body } => self.serial_loop(*var, start, end, body)?,
                 Stmt::If { test, then, otherwise } => self.branch(test, then, otherwise)?,
+                Stmt::Flagged(body) => {
+                    let done = self.machine.new_label();
+                    self.machine.jump_if_less(self.flag, Limit::Constant(1), true, done);
+                    self.machine.combine(self.flag, &[], 0);
+                    self.body(body)?;
+                    self.machine.place_label(done);
+                }
                 Stmt::Tile { count, body } => {
                     if *count > self.machine.isa().accumulators() {
                         return Err(Error::Accumulators(*count, self.machine.isa()));

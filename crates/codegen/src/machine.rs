@@ -145,6 +145,8 @@ pub enum Instruction {
     Prefetch(Place),
     /// The lanes that failed.
     Fail,
+    /// A mask. Makes [`Arguments::flag`] non-zero if any of its lanes is true.
+    Flag,
 }
 
 impl Instruction {
@@ -152,7 +154,7 @@ impl Instruction {
         use Instruction::*;
         !matches!(
             self,
-            Store(..) | StoreMasked(_) | StoreLanes(..) | Scatter(..) | Prefetch(_) | Fail
+            Store(..) | StoreMasked(_) | StoreLanes(..) | Scatter(..) | Prefetch(_) | Fail | Flag
         )
     }
 
@@ -184,6 +186,8 @@ pub struct Arguments {
     pub scratch: Home,
     pub begin: Home,
     pub end: Home,
+    /// Zero at first, and never negative.
+    pub flag: Home,
 }
 
 /// The stack frame, handed out from the bottom.
@@ -226,7 +230,7 @@ pub trait Machine {
     fn needs_spare(&self, instruction: &Instruction) -> bool;
 
     /// Starts a kernel, and returns its position in the code.
-    fn enter(&mut self) -> (usize, Arguments, Frame);
+    fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame);
     fn leave(&mut self, frame: Frame);
 
     fn new_label(&mut self) -> Label;

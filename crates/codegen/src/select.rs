@@ -160,6 +160,7 @@ impl<M: Machine> Selector<'_, M> {
                 let place = self.place(address, dtype);
                 self.run(Instruction::Prefetch(place), &[])
             }
+            Op::Flag(mask) => self.run(Instruction::Flag, &[get(mask)]),
             Op::Fail(mask) => self.run(Instruction::Fail, &[get(mask)]),
         })
     }

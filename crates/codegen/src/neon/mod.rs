@@ -38,12 +38,13 @@ const SP: u8 = 31;
 const ARGUMENTS: [i32; 4] = [0, 8, 16, 24];
 const CALLER_FPCR: i32 = 32;
 const FAILED: i32 = 40;
-const FIXED_FRAME: i32 = 48;
+const FLAG: i32 = 48;
+const FIXED_FRAME: i32 = 64;
 
-/// The number of the floating-point control register, and its value in a kernel: rounding to
-/// nearest, and subnormals flushed.
+/// The number of the floating-point control register, and its bit that flushes subnormals. With no
+/// bit set, it rounds to nearest.
 const FPCR: u32 = 0x5a20;
-const KERNEL_FPCR: i64 = 1 << 24;
+const FLUSH: i64 = 1 << 24;
 
 /// Whether a load or store of so many bytes can have this offset.
 fn reaches(offset: i64, bytes: i64) -> bool {
@@ -196,7 +197,7 @@ impl Machine for Neon {
         matches!(instruction, Alu(crate::machine::Alu::Unordered) | LoadMasked(_) | Gather(_))
     }
 
-    fn enter(&mut self) -> (usize, Arguments, Frame) {
+    fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame) {
         self.outposts.clear();
         self.code.align(64);
         let entry = self.code.position();
@@ -212,13 +213,14 @@ impl Machine for Neon {
         let homes = ARGUMENTS.map(Home::Frame);
         homes.into_iter().zip(0..).for_each(|(home, from)| self.write(home, from));
         asm!(self.code; mrs x16, FPCR; stp x16, xzr, [sp, CALLER_FPCR]);
-        self.set(16, KERNEL_FPCR);
+        self.set(16, if flush_subnormals { FLUSH } else { 0 });
         asm!(self.code; msr FPCR, x16);
         self.code.fence();
-        let [buffers, scratch, begin, end] = homes;
+        let ([buffers, scratch, begin, end], flag) = (homes, Home::Frame(FLAG));
+        self.combine(flag, &[], 0);
         (
             entry,
-            Arguments { buffers, scratch, begin, end },
+            Arguments { buffers, scratch, begin, end, flag },
             Frame { top: FIXED_FRAME, peak: FIXED_FRAME },
         )
     }

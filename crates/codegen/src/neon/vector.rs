@@ -2,7 +2,7 @@
 
 use tunesmith_ir::DType;
 
-use super::{FAILED, Neon, is_scaled};
+use super::{FAILED, FLAG, Neon, is_scaled};
 use crate::machine::{Alu, Home, Instruction, Machine, Memory, Operands, Place, Vreg};
 
 /// As the size of an access, this allows only the short offsets that a prefetch can have.
@@ -202,12 +202,15 @@ impl Neon {
                 let (base, offset) = self.address(place, NEVER_SCALED);
                 asm!(self.code; prfum 0, [XSP(base), offset as i32]);
             }
-            Instruction::Fail => {
-                self.read(Home::Frame(FAILED), 16);
+            Instruction::Fail | Instruction::Flag => {
+                let slot = if matches!(instruction, Instruction::Fail) { FAILED } else { FLAG };
+                self.read(Home::Frame(slot), 16);
                 for half in 0..2 {
                     asm!(self.code; umov x17, V(a).D[half]; orr x16, x16, x17);
                 }
-                self.write(Home::Frame(FAILED), 16);
+                // Both halves are folded into the low one, so that the flag is not negative.
+                asm!(self.code; orr x16, x16, x16, lsr 32; mov w16, w16);
+                self.write(Home::Frame(slot), 16);
             }
         }
         if !instruction.has_result() && !matches!(instruction, Instruction::Prefetch(_)) {

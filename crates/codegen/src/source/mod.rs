@@ -167,6 +167,9 @@ impl Writer<'_> {
         for line in self.dialect.open(launch, &named.collect::<Vec<_>>()) {
             self.line(line);
         }
+        if kernel.any_op(|op| matches!(op, Op::Flag(_))) {
+            self.line("i32 flagged = 0;");
+        }
         self.digits(&kernel.grid, "item");
         self.digits(&kernel.threads, "thread");
         self.body(&kernel.body);
@@ -214,6 +217,12 @@ impl Writer<'_> {
                         self.line("} else {");
                         self.body(otherwise);
                     }
+                    self.line("}");
+                }
+                Stmt::Flagged(body) => {
+                    self.line("if (flagged) {");
+                    self.line("flagged = 0;");
+                    self.body(body);
                     self.line("}");
                 }
                 Stmt::Tile { body, .. } => {

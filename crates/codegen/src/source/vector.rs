@@ -190,6 +190,7 @@ impl Writer<'_> {
             Op::Prefetch(ref address) => {
                 format!("__builtin_prefetch(&{});", self.element(values, address, "0"))
             }
+            Op::Flag(value) => format!("EACH_LANE flagged |= {};", values.lane(value, "l")),
             Op::Fail(value) => format!("EACH_LANE failed |= {};", values.lane(value, "l")),
             _ => unreachable!("{op:?} is for a GPU"),
         }

@@ -66,12 +66,15 @@ const ARGUMENTS: [i32; 4] = [0, 8, 16, 24];
 const CALLER_STACK: i32 = 32;
 const CALLER_MXCSR: i32 = 40;
 const FAILED: i32 = 44;
+const FLAG: i32 = 48;
 /// Three vectors, through which lanes reach scalar registers.
 const STAGING: [i32; 3] = [64, 128, 192];
 const FIXED_FRAME: i32 = 256;
 
-/// Exceptions masked, rounding to nearest, and subnormals flushed on input and output.
-const KERNEL_MXCSR: i32 = 0x9fc0;
+/// Exceptions masked, and rounding to nearest.
+const KERNEL_MXCSR: i32 = 0x1f80;
+/// The bits that flush subnormals, on output and on input.
+const FLUSH: i32 = 0x8040;
 
 fn frame(offset: i32) -> MemoryOperand {
     MemoryOperand::with_base_displ(RSP, offset.into())
@@ -173,7 +176,7 @@ impl Machine for X86 {
         }
     }
 
-    fn enter(&mut self) -> (usize, Arguments, Frame) {
+    fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame) {
         self.fixed_masks.clear();
         self.assembler.align(64);
         let entry = self.assembler.position();
@@ -186,12 +189,14 @@ impl Machine for X86 {
         let homes = ARGUMENTS.map(Home::Frame);
         homes.into_iter().zip([RDI, RSI, RDX, RCX]).for_each(|(home, from)| self.write(home, from));
         emit!(self, VEX_Vstmxcsr_m32, frame(CALLER_MXCSR));
-        emit!(self, Mov_rm32_imm32, frame(STAGING[0]), KERNEL_MXCSR);
+        let mxcsr = if flush_subnormals { KERNEL_MXCSR | FLUSH } else { KERNEL_MXCSR };
+        emit!(self, Mov_rm32_imm32, frame(STAGING[0]), mxcsr);
         emit!(self, VEX_Vldmxcsr_m32, frame(STAGING[0]));
         emit!(self, Mov_rm32_imm32, frame(FAILED), 0);
-        let [buffers, scratch, begin, end] = homes;
+        let ([buffers, scratch, begin, end], flag) = (homes, Home::Frame(FLAG));
+        self.combine(flag, &[], 0);
         let frame = Frame { top: FIXED_FRAME, peak: FIXED_FRAME };
-        (entry, Arguments { buffers, scratch, begin, end }, frame)
+        (entry, Arguments { buffers, scratch, begin, end, flag }, frame)
     }
 
     fn leave(&mut self, used: Frame) {

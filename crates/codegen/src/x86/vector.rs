@@ -8,7 +8,7 @@ use iced_x86::Register::{EAX, EDX, K1, K2, K3, K4, K5, K6, K7, XMM0, YMM0, ZMM0}
 use iced_x86::{Code, IcedError, Instruction as Encoded, MemoryOperand, Register};
 use tunesmith_ir::Isa;
 
-use super::{FAILED, X86, frame};
+use super::{FAILED, FLAG, X86, frame};
 use crate::machine::{Alu, Instruction, Machine, Memory, Operands, Place, Vreg};
 
 /// Round to nearest, with no exception for an inexact result.
@@ -224,12 +224,13 @@ impl X86 {
                 self.store_under(mask, place, a);
             }
             Instruction::Prefetch(place) => emit!(self, Prefetcht1_m8, self.address(place)),
-            Instruction::Fail => {
+            Instruction::Fail | Instruction::Flag => {
                 match avx2 {
                     true => emit!(self, VEX_Vmovmskps_r32_ymm, EAX, a),
                     false => emit!(self, VEX_Kmovw_r32_kr, EAX, self.computed_mask(a)),
                 }
-                emit!(self, Or_rm32_r32, frame(FAILED), EAX);
+                let slot = if matches!(instruction, Instruction::Fail) { FAILED } else { FLAG };
+                emit!(self, Or_rm32_r32, frame(slot), EAX);
             }
             Instruction::IntDivide(divisor) => self.divide_lanes(divisor, operands),
             Instruction::Quotient => self.quotient_lanes(operands),

@@ -70,6 +70,8 @@ pub enum Op {
     Prefetch(Address),
     /// Makes the kernel report a bad lookup if any lane is true.
     Fail(Value),
+    /// Raises the flag that [`Stmt::Flagged`](super::Stmt::Flagged) tests, if any lane is true.
+    Flag(Value),
 }
 
 /// An integer for each lane: one of the kernel's bases, plus constants.
@@ -132,7 +134,7 @@ impl Op {
             Self::Store(ref address, value, mask) => [address.indirect, Some(value), mask],
             Self::Unary(_, a) | Self::Divide(a, _) | Self::Cast(a) => [Some(a), None, None],
             Self::Across(_, a) | Self::Set(_, a) | Self::Fail(a) => [Some(a), None, None],
-            Self::Permute(a, _) => [Some(a), None, None],
+            Self::Permute(a, _) | Self::Flag(a) => [Some(a), None, None],
             Self::Binary(_, a, b) | Self::Unzip { a, b, .. } => [Some(a), Some(b), None],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
         };
@@ -154,6 +156,7 @@ impl Op {
             | Self::Across(_, a)
             | Self::Set(_, a)
             | Self::Fail(a)
+            | Self::Flag(a)
             | Self::Permute(a, _) => [Some(a), None, None],
             Self::Binary(_, a, b) | Self::Unzip { a, b, .. } => [Some(a), Some(b), None],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
@@ -165,7 +168,7 @@ impl Op {
     /// Whether it runs for what it does, and has no result.
     pub fn is_effect(&self) -> bool {
         use Op::*;
-        matches!(self, Set(..) | Store(..) | Copy { .. } | Prefetch(_) | Fail(_))
+        matches!(self, Set(..) | Store(..) | Copy { .. } | Prefetch(_) | Fail(_) | Flag(_))
     }
 }
 

@@ -1,7 +1,8 @@
 //! The loop IR: what a schedule lowers to and a back end reads.
 //!
-//! Loops and branches are scalar and depend only on loop variables. All data flows through
-//! [`Block`]s of straight-line vector code, and from block to block through memory or accumulators.
+//! Loops and branches are scalar, and all but [`Stmt::Flagged`] depend only on loop variables. All
+//! data flows through [`Block`]s of straight-line vector code, and from block to block through memory
+//! or accumulators.
 
 mod block;
 mod print;
@@ -65,6 +66,8 @@ pub struct Kernel {
     pub phase: Phase,
     /// The lanes of every value.
     pub lanes: usize,
+    /// Whether subnormals may count as zero, which spares some processors a slow path.
+    pub may_flush: bool,
     /// The name and the possible values of each variable, by position.
     pub names: Vec<String>,
     pub ranges: Vec<Interval>,
@@ -98,6 +101,8 @@ pub enum Stmt {
         count: usize,
         body: Vec<Stmt>,
     },
+    /// If [`Op::Flag`] has raised the flag, lowers it and runs these. Only a CPU has the flag.
+    Flagged(Vec<Stmt>),
     Sync(Sync),
 }
 
@@ -197,7 +202,9 @@ pub fn for_each_block<'a>(body: &'a [Stmt], visit: &mut impl FnMut(&'a Block)) {
         match stmt {
             Stmt::Block(block) => visit(block),
             Stmt::Sync(_) => {}
-            Stmt::For { body, .. } | Stmt::Tile { body, .. } => for_each_block(body, visit),
+            Stmt::For { body, .. } | Stmt::Tile { body, .. } | Stmt::Flagged(body) => {
+                for_each_block(body, visit)
+            }
             Stmt::If { then, otherwise, .. } => {
                 for_each_block(then, visit);
                 for_each_block(otherwise, visit);

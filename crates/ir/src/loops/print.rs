@@ -39,6 +39,9 @@ impl Display for Printer<'_> {
         let kernel = self.kernel;
         let when = if kernel.phase == Phase::Load { " at load" } else { "" };
         write!(f, "kernel {}{when}, {} lanes", kernel.name, kernel.lanes)?;
+        if kernel.may_flush {
+            write!(f, ", may flush subnormals")?;
+        }
         for var in &kernel.grid {
             write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
         }
@@ -86,6 +89,10 @@ impl Printer<'_> {
                         self.body(f, otherwise, depth + 1)?;
                     }
                 }
+                Stmt::Flagged(body) => {
+                    writeln!(f, "{indent}if flagged:")?;
+                    self.body(f, body, depth + 1)?;
+                }
                 Stmt::Tile { count, body } => {
                     writeln!(f, "{indent}tile of {count} accumulators:")?;
                     self.body(f, body, depth + 1)?;
@@ -127,6 +134,7 @@ impl Printer<'_> {
                 }
                 Op::Prefetch(address) => format!("prefetch {}", self.address(address)),
                 Op::Fail(a) => format!("fail if {a}"),
+                Op::Flag(a) => format!("flag if {a}"),
             };
             match inst.op.is_effect() {
                 true => writeln!(f, "{indent}{text}")?,

@@ -44,6 +44,7 @@ impl Verifier<'_> {
     fn body(&mut self, body: &[Stmt], tile: Option<usize>) -> Result<(), String> {
         body.iter().try_for_each(|stmt| match stmt {
             Stmt::Block(block) => self.block(block, tile.unwrap_or(0)),
+            Stmt::Flagged(body) => self.body(body, tile),
             Stmt::Sync(_) => require(!self.diverged, "only some threads reach a barrier"),
             Stmt::For { var, start, end, body } => {
                 require(!self.bound.contains(var), "a loop reuses an enclosing loop's variable")?;
@@ -154,7 +155,9 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
             Op::Load(_, mask) => is_mask(mask),
             Op::Copy { exists, inside, .. } => is_mask(exists) && is_mask(inside),
             Op::Store(_, value, mask) => same(value) && is_mask(mask),
-            Op::Unary(UnaryOp::Not, a) | Op::Fail(a) => same(a) && inst.dtype == DType::Bool,
+            Op::Unary(UnaryOp::Not, a) | Op::Fail(a) | Op::Flag(a) => {
+                same(a) && inst.dtype == DType::Bool
+            }
             Op::Unary(UnaryOp::Neg | UnaryOp::Abs, a) | Op::Across(_, a) | Op::Set(_, a) => same(a),
             Op::Unary(_, a) => same(a) && inst.dtype == DType::F32,
             Op::Binary(op, a, b) if op.is_comparison() => {
@@ -189,6 +192,7 @@ mod tests {
             name: "copy".into(),
             phase: Phase::Run,
             lanes: 8,
+            may_flush: false,
             names: vec!["i".into()],
             ranges: vec![Interval::below(8)],
             bases: vec![Index::from(Var(0)) * 8],

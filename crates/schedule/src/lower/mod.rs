@@ -43,6 +43,7 @@ pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
             name: program.name(tensor).into(),
             phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
             lanes: isa.lanes() as usize,
+            may_flush: true,
             names: program.names.clone(),
             ranges: program.ranges.clone(),
             bases: Vec::new(),
