@@ -1,6 +1,8 @@
 //! Every call that is particular to an operating system. Only Linux is tested; elsewhere the
 //! hints do nothing.
 
+mod memory_limit;
+
 use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
@@ -70,21 +72,9 @@ pub(crate) fn cache_bytes(level: u8) -> Option<i64> {
     })
 }
 
-/// The bytes of memory that the machine has, or fewer if this process's cgroup sets a limit.
+/// The bytes of memory and swap that the machine has, or fewer if this process's cgroup sets a limit.
 pub fn memory_bytes() -> Option<u64> {
-    let read = |path: &Path| fs::read_to_string(path).ok();
-    let table = read("/proc/meminfo".as_ref())?;
-    let entry = |name: &str| -> Option<u64> {
-        let line = table.lines().find_map(|line| line.strip_prefix(name))?;
-        line.split_whitespace().next()?.parse().ok()
-    };
-    let (physical, swap) = (entry("MemTotal:")? << 10, entry("SwapTotal:").unwrap_or(0) << 10);
-    let groups = read("/proc/self/cgroup".as_ref()).unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let limits = Path::new(own).ancestors().filter_map(|group| {
-        read(&Path::new("/sys/fs/cgroup").join(group).join("memory.max"))?.trim().parse().ok()
-    });
-    Some(limits.fold(physical, u64::min) + swap)
+    memory_limit::under(Path::new("/"))
 }
 
 /// The last core's ID register. On a chip with two kinds of core, the last is one of the faster.
