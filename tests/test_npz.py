@@ -61,3 +61,16 @@ def test_a_lone_array_cannot_stand_for_two_inputs(tunesmith, archive, tmp_path):
     model = save(build_model([make_node("Mul", list(inputs), ["y"])], inputs, {}), tmp_path)
     save_alone(archive, PIXELS)
     assert "pixels, mask" in tunesmith.refusal("run", model, "--inputs", archive)
+
+
+def test_a_lone_output_is_written_as_npy(tunesmith, model, archive, tmp_path):
+    np.savez(archive, **INPUTS)
+    tunesmith.call("run", model, "--inputs", archive, "--outputs", tmp_path / "o.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "o.npy"), np.maximum(PIXELS, 0), strict=True)
+
+
+def test_two_outputs_do_not_fit_an_npy(tunesmith, tmp_path):
+    source = tmp_path / "two.te"
+    source.write_text("def two(A: f32[2]) -> Y, Z { Y[i] = A[i]\n Z[i] = -A[i] }")
+    assert "Y, Z" in tunesmith.refusal("run", source, "--outputs", tmp_path / "o.npy")
+    assert not (tmp_path / "o.npy").exists()

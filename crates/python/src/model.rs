@@ -60,6 +60,7 @@ impl Settings<'_> {
         options.device = self.device;
         options.threads = self.threads;
         options.pin = self.pin;
+        options.require_database = self.db.is_some();
         options.database = self.db.or(options.database);
         options.records = self.records;
         options.dims = self.dims;

@@ -16,8 +16,9 @@ use crate::model::{Model, Settings};
 use crate::search::{Alarm, Choice};
 use crate::session::SIGNAL_PERIOD;
 
-/// What a main thread has, on which the command line runs the same passes.
-const STACK_BYTES: usize = 8 << 20;
+/// Enough that the tuner stays on this stack. It would move to another, where Python cannot run a
+/// user's searcher.
+const STACK_BYTES: usize = 64 << 20;
 
 /// The attributes of `tunesmith._settings.Effort`.
 #[derive(FromPyObject)]

@@ -1,6 +1,7 @@
 //! Adding records and finding them again.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rusqlite::{
     Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior, params,
@@ -21,7 +22,12 @@ pub struct Database {
 impl Database {
     /// Opens for reading only. A missing or empty file is a database with no records.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::new(path, open::for_reading(path))
+        Self::open_with_patience(path, open::PATIENCE)
+    }
+
+    /// The same, but it and each later query wait only so long for another process's lock.
+    pub fn open_with_patience(path: &Path, patience: Duration) -> Result<Self, Error> {
+        Self::new(path, open::for_reading(path, patience))
     }
 
     /// Opens for reading and writing, and creates the file and its folders if they are missing.
@@ -169,6 +175,22 @@ impl Database {
         let winners =
             keys.into_iter().map(|key| Ok(self.winner(&key, exact_only)?.map(|own| (key, own))));
         winners.filter_map(Result::transpose).collect()
+    }
+
+    /// The keys under which a task has a winner of any kind.
+    pub fn winner_keys(&self, task: &str) -> Result<Vec<Key>, Error> {
+        self.rows(
+            "SELECT DISTINCT device, isa, threads FROM winners WHERE task = ? ORDER BY 1, 2, 3",
+            [task],
+            |row| {
+                let threads = row.get::<_, u32>(2)? as usize;
+                Ok(Key { task: task.into(), device: row.get(0)?, isa: row.get(1)?, threads })
+            },
+        )
+    }
+
+    pub fn has_winners(&self) -> Result<bool, Error> {
+        Ok(!self.rows("SELECT 1 FROM winners LIMIT 1", [], |_| Ok(()))?.is_empty())
     }
 
     /// The least time on record for a schedule.

@@ -28,6 +28,8 @@ pub enum Cause {
     Damaged(String),
     #[error("none of its lines is a record, as `tunesmith db export` writes them (line {0}: {1})")]
     NoRecords(usize, String),
+    #[error("the file holds no record")]
+    Empty,
     #[error("the disk is full or has failed ({0}); what was saved before is intact")]
     Disk(String),
     #[error("the file or its folder cannot be written to")]
@@ -45,7 +47,11 @@ impl Error {
     pub fn is_refusal(&self) -> bool {
         matches!(
             self.cause,
-            Cause::Foreign | Cause::Newer(_) | Cause::Damaged(_) | Cause::NoRecords(..)
+            Cause::Foreign
+                | Cause::Newer(_)
+                | Cause::Damaged(_)
+                | Cause::NoRecords(..)
+                | Cause::Empty
         )
     }
 }

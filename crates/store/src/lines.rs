@@ -24,6 +24,7 @@ impl Record {
 
 impl Database {
     /// Adds the records that this database lacks. Nothing is added if any line has a newer format.
+    /// A file with no record is refused, since an export that failed leaves such a one.
     /// `name` is what errors call the file.
     pub fn import(&self, name: &Path, file: impl BufRead) -> Result<Tally, Error> {
         let refuse = |cause| Error { path: name.to_owned(), cause };
@@ -48,10 +49,10 @@ impl Database {
             }
         }
         match intake.tally {
-            Tally { added: 0, known: 0, ref mut faults } if !faults.is_empty() => {
-                let (line, why) = faults.swap_remove(0);
-                Err(refuse(Cause::NoRecords(line, why)))
-            }
+            Tally { added: 0, known: 0, ref faults } => Err(refuse(match faults.first() {
+                Some((line, why)) => Cause::NoRecords(*line, why.clone()),
+                None => Cause::Empty,
+            })),
             _ => intake.finish(),
         }
     }

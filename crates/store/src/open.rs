@@ -12,11 +12,11 @@ use rusqlite::Connection;
 use crate::{Cause, format};
 
 /// How long to wait for other processes, whose transactions take milliseconds.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn for_reading(path: &Path) -> Result<Connection, Cause> {
+pub fn for_reading(path: &Path, patience: Duration) -> Result<Connection, Cause> {
     // Write access, where it is granted, lets SQLite undo the half commit of a killed tuner.
-    let file = screen(path)?.then(|| connect(path, "mode=rw")).transpose()?;
+    let file = screen(path)?.then(|| connect(path, "mode=rw", patience)).transpose()?;
     let connection = match file {
         Some(file) if format::version(&file)? > 0 => format::current(file)?,
         _ => in_memory()?,
@@ -35,7 +35,7 @@ pub fn for_writing(path: &Path) -> Result<Connection, Cause> {
     if let (false, Some(folder)) = (screen(path)?, path.parent()) {
         fs::create_dir_all(folder)?;
     }
-    let mut connection = connect(path, "mode=rwc")?;
+    let mut connection = connect(path, "mode=rwc", PATIENCE)?;
     connection.pragma_update(None, "foreign_keys", true)?;
     format::upgrade(&mut connection)?;
     Ok(connection)
@@ -54,13 +54,13 @@ fn screen(path: &Path) -> Result<bool, Cause> {
     }
     // Reading the header ourselves would, on closing the file, drop the locks of every connection
     // in this process. This look takes no lock, so what seems damaged may be a commit under way.
-    match format::version(&connect(path, "mode=ro&immutable=1")?) {
+    match format::version(&connect(path, "mode=ro&immutable=1", PATIENCE)?) {
         Err(refusal @ (Cause::Foreign | Cause::Newer(_))) => Err(refusal),
         _ => Ok(true),
     }
 }
 
-fn connect(path: &Path, options: &str) -> Result<Connection, Cause> {
+fn connect(path: &Path, options: &str, patience: Duration) -> Result<Connection, Cause> {
     // Escaped in full, so that no file name means anything special to SQLite.
     let path = std::path::absolute(path)?;
     let bytes = path.as_os_str().as_encoded_bytes();
@@ -68,6 +68,6 @@ fn connect(path: &Path, options: &str) -> Result<Connection, Cause> {
     let connection = Connection::open(format!("file:{escaped}?{options}")).map_err(|_| {
         io::Error::other("the file cannot be opened; check its path and permissions")
     })?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(patience)?;
     Ok(connection)
 }

@@ -11,7 +11,7 @@ use tunesmith_store::Key;
 use crate::program::Program;
 use crate::recall::{Recall, TRUST_IN_TUNING};
 use crate::records::{Offer, Records, text_of};
-use crate::{Error, Origin, Result, shipped};
+use crate::{Error, Origin, Result, shipped, stack};
 
 /// A borrowed schedule is worth a search if that might save this share of the model's time.
 const WORTH_A_SEARCH: f64 = 0.03;
@@ -167,18 +167,15 @@ pub(crate) fn in_parallel<T: Send>(
     threads: usize,
     work: impl Fn(usize) -> T + Sync,
 ) -> Vec<T> {
-    /// As large as a main thread's, since passes recurse over expressions.
-    const STACK_BYTES: usize = 8 << 20;
     let next = AtomicUsize::new(0);
     let share = || {
         let taken = std::iter::from_fn(|| {
             Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < count)
         });
-        taken.map(|at| (at, work(at))).collect::<Vec<_>>()
+        stack::deep(|| taken.map(|at| (at, work(at))).collect::<Vec<_>>())
     };
     let mut results = thread::scope(|scope| {
-        let spawn =
-            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, share).ok();
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, share).ok();
         let helpers: Vec<_> = (1..threads.min(count)).filter_map(spawn).collect();
         let mut results = share();
         for helper in helpers {

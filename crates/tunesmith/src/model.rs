@@ -9,6 +9,8 @@ use tunesmith_ir::{DType, Graph, Role};
 use tunesmith_onnx::{self as onnx, Signature};
 
 use crate::executable::Slot;
+use crate::loop_limit::LoopLimit;
+use crate::stack::{self, Deep};
 use crate::tensor::{check_names, list};
 use crate::{Error, Options, Result, Session, TensorInfo, einsum, random, text, zoo};
 
@@ -22,7 +24,7 @@ pub struct Model {
 #[derive(Debug)]
 enum Source {
     Onnx(onnx::Model),
-    Formula { definition: Definition, text: String },
+    Formula { definition: Deep<Definition>, text: String },
 }
 
 impl Model {
@@ -65,7 +67,8 @@ impl Model {
     }
 
     fn formula(name: String, text: String) -> Result<Self> {
-        let definition = Definition::parse(&text).map_err(|e| formula_error(&e, &name, &text))?;
+        let parsed = stack::deep(|| Definition::parse(&text));
+        let definition = Deep::new(parsed.map_err(|e| formula_error(&e, &name, &text))?);
         Ok(Self { name, source: Arc::new(Source::Formula { definition, text }) })
     }
 
@@ -81,6 +84,18 @@ impl Model {
     /// Whether it is an ONNX model that leaves the shape of an input open.
     pub(crate) fn is_open(&self) -> bool {
         self.as_onnx().is_some_and(|model| onnx::Shapes::default().bind(model.inputs()).is_err())
+    }
+
+    /// The type that each input, and each of a formula's `const` arguments, runs as.
+    pub(crate) fn dtypes(&self) -> BTreeMap<&str, DType> {
+        match &*self.source {
+            Source::Onnx(model) => {
+                model.inputs().iter().map(|own| (&*own.name, own.element.carrier())).collect()
+            }
+            Source::Formula { definition, .. } => {
+                definition.parameters().iter().map(|own| (&*own.name, own.dtype)).collect()
+            }
+        }
     }
 
     /// What a call takes, with the sizes that `options` give.
@@ -139,7 +154,7 @@ impl Model {
 
     /// The graph for the shapes that `options` give. A model of several plans is run once, on the
     /// given inputs or on random ones, and their graphs then lie side by side; the flag is then false.
-    pub(crate) fn import(self, options: &Options) -> Result<(Graph, bool)> {
+    pub(crate) fn import(self, options: &Options, limit: &mut LoopLimit) -> Result<(Graph, bool)> {
         let (inputs, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
         let Some(model) = self.as_onnx() else { return Ok((self.formula_graph(options)?, true)) };
         match model.import_first(&onnx::Shapes::default().bind(&inputs).map_err(here)?) {
@@ -155,7 +170,7 @@ impl Model {
         } else {
             &options.inputs
         };
-        Ok((session.graph(inputs)?, false))
+        Ok((session.graph(inputs, limit)?, false))
     }
 
     /// Refuses a model that is not one plan with fixed shapes.

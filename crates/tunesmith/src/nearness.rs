@@ -1,5 +1,7 @@
 //! How far apart two sizes of one operator are, from the text that the database has of each.
 
+use std::cmp::Ordering;
+
 use tunesmith_store::TaskText;
 
 /// No number of a neighbour is more than this many times the task's own, or the reverse.
@@ -30,6 +32,12 @@ impl Nearness {
             }
         }
         Some(Self { distance: total, has_same_weights })
+    }
+
+    /// Nearest first, and the same layer before any other.
+    pub fn order(&self, other: &Self) -> Ordering {
+        let by_weights = other.has_same_weights.cmp(&self.has_same_weights);
+        by_weights.then(self.distance.total_cmp(&other.distance))
     }
 }
 

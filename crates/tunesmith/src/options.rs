@@ -63,6 +63,9 @@ pub struct Options {
     /// The tuning database; a missing file is an empty one. With `None`, no records are read or
     /// kept. The default is `TUNESMITH_DB`, or else a file in the user's data folder.
     pub database: Option<PathBuf>,
+    /// Makes it an error if the default database cannot be read, as it always is for any other.
+    /// Otherwise a session goes on without it, with a notice.
+    pub require_database: bool,
     /// Files from `tunesmith db export`, which are looked in before the database and never written.
     pub records: Vec<PathBuf>,
     /// The sizes of named dimensions.
@@ -93,6 +96,7 @@ impl Default for Options {
             threads: None,
             pin: false,
             database: named.map(PathBuf::from).or_else(usual),
+            require_database: false,
             records: Vec::new(),
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),

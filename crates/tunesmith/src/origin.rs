@@ -32,6 +32,13 @@ pub enum Origin {
     HandWritten,
 }
 
+impl Origin {
+    /// Whether none of the user's records or schedules had a part in it.
+    pub(crate) fn is_untuned(self) -> bool {
+        matches!(self, Self::Default | Self::Shipped | Self::OtherShape)
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
@@ -54,8 +61,13 @@ impl fmt::Display for Origin {
 /// are not worth a note while they do less than this share of the work.
 const NEGLIGIBLE: f64 = 0.03;
 
-/// `tasks` are those that run on every call, each with its work in one.
-pub(crate) fn notices(tasks: &[(Origin, f64)], threads: usize) -> Vec<String> {
+/// `tasks` are those that run on every call, each with its work in one. `why_untuned` says why no
+/// record serves any of them, if there are records.
+pub(crate) fn notices(
+    tasks: &[(Origin, f64)],
+    threads: usize,
+    why_untuned: Option<&str>,
+) -> Vec<String> {
     use Origin::*;
     let (origins, work): (Vec<_>, Vec<_>) = tasks.iter().copied().unzip();
     let count = |kinds: &[Origin]| origins.iter().filter(|own| kinds.contains(own)).count();
@@ -77,13 +89,14 @@ pub(crate) fn notices(tasks: &[(Origin, f64)], threads: usize) -> Vec<String> {
             "{some} of {all} tasks are not tuned yet on this device, and use another's records"
         ));
     }
-    let untuned = [Default, Shipped, OtherShape];
-    let left: f64 = tasks.iter().filter(|own| untuned.contains(&own.0)).map(|own| own.1).sum();
-    match count(&untuned) {
+    let untuned = || tasks.iter().filter(|own| own.0.is_untuned());
+    let left: f64 = untuned().map(|own| own.1).sum();
+    match untuned().count() {
         0 => {}
-        some if some == all => notices.push(
-            "nothing is tuned for this model on this machine; `tunesmith tune` does that".into(),
-        ),
+        some if some == all => notices.push(format!(
+            "nothing is tuned for this model on this machine{}; `tunesmith tune` does that",
+            why_untuned.map_or(String::new(), |why| format!(": {why}"))
+        )),
         _ if left < NEGLIGIBLE * work.iter().sum::<f64>() => {}
         some => notices.push(format!("{some} of {all} tasks are not tuned yet")),
     }
@@ -97,7 +110,10 @@ mod tests {
 
     #[test]
     fn untuned_tasks_get_a_note_only_if_they_matter() {
-        assert_eq!(notices(&[(Tuned, 9.0), (Default, 1.0)], 1), ["1 of 2 tasks are not tuned yet"]);
-        assert_eq!(notices(&[(Tuned, 99.0), (Default, 1.0)], 1), [""; 0]);
+        assert_eq!(
+            notices(&[(Tuned, 9.0), (Default, 1.0)], 1, None),
+            ["1 of 2 tasks are not tuned yet"]
+        );
+        assert_eq!(notices(&[(Tuned, 99.0), (Default, 1.0)], 1, None), [""; 0]);
     }
 }

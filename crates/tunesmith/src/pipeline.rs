@@ -11,6 +11,7 @@ use tunesmith_store::Key;
 use crate::binaries::Keep;
 use crate::choose::{Chooser, Job, Lifetime, in_parallel};
 use crate::device::ELSEWHERE;
+use crate::loop_limit::LoopLimit;
 use crate::names::{self, Names};
 use crate::program::Program;
 use crate::recall::Recall;
@@ -47,8 +48,10 @@ pub(crate) struct Compiled {
     /// For each node, what it calls its task's tensors.
     pub spellings: Vec<Spelling>,
     pub target: ir::Target,
-    /// Why some of the database's records were skipped.
+    /// Why some of the database's records, or a part of the model, were skipped.
     pub skipped: Vec<String>,
+    /// Why no record serves any task, if that is so and there are records.
+    pub why_untuned: Option<String>,
 }
 
 /// From a model to machine code. [`load`](crate::load::load) takes it from there to a plan.
@@ -77,7 +80,7 @@ impl Setting {
         let mut target = target_on(host, options, purpose)?;
         target.cold =
             !target.caches.keep_weights(model.as_onnx().map_or(0, |own| own.weight_bytes()));
-        // A database that cannot be read is refused before any work is done.
+        // A named database that cannot be read is refused before any work is done.
         Records::open(options)?;
         let device =
             if targets::can_run(host, target.isa) { host.device_id() } else { ELSEWHERE.into() };
@@ -105,14 +108,30 @@ pub(crate) struct Source {
     pub is_mostly_panels: bool,
     /// Whether the graph is the model, and not several of its plans side by side.
     pub is_whole: bool,
+    /// Says so if the call that showed those plans was given up in a loop.
+    pub cut_short: Option<String>,
 }
 
 impl Source {
     pub fn new(model: Model, options: &Options, host: &Host, purpose: Purpose) -> Result<Self> {
+        Self::within(LoopLimit::for_tracing(), model, options, host, purpose)
+    }
+
+    pub fn within(
+        mut limit: LoopLimit,
+        model: Model,
+        options: &Options,
+        host: &Host,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let setting = Setting::new(&model, options, host, purpose)?;
         // Every operator becomes index expressions over known shapes; none has a name from here on.
-        let (graph, is_whole) = model.import(options)?;
-        Ok(Self { is_whole, ..Self::of(graph, &setting, options)? })
+        let (graph, is_whole) = model.import(options, &mut limit)?;
+        Ok(Self {
+            is_whole,
+            cut_short: limit.notice(options),
+            ..Self::of(graph, &setting, options)?
+        })
     }
 
     pub fn of(graph: Graph, setting: &Setting, options: &Options) -> Result<Self> {
@@ -136,6 +155,7 @@ impl Source {
             sides: None,
             is_mostly_panels,
             is_whole: true,
+            cut_short: None,
         };
         let is_blocked = |value: &ir::Value| !value.layout.is_row_major();
         if source.optimized.graph.values.iter().any(is_blocked) {
@@ -160,7 +180,7 @@ impl Source {
         recall: &Recall,
         lifetime: Lifetime,
     ) -> Result<Compiled> {
-        let Self { setting, names, mut optimized, sides, .. } = self;
+        let Self { setting, names, mut optimized, sides, cut_short, .. } = self;
         let (records, target) = (Records::open(options)?, setting.target);
         sides.inspect(|sides| tunesmith_graph::apply_sides(&mut optimized, sides));
         let constant = tunesmith_graph::constant_values(&optimized.graph);
@@ -200,7 +220,7 @@ impl Source {
 
         // Each schedule is lowered to loops and those to instructions.
         let free = jobs.into_iter().enumerate().filter(|job| !written.contains_key(&job.0));
-        let (exact, skipped) = (options.exact, records.faults.clone());
+        let (exact, skipped) = (options.exact, Vec::new());
         let mut chooser =
             Chooser { lifetime, target: &target, exact, records: &records, recall, skipped };
         let mut chosen = chooser.choose(&Vec::from_iter(free.map(|job| job.1)))?.into_iter();
@@ -215,8 +235,25 @@ impl Source {
             };
             layers.push(Layer { name, task, key, count, program, origin });
         }
-        let (skipped, name) = (chooser.skipped, setting.name);
-        Ok(Compiled { name, graph, constant, parts, layers, layer_of, spellings, target, skipped })
+        let running = || layers.iter().filter(|layer| layer.count > 0);
+        let why_untuned = match running().all(|layer| layer.origin.is_untuned()) {
+            true => records.why_unused(running().map(|own| (&own.key, &own.task)).collect())?,
+            false => None,
+        };
+        let skipped = [Vec::from_iter(cut_short), records.notices(), chooser.skipped].concat();
+        let name = setting.name;
+        Ok(Compiled {
+            name,
+            graph,
+            constant,
+            parts,
+            layers,
+            layer_of,
+            spellings,
+            target,
+            skipped,
+            why_untuned,
+        })
     }
 }
 
@@ -244,7 +281,7 @@ impl Compiled {
     pub fn notices(&self) -> Vec<String> {
         let running = self.layers.iter().filter(|layer| layer.count > 0);
         let tasks = running.map(|own| (own.origin, own.task.func.work() * own.count as f64));
-        [self.skipped.clone(), origin::notices(&Vec::from_iter(tasks), self.target.threads)]
-            .concat()
+        let (tasks, why) = (Vec::from_iter(tasks), self.why_untuned.as_deref());
+        [self.skipped.clone(), origin::notices(&tasks, self.target.threads, why)].concat()
     }
 }

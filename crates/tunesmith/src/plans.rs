@@ -13,7 +13,7 @@ use crate::pipeline::{Compiled, Setting, Source};
 use crate::recall::{Recall, push_within};
 use crate::runner::{Runner, lock};
 use crate::shelf::Shelf;
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, stack};
 
 /// The plan that has gone longest without a call makes room for a new one.
 const MOST_PLANS: usize = 256;
@@ -110,7 +110,7 @@ impl Plans {
         {
             return Ok(executable);
         }
-        let executable = self.build(self.source(graph()?)?, Lifetime::Calls)?;
+        let executable = stack::deep(|| self.build(self.source(graph()?)?, Lifetime::Calls))?;
         let (place, segment, growing) = Default::default();
         self.add(Entry {
             place,

@@ -1,11 +1,15 @@
 //! Which stored schedules a task may use, and in what order.
 
+mod source;
+mod unused;
+
 use std::path::Path;
 
 use tunesmith_ir::{Target, Task, language};
 use tunesmith_schedule::{Schedule, estimate};
 use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
+use self::source::Source;
 use crate::device::{ELSEWHERE, Kinship};
 use crate::nearness::{FARTHEST, Nearness};
 use crate::nest::Nest;
@@ -34,17 +38,17 @@ impl Offer {
 
 /// The user's files of records, and then the database.
 pub(crate) struct Records {
-    sources: Vec<Database>,
+    sources: Vec<Source>,
     exact: bool,
     /// About lines that could not be read.
-    pub faults: Vec<String>,
+    faults: Vec<String>,
 }
 
 /// Schedules, and their seconds.
 type Timed = Vec<(String, f64)>;
 
 /// A key's winner, and the source that has it.
-type Holder<'a> = (&'a Database, Key, Winner);
+type Holder<'a> = (&'a Source, Key, Winner);
 
 pub(crate) fn text_of(task: &Task) -> TaskText {
     TaskText { expression: task.func.to_string(), layouts: show::layouts(task) }
@@ -68,21 +72,33 @@ impl Records {
         for path in &options.records {
             let database = Database::in_memory(path)?;
             faults.extend(import(&database, path)?.1);
-            sources.push(database);
+            sources.push(Source::required(database));
         }
-        sources.extend(options.database.as_deref().map(Database::open).transpose()?);
+        sources.extend(
+            options.database.as_deref().map(|path| Source::open(path, options)).transpose()?,
+        );
         Ok(Self { sources, exact: options.exact, faults })
     }
 
+    /// What could not be read so far.
+    pub fn notices(&self) -> Vec<String> {
+        self.faults.iter().cloned().chain(self.sources.iter().filter_map(Source::notice)).collect()
+    }
+
     pub fn layouts(&self, key: &Key) -> Result<Option<String>> {
-        Ok(self.sources.iter().find_map(|source| source.layouts(key).transpose()).transpose()?)
+        self.sources
+            .iter()
+            .find_map(|source| source.ask(|own| own.layouts(key)).transpose())
+            .transpose()
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Record)) -> Result<()> {
         self.sources.iter().try_for_each(|source| {
-            source.for_each_record(|record| {
-                visit(record);
-                Ok(())
+            source.ask(|own| {
+                own.for_each_record(|record| {
+                    visit(record);
+                    Ok(())
+                })
             })
         })
     }
@@ -91,7 +107,7 @@ impl Records {
     pub fn winners(&self, key: &Key) -> Result<Vec<Offer>> {
         let mut holders: Vec<Holder> = Vec::new();
         for source in &self.sources {
-            let winners = source.winners(&key.task, &key.isa, self.exact)?;
+            let winners = source.ask(|own| own.winners(&key.task, &key.isa, self.exact))?;
             holders.extend(winners.into_iter().map(|(key, winner)| (source, key, winner)));
         }
         let kinship = |holder: &Holder| Kinship::between(&key.device, &holder.1.device);
@@ -138,8 +154,10 @@ impl Records {
     ) -> Result<Vec<(Nearness, String, TaskText)>> {
         let (text, mut near) = (text_of(task), Vec::new());
         for source in &self.sources {
-            let family =
-                source.family(&text.expression)?.into_iter().filter(|own| own.0 != key.task);
+            let family = source
+                .ask(|own| own.family(&text.expression))?
+                .into_iter()
+                .filter(|own| own.0 != key.task);
             near.extend(family.filter_map(|(hash, other)| {
                 Some((Nearness::between(&text, &other, farthest)?, hash, other))
             }));
@@ -156,7 +174,7 @@ impl Records {
         for (_, hash, text) in family {
             let (key, mut timed) = (Key { task: hash, ..key.clone() }, Vec::new());
             for source in &self.sources {
-                let trials = source.trials(&key)?.into_iter();
+                let trials = source.ask(|own| own.trials(&key))?.into_iter();
                 timed.extend(trials.filter_map(|own| Some((own.schedule, own.outcome.ok()?))));
             }
             // Its layouts are the task's own, and its key says whether it has been read rightly.
@@ -179,9 +197,7 @@ impl Records {
     /// of the same operator.
     pub fn neighbours(&self, key: &Key, task: &Task) -> Result<Vec<Offer>> {
         let mut near = self.family(key, task, FARTHEST as f64)?;
-        near.sort_by(|(a, ..), (b, ..)| {
-            b.has_same_weights.cmp(&a.has_same_weights).then(a.distance.total_cmp(&b.distance))
-        });
+        near.sort_by(|(a, ..), (b, ..)| a.order(b));
         let near = near.into_iter().map(|own| (own.1, Origin::NearbyShape, own.0.has_same_weights));
         let twins = self.twins(key, task)?.into_iter().map(|own| (own, Origin::SameLoops, true));
         let offers = twins.chain(near).map(|(task, origin, is_alike)| {
@@ -198,7 +214,7 @@ impl Records {
     fn twins(&self, key: &Key, task: &Task) -> Result<Vec<String>> {
         let (text, mut twins) = (text_of(task), Vec::new());
         for source in &self.sources {
-            let others = source.tasks_with(Nest::mark(&text))?.into_iter();
+            let others = source.ask(|own| own.tasks_with(Nest::mark(&text)))?.into_iter();
             let alike = others.filter(|own| own.0 != key.task && Nest::is_shared(&text, &own.1));
             twins.extend(alike.map(|own| own.0));
         }
@@ -215,7 +231,9 @@ pub(crate) fn thread_gap(wanted: usize, tuned_for: usize) -> (bool, usize) {
 /// The sum, over the devices, of a schedule's time over the best one's.
 fn cost_across(circle: &[Holder], schedule: &str) -> Result<f64> {
     let ratios = circle.iter().map(|(source, key, best)| {
-        Ok(source.seconds_of(key, schedule)?.map_or(UNTIMED, |own| (own / best.seconds).max(1.0)))
+        Ok(source
+            .ask(|own| own.seconds_of(key, schedule))?
+            .map_or(UNTIMED, |own| (own / best.seconds).max(1.0)))
     });
     ratios.sum()
 }

@@ -9,12 +9,17 @@ use crate::{Error, Result};
 
 static MEMORY: LazyLock<Option<u64>> = LazyLock::new(os::memory_bytes);
 
+/// The bytes that this process may use, if the system tells.
+pub(crate) fn limit() -> Option<u64> {
+    *MEMORY
+}
+
 pub(crate) fn require(bytes: f64, what: impl FnOnce() -> String) -> Result<()> {
     let gib = |bytes: f64| bytes / f64::from(1 << 30);
     match MEMORY.map(|all| all as f64).filter(|&all| bytes > all) {
         None => Ok(()),
         Some(all) => Err(Error::refused(format!(
-            "{} would take {:.1} GiB, and the limit is this machine's memory, {:.1} GiB",
+            "{} would take {:.1} GiB, and the limit is the memory that this process may use, {:.1} GiB",
             what(),
             gib(bytes),
             gib(all)

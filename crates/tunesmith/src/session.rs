@@ -1,5 +1,6 @@
 //! A model that is ready to run.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,13 +9,14 @@ use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
 
 use crate::executable::{Executable, NodeProfile, Stopwatch, repeat};
+use crate::loop_limit::{Limited, LoopLimit};
 use crate::pipeline::{Purpose, Setting};
 use crate::plans::{Caller, Plans, Witness};
 use crate::rehearse::rehearse;
 use crate::runner::lock;
 use crate::tensor::check_names;
 use crate::{
-    Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, random, targets,
+    Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, random, stack, targets,
 };
 
 /// A call that has run this many distinct plans has shown what there is to tune or to profile.
@@ -44,6 +46,10 @@ enum Body {
 impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
+        stack::deep(|| Self::compile(model, options))
+    }
+
+    fn compile(model: Model, options: &Options) -> Result<Self> {
         let host = targets::host(options, Purpose::Run)?;
         let setting = Setting::new(&model, options, &host, Purpose::Run)?;
         targets::require_compiler(setting.target.isa)?;
@@ -121,14 +127,14 @@ impl Session {
             return self.random_inputs(options.seed);
         }
         let mut inputs = options.inputs.clone();
-        inputs.retain(|name, _| self.inputs.iter().any(|input| input.name == *name));
+        let names: HashSet<_> = self.inputs.iter().map(|input| &input.name).collect();
+        inputs.retain(|name, _| names.contains(name));
         Ok(inputs)
     }
 
     /// Runs once, on an array for each of [`inputs`](Self::inputs).
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        let outputs = self.call(&self.in_order(inputs)?, &mut || false)?;
-        Ok(self.outputs.iter().map(|output| output.name.clone()).zip(outputs).collect())
+        Ok(self.named(self.call(&self.in_order(inputs)?, &mut || false)?))
     }
 
     /// Runs once, on borrowed arrays in the order of [`inputs`](Self::inputs), and gives the outputs
@@ -138,7 +144,22 @@ impl Session {
         inputs: &[TensorView],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<Tensor>> {
-        self.call_as(Caller { plans: &self.plans, interrupted, witness: None }, inputs)
+        self.call_as(Caller { plans: &self.plans, interrupted, witness: None }, inputs, None)
+    }
+
+    /// Like [`run`](Self::run), but it gives up if the model's loops pass a limit.
+    pub(crate) fn run_within(&self, inputs: &Tensors, limit: &mut LoopLimit) -> Result<Tensors> {
+        let caller = Caller { plans: &self.plans, interrupted: &mut || false, witness: None };
+        Ok(self.named(self.call_as(caller, &self.in_order(inputs)?, Some(limit))?))
+    }
+
+    /// Whether one plan serves every call, so that none has a loop.
+    pub(crate) fn is_one_plan(&self) -> bool {
+        matches!(self.body, Body::Fixed(_))
+    }
+
+    fn named(&self, outputs: Vec<Tensor>) -> Tensors {
+        self.outputs.iter().map(|output| output.name.clone()).zip(outputs).collect()
     }
 
     /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and
@@ -186,27 +207,32 @@ impl Session {
     /// Like [`bench`](Self::bench), but times each kernel. A plan in a loop counts once.
     pub fn profile(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<NodeProfile>> {
         let mut nodes = Vec::new();
-        self.trace(inputs, &mut |executable, inputs, _| {
+        self.trace(inputs, None, &mut |executable, inputs, _| {
             nodes.extend(executable.profile(&self.plans.runner, inputs, runs)?);
             Ok(())
         })?;
         Ok(nodes)
     }
 
-    /// The graphs of the plans that a call runs, side by side in one.
-    pub(crate) fn graph(&self, inputs: &Tensors) -> Result<Graph> {
+    /// The graphs of the plans that a call runs, side by side in one. At the limit, those so far.
+    pub(crate) fn graph(&self, inputs: &Tensors, limit: &mut LoopLimit) -> Result<Graph> {
         let mut graph = Graph::default();
-        self.trace(inputs, &mut |_, _, request| {
+        let traced = self.trace(inputs, Some(limit), &mut |_, _, request| {
             if let Some(request) = request {
                 graph.append(request.import(&request.shapes())?.graph);
             }
             Ok(())
-        })?;
-        Ok(graph)
+        });
+        if limit.is_reached() { Ok(graph) } else { traced.map(|()| graph) }
     }
 
     /// Runs once, and shows `witness` each distinct plan.
-    fn trace(&self, inputs: &Tensors, witness: &mut Witness) -> Result<()> {
+    fn trace(
+        &self,
+        inputs: &Tensors,
+        limit: Option<&mut LoopLimit>,
+        witness: &mut Witness,
+    ) -> Result<()> {
         let mut seen: Vec<Arc<Executable>> = Vec::new();
         let witness: &mut Witness = &mut |executable, inputs, request| {
             let is_new =
@@ -216,11 +242,16 @@ impl Session {
         };
         let caller =
             Caller { plans: &self.plans, interrupted: &mut || false, witness: Some(witness) };
-        self.call_as(caller, &self.in_order(inputs)?).map(drop)
+        self.call_as(caller, &self.in_order(inputs)?, limit).map(drop)
     }
 
-    fn call_as(&self, mut caller: Caller, inputs: &[TensorView]) -> Result<Vec<Tensor>> {
-        let mut call = || {
+    fn call_as(
+        &self,
+        mut caller: Caller,
+        inputs: &[TensorView],
+        limit: Option<&mut LoopLimit>,
+    ) -> Result<Vec<Tensor>> {
+        let call = || {
             let (wanted, given) = (self.inputs.len(), inputs.len());
             if wanted != given {
                 return Err(Error::refused(format!(
@@ -235,11 +266,11 @@ impl Session {
                         let arrays = inputs
                             .iter()
                             .map(|own| Array::Borrowed(own.dtype.ir(), own.shape, own.bytes));
-                        return Ok(model
-                            .run(arrays, &mut caller)?
-                            .iter()
-                            .map(Array::to_shared)
-                            .collect());
+                        let outputs = match limit {
+                            Some(limit) => model.run(arrays, &mut Limited(caller, limit)),
+                            None => model.run(arrays, &mut caller),
+                        };
+                        return Ok(outputs?.iter().map(Array::to_shared).collect());
                     }
                     None => self.formula_plan(model, inputs)?,
                 },

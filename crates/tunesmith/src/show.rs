@@ -10,7 +10,7 @@ use crate::pipeline::{self, Compiled, Purpose};
 use crate::program::{Generated, Program};
 use crate::tensor::list;
 use crate::weights::Sharing;
-use crate::{Error, Model, Options, Result, names, schedules};
+use crate::{Error, Model, Options, Result, names, schedules, stack};
 
 /// A stage of compilation. The text of each is for people, and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,15 +52,32 @@ impl FromStr for Stage {
 
 /// The text of a stage, as a [`Session`](crate::Session) with these options would have it.
 /// After the graph, `node` picks the task of one node by name; by default all are shown.
+/// Comments at the top name any records, or part of the model, that had to be skipped.
 pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -> Result<String> {
-    let compiled = pipeline::compile(model, options, Purpose::Read)?;
-    if stage == Stage::Graph {
-        return match node {
-            None => Ok(graph(&compiled)),
-            Some(_) => Err(Error::refused("the graph is only shown whole")),
+    let (text, notices) = show_apart(model, options, stage, node)?;
+    Ok(notices.iter().map(|notice| comment_in(stage, notice) + "\n").chain([text]).collect())
+}
+
+/// The text, and apart from it the notices.
+pub(crate) fn show_apart(
+    model: Model,
+    options: &Options,
+    stage: Stage,
+    node: Option<&str>,
+) -> Result<(String, Vec<String>)> {
+    stack::deep(|| {
+        let compiled = pipeline::compile(model, options, Purpose::Read)?;
+        let text = match (stage, node) {
+            (Stage::Graph, None) => graph(&compiled),
+            (Stage::Graph, Some(_)) => return Err(Error::refused("the graph is only shown whole")),
+            _ => tasks(&compiled, stage, node)?,
         };
-    }
-    let sign = if stage == Stage::Source { "//" } else { "#" };
+        Ok((text, compiled.skipped))
+    })
+}
+
+/// A section for each task, or for that of one node.
+fn tasks(compiled: &Compiled, stage: Stage, node: Option<&str>) -> Result<String> {
     let labels = names::labels(&compiled.graph);
     let mut sharers = vec![Vec::new(); compiled.layers.len()];
     for (label, &layer) in labels.iter().zip(&compiled.layer_of) {
@@ -79,8 +96,8 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
         };
         let lines = [
             (stage == Stage::Schedule).then(|| schedules::heading(label)),
-            Some(comment(&format!("{} ({how})", list(&sharers[layer]))).replacen('#', sign, 1)),
-            Some(body(&compiled, at, stage)?.trim_end().to_owned()),
+            Some(comment_in(stage, &format!("{} ({how})", list(&sharers[layer])))),
+            Some(body(compiled, at, stage)?.trim_end().to_owned()),
         ];
         sections.push(lines.into_iter().flatten().map(|line| line + "\n").collect::<String>());
     }
@@ -90,8 +107,7 @@ pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -
             "{source}: no node is named `{node}` (there are: {names})"
         )));
     }
-    let skipped = compiled.skipped.iter().map(|notice| comment(notice) + "\n");
-    Ok(skipped.chain(sections).collect::<Vec<_>>().join("\n"))
+    Ok(sections.join("\n"))
 }
 
 /// The nodes, the values that no node computes because they lie inside others, and the weights.
@@ -150,6 +166,10 @@ fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
 /// One line, even if a model's names have line breaks in them.
 fn comment(text: &str) -> String {
     format!("# {}", text.replace(char::is_control, " "))
+}
+
+fn comment_in(stage: Stage, text: &str) -> String {
+    comment(text).replacen('#', if stage == Stage::Source { "//" } else { "#" }, 1)
 }
 
 /// A comment for each tensor whose layouts the user has listed.

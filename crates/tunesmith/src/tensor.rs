@@ -1,6 +1,6 @@
 //! The arrays that go into a model and come out of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -284,7 +284,8 @@ pub(crate) fn check_names<'a>(
     given: impl IntoIterator<Item = &'a String>,
     known: &[&str],
 ) -> Result<()> {
-    match given.into_iter().find(|name| !known.contains(&name.as_str())) {
+    let set: HashSet<&str> = known.iter().copied().collect();
+    match given.into_iter().find(|name| !set.contains(name.as_str())) {
         None => Ok(()),
         Some(name) => Err(Error::refused(format!(
             "the model has no {what} named `{name}` (it has: {})",

@@ -143,3 +143,48 @@ fn an_einsum_that_makes_no_sense_is_refused() {
         assert_refused(Model::from_einsum(equation, shapes), words);
     }
 }
+
+/// Bodies of about 250 levels, in each way that the language can nest.
+fn deepest_bodies() -> Vec<String> {
+    let nest = |depth: usize, core: &str, wrap: &dyn Fn(String) -> String| {
+        (0..depth).fold(core.to_owned(), |inner, _| wrap(inner))
+    };
+    vec![
+        nest(250, "A[i]", &|x| format!("{x} + A[i]")),
+        nest(125, "A[i]", &|x| format!("A[i] - ({x})")),
+        nest(250, "A[i]", &|x| format!("max({x}, A[i])")),
+        nest(250, "A[i]", &|x| format!("select(A[i] < 0, A[i], {x})")),
+        format!("A[{}]", nest(250, "i", &|x| format!("I[{x}]"))),
+        format!("A[{}] + 0 * A[i]", nest(250, "i", &|x| format!("min({x}, 3)"))),
+    ]
+}
+
+#[test]
+fn the_deepest_formulas_need_no_more_than_a_small_stack() {
+    let work = || {
+        let a = Tensor::new(&[4], vec![1f32, 2.0, 3.0, 4.0]).unwrap();
+        let indices = Tensor::new(&[4], vec![0, 1, 2, 3]).unwrap();
+        let inputs = Tensors::from([("A".into(), a), ("I".into(), indices)]);
+        let last = |model: Model| {
+            assert!(format!("{model:?}").len() > 1000);
+            let mut sized = options();
+            sized.dims.insert("N".into(), 4);
+            tunesmith::show(model.clone(), &sized, tunesmith::Stage::Loops, None).unwrap();
+            // With an open size, it is the call that compiles.
+            let outputs = Session::new(model, &options()).unwrap().run(&inputs).unwrap();
+            outputs["Y"].elements::<f32>().unwrap()[3]
+        };
+        let written = deepest_bodies().into_iter().map(|body| {
+            let text = format!("def f(A: f32[N], I: i32[N]) -> Y {{ Y[i < N] = {body} }}");
+            last(Model::from_formula(&text).unwrap())
+        });
+        assert_eq!(Vec::from_iter(written), [1004.0, 0.0, 4.0, 4.0, 4.0, 4.0]);
+
+        let mut f = Formula::new("built");
+        let size = f.dim("N");
+        let (a, _, i) = (f.input("A", F32, [size]), f.input("I", I32, [size]), f.index("i"));
+        let y = f.define("Y", [i], (0..250).fold(a.at([i]), |total, _| total + a.at([i])));
+        assert_eq!(last(f.build([y]).unwrap()), 1004.0);
+    };
+    std::thread::Builder::new().stack_size(64 << 10).spawn(work).unwrap().join().unwrap();
+}

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
+use tunesmith_ir::DType;
 
 use super::npz::{self, Arrays};
 use crate::tensor::list;
-use crate::{CostModel, Error, Model, Options, Result, Schedules, Search, Stage, Target};
+use crate::{CostModel, Error, Model, Options, Result, Schedules, Search, Stage, Target, Tensors};
 
 /// A self-tuning tensor compiler.
 #[derive(Parser)]
@@ -30,7 +31,7 @@ pub enum Command {
     Run {
         #[command(flatten)]
         source: Source,
-        /// Write the outputs here, by name
+        /// Write the outputs here: by name as .npz, or a lone one as .npy
         #[arg(long, value_name = "FILE.npz")]
         outputs: Option<PathBuf>,
     },
@@ -231,6 +232,7 @@ impl Shared {
             device: self.device.clone(),
             threads: self.threads,
             database: self.db.clone().or(usual.database),
+            require_database: self.db.is_some(),
             records: self.records.clone(),
             dims: fixed.map(|(name, sizes)| (name.clone(), *sizes.start())).collect(),
             shapes: self.shape.iter().cloned().collect(),
@@ -246,17 +248,8 @@ impl Source {
     pub fn open(&self, shared: &Shared) -> Result<(Model, Options)> {
         let (model, mut options) = (Model::open(&self.source)?, shared.options());
         if let Some(path) = &self.inputs {
-            options.inputs = match npz::read(path)? {
-                Arrays::Named(arrays) => arrays,
-                Arrays::Lone(array) => {
-                    let name =
-                        only_input(&model, &options).map_err(|e| e.within(path.display()))?;
-                    [(name, array)].into()
-                }
-            };
-            if options.inputs.is_empty() {
-                return Err(Error::refused("it holds no arrays").within(path.display()));
-            }
+            let arrays = npz::read(path)?;
+            options.inputs = fit(arrays, &model, &options).map_err(|e| e.within(path.display()))?;
         }
         options.schedules = self.schedule.as_ref().map(Schedules::open).transpose()?;
         for (name, layouts) in &self.layout {
@@ -264,6 +257,28 @@ impl Source {
         }
         Ok((model, options))
     }
+}
+
+/// A file's arrays by name, each in the type that the model takes it in.
+fn fit(arrays: Arrays, model: &Model, options: &Options) -> Result<Tensors> {
+    let arrays = match arrays {
+        Arrays::Named(arrays) if arrays.is_empty() => {
+            return Err(Error::refused("it holds no arrays"));
+        }
+        Arrays::Named(arrays) => arrays,
+        Arrays::Lone(array) => [(only_input(model, options)?, array)].into(),
+    };
+    let dtypes = model.dtypes();
+    let fitted = arrays.into_iter().map(|(name, array)| {
+        let array = match dtypes.get(&*name) {
+            Some(DType::F32) => {
+                npz::round_to_f32(array).map_err(|e| e.within(format!("array `{name}`")))?
+            }
+            _ => array,
+        };
+        Ok((name, array))
+    });
+    fitted.collect()
 }
 
 fn only_input(model: &Model, options: &Options) -> Result<String> {
@@ -286,10 +301,11 @@ fn parse_time(text: &str) -> Result<Duration, String> {
 }
 
 fn parse_size(text: &str) -> Result<i64, String> {
-    text.parse()
+    text.trim()
+        .parse()
         .ok()
-        .filter(|&size| size >= 1)
-        .ok_or_else(|| format!("`{text}` is not a size of 1 or more"))
+        .filter(|&size| size >= 0)
+        .ok_or_else(|| format!("`{text}` is not a size of 0 or more"))
 }
 
 fn parse_dim(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
@@ -324,6 +340,6 @@ fn parse_layouts(text: &str) -> Result<(String, Vec<String>), String> {
 fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
     let (name, shape) =
         text.rsplit_once('=').ok_or("expected NAME=SHAPE, like input=1x3x224x224")?;
-    let sizes = shape.split('x').filter(|_| !shape.is_empty()).map(parse_size);
+    let sizes = shape.split(['x', ',']).filter(|_| !shape.is_empty()).map(parse_size);
     Ok((name.to_owned(), sizes.collect::<Result<_, _>>()?))
 }

@@ -10,7 +10,7 @@ use tunesmith_schedule::Schedule;
 use tunesmith_store::{Body, Counts, Database, Record, Summary, Tally};
 
 use super::args::{Db, Shared};
-use super::output::{format_ms, print, save, say, table};
+use super::output::{format_ms, note_all, print, save, table};
 use super::t4;
 use super::tune::no_database;
 use crate::pipeline::{Purpose, Source};
@@ -41,7 +41,7 @@ pub fn execute(command: Db, shared: &Shared) -> Result<()> {
         }
         Db::Import { file } => {
             let (tally, faults) = records::import(&Database::open_for_writing(path)?, &file)?;
-            faults.iter().for_each(|fault| say(format_args!("note: {fault}")));
+            note_all(&faults);
             describe(&tally)
         }
         Db::Merge { others } => {
@@ -142,7 +142,9 @@ fn check(database: &Database) -> Result<(String, Value)> {
             "; {unreadable} have a schedule that this release cannot read, and are skipped"
         );
     }
-    Ok((format!("{} is sound, with {text}", database.path().display()), json))
+    let state =
+        if database.path().exists() { "is sound, with" } else { "is not made yet, so it has" };
+    Ok((format!("{} {state} {text}", database.path().display()), json))
 }
 
 fn export_all(database: &Database, file: &Path) -> Result<usize> {
@@ -180,7 +182,7 @@ fn export_winners(
     model: &Model,
     shared: &Shared,
 ) -> Result<usize> {
-    let (mut wanted, options) = (HashSet::new(), shared.options());
+    let (mut wanted, mut why, options) = (HashSet::new(), None, shared.options());
     for point in ranges::points(&shared.ranges())? {
         let options = Options {
             dims: options.dims.clone().into_iter().chain(point).collect(),
@@ -193,7 +195,10 @@ fn export_winners(
             Purpose::Read,
         )?;
         wanted.insert(source.key().task);
-        wanted.extend(source.compile(&options)?.layers.into_iter().map(|layer| layer.key.task));
+        let compiled = source.compile(&options)?;
+        note_all(&compiled.skipped);
+        wanted.extend(compiled.layers.into_iter().map(|layer| layer.key.task));
+        why = why.or(compiled.why_untuned);
     }
     let chosen = Database::in_memory(file)?;
     chosen.merge(database, |record| {
@@ -202,8 +207,9 @@ fn export_winners(
     chosen.prune(0, false)?;
     if chosen.summaries()?.is_empty() {
         return Err(Error::refused(format!(
-            "nothing is tuned for {} with these shapes and this target",
-            model.name()
+            "nothing is tuned for {} with these shapes and this target{}",
+            model.name(),
+            why.map_or(String::new(), |why| format!(": {why}"))
         )));
     }
     export_all(&chosen, file)

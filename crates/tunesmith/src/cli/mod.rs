@@ -19,14 +19,14 @@ use serde_json::{Value, json};
 use tunesmith_runtime::os;
 
 use self::args::{Cli, Command, Db, Zoo};
-use self::output::{print, save, say, table};
-use crate::{Error, ExportOptions, Result, report, zoo};
+use self::output::{note_all, print, save, say, table};
+use crate::{Error, ExportOptions, Options, Result, report, show, stack, zoo};
 
 /// Gives the exit status. `itself` is the command that starts this program again, as a worker;
 /// it is empty if the program's own file does that.
 pub fn main(arguments: Vec<OsString>, itself: Vec<OsString>) -> u8 {
     let start = Instant::now();
-    match execute(Cli::parse_from(arguments), &itself, start) {
+    match stack::deep(|| execute(Cli::parse_from(arguments), &itself, start)) {
         Ok(()) => 0,
         Err(error) => {
             say(format_args!("error: {}", error.to_string().trim_end()));
@@ -46,14 +46,15 @@ fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) ->
         Command::Db(command) => db::execute(command, &shared),
         Command::Report { source, out } => {
             let (model, options) = source.open(&shared)?;
-            let page = report::page(model, &options)?;
+            // The page is about the records, so it cannot do without them.
+            let page = report::page(model, &Options { require_database: true, ..options })?;
             save(&out, |file| file.write_all(page.as_bytes()))
         }
         Command::Export { source, out, name, cc } => {
             let (model, options) = source.open(&shared)?;
             let compiler = cc.iter().flatten().map(|word| word.to_string_lossy().into()).collect();
             let report = crate::export(model, &options, &ExportOptions { name, compiler }, &out)?;
-            report.notices.iter().for_each(|notice| say(format_args!("note: {notice}")));
+            note_all(&report.notices);
             let files: Vec<_> =
                 report.files.iter().map(|file| file.display().to_string()).collect();
             if shared.json { print(json!({ "files": files })) } else { print(files.join("\n")) }
@@ -65,7 +66,8 @@ fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) ->
         }
         Command::Show { source, stage, kernel } => {
             let (model, options) = source.open(&shared)?;
-            let text = crate::show(model, &options, stage, kernel.as_deref())?;
+            let (text, notices) = show::show_apart(model, &options, stage, kernel.as_deref())?;
+            note_all(&notices);
             if shared.json { print(json!({ "text": text })) } else { print(text) }
         }
         Command::Zoo(Zoo::List) if shared.json => {

@@ -50,7 +50,7 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
     let array = match (kind.type_char(), kind.size_field()) {
         (TypeChar::Float, 2) => read_elements(file, f16::to_f32),
         (TypeChar::Float, 4) => read_elements(file, identity::<f32>),
-        (TypeChar::Float, 8) => read_doubles(file),
+        (TypeChar::Float, 8) => read_elements(file, identity::<f64>),
         (TypeChar::Int, 1) => read_elements::<i8, _>(file, i32::from),
         (TypeChar::Int, 2) => read_elements::<i16, _>(file, i32::from),
         (TypeChar::Int, 4) => read_elements(file, identity::<i32>),
@@ -76,17 +76,13 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
     Ok(array)
 }
 
-/// NumPy makes these unless told otherwise, so they are rounded to f32.
-fn read_doubles(file: NpyFile<impl Read>) -> Result<Tensor> {
-    let mut too_large = None;
-    let array = read_elements(file, |wide: f64| {
-        if wide.is_finite() && (wide as f32).is_infinite() {
-            too_large = Some(wide);
-        }
-        wide as f32
-    });
-    too_large
-        .map_or(array, |wide| Err(Error::refused(format!("{wide:e} is too large for float32"))))
+/// NumPy makes `float64` unless told otherwise, so such an array is rounded for an input of f32.
+pub fn round_to_f32(array: Tensor) -> Result<Tensor> {
+    let Some(doubles) = array.elements::<f64>() else { return Ok(array) };
+    match doubles.iter().find(|&&wide| wide.is_finite() && (wide as f32).is_infinite()) {
+        Some(wide) => Err(Error::refused(format!("{wide:e} is too large for float32"))),
+        None => Tensor::new(array.shape(), doubles.iter().map(|&wide| wide as f32).collect()),
+    }
 }
 
 /// Elements are converted to the type that a model with them runs in.
@@ -127,15 +123,19 @@ pub fn write(file: impl Write + Seek, tensors: &Tensors) -> io::Result<()> {
             .compression_method(CompressionMethod::Stored)
             .large_file(tensor.bytes().len() > 1 << 31);
         archive.start_file(format!("{name}.npy"), options)?;
-        match tensor.dtype() {
-            DType::F32 => write_elements::<f32>(&mut archive, tensor),
-            DType::F64 => write_elements::<f64>(&mut archive, tensor),
-            DType::I32 => write_elements::<i32>(&mut archive, tensor),
-            DType::I64 => write_elements::<i64>(&mut archive, tensor),
-            DType::Bool => write_elements::<bool>(&mut archive, tensor),
-        }?;
+        write_array(&mut archive, tensor)?;
     }
     archive.finish()?.flush()
+}
+
+pub fn write_array(file: impl Write, tensor: &Tensor) -> io::Result<()> {
+    match tensor.dtype() {
+        DType::F32 => write_elements::<f32>(file, tensor),
+        DType::F64 => write_elements::<f64>(file, tensor),
+        DType::I32 => write_elements::<i32>(file, tensor),
+        DType::I64 => write_elements::<i64>(file, tensor),
+        DType::Bool => write_elements::<bool>(file, tensor),
+    }
 }
 
 fn write_elements<T>(entry: impl Write, tensor: &Tensor) -> io::Result<()>
@@ -168,6 +168,8 @@ mod tests {
     fn every_type_and_scalars_come_back() {
         let tensors = Tensors::from([
             ("a/b".to_owned(), Tensor::new(&[2, 1], vec![1.5f32, -2.0]).unwrap()),
+            ("wide".to_owned(), Tensor::new(&[2], vec![0.1f64, 1e300]).unwrap()),
+            ("empty".to_owned(), Tensor::new(&[2, 0], Vec::<f32>::new()).unwrap()),
             ("scalar".to_owned(), Tensor::new(&[], vec![1i64 << 40]).unwrap()),
             ("i".to_owned(), Tensor::new(&[1], vec![-7i32]).unwrap()),
             ("mask".to_owned(), Tensor::new(&[2], vec![true, false]).unwrap()),

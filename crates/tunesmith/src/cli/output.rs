@@ -23,6 +23,10 @@ pub fn say(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+pub fn note_all(notices: &[String]) {
+    notices.iter().for_each(|notice| say(format_args!("note: {notice}")));
+}
+
 pub fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }

@@ -6,24 +6,25 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::args::{Shared, Source};
-use super::output::{format_ms, milliseconds, print, save, say};
+use super::output::{format_ms, milliseconds, note_all, print, save};
 use super::{npz, profile};
-use crate::{Result, Session, Tensor};
+use crate::tensor::list;
+use crate::{Error, Result, Session, Tensor, loop_limit};
 
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;
 
-fn give_notices(session: &Session) {
-    session.notices().iter().for_each(|notice| say(format_args!("note: {notice}")));
-}
-
 pub fn run(source: &Source, destination: Option<&Path>, shared: &Shared) -> Result<()> {
     let (model, options) = source.open(shared)?;
     let session = Session::new(model, &options)?;
-    let outputs = session.run(&session.inputs_of(&options)?)?;
-    give_notices(&session);
-    if let Some(path) = destination {
-        save(path, |file| npz::write(file, &outputs))?;
+    let destination = destination.map(|path| Ok::<_, Error>((path, lone_output(path, &session)?)));
+    let destination = destination.transpose()?;
+    let outputs = loop_limit::run_once(&session, &session.inputs_of(&options)?, &options)?;
+    note_all(&session.notices());
+    match destination {
+        Some((path, Some(name))) => save(path, |file| npz::write_array(file, &outputs[name]))?,
+        Some((path, None)) => save(path, |file| npz::write(file, &outputs))?,
+        None => {}
     }
     let described = session.outputs().iter().map(|output| (&output.name, &outputs[&output.name]));
     if shared.json {
@@ -35,6 +36,19 @@ pub fn run(source: &Source, destination: Option<&Path>, shared: &Shared) -> Resu
     print(lines.collect::<Vec<_>>().join("\n"))
 }
 
+/// The output that goes into a file whose name ends in `.npy`. Any other file is an archive of all.
+fn lone_output<'a>(path: &Path, session: &'a Session) -> Result<Option<&'a String>> {
+    match session.outputs() {
+        _ if !path.extension().is_some_and(|own| own.eq_ignore_ascii_case("npy")) => Ok(None),
+        [only] => Ok(Some(&only.name)),
+        outputs => Err(Error::refused(format!(
+            "{}: an .npy file holds one array, but the model's outputs are: {}; name an .npz file",
+            path.display(),
+            list(outputs.iter().map(|output| &output.name))
+        ))),
+    }
+}
+
 fn preview(tensor: &Tensor) -> String {
     fn first<T: std::fmt::Debug>(elements: &[T]) -> String {
         let shown = elements.iter().take(SHOWN_ELEMENTS).map(|element| format!("{element:?}"));
@@ -42,6 +56,7 @@ fn preview(tensor: &Tensor) -> String {
         shown.chain(rest).collect::<Vec<_>>().join(", ")
     }
     (tensor.elements::<f32>().map(first))
+        .or_else(|| tensor.elements::<f64>().map(first))
         .or_else(|| tensor.elements::<i32>().map(first))
         .or_else(|| tensor.elements::<i64>().map(first))
         .or_else(|| tensor.elements::<bool>().map(first))
@@ -54,8 +69,9 @@ pub fn bench(source: &Source, runs: Option<usize>, profile: bool, shared: &Share
     let session = Session::new(model, &options)?;
     let loading = start.elapsed();
     let inputs = session.inputs_of(&options)?;
+    loop_limit::require_end(&session, &inputs, &options)?;
     let mut times = session.bench(&inputs, runs)?;
-    give_notices(&session);
+    note_all(&session.notices());
     times.sort_unstable();
     let (runs_made, threads) = (times.len(), session.threads());
     let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;

@@ -194,7 +194,7 @@ fn to_text(report: &TuneReport, seconds: f64) -> String {
         if failures.is_empty() { "none".to_owned() } else { failures.join(", ") }
     );
     if report.before.is_none() {
-        text += "\nNot every layer was timed, so the model's latency is unknown. If the time ran out, give a larger `--budget`.";
+        text += "\nNot every layer was timed, so the model's latency is unknown.";
     }
     text
 }

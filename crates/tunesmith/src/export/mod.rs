@@ -15,7 +15,7 @@ use crate::load::place;
 use crate::pipeline::{Purpose, Setting, Source};
 use crate::shelf::Shelf;
 use crate::targets::Wanted;
-use crate::{Error, Model, Options, Result};
+use crate::{Error, Model, Options, Result, stack};
 
 /// Code reaches its data by 32-bit distances.
 const MOST_WEIGHT_BYTES: usize = 2000 << 20;
@@ -52,6 +52,15 @@ pub struct ExportReport {
 ///
 /// The model must be one plan with fixed shapes. The folder is changed only once all is built.
 pub fn export(
+    model: Model,
+    options: &Options,
+    exporting: &ExportOptions,
+    folder: &Path,
+) -> Result<ExportReport> {
+    stack::deep(|| write_library(model, options, exporting, folder))
+}
+
+fn write_library(
     model: Model,
     options: &Options,
     exporting: &ExportOptions,

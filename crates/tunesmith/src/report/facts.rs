@@ -9,7 +9,7 @@ use crate::executable::median;
 use crate::pipeline::{self, Purpose, runs_at_load};
 use crate::records::Records;
 use crate::roofline::{Demand, Roofline};
-use crate::{Error, Model, NodeProfile, Options, Origin, Result, Session, targets};
+use crate::{Error, Model, NodeProfile, Options, Origin, Result, Session, loop_limit, targets};
 
 /// The two plans are profiled in alternation, for this many turns of this many calls.
 const TURNS: usize = 3;
@@ -110,6 +110,7 @@ fn profile(model: Model, options: &Options) -> Result<[Vec<Vec<NodeProfile>>; 2]
     let plain = Options { database: None, records: Vec::new(), schedules: None, ..options.clone() };
     let sessions = [Session::new(model.clone(), &plain)?, Session::new(model, options)?];
     let (inputs, mut profiles) = (sessions[0].inputs_of(options)?, [Vec::new(), Vec::new()]);
+    loop_limit::require_end(&sessions[0], &inputs, options)?;
     for _ in 0..TURNS {
         for (session, turns) in sessions.iter().zip(&mut profiles) {
             turns.push(session.profile(&inputs, Some(CALLS))?);

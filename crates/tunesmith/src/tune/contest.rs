@@ -36,6 +36,21 @@ const MOST_AT_ONCE: usize = 64;
 /// A first guess at what a trial costs in seconds, besides its runs.
 const TRIAL_OVERHEAD: f64 = 3e-3;
 
+/// A task is slow if one run takes this many seconds. A race then costs a good part of a budget.
+const SLOW: f64 = 0.1;
+
+/// How things stand with a task, were tuning to end now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// More time would bring more trials.
+    Open,
+    /// A finalist is racing or being checked.
+    InRace,
+    /// No candidate is left.
+    Exhausted,
+    Unfit,
+}
+
 /// Why a round ended early.
 enum Break {
     Halt(Halt),
@@ -77,6 +92,7 @@ pub struct Contest<'a> {
     /// The seconds that a trial and a check have lately cost.
     pub trial_cost: f64,
     check_cost: f64,
+    pub ending: Ending,
 }
 
 impl<'a> Contest<'a> {
@@ -108,6 +124,7 @@ impl<'a> Contest<'a> {
             trials: 0,
             trial_cost: 0.0,
             check_cost: 0.0,
+            ending: Ending::Open,
         };
         let surveyed = contest.survey(lab);
         Ok(contest.unless_unfit(surveyed, lab)?.map(|()| contest))
@@ -129,12 +146,17 @@ impl<'a> Contest<'a> {
         Ok(self.unless_unfit(go_on, lab)? == Some(true))
     }
 
-    fn unless_unfit<T>(&self, result: Result<T, Break>, lab: &mut Lab) -> Result<Option<T>, Halt> {
+    fn unless_unfit<T>(
+        &mut self,
+        result: Result<T, Break>,
+        lab: &mut Lab,
+    ) -> Result<Option<T>, Halt> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(Break::Halt(halt)) => Err(halt),
             Err(Break::Unfit(why)) => {
                 lab.notice(format!("{} cannot be tuned: {why}", self.layer.name));
+                self.ending = Ending::Unfit;
                 Ok(None)
             }
         }
@@ -146,7 +168,7 @@ impl<'a> Contest<'a> {
             other => return Err(unfit(other.into_failure())),
         };
         (self.nominal, self.default_seconds) = (self.seconds, self.seconds);
-        self.trial_cost = TRIAL_OVERHEAD + 3.0 * self.seconds;
+        self.trial_cost = TRIAL_OVERHEAD + if self.is_slow() { 2.0 } else { 3.0 } * self.seconds;
         if let (true, Some(database)) = (self.stored, &lab.journal.database) {
             let winner = database.winner(&self.layer.key, self.method.options.exact)?;
             self.nominal = winner.map_or(self.seconds, |winner| winner.seconds);
@@ -173,22 +195,22 @@ impl<'a> Contest<'a> {
             Some(explorer) => explorer,
             None => self.begin(lab)?,
         };
-        let trials_before = self.trials;
+        let (trials_before, mut has_raced) = (self.trials, false);
         if self.has_time_for_a_trial(lab) {
             let patience = Duration::from_secs_f64(self.trial_cost * count as f64)
                 .min(lab.limit.time_left())
                 / 2;
             let candidates = explorer.propose(count, patience, lab.limit.stop);
+            self.ending = if candidates.is_empty() { Ending::Exhausted } else { Ending::Open };
             self.time_all(candidates, &mut explorer, lab)?;
         }
         self.contenders.sort_by(|a, b| a.1.total_cmp(&b.1));
         for (candidate, seconds) in std::mem::take(&mut self.contenders).into_iter().take(FINALISTS)
         {
-            // A finalist's own time is noisy, so one that is level with a new winner still races.
-            if seconds * WINNING_RATIO < self.nominal
-                && candidate.schedule != self.incumbent.to_string()
-            {
+            if self.is_finalist(&candidate, seconds) {
+                let ending = std::mem::replace(&mut self.ending, Ending::InRace);
                 self.challenge(&candidate, &mut explorer, lab)?;
+                (self.ending, has_raced) = (ending, true);
             }
         }
         if !self.stored && explorer.has_begun() {
@@ -196,7 +218,7 @@ impl<'a> Contest<'a> {
         }
         lab.journal.write()?;
         self.explorer = Some(explorer);
-        Ok(self.trials > trials_before)
+        Ok(self.trials > trials_before || has_raced)
     }
 
     /// Checks the first incumbent, and takes in earlier runs' trials.
@@ -220,10 +242,37 @@ impl<'a> Contest<'a> {
         Ok(explorer)
     }
 
-    /// Whether there would still be time after it for two races and a check.
+    /// A finalist's own time is noisy, so one that is level with a new winner still races.
+    fn is_finalist(&self, candidate: &Candidate, seconds: f64) -> bool {
+        seconds * WINNING_RATIO < self.nominal && candidate.schedule != self.incumbent.to_string()
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.seconds >= SLOW
+    }
+
+    fn race_cost(&self) -> f64 {
+        TRIAL_OVERHEAD + 2.0 * race_pairs(self.seconds) as f64 * self.seconds
+    }
+
+    /// About the seconds that so many trials take, with two races and the checks around them.
+    pub fn time_for(&self, trials: f64) -> f64 {
+        // The first check runs the task at least twice.
+        let check = self.check_cost.max(2.0 * self.seconds);
+        trials * self.trial_cost + 2.0 * self.race_cost() + 3.0 * check
+    }
+
+    /// Whether there would still be time after it for two races and a check. That could be all of a
+    /// slow task's budget, so it keeps time back only once it has a finalist, and only for that one.
+    /// A trial that comes too late to race is on record for the next run.
     fn has_time_for_a_trial(&self, lab: &Lab) -> bool {
-        let race = TRIAL_OVERHEAD + 2.0 * race_pairs(self.seconds) as f64 * self.seconds;
-        lab.limit.time_left().as_secs_f64() > self.trial_cost + 2.0 * race + self.check_cost
+        let has_finalist = || self.contenders.iter().any(|own| self.is_finalist(&own.0, own.1));
+        let kept = match self.is_slow() {
+            false => 2.0 * self.race_cost() + self.check_cost,
+            true if has_finalist() => self.race_cost() + self.check_cost,
+            true => 0.0,
+        };
+        lab.limit.time_left().as_secs_f64() > self.trial_cost + kept
     }
 
     /// Another compiler takes far longer than a trial, so a lone worker runs it on all its cores.

@@ -9,8 +9,9 @@ mod layouts;
 pub(crate) mod method;
 pub(crate) mod ranges;
 mod shard;
+mod shortfall;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tunesmith_ir::Target;
@@ -26,13 +27,14 @@ use self::lab::{Journal, Lab, Limit};
 use self::method::Method;
 use self::shard::Shard;
 use crate::executable::median;
+use crate::loop_limit::LoopLimit;
 use crate::pipeline::{Compiled, Purpose, Source};
 use crate::records::Records;
 use crate::targets::{self, Wanted};
 use crate::weights::Sharing;
 use crate::worker::fleet::{Fleet, Halt};
 use crate::worker::protocol::Subject;
-use crate::{Model, Options, Origin, Result};
+use crate::{Model, Options, Origin, Result, stack};
 
 /// What is kept back from the budget for the last records, for ending the worker and for freeing.
 const WINDING_UP: Duration = Duration::from_millis(100);
@@ -42,6 +44,9 @@ const WINDING_UP: Duration = Duration::from_millis(100);
 const ROUND_TRIALS: (usize, usize) = (4, 64);
 const ROUND_TIME: Duration = Duration::from_millis(600);
 const ROUNDS_PER_TASK: u32 = 5;
+
+/// A model of several plans is run once to find them. Its loops get this share of the budget.
+const TRACING_SHARE: u32 = 4;
 
 /// The final comparison measures for this share of the budget, within these bounds.
 const MEASURING_SHARE: u32 = 30;
@@ -58,11 +63,11 @@ pub fn tune(
     stop: &AtomicBool,
     mut observe: impl FnMut(Event),
 ) -> Result<TuneReport> {
-    if tuning.ranges.is_empty() {
-        tune_one_size(model, options, tuning, stop, &mut observe)
-    } else {
-        ranges::spread(&model, options, tuning, stop, &mut observe)
-    }
+    let options = &Options { require_database: true, ..options.clone() };
+    stack::deep(|| match tuning.ranges.is_empty() {
+        true => tune_one_size(model, options, tuning, stop, &mut observe),
+        false => ranges::spread(&model, options, tuning, stop, &mut observe),
+    })
 }
 
 fn tune_one_size(
@@ -72,8 +77,9 @@ fn tune_one_size(
     stop: &AtomicBool,
     observe: &mut dyn FnMut(Event),
 ) -> Result<TuneReport> {
+    let start = Instant::now();
     let working = tuning.budget.map(|budget| budget - WINDING_UP.min(budget / 4));
-    let end = Limit { deadline: working.and_then(|time| Instant::now().checked_add(time)), stop };
+    let end = Limit { deadline: working.and_then(|time| start.checked_add(time)), stop };
     let mut fleet = Fleet::new(&tuning.workers, Wanted::of(options)?);
     // The GPU may be only on the workers' machines.
     let here = targets::host(options, Purpose::Run);
@@ -83,7 +89,8 @@ fn tune_one_size(
         (_, Some(host), here) => (host, here.ok()),
         (_, None, Ok(here)) => (fleet.host.insert(here.clone()).clone(), Some(here)),
     };
-    let mut source = Source::new(model, options, &host, Purpose::Run)?;
+    let tracing = LoopLimit::for_tuning(end.time_left() / TRACING_SHARE, stop);
+    let mut source = Source::within(tracing, model, options, &host, Purpose::Run)?;
     let notice = Method { options, tuning }.vet(&source.setting.target)?;
     notice.into_iter().for_each(|notice| observe(Event::Notice(notice)));
     // Whole calls run in this process, so they can judge only for a device like this one.
@@ -123,7 +130,14 @@ fn tune_one_size(
     let shard = Shard::new(tuning.shard.unwrap_or((0, 1)), &Vec::from_iter(work))?;
     let options = &Options { seed: options.seed.wrapping_add(shard.seed), ..options.clone() };
     let mut contests = Vec::new();
-    until_limit(survey(&compiled, &shard, Method { options, tuning }, &mut contests, &mut lab))?;
+    let surveyed = until_limit(survey(
+        &compiled,
+        &shard,
+        Method { options, tuning },
+        &mut contests,
+        &mut lab,
+    ))?;
+    let preparing = start.elapsed();
     let all_timed =
         contests.len() == compiled.layers.iter().filter(|layer| layer.count > 0).count();
     let measuring =
@@ -133,6 +147,11 @@ fn tune_one_size(
     lab.limit.deadline = end.deadline.map(|deadline| deadline - comparing.unwrap_or_default());
     let searched = until_limit(search(&mut contests, tuning, &mut lab));
     lab.journal.write().and(searched)?;
+    if !stop.load(Ordering::Relaxed) && tuning.trials.is_none_or(|most| lab.progress.trials < most)
+    {
+        let contests = surveyed.map(|()| contests.iter().map(|(_, contest)| contest).collect());
+        shortfall::explain(contests, preparing).into_iter().for_each(|notice| lab.notice(notice));
+    }
 
     let layers: Vec<_> = contests.iter().map(|(_, contest)| layer_report(contest)).collect();
     let total = |time: fn(&LayerReport) -> Duration| {

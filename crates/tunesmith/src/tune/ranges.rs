@@ -17,9 +17,9 @@ type Point = BTreeMap<String, i64>;
 pub(crate) fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<Vec<Point>> {
     let mut points = vec![Point::new()];
     for (name, range) in ranges {
-        if range.is_empty() || *range.start() < 1 {
+        if range.is_empty() || *range.start() < 0 {
             return Err(Error::refused(format!(
-                "the range of `{name}` must go upward from 1 or more"
+                "the range of `{name}` must go upward from 0 or more"
             )));
         }
         let with =
@@ -40,7 +40,7 @@ pub(crate) fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<V
 /// Both ends, and enough between them that each size is the next one's neighbour.
 fn sizes(range: &RangeInclusive<i64>) -> Vec<i64> {
     let next = |&size: &i64| {
-        (size < *range.end()).then(|| size.saturating_mul(FARTHEST).min(*range.end()))
+        (size < *range.end()).then(|| size.saturating_mul(FARTHEST).clamp(1, *range.end()))
     };
     std::iter::successors(Some(*range.start()), next).collect()
 }
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn sizes_double_from_one_end_to_the_other() {
         assert_eq!(sizes(&(16..=200)), [16, 32, 64, 128, 200]);
-        assert_eq!(sizes(&(7..=7)), [7]);
+        assert_eq!((sizes(&(7..=7)), sizes(&(0..=3))), (vec![7], vec![0, 1, 2, 3]));
         let ranges = |end| BTreeMap::from([("a".into(), 1..=end), ("b".into(), 1..=end)]);
         assert_eq!(points(&ranges(4)).unwrap().len(), 9);
         assert!(points(&ranges(i64::MAX)).is_err() && points(&ranges(0)).is_err());

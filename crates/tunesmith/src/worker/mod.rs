@@ -25,7 +25,7 @@ use crate::binaries::Keep;
 use crate::choose::in_parallel;
 use crate::program::Program;
 use crate::targets::{self, Wanted};
-use crate::{Error, FailureCause, Result};
+use crate::{Error, FailureCause, Result, stack};
 
 /// The size of the tensors of earlier subjects at which their buffers are let go.
 const KEPT_BYTES: i64 = 512 << 20;
@@ -33,7 +33,11 @@ const KEPT_BYTES: i64 = 512 << 20;
 /// Acts as the measuring worker until `input` ends. `tunesmith worker` calls this on standard
 /// input and output, and so may any program that names itself among the
 /// [`workers`](crate::TuneOptions::workers). What is said is private to one release.
-pub fn serve(input: impl BufRead, mut output: impl Write) -> Result<()> {
+pub fn serve(input: impl BufRead, output: impl Write) -> Result<()> {
+    stack::deep(|| answer_all(input, output))
+}
+
+fn answer_all(input: impl BufRead, mut output: impl Write) -> Result<()> {
     let mut worker = Worker::new();
     let greeting = Greeting::of(&worker.host);
     // Output that cannot be written means that the tuner has gone.

@@ -58,9 +58,15 @@ fn bad_lines_are_reported_by_number_and_the_rest_is_read() {
     assert_eq!(sandbox.records("new.db"), lines.len() as u64 - 2);
 
     sandbox.write("newer.jsonl", &format!("{}\n{{\"format\": 99}}", lines[0]));
-    for (file, words) in
-        [("newer.jsonl", "format 99"), ("dense.te", "none of its lines"), ("gone", "gone")]
-    {
+    sandbox.write("empty.jsonl", "");
+    sandbox.write("blank.jsonl", "\u{feff}\r\n \n");
+    for (file, words) in [
+        ("newer.jsonl", "format 99"),
+        ("dense.te", "none of its lines"),
+        ("gone", "gone"),
+        ("empty.jsonl", "holds no record"),
+        ("blank.jsonl", "holds no record"),
+    ] {
         assert_says(&sandbox.exits(2, &format!("db import {file} --db other.db")).1, &[words]);
     }
     assert_eq!(sandbox.records("other.db"), 0);

@@ -3,12 +3,16 @@
 #[cfg(unix)]
 mod borrowing;
 #[cfg(unix)]
+mod budgets;
+#[cfg(unix)]
 mod database;
 mod files;
 #[cfg(unix)]
 mod fleets;
 mod layouts;
 mod learning;
+#[cfg(unix)]
+mod notices;
 mod refusals;
 mod report;
 mod running;

@@ -16,7 +16,7 @@ fn bad_sources_and_flags_are_refused_by_name() {
         ("run zoo:c13", &["c13", "resnet18"]),
         ("run dense.te", &["dense.te", "`--dim N=SIZE`"]),
         ("run dense.te --dim M=5", &["`M`", "it has: N"]),
-        ("run dense.te --dim N=0", &["`0`"]),
+        ("run dense.te --dim N=-1", &["`-1`"]),
         ("run dense.te --dim N=2 --shape X=3x24", &["[N=2, 24]", "[3, 24]"]),
         ("run dense.te --dim N=5 --threads 0", &["0 threads"]),
         ("run dense.te --dim N=5 --target tpu", &["`tpu` is unknown"]),
