@@ -41,6 +41,7 @@ pub fn emit<M: Machine>(machine: &mut M, code: &Code, frame: &mut Frame) {
     for (at, step) in code.steps.iter().enumerate() {
         match step {
             Step::Incoming => allocator.assign(at, at),
+            Step::Pair(_) => {}
             Step::Fetch(memory) => allocator.values[at].memory = Some(*memory),
             Step::Run(instruction, sources) => {
                 allocator.run(at, instruction, sources, later_uses[at]);

@@ -1,7 +1,7 @@
 //! Walks a kernel's statements, emitting its loops, branches and scalar arithmetic.
 
 use smallvec::SmallVec;
-use tunesmith_ir::loops::{Block, BufferKind, Kernel, Routine, Stmt};
+use tunesmith_ir::loops::{Block, BufferKind, Kernel, Op, Routine, Stmt, for_each_block};
 use tunesmith_ir::{Atom, Index, Var};
 
 use crate::cursors::{self, Cursor, Scope};
@@ -46,12 +46,23 @@ struct Emitter<'a, M> {
     scopes: std::vec::IntoIter<Scope>,
     /// The cursors of the enclosing loops, innermost last.
     known: Vec<(Cursor, Home)>,
+    /// The registers that the current tile keeps.
     accumulators: usize,
 }
 
 fn find(known: &[(Cursor, Home)], buffer: Option<usize>, index: &Index) -> Option<Home> {
     let matches = |cursor: &Cursor| cursor.buffer == buffer && cursor.index == *index;
     known.iter().rev().find(|(cursor, _)| matches(cursor)).map(|(_, home)| *home)
+}
+
+/// The registers that each of a tile's accumulators takes. They all have one type.
+fn accumulator_registers(tile: &[Stmt]) -> usize {
+    let mut registers = 1;
+    for_each_block(tile, &mut |block| {
+        let set = block.insts.iter().find(|inst| matches!(inst.op, Op::Set(..)));
+        registers = set.map_or(registers, |inst| inst.dtype.registers());
+    });
+    registers
 }
 
 impl<M: Machine> Emitter<'_, M> {
@@ -114,10 +125,10 @@ impl<M: Machine> Emitter<'_, M> {
                     self.machine.place_label(done);
                 }
                 Stmt::Tile { count, body } => {
-                    if *count > self.machine.isa().accumulators() {
+                    self.accumulators = count * accumulator_registers(body);
+                    if self.accumulators > self.machine.isa().accumulators() {
                         return Err(Error::Accumulators(*count, self.machine.isa()));
                     }
-                    self.accumulators = *count;
                     self.body(body)?;
                     self.accumulators = 0;
                 }

@@ -7,6 +7,7 @@
 
 mod allocate;
 mod cursors;
+mod doubles;
 mod emit;
 mod machine;
 mod math;

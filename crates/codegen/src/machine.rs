@@ -27,6 +27,17 @@ pub enum Place {
     Constant(usize),
 }
 
+impl Place {
+    /// So many bytes further on.
+    pub fn beyond(self, bytes: i64) -> Self {
+        match self {
+            Self::At(home, offset) => Self::At(home, offset + bytes),
+            Self::Frame(offset) => Self::Frame(offset + bytes as i32),
+            Self::Constant(offset) => Self::Constant(offset + bytes as usize),
+        }
+    }
+}
+
 /// A vector that a single instruction can fetch at any time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
@@ -36,6 +47,8 @@ pub enum Memory {
     Splat(Place),
     /// The same in the first lane only. Needs lane access.
     First(Place),
+    /// One `f64`, in every pair of lanes.
+    SplatDouble(Place),
 }
 
 /// The number of a vector register.
@@ -84,8 +97,28 @@ pub enum Wide {
     Equal,
     FromI32,
     FromF32,
+    FromF64,
     ToI32,
     ToF32,
+    ToF64,
+}
+
+/// Instructions on lanes of 64 bits. The 32-bit lanes that go with those fill half a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Double {
+    /// For floats any but `Unordered`, and for integers only `IntAdd` and `IntSub`.
+    Alu(Alu),
+    MulAdd,
+    Sqrt,
+    Round,
+    ShiftLeft(u8),
+    ShiftRight(u8),
+    /// From the lower half of a vector of `f32` or `i32`.
+    Widen(DType),
+    /// The reverse.
+    Narrow(DType),
+    /// The offsets in elements and the mask, each in the lower half of a vector.
+    Gather(Place),
 }
 
 /// A vector instruction without its registers. Comments list the operands.
@@ -104,7 +137,7 @@ pub enum Instruction {
     ToInt,
     ToFloat,
     ShiftLeft(u8),
-    /// Keeps the sign.
+    /// Fills with zeros.
     ShiftRight(u8),
     /// Rounds down.
     IntDivide(i32),
@@ -122,7 +155,10 @@ pub enum Instruction {
     /// `a`, `b`: replaces `a` by `Max` or `Min` of the two, unless it is NaN. Needs mask registers
     /// or lane access.
     UnlessNan(Alu),
+    /// The lower halves of two vectors, side by side.
+    Join,
     Wide(Wide),
+    Double(Double),
     /// A scalar, if any, plus a constant, in every lane.
     Splat(Option<Home>, i64, DType),
     /// Consecutive elements in the lanes whose bits are set, and zero in the others. Needs mask
@@ -132,7 +168,7 @@ pub enum Instruction {
     LoadMasked(Place),
     /// The offsets in elements, and the mask.
     Gather(Place),
-    /// As `Gather`, for a scalar `i64` or `bool`.
+    /// As `Gather`, for a scalar `i64`, `f64` or `bool`.
     LoadScalar(Place, DType),
     /// The value, whose first so many lanes go to consecutive elements.
     Store(Place, usize),
@@ -140,7 +176,7 @@ pub enum Instruction {
     StoreMasked(Place),
     /// The value, of which each listed lane goes so many bytes from the place.
     StoreLanes(Place, Vec<(usize, i64)>),
-    /// The value, the offsets in elements, and the mask, for the first so many lanes.
+    /// The value, the offsets in elements, and the mask, for the first so many elements.
     Scatter(Place, DType, usize),
     Prefetch(Place),
     /// The lanes that failed.
@@ -160,13 +196,19 @@ impl Instruction {
 
     /// Whether the result takes the register of the first operand.
     pub fn overwrites(&self) -> bool {
-        matches!(self, Self::MulAdd | Self::MulAddLane(_) | Self::UnlessNan(_))
+        use Instruction::*;
+        matches!(self, MulAdd | MulAddLane(_) | UnlessNan(_) | Double(self::Double::MulAdd))
     }
 
     /// Whether the last two operands may trade places.
     pub fn commutes(&self) -> bool {
         use Alu::*;
-        matches!(self, Self::MulAdd | Self::Alu(Add | Mul | IntAdd | IntMul | And | Or | Xor))
+        match self {
+            Self::Alu(op) | Self::Double(Double::Alu(op)) => {
+                matches!(op, Add | Mul | IntAdd | IntMul | And | Or | Xor)
+            }
+            _ => matches!(self, Self::MulAdd | Self::Double(Double::MulAdd)),
+        }
     }
 }
 
@@ -250,7 +292,7 @@ pub trait Machine {
     /// Reads an entry of an array of pointers.
     fn load_pointer(&mut self, result: Home, array: Home, entry: usize);
 
-    /// Adds a vector, given lane by lane, to the constants that follow the code.
+    /// Adds one or more whole vectors, given lane by lane, to the constants that follow the code.
     fn constant(&mut self, lanes: &[u32]) -> Place;
     fn load(&mut self, result: Vreg, memory: Memory);
     fn copy(&mut self, result: Vreg, source: Vreg);

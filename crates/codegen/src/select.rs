@@ -17,6 +17,8 @@ pub enum Step {
     /// Fetched only when it is used, and again if its register was needed meanwhile.
     Fetch(Memory),
     Run(Instruction, SmallVec<[Virtual; 3]>),
+    /// Names the lower and the upper lanes of a vector of `f64`. No instruction has it as a source.
+    Pair([Virtual; 2]),
 }
 
 pub struct Code {
@@ -42,12 +44,14 @@ pub fn block<M: Machine>(
         steps: (0..accumulators).map(|_| Step::Incoming).collect(),
         outgoing: (0..accumulators).map(Some).collect(),
         results: Vec::with_capacity(block.insts.len()),
+        is_scalar: Vec::with_capacity(block.insts.len()),
         splats: Vec::new(),
         pointers: Vec::new(),
         neighbours: if M::HAS_LANE_ACCESS { Neighbours::of(block) } else { Neighbours::default() },
         factors: Vec::new(),
     };
     for (inst, live) in block.insts.iter().zip(block.live()) {
+        selector.is_scalar.push(inst.is_scalar(&selector.is_scalar));
         let result = if live { selector.inst(inst)? } else { Virtual::MAX };
         selector.results.push(result);
     }
@@ -58,22 +62,21 @@ pub struct Selector<'a, M> {
     pub machine: &'a mut M,
     block: &'a Block,
     homes: Homes<'a>,
-    lanes: usize,
-    steps: Vec<Step>,
-    outgoing: Vec<Option<Virtual>>,
+    pub lanes: usize,
+    pub steps: Vec<Step>,
+    pub outgoing: Vec<Option<Virtual>>,
     /// By the position of the block's instruction.
-    results: Vec<Virtual>,
-    splats: Vec<(u32, Virtual)>,
+    pub results: Vec<Virtual>,
+    pub is_scalar: Vec<bool>,
+    splats: Vec<(u64, Virtual)>,
     pointers: Vec<((usize, usize), Home)>,
     neighbours: Neighbours,
     /// The loads that by-lane multiplications share.
     factors: Vec<(Memory, Virtual)>,
 }
 
-pub const SIGN: u32 = 1 << 31;
-
 impl<M: Machine> Selector<'_, M> {
-    fn push(&mut self, step: Step) -> Virtual {
+    pub fn push(&mut self, step: Step) -> Virtual {
         self.steps.push(step);
         self.steps.len() - 1
     }
@@ -103,23 +106,24 @@ impl<M: Machine> Selector<'_, M> {
         self.push(Step::Fetch(memory))
     }
 
-    pub fn bits(&mut self, bits: u32) -> Virtual {
+    /// The same 64 bits in every pair of lanes.
+    fn repeated(&mut self, bits: u64) -> Virtual {
         if let Some(&(_, known)) = self.splats.iter().find(|splat| splat.0 == bits) {
             return known;
         }
-        let splat = self.constant(|_| bits);
+        let splat = self.constant(|lane| (bits >> (lane % 2 * 32)) as u32);
         self.splats.push((bits, splat));
         splat
     }
 
-    pub fn float(&mut self, value: f32) -> Virtual {
-        self.bits(value.to_bits())
+    pub fn bits(&mut self, bits: u32) -> Virtual {
+        self.repeated(u64::from(bits) << 32 | u64::from(bits))
     }
 
     pub fn scalar(&mut self, value: Scalar) -> Virtual {
         match value {
             Scalar::Bool(true) => self.bits(!0),
-            Scalar::I64(value) => self.constant(|lane| (value >> (lane % 2 * 32)) as u32),
+            Scalar::I64(_) | Scalar::F64(_) => self.repeated(value.bits()),
             _ => self.bits(value.bits() as u32),
         }
     }
@@ -131,6 +135,11 @@ impl<M: Machine> Selector<'_, M> {
 
     fn inst(&mut self, inst: &Inst) -> Result<Virtual, Error> {
         let dtype = inst.dtype;
+        if dtype == DType::F64
+            && let Some(result) = self.double_inst(inst)?
+        {
+            return Ok(result);
+        }
         let get = |value: Value| self.results[value.0];
         Ok(match inst.op {
             Op::Const(value) => self.scalar(value),
@@ -144,7 +153,9 @@ impl<M: Machine> Selector<'_, M> {
             Op::Divide(a, divisor) => self.run(Instruction::IntDivide(divisor), &[get(a)]),
             Op::Select(mask, yes, no) if self.is_cleared_outside(mask, yes, no) => get(yes),
             Op::Select(mask, yes, no) => self.choose(get(mask), get(yes), get(no)),
-            Op::Cast(a) => self.cast(get(a), self.block.insts[a.0].dtype, dtype),
+            Op::Cast(a) => {
+                self.cast(get(a), self.block.insts[a.0].dtype, dtype, self.is_scalar[a.0])
+            }
             Op::Across(op, a) => (0..self.lanes.ilog2()).rev().fold(get(a), |folded, level| {
                 let swapped = self.run(Instruction::Swap(1 << level), &[folded]);
                 self.binary(op.combiner(), dtype, folded, swapped)
@@ -165,7 +176,7 @@ impl<M: Machine> Selector<'_, M> {
         })
     }
 
-    fn permute(&mut self, source: Virtual, order: impl Fn(usize) -> u8) -> Virtual {
+    pub fn permute(&mut self, source: Virtual, order: impl Fn(usize) -> u8) -> Virtual {
         let numbers: SmallVec<[u32; 16]> =
             (0..self.lanes).map(|lane| self.machine.lane_number(order(lane))).collect();
         let order = self.constant(|lane| numbers[lane]);
@@ -210,7 +221,7 @@ impl<M: Machine> Selector<'_, M> {
         })
     }
 
-    fn place(&mut self, address: &Address, dtype: DType) -> Place {
+    pub fn place(&mut self, address: &Address, dtype: DType) -> Place {
         let key = (address.buffer, address.position.base);
         let known = self.pointers.iter().find(|pointer| pointer.0 == key).map(|pointer| pointer.1);
         let home = known.unwrap_or_else(|| {
@@ -222,7 +233,7 @@ impl<M: Machine> Selector<'_, M> {
     }
 
     /// The lanes of a mask, if they are known now.
-    fn fixed_lanes(&self, mask: Option<Value>) -> Option<u32> {
+    pub fn fixed_lanes(&self, mask: Option<Value>) -> Option<u32> {
         match mask.map(|mask| &self.block.insts[mask.0].op) {
             None => Some(!0 >> (32 - self.lanes)),
             Some(Op::Lanes(bits)) => Some(*bits),
@@ -259,7 +270,11 @@ impl<M: Machine> Selector<'_, M> {
     }
 
     /// The operands of an access that goes lane by lane: its offsets and its mask.
-    fn by_lane(&mut self, address: &Address, mask: Option<Value>) -> Result<[Virtual; 2], Error> {
+    pub fn by_lane(
+        &mut self,
+        address: &Address,
+        mask: Option<Value>,
+    ) -> Result<[Virtual; 2], Error> {
         let indirect = address.indirect.map(|value| self.results[value.0]);
         let offsets = self.add_spread(indirect, &address.position.spread)?;
         Ok([offsets, mask.map(|mask| self.results[mask.0]).unwrap_or_else(|| self.bits(!0))])

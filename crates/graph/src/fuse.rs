@@ -13,7 +13,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use tunesmith_ir::{Atom, DType, Expr, Index, Read, Role, Stage, TensorId, Var};
+use tunesmith_ir::{Atom, Expr, Index, Read, Role, Stage, TensorId, Var};
 
 use crate::program::{Group, Program, is_pointwise, points};
 use crate::views::stretch_read;
@@ -202,11 +202,11 @@ fn with_let(program: &Program, reader: &Stage, reads: &[&Read]) -> Option<Stage>
     let (read, mut stage) = (Expr::Read(reads[0].clone()), reader.clone());
     let is_plain =
         is_pointwise(&reader.body) && !reader.body.any(&|node| matches!(node, Expr::Let(..)));
-    let is_float = read.dtype(&program.tensors) == DType::F32;
-    (is_plain && is_float && reads.iter().all(|own| *own == reads[0])).then_some(())?;
+    let dtype = read.dtype(&program.tensors);
+    (is_plain && dtype.is_float() && reads.iter().all(|own| *own == reads[0])).then_some(())?;
     stage.body.rewrite(&mut |node| {
         if *node == read {
-            *node = Expr::Bound(DType::F32);
+            *node = Expr::Bound(dtype);
         }
     });
     Some(Stage { body: Expr::Let(read.into(), stage.body.into()), ..stage })

@@ -20,6 +20,11 @@ impl DType {
         matches!(self, Self::F32 | Self::F64)
     }
 
+    /// The registers that a CPU takes for a vector of it, which has as many lanes as any other.
+    pub fn registers(self) -> usize {
+        if self == Self::F64 { 2 } else { 1 }
+    }
+
     /// The size of one element in memory.
     pub fn bytes(self) -> usize {
         match self {

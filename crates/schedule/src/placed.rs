@@ -52,13 +52,6 @@ pub fn body_in_loops(program: &Program, tensor: TensorId) -> Expr {
 }
 
 pub fn check_sizes(program: &Program, tensor: TensorId) -> Result<(), Refusal> {
-    let lacks_code = |node: &Expr| {
-        matches!(node, Expr::Unary(tunesmith_ir::UnaryOp::RoundTo(_), _))
-            || node.dtype(&program.func.tensors) == DType::F64
-    };
-    if program.stage(tensor).body.any(&lacks_code) {
-        return Err("no back end has f64 or rounding to 16 bits".into());
-    }
     let elements = program.layouts[tensor.0].elements(program.stored_shape(tensor));
     match elements <= MOST_ELEMENTS && iterations(&program.nests[tensor.0].loops) <= MOST_ITERATIONS
     {
@@ -159,8 +152,9 @@ impl Placed {
         if iterations(self.unrolled_loops()) > MOST_UNROLLED {
             return Err(format!("unrolling makes more than {MOST_UNROLLED} copies"));
         }
-        if self.accumulators() > isa.accumulators() {
-            let (wanted, most) = (self.accumulators(), isa.accumulators());
+        let most = isa.accumulators() / reduced.map_or(1, DType::registers);
+        if self.accumulators() > most {
+            let wanted = self.accumulators();
             return Err(format!(
                 "its tile has {wanted} accumulators, and {isa} has room for {most}"
             ));
@@ -175,7 +169,11 @@ impl Placed {
             let (name, lanes) = (&program.names[var.0], isa.lanes());
             return Err(format!("{name} has {extent} iterations, and a vector has {lanes} lanes"));
         }
-        let spread = if reduces { reduced == Some(DType::I64) } else { dtype.bytes() != 4 };
+        let spread = if reduces {
+            reduced == Some(DType::I64)
+        } else {
+            matches!(dtype, DType::I64 | DType::Bool)
+        };
         match !spread && check_lanes(&self.body, var, tensors) {
             true => Ok(()),
             false => Err("vector lanes cannot hold i64 values, or load or store bools".into()),

@@ -40,6 +40,9 @@ static RECENT: Mutex<VecDeque<Built>> = Mutex::new(VecDeque::new());
 /// Without a GPU, the source is C.
 pub(crate) fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>> {
     let device = gpu.map(Device::open).transpose().map_err(Error::refused)?;
+    if let Some(device) = device.filter(|_| source.needs_f64) {
+        device.require_f64().map_err(Error::refused)?;
+    }
     let compiler = match device {
         Some(device) => device.compiler(),
         None => cc::Native::find().map(|own| own.version.clone() + &Host::detect().device_id()),

@@ -9,7 +9,7 @@ impl Neon {
     /// Fills a vector with `x16`, or with its low half.
     pub(super) fn splat(&mut self, result: u8, dtype: DType) {
         match dtype {
-            DType::I64 => asm!(self.code; dup V(result).D2, x16),
+            DType::I64 | DType::F64 => asm!(self.code; dup V(result).D2, x16),
             _ => asm!(self.code; dup V(result).S4, w16),
         }
     }
@@ -27,6 +27,10 @@ impl Neon {
             Wide::Equal => asm!(self.code; cmp x16, x17; csetm x16, eq),
             Wide::FromI32 => asm!(self.code; sxtw x16, w16),
             Wide::FromF32 => asm!(self.code; fcvtzs x16, S(a)),
+            Wide::FromF64 => asm!(self.code; fcvtzs x16, D(a)),
+            Wide::ToF64 => {
+                return asm!(self.code; scvtf D(result), x16; dup V(result).D2, V(result).D[0]);
+            }
             Wide::ToI32 => return self.splat(result, DType::I32),
             Wide::ToF32 => {
                 return asm!(self.code; scvtf S(result), x16; dup V(result).S4, V(result).S[0]);
@@ -74,10 +78,20 @@ impl Neon {
         }
     }
 
-    pub(super) fn gather(&mut self, place: Place, result: u8, offsets: Option<u8>, mask: u8) {
+    pub(super) fn gather(
+        &mut self,
+        place: Place,
+        dtype: DType,
+        result: u8,
+        offsets: Option<u8>,
+        mask: u8,
+    ) {
         self.load_vector(result.into(), Memory::Zero);
-        let load = |own: &mut Self, lane| asm!(own.code; ld1 {V(result).S * 1}[lane], [x17]);
-        self.for_each_lane((place, DType::F32), (4, offsets, mask), load);
+        let load = |own: &mut Self, lane| match dtype {
+            DType::F64 => asm!(own.code; ld1 {V(result).D * 1}[lane], [x17]),
+            _ => asm!(own.code; ld1 {V(result).S * 1}[lane], [x17]),
+        };
+        self.for_each_lane((place, dtype), (16 / dtype.bytes() as u32, offsets, mask), load);
     }
 
     pub(super) fn load_scalar(
@@ -106,7 +120,7 @@ impl Neon {
             DType::Bool => {
                 asm!(own.code; umov w16, V(value).S[lane]; neg w16, w16; strb w16, [x17])
             }
-            DType::I64 | DType::F64 => asm!(own.code; str D(value), [x17]),
+            DType::I64 | DType::F64 => asm!(own.code; st1 {V(value).D * 1}[lane], [x17]),
             DType::F32 | DType::I32 => asm!(own.code; st1 {V(value).S * 1}[lane], [x17]),
         });
     }

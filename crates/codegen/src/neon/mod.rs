@@ -17,6 +17,7 @@ macro_rules! asm {
 
 mod assembler;
 mod by_lane;
+mod double;
 mod vector;
 
 pub use assembler::disassemble;
@@ -24,7 +25,8 @@ use tunesmith_ir::Isa;
 
 use crate::Error;
 use crate::machine::{
-    Arguments, Frame, Home, Instruction, Label, Limit, Machine, Memory, Operands, Place, Vreg,
+    Alu, Arguments, Double, Frame, Home, Instruction, Label, Limit, Machine, Memory, Operands,
+    Place, Vreg,
 };
 use assembler::Assembler;
 
@@ -191,10 +193,13 @@ impl Machine for Neon {
         false
     }
 
-    /// The last two want only a result that is apart from their sources.
+    /// The loads want only a result that is apart from their sources.
     fn needs_spare(&self, instruction: &Instruction) -> bool {
         use Instruction::*;
-        matches!(instruction, Alu(crate::machine::Alu::Unordered) | LoadMasked(_) | Gather(_))
+        matches!(
+            instruction,
+            Alu(self::Alu::Unordered) | LoadMasked(_) | Gather(_) | Double(self::Double::Gather(_))
+        )
     }
 
     fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame) {

@@ -8,15 +8,6 @@ use crate::machine::{Alu, Home, Instruction, Machine, Memory, Operands, Place, V
 /// As the size of an access, this allows only the short offsets that a prefetch can have.
 const NEVER_SCALED: i64 = i64::MAX;
 
-/// So many bytes further on.
-pub fn beyond(place: Place, bytes: i64) -> Place {
-    match place {
-        Place::At(home, offset) => Place::At(home, offset + bytes),
-        Place::Frame(offset) => Place::Frame(offset + bytes as i32),
-        Place::Constant(offset) => Place::Constant(offset + bytes as usize),
-    }
-}
-
 /// Defines the method that moves the first 4, 8 or 16 bytes of a register.
 macro_rules! mover {
     ($name:ident, $scaled:ident, $unscaled:ident) => {
@@ -63,6 +54,10 @@ impl Neon {
                 self.load_bytes(place, result, 4);
                 asm!(self.code; dup V(result).S4, V(result).S[0]);
             }
+            Memory::SplatDouble(place) => {
+                self.load_bytes(place, result, 8);
+                asm!(self.code; dup V(result).D2, V(result).D[0]);
+            }
         }
     }
 
@@ -74,7 +69,7 @@ impl Neon {
             _ => self.load_bytes(place, result, 4 * i64::from(whole)),
         }
         for lane in (whole..4).filter(|lane| lanes >> lane & 1 == 1) {
-            let (base, _) = self.address(beyond(place, 4 * i64::from(lane)), 0);
+            let (base, _) = self.address(place.beyond(4 * i64::from(lane)), 0);
             asm!(self.code; ld1 {V(result).S * 1}[lane], [XSP(base)]);
         }
     }
@@ -154,7 +149,7 @@ impl Neon {
                 asm!(self.code; shl V(result).S4, V(a).S4, u32::from(bits))
             }
             Instruction::ShiftRight(bits) => {
-                asm!(self.code; sshr V(result).S4, V(a).S4, u32::from(bits))
+                asm!(self.code; ushr V(result).S4, V(a).S4, u32::from(bits))
             }
             Instruction::IntDivide(divisor) => self.divide_lanes(result, a, Err(divisor)),
             Instruction::Quotient => self.divide_lanes(result, a, Ok(b)),
@@ -171,6 +166,8 @@ impl Neon {
             Instruction::Unzip { odd: true, .. } => {
                 asm!(self.code; uzp2 V(result).S4, V(a).S4, V(b).S4)
             }
+            Instruction::Join => asm!(self.code; zip1 V(result).D2, V(a).D2, V(b).D2),
+            Instruction::Double(instruction) => self.double(instruction, result, sources),
             Instruction::Wide(op) => self.wide(op, result, [a, b]),
             Instruction::Splat(home, constant, dtype) => {
                 match home.map(|home| self.read(home, 16)) {
@@ -180,19 +177,19 @@ impl Neon {
                 self.splat(result, dtype);
             }
             Instruction::LoadLanes(place, lanes) => self.load_lanes(place, result, lanes),
-            Instruction::LoadMasked(place) => self.gather(place, result, None, a),
-            Instruction::Gather(place) => self.gather(place, result, Some(a), b),
+            Instruction::LoadMasked(place) => self.gather(place, DType::F32, result, None, a),
+            Instruction::Gather(place) => self.gather(place, DType::F32, result, Some(a), b),
             Instruction::LoadScalar(place, dtype) => self.load_scalar(place, dtype, result, [a, b]),
             Instruction::Store(_, 0) => {}
             Instruction::Store(place, 3) => {
                 self.store_bytes(place, a, 8);
-                self.store_lane(beyond(place, 8), a, 2);
+                self.store_lane(place.beyond(8), a, 2);
             }
             Instruction::Store(place, lanes) => self.store_bytes(place, a, 4 * lanes as i64),
             Instruction::StoreMasked(place) => self.scatter(place, DType::F32, 4, (a, None, b)),
             Instruction::StoreLanes(place, ref lanes) => {
                 lanes.iter().for_each(|&(lane, bytes)| {
-                    self.store_lane(beyond(place, bytes), a, lane as u32)
+                    self.store_lane(place.beyond(bytes), a, lane as u32)
                 });
             }
             Instruction::Scatter(place, dtype, lanes) => {

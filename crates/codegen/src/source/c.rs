@@ -13,11 +13,18 @@ typedef int32_t i32; typedef uint32_t u32; typedef int64_t i64; typedef uint64_t
 typedef uint8_t u8; typedef _Bool flag;
 typedef float f32v __attribute__((vector_size(4 * LANES)));
 typedef i32 i32v __attribute__((vector_size(4 * LANES)));
+typedef double f64v __attribute__((vector_size(8 * LANES)));
+typedef i64 i64v __attribute__((vector_size(8 * LANES)));
+typedef f64v f64v_anywhere __attribute__((aligned(8), may_alias));
 typedef f32v f32v_anywhere __attribute__((aligned(4), may_alias));
 typedef i32v i32v_anywhere __attribute__((aligned(4), may_alias));
-#define from_bits(bits) ((union { u32 u; float f; }){bits}.f)
+#define as_f32(x) ((union { u32 from; float to; }){x}.to)
+#define as_u32(x) ((union { float from; u32 to; }){x}.to)
+#define as_f64(x) ((union { u64 from; double to; }){x}.to)
+#define as_u64(x) ((union { double from; u64 to; }){x}.to)
 #define ALL(type, x) ((x) - (type){0})
-#define PICK(type, mask, a, b) (type)(((mask) & (i32v)(a)) | (~(mask) & (i32v)(b)))
+#define PICK(type, mask, a, b) (type)(((mask) & (__typeof__(mask))(a)) | (~(mask) & (__typeof__(mask))(b)))
+#define CONVERT __builtin_convertvector
 #define EACH_LANE for (int l = 0; l < LANES; l++)
 #define AT_LANE(...) ((const i64[]){__VA_ARGS__})[l]
 ";
@@ -49,9 +56,8 @@ impl Dialect for C {
         &["}", "return failed;", "}"]
     }
 
-    /// The compiler fuses it where the processor can. `fmaf` would be a slow call elsewhere.
-    fn mul_add(&self, a: &str, b: &str, c: &str) -> String {
-        format!("{a} * {b} + {c}")
+    fn has_exact_pow(&self) -> bool {
+        true
     }
 
     fn vector(&self, kind: &str, lanes: &[String]) -> String {

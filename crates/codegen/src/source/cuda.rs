@@ -1,7 +1,7 @@
 //! CUDA C++, for NVRTC.
 
-use tunesmith_ir::Gpu;
 use tunesmith_ir::loops::{BufferKind, Launch, Sync};
+use tunesmith_ir::{DType, Gpu};
 
 use super::{Dialect, Named};
 
@@ -10,7 +10,10 @@ pub struct Cuda(pub Gpu);
 const PRELUDE: &str = "\
 typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
 typedef unsigned char u8; typedef bool flag;
-#define from_bits __uint_as_float
+#define as_f32 __uint_as_float
+#define as_u32 __float_as_uint
+#define as_f64(x) __longlong_as_double((i64)(x))
+#define as_u64(x) ((u64)__double_as_longlong(x))
 extern __shared__ float4 shared[];
 ";
 
@@ -58,8 +61,16 @@ impl Dialect for Cuda {
         head.into_iter().chain(lines).collect()
     }
 
-    fn mul_add(&self, a: &str, b: &str, c: &str) -> String {
-        format!("fmaf({a}, {b}, {c})")
+    fn mul_add(&self, dtype: DType, a: &str, b: &str, c: &str) -> String {
+        format!("fma{}({a}, {b}, {c})", self.suffix(dtype))
+    }
+
+    fn unfused_product(&self, dtype: DType, a: &str, b: &str) -> String {
+        format!("__{}mul_rn({a}, {b})", if dtype == DType::F32 { 'f' } else { 'd' })
+    }
+
+    fn function_qualifier(&self) -> &'static str {
+        "__device__ inline"
     }
 
     fn vector(&self, kind: &str, lanes: &[String]) -> String {

@@ -3,6 +3,7 @@
 
 mod c;
 mod cuda;
+mod functions;
 mod index;
 mod merge;
 mod opencl;
@@ -28,6 +29,8 @@ pub struct Source {
     pub prelude: String,
     pub kernels: String,
     pub launches: Vec<Launch>,
+    /// Whether it computes in `f64`, which an OpenCL device may lack.
+    pub needs_f64: bool,
 }
 
 impl Source {
@@ -49,18 +52,42 @@ struct Named<'a> {
 }
 
 trait Dialect {
-    /// Defines `i32`, `u32`, `i64`, `u64`, `u8`, `flag`, and `from_bits` for floats.
+    /// Defines `i32`, `u32`, `i64`, `u64`, `u8`, `flag`, and the casts that keep the bits:
+    /// `as_f32`, `as_u32`, `as_f64` and `as_u64`.
     fn prelude(&self, lanes: i64) -> String;
     /// The lines that open a kernel and give it its buffers, `item` and, on a GPU, `thread`.
     fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String>;
     fn close(&self) -> &'static [&'static str] {
         &["}"]
     }
-    /// What follows the names of the functions for floats, as in `expf`.
-    fn float_suffix(&self) -> &'static str {
-        "f"
+    /// What follows the names of the functions for a float, as in `expf`.
+    fn suffix(&self, dtype: DType) -> &'static str {
+        if dtype == DType::F32 { "f" } else { "" }
     }
-    fn mul_add(&self, a: &str, b: &str, c: &str) -> String;
+    /// Unless the dialect has a better way, the compiler fuses it where the processor can. A call
+    /// of `fma` would be emulated elsewhere.
+    fn mul_add(&self, _: DType, a: &str, b: &str, c: &str) -> String {
+        format!("{a} * {b} + {c}")
+    }
+    /// A product that the compiler will not fuse with a sum in a later statement, unless it is exact.
+    fn unfused_product(&self, _: DType, a: &str, b: &str) -> String {
+        format!("{a} * {b}")
+    }
+    /// A quotient of `f32`, and a root, that are exact if they can be.
+    fn quotient(&self, a: &str, b: &str) -> String {
+        format!("{a} / {b}")
+    }
+    fn root(&self, a: &str) -> String {
+        format!("sqrtf({a})")
+    }
+    /// Whether `pow` gives every result that its type holds exactly.
+    fn has_exact_pow(&self) -> bool {
+        false
+    }
+    /// What comes before the type of a function that kernels call.
+    fn function_qualifier(&self) -> &'static str {
+        "static inline"
+    }
     /// What comes before the type that a pointer to such a buffer points to.
     fn space(&self, _: BufferKind) -> &'static str {
         ""
@@ -85,7 +112,8 @@ pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
     let numbered = |(at, name): (usize, &String)| identifier(name, at);
     let buffers: Vec<_> =
         routine.buffers.iter().map(|own| &own.name).enumerate().map(numbered).collect();
-    let (mut kernels, mut launches) = (Vec::new(), Vec::new());
+    let (mut kernels, mut launches) =
+        (functions::definitions(routine, dialect, prefix), Vec::new());
     for (number, kernel) in routine.kernels.iter().enumerate() {
         // Numbered after the buffers, since a loop may have a buffer's name.
         let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
@@ -95,6 +123,7 @@ pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
             routine,
             kernel,
             dialect,
+            prefix,
             buffers: &buffers,
             vars,
             text,
@@ -106,7 +135,14 @@ pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
         kernels.push(writer.text);
         launches.push(launch);
     }
-    Source { prelude: dialect.prelude(isa.lanes()), kernels: kernels.join("\n"), launches }
+    let mut needs_f64 = false;
+    for kernel in &routine.kernels {
+        for_each_block(&kernel.body, &mut |block| {
+            needs_f64 |= block.insts.iter().any(|inst| inst.dtype == DType::F64);
+        });
+    }
+    let (prelude, kernels) = (dialect.prelude(isa.lanes()), kernels.join("\n"));
+    Source { prelude, kernels, launches, needs_f64 }
 }
 
 /// The number keeps it apart from other names, and from the language's own.
@@ -132,6 +168,7 @@ struct Writer<'a> {
     routine: &'a Routine,
     kernel: &'a Kernel,
     dialect: &'a dyn Dialect,
+    prefix: &'a str,
     buffers: &'a [String],
     vars: Vec<String>,
     text: String,

@@ -1,15 +1,32 @@
 //! OpenCL C 1.2.
 
+use tunesmith_ir::DType;
 use tunesmith_ir::loops::{BufferKind, Launch, Sync};
 
 use super::{Dialect, Named};
 
 pub struct OpenCl;
 
+/// The driver defines `ROUGH_DIVISION` for a device that cannot round quotients and roots correctly.
+/// One step of Newton's method then makes those exact that can be.
 const PRELUDE: &str = "\
 typedef int i32; typedef uint u32; typedef long i64; typedef ulong u64;
 typedef uchar u8; typedef bool flag;
-#define from_bits as_float
+#define as_f32 as_float
+#define as_u32 as_uint
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define as_f64 as_double
+#define as_u64 as_ulong
+#endif
+#ifdef ROUGH_DIVISION
+static inline float refine(float x, float step) { return isfinite(step) && step != 0 ? x + step : x; }
+static inline float divide(float a, float b) { float q = a / b; return refine(q, fma(-q, b, a) / b); }
+static inline float root(float a) { float r = sqrt(a); return refine(r, fma(-r, r, a) / (r + r)); }
+#else
+#define divide(a, b) ((a) / (b))
+#define root sqrt
+#endif
 ";
 
 impl Dialect for OpenCl {
@@ -49,13 +66,16 @@ impl Dialect for OpenCl {
         head.into_iter().chain(lines).collect()
     }
 
-    fn float_suffix(&self) -> &'static str {
+    fn suffix(&self, _: DType) -> &'static str {
         ""
     }
 
-    /// The compiler fuses it where the device can. `fma` would be emulated elsewhere.
-    fn mul_add(&self, a: &str, b: &str, c: &str) -> String {
-        format!("{a} * {b} + {c}")
+    fn quotient(&self, a: &str, b: &str) -> String {
+        format!("divide({a}, {b})")
+    }
+
+    fn root(&self, a: &str) -> String {
+        format!("root({a})")
     }
 
     fn space(&self, kind: BufferKind) -> &'static str {

@@ -4,13 +4,15 @@
 use tunesmith_ir::loops::{Block, Inst, Op, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
+use super::functions::Function;
 use super::{Writer, value_type};
 
 pub fn literal(value: Scalar) -> String {
     match value {
         Scalar::F32(value) if value.is_finite() => format!("({value:e}f)"),
-        Scalar::F32(value) => format!("from_bits({:#x}u)", value.to_bits()),
-        Scalar::F64(_) => unreachable!("lowering refuses it"),
+        Scalar::F32(value) => format!("as_f32({:#x}u)", value.to_bits()),
+        Scalar::F64(value) if value.is_finite() => format!("({value:e})"),
+        Scalar::F64(value) => format!("as_f64((u64){:#x}u)", value.to_bits()),
         Scalar::I32(i32::MIN) => format!("({} - 1)", i32::MIN + 1),
         Scalar::I32(value) => format!("({value})"),
         Scalar::I64(i64::MIN) => format!("((i64){} - 1)", i64::MIN + 1),
@@ -37,7 +39,7 @@ impl Writer<'_> {
             Op::Const(value) => literal(value),
             Op::Unary(op, a) => self.unary(op, inst.dtype, &text(a)),
             Op::Binary(op, a, b) => self.binary(op, dtype_of(a), &text(a), &text(b)),
-            Op::MulAdd(a, b, c) => self.dialect.mul_add(&text(a), &text(b), &text(c)),
+            Op::MulAdd(a, b, c) => self.dialect.mul_add(inst.dtype, &text(a), &text(b), &text(c)),
             Op::Divide(a, divisor) => format!("{0} / {divisor} - ({0} % {divisor} < 0)", text(a)),
             Op::Select(mask, a, b) => format!("{} ? {} : {}", text(mask), text(a), text(b)),
             Op::Cast(a) => cast(&text(a), dtype_of(a), inst.dtype),
@@ -46,24 +48,38 @@ impl Writer<'_> {
     }
 
     fn unary(&self, op: UnaryOp, dtype: DType, a: &str) -> String {
-        let suffix = self.dialect.float_suffix();
+        let suffix = self.dialect.suffix(dtype);
         let function = match (op, dtype) {
             (UnaryOp::Not, _) => return format!("!{a}"),
-            (UnaryOp::Neg, DType::F32) => return format!("-{a}"),
+            (UnaryOp::Neg, DType::F32 | DType::F64) => return format!("-{a}"),
             (UnaryOp::Neg, _) => return wrapping(dtype, "0", '-', a),
-            (UnaryOp::Abs, DType::F32) => "fabs",
+            (UnaryOp::Abs, DType::F32 | DType::F64) => "fabs",
             (UnaryOp::Abs, _) => {
                 return format!("{a} < 0 ? {} : {a}", wrapping(dtype, "0", '-', a));
             }
-            (UnaryOp::Sigmoid, _) => return format!("1.0f / (1.0f + exp{suffix}(-{a}))"),
+            // `exp(-a)` would overflow while the result is still above zero.
+            (UnaryOp::Sigmoid, _) => {
+                let decay = format!("exp{suffix}(-fabs{suffix}({a}))");
+                let [above, below] = [format!("({a} < 0 ? {decay} : 1)"), format!("(1 + {decay})")];
+                return self.binary(BinaryOp::Div, dtype, &above, &below);
+            }
+            (UnaryOp::Sqrt, DType::F32) => return self.dialect.root(a),
             (UnaryOp::Sqrt, _) => "sqrt",
             (UnaryOp::Exp, _) => "exp",
             (UnaryOp::Log, _) => "log",
-            (UnaryOp::Tanh, _) => "tanh",
+            // PoCL's stays one unit short of 1.
+            (UnaryOp::Tanh, _) => {
+                let level = if dtype == DType::F32 { 10 } else { 20 };
+                return format!(
+                    "fabs{suffix}({a}) > {level} ? ({a} < 0 ? -1 : 1) : tanh{suffix}({a})"
+                );
+            }
             (UnaryOp::Erf, _) => "erf",
             (UnaryOp::Floor, _) => "floor",
             (UnaryOp::Round, _) => "rint",
-            (UnaryOp::RoundTo(_), _) => unreachable!("lowering refuses it"),
+            (UnaryOp::RoundTo(format), _) => {
+                return format!("{}({a})", Function::RoundTo(format).name(dtype, self.prefix));
+            }
             (UnaryOp::Sin, _) => "sin",
             (UnaryOp::Cos, _) => "cos",
         };
@@ -76,11 +92,19 @@ impl Writer<'_> {
             (Add, DType::I32 | DType::I64) => return wrapping(dtype, a, '+', b),
             (Sub, DType::I32 | DType::I64) => return wrapping(dtype, a, '-', b),
             (Mul, DType::I32 | DType::I64) => return wrapping(dtype, a, '*', b),
-            (Max, DType::F32) => return format!("{a} > {b} || {a} != {a} ? {a} : {b}"),
-            (Min, DType::F32) => return format!("{a} < {b} || {a} != {a} ? {a} : {b}"),
+            (Max, DType::F32 | DType::F64) => {
+                return format!("{a} > {b} || {a} != {a} ? {a} : {b}");
+            }
+            (Min, DType::F32 | DType::F64) => {
+                return format!("{a} < {b} || {a} != {a} ? {a} : {b}");
+            }
             (Max, _) => return format!("{a} > {b} ? {a} : {b}"),
             (Min, _) => return format!("{a} < {b} ? {a} : {b}"),
-            (Pow, _) => return format!("pow{}({a}, {b})", self.dialect.float_suffix()),
+            (Pow, _) if self.dialect.has_exact_pow() => {
+                return format!("pow{}({a}, {b})", self.dialect.suffix(dtype));
+            }
+            (Pow, _) => return format!("{}({a}, {b})", Function::Pow.name(dtype, self.prefix)),
+            (Div, DType::F32) => return self.dialect.quotient(a, b),
             // Dividing by 0 or -1 can trap, and there the answer is the product.
             (Quotient, _) => {
                 return format!(
@@ -106,7 +130,7 @@ impl Writer<'_> {
 fn cast(a: &str, from: DType, to: DType) -> String {
     match (from, to) {
         (_, DType::Bool) => format!("{a} != 0"),
-        (DType::F32, DType::I32 | DType::I64) => {
+        (DType::F32 | DType::F64, DType::I32 | DType::I64) => {
             let limit = literal(Scalar::F32(2f32.powi(8 * to.bytes() as i32 - 1)));
             format!("{a} >= -{limit} && {a} < {limit} ? ({}){a} : 0", value_type(to))
         }

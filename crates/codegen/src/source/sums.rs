@@ -122,7 +122,7 @@ impl Writer<'_> {
             });
             self.line(format!(
                 "w{number} = {};",
-                self.dialect.mul_add(&a, &b, &format!("w{number}"))
+                self.dialect.mul_add(DType::F32, &a, &b, &format!("w{number}"))
             ));
         }
         true

@@ -7,7 +7,11 @@ use tunesmith_ir::{BinaryOp, DType, UnaryOp};
 use super::{Writer, value_type};
 
 pub fn vector_type(dtype: DType) -> &'static str {
-    if dtype == DType::F32 { "f32v" } else { "i32v" }
+    match dtype {
+        DType::F32 => "f32v",
+        DType::F64 => "f64v",
+        _ => "i32v",
+    }
 }
 
 struct Values<'a> {
@@ -103,7 +107,7 @@ impl Writer<'_> {
             Op::Load(address, Some(mask)) => {
                 let (mask, element) =
                     (values.lane(*mask, lane), self.element(values, address, lane));
-                format!("{mask} ? *(const volatile __typeof__({element}) *)&{element} : 0")
+                format!("{mask} ? {} : 0", volatile(&element))
             }
             Op::Permute(a, _) => a.to_string(),
             &Op::Across(op, a) => {
@@ -139,17 +143,22 @@ impl Writer<'_> {
                     self.element(values, address, "0")
                 )
             }
-            Op::Unary(UnaryOp::Neg, a) if dtype == DType::F32 => format!("-{a}"),
+            Op::Unary(UnaryOp::Neg, a) if dtype.is_float() => format!("-{a}"),
             Op::Unary(UnaryOp::Not, a) => format!("~{a}"),
-            Op::Binary(op @ (BinaryOp::Max | BinaryOp::Min), a, b) if dtype == DType::F32 => {
+            Op::Binary(op @ (BinaryOp::Max | BinaryOp::Min), a, b) if dtype.is_float() => {
                 let (a, b, sign) =
                     (whole(a), whole(b), if op == BinaryOp::Max { '>' } else { '<' });
                 format!("PICK({kind}, ({a} {sign} {b}) | ({a} != {a}), {a}, {b})")
             }
             Op::Binary(op, a, b) if has_operator(op, values.dtype(a)) => {
-                self.binary(op, values.dtype(a), &whole(a), &whole(b))
+                let vector = self.binary(op, values.dtype(a), &whole(a), &whole(b));
+                let is_wide_mask = op.is_comparison() && values.dtype(a) == DType::F64;
+                if is_wide_mask { format!("CONVERT({vector}, i32v)") } else { vector }
             }
-            Op::MulAdd(a, b, c) => self.dialect.mul_add(&whole(a), &whole(b), &whole(c)),
+            Op::MulAdd(a, b, c) => self.dialect.mul_add(dtype, &whole(a), &whole(b), &whole(c)),
+            Op::Select(mask, a, b) if dtype == DType::F64 => {
+                format!("PICK({kind}, CONVERT({}, i64v), {}, {})", whole(mask), whole(a), whole(b))
+            }
             Op::Select(mask, a, b) => {
                 format!("PICK({kind}, {}, {}, {})", whole(mask), whole(a), whole(b))
             }
@@ -185,6 +194,8 @@ impl Writer<'_> {
                     || address.indirect.is_some_and(|offsets| !values.is_scalar[offsets.0]);
                 let (each, lane) = if is_spread { ("EACH_LANE ", "l") } else { ("", "0") };
                 let element = self.element(values, address, lane);
+                // GCC 12 may merge masked stores into an instruction that faults in the other lanes.
+                let element = if mask.is_some() { volatile(&element) } else { element };
                 format!("{each}{}{element} = {};", when(mask, lane), values.lane(value, lane))
             }
             Op::Prefetch(ref address) => {
@@ -197,6 +208,10 @@ impl Writer<'_> {
     }
 }
 
+fn volatile(element: &str) -> String {
+    format!("*(volatile __typeof__({element}) *)&{element}")
+}
+
 fn is_contiguous(address: &Address) -> bool {
     address.position.spread == Spread::Stride(1) && address.indirect.is_none()
 }
@@ -204,7 +219,7 @@ fn is_contiguous(address: &Address) -> bool {
 fn has_operator(op: BinaryOp, dtype: DType) -> bool {
     use BinaryOp::*;
     match op {
-        Add | Sub | Mul | Div => dtype == DType::F32,
+        Add | Sub | Mul | Div => dtype.is_float(),
         Lt | Le => dtype != DType::Bool,
         Eq | Ne | And | Or => true,
         Max | Min | Pow | Quotient => false,

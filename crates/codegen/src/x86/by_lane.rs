@@ -19,12 +19,8 @@ impl X86 {
 
     /// Fills a vector with the scalar at the start of the staging area.
     fn unstage(&mut self, result: Vreg, dtype: DType) {
-        if dtype == DType::I64 {
-            let code = self.pick(VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64);
-            emit!(self, code, self.full(result), frame(STAGING[0]));
-        } else {
-            self.load(result, Memory::Splat(Place::Frame(STAGING[0])));
-        }
+        let splat = if dtype.bytes() == 8 { Memory::SplatDouble } else { Memory::Splat };
+        self.load(result, splat(Place::Frame(STAGING[0])));
     }
 
     pub(super) fn splat(&mut self, home: Option<Home>, constant: i64, dtype: DType, result: Vreg) {
@@ -57,7 +53,15 @@ impl X86 {
             }
             Wide::FromI32 => emit!(self, Movsxd_r64_rm32, RAX, a),
             Wide::FromF32 => emit!(self, VEX_Vcvttss2si_r64_xmmm32, RAX, a),
+            Wide::FromF64 => emit!(self, VEX_Vcvttsd2si_r64_xmmm64, RAX, a),
             Wide::ToI32 => {}
+            Wide::ToF64 => {
+                let code = self.pick(VEX_Vcvtsi2sd_xmm_xmm_rm64, EVEX_Vcvtsi2sd_xmm_xmm_rm64_er);
+                let result = XMM0 + operands.result as u32;
+                emit!(self, code, result, result, RAX);
+                self.spill(first, operands.result);
+                return self.unstage(operands.result, DType::F64);
+            }
             Wide::ToF32 => {
                 let code = self.pick(VEX_Vcvtsi2ss_xmm_xmm_rm64, EVEX_Vcvtsi2ss_xmm_xmm_rm64_er);
                 let result = XMM0 + operands.result as u32;
@@ -129,7 +133,8 @@ impl X86 {
     pub(super) fn scatter(&mut self, place: Place, dtype: DType, lanes: usize, operands: Operands) {
         let staged = self.stage(operands, 3);
         for lane in 0..lanes as i32 {
-            let [value, offset, mask] = staged.map(|start| start + 4 * lane);
+            let [_, offset, mask] = staged.map(|start| start + 4 * lane);
+            let value = staged[0] + dtype.bytes() as i32 * lane;
             let skip = self.locate(place, dtype, offset, mask);
             let element = MemoryOperand::with_base(RAX);
             emit!(self, Mov_r64_rm64, RDX, frame(value));

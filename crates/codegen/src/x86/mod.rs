@@ -41,8 +41,26 @@ macro_rules! at_home {
     };
 }
 
+/// Evaluates `$then` with `$operand` as an instruction's last source, in a register or in memory.
+macro_rules! last_source {
+    ($x86:ident, $operands:ident[$position:expr], |$operand:ident| $then:expr) => {
+        match $operands.memory {
+            Some(Memory::Vector(place) | Memory::Splat(place) | Memory::SplatDouble(place)) => {
+                let is_broadcast = !matches!($operands.memory, Some(Memory::Vector(_)));
+                let $operand = MemoryOperand { is_broadcast, ..$x86.address(place) };
+                $then
+            }
+            _ => {
+                let $operand = $x86.full($operands.sources[$position]);
+                $then
+            }
+        }
+    };
+}
+
 mod assembler;
 mod by_lane;
+mod double;
 mod vector;
 
 pub use assembler::disassemble;
@@ -53,7 +71,8 @@ use tunesmith_ir::Isa;
 
 use crate::Error;
 use crate::machine::{
-    Arguments, Frame, Home, Instruction, Label, Limit, Machine, Memory, Operands, Place, Vreg,
+    Arguments, Double, Frame, Home, Instruction, Label, Limit, Machine, Memory, Operands, Place,
+    Vreg,
 };
 use assembler::Assembler;
 
@@ -160,17 +179,19 @@ impl Machine for X86 {
 
     fn folds(&self, instruction: &Instruction, memory: Memory) -> bool {
         use Instruction::*;
-        matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_))
-            && match memory {
-                Memory::Zero | Memory::First(_) => false,
-                Memory::Vector(_) => true,
-                Memory::Splat(_) => self.isa == Isa::Avx512,
-            }
+        let single = matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_));
+        let double = matches!(instruction, Double(self::Double::Alu(_) | self::Double::MulAdd));
+        match memory {
+            Memory::Zero | Memory::First(_) => false,
+            Memory::Vector(_) => single || double,
+            Memory::Splat(_) => single && self.isa == Isa::Avx512,
+            Memory::SplatDouble(_) => double && self.isa == Isa::Avx512,
+        }
     }
 
     fn needs_spare(&self, instruction: &Instruction) -> bool {
         match instruction {
-            Instruction::Gather(_) => true,
+            Instruction::Gather(_) | Instruction::Double(Double::Gather(_)) => true,
             Instruction::Store(_, lanes) => self.isa == Isa::Avx2 && (5..8).contains(lanes),
             _ => false,
         }

@@ -12,7 +12,7 @@ use super::{FAILED, FLAG, X86, frame};
 use crate::machine::{Alu, Instruction, Machine, Memory, Operands, Place, Vreg};
 
 /// Round to nearest, with no exception for an inexact result.
-const NEAREST: i32 = 8;
+pub const NEAREST: i32 = 8;
 /// The comparison that holds where neither operand is NaN.
 const ORDERED: i32 = 7;
 
@@ -41,30 +41,13 @@ fn alu_codes(op: Alu) -> (Code, Code) {
     }
 }
 
-fn float_predicate(op: Alu) -> Option<i32> {
+pub fn float_predicate(op: Alu) -> Option<i32> {
     let predicates = [Alu::Equal, Alu::Less, Alu::LessOrEqual, Alu::Unordered];
     predicates.iter().position(|&known| known == op).map(|predicate| predicate as i32)
 }
 
 fn shifted(address: MemoryOperand, bytes: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(address.base, address.displacement + bytes as i64)
-}
-
-/// Evaluates `$then` with `$operand` as an instruction's last source, in a register or in memory.
-macro_rules! last_source {
-    ($x86:ident, $operands:ident[$position:expr], |$operand:ident| $then:expr) => {
-        match $operands.memory {
-            Some(Memory::Vector(place) | Memory::Splat(place)) => {
-                let is_broadcast = matches!($operands.memory, Some(Memory::Splat(_)));
-                let $operand = MemoryOperand { is_broadcast, ..$x86.address(place) };
-                $then
-            }
-            _ => {
-                let $operand = $x86.full($operands.sources[$position]);
-                $then
-            }
-        }
-    };
 }
 
 impl X86 {
@@ -87,6 +70,9 @@ impl X86 {
             Memory::Splat(place) | Memory::First(place) => {
                 (VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_k1z_xmmm32, place)
             }
+            Memory::SplatDouble(place) => {
+                (VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64, place)
+            }
         };
         emit!(self, self.pick(avx2, avx512), result, self.address(place));
     }
@@ -101,7 +87,12 @@ impl X86 {
         emit!(self, code, address, XMM0 + source as u32);
     }
 
-    fn emit_masked(&mut self, instruction: Result<Encoded, IcedError>, mask: Register, zero: bool) {
+    pub(super) fn emit_masked(
+        &mut self,
+        instruction: Result<Encoded, IcedError>,
+        mask: Register,
+        zero: bool,
+    ) {
         self.assembler.emit(instruction.map(|mut instruction| {
             instruction.set_op_mask(mask);
             instruction.set_zeroing_masking(zero);
@@ -123,7 +114,7 @@ impl X86 {
         register
     }
 
-    fn computed_mask(&mut self, mask: Register) -> Register {
+    pub(super) fn computed_mask(&mut self, mask: Register) -> Register {
         emit!(self, EVEX_Vpmovd2m_kr_zmm, K2, mask);
         K2
     }
@@ -185,7 +176,7 @@ impl X86 {
                 emit!(self, code, result, a, i32::from(bits));
             }
             Instruction::ShiftRight(bits) => {
-                let code = self.pick(VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8);
+                let code = self.pick(VEX_Vpsrld_ymm_ymm_imm8, EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8);
                 emit!(self, code, result, a, i32::from(bits));
             }
             Instruction::Swap(distance) => self.swap(result, a, distance),
@@ -234,6 +225,14 @@ impl X86 {
             }
             Instruction::IntDivide(divisor) => self.divide_lanes(divisor, operands),
             Instruction::Quotient => self.quotient_lanes(operands),
+            Instruction::Join => {
+                let (code, pattern) = self.pick(
+                    (VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, 0x20),
+                    (EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, 0b01_00_01_00),
+                );
+                emit!(self, code, result, a, b, pattern);
+            }
+            Instruction::Double(instruction) => self.double(instruction, operands),
             Instruction::Wide(op) => self.wide(op, operands),
             Instruction::Splat(home, constant, dtype) => {
                 self.splat(home, constant, dtype, operands.result);

@@ -75,6 +75,7 @@ impl Number {
             (UnaryOp::Exp, _) => x.exp(),
             (UnaryOp::Log, _) => x.ln(),
             (UnaryOp::Tanh, _) => x.tanh(),
+            (UnaryOp::Sigmoid, _) if x < 0.0 => x.exp() / (1.0 + x.exp()),
             (UnaryOp::Sigmoid, _) => 1.0 / (1.0 + (-x).exp()),
             (UnaryOp::Erf, _) => libm::erf(x),
             (UnaryOp::Floor, _) => x.floor(),

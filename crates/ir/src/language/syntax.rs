@@ -50,7 +50,7 @@ pub(super) enum Kind {
     Reduce(ReduceOp, Vec<Binder>),
     /// The operands are the index's value and the expression that uses it.
     Lookup(Box<Binder>),
-    /// The operands are an `f32` and the expression in which [`Kind::Bound`] stands for it.
+    /// The operands are a value and the expression in which [`Kind::Bound`] stands for it.
     Let,
     Bound,
 }

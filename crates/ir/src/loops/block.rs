@@ -37,7 +37,7 @@ pub enum Op {
     Load(Address, Option<Value>),
     Unary(UnaryOp, Value),
     Binary(BinaryOp, Value, Value),
-    /// `a * b + c` on `f32`, rounded once.
+    /// `a * b + c` on floats, rounded once.
     MulAdd(Value, Value, Value),
     /// Flooring division of an `i32` by a positive constant.
     Divide(Value, i32),

@@ -159,7 +159,7 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
                 same(a) && inst.dtype == DType::Bool
             }
             Op::Unary(UnaryOp::Neg | UnaryOp::Abs, a) | Op::Across(_, a) | Op::Set(_, a) => same(a),
-            Op::Unary(_, a) => same(a) && inst.dtype == DType::F32,
+            Op::Unary(_, a) => same(a) && inst.dtype.is_float(),
             Op::Binary(op, a, b) if op.is_comparison() => {
                 is(a, earlier[b.0].dtype) && inst.dtype == DType::Bool
             }
@@ -167,7 +167,7 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
             Op::Permute(..) | Op::Unzip { .. } => {
                 inst.op.operands().all(same) && inst.dtype.bytes() == 4
             }
-            Op::MulAdd(..) => inst.op.operands().all(same) && inst.dtype == DType::F32,
+            Op::MulAdd(..) => inst.op.operands().all(same) && inst.dtype.is_float(),
             Op::Divide(a, divisor) => same(a) && inst.dtype == DType::I32 && divisor > 0,
             Op::Select(mask, a, b) => is(mask, DType::Bool) && same(a) && same(b),
             Op::Cast(_) | Op::Take(_) | Op::Prefetch(_) => true,

@@ -76,7 +76,7 @@ impl Drop for Program {
 /// Compiles for a compute capability like 90.
 pub fn compile(source: &str, capability: u32) -> Result<Compiled> {
     let architecture = format!("--gpu-architecture=sm_{capability}");
-    let mut options = vec![architecture.as_str(), "--ftz=true", "--ptxas-options=-v"];
+    let mut options = vec![architecture.as_str(), "--ptxas-options=-v"];
     // Leaves out the declarations of textures and the like, which take long to read.
     options.extend((version()? >= (12, 4)).then_some("--minimal"));
     let text = |text: &str| CString::new(text).map_err(|error| error.to_string());

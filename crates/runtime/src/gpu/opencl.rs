@@ -6,7 +6,9 @@ use std::sync::Mutex;
 
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device};
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
+};
 use opencl3::error_codes::ClError;
 use opencl3::event::Event;
 use opencl3::kernel::Kernel;
@@ -99,6 +101,14 @@ impl OpenCl {
         Ok(Self { device, context, queue })
     }
 
+    /// By default OpenCL lets a quotient or a root be some units off, even where it is whole.
+    fn options(&self) -> &'static str {
+        match self.device.single_fp_config().unwrap_or(0) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT {
+            0 => "-w -DROUGH_DIVISION",
+            _ => "-w -cl-fp32-correctly-rounded-divide-sqrt",
+        }
+    }
+
     /// # Safety
     /// As for [`Driver::record`], and it must be the caller's turn.
     unsafe fn enqueue(&self, step: &Step) -> opencl3::Result<Event> {
@@ -156,14 +166,20 @@ impl Driver for OpenCl {
         facts.into_iter().collect::<opencl3::Result<String>>().map_err(explain)
     }
 
+    fn has_f64(&self) -> bool {
+        let extensions = self.device.extensions().unwrap_or_default();
+        extensions.split_whitespace().any(|name| name == "cl_khr_fp64")
+    }
+
     fn compile(&self, source: &str, keep: bool) -> Result<(Handle, Vec<u8>)> {
-        let program = Program::create_and_build_from_source(&self.context, source, "-w")?;
+        let program = Program::create_and_build_from_source(&self.context, source, self.options())?;
         let binary = keep.then(|| program.get_binaries().ok()?.pop()).flatten();
         Ok((handle(Loaded(program, Mutex::default())), binary.unwrap_or_default()))
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {
-        let program = Program::create_and_build_from_binary(&self.context, &[binary], "-w");
+        let program =
+            Program::create_and_build_from_binary(&self.context, &[binary], self.options());
         Ok(handle(Loaded(program.map_err(explain)?, Mutex::default())))
     }
 

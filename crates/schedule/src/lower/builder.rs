@@ -63,15 +63,38 @@ impl Builder {
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         let dtype = if op.is_comparison() { DType::Bool } else { self.dtype(a) };
         match (op, &self.block.insts[a.0].op, &self.block.insts[b.0].op) {
-            (BinaryOp::Add, &Op::Binary(BinaryOp::Mul, x, y), _) if dtype == DType::F32 => {
+            (BinaryOp::Add, &Op::Binary(BinaryOp::Mul, x, y), _) if dtype.is_float() => {
                 self.pure(Op::MulAdd(x, y, b), dtype)
             }
-            (BinaryOp::Add, _, &Op::Binary(BinaryOp::Mul, x, y)) if dtype == DType::F32 => {
+            (BinaryOp::Add, _, &Op::Binary(BinaryOp::Mul, x, y)) if dtype.is_float() => {
                 self.pure(Op::MulAdd(x, y, a), dtype)
             }
-            (BinaryOp::Pow, _, Op::Const(Scalar::F32(2.0))) => self.binary(BinaryOp::Mul, a, a),
+            (BinaryOp::Pow, _, &Op::Const(exponent)) => self.power(a, exponent),
             _ => self.pure(Op::Binary(op, a, b), dtype),
         }
+    }
+
+    /// The common exponents need no logarithm, and are still exact where the result can be.
+    fn power(&mut self, base: Value, exponent: Scalar) -> Value {
+        let dtype = exponent.dtype();
+        let number = |own: &mut Self, value| own.constant(Scalar::from_float(dtype, value));
+        let (op, a, b) = match exponent.as_float() {
+            Some(0.0) => return number(self, 1.0),
+            Some(1.0) => return base,
+            Some(2.0) => (BinaryOp::Mul, base, base),
+            Some(3.0) => (BinaryOp::Mul, self.binary(BinaryOp::Mul, base, base), base),
+            Some(-1.0) => (BinaryOp::Div, number(self, 1.0), base),
+            // Unlike the root, this power of -0 and of -inf is their magnitude.
+            Some(0.5) => {
+                let lowest = number(self, f64::NEG_INFINITY);
+                let is_lowest = self.binary(BinaryOp::Eq, base, lowest);
+                let root = self.pure(Op::Unary(UnaryOp::Sqrt, base), dtype);
+                let signed = self.select(is_lowest, base, root);
+                return self.pure(Op::Unary(UnaryOp::Abs, signed), dtype);
+            }
+            _ => (BinaryOp::Pow, base, self.constant(exponent)),
+        };
+        self.pure(Op::Binary(op, a, b), dtype)
     }
 
     /// Where both masks hold. One that is absent always does.

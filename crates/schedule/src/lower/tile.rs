@@ -198,8 +198,8 @@ impl<'a> Tile<'a> {
 
     fn add_term(&self, values: &mut Values, sum: Value, mask: Option<Value>) -> Value {
         let (op, term, dtype) = self.reduction();
-        if let (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, a, b), DType::F32, None) =
-            (op, term, dtype, mask)
+        if let (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, a, b), true, None) =
+            (op, term, dtype.is_float(), mask)
         {
             let (a, b) = (values.value(a), values.value(b));
             return values.builder.append(Op::MulAdd(a, b, sum), dtype);

@@ -127,7 +127,7 @@ pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: Order) -> Option<()>
     let fits_lanes = |each: &Loop| {
         let (tensors, axes) = (&program.func.tensors, &program.nests[stage.0].axes);
         let mut moved = (0..axes.len()).filter(|&axis| axes[axis].uses(each.var));
-        tensors[stage.0].dtype.bytes() == 4
+        tensors[stage.0].dtype.bytes() == 4 * tensors[stage.0].dtype.registers()
             && moved.all(|axis| check_lanes(body, Var(axis), tensors))
     };
     let along = outputs.iter().position(|each| stride(&written, each) == 1 && fits_lanes(each));

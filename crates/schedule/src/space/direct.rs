@@ -47,13 +47,14 @@ pub struct Direct {
 }
 
 /// The shapes of register tile that fit, as vectors by rows. The initial one is the squarest that
-/// leaves a register for each operand.
-pub fn add_shapes(knobs: &mut Knobs, isa: Isa) -> Knob<(i64, i64)> {
-    let most = isa.accumulators() as i64;
+/// leaves a register for each operand. Each vector takes so many `registers`.
+pub fn add_shapes(knobs: &mut Knobs, isa: Isa, registers: i64) -> Knob<(i64, i64)> {
+    let most = isa.accumulators() as i64 / registers;
     let shapes =
         [1, 2, 3, 4, 6, 8].into_iter().flat_map(|v| (1..=most / v).map(move |rows| (v, rows)));
-    let vectors = isa.tile_vectors();
-    knobs.add_starting_at(shapes, |&shape| shape == (vectors, (most + 1 - vectors) / vectors))
+    let vectors = isa.tile_vectors() / registers;
+    let rows = (isa.vector_registers() as i64 - 1) / (vectors * registers) - 1;
+    knobs.add_starting_at(shapes, |&shape| shape == (vectors, rows))
 }
 
 /// A light stage needs only enough copies to hide latency, or to fill a square for transposing. One
@@ -110,6 +111,7 @@ impl Direct {
         });
 
         let constants = program.constants();
+        let registers = term.map_or(1, |term| term.dtype(&program.func.tensors).registers());
         let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
         // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
         let mut by_reuse = outputs.clone();
@@ -123,7 +125,7 @@ impl Direct {
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
-                true => add_shapes(knobs, isa),
+                true => add_shapes(knobs, isa, registers as i64),
                 false => add_light_shapes(knobs, isa, term.is_some(), has_weights),
             },
             layers: knobs.add((1..=4).take(if_any(outputs.len() > 2))),

@@ -66,7 +66,7 @@ impl Winograd {
         let is_initial = |pass: &Pass| pass.vectors == 4;
         Self {
             tile: knobs.add_starting_at(tiles, |&tile| tile == [4, 4]),
-            shape: add_shapes(knobs, isa),
+            shape: add_shapes(knobs, isa, 1),
             tile_blocks: knobs.add(block_counts(ceil_div(outputs / filters, 16))),
             filter_blocks: knobs.add(block_counts(ceil_div(filters, isa.lanes()))),
             channel_blocks: knobs.add([1, 2, 4]),

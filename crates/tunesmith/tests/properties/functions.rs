@@ -1,78 +1,197 @@
-//! The elementary functions keep the accuracy that the code generator states for them.
+//! The elementary functions keep, for each element, the accuracy that `docs/targets.md` states.
 
 use fastrand::Rng;
-use tunesmith_ir::interpret::evaluate_all;
-use tunesmith_ir::{Data, Target, Task, Tensor, language};
+use tunesmith_ir::interpret::{Number, evaluate_all};
+use tunesmith_ir::{DType, Data, Scalar, Target, Task, Tensor, language};
 use tunesmith_schedule::{Space, lower};
 
 use crate::execute::{Machine, execute};
 
-const SPECIAL: [f32; 12] =
-    [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, -0.5, 1e30, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
-const RANDOM: usize = 4000;
-
-/// Each function, with its error in units of the last place.
-const FUNCTIONS: [(&str, f64); 14] = [
-    ("exp(X[i])", 4.0),
-    ("log(X[i])", 4.0),
-    ("sigmoid(X[i])", 4.0),
-    ("tanh(X[i])", 10.0),
-    ("erf(X[i])", 10.0),
-    ("pow(X[i], P[i])", 4.0),
-    ("floor(X[i])", 0.0),
-    ("round(X[i] * 4)", 0.0),
-    ("sin(X[i])", 0.0),
-    ("cos(X[i])", 0.0),
-    ("sin(X[i] * 8192)", 0.0),
-    ("cos(X[i] * 8388608)", 0.0),
-    ("f32(quotient(i32(-2147483647) - i32(i % 2), i32(i % 7 - 3)))", 0.0),
-    ("f32(quotient(-9223372036854775807 - i64(i % 2), i64(i % 7 - 3)))", 0.0),
+/// Each function of `x` and `p`, with its error in units of the last place: in machine code for
+/// `f32` and for `f64`, and then in source. For `f64` that leaves room for the interpreter's own.
+const FUNCTIONS: [(&str, [f64; 3]); 25] = [
+    ("exp(x)", [2.0, 2.0, 3.0]),
+    ("log(x)", [1.0, 1.0, 3.0]),
+    ("sigmoid(x)", [3.0, 4.0, 6.0]),
+    ("tanh(x)", [7.0, 4.0, 5.0]),
+    ("erf(x)", [8.0, 3.0, 16.0]),
+    ("sin(x)", [2.0, 3.0, 4.0]),
+    ("cos(x)", [2.0, 3.0, 4.0]),
+    ("pow(x, p)", [1.0; 3]),
+    ("pow(x, 3)", [2.0; 3]),
+    ("pow(x, 0.5)", [1.0; 3]),
+    ("pow(x, -1)", [1.0; 3]),
+    ("pow(x, 0) + pow(p, 1)", [0.0; 3]),
+    ("pow(x, 2)", [0.0, 1.0, 1.0]),
+    ("x / p", [0.0, 0.0, 1.0]),
+    ("sqrt(x)", [0.0, 0.0, 1.0]),
+    ("floor(x)", [0.0; 3]),
+    ("round(x)", [0.0; 3]),
+    ("round_f16(x)", [0.0; 3]),
+    ("round_bf16(x)", [0.0; 3]),
+    ("select(x < p, -x, abs(x))", [0.0; 3]),
+    ("T(f32(x))", [0.0; 3]),
+    ("T(i32(select(abs(x) < 2e9, x, 0)))", [0.0; 3]),
+    ("T(i64(select(abs(x) < 9e18, x, 0)))", [0.0; 3]),
+    ("T(quotient(-9223372036854775807 - i64(i % 2), i64(i % 7 - 3)))", [0.0; 3]),
+    ("T(quotient(i32(-2147483647) - i32(i % 2), i32(i % 7 - 3)))", [0.0; 3]),
 ];
 
-/// The absolute error of a sine or cosine; 0 for other functions.
-fn periodic_error(function: &str, x: f32) -> f64 {
-    if !function.starts_with("sin") && !function.starts_with("cos") {
-        return 0.0;
+/// Every pair of these is tried, with each sign.
+const SPECIAL: [f64; 11] =
+    [0.0, 1.0, 2.0, 3.0, 0.5, 1e-40, 1e-310, 1e30, 1e300, f64::INFINITY, f64::NAN];
+
+/// Where results overflow, become subnormal or vanish, and where the 16-bit formats have ties.
+const EDGES: [f64; 20] = [
+    87.4, 88.72, 88.73, 103.2, 103.9, 104.7, 176.0, 708.5, 709.78, 709.79, 744.4, 745.2, 1e4,
+    2049.0, 2051.0, 65504.0, 65519.996, 65520.0, 3.39e38, 3.397e38,
+];
+
+const RANDOM: usize = 400;
+
+/// The least exponent of a normal number, the greatest, and the stored bits of the significand.
+fn format_of(dtype: DType) -> (i32, i32, i32) {
+    if dtype == DType::F32 { (-126, 127, 23) } else { (-1022, 1023, 52) }
+}
+
+fn rounded(dtype: DType, value: f64) -> f64 {
+    Number::from(Scalar::from_float(dtype, value)).as_f64()
+}
+
+fn power_of_two(exponent: i32) -> f64 {
+    2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2)
+}
+
+/// Pairs whose power the type holds exactly.
+fn exact_powers(dtype: DType) -> Vec<(f64, f64)> {
+    let (least, most, digits) = format_of(dtype);
+    let mut pairs = Vec::new();
+    for base in (3..40).chain([255, 1001]).map(f64::from) {
+        let fits = |&n: &f64| base.powf(n) < power_of_two(digits + 1);
+        for n in (1..).map(f64::from).take_while(fits) {
+            pairs.extend([(base, n), (-base / 16.0, n), (base * base, n / 2.0)]);
+        }
     }
-    let factor = function.trim_end_matches(')').rsplit(' ').next().and_then(|n| n.parse().ok());
-    (f64::from(x.abs()) * factor.unwrap_or(1.0) * 1e-13).clamp(4e-7, 2.001)
+    let exponents = (least - digits..=most).step_by(if dtype == DType::F32 { 1 } else { 7 });
+    pairs.extend(exponents.map(|n| (2.0, f64::from(n))));
+    pairs
+}
+
+fn arguments(dtype: DType, rng: &mut Rng) -> Vec<(f64, f64)> {
+    let (least, most, digits) = format_of(dtype);
+    let signed = |all: &[f64]| all.iter().flat_map(|&x| [x, -x]).collect::<Vec<_>>();
+    let special = signed(&SPECIAL);
+    let mut pairs: Vec<_> =
+        special.iter().flat_map(|&x| special.iter().map(move |&p| (x, p))).collect();
+    // This `f32` lies within 2e-9 of a multiple of π/2.
+    let nearest = [16_367_173.0 * power_of_two(72)];
+    let ties = [-25, -134].into_iter().flat_map(|n| [1.0, 3.0].map(|odd| odd * power_of_two(n)));
+    let singles: Vec<_> = EDGES.into_iter().chain(nearest).chain(ties).collect();
+    pairs.extend(signed(&singles).into_iter().map(|x| (x, 1.0)));
+    for _ in 0..RANDOM {
+        let mut draw = |exponents| {
+            (1.0 + rng.f64())
+                * power_of_two(rng.i32(exponents))
+                * if rng.bool() { 1.0 } else { -1.0 }
+        };
+        pairs.extend([(draw(-12..4), draw(-3..3)), (draw(least - digits..most + 1), draw(-8..0))]);
+        // A power of any size, from a base near 1.
+        let (base, size) = (1.0 + draw(-12..-1), draw(3..if dtype == DType::F32 { 7 } else { 10 }));
+        pairs.extend([(base, size / base.ln()), (size, draw(0..3).round())]);
+        pairs.push((draw(0..20).round() * std::f64::consts::FRAC_PI_2, 1.0));
+    }
+    pairs
 }
 
 pub fn are_accurate(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
-    let (mut x, mut p): (Vec<_>, Vec<_>) =
-        SPECIAL.iter().flat_map(|&x| SPECIAL.map(|p| (x, p))).unzip();
-    x.extend((0..RANDOM).map(|_| (rng.f32() * 2.0 - 1.0) * 2f32.powi(rng.i32(-12..8))));
-    p.extend((0..RANDOM).map(|_| rng.i32(-16..16) as f32 / 4.0));
-    let count = x.len() as i64;
-    let arguments = [&x, &p].map(|all| Tensor::new(vec![count], Data::F32(all.clone())).unwrap());
+    // Only machine code ever flushes subnormals.
+    let modes: &[bool] = if target.isa.is_source() { &[false] } else { &[false, true] };
+    for dtype in [DType::F32, DType::F64] {
+        modes.iter().try_for_each(|&flushes| check(dtype, flushes, rng, target, machine))?;
+    }
+    Ok(())
+}
 
-    for (function, ulps) in FUNCTIONS {
-        let source = format!(
-            "def f(X: f32[{count}], P: f32[{count}]) -> Y {{ Y[i < {count}] = {function} }}"
-        );
-        let task = Task::row_major(language::parse(&source).unwrap());
-        let routine =
-            lower(&task, &Space::new(&task, target, true).default_schedule(), target).unwrap();
-        let Data::F32(actual) =
-            execute(&task, &routine, target, &arguments, machine)?.remove(0).into_data()
-        else {
-            unreachable!("the formula gives floats")
+fn check(
+    dtype: DType,
+    flushes: bool,
+    rng: &mut Rng,
+    target: &Target,
+    machine: Machine,
+) -> Result<(), String> {
+    let (least, _, digits) = format_of(dtype);
+    let is_flushed = |value: f64| flushes && value != 0.0 && value.abs() < power_of_two(least);
+    let mut pairs = exact_powers(dtype);
+    let exact = pairs.len();
+    pairs.extend(arguments(dtype, rng));
+    let kept = |value| Some(rounded(dtype, value)).filter(|&own| !is_flushed(own)).unwrap_or(0.0);
+    let (x, p): (Vec<_>, Vec<_>) = pairs.iter().map(|&(x, p)| (kept(x), kept(p))).unzip();
+    let arguments = [&x, &p].map(|all| {
+        let data = match dtype {
+            DType::F32 => Data::F32(all.iter().map(|&value| value as f32).collect()),
+            _ => Data::F64(all.clone()),
         };
-        let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap().remove(0);
-        for (at, (actual, expected)) in actual.into_iter().zip(expected).enumerate() {
-            let (exact, rounded) = (expected.as_f64(), expected.as_f64() as f32);
-            let growth =
-                if function.starts_with("pow") { 3.0 * exact.abs().ln().abs() } else { 0.0 };
-            let unit = f64::from(rounded.abs().next_up() - rounded.abs());
-            // Results below the normal range are flushed to zero.
-            let allowed = ((ulps + growth) * unit).max(2.0 * f64::from(f32::MIN_POSITIVE));
-            let allowed = allowed.max(periodic_error(function, x[at]));
-            let is_same = actual == rounded || (actual.is_nan() && rounded.is_nan());
-            let is_close = rounded.is_finite() && (f64::from(actual) - exact).abs() <= allowed;
-            if !is_same && !is_close {
-                return Err(format!("{function} at {}, {} is {actual}, not {exact}", x[at], p[at]));
+        Tensor::new(vec![all.len() as i64], data).unwrap()
+    });
+
+    let task = Task::row_major(language::parse(&formula(dtype, x.len())).unwrap());
+    let schedule = Space::new(&task, target, true).default_schedule();
+    let mut routine = lower(&task, &schedule, target).unwrap();
+    routine.kernels.iter_mut().for_each(|kernel| kernel.may_flush = flushes);
+    let outputs = execute(&task, &routine, target, &arguments, machine)?;
+    let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap();
+
+    for (((function, limits), output), expected) in FUNCTIONS.iter().zip(outputs).zip(expected) {
+        let limit =
+            limits[if target.isa.is_source() { 2 } else { usize::from(dtype == DType::F64) }];
+        for (at, wanted) in expected.into_iter().map(Number::as_f64).enumerate() {
+            let (actual, nearest) = (Number::from(output.get(at)).as_f64(), rounded(dtype, wanted));
+            let is_same =
+                actual.to_bits() == nearest.to_bits() || (actual.is_nan() && wanted.is_nan());
+            let must_be_same = !nearest.is_finite()
+                || (wanted == 0.0
+                    && !function.starts_with("exp")
+                    && !function.starts_with("sigmoid"))
+                || x[at] == 0.0
+                || x[at].abs() >= 1e4
+                    && ["exp(x)", "sigmoid(x)", "tanh(x)", "erf(x)"].contains(function)
+                || (at < exact
+                    && function.starts_with("pow")
+                    && wanted == nearest
+                    && *function != "pow(x, -1)");
+            let unit = power_of_two((nearest.abs().log2().floor() as i32).max(least) - digits);
+            let is_close = !must_be_same && (actual - wanted).abs() <= limit * unit;
+            let is_dropped = actual == 0.0
+                && (is_flushed(wanted)
+                    || flushes
+                        && function.contains("f32")
+                        && wanted.abs() < f32::MIN_POSITIVE.into());
+            if !is_same && !is_close && !is_dropped {
+                let (x, p) = (x[at], p[at]);
+                return Err(format!(
+                    "{dtype} {function} at {x:e}, {p:e} is {actual:e}, not {wanted:e}"
+                ));
             }
         }
     }
     Ok(())
+}
+
+/// One output for each function, so that another compiler runs only once.
+fn formula(dtype: DType, count: usize) -> String {
+    let (mut outputs, mut statements) = (Vec::new(), String::new());
+    for (number, (function, _)) in FUNCTIONS.iter().enumerate() {
+        let words = function.split_inclusive(|c: char| !c.is_alphanumeric());
+        let spelled =
+            words.map(|word| match word.trim_end_matches(|c: char| !c.is_alphanumeric()) {
+                "x" => word.replace('x', "X[i]"),
+                "p" => word.replace('p', "P[i]"),
+                "T" => word.replace('T', &dtype.to_string()),
+                _ => word.into(),
+            });
+        statements += &format!("Y{number}[i < {count}] = {}\n", spelled.collect::<String>());
+        outputs.push(format!("Y{number}"));
+    }
+    let outputs = outputs.join(", ");
+    format!("def f(X: {dtype}[{count}], P: {dtype}[{count}]) -> {outputs} {{\n{statements}}}")
 }

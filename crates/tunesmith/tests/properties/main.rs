@@ -35,7 +35,7 @@ const PROPERTIES: [(&str, Property, u64); 6] = [
     ("sliding_windows", sliding_windows, 240),
     ("rewrites", rewrites, 600),
     ("examples_in_the_manual", examples_in_the_manual, 3),
-    ("elementary_functions", functions::are_accurate, 3),
+    ("elementary_functions", functions::are_accurate, 2),
 ];
 
 /// Where a target's code runs.
@@ -88,9 +88,8 @@ fn main() {
     let mut trials = Vec::new();
     for (name, property, cases) in PROPERTIES {
         for (place, venue, share) in venues {
-            // One needs results, and the other vectors of eight lanes.
-            let unsuited = [("elementary_functions", "nvrtc"), ("examples_in_the_manual", "neon")];
-            if unsuited.iter().any(|own| name == own.0 && place.starts_with(own.1)) {
+            // They need vectors of eight lanes.
+            if name == "examples_in_the_manual" && place.starts_with("neon") {
                 continue;
             }
             let run =

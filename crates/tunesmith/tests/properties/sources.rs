@@ -46,7 +46,9 @@ pub fn on_gpu(
     buffers: &mut [Vec<u8>],
 ) -> Result<(), String> {
     let source = render(routine, isa, "kernel");
-    let compiled = device.compile(&source.text(), &source.launches, false);
+    // With other warps than its own, the device also stands in for one that divides roughly.
+    let rough = if isa.gpu() == device.host.gpu() { "" } else { "#define ROUGH_DIVISION\n" };
+    let compiled = device.compile(&format!("{rough}{}", source.text()), &source.launches, false);
     let (module, _) = compiled.map_err(|why| format!("{why}\n{}", source.text()))?;
     let blocks: Vec<_> = routine.kernels.iter().map(|kernel| kernel.work()).collect();
     // SAFETY: the buffers are the routine's. Whether the kernels keep to them is what Oclgrind and

@@ -5,13 +5,14 @@ mod read;
 mod types;
 mod value;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::error::{Error, Result, Span};
 use super::syntax::{Binder, Kind, Name, Statement, Term};
 use super::{Definition, Dim, Parameter};
 use crate::verify::{MAX_AXES, MAX_COUNT, check_shape};
-use crate::{Expr, Func, Role, Stage, TensorId, Var};
+use crate::{DType, Expr, Func, Role, Stage, TensorId, Var};
 
 type Dims = BTreeMap<String, i64>;
 
@@ -65,7 +66,8 @@ fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Di
     check_unused(func, &tensor.text, &tensor.span)?;
     let output = TensorId(func.tensors.len());
     let stage = Stage { output, axes: Vec::new(), body: Expr::float(0.0) };
-    let mut builder = Builder { source, dims, func, stage, scope: Vec::new(), nodes: 0 };
+    let bound = Cell::new(DType::F32);
+    let mut builder = Builder { source, dims, func, stage, scope: Vec::new(), nodes: 0, bound };
     let (_, body) = builder.bind(binders, body, |builder| builder.natural_value(body))?;
     let axes = builder.stage.axes;
 
@@ -103,6 +105,8 @@ struct Builder<'a> {
     stage: Stage,
     scope: Vec<(&'a Name, Var)>,
     nodes: usize,
+    /// The type of `it` in the nearest `let`.
+    bound: Cell<DType>,
 }
 
 impl<'a> Builder<'a> {

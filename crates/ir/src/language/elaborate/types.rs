@@ -65,7 +65,13 @@ impl Builder<'_> {
                 Type::Fixed(DType::Bool)
             }
             Kind::Unary(UnaryOp::Neg | UnaryOp::Abs) => self.type_of(&operands[0])?,
-            Kind::Bound => Type::Fixed(DType::F32),
+            Kind::Bound => Type::Fixed(self.bound.get()),
+            Kind::Let => {
+                let outer = self.bound.replace(self.type_of(&operands[0])?.natural());
+                let ty = self.type_of(&operands[1]);
+                self.bound.set(outer);
+                ty?
+            }
             Kind::Number(_) | Kind::Unary(_) | Kind::Binary(BinaryOp::Pow) => {
                 self.common_type(operands)?.join(Type::Real)
             }
@@ -76,7 +82,7 @@ impl Builder<'_> {
                 }
             }
             Kind::Binary(_) | Kind::Remainder | Kind::Reduce(..) => self.common_type(operands)?,
-            Kind::Select | Kind::Lookup(_) | Kind::Let => self.common_type(&operands[1..])?,
+            Kind::Select | Kind::Lookup(_) => self.common_type(&operands[1..])?,
         })
     }
 

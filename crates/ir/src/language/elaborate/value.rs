@@ -61,11 +61,14 @@ impl<'a> Builder<'a> {
                 self.value(&operands[1], dtype)?.into(),
                 self.value(&operands[2], dtype)?.into(),
             ),
-            Kind::Let => Expr::Let(
-                self.value(&operands[0], DType::F32)?.into(),
-                self.value(&operands[1], dtype)?.into(),
-            ),
-            Kind::Bound => Expr::Bound(DType::F32),
+            Kind::Let => {
+                let own = self.type_of(&operands[0])?.natural();
+                let (value, outer) = (self.value(&operands[0], own)?, self.bound.replace(own));
+                let body = self.value(&operands[1], dtype)?;
+                self.bound.set(outer);
+                Expr::Let(value.into(), body.into())
+            }
+            Kind::Bound => Expr::Bound(self.bound.get()),
             Kind::Cast(_) => self.cast(&operands[0], dtype)?,
             Kind::Reduce(op, binders) => {
                 let body = &operands[0];

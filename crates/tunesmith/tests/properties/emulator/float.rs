@@ -1,4 +1,4 @@
-//! Arithmetic on the bits of one `f32` lane, with x86's rules for NaNs and subnormals.
+//! Arithmetic on the bits of one lane, with x86's rules for NaNs and subnormals.
 
 use super::{Result, unknown};
 
@@ -7,6 +7,7 @@ const QUIET: u32 = 1 << 22;
 
 /// What an invalid operation gives.
 const DEFAULT_NAN: u32 = 0xffc0_0000;
+const DEFAULT_DOUBLE_NAN: u64 = 0xfff8 << 48;
 
 /// The part of MXCSR that changes results.
 #[derive(Clone, Copy)]
@@ -39,10 +40,25 @@ impl Mode {
         if result.is_nan() {
             let nan = operands.into_iter().find(|&bits| f32::from_bits(bits).is_nan());
             nan.map_or(DEFAULT_NAN, |bits| bits | QUIET)
-        } else if self.flushes_results {
-            flush(result.to_bits())
         } else {
-            result.to_bits()
+            self.result(result)
+        }
+    }
+
+    pub fn result(self, value: f32) -> u32 {
+        if self.flushes_results { flush(value.to_bits()) } else { value.to_bits() }
+    }
+
+    pub fn double_input(self, bits: u64) -> f64 {
+        let value = f64::from_bits(bits);
+        if self.flushes_inputs && value.is_subnormal() { 0f64.copysign(value) } else { value }
+    }
+
+    pub fn double_result(self, value: f64) -> u64 {
+        match value {
+            _ if value.is_nan() => DEFAULT_DOUBLE_NAN,
+            _ if self.flushes_results && value.is_subnormal() => 0f64.copysign(value).to_bits(),
+            _ => value.to_bits(),
         }
     }
 
@@ -57,12 +73,12 @@ fn flush(bits: u32) -> u32 {
     if f32::from_bits(bits).is_subnormal() { bits & SIGN } else { bits }
 }
 
-/// The comparison that an immediate of `vcmpps` selects.
-pub fn predicate(immediate: u64) -> Result<fn(&f32, &f32) -> bool> {
+/// The comparison that an immediate of `vcmpps` or `vcmppd` selects.
+pub fn predicate(immediate: u64) -> Result<fn(f64, f64) -> bool> {
     Ok(match immediate {
-        0 => f32::eq,
-        1 => f32::lt,
-        2 => f32::le,
+        0 => |a, b| a == b,
+        1 => |a, b| a < b,
+        2 => |a, b| a <= b,
         3 => |a, b| a.is_nan() || b.is_nan(),
         7 => |a, b| !a.is_nan() && !b.is_nan(),
         _ => return unknown(),
@@ -70,7 +86,7 @@ pub fn predicate(immediate: u64) -> Result<fn(&f32, &f32) -> bool> {
 }
 
 /// Rounds toward zero, to an integer of so many bytes; the lowest one stands for "out of range".
-pub fn to_integer(bits: u32, bytes: usize) -> u64 {
-    let (value, lowest) = (f32::from_bits(bits), i64::MIN >> (64 - 8 * bytes));
-    if value.abs() < -(lowest as f32) { value as i64 } else { lowest }.cast_unsigned()
+pub fn to_integer(value: f64, bytes: usize) -> u64 {
+    let lowest = i64::MIN >> (64 - 8 * bytes);
+    if value.abs() < -(lowest as f64) { value as i64 } else { lowest }.cast_unsigned()
 }

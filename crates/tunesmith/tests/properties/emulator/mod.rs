@@ -5,6 +5,7 @@
 //! Of MXCSR it honours the two flags that flush subnormals, and it raises no exception flags.
 
 mod decode;
+mod double;
 mod float;
 mod memory;
 mod scalar;

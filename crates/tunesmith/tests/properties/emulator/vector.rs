@@ -12,7 +12,7 @@ use super::{Machine, Result, Vector, unknown};
 /// A bit for each lane.
 type Lanes = u16;
 
-const ALL: Lanes = Lanes::MAX;
+pub const ALL: Lanes = Lanes::MAX;
 
 fn has(lanes: Lanes, lane: usize) -> bool {
     lanes >> lane & 1 == 1
@@ -51,7 +51,8 @@ impl Machine<'_> {
             Vmovmskps | Vpmovd2m => self.write(instruction, sign_bits(1)?.into())?,
             Vextractps => self.write(instruction, whole(1)?[choice(integer(2)?, 0)].into())?,
             Vcvttss2si => {
-                self.write(instruction, float::to_integer(integer(1)? as u32, first.bytes()))?;
+                let value = f32::from_bits(integer(1)? as u32).into();
+                self.write(instruction, float::to_integer(value, first.bytes()))?;
             }
             Vmaskmovps => match (first, sign_bits(1)?) {
                 (Operand::Memory { .. }, lanes) => self.store(instruction, whole(2)?, lanes)?,
@@ -63,6 +64,10 @@ impl Machine<'_> {
                 self.finish(instruction, blend(lanes, no, yes), ALL)?;
             }
             Vgatherdps => self.gather(instruction)?,
+            Vaddpd | Vsubpd | Vmulpd | Vdivpd | Vsqrtpd | Vfmadd231pd | Vroundpd | Vrndscalepd
+            | Vmaxpd | Vminpd | Vcmppd | Vcvtps2pd | Vcvtdq2pd | Vcvtpd2ps | Vcvttpd2dq
+            | Vcvtsi2sd | Vcvttsd2si | Vpaddq | Vpsubq | Vpsllq | Vpsrlq | Vpmovsxdq | Vpmovm2q
+            | Vgatherdpd => self.double_instruction(instruction)?,
             _ => self.finish(instruction, self.compute(instruction)?, self.enabled(instruction))?,
         }
         Ok(())
@@ -127,9 +132,9 @@ impl Machine<'_> {
             }
             Vcmpps => {
                 let (mode, holds) = (mode()?, float::predicate(integer(3)?)?);
-                lanes!(|a @ 1, b @ 2| truth(holds(&mode.input(a), &mode.input(b))))
+                lanes!(|a @ 1, b @ 2| truth(holds(mode.input(a).into(), mode.input(b).into())))
             }
-            Vcvttps2dq => lanes!(|a @ 1| float::to_integer(a, 4) as u32),
+            Vcvttps2dq => lanes!(|a @ 1| float::to_integer(f32::from_bits(a).into(), 4) as u32),
             Vcvtdq2ps => mode().and(source(1))?.map(|a| (a.cast_signed() as f32).to_bits()),
             Vcvtsi2ss => {
                 let mut result = mode().and(whole(1))?;
@@ -147,12 +152,12 @@ impl Machine<'_> {
             Vpminsd => lanes!(|a @ 1, b @ 2| a.cast_signed().min(b.cast_signed()).cast_unsigned()),
             Vpcmpeqd => lanes!(|a @ 1, b @ 2| truth(a == b)),
             Vpcmpgtd => lanes!(|a @ 1, b @ 2| truth(a.cast_signed() > b.cast_signed())),
-            Vpslld | Vpsrad => match (instruction.mnemonic, instruction.operands[2]) {
+            Vpslld | Vpsrld => match (instruction.mnemonic, instruction.operands[2]) {
                 (Vpslld, Operand::Immediate(count)) => {
                     lanes!(|a @ 1| a.unbounded_shl(count as u32))
                 }
                 (_, Operand::Immediate(count)) => {
-                    lanes!(|a @ 1| a.cast_signed().unbounded_shr(count as u32).cast_unsigned())
+                    lanes!(|a @ 1| a.unbounded_shr(count as u32))
                 }
                 _ => return unknown(),
             },
@@ -221,7 +226,12 @@ impl Machine<'_> {
     }
 
     /// An operand's lanes. Of memory only `lanes` are touched, and the others are zero.
-    fn fetch(&self, instruction: &Instruction, position: usize, lanes: Lanes) -> Result<Vector> {
+    pub(super) fn fetch(
+        &self,
+        instruction: &Instruction,
+        position: usize,
+        lanes: Lanes,
+    ) -> Result<Vector> {
         let bytes = match instruction.operands[position] {
             Operand::Vector { number, .. } => return Ok(self.vectors[number]),
             Operand::Memory { bytes } => bytes,
@@ -238,11 +248,20 @@ impl Machine<'_> {
                 vector[at] = self.memory.load(address.wrapping_add(4 * at as u64), 4)? as u32;
             }
         }
-        Ok(if instruction.decoded.is_broadcast() { [vector[0]; 16] } else { vector })
+        Ok(if instruction.decoded.is_broadcast() {
+            from_fn(|at| vector[at % (bytes / 4)])
+        } else {
+            vector
+        })
     }
 
     /// Writes `lanes` of a result to the first operand.
-    fn finish(&mut self, instruction: &Instruction, mut result: Vector, lanes: Lanes) -> Result {
+    pub(super) fn finish(
+        &mut self,
+        instruction: &Instruction,
+        mut result: Vector,
+        lanes: Lanes,
+    ) -> Result {
         match instruction.operands[0] {
             Operand::Vector { number, bytes } => {
                 if lanes != ALL {

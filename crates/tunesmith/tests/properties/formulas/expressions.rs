@@ -3,7 +3,7 @@
 use tunesmith_ir::DType;
 
 use super::value::{Axis, Value, axes, points};
-use super::{NUMBERS, SMALL, Writer};
+use super::{INTEGERS, NUMBERS, SMALL, Writer};
 
 impl Writer<'_> {
     pub fn condition(&mut self, depth: u32) -> String {
@@ -50,9 +50,9 @@ impl Writer<'_> {
                 (name, extent)
             }
             // NaN has no integer value.
-            _ if from == DType::F32 => {
+            _ if from.is_float() && (!dtype.is_float() || self.rng.bool()) => {
                 let Value { text, bound, .. } = self.read(from);
-                let whole = self.pick(&NUMBERS[1..]);
+                let whole = self.pick(&INTEGERS);
                 (format!("{whole}(select({text} == {text}, {text} * 0.75, 0))"), bound)
             }
             _ => {
@@ -82,7 +82,11 @@ impl Writer<'_> {
     fn exact_step(&mut self, value: Value, depth: u32) -> Value {
         let op = self.pick(&["+", "+", "-", "*", "max", "min"]);
         match self.rng.u8(..10) {
-            9 if value.dtype == DType::F32 => {
+            9 if value.dtype.is_float() && self.one_in(3) => {
+                let (op, value) = (self.pick(&["round_f16", "round_bf16"]), value.clamped(100));
+                value.with(format!("{op}({} * 301)", value.text), 302 * value.bound)
+            }
+            9 if value.dtype.is_float() => {
                 let op = self.pick(&["floor", "round"]);
                 value.with(format!("{op}({} * 0.25)", value.text), value.bound)
             }
@@ -107,7 +111,7 @@ impl Writer<'_> {
         }
     }
 
-    /// A function of an `f32`, where a small relative error in it stays small.
+    /// A function of a float, where a small relative error in it stays small.
     fn function(&mut self, value: Value) -> Value {
         let (near, far) = (value.clone().clamped(4).text, value.clone().clamped(100).text);
         let (text, bound) = match self.rng.u8(..10) {
@@ -121,11 +125,11 @@ impl Writer<'_> {
             6 => (format!("pow(abs({far}) + 1, {})", self.pick(&["1.5", "-0.5", "0.3"])), 1024),
             7 => (format!("pow({near}, {})", self.pick(&["2", "3"])), 64),
             _ => {
-                let dividend = self.read(DType::F32);
+                let dividend = self.read(value.dtype);
                 (format!("({} / (abs({far}) + 1))", dividend.text), dividend.bound)
             }
         };
-        Value { text, dtype: DType::F32, bound, exact: false }
+        Value { text, dtype: value.dtype, bound, exact: false }
     }
 
     pub fn smooth(&mut self, depth: u32) -> Value {
@@ -133,7 +137,7 @@ impl Writer<'_> {
             return self.read_anyhow(&array);
         }
         if depth == 0 || self.one_in(4) {
-            let value = self.exact(DType::F32, depth);
+            let value = self.exact(self.float, depth);
             return self.function(value);
         }
         if self.rng.bool() {
@@ -152,7 +156,7 @@ impl Writer<'_> {
         if self.rng.bool() {
             return self.function(value);
         }
-        let other = self.read(DType::F32);
+        let other = self.read(value.dtype);
         match self.pick(&["*", "max", "min", "select"]) {
             "select" => self.select(value, other, 1),
             op => value.combine(op, other),
@@ -161,7 +165,7 @@ impl Writer<'_> {
 
     pub fn epilogue(&mut self, mut value: Value) -> Value {
         for _ in 0..self.rng.u8(..3) {
-            value = if !value.exact || (value.dtype == DType::F32 && self.one_in(4)) {
+            value = if !value.exact || (value.dtype.is_float() && self.one_in(4)) {
                 self.smooth_step(value)
             } else {
                 self.exact_step(value, 0)

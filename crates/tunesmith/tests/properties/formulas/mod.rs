@@ -19,12 +19,14 @@ const SMALL: i64 = 3;
 /// The largest magnitude of any value; well inside the whole numbers that `f32` holds.
 const LARGE: i64 = 1 << 22;
 const EXTENTS: [i64; 20] = [1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9, 13, 16, 16, 17, 24, 31, 32, 48];
-const NUMBERS: [DType; 3] = [DType::F32, DType::I32, DType::I64];
+const NUMBERS: [DType; 4] = [DType::F32, DType::F64, DType::I32, DType::I64];
+const INTEGERS: [DType; 2] = [DType::I32, DType::I64];
 
 /// A valid source with no named dimensions.
 pub fn random_formula(rng: &mut Rng) -> String {
     let stages = [1, 1, 1, 2, 2, 3, 4][rng.usize(..7)];
     let mut writer = Writer {
+        float: if rng.u8(..5) == 0 { DType::F64 } else { DType::F32 },
         rng,
         budget: ITERATIONS / stages,
         parameters: Vec::new(),
@@ -45,14 +47,16 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
         let range = lookup_extent(func, id).map_or(-SMALL..SMALL + 1, |extent| 0..extent);
         let values: Vec<i64> = (0..tensor.elements()).map(|_| rng.i64(range.clone())).collect();
         let data = match tensor.dtype {
-            DType::F32 => {
+            DType::F32 | DType::F64 => {
                 let mut floats: Vec<f32> = values.iter().map(|&value| value as f32).collect();
                 if tensor.role == Role::Input && rng.u8(..16) == 0 {
                     floats[rng.usize(..values.len())] = f32::NAN;
                 }
-                Data::F32(floats)
+                match tensor.dtype {
+                    DType::F32 => Data::F32(floats),
+                    _ => Data::F64(floats.into_iter().map(f64::from).collect()),
+                }
             }
-            DType::F64 => Data::F64(values.iter().map(|&value| value as f64).collect()),
             DType::I32 => Data::I32(values.iter().map(|&value| value as i32).collect()),
             DType::I64 => Data::I64(values),
             DType::Bool => Data::Bool(values.iter().map(|&value| value > 0).collect()),
@@ -79,6 +83,8 @@ fn lookup_extent(func: &Func, tensor: TensorId) -> Option<i64> {
 
 struct Writer<'a> {
     rng: &'a mut Rng,
+    /// The type that most values have.
+    float: DType,
     /// Iterations for each statement.
     budget: i64,
     parameters: Vec<String>,

@@ -3,7 +3,7 @@
 use tunesmith_ir::DType;
 
 use super::value::{Array, Axis, Value, points};
-use super::{EXTENTS, NUMBERS, SMALL, Writer};
+use super::{EXTENTS, INTEGERS, NUMBERS, SMALL, Writer};
 
 impl Writer<'_> {
     pub fn one_in(&mut self, n: u8) -> bool {
@@ -63,7 +63,7 @@ impl Writer<'_> {
             size_fits && value.exact && value.dtype != DType::Bool
         };
         self.arrays.last().filter(fits).cloned().unwrap_or_else(|| {
-            let dtype = if self.one_in(6) { self.pick(&NUMBERS) } else { DType::F32 };
+            let dtype = if self.one_in(6) { self.pick(&NUMBERS) } else { self.float };
             let rank = self.rng.usize(ranks);
             let shape = self.extents(rank, room);
             let array = self.argument(dtype, shape, false);
@@ -118,7 +118,7 @@ impl Writer<'_> {
     fn lookup(&mut self, dtype: DType) -> Value {
         let mut subscripts = self.scope.clone();
         let position_axes = self.some_of(&subscripts);
-        let (position_type, constant) = (self.pick(&NUMBERS[1..]), self.one_in(4));
+        let (position_type, constant) = (self.pick(&INTEGERS), self.one_in(4));
         let name = self.operand(position_type, &position_axes, constant).text;
         subscripts.drain(..subscripts.len().saturating_sub(self.rng.usize(..3)));
         let extent = self.pick(&EXTENTS);

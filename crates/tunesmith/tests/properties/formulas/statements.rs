@@ -33,7 +33,7 @@ impl Writer<'_> {
             }
             (_, 1 | 6 | 7) => self.smooth(depth),
             _ => {
-                let dtype = if self.rng.bool() { self.pick(&NUMBERS) } else { DType::F32 };
+                let dtype = if self.rng.bool() { self.pick(&NUMBERS) } else { self.float };
                 self.exact(dtype, depth)
             }
         }
@@ -98,8 +98,8 @@ impl Writer<'_> {
         if kind == 0 {
             let op = self.pick(&["max", "max", "min", "sum"]);
             let fill = match (op, dtype) {
-                ("max", DType::F32) if self.rng.bool() => "-inf",
-                ("min", DType::F32) if self.rng.bool() => "inf",
+                ("max", DType::F32 | DType::F64) if self.rng.bool() => "-inf",
+                ("min", DType::F32 | DType::F64) if self.rng.bool() => "inf",
                 _ => self.pick(&["0", "-2"]),
             };
             let pooled = source.read(&subscripts.join(", "), Some(fill)).reduce(op, &taps);
