@@ -151,6 +151,58 @@ def test_other_graphs_fall_back_with_one_warning(function, why):
     torch.testing.assert_close((results, x), ([function(same), function(same)], same))
 
 
+@pytest.mark.parametrize(
+    "draw", [torch.rand_like, torch.randn_like, nn.Dropout(), lambda x: torch.bernoulli(x / 2)]
+)
+def test_random_numbers_follow_the_seed(draw):
+    def function(x):
+        torch.manual_seed(7)
+        return draw(x) + x
+
+    compiled, x = torch.compile(function, backend="tunesmith"), torch.ones(64)
+    with pytest.warns(UserWarning, match="random numbers|manual_seed"):
+        results = [compiled(x), compiled(x), torch.rand(4)]
+    torch.testing.assert_close(results, [function(x), function(x), torch.rand(4)])
+
+
+def test_layers_that_drop_nothing_are_not_taken_for_random():
+    dropout = nn.Dropout().eval()
+
+    def function(x):
+        y = dropout(x) + nn.functional.dropout(x, 0.0)
+        return nn.functional.scaled_dot_product_attention(y, y, y)
+
+    strictly(function)(torch.randn(1, 2, 4, 8))
+
+
+@pytest.mark.parametrize("mode", [False, True])
+def test_the_grad_mode_is_left_as_the_graph_sets_it(mode):
+    def function(x):
+        with torch.no_grad():
+            y = x * 2
+        torch.set_grad_enabled(mode)
+        return y + 1
+
+    compiled = torch.compile(function, backend="tunesmith", options={"fallback": False})
+    for _ in range(2):
+        with torch.set_grad_enabled(not mode):
+            assert compiled(torch.ones(2)).tolist() == [3, 3]
+            assert torch.is_grad_enabled() == mode
+
+
+def test_other_changes_of_state_are_left_to_pytorch():
+    def function(x):
+        torch.use_deterministic_algorithms(True)
+        return x + 1
+
+    try:
+        with pytest.warns(UserWarning, match="changes PyTorch's state"):
+            torch.compile(function, backend="tunesmith")(torch.ones(2))
+        assert torch.are_deterministic_algorithms_enabled()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_refuses_on_request():
     with pytest.raises(tunesmith.RefusedError, match="view"):
         strictly(lambda x: x[0])(torch.eye(3))

@@ -15,6 +15,7 @@ from torch.export.graph_signature import OutputKind
 from tunesmith._errors import RefusedError
 from tunesmith._torch.fused import Unfused
 from tunesmith._torch.signature import Signature, number
+from tunesmith._torch.state import draws_random_numbers
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,13 @@ def export(graph: torch.fx.GraphModule, signature: Signature, arguments: Sequenc
                 dynamic_shapes=(dynamic,) if any(dynamic) else None,
                 strict=False,
             )
+            if draws_random_numbers(program.graph_module):
+                raise RefusedError("it draws random numbers, which must follow PyTorch's seed")
             converted = torch.onnx.export(
                 program, input_names=list(map(input_name, positions)), dynamo=True, verbose=False
             )
+    except RefusedError:
+        raise
     except Exception as error:
         cause: BaseException = error
         while cause.__cause__:

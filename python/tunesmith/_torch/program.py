@@ -34,6 +34,8 @@ class Program:
         feeds = {input_name(at): _to_numpy(arguments[at]) for at in signature.inputs}
         weights = {input_name(at): arguments[at] for at in signature.weights}
         outputs = self._find_session(weights, feeds).run(None, feeds)
+        if signature.grad_mode is not None:
+            torch.set_grad_enabled(signature.grad_mode)
         return [
             _to_torch(array) if is_tensor else array.item()
             for array, is_tensor in zip(outputs, signature.gives_tensor, strict=True)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from tunesmith._torch.state import final_grad_mode, find_setter
+
 
 class Signature:
     """Sorts arguments by position.
@@ -16,6 +18,7 @@ class Signature:
         sizes: Integers that are the size of an input, each with that input and its axis.
         numbers: Any other numbers, for whose values the graph is specialised.
         open_axes: For each input, the axes whose size may change.
+        grad_mode: What the graph leaves `torch.is_grad_enabled` as, if it sets that.
         obstacle: Why the graph cannot be run, if that is plain already.
     """
 
@@ -44,7 +47,8 @@ class Signature:
 
         results = [_traced(node) for node in graph.graph.output_node().args[0]]
         self.gives_tensor = [isinstance(result, torch.Tensor) for result in results]
-        self.obstacle = _find_obstacle(_tensors(traced), _tensors(results))
+        self.grad_mode = final_grad_mode(graph)
+        self.obstacle = _find_obstacle(graph, _tensors(traced), _tensors(results))
 
     def constants(self, arguments: Sequence[Any]) -> tuple[str, ...]:
         """The values of the numbers, as text, which tells 0.0 from -0.0 and equates NaNs."""
@@ -81,7 +85,11 @@ def _open_axes(tensor: torch.Tensor) -> list[int]:
     ]
 
 
-def _find_obstacle(arguments: list[torch.Tensor], results: list[torch.Tensor]) -> str | None:
+def _find_obstacle(
+    graph: torch.fx.GraphModule, arguments: list[torch.Tensor], results: list[torch.Tensor]
+) -> str | None:
+    if setter := find_setter(graph):
+        return f"it changes PyTorch's state, with `{setter}`"
     if any(result.requires_grad for result in results):
         return "it needs gradients; for inference, call it under torch.no_grad()"
     for tensor in arguments + results:
