@@ -1,4 +1,4 @@
-"""What ten times the nodes, or ten times the records, costs in time and memory."""
+"""What ten times the nodes, a node's inputs, or the records cost in time and memory."""
 
 import json
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from .. import wide_nodes
 from ..contestants import execute
 from ..method import footprint, rotate, speedup
 from ..page import Row, announced, table
@@ -17,10 +18,19 @@ from ..settings import Settings
 from ..tunesmith import binary
 
 PAGE = "trust.md"
-NODES, RECORDS, FACTOR = 2_000, 20_000, 10
+NODES, PIECES, RECORDS, FACTOR = 2_000, 500, 20_000, 10
 TRIALS_PER_TASK = 50
 CHANNELS = 16
 HEADER = ["case", "size", "s", "MB", f"at {FACTOR} times that, s", "MB", "× time", "× memory"]
+WIDE_HEADER = [
+    "node",
+    "load ms",
+    "call µs",
+    f"at {FACTOR} times that, load ms",
+    "call µs",
+    "× load",
+    "× call",
+]
 
 Command = list[object]
 
@@ -87,16 +97,34 @@ SUBJECTS: dict[str, tuple[int, Callable[[int, Path], Command]]] = {
     "db list": (RECORDS, lambda *own: with_records(*own, "db", "list")),
     "run with records": (RECORDS, lambda *own: with_records(*own, "run", "zoo:c11")),
 }
-CASES = list(SUBJECTS)
+CASES = [*SUBJECTS, *wide_nodes.MODELS]
 
 
 def cost(prepare: Callable[[int, Path], Command], count: int, scratch: Path) -> list[float]:
     return footprint(binary(), *prepare(count, scratch))
 
 
+def load_and_call(model: Path) -> list[float]:
+    """In milliseconds and microseconds."""
+    flags = ("--threads", 1, "--db", model.parent / "missing.db", "--json")
+    report = json.loads(execute(binary(), "bench", model, *flags))
+    return [report["load_ms"], 1e3 * report["median_ms"]]
+
+
+def wide_row(name: str, settings: Settings) -> Row:
+    turns = []
+    for count in (PIECES, FACTOR * PIECES):
+        path = settings.scratch / f"wide-node-{count}.onnx"
+        onnx.save(wide_nodes.MODELS[name](count), path)
+        turns.append(partial(load_and_call, path))
+    small, large = (np.transpose(runs).tolist() for runs in rotate(turns, settings.rounds))
+    ratios = [f"{speedup(*pair):.1f}" for pair in zip(small, large, strict=True)]
+    return announced([name, *(f"{median(times):.0f}" for times in small + large), *ratios])
+
+
 def measure(settings: Settings) -> str:
     rows: list[Row] = []
-    for name in settings.chosen(CASES):
+    for name in settings.chosen(SUBJECTS):
         size, prepare = SUBJECTS[name]
         turns = [partial(cost, prepare, count, settings.scratch) for count in (size, FACTOR * size)]
         small, large = (np.transpose(runs).tolist() for runs in rotate(turns, settings.rounds))
@@ -107,4 +135,8 @@ def measure(settings: Settings) -> str:
         ]
         ratios = [f"{speedup(*pair):.1f}" for pair in zip(small, large, strict=True)]
         rows.append(announced([name, f"{size:,}", *cells, *ratios]))
-    return f"Each run is of the whole command.\n\n{table(HEADER, rows)}"
+    wide = [wide_row(name, settings) for name in settings.chosen(wide_nodes.MODELS)]
+    return (
+        f"Each run is of the whole command.\n\n{table(HEADER, rows)}\n\n"
+        f"One node with {PIECES} inputs or outputs, on one thread:\n\n{table(WIDE_HEADER, wide)}"
+    )

@@ -15,6 +15,7 @@ use std::collections::{HashMap, HashSet};
 
 use tunesmith_ir::{Atom, Expr, Index, Read, Role, Stage, TensorId, Var};
 
+use crate::pieces::pieced_tensors;
 use crate::program::{Group, Program, is_pointwise, points};
 use crate::views::stretch_read;
 
@@ -31,7 +32,8 @@ const MANY_STRETCHES: usize = 4;
 const MAX_NAME: usize = 48;
 
 pub fn fuse(program: &mut Program) {
-    let (reads, kept) = (program.read_counts(), many_stretches(program));
+    let (reads, mut kept) = (program.read_counts(), many_stretches(program));
+    kept.extend(pieced_tensors(program));
     let mut fuser = Fuser { reads, kept, homes: HashMap::new(), program };
     for mut group in std::mem::take(&mut fuser.program.groups) {
         while let Some(fusion) = fuser.next_fusion(&group) {

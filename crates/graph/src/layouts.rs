@@ -16,11 +16,12 @@ use tunesmith_ir::{
 };
 
 use crate::constant_values;
+use crate::pieces::pieced_values;
 
 pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
     let lanes = isa.lanes();
     let mut fixed = constant_values(graph);
-    graph.outputs.iter().for_each(|output| fixed[output.0] = true);
+    graph.outputs.iter().chain(&pieced_values(graph)).for_each(|value| fixed[value.0] = true);
     let mut blocked_values = HashMap::new();
     for node in &graph.nodes {
         let func = &node.func;

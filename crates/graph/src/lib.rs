@@ -13,6 +13,7 @@ mod memory;
 mod pair;
 mod panels;
 mod pbqp;
+mod pieces;
 mod program;
 mod prune;
 mod rows;

@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use tunesmith_ir::{BinaryOp, Expr, Read, ReduceOp, Stage, TensorId, UnaryOp};
 
 use crate::fuse::reduction_overhead;
+use crate::pieces::pieced_tensors;
 use crate::program::{Program, variables};
 
 /// The most maps in a row that an operand is followed through.
@@ -23,6 +24,7 @@ const LONGEST_CHAIN: usize = 8;
 
 pub fn sink_maps(program: &mut Program) {
     let (mut maps, mut shares) = (HashMap::new(), HashMap::new());
+    let kept = pieced_tensors(program);
     for position in 0..program.groups.len() {
         let stages = &program.groups[position].stages;
         shares.extend(
@@ -35,7 +37,8 @@ pub fn sink_maps(program: &mut Program) {
         if program.is_constant(stage.output) {
             continue;
         }
-        if let Some(source) = mapped(program, &stage.body) {
+        if let Some(source) = mapped(program, &stage.body).filter(|_| !kept.contains(&stage.output))
+        {
             maps.insert(stage.output, (stage.clone(), source));
         }
         let mut best = stage.clone();

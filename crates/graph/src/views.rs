@@ -5,6 +5,7 @@
 //! Y[i, j] = select(i < 1, A[i, j], B[i - 1, j])    A and B are written straight into Y
 //! ```
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use tunesmith_ir::{
@@ -12,6 +13,7 @@ use tunesmith_ir::{
 };
 
 use crate::constant_values;
+use crate::pieces::pieced_values;
 
 /// A value that lies inside `whole`, so many elements from its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,35 +36,53 @@ pub fn find_views(graph: &Graph, alignment: i64) -> Views {
         graph.values.iter().map(|value| value.layout.is_row_major()).collect();
     is_free.iter_mut().zip(constant_values(graph)).for_each(|(free, constant)| *free &= !constant);
     graph.inputs.iter().chain(&graph.outputs).for_each(|end| is_free[end.0] = false);
-    let mut views = Views { is_idle: Vec::new(), parts: vec![None; graph.values.len()] };
-    for node in &graph.nodes {
+    let (is_idle, parts) = (vec![false; graph.nodes.len()], vec![None; graph.values.len()]);
+    let (mut views, pieced) = (Views { is_idle, parts }, pieced_values(graph));
+    // A value can lie in only one other. To copy it costs less than to choose among many parts.
+    let mut nodes: Vec<_> = graph.nodes.iter().enumerate().collect();
+    nodes
+        .sort_by_cached_key(|(_, own)| !(own.inputs.len() > 1 && pieced.contains(&own.outputs[0])));
+    for (position, node) in nodes {
         let is_allowed = node.inputs.iter().chain(&node.outputs).all(|value| is_free[value.0]);
         let parts = is_allowed.then(|| parts_of(node)).flatten();
         let fits = |(value, part): &(ValueId, Part)| {
             views.parts[value.0].is_none() && part.start % alignment == 0
         };
         let parts = parts.filter(|parts| parts.iter().all(fits));
-        views.is_idle.push(parts.is_some());
+        views.is_idle[position] = parts.is_some();
         parts.into_iter().flatten().for_each(|(value, part)| views.parts[value.0] = Some(part));
     }
     views
 }
 
-fn parts_of(Node { func, inputs, outputs, .. }: &Node) -> Option<Vec<(ValueId, Part)>> {
+/// The values that would lie inside others if the node had no kernel.
+pub(crate) fn parts_of(Node { func, inputs, outputs, .. }: &Node) -> Option<Vec<(ValueId, Part)>> {
     let ([stage], &[output]) = (&func.stages[..], &outputs[..]) else { return None };
-    let shape_of = |tensor| &func.tensor(tensor).shape[..];
-    let value_of = |tensor| Some(inputs[func.arguments().position(|own| own == tensor)?]);
-    if let Some((source, start)) = stretch_read(stage, shape_of) {
-        return Some(vec![(output, Part { whole: value_of(source)?, start })]);
+    let parts = parts_in(stage, |tensor| &func.tensor(tensor).shape)?.into_iter();
+    let values: HashMap<_, _> = func.arguments().zip(inputs.iter().copied()).collect();
+    let value_of = |tensor| values.get(&tensor).copied().unwrap_or(output);
+    let parts =
+        parts.map(|(part, whole, start)| (value_of(part), Part { whole: value_of(whole), start }));
+    let (parts, mut seen) = (Vec::from_iter(parts), HashSet::new());
+    parts.iter().all(|(value, _)| seen.insert(*value)).then_some(parts)
+}
+
+/// If a stage only cuts or joins stretches of memory: each part, its whole, and where it starts.
+pub(crate) fn parts_in<'a>(
+    stage: &Stage,
+    shape_of: impl Fn(TensorId) -> &'a [i64],
+) -> Option<Vec<(TensorId, TensorId, i64)>> {
+    if let Some((source, start)) = stretch_read(stage, &shape_of) {
+        return Some(vec![(stage.output, source, start)]);
     }
     let shape = shape_of(stage.output);
     let axis = shape.iter().position(|&extent| extent > 1)?;
     let mut pieces = Vec::new();
     add_pieces(&stage.body, axis, 0..shape[axis], &mut pieces)?;
     let (ranges, stride) = (stage.ranges(), shape[axis + 1..].iter().product::<i64>());
-    let mut parts: Vec<(ValueId, Part)> = Vec::new();
+    let mut parts = Vec::new();
     for (read, span) in pieces {
-        let (mut expected, value) = (shape.to_vec(), value_of(read.tensor)?);
+        let mut expected = shape.to_vec();
         expected[axis] = span.end - span.start;
         let is_shifted = |(at, subscript): (usize, &Index)| {
             let shift = (Index::from(Var(at)) - subscript.clone()).simplify(&ranges);
@@ -70,10 +90,7 @@ fn parts_of(Node { func, inputs, outputs, .. }: &Node) -> Option<Vec<(ValueId, P
         };
         let fits =
             shape_of(read.tensor) == expected && read.subscripts.iter().enumerate().all(is_shifted);
-        if !fits || parts.iter().any(|part| part.0 == value) {
-            return None;
-        }
-        parts.push((value, Part { whole: output, start: span.start * stride }));
+        parts.push(fits.then_some((read.tensor, stage.output, span.start * stride))?);
     }
     Some(parts)
 }

@@ -4,10 +4,10 @@
 //! An input or attribute that the definition never asks for is refused, so nothing that could
 //! change a result is skipped silently.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId};
+use tunesmith_ir::{DType, Data, Expr, Func, Role, Stage, Tensor, TensorDecl, TensorId};
 
 use crate::axes::{Axes, Operand};
 use crate::bodies::Symbol;
@@ -66,6 +66,8 @@ pub struct Call<'a> {
     inputs_asked: Vec<bool>,
     attributes_asked: Vec<&'a str>,
     operands: HashMap<Symbol, TensorId>,
+    /// Those of the function's tensors, of which a wide node has too many to search through.
+    names: HashSet<String>,
     made: Finished,
 }
 
@@ -88,6 +90,7 @@ impl<'a> Call<'a> {
             inputs_asked: vec![false; inputs.len()],
             attributes_asked: Vec::new(),
             operands: HashMap::new(),
+            names: HashSet::new(),
             made: Finished { func, arguments, declared, notices },
         }
     }
@@ -128,7 +131,14 @@ impl<'a> Call<'a> {
         let id = *self.operands.entry(value.symbol).or_insert_with(|| {
             let role = if value.is_weight { Role::Constant } else { Role::Input };
             self.made.arguments.push(position);
-            self.made.func.declare(name, value.dtype, &value.shape, role)
+            declare(
+                &mut self.made.func,
+                &mut self.names,
+                name,
+                value.dtype,
+                value.shape.clone(),
+                role,
+            )
         });
         Ok(Operand { id, dtype: value.dtype, shape: &value.shape })
     }
@@ -225,7 +235,11 @@ impl<'a> Call<'a> {
     /// Adds a stage that later ones read.
     pub fn stage(&mut self, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
         tensors::check_shape(&axes.shape())?;
-        Ok(self.made.func.define(name, axes.rank, axes.all, body))
+        let func = &mut self.made.func;
+        let dtype = body.dtype(&func.tensors);
+        let output = declare(func, &mut self.names, name, dtype, axes.shape(), Role::Computed);
+        func.stages.push(Stage { output, axes: axes.all, body });
+        Ok(output)
     }
 
     pub fn shape_of(&self, tensor: TensorId) -> &[i64] {
@@ -253,4 +267,22 @@ impl<'a> Call<'a> {
         }
         Ok(self.made)
     }
+}
+
+/// As [`Func::declare`], given the names that are `taken`.
+fn declare(
+    func: &mut Func,
+    taken: &mut HashSet<String>,
+    name: &str,
+    dtype: DType,
+    shape: Vec<i64>,
+    role: Role,
+) -> TensorId {
+    let (mut own, mut number) = (name.to_owned(), 1);
+    while !taken.insert(own.clone()) {
+        number += 1;
+        own = format!("{name}{number}");
+    }
+    func.tensors.push(TensorDecl { name: own, dtype, shape, role });
+    TensorId(func.tensors.len() - 1)
 }

@@ -248,8 +248,10 @@ impl<'a> Importer<'a> {
                 }
             }
             let (label, names) = (node.proto.label(), &node.proto.output);
+            let numbers = outputs.iter().enumerate().rev();
+            let numbers: HashMap<_, _> = numbers.map(|(at, own)| (kept[own.0], at)).collect();
             let mut add = |name: &str, func: Func, arguments: &[TensorId], result: TensorId| {
-                let number = outputs.iter().position(|output| kept[output.0] == Some(result));
+                let number = numbers.get(&Some(result)).copied();
                 let own = number.and_then(|at| names.get(at)).filter(|own| !own.is_empty());
                 let inputs = arguments.iter().map(|argument| values[argument]).collect();
                 let value = self.draft.add_node(name, func, inputs, own.map_or(name, |own| own));

@@ -66,19 +66,7 @@ pub fn split(call: &mut Call) -> Result<Outcome> {
     let total = sizes.iter().fold(0i64, |total, &size| total.saturating_add(size));
     let fits = total == size && sizes.len() as i64 == count && sizes.iter().all(|&size| size >= 0);
     require!(fits, "an axis of {size} cannot be split into {count} parts of {sizes:?}");
-
-    let (mut start, mut parts) = (0, Vec::new());
-    for size in sizes {
-        let (mut shape, mut subscripts) = (x.shape.to_vec(), Axes::new(x.shape).point());
-        (shape[axis], subscripts[axis]) = (size, Index::from(Var(axis)) + start);
-        parts.push(call.stage(
-            &format!("Part{}", parts.len()),
-            Axes::new(&shape),
-            x.at(subscripts),
-        )?);
-        start += size;
-    }
-    Ok(Outcome::Steps(parts))
+    super::variadic::cut(call, x, axis, &sizes)
 }
 
 /// A stage that holds earlier ones, which have one shape, one after another along `axis`.
