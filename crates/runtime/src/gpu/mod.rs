@@ -68,8 +68,8 @@ enum Kind {
 trait Driver: Send + Sync {
     /// Changes whenever the same source may give another binary.
     fn compiler(&self) -> Result<String>;
-    fn has_f64(&self) -> bool {
-        true
+    fn require_f64(&self) -> Result<()> {
+        Ok(())
     }
     /// A program, and its binary if that is wanted.
     fn compile(&self, source: &str, keep: bool) -> Result<(Handle, Vec<u8>)>;
@@ -178,7 +178,7 @@ impl Device {
 
     /// Fails if the device cannot compute in `f64`.
     pub fn require_f64(&self) -> Result<()> {
-        self.driver.has_f64().then_some(()).ok_or_else(|| lacks_f64(&self.host.name))
+        self.driver.require_f64()
     }
 
     /// With `keep`, it also gives a binary for [`load`](Self::load).
@@ -237,13 +237,6 @@ impl Device {
         let handle = unsafe { self.driver.record(steps) }?;
         Ok(Owned { device: self, kind: Kind::Recording, handle })
     }
-}
-
-fn lacks_f64(device: &str) -> String {
-    format!(
-        "this model computes in f64, which the OpenCL device {device} lacks (cl_khr_fp64). \
-        Choose another device or target, or convert the model to f32"
-    )
 }
 
 /// Words without dashes, for a device's id.

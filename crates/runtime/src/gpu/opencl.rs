@@ -48,6 +48,16 @@ fn is_gpu(device: &Device) -> bool {
     device.dev_type().is_ok_and(|kind| kind & CL_DEVICE_TYPE_GPU != 0)
 }
 
+fn require_f64(device: &str, extensions: &str) -> Result<()> {
+    match extensions.split_whitespace().any(|name| name == "cl_khr_fp64") {
+        true => Ok(()),
+        false => Err(format!(
+            "this computes in f64, which the OpenCL device `{device}` lacks (cl_khr_fp64). \
+            Choose another device or target, or convert the model to f32"
+        )),
+    }
+}
+
 pub fn list() -> Result<Vec<Host>> {
     let describe = |(ordinal, device): (u32, Device)| {
         let shared_bytes = device.local_mem_size()?.min(u32::MAX.into());
@@ -166,9 +176,9 @@ impl Driver for OpenCl {
         facts.into_iter().collect::<opencl3::Result<String>>().map_err(explain)
     }
 
-    fn has_f64(&self) -> bool {
-        let extensions = self.device.extensions().unwrap_or_default();
-        extensions.split_whitespace().any(|name| name == "cl_khr_fp64")
+    fn require_f64(&self) -> Result<()> {
+        let name = self.device.name().map_err(explain)?;
+        require_f64(&name, &self.device.extensions().map_err(explain)?)
     }
 
     fn compile(&self, source: &str, keep: bool) -> Result<(Handle, Vec<u8>)> {
@@ -251,5 +261,17 @@ impl Driver for OpenCl {
                 Kind::Pinned => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::require_f64;
+
+    #[test]
+    fn a_device_without_f64_is_named() {
+        assert_eq!(require_f64("Arc", "cl_khr_fp16 cl_khr_fp64 cl_khr_icd"), Ok(()));
+        let error = require_f64("Mali-G52", "cl_khr_fp16 cl_khr_icd").unwrap_err();
+        assert!(error.contains("f64") && error.contains("Mali-G52"), "{error}");
     }
 }

@@ -7,35 +7,37 @@ use tunesmith_schedule::{Space, lower};
 
 use crate::execute::{Machine, execute};
 
-/// Each function of `x` and `p`, with its error in units of the last place: in machine code for
-/// `f32` and for `f64`, and then in source. For `f64` that leaves room for the interpreter's own.
+/// Each function of `x` and `p` in the type `T`, with its error in units of the last place: in
+/// machine code for `f32` and for `f64`, and then in source. For `f64` that leaves room for the
+/// interpreter's own.
 const FUNCTIONS: [(&str, [f64; 3]); 25] = [
     ("exp(x)", [2.0, 2.0, 3.0]),
     ("log(x)", [1.0, 1.0, 3.0]),
     ("sigmoid(x)", [3.0, 4.0, 6.0]),
-    ("tanh(x)", [7.0, 4.0, 5.0]),
-    ("erf(x)", [8.0, 3.0, 16.0]),
+    ("tanh(x)", [6.0, 4.0, 5.0]),
+    ("erf(x)", [7.0, 3.0, 16.0]),
     ("sin(x)", [2.0, 3.0, 4.0]),
     ("cos(x)", [2.0, 3.0, 4.0]),
     ("pow(x, p)", [1.0; 3]),
     ("pow(x, 3)", [2.0; 3]),
+    ("pow(x, 2)", [1.0; 3]),
     ("pow(x, 0.5)", [1.0; 3]),
     ("pow(x, -1)", [1.0; 3]),
-    ("pow(x, 0) + pow(p, 1)", [0.0; 3]),
-    ("pow(x, 2)", [0.0, 1.0, 1.0]),
+    ("pow(x, 0) + pow(p, 1)", EXACT),
     ("x / p", [0.0, 0.0, 1.0]),
     ("sqrt(x)", [0.0, 0.0, 1.0]),
-    ("floor(x)", [0.0; 3]),
-    ("round(x)", [0.0; 3]),
-    ("round_f16(x)", [0.0; 3]),
-    ("round_bf16(x)", [0.0; 3]),
-    ("select(x < p, -x, abs(x))", [0.0; 3]),
-    ("T(f32(x))", [0.0; 3]),
-    ("T(i32(select(abs(x) < 2e9, x, 0)))", [0.0; 3]),
-    ("T(i64(select(abs(x) < 9e18, x, 0)))", [0.0; 3]),
-    ("T(quotient(-9223372036854775807 - i64(i % 2), i64(i % 7 - 3)))", [0.0; 3]),
-    ("T(quotient(i32(-2147483647) - i32(i % 2), i32(i % 7 - 3)))", [0.0; 3]),
+    ("floor(x)", EXACT),
+    ("round(x)", EXACT),
+    ("round_f16(x)", EXACT),
+    ("round_bf16(x)", EXACT),
+    ("select(x < p, -x, abs(x))", EXACT),
+    ("T(f32(x))", EXACT),
+    ("T(i32(select(abs(x) < 2e9, x, 0)))", EXACT),
+    ("T(i64(select(abs(x) < 9e18, x, 0)))", EXACT),
+    ("T(quotient(-9223372036854775807 - i64(i % 2), i64(i % 7 - 3)))", EXACT),
+    ("T(quotient(i32(-2147483647) - i32(i % 2), i32(i % 7 - 3)))", EXACT),
 ];
+const EXACT: [f64; 3] = [0.0; 3];
 
 /// Every pair of these is tried, with each sign.
 const SPECIAL: [f64; 11] =
@@ -83,8 +85,8 @@ fn arguments(dtype: DType, rng: &mut Rng) -> Vec<(f64, f64)> {
     let special = signed(&SPECIAL);
     let mut pairs: Vec<_> =
         special.iter().flat_map(|&x| special.iter().map(move |&p| (x, p))).collect();
-    // This `f32` lies within 2e-9 of a multiple of π/2.
-    let nearest = [16_367_173.0 * power_of_two(72)];
+    // These `f32` lie within 5e-9 of a multiple of π/2.
+    let nearest = [16_367_173.0 * power_of_two(72), 21_999_384_576.0, 252.898_208_618_164_06];
     let ties = [-25, -134].into_iter().flat_map(|n| [1.0, 3.0].map(|odd| odd * power_of_two(n)));
     let singles: Vec<_> = EDGES.into_iter().chain(nearest).chain(ties).collect();
     pairs.extend(signed(&singles).into_iter().map(|x| (x, 1.0)));
@@ -119,12 +121,14 @@ fn check(
     target: &Target,
     machine: Machine,
 ) -> Result<(), String> {
-    let (least, _, digits) = format_of(dtype);
-    let is_flushed = |value: f64| flushes && value != 0.0 && value.abs() < power_of_two(least);
+    let is_flushed = |dtype, value: f64| {
+        flushes && value != 0.0 && value.abs() < power_of_two(format_of(dtype).0)
+    };
     let mut pairs = exact_powers(dtype);
     let exact = pairs.len();
     pairs.extend(arguments(dtype, rng));
-    let kept = |value| Some(rounded(dtype, value)).filter(|&own| !is_flushed(own)).unwrap_or(0.0);
+    let kept =
+        |value| Some(rounded(dtype, value)).filter(|&own| !is_flushed(dtype, own)).unwrap_or(0.0);
     let (x, p): (Vec<_>, Vec<_>) = pairs.iter().map(|&(x, p)| (kept(x), kept(p))).unzip();
     let arguments = [&x, &p].map(|all| {
         let data = match dtype {
@@ -138,36 +142,24 @@ fn check(
     let schedule = Space::new(&task, target, true).default_schedule();
     let mut routine = lower(&task, &schedule, target).unwrap();
     routine.kernels.iter_mut().for_each(|kernel| kernel.may_flush = flushes);
+    if target.isa.is_source() {
+        // A device without `f64` runs the one and refuses the other.
+        let source = tunesmith_codegen::render(&routine, target.isa, "kernel");
+        assert_eq!([source.needs_f64, source.kernels.contains("double")], [dtype == DType::F64; 2]);
+    }
     let outputs = execute(&task, &routine, target, &arguments, machine)?;
     let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap();
 
-    for (((function, limits), output), expected) in FUNCTIONS.iter().zip(outputs).zip(expected) {
-        let limit =
-            limits[if target.isa.is_source() { 2 } else { usize::from(dtype == DType::F64) }];
+    let column = if target.isa.is_source() { 2 } else { usize::from(dtype == DType::F64) };
+    for ((&(function, limits), output), expected) in FUNCTIONS.iter().zip(outputs).zip(expected) {
+        let narrowest = if function.contains("f32") { DType::F32 } else { dtype };
         for (at, wanted) in expected.into_iter().map(Number::as_f64).enumerate() {
-            let (actual, nearest) = (Number::from(output.get(at)).as_f64(), rounded(dtype, wanted));
-            let is_same =
-                actual.to_bits() == nearest.to_bits() || (actual.is_nan() && wanted.is_nan());
-            let must_be_same = !nearest.is_finite()
-                || (wanted == 0.0
-                    && !function.starts_with("exp")
-                    && !function.starts_with("sigmoid"))
-                || x[at] == 0.0
-                || x[at].abs() >= 1e4
-                    && ["exp(x)", "sigmoid(x)", "tanh(x)", "erf(x)"].contains(function)
-                || (at < exact
-                    && function.starts_with("pow")
-                    && wanted == nearest
-                    && *function != "pow(x, -1)");
-            let unit = power_of_two((nearest.abs().log2().floor() as i32).max(least) - digits);
-            let is_close = !must_be_same && (actual - wanted).abs() <= limit * unit;
-            let is_dropped = actual == 0.0
-                && (is_flushed(wanted)
-                    || flushes
-                        && function.contains("f32")
-                        && wanted.abs() < f32::MIN_POSITIVE.into());
-            if !is_same && !is_close && !is_dropped {
-                let (x, p) = (x[at], p[at]);
+            let (x, p, actual) = (x[at], p[at], Number::from(output.get(at)).as_f64());
+            let is_exact =
+                must_be_exact(function, x, wanted) || (at < exact && function == "pow(x, p)");
+            let limit = if is_exact { 0.0 } else { limits[column] };
+            let is_dropped = actual == 0.0 && is_flushed(narrowest, wanted);
+            if !is_within(limit, dtype, actual, wanted) && !is_dropped {
                 return Err(format!(
                     "{dtype} {function} at {x:e}, {p:e} is {actual:e}, not {wanted:e}"
                 ));
@@ -175,6 +167,23 @@ fn check(
         }
     }
     Ok(())
+}
+
+/// At zero, where a function has levelled off, and where it is zero without underflow.
+fn must_be_exact(function: &str, x: f64, wanted: f64) -> bool {
+    let decays = matches!(function, "exp(x)" | "sigmoid(x)");
+    let levels = decays || matches!(function, "tanh(x)" | "erf(x)");
+    x == 0.0 || (levels && x.abs() >= 1e4) || (wanted == 0.0 && !decays)
+}
+
+/// The nearest value always is, with the sign of its zero. Nothing else is near an infinity.
+fn is_within(ulps: f64, dtype: DType, actual: f64, wanted: f64) -> bool {
+    let (nearest, (least, _, digits)) = (rounded(dtype, wanted), format_of(dtype));
+    if actual.to_bits() == nearest.to_bits() || (actual.is_nan() && wanted.is_nan()) {
+        return true;
+    }
+    let unit = || power_of_two((nearest.abs().log2().floor() as i32).max(least) - digits);
+    ulps > 0.0 && nearest.is_finite() && (actual - wanted).abs() <= ulps * unit()
 }
 
 /// One output for each function, so that another compiler runs only once.

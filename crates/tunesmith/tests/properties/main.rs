@@ -4,6 +4,7 @@
 //! the emulator, and as C. Those for GPUs and QEMU need outside tools, so they run only if `PROPERTY_TOOLS`
 //! is set. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
 
+mod doubles;
 mod emulator;
 mod execute;
 mod formulas;
@@ -21,7 +22,7 @@ use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use shrink::Case;
 use tunesmith_ir::interpret::{Number, evaluate_all};
-use tunesmith_ir::{Api, Caches, Gpu, Isa, Role, Target, Task, Tensor, language};
+use tunesmith_ir::{Api, Caches, DType, Gpu, Isa, Role, Target, Task, Tensor, language};
 use tunesmith_runtime::gpu::{self, Device};
 use tunesmith_runtime::{Guard, Host, Pool, cc};
 use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
@@ -29,11 +30,12 @@ use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout,
 type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
 
 /// Each with its number of cases on the CPU. Slower machines run a share of them.
-const PROPERTIES: [(&str, Property, u64); 6] = [
+const PROPERTIES: [(&str, Property, u64); 7] = [
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
     ("rewrites", rewrites, 600),
+    ("f64_sums", doubles::keep_their_digits, 60),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 2),
 ];
@@ -279,7 +281,8 @@ fn equals_interpreter(
 /// largest, since they may be small differences of large terms.
 fn agree(output: &Tensor, expected: &[Number]) -> Result<(), String> {
     let finite = expected.iter().map(|number| number.as_f64().abs()).filter(|x| x.is_finite());
-    let tolerance = 2e-5 * finite.fold(1.0, f64::max);
+    let precision = if output.dtype() == DType::F64 { 1e-13 } else { 2e-5 };
+    let tolerance = precision * finite.fold(1.0, f64::max);
     for (position, &expected) in expected.iter().enumerate() {
         let (actual, wanted) = (Number::from(output.get(position)), expected.as_f64());
         let is_close = matches!(actual, Number::Float(actual)

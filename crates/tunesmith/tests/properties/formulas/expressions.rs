@@ -94,6 +94,9 @@ impl Writer<'_> {
                 let divisor = self.read(value.dtype).text;
                 value.with(format!("quotient({}, {divisor})", value.text), value.bound)
             }
+            0 if self.one_in(3) => {
+                value.with(format!("let(it = {}, max(it, -it))", value.text), value.bound)
+            }
             0 => value.with(format!("{}({})", self.pick(&["-", "abs"]), value.text), value.bound),
             1 | 2 => {
                 let literal = value.with(self.rng.i64(-SMALL..=SMALL).to_string(), SMALL);
