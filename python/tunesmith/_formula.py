@@ -64,13 +64,14 @@ def compile(
     target: str = "native",
     device: int | str | None = None,
     exact: bool = False,
+    strassen: bool = False,
 ) -> Formula:
     """Reads a formula in the `.te` language. The keywords are those of `InferenceSession`.
 
     Its `const` arguments are packed on the first call, and again whenever their elements change.
     """
     settings = Settings(
-        threads=threads, db=db, target=target, device=name_device(device), exact=exact
+        threads=threads, db=db, target=target, device=name_device(device), exact=exact, strassen=strassen
     )
     return Formula(_native.Model.from_formula(source), settings)
 

@@ -30,7 +30,8 @@ class InferenceSession:
         shapes: Fixes the shapes of inputs.
         target: `native`, `avx512`, `avx2`, `neon`, `c`, `opencl` or `cuda`.
         device: Which GPU: its number, or a part of its name. By default, the first.
-        exact: Rules out algorithms that change rounding, such as Winograd's.
+        exact: Rules out every rewrite that changes rounding, such as Winograd's algorithm.
+        strassen: Allows Strassen's algorithm, in which a NaN or an outlier spoils other rows.
         pin: Keeps each of the session's threads to one CPU.
     """
 
@@ -49,6 +50,7 @@ class InferenceSession:
         target: str = "native",
         device: int | str | None = None,
         exact: bool = False,
+        strassen: bool = False,
         pin: bool = False,
     ) -> None:
         for provider in [providers] if isinstance(providers, str) else providers or []:
@@ -66,6 +68,7 @@ class InferenceSession:
             target=target,
             device=name_device(device),
             exact=exact,
+            strassen=strassen,
             pin=pin,
         )
         self._runner = Runner(read_model(path_or_bytes), settings)

@@ -28,6 +28,7 @@ class Settings:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     inputs: dict[str, Array] = field(default_factory=dict)
     exact: bool = False
+    strassen: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -48,6 +48,7 @@ def tune(
     target: str | None = None,
     device: int | str | None = None,
     exact: bool = False,
+    strassen: bool = False,
     seed: int = 0,
     search: Search = "anneal",
     cost_model: CostModel = "gbt",
@@ -94,6 +95,7 @@ def tune(
         target=target or base.target,
         device=base.device if device is None else str(device),
         exact=exact or base.exact,
+        strassen=strassen or base.strassen,
         seed=seed,
     )
     source = model._model if isinstance(model, Formula) else read_model(model)

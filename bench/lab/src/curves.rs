@@ -115,7 +115,7 @@ fn select(source: &Path, threads: usize, meter: &mut Meter) -> Result<Subject> {
     let (target, layers) = internals::layers(Model::open(source)?, &options)?;
     let tasks = layers.into_iter().map(|layer| layer.1);
     let task = tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?;
-    let space = Space::new(&task, &target, false);
+    let space = Space::new(&task, &target);
     let default = space.default_schedule();
     meter.select(&task, target, &default.to_string())?;
     let most_cycles =

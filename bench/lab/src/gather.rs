@@ -100,7 +100,7 @@ fn measure(
     meter: &mut Meter,
     rng: &mut Rng,
 ) -> Option<Vec<(Vec<u16>, f64)>> {
-    let (start, mut schedules) = (Instant::now(), Space::new(task, &target, false));
+    let (start, mut schedules) = (Instant::now(), Space::new(task, &target));
     schedules.prior = prior.clone();
     let default =
         schedules.default_config().filter(|_| matches!(target.isa, Isa::Avx512 | Isa::Avx2))?;

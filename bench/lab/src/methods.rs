@@ -39,7 +39,7 @@ impl Method {
         lessons: &[Vec<(Features, f64)>],
         seed: u64,
     ) -> Explorer {
-        let (mut space, rng) = (Space::new(task, &target, false), &mut Rng::with_seed(seed));
+        let (mut space, rng) = (Space::new(task, &target), &mut Rng::with_seed(seed));
         if !matches!(self, Self::Shipped | Self::Database) {
             space.prior = Prior::default();
         }

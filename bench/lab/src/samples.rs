@@ -43,7 +43,7 @@ pub fn read(path: &Path) -> Result<Vec<Measured>> {
 }
 
 fn describe(Record { model, kind, task, target, trials, .. }: Record) -> Measured {
-    let space = Space::new(&task, &target, false);
+    let space = Space::new(&task, &target);
     let best = trials.iter().map(|own| own.1).fold(f64::INFINITY, f64::min);
     let samples = trials.into_iter().filter_map(|(config, time)| {
         let outline = space.outline(&config)?.1;

@@ -9,13 +9,16 @@
 //!          run:   Y[k, i] = sum[c](X[c, i] * V[k, c]) + C[k]
 //! ```
 
-use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Read, ReduceOp, Stage, UnaryOp, Var};
+use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Numerics, Read, ReduceOp, Stage, Var};
 
 use crate::program::{Program, is_pointwise, substitute, variables};
+use crate::sensitivity;
 
 pub fn fold_scales(program: &mut Program) {
+    let numerics = sensitivity::numerics(program);
     for mut group in std::mem::take(&mut program.groups) {
-        for stage in &mut group.stages {
+        for stage in group.stages.iter_mut().filter(|own| numerics[own.output.0] > Numerics::Exact)
+        {
             fold_stage(program, &group.name, stage);
             invert_divisors(program, &group.name, stage);
         }
@@ -40,13 +43,7 @@ fn fold_stage(program: &mut Program, owner: &str, stage: &mut Stage) {
 fn invert_divisors(program: &mut Program, owner: &str, stage: &mut Stage) {
     let is_product =
         matches!(stage.body.reduction(), Some((ReduceOp::Sum, _, Expr::Binary(BinaryOp::Mul, ..))));
-    // A step would turn that last bit into a whole unit.
-    let is_step = |node: &Expr| match node {
-        Expr::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Round),
-        Expr::Binary(op, ..) => op.is_comparison(),
-        _ => matches!(node, Expr::Cast(DType::I32 | DType::I64, _)),
-    };
-    if !is_product || stage.body.any(&is_step) || program.is_constant(stage.output) {
+    if !is_product || program.is_constant(stage.output) {
         return;
     }
     let Stage { body, axes, .. } = stage;
@@ -57,6 +54,7 @@ fn invert_divisors(program: &mut Program, owner: &str, stage: &mut Stage) {
             && program.reads_only_constants(below)
             && !below.any(&|own| matches!(own, Expr::Bound(_)))
             && variables(below).is_empty()
+            && program.may_move(below)
         {
             let inverse = Expr::number(below.dtype(&program.tensors), 1.0) / Expr::clone(below);
             *node =
@@ -126,6 +124,7 @@ impl Folder<'_> {
             Expr::Binary(op @ (Add | Sub | Mul | Div), left, right) => (*op, left, right),
             _ => return None,
         };
+        (matches!(op, Add | Sub) || self.program.may_move(constant)).then_some(())?;
         let constant = self.per_channel(constant)?;
         let Affine { sum, scale, shift } = self.affine(inner)?;
         let apply = |value| Expr::binary(op, value, constant.clone());

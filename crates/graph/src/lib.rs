@@ -17,9 +17,11 @@ mod pieces;
 mod program;
 mod prune;
 mod rows;
+mod sensitivity;
 mod sides;
 mod sink;
 mod views;
+mod weights;
 mod widen;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
@@ -50,6 +52,8 @@ pub struct Omitted {
 ///
 /// In the result, a node whose outputs are [constant](constant_values) is a *load node*, to be run
 /// once. Its own arguments are declared as inputs; other nodes declare its outputs as constants.
+/// The strictest [numerics](tunesmith_ir::Func::numerics) of any node hold for all, and those whose
+/// rounding the model can tell get stricter ones.
 pub fn optimize(graph: Graph, target: &Target) -> Optimized {
     optimize_without(Omitted::default(), graph, target)
 }

@@ -5,11 +5,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_ir::{
-    Axis, Expr, Func, Graph, Index, Interval, Node, Role, Stage, Tensor, TensorDecl, TensorId,
-    ValueId, Var,
+    Axis, Expr, Func, Graph, Index, Interval, Node, Numerics, Read, Role, Stage, Tensor,
+    TensorDecl, TensorId, ValueId, Var,
 };
 
-use crate::{Optimized, constant_values};
+use crate::{Optimized, constant_values, sensitivity};
+
+/// Moving a factor larger than this, or smaller than its inverse, could bring an overflow.
+const MODERATE: f64 = 65536.0;
 
 /// The stages of one node.
 pub struct Group {
@@ -24,6 +27,8 @@ pub struct Program {
     pub tensors: Vec<TensorDecl>,
     pub groups: Vec<Group>,
     pub outputs: Vec<TensorId>,
+    /// The most that any stage may do.
+    pub numerics: Numerics,
     inputs: Vec<TensorId>,
     weights: HashMap<TensorId, Arc<Tensor>>,
 }
@@ -35,6 +40,7 @@ impl Program {
             tensors: Vec::new(),
             groups: Vec::new(),
             outputs: ids(&graph.outputs),
+            numerics: graph.nodes.iter().map(|node| node.func.numerics).min().unwrap_or_default(),
             inputs: ids(&graph.inputs),
             weights: HashMap::new(),
         };
@@ -82,6 +88,27 @@ impl Program {
 
     pub fn is_constant(&self, id: TensorId) -> bool {
         self.tensor(id).role == Role::Constant
+    }
+
+    /// The elements of a constant that is not computed.
+    pub fn stored(&self, id: TensorId) -> Option<&Tensor> {
+        self.weights.get(&id).map(|tensor| &**tensor)
+    }
+
+    /// The value of a float that is a literal, or a stored constant's only element.
+    pub fn number(&self, expr: &Expr) -> Option<f64> {
+        match expr {
+            Expr::Const(value) => value.as_float(),
+            Expr::Read(Read { tensor, fill: None, .. }) if self.tensor(*tensor).elements() == 1 => {
+                self.stored(*tensor)?.get(0).as_float()
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a constant factor may change its place in a product.
+    pub fn may_move(&self, factor: &Expr) -> bool {
+        self.number(factor).is_none_or(|own| (1.0 / MODERATE..=MODERATE).contains(&own.abs()))
     }
 
     pub fn reads_only_constants(&self, expr: &Expr) -> bool {
@@ -138,6 +165,7 @@ impl Program {
         };
         graph.inputs = values_of(&mut graph, &self.inputs);
         let (counts, mut names) = (self.read_counts(), Vec::new());
+        let numerics = sensitivity::numerics(&self);
         for group in &self.groups {
             let mut stages = group.stages.clone();
             stages.iter_mut().for_each(|stage| stage.order(&self.tensors));
@@ -147,6 +175,8 @@ impl Program {
                 reads_elsewhere[read.tensor.0] -= 1;
             }
             func.name = group.operator.clone();
+            let levels = group.stages.iter().map(|stage| numerics[stage.output.0]);
+            func.numerics = levels.fold(self.numerics, Numerics::min);
             func.outputs = func.stages.iter().map(|stage| stage.output).collect();
             func.outputs.retain(|output| reads_elsewhere[output.0] > 0);
             let inputs = values_of(&mut graph, &ids[..func.arguments().count()]);
@@ -174,7 +204,7 @@ impl Program {
     /// A function of these stages, with no outputs yet, and what each of its tensors is here.
     /// Arguments come first, in the order of their first reads, so that equal layers get equal
     /// functions however they were pieced together.
-    fn function(&self, mut stages: Vec<Stage>) -> (Func, Vec<TensorId>) {
+    pub fn function(&self, mut stages: Vec<Stage>) -> (Func, Vec<TensorId>) {
         let computed: Vec<TensorId> = stages.iter().map(|stage| stage.output).collect();
         let mut seen: HashSet<TensorId> = computed.iter().copied().collect();
         let reads = stages.iter().flat_map(|stage| stage.body.reads());

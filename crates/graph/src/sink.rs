@@ -13,11 +13,12 @@
 
 use std::collections::HashMap;
 
-use tunesmith_ir::{BinaryOp, Expr, Read, ReduceOp, Stage, TensorId, UnaryOp};
+use tunesmith_ir::{BinaryOp, Expr, Numerics, Read, ReduceOp, Stage, TensorId, UnaryOp};
 
 use crate::fuse::reduction_overhead;
 use crate::pieces::pieced_tensors;
 use crate::program::{Program, variables};
+use crate::sensitivity;
 
 /// The most maps in a row that an operand is followed through.
 const LONGEST_CHAIN: usize = 8;
@@ -25,6 +26,7 @@ const LONGEST_CHAIN: usize = 8;
 pub fn sink_maps(program: &mut Program) {
     let (mut maps, mut shares) = (HashMap::new(), HashMap::new());
     let kept = pieced_tensors(program);
+    let numerics = sensitivity::numerics(program);
     for position in 0..program.groups.len() {
         let stages = &program.groups[position].stages;
         shares.extend(
@@ -41,11 +43,14 @@ pub fn sink_maps(program: &mut Program) {
         {
             maps.insert(stage.output, (stage.clone(), source));
         }
-        let mut best = stage.clone();
+        let (mut best, is_exact) = (stage.clone(), numerics[stage.output.0] == Numerics::Exact);
         for operand in operands(stage) {
             let (mut trial, mut next) = (best.clone(), operand);
             for _ in 0..LONGEST_CHAIN {
                 let Some((map, source)) = maps.get(&next) else { break };
+                if is_exact && plain_read(&map.body).is_none() {
+                    break;
+                }
                 let Some(deeper) = program.inline(map, &trial) else { break };
                 (trial, next) = (deeper, *source);
                 // A reshape may bring a division that the next one takes away.
@@ -54,10 +59,11 @@ pub fn sink_maps(program: &mut Program) {
                 }
             }
         }
-        if best != *stage {
+        if best != *stage && !is_exact {
             best.body.rewrite(&mut |node| lift_scales(program, node));
         }
-        let mut shared = operands(&best).into_iter().filter_map(|operand| shares.get(&operand));
+        let shared = operands(&best).into_iter().filter_map(|operand| shares.get(&operand));
+        let mut shared = shared.filter(|_| !is_exact);
         let divided = shared.find_map(|shares| lift_divisor(program.inline(shares, &best)?));
         program.groups[position].stages[0] = divided.unwrap_or(best);
     }
@@ -104,7 +110,8 @@ fn plain_read(expr: &Expr) -> Option<TensorId> {
 
 fn is_scale(program: &Program, expr: &Expr) -> bool {
     let is_number = |tensor| program.is_constant(tensor) && program.tensor(tensor).elements() == 1;
-    matches!(expr, Expr::Const(_)) || plain_read(expr).is_some_and(is_number)
+    (matches!(expr, Expr::Const(_)) || plain_read(expr).is_some_and(is_number))
+        && program.may_move(expr)
 }
 
 /// The tensor that an expression reads, if it does nothing else but scale it.

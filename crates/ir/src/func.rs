@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Expr, Interval, Var};
+use crate::{DType, Expr, Interval, Numerics, Var};
 
 /// A position in [`Func::tensors`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,6 +77,8 @@ pub struct Func {
     pub stages: Vec<Stage>,
     /// Distinct computed tensors.
     pub outputs: Vec<TensorId>,
+    /// Not part of its text, so that a task has the same records at every level.
+    pub numerics: Numerics,
 }
 
 impl Func {
@@ -121,7 +123,7 @@ impl Func {
 
     /// One stage as a function of its own, and what each of that one's arguments is here.
     pub fn stage_alone(&self, stage: &Stage) -> (Self, Vec<TensorId>) {
-        let mut func = Self { name: self.name.clone(), ..Self::default() };
+        let mut func = Self { name: self.name.clone(), numerics: self.numerics, ..Self::default() };
         let (mut body, mut arguments) = (stage.body.clone(), Vec::new());
         body.rewrite(&mut |node| {
             let Expr::Read(read) = node else { return };

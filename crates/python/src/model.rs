@@ -50,6 +50,7 @@ pub struct Settings<'py> {
     shapes: BTreeMap<String, Vec<i64>>,
     inputs: BTreeMap<String, Bound<'py, PyUntypedArray>>,
     exact: bool,
+    strassen: bool,
     seed: u64,
 }
 
@@ -66,6 +67,7 @@ impl Settings<'_> {
         options.dims = self.dims;
         options.shapes = self.shapes;
         options.exact = self.exact;
+        options.strassen = self.strassen;
         options.seed = self.seed;
         for (name, array) in self.inputs {
             options.inputs.insert(name, Array::borrow(&array)?.copy()?);

@@ -110,6 +110,14 @@ impl Placed {
 
     fn check_order(&self, program: &Program) -> Result<(), Refusal> {
         let name = |each: &Loop| &program.names[each.var.0];
+        let fallback = program.fallbacks.iter().filter(|own| own.output == self.tensor);
+        let mut operands = fallback.flat_map(|own| own.body.reads()).map(|read| read.tensor);
+        if let Some(input) = operands.find(|own| program.nests[own.0].host.is_some()) {
+            return Err(format!(
+                "Winograd's algorithm needs all of {} stored",
+                program.name(input)
+            ));
+        }
         if program.nests[self.tensor.0].sharing.is_some() {
             return Err("only a GPU has shared memory".into());
         }

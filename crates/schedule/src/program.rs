@@ -28,6 +28,8 @@ pub struct Program {
     pub ranges: Vec<Interval>,
     /// Whether any step but `layout`, `inline` and `winograd` has been applied.
     pub is_scheduled: bool,
+    /// For each stage that Winograd's algorithm computes, the sum that it replaced.
+    pub fallbacks: Vec<Stage>,
 }
 
 #[derive(Clone, Default)]
@@ -75,9 +77,17 @@ pub struct Host {
 impl Program {
     pub fn new(task: &Task) -> Self {
         let Task { func, layouts, .. } = task.clone();
-        let (nests, conditions, names, ranges) = Default::default();
-        let mut program =
-            Self { func, layouts, nests, conditions, names, ranges, is_scheduled: false };
+        let (nests, conditions, names, ranges, fallbacks) = Default::default();
+        let mut program = Self {
+            func,
+            layouts,
+            nests,
+            conditions,
+            names,
+            ranges,
+            is_scheduled: false,
+            fallbacks,
+        };
         program.add_plain_nests();
         program
     }
@@ -98,9 +108,13 @@ impl Program {
         };
         match &step.primitive {
             Primitive::Layout(new) => return layout::set(self, stage, new),
-            Primitive::Inline => return self.rewrite(|task| memory::inline(task, stage)),
+            Primitive::Inline => {
+                return self.rewrite(|task, fallbacks| memory::inline(task, stage, fallbacks));
+            }
             Primitive::Winograd(tile) => {
-                return self.rewrite(|task| winograd::rewrite(task, stage, *tile));
+                return self.rewrite(|task, fallbacks| {
+                    winograd::rewrite(task, stage, *tile).map(|direct| fallbacks.push(direct))
+                });
             }
             Primitive::Split(name, extents) => loops::split(self, stage, name, extents)?,
             Primitive::Fuse(names) => loops::fuse(self, stage, names)?,
@@ -129,14 +143,15 @@ impl Program {
 
     fn rewrite(
         &mut self,
-        change: impl FnOnce(&mut Task) -> Result<(), Refusal>,
+        change: impl FnOnce(&mut Task, &mut Vec<Stage>) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         if self.is_scheduled {
             return Err("it starts all stages afresh, so only `layout` may come before it".into());
         }
         let mut task = Task { layouts: self.layouts.clone(), ..Task::row_major(self.func.clone()) };
-        change(&mut task)?;
-        *self = Self::new(&task);
+        let mut fallbacks = self.fallbacks.clone();
+        change(&mut task, &mut fallbacks)?;
+        *self = Self { fallbacks, ..Self::new(&task) };
         Ok(())
     }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tunesmith_ir::Layout;
 use tunesmith_ir::outline::LoopKind;
+use tunesmith_ir::{Isa, Layout, Numerics, Task};
 
 use crate::Error;
 
@@ -73,13 +73,27 @@ const MARKS: [(&str, LoopKind); 7] = [
 impl Schedule {
     /// Whether it adds up the same terms as the expression, if in another order.
     pub fn is_exact(&self) -> bool {
-        let rounds = |step: &Step| {
-            matches!(
-                step.primitive,
-                Primitive::Winograd(_) | Primitive::Strassen(_) | Primitive::Factor(_)
-            )
-        };
-        !self.steps.iter().any(rounds)
+        self.steps.iter().all(|step| step.primitive.numerics() == Numerics::Exact)
+    }
+
+    /// Whether its algorithms are among those that the task allows.
+    pub fn is_allowed(&self, task: &Task, isa: Isa) -> bool {
+        self.steps.iter().all(|step| match step.primitive {
+            // Nothing repairs its tiles on a GPU.
+            Primitive::Winograd(_) if isa.gpu().is_some() => task.func.numerics == Numerics::Loose,
+            ref primitive => primitive.numerics() <= task.func.numerics,
+        })
+    }
+}
+
+impl Primitive {
+    /// The strictest level that allows it.
+    fn numerics(&self) -> Numerics {
+        match self {
+            Self::Winograd(_) | Self::Factor(_) => Numerics::Guarded,
+            Self::Strassen(_) => Numerics::Loose,
+            _ => Numerics::Exact,
+        }
     }
 }
 

@@ -23,14 +23,14 @@ fn task(source: &str) -> Task {
 }
 
 /// The starting points as text, each of which lowers.
-fn starting_schedules(task: &Task, exact: bool) -> Vec<String> {
-    let space = Space::new(task, &TARGET, exact);
+fn starting_schedules(task: &Task) -> Vec<String> {
+    let space = Space::new(task, &TARGET);
     let schedules = space.starting_points(16).into_iter().map(|at| space.schedule(&at).unwrap());
     schedules.inspect(|own| _ = lower(task, own, &TARGET).unwrap()).map(|s| s.to_string()).collect()
 }
 
 fn heaviest_nest(source: &str) -> Nest {
-    let space = Space::new(&task(source), &TARGET, true);
+    let space = Space::new(&task(source), &TARGET);
     let nests = space.outline(&space.starting_points(1)[0]).unwrap().1.nests;
     nests.into_iter().max_by(|a, b| a.useful_iterations.total_cmp(&b.useful_iterations)).unwrap()
 }
@@ -49,13 +49,16 @@ fn any_semiring_gets_a_vector_register_tile() {
 }
 
 #[test]
-fn algorithms_are_offered_unless_the_space_is_exact() {
-    for (source, steps) in
-        [(CONVOLUTION, &["winograd"][..]), (MATMUL, &["strassen 1", "strassen 2"])]
+fn algorithms_are_offered_only_where_the_numerics_allow_them() {
+    use tunesmith_ir::Numerics::*;
+    for (source, steps, least) in
+        [(CONVOLUTION, &["winograd"][..], Guarded), (MATMUL, &["strassen 1", "strassen 2"], Loose)]
     {
-        let starts = [false, true].map(|exact| starting_schedules(&task(source), exact).concat());
-        for step in steps {
-            assert_eq!(starts.each_ref().map(|own| own.contains(step)), [true, false], "{step}");
+        for numerics in [Exact, Direct, Guarded, Loose] {
+            let mut task = task(source);
+            task.func.numerics = numerics;
+            let starts = starting_schedules(&task).concat();
+            assert!(steps.iter().all(|step| starts.contains(step) == (numerics >= least)));
         }
     }
 }
@@ -66,7 +69,7 @@ fn every_schedule_has_one_of_the_candidate_layouts() {
     let layouts = ["0 2 3 1", "0 1/8 2 3 1"];
     task.candidates
         .push((task.func.find("X").unwrap(), layouts.map(|l| l.parse().unwrap()).into()));
-    let schedules = starting_schedules(&task, false);
+    let schedules = starting_schedules(&task);
     let uses =
         |layout| schedules.iter().filter(|s| s.contains(&format!("X: layout {layout}\n"))).count();
     let counts = layouts.map(uses);
@@ -84,7 +87,7 @@ fn stages_over_large_rows_share_one_kernel() {
             Y[i, j] = X[i, j] / sqrt(Norm[i])
         }",
     );
-    let schedule = Space::new(&task, &TARGET, true).default_schedule();
+    let schedule = Space::new(&task, &TARGET).default_schedule();
     assert_eq!(lower(&task, &schedule, &TARGET).unwrap().kernels.len(), 1, "{schedule}");
 }
 

@@ -39,7 +39,6 @@ pub(crate) enum Lifetime {
 pub(crate) struct Chooser<'a> {
     pub lifetime: Lifetime,
     pub target: &'a Target,
-    pub exact: bool,
     pub records: &'a Records,
     pub recall: &'a Recall,
     /// Why some of the database's records were skipped.
@@ -87,14 +86,14 @@ impl Chooser<'_> {
         doubts.sort_by(|a, b| b.0.total_cmp(&a.0));
         let worthwhile = doubts.iter().filter(|own| own.0 > WORTH_A_SEARCH * cycles);
         worthwhile.take(searches).for_each(|own| choices[own.1] = Choice::Search(None));
-        let (target, exact, recall) = (self.target, self.exact, self.recall);
+        let (target, recall) = (self.target, self.recall);
         let compile = |at: usize| {
             let Job { task, key, nodes, .. } = &jobs[at];
             let with = |schedule, origin| {
                 Program::compile(task, schedule, target).map(|own| (own.into(), origin))
             };
             let search = |distant: Option<&Rated>| {
-                let default = Space::new(task, target, exact).default_schedule();
+                let default = Space::new(task, target).default_schedule();
                 let holds = |own: &(f64, Schedule)| {
                     estimate(task, &default, target)
                         .is_none_or(|cycles| TRUST_IN_TUNING * own.0 <= cycles)
@@ -124,24 +123,26 @@ impl Chooser<'_> {
     }
 
     fn on_record(&mut self, Job { task, key, nodes, .. }: &Job) -> Result<Choice> {
-        if let Some(chosen) = self.recall.program(&key.task) {
+        if let Some(chosen) = self.recall.program(&key.task, task.func.numerics) {
             return Ok(Choice::Recalled(chosen));
         }
-        let (sure, distant): (Vec<_>, Vec<_>) =
-            self.records.winners(key)?.into_iter().partition(|offer| offer.is_sure);
+        let (sure, distant): (Vec<_>, Vec<_>) = self
+            .records
+            .winners(key, task, self.target.isa)?
+            .into_iter()
+            .partition(|offer| offer.is_sure);
         // A record is only data, so the first that works counts.
         for Offer { schedule, origin, .. } in sure {
             let skip = |why: &Error| {
                 self.skipped.push(format!("{}: a stored schedule is skipped: {why}", nodes[0]))
             };
             let program = Program::from_text(task, &schedule, self.target).inspect_err(skip);
-            if let Some(program) = program.ok().filter(|own| !self.exact || own.schedule.is_exact())
-            {
+            if let Ok(program) = program {
                 return Ok(Choice::Tuned((program.into(), origin)));
             }
         }
         let rate = |offer: &Offer| {
-            let (cycles, schedule) = offer.rate(task, self.target, self.exact)?;
+            let (cycles, schedule) = offer.rate(task, self.target)?;
             Some((cycles, schedule, offer.origin))
         };
         let best = |offers: &[Offer]| {
@@ -150,7 +151,7 @@ impl Chooser<'_> {
         };
         let shipped = shipped::offers(key, &text_of(task));
         // A shipped winner was timed at this very size, which a neighbour may not have been.
-        let mut neighbours = self.records.neighbours(key, task)?;
+        let mut neighbours = self.records.neighbours(key, task, self.target.isa)?;
         let nearby =
             neighbours.extract_if(.., |own| own.origin == Origin::NearbyShape).collect::<Vec<_>>();
         let first_shipped = || shipped.iter().filter(|offer| offer.is_sure).find_map(rate);

@@ -4,7 +4,7 @@
 use std::sync::Mutex;
 
 use tunesmith_graph::{Bounded, Line, bound};
-use tunesmith_ir::{self as ir, Graph};
+use tunesmith_ir::{self as ir, Graph, Numerics};
 use tunesmith_onnx::{Imported, Segment, holds_between};
 use tunesmith_runtime::Memory;
 
@@ -99,8 +99,10 @@ impl Growing {
         let (first, last) = (import(0).filter(|_| range.steps >= 2)?, import(range.steps)?);
         let next = (work(&last) <= MOST_WASTE * work(&first)).then(|| import(1))??;
         holds_between([&first, &next, &last], range.steps).then_some(())?;
-        let Bounded { graph, outputs } =
+        let Bounded { mut graph, outputs } =
             bound([&first.graph, &next.graph, &last.graph], range.steps)?;
+        // A tile of Winograd's would mix the padding into real outputs.
+        graph.nodes.iter_mut().for_each(|node| node.func.numerics = Numerics::Direct);
         Some((graph, last.segment, Self { range, outputs, spare: Mutex::default() }))
     }
 

@@ -80,8 +80,10 @@ pub struct Options {
     /// For tensors by name, the layouts that they may have while they are worked on, each like
     /// `0 1/16 2 3 1`. The caller's own arrays stay row-major.
     pub layouts: BTreeMap<String, Vec<String>>,
-    /// Rules out algorithms that change rounding, such as Winograd's.
+    /// Rules out every rewrite that changes rounding, such as Winograd's algorithm.
     pub exact: bool,
+    /// Allows Strassen's algorithm, in which a NaN or an outlier spoils rows that never read it.
+    pub strassen: bool,
     /// Seeds the search and random arrays. The zoo's weights do not depend on it.
     pub seed: u64,
 }
@@ -104,6 +106,7 @@ impl Default for Options {
             schedules: None,
             layouts: BTreeMap::new(),
             exact: false,
+            strassen: false,
             seed: 0,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tunesmith_graph::{Omitted, Optimized, Part, Sides, Views};
-use tunesmith_ir::{self as ir, Gpu, Graph, Node, Task};
+use tunesmith_ir::{self as ir, Gpu, Graph, Node, Numerics, Task};
 use tunesmith_runtime::Host;
 use tunesmith_store::Key;
 
@@ -134,8 +134,15 @@ impl Source {
         })
     }
 
-    pub fn of(graph: Graph, setting: &Setting, options: &Options) -> Result<Self> {
+    pub fn of(mut graph: Graph, setting: &Setting, options: &Options) -> Result<Self> {
         let names = Names::of(&graph, setting.is_formula);
+        for Node { func, .. } in &mut graph.nodes {
+            func.numerics = match func.numerics {
+                _ if options.exact => Numerics::Exact,
+                Numerics::Guarded if options.strassen => Numerics::Loose,
+                own => own,
+            };
+        }
         // Folding, fusion and layouts come before scheduling, since they decide what the tasks are.
         let omitted = Omitted { fusion: is_omitted("fusion"), layouts: is_omitted("layouts") };
         let mut optimized = tunesmith_graph::optimize_without(omitted, graph, &setting.target);
@@ -221,8 +228,7 @@ impl Source {
         // Each schedule is lowered to loops and those to instructions.
         let free = jobs.into_iter().enumerate().filter(|job| !written.contains_key(&job.0));
         let (exact, skipped) = (options.exact, Vec::new());
-        let mut chooser =
-            Chooser { lifetime, target: &target, exact, records: &records, recall, skipped };
+        let mut chooser = Chooser { lifetime, target: &target, records: &records, recall, skipped };
         let mut chosen = chooser.choose(&Vec::from_iter(free.map(|job| job.1)))?.into_iter();
         let mut layers = Vec::new();
         for (((task, key), name), count) in distinct.into_iter().zip(firsts).zip(counts) {
@@ -237,7 +243,7 @@ impl Source {
         }
         let running = || layers.iter().filter(|layer| layer.count > 0);
         let why_untuned = match running().all(|layer| layer.origin.is_untuned()) {
-            true => records.why_unused(running().map(|own| (&own.key, &own.task)).collect())?,
+            true => records.why_unused(running().map(|own| (&own.key, &own.task)).collect(), target.isa)?,
             false => None,
         };
         let skipped = [Vec::from_iter(cut_short), records.notices(), chooser.skipped].concat();

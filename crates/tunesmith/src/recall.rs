@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use tunesmith_ir::{Target, Task};
+use tunesmith_ir::{Numerics, Target, Task};
 use tunesmith_schedule::{Schedule, estimate};
 
 use crate::Origin;
@@ -42,15 +42,15 @@ pub(crate) struct Borrowed {
 #[derive(Default)]
 pub(crate) struct Recall {
     /// By task, the latest last.
-    programs: Mutex<VecDeque<(String, Arc<Program>, Origin)>>,
+    programs: Mutex<VecDeque<((String, Numerics), Arc<Program>, Origin)>>,
     /// By the name of a node.
     lessons: Mutex<HashMap<String, VecDeque<Arc<Lesson>>>>,
 }
 
 impl Recall {
-    pub fn program(&self, key: &str) -> Option<(Arc<Program>, Origin)> {
+    pub fn program(&self, key: &str, numerics: Numerics) -> Option<(Arc<Program>, Origin)> {
         let mut programs = lock(&self.programs);
-        let position = programs.iter().position(|own| own.0 == key)?;
+        let position = programs.iter().position(|(own, ..)| own.0 == key && own.1 == numerics)?;
         let found = programs.remove(position)?;
         programs.push_back(found.clone());
         Some((found.1, found.2))
@@ -67,7 +67,8 @@ impl Recall {
     ) {
         let (program, origin) = chosen.clone();
         let schedule = program.schedule.clone();
-        push_within(&mut lock(&self.programs), (key.to_owned(), program, origin), MOST_PROGRAMS);
+        let key = (key.to_owned(), task.func.numerics);
+        push_within(&mut lock(&self.programs), (key, program, origin), MOST_PROGRAMS);
         if origin != Origin::OtherShape
             && let Some(cycles) = estimate(task, &schedule, target)
         {
@@ -87,7 +88,9 @@ impl Recall {
     /// The one of the node's earlier schedules that suits the task best, if any does.
     pub fn borrow(&self, node: &str, task: &Task, target: &Target) -> Option<Borrowed> {
         let (lessons, work) = (lock(&self.lessons).get(node)?.clone(), task.func.work());
-        let usable = lessons.iter().filter(|lesson| work <= MOST_GROWTH * lesson.work);
+        let usable = lessons.iter().filter(|lesson| {
+            work <= MOST_GROWTH * lesson.work && lesson.schedule.is_allowed(task, target.isa)
+        });
         let rated = usable.filter_map(|lesson| {
             let trust = if lesson.is_tuned { TRUST_IN_TUNING } else { 1.0 };
             Some((trust * estimate(task, &lesson.schedule, target)?, lesson))

@@ -5,7 +5,7 @@ mod unused;
 
 use std::path::Path;
 
-use tunesmith_ir::{Target, Task, language};
+use tunesmith_ir::{Isa, Target, Task, language};
 use tunesmith_schedule::{Schedule, estimate};
 use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
@@ -29,9 +29,9 @@ pub(crate) struct Offer {
 
 impl Offer {
     /// The predicted cycles and the schedule, if that is legal and as exact as it must be.
-    pub fn rate(&self, task: &Task, target: &Target, exact: bool) -> Option<(f64, Schedule)> {
-        let schedule =
-            self.schedule.parse::<Schedule>().ok().filter(|own| !exact || own.is_exact())?;
+    pub fn rate(&self, task: &Task, target: &Target) -> Option<(f64, Schedule)> {
+        let schedule = self.schedule.parse::<Schedule>().ok();
+        let schedule = schedule.filter(|own| own.is_allowed(task, target.isa))?;
         Some((estimate(task, &schedule, target)?, schedule))
     }
 }
@@ -39,7 +39,6 @@ impl Offer {
 /// The user's files of records, and then the database.
 pub(crate) struct Records {
     sources: Vec<Source>,
-    exact: bool,
     /// About lines that could not be read.
     faults: Vec<String>,
 }
@@ -77,7 +76,7 @@ impl Records {
         sources.extend(
             options.database.as_deref().map(|path| Source::open(path, options)).transpose()?,
         );
-        Ok(Self { sources, exact: options.exact, faults })
+        Ok(Self { sources, faults })
     }
 
     /// What could not be read so far.
@@ -104,11 +103,13 @@ impl Records {
     }
 
     /// This device's winners by thread count, then the best of each wider circle of devices.
-    pub fn winners(&self, key: &Key) -> Result<Vec<Offer>> {
+    pub fn winners(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Offer>> {
         let mut holders: Vec<Holder> = Vec::new();
         for source in &self.sources {
-            let winners = source.ask(|own| own.winners(&key.task, &key.isa, self.exact))?;
-            holders.extend(winners.into_iter().map(|(key, winner)| (source, key, winner)));
+            for (key, _) in source.ask(|own| own.winners(&key.task, &key.isa, false))? {
+                let winner = source.ask(|own| allowed_winner(own, &key, task, isa))?;
+                holders.extend(winner.map(|winner| (source, key, winner)));
+            }
         }
         let kinship = |holder: &Holder| Kinship::between(&key.device, &holder.1.device);
         let thread_gap = |holder: &Holder| thread_gap(key.threads, holder.1.threads);
@@ -195,17 +196,23 @@ impl Records {
 
     /// The first winner of each of the other tasks with the same nest, and then of the nearest sizes
     /// of the same operator.
-    pub fn neighbours(&self, key: &Key, task: &Task) -> Result<Vec<Offer>> {
+    pub fn neighbours(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Offer>> {
         let mut near = self.family(key, task, FARTHEST as f64)?;
         near.sort_by(|(a, ..), (b, ..)| a.order(b));
         let near = near.into_iter().map(|own| (own.1, Origin::NearbyShape, own.0.has_same_weights));
         let twins = self.twins(key, task)?.into_iter().map(|own| (own, Origin::SameLoops, true));
-        let offers = twins.chain(near).map(|(task, origin, is_alike)| {
-            Ok(self.winners(&Key { task, ..key.clone() })?.into_iter().next().map(|offer| {
-                let has_enough_threads =
-                    !matches!(offer.origin, Origin::OtherThreads(n) if n < key.threads);
-                Offer { origin, is_sure: offer.is_sure && has_enough_threads && is_alike, ..offer }
-            }))
+        let offers = twins.chain(near).map(|(hash, origin, is_alike)| {
+            Ok(self.winners(&Key { task: hash, ..key.clone() }, task, isa)?.into_iter().next().map(
+                |offer| {
+                    let has_enough_threads =
+                        !matches!(offer.origin, Origin::OtherThreads(n) if n < key.threads);
+                    Offer {
+                        origin,
+                        is_sure: offer.is_sure && has_enough_threads && is_alike,
+                        ..offer
+                    }
+                },
+            ))
         });
         offers.filter_map(Result::transpose).take(MOST_NEIGHBOURS).collect()
     }
@@ -220,6 +227,22 @@ impl Records {
         }
         Ok(twins)
     }
+}
+
+/// The key's winner. If the task does not allow that one's algorithm, the best exact one.
+pub(crate) fn allowed_winner(
+    database: &Database,
+    key: &Key,
+    task: &Task,
+    isa: Isa,
+) -> Result<Option<Winner>, tunesmith_store::Error> {
+    let is_barred = |winner: &Winner| {
+        winner.schedule.parse().is_ok_and(|own: Schedule| !own.is_allowed(task, isa))
+    };
+    Ok(match database.winner(key, task.func.numerics.keeps_terms())? {
+        Some(winner) if is_barred(&winner) => database.winner(key, true)?,
+        winner => winner,
+    })
 }
 
 /// The smaller the better. A schedule for more threads runs well on fewer, but one for fewer may

@@ -40,7 +40,7 @@ fn text_of(record: &Record) -> TaskText {
 
 #[cfg(test)]
 mod tests {
-    use tunesmith_ir::{Caches, Isa, Target, Task, language};
+    use tunesmith_ir::{Caches, Isa, Numerics, Target, Task, language};
 
     use tunesmith_runtime::Host;
 
@@ -68,11 +68,12 @@ mod tests {
                 task.layouts[tensor.0] = layout.trim_matches(['[', ']']).parse().unwrap();
             }
             assert_eq!(task.key(), key.task);
+            task.func.numerics = Numerics::Loose;
             let isa = [Isa::Avx2, Isa::Avx512].into_iter().find(|own| own.to_string() == key.isa);
             let caches = Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 };
             let target = Target { isa: isa.unwrap(), caches, threads: key.threads, cold: true };
             let own = &offers(&key, &text)[0];
-            assert!(own.is_sure && own.rate(&task, &target, false).is_some(), "{record:?}");
+            assert!(own.is_sure && own.rate(&task, &target).is_some(), "{record:?}");
 
             let crowded = offers(&Key { threads: 4096, ..key.clone() }, &text);
             assert!(crowded.iter().all(|own| !own.is_sure));

@@ -2,15 +2,21 @@
 
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Block, Inst, Op, Spread, Value};
-use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
+use tunesmith_ir::{BinaryOp, DType, Numerics, Scalar, UnaryOp};
 
 #[derive(Default)]
 pub struct Builder {
     block: Block,
     known: FxHashMap<Inst, Value>,
+    /// Whether a product is rounded before it is added to anything but its reduction.
+    rounds_products: bool,
 }
 
 impl Builder {
+    pub fn new(numerics: Numerics) -> Self {
+        Self { rounds_products: numerics == Numerics::Exact, ..Self::default() }
+    }
+
     pub fn finish(self) -> Block {
         self.block
     }
@@ -63,6 +69,7 @@ impl Builder {
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         let dtype = if op.is_comparison() { DType::Bool } else { self.dtype(a) };
         match (op, &self.block.insts[a.0].op, &self.block.insts[b.0].op) {
+            (BinaryOp::Add, ..) if self.rounds_products => self.pure(Op::Binary(op, a, b), dtype),
             (BinaryOp::Add, &Op::Binary(BinaryOp::Mul, x, y), _) if dtype.is_float() => {
                 self.pure(Op::MulAdd(x, y, b), dtype)
             }

@@ -1,17 +1,19 @@
 //! From a scheduled program to the loop IR.
 
 mod builder;
+mod cascade;
 mod facts;
 mod gpu;
 mod nest;
 mod prefetch;
+mod repair;
 mod shuffles;
 mod sites;
 mod tile;
 mod values;
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Phase, Routine};
-use tunesmith_ir::{Isa, TensorId};
+use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, TensorId};
 
 use crate::Error;
 use crate::bound::Bound;
@@ -19,7 +21,14 @@ use crate::program::Program;
 use facts::Facts;
 use sites::Bases;
 
-/// Buffers are numbered like tensors.
+/// Where a stage's lowering declares the variables, buffers and bases that it needs.
+struct Needs<'a> {
+    kernel: &'a mut Kernel,
+    buffers: &'a mut Vec<Buffer>,
+    bases: &'a mut Bases,
+}
+
+/// Buffers are numbered like tensors, and those that lowering adds come after them.
 pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
     let (func, constants) = (&program.func, program.constants());
     let buffer = |id: TensorId| {
@@ -36,6 +45,8 @@ pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
     };
     let mut buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
 
+    let direct = isa.gpu().is_none().then(|| repair::direct_program(program, isa)).flatten();
+    let Program { names, ranges, .. } = direct.as_ref().unwrap_or(program);
     let mut kernels = Vec::new();
     for stage in func.stages.iter().filter(|stage| program.nests[stage.output.0].host.is_none()) {
         let (mut bases, tensor) = (Bases::default(), stage.output);
@@ -43,9 +54,9 @@ pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
             name: program.name(tensor).into(),
             phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
             lanes: isa.lanes() as usize,
-            may_flush: true,
-            names: program.names.clone(),
-            ranges: program.ranges.clone(),
+            may_flush: may_flush(program, tensor),
+            names: names.clone(),
+            ranges: ranges.clone(),
             bases: Vec::new(),
             grid: Vec::new(),
             threads: Vec::new(),
@@ -54,11 +65,25 @@ pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
         if let Isa::Gpu(limits) = isa {
             gpu::fill(&mut kernel, &Bound::new(program, tensor, limits)?, &mut buffers, &mut bases);
         } else {
-            let nest = nest::Lowering::new(program, tensor, isa, &mut bases)?;
-            kernel.body = nest.statements(&Facts::new(&program.ranges), &mut bases);
+            let mut needs = Needs { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases };
+            let nest = nest::Lowering::new(program, direct.as_ref(), tensor, isa, &mut needs)?;
+            kernel.body = nest.statements(&Facts::new(ranges), &mut bases);
             kernel.grid = nest.grid();
         }
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });
     }
     Ok(Routine { buffers, kernels })
+}
+
+/// Only a sum of products may drop subnormals, and it is there that they would cost the most time.
+fn may_flush(program: &Program, kernel: TensorId) -> bool {
+    let mut stages =
+        program.func.stages.iter().filter(|own| program.kernel_of(own.output) == kernel);
+    program.func.numerics > Numerics::Exact
+        && stages.any(|stage| {
+            matches!(
+                stage.body.reduction(),
+                Some((ReduceOp::Sum, _, Expr::Binary(BinaryOp::Mul, ..)))
+            )
+        })
 }

@@ -17,7 +17,9 @@ use tunesmith_ir::{Index, Interval, Isa, TensorId, Var};
 use super::facts::{Facts, normal_form, turning_point};
 use super::sites::{Bases, Site};
 use super::tile::Tile;
+use super::{Needs, repair};
 use crate::Error;
+use crate::placed::iterations;
 use crate::program::Program;
 
 /// The most copies of a statement, over all the versions of its block.
@@ -42,6 +44,8 @@ pub struct Lowering<'a> {
     tile: Tile<'a>,
     ranges: &'a [Interval],
     guests: Vec<(usize, Lowering<'a>)>,
+    /// What computes flagged outputs again, and the number of loops around it.
+    repair: Option<(usize, Box<Lowering<'a>>)>,
     outputs: Tests,
     terms: Tests,
 }
@@ -60,15 +64,33 @@ struct Level {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(
+    /// `direct` is the program's [direct form](repair::direct_program), if it has one.
+    pub(super) fn new(
+        program: &'a Program,
+        direct: Option<&'a Program>,
+        tensor: TensorId,
+        isa: Isa,
+        needs: &mut Needs,
+    ) -> Result<Self, Error> {
+        let mut own = Self::without_guests(program, tensor, isa, needs)?;
+        for &(depth, guest) in &own.tile.placed.guests {
+            own.guests.push((depth, Self::new(program, direct, guest, isa, needs)?));
+        }
+        if let Some(direct) = direct.filter(|_| own.tile.is_guarded) {
+            let around = &program.nests[tensor.0].loops[..repair::depth(program, tensor)];
+            let depth = around.iter().filter(|each| each.extent > 1).count();
+            own.repair = Some((depth, Self::without_guests(direct, tensor, isa, needs)?.into()));
+        }
+        Ok(own)
+    }
+
+    fn without_guests(
         program: &'a Program,
         tensor: TensorId,
         isa: Isa,
-        bases: &mut Bases,
+        needs: &mut Needs,
     ) -> Result<Self, Error> {
-        let tile = Tile::new(program, tensor, isa, bases)?;
-        let guest = |&(depth, guest): &_| Ok((depth, Self::new(program, guest, isa, bases)?));
-        let guests = tile.placed.guests.iter().map(guest).collect::<Result<_, Error>>()?;
+        let (tile, bases) = (Tile::new(program, tensor, isa, needs)?, &*needs.bases);
         let ranges = &program.ranges;
         let [mut outputs, mut terms] = [false, true].map(|of_terms| Tests {
             deciding: (tile.deciding_tests(of_terms).into_iter())
@@ -82,7 +104,7 @@ impl<'a> Lowering<'a> {
         tile.tests(false).into_iter().for_each(|site| outputs.add_border(site, bases, ranges));
         let of_terms = if tile.placed.accumulators() == 0 { &mut outputs } else { &mut terms };
         tile.tests(true).into_iter().for_each(|site| of_terms.add_border(site, bases, ranges));
-        Ok(Self { tile, ranges, guests, outputs, terms })
+        Ok(Self { tile, ranges, guests: Vec::new(), repair: None, outputs, terms })
     }
 
     pub fn grid(&self) -> Vec<Var> {
@@ -92,12 +114,13 @@ impl<'a> Lowering<'a> {
 
     /// Everything inside the parallel loops.
     pub fn statements(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
-        let placed = &self.tile.placed;
-        let copies: i64 = placed.unrolled_loops().iter().map(|each| each.extent).product();
-        let versions = (MOST_COPIES / copies).min(MOST_VERSIONS);
-        let level =
-            Level { depth: placed.serial_start, has_guests: false, in_tile: false, versions };
-        self.descend(level, facts, bases)
+        let copies = iterations(self.tile.placed.unrolled_loops());
+        self.in_versions((MOST_COPIES / copies).min(MOST_VERSIONS), facts, bases)
+    }
+
+    fn in_versions(&self, versions: i64, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+        let depth = self.tile.placed.serial_start;
+        self.descend(Level { depth, has_guests: false, in_tile: false, versions }, facts, bases)
     }
 
     fn descend(&self, level: Level, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
@@ -136,6 +159,10 @@ impl<'a> Lowering<'a> {
             let mut statements: Vec<_> =
                 here.flat_map(|guest| guest.1.statements(facts, bases)).collect();
             statements.extend(self.descend(Level { has_guests: true, ..level }, facts, bases));
+            if let Some((_, repair)) = self.repair.as_ref().filter(|own| own.0 == level.depth) {
+                // It seldom runs, so its borders are left to masks.
+                statements.push(Stmt::Flagged(repair.in_versions(1, facts, bases)));
+            }
             return statements;
         }
 
@@ -161,7 +188,11 @@ impl<'a> Lowering<'a> {
         let count = placed.accumulators();
         if level.depth == placed.tile_start && !level.in_tile && count > 0 {
             let mut body = self.tile.start(facts, bases);
-            body.extend(self.descend(Level { in_tile: true, ..level }, facts, bases));
+            let terms = self.descend(Level { in_tile: true, ..level }, facts, bases);
+            body.extend(match &self.tile.cascade {
+                Some(cascade) => cascade.apply(terms, bases),
+                None => terms,
+            });
             body.extend(self.tile.finish(facts, bases));
             return vec![Stmt::Tile { count, body }];
         }

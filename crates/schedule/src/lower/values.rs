@@ -42,6 +42,8 @@ pub struct Values<'a> {
     pub lookups: Vec<(Var, Value)>,
     /// What the expression's reduction came to.
     pub reduced: Option<Value>,
+    /// For each mask, the total of the guarded sums that are stored under it.
+    pub checksums: Vec<(Option<Value>, Value)>,
     /// The values of the `Let`s around the current expression.
     pub bound: Vec<Value>,
     /// The bounds of each base under `facts`, once they have been asked for.

@@ -1,6 +1,6 @@
 //! Where values are kept: pack, share, inline and prefetch.
 
-use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Task, TensorId, Var};
+use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Stage, Task, TensorId, Var};
 
 use crate::program::{Program, Refusal, Sharing};
 
@@ -97,7 +97,19 @@ pub fn pipeline(program: &mut Program, stage: TensorId, buffers: i64) -> Result<
     Ok(())
 }
 
-pub fn inline(task: &mut Task, stage: TensorId) -> Result<(), Refusal> {
+pub fn inline(task: &mut Task, stage: TensorId, fallbacks: &mut [Stage]) -> Result<(), Refusal> {
+    let renumber = |id: &mut TensorId| id.0 -= usize::from(*id > stage);
+    for Stage { output, body, .. } in fallbacks {
+        if *output == stage || body.reads().iter().any(|read| read.tensor == stage) {
+            return Err("Winograd's algorithm needs it stored; inline it before that step".into());
+        }
+        renumber(output);
+        body.rewrite(&mut |node| {
+            if let Expr::Read(read) = node {
+                renumber(&mut read.tensor);
+            }
+        });
+    }
     task.func.inline(stage).map_err(|error| error.to_string())?;
     task.layouts.remove(stage.0);
     let stages = task.func.stages.len();

@@ -18,8 +18,8 @@
 use std::sync::Arc;
 
 use tunesmith_ir::{
-    Axis, BinaryOp, DType, Expr, Func, Index, Interval, Layout, Read, ReduceOp, Role, Scalar, Task,
-    TensorId, Var,
+    Axis, BinaryOp, DType, Expr, Func, Index, Interval, Layout, Read, ReduceOp, Role, Scalar,
+    Stage, Task, TensorId, Var,
 };
 
 use crate::program::Refusal;
@@ -62,13 +62,16 @@ impl Window {
             && (vars.len(), stage.axes.len()) == (3, rank + 3);
 
         let uses = |read: &Read, var| read.subscripts.iter().filter(|at| at.uses(var)).count();
-        let sliding = data.subscripts.iter().filter_map(|at| {
+        let sliding = data.subscripts.iter().zip(&func.tensor(data.tensor).shape);
+        let sliding = sliding.filter_map(|(at, &size)| {
             let slide = (0..rank).map(Var).find(|&var| at.uses(var))?;
             let tap = *vars.iter().find(|&&var| at.uses(var))?;
             let slides = at.without_constant() == Index::from(slide) + tap
                 && stage.axes[tap.0].extent == TAPS
                 && [uses(data, slide), uses(data, tap), uses(weights, slide)] == [1, 1, 0];
-            slides.then_some((slide, tap))
+            // The last tile may overhang, and must not meet elements there that no output reads.
+            let reaches_the_end = at.bounds(&stage.ranges()).hi >= size - 1;
+            (slides && reaches_the_end).then_some((slide, tap))
         });
         let [(h, r), (w, s)] = sliding.collect::<Vec<_>>()[..] else { return None };
         let others = (0..rank).map(Var).filter(|var| ![h, w].contains(var));
@@ -142,7 +145,8 @@ fn read<const N: usize>(tensor: TensorId, subscripts: [Var; N]) -> Expr {
     Expr::read(tensor, subscripts.map(Index::from).to_vec())
 }
 
-pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<(), Refusal> {
+/// Returns the sum that it replaces, as a stage without the epilogue.
+pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stage, Refusal> {
     if !tile.iter().all(|size| TILE_SIZES.contains(size)) {
         return Err("a tile's sides must be 2, 3 or 4".into());
     }
@@ -151,6 +155,9 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<(), 
     let func = &mut task.func;
     let position = func.stage_of(output).expect("the stage is computed");
     let (mut stage, name) = (func.stages[position].clone(), func.tensor(output).name.clone());
+    let (op, vars, term) = stage.body.reduction().expect("a window is a sum");
+    let body = Expr::Reduce(op, vars.to_vec(), term.clone().into());
+    let direct = Stage { body, ..stage.clone() };
     let extent = |var: Var| stage.axes[var.0].extent;
     let [down, across] = tile.map(Tables::new);
 
@@ -217,5 +224,5 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<(), 
     stage.body.replace_reduction(Expr::Reduce(ReduceOp::Sum, vec![column], term.into()));
     func.stages[position] = stage;
     func.stages[position..].rotate_right(5);
-    Ok(())
+    Ok(direct)
 }

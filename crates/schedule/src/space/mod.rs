@@ -19,7 +19,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use tunesmith_cost::Prior;
 use tunesmith_ir::outline::Outline;
-use tunesmith_ir::{Target, Task};
+use tunesmith_ir::{Numerics, Target, Task};
 
 use crate::Schedule;
 use crate::outline::outline;
@@ -38,9 +38,13 @@ pub struct Space {
 }
 
 impl Space {
-    /// An `exact` space has no algorithm that changes the terms that are added up.
-    pub fn new(task: &Task, target: &Target, exact: bool) -> Self {
-        let recipes = recipes::all(task, target, exact).into_iter();
+    /// It has only the algorithms that the task's numerics allow.
+    pub fn new(task: &Task, target: &Target) -> Self {
+        Self::within(task.func.numerics, task, target)
+    }
+
+    fn within(numerics: Numerics, task: &Task, target: &Target) -> Self {
+        let recipes = recipes::all(task, target, numerics).into_iter();
         let mut variants: Vec<_> = recipes.map(|recipe| Variant::new(recipe, target)).collect();
         let length = variants.iter().map(|each| each.knobs.sizes.len()).max().unwrap_or(1);
         let count = variants.len();
@@ -54,7 +58,8 @@ impl Space {
 
     /// A correct and reasonably fast schedule in the least time, by the rule of thumb alone.
     pub fn plain_schedule(task: &Task, target: &Target) -> Schedule {
-        Self { prior: Prior::default(), ..Self::new(task, target, true) }.default_schedule()
+        Self { prior: Prior::default(), ..Self::within(Numerics::Exact, task, target) }
+            .default_schedule()
     }
 
     /// The most choices that each knob has in any variant.

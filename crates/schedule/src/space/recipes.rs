@@ -1,6 +1,6 @@
 //! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
 
-use tunesmith_ir::{Axis, Expr, Gpu, Layout, Piece, Target, Task, TensorId};
+use tunesmith_ir::{Axis, Expr, Gpu, Layout, Numerics, Piece, Target, Task, TensorId};
 
 use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
@@ -46,14 +46,14 @@ const BLOCK_PARTS: [i64; 5] = [2, 4, 8, 16, 64];
 const LEAST_TERMS: i64 = 64;
 const OUTPUTS_PER_UNIT: i64 = 8192;
 
-pub fn all(task: &Task, target: &Target, exact: bool) -> Vec<Recipe> {
+pub fn all(task: &Task, target: &Target, numerics: Numerics) -> Vec<Recipe> {
     let plain = Recipe::new(Sketch::new(Program::new(task), target));
     let mut recipes = Vec::new();
     for base in [Some(plain.clone()), inlined(&plain)].into_iter().flatten() {
         for (number, set) in layouts::choices(task, &base.sketch).iter().enumerate() {
             let is_first = number == 0 || !task.candidates.is_empty();
             let Some(recipe) = base.with_layouts(set) else { continue };
-            recipes.extend(recipe.with_algorithms(exact, is_first));
+            recipes.extend(recipe.with_algorithms(numerics, is_first));
         }
     }
     if recipes.is_empty() { vec![plain] } else { recipes }
@@ -109,7 +109,8 @@ impl Recipe {
     }
 
     /// Those that copy their operands anyway need only one set of layouts.
-    fn with_algorithms(mut self, exact: bool, with_copying: bool) -> Vec<Self> {
+    fn with_algorithms(mut self, numerics: Numerics, with_copying: bool) -> Vec<Self> {
+        let exact = numerics.keeps_terms();
         let always: [Rule; 2] = [|_, _| Some(Primitive::Phases), short_parts];
         for rule in always {
             self = self.rewritten(rule).unwrap_or(self);
@@ -130,7 +131,7 @@ impl Recipe {
         if !exact {
             others.extend([self.by_winograd(), self.rewritten(factor)]);
         }
-        if !exact && with_copying {
+        if numerics == Numerics::Loose && with_copying {
             let rules: [Rule; 2] = [strassen::<1>, strassen::<2>];
             others.extend(rules.map(|rule| self.rewritten(rule).map(Self::gamble)));
         }

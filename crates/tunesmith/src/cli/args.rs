@@ -207,9 +207,12 @@ pub struct Shared {
     /// In run and bench, keep each worker thread to one CPU
     #[arg(long, global = true)]
     pin: bool,
-    /// Rule out algorithms that change rounding, such as Winograd's
+    /// Rule out every rewrite that changes rounding, such as Winograd's algorithm
     #[arg(long, global = true)]
     exact: bool,
+    /// Allow Strassen's algorithm, in which a NaN or an outlier spoils other rows
+    #[arg(long, global = true, conflicts_with = "exact")]
+    strassen: bool,
     /// Seeds the search and the random inputs
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -238,6 +241,7 @@ impl Shared {
             shapes: self.shape.iter().cloned().collect(),
             pin: self.pin,
             exact: self.exact,
+            strassen: self.strassen,
             seed: self.seed,
             ..usual
         }

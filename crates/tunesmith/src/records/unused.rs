@@ -1,6 +1,6 @@
 //! Why the records that exist serve none of a model's tasks.
 
-use tunesmith_ir::Task;
+use tunesmith_ir::{Isa, Task};
 use tunesmith_store::{Key, TaskText};
 
 use super::{Records, text_of};
@@ -27,7 +27,7 @@ enum Miss {
 
 impl Records {
     /// A clause that says why, unless there is no winner at all.
-    pub fn why_unused(&self, mut tasks: Vec<(&Key, &Task)>) -> Result<Option<String>> {
+    pub fn why_unused(&self, mut tasks: Vec<(&Key, &Task)>, isa: Isa) -> Result<Option<String>> {
         let mut sources = self.sources.iter().map(|source| source.ask(|own| own.has_winners()));
         if !sources.try_fold(false, |any, has| has.map(|has| any || has))? {
             return Ok(None);
@@ -35,14 +35,14 @@ impl Records {
         tasks.sort_by(|a, b| b.1.func.work().total_cmp(&a.1.func.work()));
         let mut misses = Vec::new();
         for &(key, task) in tasks.iter().take(MOST_TASKS) {
-            misses.extend(self.misses(key, task)?.into_iter().min().map(|miss| (miss, key)));
+            misses.extend(self.misses(key, task, isa)?.into_iter().min().map(|miss| (miss, key)));
         }
         // The heaviest task decides: other models may well share a light one.
         Ok(Some(match misses.into_iter().next() {
             None => "the records are all for other models".into(),
             Some((Miss::Unusable, _)) => "its stored schedules cannot be used".into(),
             Some((Miss::Inexact, _)) => {
-                "its winners change rounding, which `--exact` forbids".into()
+                "its winners change rounding more than is allowed here (see `--exact` and `--strassen`)".into()
             }
             Some((Miss::Device(device), key)) => {
                 format!("its records are for another processor ({device}, not {})", key.device)
@@ -61,7 +61,7 @@ impl Records {
         }))
     }
 
-    fn misses(&self, key: &Key, task: &Task) -> Result<Vec<Miss>> {
+    fn misses(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Miss>> {
         let (text, mut misses) = (text_of(task), Vec::new());
         for source in &self.sources {
             let family = source.ask(|own| own.family(&text.expression))?.into_iter();
@@ -84,7 +84,7 @@ impl Records {
                         () if holder.device != key.device => {
                             Miss::Device(printable(&holder.device))
                         }
-                        () if source.ask(|own| own.winner(&holder, self.exact))?.is_none() => {
+                        () if source.ask(|own| super::allowed_winner(own, &holder, task, isa))?.is_none() => {
                             Miss::Inexact
                         }
                         () => Miss::Unusable,

@@ -44,8 +44,7 @@ pub struct Layer {
 impl Facts {
     pub fn measure(model: Model, options: &Options) -> Result<Self> {
         let compiled = pipeline::compile(model.clone(), options, Purpose::Run)?;
-        let (histories, tuning_seconds) =
-            history::read(&compiled, &Records::open(options)?, options.exact)?;
+        let (histories, tuning_seconds) = history::read(&compiled, &Records::open(options)?)?;
         let profiles = profile(model, options)?;
         let total =
             |turn: &Vec<NodeProfile>| turn.iter().map(|node| node.time().as_secs_f64()).sum();

@@ -32,7 +32,7 @@ pub struct Trial {
 }
 
 /// For each layer, and the seconds of tuning in all.
-pub fn read(compiled: &Compiled, records: &Records, exact: bool) -> Result<(Vec<History>, f64)> {
+pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64)> {
     let positions: HashMap<&Key, usize> =
         compiled.layers.iter().map(|layer| &layer.key).zip(0..).collect();
     let (mut bodies, mut clock) = (vec![Vec::new(); positions.len()], BTreeMap::new());
@@ -73,7 +73,7 @@ pub fn read(compiled: &Compiled, records: &Records, exact: bool) -> Result<(Vec<
                     history.trials += 1;
                 }
                 Body::Winner { seconds, exact: is_exact, overall, .. }
-                    if if exact { is_exact } else { overall } =>
+                    if if layer.task.func.numerics.keeps_terms() { is_exact } else { overall } =>
                 {
                     history.winners.push([clock[&time], seconds]);
                 }

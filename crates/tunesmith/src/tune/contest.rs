@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tunesmith_schedule::Schedule;
-use tunesmith_store::{Key, TaskText, Winner};
+use tunesmith_store::{Database, Key, TaskText, Winner};
 
 use super::explorer::{Candidate, Explorer};
 use super::lab::Lab;
@@ -131,11 +131,12 @@ impl<'a> Contest<'a> {
     }
 
     /// The record that makes the default the winner again, unless it still is.
-    pub fn retraction(&self) -> Option<(Key, TaskText, Winner)> {
+    pub fn retraction(&self) -> Option<(Key, TaskText, Winner, bool)> {
         let (schedule, exact) = (self.default.to_string(), self.default.is_exact());
         let seconds = self.nominal * self.default_seconds / self.seconds;
-        let record =
-            (self.layer.key.clone(), self.text.clone(), Winner { schedule, seconds, exact });
+        let (winner, exact_only) =
+            (Winner { schedule, seconds, exact }, self.layer.task.func.numerics.keeps_terms());
+        let record = (self.layer.key.clone(), self.text.clone(), winner, exact_only);
         (self.incumbent != self.default).then_some(record)
     }
 
@@ -162,6 +163,10 @@ impl<'a> Contest<'a> {
         }
     }
 
+    fn stored_winner(&self, database: &Database) -> Result<Option<Winner>, Error> {
+        Ok(records::allowed_winner(database, &self.layer.key, &self.layer.task, self.subject.target.isa)?)
+    }
+
     fn survey(&mut self, lab: &mut Lab) -> Result<(), Break> {
         self.seconds = match lab.ask(self.selection(), None, SETUP_PATIENCE)?.map_err(unfit)? {
             Reply::Selected { seconds: seconds @ 1e-12..1e6 } => seconds,
@@ -170,12 +175,12 @@ impl<'a> Contest<'a> {
         (self.nominal, self.default_seconds) = (self.seconds, self.seconds);
         self.trial_cost = TRIAL_OVERHEAD + if self.is_slow() { 2.0 } else { 3.0 } * self.seconds;
         if let (true, Some(database)) = (self.stored, &lab.journal.database) {
-            let winner = database.winner(&self.layer.key, self.method.options.exact)?;
+            let winner = self.stored_winner(database)?;
             self.nominal = winner.map_or(self.seconds, |winner| winner.seconds);
         }
         if let (Origin::HandWritten, Some(database)) = (self.layer.origin, &lab.journal.database) {
             // The incumbent will be stored, so the winner that it would displace races first.
-            let winner = database.winner(&self.layer.key, self.method.options.exact)?;
+            let winner = self.stored_winner(database)?;
             self.contenders
                 .extend(winner.map(|w| (Candidate { schedule: w.schedule, config: None }, 0.0)));
         }
@@ -401,7 +406,12 @@ impl<'a> Contest<'a> {
         if let Some(database) = &lab.journal.database {
             let (schedule, exact) = (self.incumbent.to_string(), self.incumbent.is_exact());
             let winner = Winner { schedule, seconds: self.nominal, exact };
-            database.add_winner(&self.layer.key, &self.text, &winner, self.method.options.exact)?;
+            database.add_winner(
+                &self.layer.key,
+                &self.text,
+                &winner,
+                self.layer.task.func.numerics.keeps_terms(),
+            )?;
         }
         self.stored = true;
         Ok(())

@@ -45,7 +45,7 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
     let mut chosen = cheapest_sides(graph, |_, task| {
         *prices.entry(task.clone()).or_insert_with(|| {
             let subject = Subject { task: task.clone(), target: source.setting.target };
-            let timed = limit.check().and_then(|()| price(subject, options.exact, lab));
+            let timed = limit.check().and_then(|()| price(subject, lab));
             timed.map_err(|why| halt = Some(why)).ok().flatten().unwrap_or(f64::INFINITY)
         })
     });
@@ -68,9 +68,8 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
 }
 
 /// The time of a task's default schedule, unless that fails.
-fn price(subject: Subject, exact: bool, lab: &mut Lab) -> Result<Option<f64>, Halt> {
-    let reference =
-        Space::new(&subject.task, &subject.target, exact).default_schedule().to_string();
+fn price(subject: Subject, lab: &mut Lab) -> Result<Option<f64>, Halt> {
+    let reference = Space::new(&subject.task, &subject.target).default_schedule().to_string();
     Ok(match lab.ask(Selection { subject, reference }.into(), None, PATIENCE)? {
         Ok(Reply::Selected { seconds }) => Some(seconds),
         _ => None,

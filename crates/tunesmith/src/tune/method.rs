@@ -51,7 +51,7 @@ impl Method<'_> {
     }
 
     pub fn space(self, task: &Task, target: &Target) -> tunesmith_schedule::Space {
-        let mut space = tunesmith_schedule::Space::new(task, target, self.options.exact);
+        let mut space = tunesmith_schedule::Space::new(task, target);
         if !self.tuning.transfer {
             space.prior = Prior::default();
         }
@@ -90,11 +90,11 @@ impl Method<'_> {
         if let (Some(records), Strategy::Anneal) = (&lab.transfer, strategy) {
             let allowed = LEARNING_TIME.min(lab.limit.time_left() / 20);
             model.transfer_from(&lessons(records, key, &selection.subject, allowed)?, rng);
-            let offers = [records.winners(key)?, records.neighbours(key, task)?];
-            let rated = offers
-                .iter()
-                .flatten()
-                .filter_map(|own| own.rate(task, target, self.options.exact));
+            let offers = [
+                records.winners(key, task, target.isa)?,
+                records.neighbours(key, task, target.isa)?,
+            ];
+            let rated = offers.iter().flatten().filter_map(|own| own.rate(task, target));
             let others =
                 rated.map(|own| own.1.to_string()).filter(|own| *own != selection.reference);
             borrowed.extend(others.take(MOST_BORROWED));

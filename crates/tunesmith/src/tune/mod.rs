@@ -192,8 +192,8 @@ fn tune_one_size(
             |why: &Objection| options.schedules.is_none() || !matches!(why, Objection::Slower(_));
         if let Some(objection) = objection.filter(counts) {
             if let Some(database) = &lab.journal.database {
-                for (key, text, winner) in &retractions {
-                    database.add_winner(key, text, winner, options.exact)?;
+                for (key, text, winner, exact_only) in &retractions {
+                    database.add_winner(key, text, winner, *exact_only)?;
                 }
             }
             (lab.observe)(Event::Notice(format!("the tuned schedules are not kept: {objection}")));

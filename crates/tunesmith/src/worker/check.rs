@@ -313,7 +313,7 @@ mod tests {
             threads: 1,
             cold: true,
         };
-        Program::compile(task, Space::new(task, &target, true).default_schedule(), &target).unwrap()
+        Program::compile(task, Space::plain_schedule(task, &target), &target).unwrap()
     }
 
     #[test]

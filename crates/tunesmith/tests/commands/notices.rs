@@ -93,7 +93,7 @@ fn an_untuned_model_is_told_what_the_records_are_for() {
 
     let database = Connection::open(sandbox.path("test.db")).unwrap();
     for (change, why) in [
-        ("exact = 0", "which `--exact` forbids"),
+        ("exact = 0", "more than is allowed here"),
         ("exact = 1, schedule = 'nonsense'", "cannot be used"),
         ("device = 'Abacus-1-1'", "another processor (Abacus-1-1, not "),
     ] {

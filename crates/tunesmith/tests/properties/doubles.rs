@@ -16,7 +16,7 @@ pub fn keep_their_digits(rng: &mut Rng, target: &Target, machine: Machine) -> Re
         }}"
     );
     let task = Task::row_major(language::parse(&source).unwrap());
-    let space = Space::new(&task, target, false);
+    let space = Space::new(&task, target);
     let usual = lower(&task, &space.default_schedule(), target).unwrap();
     let loads_vectors =
         |op: &Op| matches!(op, Op::Load(at, _) if at.position.spread == Spread::Stride(1));

@@ -139,7 +139,7 @@ fn check(
     });
 
     let task = Task::row_major(language::parse(&formula(dtype, x.len())).unwrap());
-    let schedule = Space::new(&task, target, true).default_schedule();
+    let schedule = Space::new(&task, target).default_schedule();
     let mut routine = lower(&task, &schedule, target).unwrap();
     routine.kernels.iter_mut().for_each(|kernel| kernel.may_flush = flushes);
     if target.isa.is_source() {

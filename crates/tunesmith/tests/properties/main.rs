@@ -4,6 +4,7 @@
 //! the emulator, and as C. Those for GPUs and QEMU need outside tools, so they run only if `PROPERTY_TOOLS`
 //! is set. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
 
+mod contract;
 mod doubles;
 mod emulator;
 mod execute;
@@ -22,7 +23,7 @@ use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use shrink::Case;
 use tunesmith_ir::interpret::{Number, evaluate_all};
-use tunesmith_ir::{Api, Caches, DType, Gpu, Isa, Role, Target, Task, Tensor, language};
+use tunesmith_ir::{Api, Caches, DType, Func, Gpu, Isa, Role, Target, Task, Tensor, language};
 use tunesmith_runtime::gpu::{self, Device};
 use tunesmith_runtime::{Guard, Host, Pool, cc};
 use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
@@ -30,7 +31,9 @@ use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout,
 type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
 
 /// Each with its number of cases on the CPU. Slower machines run a share of them.
-const PROPERTIES: [(&str, Property, u64); 7] = [
+const PROPERTIES: [(&str, Property, u64); 9] = [
+    ("long_sums", contract::long_sums, 240),
+    ("special_values_in_windows", contract::special_values_in_windows, 360),
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
@@ -172,7 +175,7 @@ fn random_schedules(rng: &mut Rng, target: &Target, machine: Machine) -> Result<
 
 fn points_of_the_space(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
-    let space = Space::new(&task, target, false);
+    let space = Space::new(&task, target);
     let schedule = never_rounding(|| random_point(&space, rng));
     equals_interpreter(&task, &schedule, rng, target, machine)
 }
@@ -201,15 +204,16 @@ fn sliding_windows(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(
     let task = task_of(&source.replace("=\n", "="), rng);
     let schedule = match rng.u8(..3) {
         0 => random_schedule(&task, target, rng),
-        _ => random_point(&Space::new(&task, target, false), rng),
+        _ => random_point(&Space::new(&task, target), rng),
     };
     equals_interpreter(&task, &schedule, rng, target, machine)
 }
 
 fn rewrites(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
-    let task = task_of(&products::random_product(rng), rng);
+    let mut task = task_of(&products::random_product(rng), rng);
+    task.func.numerics = tunesmith_ir::Numerics::Loose;
     let schedule = match rng.u8(..3) {
-        0 => random_point(&Space::new(&task, target, false), rng),
+        0 => random_point(&Space::new(&task, target), rng),
         _ => random_schedule(&task, target, rng),
     };
     equals_interpreter(&task, &schedule, rng, target, machine)
@@ -255,8 +259,10 @@ fn equals_interpreter(
 ) -> Result<(), String> {
     let mut arguments = formulas::random_arguments(&task.func, rng);
     let has_nan = |tensor: &Tensor| matches!(tensor.data(), tunesmith_ir::Data::F32(all) if all.iter().any(|x| x.is_nan()));
-    // Winograd's algorithm spreads a NaN over its tile.
-    while !schedule.is_exact() && arguments.iter().any(has_nan) {
+    // Without its guard, a fast algorithm spreads a NaN.
+    while !schedule.is_allowed(&Task::row_major(Func::default()), target.isa)
+        && arguments.iter().any(has_nan)
+    {
         arguments = formulas::random_arguments(&task.func, rng);
     }
     assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));

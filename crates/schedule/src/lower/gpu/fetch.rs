@@ -15,7 +15,7 @@ use tunesmith_ir::loops::{Op, Stmt, Sync};
 use tunesmith_ir::{Index, Scalar};
 
 use super::{BARRIER, Lowering, flat, only_if};
-use crate::bound::Tile;
+use crate::bound::{Bound, Tile};
 use crate::placed::iterations;
 
 const COMMIT: Stmt = Stmt::Sync(Sync::Commit);
@@ -26,6 +26,18 @@ enum Part {
     Whole,
     ToRegisters,
     FromRegisters,
+}
+
+/// How many elements of a tile each thread fetches.
+fn share_of(bound: &Bound, tile: &Tile) -> i64 {
+    let at_once = iterations(&bound.threads) * tile.width;
+    (iterations(&tile.loops) + at_once - 1) / at_once * tile.width
+}
+
+/// The elements that wait in registers, which are numbered after the accumulators.
+pub(super) fn held_elements(bound: &Bound) -> usize {
+    let holds = bound.buffers > 1 && !bound.is_in_background;
+    bound.tiles.iter().filter(|_| holds).map(|tile| share_of(bound, tile) as usize).sum()
 }
 
 impl Lowering<'_> {
@@ -67,22 +79,10 @@ impl Lowering<'_> {
         }
     }
 
-    /// How many elements of a tile each thread fetches.
-    fn share_of(&self, tile: &Tile) -> i64 {
-        let at_once = iterations(&self.bound.threads) * tile.width;
-        (iterations(&tile.loops) + at_once - 1) / at_once * tile.width
-    }
-
-    /// The elements that wait in registers, which are numbered after the accumulators.
-    pub(super) fn held_elements(&self) -> usize {
-        let holds = self.bound.buffers > 1 && !self.bound.is_in_background;
-        self.bound.tiles.iter().filter(|_| holds).map(|tile| self.share_of(tile) as usize).sum()
-    }
-
     /// Neighbouring threads take neighbouring vectors of each tile.
     fn fetch(&mut self, step: &Index, part: Part) -> Stmt {
         let (bound, slot, first_local) = (self.bound, self.slot(step), self.first_local);
-        let shares: Vec<_> = bound.tiles.iter().map(|tile| self.share_of(tile)).collect();
+        let shares: Vec<_> = bound.tiles.iter().map(|tile| share_of(bound, tile)).collect();
         let (thread, threads) = (flat(&bound.threads), iterations(&bound.threads));
         self.block(|scalars| {
             let mut registers = bound.accumulators() as usize..;

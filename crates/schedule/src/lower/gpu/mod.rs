@@ -7,8 +7,9 @@ mod scalars;
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Op, Stmt, Sync, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{DType, Expr, Index, Interval, Scalar, Var};
+use tunesmith_ir::{DType, Expr, Index, Interval, ReduceOp, Scalar, Var};
 
+use super::cascade::{Cascade, LONGEST_CHAIN};
 use super::sites::Bases;
 use crate::bound::{Bound, over};
 use crate::placed::iterations;
@@ -24,6 +25,8 @@ struct Lowering<'a> {
     step: Var,
     /// The buffer of the first tile. The others follow, and then that of the partial results.
     first_local: usize,
+    /// For a long sum.
+    cascade: Option<Cascade>,
 }
 
 /// Gives the kernel its grid and body, and the routine the buffers in shared memory.
@@ -44,7 +47,15 @@ pub fn fill(kernel: &mut Kernel, bound: &Bound, buffers: &mut Vec<Buffer>, bases
     kernel.ranges.push(Interval::below(iterations(&bound.steps)));
     let vars = |loops: &[Loop]| loops.iter().map(|each| each.var).collect();
     (kernel.lanes, kernel.grid, kernel.threads) = (1, vars(&bound.blocks), vars(&bound.threads));
-    kernel.body = Lowering { bound, ranges: &kernel.ranges, bases, step, first_local }.body();
+    let count = bound.accumulators() as usize;
+    let chained = [&bound.steps, &bound.within, &bound.unrolled].into_iter().flatten();
+    let terms = iterations(chained.filter(|each| each.reduces));
+    let is_rounded_sum = matches!(bound.reduction(), Some((ReduceOp::Sum, _, DType::F32)));
+    let cascade = (is_rounded_sum && terms > LONGEST_CHAIN).then(|| {
+        Cascade::in_accumulators(count, terms, count + fetch::held_elements(bound), kernel)
+    });
+    let ranges = &kernel.ranges;
+    kernel.body = Lowering { bound, ranges, bases, step, first_local, cascade }.body();
 }
 
 /// The number of the loops' current iteration.
@@ -88,7 +99,11 @@ impl<'a> Lowering<'a> {
             (0..count as usize)
                 .for_each(|n| _ = scalars.builder.append(Op::Set(n, identity), dtype));
         })];
-        body.extend(if bound.tiles.is_empty() { self.add_terms() } else { self.steps() });
+        let terms = if bound.tiles.is_empty() { self.add_terms() } else { self.steps() };
+        body.extend(match &self.cascade {
+            Some(cascade) => cascade.apply(terms, self.bases),
+            None => terms,
+        });
         match bound.partials() {
             0 => body.push(self.block(|scalars| store_all(scalars, Some(dtype)))),
             _ => body.extend(self.meet()),
@@ -96,7 +111,8 @@ impl<'a> Lowering<'a> {
         if bound.shared_bytes() > 0 && !bound.rounds.is_empty() {
             body.push(BARRIER);
         }
-        let count = count as usize + self.held_elements();
+        let slots = self.cascade.as_ref().map_or(0, Cascade::slots);
+        let count = count as usize + fetch::held_elements(bound) + slots;
         inside(&bound.rounds, vec![Stmt::Tile { count, body }])
     }
 

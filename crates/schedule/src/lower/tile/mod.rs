@@ -1,17 +1,21 @@
 //! The blocks of a stage's register tile: its unrolled copies, written out.
 
+mod passes;
+
 use std::ptr;
 
-use tunesmith_ir::loops::{Op, Stmt, Value};
+use tunesmith_ir::loops::{Address, Op, Stmt, Value};
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, DType, Expr, Index, Isa, Read, ReduceOp, TensorId};
+use tunesmith_ir::{BinaryOp, DType, Expr, Isa, Read, ReduceOp, TensorId, UnaryOp};
 
+use super::builder::Builder;
+use super::cascade::{Cascade, LONGEST_CHAIN, MOST_CHUNKS, is_finite};
 use super::facts::Facts;
 use super::sites::{Access, Bases, Site, Sites, cancels};
 use super::values::{Prepared, Values};
-use super::{prefetch, shuffles};
+use super::{Needs, prefetch, shuffles};
 use crate::Error;
-use crate::placed::Placed;
+use crate::placed::{Placed, iterations};
 use crate::program::{Program, Refusal};
 
 pub struct Tile<'a> {
@@ -28,6 +32,25 @@ pub struct Tile<'a> {
     /// Those made once for each tile, and those made beside its terms.
     prefetches: [Vec<Access>; 2],
     is_scalar_with_i64: bool,
+    /// Whether it flags the sums that are not finite.
+    pub is_guarded: bool,
+    /// For a long sum within the tile.
+    pub cascade: Option<Cascade>,
+    /// For a long sum around it, the buffer of what its partial results have rounded away.
+    residuals: Option<usize>,
+}
+
+/// The terms that one block gives to one result, if there are too many for one chain, go in groups of this many.
+const GROUP: i64 = 32;
+
+/// A reduction's result so far within a block.
+#[derive(Clone, Copy)]
+struct Chain {
+    /// Of the groups that are complete.
+    done: Option<Value>,
+    /// Of the current group, and the number of its terms.
+    sum: Value,
+    terms: i64,
 }
 
 /// Calls `visit` for each combination of the loops' values, with its number.
@@ -45,17 +68,36 @@ fn for_each_copy<'a>(
     }
 }
 
+/// The terms that these loops give to one lane of one accumulator.
+fn chain_length(loops: &[Loop]) -> i64 {
+    let is_chained = |kind| matches!(kind, LoopKind::Serial | LoopKind::Unrolled);
+    iterations(loops.iter().filter(|each| each.reduces && is_chained(each.kind)))
+}
+
 impl<'a> Tile<'a> {
-    pub fn new(
+    pub(super) fn new(
         program: &'a Program,
         tensor: TensorId,
         isa: Isa,
-        bases: &mut Bases,
+        needs: &mut Needs,
     ) -> Result<Self, Error> {
         let placed = Box::new(Placed::new(program, tensor, isa)?);
-        let sites = Sites::new(program, &placed, isa.lanes(), bases);
-        Self::prepare(program, placed, sites, isa)
-            .map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })
+        let sites = Sites::new(program, &placed, isa.lanes(), needs.bases);
+        let mut tile = Self::prepare(program, placed, sites, isa)
+            .map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })?;
+        if tile.is_rounded_sum() {
+            let placed = &tile.placed;
+            let terms = chain_length(&placed.loops[placed.tile_start..]);
+            let passes = iterations(placed.outer_reductions());
+            if terms > LONGEST_CHAIN && placed.accumulators() > 0 {
+                let count = placed.accumulators();
+                tile.cascade = Some(Cascade::in_scratch(count, terms, needs.kernel, needs.buffers));
+            }
+            if passes > MOST_CHUNKS && passes + terms > LONGEST_CHAIN {
+                tile.residuals = Some(passes::add_residuals(tensor, needs));
+            }
+        }
+        Ok(tile)
     }
 
     fn prepare(
@@ -97,6 +139,7 @@ impl<'a> Tile<'a> {
             }
         }
         let (store, width) = (sites.store(&placed)?, isa.lanes() as usize);
+        let is_guarded = program.fallbacks.iter().any(|own| own.output == placed.tensor);
         Ok(Self {
             program,
             placed,
@@ -107,6 +150,9 @@ impl<'a> Tile<'a> {
             cancelling,
             prefetches,
             is_scalar_with_i64,
+            is_guarded,
+            cascade: None,
+            residuals: None,
         })
     }
 
@@ -145,7 +191,7 @@ impl<'a> Tile<'a> {
         build: impl FnOnce(&mut Values),
     ) -> Vec<Stmt> {
         let mut values = Values {
-            builder: Default::default(),
+            builder: Builder::new(self.program.func.numerics),
             program: self.program,
             prepared: &self.prepared,
             facts,
@@ -157,10 +203,17 @@ impl<'a> Tile<'a> {
             guards: [&self.store.tests, &self.term_guards],
             lookups: Vec::new(),
             reduced: None,
+            checksums: Vec::new(),
             bound: Vec::new(),
             base_bounds: Vec::new(),
         };
         build(&mut values);
+        for (mask, checksum) in std::mem::take(&mut values.checksums) {
+            let is_finite = is_finite(&mut values.builder, checksum);
+            let is_spoilt = values.builder.pure(Op::Unary(UnaryOp::Not, is_finite), DType::Bool);
+            let counts = values.builder.both(Some(is_spoilt), mask);
+            counts.map(|counts| values.builder.append(Op::Flag(counts), DType::Bool));
+        }
         let block = shuffles::regroup(values.builder.finish(), self.width);
         let has_effect = block.insts.iter().any(|inst| inst.op.is_effect());
         has_effect.then_some(Stmt::Block(block)).into_iter().collect()
@@ -170,18 +223,35 @@ impl<'a> Tile<'a> {
         self.placed.unrolled_loops().iter().copied().filter(wanted).collect()
     }
 
-    /// Calls `visit` for each output of the tile that may exist, with its number.
-    fn for_each_output(&self, values: &mut Values, mut visit: impl FnMut(&mut Values, usize)) {
-        for_each_copy(values, &self.unrolled(|each| !each.reduces), |values, number| {
-            if values.mask(&self.store.tests).lanes != 0 {
-                visit(values, number);
-            }
-        });
+    /// A block in which `visit` is called for each output of the tile that may exist, with its number.
+    fn each_output(
+        &self,
+        facts: &Facts,
+        bases: &mut Bases,
+        visit: impl Fn(&mut Values, usize),
+    ) -> Vec<Stmt> {
+        self.block(facts, bases, |values| {
+            for_each_copy(values, &self.unrolled(|each| !each.reduces), |values, number| {
+                if values.mask(&self.store.tests).lanes != 0 {
+                    visit(values, number);
+                }
+            });
+        })
     }
 
     fn reduction(&self) -> (ReduceOp, &Expr, DType) {
         let (op, _, term) = self.placed.body.reduction().expect("the stage has a reduction");
         (op, term, term.dtype(&self.program.func.tensors))
+    }
+
+    /// Whether a long chain of its reduction's steps would be inaccurate.
+    fn is_rounded_sum(&self) -> bool {
+        self.placed.body.reduction().is_some()
+            && matches!(self.reduction(), (ReduceOp::Sum, _, DType::F32))
+    }
+
+    fn goes_in_groups(&self) -> bool {
+        self.is_rounded_sum() && chain_length(self.placed.unrolled_loops()) > 4 * GROUP
     }
 
     fn reduces_lanes(&self) -> bool {
@@ -212,15 +282,42 @@ impl<'a> Tile<'a> {
         values.builder.binary(op.combiner(), sum, term)
     }
 
+    fn empty_chain(&self, values: &mut Values) -> Chain {
+        let (op, _, dtype) = self.reduction();
+        Chain { done: None, sum: values.builder.constant(op.identity(dtype)), terms: 0 }
+    }
+
+    /// Adds a term to the chain's current group, which is a new one if the last is full.
+    fn extend(&self, values: &mut Values, mut chain: Chain, mask: Option<Value>) -> Chain {
+        if chain.terms == GROUP && self.goes_in_groups() {
+            chain = Chain { done: Some(self.total(values, chain)), ..self.empty_chain(values) };
+        }
+        Chain { sum: self.add_term(values, chain.sum, mask), terms: chain.terms + 1, ..chain }
+    }
+
+    fn total(&self, values: &mut Values, Chain { done, sum, .. }: Chain) -> Value {
+        done.map_or(sum, |done| values.builder.binary(BinaryOp::Add, done, sum))
+    }
+
     fn across_lanes(&self, values: &mut Values, sum: Value) -> Value {
         let (op, _, dtype) = self.reduction();
         if self.reduces_lanes() { values.builder.pure(Op::Across(op, sum), dtype) } else { sum }
     }
 
     fn store(&self, values: &mut Values, value: Value) {
+        self.store_in(values, self.placed.tensor.0, value);
+    }
+
+    fn store_in(&self, values: &mut Values, buffer: usize, value: Value) {
+        let (address, mask) = self.element_of(values, buffer);
+        values.builder.append(Op::Store(address, value, mask), values.builder.dtype(value));
+    }
+
+    /// The current output's place in a buffer that is laid out like the stage's, and its mask.
+    fn element_of(&self, values: &mut Values, buffer: usize) -> (Address, Option<Value>) {
         let (mask, address) = (values.mask(&self.store.tests), values.address(&self.store));
         let mask = values.memory_mask(&address, mask);
-        values.builder.append(Op::Store(address, value, mask), values.builder.dtype(value));
+        (Address { buffer, ..address }, mask)
     }
 
     fn store_result(&self, values: &mut Values, reduced: Option<Value>) {
@@ -231,9 +328,22 @@ impl<'a> Tile<'a> {
             }
             _ => sum,
         });
+        if let Some(sum) = reduced.filter(|_| self.is_guarded) {
+            self.add_to_checksum(values, sum);
+        }
         (values.reduced, values.guards[1]) = (reduced, &[]);
         let result = values.value(&self.placed.body);
         self.store(values, result);
+    }
+
+    /// One test serves all the sums under one mask, since their total is finite only if they are.
+    fn add_to_checksum(&self, values: &mut Values, sum: Value) {
+        let mask = values.mask(&self.store.tests);
+        let mask = values.mask_value(mask, true);
+        match values.checksums.iter_mut().find(|own| own.0 == mask) {
+            Some((_, total)) => *total = values.builder.binary(BinaryOp::Add, *total, sum),
+            None => values.checksums.push((mask, sum)),
+        }
     }
 
     fn prefetch(&self, values: &mut Values, of_terms: bool) {
@@ -262,9 +372,8 @@ impl<'a> Tile<'a> {
     }
 
     fn unrolled_reduction(&self, values: &mut Values) -> Value {
-        let (op, term, dtype) = self.reduction();
-        let (identity, mut weighted) = (values.builder.constant(op.identity(dtype)), Vec::new());
-        let mut sum = identity;
+        let (op, term, _) = self.reduction();
+        let (mut chain, mut weighted) = (self.empty_chain(values), Vec::new());
         for_each_copy(values, &self.unrolled(|each| each.reduces), |values, _| {
             let Some(mask) = self.term_mask(values) else { return };
             if let (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, table, other), None) =
@@ -273,11 +382,12 @@ impl<'a> Tile<'a> {
             {
                 weighted.push((factor, values.value(other)));
             } else {
-                sum = self.add_term(values, sum, mask);
+                chain = self.extend(values, chain, mask);
             }
         });
+        let mut sum = self.total(values, chain);
         if !weighted.is_empty() {
-            weighted.extend((sum != identity).then_some((1.0, sum)));
+            weighted.extend((chain.terms > 0).then_some((1.0, sum)));
             sum = values.builder.weighted_sum(weighted);
         }
         self.across_lanes(values, sum)
@@ -301,7 +411,8 @@ impl<'a> Tile<'a> {
         separate.extend(self.unrolled(|each| !each.reduces));
         let (.., dtype) = self.reduction();
         self.block(facts, bases, |values| {
-            let mut is_first = true;
+            let (mut is_first, mut chains) = (true, vec![None; self.placed.accumulators()]);
+            let in_groups = self.goes_in_groups();
             for_each_copy(values, self.placed.unrolled_loops(), |values, _| {
                 if values.mask(&self.store.tests).lanes != 0
                     && let Some(mask) = self.term_mask(values)
@@ -312,11 +423,18 @@ impl<'a> Tile<'a> {
                     let digit =
                         |number, each: &Loop| number * each.extent + values.point[each.var.0];
                     let number = separate.iter().fold(0, digit) as usize;
-                    let sum = values.builder.append(Op::Take(number), dtype);
-                    let sum = self.add_term(values, sum, mask);
-                    values.builder.append(Op::Set(number, sum), dtype);
+                    let chain = chains[number].unwrap_or_else(|| {
+                        let sum = values.builder.append(Op::Take(number), dtype);
+                        // Terms that go in groups start one of their own.
+                        Chain { done: None, sum, terms: if in_groups { GROUP } else { 0 } }
+                    });
+                    chains[number] = Some(self.extend(values, chain, mask));
                 }
             });
+            for (number, chain) in chains.into_iter().enumerate() {
+                let sum = chain.map(|chain| self.total(values, chain));
+                sum.map(|sum| values.builder.append(Op::Set(number, sum), dtype));
+            }
         })
     }
 
@@ -331,52 +449,17 @@ impl<'a> Tile<'a> {
             let sum = parts.into_iter().reduce(|a, b| values.builder.binary(op.combiner(), a, b));
             self.across_lanes(values, sum.expect("each output has an accumulator"))
         };
-        let mut each_output = |visit: &dyn Fn(&mut Values, usize)| {
-            self.block(facts, bases, |values| self.for_each_output(values, visit))
-        };
-        if self.placed.outer_reductions().next().is_none() {
-            return each_output(&|values, output| {
-                let sum = total(values, output);
-                self.store_result(values, Some(sum));
-            });
-        }
-
-        // Partial results wait in the output, between the first pass and the last.
-        let take = |values: &mut Values, output| values.builder.append(Op::Take(output), dtype);
-        let mut statements = each_output(&|values, output| {
+        let is_whole = self.placed.outer_reductions().next().is_none();
+        let mut statements = self.each_output(facts, bases, |values, output| {
             let sum = total(values, output);
-            values.builder.append(Op::Set(output, sum), dtype);
+            match is_whole {
+                true => self.store_result(values, Some(sum)),
+                false => _ = values.builder.append(Op::Set(output, sum), dtype),
+            }
         });
-        let add_partial = each_output(&|values, output| {
-            let (mask, address) = (values.mask(&self.store.tests), values.address(&self.store));
-            let mask = values.memory_mask(&address, mask);
-            let (sum, partial) =
-                (take(values, output), values.builder.pure(Op::Load(address, mask), dtype));
-            let sum = values.builder.binary(op.combiner(), sum, partial);
-            values.builder.append(Op::Set(output, sum), dtype);
-        });
-        let store_partial = each_output(&|values, output| {
-            let sum = take(values, output);
-            self.store(values, sum);
-        });
-        let store_result = each_output(&|values, output| {
-            let sum = take(values, output);
-            self.store_result(values, Some(sum));
-        });
-        let passes = self.placed.outer_reductions();
-        let (done, last) = passes.fold((Index::default(), 0), |(done, last), each| {
-            (done + each.var, last + each.extent - 1)
-        });
-        statements.push(Stmt::If {
-            test: done.clone() - 1,
-            then: add_partial,
-            otherwise: Vec::new(),
-        });
-        statements.push(Stmt::If {
-            test: done - last,
-            then: store_result,
-            otherwise: store_partial,
-        });
+        if !is_whole {
+            statements.extend(self.end_pass(facts, bases));
+        }
         statements
     }
 }

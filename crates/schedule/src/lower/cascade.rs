@@ -1,0 +1,322 @@
+//! Keeps every chain of `f32` additions short, whatever the schedule, since a chain's error grows
+//! with its length.
+//!
+//! ```text
+//!                                 S = 0
+//! for k < 1024:                   for chunk < 8:
+//!     a += f(k)          =>           if chunk > 0: S += a; a = 0
+//!                                     for k in 128*chunk .. 128*(chunk + 1): a += f(k)
+//!                                 a += S
+//! ```
+//!
+//! If there are many chunks, `S` in its turn is emptied into a total, and keeps what that addition
+//! rounded away. This is Kahan's summation, whose error does not grow at all.
+
+use tunesmith_ir::loops::{
+    Address, Block, Buffer, BufferKind, Kernel, Op, Position, Spread, Stmt, Value,
+};
+use tunesmith_ir::{BinaryOp, DType, Index, Interval, Scalar, UnaryOp, Var};
+
+use super::builder::Builder;
+use super::sites::Bases;
+
+/// Each addition may lose 2⁻²⁴ of the sum, so this many stay within the promised 10⁻⁵.
+pub const LONGEST_CHAIN: i64 = 160;
+/// How a longer chain shares that among its chunks' terms and the chunks.
+const MOST_TERMS: i64 = 128;
+pub const MOST_CHUNKS: i64 = LONGEST_CHAIN - MOST_TERMS;
+
+/// The values that are kept beside each accumulator.
+#[derive(Clone, Copy)]
+enum Slot {
+    Subtotal,
+    Total,
+    /// A block may not write a buffer that it reads, so new values of those two wait in these.
+    NextSubtotal,
+    NextTotal,
+}
+
+/// Where the slots are.
+#[derive(Clone, Copy)]
+enum Storage {
+    /// In this scratch buffer and the next, as vectors.
+    Scratch { buffer: usize, lanes: usize },
+    /// In the accumulators from this one on, which a GPU's compiler places.
+    Accumulators { first: usize },
+}
+
+pub struct Cascade {
+    /// The accumulators that hold sums.
+    count: usize,
+    storage: Storage,
+    /// The variables of the loops over chunks, and over groups of them.
+    vars: [Var; 2],
+    ranges: Vec<Interval>,
+}
+
+impl Cascade {
+    /// For `count` accumulators that get at most `terms` terms each.
+    pub fn in_scratch(
+        count: usize,
+        terms: i64,
+        kernel: &mut Kernel,
+        buffers: &mut Vec<Buffer>,
+    ) -> Self {
+        let (buffer, lanes) = (buffers.len(), kernel.lanes);
+        buffers.extend(["sums", "next_sums"].map(|part| Buffer {
+            name: format!("{}.{part}", kernel.name),
+            dtype: DType::F32,
+            elements: (2 * count * lanes) as i64,
+            kind: BufferKind::Scratch,
+        }));
+        Self::new(count, terms, Storage::Scratch { buffer, lanes }, kernel)
+    }
+
+    /// The same in a tile that has `taken` accumulators, and must be given [`Self::slots`] more.
+    pub fn in_accumulators(count: usize, terms: i64, taken: usize, kernel: &mut Kernel) -> Self {
+        Self::new(count, terms, Storage::Accumulators { first: taken }, kernel)
+    }
+
+    fn new(count: usize, terms: i64, storage: Storage, kernel: &mut Kernel) -> Self {
+        let vars = ["chunk", "group"].map(|name| {
+            kernel.names.push(name.into());
+            kernel.ranges.push(Interval::below(terms));
+            Var(kernel.ranges.len() - 1)
+        });
+        Self { count, storage, vars, ranges: kernel.ranges.clone() }
+    }
+
+    pub fn slots(&self) -> usize {
+        4 * self.count
+    }
+
+    /// `terms` adds to the accumulators. So does the result, and it leaves the whole sums there.
+    pub fn apply(&self, terms: Vec<Stmt>, bases: &mut Bases) -> Vec<Stmt> {
+        let base = bases.number(&Index::default());
+        let block = |build: &dyn Fn(&mut Slots)| self.block(base, build);
+        let add = |slot: Slot| {
+            block(&|own| {
+                let (sum, kept) = (own.take(), own.read(slot));
+                let sum = own.builder.binary(BinaryOp::Add, sum, kept);
+                own.set(sum);
+            })
+        };
+        let clear = |slot: Slot| {
+            block(&|own| {
+                let zero = own.zero();
+                own.write(slot, zero);
+            })
+        };
+        let restart = block(&|own| {
+            let (sum, zero) = (own.take(), own.zero());
+            own.write(Slot::Subtotal, sum);
+            own.set(zero);
+        });
+
+        let chunks = Splitter {
+            length_of: &additions,
+            most: MOST_TERMS,
+            empty: [add(Slot::Subtotal), restart.clone()].map(Stmt::Block),
+            var: self.vars[0],
+            ranges: &self.ranges,
+        };
+        if chunks.length(&terms) <= LONGEST_CHAIN {
+            return terms;
+        }
+        let terms = chunks.split_all(terms);
+
+        let carry = block(&|own| {
+            let (total, subtotal) = (own.read(Slot::Total), own.read(Slot::Subtotal));
+            let (total, lost) = add_with_residual(own.builder, total, subtotal);
+            own.write(Slot::NextTotal, total);
+            own.write(Slot::NextSubtotal, lost);
+        });
+        let keep = block(&|own| {
+            let (total, lost) = (own.read(Slot::NextTotal), own.read(Slot::NextSubtotal));
+            own.write(Slot::Total, total);
+            own.write(Slot::Subtotal, lost);
+        });
+        let groups = Splitter {
+            length_of: &|block| i64::from(block.insts == restart.insts),
+            most: MOST_CHUNKS,
+            empty: [carry, keep].map(Stmt::Block),
+            var: self.vars[1],
+            ranges: &self.ranges,
+        };
+        let (slots, terms) = match groups.length(&terms) <= MOST_CHUNKS {
+            true => (&[Slot::Subtotal][..], terms),
+            false => (&[Slot::Subtotal, Slot::Total][..], groups.split_all(terms)),
+        };
+        let before = slots.iter().map(|&slot| Stmt::Block(clear(slot)));
+        before.chain(terms).chain(slots.iter().map(|&slot| Stmt::Block(add(slot)))).collect()
+    }
+
+    /// A block that does the same for each accumulator.
+    fn block(&self, base: usize, build: &dyn Fn(&mut Slots)) -> Block {
+        let mut builder = Builder::default();
+        for number in 0..self.count {
+            build(&mut Slots { cascade: self, builder: &mut builder, base, number });
+        }
+        builder.finish()
+    }
+}
+
+/// `total + part`, and what rounding took from that. Nothing is taken from a sum that is not finite.
+pub fn add_with_residual(builder: &mut Builder, total: Value, part: Value) -> (Value, Value) {
+    let sum = builder.pure(Op::Binary(BinaryOp::Add, total, part), DType::F32);
+    let added = builder.binary(BinaryOp::Sub, sum, total);
+    let lost = builder.binary(BinaryOp::Sub, part, added);
+    let (is_finite, zero) = (is_finite(builder, lost), builder.constant(Scalar::F32(0.0)));
+    (sum, builder.select(is_finite, lost, zero))
+}
+
+pub fn is_finite(builder: &mut Builder, value: Value) -> Value {
+    let magnitude = builder.pure(Op::Unary(UnaryOp::Abs, value), DType::F32);
+    let infinity = builder.constant(Scalar::F32(f32::INFINITY));
+    builder.binary(BinaryOp::Lt, magnitude, infinity)
+}
+
+/// One accumulator and its slots, in a block that is being built.
+struct Slots<'a> {
+    cascade: &'a Cascade,
+    builder: &'a mut Builder,
+    base: usize,
+    number: usize,
+}
+
+impl Slots<'_> {
+    fn zero(&mut self) -> Value {
+        self.builder.constant(Scalar::F32(0.0))
+    }
+
+    fn take(&mut self) -> Value {
+        self.builder.append(Op::Take(self.number), DType::F32)
+    }
+
+    fn set(&mut self, value: Value) {
+        self.builder.append(Op::Set(self.number, value), DType::F32);
+    }
+
+    fn read(&mut self, slot: Slot) -> Value {
+        let op = match self.cascade.storage {
+            Storage::Scratch { buffer, lanes } => Op::Load(self.address(slot, buffer, lanes), None),
+            Storage::Accumulators { first } => Op::Take(first + self.position(slot as usize)),
+        };
+        self.builder.append(op, DType::F32)
+    }
+
+    fn write(&mut self, slot: Slot, value: Value) {
+        let op = match self.cascade.storage {
+            Storage::Scratch { buffer, lanes } => {
+                Op::Store(self.address(slot, buffer, lanes), value, None)
+            }
+            Storage::Accumulators { first } => Op::Set(first + self.position(slot as usize), value),
+        };
+        self.builder.append(op, DType::F32);
+    }
+
+    fn position(&self, slot: usize) -> usize {
+        slot * self.cascade.count + self.number
+    }
+
+    fn address(&self, slot: Slot, first_buffer: usize, lanes: usize) -> Address {
+        let offset = (self.position(slot as usize % 2) * lanes) as i64;
+        let position = Position { base: self.base, offset, spread: Spread::Stride(1) };
+        Address { buffer: first_buffer + slot as usize / 2, position, indirect: None }
+    }
+}
+
+/// The most additions that a block makes to one accumulator, one after another.
+fn additions(block: &Block) -> i64 {
+    let mut depths: Vec<Option<i64>> = Vec::with_capacity(block.insts.len());
+    let mut held = rustc_hash::FxHashMap::default();
+    for inst in &block.insts {
+        let depth = match inst.op {
+            Op::Take(number) => Some(held.get(&number).copied().unwrap_or(0)),
+            Op::MulAdd(.., sum) => depths[sum.0].map(|depth| depth + 1),
+            Op::Binary(BinaryOp::Add, a, b) => depths[a.0].max(depths[b.0]).map(|depth| depth + 1),
+            Op::Set(number, sum) => held.insert(number, depths[sum.0].unwrap_or(0)).and(None),
+            _ => None,
+        };
+        depths.push(depth);
+    }
+    held.into_values().max().unwrap_or(0)
+}
+
+/// Cuts the chain of additions to one level of the cascade.
+struct Splitter<'a> {
+    length_of: &'a dyn Fn(&Block) -> i64,
+    most: i64,
+    /// What moves the level's sums to the next.
+    empty: [Stmt; 2],
+    var: Var,
+    ranges: &'a [Interval],
+}
+
+impl Splitter<'_> {
+    fn length(&self, body: &[Stmt]) -> i64 {
+        let lengths = body.iter().map(|stmt| match stmt {
+            Stmt::Block(block) => (self.length_of)(block),
+            Stmt::For { var, start, end, body } => {
+                self.trips(*var, start, end).saturating_mul(self.length(body))
+            }
+            Stmt::If { then, otherwise, .. } => self.length(then).max(self.length(otherwise)),
+            Stmt::Tile { .. } | Stmt::Flagged(_) | Stmt::Sync(_) => 0,
+        });
+        lengths.fold(0, i64::saturating_add)
+    }
+
+    /// The most times that a loop runs.
+    fn trips(&self, var: Var, start: &Index, end: &Index) -> i64 {
+        let span = (end.clone() - start.clone()).bounds(self.ranges).hi;
+        span.clamp(0, self.ranges[var.0].count())
+    }
+
+    /// The sums must be empty where `body` starts.
+    fn split_all(&self, body: Vec<Stmt>) -> Vec<Stmt> {
+        let (mut result, mut so_far) = (Vec::new(), 0i64);
+        for stmt in body {
+            let length = self.length(std::slice::from_ref(&stmt));
+            if so_far > 0 && length > 0 && so_far.saturating_add(length) > self.most {
+                result.extend(self.empty.clone());
+                so_far = 0;
+            }
+            so_far += length.min(self.most);
+            result.push(if length > self.most { self.split(stmt) } else { stmt });
+        }
+        result
+    }
+
+    fn split(&self, stmt: Stmt) -> Stmt {
+        match stmt {
+            Stmt::If { test, then, otherwise } => {
+                Stmt::If { test, then: self.split_all(then), otherwise: self.split_all(otherwise) }
+            }
+            Stmt::For { var, start, end, body } => match self.most / self.length(&body) {
+                0 | 1 => self.emptying_loop(var, start, end, self.split_all(body)),
+                most_trips => self.strip_mine(var, start, end, body, most_trips),
+            },
+            other => other,
+        }
+    }
+
+    fn strip_mine(&self, var: Var, start: Index, end: Index, body: Vec<Stmt>, most: i64) -> Stmt {
+        let trips = self.trips(var, &start, &end);
+        let count = (trips + most - 1) / most;
+        let size = (trips + count - 1) / count;
+        let first = start.clone() + Index::from(self.var) * size;
+        let last = match (end.clone() - start).as_constant() == Some(count * size) {
+            true => first.clone() + size,
+            false => (first.clone() + size).min_with(end, self.ranges),
+        };
+        let inner = Stmt::For { var, start: first, end: last, body };
+        self.emptying_loop(self.var, 0.into(), count.into(), vec![inner])
+    }
+
+    /// A loop that empties the sums between its iterations.
+    fn emptying_loop(&self, var: Var, start: Index, end: Index, mut body: Vec<Stmt>) -> Stmt {
+        let test = Index::from(var) - start.clone() - 1;
+        body.insert(0, Stmt::If { test, then: self.empty.to_vec(), otherwise: Vec::new() });
+        Stmt::For { var, start, end, body }
+    }
+}

@@ -1,0 +1,69 @@
+//! The direct sums that stand behind Winograd's algorithm.
+//!
+//! Its transforms carry a NaN or an infinity to all the outputs of a tile, and may overflow where the
+//! definition does not. So the last one flags sums that are not finite, and these are done again:
+//!
+//! ```text
+//! for each tile:
+//!     Y.columns = ..
+//!     for i, j: s = sum[b](A[j, b] * Y.columns[i, b]); flag unless s is finite; Y[i, j] = f(s)
+//!     if flagged:
+//!         for i, j: Y[i, j] = f(sum[c, r, s](X[c, i + r, j + s] * W[c, r, s]))
+//! ```
+
+use tunesmith_ir::outline::LoopKind;
+use tunesmith_ir::{Isa, TensorId};
+
+use crate::placed::iterations;
+use crate::program::{Program, value_of};
+
+/// How many of a stage's loops enclose its repair: the parallel ones, and those around its guests.
+pub fn depth(program: &Program, tensor: TensorId) -> usize {
+    let loops = &program.nests[tensor.0].loops;
+    let parallel = loops.iter().rposition(|own| own.kind == LoopKind::Parallel && own.extent > 1);
+    let guests = program.guests(tensor).map(|(_, host)| host.depth);
+    guests.fold(parallel.map_or(0, |at| at + 1), usize::max)
+}
+
+/// The program in which each of Winograd's outputs has its first definition again, and only the
+/// loops inside its [`depth`]. All of the original's variables keep their meaning.
+pub fn direct_program(original: &Program, isa: Isa) -> Option<Program> {
+    original.fallbacks.first()?;
+    let mut program = original.clone();
+    for fallback in std::mem::take(&mut program.fallbacks) {
+        let tensor = fallback.output;
+        let rank = program.func.tensor(tensor).shape.len();
+        let mut nest = program.nests[tensor.0].clone();
+        nest.loops.drain(..depth(original, tensor));
+        nest.loops.retain(|each| !each.reduces && each.extent > 1);
+        nest.guards.retain(|guard| !guard.reduces);
+        nest.prefetches.clear();
+        nest.axes.truncate(rank);
+
+        let is_unrolled = |kind| kind == LoopKind::Unrolled;
+        let copies = iterations(nest.loops.iter().filter(|each| is_unrolled(each.kind)));
+        if copies > isa.accumulators() as i64 {
+            let unrolled = nest.loops.iter_mut().filter(|each| is_unrolled(each.kind));
+            unrolled.for_each(|each| each.kind = LoopKind::Serial);
+        }
+        let rolled = nest.loops.iter().take_while(|each| each.kind == LoopKind::Serial).count();
+        for (at, axis) in (rolled..).zip(&fallback.axes[rank..]) {
+            let terms = program.add_loop(axis.name.clone(), axis.extent, true);
+            nest.loops.insert(at, terms);
+            nest.axes.push(value_of(terms));
+        }
+
+        let position = program.func.stage_of(tensor).expect("the tensor is computed");
+        let stage = &mut program.func.stages[position];
+        stage.body.replace_reduction(fallback.body);
+        stage.axes = fallback.axes;
+        program.conditions[tensor.0].clear();
+        program.nests[tensor.0] = nest;
+        for host in program.nests.iter_mut().filter_map(|nest| nest.host.as_mut()) {
+            if host.tensor == tensor {
+                host.depth = 0;
+            }
+        }
+    }
+    Some(program)
+}
