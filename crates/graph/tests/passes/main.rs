@@ -5,6 +5,7 @@ mod bounds;
 mod constants;
 mod fusion;
 mod layouts;
+mod numerics;
 mod random;
 mod resnet;
 mod transformers;

@@ -42,6 +42,8 @@ pub struct Graph {
     pub inputs: Vec<ValueId>,
     /// Distinct outputs of nodes.
     pub outputs: Vec<ValueId>,
+    /// Whether more of the model runs on the outputs, and so may magnify their rounding.
+    pub is_continued: bool,
 }
 
 impl Graph {
@@ -82,7 +84,6 @@ impl Graph {
         &self.values[id.0]
     }
 
-    /// Adds a row-major value with no data.
     /// For each value, whether the caller gets it.
     pub fn output_flags(&self) -> Vec<bool> {
         let mut flags = vec![false; self.values.len()];
@@ -90,6 +91,7 @@ impl Graph {
         flags
     }
 
+    /// Adds a row-major value with no data.
     pub fn add_value(&mut self, name: &str, dtype: DType, shape: &[i64]) -> ValueId {
         let (name, layout) = (name.to_owned(), Layout::row_major(shape.len()));
         self.values.push(Value { name, dtype, shape: shape.to_vec(), layout, data: None });

@@ -107,6 +107,7 @@ impl Cascade {
                 own.write(slot, zero);
             })
         };
+        let merge = add(Slot::Subtotal);
         let restart = block(&|own| {
             let (sum, zero) = (own.take(), own.zero());
             own.write(Slot::Subtotal, sum);
@@ -116,7 +117,7 @@ impl Cascade {
         let chunks = Splitter {
             length_of: &additions,
             most: MOST_TERMS,
-            empty: [add(Slot::Subtotal), restart.clone()].map(Stmt::Block),
+            empty: [merge.clone(), restart].map(Stmt::Block),
             var: self.vars[0],
             ranges: &self.ranges,
         };
@@ -137,7 +138,8 @@ impl Cascade {
             own.write(Slot::Subtotal, lost);
         });
         let groups = Splitter {
-            length_of: &|block| i64::from(block.insts == restart.insts),
+            // Counting the first block of the pair keeps a carry from coming between the two.
+            length_of: &|block| i64::from(block.insts == merge.insts),
             most: MOST_CHUNKS,
             empty: [carry, keep].map(Stmt::Block),
             var: self.vars[1],

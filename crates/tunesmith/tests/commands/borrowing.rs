@@ -112,3 +112,23 @@ fn a_winner_outlives_other_spellings_and_other_epilogues() {
         assert_eq!(sandbox.origin("--dim N=5"), origin, "{body}");
     }
 }
+
+#[test]
+fn a_stored_winner_with_strassens_algorithm_needs_its_flag() {
+    let (sandbox, record) = with_winner();
+    let line = |schedule: &str, is_exact: bool, later: i64| {
+        let mut line = record.clone();
+        line["time"] = (record["time"].as_i64().unwrap() + later).into();
+        (line["schedule"], line["exact"]) = (schedule.into(), is_exact.into());
+        line.to_string()
+    };
+    let lines = [line("Y0: split j 5\n", true, 1), line("Y0: strassen 1\n", false, 2)];
+    sandbox.write("two.jsonl", &lines.join("\n"));
+    sandbox.exits(0, "db import two.jsonl");
+    let shown = |flags| {
+        sandbox.exits(0, &format!("show dense.te --dim N=5 --threads 1 --stage schedule {flags}")).0
+    };
+    assert_says(&shown(""), &["split j 5"]);
+    assert_says(&shown("--strassen"), &["strassen 1"]);
+    assert_says(&sandbox.exits(0, "db export -").0, &["strassen 1"]);
+}
