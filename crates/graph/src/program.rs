@@ -29,7 +29,7 @@ pub struct Program {
     pub outputs: Vec<TensorId>,
     /// The most that any stage may do.
     pub numerics: Numerics,
-    pub is_continued: bool,
+    pub handed_on: Vec<TensorId>,
     inputs: Vec<TensorId>,
     weights: HashMap<TensorId, Arc<Tensor>>,
 }
@@ -42,7 +42,7 @@ impl Program {
             groups: Vec::new(),
             outputs: ids(&graph.outputs),
             numerics: graph.nodes.iter().map(|node| node.func.numerics).min().unwrap_or_default(),
-            is_continued: graph.is_continued,
+            handed_on: ids(&graph.handed_on),
             inputs: ids(&graph.inputs),
             weights: HashMap::new(),
         };

@@ -41,9 +41,7 @@ pub fn numerics(program: &Program) -> Vec<Numerics> {
         signs.shifted[output.0] = signs.is_shifted_exp(body);
     }
     let (mut hazards, mut levels) = (vec![Hazard::None; count], vec![program.numerics; count]);
-    if program.is_continued {
-        program.outputs.iter().for_each(|output| hazards[output.0] = Hazard::Anywhere);
-    }
+    program.handed_on.iter().for_each(|output| hazards[output.0] = Hazard::Anywhere);
     for stage in stages.into_iter().rev() {
         let hazard = hazards[stage.output.0];
         let mut walk = Walk {

@@ -104,8 +104,12 @@ impl Request<'_> {
             true => model_outputs(&mut importer)?,
             false => self.survivors(&mut importer, end, obstacle.as_ref())?,
         };
-        let Importer { draft: Draft { graph, guards, evaluations, feeds, .. }, notices, .. } =
-            importer;
+        let Importer {
+            draft: Draft { mut graph, guards, evaluations, feeds, .. }, notices, ..
+        } = importer;
+        if self.body != bodies.main() || obstacle.is_some() {
+            graph.handed_on.clone_from(&graph.outputs);
+        }
         let is_whole = is_all
             && guards.is_empty()
             && (feeds.len(), graph.outputs.len()) == (self.items.len(), body.outputs.len());

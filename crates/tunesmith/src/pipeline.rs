@@ -243,7 +243,8 @@ impl Source {
         }
         let running = || layers.iter().filter(|layer| layer.count > 0);
         let why_untuned = match running().all(|layer| layer.origin.is_untuned()) {
-            true => records.why_unused(running().map(|own| (&own.key, &own.task)).collect(), target.isa)?,
+            true => records
+                .why_unused(running().map(|own| (&own.key, &own.task)).collect(), target.isa)?,
             false => None,
         };
         let skipped = [Vec::from_iter(cut_short), records.notices(), chooser.skipped].concat();

@@ -42,8 +42,8 @@ pub struct Graph {
     pub inputs: Vec<ValueId>,
     /// Distinct outputs of nodes.
     pub outputs: Vec<ValueId>,
-    /// Whether more of the model runs on the outputs, and so may magnify their rounding.
-    pub is_continued: bool,
+    /// The outputs that more of the model runs on, which may magnify their rounding.
+    pub handed_on: Vec<ValueId>,
 }
 
 impl Graph {
@@ -73,11 +73,13 @@ impl Graph {
         nodes
             .chain(&mut other.inputs)
             .chain(&mut other.outputs)
+            .chain(&mut other.handed_on)
             .for_each(|id| id.0 += self.values.len());
         self.values.extend(other.values);
         self.nodes.extend(other.nodes);
         self.inputs.extend(other.inputs);
         self.outputs.extend(other.outputs);
+        self.handed_on.extend(other.handed_on);
     }
 
     pub fn value(&self, id: ValueId) -> &Value {

@@ -84,7 +84,10 @@ impl Records {
                         () if holder.device != key.device => {
                             Miss::Device(printable(&holder.device))
                         }
-                        () if source.ask(|own| super::allowed_winner(own, &holder, task, isa))?.is_none() => {
+                        () if source
+                            .ask(|own| super::allowed_winner(own, &holder, task, isa))?
+                            .is_none() =>
+                        {
                             Miss::Inexact
                         }
                         () => Miss::Unusable,

@@ -164,7 +164,12 @@ impl<'a> Contest<'a> {
     }
 
     fn stored_winner(&self, database: &Database) -> Result<Option<Winner>, Error> {
-        Ok(records::allowed_winner(database, &self.layer.key, &self.layer.task, self.subject.target.isa)?)
+        Ok(records::allowed_winner(
+            database,
+            &self.layer.key,
+            &self.layer.task,
+            self.subject.target.isa,
+        )?)
     }
 
     fn survey(&mut self, lab: &mut Lab) -> Result<(), Break> {
