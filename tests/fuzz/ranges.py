@@ -23,7 +23,7 @@ class Range:
 
     @property
     def unknown(self):
-        return (self.low != self.high) & ~np.isnan(self.low) & ~np.isfinite(self.high - self.low)
+        return (self.low < self.high) & (np.isinf(self.low) | np.isinf(self.high))
 
     def unless(self, unknown):
         return Range(np.where(unknown, -np.inf, self.low), np.where(unknown, np.inf, self.high))
