@@ -258,6 +258,8 @@ pub trait Machine {
     const SCALAR_REGISTERS: usize;
     /// Whether single lanes can be loaded and multiplied by.
     const HAS_LANE_ACCESS: bool = false;
+    /// Where in the frame a block may leave a pointer that it has worked out.
+    const POINTER: i32;
 
     fn isa(&self) -> Isa;
     fn has_mask_registers(&self) -> bool;

@@ -229,7 +229,21 @@ impl<M: Machine> Selector<'_, M> {
             self.pointers.push((key, home));
             home
         });
-        Place::At(home, address.position.offset * dtype.bytes() as i64)
+        let bytes = dtype.bytes() as i64;
+        let Some(far) = address.indirect.filter(|&own| self.is_far(own)) else {
+            return Place::At(home, address.position.offset * bytes);
+        };
+        let start = Instruction::Splat(Some(home), address.position.offset * bytes, DType::I64);
+        let (start, bytes) = (self.run(start, &[]), self.scalar(Scalar::I64(bytes)));
+        let distance = self.binary(BinaryOp::Mul, DType::I64, self.results[far.0], bytes);
+        let pointer = self.binary(BinaryOp::Add, DType::I64, start, distance);
+        self.run(Instruction::Store(Place::Frame(M::POINTER), 2), &[pointer]);
+        Place::At(Home::Frame(M::POINTER), 0)
+    }
+
+    /// Whether an indirect offset is too wide for a gather, and so goes into the pointer.
+    fn is_far(&self, offset: Value) -> bool {
+        self.block.insts[offset.0].dtype == DType::I64
     }
 
     /// The lanes of a mask, if they are known now.
@@ -275,7 +289,8 @@ impl<M: Machine> Selector<'_, M> {
         address: &Address,
         mask: Option<Value>,
     ) -> Result<[Virtual; 2], Error> {
-        let indirect = address.indirect.map(|value| self.results[value.0]);
+        let indirect =
+            address.indirect.filter(|&own| !self.is_far(own)).map(|own| self.results[own.0]);
         let offsets = self.add_spread(indirect, &address.position.spread)?;
         Ok([offsets, mask.map(|mask| self.results[mask.0]).unwrap_or_else(|| self.bits(!0))])
     }

@@ -3,7 +3,9 @@
 //! An index is an `i64`, but `select(j <= i, ..)` should still vectorize. So where indices are only
 //! compared, converted or looked up, and their values are small, they are made `i32` first.
 
-use tunesmith_ir::{BinaryOp, DType, Expr, Index, Interval, Scalar, TensorDecl, UnaryOp, Var};
+use tunesmith_ir::{
+    Atom, BinaryOp, DType, Expr, Index, Interval, Scalar, TensorDecl, UnaryOp, Var,
+};
 
 pub const I32_RANGE: Interval = Interval { lo: i32::MIN as i64, hi: i32::MAX as i64 };
 
@@ -45,9 +47,29 @@ pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
     });
 }
 
+/// The type in which an index that takes arithmetic at run time is worked out.
+pub fn index_type(index: &Index, ranges: &[Interval]) -> DType {
+    let is_narrow = |index: &Index| I32_RANGE.covers(index.bounds(ranges));
+    let fits = is_narrow(index)
+        && index.terms().iter().all(|(atom, _)| match atom {
+            Atom::Var(_) => true,
+            Atom::Div(a, _) | Atom::Mod(a, _) => index_type(a, ranges) == DType::I32,
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                [a, b].iter().all(|own| index_type(own, ranges) == DType::I32)
+            }
+        });
+    if fits { DType::I32 } else { DType::I64 }
+}
+
 /// Whether all that varies with `lane` fits in a lane.
 pub fn check_lanes(body: &Expr, lane: Var, tensors: &[TensorDecl]) -> bool {
-    varies(body, &mut vec![lane], tensors).is_some()
+    varying(body, lane, tensors).is_some()
+}
+
+/// `lane` and the lookups that vary with it, if all that varies fits in a lane.
+pub fn varying(body: &Expr, lane: Var, tensors: &[TensorDecl]) -> Option<Vec<Var>> {
+    let mut vars = vec![lane];
+    varies(body, &mut vars, tensors).map(|_| vars)
 }
 
 /// Whether the value depends on one of `vars`; `None` if something that does cannot be a vector.

@@ -8,10 +8,10 @@
 //! ```
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{DType, Expr, Index, Isa, TensorId};
+use tunesmith_ir::{DType, Expr, Index, Isa, Read, TensorId, Var};
 
 use crate::Error;
-use crate::narrow::{check_lanes, narrow};
+use crate::narrow::{index_type, narrow, varying};
 use crate::program::{Program, Refusal};
 
 /// The most copies of a statement that unrolling may make.
@@ -182,9 +182,37 @@ impl Placed {
         } else {
             matches!(dtype, DType::I64 | DType::Bool)
         };
-        match !spread && check_lanes(&self.body, var, tensors) {
+        let moving = varying(&self.body, var, tensors).filter(|_| !spread);
+        let moving = moving.ok_or("vector lanes cannot hold i64 values, or load or store bools")?;
+        match self.body.reads().into_iter().all(|read| self.lanes_reach(program, read, &moving)) {
             true => Ok(()),
-            false => Err("vector lanes cannot hold i64 values, or load or store bools".into()),
+            false => Err("its lanes would read more than 2³¹ elements apart".into()),
         }
+    }
+
+    /// An offset that needs 64 bits must be the same for all lanes. `moving` starts with the lane.
+    fn lanes_reach(&self, program: &Program, read: &Read, moving: &[Var]) -> bool {
+        let tensor = read.tensor;
+        if program.layouts[tensor.0].elements(program.stored_shape(tensor)) <= i32::MAX.into() {
+            return true;
+        }
+        let offset = program.offset(tensor, &program.stored_subscripts(tensor, &read.subscripts));
+        let (lane, lookups) = (moving[0], self.lookups());
+        let is_linear = offset.stride(lane).is_some();
+        let (computed, _) =
+            offset.partition(|var| lookups.contains(&var) || (var == lane && !is_linear));
+        index_type(&computed, &program.ranges) == DType::I32
+            || !computed.any_var(&mut |var| moving.contains(&var))
+    }
+
+    /// The variables that its lookups bind.
+    pub fn lookups(&self) -> Vec<Var> {
+        let mut vars = Vec::new();
+        self.body.visit(&mut |node| {
+            if let Expr::Lookup(var, ..) = node {
+                vars.push(*var);
+            }
+        });
+        vars
     }
 }

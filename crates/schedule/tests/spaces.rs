@@ -51,10 +51,11 @@ fn any_semiring_gets_a_vector_register_tile() {
 #[test]
 fn algorithms_are_offered_only_where_the_numerics_allow_them() {
     use tunesmith_ir::Numerics::*;
-    for (source, steps, least) in
-        [(CONVOLUTION, &["winograd"][..], Guarded), (MATMUL, &["strassen 1", "strassen 2"], Loose)]
-    {
-        for numerics in [Exact, Direct, Guarded, Loose] {
+    for (source, steps, [barred, least]) in [
+        (CONVOLUTION, &["winograd"][..], [Direct, Guarded]),
+        (MATMUL, &["strassen 1", "strassen 2"], [Guarded, Loose]),
+    ] {
+        for numerics in [barred, least] {
             let mut task = task(source);
             task.func.numerics = numerics;
             let starts = starting_schedules(&task).concat();

@@ -176,6 +176,7 @@ impl Neon {
 impl Machine for Neon {
     const SCALAR_REGISTERS: usize = HOMES.len();
     const HAS_LANE_ACCESS: bool = true;
+    const POINTER: i32 = FLAG + 8;
 
     fn isa(&self) -> Isa {
         Isa::Neon
@@ -343,6 +344,9 @@ impl Machine for Neon {
     }
 
     fn vector(&mut self, instruction: &Instruction, operands: Operands) {
+        if let Instruction::Store(Place::Frame(offset), _) = *instruction {
+            self.outposts.retain(|outpost| outpost.1 != Place::At(Home::Frame(offset), 0));
+        }
         self.vector_instruction(instruction, operands);
         self.code.touch(operands.sources.into_iter().chain([operands.result, operands.spare]));
     }

@@ -168,6 +168,7 @@ impl X86 {
 
 impl Machine for X86 {
     const SCALAR_REGISTERS: usize = HOMES.len();
+    const POINTER: i32 = FLAG + 8;
 
     fn isa(&self) -> Isa {
         self.isa

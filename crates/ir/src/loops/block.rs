@@ -94,7 +94,7 @@ pub enum Spread {
 pub struct Address {
     pub buffer: usize,
     pub position: Position,
-    /// An `i32` that is added to the position.
+    /// An `i32` or an `i64` that is added to the position.
     pub indirect: Option<Value>,
 }
 

@@ -147,7 +147,7 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
     let same = |value| is(value, inst.dtype);
     let is_mask = |mask: Option<Value>| mask.is_none_or(|mask| is(mask, DType::Bool));
     let indirect = inst.op.address().and_then(|address| address.indirect);
-    indirect.is_none_or(|offset| is(offset, DType::I32))
+    indirect.is_none_or(|offset| is(offset, DType::I32) || is(offset, DType::I64))
         && match inst.op {
             Op::Const(value) => value.dtype() == inst.dtype,
             Op::Lanes(_) => inst.dtype == DType::Bool,

@@ -112,10 +112,24 @@ impl Builder {
     /// The index within `0..=last`, so that reads stay safe, and whether that changed it.
     pub fn clamp_lookup(&mut self, index: Value, last: i64) -> (Value, Value) {
         let dtype = self.dtype(index);
-        let [first, last] = [0, last.min(i32::MAX.into())].map(|end| self.integer(dtype, end));
+        let last = if dtype == DType::I32 { last.min(i32::MAX.into()) } else { last };
+        let [first, last] = [0, last].map(|end| self.integer(dtype, end));
         let raised = self.binary(BinaryOp::Max, index, first);
         let clamped = self.binary(BinaryOp::Min, raised, last);
         (clamped, self.binary(BinaryOp::Ne, clamped, index))
+    }
+
+    /// Flooring division of an integer by a positive constant.
+    pub fn divide(&mut self, value: Value, divisor: i64) -> Value {
+        if self.dtype(value) == DType::I32 {
+            return self.pure(Op::Divide(value, divisor.min(i32::MAX.into()) as i32), DType::I32);
+        }
+        // A quotient rounds toward zero, so a negative dividend is first moved away from it.
+        let [zero, slack, divisor] = [0, divisor - 1, divisor].map(|n| self.integer(DType::I64, n));
+        let (is_negative, lowered) =
+            (self.binary(BinaryOp::Lt, value, zero), self.binary(BinaryOp::Sub, value, slack));
+        let dividend = self.select(is_negative, lowered, value);
+        self.binary(BinaryOp::Quotient, dividend, divisor)
     }
 
     pub fn select(&mut self, mask: Value, yes: Value, no: Value) -> Value {

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Expr, Index, Interval, Read, Scalar, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Index, Interval, Read, Scalar, TensorId, Var};
 
 use super::facts::without_division;
-use crate::narrow::I32_RANGE;
+use crate::narrow::index_type;
 use crate::placed::Placed;
 use crate::program::{Program, Refusal};
 
@@ -44,6 +44,8 @@ pub struct Site {
     pub mixed: Index,
     /// Terms that take vector arithmetic: they use a lookup, or mix the lane with outer loops.
     pub computed: Index,
+    /// `i64` if that part reaches too far for a lane.
+    pub computed_type: DType,
     /// Whether it moves with the vector loop, leaving lookups aside.
     pub uses_lane: bool,
 }
@@ -76,12 +78,7 @@ pub struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub fn new(program: &'a Program, placed: &Placed, lanes: i64, bases: &'a mut Bases) -> Self {
-        let mut lookups = Vec::new();
-        placed.body.visit(&mut |node| {
-            if let Expr::Lookup(var, ..) = node {
-                lookups.push(*var);
-            }
-        });
+        let lookups = placed.lookups();
         let unrolled = placed.unrolled_loops().iter().map(|each| each.var).collect();
         Self { program, bases, unrolled, lane: placed.vector_loop(), lookups, lanes }
     }
@@ -102,13 +99,23 @@ impl<'a> Sites<'a> {
             };
             part.add_term(atom, *factor);
         }
-        self.require_narrow(&computed)?;
+        let computed_type = index_type(&computed, &self.program.ranges);
+        if computed.any_var(&mut |var| is_lane(var)) {
+            self.require_narrow(&computed)?;
+        }
         let uses_lane = index.any_var(&mut |var| is_lane(var));
-        Ok(Site { base: self.bases.number(&base), fixed, mixed, computed, uses_lane })
+        Ok(Site {
+            base: self.bases.number(&base),
+            fixed,
+            mixed,
+            computed,
+            computed_type,
+            uses_lane,
+        })
     }
 
     fn require_narrow(&self, index: &Index) -> Result<(), Refusal> {
-        match I32_RANGE.covers(index.bounds(&self.program.ranges)) {
+        match index_type(index, &self.program.ranges) == DType::I32 {
             true => Ok(()),
             false => Err("an index that is needed in vector lanes does not fit 32 bits".into()),
         }

@@ -97,8 +97,8 @@ impl Values<'_> {
         Position { base, offset: offset + scalar.constant(), spread }
     }
 
-    /// An `i32` index by vector arithmetic.
-    fn compute(&mut self, index: &Index) -> Value {
+    /// An index by vector arithmetic.
+    fn compute(&mut self, index: &Index, dtype: DType) -> Value {
         let lane = self.vector.map(|vector| vector.var);
         let is_vector =
             |var| Some(var) == lane || self.lookups.iter().any(|lookup| lookup.0 == var);
@@ -106,47 +106,49 @@ impl Values<'_> {
         let base = self.bases.number(&scalar.without_constant());
         let position = Position { base, offset: scalar.constant(), spread: Spread::NONE };
         let start = match scalar.as_constant() {
-            Some(constant) => self.builder.integer(DType::I32, constant),
-            None => self.builder.pure(Op::Index(position), DType::I32),
+            Some(constant) => self.builder.integer(dtype, constant),
+            None => self.builder.pure(Op::Index(position), dtype),
         };
         vector.terms().iter().fold(start, |sum, (atom, factor)| {
-            let (atom, factor) = (self.atom(atom), self.builder.integer(DType::I32, *factor));
+            let (atom, factor) = (self.atom(atom, dtype), self.builder.integer(dtype, *factor));
             let term = self.builder.binary(BinaryOp::Mul, atom, factor);
             self.builder.binary(BinaryOp::Add, sum, term)
         })
     }
 
-    fn atom(&mut self, atom: &Atom) -> Value {
+    fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
         match atom {
             Atom::Var(var) => match self.lookups.iter().rfind(|lookup| lookup.0 == *var) {
-                Some(lookup) => lookup.1,
+                Some(lookup) => self.builder.cast(lookup.1, dtype),
                 None => {
                     // Idle lanes repeat the last one, so that they stay within the index's bounds.
                     let last = self.lanes_in_use() as i64 - 1;
                     let lanes = (0..self.width as i64).map(|lane| lane.min(last)).collect();
                     let (base, spread) = (self.bases.number(&0.into()), Spread::Listed(lanes));
-                    self.builder.pure(Op::Index(Position { base, offset: 0, spread }), DType::I32)
+                    self.builder.pure(Op::Index(Position { base, offset: 0, spread }), dtype)
                 }
             },
             Atom::Div(inner, divisor) => {
-                let (inner, divisor) = (self.compute(inner), (*divisor).min(i32::MAX.into()));
-                self.builder.pure(Op::Divide(inner, divisor as i32), DType::I32)
+                let inner = self.compute(inner, dtype);
+                self.builder.divide(inner, *divisor)
             }
             Atom::Mod(inner, divisor) => {
-                let quotient = Index::from(Atom::Div(inner.clone(), *divisor));
-                let (whole, quotient) = (self.compute(inner), self.compute(&(quotient * *divisor)));
-                self.builder.binary(BinaryOp::Sub, whole, quotient)
+                let multiple = Index::from(Atom::Div(inner.clone(), *divisor)) * *divisor;
+                let (whole, multiple) =
+                    (self.compute(inner, dtype), self.compute(&multiple, dtype));
+                self.builder.binary(BinaryOp::Sub, whole, multiple)
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
-                let (a, b) = (self.compute(a), self.compute(b));
+                let (a, b) = (self.compute(a, dtype), self.compute(b, dtype));
                 self.builder.binary(op, a, b)
             }
         }
     }
 
     fn computed_part(&mut self, site: &Site) -> Option<Value> {
-        (!site.computed.terms().is_empty()).then(|| self.compute(&site.computed))
+        let has_terms = !site.computed.terms().is_empty();
+        has_terms.then(|| self.compute(&site.computed, site.computed_type))
     }
 
     fn index(&mut self, site: &Site, dtype: DType) -> Value {
@@ -274,7 +276,7 @@ impl Values<'_> {
             failed = self.builder.both(failed, counts);
         }
         failed.map(|failed| self.builder.append(Op::Fail(failed), DType::Bool));
-        self.builder.cast(clamped, DType::I32)
+        clamped
     }
 
     pub fn value(&mut self, expr: &Expr) -> Value {

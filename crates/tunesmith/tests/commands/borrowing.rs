@@ -130,5 +130,6 @@ fn a_stored_winner_with_strassens_algorithm_needs_its_flag() {
     };
     assert_says(&shown(""), &["split j 5"]);
     assert_says(&shown("--strassen"), &["strassen 1"]);
-    assert_says(&sandbox.exits(0, "db export -").0, &["strassen 1"]);
+    sandbox.exits(0, "db export kept.jsonl");
+    assert_says(&sandbox.read("kept.jsonl"), &["strassen 1"]);
 }

@@ -10,7 +10,7 @@ use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, V
 use crate::bound::read_tests;
 use crate::lower::builder::Builder;
 use crate::lower::sites::Bases;
-use crate::narrow::I32_RANGE;
+use crate::narrow::{I32_RANGE, index_type};
 use crate::program::Program;
 
 pub struct Scalars<'a> {
@@ -81,8 +81,9 @@ impl<'a> Scalars<'a> {
     fn split(&mut self, index: &Index) -> (Position, Option<Value>) {
         let (moved, known) = index.partition(|var| self.lookups.iter().any(|own| own.0 == var));
         let base = self.bases.number(&known.without_constant());
+        let dtype = index_type(&moved, self.ranges);
         let terms = moved.terms().iter().map(|(atom, factor)| {
-            let (atom, factor) = (self.atom(atom), self.builder.integer(DType::I32, *factor));
+            let (atom, factor) = (self.atom(atom, dtype), self.builder.integer(dtype, *factor));
             self.builder.binary(BinaryOp::Mul, atom, factor)
         });
         let terms: Vec<_> = terms.collect();
@@ -100,22 +101,23 @@ impl<'a> Scalars<'a> {
     }
 
     /// One that uses a lookup.
-    fn atom(&mut self, atom: &Atom) -> Value {
+    fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
         match atom {
             Atom::Var(var) => {
-                self.lookups.iter().rfind(|own| own.0 == *var).expect("it is looked up").1
+                let found = self.lookups.iter().rfind(|own| own.0 == *var);
+                self.builder.cast(found.expect("it is looked up").1, dtype)
             }
             Atom::Div(inner, divisor) => {
-                let (inner, divisor) = (self.integer(inner, DType::I32), *divisor);
-                self.builder.pure(Op::Divide(inner, divisor.min(I32_RANGE.hi) as i32), DType::I32)
+                let inner = self.integer(inner, dtype);
+                self.builder.divide(inner, *divisor)
             }
             Atom::Mod(inner, divisor) => {
                 let whole = Index::from(Atom::Div(inner.clone(), *divisor)) * *divisor;
-                self.integer(&(Index::clone(inner) - whole), DType::I32)
+                self.integer(&(Index::clone(inner) - whole), dtype)
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
-                let (a, b) = (self.integer(a, DType::I32), self.integer(b, DType::I32));
+                let (a, b) = (self.integer(a, dtype), self.integer(b, dtype));
                 self.builder.binary(op, a, b)
             }
         }
@@ -205,7 +207,7 @@ impl<'a> Scalars<'a> {
         let failed =
             counts.map_or(failed, |counts| self.builder.binary(BinaryOp::And, failed, counts));
         self.builder.append(Op::Fail(failed), DType::Bool);
-        self.lookups.push((var, self.builder.cast(clamped, DType::I32)));
+        self.lookups.push((var, clamped));
         let value = self.value(body);
         self.lookups.pop();
         value
