@@ -21,9 +21,6 @@ LEAST_PASSES = 1200
 ROUNDING = 1e-6
 TOO_STRICT = {
     r"test_dft_inverse(_opset19)?": "it expects NumPy's rounding error where the answer is 0",
-    r"test_logsoftmax_small_log_probability_float32_axis_-?\d_expanded(_ver18)?": (
-        "its graph adds 3e-8 to 1, which f32 loses"
-    ),
 }
 
 # These expect the draws of NumPy's own generator.
@@ -35,8 +32,10 @@ with warnings.catch_warnings():
     CASES = {case.name: case for case in load_model_tests(kind="node")}
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+def as_arrays(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return [as_arrays(member) for member in value] if isinstance(value, list) else np.asarray(value)
 
 
 @functools.cache
@@ -52,10 +51,8 @@ def shortfall(name):
     if re.fullmatch(ONE_DRAW, name):
         return "it expects one generator's random numbers"
     for actual, (_, expected) in zip(answers, case.data_sets, strict=True):
-        expected = [np.asarray(as_array(value)) for value in expected]
-        Runner.assert_similar_outputs(
-            expected, actual, case.rtol, ROUNDING if excuse else case.atol
-        )
+        atol = ROUNDING if excuse else case.atol
+        Runner.assert_similar_outputs(as_arrays(list(expected)), actual, case.rtol, atol)
     return excuse
 
 
@@ -63,6 +60,18 @@ def shortfall(name):
 def test_node(name):
     if reason := shortfall(name):
         pytest.skip(reason)
+
+
+def test_what_is_refused_is_an_operator_or_an_element_type_that_the_docs_exclude():
+    lacking = r"unsupported operators|type (uint64|float[48]|string|number)|divisor is unspecified"
+    reasons = {name: reason for name in CASES if (reason := shortfall(name))}
+    excused = "|".join([*TOO_STRICT, ONE_DRAW])
+    others = {
+        name: reason
+        for name, reason in reasons.items()
+        if not re.search(lacking, reason) and not re.fullmatch(excused, name)
+    }
+    assert others == {}
 
 
 def test_enough_pass():

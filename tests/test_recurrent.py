@@ -1,10 +1,13 @@
-"""The LSTM operator against ONNX Runtime."""
+"""Recurrent layers against ONNX Runtime."""
 
 import numpy as np
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_attribute, make_node
 from onnx.reference import ReferenceEvaluator
+from single_node import Node, floats
 from support import assert_close, build_model, normal, reference, save
+
+from tunesmith import InferenceSession
 
 FEATURES, HIDDEN = 7, 19
 OPERANDS = ["X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P"]
@@ -139,3 +142,66 @@ def test_batch_first_only_reorders_the_axes(tunesmith, tmp_path, direction):
 def test_sequence_lengths(agree, direction):
     arrays = operands(direction, OPTIONAL) | {"sequence_lens": np.array([3, 1, 2], np.int32)}
     agree(*lstm(arrays, direction))
+
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def layer(cell, steps, lengths=None, directions=2, **attributes):
+    """With initial states and peepholes only if it has lengths."""
+    rows, outputs = 5 * GATES[cell], 3 if cell == "LSTM" else 2
+    weights = [floats(directions, rows, 3), floats(directions, rows, 5) / 4]
+    rest = [floats(directions, 2 * rows)]
+    if lengths:
+        rest += [np.int32(lengths), *(floats(directions, 3, 5) for _ in range(outputs - 1))]
+        rest += [floats(directions, 15) / 4] if cell == "LSTM" else []
+    attributes |= {"hidden_size": 5, "direction": ["reverse", "bidirectional"][directions - 1]}
+    return Node(cell, 14, floats(steps, 3, 3), *weights, *rest, outputs=outputs, **attributes)
+
+
+@pytest.mark.parametrize("cell", GATES)
+@pytest.mark.parametrize("lengths", [None, [4229, 130, 0]])
+def test_a_long_layer(cell, lengths):
+    layer(cell, 4229, lengths).agrees(1e-4)
+
+
+def test_a_long_layer_with_the_batch_first():
+    node = layer("GRU", 4100, directions=1)
+    y, last = node.theirs()
+    node.model.graph.node[0].attribute.append(make_attribute("layout", 1))
+    node.model.graph.input[0].type.tensor_type.ClearField("shape")
+    node.feeds["x0"] = node.feeds["x0"].transpose(1, 0, 2)
+    node.gives(y.transpose(2, 0, 1, 3), last.transpose(1, 0, 2), tolerance=1e-4)
+
+
+def test_every_length_runs_in_one_session():
+    node = layer("LSTM", 1, directions=1)
+    node.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "steps"
+    session = InferenceSession(node.model.SerializeToString())
+    for steps in [257, 3, 100_000, 258, 259]:
+        node.feeds["x0"] = floats(steps, 3, 3)
+        for ours, theirs in zip(session.run(None, node.feeds), node.theirs(), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_long_linear_attention():
+    operands = [*(floats(1, 4100, 4) / 4 for _ in range(3)), None, -np.abs(floats(1, 4100, 2))]
+    heads = {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "gated"}
+    node = Node("LinearAttention", 29, *operands, outputs=2, fed=4, **heads)
+    node.gives(*ReferenceEvaluator(node.model).run(None, node.feeds), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("cell", GATES)
+def test_a_sequence_of_no_steps_ends_in_zeros(cell):
+    layer(cell, 4, [4, 0, 2]).agrees()
+    y, *state = layer(cell, 0, [0, 0, 0]).ours()
+    assert y.shape == (0, 2, 3, 5)
+    np.testing.assert_array_equal(state, np.zeros((len(state), 2, 3, 5)))
+
+
+@pytest.mark.parametrize("cell", GATES)
+def test_a_clip_of_zero_is_none(cell):
+    node = layer(cell, 4)
+    expected = node.theirs()
+    node.model.graph.node[0].attribute.append(make_attribute("clip", 0.0))
+    node.gives(*expected, tolerance=1e-5)

@@ -1,7 +1,7 @@
 """Between the caller's arrays and those of the native module.
 
 The latter are row-major, aligned, in this machine's byte order, and of a *carrier* type: float32,
-int32, int64 or bool. A model may declare other types, such as float16, which these carry.
+float64, int32, int64 or bool. A model may declare other types, such as float16, which these carry.
 """
 
 from typing import Any, TypeAlias
@@ -13,15 +13,18 @@ from tunesmith import _native
 from tunesmith._errors import RefusedError
 
 Array: TypeAlias = NDArray[Any]
+# A tensor, a sequence, or an optional that is empty.
+Value: TypeAlias = Array | list[Array] | None
 
 _CARRIERS: dict[str, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
+    "f64": np.dtype(np.float64),
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
     "bool": np.dtype(np.bool_),
 }
 _CARRIED_BY = {
-    **dict.fromkeys(("float16", "bfloat16", "float64"), "float32"),
+    **dict.fromkeys(("float16", "bfloat16"), "float32"),
     **dict.fromkeys(("int4", "uint4", "int8", "uint8", "int16", "uint16"), "int32"),
     "uint32": "int64",
 }
@@ -32,11 +35,32 @@ class Port:
     """One of a model's inputs or outputs."""
 
     def __init__(
-        self, name: str, declared: str, carrier: str, shape: list[int | str | None] | None = None
+        self,
+        name: str,
+        declared: str,
+        carrier: str,
+        shape: list[int | str | None] | None = None,
+        is_list: bool = False,
+        is_optional: bool = False,
     ) -> None:
         self.name, self.declared, self.shape = name, declared, shape
+        self.is_list, self.is_optional = is_list, is_optional
         self._carrier = _CARRIERS[carrier]
         self._dtype = _find_dtype(declared, self._carrier)
+
+    def take_value(self, value: object) -> Value:
+        if value is None and self.is_optional:
+            return None
+        if not self.is_list:
+            return self.take(value)
+        if not isinstance(value, list | tuple):
+            raise self._refusal(f"a {type(value).__name__}")
+        return [self.take(member) for member in value]
+
+    def give_value(self, value: Value) -> Value:
+        if isinstance(value, list):
+            return [self._give(member) for member in value]
+        return None if value is None else self._give(value)
 
     def take(self, value: object) -> Array:
         """Refuses an array of any type but the declared one. Lists and numbers are converted."""
@@ -45,7 +69,7 @@ class Port:
             raise self._refusal(f"{array.dtype.name}{list(array.shape)}")
         return _carry(array, self._carrier)
 
-    def give(self, array: Array) -> Array:
+    def _give(self, array: Array) -> Array:
         # An output that the model does not declare may be of any carrier.
         return _cast(array, self._dtype) if array.dtype == self._carrier else array
 
@@ -63,7 +87,8 @@ class Port:
     def _refusal(self, came: str) -> RefusedError:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape or [])
         shape = "" if self.shape is None else f"[{sizes}]"
-        return RefusedError(f"input `{self.name}`: expected {self.declared}{shape}, got {came}")
+        wanted = f"{'a list of ' if self.is_list else ''}{self.declared}{shape}"
+        return RefusedError(f"input `{self.name}`: expected {wanted}, got {came}")
 
 
 def take_any(name: str, value: object) -> Array:
@@ -72,7 +97,7 @@ def take_any(name: str, value: object) -> Array:
     carrier = array.dtype.newbyteorder("=")
     if carrier not in _CARRIERS.values():
         raise RefusedError(
-            f"input `{name}`: expected float32, int32, int64 or bool, "
+            f"input `{name}`: expected float32, float64, int32, int64 or bool, "
             f"got {array.dtype.name}{list(array.shape)}"
         )
     return _carry(array, carrier)

@@ -89,7 +89,8 @@ def einsum(
             raise RefusedError(f"einsum `{equation}`: {error}") from None
     shapes = tuple(array.shape for array in arrays)
     runner = _compile_einsum(equation, shapes, threads, None if db is None else os.fspath(db))
-    return runner.run(arrays)[0]
+    result: Array = runner.run(arrays)[0]
+    return result
 
 
 @lru_cache(maxsize=_EINSUM_SHAPES)

@@ -8,8 +8,10 @@ from tunesmith._settings import Effort, Settings
 
 __all__ = ["VERSION", "Model", "Session", "Space", "fingerprint", "main", "tune"]
 
-# The name, the declared type, the type that carries it, and the shape.
-_Description: TypeAlias = tuple[str, str, str, list[int | str | None] | None]
+# The name, the declared type, the type that carries it, the shape, and whether it is a list and an
+# optional.
+_Description: TypeAlias = tuple[str, str, str, list[int | str | None] | None, bool, bool]
+_Value: TypeAlias = NDArray[Any] | list[NDArray[Any]] | None
 
 VERSION: str
 
@@ -28,11 +30,12 @@ class Model:
 class Session:
     def __new__(cls, model: Model, settings: Settings) -> Session: ...
     def inputs(self) -> list[_Description]: ...
+    def overridable_inputs(self) -> list[_Description]: ...
     def outputs(self) -> list[_Description]: ...
     def notices(self) -> list[str]: ...
     def run(
-        self, inputs: Sequence[NDArray[Any]], signals: bool
-    ) -> tuple[list[NDArray[Any]], list[str]]: ...
+        self, inputs: Sequence[_Value], overrides: Sequence[tuple[str, NDArray[Any]]], signals: bool
+    ) -> tuple[list[_Value], list[str]]: ...
 
 @final
 class Space:

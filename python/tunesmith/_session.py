@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tunesmith._arrays import Array, Port
+from tunesmith._arrays import Port
 from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
 from tunesmith._notices import tell
 from tunesmith._runner import Runner, unknown
@@ -79,18 +79,25 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: object = None,
-    ) -> list[Array]:
-        """The named outputs, or with None all of them, as new arrays. `run_options` is ignored."""
+    ) -> list[Any]:
+        """The named outputs, or with None all of them, as new arrays. `run_options` is ignored.
+
+        In and out, a sequence is a list of arrays, and an optional that is empty is None.
+        """
         for name in output_names or ():
             if name not in self._positions:
                 raise unknown("output", name, self._positions)
-        outputs = self._runner.run(self._runner.take(input_feed))
+        outputs = self._runner.run_by_name(input_feed)
         if not output_names:
             return outputs
         return [outputs[self._positions[name]] for name in output_names]
 
     def get_inputs(self) -> list[NodeArg]:
         return _describe(self._runner.inputs.values())
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default. `run` takes them too, but `get_inputs` omits them."""
+        return _describe(self._runner.overridable.values())
 
     def get_outputs(self) -> list[NodeArg]:
         return _describe(self._runner.outputs)
@@ -100,11 +107,10 @@ class InferenceSession:
 
 
 def _describe(ports: Iterable[Port]) -> list[NodeArg]:
-    return [
-        NodeArg(
-            port.name,
-            f"tensor({_ONNX_TYPES.get(port.declared, port.declared)})",
-            list(port.shape or []),
-        )
-        for port in ports
-    ]
+    return [NodeArg(port.name, _spell_type(port), list(port.shape or [])) for port in ports]
+
+
+def _spell_type(port: Port) -> str:
+    tensor = f"tensor({_ONNX_TYPES.get(port.declared, port.declared)})"
+    present = f"seq({tensor})" if port.is_list else tensor
+    return f"optional({present})" if port.is_optional else present

@@ -86,10 +86,15 @@ def _by_name(inputs: Any, names: list[str]) -> dict[str, Any]:
                 f"expected {len(names)} inputs ({', '.join(names)}), got {len(values)}"
             )
         inputs = dict(zip(names, values, strict=True))
-    return {
-        name: numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
-        for name, value in inputs.items()
-    }
+    return {name: _from_proto(value) for name, value in inputs.items()}
+
+
+def _from_proto(value: Any) -> Any:
+    if isinstance(value, onnx.SequenceProto):
+        return numpy_helper.to_list(value)
+    if isinstance(value, onnx.OptionalProto):
+        return numpy_helper.to_optional(value)
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
 prepare = Backend.prepare

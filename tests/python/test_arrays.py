@@ -43,7 +43,7 @@ def identity(name, shape="[n]"):
 @pytest.mark.parametrize(
     "name",
     [
-        *("float16", "bfloat16", "bool"),
+        *("float16", "bfloat16", "double", "bool"),
         *("int4", "uint4", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"),
     ],
 )

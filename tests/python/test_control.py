@@ -131,3 +131,18 @@ def test_the_command_line_tunes_shows_and_profiles_a_model_of_several_plans(bina
     profile = command.report("bench", model, "--inputs", inputs, "--profile", "--runs", 2)
     assert "product" in {row["name"] for row in profile["profile"]}
     np.testing.assert_allclose(command.run_file(model, inputs)["rows"], before["rows"], rtol=1e-5)
+
+
+def test_the_first_form_of_scan_has_a_batch_and_lengths():
+    model = onnx.parser.parse_model(
+        """<ir_version: 4, opset_import: ["" : 8]>
+        g (int64[3] lengths, float[3, 2] s, float[3, 4, 2] x) => (float[3, 2] e, float[3, 4, 2] y) {
+            e, y = Scan<num_scan_inputs = 1, directions = [1],
+                body = b (float[2] h, float[2] p) => (float[2] n, float[2] o) {
+                n = Add(h, p)
+                o = Neg(n)
+            }>(lengths, s, x)
+        }"""
+    )
+    pair = Pair(model.SerializeToString())
+    pair.run(lengths=np.array([4, 1, 3]), s=normal(3, 2), x=normal(3, 4, 2))

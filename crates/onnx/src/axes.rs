@@ -167,6 +167,15 @@ pub fn axis_mask(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
     Ok(mask)
 }
 
+/// The same where an axis may be listed twice.
+pub fn axis_set(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
+    let mut mask = vec![false; rank];
+    for &axis in axes {
+        mask[axis_position(axis, rank)?] = true;
+    }
+    Ok(mask)
+}
+
 /// The positions of distinct axes; of all, if none are given.
 pub fn axis_list(axes: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
     let Some(axes) = axes else { return Ok((0..rank).collect()) };

@@ -10,16 +10,24 @@ use crate::Signature;
 use crate::element::Element;
 use crate::proto::NodeProto;
 
-/// A tensor of the model. Unlike a name, it means the same in every subgraph and function.
+/// A value of the model. Unlike a name, it means the same in every subgraph and function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Symbol(usize);
 
+impl Symbol {
+    pub fn number(self) -> i64 {
+        self.0 as i64
+    }
+}
+
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     pub origin: Origin,
     pub is_read: bool,
 }
 
+#[derive(Clone)]
 pub enum Origin {
     /// An input of a body, or an output of one of its nodes.
     Body,
@@ -28,13 +36,15 @@ pub enum Origin {
     Constant(usize),
 }
 
+#[derive(Clone)]
 pub struct Node {
     /// Without its subgraphs.
     pub proto: NodeProto,
     pub opset: i64,
     pub inputs: Vec<Option<Symbol>>,
     pub outputs: Vec<Option<Symbol>>,
-    /// Each subgraph's attribute, and its position among the bodies.
+    /// Each subgraph's attribute, and its position among the bodies. A recurrent layer has the
+    /// body for its pieces.
     pub regions: Vec<(String, usize)>,
 }
 
@@ -57,6 +67,10 @@ pub struct Bodies {
     /// The nodes that depend on weights alone, in an order in which they can run. They belong to
     /// no body, and are imported wherever they are needed, so they are hoisted out of every loop.
     pub constants: Vec<Node>,
+    /// For each of those, the body that the file has it in, once that is complete.
+    homes: Vec<Option<usize>>,
+    /// The initializers that are inputs of the model's graph instead, after its own.
+    pub fed: Vec<Symbol>,
     entries: Vec<Entry>,
 }
 
@@ -111,6 +125,42 @@ impl Bodies {
             self[output].origin = Origin::Constant(self.constants.len());
         }
         self.constants.push(node);
+        self.homes.push(None);
+    }
+
+    /// Adds a body. It is the home of the constants from `first` on that no inner body is.
+    pub fn add_body(&mut self, body: Body, first: usize) -> usize {
+        self.homes[first..].iter_mut().for_each(|home| _ = home.get_or_insert(self.list.len()));
+        self.list.push(body);
+        self.list.len() - 1
+    }
+
+    /// The same model, with these initializers of its graph as inputs. The constants that depend on
+    /// them go back to their bodies.
+    pub fn feeding(&self, names: &[&str]) -> Self {
+        // The graph's initializers have the first symbols.
+        let find = |name: &&str| self.entries.iter().position(|own| own.name == *name).map(Symbol);
+        let symbols: Vec<_> = names.iter().filter_map(find).collect();
+        let (entries, fed) = (self.entries.clone(), [&self.fed[..], &symbols].concat());
+        let (mut new, mut moved) =
+            (Self { entries, fed, ..Self::default() }, vec![Vec::new(); self.list.len()]);
+        symbols.iter().for_each(|&symbol| new[symbol].origin = Origin::Body);
+        for (node, &home) in self.constants.iter().zip(&self.homes) {
+            if node.inputs.iter().flatten().all(|&input| new.is_constant(input)) {
+                new.add_constant(node.clone());
+                new.homes[new.constants.len() - 1] = home;
+            } else {
+                node.outputs.iter().flatten().for_each(|&own| new[own].origin = Origin::Body);
+                moved[home.unwrap_or(self.main())].push(node.clone());
+            }
+        }
+        for (at, (body, mut nodes)) in self.list.iter().zip(moved).enumerate() {
+            let added = if at == self.main() { &symbols[..] } else { &[] };
+            nodes.extend_from_slice(&body.nodes);
+            let body = Body::new([&body.inputs, added].concat(), nodes, body.outputs.clone(), &new);
+            new.list.push(body);
+        }
+        new
     }
 
     pub fn is_constant(&self, symbol: Symbol) -> bool {

@@ -47,7 +47,7 @@ impl ValueInfoProto {
         let dim = |&size| Dimension { dim_value: Some(size), dim_param: String::new() };
         let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
         let tensor_type = Some(TensorType { elem_type, shape });
-        Self { name: name.into(), r#type: Some(TypeProto { tensor_type }) }
+        Self { name: name.into(), r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }) }
     }
 }
 

@@ -13,8 +13,9 @@ use crate::axes::{Axes, Operand};
 use crate::bodies::Symbol;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::pieces::Pieces;
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
-use crate::tensors;
+use crate::{literals, tensors};
 
 /// One of a node's inputs.
 pub struct Described {
@@ -41,7 +42,6 @@ pub struct Finished {
     /// For each argument of the function, the position of its input.
     pub arguments: Vec<usize>,
     pub declared: Vec<Option<Element>>,
-    pub notices: Vec<String>,
 }
 
 /// An operator's result.
@@ -54,10 +54,13 @@ pub enum Outcome {
     /// The node's input at this position, unchanged.
     Input(usize),
     Routine(Routine),
+    Pieces(Pieces),
 }
 
 pub struct Call<'a> {
     pub opset: i64,
+    /// The most steps of a recurrent layer that may be written out.
+    pub most_steps: i64,
     pub node: &'a NodeProto,
     inputs: &'a [Option<Described>],
     /// For each output, whether anything reads it.
@@ -75,14 +78,16 @@ impl<'a> Call<'a> {
     pub fn new(
         node: &'a NodeProto,
         opset: i64,
+        most_steps: i64,
         inputs: &'a [Option<Described>],
         wanted: Vec<bool>,
         elements: &'a mut dyn Elements,
     ) -> Self {
         let func = Func { name: node.op_type.clone(), ..Func::default() };
-        let (arguments, declared, notices) = Default::default();
+        let (arguments, declared) = Default::default();
         Self {
             opset,
+            most_steps,
             node,
             inputs,
             wanted,
@@ -91,7 +96,7 @@ impl<'a> Call<'a> {
             attributes_asked: Vec::new(),
             operands: HashMap::new(),
             names: HashSet::new(),
-            made: Finished { func, arguments, declared, notices },
+            made: Finished { func, arguments, declared },
         }
     }
 
@@ -105,11 +110,6 @@ impl<'a> Call<'a> {
         let declared = &mut self.made.declared;
         declared.resize(declared.len().max(output + 1), None);
         declared[output] = Some(element);
-    }
-
-    /// Adds a sentence for the user.
-    pub fn note(&mut self, text: impl Into<String>) {
-        self.made.notices.push(text.into());
     }
 
     pub fn has_input(&self, position: usize) -> bool {
@@ -176,12 +176,12 @@ impl<'a> Call<'a> {
     }
 
     /// The axes of an operator that took them as an attribute until `opset`, and as its second
-    /// input since.
-    pub fn axes(&mut self, opset: i64) -> Result<Option<Vec<i64>>> {
+    /// input since. The list is empty if the node has none.
+    pub fn axes(&mut self, opset: i64) -> Result<Vec<i64>> {
         if self.opset < opset {
-            return Ok(self.ints("axes")?.map(<[i64]>::to_vec));
+            return Ok(self.ints("axes")?.unwrap_or_default().to_vec());
         }
-        self.has_input(1).then(|| self.known_ints(1, "axes")).transpose()
+        Ok(self.known_list(1, "axes")?.unwrap_or_default())
     }
 
     fn attribute(&mut self, name: &str, kind: AttributeType) -> Result<Option<&'a AttributeProto>> {
@@ -233,8 +233,9 @@ impl<'a> Call<'a> {
     }
 
     /// Adds a stage that later ones read.
-    pub fn stage(&mut self, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
+    pub fn stage(&mut self, name: &str, axes: Axes, mut body: Expr) -> Result<TensorId> {
         tensors::check_shape(&axes.shape())?;
+        literals::settle(&mut body, &self.made.func.tensors);
         let func = &mut self.made.func;
         let dtype = body.dtype(&func.tensors);
         let output = declare(func, &mut self.names, name, dtype, axes.shape(), Role::Computed);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tunesmith_ir::{Func, Graph, Node, Tensor, ValueId, interpret};
 
 use crate::error::{Error, Result};
-use crate::flow::Item;
+use crate::values::Item;
 
 /// The most operations in a node that the interpreter runs to save splitting the plan.
 pub const MOST_WORK: f64 = (1 << 18) as f64;

@@ -1,6 +1,6 @@
-//! ONNX's element types, and the four that carry them.
+//! ONNX's element types, and the five that carry them.
 
-use tunesmith_ir::DType;
+use tunesmith_ir::{DType, HalfFloat};
 
 use crate::error::{Result, refuse};
 
@@ -29,9 +29,9 @@ const TYPES: [(Element, &str, usize, DType); 14] = [
     (Element::Int32, "int32", 32, DType::I32),
     (Element::Int64, "int64", 64, DType::I64),
     (Element::Bool, "bool", 8, DType::Bool),
+    (Element::Double, "float64", 64, DType::F64),
     (Element::Float16, "float16", 16, DType::F32),
     (Element::BFloat16, "bfloat16", 16, DType::F32),
-    (Element::Double, "float64", 64, DType::F32),
     (Element::UInt4, "uint4", 4, DType::I32),
     (Element::Int4, "int4", 4, DType::I32),
     (Element::UInt8, "uint8", 8, DType::I32),
@@ -62,6 +62,14 @@ impl Element {
         match UNSUPPORTED.iter().find(|row| row.0 == code) {
             Some((_, name)) => refuse!("element type {name} is not supported"),
             None => refuse!("element type number {code} is not supported"),
+        }
+    }
+
+    /// From its name in `onnx.proto`, like `FLOAT`.
+    pub(crate) fn from_name(name: &str) -> Result<Self> {
+        match TYPES.iter().find(|row| format!("{:?}", row.0).eq_ignore_ascii_case(name)) {
+            Some(row) => Ok(row.0),
+            None => refuse!("element type `{name}` is not supported"),
         }
     }
 
@@ -106,9 +114,23 @@ impl Element {
         }
     }
 
+    /// The value of an integer type that has the same low bits.
+    pub(crate) fn wrap(self, value: i64) -> i64 {
+        let Some((low, high)) = self.range() else { return value };
+        (value.wrapping_sub(low) & (high - low)) + low
+    }
+
+    /// The format of a float that is narrower than its carrier.
+    pub(crate) fn half(self) -> Option<HalfFloat> {
+        match self {
+            Self::Float16 => Some(HalfFloat::F16),
+            Self::BFloat16 => Some(HalfFloat::Bf16),
+            _ => None,
+        }
+    }
+
     /// What a user should know if a model has this type.
     pub(crate) fn notice(self) -> Option<String> {
-        let is_changed = self.carrier() == DType::F32 && self != Self::Float;
-        is_changed.then(|| format!("the model's {} arithmetic runs in f32", self.name()))
+        self.half().map(|_| format!("the model's {} arithmetic runs in f32", self.name()))
     }
 }

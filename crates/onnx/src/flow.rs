@@ -3,32 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Tensor};
+use tunesmith_ir::Tensor;
 
 use crate::bodies::{Bodies, Node, Symbol};
 use crate::call::Routine;
 use crate::control::Control;
 use crate::element::Element;
 use crate::error::Error;
-use crate::import::{Obstacle, check_outputs};
+use crate::import::{Meaning, Obstacle, check_outputs};
 use crate::segment::{Request, Segment, Source};
-
-/// A row-major array, the caller's or our own.
-#[derive(Clone)]
-pub enum Array<'a> {
-    /// Its bytes are as many as its type and shape call for.
-    Borrowed(DType, &'a [i64], &'a [u8]),
-    Shared(Arc<Tensor>),
-}
-
-/// A value while the model runs.
-#[derive(Clone)]
-pub struct Item<'a> {
-    pub array: Array<'a>,
-    pub(crate) element: Element,
-    /// Whether it follows from shapes and constants, so that a plan may rely on its elements.
-    pub(crate) is_fixed: bool,
-}
+use crate::values::{Array, Datum, Item, List};
+use crate::{lists, ops, pieces};
 
 /// What compiles and runs segments.
 pub trait Engine {
@@ -38,111 +23,109 @@ pub trait Engine {
     fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>), Self::Error>;
 }
 
-pub(crate) type Items<'a> = BTreeMap<Symbol, Item<'a>>;
-
-impl Array<'_> {
-    pub fn dtype(&self) -> DType {
-        match self {
-            Self::Borrowed(dtype, ..) => *dtype,
-            Self::Shared(tensor) => tensor.dtype(),
-        }
-    }
-
-    pub fn shape(&self) -> &[i64] {
-        match self {
-            Self::Borrowed(_, shape, _) => shape,
-            Self::Shared(tensor) => tensor.shape(),
-        }
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Borrowed(.., bytes) => bytes,
-            Self::Shared(tensor) => tensor.bytes(),
-        }
-    }
-
-    pub fn to_shared(&self) -> Arc<Tensor> {
-        match self {
-            Self::Borrowed(dtype, shape, bytes) => {
-                Tensor::from_bytes(*dtype, shape.to_vec(), bytes).expect("the bytes fit").into()
-            }
-            Self::Shared(tensor) => Arc::clone(tensor),
-        }
-    }
-}
-
-impl<'a> Item<'a> {
-    pub(crate) fn new(array: Array<'a>, element: Element) -> Self {
-        Self { array, element, is_fixed: false }
-    }
-
-    pub(crate) fn owning(tensor: Tensor, element: Element) -> Self {
-        Self::new(Array::Shared(tensor.into()), element)
-    }
-}
+/// The values that a later node or an output will read.
+pub(crate) type Alive<'a> = BTreeMap<Symbol, Datum<'a>>;
 
 /// Runs one of the bodies on its inputs. `outer` holds what it captures.
 pub(crate) fn run_body<'a, E: Engine>(
     bodies: &Bodies,
     body: usize,
-    inputs: Vec<Item<'a>>,
-    outer: &Items<'a>,
+    inputs: Vec<Datum<'a>>,
+    outer: &Alive<'a>,
     engine: &mut E,
-) -> Result<Vec<Item<'a>>, E::Error> {
+) -> Result<Vec<Datum<'a>>, E::Error> {
     let own = &bodies.list[body];
-    let mut alive: Items = own.inputs.iter().copied().zip(inputs).collect();
+    let mut alive: Alive = own.inputs.iter().copied().zip(inputs).collect();
     alive.extend(own.captured.iter().map(|symbol| (*symbol, outer[symbol].clone())));
     let mut position = 0;
     loop {
-        let (symbols, items): (Vec<_>, Vec<_>) = alive.into_iter().unzip();
-        let request = Request { bodies, body, position, symbols: &symbols, items: &items };
-        let (segment, outputs) = engine.run(&request)?;
-        let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
-        let item = |element: Element, source: &Source| match source {
-            Source::Item(at) => Item { element, ..items[*at].clone() },
-            Source::Output(at) => Item::new(Array::Shared(Arc::clone(&outputs[*at])), element),
-            Source::Known(tensor) => {
-                Item { array: Array::Shared(Arc::clone(tensor)), element, is_fixed: true }
-            }
-        };
-        alive = segment.results.iter().map(|own| (own.0, item(own.1, &own.2))).collect();
-
+        let segment;
+        (segment, alive) = run_segment(bodies, [body, position], alive, engine)?;
         position = segment.end;
-        let results = match &segment.obstacle {
-            None => return Ok(own.outputs.iter().map(|output| alive[&output.0].clone()).collect()),
-            Some(Obstacle::Undecided) => continue,
-            Some(Obstacle::Routine(routine, declared)) => {
-                run_routine(&own.nodes[position], routine, declared, &alive, bodies)
-                    .map_err(|error| error.within(own.nodes[position].proto.place()))?
-            }
-            Some(Obstacle::Control) => {
-                let node = &own.nodes[position];
-                Control::of(node, bodies)?.run(node, bodies, &alive, engine)?
-            }
+        let Some(obstacle) = &segment.obstacle else {
+            return Ok(own.outputs.iter().map(|output| alive[&output.0].clone()).collect());
         };
-        let named = own.nodes[position].outputs.iter().zip(results);
-        alive.extend(named.filter_map(|(symbol, item)| Some(((*symbol)?, item))));
+        let node = &own.nodes[position];
+        let here = |error: Error| error.within(node.proto.place());
+        let results = match obstacle {
+            Obstacle::Undecided => continue,
+            Obstacle::Routine(routine, declared) => {
+                run_routine(node, routine, declared, &alive, bodies).map_err(here)?
+            }
+            Obstacle::List(operation) => vec![lists::run(*operation, node, &alive).map_err(here)?],
+            Obstacle::Control => Control::of(node, bodies)?.run(node, bodies, &alive, engine)?,
+            Obstacle::Pieces(plan) => plan.run(node, bodies, &alive, engine)?,
+        };
+        let named = node.outputs.iter().zip(results);
+        alive.extend(named.filter_map(|(symbol, datum)| Some(((*symbol)?, datum))));
         position += 1;
         alive.retain(|&symbol, _| own.needs(symbol, position) && !bodies.is_constant(symbol));
     }
+}
+
+/// The segment that starts at a position in a body, and what is alive after it.
+fn run_segment<'a, E: Engine>(
+    bodies: &Bodies,
+    [body, position]: [usize; 2],
+    alive: Alive<'a>,
+    engine: &mut E,
+) -> Result<(Arc<Segment>, Alive<'a>), E::Error> {
+    let (mut symbols, mut items, mut others) = (Vec::new(), Vec::new(), Alive::new());
+    for (symbol, datum) in alive {
+        if let Datum::Tensor(item) = datum {
+            symbols.push(symbol);
+            items.push(item);
+        } else {
+            others.insert(symbol, datum);
+        }
+    }
+    let (symbols, items, others) = (&symbols[..], &items[..], &others);
+    let most_steps = pieces::MOST_STEPS;
+    let request = Request { bodies, body, position, symbols, items, others, most_steps };
+    let (segment, outputs) = engine.run(&request)?;
+
+    let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
+    let item = |&(element, ref source): &(Element, Source)| match source {
+        Source::Item(at) => Item { element, ..items[*at].clone() },
+        Source::Output(at) => Item::new(Array::Shared(Arc::clone(&outputs[*at])), element),
+        Source::Known(tensor) => {
+            Item { array: Array::Shared(Arc::clone(tensor)), element, is_fixed: true }
+        }
+    };
+    let datum = |meaning: &Meaning<_>| match meaning {
+        Meaning::Tensor(own) => Datum::Tensor(item(own)),
+        Meaning::List(element, members) => {
+            let members = members.iter().map(|own| item(own).array.to_shared());
+            Datum::List(List::new(*element, members.collect()))
+        }
+        Meaning::Passed(symbol) => others[symbol].clone(),
+        Meaning::Absent => Datum::Absent,
+    };
+    let alive = segment.results.iter().map(|(symbol, own)| (*symbol, datum(own))).collect();
+    Ok((segment, alive))
 }
 
 fn run_routine<'a>(
     node: &Node,
     routine: &Routine,
     declared: &[Option<Element>],
-    alive: &Items,
+    alive: &Alive,
     bodies: &Bodies,
-) -> Result<Vec<Item<'a>>, Error> {
-    let given: Vec<_> =
-        node.inputs.iter().map(|own| own.map(|own| alive[&own].array.to_shared())).collect();
+) -> Result<Vec<Datum<'a>>, Error> {
+    let items = node.inputs.iter().map(|own| own.map(|own| alive[&own].tensor()).transpose());
+    let items = items.collect::<Result<Vec<_>, _>>()?;
+    let given: Vec<_> = items.iter().map(|own| own.map(|item| item.array.to_shared())).collect();
     let results = routine(&given.iter().map(Option::as_deref).collect::<Vec<_>>())?;
+    let operands = || items.iter().flatten().map(|item| item.element);
+    if let Some(element) = operands().next().filter(|_| ops::gives_list(&node.proto)) {
+        check_outputs(node, 1, bodies)?;
+        let members = results.into_iter().map(Arc::new).collect();
+        return Ok(vec![Datum::List(List::new(element, members))]);
+    }
     check_outputs(node, results.len(), bodies)?;
-    let items = results.into_iter().enumerate().map(|(number, tensor)| {
-        let operands = node.inputs.iter().flatten().map(|own| alive[own].element);
-        let element = Element::of_result(tensor.dtype(), declared.get(number), operands);
-        Item::owning(tensor, element)
+    let outputs = results.into_iter().enumerate().map(|(number, tensor)| {
+        let element = Element::of_result(tensor.dtype(), declared.get(number), operands());
+        Datum::Tensor(Item::owning(tensor, element))
     });
-    Ok(items.collect())
+    Ok(outputs.collect())
 }

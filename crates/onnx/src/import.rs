@@ -11,14 +11,26 @@ use crate::control::Control;
 use crate::draft::{Draft, Evaluation, MOST_WORK};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::{control, ops, tensors};
+use crate::pieces::Pieces;
+use crate::{control, lists, ops, tensors};
 
 /// The most operations in a node that the interpreter runs for a constant, and how many more for
 /// each element of the weights. It runs before any check of memory, so a small file gets little.
 const MOST_CONSTANT_WORK: f64 = (1 << 24) as f64;
 const WORK_PER_WEIGHT: f64 = 16.0;
 
-/// What a symbol stands for.
+/// What a symbol stands for, with a `T` for each tensor.
+#[derive(Clone, PartialEq)]
+pub enum Meaning<T> {
+    Tensor(T),
+    List(Element, Vec<T>),
+    /// The list that this symbol was before the segment, which knows nothing of its members.
+    Passed(Symbol),
+    /// An optional that is empty.
+    Absent,
+}
+
+/// A tensor of the segment.
 #[derive(Clone)]
 pub struct Binding {
     pub element: Element,
@@ -40,36 +52,52 @@ pub enum Obstacle {
     Routine(Routine, Vec<Option<Element>>),
     /// It is a loop, or a branch with an obstacle inside.
     Control,
+    /// It reads a list that is known only when the model runs, or at such a position.
+    List(lists::Operation),
+    Pieces(Pieces),
 }
 
 pub struct Importer<'a> {
     pub bodies: &'a Bodies,
     pub draft: Draft<'a>,
-    pub scope: HashMap<Symbol, Binding>,
+    most_steps: i64,
+    scope: HashMap<Symbol, Meaning<Binding>>,
     pub notices: BTreeSet<String>,
     /// The value of each known symbol that a node has read.
     placed: HashMap<Symbol, ValueId>,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(bodies: &'a Bodies, draft: Draft<'a>) -> Self {
+    pub fn new(bodies: &'a Bodies, draft: Draft<'a>, most_steps: i64) -> Self {
         let (scope, notices, placed) = Default::default();
-        Self { bodies, draft, scope, notices, placed }
+        Self { bodies, draft, most_steps, scope, notices, placed }
     }
 
-    pub fn define(&mut self, symbol: Symbol, binding: Binding) {
-        self.notices.extend(binding.element.notice());
-        self.scope.insert(symbol, binding);
+    pub fn define(&mut self, symbol: Symbol, meaning: Meaning<Binding>) {
+        if let Meaning::Tensor(binding) = &meaning {
+            self.notices.extend(binding.element.notice());
+        }
+        self.scope.insert(symbol, meaning);
+    }
+
+    pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
+        let (meaning, name) = (self.meaning(symbol)?, &self.bodies[symbol].name);
+        match meaning {
+            Meaning::Tensor(binding) => Ok(binding),
+            Meaning::Absent => refuse!("`{name}` is an empty optional, not a tensor"),
+            _ => refuse!("`{name}` is a sequence, not a tensor"),
+        }
     }
 
     /// A constant is imported when it is first asked for, after the constants that it reads.
-    pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
+    pub fn meaning(&mut self, symbol: Symbol) -> Result<Meaning<Binding>> {
         let (bodies, mut pending, mut needed) = (self.bodies, vec![symbol], BTreeSet::new());
         while let Some(next) = pending.pop() {
             match bodies[next].origin {
                 _ if self.scope.contains_key(&next) => {}
                 Origin::Weight(ref tensor, element) => {
-                    self.define(next, Binding { element, place: Place::Known(Arc::clone(tensor)) });
+                    let place = Place::Known(Arc::clone(tensor));
+                    self.define(next, Meaning::Tensor(Binding { element, place }));
                 }
                 Origin::Constant(node) if needed.insert(node) => {
                     pending.extend(bodies.constants[node].inputs.iter().flatten());
@@ -83,19 +111,23 @@ impl<'a> Importer<'a> {
             }
         }
         match self.scope.get(&symbol) {
-            Some(binding) => Ok(binding.clone()),
+            Some(meaning) => Ok(meaning.clone()),
             None => refuse!("nothing gives `{}` a value", bodies[symbol].name),
         }
     }
 
     pub fn describe(&mut self, symbol: Symbol) -> Result<Described> {
         let Binding { element, place } = self.binding(symbol)?;
-        let (shape, is_weight) = match &place {
-            Place::Known(tensor) => (tensor.shape().to_vec(), true),
-            Place::Value(id) => (self.draft.graph.value(*id).shape.clone(), false),
-        };
+        let (shape, is_weight) = (self.shape_of(&place), matches!(place, Place::Known(_)));
         let name = self.bodies[symbol].name.clone();
         Ok(Described { symbol, name, dtype: element.carrier(), element, shape, is_weight })
+    }
+
+    pub fn shape_of(&self, place: &Place) -> Vec<i64> {
+        match place {
+            Place::Known(tensor) => tensor.shape().to_vec(),
+            Place::Value(id) => self.draft.graph.value(*id).shape.clone(),
+        }
     }
 
     /// A symbol's value in the graph.
@@ -136,8 +168,9 @@ impl<'a> Importer<'a> {
     }
 
     pub fn add_node(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
-        let added = match control::kind(&node.proto) {
-            Some(_) => self.add_control(node),
+        let added = match lists::Operator::of(&node.proto) {
+            Some(operator) => self.add_list_operator(node, operator),
+            None if control::is_control(&node.proto) => self.add_control(node),
             None => self.add_operator(node),
         };
         match added {
@@ -158,7 +191,7 @@ impl<'a> Importer<'a> {
                 return Ok(Some(Obstacle::Control));
             }
         }
-        let results = branch.outputs.iter().map(|output| self.binding(output.0));
+        let results = branch.outputs.iter().map(|output| self.meaning(output.0));
         let results = results.collect::<Result<_>>()?;
         self.define_outputs(node, results)
     }
@@ -169,10 +202,9 @@ impl<'a> Importer<'a> {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let is_read = |output: &Option<Symbol>| output.is_some_and(|own| self.bodies[own].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
-        let mut call = Call::new(&node.proto, node.opset, &inputs, wanted, self);
+        let mut call = Call::new(&node.proto, node.opset, self.most_steps, &inputs, wanted, self);
         let outcome = ops::apply(&mut call)?;
-        let Finished { func, arguments, declared, notices } = call.finish()?;
-        self.notices.extend(notices);
+        let Finished { func, arguments, declared } = call.finish()?;
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
         let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
@@ -187,6 +219,7 @@ impl<'a> Importer<'a> {
                 Some(results) => results.into_iter().map(Place::Known).collect(),
                 None => return Ok(Some(Obstacle::Routine(routine, declared))),
             },
+            Outcome::Pieces(pieces) => return Ok(Some(Obstacle::Pieces(pieces))),
         };
         let bindings = places.into_iter().enumerate().map(|(number, place)| {
             let dtype = match &place {
@@ -196,13 +229,22 @@ impl<'a> Importer<'a> {
             let operands = inputs.iter().flatten().map(|input| input.element);
             Binding { element: Element::of_result(dtype, declared.get(number), operands), place }
         });
-        self.define_outputs(node, bindings.collect())
+        let results = match inputs.iter().flatten().next().filter(|_| ops::gives_list(&node.proto))
+        {
+            Some(whole) => vec![Meaning::List(whole.element, bindings.collect())],
+            None => bindings.map(Meaning::Tensor).collect(),
+        };
+        self.define_outputs(node, results)
     }
 
-    fn define_outputs(&mut self, node: &Node, results: Vec<Binding>) -> Result<Option<Obstacle>> {
+    pub fn define_outputs(
+        &mut self,
+        node: &Node,
+        results: Vec<Meaning<Binding>>,
+    ) -> Result<Option<Obstacle>> {
         check_outputs(node, results.len(), self.bodies)?;
-        for (output, binding) in node.outputs.iter().zip(results) {
-            output.inspect(|&symbol| self.define(symbol, binding));
+        for (output, meaning) in node.outputs.iter().zip(results) {
+            output.inspect(|&symbol| self.define(symbol, meaning));
         }
         Ok(None)
     }

@@ -31,8 +31,10 @@ impl fmt::Display for Dim {
 pub struct Signature {
     pub name: String,
     pub element: Element,
-    /// `None` if the model does not even give the rank.
+    /// `None` if the model does not even give the rank. A list has those of its members.
     pub dims: Option<Vec<Dim>>,
+    pub is_list: bool,
+    pub is_optional: bool,
 }
 
 /// The sizes that a model leaves open.
@@ -45,9 +47,23 @@ pub struct Shapes {
 }
 
 impl Signature {
+    pub fn tensor(name: &str, element: Element, dims: Option<Vec<Dim>>) -> Self {
+        Self { name: name.to_owned(), element, dims, is_list: false, is_optional: false }
+    }
+
+    /// Whether it is always one tensor.
+    pub fn is_tensor(&self) -> bool {
+        !self.is_list && !self.is_optional
+    }
+
     pub(crate) fn of(info: &ValueInfoProto) -> Result<Self> {
-        let Some(tensor) = info.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()) else {
-            refuse!("it is not declared as a tensor")
+        let outer = info.r#type.as_ref();
+        let optional = outer.and_then(|kind| kind.optional_type.as_ref());
+        let present = optional.map_or(outer, |own| own.elem_type.as_ref());
+        let list = present.and_then(|kind| kind.sequence_type.as_ref());
+        let member = list.map_or(present, |own| own.elem_type.as_ref());
+        let Some(tensor) = member.and_then(|kind| kind.tensor_type.as_ref()) else {
+            refuse!("it is not declared as a tensor, or as a sequence of tensors")
         };
         // Some exporters write -1 for a size that they do not know.
         let dim = |dim: &Dimension| match dim.dim_value {
@@ -60,6 +76,8 @@ impl Signature {
             name: info.name.clone(),
             element: Element::from_code(tensor.elem_type.into())?,
             dims,
+            is_list: list.is_some(),
+            is_optional: optional.is_some(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! A model file, decoded and checked as far as it can be without shapes.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::{fmt, fs};
 
@@ -10,16 +11,18 @@ use tunesmith_ir::Graph;
 use crate::bodies::Bodies;
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::flow::{self, Array, Engine, Item};
+use crate::flow::{self, Alive, Engine};
 use crate::import::Obstacle;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::segment::{Imported, Request};
-use crate::{Shapes, Signature, impostors, resolve};
+use crate::values::{Array, Datum, Item, Value};
+use crate::{Shapes, Signature, impostors, pieces, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
     bodies: Bodies,
     inputs: Vec<Signature>,
+    overridable: Vec<Signature>,
     outputs: Vec<Signature>,
 }
 
@@ -67,9 +70,32 @@ impl Model {
         // An output need not be declared; a caller then learns its type by running.
         let outputs = graph.output.iter().map(|info| match &info.r#type {
             Some(_) => signature(info, "output"),
-            None => Ok(Signature { name: info.name.clone(), element: Element::Float, dims: None }),
+            None => Ok(Signature::tensor(&info.name, Element::Float, None)),
         });
-        Ok(Self { bodies, inputs, outputs: outputs.collect::<Result<_>>()? })
+        let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
+        let overridable = graph.input.iter().filter(|info| stored.contains(&info.name));
+        let overridable =
+            overridable.filter_map(|info| Signature::of(info).ok().filter(Signature::is_tensor));
+        Ok(Self {
+            bodies,
+            inputs,
+            overridable: overridable.collect(),
+            outputs: outputs.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The same model, where the [`overridable`](Self::overridable) inputs that are `chosen` follow
+    /// the others, and must be fed. The two share their weights.
+    pub fn feeding(&self, chosen: impl Fn(&str) -> bool) -> Self {
+        let (fed, overridable): (Vec<_>, _) =
+            self.overridable.iter().cloned().partition(|own| chosen(&own.name));
+        let bodies = self.bodies.feeding(&Vec::from_iter(fed.iter().map(|own| &*own.name)));
+        Self {
+            bodies,
+            inputs: [self.inputs.clone(), fed].concat(),
+            overridable,
+            outputs: self.outputs.clone(),
+        }
     }
 
     /// About what the weights take as 32-bit numbers.
@@ -77,7 +103,12 @@ impl Model {
         self.bodies.weight_elements().saturating_mul(4)
     }
 
-    /// What a caller must pass, in order. An input that has an initializer is a weight instead.
+    /// The inputs that have an initializer. They are weights, and not among [`Self::inputs`].
+    pub fn overridable(&self) -> &[Signature] {
+        &self.overridable
+    }
+
+    /// What a caller must pass, in order.
     pub fn inputs(&self) -> &[Signature] {
         &self.inputs
     }
@@ -97,25 +128,47 @@ impl Model {
     }
 
     /// The first segment, for inputs whose elements are not there. It is [`Error::Undecided`] if it
-    /// would rely on them.
+    /// would rely on them, or if an input is a list or an optional.
     pub fn import_first(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
+        if !self.inputs.iter().all(Signature::is_tensor) {
+            return Err(Error::Undecided);
+        }
         let absent = |input: &Signature| {
             Item::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
         };
         let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(absent)));
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
-        Request { bodies, body, position: 0, symbols, items: &items }.import(shapes)
+        let (items, others) = (&items[..], &Alive::new());
+        let import = |most_steps| {
+            Request { bodies, body, position: 0, symbols, items, others, most_steps }.import(shapes)
+        };
+        let first = import(pieces::MOST_STEPS)?;
+        let may_fit = match &first.segment.obstacle {
+            Some(Obstacle::Pieces(own)) => own.steps <= pieces::MOST_STEPS_IF_WHOLE,
+            Some(Obstacle::Control) => {
+                let mut nodes = bodies.list.iter().flat_map(|body| &body.nodes);
+                nodes.any(|node| pieces::Ports::of(&node.proto).is_some())
+            }
+            _ => false,
+        };
+        let whole = may_fit.then(|| import(pieces::MOST_STEPS_IF_WHOLE).ok()).flatten();
+        Ok(whole.filter(|own| own.segment.obstacle.is_none()).unwrap_or(first))
     }
 
     /// The model as one graph with all of its outputs, or else what keeps it from being one.
     pub fn import_whole(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         let body = &self.bodies.list[self.bodies.main()];
+        if let Some(other) = self.inputs.iter().chain(&self.outputs).find(|own| !own.is_tensor()) {
+            refuse!("`{}` is a sequence or an optional, not a tensor", other.name);
+        }
         let imported = self.import_first(shapes)?;
         let Imported { segment, graph, .. } = &imported;
         let why = match segment.obstacle {
             Some(Obstacle::Undecided) => "has a shape that depends on data",
             Some(Obstacle::Routine(..)) => "is a plain routine, with no form in C",
             Some(Obstacle::Control) => "is a loop or a branch that depends on data",
+            Some(Obstacle::List(_)) => "reads a sequence between two plans",
+            Some(Obstacle::Pieces(_)) => "has too many steps for one plan",
             None if !segment.guards.is_empty() => return Err(Error::Undecided),
             None if graph.outputs.len() == body.outputs.len() => return Ok(imported),
             None => refuse!("an output is constant, repeated, or one of the inputs"),
@@ -124,14 +177,14 @@ impl Model {
         refuse!("node `{name}` ({op_type}) {why}")
     }
 
-    /// Runs the model on arrays of the types that [`Self::inputs`] calls for.
+    /// Runs the model on values of the types that [`Self::inputs`] calls for.
     pub fn run<'a, E: Engine>(
         &self,
-        inputs: impl IntoIterator<Item = Array<'a>>,
+        inputs: impl IntoIterator<Item = Value<Array<'a>>>,
         engine: &mut E,
-    ) -> std::result::Result<Vec<Array<'a>>, E::Error> {
+    ) -> std::result::Result<Vec<Value<Array<'a>>>, E::Error> {
         let items =
-            inputs.into_iter().zip(&self.inputs).map(|(array, own)| Item::new(array, own.element));
+            inputs.into_iter().zip(&self.inputs).map(|(value, own)| Datum::new(value, own.element));
         let outputs = flow::run_body(
             &self.bodies,
             self.bodies.main(),
@@ -139,19 +192,12 @@ impl Model {
             &Default::default(),
             engine,
         )?;
-        Ok(outputs.into_iter().map(|item| item.array).collect())
+        Ok(outputs.into_iter().map(Datum::into_value).collect())
     }
 }
 
 fn signature(info: &ValueInfoProto, side: &str) -> Result<Signature> {
-    let signature = Signature::of(info).and_then(|own| {
-        require!(
-            own.element != Element::Double,
-            "element type float64 is not supported for a model's {side}s"
-        );
-        Ok(own)
-    });
-    signature.map_err(|error| error.within(format!("{side} `{}`", info.name)))
+    Signature::of(info).map_err(|error| error.within(format!("{side} `{}`", info.name)))
 }
 
 /// Leaves out the graph, which holds every weight.

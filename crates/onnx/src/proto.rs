@@ -98,6 +98,10 @@ impl GraphProto {
 }
 
 impl NodeProto {
+    pub fn find(&self, attribute: &str) -> Option<&AttributeProto> {
+        self.attribute.iter().find(|own| own.name == attribute)
+    }
+
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
     }
@@ -210,6 +214,17 @@ pub struct ValueInfoProto {
 pub struct TypeProto {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorType>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence_type: Option<Box<ContainerType>>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional_type: Option<Box<ContainerType>>,
+}
+
+/// Both `TypeProto.Sequence` and `TypeProto.Optional`.
+#[derive(Clone, Message)]
+pub struct ContainerType {
+    #[prost(message, optional, tag = "1")]
+    pub elem_type: Option<TypeProto>,
 }
 
 #[derive(Clone, Message)]

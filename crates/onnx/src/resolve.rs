@@ -9,12 +9,14 @@ use prost::bytes::Bytes;
 use crate::bodies::{Bodies, Body, Node, Origin, Symbol};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::pieces::Ports;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
 use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
-use crate::{Signature, control, ops, order, tensors};
+use crate::upgrade::upgrade;
+use crate::{Signature, control, lists, log_softmax, ops, order, tensors};
 
 /// A later opset may change what an operator means, so it is refused until someone has looked.
-const OPSETS: RangeInclusive<i64> = 7..=29;
+const OPSETS: RangeInclusive<i64> = 1..=29;
 /// How deeply functions and subgraphs may nest, and how many nodes they may expand to.
 const MAX_NESTING: usize = 48;
 const MAX_NODES: usize = 1 << 20;
@@ -52,7 +54,9 @@ struct Resolver<'a> {
 pub fn resolve(model: &ModelProto, graph: &GraphProto, folder: Option<&Path>) -> Result<Bodies> {
     let mut resolver = Resolver { model, folder, bodies: Bodies::default(), nodes: 0 };
     resolver.check_supported(graph)?;
-    let opset = standard_opset(&model.opset_import)?;
+    // Files had no list of opsets before version 3 of the format.
+    let opset =
+        standard_opset(&model.opset_import)?.or(matches!(model.ir_version, 1 | 2).then_some(1));
     require!(
         opset.is_some() || !model.functions.is_empty(),
         "the model names no ONNX opset; it may be cut short"
@@ -110,7 +114,7 @@ impl<'a> Resolver<'a> {
                     called.push(function);
                     nodes.extend(&function.node);
                 }
-            } else if !ops::is_supported(node) && control::kind(node).is_none() {
+            } else if !ops::is_supported(node) {
                 let domain = if is_standard(&node.domain) { "" } else { &node.domain };
                 *counts.entry((domain, &node.op_type)).or_default() += 1;
             }
@@ -137,7 +141,8 @@ impl<'a> Resolver<'a> {
             inputs.push(self.bodies.add_symbol(format!("{}{name}", scope.prefix)));
             scope.define(name, Meaning::Symbol(inputs[inputs.len() - 1]))?;
         }
-        let (mut nodes, mut outputs) = (Vec::new(), Vec::new());
+        let (mut nodes, mut outputs, earlier) =
+            (Vec::new(), Vec::new(), self.bodies.constants.len());
         self.add_nodes(&graph.node, &mut scope, &mut nodes)?;
         for output in &graph.output {
             let place = format!("output `{}`", output.name);
@@ -145,9 +150,9 @@ impl<'a> Resolver<'a> {
             let Some(symbol) = symbol else { refuse!("{place} is left out") };
             outputs.push((symbol, Signature::of(output).ok()));
         }
+        log_softmax::restate(&mut nodes);
         let body = Body::new(inputs, nodes, outputs, &self.bodies);
-        self.bodies.list.push(body);
-        Ok(self.bodies.list.len() - 1)
+        Ok(self.bodies.add_body(body, earlier))
     }
 
     fn read(&mut self, name: &str, scope: &Scope) -> Result<Option<Symbol>> {
@@ -255,7 +260,7 @@ impl<'a> Resolver<'a> {
         let Some(opset) = scope.opset else { refuse!("the model names no ONNX opset") };
         let (mut attribute, mut regions) = (Vec::new(), Vec::new());
         for (name, given) in scope.attributes(proto) {
-            if let (Some(graph), Some(_)) = (&given.g, control::kind(proto)) {
+            if let (Some(graph), true) = (&given.g, control::is_control(proto)) {
                 regions.push((name.to_owned(), self.add_body(graph, scope)?));
                 continue;
             }
@@ -268,7 +273,7 @@ impl<'a> Resolver<'a> {
         let symbols = proto.output.iter().map(|name| Some(self.bodies.add_symbol(named(name)?)));
         let outputs: Vec<_> = symbols.collect();
         let spelled = |own: &Option<Symbol>| own.map(|own| self.bodies[own].name.clone());
-        let proto = NodeProto {
+        let mut proto = NodeProto {
             input: inputs.iter().map(|input| spelled(input).unwrap_or_default()).collect(),
             output: outputs.iter().map(|output| spelled(output).unwrap_or_default()).collect(),
             name: named(&proto.name).unwrap_or_default(),
@@ -277,11 +282,19 @@ impl<'a> Resolver<'a> {
             attribute,
             overload: String::new(),
         };
-        let node = Node { proto, opset, inputs, outputs: outputs.clone(), regions };
-        if control::kind(&node.proto).is_some() {
+        upgrade(&mut proto, opset)?;
+        let mut node = Node { proto, opset, inputs, outputs: outputs.clone(), regions };
+        if control::is_control(&node.proto) {
             control::Control::of(&node, &self.bodies)?;
-            nodes.push(node);
-        } else if !ops::is_random(&node.proto)
+        } else if let Some(ports) = Ports::of(&node.proto) {
+            node.regions.push((String::new(), ports.add_body(&node, &mut self.bodies)?));
+        }
+        // A constant must fit in any plan.
+        let may_wait =
+            matches!(lists::Operator::of(&node.proto), Some(lists::Operator::Reading(_)));
+        if node.regions.is_empty()
+            && !may_wait
+            && !ops::is_random(&node.proto)
             && node.inputs.iter().flatten().all(|&input| self.bodies.is_constant(input))
         {
             self.bodies.add_constant(node);

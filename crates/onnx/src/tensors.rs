@@ -52,9 +52,7 @@ pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
     } else {
         match element {
             Element::Float => Data::F32(proto.float_data.clone()),
-            Element::Double => {
-                Data::F32(proto.double_data.iter().map(|&value| value as f32).collect())
-            }
+            Element::Double => Data::F64(proto.double_data.clone()),
             Element::Int32 => Data::I32(proto.int32_data.clone()),
             Element::Int64 => Data::I64(proto.int64_data.clone()),
             Element::UInt32 => {
@@ -158,7 +156,7 @@ fn read(source: impl Read, element: Element, elements: usize) -> io::Result<Data
         Element::BFloat16 => {
             Data::F32(widened(source, elements, |bits| bf16::from_bits(bits).to_f32())?)
         }
-        Element::Double => Data::F32(widened(source, elements, |value: f64| value as f32)?),
+        Element::Double => Data::F64(filled(source, elements)?),
         Element::UInt8 => Data::I32(widened::<u8, _>(source, elements, i32::from)?),
         Element::Int8 => Data::I32(widened::<i8, _>(source, elements, i32::from)?),
         Element::UInt16 => Data::I32(widened::<u16, _>(source, elements, i32::from)?),

@@ -4,7 +4,8 @@ use numpy::prelude::*;
 use numpy::{Element, PyArray1, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use tunesmith::{DType, Tensor, TensorView};
+use pyo3::types::PyList;
+use tunesmith::{DType, Tensor, TensorView, Value};
 use twox_hash::XxHash3_128;
 
 use crate::errors::exception;
@@ -67,8 +68,36 @@ impl<'py> Array<'py> {
     }
 }
 
+/// An array, a list of arrays, or `None`.
+pub fn borrow_value<'py>(value: &Bound<'py, PyAny>) -> PyResult<Value<Array<'py>>> {
+    if let Ok(array) = value.cast() {
+        return Array::borrow(array).map(Value::Tensor);
+    }
+    if value.is_none() {
+        return Ok(Value::Absent);
+    }
+    let members = value.cast::<PyList>()?.iter().map(|member| Array::borrow(member.cast()?));
+    members.collect::<PyResult<_>>().map(Value::List)
+}
+
+pub fn view_value<'a>(value: &'a Value<Array>) -> PyResult<Value<TensorView<'a>>> {
+    match value {
+        Value::Tensor(array) => array.view().map(Value::Tensor),
+        Value::List(members) => members.iter().map(Array::view).collect::<PyResult<_>>().map(Value::List),
+        Value::Absent => Ok(Value::Absent),
+    }
+}
+
+pub fn into_python(py: Python, value: Value<Tensor>) -> PyResult<Bound<PyAny>> {
+    match value.map(|tensor| into_numpy(py, tensor)) {
+        Value::Tensor(array) => array,
+        Value::List(members) => Ok(PyList::new(py, members.into_iter().collect::<PyResult<Vec<_>>>()?)?.into_any()),
+        Value::Absent => Ok(py.None().into_bound(py)),
+    }
+}
+
 /// An array that takes over the tensor's buffer.
-pub fn into_numpy(py: Python, tensor: Tensor) -> PyResult<Bound<PyAny>> {
+fn into_numpy(py: Python, tensor: Tensor) -> PyResult<Bound<PyAny>> {
     fn typed<T: Element + tunesmith::Element>(
         py: Python,
         tensor: Tensor,

@@ -6,7 +6,7 @@ use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use tunesmith::{Dim, TensorInfo};
 
-use crate::arrays::{Array, into_numpy};
+use crate::arrays::{Array, borrow_value, into_python, view_value};
 use crate::errors::guarded;
 use crate::model::{Model, Settings};
 
@@ -28,6 +28,10 @@ impl Session {
         self.0.inputs().iter().map(describe).collect()
     }
 
+    fn overridable_inputs(&self) -> Vec<Description<'_>> {
+        self.0.overridable_inputs().iter().map(describe).collect()
+    }
+
     fn outputs(&self) -> Vec<Description<'_>> {
         self.0.outputs().iter().map(describe).collect()
     }
@@ -40,11 +44,15 @@ impl Session {
     fn run<'py>(
         &self,
         py: Python<'py>,
-        inputs: Vec<Bound<'py, PyUntypedArray>>,
+        inputs: Vec<Bound<'py, PyAny>>,
+        overrides: Vec<(String, Bound<'py, PyUntypedArray>)>,
         signals: bool,
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
-        let arrays = inputs.iter().map(Array::borrow).collect::<PyResult<Vec<_>>>()?;
-        let views = arrays.iter().map(Array::view).collect::<PyResult<Vec<_>>>()?;
+        let arrays = inputs.iter().map(borrow_value).collect::<PyResult<Vec<_>>>()?;
+        let views = arrays.iter().map(view_value).collect::<PyResult<Vec<_>>>()?;
+        let fed = overrides.iter().map(|(name, array)| Ok((name.as_str(), Array::borrow(array)?)));
+        let fed = fed.collect::<PyResult<Vec<_>>>()?;
+        let fed = fed.iter().map(|(name, array)| Ok((*name, array.view()?))).collect::<PyResult<Vec<_>>>()?;
         let (outputs, notices) = py.detach(|| {
             let (mut checked, mut raised) = (Instant::now(), None);
             let mut interrupted = || {
@@ -54,16 +62,17 @@ impl Session {
                 }
                 raised.is_some()
             };
-            let result = guarded(|| Ok((self.0.call(&views, &mut interrupted)?, self.0.notices())));
+            let result = guarded(|| Ok((self.0.call_values(&views, &fed, &mut interrupted)?, self.0.notices())));
             raised.map_or(result, Err)
         })?;
-        let outputs = outputs.into_iter().map(|tensor| into_numpy(py, tensor));
+        let outputs = outputs.into_iter().map(|value| into_python(py, value));
         Ok((outputs.collect::<PyResult<_>>()?, notices))
     }
 }
 
-/// A tensor's name, its declared type, the type that carries it, and its shape.
-type Description<'a> = (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>);
+/// A tensor's name, its declared type, the type that carries it, its shape, and whether it is a list
+/// and an optional.
+type Description<'a> = (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>, bool, bool);
 
 #[derive(IntoPyObject)]
 enum Extent<'a> {
@@ -80,5 +89,5 @@ fn describe(info: &TensorInfo) -> Description<'_> {
         }
     }
     let shape = info.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
-    (&info.name, info.declared, info.dtype.to_string(), shape)
+    (&info.name, info.declared, info.dtype.to_string(), shape, info.is_list, info.is_optional)
 }

@@ -23,6 +23,7 @@
 
 #![warn(missing_docs)]
 
+mod arguments;
 mod binaries;
 mod choose;
 #[doc(hidden)]
@@ -46,6 +47,7 @@ mod nearness;
 mod nest;
 mod options;
 mod origin;
+mod overrides;
 mod pipeline;
 mod plans;
 mod program;
@@ -87,6 +89,8 @@ pub use tensor::{DType, Dim, Element, Tensor, TensorInfo, TensorView, Tensors};
 pub use tune::{
     CostModel, Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune,
 };
+#[doc(inline)]
+pub use tunesmith_onnx::Value;
 pub use worker::serve;
 
 #[cfg(doctest)]

@@ -81,6 +81,16 @@ impl Model {
         if let Source::Onnx(model) = &*self.source { Some(model) } else { None }
     }
 
+    /// The model in which an input with an initializer is no weight, if `options` have its array.
+    pub(crate) fn fed(self, options: &Options) -> Self {
+        let is_fed = |name: &str| options.inputs.contains_key(name);
+        match self.as_onnx().filter(|model| model.overridable().iter().any(|own| is_fed(&own.name)))
+        {
+            Some(model) => Self { source: Arc::new(Source::Onnx(model.feeding(is_fed))), ..self },
+            None => self,
+        }
+    }
+
     /// Whether it is an ONNX model that leaves the shape of an input open.
     pub(crate) fn is_open(&self) -> bool {
         self.as_onnx().is_some_and(|model| onnx::Shapes::default().bind(model.inputs()).is_err())
@@ -90,7 +100,8 @@ impl Model {
     pub(crate) fn dtypes(&self) -> BTreeMap<&str, DType> {
         match &*self.source {
             Source::Onnx(model) => {
-                model.inputs().iter().map(|own| (&*own.name, own.element.carrier())).collect()
+                let inputs = model.inputs().iter().chain(model.overridable());
+                inputs.map(|own| (&*own.name, own.element.carrier())).collect()
             }
             Source::Formula { definition, .. } => {
                 definition.parameters().iter().map(|own| (&*own.name, own.dtype)).collect()
@@ -101,10 +112,17 @@ impl Model {
     /// What a call takes, with the sizes that `options` give.
     pub(crate) fn inputs(&self, options: &Options) -> Result<Vec<Signature>> {
         let inputs = || {
-            let shapes = input_shapes(options)?;
+            let mut shapes = input_shapes(options)?;
             let inputs = match &*self.source {
-                Source::Onnx(model) => onnx::Shapes { dims: options.dims.clone(), inputs: shapes }
-                    .narrow(model.inputs())?,
+                Source::Onnx(model) => {
+                    for list in
+                        model.inputs().iter().filter(|own| own.is_list).map(TensorInfo::declared)
+                    {
+                        list.among(&options.inputs).for_each(|(name, _)| _ = shapes.remove(name));
+                    }
+                    onnx::Shapes { dims: options.dims.clone(), inputs: shapes }
+                        .narrow(model.inputs())?
+                }
                 Source::Formula { definition, .. } => {
                     let sizes = bind_dims(definition.parameters(), &options.dims, &shapes)?;
                     let dim = |dim: &Dim| match dim {
@@ -119,7 +137,7 @@ impl Model {
                         .collect()
                 }
             };
-            for input in inputs.iter().filter(|_| !options.inputs.is_empty()) {
+            for input in inputs.iter().filter(|own| own.is_tensor() && !options.inputs.is_empty()) {
                 TensorInfo::declared(input).find(&options.inputs)?;
             }
             Ok(inputs)
@@ -154,10 +172,16 @@ impl Model {
 
     /// The graph for the shapes that `options` give. A model of several plans is run once, on the
     /// given inputs or on random ones, and their graphs then lie side by side; the flag is then false.
-    pub(crate) fn import(self, options: &Options, limit: &mut LoopLimit) -> Result<(Graph, bool)> {
+    pub(crate) fn import(
+        mut self,
+        options: &Options,
+        limit: &mut LoopLimit,
+    ) -> Result<(Graph, bool)> {
+        self = self.fed(options);
         let (inputs, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
         let Some(model) = self.as_onnx() else { return Ok((self.formula_graph(options)?, true)) };
-        match model.import_first(&onnx::Shapes::default().bind(&inputs).map_err(here)?) {
+        let tensors: Vec<_> = inputs.into_iter().filter(Signature::is_tensor).collect();
+        match model.import_first(&onnx::Shapes::default().bind(&tensors).map_err(here)?) {
             Ok(imported) if imported.segment.is_whole => return Ok((imported.graph, true)),
             Ok(_) | Err(onnx::Error::Undecided) => {}
             Err(error) => return Err(here(error)),
@@ -174,7 +198,8 @@ impl Model {
     }
 
     /// Refuses a model that is not one plan with fixed shapes.
-    pub(crate) fn import_whole(self, options: &Options) -> Result<Whole> {
+    pub(crate) fn import_whole(mut self, options: &Options) -> Result<Whole> {
+        self = self.fed(options);
         let (signatures, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
         let shapes = onnx::Shapes::default().bind(&signatures).map_err(here)?;
         let (graph, feeds, notices) = match self.as_onnx().map(|own| own.import_whole(&shapes)) {
@@ -223,11 +248,7 @@ impl Model {
 }
 
 fn signature(name: &str, dtype: DType, dims: impl Iterator<Item = onnx::Dim>) -> Signature {
-    Signature {
-        name: name.to_owned(),
-        element: onnx::Element::of(dtype),
-        dims: Some(dims.collect()),
-    }
+    Signature::tensor(name, onnx::Element::of(dtype), Some(dims.collect()))
 }
 
 fn dim_names(parameters: &[Parameter]) -> Vec<&str> {

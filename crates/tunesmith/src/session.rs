@@ -5,18 +5,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tunesmith_ir::{self as ir, Graph};
+use tunesmith_ir::Graph;
 use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
 
+use crate::arguments::{Arguments, member_name, named};
 use crate::executable::{Executable, NodeProfile, Stopwatch, repeat};
 use crate::loop_limit::{Limited, LoopLimit};
+use crate::overrides::Overrides;
 use crate::pipeline::{Purpose, Setting};
 use crate::plans::{Caller, Plans, Witness};
 use crate::rehearse::rehearse;
 use crate::runner::lock;
-use crate::tensor::check_names;
 use crate::{
-    Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, random, stack, targets,
+    Error, Model, Options, Result, Tensor, TensorInfo, TensorView, Tensors, Value, random, stack,
+    targets,
 };
 
 /// A call that has run this many distinct plans has shown what there is to tune or to profile.
@@ -32,6 +34,7 @@ const MOST_TRACED: usize = 64;
 pub struct Session {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
+    overrides: Overrides,
     plans: Plans,
     body: Body,
 }
@@ -46,7 +49,7 @@ enum Body {
 impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
-        stack::deep(|| Self::compile(model, options))
+        stack::deep(|| Self::compile(model.fed(options), options))
     }
 
     fn compile(model: Model, options: &Options) -> Result<Self> {
@@ -58,17 +61,25 @@ impl Session {
         let plans = Plans::new(setting, options.clone())?;
         let mut outputs: Vec<_> =
             model.outputs(options)?.iter().map(TensorInfo::declared).collect();
+        let overrides = Overrides::new(&model);
         let body = Body::new(model, signatures, &plans).map_err(|error| error.within(name))?;
         if let Body::Fixed(executable) = &body {
             plans.announce(executable);
             outputs.iter_mut().zip(&executable.outputs).for_each(|(own, slot)| own.settle(slot));
         }
-        Ok(Self { inputs, outputs, plans, body })
+        Ok(Self { inputs, outputs, overrides, plans, body })
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
     pub fn inputs(&self) -> &[TensorInfo] {
         &self.inputs
+    }
+
+    /// The inputs that have an initializer, and are not among [`inputs`](Self::inputs). They are
+    /// weights, but a call may feed them, and then gets plans of its own. Those that have an array in
+    /// [`Options::inputs`] are ordinary inputs instead.
+    pub fn overridable_inputs(&self) -> &[TensorInfo] {
+        &self.overrides.inputs
     }
 
     /// What a run gives, in the model's order. Unless every call has the same shapes, these are as
@@ -89,7 +100,7 @@ impl Session {
     }
 
     /// Seeded inputs: floats between -1 and 1, and integers that are in range as indices. Open
-    /// shapes are refused.
+    /// shapes are refused. A list gets one member.
     pub fn random_inputs(&self, seed: u64) -> Result<Tensors> {
         let (shapes, limits) = match &self.body {
             Body::Fixed(own) => (
@@ -116,7 +127,8 @@ impl Session {
         let inputs = self.inputs.iter().zip(shapes).zip(limits).map(|((input, shape), limit)| {
             let tensor =
                 random::tensor(input.dtype.ir(), &shape, limit, random::unit_float, &mut rng)?;
-            Ok((input.name.clone(), Tensor(Arc::new(tensor))))
+            let name = if input.is_list { member_name(&input.name, 0) } else { input.name.clone() };
+            Ok((name, Tensor(Arc::new(tensor))))
         });
         inputs.collect()
     }
@@ -127,14 +139,20 @@ impl Session {
             return self.random_inputs(options.seed);
         }
         let mut inputs = options.inputs.clone();
-        let names: HashSet<_> = self.inputs.iter().map(|input| &input.name).collect();
+        let given = self.inputs.iter().flat_map(|input| input.among(&options.inputs));
+        let names: HashSet<_> = given.map(|(name, _)| name).collect();
         inputs.retain(|name, _| names.contains(name));
         Ok(inputs)
     }
 
-    /// Runs once, on an array for each of [`inputs`](Self::inputs).
+    /// Runs once, on an array for each of [`inputs`](Self::inputs), and for any of
+    /// [`overridable_inputs`](Self::overridable_inputs).
+    ///
+    /// In and out, the members of a list `xs` are `xs.0`, `xs.1` and so on, and an optional that is
+    /// empty has no array.
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        Ok(self.named(self.call(&self.in_order(inputs)?, &mut || false)?))
+        let Arguments { inputs, overrides } = self.in_order(inputs)?;
+        Ok(named(&self.outputs, self.call_values(&inputs, &overrides, &mut || false)?))
     }
 
     /// Runs once, on borrowed arrays in the order of [`inputs`](Self::inputs), and gives the outputs
@@ -144,22 +162,39 @@ impl Session {
         inputs: &[TensorView],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<Tensor>> {
-        self.call_as(Caller { plans: &self.plans, interrupted, witness: None }, inputs, None)
+        let inputs: Vec<_> = inputs.iter().copied().map(Value::Tensor).collect();
+        let outputs = self.call_values(&inputs, &[], interrupted)?.into_iter().zip(&self.outputs);
+        let tensor = |(value, TensorInfo { name, .. }): (_, &TensorInfo)| match value {
+            Value::Tensor(tensor) => Ok(tensor),
+            _ => Err(self.here(Error::refused(format!(
+                "output `{name}` is no tensor, so use `call_values`"
+            )))),
+        };
+        outputs.map(tensor).collect()
+    }
+
+    /// Like [`call`](Self::call), with lists and optionals, and with arrays for some of the
+    /// [`overridable_inputs`](Self::overridable_inputs).
+    pub fn call_values(
+        &self,
+        inputs: &[Value<TensorView>],
+        overrides: &[(&str, TensorView)],
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Vec<Value<Tensor>>> {
+        let caller = Caller { plans: &self.plans, interrupted, witness: None };
+        self.call_as(caller, inputs, overrides, None)
     }
 
     /// Like [`run`](Self::run), but it gives up if the model's loops pass a limit.
     pub(crate) fn run_within(&self, inputs: &Tensors, limit: &mut LoopLimit) -> Result<Tensors> {
         let caller = Caller { plans: &self.plans, interrupted: &mut || false, witness: None };
-        Ok(self.named(self.call_as(caller, &self.in_order(inputs)?, Some(limit))?))
+        let Arguments { inputs, overrides } = self.in_order(inputs)?;
+        Ok(named(&self.outputs, self.call_as(caller, &inputs, &overrides, Some(limit))?))
     }
 
     /// Whether one plan serves every call, so that none has a loop.
     pub(crate) fn is_one_plan(&self) -> bool {
         matches!(self.body, Body::Fixed(_))
-    }
-
-    fn named(&self, outputs: Vec<Tensor>) -> Tensors {
-        self.outputs.iter().map(|output| output.name.clone()).zip(outputs).collect()
     }
 
     /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and
@@ -178,15 +213,16 @@ impl Session {
 
     /// The latency of each of `runs` whole calls after a warm-up; by default, of a second's worth.
     pub fn bench(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<Duration>> {
-        let views = self.in_order(inputs)?;
-        if let Body::Fixed(executable) = &self.body {
-            let bytes: Vec<_> = views.iter().map(|view| view.bytes).collect();
+        let given = self.in_order(inputs)?;
+        if let (Body::Fixed(executable), []) = (&self.body, &given.overrides[..]) {
+            let bytes = given.bytes();
             let mut stopwatch = Stopwatch::new(executable, &self.plans.runner, &bytes)?;
             return repeat(runs, || stopwatch.time(&mut [])).map_err(|error| self.here(error));
         }
         repeat(runs, || {
             let start = Instant::now();
-            self.call(&views, &mut || false).map(|_| start.elapsed())
+            self.call_values(&given.inputs, &given.overrides, &mut || false)
+                .map(|_| start.elapsed())
         })
     }
 
@@ -200,8 +236,7 @@ impl Session {
         else {
             return Ok(None);
         };
-        let bytes: Vec<_> = self.in_order(inputs)?.iter().map(|view| view.bytes).collect();
-        executable.device_time(&bytes, runs).map(Some)
+        executable.device_time(&self.in_order(inputs)?.bytes(), runs).map(Some)
     }
 
     /// Like [`bench`](Self::bench), but times each kernel. A plan in a loop counts once.
@@ -242,15 +277,17 @@ impl Session {
         };
         let caller =
             Caller { plans: &self.plans, interrupted: &mut || false, witness: Some(witness) };
-        self.call_as(caller, &self.in_order(inputs)?, limit).map(drop)
+        let Arguments { inputs, overrides } = self.in_order(inputs)?;
+        self.call_as(caller, &inputs, &overrides, limit).map(drop)
     }
 
     fn call_as(
         &self,
         mut caller: Caller,
-        inputs: &[TensorView],
+        inputs: &[Value<TensorView>],
+        overrides: &[(&str, TensorView)],
         limit: Option<&mut LoopLimit>,
-    ) -> Result<Vec<Tensor>> {
+    ) -> Result<Vec<Value<Tensor>>> {
         let call = || {
             let (wanted, given) = (self.inputs.len(), inputs.len());
             if wanted != given {
@@ -258,28 +295,27 @@ impl Session {
                     "it takes {wanted} inputs, but {given} were given"
                 )));
             }
-            self.inputs.iter().zip(inputs).try_for_each(|(input, view)| input.check(view))?;
+            self.inputs
+                .iter()
+                .zip(inputs)
+                .try_for_each(|(input, value)| input.check_value(value))?;
+            if let Some((variant, fed)) = self.overrides.variant(overrides)? {
+                let all = inputs.iter().cloned().chain(fed.into_iter().map(Value::Tensor));
+                return run_model(&variant, &Vec::from_iter(all), caller, limit);
+            }
+            let views = || inputs.iter().flat_map(Value::tensors);
             let executable = match &self.body {
                 Body::Fixed(executable) => Arc::clone(executable),
                 Body::Open(model, _) => match model.as_onnx() {
-                    Some(model) => {
-                        let arrays = inputs
-                            .iter()
-                            .map(|own| Array::Borrowed(own.dtype.ir(), own.shape, own.bytes));
-                        let outputs = match limit {
-                            Some(limit) => model.run(arrays, &mut Limited(caller, limit)),
-                            None => model.run(arrays, &mut caller),
-                        };
-                        return Ok(outputs?.iter().map(Array::to_shared).collect());
-                    }
-                    None => self.formula_plan(model, inputs)?,
+                    Some(model) => return run_model(model, inputs, caller, limit),
+                    None => self.formula_plan(model, &Vec::from_iter(views().copied()))?,
                 },
             };
-            let bytes: Vec<_> = inputs.iter().map(|view| view.bytes).collect();
-            Ok(caller.run_exact(&executable, &bytes, None)?.into_iter().map(Arc::new).collect())
+            let bytes: Vec<_> = views().map(|view| view.bytes).collect();
+            let outputs = caller.run_exact(&executable, &bytes, None)?;
+            Ok(outputs.into_iter().map(|own| Value::Tensor(Tensor(own.into()))).collect())
         };
-        let outputs: Vec<Arc<ir::Tensor>> = call().map_err(|error| self.here(error))?;
-        Ok(outputs.into_iter().map(Tensor).collect())
+        call().map_err(|error| self.here(error))
     }
 
     fn formula_plan(&self, model: &Model, inputs: &[TensorView]) -> Result<Arc<Executable>> {
@@ -291,18 +327,31 @@ impl Session {
         })
     }
 
-    fn in_order<'a>(&self, tensors: &'a Tensors) -> Result<Vec<TensorView<'a>>> {
-        let names: Vec<_> = self.inputs.iter().map(|input| input.name.as_str()).collect();
-        check_names("input", tensors.keys(), &names)
-            .and_then(|()| {
-                self.inputs.iter().map(|input| Ok(input.find(tensors)?.view())).collect()
-            })
+    fn in_order<'a>(&self, tensors: &'a Tensors) -> Result<Arguments<'a>> {
+        Arguments::by_name(tensors, &self.inputs, &self.overrides.inputs)
             .map_err(|error| self.here(error))
     }
 
     fn here(&self, error: Error) -> Error {
         error.within(&self.plans.setting.name)
     }
+}
+
+fn run_model(
+    model: &onnx::Model,
+    inputs: &[Value<TensorView>],
+    mut caller: Caller,
+    limit: Option<&mut LoopLimit>,
+) -> Result<Vec<Value<Tensor>>> {
+    let arrays = inputs
+        .iter()
+        .cloned()
+        .map(|value| value.map(|own| Array::Borrowed(own.dtype.ir(), own.shape, own.bytes)));
+    let outputs = match limit {
+        Some(limit) => model.run(arrays, &mut Limited(caller, limit))?,
+        None => model.run(arrays, &mut caller)?,
+    };
+    Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
 }
 
 impl Body {

@@ -9,7 +9,7 @@ use tunesmith_ir as ir;
 use tunesmith_onnx::{self as onnx, Signature};
 
 use crate::executable::Slot;
-use crate::{Error, Result};
+use crate::{Error, Result, Value};
 
 /// Arrays by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -203,19 +203,20 @@ pub struct TensorInfo {
     pub declared: &'static str,
     /// Its axes, unless the model does not even give their number.
     pub shape: Option<Vec<Dim>>,
+    /// Whether it is a [list](Value::List) of such tensors.
+    pub is_list: bool,
+    /// Whether it may be [absent](Value::Absent).
+    pub is_optional: bool,
 }
 
 impl TensorInfo {
     pub(crate) fn new(name: &str, dtype: ir::DType, shape: &[i64]) -> Self {
         let dims = Some(shape.iter().copied().map(onnx::Dim::Fixed).collect());
-        Self::declared(&Signature {
-            name: name.to_owned(),
-            element: onnx::Element::of(dtype),
-            dims,
-        })
+        Self::declared(&Signature::tensor(name, onnx::Element::of(dtype), dims))
     }
 
-    pub(crate) fn declared(Signature { name, element, dims }: &Signature) -> Self {
+    pub(crate) fn declared(signature: &Signature) -> Self {
+        let &Signature { ref name, element, ref dims, is_list, is_optional } = signature;
         let dim = |dim: &onnx::Dim| match dim {
             onnx::Dim::Fixed(size) => Dim::Fixed(*size),
             onnx::Dim::Named(name) => Dim::Named(name.clone()),
@@ -227,6 +228,8 @@ impl TensorInfo {
             dtype: DType::of(element.carrier()),
             declared: element.name(),
             shape,
+            is_list,
+            is_optional,
         }
     }
 
@@ -234,7 +237,7 @@ impl TensorInfo {
     pub(crate) fn settle(&mut self, slot: &Slot) {
         let actual = Self::new(&self.name, slot.dtype, &slot.shape);
         let declared = if actual.dtype == self.dtype { self.declared } else { actual.declared };
-        *self = Self { declared, ..actual };
+        *self = Self { declared, is_optional: self.is_optional, ..actual };
     }
 
     /// The size of a buffer that holds it, if its shape is fixed.
@@ -257,6 +260,21 @@ impl TensorInfo {
         }
     }
 
+    /// The same for any value. Files often misstate the shape of a list's members, so any will do.
+    pub(crate) fn check_value(&self, value: &Value<TensorView>) -> Result<()> {
+        match value {
+            Value::Tensor(view) if !self.is_list => self.check(view),
+            Value::List(members) if self.is_list => {
+                let stray = members.iter().find(|member| member.dtype != self.dtype);
+                stray.map_or(Ok(()), |member| self.check(member))
+            }
+            Value::Absent if self.is_optional => Ok(()),
+            Value::Tensor(_) => Err(self.refuse("one tensor".to_owned())),
+            Value::List(_) => Err(self.refuse("a list".to_owned())),
+            Value::Absent => Err(self.refuse("nothing".to_owned())),
+        }
+    }
+
     /// Its array among `tensors`, which must have the right type and shape.
     pub(crate) fn find<'a>(&self, tensors: &'a Tensors) -> Result<&'a Tensor> {
         match tensors.get(&self.name) {
@@ -274,7 +292,9 @@ impl TensorInfo {
             .as_ref()
             .map(|dims| Vec::from_iter(dims.iter().map(Dim::to_string)).join(", "));
         let shape = dims.map(|dims| format!("[{dims}]")).unwrap_or_default();
-        Error::refused(format!("input `{}`: expected {}{shape}, got {came}", self.name, self.dtype))
+        let (name, dtype, many) =
+            (&self.name, self.dtype, if self.is_list { "a list of " } else { "" });
+        Error::refused(format!("input `{name}`: expected {many}{dtype}{shape}, got {came}"))
     }
 }
 

@@ -1,57 +1,69 @@
 //! Activation functions, for their own operators and for those that name one in an attribute.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::Expr;
+use tunesmith_ir::{DType, Expr};
 
-use super::elementwise::{map, zip};
+use super::elementwise::{map, starting_at, zip};
 use super::terms::*;
+use crate::axes::Axes;
 use crate::call::{Call, Outcome};
 use crate::error::{Result, require};
 
-/// A function of `x` and of up to two attributes.
+/// A function of `x`, which has the given float type, and of up to two attributes.
+pub type Formula = fn(Expr, DType, &[f64]) -> Expr;
+
 #[derive(Clone, Copy)]
 pub struct Activation {
     /// Each attribute's name and default.
     pub parameters: &'static [(&'static str, f32)],
-    pub formula: fn(Expr, &[f32]) -> Expr,
+    pub formula: Formula,
 }
 
-const fn activation(
-    parameters: &'static [(&'static str, f32)],
-    formula: fn(Expr, &[f32]) -> Expr,
-) -> Activation {
+const fn activation(parameters: &'static [(&'static str, f32)], formula: Formula) -> Activation {
     Activation { parameters, formula }
 }
 
 const ALPHA: &[(&str, f32)] = &[("alpha", 1.0)];
+const ALPHA_BETA: &[(&str, f32)] = &[("alpha", 1.0), ("beta", 1.0)];
 
+pub const AFFINE: Activation =
+    activation(&[("alpha", 1.0), ("beta", 0.0)], |x, _, p| scaled(x, p[0]) + float(p[1]));
 pub const CELU: Activation =
-    activation(ALPHA, |x, p| if_negative(x, |x| scaled(expm1(x / float(p[0])), p[0])));
-pub const ELU: Activation = activation(ALPHA, |x, p| elu(x, p[0]));
+    activation(ALPHA, |x, t, p| if_negative(x, |x| scaled(expm1(x / float(p[0]), t), p[0])));
+pub const ELU: Activation = activation(ALPHA, |x, t, p| elu(x, t, p[0]));
+pub const EXPM1: Activation = activation(&[], |x, t, _| expm1(x, t));
 pub const HARD_SIGMOID: Activation =
-    activation(&[("alpha", 0.2), ("beta", 0.5)], |x, p| hard_sigmoid(x, p[0], p[1]));
+    activation(&[("alpha", 0.2), ("beta", 0.5)], |x, _, p| hard_sigmoid(x, p[0], p[1]));
 pub const LEAKY_RELU: Activation =
-    activation(&[("alpha", 0.01)], |x, p| if_negative(x, |x| scaled(x, p[0])));
+    activation(&[("alpha", 0.01)], |x, _, p| if_negative(x, |x| scaled(x, p[0])));
+pub const LOG1P: Activation = activation(&[], |x, t, _| log1p(x, t));
+pub const PARAMETRIC_SOFTPLUS: Activation =
+    activation(ALPHA_BETA, |x, t, p| scaled(softplus(scaled(x, p[1]), t), p[0]));
+pub const SCALE: Activation = activation(&[("scale", 1.0)], |x, _, p| scaled(x, p[0]));
+pub const SCALED_TANH: Activation =
+    activation(ALPHA_BETA, |x, _, p| scaled(tanh(scaled(x, p[1])), p[0]));
 pub const SELU: Activation =
-    activation(&[("alpha", 1.673_263_2), ("gamma", 1.050_701)], |x, p| scaled(elu(x, p[0]), p[1]));
-pub const SWISH: Activation = activation(ALPHA, |x, p| swish(x, p[0]));
+    activation(&[("alpha", 1.673_263_2), ("gamma", 1.050_701)], |x, t, p| {
+        scaled(elu(x, t, p[0]), p[1])
+    });
+pub const SOFTPLUS: Activation = activation(&[], |x, t, _| softplus(x, t));
+pub const SWISH: Activation = activation(ALPHA, |x, _, p| swish(x, p[0]));
 pub const THRESHOLDED_RELU: Activation =
-    activation(ALPHA, |x, p| select(lt(float(p[0]), x.clone()), x, float(0.0)));
+    activation(ALPHA, |x, _, p| select(lt(float(p[0]), x.clone()), x, float(0.0)));
 
 /// Those that recurrent layers can name, in any case.
 pub const BY_NAME: [(&str, Activation); 11] = [
-    ("Affine", activation(&[("alpha", 1.0), ("beta", 0.0)], |x, p| scaled(x, p[0]) + float(p[1]))),
+    ("Affine", AFFINE),
     ("Elu", ELU),
     ("HardSigmoid", HARD_SIGMOID),
     ("LeakyRelu", LEAKY_RELU),
-    ("Relu", activation(&[], |x, _| max(x, float(0.0)))),
-    ("ScaledTanh", activation(&[("alpha", 1.0), ("beta", 1.0)], scaled_tanh)),
-    ("Sigmoid", activation(&[], |x, _| sigmoid(x))),
-    ("Softplus", activation(&[], |x, _| softplus(x))),
-    ("Softsign", activation(&[], |x, _| softsign(x))),
-    ("Tanh", activation(&[], |x, _| tanh(x))),
+    ("Relu", activation(&[], |x, _, _| max(x, float(0.0)))),
+    ("ScaledTanh", SCALED_TANH),
+    ("Sigmoid", activation(&[], |x, _, _| sigmoid(x))),
+    ("Softplus", SOFTPLUS),
+    ("Softsign", activation(&[], |x, _, _| softsign(x))),
+    ("Tanh", activation(&[], |x, _, _| tanh(x))),
     ("ThresholdedRelu", THRESHOLDED_RELU),
 ];
 
@@ -59,7 +71,8 @@ impl Activation {
     pub fn define(self, call: &mut Call) -> Result<Outcome> {
         let values = self.parameters.iter().map(|&(name, default)| call.float_or(name, default));
         let values = values.collect::<Result<Vec<_>>>()?;
-        map(call, |x| (self.formula)(x, &values))
+        let dtype = call.input(0, "X")?.dtype;
+        map(call, |x| (self.formula)(x, dtype, &values))
     }
 }
 
@@ -67,15 +80,11 @@ fn if_negative(x: Expr, formula: impl FnOnce(Expr) -> Expr) -> Expr {
     select(lt(x.clone(), float(0.0)), formula(x.clone()), x)
 }
 
-fn elu(x: Expr, alpha: f32) -> Expr {
-    if_negative(x, |x| scaled(expm1(x), alpha))
+fn elu(x: Expr, dtype: DType, alpha: f64) -> Expr {
+    if_negative(x, |x| scaled(expm1(x, dtype), alpha))
 }
 
-fn scaled_tanh(x: Expr, parameters: &[f32]) -> Expr {
-    scaled(tanh(scaled(x, parameters[1])), parameters[0])
-}
-
-fn hard_sigmoid(x: Expr, alpha: f32, beta: f32) -> Expr {
+fn hard_sigmoid(x: Expr, alpha: f64, beta: f64) -> Expr {
     clamp(scaled(x, alpha) + float(beta), float(0.0), float(1.0))
 }
 
@@ -83,27 +92,29 @@ pub fn hard_swish(x: Expr) -> Expr {
     x.clone() * hard_sigmoid(x, 1.0 / 6.0, 0.5)
 }
 
-pub fn swish(x: Expr, alpha: f32) -> Expr {
+pub fn swish(x: Expr, alpha: f64) -> Expr {
     x.clone() * sigmoid(scaled(x, alpha))
 }
 
 /// `exp(x) - 1`, by its series where that would cancel.
-pub fn expm1(x: Expr) -> Expr {
-    let tail = |tail: Expr, n: f32| float(1.0) + scaled(x.clone(), n.recip()) * tail;
-    let series = x.clone() * [4.0, 3.0, 2.0].into_iter().fold(tail(float(1.0), 5.0), tail);
+fn expm1(x: Expr, dtype: DType) -> Expr {
+    let terms = if dtype == DType::F64 { 10 } else { 5 };
+    let tail = |tail: Expr, n: i32| float(1.0) + scaled(x.clone(), f64::from(n).recip()) * tail;
+    let series = x.clone() * (2..=terms).rev().fold(float(1.0), tail);
     select(lt(abs(x.clone()), float(0.1)), series, exp(x) - float(1.0))
 }
 
 /// `log(1 + x)`, corrected for the rounding of that sum.
-pub fn log1p(x: Expr) -> Expr {
+pub fn log1p(x: Expr, dtype: DType) -> Expr {
+    let tiny = if dtype == DType::F64 { 4e-16 } else { 2e-7 };
     let sum = x.clone() + float(1.0);
     let near = log(sum.clone()) * (x.clone() / (sum.clone() - float(1.0)));
-    let near = select(lt(abs(x.clone()), float(2e-7)), x.clone(), near);
+    let near = select(lt(abs(x.clone()), float(tiny)), x.clone(), near);
     select(lt(x, float(1.0)), near, log(sum))
 }
 
-pub fn softplus(x: Expr) -> Expr {
-    max(x.clone(), float(0.0)) + log1p(exp(neg(abs(x))))
+fn softplus(x: Expr, dtype: DType) -> Expr {
+    max(x.clone(), float(0.0)) + log1p(exp(neg(abs(x))), dtype)
 }
 
 pub fn softsign(x: Expr) -> Expr {
@@ -156,18 +167,32 @@ pub fn relu(call: &mut Call) -> Result<Outcome> {
     map(call, |x| max(x, zero))
 }
 
+/// Before opset 7, a list of slopes has one for each channel.
 pub fn parametric_relu(call: &mut Call) -> Result<Outcome> {
-    let zero = whole(call.input(0, "X")?.dtype, 0);
-    zip(call, |x, slope| select(lt(x.clone(), zero), x.clone() * slope, x))
+    let (x, slopes) = (call.operand(0, "A")?, call.input(1, "B")?);
+    let formula = |value: Expr, slope: Expr| {
+        select(lt(value.clone(), whole(x.dtype, 0)), value.clone() * slope, value)
+    };
+    if call.opset < 7 && x.shape.get(1..2) == Some(&slopes.shape) {
+        let axes = Axes::new(x.shape);
+        let slope = starting_at(call.typed(1, "B", x.dtype)?, 1, &axes)?;
+        return call.result(axes, formula(x.here(), slope));
+    }
+    zip(call, formula)
 }
 
 pub fn shrink(call: &mut Call) -> Result<Outcome> {
     let (bias, limit) = (call.float_or("bias", 0.0)?, call.float_or("lambd", 0.5)?);
     let input = call.input(0, "X")?;
+    let (dtype, real) = (input.dtype, float_for(input.element));
     map(call, |x| {
-        let x = convert(input.dtype, F32, x);
-        let high = select(lt(float(limit), x.clone()), x.clone() - float(bias), float(0.0));
-        let y = select(lt(x.clone(), float(-limit)), x + float(bias), high);
-        wrapped(convert(F32, input.dtype, y), input.element)
+        let wide = convert(dtype, real, x.clone());
+        // An integer that moves by a whole number stays exact.
+        let moved = |by: f64| match dtype.is_float() || by.fract() == 0.0 {
+            true => x.clone() + Expr::number(dtype, by),
+            false => cast(dtype, wide.clone() + float(by)),
+        };
+        let high = select(lt(float(limit), wide.clone()), moved(-bias), whole(dtype, 0));
+        wrapped(select(lt(wide.clone(), float(-limit)), moved(bias), high), input.element)
     })
 }

@@ -18,9 +18,20 @@ impl<'a> Call<'a> {
         self.has_input(position).then(|| read(self, position)).transpose()
     }
 
-    /// An operand of floats with exactly this shape.
+    /// An operand of floats, in the type of the first input if that holds floats too.
+    pub fn real(&mut self, position: usize, name: &str) -> Result<Operand<'a>> {
+        let (operand, wanted) = (self.operand(position, name)?, self.input(0, "X")?.dtype);
+        let found = operand.dtype;
+        require!(found.is_float(), "its input {name} is {found}, but must hold floats");
+        if found == wanted || !wanted.is_float() {
+            return Ok(operand);
+        }
+        self.mapped("Converted", operand, |x| Expr::Cast(wanted, x.into()))
+    }
+
+    /// The same, with exactly this shape.
     pub fn shaped(&mut self, position: usize, name: &str, shape: &[i64]) -> Result<Operand<'a>> {
-        let operand = self.typed(position, name, DType::F32)?;
+        let operand = self.real(position, name)?;
         let (own, found) = (&self.input(position, name)?.name, operand.shape);
         require!(found == shape, "its input {name}, `{own}`, has shape {found:?}, not {shape:?}");
         Ok(operand)
@@ -36,7 +47,7 @@ impl<'a> Call<'a> {
 
     /// The first input as floats, with its number of channels.
     pub fn channelled(&mut self) -> Result<(Operand<'a>, i64)> {
-        let x = self.typed(0, "X", DType::F32)?;
+        let x = self.real(0, "X")?;
         let &[_, channels, ..] = x.shape else {
             refuse!("X has shape {:?}, with no channels", x.shape)
         };
@@ -68,8 +79,20 @@ impl<'a> Call<'a> {
         self.known_number(position, name).map(dense::as_integer)
     }
 
-    pub fn float_or(&mut self, name: &str, default: f32) -> Result<f32> {
-        Ok(self.float(name)?.unwrap_or(default))
+    /// An optional input of integers. Exporters write an empty list for one that they leave out.
+    pub fn known_list(&mut self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        let values = self.optional(position, |call, at| call.known_ints(at, name))?;
+        Ok(values.filter(|values| !values.is_empty()))
+    }
+
+    /// The same for an attribute.
+    pub fn list(&mut self, name: &str) -> Result<Option<&'a [i64]>> {
+        Ok(self.ints(name)?.filter(|values| !values.is_empty()))
+    }
+
+    /// A default is an `f32` like any attribute, whatever the type of the operands.
+    pub fn float_or(&mut self, name: &str, default: f32) -> Result<f64> {
+        Ok(self.float(name)?.unwrap_or(default).into())
     }
 
     pub fn required_int(&mut self, name: &str) -> Result<i64> {

@@ -1,6 +1,6 @@
 //! Scaled dot-product attention, and the rotation of its queries and keys by position.
 
-use tunesmith_ir::DType::{Bool, F32, I64};
+use tunesmith_ir::DType::{Bool, I64};
 use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
 use super::dense::resized;
@@ -27,7 +27,7 @@ struct Heads<'a> {
 impl<'a> Heads<'a> {
     /// `count` is the attribute that gives the number of heads.
     fn new(call: &mut Call<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
-        let x = call.typed(position, name, F32)?;
+        let x = call.real(position, name)?;
         let shape = match (x.shape, call.int(count)?) {
             (&[batch, heads, length, width], _) => [batch, heads, length, width],
             (&[batch, length, all], Some(heads @ 1..)) if all % heads == 0 => {
@@ -77,7 +77,7 @@ fn present(call: &mut Call, new: Heads, position: usize, name: &str) -> Result<T
     }
     let length = call.input(position, name)?.shape.get(2).copied().unwrap_or(0);
     let past = call.shaped(position, &format!("Past{name}"), &resized(&new.shape, 2, length))?;
-    let parts = [(0, past), (length, Operand { id, dtype: F32, shape: &new.shape })];
+    let parts = [(0, past), (length, Operand { id, shape: &new.shape, ..new.x })];
     let shape = resized(&new.shape, 2, length + new.shape[2]);
     call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
 }
@@ -100,13 +100,13 @@ pub fn attention(call: &mut Call) -> Result<Outcome> {
     require!(total == call.shape_of(values)[2], "its past keys and values differ in length");
     let (shape, group) = ([batch, heads, length, total], heads / shared);
 
-    let scale = call.float_or("scale", (width as f32).sqrt().recip())?;
+    let scale = call.float("scale")?.map_or((width as f64).sqrt().recip(), f64::from);
     let products = call.stage_over("Products", &shape, |axes| {
         let (column, (head, _)) = (axes.bind(width), axes.divide(HEAD, group));
         let key = read(keys, [BATCH.into(), head, KEY.into(), column.into()]);
         scaled(sum([column], q.at([BATCH, HEAD, QUERY, column].map(Index::from)) * key), scale)
     })?;
-    let products = Operand { id: products, dtype: F32, shape: &shape };
+    let products = Operand { id: products, dtype: q.x.dtype, shape: &shape };
     let capped = match call.float_or("softcap", 0.0)? {
         cap if cap > 0.0 => {
             call.mapped("Capped", products, |x| tanh(x / float(cap)) * float(cap))?
@@ -118,12 +118,19 @@ pub fn attention(call: &mut Call) -> Result<Outcome> {
     // A row that is all masked gets zeros: its peak stays finite, and no other total is below 1.
     call.element("softmax_precision")?;
     let row = Reduction::new(&shape, |axis| axis == 3, false);
-    let [_, weight, all] = softmax_parts(call, scores, &row, Some(f32::MIN))?;
+    let [_, weight, all] = softmax_parts(call, scores, &row, Some(-float_limits(scores.dtype).0))?;
     let weights = call.stage_over("Weights", &shape, |_| weight / max(all, float(1.0)))?;
+    // The padding of a cache may hold anything, and a weight of 0 would not hide a NaN.
+    let mut seen = values;
+    if let Some(valid) = call.optional(6, |call, at| call.typed(at, "Valid", I64))? {
+        seen = call.stage_over("Unpadded", &v.shape, |axes| {
+            select(lt(index(Var(2)), valid.at([BATCH])), read(values, axes.point()), float(0.0))
+        })?;
+    }
     let y = q.like(call, v.shape[3], |[batch, head, query, column], axes| {
         let (key, (source, _)) = (axes.bind(total), axes.divide(head.clone(), group));
         let weight = read(weights, [batch.clone(), head, query, key.into()]);
-        sum([key], weight * read(values, [batch, source, key.into(), column]))
+        sum([key], weight * read(seen, [batch, source, key.into(), column]))
     })?;
 
     let mode = call.int("qk_matmul_output_mode")?.unwrap_or(0);
@@ -150,10 +157,15 @@ fn masked<'a>(call: &mut Call, scores: Operand<'a>, past: i64) -> Result<Operand
             let is_broadcast = length == 1 && call.opset < 24;
             subscripts.push(if is_broadcast { 0.into() } else { KEY.into() });
         }
-        match mask.dtype {
-            Bool => visible.push(mask.at_or(subscripts, Scalar::Bool(false), &axes)),
-            F32 => added = Some(mask.at_or(subscripts, Scalar::F32(f32::NEG_INFINITY), &axes)),
-            other => refuse!("its mask is {other}, but must be bool or f32"),
+        if mask.dtype == Bool {
+            visible.push(mask.at_or(subscripts, Scalar::Bool(false), &axes));
+        } else {
+            let (dtype, mut mask) = (scores.dtype, mask);
+            if mask.dtype != dtype {
+                mask = call.mapped("Bias", mask, |x| cast(dtype, x))?;
+            }
+            added =
+                Some(mask.at_or(subscripts, Scalar::from_float(dtype, f64::NEG_INFINITY), &axes));
         }
     }
     let mut offset = index(past);
@@ -215,7 +227,7 @@ pub fn rotary_embedding(call: &mut Call) -> Result<Outcome> {
             if interleaved { pair.clone() * 2 + first } else { first * half + pair.clone() };
         let [cos, sin] =
             tables.map(|table| read(table, [batch.clone(), step.clone(), pair.clone()]));
-        let rotated = at(column.clone()) * cos + at(other) * sin * real(second * 2 - 1);
+        let rotated = at(column.clone()) * cos + at(other) * sin * real(x.x.dtype, second * 2 - 1);
         let partial = turned < width;
         provided(partial.then(|| lt(index(column.clone()), index(turned))), rotated, at(column))
     })?;

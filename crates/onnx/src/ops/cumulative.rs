@@ -1,6 +1,6 @@
 //! Running sums and products along an axis.
 
-use tunesmith_ir::{DType, Expr, ReduceOp, Scalar, Tensor, Var};
+use tunesmith_ir::{Expr, ReduceOp, Scalar, Tensor, Var};
 
 use super::dense::{self, Lines, as_integer, as_real};
 use super::terms::*;
@@ -22,9 +22,11 @@ pub fn cumulative(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
     let axis = axis_position(call.known_int(1, "axis")?, input.shape.len())?;
     let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
     let terms = input.shape[axis].saturating_mul(input.shape.iter().product());
-    if terms > MOST_TERMS && input.element.range().is_none() {
-        let direction = Direction { exclusive, reverse };
-        return call.routine([2, 2], move |inputs| in_turn(inputs.get(0)?, axis, direction, op));
+    if terms > MOST_TERMS {
+        let (direction, element) = (Direction { exclusive, reverse }, input.element);
+        return call.routine([2, 2], move |inputs| {
+            Ok(vec![dense::wrapped(in_turn(inputs.get(0)?, axis, direction, op)?, element)?])
+        });
     }
     let (x, mut axes) = (call.operand(0, "X")?, Axes::new(&input.shape));
     let step = axes.bind(x.shape[axis]);
@@ -34,11 +36,11 @@ pub fn cumulative(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
     call.result(axes, wrapped(reduce(op, [step], term), input.element))
 }
 
-fn in_turn(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Result<Vec<Tensor>> {
+fn in_turn(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Result<Tensor> {
     let adds = op == ReduceOp::Sum;
-    if x.dtype() == DType::F32 {
+    if x.dtype().is_float() {
         let step = |all, x| if adds { all + as_real(x) } else { all * as_real(x) };
-        return scan(x, axis, direction, f64::from(!adds), step, |all| Scalar::F32(all as f32));
+        return scan(x, axis, direction, f64::from(!adds), step, Scalar::F64);
     }
     let combine = if adds { i64::wrapping_add } else { i64::wrapping_mul };
     scan(x, axis, direction, i64::from(!adds), |all, x| combine(all, as_integer(x)), Scalar::I64)
@@ -46,15 +48,15 @@ fn in_turn(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Resul
 
 pub fn log_cum_sum_exp(call: &mut Call) -> Result<Outcome> {
     let input = call.input(0, "X")?;
-    require!(input.dtype == DType::F32, "its input X is {}, but must be f32", input.dtype);
+    require!(input.dtype.is_float(), "its input X is {}, but must hold floats", input.dtype);
     let axis = call.axis(0, input.shape.len())?;
     let step = |all: f64, x| match as_real(x) {
         x if x == all => all + std::f64::consts::LN_2,
         x => all.max(x) + (-(all - x).abs()).exp().ln_1p(),
     };
     call.routine([1, 1], move |inputs| {
-        let finish = |all| Scalar::F32(all as f32);
-        scan(inputs.get(0)?, axis, Direction::default(), f64::NEG_INFINITY, step, finish)
+        let (x, start) = (inputs.get(0)?, f64::NEG_INFINITY);
+        Ok(vec![scan(x, axis, Direction::default(), start, step, Scalar::F64)?])
     })
 }
 
@@ -65,7 +67,7 @@ fn scan<T: Copy>(
     start: T,
     step: impl Fn(T, Scalar) -> T,
     finish: impl Fn(T) -> Scalar,
-) -> Result<Vec<Tensor>> {
+) -> Result<Tensor> {
     let (lines, mut results) = (Lines::new(x.shape(), axis), dense::filled(x.shape(), start)?);
     for line in 0..lines.count {
         (0..lines.length).fold(start, |before, number| {
@@ -75,5 +77,5 @@ fn scan<T: Copy>(
             after
         });
     }
-    Ok(vec![dense::build(x.dtype(), x.shape(), |at| finish(results[at]))?])
+    dense::build(x.dtype(), x.shape(), |at| finish(results[at]))
 }

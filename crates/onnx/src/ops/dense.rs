@@ -3,6 +3,7 @@
 use tunesmith_ir::{DType, Data, Number, Scalar, Tensor};
 
 use crate::axes::broadcast_shape;
+use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::tensors;
 
@@ -53,11 +54,16 @@ pub fn as_integer(value: Scalar) -> i64 {
     }
 }
 
-pub fn floats<'a>(tensor: &'a Tensor, name: &str) -> Result<&'a [f32]> {
-    let Data::F32(values) = tensor.data() else {
-        refuse!("its input {name} is {}, but must be f32", tensor.dtype())
-    };
-    Ok(values)
+/// The elements of a tensor of either float type, by row-major position.
+pub fn reals<'a>(tensor: &'a Tensor, name: &str) -> Result<impl Fn(usize) -> f64 + Copy + use<'a>> {
+    let dtype = tensor.dtype();
+    require!(dtype.is_float(), "its input {name} is {dtype}, but must hold floats");
+    Ok(|at| as_real(tensor.get(at)))
+}
+
+pub fn floats(tensor: &Tensor, name: &str) -> Result<Vec<f32>> {
+    let at = reals(tensor, name)?;
+    Ok((0..len(tensor)).map(|position| at(position) as f32).collect())
 }
 
 pub fn integers(tensor: &Tensor, name: &str) -> Result<Vec<i64>> {
@@ -104,6 +110,22 @@ pub fn build(dtype: DType, shape: &[i64], at: impl Fn(usize) -> Scalar) -> Resul
         DType::Bool => Data::Bool(collect(shape, |n| as_real(at(n)) != 0.0)?),
     };
     tensor(shape, data)
+}
+
+/// Results that were worked out in double precision, rounded to a type.
+pub fn rounded(dtype: DType, shape: &[i64], values: Vec<f64>) -> Result<Tensor> {
+    match dtype {
+        DType::F64 => tensor(shape, Data::F64(values)),
+        _ => build(dtype, shape, |at| Scalar::F64(values[at])),
+    }
+}
+
+/// Results that were worked out in a narrow integer's carrier, wrapped to its range.
+pub fn wrapped(x: Tensor, element: Element) -> Result<Tensor> {
+    if element.range().is_none() {
+        return Ok(x);
+    }
+    build(x.dtype(), x.shape(), |at| Scalar::I64(element.wrap(as_integer(x.get(at)))))
 }
 
 /// Combines the elements that broadcasting brings together.

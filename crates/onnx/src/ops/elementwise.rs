@@ -1,14 +1,14 @@
 //! Arithmetic, comparisons and conversions of matching elements.
 
-use tunesmith_ir::DType::{Bool, F32};
-use tunesmith_ir::{BinaryOp, Expr, Scalar};
+use tunesmith_ir::DType::{Bool, F32, F64};
+use tunesmith_ir::{BinaryOp, Expr, Scalar, UnaryOp};
 
 use super::dense::{self, as_integer, as_real};
 use super::terms::*;
-use crate::axes::{Axes, Operand, broadcast_shape};
+use crate::axes::{Axes, Operand, axis_position, broadcast_shape};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
-use crate::error::{Result, require};
+use crate::error::{Result, refuse};
 
 /// A function of each element of the first input.
 pub fn map(call: &mut Call, formula: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
@@ -30,16 +30,39 @@ pub fn aligned(operands: &[Operand]) -> Result<(Axes, Vec<Expr>)> {
     Ok((axes, elements))
 }
 
+/// The element of an operand whose first axis lies along `axis` of the output.
+pub fn starting_at(b: Operand, axis: usize, axes: &Axes) -> Result<Expr> {
+    let shape = axes.shape();
+    let Some(leading) = shape.get(..axis + b.rank()) else {
+        refuse!("shape {:?} does not fit {shape:?} from axis {axis} on", b.shape)
+    };
+    b.broadcast(&Axes::new(leading))
+}
+
+/// Two operands' axes and elements. Before opset 7, an attribute may say where the second starts.
+fn paired(call: &mut Call, a: Operand, b: Operand) -> Result<(Axes, [Expr; 2])> {
+    let axis = if call.opset < 7 { call.int("axis")? } else { None };
+    if let Some(axis) = axis.filter(|_| !b.is_single()) {
+        let axes = Axes::new(a.shape);
+        let second = starting_at(b, axis_position(axis, a.rank())?, &axes)?;
+        return Ok((axes, [a.here(), second]));
+    }
+    let (axes, both) = aligned(&[a, b])?;
+    Ok((axes, [0, 1].map(|at| both[at].clone())))
+}
+
 /// A function of two inputs of one type, which broadcast.
 pub fn zip(call: &mut Call, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outcome> {
     let a = call.operand(0, "A")?;
-    let (axes, both) = aligned(&[a, call.typed(1, "B", a.dtype)?])?;
-    call.result(axes, formula(both[0].clone(), both[1].clone()))
+    let b = call.typed(1, "B", a.dtype)?;
+    let (axes, [a, b]) = paired(call, a, b)?;
+    call.result(axes, formula(a, b))
 }
 
 pub fn arithmetic(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
     let element = call.input(0, "A")?.element;
-    let op = if op == BinaryOp::Div && element.carrier() != F32 { BinaryOp::Quotient } else { op };
+    let truncates = op == BinaryOp::Div && !element.carrier().is_float();
+    let op = if truncates { BinaryOp::Quotient } else { op };
     zip(call, |a, b| wrapped(Expr::binary(op, a, b), element))
 }
 
@@ -51,7 +74,7 @@ pub fn choose(call: &mut Call) -> Result<Outcome> {
 
 pub fn modulo(call: &mut Call) -> Result<Outcome> {
     let (dtype, truncates) = (call.input(0, "A")?.dtype, call.flag("fmod", false)?);
-    if dtype == F32 {
+    if dtype.is_float() {
         let rest = move |a: f64, b: f64| match a % b {
             rest if truncates => rest,
             0.0 => 0f64.copysign(b),
@@ -59,7 +82,7 @@ pub fn modulo(call: &mut Call) -> Result<Outcome> {
             rest => rest,
         };
         return call.routine([2, 2], move |inputs| {
-            dense::zip(inputs, |a, b| Scalar::F32(rest(as_real(a), as_real(b)) as f32))
+            dense::zip(inputs, |a, b| Scalar::F64(rest(as_real(a), as_real(b))))
         });
     }
     zip(call, |a, b| {
@@ -74,27 +97,37 @@ pub fn modulo(call: &mut Call) -> Result<Outcome> {
 
 pub fn raise(call: &mut Call) -> Result<Outcome> {
     let (base, exponent) = (call.input(0, "X")?, call.input(1, "Exponent")?);
-    let fixed = call.constant_number(1, "Exponent")?.map(|value| as_real(value) as f32);
-    match fixed.filter(|_| exponent.shape.len() <= base.shape.len()) {
-        Some(fixed) if base.dtype == F32 => return map(call, |x| power(x, fixed)),
-        Some(fixed @ (1.0 | 2.0 | 3.0)) => {
-            return map(call, |x| wrapped(power(x, fixed), base.element));
+    let element = base.element;
+    let fixed = call.constant_number(1, "Exponent")?.map(as_real);
+    match fixed.filter(|_| exponent.shape.len() <= base.shape.len() && call.opset >= 7) {
+        Some(fixed)
+            if base.dtype == F64 || base.dtype == F32 && f64::from(fixed as f32) == fixed =>
+        {
+            return map(call, |x| power(x, fixed));
         }
-        _ if base.dtype != F32 => {
-            require!(base.element.range().is_none(), "its base is a narrow integer");
-            return call.routine([2, 2], |inputs| dense::zip(inputs, integer_power));
+        Some(fixed @ (1.0 | 2.0 | 3.0)) => return map(call, |x| wrapped(power(x, fixed), element)),
+        _ if !base.dtype.is_float() => {
+            return call.routine([2, 2], move |inputs| {
+                dense::zip(inputs, |x, y| Scalar::I64(element.wrap(integer_power(x, y))))
+            });
         }
         _ => {}
     }
-    let (axes, both) = aligned(&[call.operand(0, "X")?, call.operand(1, "Exponent")?])?;
-    call.result(axes, pow(both[0].clone(), convert(exponent.dtype, F32, both[1].clone())))
+    let (x, y) = (call.operand(0, "X")?, call.operand(1, "Exponent")?);
+    let wide = if y.dtype == F64 { F64 } else { x.dtype };
+    let (axes, [a, b]) = paired(call, x, y)?;
+    let result = pow(convert(x.dtype, wide, a), convert(y.dtype, wide, b));
+    call.result(axes, convert(wide, x.dtype, result))
 }
 
-fn integer_power(base: Scalar, exponent: Scalar) -> Scalar {
-    Scalar::I64(match u32::try_from(as_integer(exponent)) {
-        Ok(whole) if exponent.dtype() != F32 => as_integer(base).wrapping_pow(whole),
-        _ => as_real(base).powf(as_real(exponent)) as i64,
-    })
+/// A whole exponent gives the exact power, which wraps. Other powers are rounded toward zero.
+fn integer_power(base: Scalar, exponent: Scalar) -> i64 {
+    let (x, n) = (as_integer(base), as_integer(exponent));
+    if exponent.as_float().is_some_and(|real| real != n as f64) || n < 0 && !matches!(x, 1 | -1) {
+        return as_real(base).powf(as_real(exponent)) as i64;
+    }
+    let bits = (0..u64::BITS).rev().map(|bit| n.unsigned_abs() >> bit & 1 == 1);
+    bits.fold(1, |all: i64, is_set| all.wrapping_mul(all).wrapping_mul(if is_set { x } else { 1 }))
 }
 
 pub fn sign(call: &mut Call) -> Result<Outcome> {
@@ -109,7 +142,7 @@ pub fn sign(call: &mut Call) -> Result<Outcome> {
 pub fn is_infinite(call: &mut Call) -> Result<Outcome> {
     let mut sought = Vec::new();
     for (name, sign) in [("detect_negative", -1.0), ("detect_positive", 1.0)] {
-        sought.extend(call.flag(name, true)?.then_some(float(sign * f32::INFINITY)));
+        sought.extend(call.flag(name, true)?.then_some(float(sign * f64::INFINITY)));
     }
     let tests = |x: Expr| sought.into_iter().map(|infinity| eq(x.clone(), infinity)).reduce(or);
     map(call, |x| tests(x).unwrap_or(whole(Bool, 0)))
@@ -117,7 +150,8 @@ pub fn is_infinite(call: &mut Call) -> Result<Outcome> {
 
 pub fn clip(call: &mut Call) -> Result<Outcome> {
     if call.opset < 11 {
-        let (low, high) = (call.float_or("min", f32::MIN)?, call.float_or("max", f32::MAX)?);
+        let most = if call.opset < 6 { f32::INFINITY } else { f32::MAX };
+        let (low, high) = (call.float_or("min", -most)?, call.float_or("max", most)?);
         return map(call, |x| clamp(x, float(low), float(high)));
     }
     let dtype = call.input(0, "X")?.dtype;
@@ -142,6 +176,12 @@ fn conversion(call: &mut Call, to: Element) -> Result<Outcome> {
     call.text("round_mode")?;
     call.declare(0, to);
     let x = call.input(0, "input")?;
+    // Every integer of up to 8 bits is a value of both 16-bit floats.
+    if let Some(format) = to.half().filter(|_| x.element != to && x.element.bits() > 8) {
+        let wide = if x.dtype == F64 { F64 } else { F32 };
+        let rounded = |value| Expr::unary(UnaryOp::RoundTo(format), convert(x.dtype, wide, value));
+        return map(call, |value| convert(wide, F32, rounded(value)));
+    }
     let covers = |(low, high), (least, most)| low <= least && most <= high;
     let fits = x.dtype == Bool
         || to.range().is_none_or(|to| x.element.range().is_some_and(|from| covers(to, from)));
@@ -153,33 +193,11 @@ fn conversion(call: &mut Call, to: Element) -> Result<Outcome> {
         match to.range().filter(|_| !fits) {
             None => value,
             // A float out of range has no specified result. These are the ones that NumPy gives.
-            Some((low, high)) if x.dtype == F32 && to.bits() < 8 => {
+            Some((low, high)) if x.dtype.is_float() && to.bits() < 8 => {
                 let [low, high, zero] = [low, high, 0].map(|number| whole(to.carrier(), number));
                 select(between(value.clone(), low, high), value, zero)
             }
             Some(_) => wrapped(value, to),
         }
     })
-}
-
-pub fn dropout(call: &mut Call) -> Result<Outcome> {
-    let x = call.input(0, "X")?;
-    if call.opset < 12 {
-        call.float("ratio")?;
-    } else {
-        call.int("seed")?;
-        call.optional(1, |call, at| call.input(at, "ratio"))?;
-        if call.optional(2, |call, at| call.known_int(at, "training_mode"))?.unwrap_or(0) != 0 {
-            let ratio = call.optional(1, |call, at| call.known_number(at, "ratio"))?;
-            let keeps_all = ratio.is_some_and(|ratio| as_real(ratio) == 0.0);
-            require!(keeps_all, "its training_mode must be false; export the model for inference");
-        }
-    }
-    if !call.wants_more() {
-        return Ok(Outcome::Input(0));
-    }
-    let kept = whole(if call.opset < 10 { x.dtype } else { Bool }, 1);
-    let mask = call.stage_over("Mask", &x.shape, |_| kept)?;
-    let x = call.operand(0, "X")?;
-    Ok(Outcome::Steps(vec![call.mapped("Y", x, |x| x)?.id, mask]))
 }

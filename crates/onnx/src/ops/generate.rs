@@ -1,6 +1,6 @@
 //! Operators that make a tensor from a few numbers, and masks by position.
 
-use tunesmith_ir::DType::{F32, I64};
+use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 
 use super::dense::{self, as_integer, as_real};
@@ -53,19 +53,14 @@ pub fn size(call: &mut Call) -> Result<Outcome> {
     dense::tensor(&[], Data::I64(vec![count])).map(Outcome::Known)
 }
 
-pub fn has_element(call: &mut Call) -> Result<Outcome> {
-    let is_there = call.optional(0, |call, at| call.input(at, "input"))?.is_some();
-    dense::tensor(&[], Data::Bool(vec![is_there])).map(Outcome::Known)
-}
-
 pub fn range(call: &mut Call) -> Result<Outcome> {
     call.element("stash_type")?;
     let (start, limit) = (call.known_number(0, "start")?, call.known_number(1, "limit")?);
     let (delta, dtype) = (call.known_number(2, "delta")?, start.dtype());
     require!(as_real(delta) != 0.0, "its delta is 0");
-    if dtype == F32 {
+    if dtype.is_float() {
         let count = ((as_real(limit) - as_real(start)) / as_real(delta)).ceil() as i64;
-        let body = Expr::Const(start) + real(Var(0)) * Expr::Const(delta);
+        let body = Expr::Const(start) + real(dtype, Var(0)) * Expr::Const(delta);
         return call.result(Axes::new(&[count.max(0)]), body);
     }
     let [start, limit, delta] = [start, limit, delta].map(as_integer);

@@ -1,7 +1,6 @@
 //! Operators that sample an image at places that another tensor gives.
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::{Expr, Index, Var};
+use tunesmith_ir::{DType, Expr, Index, Var};
 
 use super::sampling::{Border, Filter, Sampler, interpolated};
 use super::terms::*;
@@ -11,8 +10,14 @@ use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 
 pub fn grid_sample(call: &mut Call) -> Result<Outcome> {
-    let ((x, channels), grid) = (call.channelled()?, call.typed(1, "Grid", F32)?);
-    let rank = x.rank() - 2;
+    let (mut x, grid) = (call.operand(0, "X")?, call.real(1, "Grid")?);
+    let &[_, channels, ref sizes @ ..] = x.shape else {
+        refuse!("X has shape {:?}, with no channels", x.shape)
+    };
+    let (rank, input) = (sizes.len(), call.input(0, "X")?);
+    if !x.dtype.is_float() {
+        x = call.mapped("Real", x, |x| cast(float_for(input.element), x))?;
+    }
     require!(
         grid.rank() == x.rank()
             && [grid.shape[0], grid.shape[rank + 1]] == [x.shape[0], rank as i64],
@@ -21,12 +26,13 @@ pub fn grid_sample(call: &mut Call) -> Result<Outcome> {
         x.shape
     );
     let margin = if call.flag("align_corners", false)? { 0.0 } else { 0.5 };
-    let [linear, cubic] =
-        if call.opset < 20 { ["bilinear", "bicubic"] } else { ["linear", "cubic"] };
+    // The names changed at opset 20, and converters do not always follow.
     let filters = [
-        (linear, Filter::Linear),
+        ("linear", Filter::Linear),
+        ("bilinear", Filter::Linear),
         ("nearest", Filter::Nearest(round)),
-        (cubic, Filter::Cubic(-0.75)),
+        ("cubic", Filter::Cubic(-0.75)),
+        ("bicubic", Filter::Cubic(-0.75)),
     ];
     let borders = [
         ("zeros", Border::Zeros),
@@ -36,17 +42,26 @@ pub fn grid_sample(call: &mut Call) -> Result<Outcome> {
     let (filter, border) = (call.choice("mode", &filters)?, call.choice("padding_mode", &borders)?);
 
     let (points, mut tables) = (&grid.shape[..=rank], Vec::new());
-    for (axis, &size) in x.shape[2..].iter().enumerate() {
+    let sampler = Sampler { filter, border, shrink: 1.0, places: grid.dtype, values: x.dtype };
+    for (axis, &size) in sizes.iter().enumerate() {
         // The grid lists the last axis first, from -1 to 1.
         let part = Index::from((rank - 1 - axis) as i64);
         let given = grid.at(Axes::new(points).point().into_iter().chain([part]));
-        let half = ((size - 1) as f32 + 2.0 * margin) / 2.0;
-        let coordinate = (given + float(1.0)) * float(half) - float(margin);
-        tables.push(Sampler { filter, border, shrink: 1.0 }.taps(call, points, coordinate, size)?);
+        let half = ((size - 1) as f64 + 2.0 * margin) / 2.0;
+        let mut coordinate = (given + float(1.0)) * float(half) - float(margin);
+        if border == Border::Edge {
+            // Every tap is on the edge from here on, out to infinity.
+            coordinate = clamp(coordinate, float(-2.0), float(size as f64 + 1.0));
+        }
+        tables.push(sampler.taps(call, points, coordinate, size)?);
     }
     let mut axes = Axes::new(&[&[points[0], channels], &points[1..]].concat());
     let (point, leading) = (axes.point_without(1), [Var(0), Var(1)].map(Index::from));
     let body = interpolated(&mut axes, &tables, &point, |at| x.at([&leading[..], &at].concat()));
+    let body = match input.dtype {
+        DType::I32 | DType::I64 => saturated(body, input.element),
+        dtype => convert(x.dtype, dtype, body),
+    };
     call.result(axes, body)
 }
 
@@ -61,8 +76,8 @@ pub fn affine_grid(call: &mut Call) -> Result<Outcome> {
     let term = |(axis, &size): (usize, &i64)| {
         let step = Index::from(Var(axis + 1)) * 2;
         let place = match aligned {
-            true => real(step) / float((size - 1).max(1) as f32),
-            false => real(step + 1) / float(size as f32),
+            true => real(theta.dtype, step) / float((size - 1).max(1) as f64),
+            false => real(theta.dtype, step + 1) / float(size as f64),
         };
         entry(rank - 1 - axis) * (place - float(1.0))
     };
@@ -71,7 +86,7 @@ pub fn affine_grid(call: &mut Call) -> Result<Outcome> {
 
 /// Samples what every tap sees, as `[batch, channel, tap, outputs..]`, and multiplies that.
 pub fn deform_conv(call: &mut Call) -> Result<Outcome> {
-    let ((x, channels), w) = (call.channelled()?, call.typed(1, "W", F32)?);
+    let ((x, channels), w) = (call.channelled()?, call.real(1, "W")?);
     let ([filters, depth], kernel) = filter_shape(call, w)?;
     let (slides, per_group) = grouped_slides(call, x, w)?;
     let sets = call.int("offset_group")?.unwrap_or(1);
@@ -86,10 +101,11 @@ pub fn deform_conv(call: &mut Call) -> Result<Outcome> {
 
     let at = |channel: Index| [&[Var(0).into(), channel], &points.point()[3..]].concat();
     let (own, mut tables) = (flat(&[sets, taps], &points.point()[1..3]), Vec::new());
-    let sampler = Sampler { filter: Filter::Linear, border: Border::Zeros, shrink: 1.0 };
+    let (filter, border) = (Filter::Linear, Border::Zeros);
+    let sampler = Sampler { filter, border, shrink: 1.0, places: x.dtype, values: x.dtype };
     for (axis, (slide, tap)) in slides.iter().zip(points.unflatten(Var(2), kernel)).enumerate() {
         let offset = offsets.at(at(own.clone() * rank + axis as i64));
-        let coordinate = real(slide.position(Var(axis + 3), tap)) + offset;
+        let coordinate = real(x.dtype, slide.position(Var(axis + 3), tap)) + offset;
         tables.push(sampler.taps(call, &points.shape(), coordinate, slide.input)?);
     }
     let seen = call.stage_over("Seen", &shape(&[channels, taps]), |axes| {

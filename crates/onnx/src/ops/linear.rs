@@ -1,20 +1,20 @@
 //! Matrix products.
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::einsum::Einsum;
-use tunesmith_ir::{Data, Expr, Index, Var};
+use tunesmith_ir::DType::{F64, I64};
+use tunesmith_ir::{Expr, Index, Var};
 
 use super::dense;
 use super::terms::*;
 use crate::axes::{Axes, Operand, broadcast_shape, broadcast_subscripts};
 use crate::call::{Call, Outcome};
-use crate::error::{Error, Result, refuse, require};
+use crate::error::{Result, refuse, require};
 
 /// `alpha * A * B + beta * C`. A may have any rank from opset 29.
 pub fn gemm(call: &mut Call) -> Result<Outcome> {
-    let (a, b) = (call.typed(0, "A", F32)?, call.typed(1, "B", F32)?);
+    let (a, element) = (call.operand(0, "A")?, call.input(0, "A")?.element);
+    let b = call.typed(1, "B", a.dtype)?;
     let (swap_a, swap_b) = (call.flag("transA", false)?, call.flag("transB", false)?);
-    let (alpha, beta) = (call.float("alpha")?.unwrap_or(1.0), call.float("beta")?.unwrap_or(1.0));
+    let (alpha, beta) = (call.float_or("alpha", 1.0)?, call.float_or("beta", 1.0)?);
 
     let (left, right) = (swapped(a.shape.to_vec(), swap_a), swapped(b.shape.to_vec(), swap_b));
     let ranked = a.rank() == 2 || call.opset >= 29;
@@ -27,13 +27,23 @@ pub fn gemm(call: &mut Call) -> Result<Outcome> {
     let (column, k) = (Var(rows.len()), axes.bind(*depth));
     let row = (0..rows.len()).map(Var).chain([k]).collect();
     let term = a.at(swapped(row, swap_a)) * b.at(swapped(vec![k, column], swap_b));
-    let mut body = scaled(sum([k], term), alpha);
+    // Integers stay exact unless a factor is a fraction.
+    let has_fraction = alpha.fract() != 0.0 || beta.fract() != 0.0;
+    let wide = if has_fraction && !a.dtype.is_float() { F64 } else { a.dtype };
+    let times = |x: Expr, factor: f64| match convert(a.dtype, wide, x) {
+        x if factor == 1.0 => x,
+        x => x * Expr::number(wide, factor),
+    };
+    let mut body = times(sum([k], term), alpha);
     if call.has_input(2) && beta == 0.0 {
         call.input(2, "C")?; // It takes no part, even if it holds a NaN.
     } else if call.has_input(2) {
-        body = body + scaled(call.typed(2, "C", F32)?.broadcast(&axes)?, beta);
+        body = body + times(call.typed(2, "C", a.dtype)?.broadcast(&axes)?, beta);
     }
-    call.result(axes, body)
+    if wide != a.dtype {
+        body = convert(I64, a.dtype, cast(I64, body));
+    }
+    call.result(axes, wrapped(body, element))
 }
 
 /// Exchanges the last two items if asked to, and if there are two.
@@ -69,32 +79,8 @@ pub fn product(a: Operand, b: Operand) -> Result<(Axes, Expr)> {
     Ok((axes, sum([k], left * right)))
 }
 
-pub fn einsum(call: &mut Call) -> Result<Outcome> {
-    let Some(equation) = call.text("equation")? else { refuse!("attribute `equation` is missing") };
-    let first = call.input(0, "X0")?;
-    let operands =
-        (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), first.dtype));
-    let operands = operands.collect::<Result<Vec<_>>>()?;
-    let shapes: Vec<_> = operands.iter().map(|operand| operand.shape).collect();
-    let Einsum { indices, operands: subscripts, output } =
-        Einsum::parse(&equation, &shapes).map_err(Error::Refused)?;
-
-    let mut axes = Axes::new(&output.iter().map(|&at| indices[at].extent).collect::<Vec<_>>());
-    let var = |at: usize| match output.iter().position(|&own| own == at) {
-        Some(axis) => Var(axis),
-        None => axes.bind(indices[at].extent),
-    };
-    let vars: Vec<Var> = (0..indices.len()).map(var).collect();
-    let subscript = |at: Option<usize>| at.map_or(Index::from(0), |at| vars[at].into());
-    let factors =
-        operands.iter().zip(subscripts).map(|(x, own)| x.at(own.into_iter().map(subscript)));
-    let term = factors.reduce(|a, b| a * b).unwrap_or(whole(first.dtype, 1));
-    let summed: Vec<_> = (axes.rank..axes.all.len()).map(Var).collect();
-    call.result(axes, wrapped(sum(summed, term), first.element))
-}
-
 pub fn grouped_mat_mul(call: &mut Call) -> Result<Outcome> {
-    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let (chosen, swap) = (call.integers(2, "Groups")?, call.flag("transB", false)?);
     let shapes = (x.shape, &swapped(w.shape.to_vec(), swap)[..], chosen.shape);
     let (&[rows, depth], &[groups, w_depth, columns], &[chosen_rows, picks]) = shapes else {
@@ -120,12 +106,12 @@ pub fn det(call: &mut Call) -> Result<Outcome> {
             [batch @ .., rows, columns] if rows == columns => (batch, *rows as usize),
             shape => refuse!("X has shape {shape:?}, which is not of square matrices"),
         };
-        let (values, mut results) = (dense::floats(x, "X")?, dense::filled(batch, 1.0)?);
-        for (result, matrix) in results.iter_mut().zip(values.chunks((side * side).max(1))) {
-            let row = |row: &[f32]| row.iter().map(|&value| value.into()).collect();
-            *result = determinant(matrix.chunks(side).map(row).collect()) as f32;
+        let (value, mut results) = (dense::reals(x, "X")?, dense::filled(batch, 1.0)?);
+        for (matrix, result) in results.iter_mut().enumerate() {
+            let row = |row| (0..side).map(|at| value((matrix * side + row) * side + at)).collect();
+            *result = determinant((0..side).map(row).collect());
         }
-        Ok(vec![dense::tensor(batch, Data::F32(results))?])
+        Ok(vec![dense::rounded(x.dtype(), batch, results)?])
     })
 }
 

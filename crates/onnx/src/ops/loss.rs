@@ -40,7 +40,7 @@ fn loss(call: &mut Call, x: Operand) -> Result<TensorId> {
         })
     };
     let losses = per_target("Losses", &|point| neg(x.at(point)))?;
-    let shares = per_target("Shares", &|_| float(1.0))?;
+    let shares = per_target("Shares", &|_| whole(x.dtype, 1))?;
     let modes = [("mean", Some(true)), ("sum", Some(false)), ("none", None)];
     let Some(averages) = call.choice("reduction", &modes)? else { return Ok(losses) };
     let all = Reduction::new(target.shape, |_| true, false);

@@ -5,7 +5,10 @@ mod arguments;
 mod attention;
 mod cumulative;
 mod dense;
+mod dropout;
+mod einsum;
 mod elementwise;
+mod fourier;
 mod gather;
 mod generate;
 mod grid;
@@ -22,6 +25,7 @@ mod recurrent;
 mod reduce;
 mod regions;
 mod resize;
+mod retired;
 mod sampling;
 mod scatter;
 mod selection;
@@ -33,6 +37,7 @@ mod transposed;
 mod variadic;
 mod window;
 
+pub use self::slicing::choose_part;
 pub use self::table::OPERATORS;
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse};
@@ -74,6 +79,13 @@ pub fn is_supported(node: &NodeProto) -> bool {
     operator(node).is_some()
 }
 
+/// Whether all the results of the node's definition make up one list.
+pub fn gives_list(node: &NodeProto) -> bool {
+    node.op_type == "SplitToSequence"
+}
+
 pub fn is_random(node: &NodeProto) -> bool {
-    operator(node).is_some_and(|own| own.form == Form::Random)
+    let may_train =
+        node.op_type == "Dropout" && node.input.get(2).is_some_and(|own| !own.is_empty());
+    may_train || operator(node).is_some_and(|own| own.form == Form::Random)
 }

@@ -2,14 +2,11 @@
 
 use tunesmith_ir::{Expr, Index, Var};
 
-use crate::axes::{Axes, Operand, axis_mask, axis_position, broadcast_shape, flat};
+use super::dense::resized;
+use crate::axes::{Axes, Operand, axis_mask, axis_position, axis_set, broadcast_shape, flat};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::tensors;
-
-pub fn identity(call: &mut Call) -> Result<Outcome> {
-    call.input(0, "input").map(|_| Outcome::Input(0))
-}
 
 /// The element of `x` at the same row-major position, from axes with as many elements.
 pub fn rearranged(x: Operand, axes: &Axes) -> Expr {
@@ -24,7 +21,11 @@ fn reshaped(call: &mut Call, x: Operand, shape: &[i64]) -> Result<Outcome> {
 }
 
 pub fn reshape(call: &mut Call) -> Result<Outcome> {
-    let (x, wanted) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
+    let x = call.operand(0, "X")?;
+    let wanted = match call.opset {
+        ..5 => call.ints("shape")?.unwrap_or_default().to_vec(),
+        _ => call.known_ints(1, "shape")?,
+    };
     let zero_copies = !call.flag("allowzero", false)?;
     let size = |(axis, &size): (usize, &i64)| match size {
         0 if zero_copies => x.shape.get(axis).copied().unwrap_or(0),
@@ -51,9 +52,9 @@ pub fn flatten(call: &mut Call) -> Result<Outcome> {
 
 pub fn squeeze(call: &mut Call) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
-    let dropped = match call.axes(13)? {
-        Some(axes) => axis_mask(&axes, x.rank())?,
-        None => x.shape.iter().map(|&size| size == 1).collect(),
+    let dropped = match &call.axes(13)?[..] {
+        [] => x.shape.iter().map(|&size| size == 1).collect(),
+        axes => axis_set(axes, x.rank())?,
     };
     let mut shape = Vec::new();
     for (axis, (&size, dropped)) in x.shape.iter().zip(dropped).enumerate() {
@@ -65,7 +66,9 @@ pub fn squeeze(call: &mut Call) -> Result<Outcome> {
 
 pub fn unsqueeze(call: &mut Call) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
-    let Some(axes) = call.axes(13)? else { refuse!("its axes are missing") };
+    let is_given = if call.opset < 13 { call.ints("axes")?.is_some() } else { call.has_input(1) };
+    require!(is_given, "its axes are missing");
+    let axes = call.axes(13)?;
     let mut sizes = x.shape.iter().copied();
     let added = axis_mask(&axes, x.rank() + axes.len())?.into_iter();
     let shape: Vec<_> = added.filter_map(|new| if new { Some(1) } else { sizes.next() }).collect();
@@ -94,7 +97,13 @@ pub fn transpose(call: &mut Call) -> Result<Outcome> {
 }
 
 pub fn tile(call: &mut Call) -> Result<Outcome> {
-    let (x, repeats) = (call.operand(0, "X")?, call.known_ints(1, "repeats")?);
+    let x = call.operand(0, "X")?;
+    let repeats = if call.opset < 6 && call.has_input(2) {
+        let axis = axis_position(call.known_int(2, "axis")?, x.rank())?;
+        resized(&vec![1; x.rank()], axis, call.known_int(1, "tiles")?)
+    } else {
+        call.known_ints(1, "repeats")?
+    };
     require!(repeats.len() == x.rank(), "its repeats {repeats:?} do not fit shape {:?}", x.shape);
     let shape: Vec<_> =
         x.shape.iter().zip(repeats).map(|(size, n)| size.saturating_mul(n)).collect();

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 use std::sync::{Mutex, PoisonError};
 
 use fastrand::Rng;
-use tunesmith_ir::Data;
+use tunesmith_ir::DType;
 
 use super::dense;
 use crate::call::{Call, Outcome};
@@ -12,20 +12,26 @@ use crate::element::Element;
 use crate::error::{Result, refuse, require};
 
 pub fn normal(call: &mut Call) -> Result<Outcome> {
-    let (mean, scale) = (call.float("mean")?.unwrap_or(0.0), call.float("scale")?.unwrap_or(1.0));
-    draw(call, move |rng| {
+    let (mean, scale) = (call.float_or("mean", 0.0)?, call.float_or("scale", 1.0)?);
+    draw(call, move |rng, _| {
         // Box and Muller's transform.
         let radius = (-2.0 * (1.0 - rng.f64()).ln()).sqrt();
-        mean + scale * (radius * (TAU * rng.f64()).cos()) as f32
+        mean + scale * radius * (TAU * rng.f64()).cos()
     })
 }
 
 pub fn uniform(call: &mut Call) -> Result<Outcome> {
-    let (low, high) = (call.float("low")?.unwrap_or(0.0), call.float("high")?.unwrap_or(1.0));
-    draw(call, move |rng| low + (high - low) * rng.f32())
+    let (low, high) = (call.float_or("low", 0.0)?, call.float_or("high", 1.0)?);
+    // A fraction that was drawn in a wider type could round up to 1.
+    let fraction =
+        |rng: &mut Rng, dtype| if dtype == DType::F64 { rng.f64() } else { rng.f32().into() };
+    draw(call, move |rng, dtype| low + (high - low) * fraction(rng, dtype))
 }
 
-fn draw(call: &mut Call, one: impl Fn(&mut Rng) -> f32 + Send + Sync + 'static) -> Result<Outcome> {
+fn draw(
+    call: &mut Call,
+    one: impl Fn(&mut Rng, DType) -> f64 + Send + Sync + 'static,
+) -> Result<Outcome> {
     let (shape, usual) = if call.node.op_type.ends_with("Like") {
         call.input(0, "input").map(|input| (input.shape.clone(), input.element))?
     } else {
@@ -33,14 +39,14 @@ fn draw(call: &mut Call, one: impl Fn(&mut Rng) -> f32 + Send + Sync + 'static) 
         (shape.to_vec(), Element::Float)
     };
     let element = call.element("dtype")?.unwrap_or(usual);
-    require!(element.carrier() == Element::Float.carrier(), "it cannot draw {}", element.name());
+    require!(element.carrier().is_float(), "it cannot draw {}", element.name());
     call.declare(0, element);
     let seeded = call.float("seed")?.map(|seed| Rng::with_seed(seed.to_bits().into()));
     let state = Mutex::new(seeded.unwrap_or_default());
     Ok(Outcome::Routine(Box::new(move |_| {
         let mut rng = state.lock().unwrap_or_else(PoisonError::into_inner);
         let mut values = dense::filled(&shape, 0.0)?;
-        values.fill_with(|| one(&mut rng));
-        Ok(vec![dense::tensor(&shape, Data::F32(values))?])
+        values.fill_with(|| one(&mut rng, element.carrier()));
+        Ok(vec![dense::rounded(element.carrier(), &shape, values)?])
     })))
 }

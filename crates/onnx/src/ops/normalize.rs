@@ -1,6 +1,5 @@
 //! Normalisations. A variance is that of the centred values, which does not cancel.
 
-use tunesmith_ir::DType::F32;
 use tunesmith_ir::{Expr, Index, ReduceOp, Scalar, TensorId, Var};
 
 use super::movement::rearranged;
@@ -9,7 +8,7 @@ use super::terms::*;
 use crate::axes::{Axes, Operand, axis_mask, read};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 
 fn epsilon(call: &mut Call) -> Result<Expr> {
     call.float_or("epsilon", 1e-5).map(float)
@@ -18,22 +17,48 @@ fn epsilon(call: &mut Call) -> Result<Expr> {
 /// Stated as `X * Scale[c] + Shift[c]`. With constant parameters the two factors are stages of
 /// constants only, which later passes can fold into a producer's weights by structure alone.
 pub fn batch(call: &mut Call) -> Result<Outcome> {
-    let training = call.flag("training_mode", false)?;
-    require!(!training, "attribute `training_mode` must be 0; export the model for inference");
-    let statistics = call.node.output.iter().skip(1).any(|name| !name.is_empty());
-    require!(!statistics, "its extra outputs mean training; export the model for inference");
-    let (epsilon, (x, _)) = (epsilon(call)?, call.channelled()?);
-    call.float("momentum")?; // Only training uses it.
+    let (x, epsilon) = (call.real(0, "X")?, epsilon(call)?);
+    let momentum = call.float_or("momentum", 0.9)?;
+    // Some exporters clear `spatial`, yet give a parameter for each channel.
     let spatial = call.opset >= 9 || call.flag("spatial", true)?;
-    let shape = &x.shape[1..if spatial { 2 } else { x.rank() }];
-
+    let spatial = spatial || call.input(1, "Gamma")?.shape.len() == 1;
+    let (shape, place): (_, Vec<Index>) = match x.rank() {
+        0 => refuse!("X is a scalar, with no batch"),
+        1 => (&[1][..], vec![0.into()]),
+        rank => {
+            let along = 1..if spatial { 2 } else { rank };
+            (&x.shape[along.clone()], along.map(|axis| Var(axis).into()).collect())
+        }
+    };
     let mut parameter = |position, name| call.shaped(position, name, shape).map(Operand::here);
     let (gamma, beta) = (parameter(1, "Gamma")?, parameter(2, "Beta")?);
-    let (mean, variance) = (parameter(3, "Mean")?, parameter(4, "Variance")?);
+    let stored = [parameter(3, "Mean")?, parameter(4, "Variance")?];
+
+    let is_test = call.opset < 7 && call.flag("is_test", false)?;
+    let trains = match call.opset {
+        ..14 => !is_test && call.node.output.iter().skip(1).any(|name| !name.is_empty()),
+        _ => call.flag("training_mode", false)?,
+    };
+    let mut statistics = stored.clone();
+    if trains {
+        let over = Reduction::new(x.shape, |axis| !(1..=shape.len()).contains(&axis), false);
+        statistics = moments(call, x, &over, |variance| variance)?.map(|own| over.own(own));
+    }
+    let [mean, variance] = statistics.clone();
     let scale = call.stage_over("Scale", shape, |_| gamma / sqrt(variance + epsilon))?;
     let shift = call.stage_over("Shift", shape, |axes| beta - mean * read(scale, axes.point()))?;
-    let own = |tensor| read(tensor, (1..=shape.len()).map(Var));
-    call.result(Axes::new(x.shape), x.here() * own(scale) + own(shift))
+    let body = x.here() * read(scale, place.clone()) + read(shift, place);
+    if !trains {
+        return call.result(Axes::new(x.shape), body);
+    }
+    let mut outputs = vec![call.stage("Y", Axes::new(x.shape), body)?];
+    let kept = call.input(3, "Mean")?;
+    for (old, new) in stored.into_iter().zip(statistics) {
+        let running = scaled(old, momentum) + scaled(new, 1.0 - momentum);
+        call.declare(outputs.len(), kept.element);
+        outputs.push(call.stage_over("Running", shape, |_| convert(x.dtype, kept.dtype, running))?);
+    }
+    Ok(Outcome::Steps(outputs))
 }
 
 /// The mean, and a factor that `invert` makes of the variance.
@@ -56,24 +81,30 @@ fn standardised(call: &mut Call, x: Operand, over: &Reduction) -> Result<([Tenso
 }
 
 pub fn layer(call: &mut Call) -> Result<Outcome> {
-    let x = call.typed(0, "X", F32)?;
+    let x = call.real(0, "X")?;
     let (first, stash) = (call.axis(-1, x.rank())?, call.element("stash_type")?);
     let over = Reduction::new(x.shape, |axis| axis >= first, call.wants_more());
     let ([mean, inverse], standard) = standardised(call, x, &over)?;
     let axes = Axes::new(x.shape);
-    let mut body = standard * call.typed(1, "Scale", F32)?.broadcast(&axes)?;
+    let mut body = standard * call.real(1, "Scale")?.broadcast(&axes)?;
     if call.has_input(2) {
-        body = body + call.typed(2, "B", F32)?.broadcast(&axes)?;
+        body = body + call.real(2, "B")?.broadcast(&axes)?;
     }
     if !call.wants_more() {
         return call.result(axes, body);
     }
-    (1..3).for_each(|output| call.declare(output, stash.unwrap_or(Element::Float)));
-    Ok(Outcome::Steps(vec![call.stage("Y", axes, body)?, mean, inverse]))
+    let (stash, mut outputs) =
+        (stash.unwrap_or(Element::Float), vec![call.stage("Y", axes, body)?]);
+    for statistic in [mean, inverse] {
+        call.declare(outputs.len(), stash);
+        let body = convert(x.dtype, stash.carrier(), over.own(statistic));
+        outputs.push(call.stage("Stashed", Axes::new(&over.axes.shape()), body)?);
+    }
+    Ok(Outcome::Steps(outputs))
 }
 
 pub fn root_mean_square(call: &mut Call) -> Result<Outcome> {
-    let (x, scale) = (call.typed(0, "X", F32)?, call.typed(1, "Scale", F32)?);
+    let (x, scale) = (call.real(0, "X")?, call.real(1, "Scale")?);
     let (first, epsilon) = (call.axis(-1, x.rank())?, epsilon(call)?);
     call.element("stash_type")?;
     let element = call.input(1, "Scale")?.element;
@@ -82,7 +113,7 @@ pub fn root_mean_square(call: &mut Call) -> Result<Outcome> {
     let inverse = power(over.mean(square(over.term(x))) + epsilon, -0.5);
     let (inverse, axes) = (over.stage(call, "Inverse", inverse)?, Axes::new(x.shape));
     let body = x.here() * over.spread(inverse) * scale.broadcast(&axes)?;
-    call.result(axes, body)
+    call.result(axes, convert(x.dtype, element.carrier(), body))
 }
 
 /// `standard * Scale[at] + B[at]`, with `count` of each parameter.
@@ -105,7 +136,7 @@ pub fn group(call: &mut Call) -> Result<Outcome> {
     let shape = [&[x.shape[0], groups, channels / groups], &x.shape[2..]].concat();
     let id = call.stage_over("Grouped", &shape, |axes| rearranged(x, axes))?;
     let over = Reduction::new(&shape, |axis| axis >= 2, false);
-    let (statistics, _) = standardised(call, Operand { id, dtype: F32, shape: &shape }, &over)?;
+    let (statistics, _) = standardised(call, Operand { id, shape: &shape, ..x }, &over)?;
     let ranges = Axes::new(x.shape).ranges();
     let group = Index::from(Var(1)).div_floor((channels / groups).max(1), &ranges);
     let [mean, inverse] = statistics.map(|tensor| read(tensor, [Var(0).into(), group.clone()]));
@@ -114,10 +145,18 @@ pub fn group(call: &mut Call) -> Result<Outcome> {
 }
 
 pub fn mean_variance(call: &mut Call) -> Result<Outcome> {
-    let (x, epsilon) = (call.typed(0, "X", F32)?, float(call.float_or("epsilon", 1e-9)?));
-    let listed = call.ints("axes")?.unwrap_or(&[0, 2, 3]);
+    let (x, epsilon) = (call.real(0, "X")?, float(call.float_or("epsilon", 1e-9)?));
+    let (mut listed, mut divides) = (call.ints("axes")?.unwrap_or(&[0, 2, 3]), true);
+    if call.opset < 9 {
+        listed = if call.flag("across_channels", false)? { &[] } else { listed };
+        divides = call.flag("normalize_variance", true)?;
+    }
     let mask = axis_mask(listed, x.rank())?;
     let over = Reduction::new(x.shape, |axis| listed.is_empty() || mask[axis], false);
+    if !divides {
+        let mean = over.stage(call, "Mean", over.mean(over.term(x)))?;
+        return call.result(Axes::new(x.shape), x.here() - over.spread(mean));
+    }
     let invert = |variance| float(1.0) / (sqrt(variance) + epsilon);
     let [mean, inverse] = moments(call, x, &over, invert)?;
     call.result(Axes::new(x.shape), (x.here() - over.spread(mean)) * over.spread(inverse))
@@ -125,13 +164,14 @@ pub fn mean_variance(call: &mut Call) -> Result<Outcome> {
 
 /// Each line is divided by its largest element first, so that no power overflows.
 pub fn lp(call: &mut Call) -> Result<Outcome> {
-    let (x, p) = (call.typed(0, "X", F32)?, order(call)?);
+    let (x, p) = (call.real(0, "X")?, order(call)?);
     let axis = call.axis(-1, x.rank())?;
     let over = Reduction::new(x.shape, |own| own == axis, false);
+    let (largest, least) = float_limits(x.dtype);
     let peak = over.of(ReduceOp::Max, abs(over.term(x)));
-    let peak = over.stage(call, "Peak", clamp(peak, float(f32::MIN_POSITIVE), float(f32::MAX)))?;
+    let peak = over.stage(call, "Peak", clamp(peak, float(least), float(largest)))?;
     let length = norm(over.term(x) / over.own(peak), p, |term| over.of(ReduceOp::Sum, term));
-    let length = over.stage(call, "Length", max(length, float(f32::MIN_POSITIVE)))?;
+    let length = over.stage(call, "Length", max(length, float(least)))?;
     call.result(Axes::new(x.shape), x.here() / over.spread(peak) / over.spread(length))
 }
 
@@ -142,7 +182,7 @@ pub fn local_response(call: &mut Call) -> Result<Outcome> {
     let mut axes = Axes::new(x.shape);
     let (mut neighbour, tap) = (axes.point(), axes.bind(size));
     neighbour[1] = Index::from(Var(1)) + tap - (size - 1) / 2;
-    let energy = sum([tap], square(x.at_or(neighbour, Scalar::F32(0.0), &axes)));
-    let base = scaled(energy, alpha / size as f32) + float(call.float_or("bias", 1.0)?);
+    let energy = sum([tap], square(x.at_or(neighbour, Scalar::from_int(x.dtype, 0), &axes)));
+    let base = scaled(energy, alpha / size as f64) + float(call.float_or("bias", 1.0)?);
     call.result(axes, x.here() * power(base, -beta))
 }

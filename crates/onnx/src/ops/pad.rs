@@ -25,12 +25,13 @@ pub fn pad(call: &mut Call) -> Result<Outcome> {
     let mode = call.choice("mode", &modes)?;
     let (amounts, fill) = if call.opset < 11 {
         let Some(amounts) = call.ints("pads")? else { refuse!("attribute `pads` is missing") };
-        (amounts.to_vec(), Some(float(call.float_or("value", 0.0)?)))
+        (amounts.to_vec(), Some(Expr::number(x.dtype, call.float_or("value", 0.0)?)))
     } else {
         let fill = call.optional(2, |call, at| call.number(at, "Value", x.dtype))?;
         (call.known_ints(1, "pads")?, fill)
     };
     let listed = call.optional(3, |call, at| call.known_ints(at, "axes"))?;
+    let listed = listed.filter(|axes| !axes.is_empty() || amounts.is_empty());
     let listed = axis_list(listed.as_deref(), x.rank())?;
     let count = listed.len();
     require!(
@@ -46,7 +47,10 @@ pub fn pad(call: &mut Call) -> Result<Outcome> {
 
 pub fn center_crop_pad(call: &mut Call) -> Result<Outcome> {
     let (x, sizes) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
-    let listed = axis_list(call.ints("axes")?, x.rank())?;
+    let listed = axis_list(
+        call.ints("axes")?.filter(|axes| !axes.is_empty() || sizes.is_empty()),
+        x.rank(),
+    )?;
     require!(sizes.len() == listed.len(), "its shape {sizes:?} is not for {} axes", listed.len());
     let mut pads = vec![[0; 2]; x.rank()];
     for (axis, size) in listed.into_iter().zip(sizes) {

@@ -1,11 +1,11 @@
 //! Reductions over sliding windows.
 
-use tunesmith_ir::DType::{F32, I64};
+use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Expr, Index, Interval, ReduceOp, Var};
 
 use super::reduce::{attains, norm, order};
 use super::terms::*;
-use super::window::{Slide, bind_taps, output_axes, slides};
+use super::window::{Overhang, Slide, bind_taps, output_axes, slides};
 use crate::axes::{Axes, Operand, flat, read};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
@@ -32,7 +32,8 @@ struct Pool {
 impl Pool {
     fn new(call: &mut Call, x: Operand, op: ReduceOp) -> Result<Self> {
         let (kernel, ceil_mode) = (kernel_shape(call)?, call.flag("ceil_mode", false)?);
-        let slides = slides(call, x, kernel, ceil_mode)?;
+        let overhang = if ceil_mode { Overhang::Kept } else { Overhang::KeptAlone };
+        let slides = slides(call, x, kernel, overhang)?;
         let mut axes = output_axes(&x.shape[..2], &slides);
         let (taps, positions) = bind_taps(&mut axes, &slides);
         let term = x.at_or([&axes.point()[..2], &positions].concat(), op.identity(x.dtype), &axes);
@@ -78,7 +79,7 @@ pub fn max_pool(call: &mut Call) -> Result<Outcome> {
 }
 
 pub fn average_pool(call: &mut Call) -> Result<Outcome> {
-    let (x, padding_counts) = (call.typed(0, "X", F32)?, call.flag("count_include_pad", false)?);
+    let (x, padding_counts) = (call.real(0, "X")?, call.flag("count_include_pad", false)?);
     let Pool { slides, axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
 
     let overhangs = |slide: &Slide| {
@@ -95,16 +96,16 @@ pub fn average_pool(call: &mut Call) -> Result<Outcome> {
     let (counted, positions) = bind_taps(&mut window, &slides);
     let conditions = on_input(&slides, &positions, &window, padding_counts);
     let count = if conditions.is_empty() {
-        float(slides.iter().map(|slide| slide.kernel as f32).product())
+        float(slides.iter().map(|slide| slide.kernel as f64).product::<f64>())
     } else {
-        let counts = sum(counted, provided(conditions, float(1.0), float(0.0)));
+        let counts = sum(counted, provided(conditions, whole(x.dtype, 1), whole(x.dtype, 0)));
         read(call.stage("Count", window, counts)?, axes.point().split_off(2))
     };
     call.result(axes, sum(taps, term) / count)
 }
 
 pub fn lp_pool(call: &mut Call) -> Result<Outcome> {
-    let (x, p) = (call.typed(0, "X", F32)?, order(call)?);
+    let (x, p) = (call.real(0, "X")?, order(call)?);
     let Pool { axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
     call.result(axes, norm(term, p, |term| sum(taps, term)))
 }

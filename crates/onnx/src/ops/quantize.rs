@@ -1,4 +1,4 @@
-//! Quantized operators. They are computed with the 32-bit arithmetic of the others.
+//! Quantized operators. Sums of products are exact, in 32-bit integers, and scales apply in `f32`.
 
 use tunesmith_ir::DType::{F32, I32};
 use tunesmith_ir::{DType, Expr, ReduceOp, Var};
@@ -12,8 +12,6 @@ use crate::axes::{Axes, Operand, axis_position};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
-
-const NOTE: &str = "quantized operators run in f32";
 
 /// How a scale or a zero point lies over a tensor.
 #[derive(Clone, Copy)]
@@ -29,7 +27,6 @@ impl Granularity {
     }
 
     fn read(call: &mut Call) -> Result<Self> {
-        call.note(NOTE);
         Ok(Self {
             axis: call.int("axis")?.unwrap_or(1),
             block: call.int("block_size")?.unwrap_or(0),
@@ -65,14 +62,9 @@ impl Granularity {
     }
 
     /// The input at `position`, less the zero point at `zero`.
-    fn operand<'a>(
-        self,
-        call: &mut Call<'a>,
-        [position, zero]: [usize; 2],
-        to: DType,
-    ) -> Result<Operand<'a>> {
+    fn operand<'a>(self, call: &mut Call<'a>, [position, zero]: [usize; 2]) -> Result<Operand<'a>> {
         let x = call.typed(position, &format!("Quantized{position}"), I32)?;
-        let centred = self.centred(call, x, zero, to)?;
+        let centred = self.centred(call, x, zero, I32)?;
         call.mapped("Centred", x, |_| centred)
     }
 
@@ -111,7 +103,6 @@ pub fn dequantize(call: &mut Call) -> Result<Outcome> {
 }
 
 pub fn dynamic_quantize(call: &mut Call) -> Result<Outcome> {
-    call.note(NOTE);
     let x = call.typed(0, "X", F32)?;
     let all = Reduction::new(x.shape, |_| true, false);
     let low =
@@ -144,28 +135,22 @@ pub const CONV: Bilinear =
 
 impl Bilinear {
     /// `places` has the positions of each factor and of its zero point.
-    fn multiplied(
-        self,
-        call: &mut Call,
-        places: [[usize; 2]; 2],
-        to: DType,
-    ) -> Result<(Axes, Expr)> {
-        let a = Granularity::along(self.axes[0][0]).operand(call, places[0], to)?;
-        let b = Granularity::along(self.axes[1][0]).operand(call, places[1], to)?;
+    fn multiplied(self, call: &mut Call, places: [[usize; 2]; 2]) -> Result<(Axes, Expr)> {
+        let a = Granularity::along(self.axes[0][0]).operand(call, places[0])?;
+        let b = Granularity::along(self.axes[1][0]).operand(call, places[1])?;
         (self.multiply)(call, a, b)
     }
 
     /// The exact result, in 32 bits.
     pub fn integer(self, call: &mut Call) -> Result<Outcome> {
-        let (axes, body) = self.multiplied(call, [[0, 2], [1, 3]], I32)?;
+        let (axes, body) = self.multiplied(call, [[0, 2], [1, 3]])?;
         call.declare(0, Element::Int32);
         call.result(axes, body)
     }
 
     /// The result, quantized again.
     pub fn requantized(self, call: &mut Call) -> Result<Outcome> {
-        call.note(NOTE);
-        let (axes, mut total) = self.multiplied(call, [[0, 2], [3, 5]], F32)?;
+        let (axes, mut total) = self.multiplied(call, [[0, 2], [3, 5]])?;
         let (shape, [a, b]) = (axes.shape(), self.axes.map(|axes| Granularity::along(axes[1])));
         if self.has_bias && call.has_input(8) {
             let bias = call.typed(8, "B", I32)?;
@@ -175,10 +160,10 @@ impl Bilinear {
                 bias.shape,
                 shape[1]
             );
-            total = total + cast(F32, bias.at([Var(1)]));
+            total = total + bias.at([Var(1)]);
         }
         let scale = a.parameter(call, 1, &shape, F32)? * b.parameter(call, 4, &shape, F32)?;
         let scale = scale / a.parameter(call, 6, &shape, F32)?;
-        a.result(call, axes, total * scale, 7)
+        a.result(call, axes, cast(F32, total) * scale, 7)
     }
 }

@@ -1,8 +1,9 @@
 //! Routines for the functions of elements that kernels lack.
 
-use tunesmith_ir::{DType, Scalar};
+use half::{bf16, f16};
+use tunesmith_ir::Scalar;
 
-use super::dense::{self, as_integer};
+use super::dense::{self, as_integer, as_real};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
 use crate::error::{Result, require};
@@ -10,49 +11,29 @@ use crate::error::{Result, require};
 pub fn function(call: &mut Call, formula: fn(f64) -> f64) -> Result<Outcome> {
     call.routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
-        let values = dense::floats(x, "X")?;
-        let element = |at: usize| Scalar::F32(formula(values[at].into()) as f32);
-        Ok(vec![dense::build(DType::F32, x.shape(), element)?])
+        let value = dense::reals(x, "X")?;
+        Ok(vec![dense::build(x.dtype(), x.shape(), |at| Scalar::F64(formula(value(at))))?])
     })
 }
 
-/// The bits of an element type.
-#[derive(Clone, Copy)]
-struct Word {
-    bits: usize,
-    signed: bool,
-}
-
-impl Word {
-    fn new(element: Element) -> Result<Self> {
-        let is_whole = element == Element::Float || element.carrier() != DType::F32;
-        require!(is_whole, "the bits of {} are not kept", element.name());
-        Ok(Self { bits: element.bits(), signed: element.range().is_none_or(|(low, _)| low < 0) })
-    }
-
-    fn of_integers(call: &mut Call) -> Result<Self> {
-        call.integers(0, "X")?;
-        Self::new(call.input(0, "X")?.element)
-    }
-
-    fn wrap(self, value: i64) -> Scalar {
-        let (top, spare) = (value << (64 - self.bits), 64 - self.bits);
-        Scalar::I64(if self.signed { top >> spare } else { (top as u64 >> spare) as i64 })
-    }
+fn integer_type(call: &mut Call) -> Result<Element> {
+    call.integers(0, "X")?;
+    Ok(call.input(0, "X")?.element)
 }
 
 pub fn bitwise(call: &mut Call, op: fn(i64, i64) -> i64) -> Result<Outcome> {
-    let word = Word::of_integers(call)?;
+    let element = integer_type(call)?;
     call.routine([2, 2], move |inputs| {
-        dense::zip(inputs, |a, b| word.wrap(op(as_integer(a), as_integer(b))))
+        dense::zip(inputs, |a, b| Scalar::I64(element.wrap(op(as_integer(a), as_integer(b)))))
     })
 }
 
 pub fn bitwise_not(call: &mut Call) -> Result<Outcome> {
-    let word = Word::of_integers(call)?;
+    let element = integer_type(call)?;
     call.routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
-        Ok(vec![dense::build(x.dtype(), x.shape(), |at| word.wrap(!as_integer(x.get(at))))?])
+        let flipped = |at| Scalar::I64(element.wrap(!as_integer(x.get(at))));
+        Ok(vec![dense::build(x.dtype(), x.shape(), flipped)?])
     })
 }
 
@@ -67,20 +48,21 @@ pub fn bit_shift(call: &mut Call) -> Result<Outcome> {
 
 pub fn bit_cast(call: &mut Call) -> Result<Outcome> {
     let (from, to) = (call.input(0, "X")?.element, Element::from_code(call.required_int("to")?)?);
-    let target = Word::new(to)?;
-    require!(
-        Word::new(from)?.bits == target.bits,
-        "{} and {} differ in width",
-        from.name(),
-        to.name()
-    );
+    require!(from.bits() == to.bits(), "{} and {} differ in width", from.name(), to.name());
     call.declare(0, to);
+    let bits = move |value: Scalar| match from {
+        Element::Float16 => f16::from_f64(as_real(value)).to_bits().into(),
+        Element::BFloat16 => bf16::from_f64(as_real(value)).to_bits().into(),
+        _ => value.bits(),
+    };
+    let value = move |bits: u64| match to {
+        Element::Float16 => Scalar::F32(f16::from_bits(bits as u16).into()),
+        Element::BFloat16 => Scalar::F32(bf16::from_bits(bits as u16).into()),
+        Element::Float | Element::Double => Scalar::from((to.carrier(), bits)),
+        _ => Scalar::I64(to.wrap(bits.cast_signed())),
+    };
     call.routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
-        let element = |at| match x.get(at).bits() {
-            bits if to == Element::Float => Scalar::F32(f32::from_bits(bits as u32)),
-            bits => target.wrap(bits.cast_signed()),
-        };
-        Ok(vec![dense::build(to.carrier(), x.shape(), element)?])
+        Ok(vec![dense::build(to.carrier(), x.shape(), |at| value(bits(x.get(at))))?])
     })
 }

@@ -1,11 +1,11 @@
 //! Operators that reduce over whole axes.
 
-use tunesmith_ir::DType::{Bool, F32, I32, I64};
-use tunesmith_ir::{Expr, Index, ReduceOp, TensorId, Var};
+use tunesmith_ir::DType::{Bool, I32, I64};
+use tunesmith_ir::{DType, Expr, Index, ReduceOp, TensorId, Var};
 
 use super::activation::log1p;
 use super::terms::*;
-use crate::axes::{Axes, Operand, axis_mask, read};
+use crate::axes::{Axes, Operand, axis_set, read};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
 use crate::error::{Result, require};
@@ -54,7 +54,7 @@ impl Reduction {
     }
 
     pub fn mean(&self, term: Expr) -> Expr {
-        self.of(ReduceOp::Sum, term) / float(self.count() as f32)
+        self.of(ReduceOp::Sum, term) / float(self.count() as f64)
     }
 
     pub fn stage(&self, call: &mut Call, name: &str, body: Expr) -> Result<TensorId> {
@@ -78,26 +78,32 @@ pub enum Kind {
     Mean,
     SumSquare,
     /// The norm of this order.
-    Norm(f32),
+    Norm(f64),
     LogSum,
     LogSumExp,
 }
 
 /// The norm of order `p`, given how to add up terms.
-pub fn norm(x: Expr, p: f32, total: impl FnOnce(Expr) -> Expr) -> Expr {
+pub fn norm(x: Expr, p: f64, total: impl FnOnce(Expr) -> Expr) -> Expr {
     power(total(power(if p == 2.0 { x } else { abs(x) }, p)), p.recip())
 }
 
-/// The attribute `p`.
-pub fn order(call: &mut Call) -> Result<f32> {
-    let p = call.int("p")?.unwrap_or(2);
-    require!(p >= 1, "attribute `p` is {p}, but must be at least 1");
-    Ok(p as f32)
+/// The attribute `p`, which the first pooling operators had as a float.
+pub fn order(call: &mut Call) -> Result<f64> {
+    let p = match call.opset < 2 && call.node.op_type.ends_with("Pool") {
+        true => call.float_or("p", 2.0)?,
+        false => call.int("p")?.unwrap_or(2) as f64,
+    };
+    require!(p > 0.0, "attribute `p` is {p}, but must be positive");
+    Ok(p)
 }
 
 fn reduced(call: &mut Call, x: Operand, over: Reduction, kind: Kind) -> Result<Outcome> {
     let (term, total) = (over.term(x), |term| over.of(ReduceOp::Sum, term));
-    let (element, real) = (call.input(0, "X")?.element, convert(x.dtype, F32, term.clone()));
+    let element = call.input(0, "X")?.element;
+    let wide = float_for(element);
+    let real = convert(x.dtype, wide, term.clone());
+    let narrowed = |result| wrapped(convert(wide, x.dtype, result), element);
     let body = match kind {
         Kind::Plain(op) if x.dtype == Bool => lt(whole(I32, 0), over.of(op, cast(I32, term))),
         // The carrier's identity is out of a narrow type's range.
@@ -107,20 +113,21 @@ fn reduced(call: &mut Call, x: Operand, over: Reduction, kind: Kind) -> Result<O
             })
         }
         Kind::Plain(op) => wrapped(over.of(op, term), element),
-        Kind::Mean if x.dtype == F32 => over.mean(term),
+        Kind::Mean if x.dtype.is_float() => over.mean(term),
         Kind::Mean => {
             let mean = quotient(total(convert(x.dtype, I64, term)), index(over.count()));
             convert(I64, x.dtype, mean)
         }
         Kind::SumSquare => wrapped(total(square(term)), element),
         Kind::Norm(1.0) => wrapped(total(abs(term)), element),
-        Kind::Norm(p) => convert(F32, x.dtype, norm(real, p, total)),
-        Kind::LogSum => convert(F32, x.dtype, log(total(real))),
+        Kind::Norm(p) => narrowed(norm(real, p, total)),
+        Kind::LogSum => narrowed(log(total(real))),
         Kind::LogSumExp => {
-            let peak =
-                clamp(over.of(ReduceOp::Max, real.clone()), float(f32::MIN), float(f32::MAX));
+            let (largest, _) = float_limits(wide);
+            let peak = clamp(over.of(ReduceOp::Max, real.clone()), float(-largest), float(largest));
             let peak = over.own(over.stage(call, "Peak", peak)?);
-            convert(F32, x.dtype, log(total(exp(real - peak.clone()))) + peak)
+            let body = log_total(call, &over, real, peak.clone(), wide)? + peak;
+            return call.result(Axes::new(&over.axes.shape()), narrowed(body));
         }
     };
     call.result(over.axes, body)
@@ -130,9 +137,9 @@ pub fn over_axes(call: &mut Call, kind: Kind) -> Result<Outcome> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let since = if kind == Kind::Plain(ReduceOp::Sum) { 13 } else { 18 };
     let none_means_none = call.opset >= since && call.flag("noop_with_empty_axes", false)?;
-    let mask = match &call.axes(since)?.unwrap_or_default()[..] {
+    let mask = match &call.axes(since)?[..] {
         [] => vec![!none_means_none; x.rank()],
-        axes => axis_mask(axes, x.rank())?,
+        axes => axis_set(axes, x.rank())?,
     };
     reduced(call, x, Reduction::new(x.shape, |axis| mask[axis], keep), kind)
 }
@@ -152,7 +159,8 @@ pub fn attains(x: Expr, peak: Expr) -> Expr {
     or(eq(x.clone(), peak), ne(x.clone(), x))
 }
 
-/// The row-major position along the reduced axes of the first extreme, or of the last, as `i32`.
+/// The row-major position along the reduced axes of the first extreme, or of the last. It is an
+/// `i32` if that holds every position.
 fn place_of(
     call: &mut Call,
     x: Operand,
@@ -160,14 +168,13 @@ fn place_of(
     op: ReduceOp,
     last: bool,
 ) -> Result<Expr> {
-    let count = over.count();
-    require!(count <= i32::MAX.into(), "it searches {count} elements, which is too many");
+    let dtype = if over.count() <= i32::MAX.into() { I32 } else { I64 };
     let peak = over.stage(call, "Peak", over.of(op, over.term(x)))?;
     let step = |place: Index, var: &Var| place * over.axes.all[var.0].extent + *var;
-    let place = cast(I32, index(over.vars.iter().fold(Index::from(0), step)));
+    let place = convert(I64, dtype, index(over.vars.iter().fold(Index::from(0), step)));
     let pick = if last { ReduceOp::Max } else { ReduceOp::Min };
     let found = attains(over.term(x), over.own(peak));
-    Ok(over.of(pick, select(found, place, Expr::Const(pick.identity(I32)))))
+    Ok(over.of(pick, select(found, place, Expr::Const(pick.identity(dtype)))))
 }
 
 pub fn arg_extreme(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
@@ -183,7 +190,7 @@ pub fn arg_extreme(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
 
 /// The rows of a softmax. Until opset 13, every axis from `axis` on is part of them.
 fn rows<'a>(call: &mut Call<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
-    let (x, old) = (call.typed(0, "X", F32)?, call.opset < 13);
+    let (x, old) = (call.real(0, "X")?, call.opset < 13);
     let first = call.axis(if old { 1 } else { -1 }, x.rank())?;
     Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
 }
@@ -194,7 +201,7 @@ pub fn softmax_parts(
     call: &mut Call,
     x: Operand,
     row: &Reduction,
-    least: Option<f32>,
+    least: Option<f64>,
 ) -> Result<[Expr; 3]> {
     let peak = least.map(float).into_iter().fold(row.of(ReduceOp::Max, row.term(x)), max);
     let shifted = x.here() - row.spread(row.stage(call, "Peak", peak)?);
@@ -209,15 +216,27 @@ pub fn softmax(call: &mut Call) -> Result<Outcome> {
     call.result(Axes::new(x.shape), weight / total)
 }
 
-/// The logarithm of a softmax. The peak's own 1 stays out of the sum, where it would hide terms
-/// that are all there is to the result for a near certainty.
+/// `log(sum(exp(term - peak)))`, for a stage over the results. The peak's own 1 stays out of the sum,
+/// where it would hide terms that are all there is to the result for a near certainty.
+fn log_total(
+    call: &mut Call,
+    row: &Reduction,
+    term: Expr,
+    peak: Expr,
+    dtype: DType,
+) -> Result<Expr> {
+    let is_peak = eq(term.clone(), peak.clone());
+    let ties = row.stage(call, "Ties", row.of(ReduceOp::Sum, cast(dtype, is_peak.clone())))?;
+    let rest = row.of(ReduceOp::Sum, select(is_peak, float(0.0), exp(term - peak)));
+    let excess = row.stage(call, "Excess", rest + (row.own(ties) - float(1.0)))?;
+    Ok(log1p(row.own(excess), dtype))
+}
+
+/// The logarithm of a softmax.
 pub fn log_probabilities(call: &mut Call, x: Operand, row: &Reduction) -> Result<TensorId> {
     let peak = row.stage(call, "Peak", row.of(ReduceOp::Max, row.term(x)))?;
-    let is_peak = eq(row.term(x), row.own(peak));
-    let ties = row.stage(call, "Ties", row.of(ReduceOp::Sum, cast(F32, is_peak.clone())))?;
-    let rest = row.of(ReduceOp::Sum, select(is_peak, float(0.0), exp(row.term(x) - row.own(peak))));
-    let excess = row.stage(call, "Excess", rest + (row.own(ties) - float(1.0)))?;
-    let total = call.stage_over("LogTotal", &row.axes.shape(), |_| log1p(row.own(excess)))?;
+    let total = log_total(call, row, row.term(x), row.own(peak), x.dtype)?;
+    let total = call.stage_over("LogTotal", &row.axes.shape(), |_| total)?;
     Ok(call.mapped("Y", x, |x| x - row.spread(peak) - row.spread(total))?.id)
 }
 
@@ -232,5 +251,6 @@ pub fn hardmax(call: &mut Call) -> Result<Outcome> {
     let place = row.stage(call, "Place", place)?;
     let along = first..first + row.vars.len();
     let own = along.fold(Index::from(0), |own, axis| own * x.shape[axis] + Var(axis));
-    call.result(Axes::new(x.shape), cast(F32, eq(row.spread(place), cast(I32, index(own)))))
+    let own = convert(I64, call.dtype_of(place), index(own));
+    call.result(Axes::new(x.shape), cast(x.dtype, eq(row.spread(place), own)))
 }

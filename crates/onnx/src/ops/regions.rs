@@ -1,6 +1,6 @@
 //! Routines over the boxes of object detectors.
 
-use tunesmith_ir::{Data, Tensor};
+use tunesmith_ir::{DType, Data, Scalar, Tensor};
 
 use super::dense::{self, Inputs, as_integer, as_real};
 use crate::call::{Call, Outcome};
@@ -74,7 +74,9 @@ struct Align {
     bins: [i64; 2],
     /// Along each side of a bin; 0 for about one to a pixel.
     samples: i64,
-    scale: f32,
+    scale: f64,
+    /// That of the coordinates.
+    dtype: DType,
     half_pixel: bool,
     takes_max: bool,
 }
@@ -85,6 +87,7 @@ pub fn roi_align(call: &mut Call) -> Result<Outcome> {
         bins: [call.int("output_height")?.unwrap_or(1), call.int("output_width")?.unwrap_or(1)],
         samples: call.int("sampling_ratio")?.unwrap_or(0),
         scale: call.float_or("spatial_scale", 1.0)?,
+        dtype: call.input(1, "rois")?.dtype,
         half_pixel: call.opset >= 16
             && call.choice("coordinate_transformation_mode", &transforms)?,
         takes_max: call.choice("mode", &[("avg", false), ("max", true)])?,
@@ -94,26 +97,28 @@ pub fn roi_align(call: &mut Call) -> Result<Outcome> {
 
 impl Align {
     /// For each bin along one axis, the pixels on both sides of its samples, with their weights.
-    fn taps(self, [start, end]: [f32; 2], bins: i64, size: i64) -> Result<Vec<Vec<(usize, f32)>>> {
-        let length = (end - start) * self.scale;
+    fn taps(self, [start, end]: [f64; 2], bins: i64, size: i64) -> Result<Vec<Vec<(usize, f64)>>> {
+        // The number of samples, and whether one is on the image, depend on how these round.
+        let rounded = |value| as_real(Scalar::from_float(self.dtype, value));
+        let [start, end] = [start, end].map(|corner| rounded(corner * self.scale));
         let (start, length) = match self.half_pixel {
-            true => (start * self.scale - 0.5, length),
-            false => (start * self.scale, length.max(1.0)),
+            true => (start - 0.5, rounded(end - start)),
+            false => (start, rounded(end - start).max(1.0)),
         };
-        let bin = length / bins as f32;
+        let bin = rounded(length / bins as f64);
         let samples = if self.samples > 0 { self.samples } else { bin.ceil() as i64 };
         require!(
             samples <= MOST_SAMPLES,
             "a region needs {samples} samples along one bin; the limit is {MOST_SAMPLES}"
         );
-        let sides = |place: f32| {
-            let counts = f32::from((-1.0..=size as f32).contains(&place));
-            let place = place.clamp(0.0, (size - 1) as f32);
+        let sides = |place: f64| {
+            let counts = f64::from((-1.0..=size as f64).contains(&place));
+            let place = place.clamp(0.0, (size - 1) as f64);
             let [low, high] = [0, 1].map(|step| (place as usize + step).min(size as usize - 1));
             [(low, counts * (1.0 - place.fract())), (high, counts * place.fract())]
         };
         let place = |at: i64, sample| {
-            start + at as f32 * bin + (sample as f32 + 0.5) * bin / samples as f32
+            rounded(start + at as f64 * bin + (sample as f64 + 0.5) * bin / samples as f64)
         };
         let own = |at| (0..samples).flat_map(|sample| sides(place(at, sample))).collect();
         Ok((0..bins).map(own).collect())
@@ -133,27 +138,36 @@ impl Align {
             self.bins
         );
         let shape = [count, channels, self.bins[0], self.bins[1]];
-        let (pixels, mut y) = (dense::floats(x, "X")?, dense::room(&shape)?);
-        for (corners, image) in dense::floats(regions, "rois")?.chunks(4).zip(images) {
+        let (pixel, corner) = (dense::reals(x, "X")?, dense::reals(regions, "rois")?);
+        let mut y = dense::room(&shape)?;
+        for (region, image) in images.into_iter().enumerate() {
             require!((0..batch).contains(&image), "batch index {image} is out of range");
-            let rows = self.taps([corners[1], corners[3]], self.bins[0], height)?;
-            let columns = self.taps([corners[0], corners[2]], self.bins[1], width)?;
-            let planes = pixels.chunks((height * width) as usize).skip((image * channels) as usize);
-            for plane in planes.take(channels as usize) {
+            let ends = |axis: usize| [axis, axis + 2].map(|at| corner(4 * region + at));
+            let rows = self.taps(ends(1), self.bins[0], height)?;
+            let columns = self.taps(ends(0), self.bins[1], width)?;
+            for plane in image * channels..(image + 1) * channels {
+                // A pixel with no weight takes no part, even if it is infinite or NaN.
+                let term = |(row, a): (usize, f64), (column, b): (usize, f64)| match a * b {
+                    0.0 => 0.0,
+                    weight => {
+                        weight * pixel(((plane * height) as usize + row) * width as usize + column)
+                    }
+                };
                 for (rows, columns) in rows.iter().flat_map(|r| columns.iter().map(move |c| (r, c)))
                 {
-                    let terms = rows.iter().flat_map(|&(row, a)| {
-                        columns.iter().map(move |&(at, b)| a * b * plane[row * width as usize + at])
-                    });
+                    let terms =
+                        rows.iter().flat_map(|&row| columns.iter().map(move |&at| term(row, at)));
                     y.push(match self.takes_max {
-                        true => terms.reduce(f32::max).unwrap_or(0.0),
+                        true => terms
+                            .reduce(|a, b| if a > b || a.is_nan() { a } else { b })
+                            .unwrap_or(0.0),
                         false => {
-                            terms.sum::<f32>() / (rows.len() * columns.len() / 4).max(1) as f32
+                            terms.sum::<f64>() / (rows.len() * columns.len() / 4).max(1) as f64
                         }
                     });
                 }
             }
         }
-        Ok(vec![dense::tensor(&shape, Data::F32(y))?])
+        Ok(vec![dense::rounded(x.dtype(), &shape, y)?])
     }
 }

@@ -4,17 +4,19 @@
 //! ```text
 //! Y[o] = sum[t](Weights[o, t] * X[Positions[o, t]])
 //! ```
+//!
+//! An element whose weight is 0 is left out, since it may be infinite or NaN.
 
 use tunesmith_ir::DType::I32;
-use tunesmith_ir::{Expr, Index, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Index, TensorId, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, read};
 use crate::call::Call;
 use crate::error::{Result, require};
 
-/// Positions are computed as `f32`, which holds whole numbers up to this.
-const MAX_SIZE: i64 = 1 << 24;
+/// An `f32` holds every position up to this.
+pub const MOST_IN_F32: i64 = 1 << 24;
 
 #[derive(Clone, Copy)]
 pub enum Filter {
@@ -22,7 +24,7 @@ pub enum Filter {
     Nearest(fn(Expr) -> Expr),
     Linear,
     /// With its coefficient.
-    Cubic(f32),
+    Cubic(f64),
 }
 
 /// What lies beyond the ends of an axis.
@@ -33,7 +35,7 @@ pub enum Border {
     /// Nothing: the other weights grow to make up for it.
     Excluded,
     /// A mirror, this far outside the first and the last element.
-    Mirror(f32),
+    Mirror(f64),
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +43,10 @@ pub struct Sampler {
     pub filter: Filter,
     pub border: Border,
     /// Below 1, it widens the filter against aliasing.
-    pub shrink: f32,
+    pub shrink: f64,
+    /// The types of the coordinates, and of the elements.
+    pub places: DType,
+    pub values: DType,
 }
 
 /// The tables for one axis.
@@ -62,21 +67,23 @@ impl Sampler {
         coordinate: Expr,
         size: i64,
     ) -> Result<Taps> {
+        let most = if self.places == DType::F64 { i32::MAX.into() } else { MOST_IN_F32 };
         require!(
-            (1..=MAX_SIZE).contains(&size),
-            "it cannot interpolate an axis of {size}; the range is 1 to {MAX_SIZE}"
+            (1..=most).contains(&size),
+            "it cannot interpolate an axis of {size}; the range is 1 to {most}"
         );
         let tap = Var(points.len());
-        let reach = |radius: f32| ((radius / self.shrink).ceil() as i64).clamp(1, MAX_SIZE);
+        let reach = |radius: f64| ((radius / self.shrink).ceil() as i64).clamp(1, most);
         let around = |reach: i64| {
-            (2 * reach, floor(coordinate.clone()) + real(Index::from(tap) + 1 - reach))
+            (2 * reach, floor(coordinate.clone()), real(self.places, Index::from(tap) + 1 - reach))
         };
-        let (count, position) = match self.filter {
-            Filter::Nearest(round) => (1, round(coordinate.clone())),
+        let (count, base, step) = match self.filter {
+            Filter::Nearest(round) => (1, round(coordinate.clone()), float(0.0)),
             Filter::Linear => around(reach(1.0)),
             Filter::Cubic(_) => around(reach(2.0)),
         };
-        let (shape, last) = ([points, &[count]].concat(), (size - 1) as f32);
+        let position = base.clone() + step.clone();
+        let (shape, last) = ([points, &[count]].concat(), (size - 1) as f64);
         let inner = match self.border {
             Border::Mirror(margin) if size > 1 => mirrored(position.clone(), margin, last),
             _ => position.clone(),
@@ -86,18 +93,20 @@ impl Sampler {
         let inner = clamp(inner, whole(I32, 0), whole(I32, size - 1));
         let positions = call.stage_over("Positions", &shape, |_| inner)?;
 
-        let distance = scaled(abs(position.clone() - coordinate), self.shrink);
+        // Far from the origin, a step would be lost in the position.
+        let distance = scaled(abs(step - (coordinate - base)), self.shrink);
         let drops = matches!(self.border, Border::Zeros | Border::Excluded);
         let inside = drops.then(|| between(position, float(0.0), float(last)));
         let weight = match self.filter {
             Filter::Nearest(_) if self.border != Border::Zeros => {
                 return Ok(Taps { positions, weights: None, count, size });
             }
-            Filter::Nearest(_) => float(1.0),
+            Filter::Nearest(_) => whole(self.places, 1),
             Filter::Linear => max(float(1.0) - distance, float(0.0)),
             Filter::Cubic(a) => cubic(distance, a),
         };
-        let raw = call.stage_over("Weights", &shape, |_| provided(inside, weight, float(0.0)))?;
+        let weight = convert(self.places, self.values, provided(inside, weight, float(0.0)));
+        let raw = call.stage_over("Weights", &shape, |_| weight)?;
         let mut weights = raw;
         if self.border == Border::Excluded || self.shrink < 1.0 {
             weights = call.stage_over("Shares", &shape, |axes| {
@@ -110,14 +119,14 @@ impl Sampler {
     }
 }
 
-fn mirrored(position: Expr, margin: f32, last: f32) -> Expr {
+fn mirrored(position: Expr, margin: f64, last: f64) -> Expr {
     let (offset, period) = (position + float(margin), float(2.0 * (last + 2.0 * margin)));
     abs(offset.clone() - round(offset / period.clone()) * period) - float(margin)
 }
 
 /// Keys' kernel.
-fn cubic(distance: Expr, a: f32) -> Expr {
-    let polynomial = |highest: f32, rest: [f32; 3]| {
+fn cubic(distance: Expr, a: f64) -> Expr {
+    let polynomial = |highest: f64, rest: [f64; 3]| {
         rest.into_iter().fold(float(highest), |sum, next| sum * distance.clone() + float(next))
     };
     let near = polynomial(a + 2.0, [-a - 3.0, 0.0, 1.0]);
@@ -143,5 +152,7 @@ pub fn interpolated(
         factors.extend(taps.weights.map(|weights| read(weights, entry)));
         summed.extend(tap);
     }
+    let counts = factors.iter().map(|factor| ne(factor.clone(), float(0.0)));
+    let term = provided(counts, term, float(0.0));
     sum(summed, factors.into_iter().fold(term, |term, factor| term * factor))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tunesmith_ir::DType::I64;
-use tunesmith_ir::{DType, Data, Scalar, Tensor, Var};
+use tunesmith_ir::{Data, Scalar, Tensor, Var};
 
 use super::dense::{self, as_integer, as_real, resized};
 use super::gather::check_within;
@@ -28,10 +28,7 @@ fn reduction(call: &mut Call) -> Result<Merge> {
     use Merge::*;
     let all =
         [("none", Replace), ("add", Add), ("mul", Mul), ("max", Max), ("min", Min), ("mean", Mean)];
-    let op = call.choice("reduction", &all)?;
-    let wraps = matches!(op, Add | Mul) && call.input(0, "data")?.element.range().is_some();
-    require!(!wraps, "it does no arithmetic on narrow integers");
-    Ok(op)
+    call.choice("reduction", &all)
 }
 
 /// Each element becomes the mean of itself and its updates; that of integers is rounded down.
@@ -47,13 +44,27 @@ fn averaged(
     }
     let mean = |group: &Vec<Scalar>| {
         let (values, count) = (group.iter().copied(), group.len());
-        if data.dtype() == DType::F32 {
-            return Scalar::F32((values.map(as_real).sum::<f64>() / count as f64) as f32);
+        if data.dtype().is_float() {
+            return Scalar::F64(values.map(as_real).sum::<f64>() / count as f64);
         }
         let total: i128 = values.map(|value| i128::from(as_integer(value))).sum();
         Scalar::I64(total.div_euclid(count as i128) as i64)
     };
     dense::build(data.dtype(), data.shape(), |at| groups.get(&at).map_or(data.get(at), mean))
+}
+
+/// Any number of updates may meet in one place, so they are added up in double precision.
+fn summed(
+    data: &Tensor,
+    updates: &Tensor,
+    position: impl Fn(usize) -> Result<usize>,
+) -> Result<Tensor> {
+    let (mut totals, update) = (dense::room(data.shape())?, dense::reals(updates, "updates")?);
+    totals.extend((0..dense::len(data)).map(dense::reals(data, "data")?));
+    for number in 0..dense::len(updates) {
+        totals[position(number)?] += update(number);
+    }
+    dense::rounded(data.dtype(), data.shape(), totals)
 }
 
 /// `data` after each update has gone, in order, to its position.
@@ -62,7 +73,7 @@ fn scattered(
     updates: &Tensor,
     op: Merge,
     position: impl Fn(usize) -> Result<usize>,
-) -> Result<Vec<Tensor>> {
+) -> Result<Tensor> {
     fn apply<T: Copy>(
         (data, updates): (&mut [T], &[T]),
         position: impl Fn(usize) -> Result<usize>,
@@ -79,19 +90,23 @@ fn scattered(
         Merge::Min => old.min(new),
         _ => new,
     };
-    let real = |old: f32, new: f32| match op {
-        Merge::Add => old + new,
+    let real = |old: f64, new: f64| match op {
         Merge::Mul => old * new,
         Merge::Max if old > new || old.is_nan() => old,
         Merge::Min if old < new || old.is_nan() => old,
         _ => new,
     };
-    if op == Merge::Mean {
-        return Ok(vec![averaged(&data, updates, position)?]);
+    match op {
+        Merge::Mean => return averaged(&data, updates, position),
+        Merge::Add if data.dtype().is_float() => return summed(&data, updates, position),
+        _ => {}
     }
     let (shape, mut data) = (data.shape().to_vec(), data.into_data());
     match (&mut data, updates.data()) {
-        (Data::F32(a), Data::F32(b)) => apply((a, b), position, real),
+        (Data::F32(a), Data::F32(b)) => {
+            apply((a, b), position, |a, b| real(a.into(), b.into()) as f32)
+        }
+        (Data::F64(a), Data::F64(b)) => apply((a, b), position, real),
         (Data::I64(a), Data::I64(b)) => apply((a, b), position, integer),
         (Data::I32(a), Data::I32(b)) => {
             apply((a, b), position, |a, b| integer(a.into(), b.into()) as i32)
@@ -101,22 +116,23 @@ fn scattered(
         }
         _ => refuse!("its data and its updates differ in type"),
     }?;
-    Ok(vec![dense::tensor(&shape, data)?])
+    dense::tensor(&shape, data)
 }
 
 pub fn scatter_elements(call: &mut Call) -> Result<Outcome> {
-    let rank = call.input(0, "data")?.shape.len();
-    let (axis, op) = (call.axis(0, rank)?, reduction(call)?);
+    let data = call.input(0, "data")?;
+    let (axis, op, element) = (call.axis(0, data.shape.len())?, reduction(call)?, data.element);
     call.routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
         check_within(indices.shape(), data.shape(), axis)?;
         check_updates(updates, indices.shape())?;
         let indices = dense::integers(indices, "indices")?;
-        scattered(data.clone(), updates, op, |number| {
+        let result = scattered(data.clone(), updates, op, |number| {
             let mut point = dense::point(updates.shape(), number);
             point[axis] = indices[number];
             dense::position(data.shape(), &point)
-        })
+        })?;
+        Ok(vec![dense::wrapped(result, element)?])
     })
 }
 
@@ -130,7 +146,7 @@ fn check_updates(updates: &Tensor, shape: &[i64]) -> Result<()> {
 }
 
 pub fn scatter_nd(call: &mut Call) -> Result<Outcome> {
-    let op = reduction(call)?;
+    let (op, element) = (reduction(call)?, call.input(0, "data")?.element);
     call.routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
         let parts = indices.shape().split_last().and_then(|(&depth, outer)| {
@@ -148,7 +164,8 @@ pub fn scatter_nd(call: &mut Call) -> Result<Outcome> {
         let start = |at: usize| dense::position(indexed, &indices[at * indexed.len()..]);
         let starts =
             (0..dense::len(updates) / slice.max(1)).map(start).collect::<Result<Vec<_>>>()?;
-        scattered(data.clone(), updates, op, |at| Ok(starts[at / slice] * slice + at % slice))
+        let position = |at: usize| Ok(starts[at / slice] * slice + at % slice);
+        Ok(vec![dense::wrapped(scattered(data.clone(), updates, op, position)?, element)?])
     })
 }
 
@@ -167,11 +184,10 @@ pub fn max_unpool(call: &mut Call) -> Result<Outcome> {
         if let Some(stated) = inputs.optional(2) {
             shape = dense::integers(stated, "output_shape")?;
         }
-        let zeros = dense::build(DType::F32, &shape, |_| Scalar::F32(0.0))?;
+        let zeros = dense::build(x.dtype(), &shape, |_| Scalar::F32(0.0))?;
         let count = [dense::len(&zeros) as i64];
-        scattered(zeros, x, Merge::Replace, |at| {
-            dense::position(&count, &[as_integer(indices.get(at))])
-        })
+        let position = |at| dense::position(&count, &[as_integer(indices.get(at))]);
+        Ok(vec![scattered(zeros, x, Merge::Replace, position)?])
     })
 }
 

@@ -13,10 +13,10 @@ use crate::tensors::vector;
 
 /// An integer that is in order as the value is. NaN is above all numbers.
 fn key(value: Scalar) -> i64 {
-    match value {
-        Scalar::F32(value) if value.is_nan() => i64::MAX,
-        Scalar::F32(value) => i64::from(value.abs().to_bits()) * if value < 0.0 { -1 } else { 1 },
-        _ => as_integer(value),
+    match value.as_float() {
+        Some(real) if real.is_nan() => i64::MAX,
+        Some(real) => real.abs().to_bits().cast_signed() * if real < 0.0 { -1 } else { 1 },
+        None => as_integer(value),
     }
 }
 

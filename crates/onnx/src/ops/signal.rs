@@ -2,18 +2,15 @@
 
 use std::f64::consts::TAU;
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::{Data, Scalar, Tensor, Var};
+use tunesmith_ir::{Scalar, Tensor, Var};
 
 use super::dense::{self, Lines, as_integer, as_real, resized};
-use super::terms::{convert, cos, float, real, scaled};
+use super::fourier::{Complex, Transform};
+use super::terms::{convert, cos, float, float_for, real, scaled};
 use crate::axes::{Axes, axis_position};
 use crate::call::{Call, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
-
-/// The longest transform.
-const MAX_LENGTH: i64 = 1 << 24;
 
 fn output_type(call: &mut Call) -> Result<Element> {
     let element = call.element("output_datatype")?.unwrap_or(Element::Float);
@@ -22,15 +19,16 @@ fn output_type(call: &mut Call) -> Result<Element> {
 }
 
 /// A sum of cosines of multiples of the angle, with these coefficients.
-pub fn window(call: &mut Call, coefficients: &[f32]) -> Result<Outcome> {
+pub fn window(call: &mut Call, coefficients: &[f64]) -> Result<Outcome> {
     let (size, element) = (call.known_int(0, "size")?, output_type(call)?);
     let period = size.saturating_sub(i64::from(!call.flag("periodic", true)?)) as f64;
-    let term = |(multiple, &factor): (i32, &f32)| match multiple {
+    let dtype = float_for(element);
+    let term = |(multiple, &factor): (i32, &f64)| match multiple {
         0 => float(factor),
-        _ => scaled(cos(real(Var(0)) * float((TAU * f64::from(multiple) / period) as f32)), factor),
+        _ => scaled(cos(real(dtype, Var(0)) * float(TAU * f64::from(multiple) / period)), factor),
     };
     let body = (0..).zip(coefficients).map(term).fold(float(0.0), |sum, term| sum + term);
-    call.result(Axes::new(&[size]), convert(F32, element.carrier(), body))
+    call.result(Axes::new(&[size]), convert(dtype, element.carrier(), body))
 }
 
 pub fn hamming_window(call: &mut Call) -> Result<Outcome> {
@@ -55,66 +53,10 @@ pub fn mel_weight_matrix(call: &mut Call) -> Result<Outcome> {
             let (own, band) = ((at / bands as usize) as f64, (at % bands as usize) as f64);
             let [start, peak, end] = [band, band + 1.0, band + 2.0].map(bin);
             let width = if own < peak { peak - start } else { end - peak };
-            Scalar::F32(if own == peak {
-                1.0
-            } else {
-                (1.0 - (own - peak).abs() / width).max(0.0) as f32
-            })
+            Scalar::F64(if own == peak { 1.0 } else { (1.0 - (own - peak).abs() / width).max(0.0) })
         };
         Ok(vec![dense::build(dtype, &[length as i64 / 2 + 1, bands as i64], weight)?])
     })
-}
-
-type Complex = [f64; 2];
-
-/// A transform of one length, by Cooley and Tukey's splitting over its prime factors.
-struct Transform {
-    roots: Vec<Complex>,
-}
-
-impl Transform {
-    fn new(length: i64, inverse: bool) -> Result<Self> {
-        require!(
-            (1..=MAX_LENGTH).contains(&length),
-            "it cannot transform a length of {length}; the range is 1 to {MAX_LENGTH}"
-        );
-        let step = if inverse { TAU } else { -TAU } / length as f64;
-        // Exact at quarter turns, so that a real signal's middle bin is real: models test its sign.
-        let root = |k: i64| {
-            let root = [(step * k as f64).cos(), (step * k as f64).sin()];
-            if 4 * k % length == 0 { root.map(f64::round) } else { root }
-        };
-        Ok(Self { roots: (0..length).map(root).collect() })
-    }
-
-    fn run(&self, signal: impl Fn(usize) -> Complex) -> Vec<Complex> {
-        let signal: Vec<_> = (0..self.roots.len()).map(signal).collect();
-        let (mut result, mut spare) = (signal.clone(), signal.clone());
-        self.split(&signal, &mut result, &mut spare);
-        result
-    }
-
-    /// Transforms as many elements of `signal` as `result` has, evenly spaced.
-    fn split(&self, signal: &[Complex], result: &mut [Complex], spare: &mut [Complex]) {
-        let (count, all) = (result.len(), self.roots.len());
-        if count == 1 {
-            return result[0] = signal[0];
-        }
-        let parts = (2..=count.isqrt()).find(|&n| count.is_multiple_of(n)).unwrap_or(count);
-        let (each, stride) = (count / parts, all / count);
-        for (part, (own, free)) in spare.chunks_mut(each).zip(result.chunks_mut(each)).enumerate() {
-            self.split(&signal[part * stride..], own, free);
-        }
-        for (k, total) in result.iter_mut().enumerate() {
-            let (mut angle, terms) = (0, spare[k % each..].iter().step_by(each));
-            *total = terms.fold([0.0; 2], |[re, im], &[a, b]| {
-                let [c, d] = self.roots[angle];
-                angle += k * stride;
-                angle -= if angle >= all { all } else { 0 };
-                [re + a * c - b * d, im + a * d + b * c]
-            });
-        }
-    }
 }
 
 /// A signal's shape without the last axis, and its elements, which that axis makes real or complex.
@@ -122,13 +64,13 @@ fn samples<'a>(
     signal: &Tensor,
     whole: &'a [i64],
 ) -> Result<(&'a [i64], impl Fn(usize) -> Complex)> {
-    let values = dense::floats(signal, "signal")?;
+    let value = dense::reals(signal, "signal")?;
     let Some((&parts @ (1 | 2), shape)) = whole.split_last() else {
         refuse!("its signal has shape {whole:?}, which must end in 1 or 2")
     };
     Ok((shape, move |at: usize| match parts {
-        1 => [values[at].into(), 0.0],
-        _ => [values[2 * at].into(), values[2 * at + 1].into()],
+        1 => [value(at), 0.0],
+        _ => [value(2 * at), value(2 * at + 1)],
     }))
 }
 
@@ -161,10 +103,10 @@ pub fn dft(call: &mut Call) -> Result<Outcome> {
             });
             for (step, value) in spectrum[..to.length].iter().enumerate() {
                 let at = to.position(line, step) * parts;
-                (0..parts).for_each(|part| y[at + part] = (value[part] / scale) as f32);
+                (0..parts).for_each(|part| y[at + part] = value[part] / scale);
             }
         }
-        Ok(vec![dense::tensor(&shape, Data::F32(y))?])
+        Ok(vec![dense::rounded(inputs.get(0)?.dtype(), &shape, y)?])
     })
 }
 
@@ -177,9 +119,8 @@ pub fn stft(call: &mut Call) -> Result<Outcome> {
         let (shape, sample) = samples(signal, &shape)?;
         let &[batch, size] = shape else { refuse!("its signal must have three axes") };
         let hop = inputs.number(1, "frame_step")?.map_or(0, as_integer);
-        let window =
-            inputs.optional(2).map(|window| dense::floats(window, "window")).transpose()?;
-        let own = window.map(|window| window.len() as i64);
+        let window = inputs.optional(2).map(|window| dense::reals(window, "window")).transpose()?;
+        let own = inputs.optional(2).map(|window| dense::len(window) as i64);
         let length = inputs.number(3, "frame_length")?.map(as_integer).or(own).unwrap_or(size);
         require!(own.is_none_or(|own| own == length), "its window is not {length} long");
         require!(hop >= 1 && length <= size, "frames of {length}, {hop} apart, do not fit {size}");
@@ -191,10 +132,10 @@ pub fn stft(call: &mut Call) -> Result<Outcome> {
         for frame in 0..batch * frames {
             let start = (frame / frames * size + frame % frames * hop) as usize;
             let spectrum = transform.run(|step| {
-                sample(start + step).map(|part| part * window.map_or(1.0, |all| all[step].into()))
+                sample(start + step).map(|part| part * window.map_or(1.0, |weight| weight(step)))
             });
-            y.extend(spectrum[..bins as usize].iter().flatten().map(|&part| part as f32));
+            y.extend(spectrum[..bins as usize].iter().flatten());
         }
-        Ok(vec![dense::tensor(&shape, Data::F32(y))?])
+        Ok(vec![dense::rounded(signal.dtype(), &shape, y)?])
     })
 }

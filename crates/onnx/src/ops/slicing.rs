@@ -2,24 +2,31 @@
 
 use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
+use super::dense::{self, as_integer};
 use super::terms::{index, lt, select};
-use crate::axes::{Axes, Operand, axis_mask, axis_position};
+use super::variadic::cut;
+use crate::axes::{Axes, Operand, axis_mask, axis_position, read};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
+use crate::lists::MOST_MEMBERS;
+use crate::stacking;
+use crate::values::Array;
 
 pub fn slice(call: &mut Call) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
-    let mut list = |position: usize, name: &str| match call.opset {
-        ..10 if name == "steps" => Ok(None),
-        ..10 => call.ints(name).map(|values| values.map(<[i64]>::to_vec)),
-        _ => call.has_input(position).then(|| call.known_ints(position, name)).transpose(),
+    let has_attributes = call.opset < 10 && call.node.op_type == "Slice";
+    let mut list = |position: usize, name: &str| match has_attributes {
+        true if name == "steps" => Ok(None),
+        true => call.ints(name).map(|values| values.map(<[i64]>::to_vec)),
+        false => call.has_input(position).then(|| call.known_ints(position, name)).transpose(),
     };
     let (Some(starts), Some(ends)) = (list(1, "starts")?, list(2, "ends")?) else {
         refuse!("its starts or its ends are missing")
     };
     let count = starts.len();
-    let axes = list(3, "axes")?.unwrap_or_else(|| (0..count as i64).collect());
-    let steps = list(4, "steps")?.unwrap_or_else(|| vec![1; count]);
+    let is_given = |values: &Vec<i64>| !values.is_empty();
+    let axes = list(3, "axes")?.filter(is_given).unwrap_or_else(|| (0..count as i64).collect());
+    let steps = list(4, "steps")?.filter(is_given).unwrap_or_else(|| vec![1; count]);
     let agree = [&ends, &axes, &steps].iter().all(|list| list.len() == count);
     require!(agree, "its starts, ends, axes and steps differ in length");
     require!(!steps.contains(&0), "a step is 0");
@@ -52,8 +59,13 @@ pub fn split(call: &mut Call) -> Result<Outcome> {
     let axis = axis_position(call.int("axis")?.unwrap_or(0), x.rank())?;
     let (size, count) = (x.shape[axis], call.node.output.len() as i64);
     let given = match call.opset {
-        ..13 => call.ints("split")?.map(<[i64]>::to_vec),
-        _ => call.has_input(1).then(|| call.known_ints(1, "split")).transpose()?,
+        // The first form has its sizes in the type of the data.
+        1 if call.has_input(1) => {
+            let sizes = call.known(1, "split")?;
+            Some((0..dense::len(&sizes)).map(|at| as_integer(sizes.get(at))).collect())
+        }
+        ..13 => call.list("split")?.map(<[i64]>::to_vec),
+        _ => call.known_list(1, "split")?,
     };
     if call.opset >= 18 {
         let stated = call.int("num_outputs")?.unwrap_or(count);
@@ -66,7 +78,54 @@ pub fn split(call: &mut Call) -> Result<Outcome> {
     let total = sizes.iter().fold(0i64, |total, &size| total.saturating_add(size));
     let fits = total == size && sizes.len() as i64 == count && sizes.iter().all(|&size| size >= 0);
     require!(fits, "an axis of {size} cannot be split into {count} parts of {sizes:?}");
-    super::variadic::cut(call, x, axis, &sizes)
+    cut(call, x, axis, &sizes).map(Outcome::Steps)
+}
+
+pub fn split_to_sequence(call: &mut Call) -> Result<Outcome> {
+    let x = call.operand(0, "X")?;
+    let (axis, mut keep) = (call.axis(0, x.rank())?, call.flag("keepdims", true)?);
+    let (size, stated) =
+        (x.shape[axis], call.optional(1, |call, at| call.known_ints(at, "split"))?);
+    let sizes = match stated {
+        Some(sizes) if !call.input(1, "split")?.shape.is_empty() => {
+            let total = sizes.iter().fold(0i64, |total, &size| total.saturating_add(size));
+            let fits = total == size && sizes.iter().all(|&size| size >= 0);
+            require!(fits, "an axis of {size} cannot be split into parts of {sizes:?}");
+            keep = true;
+            sizes
+        }
+        _ => {
+            let each = stated.map_or(1, |sizes| sizes[0]);
+            require!(each > 0, "it cannot split into parts of {each}");
+            // The specification keeps the axis whenever a size is given, but exporters rely on
+            // ONNX Runtime, which drops it for a size of 1.
+            keep |= each > 1;
+            let mut sizes = dense::room(&[size / each + 1])?;
+            sizes.extend((0..size).step_by(each as usize).map(|start| each.min(size - start)));
+            sizes
+        }
+    };
+    if sizes.len() <= MOST_MEMBERS {
+        let mut parts = cut(call, x, axis, &sizes)?;
+        for (number, part) in parts.iter_mut().enumerate().filter(|_| !keep) {
+            let shape = [&x.shape[..axis], &x.shape[axis + 1..]].concat();
+            *part = call.stage_over(&format!("Row{number}"), &shape, |axes| {
+                let mut subscripts = axes.point();
+                subscripts.insert(axis, 0.into());
+                read(*part, subscripts)
+            })?;
+        }
+        return Ok(Outcome::Steps(parts));
+    }
+    call.routine([1, 2], move |inputs| {
+        let (x, mut end) = (inputs.get(0)?, 0);
+        let whole = Array::Borrowed(x.dtype(), x.shape(), x.bytes());
+        let part = |&size: &i64| {
+            end += size;
+            stacking::part(&whole, axis, end - size..end, keep)
+        };
+        Ok(sizes.iter().map(part).collect())
+    })
 }
 
 /// A stage that holds earlier ones, which have one shape, one after another along `axis`.

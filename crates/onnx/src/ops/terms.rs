@@ -21,8 +21,22 @@ functions! {
     max Max  min Min  pow Pow  quotient Quotient  lt Lt  le Le  eq Eq  ne Ne  and And  or Or
 }
 
-pub fn float(value: f32) -> Expr {
-    Expr::float(value)
+/// A literal that takes the type of the float beside it. Alone in a stage, it is an `f64`.
+pub fn float(value: impl Into<f64>) -> Expr {
+    Expr::number(DType::F64, value.into())
+}
+
+/// The largest finite value of a float type, and its least normal one.
+pub fn float_limits(dtype: DType) -> (f64, f64) {
+    match dtype {
+        DType::F64 => (f64::MAX, f64::MIN_POSITIVE),
+        _ => (f32::MAX.into(), f32::MIN_POSITIVE.into()),
+    }
+}
+
+/// The float type that holds an element type's values. Those of an `i64` are held up to 2^53.
+pub fn float_for(element: Element) -> DType {
+    if element.bits() <= 16 || element == Element::Float { DType::F32 } else { DType::F64 }
 }
 
 pub fn whole(dtype: DType, value: i64) -> Expr {
@@ -44,9 +58,9 @@ pub fn convert(from: DType, to: DType, x: Expr) -> Expr {
     if from == to { x } else { cast(to, x) }
 }
 
-/// An index as an `f32` value.
-pub fn real(at: impl Into<Index>) -> Expr {
-    cast(DType::F32, index(at))
+/// An index as a float.
+pub fn real(dtype: DType, at: impl Into<Index>) -> Expr {
+    cast(dtype, index(at))
 }
 
 pub fn select(condition: Expr, yes: Expr, no: Expr) -> Expr {
@@ -78,12 +92,13 @@ pub fn square(x: Expr) -> Expr {
     x.clone() * x
 }
 
-pub fn scaled(x: Expr, factor: f32) -> Expr {
+pub fn scaled(x: Expr, factor: impl Into<f64>) -> Expr {
+    let factor = factor.into();
     if factor == 1.0 { x } else { x * float(factor) }
 }
 
 /// `x` to a fixed power, without a logarithm where that is easy.
-pub fn power(x: Expr, exponent: f32) -> Expr {
+pub fn power(x: Expr, exponent: f64) -> Expr {
     match exponent {
         0.5 => sqrt(x),
         1.0 | 2.0 | 3.0 | 4.0 => (1..exponent as usize).fold(x.clone(), |all, _| all * x.clone()),
@@ -107,6 +122,9 @@ pub fn lookup(var: Var, position: Expr, body: Expr) -> Expr {
 
 /// A position that counts back from `size` if it is negative.
 pub fn from_start(position: Expr, dtype: DType, size: i64) -> Expr {
+    if dtype == DType::I32 && size > i32::MAX.into() {
+        return from_start(cast(DType::I64, position), DType::I64, size);
+    }
     select(lt(position.clone(), whole(dtype, 0)), position.clone() + whole(dtype, size), position)
 }
 
@@ -119,10 +137,10 @@ pub fn wrapped(x: Expr, element: Element) -> Expr {
     quotient((x - middle.clone()) * shift.clone(), shift) + middle
 }
 
-/// The nearest value of a narrow integer type to an `f32`.
+/// The nearest value of a narrow integer type to a whole float.
 pub fn saturated(x: Expr, element: Element) -> Expr {
     let clamped = element
         .range()
-        .map_or(x.clone(), |(low, high)| clamp(x, float(low as f32), float(high as f32)));
+        .map_or(x.clone(), |(low, high)| clamp(x, float(low as f64), float(high as f64)));
     cast(element.carrier(), clamped)
 }

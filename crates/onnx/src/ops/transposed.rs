@@ -3,12 +3,19 @@
 //! ```text
 //! Y[n, k, h] = sum[c, r](select((h + p - r) % 2 == 0, X[n, c, (h + p - r) / 2] ?? 0, 0) * W[c, k, r])
 //! ```
+//!
+//! That multiplies zeros by weights, which is right only if those are finite. With weights that are
+//! not known to be, the products come first, and each output gathers its own:
+//!
+//! ```text
+//! Shares[n, k, r, i] = sum[c](X[n, c, i] * W[c, k, r])
+//! Y[n, k, h] = sum[r](select((h + p - r) % 2 == 0, Shares[n, k, r, (h + p - r) / 2] ?? 0, 0))
+//! ```
 
-use tunesmith_ir::DType::F32;
-use tunesmith_ir::{Expr, Index, Scalar, Var};
+use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 
 use super::terms::*;
-use super::window::{AutoPad, Window, biased, filter_shape, parameters, slides};
+use super::window::{AutoPad, Overhang, Window, biased, filter_shape, parameters, slides};
 use crate::axes::{Axes, Operand, flat};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
@@ -18,7 +25,7 @@ use crate::tensors::count;
 const MAX_REACH: i64 = 1 << 48;
 
 pub fn conv_transpose(call: &mut Call) -> Result<Outcome> {
-    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let ([channels, filters], kernel) = filter_shape(call, w)?;
     let window = Window::read(call, x, kernel)?;
     let groups = call.int("group")?.unwrap_or(1);
@@ -32,16 +39,41 @@ pub fn conv_transpose(call: &mut Call) -> Result<Outcome> {
     let shape = [vec![x.shape[0], filters.saturating_mul(groups)], sizes].concat();
 
     let (mut axes, depth) = (Axes::checked(&shape)?, channels / groups);
+    let zero = Scalar::from_int(x.dtype, 0);
+    if !call.constant(1).is_some_and(|weights| is_finite(&weights)) {
+        let (area, rank) = (count(kernel)?, kernel.len());
+        let spread = [&shape[..2], &[area], &x.shape[2..]].concat();
+        let id = call.stage_over("Shares", &spread, |axes| {
+            let (c, (group, filter)) = (axes.bind(depth), axes.divide(Var(1), filters));
+            let channel = group * depth + c;
+            let pixel = [&[Var(0).into(), channel.clone()], &axes.point()[3..][..rank]].concat();
+            let weight = [vec![channel, filter], axes.unflatten(Var(2), kernel)].concat();
+            sum([c], x.at(pixel) * w.at(weight))
+        })?;
+        let taps: Vec<Var> = kernel.iter().map(|&extent| axes.bind(extent)).collect();
+        let (positions, hits) = sources(&axes, &taps, &crops, &window);
+        let tap = flat(kernel, &Vec::from_iter(taps.iter().map(|&tap| tap.into())));
+        let place = [vec![Var(0).into(), Var(1).into(), tap], positions].concat();
+        let share = Operand { id, shape: &spread, ..x }.at_or(place, zero, &axes);
+        return biased(call, 2, axes, sum(taps, provided(hits, share, float(0.0))));
+    }
     let (n, k, c) = (Var(0), Index::from(Var(1)), axes.bind(depth));
     let taps: Vec<Var> = kernel.iter().map(|&extent| axes.bind(extent)).collect();
     let (group, filter) = axes.divide(k, filters);
     let channel = group * depth + c;
     let (positions, hits) = sources(&axes, &taps, &crops, &window);
-    let pixel =
-        x.at_or([vec![n.into(), channel.clone()], positions].concat(), Scalar::F32(0.0), &axes);
+    let pixel = x.at_or([vec![n.into(), channel.clone()], positions].concat(), zero, &axes);
     let weight = w.at([channel, filter].into_iter().chain(taps.iter().map(|&tap| tap.into())));
     let term = provided(hits, pixel, float(0.0)) * weight;
     biased(call, 2, axes, sum([vec![c], taps].concat(), term))
+}
+
+fn is_finite(weights: &Tensor) -> bool {
+    match weights.data() {
+        Data::F32(values) => values.iter().all(|value| value.is_finite()),
+        Data::F64(values) => values.iter().all(|value| value.is_finite()),
+        _ => true,
+    }
 }
 
 /// Where the window stands when a tap is on the output, and the conditions that it ever stands there.
@@ -57,14 +89,15 @@ fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<In
 }
 
 pub fn col2im(call: &mut Call) -> Result<Outcome> {
-    let (x, image) = (call.typed(0, "X", F32)?, call.known_ints(1, "image_shape")?);
+    let (x, image) = (call.operand(0, "X")?, call.known_ints(1, "image_shape")?);
     let kernel = call.known_ints(2, "block_shape")?;
     let (&[batch, rows, columns], area @ 1..) = (x.shape, count(&kernel)?) else {
         refuse!("X of shape {:?} does not hold blocks of {kernel:?}", x.shape)
     };
     let shape = [&[batch, rows / area], &image[..]].concat();
     let (mut axes, y) = (Axes::checked(&shape)?, Operand { shape: &shape, ..x });
-    let (window, slides) = (Window::read(call, y, &kernel)?, slides(call, y, &kernel, false)?);
+    let (window, slides) =
+        (Window::read(call, y, &kernel)?, slides(call, y, &kernel, Overhang::Dropped)?);
     let blocks: Vec<_> = slides.iter().map(|slide| slide.output).collect();
     let fits = rows % area == 0 && count(&blocks)? == columns;
     require!(fits, "X of shape {:?} does not hold {blocks:?} blocks of {kernel:?}", x.shape);
@@ -75,16 +108,16 @@ pub fn col2im(call: &mut Call) -> Result<Outcome> {
     hits.extend(positions.iter().zip(&blocks).map(inside));
     let within: Vec<Index> = taps.iter().map(|&tap| tap.into()).collect();
     let row = Index::from(Var(1)) * area + flat(&kernel, &within);
-    let term =
-        x.at_or(vec![Var(0).into(), row, flat(&blocks, &positions)], Scalar::F32(0.0), &axes);
-    call.result(axes, sum(taps, provided(hits, term, float(0.0))))
+    let (zero, element) = (Scalar::from_int(x.dtype, 0), call.input(0, "X")?.element);
+    let term = x.at_or(vec![Var(0).into(), row, flat(&blocks, &positions)], zero, &axes);
+    call.result(axes, wrapped(sum(taps, provided(hits, term, Expr::Const(zero))), element))
 }
 
 /// For each spatial axis, how much is cut from the start of the full result, and the size kept.
 fn crops(call: &mut Call, x: Operand, kernel: &[i64], window: &Window) -> Result<Vec<(i64, i64)>> {
     let rank = kernel.len();
     let extra = parameters(call, "output_padding", rank, 0)?;
-    let stated = match call.ints("output_shape")? {
+    let stated = match call.list("output_shape")? {
         None => None,
         // Some exporters include the batch and the channels.
         Some(shape) if shape.len() == rank + 2 => Some(&shape[2..]),

@@ -130,7 +130,7 @@ pub fn join(call: &mut Call, parts: &[Operand], axis: usize) -> Result<Outcome> 
 }
 
 /// The stretches of `x` with these sizes along `axis`, from its start.
-pub fn cut(call: &mut Call, x: Operand, axis: usize, sizes: &[i64]) -> Result<Outcome> {
+pub fn cut(call: &mut Call, x: Operand, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
     // Otherwise each part would have its offset in it, and so be a task of its own.
     let is_wide = sizes.len() > MOST_PIECES;
     let (mut whole, along) = (Piece::of(x), if is_wide { outermost(x.shape, axis) } else { axis });
@@ -150,7 +150,7 @@ pub fn cut(call: &mut Call, x: Operand, axis: usize, sizes: &[i64]) -> Result<Ou
         parts.push(part.id);
         start += size;
     }
-    Ok(Outcome::Steps(parts))
+    Ok(parts)
 }
 
 fn side_by_side(pieces: &[Piece], axis: usize) -> Result<(Axes, Expr)> {

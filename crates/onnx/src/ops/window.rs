@@ -1,6 +1,5 @@
 //! Windows that slide over the axes after batch and channel, and convolutions with them.
 
-use tunesmith_ir::DType::F32;
 use tunesmith_ir::{Expr, Index, Scalar, Var};
 
 use super::activation::swish;
@@ -61,7 +60,7 @@ impl Window {
         require!(in_range(kernel, 1), "kernel_shape {kernel:?} is out of range");
         let strides = parameters(call, "strides", rank, 1)?;
         let dilations = parameters(call, "dilations", rank, 1)?;
-        let pads = parameters(call, "pads", 2 * rank, 0)?;
+        let mut pads = parameters(call, "pads", 2 * rank, 0)?;
         let auto_pad = match call.text("auto_pad")?.unwrap_or_default().as_str() {
             "" | "NOTSET" => AutoPad::NotSet,
             "VALID" => AutoPad::Valid,
@@ -69,10 +68,10 @@ impl Window {
             "SAME_LOWER" => AutoPad::SameLower,
             other => refuse!("attribute `auto_pad` has the unknown value `{other}`"),
         };
-        require!(
-            auto_pad == AutoPad::NotSet || pads.iter().all(|&pad| pad == 0),
-            "attributes `pads` and `auto_pad` cannot both be given"
-        );
+        if auto_pad != AutoPad::NotSet {
+            // Older exporters write both.
+            pads.fill(0);
+        }
         Ok(Self { strides, dilations, pads, auto_pad })
     }
 }
@@ -83,7 +82,7 @@ fn in_range(values: &[i64], least: i64) -> bool {
 
 /// An attribute of `count` numbers, each of which is `least` by default.
 pub fn parameters(call: &mut Call, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
-    let values = call.ints(name)?.map_or_else(|| vec![least; count], <[i64]>::to_vec);
+    let values = call.list(name)?.map_or_else(|| vec![least; count], <[i64]>::to_vec);
     require!(
         values.len() == count && in_range(&values, least),
         "attribute `{name}` is {values:?}, \
@@ -97,7 +96,7 @@ pub fn filter_shape<'a>(call: &mut Call, w: Operand<'a>) -> Result<([i64; 2], &'
     let &[first, second, ref kernel @ ..] = w.shape else {
         refuse!("W has shape {:?}, with no channels", w.shape)
     };
-    if let Some(stated) = call.ints("kernel_shape")? {
+    if let Some(stated) = call.list("kernel_shape")? {
         require!(stated == kernel, "attribute `kernel_shape` is {stated:?}, but W has {kernel:?}");
     }
     Ok(([first, second], kernel))
@@ -112,7 +111,21 @@ pub fn biased(call: &mut Call, position: usize, axes: Axes, sum: Expr) -> Result
     call.result(axes, sum + bias.at([Var(1)]))
 }
 
-pub fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> Result<Vec<Slide>> {
+/// What becomes of a window that reaches beyond the padding.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overhang {
+    Dropped,
+    /// It is kept if it is the only one, as in ONNX's shape inference and in ONNX Runtime's pools.
+    KeptAlone,
+    Kept,
+}
+
+pub fn slides(
+    call: &mut Call,
+    x: Operand,
+    kernel: &[i64],
+    overhang: Overhang,
+) -> Result<Vec<Slide>> {
     let Window { strides, dilations, pads, auto_pad } = Window::read(call, x, kernel)?;
     let rank = kernel.len();
     let slide = |axis: usize| {
@@ -127,14 +140,15 @@ pub fn slides(call: &mut Call, x: Operand, kernel: &[i64], ceil_mode: bool) -> R
             AutoPad::SameLower => (same - same / 2, same / 2),
         };
         let room = before + input + after - span;
-        let mut output = room.div_euclid(stride) + 1;
-        if ceil_mode && auto_pad == AutoPad::NotSet {
+        let mut output =
+            1 + if overhang == Overhang::Dropped { room.div_euclid(stride) } else { room / stride };
+        if overhang == Overhang::Kept && auto_pad == AutoPad::NotSet {
             output = (room + stride - 1).div_euclid(stride) + 1;
             // The last window does not count if it starts after the input.
             output -= i64::from((output - 1) * stride >= before + input);
         }
         require!(
-            output > 0,
+            output > 0 || output == 0 && overhang != Overhang::Dropped,
             "a window that spans {span} does not fit axis {} of X, whose shape is {:?}",
             axis + 2,
             x.shape
@@ -163,7 +177,7 @@ pub fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
 /// How a convolution's window moves, and how many filters each group has.
 pub fn grouped_slides(call: &mut Call, x: Operand, w: Operand) -> Result<(Vec<Slide>, i64)> {
     let ([filters, depth], kernel) = filter_shape(call, w)?;
-    let slides = slides(call, x, kernel, false)?;
+    let slides = slides(call, x, kernel, Overhang::Dropped)?;
     let groups = call.int("group")?.unwrap_or(1);
     require!(
         groups >= 1 && depth.checked_mul(groups) == Some(x.shape[1]) && filters % groups == 0,
@@ -188,13 +202,13 @@ pub fn convolution(call: &mut Call, x: Operand, w: Operand) -> Result<(Axes, Exp
 }
 
 pub fn conv(call: &mut Call) -> Result<Outcome> {
-    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let (axes, body) = convolution(call, x, w)?;
     biased(call, 2, axes, body)
 }
 
 pub fn causal_conv_with_state(call: &mut Call) -> Result<Outcome> {
-    let (x, w) = (call.typed(0, "X", F32)?, call.typed(1, "W", F32)?);
+    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let (&[batch, channels, length], &[filters, 1, kernel]) = (x.shape, w.shape) else {
         refuse!("X and W have shapes {:?} and {:?}, which do not agree", x.shape, w.shape)
     };

@@ -15,7 +15,7 @@ fn every_unsupported_operator_is_listed() {
 
 #[test]
 fn opsets_of_unknown_meaning_are_refused() {
-    case(6).is_refused("uses opset 6");
+    case(0).is_refused("uses opset 0");
     case(99).is_refused("uses opset 99");
 }
 

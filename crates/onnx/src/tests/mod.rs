@@ -14,7 +14,7 @@ use crate::builder::{int, ints};
 use crate::error::Result;
 use crate::proto::{AttributeProto, AttributeType, GraphProto, TensorProto, ValueInfoProto};
 use crate::proto::{FunctionProto, ModelProto};
-use crate::{Array, Engine, Error, Imported, Model, Request, Segment, Shapes};
+use crate::{Array, Engine, Error, Imported, Model, Request, Segment, Shapes, Value};
 
 /// A model under construction, with the values to feed it. Its output is `y` unless changed.
 struct Case {
@@ -100,10 +100,19 @@ impl Case {
 
     /// The outputs, and how many segments ran.
     fn run(&self) -> Result<(Vec<Tensor>, usize)> {
-        let (inputs, mut engine) =
-            (self.feeds.iter().map(|own| Array::Shared(own.clone().into())), Interpreter(0));
+        let (inputs, mut engine) = (
+            self.feeds.iter().map(|own| Value::Tensor(Array::Shared(own.clone().into()))),
+            Interpreter(0),
+        );
         let outputs = Model::decode(&self.bytes())?.run(inputs, &mut engine)?;
-        Ok((outputs.iter().map(|own| Tensor::clone(&own.to_shared())).collect(), engine.0))
+        Ok((
+            outputs
+                .iter()
+                .flat_map(Value::tensors)
+                .map(|own| Tensor::clone(&own.to_shared()))
+                .collect(),
+            engine.0,
+        ))
     }
 
     #[track_caller]

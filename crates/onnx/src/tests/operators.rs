@@ -109,8 +109,9 @@ fn batch_norm_is_a_scale_and_a_shift() {
         model.weight("v", &[2], &[3., 8.]).node("y = BatchNormalization x g b m v", &[attribute])
     };
     norm(15, float("epsilon", 1.)).gives(&[1, 2, 2], &[10., 12., 21., 22.]);
-    norm(15, int("training_mode", 1)).is_refused("`training_mode` must be 0");
-    norm(7, int("spatial", 0)).is_refused("has shape [2], not [2, 2]");
+    let training = norm(15, int("training_mode", 1));
+    let training = training.edit(|graph| graph.node[0].attribute.push(float("epsilon", 0.)));
+    training.gives(&[1, 2, 2], &[6., 14., 17., 23.]);
 }
 
 #[test]
@@ -256,4 +257,14 @@ fn the_docs_have_the_table_of_operators() {
         return std::fs::write(path, current).unwrap();
     }
     assert!(page == current, "docs/operators.md is stale; run this test with UPDATE_DOCS=1");
+}
+
+#[test]
+fn an_axis_may_be_longer_than_32_bits_count() {
+    let table =
+        |model: Case| model.edit(|graph| graph.input.push(ValueInfoProto::floats("t", &[3 << 30])));
+    let picked = table(case(13).counting(&[2])).node("at = Cast x", &[int("to", 6)]);
+    let graph = picked.node("y = Gather t at", &[]).import().unwrap();
+    assert!(graph.nodes[1].func.to_string().contains("+ 3221225472"));
+    table(case(13)).node("y = ArgMax t", &[]).import().unwrap().verify().unwrap();
 }

@@ -22,11 +22,18 @@ pub fn run(source: &Source, destination: Option<&Path>, shared: &Shared) -> Resu
     let outputs = loop_limit::run_once(&session, &session.inputs_of(&options)?, &options)?;
     note_all(&session.notices());
     match destination {
-        Some((path, Some(name))) => save(path, |file| npz::write_array(file, &outputs[name]))?,
+        Some((path, Some(name))) => match outputs.get(name) {
+            Some(only) => save(path, |file| npz::write_array(file, only))?,
+            None => {
+                return Err(Error::refused(format!(
+                    "output `{name}` is no tensor; name an .npz file"
+                )));
+            }
+        },
         Some((path, None)) => save(path, |file| npz::write(file, &outputs))?,
         None => {}
     }
-    let described = session.outputs().iter().map(|output| (&output.name, &outputs[&output.name]));
+    let described = session.outputs().iter().flat_map(|output| output.among(&outputs));
     if shared.json {
         let described = described.map(|(name, own)| json!({ "name": name, "dtype": own.dtype().to_string(), "shape": own.shape() }));
         return print(json!({ "outputs": described.collect::<Value>() }));

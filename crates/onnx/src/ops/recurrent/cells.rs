@@ -72,7 +72,7 @@ impl Step<'_> {
     fn apply(&self, number: usize, x: Expr) -> Expr {
         let first = self.direction as usize * self.layer.cell.activations().len();
         let (formula, parameters) = &self.layer.functions[first + number];
-        formula(x, parameters)
+        formula(x, self.layer.x.dtype, parameters)
     }
 
     fn activate(&self, number: usize, x: Expr) -> Expr {
@@ -121,7 +121,8 @@ impl Step<'_> {
 
     /// The gates are for the update, the reset and the candidate.
     fn gru(&self, call: &mut Call, own: TensorId, old: Option<TensorId>) -> Result<TensorId> {
-        let old = old.map_or_else(|| self.state(call, "Zeros", float(0.0)), Ok)?;
+        let old =
+            old.map_or_else(|| self.state(call, "Zeros", whole(self.layer.x.dtype, 0)), Ok)?;
         let resets_last = self.layer.variant;
         let added = self.recurrent(call, old, 0..if resets_last { 3 } else { 2 })?;
         let [update, reset] =

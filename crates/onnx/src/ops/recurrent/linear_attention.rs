@@ -4,15 +4,14 @@
 //! D = exp(decay) * S      u = beta * (v - Dᵀ k)      S = D + k uᵀ      o = scale * Sᵀ q
 //! ```
 
-use tunesmith_ir::DType::F32;
 use tunesmith_ir::{Expr, Index, TensorId, Var};
 
-use super::MOST_STEPS;
 use crate::axes::{Axes, Operand, read};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::ops::slicing::joined;
 use crate::ops::terms::*;
+use crate::pieces::Pieces;
 
 /// Every stage of a step starts with these axes, and the one for time has extent 1.
 const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
@@ -26,7 +25,7 @@ struct Packed<'a> {
 
 impl<'a> Packed<'a> {
     fn new(call: &mut Call<'a>, position: usize, name: &str, heads: i64) -> Result<Self> {
-        let (first, x) = (call.input(0, "Q")?, call.typed(position, name, F32)?);
+        let (first, x) = (call.input(0, "Q")?, call.real(position, name)?);
         let fits = matches!(*x.shape, [_, _, all] if heads > 0 && all > 0 && all % heads == 0);
         require!(
             fits && x.shape[..2] == first.shape[..2],
@@ -68,7 +67,6 @@ pub fn linear_attention(call: &mut Call) -> Result<Outcome> {
     let (batch, steps, rows, columns) = (q.x.shape[0], q.x.shape[1], k.width(), v.width());
     let agree = queries.min(heads) == keys && readers % keys == 0 && q.width() == rows;
     require!(agree, "its query, key and value heads do not agree");
-    require!(steps <= MOST_STEPS, "it has {steps} steps; the limit is {MOST_STEPS}");
     let [decays, corrects] = call.choice(
         "update_rule",
         &[
@@ -87,14 +85,20 @@ pub fn linear_attention(call: &mut Call) -> Result<Outcome> {
         refuse!("its decay or its beta does not fit {heads} heads");
     }
     call.int("chunk_size")?; // It is only a hint.
-    let scale =
-        call.float("scale")?.filter(|&own| own != 0.0).unwrap_or((rows as f32).sqrt().recip());
+    let scale = call
+        .float("scale")?
+        .filter(|&own| own != 0.0)
+        .map_or((rows as f64).sqrt().recip(), f64::from);
 
     let (kept, shape) = ([batch, heads, rows, columns], [batch, 1, heads, rows, columns]);
     let past = call.optional(3, |call, at| call.shaped(at, "Past", &kept))?;
     let element = call.input(if past.is_some() { 3 } else { 0 }, "Past")?.element;
+    if steps > call.most_steps {
+        let (backwards, state) = (&[false], kept.into());
+        return Ok(Outcome::Pieces(Pieces { steps, axis: 1, backwards, element, state }));
+    }
     (1..3).for_each(|output| call.declare(output, element));
-    let first = past.map_or(float(0.0), |past| past.at([0, 2, 3, 4].map(Var)));
+    let first = past.map_or(whole(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
     let mut state = call.stage("Initial", Axes::new(&shape), first)?;
     let (row, column, mut results, mut states) = (Var(3), Var(4), Vec::new(), Vec::new());
     for time in 0..steps {
@@ -130,7 +134,7 @@ pub fn linear_attention(call: &mut Call) -> Result<Outcome> {
     }
 
     let mut sequence = |name, parts: &[TensorId], rest: &[i64]| match parts {
-        [] => call.stage(name, Axes::new(&[&[batch, 0], rest].concat()), float(0.0)),
+        [] => call.stage(name, Axes::new(&[&[batch, 0], rest].concat()), whole(q.x.dtype, 0)),
         _ => joined(call, name, parts, 1),
     };
     let (results, states) = (

@@ -3,23 +3,21 @@
 mod cells;
 mod linear_attention;
 
-use tunesmith_ir::DType::{F32, I32};
-use tunesmith_ir::{Expr, Index, TensorId, Var};
+use tunesmith_ir::DType::{F32, I32, I64};
+use tunesmith_ir::{Index, TensorId, Var};
 
 pub use self::cells::Cell;
 pub use self::linear_attention::linear_attention;
-use super::activation::BY_NAME;
+use super::activation::{BY_NAME, Formula};
 use super::slicing::joined;
 use super::terms::*;
 use crate::axes::{Axes, Operand, read};
 use crate::call::{Call, Outcome};
 use crate::error::{Result, refuse, require};
-
-/// Each step becomes a few nodes of the graph.
-const MOST_STEPS: i64 = 4096;
+use crate::pieces::{DIRECTION, Pieces, START};
 
 /// An activation function with its parameters.
-type Function = (fn(Expr, &[f32]) -> Expr, Vec<f32>);
+type Function = (Formula, Vec<f64>);
 
 struct Layer<'a> {
     cell: Cell,
@@ -48,8 +46,21 @@ pub fn layer(call: &mut Call, cell: Cell) -> Result<Outcome> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
     let layer = Layer::new(call, cell, backwards.len() as i64)?;
+    if layer.steps > call.most_steps {
+        let (axis, element) = (usize::from(layer.batch_first), call.input(0, "X")?.element);
+        let mut state = vec![backwards.len() as i64, layer.batch, layer.hidden];
+        state.swap(0, axis);
+        return Ok(Outcome::Pieces(Pieces { steps: layer.steps, axis, backwards, element, state }));
+    }
+    // A piece runs one direction, and hands the other's state on.
+    let only = call.optional(DIRECTION, |call, at| call.known_int(at, "direction"))?;
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
     for (direction, &backwards) in (0..).zip(backwards) {
+        if only.is_some_and(|only| only != direction) {
+            let state = layer.initial_state(call, direction)?;
+            results[1..].iter_mut().zip(state).for_each(|(all, own)| all.extend(own));
+            continue;
+        }
         let own = layer.run(call, direction, backwards)?;
         results.iter_mut().zip(own).for_each(|(all, own)| all.push(own));
     }
@@ -77,7 +88,10 @@ fn functions(call: &mut Call, cell: Cell, directions: usize) -> Result<Vec<Funct
             refuse!("the activation `{name}` is not supported")
         };
         let values = known.parameters.iter().zip(&mut given);
-        Ok((known.formula, values.map(|(own, given)| given.next().unwrap_or(own.1)).collect()))
+        Ok((
+            known.formula,
+            values.map(|(own, given)| given.next().unwrap_or(own.1).into()).collect(),
+        ))
     };
     names.iter().map(function).collect()
 }
@@ -85,13 +99,11 @@ fn functions(call: &mut Call, cell: Cell, directions: usize) -> Result<Vec<Funct
 impl<'a> Layer<'a> {
     fn new(call: &mut Call<'a>, cell: Cell, directions: i64) -> Result<Self> {
         let batch_first = call.opset >= 14 && call.flag("layout", false)?;
-        let (x, r) = (call.typed(0, "X", F32)?, call.typed(2, "R", F32)?);
+        let (x, r) = (call.real(0, "X")?, call.real(2, "R")?);
         let (&[first, second, inputs], &[.., hidden]) = (x.shape, r.shape) else {
             refuse!("X and R have shapes {:?} and {:?}, but need three axes", x.shape, r.shape)
         };
         let (steps, batch) = if batch_first { (second, first) } else { (first, second) };
-        require!(steps <= MOST_STEPS, "it has {steps} steps; the limit is {MOST_STEPS}");
-        require!(steps > 0, "it has no steps");
         let stated = call.int("hidden_size")?.unwrap_or(hidden);
         require!(
             stated == hidden,
@@ -120,7 +132,9 @@ impl<'a> Layer<'a> {
             Cell::Gru => call.flag("linear_before_reset", false)?,
             Cell::Lstm => call.flag("input_forget", false)?,
         };
-        let (functions, clip) = (functions(call, cell, directions as usize)?, call.float("clip")?);
+        let functions = functions(call, cell, directions as usize)?;
+        // Exporters write 0 for a layer that does not clip.
+        let clip = call.float("clip")?.filter(|&limit| limit > 0.0);
         Ok(Self {
             cell,
             x,
@@ -150,21 +164,34 @@ impl<'a> Layer<'a> {
         Axes::new(&[1, 1, self.batch, self.hidden])
     }
 
+    fn initial_state(&self, call: &mut Call, direction: i64) -> Result<Vec<Option<TensorId>>> {
+        let part = |initial: &Option<Operand>| {
+            let [first, second] = self.leading(direction, Var(2));
+            let body = initial.map(|initial| initial.at([first, second, Var(3).into()]));
+            body.map(|body| call.stage("Initial", self.state_axes(), body)).transpose()
+        };
+        self.initial.iter().map(part).collect()
+    }
+
     /// One direction's hidden states as `[steps, 1, batch, hidden]`, and then its last state.
+    /// That of a sequence with no steps is zero, as in ONNX Runtime.
     fn run(&self, call: &mut Call, direction: i64, backwards: bool) -> Result<Vec<TensorId>> {
+        if self.steps == 0 {
+            let zeros = |part: usize| {
+                let axes = Axes::new(&[i64::from(part > 0), 1, self.batch, self.hidden]);
+                call.stage("Zeros", axes, whole(self.x.dtype, 0))
+            };
+            return (0..=self.initial.len()).map(zeros).collect();
+        }
         let projected = self.project_inputs(call, direction)?;
         let is_live = |lengths: Operand| {
-            let live = cast(F32, lt(cast(I32, index(Var(0))), lengths.at([Var(1)])));
+            let start = call.optional(START, |call, at| call.number(at, "Start", I64))?;
+            let step = start.into_iter().fold(index(Var(0)), |step, start| step + start);
+            let live = cast(F32, lt(cast(I32, step), lengths.at([Var(1)])));
             call.stage("Live", Axes::new(&[self.steps, self.batch]), live)
         };
         let live = self.lengths.map(is_live).transpose()?;
-        let mut state = Vec::new();
-        for initial in &self.initial {
-            let [first, second] = self.leading(direction, Var(2));
-            let body = initial.map(|initial| initial.at([first, second, Var(3).into()]));
-            state
-                .push(body.map(|body| call.stage("Initial", self.state_axes(), body)).transpose()?);
-        }
+        let mut state = self.initial_state(call, direction)?;
         let mut all = Vec::new();
         for number in 0..self.steps {
             let time = if backwards { self.steps - 1 - number } else { number };
@@ -180,7 +207,15 @@ impl<'a> Layer<'a> {
             all.reverse();
         }
         let sequence = joined(call, "Sequence", &all, 0)?;
-        Ok([sequence].into_iter().chain(state.into_iter().flatten()).collect())
+        let mut last: Vec<_> = state.into_iter().flatten().collect();
+        if let Some(lengths) = self.lengths {
+            for part in &mut last {
+                let has_steps = lt(whole(I32, 0), lengths.at([Var(2)]));
+                let body = select(has_steps, read(*part, (0..4).map(Var)), float(0.0));
+                *part = call.stage("Last", self.state_axes(), body)?;
+            }
+        }
+        Ok([vec![sequence], last].concat())
     }
 
     /// What the inputs add to the gates does not depend on the state, so all steps' is one product.

@@ -1,0 +1,85 @@
+//! Dropout. It passes its input on, unless the model keeps it in training mode to get varied outputs.
+
+use std::sync::{Mutex, PoisonError};
+
+use tunesmith_ir::DType::Bool;
+use tunesmith_ir::Scalar;
+
+use super::dense::{self, as_real};
+use super::terms::whole;
+use crate::call::{Call, Outcome};
+use crate::error::{Result, require};
+
+pub fn dropout(call: &mut Call) -> Result<Outcome> {
+    let x = call.input(0, "X")?;
+    if call.opset < 12 {
+        call.float("ratio")?;
+    } else {
+        let seed = call.int("seed")?;
+        call.optional(1, |call, at| call.input(at, "ratio"))?;
+        if call.optional(2, |call, at| call.known_int(at, "training_mode"))?.unwrap_or(0) != 0 {
+            let ratio = call.optional(1, |call, at| call.known_number(at, "ratio"))?;
+            let ratio = ratio.map_or(0.5, as_real);
+            if ratio != 0.0 {
+                return dropping(call, ratio, seed);
+            }
+        }
+    }
+    if !call.wants_more() {
+        return Ok(Outcome::Input(0));
+    }
+    let kept = whole(if call.opset < 10 { x.dtype } else { Bool }, 1);
+    let mask = call.stage_over("Mask", &x.shape, |_| kept)?;
+    let x = call.operand(0, "X")?;
+    Ok(Outcome::Steps(vec![call.mapped("Y", x, |x| x)?.id, mask]))
+}
+
+fn dropping(call: &mut Call, ratio: f64, seed: Option<i64>) -> Result<Outcome> {
+    require!((0.0..1.0).contains(&ratio), "its ratio is {ratio}, but must be from 0 to below 1");
+    let state = Mutex::new(Twister::new(seed.map_or_else(|| fastrand::u32(..), |own| own as u32)));
+    call.routine([1, 3], move |inputs| {
+        let (x, mut twister) =
+            (inputs.get(0)?, state.lock().unwrap_or_else(PoisonError::into_inner));
+        let (value, mut kept) = (dense::reals(x, "X")?, dense::filled(x.shape(), false)?);
+        kept.fill_with(|| twister.fraction() >= ratio);
+        let element =
+            |at: usize| Scalar::F64(if kept[at] { value(at) / (1.0 - ratio) } else { 0.0 });
+        let mask = dense::build(Bool, x.shape(), |at| Scalar::Bool(kept[at]))?;
+        Ok(vec![dense::build(x.dtype(), x.shape(), element)?, mask])
+    })
+}
+
+/// MT19937, with which a seed gives the mask that ONNX's reference implementation draws.
+struct Twister {
+    words: [u32; 624],
+    next: usize,
+}
+
+impl Twister {
+    fn new(seed: u32) -> Self {
+        let mut words = [seed; 624];
+        for at in 1..words.len() {
+            let before = words[at - 1];
+            words[at] =
+                (before ^ (before >> 30)).wrapping_mul(1_812_433_253).wrapping_add(at as u32);
+        }
+        Self { words, next: 0 }
+    }
+
+    fn word(&mut self) -> u32 {
+        let [own, following, far] = [0, 1, 397].map(|ahead| (self.next + ahead) % self.words.len());
+        let joined = (self.words[own] & 0x8000_0000) | (self.words[following] & 0x7fff_ffff);
+        let mut word = self.words[far] ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df);
+        (self.words[own], self.next) = (word, following);
+        word ^= word >> 11;
+        word ^= (word << 7) & 0x9d2c_5680;
+        word ^= (word << 15) & 0xefc6_0000;
+        word ^ (word >> 18)
+    }
+
+    /// 53 random bits after the point.
+    fn fraction(&mut self) -> f64 {
+        let bits = (u64::from(self.word() >> 5) << 26) | u64::from(self.word() >> 6);
+        bits as f64 / (1u64 << 53) as f64
+    }
+}

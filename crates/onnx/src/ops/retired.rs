@@ -1,0 +1,59 @@
+//! Operators on images that ONNX dropped at opset 10. Converters of that time wrote them.
+
+use tunesmith_ir::{Expr, Index, Var};
+
+use super::terms::*;
+use crate::axes::Axes;
+use crate::call::{Call, Outcome};
+use crate::error::{Result, refuse, require};
+
+/// `X * scale + bias[channel]`.
+pub fn image_scaler(call: &mut Call) -> Result<Outcome> {
+    let ((x, channels), scale) = (call.channelled()?, call.float_or("scale", 1.0)?);
+    let (mut body, biases) = (scaled(x.here(), scale), call.floats("bias")?.unwrap_or_default());
+    if !biases.is_empty() {
+        require!(
+            biases.len() as i64 == channels,
+            "it has {} biases for {channels} channels",
+            biases.len()
+        );
+        body = body + by_channel(biases, 0);
+    }
+    call.result(Axes::new(x.shape), body)
+}
+
+/// A binary search among values, of which the first is for channel `first`.
+fn by_channel(values: &[f32], first: usize) -> Expr {
+    if let [only] = values {
+        return float(*only);
+    }
+    let (low, high) = values.split_at(values.len() / 2);
+    let middle = first + low.len();
+    select(
+        lt(index(Var(1)), index(middle as i64)),
+        by_channel(low, first),
+        by_channel(high, middle),
+    )
+}
+
+/// `border` is what goes at the left, top, right and bottom. `scale` is the size that stays.
+pub fn crop(call: &mut Call) -> Result<Outcome> {
+    let (x, border) = (call.operand(0, "X")?, call.ints("border")?.unwrap_or_default());
+    let (&[batch, channels, height, width], &[left, top, right, bottom]) = (x.shape, border) else {
+        refuse!("it needs an image and four borders, not {:?} and {border:?}", x.shape)
+    };
+    require!(border.iter().all(|&side| side >= 0), "attribute `border` is {border:?}");
+    let room = [height - top, width - left];
+    let [rows, columns] = match call.list("scale")? {
+        None => [room[0].saturating_sub(bottom), room[1].saturating_sub(right)],
+        Some(&[rows, columns]) => [rows, columns],
+        Some(other) => refuse!("attribute `scale` is {other:?}, but must be two sizes"),
+    };
+    let fits = (0..=room[0]).contains(&rows) && (0..=room[1]).contains(&columns);
+    require!(fits, "its crop does not fit an image of {height} by {width}");
+    let [n, c, row, column] = [0, 1, 2, 3].map(|axis| Index::from(Var(axis)));
+    call.result(
+        Axes::new(&[batch, channels, rows, columns]),
+        x.at([n, c, row + top, column + left]),
+    )
+}
