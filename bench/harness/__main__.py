@@ -32,6 +32,7 @@ from .sections import (
     networks,
     opencl,
     ranges,
+    regression,
     representations,
     search,
     serving,
@@ -68,6 +69,7 @@ SECTIONS = {
     "tvm": (tvm, ["TVM"]),
     "shipped": (shipped, []),
     "upgrades": (upgrades, []),
+    "regression": (regression, []),
     "growth": (growth, []),
     "endurance": (endurance, []),
     "contention": (contention, []),
@@ -75,7 +77,8 @@ SECTIONS = {
     "opencl": (opencl, ["CLBlast"]),
     "cuda": (cuda, []),
 }
-BY_DEFAULT = [name for name in SECTIONS if name not in ("vision", "tvm", "opencl", "cuda")]
+ON_REQUEST = ("vision", "tvm", "opencl", "cuda", "regression")
+BY_DEFAULT = [name for name in SECTIONS if name not in ON_REQUEST]
 
 
 def count(text: str) -> int:
@@ -108,6 +111,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--search-budget", default="5s", help="for each seed of each search strategy")
     add("--operator-budget", default="20s", help="for each convolution, product, example or length")
     add("--large-budget", default="60s", help=f"for each tuning of {matmuls.LARGE}")
+    add("--against", default="HEAD", help="the earlier commit, for the section `regression`")
     add("--seeds", type=count, default=5, help="tunings for each search strategy")
     add("--genetic", action="store_true", help="compare genetic search too")
     add("--print-only", action="store_true", help="leave the docs as they are")
@@ -138,6 +142,7 @@ def main() -> None:
             search_budget=arguments.search_budget,
             operator_budget=arguments.operator_budget,
             large_budget=arguments.large_budget,
+            against=arguments.against,
             cases=arguments.cases,
             publishes=publish,
             scratch=Path(scratch),
@@ -164,8 +169,8 @@ def run(section: str, settings: Settings, command: str) -> None:
     markdown = f"{module.measure(settings)}\n\n{conditions}"
     print(f"## {section}\n\n{markdown}\n", flush=True)
     print(f"{section} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-    if settings.publishes:
-        page.rewrite(page.DOCS / getattr(module, "PAGE", "performance.md"), section, markdown)
+    if settings.publishes and (name := getattr(module, "PAGE", "performance.md")):
+        page.rewrite(page.DOCS / name, section, markdown)
 
 
 if __name__ == "__main__":

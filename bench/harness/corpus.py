@@ -40,8 +40,9 @@ class Network:
         return self.weights[-1].name
 
     def weight(self, *shape: int) -> str:
-        # Only the shape matters, but equal constants would be merged.
-        return self.constant(np.full(shape, self.random.random(), np.float32))
+        # Equal constants would be merged, and weights of one sign would rule out Winograd.
+        pattern = np.array([1, -1, -1, 1, -1], np.float32) * self.random.random()
+        return self.constant(np.resize(pattern, shape))
 
     def widths(self, count: int, is_usual: bool) -> list[int]:
         first = self.random.randrange(2)

@@ -19,6 +19,8 @@ class Settings:
     search_budget: str
     operator_budget: str
     large_budget: str
+    against: str
+    """The earlier commit to compare with."""
     cases: list[str]
     """Empty for all."""
     publishes: bool

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shutil
 import sqlite3
 import sys
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -13,7 +12,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from .contestants import Contestant, Timer, Timing, Workload, execute
-from .settings import BENCH
+from .settings import BENCH, WORK
 
 
 @dataclass(frozen=True)
@@ -84,24 +83,6 @@ def tune(
     return Tuning(winner, report["trials"], report["seconds"], report["median_compile_ms"])
 
 
-def with_best_trial(tuned: Tunesmith, primitive: str) -> Tunesmith | None:
-    """Tunesmith under the fastest schedule that it tried with a primitive, if there was one."""
-    database = tuned.database.with_name(f"{primitive}.db")
-    shutil.copyfile(tuned.database, database)
-    with closing(sqlite3.connect(database)) as connection, connection:
-        # The latest winner counts: see docs/database.md.
-        found = connection.execute(
-            """INSERT INTO winners
-                (task, device, isa, threads, schedule, seconds, release, time, exact, overall)
-            SELECT task, device, isa, threads, schedule, seconds, release,
-                (SELECT max(time) FROM winners), 0, 1
-            FROM trials WHERE seconds IS NOT NULL AND instr(schedule, ?)
-            ORDER BY seconds LIMIT 1""",
-            [f": {primitive} "],
-        ).rowcount
-    return replace(tuned, name=f"Tunesmith with {primitive}", database=database) if found else None
-
-
 def nodes_off_the_rule(tuned: Tunesmith) -> str:
     """How many nodes the layout solver moved, if it ran."""
     with closing(sqlite3.connect(tuned.database)) as connection:
@@ -119,6 +100,22 @@ def built(package: str, variable: str) -> str:
     execute("cargo", "build", "--release", "-p", package, "--manifest-path", manifest)
     target = Path(os.environ.get("CARGO_TARGET_DIR") or manifest.with_name("target"))
     return str(target / "release" / package)
+
+
+def built_at(revision: str) -> Path:
+    """The binary of an earlier commit, built on first use."""
+    git = ("git", "-C", BENCH.parent)
+    commit = execute(*git, "rev-parse", "--verify", f"{revision}^{{commit}}").strip()
+    folder = WORK / "releases" / commit
+    program = folder / "target" / "release" / "tunesmith"
+    if not program.exists():
+        print(f"building {commit} in {folder}", file=sys.stderr)
+        folder.mkdir(parents=True, exist_ok=True)
+        execute(*git, "archive", "--output", folder / "source.tar", commit)
+        execute("tar", "-xf", folder / "source.tar", "-C", folder)
+        build = ("build", "--release", "--locked", "--manifest-path", folder / "Cargo.toml")
+        execute("cargo", *build, CARGO_TARGET_DIR=str(folder / "target"))
+    return program
 
 
 def binary() -> str:

@@ -71,7 +71,12 @@ def compile(
     Its `const` arguments are packed on the first call, and again whenever their elements change.
     """
     settings = Settings(
-        threads=threads, db=db, target=target, device=name_device(device), exact=exact, strassen=strassen
+        threads=threads,
+        db=db,
+        target=target,
+        device=name_device(device),
+        exact=exact,
+        strassen=strassen,
     )
     return Formula(_native.Model.from_formula(source), settings)
 

@@ -10,7 +10,6 @@ from ..problem import Problem
 from ..rivals import MKL, OPENBLAS
 from ..settings import Settings
 from ..summary import Ratios, summary
-from ..tunesmith import Tunesmith, with_best_trial
 
 LARGE = "4096x4096x4096"
 CASES = [
@@ -33,7 +32,7 @@ HEADER = [
     "× the faster",
     "error",
 ]
-STRASSEN_HEADER = ["threads", "Strassen won", "Strassen ms", "`--exact` ms", "× `--exact`"]
+STRASSEN_HEADER = ["threads", "Strassen won", "`--strassen` ms", "default ms", "× default"]
 
 
 def measure(settings: Settings) -> str:
@@ -48,7 +47,7 @@ def measure(settings: Settings) -> str:
             error = problem.error(tuned)
             entries = [(tuned, problem.workload), *map(problem.checked, PEERS)]
             if name == LARGE:
-                times, cells = alternate_with_strassen(entries, tuned, problem)
+                times, cells = alternate_with_strassen(entries, problem)
                 strassen_rows.append(announced([threads, *cells]))
             else:
                 times = alternate(entries, settings.rounds)
@@ -70,27 +69,14 @@ def measure(settings: Settings) -> str:
     return "\n\n".join(parts)
 
 
-def alternate_with_strassen(
-    entries: list[Entry], tuned: Tunesmith, problem: Problem
-) -> tuple[list[Rounds], Row]:
-    """Times the entries, of which `tuned` is the first, and Strassen against `--exact` with them.
-
-    The winner is one side of that comparison. If it uses Strassen, a tuning with `--exact` is the
-    other; if not, the best candidate that does.
-    """
+def alternate_with_strassen(entries: list[Entry], problem: Problem) -> tuple[list[Rounds], Row]:
+    """Times the entries, of which the default tuning is the first, and one with `--strassen`."""
     settings = problem.settings
-    won = ": strassen " in tuned.call("show", problem.workload, "--stage", "schedule")
-    other = (
-        problem.tune("--exact", budget=settings.large_budget)
-        if won
-        else with_best_trial(tuned, "strassen")
-    )
-    if other is None:
-        return alternate(entries, settings.rounds), ["never tried", "–", "–", "–"]
-    *times, others = alternate([*entries, problem.checked(other)], settings.rounds)
-    strassen, exact = (times[0], others) if won else (others, times[0])
+    other = problem.tune("--strassen", budget=settings.large_budget)
+    won = ": strassen " in other.call("show", problem.workload, "--stage", "schedule")
+    *times, strassen = alternate([*entries, problem.checked(other)], settings.rounds)
     return times, [
         "yes" if won else "no",
-        *(f"{median(rounds):.1f}" for rounds in (strassen, exact)),
-        f"{speedup(strassen, exact):.2f}",
+        *(f"{median(rounds):.1f}" for rounds in (strassen, times[0])),
+        f"{speedup(strassen, times[0]):.2f}",
     ]

@@ -2,7 +2,6 @@
 
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +12,8 @@ from ..method import alternate, check, speedup
 from ..models import from_zoo
 from ..page import Row, announced, table
 from ..rivals import ONNX_RUNTIME
-from ..settings import BENCH, WORK, Settings
-from ..tunesmith import Tunesmith, device
+from ..settings import BENCH, Settings
+from ..tunesmith import Tunesmith, built_at, device
 
 FIXTURES = BENCH.parent / "crates" / "tunesmith" / "tests" / "fixtures"
 CASES = sorted(path.stem for path in FIXTURES.glob("*.db"))
@@ -56,16 +55,7 @@ def as_if_tuned_here(fixture: Path, scratch: Path) -> Path:
 
 
 def release_of(fixture: Path) -> Path:
-    """The binary of the commit that added the fixture, built on first use."""
+    """The binary of the commit that added the fixture."""
     git = ("git", "-C", BENCH.parent)
     commit = execute(*git, "log", "-1", "--diff-filter=A", "--format=%H", "--", fixture).strip()
-    folder = WORK / "releases" / commit
-    program = folder / "target" / "release" / "tunesmith"
-    if not program.exists():
-        print(f"building {commit} in {folder}", file=sys.stderr)
-        folder.mkdir(parents=True, exist_ok=True)
-        execute(*git, "archive", "--output", folder / "source.tar", commit)
-        execute("tar", "-xf", folder / "source.tar", "-C", folder)
-        build = ("build", "--release", "--locked", "--manifest-path", folder / "Cargo.toml")
-        execute("cargo", *build, CARGO_TARGET_DIR=str(folder / "target"))
-    return program
+    return built_at(commit)

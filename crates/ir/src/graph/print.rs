@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Graph, Value, ValueId};
+use crate::Numerics;
 use crate::print::commas;
 
 impl fmt::Display for Value {
@@ -22,9 +23,14 @@ impl fmt::Display for Graph {
         let named = |ids: &[ValueId]| commas(ids.iter().map(|&id| &self.value(id).name));
         writeln!(f, "graph({}) -> {} {{", declared(&self.inputs), named(&self.outputs))?;
         for node in &self.nodes {
+            let note = match node.func.numerics {
+                Numerics::Exact => "  # exact",
+                Numerics::Direct => "  # direct sums",
+                Numerics::Guarded | Numerics::Loose => "",
+            };
             writeln!(
                 f,
-                "    {} = {}({})",
+                "    {} = {}({}){note}",
                 declared(&node.outputs),
                 node.name,
                 named(&node.inputs)
