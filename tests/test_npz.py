@@ -74,3 +74,10 @@ def test_two_outputs_do_not_fit_an_npy(tunesmith, tmp_path):
     source.write_text("def two(A: f32[2]) -> Y, Z { Y[i] = A[i]\n Z[i] = -A[i] }")
     assert "Y, Z" in tunesmith.refusal("run", source, "--outputs", tmp_path / "o.npy")
     assert not (tmp_path / "o.npy").exists()
+
+
+def test_float64_is_rounded_only_for_an_input_of_f32(tunesmith, tmp_path):
+    source, values = tmp_path / "both.te", np.array([0.1, 1 + 2**-40])
+    source.write_text("def f(A: f64[2], B: const f32[2]) -> Y { Y[i] = A[i] - f64(B[i]) }")
+    result = tunesmith.run(source, {"A": values, "B": values})["Y"]
+    np.testing.assert_array_equal(result, values - values.astype(np.float32), strict=True)

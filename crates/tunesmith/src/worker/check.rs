@@ -11,8 +11,9 @@ use tunesmith_runtime::{Guard, Memory, Pool};
 use crate::program::Program;
 use crate::{Error, Result, random};
 
-/// The largest relative error, in the L2 norm, where arithmetic rounds.
-const TOLERANCE: f64 = 1e-5;
+/// The largest relative error, in the L2 norm, where arithmetic rounds to f32, and where only to f64.
+const F32_TOLERANCE: f64 = 1e-5;
+const F64_TOLERANCE: f64 = 1e-12;
 
 /// Random points of each output that the interpreter computes, and the most corners.
 const SAMPLES: usize = 16;
@@ -54,6 +55,7 @@ pub struct Checker {
     arguments: Vec<Memory>,
     outputs: Vec<Expected>,
     exact: bool,
+    tolerance: f64,
 }
 
 impl Checker {
@@ -86,8 +88,15 @@ impl Checker {
             let values = values.map_err(Error::failed)?.into_iter().map(Number::as_f64);
             Ok(Expected { all, samples: positions.into_iter().zip(values).collect() })
         });
-        let checker =
-            Self { arguments, outputs: outputs.collect::<Result<_>>()?, exact: whole.is_some() };
+        let is_f32 = |node: &Expr| node.dtype(&func.tensors) == DType::F32;
+        let has_f32 = func.stages.iter().any(|stage| stage.body.any(&is_f32));
+        let tolerance = if has_f32 { F32_TOLERANCE } else { F64_TOLERANCE };
+        let checker = Self {
+            arguments,
+            outputs: outputs.collect::<Result<_>>()?,
+            exact: whole.is_some(),
+            tolerance,
+        };
         let results = checker.outputs.iter().map(|output| &output.all);
         checker.compare_all(results, true).map_err(|error| error.within("the default schedule"))?;
         Ok(checker)
@@ -106,14 +115,15 @@ impl Checker {
         for (number, (result, Expected { all, samples })) in results.zip(&self.outputs).enumerate()
         {
             let exact = self.exact && exact_schedule || !result.dtype().is_float();
+            let tolerance = if exact { 0.0 } else { self.tolerance };
             let everywhere = values(all).enumerate();
             let fault = |source, why| {
                 Error::failed(format!("output {number} differs from {source}: {why}"))
             };
-            let mean_square = compare(result, everywhere, exact, 0.0)
+            let mean_square = compare(result, everywhere, tolerance, 0.0)
                 .map_err(|why| fault("the default's", why))?;
             // A few points may happen to be small, but their errors are those of typical ones.
-            compare(result, samples.iter().copied(), exact, mean_square)
+            compare(result, samples.iter().copied(), tolerance, mean_square)
                 .map_err(|why| fault("the interpreter's", why))?;
         }
         Ok(())
@@ -125,9 +135,10 @@ impl Checker {
 fn compare(
     result: &Tensor,
     expected: impl Iterator<Item = (usize, f64)>,
-    exact: bool,
+    tolerance: f64,
     floor: f64,
 ) -> Result<f64, String> {
+    let exact = tolerance == 0.0;
     let (mut errors, mut squares, mut count) = (0.0, 0.0, 0.0);
     for (position, wanted) in expected {
         let got = as_f64(result.get(position));
@@ -146,7 +157,7 @@ fn compare(
         count += 1.0;
     }
     let squares = f64::max(squares, floor * count);
-    if errors > TOLERANCE.powi(2) * squares {
+    if errors > tolerance.powi(2) * squares {
         return Err(format!("the relative error is {:.1e}", (errors / squares).sqrt()));
     }
     Ok(squares / count)
@@ -335,6 +346,23 @@ mod tests {
             let error = checker.check(&right, &wrong, &pool).unwrap_err().to_string();
             assert!(error.contains("differs from the default's"), "{error}");
         }
+    }
+
+    #[test]
+    fn f64_is_held_to_its_own_precision() {
+        let (pool, body) = (Pool::new(1).unwrap(), "tanh(sum[k](A[i, k] * B[k, j]))");
+        let wide = |body: &str| {
+            let text =
+                format!("def f(A: f64[9, 301], B: const f64[301, 11]) -> Y {{ Y[i, j] = {body} }}");
+            let mut func = language::parse(&text).unwrap();
+            func.normalize();
+            Task::row_major(func)
+        };
+        let (right, rounded) = (wide(body), wide(&format!("f64(f32({body}))")));
+        let checker = Checker::new(&right, &program(&right), &pool).unwrap();
+        checker.check(&right, &program(&right), &pool).unwrap();
+        assert!(checker.check(&right, &program(&rounded), &pool).is_err());
+        Checker::new(&rounded, &program(&rounded), &pool).unwrap();
     }
 
     #[test]

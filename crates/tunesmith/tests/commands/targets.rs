@@ -136,6 +136,32 @@ fn an_exported_library_gives_the_bits_that_run_does() {
 }
 
 #[test]
+fn f64_keeps_its_precision_when_tuned_and_exported() {
+    let sandbox = Sandbox::new();
+    sandbox.write("wide.te", "def wide(X: f64[3, 20]) -> Y { Y[i] = sum[k](X[i, k] * 3) }");
+    let x: Vec<_> = (0..60).map(|n| (1i64 << 40) as f64 + f64::from(n)).collect();
+    let expected: Vec<f64> = x.chunks(20).map(|row| 3.0 * row.iter().sum::<f64>()).collect();
+    sandbox.save("in.npz", &[("X", &[3, 20], &x)]);
+    let report = sandbox.json("tune wide.te --inputs in.npz --threads 1 --trials 6");
+    assert_eq!(
+        (&report["trials"], &report["failures"]),
+        (&6.into(), &crate::tuning::failures(0, 0, 0, 0))
+    );
+    let printed = sandbox.exits(0, "run wide.te --inputs in.npz --threads 1").0;
+    assert_says(&printed, &[&format!("f64[3] = {:?}, ", expected[0])]);
+
+    fs::write(sandbox.path("in.bin"), bytemuck::cast_slice::<f64, u8>(&x)).unwrap();
+    for target in ["native", "c"] {
+        sandbox.exits(0, &format!("export wide.te --threads 1 --target {target} --out out"));
+        assert_says(&sandbox.read("out/model.h"), &["double[3][20]"]);
+        assert_eq!(
+            run_example(&sandbox, "libmodel.a", 0),
+            bytemuck::cast_slice::<f64, u8>(&expected)
+        );
+    }
+}
+
+#[test]
 fn exported_source_reports_an_index_out_of_range() {
     let sandbox = Sandbox::new();
     sandbox.write(
