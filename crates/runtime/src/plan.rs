@@ -74,6 +74,9 @@ pub enum RunError {
 #[derive(Clone, Debug)]
 pub struct Plan {
     calls: Vec<Call>,
+    /// The calls' places end to end. Scattered over the heap, they would cost a plan of many short
+    /// kernels a cache miss for each.
+    places: Vec<Place>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     arena_bytes: usize,
@@ -124,7 +127,17 @@ impl Plan {
         }
         let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
         let resident = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
-        Self { calls, inputs, outputs, arena_bytes, scratch_bytes, most_arguments, resident }
+        let places = calls.iter().flat_map(|call| &call.args).cloned().collect();
+        Self {
+            calls,
+            places,
+            inputs,
+            outputs,
+            arena_bytes,
+            scratch_bytes,
+            most_arguments,
+            resident,
+        }
     }
 
     pub fn is_on_gpu(&self) -> bool {
@@ -204,9 +217,11 @@ impl Plan {
         if !workspace.fits(self, pool) {
             return Err(RunError::Workspace);
         }
-        let mut region = pool.region();
+        let (mut region, mut places) = (pool.region(), self.places.iter());
         for (position, call) in self.calls.iter().enumerate() {
-            for (argument, place) in workspace.arguments.iter_mut().zip(&call.args) {
+            for (argument, place) in
+                workspace.arguments[..call.args.len()].iter_mut().zip(&mut places)
+            {
                 *argument.get_mut() = match *place {
                     Place::Input(input) => inputs[input].as_ptr().cast_mut(),
                     Place::Output(output) => outputs[output].as_mut_ptr(),
