@@ -1,5 +1,6 @@
 """Every command, on a loop that never ends and on an input with no elements."""
 
+import ctypes
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,32 @@ def test_a_size_of_zero(
     assert "model.h" in tunesmith.report("export", *source, "--out", "library")["files"][0]
     tunesmith.call("report", *source, "--out", "page.html")
     assert "NaN" not in (tmp_path / "page.html").read_text()
+
+
+def test_an_exported_library_keeps_the_place_of_an_empty_output(
+    tunesmith: Tunesmith, tmp_path: Path
+) -> None:
+    text = """two (float[past] a, float[2] b) => (float[past] x, float[2] y, float[2] b) {
+        x = Relu(a)
+        y = Neg(b)
+    }"""
+    tunesmith.call("export", saved(text, tmp_path), "--dim", "past=0", "--out", "library")
+    library = ctypes.CDLL(tmp_path / "library" / "libmodel.so")
+    library.model_create.restype = ctypes.c_void_p
+    session = ctypes.c_void_p(library.model_create(1))
+    arrays = np.array([[1, 2], [0, 0], [0, 0]], np.float32)
+    b, y, again = (array.ctypes.data for array in arrays)
+    inputs, outputs = (ctypes.c_void_p * 2)(None, b), (ctypes.c_void_p * 3)(None, y, again)
+    assert library.model_run(session, inputs, outputs) == 0
+    library.model_destroy(session)
+    assert arrays.tolist() == [[1, 2], [-1, -2], [1, 2]]
+
+
+def test_random_inputs_are_blamed_where_they_may_be_at_fault(
+    tunesmith: Tunesmith, tmp_path: Path
+) -> None:
+    text = "fold (float[35] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }"
+    assert "random inputs" in tunesmith.refusal("show", saved(text, tmp_path), "--stage", "graph")
 
 
 def test_a_range_may_start_at_zero(tunesmith: Tunesmith, tmp_path: Path) -> None:

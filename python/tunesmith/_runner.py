@@ -36,7 +36,9 @@ class Runner:
         values = [port.take_value(feeds.get(name)) for name, port in self.inputs.items()]
         return self.run(values, overrides)
 
-    def run(self, values: Sequence[Value], overrides: Sequence[tuple[str, Array]] = ()) -> list[Any]:
+    def run(
+        self, values: Sequence[Value], overrides: Sequence[tuple[str, Array]] = ()
+    ) -> list[Any]:
         """Every output, in the model's order."""
         signals = threading.current_thread() is threading.main_thread()
         outputs, notices = between_forks(self._session.run, values, overrides, signals)

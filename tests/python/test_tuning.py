@@ -103,3 +103,25 @@ def test_a_range_is_tuned_and_its_exported_winners_serve_a_session(tmp_path, bin
     assert "is skipped: it is cut short" in caplog.text
     with pytest.raises(tunesmith.RefusedError, match="two integers"):
         tunesmith.tune(model, dims={"batch": (1, 2, 3)})
+
+
+def test_only_a_database_that_is_named_has_to_be_readable(database, caplog):
+    database.write_text("some notes")
+    formula, x = "def f(A: f32[N]) -> Y { Y[i] = A[i] + 1 }", np.ones(2, np.float32)
+    assert tunesmith.compile(formula)(A=x).tolist() == [2, 2]
+    assert "cannot be read" in caplog.text
+    with pytest.raises(tunesmith.RefusedError, match="not a Tunesmith database"):
+        tunesmith.compile(formula, db=database)
+    assert database.read_text() == "some notes"
+
+
+def test_records_are_found_after_a_change_of_folder(tmp_path, monkeypatch):
+    record = {"format": 1, "kind": "layouts", "task": "", "device": "", "isa": "", "threads": 1}
+    (tmp_path / "mine.jsonl").write_text(
+        json.dumps(record | {"release": "", "time": 0, "sides": ""})
+    )
+    (tmp_path / "f.te").write_text("def f(A: f32[N]) -> Y { Y[i] = A[i] + 1 }")
+    monkeypatch.chdir(tmp_path)
+    session = tunesmith.InferenceSession("f.te", records="mine.jsonl")
+    monkeypatch.chdir(tmp_path.parent)
+    assert session.run(None, {"A": np.ones(2, np.float32)})[0].tolist() == [2, 2]

@@ -155,7 +155,7 @@ impl Model {
         Ok(whole.filter(|own| own.segment.obstacle.is_none()).unwrap_or(first))
     }
 
-    /// The model as one graph with all of its outputs, or else what keeps it from being one.
+    /// The model as one graph with all outputs that have elements, or else what keeps it from being one.
     pub fn import_whole(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         let body = &self.bodies.list[self.bodies.main()];
         if let Some(other) = self.inputs.iter().chain(&self.outputs).find(|own| !own.is_tensor()) {
@@ -170,8 +170,10 @@ impl Model {
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
             Some(Obstacle::Pieces(_)) => "has too many steps for one plan",
             None if !segment.guards.is_empty() => return Err(Error::Undecided),
-            None if graph.outputs.len() == body.outputs.len() => return Ok(imported),
-            None => refuse!("an output is constant, repeated, or one of the inputs"),
+            None if graph.outputs.len() + segment.empty_outputs().count() == body.outputs.len() => {
+                return Ok(imported);
+            }
+            None => refuse!("an output is not a tensor"),
         };
         let NodeProto { name, op_type, .. } = &body.nodes[segment.end].proto;
         refuse!("node `{name}` ({op_type}) {why}")

@@ -72,6 +72,16 @@ impl Segment {
     pub fn holds_for(&self, items: &[Item]) -> bool {
         self.guards.iter().all(|(item, tensor)| items[*item].array.bytes() == tensor.bytes())
     }
+
+    /// If it runs a whole model: the outputs with no elements, which its graph lacks, by position.
+    pub fn empty_outputs(&self) -> impl Iterator<Item = (usize, &Tensor)> {
+        self.results.iter().enumerate().filter_map(|(at, (_, meaning))| match meaning {
+            Meaning::Tensor((_, Source::Known(own))) if own.bytes().is_empty() => {
+                Some((at, &**own))
+            }
+            _ => None,
+        })
+    }
 }
 
 impl Request<'_> {

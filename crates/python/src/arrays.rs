@@ -83,7 +83,9 @@ pub fn borrow_value<'py>(value: &Bound<'py, PyAny>) -> PyResult<Value<Array<'py>
 pub fn view_value<'a>(value: &'a Value<Array>) -> PyResult<Value<TensorView<'a>>> {
     match value {
         Value::Tensor(array) => array.view().map(Value::Tensor),
-        Value::List(members) => members.iter().map(Array::view).collect::<PyResult<_>>().map(Value::List),
+        Value::List(members) => {
+            members.iter().map(Array::view).collect::<PyResult<_>>().map(Value::List)
+        }
         Value::Absent => Ok(Value::Absent),
     }
 }
@@ -91,7 +93,9 @@ pub fn view_value<'a>(value: &'a Value<Array>) -> PyResult<Value<TensorView<'a>>
 pub fn into_python(py: Python, value: Value<Tensor>) -> PyResult<Bound<PyAny>> {
     match value.map(|tensor| into_numpy(py, tensor)) {
         Value::Tensor(array) => array,
-        Value::List(members) => Ok(PyList::new(py, members.into_iter().collect::<PyResult<Vec<_>>>()?)?.into_any()),
+        Value::List(members) => {
+            Ok(PyList::new(py, members.into_iter().collect::<PyResult<Vec<_>>>()?)?.into_any())
+        }
         Value::Absent => Ok(py.None().into_bound(py)),
     }
 }

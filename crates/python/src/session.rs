@@ -52,7 +52,10 @@ impl Session {
         let views = arrays.iter().map(view_value).collect::<PyResult<Vec<_>>>()?;
         let fed = overrides.iter().map(|(name, array)| Ok((name.as_str(), Array::borrow(array)?)));
         let fed = fed.collect::<PyResult<Vec<_>>>()?;
-        let fed = fed.iter().map(|(name, array)| Ok((*name, array.view()?))).collect::<PyResult<Vec<_>>>()?;
+        let fed = fed
+            .iter()
+            .map(|(name, array)| Ok((*name, array.view()?)))
+            .collect::<PyResult<Vec<_>>>()?;
         let (outputs, notices) = py.detach(|| {
             let (mut checked, mut raised) = (Instant::now(), None);
             let mut interrupted = || {
@@ -62,7 +65,9 @@ impl Session {
                 }
                 raised.is_some()
             };
-            let result = guarded(|| Ok((self.0.call_values(&views, &fed, &mut interrupted)?, self.0.notices())));
+            let result = guarded(|| {
+                Ok((self.0.call_values(&views, &fed, &mut interrupted)?, self.0.notices()))
+            });
             raised.map_or(result, Err)
         })?;
         let outputs = outputs.into_iter().map(|value| into_python(py, value));

@@ -194,7 +194,13 @@ impl Model {
         } else {
             &options.inputs
         };
-        Ok((session.graph(inputs, limit)?, false))
+        let graph = session.graph(inputs, limit).map_err(|error| match options.inputs.is_empty() {
+            true if error.is_refusal() => Error::refused(format!(
+                "{error} (the model was run on random inputs to find its plans; `--inputs` gives others)"
+            )),
+            _ => error,
+        });
+        Ok((graph?, false))
     }
 
     /// Refuses a model that is not one plan with fixed shapes.
@@ -202,11 +208,20 @@ impl Model {
         self = self.fed(options);
         let (signatures, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
         let shapes = onnx::Shapes::default().bind(&signatures).map_err(here)?;
-        let (graph, feeds, notices) = match self.as_onnx().map(|own| own.import_whole(&shapes)) {
-            Some(Ok(own)) => (own.graph, own.segment.feeds, own.segment.notices),
-            Some(Err(error)) => return Err(here(error)),
-            None => (self.formula_graph(options)?, (0..shapes.len()).collect(), Vec::new()),
+        let (graph, feeds, notices, empty) = match self.as_onnx() {
+            Some(model) => {
+                let onnx::Imported { graph, segment, .. } =
+                    model.import_whole(&shapes).map_err(here)?;
+                let empty = Vec::from_iter(segment.empty_outputs().map(|(at, tensor)| {
+                    let name = model.outputs()[at].name.clone();
+                    (at, Slot { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec() })
+                }));
+                (graph, segment.feeds, segment.notices, empty)
+            }
+            None => (self.formula_graph(options)?, (0..shapes.len()).collect(), vec![], vec![]),
         };
+        let mut outputs = Vec::from_iter(graph.outputs.iter().map(|&id| Slot::of(graph.value(id))));
+        empty.into_iter().for_each(|(at, slot)| outputs.insert(at, slot));
         let slot = |(input, shape): (onnx::Signature, _)| Slot {
             name: input.name,
             dtype: input.element.carrier(),
@@ -216,6 +231,7 @@ impl Model {
             graph,
             feeds,
             inputs: signatures.into_iter().zip(shapes).map(slot).collect(),
+            outputs,
             notices,
         })
     }
@@ -269,6 +285,8 @@ pub(crate) struct Whole {
     /// The model's, and the position among those of each of the graph's.
     pub inputs: Vec<Slot>,
     pub feeds: Vec<usize>,
+    /// The model's. The graph has those that are not empty.
+    pub outputs: Vec<Slot>,
     pub notices: Vec<String>,
 }
 

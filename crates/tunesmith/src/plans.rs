@@ -44,7 +44,11 @@ pub(crate) struct Entry {
 }
 
 impl Plans {
-    pub fn new(setting: Setting, options: Options) -> Result<Self> {
+    pub fn new(setting: Setting, mut options: Options) -> Result<Self> {
+        // They are read again for each plan, by when the process may be in another folder.
+        for path in &mut options.records {
+            *path = std::path::absolute(&path).map_err(Error::failed)?;
+        }
         let runner = Runner::new(setting.target.threads, options.pin)?;
         let (recall, shelf, entries, refused_growth, notices) = Default::default();
         Ok(Self {

@@ -14,8 +14,8 @@ typedef struct PREFIX_session PREFIX_t;
 PREFIX_t *PREFIX_create(int threads);
 
 /* The arrays are row-major, aligned for their elements, and apart from each other. Calls on one
-   handle take turns. Gives 0 on success, 1 for a null pointer, and 2 if an index that was read from
-   a tensor is out of range. */
+   handle take turns. Gives 0 on success, 1 for a null pointer to an array with elements, and 2 if
+   an index that was read from a tensor is out of range. */
 int PREFIX_run(PREFIX_t *, const void *const *inputs, void *const *outputs);
 
 void PREFIX_destroy(PREFIX_t *);

@@ -10,7 +10,6 @@ use tunesmith_runtime::cc::{self, Compiler};
 use tunesmith_runtime::{Host, Pool};
 
 use self::text::Texts;
-use crate::executable::Slot;
 use crate::load::place;
 use crate::pipeline::{Purpose, Setting, Source};
 use crate::shelf::Shelf;
@@ -86,9 +85,8 @@ fn write_library(
         std::mem::take(&mut compiled.graph),
         Pool::new(setting.target.threads).map_err(Error::failed)?,
     );
-    let outputs = graph.outputs.iter().map(|&id| Slot::of(graph.value(id))).collect::<Vec<_>>();
     let placement = place(graph, &compiled, &pool, &Shelf::default()).map_err(here)?;
-    let texts = Texts::new(name, isa, &placement, &whole.feeds, [&whole.inputs, &outputs]);
+    let texts = Texts::new(name, isa, &placement, &whole.feeds, [&whole.inputs, &whole.outputs]);
     if texts.weights.len() > MOST_WEIGHT_BYTES {
         return Err(here(Error::refused("a library can hold at most 2,000 MB of packed weights")));
     }

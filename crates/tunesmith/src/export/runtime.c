@@ -217,9 +217,10 @@ PREFIX_t *PREFIX_create(int threads) {
 }
 
 int PREFIX_run(PREFIX_t *session, const void *const *inputs, void *const *outputs) {
+    static const size_t bytes[] = UPPER_BYTES;
     int is_whole = session && (inputs || INPUTS == 0) && outputs;
-    for (int at = 0; is_whole && at < INPUTS; at++) is_whole = inputs[at] != 0;
-    for (int at = 0; is_whole && at < OUTPUTS; at++) is_whole = outputs[at] != 0;
+    for (int at = 0; is_whole && at < INPUTS; at++) is_whole = inputs[at] || !bytes[at];
+    for (int at = 0; is_whole && at < OUTPUTS; at++) is_whole = outputs[at] || !bytes[INPUTS + at];
     if (!is_whole) return 1;
     pthread_mutex_lock(&session->turn);
     session->failed = 0;

@@ -52,10 +52,11 @@ impl Tables {
             .or_insert_with(|| append(&mut self.weights, bytes))
     }
 
-    fn place(&mut self, place: &Place, feeds: &[usize]) -> String {
+    /// `ends` gives the position among the model's inputs, and outputs, of each of the plan's.
+    fn place(&mut self, place: &Place, [feeds, results]: [&[usize]; 2]) -> String {
         match place {
             Place::Input(input) => format!("{{INPUT, {}}}", feeds[*input]),
-            Place::Output(output) => format!("{{OUTPUT, {output}}}"),
+            Place::Output(output) => format!("{{OUTPUT, {}}}", results[*output]),
             Place::Arena(offset) => format!("{{ARENA, {offset}}}"),
             Place::Constant(block, offset) => {
                 format!("{{WEIGHTS, {}}}", self.weight(block.as_slice()) + offset)
@@ -99,8 +100,10 @@ impl Texts {
     ) -> Self {
         let (mut tables, mut places, mut calls) = (Tables::default(), String::new(), String::new());
         let (mut first, mut most, mut arena, mut scratch) = (0, 1, 0, 0);
+        let results: Vec<_> = (0..ports[1].len()).filter(|&at| ports[1][at].bytes() > 0).collect();
         for (program, own) in &placement.steps {
-            let listed: Vec<_> = own.iter().map(|place| tables.place(place, feeds)).collect();
+            let listed: Vec<_> =
+                own.iter().map(|place| tables.place(place, [feeds, &results])).collect();
             let _ = writeln!(places, "    {},", listed.join(", "));
             let running =
                 program.routine.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
@@ -137,7 +140,7 @@ impl Texts {
             #define CPU_IS_FIT {is_fit}\n\
             #define WEIGHT_BYTES {}u\n#define ARENA_BYTES {arena}u\n#define SCRATCH_BYTES {scratch}u\n\
             enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, MOST_ARGUMENTS = {most} }};\n\n\
-            static const place_t places[] = {{\n{places}}};\n\n\
+            static const place_t places[] = {{\n{places}    {{0}},\n}};\n\n\
             static const call_t calls[] = {{\n{calls}    {{0}},\n}};\n",
             weights.len()
         );
