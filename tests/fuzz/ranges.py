@@ -76,6 +76,10 @@ def weighted_sum(x, weights, combine, spread=None):
     """`combine(data, weights)` is linear in both. `spread` widens sizes to those of tiles."""
     middle, radius = x.middle_and_radius()
     value, absolute = combine(middle, weights), abs(weights)
+    if not weights.all():
+        # BLAS may skip a zero weight, and with it the NaN that it makes of what is not finite.
+        is_lost = combine((~np.isfinite(middle)).astype(np.float64), (weights == 0) * 1.0) > 0
+        value = np.where(is_lost, np.nan, value)
     sizes = combine(abs(finite(middle)) + radius, absolute)
     unknown = combine(x.unknown.astype(np.float64), np.ones_like(weights)) > 0
     if spread:

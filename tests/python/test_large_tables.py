@@ -25,7 +25,7 @@ def test_gather_reaches_every_row(shape, index, target):
         f"g (float[{sizes}] table, {index}[20] rows) => (float[] y) {{ y = Gather(table, rows) }}"
     )
     session = tunesmith.InferenceSession(parse(graph), target=target)
-    (found,) = session.run(None, {"table": table, "rows": rows})
+    (found,) = session.run(None, {"t": table, "rows": rows})
     np.testing.assert_array_equal(found, table[rows])
     with pytest.raises(tunesmith.Error, match="out of range"):
-        session.run(None, {"table": table, "rows": rows + 1})
+        session.run(None, {"t": table, "rows": rows + 1})
