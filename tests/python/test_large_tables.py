@@ -21,9 +21,7 @@ def test_gather_reaches_every_row(shape, index, target):
     table, rows = np.zeros(shape, np.float32), np.array([0, shape[0] - 1, 7, -3] * 5, index)
     table[rows] = np.random.default_rng(0).standard_normal((len(rows), *shape[1:]))
     sizes = ", ".join(map(str, shape))
-    graph = (
-        f"g (float[{sizes}] table, {index}[20] rows) => (float[] y) {{ y = Gather(table, rows) }}"
-    )
+    graph = f"g (float[{sizes}] t, {index}[20] rows) => (float[] y) {{ y = Gather(t, rows) }}"
     session = tunesmith.InferenceSession(parse(graph), target=target)
     (found,) = session.run(None, {"t": table, "rows": rows})
     np.testing.assert_array_equal(found, table[rows])
