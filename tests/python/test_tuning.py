@@ -111,7 +111,7 @@ def test_only_a_database_that_is_named_has_to_be_readable(database, caplog):
     assert tunesmith.compile(formula)(A=x).tolist() == [2, 2]
     assert "cannot be read" in caplog.text
     with pytest.raises(tunesmith.RefusedError, match="not a Tunesmith database"):
-        tunesmith.compile(formula, db=database)
+        tunesmith.compile(formula, db=database)(A=x)
     assert database.read_text() == "some notes"
 
 
