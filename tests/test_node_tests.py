@@ -52,7 +52,11 @@ def shortfall(name):
         return "it expects one generator's random numbers"
     for actual, (_, expected) in zip(answers, case.data_sets, strict=True):
         atol = ROUNDING if excuse else case.atol
-        Runner.assert_similar_outputs(as_arrays(list(expected)), actual, case.rtol, atol)
+        for ours, theirs in zip(actual, map(as_arrays, expected), strict=True):
+            # The runner cannot compare scalars in a sequence, so it is given the members.
+            assert isinstance(ours, list) == isinstance(theirs, list)
+            lists = (theirs, ours) if isinstance(theirs, list) else ([theirs], [ours])
+            Runner.assert_similar_outputs(*lists, case.rtol, atol)
     return excuse
 
 

@@ -205,3 +205,11 @@ def test_a_clip_of_zero_is_none(cell):
     expected = node.theirs()
     node.model.graph.node[0].attribute.append(make_attribute("clip", 0.0))
     node.gives(*expected, tolerance=1e-5)
+
+
+def test_a_layer_of_fixed_shape_stays_one_plan_that_can_be_exported(tunesmith, tmp_path):
+    node = layer("RNN", 300)
+    node.agrees(1e-4)
+    tunesmith.call("export", save(node.model, tmp_path), "--out", "library")
+    too_long = save(layer("RNN", 4097).model, tmp_path)
+    assert "too many steps for one plan" in tunesmith.refusal("export", too_long, "--out", "other")

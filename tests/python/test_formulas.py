@@ -52,7 +52,7 @@ def test_several_outputs_and_other_types():
         ({"W": None}, "`W`|`M`"),
         ({"X": None, "W": None}, "got none"),
         ({"Z": np.ones(1, np.float32)}, "`Z`"),
-        ({"X": np.ones((3, 8))}, "`X`.*got float64"),
+        ({"X": np.ones((3, 8))}, "`X`.*got f64"),
         ({"X": np.ones((3, 8), np.int32)}, "`X`: expected f.*got i"),
         ({"W": np.ones((7, 5), np.float32)}, r"`W`: expected .*8.*got .*\[7, 5\]"),
     ],

@@ -140,7 +140,8 @@ impl Session {
         }
         let mut inputs = options.inputs.clone();
         let given = self.inputs.iter().flat_map(|input| input.among(&options.inputs));
-        let names: HashSet<_> = given.map(|(name, _)| name).collect();
+        let declared = self.inputs.iter().map(|input| &input.name);
+        let names: HashSet<_> = given.map(|(name, _)| name).chain(declared).collect();
         inputs.retain(|name, _| names.contains(name));
         Ok(inputs)
     }

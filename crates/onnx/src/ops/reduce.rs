@@ -94,7 +94,7 @@ pub fn order(call: &mut Call) -> Result<f64> {
         true => call.float_or("p", 2.0)?,
         false => call.int("p")?.unwrap_or(2) as f64,
     };
-    require!(p > 0.0, "attribute `p` is {p}, but must be positive");
+    require!(p.is_finite() && p > 0.0, "attribute `p` is {p}, but must be positive");
     Ok(p)
 }
 

@@ -12,6 +12,9 @@ use crate::lists::MOST_MEMBERS;
 use crate::stacking;
 use crate::values::Array;
 
+/// Compiling a stage takes time that is quadratic in the tensors that it reads.
+const MOST_JOINED: usize = 128;
+
 pub fn slice(call: &mut Call) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
     let has_attributes = call.opset < 10 && call.node.op_type == "Slice";
@@ -128,14 +131,21 @@ pub fn split_to_sequence(call: &mut Call) -> Result<Outcome> {
     })
 }
 
-/// A stage that holds earlier ones, which have one shape, one after another along `axis`.
+/// A stage that holds earlier ones, whose shapes differ only along `axis`, one after another.
 pub fn joined(call: &mut Call, name: &str, parts: &[TensorId], axis: usize) -> Result<TensorId> {
-    let (shape, dtype) = (call.shape_of(parts[0]).to_vec(), call.dtype_of(parts[0]));
-    let mut whole = shape.clone();
-    whole[axis] *= parts.len() as i64;
-    let part = |(at, &id): (i64, _)| (at * shape[axis], Operand { id, dtype, shape: &shape });
-    let (axes, parts) = (Axes::new(&whole), (0..).zip(parts).map(part).collect::<Vec<_>>());
-    let body = choose_part(&parts, axis, &axes);
+    if parts.len() > MOST_JOINED {
+        let groups = parts.chunks(MOST_JOINED).map(|group| joined(call, name, group, axis));
+        let groups = groups.collect::<Result<Vec<_>>>()?;
+        return joined(call, name, &groups, axis);
+    }
+    let shapes: Vec<_> = parts.iter().map(|&id| call.shape_of(id).to_vec()).collect();
+    let (mut operands, mut length) = (Vec::new(), 0);
+    for (&id, shape) in parts.iter().zip(&shapes) {
+        operands.push((length, Operand { id, dtype: call.dtype_of(id), shape }));
+        length += shape[axis];
+    }
+    let axes = Axes::new(&dense::resized(&shapes[0], axis, length));
+    let body = choose_part(&operands, axis, &axes);
     call.stage(name, axes, body)
 }
 
