@@ -61,7 +61,7 @@ operators! {
     Conv Kernel window::conv;
     ConvInteger Kernel |call| quantize::CONV.integer(call), "exact, in 32-bit integers";
     ConvTranspose Kernel transposed::conv_transpose;
-    Cos Kernel |call| map(call, cos), "as `Sin`";
+    Cos Kernel |call| map(call, cos);
     Cosh Routine |call| rare::function(call, f64::cosh);
     Crop Kernel retired::crop;
     CumProd Kernel |call| cumulative::cumulative(call, ReduceOp::Prod), "a routine when long";
@@ -198,7 +198,7 @@ operators! {
     Shrink Kernel activation::shrink;
     Sigmoid Kernel |call| map(call, sigmoid);
     Sign Kernel elementwise::sign;
-    Sin Kernel |call| map(call, sin), "see [its accuracy](language.md)";
+    Sin Kernel |call| map(call, sin);
     Sinh Routine |call| rare::function(call, f64::sinh);
     Size Import generate::size;
     Slice Kernel slicing::slice;
