@@ -178,7 +178,7 @@ impl Program {
             }
             func.name = group.operator.clone();
             let levels = group.stages.iter().map(|stage| numerics[stage.output.0]);
-            func.numerics = levels.fold(self.numerics, Numerics::min);
+            func.numerics = levels.min().unwrap_or_default();
             func.outputs = func.stages.iter().map(|stage| stage.output).collect();
             func.outputs.retain(|output| reads_elsewhere[output.0] > 0);
             let inputs = values_of(&mut graph, &ids[..func.arguments().count()]);

@@ -11,9 +11,9 @@
 //! Y[i] = sqrt(abs(E[i]) + 0.001)
 //! ```
 
-use tunesmith_ir::{BinaryOp, DType, Expr, Numerics, Read, ReduceOp, Stage, UnaryOp};
+use tunesmith_ir::{BinaryOp, DType, Expr, Numerics, Read, ReduceOp, Stage, UnaryOp, Var};
 
-use crate::program::Program;
+use crate::program::{Program, variables};
 use crate::weights::Weights;
 
 /// An operand that is known to be at least this is too far from zero for noise to matter. The usual
@@ -51,9 +51,29 @@ pub fn numerics(program: &Program) -> Vec<Numerics> {
             bound: Vec::new(),
         };
         walk.visit(&stage.body, hazard);
-        levels[stage.output.0] = walk.level;
+        // Like nodes share their code and their tuning only if their levels are equal.
+        levels[stage.output.0] = match walk.level {
+            Numerics::Direct if !has_fast_algorithm(stage) => Numerics::Guarded,
+            level => level,
+        };
     }
     levels
+}
+
+/// Whether its sum may be a dense window with channels, or a product of three or more factors.
+fn has_fast_algorithm(stage: &Stage) -> bool {
+    let Some((ReduceOp::Sum, vars, term)) = stage.body.reduction() else { return false };
+    match term.factors()[..] {
+        [a, b] => {
+            let (of_a, of_b) = (variables(a), variables(b));
+            let is_group = |var: &Var| {
+                !vars.contains(var) && of_b.contains(var) && stage.axes[var.0].extent > 1
+            };
+            vars.len() > 2 && !of_a.iter().any(is_group)
+        }
+        [_] => vars.len() > 2,
+        _ => true,
+    }
 }
 
 /// Lower bounds on values, where they follow from the definitions and are not negative.

@@ -33,9 +33,10 @@ pub struct Trial {
 
 /// For each layer, and the seconds of tuning in all.
 pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64)> {
-    let positions: HashMap<&Key, usize> =
-        compiled.layers.iter().map(|layer| &layer.key).zip(0..).collect();
-    let (mut bodies, mut clock) = (vec![Vec::new(); positions.len()], BTreeMap::new());
+    // Layers that differ only in their numerics have one key.
+    let mut bodies: HashMap<Key, Vec<_>> =
+        compiled.layers.iter().map(|layer| (layer.key.clone(), Vec::new())).collect();
+    let mut clock = BTreeMap::new();
     records.for_each(|record| {
         let key = Key {
             task: record.task,
@@ -43,9 +44,9 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64
             isa: record.isa,
             threads: record.threads as usize,
         };
-        if let Some(&position) = positions.get(&key) {
+        if let Some(own) = bodies.get_mut(&key) {
             clock.insert(record.time, 0.0);
-            bodies[position].push((record.time, record.body));
+            own.push((record.time, record.body));
         }
     })?;
     let (mut total, mut previous) = (0.0, i64::MIN);
@@ -56,8 +57,9 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64
         (*reading, previous) = (total, time);
     }
 
-    let stride = bodies.iter().map(Vec::len).sum::<usize>().div_ceil(MOST_TRIALS).max(1);
-    let histories = compiled.layers.iter().zip(bodies).map(|(layer, mut bodies)| {
+    let stride = bodies.values().map(Vec::len).sum::<usize>().div_ceil(MOST_TRIALS).max(1);
+    let histories = compiled.layers.iter().map(|layer| {
+        let mut bodies = bodies[&layer.key].clone();
         bodies.sort_by_key(|own| own.0);
         let mut history = History::default();
         for (time, body) in bodies {
