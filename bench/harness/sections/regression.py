@@ -25,7 +25,7 @@ def measure(settings: Settings) -> str:
             reference = ONNX_RUNTIME.outputs(workload, scratch)
             new = Tunesmith("this commit", scratch / f"earlier-{name}-{threads}.db")
             old = replace(new, name=settings.against, program=program)
-            row: Row = [threads, name]
+            row: list[object] = [threads, name]
             for is_tuned in (False, True):
                 if is_tuned:
                     old.call("tune", workload, "--budget", settings.model_budget)

@@ -23,6 +23,9 @@ const SMALL_LOSS: f64 = 0.15;
 /// A prediction does not see all that tuning has found.
 pub(crate) const TRUST_IN_TUNING: f64 = 0.85;
 
+/// A task's key, and its numerics, which the key leaves out.
+type TaskId = (String, Numerics);
+
 /// A schedule and the task that it was chosen for.
 struct Lesson {
     schedule: Schedule,
@@ -42,7 +45,7 @@ pub(crate) struct Borrowed {
 #[derive(Default)]
 pub(crate) struct Recall {
     /// By task, the latest last.
-    programs: Mutex<VecDeque<((String, Numerics), Arc<Program>, Origin)>>,
+    programs: Mutex<VecDeque<(TaskId, Arc<Program>, Origin)>>,
     /// By the name of a node.
     lessons: Mutex<HashMap<String, VecDeque<Arc<Lesson>>>>,
 }
