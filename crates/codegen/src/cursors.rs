@@ -133,7 +133,13 @@ impl Planner<'_> {
                     self.collect(then, needs);
                     self.collect(otherwise, needs);
                 }
-                Stmt::Tile { body, .. } | Stmt::Flagged(body) => self.collect(body, needs),
+                Stmt::Tile { body, .. } => self.collect(body, needs),
+                Stmt::Flagged(body) => {
+                    // It seldom runs, so its loops leave the registers to those around it.
+                    let (registers, used) = (std::mem::take(&mut self.registers), needs.registers);
+                    self.collect(body, needs);
+                    (self.registers, needs.registers) = (registers, used);
+                }
                 Stmt::Sync(_) => {}
             }
         }
