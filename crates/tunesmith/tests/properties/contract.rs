@@ -36,7 +36,7 @@ pub fn long_sums(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(),
         2 => rng.f32(),
         _ => 0.1,
     });
-    let schedule = any_schedule(&task, target, rng);
+    let schedule = schedules(&task, target, rng).next().unwrap();
     judge(&task, &schedule, &[argument], target, machine, |sizes| sizes)
 }
 
@@ -65,8 +65,8 @@ pub fn special_values_in_windows(
         _ => rng.f32() - 0.5,
     });
     let weights = filled(&task, 1, |_| (0.5 + rng.f32()) * if rng.bool() { 1.0 } else { -1.0 });
-    let draws = std::iter::repeat_with(|| any_schedule(&task, target, rng)).take(8);
-    let schedule = draws.reduce(|a, b| if a.is_exact() { b } else { a }).unwrap();
+    let mut draws = schedules(&task, target, rng).enumerate();
+    let (_, schedule) = draws.find(|(tries, own)| *tries == 5 || !own.is_exact()).unwrap();
 
     // A tile reaches at most three outputs away, and never into another sample or filter.
     let reach = if schedule.is_exact() { 0 } else { 3 };
@@ -88,13 +88,14 @@ fn filled(task: &Task, argument: usize, element: impl FnMut(usize) -> f32) -> Te
     Tensor::new(declared.shape.clone(), Data::F32(elements)).unwrap()
 }
 
-/// One that a stored record could hold, and that a session would then use.
-fn any_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule {
-    let schedule = match rng.bool() {
+/// Those that a stored record could hold, and that a session would then use.
+fn schedules(task: &Task, target: &Target, rng: &mut Rng) -> impl Iterator<Item = Schedule> {
+    let space = Space::new(task, target);
+    let drawn = std::iter::repeat_with(move || match rng.bool() {
         true => random_schedule(task, target, rng),
-        false => random_point(&Space::new(task, target), rng),
-    };
-    if schedule.is_allowed(task, target.isa) { schedule } else { Schedule::default() }
+        false => random_point(&space, rng),
+    });
+    drawn.filter(|schedule| schedule.is_allowed(task, target.isa))
 }
 
 /// `widen` turns the sums of each element's terms' magnitudes into those that it is judged by.

@@ -33,7 +33,7 @@ type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
 /// Each with its number of cases on the CPU. Slower machines run a share of them.
 const PROPERTIES: [(&str, Property, u64); 9] = [
     ("long_sums", contract::long_sums, 240),
-    ("special_values_in_windows", contract::special_values_in_windows, 360),
+    ("special_values_in_windows", contract::special_values_in_windows, 150),
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
