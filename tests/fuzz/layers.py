@@ -109,7 +109,7 @@ class Chain:
                 return
             case "square":
                 self.add("Mul", None, None)
-                step = exactly(np.square, 0)
+                step = square
             case "tiny_floor":
                 self.add("Max", None, tiny := np.float32(1e-40))
                 step = exactly(lambda x: np.maximum(x, tiny))
@@ -132,6 +132,12 @@ class Chain:
 def closely(function, x):
     result = x.through(function)
     return result.widened(1e-6 * result.size() + FLOOR)
+
+
+def square(x):
+    """Where it follows a sum of products, it may be dropped below the contract's floor."""
+    result = x.through(np.square, 0).rounded()
+    return Range(np.where(result.low < FLOOR, 0, result.low), result.high)
 
 
 def reciprocal(x):

@@ -98,3 +98,9 @@ def test_subnormals_are_values(exact):
 def test_under_exact_even_a_sum_of_products_keeps_subnormals():
     run = session([1, 2], "y = MatMul(x, w)", options={"exact": True}, w=[[0.3], [-0.7]])
     assert run([[1e-40, 0]]) == np.float32(1e-40) * np.float32(0.3)
+
+
+def test_a_large_scale_does_not_make_terms_overflow():
+    w = [[0.7, 0.1], [-0.7, 0.3]]
+    run = session([1, 2], "p = MatMul(x, w) y = Div(p, small)", w=w, small=[1e-3, 1])
+    assert np.isfinite(run([[2.0**124, 2.0**124]])).all()

@@ -124,8 +124,9 @@ impl Folder<'_> {
             Expr::Binary(op @ (Add | Sub | Mul | Div), left, right) => (*op, left, right),
             _ => return None,
         };
-        (matches!(op, Add | Sub) || self.program.may_move(constant)).then_some(())?;
         let constant = self.per_channel(constant)?;
+        (matches!(op, Add | Sub) || self.program.may_scale_terms(&constant, op == Div))
+            .then_some(())?;
         let Affine { sum, scale, shift } = self.affine(inner)?;
         let apply = |value| Expr::binary(op, value, constant.clone());
         let apply_or = |value: Option<Expr>, identity| match (value, op) {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_ir::{
-    Axis, Expr, Func, Graph, Index, Interval, Node, Numerics, Read, Role, Stage, Tensor,
+    Axis, Expr, Func, Graph, Index, Interval, Node, Numerics, Read, Role, Scalar, Stage, Tensor,
     TensorDecl, TensorId, ValueId, Var,
 };
 
@@ -13,6 +13,8 @@ use crate::{Optimized, constant_values, sensitivity};
 
 /// Moving a factor larger than this, or smaller than its inverse, could bring an overflow.
 const MODERATE: f64 = 65536.0;
+/// The most that moving a factor may enlarge a sum's terms. They could overflow where the sum does not.
+const MOST_GAIN: f64 = 32.0;
 
 /// The stages of one node.
 pub struct Group {
@@ -111,6 +113,22 @@ impl Program {
     /// Whether a constant factor may change its place in a product.
     pub fn may_move(&self, factor: &Expr) -> bool {
         self.number(factor).is_none_or(|own| (1.0 / MODERATE..=MODERATE).contains(&own.abs()))
+    }
+
+    /// Whether a sum's terms may be multiplied by a constant, or else divided by it.
+    pub fn may_scale_terms(&self, constant: &Expr, divides: bool) -> bool {
+        let is_mild = |value: Scalar| {
+            let size = value.as_float().map_or(1.0, f64::abs);
+            if divides { size * MOST_GAIN >= 1.0 } else { size <= MOST_GAIN }
+        };
+        self.may_move(constant)
+            && match constant {
+                Expr::Const(value) => is_mild(*value),
+                Expr::Read(Read { tensor, .. }) => self.stored(*tensor).is_none_or(|own| {
+                    (0..self.tensor(*tensor).elements() as usize).all(|at| is_mild(own.get(at)))
+                }),
+                _ => true,
+            }
     }
 
     pub fn reads_only_constants(&self, expr: &Expr) -> bool {

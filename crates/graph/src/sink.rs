@@ -111,7 +111,7 @@ fn plain_read(expr: &Expr) -> Option<TensorId> {
 fn is_scale(program: &Program, expr: &Expr) -> bool {
     let is_number = |tensor| program.is_constant(tensor) && program.tensor(tensor).elements() == 1;
     (matches!(expr, Expr::Const(_)) || plain_read(expr).is_some_and(is_number))
-        && program.may_move(expr)
+        && program.may_scale_terms(expr, true)
 }
 
 /// The tensor that an expression reads, if it does nothing else but scale it.

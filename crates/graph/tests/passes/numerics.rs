@@ -107,5 +107,7 @@ fn the_strictest_node_binds_all_and_an_extreme_scale_stays_put() {
     let mut exact = scaled("0.3");
     exact.nodes[1].func.numerics = Exact;
     assert_eq!(numerics_of(exact), (Exact, false));
-    assert_eq!(numerics_of(scaled("1e30")), (Guarded, false));
+    for (scale, is_folded) in [("1e-30", false), ("1e-3", true), ("20", true), ("1000", false)] {
+        assert_eq!(numerics_of(scaled(scale)), (Guarded, is_folded), "{scale}");
+    }
 }
