@@ -106,7 +106,8 @@ impl Records {
     pub fn winners(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Offer>> {
         let mut holders: Vec<Holder> = Vec::new();
         for source in &self.sources {
-            for (key, _) in source.ask(|own| own.winners(&key.task, &key.isa, false))? {
+            let keys = source.ask(|own| own.winner_keys(&key.task))?;
+            for key in keys.into_iter().filter(|own| own.isa == key.isa) {
                 let winner = source.ask(|own| allowed_winner(own, &key, task, isa))?;
                 holders.extend(winner.map(|winner| (source, key, winner)));
             }
