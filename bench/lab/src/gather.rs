@@ -110,7 +110,7 @@ fn measure(
     let mut chosen = vec![Candidate { schedule: reference, config: Some(default.clone()) }];
     chosen.extend(neighbours(&schedules, &default, &target, rng));
     let (space, model) =
-        (internals::space(schedules, target), tunesmith_search::Model::new(prior.clone()));
+        (internals::space(schedules, target), tunesmith_search::LearnedModel::new(prior.clone()));
     let mut explorer = Explorer::built_in(space, Strategy::Anneal, model, ROUND, rng.u64(..));
     let mut slow = Vec::new();
     for _ in (0..ROUNDS).take_while(|_| start.elapsed() < SEARCH_TIME) {

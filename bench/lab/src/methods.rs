@@ -5,7 +5,7 @@ use tunesmith::internals::{self, Explorer, STARTING_POINTS};
 use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::Space;
-use tunesmith_search::{Acquisition, Judge, Model, Strategy, Trees};
+use tunesmith_search::{Acquisition, Judge, LearnedModel, Strategy, Trees};
 
 /// All but the first two do without transfer.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -43,7 +43,7 @@ impl Method {
         if !matches!(self, Self::Shipped | Self::Database) {
             space.prior = Prior::default();
         }
-        let mut model = Model::new(space.prior.clone());
+        let mut model = LearnedModel::new(space.prior.clone());
         let trees =
             |loss, acquisition| Box::new(Trees::new(Representation::Local, loss, acquisition));
         match self {

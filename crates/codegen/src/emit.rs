@@ -1,7 +1,7 @@
 //! Walks a kernel's statements, emitting its loops, branches and scalar arithmetic.
 
 use smallvec::SmallVec;
-use tunesmith_ir::loops::{Block, BufferKind, Kernel, Op, Routine, Stmt, for_each_block};
+use tunesmith_ir::loops::{Block, BufferKind, Kernel, LoweredFunc, Op, Stmt, for_each_block};
 use tunesmith_ir::{Atom, Index, Var};
 
 use crate::cursors::{self, Cursor, Scope};
@@ -11,7 +11,7 @@ use crate::{Error, allocate, select};
 /// Emits one kernel and returns where it starts.
 pub fn kernel<M: Machine>(
     machine: &mut M,
-    routine: &Routine,
+    lowered: &LoweredFunc,
     kernel: &Kernel,
 ) -> Result<usize, Error> {
     if kernel.lanes as i64 != machine.isa().lanes() {
@@ -22,7 +22,7 @@ pub fn kernel<M: Machine>(
     let (scopes, flag) = (scopes.into_iter(), arguments.flag);
     let mut emitter = Emitter {
         machine,
-        routine,
+        lowered,
         kernel,
         frame,
         flag,
@@ -38,7 +38,7 @@ pub fn kernel<M: Machine>(
 
 struct Emitter<'a, M> {
     machine: &'a mut M,
-    routine: &'a Routine,
+    lowered: &'a LoweredFunc,
     kernel: &'a Kernel,
     frame: Frame,
     flag: Home,
@@ -69,8 +69,8 @@ impl<M: Machine> Emitter<'_, M> {
     fn find_buffers(&mut self, buffers: &[usize], arguments: &Arguments) {
         for &buffer in buffers {
             let home = self.frame.scalar();
-            if self.routine.buffers[buffer].kind == BufferKind::Scratch {
-                let offset = self.routine.scratch_offset(buffer) as i64;
+            if self.lowered.buffers[buffer].kind == BufferKind::Scratch {
+                let offset = self.lowered.scratch_offset(buffer) as i64;
                 self.machine.combine(home, &[(arguments.scratch, 1)], offset);
             } else {
                 self.machine.load_pointer(home, arguments.buffers, buffer);
@@ -213,7 +213,7 @@ impl<M: Machine> Emitter<'_, M> {
 
     /// What one step of a cursor's index adds to its value.
     fn scale(&self, cursor: &Cursor) -> i64 {
-        cursor.buffer.map_or(1, |buffer| self.routine.buffers[buffer].dtype.bytes() as i64)
+        cursor.buffer.map_or(1, |buffer| self.lowered.buffers[buffer].dtype.bytes() as i64)
     }
 
     /// An enclosing loop's cursor, unless it is zero, and its scale.

@@ -19,7 +19,7 @@ mod source;
 mod x86;
 
 use tunesmith_ir::Isa;
-use tunesmith_ir::loops::Routine;
+use tunesmith_ir::loops::LoweredFunc;
 
 pub use source::{Source, render};
 
@@ -35,10 +35,10 @@ pub enum Error {
     Encoding(String),
 }
 
-/// A routine's kernels, followed by their constants. Load it at a multiple of 64 bytes.
+/// A lowered function's kernels, followed by their constants. Load it at a multiple of 64 bytes.
 ///
 /// Each kernel is an `extern "C" fn(args: *const *mut u8, scratch: *mut u8, begin: i64,
-/// end: i64) -> i32` that runs the work items `begin..end`, with the routine's buffers in `args`.
+/// end: i64) -> i32` that runs the work items `begin..end`, with the lowered function's buffers in `args`.
 /// It returns non-zero if a lookup was out of range.
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -62,21 +62,21 @@ impl Object {
     }
 }
 
-/// Generates code for a routine that passes its verifier. The instruction set is not a language.
-pub fn compile(routine: &Routine, isa: Isa) -> Result<Object, Error> {
+/// Generates code for a lowered function that passes its verifier. The instruction set is not a language.
+pub fn compile(lowered: &LoweredFunc, isa: Isa) -> Result<Object, Error> {
     fn emit_all(
         machine: &mut impl machine::Machine,
-        routine: &Routine,
+        lowered: &LoweredFunc,
     ) -> Result<Vec<usize>, Error> {
-        routine.kernels.iter().map(|kernel| emit::kernel(machine, routine, kernel)).collect()
+        lowered.kernels.iter().map(|kernel| emit::kernel(machine, lowered, kernel)).collect()
     }
     let (entries, (code, constants_start)) = if isa == Isa::Neon {
         let mut machine = neon::Neon::default();
-        (emit_all(&mut machine, routine)?, machine.finish()?)
+        (emit_all(&mut machine, lowered)?, machine.finish()?)
     } else {
         let mut machine = x86::X86::new(isa);
-        (emit_all(&mut machine, routine)?, machine.finish()?)
+        (emit_all(&mut machine, lowered)?, machine.finish()?)
     };
-    let names = routine.kernels.iter().map(|kernel| kernel.name.clone()).collect();
+    let names = lowered.kernels.iter().map(|kernel| kernel.name.clone()).collect();
     Ok(Object { code, entries, isa, names, constants_start })
 }

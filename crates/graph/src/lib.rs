@@ -8,6 +8,7 @@ mod evaluate;
 mod fold;
 mod fuse;
 mod hoist;
+mod layout_choice;
 mod layouts;
 mod memory;
 mod pair;
@@ -18,7 +19,6 @@ mod program;
 mod prune;
 mod rows;
 mod sensitivity;
-mod sides;
 mod sink;
 mod views;
 mod weights;
@@ -27,9 +27,9 @@ mod widen;
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
 pub use bounded::{Bounded, Line, bound};
+pub use layout_choice::{LayoutChoice, apply_layouts, cheapest_layouts};
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
 pub use panels::pack_panels;
-pub use sides::{Sides, apply_sides, cheapest_sides};
 pub use views::{Part, Views, find_views};
 
 /// What [`optimize`] gives.

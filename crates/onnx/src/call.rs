@@ -27,14 +27,14 @@ pub struct Described {
     pub is_weight: bool,
 }
 
-/// Where a call gets its inputs' elements; see [`Call::constant`] and [`Call::known`].
+/// Where a call gets its inputs' elements; see [`OpCall::constant`] and [`OpCall::known`].
 pub trait Elements {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>>;
 }
 
 /// Plain code from a node's inputs, by position, to its outputs. It runs between two plans.
-pub type Routine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
+pub type HostRoutine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
 
 /// What a definition leaves besides its [`Outcome`].
 pub struct Finished {
@@ -53,11 +53,11 @@ pub enum Outcome {
     Known(Tensor),
     /// The node's input at this position, unchanged.
     Input(usize),
-    Routine(Routine),
+    HostRoutine(HostRoutine),
     Pieces(Pieces),
 }
 
-pub struct Call<'a> {
+pub struct OpCall<'a> {
     pub opset: i64,
     /// The most steps of a recurrent layer that may be written out.
     pub most_steps: i64,
@@ -74,7 +74,7 @@ pub struct Call<'a> {
     made: Finished,
 }
 
-impl<'a> Call<'a> {
+impl<'a> OpCall<'a> {
     pub fn new(
         node: &'a NodeProto,
         opset: i64,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tunesmith_ir::Tensor;
 
 use crate::bodies::{Bodies, Node, Symbol};
-use crate::call::Routine;
+use crate::call::HostRoutine;
 use crate::control::Control;
 use crate::element::Element;
 use crate::error::Error;
@@ -49,7 +49,7 @@ pub(crate) fn run_body<'a, E: Engine>(
         let here = |error: Error| error.within(node.proto.place());
         let results = match obstacle {
             Obstacle::Undecided => continue,
-            Obstacle::Routine(routine, declared) => {
+            Obstacle::HostRoutine(routine, declared) => {
                 run_routine(node, routine, declared, &alive, bodies).map_err(here)?
             }
             Obstacle::List(operation) => vec![lists::run(*operation, node, &alive).map_err(here)?],
@@ -107,7 +107,7 @@ fn run_segment<'a, E: Engine>(
 
 fn run_routine<'a>(
     node: &Node,
-    routine: &Routine,
+    routine: &HostRoutine,
     declared: &[Option<Element>],
     alive: &Alive,
     bodies: &Bodies,

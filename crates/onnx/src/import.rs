@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tunesmith_ir::{Func, Tensor, TensorId, ValueId};
 
 use crate::bodies::{Bodies, Node, Origin, Symbol};
-use crate::call::{Call, Described, Elements, Finished, Outcome, Routine};
+use crate::call::{Described, Elements, Finished, HostRoutine, OpCall, Outcome};
 use crate::control::Control;
 use crate::draft::{Draft, Evaluation, MOST_WORK};
 use crate::element::Element;
@@ -49,7 +49,7 @@ pub enum Obstacle {
     /// It needs elements that only running the nodes before it can give.
     Undecided,
     /// It is a plain routine, with these declared types for its outputs.
-    Routine(Routine, Vec<Option<Element>>),
+    HostRoutine(HostRoutine, Vec<Option<Element>>),
     /// It is a loop, or a branch with an obstacle inside.
     Control,
     /// It reads a list that is known only when the model runs, or at such a position.
@@ -202,7 +202,7 @@ impl<'a> Importer<'a> {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let is_read = |output: &Option<Symbol>| output.is_some_and(|own| self.bodies[own].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
-        let mut call = Call::new(&node.proto, node.opset, self.most_steps, &inputs, wanted, self);
+        let mut call = OpCall::new(&node.proto, node.opset, self.most_steps, &inputs, wanted, self);
         let outcome = ops::apply(&mut call)?;
         let Finished { func, arguments, declared } = call.finish()?;
 
@@ -215,9 +215,9 @@ impl<'a> Importer<'a> {
                 self.add_func(node, func, &arguments, vec![output], false)?
             }
             Outcome::Steps(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
-            Outcome::Routine(routine) => match self.run_early(node, &routine)? {
+            Outcome::HostRoutine(routine) => match self.run_early(node, &routine)? {
                 Some(results) => results.into_iter().map(Place::Known).collect(),
-                None => return Ok(Some(Obstacle::Routine(routine, declared))),
+                None => return Ok(Some(Obstacle::HostRoutine(routine, declared))),
             },
             Outcome::Pieces(pieces) => return Ok(Some(Obstacle::Pieces(pieces))),
         };
@@ -249,7 +249,11 @@ impl<'a> Importer<'a> {
         Ok(None)
     }
 
-    fn run_early(&mut self, node: &Node, routine: &Routine) -> Result<Option<Vec<Arc<Tensor>>>> {
+    fn run_early(
+        &mut self,
+        node: &Node,
+        routine: &HostRoutine,
+    ) -> Result<Option<Vec<Arc<Tensor>>>> {
         if ops::is_random(&node.proto) {
             return Ok(None);
         }

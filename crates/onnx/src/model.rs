@@ -165,7 +165,7 @@ impl Model {
         let Imported { segment, graph, .. } = &imported;
         let why = match segment.obstacle {
             Some(Obstacle::Undecided) => "has a shape that depends on data",
-            Some(Obstacle::Routine(..)) => "is a plain routine, with no form in C",
+            Some(Obstacle::HostRoutine(..)) => "is a plain routine, with no form in C",
             Some(Obstacle::Control) => "is a loop or a branch that depends on data",
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
             Some(Obstacle::Pieces(_)) => "has too many steps for one plan",

@@ -16,7 +16,7 @@ mod schedule;
 mod space;
 
 use tunesmith_cost::Prior;
-use tunesmith_ir::loops::Routine;
+use tunesmith_ir::loops::LoweredFunc;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Target, Task};
 
@@ -39,10 +39,10 @@ pub enum Error {
 }
 
 /// Replays a schedule on a task, checking each step, and returns the verified loops.
-pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<Routine, Error> {
-    let routine = lower::routine(&replay(task, schedule, target)?, target.isa)?;
-    routine.verify().map_err(Error::Invalid)?;
-    Ok(routine)
+pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<LoweredFunc, Error> {
+    let lowered = lower::lowered(&replay(task, schedule, target)?, target.isa)?;
+    lowered.verify().map_err(Error::Invalid)?;
+    Ok(lowered)
 }
 
 /// The predicted cycles for a schedule, unless it is illegal for the task.

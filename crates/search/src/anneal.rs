@@ -10,9 +10,9 @@ use fastrand::Rng;
 use tunesmith_ir::Target;
 
 use crate::batch::{Batch, Limit};
-use crate::history::{Trial, elite, leaders};
+use crate::history::{Observation, elite, leaders};
 use crate::memo::{Memo, Scorer};
-use crate::model::{Model, Point};
+use crate::model::{LearnedModel, Point};
 use crate::{Config, Problem, diversity, moves};
 
 const MOST_THREADS: usize = 8;
@@ -49,8 +49,8 @@ impl Annealer {
         &mut self,
         batch: &mut Batch<P>,
         count: usize,
-        ranked: &[Trial],
-        (model, target): (&mut Model, &Target),
+        ranked: &[Observation],
+        (model, target): (&mut LearnedModel, &Target),
         rng: &mut Rng,
     ) {
         let (problem, limit) = (batch.problem, batch.limit);
@@ -97,7 +97,13 @@ impl Annealer {
     }
 
     /// Moves a third of the chains to fast trials, and a sixth to random points.
-    fn restart(&mut self, chains: usize, problem: &impl Problem, ranked: &[Trial], rng: &mut Rng) {
+    fn restart(
+        &mut self,
+        chains: usize,
+        problem: &impl Problem,
+        ranked: &[Observation],
+        rng: &mut Rng,
+    ) {
         let at = |config| Chain { config, score: f32::NEG_INFINITY };
         rng.shuffle(&mut self.chains);
         self.chains.truncate(chains / 2);
@@ -146,7 +152,7 @@ fn walk(
 fn add_random(
     batch: &mut Batch<impl Problem>,
     best: Option<&Point>,
-    (model, target): (&Model, &Target),
+    (model, target): (&LearnedModel, &Target),
     rng: &mut Rng,
 ) {
     const ATTEMPTS: usize = 32;

@@ -6,14 +6,14 @@
 use fastrand::Rng;
 
 use crate::batch::Batch;
-use crate::history::{Trial, elite};
+use crate::history::{Observation, elite};
 use crate::{Config, Problem, moves};
 
 const POPULATION: usize = 32;
 const ATTEMPTS_PER_CHILD: usize = 32;
 
 /// Adds up to `count` children to an empty batch; none until there is a whole population.
-pub fn breed(batch: &mut Batch<impl Problem>, count: usize, ranked: &[Trial], rng: &mut Rng) {
+pub fn breed(batch: &mut Batch<impl Problem>, count: usize, ranked: &[Observation], rng: &mut Rng) {
     let parents = elite(ranked, POPULATION);
     if parents.len() < POPULATION {
         return;

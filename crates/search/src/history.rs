@@ -9,7 +9,7 @@ use crate::model::Point;
 const KEPT: usize = 1024;
 const FASTEST: usize = KEPT / 2;
 
-pub struct Trial {
+pub struct Observation {
     pub config: Config,
     pub point: Point,
     /// Infinite for a failure.
@@ -19,13 +19,13 @@ pub struct Trial {
 /// The fastest trials and an even sample of the rest, one for each schedule.
 #[derive(Default)]
 pub struct History {
-    ranked: Vec<Trial>,
+    ranked: Vec<Observation>,
     forgotten: usize,
 }
 
 impl History {
     /// Adds a trial, or replaces the one of the same schedule.
-    pub fn record(&mut self, trial: Trial, rng: &mut Rng) {
+    pub fn record(&mut self, trial: Observation, rng: &mut Rng) {
         self.ranked.retain(|own| own.point.schedule != trial.point.schedule);
         let rank = self.ranked.partition_point(|own| own.seconds <= trial.seconds);
         self.ranked.insert(rank, trial);
@@ -38,20 +38,20 @@ impl History {
     }
 
     /// Fastest first, failures last.
-    pub fn ranked(&self) -> &[Trial] {
+    pub fn ranked(&self) -> &[Observation] {
         &self.ranked
     }
 }
 
 /// The first `count` of the ranked trials, less any failures.
-pub fn elite(ranked: &[Trial], count: usize) -> &[Trial] {
+pub fn elite(ranked: &[Observation], count: usize) -> &[Observation] {
     &ranked[..ranked.partition_point(|trial| trial.seconds.is_finite()).min(count)]
 }
 
 /// The fastest trial, and the fastest of each other variant that is not far behind it.
-pub fn leaders(ranked: &[Trial]) -> Vec<&Trial> {
+pub fn leaders(ranked: &[Observation]) -> Vec<&Observation> {
     const WITHIN_REACH: f64 = 1.2;
-    let mut leaders: Vec<&Trial> = Vec::new();
+    let mut leaders: Vec<&Observation> = Vec::new();
     let all = elite(ranked, ranked.len());
     for trial in all.iter().take_while(|trial| trial.seconds <= WITHIN_REACH * all[0].seconds) {
         if leaders.iter().all(|leader| leader.config.first() != trial.config.first()) {
@@ -67,7 +67,7 @@ mod tests {
 
     fn record(history: &mut History, schedule: u64, seconds: f64, rng: &mut Rng) {
         let point = Point { schedule, features: [].into(), cycles: 1.0, margin: 0.0 };
-        history.record(Trial { config: Vec::new(), point, seconds }, rng);
+        history.record(Observation { config: Vec::new(), point, seconds }, rng);
     }
 
     #[test]

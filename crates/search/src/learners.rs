@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tunesmith_cost::{Example, Features, Growth, Loss, Ranker, Representation, TreeGru};
 use tunesmith_ir::outline::Outline;
 
-use crate::history::Trial;
+use crate::history::Observation;
 use crate::model::Point;
 
 /// The forests whose spread is taken for the uncertainty.
@@ -15,7 +15,7 @@ pub trait Learner: Send + Sync {
     fn describe(&self, outline: &Outline, features: &Features, config: &[u16]) -> Box<[f32]>;
 
     /// The fastest trial comes first, if there is any.
-    fn fit(&mut self, trials: &[Trial], rng: &mut Rng);
+    fn fit(&mut self, trials: &[Observation], rng: &mut Rng);
 
     /// One for each point, higher for those more worth a trial. A lead of 1 should be a clear one.
     fn scores(&self, points: &[&Point]) -> Vec<f32>;
@@ -65,7 +65,7 @@ impl Learner for Trees {
         self.representation.describe(features, config)
     }
 
-    fn fit(&mut self, trials: &[Trial], rng: &mut Rng) {
+    fn fit(&mut self, trials: &[Observation], rng: &mut Rng) {
         let (growth, all) = (Growth { loss: self.loss, ..Growth::QUICK }, examples(trials));
         self.forests = match self.acquisition {
             Acquisition::Score => vec![growth.fit(&[all], rng)],
@@ -105,7 +105,7 @@ impl Learner for TreeGru {
         Self::describe(outline)
     }
 
-    fn fit(&mut self, trials: &[Trial], rng: &mut Rng) {
+    fn fit(&mut self, trials: &[Observation], rng: &mut Rng) {
         self.fit(&examples(trials), Loss::Rank, rng);
     }
 
@@ -114,8 +114,8 @@ impl Learner for TreeGru {
     }
 }
 
-fn examples<'a>(trials: &'a [Trial]) -> Vec<Example<'a>> {
-    let example = |Trial { point, seconds, .. }: &'a Trial| Example {
+fn examples<'a>(trials: &'a [Observation]) -> Vec<Example<'a>> {
+    let example = |Observation { point, seconds, .. }: &'a Observation| Example {
         features: &point.features,
         label: if seconds.is_finite() { (trials[0].seconds / seconds) as f32 } else { 0.0 },
         margin: point.margin,

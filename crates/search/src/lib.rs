@@ -18,8 +18,8 @@ mod searcher;
 mod variants;
 
 pub use budget::{Budget, Workload};
-pub use history::Trial;
+pub use history::Observation;
 pub use learners::{Acquisition, Learner, Trees};
-pub use model::{Model, Point};
+pub use model::{LearnedModel, Point};
 pub use searcher::{Config, Problem, Searcher, Strategy};
 pub use variants::{Judge, SAME_KERNEL};

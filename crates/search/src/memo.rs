@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tunesmith_ir::Target;
 
-use crate::model::{Model, Point};
+use crate::model::{LearnedModel, Point};
 use crate::{Config, Problem};
 
 /// The configurations kept between rounds, the invalid ones apart. Each new model rescores them.
@@ -38,7 +38,7 @@ impl Memo {
         }
     }
 
-    pub fn rescore(&mut self, model: &Model) {
+    pub fn rescore(&mut self, model: &LearnedModel) {
         let points: Vec<_> = self.valid.values().map(|entry| &entry.0).collect();
         let scores = model.learner.scores(&points);
         self.valid.values_mut().zip(scores).for_each(|(entry, score)| entry.1 = score);
@@ -79,7 +79,7 @@ impl Memo {
 pub struct Scorer<'a, P> {
     pub problem: &'a P,
     pub target: &'a Target,
-    pub model: &'a Model,
+    pub model: &'a LearnedModel,
     pub shared: &'a Memo,
     pub found: Memo,
 }

@@ -24,7 +24,7 @@ pub struct Point {
 }
 
 /// What guides annealing.
-pub struct Model {
+pub struct LearnedModel {
     pub prior: Prior,
     pub trust: f32,
     /// What the prior misses in tasks like this one.
@@ -34,7 +34,7 @@ pub struct Model {
     pub is_diverse: bool,
 }
 
-impl Model {
+impl LearnedModel {
     pub fn new(prior: Prior) -> Self {
         Self {
             trust: if prior.is_learned() { TRUST_IN_LEARNING } else { TRUST_IN_THE_RULE },

@@ -12,8 +12,8 @@ use tunesmith_ir::outline::Outline;
 use crate::anneal::Annealer;
 use crate::batch::{Batch, Limit};
 use crate::genetic;
-use crate::history::{History, Trial};
-use crate::model::Model;
+use crate::history::{History, Observation};
+use crate::model::LearnedModel;
 use crate::sampler::Sampler;
 use crate::variants::{Judge, Ranking};
 
@@ -59,17 +59,17 @@ pub struct Searcher {
     sampler: Option<Sampler>,
     annealer: Annealer,
     ranking: Ranking,
-    model: Model,
+    model: LearnedModel,
     /// Stands for the fastest trial while there is none.
     pub first_guess: Option<Config>,
 }
 
 impl Searcher {
     pub fn new(strategy: Strategy, target: &Target, seed: u64) -> Self {
-        Self::guided(strategy, Model::new(Prior::default()), target, seed)
+        Self::guided(strategy, LearnedModel::new(Prior::default()), target, seed)
     }
 
-    pub fn guided(strategy: Strategy, model: Model, target: &Target, seed: u64) -> Self {
+    pub fn guided(strategy: Strategy, model: LearnedModel, target: &Target, seed: u64) -> Self {
         Self {
             strategy,
             target: *target,
@@ -131,7 +131,8 @@ impl Searcher {
         {
             let seconds = seconds.filter(|seconds| *seconds > 0.0).unwrap_or(f64::INFINITY);
             self.taken.insert(point.schedule);
-            self.history.record(Trial { config: config.to_vec(), point, seconds }, &mut self.rng);
+            self.history
+                .record(Observation { config: config.to_vec(), point, seconds }, &mut self.rng);
         }
     }
 }

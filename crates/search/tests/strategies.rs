@@ -8,7 +8,8 @@ use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru, 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Index, Interval, Isa, Target, TensorId, Var};
 use tunesmith_search::{
-    Acquisition, Config, Judge, Learner, Model, Problem, SAME_KERNEL, Searcher, Strategy, Trees,
+    Acquisition, Config, Judge, LearnedModel, Learner, Problem, SAME_KERNEL, Searcher, Strategy,
+    Trees,
 };
 
 const STRATEGIES: [Strategy; 3] = [Strategy::Anneal, Strategy::Genetic, Strategy::Random];
@@ -176,7 +177,7 @@ fn every_learner_improves_on_its_first_rounds_with_no_prior() {
         trees(Loss::Rank, Acquisition::UpperBound),
     ];
     for (number, learner) in learners.into_iter().enumerate() {
-        let model = Model { learner, trust: 0.0, ..Model::new(Prior::default()) };
+        let model = LearnedModel { learner, trust: 0.0, ..LearnedModel::new(Prior::default()) };
         let tried = follow(Searcher::guided(Strategy::Anneal, model, &TARGET, 1), 1, 6);
         assert!(typical(&tried[64..]) < 0.75 * typical(&tried[..16]), "learner {number}");
     }
@@ -189,7 +190,7 @@ fn another_tasks_trials_improve_the_first_round() {
     });
     let first_rounds = |lessons: &[Vec<_>]| {
         let first_round = |seed| {
-            let mut model = Model { trust: 0.0, ..Model::new(Prior::default()) };
+            let mut model = LearnedModel { trust: 0.0, ..LearnedModel::new(Prior::default()) };
             model.transfer_from(lessons, &mut fastrand::Rng::with_seed(seed));
             follow(Searcher::guided(Strategy::Anneal, model, &TARGET, seed), seed, 1)
         };

@@ -27,7 +27,7 @@ impl Constant {
     }
 }
 
-/// The places of constant buffers, by the positions of their nodes and in those nodes' routines.
+/// The places of constant buffers, by the positions of their nodes and in those nodes' lowered functions.
 pub(crate) type Places = HashMap<(usize, usize), Place>;
 
 /// What a plan's kernels read, and which of that is not on the shelf.

@@ -143,7 +143,7 @@ impl Executable {
                 }
                 own => own,
             };
-            let kernels = layer.program.routine.kernels.iter().filter(|k| k.phase == Phase::Run);
+            let kernels = layer.program.lowered.kernels.iter().filter(|k| k.phase == Phase::Run);
             NodeProfile {
                 name: node.name.clone(),
                 shape: graph.value(node.outputs[0]).shape.clone(),

@@ -84,7 +84,7 @@ pub(crate) fn place<'a>(
             continue;
         }
         let program = &compiled.layers[layer].program;
-        let mut buffers = vec![Slot::Settled(Place::Unused); program.routine.buffers.len()];
+        let mut buffers = vec![Slot::Settled(Place::Unused); program.lowered.buffers.len()];
         for (position, buffer) in program.buffers(Phase::Run) {
             let mut slot_of = |value| {
                 ends.get(&value).cloned().map_or_else(|| arena.hold(value, step), Slot::Settled)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tunesmith_graph::{Omitted, Optimized, Part, Sides, Views};
+use tunesmith_graph::{LayoutChoice, Omitted, Optimized, Part, Views};
 use tunesmith_ir::{self as ir, Gpu, Graph, Node, Numerics, Task};
 use tunesmith_runtime::Host;
 use tunesmith_store::Key;
@@ -103,7 +103,7 @@ pub(crate) struct Source {
     pub names: Names,
     pub optimized: Optimized,
     /// Where the nodes leave the rule's layouts, if that has been measured.
-    pub sides: Option<Vec<Sides>>,
+    pub sides: Option<Vec<LayoutChoice>>,
     /// Whether most of the weights have one layout for all shapes.
     pub is_mostly_panels: bool,
     /// Whether the graph is the model, and not several of its plans side by side.
@@ -189,7 +189,7 @@ impl Source {
     ) -> Result<Compiled> {
         let Self { setting, names, mut optimized, sides, cut_short, .. } = self;
         let (records, target) = (Records::open(options)?, setting.target);
-        sides.inspect(|sides| tunesmith_graph::apply_sides(&mut optimized, sides));
+        sides.inspect(|sides| tunesmith_graph::apply_layouts(&mut optimized, sides));
         let constant = tunesmith_graph::constant_values(&optimized.graph);
         // The user's layouts are part of a task, so that its records are apart from the free search's.
         let tasks = layouts::tasks(&mut optimized, &constant, &names, &options.layouts);

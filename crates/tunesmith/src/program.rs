@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tunesmith_codegen::{Object, Source, render};
-use tunesmith_ir::loops::{Buffer, BufferKind, Phase, Routine};
+use tunesmith_ir::loops::{Buffer, BufferKind, LoweredFunc, Phase};
 use tunesmith_ir::{Isa, Target, Task};
 use tunesmith_runtime::{Call, Code, Host, Memory, Place, Plan, Pool, Port, RunError, Workspace};
 use tunesmith_schedule::Schedule;
@@ -37,7 +37,7 @@ const PREFIX: &str = "kernel";
 pub(crate) struct Program {
     pub schedule: Schedule,
     /// Without the bodies of the kernels that a call runs, if this CPU can run their machine code.
-    pub routine: Routine,
+    pub lowered: LoweredFunc,
     pub generated: Generated,
     isa: Isa,
     /// Made when first wanted, since what is only shown or exported need not run here.
@@ -49,25 +49,25 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
-        let mut routine =
+        let mut lowered =
             tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
         let isa = target.isa;
         let generated = match isa.is_source() {
-            true => Generated::Source(render(&routine, isa, PREFIX)),
+            true => Generated::Source(render(&lowered, isa, PREFIX)),
             false => Generated::Machine(
-                tunesmith_codegen::compile(&routine, isa).map_err(Error::failed)?,
+                tunesmith_codegen::compile(&lowered, isa).map_err(Error::failed)?,
             ),
         };
         let used = [Phase::Load, Phase::Run].map(|phase| {
-            (0..routine.buffers.len()).filter(|&at| routine.uses(phase, at)).collect()
+            (0..lowered.buffers.len()).filter(|&at| lowered.uses(phase, at)).collect()
         });
         if !isa.is_source() && Host::isas().contains(&isa) {
             // They take many times the memory of their code, and a session keeps many programs.
-            let running = routine.kernels.iter_mut().filter(|kernel| kernel.phase == Phase::Run);
+            let running = lowered.kernels.iter_mut().filter(|kernel| kernel.phase == Phase::Run);
             running.for_each(|kernel| kernel.body = Vec::new());
         }
         let (code, packing) = Default::default();
-        Ok(Self { schedule, routine, generated, isa, code, used, packing })
+        Ok(Self { schedule, lowered, generated, isa, code, used, packing })
     }
 
     /// Its machine code, if this CPU can run that.
@@ -76,7 +76,7 @@ impl Program {
         Host::isas().contains(&self.isa).then_some(object)
     }
 
-    /// Another CPU's routine runs here as C, which is how an export for it packs its weights.
+    /// Another CPU's lowered function runs here as C, which is how an export for it packs its weights.
     pub fn code(&self, keep: Keep) -> Result<&Arc<Code>> {
         if let Some(code) = self.code.get() {
             return Ok(code);
@@ -84,7 +84,7 @@ impl Program {
         let code = match (self.native(), &self.generated) {
             (Some(object), _) => Code::load(&object.code).map_err(Error::failed)?.into(),
             (_, Generated::Source(source)) => binaries::build(source, self.isa.gpu(), keep)?,
-            _ => binaries::build(&render(&self.routine, self.isa, PREFIX), None, keep)?,
+            _ => binaries::build(&render(&self.lowered, self.isa, PREFIX), None, keep)?,
         };
         Ok(self.code.get_or_init(|| code))
     }
@@ -97,18 +97,18 @@ impl Program {
     pub fn buffers(&self, phase: Phase) -> impl Iterator<Item = (usize, &Buffer)> {
         self.used[usize::from(phase == Phase::Run)]
             .iter()
-            .map(|&position| (position, &self.routine.buffers[position]))
+            .map(|&position| (position, &self.lowered.buffers[position]))
     }
 
     /// Equal for programs that pack their constants alike.
     pub fn packing(&self) -> Identity {
         let sizes = self.buffers(Phase::Load).map(|(_, buffer)| buffer.bytes() as Identity);
-        *self.packing.get_or_init(|| derived(&self.routine.load_text(), sizes))
+        *self.packing.get_or_init(|| derived(&self.lowered.load_text(), sizes))
     }
 
     /// A plan of one phase alone.
     pub fn alone(&self, phase: Phase) -> Result<Alone> {
-        let mut places = vec![Place::Unused; self.routine.buffers.len()];
+        let mut places = vec![Place::Unused; self.lowered.buffers.len()];
         let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
         for (position, buffer) in self.buffers(phase) {
             places[position] = match (buffer.kind, phase) {
@@ -129,7 +129,7 @@ impl Program {
             };
         }
         let ports = |positions: &[usize]| {
-            let buffers = positions.iter().map(|&position| &self.routine.buffers[position]);
+            let buffers = positions.iter().map(|&position| &self.lowered.buffers[position]);
             buffers
                 .map(|buffer| Port { bytes: buffer.bytes(), align: buffer.dtype.bytes() })
                 .collect()
@@ -154,7 +154,7 @@ impl Program {
         let packed = self.pack(pool, arguments)?;
         let written = self.run_phase(Phase::Run, pool, arguments, &packed, allocate)?;
         let numbered = written.into_iter().filter_map(|(position, memory)| {
-            let BufferKind::Output(number) = self.routine.buffers[position].kind else {
+            let BufferKind::Output(number) = self.lowered.buffers[position].kind else {
                 return None;
             };
             Some((number, memory))
@@ -181,7 +181,7 @@ impl Program {
         arguments: &[&'a [u8]],
         packed: &'a Written,
     ) -> &'a [u8] {
-        match self.routine.buffers[buffer].kind {
+        match self.lowered.buffers[buffer].kind {
             BufferKind::Argument(number) => arguments[number],
             _ => packed[&buffer].as_slice(),
         }
@@ -217,7 +217,7 @@ impl Program {
     }
 }
 
-/// The buffers that a phase has written, by their positions in the routine.
+/// The buffers that a phase has written, by their positions in the lowered function.
 pub(crate) type Written = std::collections::BTreeMap<usize, Memory>;
 
 /// A plan of one program, and the buffer that each of its inputs and outputs is.
@@ -266,8 +266,8 @@ impl Linker {
             };
             assert!(buffer.bytes() <= room, "buffer {} does not fit its place", buffer.name);
         }
-        self.scratch_bytes = self.scratch_bytes.max(program.routine.scratch_bytes());
-        let kernels = program.routine.kernels.iter().enumerate();
+        self.scratch_bytes = self.scratch_bytes.max(program.lowered.scratch_bytes());
+        let kernels = program.lowered.kernels.iter().enumerate();
         for (number, kernel) in kernels.filter(|own| own.1.phase == phase) {
             let (code, args) = (Arc::clone(program.code(Keep::OnDisk)?), places.to_vec());
             let entry = program.native().map_or(number, |object| object.entries[number]);

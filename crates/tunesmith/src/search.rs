@@ -12,7 +12,7 @@ use fastrand::Rng;
 use tunesmith_cost::Features;
 use tunesmith_ir::Target;
 use tunesmith_ir::outline::Outline;
-use tunesmith_search::{Learner, Point, Problem, Trial};
+use tunesmith_search::{Learner, Observation, Point, Problem};
 
 /// Proposes one layer's candidates, and hears how they did.
 pub trait Searcher: Send {
@@ -131,7 +131,7 @@ impl Learner for Adapter {
         self.space.row(features).into()
     }
 
-    fn fit(&mut self, trials: &[Trial], _: &mut Rng) {
+    fn fit(&mut self, trials: &[Observation], _: &mut Rng) {
         let rows = trials.iter().map(|trial| {
             (&*trial.point.features, Some(trial.seconds).filter(|own| own.is_finite()))
         });

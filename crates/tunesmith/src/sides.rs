@@ -1,22 +1,23 @@
 //! The record of which nodes of a graph leave their blocked layouts.
 
-use tunesmith_graph::Sides;
+use tunesmith_graph::LayoutChoice;
 
 /// `b` is the rule's layout and `p` plain order, for a node's inputs and then for its outputs.
 const WORDS: [(&str, bool, bool); 4] =
     [("bb", false, false), ("pb", true, false), ("bp", false, true), ("pp", true, true)];
 
-pub(crate) fn to_text(sides: &[Sides]) -> String {
-    let word =
-        |own: &Sides| WORDS[usize::from(own.plain_inputs) + 2 * usize::from(own.plain_outputs)].0;
+pub(crate) fn to_text(sides: &[LayoutChoice]) -> String {
+    let word = |own: &LayoutChoice| {
+        WORDS[usize::from(own.plain_inputs) + 2 * usize::from(own.plain_outputs)].0
+    };
     sides.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
 /// `None` unless the text has a word for each of so many nodes. Any such text is legal.
-pub(crate) fn parse(text: &str, nodes: usize) -> Option<Vec<Sides>> {
+pub(crate) fn parse(text: &str, nodes: usize) -> Option<Vec<LayoutChoice>> {
     let sides = text.split_whitespace().map(|word| {
         let &(_, plain_inputs, plain_outputs) = WORDS.iter().find(|known| known.0 == word)?;
-        Some(Sides { plain_inputs, plain_outputs })
+        Some(LayoutChoice { plain_inputs, plain_outputs })
     });
     sides.collect::<Option<Vec<_>>>().filter(|sides| sides.len() == nodes)
 }

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use tunesmith_ir::loops::{Inst, Op, Routine, for_each_block};
+use tunesmith_ir::loops::{Inst, LoweredFunc, Op, for_each_block};
 use tunesmith_ir::{BinaryOp, DType, HalfFloat, Scalar, UnaryOp};
 
 use super::scalar::literal;
@@ -26,7 +26,7 @@ impl Function {
         }
     }
 
-    /// The prefix keeps it apart from that of another routine in the same file.
+    /// The prefix keeps it apart from that of another lowered function in the same file.
     pub fn name(self, dtype: DType, prefix: &str) -> String {
         match self {
             Self::Pow => format!("{prefix}_pow_{dtype}"),
@@ -50,10 +50,14 @@ impl Function {
     }
 }
 
-/// Those of the functions that a routine calls.
-pub(super) fn definitions(routine: &Routine, dialect: &dyn Dialect, prefix: &str) -> Vec<String> {
+/// Those of the functions that a lowered function calls.
+pub(super) fn definitions(
+    lowered: &LoweredFunc,
+    dialect: &dyn Dialect,
+    prefix: &str,
+) -> Vec<String> {
     let mut called = Vec::new();
-    for kernel in &routine.kernels {
+    for kernel in &lowered.kernels {
         for_each_block(&kernel.body, &mut |block| {
             for inst in &block.insts {
                 let call = Function::of(inst, dialect).map(|function| (function, inst.dtype));

@@ -15,17 +15,17 @@ mod vector;
 use std::collections::BTreeMap;
 
 use tunesmith_ir::loops::{
-    Block, BufferKind, Kernel, Launch, Op, Phase, Routine, Stmt, Sync, for_each_block,
+    Block, BufferKind, Kernel, Launch, LoweredFunc, Op, Phase, Stmt, Sync, for_each_block,
 };
 use tunesmith_ir::{Api, DType, Index, Isa, Var};
 
-/// A routine's kernels as one file, which defines `PREFIX_0`, `PREFIX_1` and so on.
+/// A lowered function's kernels as one file, which defines `PREFIX_0`, `PREFIX_1` and so on.
 ///
 /// In C each has the type of an [`Object`](crate::Object)'s kernels. On a GPU each takes what its
 /// [`Launch`] lists.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// The same for every routine of a target.
+    /// The same for every lowered function of a target.
     pub prelude: String,
     pub kernels: String,
     pub launches: Vec<Launch>,
@@ -102,8 +102,8 @@ trait Dialect {
     }
 }
 
-/// Renders a routine that passes its verifier. A CPU's routine is rendered as C.
-pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
+/// Renders a lowered function that passes its verifier. A CPU's lowered function is rendered as C.
+pub fn render(lowered: &LoweredFunc, isa: Isa, prefix: &str) -> Source {
     let dialect: &dyn Dialect = match isa {
         Isa::Gpu(gpu) if gpu.api == Api::Cuda => &cuda::Cuda(gpu),
         Isa::Gpu(_) => &opencl::OpenCl,
@@ -111,16 +111,16 @@ pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
     };
     let numbered = |(at, name): (usize, &String)| identifier(name, at);
     let buffers: Vec<_> =
-        routine.buffers.iter().map(|own| &own.name).enumerate().map(numbered).collect();
+        lowered.buffers.iter().map(|own| &own.name).enumerate().map(numbered).collect();
     let (mut kernels, mut launches) =
-        (functions::definitions(routine, dialect, prefix), Vec::new());
-    for (number, kernel) in routine.kernels.iter().enumerate() {
+        (functions::definitions(lowered, dialect, prefix), Vec::new());
+    for (number, kernel) in lowered.kernels.iter().enumerate() {
         // Numbered after the buffers, since a loop may have a buffer's name.
         let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
-        let launch = routine.launch(kernel, format!("{prefix}_{number}"));
+        let launch = lowered.launch(kernel, format!("{prefix}_{number}"));
         let (text, depth) = (format!("// {}\n", identifier(&kernel.name, number)), 0);
         let mut writer = Writer {
-            routine,
+            lowered,
             kernel,
             dialect,
             prefix,
@@ -136,7 +136,7 @@ pub fn render(routine: &Routine, isa: Isa, prefix: &str) -> Source {
         launches.push(launch);
     }
     let mut needs_f64 = false;
-    for kernel in &routine.kernels {
+    for kernel in &lowered.kernels {
         for_each_block(&kernel.body, &mut |block| {
             needs_f64 |= block.insts.iter().any(|inst| inst.dtype == DType::F64);
         });
@@ -165,7 +165,7 @@ fn value_type(dtype: DType) -> &'static str {
 }
 
 struct Writer<'a> {
-    routine: &'a Routine,
+    lowered: &'a LoweredFunc,
     kernel: &'a Kernel,
     dialect: &'a dyn Dialect,
     prefix: &'a str,
@@ -188,9 +188,9 @@ impl Writer<'_> {
     }
 
     fn kernel(&mut self, launch: &Launch) {
-        let (routine, kernel, names) = (self.routine, self.kernel, self.buffers);
+        let (lowered, kernel, names) = (self.lowered, self.kernel, self.buffers);
         let named = kernel.buffers().into_iter().map(|(position, is_written)| {
-            let buffer = &routine.buffers[position];
+            let buffer = &lowered.buffers[position];
             Named {
                 position,
                 name: &names[position],
@@ -198,7 +198,7 @@ impl Writer<'_> {
                 kind: buffer.kind,
                 is_written,
                 is_constant: buffer.kind == BufferKind::Packed && kernel.phase == Phase::Run,
-                scratch_offset: routine.scratch_offset(position),
+                scratch_offset: lowered.scratch_offset(position),
             }
         });
         for line in self.dialect.open(launch, &named.collect::<Vec<_>>()) {

@@ -103,7 +103,7 @@ impl Writer<'_> {
         let indirect =
             address.indirect.map_or(String::new(), |value| format!(" + {}", name(value)));
         let (buffer, at) = (&self.buffers[address.buffer], self.position(&address.position, 0));
-        let space = self.dialect.space(self.routine.buffers[address.buffer].kind);
+        let space = self.dialect.space(self.lowered.buffers[address.buffer].kind);
         match lanes {
             1 => format!("{buffer}[{at}{indirect}]"),
             _ => format!("*({space}{} *)&{buffer}[{at}]", vector_type(dtype, lanes)),

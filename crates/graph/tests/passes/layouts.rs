@@ -1,6 +1,6 @@
 //! Which values are blocked.
 
-use tunesmith_graph::{apply_sides, cheapest_sides, optimize, task_of};
+use tunesmith_graph::{apply_layouts, cheapest_layouts, optimize, task_of};
 use tunesmith_ir::{Graph, Isa, Target};
 
 use crate::{TARGET, graph, optimized, results, run_nodes};
@@ -67,14 +67,14 @@ fn solved(conversion: f64, kernel: impl Fn(&str, [bool; 2]) -> f64) -> Graph {
     let before = graph(RESIDUAL);
     let mut after = optimize(before.clone(), &TARGET);
     let sides =
-        cheapest_sides(&after.graph, |node, task| match task.func.stages[0].body.reduction() {
+        cheapest_layouts(&after.graph, |node, task| match task.func.stages[0].body.reduction() {
             None => conversion,
             Some(_) => {
                 let ends = [0, task.func.outputs[0].0].map(|id| task.layouts[id].is_row_major());
                 kernel(&after.graph.nodes[node].name, ends)
             }
         });
-    apply_sides(&mut after, &sides);
+    apply_layouts(&mut after, &sides);
     after.graph.verify().unwrap();
     let outputs = |graph| results(graph, |node| node.func.clone());
     assert_eq!(outputs(&after.graph), outputs(&before));

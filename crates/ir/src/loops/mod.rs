@@ -16,7 +16,7 @@ use crate::{DType, Index, Interval, Var};
 
 /// Everything that one task runs: kernels in order, with a barrier after each.
 #[derive(Clone, Debug, Default)]
-pub struct Routine {
+pub struct LoweredFunc {
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
 }
@@ -123,7 +123,7 @@ pub struct Launch {
     pub name: String,
     pub threads: i64,
     pub shared_bytes: usize,
-    /// On a GPU: the routine's buffers that it takes, and then, if it can fail, an `i32` to set.
+    /// On a GPU: the lowered function's buffers that it takes, and then, if it can fail, an `i32` to set.
     pub buffers: Vec<usize>,
     pub can_fail: bool,
 }
@@ -134,7 +134,7 @@ impl Buffer {
     }
 }
 
-impl Routine {
+impl LoweredFunc {
     /// Where a scratch buffer starts in a thread's scratch memory.
     pub fn scratch_offset(&self, buffer: usize) -> usize {
         let earlier = self.buffers[..buffer].iter().filter(|b| b.kind == BufferKind::Scratch);

@@ -3,11 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Address, Block, BufferKind, Kernel, Op, Phase, Position, Routine, Spread, Stmt, Sync, Value,
+    Address, Block, BufferKind, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt, Sync, Value,
 };
 use crate::Index;
 
-impl Display for Routine {
+impl Display for LoweredFunc {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         for buffer in &self.buffers {
             let kind = match buffer.kind {
@@ -22,15 +22,15 @@ impl Display for Routine {
         }
         self.kernels
             .iter()
-            .try_for_each(|kernel| write!(f, "\n{}", Printer { routine: self, kernel }))
+            .try_for_each(|kernel| write!(f, "\n{}", Printer { lowered: self, kernel }))
     }
 }
 
-impl Routine {
+impl LoweredFunc {
     /// The text of the kernels that run at load. It names buffers, and does not number them.
     pub fn load_text(&self) -> String {
         let kernels = self.kernels.iter().filter(|kernel| kernel.phase == Phase::Load);
-        kernels.map(|kernel| Printer { routine: self, kernel }.to_string()).collect()
+        kernels.map(|kernel| Printer { lowered: self, kernel }.to_string()).collect()
     }
 }
 
@@ -60,7 +60,7 @@ impl Display for Value {
 }
 
 struct Printer<'a> {
-    routine: &'a Routine,
+    lowered: &'a LoweredFunc,
     kernel: &'a Kernel,
 }
 
@@ -146,7 +146,7 @@ impl Printer<'_> {
 
     fn address(&self, address: &Address) -> String {
         let indirect = address.indirect.map_or(String::new(), |value| format!(" + {value}"));
-        let name = &self.routine.buffers[address.buffer].name;
+        let name = &self.lowered.buffers[address.buffer].name;
         format!("{name}[{}{indirect}]", self.position(&address.position))
     }
 

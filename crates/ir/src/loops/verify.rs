@@ -1,9 +1,11 @@
 //! The invariants that a back end may rely on.
 
-use super::{Block, BufferKind, Inst, Kernel, Op, Phase, Position, Routine, Spread, Stmt, Value};
+use super::{
+    Block, BufferKind, Inst, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt, Value,
+};
 use crate::{DType, Index, UnaryOp, Var};
 
-impl Routine {
+impl LoweredFunc {
     /// Checks that:
     ///
     /// - variables are used only inside their loops, and no loop reuses an enclosing one's;
@@ -16,7 +18,7 @@ impl Routine {
     pub fn verify(&self) -> Result<(), String> {
         self.kernels.iter().try_for_each(|kernel| {
             let mut verifier = Verifier {
-                routine: self,
+                lowered: self,
                 kernel,
                 bound: [&kernel.grid[..], &kernel.threads].concat(),
                 diverged: false,
@@ -29,7 +31,7 @@ impl Routine {
 }
 
 struct Verifier<'a> {
-    routine: &'a Routine,
+    lowered: &'a LoweredFunc,
     kernel: &'a Kernel,
     bound: Vec<Var>,
     /// Whether a branch around this statement depends on the thread.
@@ -81,7 +83,7 @@ impl Verifier<'_> {
 
     fn block(&self, block: &Block, accumulators: usize) -> Result<(), String> {
         let mut scalar = Vec::with_capacity(block.insts.len());
-        let mut stores = vec![None; self.routine.buffers.len()];
+        let mut stores = vec![None; self.lowered.buffers.len()];
         for (at, inst) in block.insts.iter().enumerate() {
             let earlier = &block.insts[..at];
             let mut check = || {
@@ -96,7 +98,7 @@ impl Verifier<'_> {
                         require(*number < accumulators, "no such accumulator")
                     }
                     Op::Load(address, _) | Op::Store(address, ..) => {
-                        let buffer = self.routine.buffers.get(address.buffer);
+                        let buffer = self.lowered.buffers.get(address.buffer);
                         let buffer = buffer.ok_or("no such buffer")?;
                         let is_store = inst.op.is_effect();
                         let first_use = *stores[address.buffer].get_or_insert(is_store);
@@ -112,7 +114,7 @@ impl Verifier<'_> {
                     }
                     Op::Prefetch(address) => self.position(&address.position),
                     Op::Copy { to, from, .. } => {
-                        let kind = self.routine.buffers.get(to.buffer).map(|buffer| buffer.kind);
+                        let kind = self.lowered.buffers.get(to.buffer).map(|buffer| buffer.kind);
                         require(
                             matches!(kind, Some(BufferKind::Local(_))),
                             "a copy leaves the block",
@@ -201,7 +203,7 @@ mod tests {
             body: vec![Stmt::Block(Block { insts })],
         };
         let buffers = vec![buffer(BufferKind::Argument(0)), buffer(BufferKind::Output(0))];
-        Routine { buffers, kernels: vec![kernel] }.verify()
+        LoweredFunc { buffers, kernels: vec![kernel] }.verify()
     }
 
     #[test]

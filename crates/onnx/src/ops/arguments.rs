@@ -4,11 +4,11 @@ use tunesmith_ir::{DType, Expr, Scalar, Tensor, TensorId};
 
 use super::dense;
 use crate::axes::{Axes, Operand, axis_position};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 
-impl<'a> Call<'a> {
+impl<'a> OpCall<'a> {
     /// What `read` makes of an input, if the node has it.
     pub fn optional<T>(
         &mut self,
@@ -161,6 +161,6 @@ impl<'a> Call<'a> {
                 self.input(position, &format!("number {}", position + 1))?;
             }
         }
-        Ok(Outcome::Routine(Box::new(move |inputs| run(dense::Inputs(inputs)))))
+        Ok(Outcome::HostRoutine(Box::new(move |inputs| run(dense::Inputs(inputs)))))
     }
 }

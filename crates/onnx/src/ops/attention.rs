@@ -8,7 +8,7 @@ use super::reduce::{Reduction, softmax_parts};
 use super::slicing::choose_part;
 use super::terms::*;
 use crate::axes::{Axes, Operand, broadcast_subscripts, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 
 const BATCH: Var = Var(0);
@@ -26,7 +26,7 @@ struct Heads<'a> {
 
 impl<'a> Heads<'a> {
     /// `count` is the attribute that gives the number of heads.
-    fn new(call: &mut Call<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
+    fn new(call: &mut OpCall<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
         let x = call.real(position, name)?;
         let shape = match (x.shape, call.int(count)?) {
             (&[batch, heads, length, width], _) => [batch, heads, length, width],
@@ -48,7 +48,7 @@ impl<'a> Heads<'a> {
     /// A stage in this tensor's form with heads of `width`, from its element in the first form.
     fn like(
         self,
-        call: &mut Call,
+        call: &mut OpCall,
         width: i64,
         element: impl FnOnce([Index; 4], &mut Axes) -> Expr,
     ) -> Result<TensorId> {
@@ -69,7 +69,7 @@ impl<'a> Heads<'a> {
 }
 
 /// Keys or values, after those of the past at `position`, as `[batch, heads, length, width]`.
-fn present(call: &mut Call, new: Heads, position: usize, name: &str) -> Result<TensorId> {
+fn present(call: &mut OpCall, new: Heads, position: usize, name: &str) -> Result<TensorId> {
     let point = [0, 1, 2, 3].map(|axis| Var(axis).into());
     let id = call.stage_over(&format!("New{name}"), &new.shape, |_| new.at(point))?;
     if !call.has_input(position) {
@@ -82,7 +82,7 @@ fn present(call: &mut Call, new: Heads, position: usize, name: &str) -> Result<T
     call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
 }
 
-pub fn attention(call: &mut Call) -> Result<Outcome> {
+pub fn attention(call: &mut OpCall) -> Result<Outcome> {
     let q = Heads::new(call, 0, "Q", "q_num_heads")?;
     let k = Heads::new(call, 1, "K", "kv_num_heads")?;
     let v = Heads::new(call, 2, "V", "kv_num_heads")?;
@@ -145,7 +145,7 @@ pub fn attention(call: &mut Call) -> Result<Outcome> {
 }
 
 /// The scores with the mask added, and minus infinity where a query may not see a key.
-fn masked<'a>(call: &mut Call, scores: Operand<'a>, past: i64) -> Result<Operand<'a>> {
+fn masked<'a>(call: &mut OpCall, scores: Operand<'a>, past: i64) -> Result<Operand<'a>> {
     let (axes, shape) = (Axes::new(scores.shape), scores.shape);
     let (mut visible, mut added) = (Vec::new(), None);
     if let Some(mask) = call.optional(3, |call, at| call.operand(at, "Mask"))? {
@@ -193,7 +193,7 @@ fn masked<'a>(call: &mut Call, scores: Operand<'a>, past: i64) -> Result<Operand
     })
 }
 
-pub fn rotary_embedding(call: &mut Call) -> Result<Outcome> {
+pub fn rotary_embedding(call: &mut OpCall) -> Result<Outcome> {
     let x = Heads::new(call, 0, "X", "num_heads")?;
     let [batch, _, length, width] = x.shape;
     let turned = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);

@@ -7,10 +7,10 @@ use tunesmith_ir::Scalar;
 
 use super::dense::{self, as_real};
 use super::terms::whole;
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, require};
 
-pub fn dropout(call: &mut Call) -> Result<Outcome> {
+pub fn dropout(call: &mut OpCall) -> Result<Outcome> {
     let x = call.input(0, "X")?;
     if call.opset < 12 {
         call.float("ratio")?;
@@ -34,7 +34,7 @@ pub fn dropout(call: &mut Call) -> Result<Outcome> {
     Ok(Outcome::Steps(vec![call.mapped("Y", x, |x| x)?.id, mask]))
 }
 
-fn dropping(call: &mut Call, ratio: f64, seed: Option<i64>) -> Result<Outcome> {
+fn dropping(call: &mut OpCall, ratio: f64, seed: Option<i64>) -> Result<Outcome> {
     require!((0.0..1.0).contains(&ratio), "its ratio is {ratio}, but must be from 0 to below 1");
     let state = Mutex::new(Twister::new(seed.map_or_else(|| fastrand::u32(..), |own| own as u32)));
     call.routine([1, 3], move |inputs| {

@@ -39,7 +39,7 @@ mod window;
 
 pub use self::slicing::choose_part;
 pub use self::table::OPERATORS;
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse};
 use crate::proto::{NodeProto, is_standard};
 
@@ -49,7 +49,7 @@ pub enum Form {
     /// Index expressions, which are fused and tuned.
     Kernel,
     /// Plain code between two plans.
-    Routine,
+    HostRoutine,
     /// A routine that gives other results each time, and so never runs ahead of a call.
     Random,
     /// Nothing that runs: the importer deals with it.
@@ -63,14 +63,14 @@ pub struct Operator {
     pub form: Form,
     pub limits: &'static str,
     /// States a node's outputs in terms of its inputs, by the meaning of `call.opset`.
-    define: fn(&mut Call) -> Result<Outcome>,
+    define: fn(&mut OpCall) -> Result<Outcome>,
 }
 
 fn operator(node: &NodeProto) -> Option<&'static Operator> {
     OPERATORS.iter().find(|own| own.name == node.op_type).filter(|_| is_standard(&node.domain))
 }
 
-pub fn apply(call: &mut Call) -> Result<Outcome> {
+pub fn apply(call: &mut OpCall) -> Result<Outcome> {
     let Some(operator) = operator(call.node) else { refuse!("the operator is not supported") };
     (operator.define)(call)
 }

@@ -6,17 +6,17 @@ use super::movement::rearranged;
 use super::reduce::{Reduction, norm, order};
 use super::terms::*;
 use crate::axes::{Axes, Operand, axis_mask, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 
-fn epsilon(call: &mut Call) -> Result<Expr> {
+fn epsilon(call: &mut OpCall) -> Result<Expr> {
     call.float_or("epsilon", 1e-5).map(float)
 }
 
 /// Stated as `X * Scale[c] + Shift[c]`. With constant parameters the two factors are stages of
 /// constants only, which later passes can fold into a producer's weights by structure alone.
-pub fn batch(call: &mut Call) -> Result<Outcome> {
+pub fn batch(call: &mut OpCall) -> Result<Outcome> {
     let (x, epsilon) = (call.real(0, "X")?, epsilon(call)?);
     let momentum = call.float_or("momentum", 0.9)?;
     // Some exporters clear `spatial`, yet give a parameter for each channel.
@@ -63,7 +63,7 @@ pub fn batch(call: &mut Call) -> Result<Outcome> {
 
 /// The mean, and a factor that `invert` makes of the variance.
 fn moments(
-    call: &mut Call,
+    call: &mut OpCall,
     x: Operand,
     over: &Reduction,
     invert: impl FnOnce(Expr) -> Expr,
@@ -74,13 +74,13 @@ fn moments(
 }
 
 /// The mean and the inverse deviation, and with them an element of the standardised tensor.
-fn standardised(call: &mut Call, x: Operand, over: &Reduction) -> Result<([TensorId; 2], Expr)> {
+fn standardised(call: &mut OpCall, x: Operand, over: &Reduction) -> Result<([TensorId; 2], Expr)> {
     let epsilon = epsilon(call)?;
     let [mean, inverse] = moments(call, x, over, |variance| power(variance + epsilon, -0.5))?;
     Ok(([mean, inverse], (x.here() - over.spread(mean)) * over.spread(inverse)))
 }
 
-pub fn layer(call: &mut Call) -> Result<Outcome> {
+pub fn layer(call: &mut OpCall) -> Result<Outcome> {
     let x = call.real(0, "X")?;
     let (first, stash) = (call.axis(-1, x.rank())?, call.element("stash_type")?);
     let over = Reduction::new(x.shape, |axis| axis >= first, call.wants_more());
@@ -103,7 +103,7 @@ pub fn layer(call: &mut Call) -> Result<Outcome> {
     Ok(Outcome::Steps(outputs))
 }
 
-pub fn root_mean_square(call: &mut Call) -> Result<Outcome> {
+pub fn root_mean_square(call: &mut OpCall) -> Result<Outcome> {
     let (x, scale) = (call.real(0, "X")?, call.real(1, "Scale")?);
     let (first, epsilon) = (call.axis(-1, x.rank())?, epsilon(call)?);
     call.element("stash_type")?;
@@ -117,19 +117,19 @@ pub fn root_mean_square(call: &mut Call) -> Result<Outcome> {
 }
 
 /// `standard * Scale[at] + B[at]`, with `count` of each parameter.
-fn affine(call: &mut Call, x: Operand, standard: Expr, count: i64, at: Index) -> Result<Outcome> {
+fn affine(call: &mut OpCall, x: Operand, standard: Expr, count: i64, at: Index) -> Result<Outcome> {
     let (scale, bias) = (call.shaped(1, "Scale", &[count])?, call.shaped(2, "B", &[count])?);
     call.result(Axes::new(x.shape), standard * scale.at([at.clone()]) + bias.at([at]))
 }
 
-pub fn instance(call: &mut Call) -> Result<Outcome> {
+pub fn instance(call: &mut OpCall) -> Result<Outcome> {
     let (x, channels) = call.channelled()?;
     let (_, standard) = standardised(call, x, &Reduction::new(x.shape, |axis| axis >= 2, false))?;
     affine(call, x, standard, channels, Var(1).into())
 }
 
 /// Until opset 21, the parameters are those of groups and not of channels.
-pub fn group(call: &mut Call) -> Result<Outcome> {
+pub fn group(call: &mut OpCall) -> Result<Outcome> {
     let ((x, channels), groups) = (call.channelled()?, call.required_int("num_groups")?);
     require!(groups >= 1 && channels % groups == 0, "{channels} channels are not {groups} groups");
     call.element("stash_type")?;
@@ -144,7 +144,7 @@ pub fn group(call: &mut Call) -> Result<Outcome> {
     affine(call, x, (x.here() - mean) * inverse, count, at)
 }
 
-pub fn mean_variance(call: &mut Call) -> Result<Outcome> {
+pub fn mean_variance(call: &mut OpCall) -> Result<Outcome> {
     let (x, epsilon) = (call.real(0, "X")?, float(call.float_or("epsilon", 1e-9)?));
     let (mut listed, mut divides) = (call.ints("axes")?.unwrap_or(&[0, 2, 3]), true);
     if call.opset < 9 {
@@ -163,7 +163,7 @@ pub fn mean_variance(call: &mut Call) -> Result<Outcome> {
 }
 
 /// Each line is divided by its largest element first, so that no power overflows.
-pub fn lp(call: &mut Call) -> Result<Outcome> {
+pub fn lp(call: &mut OpCall) -> Result<Outcome> {
     let (x, p) = (call.real(0, "X")?, order(call)?);
     let axis = call.axis(-1, x.rank())?;
     let over = Reduction::new(x.shape, |own| own == axis, false);
@@ -175,7 +175,7 @@ pub fn lp(call: &mut Call) -> Result<Outcome> {
     call.result(Axes::new(x.shape), x.here() / over.spread(peak) / over.spread(length))
 }
 
-pub fn local_response(call: &mut Call) -> Result<Outcome> {
+pub fn local_response(call: &mut OpCall) -> Result<Outcome> {
     let ((x, _), size) = (call.channelled()?, call.required_int("size")?);
     require!((1..=i32::MAX.into()).contains(&size), "attribute `size` is {size}");
     let (alpha, beta) = (call.float_or("alpha", 1e-4)?, call.float_or("beta", 0.75)?);

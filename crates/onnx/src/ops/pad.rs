@@ -4,7 +4,7 @@ use tunesmith_ir::{Expr, Index, Interval, Scalar, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, Operand, axis_list};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 
 /// Keeps the sums of sizes and pads from overflowing.
@@ -18,7 +18,7 @@ enum Mode {
     Wrap,
 }
 
-pub fn pad(call: &mut Call) -> Result<Outcome> {
+pub fn pad(call: &mut OpCall) -> Result<Outcome> {
     use Mode::*;
     let x = call.operand(0, "X")?;
     let modes = [("constant", Constant), ("edge", Edge), ("reflect", Reflect), ("wrap", Wrap)];
@@ -45,7 +45,7 @@ pub fn pad(call: &mut Call) -> Result<Outcome> {
     padded(call, x, &pads, mode, fill.unwrap_or(whole(x.dtype, 0)))
 }
 
-pub fn center_crop_pad(call: &mut Call) -> Result<Outcome> {
+pub fn center_crop_pad(call: &mut OpCall) -> Result<Outcome> {
     let (x, sizes) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
     let listed = axis_list(
         call.ints("axes")?.filter(|axes| !axes.is_empty() || sizes.is_empty()),
@@ -61,7 +61,7 @@ pub fn center_crop_pad(call: &mut Call) -> Result<Outcome> {
 }
 
 fn padded(
-    call: &mut Call,
+    call: &mut OpCall,
     x: Operand,
     pads: &[[i64; 2]],
     mode: Mode,

@@ -9,7 +9,7 @@ use super::reduce::Reduction;
 use super::terms::*;
 use super::window::convolution;
 use crate::axes::{Axes, Operand, axis_position};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 
@@ -26,7 +26,7 @@ impl Granularity {
         Self { axis, block: 0 }
     }
 
-    fn read(call: &mut Call) -> Result<Self> {
+    fn read(call: &mut OpCall) -> Result<Self> {
         Ok(Self {
             axis: call.int("axis")?.unwrap_or(1),
             block: call.int("block_size")?.unwrap_or(0),
@@ -34,7 +34,13 @@ impl Granularity {
     }
 
     /// The parameter at `position`, for an element of a tensor of this shape.
-    fn parameter(self, call: &mut Call, position: usize, shape: &[i64], to: DType) -> Result<Expr> {
+    fn parameter(
+        self,
+        call: &mut OpCall,
+        position: usize,
+        shape: &[i64],
+        to: DType,
+    ) -> Result<Expr> {
         let (name, dtype) = (format!("Parameter{position}"), call.input(position, "scale")?.dtype);
         if call.input(position, &name)?.shape.iter().all(|&size| size == 1) {
             return Ok(convert(dtype, to, call.number(position, &name, dtype)?));
@@ -56,20 +62,24 @@ impl Granularity {
     }
 
     /// An element of `x` less the zero point at `position`, if there is one.
-    fn centred(self, call: &mut Call, x: Operand, position: usize, to: DType) -> Result<Expr> {
+    fn centred(self, call: &mut OpCall, x: Operand, position: usize, to: DType) -> Result<Expr> {
         let zero = call.optional(position, |call, at| self.parameter(call, at, x.shape, to))?;
         Ok(zero.into_iter().fold(convert(x.dtype, to, x.here()), |x, zero| x - zero))
     }
 
     /// The input at `position`, less the zero point at `zero`.
-    fn operand<'a>(self, call: &mut Call<'a>, [position, zero]: [usize; 2]) -> Result<Operand<'a>> {
+    fn operand<'a>(
+        self,
+        call: &mut OpCall<'a>,
+        [position, zero]: [usize; 2],
+    ) -> Result<Operand<'a>> {
         let x = call.typed(position, &format!("Quantized{position}"), I32)?;
         let centred = self.centred(call, x, zero, I32)?;
         call.mapped("Centred", x, |_| centred)
     }
 
     /// The node's result, from `value` in units of its scale and the zero point at `zero`.
-    fn result(self, call: &mut Call, axes: Axes, value: Expr, zero: usize) -> Result<Outcome> {
+    fn result(self, call: &mut OpCall, axes: Axes, value: Expr, zero: usize) -> Result<Outcome> {
         let own =
             call.optional(zero, |call, at| call.input(at, "zero_point"))?.map(|zero| zero.element);
         let element = own.or(call.element("output_dtype")?).unwrap_or(Element::UInt8);
@@ -84,7 +94,7 @@ impl Granularity {
     }
 }
 
-pub fn quantize(call: &mut Call) -> Result<Outcome> {
+pub fn quantize(call: &mut OpCall) -> Result<Outcome> {
     call.int("saturate")?; // It matters only for 8-bit floats.
     call.element("precision")?;
     let (x, granularity) = (call.operand(0, "X")?, Granularity::read(call)?);
@@ -92,7 +102,7 @@ pub fn quantize(call: &mut Call) -> Result<Outcome> {
     granularity.result(call, Axes::new(x.shape), value, 2)
 }
 
-pub fn dequantize(call: &mut Call) -> Result<Outcome> {
+pub fn dequantize(call: &mut OpCall) -> Result<Outcome> {
     let (x, granularity) = (call.typed(0, "X", I32)?, Granularity::read(call)?);
     let element = call.element("output_dtype")?.unwrap_or(call.input(1, "x_scale")?.element);
     require!(element.carrier() == F32, "it cannot dequantize to {}", element.name());
@@ -102,7 +112,7 @@ pub fn dequantize(call: &mut Call) -> Result<Outcome> {
     call.result(Axes::new(x.shape), body)
 }
 
-pub fn dynamic_quantize(call: &mut Call) -> Result<Outcome> {
+pub fn dynamic_quantize(call: &mut OpCall) -> Result<Outcome> {
     let x = call.typed(0, "X", F32)?;
     let all = Reduction::new(x.shape, |_| true, false);
     let low =
@@ -124,7 +134,7 @@ pub fn dynamic_quantize(call: &mut Call) -> Result<Outcome> {
 pub struct Bilinear {
     /// The axis along which each factor's parameters may vary, in it and in the result.
     axes: [[i64; 2]; 2],
-    multiply: fn(&mut Call, Operand, Operand) -> Result<(Axes, Expr)>,
+    multiply: fn(&mut OpCall, Operand, Operand) -> Result<(Axes, Expr)>,
     has_bias: bool,
 }
 
@@ -135,21 +145,21 @@ pub const CONV: Bilinear =
 
 impl Bilinear {
     /// `places` has the positions of each factor and of its zero point.
-    fn multiplied(self, call: &mut Call, places: [[usize; 2]; 2]) -> Result<(Axes, Expr)> {
+    fn multiplied(self, call: &mut OpCall, places: [[usize; 2]; 2]) -> Result<(Axes, Expr)> {
         let a = Granularity::along(self.axes[0][0]).operand(call, places[0])?;
         let b = Granularity::along(self.axes[1][0]).operand(call, places[1])?;
         (self.multiply)(call, a, b)
     }
 
     /// The exact result, in 32 bits.
-    pub fn integer(self, call: &mut Call) -> Result<Outcome> {
+    pub fn integer(self, call: &mut OpCall) -> Result<Outcome> {
         let (axes, body) = self.multiplied(call, [[0, 2], [1, 3]])?;
         call.declare(0, Element::Int32);
         call.result(axes, body)
     }
 
     /// The result, quantized again.
-    pub fn requantized(self, call: &mut Call) -> Result<Outcome> {
+    pub fn requantized(self, call: &mut OpCall) -> Result<Outcome> {
         let (axes, mut total) = self.multiplied(call, [[0, 2], [3, 5]])?;
         let (shape, [a, b]) = (axes.shape(), self.axes.map(|axes| Granularity::along(axes[1])));
         if self.has_bias && call.has_input(8) {

@@ -6,7 +6,7 @@ use tunesmith_ir::{DType, Expr, Index, ReduceOp, TensorId, Var};
 use super::activation::log1p;
 use super::terms::*;
 use crate::axes::{Axes, Operand, axis_set, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, require};
 
@@ -57,7 +57,7 @@ impl Reduction {
         self.of(ReduceOp::Sum, term) / float(self.count() as f64)
     }
 
-    pub fn stage(&self, call: &mut Call, name: &str, body: Expr) -> Result<TensorId> {
+    pub fn stage(&self, call: &mut OpCall, name: &str, body: Expr) -> Result<TensorId> {
         call.stage(name, self.axes.clone(), body)
     }
 
@@ -89,7 +89,7 @@ pub fn norm(x: Expr, p: f64, total: impl FnOnce(Expr) -> Expr) -> Expr {
 }
 
 /// The attribute `p`, which the first pooling operators had as a float.
-pub fn order(call: &mut Call) -> Result<f64> {
+pub fn order(call: &mut OpCall) -> Result<f64> {
     let p = match call.opset < 2 && call.node.op_type.ends_with("Pool") {
         true => call.float_or("p", 2.0)?,
         false => call.int("p")?.unwrap_or(2) as f64,
@@ -98,7 +98,7 @@ pub fn order(call: &mut Call) -> Result<f64> {
     Ok(p)
 }
 
-fn reduced(call: &mut Call, x: Operand, over: Reduction, kind: Kind) -> Result<Outcome> {
+fn reduced(call: &mut OpCall, x: Operand, over: Reduction, kind: Kind) -> Result<Outcome> {
     let (term, total) = (over.term(x), |term| over.of(ReduceOp::Sum, term));
     let element = call.input(0, "X")?.element;
     let wide = float_for(element);
@@ -133,7 +133,7 @@ fn reduced(call: &mut Call, x: Operand, over: Reduction, kind: Kind) -> Result<O
     call.result(over.axes, body)
 }
 
-pub fn over_axes(call: &mut Call, kind: Kind) -> Result<Outcome> {
+pub fn over_axes(call: &mut OpCall, kind: Kind) -> Result<Outcome> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let since = if kind == Kind::Plain(ReduceOp::Sum) { 13 } else { 18 };
     let none_means_none = call.opset >= since && call.flag("noop_with_empty_axes", false)?;
@@ -144,12 +144,12 @@ pub fn over_axes(call: &mut Call, kind: Kind) -> Result<Outcome> {
     reduced(call, x, Reduction::new(x.shape, |axis| mask[axis], keep), kind)
 }
 
-pub fn global_pool(call: &mut Call, kind: Kind) -> Result<Outcome> {
+pub fn global_pool(call: &mut OpCall, kind: Kind) -> Result<Outcome> {
     let (x, _) = call.channelled()?;
     reduced(call, x, Reduction::new(x.shape, |axis| axis >= 2, true), kind)
 }
 
-pub fn global_lp_pool(call: &mut Call) -> Result<Outcome> {
+pub fn global_lp_pool(call: &mut OpCall) -> Result<Outcome> {
     let p = order(call)?;
     global_pool(call, Kind::Norm(p))
 }
@@ -162,7 +162,7 @@ pub fn attains(x: Expr, peak: Expr) -> Expr {
 /// The row-major position along the reduced axes of the first extreme, or of the last. It is an
 /// `i32` if that holds every position.
 fn place_of(
-    call: &mut Call,
+    call: &mut OpCall,
     x: Operand,
     over: &Reduction,
     op: ReduceOp,
@@ -177,7 +177,7 @@ fn place_of(
     Ok(over.of(pick, select(found, place, Expr::Const(pick.identity(dtype)))))
 }
 
-pub fn arg_extreme(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
+pub fn arg_extreme(call: &mut OpCall, op: ReduceOp) -> Result<Outcome> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let (axis, last) = (call.axis(0, x.rank())?, call.flag("select_last_index", false)?);
     require!(x.shape[axis] > 0, "axis {axis} of shape {:?} is empty", x.shape);
@@ -189,7 +189,7 @@ pub fn arg_extreme(call: &mut Call, op: ReduceOp) -> Result<Outcome> {
 }
 
 /// The rows of a softmax. Until opset 13, every axis from `axis` on is part of them.
-fn rows<'a>(call: &mut Call<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
+fn rows<'a>(call: &mut OpCall<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
     let (x, old) = (call.real(0, "X")?, call.opset < 13);
     let first = call.axis(if old { 1 } else { -1 }, x.rank())?;
     Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
@@ -198,7 +198,7 @@ fn rows<'a>(call: &mut Call<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
 /// An element less its row's peak, which is at least `least` if that is given. The exponentials of
 /// those are a stage, so that each is taken once. It gives one of those, and its row's sum.
 pub fn softmax_parts(
-    call: &mut Call,
+    call: &mut OpCall,
     x: Operand,
     row: &Reduction,
     least: Option<f64>,
@@ -210,7 +210,7 @@ pub fn softmax_parts(
     Ok([shifted, weights.here(), row.spread(total)])
 }
 
-pub fn softmax(call: &mut Call) -> Result<Outcome> {
+pub fn softmax(call: &mut OpCall) -> Result<Outcome> {
     let (x, row, _) = rows(call)?;
     let [_, weight, total] = softmax_parts(call, x, &row, None)?;
     call.result(Axes::new(x.shape), weight / total)
@@ -219,7 +219,7 @@ pub fn softmax(call: &mut Call) -> Result<Outcome> {
 /// `log(sum(exp(term - peak)))`, for a stage over the results. The peak's own 1 stays out of the sum,
 /// where it would hide terms that are all there is to the result for a near certainty.
 fn log_total(
-    call: &mut Call,
+    call: &mut OpCall,
     row: &Reduction,
     term: Expr,
     peak: Expr,
@@ -233,19 +233,19 @@ fn log_total(
 }
 
 /// The logarithm of a softmax.
-pub fn log_probabilities(call: &mut Call, x: Operand, row: &Reduction) -> Result<TensorId> {
+pub fn log_probabilities(call: &mut OpCall, x: Operand, row: &Reduction) -> Result<TensorId> {
     let peak = row.stage(call, "Peak", row.of(ReduceOp::Max, row.term(x)))?;
     let total = log_total(call, row, row.term(x), row.own(peak), x.dtype)?;
     let total = call.stage_over("LogTotal", &row.axes.shape(), |_| total)?;
     Ok(call.mapped("Y", x, |x| x - row.spread(peak) - row.spread(total))?.id)
 }
 
-pub fn log_softmax(call: &mut Call) -> Result<Outcome> {
+pub fn log_softmax(call: &mut OpCall) -> Result<Outcome> {
     let (x, row, _) = rows(call)?;
     log_probabilities(call, x, &row).map(Outcome::Computed)
 }
 
-pub fn hardmax(call: &mut Call) -> Result<Outcome> {
+pub fn hardmax(call: &mut OpCall) -> Result<Outcome> {
     let (x, row, first) = rows(call)?;
     let place = place_of(call, x, &row, ReduceOp::Max, false)?;
     let place = row.stage(call, "Place", place)?;

@@ -7,7 +7,7 @@ use super::dense::{self, resized};
 use super::sampling::{Border, Filter, MOST_IN_F32, Sampler, interpolated};
 use super::terms::*;
 use crate::axes::{axis_list, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 
 /// How a position in the result maps to one in the input.
@@ -71,7 +71,7 @@ impl Stretch {
 }
 
 /// The elements of an input of floats, unless it is missing or empty.
-fn known_floats(call: &mut Call, position: usize, name: &str) -> Result<Option<Vec<f64>>> {
+fn known_floats(call: &mut OpCall, position: usize, name: &str) -> Result<Option<Vec<f64>>> {
     let Some(tensor) = call.optional(position, |call, at| call.known(at, name))? else {
         return Ok(None);
     };
@@ -79,7 +79,7 @@ fn known_floats(call: &mut Call, position: usize, name: &str) -> Result<Option<V
     Ok(Some(values).filter(|values| !values.is_empty()))
 }
 
-fn stretches(call: &mut Call, shape: &[i64], transform: Transform) -> Result<Vec<Stretch>> {
+fn stretches(call: &mut OpCall, shape: &[i64], transform: Transform) -> Result<Vec<Stretch>> {
     let axes = axis_list(call.list("axes")?, shape.len())?;
     let (scales, sizes) = match call.opset {
         ..9 => {
@@ -137,7 +137,7 @@ fn stretches(call: &mut Call, shape: &[i64], transform: Transform) -> Result<Vec
 }
 
 /// Also Upsample, which is Resize as of opset 10.
-pub fn resize(call: &mut Call) -> Result<Outcome> {
+pub fn resize(call: &mut OpCall) -> Result<Outcome> {
     use {Rounding::*, Transform::*};
     let transforms = [
         ("half_pixel", HalfPixel),

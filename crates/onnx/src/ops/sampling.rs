@@ -12,7 +12,7 @@ use tunesmith_ir::{DType, Expr, Index, TensorId, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, read};
-use crate::call::Call;
+use crate::call::OpCall;
 use crate::error::{Result, require};
 
 /// An `f32` holds every position up to this.
@@ -62,7 +62,7 @@ impl Sampler {
     /// `coordinate` is each point's place on an axis of `size`, in terms of the axes of `points`.
     pub fn taps(
         self,
-        call: &mut Call,
+        call: &mut OpCall,
         points: &[i64],
         coordinate: Expr,
         size: i64,

@@ -10,7 +10,7 @@ use super::gather::check_within;
 use super::terms::*;
 use super::window::Window;
 use crate::axes::Axes;
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 
 /// How an update meets the element that is there.
@@ -24,7 +24,7 @@ enum Merge {
     Mean,
 }
 
-fn reduction(call: &mut Call) -> Result<Merge> {
+fn reduction(call: &mut OpCall) -> Result<Merge> {
     use Merge::*;
     let all =
         [("none", Replace), ("add", Add), ("mul", Mul), ("max", Max), ("min", Min), ("mean", Mean)];
@@ -119,7 +119,7 @@ fn scattered(
     dense::tensor(&shape, data)
 }
 
-pub fn scatter_elements(call: &mut Call) -> Result<Outcome> {
+pub fn scatter_elements(call: &mut OpCall) -> Result<Outcome> {
     let data = call.input(0, "data")?;
     let (axis, op, element) = (call.axis(0, data.shape.len())?, reduction(call)?, data.element);
     call.routine([3, 3], move |inputs| {
@@ -145,7 +145,7 @@ fn check_updates(updates: &Tensor, shape: &[i64]) -> Result<()> {
     Ok(())
 }
 
-pub fn scatter_nd(call: &mut Call) -> Result<Outcome> {
+pub fn scatter_nd(call: &mut OpCall) -> Result<Outcome> {
     let (op, element) = (reduction(call)?, call.input(0, "data")?.element);
     call.routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
@@ -169,7 +169,7 @@ pub fn scatter_nd(call: &mut Call) -> Result<Outcome> {
     })
 }
 
-pub fn max_unpool(call: &mut Call) -> Result<Outcome> {
+pub fn max_unpool(call: &mut OpCall) -> Result<Outcome> {
     let (x, _) = call.channelled()?;
     let kernel = super::pool::kernel_shape(call)?.to_vec();
     let Window { strides, pads, .. } = Window::read(call, x, &kernel)?;
@@ -192,7 +192,7 @@ pub fn max_unpool(call: &mut Call) -> Result<Outcome> {
 }
 
 /// Stated as what each element of the cache becomes.
-pub fn tensor_scatter(call: &mut Call) -> Result<Outcome> {
+pub fn tensor_scatter(call: &mut OpCall) -> Result<Outcome> {
     let cache = call.operand(0, "Cache")?;
     let (update, axis) = (call.typed(1, "Update", cache.dtype)?, call.axis(-2, cache.rank())?);
     let (size, length) = (cache.shape[axis], update.shape.get(axis).copied().unwrap_or(0));

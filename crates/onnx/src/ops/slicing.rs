@@ -6,7 +6,7 @@ use super::dense::{self, as_integer};
 use super::terms::{index, lt, select};
 use super::variadic::cut;
 use crate::axes::{Axes, Operand, axis_mask, axis_position, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::lists::MOST_MEMBERS;
 use crate::stacking;
@@ -15,7 +15,7 @@ use crate::values::Array;
 /// Compiling a stage takes time that is quadratic in the tensors that it reads.
 const MOST_JOINED: usize = 128;
 
-pub fn slice(call: &mut Call) -> Result<Outcome> {
+pub fn slice(call: &mut OpCall) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
     let has_attributes = call.opset < 10 && call.node.op_type == "Slice";
     let mut list = |position: usize, name: &str| match has_attributes {
@@ -57,7 +57,7 @@ pub fn slice(call: &mut Call) -> Result<Outcome> {
     call.result(Axes::new(&shape), x.at(subscripts))
 }
 
-pub fn split(call: &mut Call) -> Result<Outcome> {
+pub fn split(call: &mut OpCall) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
     let axis = axis_position(call.int("axis")?.unwrap_or(0), x.rank())?;
     let (size, count) = (x.shape[axis], call.node.output.len() as i64);
@@ -84,7 +84,7 @@ pub fn split(call: &mut Call) -> Result<Outcome> {
     cut(call, x, axis, &sizes).map(Outcome::Steps)
 }
 
-pub fn split_to_sequence(call: &mut Call) -> Result<Outcome> {
+pub fn split_to_sequence(call: &mut OpCall) -> Result<Outcome> {
     let x = call.operand(0, "X")?;
     let (axis, mut keep) = (call.axis(0, x.rank())?, call.flag("keepdims", true)?);
     let (size, stated) =
@@ -132,7 +132,7 @@ pub fn split_to_sequence(call: &mut Call) -> Result<Outcome> {
 }
 
 /// A stage that holds earlier ones, whose shapes differ only along `axis`, one after another.
-pub fn joined(call: &mut Call, name: &str, parts: &[TensorId], axis: usize) -> Result<TensorId> {
+pub fn joined(call: &mut OpCall, name: &str, parts: &[TensorId], axis: usize) -> Result<TensorId> {
     if parts.len() > MOST_JOINED {
         let groups = parts.chunks(MOST_JOINED).map(|group| joined(call, name, group, axis));
         let groups = groups.collect::<Result<Vec<_>>>()?;

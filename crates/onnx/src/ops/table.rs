@@ -23,27 +23,27 @@ macro_rules! operators {
 
 operators! {
     Abs Kernel |call| map_wrapping(call, abs);
-    Acos Routine |call| rare::function(call, f64::acos);
-    Acosh Routine |call| rare::function(call, f64::acosh);
+    Acos HostRoutine |call| rare::function(call, f64::acos);
+    Acosh HostRoutine |call| rare::function(call, f64::acosh);
     Add Kernel |call| arithmetic(call, BinaryOp::Add);
     Affine Kernel |call| activation::AFFINE.define(call);
     AffineGrid Kernel grid::affine_grid;
     And Kernel |call| zip(call, and);
     ArgMax Kernel |call| reduce::arg_extreme(call, ReduceOp::Max);
     ArgMin Kernel |call| reduce::arg_extreme(call, ReduceOp::Min);
-    Asin Routine |call| rare::function(call, f64::asin);
-    Asinh Routine |call| rare::function(call, f64::asinh);
-    Atan Routine |call| rare::function(call, f64::atan);
-    Atanh Routine |call| rare::function(call, f64::atanh);
+    Asin HostRoutine |call| rare::function(call, f64::asin);
+    Asinh HostRoutine |call| rare::function(call, f64::asinh);
+    Atan HostRoutine |call| rare::function(call, f64::atan);
+    Atanh HostRoutine |call| rare::function(call, f64::atanh);
     Attention Kernel attention::attention, "the softmax is in the type that the queries run as";
     AveragePool Kernel pool::average_pool, "see [corners](#corners)";
     BatchNormalization Kernel normalize::batch;
-    BitCast Routine rare::bit_cast;
-    BitShift Routine rare::bit_shift;
-    BitwiseAnd Routine |call| rare::bitwise(call, |a, b| a & b);
-    BitwiseNot Routine rare::bitwise_not;
-    BitwiseOr Routine |call| rare::bitwise(call, |a, b| a | b);
-    BitwiseXor Routine |call| rare::bitwise(call, |a, b| a ^ b);
+    BitCast HostRoutine rare::bit_cast;
+    BitShift HostRoutine rare::bit_shift;
+    BitwiseAnd HostRoutine |call| rare::bitwise(call, |a, b| a & b);
+    BitwiseNot HostRoutine rare::bitwise_not;
+    BitwiseOr HostRoutine |call| rare::bitwise(call, |a, b| a | b);
+    BitwiseXor HostRoutine |call| rare::bitwise(call, |a, b| a ^ b);
     BlackmanWindow Kernel |call| signal::window(call, &[0.42, -0.5, 0.08]);
     Cast Kernel elementwise::cast_to;
     CastLike Kernel elementwise::cast_like;
@@ -53,7 +53,7 @@ operators! {
     CenterCropPad Kernel pad::center_crop_pad;
     Clip Kernel elementwise::clip;
     Col2Im Kernel transposed::col2im;
-    Compress Routine selection::compress;
+    Compress HostRoutine selection::compress;
     Concat Kernel concat;
     ConcatFromSequence Kernel by_importer, "a routine for a [list](onnx.md#sequences-and-optionals) that is long, or from another plan";
     Constant Import generate::constant, "no strings or sparse tensors";
@@ -62,15 +62,15 @@ operators! {
     ConvInteger Kernel |call| quantize::CONV.integer(call), "exact, in 32-bit integers";
     ConvTranspose Kernel transposed::conv_transpose;
     Cos Kernel |call| map(call, cos);
-    Cosh Routine |call| rare::function(call, f64::cosh);
+    Cosh HostRoutine |call| rare::function(call, f64::cosh);
     Crop Kernel retired::crop;
     CumProd Kernel |call| cumulative::cumulative(call, ReduceOp::Prod), "a routine when long";
     CumSum Kernel |call| cumulative::cumulative(call, ReduceOp::Sum), "a routine when long";
-    DFT Routine signal::dft;
+    DFT HostRoutine signal::dft;
     DeformConv Kernel grid::deform_conv;
     DepthToSpace Kernel movement::depth_to_space;
     DequantizeLinear Kernel quantize::dequantize, "from integers of 4 to 32 bits";
-    Det Routine linear::det;
+    Det HostRoutine linear::det;
     Div Kernel |call| arithmetic(call, BinaryOp::Div), "an integer divided by 0 gives 0";
     Dropout Import dropout::dropout, "random in training mode";
     DynamicQuantizeLinear Kernel quantize::dynamic_quantize;
@@ -120,7 +120,7 @@ operators! {
     LinearAttention Kernel recurrent::linear_attention, "one token at a time";
     Log Kernel |call| map(call, log);
     Log1p Kernel |call| activation::LOG1P.define(call);
-    LogCumSumExp Routine cumulative::log_cum_sum_exp;
+    LogCumSumExp HostRoutine cumulative::log_cum_sum_exp;
     LogSoftmax Kernel reduce::log_softmax;
     Loop Import by_importer;
     LpNormalization Kernel normalize::lp;
@@ -129,18 +129,18 @@ operators! {
     MatMulInteger Kernel |call| quantize::MAT_MUL.integer(call), "exact, in 32-bit integers";
     Max Kernel |call| variadic(call, BinaryOp::Max);
     MaxPool Kernel pool::max_pool;
-    MaxUnpool Routine scatter::max_unpool;
+    MaxUnpool HostRoutine scatter::max_unpool;
     Mean Kernel mean;
     MeanVarianceNormalization Kernel normalize::mean_variance;
-    MelWeightMatrix Routine signal::mel_weight_matrix;
+    MelWeightMatrix HostRoutine signal::mel_weight_matrix;
     Min Kernel |call| variadic(call, BinaryOp::Min);
     Mish Kernel |call| map(call, activation::mish);
     Mod Kernel elementwise::modulo, "a routine for floats; an integer modulo 0 gives itself";
     Mul Kernel |call| arithmetic(call, BinaryOp::Mul);
     Neg Kernel |call| map_wrapping(call, neg);
     NegativeLogLikelihoodLoss Kernel loss::negative_log_likelihood;
-    NonMaxSuppression Routine regions::non_max_suppression;
-    NonZero Routine selection::non_zero;
+    NonMaxSuppression HostRoutine regions::non_max_suppression;
+    NonZero HostRoutine selection::non_zero;
     Not Kernel |call| map(call, not);
     OneHot Kernel generate::one_hot;
     Optional Import by_importer;
@@ -176,16 +176,16 @@ operators! {
     Reshape Kernel movement::reshape;
     Resize Kernel resize::resize;
     ReverseSequence Kernel gather::reverse_sequence;
-    RoiAlign Routine regions::roi_align;
+    RoiAlign HostRoutine regions::roi_align;
     RotaryEmbedding Kernel attention::rotary_embedding;
     Round Kernel |call| map(call, round);
-    STFT Routine signal::stft;
+    STFT HostRoutine signal::stft;
     Scale Kernel |call| activation::SCALE.define(call);
     ScaledTanh Kernel |call| activation::SCALED_TANH.define(call);
     Scan Import by_importer;
-    Scatter Routine scatter::scatter_elements;
-    ScatterElements Routine scatter::scatter_elements;
-    ScatterND Routine scatter::scatter_nd;
+    Scatter HostRoutine scatter::scatter_elements;
+    ScatterElements HostRoutine scatter::scatter_elements;
+    ScatterND HostRoutine scatter::scatter_nd;
     Selu Kernel |call| activation::SELU.define(call);
     SequenceAt Import by_importer;
     SequenceConstruct Import by_importer;
@@ -199,7 +199,7 @@ operators! {
     Sigmoid Kernel |call| map(call, sigmoid);
     Sign Kernel elementwise::sign;
     Sin Kernel |call| map(call, sin);
-    Sinh Routine |call| rare::function(call, f64::sinh);
+    Sinh HostRoutine |call| rare::function(call, f64::sinh);
     Size Import generate::size;
     Slice Kernel slicing::slice;
     Softmax Kernel reduce::softmax;
@@ -215,15 +215,15 @@ operators! {
     Sum Kernel |call| variadic(call, BinaryOp::Add);
     SwiGLU Kernel activation::swi_glu;
     Swish Kernel |call| activation::SWISH.define(call);
-    Tan Routine |call| rare::function(call, f64::tan);
+    Tan HostRoutine |call| rare::function(call, f64::tan);
     Tanh Kernel |call| map(call, tanh);
     TensorScatter Kernel scatter::tensor_scatter, "it copies the cache";
     ThresholdedRelu Kernel |call| activation::THRESHOLDED_RELU.define(call);
     Tile Kernel movement::tile;
-    TopK Routine selection::top_k;
+    TopK HostRoutine selection::top_k;
     Transpose Kernel movement::transpose;
     Trilu Kernel generate::triangle;
-    Unique Routine selection::unique;
+    Unique HostRoutine selection::unique;
     Unsqueeze Kernel movement::unsqueeze;
     Upsample Kernel resize::resize;
     Where Kernel elementwise::choose;
@@ -231,6 +231,6 @@ operators! {
 }
 
 /// The importer follows subgraphs, lists and optionals itself.
-fn by_importer(_: &mut Call) -> Result<Outcome> {
+fn by_importer(_: &mut OpCall) -> Result<Outcome> {
     refuse!("it has no expression")
 }

@@ -17,14 +17,14 @@ use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 use super::terms::*;
 use super::window::{AutoPad, Overhang, Window, biased, filter_shape, parameters, slides};
 use crate::axes::{Axes, Operand, flat};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::tensors::count;
 
 /// Keeps the sums of an axis's sizes from overflowing.
 const MAX_REACH: i64 = 1 << 48;
 
-pub fn conv_transpose(call: &mut Call) -> Result<Outcome> {
+pub fn conv_transpose(call: &mut OpCall) -> Result<Outcome> {
     let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let ([channels, filters], kernel) = filter_shape(call, w)?;
     let window = Window::read(call, x, kernel)?;
@@ -88,7 +88,7 @@ fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<In
     (positions, hits)
 }
 
-pub fn col2im(call: &mut Call) -> Result<Outcome> {
+pub fn col2im(call: &mut OpCall) -> Result<Outcome> {
     let (x, image) = (call.operand(0, "X")?, call.known_ints(1, "image_shape")?);
     let kernel = call.known_ints(2, "block_shape")?;
     let (&[batch, rows, columns], area @ 1..) = (x.shape, count(&kernel)?) else {
@@ -114,7 +114,12 @@ pub fn col2im(call: &mut Call) -> Result<Outcome> {
 }
 
 /// For each spatial axis, how much is cut from the start of the full result, and the size kept.
-fn crops(call: &mut Call, x: Operand, kernel: &[i64], window: &Window) -> Result<Vec<(i64, i64)>> {
+fn crops(
+    call: &mut OpCall,
+    x: Operand,
+    kernel: &[i64],
+    window: &Window,
+) -> Result<Vec<(i64, i64)>> {
     let rank = kernel.len();
     let extra = parameters(call, "output_padding", rank, 0)?;
     let stated = match call.list("output_shape")? {

@@ -10,7 +10,7 @@ use super::elementwise::aligned;
 use super::slicing::choose_part;
 use super::terms::float;
 use crate::axes::{Axes, Operand, axis_position};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 
 /// A node with more pieces than this is wide.
@@ -31,7 +31,7 @@ impl Piece {
         Self { id, dtype, shape: shape.to_vec() }
     }
 
-    fn define(call: &mut Call, name: &str, (axes, body): (Axes, Expr)) -> Result<Self> {
+    fn define(call: &mut OpCall, name: &str, (axes, body): (Axes, Expr)) -> Result<Self> {
         let (shape, id) = (axes.shape(), call.stage(name, axes, body)?);
         Ok(Self { id, dtype: call.dtype_of(id), shape })
     }
@@ -43,7 +43,7 @@ impl Piece {
 
 /// Merges neighbours, level by level, until one stage can read all that are left.
 fn merge_down(
-    call: &mut Call,
+    call: &mut OpCall,
     mut pieces: Vec<Piece>,
     merge: impl Fn(&[Piece]) -> Result<(Axes, Expr)>,
 ) -> Result<(Axes, Expr)> {
@@ -70,7 +70,7 @@ fn combined(op: BinaryOp, pieces: &[Piece]) -> Result<(Axes, Expr)> {
     Ok((axes, tree(op, &terms)))
 }
 
-fn combine(call: &mut Call, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
+fn combine(call: &mut OpCall, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
     let dtype = call.input(0, "X0")?.dtype;
     let operands = (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), dtype));
     let pieces = operands.map(|operand| operand.map(Piece::of)).collect::<Result<Vec<_>>>()?;
@@ -82,16 +82,16 @@ fn combine(call: &mut Call, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> 
     Ok(Outcome::Steps(vec![call.stage("Y", axes, finish(body))?]))
 }
 
-pub fn variadic(call: &mut Call, op: BinaryOp) -> Result<Outcome> {
+pub fn variadic(call: &mut OpCall, op: BinaryOp) -> Result<Outcome> {
     combine(call, op, |total| total)
 }
 
-pub fn mean(call: &mut Call) -> Result<Outcome> {
+pub fn mean(call: &mut OpCall) -> Result<Outcome> {
     let count = float(call.node.input.len() as f32);
     combine(call, BinaryOp::Add, |total| total / count)
 }
 
-pub fn concat(call: &mut Call) -> Result<Outcome> {
+pub fn concat(call: &mut OpCall) -> Result<Outcome> {
     let first = call.input(0, "X0")?;
     let Some(axis) = call.int("axis")? else { refuse!("attribute `axis` is missing") };
     let axis = axis_position(axis, first.shape.len())?;
@@ -112,7 +112,7 @@ pub fn concat(call: &mut Call) -> Result<Outcome> {
 }
 
 /// One part or more, whose shapes differ only along `axis`, one after another.
-pub fn join(call: &mut Call, parts: &[Operand], axis: usize) -> Result<Outcome> {
+pub fn join(call: &mut OpCall, parts: &[Operand], axis: usize) -> Result<Outcome> {
     let mut pieces: Vec<_> = parts.iter().copied().map(Piece::of).collect();
     if pieces.len() <= MOST_PIECES {
         let (axes, body) = side_by_side(&pieces, axis)?;
@@ -130,7 +130,7 @@ pub fn join(call: &mut Call, parts: &[Operand], axis: usize) -> Result<Outcome> 
 }
 
 /// The stretches of `x` with these sizes along `axis`, from its start.
-pub fn cut(call: &mut Call, x: Operand, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
+pub fn cut(call: &mut OpCall, x: Operand, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
     // Otherwise each part would have its offset in it, and so be a task of its own.
     let is_wide = sizes.len() > MOST_PIECES;
     let (mut whole, along) = (Piece::of(x), if is_wide { outermost(x.shape, axis) } else { axis });

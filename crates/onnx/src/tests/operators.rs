@@ -239,7 +239,7 @@ fn the_docs_have_the_table_of_operators() {
     let row = |operator: &Operator| {
         let form = match operator.form {
             Form::Kernel => "kernel",
-            Form::Routine => "routine",
+            Form::HostRoutine => "routine",
             Form::Random => "random",
             Form::Import => "import",
         };

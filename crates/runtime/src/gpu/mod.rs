@@ -117,7 +117,7 @@ impl Drop for Owned {
     }
 }
 
-/// A routine's kernels, loaded on a device.
+/// A lowered function's kernels, loaded on a device.
 pub struct Module {
     program: Owned,
     kernels: Vec<(Handle, Launch)>,

@@ -12,7 +12,7 @@ mod sites;
 mod tile;
 mod values;
 
-use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Phase, Routine};
+use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, LoweredFunc, Phase};
 use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, TensorId};
 
 use crate::Error;
@@ -29,7 +29,7 @@ struct Needs<'a> {
 }
 
 /// Buffers are numbered like tensors, and those that lowering adds come after them.
-pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
+pub fn lowered(program: &Program, isa: Isa) -> Result<LoweredFunc, Error> {
     let (func, constants) = (&program.func, program.constants());
     let buffer = |id: TensorId| {
         let argument = func.arguments().position(|argument| argument == id);
@@ -72,7 +72,7 @@ pub fn routine(program: &Program, isa: Isa) -> Result<Routine, Error> {
         }
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });
     }
-    Ok(Routine { buffers, kernels })
+    Ok(LoweredFunc { buffers, kernels })
 }
 
 /// Only a sum of products may drop subnormals, and it is there that they would cost the most time.

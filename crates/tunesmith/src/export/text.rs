@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::ptr;
 
 use tunesmith_codegen::render;
-use tunesmith_ir::loops::{Phase, Routine};
+use tunesmith_ir::loops::{LoweredFunc, Phase};
 use tunesmith_ir::{DType, Isa};
 use tunesmith_runtime::Place;
 
@@ -68,7 +68,7 @@ impl Tables {
 
     /// The address of each of the program's kernels that runs on every call.
     fn entries(&mut self, program: &Program, name: &str) -> &[String] {
-        let (number, all) = (self.entries.len(), &program.routine.kernels);
+        let (number, all) = (self.entries.len(), &program.lowered.kernels);
         self.entries.entry(ptr::from_ref(program)).or_insert_with(|| match &program.generated {
             Generated::Machine(object) => {
                 let start = append(&mut self.code, &object.code);
@@ -79,8 +79,8 @@ impl Tables {
             Generated::Source(_) => {
                 let kernels =
                     all.iter().filter(|kernel| kernel.phase == Phase::Run).cloned().collect();
-                let routine = Routine { buffers: program.routine.buffers.clone(), kernels };
-                let source = render(&routine, Isa::C, &format!("{name}_task{number}"));
+                let lowered = LoweredFunc { buffers: program.lowered.buffers.clone(), kernels };
+                let source = render(&lowered, Isa::C, &format!("{name}_task{number}"));
                 self.prelude = source.prelude;
                 self.kernels += &(source.kernels + "\n");
                 source.launches.into_iter().map(|launch| launch.name).collect()
@@ -106,12 +106,12 @@ impl Texts {
                 own.iter().map(|place| tables.place(place, [feeds, &results])).collect();
             let _ = writeln!(places, "    {},", listed.join(", "));
             let running =
-                program.routine.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
+                program.lowered.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
             for (kernel, entry) in running.zip(tables.entries(program, name)) {
                 let _ =
                     writeln!(calls, "    {{{entry}, {}, {first}, {}}},", kernel.work(), own.len());
             }
-            for (place, buffer) in own.iter().zip(&program.routine.buffers) {
+            for (place, buffer) in own.iter().zip(&program.lowered.buffers) {
                 arena = arena.max(if let Place::Arena(offset) = place {
                     offset + buffer.bytes()
                 } else {
@@ -119,7 +119,7 @@ impl Texts {
                 });
             }
             (first, most) = (first + own.len(), most.max(own.len()));
-            scratch = program.routine.scratch_bytes().max(scratch);
+            scratch = program.lowered.scratch_bytes().max(scratch);
         }
         let Tables { weights, code, prelude, kernels, .. } = tables;
         let is_fit = match isa {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tunesmith_search::{Config, Model, Searcher, Strategy};
+use tunesmith_search::{Config, LearnedModel, Searcher, Strategy};
 use tunesmith_store::{Configuration, Trial};
 use twox_hash::XxHash3_128;
 
@@ -48,7 +48,7 @@ impl Explorer {
     pub fn built_in(
         space: Space,
         strategy: Strategy,
-        model: Model,
+        model: LearnedModel,
         starts: usize,
         seed: u64,
     ) -> Self {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use tunesmith_graph::{Sides, cheapest_sides};
+use tunesmith_graph::{LayoutChoice, cheapest_layouts};
 use tunesmith_schedule::Space;
 
 use super::compare;
@@ -33,7 +33,7 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
         return Ok(());
     }
     let (graph, mut tasks) = (&source.optimized.graph, HashSet::new());
-    cheapest_sides(graph, |_, task| f64::from(tasks.insert(task.clone())));
+    cheapest_layouts(graph, |_, task| f64::from(tasks.insert(task.clone())));
     let allowed = lab.limit.time_left() / SHARE;
     let has_time = lab.limit.deadline.is_some() && TIME_PER_PRICE * tasks.len() as u32 <= allowed;
     if tasks.is_empty() || !has_time {
@@ -42,7 +42,7 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
 
     let limit = Limit { deadline: Some(Instant::now() + 2 * allowed), ..lab.limit };
     let (mut prices, mut halt) = (HashMap::new(), None);
-    let mut chosen = cheapest_sides(graph, |_, task| {
+    let mut chosen = cheapest_layouts(graph, |_, task| {
         *prices.entry(task.clone()).or_insert_with(|| {
             let subject = Subject { task: task.clone(), target: source.setting.target };
             let timed = limit.check().and_then(|()| price(subject, lab));
@@ -51,13 +51,13 @@ pub fn choose(source: &mut Source, options: &Options, lab: &mut Lab) -> Result<(
     });
     halt.map_or(Ok(()), Err)?;
 
-    if chosen.iter().any(|&sides| sides != Sides::default()) {
+    if chosen.iter().any(|&sides| sides != LayoutChoice::default()) {
         let changed = Source { sides: Some(chosen.clone()), ..source.clone() };
         // Earlier winners would favour the rule's layouts, which they were tuned for.
         let untuned = Options { database: None, records: Vec::new(), ..options.clone() };
         let plans = [source.clone().compile(&untuned)?, changed.compile(&untuned)?];
         if !compare::second_wins(plans, options, MEASURING, limit)? {
-            chosen.fill(Sides::default());
+            chosen.fill(LayoutChoice::default());
         }
     }
     if let Some(database) = &lab.journal.database {

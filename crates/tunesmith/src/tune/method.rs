@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tunesmith_cost::{Features, Hierarchy, Prior, TreeGru};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Schedule, outline_of};
-use tunesmith_search::{Judge, Model, Strategy};
+use tunesmith_search::{Judge, LearnedModel, Strategy};
 use tunesmith_store::Key;
 
 use super::explorer::Explorer;
@@ -68,7 +68,7 @@ impl Method<'_> {
         let (Subject { task, target }, seed) = (&selection.subject, self.options.seed);
         let space = Space::new(self.space(task, target), *target);
         let (mut model, rng) =
-            (Model::new(space.schedules.prior.clone()), &mut Rng::with_seed(seed));
+            (LearnedModel::new(space.schedules.prior.clone()), &mut Rng::with_seed(seed));
         let (strategy, starts) = match (&self.tuning.search, &self.tuning.cost_model) {
             (Search::Own(make), _) => return Ok(Explorer::own(space.clone(), make.0(space))),
             (Search::Random, _) => (Strategy::Random, 0),

@@ -230,7 +230,7 @@ impl Timer {
     fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<Runner> {
         let alone = program.alone(Phase::Run)?;
         let stopwatch = RefCell::default();
-        let read = alone.inputs.iter().map(|&position| &program.routine.buffers[position]);
+        let read = alone.inputs.iter().map(|&position| &program.lowered.buffers[position]);
         let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
         if buffers.looks_up || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
             let weights = Weights::Packed(program.pack(&self.pool, &buffers.arguments())?);
@@ -282,7 +282,7 @@ impl Timer {
             self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
             return self.any_sample(buffers, runner);
         };
-        let kind = |position: usize| program.routine.buffers[position].kind;
+        let kind = |position: usize| program.lowered.buffers[position].kind;
         let is_weight: Vec<_> =
             inputs.iter().map(|&input| buffers.is_weight(kind(input))).collect();
         let arguments: Vec<_> = buffers.arguments.iter().map(Memory::as_slice).collect();

@@ -18,15 +18,15 @@ fn target(name: &str) -> Target {
 }
 
 fn listing(task: &Task, schedule: &Schedule, target: &Target) -> String {
-    let routine = tunesmith_schedule::lower(task, schedule, target).unwrap();
+    let lowered = tunesmith_schedule::lower(task, schedule, target).unwrap();
     if target.isa.is_source() {
-        let source = tunesmith_codegen::render(&routine, target.isa, "kernel");
-        return format!("{routine}\n{}", source.text());
+        let source = tunesmith_codegen::render(&lowered, target.isa, "kernel");
+        return format!("{lowered}\n{}", source.text());
     }
-    let object = tunesmith_codegen::compile(&routine, target.isa).unwrap();
+    let object = tunesmith_codegen::compile(&lowered, target.isa).unwrap();
     // The disassembly leaves out the constants that follow the code.
     let hash = XxHash3_128::oneshot(&object.code) as u32;
-    format!("{routine}\n{}\nhash of code and constants: {hash:08x}", object.disassemble())
+    format!("{lowered}\n{}\nhash of code and constants: {hash:08x}", object.disassemble())
 }
 
 #[test]

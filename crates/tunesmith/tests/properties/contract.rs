@@ -117,8 +117,8 @@ fn judge(
         Tensor::new(tensor.shape().to_vec(), Data::F32(values)).unwrap()
     });
     let (expected, sizes) = (evaluate(arguments), widen(evaluate(&Vec::from_iter(magnitudes))));
-    let routine = lower(task, schedule, target).map_err(|error| format!("{error}\n{schedule}"))?;
-    for output in execute(task, &routine, target, arguments, machine)? {
+    let lowered = lower(task, schedule, target).map_err(|error| format!("{error}\n{schedule}"))?;
+    for output in execute(task, &lowered, target, arguments, machine)? {
         for (position, (&wanted, size)) in expected.iter().zip(&sizes).enumerate() {
             let actual = Number::from(output.get(position)).as_f64();
             let is_right = match wanted.is_finite() {

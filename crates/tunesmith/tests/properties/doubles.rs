@@ -33,8 +33,8 @@ pub fn keep_their_digits(rng: &mut Rng, target: &Target, machine: Machine) -> Re
         let values = (0..shape[0] * shape[1]).map(|_| rng.f64()).collect();
         Tensor::new(shape.into(), Data::F64(values)).unwrap()
     });
-    let routine = lower(&task, &schedule, target).map_err(|error| error.to_string())?;
-    let outputs = execute(&task, &routine, target, &arguments, machine)?;
+    let lowered = lower(&task, &schedule, target).map_err(|error| error.to_string())?;
+    let outputs = execute(&task, &lowered, target, &arguments, machine)?;
     let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap();
     for (output, expected) in outputs.iter().zip(expected) {
         for (at, wanted) in expected.into_iter().map(Number::as_f64).enumerate() {

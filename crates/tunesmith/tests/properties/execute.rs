@@ -1,9 +1,9 @@
-//! Runs a routine on the CPU between guard pages, in the emulator, or on a GPU.
+//! Runs a lowered function on the CPU between guard pages, in the emulator, or on a GPU.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use tunesmith_ir::loops::{BufferKind, Routine};
+use tunesmith_ir::loops::{BufferKind, LoweredFunc};
 use tunesmith_ir::{Isa, Layout, Target, Task, Tensor};
 use tunesmith_runtime::gpu::Device;
 use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Workspace, cc};
@@ -26,14 +26,14 @@ const UNWRITTEN: u8 = 0xff;
 /// Takes row-major arguments and gives row-major outputs, whatever the task's layouts.
 pub fn execute(
     task: &Task,
-    routine: &Routine,
+    lowered: &LoweredFunc,
     target: &Target,
     arguments: &[Tensor],
     machine: Machine,
 ) -> Result<Vec<Tensor>, String> {
-    let object = || tunesmith_codegen::compile(routine, target.isa).map_err(|e| e.to_string());
-    let mut buffers: Vec<_> = routine.buffers.iter().map(|b| vec![UNWRITTEN; b.bytes()]).collect();
-    let buffer_of = |kind| routine.buffers.iter().position(|buffer| buffer.kind == kind).unwrap();
+    let object = || tunesmith_codegen::compile(lowered, target.isa).map_err(|e| e.to_string());
+    let mut buffers: Vec<_> = lowered.buffers.iter().map(|b| vec![UNWRITTEN; b.bytes()]).collect();
+    let buffer_of = |kind| lowered.buffers.iter().position(|buffer| buffer.kind == kind).unwrap();
     for (number, (id, tensor)) in task.func.arguments().zip(arguments).enumerate() {
         let (buffer, size) = (buffer_of(BufferKind::Argument(number)), tensor.dtype().bytes());
         for (element, at) in
@@ -46,20 +46,20 @@ pub fn execute(
     match machine {
         Machine::Cpu(pool, guard) => {
             let (code, entries) = match target.isa {
-                Isa::C => compile_c(routine)?,
+                Isa::C => compile_c(lowered)?,
                 _ => object().map(|own| (Code::load(&own.code).unwrap(), own.entries))?,
             };
-            on_cpu(routine, code, &entries, &mut buffers, pool, guard)?
+            on_cpu(lowered, code, &entries, &mut buffers, pool, guard)?
         }
         Machine::Qemu(program, guard) => {
-            qemu::run(program, routine, &object()?, &mut buffers, guard)?
+            qemu::run(program, lowered, &object()?, &mut buffers, guard)?
         }
-        Machine::Gpu(device) => sources::on_gpu(routine, target.isa, device, &mut buffers)?,
-        Machine::Nvrtc => return sources::compiles(routine, target.isa).map(|()| Vec::new()),
+        Machine::Gpu(device) => sources::on_gpu(lowered, target.isa, device, &mut buffers)?,
+        Machine::Nvrtc => return sources::compiles(lowered, target.isa).map(|()| Vec::new()),
         Machine::Emulator => {
             let object = object()?;
-            for (kernel, &entry) in routine.kernels.iter().zip(&object.entries) {
-                let mut scratch = vec![UNWRITTEN; routine.scratch_bytes()];
+            for (kernel, &entry) in lowered.kernels.iter().zip(&object.entries) {
+                let mut scratch = vec![UNWRITTEN; lowered.scratch_bytes()];
                 if emulator::call(
                     &object.code,
                     entry,
@@ -98,8 +98,8 @@ fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
 }
 
 #[allow(unsafe_code, reason = "it loads generated code")]
-fn compile_c(routine: &Routine) -> Result<(Code, Vec<usize>), String> {
-    let source = tunesmith_codegen::render(routine, Isa::C, "kernel");
+fn compile_c(lowered: &LoweredFunc) -> Result<(Code, Vec<usize>), String> {
+    let source = tunesmith_codegen::render(lowered, Isa::C, "kernel");
     let library = cc::Native::find()?.compile(&source.text())?;
     // SAFETY: the library has only the kernels, and no initializers.
     let code = unsafe { Code::library(&library, &source.launches) }.unwrap();
@@ -108,7 +108,7 @@ fn compile_c(routine: &Routine) -> Result<(Code, Vec<usize>), String> {
 
 #[allow(unsafe_code, reason = "it runs generated code")]
 fn on_cpu(
-    routine: &Routine,
+    lowered: &LoweredFunc,
     code: Code,
     entries: &[usize],
     buffers: &mut [Vec<u8>],
@@ -117,18 +117,18 @@ fn on_cpu(
 ) -> Result<(), String> {
     let code = Arc::new(code);
     let args: Vec<_> = (0..buffers.len()).map(Place::Output).collect();
-    let calls = routine.kernels.iter().zip(entries);
+    let calls = lowered.kernels.iter().zip(entries);
     let calls = calls.map(|(kernel, &entry)| Call {
         code: code.clone(),
         entry,
         args: args.clone(),
         work: kernel.work(),
     });
-    let ports = routine.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
-    // SAFETY: the code is this routine's, each buffer has its full size, and the CPU has the
+    let ports = lowered.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
+    // SAFETY: the code is this lowered function's, each buffer has its full size, and the CPU has the
     // instructions. Whether the code keeps to its buffers is what the guard pages test.
     let plan = unsafe {
-        Plan::new(calls.collect(), Vec::new(), ports.collect(), 0, routine.scratch_bytes())
+        Plan::new(calls.collect(), Vec::new(), ports.collect(), 0, lowered.scratch_bytes())
     };
 
     let mut guarded: Vec<_> =

@@ -140,14 +140,14 @@ fn check(
 
     let task = Task::row_major(language::parse(&formula(dtype, x.len())).unwrap());
     let schedule = Space::new(&task, target).default_schedule();
-    let mut routine = lower(&task, &schedule, target).unwrap();
-    routine.kernels.iter_mut().for_each(|kernel| kernel.may_flush = flushes);
+    let mut lowered = lower(&task, &schedule, target).unwrap();
+    lowered.kernels.iter_mut().for_each(|kernel| kernel.may_flush = flushes);
     if target.isa.is_source() {
         // A device without `f64` runs the one and refuses the other.
-        let source = tunesmith_codegen::render(&routine, target.isa, "kernel");
+        let source = tunesmith_codegen::render(&lowered, target.isa, "kernel");
         assert_eq!([source.needs_f64, source.kernels.contains("double")], [dtype == DType::F64; 2]);
     }
-    let outputs = execute(&task, &routine, target, &arguments, machine)?;
+    let outputs = execute(&task, &lowered, target, &arguments, machine)?;
     let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap();
 
     let column = if target.isa.is_source() { 2 } else { usize::from(dtype == DType::F64) };

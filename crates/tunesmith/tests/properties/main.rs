@@ -268,10 +268,10 @@ fn equals_interpreter(
     assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));
     // The outer error is for a case that cannot be judged.
     let compare = |Case { task, schedule }: &Case| -> Result<Result<(), String>, String> {
-        let routine = lower(task, schedule, target).map_err(|error| error.to_string())?;
+        let lowered = lower(task, schedule, target).map_err(|error| error.to_string())?;
         let expected = evaluate_all(&task.func, &Vec::from_iter(&arguments));
         let expected = expected.map_err(|error| error.to_string())?;
-        Ok(execute(task, &routine, target, &arguments, machine).and_then(|outputs| {
+        Ok(execute(task, &lowered, target, &arguments, machine).and_then(|outputs| {
             outputs.iter().zip(&expected).try_for_each(|(output, expected)| agree(output, expected))
         }))
     };

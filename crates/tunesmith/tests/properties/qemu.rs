@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tunesmith_codegen::Object;
-use tunesmith_ir::loops::Routine;
+use tunesmith_ir::loops::LoweredFunc;
 use tunesmith_runtime::Guard;
 
 /// Builds the program, if this machine has the cross compiler and QEMU.
@@ -23,7 +23,7 @@ pub fn prepare() -> Option<PathBuf> {
 
 pub fn run(
     program: &Path,
-    routine: &Routine,
+    lowered: &LoweredFunc,
     object: &Object,
     buffers: &mut [Vec<u8>],
     guard: Guard,
@@ -31,10 +31,10 @@ pub fn run(
     let number = |value: usize| (value as u64).to_le_bytes().to_vec();
     let sized = |bytes: &[u8]| [&number(bytes.len()), bytes].concat();
     let mut request = vec![number((guard == Guard::After).into()), sized(&object.code)];
-    request.extend([buffers.len(), routine.scratch_bytes()].map(number));
+    request.extend([buffers.len(), lowered.scratch_bytes()].map(number));
     request.extend(buffers.iter().map(|buffer| sized(buffer)));
-    request.push(number(routine.kernels.len()));
-    for (kernel, &entry) in routine.kernels.iter().zip(&object.entries) {
+    request.push(number(lowered.kernels.len()));
+    for (kernel, &entry) in lowered.kernels.iter().zip(&object.entries) {
         request.extend([entry, kernel.work() as usize].map(number));
     }
     let mut qemu = Command::new("qemu-aarch64");

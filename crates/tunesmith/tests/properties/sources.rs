@@ -1,9 +1,9 @@
-//! Runs a routine through another compiler: on a GPU, or only as far as NVRTC.
+//! Runs a lowered function through another compiler: on a GPU, or only as far as NVRTC.
 
 use libtest_mimic::Failed;
 use tunesmith::{Model, Options, Stage, Target, show};
 use tunesmith_codegen::render;
-use tunesmith_ir::loops::Routine;
+use tunesmith_ir::loops::LoweredFunc;
 use tunesmith_ir::{Api, Gpu, Isa};
 use tunesmith_runtime::gpu::{Device, nvrtc};
 
@@ -14,8 +14,8 @@ pub fn imagined(capability: u32) -> Isa {
     Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes })
 }
 
-pub fn compiles(routine: &Routine, isa: Isa) -> Result<(), String> {
-    let (source, gpu) = (render(routine, isa, "kernel").text(), isa.gpu().unwrap());
+pub fn compiles(lowered: &LoweredFunc, isa: Isa) -> Result<(), String> {
+    let (source, gpu) = (render(lowered, isa, "kernel").text(), isa.gpu().unwrap());
     nvrtc::compile(&source, gpu.capability).map(drop).map_err(|why| format!("{why}\n{source}"))
 }
 
@@ -40,18 +40,18 @@ pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
 
 #[allow(unsafe_code, reason = "it runs generated code")]
 pub fn on_gpu(
-    routine: &Routine,
+    lowered: &LoweredFunc,
     isa: Isa,
     device: &'static Device,
     buffers: &mut [Vec<u8>],
 ) -> Result<(), String> {
-    let source = render(routine, isa, "kernel");
+    let source = render(lowered, isa, "kernel");
     // With other warps than its own, the device also stands in for one that divides roughly.
     let rough = if isa.gpu() == device.host.gpu() { "" } else { "#define ROUGH_DIVISION\n" };
     let compiled = device.compile(&format!("{rough}{}", source.text()), &source.launches, false);
     let (module, _) = compiled.map_err(|why| format!("{why}\n{}", source.text()))?;
-    let blocks: Vec<_> = routine.kernels.iter().map(|kernel| kernel.work()).collect();
-    // SAFETY: the buffers are the routine's. Whether the kernels keep to them is what Oclgrind and
+    let blocks: Vec<_> = lowered.kernels.iter().map(|kernel| kernel.work()).collect();
+    // SAFETY: the buffers are the lowered function's. Whether the kernels keep to them is what Oclgrind and
     // NVIDIA's sanitizer test, when this runs under them.
     match unsafe { module.run_apart(&blocks, buffers) }? {
         true => Err("a lookup failed".into()),

@@ -6,7 +6,7 @@ use tunesmith_ir::{Expr, Index, TensorId, Var};
 
 use super::Layer;
 use crate::axes::{Axes, read};
-use crate::call::Call;
+use crate::call::OpCall;
 use crate::error::Result;
 use crate::ops::terms::*;
 
@@ -51,11 +51,11 @@ fn here(part: TensorId) -> Expr {
 }
 
 impl Step<'_> {
-    fn stage(&self, call: &mut Call, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
+    fn stage(&self, call: &mut OpCall, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
         call.stage(&format!("{name}{}_{}", self.direction, self.time), axes, body)
     }
 
-    fn state(&self, call: &mut Call, name: &str, body: Expr) -> Result<TensorId> {
+    fn state(&self, call: &mut OpCall, name: &str, body: Expr) -> Result<TensorId> {
         self.stage(call, name, self.layer.state_axes(), body)
     }
 
@@ -81,7 +81,12 @@ impl Step<'_> {
     }
 
     /// What a hidden state adds to some of the gates.
-    fn recurrent(&self, call: &mut Call, hidden: TensorId, gates: Range<i64>) -> Result<TensorId> {
+    fn recurrent(
+        &self,
+        call: &mut OpCall,
+        hidden: TensorId,
+        gates: Range<i64>,
+    ) -> Result<TensorId> {
         let Layer { r, bias, cell, batch, hidden: width, .. } = *self.layer;
         let mut axes = Axes::new(&[batch, (gates.end - gates.start) * width]);
         let (row, k) = (Index::from(Var(1)) + gates.start * width, axes.bind(width));
@@ -97,7 +102,7 @@ impl Step<'_> {
     /// The next state, given what the inputs add to the gates at every step.
     pub fn advance(
         &self,
-        call: &mut Call,
+        call: &mut OpCall,
         projected: TensorId,
         state: State,
     ) -> Result<Vec<TensorId>> {
@@ -120,7 +125,7 @@ impl Step<'_> {
     }
 
     /// The gates are for the update, the reset and the candidate.
-    fn gru(&self, call: &mut Call, own: TensorId, old: Option<TensorId>) -> Result<TensorId> {
+    fn gru(&self, call: &mut OpCall, own: TensorId, old: Option<TensorId>) -> Result<TensorId> {
         let old =
             old.map_or_else(|| self.state(call, "Zeros", whole(self.layer.x.dtype, 0)), Ok)?;
         let resets_last = self.layer.variant;
@@ -140,7 +145,7 @@ impl Step<'_> {
     /// The gates are for the input, the output, forgetting and the candidate.
     fn lstm(
         &self,
-        call: &mut Call,
+        call: &mut OpCall,
         gates: TensorId,
         old: Option<TensorId>,
     ) -> Result<Vec<TensorId>> {
@@ -166,7 +171,7 @@ impl Step<'_> {
     /// zero for them. `live` is not zero at the steps that a sequence has.
     pub fn hold(
         &self,
-        call: &mut Call,
+        call: &mut OpCall,
         live: TensorId,
         old: State,
         new: &mut [TensorId],

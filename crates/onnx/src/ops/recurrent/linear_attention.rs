@@ -7,7 +7,7 @@
 use tunesmith_ir::{Expr, Index, TensorId, Var};
 
 use crate::axes::{Axes, Operand, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::ops::slicing::joined;
 use crate::ops::terms::*;
@@ -24,7 +24,7 @@ struct Packed<'a> {
 }
 
 impl<'a> Packed<'a> {
-    fn new(call: &mut Call<'a>, position: usize, name: &str, heads: i64) -> Result<Self> {
+    fn new(call: &mut OpCall<'a>, position: usize, name: &str, heads: i64) -> Result<Self> {
         let (first, x) = (call.input(0, "Q")?, call.real(position, name)?);
         let fits = matches!(*x.shape, [_, _, all] if heads > 0 && all > 0 && all % heads == 0);
         require!(
@@ -42,7 +42,7 @@ impl<'a> Packed<'a> {
     /// One token's part, as `[batch, 1, heads, width]`. Heads and lone elements are repeated to fit.
     fn token(
         self,
-        call: &mut Call,
+        call: &mut OpCall,
         name: &str,
         time: i64,
         [heads, width]: [i64; 2],
@@ -59,7 +59,7 @@ fn at(tensor: TensorId, rest: &[Var]) -> Expr {
     read(tensor, [&LEADING, rest].concat())
 }
 
-pub fn linear_attention(call: &mut Call) -> Result<Outcome> {
+pub fn linear_attention(call: &mut OpCall) -> Result<Outcome> {
     let (queries, keys) = (call.required_int("q_num_heads")?, call.required_int("kv_num_heads")?);
     let heads = call.int("v_num_heads")?.filter(|&count| count != 0).unwrap_or(keys);
     let (q, k) = (Packed::new(call, 0, "Q", queries)?, Packed::new(call, 1, "K", keys)?);

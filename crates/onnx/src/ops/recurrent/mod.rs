@@ -12,7 +12,7 @@ use super::activation::{BY_NAME, Formula};
 use super::slicing::joined;
 use super::terms::*;
 use crate::axes::{Axes, Operand, read};
-use crate::call::{Call, Outcome};
+use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
 use crate::pieces::{DIRECTION, Pieces, START};
 
@@ -41,7 +41,7 @@ struct Layer<'a> {
     hidden: i64,
 }
 
-pub fn layer(call: &mut Call, cell: Cell) -> Result<Outcome> {
+pub fn layer(call: &mut OpCall, cell: Cell) -> Result<Outcome> {
     let directions: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
@@ -72,7 +72,7 @@ pub fn layer(call: &mut Call, cell: Cell) -> Result<Outcome> {
 }
 
 /// Each function that has an alpha or a beta takes the next one of the node's.
-fn functions(call: &mut Call, cell: Cell, directions: usize) -> Result<Vec<Function>> {
+fn functions(call: &mut OpCall, cell: Cell, directions: usize) -> Result<Vec<Function>> {
     let usual = cell.activations().repeat(directions);
     let mut names = call.texts("activations")?.unwrap_or(usual.iter().map(|&n| n.into()).collect());
     if cell == Cell::Plain && names.len() == 2 {
@@ -97,7 +97,7 @@ fn functions(call: &mut Call, cell: Cell, directions: usize) -> Result<Vec<Funct
 }
 
 impl<'a> Layer<'a> {
-    fn new(call: &mut Call<'a>, cell: Cell, directions: i64) -> Result<Self> {
+    fn new(call: &mut OpCall<'a>, cell: Cell, directions: i64) -> Result<Self> {
         let batch_first = call.opset >= 14 && call.flag("layout", false)?;
         let (x, r) = (call.real(0, "X")?, call.real(2, "R")?);
         let (&[first, second, inputs], &[.., hidden]) = (x.shape, r.shape) else {
@@ -164,7 +164,7 @@ impl<'a> Layer<'a> {
         Axes::new(&[1, 1, self.batch, self.hidden])
     }
 
-    fn initial_state(&self, call: &mut Call, direction: i64) -> Result<Vec<Option<TensorId>>> {
+    fn initial_state(&self, call: &mut OpCall, direction: i64) -> Result<Vec<Option<TensorId>>> {
         let part = |initial: &Option<Operand>| {
             let [first, second] = self.leading(direction, Var(2));
             let body = initial.map(|initial| initial.at([first, second, Var(3).into()]));
@@ -175,7 +175,7 @@ impl<'a> Layer<'a> {
 
     /// One direction's hidden states as `[steps, 1, batch, hidden]`, and then its last state.
     /// That of a sequence with no steps is zero, as in ONNX Runtime.
-    fn run(&self, call: &mut Call, direction: i64, backwards: bool) -> Result<Vec<TensorId>> {
+    fn run(&self, call: &mut OpCall, direction: i64, backwards: bool) -> Result<Vec<TensorId>> {
         if self.steps == 0 {
             let zeros = |part: usize| {
                 let axes = Axes::new(&[i64::from(part > 0), 1, self.batch, self.hidden]);
@@ -219,7 +219,7 @@ impl<'a> Layer<'a> {
     }
 
     /// What the inputs add to the gates does not depend on the state, so all steps' is one product.
-    fn project_inputs(&self, call: &mut Call, direction: i64) -> Result<TensorId> {
+    fn project_inputs(&self, call: &mut OpCall, direction: i64) -> Result<TensorId> {
         let rows = self.cell.gates() * self.hidden;
         let mut axes = Axes::new(&[self.steps, self.batch, rows]);
         let (gate, k) = (Index::from(Var(2)), axes.bind(self.x.shape[2]));
@@ -236,7 +236,7 @@ impl<'a> Layer<'a> {
     }
 
     /// Joins the directions, and puts the axes in the operator's order.
-    fn output(&self, call: &mut Call, name: &str, parts: &[TensorId]) -> Result<TensorId> {
+    fn output(&self, call: &mut OpCall, name: &str, parts: &[TensorId]) -> Result<TensorId> {
         let all = joined(call, "Directions", parts, 1)?;
         let order: &[usize] = match (name, self.batch_first) {
             ("Y", false) => &[0, 1, 2, 3],

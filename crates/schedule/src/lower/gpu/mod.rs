@@ -29,7 +29,7 @@ struct Lowering<'a> {
     cascade: Option<Cascade>,
 }
 
-/// Gives the kernel its grid and body, and the routine the buffers in shared memory.
+/// Gives the kernel its grid and body, and the lowered function the buffers in shared memory.
 pub fn fill(kernel: &mut Kernel, bound: &Bound, buffers: &mut Vec<Buffer>, bases: &mut Bases) {
     let (first_local, mut start) = (buffers.len(), 0);
     for tile in &bound.tiles {

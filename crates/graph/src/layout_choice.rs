@@ -12,7 +12,7 @@ use crate::{Optimized, task_of};
 
 /// The sides on which a node leaves the rule. What an epilogue reads goes with the outputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sides {
+pub struct LayoutChoice {
     pub plain_inputs: bool,
     pub plain_outputs: bool,
 }
@@ -20,7 +20,7 @@ pub struct Sides {
 /// Prices are noisy, so leaving the rule has to seem this much better than it is.
 const CAUTION: f64 = 1.1;
 
-impl Sides {
+impl LayoutChoice {
     /// Whether it is plain for the node's inputs and then for its outputs, in order.
     fn of_values(self, node: &Node) -> Vec<bool> {
         let terms = node.func.stages.iter().filter_map(|stage| stage.body.reduction());
@@ -44,12 +44,12 @@ impl Sides {
 }
 
 /// The sides that make a difference to a node, with their tasks. The rule's comes first.
-fn options(graph: &Graph, node: &Node) -> Vec<(Sides, Task)> {
-    let mut options: Vec<(Sides, Task)> = Vec::new();
+fn options(graph: &Graph, node: &Node) -> Vec<(LayoutChoice, Task)> {
+    let mut options: Vec<(LayoutChoice, Task)> = Vec::new();
     for (plain_inputs, plain_outputs) in
         [(false, false), (true, false), (false, true), (true, true)]
     {
-        let sides = Sides { plain_inputs, plain_outputs };
+        let sides = LayoutChoice { plain_inputs, plain_outputs };
         let task = sides.task(graph, node);
         if options.iter().all(|other| other.1 != task) {
             options.push((sides, task));
@@ -60,18 +60,22 @@ fn options(graph: &Graph, node: &Node) -> Vec<(Sides, Task)> {
 
 /// The sides, for each node, with the least total price. `price` gets a node's position and a task
 /// that it could run, or a conversion of one of its inputs. It may be infinite.
-pub fn cheapest_sides(graph: &Graph, mut price: impl FnMut(usize, &Task) -> f64) -> Vec<Sides> {
+pub fn cheapest_layouts(
+    graph: &Graph,
+    mut price: impl FnMut(usize, &Task) -> f64,
+) -> Vec<LayoutChoice> {
     let is_blocked = |id: &ValueId| !graph.value(*id).layout.is_row_major();
     let (mut problem, mut all, mut writers) =
-        (Pbqp::default(), Vec::<Vec<Sides>>::new(), HashMap::new());
+        (Pbqp::default(), Vec::<Vec<LayoutChoice>>::new(), HashMap::new());
     for (at, node) in graph.nodes.iter().enumerate() {
         if !node.inputs.iter().chain(&node.outputs).any(is_blocked) {
             problem.add_variable(vec![0.0]);
-            all.push(vec![Sides::default()]);
+            all.push(vec![LayoutChoice::default()]);
             continue;
         }
         let options = options(graph, node);
-        let weight = |sides: Sides| if sides == Sides::default() { 1.0 } else { CAUTION };
+        let weight =
+            |sides: LayoutChoice| if sides == LayoutChoice::default() { 1.0 } else { CAUTION };
         problem.add_variable(
             options.iter().map(|(sides, task)| weight(*sides) * price(at, task)).collect(),
         );
@@ -95,7 +99,7 @@ pub fn cheapest_sides(graph: &Graph, mut price: impl FnMut(usize, &Task) -> f64)
 }
 
 /// Gives each node its sides. Readers of one value share its conversion.
-pub fn apply_sides(Optimized { graph, names }: &mut Optimized, sides: &[Sides]) {
+pub fn apply_layouts(Optimized { graph, names }: &mut Optimized, sides: &[LayoutChoice]) {
     let (ruled, mut converted) = (graph.values.clone(), HashMap::new());
     let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(std::mem::take(names));
     for ((mut node, mut own_names), sides) in nodes.zip(sides) {
