@@ -13,7 +13,8 @@ use tunesmith_ir::{Caches, Target};
 
 use crate::footprint::{Footprints, iterations};
 use crate::relation::{self, Context, relations};
-use crate::summary::{Lanes, Summary, usual_stride};
+use crate::stride::usual_stride;
+use crate::summary::{Lanes, Summary};
 use crate::{gpu, reuse};
 
 /// The accesses described one by one: the output and two reads.

@@ -4,7 +4,7 @@
 use tunesmith_ir::outline::{Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Gpu, Index, Target};
 
-use crate::summary::usual_stride;
+use crate::stride::usual_stride;
 
 const BANKS: usize = 32;
 const SECTOR: f64 = 8.0;

@@ -8,7 +8,7 @@ use tunesmith_ir::Caches;
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
 
 use crate::footprint::{Footprint, Footprints};
-use crate::summary::usual_stride;
+use crate::stride::usual_stride;
 
 const ELEMENT_BYTES: f64 = 4.0;
 

@@ -1,7 +1,7 @@
 //! The few quantities that decide a nest's speed, worked out so that trees need not learn them.
 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
-use tunesmith_ir::{Atom, Caches, Index, Isa, Target, Var};
+use tunesmith_ir::{Caches, Isa, Target};
 
 use crate::footprint::{Footprints, iterations};
 
@@ -314,15 +314,4 @@ fn shuffle_cycles(access: &Access, nest: &Nest) -> f64 {
 
 fn vector_loop(nest: &Nest) -> Option<&Loop> {
     nest.loops.iter().rfind(|l| l.kind == LoopKind::Vector)
-}
-
-/// How far an index moves per step of `var`, leaving out the jumps from block to block.
-pub fn usual_stride(index: &Index, var: Var) -> f64 {
-    let of_atom = |atom: &Atom| match atom {
-        Atom::Var(own) => f64::from(*own == var),
-        Atom::Div(inner, divisor) => (usual_stride(inner, var) / *divisor as f64).floor(),
-        Atom::Mod(inner, divisor) => usual_stride(inner, var) % *divisor as f64,
-        Atom::Min(a, b) | Atom::Max(a, b) => usual_stride(a, var).max(usual_stride(b, var)),
-    };
-    index.terms().iter().map(|(atom, factor)| of_atom(atom) * (*factor as f64).abs()).sum()
 }

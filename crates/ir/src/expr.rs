@@ -4,119 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Index, Scalar, TensorDecl, TensorId, Var};
-
-/// `Neg` and `Abs` take any number, `Not` a bool, and the rest a float.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum UnaryOp {
-    Neg,
-    Abs,
-    Not,
-    Sqrt,
-    Exp,
-    Log,
-    Tanh,
-    Sigmoid,
-    Erf,
-    Floor,
-    /// To the nearest whole number, and halves to the even one.
-    Round,
-    Sin,
-    Cos,
-    /// To the nearest value that the narrower type holds, ties to even, and past its range to
-    /// infinity. The result keeps the operand's type.
-    RoundTo(HalfFloat),
-}
-
-/// A 16-bit floating-point format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum HalfFloat {
-    F16,
-    Bf16,
-}
-
-impl HalfFloat {
-    /// The stored bits of the significand.
-    pub fn fraction_bits(self) -> i32 {
-        if self == Self::F16 { 10 } else { 7 }
-    }
-
-    /// The exponents of its normal numbers.
-    pub fn exponents(self) -> std::ops::RangeInclusive<i32> {
-        if self == Self::F16 { -14..=15 } else { -126..=127 }
-    }
-
-    /// The largest finite value.
-    pub fn largest(self) -> f64 {
-        (2.0 - 2f64.powi(-self.fraction_bits())) * 2f64.powi(*self.exponents().end())
-    }
-}
-
-/// Both operands have one type: a float for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
-/// and `Ne`, and otherwise any number. Integers wrap. NaN passes through `Max` and `Min`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum BinaryOp {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Max,
-    Min,
-    Pow,
-    Lt,
-    Le,
-    Eq,
-    Ne,
-    And,
-    Or,
-    /// Of integers, rounded toward zero; 0 if the divisor is.
-    Quotient,
-}
-
-impl BinaryOp {
-    pub fn is_comparison(self) -> bool {
-        matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
-    }
-
-    pub fn is_commutative(self) -> bool {
-        use BinaryOp::*;
-        matches!(self, Add | Mul | Max | Min | Eq | Ne | And | Or)
-    }
-}
-
-/// A reduction over numbers. Its terms may be combined in any order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum ReduceOp {
-    Sum,
-    Prod,
-    Max,
-    Min,
-}
-
-impl ReduceOp {
-    pub fn combiner(self) -> BinaryOp {
-        match self {
-            Self::Sum => BinaryOp::Add,
-            Self::Prod => BinaryOp::Mul,
-            Self::Max => BinaryOp::Max,
-            Self::Min => BinaryOp::Min,
-        }
-    }
-
-    /// The result over no terms.
-    pub fn identity(self, dtype: DType) -> Scalar {
-        match (self, dtype) {
-            (Self::Sum, _) | (Self::Max, DType::Bool) => Scalar::from_int(dtype, 0),
-            (Self::Prod, _) | (Self::Min, DType::Bool) => Scalar::from_int(dtype, 1),
-            (Self::Max, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::NEG_INFINITY),
-            (Self::Max, DType::I32) => Scalar::I32(i32::MIN),
-            (Self::Max, DType::I64) => Scalar::I64(i64::MIN),
-            (Self::Min, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::INFINITY),
-            (Self::Min, DType::I32) => Scalar::I32(i32::MAX),
-            (Self::Min, DType::I64) => Scalar::I64(i64::MAX),
-        }
-    }
-}
+use crate::{BinaryOp, DType, Index, ReduceOp, Scalar, TensorDecl, TensorId, UnaryOp, Var};
 
 /// One element of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -229,6 +117,11 @@ impl Expr {
     pub fn rewrite(&mut self, visit: &mut impl FnMut(&mut Self)) {
         self.children_mut().for_each(|child| child.rewrite(visit));
         visit(self);
+    }
+
+    /// Whether any node in the tree passes `test`.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.children().any(|child| child.any(test))
     }
 
     /// The indices in this node itself.

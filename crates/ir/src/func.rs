@@ -2,36 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Expr, Interval, Numerics, Var};
-
-/// A position in [`Func::tensors`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TensorId(pub usize);
-
-/// Where a tensor's elements come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Role {
-    /// An argument that may differ on every call.
-    Input,
-    /// An argument known at load, which may be repacked then.
-    Constant,
-    /// Defined by a stage.
-    Computed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct TensorDecl {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<i64>,
-    pub role: Role,
-}
-
-impl TensorDecl {
-    pub fn elements(&self) -> i64 {
-        self.shape.iter().product()
-    }
-}
+use crate::{DType, Expr, Interval, Numerics, Role, TensorDecl, TensorId, Var};
 
 /// An index that runs over `0..extent`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,6 +22,10 @@ pub struct Stage {
 }
 
 impl Stage {
+    pub(crate) fn name_of(&self, var: Var) -> &str {
+        &self.axes[var.0].name
+    }
+
     pub fn ranges(&self) -> Vec<Interval> {
         self.axes.iter().map(|axis| Interval::below(axis.extent)).collect()
     }

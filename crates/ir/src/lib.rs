@@ -3,6 +3,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod declaration;
 pub mod einsum;
 mod expr;
 mod flops;
@@ -10,27 +11,33 @@ mod func;
 mod graph;
 mod index;
 pub mod interpret;
+mod key;
 pub mod language;
 mod layout;
 pub mod loops;
 mod numerics;
+mod operators;
 pub mod outline;
 mod print;
+mod scalar;
 mod target;
 mod task;
 mod tensor;
 mod transform;
 mod verify;
 
-pub use expr::{BinaryOp, Expr, HalfFloat, Read, ReduceOp, UnaryOp};
-pub use func::{Axis, Func, Role, Stage, TensorDecl, TensorId};
+pub use declaration::{Role, TensorDecl, TensorId};
+pub use expr::{Expr, Read};
+pub use func::{Axis, Func, Stage};
 pub use graph::{Graph, Node, Value, ValueId};
 pub use index::{Atom, Index, Interval, Var};
 pub use interpret::Number;
 pub use layout::{Layout, Piece};
 pub use numerics::Numerics;
+pub use operators::{BinaryOp, HalfFloat, ReduceOp, UnaryOp};
+pub use scalar::{DType, Scalar};
 pub use target::{Api, Caches, Gpu, Isa, Target};
 pub use task::Task;
-pub use tensor::{DType, Data, Scalar, Tensor};
+pub use tensor::{Data, Tensor};
 pub use transform::InlineError;
 pub use verify::VerifyError;

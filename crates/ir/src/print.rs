@@ -125,12 +125,6 @@ impl fmt::Display for Func {
     }
 }
 
-impl Stage {
-    pub(crate) fn name_of(&self, var: Var) -> &str {
-        &self.axes[var.0].name
-    }
-}
-
 struct Printer<'a> {
     func: &'a Func,
     stage: &'a Stage,

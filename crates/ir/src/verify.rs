@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{
-    Atom, BinaryOp, DType, Expr, Func, Index, Interval, Read, Role, Stage, TensorId, UnaryOp, Var,
-};
+use crate::{Atom, DType, Expr, Func, Index, Interval, Read, Role, Stage, TensorId, Var};
 
 /// The most elements in a tensor or iterations in a stage, and the largest value of an index.
 pub(crate) const MAX_COUNT: i64 = 1 << 48;
@@ -294,27 +292,5 @@ impl Checker<'_> {
         }
         require!(offset <= MAX_OFFSET, "a read strays too far outside `{name}`");
         Ok(dtype)
-    }
-}
-
-impl UnaryOp {
-    pub(crate) fn accepts(self, dtype: DType) -> bool {
-        match self {
-            Self::Neg | Self::Abs => dtype != DType::Bool,
-            Self::Not => dtype == DType::Bool,
-            _ => dtype.is_float(),
-        }
-    }
-}
-
-impl BinaryOp {
-    pub(crate) fn accepts(self, dtype: DType) -> bool {
-        match self {
-            Self::Div | Self::Pow => dtype.is_float(),
-            Self::Quotient => matches!(dtype, DType::I32 | DType::I64),
-            Self::And | Self::Or => dtype == DType::Bool,
-            Self::Eq | Self::Ne => true,
-            _ => dtype != DType::Bool,
-        }
     }
 }

@@ -12,7 +12,8 @@ use tunesmith_ir::Target;
 use crate::batch::{Batch, Limit};
 use crate::history::{Observation, elite, leaders};
 use crate::memo::{Memo, Scorer};
-use crate::model::{LearnedModel, Point};
+use crate::model::LearnedModel;
+use crate::point::Point;
 use crate::{Config, Problem, diversity, moves};
 
 const MOST_THREADS: usize = 8;

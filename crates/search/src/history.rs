@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use crate::Config;
-use crate::model::Point;
+use crate::point::Point;
 
 /// Bounds a search's memory and the time of a refit. The database has every trial.
 const KEPT: usize = 1024;

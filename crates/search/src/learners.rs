@@ -5,7 +5,7 @@ use tunesmith_cost::{Example, Features, Growth, Loss, Ranker, Representation, Tr
 use tunesmith_ir::outline::Outline;
 
 use crate::history::Observation;
-use crate::model::Point;
+use crate::point::Point;
 
 /// The forests whose spread is taken for the uncertainty.
 const BOOTSTRAPS: usize = 5;

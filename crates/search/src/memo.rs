@@ -3,7 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tunesmith_ir::Target;
 
-use crate::model::{LearnedModel, Point};
+use crate::model::LearnedModel;
+use crate::point::Point;
 use crate::{Config, Problem};
 
 /// The configurations kept between rounds, the invalid ones apart. Each new model rescores them.

@@ -6,22 +6,11 @@ use tunesmith_ir::Target;
 
 use crate::Problem;
 use crate::learners::{Learner, Trees};
+use crate::point::Point;
 
 /// How far a prior is trusted: half the cycles means odds of 2^this to 1 on being faster.
 const TRUST_IN_THE_RULE: f32 = 3.0;
 const TRUST_IN_LEARNING: f32 = 6.0;
-
-/// A valid configuration as the model sees it.
-pub struct Point {
-    /// Equal for configurations that give one schedule.
-    pub schedule: u64,
-    /// What the learner has made of it.
-    pub features: Box<[f32]>,
-    /// By the prior.
-    pub cycles: f64,
-    /// The score before any trial of this task.
-    pub margin: f32,
-}
 
 /// What guides annealing.
 pub struct LearnedModel {

@@ -1,11 +1,8 @@
 //! Errors that point into the source.
 
-use std::ops::Range;
-
 use ariadne::{Config, IndexType, Label, Report, ReportKind, Source};
 
-/// A range of bytes in the source.
-pub(super) type Span = Range<usize>;
+use super::span::{BYTE_ORDER_MARK, Span};
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
@@ -52,7 +49,7 @@ impl Error {
 
     /// The error as plain text, with the lines of `text` that it concerns underlined.
     pub fn render(&self, file_name: &str, text: &str) -> String {
-        let shown = text.trim_start_matches(super::lexer::BYTE_ORDER_MARK);
+        let shown = text.trim_start_matches(BYTE_ORDER_MARK);
         let shift =
             |at: usize| shown.floor_char_boundary(at.saturating_sub(text.len() - shown.len()));
         let place = |span: &Span| (file_name, shift(span.start)..shift(span.end));

@@ -1,9 +1,8 @@
 //! Splits a source into names, numbers and symbols.
 
-use super::error::{Error, Result, Span};
+use super::error::{Error, Result};
+use super::span::{BYTE_ORDER_MARK, Span};
 use crate::verify::is_name_char;
-
-pub(super) const BYTE_ORDER_MARK: char = '\u{feff}';
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 const MAX_TOKEN_BYTES: usize = 256;

@@ -7,6 +7,7 @@ mod elaborate;
 mod error;
 mod lexer;
 mod parser;
+mod span;
 mod syntax;
 
 use std::collections::BTreeMap;
@@ -38,7 +39,7 @@ pub struct Parameter {
     /// Marked `const`: a weight.
     pub constant: bool,
     pub shape: Vec<Dim>,
-    span: error::Span,
+    span: span::Span,
 }
 
 /// The extent of one axis of a parameter.

@@ -1,7 +1,8 @@
 //! A recursive-descent parser, with precedence climbing for operators.
 
-use super::error::{Error, Result, Span};
+use super::error::{Error, Result};
 use super::lexer::{self, Class, Token};
+use super::span::Span;
 use super::syntax::{Binder, Kind, Name, Statement, Term};
 use super::{Definition, Dim, Parameter};
 use crate::print::{Precedence, commas};

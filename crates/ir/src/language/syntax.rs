@@ -1,6 +1,6 @@
 //! The tree that the parser builds. Subscripts, extents and values share one grammar.
 
-use super::error::Span;
+use super::span::Span;
 use crate::{BinaryOp, DType, ReduceOp, UnaryOp};
 
 #[derive(Clone, Debug)]

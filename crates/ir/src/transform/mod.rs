@@ -22,11 +22,6 @@ impl Expr {
         }
     }
 
-    /// Whether any node in the tree passes `test`.
-    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
-        test(self) || self.children().any(|child| child.any(test))
-    }
-
     fn reads_from(&self, tensor: TensorId) -> bool {
         self.any(&|node| matches!(node, Self::Read(read) if read.tensor == tensor))
     }

@@ -8,7 +8,8 @@ mod value;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use super::error::{Error, Result, Span};
+use super::error::{Error, Result};
+use super::span::Span;
 use super::syntax::{Binder, Kind, Name, Statement, Term};
 use super::{Definition, Dim, Parameter};
 use crate::verify::{MAX_AXES, MAX_COUNT, check_shape};

@@ -1,0 +1,137 @@
+//! The unary, binary and reduction operators that expressions and the loop IR share.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Scalar};
+
+/// `Neg` and `Abs` take any number, `Not` a bool, and the rest a float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum UnaryOp {
+    Neg,
+    Abs,
+    Not,
+    Sqrt,
+    Exp,
+    Log,
+    Tanh,
+    Sigmoid,
+    Erf,
+    Floor,
+    /// To the nearest whole number, and halves to the even one.
+    Round,
+    Sin,
+    Cos,
+    /// To the nearest value that the narrower type holds, ties to even, and past its range to
+    /// infinity. The result keeps the operand's type.
+    RoundTo(HalfFloat),
+}
+
+impl UnaryOp {
+    pub(crate) fn accepts(self, dtype: DType) -> bool {
+        match self {
+            Self::Neg | Self::Abs => dtype != DType::Bool,
+            Self::Not => dtype == DType::Bool,
+            _ => dtype.is_float(),
+        }
+    }
+}
+
+/// A 16-bit floating-point format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum HalfFloat {
+    F16,
+    Bf16,
+}
+
+impl HalfFloat {
+    /// The stored bits of the significand.
+    pub fn fraction_bits(self) -> i32 {
+        if self == Self::F16 { 10 } else { 7 }
+    }
+
+    /// The exponents of its normal numbers.
+    pub fn exponents(self) -> std::ops::RangeInclusive<i32> {
+        if self == Self::F16 { -14..=15 } else { -126..=127 }
+    }
+
+    /// The largest finite value.
+    pub fn largest(self) -> f64 {
+        (2.0 - 2f64.powi(-self.fraction_bits())) * 2f64.powi(*self.exponents().end())
+    }
+}
+
+/// Both operands have one type: a float for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
+/// and `Ne`, and otherwise any number. Integers wrap. NaN passes through `Max` and `Min`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Min,
+    Pow,
+    Lt,
+    Le,
+    Eq,
+    Ne,
+    And,
+    Or,
+    /// Of integers, rounded toward zero; 0 if the divisor is.
+    Quotient,
+}
+
+impl BinaryOp {
+    pub(crate) fn accepts(self, dtype: DType) -> bool {
+        match self {
+            Self::Div | Self::Pow => dtype.is_float(),
+            Self::Quotient => matches!(dtype, DType::I32 | DType::I64),
+            Self::And | Self::Or => dtype == DType::Bool,
+            Self::Eq | Self::Ne => true,
+            _ => dtype != DType::Bool,
+        }
+    }
+
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
+    }
+
+    pub fn is_commutative(self) -> bool {
+        use BinaryOp::*;
+        matches!(self, Add | Mul | Max | Min | Eq | Ne | And | Or)
+    }
+}
+
+/// A reduction over numbers. Its terms may be combined in any order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ReduceOp {
+    Sum,
+    Prod,
+    Max,
+    Min,
+}
+
+impl ReduceOp {
+    pub fn combiner(self) -> BinaryOp {
+        match self {
+            Self::Sum => BinaryOp::Add,
+            Self::Prod => BinaryOp::Mul,
+            Self::Max => BinaryOp::Max,
+            Self::Min => BinaryOp::Min,
+        }
+    }
+
+    /// The result over no terms.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match (self, dtype) {
+            (Self::Sum, _) | (Self::Max, DType::Bool) => Scalar::from_int(dtype, 0),
+            (Self::Prod, _) | (Self::Min, DType::Bool) => Scalar::from_int(dtype, 1),
+            (Self::Max, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::NEG_INFINITY),
+            (Self::Max, DType::I32) => Scalar::I32(i32::MIN),
+            (Self::Max, DType::I64) => Scalar::I64(i64::MIN),
+            (Self::Min, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::INFINITY),
+            (Self::Min, DType::I32) => Scalar::I32(i32::MAX),
+            (Self::Min, DType::I64) => Scalar::I64(i64::MAX),
+        }
+    }
+}
