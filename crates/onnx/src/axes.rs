@@ -7,13 +7,13 @@ use crate::tensors;
 
 /// An argument of the function.
 #[derive(Clone, Copy)]
-pub struct Operand<'a> {
+pub struct TensorRef<'a> {
     pub id: TensorId,
     pub dtype: DType,
     pub shape: &'a [i64],
 }
 
-impl Operand<'_> {
+impl TensorRef<'_> {
     pub fn rank(self) -> usize {
         self.shape.len()
     }

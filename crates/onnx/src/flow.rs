@@ -6,14 +6,14 @@ use std::sync::Arc;
 use tunesmith_ir::Tensor;
 
 use crate::bodies::{Bodies, Node, Symbol};
-use crate::call::HostRoutine;
 use crate::control::Control;
 use crate::element::Element;
 use crate::error::Error;
 use crate::import::{Meaning, Obstacle, check_outputs};
+use crate::op_call::HostRoutine;
 use crate::segment::{Request, Segment, Source};
 use crate::values::{Array, Datum, Item, List};
-use crate::{lists, ops, pieces};
+use crate::{chunking, lists, ops};
 
 /// What compiles and runs segments.
 pub trait Engine {
@@ -54,7 +54,7 @@ pub(crate) fn run_body<'a, E: Engine>(
             }
             Obstacle::List(operation) => vec![lists::run(*operation, node, &alive).map_err(here)?],
             Obstacle::Control => Control::of(node, bodies)?.run(node, bodies, &alive, engine)?,
-            Obstacle::Pieces(plan) => plan.run(node, bodies, &alive, engine)?,
+            Obstacle::Chunking(plan) => plan.run(node, bodies, &alive, engine)?,
         };
         let named = node.outputs.iter().zip(results);
         alive.extend(named.filter_map(|(symbol, datum)| Some(((*symbol)?, datum))));
@@ -80,8 +80,8 @@ fn run_segment<'a, E: Engine>(
         }
     }
     let (symbols, items, others) = (&symbols[..], &items[..], &others);
-    let most_steps = pieces::MOST_STEPS;
-    let request = Request { bodies, body, position, symbols, items, others, most_steps };
+    let max_unrolled_steps = chunking::MAX_UNROLLED_STEPS;
+    let request = Request { bodies, body, position, symbols, items, others, max_unrolled_steps };
     let (segment, outputs) = engine.run(&request)?;
 
     let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();

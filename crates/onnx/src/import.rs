@@ -6,12 +6,12 @@ use std::sync::Arc;
 use tunesmith_ir::{Func, Tensor, TensorId, ValueId};
 
 use crate::bodies::{Bodies, Node, Origin, Symbol};
-use crate::call::{Described, Elements, Finished, HostRoutine, OpCall, Outcome};
+use crate::chunking::Chunking;
 use crate::control::Control;
 use crate::draft::{Draft, Evaluation, MOST_WORK};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::pieces::Pieces;
+use crate::op_call::{Elements, Finished, HostRoutine, InputInfo, OpCall, OpOutput};
 use crate::{control, lists, ops, tensors};
 
 /// The most operations in a node that the interpreter runs for a constant, and how many more for
@@ -54,13 +54,13 @@ pub enum Obstacle {
     Control,
     /// It reads a list that is known only when the model runs, or at such a position.
     List(lists::Operation),
-    Pieces(Pieces),
+    Chunking(Chunking),
 }
 
 pub struct Importer<'a> {
     pub bodies: &'a Bodies,
     pub draft: Draft<'a>,
-    most_steps: i64,
+    max_unrolled_steps: i64,
     scope: HashMap<Symbol, Meaning<Binding>>,
     pub notices: BTreeSet<String>,
     /// The value of each known symbol that a node has read.
@@ -68,9 +68,9 @@ pub struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(bodies: &'a Bodies, draft: Draft<'a>, most_steps: i64) -> Self {
+    pub fn new(bodies: &'a Bodies, draft: Draft<'a>, max_unrolled_steps: i64) -> Self {
         let (scope, notices, placed) = Default::default();
-        Self { bodies, draft, most_steps, scope, notices, placed }
+        Self { bodies, draft, max_unrolled_steps, scope, notices, placed }
     }
 
     pub fn define(&mut self, symbol: Symbol, meaning: Meaning<Binding>) {
@@ -116,11 +116,11 @@ impl<'a> Importer<'a> {
         }
     }
 
-    pub fn describe(&mut self, symbol: Symbol) -> Result<Described> {
+    pub fn describe(&mut self, symbol: Symbol) -> Result<InputInfo> {
         let Binding { element, place } = self.binding(symbol)?;
         let (shape, is_weight) = (self.shape_of(&place), matches!(place, Place::Known(_)));
         let name = self.bodies[symbol].name.clone();
-        Ok(Described { symbol, name, dtype: element.carrier(), element, shape, is_weight })
+        Ok(InputInfo { symbol, name, dtype: element.carrier(), element, shape, is_weight })
     }
 
     pub fn shape_of(&self, place: &Place) -> Vec<i64> {
@@ -202,24 +202,25 @@ impl<'a> Importer<'a> {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let is_read = |output: &Option<Symbol>| output.is_some_and(|own| self.bodies[own].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
-        let mut call = OpCall::new(&node.proto, node.opset, self.most_steps, &inputs, wanted, self);
+        let mut call =
+            OpCall::new(&node.proto, node.opset, self.max_unrolled_steps, &inputs, wanted, self);
         let outcome = ops::apply(&mut call)?;
         let Finished { func, arguments, declared } = call.finish()?;
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
         let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
         let places = match outcome {
-            Outcome::Known(tensor) => vec![Place::Known(tensor.into())],
-            Outcome::Input(position) => vec![self.binding(symbol_at(position))?.place],
-            Outcome::Computed(output) => {
+            OpOutput::Known(tensor) => vec![Place::Known(tensor.into())],
+            OpOutput::Input(position) => vec![self.binding(symbol_at(position))?.place],
+            OpOutput::Computed(output) => {
                 self.add_func(node, func, &arguments, vec![output], false)?
             }
-            Outcome::Steps(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
-            Outcome::HostRoutine(routine) => match self.run_early(node, &routine)? {
+            OpOutput::Stages(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
+            OpOutput::HostRoutine(routine) => match self.run_early(node, &routine)? {
                 Some(results) => results.into_iter().map(Place::Known).collect(),
                 None => return Ok(Some(Obstacle::HostRoutine(routine, declared))),
             },
-            Outcome::Pieces(pieces) => return Ok(Some(Obstacle::Pieces(pieces))),
+            OpOutput::Chunking(pieces) => return Ok(Some(Obstacle::Chunking(pieces))),
         };
         let bindings = places.into_iter().enumerate().map(|(number, place)| {
             let dtype = match &place {

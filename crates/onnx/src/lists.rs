@@ -5,19 +5,16 @@
 
 use tunesmith_ir::{DType, Data, Func, Role, Tensor};
 
-use crate::axes::{Axes, Operand};
+use crate::axes::{Axes, TensorRef};
 use crate::bodies::{Node, Symbol};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::flow::Alive;
 use crate::import::{Binding, Importer, Meaning, Obstacle, Place};
-use crate::ops::choose_part;
+use crate::ops::{MAX_LIST_MEMBERS, choose_part};
 use crate::proto::{NodeProto, is_standard};
 use crate::values::{Datum, Item};
 use crate::{stacking, tensors};
-
-/// A graph has a node or an operand for each member. Longer lists are split and joined between plans.
-pub const MOST_MEMBERS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub enum Operator {
@@ -181,7 +178,7 @@ impl Importer<'_> {
             Operation::Length => {
                 return Ok(Some(known(Item::scalar(Data::I64(vec![members.len() as i64])))));
             }
-            Operation::Concat if members.len() > MOST_MEMBERS => return Ok(None),
+            Operation::Concat if members.len() > MAX_LIST_MEMBERS => return Ok(None),
             Operation::Concat => {
                 let place = self.add_concat(node, &members)?;
                 return Ok(Some(Meaning::Tensor(Binding { element, place })));
@@ -225,7 +222,7 @@ impl Importer<'_> {
             if is_new {
                 part.insert(axis, 1);
                 let axes = Axes::new(&part);
-                let body = Operand { id, dtype, shape: own }.at(axes.point_without(axis));
+                let body = TensorRef { id, dtype, shape: own }.at(axes.point_without(axis));
                 id = func.define(&format!("Row{}", inputs.len()), axes.rank, axes.all, body);
             }
             inputs.push(value);
@@ -235,7 +232,7 @@ impl Importer<'_> {
         }
         let parts: Vec<_> = parts
             .iter()
-            .map(|(start, id, shape)| (*start, Operand { id: *id, dtype, shape }))
+            .map(|(start, id, shape)| (*start, TensorRef { id: *id, dtype, shape }))
             .collect();
         let axes = Axes::new(&shape);
         let body = choose_part(&parts, axis, &axes);

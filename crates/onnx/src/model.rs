@@ -16,7 +16,7 @@ use crate::import::Obstacle;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::segment::{Imported, Request};
 use crate::values::{Array, Datum, Item, Value};
-use crate::{Shapes, Signature, impostors, pieces, resolve};
+use crate::{Shapes, Signature, chunking, impostors, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
@@ -139,19 +139,20 @@ impl Model {
         let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(absent)));
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
         let (items, others) = (&items[..], &Alive::new());
-        let import = |most_steps| {
-            Request { bodies, body, position: 0, symbols, items, others, most_steps }.import(shapes)
+        let import = |max_unrolled_steps| {
+            Request { bodies, body, position: 0, symbols, items, others, max_unrolled_steps }
+                .import(shapes)
         };
-        let first = import(pieces::MOST_STEPS)?;
+        let first = import(chunking::MAX_UNROLLED_STEPS)?;
         let may_fit = match &first.segment.obstacle {
-            Some(Obstacle::Pieces(own)) => own.steps <= pieces::MOST_STEPS_IF_WHOLE,
+            Some(Obstacle::Chunking(own)) => own.steps <= chunking::MAX_UNROLLED_STEPS_IF_WHOLE,
             Some(Obstacle::Control) => {
                 let mut nodes = bodies.list.iter().flat_map(|body| &body.nodes);
-                nodes.any(|node| pieces::Ports::of(&node.proto).is_some())
+                nodes.any(|node| chunking::Ports::of(&node.proto).is_some())
             }
             _ => false,
         };
-        let whole = may_fit.then(|| import(pieces::MOST_STEPS_IF_WHOLE).ok()).flatten();
+        let whole = may_fit.then(|| import(chunking::MAX_UNROLLED_STEPS_IF_WHOLE).ok()).flatten();
         Ok(whole.filter(|own| own.segment.obstacle.is_none()).unwrap_or(first))
     }
 
@@ -168,7 +169,7 @@ impl Model {
             Some(Obstacle::HostRoutine(..)) => "is a plain routine, with no form in C",
             Some(Obstacle::Control) => "is a loop or a branch that depends on data",
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
-            Some(Obstacle::Pieces(_)) => "has too many steps for one plan",
+            Some(Obstacle::Chunking(_)) => "has too many steps for one plan",
             None if !segment.guards.is_empty() => return Err(Error::Undecided),
             None if graph.outputs.len() + segment.empty_outputs().count() == body.outputs.len() => {
                 return Ok(imported);

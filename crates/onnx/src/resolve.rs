@@ -7,9 +7,9 @@ use std::path::Path;
 use prost::bytes::Bytes;
 
 use crate::bodies::{Bodies, Body, Node, Origin, Symbol};
+use crate::chunking::Ports;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
-use crate::pieces::Ports;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
 use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
 use crate::upgrade::upgrade;

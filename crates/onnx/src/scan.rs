@@ -64,8 +64,7 @@ impl Scan {
             let length = lengths.as_ref().map_or(most, |all| all[sample as usize]);
             let own = inputs.iter().enumerate().map(|(at, input)| {
                 let item = row(input.tensor()?, (0, false), sample)?;
-                let shortened =
-                    || Item::owning(stacking::part(&item.array, 0, 0..length, true), item.element);
+                let shortened = || Item::owning(item.array.slice(0, 0..length, true), item.element);
                 Ok(Datum::Tensor(if at < carried { item.clone() } else { shortened() }))
             });
             let own = own.collect::<Result<_>>().map_err(here)?;
@@ -151,7 +150,7 @@ fn row<'a>(whole: &Item, (axis, backwards): Steps, step: i64) -> Result<Item<'a>
     let shape = whole.array.shape();
     let axis = axis_position(axis, shape.len())?;
     let at = if backwards { shape[axis] - 1 - step } else { step };
-    Ok(Item::owning(stacking::part(&whole.array, axis, at..at + 1, false), whole.element))
+    Ok(Item::owning(whole.array.slice(axis, at..at + 1, false), whole.element))
 }
 
 /// Stacked steps, with zeros after them up to `length`.

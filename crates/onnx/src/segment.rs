@@ -30,7 +30,7 @@ pub struct Request<'a> {
     /// The lists, and the optionals that are empty.
     pub(crate) others: &'a Alive<'a>,
     /// The most steps of a recurrent layer that may be written out.
-    pub(crate) most_steps: i64,
+    pub(crate) max_unrolled_steps: i64,
 }
 
 /// Where a value that outlives a segment comes from.
@@ -106,7 +106,7 @@ impl Request<'_> {
     /// The segment that starts here, if the items had these shapes.
     pub fn import(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         let (bodies, body) = (self.bodies, &self.bodies.list[self.body]);
-        let mut importer = Importer::new(bodies, Draft::new(self.items), self.most_steps);
+        let mut importer = Importer::new(bodies, Draft::new(self.items), self.max_unrolled_steps);
         for (at, (&symbol, shape)) in self.symbols.iter().zip(shapes).enumerate() {
             let (name, element) = (&bodies[symbol].name, self.items[at].element);
             let place = match tensors::count(shape).map_err(|e| e.within(format!("`{name}`")))? {

@@ -1,7 +1,5 @@
 //! Cuts arrays along an axis and joins them, between plans.
 
-use std::ops::Range;
-
 use tunesmith_ir::{DType, Tensor};
 
 use crate::axes::axis_position;
@@ -12,20 +10,6 @@ use crate::values::Array;
 /// The bytes in a stretch of memory that runs over these last axes.
 fn stretch(dtype: DType, shape: &[i64]) -> usize {
     shape.iter().product::<i64>() as usize * dtype.bytes()
-}
-
-/// The elements at `steps` along an axis. The axis goes, unless `keep` is set, if it is one step.
-pub fn part(array: &Array, axis: usize, steps: Range<i64>, keep: bool) -> Tensor {
-    let (dtype, mut shape) = (array.dtype(), array.shape().to_vec());
-    let [whole, step] = [axis, axis + 1].map(|first| stretch(dtype, &shape[first..]));
-    let taken = steps.start as usize * step..steps.end as usize * step;
-    let stretches = array.bytes().chunks(whole.max(1)).map(|own| &own[taken.clone()]);
-    shape[axis] = steps.end - steps.start;
-    if !keep && shape[axis] == 1 {
-        shape.remove(axis);
-    }
-    Tensor::from_bytes(dtype, shape, &Vec::from_iter(stretches).concat())
-        .expect("the steps fill it")
 }
 
 /// The shape of parts that are joined along `axis`, which may be a new one, and its position.

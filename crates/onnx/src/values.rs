@@ -1,6 +1,7 @@
 //! What a model takes, gives and holds while it runs.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -102,6 +103,21 @@ impl Array<'_> {
             }
             Self::Shared(tensor) => Arc::clone(tensor),
         }
+    }
+
+    /// Copies the elements in `range` along an axis. If the range has length 1, the axis is
+    /// dropped unless `keep_axis` is set.
+    pub fn slice(&self, axis: usize, range: Range<i64>, keep_axis: bool) -> Tensor {
+        let (dtype, mut shape) = (self.dtype(), self.shape().to_vec());
+        let bytes_from = |first| shape[first..].iter().product::<i64>() as usize * dtype.bytes();
+        let [block_bytes, stride] = [axis, axis + 1].map(bytes_from);
+        let taken = range.start as usize * stride..range.end as usize * stride;
+        let runs = self.bytes().chunks(block_bytes.max(1)).map(|block| &block[taken.clone()]);
+        shape[axis] = range.end - range.start;
+        if !keep_axis && shape[axis] == 1 {
+            shape.remove(axis);
+        }
+        Tensor::from_bytes(dtype, shape, &Vec::from_iter(runs).concat()).expect("the steps fill it")
     }
 }
 

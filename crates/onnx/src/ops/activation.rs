@@ -7,8 +7,8 @@ use tunesmith_ir::{DType, Expr};
 use super::elementwise::{map, starting_at, zip};
 use super::terms::*;
 use crate::axes::Axes;
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// A function of `x`, which has the given float type, and of up to two attributes.
 pub type Formula = fn(Expr, DType, &[f64]) -> Expr;
@@ -68,7 +68,7 @@ pub const BY_NAME: [(&str, Activation); 11] = [
 ];
 
 impl Activation {
-    pub fn define(self, call: &mut OpCall) -> Result<Outcome> {
+    pub fn define(self, call: &mut OpCall) -> Result<OpOutput> {
         let values = self.parameters.iter().map(|&(name, default)| call.float_or(name, default));
         let values = values.collect::<Result<Vec<_>>>()?;
         let dtype = call.input(0, "X")?.dtype;
@@ -141,34 +141,34 @@ fn gelu_formula(call: &mut OpCall) -> Result<impl Fn(Expr) -> Expr + use<>> {
     })
 }
 
-pub fn gelu(call: &mut OpCall) -> Result<Outcome> {
+pub fn gelu(call: &mut OpCall) -> Result<OpOutput> {
     let formula = gelu_formula(call)?;
     map(call, formula)
 }
 
-fn gated(call: &mut OpCall, gate: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
+fn gated(call: &mut OpCall, gate: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
     let (a, b) = (&call.input(0, "A")?.shape, &call.input(1, "B")?.shape);
     require!(a == b, "A and B have shapes {a:?} and {b:?}, but must have the same");
     zip(call, |a, b| gate(a) * b)
 }
 
-pub fn ge_glu(call: &mut OpCall) -> Result<Outcome> {
+pub fn ge_glu(call: &mut OpCall) -> Result<OpOutput> {
     let formula = gelu_formula(call)?;
     gated(call, formula)
 }
 
-pub fn swi_glu(call: &mut OpCall) -> Result<Outcome> {
+pub fn swi_glu(call: &mut OpCall) -> Result<OpOutput> {
     let alpha = call.float_or("alpha", 1.0)?;
     gated(call, |x| swish(x, alpha))
 }
 
-pub fn relu(call: &mut OpCall) -> Result<Outcome> {
+pub fn relu(call: &mut OpCall) -> Result<OpOutput> {
     let zero = whole(call.input(0, "X")?.dtype, 0);
     map(call, |x| max(x, zero))
 }
 
 /// Before opset 7, a list of slopes has one for each channel.
-pub fn parametric_relu(call: &mut OpCall) -> Result<Outcome> {
+pub fn parametric_relu(call: &mut OpCall) -> Result<OpOutput> {
     let (x, slopes) = (call.operand(0, "A")?, call.input(1, "B")?);
     let formula = |value: Expr, slope: Expr| {
         select(lt(value.clone(), whole(x.dtype, 0)), value.clone() * slope, value)
@@ -181,7 +181,7 @@ pub fn parametric_relu(call: &mut OpCall) -> Result<Outcome> {
     zip(call, formula)
 }
 
-pub fn shrink(call: &mut OpCall) -> Result<Outcome> {
+pub fn shrink(call: &mut OpCall) -> Result<OpOutput> {
     let (bias, limit) = (call.float_or("bias", 0.0)?, call.float_or("lambd", 0.5)?);
     let input = call.input(0, "X")?;
     let (dtype, real) = (input.dtype, float_for(input.element));

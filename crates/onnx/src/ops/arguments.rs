@@ -3,10 +3,10 @@
 use tunesmith_ir::{DType, Expr, Scalar, Tensor, TensorId};
 
 use super::dense;
-use crate::axes::{Axes, Operand, axis_position};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_position};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 impl<'a> OpCall<'a> {
     /// What `read` makes of an input, if the node has it.
@@ -19,7 +19,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// An operand of floats, in the type of the first input if that holds floats too.
-    pub fn real(&mut self, position: usize, name: &str) -> Result<Operand<'a>> {
+    pub fn real(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
         let (operand, wanted) = (self.operand(position, name)?, self.input(0, "X")?.dtype);
         let found = operand.dtype;
         require!(found.is_float(), "its input {name} is {found}, but must hold floats");
@@ -30,7 +30,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// The same, with exactly this shape.
-    pub fn shaped(&mut self, position: usize, name: &str, shape: &[i64]) -> Result<Operand<'a>> {
+    pub fn shaped(&mut self, position: usize, name: &str, shape: &[i64]) -> Result<TensorRef<'a>> {
         let operand = self.real(position, name)?;
         let (own, found) = (&self.input(position, name)?.name, operand.shape);
         require!(found == shape, "its input {name}, `{own}`, has shape {found:?}, not {shape:?}");
@@ -38,7 +38,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// An operand of integers.
-    pub fn integers(&mut self, position: usize, name: &str) -> Result<Operand<'a>> {
+    pub fn integers(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
         let operand = self.operand(position, name)?;
         let is_integer = matches!(operand.dtype, DType::I32 | DType::I64);
         require!(is_integer, "its input {name} is {}, but must hold integers", operand.dtype);
@@ -46,7 +46,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// The first input as floats, with its number of channels.
-    pub fn channelled(&mut self) -> Result<(Operand<'a>, i64)> {
+    pub fn channelled(&mut self) -> Result<(TensorRef<'a>, i64)> {
         let x = self.real(0, "X")?;
         let &[_, channels, ..] = x.shape else {
             refuse!("X has shape {:?}, with no channels", x.shape)
@@ -137,11 +137,11 @@ impl<'a> OpCall<'a> {
     pub fn mapped<'b>(
         &mut self,
         name: &str,
-        x: Operand<'b>,
+        x: TensorRef<'b>,
         change: impl FnOnce(Expr) -> Expr,
-    ) -> Result<Operand<'b>> {
+    ) -> Result<TensorRef<'b>> {
         let id = self.stage_over(name, x.shape, |axes| change(x.at(axes.point())))?;
-        Ok(Operand { id, dtype: self.dtype_of(id), shape: x.shape })
+        Ok(TensorRef { id, dtype: self.dtype_of(id), shape: x.shape })
     }
 
     /// Whether any output but the first is used.
@@ -155,12 +155,12 @@ impl<'a> OpCall<'a> {
         &mut self,
         [required, count]: [usize; 2],
         run: impl Fn(dense::Inputs) -> Result<Vec<Tensor>> + Send + Sync + 'static,
-    ) -> Result<Outcome> {
+    ) -> Result<OpOutput> {
         for position in 0..count {
             if position < required || self.has_input(position) {
                 self.input(position, &format!("number {}", position + 1))?;
             }
         }
-        Ok(Outcome::HostRoutine(Box::new(move |inputs| run(dense::Inputs(inputs)))))
+        Ok(OpOutput::HostRoutine(Box::new(move |inputs| run(dense::Inputs(inputs)))))
     }
 }

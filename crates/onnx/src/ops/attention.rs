@@ -5,11 +5,11 @@ use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
 use super::dense::resized;
 use super::reduce::{Reduction, softmax_parts};
-use super::slicing::choose_part;
 use super::terms::*;
-use crate::axes::{Axes, Operand, broadcast_subscripts, read};
-use crate::call::{OpCall, Outcome};
+use super::variadic::choose_part;
+use crate::axes::{Axes, TensorRef, broadcast_subscripts, read};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 const BATCH: Var = Var(0);
 const HEAD: Var = Var(1);
@@ -19,7 +19,7 @@ const KEY: Var = Var(3);
 /// A tensor of `[batch, heads, length, width]`, or of `[batch, length, heads * width]`.
 #[derive(Clone, Copy)]
 struct Heads<'a> {
-    x: Operand<'a>,
+    x: TensorRef<'a>,
     /// In the first form.
     shape: [i64; 4],
 }
@@ -77,12 +77,12 @@ fn present(call: &mut OpCall, new: Heads, position: usize, name: &str) -> Result
     }
     let length = call.input(position, name)?.shape.get(2).copied().unwrap_or(0);
     let past = call.shaped(position, &format!("Past{name}"), &resized(&new.shape, 2, length))?;
-    let parts = [(0, past), (length, Operand { id, shape: &new.shape, ..new.x })];
+    let parts = [(0, past), (length, TensorRef { id, shape: &new.shape, ..new.x })];
     let shape = resized(&new.shape, 2, length + new.shape[2]);
     call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
 }
 
-pub fn attention(call: &mut OpCall) -> Result<Outcome> {
+pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
     let q = Heads::new(call, 0, "Q", "q_num_heads")?;
     let k = Heads::new(call, 1, "K", "kv_num_heads")?;
     let v = Heads::new(call, 2, "V", "kv_num_heads")?;
@@ -106,7 +106,7 @@ pub fn attention(call: &mut OpCall) -> Result<Outcome> {
         let key = read(keys, [BATCH.into(), head, KEY.into(), column.into()]);
         scaled(sum([column], q.at([BATCH, HEAD, QUERY, column].map(Index::from)) * key), scale)
     })?;
-    let products = Operand { id: products, dtype: q.x.dtype, shape: &shape };
+    let products = TensorRef { id: products, dtype: q.x.dtype, shape: &shape };
     let capped = match call.float_or("softcap", 0.0)? {
         cap if cap > 0.0 => {
             call.mapped("Capped", products, |x| tanh(x / float(cap)) * float(cap))?
@@ -141,11 +141,11 @@ pub fn attention(call: &mut OpCall) -> Result<Outcome> {
     }
     let shown =
         call.wants(3).then_some([products.id, capped.id, scores.id, weights][mode as usize]);
-    Ok(Outcome::Steps([y, keys, values].into_iter().chain(shown).collect()))
+    Ok(OpOutput::Stages([y, keys, values].into_iter().chain(shown).collect()))
 }
 
 /// The scores with the mask added, and minus infinity where a query may not see a key.
-fn masked<'a>(call: &mut OpCall, scores: Operand<'a>, past: i64) -> Result<Operand<'a>> {
+fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: i64) -> Result<TensorRef<'a>> {
     let (axes, shape) = (Axes::new(scores.shape), scores.shape);
     let (mut visible, mut added) = (Vec::new(), None);
     if let Some(mask) = call.optional(3, |call, at| call.operand(at, "Mask"))? {
@@ -193,7 +193,7 @@ fn masked<'a>(call: &mut OpCall, scores: Operand<'a>, past: i64) -> Result<Opera
     })
 }
 
-pub fn rotary_embedding(call: &mut OpCall) -> Result<Outcome> {
+pub fn rotary_embedding(call: &mut OpCall) -> Result<OpOutput> {
     let x = Heads::new(call, 0, "X", "num_heads")?;
     let [batch, _, length, width] = x.shape;
     let turned = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);
@@ -231,5 +231,5 @@ pub fn rotary_embedding(call: &mut OpCall) -> Result<Outcome> {
         let partial = turned < width;
         provided(partial.then(|| lt(index(column.clone()), index(turned))), rotated, at(column))
     })?;
-    Ok(Outcome::Computed(y))
+    Ok(OpOutput::Computed(y))
 }

@@ -5,8 +5,8 @@ use tunesmith_ir::{Expr, ReduceOp, Scalar, Tensor, Var};
 use super::dense::{self, Lines, as_integer, as_real};
 use super::terms::*;
 use crate::axes::{Axes, axis_position};
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// An expression adds up every prefix anew. Beyond this many terms in all, a routine is faster.
 const MOST_TERMS: i64 = 1 << 20;
@@ -17,7 +17,7 @@ struct Direction {
     reverse: bool,
 }
 
-pub fn cumulative(call: &mut OpCall, op: ReduceOp) -> Result<Outcome> {
+pub fn cumulative(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     let input = call.input(0, "X")?;
     let axis = axis_position(call.known_int(1, "axis")?, input.shape.len())?;
     let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
@@ -46,7 +46,7 @@ fn in_turn(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Resul
     scan(x, axis, direction, i64::from(!adds), |all, x| combine(all, as_integer(x)), Scalar::I64)
 }
 
-pub fn log_cum_sum_exp(call: &mut OpCall) -> Result<Outcome> {
+pub fn log_cum_sum_exp(call: &mut OpCall) -> Result<OpOutput> {
     let input = call.input(0, "X")?;
     require!(input.dtype.is_float(), "its input X is {}, but must hold floats", input.dtype);
     let axis = call.axis(0, input.shape.len())?;

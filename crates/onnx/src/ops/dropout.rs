@@ -7,10 +7,10 @@ use tunesmith_ir::Scalar;
 
 use super::dense::{self, as_real};
 use super::terms::whole;
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 
-pub fn dropout(call: &mut OpCall) -> Result<Outcome> {
+pub fn dropout(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.input(0, "X")?;
     if call.opset < 12 {
         call.float("ratio")?;
@@ -26,15 +26,15 @@ pub fn dropout(call: &mut OpCall) -> Result<Outcome> {
         }
     }
     if !call.wants_more() {
-        return Ok(Outcome::Input(0));
+        return Ok(OpOutput::Input(0));
     }
     let kept = whole(if call.opset < 10 { x.dtype } else { Bool }, 1);
     let mask = call.stage_over("Mask", &x.shape, |_| kept)?;
     let x = call.operand(0, "X")?;
-    Ok(Outcome::Steps(vec![call.mapped("Y", x, |x| x)?.id, mask]))
+    Ok(OpOutput::Stages(vec![call.mapped("Y", x, |x| x)?.id, mask]))
 }
 
-fn dropping(call: &mut OpCall, ratio: f64, seed: Option<i64>) -> Result<Outcome> {
+fn dropping(call: &mut OpCall, ratio: f64, seed: Option<i64>) -> Result<OpOutput> {
     require!((0.0..1.0).contains(&ratio), "its ratio is {ratio}, but must be from 0 to below 1");
     let state = Mutex::new(Twister::new(seed.map_or_else(|| fastrand::u32(..), |own| own as u32)));
     call.routine([1, 3], move |inputs| {

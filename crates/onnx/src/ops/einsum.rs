@@ -11,8 +11,8 @@ use tunesmith_ir::{Expr, Index, TensorId, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, read};
-use crate::call::{OpCall, Outcome};
 use crate::error::{Error, Result, refuse};
+use crate::op_call::{OpCall, OpOutput};
 
 /// The search for a pair is cubic in the operands, so it looks only at the first so many.
 const MOST_COMPARED: usize = 8;
@@ -20,7 +20,7 @@ const MOST_COMPARED: usize = 8;
 /// A tensor, and for each of its axes the equation's index, unless the axis is broadcast.
 type Factor = (TensorId, Vec<Option<usize>>);
 
-pub fn einsum(call: &mut OpCall) -> Result<Outcome> {
+pub fn einsum(call: &mut OpCall) -> Result<OpOutput> {
     let Some(equation) = call.text("equation")? else { refuse!("attribute `equation` is missing") };
     let first = call.input(0, "X0")?;
     let operands =

@@ -5,25 +5,25 @@ use tunesmith_ir::{BinaryOp, Expr, Scalar, UnaryOp};
 
 use super::dense::{self, as_integer, as_real};
 use super::terms::*;
-use crate::axes::{Axes, Operand, axis_position, broadcast_shape};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_position, broadcast_shape};
 use crate::element::Element;
 use crate::error::{Result, refuse};
+use crate::op_call::{OpCall, OpOutput};
 
 /// A function of each element of the first input.
-pub fn map(call: &mut OpCall, formula: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
+pub fn map(call: &mut OpCall, formula: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
-    Ok(Outcome::Computed(call.mapped("Y", x, formula)?.id))
+    Ok(OpOutput::Computed(call.mapped("Y", x, formula)?.id))
 }
 
 /// As [`map`], where a narrow integer can overflow.
-pub fn map_wrapping(call: &mut OpCall, formula: fn(Expr) -> Expr) -> Result<Outcome> {
+pub fn map_wrapping(call: &mut OpCall, formula: fn(Expr) -> Expr) -> Result<OpOutput> {
     let element = call.input(0, "X")?.element;
     map(call, |x| wrapped(formula(x), element))
 }
 
 /// The axes that the operands broadcast to, and the element of each there.
-pub fn aligned(operands: &[Operand]) -> Result<(Axes, Vec<Expr>)> {
+pub fn aligned(operands: &[TensorRef]) -> Result<(Axes, Vec<Expr>)> {
     let shape = operands.iter().try_fold(vec![], |shape, x| broadcast_shape(&shape, x.shape))?;
     let axes = Axes::new(&shape);
     let elements = operands.iter().map(|x| x.broadcast(&axes)).collect::<Result<_>>()?;
@@ -31,7 +31,7 @@ pub fn aligned(operands: &[Operand]) -> Result<(Axes, Vec<Expr>)> {
 }
 
 /// The element of an operand whose first axis lies along `axis` of the output.
-pub fn starting_at(b: Operand, axis: usize, axes: &Axes) -> Result<Expr> {
+pub fn starting_at(b: TensorRef, axis: usize, axes: &Axes) -> Result<Expr> {
     let shape = axes.shape();
     let Some(leading) = shape.get(..axis + b.rank()) else {
         refuse!("shape {:?} does not fit {shape:?} from axis {axis} on", b.shape)
@@ -40,7 +40,7 @@ pub fn starting_at(b: Operand, axis: usize, axes: &Axes) -> Result<Expr> {
 }
 
 /// Two operands' axes and elements. Before opset 7, an attribute may say where the second starts.
-fn paired(call: &mut OpCall, a: Operand, b: Operand) -> Result<(Axes, [Expr; 2])> {
+fn paired(call: &mut OpCall, a: TensorRef, b: TensorRef) -> Result<(Axes, [Expr; 2])> {
     let axis = if call.opset < 7 { call.int("axis")? } else { None };
     if let Some(axis) = axis.filter(|_| !b.is_single()) {
         let axes = Axes::new(a.shape);
@@ -52,27 +52,27 @@ fn paired(call: &mut OpCall, a: Operand, b: Operand) -> Result<(Axes, [Expr; 2])
 }
 
 /// A function of two inputs of one type, which broadcast.
-pub fn zip(call: &mut OpCall, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<Outcome> {
+pub fn zip(call: &mut OpCall, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<OpOutput> {
     let a = call.operand(0, "A")?;
     let b = call.typed(1, "B", a.dtype)?;
     let (axes, [a, b]) = paired(call, a, b)?;
     call.result(axes, formula(a, b))
 }
 
-pub fn arithmetic(call: &mut OpCall, op: BinaryOp) -> Result<Outcome> {
+pub fn arithmetic(call: &mut OpCall, op: BinaryOp) -> Result<OpOutput> {
     let element = call.input(0, "A")?.element;
     let truncates = op == BinaryOp::Div && !element.carrier().is_float();
     let op = if truncates { BinaryOp::Quotient } else { op };
     zip(call, |a, b| wrapped(Expr::binary(op, a, b), element))
 }
 
-pub fn choose(call: &mut OpCall) -> Result<Outcome> {
+pub fn choose(call: &mut OpCall) -> Result<OpOutput> {
     let (condition, yes) = (call.typed(0, "Condition", Bool)?, call.operand(1, "A")?);
     let (axes, all) = aligned(&[condition, yes, call.typed(2, "B", yes.dtype)?])?;
     call.result(axes, select(all[0].clone(), all[1].clone(), all[2].clone()))
 }
 
-pub fn modulo(call: &mut OpCall) -> Result<Outcome> {
+pub fn modulo(call: &mut OpCall) -> Result<OpOutput> {
     let (dtype, truncates) = (call.input(0, "A")?.dtype, call.flag("fmod", false)?);
     if dtype.is_float() {
         let rest = move |a: f64, b: f64| match a % b {
@@ -95,7 +95,7 @@ pub fn modulo(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn raise(call: &mut OpCall) -> Result<Outcome> {
+pub fn raise(call: &mut OpCall) -> Result<OpOutput> {
     let (base, exponent) = (call.input(0, "X")?, call.input(1, "Exponent")?);
     let element = base.element;
     let fixed = call.constant_number(1, "Exponent")?.map(as_real);
@@ -130,7 +130,7 @@ fn integer_power(base: Scalar, exponent: Scalar) -> i64 {
     bits.fold(1, |all: i64, is_set| all.wrapping_mul(all).wrapping_mul(if is_set { x } else { 1 }))
 }
 
-pub fn sign(call: &mut OpCall) -> Result<Outcome> {
+pub fn sign(call: &mut OpCall) -> Result<OpOutput> {
     let dtype = call.input(0, "X")?.dtype;
     let number = |value| whole(dtype, value);
     map(call, |x| {
@@ -139,7 +139,7 @@ pub fn sign(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn is_infinite(call: &mut OpCall) -> Result<Outcome> {
+pub fn is_infinite(call: &mut OpCall) -> Result<OpOutput> {
     let mut sought = Vec::new();
     for (name, sign) in [("detect_negative", -1.0), ("detect_positive", 1.0)] {
         sought.extend(call.flag(name, true)?.then_some(float(sign * f64::INFINITY)));
@@ -148,7 +148,7 @@ pub fn is_infinite(call: &mut OpCall) -> Result<Outcome> {
     map(call, |x| tests(x).unwrap_or(whole(Bool, 0)))
 }
 
-pub fn clip(call: &mut OpCall) -> Result<Outcome> {
+pub fn clip(call: &mut OpCall) -> Result<OpOutput> {
     if call.opset < 11 {
         let most = if call.opset < 6 { f32::INFINITY } else { f32::MAX };
         let (low, high) = (call.float_or("min", -most)?, call.float_or("max", most)?);
@@ -160,17 +160,17 @@ pub fn clip(call: &mut OpCall) -> Result<Outcome> {
     map(call, |x| high.into_iter().fold(low.into_iter().fold(x, max), min))
 }
 
-pub fn cast_to(call: &mut OpCall) -> Result<Outcome> {
+pub fn cast_to(call: &mut OpCall) -> Result<OpOutput> {
     let to = Element::from_code(call.required_int("to")?)?;
     conversion(call, to)
 }
 
-pub fn cast_like(call: &mut OpCall) -> Result<Outcome> {
+pub fn cast_like(call: &mut OpCall) -> Result<OpOutput> {
     let to = call.input(1, "target_type")?.element;
     conversion(call, to)
 }
 
-fn conversion(call: &mut OpCall, to: Element) -> Result<Outcome> {
+fn conversion(call: &mut OpCall, to: Element) -> Result<OpOutput> {
     // These matter only for 8-bit floats.
     call.int("saturate")?;
     call.text("round_mode")?;
@@ -186,7 +186,7 @@ fn conversion(call: &mut OpCall, to: Element) -> Result<Outcome> {
     let fits = x.dtype == Bool
         || to.range().is_none_or(|to| x.element.range().is_some_and(|from| covers(to, from)));
     if x.dtype == to.carrier() && fits {
-        return Ok(Outcome::Input(0));
+        return Ok(OpOutput::Input(0));
     }
     map(call, |value| {
         let value = convert(x.dtype, to.carrier(), value);

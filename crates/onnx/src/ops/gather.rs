@@ -5,12 +5,12 @@ use tunesmith_ir::{Expr, Index, Var};
 
 use super::dense::{self, as_integer};
 use super::terms::*;
-use crate::axes::{Axes, Operand};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// Refuses constant indices that are out of range. Others fail the run.
-fn check_range(call: &mut OpCall, x: Operand, indices: Operand, axis: usize) -> Result<()> {
+fn check_range(call: &mut OpCall, x: TensorRef, indices: TensorRef, axis: usize) -> Result<()> {
     let size = x.shape[axis];
     let known = call.constant(1).map(|known| dense::integers(&known, "Indices")).transpose()?;
     if let Some(stray) = known.iter().flatten().find(|index| !(-size..size).contains(*index)) {
@@ -20,7 +20,7 @@ fn check_range(call: &mut OpCall, x: Operand, indices: Operand, axis: usize) -> 
     Ok(())
 }
 
-pub fn gather(call: &mut OpCall) -> Result<Outcome> {
+pub fn gather(call: &mut OpCall) -> Result<OpOutput> {
     let (x, indices) = (call.operand(0, "X")?, call.input(1, "Indices")?);
     let (axis, rank) = (call.axis(0, x.rank())?, indices.shape.len());
     let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
@@ -37,7 +37,7 @@ pub fn gather(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, lookup(picked, from_start(position, indices.dtype, size), x.at(subscripts)))
 }
 
-pub fn gather_elements(call: &mut OpCall) -> Result<Outcome> {
+pub fn gather_elements(call: &mut OpCall) -> Result<OpOutput> {
     let (x, indices) = (call.operand(0, "X")?, call.integers(1, "Indices")?);
     let axis = call.axis(0, x.rank())?;
     check_within(indices.shape, x.shape, axis)?;
@@ -57,7 +57,7 @@ pub fn check_within(indices: &[i64], data: &[i64], axis: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn gather_nd(call: &mut OpCall) -> Result<Outcome> {
+pub fn gather_nd(call: &mut OpCall) -> Result<OpOutput> {
     let (x, indices) = (call.operand(0, "X")?, call.integers(1, "Indices")?);
     let batch = usize::try_from(call.int("batch_dims")?.unwrap_or(0)).unwrap_or(usize::MAX);
     let (depth, outer) = indices.shape.split_last().map_or((0, &[][..]), |(&n, o)| (n as usize, o));
@@ -84,7 +84,7 @@ pub fn gather_nd(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, picked.iter().enumerate().rev().fold(element, pick))
 }
 
-pub fn reverse_sequence(call: &mut OpCall) -> Result<Outcome> {
+pub fn reverse_sequence(call: &mut OpCall) -> Result<OpOutput> {
     let (x, lengths) = (call.operand(0, "X")?, call.typed(1, "Lengths", I64)?);
     let (batch, time) = (call.int("batch_axis")?.unwrap_or(1), call.int("time_axis")?.unwrap_or(0));
     require!(matches!((batch, time), (0, 1) | (1, 0)), "its batch and time axes must be 0 and 1");

@@ -6,12 +6,12 @@ use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 use super::dense::{self, as_integer, as_real};
 use super::terms::*;
 use crate::axes::Axes;
-use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 use crate::tensors;
 
-pub fn constant(call: &mut OpCall) -> Result<Outcome> {
+pub fn constant(call: &mut OpCall) -> Result<OpOutput> {
     let floats = |values: &[f32]| Tensor::new(vec![values.len() as i64], Data::F32(values.into()));
     let forms = [
         call.tensor("value")?,
@@ -21,13 +21,13 @@ pub fn constant(call: &mut OpCall) -> Result<Outcome> {
         call.ints("value_ints")?.map(|values| tensors::vector(values.into())),
     ];
     match (&call.node.attribute[..], forms.into_iter().flatten().next()) {
-        ([_], Some(tensor)) => Ok(Outcome::Known(tensor)),
+        ([_], Some(tensor)) => Ok(OpOutput::Known(tensor)),
         ([only], None) => refuse!("attribute `{}` is not supported", only.name),
         _ => refuse!("it must have exactly one attribute"),
     }
 }
 
-pub fn constant_of_shape(call: &mut OpCall) -> Result<Outcome> {
+pub fn constant_of_shape(call: &mut OpCall) -> Result<OpOutput> {
     let value = match call.tensor("value")? {
         None => Scalar::F32(0.0),
         Some(tensor) if tensor.shape().iter().all(|&size| size == 1) => tensor.get(0),
@@ -37,23 +37,23 @@ pub fn constant_of_shape(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(&shape), Expr::Const(value))
 }
 
-pub fn shape(call: &mut OpCall) -> Result<Outcome> {
+pub fn shape(call: &mut OpCall) -> Result<OpOutput> {
     let shape = &call.input(0, "data")?.shape;
     let rank = shape.len() as i64;
     let clamp = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
     let (start, end) = (call.int("start")?.unwrap_or(0), call.int("end")?.unwrap_or(rank));
     let sizes = shape.get(clamp(start)..clamp(end)).unwrap_or_default();
     call.declare(0, Element::Int64);
-    Ok(Outcome::Known(tensors::vector(sizes.into())))
+    Ok(OpOutput::Known(tensors::vector(sizes.into())))
 }
 
-pub fn size(call: &mut OpCall) -> Result<Outcome> {
+pub fn size(call: &mut OpCall) -> Result<OpOutput> {
     let count = tensors::count(&call.input(0, "data")?.shape)?;
     call.declare(0, Element::Int64);
-    dense::tensor(&[], Data::I64(vec![count])).map(Outcome::Known)
+    dense::tensor(&[], Data::I64(vec![count])).map(OpOutput::Known)
 }
 
-pub fn range(call: &mut OpCall) -> Result<Outcome> {
+pub fn range(call: &mut OpCall) -> Result<OpOutput> {
     call.element("stash_type")?;
     let (start, limit) = (call.known_number(0, "start")?, call.known_number(1, "limit")?);
     let (delta, dtype) = (call.known_number(2, "delta")?, start.dtype());
@@ -78,7 +78,7 @@ fn diagonal(rank: usize) -> Expr {
     index(Index::from(Var(rank - 1)) - Var(rank - 2))
 }
 
-pub fn eye_like(call: &mut OpCall) -> Result<Outcome> {
+pub fn eye_like(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.input(0, "input")?;
     require!(x.shape.len() == 2, "its input has shape {:?}, but must be a matrix", x.shape);
     let (element, k) = (call.element("dtype")?.unwrap_or(x.element), call.int("k")?.unwrap_or(0));
@@ -86,7 +86,7 @@ pub fn eye_like(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(&x.shape), cast(element.carrier(), eq(diagonal(2), index(k))))
 }
 
-pub fn triangle(call: &mut OpCall) -> Result<Outcome> {
+pub fn triangle(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     require!(x.rank() >= 2, "X has shape {:?}, but needs two axes", x.shape);
     let k = call.optional(1, |call, at| call.number(at, "K", I64))?.unwrap_or(index(0));
@@ -95,7 +95,7 @@ pub fn triangle(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(x.shape), select(kept, x.here(), whole(x.dtype, 0)))
 }
 
-pub fn one_hot(call: &mut OpCall) -> Result<Outcome> {
+pub fn one_hot(call: &mut OpCall) -> Result<OpOutput> {
     let (indices, depth) = (call.operand(0, "Indices")?, call.known_int(1, "depth")?);
     let (values, element) = (call.operand(2, "Values")?, call.input(2, "Values")?.element);
     require!(values.shape == [2], "its values have shape {:?}, not [2]", values.shape);

@@ -6,10 +6,10 @@ use super::sampling::{Border, Filter, Sampler, interpolated};
 use super::terms::*;
 use super::window::{biased, filter_shape, grouped_slides};
 use crate::axes::{Axes, flat, read};
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
-pub fn grid_sample(call: &mut OpCall) -> Result<Outcome> {
+pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
     let (mut x, grid) = (call.operand(0, "X")?, call.real(1, "Grid")?);
     let &[_, channels, ref sizes @ ..] = x.shape else {
         refuse!("X has shape {:?}, with no channels", x.shape)
@@ -65,7 +65,7 @@ pub fn grid_sample(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, body)
 }
 
-pub fn affine_grid(call: &mut OpCall) -> Result<Outcome> {
+pub fn affine_grid(call: &mut OpCall) -> Result<OpOutput> {
     let (size, aligned) = (call.known_ints(1, "size")?, call.flag("align_corners", false)?);
     let &[batch, _, ref sizes @ ..] = &size[..] else { refuse!("its size {size:?} is too short") };
     let rank = sizes.len();
@@ -85,7 +85,7 @@ pub fn affine_grid(call: &mut OpCall) -> Result<Outcome> {
 }
 
 /// Samples what every tap sees, as `[batch, channel, tap, outputs..]`, and multiplies that.
-pub fn deform_conv(call: &mut OpCall) -> Result<Outcome> {
+pub fn deform_conv(call: &mut OpCall) -> Result<OpOutput> {
     let ((x, channels), w) = (call.channelled()?, call.real(1, "W")?);
     let ([filters, depth], kernel) = filter_shape(call, w)?;
     let (slides, per_group) = grouped_slides(call, x, w)?;

@@ -5,12 +5,12 @@ use tunesmith_ir::{Expr, Index, Var};
 
 use super::dense;
 use super::terms::*;
-use crate::axes::{Axes, Operand, broadcast_shape, broadcast_subscripts};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, broadcast_shape, broadcast_subscripts};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// `alpha * A * B + beta * C`. A may have any rank from opset 29.
-pub fn gemm(call: &mut OpCall) -> Result<Outcome> {
+pub fn gemm(call: &mut OpCall) -> Result<OpOutput> {
     let (a, element) = (call.operand(0, "A")?, call.input(0, "A")?.element);
     let b = call.typed(1, "B", a.dtype)?;
     let (swap_a, swap_b) = (call.flag("transA", false)?, call.flag("transB", false)?);
@@ -54,14 +54,14 @@ fn swapped<T>(mut items: Vec<T>, swap: bool) -> Vec<T> {
     items
 }
 
-pub fn mat_mul(call: &mut OpCall) -> Result<Outcome> {
+pub fn mat_mul(call: &mut OpCall) -> Result<OpOutput> {
     let (a, element) = (call.operand(0, "A")?, call.input(0, "A")?.element);
     let (axes, body) = product(a, call.typed(1, "B", a.dtype)?)?;
     call.result(axes, wrapped(body, element))
 }
 
 /// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column in the result.
-pub fn product(a: Operand, b: Operand) -> Result<(Axes, Expr)> {
+pub fn product(a: TensorRef, b: TensorRef) -> Result<(Axes, Expr)> {
     let (a_batch, a_matrix) = a.shape.split_at(a.rank().saturating_sub(2));
     let (b_batch, b_matrix) = b.shape.split_at(b.rank().saturating_sub(2));
     let ([rows @ .., depth], [b_depth, columns @ ..]) = (a_matrix, b_matrix) else {
@@ -79,7 +79,7 @@ pub fn product(a: Operand, b: Operand) -> Result<(Axes, Expr)> {
     Ok((axes, sum([k], left * right)))
 }
 
-pub fn grouped_mat_mul(call: &mut OpCall) -> Result<Outcome> {
+pub fn grouped_mat_mul(call: &mut OpCall) -> Result<OpOutput> {
     let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let (chosen, swap) = (call.integers(2, "Groups")?, call.flag("transB", false)?);
     let shapes = (x.shape, &swapped(w.shape.to_vec(), swap)[..], chosen.shape);
@@ -99,7 +99,7 @@ pub fn grouped_mat_mul(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, body)
 }
 
-pub fn det(call: &mut OpCall) -> Result<Outcome> {
+pub fn det(call: &mut OpCall) -> Result<OpOutput> {
     call.routine([1, 1], |inputs| {
         let x = inputs.get(0)?;
         let (batch, side) = match x.shape() {

@@ -4,24 +4,24 @@ use tunesmith_ir::{Expr, Index, ReduceOp, TensorId};
 
 use super::reduce::{Reduction, log_probabilities};
 use super::terms::*;
-use crate::axes::{Operand, read};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{TensorRef, read};
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 
-pub fn negative_log_likelihood(call: &mut OpCall) -> Result<Outcome> {
+pub fn negative_log_likelihood(call: &mut OpCall) -> Result<OpOutput> {
     let (x, _) = call.channelled()?;
-    loss(call, x).map(Outcome::Computed)
+    loss(call, x).map(OpOutput::Computed)
 }
 
-pub fn softmax_cross_entropy(call: &mut OpCall) -> Result<Outcome> {
+pub fn softmax_cross_entropy(call: &mut OpCall) -> Result<OpOutput> {
     let (x, _) = call.channelled()?;
     let row = Reduction::new(x.shape, |axis| axis == 1, false);
     let id = log_probabilities(call, x, &row)?;
-    Ok(Outcome::Steps(vec![loss(call, Operand { id, ..x })?, id]))
+    Ok(OpOutput::Stages(vec![loss(call, TensorRef { id, ..x })?, id]))
 }
 
 /// `x` holds the logarithms of probabilities, with the classes on its second axis.
-fn loss(call: &mut OpCall, x: Operand) -> Result<TensorId> {
+fn loss(call: &mut OpCall, x: TensorRef) -> Result<TensorId> {
     let (target, classes) = (call.integers(1, "Target")?, x.shape[1]);
     let fits = classes > 0 && target.shape == [&x.shape[..1], &x.shape[2..]].concat();
     require!(fits, "targets of shape {:?} do not fit scores of shape {:?}", target.shape, x.shape);

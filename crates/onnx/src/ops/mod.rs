@@ -37,15 +37,19 @@ mod transposed;
 mod variadic;
 mod window;
 
-pub use self::slicing::choose_part;
 pub use self::table::OPERATORS;
-use crate::call::{OpCall, Outcome};
+pub use self::variadic::choose_part;
 use crate::error::{Result, refuse};
+use crate::op_call::{OpCall, OpOutput};
 use crate::proto::{NodeProto, is_standard};
+
+/// The longest list that is split or joined inside a graph, where each member costs a node or an
+/// operand. Longer lists are split and joined between plans.
+pub const MAX_LIST_MEMBERS: usize = 64;
 
 /// What an operator usually becomes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum OperatorForm {
     /// Index expressions, which are fused and tuned.
     Kernel,
     /// Plain code between two plans.
@@ -60,17 +64,17 @@ pub enum Form {
 #[cfg_attr(not(test), expect(dead_code))]
 pub struct Operator {
     pub name: &'static str,
-    pub form: Form,
+    pub form: OperatorForm,
     pub limits: &'static str,
     /// States a node's outputs in terms of its inputs, by the meaning of `call.opset`.
-    define: fn(&mut OpCall) -> Result<Outcome>,
+    define: fn(&mut OpCall) -> Result<OpOutput>,
 }
 
 fn operator(node: &NodeProto) -> Option<&'static Operator> {
     OPERATORS.iter().find(|own| own.name == node.op_type).filter(|_| is_standard(&node.domain))
 }
 
-pub fn apply(call: &mut OpCall) -> Result<Outcome> {
+pub fn apply(call: &mut OpCall) -> Result<OpOutput> {
     let Some(operator) = operator(call.node) else { refuse!("the operator is not supported") };
     (operator.define)(call)
 }
@@ -87,5 +91,5 @@ pub fn gives_list(node: &NodeProto) -> bool {
 pub fn is_random(node: &NodeProto) -> bool {
     let may_train =
         node.op_type == "Dropout" && node.input.get(2).is_some_and(|own| !own.is_empty());
-    may_train || operator(node).is_some_and(|own| own.form == Form::Random)
+    may_train || operator(node).is_some_and(|own| own.form == OperatorForm::Random)
 }

@@ -3,24 +3,24 @@
 use tunesmith_ir::{Expr, Index, Var};
 
 use super::dense::resized;
-use crate::axes::{Axes, Operand, axis_mask, axis_position, axis_set, broadcast_shape, flat};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_mask, axis_position, axis_set, broadcast_shape, flat};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 use crate::tensors;
 
 /// The element of `x` at the same row-major position, from axes with as many elements.
-pub fn rearranged(x: Operand, axes: &Axes) -> Expr {
+pub fn rearranged(x: TensorRef, axes: &Axes) -> Expr {
     let position = flat(&axes.shape(), &axes.point()).simplify(&axes.ranges());
     x.at(axes.unflatten(position, x.shape))
 }
 
-fn reshaped(call: &mut OpCall, x: Operand, shape: &[i64]) -> Result<Outcome> {
+fn reshaped(call: &mut OpCall, x: TensorRef, shape: &[i64]) -> Result<OpOutput> {
     let axes = Axes::checked(shape)?;
     let body = rearranged(x, &axes);
     call.result(axes, body)
 }
 
-pub fn reshape(call: &mut OpCall) -> Result<Outcome> {
+pub fn reshape(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let wanted = match call.opset {
         ..5 => call.ints("shape")?.unwrap_or_default().to_vec(),
@@ -41,7 +41,7 @@ pub fn reshape(call: &mut OpCall) -> Result<Outcome> {
     reshaped(call, x, &shape)
 }
 
-pub fn flatten(call: &mut OpCall) -> Result<Outcome> {
+pub fn flatten(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let (outer, inner) = match call.int("axis")?.unwrap_or(1) {
         axis if axis == x.rank() as i64 => x.shape.split_at(x.rank()),
@@ -50,7 +50,7 @@ pub fn flatten(call: &mut OpCall) -> Result<Outcome> {
     reshaped(call, x, &[outer.iter().product(), inner.iter().product()])
 }
 
-pub fn squeeze(call: &mut OpCall) -> Result<Outcome> {
+pub fn squeeze(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let dropped = match &call.axes(13)?[..] {
         [] => x.shape.iter().map(|&size| size == 1).collect(),
@@ -64,7 +64,7 @@ pub fn squeeze(call: &mut OpCall) -> Result<Outcome> {
     reshaped(call, x, &shape)
 }
 
-pub fn unsqueeze(call: &mut OpCall) -> Result<Outcome> {
+pub fn unsqueeze(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let is_given = if call.opset < 13 { call.ints("axes")?.is_some() } else { call.has_input(1) };
     require!(is_given, "its axes are missing");
@@ -75,7 +75,7 @@ pub fn unsqueeze(call: &mut OpCall) -> Result<Outcome> {
     reshaped(call, x, &shape)
 }
 
-pub fn expand(call: &mut OpCall) -> Result<Outcome> {
+pub fn expand(call: &mut OpCall) -> Result<OpOutput> {
     let (x, wanted) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
     tensors::count(&wanted)?;
     let axes = Axes::new(&broadcast_shape(x.shape, &wanted)?);
@@ -83,7 +83,7 @@ pub fn expand(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, body)
 }
 
-pub fn transpose(call: &mut OpCall) -> Result<Outcome> {
+pub fn transpose(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let reversed: Vec<_> = (0..x.rank() as i64).rev().collect();
     let order = call.ints("perm")?.unwrap_or(&reversed);
@@ -96,7 +96,7 @@ pub fn transpose(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(&shape), x.at(places.into_iter().map(Var)))
 }
 
-pub fn tile(call: &mut OpCall) -> Result<Outcome> {
+pub fn tile(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let repeats = if call.opset < 6 && call.has_input(2) {
         let axis = axis_position(call.known_int(2, "axis")?, x.rank())?;
@@ -113,14 +113,14 @@ pub fn tile(call: &mut OpCall) -> Result<Outcome> {
 }
 
 /// An image, its shape, the side of a block, and whether a channel's blocks are adjacent.
-fn blocks<'a>(call: &mut OpCall<'a>) -> Result<(Operand<'a>, [i64; 4], i64, bool)> {
+fn blocks<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, [i64; 4], i64, bool)> {
     let (x, side) = (call.operand(0, "X")?, call.required_int("blocksize")?);
     let Ok(shape) = x.shape.try_into() else { refuse!("X has shape {:?}, not four axes", x.shape) };
     require!((1..1 << 11).contains(&side), "attribute `blocksize` is {side}");
     Ok((x, shape, side, call.choice("mode", &[("DCR", false), ("CRD", true)])?))
 }
 
-pub fn depth_to_space(call: &mut OpCall) -> Result<Outcome> {
+pub fn depth_to_space(call: &mut OpCall) -> Result<OpOutput> {
     let (x, [batch, depth, height, width], side, adjacent) = blocks(call)?;
     let (area, channel) = (side * side, Index::from(Var(1)));
     require!(depth % area == 0, "{depth} channels are not blocks of {side} by {side}");
@@ -131,7 +131,7 @@ pub fn depth_to_space(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, x.at([Var(0).into(), deep, row, column]))
 }
 
-pub fn space_to_depth(call: &mut OpCall) -> Result<Outcome> {
+pub fn space_to_depth(call: &mut OpCall) -> Result<OpOutput> {
     let (x, [batch, channels, height, width], side, adjacent) = blocks(call)?;
     require!(height % side == 0 && width % side == 0, "blocks of {side} do not tile {:?}", x.shape);
     let axes = Axes::new(&[batch, channels * side * side, height / side, width / side]);

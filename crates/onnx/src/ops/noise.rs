@@ -7,11 +7,11 @@ use fastrand::Rng;
 use tunesmith_ir::DType;
 
 use super::dense;
-use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
-pub fn normal(call: &mut OpCall) -> Result<Outcome> {
+pub fn normal(call: &mut OpCall) -> Result<OpOutput> {
     let (mean, scale) = (call.float_or("mean", 0.0)?, call.float_or("scale", 1.0)?);
     draw(call, move |rng, _| {
         // Box and Muller's transform.
@@ -20,7 +20,7 @@ pub fn normal(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn uniform(call: &mut OpCall) -> Result<Outcome> {
+pub fn uniform(call: &mut OpCall) -> Result<OpOutput> {
     let (low, high) = (call.float_or("low", 0.0)?, call.float_or("high", 1.0)?);
     // A fraction that was drawn in a wider type could round up to 1.
     let fraction =
@@ -31,7 +31,7 @@ pub fn uniform(call: &mut OpCall) -> Result<Outcome> {
 fn draw(
     call: &mut OpCall,
     one: impl Fn(&mut Rng, DType) -> f64 + Send + Sync + 'static,
-) -> Result<Outcome> {
+) -> Result<OpOutput> {
     let (shape, usual) = if call.node.op_type.ends_with("Like") {
         call.input(0, "input").map(|input| (input.shape.clone(), input.element))?
     } else {
@@ -43,7 +43,7 @@ fn draw(
     call.declare(0, element);
     let seeded = call.float("seed")?.map(|seed| Rng::with_seed(seed.to_bits().into()));
     let state = Mutex::new(seeded.unwrap_or_default());
-    Ok(Outcome::HostRoutine(Box::new(move |_| {
+    Ok(OpOutput::HostRoutine(Box::new(move |_| {
         let mut rng = state.lock().unwrap_or_else(PoisonError::into_inner);
         let mut values = dense::filled(&shape, 0.0)?;
         values.fill_with(|| one(&mut rng, element.carrier()));

@@ -5,10 +5,10 @@ use tunesmith_ir::{Expr, Index, ReduceOp, Scalar, TensorId, Var};
 use super::movement::rearranged;
 use super::reduce::{Reduction, norm, order};
 use super::terms::*;
-use crate::axes::{Axes, Operand, axis_mask, read};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_mask, read};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 fn epsilon(call: &mut OpCall) -> Result<Expr> {
     call.float_or("epsilon", 1e-5).map(float)
@@ -16,7 +16,7 @@ fn epsilon(call: &mut OpCall) -> Result<Expr> {
 
 /// Stated as `X * Scale[c] + Shift[c]`. With constant parameters the two factors are stages of
 /// constants only, which later passes can fold into a producer's weights by structure alone.
-pub fn batch(call: &mut OpCall) -> Result<Outcome> {
+pub fn batch(call: &mut OpCall) -> Result<OpOutput> {
     let (x, epsilon) = (call.real(0, "X")?, epsilon(call)?);
     let momentum = call.float_or("momentum", 0.9)?;
     // Some exporters clear `spatial`, yet give a parameter for each channel.
@@ -30,7 +30,7 @@ pub fn batch(call: &mut OpCall) -> Result<Outcome> {
             (&x.shape[along.clone()], along.map(|axis| Var(axis).into()).collect())
         }
     };
-    let mut parameter = |position, name| call.shaped(position, name, shape).map(Operand::here);
+    let mut parameter = |position, name| call.shaped(position, name, shape).map(TensorRef::here);
     let (gamma, beta) = (parameter(1, "Gamma")?, parameter(2, "Beta")?);
     let stored = [parameter(3, "Mean")?, parameter(4, "Variance")?];
 
@@ -58,13 +58,13 @@ pub fn batch(call: &mut OpCall) -> Result<Outcome> {
         call.declare(outputs.len(), kept.element);
         outputs.push(call.stage_over("Running", shape, |_| convert(x.dtype, kept.dtype, running))?);
     }
-    Ok(Outcome::Steps(outputs))
+    Ok(OpOutput::Stages(outputs))
 }
 
 /// The mean, and a factor that `invert` makes of the variance.
 fn moments(
     call: &mut OpCall,
-    x: Operand,
+    x: TensorRef,
     over: &Reduction,
     invert: impl FnOnce(Expr) -> Expr,
 ) -> Result<[TensorId; 2]> {
@@ -74,13 +74,17 @@ fn moments(
 }
 
 /// The mean and the inverse deviation, and with them an element of the standardised tensor.
-fn standardised(call: &mut OpCall, x: Operand, over: &Reduction) -> Result<([TensorId; 2], Expr)> {
+fn standardised(
+    call: &mut OpCall,
+    x: TensorRef,
+    over: &Reduction,
+) -> Result<([TensorId; 2], Expr)> {
     let epsilon = epsilon(call)?;
     let [mean, inverse] = moments(call, x, over, |variance| power(variance + epsilon, -0.5))?;
     Ok(([mean, inverse], (x.here() - over.spread(mean)) * over.spread(inverse)))
 }
 
-pub fn layer(call: &mut OpCall) -> Result<Outcome> {
+pub fn layer(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.real(0, "X")?;
     let (first, stash) = (call.axis(-1, x.rank())?, call.element("stash_type")?);
     let over = Reduction::new(x.shape, |axis| axis >= first, call.wants_more());
@@ -100,10 +104,10 @@ pub fn layer(call: &mut OpCall) -> Result<Outcome> {
         let body = convert(x.dtype, stash.carrier(), over.own(statistic));
         outputs.push(call.stage("Stashed", Axes::new(&over.axes.shape()), body)?);
     }
-    Ok(Outcome::Steps(outputs))
+    Ok(OpOutput::Stages(outputs))
 }
 
-pub fn root_mean_square(call: &mut OpCall) -> Result<Outcome> {
+pub fn root_mean_square(call: &mut OpCall) -> Result<OpOutput> {
     let (x, scale) = (call.real(0, "X")?, call.real(1, "Scale")?);
     let (first, epsilon) = (call.axis(-1, x.rank())?, epsilon(call)?);
     call.element("stash_type")?;
@@ -117,26 +121,32 @@ pub fn root_mean_square(call: &mut OpCall) -> Result<Outcome> {
 }
 
 /// `standard * Scale[at] + B[at]`, with `count` of each parameter.
-fn affine(call: &mut OpCall, x: Operand, standard: Expr, count: i64, at: Index) -> Result<Outcome> {
+fn affine(
+    call: &mut OpCall,
+    x: TensorRef,
+    standard: Expr,
+    count: i64,
+    at: Index,
+) -> Result<OpOutput> {
     let (scale, bias) = (call.shaped(1, "Scale", &[count])?, call.shaped(2, "B", &[count])?);
     call.result(Axes::new(x.shape), standard * scale.at([at.clone()]) + bias.at([at]))
 }
 
-pub fn instance(call: &mut OpCall) -> Result<Outcome> {
+pub fn instance(call: &mut OpCall) -> Result<OpOutput> {
     let (x, channels) = call.channelled()?;
     let (_, standard) = standardised(call, x, &Reduction::new(x.shape, |axis| axis >= 2, false))?;
     affine(call, x, standard, channels, Var(1).into())
 }
 
 /// Until opset 21, the parameters are those of groups and not of channels.
-pub fn group(call: &mut OpCall) -> Result<Outcome> {
+pub fn group(call: &mut OpCall) -> Result<OpOutput> {
     let ((x, channels), groups) = (call.channelled()?, call.required_int("num_groups")?);
     require!(groups >= 1 && channels % groups == 0, "{channels} channels are not {groups} groups");
     call.element("stash_type")?;
     let shape = [&[x.shape[0], groups, channels / groups], &x.shape[2..]].concat();
     let id = call.stage_over("Grouped", &shape, |axes| rearranged(x, axes))?;
     let over = Reduction::new(&shape, |axis| axis >= 2, false);
-    let (statistics, _) = standardised(call, Operand { id, shape: &shape, ..x }, &over)?;
+    let (statistics, _) = standardised(call, TensorRef { id, shape: &shape, ..x }, &over)?;
     let ranges = Axes::new(x.shape).ranges();
     let group = Index::from(Var(1)).div_floor((channels / groups).max(1), &ranges);
     let [mean, inverse] = statistics.map(|tensor| read(tensor, [Var(0).into(), group.clone()]));
@@ -144,7 +154,7 @@ pub fn group(call: &mut OpCall) -> Result<Outcome> {
     affine(call, x, (x.here() - mean) * inverse, count, at)
 }
 
-pub fn mean_variance(call: &mut OpCall) -> Result<Outcome> {
+pub fn mean_variance(call: &mut OpCall) -> Result<OpOutput> {
     let (x, epsilon) = (call.real(0, "X")?, float(call.float_or("epsilon", 1e-9)?));
     let (mut listed, mut divides) = (call.ints("axes")?.unwrap_or(&[0, 2, 3]), true);
     if call.opset < 9 {
@@ -163,7 +173,7 @@ pub fn mean_variance(call: &mut OpCall) -> Result<Outcome> {
 }
 
 /// Each line is divided by its largest element first, so that no power overflows.
-pub fn lp(call: &mut OpCall) -> Result<Outcome> {
+pub fn lp(call: &mut OpCall) -> Result<OpOutput> {
     let (x, p) = (call.real(0, "X")?, order(call)?);
     let axis = call.axis(-1, x.rank())?;
     let over = Reduction::new(x.shape, |own| own == axis, false);
@@ -175,7 +185,7 @@ pub fn lp(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(x.shape), x.here() / over.spread(peak) / over.spread(length))
 }
 
-pub fn local_response(call: &mut OpCall) -> Result<Outcome> {
+pub fn local_response(call: &mut OpCall) -> Result<OpOutput> {
     let ((x, _), size) = (call.channelled()?, call.required_int("size")?);
     require!((1..=i32::MAX.into()).contains(&size), "attribute `size` is {size}");
     let (alpha, beta) = (call.float_or("alpha", 1e-4)?, call.float_or("beta", 0.75)?);

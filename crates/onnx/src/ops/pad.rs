@@ -3,9 +3,9 @@
 use tunesmith_ir::{Expr, Index, Interval, Scalar, Var};
 
 use super::terms::*;
-use crate::axes::{Axes, Operand, axis_list};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_list};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// Keeps the sums of sizes and pads from overflowing.
 const MAX_PAD: i64 = 1 << 40;
@@ -18,7 +18,7 @@ enum Mode {
     Wrap,
 }
 
-pub fn pad(call: &mut OpCall) -> Result<Outcome> {
+pub fn pad(call: &mut OpCall) -> Result<OpOutput> {
     use Mode::*;
     let x = call.operand(0, "X")?;
     let modes = [("constant", Constant), ("edge", Edge), ("reflect", Reflect), ("wrap", Wrap)];
@@ -45,7 +45,7 @@ pub fn pad(call: &mut OpCall) -> Result<Outcome> {
     padded(call, x, &pads, mode, fill.unwrap_or(whole(x.dtype, 0)))
 }
 
-pub fn center_crop_pad(call: &mut OpCall) -> Result<Outcome> {
+pub fn center_crop_pad(call: &mut OpCall) -> Result<OpOutput> {
     let (x, sizes) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
     let listed = axis_list(
         call.ints("axes")?.filter(|axes| !axes.is_empty() || sizes.is_empty()),
@@ -62,11 +62,11 @@ pub fn center_crop_pad(call: &mut OpCall) -> Result<Outcome> {
 
 fn padded(
     call: &mut OpCall,
-    x: Operand,
+    x: TensorRef,
     pads: &[[i64; 2]],
     mode: Mode,
     fill: Expr,
-) -> Result<Outcome> {
+) -> Result<OpOutput> {
     let sane = pads.iter().flatten().all(|pad| (-MAX_PAD..=MAX_PAD).contains(pad));
     require!(sane, "its pads {pads:?} are too large; the limit is 2^40");
     let shape: Vec<_> = x.shape.iter().zip(pads).map(|(size, [a, b])| size + a + b).collect();

@@ -6,10 +6,10 @@ use tunesmith_ir::{Expr, Index, Interval, ReduceOp, Var};
 use super::reduce::{attains, norm, order};
 use super::terms::*;
 use super::window::{Overhang, Slide, bind_taps, output_axes, slides};
-use crate::axes::{Axes, Operand, flat, read};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, flat, read};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 pub fn kernel_shape<'a>(call: &mut OpCall<'a>) -> Result<&'a [i64]> {
     let Some(kernel) = call.ints("kernel_shape")? else {
@@ -30,7 +30,7 @@ struct Pool {
 }
 
 impl Pool {
-    fn new(call: &mut OpCall, x: Operand, op: ReduceOp) -> Result<Self> {
+    fn new(call: &mut OpCall, x: TensorRef, op: ReduceOp) -> Result<Self> {
         let (kernel, ceil_mode) = (kernel_shape(call)?, call.flag("ceil_mode", false)?);
         let overhang = if ceil_mode { Overhang::Kept } else { Overhang::KeptAlone };
         let slides = slides(call, x, kernel, overhang)?;
@@ -52,12 +52,12 @@ fn on_input(slides: &[Slide], positions: &[Index], axes: &Axes, padding: bool) -
     slides.iter().zip(positions).filter_map(condition).collect()
 }
 
-pub fn max_pool(call: &mut OpCall) -> Result<Outcome> {
+pub fn max_pool(call: &mut OpCall) -> Result<OpOutput> {
     let (x, by_columns) = (call.operand(0, "X")?, call.flag("storage_order", false)?);
     let Pool { slides, axes, taps, positions, term } = Pool::new(call, x, ReduceOp::Max)?;
     let peak = call.stage("Y", axes.clone(), reduce(ReduceOp::Max, taps.clone(), term.clone()))?;
     if !call.wants_more() {
-        return Ok(Outcome::Computed(peak));
+        return Ok(OpOutput::Computed(peak));
     }
     let (sizes, area) = (&x.shape[2..], x.shape[2..].iter().product::<i64>());
     let mut found = on_input(&slides, &positions, &axes, false);
@@ -75,10 +75,10 @@ pub fn max_pool(call: &mut OpCall) -> Result<Outcome> {
         lookup(place, read(first, axes.point()), index(whole))
     })?;
     call.declare(1, Element::Int64);
-    Ok(Outcome::Steps(vec![peak, indices]))
+    Ok(OpOutput::Stages(vec![peak, indices]))
 }
 
-pub fn average_pool(call: &mut OpCall) -> Result<Outcome> {
+pub fn average_pool(call: &mut OpCall) -> Result<OpOutput> {
     let (x, padding_counts) = (call.real(0, "X")?, call.flag("count_include_pad", false)?);
     let Pool { slides, axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
 
@@ -104,7 +104,7 @@ pub fn average_pool(call: &mut OpCall) -> Result<Outcome> {
     call.result(axes, sum(taps, term) / count)
 }
 
-pub fn lp_pool(call: &mut OpCall) -> Result<Outcome> {
+pub fn lp_pool(call: &mut OpCall) -> Result<OpOutput> {
     let (x, p) = (call.real(0, "X")?, order(call)?);
     let Pool { axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
     call.result(axes, norm(term, p, |term| sum(taps, term)))

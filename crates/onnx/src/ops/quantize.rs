@@ -8,10 +8,10 @@ use super::linear::product;
 use super::reduce::Reduction;
 use super::terms::*;
 use super::window::convolution;
-use crate::axes::{Axes, Operand, axis_position};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_position};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// How a scale or a zero point lies over a tensor.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl Granularity {
     }
 
     /// An element of `x` less the zero point at `position`, if there is one.
-    fn centred(self, call: &mut OpCall, x: Operand, position: usize, to: DType) -> Result<Expr> {
+    fn centred(self, call: &mut OpCall, x: TensorRef, position: usize, to: DType) -> Result<Expr> {
         let zero = call.optional(position, |call, at| self.parameter(call, at, x.shape, to))?;
         Ok(zero.into_iter().fold(convert(x.dtype, to, x.here()), |x, zero| x - zero))
     }
@@ -72,14 +72,14 @@ impl Granularity {
         self,
         call: &mut OpCall<'a>,
         [position, zero]: [usize; 2],
-    ) -> Result<Operand<'a>> {
+    ) -> Result<TensorRef<'a>> {
         let x = call.typed(position, &format!("Quantized{position}"), I32)?;
         let centred = self.centred(call, x, zero, I32)?;
         call.mapped("Centred", x, |_| centred)
     }
 
     /// The node's result, from `value` in units of its scale and the zero point at `zero`.
-    fn result(self, call: &mut OpCall, axes: Axes, value: Expr, zero: usize) -> Result<Outcome> {
+    fn result(self, call: &mut OpCall, axes: Axes, value: Expr, zero: usize) -> Result<OpOutput> {
         let own =
             call.optional(zero, |call, at| call.input(at, "zero_point"))?.map(|zero| zero.element);
         let element = own.or(call.element("output_dtype")?).unwrap_or(Element::UInt8);
@@ -94,7 +94,7 @@ impl Granularity {
     }
 }
 
-pub fn quantize(call: &mut OpCall) -> Result<Outcome> {
+pub fn quantize(call: &mut OpCall) -> Result<OpOutput> {
     call.int("saturate")?; // It matters only for 8-bit floats.
     call.element("precision")?;
     let (x, granularity) = (call.operand(0, "X")?, Granularity::read(call)?);
@@ -102,7 +102,7 @@ pub fn quantize(call: &mut OpCall) -> Result<Outcome> {
     granularity.result(call, Axes::new(x.shape), value, 2)
 }
 
-pub fn dequantize(call: &mut OpCall) -> Result<Outcome> {
+pub fn dequantize(call: &mut OpCall) -> Result<OpOutput> {
     let (x, granularity) = (call.typed(0, "X", I32)?, Granularity::read(call)?);
     let element = call.element("output_dtype")?.unwrap_or(call.input(1, "x_scale")?.element);
     require!(element.carrier() == F32, "it cannot dequantize to {}", element.name());
@@ -112,7 +112,7 @@ pub fn dequantize(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(x.shape), body)
 }
 
-pub fn dynamic_quantize(call: &mut OpCall) -> Result<Outcome> {
+pub fn dynamic_quantize(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.typed(0, "X", F32)?;
     let all = Reduction::new(x.shape, |_| true, false);
     let low =
@@ -126,7 +126,7 @@ pub fn dynamic_quantize(call: &mut OpCall) -> Result<Outcome> {
     let zero = call.stage_over("Zero", &[], |_| byte(round(neg(low) / all.own(scale))))?;
     let y = call.mapped("Y", x, |x| byte(round(x / all.own(scale)) + cast(F32, all.own(zero))))?;
     [0, 2].into_iter().for_each(|output| call.declare(output, Element::UInt8));
-    Ok(Outcome::Steps(vec![y.id, scale, zero]))
+    Ok(OpOutput::Stages(vec![y.id, scale, zero]))
 }
 
 /// A product of two quantized tensors.
@@ -134,7 +134,7 @@ pub fn dynamic_quantize(call: &mut OpCall) -> Result<Outcome> {
 pub struct Bilinear {
     /// The axis along which each factor's parameters may vary, in it and in the result.
     axes: [[i64; 2]; 2],
-    multiply: fn(&mut OpCall, Operand, Operand) -> Result<(Axes, Expr)>,
+    multiply: fn(&mut OpCall, TensorRef, TensorRef) -> Result<(Axes, Expr)>,
     has_bias: bool,
 }
 
@@ -152,14 +152,14 @@ impl Bilinear {
     }
 
     /// The exact result, in 32 bits.
-    pub fn integer(self, call: &mut OpCall) -> Result<Outcome> {
+    pub fn integer(self, call: &mut OpCall) -> Result<OpOutput> {
         let (axes, body) = self.multiplied(call, [[0, 2], [1, 3]])?;
         call.declare(0, Element::Int32);
         call.result(axes, body)
     }
 
     /// The result, quantized again.
-    pub fn requantized(self, call: &mut OpCall) -> Result<Outcome> {
+    pub fn requantized(self, call: &mut OpCall) -> Result<OpOutput> {
         let (axes, mut total) = self.multiplied(call, [[0, 2], [3, 5]])?;
         let (shape, [a, b]) = (axes.shape(), self.axes.map(|axes| Granularity::along(axes[1])));
         if self.has_bias && call.has_input(8) {

@@ -4,11 +4,11 @@ use half::{bf16, f16};
 use tunesmith_ir::Scalar;
 
 use super::dense::{self, as_integer, as_real};
-use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 
-pub fn function(call: &mut OpCall, formula: fn(f64) -> f64) -> Result<Outcome> {
+pub fn function(call: &mut OpCall, formula: fn(f64) -> f64) -> Result<OpOutput> {
     call.routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
         let value = dense::reals(x, "X")?;
@@ -21,14 +21,14 @@ fn integer_type(call: &mut OpCall) -> Result<Element> {
     Ok(call.input(0, "X")?.element)
 }
 
-pub fn bitwise(call: &mut OpCall, op: fn(i64, i64) -> i64) -> Result<Outcome> {
+pub fn bitwise(call: &mut OpCall, op: fn(i64, i64) -> i64) -> Result<OpOutput> {
     let element = integer_type(call)?;
     call.routine([2, 2], move |inputs| {
         dense::zip(inputs, |a, b| Scalar::I64(element.wrap(op(as_integer(a), as_integer(b)))))
     })
 }
 
-pub fn bitwise_not(call: &mut OpCall) -> Result<Outcome> {
+pub fn bitwise_not(call: &mut OpCall) -> Result<OpOutput> {
     let element = integer_type(call)?;
     call.routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
@@ -37,7 +37,7 @@ pub fn bitwise_not(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn bit_shift(call: &mut OpCall) -> Result<Outcome> {
+pub fn bit_shift(call: &mut OpCall) -> Result<OpOutput> {
     // Carriers extend the sign, so a shift beyond a narrow type's width needs no care.
     let left: fn(i64, i64) -> i64 = |x, by| if (0..64).contains(&by) { x << by } else { 0 };
     let right: fn(i64, i64) -> i64 = |x, by| x >> if (0..64).contains(&by) { by } else { 63 };
@@ -46,7 +46,7 @@ pub fn bit_shift(call: &mut OpCall) -> Result<Outcome> {
     bitwise(call, op)
 }
 
-pub fn bit_cast(call: &mut OpCall) -> Result<Outcome> {
+pub fn bit_cast(call: &mut OpCall) -> Result<OpOutput> {
     let (from, to) = (call.input(0, "X")?.element, Element::from_code(call.required_int("to")?)?);
     require!(from.bits() == to.bits(), "{} and {} differ in width", from.name(), to.name());
     call.declare(0, to);

@@ -5,10 +5,10 @@ use tunesmith_ir::{DType, Expr, Index, ReduceOp, TensorId, Var};
 
 use super::activation::log1p;
 use super::terms::*;
-use crate::axes::{Axes, Operand, axis_set, read};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, axis_set, read};
 use crate::element::Element;
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// The stages that reduce some axes of a tensor.
 pub struct Reduction {
@@ -45,7 +45,7 @@ impl Reduction {
         self.vars.iter().map(|var| self.axes.all[var.0].extent).product()
     }
 
-    pub fn term(&self, x: Operand) -> Expr {
+    pub fn term(&self, x: TensorRef) -> Expr {
         x.at(self.source.clone())
     }
 
@@ -98,7 +98,7 @@ pub fn order(call: &mut OpCall) -> Result<f64> {
     Ok(p)
 }
 
-fn reduced(call: &mut OpCall, x: Operand, over: Reduction, kind: Kind) -> Result<Outcome> {
+fn reduced(call: &mut OpCall, x: TensorRef, over: Reduction, kind: Kind) -> Result<OpOutput> {
     let (term, total) = (over.term(x), |term| over.of(ReduceOp::Sum, term));
     let element = call.input(0, "X")?.element;
     let wide = float_for(element);
@@ -133,7 +133,7 @@ fn reduced(call: &mut OpCall, x: Operand, over: Reduction, kind: Kind) -> Result
     call.result(over.axes, body)
 }
 
-pub fn over_axes(call: &mut OpCall, kind: Kind) -> Result<Outcome> {
+pub fn over_axes(call: &mut OpCall, kind: Kind) -> Result<OpOutput> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let since = if kind == Kind::Plain(ReduceOp::Sum) { 13 } else { 18 };
     let none_means_none = call.opset >= since && call.flag("noop_with_empty_axes", false)?;
@@ -144,12 +144,12 @@ pub fn over_axes(call: &mut OpCall, kind: Kind) -> Result<Outcome> {
     reduced(call, x, Reduction::new(x.shape, |axis| mask[axis], keep), kind)
 }
 
-pub fn global_pool(call: &mut OpCall, kind: Kind) -> Result<Outcome> {
+pub fn global_pool(call: &mut OpCall, kind: Kind) -> Result<OpOutput> {
     let (x, _) = call.channelled()?;
     reduced(call, x, Reduction::new(x.shape, |axis| axis >= 2, true), kind)
 }
 
-pub fn global_lp_pool(call: &mut OpCall) -> Result<Outcome> {
+pub fn global_lp_pool(call: &mut OpCall) -> Result<OpOutput> {
     let p = order(call)?;
     global_pool(call, Kind::Norm(p))
 }
@@ -163,7 +163,7 @@ pub fn attains(x: Expr, peak: Expr) -> Expr {
 /// `i32` if that holds every position.
 fn place_of(
     call: &mut OpCall,
-    x: Operand,
+    x: TensorRef,
     over: &Reduction,
     op: ReduceOp,
     last: bool,
@@ -177,7 +177,7 @@ fn place_of(
     Ok(over.of(pick, select(found, place, Expr::Const(pick.identity(dtype)))))
 }
 
-pub fn arg_extreme(call: &mut OpCall, op: ReduceOp) -> Result<Outcome> {
+pub fn arg_extreme(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let (axis, last) = (call.axis(0, x.rank())?, call.flag("select_last_index", false)?);
     require!(x.shape[axis] > 0, "axis {axis} of shape {:?} is empty", x.shape);
@@ -189,7 +189,7 @@ pub fn arg_extreme(call: &mut OpCall, op: ReduceOp) -> Result<Outcome> {
 }
 
 /// The rows of a softmax. Until opset 13, every axis from `axis` on is part of them.
-fn rows<'a>(call: &mut OpCall<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
+fn rows<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, Reduction, usize)> {
     let (x, old) = (call.real(0, "X")?, call.opset < 13);
     let first = call.axis(if old { 1 } else { -1 }, x.rank())?;
     Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
@@ -199,7 +199,7 @@ fn rows<'a>(call: &mut OpCall<'a>) -> Result<(Operand<'a>, Reduction, usize)> {
 /// those are a stage, so that each is taken once. It gives one of those, and its row's sum.
 pub fn softmax_parts(
     call: &mut OpCall,
-    x: Operand,
+    x: TensorRef,
     row: &Reduction,
     least: Option<f64>,
 ) -> Result<[Expr; 3]> {
@@ -210,7 +210,7 @@ pub fn softmax_parts(
     Ok([shifted, weights.here(), row.spread(total)])
 }
 
-pub fn softmax(call: &mut OpCall) -> Result<Outcome> {
+pub fn softmax(call: &mut OpCall) -> Result<OpOutput> {
     let (x, row, _) = rows(call)?;
     let [_, weight, total] = softmax_parts(call, x, &row, None)?;
     call.result(Axes::new(x.shape), weight / total)
@@ -233,19 +233,19 @@ fn log_total(
 }
 
 /// The logarithm of a softmax.
-pub fn log_probabilities(call: &mut OpCall, x: Operand, row: &Reduction) -> Result<TensorId> {
+pub fn log_probabilities(call: &mut OpCall, x: TensorRef, row: &Reduction) -> Result<TensorId> {
     let peak = row.stage(call, "Peak", row.of(ReduceOp::Max, row.term(x)))?;
     let total = log_total(call, row, row.term(x), row.own(peak), x.dtype)?;
     let total = call.stage_over("LogTotal", &row.axes.shape(), |_| total)?;
     Ok(call.mapped("Y", x, |x| x - row.spread(peak) - row.spread(total))?.id)
 }
 
-pub fn log_softmax(call: &mut OpCall) -> Result<Outcome> {
+pub fn log_softmax(call: &mut OpCall) -> Result<OpOutput> {
     let (x, row, _) = rows(call)?;
-    log_probabilities(call, x, &row).map(Outcome::Computed)
+    log_probabilities(call, x, &row).map(OpOutput::Computed)
 }
 
-pub fn hardmax(call: &mut OpCall) -> Result<Outcome> {
+pub fn hardmax(call: &mut OpCall) -> Result<OpOutput> {
     let (x, row, first) = rows(call)?;
     let place = place_of(call, x, &row, ReduceOp::Max, false)?;
     let place = row.stage(call, "Place", place)?;

@@ -3,14 +3,14 @@
 use tunesmith_ir::{DType, Data, Scalar, Tensor};
 
 use super::dense::{self, Inputs, as_integer, as_real};
-use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// The most samples along one side of a bin, which bounds the time that a stray box can take.
 const MOST_SAMPLES: i64 = 4096;
 
-pub fn non_max_suppression(call: &mut OpCall) -> Result<Outcome> {
+pub fn non_max_suppression(call: &mut OpCall) -> Result<OpOutput> {
     let centred = call.flag("center_point_box", false)?;
     call.declare(0, Element::Int64);
     call.routine([2, 5], move |inputs| suppress(inputs, centred))
@@ -81,7 +81,7 @@ struct Align {
     takes_max: bool,
 }
 
-pub fn roi_align(call: &mut OpCall) -> Result<Outcome> {
+pub fn roi_align(call: &mut OpCall) -> Result<OpOutput> {
     let transforms = [("half_pixel", true), ("output_half_pixel", false)];
     let align = Align {
         bins: [call.int("output_height")?.unwrap_or(1), call.int("output_width")?.unwrap_or(1)],

@@ -7,8 +7,8 @@ use super::dense::{self, resized};
 use super::sampling::{Border, Filter, MOST_IN_F32, Sampler, interpolated};
 use super::terms::*;
 use crate::axes::{axis_list, read};
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// How a position in the result maps to one in the input.
 #[derive(Clone, Copy, PartialEq)]
@@ -137,7 +137,7 @@ fn stretches(call: &mut OpCall, shape: &[i64], transform: Transform) -> Result<V
 }
 
 /// Also Upsample, which is Resize as of opset 10.
-pub fn resize(call: &mut OpCall) -> Result<Outcome> {
+pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
     use {Rounding::*, Transform::*};
     let transforms = [
         ("half_pixel", HalfPixel),
@@ -181,7 +181,7 @@ pub fn resize(call: &mut OpCall) -> Result<Outcome> {
         own.output != own.input || own.scale[0] != own.scale[1] || own.region != [0.0, 1.0]
     });
     if stretches.is_empty() {
-        return Ok(Outcome::Input(0));
+        return Ok(OpOutput::Input(0));
     }
     let exact = x.dtype.is_float() || smooth.is_none() && transform != Crop;
     if !exact {
@@ -240,5 +240,5 @@ pub fn resize(call: &mut OpCall) -> Result<Outcome> {
         y =
             call.stage_over("Y", &shape, |axes| saturated(round(read(y, axes.point())), element))?;
     }
-    Ok(Outcome::Computed(y))
+    Ok(OpOutput::Computed(y))
 }

@@ -4,11 +4,11 @@ use tunesmith_ir::{Expr, Index, Var};
 
 use super::terms::*;
 use crate::axes::Axes;
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// `X * scale + bias[channel]`.
-pub fn image_scaler(call: &mut OpCall) -> Result<Outcome> {
+pub fn image_scaler(call: &mut OpCall) -> Result<OpOutput> {
     let ((x, channels), scale) = (call.channelled()?, call.float_or("scale", 1.0)?);
     let (mut body, biases) = (scaled(x.here(), scale), call.floats("bias")?.unwrap_or_default());
     if !biases.is_empty() {
@@ -37,7 +37,7 @@ fn by_channel(values: &[f32], first: usize) -> Expr {
 }
 
 /// `border` is what goes at the left, top, right and bottom. `scale` is the size that stays.
-pub fn crop(call: &mut OpCall) -> Result<Outcome> {
+pub fn crop(call: &mut OpCall) -> Result<OpOutput> {
     let (x, border) = (call.operand(0, "X")?, call.ints("border")?.unwrap_or_default());
     let (&[batch, channels, height, width], &[left, top, right, bottom]) = (x.shape, border) else {
         refuse!("it needs an image and four borders, not {:?} and {border:?}", x.shape)

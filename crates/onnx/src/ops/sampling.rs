@@ -12,8 +12,8 @@ use tunesmith_ir::{DType, Expr, Index, TensorId, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, read};
-use crate::call::OpCall;
 use crate::error::{Result, require};
+use crate::op_call::OpCall;
 
 /// An `f32` holds every position up to this.
 pub const MOST_IN_F32: i64 = 1 << 24;

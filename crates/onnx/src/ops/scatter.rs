@@ -10,8 +10,8 @@ use super::gather::check_within;
 use super::terms::*;
 use super::window::Window;
 use crate::axes::Axes;
-use crate::call::{OpCall, Outcome};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// How an update meets the element that is there.
 #[derive(Clone, Copy, PartialEq)]
@@ -119,7 +119,7 @@ fn scattered(
     dense::tensor(&shape, data)
 }
 
-pub fn scatter_elements(call: &mut OpCall) -> Result<Outcome> {
+pub fn scatter_elements(call: &mut OpCall) -> Result<OpOutput> {
     let data = call.input(0, "data")?;
     let (axis, op, element) = (call.axis(0, data.shape.len())?, reduction(call)?, data.element);
     call.routine([3, 3], move |inputs| {
@@ -145,7 +145,7 @@ fn check_updates(updates: &Tensor, shape: &[i64]) -> Result<()> {
     Ok(())
 }
 
-pub fn scatter_nd(call: &mut OpCall) -> Result<Outcome> {
+pub fn scatter_nd(call: &mut OpCall) -> Result<OpOutput> {
     let (op, element) = (reduction(call)?, call.input(0, "data")?.element);
     call.routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
@@ -169,7 +169,7 @@ pub fn scatter_nd(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn max_unpool(call: &mut OpCall) -> Result<Outcome> {
+pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
     let (x, _) = call.channelled()?;
     let kernel = super::pool::kernel_shape(call)?.to_vec();
     let Window { strides, pads, .. } = Window::read(call, x, &kernel)?;
@@ -192,7 +192,7 @@ pub fn max_unpool(call: &mut OpCall) -> Result<Outcome> {
 }
 
 /// Stated as what each element of the cache becomes.
-pub fn tensor_scatter(call: &mut OpCall) -> Result<Outcome> {
+pub fn tensor_scatter(call: &mut OpCall) -> Result<OpOutput> {
     let cache = call.operand(0, "Cache")?;
     let (update, axis) = (call.typed(1, "Update", cache.dtype)?, call.axis(-2, cache.rank())?);
     let (size, length) = (cache.shape[axis], update.shape.get(axis).copied().unwrap_or(0));
@@ -207,7 +207,7 @@ pub fn tensor_scatter(call: &mut OpCall) -> Result<Outcome> {
     let fits = starts.is_none_or(|starts| starts.shape == &cache.shape[..1]);
     require!(fits, "its write_indices must have one element for each of the batch");
     if length == 0 {
-        return Ok(Outcome::Input(0));
+        return Ok(OpOutput::Input(0));
     }
     let mut axes = Axes::new(cache.shape);
     let start = starts.map_or(index(0), |starts| starts.at([Var(0)]));

@@ -6,9 +6,9 @@ use tunesmith_ir::{DType, Scalar, Tensor};
 
 use super::dense::{self, Lines, as_integer, as_real, resized};
 use crate::axes::axis_position;
-use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, require};
+use crate::op_call::{OpCall, OpOutput};
 use crate::tensors::vector;
 
 /// An integer that is in order as the value is. NaN is above all numbers.
@@ -38,7 +38,7 @@ fn take(x: &Tensor, shape: &[i64], axis: usize, steps: &[usize]) -> Result<Tenso
     })
 }
 
-pub fn top_k(call: &mut OpCall) -> Result<Outcome> {
+pub fn top_k(call: &mut OpCall) -> Result<OpOutput> {
     let rank = call.input(0, "X")?.shape.len();
     let (axis, largest) = (call.axis(-1, rank)?, call.flag("largest", true)?);
     call.int("sorted")?; // The result always is.
@@ -70,7 +70,7 @@ fn nonzero_positions(x: &Tensor) -> Vec<usize> {
     (0..dense::len(x)).filter(|&at| as_real(x.get(at)) != 0.0).collect()
 }
 
-pub fn non_zero(call: &mut OpCall) -> Result<Outcome> {
+pub fn non_zero(call: &mut OpCall) -> Result<OpOutput> {
     call.declare(0, Element::Int64);
     call.routine([1, 1], |inputs| {
         let x = inputs.get(0)?;
@@ -82,7 +82,7 @@ pub fn non_zero(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn compress(call: &mut OpCall) -> Result<Outcome> {
+pub fn compress(call: &mut OpCall) -> Result<OpOutput> {
     let axis = call.int("axis")?;
     call.routine([2, 2], move |inputs| {
         let (x, steps) = (inputs.get(0)?, nonzero_positions(inputs.get(1)?));
@@ -93,7 +93,7 @@ pub fn compress(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn unique(call: &mut OpCall) -> Result<Outcome> {
+pub fn unique(call: &mut OpCall) -> Result<OpOutput> {
     let (axis, sorted) = (call.int("axis")?, call.flag("sorted", true)?);
     (1..4).for_each(|output| call.declare(output, Element::Int64));
     call.routine([1, 1], move |inputs| {

@@ -8,9 +8,9 @@ use super::dense::{self, Lines, as_integer, as_real, resized};
 use super::fourier::{Complex, Transform};
 use super::terms::{convert, cos, float, float_for, real, scaled};
 use crate::axes::{Axes, axis_position};
-use crate::call::{OpCall, Outcome};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 fn output_type(call: &mut OpCall) -> Result<Element> {
     let element = call.element("output_datatype")?.unwrap_or(Element::Float);
@@ -19,7 +19,7 @@ fn output_type(call: &mut OpCall) -> Result<Element> {
 }
 
 /// A sum of cosines of multiples of the angle, with these coefficients.
-pub fn window(call: &mut OpCall, coefficients: &[f64]) -> Result<Outcome> {
+pub fn window(call: &mut OpCall, coefficients: &[f64]) -> Result<OpOutput> {
     let (size, element) = (call.known_int(0, "size")?, output_type(call)?);
     let period = size.saturating_sub(i64::from(!call.flag("periodic", true)?)) as f64;
     let dtype = float_for(element);
@@ -31,7 +31,7 @@ pub fn window(call: &mut OpCall, coefficients: &[f64]) -> Result<Outcome> {
     call.result(Axes::new(&[size]), convert(dtype, element.carrier(), body))
 }
 
-pub fn hamming_window(call: &mut OpCall) -> Result<Outcome> {
+pub fn hamming_window(call: &mut OpCall) -> Result<OpOutput> {
     let [alpha, beta] = match call.opset {
         ..29 => [25.0 / 46.0, 21.0 / 46.0],
         _ => [call.float_or("alpha", 0.54)?, call.float_or("beta", 0.46)?],
@@ -39,7 +39,7 @@ pub fn hamming_window(call: &mut OpCall) -> Result<Outcome> {
     window(call, &[alpha, -beta])
 }
 
-pub fn mel_weight_matrix(call: &mut OpCall) -> Result<Outcome> {
+pub fn mel_weight_matrix(call: &mut OpCall) -> Result<OpOutput> {
     let dtype = output_type(call)?.carrier();
     call.routine([5, 5], move |inputs| {
         let number = |at| inputs.get(at).and_then(|x| dense::single(x, "a parameter")).map(as_real);
@@ -74,7 +74,7 @@ fn samples<'a>(
     }))
 }
 
-pub fn dft(call: &mut OpCall) -> Result<Outcome> {
+pub fn dft(call: &mut OpCall) -> Result<OpOutput> {
     let (inverse, onesided) = (call.flag("inverse", false)?, call.flag("onesided", false)?);
     let (default, count) =
         if call.opset < 20 { (call.int("axis")?.unwrap_or(1), 2) } else { (-2, 3) };
@@ -110,7 +110,7 @@ pub fn dft(call: &mut OpCall) -> Result<Outcome> {
     })
 }
 
-pub fn stft(call: &mut OpCall) -> Result<Outcome> {
+pub fn stft(call: &mut OpCall) -> Result<OpOutput> {
     let onesided = call.flag("onesided", true)?;
     call.routine([2, 4], move |inputs| {
         let signal = inputs.get(0)?;

@@ -1,21 +1,19 @@
 //! Operators that take parts of a tensor.
 
-use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
+use tunesmith_ir::{Index, TensorId, Var};
 
+use super::MAX_LIST_MEMBERS;
 use super::dense::{self, as_integer};
-use super::terms::{index, lt, select};
-use super::variadic::cut;
-use crate::axes::{Axes, Operand, axis_mask, axis_position, read};
-use crate::call::{OpCall, Outcome};
+use super::variadic::{choose_part, cut};
+use crate::axes::{Axes, TensorRef, axis_mask, axis_position, read};
 use crate::error::{Result, refuse, require};
-use crate::lists::MOST_MEMBERS;
-use crate::stacking;
+use crate::op_call::{OpCall, OpOutput};
 use crate::values::Array;
 
 /// Compiling a stage takes time that is quadratic in the tensors that it reads.
 const MOST_JOINED: usize = 128;
 
-pub fn slice(call: &mut OpCall) -> Result<Outcome> {
+pub fn slice(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let has_attributes = call.opset < 10 && call.node.op_type == "Slice";
     let mut list = |position: usize, name: &str| match has_attributes {
@@ -57,7 +55,7 @@ pub fn slice(call: &mut OpCall) -> Result<Outcome> {
     call.result(Axes::new(&shape), x.at(subscripts))
 }
 
-pub fn split(call: &mut OpCall) -> Result<Outcome> {
+pub fn split(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let axis = axis_position(call.int("axis")?.unwrap_or(0), x.rank())?;
     let (size, count) = (x.shape[axis], call.node.output.len() as i64);
@@ -81,10 +79,10 @@ pub fn split(call: &mut OpCall) -> Result<Outcome> {
     let total = sizes.iter().fold(0i64, |total, &size| total.saturating_add(size));
     let fits = total == size && sizes.len() as i64 == count && sizes.iter().all(|&size| size >= 0);
     require!(fits, "an axis of {size} cannot be split into {count} parts of {sizes:?}");
-    cut(call, x, axis, &sizes).map(Outcome::Steps)
+    cut(call, x, axis, &sizes).map(OpOutput::Stages)
 }
 
-pub fn split_to_sequence(call: &mut OpCall) -> Result<Outcome> {
+pub fn split_to_sequence(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let (axis, mut keep) = (call.axis(0, x.rank())?, call.flag("keepdims", true)?);
     let (size, stated) =
@@ -108,7 +106,7 @@ pub fn split_to_sequence(call: &mut OpCall) -> Result<Outcome> {
             sizes
         }
     };
-    if sizes.len() <= MOST_MEMBERS {
+    if sizes.len() <= MAX_LIST_MEMBERS {
         let mut parts = cut(call, x, axis, &sizes)?;
         for (number, part) in parts.iter_mut().enumerate().filter(|_| !keep) {
             let shape = [&x.shape[..axis], &x.shape[axis + 1..]].concat();
@@ -118,14 +116,14 @@ pub fn split_to_sequence(call: &mut OpCall) -> Result<Outcome> {
                 read(*part, subscripts)
             })?;
         }
-        return Ok(Outcome::Steps(parts));
+        return Ok(OpOutput::Stages(parts));
     }
     call.routine([1, 2], move |inputs| {
         let (x, mut end) = (inputs.get(0)?, 0);
         let whole = Array::Borrowed(x.dtype(), x.shape(), x.bytes());
         let part = |&size: &i64| {
             end += size;
-            stacking::part(&whole, axis, end - size..end, keep)
+            whole.slice(axis, end - size..end, keep)
         };
         Ok(sizes.iter().map(part).collect())
     })
@@ -141,22 +139,10 @@ pub fn joined(call: &mut OpCall, name: &str, parts: &[TensorId], axis: usize) ->
     let shapes: Vec<_> = parts.iter().map(|&id| call.shape_of(id).to_vec()).collect();
     let (mut operands, mut length) = (Vec::new(), 0);
     for (&id, shape) in parts.iter().zip(&shapes) {
-        operands.push((length, Operand { id, dtype: call.dtype_of(id), shape }));
+        operands.push((length, TensorRef { id, dtype: call.dtype_of(id), shape }));
         length += shape[axis];
     }
     let axes = Axes::new(&dense::resized(&shapes[0], axis, length));
     let body = choose_part(&operands, axis, &axes);
     call.stage(name, axes, body)
-}
-
-/// A binary search among operands, each given with where it starts along `axis`.
-pub fn choose_part(parts: &[(i64, Operand)], axis: usize, axes: &Axes) -> Expr {
-    let mut point = axes.point();
-    if let [(start, part)] = *parts {
-        point[axis] = Index::from(Var(axis)) - start;
-        return part.at_or(point, Scalar::from_int(part.dtype, 0), axes);
-    }
-    let (low, high) = parts.split_at(parts.len() / 2);
-    let below = lt(index(Var(axis)), index(high[0].0));
-    select(below, choose_part(low, axis, axes), choose_part(high, axis, axes))
 }

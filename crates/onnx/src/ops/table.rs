@@ -14,7 +14,7 @@ macro_rules! operators {
     ($($name:ident $form:ident $definition:expr $(, $limits:literal)?;)*) => {
         pub const OPERATORS: &[Operator] = &[$(Operator {
             name: stringify!($name),
-            form: Form::$form,
+            form: OperatorForm::$form,
             define: $definition,
             limits: concat!($($limits)?),
         }),*];
@@ -231,6 +231,6 @@ operators! {
 }
 
 /// The importer follows subgraphs, lists and optionals itself.
-fn by_importer(_: &mut OpCall) -> Result<Outcome> {
+fn by_importer(_: &mut OpCall) -> Result<OpOutput> {
     refuse!("it has no expression")
 }

@@ -16,15 +16,15 @@ use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 
 use super::terms::*;
 use super::window::{AutoPad, Overhang, Window, biased, filter_shape, parameters, slides};
-use crate::axes::{Axes, Operand, flat};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, flat};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 use crate::tensors::count;
 
 /// Keeps the sums of an axis's sizes from overflowing.
 const MAX_REACH: i64 = 1 << 48;
 
-pub fn conv_transpose(call: &mut OpCall) -> Result<Outcome> {
+pub fn conv_transpose(call: &mut OpCall) -> Result<OpOutput> {
     let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let ([channels, filters], kernel) = filter_shape(call, w)?;
     let window = Window::read(call, x, kernel)?;
@@ -54,7 +54,7 @@ pub fn conv_transpose(call: &mut OpCall) -> Result<Outcome> {
         let (positions, hits) = sources(&axes, &taps, &crops, &window);
         let tap = flat(kernel, &Vec::from_iter(taps.iter().map(|&tap| tap.into())));
         let place = [vec![Var(0).into(), Var(1).into(), tap], positions].concat();
-        let share = Operand { id, shape: &spread, ..x }.at_or(place, zero, &axes);
+        let share = TensorRef { id, shape: &spread, ..x }.at_or(place, zero, &axes);
         return biased(call, 2, axes, sum(taps, provided(hits, share, float(0.0))));
     }
     let (n, k, c) = (Var(0), Index::from(Var(1)), axes.bind(depth));
@@ -88,14 +88,14 @@ fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<In
     (positions, hits)
 }
 
-pub fn col2im(call: &mut OpCall) -> Result<Outcome> {
+pub fn col2im(call: &mut OpCall) -> Result<OpOutput> {
     let (x, image) = (call.operand(0, "X")?, call.known_ints(1, "image_shape")?);
     let kernel = call.known_ints(2, "block_shape")?;
     let (&[batch, rows, columns], area @ 1..) = (x.shape, count(&kernel)?) else {
         refuse!("X of shape {:?} does not hold blocks of {kernel:?}", x.shape)
     };
     let shape = [&[batch, rows / area], &image[..]].concat();
-    let (mut axes, y) = (Axes::checked(&shape)?, Operand { shape: &shape, ..x });
+    let (mut axes, y) = (Axes::checked(&shape)?, TensorRef { shape: &shape, ..x });
     let (window, slides) =
         (Window::read(call, y, &kernel)?, slides(call, y, &kernel, Overhang::Dropped)?);
     let blocks: Vec<_> = slides.iter().map(|slide| slide.output).collect();
@@ -116,7 +116,7 @@ pub fn col2im(call: &mut OpCall) -> Result<Outcome> {
 /// For each spatial axis, how much is cut from the start of the full result, and the size kept.
 fn crops(
     call: &mut OpCall,
-    x: Operand,
+    x: TensorRef,
     kernel: &[i64],
     window: &Window,
 ) -> Result<Vec<(i64, i64)>> {

@@ -4,14 +4,13 @@
 //! one that chooses among them. So a *wide* node becomes a tree of small stages, which share a few
 //! tasks. Its pieces are joined or cut along the outermost axis, where they need no kernel at all.
 
-use tunesmith_ir::{BinaryOp, DType, Expr, Index, TensorId, Var};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Scalar, TensorId, Var};
 
 use super::elementwise::aligned;
-use super::slicing::choose_part;
-use super::terms::float;
-use crate::axes::{Axes, Operand, axis_position};
-use crate::call::{OpCall, Outcome};
+use super::terms::{float, index, lt, select};
+use crate::axes::{Axes, TensorRef, axis_position};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// A node with more pieces than this is wide.
 const MOST_PIECES: usize = 32;
@@ -27,7 +26,7 @@ struct Piece {
 }
 
 impl Piece {
-    fn of(Operand { id, dtype, shape }: Operand) -> Self {
+    fn of(TensorRef { id, dtype, shape }: TensorRef) -> Self {
         Self { id, dtype, shape: shape.to_vec() }
     }
 
@@ -36,8 +35,8 @@ impl Piece {
         Ok(Self { id, dtype: call.dtype_of(id), shape })
     }
 
-    fn operand(&self) -> Operand<'_> {
-        Operand { id: self.id, dtype: self.dtype, shape: &self.shape }
+    fn operand(&self) -> TensorRef<'_> {
+        TensorRef { id: self.id, dtype: self.dtype, shape: &self.shape }
     }
 }
 
@@ -70,7 +69,7 @@ fn combined(op: BinaryOp, pieces: &[Piece]) -> Result<(Axes, Expr)> {
     Ok((axes, tree(op, &terms)))
 }
 
-fn combine(call: &mut OpCall, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<Outcome> {
+fn combine(call: &mut OpCall, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
     let dtype = call.input(0, "X0")?.dtype;
     let operands = (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), dtype));
     let pieces = operands.map(|operand| operand.map(Piece::of)).collect::<Result<Vec<_>>>()?;
@@ -79,19 +78,19 @@ fn combine(call: &mut OpCall, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -
         return call.result(axes, finish(body));
     }
     let (axes, body) = merge_down(call, pieces, |group| combined(op, group))?;
-    Ok(Outcome::Steps(vec![call.stage("Y", axes, finish(body))?]))
+    Ok(OpOutput::Stages(vec![call.stage("Y", axes, finish(body))?]))
 }
 
-pub fn variadic(call: &mut OpCall, op: BinaryOp) -> Result<Outcome> {
+pub fn variadic(call: &mut OpCall, op: BinaryOp) -> Result<OpOutput> {
     combine(call, op, |total| total)
 }
 
-pub fn mean(call: &mut OpCall) -> Result<Outcome> {
+pub fn mean(call: &mut OpCall) -> Result<OpOutput> {
     let count = float(call.node.input.len() as f32);
     combine(call, BinaryOp::Add, |total| total / count)
 }
 
-pub fn concat(call: &mut OpCall) -> Result<Outcome> {
+pub fn concat(call: &mut OpCall) -> Result<OpOutput> {
     let first = call.input(0, "X0")?;
     let Some(axis) = call.int("axis")? else { refuse!("attribute `axis` is missing") };
     let axis = axis_position(axis, first.shape.len())?;
@@ -108,11 +107,11 @@ pub fn concat(call: &mut OpCall) -> Result<Outcome> {
             parts.push(call.typed(position, &name, first.dtype)?);
         }
     }
-    if parts.is_empty() { Ok(Outcome::Input(0)) } else { join(call, &parts, axis) }
+    if parts.is_empty() { Ok(OpOutput::Input(0)) } else { join(call, &parts, axis) }
 }
 
 /// One part or more, whose shapes differ only along `axis`, one after another.
-pub fn join(call: &mut OpCall, parts: &[Operand], axis: usize) -> Result<Outcome> {
+pub fn join(call: &mut OpCall, parts: &[TensorRef], axis: usize) -> Result<OpOutput> {
     let mut pieces: Vec<_> = parts.iter().copied().map(Piece::of).collect();
     if pieces.len() <= MOST_PIECES {
         let (axes, body) = side_by_side(&pieces, axis)?;
@@ -126,11 +125,11 @@ pub fn join(call: &mut OpCall, parts: &[Operand], axis: usize) -> Result<Outcome
     }
     let whole = merge_down(call, pieces, |group| side_by_side(group, outer))?;
     let whole = Piece::define(call, "Whole", whole)?;
-    Ok(Outcome::Steps(vec![Piece::define(call, "Y", moved(&whole, outer, axis))?.id]))
+    Ok(OpOutput::Stages(vec![Piece::define(call, "Y", moved(&whole, outer, axis))?.id]))
 }
 
 /// The stretches of `x` with these sizes along `axis`, from its start.
-pub fn cut(call: &mut OpCall, x: Operand, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
+pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
     // Otherwise each part would have its offset in it, and so be a task of its own.
     let is_wide = sizes.len() > MOST_PIECES;
     let (mut whole, along) = (Piece::of(x), if is_wide { outermost(x.shape, axis) } else { axis });
@@ -179,4 +178,16 @@ fn moved(piece: &Piece, from: usize, to: usize) -> (Axes, Expr) {
     let mut subscripts = axes.point_without(to);
     subscripts.insert(from, Var(to).into());
     (axes, piece.operand().at(subscripts))
+}
+
+/// A binary search among operands, each given with where it starts along `axis`.
+pub fn choose_part(parts: &[(i64, TensorRef)], axis: usize, axes: &Axes) -> Expr {
+    let mut point = axes.point();
+    if let [(start, part)] = *parts {
+        point[axis] = Index::from(Var(axis)) - start;
+        return part.at_or(point, Scalar::from_int(part.dtype, 0), axes);
+    }
+    let (low, high) = parts.split_at(parts.len() / 2);
+    let below = lt(index(Var(axis)), index(high[0].0));
+    select(below, choose_part(low, axis, axes), choose_part(high, axis, axes))
 }

@@ -3,11 +3,11 @@
 use tunesmith_ir::{Expr, Index, Scalar, Var};
 
 use super::activation::swish;
-use super::slicing::choose_part;
 use super::terms::sum;
-use crate::axes::{Axes, Operand, read};
-use crate::call::{OpCall, Outcome};
+use super::variadic::choose_part;
+use crate::axes::{Axes, TensorRef, read};
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 
 /// Keeps the product of any two window parameters from overflowing.
 const MAX_PARAMETER: i64 = i32::MAX as i64;
@@ -50,7 +50,7 @@ pub enum AutoPad {
 }
 
 impl Window {
-    pub fn read(call: &mut OpCall, x: Operand, kernel: &[i64]) -> Result<Self> {
+    pub fn read(call: &mut OpCall, x: TensorRef, kernel: &[i64]) -> Result<Self> {
         let rank = kernel.len();
         require!(
             rank > 0 && x.rank() == rank + 2,
@@ -92,7 +92,7 @@ pub fn parameters(call: &mut OpCall, name: &str, count: usize, least: i64) -> Re
 }
 
 /// The two channel axes of a convolution's weights, and its kernel.
-pub fn filter_shape<'a>(call: &mut OpCall, w: Operand<'a>) -> Result<([i64; 2], &'a [i64])> {
+pub fn filter_shape<'a>(call: &mut OpCall, w: TensorRef<'a>) -> Result<([i64; 2], &'a [i64])> {
     let &[first, second, ref kernel @ ..] = w.shape else {
         refuse!("W has shape {:?}, with no channels", w.shape)
     };
@@ -103,7 +103,7 @@ pub fn filter_shape<'a>(call: &mut OpCall, w: Operand<'a>) -> Result<([i64; 2], 
 }
 
 /// The last stage of a convolution: `sum`, plus the bias at `position` if there is one.
-pub fn biased(call: &mut OpCall, position: usize, axes: Axes, sum: Expr) -> Result<Outcome> {
+pub fn biased(call: &mut OpCall, position: usize, axes: Axes, sum: Expr) -> Result<OpOutput> {
     if !call.has_input(position) {
         return call.result(axes, sum);
     }
@@ -122,7 +122,7 @@ pub enum Overhang {
 
 pub fn slides(
     call: &mut OpCall,
-    x: Operand,
+    x: TensorRef,
     kernel: &[i64],
     overhang: Overhang,
 ) -> Result<Vec<Slide>> {
@@ -175,7 +175,7 @@ pub fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
 }
 
 /// How a convolution's window moves, and how many filters each group has.
-pub fn grouped_slides(call: &mut OpCall, x: Operand, w: Operand) -> Result<(Vec<Slide>, i64)> {
+pub fn grouped_slides(call: &mut OpCall, x: TensorRef, w: TensorRef) -> Result<(Vec<Slide>, i64)> {
     let ([filters, depth], kernel) = filter_shape(call, w)?;
     let slides = slides(call, x, kernel, Overhang::Dropped)?;
     let groups = call.int("group")?.unwrap_or(1);
@@ -188,7 +188,7 @@ pub fn grouped_slides(call: &mut OpCall, x: Operand, w: Operand) -> Result<(Vec<
     Ok((slides, filters / groups))
 }
 
-pub fn convolution(call: &mut OpCall, x: Operand, w: Operand) -> Result<(Axes, Expr)> {
+pub fn convolution(call: &mut OpCall, x: TensorRef, w: TensorRef) -> Result<(Axes, Expr)> {
     let (slides, per_group) = grouped_slides(call, x, w)?;
     let (mut axes, depth) = (output_axes(&[x.shape[0], w.shape[0]], &slides), w.shape[1]);
     let (n, k, c) = (Var(0), Var(1), axes.bind(depth));
@@ -201,13 +201,13 @@ pub fn convolution(call: &mut OpCall, x: Operand, w: Operand) -> Result<(Axes, E
     Ok((axes, sum(reduced, term)))
 }
 
-pub fn conv(call: &mut OpCall) -> Result<Outcome> {
+pub fn conv(call: &mut OpCall) -> Result<OpOutput> {
     let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let (axes, body) = convolution(call, x, w)?;
     biased(call, 2, axes, body)
 }
 
-pub fn causal_conv_with_state(call: &mut OpCall) -> Result<Outcome> {
+pub fn causal_conv_with_state(call: &mut OpCall) -> Result<OpOutput> {
     let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
     let (&[batch, channels, length], &[filters, 1, kernel]) = (x.shape, w.shape) else {
         refuse!("X and W have shapes {:?} and {:?}, which do not agree", x.shape, w.shape)
@@ -230,9 +230,9 @@ pub fn causal_conv_with_state(call: &mut OpCall) -> Result<Outcome> {
         bias.into_iter().fold(total, |total, bias| total + bias.at([Var(1)]))
     })?;
     let y =
-        if gates { call.mapped("Gated", Operand { id, ..x }, |y| swish(y, 1.0))?.id } else { id };
+        if gates { call.mapped("Gated", TensorRef { id, ..x }, |y| swish(y, 1.0))?.id } else { id };
     let state = call.stage_over("State", &[batch, channels, history], |axes| {
         read(all, axes.point_with(2, Index::from(Var(2)) + length))
     })?;
-    Ok(Outcome::Steps(vec![y, state]))
+    Ok(OpOutput::Stages(vec![y, state]))
 }

@@ -1,7 +1,7 @@
 //! Each operator against values worked out from its specification.
 
 use super::*;
-use crate::ops::{Form, OPERATORS, Operator};
+use crate::ops::{OPERATORS, Operator, OperatorForm};
 
 #[test]
 fn conv_pads_strides_and_adds_its_bias() {
@@ -238,10 +238,10 @@ fn shape_arithmetic_does_not_split_the_plan() {
 fn the_docs_have_the_table_of_operators() {
     let row = |operator: &Operator| {
         let form = match operator.form {
-            Form::Kernel => "kernel",
-            Form::HostRoutine => "routine",
-            Form::Random => "random",
-            Form::Import => "import",
+            OperatorForm::Kernel => "kernel",
+            OperatorForm::HostRoutine => "routine",
+            OperatorForm::Random => "random",
+            OperatorForm::Import => "import",
         };
         format!("| `{}` | {form} | {} |\n", operator.name, operator.limits).replace("  ", " ")
     };

@@ -6,8 +6,8 @@ use tunesmith_ir::{Expr, Index, TensorId, Var};
 
 use super::Layer;
 use crate::axes::{Axes, read};
-use crate::call::OpCall;
 use crate::error::Result;
+use crate::op_call::OpCall;
 use crate::ops::terms::*;
 
 #[derive(Clone, Copy, PartialEq)]

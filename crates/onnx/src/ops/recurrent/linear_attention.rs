@@ -6,12 +6,12 @@
 
 use tunesmith_ir::{Expr, Index, TensorId, Var};
 
-use crate::axes::{Axes, Operand, read};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, read};
+use crate::chunking::Chunking;
 use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
 use crate::ops::slicing::joined;
 use crate::ops::terms::*;
-use crate::pieces::Pieces;
 
 /// Every stage of a step starts with these axes, and the one for time has extent 1.
 const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
@@ -19,7 +19,7 @@ const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
 /// An input of `[batch, time, heads * width]`.
 #[derive(Clone, Copy)]
 struct Packed<'a> {
-    x: Operand<'a>,
+    x: TensorRef<'a>,
     heads: i64,
 }
 
@@ -59,7 +59,7 @@ fn at(tensor: TensorId, rest: &[Var]) -> Expr {
     read(tensor, [&LEADING, rest].concat())
 }
 
-pub fn linear_attention(call: &mut OpCall) -> Result<Outcome> {
+pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
     let (queries, keys) = (call.required_int("q_num_heads")?, call.required_int("kv_num_heads")?);
     let heads = call.int("v_num_heads")?.filter(|&count| count != 0).unwrap_or(keys);
     let (q, k) = (Packed::new(call, 0, "Q", queries)?, Packed::new(call, 1, "K", keys)?);
@@ -93,9 +93,9 @@ pub fn linear_attention(call: &mut OpCall) -> Result<Outcome> {
     let (kept, shape) = ([batch, heads, rows, columns], [batch, 1, heads, rows, columns]);
     let past = call.optional(3, |call, at| call.shaped(at, "Past", &kept))?;
     let element = call.input(if past.is_some() { 3 } else { 0 }, "Past")?.element;
-    if steps > call.most_steps {
+    if steps > call.max_unrolled_steps {
         let (backwards, state) = (&[false], kept.into());
-        return Ok(Outcome::Pieces(Pieces { steps, axis: 1, backwards, element, state }));
+        return Ok(OpOutput::Chunking(Chunking { steps, axis: 1, backwards, element, state }));
     }
     (1..3).for_each(|output| call.declare(output, element));
     let first = past.map_or(whole(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
@@ -147,5 +147,5 @@ pub fn linear_attention(call: &mut OpCall) -> Result<Outcome> {
     })?;
     let last =
         read(state, [Var(0).into(), Index::from(0), Var(1).into(), Var(2).into(), Var(3).into()]);
-    Ok(Outcome::Steps(vec![y, call.stage("Present", Axes::new(&kept), last)?, states]))
+    Ok(OpOutput::Stages(vec![y, call.stage("Present", Axes::new(&kept), last)?, states]))
 }

@@ -11,24 +11,24 @@ pub use self::linear_attention::linear_attention;
 use super::activation::{BY_NAME, Formula};
 use super::slicing::joined;
 use super::terms::*;
-use crate::axes::{Axes, Operand, read};
-use crate::call::{OpCall, Outcome};
+use crate::axes::{Axes, TensorRef, read};
+use crate::chunking::{Chunking, DIRECTION_INPUT, START_INPUT};
 use crate::error::{Result, refuse, require};
-use crate::pieces::{DIRECTION, Pieces, START};
+use crate::op_call::{OpCall, OpOutput};
 
 /// An activation function with its parameters.
 type Function = (Formula, Vec<f64>);
 
 struct Layer<'a> {
     cell: Cell,
-    x: Operand<'a>,
-    w: Operand<'a>,
-    r: Operand<'a>,
-    bias: Option<Operand<'a>>,
-    lengths: Option<Operand<'a>>,
+    x: TensorRef<'a>,
+    w: TensorRef<'a>,
+    r: TensorRef<'a>,
+    bias: Option<TensorRef<'a>>,
+    lengths: Option<TensorRef<'a>>,
     /// For each part of the state.
-    initial: Vec<Option<Operand<'a>>>,
-    peepholes: Option<Operand<'a>>,
+    initial: Vec<Option<TensorRef<'a>>>,
+    peepholes: Option<TensorRef<'a>>,
     /// Those of the first direction, then those of the second.
     functions: Vec<Function>,
     clip: Option<f32>,
@@ -41,19 +41,25 @@ struct Layer<'a> {
     hidden: i64,
 }
 
-pub fn layer(call: &mut OpCall, cell: Cell) -> Result<Outcome> {
+pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
     let directions: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
     let layer = Layer::new(call, cell, backwards.len() as i64)?;
-    if layer.steps > call.most_steps {
+    if layer.steps > call.max_unrolled_steps {
         let (axis, element) = (usize::from(layer.batch_first), call.input(0, "X")?.element);
         let mut state = vec![backwards.len() as i64, layer.batch, layer.hidden];
         state.swap(0, axis);
-        return Ok(Outcome::Pieces(Pieces { steps: layer.steps, axis, backwards, element, state }));
+        return Ok(OpOutput::Chunking(Chunking {
+            steps: layer.steps,
+            axis,
+            backwards,
+            element,
+            state,
+        }));
     }
     // A piece runs one direction, and hands the other's state on.
-    let only = call.optional(DIRECTION, |call, at| call.known_int(at, "direction"))?;
+    let only = call.optional(DIRECTION_INPUT, |call, at| call.known_int(at, "direction"))?;
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
     for (direction, &backwards) in (0..).zip(backwards) {
         if only.is_some_and(|only| only != direction) {
@@ -68,7 +74,7 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<Outcome> {
     named
         .map(|(name, parts)| layer.output(call, name, &parts))
         .collect::<Result<_>>()
-        .map(Outcome::Steps)
+        .map(OpOutput::Stages)
 }
 
 /// Each function that has an alpha or a beta takes the next one of the node's.
@@ -165,7 +171,7 @@ impl<'a> Layer<'a> {
     }
 
     fn initial_state(&self, call: &mut OpCall, direction: i64) -> Result<Vec<Option<TensorId>>> {
-        let part = |initial: &Option<Operand>| {
+        let part = |initial: &Option<TensorRef>| {
             let [first, second] = self.leading(direction, Var(2));
             let body = initial.map(|initial| initial.at([first, second, Var(3).into()]));
             body.map(|body| call.stage("Initial", self.state_axes(), body)).transpose()
@@ -184,8 +190,8 @@ impl<'a> Layer<'a> {
             return (0..=self.initial.len()).map(zeros).collect();
         }
         let projected = self.project_inputs(call, direction)?;
-        let is_live = |lengths: Operand| {
-            let start = call.optional(START, |call, at| call.number(at, "Start", I64))?;
+        let is_live = |lengths: TensorRef| {
+            let start = call.optional(START_INPUT, |call, at| call.number(at, "Start", I64))?;
             let step = start.into_iter().fold(index(Var(0)), |step, start| step + start);
             let live = cast(F32, lt(cast(I32, step), lengths.at([Var(1)])));
             call.stage("Live", Axes::new(&[self.steps, self.batch]), live)

@@ -1,7 +1,7 @@
 //! Runs a long recurrent layer a piece at a time.
 //!
 //! A plan has a few nodes for each step. So that no plan grows with the length, each such layer gets
-//! a body that holds the same node, for a piece of the steps and the state before them. Pieces are a
+//! a body that holds the same node, for a piece of the steps and the state before them. Chunking are a
 //! power of two long, so a few plans serve every length:
 //!
 //! ```text
@@ -21,15 +21,15 @@ use crate::stacking;
 use crate::values::{Array, Datum, Item};
 
 /// The most steps that are written out in a plan.
-pub const MOST_STEPS: i64 = 256;
+pub const MAX_UNROLLED_STEPS: i64 = 256;
 /// The same, where that makes a whole model one plan, which can be exported.
-pub const MOST_STEPS_IF_WHOLE: i64 = 4096;
+pub const MAX_UNROLLED_STEPS_IF_WHOLE: i64 = 4096;
 const LONGEST_PIECE: i64 = 128;
 
 /// A piece's node has two inputs after the operator's own: the number of its first step, and that of
 /// the one direction which it runs.
-pub const START: usize = 8;
-pub const DIRECTION: usize = 9;
+pub const START_INPUT: usize = 8;
+pub const DIRECTION_INPUT: usize = 9;
 
 /// Which of an operator's inputs have a part for each step, and which are its state.
 ///
@@ -56,7 +56,7 @@ impl Ports {
 
     /// Adds the body for a node's pieces, and gives its position.
     pub fn add_body(self, node: &Node, bodies: &mut Bodies) -> Result<usize> {
-        require!(node.inputs.len() <= START, "it has too many inputs");
+        require!(node.inputs.len() <= START_INPUT, "it has too many inputs");
         let (mut piece, mut inputs) = (node.clone(), Vec::new());
         let mut fresh = |old: Option<Symbol>, name: String| {
             let name = old
@@ -65,9 +65,9 @@ impl Ports {
             bodies[symbol].is_read = true;
             symbol
         };
-        piece.inputs.resize(DIRECTION + 1, None);
+        piece.inputs.resize(DIRECTION_INPUT + 1, None);
         let stepped = self.stepped.iter().filter(|&&at| given(&node.inputs, at).is_some());
-        for &at in stepped.chain(self.state).chain(&[START, DIRECTION]) {
+        for &at in stepped.chain(self.state).chain(&[START_INPUT, DIRECTION_INPUT]) {
             inputs.push(fresh(piece.inputs[at], format!("input{at}")));
             piece.inputs[at] = inputs.last().copied();
         }
@@ -88,7 +88,7 @@ fn given(symbols: &[Option<Symbol>], at: usize) -> Option<Symbol> {
 }
 
 /// What an operator's definition says of a node that has too many steps for one plan.
-pub struct Pieces {
+pub struct Chunking {
     pub steps: i64,
     /// That of the steps, in inputs and outputs alike. Directions are joined along the next.
     pub axis: usize,
@@ -99,7 +99,7 @@ pub struct Pieces {
     pub state: Vec<i64>,
 }
 
-impl Pieces {
+impl Chunking {
     fn ranges(&self, backwards: bool) -> impl Iterator<Item = Range<i64>> {
         let mut done = 0;
         std::iter::from_fn(move || {
@@ -137,10 +137,7 @@ impl Pieces {
             let mut parts = vec![Vec::new(); outputs.len()];
             for range in self.ranges(backwards) {
                 let part = |own: &&Item| {
-                    Item::owning(
-                        stacking::part(&own.array, self.axis, range.clone(), true),
-                        own.element,
-                    )
+                    Item::owning(own.array.slice(self.axis, range.clone(), true), own.element)
                 };
                 let start = Item::scalar(Data::I64(vec![range.start]));
                 let direction = Item { is_fixed: true, ..Item::scalar(Data::I64(vec![direction])) };

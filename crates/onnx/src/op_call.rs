@@ -9,16 +9,16 @@ use std::sync::Arc;
 
 use tunesmith_ir::{DType, Data, Expr, Func, Role, Stage, Tensor, TensorDecl, TensorId};
 
-use crate::axes::{Axes, Operand};
+use crate::axes::{Axes, TensorRef};
 use crate::bodies::Symbol;
+use crate::chunking::Chunking;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
-use crate::pieces::Pieces;
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
 use crate::{literals, tensors};
 
 /// One of a node's inputs.
-pub struct Described {
+pub struct InputInfo {
     pub symbol: Symbol,
     pub name: String,
     pub dtype: DType,
@@ -36,7 +36,7 @@ pub trait Elements {
 /// Plain code from a node's inputs, by position, to its outputs. It runs between two plans.
 pub type HostRoutine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
 
-/// What a definition leaves besides its [`Outcome`].
+/// What a definition leaves besides its [`OpOutput`].
 pub struct Finished {
     pub func: Func,
     /// For each argument of the function, the position of its input.
@@ -45,24 +45,24 @@ pub struct Finished {
 }
 
 /// An operator's result.
-pub enum Outcome {
+pub enum OpOutput {
     /// A tensor of the function.
     Computed(TensorId),
     /// Tensors of the function, for the node's outputs in order. Each stage becomes a node.
-    Steps(Vec<TensorId>),
+    Stages(Vec<TensorId>),
     Known(Tensor),
     /// The node's input at this position, unchanged.
     Input(usize),
     HostRoutine(HostRoutine),
-    Pieces(Pieces),
+    Chunking(Chunking),
 }
 
 pub struct OpCall<'a> {
     pub opset: i64,
     /// The most steps of a recurrent layer that may be written out.
-    pub most_steps: i64,
+    pub max_unrolled_steps: i64,
     pub node: &'a NodeProto,
-    inputs: &'a [Option<Described>],
+    inputs: &'a [Option<InputInfo>],
     /// For each output, whether anything reads it.
     wanted: Vec<bool>,
     elements: &'a mut dyn Elements,
@@ -78,8 +78,8 @@ impl<'a> OpCall<'a> {
     pub fn new(
         node: &'a NodeProto,
         opset: i64,
-        most_steps: i64,
-        inputs: &'a [Option<Described>],
+        max_unrolled_steps: i64,
+        inputs: &'a [Option<InputInfo>],
         wanted: Vec<bool>,
         elements: &'a mut dyn Elements,
     ) -> Self {
@@ -87,7 +87,7 @@ impl<'a> OpCall<'a> {
         let (arguments, declared) = Default::default();
         Self {
             opset,
-            most_steps,
+            max_unrolled_steps,
             node,
             inputs,
             wanted,
@@ -117,7 +117,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// An input, to look at. `name` is what the specification calls it.
-    pub fn input(&mut self, position: usize, name: &str) -> Result<&'a Described> {
+    pub fn input(&mut self, position: usize, name: &str) -> Result<&'a InputInfo> {
         let Some(Some(value)) = self.inputs.get(position) else {
             refuse!("its input {name} is missing")
         };
@@ -126,7 +126,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// An input that the function reads.
-    pub fn operand(&mut self, position: usize, name: &str) -> Result<Operand<'a>> {
+    pub fn operand(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
         let value = self.input(position, name)?;
         let id = *self.operands.entry(value.symbol).or_insert_with(|| {
             let role = if value.is_weight { Role::Constant } else { Role::Input };
@@ -140,11 +140,11 @@ impl<'a> OpCall<'a> {
                 role,
             )
         });
-        Ok(Operand { id, dtype: value.dtype, shape: &value.shape })
+        Ok(TensorRef { id, dtype: value.dtype, shape: &value.shape })
     }
 
     /// An operand that must have the given type.
-    pub fn typed(&mut self, position: usize, name: &str, dtype: DType) -> Result<Operand<'a>> {
+    pub fn typed(&mut self, position: usize, name: &str, dtype: DType) -> Result<TensorRef<'a>> {
         let operand = self.operand(position, name)?;
         let found = operand.dtype;
         require!(found == dtype, "its input {name} is {found}, but must be {dtype}");
@@ -252,8 +252,8 @@ impl<'a> OpCall<'a> {
     }
 
     /// Adds the last stage.
-    pub fn result(&mut self, axes: Axes, body: Expr) -> Result<Outcome> {
-        self.stage("Y", axes, body).map(Outcome::Computed)
+    pub fn result(&mut self, axes: Axes, body: Expr) -> Result<OpOutput> {
+        self.stage("Y", axes, body).map(OpOutput::Computed)
     }
 
     /// Refuses the attributes and inputs that nothing asked for.
