@@ -3,16 +3,16 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod adapt;
-mod bound;
+mod cpu_stage;
 mod explain;
+mod gpu_stage;
 mod lower;
 mod narrow;
 mod outline;
-mod placed;
 mod primitives;
-mod program;
 mod random;
 mod schedule;
+mod scheduled_func;
 mod space;
 
 use tunesmith_cost::Prior;
@@ -55,6 +55,10 @@ pub fn outline_of(task: &Task, schedule: &Schedule, target: &Target) -> Option<O
     outline::outline(&replay(task, schedule, target).ok()?, target.isa, &[]).ok()
 }
 
-fn replay(task: &Task, schedule: &Schedule, target: &Target) -> Result<program::Program, Error> {
-    Ok(space::arrange_conversions(program::Program::replay(task, schedule)?, target))
+fn replay(
+    task: &Task,
+    schedule: &Schedule,
+    target: &Target,
+) -> Result<scheduled_func::ScheduledFunc, Error> {
+    Ok(space::arrange_conversions(primitives::replay(task, schedule)?, target))
 }

@@ -4,22 +4,22 @@ use tunesmith_ir::outline::{Access, Nest, Outline, SharedTile, Staging};
 use tunesmith_ir::{BinaryOp, Expr, Index, Isa, TensorId, UnaryOp, Var};
 
 use crate::Error;
-use crate::bound::{Bound, Tile};
-use crate::placed::{Placed, iterations};
-use crate::program::{Guard, Program};
+use crate::cpu_stage::CpuStage;
+use crate::gpu_stage::{GpuStage, OperandTile};
+use crate::scheduled_func::{LoopGuard, ScheduledFunc, iterations};
 
 /// Checks every stage but the `skipped`, and describes those that run on every call.
-pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outline, Error> {
+pub fn outline(program: &ScheduledFunc, isa: Isa, skipped: &[TensorId]) -> Result<Outline, Error> {
     let (constants, mut nests) = (program.constants(), Vec::new());
     // The tensors that earlier stages have read, each with the kernel that they are in.
     let mut fetched = Vec::new();
     for stage in program.func.stages.iter().filter(|stage| !skipped.contains(&stage.output)) {
         if let Isa::Gpu(gpu) = isa {
-            let bound = Bound::new(program, stage.output, gpu)?;
+            let bound = GpuStage::new(program, stage.output, gpu)?;
             nests.extend((!constants[stage.output.0]).then(|| bound_nest(&bound, &constants)));
             continue;
         }
-        let placed = Placed::new(program, stage.output, isa)?;
+        let placed = CpuStage::new(program, stage.output, isa)?;
         if constants[stage.output.0] {
             continue;
         }
@@ -65,15 +65,15 @@ pub fn outline(program: &Program, isa: Isa, skipped: &[TensorId]) -> Result<Outl
     Ok(Outline { nests, ranges: program.ranges.clone() })
 }
 
-fn useful_iterations(program: &Program, tensor: TensorId) -> f64 {
+fn useful_iterations(program: &ScheduledFunc, tensor: TensorId) -> f64 {
     let stage = program.stage(tensor);
     let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
     let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
     program.func.tensor(tensor).elements() as f64 * terms.product::<f64>()
 }
 
-fn bound_nest(bound: &Bound, constants: &[bool]) -> Nest {
-    let Bound { program, tensor, .. } = *bound;
+fn bound_nest(bound: &GpuStage, constants: &[bool]) -> Nest {
+    let GpuStage { program, tensor, .. } = *bound;
     let access = |tensor: TensorId, subscripts: &[Index]| Access {
         tensor,
         shape: program.func.tensor(tensor).shape.clone(),
@@ -87,7 +87,7 @@ fn bound_nest(bound: &Bound, constants: &[bool]) -> Nest {
         reads.extend((!reads.contains(&read)).then_some(read));
     }
     let operands = reads.iter().map(|read| access(read.tensor, &read.subscripts));
-    let describe = |tile: &Tile| SharedTile {
+    let describe = |tile: &OperandTile| SharedTile {
         access: 1 + reads.iter().position(|&read| *read == tile.read).expect("the term reads it"),
         elements: iterations(&tile.loops),
         run: tile.run,
@@ -95,7 +95,7 @@ fn bound_nest(bound: &Bound, constants: &[bool]) -> Nest {
         tests: tile.tests.len(),
         offset: tile.offset.clone(),
     };
-    let Bound { blocks, threads, rounds, steps, within, unrolled, .. } = bound;
+    let GpuStage { blocks, threads, rounds, steps, within, unrolled, .. } = bound;
     let is_product = matches!(term, Expr::Binary(BinaryOp::Mul, ..));
     Nest {
         loops: [&blocks[..], threads, rounds, steps, within, unrolled].concat(),
@@ -113,8 +113,8 @@ fn bound_nest(bound: &Bound, constants: &[bool]) -> Nest {
     }
 }
 
-fn skipped_share(program: &Program, placed: &Placed) -> f64 {
-    let kept = |Guard { test, .. }: &Guard| {
+fn skipped_share(program: &ScheduledFunc, placed: &CpuStage) -> f64 {
+    let kept = |LoopGuard { test, .. }: &LoopGuard| {
         let vector = placed.vector_loop().filter(|vector| test.uses(vector.var));
         let (lanes, bounds) = (vector.map_or(1, |own| own.extent), test.bounds(&program.ranges));
         let inside = (bounds.hi / lanes + 1) * lanes;

@@ -5,14 +5,15 @@ use tunesmith_ir::outline::{Loop, LoopKind, Outline};
 use tunesmith_ir::{Gpu, Layout, Piece, Target, Task, TensorId};
 
 use crate::outline::outline;
-use crate::placed::iterations;
-use crate::program::Program;
+use crate::primitives::apply;
+use crate::scheduled_func::{ScheduledFunc, iterations};
 use crate::{Primitive, Schedule, Step};
 
 const MOST_ITERATIONS: i64 = 1 << 21;
 
 pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule {
-    let mut walk = Walk { program: Program::new(task), steps: Vec::new(), target, rng };
+    let mut walk =
+        RandomScheduler { program: ScheduledFunc::new(task), steps: Vec::new(), target, rng };
     for _ in 0..2 {
         let stages = &walk.program.func.stages;
         let stage = stages[walk.rng.usize(..stages.len())].output;
@@ -40,20 +41,20 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
     Schedule { steps: walk.steps }
 }
 
-struct Walk<'a> {
-    program: Program,
+struct RandomScheduler<'a> {
+    program: ScheduledFunc,
     steps: Vec<Step>,
     target: &'a Target,
     rng: &'a mut Rng,
 }
 
-impl Walk<'_> {
+impl RandomScheduler<'_> {
     /// Keeps the steps only if they are all legal together.
     fn attempt(&mut self, stage: TensorId, primitives: impl IntoIterator<Item = Primitive>) {
         let (mut program, name) = (self.program.clone(), self.program.name(stage));
         let step = |primitive| Step { stage: name.into(), primitive };
         let steps: Vec<_> = primitives.into_iter().map(step).collect();
-        if steps.iter().all(|step| program.apply(step).is_ok())
+        if steps.iter().all(|step| apply(&mut program, step).is_ok())
             && outline(&program, self.target.isa, &[]).is_ok_and(|outline| is_quick(&outline))
         {
             self.program = program;

@@ -5,14 +5,14 @@ use tunesmith_ir::loops::{Block, Inst, Op, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, Numerics, Scalar, UnaryOp};
 
 #[derive(Default)]
-pub struct Builder {
+pub struct BlockBuilder {
     block: Block,
     known: FxHashMap<Inst, Value>,
     /// Whether a product is rounded before it is added to anything but its reduction.
     rounds_products: bool,
 }
 
-impl Builder {
+impl BlockBuilder {
     pub fn new(numerics: Numerics) -> Self {
         Self { rounds_products: numerics == Numerics::Exact, ..Self::default() }
     }
@@ -134,6 +134,16 @@ impl Builder {
 
     pub fn select(&mut self, mask: Value, yes: Value, no: Value) -> Value {
         self.pure(Op::Select(mask, yes, no), self.dtype(yes))
+    }
+
+    /// The entry of a literal table at an `i32` index, by a chain of selects. It is zero outside.
+    pub fn table_entry(&mut self, entries: &[Scalar], index: Value) -> Value {
+        let zero = self.constant(Scalar::F32(0.0));
+        (0..).zip(entries).fold(zero, |otherwise, (at, &entry)| {
+            let (at, entry) = (self.integer(DType::I32, at), self.constant(entry));
+            let is_here = self.binary(BinaryOp::Eq, index, at);
+            self.select(is_here, entry, otherwise)
+        })
     }
 
     pub fn cast(&mut self, value: Value, dtype: DType) -> Value {

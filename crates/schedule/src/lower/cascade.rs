@@ -17,8 +17,8 @@ use tunesmith_ir::loops::{
 };
 use tunesmith_ir::{BinaryOp, DType, Index, Interval, Scalar, UnaryOp, Var};
 
-use super::builder::Builder;
-use super::sites::Bases;
+use super::bases::Bases;
+use super::builder::BlockBuilder;
 
 /// Each addition may lose 2⁻²⁴ of the sum, so this many stay within the promised 10⁻⁵.
 pub const LONGEST_CHAIN: i64 = 160;
@@ -28,7 +28,7 @@ pub const MOST_CHUNKS: i64 = LONGEST_CHAIN - MOST_TERMS;
 
 /// The values that are kept beside each accumulator.
 #[derive(Clone, Copy)]
-enum Slot {
+enum SumSlot {
     Subtotal,
     Total,
     /// A block may not write a buffer that it reads, so new values of those two wait in these.
@@ -38,7 +38,7 @@ enum Slot {
 
 /// Where the slots are.
 #[derive(Clone, Copy)]
-enum Storage {
+enum SlotStorage {
     /// In this scratch buffer and the next, as vectors.
     Scratch { buffer: usize, lanes: usize },
     /// In the accumulators from this one on, which a GPU's compiler places.
@@ -48,7 +48,7 @@ enum Storage {
 pub struct Cascade {
     /// The accumulators that hold sums.
     count: usize,
-    storage: Storage,
+    storage: SlotStorage,
     /// The variables of the loops over chunks, and over groups of them.
     vars: [Var; 2],
     ranges: Vec<Interval>,
@@ -69,15 +69,15 @@ impl Cascade {
             elements: (2 * count * lanes) as i64,
             kind: BufferKind::Scratch,
         }));
-        Self::new(count, terms, Storage::Scratch { buffer, lanes }, kernel)
+        Self::new(count, terms, SlotStorage::Scratch { buffer, lanes }, kernel)
     }
 
     /// The same in a tile that has `taken` accumulators, and must be given [`Self::slots`] more.
     pub fn in_accumulators(count: usize, terms: i64, taken: usize, kernel: &mut Kernel) -> Self {
-        Self::new(count, terms, Storage::Accumulators { first: taken }, kernel)
+        Self::new(count, terms, SlotStorage::Accumulators { first: taken }, kernel)
     }
 
-    fn new(count: usize, terms: i64, storage: Storage, kernel: &mut Kernel) -> Self {
+    fn new(count: usize, terms: i64, storage: SlotStorage, kernel: &mut Kernel) -> Self {
         let vars = ["chunk", "group"].map(|name| {
             kernel.names.push(name.into());
             kernel.ranges.push(Interval::below(terms));
@@ -93,28 +93,28 @@ impl Cascade {
     /// `terms` adds to the accumulators. So does the result, and it leaves the whole sums there.
     pub fn apply(&self, terms: Vec<Stmt>, bases: &mut Bases) -> Vec<Stmt> {
         let base = bases.number(&Index::default());
-        let block = |build: &dyn Fn(&mut Slots)| self.block(base, build);
-        let add = |slot: Slot| {
+        let block = |build: &dyn Fn(&mut AccumulatorSlots)| self.block(base, build);
+        let add = |slot: SumSlot| {
             block(&|own| {
                 let (sum, kept) = (own.take(), own.read(slot));
                 let sum = own.builder.binary(BinaryOp::Add, sum, kept);
                 own.set(sum);
             })
         };
-        let clear = |slot: Slot| {
+        let clear = |slot: SumSlot| {
             block(&|own| {
                 let zero = own.zero();
                 own.write(slot, zero);
             })
         };
-        let merge = add(Slot::Subtotal);
+        let merge = add(SumSlot::Subtotal);
         let restart = block(&|own| {
             let (sum, zero) = (own.take(), own.zero());
-            own.write(Slot::Subtotal, sum);
+            own.write(SumSlot::Subtotal, sum);
             own.set(zero);
         });
 
-        let chunks = Splitter {
+        let chunks = ChainSplitter {
             length_of: &additions,
             most: MOST_TERMS,
             empty: [merge.clone(), restart].map(Stmt::Block),
@@ -127,17 +127,17 @@ impl Cascade {
         let terms = chunks.split_all(terms);
 
         let carry = block(&|own| {
-            let (total, subtotal) = (own.read(Slot::Total), own.read(Slot::Subtotal));
+            let (total, subtotal) = (own.read(SumSlot::Total), own.read(SumSlot::Subtotal));
             let (total, lost) = add_with_residual(own.builder, total, subtotal);
-            own.write(Slot::NextTotal, total);
-            own.write(Slot::NextSubtotal, lost);
+            own.write(SumSlot::NextTotal, total);
+            own.write(SumSlot::NextSubtotal, lost);
         });
         let keep = block(&|own| {
-            let (total, lost) = (own.read(Slot::NextTotal), own.read(Slot::NextSubtotal));
-            own.write(Slot::Total, total);
-            own.write(Slot::Subtotal, lost);
+            let (total, lost) = (own.read(SumSlot::NextTotal), own.read(SumSlot::NextSubtotal));
+            own.write(SumSlot::Total, total);
+            own.write(SumSlot::Subtotal, lost);
         });
-        let groups = Splitter {
+        let groups = ChainSplitter {
             // Counting the first block of the pair keeps a carry from coming between the two.
             length_of: &|block| i64::from(block.insts == merge.insts),
             most: MOST_CHUNKS,
@@ -146,25 +146,25 @@ impl Cascade {
             ranges: &self.ranges,
         };
         let (slots, terms) = match groups.length(&terms) <= MOST_CHUNKS {
-            true => (&[Slot::Subtotal][..], terms),
-            false => (&[Slot::Subtotal, Slot::Total][..], groups.split_all(terms)),
+            true => (&[SumSlot::Subtotal][..], terms),
+            false => (&[SumSlot::Subtotal, SumSlot::Total][..], groups.split_all(terms)),
         };
         let before = slots.iter().map(|&slot| Stmt::Block(clear(slot)));
         before.chain(terms).chain(slots.iter().map(|&slot| Stmt::Block(add(slot)))).collect()
     }
 
     /// A block that does the same for each accumulator.
-    fn block(&self, base: usize, build: &dyn Fn(&mut Slots)) -> Block {
-        let mut builder = Builder::default();
+    fn block(&self, base: usize, build: &dyn Fn(&mut AccumulatorSlots)) -> Block {
+        let mut builder = BlockBuilder::default();
         for number in 0..self.count {
-            build(&mut Slots { cascade: self, builder: &mut builder, base, number });
+            build(&mut AccumulatorSlots { cascade: self, builder: &mut builder, base, number });
         }
         builder.finish()
     }
 }
 
 /// `total + part`, and what rounding took from that. Nothing is taken from a sum that is not finite.
-pub fn add_with_residual(builder: &mut Builder, total: Value, part: Value) -> (Value, Value) {
+pub fn add_with_residual(builder: &mut BlockBuilder, total: Value, part: Value) -> (Value, Value) {
     let sum = builder.pure(Op::Binary(BinaryOp::Add, total, part), DType::F32);
     let added = builder.binary(BinaryOp::Sub, sum, total);
     let lost = builder.binary(BinaryOp::Sub, part, added);
@@ -172,21 +172,21 @@ pub fn add_with_residual(builder: &mut Builder, total: Value, part: Value) -> (V
     (sum, builder.select(is_finite, lost, zero))
 }
 
-pub fn is_finite(builder: &mut Builder, value: Value) -> Value {
+pub fn is_finite(builder: &mut BlockBuilder, value: Value) -> Value {
     let magnitude = builder.pure(Op::Unary(UnaryOp::Abs, value), DType::F32);
     let infinity = builder.constant(Scalar::F32(f32::INFINITY));
     builder.binary(BinaryOp::Lt, magnitude, infinity)
 }
 
 /// One accumulator and its slots, in a block that is being built.
-struct Slots<'a> {
+struct AccumulatorSlots<'a> {
     cascade: &'a Cascade,
-    builder: &'a mut Builder,
+    builder: &'a mut BlockBuilder,
     base: usize,
     number: usize,
 }
 
-impl Slots<'_> {
+impl AccumulatorSlots<'_> {
     fn zero(&mut self) -> Value {
         self.builder.constant(Scalar::F32(0.0))
     }
@@ -199,20 +199,24 @@ impl Slots<'_> {
         self.builder.append(Op::Set(self.number, value), DType::F32);
     }
 
-    fn read(&mut self, slot: Slot) -> Value {
+    fn read(&mut self, slot: SumSlot) -> Value {
         let op = match self.cascade.storage {
-            Storage::Scratch { buffer, lanes } => Op::Load(self.address(slot, buffer, lanes), None),
-            Storage::Accumulators { first } => Op::Take(first + self.position(slot as usize)),
+            SlotStorage::Scratch { buffer, lanes } => {
+                Op::Load(self.address(slot, buffer, lanes), None)
+            }
+            SlotStorage::Accumulators { first } => Op::Take(first + self.position(slot as usize)),
         };
         self.builder.append(op, DType::F32)
     }
 
-    fn write(&mut self, slot: Slot, value: Value) {
+    fn write(&mut self, slot: SumSlot, value: Value) {
         let op = match self.cascade.storage {
-            Storage::Scratch { buffer, lanes } => {
+            SlotStorage::Scratch { buffer, lanes } => {
                 Op::Store(self.address(slot, buffer, lanes), value, None)
             }
-            Storage::Accumulators { first } => Op::Set(first + self.position(slot as usize), value),
+            SlotStorage::Accumulators { first } => {
+                Op::Set(first + self.position(slot as usize), value)
+            }
         };
         self.builder.append(op, DType::F32);
     }
@@ -221,7 +225,7 @@ impl Slots<'_> {
         slot * self.cascade.count + self.number
     }
 
-    fn address(&self, slot: Slot, first_buffer: usize, lanes: usize) -> Address {
+    fn address(&self, slot: SumSlot, first_buffer: usize, lanes: usize) -> Address {
         let offset = (self.position(slot as usize % 2) * lanes) as i64;
         let position = Position { base: self.base, offset, spread: Spread::Stride(1) };
         Address { buffer: first_buffer + slot as usize / 2, position, indirect: None }
@@ -246,7 +250,7 @@ fn additions(block: &Block) -> i64 {
 }
 
 /// Cuts the chain of additions to one level of the cascade.
-struct Splitter<'a> {
+struct ChainSplitter<'a> {
     length_of: &'a dyn Fn(&Block) -> i64,
     most: i64,
     /// What moves the level's sums to the next.
@@ -255,7 +259,7 @@ struct Splitter<'a> {
     ranges: &'a [Interval],
 }
 
-impl Splitter<'_> {
+impl ChainSplitter<'_> {
     fn length(&self, body: &[Stmt]) -> i64 {
         let lengths = body.iter().map(|stmt| match stmt {
             Stmt::Block(block) => (self.length_of)(block),

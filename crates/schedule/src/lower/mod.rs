@@ -1,35 +1,36 @@
 //! From a scheduled program to the loop IR.
 
+mod bases;
 mod builder;
 mod cascade;
-mod facts;
+mod emit;
+mod fallback;
 mod gpu;
+mod indices;
+mod known_bounds;
 mod nest;
 mod prefetch;
-mod repair;
 mod shuffles;
-mod sites;
 mod tile;
-mod values;
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, LoweredFunc, Phase};
 use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, TensorId};
 
 use crate::Error;
-use crate::bound::Bound;
-use crate::program::Program;
-use facts::Facts;
-use sites::Bases;
+use crate::gpu_stage::GpuStage;
+use crate::scheduled_func::ScheduledFunc;
+use bases::Bases;
+use known_bounds::KnownBounds;
 
 /// Where a stage's lowering declares the variables, buffers and bases that it needs.
-struct Needs<'a> {
+struct Declarations<'a> {
     kernel: &'a mut Kernel,
     buffers: &'a mut Vec<Buffer>,
     bases: &'a mut Bases,
 }
 
 /// Buffers are numbered like tensors, and those that lowering adds come after them.
-pub fn lowered(program: &Program, isa: Isa) -> Result<LoweredFunc, Error> {
+pub fn lowered(program: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> {
     let (func, constants) = (&program.func, program.constants());
     let buffer = |id: TensorId| {
         let argument = func.arguments().position(|argument| argument == id);
@@ -45,8 +46,8 @@ pub fn lowered(program: &Program, isa: Isa) -> Result<LoweredFunc, Error> {
     };
     let mut buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
 
-    let direct = isa.gpu().is_none().then(|| repair::direct_program(program, isa)).flatten();
-    let Program { names, ranges, .. } = direct.as_ref().unwrap_or(program);
+    let direct = isa.gpu().is_none().then(|| fallback::direct_program(program, isa)).flatten();
+    let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(program);
     let mut kernels = Vec::new();
     for stage in func.stages.iter().filter(|stage| program.nests[stage.output.0].host.is_none()) {
         let (mut bases, tensor) = (Bases::default(), stage.output);
@@ -63,11 +64,17 @@ pub fn lowered(program: &Program, isa: Isa) -> Result<LoweredFunc, Error> {
             body: Vec::new(),
         };
         if let Isa::Gpu(limits) = isa {
-            gpu::fill(&mut kernel, &Bound::new(program, tensor, limits)?, &mut buffers, &mut bases);
+            gpu::fill(
+                &mut kernel,
+                &GpuStage::new(program, tensor, limits)?,
+                &mut buffers,
+                &mut bases,
+            );
         } else {
-            let mut needs = Needs { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases };
-            let nest = nest::Lowering::new(program, direct.as_ref(), tensor, isa, &mut needs)?;
-            kernel.body = nest.statements(&Facts::new(ranges), &mut bases);
+            let mut needs =
+                Declarations { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases };
+            let nest = nest::NestLowering::new(program, direct.as_ref(), tensor, isa, &mut needs)?;
+            kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);
             kernel.grid = nest.grid();
         }
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });
@@ -76,7 +83,7 @@ pub fn lowered(program: &Program, isa: Isa) -> Result<LoweredFunc, Error> {
 }
 
 /// Only a sum of products may drop subnormals, and it is there that they would cost the most time.
-fn may_flush(program: &Program, kernel: TensorId) -> bool {
+fn may_flush(program: &ScheduledFunc, kernel: TensorId) -> bool {
     let mut stages =
         program.func.stages.iter().filter(|own| program.kernel_of(own.output) == kernel);
     program.func.numerics > Numerics::Exact

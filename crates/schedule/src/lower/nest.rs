@@ -14,45 +14,45 @@
 use tunesmith_ir::loops::Stmt;
 use tunesmith_ir::{Index, Interval, Isa, TensorId, Var};
 
-use super::facts::{Facts, normal_form, turning_point};
-use super::sites::{Bases, Site};
-use super::tile::Tile;
-use super::{Needs, repair};
+use super::bases::Bases;
+use super::indices::{SplitIndex, all_values};
+use super::known_bounds::{KnownBounds, normal_form, turning_point};
+use super::tile::RegisterTile;
+use super::{Declarations, fallback};
 use crate::Error;
-use crate::placed::iterations;
-use crate::program::Program;
+use crate::scheduled_func::{ScheduledFunc, iterations};
 
 /// The most copies of a statement, over all the versions of its block.
 const MOST_COPIES: i64 = 4096;
 const MOST_VERSIONS: i64 = 96;
 
 /// The values of a sum of outer loops at which some copy's or lane's test changes.
-struct Border {
+struct PartitionPoints {
     form: Index,
     cuts: Vec<i64>,
 }
 
 /// The tests on outputs, or those on terms.
 #[derive(Default)]
-struct Tests {
+struct NestTests {
     /// Where one of these is negative, all of a block is ruled out.
     deciding: Vec<Index>,
-    borders: Vec<Border>,
+    borders: Vec<PartitionPoints>,
 }
 
-pub struct Lowering<'a> {
-    tile: Tile<'a>,
+pub struct NestLowering<'a> {
+    tile: RegisterTile<'a>,
     ranges: &'a [Interval],
-    guests: Vec<(usize, Lowering<'a>)>,
+    guests: Vec<(usize, NestLowering<'a>)>,
     /// What computes flagged outputs again, and the number of loops around it.
-    repair: Option<(usize, Box<Lowering<'a>>)>,
-    outputs: Tests,
-    terms: Tests,
+    repair: Option<(usize, Box<NestLowering<'a>>)>,
+    outputs: NestTests,
+    terms: NestTests,
 }
 
 /// How far the walk down a nest has come.
 #[derive(Clone, Copy)]
-struct Level {
+struct Descent {
     /// The number of loops entered.
     depth: usize,
     /// Whether the guests at this depth are done.
@@ -63,21 +63,21 @@ struct Level {
     versions: i64,
 }
 
-impl<'a> Lowering<'a> {
-    /// `direct` is the program's [direct form](repair::direct_program), if it has one.
+impl<'a> NestLowering<'a> {
+    /// `direct` is the program's [direct form](fallback::direct_program), if it has one.
     pub(super) fn new(
-        program: &'a Program,
-        direct: Option<&'a Program>,
+        program: &'a ScheduledFunc,
+        direct: Option<&'a ScheduledFunc>,
         tensor: TensorId,
         isa: Isa,
-        needs: &mut Needs,
+        needs: &mut Declarations,
     ) -> Result<Self, Error> {
         let mut own = Self::without_guests(program, tensor, isa, needs)?;
         for &(depth, guest) in &own.tile.placed.guests {
             own.guests.push((depth, Self::new(program, direct, guest, isa, needs)?));
         }
         if let Some(direct) = direct.filter(|_| own.tile.is_guarded) {
-            let around = &program.nests[tensor.0].loops[..repair::depth(program, tensor)];
+            let around = &program.nests[tensor.0].loops[..fallback::depth(program, tensor)];
             let depth = around.iter().filter(|each| each.extent > 1).count();
             own.repair = Some((depth, Self::without_guests(direct, tensor, isa, needs)?.into()));
         }
@@ -85,14 +85,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn without_guests(
-        program: &'a Program,
+        program: &'a ScheduledFunc,
         tensor: TensorId,
         isa: Isa,
-        needs: &mut Needs,
+        needs: &mut Declarations,
     ) -> Result<Self, Error> {
-        let (tile, bases) = (Tile::new(program, tensor, isa, needs)?, &*needs.bases);
+        let (tile, bases) = (RegisterTile::new(program, tensor, isa, needs)?, &*needs.bases);
         let ranges = &program.ranges;
-        let [mut outputs, mut terms] = [false, true].map(|of_terms| Tests {
+        let [mut outputs, mut terms] = [false, true].map(|of_terms| NestTests {
             deciding: (tile.deciding_tests(of_terms).into_iter())
                 .map(|site| {
                     let inner = site.fixed.clone() + site.mixed.clone() + site.computed.clone();
@@ -113,17 +113,17 @@ impl<'a> Lowering<'a> {
     }
 
     /// Everything inside the parallel loops.
-    pub fn statements(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    pub fn statements(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let copies = iterations(self.tile.placed.unrolled_loops());
         self.in_versions((MOST_COPIES / copies).min(MOST_VERSIONS), facts, bases)
     }
 
-    fn in_versions(&self, versions: i64, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    fn in_versions(&self, versions: i64, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let depth = self.tile.placed.serial_start;
-        self.descend(Level { depth, has_guests: false, in_tile: false, versions }, facts, bases)
+        self.descend(Descent { depth, has_guests: false, in_tile: false, versions }, facts, bases)
     }
 
-    fn descend(&self, level: Level, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    fn descend(&self, level: Descent, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let placed = &self.tile.placed;
         let tests = if level.in_tile { &self.terms } else { &self.outputs };
         let is_ahead = |var| placed.loops[level.depth..].iter().any(|each| each.var == var);
@@ -158,7 +158,7 @@ impl<'a> Lowering<'a> {
             let here = self.guests.iter().filter(|guest| guest.0 == level.depth);
             let mut statements: Vec<_> =
                 here.flat_map(|guest| guest.1.statements(facts, bases)).collect();
-            statements.extend(self.descend(Level { has_guests: true, ..level }, facts, bases));
+            statements.extend(self.descend(Descent { has_guests: true, ..level }, facts, bases));
             if let Some((_, repair)) = self.repair.as_ref().filter(|own| own.0 == level.depth) {
                 // It seldom runs, so its borders are left to masks.
                 statements.push(Stmt::Flagged(repair.in_versions(1, facts, bases)));
@@ -173,7 +173,7 @@ impl<'a> Lowering<'a> {
                 let stretches = border.stretches(facts.bounds(&border.form), level.versions);
                 if stretches.len() > 1 {
                     let level =
-                        Level { versions: level.versions / stretches.len() as i64, ..level };
+                        Descent { versions: level.versions / stretches.len() as i64, ..level };
                     return stretches.into_iter().fold(Vec::new(), |below, stretch| {
                         let inside = self.descend(level, &facts.with(&border.form, stretch), bases);
                         match stretch.lo > facts.bounds(&border.form).lo {
@@ -188,7 +188,7 @@ impl<'a> Lowering<'a> {
         let count = placed.accumulators();
         if level.depth == placed.tile_start && !level.in_tile && count > 0 {
             let mut body = self.tile.start(facts, bases);
-            let terms = self.descend(Level { in_tile: true, ..level }, facts, bases);
+            let terms = self.descend(Descent { in_tile: true, ..level }, facts, bases);
             body.extend(match &self.tile.cascade {
                 Some(cascade) => cascade.apply(terms, bases),
                 None => terms,
@@ -198,7 +198,7 @@ impl<'a> Lowering<'a> {
         }
         match placed.loops[..placed.unrolled_start].get(level.depth) {
             Some(each) => {
-                let inside = Level { depth: level.depth + 1, has_guests: false, ..level };
+                let inside = Descent { depth: level.depth + 1, has_guests: false, ..level };
                 let body = self.descend(inside, facts, bases);
                 serial_loop(each.var, 0.into(), each.extent.into(), body, self.ranges)
             }
@@ -208,15 +208,15 @@ impl<'a> Lowering<'a> {
     }
 }
 
-impl Tests {
-    fn add_border(&mut self, site: &Site, bases: &Bases, ranges: &[Interval]) {
+impl NestTests {
+    fn add_border(&mut self, site: &SplitIndex, bases: &Bases, ranges: &[Interval]) {
         let Some((factor, form)) =
             normal_form(bases.get(site.base)).filter(|_| site.is_separable())
         else {
             return;
         };
         let at = self.borders.iter().position(|border| border.form == form).unwrap_or_else(|| {
-            self.borders.push(Border { form, cuts: Vec::new() });
+            self.borders.push(PartitionPoints { form, cuts: Vec::new() });
             self.borders.len() - 1
         });
         let cuts = &mut self.borders[at].cuts;
@@ -226,22 +226,7 @@ impl Tests {
     }
 }
 
-/// Every value of an index over a few short loops.
-pub fn all_values(index: &Index, ranges: &[Interval]) -> Vec<i64> {
-    let mut vars = Vec::new();
-    index.for_each_var(|var| vars.extend((!vars.contains(&var)).then_some(var)));
-    let mut point = vec![0; ranges.len()];
-    let value = |number: i64| {
-        vars.iter().fold(number, |rest, var| {
-            point[var.0] = rest % ranges[var.0].count();
-            rest / ranges[var.0].count()
-        });
-        index.eval(&point)
-    };
-    (0..vars.iter().map(|var| ranges[var.0].count()).product()).map(value).collect()
-}
-
-impl Border {
+impl PartitionPoints {
     /// The values between one cut and the next, in order, in at most `most` stretches.
     fn stretches(&self, values: Interval, most: i64) -> Vec<Interval> {
         let between = |cuts: &[i64]| -> Vec<Interval> {

@@ -3,16 +3,17 @@
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Index, TensorId, Var};
 
-use crate::placed::{Placed, iterations};
-use crate::program::Program;
+use super::indices::all_values;
+use crate::cpu_stage::CpuStage;
+use crate::scheduled_func::{ScheduledFunc, iterations};
 
 const LINE_BYTES: i64 = 64;
 const MOST_PREFETCHES: usize = 32;
 
 /// Whether they belong beside the reduction's terms, and the offsets for one run of that block.
 pub fn offsets(
-    program: &Program,
-    placed: &Placed,
+    program: &ScheduledFunc,
+    placed: &CpuStage,
     tensor: TensorId,
     var: Var,
 ) -> (bool, Vec<Index>) {
@@ -61,8 +62,8 @@ fn share_of_stretch(start: Index, length: i64, loops: &[Loop], line: i64) -> Vec
 
 /// The lines that the block itself touches, one iteration of `var` later.
 fn lines_of_block(
-    program: &Program,
-    placed: &Placed,
+    program: &ScheduledFunc,
+    placed: &CpuStage,
     offset: &Index,
     var: Var,
     line: i64,
@@ -75,7 +76,7 @@ fn lines_of_block(
     }
     let next = |own| Index::from(own) + i64::from(own == var);
     let start = rest.substitute(&next, &program.ranges);
-    let mut places = super::nest::all_values(&within, &program.ranges);
+    let mut places = all_values(&within, &program.ranges);
     places.sort_unstable();
     places.dedup_by(|later, first| *later < *first + line);
     places.into_iter().take(MOST_PREFETCHES).map(|place| start.clone() + place).collect()

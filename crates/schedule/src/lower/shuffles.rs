@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use tunesmith_ir::DType;
 use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
 
-use super::builder::Builder;
+use super::builder::BlockBuilder;
 
 /// An access whose elements lie within this many vectors is done by permutations.
 pub const MOST_PERMUTED: i64 = 4;
@@ -18,7 +18,7 @@ pub const MOST_PERMUTED: i64 = 4;
 pub const FEWEST_TRANSPOSED: usize = 3;
 
 /// Accesses of one kind, each one element after the one before.
-struct Run {
+struct AccessRun {
     /// Their positions in the block.
     members: Vec<usize>,
     /// Of the first.
@@ -37,7 +37,7 @@ pub fn regroup(block: Block, width: usize) -> Block {
     for run in &runs {
         run.members.iter().for_each(|&at| run_of[at] = Some(run));
     }
-    let mut mover = Mover { builder: Builder::default(), width };
+    let mut mover = Shuffler { builder: BlockBuilder::default(), width };
     let mut moved = vec![Value(0); block.insts.len()];
     for (at, Inst { op, dtype }) in block.insts.iter().enumerate() {
         match (run_of[at], op) {
@@ -58,7 +58,7 @@ pub fn regroup(block: Block, width: usize) -> Block {
     mover.builder.finish()
 }
 
-fn find_runs(block: &Block, width: usize) -> Vec<Run> {
+fn find_runs(block: &Block, width: usize) -> Vec<AccessRun> {
     let mut kinds: FxHashMap<_, Vec<(i64, usize)>> = FxHashMap::default();
     for (at, inst) in block.insts.iter().enumerate() {
         let (Op::Load(address, mask) | Op::Store(address, _, mask)) = &inst.op else { continue };
@@ -81,7 +81,7 @@ fn find_runs(block: &Block, width: usize) -> Vec<Run> {
         let neighbours = accesses.chunk_by(|a, b| a.0 + 1 == b.0);
         for accesses in neighbours.flat_map(|accesses| accesses.chunks(width)) {
             let Inst { op, dtype } = &block.insts[accesses[0].1];
-            let run = Run {
+            let run = AccessRun {
                 members: accesses.iter().map(|access| access.1).collect(),
                 address: op.address().expect("it is a load or a store").clone(),
                 lanes: lanes.clone(),
@@ -95,7 +95,7 @@ fn find_runs(block: &Block, width: usize) -> Vec<Run> {
     runs
 }
 
-impl Run {
+impl AccessRun {
     /// The least and the greatest offset of one member's lanes.
     fn span(&self) -> (i64, i64) {
         let offsets = self.lanes.iter().map(|lane| lane.1);
@@ -116,13 +116,13 @@ impl Run {
     }
 }
 
-struct Mover {
-    builder: Builder,
+struct Shuffler {
+    builder: BlockBuilder,
     width: usize,
 }
 
-impl Mover {
-    fn load(&mut self, run: &Run) -> Vec<Value> {
+impl Shuffler {
+    fn load(&mut self, run: &AccessRun) -> Vec<Value> {
         let count = run.members.len();
         if run.is_compact(self.width) {
             return (0..count as i64).map(|member| self.load_compact(run, member)).collect();
@@ -135,7 +135,7 @@ impl Mover {
     }
 
     /// The last load ends at the last element that is wanted, so that none leaves the buffer.
-    fn load_compact(&mut self, run: &Run, member: i64) -> Value {
+    fn load_compact(&mut self, run: &AccessRun, member: i64) -> Value {
         let ((least, greatest), width) = (run.span(), self.width as i64);
         let mask = self.mask((1 << width.min(greatest - least + 1)) - 1);
         let mut result = None;
@@ -150,7 +150,7 @@ impl Mover {
         result.expect("a lane is in use").0
     }
 
-    fn store(&mut self, run: &Run, values: Vec<Value>) {
+    fn store(&mut self, run: &AccessRun, values: Vec<Value>) {
         if run.is_compact(self.width) {
             return self.store_compact(run, &values);
         }
@@ -161,7 +161,7 @@ impl Mover {
         }
     }
 
-    fn store_compact(&mut self, run: &Run, values: &[Value]) {
+    fn store_compact(&mut self, run: &AccessRun, values: &[Value]) {
         let (least, greatest) = run.span();
         for first in (least..greatest + values.len() as i64).step_by(self.width) {
             let (mut result, width) = (None, self.width as i64);

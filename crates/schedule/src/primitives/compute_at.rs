@@ -8,11 +8,11 @@
 
 use tunesmith_ir::{Index, Interval, TensorId, Var};
 
-use crate::program::{Guard, Host, Program, Refusal};
+use crate::scheduled_func::{Attachment, LoopGuard, Refusal, ScheduledFunc, range_tests};
 
 /// With no loop, the stage goes just before the host's outermost one.
 pub fn attach(
-    program: &mut Program,
+    program: &mut ScheduledFunc,
     stage: TensorId,
     host: &str,
     name: Option<&str>,
@@ -30,16 +30,21 @@ pub fn attach(
     let mut nest = program.plain_nest(stage, &shape);
     for ((axis, start), extent) in nest.axes.iter_mut().zip(&origin).zip(whole) {
         axis.add_scaled(start, 1);
-        let tests = [axis.clone(), -axis.clone() + (extent - 1)];
+        let tests = range_tests(axis, extent);
         let open = tests.into_iter().filter(|test| test.bounds(&program.ranges).lo < 0);
-        nest.guards.extend(open.map(|test| Guard { test, reduces: false }));
+        nest.guards.extend(open.map(|test| LoopGuard { test, reduces: false }));
     }
-    nest.host = Some(Host { tensor: host, depth, origin, shape });
+    nest.host = Some(Attachment { tensor: host, depth, origin, shape });
     program.nests[stage.0] = nest;
     Ok(())
 }
 
-fn check(program: &Program, stage: TensorId, host: TensorId, depth: usize) -> Result<(), Refusal> {
+fn check(
+    program: &ScheduledFunc,
+    stage: TensorId,
+    host: TensorId,
+    depth: usize,
+) -> Result<(), Refusal> {
     program.require_untouched(stage)?;
     let name = program.name(stage);
     if program.func.outputs.contains(&stage) {
@@ -53,7 +58,7 @@ fn check(program: &Program, stage: TensorId, host: TensorId, depth: usize) -> Re
         return Err(format!("{name} is constant, so it is computed once, at load"));
     }
     let is_inside = |reader: &TensorId| {
-        let next = |at: &&Host| program.nests[at.tensor.0].host.as_ref();
+        let next = |at: &&Attachment| program.nests[at.tensor.0].host.as_ref();
         let mut hosts = std::iter::successors(program.nests[reader.0].host.as_ref(), next);
         *reader == host || hosts.any(|at| at.tensor == host && at.depth >= depth)
     };
@@ -64,7 +69,7 @@ fn check(program: &Program, stage: TensorId, host: TensorId, depth: usize) -> Re
 }
 
 /// The start and the length of what is read along one axis while the loops `around` stand still.
-fn region(program: &Program, tensor: TensorId, axis: usize, around: &[Var]) -> (Index, i64) {
+fn region(program: &ScheduledFunc, tensor: TensorId, axis: usize, around: &[Var]) -> (Index, i64) {
     let mut spans: Vec<(Index, Interval)> = Vec::new();
     for reader in program.readers(tensor) {
         for read in program.stage(reader).body.reads().iter().filter(|r| r.tensor == tensor) {

@@ -12,9 +12,13 @@ use std::ops::Mul;
 use tunesmith_ir::{Expr, Index, Read, TensorId, Var};
 
 use super::over_axes;
-use crate::program::{Program, Refusal};
+use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-pub fn hoist(program: &mut Program, output: TensorId, names: &[String; 2]) -> Result<(), Refusal> {
+pub fn hoist(
+    program: &mut ScheduledFunc,
+    output: TensorId,
+    names: &[String; 2],
+) -> Result<(), Refusal> {
     program.require_untouched(output)?;
     let mut stage = program.stage(output).clone();
     let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;

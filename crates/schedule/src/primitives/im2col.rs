@@ -9,9 +9,9 @@
 use tunesmith_ir::{Expr, Index, Read, TensorId, Var};
 
 use super::over_axes;
-use crate::program::{Program, Refusal};
+use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-pub fn unfold(program: &mut Program, output: TensorId, tensor: &str) -> Result<(), Refusal> {
+pub fn unfold(program: &mut ScheduledFunc, output: TensorId, tensor: &str) -> Result<(), Refusal> {
     program.require_untouched(output)?;
     let (source, mut stage) = (program.find(tensor)?, program.stage(output).clone());
     let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;

@@ -8,9 +8,9 @@
 
 use tunesmith_ir::{Expr, Layout, Role, TensorId};
 
-use crate::program::{Program, Refusal};
+use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-pub fn set(program: &mut Program, tensor: TensorId, layout: &Layout) -> Result<(), Refusal> {
+pub fn set(program: &mut ScheduledFunc, tensor: TensorId, layout: &Layout) -> Result<(), Refusal> {
     layout.check(program.func.tensor(tensor).shape.len())?;
     let is_argument = program.func.tensor(tensor).role != Role::Computed;
     let output = program.func.outputs.iter().position(|&output| output == tensor);

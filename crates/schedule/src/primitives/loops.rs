@@ -6,7 +6,7 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Index, TensorId, Var};
 
-use crate::program::{Guard, Program, Refusal, value_of};
+use crate::scheduled_func::{LoopGuard, Refusal, ScheduledFunc, value_of};
 
 /// The most loops in a nest, which bounds the depth of lowering's recursion.
 const MOST_LOOPS: usize = 96;
@@ -17,7 +17,7 @@ const MOST_OVERHANG: i64 = 256;
 /// for i < 10: f(i)    split i 4    for i.0 < 3: for i.1 < 4: if 4*i.0 + i.1 < 10: f(4*i.0 + i.1)
 /// ```
 pub fn split(
-    program: &mut Program,
+    program: &mut ScheduledFunc,
     stage: TensorId,
     name: &str,
     inner: &[i64],
@@ -42,7 +42,7 @@ pub fn split(
     replace(program, stage, &[(old.var, value.clone())]);
     let nest = &mut program.nests[stage.0];
     if old.extent % tile != 0 {
-        nest.guards.push(Guard { test: -value + (old.extent - 1), reduces: old.reduces });
+        nest.guards.push(LoopGuard { test: -value + (old.extent - 1), reduces: old.reduces });
     }
     nest.loops.splice(position..=position, parts);
     Ok(())
@@ -51,7 +51,7 @@ pub fn split(
 /// ```text
 /// for i < 3: for j < 5: f(i, j)    fuse i j    for i*j < 15: f(i*j / 5, i*j % 5)
 /// ```
-pub fn fuse(program: &mut Program, stage: TensorId, names: &[String]) -> Result<(), Refusal> {
+pub fn fuse(program: &mut ScheduledFunc, stage: TensorId, names: &[String]) -> Result<(), Refusal> {
     let positions = plain_loops(program, stage, names)?;
     let parts: Vec<Loop> = positions.iter().map(|&at| program.nests[stage.0].loops[at]).collect();
     if parts.iter().any(|part| part.reduces != parts[0].reduces) {
@@ -74,7 +74,11 @@ pub fn fuse(program: &mut Program, stage: TensorId, names: &[String]) -> Result<
     Ok(())
 }
 
-pub fn reorder(program: &mut Program, stage: TensorId, names: &[String]) -> Result<(), Refusal> {
+pub fn reorder(
+    program: &mut ScheduledFunc,
+    stage: TensorId,
+    names: &[String],
+) -> Result<(), Refusal> {
     require_no_guests(program, stage)?;
     let mut positions = distinct_loops(program, stage, names)?;
     let nest = &mut program.nests[stage.0];
@@ -86,7 +90,7 @@ pub fn reorder(program: &mut Program, stage: TensorId, names: &[String]) -> Resu
 }
 
 pub fn mark(
-    program: &mut Program,
+    program: &mut ScheduledFunc,
     stage: TensorId,
     kind: LoopKind,
     names: &[String],
@@ -113,7 +117,7 @@ pub fn mark(
     Ok(())
 }
 
-fn replace(program: &mut Program, stage: TensorId, values: &[(Var, Index)]) {
+fn replace(program: &mut ScheduledFunc, stage: TensorId, values: &[(Var, Index)]) {
     let value = |var| values.iter().find(|v| v.0 == var).map_or(var.into(), |v| v.1.clone());
     let nest = &mut program.nests[stage.0];
     for index in nest.axes.iter_mut().chain(nest.guards.iter_mut().map(|guard| &mut guard.test)) {
@@ -125,7 +129,7 @@ fn replace(program: &mut Program, stage: TensorId, values: &[(Var, Index)]) {
 }
 
 fn distinct_loops(
-    program: &Program,
+    program: &ScheduledFunc,
     stage: TensorId,
     names: &[impl AsRef<str>],
 ) -> Result<Vec<usize>, Refusal> {
@@ -142,7 +146,7 @@ fn distinct_loops(
 
 /// Loops that may be replaced, because nothing refers to them.
 fn plain_loops(
-    program: &Program,
+    program: &ScheduledFunc,
     stage: TensorId,
     names: &[impl AsRef<str>],
 ) -> Result<Vec<usize>, Refusal> {
@@ -158,7 +162,7 @@ fn plain_loops(
 }
 
 /// The part that a guest computes was worked out from its host's loops as they stood.
-fn require_no_guests(program: &Program, stage: TensorId) -> Result<(), Refusal> {
+fn require_no_guests(program: &ScheduledFunc, stage: TensorId) -> Result<(), Refusal> {
     match program.guests(stage).next() {
         Some((guest, _)) => Err(format!(
             "{} is computed inside these loops; arrange them before its compute_at",

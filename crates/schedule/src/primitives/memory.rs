@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Stage, Task, TensorId, Var};
 
-use crate::program::{Program, Refusal, Sharing};
+use crate::scheduled_func::{Refusal, ScheduledFunc, SharedFetch};
 
 const MOST_BUFFERS: i64 = 8;
 
@@ -10,7 +10,7 @@ const MOST_BUFFERS: i64 = 8;
 /// Y[i < 8] = sum[r < 3](X[i + r - 1] ?? 0)    pack X    X.packed[a < 10] = X[a - 1] ?? 0
 ///                                                       Y[i] = sum[r](X.packed[i + r])
 /// ```
-pub fn pack(program: &mut Program, stage: TensorId, tensor: &str) -> Result<(), Refusal> {
+pub fn pack(program: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Result<(), Refusal> {
     let source = read_by(program, stage, tensor)?;
     if program.nests[source.0].host.is_some() {
         return Err(format!("{tensor} is in scratch memory already; set its layout"));
@@ -54,7 +54,7 @@ pub fn pack(program: &mut Program, stage: TensorId, tensor: &str) -> Result<(), 
 }
 
 pub fn prefetch(
-    program: &mut Program,
+    program: &mut ScheduledFunc,
     stage: TensorId,
     tensor: &str,
     host: Option<&str>,
@@ -72,7 +72,7 @@ pub fn prefetch(
 }
 
 pub fn share(
-    program: &mut Program,
+    program: &mut ScheduledFunc,
     stage: TensorId,
     name: &str,
     tensors: &[String],
@@ -84,11 +84,11 @@ pub fn share(
     if nest.sharing.is_some() {
         return Err("a stage shares at one loop, so list all its tensors in one step".into());
     }
-    (nest.sharing, nest.is_changed) = (Some(Sharing { at: at.var, tensors, buffers: 1 }), true);
+    (nest.sharing, nest.is_changed) = (Some(SharedFetch { at: at.var, tensors, buffers: 1 }), true);
     Ok(())
 }
 
-pub fn pipeline(program: &mut Program, stage: TensorId, buffers: i64) -> Result<(), Refusal> {
+pub fn pipeline(program: &mut ScheduledFunc, stage: TensorId, buffers: i64) -> Result<(), Refusal> {
     let sharing = program.nests[stage.0].sharing.as_mut().ok_or("`share` must come before it")?;
     if !(1..=MOST_BUFFERS).contains(&buffers) {
         return Err(format!("a pipeline has 1 to {MOST_BUFFERS} buffers"));
@@ -120,7 +120,7 @@ pub fn inline(task: &mut Task, stage: TensorId, fallbacks: &mut [Stage]) -> Resu
     }
 }
 
-fn read_by(program: &Program, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
+fn read_by(program: &ScheduledFunc, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
     let tensor = program.find(name)?;
     match program.readers(tensor).any(|reader| reader == stage) {
         true => Ok(tensor),

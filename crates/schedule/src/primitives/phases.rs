@@ -9,7 +9,7 @@
 
 use tunesmith_ir::{Atom, BinaryOp, Expr, Index, ReduceOp, Scalar, Stage, TensorId, Var};
 
-use crate::program::{Program, Refusal};
+use crate::scheduled_func::{Refusal, ScheduledFunc};
 
 /// The search for an inverse tries every remainder.
 const LARGEST_PERIOD: i64 = 64;
@@ -21,7 +21,7 @@ struct Solved {
     phase: Index,
 }
 
-pub fn make_dense(program: &mut Program, output: TensorId) -> Result<(), Refusal> {
+pub fn make_dense(program: &mut ScheduledFunc, output: TensorId) -> Result<(), Refusal> {
     program.require_untouched(output)?;
     let (mut stage, constants) = (program.stage(output).clone(), program.constants());
     let Some((ReduceOp::Sum, vars, term)) = stage.body.reduction() else {

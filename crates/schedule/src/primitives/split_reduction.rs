@@ -7,10 +7,10 @@
 
 use tunesmith_ir::{Expr, Index, Stage, TensorId, Var};
 
-use crate::program::{Program, Refusal};
+use crate::scheduled_func::{Refusal, ScheduledFunc};
 
 pub fn split(
-    program: &mut Program,
+    program: &mut ScheduledFunc,
     output: TensorId,
     name: &str,
     terms: i64,

@@ -22,7 +22,7 @@ use tunesmith_ir::{
 };
 
 use super::over_axes;
-use crate::program::{Program, Refusal};
+use crate::scheduled_func::{Refusal, ScheduledFunc};
 
 /// For each product, the factor of each quadrant, row by row.
 type Table = [[i8; 4]; 7];
@@ -35,7 +35,7 @@ const RIGHT: Table = [[1, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, -1], [-1, 0, 1, 0], 
 const RESULT: Table = [[1, 0, 0, 1], [0, 0, 1, -1], [0, 1, 0, 1], [1, 0, 1, 0], [-1, 1, 0, 0], [0, 0, 0, 1], [1, 0, 0, 0]];
 
 /// The axes of a stage that is a matrix product.
-pub struct Product<'a> {
+pub struct MatrixProduct<'a> {
     operands: [&'a Read; 2],
     /// The rows, the terms and the columns.
     pub axes: [Var; 3],
@@ -43,8 +43,8 @@ pub struct Product<'a> {
     batch: Vec<Var>,
 }
 
-impl<'a> Product<'a> {
-    pub fn find(program: &'a Program, output: TensorId) -> Option<Self> {
+impl<'a> MatrixProduct<'a> {
+    pub fn find(program: &'a ScheduledFunc, output: TensorId) -> Option<Self> {
         let (stage, rank) = (program.stage(output), program.func.tensor(output).shape.len());
         let (ReduceOp::Sum, &[terms], Expr::Binary(BinaryOp::Mul, a, b)) =
             stage.body.reduction()?
@@ -82,12 +82,13 @@ fn entries(table: &Table, levels: u32) -> Arc<[Scalar]> {
     (0..7usize.pow(levels) * side * side).map(entry).collect()
 }
 
-pub fn rewrite(program: &mut Program, output: TensorId, levels: i64) -> Result<(), Refusal> {
+pub fn rewrite(program: &mut ScheduledFunc, output: TensorId, levels: i64) -> Result<(), Refusal> {
     program.require_untouched(output)?;
     let levels @ 1..=2 = u32::try_from(levels).unwrap_or(0) else {
         return Err("there may be one level or two".into());
     };
-    let product = Product::find(program, output).ok_or("the stage is not a product of matrices")?;
+    let product =
+        MatrixProduct::find(program, output).ok_or("the stage is not a product of matrices")?;
     let (operands, batch) = (product.operands.map(Read::clone), product.batch);
     let [rows, terms, columns] = product.axes;
 

@@ -22,7 +22,7 @@ use tunesmith_ir::{
     Stage, Task, TensorId, Var,
 };
 
-use crate::program::Refusal;
+use crate::scheduled_func::Refusal;
 
 /// Where polynomials are evaluated, besides at infinity. More points would lose too much accuracy.
 const POINTS: [f64; 5] = [0.0, 1.0, -1.0, 2.0, -2.0];
@@ -31,7 +31,7 @@ pub const TILE_SIZES: std::ops::RangeInclusive<i64> = 2..=4;
 
 /// The part that each axis of a stage plays in a sliding window.
 #[derive(Clone)]
-pub struct Window {
+pub struct SlidingWindow {
     data: Read,
     weights: Read,
     /// The output axes that slide, and the reduction axes that move with them.
@@ -44,7 +44,7 @@ pub struct Window {
     pub batch: Vec<Var>,
 }
 
-impl Window {
+impl SlidingWindow {
     pub fn find(func: &Func, tensor: TensorId) -> Option<Self> {
         let stage = &func.stages[func.stage_of(tensor)?];
         let (ReduceOp::Sum, vars, Expr::Binary(BinaryOp::Mul, a, b)) = stage.body.reduction()?
@@ -91,7 +91,7 @@ impl Window {
 }
 
 /// The tables for one dimension, by the Cook-Toom construction.
-struct Tables {
+struct TransformTables {
     outputs: i64,
     /// The inputs that a tile reads, and the products that it takes.
     size: i64,
@@ -100,7 +100,7 @@ struct Tables {
     filter: Arc<[Scalar]>,
 }
 
-impl Tables {
+impl TransformTables {
     fn new(outputs: i64) -> Self {
         let size = (outputs + TAPS - 1) as usize;
         let points = &POINTS[..size - 1];
@@ -150,7 +150,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     if !tile.iter().all(|size| TILE_SIZES.contains(size)) {
         return Err("a tile's sides must be 2, 3 or 4".into());
     }
-    let window = Window::find(&task.func, output)
+    let window = SlidingWindow::find(&task.func, output)
         .ok_or("the stage is not a 3×3 window of constant weights that slides by one")?;
     let func = &mut task.func;
     let position = func.stage_of(output).expect("the stage is computed");
@@ -159,7 +159,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let body = Expr::Reduce(op, vars.to_vec(), term.clone().into());
     let direct = Stage { body, ..stage.clone() };
     let extent = |var: Var| stage.axes[var.0].extent;
-    let [down, across] = tile.map(Tables::new);
+    let [down, across] = tile.map(TransformTables::new);
 
     // Each digit of a tile's number: an output axis, the outputs per step, and the steps.
     let batch = window.batch.iter().map(|&var| (var, 1));

@@ -7,7 +7,7 @@ use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, TensorId, Var};
 
 use super::dimensions;
-use super::sketch::{Purpose, Sketch, running};
+use super::sketch::{Sketch, SketchPurpose, running};
 use crate::Primitive;
 use crate::narrow::check_lanes;
 
@@ -16,7 +16,7 @@ const ITEMS_PER_THREAD: i64 = 16;
 
 /// Which side of a copy goes through memory in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum CopyOrder {
     Writes,
     Reads,
 }
@@ -107,8 +107,8 @@ fn contiguous_axis(sketch: &Sketch, copy: TensorId) -> Option<usize> {
 
 /// Schedules a light stage to go through memory in order, a vector at a time. Where its source
 /// runs the other way it goes a square at a time, which lowering transposes in registers.
-pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: Order) -> Option<()> {
-    if sketch.purpose == Purpose::Estimate && sketch.program.constants()[stage.0] {
+pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: CopyOrder) -> Option<()> {
+    if sketch.purpose == SketchPurpose::Estimate && sketch.program.constants()[stage.0] {
         return Some(());
     }
     let mut unrolled = split_at_blocks(sketch, stage)?;
@@ -121,7 +121,7 @@ pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: Order) -> Option<()>
     let (body, written) = (&program.stage(stage).body, program.own_offset(stage));
     let read = body.reads().first().map_or(written.clone(), |r| program.read_offset(stage, r));
     let stride = |index: &Index, each: &Loop| tunesmith_cost::usual_stride(index, each.var) as i64;
-    let in_order = if order == Order::Writes { &written } else { &read };
+    let in_order = if order == CopyOrder::Writes { &written } else { &read };
     outputs.sort_by_key(|each| Reverse((stride(in_order, each), stride(&written, each))));
 
     let fits_lanes = |each: &Loop| {

@@ -4,13 +4,13 @@ use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Atom, Expr, Index, TensorId, Var};
 
 use super::sketch::Sketch;
-use crate::program::Program;
+use crate::scheduled_func::ScheduledFunc;
 
 /// In a heavy stage, each element of the largest operand serves at least this many terms.
 const HEAVY_REUSE: f64 = 4.0;
 
 /// Whether the stage reuses its data enough for register tiles and packing to matter.
-pub fn is_heavy(program: &Program, tensor: TensorId) -> bool {
+pub fn is_heavy(program: &ScheduledFunc, tensor: TensorId) -> bool {
     let stage = program.stage(tensor);
     let Some((_, vars, term)) = stage.body.reduction() else { return false };
     let elements = |id: TensorId| program.func.tensor(id).elements() as f64;
@@ -54,13 +54,13 @@ fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
 }
 
 /// The positions of a stage's running loops, each in a group of its own.
-pub fn separate(program: &Program, stage: TensorId) -> Vec<Vec<usize>> {
+pub fn separate(program: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
     let loops = &program.nests[stage.0].loops;
     (0..loops.len()).filter(|&at| loops[at].extent > 1).map(|at| vec![at]).collect()
 }
 
 /// The same, but neighbours go together if memory cannot tell them from one loop.
-pub fn merged(program: &Program, stage: TensorId) -> Vec<Vec<usize>> {
+pub fn merged(program: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
     let nest = &program.nests[stage.0];
     let mut indices = vec![program.own_offset(stage)];
     indices.extend(program.term_tests(stage).chain(nest.guards.iter().map(|g| g.test.clone())));

@@ -4,26 +4,26 @@ use tunesmith_ir::{Expr, Isa, TensorId};
 
 use super::dimensions;
 use super::knobs::{Knob, Knobs, block_counts};
-use super::operands::Operand;
+use super::operands::OperandKnobs;
 use super::recipes::Recipe;
 use super::sketch::Sketch;
-use super::tiling::{Tiled, Tiling, WindowPlace};
+use super::tiling::{Tiled, Tiling, WindowPosition};
 
 /// Orders are searched among this many of the last dimensions.
 const PERMUTED: usize = 3;
 
 /// How a stage stands to the others of its task.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Setting {
+pub enum FusionRole {
     Alone,
     /// Others may be computed inside it, so its loops must stay along its axes.
-    Host,
+    Consumer,
     /// It may be computed inside another, a part at a time.
-    Guest,
+    Producer,
 }
 
-pub struct Direct {
-    setting: Setting,
+pub struct DirectKnobs {
+    setting: FusionRole,
     /// The stage's loops that make up each dimension, by position.
     dims: Vec<Vec<usize>>,
     /// The dimensions over outputs that may be in the register tile, and those that count phases.
@@ -41,8 +41,8 @@ pub struct Direct {
     main_reduction: Option<usize>,
     unrolled_terms: Knob<i64>,
     is_staggered: Knob<bool>,
-    window: Knob<WindowPlace>,
-    operands: Vec<Operand>,
+    window: Knob<WindowPosition>,
+    operands: Vec<OperandKnobs>,
     output_prefetch: Knob<usize>,
 }
 
@@ -71,15 +71,15 @@ fn add_light_shapes(
     knobs.add_starting_at(shapes.filter(|(v, rows)| v * rows <= most), |&shape| shape == (4, 1))
 }
 
-impl Direct {
-    pub fn new(recipe: &Recipe, stage: TensorId, setting: Setting, knobs: &mut Knobs) -> Self {
+impl DirectKnobs {
+    pub fn new(recipe: &Recipe, stage: TensorId, setting: FusionRole, knobs: &mut Knobs) -> Self {
         let (mut sketch, isa) = (recipe.sketch.clone(), recipe.sketch.target.isa);
-        let phases =
-            (setting != Setting::Guest).then(|| dimensions::split_divided(&mut sketch, stage));
+        let phases = (setting != FusionRole::Producer)
+            .then(|| dimensions::split_divided(&mut sketch, stage));
         let (program, loops) = (&sketch.program, sketch.loops(stage));
         let dims = match setting {
-            Setting::Alone => dimensions::merged(program, stage),
-            Setting::Host | Setting::Guest => dimensions::separate(program, stage),
+            FusionRole::Alone => dimensions::merged(program, stage),
+            FusionRole::Consumer | FusionRole::Producer => dimensions::separate(program, stage),
         };
         let first = |dim: usize| loops[dims[dim][0]];
         let extent = |dim: usize| dims[dim].iter().map(|&at| loops[at].extent).product::<i64>();
@@ -119,9 +119,9 @@ impl Direct {
             !reads.iter().all(|read| program.read_offset(stage, read).uses(first(dim).var))
         });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
-        let has_blocks = is_heavy || setting != Setting::Guest;
+        let has_blocks = is_heavy || setting != FusionRole::Producer;
         // From one large block no descent gets to rows, since the guests settle for working apart first.
-        let goes_by_rows = setting == Setting::Host && recipe.goes_by_rows();
+        let goes_by_rows = setting == FusionRole::Consumer && recipe.goes_by_rows();
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
@@ -152,8 +152,8 @@ impl Direct {
                     .into_iter()
                     .take(if_any(main_reduction.is_some_and(|dim| slides(dim) && !is_short(dim)))),
             ),
-            window: knobs.add(WindowPlace::ALL.into_iter().take(if_any(reductions.len() > 1))),
-            operands: Operand::all(recipe, stage, is_heavy, knobs),
+            window: knobs.add(WindowPosition::ALL.into_iter().take(if_any(reductions.len() > 1))),
+            operands: OperandKnobs::all(recipe, stage, is_heavy, knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
             setting,
             dims,
@@ -164,7 +164,7 @@ impl Direct {
     }
 
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<Tiled> {
-        if self.setting != Setting::Guest {
+        if self.setting != FusionRole::Producer {
             dimensions::split_divided(sketch, stage)?;
         }
         let dims = dimensions::fuse(sketch, stage, &self.dims)?;

@@ -16,8 +16,7 @@ use super::dimensions::split_divided;
 use super::knobs::{Knob, Knobs};
 use super::sketch::{Sketch, ceil_div, running};
 use crate::Primitive;
-use crate::placed::iterations;
-use crate::program::Program;
+use crate::scheduled_func::{ScheduledFunc, iterations};
 
 const BATCH: usize = 0;
 const ROWS: usize = 1;
@@ -31,32 +30,32 @@ const ORDERS: [[usize; 3]; 3] =
 /// The threads of a block whose stage no step has touched.
 const PLAIN_THREADS: i64 = 128;
 
-pub struct Grid {
+pub struct GpuKnobs {
     /// For each of the four loops: its virtual, thread and vector extents.
     cuts: [[Knob<i64>; 3]; 4],
     order: Knob<[usize; 3]>,
     /// The operands that go through shared memory, and the buffers for them.
     shared: Knob<Vec<TensorId>>,
     buffers: Knob<i64>,
-    packing: Knob<Packing>,
+    packing: Knob<WeightLayout>,
 }
 
 /// How weights are laid out.
 #[derive(Clone, Copy, PartialEq)]
-enum Packing {
+enum WeightLayout {
     AlongOutputs,
     AlongDepth,
     /// A block's columns of them lie together. On a CPU, that pays for an input too.
     InPanels,
 }
 
-fn term_reads(program: &Program, stage: TensorId) -> Vec<&Read> {
+fn term_reads(program: &ScheduledFunc, stage: TensorId) -> Vec<&Read> {
     let body = &program.stage(stage).body;
     body.reduction().map_or(body, |own| own.2).reads()
 }
 
 /// A stage's loops in four groups, each with the loop of the shortest step last.
-fn groups(program: &Program, stage: TensorId) -> [Vec<Loop>; 4] {
+fn groups(program: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
     let (constants, reads) = (program.constants(), term_reads(program, stage));
     let in_order = |terms: bool, offset: &Index| {
         let mut loops = running(&program.nests[stage.0].loops);
@@ -117,7 +116,7 @@ fn sizes(extent: i64, most: i64) -> impl Iterator<Item = i64> {
     (1..=most).filter(fits)
 }
 
-impl Grid {
+impl GpuKnobs {
     pub fn new(sketch: &Sketch, stage: TensorId, gpu: Gpu, knobs: &mut Knobs) -> Self {
         let mut sketch = sketch.clone();
         split_divided(&mut sketch, stage);
@@ -170,7 +169,8 @@ impl Grid {
             })
         });
         let has_weights = !copied(program, stage, is_cpu).is_empty() && extents[DEPTH] > 1;
-        let packings = [Packing::AlongOutputs, Packing::InPanels, Packing::AlongDepth];
+        let packings =
+            [WeightLayout::AlongOutputs, WeightLayout::InPanels, WeightLayout::AlongDepth];
         let packing = knobs.add(packings.into_iter().take(if has_weights { 3 } else { 1 }));
         Self { cuts, order: knobs.add(ORDERS), shared, buffers, packing }
     }
@@ -181,7 +181,7 @@ impl Grid {
         let outputs = groups[..DEPTH].concat();
         let (packing, gpu) = (self.packing.get(config), sketch.target.isa.gpu()?);
         let order = match packing {
-            Packing::AlongDepth => [outputs, groups[DEPTH].clone()].concat(),
+            WeightLayout::AlongDepth => [outputs, groups[DEPTH].clone()].concat(),
             _ => [groups[DEPTH].clone(), outputs].concat(),
         };
         let width: i64 = self.cuts[COLUMNS].iter().map(|knob| knob.get(config)).product();
@@ -191,7 +191,7 @@ impl Grid {
             let moves = |side: usize| {
                 groups[side].iter().any(|each| program.read_offset(stage, &read).uses(each.var))
             };
-            let is_panel = packing == Packing::InPanels
+            let is_panel = packing == WeightLayout::InPanels
                 && groups[COLUMNS].len() == 1
                 && moves(COLUMNS)
                 && !moves(ROWS);
@@ -244,7 +244,7 @@ impl Grid {
 }
 
 /// The term's reads of constant arguments, and of inputs if wanted, that nothing else reads.
-fn copied(program: &Program, stage: TensorId, with_inputs: bool) -> Vec<Read> {
+fn copied(program: &ScheduledFunc, stage: TensorId, with_inputs: bool) -> Vec<Read> {
     let all = program.func.stages.iter().flat_map(|stage| stage.body.reads());
     let is_own = |read: &&Read| {
         let declared = program.func.tensor(read.tensor);

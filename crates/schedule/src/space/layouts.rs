@@ -2,11 +2,11 @@
 
 use tunesmith_ir::{Layout, Read, Role, Target, Task, TensorId, Var};
 
-use super::copies::{self, Order};
+use super::copies::{self, CopyOrder};
 use super::dimensions::is_heavy;
 use super::gpu::arrange_plainly;
 use super::sketch::Sketch;
-use crate::program::Program;
+use crate::scheduled_func::ScheduledFunc;
 
 /// Of the combinations of a user's candidates, only so many are searched.
 const MOST_COMBINATIONS: usize = 256;
@@ -44,7 +44,7 @@ pub fn choices(task: &Task, sketch: &Sketch) -> Vec<Layouts> {
 
 /// For the row-major inputs, outputs and intermediates around stages that multiply by weights:
 /// blocks of one vector along the axis that the weights share.
-fn blocked_channels(program: &Program, lanes: i64) -> [Layouts; 3] {
+fn blocked_channels(program: &ScheduledFunc, lanes: i64) -> [Layouts; 3] {
     let (constants, mut found) = (program.constants(), [(); 3].map(|()| Vec::new()));
     let side = |tensor: TensorId| match program.func.tensor(tensor).role {
         Role::Computed if program.func.outputs.contains(&tensor) => 1,
@@ -95,7 +95,7 @@ fn blocked_channels(program: &Program, lanes: i64) -> [Layouts; 3] {
 
 /// Gives loops to the conversions that a schedule made and then left alone. On a GPU it does so
 /// for every stage that was left alone, since plain loops would run in one thread.
-pub fn arrange_conversions(program: Program, target: &Target) -> Program {
+pub fn arrange_conversions(program: ScheduledFunc, target: &Target) -> ScheduledFunc {
     let gpu = target.isa.gpu();
     let is_left = |id: &TensorId| {
         (gpu.is_some() || program.name(*id).ends_with(Layout::CONVERTED))
@@ -107,7 +107,7 @@ pub fn arrange_conversions(program: Program, target: &Target) -> Program {
         let mut arranged = sketch.clone();
         let done = match gpu {
             Some(gpu) => arrange_plainly(&mut arranged, stage, gpu),
-            None => copies::arrange(&mut arranged, stage, Order::Writes),
+            None => copies::arrange(&mut arranged, stage, CopyOrder::Writes),
         };
         if done.is_some() {
             sketch = arranged;

@@ -24,7 +24,7 @@ use tunesmith_ir::{Numerics, Target, Task};
 use crate::Schedule;
 use crate::outline::outline;
 pub(crate) use layouts::arrange_conversions;
-use sketch::{Purpose, Sketch};
+use sketch::{Sketch, SketchPurpose};
 use variant::Variant;
 
 /// A configuration gives one number for each knob. The first picks a variant, which is a choice of
@@ -74,19 +74,19 @@ impl Space {
     }
 
     pub fn schedule(&self, config: &[u16]) -> Option<Schedule> {
-        let sketch = self.sketch(config, Purpose::Run)?;
+        let sketch = self.sketch(config, SketchPurpose::Run)?;
         outline(&sketch.program, self.target.isa, &[]).ok()?;
         Some(Schedule { steps: sketch.steps })
     }
 
     /// The schedule's loops, and a number that is the same wherever the schedule is.
     pub fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
-        let sketch = self.sketch(config, Purpose::Estimate)?;
+        let sketch = self.sketch(config, SketchPurpose::Estimate)?;
         let outline = outline(&sketch.program, self.target.isa, &[]).ok()?;
         Some((identity(&sketch), outline))
     }
 
-    fn sketch(&self, config: &[u16], purpose: Purpose) -> Option<Sketch> {
+    fn sketch(&self, config: &[u16], purpose: SketchPurpose) -> Option<Sketch> {
         let variant = self.variants.get(usize::from(*config.first()?))?;
         let fits = |(&choice, &size): (&u16, &usize)| usize::from(choice) < size;
         let sizes = &variant.knobs.sizes;

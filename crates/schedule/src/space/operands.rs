@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{Expr, Read, TensorId, Var};
 
-use super::copies::{self, Order, Streams};
+use super::copies::{self, CopyOrder, Streams};
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
 use super::sketch::{Sketch, running};
@@ -10,7 +10,7 @@ use super::tiling::Tiled;
 use crate::Primitive;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Packing {
+enum PackLevel {
     None,
     /// Each row or column of tiles copies its own part, into scratch memory.
     ByPanel,
@@ -19,17 +19,17 @@ enum Packing {
 }
 
 /// A tensor that the stage's reduction reads, or the stage itself if it has none.
-pub struct Operand {
+pub struct OperandKnobs {
     tensor: TensorId,
     /// Whether a rewrite made it for this stage, so that it is a copy already.
     is_copy: bool,
     streams: Knob<Streams>,
-    packing: Knob<Packing>,
-    order: Knob<Order>,
+    packing: Knob<PackLevel>,
+    order: Knob<CopyOrder>,
     prefetch: Knob<usize>,
 }
 
-impl Operand {
+impl OperandKnobs {
     /// Only a heavy stage can afford to copy on every call.
     pub fn all(recipe: &Recipe, stage: TensorId, is_heavy: bool, knobs: &mut Knobs) -> Vec<Self> {
         let (program, mut operands) = (&recipe.sketch.program, Vec::<Self>::new());
@@ -44,16 +44,16 @@ impl Operand {
             let has_table =
                 is_copy && program.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
             let packings: &[_] = match () {
-                () if term.is_none() => &[Packing::None],
+                () if term.is_none() => &[PackLevel::None],
                 // The graph has packed it already.
                 () if is_constant && !is_copy && !program.layouts[tensor.0].is_row_major() => {
-                    &[Packing::None]
+                    &[PackLevel::None]
                 }
                 // A table folds away only where all of its rows are written out together.
-                () if is_constant || has_table => &[Packing::Whole],
-                () if is_copy => &[Packing::Whole, Packing::ByBlock, Packing::ByPanel],
-                () if may_be_guest || !is_heavy => &[Packing::None],
-                () => &[Packing::None, Packing::ByBlock, Packing::ByPanel, Packing::Whole],
+                () if is_constant || has_table => &[PackLevel::Whole],
+                () if is_copy => &[PackLevel::Whole, PackLevel::ByBlock, PackLevel::ByPanel],
+                () if may_be_guest || !is_heavy => &[PackLevel::None],
+                () => &[PackLevel::None, PackLevel::ByBlock, PackLevel::ByPanel, PackLevel::Whole],
             };
             // A light stage's tiles are too short to hide a fetch.
             let farthest = if may_be_guest {
@@ -80,23 +80,23 @@ impl Operand {
                     })
             };
             let is_across = !is_copy && body.reads().iter().any(runs_across);
-            let is_copied_often = !is_constant && packings != [Packing::None];
+            let is_copied_often = !is_constant && packings != [PackLevel::None];
             let streams: &[_] = match (is_constant, is_heavy) {
                 (false, _) => &[Streams::OfSource],
                 (true, false)
-                    if packings != [Packing::None] && bytes > recipe.sketch.target.caches.l2 =>
+                    if packings != [PackLevel::None] && bytes > recipe.sketch.target.caches.l2 =>
                 {
                     &[Streams::OfTile, Streams::One]
                 }
                 (true, _) => &[Streams::One],
             };
-            let orders = [Order::Writes, Order::Reads].into_iter();
+            let orders = [CopyOrder::Writes, CopyOrder::Reads].into_iter();
             operands.push(Self {
                 tensor,
                 is_copy,
                 streams: knobs.add(streams.iter().copied()),
                 packing: knobs.add_starting_at(packings.iter().copied(), |&own| {
-                    !is_across || own == Packing::ByBlock
+                    !is_across || own == PackLevel::ByBlock
                 }),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
                 prefetch: knobs.add_starting_at(0..=farthest, |&reach| reach == first_reach),
@@ -113,16 +113,16 @@ impl Operand {
         config: &[u16],
     ) -> Option<()> {
         let (packing, mut tensor) = (self.packing.get(config), self.tensor);
-        if packing != Packing::None {
+        if packing != PackLevel::None {
             if !self.is_copy {
                 sketch.apply(stage, Primitive::Pack(sketch.program.name(tensor).into()))?;
                 tensor = TensorId(sketch.program.func.tensors.len() - 1);
             }
             let mut around = tiled.around_tiles();
-            if packing == Packing::ByPanel {
+            if packing == PackLevel::ByPanel {
                 around.push(*running(&tiled.tiles).first()?);
             }
-            if packing != Packing::Whole {
+            if packing != PackLevel::Whole {
                 sketch.compute_at(tensor, stage, &around)?;
             }
             copies::follow_reader(sketch, tensor, stage, self.streams.get(config))?;

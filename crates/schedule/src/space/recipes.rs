@@ -6,9 +6,9 @@ use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
 use super::sketch::Sketch;
 use crate::Primitive;
-use crate::primitives::strassen::Product;
-use crate::primitives::winograd::Window;
-use crate::program::Program;
+use crate::primitives::strassen::MatrixProduct;
+use crate::primitives::winograd::SlidingWindow;
+use crate::scheduled_func::ScheduledFunc;
 
 /// The least extent at which a level of Strassen's algorithm can pay for its additions.
 const STRASSEN_EXTENT: i64 = 512;
@@ -30,7 +30,7 @@ pub struct Recipe {
     /// Stages that prepare an operand for their one reader, which schedules them.
     pub operands: Vec<TensorId>,
     /// Stages left to Winograd's algorithm, whose rewrite depends on a knob.
-    pub windows: Vec<(TensorId, Window)>,
+    pub windows: Vec<(TensorId, SlidingWindow)>,
     /// Whether stages may be computed inside their readers.
     pub is_fused: bool,
     /// Whether only a measurement can show it to be good.
@@ -47,7 +47,7 @@ const LEAST_TERMS: i64 = 64;
 const OUTPUTS_PER_UNIT: i64 = 8192;
 
 pub fn all(task: &Task, target: &Target, numerics: Numerics) -> Vec<Recipe> {
-    let plain = Recipe::new(Sketch::new(Program::new(task), target));
+    let plain = Recipe::new(Sketch::new(ScheduledFunc::new(task), target));
     let mut recipes = Vec::new();
     for base in [Some(plain.clone()), inlined(&plain)].into_iter().flatten() {
         for (number, set) in layouts::choices(task, &base.sketch).iter().enumerate() {
@@ -188,7 +188,7 @@ impl Recipe {
 
     fn by_winograd(&self) -> Option<Self> {
         let program = &self.sketch.program;
-        let window = |stage| Some((stage, Window::find(&program.func, stage)?));
+        let window = |stage| Some((stage, SlidingWindow::find(&program.func, stage)?));
         let windows: Vec<_> = self.stages().into_iter().filter_map(window).collect();
         (!windows.is_empty() && !program.is_scheduled).then(|| Self { windows, ..self.clone() })
     }
@@ -221,7 +221,7 @@ impl Recipe {
 
 /// The axis along which to split a reduction, and all its terms, if the stage has few outputs. It is
 /// the outermost that gives enough parts, so that each part is a stretch of memory.
-fn axis_to_split(program: &Program, tensor: TensorId) -> Option<(&Axis, i64)> {
+fn axis_to_split(program: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, i64)> {
     let stage = program.stage(tensor);
     let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
     let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
@@ -248,7 +248,7 @@ fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
 }
 
 fn parts_for_blocks(
-    program: &Program,
+    program: &ScheduledFunc,
     tensor: TensorId,
     parts: i64,
     gpu: Gpu,
@@ -268,13 +268,13 @@ fn parts_for_blocks(
 
 fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (product, axes) =
-        (Product::find(&sketch.program, stage)?, &sketch.program.stage(stage).axes);
+        (MatrixProduct::find(&sketch.program, stage)?, &sketch.program.stage(stage).axes);
     let is_large = product.axes.iter().all(|var| axes[var.0].extent >= STRASSEN_EXTENT * LEVELS);
     is_large.then_some(Primitive::Strassen(LEVELS))
 }
 
 /// The combinations of values of the axes that any of the expressions uses.
-fn distinct_values(program: &Program, stage: TensorId, exprs: &[&Expr]) -> f64 {
+fn distinct_values(program: &ScheduledFunc, stage: TensorId, exprs: &[&Expr]) -> f64 {
     let axes = &program.stage(stage).axes;
     let mut is_used = vec![false; axes.len()];
     for read in exprs.iter().flat_map(|expr| expr.reads()) {

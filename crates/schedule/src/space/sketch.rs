@@ -3,20 +3,20 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Target, TensorId};
 
-use crate::program::Program;
-use crate::{Primitive, Step};
+use crate::scheduled_func::ScheduledFunc;
+use crate::{Primitive, Step, primitives};
 
 /// Its methods give `None` when a step is refused.
 #[derive(Clone)]
 pub struct Sketch {
-    pub program: Program,
+    pub program: ScheduledFunc,
     pub steps: Vec<Step>,
     pub target: Target,
-    pub purpose: Purpose,
+    pub purpose: SketchPurpose,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum SketchPurpose {
     Run,
     /// What runs only at load need not be scheduled.
     Estimate,
@@ -27,13 +27,13 @@ pub fn ceil_div(a: i64, b: i64) -> i64 {
 }
 
 impl Sketch {
-    pub fn new(program: Program, target: &Target) -> Self {
-        Self { program, steps: Vec::new(), target: *target, purpose: Purpose::Run }
+    pub fn new(program: ScheduledFunc, target: &Target) -> Self {
+        Self { program, steps: Vec::new(), target: *target, purpose: SketchPurpose::Run }
     }
 
     pub fn apply(&mut self, stage: TensorId, primitive: Primitive) -> Option<()> {
         let step = Step { stage: self.program.name(stage).into(), primitive };
-        self.program.apply(&step).ok()?;
+        primitives::apply(&mut self.program, &step).ok()?;
         self.steps.push(step);
         Some(())
     }

@@ -4,8 +4,8 @@
 use rustc_hash::FxHashMap;
 use tunesmith_cost::Prior;
 
-use super::sketch::Purpose;
-use super::variant::{Part, Variant};
+use super::sketch::SketchPurpose;
+use super::variant::{StageKnobs, Variant};
 use super::{Space, identity};
 use crate::Schedule;
 use crate::outline::outline;
@@ -32,7 +32,7 @@ const GPU_RESTARTS: usize = 8;
 const SHAKEN: usize = 3;
 
 /// A configuration and its estimated cycles.
-type Point = (f64, Vec<u16>);
+type ScoredConfig = (f64, Vec<u16>);
 
 impl Space {
     /// What runs when nothing has been tuned.
@@ -61,7 +61,7 @@ impl Space {
         &self,
         variants: impl Iterator<Item = &'a Variant>,
         count: usize,
-    ) -> Vec<(usize, Point)> {
+    ) -> Vec<(usize, ScoredConfig)> {
         let lists = variants.map(|variant| (variant, self.ranked(variant, count)));
         let mut lists: Vec<_> = lists.filter(|own| !own.1.is_empty()).collect();
         // The model sees only the heaviest nest in detail, and would spoil its equals for it.
@@ -93,7 +93,7 @@ impl Space {
 
     /// Unless they are fused, stages are estimated one by one, since they then cost nothing to
     /// each other.
-    fn ranked(&self, variant: &Variant, count: usize) -> Vec<Point> {
+    fn ranked(&self, variant: &Variant, count: usize) -> Vec<ScoredConfig> {
         let together = if variant.recipe.is_fused { variant.parts.len().max(1) } else { 1 };
         let groups = variant.parts.chunks(together);
         let groups: Vec<_> =
@@ -115,7 +115,7 @@ impl Space {
 
     /// Knobs that are turned first adapt to the others' initial values, so a descent in the
     /// opposite order may end elsewhere. For one point, only a long kernel is worth that time.
-    fn descents(&self, variant: &Variant, parts: &[Part], count: usize) -> Vec<Point> {
+    fn descents(&self, variant: &Variant, parts: &[StageKnobs], count: usize) -> Vec<ScoredConfig> {
         let mut knobs: Vec<_> = parts.iter().flat_map(|part| part.knobs.clone()).collect();
         let (initial, rule) = (&variant.knobs.initial, &Prior::default());
         let mut descents = vec![self.descend((variant, parts), &knobs, initial.clone(), rule)];
@@ -148,12 +148,12 @@ impl Space {
     /// Where the descent ends, followed by the other points that it met, best first.
     fn descend(
         &self,
-        (variant, parts): (&Variant, &[Part]),
+        (variant, parts): (&Variant, &[StageKnobs]),
         knobs: &[usize],
         mut config: Vec<u16>,
         prior: &Prior,
-    ) -> Vec<Point> {
-        let (recipe, mut met) = (&variant.recipe, FxHashMap::<u64, Point>::default());
+    ) -> Vec<ScoredConfig> {
+        let (recipe, mut met) = (&variant.recipe, FxHashMap::<u64, ScoredConfig>::default());
         let is_own = |stage| parts.iter().any(|part| part.stage == stage);
         let serves = |stage| {
             recipe.operands.contains(&stage) && recipe.sketch.program.readers(stage).any(is_own)
@@ -163,7 +163,7 @@ impl Space {
         let mut allowed = if prior.is_learned() { MOST_ESTIMATES } else { usize::MAX };
         let mut estimate = |config: &Vec<u16>| {
             allowed = allowed.checked_sub(1)?;
-            let sketch = variant.sketch(parts, config, Purpose::Estimate)?;
+            let sketch = variant.sketch(parts, config, SketchPurpose::Estimate)?;
             let identity = identity(&sketch);
             if let Some(point) = met.get(&identity) {
                 return Some((point.0, identity));
@@ -198,7 +198,7 @@ impl Space {
 }
 
 /// Each list's first point, best first, then each one's second, and so on, with those positions.
-fn interleave(lists: impl IntoIterator<Item = Vec<Point>>) -> Vec<(usize, Point)> {
+fn interleave(lists: impl IntoIterator<Item = Vec<ScoredConfig>>) -> Vec<(usize, ScoredConfig)> {
     let mut points: Vec<_> =
         lists.into_iter().flat_map(|own| own.into_iter().enumerate()).collect();
     points.sort_by(|(a_rank, a), (b_rank, b)| a_rank.cmp(b_rank).then(a.0.total_cmp(&b.0)));

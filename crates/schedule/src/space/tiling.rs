@@ -30,12 +30,12 @@ pub struct Tiling {
     /// Whether those terms are a vector apart. If the reduction slides along the lanes, neighbouring
     /// vectors of outputs then share their loads.
     pub is_staggered: bool,
-    pub window: WindowPlace,
+    pub window: WindowPosition,
 }
 
 /// Where the other reductions go, such as a convolution's rows and columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WindowPlace {
+pub enum WindowPosition {
     /// Inside the main reduction, but outside its run within one block of a blocked layout.
     Inside,
     /// The same, with the last of them unrolled.
@@ -45,7 +45,7 @@ pub enum WindowPlace {
     OutsideLastUnrolled,
 }
 
-impl WindowPlace {
+impl WindowPosition {
     pub const ALL: [Self; 5] = [
         Self::Inside,
         Self::InsideLastUnrolled,
@@ -96,14 +96,14 @@ impl Tiling {
         let (mut window, mut terms) = (level(&others, 1), level(&main, 3));
         terms.retain(|each| !interleaved.contains(each));
         match self.window {
-            WindowPlace::Inside | WindowPlace::Outside => {}
-            WindowPlace::InsideLastUnrolled | WindowPlace::OutsideLastUnrolled => {
+            WindowPosition::Inside | WindowPosition::Outside => {}
+            WindowPosition::InsideLastUnrolled | WindowPosition::OutsideLastUnrolled => {
                 terms.extend(window.pop())
             }
-            WindowPlace::Unrolled => terms.append(&mut window),
+            WindowPosition::Unrolled => terms.append(&mut window),
         }
         let reduction = match self.window {
-            WindowPlace::Outside | WindowPlace::OutsideLastUnrolled => {
+            WindowPosition::Outside | WindowPosition::OutsideLastUnrolled => {
                 [window, level(&main, 1), level(&main, 2)]
             }
             _ => [level(&main, 1), window, level(&main, 2)],

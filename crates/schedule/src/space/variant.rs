@@ -4,41 +4,41 @@ use std::ops::Range;
 
 use tunesmith_ir::{Target, TensorId};
 
-use super::copies::{self, Order};
-use super::direct::{Direct, Setting};
-use super::gpu::Grid;
+use super::copies::{self, CopyOrder};
+use super::direct::{DirectKnobs, FusionRole};
+use super::gpu::GpuKnobs;
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
-use super::sketch::{Purpose, Sketch};
+use super::sketch::{Sketch, SketchPurpose};
 use super::tiling::Tiled;
-use super::winograd::Winograd;
+use super::winograd::WinogradKnobs;
 
 pub struct Variant {
     pub recipe: Recipe,
     /// The first stands for the choice of the variant itself.
     pub knobs: Knobs,
     /// Readers first, since a stage can be computed only inside loops that are final.
-    pub parts: Vec<Part>,
+    pub parts: Vec<StageKnobs>,
 }
 
 /// A stage that runs on every call.
-pub struct Part {
+pub struct StageKnobs {
     pub stage: TensorId,
     pub knobs: Range<usize>,
-    method: Method,
+    method: StageStrategy,
 }
 
-enum Method {
-    Copy(Knob<Order>),
-    Direct(Box<Direct>, Knob<Place>),
-    Winograd(Box<Winograd>),
-    Grid(Box<Grid>),
+enum StageStrategy {
+    Copy(Knob<CopyOrder>),
+    Direct(Box<DirectKnobs>, Knob<ComputeLocation>),
+    Winograd(Box<WinogradKnobs>),
+    Gpu(Box<GpuKnobs>),
 }
 
 /// Where a stage is computed, relative to the kernel that holds its readers.
 #[derive(Clone, Copy)]
-enum Place {
-    Apart,
+enum ComputeLocation {
+    Root,
     InBlocks,
     /// In the blocks of that kernel's reduction too.
     InPasses,
@@ -56,44 +56,55 @@ impl Variant {
             }
             let first = knobs.sizes.len();
             let method = if let Some(gpu) = target.isa.gpu() {
-                Method::Grid(Grid::new(&recipe.sketch, stage, gpu, &mut knobs).into())
+                StageStrategy::Gpu(GpuKnobs::new(&recipe.sketch, stage, gpu, &mut knobs).into())
             } else if !with_knobs.contains(&stage) {
-                Method::Copy(knobs.add([Order::Writes, Order::Reads]))
+                StageStrategy::Copy(knobs.add([CopyOrder::Writes, CopyOrder::Reads]))
             } else if let Some((_, window)) = recipe.windows.iter().find(|own| own.0 == stage) {
                 let winograd =
-                    Winograd::new(program, stage, window.clone(), target.isa, &mut knobs);
-                Method::Winograd(winograd.into())
+                    WinogradKnobs::new(program, stage, window.clone(), target.isa, &mut knobs);
+                StageStrategy::Winograd(winograd.into())
             } else {
                 let is_guest = recipe.is_fused && !program.func.outputs.contains(&stage);
                 let setting = match (recipe.is_fused, is_guest) {
-                    (_, true) => Setting::Guest,
-                    (true, _) => Setting::Host,
-                    _ => Setting::Alone,
+                    (_, true) => FusionRole::Producer,
+                    (true, _) => FusionRole::Consumer,
+                    _ => FusionRole::Alone,
                 };
-                let places = [Place::InBlocks, Place::InPasses, Place::Apart];
+                let places =
+                    [ComputeLocation::InBlocks, ComputeLocation::InPasses, ComputeLocation::Root];
                 let place = knobs.add(places.into_iter().skip(if is_guest { 0 } else { 2 }));
-                Method::Direct(Direct::new(&recipe, stage, setting, &mut knobs).into(), place)
+                StageStrategy::Direct(
+                    DirectKnobs::new(&recipe, stage, setting, &mut knobs).into(),
+                    place,
+                )
             };
-            parts.push(Part { stage, knobs: first..knobs.sizes.len(), method });
+            parts.push(StageKnobs { stage, knobs: first..knobs.sizes.len(), method });
         }
         Self { recipe, knobs, parts }
     }
 
     /// The recipe, with these of the variant's parts scheduled.
-    pub fn sketch(&self, parts: &[Part], config: &[u16], purpose: Purpose) -> Option<Sketch> {
+    pub fn sketch(
+        &self,
+        parts: &[StageKnobs],
+        config: &[u16],
+        purpose: SketchPurpose,
+    ) -> Option<Sketch> {
         let mut sketch = Sketch { purpose, ..self.recipe.sketch.clone() };
-        for Part { stage, method, .. } in parts {
-            if let Method::Winograd(winograd) = method {
+        for StageKnobs { stage, method, .. } in parts {
+            if let StageStrategy::Winograd(winograd) = method {
                 sketch.apply(*stage, winograd.rewrite(config))?;
             }
         }
         let mut kernels = Vec::new();
-        for &Part { stage, ref method, .. } in parts {
+        for &StageKnobs { stage, ref method, .. } in parts {
             match method {
-                Method::Copy(order) => copies::arrange(&mut sketch, stage, order.get(config))?,
-                Method::Winograd(winograd) => winograd.apply(&mut sketch, stage, config)?,
-                Method::Grid(grid) => grid.apply(&mut sketch, stage, config)?,
-                Method::Direct(direct, place) => {
+                StageStrategy::Copy(order) => {
+                    copies::arrange(&mut sketch, stage, order.get(config))?
+                }
+                StageStrategy::Winograd(winograd) => winograd.apply(&mut sketch, stage, config)?,
+                StageStrategy::Gpu(grid) => grid.apply(&mut sketch, stage, config)?,
+                StageStrategy::Direct(direct, place) => {
                     place.get(config).apply(&mut sketch, stage, &kernels)?;
                     kernels.push((stage, direct.apply(&mut sketch, stage, config)?));
                 }
@@ -106,13 +117,13 @@ impl Variant {
         let (program, constants) = (&self.recipe.sketch.program, sketch.program.constants());
         let stages = program.func.stages.iter().map(|stage| stage.output);
         for stage in stages.filter(|id| constants[id.0] && !self.recipe.operands.contains(id)) {
-            copies::arrange(&mut sketch, stage, Order::Writes)?;
+            copies::arrange(&mut sketch, stage, CopyOrder::Writes)?;
         }
         Some(sketch)
     }
 }
 
-impl Place {
+impl ComputeLocation {
     /// A stage whose readers are in several kernels stays apart.
     fn apply(
         self,
@@ -125,7 +136,7 @@ impl Place {
         let host = kernels.next().filter(|&first| kernels.all(|other| other == first));
         drop(kernels);
         match (self, tiled.iter().find(|own| Some(own.0) == host)) {
-            (Self::Apart, _) | (_, None) => Some(()),
+            (Self::Root, _) | (_, None) => Some(()),
             (Self::InBlocks, Some((host, tiled))) => sketch.compute_at(stage, *host, &tiled.blocks),
             (Self::InPasses, Some((host, tiled))) => {
                 sketch.compute_at(stage, *host, &tiled.around_tiles())

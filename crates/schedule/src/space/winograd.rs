@@ -10,20 +10,20 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Isa, Layout, Piece, TensorId};
 
-use super::copies::{self, Order};
+use super::copies::{self, CopyOrder};
 use super::direct::add_shapes;
 use super::knobs::{Knob, Knobs, block_counts};
 use super::sketch::{Sketch, ceil_div};
-use super::tiling::{Tiling, WindowPlace};
+use super::tiling::{Tiling, WindowPosition};
 use crate::Primitive;
-use crate::primitives::winograd::{TILE_SIZES, Window};
-use crate::program::Program;
+use crate::primitives::winograd::{SlidingWindow, TILE_SIZES};
+use crate::scheduled_func::ScheduledFunc;
 
 /// Elements added to each row of channels, so that rows do not meet in one cache set.
 const ROW_PADDING: i64 = 16;
 
-pub struct Winograd {
-    window: Window,
+pub struct WinogradKnobs {
+    window: SlidingWindow,
     tile: Knob<[i64; 2]>,
     /// The register tile of the multiplication: vectors of filters by tiles.
     shape: Knob<(i64, i64)>,
@@ -37,33 +37,34 @@ pub struct Winograd {
     prefetch: Knob<bool>,
     /// Whether scratch memory goes by tile first, or by position in the tile.
     tiles_first: Knob<bool>,
-    input_pass: Knob<Pass>,
-    output_pass: Knob<Pass>,
+    input_pass: Knob<TransformSchedule>,
+    output_pass: Knob<TransformSchedule>,
 }
 
 /// How a transform goes through its channels.
 #[derive(Clone, Copy)]
-struct Pass {
+struct TransformSchedule {
     /// The vectors of channels done for one tile before the next.
     vectors: i64,
     /// Whether both dimensions of a tile are unrolled, and not one.
     is_unrolled: bool,
 }
 
-impl Winograd {
+impl WinogradKnobs {
     pub fn new(
-        program: &Program,
+        program: &ScheduledFunc,
         stage: TensorId,
-        window: Window,
+        window: SlidingWindow,
         isa: Isa,
         knobs: &mut Knobs,
     ) -> Self {
         let shape = &program.func.tensor(stage).shape;
         let (filters, outputs) = (shape[window.filter.0], shape.iter().product::<i64>());
         let tiles = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
-        let passes = [false, true]
-            .map(|is_unrolled| [1, 2, 4, 8, 64].map(|vectors| Pass { vectors, is_unrolled }));
-        let is_initial = |pass: &Pass| pass.vectors == 4;
+        let passes = [false, true].map(|is_unrolled| {
+            [1, 2, 4, 8, 64].map(|vectors| TransformSchedule { vectors, is_unrolled })
+        });
+        let is_initial = |pass: &TransformSchedule| pass.vectors == 4;
         Self {
             tile: knobs.add_starting_at(tiles, |&tile| tile == [4, 4]),
             shape: add_shapes(knobs, isa, 1),
@@ -112,7 +113,7 @@ impl Winograd {
         let blocks = if shares_inputs { [filters[0], tiles[0]] } else { [tiles[0], filters[0]] };
 
         let pass = self.output_pass.get(config);
-        let last = Transform {
+        let last = TransformLoops {
             tiles: tiles[1],
             channels: filters[1],
             across: in_tile[0],
@@ -127,7 +128,7 @@ impl Winograd {
         let tiled = self.multiplication(&dims, config).apply(sketch, products, &dims)?;
         self.set_layout(sketch, products, config)?;
         copies::follow_reader(sketch, weights, products, copies::Streams::One)?;
-        copies::arrange(sketch, weights, Order::Writes)?;
+        copies::arrange(sketch, weights, CopyOrder::Writes)?;
         tiled.prefetch(sketch, weights, products, self.prefetch.get(config).into())?;
 
         if !shares_inputs {
@@ -136,7 +137,7 @@ impl Winograd {
         self.set_layout(sketch, inputs, config)?;
         let &[tiles, across, along, channels, terms] = sketch.loops(inputs) else { return None };
         let pass = self.input_pass.get(config);
-        let around = Transform { tiles, channels, across, unrolled: [along, terms] }.arrange(
+        let around = TransformLoops { tiles, channels, across, unrolled: [along, terms] }.arrange(
             sketch,
             inputs,
             &[],
@@ -158,7 +159,7 @@ impl Winograd {
             main_reduction: Some(4),
             unrolled_terms: self.unrolled_terms.get(config),
             is_staggered: false,
-            window: WindowPlace::Inside,
+            window: WindowPosition::Inside,
         }
     }
 
@@ -172,21 +173,21 @@ impl Winograd {
 }
 
 /// The loops of the second half of a transform, which combines the elements along a tile's rows.
-struct Transform {
+struct TransformLoops {
     tiles: Loop,
     channels: Loop,
     across: Loop,
     unrolled: [Loop; 2],
 }
 
-impl Transform {
+impl TransformLoops {
     /// Returns the loops that the first half belongs inside.
     fn arrange(
         &self,
         sketch: &mut Sketch,
         stage: TensorId,
         blocks: &[Loop],
-        pass: Pass,
+        pass: TransformSchedule,
     ) -> Option<Vec<Loop>> {
         let lanes = sketch.target.isa.lanes().min(self.channels.extent);
         // An overhang here would make the stages before this one compute more than is needed.
@@ -214,7 +215,7 @@ impl Transform {
 }
 
 /// Arranges the half of a transform that combines the elements down each column of one tile.
-fn arrange_first_half(sketch: &mut Sketch, stage: TensorId, pass: Pass) -> Option<()> {
+fn arrange_first_half(sketch: &mut Sketch, stage: TensorId, pass: TransformSchedule) -> Option<()> {
     let &[tiles, down, across, channels, terms] = sketch.loops(stage) else { return None };
     let parts = sketch.split(stage, channels, &[sketch.target.isa.lanes().min(channels.extent)])?;
     let (rolled, unrolled) = match pass.is_unrolled {

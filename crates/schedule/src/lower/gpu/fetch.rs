@@ -14,33 +14,33 @@
 use tunesmith_ir::loops::{Op, Stmt, Sync};
 use tunesmith_ir::{Index, Scalar};
 
-use super::{BARRIER, Lowering, flat, only_if};
-use crate::bound::{Bound, Tile};
-use crate::placed::iterations;
+use super::{BARRIER, GpuLowering, flat, only_if};
+use crate::gpu_stage::{GpuStage, OperandTile};
+use crate::scheduled_func::iterations;
 
 const COMMIT: Stmt = Stmt::Sync(Sync::Commit);
 
 /// The part of a fetch that a block makes.
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum FetchPhase {
     Whole,
     ToRegisters,
     FromRegisters,
 }
 
 /// How many elements of a tile each thread fetches.
-fn share_of(bound: &Bound, tile: &Tile) -> i64 {
+fn share_of(bound: &GpuStage, tile: &OperandTile) -> i64 {
     let at_once = iterations(&bound.threads) * tile.width;
     (iterations(&tile.loops) + at_once - 1) / at_once * tile.width
 }
 
 /// The elements that wait in registers, which are numbered after the accumulators.
-pub(super) fn held_elements(bound: &Bound) -> usize {
+pub(super) fn held_elements(bound: &GpuStage) -> usize {
     let holds = bound.buffers > 1 && !bound.is_in_background;
     bound.tiles.iter().filter(|_| holds).map(|tile| share_of(bound, tile) as usize).sum()
 }
 
-impl Lowering<'_> {
+impl GpuLowering<'_> {
     pub(super) fn steps(&mut self) -> Vec<Stmt> {
         let (step, count) = (self.step, iterations(&self.bound.steps));
         let up_to =
@@ -53,7 +53,7 @@ impl Lowering<'_> {
             |before: Vec<Stmt>, after: Vec<Stmt>| up_to(count, [before, terms, after].concat());
         match (ahead, self.bound.is_in_background) {
             (0, is_in_background) => {
-                let mut before = vec![self.fetch(&now, Part::Whole)];
+                let mut before = vec![self.fetch(&now, FetchPhase::Whole)];
                 if is_in_background {
                     before.extend([COMMIT, Stmt::Sync(Sync::Await(0))]);
                 }
@@ -61,10 +61,10 @@ impl Lowering<'_> {
                 vec![around(before, vec![BARRIER])]
             }
             (_, false) => {
-                let [load, store] = [Part::ToRegisters, Part::FromRegisters]
+                let [load, store] = [FetchPhase::ToRegisters, FetchPhase::FromRegisters]
                     .map(|part| if_any(self.fetch(&later, part)));
                 vec![
-                    self.fetch(&0.into(), Part::Whole),
+                    self.fetch(&0.into(), FetchPhase::Whole),
                     BARRIER,
                     around(vec![load], vec![store, BARRIER]),
                 ]
@@ -72,22 +72,22 @@ impl Lowering<'_> {
             (_, true) => {
                 let arrival = Stmt::Sync(Sync::Await(ahead as usize - 1));
                 let before =
-                    vec![arrival, BARRIER, if_any(self.fetch(&later, Part::Whole)), COMMIT];
-                let first = up_to(ahead, vec![self.fetch(&now, Part::Whole), COMMIT]);
+                    vec![arrival, BARRIER, if_any(self.fetch(&later, FetchPhase::Whole)), COMMIT];
+                let first = up_to(ahead, vec![self.fetch(&now, FetchPhase::Whole), COMMIT]);
                 vec![first, around(before, Vec::new()), BARRIER]
             }
         }
     }
 
     /// Neighbouring threads take neighbouring vectors of each tile.
-    fn fetch(&mut self, step: &Index, part: Part) -> Stmt {
+    fn fetch(&mut self, step: &Index, part: FetchPhase) -> Stmt {
         let (bound, slot, first_local) = (self.bound, self.slot(step), self.first_local);
         let shares: Vec<_> = bound.tiles.iter().map(|tile| share_of(bound, tile)).collect();
         let (thread, threads) = (flat(&bound.threads), iterations(&bound.threads));
         self.block(|scalars| {
             let mut registers = bound.accumulators() as usize..;
             for ((buffer, tile), share) in (first_local..).zip(&bound.tiles).zip(shares) {
-                let Tile { read, dtype, width, .. } = tile;
+                let OperandTile { read, dtype, width, .. } = tile;
                 let from = bound.program.offset(read.tensor, &read.subscripts);
                 let to = slot.clone() * tile.elements + tile.offset.clone();
                 for (own, register) in (0..share).zip(&mut registers) {
@@ -97,7 +97,7 @@ impl Lowering<'_> {
                     let exists = scalars.mask(&[-element.clone() + (iterations(&tile.loops) - 1)]);
                     scalars.enter(&bound.steps, step.clone());
                     scalars.enter(&tile.loops, element);
-                    if part == Part::FromRegisters {
+                    if part == FetchPhase::FromRegisters {
                         let value = scalars.builder.append(Op::Take(register), *dtype);
                         scalars.store(buffer, &to, value, exists);
                         continue;
@@ -117,7 +117,7 @@ impl Lowering<'_> {
                         read.fill.unwrap_or(Scalar::from_int(*dtype, 0)),
                     );
                     match part {
-                        Part::Whole => scalars.store(buffer, &to, value, exists),
+                        FetchPhase::Whole => scalars.store(buffer, &to, value, exists),
                         _ => _ = scalars.builder.append(Op::Set(register, value), *dtype),
                     }
                 }

@@ -1,24 +1,24 @@
 //! A stage as a kernel for a GPU. Every thread runs every statement but for its masks, so that all
 //! of them reach each barrier.
 
+mod cross_thread;
+mod emit;
 mod fetch;
-mod meet;
-mod scalars;
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Op, Stmt, Sync, Value};
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{DType, Expr, Index, Interval, ReduceOp, Scalar, Var};
 
+use super::bases::Bases;
 use super::cascade::{Cascade, LONGEST_CHAIN};
-use super::sites::Bases;
-use crate::bound::{Bound, over};
-use crate::placed::iterations;
-use scalars::Scalars;
+use crate::gpu_stage::{GpuStage, over};
+use crate::scheduled_func::iterations;
+use emit::ScalarEmitter;
 
 const BARRIER: Stmt = Stmt::Sync(Sync::Barrier);
 
-struct Lowering<'a> {
-    bound: &'a Bound<'a>,
+struct GpuLowering<'a> {
+    bound: &'a GpuStage<'a>,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
     /// Counts through all of the bound stage's `steps`.
@@ -30,7 +30,7 @@ struct Lowering<'a> {
 }
 
 /// Gives the kernel its grid and body, and the lowered function the buffers in shared memory.
-pub fn fill(kernel: &mut Kernel, bound: &Bound, buffers: &mut Vec<Buffer>, bases: &mut Bases) {
+pub fn fill(kernel: &mut Kernel, bound: &GpuStage, buffers: &mut Vec<Buffer>, bases: &mut Bases) {
     let (first_local, mut start) = (buffers.len(), 0);
     for tile in &bound.tiles {
         let name = format!("{}.tile", bound.program.name(tile.read.tensor));
@@ -55,7 +55,7 @@ pub fn fill(kernel: &mut Kernel, bound: &Bound, buffers: &mut Vec<Buffer>, bases
         Cascade::in_accumulators(count, terms, count + fetch::held_elements(bound), kernel)
     });
     let ranges = &kernel.ranges;
-    kernel.body = Lowering { bound, ranges, bases, step, first_local, cascade }.body();
+    kernel.body = GpuLowering { bound, ranges, bases, step, first_local, cascade }.body();
 }
 
 /// The number of the loops' current iteration.
@@ -73,9 +73,9 @@ fn only_if(test: Index, then: Vec<Stmt>) -> Stmt {
     Stmt::If { test, then, otherwise: Vec::new() }
 }
 
-impl<'a> Lowering<'a> {
-    fn block(&mut self, build: impl FnOnce(&mut Scalars)) -> Stmt {
-        let mut scalars = Scalars::new(self.bound.program, self.ranges, self.bases);
+impl<'a> GpuLowering<'a> {
+    fn block(&mut self, build: impl FnOnce(&mut ScalarEmitter)) -> Stmt {
+        let mut scalars = ScalarEmitter::new(self.bound.program, self.ranges, self.bases);
         build(&mut scalars);
         scalars.finish()
     }
@@ -83,7 +83,7 @@ impl<'a> Lowering<'a> {
     fn body(&mut self) -> Vec<Stmt> {
         let (bound, outputs) = (self.bound, over(&self.bound.unrolled, false));
         let count = bound.accumulators();
-        let store_all = |scalars: &mut Scalars, dtype: Option<DType>| {
+        let store_all = |scalars: &mut ScalarEmitter, dtype: Option<DType>| {
             for number in 0..count {
                 scalars.enter(&outputs, number);
                 let take = |dtype| scalars.builder.append(Op::Take(number as usize), dtype);
@@ -124,7 +124,7 @@ impl<'a> Lowering<'a> {
             (&tile.read, buffer, self.slot(&step.into()) * tile.elements + tile.offset.clone())
         });
         let shared = shared.collect();
-        let mut scalars = Scalars::new(bound.program, self.ranges, self.bases);
+        let mut scalars = ScalarEmitter::new(bound.program, self.ranges, self.bases);
         scalars.shared = shared;
         scalars.enter(&bound.steps, step);
         scalars.guards = output_tests(bound).chain(bound.term_tests.iter().cloned()).collect();
@@ -148,12 +148,12 @@ impl<'a> Lowering<'a> {
     }
 }
 
-fn output_tests<'a>(bound: &Bound<'a>) -> impl Iterator<Item = Index> + use<'a> {
+fn output_tests<'a>(bound: &GpuStage<'a>) -> impl Iterator<Item = Index> + use<'a> {
     let guards = &bound.program.nests[bound.tensor.0].guards;
     guards.iter().filter(|guard| !guard.reduces).map(|guard| guard.test.clone())
 }
 
-fn add_term(bound: &Bound, scalars: &mut Scalars, sum: Value) -> Value {
+fn add_term(bound: &GpuStage, scalars: &mut ScalarEmitter, sum: Value) -> Value {
     let (op, term, dtype) = bound.reduction().expect("the stage has terms");
     let Some(factors) = bound.factors() else {
         let (term, counts) = (scalars.value(term), scalars.mask(&bound.term_tests));
@@ -172,7 +172,7 @@ fn add_term(bound: &Bound, scalars: &mut Scalars, sum: Value) -> Value {
 }
 
 /// Applies the epilogue to the current copy's output, and stores it if that output exists.
-fn store_result(bound: &Bound, scalars: &mut Scalars, reduced: Option<Value>) {
+fn store_result(bound: &GpuStage, scalars: &mut ScalarEmitter, reduced: Option<Value>) {
     (scalars.reduced, scalars.guards) = (reduced, output_tests(bound).collect());
     let (result, exists) = (scalars.value(&bound.body), scalars.mask(&scalars.guards.clone()));
     let offset = bound.program.offset(bound.tensor, bound.subscripts());

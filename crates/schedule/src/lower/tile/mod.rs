@@ -6,31 +6,32 @@ use std::ptr;
 
 use tunesmith_ir::loops::{Address, Op, Stmt, Value};
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, DType, Expr, Isa, Read, ReduceOp, TensorId, UnaryOp};
+use tunesmith_ir::{BinaryOp, DType, Expr, Isa, Read, ReduceOp, Scalar, TensorId, UnaryOp};
 
-use super::builder::Builder;
+use super::bases::Bases;
+use super::builder::BlockBuilder;
 use super::cascade::{Cascade, LONGEST_CHAIN, MOST_CHUNKS, is_finite};
-use super::facts::Facts;
-use super::sites::{Access, Bases, Site, Sites, cancels};
-use super::values::{Prepared, Values};
-use super::{Needs, prefetch, shuffles};
+use super::emit::{SplitExpr, VectorEmitter};
+use super::indices::{IndexSplitter, SplitAccess, SplitIndex};
+use super::known_bounds::KnownBounds;
+use super::{Declarations, prefetch, shuffles};
 use crate::Error;
-use crate::placed::{Placed, iterations};
-use crate::program::{Program, Refusal};
+use crate::cpu_stage::CpuStage;
+use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 
-pub struct Tile<'a> {
-    program: &'a Program,
+pub struct RegisterTile<'a> {
+    program: &'a ScheduledFunc,
     /// Boxed, since `prepared` knows the nodes of its body by address.
-    pub placed: Box<Placed>,
+    pub placed: Box<CpuStage>,
     width: usize,
-    prepared: Prepared,
-    store: Access,
+    prepared: SplitExpr,
+    store: SplitAccess,
     /// A term counts only where these are `>= 0`.
-    term_guards: Vec<Site>,
+    term_guards: Vec<SplitIndex>,
     /// The reads whose fills make the term vanish.
     cancelling: Vec<*const Read>,
     /// Those made once for each tile, and those made beside its terms.
-    prefetches: [Vec<Access>; 2],
+    prefetches: [Vec<SplitAccess>; 2],
     is_scalar_with_i64: bool,
     /// Whether it flags the sums that are not finite.
     pub is_guarded: bool,
@@ -45,7 +46,7 @@ const GROUP: i64 = 32;
 
 /// A reduction's result so far within a block.
 #[derive(Clone, Copy)]
-struct Chain {
+struct PartialResult {
     /// Of the groups that are complete.
     done: Option<Value>,
     /// Of the current group, and the number of its terms.
@@ -55,9 +56,9 @@ struct Chain {
 
 /// Calls `visit` for each combination of the loops' values, with its number.
 fn for_each_copy<'a>(
-    values: &mut Values<'a>,
+    values: &mut VectorEmitter<'a>,
     loops: &[Loop],
-    mut visit: impl FnMut(&mut Values<'a>, usize),
+    mut visit: impl FnMut(&mut VectorEmitter<'a>, usize),
 ) {
     for number in 0..loops.iter().map(|each| each.extent).product::<i64>() {
         loops.iter().rev().fold(number, |rest, each| {
@@ -74,15 +75,15 @@ fn chain_length(loops: &[Loop]) -> i64 {
     iterations(loops.iter().filter(|each| each.reduces && is_chained(each.kind)))
 }
 
-impl<'a> Tile<'a> {
+impl<'a> RegisterTile<'a> {
     pub(super) fn new(
-        program: &'a Program,
+        program: &'a ScheduledFunc,
         tensor: TensorId,
         isa: Isa,
-        needs: &mut Needs,
+        needs: &mut Declarations,
     ) -> Result<Self, Error> {
-        let placed = Box::new(Placed::new(program, tensor, isa)?);
-        let sites = Sites::new(program, &placed, isa.lanes(), needs.bases);
+        let placed = Box::new(CpuStage::new(program, tensor, isa)?);
+        let sites = IndexSplitter::new(program, &placed, isa.lanes(), needs.bases);
         let mut tile = Self::prepare(program, placed, sites, isa)
             .map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })?;
         if tile.is_rounded_sum() {
@@ -101,12 +102,12 @@ impl<'a> Tile<'a> {
     }
 
     fn prepare(
-        program: &'a Program,
-        placed: Box<Placed>,
-        mut sites: Sites,
+        program: &'a ScheduledFunc,
+        placed: Box<CpuStage>,
+        mut sites: IndexSplitter,
         isa: Isa,
     ) -> Result<Self, Refusal> {
-        let (mut prepared, mut nodes) = (Prepared::default(), Vec::new());
+        let (mut prepared, mut nodes) = (SplitExpr::default(), Vec::new());
         placed.body.visit(&mut |node| nodes.push(node));
         let is_scalar_with_i64 = placed.vector_loop().is_none()
             && nodes.iter().any(|node| node.dtype(&program.func.tensors) == DType::I64);
@@ -134,7 +135,7 @@ impl<'a> Tile<'a> {
             let (is_for_terms, offsets) = prefetch::offsets(program, &placed, tensor, var);
             for offset in offsets {
                 let offset = sites.site(&offset)?;
-                let access = Access { tensor, offset, tests: Vec::new(), is_safe: true };
+                let access = SplitAccess { tensor, offset, tests: Vec::new(), is_safe: true };
                 prefetches[usize::from(is_for_terms)].push(access);
             }
         }
@@ -156,7 +157,7 @@ impl<'a> Tile<'a> {
         })
     }
 
-    fn tests_in<'s>(&'s self, reads: Vec<&'s Read>) -> impl Iterator<Item = &'s Site> {
+    fn tests_in<'s>(&'s self, reads: Vec<&'s Read>) -> impl Iterator<Item = &'s SplitIndex> {
         reads.into_iter().flat_map(|read| &self.prepared.reads[&ptr::from_ref(read)].tests)
     }
 
@@ -165,7 +166,7 @@ impl<'a> Tile<'a> {
     }
 
     /// The tests that rule out an output, or else a term, when they fail.
-    pub fn deciding_tests(&self, of_terms: bool) -> Vec<&Site> {
+    pub fn deciding_tests(&self, of_terms: bool) -> Vec<&SplitIndex> {
         if !of_terms {
             return self.store.tests.iter().collect();
         }
@@ -174,7 +175,7 @@ impl<'a> Tile<'a> {
     }
 
     /// All the tests that are made for an output, or else for a term.
-    pub fn tests(&self, of_terms: bool) -> Vec<&Site> {
+    pub fn tests(&self, of_terms: bool) -> Vec<&SplitIndex> {
         if of_terms {
             return self.term_guards.iter().chain(self.tests_in(self.term_reads())).collect();
         }
@@ -186,12 +187,12 @@ impl<'a> Tile<'a> {
     /// The block that `build` makes, unless it is empty.
     fn block(
         &self,
-        facts: &Facts,
+        facts: &KnownBounds,
         bases: &mut Bases,
-        build: impl FnOnce(&mut Values),
+        build: impl FnOnce(&mut VectorEmitter),
     ) -> Vec<Stmt> {
-        let mut values = Values {
-            builder: Builder::new(self.program.func.numerics),
+        let mut values = VectorEmitter {
+            builder: BlockBuilder::new(self.program.func.numerics),
             program: self.program,
             prepared: &self.prepared,
             facts,
@@ -226,9 +227,9 @@ impl<'a> Tile<'a> {
     /// A block in which `visit` is called for each output of the tile that may exist, with its number.
     fn each_output(
         &self,
-        facts: &Facts,
+        facts: &KnownBounds,
         bases: &mut Bases,
-        visit: impl Fn(&mut Values, usize),
+        visit: impl Fn(&mut VectorEmitter, usize),
     ) -> Vec<Stmt> {
         self.block(facts, bases, |values| {
             for_each_copy(values, &self.unrolled(|each| !each.reduces), |values, number| {
@@ -259,14 +260,14 @@ impl<'a> Tile<'a> {
     }
 
     /// `None` if the current copy's term is known not to count, and otherwise where it counts.
-    fn term_mask(&self, values: &mut Values) -> Option<Option<Value>> {
+    fn term_mask(&self, values: &mut VectorEmitter) -> Option<Option<Value>> {
         let mut cancelling = self.cancelling.iter().map(|read| &self.prepared.reads[read].tests);
         let mask = values.mask(&self.term_guards);
         let counts = mask.lanes != 0 && cancelling.all(|tests| values.mask(tests).lanes != 0);
         counts.then(|| values.mask_value(mask, self.reduces_lanes()))
     }
 
-    fn add_term(&self, values: &mut Values, sum: Value, mask: Option<Value>) -> Value {
+    fn add_term(&self, values: &mut VectorEmitter, sum: Value, mask: Option<Value>) -> Value {
         let (op, term, dtype) = self.reduction();
         if let (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, a, b), true, None) =
             (op, term, dtype.is_float(), mask)
@@ -282,45 +283,59 @@ impl<'a> Tile<'a> {
         values.builder.binary(op.combiner(), sum, term)
     }
 
-    fn empty_chain(&self, values: &mut Values) -> Chain {
+    fn empty_chain(&self, values: &mut VectorEmitter) -> PartialResult {
         let (op, _, dtype) = self.reduction();
-        Chain { done: None, sum: values.builder.constant(op.identity(dtype)), terms: 0 }
+        PartialResult { done: None, sum: values.builder.constant(op.identity(dtype)), terms: 0 }
     }
 
     /// Adds a term to the chain's current group, which is a new one if the last is full.
-    fn extend(&self, values: &mut Values, mut chain: Chain, mask: Option<Value>) -> Chain {
+    fn extend(
+        &self,
+        values: &mut VectorEmitter,
+        mut chain: PartialResult,
+        mask: Option<Value>,
+    ) -> PartialResult {
         if chain.terms == GROUP && self.goes_in_groups() {
-            chain = Chain { done: Some(self.total(values, chain)), ..self.empty_chain(values) };
+            chain =
+                PartialResult { done: Some(self.total(values, chain)), ..self.empty_chain(values) };
         }
-        Chain { sum: self.add_term(values, chain.sum, mask), terms: chain.terms + 1, ..chain }
+        PartialResult {
+            sum: self.add_term(values, chain.sum, mask),
+            terms: chain.terms + 1,
+            ..chain
+        }
     }
 
-    fn total(&self, values: &mut Values, Chain { done, sum, .. }: Chain) -> Value {
+    fn total(
+        &self,
+        values: &mut VectorEmitter,
+        PartialResult { done, sum, .. }: PartialResult,
+    ) -> Value {
         done.map_or(sum, |done| values.builder.binary(BinaryOp::Add, done, sum))
     }
 
-    fn across_lanes(&self, values: &mut Values, sum: Value) -> Value {
+    fn across_lanes(&self, values: &mut VectorEmitter, sum: Value) -> Value {
         let (op, _, dtype) = self.reduction();
         if self.reduces_lanes() { values.builder.pure(Op::Across(op, sum), dtype) } else { sum }
     }
 
-    fn store(&self, values: &mut Values, value: Value) {
+    fn store(&self, values: &mut VectorEmitter, value: Value) {
         self.store_in(values, self.placed.tensor.0, value);
     }
 
-    fn store_in(&self, values: &mut Values, buffer: usize, value: Value) {
+    fn store_in(&self, values: &mut VectorEmitter, buffer: usize, value: Value) {
         let (address, mask) = self.element_of(values, buffer);
         values.builder.append(Op::Store(address, value, mask), values.builder.dtype(value));
     }
 
     /// The current output's place in a buffer that is laid out like the stage's, and its mask.
-    fn element_of(&self, values: &mut Values, buffer: usize) -> (Address, Option<Value>) {
+    fn element_of(&self, values: &mut VectorEmitter, buffer: usize) -> (Address, Option<Value>) {
         let (mask, address) = (values.mask(&self.store.tests), values.address(&self.store));
         let mask = values.memory_mask(&address, mask);
         (Address { buffer, ..address }, mask)
     }
 
-    fn store_result(&self, values: &mut Values, reduced: Option<Value>) {
+    fn store_result(&self, values: &mut VectorEmitter, reduced: Option<Value>) {
         // An `i64` may come only from values that are known to be equal in all lanes.
         let reduced = reduced.map(|sum| match values.builder.dtype(sum) {
             dtype if self.is_scalar_with_i64 && dtype != DType::I64 => {
@@ -337,7 +352,7 @@ impl<'a> Tile<'a> {
     }
 
     /// One test serves all the sums under one mask, since their total is finite only if they are.
-    fn add_to_checksum(&self, values: &mut Values, sum: Value) {
+    fn add_to_checksum(&self, values: &mut VectorEmitter, sum: Value) {
         let mask = values.mask(&self.store.tests);
         let mask = values.mask_value(mask, true);
         match values.checksums.iter_mut().find(|own| own.0 == mask) {
@@ -346,7 +361,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    fn prefetch(&self, values: &mut Values, of_terms: bool) {
+    fn prefetch(&self, values: &mut VectorEmitter, of_terms: bool) {
         for access in &self.prefetches[usize::from(of_terms)] {
             let (address, tensor) =
                 (values.address(access), self.program.func.tensor(access.tensor));
@@ -355,7 +370,7 @@ impl<'a> Tile<'a> {
     }
 
     /// The whole tile, when it has no accumulators.
-    pub fn all_at_once(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    pub fn all_at_once(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         self.block(facts, bases, |values| {
             let guards = values.guards;
             self.prefetch(values, false);
@@ -371,7 +386,7 @@ impl<'a> Tile<'a> {
         })
     }
 
-    fn unrolled_reduction(&self, values: &mut Values) -> Value {
+    fn unrolled_reduction(&self, values: &mut VectorEmitter) -> Value {
         let (op, term, _) = self.reduction();
         let (mut chain, mut weighted) = (self.empty_chain(values), Vec::new());
         for_each_copy(values, &self.unrolled(|each| each.reduces), |values, _| {
@@ -394,7 +409,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Sets the accumulators to the reduction's identity.
-    pub fn start(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    pub fn start(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let (op, _, dtype) = self.reduction();
         self.block(facts, bases, |values| {
             self.prefetch(values, false);
@@ -406,7 +421,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Adds one term for each unrolled copy. Accumulators go by interleaved copy, then by output.
-    pub fn accumulate(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    pub fn accumulate(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let mut separate = self.unrolled(|each| each.kind == LoopKind::Interleaved);
         separate.extend(self.unrolled(|each| !each.reduces));
         let (.., dtype) = self.reduction();
@@ -426,7 +441,7 @@ impl<'a> Tile<'a> {
                     let chain = chains[number].unwrap_or_else(|| {
                         let sum = values.builder.append(Op::Take(number), dtype);
                         // Terms that go in groups start one of their own.
-                        Chain { done: None, sum, terms: if in_groups { GROUP } else { 0 } }
+                        PartialResult { done: None, sum, terms: if in_groups { GROUP } else { 0 } }
                     });
                     chains[number] = Some(self.extend(values, chain, mask));
                 }
@@ -439,11 +454,11 @@ impl<'a> Tile<'a> {
     }
 
     /// Gathers each output's accumulators, applies the epilogue, and stores.
-    pub fn finish(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    pub fn finish(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let (op, _, dtype) = self.reduction();
         let outputs =
             self.unrolled(|each| !each.reduces).iter().map(|each| each.extent).product::<i64>();
-        let total = |values: &mut Values, output: usize| {
+        let total = |values: &mut VectorEmitter, output: usize| {
             let copies = (output..self.placed.accumulators()).step_by(outputs as usize);
             let parts: Vec<_> = copies.map(|n| values.builder.append(Op::Take(n), dtype)).collect();
             let sum = parts.into_iter().reduce(|a, b| values.builder.binary(op.combiner(), a, b));
@@ -462,4 +477,19 @@ impl<'a> Tile<'a> {
         }
         statements
     }
+}
+
+/// Whether a term leaves its reduction unchanged wherever this read of it falls on its fill.
+///
+/// Zero times a constant counts as zero, although a weight that is not finite would give NaN.
+fn cancels(term: &Expr, read: &Read, identity: Scalar, constants: &[bool]) -> bool {
+    let is_the_read = |expr: &Expr| matches!(expr, Expr::Read(own) if ptr::eq(own, read));
+    let is_weight = |expr: &Expr| matches!(expr, Expr::Read(Read { tensor, fill: None, .. }) if constants[tensor.0]);
+    read.fill == Some(identity)
+        && match term {
+            Expr::Binary(BinaryOp::Mul, a, b) if identity.bits() == 0 => {
+                (is_the_read(a) && is_weight(b)) || (is_weight(a) && is_the_read(b))
+            }
+            _ => is_the_read(term),
+        }
 }

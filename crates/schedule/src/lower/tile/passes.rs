@@ -3,15 +3,15 @@
 use tunesmith_ir::loops::{Buffer, BufferKind, Op, Phase, Stmt, Value};
 use tunesmith_ir::{BinaryOp, Index, Scalar, TensorId};
 
-use super::Tile;
-use crate::lower::Needs;
+use super::RegisterTile;
+use crate::lower::Declarations;
+use crate::lower::bases::Bases;
 use crate::lower::cascade::add_with_residual;
-use crate::lower::facts::Facts;
-use crate::lower::sites::Bases;
-use crate::lower::values::Values;
+use crate::lower::emit::VectorEmitter;
+use crate::lower::known_bounds::KnownBounds;
 
 /// Declares a buffer like the tensor's own.
-pub(super) fn add_residuals(tensor: TensorId, needs: &mut Needs) -> usize {
+pub(super) fn add_residuals(tensor: TensorId, needs: &mut Declarations) -> usize {
     let own = &needs.buffers[tensor.0];
     let kind = match (own.kind, needs.kernel.phase) {
         (BufferKind::Scratch, _) => BufferKind::Scratch,
@@ -23,20 +23,21 @@ pub(super) fn add_residuals(tensor: TensorId, needs: &mut Needs) -> usize {
     needs.buffers.len() - 1
 }
 
-impl Tile<'_> {
+impl RegisterTile<'_> {
     /// Adds each output's accumulator to its partial result. The last pass applies the epilogue.
-    pub(super) fn end_pass(&self, facts: &Facts, bases: &mut Bases) -> Vec<Stmt> {
+    pub(super) fn end_pass(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let (op, _, dtype) = self.reduction();
-        let take = |values: &mut Values, output| values.builder.append(Op::Take(output), dtype);
-        let set = |values: &mut Values, output, sum| {
+        let take =
+            |values: &mut VectorEmitter, output| values.builder.append(Op::Take(output), dtype);
+        let set = |values: &mut VectorEmitter, output, sum| {
             values.builder.append(Op::Set(output, sum), dtype);
         };
-        let load = |values: &mut Values, buffer| -> Value {
+        let load = |values: &mut VectorEmitter, buffer| -> Value {
             let (address, mask) = self.element_of(values, buffer);
             values.builder.pure(Op::Load(address, mask), dtype)
         };
         let mut each_output =
-            |visit: &dyn Fn(&mut Values, usize)| self.each_output(facts, bases, visit);
+            |visit: &dyn Fn(&mut VectorEmitter, usize)| self.each_output(facts, bases, visit);
         let mut add = |buffer, combiner| {
             each_output(&|values, output| {
                 let (sum, other) = (take(values, output), load(values, buffer));

@@ -5,16 +5,17 @@ use tunesmith_ir::loops::{Address, Op, Position, Spread, Value};
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
 
-use super::builder::Builder;
-use super::facts::Facts;
-use super::sites::{Access, Bases, Site};
-use crate::program::Program;
+use super::bases::Bases;
+use super::builder::BlockBuilder;
+use super::indices::{SplitAccess, SplitIndex};
+use super::known_bounds::KnownBounds;
+use crate::scheduled_func::ScheduledFunc;
 
 /// What has been worked out for the nodes of a stage's expression, which go by their addresses.
 #[derive(Default)]
-pub struct Prepared {
-    pub reads: FxHashMap<*const Read, Access>,
-    pub indices: FxHashMap<*const Index, Site>,
+pub struct SplitExpr {
+    pub reads: FxHashMap<*const Read, SplitAccess>,
+    pub indices: FxHashMap<*const Index, SplitIndex>,
 }
 
 /// The lanes in which something happens: those of `lanes`, and then only where `value` holds.
@@ -25,11 +26,11 @@ pub struct Mask {
 }
 
 /// Builds one block.
-pub struct Values<'a> {
-    pub builder: Builder,
-    pub program: &'a Program,
-    pub prepared: &'a Prepared,
-    pub facts: &'a Facts,
+pub struct VectorEmitter<'a> {
+    pub builder: BlockBuilder,
+    pub program: &'a ScheduledFunc,
+    pub prepared: &'a SplitExpr,
+    pub facts: &'a KnownBounds,
     pub bases: &'a mut Bases,
     pub vector: Option<Loop>,
     /// The lanes of a register.
@@ -38,7 +39,7 @@ pub struct Values<'a> {
     /// The values of the unrolled loops in the current copy, by variable.
     pub point: Vec<i64>,
     /// The tests that say whether the current copy counts.
-    pub guards: [&'a [Site]; 2],
+    pub guards: [&'a [SplitIndex]; 2],
     pub lookups: Vec<(Var, Value)>,
     /// What the expression's reduction came to.
     pub reduced: Option<Value>,
@@ -54,7 +55,7 @@ fn low_bits(count: usize) -> u32 {
     (1 << count) - 1
 }
 
-impl Values<'_> {
+impl VectorEmitter<'_> {
     /// The lanes that the vector loop has.
     fn lanes_in_use(&self) -> usize {
         self.vector.map_or(1, |vector| vector.extent as usize)
@@ -87,7 +88,7 @@ impl Values<'_> {
     }
 
     /// All of a site but its computed part.
-    fn position(&mut self, site: &Site) -> Position {
+    fn position(&mut self, site: &SplitIndex) -> Position {
         let (offset, spread) = self.fixed(&site.fixed);
         if site.mixed.terms().is_empty() {
             return Position { base: site.base, offset, spread };
@@ -146,12 +147,12 @@ impl Values<'_> {
         }
     }
 
-    fn computed_part(&mut self, site: &Site) -> Option<Value> {
+    fn computed_part(&mut self, site: &SplitIndex) -> Option<Value> {
         let has_terms = !site.computed.terms().is_empty();
         has_terms.then(|| self.compute(&site.computed, site.computed_type))
     }
 
-    fn index(&mut self, site: &Site, dtype: DType) -> Value {
+    fn index(&mut self, site: &SplitIndex, dtype: DType) -> Value {
         let position = self.position(site);
         let value = self.builder.pure(Op::Index(position), dtype);
         self.computed_part(site).map_or(value, |computed| {
@@ -160,7 +161,7 @@ impl Values<'_> {
         })
     }
 
-    pub fn address(&mut self, access: &Access) -> Address {
+    pub fn address(&mut self, access: &SplitAccess) -> Address {
         let (position, indirect) =
             (self.position(&access.offset), self.computed_part(&access.offset));
         Address { buffer: access.tensor.0, position, indirect }
@@ -174,7 +175,7 @@ impl Values<'_> {
     }
 
     /// Where all the tests hold. As far as the facts allow, that is settled now.
-    pub fn mask(&mut self, tests: &[Site]) -> Mask {
+    pub fn mask(&mut self, tests: &[SplitIndex]) -> Mask {
         let mut mask = Mask { lanes: low_bits(self.lanes_in_use()), value: None };
         for test in tests {
             let position = self.position(test);
@@ -257,15 +258,6 @@ impl Values<'_> {
         }
     }
 
-    fn table(&mut self, entries: &[Scalar], site: &Site) -> Value {
-        let (index, zero) = (self.index(site, DType::I32), self.builder.constant(Scalar::F32(0.0)));
-        (0..).zip(entries).fold(zero, |otherwise, (at, &entry)| {
-            let (at, entry) = (self.builder.integer(DType::I32, at), self.builder.constant(entry));
-            let is_here = self.builder.binary(BinaryOp::Eq, index, at);
-            self.builder.select(is_here, entry, otherwise)
-        })
-    }
-
     /// Clamps the index so that reads stay safe, and fails the run if that changed it.
     fn lookup(&mut self, var: Var, index: Value) -> Value {
         let (clamped, failed) = self.builder.clamp_lookup(index, self.program.ranges[var.0].hi);
@@ -288,7 +280,10 @@ impl Values<'_> {
             Expr::Read(read) => self.read(read),
             Expr::Table(entries, index) => match self.table_factor(expr) {
                 Some(entry) => self.builder.constant(Scalar::F32(entry)),
-                None => self.table(entries, site(index)),
+                None => {
+                    let index = self.index(site(index), DType::I32);
+                    self.builder.table_entry(entries, index)
+                }
             },
             Expr::Unary(op, a) => {
                 let a = self.value(a);

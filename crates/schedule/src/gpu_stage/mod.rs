@@ -13,17 +13,16 @@ use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Interval, Read, ReduceOp, 
 
 use crate::Error;
 use crate::narrow::I32_RANGE;
-use crate::placed::{body_in_loops, check_sizes, iterations};
-use crate::program::{Program, Refusal};
-pub use tile::Tile;
+use crate::scheduled_func::{Refusal, ScheduledFunc, iterations, range_tests};
+pub use tile::OperandTile;
 
 /// The most copies of a term, outputs, and fetched elements that one thread may have written out.
 const MOST_UNROLLED: i64 = 4096;
 const MOST_OUTPUTS: i64 = 512;
 const MOST_FETCHED: i64 = 256;
 
-pub struct Bound<'a> {
-    pub program: &'a Program,
+pub struct GpuStage<'a> {
+    pub program: &'a ScheduledFunc,
     pub tensor: TensorId,
     /// The loops that run more than once, by what they are for.
     pub blocks: Vec<Loop>,
@@ -38,7 +37,7 @@ pub struct Bound<'a> {
     pub body: Expr,
     /// A term counts only where these are `>= 0`.
     pub term_tests: Vec<Index>,
-    pub tiles: Vec<Tile>,
+    pub tiles: Vec<OperandTile>,
     pub buffers: i64,
     /// Whether the tiles are copied without passing through registers.
     pub is_in_background: bool,
@@ -51,9 +50,9 @@ pub fn over(loops: &[Loop], terms: bool) -> Vec<Loop> {
 
 /// Where a read may be made: inside its tensor if it has a fill, and otherwise inside its buffer,
 /// since what an overhanging tile reads is never used.
-pub fn read_tests(program: &Program, read: &Read) -> Vec<Index> {
+pub fn read_tests(program: &ScheduledFunc, read: &Read) -> Vec<Index> {
     let shape = &program.func.tensor(read.tensor).shape;
-    let within = |(at, extent): (&Index, &i64)| [at.clone(), -at.clone() + (extent - 1)];
+    let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
     let mut tests = match read.fill {
         Some(_) => read.subscripts.iter().zip(shape).flat_map(within).collect(),
         None => {
@@ -65,8 +64,8 @@ pub fn read_tests(program: &Program, read: &Read) -> Vec<Index> {
     tests
 }
 
-impl<'a> Bound<'a> {
-    pub fn new(program: &'a Program, tensor: TensorId, gpu: Gpu) -> Result<Self, Error> {
+impl<'a> GpuStage<'a> {
+    pub fn new(program: &'a ScheduledFunc, tensor: TensorId, gpu: Gpu) -> Result<Self, Error> {
         let bound = Self::sort(program, tensor).and_then(|mut bound| {
             bound.check_loops(gpu)?;
             bound.add_tiles(gpu)?;
@@ -75,7 +74,7 @@ impl<'a> Bound<'a> {
         bound.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })
     }
 
-    fn sort(program: &'a Program, tensor: TensorId) -> Result<Self, Refusal> {
+    fn sort(program: &'a ScheduledFunc, tensor: TensorId) -> Result<Self, Refusal> {
         let nest = &program.nests[tensor.0];
         let has_guests = nest.host.is_some() || program.guests(tensor).next().is_some();
         if has_guests || !nest.prefetches.is_empty() {
@@ -122,7 +121,7 @@ impl<'a> Bound<'a> {
             steps,
             within,
             unrolled,
-            body: body_in_loops(program, tensor),
+            body: program.body_in_loops(tensor),
             term_tests: tests.filter(|test| test.bounds(&program.ranges).lo < 0).collect(),
             tiles: Vec::new(),
             buffers: 1,
@@ -169,18 +168,19 @@ impl<'a> Bound<'a> {
     fn add_tiles(&mut self, gpu: Gpu) -> Result<(), Refusal> {
         let Some(sharing) = &self.program.nests[self.tensor.0].sharing else { return Ok(()) };
         let reads = self.reduction().map_or(Vec::new(), |own| own.1.reads());
-        let mut tiles: Vec<Tile> = Vec::new();
+        let mut tiles: Vec<OperandTile> = Vec::new();
         for &tensor in &sharing.tensors {
             if !reads.iter().any(|read| read.tensor == tensor) {
                 return Err(format!("its terms do not read {}", self.program.name(tensor)));
             }
             for read in reads.iter().filter(|read| read.tensor == tensor) {
                 if !tiles.iter().any(|tile| tile.read == **read) {
-                    tiles.push(Tile::new(self, read)?);
+                    tiles.push(OperandTile::new(self, read)?);
                 }
             }
         }
-        let fills_with_zero = |tile: &Tile| tile.read.fill.is_none_or(|fill| fill.bits() == 0);
+        let fills_with_zero =
+            |tile: &OperandTile| tile.read.fill.is_none_or(|fill| fill.bits() == 0);
         self.is_in_background = gpu.copies_in_background() && tiles.iter().all(fills_with_zero);
         if sharing.buffers > 2 && !self.is_in_background {
             return Err("more than two buffers take a device that copies in the background, \
@@ -192,7 +192,7 @@ impl<'a> Bound<'a> {
     }
 
     fn check_loops(&self, gpu: Gpu) -> Result<(), Refusal> {
-        check_sizes(self.program, self.tensor)?;
+        self.program.check_sizes(self.tensor)?;
         for (what, wanted, most) in [
             ("blocks", iterations(&self.blocks), i32::MAX.into()),
             ("threads in a block", iterations(&self.threads), gpu.threads.into()),

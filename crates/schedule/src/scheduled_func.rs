@@ -5,21 +5,22 @@ use tunesmith_ir::{
     Axis, Expr, Func, Index, Interval, Layout, Read, Role, Stage, Task, TensorId, Var,
 };
 
-use crate::primitives::{
-    compute_at, factor, im2col, layout, loops, memory, phases, split_reduction, strassen, winograd,
-};
-use crate::{Error, Primitive, Schedule, Step};
+use crate::narrow::narrow;
+
+/// Far beyond any run that ends, and far from overflow.
+const MOST_ITERATIONS: i64 = 1 << 56;
+const MOST_ELEMENTS: i64 = 1 << 40;
 
 /// Why a step is illegal.
 pub type Refusal = String;
 
 #[derive(Clone)]
-pub struct Program {
+pub struct ScheduledFunc {
     pub func: Func,
     /// By tensor.
     pub layouts: Vec<Layout>,
     /// By tensor. An argument's is empty.
-    pub nests: Vec<Nest>,
+    pub nests: Vec<StageNest>,
     /// By tensor: a term of the stage's reduction counts only where these indices over its axes
     /// are `>= 0`. Rewrites whose parts overhang an extent leave them.
     pub conditions: Vec<Vec<Index>>,
@@ -33,23 +34,23 @@ pub struct Program {
 }
 
 #[derive(Clone, Default)]
-pub struct Nest {
+pub struct StageNest {
     /// Outermost first.
     pub loops: Vec<Loop>,
     /// The value of each of the stage's axes. One that a lookup binds is a variable with no loop.
     pub axes: Vec<Index>,
-    pub guards: Vec<Guard>,
-    pub host: Option<Host>,
+    pub guards: Vec<LoopGuard>,
+    pub host: Option<Attachment>,
     /// The tensors to prefetch, each with its loop.
     pub prefetches: Vec<(TensorId, Var)>,
-    pub sharing: Option<Sharing>,
+    pub sharing: Option<SharedFetch>,
     /// Whether a step has changed the loops.
     pub is_changed: bool,
 }
 
 /// What a GPU's block fetches into shared memory, in each iteration of `at`.
 #[derive(Clone)]
-pub struct Sharing {
+pub struct SharedFetch {
     pub at: Var,
     pub tensors: Vec<TensorId>,
     pub buffers: i64,
@@ -57,7 +58,7 @@ pub struct Sharing {
 
 /// An iteration counts only where `test >= 0`. Tiles that overhang an extent leave these.
 #[derive(Clone)]
-pub struct Guard {
+pub struct LoopGuard {
     pub test: Index,
     /// Whether it rules out terms of the reduction, and not outputs.
     pub reduces: bool,
@@ -65,7 +66,7 @@ pub struct Guard {
 
 /// Where a stage is computed, if not in a kernel of its own.
 #[derive(Clone)]
-pub struct Host {
+pub struct Attachment {
     pub tensor: TensorId,
     /// How many of the host's loops enclose the stage.
     pub depth: usize,
@@ -74,7 +75,7 @@ pub struct Host {
     pub shape: Vec<i64>,
 }
 
-impl Program {
+impl ScheduledFunc {
     pub fn new(task: &Task) -> Self {
         let Task { func, layouts, .. } = task.clone();
         let (nests, conditions, names, ranges, fallbacks) = Default::default();
@@ -90,69 +91,6 @@ impl Program {
         };
         program.add_plain_nests();
         program
-    }
-
-    pub fn replay(task: &Task, schedule: &Schedule) -> Result<Self, Error> {
-        let mut program = Self::new(task);
-        for step in &schedule.steps {
-            program.apply(step).map_err(|why| Error::Step { step: step.to_string(), why })?;
-        }
-        Ok(program)
-    }
-
-    /// A step that is refused changes nothing.
-    pub fn apply(&mut self, step: &Step) -> Result<(), Refusal> {
-        let stage = match step.primitive {
-            Primitive::Layout(_) => self.find(&step.stage)?,
-            _ => self.find_stage(&step.stage)?,
-        };
-        match &step.primitive {
-            Primitive::Layout(new) => return layout::set(self, stage, new),
-            Primitive::Inline => {
-                return self.rewrite(|task, fallbacks| memory::inline(task, stage, fallbacks));
-            }
-            Primitive::Winograd(tile) => {
-                return self.rewrite(|task, fallbacks| {
-                    winograd::rewrite(task, stage, *tile).map(|direct| fallbacks.push(direct))
-                });
-            }
-            Primitive::Split(name, extents) => loops::split(self, stage, name, extents)?,
-            Primitive::Fuse(names) => loops::fuse(self, stage, names)?,
-            Primitive::Reorder(names) => loops::reorder(self, stage, names)?,
-            Primitive::Mark(kind, names) => loops::mark(self, stage, *kind, names)?,
-            Primitive::Pack(tensor) => memory::pack(self, stage, tensor)?,
-            Primitive::Share(name, tensors) => memory::share(self, stage, name, tensors)?,
-            Primitive::Pipeline(buffers) => memory::pipeline(self, stage, *buffers)?,
-            Primitive::SplitReduction(name, terms) => {
-                split_reduction::split(self, stage, name, *terms)?
-            }
-            Primitive::Im2col(tensor) => im2col::unfold(self, stage, tensor)?,
-            Primitive::Factor(pair) => factor::hoist(self, stage, pair)?,
-            Primitive::Phases => phases::make_dense(self, stage)?,
-            Primitive::Strassen(levels) => strassen::rewrite(self, stage, *levels)?,
-            Primitive::Prefetch(tensor, host, name) => {
-                memory::prefetch(self, stage, tensor, host.as_deref(), name)?
-            }
-            Primitive::ComputeAt(host, name) => {
-                compute_at::attach(self, stage, host, name.as_deref())?
-            }
-        }
-        self.is_scheduled = true;
-        Ok(())
-    }
-
-    fn rewrite(
-        &mut self,
-        change: impl FnOnce(&mut Task, &mut Vec<Stage>) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        if self.is_scheduled {
-            return Err("it starts all stages afresh, so only `layout` may come before it".into());
-        }
-        let mut task = Task { layouts: self.layouts.clone(), ..Task::row_major(self.func.clone()) };
-        let mut fallbacks = self.fallbacks.clone();
-        change(&mut task, &mut fallbacks)?;
-        *self = Self { fallbacks, ..Self::new(&task) };
-        Ok(())
     }
 
     /// Refuses a stage whose loops cannot be made anew, because an earlier step relies on them.
@@ -202,17 +140,17 @@ impl Program {
             let declared = self.func.tensor(tensor);
             let nest = match declared.role {
                 Role::Computed => self.plain_nest(tensor, &declared.shape.clone()),
-                _ => Nest::default(),
+                _ => StageNest::default(),
             };
             self.nests.push(nest);
         }
     }
 
     /// Loops over `shape` and then over the stage's reduction.
-    pub fn plain_nest(&mut self, tensor: TensorId, shape: &[i64]) -> Nest {
+    pub fn plain_nest(&mut self, tensor: TensorId, shape: &[i64]) -> StageNest {
         let stage = self.stage(tensor);
         let reduced = stage.body.reduction().map_or(Vec::new(), |(_, vars, _)| vars.to_vec());
-        let mut nest = Nest::default();
+        let mut nest = StageNest::default();
         for (position, axis) in stage.axes.clone().into_iter().enumerate() {
             let extent = shape.get(position).copied().unwrap_or(axis.extent);
             let reduces = reduced.contains(&Var(position));
@@ -272,7 +210,7 @@ impl Program {
     }
 
     /// The stages that are computed inside this one, in order, each with its host.
-    pub fn guests(&self, tensor: TensorId) -> impl Iterator<Item = (TensorId, &Host)> {
+    pub fn guests(&self, tensor: TensorId) -> impl Iterator<Item = (TensorId, &Attachment)> {
         self.func.stages.iter().filter_map(move |stage| {
             let host = self.nests[stage.output.0].host.as_ref();
             Some((stage.output, host.filter(|host| host.tensor == tensor)?))
@@ -345,9 +283,42 @@ impl Program {
     pub fn in_loops(&self, stage: TensorId, index: &Index) -> Index {
         index.substitute(&|axis| self.nests[stage.0].axes[axis.0].clone(), &self.ranges)
     }
+
+    /// A stage's expression, over its loops' variables.
+    pub fn body_in_loops(&self, tensor: TensorId) -> Expr {
+        let mut body = self.stage(tensor).body.clone();
+        body.map_indices(&|index| self.in_loops(tensor, index));
+        narrow(&mut body, &self.ranges);
+        body.rewrite(&mut |node| {
+            if let Expr::Lookup(var, ..) = node {
+                *var = self.nests[tensor.0].axes[var.0].as_var().expect("a lookup has no loop");
+            }
+        });
+        body
+    }
+
+    pub fn check_sizes(&self, tensor: TensorId) -> Result<(), Refusal> {
+        let elements = self.layouts[tensor.0].elements(self.stored_shape(tensor));
+        match elements <= MOST_ELEMENTS
+            && iterations(&self.nests[tensor.0].loops) <= MOST_ITERATIONS
+        {
+            true => Ok(()),
+            false => Err("it is too large".into()),
+        }
+    }
 }
 
 /// A loop that runs once never appears in an index.
 pub fn value_of(each: Loop) -> Index {
     if each.extent == 1 { 0.into() } else { each.var.into() }
+}
+
+/// The product of the loops' extents.
+pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
+    loops.into_iter().fold(1, |count, each| count.saturating_mul(each.extent))
+}
+
+/// The two tests, each `>= 0` when it holds, that an index lies in `0..extent`.
+pub fn range_tests(index: &Index, extent: i64) -> [Index; 2] {
+    [index.clone(), -index.clone() + (extent - 1)]
 }

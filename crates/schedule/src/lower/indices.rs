@@ -1,41 +1,16 @@
 //! The indices of a statement, taken apart once so that each unrolled copy is cheap to make.
 
-use rustc_hash::FxHashMap;
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{DType, Expr, Index, Interval, Read, Scalar, TensorId, Var};
+use tunesmith_ir::{DType, Index, Interval, Read, TensorId, Var};
 
-use super::facts::without_division;
+use super::bases::Bases;
+use super::known_bounds::without_division;
+use crate::cpu_stage::CpuStage;
 use crate::narrow::index_type;
-use crate::placed::Placed;
-use crate::program::{Program, Refusal};
-
-/// A kernel's bases, each kept once.
-#[derive(Default)]
-pub struct Bases {
-    list: Vec<Index>,
-    numbers: FxHashMap<Index, usize>,
-}
-
-impl Bases {
-    pub fn number(&mut self, index: &Index) -> usize {
-        self.numbers.get(index).copied().unwrap_or_else(|| {
-            self.list.push(index.clone());
-            self.numbers.insert(index.clone(), self.list.len() - 1);
-            self.list.len() - 1
-        })
-    }
-
-    pub fn get(&self, number: usize) -> &Index {
-        &self.list[number]
-    }
-
-    pub fn into_list(self) -> Vec<Index> {
-        self.list
-    }
-}
+use crate::scheduled_func::{Refusal, ScheduledFunc, range_tests};
 
 /// An index as the sum of four parts.
-pub struct Site {
+pub struct SplitIndex {
     /// The terms that a block sees as one scalar, as a number among the bases.
     pub base: usize,
     /// The constant, and the terms that unrolling and the lane fix.
@@ -50,7 +25,7 @@ pub struct Site {
     pub uses_lane: bool,
 }
 
-impl Site {
+impl SplitIndex {
     /// Whether branching on its base can settle it for every copy and lane.
     pub fn is_separable(&self) -> bool {
         self.mixed.terms().is_empty() && self.computed.terms().is_empty()
@@ -58,17 +33,17 @@ impl Site {
 }
 
 /// A read or a store.
-pub struct Access {
+pub struct SplitAccess {
     pub tensor: TensorId,
-    pub offset: Site,
+    pub offset: SplitIndex,
     /// The access happens where all of these are `>= 0`.
-    pub tests: Vec<Site>,
+    pub tests: Vec<SplitIndex>,
     /// Whether every lane of every copy stays inside the buffer, whatever the tests say.
     pub is_safe: bool,
 }
 
-pub struct Sites<'a> {
-    pub program: &'a Program,
+pub struct IndexSplitter<'a> {
+    pub program: &'a ScheduledFunc,
     pub bases: &'a mut Bases,
     unrolled: Vec<Var>,
     lane: Option<Loop>,
@@ -76,14 +51,19 @@ pub struct Sites<'a> {
     lanes: i64,
 }
 
-impl<'a> Sites<'a> {
-    pub fn new(program: &'a Program, placed: &Placed, lanes: i64, bases: &'a mut Bases) -> Self {
+impl<'a> IndexSplitter<'a> {
+    pub fn new(
+        program: &'a ScheduledFunc,
+        placed: &CpuStage,
+        lanes: i64,
+        bases: &'a mut Bases,
+    ) -> Self {
         let lookups = placed.lookups();
         let unrolled = placed.unrolled_loops().iter().map(|each| each.var).collect();
         Self { program, bases, unrolled, lane: placed.vector_loop(), lookups, lanes }
     }
 
-    pub fn site(&mut self, index: &Index) -> Result<Site, Refusal> {
+    pub fn site(&mut self, index: &Index) -> Result<SplitIndex, Refusal> {
         let is_lane = |var| self.lane.is_some_and(|lane| lane.var == var);
         let is_fixed = |var| is_lane(var) || self.unrolled.contains(&var);
         let [mut base, mut mixed, mut computed] = Default::default();
@@ -104,7 +84,7 @@ impl<'a> Sites<'a> {
             self.require_narrow(&computed)?;
         }
         let uses_lane = index.any_var(&mut |var| is_lane(var));
-        Ok(Site {
+        Ok(SplitIndex {
             base: self.bases.number(&base),
             fixed,
             mixed,
@@ -122,7 +102,10 @@ impl<'a> Sites<'a> {
     }
 
     /// The sites of those tests that can fail.
-    pub fn tests(&mut self, tests: impl IntoIterator<Item = Index>) -> Result<Vec<Site>, Refusal> {
+    pub fn tests(
+        &mut self,
+        tests: impl IntoIterator<Item = Index>,
+    ) -> Result<Vec<SplitIndex>, Refusal> {
         let (mut sites, ranges) = (Vec::new(), &self.program.ranges);
         for test in tests.into_iter().filter(|test| test.bounds(ranges).lo < 0) {
             let test = without_division(test);
@@ -132,17 +115,17 @@ impl<'a> Sites<'a> {
         Ok(sites)
     }
 
-    pub fn store(&mut self, placed: &Placed) -> Result<Access, Refusal> {
+    pub fn store(&mut self, placed: &CpuStage) -> Result<SplitAccess, Refusal> {
         let (program, tensor) = (self.program, placed.tensor);
         let stored = program.stored_subscripts(tensor, placed.subscripts(program));
         let guards = program.nests[tensor.0].guards.iter().filter(|guard| !guard.reduces);
         let tests = self.tests(guards.map(|guard| guard.test.clone()))?;
         let offset = self.site(&program.offset(tensor, &stored))?;
-        Ok(Access { tensor, offset, tests, is_safe: false })
+        Ok(SplitAccess { tensor, offset, tests, is_safe: false })
     }
 
     /// A read is tested against its own tensor, so it is safe in iterations that guards rule out too.
-    pub fn read(&mut self, read: &Read) -> Result<Access, Refusal> {
+    pub fn read(&mut self, read: &Read) -> Result<SplitAccess, Refusal> {
         let (program, tensor) = (self.program, read.tensor);
         let stored = program.stored_subscripts(tensor, &read.subscripts);
         let offset = program.offset(tensor, &stored);
@@ -155,7 +138,7 @@ impl<'a> Sites<'a> {
 
         // Without a fill, what is read outside the tensor is never used: it only must not fault.
         let mut tests = Vec::new();
-        let within = |(at, extent): (&Index, &i64)| [at.clone(), -at.clone() + (extent - 1)];
+        let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
         if read.fill.is_some() {
             let shape = &program.func.tensor(tensor).shape;
             tests.extend(read.subscripts.iter().zip(shape).flat_map(within));
@@ -167,21 +150,21 @@ impl<'a> Sites<'a> {
             tests.extend(more);
         }
         let tests = self.tests(tests)?;
-        Ok(Access { tensor, offset: self.site(&offset)?, tests, is_safe })
+        Ok(SplitAccess { tensor, offset: self.site(&offset)?, tests, is_safe })
     }
 }
 
-/// Whether a term leaves its reduction unchanged wherever this read of it falls on its fill.
-///
-/// Zero times a constant counts as zero, although a weight that is not finite would give NaN.
-pub fn cancels(term: &Expr, read: &Read, identity: Scalar, constants: &[bool]) -> bool {
-    let is_the_read = |expr: &Expr| matches!(expr, Expr::Read(own) if std::ptr::eq(own, read));
-    let is_weight = |expr: &Expr| matches!(expr, Expr::Read(Read { tensor, fill: None, .. }) if constants[tensor.0]);
-    read.fill == Some(identity)
-        && match term {
-            Expr::Binary(tunesmith_ir::BinaryOp::Mul, a, b) if identity.bits() == 0 => {
-                (is_the_read(a) && is_weight(b)) || (is_weight(a) && is_the_read(b))
-            }
-            _ => is_the_read(term),
-        }
+/// Every value of an index over a few short loops.
+pub fn all_values(index: &Index, ranges: &[Interval]) -> Vec<i64> {
+    let mut vars = Vec::new();
+    index.for_each_var(|var| vars.extend((!vars.contains(&var)).then_some(var)));
+    let mut point = vec![0; ranges.len()];
+    let value = |number: i64| {
+        vars.iter().fold(number, |rest, var| {
+            point[var.0] = rest % ranges[var.0].count();
+            rest / ranges[var.0].count()
+        });
+        index.eval(&point)
+    };
+    (0..vars.iter().map(|var| ranges[var.0].count()).product()).map(value).collect()
 }

@@ -14,11 +14,10 @@
 use tunesmith_ir::outline::LoopKind;
 use tunesmith_ir::{Isa, TensorId};
 
-use crate::placed::iterations;
-use crate::program::{Program, value_of};
+use crate::scheduled_func::{ScheduledFunc, iterations, value_of};
 
 /// How many of a stage's loops enclose its repair: the parallel ones, and those around its guests.
-pub fn depth(program: &Program, tensor: TensorId) -> usize {
+pub fn depth(program: &ScheduledFunc, tensor: TensorId) -> usize {
     let loops = &program.nests[tensor.0].loops;
     let parallel = loops.iter().rposition(|own| own.kind == LoopKind::Parallel && own.extent > 1);
     let guests = program.guests(tensor).map(|(_, host)| host.depth);
@@ -27,7 +26,7 @@ pub fn depth(program: &Program, tensor: TensorId) -> usize {
 
 /// The program in which each of Winograd's outputs has its first definition again, and only the
 /// loops inside its [`depth`]. All of the original's variables keep their meaning.
-pub fn direct_program(original: &Program, isa: Isa) -> Option<Program> {
+pub fn direct_program(original: &ScheduledFunc, isa: Isa) -> Option<ScheduledFunc> {
     original.fallbacks.first()?;
     let mut program = original.clone();
     for fallback in std::mem::take(&mut program.fallbacks) {

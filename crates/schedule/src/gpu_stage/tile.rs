@@ -8,13 +8,12 @@ use tunesmith_cost::{access_width, usual_stride};
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{DType, Expr, Gpu, Index, Read, Var};
 
-use super::{Bound, read_tests};
-use crate::placed::iterations;
-use crate::program::Refusal;
+use super::{GpuStage, read_tests};
+use crate::scheduled_func::{Refusal, iterations};
 
 const MOST_ELEMENTS: i64 = 1 << 24;
 
-pub struct Tile {
+pub struct OperandTile {
     pub read: Read,
     pub dtype: DType,
     /// In the operand's order in memory, which is the order of the fetch.
@@ -31,8 +30,8 @@ pub struct Tile {
     pub elements: i64,
 }
 
-impl Tile {
-    pub fn new(bound: &Bound, read: &Read) -> Result<Self, Refusal> {
+impl OperandTile {
+    pub fn new(bound: &GpuStage, read: &Read) -> Result<Self, Refusal> {
         let program = bound.program;
         let (dtype, name) = (program.func.tensor(read.tensor).dtype, program.name(read.tensor));
         let is_loop = |var: Var| program.nests[bound.tensor.0].loops.iter().any(|l| l.var == var);

@@ -3,7 +3,7 @@
 use tunesmith_ir::{Atom, Index, Interval};
 
 #[derive(Clone)]
-pub struct Facts {
+pub struct KnownBounds {
     ranges: Vec<Interval>,
     /// The values of sums of several variables, each in the form that [`normal_form`] gives.
     sums: Vec<(Index, Interval)>,
@@ -39,7 +39,7 @@ fn intersection(a: Interval, b: Interval) -> Interval {
     Interval { lo: a.lo.max(b.lo), hi: a.hi.min(b.hi) }
 }
 
-impl Facts {
+impl KnownBounds {
     pub fn new(ranges: &[Interval]) -> Self {
         Self { ranges: ranges.to_vec(), sums: Vec::new() }
     }

@@ -7,15 +7,15 @@ use tunesmith_ir::loops::{Address, Op, Position, Spread, Stmt, Value};
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
 
-use crate::bound::read_tests;
-use crate::lower::builder::Builder;
-use crate::lower::sites::Bases;
+use crate::gpu_stage::read_tests;
+use crate::lower::bases::Bases;
+use crate::lower::builder::BlockBuilder;
 use crate::narrow::{I32_RANGE, index_type};
-use crate::program::Program;
+use crate::scheduled_func::ScheduledFunc;
 
-pub struct Scalars<'a> {
-    pub builder: Builder,
-    program: &'a Program,
+pub struct ScalarEmitter<'a> {
+    pub builder: BlockBuilder,
+    program: &'a ScheduledFunc,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
     /// What stands for each variable in the current copy, if not the variable itself.
@@ -32,8 +32,8 @@ pub struct Scalars<'a> {
     stores: Vec<(Address, Value, Option<Value>)>,
 }
 
-impl<'a> Scalars<'a> {
-    pub fn new(program: &'a Program, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
+impl<'a> ScalarEmitter<'a> {
+    pub fn new(program: &'a ScheduledFunc, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
         let (builder, shared, guards, reduced, lookups, bound, stores) = Default::default();
         let copy = vec![None; ranges.len()];
         Self {
@@ -192,12 +192,8 @@ impl<'a> Scalars<'a> {
         if let Some(at) = index.as_constant() {
             return self.builder.constant(entries.get(at as usize).copied().unwrap_or(zero));
         }
-        let (index, zero) = (self.integer(&index, DType::I32), self.builder.constant(zero));
-        (0..).zip(entries).fold(zero, |otherwise, (at, &entry)| {
-            let (at, entry) = (self.builder.integer(DType::I32, at), self.builder.constant(entry));
-            let is_here = self.builder.binary(BinaryOp::Eq, index, at);
-            self.builder.select(is_here, entry, otherwise)
-        })
+        let index = self.integer(&index, DType::I32);
+        self.builder.table_entry(entries, index)
     }
 
     fn lookup(&mut self, var: Var, index: &Expr, body: &Expr) -> Value {

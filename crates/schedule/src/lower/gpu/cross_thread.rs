@@ -4,15 +4,15 @@
 use tunesmith_ir::loops::{Op, Stmt, Value};
 use tunesmith_ir::{Gpu, Index};
 
-use super::scalars::Scalars;
-use super::{BARRIER, Lowering, flat, only_if, store_result};
-use crate::bound::over;
-use crate::placed::iterations;
+use super::emit::ScalarEmitter;
+use super::{BARRIER, GpuLowering, flat, only_if, store_result};
+use crate::gpu_stage::over;
+use crate::scheduled_func::iterations;
 
 /// More partial results than this are added up in two passes.
 const LONGEST_CHAIN: i64 = 32;
 
-impl Lowering<'_> {
+impl GpuLowering<'_> {
     pub(super) fn meet(&mut self) -> Vec<Stmt> {
         let (bound, buffer) = (self.bound, self.first_local + self.bound.tiles.len());
         let (op, _, dtype) = bound.reduction().expect("the stage has terms");
@@ -22,20 +22,20 @@ impl Lowering<'_> {
         let fits = |width: &i64| outputs.last().is_some_and(|last| last.extent % width == 0);
         let width = [Gpu::WIDEST, 2].into_iter().find(fits).unwrap_or(1);
         let (threads, ranges) = (iterations(&bound.threads), self.ranges);
-        let place = |scalars: &mut Scalars, summer: Index, group: &Index, lane: i64| {
+        let place = |scalars: &mut ScalarEmitter, summer: Index, group: &Index, lane: i64| {
             scalars.enter(&summers, summer);
             let thread = scalars.in_this_copy(&flat(&bound.threads));
             scalars.leave(&summers);
             ((group.clone() * threads + thread) * width + lane).simplify(ranges)
         };
-        let leave = |scalars: &mut Scalars| {
+        let leave = |scalars: &mut ScalarEmitter| {
             for number in 0..count {
                 let at = (flat(&bound.threads) + number / width * threads) * width + number % width;
                 let sum = scalars.builder.append(Op::Take(number as usize), dtype);
                 scalars.store(buffer, &at, sum, None);
             }
         };
-        let add = |scalars: &mut Scalars, sum: Value, other| {
+        let add = |scalars: &mut ScalarEmitter, sum: Value, other| {
             scalars.builder.binary(op.combiner(), sum, other)
         };
         let mut body = vec![self.block(leave), BARRIER];

@@ -11,16 +11,12 @@ use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{DType, Expr, Index, Isa, Read, TensorId, Var};
 
 use crate::Error;
-use crate::narrow::{index_type, narrow, varying};
-use crate::program::{Program, Refusal};
+use crate::narrow::{index_type, varying};
+use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 
 /// The most copies of a statement that unrolling may make.
 pub const MOST_UNROLLED: i64 = 1024;
-/// Far beyond any run that ends, and far from overflow.
-const MOST_ITERATIONS: i64 = 1 << 56;
-const MOST_ELEMENTS: i64 = 1 << 40;
-
-pub struct Placed {
+pub struct CpuStage {
     pub tensor: TensorId,
     /// Those that run more than once.
     pub loops: Vec<Loop>,
@@ -34,34 +30,8 @@ pub struct Placed {
     pub body: Expr,
 }
 
-pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
-    loops.into_iter().fold(1, |count, each| count.saturating_mul(each.extent))
-}
-
-/// A stage's expression, over its loops' variables.
-pub fn body_in_loops(program: &Program, tensor: TensorId) -> Expr {
-    let mut body = program.stage(tensor).body.clone();
-    body.map_indices(&|index| program.in_loops(tensor, index));
-    narrow(&mut body, &program.ranges);
-    body.rewrite(&mut |node| {
-        if let Expr::Lookup(var, ..) = node {
-            *var = program.nests[tensor.0].axes[var.0].as_var().expect("a lookup has no loop");
-        }
-    });
-    body
-}
-
-pub fn check_sizes(program: &Program, tensor: TensorId) -> Result<(), Refusal> {
-    let elements = program.layouts[tensor.0].elements(program.stored_shape(tensor));
-    match elements <= MOST_ELEMENTS && iterations(&program.nests[tensor.0].loops) <= MOST_ITERATIONS
-    {
-        true => Ok(()),
-        false => Err("it is too large".into()),
-    }
-}
-
-impl Placed {
-    pub fn new(program: &Program, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
+impl CpuStage {
+    pub fn new(program: &ScheduledFunc, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
         let all = &program.nests[tensor.0].loops;
         let running = |count: usize| all[..count].iter().filter(|each| each.extent > 1);
         let loops: Vec<Loop> = running(all.len()).copied().collect();
@@ -73,10 +43,10 @@ impl Placed {
         let last_spatial = loops[..unrolled_start].iter().rposition(|each| !each.reduces);
         let tile_start = guests.iter().fold(last_spatial.map_or(0, |at| at + 1), |a, b| a.max(b.0));
 
-        let body = body_in_loops(program, tensor);
+        let body = program.body_in_loops(tensor);
         let placed = Self { tensor, loops, serial_start, tile_start, unrolled_start, guests, body };
         let checked = placed.check_order(program).and_then(|()| placed.check_tile(program, isa));
-        let checked = checked.and_then(|()| check_sizes(program, tensor));
+        let checked = checked.and_then(|()| program.check_sizes(tensor));
         checked.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })?;
         Ok(placed)
     }
@@ -104,11 +74,11 @@ impl Placed {
     }
 
     /// The subscripts of the element that an iteration computes.
-    pub fn subscripts<'a>(&self, program: &'a Program) -> &'a [Index] {
+    pub fn subscripts<'a>(&self, program: &'a ScheduledFunc) -> &'a [Index] {
         &program.nests[self.tensor.0].axes[..program.func.tensor(self.tensor).shape.len()]
     }
 
-    fn check_order(&self, program: &Program) -> Result<(), Refusal> {
+    fn check_order(&self, program: &ScheduledFunc) -> Result<(), Refusal> {
         let name = |each: &Loop| &program.names[each.var.0];
         let fallback = program.fallbacks.iter().filter(|own| own.output == self.tensor);
         let mut operands = fallback.flat_map(|own| own.body.reads()).map(|read| read.tensor);
@@ -154,7 +124,7 @@ impl Placed {
         Ok(())
     }
 
-    fn check_tile(&self, program: &Program, isa: Isa) -> Result<(), Refusal> {
+    fn check_tile(&self, program: &ScheduledFunc, isa: Isa) -> Result<(), Refusal> {
         let (tensors, dtype) = (&program.func.tensors, program.func.tensor(self.tensor).dtype);
         let reduced = self.body.reduction().map(|(.., term)| term.dtype(tensors));
         if iterations(self.unrolled_loops()) > MOST_UNROLLED {
@@ -191,7 +161,7 @@ impl Placed {
     }
 
     /// An offset that needs 64 bits must be the same for all lanes. `moving` starts with the lane.
-    fn lanes_reach(&self, program: &Program, read: &Read, moving: &[Var]) -> bool {
+    fn lanes_reach(&self, program: &ScheduledFunc, read: &Read, moving: &[Var]) -> bool {
         let tensor = read.tensor;
         if program.layouts[tensor.0].elements(program.stored_shape(tensor)) <= i32::MAX.into() {
             return true;

@@ -1,0 +1,29 @@
+//! Interns the scalar base indices that a kernel's addresses and tests refer to by number.
+
+use rustc_hash::FxHashMap;
+use tunesmith_ir::Index;
+
+/// A kernel's bases, each kept once.
+#[derive(Default)]
+pub struct Bases {
+    list: Vec<Index>,
+    numbers: FxHashMap<Index, usize>,
+}
+
+impl Bases {
+    pub fn number(&mut self, index: &Index) -> usize {
+        self.numbers.get(index).copied().unwrap_or_else(|| {
+            self.list.push(index.clone());
+            self.numbers.insert(index.clone(), self.list.len() - 1);
+            self.list.len() - 1
+        })
+    }
+
+    pub fn get(&self, number: usize) -> &Index {
+        &self.list[number]
+    }
+
+    pub fn into_list(self) -> Vec<Index> {
+        self.list
+    }
+}
