@@ -11,7 +11,7 @@ from .contestants import BenchmarkError, execute
 from .settings import BENCH
 from .tunesmith import binary, device
 
-SHIPPED = BENCH.parent / "crates" / "tunesmith" / "shipped" / "defaults.jsonl"
+SHIPPED = BENCH.parent / "crates" / "compile" / "shipped" / "defaults.jsonl"
 
 
 def winners(name: str, thread_counts: list[str], budget: str, scratch: Path) -> list[str]:

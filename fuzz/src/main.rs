@@ -5,7 +5,10 @@
 
 use std::sync::LazyLock;
 
-use tunesmith::{Model, Options, Session, Stage, internals, show};
+use tunesmith::{Model, Options, Session, Stage, show};
+use tunesmith_compile::{Program, Purpose, targets};
+use tunesmith_engine::{LoopLimit, whole_model};
+use tunesmith_tuner::protocol::{Greeting, Reply, Request, parse_request};
 
 /// What schedules are applied to, and what records are, which may leave it to find its own.
 static WINDOW: LazyLock<Subject> = LazyLock::new(|| Subject::new(include_str!("../window.te")));
@@ -39,7 +42,12 @@ fn onnx(data: &[u8]) {
     let Ok(model) = Model::from_onnx(data) else { return };
     // Importing a loop runs it, and it may rightly be endless.
     let has_loop = data.windows(4).any(|word| word == b"Loop");
-    _ = if has_loop { run_briefly(model) } else { internals::import(model, &options()) };
+    _ = if has_loop { run_briefly(model) } else { fuse(model) };
+}
+
+fn fuse(model: Model) -> tunesmith::Result<()> {
+    let host = targets::host(&options(), Purpose::Read)?;
+    whole_model::fuse(model, &options(), &host, Purpose::Read, LoopLimit::for_tracing()).map(drop)
 }
 
 fn run_briefly(model: Model) -> tunesmith::Result<()> {
@@ -65,8 +73,15 @@ fn records(data: &[u8]) {
     PRODUCT.assert_right(&options);
 }
 
+/// Reads a line as either end of a worker's pipe would, and compiles what it selects.
 fn worker(data: &[u8]) {
-    internals::read_message(&String::from_utf8_lossy(data));
+    let line = String::from_utf8_lossy(data);
+    _ = (serde_json::from_str::<Reply>(&line), serde_json::from_str::<Greeting>(&line));
+    if let Ok(Request::Select { subject, reference }) = parse_request(&line)
+        && subject.verify().is_ok()
+    {
+        _ = Program::from_text(&subject.task, &reference, &subject.target);
+    }
 }
 
 struct Subject {

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tunesmith::internals::{self, Candidate, Meter};
-use tunesmith::{Model, Options};
+use tunesmith_compile::{Model, Options};
 use tunesmith_cost::{Features, cycles};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Space, outline_of};
+use tunesmith_tuner::Candidate;
 
 use crate::Result;
+use crate::meter::{self, Meter};
 use crate::methods::Method;
 use crate::steady::median;
 
@@ -112,7 +113,7 @@ pub fn follow(plan: &Plan) -> Result<Value> {
 fn select(source: &Path, threads: usize, meter: &mut Meter) -> Result<Subject> {
     let mut options = Options::default();
     (options.database, options.threads) = (None, Some(threads));
-    let (target, layers) = internals::layers(Model::open(source)?, &options)?;
+    let (target, layers) = meter::layers(Model::open(source)?, &options)?;
     let tasks = layers.into_iter().map(|layer| layer.1);
     let task = tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?;
     let space = Space::new(&task, &target);

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tunesmith::internals::{self, Candidate, Explorer, Meter};
-use tunesmith::{Model, Options, zoo};
+use tunesmith_compile::{Model, Options, zoo};
 use tunesmith_cost::{Prior, Ranker};
 use tunesmith_ir::{Isa, Target, Task};
 use tunesmith_schedule::Space;
 use tunesmith_search::Strategy;
+use tunesmith_tuner::{Candidate, Explorer, search};
 
+use crate::meter::{self, Meter};
 use crate::samples::Record;
 use crate::{Result, steady};
 
@@ -52,7 +53,7 @@ pub fn gather(plan: &Plan) -> Result<Value> {
     let (held_out, mut meter, rng) = (benchmark_layers()?, Meter::default(), &mut Rng::new());
     let (mut seen, mut trials) = (HashSet::new(), 0);
     for path in plan.models.iter().take_while(|_| Instant::now() < deadline) {
-        let (target, layers) = internals::layers(Model::open(path)?, &machine(rng))?;
+        let (target, layers) = meter::layers(Model::open(path)?, &machine(rng))?;
         let model = path.file_stem().unwrap_or_default().to_string_lossy();
         for (name, task) in layers {
             // Most layers are in networks whose weights do not stay in the caches.
@@ -77,7 +78,7 @@ fn benchmark_layers() -> Result<HashSet<String>> {
     let (mut expressions, mut options) = (HashSet::new(), Options::default());
     options.database = None;
     for (name, _) in zoo::entries() {
-        let layers = internals::layers(Model::open(format!("zoo:{name}"))?, &options)?.1;
+        let layers = meter::layers(Model::open(format!("zoo:{name}"))?, &options)?.1;
         expressions.extend(layers.iter().map(|layer| layer.1.func.to_string()));
     }
     Ok(expressions)
@@ -88,7 +89,7 @@ fn machine(rng: &mut Rng) -> Options {
     let (mut options, cores) = (Options::default(), std::thread::available_parallelism());
     (options.database, options.threads) = (None, Some(rng.usize(1..=cores.map_or(1, usize::from))));
     if rng.f32() < 0.35 {
-        options.target = tunesmith::Target::Avx2;
+        options.target = tunesmith_compile::Target::Avx2;
     }
     options
 }
@@ -110,7 +111,7 @@ fn measure(
     let mut chosen = vec![Candidate { schedule: reference, config: Some(default.clone()) }];
     chosen.extend(neighbours(&schedules, &default, &target, rng));
     let (space, model) =
-        (internals::space(schedules, target), tunesmith_search::LearnedModel::new(prior.clone()));
+        (search::Space::new(schedules, target), tunesmith_search::LearnedModel::new(prior.clone()));
     let mut explorer = Explorer::built_in(space, Strategy::Anneal, model, ROUND, rng.u64(..));
     let mut slow = Vec::new();
     for _ in (0..ROUNDS).take_while(|_| start.elapsed() < SEARCH_TIME) {

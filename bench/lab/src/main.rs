@@ -5,6 +5,7 @@ mod curves;
 mod fit;
 mod gather;
 mod held_out;
+mod meter;
 mod methods;
 mod samples;
 mod steady;

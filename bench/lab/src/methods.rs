@@ -1,11 +1,11 @@
 //! The ways to search that the study compares.
 
 use fastrand::Rng;
-use tunesmith::internals::{self, Explorer, STARTING_POINTS};
 use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::Space;
 use tunesmith_search::{Acquisition, Judge, LearnedModel, Strategy, Trees};
+use tunesmith_tuner::{Explorer, STARTING_POINTS, search};
 
 /// All but the first two do without transfer.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -74,6 +74,6 @@ impl Method {
             Self::Random => (Strategy::Random, 0),
             _ => (Strategy::Anneal, STARTING_POINTS),
         };
-        Explorer::built_in(internals::space(space, target), strategy, model, starts, seed)
+        Explorer::built_in(search::Space::new(space, target), strategy, model, starts, seed)
     }
 }

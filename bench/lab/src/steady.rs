@@ -1,7 +1,8 @@
 //! Times for many schedules on a machine whose speed jumps about.
 
 use fastrand::Rng;
-use tunesmith::internals::Meter;
+
+use crate::meter::Meter;
 
 const PASSES: usize = 5;
 /// The samples on each side that tell how fast the machine was.

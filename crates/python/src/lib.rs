@@ -25,6 +25,6 @@ mod _native {
     /// Runs the command line, and gives its exit status. `command` starts it again, as a worker.
     #[pyfunction]
     fn main(py: Python, arguments: Vec<OsString>, command: Vec<OsString>) -> u8 {
-        py.detach(|| tunesmith::cli::main(arguments, command))
+        py.detach(|| tunesmith_cli::main(arguments, command))
     }
 }

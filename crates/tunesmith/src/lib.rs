@@ -23,75 +23,18 @@
 
 #![warn(missing_docs)]
 
-mod arguments;
-mod binaries;
-mod choose;
-#[doc(hidden)]
-pub mod cli;
-mod constants;
-mod device;
-mod einsum;
-mod error;
-mod executable;
-mod export;
 pub mod formula;
-mod growing;
-#[doc(hidden)]
-pub mod internals;
-mod layouts;
-mod load;
-mod loop_limit;
-mod model;
-mod names;
-mod nearness;
-mod nest;
-mod options;
-mod origin;
-mod overrides;
-mod pipeline;
-mod plans;
-mod program;
-mod random;
-mod recall;
-mod records;
-mod rehearse;
-mod report;
-mod roofline;
-mod room;
-mod runner;
-mod schedules;
-pub mod search;
-mod session;
-mod shelf;
-mod shipped;
-mod show;
-mod sides;
-mod spelling;
-mod stack;
-mod targets;
-mod tensor;
-mod text;
-mod tune;
-mod weights;
-mod worker;
-pub mod zoo;
 
-pub use error::{Error, Result};
-pub use executable::NodeProfile;
-pub use export::{ExportOptions, ExportReport, export};
-pub use model::Model;
-pub use options::{Options, Target};
-pub use origin::Origin;
-pub use schedules::Schedules;
-pub use session::Session;
-pub use show::{Stage, show};
-pub use tensor::{DType, Dim, Element, Tensor, TensorInfo, TensorView, Tensors};
-pub use tune::{
-    CostModel, Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, tune,
+pub use tunesmith_cli::{Stage, show};
+pub use tunesmith_compile::{
+    DType, Dim, Element, Error, Model, Options, Origin, Result, Schedules, Target, Tensor,
+    TensorInfo, TensorView, Tensors, Value, zoo,
 };
-#[doc(inline)]
-pub use tunesmith_onnx::Value;
-pub use worker::serve;
+pub use tunesmith_engine::{ExportOptions, ExportReport, NodeProfile, Session, export};
+pub use tunesmith_tuner::{
+    CostModel, Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, search,
+    serve, tune,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]

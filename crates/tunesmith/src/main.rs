@@ -1,7 +1,7 @@
-//! The `tunesmith` command. It lives in the library, since the Python package has it too.
+//! The `tunesmith` command. Its code is a library, since the Python package has the command too.
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    ExitCode::from(tunesmith::cli::main(std::env::args_os().collect(), Vec::new()))
+    ExitCode::from(tunesmith_cli::main(std::env::args_os().collect(), Vec::new()))
 }

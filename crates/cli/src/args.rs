@@ -1,0 +1,352 @@
+//! The command line's grammar.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use tunesmith_compile::{Error, Model, Options, Result, Schedules, Target, Tensors, list};
+use tunesmith_ir::DType;
+use tunesmith_tuner::{CostModel, Search};
+
+use crate::npz::Arrays;
+use crate::{Stage, npz};
+
+/// A self-tuning tensor compiler.
+#[derive(Parser)]
+#[command(name = "tunesmith", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Search for faster code within one budget, resuming from the database
+    Tune(TuneArgs),
+    /// Run once
+    Run {
+        #[command(flatten)]
+        source: ModelArgs,
+        /// Write the outputs here: by name as .npz, or a lone one as .npy
+        #[arg(long, value_name = "FILE.npz")]
+        outputs: Option<PathBuf>,
+    },
+    /// Measure the latency of one whole call
+    Bench {
+        #[command(flatten)]
+        source: ModelArgs,
+        /// The calls to time [default: a second's worth]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+        runs: Option<u32>,
+        /// Also time each node and kernel
+        #[arg(long)]
+        profile: bool,
+    },
+    /// Print a stage of compilation
+    Show {
+        #[command(flatten)]
+        source: ModelArgs,
+        /// graph, expr, schedule, loops, asm or source
+        #[arg(long)]
+        stage: Stage,
+        /// Only the task of this node, named as in the graph and the profile
+        #[arg(long, value_name = "NAME")]
+        kernel: Option<String>,
+    },
+    /// Write a library that needs no Tunesmith
+    Export {
+        #[command(flatten)]
+        source: ModelArgs,
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        /// The prefix of its files and functions
+        #[arg(long, default_value = "model")]
+        name: String,
+        /// The C compiler that links it [default: CC or cc, or GCC's cross compiler for the target]
+        #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
+        cc: Option<Words>,
+    },
+    /// Write one self-contained page about a model's tuning
+    Report {
+        #[command(flatten)]
+        source: ModelArgs,
+        #[arg(long, value_name = "FILE.html")]
+        out: PathBuf,
+    },
+    /// List, check, thin, export, import or merge the tuning database
+    #[command(subcommand)]
+    Db(Db),
+    /// List or save the built-in networks and operators
+    #[command(subcommand)]
+    Zoo(Zoo),
+    /// Say what was detected, and what is missing
+    Doctor,
+    /// Measure candidates for a tuner, on standard input and output
+    Worker,
+}
+
+#[derive(Subcommand)]
+pub enum Db {
+    /// Show each task's trials and best time
+    List,
+    /// Check the file, and count its records
+    Check,
+    /// Write records as JSON Lines
+    Export {
+        file: PathBuf,
+        /// Only the winners that this model uses, for `--records`
+        #[arg(long, value_name = "SOURCE")]
+        model: Option<PathBuf>,
+        /// Write the trials in Kernel Tuner's T4 format instead
+        #[arg(long, conflicts_with = "model")]
+        t4: bool,
+    },
+    /// Add the records of an exported file that the database lacks
+    Import { file: PathBuf },
+    /// Add the records of other databases that it lacks
+    Merge {
+        #[arg(required = true, value_name = "DB")]
+        others: Vec<PathBuf>,
+    },
+    /// Delete slow trials, and winners that later ones have replaced
+    Prune {
+        /// The fastest trials to keep for each task, device and thread count
+        #[arg(long, value_name = "N", default_value_t = 200)]
+        keep: u32,
+        /// Only count them
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Zoo {
+    /// List them
+    List,
+    /// Write one as an ONNX file
+    Save {
+        name: String,
+        #[arg(value_name = "FILE.onnx")]
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct ModelArgs {
+    /// model.onnx, op.te or zoo:NAME
+    source: PathBuf,
+    /// The inputs as .npz, or a lone one as .npy; shapes follow from them [default: seeded random ones]
+    #[arg(long, value_name = "FILE.npz")]
+    inputs: Option<PathBuf>,
+    /// Hand-written schedules, in the form that `show --stage schedule` prints
+    #[arg(long, value_name = "FILE")]
+    schedule: Option<PathBuf>,
+    /// A tensor's layout, like 'X=0 1/16 2 3 1', or several to choose from, separated by | or ,
+    #[arg(long, value_name = "NAME=LAYOUTS", value_parser = parse_layouts)]
+    layout: Vec<(String, Vec<String>)>,
+}
+
+#[derive(Args)]
+pub struct TuneArgs {
+    #[command(flatten)]
+    pub source: ModelArgs,
+    /// Wall-clock time from start to exit, like 90s or 2m [default: 60s, or no limit with --trials]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub budget: Option<Duration>,
+    /// Stop after this many candidates
+    #[arg(long, value_name = "N")]
+    pub trials: Option<usize>,
+    /// How candidates are chosen: anneal, genetic or random
+    #[arg(long, default_value = "anneal")]
+    pub search: Search,
+    /// What ranks them for annealing: gbt, treegru, reuse or tournament
+    #[arg(long, value_name = "MODEL", default_value = "gbt")]
+    pub cost_model: CostModel,
+    /// Ignore the shipped model, and the records of other tasks and devices
+    #[arg(long)]
+    pub no_transfer: bool,
+    /// A command that starts a worker, like 'ssh board tunesmith worker'; may be repeated [default: this program]
+    #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
+    pub worker: Vec<Words>,
+    /// Tune only this part of the model, like 2/8; `db merge` joins the results
+    #[arg(long, value_name = "I/N", value_parser = parse_shard)]
+    pub shard: Option<(usize, usize)>,
+}
+
+/// A command line. Under this name, clap does not take it for a list of values.
+pub type Words = Vec<OsString>;
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// native, avx512, avx2, neon, c, opencl or cuda
+    #[arg(long, global = true, default_value = "native")]
+    target: Target,
+    /// Which GPU: its number or a part of its name, as `doctor` lists them [default: the first]
+    #[arg(long, global = true, value_name = "DEVICE")]
+    device: Option<String>,
+    /// Threads to run on [default: all that this process may use]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<usize>,
+    /// The tuning database [default: TUNESMITH_DB, or a file in the user's data folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// A file from `db export` to take schedules from, before the database; may be repeated
+    #[arg(long, global = true, value_name = "FILE")]
+    records: Vec<PathBuf>,
+    /// The size of a named dimension, like batch=1, or for tune a range, like seq=16..512
+    #[arg(long, global = true, value_name = "NAME=SIZE", value_parser = parse_dim)]
+    dim: Vec<(String, RangeInclusive<i64>)>,
+    /// The shape of an input, like input=1x3x224x224
+    #[arg(long, global = true, value_name = "NAME=SHAPE", value_parser = parse_shape)]
+    shape: Vec<(String, Vec<i64>)>,
+    /// In run and bench, keep each worker thread to one CPU
+    #[arg(long, global = true)]
+    pin: bool,
+    /// Rule out every rewrite that changes rounding, such as Winograd's algorithm
+    #[arg(long, global = true)]
+    exact: bool,
+    /// Allow Strassen's algorithm, in which a NaN or an outlier spoils other rows
+    #[arg(long, global = true, conflicts_with = "exact")]
+    strassen: bool,
+    /// Seeds the search and the random inputs
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Print the result as one JSON value
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Shared {
+    /// The dimensions that have several sizes.
+    pub fn ranges(&self) -> BTreeMap<String, RangeInclusive<i64>> {
+        self.dim.iter().filter(|(_, sizes)| sizes.start() != sizes.end()).cloned().collect()
+    }
+
+    pub fn options(&self) -> Options {
+        let fixed = self.dim.iter().filter(|(_, sizes)| sizes.start() == sizes.end());
+        let mut options = Options::default();
+        options.target = self.target;
+        options.device.clone_from(&self.device);
+        options.threads = self.threads;
+        options.database = self.db.clone().or(options.database);
+        options.require_database = self.db.is_some();
+        options.records.clone_from(&self.records);
+        options.dims = fixed.map(|(name, sizes)| (name.clone(), *sizes.start())).collect();
+        options.shapes = self.shape.iter().cloned().collect();
+        options.pin = self.pin;
+        options.exact = self.exact;
+        options.strassen = self.strassen;
+        options.seed = self.seed;
+        options
+    }
+}
+
+impl ModelArgs {
+    pub fn open(&self, shared: &Shared) -> Result<(Model, Options)> {
+        let (model, mut options) = (Model::open(&self.source)?, shared.options());
+        if let Some(path) = &self.inputs {
+            let arrays = npz::read(path)?;
+            options.inputs = fit(arrays, &model, &options).map_err(|e| e.within(path.display()))?;
+        }
+        options.schedules = self.schedule.as_ref().map(Schedules::open).transpose()?;
+        for (name, layouts) in &self.layout {
+            options.layouts.entry(name.clone()).or_default().extend_from_slice(layouts);
+        }
+        Ok((model, options))
+    }
+}
+
+pub fn no_database() -> Error {
+    Error::refused("this user has no data folder for the database; pass --db or set TUNESMITH_DB")
+}
+
+/// A file's arrays by name, each in the type that the model takes it in.
+fn fit(arrays: Arrays, model: &Model, options: &Options) -> Result<Tensors> {
+    let arrays = match arrays {
+        Arrays::Named(arrays) if arrays.is_empty() => {
+            return Err(Error::refused("it holds no arrays"));
+        }
+        Arrays::Named(arrays) => arrays,
+        Arrays::Lone(array) => [(only_input(model, options)?, array)].into(),
+    };
+    let dtypes = model.dtypes();
+    let fitted = arrays.into_iter().map(|(name, array)| {
+        let array = match dtypes.get(&*name) {
+            Some(DType::F32) => {
+                npz::round_to_f32(array).map_err(|e| e.within(format!("array `{name}`")))?
+            }
+            _ => array,
+        };
+        Ok((name, array))
+    });
+    fitted.collect()
+}
+
+fn only_input(model: &Model, options: &Options) -> Result<String> {
+    match &model.inputs(options)?[..] {
+        [only] => Ok(only.name.clone()),
+        inputs => Err(Error::refused(format!(
+            "it holds one array, but the model's inputs are: {}; save them by name with numpy.savez",
+            list(inputs.iter().map(|input| &input.name))
+        ))),
+    }
+}
+
+/// A bare number counts seconds.
+fn parse_time(text: &str) -> Result<Duration, String> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    time.ok_or_else(|| "expected a time like 500ms, 30s or 2m".to_owned())
+}
+
+fn parse_size(text: &str) -> Result<i64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&size| size >= 0)
+        .ok_or_else(|| format!("`{text}` is not a size of 0 or more"))
+}
+
+fn parse_dim(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
+    let (name, sizes) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
+    let (least, most) = sizes.split_once("..").unwrap_or((sizes, sizes));
+    Ok((name.to_owned(), parse_size(least)?..=parse_size(most)?))
+}
+
+fn parse_command(text: &str) -> Result<Words, String> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    Ok(words
+        .ok_or("expected a command, with its quotes closed")?
+        .into_iter()
+        .map(OsString::from)
+        .collect())
+}
+
+fn parse_shard(text: &str) -> Result<(usize, usize), String> {
+    let numbers =
+        text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
+    numbers
+        .filter(|&(part, parts)| parts > 0 && part <= parts)
+        .ok_or("expected I/N with I up to N, like 2/8".into())
+}
+
+fn parse_layouts(text: &str) -> Result<(String, Vec<String>), String> {
+    let (name, layouts) =
+        text.rsplit_once('=').ok_or("expected NAME=LAYOUT, like 'X=0 1/16 2 3 1'")?;
+    Ok((name.to_owned(), layouts.split(['|', ',']).map(str::to_owned).collect()))
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<i64>), String> {
+    let (name, shape) =
+        text.rsplit_once('=').ok_or("expected NAME=SHAPE, like input=1x3x224x224")?;
+    let sizes = shape.split(['x', ',']).filter(|_| !shape.is_empty()).map(parse_size);
+    Ok((name.to_owned(), sizes.collect::<Result<_, _>>()?))
+}

@@ -1,0 +1,104 @@
+//! The `tunesmith` command, which `docs/commands.md` describes.
+//!
+//! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
+
+mod args;
+mod db;
+mod doctor;
+mod npz;
+mod output;
+mod profile;
+mod report;
+mod run;
+mod show;
+mod t4;
+mod tune;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::time::Instant;
+
+use clap::Parser;
+use serde_json::{Value, json};
+use tunesmith_compile::{Error, Result, stack, zoo};
+use tunesmith_engine::ExportOptions;
+use tunesmith_runtime::os;
+
+use self::args::{Cli, Command, Db, Zoo};
+use self::output::{note_all, print, save, say, table};
+pub use self::show::{Stage, show};
+
+/// Gives the exit status. `itself` is the command that starts this program again, as a worker;
+/// it is empty if the program's own file does that.
+pub fn main(arguments: Vec<OsString>, itself: Vec<OsString>) -> u8 {
+    let start = Instant::now();
+    match stack::deep(|| execute(Cli::parse_from(arguments), &itself, start)) {
+        Ok(()) => 0,
+        Err(error) => {
+            say(format_args!("error: {}", error.to_string().trim_end()));
+            if error.is_refusal() { 2 } else { 1 }
+        }
+    }
+}
+
+fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) -> Result<()> {
+    let takes_ranges = matches!(command, Command::Tune(_) | Command::Db(Db::Export { .. }));
+    if let Some(name) = shared.ranges().into_keys().next().filter(|_| !takes_ranges) {
+        return Err(Error::refused(format!(
+            "`{name}` needs one size here; only `tune` and `db export` take a range"
+        )));
+    }
+    match command {
+        Command::Db(command) => db::execute(command, &shared),
+        Command::Report { source, out } => {
+            let (model, mut options) = source.open(&shared)?;
+            // The page is about the records, so it cannot do without them.
+            options.require_database = true;
+            let page = report::page(model, &options)?;
+            save(&out, |file| file.write_all(page.as_bytes()))
+        }
+        Command::Export { source, out, name, cc } => {
+            let (model, options) = source.open(&shared)?;
+            let mut exporting = ExportOptions::default();
+            exporting.name = name;
+            exporting.compiler =
+                cc.iter().flatten().map(|word| word.to_string_lossy().into()).collect();
+            let report = tunesmith_engine::export(model, &options, &exporting, &out)?;
+            note_all(&report.notices);
+            let files: Vec<_> =
+                report.files.iter().map(|file| file.display().to_string()).collect();
+            if shared.json { print(json!({ "files": files })) } else { print(files.join("\n")) }
+        }
+        Command::Tune(args) => tune::tune(&args, &shared, itself, start),
+        Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
+        Command::Bench { source, runs, profile } => {
+            run::bench(&source, runs.map(|runs| runs as usize), profile, &shared)
+        }
+        Command::Show { source, stage, kernel } => {
+            let (model, options) = source.open(&shared)?;
+            let (text, notices) = show::show_apart(model, &options, stage, kernel.as_deref())?;
+            note_all(&notices);
+            if shared.json { print(json!({ "text": text })) } else { print(text) }
+        }
+        Command::Zoo(Zoo::List) if shared.json => {
+            let entry = |(name, description)| json!({ "name": name, "description": description });
+            print(zoo::entries().into_iter().map(entry).collect::<Value>())
+        }
+        Command::Zoo(Zoo::List) => print(table(
+            ["name", "description"],
+            2,
+            zoo::entries().into_iter().map(Into::into).collect(),
+        )),
+        Command::Zoo(Zoo::Save { name, file }) => {
+            let bytes = zoo::to_onnx(name.strip_prefix("zoo:").unwrap_or(&name))?;
+            save(&file, |file| file.write_all(&bytes))
+        }
+        Command::Doctor => doctor::doctor(&shared, itself),
+        Command::Worker => {
+            // Stuck in a kernel, it would not see its input end when the tuner is killed.
+            os::die_with_parent();
+            os::forbid_core_dumps();
+            tunesmith_tuner::serve(io::stdin().lock(), io::stdout().lock())
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What the page shows: the model timed now, tuned and untuned, and its records.
+
+use std::collections::HashMap;
+
+use tunesmith_compile::{
+    Error, Model, Options, Origin, Purpose, Records, Result, runs_at_load, targets,
+};
+use tunesmith_engine::{Demand, NodeProfile, Roofline, Session, median, whole_model};
+use tunesmith_runtime::Pool;
+
+use super::history;
+use super::history::History;
+
+/// The two plans are profiled in alternation, for this many turns of this many calls.
+const TURNS: usize = 3;
+const CALLS: usize = 5;
+
+pub struct Facts {
+    pub name: String,
+    pub machine: String,
+    /// The sum of the kernels' seconds, untuned and then tuned.
+    pub total: [f64; 2],
+    /// Those that run on every call.
+    pub layers: Vec<Layer>,
+    pub tuning_seconds: f64,
+    /// Operations a second, and bytes a second from the cache and from memory.
+    pub peak: f64,
+    pub bandwidths: [f64; 2],
+}
+
+/// A task. Its figures are for one of its nodes.
+pub struct Layer {
+    pub name: String,
+    pub shape: Vec<i64>,
+    pub count: usize,
+    pub origin: Origin,
+    pub flops: f64,
+    pub bytes: usize,
+    pub seconds: [f64; 2],
+    pub schedule: String,
+    pub history: History,
+}
+
+impl Facts {
+    pub fn measure(model: Model, options: &Options) -> Result<Self> {
+        let compiled = whole_model::compile(model.clone(), options, Purpose::Run)?;
+        let (histories, tuning_seconds) = history::read(&compiled, &Records::open(options)?)?;
+        let profiles = profile(model, options)?;
+        let total =
+            |turn: &Vec<NodeProfile>| turn.iter().map(|node| node.time().as_secs_f64()).sum();
+
+        let graph = &compiled.graph;
+        let running = (0..graph.nodes.len())
+            .filter(|&at| !runs_at_load(&graph.nodes[at], &compiled.constant));
+        let (mut layer_by_node, mut firsts) = (HashMap::new(), vec![None; compiled.layers.len()]);
+        for (at, demand) in running.zip(Demand::of_nodes(graph, &compiled)) {
+            let (node, layer) = (&graph.nodes[at], compiled.layer_of[at]);
+            layer_by_node.insert((&node.name, &graph.value(node.outputs[0]).shape), layer);
+            firsts[layer].get_or_insert((at, demand));
+        }
+        let layers = compiled.layers.iter().zip(histories).enumerate().filter_map(
+            |(position, (layer, history))| {
+                let (first, demand) = firsts[position]?;
+                let seconds = profiles.each_ref().map(|turns| {
+                    let own = turns.iter().flatten().filter(|node| {
+                        layer_by_node.get(&(&node.name, &node.shape)) == Some(&position)
+                    });
+                    median(own.map(|node| node.time().as_secs_f64())).unwrap_or(0.0)
+                });
+                Some(Layer {
+                    name: graph.nodes[first].name.clone(),
+                    shape: graph.value(graph.nodes[first].outputs[0]).shape.clone(),
+                    count: layer.count,
+                    origin: layer.origin,
+                    flops: layer.task.func.flops(),
+                    bytes: demand.bytes(),
+                    seconds,
+                    schedule: compiled.task_names[first]
+                        .user_schedule(&layer.program.schedule)
+                        .to_string(),
+                    history,
+                })
+            },
+        );
+
+        let target = compiled.target;
+        let pool = Pool::new(target.threads).map_err(Error::failed)?;
+        let mut roofline = Roofline::measure(target, &pool)?;
+        let near = target.caches.l2 as usize / 2 * target.threads;
+        Ok(Self {
+            name: compiled.name.clone(),
+            machine: format!(
+                "{}, {}, threads: {}",
+                targets::host(options, Purpose::Run)?.name,
+                target.isa,
+                target.threads
+            ),
+            total: profiles.each_ref().map(|turns| median(turns.iter().map(total)).unwrap_or(0.0)),
+            layers: layers.collect(),
+            tuning_seconds,
+            peak: roofline.peak,
+            bandwidths: [roofline.bandwidth(near)?, roofline.bandwidth(usize::MAX)?],
+        })
+    }
+}
+
+/// Each turn's profile, untuned and then tuned.
+fn profile(model: Model, options: &Options) -> Result<[Vec<Vec<NodeProfile>>; 2]> {
+    let mut plain = options.without_records();
+    plain.schedules = None;
+    let sessions = [Session::new(model.clone(), &plain)?, Session::new(model, options)?];
+    let (inputs, mut profiles) = (sessions[0].inputs_of(options)?, [Vec::new(), Vec::new()]);
+    sessions[0].require_end(&inputs, options)?;
+    for _ in 0..TURNS {
+        for (session, turns) in sessions.iter().zip(&mut profiles) {
+            turns.push(session.profile(&inputs, Some(CALLS))?);
+        }
+    }
+    Ok(profiles)
+}

@@ -1,0 +1,85 @@
+//! What the records say of each layer's tuning, on a clock that runs only while a tuner does.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tunesmith_compile::{Compiled, Records, Result};
+use tunesmith_schedule::estimate;
+use tunesmith_store::{Body, Key};
+
+/// Records further apart than this many seconds are from different runs.
+const LONGEST_PAUSE: i64 = 10;
+/// The trials that the whole page shows.
+const MOST_TRIALS: usize = 3000;
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub trials: usize,
+    /// An even sample of the timed ones.
+    pub sample: Vec<Trial>,
+    /// When each winner was found, and its seconds.
+    pub winners: Vec<[f64; 2]>,
+}
+
+#[derive(Clone)]
+pub struct Trial {
+    pub clock: f64,
+    pub seconds: f64,
+    /// As predicted before any trial.
+    pub cycles: Option<f64>,
+}
+
+/// For each layer, and the seconds of tuning in all.
+pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64)> {
+    // Layers that differ only in their numerics have one key.
+    let mut bodies: HashMap<Key, Vec<_>> =
+        compiled.layers.iter().map(|layer| (layer.key.clone(), Vec::new())).collect();
+    let mut clock = BTreeMap::new();
+    records.for_each(|record| {
+        let key = Key {
+            task: record.task,
+            device: record.device,
+            isa: record.isa,
+            threads: record.threads as usize,
+        };
+        if let Some(own) = bodies.get_mut(&key) {
+            clock.insert(record.time, 0.0);
+            own.push((record.time, record.body));
+        }
+    })?;
+    let (mut total, mut previous) = (0.0, i64::MIN);
+    for (&time, reading) in &mut clock {
+        total += Some(time.saturating_sub(previous))
+            .filter(|&gap| gap <= LONGEST_PAUSE)
+            .unwrap_or(1) as f64;
+        (*reading, previous) = (total, time);
+    }
+
+    let stride = bodies.values().map(Vec::len).sum::<usize>().div_ceil(MOST_TRIALS).max(1);
+    let histories = compiled.layers.iter().map(|layer| {
+        let mut bodies = bodies[&layer.key].clone();
+        bodies.sort_by_key(|own| own.0);
+        let mut history = History::default();
+        for (time, body) in bodies {
+            match body {
+                Body::Trial { schedule, seconds, .. } => {
+                    if let Some(seconds) = seconds.filter(|_| history.trials % stride == 0) {
+                        let cycles = schedule
+                            .parse()
+                            .ok()
+                            .and_then(|own| estimate(&layer.task, &own, &compiled.target));
+                        history.sample.push(Trial { clock: clock[&time], seconds, cycles });
+                    }
+                    history.trials += 1;
+                }
+                Body::Winner { seconds, exact: is_exact, overall, .. }
+                    if if layer.task.func.numerics.keeps_terms() { is_exact } else { overall } =>
+                {
+                    history.winners.push([clock[&time], seconds]);
+                }
+                _ => {}
+            }
+        }
+        history
+    });
+    Ok((histories.collect(), total))
+}

@@ -1,0 +1,184 @@
+//! The parts of the page.
+
+use std::time::Duration;
+
+use super::chart::{Axis, Chart, Point};
+use super::escape;
+use super::facts::{Facts, Layer};
+use crate::output::{format_ms, format_shape};
+
+const WIDE: f64 = 1000.0;
+const NARROW: f64 = 480.0;
+const CLOCK: &str = "seconds of tuning";
+
+fn ms(seconds: f64) -> String {
+    format_ms(Duration::from_secs_f64(seconds))
+}
+
+fn section(title: &str, note: &str, body: &str) -> String {
+    format!(r#"<section><h2>{title}</h2><p class="note">{note}</p>{body}</section>"#)
+}
+
+impl Layer {
+    fn gflops(&self, seconds: f64) -> f64 {
+        if seconds > 0.0 { self.flops / seconds / 1e9 } else { 0.0 }
+    }
+
+    /// One node's seconds at a time in the tuning. Each run timed at its own speed, so winners are
+    /// scaled to what the last one takes now, and none counts as slower than the default is now.
+    fn seconds_at(&self, clock: f64) -> f64 {
+        let winners = &self.history.winners;
+        match (winners.iter().rfind(|own| own[0] <= clock), winners.last()) {
+            (Some(then), Some(last)) => {
+                (self.seconds[1] * then[1] / last[1]).min(self.seconds[0].max(self.seconds[1]))
+            }
+            (None, Some(_)) => self.seconds[0],
+            _ => self.seconds[1],
+        }
+    }
+}
+
+pub fn summary(facts: &Facts) -> String {
+    let ([before, after], seconds) = (facts.total, facts.tuning_seconds);
+    let trials: usize = facts.layers.iter().map(|layer| layer.history.trials).sum();
+    format!(
+        r#"<p class="headline"><b>{} ms</b> a call, from {} ms untuned: {:.2}× as fast</p>
+<p class="note">{trials} trials on record, over {seconds} s. {}. Times are sums of kernels, measured when this page was made.</p>"#,
+        ms(after),
+        ms(before),
+        before / after.max(f64::MIN_POSITIVE),
+        escape(&facts.machine),
+    )
+}
+
+/// Each value holds until the next, and the last until `end`.
+fn steps(points: &[Point], end: f64) -> Vec<Point> {
+    let ends = points.iter().skip(1).map(|point| point[0]).chain([end]);
+    points.iter().zip(ends).flat_map(|(&point, end)| [point, [end, point[1]]]).collect()
+}
+
+pub fn curve(facts: &Facts) -> String {
+    if facts.tuning_seconds == 0.0 {
+        return section(
+            "Tuning",
+            "Nothing is on record for this device. <code>tunesmith tune</code> changes that.",
+            "",
+        );
+    }
+    let changes = facts.layers.iter().flat_map(|layer| &layer.history.winners).map(|own| own[0]);
+    let mut clocks: Vec<_> = changes.chain([0.0]).collect();
+    clocks.sort_by(f64::total_cmp);
+    clocks.dedup();
+    let latency =
+        |clock| facts.layers.iter().map(|own| 1e3 * own.count as f64 * own.seconds_at(clock)).sum();
+    let points: Vec<_> = clocks.into_iter().map(|clock| [clock, latency(clock)]).collect();
+    let axes = [
+        Axis::linear(CLOCK, [facts.tuning_seconds]),
+        Axis::linear("ms a call", points.iter().map(|own| own[1])),
+    ];
+    let mut chart = Chart::new(WIDE, axes);
+    chart.line("tuned", steps(&points, facts.tuning_seconds));
+    section(
+        "Tuning",
+        "The model's time as winners were found, scaled to today's times. Pauses between runs are left out.",
+        &chart.finish(),
+    )
+}
+
+pub fn layers(facts: &Facts) -> String {
+    let totals = |layer: &Layer| layer.seconds.map(|own| own * layer.count as f64);
+    let longest = facts.layers.iter().flat_map(totals).fold(f64::MIN_POSITIVE, f64::max);
+    let row = |layer: &Layer| {
+        let [plain, tuned] = totals(layer).map(|own| 100.0 * own / longest);
+        let cells = [
+            escape(&layer.name),
+            format_shape(&layer.shape),
+            layer.origin.to_string(),
+            layer.count.to_string(),
+            ms(layer.seconds[0]),
+            ms(layer.seconds[1]),
+            format!("{:.1}", layer.gflops(layer.seconds[1])),
+            format!(
+                r#"<div class="bar" style="width:{plain:.1}%"></div><div class="bar tuned" style="width:{tuned:.1}%"></div>"#
+            ),
+        ];
+        format!("<tr><td>{}</td></tr>\n", cells.join("</td><td>"))
+    };
+    let header =
+        ["layer", "output", "schedule", "count", "untuned ms", "ms", "GFLOP/s", "all its nodes"]
+            .join("</th><th>");
+    let rows: String = facts.layers.iter().map(row).collect();
+    let note = "Like nodes share a row. Grey is untuned, and blue is now.";
+    section("Layers", note, &format!("<table><tr><th>{header}</th></tr>\n{rows}</table>"))
+}
+
+pub fn scatters(facts: &Facts) -> String {
+    format!(r#"<div class="pair">{}{}</div>"#, roofline(facts), predictions(facts))
+}
+
+fn roofline(facts: &Facts) -> String {
+    let place =
+        |layer: &Layer| [layer.flops / layer.bytes.max(1) as f64, layer.gflops(layer.seconds[1])];
+    let shown: Vec<_> = facts
+        .layers
+        .iter()
+        .map(|layer| (layer, place(layer)))
+        .filter(|own| own.1[1] > 0.0)
+        .collect();
+    let knees = facts.bandwidths.map(|bandwidth| facts.peak / bandwidth);
+    let across = Axis::logarithmic(
+        "operations for each byte",
+        shown.iter().map(|own| own.1[0]).chain(knees),
+    );
+    let [least, most] = across.ends();
+    let (peak, floor) = (facts.peak / 1e9, least * facts.bandwidths[1] / 1e9);
+    let up = Axis::logarithmic("GFLOP/s", shown.iter().map(|own| own.1[1]).chain([peak, floor]));
+    let mut chart = Chart::new(NARROW, [across, up]);
+    for knee in knees {
+        chart.line("plain", [[least, peak * least / knee], [knee, peak], [most, peak]]);
+    }
+    for (layer, point) in shown {
+        let share = layer.count as f64 * layer.seconds[1] / facts.total[1];
+        chart.dot("tuned", point, 3.0 + 12.0 * share.sqrt(), &layer.name);
+    }
+    let note = "Larger dots take more of the time. The slopes are the cache's and the memory's. Winograd's algorithm can pass the roof.";
+    section("Roofline", note, &chart.finish())
+}
+
+fn predictions(facts: &Facts) -> String {
+    let points = facts.layers.iter().filter(|layer| layer.flops > 0.0).flat_map(|layer| {
+        let trials = layer.history.sample.iter();
+        trials.filter_map(|trial| Some([layer.flops / trial.cycles?, layer.gflops(trial.seconds)]))
+    });
+    let points: Vec<_> = points.collect();
+    let axis =
+        |label, at: usize| Axis::linear(label, points.iter().map(|point| point[at]).chain([1.0]));
+    let mut chart =
+        Chart::new(NARROW, [axis("predicted operations a cycle", 0), axis("measured GFLOP/s", 1)]);
+    points.iter().for_each(|&point| chart.dot("plain", point, 2.0, ""));
+    let note = "A dot for each trial. The prediction is the one made before any trial, which the search then corrects.";
+    section("Predicted and measured", note, &chart.finish())
+}
+
+pub fn schedules(facts: &Facts) -> String {
+    let entry = |layer: &Layer| {
+        let (name, schedule, history) =
+            (escape(&layer.name), escape(&layer.schedule), &layer.history);
+        let speed = |[clock, seconds]: Point| [clock, layer.gflops(seconds)];
+        let trials: Vec<_> =
+            history.sample.iter().map(|own| speed([own.clock, own.seconds])).collect();
+        let winners: Vec<_> = history.winners.iter().copied().map(speed).collect();
+        let up = Axis::linear("GFLOP/s", trials.iter().chain(&winners).map(|point| point[1]));
+        let mut chart = Chart::new(NARROW, [Axis::linear(CLOCK, [facts.tuning_seconds]), up]);
+        trials.iter().for_each(|&point| chart.dot("plain", point, 2.0, ""));
+        chart.line("tuned", steps(&winners, facts.tuning_seconds));
+        let chart =
+            if trials.is_empty() || layer.flops == 0.0 { String::new() } else { chart.finish() };
+        format!(
+            "<details><summary>{name}: {}, {} trials</summary><div class=\"pair\"><pre>{schedule}</pre><div>{chart}</div></div></details>\n",
+            layer.origin, history.trials
+        )
+    };
+    let note = "Each layer's schedule, and its trials and winners over time.";
+    section("Schedules", note, &facts.layers.iter().map(entry).collect::<String>())
+}

@@ -1,0 +1,123 @@
+//! `run` and `bench`.
+
+use std::path::Path;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use tunesmith_compile::{Error, Result, Tensor, list};
+use tunesmith_engine::Session;
+
+use crate::args::{ModelArgs, Shared};
+use crate::output::{format_ms, milliseconds, note_all, print, save};
+use crate::{npz, profile};
+
+/// How many of an output's elements `run` prints.
+const SHOWN_ELEMENTS: usize = 6;
+
+pub fn run(source: &ModelArgs, destination: Option<&Path>, shared: &Shared) -> Result<()> {
+    let (model, options) = source.open(shared)?;
+    let session = Session::new(model, &options)?;
+    let destination = destination.map(|path| Ok::<_, Error>((path, lone_output(path, &session)?)));
+    let destination = destination.transpose()?;
+    let outputs = session.run_to_end(&session.inputs_of(&options)?, &options)?;
+    note_all(&session.notices());
+    match destination {
+        Some((path, Some(name))) => match outputs.get(name) {
+            Some(only) => save(path, |file| npz::write_array(file, only))?,
+            None => {
+                return Err(Error::refused(format!(
+                    "output `{name}` is no tensor; name an .npz file"
+                )));
+            }
+        },
+        Some((path, None)) => save(path, |file| npz::write(file, &outputs))?,
+        None => {}
+    }
+    let described = session.outputs().iter().flat_map(|output| output.among(&outputs));
+    if shared.json {
+        let described = described.map(|(name, own)| json!({ "name": name, "dtype": own.dtype().to_string(), "shape": own.shape() }));
+        return print(json!({ "outputs": described.collect::<Value>() }));
+    }
+    let lines = described
+        .map(|(name, own)| format!("{name}: {}{:?} = {}", own.dtype(), own.shape(), preview(own)));
+    print(lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// The output that goes into a file whose name ends in `.npy`. Any other file is an archive of all.
+fn lone_output<'a>(path: &Path, session: &'a Session) -> Result<Option<&'a String>> {
+    match session.outputs() {
+        _ if !path.extension().is_some_and(|own| own.eq_ignore_ascii_case("npy")) => Ok(None),
+        [only] => Ok(Some(&only.name)),
+        outputs => Err(Error::refused(format!(
+            "{}: an .npy file holds one array, but the model's outputs are: {}; name an .npz file",
+            path.display(),
+            list(outputs.iter().map(|output| &output.name))
+        ))),
+    }
+}
+
+fn preview(tensor: &Tensor) -> String {
+    fn first<T: std::fmt::Debug>(elements: &[T]) -> String {
+        let shown = elements.iter().take(SHOWN_ELEMENTS).map(|element| format!("{element:?}"));
+        let rest = (elements.len() > SHOWN_ELEMENTS).then(|| "...".to_owned());
+        shown.chain(rest).collect::<Vec<_>>().join(", ")
+    }
+    (tensor.elements::<f32>().map(first))
+        .or_else(|| tensor.elements::<f64>().map(first))
+        .or_else(|| tensor.elements::<i32>().map(first))
+        .or_else(|| tensor.elements::<i64>().map(first))
+        .or_else(|| tensor.elements::<bool>().map(first))
+        .unwrap_or_default()
+}
+
+pub fn bench(
+    source: &ModelArgs,
+    runs: Option<usize>,
+    profile: bool,
+    shared: &Shared,
+) -> Result<()> {
+    let start = Instant::now();
+    let (model, options) = source.open(shared)?;
+    let session = Session::new(model, &options)?;
+    let loading = start.elapsed();
+    let inputs = session.inputs_of(&options)?;
+    session.require_end(&inputs, &options)?;
+    let mut times = session.bench(&inputs, runs)?;
+    note_all(&session.notices());
+    times.sort_unstable();
+    let (runs_made, threads) = (times.len(), session.threads());
+    let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;
+    let (min, p90) = (times[0], times[(runs_made * 9).div_ceil(10) - 1]);
+    let on_device = session.device_time(&inputs, runs)?;
+    let nodes = profile.then(|| session.profile(&inputs, runs)).transpose()?;
+
+    if shared.json {
+        let mut result = json!({
+            "median_ms": milliseconds(median),
+            "min_ms": milliseconds(min),
+            "p90_ms": milliseconds(p90),
+            "load_ms": milliseconds(loading),
+            "runs": runs_made,
+            "threads": threads,
+        });
+        if let Some(time) = on_device {
+            result["device_ms"] = json!(milliseconds(time));
+        }
+        if let Some(nodes) = nodes {
+            result["profile"] = profile::to_json(&nodes);
+        }
+        return print(result);
+    }
+    if let Some(nodes) = nodes {
+        print(profile::to_text(&nodes))?;
+        print("")?;
+    }
+    let [median, min, p90, loading] = [median, min, p90, loading].map(format_ms);
+    let place = on_device.map_or(format!("threads: {threads}"), |time| {
+        format!("kernels alone: {} ms", format_ms(time))
+    });
+    print(format_args!(
+        "median {median} ms, min {min} ms, p90 {p90} ms (runs: {runs_made}, {place}); \
+         loaded in {loading} ms"
+    ))
+}

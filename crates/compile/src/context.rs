@@ -1,0 +1,48 @@
+//! The target and the facts about a model that all of its plans are compiled with.
+
+use tunesmith_ir as ir;
+use tunesmith_runtime::Host;
+use tunesmith_store::Key;
+
+use crate::records::Records;
+use crate::records::device_similarity::ELSEWHERE;
+use crate::targets::{self, Purpose, target_on};
+use crate::{Model, Options, Result};
+
+/// What all of a model's plans have in common.
+#[derive(Clone)]
+pub struct CompileContext {
+    /// What messages call the model.
+    pub name: String,
+    pub target: ir::Target,
+    pub device: String,
+    pub(crate) is_formula: bool,
+    /// Whether plans for several shapes may want to share weights.
+    pub(crate) is_open: bool,
+    /// Whether its tensors will lie in this machine's memory.
+    pub(crate) runs_here: bool,
+}
+
+impl CompileContext {
+    pub fn new(model: &Model, options: &Options, host: &Host, purpose: Purpose) -> Result<Self> {
+        let name = model.name().to_owned();
+        let (is_formula, is_open) = (model.as_onnx().is_none(), model.is_open());
+        let mut target = target_on(host, options, purpose)?;
+        target.cold =
+            !target.caches.keep_weights(model.as_onnx().map_or(0, |own| own.weight_bytes()));
+        // A named database that cannot be read is refused before any work is done.
+        Records::open(options)?;
+        let device =
+            if targets::can_run(host, target.isa) { host.device_id() } else { ELSEWHERE.into() };
+        let runs_here = purpose == Purpose::Run && target.isa.gpu().is_none();
+        Ok(Self { name, target, device, is_formula, is_open, runs_here })
+    }
+
+    /// The key under which the database files the task or graph with this hash.
+    pub(crate) fn key(&self, hash: String) -> Key {
+        // The CPU's threads only compile for a GPU.
+        let threads = if self.target.isa.gpu().is_some() { 1 } else { self.target.threads };
+        let isa = self.target.isa.to_string();
+        Key { task: hash, device: self.device.clone(), isa, threads }
+    }
+}

@@ -1,0 +1,57 @@
+//! Compiles a [`Model`] to machine code and a plan. `pipeline.rs` lists the passes in order.
+//!
+//! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
+
+mod ablation;
+mod choose;
+mod compiled;
+mod context;
+mod error;
+mod identity;
+pub mod memory_limit;
+mod message;
+mod model;
+mod options;
+mod origin;
+mod pipeline;
+pub mod placement;
+mod program;
+pub mod random;
+mod recall;
+pub mod records;
+pub mod schedules;
+pub mod stack;
+mod sync;
+pub mod targets;
+mod tasks;
+mod tensor;
+mod tensor_info;
+pub mod tensor_names;
+mod text_file;
+pub mod user_layouts;
+mod weight_traffic;
+
+pub use choose::ExpectedUse;
+pub use compiled::{Compiled, Layer, runs_at_load};
+pub use context::CompileContext;
+pub use error::{Error, Result};
+pub use identity::{Identity, derived};
+pub use message::{check_names, list};
+pub use model::{Model, zoo};
+pub use options::{Options, Target};
+pub use origin::Origin;
+pub use pipeline::FusedModel;
+pub use placement::Placement;
+pub use program::{
+    ALIGN, Generated, Keep, Program, StandalonePlan, Written, allocate, copy_of, run_error,
+};
+pub use recall::Recall;
+pub use records::shape_distance::FARTHEST;
+pub use records::{Records, layout_choice, task_text};
+pub use schedules::Schedules;
+pub use sync::{lock, parallel_map};
+pub use targets::{GpuRequest, Purpose};
+pub use tensor::{DType, Element, Tensor, TensorView, Tensors};
+pub use tensor_info::{Dim, TensorInfo, TensorSpec, member_name};
+pub use tunesmith_onnx::Value;
+pub use weight_traffic::WeightTraffic;

@@ -1,0 +1,281 @@
+//! Where a model comes from, and how it gets its shapes.
+
+mod einsum;
+mod sizes;
+pub mod zoo;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use tunesmith_ir::language::{self, Definition, Dim};
+use tunesmith_ir::{DType, Graph, Role};
+use tunesmith_onnx::{self as onnx, Signature};
+
+use self::sizes::{bind_dims, dim_names, input_shapes};
+use crate::stack::{self, Deep};
+use crate::tensor_info::TensorSpec;
+use crate::{Error, Options, Result, TensorInfo, random, text_file};
+
+/// An ONNX model or a formula, read but not yet compiled. Clones share their weights.
+#[derive(Clone, Debug)]
+pub struct Model {
+    name: String,
+    contents: Arc<Contents>,
+}
+
+#[derive(Debug)]
+enum Contents {
+    Onnx(onnx::Model),
+    Formula { definition: Deep<Definition>, text: String },
+}
+
+impl Model {
+    /// Reads `zoo:NAME`, a formula in a file that ends in `.te`, or else an ONNX file.
+    pub fn open(source: impl AsRef<Path>) -> Result<Self> {
+        let path = source.as_ref();
+        let name = path.display().to_string();
+        let model = if let Some(entry) = name.strip_prefix("zoo:") {
+            zoo::build(entry)?
+        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("te")) {
+            return Self::formula(name, text_file::read(path, "a formula")?);
+        } else {
+            onnx::Model::open(path).map_err(|error| onnx_error(error, &name))?
+        };
+        Ok(Self { name, contents: Arc::new(Contents::Onnx(model)) })
+    }
+
+    /// Reads the bytes of an ONNX file that holds all its own weights.
+    pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
+        let model = onnx::Model::decode(bytes).map_err(|error| onnx_error(error, "model"))?;
+        Ok(Self { name: "model".to_owned(), contents: Arc::new(Contents::Onnx(model)) })
+    }
+
+    /// Reads a formula in the `.te` language.
+    pub fn from_formula(text: &str) -> Result<Self> {
+        Self::formula("formula".to_owned(), text.to_owned())
+    }
+
+    /// The sum of products that NumPy's `einsum` gives for `f32` operands of these shapes. The
+    /// inputs are named `X0`, `X1` and so on, and the output `Y`.
+    ///
+    /// ```
+    /// # use tunesmith_compile as tunesmith;
+    /// let model = tunesmith::Model::from_einsum("bij,bjk->bik", &[&[8, 32, 64], &[8, 64, 16]])?;
+    /// # Ok::<(), tunesmith::Error>(())
+    /// ```
+    pub fn from_einsum(equation: &str, shapes: &[&[i64]]) -> Result<Self> {
+        let name = format!("einsum `{}`", equation.escape_debug());
+        let model = einsum::to_formula(equation, shapes).and_then(|text| Self::from_formula(&text));
+        let model = model.map_err(|error| error.within(&name))?;
+        Ok(Self { name, ..model })
+    }
+
+    fn formula(name: String, text: String) -> Result<Self> {
+        let parsed = stack::deep(|| Definition::parse(&text));
+        let definition = Deep::new(parsed.map_err(|e| formula_error(&e, &name, &text))?);
+        Ok(Self { name, contents: Arc::new(Contents::Formula { definition, text }) })
+    }
+}
+
+#[doc(hidden)]
+impl Model {
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn as_onnx(&self) -> Option<&onnx::Model> {
+        if let Contents::Onnx(model) = &*self.contents { Some(model) } else { None }
+    }
+
+    /// The model in which an input with an initializer is no weight, if `options` have its array.
+    pub fn fed(self, options: &Options) -> Self {
+        let is_fed = |name: &str| options.inputs.contains_key(name);
+        match self.as_onnx().filter(|model| model.overridable().iter().any(|own| is_fed(&own.name)))
+        {
+            Some(model) => {
+                Self { contents: Arc::new(Contents::Onnx(model.feeding(is_fed))), ..self }
+            }
+            None => self,
+        }
+    }
+
+    /// Whether it is an ONNX model that leaves the shape of an input open.
+    pub fn is_open(&self) -> bool {
+        self.as_onnx().is_some_and(|model| onnx::Shapes::default().bind(model.inputs()).is_err())
+    }
+
+    /// The type that each input, and each of a formula's `const` arguments, runs as.
+    pub fn dtypes(&self) -> BTreeMap<&str, DType> {
+        match &*self.contents {
+            Contents::Onnx(model) => {
+                let inputs = model.inputs().iter().chain(model.overridable());
+                inputs.map(|own| (&*own.name, own.element.carrier())).collect()
+            }
+            Contents::Formula { definition, .. } => {
+                definition.parameters().iter().map(|own| (&*own.name, own.dtype)).collect()
+            }
+        }
+    }
+
+    /// What a call takes, with the sizes that `options` give.
+    pub fn inputs(&self, options: &Options) -> Result<Vec<Signature>> {
+        let inputs = || {
+            let mut shapes = input_shapes(options)?;
+            let inputs = match &*self.contents {
+                Contents::Onnx(model) => {
+                    for list in
+                        model.inputs().iter().filter(|own| own.is_list).map(TensorInfo::declared)
+                    {
+                        list.among(&options.inputs).for_each(|(name, _)| _ = shapes.remove(name));
+                    }
+                    onnx::Shapes { dims: options.dims.clone(), inputs: shapes }
+                        .narrow(model.inputs())?
+                }
+                Contents::Formula { definition, .. } => {
+                    let sizes = bind_dims(definition.parameters(), &options.dims, &shapes)?;
+                    let dim = |dim: &Dim| match dim {
+                        Dim::Fixed(size) => onnx::Dim::Fixed(*size),
+                        Dim::Named(name) => sizes
+                            .get(name)
+                            .map_or(onnx::Dim::Named(name.clone()), |&size| onnx::Dim::Fixed(size)),
+                    };
+                    let fed =
+                        definition.parameters().iter().filter(|parameter| !parameter.constant);
+                    fed.map(|own| signature(&own.name, own.dtype, own.shape.iter().map(dim)))
+                        .collect()
+                }
+            };
+            for input in inputs.iter().filter(|own| own.is_tensor() && !options.inputs.is_empty()) {
+                TensorInfo::declared(input).find(&options.inputs)?;
+            }
+            Ok(inputs)
+        };
+        inputs().map_err(|error: Error| error.within(&self.name))
+    }
+
+    /// What a call gives, as far as that is known without running.
+    pub fn outputs(&self, options: &Options) -> Result<Vec<Signature>> {
+        let (definition, text) = match &*self.contents {
+            Contents::Onnx(model) => return Ok(model.outputs().to_vec()),
+            Contents::Formula { definition, text } => (definition, text),
+        };
+        // Their types do not depend on sizes, so any sizes will do that the formula accepts.
+        let sizes = bind_dims(definition.parameters(), &options.dims, &input_shapes(options)?)?;
+        let guessed = [64, 1, 4096].into_iter().find_map(|guess| {
+            let mut sizes = sizes.clone();
+            dim_names(definition.parameters())
+                .into_iter()
+                .for_each(|name| _ = sizes.entry(name.to_owned()).or_insert(guess));
+            definition.instantiate(&sizes).ok()
+        });
+        let func = guessed.map_or_else(|| definition.instantiate(&sizes), Ok);
+        let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
+        let outputs = func.outputs.iter().map(|&id| func.tensor(id));
+        Ok(outputs
+            .map(|own| {
+                signature(&own.name, own.dtype, own.shape.iter().map(|_| onnx::Dim::Unknown))
+            })
+            .collect())
+    }
+
+    /// The graph for the shapes that `options` give, or `None` if the model needs several plans.
+    pub fn import_if_one_plan(&self, options: &Options) -> Result<Option<Graph>> {
+        let (inputs, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
+        let Some(model) = self.as_onnx() else { return self.formula_graph(options).map(Some) };
+        let tensors: Vec<_> = inputs.into_iter().filter(Signature::is_tensor).collect();
+        match model.import_first(&onnx::Shapes::default().bind(&tensors).map_err(here)?) {
+            Ok(imported) => Ok(imported.segment.is_whole.then_some(imported.graph)),
+            Err(onnx::Error::Undecided) => Ok(None),
+            Err(error) => Err(here(error)),
+        }
+    }
+
+    /// Refuses a model that is not one plan with fixed shapes.
+    pub fn import_whole(mut self, options: &Options) -> Result<Whole> {
+        self = self.fed(options);
+        let (signatures, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
+        let shapes = onnx::Shapes::default().bind(&signatures).map_err(here)?;
+        let (graph, feeds, notices, empty) = match self.as_onnx() {
+            Some(model) => {
+                let onnx::Imported { graph, segment, .. } =
+                    model.import_whole(&shapes).map_err(here)?;
+                let empty = Vec::from_iter(segment.empty_outputs().map(|(at, tensor)| {
+                    let name = model.outputs()[at].name.clone();
+                    (at, TensorSpec { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec() })
+                }));
+                (graph, segment.feeds, segment.notices, empty)
+            }
+            None => (self.formula_graph(options)?, (0..shapes.len()).collect(), vec![], vec![]),
+        };
+        let mut outputs =
+            Vec::from_iter(graph.outputs.iter().map(|&id| TensorSpec::of(graph.value(id))));
+        empty.into_iter().for_each(|(at, spec)| outputs.insert(at, spec));
+        let spec = |(input, shape): (onnx::Signature, _)| TensorSpec {
+            name: input.name,
+            dtype: input.element.carrier(),
+            shape,
+        };
+        Ok(Whole {
+            graph,
+            feeds,
+            inputs: signatures.into_iter().zip(shapes).map(spec).collect(),
+            outputs,
+            notices,
+        })
+    }
+
+    /// A formula's graph, with its `const` arguments as weights.
+    pub fn formula_graph(&self, options: &Options) -> Result<Graph> {
+        let Contents::Formula { definition, text } = &*self.contents else {
+            return Err(Error::failed("the model is no formula"));
+        };
+        let here = |error: Error| error.within(&self.name);
+        let dims = input_shapes(options)
+            .and_then(|shapes| bind_dims(definition.parameters(), &options.dims, &shapes));
+        let func = definition.instantiate(&dims.map_err(here)?);
+        let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
+        let limits = random::index_limits(&func, &[]);
+        // Another stream than that of the random inputs, which would otherwise be equal.
+        let mut rng = fastrand::Rng::with_seed(!options.seed);
+        let constants = func.tensors.iter().zip(limits).filter(|(t, _)| t.role == Role::Constant);
+        let constants = constants.map(|(tensor, limit)| {
+            let (dtype, shape) = (tensor.dtype, &tensor.shape);
+            if options.inputs.is_empty() {
+                random::tensor(dtype, shape, limit, random::unit_float, &mut rng).map(Arc::new)
+            } else {
+                Ok(TensorInfo::new(&tensor.name, dtype, shape).find(&options.inputs)?.0.clone())
+            }
+        });
+        let constants = constants.collect::<Result<_>>().map_err(here)?;
+        Ok(Graph::from_func(func, constants))
+    }
+}
+
+fn signature(name: &str, dtype: DType, dims: impl Iterator<Item = onnx::Dim>) -> Signature {
+    Signature::tensor(name, onnx::Element::of(dtype), Some(dims.collect()))
+}
+
+fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {
+    // Whoever prints the message says that it is an error.
+    Error::refused(error.render(name, text).trim_start_matches("Error: "))
+}
+
+/// A model as one graph.
+pub struct Whole {
+    pub graph: Graph,
+    /// The model's, and the position among those of each of the graph's.
+    pub inputs: Vec<TensorSpec>,
+    pub feeds: Vec<usize>,
+    /// The model's. The graph has those that are not empty.
+    pub outputs: Vec<TensorSpec>,
+    pub notices: Vec<String>,
+}
+
+fn onnx_error(error: onnx::Error, name: &str) -> Error {
+    match error {
+        onnx::Error::Refused(_) | onnx::Error::Undecided => Error::refused(error).within(name),
+        onnx::Error::Io { .. } => Error::refused(error),
+    }
+}

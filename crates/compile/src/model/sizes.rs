@@ -1,0 +1,64 @@
+//! Finds the sizes of a model's inputs and dimensions in the options.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tunesmith_ir::language::{Dim, Parameter};
+
+use crate::message::{check_names, list};
+use crate::{Error, Options, Result};
+
+/// The shapes that are stated, and those of the arrays that are given.
+pub fn input_shapes(options: &Options) -> Result<BTreeMap<String, Vec<i64>>> {
+    let mut shapes = options.shapes.clone();
+    for (name, tensor) in &options.inputs {
+        let came = tensor.shape();
+        if let Some(stated) =
+            shapes.insert(name.clone(), came.to_vec()).filter(|shape| shape != came)
+        {
+            return Err(Error::refused(format!(
+                "input `{name}`: expected the shape {stated:?}, got {came:?}"
+            )));
+        }
+    }
+    Ok(shapes)
+}
+
+/// The size of each of a formula's named dimensions.
+pub fn bind_dims(
+    parameters: &[Parameter],
+    dims: &BTreeMap<String, i64>,
+    shapes: &BTreeMap<String, Vec<i64>>,
+) -> Result<BTreeMap<String, i64>> {
+    check_names("dimension", dims.keys(), &dim_names(parameters))?;
+    check_names("input", shapes.keys(), &parameters.iter().map(|p| &*p.name).collect::<Vec<_>>())?;
+
+    let mut sizes = dims.clone();
+    for Parameter { name, shape: declared, .. } in parameters {
+        let Some(shape) = shapes.get(name) else { continue };
+        let fits = declared.len() == shape.len()
+            && declared.iter().zip(shape).all(|(dim, &size)| match dim {
+                Dim::Fixed(fixed) => *fixed == size,
+                Dim::Named(dim) => *sizes.entry(dim.clone()).or_insert(size) == size,
+            });
+        if !fits {
+            let expected = declared.iter().map(|dim| match dim {
+                Dim::Fixed(size) => size.to_string(),
+                Dim::Named(dim) => {
+                    sizes.get(dim).map_or(dim.clone(), |size| format!("{dim}={size}"))
+                }
+            });
+            let expected = if declared.is_empty() { String::new() } else { list(expected) };
+            return Err(Error::refused(format!(
+                "input `{name}`: expected the shape [{expected}], got {shape:?}"
+            )));
+        }
+    }
+    Ok(sizes)
+}
+
+pub fn dim_names(parameters: &[Parameter]) -> Vec<&str> {
+    let dims = parameters.iter().flat_map(|parameter| &parameter.shape);
+    let named =
+        dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None });
+    BTreeSet::from_iter(named).into_iter().collect()
+}

@@ -1,0 +1,131 @@
+//! From compiled layers to one plan, with a place for every buffer.
+
+use std::collections::HashMap;
+
+use tunesmith_graph::{Lifetime, MemoryPlan, Part, plan_memory};
+use tunesmith_ir::loops::{BufferKind, Phase};
+use tunesmith_ir::{Graph, Value, ValueId};
+use tunesmith_runtime::{Place, Plan, Port};
+
+use crate::compiled::{Compiled, runs_at_load};
+use crate::program::{Linker, Program};
+use crate::{Result, memory_limit};
+
+/// The places of constant buffers, by the position of the node and of the buffer in its program.
+pub type ConstantPlaces = HashMap<(usize, usize), Place>;
+
+/// Where a buffer will be, once the arena is planned.
+#[derive(Clone)]
+enum PendingPlace {
+    Settled(Place),
+    /// A position in the list of lifetimes, and an offset in that buffer.
+    Arena(usize, usize),
+}
+
+/// The buffers in the arena. Values that lie inside another share its buffer.
+struct Arena<'a> {
+    graph: &'a Graph,
+    parts: &'a [Option<Part>],
+    lifetimes: Vec<Lifetime>,
+    buffers: HashMap<ValueId, usize>,
+}
+
+impl Arena<'_> {
+    fn add(&mut self, bytes: usize, step: usize) -> usize {
+        self.lifetimes.push(Lifetime { bytes, first_step: step, last_step: step });
+        self.lifetimes.len() - 1
+    }
+
+    /// Keeps a value's buffer alive up to `step`.
+    fn hold(&mut self, mut value: ValueId, step: usize) -> PendingPlace {
+        let mut start = 0;
+        while let Some(part) = self.parts[value.0] {
+            (value, start) = (part.whole, start + part.start);
+        }
+        let Value { dtype, shape, layout, .. } = self.graph.value(value);
+        let known = self.buffers.get(&value).copied();
+        let buffer = known
+            .unwrap_or_else(|| self.add(layout.elements(shape) as usize * dtype.bytes(), step));
+        self.buffers.insert(value, buffer);
+        self.lifetimes[buffer].last_step = step;
+        PendingPlace::Arena(buffer, start as usize * dtype.bytes())
+    }
+}
+
+/// The programs that a call runs, in order, each with the places of its buffers.
+pub struct Placement<'a> {
+    pub steps: Vec<(&'a Program, Vec<Place>)>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+}
+
+impl Placement<'_> {
+    pub fn link(self) -> Result<Plan> {
+        let mut linker = Linker::new(self.inputs, self.outputs);
+        for (program, places) in &self.steps {
+            linker.add(program, Phase::Run, places)?;
+        }
+        Ok(linker.finish())
+    }
+}
+
+/// Plans the arena for all buffers but the `constants`. `graph` is the graph of `compiled`.
+pub fn place<'a>(
+    graph: &Graph,
+    compiled: &'a Compiled,
+    mut constants: ConstantPlaces,
+) -> Result<Placement<'a>> {
+    let inputs = graph.inputs.iter().enumerate().map(|(n, &value)| (value, Place::Input(n)));
+    let outputs = graph.outputs.iter().enumerate().map(|(n, &value)| (value, Place::Output(n)));
+    let ends: HashMap<ValueId, Place> = inputs.chain(outputs).collect();
+    let (lifetimes, buffers, mut steps) = <(_, _, Vec<_>)>::default();
+    let mut arena = Arena { graph, parts: &compiled.parts, lifetimes, buffers };
+    for (step, (node, &layer)) in graph.nodes.iter().zip(&compiled.layer_of).enumerate() {
+        if runs_at_load(node, &compiled.constant) {
+            continue;
+        }
+        let program = &compiled.layers[layer].program;
+        let mut buffers = vec![PendingPlace::Settled(Place::Unused); program.lowered.buffers.len()];
+        for (position, buffer) in program.buffers(Phase::Run) {
+            let mut place_of = |value| {
+                ends.get(&value)
+                    .cloned()
+                    .map_or_else(|| arena.hold(value, step), PendingPlace::Settled)
+            };
+            buffers[position] = match (constants.remove(&(step, position)), buffer.kind) {
+                (Some(place), _) => PendingPlace::Settled(place),
+                (_, BufferKind::Argument(number)) => place_of(node.inputs[number]),
+                (_, BufferKind::Output(number)) => place_of(node.outputs[number]),
+                (_, BufferKind::Shared) => PendingPlace::Arena(arena.add(buffer.bytes(), step), 0),
+                (_, BufferKind::Packed | BufferKind::Scratch | BufferKind::Local(_)) => continue,
+            };
+        }
+        steps.push((program, buffers));
+    }
+
+    let MemoryPlan { offsets, bytes } = plan_memory(&arena.lifetimes);
+    if compiled.target.isa.gpu().is_none() {
+        let outer = ends
+            .keys()
+            .map(|&id| memory_limit::bytes_of(graph.value(id).dtype, &graph.value(id).shape));
+        let bytes = bytes as f64 + outer.sum::<f64>();
+        memory_limit::require(bytes, || format!("{}: the tensors of one call", compiled.name))?;
+    }
+    let place = |pending: PendingPlace| match pending {
+        PendingPlace::Settled(place) => place,
+        PendingPlace::Arena(buffer, start) => Place::Arena(offsets[buffer].saturating_add(start)),
+    };
+    let steps = steps
+        .into_iter()
+        .map(|(program, places)| (&**program, places.into_iter().map(place).collect()));
+    let (inputs, outputs) = (ports(graph, &graph.inputs), ports(graph, &graph.outputs));
+    Ok(Placement { steps: steps.collect(), inputs, outputs })
+}
+
+fn ports(graph: &Graph, values: &[ValueId]) -> Vec<Port> {
+    let port = |&id: &ValueId| {
+        let (shape, align) = (&graph.value(id).shape, graph.value(id).dtype.bytes());
+        Port { bytes: shape.iter().product::<i64>() as usize * align, align }
+    };
+    values.iter().map(port).collect()
+}

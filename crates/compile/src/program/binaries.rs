@@ -1,0 +1,171 @@
+//! Code from source, through another compiler. That is slow, so what it makes is kept: the latest in
+//! memory, and what a session or a winner uses in the user's cache folder.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock, Mutex, Once};
+
+use hashlink::LruCache;
+use tunesmith_codegen::Source;
+use tunesmith_ir::Gpu;
+use tunesmith_runtime::gpu::Device;
+use tunesmith_runtime::{Code, Host, cc};
+use twox_hash::XxHash3_128;
+
+use crate::sync::lock;
+use crate::{Error, Result};
+
+const MOST_IN_MEMORY: usize = 256;
+/// Beyond this many bytes, the oldest files go.
+const MOST_ON_DISK: u64 = 512 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    /// For one of the tuner's thousands of candidates.
+    InMemory,
+    OnDisk,
+}
+
+struct Built {
+    code: Arc<Code>,
+    /// Until it has been written.
+    binary: Option<Vec<u8>>,
+}
+
+static RECENT: LazyLock<Mutex<LruCache<u128, Built>>> =
+    LazyLock::new(|| LruCache::new(MOST_IN_MEMORY).into());
+
+/// Without a GPU, the source is C.
+pub fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>> {
+    let device = gpu.map(Device::open).transpose().map_err(Error::refused)?;
+    if let Some(device) = device.filter(|_| source.needs_f64) {
+        device.require_f64().map_err(Error::refused)?;
+    }
+    let compiler = match device {
+        Some(device) => device.compiler(),
+        None => cc::Native::find().map(|own| own.version.clone() + &Host::detect().device_id()),
+    };
+    let (compiler, text) = (compiler.map_err(Error::refused)?, source.text());
+    let key = hash(format!("{} {compiler} {text}", env!("CARGO_PKG_VERSION")).as_bytes());
+    // A program is loaded on one device, though its binary serves all that are alike.
+    let device_key = key ^ u128::from(gpu.map_or(0, |gpu| gpu.ordinal));
+
+    let known = lock(&RECENT).remove(&device_key);
+    let stored = || {
+        let code = load(&read(key)?, source, device).ok()?.into();
+        Some(Built { code, binary: None })
+    };
+    // Some drivers give a binary only if asked at once.
+    let is_enough = |built: &Built| {
+        keep == Keep::InMemory || built.binary.as_ref().is_none_or(|own| !own.is_empty())
+    };
+    let mut built = match known.filter(is_enough).or_else(stored) {
+        Some(built) => built,
+        None => {
+            let (code, binary) = compile(&text, source, device, keep).map_err(Error::failed)?;
+            Built { code: code.into(), binary: Some(binary) }
+        }
+    };
+    if let Some(binary) = built.binary.take_if(|_| keep == Keep::OnDisk) {
+        write(key, &binary);
+    }
+    let code = Arc::clone(&built.code);
+    lock(&RECENT).insert(device_key, built);
+    Ok(code)
+}
+
+fn compile(
+    text: &str,
+    source: &Source,
+    device: Option<&'static Device>,
+    keep: Keep,
+) -> Result<(Code, Vec<u8>), String> {
+    match device {
+        Some(device) => device
+            .compile(text, &source.launches, keep == Keep::OnDisk)
+            .map(|own| (own.0.into(), own.1)),
+        None => {
+            let binary = cc::Native::find()?.compile(text)?;
+            Ok((load(&binary, source, None)?, binary))
+        }
+    }
+}
+
+#[allow(unsafe_code, reason = "a library that was compiled from our source comes to be trusted")]
+fn load(binary: &[u8], source: &Source, device: Option<&'static Device>) -> Result<Code, String> {
+    match device {
+        Some(device) => device.load(binary, &source.launches).map(Code::from),
+        None => {
+            // SAFETY: the C compiler made it from rendered kernels, which have no initializers. If
+            // it comes from the user's own cache folder, its checksum has shown it to be whole.
+            unsafe { Code::library(binary, &source.launches) }.map_err(|error| error.to_string())
+        }
+    }
+}
+
+fn hash(bytes: &[u8]) -> u128 {
+    XxHash3_128::oneshot(bytes)
+}
+
+fn folder() -> Option<PathBuf> {
+    let named = std::env::var_os("TUNESMITH_CACHE").filter(|path| !path.is_empty());
+    named.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("tunesmith")))
+}
+
+const SUFFIX: &str = "kernels";
+
+/// A file is a binary and then its checksum.
+fn read(key: u128) -> Option<Vec<u8>> {
+    let bytes = fs::read(folder()?.join(format!("{key:032x}.{SUFFIX}"))).ok()?;
+    let (binary, checksum) = bytes.split_last_chunk()?;
+    (!binary.is_empty() && hash(binary).to_le_bytes() == *checksum).then(|| binary.to_vec())
+}
+
+/// A cache that cannot be written costs only time.
+fn write(key: u128, binary: &[u8]) -> Option<()> {
+    static PRUNED: Once = Once::new();
+    let folder = folder()?;
+    fs::create_dir_all(&folder).ok()?;
+    PRUNED.call_once(|| _ = prune(&folder, MOST_ON_DISK));
+    let mut file = tempfile::NamedTempFile::new_in(&folder).ok()?;
+    file.write_all(&[binary, &hash(binary).to_le_bytes()].concat()).ok()?;
+    file.persist(folder.join(format!("{key:032x}.{SUFFIX}"))).ok().map(drop)
+}
+
+fn prune(folder: &std::path::Path, mut bytes_left: u64) -> Option<()> {
+    let paths = fs::read_dir(folder).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
+    let own = paths.filter(|path| path.extension().is_some_and(|suffix| suffix == SUFFIX));
+    let facts = own.filter_map(|path| {
+        path.metadata().ok().map(|facts| (facts.modified().ok(), facts.len(), path))
+    });
+    let mut files: Vec<_> = facts.collect();
+    files.sort();
+    for (_, bytes, path) in files.into_iter().rev() {
+        bytes_left = bytes_left.saturating_sub(bytes);
+        if bytes_left == 0 {
+            let _ = fs::remove_file(path);
+        }
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn pruning_takes_the_oldest_binaries_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = ["notes.txt", "a.kernels", "b.kernels", "c.kernels"];
+        for (age, name) in (1..).zip(names) {
+            let mut file = fs::File::create(folder.path().join(name)).unwrap();
+            file.write_all(&[0; 100]).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(age)).unwrap();
+        }
+        prune(folder.path(), 250);
+        assert_eq!(names.map(|name| folder.path().join(name).exists()), [true, false, true, true]);
+    }
+}

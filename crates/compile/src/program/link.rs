@@ -1,0 +1,60 @@
+//! Joins programs into a plan.
+
+use std::sync::Arc;
+
+use tunesmith_ir::loops::Phase;
+use tunesmith_runtime::{Call, Place, Plan, Port};
+
+use super::Program;
+use super::binaries::Keep;
+use crate::Result;
+
+/// Builds a plan from programs for one target.
+pub struct Linker {
+    calls: Vec<Call>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    arena_bytes: usize,
+    scratch_bytes: usize,
+}
+
+impl Linker {
+    pub fn new(inputs: Vec<Port>, outputs: Vec<Port>) -> Self {
+        Self { calls: Vec::new(), inputs, outputs, arena_bytes: 0, scratch_bytes: 0 }
+    }
+
+    /// Appends the kernels of `phase`, given where each of the program's buffers is.
+    pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) -> Result<()> {
+        for (position, buffer) in program.buffers(phase) {
+            let room = match places[position] {
+                Place::Input(input) => self.inputs[input].bytes,
+                Place::Output(output) => self.outputs[output].bytes,
+                Place::Constant(ref memory, offset) => memory.as_slice().len() - offset,
+                Place::Table(ref tensor) => tensor.bytes().len(),
+                Place::Arena(offset) => {
+                    self.arena_bytes = self.arena_bytes.max(offset + buffer.bytes());
+                    buffer.bytes()
+                }
+                Place::Unused if !buffer.kind.is_passed() => continue,
+                Place::Unused => 0,
+            };
+            assert!(buffer.bytes() <= room, "buffer {} does not fit its place", buffer.name);
+        }
+        self.scratch_bytes = self.scratch_bytes.max(program.lowered.scratch_bytes());
+        let kernels = program.lowered.kernels.iter().enumerate();
+        for (number, kernel) in kernels.filter(|own| own.1.phase == phase) {
+            let (code, args) = (Arc::clone(program.code(Keep::OnDisk)?), places.to_vec());
+            let entry = program.native().map_or(number, |object| object.entries[number]);
+            self.calls.push(Call { code, entry, args, work: kernel.work() });
+        }
+        Ok(())
+    }
+
+    #[allow(unsafe_code, reason = "the one place where generated code comes to be trusted")]
+    pub fn finish(self) -> Plan {
+        let Self { calls, inputs, outputs, arena_bytes, scratch_bytes } = self;
+        // SAFETY: a `Program` is only ever made by lowering a legal schedule and generating code
+        // for it, and such code keeps to its buffers. `add` saw that each of those fits its place.
+        unsafe { Plan::new(calls, inputs, outputs, arena_bytes, scratch_bytes) }
+    }
+}

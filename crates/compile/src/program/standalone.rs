@@ -1,0 +1,130 @@
+//! Runs one program by itself: to pack or compute weights, or to time and check a candidate.
+
+use tunesmith_ir::loops::{BufferKind, Phase};
+use tunesmith_runtime::{Memory, Place, Plan, Pool, Port, Workspace};
+
+use super::link::Linker;
+use super::{ALIGN, Program, allocate, run_error};
+use crate::{Error, Result};
+
+/// The buffers that a phase has written, by their positions in the lowered function.
+pub type Written = std::collections::BTreeMap<usize, Memory>;
+
+/// A plan of one program, and the buffer that each of its inputs and outputs is.
+pub struct StandalonePlan {
+    pub plan: Plan,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+}
+
+impl Program {
+    /// A plan of one phase alone.
+    pub fn standalone(&self, phase: Phase) -> Result<StandalonePlan> {
+        let mut places = vec![Place::Unused; self.lowered.buffers.len()];
+        let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
+        for (position, buffer) in self.buffers(phase) {
+            places[position] = match (buffer.kind, phase) {
+                (BufferKind::Argument(_), _) | (BufferKind::Packed, Phase::Run) => {
+                    inputs.push(position);
+                    Place::Input(inputs.len() - 1)
+                }
+                (BufferKind::Output(_) | BufferKind::Packed, _) => {
+                    outputs.push(position);
+                    Place::Output(outputs.len() - 1)
+                }
+                (BufferKind::Shared, _) => {
+                    let offset = arena;
+                    arena += buffer.bytes().next_multiple_of(ALIGN);
+                    Place::Arena(offset)
+                }
+                (BufferKind::Scratch | BufferKind::Local(_), _) => Place::Unused,
+            };
+        }
+        let ports = |positions: &[usize]| {
+            let buffers = positions.iter().map(|&position| &self.lowered.buffers[position]);
+            buffers
+                .map(|buffer| Port { bytes: buffer.bytes(), align: buffer.dtype.bytes() })
+                .collect()
+        };
+        let mut linker = Linker::new(ports(&inputs), ports(&outputs));
+        linker.add(self, phase, &places)?;
+        Ok(StandalonePlan { plan: linker.finish(), inputs, outputs })
+    }
+
+    /// Runs the load kernels, which read only the constant ones among `arguments`.
+    pub fn pack(&self, pool: &Pool, arguments: &[&[u8]]) -> Result<Written> {
+        self.run_phase(Phase::Load, pool, arguments, &Written::new(), allocate)
+    }
+
+    /// Packs, runs once and returns the task's outputs, whose memory comes from `allocate`.
+    pub fn run_once(
+        &self,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        allocate: impl Fn(usize) -> Result<Memory>,
+    ) -> Result<Vec<Memory>> {
+        let packed = self.pack(pool, arguments)?;
+        let written = self.run_phase(Phase::Run, pool, arguments, &packed, allocate)?;
+        let numbered = written.into_iter().filter_map(|(position, memory)| {
+            let BufferKind::Output(number) = self.lowered.buffers[position].kind else {
+                return None;
+            };
+            Some((number, memory))
+        });
+        Ok(numbered.collect::<Written>().into_values().collect())
+    }
+
+    /// The same for a task with one output, which goes to the start of `destination`.
+    pub fn run_into(&self, pool: &Pool, arguments: &[&[u8]], destination: &mut [u8]) -> Result<()> {
+        let (packed, alone) = (self.pack(pool, arguments)?, self.standalone(Phase::Run)?);
+        self.run_alone(
+            &alone,
+            pool,
+            arguments,
+            &packed,
+            &mut [&mut destination[..alone.plan.outputs()[0].bytes]],
+        )
+    }
+
+    /// What a buffer that is only read holds: an argument, or what [`Self::pack`] made.
+    pub fn contents<'a>(
+        &self,
+        buffer: usize,
+        arguments: &[&'a [u8]],
+        packed: &'a Written,
+    ) -> &'a [u8] {
+        match self.lowered.buffers[buffer].kind {
+            BufferKind::Argument(number) => arguments[number],
+            _ => packed[&buffer].as_slice(),
+        }
+    }
+
+    fn run_phase(
+        &self,
+        phase: Phase,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        packed: &Written,
+        allocate: impl Fn(usize) -> Result<Memory>,
+    ) -> Result<Written> {
+        let alone = self.standalone(phase)?;
+        let written = alone.plan.outputs().iter().map(|port| allocate(port.bytes));
+        let mut written = written.collect::<Result<Vec<_>>>()?;
+        let mut slices: Vec<_> = written.iter_mut().map(Memory::as_mut_slice).collect();
+        self.run_alone(&alone, pool, arguments, packed, &mut slices)?;
+        Ok(alone.outputs.into_iter().zip(written).collect())
+    }
+
+    fn run_alone(
+        &self,
+        StandalonePlan { plan, inputs, .. }: &StandalonePlan,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        packed: &Written,
+        outputs: &mut [&mut [u8]],
+    ) -> Result<()> {
+        let inputs: Vec<_> = inputs.iter().map(|&b| self.contents(b, arguments, packed)).collect();
+        let mut workspace = Workspace::new(plan, pool).map_err(Error::failed)?;
+        plan.run(pool, &mut workspace, &inputs, outputs).map_err(run_error)
+    }
+}

@@ -1,0 +1,131 @@
+//! From what the user asks for to the processor that code is written for.
+
+use serde::{Deserialize, Serialize};
+use tunesmith_ir::{self as ir, Api, Caches, Gpu, Isa};
+use tunesmith_runtime::{Host, MOST_THREADS, cc, gpu};
+
+use crate::message::list;
+use crate::{Error, Options, Result, Target};
+
+/// Whether the code is to run here or only to be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    Read,
+}
+
+/// A GPU as the user names it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuRequest {
+    api: Api,
+    /// Its number or a part of its name. By default, the first.
+    device: Option<String>,
+}
+
+impl GpuRequest {
+    /// `None` for a target that runs on the CPU.
+    pub fn of(options: &Options) -> Result<Option<Self>> {
+        let device = options.device.clone();
+        match (options.target, device) {
+            (Target::Cuda, device) => Ok(Some(Self { api: Api::Cuda, device })),
+            (Target::OpenCl, device) => Ok(Some(Self { api: Api::OpenCl, device })),
+            (_, None) => Ok(None),
+            (_, Some(_)) => {
+                Err(Error::refused("only the targets cuda and opencl have devices to pick from"))
+            }
+        }
+    }
+
+    pub fn find(&self) -> Result<Host> {
+        let hosts = gpu::list(self.api).map_err(Error::refused)?;
+        let wanted = self.device.as_deref().unwrap_or("0");
+        let found = match wanted.parse::<usize>() {
+            Ok(number) => hosts.get(number),
+            Err(_) => {
+                hosts.iter().find(|host| host.name.to_lowercase().contains(&wanted.to_lowercase()))
+            }
+        };
+        found.cloned().ok_or_else(|| {
+            let all = list(
+                hosts.iter().enumerate().map(|(number, host)| format!("{number}: {}", host.name)),
+            );
+            Error::refused(format!("there is no device `{wanted}`; there are: {all}"))
+        })
+    }
+
+    /// For code that is only read: a device like `sm_90`, or a modest one if this machine has none.
+    fn imagine(&self) -> Option<Host> {
+        let capability = match (self.api, self.device.as_deref()) {
+            (Api::Cuda, Some(name)) => name.strip_prefix("sm_")?.parse().ok()?,
+            (_, Some(_)) => return None,
+            (api, None) if gpu::list(api).is_ok() => return None,
+            (Api::Cuda, None) => 75,
+            (Api::OpenCl, None) => 0,
+        };
+        let (units, threads, shared, l2) = match capability {
+            0 => (16, 256, 32, 1),
+            1..80 => (40, 1024, 64, 4),
+            90 | 100 => (132, 1024, 227, 50),
+            _ => (80, 1024, 99, 6),
+        };
+        let shared_bytes = shared << 10;
+        let gpu =
+            Gpu { api: self.api, ordinal: 0, capability, units, warp: 32, threads, shared_bytes };
+        let caches = Caches { l1: i64::from(shared_bytes) + 1024, l2: l2 << 20, l3: l2 << 20 };
+        Some(Host::of_gpu("an imagined GPU", format!("imagined-{capability}"), gpu, caches))
+    }
+}
+
+/// The processor of this machine that the options ask for.
+pub fn host(options: &Options, purpose: Purpose) -> Result<Host> {
+    let Some(wanted) = GpuRequest::of(options)? else { return Ok(Host::detect()) };
+    let imagined = (purpose == Purpose::Read).then(|| wanted.imagine()).flatten();
+    imagined.map_or_else(|| wanted.find(), Ok)
+}
+
+pub fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir::Target> {
+    let isa = match options.target {
+        Target::Native | Target::Cuda | Target::OpenCl => {
+            host.isas.first().copied().unwrap_or(Isa::C)
+        }
+        Target::Avx512 => Isa::Avx512,
+        Target::Avx2 => Isa::Avx2,
+        Target::Neon => Isa::Neon,
+        Target::C => Isa::C,
+    };
+    if purpose == Purpose::Run {
+        require(host, isa)?;
+    }
+    let caches = if can_run(host, isa) { host.caches } else { Caches::default() };
+    match options.threads.unwrap_or(host.threads) {
+        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches, threads, cold: false }),
+        threads => Err(Error::refused(format!(
+            "cannot use {threads} threads: the range is 1 to {MOST_THREADS}"
+        ))),
+    }
+}
+
+pub fn can_run(host: &Host, isa: Isa) -> bool {
+    host.isas.contains(&isa) || (isa == Isa::C && host.gpu().is_none())
+}
+
+/// Refuses an instruction set that the processor lacks.
+pub fn require(host: &Host, isa: Isa) -> Result<()> {
+    if can_run(host, isa) {
+        return Ok(());
+    }
+    let (cpu, usable) = (&host.name, list(host.isas.iter().chain([&Isa::C])));
+    Err(Error::refused(format!(
+        "this CPU ({cpu}) cannot run the target {isa}; it can run: {usable}"
+    )))
+}
+
+/// Refuses a target whose compiler this machine lacks.
+pub fn require_compiler(isa: Isa) -> Result<()> {
+    let found = match isa {
+        Isa::C => cc::Native::find().map(drop),
+        Isa::Gpu(Gpu { api: Api::Cuda, .. }) => gpu::nvrtc::version().map(drop),
+        _ => Ok(()),
+    };
+    found.map_err(Error::refused)
+}

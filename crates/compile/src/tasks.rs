@@ -1,0 +1,40 @@
+//! Groups a graph's nodes by task, so that like nodes share their code and their records.
+
+use std::collections::HashMap;
+
+use tunesmith_ir::{Graph, Task};
+use tunesmith_store::Key;
+
+use crate::compiled::runs_at_load;
+use crate::context::CompileContext;
+
+/// A distinct task that has no schedule yet.
+pub struct SharedTask<'a> {
+    pub task: Task,
+    pub key: Key,
+    /// The names of the nodes that run it.
+    pub nodes: Vec<&'a str>,
+    /// How many of those nodes run on every call. The others run once, at load.
+    pub count: usize,
+}
+
+/// Takes each node's task. Gives the distinct ones, and for each node its task's position in those.
+pub fn group<'a>(
+    graph: &'a Graph,
+    tasks: Vec<Task>,
+    constant: &[bool],
+    context: &CompileContext,
+) -> (Vec<SharedTask<'a>>, Vec<usize>) {
+    let (mut distinct, mut task_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
+    for (node, task) in graph.nodes.iter().zip(tasks) {
+        let position = *positions.entry(task).or_insert_with_key(|task: &Task| {
+            let key = context.key(task.key());
+            distinct.push(SharedTask { task: task.clone(), key, nodes: Vec::new(), count: 0 });
+            distinct.len() - 1
+        });
+        distinct[position].nodes.push(&node.name);
+        distinct[position].count += usize::from(!runs_at_load(node, constant));
+        task_of.push(position);
+    }
+    (distinct, task_of)
+}

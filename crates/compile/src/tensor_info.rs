@@ -1,0 +1,173 @@
+//! Describes a model's inputs and outputs, and checks arrays against those descriptions.
+
+use std::fmt;
+
+use tunesmith_ir as ir;
+use tunesmith_onnx::{self as onnx, Signature, Value};
+
+use crate::message::list;
+use crate::{DType, Error, Result, Tensor, TensorView, Tensors};
+
+/// What is known of an axis before a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Its extent.
+    Fixed(i64),
+    /// The model's name for its extent.
+    Named(String),
+    /// Nothing.
+    Unknown,
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Named(name) => name.fmt(f),
+            Self::Unknown => f.write_str("?"),
+        }
+    }
+}
+
+/// One of a model's inputs or outputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// Its name, as the model spells it.
+    pub name: String,
+    /// The type of its elements in a call.
+    pub dtype: DType,
+    /// The type that the model declares, as NumPy names it. A narrow one, like `float16` or
+    /// `uint8`, is passed in the `dtype` that holds its values.
+    pub declared: &'static str,
+    /// Its axes, unless the model does not even give their number.
+    pub shape: Option<Vec<Dim>>,
+    /// Whether it is a [list](Value::List) of such tensors.
+    pub is_list: bool,
+    /// Whether it may be [absent](Value::Absent).
+    pub is_optional: bool,
+}
+
+impl TensorInfo {
+    /// The size of a buffer that holds it, if its shape is fixed.
+    pub fn bytes(&self) -> Option<usize> {
+        self.shape.as_ref()?.iter().try_fold(self.dtype.ir().bytes(), |bytes, dim| match dim {
+            Dim::Fixed(size) => bytes.checked_mul(usize::try_from(*size).ok()?),
+            _ => None,
+        })
+    }
+}
+
+#[doc(hidden)]
+impl TensorInfo {
+    /// Its arrays among `tensors`, in order: at most one, unless it is a list.
+    pub fn among<'a>(
+        &self,
+        tensors: &'a Tensors,
+    ) -> impl Iterator<Item = (&'a String, &'a Tensor)> {
+        let name = |at| if self.is_list { member_name(&self.name, at) } else { self.name.clone() };
+        let count = if self.is_list { usize::MAX } else { 1 };
+        (0..count).map_while(move |at| tensors.get_key_value(&name(at)))
+    }
+
+    pub fn new(name: &str, dtype: ir::DType, shape: &[i64]) -> Self {
+        let dims = Some(shape.iter().copied().map(onnx::Dim::Fixed).collect());
+        Self::declared(&Signature::tensor(name, onnx::Element::of(dtype), dims))
+    }
+
+    pub fn declared(signature: &Signature) -> Self {
+        let &Signature { ref name, element, ref dims, is_list, is_optional } = signature;
+        let dim = |dim: &onnx::Dim| match dim {
+            onnx::Dim::Fixed(size) => Dim::Fixed(*size),
+            onnx::Dim::Named(name) => Dim::Named(name.clone()),
+            onnx::Dim::Unknown => Dim::Unknown,
+        };
+        let shape = dims.as_ref().map(|dims| dims.iter().map(dim).collect());
+        Self {
+            name: name.clone(),
+            dtype: DType::of(element.carrier()),
+            declared: element.name(),
+            shape,
+            is_list,
+            is_optional,
+        }
+    }
+
+    /// Replaces what the model declares, which may be stale, by what its plan gives.
+    pub fn settle(&mut self, spec: &TensorSpec) {
+        let actual = Self::new(&self.name, spec.dtype, &spec.shape);
+        let declared = if actual.dtype == self.dtype { self.declared } else { actual.declared };
+        *self = Self { declared, is_optional: self.is_optional, ..actual };
+    }
+
+    /// Refuses an input of another type or shape.
+    pub fn check(&self, view: &TensorView) -> Result<()> {
+        let allows = |(dim, size): (&Dim, &i64)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
+        let fits = |dims: &Vec<Dim>| {
+            dims.len() == view.shape().len() && dims.iter().zip(view.shape()).all(allows)
+        };
+        match view.dtype() == self.dtype && self.shape.as_ref().is_none_or(fits) {
+            true => Ok(()),
+            false => Err(self.refuse(format!("{}{:?}", view.dtype(), view.shape()))),
+        }
+    }
+
+    /// The same for any value. Files often misstate the shape of a list's members, so any will do.
+    pub fn check_value(&self, value: &Value<TensorView>) -> Result<()> {
+        match value {
+            Value::Tensor(view) if !self.is_list => self.check(view),
+            Value::List(members) if self.is_list => {
+                let stray = members.iter().find(|member| member.dtype() != self.dtype);
+                stray.map_or(Ok(()), |member| self.check(member))
+            }
+            Value::Absent if self.is_optional => Ok(()),
+            Value::Tensor(_) => Err(self.refuse("one tensor".to_owned())),
+            Value::List(_) => Err(self.refuse("a list".to_owned())),
+            Value::Absent => Err(self.refuse("nothing".to_owned())),
+        }
+    }
+
+    /// Its array among `tensors`, which must have the right type and shape.
+    pub fn find<'a>(&self, tensors: &'a Tensors) -> Result<&'a Tensor> {
+        match tensors.get(&self.name) {
+            Some(found) => self.check(&found.view()).map(|()| found),
+            None => {
+                Err(self
+                    .refuse(format!("no array of that name (there are: {})", list(tensors.keys()))))
+            }
+        }
+    }
+
+    fn refuse(&self, came: String) -> Error {
+        let dims = self
+            .shape
+            .as_ref()
+            .map(|dims| Vec::from_iter(dims.iter().map(Dim::to_string)).join(", "));
+        let shape = dims.map(|dims| format!("[{dims}]")).unwrap_or_default();
+        let (name, dtype, many) =
+            (&self.name, self.dtype, if self.is_list { "a list of " } else { "" });
+        Error::refused(format!("input `{name}`: expected {many}{dtype}{shape}, got {came}"))
+    }
+}
+
+/// The name that a list's member has among arrays by name.
+pub fn member_name(list: &str, at: usize) -> String {
+    format!("{list}.{at}")
+}
+
+/// One of a plan's inputs or outputs, whose shape is always fixed.
+pub struct TensorSpec {
+    pub name: String,
+    pub dtype: ir::DType,
+    pub shape: Vec<i64>,
+}
+
+impl TensorSpec {
+    pub fn of(value: &ir::Value) -> Self {
+        Self { name: value.name.clone(), dtype: value.dtype, shape: value.shape.clone() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shape.iter().product::<i64>() as usize * self.dtype.bytes()
+    }
+}

@@ -1,0 +1,135 @@
+//! Translates between a task's canonical tensor names, which records use, and one node's own.
+//!
+//! ```text
+//! Y0: pack W0                        conv1_out: pack conv1_weight
+//! W0.packed: layout 0/8 1 0    <=>   conv1_weight.packed: layout 0/8 1 0
+//! ```
+
+use std::collections::HashSet;
+
+use tunesmith_ir::Task;
+use tunesmith_schedule::{Primitive, Schedule, Step};
+
+/// For each of a task's tensors, its canonical name and its own. Own names are distinct
+/// identifiers, so what follows a dot is always a part that a schedule has added.
+#[derive(Clone, Debug)]
+pub struct TaskNames(Vec<[String; 2]>);
+
+impl TaskNames {
+    /// `wanted` has what the model calls each of the task's tensors. Those that are identifiers
+    /// stay as they are, and the others make way for them.
+    pub fn new(task: &Task, wanted: &[&str]) -> Self {
+        let reserved: HashSet<&str> = wanted.iter().copied().collect();
+        let mut taken = HashSet::new();
+        let pairs = task.func.tensors.iter().zip(wanted).map(|(tensor, &wanted)| {
+            let stem = identifier(wanted);
+            let (mut own, mut number) = (stem.clone(), 1);
+            while (own != wanted && reserved.contains(&*own)) || !taken.insert(own.clone()) {
+                number += 1;
+                own = format!("{stem}_{number}");
+            }
+            [tensor.name.clone(), own]
+        });
+        Self(pairs.collect())
+    }
+
+    /// The task under its own names.
+    pub fn user_task(&self, task: &Task) -> Task {
+        let mut task = task.clone();
+        for (tensor, [_, own]) in task.func.tensors.iter_mut().zip(&self.0) {
+            tensor.name.clone_from(own);
+        }
+        task
+    }
+
+    /// The own name of a tensor, or of a stage that a schedule has derived from one.
+    pub fn user_name(&self, name: &str) -> String {
+        translate(name, self.0.iter().map(|[canonical, own]| (canonical, own)))
+    }
+
+    pub fn user_schedule(&self, schedule: &Schedule) -> Schedule {
+        renamed(schedule, |name| self.user_name(name))
+    }
+
+    pub fn canonical_schedule(&self, schedule: &Schedule) -> Schedule {
+        let pairs = || self.0.iter().map(|[canonical, own]| (own, canonical));
+        renamed(schedule, |name| translate(name, pairs()))
+    }
+}
+
+/// `/fc/Gemm_output_0` becomes `fc_Gemm_output_0`, and `12` becomes `_12`.
+fn identifier(name: &str) -> String {
+    let is_foreign = |c: char| !(c.is_ascii_alphanumeric() || c == '_');
+    let name = name.trim_matches(is_foreign).replace(is_foreign, "_");
+    if name.starts_with(|c: char| !c.is_ascii_digit()) { name } else { format!("_{name}") }
+}
+
+/// Replaces what comes before the first dot. An unknown name stays as it is.
+fn translate<'a>(name: &str, mut pairs: impl Iterator<Item = (&'a String, &'a String)>) -> String {
+    let (root, parts) = name.split_at(name.find('.').unwrap_or(name.len()));
+    pairs.find(|(from, _)| *from == root).map_or(root, |(_, to)| to.as_str()).to_owned() + parts
+}
+
+fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
+    let mut schedule = schedule.clone();
+    for Step { stage, primitive } in &mut schedule.steps {
+        *stage = rename(stage);
+        match primitive {
+            Primitive::Factor(pair) => *pair = pair.each_ref().map(|tensor| rename(tensor)),
+            Primitive::Share(_, tensors) => {
+                tensors.iter_mut().for_each(|name| *name = rename(name))
+            }
+            Primitive::Pack(tensor)
+            | Primitive::Im2col(tensor)
+            | Primitive::ComputeAt(tensor, _) => *tensor = rename(tensor),
+            Primitive::Prefetch(tensor, host, _) => {
+                host.iter_mut().chain([tensor]).for_each(|name| *name = rename(name))
+            }
+            // These are listed so that a new primitive cannot be overlooked.
+            Primitive::Split(..)
+            | Primitive::Fuse(_)
+            | Primitive::Reorder(_)
+            | Primitive::Mark(..)
+            | Primitive::Layout(_)
+            | Primitive::Inline
+            | Primitive::Pipeline(_)
+            | Primitive::SplitReduction(..)
+            | Primitive::Phases
+            | Primitive::Strassen(_)
+            | Primitive::Winograd(_) => {}
+        }
+    }
+    schedule
+}
+
+#[cfg(test)]
+mod tests {
+    use tunesmith_ir::{DType, Func, Role};
+
+    use super::*;
+
+    fn task_names(wanted: &[&str]) -> TaskNames {
+        let mut func = Func::default();
+        for number in 0..wanted.len() {
+            func.declare(&format!("X{number}"), DType::F32, &[], Role::Input);
+        }
+        TaskNames::new(&Task::row_major(func), wanted)
+    }
+
+    #[test]
+    fn own_names_are_distinct_identifiers_and_proper_ones_are_kept() {
+        let task_names = task_names(&["a.b", "a_b", "/a/b", "12", "", "é", "x", "x"]);
+        let own: Vec<_> = task_names.0.iter().map(|[_, own]| own).collect();
+        assert_eq!(own, ["a_b_2", "a_b", "a_b_3", "_12", "_", "__2", "x", "x_2"]);
+    }
+
+    #[test]
+    fn tensors_are_renamed_and_loops_of_the_same_name_are_not() {
+        let task_names = task_names(&["r", "X0"]);
+        let canonical: Schedule =
+            "X1: pack X0\nX0.packed: compute_at X1 r\nX1: prefetch X0 r.0".parse().unwrap();
+        let own = task_names.user_schedule(&canonical);
+        assert_eq!(own.to_string(), "X0: pack r\nr.packed: compute_at X0 r\nX0: prefetch r r.0\n");
+        assert_eq!(task_names.canonical_schedule(&own), canonical);
+    }
+}

@@ -1,0 +1,30 @@
+//! Reading the text files that people write.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::{Error, Result};
+
+/// The longest such file, in bytes.
+const LONGEST: u64 = 16 << 20;
+
+/// A file as UTF-8, which it is taken to be unless a byte-order mark says UTF-16. Other bytes
+/// become U+FFFD, which does no harm in a comment and is an error anywhere else.
+pub fn open(path: &Path) -> io::Result<impl BufRead> {
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(Some(encoding_rs::UTF_8)).bom_override(true);
+    Ok(BufReader::new(builder.build(File::open(path)?)))
+}
+
+/// The file's text. `kind` says what it should hold, like "a formula".
+pub fn read(path: &Path, kind: &str) -> Result<String> {
+    let (name, mut text) = (path.display(), String::new());
+    match open(path).and_then(|file| file.take(LONGEST + 1).read_to_string(&mut text)) {
+        Ok(length) if length as u64 <= LONGEST => Ok(text),
+        Ok(_) => Err(Error::refused(format!("{name}: this is too long to be {kind}"))),
+        Err(cause) => Err(Error::refused(format!("cannot read {name}: {cause}"))),
+    }
+}

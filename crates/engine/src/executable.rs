@@ -1,0 +1,142 @@
+//! A loaded plan, with the names and shapes that its callers and its errors need.
+
+use std::time::Duration;
+
+use tunesmith_compile::{
+    Compiled, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load, user_layouts,
+};
+use tunesmith_ir::loops::Phase;
+use tunesmith_ir::{self as ir, Graph, ValueId};
+use tunesmith_runtime::{Plan, RunError};
+
+use crate::constants;
+use crate::output_buffer::OutputBuffer;
+use crate::roofline::Demand;
+use crate::runner::Runner;
+use crate::weight_cache::WeightCache;
+
+/// The time that one node of the optimized graph takes within a whole call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeProfile {
+    /// The node's name, as `Stage::Graph` shows it.
+    pub name: String,
+    /// The shape of its first output.
+    pub shape: Vec<i64>,
+    /// The arithmetic operations that its expression calls for, whatever the algorithm.
+    pub flops: f64,
+    /// The least time that this machine's measured peak rate and bandwidth allow for those
+    /// operations and the node's data. An algorithm that saves operations can take less.
+    pub roofline: Duration,
+    /// Where its schedule came from.
+    pub origin: Origin,
+    /// The name and median time of each of its kernels. The name of one that only converts a
+    /// layout ends in `.converted`.
+    pub kernels: Vec<(String, Duration)>,
+}
+
+impl NodeProfile {
+    /// The sum of its kernels' times.
+    pub fn time(&self) -> Duration {
+        self.kernels.iter().map(|(_, time)| *time).sum()
+    }
+}
+
+pub struct Executable {
+    pub(crate) plan: Plan,
+    pub inputs: Vec<TensorSpec>,
+    pub outputs: Vec<TensorSpec>,
+    /// For each input, what its integers must stay below to be valid indices.
+    pub index_limits: Vec<Option<i64>>,
+    /// The nodes that run, with no times. Their kernels are the plan's calls.
+    pub(crate) nodes: Vec<NodeProfile>,
+    pub(crate) demands: Vec<Demand>,
+    pub(crate) target: ir::Target,
+    /// About the records that were and were not used.
+    pub notices: Vec<String>,
+}
+
+impl Executable {
+    /// `graph` is that of `compiled`, given apart so that its weights can be let go.
+    pub fn load(
+        mut graph: Graph,
+        compiled: &Compiled,
+        runner: &Runner,
+        weight_cache: &WeightCache,
+    ) -> Result<Self> {
+        let describe =
+            |values: &[ValueId]| values.iter().map(|&id| TensorSpec::of(graph.value(id))).collect();
+        let (inputs, outputs) = (describe(&graph.inputs), describe(&graph.outputs));
+        let index_limits = random::input_limits(&graph);
+        let layers = compiled.layer_of.iter().map(|&layer| &compiled.layers[layer]);
+        let running = graph.nodes.iter().zip(layers.zip(&compiled.task_names));
+        let running = running.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
+        let nodes = running.map(|(node, (layer, task_names))| {
+            let converts = user_layouts::is_conversion(&layer.task);
+            let name = |canonical| match task_names.user_name(canonical) {
+                own if converts && !own.ends_with(ir::Layout::CONVERTED) => {
+                    own + ir::Layout::CONVERTED
+                }
+                own => own,
+            };
+            let kernels = layer.program.lowered.kernels.iter().filter(|k| k.phase == Phase::Run);
+            NodeProfile {
+                name: node.name.clone(),
+                shape: graph.value(node.outputs[0]).shape.clone(),
+                flops: layer.task.func.flops(),
+                roofline: Duration::ZERO,
+                origin: layer.origin,
+                kernels: kernels.map(|kernel| (name(&kernel.name), Duration::ZERO)).collect(),
+            }
+        });
+        let nodes = nodes.collect();
+        let demands = Demand::of_nodes(&graph, compiled);
+        compiled.build()?;
+        let constants = constants::place(&mut graph, compiled, &*runner.pool()?, weight_cache)?;
+        let plan = placement::place(&graph, compiled, constants)?.link()?;
+        runner.prepare(&plan)?;
+        Ok(Self {
+            plan,
+            inputs,
+            outputs,
+            index_limits,
+            nodes,
+            demands,
+            target: compiled.target,
+            notices: compiled.notices(),
+        })
+    }
+
+    /// Runs into new arrays.
+    pub fn call(
+        &self,
+        runner: &Runner,
+        inputs: &[&[u8]],
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Vec<ir::Tensor>> {
+        let blanks =
+            self.outputs.iter().map(|spec| OutputBuffer::new(spec.dtype, spec.shape.clone()));
+        let mut blanks = blanks.collect::<Result<Vec<_>>>()?;
+        let mut outputs: Vec<_> = blanks.iter_mut().map(OutputBuffer::bytes_mut).collect();
+        self.run(runner, inputs, &mut outputs, &mut |_| !interrupted())?;
+        Ok(blanks.into_iter().map(OutputBuffer::finish).collect())
+    }
+
+    /// `goes_on` is asked after each kernel.
+    pub fn run(
+        &self,
+        runner: &Runner,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        goes_on: &mut dyn FnMut(usize) -> bool,
+    ) -> Result<()> {
+        runner.run(&self.plan, inputs, outputs, goes_on)?.map_err(|error| {
+            let mut owners =
+                self.nodes.iter().flat_map(|node| node.kernels.iter().map(move |_| node));
+            match if let RunError::Lookup { call } = error { owners.nth(call) } else { None } {
+                Some(node) => run_error(error).within(format!("node `{}`", node.name)),
+                None => run_error(error),
+            }
+        })
+    }
+}

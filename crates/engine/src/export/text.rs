@@ -1,0 +1,193 @@
+//! A plan as C: its tables and kernels, between the fixed parts of the library.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::ptr;
+
+use tunesmith_codegen::render;
+use tunesmith_compile::{ALIGN, Generated, Placement, Program, TensorSpec};
+use tunesmith_ir::loops::{LoweredFunc, Phase};
+use tunesmith_ir::{DType, Isa};
+use tunesmith_runtime::Place;
+
+/// What the arena and each thread's scratch memory are rounded up to.
+const PAGE: usize = 4096;
+
+/// The contents of a library's files.
+pub struct Texts {
+    pub header: String,
+    pub source: String,
+    pub example: String,
+    pub weights: Vec<u8>,
+    /// The kernels, unless they are in the source.
+    pub code: Vec<u8>,
+}
+
+/// Appends bytes at the next aligned offset, and gives that.
+fn append(all: &mut Vec<u8>, bytes: &[u8]) -> usize {
+    all.resize(all.len().next_multiple_of(ALIGN), 0);
+    all.extend_from_slice(bytes);
+    all.len() - bytes.len()
+}
+
+#[derive(Default)]
+struct Tables {
+    weights: Vec<u8>,
+    code: Vec<u8>,
+    prelude: String,
+    kernels: String,
+    /// By the address of the bytes, and of the program.
+    offsets: HashMap<*const [u8], usize>,
+    entries: HashMap<*const Program, Vec<String>>,
+}
+
+impl Tables {
+    fn weight(&mut self, bytes: &[u8]) -> usize {
+        *self
+            .offsets
+            .entry(ptr::from_ref(bytes))
+            .or_insert_with(|| append(&mut self.weights, bytes))
+    }
+
+    /// `ends` gives the position among the model's inputs, and outputs, of each of the plan's.
+    fn place(&mut self, place: &Place, [feeds, results]: [&[usize]; 2]) -> String {
+        match place {
+            Place::Input(input) => format!("{{INPUT, {}}}", feeds[*input]),
+            Place::Output(output) => format!("{{OUTPUT, {}}}", results[*output]),
+            Place::Arena(offset) => format!("{{ARENA, {offset}}}"),
+            Place::Constant(block, offset) => {
+                format!("{{WEIGHTS, {}}}", self.weight(block.as_slice()) + offset)
+            }
+            Place::Table(table) => format!("{{WEIGHTS, {}}}", self.weight(table.bytes())),
+            Place::Unused => "{ARENA, 0}".into(),
+        }
+    }
+
+    /// The address of each of the program's kernels that runs on every call.
+    fn entries(&mut self, program: &Program, name: &str) -> &[String] {
+        let (number, all) = (self.entries.len(), &program.lowered.kernels);
+        self.entries.entry(ptr::from_ref(program)).or_insert_with(|| match &program.generated {
+            Generated::Machine(object) => {
+                let start = append(&mut self.code, &object.code);
+                let running =
+                    all.iter().zip(&object.entries).filter(|own| own.0.phase == Phase::Run);
+                running.map(|(_, entry)| format!("{name}_code + {}", start + entry)).collect()
+            }
+            Generated::Source(_) => {
+                let kernels =
+                    all.iter().filter(|kernel| kernel.phase == Phase::Run).cloned().collect();
+                let lowered = LoweredFunc { buffers: program.lowered.buffers.clone(), kernels };
+                let source = render(&lowered, Isa::C, &format!("{name}_task{number}"));
+                self.prelude = source.prelude;
+                self.kernels += &(source.kernels + "\n");
+                source.launches.into_iter().map(|launch| launch.name).collect()
+            }
+        })
+    }
+}
+
+impl Texts {
+    /// `feeds` gives the position among the model's inputs of each of the plan's.
+    pub fn new(
+        name: &str,
+        isa: Isa,
+        placement: &Placement,
+        feeds: &[usize],
+        ports: [&[TensorSpec]; 2],
+    ) -> Self {
+        let (mut tables, mut places, mut calls) = (Tables::default(), String::new(), String::new());
+        let (mut first, mut most, mut arena, mut scratch) = (0, 1, 0, 0);
+        let results: Vec<_> = (0..ports[1].len()).filter(|&at| ports[1][at].bytes() > 0).collect();
+        for (program, own) in &placement.steps {
+            let listed: Vec<_> =
+                own.iter().map(|place| tables.place(place, [feeds, &results])).collect();
+            let _ = writeln!(places, "    {},", listed.join(", "));
+            let running =
+                program.lowered.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
+            for (kernel, entry) in running.zip(tables.entries(program, name)) {
+                let _ =
+                    writeln!(calls, "    {{{entry}, {}, {first}, {}}},", kernel.work(), own.len());
+            }
+            for (place, buffer) in own.iter().zip(&program.lowered.buffers) {
+                arena = arena.max(if let Place::Arena(offset) = place {
+                    offset + buffer.bytes()
+                } else {
+                    0
+                });
+            }
+            (first, most) = (first + own.len(), most.max(own.len()));
+            scratch = program.lowered.scratch_bytes().max(scratch);
+        }
+        let Tables { weights, code, prelude, kernels, .. } = tables;
+        let is_fit = match isa {
+            Isa::Avx512 => {
+                "x86_has(bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL, 0xe6)"
+            }
+            Isa::Avx2 => "x86_has(bit_AVX2, 0x6)",
+            _ => "1",
+        };
+        let kernels = match isa {
+            Isa::C => format!("{prelude}\n{kernels}"),
+            _ => format!("INCLUDE({name}_code, \".text\", \"{name}.code\");\n\n"),
+        };
+        let ([arena, scratch], [inputs, outputs]) =
+            ([arena, scratch].map(|bytes| bytes.next_multiple_of(PAGE)), ports.map(<[_]>::len));
+        let middle = format!(
+            "{kernels}\
+            #define CPU_IS_FIT {is_fit}\n\
+            #define WEIGHT_BYTES {}u\n#define ARENA_BYTES {arena}u\n#define SCRATCH_BYTES {scratch}u\n\
+            enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, MOST_ARGUMENTS = {most} }};\n\n\
+            static const place_t places[] = {{\n{places}    {{0}},\n}};\n\n\
+            static const call_t calls[] = {{\n{calls}    {{0}},\n}};\n",
+            weights.len()
+        );
+        let upper = name.to_uppercase();
+        // In one pass, since the name may have either word in it.
+        let named = |text: &str| {
+            Vec::from_iter(text.split("UPPER").map(|part| part.replace("PREFIX", name)))
+                .join(&upper)
+        };
+        let (above, below) =
+            include_str!("header.h").split_once("PORTS").expect("it has that place");
+        Self {
+            header: [named(above), describe(&upper, ports), named(below)].concat(),
+            source: [named(include_str!("opening.c")), middle, named(include_str!("runtime.c"))]
+                .join("\n"),
+            example: named(include_str!("example.c")),
+            weights,
+            code,
+        }
+    }
+}
+
+/// The header's lines about the inputs and the outputs.
+fn describe(upper: &str, ports: [&[TensorSpec]; 2]) -> String {
+    let mut text = String::new();
+    for (side, specs) in ["INPUTS", "OUTPUTS"].into_iter().zip(ports) {
+        for (number, TensorSpec { name, dtype, shape }) in specs.iter().enumerate() {
+            // Nothing in a name may end the comment.
+            let name =
+                name.replace(|c: char| !(c.is_ascii_alphanumeric() || "_.:/- ".contains(c)), "_");
+            let kind = match dtype {
+                DType::F32 => "float",
+                DType::F64 => "double",
+                DType::I32 => "int32_t",
+                DType::I64 => "int64_t",
+                DType::Bool => "uint8_t",
+            };
+            let axes: String = shape.iter().map(|extent| format!("[{extent}]")).collect();
+            let _ = writeln!(
+                text,
+                "/* {}[{number}] is \"{name}\": {kind}{axes} */",
+                side.to_lowercase()
+            );
+        }
+        let _ = writeln!(text, "#define {upper}_{side} {}", specs.len());
+    }
+    let sizes: Vec<_> =
+        ports.into_iter().flatten().map(|spec| format!("{}u", spec.bytes())).collect();
+    text + &format!(
+        "/* The size of each input, and then of each output. */\n#define {upper}_BYTES {{{}}}\n",
+        sizes.join(", ")
+    )
+}

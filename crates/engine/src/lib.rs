@@ -1,0 +1,30 @@
+//! Runs a model: a [`Session`] keeps its plans and packed weights, and compiles more as shapes
+//! arrive. [`export`] writes a plan as a library instead.
+//!
+//! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
+
+mod arguments;
+mod constants;
+mod executable;
+mod export;
+mod growing;
+mod loop_limit;
+mod output_buffer;
+mod overrides;
+mod plans;
+mod rehearse;
+mod roofline;
+mod runner;
+mod session;
+mod timing;
+mod weight_cache;
+pub mod whole_model;
+
+pub use executable::{Executable, NodeProfile};
+pub use export::{ExportOptions, ExportReport, export};
+pub use loop_limit::LoopLimit;
+pub use roofline::{Demand, Roofline};
+pub use runner::Runner;
+pub use session::Session;
+pub use timing::{CallTimer, median};
+pub use weight_cache::WeightCache;

@@ -1,0 +1,130 @@
+//! What this machine can do at best, measured with kernels of our own.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tunesmith_compile::{Compiled, Error, Program, Result, WeightTraffic, run_error, runs_at_load};
+use tunesmith_ir::loops::Phase;
+use tunesmith_ir::{Graph, Target, Task, Value, language};
+use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
+use tunesmith_schedule::Space;
+
+/// A probe runs for this long, and this often at least. Its fastest run counts.
+const PROBING: Duration = Duration::from_millis(10);
+const LEAST_RUNS: usize = 3;
+
+/// Less than this is over too soon to time, and more is no slower.
+const FOOTPRINTS: (usize, usize) = (1 << 16, 1 << 28);
+
+/// What a node asks of the machine.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    flops: f64,
+    /// Its inputs and outputs, in bytes.
+    activations: usize,
+    /// The weights that it reads, and all that are read before they are read again.
+    weights: usize,
+    between_uses: usize,
+}
+
+impl Demand {
+    pub fn bytes(self) -> usize {
+        self.activations + self.weights
+    }
+
+    /// For each node that runs on every call.
+    pub fn of_nodes(graph: &Graph, compiled: &Compiled) -> Vec<Self> {
+        let (traffic, constant) = (WeightTraffic::new(graph, compiled), &compiled.constant);
+        let bytes =
+            |value: &Value| value.layout.elements(&value.shape) as usize * value.dtype.bytes();
+        let nodes = graph.nodes.iter().zip(&compiled.layer_of);
+        let demands =
+            nodes.filter(|(node, _)| !runs_at_load(node, constant)).map(|(node, &layer)| {
+                let values = node.inputs.iter().chain(&node.outputs).filter(|id| !constant[id.0]);
+                Self {
+                    flops: node.func.flops(),
+                    activations: values.map(|&id| bytes(graph.value(id))).sum(),
+                    // A lookup reads only a little of its table.
+                    weights: if node.func.looks_up() { 0 } else { traffic.own[layer] },
+                    between_uses: traffic.between_uses[layer],
+                }
+            });
+        demands.collect()
+    }
+}
+
+pub struct Roofline<'a> {
+    target: Target,
+    pool: &'a Pool,
+    /// Operations a second.
+    pub peak: f64,
+    /// Bytes a second, by the size of what is read over and over.
+    bandwidths: HashMap<usize, f64>,
+}
+
+impl<'a> Roofline<'a> {
+    pub fn measure(target: Target, pool: &'a Pool) -> Result<Self> {
+        let mut roofline = Self { target, pool, peak: 0.0, bandwidths: HashMap::new() };
+        // Whole register tiles on any instruction set, and operands that stay near each core.
+        let batch = target.isa.gpu().map_or(4 * target.threads, |gpu| 16 * gpu.units as usize);
+        let seconds = roofline.time(&format!(
+            "def peak(A: f32[{batch}, 48, 256], B: const f32[256, 192]) -> Y {{
+                Y[b, i, j] = sum[k](A[b, i, k] * B[k, j])
+            }}"
+        ))?;
+        roofline.peak = (2 * batch * 48 * 256 * 192) as f64 / seconds;
+        Ok(roofline)
+    }
+
+    /// The time that the arithmetic takes at the peak rate, or else the longer time for its data.
+    pub fn least_time(&mut self, demand: Demand) -> Result<Duration> {
+        let mut seconds = demand.activations as f64 / self.bandwidth(demand.activations)?;
+        if demand.weights > 0 {
+            seconds = seconds.max(demand.weights as f64 / self.bandwidth(demand.between_uses)?);
+        }
+        Ok(Duration::from_secs_f64(seconds.max(demand.flops / self.peak)))
+    }
+
+    /// Bytes a second, when so many are read over and over.
+    pub fn bandwidth(&mut self, footprint: usize) -> Result<f64> {
+        let bytes = 1 << footprint.clamp(FOOTPRINTS.0, FOOTPRINTS.1).ilog2();
+        if let Some(&known) = self.bandwidths.get(&bytes) {
+            return Ok(known);
+        }
+        let rows = bytes / 4 / 1024;
+        let source = format!("def read(X: f32[{rows}, 1024]) -> Y {{ Y[i] = sum[j](X[i, j]) }}");
+        let rate = bytes as f64 / self.time(&source)?;
+        self.bandwidths.insert(bytes, rate);
+        Ok(rate)
+    }
+
+    fn time(&self, source: &str) -> Result<f64> {
+        let task = Task::row_major(language::parse(source).expect("the probe is a valid formula"));
+        let schedule = Space::plain_schedule(&task, &self.target);
+        let plan = Program::compile(&task, schedule, &self.target)?.standalone(Phase::Run)?.plan;
+        let [inputs, outputs] = [plan.inputs(), plan.outputs()].map(|ports| {
+            let buffers = ports.iter().map(|port| Memory::resident(port.bytes));
+            buffers.collect::<Result<Vec<_>, _>>().map_err(Error::failed)
+        });
+        let (inputs, mut outputs) = (inputs?, outputs?);
+        let inputs: Vec<_> = inputs.iter().map(Memory::as_slice).collect();
+        let mut outputs: Vec<_> = outputs.iter_mut().map(Memory::as_mut_slice).collect();
+        let mut workspace = Workspace::new(&plan, self.pool).map_err(Error::failed)?;
+        let on_gpu = plan.is_on_gpu().then(|| gpu::Stopwatch::new(&plan, &inputs, &[]));
+        let mut on_gpu = on_gpu.transpose().map_err(Error::failed)?;
+        let (start, mut runs, mut least) = (Instant::now(), 0, f64::INFINITY);
+        while runs < LEAST_RUNS || start.elapsed() < PROBING {
+            let run = Instant::now();
+            least = least.min(match &mut on_gpu {
+                Some(stopwatch) => stopwatch.time(0..plan.calls().len()).map_err(Error::failed)?,
+                None => {
+                    plan.run(self.pool, &mut workspace, &inputs, &mut outputs)
+                        .map_err(run_error)?;
+                    run.elapsed().as_secs_f64()
+                }
+            });
+            runs += 1;
+        }
+        Ok(least.max(1e-9))
+    }
+}

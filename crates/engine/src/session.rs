@@ -1,0 +1,257 @@
+//! A model that is ready to run.
+
+mod measure;
+mod sample_inputs;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tunesmith_compile::{
+    CompileContext, Error, Model, Options, Purpose, Result, Tensor, TensorInfo, TensorView,
+    Tensors, Value, lock, stack, targets,
+};
+use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
+
+use crate::arguments::{Arguments, named};
+use crate::executable::Executable;
+use crate::loop_limit::{Limited, LoopLimit};
+use crate::overrides::Overrides;
+use crate::plans::{Caller, Plans};
+use crate::rehearse::rehearse;
+
+/// A model with its weights packed and its threads started.
+///
+/// Shapes that the model and the [`Options`] leave open may differ from call to call. The session
+/// compiles a plan when a shape first arrives, and keeps the latest 256; they share their weights.
+///
+/// Several threads may run one session at once. Sessions that each use more than half of the cores
+/// share their threads, and their runs take turns.
+pub struct Session {
+    inputs: Vec<TensorInfo>,
+    outputs: Vec<TensorInfo>,
+    overrides: Overrides,
+    plans: Plans,
+    body: Body,
+}
+
+enum Body {
+    /// One plan serves every call, so the model has been let go.
+    Fixed(Arc<Executable>),
+    /// With the inputs as the options have narrowed them.
+    Open(Model, Vec<Signature>),
+}
+
+impl Session {
+    /// Compiles a model, using whatever the database has for it.
+    pub fn new(model: Model, options: &Options) -> Result<Self> {
+        stack::deep(|| Self::compile(model.fed(options), options))
+    }
+
+    fn compile(model: Model, options: &Options) -> Result<Self> {
+        let host = targets::host(options, Purpose::Run)?;
+        let context = CompileContext::new(&model, options, &host, Purpose::Run)?;
+        targets::require_compiler(context.target.isa)?;
+        let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
+        let inputs = signatures.iter().map(TensorInfo::declared).collect();
+        let plans = Plans::new(context, options.clone())?;
+        let mut outputs: Vec<_> =
+            model.outputs(options)?.iter().map(TensorInfo::declared).collect();
+        let overrides = Overrides::new(&model);
+        let body = Body::new(model, signatures, &plans).map_err(|error| error.within(name))?;
+        if let Body::Fixed(executable) = &body {
+            plans.announce(executable);
+            outputs.iter_mut().zip(&executable.outputs).for_each(|(own, spec)| own.settle(spec));
+        }
+        Ok(Self { inputs, outputs, overrides, plans, body })
+    }
+
+    /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
+    pub fn inputs(&self) -> &[TensorInfo] {
+        &self.inputs
+    }
+
+    /// The inputs that have an initializer, and are not among [`inputs`](Self::inputs). They are
+    /// weights, but a call may feed them, and then gets plans of its own. Those that have an array in
+    /// [`Options::inputs`] are ordinary inputs instead.
+    pub fn overridable_inputs(&self) -> &[TensorInfo] {
+        &self.overrides.inputs
+    }
+
+    /// What a run gives, in the model's order. Unless every call has the same shapes, these are as
+    /// the file declares them.
+    pub fn outputs(&self) -> &[TensorInfo] {
+        &self.outputs
+    }
+
+    /// The threads that work on a run, the caller's included.
+    pub fn threads(&self) -> usize {
+        self.plans.context.target.threads
+    }
+
+    /// Sentences for the user: what runs in another type than the model's, what is untuned, and
+    /// which records were skipped. A call that compiles may add some.
+    pub fn notices(&self) -> Vec<String> {
+        lock(&self.plans.notices).clone()
+    }
+
+    /// Runs once, on an array for each of [`inputs`](Self::inputs), and for any of
+    /// [`overridable_inputs`](Self::overridable_inputs).
+    ///
+    /// In and out, the members of a list `xs` are `xs.0`, `xs.1` and so on, and an optional that is
+    /// empty has no array.
+    pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
+        let Arguments { inputs, overrides } = self.in_order(inputs)?;
+        Ok(named(&self.outputs, self.call_values(&inputs, &overrides, &mut || false)?))
+    }
+
+    /// Runs once, on borrowed arrays in the order of [`inputs`](Self::inputs), and gives the outputs
+    /// in theirs. It asks `interrupted` between kernels, and fails if that says so.
+    pub fn call(
+        &self,
+        inputs: &[TensorView],
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Vec<Tensor>> {
+        let inputs: Vec<_> = inputs.iter().copied().map(Value::Tensor).collect();
+        let outputs = self.call_values(&inputs, &[], interrupted)?.into_iter().zip(&self.outputs);
+        let tensor = |(value, TensorInfo { name, .. }): (_, &TensorInfo)| match value {
+            Value::Tensor(tensor) => Ok(tensor),
+            _ => Err(self.here(Error::refused(format!(
+                "output `{name}` is no tensor, so use `call_values`"
+            )))),
+        };
+        outputs.map(tensor).collect()
+    }
+
+    /// Like [`call`](Self::call), with lists and optionals, and with arrays for some of the
+    /// [`overridable_inputs`](Self::overridable_inputs).
+    pub fn call_values(
+        &self,
+        inputs: &[Value<TensorView>],
+        overrides: &[(&str, TensorView)],
+        interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<Vec<Value<Tensor>>> {
+        let caller = Caller { plans: &self.plans, interrupted, witness: None };
+        self.call_as(caller, inputs, overrides, None)
+    }
+
+    /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and
+    /// [`outputs`](Self::outputs), each aligned for its elements. The model must be one plan: with
+    /// fixed shapes, and no shape that depends on data, loop or plain routine.
+    ///
+    /// It allocates nothing, unless more calls are under way at once than ever before.
+    pub fn run_into(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let Body::Fixed(executable) = &self.body else {
+            return Err(
+                self.here(Error::refused("it is not one plan with fixed shapes, so use `call`"))
+            );
+        };
+        executable.run(&self.plans.runner, inputs, outputs, &mut |_| true).map_err(|e| self.here(e))
+    }
+
+    fn call_as(
+        &self,
+        mut caller: Caller,
+        inputs: &[Value<TensorView>],
+        overrides: &[(&str, TensorView)],
+        limit: Option<&mut LoopLimit>,
+    ) -> Result<Vec<Value<Tensor>>> {
+        let call = || {
+            let (wanted, given) = (self.inputs.len(), inputs.len());
+            if wanted != given {
+                return Err(Error::refused(format!(
+                    "it takes {wanted} inputs, but {given} were given"
+                )));
+            }
+            self.inputs
+                .iter()
+                .zip(inputs)
+                .try_for_each(|(input, value)| input.check_value(value))?;
+            if let Some((variant, fed)) = self.overrides.variant(overrides)? {
+                let all = inputs.iter().cloned().chain(fed.into_iter().map(Value::Tensor));
+                return run_model(&variant, &Vec::from_iter(all), caller, limit);
+            }
+            let views = || inputs.iter().flat_map(Value::tensors);
+            let executable = match &self.body {
+                Body::Fixed(executable) => Arc::clone(executable),
+                Body::Open(model, _) => match model.as_onnx() {
+                    Some(model) => return run_model(model, inputs, caller, limit),
+                    None => self.formula_plan(model, &Vec::from_iter(views().copied()))?,
+                },
+            };
+            let bytes: Vec<_> = views().map(|view| view.bytes()).collect();
+            let outputs = caller.run_exact(&executable, &bytes, None)?;
+            Ok(outputs.into_iter().map(|own| Value::Tensor(Tensor(own.into()))).collect())
+        };
+        call().map_err(|error| self.here(error))
+    }
+
+    fn formula_plan(&self, model: &Model, inputs: &[TensorView]) -> Result<Arc<Executable>> {
+        let shapes = || inputs.iter().map(|view| view.shape().to_vec());
+        self.plans.for_shapes(shapes().collect(), || {
+            let mut options = self.plans.options.clone();
+            options.shapes.extend(self.inputs.iter().map(|input| input.name.clone()).zip(shapes()));
+            model.formula_graph(&options)
+        })
+    }
+
+    fn in_order<'a>(&self, tensors: &'a Tensors) -> Result<Arguments<'a>> {
+        Arguments::by_name(tensors, &self.inputs, &self.overrides.inputs)
+            .map_err(|error| self.here(error))
+    }
+
+    fn here(&self, error: Error) -> Error {
+        error.within(&self.plans.context.name)
+    }
+}
+
+fn run_model(
+    model: &onnx::Model,
+    inputs: &[Value<TensorView>],
+    mut caller: Caller,
+    limit: Option<&mut LoopLimit>,
+) -> Result<Vec<Value<Tensor>>> {
+    let arrays = inputs
+        .iter()
+        .cloned()
+        .map(|value| value.map(|own| Array::Borrowed(own.dtype().ir(), own.shape(), own.bytes())));
+    let outputs = match limit {
+        Some(limit) => model.run(arrays, &mut Limited(caller, limit))?,
+        None => model.run(arrays, &mut caller)?,
+    };
+    Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
+}
+
+impl Body {
+    fn new(model: Model, inputs: Vec<Signature>, plans: &Plans) -> Result<Self> {
+        match (model.as_onnx(), onnx::Shapes::default().bind(&inputs)) {
+            (None, Ok(shapes)) => {
+                return plans
+                    .for_shapes(shapes, || model.formula_graph(&plans.options))
+                    .map(Self::Fixed);
+            }
+            (None, Err(_)) => {}
+            (Some(own), Ok(shapes)) => match own.import_first(&shapes) {
+                Err(onnx::Error::Undecided) => {}
+                imported => {
+                    let Imported { graph, segment, .. } = imported?;
+                    // Without the model, each weight goes as soon as it has been packed.
+                    let model = (!segment.is_whole).then_some(model);
+                    let entry = plans.add_segment(plans.fuse(graph)?, segment, shapes, None)?;
+                    return Ok(match model {
+                        Some(model) => Self::Open(model, inputs),
+                        None => Self::Fixed(entry.executable.clone().expect("a model has outputs")),
+                    });
+                }
+            },
+            (Some(own), Err(_)) => _ = rehearse(own, &inputs, plans),
+        }
+        Ok(Self::Open(model, inputs))
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Session");
+        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,91 @@
+//! Inputs for a session whose user has given none, and running on those safely.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tunesmith_compile::{Error, Options, Result, Tensor, Tensors, member_name, random};
+use tunesmith_onnx::{self as onnx, Imported};
+
+use super::{Body, Session};
+use crate::arguments::{Arguments, named};
+use crate::loop_limit::LoopLimit;
+use crate::plans::Caller;
+
+impl Session {
+    /// Seeded inputs: floats between -1 and 1, and integers that are in range as indices. Open
+    /// shapes are refused. A list gets one member.
+    pub fn random_inputs(&self, seed: u64) -> Result<Tensors> {
+        let (shapes, limits) = match &self.body {
+            Body::Fixed(own) => (
+                own.inputs.iter().map(|spec| spec.shape.clone()).collect(),
+                own.index_limits.clone(),
+            ),
+            Body::Open(model, signatures) => {
+                let shapes =
+                    onnx::Shapes::default().bind(signatures).map_err(|e| self.here(e.into()))?;
+                let mut limits = vec![None; shapes.len()];
+                if let Some(Ok(Imported { graph, segment, .. })) =
+                    model.as_onnx().map(|own| own.import_first(&shapes))
+                {
+                    segment
+                        .feeds
+                        .iter()
+                        .zip(random::input_limits(&graph))
+                        .for_each(|(&at, own)| limits[at] = own);
+                }
+                (shapes, limits)
+            }
+        };
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let inputs = self.inputs.iter().zip(shapes).zip(limits).map(|((input, shape), limit)| {
+            let tensor =
+                random::tensor(input.dtype.ir(), &shape, limit, random::unit_float, &mut rng)?;
+            let name = if input.is_list { member_name(&input.name, 0) } else { input.name.clone() };
+            Ok((name, Tensor(Arc::new(tensor))))
+        });
+        inputs.collect()
+    }
+}
+
+#[doc(hidden)]
+impl Session {
+    /// The options' arrays, less a formula's constants, or else random ones.
+    pub fn inputs_of(&self, options: &Options) -> Result<Tensors> {
+        if options.inputs.is_empty() {
+            return self.random_inputs(options.seed);
+        }
+        let mut inputs = options.inputs.clone();
+        let given = self.inputs.iter().flat_map(|input| input.among(&options.inputs));
+        let declared = self.inputs.iter().map(|input| &input.name);
+        let names: HashSet<_> = given.map(|(name, _)| name).chain(declared).collect();
+        inputs.retain(|name, _| names.contains(name));
+        Ok(inputs)
+    }
+
+    /// Runs once on what [`Self::inputs_of`] gave. A loop may never end on random inputs, so such a
+    /// run is given up after a while.
+    pub fn run_to_end(&self, inputs: &Tensors, options: &Options) -> Result<Tensors> {
+        if !options.inputs.is_empty() {
+            return self.run(inputs);
+        }
+        let mut limit = LoopLimit::for_finishing();
+        let caller = Caller { plans: &self.plans, interrupted: &mut || false, witness: None };
+        let Arguments { inputs, overrides } = self.in_order(inputs)?;
+        match self.call_as(caller, &inputs, &overrides, Some(&mut limit)) {
+            Err(error) if limit.is_reached() => Err(Error::refused(format!(
+                "{error} on random inputs; with `--inputs` there is no limit"
+            ))),
+            outputs => Ok(named(&self.outputs, outputs?)),
+        }
+    }
+
+    /// Refuses random inputs on which a call does not end, before it is timed.
+    pub fn require_end(&self, inputs: &Tensors, options: &Options) -> Result<()> {
+        match self.body {
+            Body::Open(..) if options.inputs.is_empty() => {
+                self.run_to_end(inputs, options).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Times a plan's calls and its kernels.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use tunesmith_compile::{Error, Result, allocate, copy_of};
+use tunesmith_runtime::{Memory, gpu};
+
+use crate::executable::{Executable, NodeProfile};
+use crate::roofline::Roofline;
+use crate::runner::Runner;
+
+/// How long a model runs before the clock starts.
+const WARM_UP: Duration = Duration::from_millis(200);
+
+/// How long it then goes on, and the fewest and most runs that it makes, unless told a number.
+const BENCH_TIME: Duration = Duration::from_secs(1);
+const BENCH_RUNS: Range<usize> = 5..100_000;
+
+impl Executable {
+    pub fn profile(
+        &self,
+        runner: &Runner,
+        inputs: &[&[u8]],
+        runs: Option<usize>,
+    ) -> Result<Vec<NodeProfile>> {
+        let (mut stopwatch, pool) = (CallTimer::new(self, runner, inputs)?, runner.pool()?);
+        let runs = repeat(runs, || Ok(stopwatch.time_kernels()?.1))?;
+        let (mut nodes, mut roofline) =
+            (self.profile_of(&runs), Roofline::measure(self.target, &pool)?);
+        for (node, &demand) in nodes.iter_mut().zip(&self.demands) {
+            node.roofline = roofline.least_time(demand)?;
+        }
+        Ok(nodes)
+    }
+
+    /// The median time of all its kernels on a GPU.
+    pub fn device_time(&self, inputs: &[&[u8]], runs: Option<usize>) -> Result<Duration> {
+        let mut stopwatch = gpu::Stopwatch::new(&self.plan, inputs, &[]).map_err(Error::failed)?;
+        let times =
+            repeat(runs, || stopwatch.time(0..self.plan.calls().len()).map_err(Error::failed))?;
+        Ok(Duration::from_secs_f64(median(times).unwrap_or(0.0)))
+    }
+
+    /// The medians over several runs' kernel times.
+    pub fn profile_of(&self, runs: &[Vec<Duration>]) -> Vec<NodeProfile> {
+        let mut nodes = self.nodes.clone();
+        for (call, (_, time)) in nodes.iter_mut().flat_map(|node| &mut node.kernels).enumerate() {
+            let times = runs.iter().map(|run| run[call].as_secs_f64());
+            *time = Duration::from_secs_f64(median(times).unwrap_or(0.0));
+        }
+        nodes
+    }
+}
+
+/// A plan with buffers of its own, to be timed again and again.
+pub struct CallTimer<'a> {
+    executable: &'a Executable,
+    runner: &'a Runner,
+    inputs: Vec<Memory>,
+    outputs: Vec<Memory>,
+    /// A GPU's kernels cannot be timed within a call without slowing it, so each is timed apart.
+    apart: Option<Vec<Duration>>,
+}
+
+impl<'a> CallTimer<'a> {
+    pub fn new(executable: &'a Executable, runner: &'a Runner, inputs: &[&[u8]]) -> Result<Self> {
+        let inputs = inputs.iter().map(|bytes| copy_of(bytes)).collect::<Result<_>>()?;
+        let outputs = executable.outputs.iter().map(|spec| allocate(spec.bytes()));
+        Ok(Self {
+            executable,
+            runner,
+            inputs,
+            outputs: outputs.collect::<Result<_>>()?,
+            apart: None,
+        })
+    }
+
+    /// The time of one call, and of each kernel in it.
+    pub fn time_kernels(&mut self) -> Result<(Duration, Vec<Duration>)> {
+        let plan = &self.executable.plan;
+        if plan.is_on_gpu() && self.apart.is_none() {
+            let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
+            let mut stopwatch = gpu::Stopwatch::new(plan, &inputs, &[]).map_err(Error::failed)?;
+            let mut time =
+                |call| Ok(stopwatch.time(call..call + 1)?.min(stopwatch.time(call..call + 1)?));
+            let times = (0..plan.calls().len()).map(|call| time(call).map(Duration::from_secs_f64));
+            self.apart = Some(times.collect::<gpu::Result<_>>().map_err(Error::failed)?);
+        }
+        if let Some(calls) = self.apart.clone() {
+            return Ok((self.time(&mut [])?, calls));
+        }
+        let mut calls = vec![Duration::ZERO; plan.calls().len()];
+        Ok((self.time(&mut calls)?, calls))
+    }
+
+    pub fn time(&mut self, calls: &mut [Duration]) -> Result<Duration> {
+        let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
+        let mut outputs: Vec<_> = self.outputs.iter_mut().map(Memory::as_mut_slice).collect();
+        let start = Instant::now();
+        let mut lap = start;
+        self.executable.run(self.runner, &inputs, &mut outputs, &mut |call| {
+            if let Some(time) = calls.get_mut(call) {
+                *time = lap.elapsed();
+                lap += *time;
+            }
+            true
+        })?;
+        Ok(start.elapsed())
+    }
+}
+
+pub fn repeat<T>(runs: Option<usize>, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let start = Instant::now();
+    while run().map(|_| start.elapsed() < WARM_UP)? {}
+    let (start, mut results) = (Instant::now(), Vec::new());
+    let wanted = runs.map_or(BENCH_RUNS, |runs| runs..runs);
+    while results.len() < if start.elapsed() < BENCH_TIME { wanted.end } else { wanted.start } {
+        results.push(run()?);
+    }
+    Ok(results)
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+}

@@ -1,0 +1,247 @@
+//! The last word: whole calls of the untuned and the tuned model, in alternation.
+
+use std::time::{Duration, Instant};
+
+use tunesmith_compile::{
+    Compiled, Options, Program, Result, Tensor, Tensors, WeightTraffic, random, runs_at_load,
+};
+use tunesmith_engine::{CallTimer, Executable, Runner, WeightCache, median};
+use tunesmith_schedule::Schedule;
+
+use crate::deadline::{Deadline, Halt};
+
+/// The fewest turns that each side gets.
+const TURNS: usize = 5;
+
+/// How long a turn lasts, if a call is shorter.
+const TURN: Duration = Duration::from_millis(5);
+
+/// A call cannot be interrupted, so a model with a longer latency than this is not compared whole.
+const LONGEST_CALL: Duration = Duration::from_millis(500);
+
+/// The second side loses with a median ratio over this, and the longer time in this share of turns.
+const LOSING_RATIO: f64 = 1.02;
+const LOSING_SHARE: f64 = 0.85;
+
+/// The largest relative difference between the two sides' outputs.
+const TOLERANCE: f64 = 1e-4;
+
+/// Cautious figures for loading a model: bytes of weights a second, and seconds for each task.
+const LOAD_SPEED: f64 = 200e6;
+const LOAD_PER_TASK: f64 = 5e-3;
+
+/// The time that a comparison needs if its turns are to last about `measuring`.
+pub fn time_needed(
+    compiled: &Compiled,
+    latency: Duration,
+    measuring: Duration,
+) -> Option<Duration> {
+    let load = WeightTraffic::new(&compiled.graph, compiled).bytes as f64 / LOAD_SPEED
+        + compiled.layers.len() as f64
+            * LOAD_PER_TASK
+            * if compiled.target.isa.is_source() { 2.0 } else { 1.0 };
+    let turns = measuring.max(latency.max(TURN) * 2 * (2 * TURNS as u32));
+    (latency <= LONGEST_CALL).then(|| 2 * Duration::from_secs_f64(load) + turns)
+}
+
+/// One side's times.
+#[derive(Clone)]
+pub struct Latency {
+    pub whole: Duration,
+    /// For each layer, the mean over its nodes.
+    pub layers: Vec<Duration>,
+}
+
+/// Why the second choice must not replace the first.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Objection {
+    #[error("whole calls were {:.0}% slower with them", 100.0 * (.0 - 1.0))]
+    Slower(f64),
+    #[error("on the given inputs they change the output `{0}` by more than {TOLERANCE:e}")]
+    Differs(String),
+}
+
+/// Times the model under two choices of schedules, each a list of layers and what they are to use.
+pub fn compare(
+    mut compiled: Compiled,
+    choices: [Vec<(usize, Schedule)>; 2],
+    options: &Options,
+    measuring: Duration,
+    limit: Deadline,
+) -> Result<([Latency; 2], Option<Objection>), Halt> {
+    let (runner, weight_cache) =
+        (Runner::new(compiled.target.threads, false)?, WeightCache::default());
+    // A plan is not compared with itself: any difference would be noise.
+    let count = if choices[0] == choices[1] { 1 } else { 2 };
+    let mut sides = Vec::new();
+    for choice in choices.into_iter().take(count) {
+        limit.check()?;
+        for (position, schedule) in choice {
+            let layer = &mut compiled.layers[position];
+            if layer.program.schedule != schedule {
+                layer.program = Program::compile(&layer.task, schedule, &compiled.target)?.into();
+            }
+        }
+        sides.push(Executable::load(compiled.graph.clone(), &compiled, &runner, &weight_cache)?);
+    }
+    let Duel { runs, ratios, objection } = duel(&sides, &runner, options, measuring, limit)?;
+
+    let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
+    let running = nodes.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
+    let latency = |side: usize| {
+        let (wholes, kernels) = &runs[side];
+        let mut layers = vec![Duration::ZERO; compiled.layers.len()];
+        for (node, (_, &layer)) in sides[side].profile_of(kernels).iter().zip(running.clone()) {
+            layers[layer] += node.time() / compiled.layers[layer].count as u32;
+        }
+        let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
+        whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Limit)
+    };
+    Ok(([latency(0)?, latency(count - 1)?], objection.or_else(|| loss(&ratios))))
+}
+
+/// Whether whole calls of the second plan are surely faster than the first's, with the same outputs.
+pub fn second_wins(
+    plans: [Compiled; 2],
+    options: &Options,
+    measuring: Duration,
+    limit: Deadline,
+) -> Result<bool, Halt> {
+    let (runner, weight_cache) =
+        (Runner::new(plans[0].target.threads, false)?, WeightCache::default());
+    let sides = plans
+        .iter()
+        .rev()
+        .map(|plan| Executable::load(plan.graph.clone(), plan, &runner, &weight_cache));
+    let Duel { ratios, objection, .. } =
+        duel(&sides.collect::<Result<Vec<_>>>()?, &runner, options, measuring, limit)?;
+    match ratios.len() {
+        TURNS.. => Ok(objection.is_none() && loss(&ratios).is_some()),
+        _ => Err(Halt::Limit),
+    }
+}
+
+struct Duel {
+    /// For each side, the seconds of each call, and the times of each call's kernels.
+    runs: Vec<(Vec<f64>, Vec<Vec<Duration>>)>,
+    /// For each turn, the last side's time over the first's.
+    ratios: Vec<f64>,
+    /// To the outputs.
+    objection: Option<Objection>,
+}
+
+fn duel(
+    sides: &[Executable],
+    runner: &Runner,
+    options: &Options,
+    measuring: Duration,
+    limit: Deadline,
+) -> Result<Duel, Halt> {
+    let (mut rng, first) = (fastrand::Rng::with_seed(options.seed), &sides[0]);
+    let (mut inputs, mut are_given) = (Vec::new(), true);
+    for (spec, &limit) in first.inputs.iter().zip(&first.index_limits) {
+        let given = options
+            .inputs
+            .get(&spec.name)
+            .filter(|own| (own.0.dtype(), own.shape()) == (spec.dtype, &spec.shape));
+        are_given &= given.is_some();
+        inputs.push(match given {
+            Some(given) => given.0.clone(),
+            None => {
+                random::tensor(spec.dtype, &spec.shape, limit, random::unit_float, &mut rng)?.into()
+            }
+        });
+    }
+    let inputs: Vec<_> = inputs.iter().map(|own| own.bytes()).collect();
+    let run = |side: &Executable| -> Result<Tensors> {
+        let outputs = side.outputs.iter().zip(side.call(runner, &inputs, &mut || false)?);
+        Ok(outputs.map(|(spec, tensor)| (spec.name.clone(), Tensor(tensor.into()))).collect())
+    };
+    let objection = match (sides, are_given) {
+        ([first, second], true) => difference(&run(first)?, &run(second)?),
+        // Random integers may be out of range once a model has done arithmetic on them.
+        (_, false) if first.index_limits.iter().any(Option::is_some) && run(first).is_err() => {
+            return Err(Halt::Limit);
+        }
+        _ => None,
+    };
+    let stopwatches = sides.iter().map(|side| CallTimer::new(side, runner, &inputs));
+    let mut stopwatches = stopwatches.collect::<Result<Vec<_>, _>>()?;
+
+    let mut runs = vec![(Vec::new(), Vec::new()); sides.len()];
+    let (start, mut ratios, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
+    while (ratios.len() < TURNS || start.elapsed() < measuring) && limit.time_left() > longest {
+        let (began, mut medians) = (Instant::now(), Vec::new());
+        for (stopwatch, (wholes, kernels)) in stopwatches.iter_mut().zip(&mut runs) {
+            // The first call of a turn finds the other side's weights in the caches.
+            stopwatch.time(&mut [])?;
+            limit.check()?;
+            let (turn, first) = (Instant::now(), wholes.len());
+            while turn.elapsed() < TURN {
+                let (whole, calls) = stopwatch.time_kernels()?;
+                wholes.push(whole.as_secs_f64());
+                kernels.push(calls);
+            }
+            medians.extend(median(wholes[first..].iter().copied()));
+        }
+        ratios.extend(medians.first().zip(medians.last()).map(|(first, second)| second / first));
+        longest = longest.max(began.elapsed());
+    }
+
+    Ok(Duel { runs, ratios, objection })
+}
+
+/// Giving up a tuning for noise would be costly, so a loss must show in nearly every turn.
+fn loss(ratios: &[f64]) -> Option<Objection> {
+    let losses = ratios.iter().filter(|&&ratio| ratio > 1.0).count();
+    let is_sure = ratios.len() >= TURNS && losses as f64 >= LOSING_SHARE * ratios.len() as f64;
+    median(ratios.iter().copied())
+        .filter(|&ratio| is_sure && ratio > LOSING_RATIO)
+        .map(Objection::Slower)
+}
+
+fn difference(expected: &Tensors, found: &Tensors) -> Option<Objection> {
+    let (name, _) = expected.iter().find(|(name, tensor)| !agree(tensor, &found[*name]))?;
+    Some(Objection::Differs(name.clone()))
+}
+
+/// Floats are compared in the L2 norm. All else, NaNs and infinities too, must be the same.
+fn agree(expected: &Tensor, found: &Tensor) -> bool {
+    let Some((wanted, got)) = expected.elements::<f32>().zip(found.elements::<f32>()) else {
+        return expected == found;
+    };
+    let (mut errors, mut squares) = (0.0, 0.0);
+    for (&wanted, &got) in wanted.iter().zip(got) {
+        if wanted.is_finite() && got.is_finite() {
+            errors += (f64::from(got) - f64::from(wanted)).powi(2);
+            squares += f64::from(wanted).powi(2);
+        } else if wanted != got && !(wanted.is_nan() && got.is_nan()) {
+            return false;
+        }
+    }
+    errors <= TOLERANCE.powi(2) * squares
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_steady_loss_counts() {
+        assert_eq!(loss(&[1.2, 1.1, 1.3, 1.25, 1.15]), Some(Objection::Slower(1.2)));
+        assert_eq!(loss(&[1.2, 0.9, 1.3, 1.25, 1.15]), None);
+        assert_eq!(loss(&[1.01; 9]), None);
+        assert_eq!(loss(&[2.0; 2]), None);
+    }
+
+    #[test]
+    fn outputs_agree_up_to_rounding() {
+        let floats = |values: [f32; 3]| Tensor::new(&[3], values.into()).unwrap();
+        let expected = floats([100.0, 1.0, f32::NAN]);
+        assert!(agree(&expected, &floats([100.0, 1.001, f32::NAN])));
+        assert!(!agree(&expected, &floats([100.0, 1.1, f32::NAN])));
+        assert!(!agree(&expected, &floats([100.0, f32::NAN, f32::NAN])));
+        let [one, two] = [1i64, 2].map(|value| Tensor::new(&[], vec![value]).unwrap());
+        assert!(agree(&one, &one) && !agree(&one, &two));
+    }
+}

@@ -1,0 +1,50 @@
+//! Spends a budget on finding faster schedules. `rounds.rs` has the steps of a run in order.
+//!
+//! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
+
+mod api;
+mod compare;
+mod context;
+mod deadline;
+mod explorer;
+mod failure;
+mod layouts;
+mod method;
+pub mod protocol;
+pub mod ranges;
+mod rounds;
+pub mod search;
+mod shard;
+mod shortfall;
+mod task_tuner;
+mod worker;
+mod worker_pool;
+
+use std::sync::atomic::AtomicBool;
+
+use tunesmith_compile::{Model, Options, Result, stack};
+
+pub use self::api::{CostModel, Event, LayerReport, Progress, Search, TuneOptions, TuneReport};
+pub use self::explorer::{Candidate, Explorer};
+pub use self::failure::FailureCause;
+pub use self::method::STARTING_POINTS;
+pub use self::worker::{Worker, serve};
+
+/// Searches for faster schedules for a model's layers, and stores each winner in the
+/// [database](Options::database) as soon as it has been checked. It resumes from what is there.
+///
+/// `observe` hears of progress. CompileContext `stop` ends it promptly, with a report of what was found.
+pub fn tune(
+    model: Model,
+    options: &Options,
+    tuning: &TuneOptions,
+    stop: &AtomicBool,
+    mut observe: impl FnMut(Event),
+) -> Result<TuneReport> {
+    let options = &mut options.clone();
+    options.require_database = true;
+    stack::deep(|| match tuning.ranges.is_empty() {
+        true => rounds::tune_one_size(model, options, tuning, stop, &mut observe),
+        false => ranges::spread(&model, options, tuning, stop, &mut observe),
+    })
+}

@@ -1,0 +1,173 @@
+//! How one task is searched: the options, turned into an explorer.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tunesmith_compile::{Error, Options, Records, Result};
+use tunesmith_cost::{Features, Hierarchy, Prior, TreeGru};
+use tunesmith_ir::{Target, Task};
+use tunesmith_schedule::{Schedule, outline_of};
+use tunesmith_search::{Judge, LearnedModel, Strategy};
+use tunesmith_store::Key;
+
+use crate::context::Context;
+use crate::deadline::Halt;
+use crate::explorer::Explorer;
+use crate::protocol::{Reply, Request, Subject};
+use crate::search::{Adapter, Space};
+use crate::worker_pool::{SETUP_PATIENCE, Selection};
+use crate::{CostModel, Search, TuneOptions};
+
+/// The prior's best points, which are measured before the search has any say.
+pub const STARTING_POINTS: usize = 16;
+/// The most winners of other sizes and devices that a task tries.
+const MOST_BORROWED: usize = 6;
+/// A task learns from so many trials of each of so many other sizes, for so long at most.
+const LESSONS: usize = 96;
+const RELATIVES: usize = 4;
+const LEARNING_TIME: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct Method<'a> {
+    pub options: &'a Options,
+    pub tuning: &'a TuneOptions,
+}
+
+impl Method<'_> {
+    /// Refuses what cannot work, and gives a sentence about what has no effect.
+    pub fn vet(self, target: &Target) -> Result<Option<String>> {
+        match (&self.tuning.search, &self.tuning.cost_model) {
+            (Search::Anneal, CostModel::Reuse | CostModel::Tournament)
+                if target.isa.gpu().is_some() =>
+            {
+                let why = "the cost models reuse and tournament rank by a CPU's caches";
+                Err(Error::refused(format!("{why}; on {}, use gbt or treegru", target.isa)))
+            }
+            (Search::Anneal, _) | (_, CostModel::Trees) => Ok(None),
+            _ => Ok(Some("the cost model has no effect, since only annealing uses one".into())),
+        }
+    }
+
+    pub fn space(self, task: &Task, target: &Target) -> tunesmith_schedule::Space {
+        let mut space = tunesmith_schedule::Space::new(task, target);
+        if !self.tuning.transfer {
+            space.prior = Prior::default();
+        }
+        space
+    }
+
+    /// For the selected subject, whose reference need not be tried.
+    pub fn explorer(
+        self,
+        key: &Key,
+        selection: Rc<Selection>,
+        context: &mut Context,
+    ) -> Result<Explorer, Halt> {
+        let (Subject { task, target }, seed) = (&selection.subject, self.options.seed);
+        let space = Space::new(self.space(task, target), *target);
+        let (mut model, rng) =
+            (LearnedModel::new(space.schedules.prior.clone()), &mut Rng::with_seed(seed));
+        let (strategy, starts) = match (&self.tuning.search, &self.tuning.cost_model) {
+            (Search::Own(make), _) => return Ok(Explorer::own(space.clone(), make.0(space))),
+            (Search::Random, _) => (Strategy::Random, 0),
+            (Search::Genetic, _) => (Strategy::Genetic, STARTING_POINTS),
+            (_, CostModel::Reuse) => {
+                (Strategy::Variants(Judge::Heuristic(hierarchy(&selection, context)?)), 0)
+            }
+            (_, CostModel::Tournament) => (Strategy::Variants(Judge::Tournament), 0),
+            (_, learned) => {
+                match learned {
+                    CostModel::TreeGru => model.learner = Box::new(TreeGru::new(rng)),
+                    CostModel::Own(make) => model.learner = Box::new(Adapter::new(&space, make)),
+                    _ => {}
+                }
+                (Strategy::Anneal, STARTING_POINTS)
+            }
+        };
+        let mut borrowed = Vec::new();
+        if let (Some(records), Strategy::Anneal) = (&context.transfer, strategy) {
+            let allowed = LEARNING_TIME.min(context.limit.time_left() / 20);
+            model.transfer_from(&lessons(records, key, &selection.subject, allowed)?, rng);
+            let offers = [
+                records.winners(key, task, target.isa)?,
+                records.neighbours(key, task, target.isa)?,
+            ];
+            let rated = offers.iter().flatten().filter_map(|own| own.rate(task, target));
+            let others =
+                rated.map(|own| own.1.to_string()).filter(|own| *own != selection.reference);
+            borrowed.extend(others.take(MOST_BORROWED));
+        }
+        let mut explorer = Explorer::built_in(space, strategy, model, starts, seed);
+        explorer.borrowed = borrowed;
+        Ok(explorer)
+    }
+}
+
+/// That of the workers' device, measured once.
+fn hierarchy(selection: &Rc<Selection>, context: &mut Context) -> Result<Hierarchy, Halt> {
+    if let Some(known) = context.hierarchy {
+        return Ok(known);
+    }
+    let failure = match context.ask(Rc::clone(selection), Some(Request::Probe), SETUP_PATIENCE)? {
+        Ok(Reply::Probed(weights)) => return Ok(*context.hierarchy.insert(Hierarchy(weights))),
+        Ok(other) => other.into_failure(),
+        Err(failure) => failure,
+    };
+    Err(Error::failed(format!("the caches cannot be measured: {}", failure.message)).into())
+}
+
+/// The features and times of trials at other sizes of the same operator, on the same device.
+fn lessons(
+    records: &Records,
+    key: &Key,
+    Subject { task, target }: &Subject,
+    allowed: Duration,
+) -> Result<Vec<Vec<(Features, f64)>>> {
+    let start = Instant::now();
+    let of_relative = |(relative, mut trials): (Task, Vec<(String, f64)>)| {
+        trials.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let (fast, slow) = trials.split_at(trials.len().min(LESSONS / 3));
+        let sample = slow.iter().step_by(slow.len().div_ceil(LESSONS - fast.len()).max(1));
+        let chosen = fast.iter().chain(sample).take_while(|_| start.elapsed() < allowed);
+        Vec::from_iter(chosen.filter_map(|(text, seconds)| {
+            let outline = outline_of(&relative, &text.parse::<Schedule>().ok()?, target)?;
+            Some((Features::new(&outline, target), *seconds))
+        }))
+    };
+    Ok(records.relatives(key, task, RELATIVES)?.into_iter().map(of_relative).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use tunesmith_store::{Database, Trial};
+
+    use super::*;
+    use tunesmith_compile::{Purpose, task_text};
+    use tunesmith_engine::whole_model::compile;
+
+    #[test]
+    fn a_task_learns_from_other_sizes_of_its_operator_on_its_device() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut options = Options::default();
+        options.database = Some(folder.path().join("db"));
+        let database = Database::open_for_writing(options.database.as_ref().unwrap()).unwrap();
+        let tried = |name: &str, device: &str| {
+            let model = tunesmith_compile::Model::open(format!("zoo:{name}")).unwrap();
+            let mut compiled = compile(model, &options, Purpose::Read).unwrap();
+            let layer = compiled.layers.pop().unwrap();
+            let trial =
+                |schedule: String| Trial { schedule, configuration: None, outcome: Ok(1.0) };
+            let trials = [layer.program.schedule.to_string(), "nonsense".into()].map(trial);
+            let key = Key { device: device.into(), ..layer.key };
+            database.add_trials(&key, &task_text(&layer.task), &trials).unwrap();
+            (key, Subject { task: layer.task, target: compiled.target })
+        };
+        for (name, device) in [("c8", "here"), ("c5", "elsewhere"), ("c9", "here")] {
+            tried(name, device);
+        }
+        let (key, subject) = tried("c11", "here");
+        let lessons = lessons(&Records::open(&options).unwrap(), &key, &subject, Duration::MAX);
+        assert_eq!(Vec::from_iter(lessons.unwrap().iter().map(Vec::len)), [1]);
+    }
+}

@@ -1,0 +1,186 @@
+//! What the tuner and its worker say to each other: one JSON value on each line.
+//!
+//! The worker starts with a [`Greeting`], then gives one [`Reply`] to each [`Request`].
+
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+use tunesmith_compile::{Error, GpuRequest, Result};
+use tunesmith_ir::{Caches, Isa, Target, Task};
+use tunesmith_runtime::{Host, MOST_THREADS};
+
+use crate::FailureCause;
+
+/// Both ends must be of one release, since a schedule's speed depends on the code generator.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub tunesmith: String,
+    pub device: String,
+    /// A [`HostDescription`], read only once the release is known to be this one.
+    #[serde(default)]
+    pub machine: serde_json::Value,
+}
+
+/// What the tuner needs to know of a worker's processor, to write schedules for it.
+#[derive(Serialize, Deserialize)]
+pub struct HostDescription {
+    name: String,
+    model: String,
+    isas: Vec<Isa>,
+    caches: Caches,
+    threads: usize,
+}
+
+impl Greeting {
+    pub fn of(host: &Host) -> Self {
+        let Host { name, model, isas, caches, threads } = host.clone();
+        let machine = serde_json::json!(HostDescription { name, model, isas, caches, threads });
+        Self { tunesmith: RELEASE.to_owned(), device: host.device_id(), machine }
+    }
+}
+
+impl From<HostDescription> for Host {
+    fn from(HostDescription { name, model, mut isas, caches, threads }: HostDescription) -> Self {
+        // Sizes are divided by, and multiplied.
+        let [l1, l2, l3] =
+            [caches.l1, caches.l2, caches.l3].map(|bytes| bytes.clamp(1 << 10, 1 << 40));
+        for isa in &mut isas {
+            if let Isa::Gpu(gpu) = isa {
+                [gpu.units, gpu.warp, gpu.threads] =
+                    [gpu.units, gpu.warp, gpu.threads].map(|count| count.clamp(1, 1 << 16));
+            }
+        }
+        Self { name, model, isas, caches: Caches { l1, l2, l3 }, threads }
+    }
+}
+
+/// A task and the conditions under which it is measured.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Subject {
+    pub task: Task,
+    pub target: Target,
+}
+
+impl Subject {
+    /// Refuses what a tuner would never send, and what the compiler could not take.
+    pub fn verify(&self) -> Result<()> {
+        let Self { task, target } = self;
+        let Caches { l1, l2, l3 } = target.caches;
+        if !(1..=MOST_THREADS).contains(&target.threads)
+            || [l1, l2, l3].iter().any(|&size| size < 1)
+        {
+            return Err(Error::refused("the target is impossible"));
+        }
+        task.func.verify().map_err(Error::refused)?;
+        if task.layouts.len() != task.func.tensors.len() {
+            return Err(Error::refused("each tensor needs a layout"));
+        }
+        let mut layouts = task.layouts.iter().zip(&task.func.tensors);
+        layouts
+            .try_for_each(|(layout, tensor)| layout.check(tensor.shape.len()))
+            .map_err(Error::refused)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Turns the worker to one of its GPUs. It answers with that one's [`Greeting`], or a failure.
+    Open(GpuRequest),
+    /// Names the subject of later requests, and the schedule that they are timed against.
+    Select {
+        subject: Box<Subject>,
+        reference: String,
+    },
+    /// Compiles schedules side by side, ahead of the requests about them.
+    Prepare(Vec<String>),
+    /// Measures the caches.
+    Probe,
+    Time(String),
+    Race(String),
+    Check(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// The reference's time.
+    Selected {
+        seconds: f64,
+    },
+    /// The schedule's time over the reference's, and what lowering and code generation took.
+    Timed {
+        ratio: f64,
+        compile_seconds: f64,
+    },
+    /// The same ratio for each pair of runs.
+    Raced {
+        ratios: Vec<f64>,
+    },
+    Prepared,
+    /// Latency over bandwidth, from L1 to memory.
+    Probed([f64; 4]),
+    Correct,
+    Failed(Failure),
+}
+
+impl Reply {
+    /// For one that is not what was hoped for.
+    pub fn into_failure(self) -> Failure {
+        match self {
+            Self::Failed(failure) => failure,
+            other => Failure::new(
+                FailureCause::Crash,
+                format!("the worker answered out of turn: {other:?}"),
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    #[serde(with = "Cause")]
+    pub cause: FailureCause,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(cause: FailureCause, message: impl ToString) -> Self {
+        Self { cause, message: message.to_string() }
+    }
+}
+
+/// Keeps serde out of the public type.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FailureCause", rename_all = "snake_case")]
+enum Cause {
+    Compile,
+    Crash,
+    Timeout,
+    WrongResult,
+}
+
+pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    output.write_all(&line)?;
+    output.flush()
+}
+
+/// How deeply a request may nest. A long formula goes far past the parser's own limit.
+const DEEPEST: i64 = 4096;
+
+pub fn parse_request(line: &str) -> Result<Request, String> {
+    let depths = line.bytes().scan(0, |depth, byte| {
+        *depth += i64::from(b"[{".contains(&byte)) - i64::from(b"]}".contains(&byte));
+        Some(*depth)
+    });
+    if depths.max() > Some(DEEPEST) {
+        return Err("it is nested too deeply".to_owned());
+    }
+    let mut parser = serde_json::Deserializer::from_str(line);
+    parser.disable_recursion_limit();
+    Request::deserialize(&mut parser).map_err(|error| error.to_string())
+}

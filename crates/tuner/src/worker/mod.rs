@@ -1,0 +1,215 @@
+//! The process that runs candidates, so that a crash or a hang costs the tuner only one trial.
+
+mod check;
+mod timing;
+
+use std::collections::HashMap;
+use std::io::{BufRead, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Instant;
+
+use tunesmith_compile::{Error, GpuRequest, Keep, Program, Result, parallel_map, stack, targets};
+use tunesmith_cost::Hierarchy;
+use tunesmith_runtime::{Host, Pool};
+use tunesmith_schedule::Space;
+
+use self::check::Checker;
+pub use self::timing::race_pairs;
+use self::timing::{Buffers, Reference, Timer};
+use crate::FailureCause;
+use crate::protocol::{self, Failure, Greeting, Reply, Request, Subject};
+
+/// The size of the tensors of earlier subjects at which their buffers are let go.
+const KEPT_BYTES: i64 = 512 << 20;
+
+/// Acts as the measuring worker until `input` ends. `tunesmith worker` calls this on standard
+/// input and output, and so may any program that names itself among the
+/// [`workers`](crate::TuneOptions::workers). What is said is private to one release.
+pub fn serve(input: impl BufRead, output: impl Write) -> Result<()> {
+    stack::deep(|| answer_all(input, output))
+}
+
+fn answer_all(input: impl BufRead, mut output: impl Write) -> Result<()> {
+    let mut worker = Worker::default();
+    let greeting = Greeting::of(&worker.host);
+    // Output that cannot be written means that the tuner has gone.
+    if protocol::send(&mut output, &greeting).is_err() {
+        return Ok(());
+    }
+    for (number, line) in (1..).zip(input.lines()) {
+        let request =
+            line.map_err(|error| error.to_string()).and_then(|l| protocol::parse_request(&l));
+        let request = request
+            .map_err(|why| Error::refused(format!("line {number} is not a request: {why}")))?;
+        let sent = match request {
+            Request::Open(wanted) => match worker.open(&wanted) {
+                Ok(greeting) => protocol::send(&mut output, &greeting),
+                Err(error) => protocol::send(&mut output, &Reply::Failed(crash(error))),
+            },
+            request => {
+                let reply = worker.answer(request).unwrap_or_else(Reply::Failed);
+                if let Reply::Failed(Failure { cause: FailureCause::Crash, message }) = &reply
+                    && worker.host.gpu().is_some()
+                {
+                    // After a kernel's fault, a GPU's driver fails every call until its process ends.
+                    return Err(Error::failed(message));
+                }
+                protocol::send(&mut output, &reply)
+            }
+        };
+        if sent.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// What is made once for a subject and used for all its candidates.
+struct Prepared {
+    buffers: Buffers,
+    /// Made when the first winner is to be checked.
+    checker: Option<Checker>,
+}
+
+struct Current {
+    subject: Subject,
+    prepared: Prepared,
+    timer: Timer,
+    reference: Reference,
+}
+
+pub struct Worker {
+    host: Host,
+    earlier: HashMap<Subject, Prepared>,
+    current: Option<Current>,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self { host: Host::detect(), earlier: HashMap::new(), current: None }
+    }
+}
+
+impl Worker {
+    fn open(&mut self, wanted: &GpuRequest) -> Result<Greeting> {
+        self.host = wanted.find()?;
+        self.host.isas.iter().try_for_each(|&isa| targets::require_compiler(isa))?;
+        Ok(Greeting::of(&self.host))
+    }
+
+    /// One that does not compile fails again when it is asked about.
+    fn prepare(&self, schedules: &[String]) -> Reply {
+        if let Some(Current { subject, .. }) = &self.current {
+            let build = |schedule: &String| _ = compile(subject, schedule, Keep::InMemory);
+            parallel_map(schedules, self.host.threads, build);
+        }
+        Reply::Prepared
+    }
+
+    pub fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+        let schedule = match request {
+            Request::Select { subject, reference } => return self.select(*subject, &reference),
+            Request::Prepare(schedules) => return Ok(self.prepare(&schedules)),
+            Request::Probe => return Ok(Reply::Probed(Hierarchy::measure(self.host.caches).0)),
+            Request::Open(_) => unreachable!("it is answered with a greeting"),
+            Request::Time(ref text) | Request::Race(ref text) | Request::Check(ref text) => text,
+        };
+        let Some(Current { subject, prepared, timer, reference }) = &mut self.current else {
+            return Err(Failure::new(FailureCause::Compile, "no subject is selected"));
+        };
+        let start = Instant::now();
+        let keep = if let Request::Check(_) = request { Keep::OnDisk } else { Keep::InMemory };
+        let program = compile(subject, schedule, keep)?;
+        let compile_seconds = start.elapsed().as_secs_f64();
+        let buffers = &mut prepared.buffers;
+        match request {
+            Request::Time(_) => {
+                let ratio = timer.ratio(buffers, program, reference).map_err(crash)?;
+                Ok(Reply::Timed { ratio, compile_seconds })
+            }
+            Request::Race(_) => {
+                Ok(Reply::Raced { ratios: timer.race(buffers, program, reference).map_err(crash)? })
+            }
+            _ => {
+                let wrong = |error| Failure::new(FailureCause::WrongResult, error);
+                let checker = match &mut prepared.checker {
+                    Some(checker) => checker,
+                    empty => {
+                        let plain = Space::plain_schedule(&subject.task, &subject.target);
+                        let default = compile(subject, &plain.to_string(), keep)?;
+                        empty.insert(
+                            Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?,
+                        )
+                    }
+                };
+                checker.check(&subject.task, &program, &timer.pool).map_err(wrong)?;
+                Ok(Reply::Correct)
+            }
+        }
+    }
+
+    /// The seconds of the schedules at these positions, unless one of them fails.
+    pub fn series(&mut self, schedules: &[&str], order: &[usize]) -> Option<Vec<f64>> {
+        let Current { subject, prepared, timer, .. } = self.current.as_mut()?;
+        let build = |schedule: &&str| compile(subject, schedule, Keep::InMemory).ok();
+        let programs = parallel_map(schedules, self.host.threads, build);
+        timer
+            .series(&mut prepared.buffers, programs.into_iter().collect::<Option<_>>()?, order)
+            .ok()
+    }
+
+    fn select(&mut self, subject: Subject, reference: &str) -> Result<Reply, Failure> {
+        let unfit = |error| Failure::new(FailureCause::Compile, error);
+        targets::require(&self.host, subject.target.isa)
+            .and_then(|()| subject.verify())
+            .map_err(unfit)?;
+        let timer = self.current.take().and_then(|current| {
+            let same_threads = current.subject.target.threads == subject.target.threads;
+            self.earlier.insert(current.subject, current.prepared);
+            same_threads.then_some(current.timer)
+        });
+        let mut timer = match timer {
+            Some(timer) => timer,
+            None => {
+                let pool = Pool::new(subject.target.threads).map_err(crash)?;
+                Timer::new(pool, self.host.caches.l3 as usize)
+            }
+        };
+        let mut prepared = match self.earlier.remove(&subject) {
+            Some(prepared) => prepared,
+            None => Prepared { buffers: Buffers::new(&subject).map_err(crash)?, checker: None },
+        };
+        let tensors = self.earlier.keys().flat_map(|subject| &subject.task.func.tensors);
+        if tensors.map(|t| t.elements() * t.dtype.bytes() as i64).sum::<i64>() > KEPT_BYTES {
+            self.earlier.clear();
+        }
+        let program = compile(&subject, reference, Keep::OnDisk)?;
+        let reference = timer.reference(&mut prepared.buffers, program).map_err(crash)?;
+        let seconds = reference.seconds();
+        self.current = Some(Current { subject, prepared, timer, reference });
+        Ok(Reply::Selected { seconds })
+    }
+}
+
+/// A panic in the compiler is one more way for a candidate not to compile.
+fn compile(
+    Subject { task, target }: &Subject,
+    schedule: &str,
+    keep: Keep,
+) -> Result<Program, Failure> {
+    let compile = AssertUnwindSafe(|| {
+        let program = Program::from_text(task, schedule, target)?;
+        program.code(keep)?;
+        Ok(program)
+    });
+    let program = panic::catch_unwind(compile).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        Err(Error::failed(format!("the compiler panicked: {message}")))
+    });
+    program.map_err(|error| Failure::new(FailureCause::Compile, error))
+}
+
+fn crash(error: impl ToString) -> Failure {
+    Failure::new(FailureCause::Crash, error)
+}

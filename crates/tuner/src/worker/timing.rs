@@ -1,0 +1,348 @@
+//! Timing on a machine whose speed drifts: every time is taken beside that of a reference.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tunesmith_compile::{
+    ALIGN, Error, Program, Result, StandalonePlan, Written, allocate, copy_of, random, run_error,
+};
+use tunesmith_engine::median;
+use tunesmith_ir::loops::{BufferKind, Phase};
+use tunesmith_ir::{DType, Role, Task, TensorId};
+use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
+
+use crate::protocol::Subject;
+
+/// A short kernel is repeated for this long to make one sample.
+const SHORTEST_SAMPLE: Duration = Duration::from_micros(100);
+
+/// A first run longer than this, in seconds, is hardly changed by waking the pool's threads and
+/// fetching the code. After a shorter one, the first sample is only a warm-up.
+const LONG_RUN: f64 = 1e-3;
+
+/// The time of a run longer than this, in seconds, is taken from one sample.
+const VERY_LONG_RUN: f64 = 50e-3;
+
+/// A candidate gets its second and third sample only while it is this close to the reference.
+const WORTH_ANOTHER: [f64; 2] = [1.4, 1.12];
+
+/// A sample is disturbed if threads were absent for this part of their shares of the work.
+const MOST_ABSENCE: f64 = 0.125;
+
+/// Several of the time slices that an operating system gives to a competing process.
+const WAIT_FOR_CORES: Duration = Duration::from_millis(20);
+
+/// The candidates between two timings of the reference.
+const BETWEEN_REFERENCES: usize = 5;
+
+/// Workspaces that are kept, since a new one's pages must be faulted in.
+const KEPT_WORKSPACES: usize = 4;
+
+/// The most memory that weights rotate through, however large the cache.
+const LARGEST_ROTATION: usize = 512 << 20;
+
+/// The pairs of runs in a race against a reference that takes `seconds`: more when they are cheap.
+pub fn race_pairs(seconds: f64) -> usize {
+    ((20e-3 / seconds) as usize).clamp(if seconds > VERY_LONG_RUN { 3 } else { 7 }, 31)
+}
+
+/// A subject's arguments and outputs, which stay in the caches from one candidate to the next.
+pub struct Buffers {
+    arguments: Vec<Memory>,
+    constant: Vec<bool>,
+    outputs: Vec<Memory>,
+    /// Whether values decide which elements are read.
+    looks_up: bool,
+    cold: bool,
+}
+
+impl Buffers {
+    pub fn new(Subject { task: Task { func, layouts, .. }, target }: &Subject) -> Result<Self> {
+        let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
+        let size =
+            |id: TensorId| (func.tensor(id).dtype, layouts[id.0].elements(&func.tensor(id).shape));
+        let arguments = func.arguments().map(|id| {
+            let (dtype, elements) = size(id);
+            copy_of(
+                random::tensor(dtype, &[elements], limits[id.0], random::unit_float, &mut rng)?
+                    .bytes(),
+            )
+        });
+        let outputs = func.outputs.iter().map(|&id| {
+            let (dtype, elements) = size(id);
+            Memory::resident(elements as usize * dtype.bytes()).map_err(Error::failed)
+        });
+        Ok(Self {
+            arguments: arguments.collect::<Result<_>>()?,
+            constant: func.arguments().map(|id| func.tensor(id).role == Role::Constant).collect(),
+            outputs: outputs.collect::<Result<_>>()?,
+            looks_up: func.looks_up(),
+            cold: target.cold,
+        })
+    }
+
+    fn arguments(&self) -> Vec<&[u8]> {
+        self.arguments.iter().map(Memory::as_slice).collect()
+    }
+
+    fn is_weight(&self, kind: BufferKind) -> bool {
+        if let BufferKind::Argument(number) = kind { self.constant[number] } else { true }
+    }
+}
+
+/// A program that is ready to be timed.
+struct TimedProgram {
+    program: Program,
+    alone: StandalonePlan,
+    weights: Weights,
+    /// Made for the first sample on a GPU.
+    stopwatch: RefCell<Option<gpu::Stopwatch>>,
+}
+
+enum Weights {
+    /// This many bytes of any floats will do, which saves packing: their values cannot change the time.
+    Any(usize),
+    Packed(Written),
+}
+
+/// The schedule that candidates are compared with.
+pub struct Reference {
+    timed: TimedProgram,
+    /// Its last three times, the latest first.
+    recent: [f64; 3],
+    /// The candidates since the latest.
+    age: usize,
+}
+
+impl Reference {
+    pub fn seconds(&self) -> f64 {
+        median(self.recent).unwrap_or_default()
+    }
+}
+
+pub struct Timer {
+    pub pool: Pool,
+    workspaces: Vec<Workspace>,
+    /// Random floats that stand for weights.
+    floats: Option<Memory>,
+    /// Where in them the next cold weights start.
+    cursor: usize,
+    /// How far the cursor goes before it starts over: far enough to flush the last-level cache.
+    rotation: usize,
+    /// How long a disturbed sample is taken again for.
+    patience: Duration,
+}
+
+impl Timer {
+    pub fn new(pool: Pool, cache_bytes: usize) -> Self {
+        let rotation = (2 * cache_bytes).min(LARGEST_ROTATION);
+        Self {
+            pool,
+            workspaces: Vec::new(),
+            floats: None,
+            cursor: 0,
+            rotation,
+            patience: WAIT_FOR_CORES,
+        }
+    }
+
+    pub fn reference(&mut self, buffers: &mut Buffers, program: Program) -> Result<Reference> {
+        let timed = self.prepare(buffers, program)?;
+        let mut recent = [self.first_sample(buffers, &timed)?; 3];
+        if recent[0] < VERY_LONG_RUN {
+            for seconds in &mut recent {
+                *seconds = self.sample(buffers, &timed)?;
+            }
+        }
+        Ok(Reference { timed, recent, age: 0 })
+    }
+
+    /// A candidate's time over the reference's. Only a close one is run more than once.
+    pub fn ratio(
+        &mut self,
+        buffers: &mut Buffers,
+        program: Program,
+        reference: &mut Reference,
+    ) -> Result<f64> {
+        let timed = self.prepare(buffers, program)?;
+        let mut seconds = self.first_sample(buffers, &timed)?;
+        for limit in WORTH_ANOTHER {
+            if seconds < limit * reference.seconds() && seconds < VERY_LONG_RUN {
+                seconds = seconds.min(self.sample(buffers, &timed)?);
+            }
+        }
+        // A candidate that seems to lead may only have met a machine that has just sped up.
+        let leads = seconds < reference.seconds();
+        reference.age += 1;
+        if leads || reference.age >= BETWEEN_REFERENCES {
+            let mut latest = self.sample(buffers, &reference.timed)?;
+            if latest < VERY_LONG_RUN {
+                latest = latest.min(self.sample(buffers, &reference.timed)?);
+            }
+            reference.recent.rotate_right(1);
+            (reference.recent[0], reference.age) = (latest, 0);
+        }
+        Ok(seconds
+            / if leads {
+                reference.seconds().min(reference.recent[0])
+            } else {
+                reference.seconds()
+            })
+    }
+
+    /// The ratios of alternating runs. It ends early when the challenger plainly loses.
+    pub fn race(
+        &mut self,
+        buffers: &mut Buffers,
+        program: Program,
+        reference: &Reference,
+    ) -> Result<Vec<f64>> {
+        let timeds = [&self.prepare(buffers, program)?, &reference.timed];
+        if reference.seconds() < VERY_LONG_RUN {
+            self.first_sample(buffers, timeds[0])?;
+        }
+        let mut ratios = Vec::new();
+        for pair in 0..race_pairs(reference.seconds()) {
+            let mut seconds = [0.0; 2];
+            for side in [pair % 2, 1 - pair % 2] {
+                seconds[side] = self.sample(buffers, timeds[side])?;
+            }
+            ratios.push(seconds[0] / seconds[1]);
+            if pair >= 3 && median(ratios.iter().copied()) > Some(1.03) {
+                break;
+            }
+        }
+        Ok(ratios)
+    }
+
+    /// The seconds of the programs at these positions, one after another.
+    pub fn series(
+        &mut self,
+        buffers: &mut Buffers,
+        programs: Vec<Program>,
+        order: &[usize],
+    ) -> Result<Vec<f64>> {
+        let timeds = programs.into_iter().map(|program| self.prepare(buffers, program));
+        let timeds = timeds.collect::<Result<Vec<_>>>()?;
+        order.iter().map(|&at| self.first_sample(buffers, &timeds[at])).collect()
+    }
+
+    fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<TimedProgram> {
+        let alone = program.standalone(Phase::Run)?;
+        let stopwatch = RefCell::default();
+        let read = alone.inputs.iter().map(|&position| &program.lowered.buffers[position]);
+        let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
+        if buffers.looks_up || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
+            let weights = Weights::Packed(program.pack(&self.pool, &buffers.arguments())?);
+            return Ok(TimedProgram { program, alone, weights, stopwatch });
+        }
+        let bytes: usize =
+            weights.iter().map(|buffer| buffer.bytes().next_multiple_of(ALIGN)).sum();
+        let needed =
+            if buffers.cold && !alone.plan.is_on_gpu() { self.rotation + bytes } else { bytes };
+        if self.floats.as_ref().is_none_or(|floats| floats.as_slice().len() < needed) {
+            self.floats = None;
+            self.floats = Some(random_floats(needed + needed / 2)?);
+        }
+        Ok(TimedProgram { program, alone, weights: Weights::Any(bytes), stopwatch })
+    }
+
+    fn first_sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
+        match self.sample(buffers, timed)? {
+            seconds @ LONG_RUN.. => Ok(seconds),
+            _ => self.sample(buffers, timed),
+        }
+    }
+
+    /// The seconds of one run. While another process holds a core, the remaining threads do all the
+    /// work, and a schedule that divides it badly would look good. So such a sample is taken again.
+    fn sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
+        let (start, mut best) = (Instant::now(), f64::INFINITY);
+        loop {
+            let before = self.pool.attendance();
+            best = best.min(self.any_sample(buffers, timed)?);
+            match self.pool.attendance().absence_since(before) {
+                Some(MOST_ABSENCE..) if start.elapsed() < self.patience => continue,
+                // With fewer cores than threads, no wait is long enough.
+                Some(MOST_ABSENCE..) => self.patience /= 2,
+                Some(_) => self.patience = WAIT_FOR_CORES,
+                None => {}
+            }
+            return Ok(best);
+        }
+    }
+
+    fn any_sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
+        let TimedProgram {
+            program,
+            alone: StandalonePlan { plan, inputs, outputs },
+            weights,
+            stopwatch,
+        } = timed;
+        if let Some(stopwatch) = &mut *stopwatch.borrow_mut() {
+            return stopwatch.time(0..plan.calls().len()).map_err(Error::failed);
+        }
+        let Some(workspace) = self.workspaces.iter_mut().rfind(|w| w.fits(plan, &self.pool)) else {
+            self.workspaces.drain(..self.workspaces.len().saturating_sub(KEPT_WORKSPACES - 1));
+            self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
+            return self.any_sample(buffers, timed);
+        };
+        let kind = |position: usize| program.lowered.buffers[position].kind;
+        let is_weight: Vec<_> =
+            inputs.iter().map(|&input| buffers.is_weight(kind(input))).collect();
+        let arguments: Vec<_> = buffers.arguments.iter().map(Memory::as_slice).collect();
+        let floats = self.floats.as_ref().map_or(&[][..], Memory::as_slice);
+        let mut by_number: Vec<_> = buffers.outputs.iter_mut().map(Memory::as_mut_slice).collect();
+        let written = outputs.iter().filter_map(|&output| match kind(output) {
+            BufferKind::Output(number) => Some(std::mem::take(&mut by_number[number])),
+            _ => None,
+        });
+        let (mut written, mut read): (Vec<_>, Vec<_>) =
+            (written.collect(), Vec::with_capacity(inputs.len()));
+
+        let (start, mut runs, none) = (Instant::now(), 0, Written::new());
+        while runs == 0 || start.elapsed() < SHORTEST_SAMPLE {
+            let mut offset = 0;
+            if let (Weights::Any(bytes), true) = (weights, buffers.cold && !plan.is_on_gpu()) {
+                offset = if self.cursor > self.rotation { 0 } else { self.cursor };
+                self.cursor = offset + bytes;
+            }
+            read.clear();
+            for ((&input, port), is_weight) in inputs.iter().zip(plan.inputs()).zip(&is_weight) {
+                read.push(match weights {
+                    Weights::Packed(packed) => program.contents(input, &arguments, packed),
+                    Weights::Any(_) if !is_weight => program.contents(input, &arguments, &none),
+                    Weights::Any(_) => {
+                        let slice = &floats[offset..][..port.bytes];
+                        offset += port.bytes.next_multiple_of(ALIGN);
+                        slice
+                    }
+                });
+            }
+            if plan.is_on_gpu() {
+                let is_cold = |at: &usize| {
+                    buffers.cold && is_weight[*at] && matches!(weights, Weights::Any(_))
+                };
+                let cold: Vec<_> = (0..inputs.len()).filter(is_cold).collect();
+                stopwatch
+                    .replace(Some(gpu::Stopwatch::new(plan, &read, &cold).map_err(Error::failed)?));
+                return self.any_sample(buffers, timed);
+            }
+            plan.run(&self.pool, workspace, &read, &mut written).map_err(run_error)?;
+            runs += 1;
+        }
+        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
+    }
+}
+
+fn random_floats(bytes: usize) -> Result<Memory> {
+    let mut rng = Rng::with_seed(0);
+    let pattern: Vec<u8> =
+        (0..4099).flat_map(|_| random::unit_float(&mut rng).to_ne_bytes()).collect();
+    let mut memory = allocate(bytes)?;
+    for chunk in memory.as_mut_slice().chunks_mut(pattern.len()) {
+        chunk.copy_from_slice(&pattern[..chunk.len()]);
+    }
+    Ok(memory)
+}
