@@ -1,4 +1,4 @@
-//! Einsum equations, by NumPy's rules.
+//! Parses an einsum equation and checks it against its operands' shapes, by NumPy's rules.
 
 use std::fmt;
 
@@ -9,22 +9,24 @@ type Result<T> = std::result::Result<T, String>;
 
 /// An equation that fits the shapes of its operands.
 pub struct Einsum {
-    /// In the order in which they first appear. The other fields hold positions in this list.
+    /// The equation's indices, in order of first appearance. The other fields hold positions in
+    /// this list.
     pub indices: Vec<Axis>,
-    /// For each axis of each operand; `None` for one of size 1 that is broadcast.
+    /// The index of each axis of each operand, or `None` for an axis of size 1 that is broadcast.
     pub operands: Vec<Vec<Option<usize>>>,
+    /// The index of each axis of the output.
     pub output: Vec<usize>,
 }
 
-/// What names an axis. The order is that of an implicit output.
+/// The name of an axis in the equation. Labels sort in the order of an implicit output's axes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Label {
+enum AxisLabel {
     /// One of the axes that `...` stands for, counted back from their end: -1 is the last.
     Batch(isize),
     Letter(char),
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for AxisLabel {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Batch(position) => write!(f, "axis {position} of `...`"),
@@ -34,13 +36,13 @@ impl fmt::Display for Label {
 }
 
 /// The subscripts of one operand, or of the output.
-struct Term {
+struct Subscripts {
     letters: Vec<char>,
     /// How many letters come before `...`, if it is there.
     ellipsis: Option<usize>,
 }
 
-impl Term {
+impl Subscripts {
     fn parse(text: &str) -> Result<Self> {
         let (before, after) = text.split_once("...").map_or((text, None), |(a, b)| (a, Some(b)));
         let letters: Vec<char> = before.chars().chain(after.unwrap_or_default().chars()).collect();
@@ -51,11 +53,12 @@ impl Term {
         }
     }
 
-    /// Its labels, if `...` stands for `batch` axes.
-    fn labels(&self, batch: usize) -> Vec<Label> {
-        let mut labels: Vec<_> = self.letters.iter().map(|&letter| Label::Letter(letter)).collect();
+    /// Returns the label of each axis, given that `...` stands for `batch` axes.
+    fn labels(&self, batch: usize) -> Vec<AxisLabel> {
+        let mut labels: Vec<_> =
+            self.letters.iter().map(|&letter| AxisLabel::Letter(letter)).collect();
         if let Some(at) = self.ellipsis {
-            labels.splice(at..at, (-(batch as isize)..0).map(Label::Batch));
+            labels.splice(at..at, (-(batch as isize)..0).map(AxisLabel::Batch));
         }
         labels
     }
@@ -73,19 +76,20 @@ impl Einsum {
         }
         let (mut operands, mut extents) = (Vec::new(), Vec::new());
         for (number, (text, shape)) in left.split(',').zip(shapes).enumerate() {
-            let labels = operand(text, shape, &mut extents);
+            let labels = operand_labels(text, shape, &mut extents);
             operands.push(labels.map_err(|error| format!("operand {number}: {error}"))?);
         }
-        let output = output(right, &operands).map_err(|error| format!("the output: {error}"))?;
+        let output =
+            output_labels(right, &operands).map_err(|error| format!("the output: {error}"))?;
 
-        let find = |label| extents.iter().position(|own| own.0 == label);
-        let subscripts = |(labels, shape): (&Vec<Label>, &&[i64])| {
+        let find = |label| extents.iter().position(|&(known, _)| known == label);
+        let subscripts = |(labels, shape): (&Vec<AxisLabel>, &&[i64])| {
             let subscript = |(&label, &size)| find(label).filter(|&at| extents[at].1 == size);
             labels.iter().zip(*shape).map(subscript).collect()
         };
-        let index = |&(label, extent): &(Label, i64)| match label {
-            Label::Batch(position) => Axis { name: format!("batch{}", -position), extent },
-            Label::Letter(letter) => Axis { name: letter.into(), extent },
+        let index = |&(label, extent): &(AxisLabel, i64)| match label {
+            AxisLabel::Batch(position) => Axis { name: format!("batch{}", -position), extent },
+            AxisLabel::Letter(letter) => Axis { name: letter.into(), extent },
         };
         Ok(Self {
             indices: extents.iter().map(index).collect(),
@@ -95,20 +99,24 @@ impl Einsum {
     }
 }
 
-/// An operand's labels. Their sizes join `extents`, where a size of 1 broadcasts.
-fn operand(text: &str, shape: &[i64], extents: &mut Vec<(Label, i64)>) -> Result<Vec<Label>> {
-    let term = Term::parse(text)?;
-    let labels = term.labels(shape.len().saturating_sub(term.letters.len()));
+/// Returns an operand's labels and merges their sizes into `extents`. A size of 1 broadcasts.
+fn operand_labels(
+    text: &str,
+    shape: &[i64],
+    extents: &mut Vec<(AxisLabel, i64)>,
+) -> Result<Vec<AxisLabel>> {
+    let subscripts = Subscripts::parse(text)?;
+    let labels = subscripts.labels(shape.len().saturating_sub(subscripts.letters.len()));
     if labels.len() != shape.len() {
         return Err(format!("`{text}` does not fit the shape {shape:?}"));
     }
     for (axis, (&label, &size)) in labels.iter().zip(shape).enumerate() {
-        let first = labels.iter().position(|&own| own == label).unwrap_or(axis);
+        let first = labels.iter().position(|&other| other == label).unwrap_or(axis);
         if shape[first] != size {
             let why = format!("the diagonal {label} has sides of {} and {size}", shape[first]);
             return Err(why);
         }
-        match extents.iter_mut().find(|(own, _)| *own == label) {
+        match extents.iter_mut().find(|(other, _)| *other == label) {
             None => extents.push((label, size)),
             Some((_, extent @ 1)) => *extent = size,
             Some((_, extent)) if *extent == size || size == 1 => {}
@@ -122,25 +130,28 @@ fn operand(text: &str, shape: &[i64], extents: &mut Vec<(Label, i64)>) -> Result
     Ok(labels)
 }
 
-/// The labels after `->`; without one, those of `...` and then the letters that appear once.
-fn output(text: Option<&str>, operands: &[Vec<Label>]) -> Result<Vec<Label>> {
+/// Returns the output's labels: those in `text`, which follows `->`. Without `->` they are the axes
+/// of `...` and then the letters that appear only once.
+fn output_labels(text: Option<&str>, operands: &[Vec<AxisLabel>]) -> Result<Vec<AxisLabel>> {
     let all = operands.concat();
-    let count = |labels: &[Label], label| labels.iter().filter(|&&own| own == label).count();
-    let mut batch: Vec<_> = all.iter().filter(|label| matches!(label, Label::Batch(_))).collect();
+    let count =
+        |labels: &[AxisLabel], label| labels.iter().filter(|&&other| other == label).count();
+    let mut batch: Vec<_> =
+        all.iter().filter(|label| matches!(label, AxisLabel::Batch(_))).collect();
     batch.sort_unstable();
     batch.dedup();
     let Some(text) = text else {
-        let lone = all.iter().filter(|&&label| count(&all, label) == 1);
-        let mut labels: Vec<_> = lone.chain(batch).copied().collect();
+        let unrepeated = all.iter().filter(|&&label| count(&all, label) == 1);
+        let mut labels: Vec<_> = unrepeated.chain(batch).copied().collect();
         labels.sort_unstable();
         labels.dedup();
         return Ok(labels);
     };
-    let term = Term::parse(text)?;
-    if term.ellipsis.is_none() && !batch.is_empty() {
+    let subscripts = Subscripts::parse(text)?;
+    if subscripts.ellipsis.is_none() && !batch.is_empty() {
         return Err("it needs `...`, which stands for some of the operands' axes".into());
     }
-    let labels = term.labels(batch.len());
+    let labels = subscripts.labels(batch.len());
     for &label in &labels {
         if !all.contains(&label) {
             return Err(format!("{label} is in no operand"));

@@ -1,4 +1,4 @@
-//! The value of one element of a tensor, as a tree.
+//! The expression tree that defines one element of a tensor.
 
 use std::sync::Arc;
 
@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BinaryOp, DType, Index, ReduceOp, Scalar, TensorDecl, TensorId, UnaryOp, Var};
 
-/// One element of a tensor.
+/// A read of one element of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Read {
     pub tensor: TensorId,
     pub subscripts: Vec<Index>,
-    /// The value outside the tensor. Without one, the subscripts provably stay inside.
+    /// The value that an out-of-bounds read gives. If there is none, the verifier proves that the
+    /// subscripts stay in bounds.
     pub fill: Option<Scalar>,
 }
 
@@ -27,16 +28,18 @@ pub enum Expr {
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     /// The condition, the value where it holds, and the value elsewhere. All three are evaluated.
     Select(Box<Expr>, Box<Expr>, Box<Expr>),
-    /// From a float to an integer rounds toward zero and is unspecified out of range; to bool is `!= 0`.
+    /// A cast from a float to an integer rounds toward zero, and is unspecified out of range. A
+    /// cast to bool means `!= 0`.
     Cast(DType, Box<Expr>),
+    /// Combines the term over all values of the variables.
     Reduce(ReduceOp, Vec<Var>, Box<Expr>),
-    /// Gives the variable, within the second expression, the integer value of the first. A value
-    /// outside the variable's extent fails the run.
+    /// A data-dependent subscript, as in a gather. Within the second expression, the variable has
+    /// the integer value of the first. A value outside the variable's extent fails the run.
     Lookup(Var, Box<Expr>, Box<Expr>),
-    /// The second expression, in which [`Expr::Bound`] stands for the value of the first. It lets an
-    /// epilogue use its reduction several times, as `x * sigmoid(x)` does.
+    /// Evaluates the second expression, with [`Expr::Bound`] standing for the value of the first.
+    /// This lets an epilogue use its reduction several times, as `x * sigmoid(x)` does.
     Let(Box<Expr>, Box<Expr>),
-    /// The value of the nearest [`Expr::Let`] around it, which lies within the same reduction's term.
+    /// The value of the innermost enclosing [`Expr::Let`]. No reduction may lie between the two.
     Bound(DType),
 }
 
@@ -113,7 +116,7 @@ impl Expr {
         self.children().for_each(|child| child.visit(visit));
     }
 
-    /// Visits every node, children first, so that what `visit` puts in is not visited.
+    /// Visits every node, children first, so nodes that `visit` inserts are not visited.
     pub fn rewrite(&mut self, visit: &mut impl FnMut(&mut Self)) {
         self.children_mut().for_each(|child| child.rewrite(visit));
         visit(self);
@@ -124,7 +127,7 @@ impl Expr {
         test(self) || self.children().any(|child| child.any(test))
     }
 
-    /// The indices in this node itself.
+    /// The indices in this node, not counting those in its children.
     pub fn indices(&self) -> &[Index] {
         match self {
             Self::Index(index) | Self::Table(_, index) => std::slice::from_ref(index),
@@ -169,7 +172,7 @@ impl Expr {
         }
     }
 
-    /// Puts `new` in the place of the reduction, in an expression that has only one.
+    /// Replaces the reduction with `new`. The expression must have only one reduction.
     pub fn replace_reduction(&mut self, new: Self) {
         self.rewrite(&mut |node| {
             if matches!(node, Self::Reduce(..)) {

@@ -3,39 +3,40 @@
 use crate::{Atom, BinaryOp, Expr, Func, Stage};
 
 impl Func {
-    /// The operations and the stores in one call, which is about what interpreting it costs.
+    /// The number of operations plus stores in one call, which estimates the interpreter's cost.
     pub fn work(&self) -> f64 {
         let stores = self.stages.iter().map(|stage| self.tensor(stage.output).elements() as f64);
         self.flops() + stores.sum::<f64>()
     }
 
-    /// The operations on values in one call. A multiply-add is two, and `exp` is one; reads, casts
-    /// and index arithmetic are free, and so are the terms that a test on a remainder rules out.
+    /// The number of arithmetic operations in one call. A multiply-add counts as two, and `exp` as
+    /// one. Reads, casts and index arithmetic are free, and so are the terms of a reduction that a
+    /// test like `i % 2 == 0` masks out.
     pub fn flops(&self) -> f64 {
         let elements = |stage: &Stage| self.tensor(stage.output).elements() as f64;
-        self.stages.iter().map(|stage| elements(stage) * operations(&stage.body, stage)).sum()
+        self.stages.iter().map(|stage| elements(stage) * count_operations(&stage.body, stage)).sum()
     }
 }
 
-fn operations(expr: &Expr, stage: &Stage) -> f64 {
-    let inside = expr.children().fold(0.0, |sum, child| sum + operations(child, stage));
+fn count_operations(expr: &Expr, stage: &Stage) -> f64 {
+    let inside = expr.children().fold(0.0, |sum, child| sum + count_operations(child, stage));
     match expr {
         Expr::Select(test, ..) if test.reads().is_empty() => inside,
         Expr::Unary(..) | Expr::Binary(..) | Expr::Select(..)
-            if expr.any(&|own| matches!(own, Expr::Read(_) | Expr::Bound(_))) =>
+            if expr.any(&|node| matches!(node, Expr::Read(_) | Expr::Bound(_))) =>
         {
             inside + 1.0
         }
         Expr::Reduce(_, vars, term) => {
             let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent as f64).product();
-            (inside + 1.0) * terms / period(term)
+            (inside + 1.0) * terms / remainder_period(term)
         }
         _ => inside,
     }
 }
 
-/// The product of the divisors whose remainders an expression tests.
-fn period(expr: &Expr) -> f64 {
+/// The product of the divisors in tests like `i % 2 == 0`. One term in this many passes them all.
+fn remainder_period(expr: &Expr) -> f64 {
     let divisor = |side: &Expr| match side {
         Expr::Index(index) => match index.terms() {
             [(Atom::Mod(_, divisor), _)] => *divisor as f64,
@@ -45,6 +46,6 @@ fn period(expr: &Expr) -> f64 {
     };
     match expr {
         Expr::Binary(BinaryOp::Eq, a, b) => divisor(a) * divisor(b),
-        _ => expr.children().map(period).product(),
+        _ => expr.children().map(remainder_period).product(),
     }
 }

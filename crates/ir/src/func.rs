@@ -1,4 +1,4 @@
-//! An operator: tensors defined one after another by index expressions.
+//! An operator as a function: a sequence of stages that each define a tensor element by element.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,8 @@ pub struct Axis {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stage {
     pub output: TensorId,
-    /// What the body's variables stand for, with distinct names: first the output's axes in order,
-    /// then those that reductions and lookups bind, each bound in exactly one place.
+    /// The axis of each variable in the body. The output's axes come first, in order. The rest are
+    /// each bound by exactly one reduction or lookup. Names are distinct.
     pub axes: Vec<Axis>,
     pub body: Expr,
 }
@@ -26,16 +26,17 @@ impl Stage {
         &self.axes[var.0].name
     }
 
+    /// The range of each variable, by position.
     pub fn ranges(&self) -> Vec<Interval> {
         self.axes.iter().map(|axis| Interval::below(axis.extent)).collect()
     }
 
-    /// Whether values decide which elements are read.
+    /// Whether any subscript is data-dependent: see [`Expr::Lookup`].
     pub fn looks_up(&self) -> bool {
         self.body.any(&|node| matches!(node, Expr::Lookup(..)))
     }
 
-    /// Adds an axis named `name`, or something close if that is taken.
+    /// Adds an axis named `name`, with a number appended if that name is taken.
     pub fn add_axis(&mut self, name: &str, extent: i64) -> Var {
         let name = unused_name(name, |name| self.axes.iter().any(|axis| axis.name == name));
         self.axes.push(Axis { name, extent });
@@ -46,13 +47,14 @@ impl Stage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Func {
     pub name: String,
-    /// Names are distinct identifiers.
+    /// The arguments and the computed tensors. Their names are distinct identifiers.
     pub tensors: Vec<TensorDecl>,
-    /// One for each computed tensor; each reads only arguments and earlier stages.
+    /// One stage for each computed tensor. A stage reads only arguments and earlier stages.
     pub stages: Vec<Stage>,
-    /// Distinct computed tensors.
+    /// The computed tensors that the function returns, with no repeats.
     pub outputs: Vec<TensorId>,
-    /// Not part of its text, so that a task has the same records at every level.
+    /// The rewrites that the arithmetic allows. This is not printed, so a task has the same key,
+    /// and the same tuning records, at every level.
     pub numerics: Numerics,
 }
 
@@ -91,18 +93,19 @@ impl Func {
         self.stages.iter().position(|stage| stage.output == tensor)
     }
 
-    /// Whether values decide which elements are read.
+    /// Whether any subscript is data-dependent: see [`Expr::Lookup`].
     pub fn looks_up(&self) -> bool {
         self.stages.iter().any(Stage::looks_up)
     }
 
-    /// One stage as a function of its own, and what each of that one's arguments is here.
+    /// Extracts one stage as a function. Also returns the id in `self` of each of its arguments.
     pub fn stage_alone(&self, stage: &Stage) -> (Self, Vec<TensorId>) {
         let mut func = Self { name: self.name.clone(), numerics: self.numerics, ..Self::default() };
         let (mut body, mut arguments) = (stage.body.clone(), Vec::new());
         body.rewrite(&mut |node| {
             let Expr::Read(read) = node else { return };
-            let known = arguments.iter().position(|&own| own == read.tensor).map(TensorId);
+            let known =
+                arguments.iter().position(|&argument| argument == read.tensor).map(TensorId);
             let TensorDecl { name, dtype, shape, role } = self.tensor(read.tensor);
             arguments.extend(known.is_none().then_some(read.tensor));
             let role = if *role == Role::Constant { Role::Constant } else { Role::Input };
@@ -114,7 +117,7 @@ impl Func {
         (func, arguments)
     }
 
-    /// Declares a tensor named `name`, or something close if that is taken.
+    /// Declares a tensor named `name`, with a number appended if that name is taken.
     pub fn declare(&mut self, name: &str, dtype: DType, shape: &[i64], role: Role) -> TensorId {
         let name = unused_name(name, |name| self.find(name).is_some());
         self.tensors.push(TensorDecl { name, dtype, shape: shape.to_vec(), role });

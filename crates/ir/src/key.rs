@@ -3,8 +3,9 @@
 use crate::{Graph, Task};
 
 impl Task {
-    /// 32 hex digits that identify the operator, the layouts of its ends, and any candidates.
-    /// Names do not count. Databases keep these, so a change to the printed form orphans records.
+    /// Returns 32 hex digits that identify the operator, the layouts of its arguments and outputs,
+    /// and any candidate layouts. Names are ignored. Databases store these keys, so changing how a
+    /// function prints makes their records unreachable.
     pub fn key(&self) -> String {
         let mut func = self.func.clone();
         func.canonicalize();
@@ -22,7 +23,7 @@ impl Task {
 }
 
 impl Graph {
-    /// Like [`Task::key`], for the nodes' functions, how they are joined, and the layouts between.
+    /// Like [`Task::key`], but covers every node's function, the edges, and the values' layouts.
     pub fn key(&self) -> String {
         let mut text = String::new();
         for node in &self.nodes {

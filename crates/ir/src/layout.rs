@@ -7,22 +7,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Index, Interval};
 
-/// One dimension of memory: it counts steps of `step` along the tensor's `axis`.
+/// One dimension of the buffer. Moving by one along it moves by `step` along the tensor's `axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Piece {
     pub axis: usize,
     pub step: i64,
 }
 
-/// A tensor's axes permuted, blocked and padded: pieces of them, from outermost to innermost.
+/// A memory layout that may permute, block and pad a tensor's axes. It lists the buffer's
+/// dimensions from outermost to innermost.
 ///
-/// `0 1/8 2 3 1` is NCHW with channels in blocks of eight. An axis is padded up to its largest
-/// step. Kernels never write padding, and no result depends on it.
+/// `0 1/8 2 3 1` is NCHW with channels in blocks of eight. An axis is padded to a multiple of its
+/// largest step. Kernels never write padding, and no result depends on it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout(pub Vec<Piece>);
 
 impl Layout {
-    /// How the name of a tensor ends if it is a copy of another in a different layout.
+    /// The suffix of the name of a tensor that is a copy of another in a different layout.
     pub const CONVERTED: &str = ".converted";
 
     pub fn row_major(rank: usize) -> Self {
@@ -49,7 +50,7 @@ impl Layout {
         steps
     }
 
-    /// Checks that the layout gives each element of a tensor of this rank a place of its own.
+    /// Checks that the layout gives each element of a tensor of this rank a distinct offset.
     pub fn check(&self, rank: usize) -> Result<(), String> {
         if let Some(piece) = self.0.iter().find(|piece| piece.axis >= rank) {
             return Err(format!("the tensor has {rank} axes, so none is numbered {}", piece.axis));
@@ -82,7 +83,7 @@ impl Layout {
         self.0.iter().fold(1, |count, &piece| count.saturating_mul(self.extent(piece, shape)))
     }
 
-    /// Where the element at `subscripts` lies, for subscripts inside the tensor.
+    /// The offset, in elements, of the element at `subscripts`, which must be in bounds.
     pub fn offset(&self, shape: &[i64], subscripts: &[Index], ranges: &[Interval]) -> Index {
         let (mut offset, mut stride) = (Index::default(), 1i64);
         for &piece in self.0.iter().rev() {
@@ -102,7 +103,7 @@ impl Layout {
         offset.rejoin(ranges)
     }
 
-    /// [`Layout::offset`] for one known element.
+    /// Like [`Layout::offset`], for constant subscripts.
     pub fn position(&self, shape: &[i64], subscripts: &[i64]) -> i64 {
         self.0.iter().fold(0, |position, &piece| {
             let extent = self.extent(piece, shape);

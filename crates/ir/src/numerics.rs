@@ -2,25 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Each level allows what those before it do.
+/// The rewrites of floating-point arithmetic that are allowed. Each level includes the earlier
+/// ones.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub enum Numerics {
     /// Only the order of a sum's terms may change, and its products may be fused with it.
     Exact,
-    /// Constants may be folded into weights, any multiply-add fused, and a sum of products may drop
-    /// subnormals. An output still depends on its own terms alone.
+    /// Constants may be folded into weights, any multiply-add may be fused, and a sum of products
+    /// may flush subnormals. An output element still depends only on its own terms.
     Direct,
-    /// Winograd's algorithm, whose error spreads over a tile, and regrouped products.
+    /// Allows regrouped products, and Winograd's algorithm, whose error spreads over a tile.
     #[default]
     Guarded,
-    /// Strassen's algorithm, whose error spreads over rows and columns.
+    /// Allows Strassen's algorithm, whose error spreads over rows and columns.
     Loose,
 }
 
 impl Numerics {
-    /// Whether every schedule must add up the very terms of the definition.
+    /// Whether every schedule must add up exactly the terms in the definition, which rules out
+    /// Winograd's and Strassen's algorithms.
     pub fn keeps_terms(self) -> bool {
         self <= Self::Direct
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Scalar};
 
-/// `Neg` and `Abs` take any number, `Not` a bool, and the rest a float.
+/// An operator of one operand. `Neg` and `Abs` take any number, `Not` a bool, and the rest a float.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum UnaryOp {
     Neg,
@@ -17,12 +17,12 @@ pub enum UnaryOp {
     Sigmoid,
     Erf,
     Floor,
-    /// To the nearest whole number, and halves to the even one.
+    /// Rounds to the nearest whole number, with ties to even.
     Round,
     Sin,
     Cos,
-    /// To the nearest value that the narrower type holds, ties to even, and past its range to
-    /// infinity. The result keeps the operand's type.
+    /// Rounds to the nearest value of the 16-bit format, with ties to even, and to infinity past
+    /// its range. The result keeps the operand's type.
     RoundTo(HalfFloat),
 }
 
@@ -49,7 +49,7 @@ impl HalfFloat {
         if self == Self::F16 { 10 } else { 7 }
     }
 
-    /// The exponents of its normal numbers.
+    /// The range of exponents of the format's normal numbers.
     pub fn exponents(self) -> std::ops::RangeInclusive<i32> {
         if self == Self::F16 { -14..=15 } else { -126..=127 }
     }
@@ -60,8 +60,9 @@ impl HalfFloat {
     }
 }
 
-/// Both operands have one type: a float for `Div` and `Pow`, bool for `And` and `Or`, any for `Eq`
-/// and `Ne`, and otherwise any number. Integers wrap. NaN passes through `Max` and `Min`.
+/// An operator of two operands of the same type: a float for `Div` and `Pow`, an integer for
+/// `Quotient`, bool for `And` and `Or`, any type for `Eq` and `Ne`, and otherwise any number.
+/// Integers wrap on overflow. `Max` and `Min` propagate NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BinaryOp {
     Add,
@@ -77,7 +78,7 @@ pub enum BinaryOp {
     Ne,
     And,
     Or,
-    /// Of integers, rounded toward zero; 0 if the divisor is.
+    /// Integer division, rounded toward zero. Division by zero gives 0.
     Quotient,
 }
 
@@ -121,7 +122,7 @@ impl ReduceOp {
         }
     }
 
-    /// The result over no terms.
+    /// The result of a reduction over no terms.
     pub fn identity(self, dtype: DType) -> Scalar {
         match (self, dtype) {
             (Self::Sum, _) | (Self::Max, DType::Bool) => Scalar::from_int(dtype, 0),

@@ -1,4 +1,5 @@
-//! The shape of a scheduled loop nest: what a cost model sees, without the price of lowering.
+//! The outline of a scheduled task: its loops and memory accesses, without the code. Cost models
+//! read outlines, which are much cheaper to make than the loop IR.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,18 +9,20 @@ use crate::{Index, Interval, TensorId, Var};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LoopKind {
     Serial,
-    /// Shared among threads.
+    /// The iterations are divided among CPU threads.
     Parallel,
-    /// Written out, one copy of the body for each iteration.
+    /// The body is copied once for each iteration.
     Unrolled,
-    /// Unrolled over a reduction, with accumulators of its own for each iteration.
+    /// An unrolled reduction loop, with separate accumulators for each iteration.
     Interleaved,
     /// One iteration in each lane of a vector.
     Vector,
-    /// One iteration for each block of a GPU's grid, or for each thread of a block.
+    /// One iteration for each block of a GPU's grid.
     Block,
+    /// One iteration for each thread of a GPU's block.
     Thread,
-    /// Outputs that lie a row of threads apart, and that one thread computes side by side.
+    /// Virtual threads, as in TVM: one GPU thread computes all the iterations, whose outputs lie a
+    /// row of threads apart.
     Virtual,
 }
 
@@ -28,7 +31,7 @@ pub struct Loop {
     pub var: Var,
     pub extent: i64,
     pub kind: LoopKind,
-    /// Whether it runs over a reduction's terms and not over outputs.
+    /// Whether the loop runs over a reduction's terms instead of over outputs.
     pub reduces: bool,
 }
 
@@ -37,41 +40,47 @@ pub struct Loop {
 pub struct Access {
     pub tensor: TensorId,
     pub shape: Vec<i64>,
-    /// One for each axis of `shape`, over the loops' variables.
+    /// The subscript for each axis of `shape`, in terms of the loop variables.
     pub subscripts: Vec<Index>,
-    /// The position in memory, in elements, over the loops' variables.
+    /// The offset in memory, in elements, in terms of the loop variables.
     pub offset: Index,
     /// Whether the tensor is a weight.
     pub constant: bool,
-    /// The loop whose next iteration is fetched during each one.
+    /// The loop in which each iteration prefetches the next iteration's data, if there is one.
     pub prefetch: Option<Var>,
 }
 
 /// The loops around one stage's statement.
 #[derive(Clone, Debug)]
 pub struct Nest {
-    /// Outermost first, starting with those of any stage that this one is computed inside.
+    /// The loops, outermost first. If the stage is computed inside another, that stage's enclosing
+    /// loops come first.
     pub loops: Vec<Loop>,
-    /// The position of the first loop of the register tile; `loops.len()` if the tile has none.
+    /// The position of the register tile's first loop, or `loops.len()` if the tile has no loops.
     pub tile_start: usize,
-    /// The output first; then the reads of the reduction's term, or all reads if there is none.
+    /// The write to the output, followed by the reads in the reduction's term, or by all the reads
+    /// if the stage has no reduction.
     pub accesses: Vec<Access>,
-    /// The iterations that the expression calls for. Tails and recomputation make the loops run more.
+    /// The number of iterations that the expression needs. Tails and recomputation make the loops
+    /// run more than this.
     pub useful_iterations: f64,
-    /// The share of the loops' iterations that lie in whole vectors past an edge, and so are left out.
+    /// The fraction of the iterations that are skipped because their whole vector is out of bounds.
     pub skipped: f64,
-    /// The instructions that one iteration takes, in units of a multiply-add.
+    /// The arithmetic cost of one iteration, in multiply-adds.
     pub arithmetic: f64,
-    /// On a GPU, what its blocks keep in shared memory.
+    /// On a GPU, the tiles that each block keeps in shared memory.
     pub staging: Staging,
 }
 
+/// How a GPU kernel stages its operands in shared memory.
 #[derive(Clone, Debug, Default)]
 pub struct Staging {
     pub tiles: Vec<SharedTile>,
-    /// How often a block fetches its tiles, and how many sets of them it has room for.
+    /// How many times a block fetches its tiles during one reduction.
     pub steps: i64,
+    /// How many sets of tiles shared memory holds at once: 2 for double buffering.
     pub buffers: i64,
+    /// The shared memory that a block uses.
     pub bytes: i64,
 }
 
@@ -81,12 +90,13 @@ pub struct SharedTile {
     /// A position in [`Nest::accesses`].
     pub access: usize,
     pub elements: i64,
-    /// The elements that lie next to each other in the operand, and those that one access moves.
+    /// The length, in elements, of the tile's contiguous runs in the operand.
     pub run: i64,
+    /// The number of elements that one load moves.
     pub width: i64,
-    /// The tests that decide whether an element is fetched.
+    /// The number of bounds checks on each fetch.
     pub tests: usize,
-    /// The position in the tile, over the loops' variables.
+    /// The offset within the tile, in terms of the loop variables.
     pub offset: Index,
 }
 
@@ -94,6 +104,6 @@ pub struct SharedTile {
 #[derive(Clone, Debug)]
 pub struct Outline {
     pub nests: Vec<Nest>,
-    /// The values of each variable.
+    /// The range of each variable, by position.
     pub ranges: Vec<Interval>,
 }

@@ -1,4 +1,5 @@
-//! Prints a [`Func`] in the `.te` language. All but tables and `let` parse back.
+//! Prints a [`Func`] in the `.te` language. [`language::parse`](crate::language::parse) reads the
+//! text back, unless it has a table.
 
 use std::fmt;
 
@@ -75,7 +76,7 @@ impl BinaryOp {
         }
     }
 
-    /// `None` for those that are written as functions.
+    /// The operator's precedence, or `None` if it is written as a function.
     pub(crate) fn precedence(self) -> Option<Precedence> {
         match self {
             Self::Or => Some(Precedence::Or),
@@ -119,7 +120,7 @@ impl fmt::Display for Func {
         for stage in &self.stages {
             let (output, printer) = (self.tensor(stage.output), Printer { func: self, stage });
             let axes = printer.binders((0..output.shape.len()).map(Var));
-            writeln!(f, "    {}[{axes}] = {}", output.name, printer.whole(&stage.body))?;
+            writeln!(f, "    {}[{axes}] = {}", output.name, printer.unbracketed(&stage.body))?;
         }
         writeln!(f, "}}")
     }
@@ -146,13 +147,14 @@ impl Printer<'_> {
         format!("{name}[{}]{fill}", commas(read.subscripts.iter().map(subscript)))
     }
 
-    fn whole(&self, expr: &Expr) -> String {
+    fn unbracketed(&self, expr: &Expr) -> String {
         self.expr(expr, Precedence::Or)
     }
 
     /// The expression, in brackets if it binds less tightly than `least`.
     fn expr(&self, expr: &Expr, least: Precedence) -> String {
-        let bracketed = |text: String, own| if own < least { format!("({text})") } else { text };
+        let bracketed =
+            |text: String, level| if level < least { format!("({text})") } else { text };
         match expr {
             Expr::Const(value @ (Scalar::F32(_) | Scalar::Bool(_))) => value.to_string(),
             Expr::Const(value) => format!("{}({value})", value.dtype()),
@@ -168,12 +170,13 @@ impl Printer<'_> {
             Expr::Unary(op @ (UnaryOp::Neg | UnaryOp::Not), operand) => {
                 format!("{}{}", op.symbol(), self.expr(operand, Precedence::Prefix))
             }
-            Expr::Unary(op, operand) => format!("{}({})", op.symbol(), self.whole(operand)),
+            Expr::Unary(op, operand) => format!("{}({})", op.symbol(), self.unbracketed(operand)),
             Expr::Binary(op, a, b) => match op.precedence() {
-                Some(own) => {
-                    let left = if op.is_comparison() { own.tighter() } else { own };
-                    let (a, b) = (self.operand(a, b, left), self.operand(b, a, own.tighter()));
-                    bracketed(format!("{a} {} {b}", op.symbol()), own)
+                Some(precedence) => {
+                    let left = if op.is_comparison() { precedence.tighter() } else { precedence };
+                    let (a, b) =
+                        (self.operand(a, b, left), self.operand(b, a, precedence.tighter()));
+                    bracketed(format!("{a} {} {b}", op.symbol()), precedence)
                 }
                 None => {
                     let any = Precedence::Or;
@@ -182,29 +185,29 @@ impl Printer<'_> {
                 }
             },
             Expr::Select(..) => {
-                format!("select({})", commas(expr.children().map(|child| self.whole(child))))
+                format!("select({})", commas(expr.children().map(|child| self.unbracketed(child))))
             }
             // Bare literals would be read back as `f64`.
             Expr::Cast(DType::F64, operand)
                 if operand.dtype(&self.func.tensors) == DType::F32
                     && !matches!(**operand, Expr::Read(_) | Expr::Cast(..)) =>
             {
-                format!("f64(f32({}))", self.whole(operand))
+                format!("f64(f32({}))", self.unbracketed(operand))
             }
-            Expr::Cast(dtype, operand) => format!("{dtype}({})", self.whole(operand)),
+            Expr::Cast(dtype, operand) => format!("{dtype}({})", self.unbracketed(operand)),
             Expr::Reduce(op, vars, term) => {
                 let binders = self.binders(vars.iter().copied());
-                format!("{}[{binders}]({})", op.symbol(), self.whole(term))
+                format!("{}[{binders}]({})", op.symbol(), self.unbracketed(term))
             }
             Expr::Let(value, body) => {
-                format!("let(it = {}, {})", self.whole(value), self.whole(body))
+                format!("let(it = {}, {})", self.unbracketed(value), self.unbracketed(body))
             }
             Expr::Bound(_) => "it".into(),
             Expr::Lookup(var, position, body) => self.lookup(*var, position, body),
         }
     }
 
-    /// An integer needs no cast where the other operand gives the type.
+    /// Prints one operand of a binary operator. A literal needs no cast if `other` gives the type.
     fn operand(&self, expr: &Expr, other: &Expr, least: Precedence) -> String {
         match expr {
             Expr::Const(value) if !matches!(other, Expr::Const(_)) => value.to_string(),
@@ -213,7 +216,7 @@ impl Printer<'_> {
     }
 
     fn lookup(&self, var: Var, position: &Expr, body: &Expr) -> String {
-        let shown = self.whole(position);
+        let shown = self.unbracketed(position);
         match (position, body) {
             (Expr::Read(_), Expr::Read(read)) if self.is_whole_subscript(var, read) => self.read(
                 read,
@@ -221,11 +224,12 @@ impl Printer<'_> {
                     if index.uses(var) { shown.clone() } else { self.index(index) }
                 },
             ),
-            _ => format!("lookup[{}]({shown}, {})", self.binders([var]), self.whole(body)),
+            _ => format!("lookup[{}]({shown}, {})", self.binders([var]), self.unbracketed(body)),
         }
     }
 
-    /// Whether `var` does nothing but run over one axis of the tensor.
+    /// Whether `var` is the whole subscript of one axis with the same extent, and has no other use,
+    /// so that the lookup can be printed as `X[I[i]]`.
     fn is_whole_subscript(&self, var: Var, read: &Read) -> bool {
         let axes = read.subscripts.iter().zip(&self.func.tensor(read.tensor).shape);
         let uses = axes.filter(|(subscript, _)| subscript.uses(var));

@@ -20,7 +20,8 @@ impl DType {
         matches!(self, Self::F32 | Self::F64)
     }
 
-    /// The registers that a CPU takes for a vector of it, which has as many lanes as any other.
+    /// The number of CPU registers that hold a vector of this type. Vectors of all types have the
+    /// same number of lanes, so one of `f64` takes two.
     pub fn registers(self) -> usize {
         if self == Self::F64 { 2 } else { 1 }
     }
@@ -47,7 +48,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// One value. Equal means the same type and bits, so NaN equals itself and 0 is not -0.
+/// A single value. Two are equal if their types and bits are, so NaN equals itself and 0 is not -0.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(from = "(DType, u64)", into = "(DType, u64)")]
 pub enum Scalar {
@@ -79,7 +80,8 @@ impl Scalar {
         }
     }
 
-    /// A number in the given type: the nearest float, or the integer toward zero.
+    /// Converts a number to the given type, rounding to the nearest float or toward zero for an
+    /// integer.
     pub fn from_float(dtype: DType, value: f64) -> Self {
         match dtype {
             DType::F32 => Self::F32(value as f32),

@@ -13,12 +13,13 @@ pub enum Isa {
     Avx2,
     /// AArch64's vectors.
     Neon,
-    /// C with vector types. Its registers fit AVX2's, or 32 of half the width.
+    /// C with vector types, scheduled for 16 registers of 8 lanes like AVX2's. That also fits a
+    /// machine with 32 registers of 4 lanes.
     C,
     Gpu(Gpu),
 }
 
-/// How a GPU is driven.
+/// The API that drives a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Api {
     Cuda,
@@ -29,15 +30,17 @@ pub enum Api {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
     pub api: Api,
-    /// Its position among the devices of that API.
+    /// The device's position among the devices of that API.
     pub ordinal: u32,
     /// CUDA's compute capability, like 90; 0 under OpenCL.
     pub capability: u32,
+    /// The number of compute units, which CUDA calls streaming multiprocessors.
     pub units: u32,
-    /// The threads that run in lockstep; 1 for a CPU that poses as a GPU.
+    /// The number of threads that run in lockstep. It is 1 for a CPU that is used as a device.
     pub warp: u32,
-    /// The most threads, and bytes of shared memory, that a block may have.
+    /// The most threads that a block may have.
     pub threads: u32,
+    /// The most shared memory that a block may have.
     pub shared_bytes: u32,
 }
 
@@ -45,7 +48,7 @@ impl Gpu {
     /// The most elements that one access moves. Every buffer is aligned for that many.
     pub const WIDEST: i64 = 4;
 
-    /// Whether it can copy into shared memory while its threads go on.
+    /// Whether the device has asynchronous copies into shared memory.
     pub fn copies_in_background(self) -> bool {
         self.capability >= 80
     }
@@ -61,7 +64,8 @@ impl Isa {
         if let Self::Gpu(gpu) = self { Some(gpu) } else { None }
     }
 
-    /// Whether its kernels go through another compiler, which takes far longer than ours.
+    /// Whether kernels are emitted as source for an external compiler, which is far slower than
+    /// emitting machine code.
     pub fn is_source(self) -> bool {
         matches!(self, Self::C | Self::Gpu(_))
     }
@@ -83,7 +87,8 @@ impl Isa {
         }
     }
 
-    /// The vectors across the squarest register tile that leaves a register for each operand.
+    /// The width, in vectors, of the most nearly square register tile that leaves a register for
+    /// each operand.
     pub fn tile_vectors(self) -> i64 {
         self.vector_registers() as i64 / 8
     }
@@ -107,7 +112,7 @@ impl fmt::Display for Isa {
     }
 }
 
-/// Sizes of the data caches, in bytes. A GPU's last level stands for both of the last two.
+/// The sizes of the data caches, in bytes. On a GPU, `l2` and `l3` are both the last level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caches {
     pub l1: i64,
@@ -116,7 +121,8 @@ pub struct Caches {
 }
 
 impl Caches {
-    /// Weights share the last level with everything else, so they stay only if they are few.
+    /// Whether weights of this size stay cached between runs. They may take only half of the last
+    /// level, since everything else shares it.
     pub fn keep_weights(self, bytes: usize) -> bool {
         bytes <= self.l3 as usize / 2
     }

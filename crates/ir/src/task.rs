@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Func, Layout, TensorId};
 
-/// An operator together with the layouts in which it meets its neighbours.
+/// An operator, together with the memory layouts of its tensors.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Task {
-    /// Normalized: no stage has more than one reduction.
+    /// The operator, normalized so that no stage has more than one reduction.
     pub func: Func,
-    /// One for each tensor. Those of arguments and outputs are fixed; a schedule may change the rest.
+    /// The layout of each tensor. Those of arguments and outputs are fixed, and a schedule may
+    /// change the rest.
     pub layouts: Vec<Layout>,
-    /// The layouts that the user allows some tensors while the operator works on them. An argument
-    /// or an output is converted if the chosen one is not its own.
+    /// For some tensors, the layouts that the user lets the tuner choose from. An argument or
+    /// output is converted if the chosen layout differs from its entry in `layouts`.
     pub candidates: Vec<(TensorId, Vec<Layout>)>,
 }
 

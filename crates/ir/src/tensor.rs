@@ -20,7 +20,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// `None` unless `data` has exactly the elements that `shape` calls for.
+    /// Returns `None` unless `data` has exactly the number of elements in `shape`.
     pub fn new(shape: Vec<i64>, data: Data) -> Option<Self> {
         let wanted = shape.iter().try_fold(1usize, |n, &e| n.checked_mul(e.try_into().ok()?))?;
         let tensor = Self { shape, data };
@@ -74,8 +74,8 @@ impl Tensor {
         }
     }
 
-    /// What the tensor comes to after `steps` changes like that from it to `next`. Only integers
-    /// may change.
+    /// Extrapolates linearly: returns `self + steps * (next - self)`. Returns `None` if the shapes
+    /// differ, an integer overflows, or the tensors differ and are not integers of one type.
     pub fn in_line_with(&self, next: &Self, steps: i64) -> Option<Self> {
         fn extend<T: Copy + Into<i64> + TryFrom<i64>>(
             a: &[T],

@@ -1,4 +1,4 @@
-//! The invariants of a [`Func`]. Every other pass may assume them.
+//! Checks the invariants of a [`Func`], which every other pass may assume.
 
 use std::collections::HashSet;
 
@@ -6,9 +6,9 @@ use crate::{Atom, DType, Expr, Func, Index, Interval, Read, Role, Stage, TensorI
 
 /// The most elements in a tensor or iterations in a stage, and the largest value of an index.
 pub(crate) const MAX_COUNT: i64 = 1 << 48;
-/// The furthest that a read with a fill may stray, in elements.
+/// The largest offset, in elements, that an out-of-bounds read with a fill may have.
 const MAX_OFFSET: i64 = 1 << 54;
-/// The deepest expression, so that passes may recurse.
+/// The limit on an expression's depth, which lets passes recurse without overflowing the stack.
 pub(crate) const MAX_DEPTH: usize = 256;
 /// The most operations and index terms in a stage.
 pub(crate) const MAX_NODES: usize = 1 << 16;
@@ -35,6 +35,7 @@ macro_rules! require {
 }
 pub(crate) use require;
 
+/// Returns a function that turns a cause into an error located at `place`.
 pub(crate) fn at(place: &str) -> impl FnOnce(String) -> VerifyError {
     move |cause| VerifyError { place: place.to_owned(), cause }
 }
@@ -119,40 +120,40 @@ impl Func {
         let extents: Vec<i64> = stage.axes.iter().take(rank).map(|axis| axis.extent).collect();
         require!(extents == output.shape, "the axes {extents:?} are not {:?}", output.shape);
 
-        let mut scopes = vec![Scope::Inside; rank];
-        scopes.resize(stage.axes.len(), Scope::Before);
+        let mut scopes = vec![VarScope::Inside; rank];
+        scopes.resize(stage.axes.len(), VarScope::Before);
         let ranges = stage.ranges();
-        let mut checker =
-            Checker { func: self, stage, ready, ranges, scopes, nodes: 0, bound: None };
-        let dtype = checker.expr(&stage.body, 0)?;
+        let mut verifier =
+            StageVerifier { func: self, stage, ready, ranges, scopes, nodes: 0, let_type: None };
+        let dtype = verifier.expr(&stage.body, 0)?;
         require!(dtype == output.dtype, "it is declared {} but computes {dtype}", output.dtype);
-        match checker.scopes.iter().position(|scope| *scope == Scope::Before) {
+        match verifier.scopes.iter().position(|scope| *scope == VarScope::Before) {
             Some(unbound) => Err(format!("nothing binds `{}`", stage.axes[unbound].name)),
             None => Ok(()),
         }
     }
 }
 
-/// Where the walk is, relative to the place that binds a variable.
+/// Where the verifier's traversal is, relative to the node that binds a variable.
 #[derive(Clone, Copy, PartialEq)]
-enum Scope {
+enum VarScope {
     Before,
     Inside,
     After,
 }
 
-struct Checker<'a> {
+struct StageVerifier<'a> {
     func: &'a Func,
     stage: &'a Stage,
     ready: &'a dyn Fn(TensorId) -> bool,
     ranges: Vec<Interval>,
-    scopes: Vec<Scope>,
+    scopes: Vec<VarScope>,
     nodes: usize,
-    /// The type of the nearest `Let`.
-    bound: Option<DType>,
+    /// The type of the innermost enclosing `Let`, unless a reduction lies in between.
+    let_type: Option<DType>,
 }
 
-impl Checker<'_> {
+impl StageVerifier<'_> {
     fn count_node(&mut self, depth: usize) -> Check {
         self.nodes += 1;
         require!(depth < MAX_DEPTH, "the expression is nested more than {MAX_DEPTH} deep");
@@ -194,16 +195,16 @@ impl Checker<'_> {
             Expr::Cast(dtype, operand) => self.expr(operand, depth).map(|_| *dtype),
             Expr::Let(value, body) => {
                 let inner = Some(self.expr(value, depth)?);
-                self.binding(inner, |checker| checker.expr(body, depth))
+                self.with_let_type(inner, |verifier| verifier.expr(body, depth))
             }
             Expr::Bound(dtype) => {
-                require!(self.bound == Some(*dtype), "`it` is used outside a `let` of {dtype}");
+                require!(self.let_type == Some(*dtype), "`it` is used outside a `let` of {dtype}");
                 Ok(*dtype)
             }
             Expr::Reduce(op, vars, term) => {
-                let dtype = self.within(vars, |checker| {
-                    require!(checker.iterations() <= MAX_COUNT, "there are more than 2^48 terms");
-                    checker.binding(None, |checker| checker.expr(term, depth))
+                let dtype = self.with_vars(vars, |verifier| {
+                    require!(verifier.iterations() <= MAX_COUNT, "there are more than 2^48 terms");
+                    verifier.with_let_type(None, |verifier| verifier.expr(term, depth))
                 })?;
                 require!(dtype != DType::Bool, "`{}` does not take bool", op.symbol());
                 Ok(dtype)
@@ -211,43 +212,44 @@ impl Checker<'_> {
             Expr::Lookup(var, position, body) => {
                 let dtype = self.expr(position, depth)?;
                 require!(matches!(dtype, DType::I32 | DType::I64), "a subscript is {dtype}");
-                self.within(&[*var], |checker| checker.expr(body, depth))
+                self.with_vars(&[*var], |verifier| verifier.expr(body, depth))
             }
         }
     }
 
-    fn within(
+    fn with_vars(
         &mut self,
         vars: &[Var],
         check: impl FnOnce(&mut Self) -> Check<DType>,
     ) -> Check<DType> {
         for &var in vars {
-            let fresh = self.scope(var)? == Scope::Before;
+            let fresh = self.scope(var)? == VarScope::Before;
             require!(fresh, "`{}` is bound twice", self.stage.name_of(var));
-            self.scopes[var.0] = Scope::Inside;
+            self.scopes[var.0] = VarScope::Inside;
         }
         let dtype = check(self)?;
-        vars.iter().for_each(|var| self.scopes[var.0] = Scope::After);
+        vars.iter().for_each(|var| self.scopes[var.0] = VarScope::After);
         Ok(dtype)
     }
 
-    fn binding(
+    fn with_let_type(
         &mut self,
-        bound: Option<DType>,
+        let_type: Option<DType>,
         check: impl FnOnce(&mut Self) -> Check<DType>,
     ) -> Check<DType> {
-        let outer = std::mem::replace(&mut self.bound, bound);
-        check(self).inspect(|_| self.bound = outer)
+        let outer = std::mem::replace(&mut self.let_type, let_type);
+        check(self).inspect(|_| self.let_type = outer)
     }
 
-    fn scope(&self, var: Var) -> Check<Scope> {
+    fn scope(&self, var: Var) -> Check<VarScope> {
         self.scopes.get(var.0).copied().ok_or_else(|| format!("variable {} has no axis", var.0))
     }
 
-    /// Lookups count too, since normalizing tabulates a reduction over their variables.
+    /// The product of the extents of the variables in scope. Lookups' variables count too, since
+    /// normalizing computes a reduction inside a lookup for every value of its variable.
     fn iterations(&self) -> i64 {
         let axes = self.stage.axes.iter().zip(&self.scopes);
-        axes.filter(|(_, scope)| **scope == Scope::Inside)
+        axes.filter(|(_, scope)| **scope == VarScope::Inside)
             .fold(1, |count, (axis, _)| count.saturating_mul(axis.extent))
     }
 
@@ -256,7 +258,7 @@ impl Checker<'_> {
             self.count_node(depth)?;
             match atom {
                 Atom::Var(var) => {
-                    let bound = self.scope(*var)? == Scope::Inside;
+                    let bound = self.scope(*var)? == VarScope::Inside;
                     require!(bound, "`{}` is used outside its scope", self.stage.name_of(*var));
                 }
                 Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) => {

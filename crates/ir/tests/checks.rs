@@ -8,8 +8,8 @@ use tunesmith_ir::{
     TensorId, UnaryOp, Var, language,
 };
 
-/// A part of the error expected, and a way to cause it.
-type Damage<T> = (&'static str, fn(&mut T));
+/// Part of the expected error message, and a change that causes the error.
+type Corruption<T> = (&'static str, fn(&mut T));
 
 fn product() -> Func {
     let text = "def f(X: f32[3], W: const f32[2, 3]) -> Y { Y[i] = sum[k](W[i, k] * X[k]) }";
@@ -31,7 +31,7 @@ fn read_x(func: &mut Func, subscript: impl Into<Index>) {
 
 #[test]
 fn the_verifier_finds_each_broken_function() {
-    let cases: &[Damage<Func>] = &[
+    let cases: &[Corruption<Func>] = &[
         ("not an identifier", |f| f.tensors[0].name = "a.b".into()),
         ("used twice", |f| f.tensors[0].name = "W".into()),
         ("used twice", |f| f.stages[0].axes[1].name = "i".into()),
@@ -58,9 +58,9 @@ fn the_verifier_finds_each_broken_function() {
             set_term(f, (0..300).fold(Expr::float(1.0), |x, _| Expr::unary(UnaryOp::Neg, x)));
         }),
     ];
-    for (expected, damage) in cases {
+    for (expected, corrupt) in cases {
         let mut func = product();
-        damage(&mut func);
+        corrupt(&mut func);
         let message = func.verify().expect_err(expected).to_string();
         assert!(message.contains(expected), "{message}");
     }
@@ -78,7 +78,7 @@ fn a_function_makes_a_graph_of_one_node() {
 
 #[test]
 fn the_verifier_finds_each_broken_graph() {
-    let cases: &[Damage<Graph>] = &[
+    let cases: &[Corruption<Graph>] = &[
         ("`W` is read before", |g| g.values[1].data = None),
         ("its data is f32[6]", |g| g.values[1].data = Some(ones(&[6]).into())),
         ("unlike `X`", |g| g.values[0].dtype = DType::I32),
@@ -88,9 +88,9 @@ fn the_verifier_finds_each_broken_graph() {
         ("listed twice", |g| g.outputs.push(g.inputs[0])),
         ("1 values stand for 2", |g| g.nodes[0].inputs.truncate(1)),
     ];
-    for (expected, damage) in cases {
+    for (expected, corrupt) in cases {
         let mut graph = graph();
-        damage(&mut graph);
+        corrupt(&mut graph);
         let message = graph.verify().expect_err(expected).to_string();
         assert!(message.contains(expected), "{message}");
     }

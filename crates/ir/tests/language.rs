@@ -1,4 +1,4 @@
-//! What sources mean, and how they are refused.
+//! Tests the values that `.te` sources compute, and the errors for invalid ones.
 
 use std::collections::BTreeMap;
 
@@ -223,7 +223,7 @@ fn the_examples_in_the_docs_are_valid() {
 
 #[test]
 fn damaged_sources_are_accepted_or_explained() {
-    let scraps: Vec<&str> =
+    let fragments: Vec<&str> =
         "[ ] ( ) , < ?? - / % * N i 0 é \r 281474976710655 inf sum X[ #".split(' ').collect();
     let (mut rng, examples) = (fastrand::Rng::with_seed(1), examples());
     for _ in 0..20_000 {
@@ -231,7 +231,7 @@ fn damaged_sources_are_accepted_or_explained() {
         for _ in 0..rng.u8(1..3) {
             let start = text.floor_char_boundary(rng.usize(..text.len()));
             let end = text.floor_char_boundary(start + rng.usize(..3));
-            text.replace_range(start..end, scraps[rng.usize(..scraps.len())]);
+            text.replace_range(start..end, fragments[rng.usize(..fragments.len())]);
         }
         match instantiate(&text) {
             Ok(mut func) => {

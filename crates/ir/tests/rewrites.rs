@@ -1,4 +1,4 @@
-//! What each rewrite makes of small functions.
+//! Tests the result of each rewrite on small functions.
 
 use tunesmith_ir::{Func, InlineError, Layout, Task, language};
 
@@ -7,7 +7,7 @@ fn func(statements: &str) -> Func {
     language::parse(&format!("def f({parameters}) -> Y {{ {statements} }}")).unwrap()
 }
 
-/// The statements, without the extents of 4 that most indices have.
+/// Prints the function's statements, leaving out the extent of 4 that most indices have.
 fn shown(func: &Func) -> String {
     func.verify().unwrap();
     let text = func.to_string().replace(" < 4,", ",").replace(" < 4]", "]");
@@ -135,7 +135,7 @@ fn every_spelling_gets_one_order() {
     fn order(func: &mut Func) {
         func.stages.iter_mut().for_each(|stage| stage.order(&func.tensors));
     }
-    // Stored records depend on these.
+    // Task keys in existing databases depend on these orders.
     let cases = [
         (
             "Y[i, j] = max(0, X[j] + sum[k](W[k, j] * A[i, k]))",

@@ -14,11 +14,11 @@ pub struct ValueId(pub usize);
 /// A tensor between nodes: a graph input, a weight, or the output of exactly one node.
 #[derive(Clone, Debug)]
 pub struct Value {
-    /// Any text, as the model spells it.
+    /// The name from the model file, which need not be an identifier.
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<i64>,
-    /// Row-major for the graph's inputs and outputs and for weights.
+    /// The graph's inputs, outputs and weights are always row-major.
     pub layout: Layout,
     /// The elements of a weight.
     pub data: Option<Arc<Tensor>>,
@@ -28,21 +28,21 @@ pub struct Value {
 pub struct Node {
     pub name: String,
     pub func: Func,
-    /// One for each of the function's arguments.
+    /// The value for each of the function's arguments.
     pub inputs: Vec<ValueId>,
-    /// One for each of the function's outputs.
+    /// The value for each of the function's outputs.
     pub outputs: Vec<ValueId>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub values: Vec<Value>,
-    /// Each reads only inputs, weights and the outputs of earlier nodes.
+    /// The nodes in topological order: each reads only inputs, weights and earlier nodes' outputs.
     pub nodes: Vec<Node>,
     pub inputs: Vec<ValueId>,
-    /// Distinct outputs of nodes.
+    /// The values that the graph returns. Each is computed by a node, and listed once.
     pub outputs: Vec<ValueId>,
-    /// The outputs that more of the model runs on, which may magnify their rounding.
+    /// The outputs that feed a later segment of the model, which may magnify their rounding errors.
     pub handed_on: Vec<ValueId>,
 }
 
@@ -66,7 +66,7 @@ impl Graph {
         graph
     }
 
-    /// Adds another graph beside this one. They share no value.
+    /// Adds the nodes and values of another graph, without connecting the two.
     pub fn append(&mut self, mut other: Self) {
         let nodes =
             other.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
@@ -86,7 +86,7 @@ impl Graph {
         &self.values[id.0]
     }
 
-    /// For each value, whether the caller gets it.
+    /// For each value, whether it is an output of the graph.
     pub fn output_flags(&self) -> Vec<bool> {
         let mut flags = vec![false; self.values.len()];
         self.outputs.iter().for_each(|output| flags[output.0] = true);

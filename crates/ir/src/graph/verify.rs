@@ -1,4 +1,4 @@
-//! The invariants of a [`Graph`].
+//! Checks the invariants of a [`Graph`].
 
 use std::collections::HashSet;
 

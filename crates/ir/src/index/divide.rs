@@ -1,7 +1,7 @@
 //! Flooring division and remainder, simplified with the ranges of the variables.
 //!
-//! This is what makes layouts free: with `c = 8*co + ci` and `ci < 8`, the blocked address
-//! `(c / 8) * 392 + c % 8` comes out as `392*co + ci`.
+//! This keeps divisions out of the addresses of blocked layouts: with `c = 8*co + ci` and `ci < 8`,
+//! the address `(c / 8) * 392 + c % 8` simplifies to `392*co + ci`.
 
 use super::{Atom, Index, Interval};
 
@@ -12,7 +12,7 @@ pub(super) fn gcd(a: i64, b: i64) -> i64 {
 impl Index {
     /// `self / divisor`, rounded down. The divisor must be positive.
     pub fn div_floor(&self, divisor: i64, ranges: &[Interval]) -> Self {
-        let (whole, rest) = self.separate(divisor, ranges);
+        let (whole, rest) = self.split_multiples(divisor, ranges);
         if Interval::below(divisor).covers(rest.bounds(ranges)) {
             return whole;
         }
@@ -30,7 +30,7 @@ impl Index {
 
     /// `self % divisor`, never negative. The divisor must be positive.
     pub fn mod_floor(&self, divisor: i64, ranges: &[Interval]) -> Self {
-        let (_, rest) = self.separate(divisor, ranges);
+        let (_, rest) = self.split_multiples(divisor, ranges);
         if Interval::below(divisor).covers(rest.bounds(ranges)) {
             return rest;
         }
@@ -45,8 +45,9 @@ impl Index {
         Atom::Mod(rest.into(), divisor).into()
     }
 
-    /// Writes the index as `divisor * whole + rest`, where the least `rest` is in `0..divisor`.
-    fn separate(&self, divisor: i64, ranges: &[Interval]) -> (Self, Self) {
+    /// Splits the index into `(whole, rest)`, so that it equals `divisor * whole + rest` and the
+    /// lower bound of `rest` is in `0..divisor`.
+    fn split_multiples(&self, divisor: i64, ranges: &[Interval]) -> (Self, Self) {
         let (mut whole, mut rest) = (Self::default(), Self::from(self.constant));
         for (atom, factor) in &self.terms {
             if factor % divisor == 0 {
@@ -60,26 +61,29 @@ impl Index {
         (whole, rest)
     }
 
-    /// Writes the index as `factor * coarse + fine`, where `factor` divides `divisor` and `fine`
-    /// stays below it, so that `fine` cannot carry into a quotient.
+    /// Finds `(factor, coarse, fine)` such that the index equals `factor * coarse + fine`, where
+    /// `factor` divides `divisor` and `fine` is in `0..factor`. Then `fine` cannot affect the
+    /// quotient.
     fn common_factor(&self, divisor: i64, ranges: &[Interval]) -> Option<(i64, Self, Self)> {
-        let factors = self.terms.iter().map(|term| gcd(term.1, divisor));
+        let factors = self.terms.iter().map(|(_, coefficient)| gcd(*coefficient, divisor));
         factors.filter(|factor| *factor > 1).find_map(|factor| {
-            let (coarse, fine) = self.separate(factor, ranges);
+            let (coarse, fine) = self.split_multiples(factor, ranges);
             Interval::below(factor).covers(fine.bounds(ranges)).then_some((factor, coarse, fine))
         })
     }
 
     /// Turns each `d * (x / d) + x % d` back into `x`.
     pub(crate) fn rejoin(mut self, ranges: &[Interval]) -> Self {
-        while let Some(change) = self.terms.iter().find_map(|term| self.rejoining(term, ranges)) {
+        while let Some(change) = self.terms.iter().find_map(|term| self.rejoin_delta(term, ranges))
+        {
             self.add_scaled(&change, 1);
         }
         self
     }
 
-    /// What to add, in value zero, to cancel a remainder and its quotient.
-    fn rejoining(&self, (atom, factor): &(Atom, i64), ranges: &[Interval]) -> Option<Self> {
+    /// If the term is a multiple of `x % d` and the index has the matching multiple of `x / d`,
+    /// returns an index that equals zero and, when added, replaces both terms with `x`.
+    fn rejoin_delta(&self, (atom, factor): &(Atom, i64), ranges: &[Interval]) -> Option<Self> {
         let Atom::Mod(inner, divisor) = atom else { return None };
         let quotient = inner.div_floor(*divisor, ranges);
         let [(quotient_atom, 1)] = &quotient.terms[..] else { return None };

@@ -43,7 +43,8 @@ impl Interval {
     }
 }
 
-/// What a coefficient multiplies. Division and remainder floor, and their divisor is positive.
+/// One term of an [`Index`], without its coefficient. Division and remainder round down, and their
+/// divisor is positive.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Atom {
     Var(Var),
@@ -96,8 +97,9 @@ impl Atom {
 /// A sum of atoms times constants, plus a constant.
 ///
 /// Terms are sorted, distinct and non-zero, so equal sums compare equal. Methods that take
-/// `ranges`, the interval of each variable by position, simplify with them: the result holds only
-/// within those ranges. Arithmetic saturates, so that a verifier sees an overflow as a huge value.
+/// `ranges`, the interval of each variable by position, use them to simplify, so their result is
+/// valid only within those ranges. Arithmetic saturates, so that a verifier sees an overflow as a
+/// huge value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Index {
     terms: SmallVec<[(Atom, i64); 4]>,
@@ -125,15 +127,18 @@ impl Index {
         }
     }
 
-    /// The coefficient of `var` itself, whatever it also does under a division.
+    /// The coefficient of `var` as a term of the sum. Uses of `var` inside other atoms are ignored.
     pub fn coefficient(&self, var: Var) -> i64 {
-        self.terms.iter().find(|(atom, _)| *atom == Atom::Var(var)).map_or(0, |term| term.1)
+        let term = self.terms.iter().find(|(atom, _)| *atom == Atom::Var(var));
+        term.map_or(0, |(_, factor)| *factor)
     }
 
-    /// How far the index moves per step of `var`, if that is the same everywhere.
+    /// The change in the index per step of `var`, or `None` if `var` is inside a division,
+    /// remainder, minimum or maximum.
     pub fn stride(&self, var: Var) -> Option<i64> {
-        let hides = |atom: &Atom| !matches!(atom, Atom::Var(_)) && atom.any_var(&mut |v| v == var);
-        (!self.terms.iter().any(|(atom, _)| hides(atom))).then(|| self.coefficient(var))
+        let is_nonlinear =
+            |atom: &Atom| !matches!(atom, Atom::Var(_)) && atom.any_var(&mut |v| v == var);
+        (!self.terms.iter().any(|(atom, _)| is_nonlinear(atom))).then(|| self.coefficient(var))
     }
 
     pub fn any_var(&self, test: &mut impl FnMut(Var) -> bool) -> bool {
@@ -151,7 +156,8 @@ impl Index {
         });
     }
 
-    /// The terms with a variable that passes `test`, and then all the rest with the constant.
+    /// Splits the sum in two: the terms that have a variable that passes `test`, and the other
+    /// terms plus the constant.
     pub fn partition(&self, mut test: impl FnMut(Var) -> bool) -> (Self, Self) {
         let (with, without) =
             self.terms.iter().cloned().partition(|(atom, _)| atom.any_var(&mut test));
@@ -164,7 +170,7 @@ impl Index {
 
     /// The greatest common divisor of the coefficients; 0 for a constant.
     pub fn step(&self) -> i64 {
-        self.terms.iter().fold(0, |step, term| divide::gcd(step, term.1))
+        self.terms.iter().fold(0, |step, (_, factor)| divide::gcd(step, *factor))
     }
 
     /// An interval that holds every value; exact when no variable appears twice.
@@ -184,7 +190,7 @@ impl Index {
 
     /// Adds `factor * atom`.
     pub fn add_term(&mut self, atom: &Atom, factor: i64) {
-        match self.terms.binary_search_by(|term| term.0.cmp(atom)) {
+        match self.terms.binary_search_by(|(other, _)| other.cmp(atom)) {
             Ok(at) => {
                 self.terms[at].1 = self.terms[at].1.saturating_add(factor);
                 if self.terms[at].1 == 0 {
@@ -237,7 +243,7 @@ impl Index {
         sum.rejoin(ranges)
     }
 
-    /// The same value, with variables that have one possible value replaced by it.
+    /// Replaces each variable that has only one possible value with that value, and simplifies.
     pub fn simplify(&self, ranges: &[Interval]) -> Self {
         let known = |var: Var| match ranges[var.0] {
             Interval { lo, hi } if lo == hi => lo.into(),

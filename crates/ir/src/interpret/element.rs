@@ -5,44 +5,46 @@ use std::collections::{BTreeSet, HashMap};
 use super::{Error, Number};
 use crate::{Expr, Func, Read, ReduceOp, Scalar, Stage, Tensor, TensorId, Var};
 
-/// The elements of a tensor that are known, by row-major position.
-pub(super) enum Known<'a> {
+/// The elements of a tensor that are available so far, by row-major position.
+pub(super) enum KnownElements<'a> {
     Argument(&'a Tensor),
     All(Vec<Number>),
-    Some(HashMap<usize, Number>),
+    /// Only the elements that have been computed on demand.
+    Sampled(HashMap<usize, Number>),
 }
 
-impl Known<'_> {
+impl KnownElements<'_> {
     pub fn get(&self, position: usize) -> Option<Number> {
         match self {
             Self::Argument(tensor) => Some(tensor.get(position).into()),
             Self::All(elements) => Some(elements[position]),
-            Self::Some(elements) => elements.get(&position).copied(),
+            Self::Sampled(elements) => elements.get(&position).copied(),
         }
     }
 }
 
-pub(super) enum Outcome {
+/// The result of trying to compute one element.
+pub(super) enum Evaluation {
     Value(Number),
-    /// These elements must be known first.
-    Needs(BTreeSet<(TensorId, usize)>),
+    /// These elements of earlier stages must be computed first.
+    Missing(BTreeSet<(TensorId, usize)>),
 }
 
 pub(super) struct Evaluator<'a> {
     func: &'a Func,
     stage: &'a Stage,
-    known: &'a [Known<'a>],
+    known: &'a [KnownElements<'a>],
     /// The current value of each variable.
     point: Vec<i64>,
     missing: BTreeSet<(TensorId, usize)>,
-    /// The first lookup that was out of range, and its value.
-    stray: Option<(Var, i64)>,
-    /// The value of the nearest `Let`.
-    bound: Number,
+    /// The variable and the value of the first lookup that was out of range.
+    bad_lookup: Option<(Var, i64)>,
+    /// The value of the innermost enclosing `Let`.
+    let_value: Number,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(func: &'a Func, stage: &'a Stage, known: &'a [Known<'a>]) -> Self {
+    pub fn new(func: &'a Func, stage: &'a Stage, known: &'a [KnownElements<'a>]) -> Self {
         let point = vec![0; stage.axes.len()];
         Self {
             func,
@@ -50,26 +52,29 @@ impl<'a> Evaluator<'a> {
             known,
             point,
             missing: BTreeSet::new(),
-            stray: None,
-            bound: Number::Bool(false),
+            bad_lookup: None,
+            let_value: Number::Bool(false),
         }
     }
 
-    pub fn element(&mut self, position: usize) -> Result<Outcome, Error> {
+    pub fn element(&mut self, position: usize) -> Result<Evaluation, Error> {
         let output = self.func.tensor(self.stage.output);
         let mut rest = position as i64;
         for (axis, extent) in output.shape.iter().enumerate().rev() {
             (self.point[axis], rest) = (rest % extent, rest / extent);
         }
         let value = self.value(&self.stage.body);
-        match self.stray.take() {
-            // A stand-in for a missing element may have caused the stray lookup.
-            _ if !self.missing.is_empty() => Ok(Outcome::Needs(std::mem::take(&mut self.missing))),
+        match self.bad_lookup.take() {
+            // Missing elements come first, since the zero that stood in for one may have caused the
+            // bad lookup.
+            _ if !self.missing.is_empty() => {
+                Ok(Evaluation::Missing(std::mem::take(&mut self.missing)))
+            }
             Some((var, value)) => {
                 let extent = self.stage.axes[var.0].extent;
                 Err(Error::Lookup { tensor: output.name.clone(), value, extent })
             }
-            None => Ok(Outcome::Value(value)),
+            None => Ok(Evaluation::Value(value)),
         }
     }
 
@@ -91,16 +96,16 @@ impl<'a> Evaluator<'a> {
             Expr::Reduce(op, vars, term) => self.reduce(*op, vars, term),
             Expr::Let(value, body) => {
                 let inner = self.value(value);
-                let outer = std::mem::replace(&mut self.bound, inner);
+                let outer = std::mem::replace(&mut self.let_value, inner);
                 let result = self.value(body);
-                self.bound = outer;
+                self.let_value = outer;
                 result
             }
-            Expr::Bound(_) => self.bound,
+            Expr::Bound(_) => self.let_value,
             Expr::Lookup(var, position, body) => {
                 let mut value = self.value(position).as_i64();
                 if !(0..self.stage.axes[var.0].extent).contains(&value) {
-                    self.stray.get_or_insert((*var, value));
+                    self.bad_lookup.get_or_insert((*var, value));
                     value = 0;
                 }
                 self.point[var.0] = value;
@@ -119,7 +124,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Steps `vars` like an odometer; false once they are all back at zero.
+    /// Steps `vars` to their next combination, last one fastest. Returns false when all wrap to 0.
     fn advance(&mut self, vars: &[Var]) -> bool {
         for &Var(var) in vars.iter().rev() {
             self.point[var] += 1;

@@ -8,7 +8,7 @@ mod number;
 
 use std::collections::HashMap;
 
-use element::{Evaluator, Known, Outcome};
+use element::{Evaluation, Evaluator, KnownElements};
 pub use number::Number;
 
 use crate::{DType, Data, Func, Tensor, TensorDecl, TensorId, VerifyError};
@@ -29,9 +29,9 @@ pub enum Error {
     OutOfMemory(String),
 }
 
-/// Every element of every output, in row-major order.
+/// Computes every element of every output, in row-major order.
 pub fn evaluate_all(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Vec<Number>>, Error> {
-    let mut known = bind(func, arguments)?;
+    let mut known = bind_arguments(func, arguments)?;
     for stage in &func.stages {
         let output = func.tensor(stage.output);
         let (mut elements, count) = (Vec::new(), output.elements() as usize);
@@ -39,53 +39,53 @@ pub fn evaluate_all(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Vec<Number
         let mut evaluator = Evaluator::new(func, stage, &known);
         for position in 0..count {
             match evaluator.element(position)? {
-                Outcome::Value(value) => elements.push(value),
-                Outcome::Needs(_) => unreachable!("earlier stages are complete"),
+                Evaluation::Value(value) => elements.push(value),
+                Evaluation::Missing(_) => unreachable!("earlier stages are complete"),
             }
         }
-        known[stage.output.0] = Known::All(elements);
+        known[stage.output.0] = KnownElements::All(elements);
     }
     let take = |id: &TensorId| match &mut known[id.0] {
-        Known::All(elements) => std::mem::take(elements),
+        KnownElements::All(elements) => std::mem::take(elements),
         _ => unreachable!("a stage defines each output"),
     };
     Ok(func.outputs.iter().map(take).collect())
 }
 
-/// Some elements of one output, by row-major position. Only what they depend on is computed.
+/// Computes the elements of one output at these row-major positions, and only what they depend on.
 pub fn evaluate_at(
     func: &Func,
     arguments: &[&Tensor],
     output: usize,
     positions: &[usize],
 ) -> Result<Vec<Number>, Error> {
-    let mut known = bind(func, arguments)?;
+    let mut known = bind_arguments(func, arguments)?;
     let mut evaluate = |position: usize| {
         let has_position = |id: &&TensorId| position < func.tensor(**id).elements() as usize;
         let tensor = func.outputs.get(output).filter(has_position);
-        demand(
-            func,
-            &mut known,
-            *tensor.ok_or(Error::NoSuchElement { output, position })?,
-            position,
-        )
+        let tensor = *tensor.ok_or(Error::NoSuchElement { output, position })?;
+        evaluate_on_demand(func, &mut known, tensor, position)
     };
     positions.iter().map(|&position| evaluate(position)).collect()
 }
 
-/// The outputs, rounded to their types.
+/// Computes the outputs as tensors, rounded to their declared types.
 pub fn run(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Tensor>, Error> {
     let outputs = func.outputs.iter().zip(evaluate_all(func, arguments)?);
-    Ok(outputs.map(|(&id, elements)| round(func.tensor(id), &elements)).collect())
+    Ok(outputs.map(|(&id, elements)| to_tensor(func.tensor(id), &elements)).collect())
 }
 
-fn bind<'a>(func: &Func, arguments: &[&'a Tensor]) -> Result<Vec<Known<'a>>, Error> {
+fn bind_arguments<'a>(
+    func: &Func,
+    arguments: &[&'a Tensor],
+) -> Result<Vec<KnownElements<'a>>, Error> {
     func.verify()?;
     let (wanted, given) = (func.arguments().count(), arguments.len());
     if wanted != given {
         return Err(Error::ArgumentCount { wanted, given });
     }
-    let mut known: Vec<Known> = func.tensors.iter().map(|_| Known::Some(HashMap::new())).collect();
+    let mut known: Vec<KnownElements> =
+        func.tensors.iter().map(|_| KnownElements::Sampled(HashMap::new())).collect();
     for (id, &argument) in func.arguments().zip(arguments) {
         let TensorDecl { name, dtype, shape, .. } = func.tensor(id);
         if argument.dtype() != *dtype || argument.shape() != shape {
@@ -95,16 +95,16 @@ fn bind<'a>(func: &Func, arguments: &[&'a Tensor]) -> Result<Vec<Known<'a>>, Err
                 given: format!("{}{:?}", argument.dtype(), argument.shape()),
             });
         }
-        known[id.0] = Known::Argument(argument);
+        known[id.0] = KnownElements::Argument(argument);
     }
     Ok(known)
 }
 
-/// Computes an element after those that it needs. The stack is explicit because a chain of stages
-/// may be of any length.
-fn demand(
+/// Computes an element, after the elements that it depends on. It uses an explicit stack instead of
+/// recursion, because a chain of stages may be of any length.
+fn evaluate_on_demand(
     func: &Func,
-    known: &mut [Known],
+    known: &mut [KnownElements],
     tensor: TensorId,
     position: usize,
 ) -> Result<Number, Error> {
@@ -115,12 +115,12 @@ fn demand(
         }
         let stage = &func.stages[func.stage_of(tensor).expect("arguments are known")];
         match Evaluator::new(func, stage, known).element(position)? {
-            Outcome::Value(value) => {
-                if let Known::Some(elements) = &mut known[tensor.0] {
+            Evaluation::Value(value) => {
+                if let KnownElements::Sampled(elements) = &mut known[tensor.0] {
                     elements.insert(position, value);
                 }
             }
-            Outcome::Needs(missing) => {
+            Evaluation::Missing(missing) => {
                 pending.push((tensor, position));
                 pending.extend(missing);
             }
@@ -129,7 +129,7 @@ fn demand(
     Ok(known[tensor.0].get(position).expect("it was just computed"))
 }
 
-fn round(tensor: &TensorDecl, elements: &[Number]) -> Tensor {
+fn to_tensor(tensor: &TensorDecl, elements: &[Number]) -> Tensor {
     let elements = elements.iter();
     let data = match tensor.dtype {
         DType::F32 => Data::F32(elements.map(|number| number.as_f64() as f32).collect()),

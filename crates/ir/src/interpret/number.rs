@@ -1,4 +1,4 @@
-//! What each operation does to single values.
+//! The interpreter's scalar arithmetic.
 
 use crate::{BinaryOp, DType, HalfFloat, Scalar, UnaryOp};
 
@@ -47,14 +47,14 @@ impl Number {
     pub(super) fn cast(self, from: DType, to: DType) -> Self {
         match (self, to) {
             _ if from == to => self,
-            // In either direction, one of the two types is `f32`.
+            // The cast is between `f32` and `f64`, so either way the value fits in an `f32`.
             (Self::Float(value), DType::F32 | DType::F64) => Scalar::F32(value as f32).into(),
             (_, DType::Bool) => Self::Bool(self.is_true()),
             _ => Scalar::from_int(to, self.as_i64()).into(),
         }
     }
 
-    /// `value`, wrapped to the type of this integer or bool.
+    /// Wraps `value` to the type of `self`, which is an integer or a bool.
     fn with_integer(self, value: i64) -> Self {
         match self {
             Self::I32(_) => Self::I32(value as i32),

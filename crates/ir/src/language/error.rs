@@ -32,7 +32,7 @@ impl Error {
         self
     }
 
-    /// Suggests the candidate nearest to `name`, ahead of any other help, if one is near.
+    /// If a candidate is spelled almost like `name`, suggests it ahead of any other help.
     pub(super) fn suggest<'a>(self, name: &str, candidates: impl Iterator<Item = &'a str>) -> Self {
         let distance =
             |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());

@@ -7,14 +7,15 @@ use crate::verify::is_name_char;
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 const MAX_TOKEN_BYTES: usize = 256;
 
-/// Longest first.
+/// The operators and punctuation. Longer ones come first, so that `<=` is not read as `<`.
 const SYMBOLS: [&str; 26] = [
     "->", "??", "<=", ">=", "==", "!=", "&&", "||", "(", ")", "[", "]", "{", "}", ",", ":", ";",
     "=", "<", ">", "+", "-", "*", "/", "%", "!",
 ];
 
-/// What other languages have, and what to write here. Looked up before [`SYMBOLS`].
-const FOREIGN: [(&str, &str); 4] = [
+/// Operators from other languages, each with a hint on what to write instead. They are matched
+/// before [`SYMBOLS`].
+const FOREIGN_OPERATORS: [(&str, &str); 4] = [
     ("+=", "write a sum as `= sum[k](..)`"),
     ("**", "write `pow(a, b)`"),
     ("^", "write `pow(a, b)`"),
@@ -22,7 +23,7 @@ const FOREIGN: [(&str, &str); 4] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Class {
+pub(super) enum TokenClass {
     Name,
     Number,
     Symbol,
@@ -31,13 +32,13 @@ pub(super) enum Class {
 
 #[derive(Clone)]
 pub(super) struct Token<'a> {
-    pub class: Class,
+    pub class: TokenClass,
     pub text: &'a str,
     pub span: Span,
     pub starts_line: bool,
 }
 
-/// The tokens, and then an `End` that has the span of the last.
+/// Returns the source's tokens, followed by an `End` token that has the span of the last one.
 pub(super) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(Error::new(&(0..0), "the source is larger than 1 MiB"));
@@ -49,7 +50,7 @@ pub(super) fn tokens(source: &str) -> Result<Vec<Token<'_>>> {
         rest = skip_blanks(rest);
         if rest.is_empty() {
             let span = tokens.last().map_or(0..0, |token| token.span.clone());
-            tokens.push(Token { class: Class::End, text: "", span, starts_line: true });
+            tokens.push(Token { class: TokenClass::End, text: "", span, starts_line: true });
             return Ok(tokens);
         }
         let starts_line = before[..before.len() - rest.len()].contains(['\n', '\r']);
@@ -67,7 +68,7 @@ fn skip_blanks(mut text: &str) -> &str {
     text.trim_start()
 }
 
-fn first_token(rest: &str, start: usize) -> Result<(Class, &str)> {
+fn first_token(rest: &str, start: usize) -> Result<(TokenClass, &str)> {
     let refuse = |text: &str, message: String| Error::new(&(start..start + text.len()), message);
     let is_number =
         rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit());
@@ -85,13 +86,15 @@ fn first_token(rest: &str, start: usize) -> Result<(Class, &str)> {
         return Err(error.help("numbers look like `2`, `0.5` and `1e-5`, and a product needs `*`"));
     }
     if !word.is_empty() {
-        return Ok((if is_number { Class::Number } else { Class::Name }, word));
+        return Ok((if is_number { TokenClass::Number } else { TokenClass::Name }, word));
     }
-    if let Some((symbol, help)) = FOREIGN.iter().find(|(symbol, _)| rest.starts_with(symbol)) {
+    if let Some((symbol, help)) =
+        FOREIGN_OPERATORS.iter().find(|(symbol, _)| rest.starts_with(symbol))
+    {
         return Err(refuse(symbol, format!("there is no `{symbol}` operator")).help(*help));
     }
     let symbol = SYMBOLS.into_iter().find(|symbol| rest.starts_with(symbol));
-    symbol.map(|symbol| (Class::Symbol, symbol)).ok_or_else(|| {
+    symbol.map(|symbol| (TokenClass::Symbol, symbol)).ok_or_else(|| {
         let character = &rest[..rest.ceil_char_boundary(1)];
         refuse(character, format!("unexpected character `{}`", character.escape_debug()))
     })

@@ -1,7 +1,7 @@
 //! The `.te` language, which `docs/language.md` describes.
 //!
-//! Text is split by `lexer` and shaped into a `syntax` tree by `parser`. Once the dimensions are
-//! known, `elaborate` finds extents and types, and builds a [`Func`].
+//! `lexer` splits the text into tokens, and `parser` builds a `syntax` tree from them. Once the
+//! dimensions are known, `elaborate` infers extents and types, and builds a [`Func`].
 
 mod elaborate;
 mod error;
@@ -17,7 +17,8 @@ use syntax::{Name, Statement};
 
 use crate::{DType, Func};
 
-/// A function as it prints: with no named dimensions, and perhaps with `let`, which only passes make.
+/// Parses a printed [`Func`]. It has no named dimensions, and it may use `let`, which compiler
+/// passes introduce but users cannot write.
 pub fn parse(text: &str) -> Result<Func, Error> {
     parser::parse(text, true)?.instantiate(&BTreeMap::new())
 }
@@ -36,7 +37,7 @@ pub struct Definition {
 pub struct Parameter {
     pub name: String,
     pub dtype: DType,
-    /// Marked `const`: a weight.
+    /// Whether the parameter is marked `const`, which makes it a weight.
     pub constant: bool,
     pub shape: Vec<Dim>,
     span: span::Span,
@@ -59,7 +60,8 @@ impl Definition {
         &self.parameters
     }
 
-    /// The verified function for these values of the named dimensions. Other names are ignored.
+    /// Builds and verifies the function for these values of the named dimensions. Entries of `dims`
+    /// that the definition does not use are ignored.
     pub fn instantiate(&self, dims: &BTreeMap<String, i64>) -> Result<Func, Error> {
         elaborate::function(self, dims)
     }

@@ -1,45 +1,45 @@
 //! A recursive-descent parser, with precedence climbing for operators.
 
 use super::error::{Error, Result};
-use super::lexer::{self, Class, Token};
+use super::lexer::{self, Token, TokenClass};
 use super::span::Span;
-use super::syntax::{Binder, Kind, Name, Statement, Term};
+use super::syntax::{Binder, Name, Statement, Term, TermKind};
 use super::{Definition, Dim, Parameter};
 use crate::print::{Precedence, commas};
 use crate::verify::MAX_DEPTH;
 use crate::{BinaryOp, DType, HalfFloat, ReduceOp, UnaryOp};
 
-/// The most parameters, and the most statements.
+/// The limit on the number of parameters, and on the number of statements.
 const MAX_TENSORS: usize = 1024;
 
 const DTYPES: [DType; 5] = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
 const REDUCTIONS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
 
 /// Each function's name, meaning and number of arguments.
-static FUNCTIONS: [(&str, Kind, usize); 23] = [
-    ("abs", Kind::Unary(UnaryOp::Abs), 1),
-    ("sqrt", Kind::Unary(UnaryOp::Sqrt), 1),
-    ("exp", Kind::Unary(UnaryOp::Exp), 1),
-    ("log", Kind::Unary(UnaryOp::Log), 1),
-    ("tanh", Kind::Unary(UnaryOp::Tanh), 1),
-    ("sigmoid", Kind::Unary(UnaryOp::Sigmoid), 1),
-    ("erf", Kind::Unary(UnaryOp::Erf), 1),
-    ("floor", Kind::Unary(UnaryOp::Floor), 1),
-    ("round", Kind::Unary(UnaryOp::Round), 1),
-    ("sin", Kind::Unary(UnaryOp::Sin), 1),
-    ("cos", Kind::Unary(UnaryOp::Cos), 1),
-    ("round_f16", Kind::Unary(UnaryOp::RoundTo(HalfFloat::F16)), 1),
-    ("round_bf16", Kind::Unary(UnaryOp::RoundTo(HalfFloat::Bf16)), 1),
-    ("quotient", Kind::Binary(BinaryOp::Quotient), 2),
-    ("max", Kind::Binary(BinaryOp::Max), 2),
-    ("min", Kind::Binary(BinaryOp::Min), 2),
-    ("pow", Kind::Binary(BinaryOp::Pow), 2),
-    ("select", Kind::Select, 3),
-    ("f32", Kind::Cast(DType::F32), 1),
-    ("f64", Kind::Cast(DType::F64), 1),
-    ("i32", Kind::Cast(DType::I32), 1),
-    ("i64", Kind::Cast(DType::I64), 1),
-    ("bool", Kind::Cast(DType::Bool), 1),
+static FUNCTIONS: [(&str, TermKind, usize); 23] = [
+    ("abs", TermKind::Unary(UnaryOp::Abs), 1),
+    ("sqrt", TermKind::Unary(UnaryOp::Sqrt), 1),
+    ("exp", TermKind::Unary(UnaryOp::Exp), 1),
+    ("log", TermKind::Unary(UnaryOp::Log), 1),
+    ("tanh", TermKind::Unary(UnaryOp::Tanh), 1),
+    ("sigmoid", TermKind::Unary(UnaryOp::Sigmoid), 1),
+    ("erf", TermKind::Unary(UnaryOp::Erf), 1),
+    ("floor", TermKind::Unary(UnaryOp::Floor), 1),
+    ("round", TermKind::Unary(UnaryOp::Round), 1),
+    ("sin", TermKind::Unary(UnaryOp::Sin), 1),
+    ("cos", TermKind::Unary(UnaryOp::Cos), 1),
+    ("round_f16", TermKind::Unary(UnaryOp::RoundTo(HalfFloat::F16)), 1),
+    ("round_bf16", TermKind::Unary(UnaryOp::RoundTo(HalfFloat::Bf16)), 1),
+    ("quotient", TermKind::Binary(BinaryOp::Quotient), 2),
+    ("max", TermKind::Binary(BinaryOp::Max), 2),
+    ("min", TermKind::Binary(BinaryOp::Min), 2),
+    ("pow", TermKind::Binary(BinaryOp::Pow), 2),
+    ("select", TermKind::Select, 3),
+    ("f32", TermKind::Cast(DType::F32), 1),
+    ("f64", TermKind::Cast(DType::F64), 1),
+    ("i32", TermKind::Cast(DType::I32), 1),
+    ("i64", TermKind::Cast(DType::I64), 1),
+    ("bool", TermKind::Cast(DType::Bool), 1),
 ];
 
 pub(super) fn parse(text: &str, allows_let: bool) -> Result<Definition> {
@@ -51,7 +51,7 @@ pub(super) fn parse(text: &str, allows_let: bool) -> Result<Definition> {
         dimensions: Vec::new(),
         indices: Vec::new(),
         allows_let,
-        lets: 0,
+        open_lets: 0,
     }
     .definition(text)
 }
@@ -64,8 +64,8 @@ struct Parser<'a> {
     /// The indices in scope, which hide dimensions of the same name.
     indices: Vec<String>,
     allows_let: bool,
-    /// How many `let`s are open.
-    lets: usize,
+    /// The number of `let` bodies around the next token.
+    open_lets: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -86,12 +86,12 @@ impl<'a> Parser<'a> {
     fn expected(&self, wanted: &str) -> Error {
         let Token { class, text, span, .. } = self.peek();
         match class {
-            Class::End => Error::new(span, format!("expected {wanted}, but the source ends")),
+            TokenClass::End => Error::new(span, format!("expected {wanted}, but the source ends")),
             _ => Error::new(span, format!("expected {wanted}, found `{text}`")),
         }
     }
 
-    fn take(&mut self, class: Class, wanted: &str) -> Result<Name> {
+    fn take(&mut self, class: TokenClass, wanted: &str) -> Result<Name> {
         let token = self.peek();
         if token.class != class {
             return Err(self.expected(wanted));
@@ -101,12 +101,12 @@ impl<'a> Parser<'a> {
         Ok(name)
     }
 
-    /// From `start` to the end of the last token taken.
-    fn since(&self, start: usize) -> Span {
+    /// The span from `start` to the end of the last token consumed.
+    fn span_since(&self, start: usize) -> Span {
         start..self.tokens[self.next - 1].span.end
     }
 
-    /// Items between brackets, separated and perhaps followed by commas.
+    /// Parses a comma-separated list between brackets. A trailing comma is allowed.
     fn list<T>(
         &mut self,
         [open, close]: [&str; 2],
@@ -131,19 +131,19 @@ impl<'a> Parser<'a> {
     fn definition(mut self, text: &str) -> Result<Definition> {
         let example = "a source looks like `def twice(X: f32[8]) -> Y { Y[i] = 2 * X[i] }`";
         self.expect("def").map_err(|error| error.help(example))?;
-        let name = self.take(Class::Name, "the function's name")?;
+        let name = self.take(TokenClass::Name, "the function's name")?;
         let parameters = self.list(["(", ")"], Self::parameter)?;
         self.expect("->").map_err(|error| error.help("name the outputs, as in `-> Y`"))?;
-        let mut outputs = vec![self.take(Class::Name, "an output's name")?];
+        let mut outputs = vec![self.take(TokenClass::Name, "an output's name")?];
         while self.eat(",") {
-            outputs.push(self.take(Class::Name, "an output's name")?);
+            outputs.push(self.take(TokenClass::Name, "an output's name")?);
         }
         self.expect("{")?;
         let mut statements = Vec::new();
         while !self.eat("}") {
             statements.push(self.statement()?);
         }
-        if self.peek().class != Class::End {
+        if self.peek().class != TokenClass::End {
             return Err(self.expected("the end of the source").help("a file holds one `def`"));
         }
         if parameters.len().max(statements.len()) > MAX_TENSORS {
@@ -154,7 +154,7 @@ impl<'a> Parser<'a> {
     }
 
     fn parameter(&mut self) -> Result<Parameter> {
-        let name = self.take(Class::Name, "a parameter, like `X: f32[8, 8]`")?;
+        let name = self.take(TokenClass::Name, "a parameter, like `X: f32[8, 8]`")?;
         self.expect(":").map_err(|error| error.help("write `X: f32[8]` or `W: const f32[8]`"))?;
         let constant = self.eat("const");
         let dtype = DTYPES.into_iter().find(|dtype| self.eat(&dtype.to_string()));
@@ -163,17 +163,17 @@ impl<'a> Parser<'a> {
             return Err(self.expected("a shape").help(format!("a scalar is `{dtype}[]`")));
         }
         let shape = self.list(["[", "]"], Self::dim)?;
-        let span = self.since(name.span.start);
+        let span = self.span_since(name.span.start);
         Ok(Parameter { name: name.text, dtype, constant, shape, span })
     }
 
     fn dim(&mut self) -> Result<Dim> {
-        if self.peek().class == Class::Name {
-            let name = self.take(Class::Name, "a name")?.text;
+        if self.peek().class == TokenClass::Name {
+            let name = self.take(TokenClass::Name, "a name")?.text;
             self.dimensions.push(name.clone());
             return Ok(Dim::Named(name));
         }
-        let Name { text, span } = self.take(Class::Number, "a size or a name")?;
+        let Name { text, span } = self.take(TokenClass::Number, "a size or a name")?;
         match text.parse() {
             Ok(size @ 1..) => Ok(Dim::Fixed(size)),
             _ => Err(Error::new(&span, "a size must be a whole number from 1 to 2^48")),
@@ -181,7 +181,7 @@ impl<'a> Parser<'a> {
     }
 
     fn statement(&mut self) -> Result<Statement> {
-        let tensor = self.take(Class::Name, "a statement or `}`")?;
+        let tensor = self.take(TokenClass::Name, "a statement or `}`")?;
         if self.peek().text != "[" {
             let help =
                 format!("list the indices, as in `{0}[i, j]`, or write `{0}[]`", tensor.text);
@@ -204,9 +204,9 @@ impl<'a> Parser<'a> {
         parsed
     }
 
-    /// A term that began at `start` and has just ended.
-    fn node(&self, start: usize, kind: Kind, operands: Vec<Term>) -> Result<Term> {
-        let span = self.since(start);
+    /// Builds the term that spans from `start` to the last token consumed, and checks its depth.
+    fn node(&self, start: usize, kind: TermKind, operands: Vec<Term>) -> Result<Term> {
+        let span = self.span_since(start);
         let children = operands.iter().chain(kind.terms());
         let height = 1 + children.map(|term| term.height).max().unwrap_or(0);
         if height > MAX_DEPTH {
@@ -219,7 +219,8 @@ impl<'a> Parser<'a> {
         self.climb(Precedence::Or)
     }
 
-    /// A term whose operators bind at least as tightly as `least`. All recursion passes here.
+    /// Parses a term whose operators bind at least as tightly as `least`. All of the parser's
+    /// recursion goes through here, so this is where its depth is limited.
     fn climb(&mut self, least: Precedence) -> Result<Term> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -228,7 +229,9 @@ impl<'a> Parser<'a> {
         let start = self.peek().span.start;
         let mut left = self.operand()?;
         let mut compared = false;
-        while let Some((kind, precedence)) = infix(self.peek().text).filter(|op| op.1 >= least) {
+        while let Some((kind, precedence)) = infix(self.peek().text)
+            && precedence >= least
+        {
             let Token { text, span, .. } = self.peek().clone();
             if compared && precedence == Precedence::Comparison {
                 let error = Error::new(&span, "comparisons do not chain");
@@ -257,51 +260,54 @@ impl<'a> Parser<'a> {
         }
         let prefix = [UnaryOp::Neg, UnaryOp::Not].into_iter().find(|op| self.eat(op.symbol()));
         let (kind, operands) = match (prefix, self.peek().class) {
-            (None | Some(UnaryOp::Neg), Class::Number) => {
-                let digits = self.take(Class::Number, "a number")?.text;
-                (Kind::Number(prefix.map_or("", UnaryOp::symbol).to_owned() + &digits), Vec::new())
+            (None | Some(UnaryOp::Neg), TokenClass::Number) => {
+                let digits = self.take(TokenClass::Number, "a number")?.text;
+                (
+                    TermKind::Number(prefix.map_or("", UnaryOp::symbol).to_owned() + &digits),
+                    Vec::new(),
+                )
             }
-            (Some(op), _) => (Kind::Unary(op), vec![self.climb(Precedence::Prefix)?]),
+            (Some(op), _) => (TermKind::Unary(op), vec![self.climb(Precedence::Prefix)?]),
             (None, _) => {
-                let name = self.take(Class::Name, "a value")?;
+                let name = self.take(TokenClass::Name, "a value")?;
                 match self.peek().text {
-                    "(" if self.allows_let && name.text == "let" => self.binding()?,
+                    "(" if self.allows_let && name.text == "let" => self.let_binding()?,
                     "(" => self.call(name)?,
                     "[" => self.subscripted(name)?,
-                    _ => (self.bare(name.text), Vec::new()),
+                    _ => (self.bare_name(name.text), Vec::new()),
                 }
             }
         };
         self.node(first.start, kind, operands)
     }
 
-    fn bare(&self, name: String) -> Kind {
+    fn bare_name(&self, name: String) -> TermKind {
         match name.as_str() {
-            "inf" | "nan" => Kind::Number(name),
-            "it" if self.lets > 0 => Kind::Bound,
-            "true" | "false" => Kind::Bool(name == "true"),
+            "inf" | "nan" => TermKind::Number(name),
+            "it" if self.open_lets > 0 => TermKind::Bound,
+            "true" | "false" => TermKind::Bool(name == "true"),
             _ if self.dimensions.contains(&name) && !self.indices.contains(&name) => {
-                Kind::Dimension(name)
+                TermKind::Dimension(name)
             }
-            _ => Kind::Index(name),
+            _ => TermKind::Index(name),
         }
     }
 
-    /// What follows the name in `let(it = VALUE, BODY)`.
-    fn binding(&mut self) -> Result<(Kind, Vec<Term>)> {
+    /// Parses the rest of `let(it = VALUE, BODY)`, after the word `let`.
+    fn let_binding(&mut self) -> Result<(TermKind, Vec<Term>)> {
         ["(", "it", "="].into_iter().try_for_each(|token| self.expect(token))?;
         let value = self.term()?;
         self.expect(",")?;
-        self.lets += 1;
+        self.open_lets += 1;
         let body = self.term()?;
-        self.lets -= 1;
+        self.open_lets -= 1;
         self.expect(")")?;
-        Ok((Kind::Let, vec![value, body]))
+        Ok((TermKind::Let, vec![value, body]))
     }
 
-    fn call(&mut self, Name { text, span }: Name) -> Result<(Kind, Vec<Term>)> {
-        let Some((_, kind, count)) = FUNCTIONS.iter().find(|function| function.0 == text) else {
-            let names = FUNCTIONS.iter().map(|function| function.0);
+    fn call(&mut self, Name { text, span }: Name) -> Result<(TermKind, Vec<Term>)> {
+        let Some((_, kind, count)) = FUNCTIONS.iter().find(|(name, ..)| *name == text) else {
+            let names = FUNCTIONS.iter().map(|(name, ..)| *name);
             let error = Error::new(&span, format!("there is no function `{text}`"));
             return Err(match text.as_str() {
                 "sum" | "prod" => error.help(format!("name the indices, as in `{text}[k](..)`")),
@@ -319,22 +325,25 @@ impl<'a> Parser<'a> {
             let (name, given) = (&function.text, arguments.len());
             let plural = if count == 1 { "" } else { "s" };
             let message = format!("`{name}` takes {count} argument{plural}, not {given}");
-            return Err(Error::new(&self.since(function.span.start), message));
+            return Err(Error::new(&self.span_since(function.span.start), message));
         }
         Ok(arguments)
     }
 
-    /// A read, or with a `(` after the brackets, a reduction or a lookup.
-    fn subscripted(&mut self, name: Name) -> Result<(Kind, Vec<Term>)> {
+    /// Parses what follows the name in a read, `X[..]`, or in a reduction or lookup, `sum[..](..)`.
+    fn subscripted(&mut self, name: Name) -> Result<(TermKind, Vec<Term>)> {
         let items = self.list(["[", "]"], Self::term)?;
         let reduction = REDUCTIONS.into_iter().find(|op| op.symbol() == name.text);
         if self.peek().text != "(" {
-            if reduction.is_some() && self.peek().class == Class::Name && !self.peek().starts_line {
+            if reduction.is_some()
+                && self.peek().class == TokenClass::Name
+                && !self.peek().starts_line
+            {
                 let help = format!("put the term in brackets, as in `{}[k](..)`", name.text);
                 return Err(self.expected("`(`").help(help));
             }
             let fill = self.eat("??").then(|| self.climb(Precedence::Prefix)).transpose()?;
-            return Ok((Kind::Read(name, fill.map(Box::new)), items));
+            return Ok((TermKind::Read(name, fill.map(Box::new)), items));
         }
         if reduction.is_none() && name.text != "lookup" {
             let error = Error::new(&name.span, format!("there is no reduction `{}`", name.text));
@@ -344,36 +353,39 @@ impl<'a> Parser<'a> {
         let count = if reduction.is_some() { 1 } else { 2 };
         let operands = self.with_indices(&binders, |parser| parser.arguments(&name, count))?;
         match reduction {
-            Some(op) => Ok((Kind::Reduce(op, binders), operands)),
-            None if binders.len() == 1 => Ok((Kind::Lookup(binders.remove(0).into()), operands)),
+            Some(op) => Ok((TermKind::Reduce(op, binders), operands)),
+            None if binders.len() == 1 => {
+                Ok((TermKind::Lookup(binders.remove(0).into()), operands))
+            }
             None => Err(Error::new(&name.span, "`lookup` binds exactly one index")),
         }
     }
 }
 
-fn infix(symbol: &str) -> Option<(Kind, Precedence)> {
+fn infix(symbol: &str) -> Option<(TermKind, Precedence)> {
     use BinaryOp::{Add, And, Div, Eq, Le, Lt, Mul, Ne, Or, Sub};
     let op = match symbol {
-        "%" => return Some((Kind::Remainder, Precedence::Product)),
+        "%" => return Some((TermKind::Remainder, Precedence::Product)),
         ">" => Lt,
         ">=" => Le,
         _ => [Add, Sub, Mul, Div, Lt, Le, Eq, Ne, And, Or]
             .into_iter()
             .find(|op| op.symbol() == symbol)?,
     };
-    Some((Kind::Binary(op), op.precedence()?))
+    Some((TermKind::Binary(op), op.precedence()?))
 }
 
-/// Binders are parsed as terms, since only what follows the brackets tells them from subscripts.
+/// Converts terms like `i` and `i < 8` to binders. They are parsed as terms first, because they
+/// look like subscripts until the parser sees what follows the brackets.
 fn binders(terms: Vec<Term>) -> Result<Vec<Binder>> {
     let binder = |mut term: Term| {
         let mut extent = None;
-        if let Kind::Binary(BinaryOp::Lt) = term.kind {
+        if let TermKind::Binary(BinaryOp::Lt) = term.kind {
             extent = term.operands.pop();
             term = term.operands.remove(0);
         }
         match term.kind {
-            Kind::Index(text) | Kind::Dimension(text) => {
+            TermKind::Index(text) | TermKind::Dimension(text) => {
                 Ok(Binder { name: Name { text, span: term.span }, extent })
             }
             _ => Err(Error::new(&term.span, "expected a new index, like `i` or `i < 8`")

@@ -26,16 +26,16 @@ pub(super) struct Binder {
 
 #[derive(Clone, Debug)]
 pub(super) struct Term {
-    pub kind: Kind,
+    pub kind: TermKind,
     pub operands: Vec<Term>,
     pub span: Span,
-    /// The levels in the tree, which the parser limits.
+    /// The height of this subtree, which the parser limits.
     pub height: usize,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Kind {
-    /// As written, sign included, since its type comes from its surroundings.
+pub(super) enum TermKind {
+    /// A literal, kept as text with its sign, because its type depends on its context.
     Number(String),
     Bool(bool),
     Dimension(String),
@@ -50,13 +50,13 @@ pub(super) enum Kind {
     Reduce(ReduceOp, Vec<Binder>),
     /// The operands are the index's value and the expression that uses it.
     Lookup(Box<Binder>),
-    /// The operands are a value and the expression in which [`Kind::Bound`] stands for it.
+    /// The operands are a value and the expression in which [`TermKind::Bound`] stands for it.
     Let,
     Bound,
 }
 
-impl Kind {
-    /// The terms that are not operands: a fill, or extents.
+impl TermKind {
+    /// The child terms that are not operands: a read's fill, or the extents of binders.
     pub fn terms(&self) -> Vec<&Term> {
         match self {
             Self::Read(_, fill) => fill.as_deref().into_iter().collect(),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
 
-/// Processors move lanes most cheaply within groups of this many, or as whole groups.
+/// The number of 32-bit lanes in 128 bits. Shuffles are cheapest when they stay within such a group
+/// of lanes, or move whole groups.
 pub const GROUP_LANES: usize = 4;
 
 /// The result of the instruction at this position in the same block.
@@ -14,7 +15,7 @@ pub const GROUP_LANES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub usize);
 
-/// A block never reads a buffer that it writes, so its loads may be moved or repeated.
+/// A basic block. It never reads a buffer that it writes, so its loads may be moved or repeated.
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub insts: Vec<Inst>,
@@ -30,7 +31,7 @@ pub struct Inst {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     Const(Scalar),
-    /// True in the lanes whose bits are set.
+    /// A constant mask that is true in the lanes whose bits are set.
     Lanes(u32),
     Index(Position),
     /// Lanes where the mask is false touch no memory and get an unspecified value.
@@ -43,11 +44,13 @@ pub enum Op {
     Divide(Value, i32),
     Select(Value, Value, Value),
     Cast(Value),
-    /// Combines all lanes into a scalar.
+    /// A horizontal reduction, which combines all lanes into a scalar.
     Across(ReduceOp, Value),
-    /// Each lane gets the lane that is listed for it.
+    /// A shuffle: lane `i` of the result is the operand's lane whose number is entry `i`.
     Permute(Value, Arc<[u8]>),
-    /// The even or the odd groups of `a` and then of `b`; or the same of single lanes, group by group.
+    /// Deinterleaves two vectors. With `groups`, the result is the even (or `odd`) groups of
+    /// [`GROUP_LANES`] lanes of `a`, and then those of `b`. Otherwise each group of the result is
+    /// the even (or `odd`) lanes of that group of `a`, and then those of `b`.
     Unzip {
         a: Value,
         b: Value,
@@ -56,25 +59,27 @@ pub enum Op {
     },
     /// Takes the value out of an accumulator, which is undefined until it is set again.
     Take(usize),
+    /// Puts a value in an accumulator.
     Set(usize, Value),
-    /// The address, the value and the mask. With a stride of 0 it stores the first lane.
+    /// Stores a value at an address, under an optional mask. A stride of 0 stores the first lane.
     Store(Address, Value, Option<Value>),
-    /// Where `exists` holds, starts a copy into shared memory: of zero, unless `inside` holds too.
+    /// If `exists` holds, starts an asynchronous copy into shared memory. If `inside` does not
+    /// hold, the copy writes zero instead of reading `from`.
     Copy {
         to: Address,
         from: Address,
         exists: Option<Value>,
         inside: Option<Value>,
     },
-    /// A hint, which may point anywhere.
+    /// A prefetch hint, whose address may be out of bounds.
     Prefetch(Address),
     /// Makes the kernel report a bad lookup if any lane is true.
     Fail(Value),
-    /// Raises the flag that [`Stmt::Flagged`](super::Stmt::Flagged) tests, if any lane is true.
+    /// Sets the flag that [`Stmt::Flagged`](super::Stmt::Flagged) tests, if any lane is true.
     Flag(Value),
 }
 
-/// An integer for each lane: one of the kernel's bases, plus constants.
+/// An integer for each lane: `kernel.bases[base] + offset + spread.at(lane)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     pub base: usize,
@@ -119,7 +124,7 @@ impl Op {
         }
     }
 
-    /// Those of a copy too.
+    /// Every address in the operation. Unlike [`Op::address`], this includes both ends of a copy.
     pub fn addresses(&self) -> impl Iterator<Item = &Address> {
         let ends = if let Self::Copy { to, from, .. } = self { Some([to, from]) } else { None };
         self.address().into_iter().chain(ends.into_iter().flatten())
@@ -165,7 +170,7 @@ impl Op {
         op
     }
 
-    /// Whether it runs for what it does, and has no result.
+    /// Whether the operation has a side effect instead of a result.
     pub fn is_effect(&self) -> bool {
         use Op::*;
         matches!(self, Set(..) | Store(..) | Copy { .. } | Prefetch(_) | Fail(_) | Flag(_))
@@ -173,7 +178,8 @@ impl Op {
 }
 
 impl Inst {
-    /// Whether its lanes are known to be equal, given that for the block's earlier values.
+    /// Whether all lanes of the result are known to be equal. `earlier` has the same answer for
+    /// each earlier instruction of the block.
     pub fn is_scalar(&self, earlier: &[bool]) -> bool {
         match &self.op {
             Op::Lanes(_) => false,
@@ -189,7 +195,7 @@ impl Inst {
 }
 
 impl Block {
-    /// Whether each instruction is an effect or leads to one.
+    /// For each instruction, whether it is live: it has a side effect, or one depends on it.
     pub fn live(&self) -> Vec<bool> {
         let mut live: Vec<bool> = self.insts.iter().map(|inst| inst.op.is_effect()).collect();
         for (at, inst) in self.insts.iter().enumerate().rev() {

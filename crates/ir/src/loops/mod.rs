@@ -1,8 +1,8 @@
 //! The loop IR: what a schedule lowers to and a back end reads.
 //!
 //! Loops and branches are scalar, and all but [`Stmt::Flagged`] depend only on loop variables. All
-//! data flows through [`Block`]s of straight-line vector code, and from block to block through memory
-//! or accumulators.
+//! data flows through [`Block`]s of straight-line vector code, and from block to block through
+//! memory or accumulators.
 
 mod block;
 mod print;
@@ -41,12 +41,12 @@ pub enum BufferKind {
     Shared,
     /// Part of each thread's scratch memory.
     Scratch,
-    /// So many bytes into the shared memory of a GPU's block.
+    /// Lies in the shared memory of a GPU's block, at this offset in bytes.
     Local(usize),
 }
 
 impl BufferKind {
-    /// Whether a kernel is given its address.
+    /// Whether the buffer's address is passed to kernels as an argument.
     pub fn is_passed(self) -> bool {
         !matches!(self, Self::Scratch | Self::Local(_))
     }
@@ -64,12 +64,13 @@ pub enum Phase {
 pub struct Kernel {
     pub name: String,
     pub phase: Phase,
-    /// The lanes of every value.
+    /// The number of vector lanes, which is the same for every value in the kernel.
     pub lanes: usize,
-    /// Whether subnormals may count as zero, which spares some processors a slow path.
+    /// Whether subnormals may be flushed to zero, which avoids a slow path on some processors.
     pub may_flush: bool,
-    /// The name and the possible values of each variable, by position.
+    /// The name of each variable, by position.
     pub names: Vec<String>,
+    /// The range of each variable, by position.
     pub ranges: Vec<Interval>,
     /// The indices that [`Position`]s start from; none has a constant term.
     pub bases: Vec<Index>,
@@ -83,7 +84,7 @@ pub struct Kernel {
 #[derive(Clone, Debug)]
 pub enum Stmt {
     Block(Block),
-    /// Runs for `start <= var < end`, which may be never.
+    /// Runs `body` for each `var` in `start..end`, which may be empty.
     For {
         var: Var,
         start: Index,
@@ -101,30 +102,32 @@ pub enum Stmt {
         count: usize,
         body: Vec<Stmt>,
     },
-    /// If [`Op::Flag`] has raised the flag, lowers it and runs these. Only a CPU has the flag.
+    /// If [`Op::Flag`] has set the flag, clears it and runs the body. Only CPUs have the flag.
     Flagged(Vec<Stmt>),
     Sync(Sync),
 }
 
-/// How the threads of a GPU's block keep in step.
+/// Synchronization among the threads of a GPU's block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sync {
-    /// Waits for all of them, and for what they have stored.
+    /// Waits until all the block's threads get here, and makes their stores visible.
     Barrier,
-    /// Makes a group of the thread's [copies](Op::Copy) since the last one.
+    /// Groups the [asynchronous copies](Op::Copy) that this thread started since its last commit.
     Commit,
-    /// Waits until at most so many of its groups are under way.
+    /// Waits until at most this many of the thread's groups of copies are unfinished.
     Await(usize),
 }
 
-/// What it takes to start a kernel that was compiled from source.
+/// The information needed to launch a kernel that was compiled from source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
     pub name: String,
     pub threads: i64,
     pub shared_bytes: usize,
-    /// On a GPU: the lowered function's buffers that it takes, and then, if it can fail, an `i32` to set.
+    /// On a GPU, the kernel's arguments, as positions in [`LoweredFunc::buffers`].
     pub buffers: Vec<usize>,
+    /// Whether the kernel can report a bad lookup. On a GPU it then takes a last argument, an `i32`
+    /// that it sets on failure.
     pub can_fail: bool,
 }
 
@@ -174,7 +177,7 @@ impl Kernel {
         self.threads.iter().map(|var| self.ranges[var.0].count()).product()
     }
 
-    /// Those that it uses, each with whether it writes it.
+    /// Maps each buffer that the kernel uses to whether the kernel writes it.
     pub fn buffers(&self) -> BTreeMap<usize, bool> {
         let mut buffers = BTreeMap::new();
         for_each_block(&self.body, &mut |block| {

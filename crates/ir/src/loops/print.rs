@@ -27,7 +27,8 @@ impl Display for LoweredFunc {
 }
 
 impl LoweredFunc {
-    /// The text of the kernels that run at load. It names buffers, and does not number them.
+    /// The text of the kernels that run at load. It refers to buffers by name, so it does not
+    /// depend on their positions.
     pub fn load_text(&self) -> String {
         let kernels = self.kernels.iter().filter(|kernel| kernel.phase == Phase::Load);
         kernels.map(|kernel| Printer { lowered: self, kernel }.to_string()).collect()

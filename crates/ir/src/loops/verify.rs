@@ -1,4 +1,4 @@
-//! The invariants that a back end may rely on.
+//! Checks the invariants of the loop IR, which back ends rely on.
 
 use super::{
     Block, BufferKind, Inst, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt, Value,
@@ -17,7 +17,7 @@ impl LoweredFunc {
     /// - packed buffers are written only at load, and outputs and shared ones never then.
     pub fn verify(&self) -> Result<(), String> {
         self.kernels.iter().try_for_each(|kernel| {
-            let mut verifier = Verifier {
+            let mut verifier = KernelVerifier {
                 lowered: self,
                 kernel,
                 bound: [&kernel.grid[..], &kernel.threads].concat(),
@@ -30,9 +30,10 @@ impl LoweredFunc {
     }
 }
 
-struct Verifier<'a> {
+struct KernelVerifier<'a> {
     lowered: &'a LoweredFunc,
     kernel: &'a Kernel,
+    /// The variables in scope.
     bound: Vec<Var>,
     /// Whether a branch around this statement depends on the thread.
     diverged: bool,
@@ -42,7 +43,7 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise.to_owned()) }
 }
 
-impl Verifier<'_> {
+impl KernelVerifier<'_> {
     fn body(&mut self, body: &[Stmt], tile: Option<usize>) -> Result<(), String> {
         body.iter().try_for_each(|stmt| match stmt {
             Stmt::Block(block) => self.block(block, tile.unwrap_or(0)),

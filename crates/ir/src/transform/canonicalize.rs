@@ -1,4 +1,4 @@
-//! Names by position, so that equal operators print alike whatever they were called.
+//! Renames tensors and axes by position, so that operators that differ only in names print alike.
 
 use crate::{Func, Role, TensorId};
 

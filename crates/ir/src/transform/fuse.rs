@@ -8,18 +8,20 @@
 use crate::{Expr, Func, Index, Read, Role, Stage, TensorId, Var};
 
 /// One place where a tensor is read.
-struct Use<'a> {
+struct ReadSite<'a> {
     reader: &'a Stage,
     read: &'a Read,
+    /// How many times the read is evaluated in one call.
     evaluations: i64,
     in_reduction: bool,
     in_lookup: bool,
 }
 
 impl Func {
-    /// Prunes and normalizes, then inlines index maps and casts, arithmetic that would run no more
-    /// often than it does now, and reductions into their epilogues. What depends only on constants
-    /// stays apart from what does not, so that it can run once, at load.
+    /// Prunes and normalizes, and then inlines three kinds of stage: index maps and casts,
+    /// arithmetic that would run no more often than it does now, and a reduction whose only reader
+    /// is its epilogue. A stage that depends only on constants is not inlined into one that depends
+    /// on an input, so that it can run once, at load.
     pub fn fuse_stages(&mut self) {
         self.prune();
         self.normalize();
@@ -29,7 +31,8 @@ impl Func {
         }
     }
 
-    /// Producers go first, so that a reduction takes its epilogue before a later stage can.
+    /// Makes one pass over the stages, and returns whether it inlined any. Producers go first, so
+    /// that a reduction is fused with its epilogue before the epilogue is inlined elsewhere.
     fn fuse_in_order(&mut self) -> bool {
         let (before, mut position) = (self.stages.len(), 0);
         while let Some(stage) = self.stages.get(position) {
@@ -41,19 +44,20 @@ impl Func {
     }
 
     fn is_free_to_inline(&self, producer: &Stage) -> bool {
-        let uses = self.uses_of(producer.output);
+        let sites = self.read_sites(producer.output);
         let constant = self.constant_tensors();
         let runs_at_load = constant[producer.output.0] && !producer.body.reads().is_empty();
-        if runs_at_load && uses.iter().any(|place| !constant[place.reader.output.0]) {
+        if runs_at_load && sites.iter().any(|site| !constant[site.reader.output.0]) {
             return false;
         }
-        let slows_a_reduction = |place: &Use| {
-            place.in_reduction && self.guard(place.read, producer, &place.reader.ranges()).is_some()
+        let slows_a_reduction = |site: &ReadSite| {
+            site.in_reduction
+                && self.bounds_guard(site.read, producer, &site.reader.ranges()).is_some()
         };
-        if uses.iter().any(slows_a_reduction) {
+        if sites.iter().any(slows_a_reduction) {
             return false;
         }
-        match &uses[..] {
+        match &sites[..] {
             _ if is_copy(&producer.body) => true,
             [only] if producer.body.reduction().is_some() => self.is_epilogue(only),
             [only] => only.evaluations <= self.tensor(producer.output).elements(),
@@ -61,16 +65,17 @@ impl Func {
         }
     }
 
-    fn is_epilogue(&self, place: &Use) -> bool {
-        let shape = &self.tensor(place.reader.output).shape;
-        let is_own_axis = |(axis, subscript): (usize, &Index)| {
+    /// Whether the reader is elementwise in the tensor that it reads, and has no reduction itself.
+    fn is_epilogue(&self, site: &ReadSite) -> bool {
+        let shape = &self.tensor(site.reader.output).shape;
+        let is_same_axis = |(axis, subscript): (usize, &Index)| {
             subscript.as_var() == Some(Var(axis))
                 || (shape[axis] == 1 && subscript.as_constant() == Some(0))
         };
-        !place.in_lookup
-            && place.reader.body.reduction().is_none()
-            && self.tensor(place.read.tensor).shape == *shape
-            && place.read.subscripts.iter().enumerate().all(is_own_axis)
+        !site.in_lookup
+            && site.reader.body.reduction().is_none()
+            && self.tensor(site.read.tensor).shape == *shape
+            && site.read.subscripts.iter().enumerate().all(is_same_axis)
     }
 
     /// For each tensor, whether it depends on no input.
@@ -83,8 +88,8 @@ impl Func {
         constant
     }
 
-    fn uses_of(&self, tensor: TensorId) -> Vec<Use<'_>> {
-        let mut uses = Vec::new();
+    fn read_sites(&self, tensor: TensorId) -> Vec<ReadSite<'_>> {
+        let mut sites = Vec::new();
         for reader in self.stages.iter().filter(|stage| stage.body.reads_from(tensor)) {
             let elements = self.tensor(reader.output).elements();
             let mut pending = vec![(&reader.body, elements, false, false)];
@@ -92,7 +97,7 @@ impl Func {
             {
                 match node {
                     Expr::Read(read) if read.tensor == tensor => {
-                        uses.push(Use { reader, read, evaluations, in_reduction, in_lookup });
+                        sites.push(ReadSite { reader, read, evaluations, in_reduction, in_lookup });
                     }
                     Expr::Reduce(_, vars, _) => {
                         vars.iter().for_each(|var| evaluations *= reader.axes[var.0].extent);
@@ -104,7 +109,7 @@ impl Func {
                 pending.extend(node.children().map(|n| (n, evaluations, in_reduction, in_lookup)));
             }
         }
-        uses
+        sites
     }
 }
 

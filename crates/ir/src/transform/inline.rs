@@ -42,6 +42,7 @@ impl Func {
         Ok(())
     }
 
+    /// Returns `reader` with the producer's definition in place of each read of the producer.
     fn substituted(&self, producer: &Stage, reader: &Stage) -> Result<Stage, InlineError> {
         let tensor = self.tensor(producer.output);
         let too_large = || InlineError::TooLarge(tensor.name.clone());
@@ -50,7 +51,8 @@ impl Func {
 
         let ranges = reader.ranges();
         let is_partial = |node: &Expr| matches!(node, Expr::Lookup(..) | Expr::Table(..));
-        if producer.body.any(&is_partial) && reads.iter().any(|read| self.can_leave(read, &ranges))
+        if producer.body.any(&is_partial)
+            && reads.iter().any(|read| self.may_be_out_of_bounds(read, &ranges))
         {
             return Err(InlineError::UndefinedOutside(tensor.name.clone()));
         }
@@ -74,23 +76,24 @@ impl Func {
         Ok(stage)
     }
 
-    /// The value of `read`, computed in place.
+    /// Returns the expression that computes the value of `read` inside `reader`.
     fn expand(&self, read: &Read, producer: &Stage, reader: &mut Stage) -> Expr {
         let subscripts = read.subscripts.iter().enumerate();
         let free = subscripts.map(|(axis, subscript)| (Var(axis), subscript.clone()));
-        let mut value = reader.adopt(&producer.body, &producer.axes, free);
+        let mut value = reader.import_expr(&producer.body, &producer.axes, free);
 
-        // Outside the producer its own reads may stray too, so they get a fill; any will do.
+        // Where `read` is out of bounds, the producer's reads may be too, so they need a fill. Any
+        // value will do, since the guard below discards the result.
         let ranges = reader.ranges();
         value.rewrite(&mut |node| {
             if let Expr::Read(inner) = node {
                 let dtype = self.tensor(inner.tensor).dtype;
                 let fill = inner.fill.or(read.fill.filter(|fill| fill.dtype() == dtype));
                 let fill = fill.unwrap_or(Scalar::from_int(dtype, 0));
-                inner.fill = self.can_leave(inner, &ranges).then_some(fill);
+                inner.fill = self.may_be_out_of_bounds(inner, &ranges).then_some(fill);
             }
         });
-        match (self.guard(read, producer, &ranges), read.fill) {
+        match (self.bounds_guard(read, producer, &ranges), read.fill) {
             (Some(inside), Some(fill)) => {
                 Expr::Select(inside.into(), value.into(), Expr::Const(fill).into())
             }
@@ -98,33 +101,39 @@ impl Func {
         }
     }
 
-    fn can_leave(&self, read: &Read, ranges: &[Interval]) -> bool {
+    fn may_be_out_of_bounds(&self, read: &Read, ranges: &[Interval]) -> bool {
         let mut axes = read.subscripts.iter().zip(&self.tensor(read.tensor).shape);
         axes.any(|(subscript, &extent)| !Interval::below(extent).covers(subscript.bounds(ranges)))
     }
 
-    /// The condition under which `read` takes the producer's value instead of its fill; `None` if
-    /// the producer's value is always right.
-    pub(super) fn guard(&self, read: &Read, producer: &Stage, ranges: &[Interval]) -> Option<Expr> {
+    /// The condition under which `read` gives the producer's value instead of its fill, or `None`
+    /// if the producer's expression gives the right value everywhere.
+    pub(super) fn bounds_guard(
+        &self,
+        read: &Read,
+        producer: &Stage,
+        ranges: &[Interval],
+    ) -> Option<Expr> {
         let constant = |value| Expr::Const(Scalar::I64(value));
         let mut conditions = Vec::new();
         for (axis, subscript) in read.subscripts.iter().enumerate() {
             let (bounds, extent) = (subscript.bounds(ranges), producer.axes[axis].extent);
-            let unfilled = self.unfilled(producer, Var(axis), read.fill);
+            let unfilled_range = self.unfilled_range(producer, Var(axis), read.fill);
             let position = || Expr::Index(subscript.clone());
-            if bounds.lo.max(unfilled.lo) < 0 {
+            if bounds.lo.max(unfilled_range.lo) < 0 {
                 conditions.push(Expr::binary(BinaryOp::Le, constant(0), position()));
             }
-            if bounds.hi.min(unfilled.hi) >= extent {
+            if bounds.hi.min(unfilled_range.hi) >= extent {
                 conditions.push(Expr::binary(BinaryOp::Lt, position(), constant(extent)));
             }
         }
         conditions.into_iter().reduce(|a, b| Expr::binary(BinaryOp::And, a, b))
     }
 
-    /// The values of `var` outside which the producer gives `fill` by itself, because it is a
-    /// shifted copy that has left its source. So padding a padded tensor needs no guard.
-    fn unfilled(&self, producer: &Stage, var: Var, fill: Option<Scalar>) -> Interval {
+    /// The range of `var` outside which the producer's expression gives `fill` anyway, because it
+    /// is a shifted copy that is out of its source's bounds there. This is why padding a padded
+    /// tensor needs no guard. For any other producer the range is unbounded.
+    fn unfilled_range(&self, producer: &Stage, var: Var, fill: Option<Scalar>) -> Interval {
         if let Expr::Read(source) = &producer.body
             && (source.fill.is_none() || source.fill == fill)
             && let Some(axis) =

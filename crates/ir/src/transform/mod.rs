@@ -1,4 +1,5 @@
-//! Rewrites of a verified [`Func`] that keep its meaning, and what they share.
+//! Rewrites of a verified [`Func`] that keep its meaning, one in each file, and their shared
+//! helpers.
 
 mod canonicalize;
 mod empty;
@@ -28,25 +29,25 @@ impl Expr {
 }
 
 impl Stage {
-    /// A stage over the variables `outer` of `axes` that computes `body`. Its variables are
-    /// numbered afresh, and the axes that `body` does not bind are dropped.
-    fn over(output: TensorId, outer: &[Var], axes: &[Axis], body: &Expr) -> Self {
-        let own_axes = outer.iter().map(|var| axes[var.0].clone()).collect();
-        let mut stage = Self { output, axes: own_axes, body: Expr::float(0.0) };
+    /// Builds a stage that computes `body`, whose variables refer to `axes`. The variables in
+    /// `outer` become the output's axes. All variables are renumbered, and unused axes are dropped.
+    fn from_expr(output: TensorId, outer: &[Var], axes: &[Axis], body: &Expr) -> Self {
+        let outer_axes = outer.iter().map(|var| axes[var.0].clone()).collect();
+        let mut stage = Self { output, axes: outer_axes, body: Expr::float(0.0) };
         let free = outer.iter().enumerate().map(|(position, &var)| (var, Var(position).into()));
-        stage.body = stage.adopt(body, axes, free);
+        stage.body = stage.import_expr(body, axes, free);
         stage
     }
 
     /// Drops the axes that the body no longer binds.
-    fn compact(&mut self, rank: usize) {
+    fn drop_unused_axes(&mut self, rank: usize) {
         let outer: Vec<Var> = (0..rank).map(Var).collect();
-        *self = Self::over(self.output, &outer, &self.axes, &self.body);
+        *self = Self::from_expr(self.output, &outer, &self.axes, &self.body);
     }
 
-    /// Copies `expr`, whose variables stand for `axes`, for use in this stage. Its free variables
-    /// take the values in `free`, and those that it binds get new axes.
-    fn adopt(
+    /// Copies `expr`, whose variables refer to `axes`, for use in this stage. Its free variables
+    /// are replaced as `free` says, and the variables that it binds get new axes in this stage.
+    fn import_expr(
         &mut self,
         expr: &Expr,
         axes: &[Axis],

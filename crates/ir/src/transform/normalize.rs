@@ -8,9 +8,10 @@
 use crate::{Axis, Expr, Func, Index, Role, Stage, Var};
 
 impl Func {
-    /// Merges directly nested reductions of one kind. Then moves to a stage of its own each
-    /// reduction that is inside another or a lookup, that follows another, or that is the same
-    /// along some axis of the output. New tensors come last, so [`crate::TensorId`]s stay valid.
+    /// Merges directly nested reductions with the same operator. Then moves a reduction to a stage
+    /// of its own if it is inside another reduction or a lookup, if it is not the stage's first, or
+    /// if it is invariant along some axis of the output. New tensors are appended, so
+    /// [`crate::TensorId`]s stay valid.
     pub fn normalize(&mut self) {
         for mut stage in std::mem::take(&mut self.stages) {
             stage.body.rewrite(&mut merge_nested);
@@ -23,10 +24,11 @@ impl Func {
         let output = self.tensor(stage.output);
         let rank = output.shape.len();
         let name = output.name.clone();
-        let mut hoister = Hoister { func: self, name, axes: &stage.axes, rank, vacant: true };
+        let mut hoister =
+            ReductionHoister { func: self, name, axes: &stage.axes, rank, kept_one: false };
         let changed = hoister.hoist(&mut stage.body, true);
         if changed {
-            stage.compact(rank);
+            stage.drop_unused_axes(rank);
         }
         self.stages.push(stage);
     }
@@ -45,38 +47,39 @@ fn merge_nested(node: &mut Expr) {
     }
 }
 
-struct Hoister<'a> {
+/// Moves reductions out of one stage, into new stages.
+struct ReductionHoister<'a> {
     func: &'a mut Func,
     name: String,
     axes: &'a [Axis],
     rank: usize,
-    /// No reduction has been chosen to stay yet.
-    vacant: bool,
+    /// Whether a reduction has already been chosen to stay in the stage.
+    kept_one: bool,
 }
 
-impl Hoister<'_> {
+impl ReductionHoister<'_> {
     /// Returns whether any reduction moved out of `expr`.
     fn hoist(&mut self, expr: &mut Expr, outermost: bool) -> bool {
         if let Expr::Reduce(op, ..) = *expr {
             let free = self.free_vars(expr);
             let varies = |axis: usize| self.axes[axis].extent == 1 || free.contains(&Var(axis));
-            if !(outermost && self.vacant && (0..self.rank).all(varies)) {
-                *expr = self.tabulate(&format!("{}_{}", self.name, op.symbol()), &free, expr);
+            if !(outermost && !self.kept_one && (0..self.rank).all(varies)) {
+                *expr = self.materialize(&format!("{}_{}", self.name, op.symbol()), &free, expr);
                 return true;
             }
-            self.vacant = false;
+            self.kept_one = true;
         }
         let outermost = outermost && expr.bound_vars().is_empty();
         let moved = expr.children_mut().map(|child| self.hoist(child, outermost));
         moved.filter(|moved| *moved).count() > 0
     }
 
-    /// Defines a tensor that holds `expr` for all values of `free`, and reads it.
-    fn tabulate(&mut self, name: &str, free: &[Var], expr: &Expr) -> Expr {
+    /// Defines a tensor that holds `expr` for all values of `free`, and returns a read of it.
+    fn materialize(&mut self, name: &str, free: &[Var], expr: &Expr) -> Expr {
         let shape: Vec<i64> = free.iter().map(|var| self.axes[var.0].extent).collect();
         let dtype = expr.dtype(&self.func.tensors);
         let tensor = self.func.declare(name, dtype, &shape, Role::Computed);
-        self.func.push_normalized(Stage::over(tensor, free, self.axes, expr));
+        self.func.push_normalized(Stage::from_expr(tensor, free, self.axes, expr));
         Expr::read(tensor, free.iter().copied().map(Index::from).collect())
     }
 

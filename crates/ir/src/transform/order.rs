@@ -1,20 +1,21 @@
-//! One order for what may stand in any: the operands of commutative operators, and a reduction's
-//! variables. It goes by structure, and not by names or sizes.
+//! Puts the operands of commutative operators, and the variables of reductions, in a canonical
+//! order. The order depends on structure, not on names or sizes.
 //!
 //! ```text
 //! before   Y[k, i] = max(0, B[k] + sum[s, c](W[k, c, s] * X[c, i + s]))      W and B are constant
 //! after    Y[k, i] = max(sum[c, s](X[c, i + s] * W[k, c, s]) + B[k], 0)
 //! ```
 //!
-//! Databases keep keys of the result, so this order is part of their format.
+//! Task keys are hashes of the result, so this order is part of the database's format.
 
 use std::cmp::Reverse;
 
 use crate::{Expr, Index, Role, Stage, TensorDecl, Var};
 
-/// The first of these that an expression contains decides its place.
+/// The class of an expression is the first of these that it contains. Operands are sorted by class,
+/// then with the larger first, and then by [`structure_key`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Content {
+enum OperandClass {
     Reduction,
     Input,
     Weight,
@@ -22,40 +23,49 @@ enum Content {
 }
 
 impl Stage {
-    /// Nothing is regrouped, so that only the order of a reduction's terms affects rounding.
+    /// Puts the stage in canonical order. Nothing is reassociated, so rounding changes only through
+    /// the order of a reduction's terms.
     pub fn order(&mut self, tensors: &[TensorDecl]) {
         let rank = tensors[self.output.0].shape.len();
         order(&mut self.body, tensors, rank);
-        self.compact(rank);
+        self.drop_unused_axes(rank);
     }
 }
 
-/// Returns the expression's content and its number of nodes.
-fn order(expr: &mut Expr, tensors: &[TensorDecl], rank: usize) -> (Content, usize) {
-    let parts: Vec<_> = expr.children_mut().map(|child| order(child, tensors, rank)).collect();
-    let mut own = Content::Literal;
+/// Reorders the expression, and returns its class and its number of nodes.
+fn order(expr: &mut Expr, tensors: &[TensorDecl], rank: usize) -> (OperandClass, usize) {
+    let children: Vec<_> = expr.children_mut().map(|child| order(child, tensors, rank)).collect();
+    let mut class = OperandClass::Literal;
     match expr {
         Expr::Binary(op, left, right) if op.is_commutative() => {
-            let [first, second] = [parts[0], parts[1]].map(|own| (own.0, Reverse(own.1)));
-            let by_spelling = || spelling(left, rank).cmp(&spelling(right, rank));
-            if first.cmp(&second).then_with(by_spelling).is_gt() {
+            let [first, second] =
+                [children[0], children[1]].map(|(class, nodes)| (class, Reverse(nodes)));
+            let by_structure = || structure_key(left, rank).cmp(&structure_key(right, rank));
+            if first.cmp(&second).then_with(by_structure).is_gt() {
                 std::mem::swap(left, right);
             }
         }
         Expr::Reduce(_, vars, term) => {
-            own = Content::Reduction;
-            let used = as_first_used(term);
-            vars.sort_by_key(|var| used.iter().position(|own| own == var).unwrap_or(used.len()));
+            class = OperandClass::Reduction;
+            let used = vars_by_first_use(term);
+            vars.sort_by_key(|var| {
+                used.iter().position(|other| other == var).unwrap_or(used.len())
+            });
         }
-        Expr::Read(read) if tensors[read.tensor.0].role == Role::Constant => own = Content::Weight,
-        Expr::Read(_) | Expr::Bound(_) => own = Content::Input,
+        Expr::Read(read) if tensors[read.tensor.0].role == Role::Constant => {
+            class = OperandClass::Weight
+        }
+        Expr::Read(_) | Expr::Bound(_) => class = OperandClass::Input,
         _ => {}
     }
-    parts.iter().fold((own, 1), |whole, part| (whole.0.min(part.0), whole.1 + part.1))
+    children.iter().fold((class, 1), |(class, nodes), &(child_class, child_nodes)| {
+        (class.min(child_class), nodes + child_nodes)
+    })
 }
 
-/// For each node: the output's axes that it uses, where it uses them, and its operator or value.
-fn spelling(expr: &Expr, rank: usize) -> Vec<impl Ord + use<>> {
+/// A sort key that breaks ties between operands. For each node it has the output axes used, the
+/// subscripts that use them, the constant offsets, and the operator or literal.
+fn structure_key(expr: &Expr, rank: usize) -> Vec<impl Ord + use<>> {
     let outer_axes = |index: &Index| {
         let mut axes = Vec::new();
         index.for_each_var(|var| axes.extend((var.0 < rank).then_some(var)));
@@ -78,8 +88,8 @@ fn spelling(expr: &Expr, rank: usize) -> Vec<impl Ord + use<>> {
     nodes
 }
 
-/// The variables from left to right, and within one index from the longest step to the shortest.
-fn as_first_used(term: &Expr) -> Vec<Var> {
+/// Lists the term's variables from left to right, and within one index by decreasing coefficient.
+fn vars_by_first_use(term: &Expr) -> Vec<Var> {
     let mut vars = Vec::new();
     term.visit(&mut |node| {
         for index in node.indices() {

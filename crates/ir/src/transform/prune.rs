@@ -15,7 +15,8 @@ impl Func {
         self.retain_tensors(|id| needed[id.0]);
     }
 
-    /// Removes tensors that nothing reads, with their stages, and renumbers the rest.
+    /// Removes the tensors that fail `keep`, with their stages, and renumbers the rest. No
+    /// remaining stage may read a removed tensor.
     pub(super) fn retain_tensors(&mut self, keep: impl Fn(TensorId) -> bool) {
         let mut renumbered = Vec::new();
         for (position, tensor) in std::mem::take(&mut self.tensors).into_iter().enumerate() {

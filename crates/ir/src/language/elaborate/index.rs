@@ -1,10 +1,10 @@
-//! Reads a term as an [`Index`]: a subscript or an extent.
+//! Converts a term to an [`Index`], for a subscript or an extent.
 
-use super::{Builder, Dim, Error, Kind, Result, Span, Term};
+use super::{Dim, Error, Result, Span, StageBuilder, Term, TermKind};
 use crate::verify::{MAX_COUNT, magnitude};
 use crate::{BinaryOp, Index, Interval, UnaryOp, Var};
 
-impl Builder<'_> {
+impl StageBuilder<'_> {
     pub(super) fn index(&self, term: &Term) -> Result<Index> {
         self.index_within(term, &self.stage.ranges())
     }
@@ -20,24 +20,24 @@ impl Builder<'_> {
             )),
         };
         let index = match &term.kind {
-            // What overflows here is caught below, with everything else that is too large.
-            Kind::Number(text) if is_whole(text) => text.parse().unwrap_or(i64::MAX).into(),
-            Kind::Dimension(name) => self.dims[name].into(),
-            Kind::Index(name) => self.variable(name, &term.span)?.into(),
-            Kind::Unary(UnaryOp::Neg) => -operand(0)?,
-            Kind::Binary(BinaryOp::Add) => operand(0)? + operand(1)?,
-            Kind::Binary(BinaryOp::Sub) => operand(0)? - operand(1)?,
-            Kind::Binary(BinaryOp::Mul) => {
+            // A literal that overflows becomes `i64::MAX`, which the size check below refuses.
+            TermKind::Number(text) if is_whole(text) => text.parse().unwrap_or(i64::MAX).into(),
+            TermKind::Dimension(name) => self.dims[name].into(),
+            TermKind::Index(name) => self.variable(name, &term.span)?.into(),
+            TermKind::Unary(UnaryOp::Neg) => -operand(0)?,
+            TermKind::Binary(BinaryOp::Add) => operand(0)? + operand(1)?,
+            TermKind::Binary(BinaryOp::Sub) => operand(0)? - operand(1)?,
+            TermKind::Binary(BinaryOp::Mul) => {
                 let (a, b) = (operand(0)?, operand(1)?);
                 let product = b.as_constant().map(|factor| a.clone() * factor);
                 let product = product.or_else(|| a.as_constant().map(|factor| b * factor));
                 product
                     .ok_or_else(|| refuse("an index can be multiplied only by a constant here"))?
             }
-            Kind::Binary(BinaryOp::Div) => operand(0)?.div_floor(divisor()?, ranges),
-            Kind::Remainder => operand(0)?.mod_floor(divisor()?, ranges),
-            Kind::Binary(BinaryOp::Min) => operand(0)?.min_with(operand(1)?, ranges),
-            Kind::Binary(BinaryOp::Max) => operand(0)?.max_with(operand(1)?, ranges),
+            TermKind::Binary(BinaryOp::Div) => operand(0)?.div_floor(divisor()?, ranges),
+            TermKind::Remainder => operand(0)?.mod_floor(divisor()?, ranges),
+            TermKind::Binary(BinaryOp::Min) => operand(0)?.min_with(operand(1)?, ranges),
+            TermKind::Binary(BinaryOp::Max) => operand(0)?.max_with(operand(1)?, ranges),
             _ => {
                 return Err(refuse("expected an index or a whole number")
                     .help("subscripts, extents, `%` and integer `/` take only those"));

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use super::error::{Error, Result};
 use super::span::Span;
-use super::syntax::{Binder, Kind, Name, Statement, Term};
+use super::syntax::{Binder, Name, Statement, Term, TermKind};
 use super::{Definition, Dim, Parameter};
 use crate::verify::{MAX_AXES, MAX_COUNT, check_shape};
 use crate::{DType, Expr, Func, Role, Stage, TensorId, Var};
@@ -67,9 +67,10 @@ fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Di
     check_unused(func, &tensor.text, &tensor.span)?;
     let output = TensorId(func.tensors.len());
     let stage = Stage { output, axes: Vec::new(), body: Expr::float(0.0) };
-    let bound = Cell::new(DType::F32);
-    let mut builder = Builder { source, dims, func, stage, scope: Vec::new(), nodes: 0, bound };
-    let (_, body) = builder.bind(binders, body, |builder| builder.natural_value(body))?;
+    let let_type = Cell::new(DType::F32);
+    let mut builder =
+        StageBuilder { source, dims, func, stage, scope: Vec::new(), nodes: 0, let_type };
+    let (_, body) = builder.bind(binders, body, |builder| builder.default_typed_value(body))?;
     let axes = builder.stage.axes;
 
     let shape: Vec<i64> = axes[..binders.len()].iter().map(|axis| axis.extent).collect();
@@ -97,20 +98,22 @@ fn output(func: &Func, Name { text, span }: &Name) -> Result<TensorId> {
 }
 
 /// Builds the body of one statement.
-struct Builder<'a> {
+struct StageBuilder<'a> {
     source: &'a Definition,
     dims: &'a Dims,
-    /// The arguments and the earlier statements.
+    /// The function so far, with its arguments and earlier statements.
     func: &'a Func,
-    /// Holds the axes made so far.
+    /// The stage being built. Only its axes are filled in.
     stage: Stage,
+    /// The indices in scope, outermost first.
     scope: Vec<(&'a Name, Var)>,
+    /// The number of expression nodes built so far.
     nodes: usize,
-    /// The type of `it` in the nearest `let`.
-    bound: Cell<DType>,
+    /// The type of `it` in the innermost enclosing `let`.
+    let_type: Cell<DType>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> StageBuilder<'a> {
     /// The term as the user wrote it, if that is short enough for a message.
     fn quote(&self, term: &Term) -> &str {
         let text = &self.source.text[term.span.clone()];
@@ -134,7 +137,7 @@ impl<'a> Builder<'a> {
     ) -> Result<(Vec<Var>, Expr)> {
         let outer = self.scope.len();
         for Binder { name, extent } in binders {
-            if let Some((first, _)) = self.scope.iter().find(|bound| bound.0.text == name.text) {
+            if let Some((first, _)) = self.scope.iter().find(|(bound, _)| bound.text == name.text) {
                 return Err(Error::new(&name.span, format!("`{}` is already an index", name.text))
                     .label(&first.span, "bound here")
                     .label(&name.span, "and again here")
@@ -162,16 +165,16 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The extent of the axes whose whole subscript the index is.
+    /// Infers an index's extent from the reads that use it as a whole subscript, which must agree.
     fn inferred_extent(&self, Name { text, span }: &Name, body: &Term) -> Result<i64> {
         let mut first: Option<(i64, &Span)> = None;
         let mut pending = vec![body];
         while let Some(term) = pending.pop() {
             pending.extend(term.operands.iter().rev());
-            let Kind::Read(tensor, _) = &term.kind else { continue };
+            let TermKind::Read(tensor, _) = &term.kind else { continue };
             let shape = &self.func.tensor(self.tensor_read(tensor, term)?).shape;
             for (subscript, &extent) in term.operands.iter().zip(shape) {
-                if !matches!(&subscript.kind, Kind::Index(name) if name == text) {
+                if !matches!(&subscript.kind, TermKind::Index(name) if name == text) {
                     continue;
                 }
                 let (other, other_span) = *first.get_or_insert((extent, &subscript.span));

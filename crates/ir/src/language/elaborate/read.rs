@@ -1,12 +1,13 @@
 //! Builds reads: their subscripts, bounds checks, fills and lookups.
 
-use super::types::Type;
-use super::{Builder, Error, Name, Result, Term};
+use super::types::InferredType;
+use super::{Error, Name, Result, StageBuilder, Term};
 use crate::print::commas;
 use crate::{BinaryOp, DType, Expr, Interval, Read, Scalar, TensorDecl, TensorId};
 
-impl<'a> Builder<'a> {
-    /// The tensor that a read names, if it has as many axes as the read has subscripts.
+impl<'a> StageBuilder<'a> {
+    /// Finds the tensor that a read names, and checks that the read has one subscript for each
+    /// axis.
     pub(super) fn tensor_read(&self, Name { text, span }: &Name, read: &Term) -> Result<TensorId> {
         let Some(id) = self.func.find(text) else {
             if self.source.statements.iter().any(|statement| statement.tensor.text == *text) {
@@ -42,7 +43,7 @@ impl<'a> Builder<'a> {
         let mut read = Read { tensor: id, subscripts: Vec::new(), fill: None };
         let mut lookups = Vec::new();
         for (subscript, &extent) in term.operands.iter().zip(&tensor.shape) {
-            if let Type::Fixed(_) = self.type_of(subscript)? {
+            if let InferredType::Fixed(_) = self.type_of(subscript)? {
                 let var = self.add_axis("position", extent, &subscript.span)?;
                 lookups.push((var, subscript, extent));
                 read.subscripts.push(var.into());
@@ -51,8 +52,9 @@ impl<'a> Builder<'a> {
             let index = self.index(subscript)?;
             let bounds = index.bounds(&self.stage.ranges());
             if !Interval::below(extent).covers(bounds) {
-                read.fill =
-                    Some(fill.ok_or_else(|| self.leaves(name, term, subscript, bounds, extent))?);
+                read.fill = Some(fill.ok_or_else(|| {
+                    self.out_of_bounds_error(name, term, subscript, bounds, extent)
+                })?);
             }
             read.subscripts.push(index);
         }
@@ -61,7 +63,8 @@ impl<'a> Builder<'a> {
         for (var, subscript, extent) in lookups.into_iter().rev() {
             value = match fill {
                 None => Expr::Lookup(var, self.position(subscript)?.into(), value.into()),
-                // Look up a position that exists, and keep the result if it is the one asked for.
+                // Look up the position clamped to the axis, and use the fill if clamping changed
+                // it.
                 Some(fill) => {
                     let (clamped, asked) =
                         (self.clamped(subscript, extent)?, self.position(subscript)?);
@@ -75,7 +78,7 @@ impl<'a> Builder<'a> {
         Ok(value)
     }
 
-    fn leaves(
+    fn out_of_bounds_error(
         &self,
         name: &Name,
         read: &Term,
@@ -100,19 +103,21 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// A subscript that is known only when the function runs.
+    /// Builds a data-dependent subscript, which is known only when the function runs.
     pub(super) fn position(&mut self, term: &'a Term) -> Result<Expr> {
         match self.type_of(term)? {
-            ty @ (Type::Real | Type::Fixed(DType::F32 | DType::F64 | DType::Bool)) => {
-                let dtype = ty.natural();
+            ty @ (InferredType::Real
+            | InferredType::Fixed(DType::F32 | DType::F64 | DType::Bool)) => {
+                let dtype = ty.default_dtype();
                 Err(Error::new(&term.span, format!("a subscript must be an integer, not {dtype}"))
                     .help(format!("convert it with `i64({})`", self.quote(term))))
             }
-            Type::Fixed(dtype) => self.value(term, dtype),
-            Type::Whole | Type::Index => self.value(term, DType::I64),
+            InferredType::Fixed(dtype) => self.value(term, dtype),
+            InferredType::Whole | InferredType::Index => self.value(term, DType::I64),
         }
     }
 
+    /// Builds a data-dependent subscript that is clamped to `0..extent`.
     fn clamped(&mut self, term: &'a Term, extent: i64) -> Result<Expr> {
         let position = self.position(term)?;
         let dtype = position.dtype(&self.func.tensors);

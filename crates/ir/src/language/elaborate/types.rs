@@ -1,24 +1,26 @@
-//! Finds the type of a term from its leaves. Literals and indices leave it open.
+//! Infers a term's type from its leaves. Literals and indices take their type from their context.
 
 use super::index::is_whole;
-use super::{Builder, Error, Kind, Result, Term};
+use super::{Error, Result, StageBuilder, Term, TermKind};
 use crate::{BinaryOp, DType, UnaryOp};
 
-/// Where operands differ, the later of these wins, and a fixed type that loses is an error.
+/// What a term's leaves say about its type. Where operands differ, the one with the higher
+/// [`priority`](Self::priority) decides, and an operand of another fixed type is an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Type {
-    /// Made of whole numbers and dimensions.
+pub(super) enum InferredType {
+    /// The term has only whole numbers and dimensions.
     Whole,
-    /// Made of those and indices.
+    /// The term has indices, and otherwise only whole numbers and dimensions.
     Index,
-    /// A float of either width: made of those, decimals and the functions that take floats.
+    /// The term is a float of either width, because it has a decimal or a function of floats.
     Real,
+    /// The term must have this type, as a read or a cast must.
     Fixed(DType),
 }
 
-impl Type {
-    /// The type that the term takes when its surroundings ask for none.
-    pub fn natural(self) -> DType {
+impl InferredType {
+    /// The type that the term gets when its context does not require one.
+    pub fn default_dtype(self) -> DType {
         match self {
             Self::Whole | Self::Real => DType::F32,
             Self::Index => DType::I64,
@@ -26,8 +28,8 @@ impl Type {
         }
     }
 
-    /// Among fixed types the widest wins, so that the cast suggested loses nothing.
-    fn strength(self) -> u8 {
+    /// The widest fixed type has priority, so that the cast that an error suggests loses nothing.
+    fn priority(self) -> u8 {
         match self {
             Self::Whole => 0,
             Self::Index => 1,
@@ -41,69 +43,78 @@ impl Type {
     }
 
     fn join(self, other: Self) -> Self {
-        std::cmp::max_by_key(self, other, |ty| ty.strength())
+        std::cmp::max_by_key(self, other, |ty| ty.priority())
     }
 }
 
-impl Builder<'_> {
-    pub(super) fn type_of(&self, term: &Term) -> Result<Type> {
+impl StageBuilder<'_> {
+    pub(super) fn type_of(&self, term: &Term) -> Result<InferredType> {
         let operands = &term.operands[..];
         Ok(match &term.kind {
-            Kind::Number(text) if is_whole(text) => Type::Whole,
-            Kind::Dimension(_) => Type::Whole,
-            Kind::Index(_) => Type::Index,
-            Kind::Read(name, _) => {
-                Type::Fixed(self.func.tensor(self.tensor_read(name, term)?).dtype)
+            TermKind::Number(text) if is_whole(text) => InferredType::Whole,
+            TermKind::Dimension(_) => InferredType::Whole,
+            TermKind::Index(_) => InferredType::Index,
+            TermKind::Read(name, _) => {
+                InferredType::Fixed(self.func.tensor(self.tensor_read(name, term)?).dtype)
             }
-            Kind::Cast(dtype) => Type::Fixed(*dtype),
-            Kind::Bool(_) | Kind::Unary(UnaryOp::Not) => Type::Fixed(DType::Bool),
-            Kind::Binary(BinaryOp::Quotient) => match self.common_type(operands)? {
-                Type::Fixed(DType::I32) => Type::Fixed(DType::I32),
-                _ => Type::Fixed(DType::I64),
+            TermKind::Cast(dtype) => InferredType::Fixed(*dtype),
+            TermKind::Bool(_) | TermKind::Unary(UnaryOp::Not) => InferredType::Fixed(DType::Bool),
+            TermKind::Binary(BinaryOp::Quotient) => match self.common_type(operands)? {
+                InferredType::Fixed(DType::I32) => InferredType::Fixed(DType::I32),
+                _ => InferredType::Fixed(DType::I64),
             },
-            Kind::Binary(op) if op.is_comparison() || !op.accepts(DType::F32) => {
-                Type::Fixed(DType::Bool)
+            TermKind::Binary(op) if op.is_comparison() || !op.accepts(DType::F32) => {
+                InferredType::Fixed(DType::Bool)
             }
-            Kind::Unary(UnaryOp::Neg | UnaryOp::Abs) => self.type_of(&operands[0])?,
-            Kind::Bound => Type::Fixed(self.bound.get()),
-            Kind::Let => {
-                let outer = self.bound.replace(self.type_of(&operands[0])?.natural());
+            TermKind::Unary(UnaryOp::Neg | UnaryOp::Abs) => self.type_of(&operands[0])?,
+            TermKind::Bound => InferredType::Fixed(self.let_type.get()),
+            TermKind::Let => {
+                let outer = self.let_type.replace(self.type_of(&operands[0])?.default_dtype());
                 let ty = self.type_of(&operands[1]);
-                self.bound.set(outer);
+                self.let_type.set(outer);
                 ty?
             }
-            Kind::Number(_) | Kind::Unary(_) | Kind::Binary(BinaryOp::Pow) => {
-                self.common_type(operands)?.join(Type::Real)
+            TermKind::Number(_) | TermKind::Unary(_) | TermKind::Binary(BinaryOp::Pow) => {
+                self.common_type(operands)?.join(InferredType::Real)
             }
-            Kind::Binary(BinaryOp::Div) => {
+            TermKind::Binary(BinaryOp::Div) => {
                 match (self.type_of(&operands[0])?, self.type_of(&operands[1])?) {
-                    (dividend @ (Type::Whole | Type::Index), Type::Whole) => dividend,
-                    (dividend, divisor) => dividend.join(divisor).join(Type::Real),
+                    (
+                        dividend @ (InferredType::Whole | InferredType::Index),
+                        InferredType::Whole,
+                    ) => dividend,
+                    (dividend, divisor) => dividend.join(divisor).join(InferredType::Real),
                 }
             }
-            Kind::Binary(_) | Kind::Remainder | Kind::Reduce(..) => self.common_type(operands)?,
-            Kind::Select | Kind::Lookup(_) => self.common_type(&operands[1..])?,
+            TermKind::Binary(_) | TermKind::Remainder | TermKind::Reduce(..) => {
+                self.common_type(operands)?
+            }
+            TermKind::Select | TermKind::Lookup(_) => self.common_type(&operands[1..])?,
         })
     }
 
-    pub(super) fn common_type(&self, terms: &[Term]) -> Result<Type> {
-        terms.iter().try_fold(Type::Whole, |common, term| Ok(common.join(self.type_of(term)?)))
+    pub(super) fn common_type(&self, terms: &[Term]) -> Result<InferredType> {
+        terms
+            .iter()
+            .try_fold(InferredType::Whole, |common, term| Ok(common.join(self.type_of(term)?)))
     }
 
     /// Refuses a term that cannot have the type `wanted`.
-    pub(super) fn check_type(&self, term: &Term, ty: Type, wanted: DType) -> Result<()> {
+    pub(super) fn check_type(&self, term: &Term, ty: InferredType, wanted: DType) -> Result<()> {
         let text = self.quote(term);
         let found = match ty {
-            Type::Fixed(dtype) if dtype != wanted => dtype.to_string(),
-            Type::Real if !wanted.is_float() => ty.natural().to_string(),
-            Type::Whole | Type::Index if wanted == DType::Bool && !matches!(text, "0" | "1") => {
+            InferredType::Fixed(dtype) if dtype != wanted => dtype.to_string(),
+            InferredType::Real if !wanted.is_float() => ty.default_dtype().to_string(),
+            InferredType::Whole | InferredType::Index
+                if wanted == DType::Bool && !matches!(text, "0" | "1") =>
+            {
                 "a number".into()
             }
             _ => return Ok(()),
         };
         let help = match (wanted, &term.kind) {
             (DType::Bool, _) => format!("compare it, as in `{text} != 0`"),
-            (_, Kind::Number(_)) => {
+            (_, TermKind::Number(_)) => {
                 "write a whole number, or convert the rest with `f32(..)`".into()
             }
             _ => format!("convert it with `{wanted}({text})`"),

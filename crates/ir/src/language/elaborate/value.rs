@@ -1,16 +1,16 @@
-//! Reads a term as an [`Expr`] of a given type.
+//! Converts a term to an [`Expr`] of a given type.
 
 use std::slice;
 
-use super::types::Type;
-use super::{Builder, Error, Kind, Result, Term};
+use super::types::InferredType;
+use super::{Error, Result, StageBuilder, Term, TermKind};
 use crate::verify::MAX_NODES;
 use crate::{BinaryOp, DType, Expr, Index, Scalar, UnaryOp};
 
-impl<'a> Builder<'a> {
-    /// The term's value, where its surroundings ask for no type.
-    pub(super) fn natural_value(&mut self, term: &'a Term) -> Result<Expr> {
-        self.value(term, self.type_of(term)?.natural())
+impl<'a> StageBuilder<'a> {
+    /// Converts a term whose context does not require a type.
+    pub(super) fn default_typed_value(&mut self, term: &'a Term) -> Result<Expr> {
+        self.value(term, self.type_of(term)?.default_dtype())
     }
 
     pub(super) fn value(&mut self, term: &'a Term, dtype: DType) -> Result<Expr> {
@@ -22,7 +22,7 @@ impl<'a> Builder<'a> {
         let ty = self.type_of(term)?;
         self.check_type(term, ty, dtype)?;
         self.check_operator(term, dtype)?;
-        if matches!(ty, Type::Whole | Type::Index)
+        if matches!(ty, InferredType::Whole | InferredType::Index)
             && let Some(value) = self.index_value(term, dtype)
         {
             return Ok(value);
@@ -32,50 +32,53 @@ impl<'a> Builder<'a> {
 
     /// Arithmetic on indices stays an [`Index`], so that its range is known to later passes.
     fn index_value(&self, term: &Term, dtype: DType) -> Option<Expr> {
-        if matches!(term.kind, Kind::Number(_)) || (dtype.is_float() && divides(term)) {
+        if matches!(term.kind, TermKind::Number(_)) || (dtype.is_float() && has_division(term)) {
             return None;
         }
-        self.index(term).ok().map(|index| convert(index, dtype))
+        self.index(term).ok().map(|index| index_to_expr(index, dtype))
     }
 
     fn operation(&mut self, term: &'a Term, dtype: DType) -> Result<Expr> {
         let operands = &term.operands[..];
         Ok(match &term.kind {
-            Kind::Number(text) => Expr::Const(number(text, dtype).ok_or_else(|| {
+            TermKind::Number(text) => Expr::Const(number(text, dtype).ok_or_else(|| {
                 Error::new(&term.span, format!("`{text}` is out of the range of {dtype}"))
             })?),
-            Kind::Bool(value) => Expr::Const(Scalar::Bool(*value)),
-            Kind::Dimension(_) | Kind::Index(_) | Kind::Remainder => {
-                convert(self.index(term)?, dtype)
+            TermKind::Bool(value) => Expr::Const(Scalar::Bool(*value)),
+            TermKind::Dimension(_) | TermKind::Index(_) | TermKind::Remainder => {
+                index_to_expr(self.index(term)?, dtype)
             }
-            Kind::Binary(BinaryOp::Div) if !dtype.is_float() => convert(self.index(term)?, dtype),
-            Kind::Read(name, fill) => self.read(name, fill.as_deref(), term)?,
-            Kind::Unary(op) => match (op, self.value(&operands[0], dtype)?) {
+            TermKind::Binary(BinaryOp::Div) if !dtype.is_float() => {
+                index_to_expr(self.index(term)?, dtype)
+            }
+            TermKind::Read(name, fill) => self.read(name, fill.as_deref(), term)?,
+            TermKind::Unary(op) => match (op, self.value(&operands[0], dtype)?) {
                 (UnaryOp::Neg, Expr::Const(Scalar::F32(value))) => Expr::float(-value),
                 (UnaryOp::Neg, Expr::Const(Scalar::F64(value))) => Expr::number(dtype, -value),
                 (_, operand) => Expr::unary(*op, operand),
             },
-            Kind::Binary(op) => self.binary(*op, term, dtype)?,
-            Kind::Select => Expr::Select(
+            TermKind::Binary(op) => self.binary(*op, term, dtype)?,
+            TermKind::Select => Expr::Select(
                 self.value(&operands[0], DType::Bool)?.into(),
                 self.value(&operands[1], dtype)?.into(),
                 self.value(&operands[2], dtype)?.into(),
             ),
-            Kind::Let => {
-                let own = self.type_of(&operands[0])?.natural();
-                let (value, outer) = (self.value(&operands[0], own)?, self.bound.replace(own));
+            TermKind::Let => {
+                let value_type = self.type_of(&operands[0])?.default_dtype();
+                let (value, outer) =
+                    (self.value(&operands[0], value_type)?, self.let_type.replace(value_type));
                 let body = self.value(&operands[1], dtype)?;
-                self.bound.set(outer);
+                self.let_type.set(outer);
                 Expr::Let(value.into(), body.into())
             }
-            Kind::Bound => Expr::Bound(self.bound.get()),
-            Kind::Cast(_) => self.cast(&operands[0], dtype)?,
-            Kind::Reduce(op, binders) => {
+            TermKind::Bound => Expr::Bound(self.let_type.get()),
+            TermKind::Cast(_) => self.cast(&operands[0], dtype)?,
+            TermKind::Reduce(op, binders) => {
                 let body = &operands[0];
                 let (vars, term) = self.bind(binders, body, |this| this.value(body, dtype))?;
                 Expr::Reduce(*op, vars, term.into())
             }
-            Kind::Lookup(binder) => {
+            TermKind::Lookup(binder) => {
                 let (position, body) = (self.position(&operands[0])?, &operands[1]);
                 let binders = slice::from_ref(&**binder);
                 let (vars, body) = self.bind(binders, body, |this| this.value(body, dtype))?;
@@ -86,7 +89,7 @@ impl<'a> Builder<'a> {
 
     fn binary(&mut self, op: BinaryOp, term: &'a Term, mut dtype: DType) -> Result<Expr> {
         if op.is_comparison() {
-            dtype = self.common_type(&term.operands)?.natural();
+            dtype = self.common_type(&term.operands)?.default_dtype();
             if !op.accepts(dtype) {
                 return Err(not_for_bool(op.symbol(), term));
             }
@@ -97,9 +100,9 @@ impl<'a> Builder<'a> {
 
     fn cast(&mut self, operand: &'a Term, dtype: DType) -> Result<Expr> {
         let from = match self.type_of(operand)? {
-            Type::Whole if dtype != DType::Bool => dtype,
-            Type::Real if dtype.is_float() => dtype,
-            ty => ty.natural(),
+            InferredType::Whole if dtype != DType::Bool => dtype,
+            InferredType::Real if dtype.is_float() => dtype,
+            ty => ty.default_dtype(),
         };
         let value = self.value(operand, from)?;
         Ok(if from == dtype { value } else { Expr::Cast(dtype, value.into()) })
@@ -109,9 +112,9 @@ impl<'a> Builder<'a> {
     fn check_operator(&self, term: &Term, dtype: DType) -> Result<()> {
         let symbol = match &term.kind {
             _ if dtype != DType::Bool => return Ok(()),
-            Kind::Unary(op) if !op.accepts(dtype) => op.symbol(),
-            Kind::Binary(op) if !op.accepts(dtype) && !op.is_comparison() => op.symbol(),
-            Kind::Reduce(op, _) => op.symbol(),
+            TermKind::Unary(op) if !op.accepts(dtype) => op.symbol(),
+            TermKind::Binary(op) if !op.accepts(dtype) && !op.is_comparison() => op.symbol(),
+            TermKind::Reduce(op, _) => op.symbol(),
             _ => return Ok(()),
         };
         Err(not_for_bool(symbol, term))
@@ -124,15 +127,15 @@ fn not_for_bool(symbol: &str, term: &Term) -> Error {
 }
 
 /// Whether the term has a `/` whose meaning depends on its type. Under `%` it always rounds down.
-fn divides(term: &Term) -> bool {
+fn has_division(term: &Term) -> bool {
     match term.kind {
-        Kind::Binary(BinaryOp::Div) => true,
-        Kind::Remainder => false,
-        _ => term.operands.iter().any(divides),
+        TermKind::Binary(BinaryOp::Div) => true,
+        TermKind::Remainder => false,
+        _ => term.operands.iter().any(has_division),
     }
 }
 
-fn convert(index: Index, dtype: DType) -> Expr {
+fn index_to_expr(index: Index, dtype: DType) -> Expr {
     match index.as_constant() {
         Some(value) => Expr::Const(Scalar::from_int(dtype, value)),
         None if dtype == DType::I64 => Expr::Index(index),
