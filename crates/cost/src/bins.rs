@@ -1,20 +1,21 @@
-//! Features reduced to a few quantiles each, so that a split is found in one pass over the rows.
+//! Quantizes features into a few bins each, so that a tree finds a split in one pass over the rows.
 
 use std::collections::HashSet;
 
 use crate::Example;
 
-/// One feature of every example.
-pub struct Column {
+/// One column of the training data: a single feature of every example, quantized.
+pub struct BinnedFeature {
     pub feature: usize,
-    /// Ascending.
+    /// The boundaries between bins, in ascending order.
     pub thresholds: Vec<f32>,
     /// For each example, how many thresholds its value is above.
     pub bins: Vec<u8>,
 }
 
-impl Column {
-    /// The columns that are not constant and do not divide the examples as an earlier one does.
+impl BinnedFeature {
+    /// Quantizes every feature, leaving out those that are constant or that bin the examples
+    /// exactly as an earlier one does.
     pub fn informative(examples: &[Example], bins: usize) -> Vec<Self> {
         let width = examples.first().map_or(0, |example| example.features.len());
         let mut seen = HashSet::new();

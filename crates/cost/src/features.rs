@@ -1,10 +1,15 @@
-//! An outline as a vector of fixed length.
+//! Turns an outline into the fixed-length feature vector that learned cost models read.
 //!
-//! In order: the machine and totals over all nests, the summary of the heaviest nest, its operands,
-//! its loops from the innermost outwards (AutoTVM's flattened representation), and their context
-//! relations. Trees only compare a feature with thresholds, so magnitudes need no logarithm and
-//! categories need only distinct numbers. Sizes that matter against a cache are shares of that
-//! cache, so that what is learned on one machine means something on another.
+//! The vector has, in order: totals over all nests and facts about the machine; the summary of the
+//! heaviest nest; that nest's operands; its loops from the innermost outwards (AutoTVM's flattened
+//! representation); and their context relations. GPUs have their own features, in `gpu.rs`.
+//!
+//! Trees only compare a feature with thresholds, so magnitudes need no logarithm and categories
+//! need only distinct numbers. Sizes that matter relative to a cache are given as fractions of that
+//! cache, so that what is learned on one machine carries over to another.
+//!
+//! To add a feature, push it in one of the `push_` methods, raise its section's count below, and
+//! refit the shipped model with `bench/learn`.
 
 use std::ops::Range;
 
@@ -12,16 +17,17 @@ use tunesmith_ir::outline::{LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Target};
 
 use crate::footprint::{Footprints, iterations};
-use crate::relation::{self, Context, relations};
+use crate::relation::{self, LoopContext, relations};
 use crate::stride::usual_stride;
-use crate::summary::{Lanes, Summary};
+use crate::summary::{LaneAccess, Summary};
 use crate::{gpu, reuse};
 
-/// The accesses described one by one: the output and two reads.
+/// The number of accesses that get their own features: the output and two reads.
 pub(crate) const OPERANDS: usize = 3;
-/// The loops described one by one. Those further out show in the traffic.
+/// The number of innermost loops that get their own features. Outer loops affect only aggregate
+/// features, such as cache traffic.
 const LOOPS: usize = 8;
-/// The nests after the heaviest that are described one by one.
+/// The number of nests, besides the heaviest, that get their own features.
 const LIGHT_NESTS: usize = 2;
 
 const LIGHT_NEST_FEATURES: usize = 8;
@@ -33,17 +39,20 @@ const LOOP_FEATURES: usize = 4 + 3 * OPERANDS;
 const LOOPS_START: usize = TOTAL_FEATURES + SUMMARY_FEATURES + OPERANDS * OPERAND_FEATURES;
 const RELATIONS_START: usize = LOOPS_START + LOOPS * LOOP_FEATURES;
 
-/// What a learner is shown of a configuration.
+/// The subset of the features and knobs that a learner gets as input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Representation {
+    /// Only the knobs' values.
     Knobs,
+    /// Only the features of each loop, as in AutoTVM.
     Flattened,
+    /// Only AutoTVM's context relation features.
     Relation,
-    /// The quantities that we work out, such as traffic and working sets.
+    /// Only the quantities from our own analysis, such as cache traffic and working sets.
     Derived,
-    /// Those, the flattened loops and the knobs.
+    /// The derived quantities, the features of each loop, and the knobs.
     Local,
-    /// All that means the same in every task.
+    /// Everything but the knobs, whose meaning differs from task to task.
     Global,
 }
 
@@ -69,32 +78,37 @@ impl Representation {
 /// What a cost model knows about a scheduled operator.
 #[derive(Clone, Debug)]
 pub struct Features {
-    /// Always `Features::COUNT` of them.
+    /// The feature vector, whose length is always [`Features::COUNT`].
     pub values: Vec<f32>,
-    /// A rule of thumb for the run time, positive.
+    /// The run time by the rule of thumb, an analytical model. It is always positive.
     pub cycles: f64,
-    /// The part of it that the microkernels would take with all their data in L1.
+    /// The cycles that the microkernels would take with all their data in L1.
     pub compute: f64,
 }
 
-struct Analysed<'a> {
+struct NestAnalysis<'a> {
     nest: &'a Nest,
     summary: Summary,
     footprints: Footprints<'a>,
 }
 
-fn analyse<'a>(outline: &'a Outline, target: &Target) -> impl Iterator<Item = Analysed<'a>> {
+fn analyse<'a>(outline: &'a Outline, target: &Target) -> impl Iterator<Item = NestAnalysis<'a>> {
     outline.nests.iter().map(|nest| {
         let footprints = Footprints::new(nest, outline.ranges.len());
-        Analysed { nest, summary: Summary::new(nest, &footprints, target), footprints }
+        NestAnalysis { nest, summary: Summary::new(nest, &footprints, target), footprints }
     })
 }
 
-/// The rule of thumb alone.
+/// The run time by the rule of thumb, without the cost of building the feature vector.
 pub fn cycles(outline: &Outline, target: &Target) -> f64 {
     match target.isa.gpu() {
-        Some(limits) => gpu::features(outline, limits, target).0,
-        None => analyse(outline, target).map(|own| own.summary.cycles).sum::<f64>().max(1.0),
+        Some(limits) => {
+            let (cycles, _) = gpu::features(outline, limits, target);
+            cycles
+        }
+        None => {
+            analyse(outline, target).map(|analysis| analysis.summary.cycles).sum::<f64>().max(1.0)
+        }
     }
 }
 
@@ -108,12 +122,12 @@ impl Features {
             return Self { values: padded.take(Self::COUNT).collect(), cycles, compute: cycles };
         }
         let mut nests: Vec<_> = analyse(outline, target).collect();
-        let cycles = nests.iter().map(|own| own.summary.cycles).sum::<f64>().max(1.0);
-        let compute = nests.iter().map(|own| own.summary.parts.compute).sum();
+        let cycles = nests.iter().map(|analysis| analysis.summary.cycles).sum::<f64>().max(1.0);
+        let compute = nests.iter().map(|analysis| analysis.summary.parts.compute).sum();
         nests.sort_by(|a, b| b.nest.useful_iterations.total_cmp(&a.nest.useful_iterations));
         let mut features = Self { values: Vec::with_capacity(Self::COUNT), cycles, compute };
         features.push_totals(&mut nests, target);
-        if let Some(heaviest @ Analysed { nest, summary, footprints }) = nests.first() {
+        if let Some(heaviest @ NestAnalysis { nest, summary, footprints }) = nests.first() {
             let operands = operands(nest);
             features.push_summary(summary);
             features.push_shares(heaviest, target);
@@ -128,10 +142,11 @@ impl Features {
         features
     }
 
-    /// The nests come with the heaviest first.
-    fn push_totals(&mut self, nests: &mut [Analysed], target: &Target) {
+    /// Pushes totals over all nests, facts about the machine, and features of the lighter nests.
+    /// The heaviest nest must come first in `nests`.
+    fn push_totals(&mut self, nests: &mut [NestAnalysis], target: &Target) {
         let sum_from = |first: usize, part: fn(&Summary) -> f64| -> f64 {
-            nests.iter().skip(first).map(|own| part(&own.summary)).sum()
+            nests.iter().skip(first).map(|analysis| part(&analysis.summary)).sum()
         };
         let (cycles, Caches { l1, l2, l3 }) = (self.cycles, target.caches);
         let light_cycles = sum_from(1, |nest| nest.cycles);
@@ -144,9 +159,10 @@ impl Features {
             sum_from(1, |nest| nest.operations),
             light_cycles,
         ]);
-        // The loops that all nests share, and what one trip of those touches.
-        let shared = nests.iter().map(|own| shared_loops(own.nest, nests[0].nest)).min();
-        let block = nests.iter().flat_map(|Analysed { footprints, .. }| {
+        // Find the outer loops that all nests share, and the data that one iteration of them
+        // touches.
+        let shared = nests.iter().map(|analysis| shared_loops(analysis.nest, nests[0].nest)).min();
+        let block = nests.iter().flat_map(|NestAnalysis { footprints, .. }| {
             footprints.at(footprints.loops.len().saturating_sub(shared.unwrap_or(0)))
         });
         self.push([
@@ -159,12 +175,12 @@ impl Features {
             light_cycles / cycles,
             self.compute / cycles,
             sum_from(0, |nest| nest.l2_bytes) / cycles,
-            nests.first().map_or(0.0, |own| iterations(&own.nest.loops[..shared.unwrap_or(0)])),
-            block.map(|own| own.bytes).sum::<f64>() / l2 as f64,
+            nests.first().map_or(0.0, |first| iterations(&first.nest.loops[..shared.unwrap_or(0)])),
+            block.map(|footprint| footprint.bytes).sum::<f64>() / l2 as f64,
         ]);
         if let [heaviest, light @ ..] = nests {
             light.sort_by(|a, b| b.summary.cycles.total_cmp(&a.summary.cycles));
-            for Analysed { nest, summary, .. } in light.iter().take(LIGHT_NESTS) {
+            for NestAnalysis { nest, summary, .. } in light.iter().take(LIGHT_NESTS) {
                 self.push::<LIGHT_NEST_FEATURES>([
                     summary.cycles / cycles,
                     summary.parts.compute / summary.cycles,
@@ -180,8 +196,8 @@ impl Features {
         self.values.resize(TOTAL_FEATURES, 0.0);
     }
 
-    /// What the time goes to, in terms that do not depend on the size of the task.
-    fn push_shares(&mut self, Analysed { nest, summary, .. }: &Analysed, target: &Target) {
+    /// Pushes a breakdown of the run time, as ratios that do not depend on the size of the task.
+    fn push_shares(&mut self, NestAnalysis { nest, summary, .. }: &NestAnalysis, target: &Target) {
         let Summary { parts, cycles, operations, .. } = *summary;
         self.push([
             parts.compute / cycles,
@@ -199,11 +215,12 @@ impl Features {
         ]);
     }
 
-    /// The task as a batch of matrix products, which makes a model aware of its inputs' sizes.
+    /// Pushes the sizes of the nest seen as a batched matrix product, so that a model can tell
+    /// shapes apart.
     fn push_shape(&mut self, nest: &Nest, [_, left, right]: [Option<usize>; OPERANDS]) {
-        let (mut sizes, uses) = ([1.0; 4], |at: Option<usize>, var| {
-            at.is_some_and(|at| nest.accesses[at].offset.uses(var))
-        });
+        let uses = |at: Option<usize>, var| at.is_some_and(|at| nest.accesses[at].offset.uses(var));
+        // The batch size, the rows, the columns and the length of the reduction.
+        let mut sizes = [1.0; 4];
         for each in &nest.loops {
             let role = match (each.reduces, uses(left, each.var), uses(right, each.var)) {
                 (true, ..) => 3,
@@ -216,18 +233,19 @@ impl Features {
         self.push(sizes);
     }
 
-    fn push_working_sets(&mut self, heaviest: &Analysed, caches: &Caches) {
+    fn push_working_sets(&mut self, heaviest: &NestAnalysis, caches: &Caches) {
         let placed = reuse::place_with(heaviest.nest, &heaviest.footprints, caches);
-        let beyond = |level| placed.iter().filter(|own| own.level > level).count() as f64;
+        let beyond = |level| placed.iter().filter(|set| set.level > level).count() as f64;
         self.push([beyond(0), beyond(1)]);
         let (sizes, Caches { l1, l2, l3 }) = (reuse::totals(placed), *caches);
         self.push::<4>(std::array::from_fn(|at| sizes[at] / [l1, l2, l3, l3][at] as f64));
     }
 
-    /// How each operand comes in.
+    /// Pushes, for each operand, its footprints, how often the caches reload it, and how much of it
+    /// is prefetched.
     fn push_fetches(
         &mut self,
-        Analysed { nest, summary, footprints }: &Analysed,
+        NestAnalysis { nest, summary, footprints }: &NestAnalysis,
         operands: [Option<usize>; OPERANDS],
         target: &Target,
     ) {
@@ -235,17 +253,18 @@ impl Features {
         for operand in operands {
             self.push::<7>(operand.map_or_else(Default::default, |at| {
                 let (access, tile) = (&nest.accesses[at], footprints.at(footprints.tile_depth)[at]);
-                let ahead = footprints.loops.iter().position(|l| Some(l.var) == access.prefetch);
-                let again =
+                let prefetch_depth =
+                    footprints.loops.iter().position(|l| Some(l.var) == access.prefetch);
+                let times_loaded =
                     |cache| footprints.traffic(cache).nth(at).unwrap_or(0.0) / all[at].bytes;
                 [
                     tile.bytes / l1 as f64,
-                    tile.bytes / tile.stretches,
+                    tile.bytes / tile.runs,
                     all[at].bytes / l2 as f64,
                     if access.constant { all[at].bytes / summary.cycles } else { 0.0 },
-                    again(l1),
-                    again(l2),
-                    ahead.map_or(0.0, |depth| footprints.at(depth)[at].bytes),
+                    times_loaded(l1),
+                    times_loaded(l2),
+                    prefetch_depth.map_or(0.0, |depth| footprints.at(depth)[at].bytes),
                 ]
             }));
         }
@@ -285,15 +304,19 @@ impl Features {
         for operand in operands {
             self.push::<OPERAND_FEATURES>(operand.map_or_else(Default::default, |at| {
                 let access = &nest.accesses[at];
-                // Whether the operand streams: its step in the innermost real loop that moves it.
+                // The operand's stride in the innermost serial loop that moves it shows whether it
+                // is streamed.
                 let serial = footprints.loops.iter().filter(|l| l.kind == LoopKind::Serial);
                 let mut strides = serial.map(|l| usual_stride(&access.offset, l.var));
                 [
-                    f64::from(Lanes::of(access, nest) as u8),
+                    f64::from(LaneAccess::of(access, nest) as u8),
                     strides.find(|stride| *stride > 0.0).unwrap_or(0.0),
                     footprints.traffic(target.caches.l1).nth(at).unwrap_or(0.0),
                     footprints.traffic(target.caches.l2).nth(at).unwrap_or(0.0),
-                    footprints.per_thread(target.threads).nth(at).map_or(0.0, |own| own.bytes),
+                    footprints
+                        .per_thread(target.threads)
+                        .nth(at)
+                        .map_or(0.0, |footprint| footprint.bytes),
                 ]
             }));
         }
@@ -327,7 +350,7 @@ impl Features {
             let contexts = footprints.loops.iter().enumerate().filter_map(|(depth, each)| {
                 let touched = footprints.at(depth + 1)[operand?].elements;
                 inside *= each.extent as f64;
-                Some(Context { touched, reuse: inside / touched, outside: all / inside })
+                Some(LoopContext { touched, reuse: inside / touched, outside: all / inside })
             });
             self.values.extend(relations(contexts).as_flattened());
         }

@@ -8,19 +8,20 @@ const LINE_BYTES: f64 = 64.0;
 const LINE_ELEMENTS: i64 = 16;
 /// Conflicts and the replacement policy evict data before a cache is full.
 const USABLE_CACHE: f64 = 0.75;
-/// Addresses this many elements apart compete for one set of a cache.
+/// Addresses that are this many elements apart map to the same cache set.
 const PAGE_ELEMENTS: i64 = 1024;
 
-/// The distinct memory that one access touches while some loops run and the others stand still.
+/// The distinct memory that one access touches while some loops run and the others are held fixed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Footprint {
     pub elements: f64,
-    /// Counted in whole cache lines.
+    /// The size in bytes, counting whole cache lines.
     pub bytes: f64,
-    /// The share of a cache that it takes, which is more if its rows fall into a few sets.
+    /// The cache capacity that the footprint uses up. This exceeds `bytes` if its rows map to only
+    /// a few cache sets.
     occupied: f64,
-    /// The separate stretches of memory that it is made of.
-    pub stretches: f64,
+    /// The number of separate contiguous runs of memory in the footprint.
+    pub runs: f64,
 }
 
 /// The footprints of a nest's accesses at each depth.
@@ -45,9 +46,9 @@ impl<'a> Footprints<'a> {
         let mut travel = vec![0; variables];
         for running in &loops {
             travel[running.var.0] = running.extent - 1;
-            for (access, own_terms) in nest.accesses.iter().zip(&terms) {
+            for (access, access_terms) in nest.accesses.iter().zip(&terms) {
                 table.push(if access.offset.uses(running.var) {
-                    footprint(own_terms, &travel)
+                    footprint(access_terms, &travel)
                 } else {
                     table[table.len() - terms.len()]
                 });
@@ -62,8 +63,8 @@ impl<'a> Footprints<'a> {
         &self.table[depth * self.terms.len()..][..self.terms.len()]
     }
 
-    /// The elements of each access in so many passes of the innermost `depth` loops, as the next
-    /// loop goes on.
+    /// The number of elements that each access touches in the first `passes` iterations of the loop
+    /// just outside the innermost `depth` loops.
     pub fn elements(&self, depth: usize, passes: i64) -> impl Iterator<Item = f64> {
         let mut travel = Vec::new();
         if passes > 1 {
@@ -86,13 +87,14 @@ impl<'a> Footprints<'a> {
         footprints.iter().map(move |footprint| footprint.bytes * passes)
     }
 
-    /// The stretches of memory that each access begins, in all of that traffic.
+    /// The number of contiguous runs that each access starts in its [`traffic`](Self::traffic).
     pub fn streams(&self, cache_bytes: i64) -> impl Iterator<Item = f64> {
         let (footprints, passes) = self.passes(cache_bytes);
-        footprints.iter().map(move |footprint| footprint.stretches * passes)
+        footprints.iter().map(move |footprint| footprint.runs * passes)
     }
 
-    /// The traffic of a cache that keeps its contents from one call to the next.
+    /// The total traffic into a cache that keeps its contents between calls: none if everything
+    /// fits.
     pub fn reloads(&self, cache_bytes: i64) -> f64 {
         let all: f64 = self.at(self.loops.len()).iter().map(|footprint| footprint.bytes).sum();
         if all <= USABLE_CACHE * cache_bytes as f64 { 0.0 } else { self.traffic(cache_bytes).sum() }
@@ -103,8 +105,9 @@ impl<'a> Footprints<'a> {
         let fits = |depth: &usize| {
             // Inside the register tile the output is not in memory.
             let all = self.at(*depth).iter().skip(usize::from(*depth < self.tile_depth));
-            all.clone().map(|own| own.bytes).sum::<f64>() <= USABLE_CACHE * cache_bytes as f64
-                && all.clone().all(|own| own.occupied <= cache_bytes as f64)
+            all.clone().map(|footprint| footprint.bytes).sum::<f64>()
+                <= USABLE_CACHE * cache_bytes as f64
+                && all.clone().all(|footprint| footprint.occupied <= cache_bytes as f64)
         };
         let reusing = (0..self.loops.len()).take_while(fits).count();
         (self.at(reusing), iterations(&self.loops[reusing..]))
@@ -113,11 +116,12 @@ impl<'a> Footprints<'a> {
     /// What each access touches in one thread's contiguous share of the parallel loops.
     pub fn per_thread(&self, threads: usize) -> impl Iterator<Item = Footprint> {
         let mut travel = vec![0; self.variables];
-        let mut sharers = threads.max(1) as u64;
+        let mut threads_left = threads.max(1) as u64;
         for each in self.loops.iter().rev() {
             let mut extent = each.extent as u64;
             if each.kind == LoopKind::Parallel {
-                (extent, sharers) = (extent.div_ceil(sharers), sharers.div_ceil(extent));
+                (extent, threads_left) =
+                    (extent.div_ceil(threads_left), threads_left.div_ceil(extent));
             }
             travel[each.var.0] = extent as i64 - 1;
         }
@@ -133,19 +137,20 @@ pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> f64 {
 fn terms_by_stride(access: &Access) -> Vec<(&Atom, i64)> {
     let terms = access.offset.terms().iter();
     let mut terms: Vec<_> = terms.map(|(atom, factor)| (atom, factor.saturating_abs())).collect();
-    terms.sort_unstable_by_key(|term| term.1);
+    terms.sort_unstable_by_key(|&(_, stride)| stride);
     terms
 }
 
-/// Counts distinct offsets when each variable moves as far as `travel` says.
+/// Computes the footprint of an offset when each variable `v` runs over `0..=travel[v]`.
 ///
-/// Terms that land on or next to the points before them, as a sliding window's do, lengthen a run
-/// of evenly spaced points. Any other term repeats all that came before it.
+/// Terms come shortest stride first. A term whose stride stays within or next to the points so far,
+/// as a sliding window's does, extends a sequence of evenly spaced points. Any other term repeats
+/// the whole pattern so far.
 fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
     let (mut repeats, mut spacing, mut points) = (1.0, 1.0, 1.0);
-    // The first stretch of memory without a gap of a whole line, and the elements used in it.
-    let (mut stretch, mut used) = (1.0, 1.0);
-    // The largest power of two that divides every distance between stretches.
+    // The span of the first run of memory with no gap of a whole line, and the elements used in it.
+    let (mut run_span, mut used) = (1.0, 1.0);
+    // The largest power of two that divides every distance between runs.
     let mut period = PAGE_ELEMENTS;
     for &(atom, stride) in terms {
         let (alignment, steps) = (stride & stride.wrapping_neg(), atom_travel(atom, travel) as f64);
@@ -158,20 +163,22 @@ fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
         } else {
             (repeats, spacing, points) = (repeats * points, stride, steps + 1.0);
         }
-        if stride < stretch + LINE_ELEMENTS as f64 {
-            (stretch, used) = (stretch + steps * stride, repeats * points);
+        if stride < run_span + LINE_ELEMENTS as f64 {
+            (run_span, used) = (run_span + steps * stride, repeats * points);
         } else {
             period = period.min(alignment);
         }
     }
     let elements = repeats * points;
-    let (lines, stretches) = ((stretch / LINE_ELEMENTS as f64).ceil(), elements / used);
-    let bytes = lines * stretches * LINE_BYTES;
-    let crowding = if stretches > 1.0 { period as f64 / LINE_ELEMENTS as f64 / lines } else { 1.0 };
-    Footprint { elements, bytes, occupied: bytes * crowding.max(1.0), stretches }
+    let (lines, runs) = ((run_span / LINE_ELEMENTS as f64).ceil(), elements / used);
+    let bytes = lines * runs * LINE_BYTES;
+    let conflict_factor =
+        if runs > 1.0 { period as f64 / LINE_ELEMENTS as f64 / lines } else { 1.0 };
+    Footprint { elements, bytes, occupied: bytes * conflict_factor.max(1.0), runs }
 }
 
-/// How far an atom moves, for a start at the beginning of a block.
+/// How far an atom's value moves as its variables travel, assuming that it starts at the beginning
+/// of a block.
 fn atom_travel(atom: &Atom, travel: &[i64]) -> i64 {
     let of = |index: &Index| {
         index.terms().iter().fold(0i64, |sum, (atom, factor)| {

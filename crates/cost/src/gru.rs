@@ -1,7 +1,7 @@
 //! AutoTVM's TreeGRU: a recurrent network that reads the tree of loops from the roots down.
 //!
-//! Each loop's hidden state is scattered over a few slots with softmax weights, the slots are summed
-//! over the loops, and a linear layer gives the score.
+//! Each loop's hidden state is scattered over a few slots with softmax weights, the slots are
+//! summed over the loops, and a linear layer gives the score.
 
 use fastrand::Rng;
 use tunesmith_ir::outline::{Loop, Outline};
@@ -11,13 +11,15 @@ use crate::footprint::{Footprints, iterations};
 use crate::layers::{Adam, Dense, sigmoid};
 use crate::{Example, Loss, usual_stride};
 
-/// A quarter of the paper's width, since a trial here takes only milliseconds.
+/// The size of the hidden state. It is a quarter of the paper's, since a trial here takes only
+/// milliseconds and the model must keep up.
 const WIDTH: usize = 32;
 const SLOTS: usize = 8;
 const KINDS: usize = 8;
+/// The number of features of one loop, which AutoTVM calls its context.
 const CONTEXT: usize = 4 + KINDS + 3 * OPERANDS;
 
-/// The reset gate, the update gate and the new state, from the context and from the parent's state.
+/// This layer and the next give the inputs of the reset gate, the update gate and the new state.
 const FROM_CONTEXT: Dense = Dense::first(CONTEXT, 3 * WIDTH);
 const FROM_PARENT: Dense = FROM_CONTEXT.then(WIDTH, 3 * WIDTH);
 const SCATTER: Dense = FROM_PARENT.then(WIDTH, SLOTS);
@@ -28,18 +30,18 @@ const BATCH: usize = 16;
 const BATCHES_PER_FIT: usize = 40;
 const LEARNING_RATE: f32 = 0.01;
 
-type State = [f32; WIDTH];
+type HiddenState = [f32; WIDTH];
 
-/// What the forward pass leaves of one loop.
-struct Step {
+/// The activations of one loop, which the forward pass saves for the backward pass.
+struct LoopActivations {
     parent: Option<usize>,
-    before: State,
-    reset: State,
-    update: State,
+    parent_state: HiddenState,
+    reset: HiddenState,
+    update: HiddenState,
     /// The parent's part in the new state, before the reset gate.
-    carried: State,
-    new: State,
-    state: State,
+    carried: HiddenState,
+    new: HiddenState,
+    state: HiddenState,
     shares: [f32; SLOTS],
     values: [f32; SLOTS],
     score: f32,
@@ -51,7 +53,7 @@ pub struct TreeGru {
 }
 
 impl TreeGru {
-    /// It scores everything 0 until it has been fitted.
+    /// Makes a network with random weights. It scores everything 0 until it has been fitted.
     pub fn new(rng: &mut Rng) -> Self {
         let mut weights = Vec::new();
         for (layer, gain) in
@@ -62,8 +64,8 @@ impl TreeGru {
         Self { optimizer: Adam::new(weights.len()), weights }
     }
 
-    /// For each loop, the position of its parent (negative for none) and its context. A loop that
-    /// several nests share has the context of the first.
+    /// Encodes the tree of loops. Each loop has the position of its parent (negative for a root),
+    /// followed by its context. A loop that several nests share has its context in the first.
     pub fn describe(outline: &Outline) -> Box<[f32]> {
         let (mut nodes, mut tree) = (Vec::<(Option<usize>, Loop)>::new(), Vec::new());
         let log = |value: f64| (1.0 + value).log2() as f32 / 8.0;
@@ -94,41 +96,44 @@ impl TreeGru {
         tree.into()
     }
 
-    /// What to add to the margin of a tree from [`describe`](Self::describe).
+    /// Scores a tree from [`describe`](Self::describe). The caller adds the base margin.
     pub fn score(&self, tree: &[f32]) -> f32 {
         self.forward(tree).iter().map(|step| step.score).sum()
     }
 
-    /// Goes on from the weights that it has.
+    /// Continues training from the current weights.
     pub fn fit(&mut self, examples: &[Example], loss: Loss, rng: &mut Rng) {
-        let mut pulls = vec![0.0; self.weights.len()];
+        let mut gradients = vec![0.0; self.weights.len()];
         for _ in 0..BATCHES_PER_FIT.min(examples.len().saturating_sub(1)) {
             let batch = rng.choose_multiple(examples.iter().copied(), BATCH);
-            let passes: Vec<_> = batch.iter().map(|own| self.forward(own.features)).collect();
-            let total = |(example, steps): (&Example, &Vec<Step>)| {
+            let passes: Vec<_> =
+                batch.iter().map(|example| self.forward(example.features)).collect();
+            let total = |(example, steps): (&Example, &Vec<LoopActivations>)| {
                 example.margin + steps.iter().map(|step| step.score).sum::<f32>()
             };
             let scores: Vec<_> = batch.iter().zip(&passes).map(total).collect();
-            let slopes = loss.slopes(&batch, &scores, rng);
-            for ((example, steps), slope) in batch.iter().zip(&passes).zip(slopes) {
-                self.backward(example.features, steps, slope.pull, &mut pulls);
+            let derivatives = loss.derivatives(&batch, &scores, rng);
+            for ((example, steps), row) in batch.iter().zip(&passes).zip(derivatives) {
+                self.backward(example.features, steps, row.neg_gradient, &mut gradients);
             }
-            self.optimizer.step(&mut self.weights, &mut pulls, LEARNING_RATE);
+            self.optimizer.step(&mut self.weights, &mut gradients, LEARNING_RATE);
         }
     }
 
-    fn forward(&self, tree: &[f32]) -> Vec<Step> {
-        let mut steps: Vec<Step> = Vec::with_capacity(tree.len() / (1 + CONTEXT));
+    fn forward(&self, tree: &[f32]) -> Vec<LoopActivations> {
+        let mut steps: Vec<LoopActivations> = Vec::with_capacity(tree.len() / (1 + CONTEXT));
         for node in tree.chunks_exact(1 + CONTEXT) {
             let parent = (node[0] >= 0.0).then_some(node[0] as usize);
-            let before = parent.map_or([0.0; WIDTH], |at| steps[at].state);
-            let (mut own, mut inherited) = ([[0.0; WIDTH]; 3], [[0.0; WIDTH]; 3]);
-            FROM_CONTEXT.forward(&self.weights, &node[1..], own.as_flattened_mut());
-            FROM_PARENT.forward(&self.weights, &before, inherited.as_flattened_mut());
-            let gate = |at: usize| each(|i| sigmoid(own[at][i] + inherited[at][i]));
-            let (reset, update, carried) = (gate(0), gate(1), inherited[2]);
-            let new = each(|i| 2.0 * sigmoid(2.0 * (own[2][i] + reset[i] * carried[i])) - 1.0);
-            let state = each(|i| new[i] + update[i] * (before[i] - new[i]));
+            let parent_state = parent.map_or([0.0; WIDTH], |at| steps[at].state);
+            let (mut from_context, mut from_parent) = ([[0.0; WIDTH]; 3], [[0.0; WIDTH]; 3]);
+            FROM_CONTEXT.forward(&self.weights, &node[1..], from_context.as_flattened_mut());
+            FROM_PARENT.forward(&self.weights, &parent_state, from_parent.as_flattened_mut());
+            let gate = |at: usize| array_of(|i| sigmoid(from_context[at][i] + from_parent[at][i]));
+            let (reset, update, carried) = (gate(0), gate(1), from_parent[2]);
+            let new = array_of(|i| {
+                2.0 * sigmoid(2.0 * (from_context[2][i] + reset[i] * carried[i])) - 1.0
+            });
+            let state = array_of(|i| new[i] + update[i] * (parent_state[i] - new[i]));
 
             let (mut shares, mut values) = ([0.0; SLOTS], [0.0; SLOTS]);
             SCATTER.forward(&self.weights, &state, &mut shares);
@@ -138,9 +143,9 @@ impl TreeGru {
             let total: f32 = shares.iter().sum();
             let shares = shares.map(|share| share / total);
             let score = shares.iter().zip(values).map(|(share, value)| share * value).sum();
-            steps.push(Step {
+            steps.push(LoopActivations {
                 parent,
-                before,
+                parent_state,
                 reset,
                 update,
                 carried,
@@ -154,41 +159,59 @@ impl TreeGru {
         steps
     }
 
-    /// Adds `pull` times the score's derivatives to `pulls`.
-    fn backward(&self, tree: &[f32], steps: &[Step], pull: f32, pulls: &mut [f32]) {
-        let mut on_states = vec![[0.0; WIDTH]; steps.len()];
+    /// Adds to `gradients` the derivative of the score by each weight, times `gradient`.
+    fn backward(
+        &self,
+        tree: &[f32],
+        steps: &[LoopActivations],
+        gradient: f32,
+        gradients: &mut [f32],
+    ) {
+        let mut d_states = vec![[0.0; WIDTH]; steps.len()];
         for (at, (step, node)) in steps.iter().zip(tree.chunks_exact(1 + CONTEXT)).enumerate().rev()
         {
-            let Step { before, reset, update, carried, new, state, shares, values, score, .. } =
-                step;
-            let mut on_state = on_states[at];
-            let on_values = shares.map(|share| pull * share);
-            let on_shares: [f32; SLOTS] = each(|slot| on_values[slot] * (values[slot] - score));
-            for (layer, on_output) in [(READ_OUT, on_values), (SCATTER, on_shares)] {
-                layer.pull_weights(pulls, state, &on_output);
-                layer.pull_inputs(&self.weights, &mut on_state, &on_output);
+            let LoopActivations {
+                parent_state,
+                reset,
+                update,
+                carried,
+                new,
+                state,
+                shares,
+                values,
+                score,
+                ..
+            } = step;
+            let mut d_state = d_states[at];
+            let d_values = shares.map(|share| gradient * share);
+            let d_shares: [f32; SLOTS] = array_of(|slot| d_values[slot] * (values[slot] - score));
+            for (layer, d_output) in [(READ_OUT, d_values), (SCATTER, d_shares)] {
+                layer.backward_weights(gradients, state, &d_output);
+                layer.backward_inputs(&self.weights, &mut d_state, &d_output);
             }
-            let on_new: State = each(|i| on_state[i] * (1.0 - update[i]) * (1.0 - new[i] * new[i]));
-            let on_reset = each(|i| on_new[i] * carried[i] * reset[i] * (1.0 - reset[i]));
-            let on_update =
-                each(|i| on_state[i] * (before[i] - new[i]) * update[i] * (1.0 - update[i]));
-            let on_inherited = [on_reset, on_update, each(|i| on_new[i] * reset[i])];
-            FROM_CONTEXT.pull_weights(
-                pulls,
+            let d_new: HiddenState =
+                array_of(|i| d_state[i] * (1.0 - update[i]) * (1.0 - new[i] * new[i]));
+            let d_reset = array_of(|i| d_new[i] * carried[i] * reset[i] * (1.0 - reset[i]));
+            let d_update = array_of(|i| {
+                d_state[i] * (parent_state[i] - new[i]) * update[i] * (1.0 - update[i])
+            });
+            let d_from_parent = [d_reset, d_update, array_of(|i| d_new[i] * reset[i])];
+            FROM_CONTEXT.backward_weights(
+                gradients,
                 &node[1..],
-                [on_reset, on_update, on_new].as_flattened(),
+                [d_reset, d_update, d_new].as_flattened(),
             );
-            FROM_PARENT.pull_weights(pulls, before, on_inherited.as_flattened());
+            FROM_PARENT.backward_weights(gradients, parent_state, d_from_parent.as_flattened());
             if let Some(parent) = step.parent {
-                let on_parent = &mut on_states[parent];
-                *on_parent = each(|i| on_parent[i] + on_state[i] * update[i]);
-                FROM_PARENT.pull_inputs(&self.weights, on_parent, on_inherited.as_flattened());
+                let d_parent = &mut d_states[parent];
+                *d_parent = array_of(|i| d_parent[i] + d_state[i] * update[i]);
+                FROM_PARENT.backward_inputs(&self.weights, d_parent, d_from_parent.as_flattened());
             }
         }
     }
 }
 
-fn each<const N: usize>(value: impl FnMut(usize) -> f32) -> [f32; N] {
+fn array_of<const N: usize>(value: impl FnMut(usize) -> f32) -> [f32; N] {
     std::array::from_fn(value)
 }
 
@@ -207,16 +230,20 @@ mod tests {
         let rng = &mut Rng::with_seed(1);
         let (mut gru, tree) = (TreeGru::new(rng), tree(rng));
         gru.weights.iter_mut().for_each(|weight| *weight += 0.4 * (rng.f32() - 0.5));
-        let mut pulls = vec![0.0; gru.weights.len()];
-        gru.backward(&tree, &gru.forward(&tree), 1.0, &mut pulls);
-        for at in (0..pulls.len()).step_by(7) {
+        let mut gradients = vec![0.0; gru.weights.len()];
+        gru.backward(&tree, &gru.forward(&tree), 1.0, &mut gradients);
+        for at in (0..gradients.len()).step_by(7) {
             let mut moved = |by: f32| {
                 gru.weights[at] += by;
                 gru.score(&tree)
             };
             let difference = (moved(0.01) - moved(-0.02)) / 0.02;
             moved(0.01);
-            assert!((difference - pulls[at]).abs() < 2e-4, "{at}: {difference} {}", pulls[at]);
+            assert!(
+                (difference - gradients[at]).abs() < 2e-4,
+                "{at}: {difference} {}",
+                gradients[at]
+            );
         }
     }
 
@@ -228,7 +255,7 @@ mod tests {
         let (seen, unseen) = trees.split_at(400);
         let examples: Vec<_> = seen
             .iter()
-            .map(|own| Example { features: own, label: speed(own), margin: 0.0 })
+            .map(|tree| Example { features: tree, label: speed(tree), margin: 0.0 })
             .collect();
         let mut gru = TreeGru::new(rng);
         (0..8).for_each(|_| gru.fit(&examples, Loss::Rank, rng));

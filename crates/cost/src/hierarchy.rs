@@ -1,4 +1,4 @@
-//! The latency and bandwidth of this machine's caches and memory, which PolyDL's heuristic weighs.
+//! Measures the latency and bandwidth of this machine's caches and memory, for PolyDL's heuristic.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -8,12 +8,13 @@ use tunesmith_ir::Caches;
 use crate::reuse::{LEVELS, Sizes};
 
 const LINE_WORDS: usize = 16;
+/// The number of dependent loads that are timed to measure a level's latency.
 const HOPS: usize = 1 << 14;
-/// A level is read until this much has gone by.
+/// At least this many bytes are read to measure a level's bandwidth.
 const READ_BYTES: usize = 8 << 20;
-const MOST_BYTES: i64 = 256 << 20;
+const MAX_BYTES: i64 = 256 << 20;
 
-/// For each level, its latency in seconds over its bandwidth in bytes a second.
+/// For each memory level, its latency in seconds divided by its bandwidth in bytes per second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hierarchy(pub [f64; LEVELS]);
 
@@ -21,21 +22,22 @@ impl Hierarchy {
     pub fn measure(Caches { l1, l2, l3 }: Caches) -> Self {
         let sizes = [l1 / 2, l2 / 2, (l3 / 2).min(8 * l2), 2 * l3];
         Self(sizes.map(|bytes| {
-            let words = ring(bytes.min(MOST_BYTES) as usize);
-            // The reading also brings the ring into its level.
+            let words = pointer_chase(bytes.min(MAX_BYTES) as usize);
+            // Bandwidth goes first, since reading the buffer also loads it into the level.
             let bandwidth = bandwidth(&words);
             latency(&words) / bandwidth
         }))
     }
 
-    /// Lower for faster.
+    /// PolyDL's cost for working sets of these sizes. Lower means faster.
     pub fn cost(&self, sizes: &Sizes) -> f64 {
         sizes.iter().zip(self.0).map(|(bytes, weight)| bytes * weight).sum()
     }
 }
 
-/// Lines that each name the next, in an order that visits all and that no prefetcher guesses.
-fn ring(bytes: usize) -> Vec<u32> {
+/// Builds a buffer in which each cache line holds the index of the next. The cycle visits every
+/// line, in an order that a prefetcher cannot predict.
+fn pointer_chase(bytes: usize) -> Vec<u32> {
     let lines = 1usize << (bytes / 4 / LINE_WORDS).max(4).ilog2();
     let next = |line: usize| (line.wrapping_mul(1_664_525).wrapping_add(1_013_904_223)) % lines;
     (0..lines).flat_map(|line| [(next(line) * LINE_WORDS) as u32; LINE_WORDS]).collect()
@@ -58,8 +60,8 @@ fn latency(words: &[u32]) -> f64 {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_ring_visits_every_line() {
-        let words = super::ring(1 << 16);
+    fn the_pointer_chase_visits_every_line() {
+        let words = super::pointer_chase(1 << 16);
         let visited = std::iter::successors(Some(words[0]), |&at| Some(words[at as usize]));
         assert_eq!(visited.take_while(|&at| at != 0).count(), 1023);
     }

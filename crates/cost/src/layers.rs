@@ -1,11 +1,13 @@
 //! Dense layers over one flat list of weights, and Adam.
 //!
-//! The two networks have a few thousand weights and score one candidate at a time, where a tensor
-//! library's overhead would be most of the work.
+//! The TreeGRU and the tournament network have a few thousand weights and score one candidate at a
+//! time, so a tensor library's overhead would be most of the work.
+//!
+//! All gradients are those of the negated loss, so training adds them to the weights.
 
 use fastrand::Rng;
 
-/// A row of weights for each input, and then one of biases.
+/// A dense layer's range in the list of weights: a row for each input, and then a row of biases.
 #[derive(Clone, Copy)]
 pub struct Dense {
     start: usize,
@@ -27,7 +29,7 @@ impl Dense {
         self.start + (self.inputs + 1) * self.outputs
     }
 
-    /// Random weights that multiply the mean square by `gain`, and no biases.
+    /// Draws initial weights that scale the input's mean square by `gain`. The biases are zero.
     pub fn initial(self, gain: f32, rng: &mut Rng) -> impl Iterator<Item = f32> {
         let bound = (3.0 * gain / self.inputs as f32).sqrt();
         let weights = (0..self.inputs * self.outputs).map(move |_| bound * (2.0 * rng.f32() - 1.0));
@@ -37,29 +39,30 @@ impl Dense {
     pub fn forward(self, weights: &[f32], input: &[f32], output: &mut [f32]) {
         output.fill(0.0);
         let rows = weights[self.start..self.end()].chunks_exact(self.outputs);
-        for (row, &x) in rows.zip(input.iter().chain(&[1.0])).filter(|own| *own.1 != 0.0) {
+        for (row, &x) in rows.zip(input.iter().chain(&[1.0])).filter(|(_, x)| **x != 0.0) {
             output.iter_mut().zip(row).for_each(|(y, weight)| *y += x * weight);
         }
     }
 
-    /// Adds to the weights' pulls what follows from the outputs'.
-    pub fn pull_weights(self, pulls: &mut [f32], input: &[f32], on_output: &[f32]) {
-        let rows = pulls[self.start..self.end()].chunks_exact_mut(self.outputs);
-        for (row, &x) in rows.zip(input.iter().chain(&[1.0])).filter(|own| *own.1 != 0.0) {
-            row.iter_mut().zip(on_output).for_each(|(pull, y)| *pull += x * y);
+    /// Backpropagates the outputs' gradients to this layer's weights, adding to `gradients`.
+    pub fn backward_weights(self, gradients: &mut [f32], input: &[f32], d_output: &[f32]) {
+        let rows = gradients[self.start..self.end()].chunks_exact_mut(self.outputs);
+        for (row, &x) in rows.zip(input.iter().chain(&[1.0])).filter(|(_, x)| **x != 0.0) {
+            row.iter_mut().zip(d_output).for_each(|(gradient, y)| *gradient += x * y);
         }
     }
 
-    /// The same for the inputs' pulls.
-    pub fn pull_inputs(self, weights: &[f32], on_input: &mut [f32], on_output: &[f32]) {
+    /// Backpropagates the outputs' gradients to this layer's inputs, adding to `d_input`.
+    pub fn backward_inputs(self, weights: &[f32], d_input: &mut [f32], d_output: &[f32]) {
         let rows = weights[self.start..self.end()].chunks_exact(self.outputs);
-        for (pull, row) in on_input.iter_mut().zip(rows) {
-            *pull += dot(row, on_output);
+        for (gradient, row) in d_input.iter_mut().zip(rows) {
+            *gradient += dot(row, d_output);
         }
     }
 }
 
-/// In several sums at once, which the compiler may not do by itself.
+/// A dot product with eight partial sums, since the compiler may not reorder floats to vectorize
+/// it.
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<8>(), b.as_chunks::<8>(), [0.0; 8]);
     for (a, b) in a.iter().zip(b) {
@@ -73,7 +76,7 @@ pub fn sigmoid(x: f32) -> f32 {
 }
 
 pub struct Adam {
-    /// The running mean of each weight's pull, and of its square.
+    /// The running mean of each weight's gradient, and of its square.
     moments: Vec<[f32; 2]>,
     steps: i32,
 }
@@ -83,17 +86,19 @@ impl Adam {
         Self { moments: vec![[0.0; 2]; weights], steps: 0 }
     }
 
-    /// Moves the weights along their pulls, and clears those.
-    pub fn step(&mut self, weights: &mut [f32], pulls: &mut [f32], rate: f32) {
+    /// Moves the weights along their gradients, and resets the gradients to zero.
+    pub fn step(&mut self, weights: &mut [f32], gradients: &mut [f32], rate: f32) {
         const DECAYS: [f32; 2] = [0.9, 0.999];
         self.steps = self.steps.saturating_add(1);
-        let filled = DECAYS.map(|decay| 1.0 - decay.powi(self.steps));
-        for ((weight, pull), [mean, square]) in weights.iter_mut().zip(pulls).zip(&mut self.moments)
+        let bias_correction = DECAYS.map(|decay| 1.0 - decay.powi(self.steps));
+        for ((weight, gradient), [mean, square]) in
+            weights.iter_mut().zip(gradients).zip(&mut self.moments)
         {
-            *mean += (1.0 - DECAYS[0]) * (*pull - *mean);
-            *square += (1.0 - DECAYS[1]) * (*pull * *pull - *square);
-            *weight += rate * *mean / filled[0] / ((*square / filled[1]).sqrt() + 1e-8);
-            *pull = 0.0;
+            *mean += (1.0 - DECAYS[0]) * (*gradient - *mean);
+            *square += (1.0 - DECAYS[1]) * (*gradient * *gradient - *square);
+            *weight +=
+                rate * *mean / bias_correction[0] / ((*square / bias_correction[1]).sqrt() + 1e-8);
+            *gradient = 0.0;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What is known of a schedule's speed before any trial.
+//! Predicts a schedule's run time before the task has any trials.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,11 +7,11 @@ use tunesmith_ir::{Isa, Target};
 
 use crate::{Features, Ranker, cycles};
 
-/// `bench/learn` writes the file. It must be run again whenever the features change.
+/// The shipped model. `bench/learn` writes the file, and must be rerun when the features change.
 static SHIPPED: LazyLock<Arc<Ranker>> =
     LazyLock::new(|| Ranker::from_bytes(include_bytes!("../shipped/trees.bin")).into());
 
-/// The rule of thumb, and by default no more.
+/// The rule of thumb, with an optional learned correction. The default has no correction.
 #[derive(Clone, Debug, Default)]
 pub struct Prior {
     /// Gives the logarithm of how much faster a schedule is than the rule of thumb says.
@@ -19,7 +19,7 @@ pub struct Prior {
 }
 
 impl Prior {
-    /// With the shipped model, for the instruction sets that it has learned from.
+    /// Uses the shipped model as the correction, if it was trained on this instruction set.
     pub fn shipped(isa: Isa) -> Self {
         Self { correction: matches!(isa, Isa::Avx512 | Isa::Avx2).then(|| SHIPPED.clone()) }
     }
@@ -38,7 +38,8 @@ impl Prior {
         features.cycles * f64::from(-gain).exp()
     }
 
-    /// The same, with only as many features worked out as it takes.
+    /// Like [`Prior::cycles`], but builds the feature vector only if there is a correction to
+    /// apply.
     pub fn estimate(&self, outline: &Outline, target: &Target) -> f64 {
         match self.correction {
             Some(_) => self.cycles(&Features::new(outline, target)),

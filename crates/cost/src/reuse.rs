@@ -1,8 +1,9 @@
 //! PolyDL's reuse analysis: how much data must stay in a cache for each reuse to hit it.
 //!
 //! A loop carries a reuse of an operand if a later iteration touches an element that its first
-//! iteration touched. The working set is all that the nest touches from the first up to that later
-//! one. The loops that are written out belong to the microkernel, and are left out.
+//! iteration touched. The working set is all the data that the nest touches from the first
+//! iteration up to that later one. Unrolled and vector loops belong to the microkernel, so their
+//! reuse is ignored.
 
 use tunesmith_ir::Caches;
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
@@ -12,7 +13,7 @@ use crate::stride::usual_stride;
 
 const ELEMENT_BYTES: f64 = 4.0;
 
-/// L1, L2, L3 and memory.
+/// The number of memory levels: L1, L2, L3 and main memory.
 pub const LEVELS: usize = 4;
 /// The bytes of working sets that live at each level.
 pub type Sizes = [f64; LEVELS];
@@ -21,13 +22,15 @@ pub type Sizes = [f64; LEVELS];
 pub struct WorkingSet {
     /// A position in the nest's accesses.
     pub access: usize,
+    /// The loop that carries the reuse.
     pub carrier: Loop,
-    /// In bytes, up to the first reuse and up to the last.
+    /// The bytes touched up to the first reuse.
     pub least: f64,
+    /// The bytes touched up to the last reuse.
     pub most: f64,
 }
 
-/// Where a working set lives, and how much of it.
+/// The memory level that a working set is assigned to, and the bytes that it takes there.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Placed {
     pub set: WorkingSet,
@@ -35,30 +38,30 @@ pub struct Placed {
     pub bytes: f64,
 }
 
-/// A nest's working sets, smallest first, each in the nearest cache that has room left for it.
+/// Assigns a nest's working sets, smallest first, each to the nearest cache that still fits it.
 pub fn place(outline: &Outline, nest: &Nest, caches: &Caches) -> Vec<Placed> {
     place_with(nest, &Footprints::new(nest, outline.ranges.len()), caches)
 }
 
-/// The totals over all nests.
+/// The total bytes assigned to each level, over all nests.
 pub fn sizes(outline: &Outline, caches: &Caches) -> Sizes {
     totals(outline.nests.iter().flat_map(|nest| place(outline, nest, caches)))
 }
 
 pub(crate) fn totals(placed: impl IntoIterator<Item = Placed>) -> Sizes {
     let mut sizes = [0.0; LEVELS];
-    placed.into_iter().for_each(|own| sizes[own.level] += own.bytes);
+    placed.into_iter().for_each(|Placed { level, bytes, .. }| sizes[level] += bytes);
     sizes
 }
 
 pub(crate) fn place_with(nest: &Nest, footprints: &Footprints, caches: &Caches) -> Vec<Placed> {
     let mut sets = working_sets(nest, footprints);
     sets.sort_by(|a, b| a.least.total_cmp(&b.least).then(a.most.total_cmp(&b.most)));
-    let mut room = [caches.l1 as f64, caches.l2 as f64, caches.l3 as f64, f64::INFINITY];
+    let mut capacity_left = [caches.l1 as f64, caches.l2 as f64, caches.l3 as f64, f64::INFINITY];
     let place = |set: WorkingSet| {
-        let level = room.iter().position(|&left| set.least <= left).unwrap_or(LEVELS - 1);
-        let bytes = if set.most <= room[level] { set.most } else { set.least };
-        room[level] -= bytes;
+        let level = capacity_left.iter().position(|&left| set.least <= left).unwrap_or(LEVELS - 1);
+        let bytes = if set.most <= capacity_left[level] { set.most } else { set.least };
+        capacity_left[level] -= bytes;
         Placed { set, level, bytes }
     };
     sets.into_iter().map(place).collect()
@@ -66,39 +69,49 @@ pub(crate) fn place_with(nest: &Nest, footprints: &Footprints, caches: &Caches) 
 
 fn working_sets(nest: &Nest, footprints: &Footprints) -> Vec<WorkingSet> {
     let mut sets = Vec::new();
-    let is_real = |each: &Loop| matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
-    for (depth, &carrier) in footprints.loops.iter().enumerate().filter(|own| is_real(own.1)) {
+    let is_outside_microkernel =
+        |each: &Loop| matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
+    for (depth, &carrier) in
+        footprints.loops.iter().enumerate().filter(|(_, each)| is_outside_microkernel(each))
+    {
         let inside = &footprints.loops[..depth];
         let until = |trips: i64| footprints.elements(depth, trips).sum::<f64>();
-        for (access, own) in nest.accesses.iter().enumerate() {
-            let Some(distances) = reuse_distances(own, carrier, inside) else { continue };
+        for (position, access) in nest.accesses.iter().enumerate() {
+            let Some(distances) = reuse_distances(access, carrier, inside) else { continue };
             let [least, most] = match carrier.kind {
                 LoopKind::Parallel => [across_threads(nest, footprints, depth); 2],
                 _ => distances.map(until),
             }
             .map(|elements| elements * ELEMENT_BYTES);
-            sets.push(WorkingSet { access, carrier, least, most });
+            sets.push(WorkingSet { access: position, carrier, least, most });
         }
     }
     sets
 }
 
-/// How a loop moves an operand along one axis, and how far the loops inside it reach there.
-struct Slide {
+/// How the carrier loop and the loops inside it move along one axis of an operand.
+struct AxisMotion {
+    /// The distance that one iteration of the carrier moves.
     step: i64,
+    /// The distance from the first element that the inner loops touch to the last.
     reach: i64,
-    /// The inner loops touch every so many elements.
-    grain: i64,
+    /// The distance between neighbouring elements that the inner loops touch.
+    spacing: i64,
 }
 
-fn slides(access: &Access, carrier: Loop, inside: &[Loop]) -> impl Iterator<Item = Slide> {
-    access.subscripts.iter().filter(move |own| own.uses(carrier.var)).filter_map(move |subscript| {
+fn axis_motions(
+    access: &Access,
+    carrier: Loop,
+    inside: &[Loop],
+) -> impl Iterator<Item = AxisMotion> {
+    let moving = access.subscripts.iter().filter(move |subscript| subscript.uses(carrier.var));
+    moving.filter_map(move |subscript| {
         let stride = |each: &Loop| usual_stride(subscript, each.var) as i64;
         let reaches = inside.iter().map(|each| stride(each).saturating_mul(each.extent - 1));
-        Some(Slide {
+        Some(AxisMotion {
             step: Some(stride(&carrier)).filter(|&step| step > 0)?,
             reach: reaches.fold(0, i64::saturating_add),
-            grain: inside.iter().map(stride).fold(0, gcd).max(1),
+            spacing: inside.iter().map(stride).fold(0, gcd).max(1),
         })
     })
 }
@@ -106,24 +119,26 @@ fn slides(access: &Access, carrier: Loop, inside: &[Loop]) -> impl Iterator<Item
 /// The first and the last iteration of the carrier that touch something which iteration 0 did.
 fn reuse_distances(access: &Access, carrier: Loop, inside: &[Loop]) -> Option<[i64; 2]> {
     let (mut first, mut last) = (1, carrier.extent - 1);
-    for Slide { step, reach, grain } in slides(access, carrier, inside) {
-        (first, last) = (first.max(grain / gcd(grain, step)), last.min(reach / step));
+    for AxisMotion { step, reach, spacing } in axis_motions(access, carrier, inside) {
+        (first, last) = (first.max(spacing / gcd(spacing, step)), last.min(reach / step));
     }
     (first <= last).then(|| [first, last - last % first])
 }
 
-/// Iterations of a parallel loop run in any order, so on average half of them lie between two uses:
-/// `(|U| - |I|) N / 2 + |I|`, with the union and the intersection of the first's and the last's data.
+/// The working set, in elements, of a reuse that a parallel loop carries. Its `N` iterations run in
+/// any order, so on average half of them lie between two uses. That gives
+/// `(|U| - |I|) N / 2 + |I|`, where `U` and `I` are the union and the intersection of the data of
+/// the first and last iterations.
 fn across_threads(nest: &Nest, footprints: &Footprints, depth: usize) -> f64 {
     let (carrier, inside) = (footprints.loops[depth], &footprints.loops[..depth]);
-    let overlap = |shared: f64, Slide { step, reach, grain }| {
+    let overlap = |shared: f64, AxisMotion { step, reach, spacing }| {
         let shift = step.saturating_mul(carrier.extent - 1);
         let common =
-            if shift <= reach && shift % grain == 0 { (reach - shift) / grain + 1 } else { 0 };
-        shared * common as f64 / ((reach / grain) as f64 + 1.0)
+            if shift <= reach && shift % spacing == 0 { (reach - shift) / spacing + 1 } else { 0 };
+        shared * common as f64 / ((reach / spacing) as f64 + 1.0)
     };
     let of_access = |(access, one): (&Access, &Footprint)| {
-        let shared = slides(access, carrier, inside).fold(one.elements, overlap);
+        let shared = axis_motions(access, carrier, inside).fold(one.elements, overlap);
         (one.elements - shared) * carrier.extent as f64 + shared
     };
     nest.accesses.iter().zip(footprints.at(depth)).map(of_access).sum()
@@ -153,7 +168,7 @@ mod tests {
         let access = |subscripts: Vec<Index>| Access {
             tensor: TensorId(0),
             shape: vec![64; subscripts.len()],
-            offset: subscripts.iter().cloned().reduce(|sum, own| sum * 64 + own).unwrap(),
+            offset: subscripts.iter().cloned().reduce(|sum, next| sum * 64 + next).unwrap(),
             subscripts,
             constant: false,
             prefetch: None,
@@ -186,7 +201,8 @@ mod tests {
         }
     }
 
-    /// The accesses and offsets of one iteration of a loop, with the loops around it at their start.
+    /// The pairs of access and offset that one iteration of a loop touches, with the outer loops at
+    /// 0.
     fn touched(nest: &Nest, position: usize, iteration: i64) -> BTreeSet<(usize, i64)> {
         let (inside, mut all) = (&nest.loops[position + 1..], BTreeSet::new());
         for mut rest in 0..inside.iter().map(|each| each.extent).product() {
@@ -195,7 +211,7 @@ mod tests {
             for each in inside {
                 (point[each.var.0], rest) = (rest % each.extent, rest / each.extent);
             }
-            all.extend(nest.accesses.iter().map(|own| own.offset.eval(&point)).enumerate());
+            all.extend(nest.accesses.iter().map(|access| access.offset.eval(&point)).enumerate());
         }
         all
     }
@@ -205,7 +221,9 @@ mod tests {
         for (position, &carrier) in nest.loops.iter().enumerate().rev() {
             let trips: Vec<_> = (0..carrier.extent).map(|at| touched(nest, position, at)).collect();
             for access in 0..nest.accesses.len() {
-                let reuses = |at: &usize| trips[0].intersection(&trips[*at]).any(|e| e.0 == access);
+                let reuses = |at: &usize| {
+                    trips[0].intersection(&trips[*at]).any(|&(reader, _)| reader == access)
+                };
                 let targets: Vec<_> = (1..trips.len()).filter(reuses).collect();
                 let (Some(&first), Some(&last)) = (targets.first(), targets.last()) else {
                     continue;
@@ -238,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn a_set_lives_in_the_nearest_cache_with_room_left() {
+    fn a_set_lives_in_the_nearest_cache_with_capacity_left() {
         let caches = Caches { l1: 100, l2: 400, l3: 800 };
         let capacities = [100.0, 400.0, 800.0, f64::INFINITY];
         let mut seen = BTreeSet::new();

@@ -1,58 +1,66 @@
-//! The few quantities that decide a nest's speed, worked out so that trees need not learn them.
+//! The rule of thumb for a CPU: an analytical model of one loop nest's run time.
+//!
+//! Its intermediate quantities are features too, so that the trees need not learn them.
 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
 use tunesmith_ir::{Caches, Isa, Target};
 
 use crate::footprint::{Footprints, iterations};
 
-/// In instructions on NEON: a loop's own, and what an operand without a register costs in a trip.
-const NEON_LOOP: f64 = 6.0;
-const NEON_RELOAD: f64 = 6.0;
+/// On NEON, the instructions of loop overhead in each iteration.
+const NEON_LOOP_INSTRUCTIONS: f64 = 6.0;
+/// On NEON, the instructions in each iteration for an operand that does not fit in a register.
+const NEON_RELOAD_INSTRUCTIONS: f64 = 6.0;
 
-// Round figures for one core of the last ten years. The trees correct them.
+// Round figures for a typical core of the last ten years. The learned models correct for them.
 const OPERATIONS_PER_CYCLE: f64 = 2.0;
 const LOADS_PER_CYCLE: f64 = 2.0;
-/// One more than the hardware's, since a tile with no slack stalls at every late load.
+/// The latency of a multiply-add, plus one cycle, since a tile with no slack stalls on late loads.
 const OPERATION_LATENCY: f64 = 5.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
 const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;
-/// The same for a weight's first use, from memory and from L3, with one stream. Each doubling of
-/// the streams adds a share.
+/// The rate at which one stream brings in weights for their first use, from main memory.
 const COLD_BYTES_PER_CYCLE: f64 = 6.0;
+/// The rate at which one stream brings in weights from L3.
 const WARM_BYTES_PER_CYCLE: f64 = 18.0;
+/// Each doubling of the streams, up to `MAX_STREAMS`, adds this fraction to those rates.
 const GAIN_OF_TWO_STREAMS: f64 = 0.08;
-const MOST_STREAMS: f64 = 8.0;
-/// The hardware has no time to run ahead of a short stream, and keeps ahead of a long one.
+const MAX_STREAMS: f64 = 8.0;
+/// The hardware prefetcher cannot get ahead of a stream shorter than this.
 const SHORT_STREAM_BYTES: f64 = 1024.0;
+/// The hardware prefetcher stays ahead of a stream at least this long.
 const LONG_STREAM_BYTES: f64 = 16384.0;
-/// A load takes a little of the time even while the arithmetic is what limits it.
-const LOAD_FRICTION: f64 = 0.1;
-/// A tile at an edge leaves out copies, and runs the rest less well.
+/// The cycles that a load costs even when arithmetic is the bottleneck.
+const LOAD_OVERHEAD_CYCLES: f64 = 0.1;
+/// Skipping iterations at an edge saves only this fraction of their time, since the rest of the
+/// tile then runs less efficiently.
 const SAVED_AT_EDGES: f64 = 0.7;
-/// What is lost before the hardware notices a new stretch of memory: one that is in L2, one that is
-/// further away, and one that the schedule prefetches.
+/// The cycles lost before the hardware prefetcher notices a new run of memory that is in L2.
 const NEAR_STREAM_CYCLES: f64 = 1.5;
+/// The cycles lost at a new run of memory that is beyond L2.
 const FAR_STREAM_CYCLES: f64 = 14.0;
+/// The cycles lost at a new run of memory that the schedule prefetches.
 const PREFETCH_CYCLES: f64 = 4.0;
 /// The cycles for each vector of a transposition.
-const TRANSPOSITION: f64 = 4.0;
-/// Lowering fetches lanes that are this close together with whole loads and shuffles.
+const TRANSPOSE_CYCLES: f64 = 4.0;
+/// Up to this stride between lanes, lowering uses contiguous loads and shuffles to fetch a vector.
 pub const SHORT_STRIDE: i64 = 4;
-/// A body of this many copies would run at half speed: it is decoded anew on every trip.
+/// An unrolled body with this many copies would run at half speed, since it is decoded again on
+/// every iteration.
 const LONG_BODY: f64 = 4000.0;
-/// Handing a kernel to the other threads and waiting for them.
+/// The cost of handing a kernel to the other threads and waiting for them.
 const DISPATCH_CYCLES: f64 = 1500.0;
 
 /// How an access moves from one lane of the vector loop to the next, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lanes {
+pub enum LaneAccess {
     Broadcast,
     Contiguous,
     Strided,
 }
 
-impl Lanes {
+impl LaneAccess {
     pub fn of(access: &Access, nest: &Nest) -> Self {
         match vector_loop(nest).filter(|vector| access.offset.uses(vector.var)) {
             None => Self::Broadcast,
@@ -62,18 +70,18 @@ impl Lanes {
     }
 }
 
-/// What one nest costs.
+/// A nest's predicted run time, and the quantities that it is computed from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Summary {
-    /// Executions of the statement, one for each lane.
+    /// The number of executions of the statement, counting each lane.
     pub iterations: f64,
-    /// Executions of the statement, one for each vector.
+    /// The number of executions of the statement, counting each vector once.
     pub operations: f64,
-    /// Iterations over those that the expression calls for.
+    /// The ratio of `iterations` to the number that the expression needs.
     pub waste: f64,
     pub lanes: f64,
     pub accumulators: f64,
-    /// Distinct loads in the unrolled body over its operations.
+    /// The number of distinct loads in the unrolled body, divided by its number of operations.
     pub loads_per_operation: f64,
     /// The terms that the register tile reduces between one store and the next.
     pub tile_reduction: f64,
@@ -81,45 +89,51 @@ pub struct Summary {
     pub stores_per_output: f64,
     /// The copies of the statement in the unrolled body.
     pub body: f64,
-    /// The trips of the innermost loop that remains a loop.
+    /// The trip count of the innermost serial loop.
     pub inner_trips: f64,
     pub work_items: f64,
-    /// The share of the threads' time that they are busy, at most 1.
+    /// The fraction of the time that the threads are busy, at most 1.
     pub balance: f64,
+    /// The bytes loaded into L1.
     pub l1_bytes: f64,
+    /// The bytes loaded into L2.
     pub l2_bytes: f64,
-    /// A rule of thumb for the time that all of this takes.
+    /// The predicted run time.
     pub cycles: f64,
-    pub parts: Parts,
+    pub parts: CycleBreakdown,
 }
 
 /// The terms of the rule of thumb, in cycles of the busiest thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Parts {
-    /// What the microkernel would take with all its data in L1.
+pub struct CycleBreakdown {
+    /// The time that the microkernel would take with all its data in L1.
     pub compute: f64,
+    /// The time to move data into the caches.
     pub memory: f64,
-    /// The waits for new stretches of memory, and for weights.
+    /// The stalls at the start of each new run of memory.
     pub starts: f64,
+    /// The stalls on weights that are not in a near cache.
     pub cold: f64,
-    /// The shares of `compute` that go to shuffles and to stores.
+    /// The fraction of `compute` that goes to shuffles.
     pub shuffles: f64,
+    /// The fraction of `compute` that goes to stores.
     pub stores: f64,
 }
 
 impl Summary {
     pub fn new(nest: &Nest, footprints: &Footprints, target: &Target) -> Self {
         let (outside, tile) = nest.loops.split_at(nest.tile_start);
-        let written_out = |l: &&Loop| matches!(l.kind, LoopKind::Unrolled | LoopKind::Interleaved);
+        let is_unrolled = |l: &&Loop| matches!(l.kind, LoopKind::Unrolled | LoopKind::Interleaved);
         let lanes = vector_loop(nest).map_or(1.0, |vector| vector.extent as f64);
         let executed = iterations(&nest.loops);
         let operations = executed / lanes;
 
+        // The register tile: its accumulators, and its loads and shuffles for each operation.
         let accumulates = |l: &&Loop| !l.reduces || l.kind == LoopKind::Interleaved;
-        let accumulators = iterations(tile.iter().filter(written_out).filter(accumulates));
-        let body = iterations(tile.iter().filter(written_out));
+        let accumulators = iterations(tile.iter().filter(is_unrolled).filter(accumulates));
+        let body = iterations(tile.iter().filter(is_unrolled));
         let distinct = |read: &Access| {
-            iterations(tile.iter().filter(written_out).filter(|l| read.offset.uses(l.var)))
+            iterations(tile.iter().filter(is_unrolled).filter(|l| read.offset.uses(l.var)))
         };
         let per_operation = |cost: &dyn Fn(&Access) -> f64| {
             nest.accesses.iter().skip(1).map(|read| distinct(read) * cost(read)).sum::<f64>() / body
@@ -127,7 +141,7 @@ impl Summary {
         // The operand along the tile's shorter side stays in registers, as far as there are any.
         let side = |read: &Access| {
             iterations(
-                tile.iter().filter(written_out).filter(|l| !l.reduces && read.offset.uses(l.var)),
+                tile.iter().filter(is_unrolled).filter(|l| !l.reduces && read.offset.uses(l.var)),
             )
         };
         let held = nest.accesses.iter().skip(1).map(side).reduce(f64::min).unwrap_or(1.0);
@@ -135,7 +149,8 @@ impl Summary {
         let reloads =
             if tile.iter().any(|l| l.reduces) { (1.0 - spare / held).max(0.0) } else { 0.0 };
         let loads_per_operation =
-            per_operation(&|read| if straddles(read, nest) { 2.0 } else { 1.0 }) + 2.0 * reloads;
+            per_operation(&|read| if crosses_cache_lines(read, nest) { 2.0 } else { 1.0 })
+                + 2.0 * reloads;
         let shuffling = per_operation(&|read| shuffle_cycles(read, nest));
         let tile_reduction = iterations(tile.iter().filter(|l| l.reduces));
         let stores = executed
@@ -148,16 +163,19 @@ impl Summary {
         let l1_bytes: f64 = footprints.traffic(target.caches.l1).sum();
         let l2_bytes: f64 = footprints.traffic(target.caches.l2).sum();
 
+        // Compute time. An operation is limited by issue slots or, with few accumulators, by the
+        // latency of the previous multiply-add.
         let stall = if tile_reduction > 1.0 { OPERATION_LATENCY / accumulators } else { 0.0 };
         let issue = (nest.arithmetic / OPERATIONS_PER_CYCLE)
             .max(loads_per_operation / LOADS_PER_CYCLE)
-            + LOAD_FRICTION * loads_per_operation;
+            + LOAD_OVERHEAD_CYCLES * loads_per_operation;
         let issue = match target.isa {
             Isa::Neon => {
                 let (loads, registers) = neon_operands(nest, tile);
                 let reloads =
                     (accumulators + registers - target.isa.vector_registers() as f64).max(0.0);
-                (nest.arithmetic + (loads + NEON_RELOAD * reloads + NEON_LOOP) / body)
+                (nest.arithmetic
+                    + (loads + NEON_RELOAD_INSTRUCTIONS * reloads + NEON_LOOP_INSTRUCTIONS) / body)
                     / OPERATIONS_PER_CYCLE
             }
             _ => issue,
@@ -165,15 +183,17 @@ impl Summary {
         let inner_trips = footprints.loops.iter().find(|l| l.kind == LoopKind::Serial);
         // Summing across the lanes costs about as much as a transposition.
         let across =
-            vector_loop(nest).filter(|vector| vector.reduces).map_or(0.0, |_| TRANSPOSITION);
+            vector_loop(nest).filter(|vector| vector.reduces).map_or(0.0, |_| TRANSPOSE_CYCLES);
         let passes = iterations(outside.iter().filter(|l| l.reduces));
-        let per_store =
-            (2.0 + across + nest.accesses.first().map_or(0.0, |own| shuffle_cycles(own, nest)))
-                * if passes > 1.0 { 1.5 } else { 1.0 };
+        let per_store = (2.0
+            + across
+            + nest.accesses.first().map_or(0.0, |output| shuffle_cycles(output, nest)))
+            * if passes > 1.0 { 1.5 } else { 1.0 };
         let compute = operations * (issue.max(stall) + shuffling) * (1.0 + body / LONG_BODY)
             + operations / body / 2.0
             + per_store * stores;
         let compute = compute * (1.0 - SAVED_AT_EDGES * nest.skipped);
+        // Memory time: the traffic into each cache, and the stalls that prefetching does not hide.
         let l3_bytes = footprints.reloads(target.caches.l3 / target.threads.max(1) as i64);
         let memory = l1_bytes / L1_FILL_BYTES_PER_CYCLE
             + l2_bytes / L2_FILL_BYTES_PER_CYCLE
@@ -205,7 +225,7 @@ impl Summary {
             l1_bytes,
             l2_bytes,
             cycles: (overlapped(compute, memory) + (starts + cold)) / busy + dispatch,
-            parts: Parts {
+            parts: CycleBreakdown {
                 compute: compute / busy,
                 memory: memory / busy,
                 starts: starts / busy,
@@ -217,8 +237,9 @@ impl Summary {
     }
 }
 
-/// On NEON a load is an instruction like any other, but brings two vectors, or four scalars to
-/// multiply by. Gives the loads in the tile's body, and the registers that its operands keep.
+/// Returns the number of loads in the tile's body, and of registers that hold its operands. On NEON
+/// a load takes an issue slot like any other instruction, but it can bring in two vectors, or four
+/// scalars to multiply by.
 fn neon_operands(nest: &Nest, tile: &[Loop]) -> (f64, f64) {
     let of_read = |read: &Access| {
         let moves = |each: &&Loop| {
@@ -230,54 +251,59 @@ fn neon_operands(nest: &Nest, tile: &[Loop]) -> (f64, f64) {
         let along = |stride, multiple| {
             loops().find(|l| read.offset.stride(l.var) == Some(stride) && l.extent % multiple == 0)
         };
-        match (Lanes::of(read, nest), along(1, 4), along(4, 2)) {
-            (Lanes::Contiguous, _, pairs) => (all / if pairs.is_some() { 2.0 } else { 1.0 }, side),
+        match (LaneAccess::of(read, nest), along(1, 4), along(4, 2)) {
+            (LaneAccess::Contiguous, _, pairs) => {
+                (all / if pairs.is_some() { 2.0 } else { 1.0 }, side)
+            }
             (_, Some(each), _) => (all / 4.0, if each.reduces { side } else { side / 4.0 }),
             _ => (all, 1.0),
         }
     };
-    nest.accesses
-        .iter()
-        .skip(1)
-        .map(of_read)
-        .fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
+    let reads = nest.accesses.iter().skip(1).map(of_read);
+    reads.fold((0.0, 0.0), |(all_loads, all_registers), (loads, registers)| {
+        (all_loads + loads, all_registers + registers)
+    })
 }
 
-/// Prefetchers hide most of the shorter of the two behind the longer.
+/// Combines the two times with a soft maximum, since prefetchers hide most of the shorter one.
 fn overlapped(compute: f64, memory: f64) -> f64 {
     (compute.powi(3) + memory.powi(3)).cbrt()
 }
 
-/// The wait for weights that have left the near caches. They arrive during their first use, or
-/// with a prefetch during all uses of the part before them.
+/// The cycles spent waiting for weights that are not in a near cache. Loading a part of them
+/// overlaps its first use or, with a prefetch, all the uses of the part before it.
 fn cold_cycles(nest: &Nest, footprints: &Footprints, at_peak: f64, target: &Target) -> f64 {
-    let written_out = footprints
+    let unrolled_depth = footprints
         .loops
         .iter()
         .take_while(|l| !matches!(l.kind, LoopKind::Serial | LoopKind::Parallel))
         .count();
     let wait = |(at, access): (usize, &Access)| {
-        let ahead = nest.loops.iter().position(|each| Some(each.var) == access.prefetch);
-        let around = nest.loops[..ahead.unwrap_or(nest.tile_start)].iter();
-        let meanwhile = at_peak / iterations(around.filter(|each| !access.offset.uses(each.var)));
-        let depths = [written_out, footprints.tile_depth, footprints.loops.len()];
+        let prefetch_loop = nest.loops.iter().position(|each| Some(each.var) == access.prefetch);
+        let around = nest.loops[..prefetch_loop.unwrap_or(nest.tile_start)].iter();
+        let overlapping_compute =
+            at_peak / iterations(around.filter(|each| !access.offset.uses(each.var)));
+        let depths = [unrolled_depth, footprints.tile_depth, footprints.loops.len()];
         let [step, tile, all] = depths.map(|depth| footprints.at(depth)[at]);
-        let is_unbroken = tile.stretches <= step.stretches;
-        let length = tile.bytes / tile.stretches.max(step.stretches);
+        let is_contiguous = tile.runs <= step.runs;
+        let length = tile.bytes / tile.runs.max(step.runs);
         let speed = match length {
-            LONG_STREAM_BYTES.. if is_unbroken => {
-                1.0 + GAIN_OF_TWO_STREAMS * step.stretches.clamp(1.0, MOST_STREAMS).log2()
+            LONG_STREAM_BYTES.. if is_contiguous => {
+                1.0 + GAIN_OF_TWO_STREAMS * step.runs.clamp(1.0, MAX_STREAMS).log2()
             }
-            ..SHORT_STREAM_BYTES if !is_unbroken => 0.5,
+            ..SHORT_STREAM_BYTES if !is_contiguous => 0.5,
             _ => 1.0,
         };
-        overlapped(meanwhile, all.bytes * cycles_per_weight_byte(all.bytes, target) / speed)
-            - meanwhile
+        overlapped(
+            overlapping_compute,
+            all.bytes * cycles_per_weight_byte(all.bytes, target) / speed,
+        ) - overlapping_compute
     };
-    nest.accesses.iter().enumerate().filter(|own| own.1.constant).map(wait).sum()
+    nest.accesses.iter().enumerate().filter(|(_, access)| access.constant).map(wait).sum()
 }
 
-/// Warm weights are still in the cache that they fill half of, and less so as they near its size.
+/// The cycles to load one byte of weights. Cold weights come from main memory. Warm ones stay in a
+/// cache if they fill at most half of it, and miss more often as they approach its size.
 fn cycles_per_weight_byte(bytes: f64, target: &Target) -> f64 {
     let beyond = |cache: i64| match target.cold {
         true => 1.0,
@@ -289,17 +315,18 @@ fn cycles_per_weight_byte(bytes: f64, target: &Target) -> f64 {
 }
 
 /// Whether an access's vectors mostly lie across two cache lines.
-fn straddles(access: &Access, nest: &Nest) -> bool {
+fn crosses_cache_lines(access: &Access, nest: &Nest) -> bool {
     let is_aligned = |vector: &Loop| {
         let (_, start) = access.offset.partition(|var| var == vector.var);
         start.step() % vector.extent == 0 && start.constant() % vector.extent == 0
     };
-    Lanes::of(access, nest) == Lanes::Contiguous && !vector_loop(nest).is_some_and(is_aligned)
+    LaneAccess::of(access, nest) == LaneAccess::Contiguous
+        && !vector_loop(nest).is_some_and(is_aligned)
 }
 
-/// What a vector costs besides its load or store, if its lanes are not neighbours in memory.
+/// The cycles that a vector costs on top of its load or store, if its lanes are not contiguous.
 fn shuffle_cycles(access: &Access, nest: &Nest) -> f64 {
-    let is_strided = Lanes::of(access, nest) == Lanes::Strided;
+    let is_strided = LaneAccess::of(access, nest) == LaneAccess::Strided;
     let Some(vector) = vector_loop(nest).filter(|_| is_strided) else { return 0.0 };
     let is_beside =
         |l: &&Loop| l.kind == LoopKind::Unrolled && access.offset.stride(l.var) == Some(1);
@@ -307,7 +334,7 @@ fn shuffle_cycles(access: &Access, nest: &Nest) -> f64 {
     let lanes = vector.extent as f64;
     match access.offset.stride(vector.var) {
         Some(stride) if stride.abs() <= SHORT_STRIDE => stride.abs() as f64,
-        Some(_) if beside > 2.0 => (lanes / beside).max(1.0) * TRANSPOSITION,
+        Some(_) if beside > 2.0 => (lanes / beside).max(1.0) * TRANSPOSE_CYCLES,
         _ => 2.0 * lanes,
     }
 }

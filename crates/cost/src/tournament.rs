@@ -1,5 +1,5 @@
-//! PolyDL's tournament: a small network names the faster of two variants from their working sets,
-//! every pair plays, and most wins ranks first.
+//! PolyDL's tournament: a small network predicts the faster of two variants from their working
+//! sets. Every pair is compared, and variants are ranked by their number of wins.
 
 use fastrand::Rng;
 
@@ -7,15 +7,15 @@ use crate::layers::{Adam, Dense, sigmoid};
 use crate::reuse::{LEVELS, Sizes};
 
 const WIDTHS: [usize; 7] = [2 * LEVELS, 64, 32, 20, 16, 8, 2];
-const WIDEST: usize = 64;
+const MAX_WIDTH: usize = 64;
 /// With less confidence than this, a game is a draw.
-const CONFIDENT: f32 = 0.7;
+const MIN_WIN_CHANCE: f32 = 0.7;
 
 const BATCH: usize = 64;
 const LEARNING_RATE: f32 = 2e-3;
 
 /// The input, and the output of each layer.
-type Activations = [[f32; WIDEST]; WIDTHS.len()];
+type Activations = [[f32; MAX_WIDTH]; WIDTHS.len()];
 
 fn layers() -> Vec<Dense> {
     let mut layer = Dense::first(0, 0);
@@ -32,7 +32,7 @@ pub struct Tournament {
 }
 
 impl Tournament {
-    /// `bench/learn` writes the file.
+    /// Loads the shipped weights, which `bench/learn` writes.
     pub fn shipped() -> Self {
         let weights = bytemuck::pod_collect_to_vec(include_bytes!("../shipped/tournament.bin"));
         Self { layers: layers(), weights }
@@ -42,35 +42,35 @@ impl Tournament {
         bytemuck::cast_slice(&self.weights)
     }
 
-    /// Learns from pairs of variants, the faster first.
+    /// Trains a network on pairs of variants, each with the faster variant first.
     pub fn fit(pairs: &[[Sizes; 2]], batches: usize, rng: &mut Rng) -> Self {
-        let mut own = Self { layers: layers(), weights: Vec::new() };
-        own.layers.iter().for_each(|layer| own.weights.extend(layer.initial(2.0, rng)));
-        let (mut optimizer, mut pulls) =
-            (Adam::new(own.weights.len()), vec![0.0; own.weights.len()]);
+        let mut model = Self { layers: layers(), weights: Vec::new() };
+        model.layers.iter().for_each(|layer| model.weights.extend(layer.initial(2.0, rng)));
+        let (mut optimizer, mut gradients) =
+            (Adam::new(model.weights.len()), vec![0.0; model.weights.len()]);
         for batch in 0..if pairs.is_empty() { 0 } else { batches } {
             for _ in 0..BATCH {
                 let (pair, winner) = (&pairs[rng.usize(..pairs.len())], rng.usize(..2));
-                let activations = own.forward(&pair[winner], &pair[1 - winner]);
-                let pull = f32::from(winner == 0) - first_wins(&activations);
-                own.backward(&activations, pull, &mut pulls);
+                let activations = model.forward(&pair[winner], &pair[1 - winner]);
+                let gradient = f32::from(winner == 0) - first_wins(&activations);
+                model.backward(&activations, gradient, &mut gradients);
             }
             let rate = LEARNING_RATE * (1.0 - batch as f32 / batches as f32);
-            optimizer.step(&mut own.weights, &mut pulls, rate);
+            optimizer.step(&mut model.weights, &mut gradients, rate);
         }
-        own
+        model
     }
 
-    /// The chance that the first is the faster.
+    /// The predicted probability that `first` is faster than `second`.
     pub fn chance(&self, first: &Sizes, second: &Sizes) -> f32 {
         first_wins(&self.forward(first, second))
     }
 
-    /// Each variant's wins. A draw adds less than all draws together could make a win of, and only
-    /// orders those that are level.
+    /// Plays every pair, and returns each variant's number of wins. Draws only break ties: all of
+    /// them together count for less than one win.
     pub fn play(&self, variants: &[Sizes]) -> Vec<f32> {
         let (mut wins, draw) = (vec![0.0; variants.len()], 1.0 / variants.len() as f32);
-        let points = |chance: f32| if chance >= CONFIDENT { 1.0 } else { draw * chance };
+        let points = |chance: f32| if chance >= MIN_WIN_CHANCE { 1.0 } else { draw * chance };
         for first in 0..variants.len() {
             for second in 0..first {
                 let chance = self.chance(&variants[first], &variants[second]);
@@ -82,8 +82,8 @@ impl Tournament {
     }
 
     fn forward(&self, first: &Sizes, second: &Sizes) -> Activations {
-        let mut activations = [[0.0; WIDEST]; WIDTHS.len()];
-        // Sizes run from bytes to gigabytes, so their logarithms are what is normalised.
+        let mut activations = [[0.0; MAX_WIDTH]; WIDTHS.len()];
+        // Sizes range from bytes to gigabytes, so the inputs are their scaled logarithms.
         for (input, bytes) in activations[0].iter_mut().zip(first.iter().chain(second)) {
             *input = (1.0 + bytes / 1024.0).log2() as f32 / 4.0 - 1.5;
         }
@@ -98,19 +98,20 @@ impl Tournament {
         activations
     }
 
-    fn backward(&self, activations: &Activations, pull: f32, pulls: &mut [f32]) {
-        let mut on_output = vec![pull, -pull];
+    fn backward(&self, activations: &Activations, gradient: f32, gradients: &mut [f32]) {
+        let mut d_output = vec![gradient, -gradient];
         for (at, layer) in self.layers.iter().enumerate().rev() {
-            let (input, mut on_input) = (&activations[at][..WIDTHS[at]], vec![0.0; WIDTHS[at]]);
-            layer.pull_weights(pulls, input, &on_output);
-            layer.pull_inputs(&self.weights, &mut on_input, &on_output);
-            let gated = on_input.iter().zip(input).map(|(pull, &x)| pull * f32::from(x > 0.0));
-            on_output = gated.collect();
+            let (input, mut d_input) = (&activations[at][..WIDTHS[at]], vec![0.0; WIDTHS[at]]);
+            layer.backward_weights(gradients, input, &d_output);
+            layer.backward_inputs(&self.weights, &mut d_input, &d_output);
+            let gated =
+                d_input.iter().zip(input).map(|(gradient, &x)| gradient * f32::from(x > 0.0));
+            d_output = gated.collect();
         }
     }
 }
 
-/// The two-way softmax.
+/// The probability that the first variant wins, by a softmax over the two outputs.
 fn first_wins(activations: &Activations) -> f32 {
     let last = activations[WIDTHS.len() - 1];
     sigmoid(last[0] - last[1])
@@ -127,9 +128,9 @@ mod tests {
         let mut variant = || [0; LEVELS].map(|_| (10.0 + 12.0 * rng.f64()).exp2());
         let mut pairs: Vec<_> = (0..2000).map(|_| [variant(), variant()]).collect();
         pairs.iter_mut().for_each(|pair| pair.sort_by(|a, b| cost(a).total_cmp(&cost(b))));
-        let field = [[1e4, 1e5, 1e6, 1e6], [1e4, 1e6, 2e3, 2e3], [1e4, 1e4, 1e5, 3e4]];
-        let wins = Tournament::fit(&pairs, 300, rng).play(&field);
-        assert_eq!(Vec::from_iter(wins.iter().map(|own| own.floor())), [0.0, 2.0, 1.0]);
+        let variants = [[1e4, 1e5, 1e6, 1e6], [1e4, 1e6, 2e3, 2e3], [1e4, 1e4, 1e5, 3e4]];
+        let wins = Tournament::fit(&pairs, 300, rng).play(&variants);
+        assert_eq!(Vec::from_iter(wins.iter().map(|points| points.floor())), [0.0, 2.0, 1.0]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The trees, on functions whose true order is known.
+//! Tests the boosted trees on functions whose true order is known.
 
 use fastrand::Rng;
 use tunesmith_cost::{Example, Growth, Loss, Ranker};
@@ -9,7 +9,7 @@ fn rows(count: usize, rng: &mut Rng) -> Vec<Row> {
     (0..count).map(|_| std::array::from_fn(|_| rng.f32())).collect()
 }
 
-/// A ridge, a slope and a cliff; eight features mean nothing.
+/// A speed with a ridge, a slope and a cliff in four features. The other eight are irrelevant.
 fn speed(row: &Row) -> f32 {
     let cliff = if row[3] > 0.7 { 0.5 } else { 1.0 };
     (1.0 - (row[0] - row[1]).abs()) * (0.5 + 0.5 * row[2]) * cliff

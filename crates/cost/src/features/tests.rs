@@ -1,3 +1,5 @@
+//! Checks the features of a small matmul against values worked out independently.
+
 use tunesmith_ir::outline::{Access, Loop};
 use tunesmith_ir::{Caches, Index, Interval, Isa, TensorId, Var};
 
@@ -86,7 +88,7 @@ fn a_matmul_has_the_summary_worked_out_on_paper() {
     let cycles = Summary::new(&nests[0], &footprints, &warm).cycles;
     let at_peak = summary.operations / 2.0 / 2.0;
     assert!((at_peak..2.0 * at_peak).contains(&cycles), "{cycles}");
-    // Weights that are not prefetched are waited for.
+    // With cold weights and no prefetch, the kernel also waits for memory.
     assert!((cycles..2.5 * at_peak).contains(&summary.cycles), "{}", summary.cycles);
 }
 
