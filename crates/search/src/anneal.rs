@@ -1,47 +1,49 @@
-//! AutoTVM's search: refit the model, anneal on its scores, and pick a varied batch from the best.
+//! AutoTVM's search: refit the cost model, run simulated annealing on its scores, and pick a
+//! diverse batch from the best configurations.
 //!
-//! A trial here costs only as much as a hundred or two outlines, so the chains are far fewer and
-//! shorter than the paper's. To make up for it, some restart from the fastest trials each round,
-//! and what earlier rounds found stays in the running.
+//! A trial here costs only as much as one or two hundred outlines, so the Markov chains are far
+//! fewer and shorter than the paper's. To make up for that, some chains restart from the fastest
+//! trials each round, and configurations scored in earlier rounds remain candidates.
 
 use std::{panic, thread};
 
 use fastrand::Rng;
 use tunesmith_ir::Target;
 
-use crate::batch::{Batch, Limit};
-use crate::history::{Observation, elite, leaders};
-use crate::memo::{Memo, Scorer};
+use crate::batch::{Batch, StopCondition};
+use crate::history::{Observation, fastest_trials, variant_leaders};
 use crate::model::LearnedModel;
 use crate::point::Point;
+use crate::score_cache::{ScoreCache, Scorer};
 use crate::{Config, Problem, diversity, moves};
 
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 const CHAINS_PER_THREAD: usize = 12;
-/// With the number of chains, this keeps annealing to about a quarter of the tuner's time.
+/// This and the number of chains keep annealing to about a quarter of the tuner's time.
 const STEPS_PER_PROPOSAL: usize = 4;
-const MOST_STEPS: usize = 500;
+const MAX_STEPS: usize = 500;
 /// Chains restart from this many of the fastest trials.
 const RESTART_POINTS: usize = 8;
-/// The best candidates that are looked at for each one picked.
-const SHORTLIST: usize = 4;
-/// One proposal in this many is a neighbour of a leading trial.
+/// The size of the shortlist for a diverse batch, as a multiple of the number of proposals.
+const SHORTLIST_FACTOR: usize = 4;
+/// One proposal in this many is a one-knob change to one of the fastest trials.
 const NEIGHBOUR_PERIOD: usize = 4;
 
-/// The share of proposals that are drawn at random, whatever the trees think.
+/// The fraction of proposals that are drawn at random, regardless of the learner's scores.
 const RANDOM_SHARE: f64 = 0.05;
-/// But one that the prior puts this far behind the best would cost many trials' time.
-const IMPLAUSIBLE: f64 = 4.0;
+/// A random proposal is skipped if the prior predicts that it is this many times slower than the
+/// fastest trial, since measuring it would take as long as many trials.
+const MAX_RANDOM_SLOWDOWN: f64 = 4.0;
 
-struct Chain {
+struct MarkovChain {
     config: Config,
     score: f32,
 }
 
 #[derive(Default)]
 pub struct Annealer {
-    chains: Vec<Chain>,
-    memo: Memo,
+    chains: Vec<MarkovChain>,
+    score_cache: ScoreCache,
 }
 
 impl Annealer {
@@ -54,50 +56,51 @@ impl Annealer {
         (model, target): (&mut LearnedModel, &Target),
         rng: &mut Rng,
     ) {
-        let (problem, limit) = (batch.problem, batch.limit);
-        // Rounded at random, so that small batches get their share too, and drawn first, since
-        // annealing may use up the time.
+        let (problem, stop_condition) = (batch.problem, batch.stop_condition);
+        // The number of random proposals is rounded stochastically, so that small batches get their
+        // share too. They are drawn first, since annealing may use up the time.
         for _ in 0..(count as f64 * RANDOM_SHARE + rng.f64()) as usize {
             add_random(batch, ranked.first().map(|best| &best.point), (model, target), rng);
         }
-        if !limit.is_reached() {
+        if !stop_condition.is_reached() {
             model.learner.fit(ranked, rng);
             let model = &*model;
-            self.memo.rescore(model);
-            let threads = target.threads.clamp(1, MOST_THREADS);
+            self.score_cache.rescore(model);
+            let threads = target.threads.clamp(1, MAX_THREADS);
             self.restart(threads * CHAINS_PER_THREAD, problem, ranked, rng);
 
-            let shared = &self.memo;
-            let scorer = || Scorer { problem, target, model, shared, found: Memo::default() };
-            for best in leaders(ranked).iter().cycle().take(count / NEIGHBOUR_PERIOD) {
+            let shared = &self.score_cache;
+            let scorer = || Scorer { problem, target, model, shared, found: ScoreCache::default() };
+            for best in variant_leaders(ranked).iter().cycle().take(count / NEIGHBOUR_PERIOD) {
                 add_neighbour(batch, &best.config, scorer(), rng);
             }
-            let steps = count.saturating_mul(STEPS_PER_PROPOSAL).min(MOST_STEPS);
-            let found: Vec<Memo> = thread::scope(|scope| {
+            let steps = count.saturating_mul(STEPS_PER_PROPOSAL).min(MAX_STEPS);
+            let found: Vec<ScoreCache> = thread::scope(|scope| {
                 let mut walks = self.chains.chunks_mut(CHAINS_PER_THREAD).map(|chains| {
                     let rng = rng.fork();
-                    move || walk(chains, steps, scorer(), limit, rng)
+                    move || anneal(chains, steps, scorer(), stop_condition, rng)
                 });
-                let own = walks.next();
+                let on_this_thread = walks.next();
                 let others: Vec<_> = walks.map(|walk| scope.spawn(walk)).collect();
                 let others = others.into_iter().map(|other| other.join());
                 let others =
                     others.map(|found| found.unwrap_or_else(|cause| panic::resume_unwind(cause)));
-                own.map(|walk| walk()).into_iter().chain(others).collect()
+                on_this_thread.map(|walk| walk()).into_iter().chain(others).collect()
             });
-            found.into_iter().for_each(|found| self.memo.absorb(found));
+            found.into_iter().for_each(|found| self.score_cache.merge(found));
         }
         let wanted = count.saturating_sub(batch.configs.len());
-        let looked_at = wanted.saturating_mul(if model.is_diverse { SHORTLIST } else { 1 });
-        let shortlist = self.memo.best(looked_at, batch.taken);
+        let shortlist_length =
+            wanted.saturating_mul(if model.is_diverse { SHORTLIST_FACTOR } else { 1 });
+        let shortlist = self.score_cache.best(shortlist_length, batch.seen_schedules);
         for chosen in diversity::select(shortlist, wanted) {
             batch.add(chosen.config.to_vec(), chosen.schedule);
         }
-        // Now, since every task of a model holds its memo while it waits for its next round.
-        self.memo.trim();
+        // Trim now, since every task of a model keeps its cache while it waits for its next round.
+        self.score_cache.trim();
     }
 
-    /// Moves a third of the chains to fast trials, and a sixth to random points.
+    /// Keeps half of the chains, restarts a third from fast trials, and the rest at random.
     fn restart(
         &mut self,
         chains: usize,
@@ -105,28 +108,30 @@ impl Annealer {
         ranked: &[Observation],
         rng: &mut Rng,
     ) {
-        let at = |config| Chain { config, score: f32::NEG_INFINITY };
+        let start_at = |config| MarkovChain { config, score: f32::NEG_INFINITY };
         rng.shuffle(&mut self.chains);
         self.chains.truncate(chains / 2);
-        let fastest = Vec::from_iter(elite(ranked, RESTART_POINTS).iter().chain(leaders(ranked)));
+        let fastest = Vec::from_iter(
+            fastest_trials(ranked, RESTART_POINTS).iter().chain(variant_leaders(ranked)),
+        );
         let restarts = (0..chains / 3).filter_map(|_| rng.choice(&fastest));
-        self.chains.extend(restarts.map(|trial| at(trial.config.clone())));
-        self.chains.resize_with(chains, || at(moves::random(problem, rng)));
+        self.chains.extend(restarts.map(|trial| start_at(trial.config.clone())));
+        self.chains.resize_with(chains, || start_at(moves::random(problem, rng)));
     }
 }
 
-/// Anneals some chains side by side, and returns the configurations that they scored.
-fn walk(
-    chains: &mut [Chain],
+/// Anneals some chains in lockstep, and returns the configurations that were newly scored.
+fn anneal(
+    chains: &mut [MarkovChain],
     steps: usize,
     mut scorer: Scorer<impl Problem>,
-    limit: Limit,
+    stop_condition: StopCondition,
     mut rng: Rng,
-) -> Memo {
+) -> ScoreCache {
     let problem = scorer.problem;
-    for step in (0..=steps).take_while(|_| !limit.is_reached()) {
+    for step in (0..=steps).take_while(|_| !stop_condition.is_reached()) {
         let temperature = 1.0 - step as f32 / steps.max(1) as f32;
-        let next = |chain: &mut Chain| {
+        let next = |chain: &mut MarkovChain| {
             if step == 0 {
                 // The model has changed since the chain was last scored.
                 chain.score = f32::NEG_INFINITY;
@@ -143,13 +148,14 @@ fn walk(
             if let Some((_, score)) = found
                 && (score >= chain.score || rng.f32() < ((score - chain.score) / temperature).exp())
             {
-                *chain = Chain { config, score };
+                *chain = MarkovChain { config, score };
             }
         }
     }
     scorer.found
 }
 
+/// Adds one random configuration that the prior does not predict to be far slower than `best`.
 fn add_random(
     batch: &mut Batch<impl Problem>,
     best: Option<&Point>,
@@ -157,11 +163,11 @@ fn add_random(
     rng: &mut Rng,
 ) {
     const ATTEMPTS: usize = 32;
-    let (problem, limit) = (batch.problem, batch.limit);
-    for _ in (0..ATTEMPTS).take_while(|_| !limit.is_reached()) {
+    let (problem, stop_condition) = (batch.problem, batch.stop_condition);
+    for _ in (0..ATTEMPTS).take_while(|_| !stop_condition.is_reached()) {
         let config = moves::random(problem, rng);
         if let Some(point) = model.point(problem, &config, target)
-            && best.is_none_or(|best| point.cycles < IMPLAUSIBLE * best.cycles)
+            && best.is_none_or(|best| point.cycles < MAX_RANDOM_SLOWDOWN * best.cycles)
             && batch.add(config, point.schedule)
         {
             return;
@@ -169,8 +175,8 @@ fn add_random(
     }
 }
 
-/// Adds a configuration one knob away from `best`, the model's choice of only a few, so that the
-/// last few percent are found even where the model is wrong.
+/// Adds a configuration that differs from `best` in one knob. The model chooses among only a few
+/// random ones, so the last few percent of speed are found even where the model is wrong.
 fn add_neighbour<P: Problem>(
     batch: &mut Batch<P>,
     best: &[u16],
@@ -179,15 +185,15 @@ fn add_neighbour<P: Problem>(
 ) {
     const ATTEMPTS: usize = 24;
     const CONTENDERS: usize = 3;
-    let draws = (0..ATTEMPTS).take_while(|_| !batch.limit.is_reached());
+    let draws = (0..ATTEMPTS).take_while(|_| !batch.stop_condition.is_reached());
     let contenders = draws.filter_map(|_| {
         let mut config = best.to_vec();
-        moves::redraw_one(&mut config, batch.problem, rng);
+        moves::mutate_one_knob(&mut config, batch.problem, rng);
         let (schedule, score) = scorer.scores(std::slice::from_ref(&config))[0]?;
-        (!batch.taken.contains(&schedule)).then_some((config, schedule, score))
+        (!batch.seen_schedules.contains(&schedule)).then_some((config, schedule, score))
     });
     if let Some((config, schedule, _)) =
-        contenders.take(CONTENDERS).max_by(|a, b| a.2.total_cmp(&b.2))
+        contenders.take(CONTENDERS).max_by(|(.., a), (.., b)| a.total_cmp(b))
     {
         batch.add(config, schedule);
     }

@@ -1,4 +1,4 @@
-//! One round's proposals while they are gathered.
+//! Collects one round's proposals, rejecting schedules that have been seen before.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -9,12 +9,12 @@ use crate::{Config, Problem};
 
 /// When to stop looking for proposals.
 #[derive(Clone, Copy)]
-pub struct Limit<'a> {
+pub struct StopCondition<'a> {
     pub deadline: Instant,
     pub stop: &'a AtomicBool,
 }
 
-impl Limit<'_> {
+impl StopCondition<'_> {
     pub fn is_stopped(self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
@@ -26,10 +26,10 @@ impl Limit<'_> {
 
 pub struct Batch<'a, P> {
     pub problem: &'a P,
-    pub limit: Limit<'a>,
+    pub stop_condition: StopCondition<'a>,
     pub configs: Vec<Config>,
-    /// The schedules that were ever proposed or told, these included.
-    pub taken: &'a mut FxHashSet<u64>,
+    /// The ids of all schedules that were proposed or measured, including those in this batch.
+    pub seen_schedules: &'a mut FxHashSet<u64>,
 }
 
 impl<P: Problem> Batch<'_, P> {
@@ -38,9 +38,9 @@ impl<P: Problem> Batch<'_, P> {
         self.problem.outline(&config).is_some_and(|(schedule, _)| self.add(config, schedule))
     }
 
-    /// The same for a configuration whose schedule is known.
+    /// Like [`Batch::offer`], for a valid configuration whose schedule id is already known.
     pub fn add(&mut self, config: Config, schedule: u64) -> bool {
-        let is_new = self.taken.insert(schedule);
+        let is_new = self.seen_schedules.insert(schedule);
         if is_new {
             self.configs.push(config);
         }

@@ -1,21 +1,22 @@
-//! Shares tuning time among a model's tasks, after Ansor: each round goes to the task where a
-//! second of tuning should take the most off the model's latency.
+//! Divides tuning time among a model's tasks, like Ansor's task scheduler. Each round goes to the
+//! task where a second of tuning is expected to reduce the model's latency the most.
 
-/// A task with this share of the latency gets a round before any task gets a second one.
-const MATTERS: f64 = 0.01;
-/// The rounds over which a task's recent progress is taken.
-const WINDOW: usize = 3;
-/// The weight of recent progress against that of the distance from the fastest task's speed.
-const MOMENTUM: f64 = 0.8;
-/// The share of its time that even the fastest task is thought able to lose.
-const LEAST_HEADROOM: f64 = 0.2;
-/// Tasks bound by memory never come near the fastest task's speed.
-const MOST_HEADROOM: f64 = 0.6;
+/// A task with at least this share of the latency gets a round before any task gets a second one.
+const SIGNIFICANT_SHARE: f64 = 0.01;
+/// The number of rounds over which a task's recent progress is measured.
+const RECENT_ROUNDS: usize = 3;
+/// The weight of recent progress in the expected gain. The rest goes to the task's headroom, which
+/// is how far its FLOP rate is below the fastest task's.
+const PROGRESS_WEIGHT: f64 = 0.8;
+/// Even the fastest task is assumed able to shed this fraction of its time.
+const MIN_HEADROOM: f64 = 0.2;
+/// Headroom is capped, since memory-bound tasks never come near the fastest task's FLOP rate.
+const MAX_HEADROOM: f64 = 0.6;
 
-/// A task as it stands before tuning.
+/// A task's size and speed before tuning.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
-    /// How often the model runs it.
+    /// How many times the model runs the task.
     pub count: usize,
     pub flops: f64,
     /// The best known time of one run.
@@ -24,20 +25,21 @@ pub struct Workload {
 
 #[derive(Clone, Copy, Debug)]
 struct Round {
-    /// What it took off the time of one run.
+    /// The seconds that the round took off one run of the task.
     saved: f64,
+    /// The wall-clock seconds that the round took.
     cost: f64,
 }
 
 #[derive(Clone, Debug)]
-struct Account {
+struct TaskProgress {
     workload: Workload,
     rounds: Vec<Round>,
     retired: bool,
 }
 
-impl Account {
-    /// Its part of the model's latency.
+impl TaskProgress {
+    /// The seconds that the task adds to the model's latency.
     fn latency(&self) -> f64 {
         self.workload.count as f64 * self.workload.seconds
     }
@@ -47,14 +49,14 @@ impl Account {
     }
 
     /// The expected drop in the model's latency for each second of tuning.
-    fn promise(&self, top_speed: f64, usual_cost: f64) -> f64 {
-        let recent = &self.rounds[self.rounds.len().saturating_sub(WINDOW)..];
+    fn expected_gain(&self, top_speed: f64, mean_round_cost: f64) -> f64 {
+        let recent = &self.rounds[self.rounds.len().saturating_sub(RECENT_ROUNDS)..];
         let saved: f64 = recent.iter().map(|round| round.saved).sum();
         let slope = saved / cost(recent).max(f64::MIN_POSITIVE);
-        // What is left to gain is taken to come ever more slowly.
-        let headroom = (1.0 - self.speed() / top_speed).clamp(LEAST_HEADROOM, MOST_HEADROOM);
-        let hope = self.workload.seconds * headroom / (cost(&self.rounds) + usual_cost);
-        self.workload.count as f64 * (MOMENTUM * slope + (1.0 - MOMENTUM) * hope)
+        // Assume diminishing returns: the longer a task has been tuned, the slower its gains come.
+        let headroom = (1.0 - self.speed() / top_speed).clamp(MIN_HEADROOM, MAX_HEADROOM);
+        let potential = self.workload.seconds * headroom / (cost(&self.rounds) + mean_round_cost);
+        self.workload.count as f64 * (PROGRESS_WEIGHT * slope + (1.0 - PROGRESS_WEIGHT) * potential)
     }
 }
 
@@ -65,18 +67,18 @@ fn cost(rounds: &[Round]) -> f64 {
 /// Decides which task to tune next. Tasks are numbered in the order that `new` was given them.
 #[derive(Clone, Debug)]
 pub struct Budget {
-    accounts: Vec<Account>,
+    tasks: Vec<TaskProgress>,
 }
 
 impl Budget {
     pub fn new(tasks: impl IntoIterator<Item = Workload>) -> Self {
-        let open = |workload| Account { workload, rounds: Vec::new(), retired: false };
-        Self { accounts: tasks.into_iter().map(open).collect() }
+        let untuned = |workload| TaskProgress { workload, rounds: Vec::new(), retired: false };
+        Self { tasks: tasks.into_iter().map(untuned).collect() }
     }
 
     /// Records a round: the task's best time after it, and the wall-clock seconds that it took.
     pub fn report(&mut self, task: usize, best_seconds: f64, cost_seconds: f64) {
-        let Account { workload, rounds, .. } = &mut self.accounts[task];
+        let TaskProgress { workload, rounds, .. } = &mut self.tasks[task];
         rounds
             .push(Round { saved: (workload.seconds - best_seconds).max(0.0), cost: cost_seconds });
         workload.seconds = best_seconds;
@@ -84,23 +86,28 @@ impl Budget {
 
     /// Gives a task no more rounds, as when its space is exhausted.
     pub fn retire(&mut self, task: usize) {
-        self.accounts[task].retired = true;
+        self.tasks[task].retired = true;
     }
 
     /// The task that should get the next round; `None` once all are retired.
     pub fn next(&self) -> Option<usize> {
-        let all = || self.accounts.iter();
-        let latency: f64 = all().map(Account::latency).sum();
-        let top_speed = all().map(Account::speed).fold(f64::MIN_POSITIVE, f64::max);
-        let rounds: usize = all().map(|account| account.rounds.len()).sum();
-        let spent: f64 = all().map(|account| cost(&account.rounds)).sum();
-        let usual_cost = if spent > 0.0 { spent / rounds as f64 } else { 1.0 };
+        let all = || self.tasks.iter();
+        let latency: f64 = all().map(TaskProgress::latency).sum();
+        let top_speed = all().map(TaskProgress::speed).fold(f64::MIN_POSITIVE, f64::max);
+        let rounds: usize = all().map(|progress| progress.rounds.len()).sum();
+        let spent: f64 = all().map(|progress| cost(&progress.rounds)).sum();
+        let mean_round_cost = if spent > 0.0 { spent / rounds as f64 } else { 1.0 };
 
-        let claims =
-            all().enumerate().filter(|(_, account)| !account.retired).map(|(task, account)| {
-                let is_owed = account.rounds.is_empty() && account.latency() >= MATTERS * latency;
-                (task, is_owed, account.promise(top_speed, usual_cost))
-            });
-        claims.min_by(|a, b| b.1.cmp(&a.1).then(b.2.total_cmp(&a.2))).map(|claim| claim.0)
+        let active = all().enumerate().filter(|(_, progress)| !progress.retired);
+        let priorities = active.map(|(task, progress)| {
+            let is_owed =
+                progress.rounds.is_empty() && progress.latency() >= SIGNIFICANT_SHARE * latency;
+            (task, is_owed, progress.expected_gain(top_speed, mean_round_cost))
+        });
+        // Reversing the order and taking the minimum gives ties to the earliest task.
+        let best = priorities.min_by(|(_, a_owed, a_gain), (_, b_owed, b_gain)| {
+            b_owed.cmp(a_owed).then(b_gain.total_cmp(a_gain))
+        });
+        best.map(|(task, ..)| task)
     }
 }

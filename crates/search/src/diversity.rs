@@ -1,23 +1,24 @@
-//! Picks a batch that scores well and also varies, so that its trials teach the model more.
+//! Picks a batch that scores well and is also diverse, so that the model learns more from it.
 
 use rustc_hash::FxHashSet;
 
-use crate::memo::Candidate;
+use crate::score_cache::ScoredConfig;
 
 /// The score that a candidate gains if every one of its knobs has a value new to the batch.
-const NOVELTY: f32 = 4.0;
+const NOVELTY_BONUS: f32 = 4.0;
 
 /// Greedily maximises the sum of the scores plus a reward for each knob value covered.
-pub fn select(mut candidates: Vec<Candidate>, count: usize) -> Vec<Candidate> {
+pub fn select(mut candidates: Vec<ScoredConfig>, count: usize) -> Vec<ScoredConfig> {
     let mut covered = FxHashSet::default();
     let mut pick = || {
-        let worth = |Candidate { config, score, .. }: &Candidate| {
+        let objective = |ScoredConfig { config, score, .. }: &ScoredConfig| {
             let settings = config.iter().copied().enumerate();
             let new = settings.filter(|setting| !covered.contains(setting)).count();
-            score + NOVELTY * new as f32 / config.len().max(1) as f32
+            score + NOVELTY_BONUS * new as f32 / config.len().max(1) as f32
         };
-        let worths = candidates.iter().map(worth).enumerate();
-        let chosen = candidates.remove(worths.min_by(|a, b| b.1.total_cmp(&a.1))?.0);
+        let objectives = candidates.iter().map(objective).enumerate();
+        let (best, _) = objectives.min_by(|(_, a), (_, b)| b.total_cmp(a))?;
+        let chosen = candidates.remove(best);
         covered.extend(chosen.config.iter().copied().enumerate());
         Some(chosen)
     };
@@ -34,7 +35,7 @@ mod tests {
             [(&[0, 0, 0], 9.0), (&[0, 0, 1], 8.9), (&[1, 1, 2], 8.5), (&[2, 2, 3], 1.0)];
         let candidates = (0..).zip(scored);
         let candidates =
-            candidates.map(|(schedule, (config, score))| Candidate { config, schedule, score });
+            candidates.map(|(schedule, (config, score))| ScoredConfig { config, schedule, score });
         let chosen = select(candidates.collect(), 3);
         assert_eq!(chosen.iter().map(|each| each.schedule).collect::<Vec<_>>(), [0, 2, 1]);
     }

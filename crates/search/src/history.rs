@@ -1,59 +1,64 @@
-//! What has been measured.
+//! The trials of one search, in order of speed.
 
 use fastrand::Rng;
 
 use crate::Config;
 use crate::point::Point;
 
-/// Bounds a search's memory and the time of a refit. The database has every trial.
-const KEPT: usize = 1024;
-const FASTEST: usize = KEPT / 2;
+/// The number of trials kept, which bounds a search's memory and the time of a refit. The database
+/// still has every trial.
+const MAX_TRIALS: usize = 1024;
+/// This many of the fastest trials are never evicted.
+const FASTEST_KEPT: usize = MAX_TRIALS / 2;
 
+/// A configuration and its measured time.
 pub struct Observation {
     pub config: Config,
     pub point: Point,
-    /// Infinite for a failure.
+    /// The measured time, which is infinite if the trial failed.
     pub seconds: f64,
 }
 
-/// The fastest trials and an even sample of the rest, one for each schedule.
+/// Keeps the fastest trials and a uniform sample of the rest, with at most one for each schedule.
 #[derive(Default)]
 pub struct History {
     ranked: Vec<Observation>,
-    forgotten: usize,
+    evicted: usize,
 }
 
 impl History {
     /// Adds a trial, or replaces the one of the same schedule.
     pub fn record(&mut self, trial: Observation, rng: &mut Rng) {
-        self.ranked.retain(|own| own.point.schedule != trial.point.schedule);
-        let rank = self.ranked.partition_point(|own| own.seconds <= trial.seconds);
+        self.ranked.retain(|old| old.point.schedule != trial.point.schedule);
+        let rank = self.ranked.partition_point(|old| old.seconds <= trial.seconds);
         self.ranked.insert(rank, trial);
-        if self.ranked.len() > KEPT {
-            // Reservoir sampling. New among the rest is this trial, or the one that it pushed out.
-            self.forgotten += 1;
-            let drawn = rng.usize(FASTEST..KEPT + self.forgotten);
-            self.ranked.remove(if drawn <= KEPT { drawn } else { rank.max(FASTEST) });
+        if self.ranked.len() > MAX_TRIALS {
+            // Reservoir sampling over the slower trials. The newcomer among them is this trial, or
+            // the one that it pushed out of the fastest.
+            self.evicted += 1;
+            let drawn = rng.usize(FASTEST_KEPT..MAX_TRIALS + self.evicted);
+            self.ranked.remove(if drawn <= MAX_TRIALS { drawn } else { rank.max(FASTEST_KEPT) });
         }
     }
 
-    /// Fastest first, failures last.
+    /// The trials from fastest to slowest, with failures last.
     pub fn ranked(&self) -> &[Observation] {
         &self.ranked
     }
 }
 
-/// The first `count` of the ranked trials, less any failures.
-pub fn elite(ranked: &[Observation], count: usize) -> &[Observation] {
+/// The `count` fastest trials, leaving out failures.
+pub fn fastest_trials(ranked: &[Observation], count: usize) -> &[Observation] {
     &ranked[..ranked.partition_point(|trial| trial.seconds.is_finite()).min(count)]
 }
 
-/// The fastest trial, and the fastest of each other variant that is not far behind it.
-pub fn leaders(ranked: &[Observation]) -> Vec<&Observation> {
-    const WITHIN_REACH: f64 = 1.2;
+/// The fastest trial of each variant (each value of the first knob), for the variants that are not
+/// far behind the best.
+pub fn variant_leaders(ranked: &[Observation]) -> Vec<&Observation> {
+    const MAX_SLOWDOWN: f64 = 1.2;
     let mut leaders: Vec<&Observation> = Vec::new();
-    let all = elite(ranked, ranked.len());
-    for trial in all.iter().take_while(|trial| trial.seconds <= WITHIN_REACH * all[0].seconds) {
+    let all = fastest_trials(ranked, ranked.len());
+    for trial in all.iter().take_while(|trial| trial.seconds <= MAX_SLOWDOWN * all[0].seconds) {
         if leaders.iter().all(|leader| leader.config.first() != trial.config.first()) {
             leaders.push(trial);
         }
@@ -78,11 +83,12 @@ mod tests {
         rng.shuffle(&mut shuffled);
         for order in [Vec::from_iter(0..TRIALS), Vec::from_iter((0..TRIALS).rev()), shuffled] {
             let mut history = History::default();
-            order.into_iter().for_each(|own| record(&mut history, own, own as f64, &mut rng));
-            let kept = Vec::from_iter(history.ranked().iter().map(|own| own.point.schedule));
-            assert_eq!(kept.len(), KEPT);
-            assert_eq!(kept[..FASTEST], Vec::from_iter(0..FASTEST as u64));
-            let middle = kept[(FASTEST + KEPT) / 2].abs_diff((FASTEST as u64 + TRIALS) / 2);
+            order.into_iter().for_each(|id| record(&mut history, id, id as f64, &mut rng));
+            let kept = Vec::from_iter(history.ranked().iter().map(|trial| trial.point.schedule));
+            assert_eq!(kept.len(), MAX_TRIALS);
+            assert_eq!(kept[..FASTEST_KEPT], Vec::from_iter(0..FASTEST_KEPT as u64));
+            let middle =
+                kept[(FASTEST_KEPT + MAX_TRIALS) / 2].abs_diff((FASTEST_KEPT as u64 + TRIALS) / 2);
             assert!(kept.is_sorted() && middle < TRIALS / 16, "{middle}");
         }
     }
@@ -93,7 +99,7 @@ mod tests {
         for (schedule, seconds) in [(1, 1.0), (2, 2.0), (1, f64::INFINITY)] {
             record(&mut history, schedule, seconds, &mut rng);
         }
-        let ranked = history.ranked().iter().map(|own| (own.point.schedule, own.seconds));
+        let ranked = history.ranked().iter().map(|trial| (trial.point.schedule, trial.seconds));
         assert_eq!(Vec::from_iter(ranked), [(2, 2.0), (1, f64::INFINITY)]);
     }
 }

@@ -7,21 +7,23 @@ use tunesmith_ir::outline::Outline;
 use crate::history::Observation;
 use crate::point::Point;
 
-/// The forests whose spread is taken for the uncertainty.
+/// The number of forests fitted to bootstrap samples. Their disagreement estimates uncertainty.
 const BOOTSTRAPS: usize = 5;
 
+/// A cost model that is refitted to a task's trials before each round.
 pub trait Learner: Send + Sync {
-    /// What it wants to keep of a configuration, as [`Point::features`].
+    /// Encodes a configuration as this learner's input, which is kept in [`Point::features`].
     fn describe(&self, outline: &Outline, features: &Features, config: &[u16]) -> Box<[f32]>;
 
-    /// The fastest trial comes first, if there is any.
+    /// Fits the model to the trials so far. They are sorted fastest first, and there may be none.
     fn fit(&mut self, trials: &[Observation], rng: &mut Rng);
 
-    /// One for each point, higher for those more worth a trial. A lead of 1 should be a clear one.
+    /// Scores each point, higher for those that are more worth measuring. A difference of 1 should
+    /// mean a clear preference.
     fn scores(&self, points: &[&Point]) -> Vec<f32>;
 }
 
-/// What a candidate is worth, given how far forests fitted to resampled trials disagree on it.
+/// The acquisition function, which combines a candidate's predicted score with its uncertainty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acquisition {
     /// The score of a single forest.
@@ -31,13 +33,14 @@ pub enum Acquisition {
     UpperBound,
 }
 
+/// Gradient-boosted trees, the default learner.
 pub struct Trees {
     representation: Representation,
     loss: Loss,
     acquisition: Acquisition,
     forests: Vec<Ranker>,
     /// The mean score of the fastest trial.
-    to_beat: f32,
+    best_score: f32,
 }
 
 impl Default for Trees {
@@ -48,13 +51,20 @@ impl Default for Trees {
 
 impl Trees {
     pub fn new(representation: Representation, loss: Loss, acquisition: Acquisition) -> Self {
-        Self { representation, loss, acquisition, forests: vec![Ranker::default()], to_beat: 0.0 }
+        Self {
+            representation,
+            loss,
+            acquisition,
+            forests: vec![Ranker::default()],
+            best_score: 0.0,
+        }
     }
 
     /// The mean and the standard deviation of the forests' scores.
-    fn spread(&self, point: &Point) -> (f32, f32) {
+    fn mean_and_deviation(&self, point: &Point) -> (f32, f32) {
         let scores = self.forests.iter().map(|forest| forest.score(&point.features));
-        let (sum, squares) = scores.fold((0.0, 0.0), |all, own| (all.0 + own, all.1 + own * own));
+        let (sum, squares) =
+            scores.fold((0.0, 0.0), |(sum, squares), score| (sum + score, squares + score * score));
         let (count, mean) = (self.forests.len() as f32, sum / self.forests.len() as f32);
         (point.margin + mean, (squares / count - mean * mean).max(0.0).sqrt())
     }
@@ -74,24 +84,25 @@ impl Learner for Trees {
                 growth.fit(&[resampled], rng)
             })),
         };
-        self.to_beat = trials.first().map_or(0.0, |best| self.spread(&best.point).0);
+        self.best_score = trials.first().map_or(0.0, |best| self.mean_and_deviation(&best.point).0);
     }
 
     fn scores(&self, points: &[&Point]) -> Vec<f32> {
-        let worth = |(mean, deviation): (f32, f32)| match self.acquisition {
+        let acquisition = |(mean, deviation): (f32, f32)| match self.acquisition {
             Acquisition::Score => mean,
             Acquisition::UpperBound => mean + deviation,
-            Acquisition::ExpectedImprovement => log_improvement(mean - self.to_beat, deviation),
+            Acquisition::ExpectedImprovement => log_improvement(mean - self.best_score, deviation),
         };
-        points.iter().map(|point| worth(self.spread(point))).collect()
+        points.iter().map(|point| acquisition(self.mean_and_deviation(point))).collect()
     }
 }
 
-/// The logarithm of the expected positive part of a lead, which still has a slope for annealing to
-/// climb far behind the best. A logistic distribution stands in for the normal one.
+/// The logarithm of the expected improvement, for a mean score that is `lead` above the best's. The
+/// logarithm keeps a slope for annealing to climb even far behind the best. A logistic distribution
+/// approximates the normal one.
 fn log_improvement(lead: f32, deviation: f32) -> f32 {
-    const LEAST_DEVIATION: f32 = 0.1;
-    let scale = deviation.max(LEAST_DEVIATION) / 1.702;
+    const MIN_DEVIATION: f32 = 0.1;
+    let scale = deviation.max(MIN_DEVIATION) / 1.702;
     scale.ln()
         + match lead / scale {
             z @ ..-15.0 => z,
@@ -128,10 +139,10 @@ mod tests {
     use super::log_improvement;
 
     #[test]
-    fn doubt_is_worth_more_behind_the_best_than_ahead_of_it() {
+    fn uncertainty_is_worth_more_behind_the_best_than_ahead_of_it() {
         let gain = |lead| log_improvement(lead, 2.0) - log_improvement(lead, 0.5);
         assert!(gain(-2.0) > 1.0 && gain(10.0).abs() < 0.01);
-        // For a normal distribution with no lead it is 0.399 deviations.
+        // With no lead, a normal distribution's expected improvement is 0.399 deviations.
         assert!((log_improvement(0.0, 1.0).exp() - 0.399).abs() < 0.01);
         assert!(log_improvement(-90.0, 0.0) > log_improvement(-91.0, 0.0));
     }

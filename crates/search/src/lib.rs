@@ -10,12 +10,12 @@ mod diversity;
 mod genetic;
 mod history;
 mod learners;
-mod memo;
 mod model;
 mod moves;
 mod point;
 mod problem;
 mod sampler;
+mod score_cache;
 mod searcher;
 mod variants;
 

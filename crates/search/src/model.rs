@@ -1,4 +1,5 @@
-//! The score of a configuration: a prior, plus what other tasks and this one's trials add to it.
+//! The cost model that guides annealing. A configuration's score is the sum of a prior, a
+//! correction learned from other tasks, and a correction learned from this task's trials.
 
 use fastrand::Rng;
 use tunesmith_cost::{Example, Features, Growth, Prior, Ranker};
@@ -8,25 +9,27 @@ use crate::Problem;
 use crate::learners::{Learner, Trees};
 use crate::point::Point;
 
-/// How far a prior is trusted: half the cycles means odds of 2^this to 1 on being faster.
-const TRUST_IN_THE_RULE: f32 = 3.0;
-const TRUST_IN_LEARNING: f32 = 6.0;
+/// The weight of the prior. A schedule with half the predicted cycles is given odds of 2^trust to 1
+/// of being faster.
+const TRUST_IN_RULE_OF_THUMB: f32 = 3.0;
+const TRUST_IN_LEARNED_PRIOR: f32 = 6.0;
 
-/// What guides annealing.
+/// The parts of the cost model, and how its scores are used.
 pub struct LearnedModel {
     pub prior: Prior,
+    /// The factor on the logarithm of the prior's cycles in the score. At 0 the prior is ignored.
     pub trust: f32,
-    /// What the prior misses in tasks like this one.
+    /// A correction to the prior, learned from similar tasks.
     pub transfer: Ranker,
     pub learner: Box<dyn Learner>,
-    /// Whether a batch is chosen for variety as well as for its scores.
+    /// Whether a batch is chosen for diversity as well as for its scores.
     pub is_diverse: bool,
 }
 
 impl LearnedModel {
     pub fn new(prior: Prior) -> Self {
         Self {
-            trust: if prior.is_learned() { TRUST_IN_LEARNING } else { TRUST_IN_THE_RULE },
+            trust: if prior.is_learned() { TRUST_IN_LEARNED_PRIOR } else { TRUST_IN_RULE_OF_THUMB },
             prior,
             transfer: Ranker::default(),
             learner: Box::new(Trees::default()),
@@ -34,10 +37,10 @@ impl LearnedModel {
         }
     }
 
-    /// Learns from other tasks: for each, the features and the seconds of some trials.
+    /// Fits [`Self::transfer`] to other tasks, given the features and seconds of each one's trials.
     pub fn transfer_from(&mut self, tasks: &[Vec<(Features, f64)>], rng: &mut Rng) {
         let examples = tasks.iter().map(|trials| {
-            let best = trials.iter().map(|own| own.1).fold(f64::INFINITY, f64::min);
+            let best = trials.iter().map(|(_, seconds)| *seconds).fold(f64::INFINITY, f64::min);
             let examples = trials.iter().map(|(features, seconds)| Example {
                 features: &features.values,
                 label: (best / seconds) as f32,
@@ -45,7 +48,7 @@ impl LearnedModel {
             });
             examples.collect()
         });
-        // Another size's lessons hold only in part, so they are learned by halves.
+        // Results for other sizes carry over only in part, so use fewer trees and half the rate.
         let growth = Growth { trees: 24, learning_rate: 0.15, ..Growth::QUICK };
         self.transfer = growth.fit(&Vec::from_iter(examples), rng);
     }

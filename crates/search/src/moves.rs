@@ -1,9 +1,10 @@
-//! Steps through a space of configurations.
+//! Random configurations, and random changes to a configuration.
 
 use fastrand::Rng;
 
 use crate::{Config, Problem};
 
+/// Draws a variant uniformly, and then each of that variant's knobs.
 pub fn random(problem: &impl Problem, rng: &mut Rng) -> Config {
     let Some(&variants) = problem.knobs().first() else { return Vec::new() };
     let first = rng.usize(..variants) as u16;
@@ -11,9 +12,9 @@ pub fn random(problem: &impl Problem, rng: &mut Rng) -> Config {
     [first].into_iter().chain(others).collect()
 }
 
-/// Gives one knob another value, if any knob has one. Half of the time it is an adjacent value,
-/// since those are near in meaning.
-pub fn redraw_one(config: &mut [u16], problem: &impl Problem, rng: &mut Rng) {
+/// Changes one random knob, unless no knob has a second choice. Half of the time it moves to an
+/// adjacent value, since those give similar schedules.
+pub fn mutate_one_knob(config: &mut [u16], problem: &impl Problem, rng: &mut Rng) {
     let knobs = config.first().map_or(&[][..], |&first| problem.choices(first));
     let free = || (0..knobs.len()).filter(|knob| knobs[*knob] > 1);
     let Some(knob) = free().nth(rng.usize(..free().count().max(1))) else { return };
@@ -26,6 +27,7 @@ pub fn redraw_one(config: &mut [u16], problem: &impl Problem, rng: &mut Rng) {
         old - 1
     };
     config[knob] = new as u16;
+    // If the first knob changed, the new variant may have fewer choices for the others.
     let knobs = problem.choices(config[0]);
     config
         .iter_mut()
@@ -33,11 +35,12 @@ pub fn redraw_one(config: &mut [u16], problem: &impl Problem, rng: &mut Rng) {
         .for_each(|(value, &choices)| *value = (*value).min(choices as u16 - 1));
 }
 
-/// Redraws one knob, or sometimes two: a tile can often grow one way only by shrinking another.
+/// Changes one knob, or sometimes two, since a tile can often grow along one axis only by shrinking
+/// along another.
 pub fn mutate(config: &[u16], problem: &impl Problem, rng: &mut Rng) -> Config {
     let mut next = config.to_vec();
     for _ in 0..if rng.u8(..4) == 0 { 2 } else { 1 } {
-        redraw_one(&mut next, problem, rng);
+        mutate_one_knob(&mut next, problem, rng);
     }
     next
 }

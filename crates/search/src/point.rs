@@ -2,12 +2,12 @@
 
 /// A valid configuration as the model sees it.
 pub struct Point {
-    /// Equal for configurations that give one schedule.
+    /// The schedule's id, which is equal for configurations that give the same schedule.
     pub schedule: u64,
-    /// What the learner has made of it.
+    /// The learner's input, from [`Learner::describe`](crate::Learner::describe).
     pub features: Box<[f32]>,
-    /// By the prior.
+    /// The run time that the prior predicts.
     pub cycles: f64,
-    /// The score before any trial of this task.
+    /// The base score from the prior and from other tasks, to which the learner adds.
     pub margin: f32,
 }

@@ -7,16 +7,16 @@ pub type Config = Vec<u16>;
 
 /// A space of schedules.
 pub trait Problem: Sync {
-    /// The number of choices for each knob. Near values should be near in meaning.
+    /// The number of choices for each knob. Adjacent values should give similar schedules.
     fn knobs(&self) -> &[usize];
 
-    /// The same once the first knob has a value, for a space in which that picks a variant with
-    /// knobs of its own. None has more choices than `knobs` gives it.
+    /// The number of choices for each knob, given the first knob's value. Override this if the
+    /// first knob picks a variant that has its own knobs. No count may exceed that in `knobs`.
     fn choices(&self, _first: u16) -> &[usize] {
         self.knobs()
     }
 
-    /// The loops of a configuration, or `None` if it is not valid. The number is equal for
-    /// configurations that give the same schedule.
+    /// Returns a configuration's schedule id and outline, or `None` if it is not valid. The id must
+    /// be equal for configurations that give the same schedule.
     fn outline(&self, config: &[u16]) -> Option<(u64, Outline)>;
 }

@@ -1,14 +1,14 @@
-//! Uniform draws from a space, and the judgement that nothing new is left in it.
+//! Random search, which also detects when a space has no new schedules left.
 
 use fastrand::Rng;
 
 use crate::batch::Batch;
 use crate::{Config, Problem, moves};
 
-/// Spaces of up to this many configurations are drawn without replacement, to the last one.
+/// Spaces of up to this many configurations are sampled without replacement until none is left.
 const SMALL_SPACE: usize = 1 << 13;
-/// A larger space counts as used up after this many draws in a row gave nothing new.
-const PATIENCE: usize = 1 << 12;
+/// A larger space counts as exhausted after this many draws in a row give nothing new.
+const MAX_MISSES: usize = 1 << 12;
 
 pub enum Sampler {
     /// The numbers of the configurations not yet drawn.
@@ -31,24 +31,23 @@ impl Sampler {
         matches!(self, Self::Small(left) if left.is_empty())
     }
 
-    /// Grows a batch to `count` proposals, or as far as the space and the limit allow. An empty
-    /// batch gets one even past the deadline, lest it be mistaken for an exhausted space.
+    /// Grows a batch to `count` proposals, unless the space or the time runs out. An empty batch
+    /// gets one proposal even past the deadline, so that it is not mistaken for an exhausted space.
     pub fn fill(&mut self, batch: &mut Batch<impl Problem>, count: usize, rng: &mut Rng) {
-        let (knobs, limit) = (batch.problem.knobs(), batch.limit);
+        let (knobs, stop_condition) = (batch.problem.knobs(), batch.stop_condition);
         while batch.configs.len() < count {
-            if limit.is_stopped() || (limit.is_reached() && !batch.configs.is_empty()) {
+            if stop_condition.is_stopped()
+                || (stop_condition.is_reached() && !batch.configs.is_empty())
+            {
                 return;
             }
             match self {
                 Self::Small(left) if !left.is_empty() => {
-                    batch.offer(numbered(left.swap_remove(rng.usize(..left.len())), knobs));
+                    batch.offer(nth_config(left.swap_remove(rng.usize(..left.len())), knobs));
                 }
-                Self::Large { misses } if *misses < PATIENCE => {
-                    *misses = if batch.offer(moves::random(batch.problem, rng)) {
-                        0
-                    } else {
-                        *misses + 1
-                    };
+                Self::Large { misses } if *misses < MAX_MISSES => {
+                    let is_new = batch.offer(moves::random(batch.problem, rng));
+                    *misses = if is_new { 0 } else { *misses + 1 };
                 }
                 _ => return,
             }
@@ -56,7 +55,8 @@ impl Sampler {
     }
 }
 
-fn numbered(mut number: usize, knobs: &[usize]) -> Config {
+/// Decodes a mixed-radix number with one digit for each knob.
+fn nth_config(mut number: usize, knobs: &[usize]) -> Config {
     let digit = |choices: &usize| {
         let digit = number % choices;
         number /= choices;

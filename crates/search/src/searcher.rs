@@ -9,13 +9,13 @@ use tunesmith_cost::Prior;
 use tunesmith_ir::Target;
 
 use crate::anneal::Annealer;
-use crate::batch::{Batch, Limit};
+use crate::batch::{Batch, StopCondition};
 use crate::genetic;
 use crate::history::{History, Observation};
 use crate::model::LearnedModel;
 use crate::problem::{Config, Problem};
 use crate::sampler::Sampler;
-use crate::variants::{Judge, Ranking};
+use crate::variants::{Judge, VariantQueue};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strategy {
@@ -27,21 +27,22 @@ pub enum Strategy {
     Random,
 }
 
-/// Chooses what to measure for one problem; every call must be given that same problem.
+/// Chooses what to measure for one problem. Every call must be given that same problem.
 ///
-/// The proposals depend only on the seed, the target and the calls, unless a limit cuts one short.
+/// The proposals depend only on the seed, the target and the sequence of calls, unless a deadline
+/// or a stop request cuts a call short.
 pub struct Searcher {
     strategy: Strategy,
     target: Target,
     rng: Rng,
     history: History,
-    /// The schedules that were proposed or told.
-    taken: FxHashSet<u64>,
+    /// The ids of the schedules that were proposed or measured.
+    seen_schedules: FxHashSet<u64>,
     sampler: Option<Sampler>,
     annealer: Annealer,
-    ranking: Ranking,
+    variant_queue: VariantQueue,
     model: LearnedModel,
-    /// Stands for the fastest trial while there is none.
+    /// The configuration that [`Strategy::Variants`] varies until there is a trial.
     pub first_guess: Option<Config>,
 }
 
@@ -56,19 +57,19 @@ impl Searcher {
             target: *target,
             rng: Rng::with_seed(seed),
             history: History::default(),
-            taken: FxHashSet::default(),
+            seen_schedules: FxHashSet::default(),
             sampler: None,
             annealer: Annealer::default(),
-            ranking: Ranking::default(),
+            variant_queue: VariantQueue::default(),
             model,
             first_guess: None,
         }
     }
 
-    /// Up to `count` valid configurations, whose schedules were never proposed or told before.
+    /// Returns up to `count` valid configurations whose schedules were never proposed or measured.
     ///
-    /// Past the deadline it settles for what it has, once that is anything at all. So unless
-    /// `stop` is set, no proposals mean that the space is exhausted.
+    /// After the deadline it returns as soon as it has one proposal. So unless `stop` is set, an
+    /// empty result means that the space is exhausted.
     pub fn propose(
         &mut self,
         problem: &impl Problem,
@@ -81,8 +82,13 @@ impl Searcher {
         if count == 0 || sampler.is_complete() {
             return Vec::new();
         }
-        let limit = Limit { deadline, stop };
-        let mut batch = Batch { problem, limit, configs: Vec::new(), taken: &mut self.taken };
+        let stop_condition = StopCondition { deadline, stop };
+        let mut batch = Batch {
+            problem,
+            stop_condition,
+            configs: Vec::new(),
+            seen_schedules: &mut self.seen_schedules,
+        };
         let ranked = self.history.ranked();
         match self.strategy {
             Strategy::Anneal => {
@@ -91,7 +97,7 @@ impl Searcher {
             Strategy::Variants(judge) => {
                 let fastest = ranked.first().map(|trial| &trial.config);
                 if let Some(centre) = fastest.or(self.first_guess.as_ref()) {
-                    self.ranking.fill(&mut batch, count, (judge, centre), &self.target, rng);
+                    self.variant_queue.fill(&mut batch, count, (judge, centre), &self.target, rng);
                 }
             }
             Strategy::Genetic => genetic::breed(&mut batch, count, ranked, rng),
@@ -101,7 +107,8 @@ impl Searcher {
         batch.configs
     }
 
-    /// Records a measurement, `None` for a failure, in place of any earlier one of that schedule.
+    /// Records a measured time, or `None` for a failure. It replaces any earlier measurement of the
+    /// same schedule.
     ///
     /// A configuration outside the space, as an old database may hold, is ignored.
     pub fn tell(&mut self, problem: &impl Problem, config: &[u16], seconds: Option<f64>) {
@@ -111,7 +118,7 @@ impl Searcher {
             && let Some(point) = self.model.point(problem, config, &self.target)
         {
             let seconds = seconds.filter(|seconds| *seconds > 0.0).unwrap_or(f64::INFINITY);
-            self.taken.insert(point.schedule);
+            self.seen_schedules.insert(point.schedule);
             self.history
                 .record(Observation { config: config.to_vec(), point, seconds }, &mut self.rng);
         }

@@ -1,4 +1,4 @@
-//! The budget across tasks, on tasks whose progress is scripted.
+//! Tests how the budget divides rounds among tasks whose progress is scripted.
 
 use tunesmith_search::{Budget, Workload};
 
@@ -6,8 +6,8 @@ fn task(count: usize, seconds: f64) -> Workload {
     Workload { count, flops: seconds * 1e11, seconds }
 }
 
-/// The task of each round, when a round multiplies a task's time by its factor.
-fn play(tasks: &[Workload], factors: &[f64], rounds: usize) -> Vec<usize> {
+/// Returns the task chosen in each round, when a round multiplies a task's time by its factor.
+fn simulate(tasks: &[Workload], factors: &[f64], rounds: usize) -> Vec<usize> {
     let mut budget = Budget::new(tasks.iter().copied());
     let mut seconds: Vec<_> = tasks.iter().map(|task| task.seconds).collect();
     let round = |_| {
@@ -19,30 +19,30 @@ fn play(tasks: &[Workload], factors: &[f64], rounds: usize) -> Vec<usize> {
     (0..rounds).map(round).collect()
 }
 
-fn rounds_of(task: usize, played: &[usize]) -> usize {
-    played.iter().filter(|played| **played == task).count()
+fn rounds_of(task: usize, chosen: &[usize]) -> usize {
+    chosen.iter().filter(|chosen| **chosen == task).count()
 }
 
 #[test]
 fn every_task_that_matters_gets_a_round_first() {
     let tasks = [task(1, 0.03), task(1, 0.001), task(1, 0.6), task(4, 0.1)];
-    assert_eq!(play(&tasks, &[0.5; 4], 3), [2, 3, 0]);
+    assert_eq!(simulate(&tasks, &[0.5; 4], 3), [2, 3, 0]);
 }
 
 #[test]
 fn time_follows_the_share_of_the_latency() {
-    let played = play(&[task(3, 0.25), task(1, 0.25), task(1, 0.001)], &[1.0; 3], 400);
-    assert!((290..310).contains(&rounds_of(0, &played)));
-    assert!(rounds_of(2, &played) <= 1);
+    let chosen = simulate(&[task(3, 0.25), task(1, 0.25), task(1, 0.001)], &[1.0; 3], 400);
+    assert!((290..310).contains(&rounds_of(0, &chosen)));
+    assert!(rounds_of(2, &chosen) <= 1);
 }
 
 #[test]
 fn progress_and_headroom_draw_rounds() {
-    let played = play(&[task(1, 1.0), task(1, 1.0)], &[1.0, 0.97], 30);
-    assert!(rounds_of(1, &played) >= 20, "{played:?}");
+    let chosen = simulate(&[task(1, 1.0), task(1, 1.0)], &[1.0, 0.97], 30);
+    assert!(rounds_of(1, &chosen) >= 20, "{chosen:?}");
     let slow = Workload { flops: 5e10, ..task(1, 1.0) };
-    let played = play(&[task(1, 1.0), slow], &[1.0; 2], 30);
-    assert!(rounds_of(1, &played) >= 20, "{played:?}");
+    let chosen = simulate(&[task(1, 1.0), slow], &[1.0; 2], 30);
+    assert!(rounds_of(1, &chosen) >= 20, "{chosen:?}");
 }
 
 #[test]

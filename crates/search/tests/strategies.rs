@@ -1,4 +1,4 @@
-//! The strategies, on made-up spaces and a made-up machine.
+//! Tests the search strategies on synthetic spaces with simulated timings.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -44,7 +44,7 @@ impl Matmul {
         [tile, block, whole]
     }
 
-    /// A machine that the rule of thumb knows only in part. `None` is a crash.
+    /// The simulated run time, which the rule of thumb predicts only in part. `None` is a crash.
     fn seconds(config: &[u16]) -> Option<f64> {
         let extents = Self::extents(config).map(|level| level.map(|extent| extent as f64));
         let [[rows, columns, depth], [block_rows, _, _], _] = extents;
@@ -122,12 +122,12 @@ impl Problem for Matmul {
     }
 }
 
-/// Everything proposed in rounds of 16, with times that are off by up to 3%.
+/// Runs rounds of 16 trials with up to 3% noise, and returns every configuration proposed.
 fn tune(strategy: Strategy, seed: u64, rounds: usize) -> Vec<Config> {
-    follow(searcher(strategy, seed), seed, rounds)
+    run_rounds(searcher(strategy, seed), seed, rounds)
 }
 
-fn follow(mut searcher: Searcher, seed: u64, rounds: usize) -> Vec<Config> {
+fn run_rounds(mut searcher: Searcher, seed: u64, rounds: usize) -> Vec<Config> {
     let mut noise = fastrand::Rng::with_seed(seed);
     let round = |_| {
         let batch = propose(&mut searcher, &Matmul, 16);
@@ -160,9 +160,9 @@ fn annealing_beats_genetic_search_and_ten_times_as_many_random_trials() {
 }
 
 /// The median time, with a failure as infinite.
-fn typical(tried: &[Config]) -> f64 {
+fn median_seconds(tried: &[Config]) -> f64 {
     let mut times: Vec<_> =
-        tried.iter().map(|own| Matmul::seconds(own).unwrap_or(f64::MAX)).collect();
+        tried.iter().map(|config| Matmul::seconds(config).unwrap_or(f64::MAX)).collect();
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
 }
@@ -178,25 +178,28 @@ fn every_learner_improves_on_its_first_rounds_with_no_prior() {
     ];
     for (number, learner) in learners.into_iter().enumerate() {
         let model = LearnedModel { learner, trust: 0.0, ..LearnedModel::new(Prior::default()) };
-        let tried = follow(Searcher::guided(Strategy::Anneal, model, &TARGET, 1), 1, 6);
-        assert!(typical(&tried[64..]) < 0.75 * typical(&tried[..16]), "learner {number}");
+        let tried = run_rounds(Searcher::guided(Strategy::Anneal, model, &TARGET, 1), 1, 6);
+        assert!(
+            median_seconds(&tried[64..]) < 0.75 * median_seconds(&tried[..16]),
+            "learner {number}"
+        );
     }
 }
 
 #[test]
 fn another_tasks_trials_improve_the_first_round() {
-    let lessons = tune(Strategy::Random, 9, 20).into_iter().filter_map(|config| {
+    let trials = tune(Strategy::Random, 9, 20).into_iter().filter_map(|config| {
         Some((Features::new(&Matmul.outline(&config)?.1, &TARGET), Matmul::seconds(&config)?))
     });
-    let first_rounds = |lessons: &[Vec<_>]| {
+    let first_rounds = |trials: &[Vec<_>]| {
         let first_round = |seed| {
             let mut model = LearnedModel { trust: 0.0, ..LearnedModel::new(Prior::default()) };
-            model.transfer_from(lessons, &mut fastrand::Rng::with_seed(seed));
-            follow(Searcher::guided(Strategy::Anneal, model, &TARGET, seed), seed, 1)
+            model.transfer_from(trials, &mut fastrand::Rng::with_seed(seed));
+            run_rounds(Searcher::guided(Strategy::Anneal, model, &TARGET, seed), seed, 1)
         };
-        typical(&[1, 2, 3].map(first_round).concat())
+        median_seconds(&[1, 2, 3].map(first_round).concat())
     };
-    assert!(first_rounds(&[lessons.collect()]) < 0.8 * first_rounds(&[]));
+    assert!(first_rounds(&[trials.collect()]) < 0.8 * first_rounds(&[]));
 }
 
 #[test]
@@ -208,7 +211,7 @@ fn variants_keep_the_microkernel_and_come_in_the_order_of_their_working_sets() {
     let mut searcher = searcher(Strategy::Variants(Judge::Heuristic(hierarchy)), 0);
     searcher.first_guess = Some(centre.clone());
     let variants = propose(&mut searcher, &Matmul, 16);
-    assert!(variants.iter().all(|own| compute(own) <= SAME_KERNEL * compute(&centre)));
+    assert!(variants.iter().all(|config| compute(config) <= SAME_KERNEL * compute(&centre)));
     let cost = |config| hierarchy.cost(&reuse::sizes(&outline(config), &TARGET.caches));
     assert!(variants.is_sorted_by_key(cost) && cost(&variants[0]) < cost(&centre));
 }
@@ -225,24 +228,24 @@ fn proposals_are_valid_new_and_fixed_by_the_seed() {
     }
 }
 
-/// A space with no loops to see, where the first two knobs name the schedule, and must differ.
-struct Plain {
+/// A space with empty outlines. The first two knobs identify the schedule, and must differ.
+struct Loopless {
     knobs: Vec<usize>,
     outlines: AtomicUsize,
 }
 
-impl Plain {
+impl Loopless {
     fn new(knobs: &[usize]) -> Self {
         Self { knobs: knobs.into(), outlines: AtomicUsize::new(0) }
     }
 
-    /// The calls of `outline` since this was last asked.
+    /// Returns the number of calls to `outline`, and resets it.
     fn calls(&self) -> usize {
         self.outlines.swap(0, Ordering::Relaxed)
     }
 }
 
-impl Problem for Plain {
+impl Problem for Loopless {
     fn knobs(&self) -> &[usize] {
         &self.knobs
     }
@@ -269,7 +272,7 @@ fn small_spaces_are_exhausted_and_then_cost_little() {
     ];
     for strategy in STRATEGIES {
         for (knobs, schedules, most_calls) in spaces {
-            let (problem, mut searcher) = (Plain::new(knobs), searcher(strategy, 1));
+            let (problem, mut searcher) = (Loopless::new(knobs), searcher(strategy, 1));
             let mut proposed = 0;
             while let batch @ [_, ..] = &propose(&mut searcher, &problem, 16)[..] {
                 proposed += batch.len();
@@ -284,11 +287,11 @@ fn small_spaces_are_exhausted_and_then_cost_little() {
 }
 
 #[test]
-fn told_schedules_are_not_proposed_and_strangers_are_ignored() {
+fn told_schedules_are_not_proposed_and_configurations_outside_the_space_are_ignored() {
     for strategy in STRATEGIES {
-        let (problem, mut searcher) = (Plain::new(&[2, 2, 1]), searcher(strategy, 1));
-        for stranger in [&[1, 0, 1][..], &[1, 0], &[1, 0, 0, 0], &[]] {
-            searcher.tell(&problem, stranger, Some(1.0));
+        let (problem, mut searcher) = (Loopless::new(&[2, 2, 1]), searcher(strategy, 1));
+        for invalid in [&[1, 0, 1][..], &[1, 0], &[1, 0, 0, 0], &[]] {
+            searcher.tell(&problem, invalid, Some(1.0));
         }
         assert_eq!(problem.calls(), 0);
         searcher.tell(&problem, &[0, 0, 0], Some(1.0));
@@ -312,7 +315,7 @@ fn telling_again_replaces_the_time() {
 #[test]
 fn a_missed_deadline_still_gives_a_proposal_and_a_stop_gives_none() {
     for strategy in STRATEGIES {
-        let (problem, mut searcher) = (Plain::new(&[30; 6]), searcher(strategy, 1));
+        let (problem, mut searcher) = (Loopless::new(&[30; 6]), searcher(strategy, 1));
         let mut late =
             |stop| searcher.propose(&problem, 32, Instant::now(), &AtomicBool::new(stop));
         assert_eq!((late(true).len(), problem.calls()), (0, 0));
