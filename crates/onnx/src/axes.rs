@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{Axis, DType, Expr, Index, Interval, Read, Scalar, TensorId, Var};
 
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 use crate::tensors;
 
 /// An argument of the function.
@@ -181,4 +181,25 @@ pub fn axis_list(axes: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
     let Some(axes) = axes else { return Ok((0..rank).collect()) };
     axis_mask(axes, rank)?;
     axes.iter().map(|&axis| axis_position(axis, rank)).collect()
+}
+
+/// The shape of parts that are joined along `axis`, which may be a new one, and its position.
+pub fn concat_shape(
+    parts: &[(DType, &[i64])],
+    axis: i64,
+    is_new: bool,
+) -> Result<(Vec<i64>, usize)> {
+    let Some(&(dtype, first)) = parts.first() else { refuse!("there is nothing to join") };
+    let (axis, mut shape) =
+        (axis_position(axis, first.len() + usize::from(is_new))?, first.to_vec());
+    let mut length = 0i64;
+    for &(own_type, own) in parts {
+        let is_alike = |at: usize| own[at] == first[at] || at == axis && !is_new;
+        let agrees = own_type == dtype && own.len() == first.len() && (0..own.len()).all(is_alike);
+        require!(agrees, "{dtype}{first:?} and {own_type}{own:?} cannot be joined on axis {axis}");
+        length = length.saturating_add(if is_new { 1 } else { own[axis] });
+    }
+    shape.splice(axis..axis + usize::from(!is_new), [length]);
+    tensors::check_shape(&shape)?;
+    Ok((shape, axis))
 }

@@ -8,6 +8,7 @@ use tunesmith_ir::Tensor;
 
 use crate::Signature;
 use crate::element::Element;
+use crate::error::{Error, Result, refuse, require};
 use crate::proto::NodeProto;
 
 /// A value of the model. Unlike a name, it means the same in every subgraph and function.
@@ -15,20 +16,20 @@ use crate::proto::NodeProto;
 pub struct Symbol(usize);
 
 impl Symbol {
-    pub fn number(self) -> i64 {
+    pub(crate) fn number(self) -> i64 {
         self.0 as i64
     }
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct SymbolInfo {
     pub name: String,
-    pub origin: Origin,
+    pub origin: SymbolOrigin,
     pub is_read: bool,
 }
 
 #[derive(Clone)]
-pub enum Origin {
+pub enum SymbolOrigin {
     /// An input of a body, or an output of one of its nodes.
     Body,
     Weight(Arc<Tensor>, Element),
@@ -37,21 +38,21 @@ pub enum Origin {
 }
 
 #[derive(Clone)]
-pub struct Node {
+pub struct BodyNode {
     /// Without its subgraphs.
-    pub proto: NodeProto,
-    pub opset: i64,
+    pub(crate) proto: NodeProto,
+    pub(crate) opset: i64,
     pub inputs: Vec<Option<Symbol>>,
     pub outputs: Vec<Option<Symbol>>,
     /// Each subgraph's attribute, and its position among the bodies. A recurrent layer has the
     /// body for its pieces.
-    pub regions: Vec<(String, usize)>,
+    pub(crate) regions: Vec<(String, usize)>,
 }
 
 pub struct Body {
     pub inputs: Vec<Symbol>,
     /// In an order in which they can run.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<BodyNode>,
     /// Each with what the file declares of it, which may be stale.
     pub outputs: Vec<(Symbol, Option<Signature>)>,
     /// What it reads of the bodies around it, constants aside.
@@ -66,18 +67,38 @@ pub struct Bodies {
     pub list: Vec<Body>,
     /// The nodes that depend on weights alone, in an order in which they can run. They belong to
     /// no body, and are imported wherever they are needed, so they are hoisted out of every loop.
-    pub constants: Vec<Node>,
+    pub(crate) constants: Vec<BodyNode>,
     /// For each of those, the body that the file has it in, once that is complete.
     homes: Vec<Option<usize>>,
     /// The initializers that are inputs of the model's graph instead, after its own.
-    pub fed: Vec<Symbol>,
-    entries: Vec<Entry>,
+    pub(crate) fed: Vec<Symbol>,
+    symbols: Vec<SymbolInfo>,
+}
+
+impl BodyNode {
+    /// The input at a position, unless it is left out.
+    pub fn input(&self, position: usize) -> Option<Symbol> {
+        self.inputs.get(position).copied().flatten()
+    }
+
+    /// The input at a position, or a refusal if it is left out.
+    pub fn required_input(&self, position: usize) -> Result<Symbol> {
+        let Some(symbol) = self.input(position) else {
+            refuse!("its input number {} is missing", position + 1)
+        };
+        Ok(symbol)
+    }
+
+    /// Puts the node's operator and name in front of a refusal's message.
+    pub fn locate(&self, error: Error) -> Error {
+        error.within(self.proto.location())
+    }
 }
 
 impl Body {
-    pub fn new(
+    pub(crate) fn new(
         inputs: Vec<Symbol>,
-        nodes: Vec<Node>,
+        nodes: Vec<BodyNode>,
         outputs: Vec<(Symbol, Option<Signature>)>,
         bodies: &Bodies,
     ) -> Self {
@@ -103,15 +124,15 @@ impl Body {
 }
 
 impl Bodies {
-    pub fn add_symbol(&mut self, name: String) -> Symbol {
-        self.entries.push(Entry { name, origin: Origin::Body, is_read: false });
-        Symbol(self.entries.len() - 1)
+    pub(crate) fn add_symbol(&mut self, name: String) -> Symbol {
+        self.symbols.push(SymbolInfo { name, origin: SymbolOrigin::Body, is_read: false });
+        Symbol(self.symbols.len() - 1)
     }
 
     /// The elements of the initializers that are read, and of the `Constant` nodes.
-    pub fn weight_elements(&self) -> usize {
-        let stored = self.entries.iter().filter_map(|entry| match &entry.origin {
-            Origin::Weight(tensor, _) => Some(tensor.shape()),
+    pub(crate) fn weight_elements(&self) -> usize {
+        let stored = self.symbols.iter().filter_map(|info| match &info.origin {
+            SymbolOrigin::Weight(tensor, _) => Some(tensor.shape()),
             _ => None,
         });
         let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);
@@ -120,16 +141,16 @@ impl Bodies {
         stored.chain(inline).map(elements).sum::<f64>() as usize
     }
 
-    pub fn add_constant(&mut self, node: Node) {
+    pub(crate) fn add_constant(&mut self, node: BodyNode) {
         for &output in node.outputs.iter().flatten() {
-            self[output].origin = Origin::Constant(self.constants.len());
+            self[output].origin = SymbolOrigin::Constant(self.constants.len());
         }
         self.constants.push(node);
         self.homes.push(None);
     }
 
     /// Adds a body. It is the home of the constants from `first` on that no inner body is.
-    pub fn add_body(&mut self, body: Body, first: usize) -> usize {
+    pub(crate) fn add_body(&mut self, body: Body, first: usize) -> usize {
         self.homes[first..].iter_mut().for_each(|home| _ = home.get_or_insert(self.list.len()));
         self.list.push(body);
         self.list.len() - 1
@@ -137,25 +158,25 @@ impl Bodies {
 
     /// The same model, with these initializers of its graph as inputs. The constants that depend on
     /// them go back to their bodies.
-    pub fn feeding(&self, names: &[&str]) -> Self {
+    pub(crate) fn feeding(&self, names: &[&str]) -> Self {
         // The graph's initializers have the first symbols.
-        let find = |name: &&str| self.entries.iter().position(|own| own.name == *name).map(Symbol);
-        let symbols: Vec<_> = names.iter().filter_map(find).collect();
-        let (entries, fed) = (self.entries.clone(), [&self.fed[..], &symbols].concat());
+        let find = |name: &&str| self.symbols.iter().position(|own| own.name == *name).map(Symbol);
+        let newly_fed: Vec<_> = names.iter().filter_map(find).collect();
+        let (symbols, fed) = (self.symbols.clone(), [&self.fed[..], &newly_fed].concat());
         let (mut new, mut moved) =
-            (Self { entries, fed, ..Self::default() }, vec![Vec::new(); self.list.len()]);
-        symbols.iter().for_each(|&symbol| new[symbol].origin = Origin::Body);
+            (Self { symbols, fed, ..Self::default() }, vec![Vec::new(); self.list.len()]);
+        newly_fed.iter().for_each(|&symbol| new[symbol].origin = SymbolOrigin::Body);
         for (node, &home) in self.constants.iter().zip(&self.homes) {
             if node.inputs.iter().flatten().all(|&input| new.is_constant(input)) {
                 new.add_constant(node.clone());
                 new.homes[new.constants.len() - 1] = home;
             } else {
-                node.outputs.iter().flatten().for_each(|&own| new[own].origin = Origin::Body);
+                node.outputs.iter().flatten().for_each(|&own| new[own].origin = SymbolOrigin::Body);
                 moved[home.unwrap_or(self.main())].push(node.clone());
             }
         }
         for (at, (body, mut nodes)) in self.list.iter().zip(moved).enumerate() {
-            let added = if at == self.main() { &symbols[..] } else { &[] };
+            let added = if at == self.main() { &newly_fed[..] } else { &[] };
             nodes.extend_from_slice(&body.nodes);
             let body = Body::new([&body.inputs, added].concat(), nodes, body.outputs.clone(), &new);
             new.list.push(body);
@@ -164,7 +185,21 @@ impl Bodies {
     }
 
     pub fn is_constant(&self, symbol: Symbol) -> bool {
-        !matches!(self[symbol].origin, Origin::Body)
+        !matches!(self[symbol].origin, SymbolOrigin::Body)
+    }
+
+    /// Whether any node or output of the model reads the symbol.
+    pub fn is_read(&self, symbol: Symbol) -> bool {
+        self[symbol].is_read
+    }
+
+    /// Refuses a node that gave only `results` results, if the model reads a later output of it.
+    pub fn check_outputs(&self, node: &BodyNode, results: usize) -> Result<()> {
+        for &symbol in node.outputs.iter().skip(results).flatten() {
+            let SymbolInfo { name, is_read, .. } = &self[symbol];
+            require!(!is_read, "its output `{name}` is not supported, but the model uses it");
+        }
+        Ok(())
     }
 
     /// The position of the model's own graph.
@@ -174,15 +209,15 @@ impl Bodies {
 }
 
 impl Index<Symbol> for Bodies {
-    type Output = Entry;
+    type Output = SymbolInfo;
 
-    fn index(&self, symbol: Symbol) -> &Entry {
-        &self.entries[symbol.0]
+    fn index(&self, symbol: Symbol) -> &SymbolInfo {
+        &self.symbols[symbol.0]
     }
 }
 
 impl IndexMut<Symbol> for Bodies {
-    fn index_mut(&mut self, symbol: Symbol) -> &mut Entry {
-        &mut self.entries[symbol.0]
+    fn index_mut(&mut self, symbol: Symbol) -> &mut SymbolInfo {
+        &mut self.symbols[symbol.0]
     }
 }

@@ -1,170 +1,152 @@
-//! Nodes with subgraphs: what they say, and running them.
+//! Reads and checks the nodes that have subgraphs: If, Loop, Scan and SequenceMap.
 
 use tunesmith_ir::{Data, Tensor};
 
-use crate::bodies::{Bodies, Node, Symbol};
-use crate::element::Element;
-use crate::error::{Error, Result, refuse, require};
-use crate::flow::{Alive, Engine, run_body};
+use crate::bodies::{Bodies, BodyNode, Symbol};
+use crate::error::{Result, refuse, require};
 use crate::proto::{NodeProto, is_standard};
-use crate::scan::{Scan, stack};
-use crate::values::{Datum, Item, List};
 
-pub fn is_control(node: &NodeProto) -> bool {
-    matches!(&*node.op_type, "If" | "Loop" | "Scan" | "SequenceMap") && is_standard(&node.domain)
-}
-
+/// What a control-flow node does. Each body is given by its position in [`Bodies::list`].
 pub enum Control {
-    /// The branches are for false and for true.
     If {
         condition: Symbol,
+        /// The bodies for false and for true, in that order.
         branches: [usize; 2],
     },
-    Loop {
-        body: usize,
-        trips: Option<Symbol>,
-        condition: Option<Symbol>,
-        carried: Vec<Symbol>,
-    },
+    Loop(Loop),
     Scan(Scan),
-    /// Runs the body on each member of the lists among the inputs.
-    Map {
+    /// Runs the body once for each member of the lists among the inputs.
+    SequenceMap {
         body: usize,
         inputs: Vec<Symbol>,
     },
 }
 
-pub fn truth(tensor: &Tensor) -> Result<bool> {
+/// A loop that ends after a number of trips, or when its condition turns false.
+pub struct Loop {
+    /// The body takes the trip's number, the condition and the carried values. It gives the
+    /// condition, the carried values, and then tensors that are stacked over the trips.
+    pub body: usize,
+    pub max_trips: Option<Symbol>,
+    pub condition: Option<Symbol>,
+    /// The initial values of the loop-carried variables.
+    pub carried: Vec<Symbol>,
+}
+
+/// A loop over the slices of some tensors.
+pub struct Scan {
+    /// The body takes the carried values and a slice of each scanned input. It gives the carried
+    /// values, and then tensors that are stacked over the steps.
+    pub body: usize,
+    /// The initial carried values, and then the scanned inputs.
+    pub inputs: Vec<Symbol>,
+    /// How each scanned input is sliced.
+    pub scanned: Vec<ScanAxis>,
+    /// How each output after the carried ones is stacked.
+    pub stacked: Vec<ScanAxis>,
+    /// Whether every tensor has a batch axis first, as it does before opset 9.
+    pub is_batched: bool,
+    /// For a batched Scan, the number of steps of each sample.
+    pub lengths: Option<Symbol>,
+}
+
+/// The axis along which a tensor has its steps, which may count from the end, and their order.
+#[derive(Clone, Copy)]
+pub struct ScanAxis {
+    pub axis: i64,
+    pub backwards: bool,
+}
+
+pub fn is_control(node: &NodeProto) -> bool {
+    matches!(&*node.op_type, "If" | "Loop" | "Scan" | "SequenceMap") && is_standard(&node.domain)
+}
+
+/// Reads the condition of an If or a Loop, which must be a single bool.
+pub fn condition_value(tensor: &Tensor) -> Result<bool> {
     match tensor.data() {
         Data::Bool(values) if values.len() == 1 => Ok(values[0]),
         _ => refuse!("its condition is {}{:?}, not one bool", tensor.dtype(), tensor.shape()),
     }
 }
 
-/// The body of a subgraph, which must take so many inputs and give at least so many outputs.
-pub fn region(
-    node: &Node,
-    bodies: &Bodies,
-    name: &str,
-    [inputs, outputs]: [usize; 2],
-) -> Result<usize> {
-    let Some(&(_, at)) = node.regions.iter().find(|region| region.0 == name) else {
-        refuse!("attribute `{name}` is missing")
-    };
-    let (takes, gives) = (bodies.list[at].inputs.len(), bodies.list[at].outputs.len());
-    require!(takes == inputs, "its `{name}` takes {takes} inputs, not {inputs}");
-    require!(gives >= outputs, "its `{name}` gives {gives} outputs, not {outputs}");
-    Ok(at)
-}
-
-pub fn required(inputs: &[Option<Symbol>]) -> Result<Vec<Symbol>> {
-    let Some(symbols) = inputs.iter().copied().collect() else {
-        refuse!("one of its inputs is missing")
-    };
-    Ok(symbols)
-}
-
 impl Control {
-    /// Checks that the node's inputs, outputs, attributes and subgraphs agree.
-    pub fn of(node: &Node, bodies: &Bodies) -> Result<Self> {
-        let region = |name, inputs, outputs| region(node, bodies, name, [inputs, outputs]);
+    /// Reads a node, and checks that its inputs, outputs, attributes and subgraphs agree.
+    pub(crate) fn of(node: &BodyNode, bodies: &Bodies) -> Result<Self> {
+        let subgraph = |name, inputs, outputs| subgraph(node, bodies, name, [inputs, outputs]);
         let (inputs, outputs) = (&node.inputs[..], node.outputs.len());
         match (&*node.proto.op_type, inputs) {
             ("If", &[Some(condition)]) => {
                 let branches =
-                    [region("else_branch", 0, outputs)?, region("then_branch", 0, outputs)?];
+                    [subgraph("else_branch", 0, outputs)?, subgraph("then_branch", 0, outputs)?];
                 Ok(Self::If { condition, branches })
             }
             ("Loop", _) => {
-                let [trips, condition] = [0, 1].map(|at| inputs.get(at).copied().flatten());
+                let (max_trips, condition) = (node.input(0), node.input(1));
                 let carried = required(inputs.get(2..).unwrap_or_default())?;
-                let body = region("body", carried.len() + 2, outputs.max(carried.len()) + 1)?;
-                Ok(Self::Loop { body, trips, condition, carried })
+                let body = subgraph("body", carried.len() + 2, outputs.max(carried.len()) + 1)?;
+                Ok(Self::Loop(Loop { body, max_trips, condition, carried }))
             }
             ("Scan", _) => Scan::of(node, bodies).map(Self::Scan),
-            ("SequenceMap", _) => Ok(Self::Map {
-                body: region("body", inputs.len(), outputs)?,
+            ("SequenceMap", _) => Ok(Self::SequenceMap {
+                body: subgraph("body", inputs.len(), outputs)?,
                 inputs: required(inputs)?,
             }),
             _ => refuse!("it must have one input, its condition"),
         }
     }
+}
 
-    pub fn run<'a, E: Engine>(
-        &self,
-        node: &Node,
-        bodies: &Bodies,
-        alive: &Alive<'a>,
-        engine: &mut E,
-    ) -> std::result::Result<Vec<Datum<'a>>, E::Error> {
-        let here = |error: Error| error.within(node.proto.place());
-        let holds =
-            |own: &Datum| own.tensor().and_then(|own| truth(&own.array.to_shared())).map_err(here);
-        match self {
-            Self::If { condition, branches } => {
-                let branch = branches[usize::from(holds(&alive[condition])?)];
-                run_body(bodies, branch, Vec::new(), alive, engine)
-            }
-            Self::Loop { body, trips, condition, carried } => {
-                let most = trips.map(|own| count(&alive[&own])).transpose().map_err(here)?;
-                let mut goes_on = condition.map_or(Ok(true), |own| holds(&alive[&own]))?;
-                let declared = &bodies.list[*body].outputs[1 + carried.len()..];
-                // A plan that relied on carried elements would be compiled anew for each step.
-                let mut state: Vec<_> = carried.iter().map(|own| alive[own].unfixed()).collect();
-                let (mut rows, mut trip) = (vec![Vec::new(); declared.len()], 0);
-                while goes_on && most.is_none_or(|most| trip < most) {
-                    let counters =
-                        [Data::I64(vec![trip]), Data::Bool(vec![true])].map(Item::scalar);
-                    let inputs = counters.into_iter().map(Datum::Tensor).chain(state).collect();
-                    let results = run_body(bodies, *body, inputs, alive, engine)?;
-                    goes_on = (condition.is_none() && most.is_some()) || holds(&results[0])?;
-                    state = results[1..=carried.len()].iter().map(Datum::unfixed).collect();
-                    let stepped = results.into_iter().skip(1 + carried.len());
-                    rows.iter_mut().zip(stepped).for_each(|(rows, row)| rows.push(row));
-                    trip += 1;
-                }
-                for (rows, (_, declared)) in rows.iter().zip(declared) {
-                    state.push(stack(rows, (0, false), declared.as_ref()).map_err(here)?);
-                }
-                Ok(state)
-            }
-            Self::Scan(scan) => scan.run(node, bodies, alive, engine),
-            Self::Map { body, inputs } => {
-                let inputs: Vec<_> = inputs.iter().map(|own| &alive[own]).collect();
-                let declared = bodies.list[*body].outputs.iter().map(|(_, own)| own.as_ref());
-                let elements = declared.map(|own| own.map_or(Element::Float, |own| own.element));
-                let mut lists: Vec<_> = elements.map(|own| List::new(own, Vec::new())).collect();
-                for at in 0..common_length(&inputs).map_err(here)? {
-                    let members = inputs.iter().map(|&input| match input {
-                        Datum::List(list) => Datum::Tensor(list.member(at)),
-                        other => other.clone(),
-                    });
-                    let results = run_body(bodies, *body, members.collect(), alive, engine)?;
-                    for (list, result) in lists.iter_mut().zip(results) {
-                        *list = list.inserted(at, result.tensor().map_err(here)?);
-                    }
-                }
-                Ok(lists.into_iter().map(Datum::List).collect())
-            }
-        }
+impl Scan {
+    fn of(node: &BodyNode, bodies: &Bodies) -> Result<Self> {
+        let is_batched = node.opset < 9;
+        let (lengths, inputs) = match &node.inputs[..] {
+            [lengths, rest @ ..] if is_batched => (*lengths, required(rest)?),
+            all => (None, required(all)?),
+        };
+        let count = node.proto.find("num_scan_inputs").map_or(0, |attribute| attribute.i());
+        let fits = (1..=inputs.len() as i64).contains(&count);
+        require!(fits, "attribute `num_scan_inputs` must be from 1 to {}", inputs.len());
+        let carried = inputs.len() - count as usize;
+        let body = subgraph(node, bodies, "body", [inputs.len(), node.outputs.len().max(carried)])?;
+        let scanned = scan_axes(node, if is_batched { "" } else { "scan_input_" }, count as usize)?;
+        let stacked = scan_axes(node, "scan_output_", bodies.list[body].outputs.len() - carried)?;
+        Ok(Self { body, inputs, scanned, stacked, is_batched, lengths })
     }
 }
 
-fn count(trips: &Datum) -> Result<i64> {
-    let array = &trips.tensor()?.array;
-    match array.to_shared().data() {
-        Data::I64(values) if values.len() == 1 => Ok(values[0]),
-        _ => refuse!("its trip count is {}{:?}, not one i64", array.dtype(), array.shape()),
-    }
-}
-
-fn common_length(inputs: &[&Datum]) -> Result<usize> {
-    let length =
-        |input: &&Datum| if let Datum::List(list) = input { Some(list.len()) } else { None };
-    let Some(first) = inputs.first().and_then(length) else {
-        refuse!("its first input must be a sequence")
+/// Reads the attributes `{prefix}axes` and `{prefix}directions`, which describe `count` tensors.
+fn scan_axes(node: &BodyNode, prefix: &str, count: usize) -> Result<Vec<ScanAxis>> {
+    let list = |suffix: &str| {
+        let name = format!("{prefix}{suffix}");
+        let given = node.proto.find(&name).filter(|attribute| !attribute.ints.is_empty());
+        let values = given.map_or(vec![0; count], |attribute| attribute.ints.clone());
+        require!(values.len() == count, "attribute `{name}` must have {count} numbers");
+        Ok(values)
     };
-    let lengths: Vec<_> = inputs.iter().filter_map(length).collect();
-    require!(lengths.iter().all(|&own| own == first), "its sequences have lengths {lengths:?}");
-    Ok(first)
+    let pairs = list("axes")?.into_iter().zip(list("directions")?);
+    Ok(pairs.map(|(axis, direction)| ScanAxis { axis, backwards: direction != 0 }).collect())
+}
+
+/// The body in the attribute `name`. It must take exactly `inputs` and give at least `outputs`.
+fn subgraph(
+    node: &BodyNode,
+    bodies: &Bodies,
+    name: &str,
+    [inputs, outputs]: [usize; 2],
+) -> Result<usize> {
+    let Some(&(_, body)) = node.regions.iter().find(|(attribute, _)| attribute == name) else {
+        refuse!("attribute `{name}` is missing")
+    };
+    let (takes, gives) = (bodies.list[body].inputs.len(), bodies.list[body].outputs.len());
+    require!(takes == inputs, "its `{name}` takes {takes} inputs, not {inputs}");
+    require!(gives >= outputs, "its `{name}` gives {gives} outputs, not {outputs}");
+    Ok(body)
+}
+
+/// The inputs, or a refusal if any is left out.
+fn required(inputs: &[Option<Symbol>]) -> Result<Vec<Symbol>> {
+    let Some(symbols) = inputs.iter().copied().collect() else {
+        refuse!("one of its inputs is missing")
+    };
+    Ok(symbols)
 }

@@ -30,6 +30,7 @@ impl Error {
 }
 
 /// Returns a refusal with a formatted message.
+#[macro_export]
 macro_rules! refuse {
     ($($message:tt)*) => {
         return Err($crate::Error::Refused(format!($($message)*)))
@@ -37,10 +38,11 @@ macro_rules! refuse {
 }
 
 /// Refuses unless the condition holds.
+#[macro_export]
 macro_rules! require {
     ($condition:expr, $($message:tt)*) => {
         if !$condition {
-            $crate::error::refuse!($($message)*);
+            $crate::refuse!($($message)*);
         }
     };
 }

@@ -9,11 +9,11 @@
 
 use std::collections::HashMap;
 
-use crate::bodies::{Node, Symbol};
+use crate::bodies::{BodyNode, Symbol};
 use crate::proto::NodeProto;
 
 /// The nodes that this leaves unread are pruned with the rest.
-pub fn restate(nodes: &mut [Node]) {
+pub fn restate(nodes: &mut [BodyNode]) {
     let outputs =
         nodes.iter().enumerate().filter_map(|(at, node)| Some(((*node.outputs.first()?)?, at)));
     let producers: HashMap<Symbol, usize> = outputs.collect();
@@ -24,8 +24,11 @@ pub fn restate(nodes: &mut [Node]) {
     }
 }
 
-fn restated<'a>(log: &'a Node, producer: impl Fn(Symbol) -> Option<&'a Node>) -> Option<Node> {
-    let source = |node: &Node, input: usize, operator: &str| {
+fn restated<'a>(
+    log: &'a BodyNode,
+    producer: impl Fn(Symbol) -> Option<&'a BodyNode>,
+) -> Option<BodyNode> {
+    let source = |node: &BodyNode, input: usize, operator: &str| {
         producer((*node.inputs.get(input)?)?).filter(|own| own.proto.op_type == operator)
     };
     (log.proto.op_type == "Log").then_some(())?;
@@ -36,7 +39,7 @@ fn restated<'a>(log: &'a Node, producer: impl Fn(Symbol) -> Option<&'a Node>) ->
 
     let (op_type, attribute) = ("ReduceLogSumExp".into(), sum.proto.attribute.clone());
     let input = [&exp.proto.input[..1], &sum.proto.input[1..]].concat();
-    Some(Node {
+    Some(BodyNode {
         proto: NodeProto { op_type, attribute, input, ..log.proto.clone() },
         // The axes became an input at opset 13 for a sum, and at 18 for the other reductions.
         opset: if sum.opset < 13 { sum.opset } else { sum.opset.max(18) },

@@ -9,14 +9,14 @@ use prost::bytes::Bytes;
 use tunesmith_ir::Graph;
 
 use crate::bodies::Bodies;
+use crate::chunking::{MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::flow::{self, Alive, Engine};
-use crate::import::Obstacle;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
-use crate::segment::{Imported, Request};
-use crate::values::{Array, Datum, Item, Value};
-use crate::{Shapes, Signature, chunking, impostors, resolve};
+use crate::request::Request;
+use crate::segment::{Imported, Obstacle};
+use crate::values::{Array, Item};
+use crate::{Shapes, Signature, impostors, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
@@ -118,6 +118,11 @@ impl Model {
         &self.outputs
     }
 
+    /// The model's graph and subgraphs.
+    pub fn bodies(&self) -> &Bodies {
+        &self.bodies
+    }
+
     /// The whole model as index expressions, if it is one segment at these shapes.
     pub fn import(&self, shapes: &Shapes) -> Result<Option<Graph>> {
         let Imported { graph, segment, .. } = match self.import_first(&shapes.bind(&self.inputs)?) {
@@ -138,22 +143,21 @@ impl Model {
         };
         let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(absent)));
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
-        let (items, others) = (&items[..], &Alive::new());
-        let import = |max_unrolled_steps| {
-            Request { bodies, body, position: 0, symbols, items, others, max_unrolled_steps }
-                .import(shapes)
-        };
-        let first = import(chunking::MAX_UNROLLED_STEPS)?;
+        let request =
+            Request { bodies, body, position: 0, symbols, items: &items, non_tensors: &[] };
+        let first = request.import(shapes)?;
+        // Unrolling recurrent layers further is worth it only if the model then is one segment.
         let may_fit = match &first.segment.obstacle {
-            Some(Obstacle::Chunking(own)) => own.steps <= chunking::MAX_UNROLLED_STEPS_IF_WHOLE,
-            Some(Obstacle::Control) => {
+            Some(Obstacle::Chunking(chunking)) => chunking.steps <= MAX_UNROLLED_STEPS_IF_WHOLE,
+            Some(Obstacle::Control(_)) => {
                 let mut nodes = bodies.list.iter().flat_map(|body| &body.nodes);
-                nodes.any(|node| chunking::Ports::of(&node.proto).is_some())
+                nodes.any(|node| RecurrentPorts::of(node).is_some())
             }
             _ => false,
         };
-        let whole = may_fit.then(|| import(chunking::MAX_UNROLLED_STEPS_IF_WHOLE).ok()).flatten();
-        Ok(whole.filter(|own| own.segment.obstacle.is_none()).unwrap_or(first))
+        let unroll = || request.import_unrolling(shapes, MAX_UNROLLED_STEPS_IF_WHOLE).ok();
+        let unrolled = may_fit.then(unroll).flatten();
+        Ok(unrolled.filter(|imported| imported.segment.obstacle.is_none()).unwrap_or(first))
     }
 
     /// The model as one graph with all outputs that have elements, or else what keeps it from being one.
@@ -166,8 +170,8 @@ impl Model {
         let Imported { segment, graph, .. } = &imported;
         let why = match segment.obstacle {
             Some(Obstacle::Undecided) => "has a shape that depends on data",
-            Some(Obstacle::HostRoutine(..)) => "is a plain routine, with no form in C",
-            Some(Obstacle::Control) => "is a loop or a branch that depends on data",
+            Some(Obstacle::HostRoutine(_)) => "is a plain routine, with no form in C",
+            Some(Obstacle::Control(_)) => "is a loop or a branch that depends on data",
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
             Some(Obstacle::Chunking(_)) => "has too many steps for one plan",
             None if !segment.guards.is_empty() => return Err(Error::Undecided),
@@ -178,24 +182,6 @@ impl Model {
         };
         let NodeProto { name, op_type, .. } = &body.nodes[segment.end].proto;
         refuse!("node `{name}` ({op_type}) {why}")
-    }
-
-    /// Runs the model on values of the types that [`Self::inputs`] calls for.
-    pub fn run<'a, E: Engine>(
-        &self,
-        inputs: impl IntoIterator<Item = Value<Array<'a>>>,
-        engine: &mut E,
-    ) -> std::result::Result<Vec<Value<Array<'a>>>, E::Error> {
-        let items =
-            inputs.into_iter().zip(&self.inputs).map(|(value, own)| Datum::new(value, own.element));
-        let outputs = flow::run_body(
-            &self.bodies,
-            self.bodies.main(),
-            items.collect(),
-            &Default::default(),
-            engine,
-        )?;
-        Ok(outputs.into_iter().map(Datum::into_value).collect())
     }
 }
 

@@ -23,7 +23,7 @@ pub fn producers_first(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
     for (position, node) in nodes.iter().enumerate() {
         for name in node.output.iter().filter(|name| !name.is_empty()) {
             let first = producers.insert(name, position).is_none();
-            require!(first, "{}: `{name}` is defined twice", node.place());
+            require!(first, "{}: `{name}` is defined twice", node.location());
         }
     }
     let read: Vec<_> = nodes.iter().map(reads).collect();
@@ -52,5 +52,5 @@ pub fn producers_first(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
     while seen.insert(node) {
         node = sources(node).copied().find(|&source| awaited[source] > 0).unwrap_or(node);
     }
-    refuse!("the graph has a cycle through {}", nodes[node].place())
+    refuse!("the graph has a cycle through {}", nodes[node].location())
 }

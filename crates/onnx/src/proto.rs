@@ -112,7 +112,7 @@ impl NodeProto {
     }
 
     /// The node as a place in a message.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         format!("{} node `{}`", self.op_type, self.label())
     }
 }

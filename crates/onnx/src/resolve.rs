@@ -6,14 +6,15 @@ use std::path::Path;
 
 use prost::bytes::Bytes;
 
-use crate::bodies::{Bodies, Body, Node, Origin, Symbol};
-use crate::chunking::Ports;
+use crate::bodies::{Bodies, Body, BodyNode, Symbol, SymbolOrigin};
+use crate::chunking::RecurrentPorts;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::lists::ListOperator;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
 use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
 use crate::upgrade::upgrade;
-use crate::{Signature, control, lists, log_softmax, ops, order, tensors};
+use crate::{Signature, control, log_softmax, ops, order, tensors};
 
 /// A later opset may change what an operator means, so it is refused until someone has looked.
 const OPSETS: RangeInclusive<i64> = 1..=29;
@@ -23,7 +24,7 @@ const MAX_NODES: usize = 1 << 20;
 
 /// What a name stands for.
 #[derive(Clone, Copy)]
-enum Meaning<'a> {
+enum NameBinding<'a> {
     Symbol(Symbol),
     /// An optional input that a function's caller left out.
     Absent,
@@ -32,9 +33,9 @@ enum Meaning<'a> {
 }
 
 /// A graph or one call of a function.
-struct Scope<'a, 'outer> {
-    names: HashMap<&'a str, Meaning<'a>>,
-    outer: Option<&'outer Scope<'a, 'outer>>,
+struct NameScope<'a, 'outer> {
+    names: HashMap<&'a str, NameBinding<'a>>,
+    outer: Option<&'outer NameScope<'a, 'outer>>,
     /// The attributes of the function's call.
     arguments: &'outer [(&'a str, &'a AttributeProto)],
     opset: Option<i64>,
@@ -62,8 +63,10 @@ pub fn resolve(model: &ModelProto, graph: &GraphProto, folder: Option<&Path>) ->
         "the model names no ONNX opset; it may be cut short"
     );
     let (names, prefix) = Default::default();
-    resolver
-        .add_body(graph, &Scope { names, outer: None, arguments: &[], opset, prefix, depth: 0 })?;
+    resolver.add_body(
+        graph,
+        &NameScope { names, outer: None, arguments: &[], opset, prefix, depth: 0 },
+    )?;
     Ok(resolver.bodies)
 }
 
@@ -76,13 +79,13 @@ fn standard_opset(imports: &[OperatorSetIdProto]) -> Result<Option<i64>> {
     Ok(opset)
 }
 
-impl<'a> Scope<'a, '_> {
-    fn define(&mut self, name: &'a str, meaning: Meaning<'a>) -> Result<()> {
-        require!(self.names.insert(name, meaning).is_none(), "`{name}` is defined twice");
+impl<'a> NameScope<'a, '_> {
+    fn define(&mut self, name: &'a str, binding: NameBinding<'a>) -> Result<()> {
+        require!(self.names.insert(name, binding).is_none(), "`{name}` is defined twice");
         Ok(())
     }
 
-    fn find(&self, name: &str) -> Option<Meaning<'a>> {
+    fn find(&self, name: &str) -> Option<NameBinding<'a>> {
         self.names.get(name).copied().or_else(|| self.outer?.find(name))
     }
 
@@ -128,18 +131,18 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn add_body(&mut self, graph: &'a GraphProto, outer: &Scope<'a, '_>) -> Result<usize> {
+    fn add_body(&mut self, graph: &'a GraphProto, outer: &NameScope<'a, '_>) -> Result<usize> {
         require!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let (names, prefix, depth) = (HashMap::new(), outer.prefix.clone(), outer.depth + 1);
-        let mut scope = Scope { names, outer: Some(outer), prefix, depth, ..*outer };
+        let mut scope = NameScope { names, outer: Some(outer), prefix, depth, ..*outer };
         for tensor in &graph.initializer {
             let symbol = self.bodies.add_symbol(format!("{}{}", scope.prefix, tensor.name));
-            scope.define(&tensor.name, Meaning::Stored(symbol, tensor))?;
+            scope.define(&tensor.name, NameBinding::Stored(symbol, tensor))?;
         }
         let mut inputs = Vec::new();
         for name in graph.fed_inputs().map(|input| &input.name) {
             inputs.push(self.bodies.add_symbol(format!("{}{name}", scope.prefix)));
-            scope.define(name, Meaning::Symbol(inputs[inputs.len() - 1]))?;
+            scope.define(name, NameBinding::Symbol(inputs[inputs.len() - 1]))?;
         }
         let (mut nodes, mut outputs, earlier) =
             (Vec::new(), Vec::new(), self.bodies.constants.len());
@@ -155,18 +158,18 @@ impl<'a> Resolver<'a> {
         Ok(self.bodies.add_body(body, earlier))
     }
 
-    fn read(&mut self, name: &str, scope: &Scope) -> Result<Option<Symbol>> {
+    fn read(&mut self, name: &str, scope: &NameScope) -> Result<Option<Symbol>> {
         let symbol = match scope.find(name) {
             _ if name.is_empty() => return Ok(None),
             None => refuse!("no input, initializer or node defines `{name}`"),
-            Some(Meaning::Absent) => return Ok(None),
-            Some(Meaning::Symbol(symbol)) => symbol,
-            Some(Meaning::Stored(symbol, _)) if self.bodies[symbol].is_read => symbol,
-            Some(Meaning::Stored(symbol, proto)) => {
+            Some(NameBinding::Absent) => return Ok(None),
+            Some(NameBinding::Symbol(symbol)) => symbol,
+            Some(NameBinding::Stored(symbol, _)) if self.bodies[symbol].is_read => symbol,
+            Some(NameBinding::Stored(symbol, proto)) => {
                 let within = |error: crate::Error| error.within(format!("initializer `{name}`"));
                 let tensor = tensors::load(proto, self.folder).map_err(within)?;
                 let element = Element::from_code(proto.data_type.into())?;
-                self.bodies[symbol].origin = Origin::Weight(tensor.into(), element);
+                self.bodies[symbol].origin = SymbolOrigin::Weight(tensor.into(), element);
                 symbol
             }
         };
@@ -177,8 +180,8 @@ impl<'a> Resolver<'a> {
     fn add_nodes(
         &mut self,
         protos: &'a [NodeProto],
-        scope: &mut Scope<'a, '_>,
-        nodes: &mut Vec<Node>,
+        scope: &mut NameScope<'a, '_>,
+        nodes: &mut Vec<BodyNode>,
     ) -> Result<()> {
         require!(
             scope.depth <= MAX_NESTING,
@@ -187,7 +190,7 @@ impl<'a> Resolver<'a> {
         for proto in order::producers_first(protos)? {
             self.nodes += 1;
             require!(self.nodes <= MAX_NODES, "the model has more than {MAX_NODES} nodes");
-            self.add_node(proto, scope, nodes).map_err(|error| error.within(proto.place()))?;
+            self.add_node(proto, scope, nodes).map_err(|error| error.within(proto.location()))?;
         }
         Ok(())
     }
@@ -195,8 +198,8 @@ impl<'a> Resolver<'a> {
     fn add_node(
         &mut self,
         proto: &'a NodeProto,
-        scope: &mut Scope<'a, '_>,
-        nodes: &mut Vec<Node>,
+        scope: &mut NameScope<'a, '_>,
+        nodes: &mut Vec<BodyNode>,
     ) -> Result<()> {
         require!(proto.output.iter().any(|name| !name.is_empty()), "it has no output");
         let attributes = scope.attributes(proto);
@@ -204,7 +207,7 @@ impl<'a> Resolver<'a> {
             (&*proto.op_type, &proto.output[..], &attributes[..], &proto.input[..])
         {
             let symbol = self.bodies.add_symbol(format!("{}{name}", scope.prefix));
-            return scope.define(name, Meaning::Stored(symbol, tensor));
+            return scope.define(name, NameBinding::Stored(symbol, tensor));
         }
         let inputs = proto.input.iter().map(|name| self.read(name, scope));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -213,7 +216,7 @@ impl<'a> Resolver<'a> {
             None => self.add_operator(proto, inputs, scope, nodes)?,
         };
         for (name, output) in proto.output.iter().zip(outputs).filter(|own| !own.0.is_empty()) {
-            scope.define(name, output.map_or(Meaning::Absent, Meaning::Symbol))?;
+            scope.define(name, output.map_or(NameBinding::Absent, NameBinding::Symbol))?;
         }
         Ok(())
     }
@@ -223,15 +226,15 @@ impl<'a> Resolver<'a> {
         function: &'a FunctionProto,
         call: &'a NodeProto,
         inputs: &[Option<Symbol>],
-        caller: &Scope<'a, '_>,
-        nodes: &mut Vec<Node>,
+        caller: &NameScope<'a, '_>,
+        nodes: &mut Vec<BodyNode>,
     ) -> Result<Vec<Option<Symbol>>> {
         let fits =
             inputs.len() <= function.input.len() && call.output.len() <= function.output.len();
         require!(fits, "it has more inputs or outputs than its function");
         let mut arguments = caller.attributes(call);
         arguments.extend(function.attribute_proto.iter().map(|own| (own.name.as_str(), own)));
-        let mut scope = Scope {
+        let mut scope = NameScope {
             names: HashMap::new(),
             outer: None,
             arguments: &arguments,
@@ -241,7 +244,7 @@ impl<'a> Resolver<'a> {
         };
         for (position, name) in function.input.iter().enumerate() {
             let given = inputs.get(position).copied().flatten();
-            scope.define(name, given.map_or(Meaning::Absent, Meaning::Symbol))?;
+            scope.define(name, given.map_or(NameBinding::Absent, NameBinding::Symbol))?;
         }
         self.add_nodes(&function.node, &mut scope, nodes)?;
         let wanted = function.output.iter().zip(&call.output);
@@ -254,8 +257,8 @@ impl<'a> Resolver<'a> {
         &mut self,
         proto: &'a NodeProto,
         inputs: Vec<Option<Symbol>>,
-        scope: &Scope<'a, '_>,
-        nodes: &mut Vec<Node>,
+        scope: &NameScope<'a, '_>,
+        nodes: &mut Vec<BodyNode>,
     ) -> Result<Vec<Option<Symbol>>> {
         let Some(opset) = scope.opset else { refuse!("the model names no ONNX opset") };
         let (mut attribute, mut regions) = (Vec::new(), Vec::new());
@@ -283,15 +286,14 @@ impl<'a> Resolver<'a> {
             overload: String::new(),
         };
         upgrade(&mut proto, opset)?;
-        let mut node = Node { proto, opset, inputs, outputs: outputs.clone(), regions };
+        let mut node = BodyNode { proto, opset, inputs, outputs: outputs.clone(), regions };
         if control::is_control(&node.proto) {
             control::Control::of(&node, &self.bodies)?;
-        } else if let Some(ports) = Ports::of(&node.proto) {
+        } else if let Some(ports) = RecurrentPorts::of(&node) {
             node.regions.push((String::new(), ports.add_body(&node, &mut self.bodies)?));
         }
         // A constant must fit in any plan.
-        let may_wait =
-            matches!(lists::Operator::of(&node.proto), Some(lists::Operator::Reading(_)));
+        let may_wait = matches!(ListOperator::of(&node.proto), Some(ListOperator::Reading(_)));
         if node.regions.is_empty()
             && !may_wait
             && !ops::is_random(&node.proto)

@@ -1,14 +1,11 @@
 //! What a model takes, gives and holds while it runs.
 
-use std::cell::RefCell;
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use tunesmith_ir::{DType, Data, Tensor};
 
 use crate::element::Element;
-use crate::error::{Result, refuse};
 
 /// One of a model's inputs or outputs. An optional that is there is its tensor or its list.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,25 +50,9 @@ pub enum Array<'a> {
 #[derive(Clone)]
 pub struct Item<'a> {
     pub array: Array<'a>,
-    pub(crate) element: Element,
-    /// Whether it follows from shapes and constants, so that a plan may rely on its elements.
-    pub(crate) is_fixed: bool,
-}
-
-/// Any value while the model runs. Plans see only tensors, so none depends on a list's length.
-#[derive(Clone)]
-pub(crate) enum Datum<'a> {
-    Tensor(Item<'a>),
-    List(List),
-    Absent,
-}
-
-/// The first members of a buffer that other lists may share, so that appending copies nothing.
-#[derive(Clone)]
-pub(crate) struct List {
     pub element: Element,
-    buffer: Rc<RefCell<Vec<Arc<Tensor>>>>,
-    length: usize,
+    /// Whether it follows from shapes and constants, so that a plan may rely on its elements.
+    pub is_fixed: bool,
 }
 
 impl Array<'_> {
@@ -122,87 +103,17 @@ impl Array<'_> {
 }
 
 impl<'a> Item<'a> {
-    pub(crate) fn new(array: Array<'a>, element: Element) -> Self {
+    pub fn new(array: Array<'a>, element: Element) -> Self {
         Self { array, element, is_fixed: false }
     }
 
-    pub(crate) fn owning(tensor: Tensor, element: Element) -> Self {
+    pub fn owning(tensor: Tensor, element: Element) -> Self {
         Self::new(Array::Shared(tensor.into()), element)
     }
 
-    pub(crate) fn scalar(data: Data) -> Self {
+    pub fn scalar(data: Data) -> Self {
         let tensor = Tensor::new(Vec::new(), data).expect("it has one element");
         let element = Element::of(tensor.dtype());
         Self::owning(tensor, element)
-    }
-}
-
-impl<'a> Datum<'a> {
-    pub fn new(value: Value<Array<'a>>, element: Element) -> Self {
-        match value {
-            Value::Tensor(array) => Self::Tensor(Item::new(array, element)),
-            Value::List(all) => {
-                Self::List(List::new(element, all.iter().map(Array::to_shared).collect()))
-            }
-            Value::Absent => Self::Absent,
-        }
-    }
-
-    pub fn into_value(self) -> Value<Array<'a>> {
-        match self {
-            Self::Tensor(item) => Value::Tensor(item.array),
-            Self::List(list) => Value::List(list.arrays()),
-            Self::Absent => Value::Absent,
-        }
-    }
-
-    pub fn tensor(&self) -> Result<&Item<'a>> {
-        let Self::Tensor(item) = self else {
-            refuse!("it needs a tensor, but got a sequence or an empty optional")
-        };
-        Ok(item)
-    }
-
-    /// The same value, on whose elements no plan will rely.
-    pub fn unfixed(&self) -> Self {
-        match self {
-            Self::Tensor(item) => Self::Tensor(Item { is_fixed: false, ..item.clone() }),
-            other => other.clone(),
-        }
-    }
-}
-
-impl List {
-    pub fn new(element: Element, members: Vec<Arc<Tensor>>) -> Self {
-        Self { element, length: members.len(), buffer: Rc::new(members.into()) }
-    }
-
-    pub fn len(&self) -> usize {
-        self.length
-    }
-
-    pub fn member<'a>(&self, at: usize) -> Item<'a> {
-        Item::new(Array::Shared(Arc::clone(&self.buffer.borrow()[at])), self.element)
-    }
-
-    pub fn arrays<'a>(&self) -> Vec<Array<'a>> {
-        (0..self.length).map(|at| self.member(at).array).collect()
-    }
-
-    pub fn inserted(&self, at: usize, member: &Item) -> Self {
-        let mut buffer = Rc::clone(&self.buffer);
-        if at != buffer.borrow().len() {
-            buffer = Rc::new(self.buffer.borrow()[..self.length].to_vec().into());
-        }
-        buffer.borrow_mut().insert(at, member.array.to_shared());
-        Self { element: member.element, buffer, length: self.length + 1 }
-    }
-
-    pub fn erased(&self, at: usize) -> Self {
-        if at + 1 == self.length {
-            return Self { length: at, ..self.clone() };
-        }
-        let members = self.buffer.borrow();
-        Self::new(self.element, [&members[..at], &members[at + 1..self.length]].concat())
     }
 }

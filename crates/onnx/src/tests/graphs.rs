@@ -104,7 +104,7 @@ fn a_small_file_cannot_make_the_importer_work_out_a_vast_constant() {
     let shaped = zeros(1 << 30).node("shape = Cast zeros", &[int("to", 7)]);
     shaped.node("y = Reshape x shape", &[]).is_refused(limit);
     zeros(1 << 30).node("y = NonZero zeros", &[]).is_refused(limit);
-    let (outputs, _) = zeros(1 << 19).node("y = NonZero zeros", &[]).run().unwrap();
+    let outputs = zeros(1 << 19).node("y = NonZero zeros", &[]).run().unwrap();
     assert_eq!(outputs[0].shape(), [1, 0]);
 
     // A routine that waits for an input leaves its constants to kernels.

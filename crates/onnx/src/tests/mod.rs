@@ -5,7 +5,6 @@ mod graphs;
 mod operators;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use prost::Message;
 use tunesmith_ir::{Data, Graph, Role, Tensor, interpret};
@@ -14,7 +13,7 @@ use crate::builder::{int, ints};
 use crate::error::Result;
 use crate::proto::{AttributeProto, AttributeType, GraphProto, TensorProto, ValueInfoProto};
 use crate::proto::{FunctionProto, ModelProto};
-use crate::{Array, Engine, Error, Imported, Model, Request, Segment, Shapes, Value};
+use crate::{Error, Imported, Model, Shapes};
 
 /// A model under construction, with the values to feed it. Its output is `y` unless changed.
 struct Case {
@@ -98,47 +97,26 @@ impl Case {
         Ok(Model::decode(&self.bytes())?.import(&Shapes::default())?.expect("it is one segment"))
     }
 
-    /// The outputs, and how many segments ran.
-    fn run(&self) -> Result<(Vec<Tensor>, usize)> {
-        let (inputs, mut engine) = (
-            self.feeds.iter().map(|own| Value::Tensor(Array::Shared(own.clone().into()))),
-            Interpreter(0),
-        );
-        let outputs = Model::decode(&self.bytes())?.run(inputs, &mut engine)?;
-        Ok((
-            outputs
-                .iter()
-                .flat_map(Value::tensors)
-                .map(|own| Tensor::clone(&own.to_shared()))
-                .collect(),
-            engine.0,
-        ))
+    /// Imports the model as one graph, and interprets that to get the outputs.
+    fn run(&self) -> Result<Vec<Tensor>> {
+        let shapes: Vec<_> = self.feeds.iter().map(|feed| feed.shape().to_vec()).collect();
+        let Imported { graph, segment, .. } =
+            Model::decode(&self.bytes())?.import_whole(&shapes)?;
+        let feeds: Vec<_> = segment.feeds.iter().map(|&at| self.feeds[at].clone()).collect();
+        let outputs = try_run(&graph, &feeds);
+        let mut outputs = outputs.map_err(|cause| Error::Refused(cause.to_string()))?;
+        segment.empty_outputs().for_each(|(at, empty)| outputs.insert(at, empty.clone()));
+        Ok(outputs)
     }
 
     #[track_caller]
     fn gives(&self, shape: &[i64], values: &[f32]) {
-        assert_eq!(self.run().unwrap().0, [tensor(shape, values)]);
+        assert_eq!(self.run().unwrap(), [tensor(shape, values)]);
     }
 
     #[track_caller]
     fn is_refused(&self, words: &str) {
         assert_refused(self.run(), words);
-    }
-}
-
-/// Counts the segments that it runs.
-struct Interpreter(usize);
-
-impl Engine for Interpreter {
-    type Error = Error;
-
-    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)> {
-        self.0 += 1;
-        let Imported { graph, segment, .. } = request.import(&request.shapes())?;
-        assert!(segment.holds_for(request.items));
-        let feed = |&at: &usize| Tensor::clone(&request.items[at].array.to_shared());
-        let outputs = try_run(&graph, &Vec::from_iter(segment.feeds.iter().map(feed)));
-        Ok((segment.into(), outputs.map_err(|cause| Error::Refused(cause.to_string()))?))
     }
 }
 

@@ -227,9 +227,8 @@ fn shape_arithmetic_does_not_split_the_plan() {
         .node("shape = Concat rows rest", &[int("axis", 0)])
         .node("y = Reshape x shape", &[]);
     model.gives(&[2, 2], &[1., 2., 3., 4.]);
-    assert_eq!(model.run().unwrap().1, 1);
-    // The other nodes are dead: the one that gives the output reads only the input.
     let graph = model.import().unwrap();
+    // The other nodes are dead: the one that gives the output reads only the input.
     let last = graph.nodes.last().unwrap();
     assert_eq!((&last.inputs, &last.outputs), (&graph.inputs, &graph.outputs));
 }

@@ -1,105 +1,84 @@
 //! Turns nodes into index expressions, one after another, for as long as their shapes are known.
 
+mod lists;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tunesmith_ir::{Func, Tensor, TensorId, ValueId};
 
-use crate::bodies::{Bodies, Node, Origin, Symbol};
-use crate::chunking::Chunking;
+use crate::bodies::{Bodies, BodyNode, Symbol, SymbolOrigin};
 use crate::control::Control;
 use crate::draft::{Draft, Evaluation, MOST_WORK};
 use crate::element::Element;
-use crate::error::{Error, Result, refuse, require};
+use crate::error::{Error, Result, refuse};
+use crate::lists::ListOperator;
 use crate::op_call::{Elements, Finished, HostRoutine, InputInfo, OpCall, OpOutput};
-use crate::{control, lists, ops, tensors};
+use crate::segment::{Obstacle, RoutineCall, SymbolValue};
+use crate::{control, ops, tensors};
 
 /// The most operations in a node that the interpreter runs for a constant, and how many more for
 /// each element of the weights. It runs before any check of memory, so a small file gets little.
 const MOST_CONSTANT_WORK: f64 = (1 << 24) as f64;
 const WORK_PER_WEIGHT: f64 = 16.0;
 
-/// What a symbol stands for, with a `T` for each tensor.
-#[derive(Clone, PartialEq)]
-pub enum Meaning<T> {
-    Tensor(T),
-    List(Element, Vec<T>),
-    /// The list that this symbol was before the segment, which knows nothing of its members.
-    Passed(Symbol),
-    /// An optional that is empty.
-    Absent,
-}
-
 /// A tensor of the segment.
 #[derive(Clone)]
 pub struct Binding {
     pub element: Element,
-    pub place: Place,
+    pub contents: Contents,
 }
 
 #[derive(Clone)]
-pub enum Place {
+pub enum Contents {
     /// These join the graph as a weight only if a node reads them. All empty tensors are known.
     Known(Arc<Tensor>),
     Value(ValueId),
-}
-
-/// Why a node could not join the graph.
-pub enum Obstacle {
-    /// It needs elements that only running the nodes before it can give.
-    Undecided,
-    /// It is a plain routine, with these declared types for its outputs.
-    HostRoutine(HostRoutine, Vec<Option<Element>>),
-    /// It is a loop, or a branch with an obstacle inside.
-    Control,
-    /// It reads a list that is known only when the model runs, or at such a position.
-    List(lists::Operation),
-    Chunking(Chunking),
 }
 
 pub struct Importer<'a> {
     pub bodies: &'a Bodies,
     pub draft: Draft<'a>,
     max_unrolled_steps: i64,
-    scope: HashMap<Symbol, Meaning<Binding>>,
+    scope: HashMap<Symbol, SymbolValue<Binding>>,
     pub notices: BTreeSet<String>,
     /// The value of each known symbol that a node has read.
-    placed: HashMap<Symbol, ValueId>,
+    weights: HashMap<Symbol, ValueId>,
 }
 
 impl<'a> Importer<'a> {
     pub fn new(bodies: &'a Bodies, draft: Draft<'a>, max_unrolled_steps: i64) -> Self {
-        let (scope, notices, placed) = Default::default();
-        Self { bodies, draft, max_unrolled_steps, scope, notices, placed }
+        let (scope, notices, weights) = Default::default();
+        Self { bodies, draft, max_unrolled_steps, scope, notices, weights }
     }
 
-    pub fn define(&mut self, symbol: Symbol, meaning: Meaning<Binding>) {
-        if let Meaning::Tensor(binding) = &meaning {
+    pub fn define(&mut self, symbol: Symbol, value: SymbolValue<Binding>) {
+        if let SymbolValue::Tensor(binding) = &value {
             self.notices.extend(binding.element.notice());
         }
-        self.scope.insert(symbol, meaning);
+        self.scope.insert(symbol, value);
     }
 
     pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
-        let (meaning, name) = (self.meaning(symbol)?, &self.bodies[symbol].name);
-        match meaning {
-            Meaning::Tensor(binding) => Ok(binding),
-            Meaning::Absent => refuse!("`{name}` is an empty optional, not a tensor"),
+        let (value, name) = (self.value_of(symbol)?, &self.bodies[symbol].name);
+        match value {
+            SymbolValue::Tensor(binding) => Ok(binding),
+            SymbolValue::Absent => refuse!("`{name}` is an empty optional, not a tensor"),
             _ => refuse!("`{name}` is a sequence, not a tensor"),
         }
     }
 
     /// A constant is imported when it is first asked for, after the constants that it reads.
-    pub fn meaning(&mut self, symbol: Symbol) -> Result<Meaning<Binding>> {
+    pub fn value_of(&mut self, symbol: Symbol) -> Result<SymbolValue<Binding>> {
         let (bodies, mut pending, mut needed) = (self.bodies, vec![symbol], BTreeSet::new());
         while let Some(next) = pending.pop() {
             match bodies[next].origin {
                 _ if self.scope.contains_key(&next) => {}
-                Origin::Weight(ref tensor, element) => {
-                    let place = Place::Known(Arc::clone(tensor));
-                    self.define(next, Meaning::Tensor(Binding { element, place }));
+                SymbolOrigin::Weight(ref tensor, element) => {
+                    let contents = Contents::Known(Arc::clone(tensor));
+                    self.define(next, SymbolValue::Tensor(Binding { element, contents }));
                 }
-                Origin::Constant(node) if needed.insert(node) => {
+                SymbolOrigin::Constant(node) if needed.insert(node) => {
                     pending.extend(bodies.constants[node].inputs.iter().flatten());
                 }
                 _ => {}
@@ -107,50 +86,50 @@ impl<'a> Importer<'a> {
         }
         for node in needed.into_iter().map(|at| &bodies.constants[at]) {
             if self.add_node(node)?.is_some() {
-                return Err(self.too_much_work("an input").within(node.proto.place()));
+                return Err(node.locate(self.too_much_work("an input")));
             }
         }
         match self.scope.get(&symbol) {
-            Some(meaning) => Ok(meaning.clone()),
+            Some(value) => Ok(value.clone()),
             None => refuse!("nothing gives `{}` a value", bodies[symbol].name),
         }
     }
 
     pub fn describe(&mut self, symbol: Symbol) -> Result<InputInfo> {
-        let Binding { element, place } = self.binding(symbol)?;
-        let (shape, is_weight) = (self.shape_of(&place), matches!(place, Place::Known(_)));
+        let Binding { element, contents } = self.binding(symbol)?;
+        let (shape, is_weight) = (self.shape_of(&contents), matches!(contents, Contents::Known(_)));
         let name = self.bodies[symbol].name.clone();
         Ok(InputInfo { symbol, name, dtype: element.carrier(), element, shape, is_weight })
     }
 
-    pub fn shape_of(&self, place: &Place) -> Vec<i64> {
-        match place {
-            Place::Known(tensor) => tensor.shape().to_vec(),
-            Place::Value(id) => self.draft.graph.value(*id).shape.clone(),
+    pub fn shape_of(&self, contents: &Contents) -> Vec<i64> {
+        match contents {
+            Contents::Known(tensor) => tensor.shape().to_vec(),
+            Contents::Value(id) => self.draft.graph.value(*id).shape.clone(),
         }
     }
 
     /// A symbol's value in the graph.
-    pub fn place(&mut self, symbol: Symbol) -> Result<ValueId> {
-        Ok(match self.binding(symbol)?.place {
-            Place::Value(id) => id,
-            Place::Known(tensor) => *(self.placed.entry(symbol))
+    pub fn graph_value(&mut self, symbol: Symbol) -> Result<ValueId> {
+        Ok(match self.binding(symbol)?.contents {
+            Contents::Value(id) => id,
+            Contents::Known(tensor) => *(self.weights.entry(symbol))
                 .or_insert_with(|| self.draft.add_weight(&self.bodies[symbol].name, tensor)),
         })
     }
 
     /// Whether a symbol's elements follow from constants and shapes with little work.
     fn is_decided(&mut self, symbol: Symbol) -> Result<bool> {
-        let Place::Value(id) = self.binding(symbol)?.place else { return Ok(true) };
+        let Contents::Value(id) = self.binding(symbol)?.contents else { return Ok(true) };
         Ok(self.draft.is_decided(id, MOST_WORK)
             || self.bodies.is_constant(symbol) && self.draft.is_decided(id, self.constant_limit()))
     }
 
     /// The elements of a symbol, if it is decided.
     pub fn decided(&mut self, symbol: Symbol) -> Result<Option<Arc<Tensor>>> {
-        match self.binding(symbol)?.place {
-            Place::Known(tensor) => Ok(Some(tensor)),
-            Place::Value(id) => {
+        match self.binding(symbol)?.contents {
+            Contents::Known(tensor) => Ok(Some(tensor)),
+            Contents::Value(id) => {
                 self.is_decided(symbol)?.then(|| self.draft.evaluate(id)).transpose()
             }
         }
@@ -167,36 +146,37 @@ impl<'a> Importer<'a> {
         ))
     }
 
-    pub fn add_node(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
-        let added = match lists::Operator::of(&node.proto) {
+    pub fn add_node(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
+        let added = match ListOperator::of(&node.proto) {
             Some(operator) => self.add_list_operator(node, operator),
             None if control::is_control(&node.proto) => self.add_control(node),
             None => self.add_operator(node),
         };
         match added {
             Err(Error::Undecided) => Ok(Some(Obstacle::Undecided)),
-            added => added.map_err(|error| error.within(node.proto.place())),
+            added => added.map_err(|error| node.locate(error)),
         }
     }
 
-    /// The branch that is taken is imported in the node's place, so that it fuses with its neighbours.
-    fn add_control(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
-        let Control::If { condition, branches } = Control::of(node, self.bodies)? else {
-            return Ok(Some(Obstacle::Control));
+    /// The branch that is taken is imported in the node's contents, so that it fuses with its neighbours.
+    fn add_control(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
+        let control = Control::of(node, self.bodies)?;
+        let Control::If { condition, branches } = control else {
+            return Ok(Some(Obstacle::Control(control)));
         };
-        let holds = control::truth(&*self.known(condition)?)?;
+        let holds = control::condition_value(&*self.known(condition)?)?;
         let branch = &self.bodies.list[branches[usize::from(holds)]];
         for inner in &branch.nodes {
             if self.add_node(inner)?.is_some() {
-                return Ok(Some(Obstacle::Control));
+                return Ok(Some(Obstacle::Control(control)));
             }
         }
-        let results = branch.outputs.iter().map(|output| self.meaning(output.0));
+        let results = branch.outputs.iter().map(|output| self.value_of(output.0));
         let results = results.collect::<Result<_>>()?;
         self.define_outputs(node, results)
     }
 
-    fn add_operator(&mut self, node: &'a Node) -> Result<Option<Obstacle>> {
+    fn add_operator(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
         let inputs =
             node.inputs.iter().map(|input| input.map(|own| self.describe(own)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -209,50 +189,54 @@ impl<'a> Importer<'a> {
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
         let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
-        let places = match outcome {
-            OpOutput::Known(tensor) => vec![Place::Known(tensor.into())],
-            OpOutput::Input(position) => vec![self.binding(symbol_at(position))?.place],
+        let all_contents = match outcome {
+            OpOutput::Known(tensor) => vec![Contents::Known(tensor.into())],
+            OpOutput::Input(position) => vec![self.binding(symbol_at(position))?.contents],
             OpOutput::Computed(output) => {
                 self.add_func(node, func, &arguments, vec![output], false)?
             }
             OpOutput::Stages(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
             OpOutput::HostRoutine(routine) => match self.run_early(node, &routine)? {
-                Some(results) => results.into_iter().map(Place::Known).collect(),
-                None => return Ok(Some(Obstacle::HostRoutine(routine, declared))),
+                Some(results) => results.into_iter().map(Contents::Known).collect(),
+                None => {
+                    let gives_list = ops::gives_list(&node.proto);
+                    let call = RoutineCall { routine, gives_list, declared };
+                    return Ok(Some(Obstacle::HostRoutine(call)));
+                }
             },
-            OpOutput::Chunking(pieces) => return Ok(Some(Obstacle::Chunking(pieces))),
+            OpOutput::Chunking(chunking) => return Ok(Some(Obstacle::Chunking(chunking))),
         };
-        let bindings = places.into_iter().enumerate().map(|(number, place)| {
-            let dtype = match &place {
-                Place::Known(tensor) => tensor.dtype(),
-                Place::Value(id) => self.draft.graph.value(*id).dtype,
+        let bindings = all_contents.into_iter().enumerate().map(|(number, contents)| {
+            let dtype = match &contents {
+                Contents::Known(tensor) => tensor.dtype(),
+                Contents::Value(id) => self.draft.graph.value(*id).dtype,
             };
             let operands = inputs.iter().flatten().map(|input| input.element);
-            Binding { element: Element::of_result(dtype, declared.get(number), operands), place }
+            Binding { element: Element::of_result(dtype, declared.get(number), operands), contents }
         });
         let results = match inputs.iter().flatten().next().filter(|_| ops::gives_list(&node.proto))
         {
-            Some(whole) => vec![Meaning::List(whole.element, bindings.collect())],
-            None => bindings.map(Meaning::Tensor).collect(),
+            Some(whole) => vec![SymbolValue::List(whole.element, bindings.collect())],
+            None => bindings.map(SymbolValue::Tensor).collect(),
         };
         self.define_outputs(node, results)
     }
 
     pub fn define_outputs(
         &mut self,
-        node: &Node,
-        results: Vec<Meaning<Binding>>,
+        node: &BodyNode,
+        results: Vec<SymbolValue<Binding>>,
     ) -> Result<Option<Obstacle>> {
-        check_outputs(node, results.len(), self.bodies)?;
-        for (output, meaning) in node.outputs.iter().zip(results) {
-            output.inspect(|&symbol| self.define(symbol, meaning));
+        self.bodies.check_outputs(node, results.len())?;
+        for (output, value) in node.outputs.iter().zip(results) {
+            output.inspect(|&symbol| self.define(symbol, value));
         }
         Ok(None)
     }
 
     fn run_early(
         &mut self,
-        node: &Node,
+        node: &BodyNode,
         routine: &HostRoutine,
     ) -> Result<Option<Vec<Arc<Tensor>>>> {
         if ops::is_random(&node.proto) {
@@ -275,12 +259,12 @@ impl<'a> Importer<'a> {
     /// Makes a node of the function, or one of each of its stages.
     fn add_func(
         &mut self,
-        node: &Node,
+        node: &BodyNode,
         mut func: Func,
         arguments: &[Symbol],
         outputs: Vec<TensorId>,
         in_steps: bool,
-    ) -> Result<Vec<Place>> {
+    ) -> Result<Vec<Contents>> {
         let invalid = |cause: tunesmith_ir::VerifyError| Error::Refused(cause.to_string());
         let (declared, given) = (func.tensors.clone(), Vec::from_iter(func.arguments()));
         func.outputs = BTreeSet::from_iter(outputs.iter().copied()).into_iter().collect();
@@ -291,7 +275,7 @@ impl<'a> Importer<'a> {
             func.verify().map_err(invalid)?;
             for (argument, &symbol) in given.into_iter().zip(arguments) {
                 if let Some(argument) = kept[argument.0] {
-                    values.insert(argument, self.place(symbol)?);
+                    values.insert(argument, self.graph_value(symbol)?);
                 }
             }
             let (label, names) = (node.proto.label(), &node.proto.output);
@@ -315,31 +299,19 @@ impl<'a> Importer<'a> {
                 add(label, func, &arguments, result);
             }
         }
-        let place = |output: &TensorId| match (kept[output.0], &declared[output.0]) {
-            (Some(own), _) => Place::Value(values[&own]),
-            (None, own) => Place::Known(tensors::empty(own.dtype, &own.shape).into()),
+        let contents = |output: &TensorId| match (kept[output.0], &declared[output.0]) {
+            (Some(own), _) => Contents::Value(values[&own]),
+            (None, own) => Contents::Known(tensors::empty(own.dtype, &own.shape).into()),
         };
-        Ok(outputs.iter().map(place).collect())
+        Ok(outputs.iter().map(contents).collect())
     }
-}
-
-/// Refuses a node that has only so many results, if the model uses a later output.
-pub fn check_outputs(node: &Node, results: usize, bodies: &Bodies) -> Result<()> {
-    for entry in node.outputs.iter().skip(results).flatten().map(|&symbol| &bodies[symbol]) {
-        require!(
-            !entry.is_read,
-            "its output `{}` is not supported, but the model uses it",
-            entry.name
-        );
-    }
-    Ok(())
 }
 
 impl Elements for Importer<'_> {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>> {
-        match self.binding(symbol).ok()?.place {
-            Place::Known(tensor) => Some(tensor),
-            Place::Value(id) => {
+        match self.binding(symbol).ok()?.contents {
+            Contents::Known(tensor) => Some(tensor),
+            Contents::Value(id) => {
                 let is_number = self.draft.graph.value(id).shape.iter().all(|&size| size == 1);
                 let is_wanted = is_number || self.bodies.is_constant(symbol);
                 (is_wanted && self.draft.is_decided(id, MOST_WORK))
@@ -350,9 +322,9 @@ impl Elements for Importer<'_> {
     }
 
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>> {
-        match (self.decided(symbol)?, self.binding(symbol)?.place) {
+        match (self.decided(symbol)?, self.binding(symbol)?.contents) {
             (Some(tensor), _) => Ok(tensor),
-            (_, Place::Value(id)) if self.draft.item_of(id).is_some() => self.draft.evaluate(id),
+            (_, Contents::Value(id)) if self.draft.item_of(id).is_some() => self.draft.evaluate(id),
             _ if self.bodies.is_constant(symbol) => {
                 Err(self.too_much_work(&format!("`{}`", self.bodies[symbol].name)))
             }
