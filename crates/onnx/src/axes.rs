@@ -5,7 +5,7 @@ use tunesmith_ir::{Axis, DType, Expr, Index, Interval, Read, Scalar, TensorId, V
 use crate::error::{Result, refuse, require};
 use crate::tensors;
 
-/// An argument of the function.
+/// A tensor that a stage can read: an argument of the function, or an earlier stage.
 #[derive(Clone, Copy)]
 pub struct TensorRef<'a> {
     pub id: TensorId,
@@ -22,11 +22,12 @@ impl TensorRef<'_> {
         self.shape.contains(&0)
     }
 
+    /// Whether the tensor has exactly one element.
     pub fn is_single(self) -> bool {
         self.shape.iter().all(|&size| size == 1)
     }
 
-    /// The element at a stage's first axes.
+    /// Reads the element whose subscripts are the stage's first axes.
     pub fn here(self) -> Expr {
         self.at((0..self.rank()).map(Var))
     }
@@ -35,7 +36,8 @@ impl TensorRef<'_> {
         read(self.id, subscripts)
     }
 
-    /// A read that gives `fill` outside the tensor, if it can get there.
+    /// Reads an element, or `fill` if the subscripts are out of bounds. The bounds check is left
+    /// out if they cannot be.
     pub fn at_or(self, subscripts: Vec<Index>, fill: Scalar, axes: &Axes) -> Expr {
         if self.is_empty() {
             return Expr::Const(fill);
@@ -46,7 +48,7 @@ impl TensorRef<'_> {
         Expr::Read(Read { tensor: self.id, subscripts, fill })
     }
 
-    /// The element that broadcasting brings to the output's axes.
+    /// Reads the tensor, broadcast to the stage's output shape.
     pub fn broadcast(self, axes: &Axes) -> Result<Expr> {
         Ok(self.at(broadcast_subscripts(self.shape, &axes.shape())?))
     }
@@ -76,7 +78,7 @@ pub fn broadcast_shape(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
     Ok(shape)
 }
 
-/// Subscripts into `shape` from a stage's first axes, whose extents are `target`.
+/// The subscripts that broadcast a tensor of `shape` over a stage whose output shape is `target`.
 pub fn broadcast_subscripts(shape: &[i64], target: &[i64]) -> Result<Vec<Index>> {
     let fits = broadcast_shape(shape, target)? == target;
     require!(fits, "shape {shape:?} does not broadcast to {target:?}");
@@ -86,7 +88,8 @@ pub fn broadcast_subscripts(shape: &[i64], target: &[i64]) -> Result<Vec<Index>>
     Ok(shape.iter().zip(target.len() - shape.len()..).map(subscript).collect())
 }
 
-/// The axes of a stage in the making: first the output's, then those that its body binds.
+/// The axes of a stage under construction: first the `rank` axes of its output, then those that its
+/// body binds.
 #[derive(Clone)]
 pub struct Axes {
     pub all: Vec<Axis>,
@@ -99,7 +102,8 @@ impl Axes {
         Self { all: shape.iter().enumerate().map(axis).collect(), rank: shape.len() }
     }
 
-    /// For a shape from a model, before any arithmetic on its sizes.
+    /// Like [`Self::new`], but first checks the shape against the limits. Use it on a shape from a
+    /// model, before any arithmetic on its sizes.
     pub fn checked(shape: &[i64]) -> Result<Self> {
         tensors::count(shape).map(|_| Self::new(shape))
     }
@@ -113,17 +117,20 @@ impl Axes {
         (0..self.rank).map(|axis| Var(axis).into()).collect()
     }
 
+    /// The output's axes as subscripts, with one of them replaced.
     pub fn point_with(&self, axis: usize, subscript: impl Into<Index>) -> Vec<Index> {
         let mut point = self.point();
         point[axis] = subscript.into();
         point
     }
 
+    /// The output's axes as subscripts, with one of them left out.
     pub fn point_without(&self, axis: usize) -> Vec<Index> {
-        (0..self.rank).filter(|&own| own != axis).map(|own| Var(own).into()).collect()
+        (0..self.rank).filter(|&other| other != axis).map(|other| Var(other).into()).collect()
     }
 
-    /// The quotient and the remainder. A divisor of 0 belongs to an empty stage, and counts as 1.
+    /// Returns the quotient and the remainder. A divisor of 0 occurs only in an empty stage, and is
+    /// treated as 1.
     pub fn divide(&self, index: impl Into<Index>, divisor: i64) -> (Index, Index) {
         let (index, ranges) = (index.into(), self.ranges());
         (index.div_floor(divisor.max(1), &ranges), index.mod_floor(divisor.max(1), &ranges))
@@ -144,19 +151,20 @@ impl Axes {
         Var(self.all.len() - 1)
     }
 
+    /// The interval of each axis. An empty axis is treated as having size 1.
     pub fn ranges(&self) -> Vec<Interval> {
         self.all.iter().map(|axis| Interval::below(axis.extent.max(1))).collect()
     }
 }
 
-/// An axis number that may count from the end, as a position below `rank`.
+/// Converts an axis number, which may count from the end, to a position below `rank`.
 pub fn axis_position(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
     require!((-count..count).contains(&axis), "axis {axis} is out of range for rank {rank}");
     Ok(axis.rem_euclid(count) as usize)
 }
 
-/// For each axis below `rank`, whether `axes` lists it.
+/// For each axis below `rank`, whether `axes` lists it. An axis that is listed twice is refused.
 pub fn axis_mask(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
     let mut mask = vec![false; rank];
     for &axis in axes {
@@ -167,7 +175,7 @@ pub fn axis_mask(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
     Ok(mask)
 }
 
-/// The same where an axis may be listed twice.
+/// Like [`axis_mask`], but an axis may be listed twice.
 pub fn axis_set(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
     let mut mask = vec![false; rank];
     for &axis in axes {
@@ -176,14 +184,15 @@ pub fn axis_set(axes: &[i64], rank: usize) -> Result<Vec<bool>> {
     Ok(mask)
 }
 
-/// The positions of distinct axes; of all, if none are given.
+/// The positions of the given axes, which must be distinct. With `None`, those of all axes.
 pub fn axis_list(axes: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
     let Some(axes) = axes else { return Ok((0..rank).collect()) };
     axis_mask(axes, rank)?;
     axes.iter().map(|&axis| axis_position(axis, rank)).collect()
 }
 
-/// The shape of parts that are joined along `axis`, which may be a new one, and its position.
+/// Checks that parts can be concatenated along `axis`, which is a new axis if `is_new` is set.
+/// Returns the shape of the result and the position of that axis.
 pub fn concat_shape(
     parts: &[(DType, &[i64])],
     axis: i64,
@@ -193,11 +202,12 @@ pub fn concat_shape(
     let (axis, mut shape) =
         (axis_position(axis, first.len() + usize::from(is_new))?, first.to_vec());
     let mut length = 0i64;
-    for &(own_type, own) in parts {
-        let is_alike = |at: usize| own[at] == first[at] || at == axis && !is_new;
-        let agrees = own_type == dtype && own.len() == first.len() && (0..own.len()).all(is_alike);
-        require!(agrees, "{dtype}{first:?} and {own_type}{own:?} cannot be joined on axis {axis}");
-        length = length.saturating_add(if is_new { 1 } else { own[axis] });
+    for &(part_type, part) in parts {
+        let is_alike = |at: usize| part[at] == first[at] || at == axis && !is_new;
+        let agree =
+            part_type == dtype && part.len() == first.len() && (0..part.len()).all(is_alike);
+        require!(agree, "{dtype}{first:?} and {part_type}{part:?} cannot be joined on axis {axis}");
+        length = length.saturating_add(if is_new { 1 } else { part[axis] });
     }
     shape.splice(axis..axis + usize::from(!is_new), [length]);
     tensors::check_shape(&shape)?;

@@ -21,6 +21,7 @@ impl Symbol {
     }
 }
 
+/// A symbol's row in the table of symbols.
 #[derive(Clone)]
 pub struct SymbolInfo {
     pub name: String,
@@ -30,47 +31,51 @@ pub struct SymbolInfo {
 
 #[derive(Clone)]
 pub enum SymbolOrigin {
-    /// An input of a body, or an output of one of its nodes.
+    /// The symbol is an input of a body, or an output of one of its nodes.
     Body,
+    /// The symbol is an initializer, or the tensor of a `Constant` node.
     Weight(Arc<Tensor>, Element),
-    /// An output of this one of [`Bodies::constants`].
+    /// The symbol is an output of the node at this position in [`Bodies::constants`].
     Constant(usize),
 }
 
+/// A node whose names are resolved to symbols. `None` is an input or output that is left out.
 #[derive(Clone)]
 pub struct BodyNode {
-    /// Without its subgraphs.
+    /// The node's message, with its subgraphs removed.
     pub(crate) proto: NodeProto,
     pub(crate) opset: i64,
     pub inputs: Vec<Option<Symbol>>,
     pub outputs: Vec<Option<Symbol>>,
-    /// Each subgraph's attribute, and its position among the bodies. A recurrent layer has the
-    /// body for its pieces.
-    pub(crate) regions: Vec<(String, usize)>,
+    /// Each subgraph's attribute name, and its position among the bodies. A recurrent layer has one
+    /// unnamed entry: the body that runs a chunk of its steps.
+    pub(crate) subgraphs: Vec<(String, usize)>,
 }
 
+/// The model's graph, or one subgraph.
 pub struct Body {
     pub inputs: Vec<Symbol>,
-    /// In an order in which they can run.
+    /// The nodes in topological order.
     pub nodes: Vec<BodyNode>,
-    /// Each with what the file declares of it, which may be stale.
+    /// The outputs, each with the type that the file declares, which may be stale.
     pub outputs: Vec<(Symbol, Option<Signature>)>,
-    /// What it reads of the bodies around it, constants aside.
+    /// The symbols of enclosing bodies that this one reads, other than constants.
     pub captured: Vec<Symbol>,
-    /// The last node that reads each symbol. The outputs are read after all nodes.
+    /// The position of the last node that reads each symbol. Outputs count as read after all nodes.
     last_reads: HashMap<Symbol, usize>,
 }
 
+/// All of a model's bodies, with their shared constants and symbols.
 #[derive(Default)]
 pub struct Bodies {
-    /// A subgraph comes before the body that has it.
+    /// The bodies. A subgraph comes before the body that contains it.
     pub list: Vec<Body>,
-    /// The nodes that depend on weights alone, in an order in which they can run. They belong to
-    /// no body, and are imported wherever they are needed, so they are hoisted out of every loop.
+    /// The nodes that depend on weights alone, in topological order. They belong to no body, and
+    /// are imported wherever they are needed, so they are hoisted out of every loop.
     pub(crate) constants: Vec<BodyNode>,
-    /// For each of those, the body that the file has it in, once that is complete.
+    /// For each constant node, the body in which the file has it. `None` until that body is added.
     homes: Vec<Option<usize>>,
-    /// The initializers that are inputs of the model's graph instead, after its own.
+    /// The initializers that the caller feeds. They follow the main graph's other inputs.
     pub(crate) fed: Vec<Symbol>,
     symbols: Vec<SymbolInfo>,
 }
@@ -104,16 +109,17 @@ impl Body {
     ) -> Self {
         let mut last_reads = HashMap::new();
         for (position, node) in nodes.iter().enumerate() {
-            let inner = node.regions.iter().flat_map(|region| &bodies.list[region.1].captured);
-            last_reads
-                .extend(node.inputs.iter().flatten().chain(inner).map(|&own| (own, position)));
+            let inner = node.subgraphs.iter().flat_map(|&(_, body)| &bodies.list[body].captured);
+            last_reads.extend(
+                node.inputs.iter().flatten().chain(inner).map(|&symbol| (symbol, position)),
+            );
         }
-        last_reads.extend(outputs.iter().map(|output| (output.0, nodes.len())));
+        last_reads.extend(outputs.iter().map(|&(symbol, _)| (symbol, nodes.len())));
 
         let mut captured: BTreeSet<Symbol> = last_reads.keys().copied().collect();
         let defined = nodes.iter().flat_map(|node| node.outputs.iter().flatten());
-        defined.chain(&inputs).for_each(|own| _ = captured.remove(own));
-        let captured = captured.into_iter().filter(|&own| !bodies.is_constant(own)).collect();
+        defined.chain(&inputs).for_each(|symbol| _ = captured.remove(symbol));
+        let captured = captured.into_iter().filter(|&symbol| !bodies.is_constant(symbol)).collect();
         Self { inputs, nodes, outputs, captured, last_reads }
     }
 
@@ -129,14 +135,14 @@ impl Bodies {
         Symbol(self.symbols.len() - 1)
     }
 
-    /// The elements of the initializers that are read, and of the `Constant` nodes.
+    /// The number of elements in the initializers that are read and in the `Constant` nodes.
     pub(crate) fn weight_elements(&self) -> usize {
         let stored = self.symbols.iter().filter_map(|info| match &info.origin {
             SymbolOrigin::Weight(tensor, _) => Some(tensor.shape()),
             _ => None,
         });
         let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);
-        let inline = attributes.filter_map(|own| Some(&own.t.as_ref()?.dims[..]));
+        let inline = attributes.filter_map(|attribute| Some(&attribute.t.as_ref()?.dims[..]));
         let elements = |shape: &[i64]| shape.iter().map(|&size| size as f64).product::<f64>();
         stored.chain(inline).map(elements).sum::<f64>() as usize
     }
@@ -149,18 +155,20 @@ impl Bodies {
         self.homes.push(None);
     }
 
-    /// Adds a body. It is the home of the constants from `first` on that no inner body is.
+    /// Adds a body and returns its position. It becomes the home of the constant nodes from
+    /// position `first` on that no inner body has claimed.
     pub(crate) fn add_body(&mut self, body: Body, first: usize) -> usize {
         self.homes[first..].iter_mut().for_each(|home| _ = home.get_or_insert(self.list.len()));
         self.list.push(body);
         self.list.len() - 1
     }
 
-    /// The same model, with these initializers of its graph as inputs. The constants that depend on
-    /// them go back to their bodies.
+    /// A copy in which the named initializers of the main graph are inputs. The constant nodes that
+    /// depend on them move back to their home bodies.
     pub(crate) fn feeding(&self, names: &[&str]) -> Self {
-        // The graph's initializers have the first symbols.
-        let find = |name: &&str| self.symbols.iter().position(|own| own.name == *name).map(Symbol);
+        // The main graph's initializers have the first symbols, so the first match is theirs.
+        let find =
+            |name: &&str| self.symbols.iter().position(|info| info.name == *name).map(Symbol);
         let newly_fed: Vec<_> = names.iter().filter_map(find).collect();
         let (symbols, fed) = (self.symbols.clone(), [&self.fed[..], &newly_fed].concat());
         let (mut new, mut moved) =
@@ -171,7 +179,10 @@ impl Bodies {
                 new.add_constant(node.clone());
                 new.homes[new.constants.len() - 1] = home;
             } else {
-                node.outputs.iter().flatten().for_each(|&own| new[own].origin = SymbolOrigin::Body);
+                node.outputs
+                    .iter()
+                    .flatten()
+                    .for_each(|&symbol| new[symbol].origin = SymbolOrigin::Body);
                 moved[home.unwrap_or(self.main())].push(node.clone());
             }
         }
@@ -184,6 +195,7 @@ impl Bodies {
         new
     }
 
+    /// Whether the symbol is a weight, or depends on weights alone.
     pub fn is_constant(&self, symbol: Symbol) -> bool {
         !matches!(self[symbol].origin, SymbolOrigin::Body)
     }
@@ -202,7 +214,7 @@ impl Bodies {
         Ok(())
     }
 
-    /// The position of the model's own graph.
+    /// The position of the model's top-level graph.
     pub fn main(&self) -> usize {
         self.list.len() - 1
     }

@@ -1,4 +1,4 @@
-//! Writes ONNX graphs.
+//! Constructors for ONNX's protobuf messages, used by the zoo, the upgrader and the tests.
 
 use crate::proto::{AttributeProto, AttributeType, Dimension, GraphProto, NodeProto, TensorProto};
 use crate::proto::{

@@ -98,9 +98,10 @@ impl Chunking {
     /// The position of the body that runs one chunk of a recurrent node.
     ///
     /// It takes the chunk's slice of each stepped input that the node has, the whole state, the
-    /// number of the first step, and the number of the direction. Its one node's outputs are its own.
+    /// number of the first step, and the number of the direction.
+    /// It has one node, whose outputs it gives.
     pub fn body_of(node: &BodyNode) -> usize {
-        let (_, body) = node.regions[0];
+        let (_, body) = node.subgraphs[0];
         body
     }
 

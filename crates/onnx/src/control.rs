@@ -134,7 +134,7 @@ fn subgraph(
     name: &str,
     [inputs, outputs]: [usize; 2],
 ) -> Result<usize> {
-    let Some(&(_, body)) = node.regions.iter().find(|(attribute, _)| attribute == name) else {
+    let Some(&(_, body)) = node.subgraphs.iter().find(|(attribute, _)| attribute == name) else {
         refuse!("attribute `{name}` is missing")
     };
     let (takes, gives) = (bodies.list[body].inputs.len(), bodies.list[body].outputs.len());

@@ -1,4 +1,4 @@
-//! A graph in the making, whose values can be worked out early if a shape depends on them.
+//! A graph under construction, whose values can be evaluated on import if a shape depends on them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use tunesmith_ir::{Func, Graph, Node, Tensor, ValueId, interpret};
 
 use crate::error::{Error, Result};
-use crate::values::Item;
+use crate::values::LiveTensor;
 
-/// The most operations in a node that the interpreter runs to save splitting the plan.
-pub const MOST_WORK: f64 = (1 << 18) as f64;
+/// The most operations in one node that the interpreter runs on import to avoid ending a segment.
+pub const MAX_EVALUATED_WORK: f64 = (1 << 18) as f64;
 
-/// Elements that the importer worked out, and how. A plain routine has no function.
+/// A record of a node that was evaluated on import. `func` is `None` for a host routine.
 pub struct Evaluation {
     pub func: Option<Func>,
     pub arguments: Vec<Arc<Tensor>>,
@@ -20,29 +20,33 @@ pub struct Evaluation {
 
 pub struct Draft<'a> {
     pub graph: Graph,
-    /// The items whose elements the graph holds for, by position.
+    /// The request's tensors whose elements were used, by position, with those elements.
     pub guards: Vec<(usize, Arc<Tensor>)>,
     pub evaluations: Vec<Evaluation>,
-    items: &'a [Item<'a>],
-    /// For each of the graph's inputs, the position of its item.
+    /// The request's tensors.
+    live: &'a [LiveTensor<'a>],
+    /// For each of the graph's inputs, the position of its tensor in the request.
     pub feeds: Vec<usize>,
-    /// For each value that depends on no input's elements, the most work in one node before it.
+    /// For each value that can be evaluated on import, the most operations in any one node on the
+    /// way to it.
     work: HashMap<ValueId, f64>,
     producers: HashMap<ValueId, usize>,
+    /// The elements of the weights, and of the values that have been evaluated.
     elements: HashMap<ValueId, Arc<Tensor>>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(items: &'a [Item<'a>]) -> Self {
+    pub fn new(live: &'a [LiveTensor<'a>]) -> Self {
         let (graph, guards, evaluations, feeds, work, producers, elements) = Default::default();
-        Self { graph, guards, evaluations, items, feeds, work, producers, elements }
+        Self { graph, guards, evaluations, live, feeds, work, producers, elements }
     }
 
-    pub fn add_input(&mut self, name: &str, item: usize, shape: &[i64]) -> ValueId {
-        let id = self.graph.add_value(name, self.items[item].array.dtype(), shape);
+    /// Adds a graph input for the request's tensor at `index`.
+    pub fn add_input(&mut self, name: &str, index: usize, shape: &[i64]) -> ValueId {
+        let id = self.graph.add_value(name, self.live[index].array.dtype(), shape);
         self.graph.inputs.push(id);
-        self.feeds.push(item);
-        self.work.extend(self.items[item].is_fixed.then_some((id, 0.0)));
+        self.feeds.push(index);
+        self.work.extend(self.live[index].is_fixed.then_some((id, 0.0)));
         id
     }
 
@@ -71,31 +75,32 @@ impl<'a> Draft<'a> {
         id
     }
 
-    /// The position of the item that a value is.
-    pub fn item_of(&self, id: ValueId) -> Option<usize> {
+    /// If the value is a graph input, the position of its tensor in the request.
+    pub fn request_index_of(&self, id: ValueId) -> Option<usize> {
         Some(self.feeds[self.graph.inputs.binary_search(&id).ok()?])
     }
 
-    /// Whether [`Self::evaluate`] can work the value out within a limit for each node.
+    /// Whether [`Self::evaluate`] can compute the value with at most `limit` operations in each
+    /// node.
     pub fn is_decided(&self, id: ValueId, limit: f64) -> bool {
         self.work.get(&id).is_some_and(|&work| work <= limit)
     }
 
-    /// The elements of a value that is decided, or is an input. Each input that they depend on gets
-    /// a guard.
+    /// Computes the elements of a value that is decided or is a graph input. Each graph input that
+    /// they depend on gets a guard.
     pub fn evaluate(&mut self, id: ValueId) -> Result<Arc<Tensor>> {
         let (mut pending, mut needed) = (vec![id], BTreeSet::new());
         while let Some(value) = pending.pop() {
             if self.elements.contains_key(&value) {
                 continue;
             }
-            if let Some(item) = self.item_of(value) {
-                let array = &self.items[item].array;
+            if let Some(index) = self.request_index_of(value) {
+                let array = &self.live[index].array;
                 if array.shape() != self.graph.value(value).shape {
                     return Err(Error::Undecided);
                 }
                 let tensor = array.to_shared();
-                self.guards.push((item, Arc::clone(&tensor)));
+                self.guards.push((index, Arc::clone(&tensor)));
                 self.elements.insert(value, tensor);
                 self.work.insert(value, 0.0);
             } else if needed.insert(self.producers[&value]) {
@@ -108,7 +113,7 @@ impl<'a> Draft<'a> {
             let arguments: Vec<_> =
                 inputs.iter().map(|id| Arc::clone(&self.elements[id])).collect();
             let results =
-                interpret::run(func, &arguments.iter().map(|own| &**own).collect::<Vec<_>>());
+                interpret::run(func, &arguments.iter().map(|tensor| &**tensor).collect::<Vec<_>>());
             let results =
                 results.map_err(|cause| Error::Refused(format!("node `{name}`: {cause}")))?;
             let results: Vec<_> = results.into_iter().map(Arc::new).collect();

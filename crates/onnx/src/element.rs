@@ -1,4 +1,4 @@
-//! ONNX's element types, and the five that carry them.
+//! ONNX's element types. Each is stored and computed in one of five IR types, its *carrier*.
 
 use tunesmith_ir::{DType, HalfFloat};
 
@@ -23,7 +23,8 @@ pub enum Element {
     Int4 = 22,
 }
 
-/// Each type with NumPy's name for it, its bits in a file, and its carrier.
+/// Each type with NumPy's name for it, its bits in a file, and its carrier. The first row with a
+/// carrier is the type that is identical to that carrier.
 const TYPES: [(Element, &str, usize, DType); 14] = [
     (Element::Float, "float32", 32, DType::F32),
     (Element::Int32, "int32", 32, DType::I32),
@@ -56,40 +57,43 @@ const UNSUPPORTED: [(i64, &str); 10] = [
 
 impl Element {
     pub fn from_code(code: i64) -> Result<Self> {
-        if let Some(row) = TYPES.iter().find(|row| row.0 as i64 == code) {
-            return Ok(row.0);
+        if let Some(&(element, ..)) = TYPES.iter().find(|&&(element, ..)| element as i64 == code) {
+            return Ok(element);
         }
-        match UNSUPPORTED.iter().find(|row| row.0 == code) {
+        match UNSUPPORTED.iter().find(|&&(number, _)| number == code) {
             Some((_, name)) => refuse!("element type {name} is not supported"),
             None => refuse!("element type number {code} is not supported"),
         }
     }
 
-    /// From its name in `onnx.proto`, like `FLOAT`.
+    /// Looks a type up by its name in `onnx.proto`, like `FLOAT`.
     pub(crate) fn from_name(name: &str) -> Result<Self> {
-        match TYPES.iter().find(|row| format!("{:?}", row.0).eq_ignore_ascii_case(name)) {
-            Some(row) => Ok(row.0),
+        match TYPES.iter().find(|(element, ..)| format!("{element:?}").eq_ignore_ascii_case(name)) {
+            Some(&(element, ..)) => Ok(element),
             None => refuse!("element type `{name}` is not supported"),
         }
     }
 
-    /// The type that a carrier is by itself.
+    /// The element type that is identical to an IR type.
     pub fn of(dtype: DType) -> Self {
-        TYPES.iter().find(|row| row.3 == dtype).expect("each carrier has a row").0
+        let row = TYPES.iter().find(|&&(.., carrier)| carrier == dtype);
+        let &(element, ..) = row.expect("each carrier has a row");
+        element
     }
 
-    /// The type of a result: as declared, or else that of the first of the `operands` with its carrier.
+    /// The type of a result that is stored as `dtype`. It is the first type with that carrier among
+    /// the declared type and those of the `operands`, or else `dtype` itself.
     pub(crate) fn of_result(
         dtype: DType,
         declared: Option<&Option<Self>>,
         operands: impl Iterator<Item = Self>,
     ) -> Self {
         let mut candidates = declared.copied().flatten().into_iter().chain(operands);
-        candidates.find(|own| own.carrier() == dtype).unwrap_or(Self::of(dtype))
+        candidates.find(|element| element.carrier() == dtype).unwrap_or(Self::of(dtype))
     }
 
     fn row(self) -> &'static (Self, &'static str, usize, DType) {
-        TYPES.iter().find(|row| row.0 == self).expect("each type has a row")
+        TYPES.iter().find(|&&(element, ..)| element == self).expect("each type has a row")
     }
 
     pub fn name(self) -> &'static str {
@@ -100,6 +104,7 @@ impl Element {
         self.row().2
     }
 
+    /// The IR type in which elements of this type are stored and computed.
     pub fn carrier(self) -> DType {
         self.row().3
     }
@@ -114,7 +119,7 @@ impl Element {
         }
     }
 
-    /// The value of an integer type that has the same low bits.
+    /// Wraps an integer into the range of this type, keeping its low bits.
     pub(crate) fn wrap(self, value: i64) -> i64 {
         let Some((low, high)) = self.range() else { return value };
         (value.wrapping_sub(low) & (high - low)) + low
@@ -129,7 +134,7 @@ impl Element {
         }
     }
 
-    /// What a user should know if a model has this type.
+    /// The notice for the user, if this type is computed in another precision.
     pub(crate) fn notice(self) -> Option<String> {
         self.half().map(|_| format!("the model's {} arithmetic runs in f32", self.name()))
     }

@@ -1,4 +1,4 @@
-//! Why a model could not be read.
+//! The errors of reading and importing a model, and the macros that return them.
 
 use std::fmt::Display;
 use std::io;
@@ -20,7 +20,7 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// Says where in the model a refusal arose.
+    /// Puts the part of the model in which a refusal arose in front of its message.
     pub(crate) fn within(self, place: impl Display) -> Self {
         match self {
             Self::Refused(cause) => Self::Refused(format!("{place}: {cause}")),
@@ -29,7 +29,7 @@ impl Error {
     }
 }
 
-/// Returns a refusal with a formatted message.
+/// Returns [`Error::Refused`] from the calling function, with a formatted message.
 #[macro_export]
 macro_rules! refuse {
     ($($message:tt)*) => {

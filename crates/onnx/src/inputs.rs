@@ -8,10 +8,11 @@ use crate::error::{Result, refuse, require};
 use crate::proto::{Dimension, ValueInfoProto};
 use crate::tensors;
 
+/// One dimension of a declared shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dim {
     Fixed(i64),
-    /// Meant to equal every other dimension of this name.
+    /// A symbolic size, meant to equal every other dimension of this name.
     Named(String),
     Unknown,
 }
@@ -31,13 +32,14 @@ impl fmt::Display for Dim {
 pub struct Signature {
     pub name: String,
     pub element: Element,
-    /// `None` if the model does not even give the rank. A list has those of its members.
+    /// The shape, or `None` if the model does not even give the rank. For a list, its members'
+    /// shape.
     pub dims: Option<Vec<Dim>>,
     pub is_list: bool,
     pub is_optional: bool,
 }
 
-/// The sizes that a model leaves open.
+/// Sizes for the dimensions that a model leaves open.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shapes {
     /// Sizes by dimension name.
@@ -51,7 +53,7 @@ impl Signature {
         Self { name: name.to_owned(), element, dims, is_list: false, is_optional: false }
     }
 
-    /// Whether it is always one tensor.
+    /// Whether the value is always one tensor, and so neither a list nor an optional.
     pub fn is_tensor(&self) -> bool {
         !self.is_list && !self.is_optional
     }
@@ -59,9 +61,9 @@ impl Signature {
     pub(crate) fn of(info: &ValueInfoProto) -> Result<Self> {
         let outer = info.r#type.as_ref();
         let optional = outer.and_then(|kind| kind.optional_type.as_ref());
-        let present = optional.map_or(outer, |own| own.elem_type.as_ref());
+        let present = optional.map_or(outer, |optional| optional.elem_type.as_ref());
         let list = present.and_then(|kind| kind.sequence_type.as_ref());
-        let member = list.map_or(present, |own| own.elem_type.as_ref());
+        let member = list.map_or(present, |list| list.elem_type.as_ref());
         let Some(tensor) = member.and_then(|kind| kind.tensor_type.as_ref()) else {
             refuse!("it is not declared as a tensor, or as a sequence of tensors")
         };
@@ -81,8 +83,9 @@ impl Signature {
         })
     }
 
-    /// Checks a given shape against the declared one, and learns named sizes from it.
-    /// Exporters give one name to unlike sizes, so only a size that is `stated` for a name is binding.
+    /// Checks a given shape against the declared one, and records its named dimensions in `sizes`.
+    /// Exporters give one name to different sizes, so a mismatch is refused only if the user
+    /// `stated` a size for that name.
     fn unify(
         &self,
         shape: &[i64],
@@ -106,7 +109,7 @@ impl Signature {
         Ok(())
     }
 
-    /// The shape, if none of it is open.
+    /// Returns the shape, or a refusal that says how to give the sizes that are still open.
     fn resolve(&self) -> Result<Vec<i64>> {
         let name = &self.name;
         let whole = format!("`--shape {name}=SIZExSIZEx...`");
@@ -132,7 +135,7 @@ impl Signature {
 }
 
 impl Shapes {
-    /// The shape of each input.
+    /// Returns the full shape of each input, and refuses if any is still open.
     pub fn bind(&self, inputs: &[Signature]) -> Result<Vec<Vec<i64>>> {
         let shape = |input: &Signature| {
             let shape = input.resolve()?;
@@ -142,7 +145,7 @@ impl Shapes {
         self.narrow(inputs)?.iter().map(shape).collect()
     }
 
-    /// The inputs, with these sizes in the place of their open dimensions.
+    /// Returns the inputs with these sizes filled in. Other dimensions stay open.
     pub fn narrow(&self, inputs: &[Signature]) -> Result<Vec<Signature>> {
         let dims = inputs.iter().flat_map(|input| input.dims.iter().flatten());
         let named = dims.filter_map(|dim| match dim {
@@ -173,6 +176,7 @@ impl Shapes {
     }
 }
 
+/// Refuses the first `given` name that is not `known`.
 fn check_names<'a>(
     kind: &str,
     mut given: impl Iterator<Item = &'a String>,

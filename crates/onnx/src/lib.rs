@@ -1,7 +1,11 @@
 //! ONNX import and the model zoo.
 //!
-//! A [`Model`] is a decoded file. It is imported a [`Segment`] at a time, for the shapes at hand: each
-//! operator becomes index expressions, after which nothing knows the operator's name.
+//! A [`Model`] is a decoded file, whose graph and subgraphs are its [`Bodies`]. A [`Request`]
+//! imports one [`Segment`] of a body for given shapes: each operator becomes index expressions,
+//! after which nothing knows the operator's name.
+//!
+//! This crate runs no model. A segment's [`Obstacle`] describes the node that ends it, such as a
+//! loop or a host routine, and the engine runs that node.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
@@ -13,9 +17,9 @@ mod control;
 mod draft;
 mod element;
 mod error;
+mod foreign_formats;
 mod growth;
 mod import;
-mod impostors;
 mod inputs;
 mod lists;
 mod literals;
@@ -51,4 +55,4 @@ pub use request::{NonTensor, Request};
 pub use run::Engine;
 pub use segment::{Imported, LiveOut, Obstacle, ResultSource, RoutineCall, Segment, SymbolValue};
 pub use tensors::check_shape;
-pub use values::{Array, Item, Value};
+pub use values::{Array, LiveTensor, Value};

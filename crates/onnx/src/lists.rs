@@ -8,18 +8,21 @@ use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::proto::{NodeProto, is_standard};
 
+/// An operator on sequences or optionals.
 #[derive(Clone, Copy)]
 pub enum ListOperator {
     Empty,
     Construct,
-    /// One that reads a list, and may have to wait for it.
+    /// An operator that reads a list, and so may have to run between plans.
     Reading(ListOperation),
-    /// An optional that is there is just its value, so making one is an identity too.
+    /// `Identity` or `Optional`. A non-empty optional is represented by its value, so making one
+    /// changes nothing.
     Identity,
     Get,
     Has,
 }
 
+/// An operation that reads a list.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ListOperation {
     At,
@@ -59,7 +62,7 @@ impl ListOperator {
             Self::Reading(ListOperation::Length) | Self::Get | Self::Has => (1, &[]),
         };
         require!(node.inputs.iter().skip(most).all(Option::is_none), "it has too many inputs");
-        match node.proto.attribute.iter().find(|own| !known.contains(&&*own.name)) {
+        match node.proto.attribute.iter().find(|attribute| !known.contains(&&*attribute.name)) {
             Some(stray) => refuse!("attribute `{}` is not supported", stray.name),
             None => Ok(()),
         }
@@ -67,18 +70,19 @@ impl ListOperator {
 }
 
 impl ListOperation {
-    /// The input that holds its position.
+    /// The node's input that holds the position in the list, if it has one.
     pub fn position_input(self, node: &BodyNode) -> Option<Symbol> {
         node.input(if self == Self::Insert { 2 } else { 1 })
     }
 
-    /// Where it acts in a list. Members are added and taken at the end, unless it says otherwise.
+    /// The index at which the operation acts in a list of `length` members. Without a `stated`
+    /// position, Insert and Erase act at the end.
     pub fn position(self, stated: Option<&Tensor>, length: usize) -> Result<usize> {
         let (length, extra) = (length as i64, i64::from(self == Self::Insert));
         let at = match stated.map(Tensor::data) {
             None if self != Self::At => length - 1 + extra,
-            Some(Data::I64(own)) if own.len() == 1 => own[0],
-            Some(Data::I32(own)) if own.len() == 1 => own[0].into(),
+            Some(Data::I64(values)) if values.len() == 1 => values[0],
+            Some(Data::I32(values)) if values.len() == 1 => values[0].into(),
             _ => refuse!("its position must be one integer"),
         };
         let fits = (-length..length + extra).contains(&at);
@@ -87,7 +91,8 @@ impl ListOperation {
     }
 }
 
-/// An empty list takes any type, since exporters do not always know it.
+/// Checks that a list can hold a new member. An empty list takes any type, since exporters do not
+/// always know it.
 pub fn check_member_type(list: Element, length: usize, new: Element) -> Result<()> {
     let fits = length == 0 || list.carrier() == new.carrier();
     require!(fits, "a sequence of {} cannot hold {}", list.name(), new.name());
@@ -97,5 +102,5 @@ pub fn check_member_type(list: Element, length: usize, new: Element) -> Result<(
 /// The axis of a ConcatFromSequence, and whether it is a new one.
 pub fn concat_axis(node: &BodyNode) -> Result<(i64, bool)> {
     let Some(axis) = node.proto.find("axis") else { refuse!("attribute `axis` is missing") };
-    Ok((axis.i(), node.proto.find("new_axis").is_some_and(|own| own.i() != 0)))
+    Ok((axis.i(), node.proto.find("new_axis").is_some_and(|flag| flag.i() != 0)))
 }

@@ -1,4 +1,5 @@
-//! Gives a definition's literals the type of what they meet, so that one formula serves both floats.
+//! Gives each float literal in an operator's definition the type of the operand beside it, so that
+//! one formula serves both `f32` and `f64`.
 //!
 //! A literal starts as an `f64`. Beside an `f32` it is rounded to one:
 //!
@@ -8,7 +9,7 @@
 
 use tunesmith_ir::{DType, Expr, Scalar, TensorDecl};
 
-pub fn settle(body: &mut Expr, tensors: &[TensorDecl]) {
+pub fn match_operand_types(body: &mut Expr, tensors: &[TensorDecl]) {
     body.rewrite(&mut |node| {
         let (Expr::Binary(_, a, b) | Expr::Select(_, a, b)) = node else { return };
         match (a.dtype(tensors), b.dtype(tensors)) {
@@ -19,7 +20,8 @@ pub fn settle(body: &mut Expr, tensors: &[TensorDecl]) {
     });
 }
 
-/// A read or a cast keeps its type, and is left for the verifier to refuse.
+/// Rounds the `f64` literals in an expression to `f32`. A read or a cast keeps its type, so the
+/// verifier will refuse the mismatch.
 fn narrow(value: &mut Expr) {
     match value {
         Expr::Const(Scalar::F64(literal)) => *value = Expr::float(*literal as f32),

@@ -4,32 +4,33 @@
 //! D = X - ReduceMax(X);  Log(ReduceSum(Exp(D)))    =>    ReduceLogSumExp(D)
 //! ```
 //!
-//! As written, the sum adds the peak's 1 to terms that may be below its last bit. For a near
-//! certainty, those terms are the whole result.
+//! As written, the sum adds the largest term, which is 1, to terms that may be below its last bit.
+//! When one class has a probability near 1, those lost terms are the whole result.
 
 use std::collections::HashMap;
 
 use crate::bodies::{BodyNode, Symbol};
 use crate::proto::NodeProto;
 
-/// The nodes that this leaves unread are pruned with the rest.
-pub fn restate(nodes: &mut [BodyNode]) {
+/// Replaces each Log node that ends the pattern. Nodes that become dead are pruned later.
+pub fn rewrite(nodes: &mut [BodyNode]) {
     let outputs =
         nodes.iter().enumerate().filter_map(|(at, node)| Some(((*node.outputs.first()?)?, at)));
     let producers: HashMap<Symbol, usize> = outputs.collect();
     for at in 0..nodes.len() {
-        if let Some(new) = restated(&nodes[at], |symbol| Some(&nodes[*producers.get(&symbol)?])) {
+        if let Some(new) = rewritten(&nodes[at], |symbol| Some(&nodes[*producers.get(&symbol)?])) {
             nodes[at] = new;
         }
     }
 }
 
-fn restated<'a>(
+/// The ReduceLogSumExp node that replaces `log`, if `log` ends the pattern.
+fn rewritten<'a>(
     log: &'a BodyNode,
     producer: impl Fn(Symbol) -> Option<&'a BodyNode>,
 ) -> Option<BodyNode> {
     let source = |node: &BodyNode, input: usize, operator: &str| {
-        producer((*node.inputs.get(input)?)?).filter(|own| own.proto.op_type == operator)
+        producer((*node.inputs.get(input)?)?).filter(|found| found.proto.op_type == operator)
     };
     (log.proto.op_type == "Log").then_some(())?;
     let sum = source(log, 0, "ReduceSum")?;

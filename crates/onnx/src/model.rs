@@ -15,8 +15,8 @@ use crate::error::{Error, Result, refuse, require};
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
 use crate::segment::{Imported, Obstacle};
-use crate::values::{Array, Item};
-use crate::{Shapes, Signature, impostors, resolve};
+use crate::values::{Array, LiveTensor};
+use crate::{Shapes, Signature, foreign_formats, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
@@ -34,7 +34,7 @@ impl Model {
         Self::from_bytes(fs::read(path).map_err(io)?.into(), path.parent())
     }
 
-    /// Reads a model that holds all its own weights.
+    /// Reads a model from memory. It must have no external data.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         Self::from_bytes(Bytes::copy_from_slice(bytes), None)
     }
@@ -43,13 +43,13 @@ impl Model {
         require!(!bytes.is_empty(), "the file is empty");
         let decoded = ModelProto::decode(bytes.clone());
         if !decoded.as_ref().is_ok_and(|proto| proto.graph.is_some())
-            && let Some(why) = impostors::identify(&bytes)
+            && let Some(why) = foreign_formats::identify(&bytes)
         {
             refuse!("{why}");
         }
         let proto = match decoded {
             Ok(proto) => proto,
-            // A model begins with the number of its format.
+            // An ONNX file begins with field 1, its `ir_version`.
             Err(cause) if matches!(bytes[..], [8, 1..32, ..]) => refuse!(
                 "this ONNX model is cut short or damaged, at {} bytes; download it again ({cause})",
                 bytes.len()
@@ -84,12 +84,12 @@ impl Model {
         })
     }
 
-    /// The same model, where the [`overridable`](Self::overridable) inputs that are `chosen` follow
-    /// the others, and must be fed. The two share their weights.
+    /// A copy of the model in which the `chosen` ones of the [`overridable`](Self::overridable)
+    /// inputs must be fed, after the other inputs. The copy shares this model's weights.
     pub fn feeding(&self, chosen: impl Fn(&str) -> bool) -> Self {
         let (fed, overridable): (Vec<_>, _) =
-            self.overridable.iter().cloned().partition(|own| chosen(&own.name));
-        let bodies = self.bodies.feeding(&Vec::from_iter(fed.iter().map(|own| &*own.name)));
+            self.overridable.iter().cloned().partition(|input| chosen(&input.name));
+        let bodies = self.bodies.feeding(&Vec::from_iter(fed.iter().map(|input| &*input.name)));
         Self {
             bodies,
             inputs: [self.inputs.clone(), fed].concat(),
@@ -98,7 +98,7 @@ impl Model {
         }
     }
 
-    /// About what the weights take as 32-bit numbers.
+    /// An estimate of the size of the weights, at four bytes an element.
     pub fn weight_bytes(&self) -> usize {
         self.bodies.weight_elements().saturating_mul(4)
     }
@@ -113,7 +113,7 @@ impl Model {
         &self.inputs
     }
 
-    /// What the file declares. Their shapes may be stale.
+    /// The outputs as the file declares them. Their shapes may be stale.
     pub fn outputs(&self) -> &[Signature] {
         &self.outputs
     }
@@ -132,16 +132,16 @@ impl Model {
         Ok(segment.is_whole.then_some(graph))
     }
 
-    /// The first segment, for inputs whose elements are not there. It is [`Error::Undecided`] if it
-    /// would rely on them, or if an input is a list or an optional.
+    /// Imports the first segment from the inputs' shapes alone. Fails with [`Error::Undecided`] if
+    /// the segment needs an input's elements, or if an input is a list or an optional.
     pub fn import_first(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         if !self.inputs.iter().all(Signature::is_tensor) {
             return Err(Error::Undecided);
         }
-        let absent = |input: &Signature| {
-            Item::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
+        let placeholder = |input: &Signature| {
+            LiveTensor::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
         };
-        let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(absent)));
+        let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(placeholder)));
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
         let request =
             Request { bodies, body, position: 0, symbols, items: &items, non_tensors: &[] };
@@ -160,10 +160,13 @@ impl Model {
         Ok(unrolled.filter(|imported| imported.segment.obstacle.is_none()).unwrap_or(first))
     }
 
-    /// The model as one graph with all outputs that have elements, or else what keeps it from being one.
+    /// Imports the model as one graph, which has every output that is not empty. If the model
+    /// cannot be one graph, the error says why.
     pub fn import_whole(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         let body = &self.bodies.list[self.bodies.main()];
-        if let Some(other) = self.inputs.iter().chain(&self.outputs).find(|own| !own.is_tensor()) {
+        if let Some(other) =
+            self.inputs.iter().chain(&self.outputs).find(|value| !value.is_tensor())
+        {
             refuse!("`{}` is a sequence or an optional, not a tensor", other.name);
         }
         let imported = self.import_first(shapes)?;

@@ -17,7 +17,7 @@ use crate::error::{Result, refuse, require};
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
 use crate::{literals, tensors};
 
-/// One of a node's inputs.
+/// The type and shape of one of a node's inputs.
 pub struct InputInfo {
     pub symbol: Symbol,
     pub name: String,
@@ -28,50 +28,56 @@ pub struct InputInfo {
 }
 
 /// Where a call gets its inputs' elements; see [`OpCall::constant`] and [`OpCall::known`].
-pub trait Elements {
+pub trait ElementSource {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>>;
 }
 
-/// Plain code from a node's inputs, by position, to its outputs. It runs between two plans.
+/// An operator as Rust code, from a node's inputs by position to its outputs. It runs on the host,
+/// between two plans.
 pub type HostRoutine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
 
-/// What a definition leaves besides its [`OpOutput`].
-pub struct Finished {
+/// The function that an operator's definition has built.
+pub struct BuiltFunc {
     pub func: Func,
-    /// For each argument of the function, the position of its input.
+    /// For each argument of the function, the position of the node's input that it stands for.
     pub arguments: Vec<usize>,
+    /// The element types that were [declared](OpCall::declare), by output.
     pub declared: Vec<Option<Element>>,
 }
 
-/// An operator's result.
+/// What an operator's definition returns: how the node's outputs are obtained.
 pub enum OpOutput {
-    /// A tensor of the function.
+    /// The one output is this tensor of the function, which becomes one graph node.
     Computed(TensorId),
-    /// Tensors of the function, for the node's outputs in order. Each stage becomes a node.
+    /// The outputs are these tensors of the function, in order. Each stage becomes a graph node.
     Stages(Vec<TensorId>),
+    /// The one output is this constant.
     Known(Tensor),
-    /// The node's input at this position, unchanged.
+    /// The one output is the node's input at this position, unchanged.
     Input(usize),
+    /// The outputs come from host code.
     HostRoutine(HostRoutine),
+    /// The node is a recurrent layer that must run in chunks.
     Chunking(Chunking),
 }
 
+/// One application of an operator, as its definition sees it.
 pub struct OpCall<'a> {
     pub opset: i64,
-    /// The most steps of a recurrent layer that may be written out.
+    /// The most steps of a recurrent layer that may be unrolled.
     pub max_unrolled_steps: i64,
     pub node: &'a NodeProto,
     inputs: &'a [Option<InputInfo>],
     /// For each output, whether anything reads it.
     wanted: Vec<bool>,
-    elements: &'a mut dyn Elements,
+    elements: &'a mut dyn ElementSource,
     inputs_asked: Vec<bool>,
     attributes_asked: Vec<&'a str>,
     operands: HashMap<Symbol, TensorId>,
-    /// Those of the function's tensors, of which a wide node has too many to search through.
+    /// The names of the function's tensors. A wide node has too many for a linear search.
     names: HashSet<String>,
-    made: Finished,
+    built: BuiltFunc,
 }
 
 impl<'a> OpCall<'a> {
@@ -81,7 +87,7 @@ impl<'a> OpCall<'a> {
         max_unrolled_steps: i64,
         inputs: &'a [Option<InputInfo>],
         wanted: Vec<bool>,
-        elements: &'a mut dyn Elements,
+        elements: &'a mut dyn ElementSource,
     ) -> Self {
         let func = Func { name: node.op_type.clone(), ..Func::default() };
         let (arguments, declared) = Default::default();
@@ -96,7 +102,7 @@ impl<'a> OpCall<'a> {
             attributes_asked: Vec::new(),
             operands: HashMap::new(),
             names: HashSet::new(),
-            made: Finished { func, arguments, declared },
+            built: BuiltFunc { func, arguments, declared },
         }
     }
 
@@ -105,9 +111,10 @@ impl<'a> OpCall<'a> {
         self.wanted.get(output) == Some(&true)
     }
 
-    /// Gives an output another element type than that of the first input with its carrier.
+    /// Sets an output's element type. By default, it is that of the first input with the same
+    /// carrier.
     pub fn declare(&mut self, output: usize, element: Element) {
-        let declared = &mut self.made.declared;
+        let declared = &mut self.built.declared;
         declared.resize(declared.len().max(output + 1), None);
         declared[output] = Some(element);
     }
@@ -116,7 +123,8 @@ impl<'a> OpCall<'a> {
         matches!(self.inputs.get(position), Some(Some(_)))
     }
 
-    /// An input, to look at. `name` is what the specification calls it.
+    /// Describes an input, without making it an argument of the function. `name` is what the
+    /// specification calls it.
     pub fn input(&mut self, position: usize, name: &str) -> Result<&'a InputInfo> {
         let Some(Some(value)) = self.inputs.get(position) else {
             refuse!("its input {name} is missing")
@@ -125,14 +133,14 @@ impl<'a> OpCall<'a> {
         Ok(value)
     }
 
-    /// An input that the function reads.
+    /// Makes an input an argument of the function, so that stages can read it.
     pub fn operand(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
         let value = self.input(position, name)?;
         let id = *self.operands.entry(value.symbol).or_insert_with(|| {
             let role = if value.is_weight { Role::Constant } else { Role::Input };
-            self.made.arguments.push(position);
+            self.built.arguments.push(position);
             declare(
-                &mut self.made.func,
+                &mut self.built.func,
                 &mut self.names,
                 name,
                 value.dtype,
@@ -143,7 +151,7 @@ impl<'a> OpCall<'a> {
         Ok(TensorRef { id, dtype: value.dtype, shape: &value.shape })
     }
 
-    /// An operand that must have the given type.
+    /// Like [`Self::operand`], for an input that must have the given type.
     pub fn typed(&mut self, position: usize, name: &str, dtype: DType) -> Result<TensorRef<'a>> {
         let operand = self.operand(position, name)?;
         let found = operand.dtype;
@@ -151,21 +159,22 @@ impl<'a> OpCall<'a> {
         Ok(operand)
     }
 
-    /// An input's elements, if they are weights, or one number that follows from shapes.
+    /// An input's elements, if it is a weight, is cheap to compute from weights, or is a single
+    /// number that follows from shapes.
     pub fn constant(&mut self, position: usize) -> Option<Arc<Tensor>> {
         let tensor = self.elements.constant(self.inputs.get(position)?.as_ref()?.symbol)?;
         self.inputs_asked[position] = true;
         Some(tensor)
     }
 
-    /// The elements of an input that decides a shape. The error may only mean that the plan must
-    /// split here, so it has to be passed on.
+    /// The elements of an input that decides a shape. The caller must propagate the error, which
+    /// may only mean that the segment has to end before this node.
     pub fn known(&mut self, position: usize, name: &str) -> Result<Arc<Tensor>> {
         let symbol = self.input(position, name)?.symbol;
         self.elements.known(symbol)
     }
 
-    /// The same for integers.
+    /// Like [`Self::known`], for an input that must hold integers.
     pub fn known_ints(&mut self, position: usize, name: &str) -> Result<Vec<i64>> {
         let tensor = self.known(position, name)?;
         match tensor.data() {
@@ -224,7 +233,7 @@ impl<'a> OpCall<'a> {
         Ok(attribute.map(|attribute| attribute.strings.iter().map(text).collect()))
     }
 
-    /// A tensor attribute, whose element type is also that of the first output.
+    /// Reads a tensor attribute, and declares its element type as that of the first output.
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|a| a.t.as_ref());
         let Some(proto) = proto else { return Ok(None) };
@@ -235,8 +244,8 @@ impl<'a> OpCall<'a> {
     /// Adds a stage that later ones read.
     pub fn stage(&mut self, name: &str, axes: Axes, mut body: Expr) -> Result<TensorId> {
         tensors::check_shape(&axes.shape())?;
-        literals::settle(&mut body, &self.made.func.tensors);
-        let func = &mut self.made.func;
+        literals::match_operand_types(&mut body, &self.built.func.tensors);
+        let func = &mut self.built.func;
         let dtype = body.dtype(&func.tensors);
         let output = declare(func, &mut self.names, name, dtype, axes.shape(), Role::Computed);
         func.stages.push(Stage { output, axes: axes.all, body });
@@ -244,20 +253,21 @@ impl<'a> OpCall<'a> {
     }
 
     pub fn shape_of(&self, tensor: TensorId) -> &[i64] {
-        &self.made.func.tensor(tensor).shape
+        &self.built.func.tensor(tensor).shape
     }
 
     pub fn dtype_of(&self, tensor: TensorId) -> DType {
-        self.made.func.tensor(tensor).dtype
+        self.built.func.tensor(tensor).dtype
     }
 
-    /// Adds the last stage.
+    /// Adds the last stage, which is the node's one output.
     pub fn result(&mut self, axes: Axes, body: Expr) -> Result<OpOutput> {
         self.stage("Y", axes, body).map(OpOutput::Computed)
     }
 
-    /// Refuses the attributes and inputs that nothing asked for.
-    pub fn finish(self) -> Result<Finished> {
+    /// Returns the function, after refusing any attribute or input that the definition did not ask
+    /// for.
+    pub fn finish(self) -> Result<BuiltFunc> {
         let opset = self.opset;
         for name in self.node.attribute.iter().map(|attribute| attribute.name.as_str()) {
             let asked = self.attributes_asked.contains(&name);
@@ -266,11 +276,11 @@ impl<'a> OpCall<'a> {
         for (name, asked) in self.node.input.iter().zip(self.inputs_asked) {
             require!(asked || name.is_empty(), "input `{name}` is one too many at opset {opset}");
         }
-        Ok(self.made)
+        Ok(self.built)
     }
 }
 
-/// As [`Func::declare`], given the names that are `taken`.
+/// Like [`Func::declare`], but finds an unused name through the set `taken`.
 fn declare(
     func: &mut Func,
     taken: &mut HashSet<String>,
@@ -279,11 +289,11 @@ fn declare(
     shape: Vec<i64>,
     role: Role,
 ) -> TensorId {
-    let (mut own, mut number) = (name.to_owned(), 1);
-    while !taken.insert(own.clone()) {
+    let (mut unique, mut number) = (name.to_owned(), 1);
+    while !taken.insert(unique.clone()) {
         number += 1;
-        own = format!("{name}{number}");
+        unique = format!("{name}{number}");
     }
-    func.tensors.push(TensorDecl { name: own, dtype, shape, role });
+    func.tensors.push(TensorDecl { name: unique, dtype, shape, role });
     TensorId(func.tensors.len() - 1)
 }

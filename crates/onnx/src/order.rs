@@ -1,23 +1,23 @@
-//! Puts a graph's nodes in an order in which they can run.
+//! Sorts a graph's nodes topologically.
 
 use std::collections::{BTreeSet, HashMap};
 
 use crate::error::{Result, refuse, require};
 use crate::proto::NodeProto;
 
-/// The names that a node reads, those that its subgraphs take from around it included.
+/// The names that a node reads, including those that its subgraphs capture.
 fn reads(node: &NodeProto) -> Vec<&String> {
     let captured = node.subgraphs().flat_map(|graph| {
-        let mut own: BTreeSet<_> = graph.node.iter().flat_map(|node| &node.output).collect();
-        own.extend(graph.input.iter().map(|input| &input.name));
-        own.extend(graph.initializer.iter().map(|tensor| &tensor.name));
+        let mut local: BTreeSet<_> = graph.node.iter().flat_map(|node| &node.output).collect();
+        local.extend(graph.input.iter().map(|input| &input.name));
+        local.extend(graph.initializer.iter().map(|tensor| &tensor.name));
         let outputs = graph.output.iter().map(|output| &output.name);
-        graph.node.iter().flat_map(reads).chain(outputs).filter(move |name| !own.contains(name))
+        graph.node.iter().flat_map(reads).chain(outputs).filter(move |name| !local.contains(name))
     });
     node.input.iter().chain(captured).collect()
 }
 
-/// The nodes, each after those that it reads from and otherwise as the file has them.
+/// Puts each node after the nodes that it reads from, and otherwise keeps the file's order.
 pub fn producers_first(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
     let mut producers = HashMap::new();
     for (position, node) in nodes.iter().enumerate() {

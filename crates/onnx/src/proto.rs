@@ -65,7 +65,7 @@ pub struct GraphProto {
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfoProto>,
-    /// Left encoded, since these are only noticed and refused.
+    /// These stay encoded, since a model that has any is refused.
     #[prost(bytes = "bytes", repeated, tag = "15")]
     pub sparse_initializer: Vec<Bytes>,
 }
@@ -90,7 +90,7 @@ pub struct NodeProto {
 }
 
 impl GraphProto {
-    /// The inputs, less those that an initializer gives a value.
+    /// The inputs that have no initializer, and so must be fed.
     pub fn fed_inputs(&self) -> impl Iterator<Item = &ValueInfoProto> {
         let weights: HashSet<_> = self.initializer.iter().map(|tensor| &tensor.name).collect();
         self.input.iter().filter(move |input| !weights.contains(&input.name))
@@ -98,8 +98,8 @@ impl GraphProto {
 }
 
 impl NodeProto {
-    pub fn find(&self, attribute: &str) -> Option<&AttributeProto> {
-        self.attribute.iter().find(|own| own.name == attribute)
+    pub fn find(&self, name: &str) -> Option<&AttributeProto> {
+        self.attribute.iter().find(|attribute| attribute.name == name)
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
@@ -111,7 +111,7 @@ impl NodeProto {
         self.output.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
     }
 
-    /// The node as a place in a message.
+    /// Names the node for an error message.
     pub fn location(&self) -> String {
         format!("{} node `{}`", self.op_type, self.label())
     }
@@ -139,7 +139,7 @@ pub struct AttributeProto {
     pub strings: Vec<Vec<u8>>,
     #[prost(enumeration = "AttributeType", tag = "20")]
     pub r#type: i32,
-    /// In a function: the attribute of its call that this one stands for.
+    /// Within a function, the name of the call's attribute whose value this one takes.
     #[prost(string, tag = "21")]
     pub ref_attr_name: String,
 }

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::import::{Binding, Contents, Importer};
 use crate::segment::{Imported, LiveOut, Obstacle, ResultSource, Segment, SymbolValue};
 use crate::tensors;
-use crate::values::Item;
+use crate::values::LiveTensor;
 
 /// A value that follows from shapes stays known in the next segment if it is no larger than this.
 const MAX_FIXED_ELEMENTS: i64 = 64;
@@ -27,7 +27,7 @@ pub struct Request<'a> {
     /// The symbol of each live tensor.
     pub symbols: &'a [Symbol],
     /// The live tensors.
-    pub items: &'a [Item<'a>],
+    pub items: &'a [LiveTensor<'a>],
     /// The other live symbols.
     pub non_tensors: &'a [(Symbol, NonTensor)],
 }
@@ -42,7 +42,8 @@ pub enum NonTensor {
 }
 
 impl Request<'_> {
-    /// The same for requests that differ at most in their items' shapes and elements.
+    /// A key for the position in the model. Requests that differ only in their tensors' shapes and
+    /// elements have the same key.
     pub fn place(&self) -> Vec<i64> {
         let kinds =
             self.items.iter().map(|item| 2 * item.element as i64 + i64::from(item.is_fixed));
@@ -51,16 +52,17 @@ impl Request<'_> {
         for &(symbol, kind) in self.non_tensors {
             place.push(2 * symbol.number() + i64::from(kind == NonTensor::Absent));
         }
-        // A model has other bodies when initializers are fed.
+        // Feeding initializers changes the bodies, so the key must say which are fed.
         place.extend(self.bodies.fed.iter().map(|symbol| -1 - symbol.number()));
         place
     }
 
+    /// The shapes of the live tensors.
     pub fn shapes(&self) -> Vec<Vec<i64>> {
         self.items.iter().map(|item| item.array.shape().to_vec()).collect()
     }
 
-    /// The segment that starts here, if the items had these shapes.
+    /// Imports the segment that starts here, as if the live tensors had these shapes.
     pub fn import(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         self.import_unrolling(shapes, MAX_UNROLLED_STEPS)
     }
@@ -93,13 +95,13 @@ impl Request<'_> {
             return Err(Error::Undecided);
         }
 
-        let is_all = self.body == bodies.main()
+        let spans_model = self.body == bodies.main()
             && self.position == 0
             && obstacle.is_none()
             && body.outputs.iter().all(|(symbol, _)| {
                 matches!(importer.value_of(*symbol), Ok(SymbolValue::Tensor(_)))
             });
-        let results = match is_all {
+        let results = match spans_model {
             true => model_outputs(&mut importer)?,
             false => self.live_outs(&mut importer, end, obstacle.as_ref())?,
         };
@@ -109,7 +111,7 @@ impl Request<'_> {
         if self.body != bodies.main() || obstacle.is_some() {
             graph.handed_on.clone_from(&graph.outputs);
         }
-        let is_whole = is_all
+        let is_whole = spans_model
             && guards.is_empty()
             && (feeds.len(), graph.outputs.len()) == (self.items.len(), body.outputs.len());
         let notices = notices.into_iter().collect();
@@ -126,7 +128,8 @@ impl Request<'_> {
         Ok(Imported { graph, segment, evaluations })
     }
 
-    /// What is read from `end` on. The next segment imports constants for itself.
+    /// The values that are read from position `end` on. Constants are left out unless the obstacle
+    /// or the outputs need them, since the next segment imports its own.
     fn live_outs(
         &self,
         importer: &mut Importer,
@@ -141,7 +144,7 @@ impl Request<'_> {
             Vec::from_iter(self.symbols.iter().chain(non_tensors).chain(defined).copied());
         symbols.retain(|&symbol| body.needs(symbol, end));
         match obstacle {
-            None => symbols.extend(body.outputs.iter().map(|output| output.0)),
+            None => symbols.extend(body.outputs.iter().map(|&(symbol, _)| symbol)),
             Some(Obstacle::Undecided) => {}
             Some(_) => symbols.extend(body.nodes[end].inputs.iter().flatten()),
         }
@@ -149,11 +152,11 @@ impl Request<'_> {
         for symbol in symbols {
             let value = match importer.value_of(symbol)? {
                 SymbolValue::Tensor(binding) => {
-                    let binding = fixed_if_small(importer, symbol, binding)?;
+                    let binding = evaluate_if_small(importer, symbol, binding)?;
                     SymbolValue::Tensor(source_of(&mut importer.draft, binding, &mut positions))
                 }
                 SymbolValue::List(element, members) => {
-                    let source = |own| source_of(&mut importer.draft, own, &mut positions);
+                    let source = |member| source_of(&mut importer.draft, member, &mut positions);
                     SymbolValue::List(element, members.into_iter().map(source).collect())
                 }
                 SymbolValue::OpaqueList(earlier) => SymbolValue::OpaqueList(earlier),
@@ -165,9 +168,11 @@ impl Request<'_> {
     }
 }
 
-fn fixed_if_small(importer: &mut Importer, symbol: Symbol, binding: Binding) -> Result<Binding> {
+/// Evaluates a small value that follows from shapes and constants, so that the next segment knows
+/// it.
+fn evaluate_if_small(importer: &mut Importer, symbol: Symbol, binding: Binding) -> Result<Binding> {
     if let Contents::Value(id) = binding.contents
-        && importer.draft.item_of(id).is_none()
+        && importer.draft.request_index_of(id).is_none()
         && importer.draft.graph.value(id).shape.iter().product::<i64>() <= MAX_FIXED_ELEMENTS
         && let Some(tensor) = importer.decided(symbol)?
     {
@@ -176,7 +181,8 @@ fn fixed_if_small(importer: &mut Importer, symbol: Symbol, binding: Binding) -> 
     Ok(binding)
 }
 
-/// `positions` has each value's among the graph's outputs.
+/// Says where a tensor comes from, and makes it a graph output if a node computes it. `positions`
+/// maps the values that are outputs already to their positions.
 fn source_of(
     draft: &mut Draft,
     Binding { element, contents }: Binding,
@@ -184,22 +190,25 @@ fn source_of(
 ) -> (Element, ResultSource) {
     let source = match contents {
         Contents::Known(tensor) => ResultSource::Known(tensor),
-        Contents::Value(id) => draft.item_of(id).map(ResultSource::Input).unwrap_or_else(|| {
-            let outputs = &mut draft.graph.outputs;
-            ResultSource::Output(*positions.entry(id).or_insert_with(|| {
-                outputs.push(id);
-                outputs.len() - 1
-            }))
-        }),
+        Contents::Value(id) => {
+            draft.request_index_of(id).map(ResultSource::Input).unwrap_or_else(|| {
+                let outputs = &mut draft.graph.outputs;
+                ResultSource::Output(*positions.entry(id).or_insert_with(|| {
+                    outputs.push(id);
+                    outputs.len() - 1
+                }))
+            })
+        }
     };
     (element, source)
 }
 
-/// Each output of a model gets a node's value to itself, so an input, a weight or a repeat is copied.
+/// Makes the model's outputs those of the graph. Each needs a computed value of its own, so an
+/// input, a weight or a repeated output is copied.
 fn model_outputs(importer: &mut Importer) -> Result<Vec<LiveOut>> {
     let (bodies, mut results, mut taken) = (importer.bodies, Vec::new(), HashSet::new());
     for (symbol, declared) in &bodies.list[bodies.main()].outputs {
-        let name = declared.as_ref().map_or(&bodies[*symbol].name, |own| &own.name);
+        let name = declared.as_ref().map_or(&bodies[*symbol].name, |declared| &declared.name);
         let Binding { element, contents } = importer.binding(*symbol)?;
         if let Contents::Known(tensor) = contents
             && tensor.bytes().is_empty()
@@ -209,7 +218,7 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<LiveOut>> {
         }
         let mut id = importer.graph_value(*symbol)?;
         let (draft, value) = (&importer.draft, importer.draft.graph.value(id));
-        if value.data.is_some() || draft.item_of(id).is_some() || !taken.insert(id) {
+        if value.data.is_some() || draft.request_index_of(id).is_some() || !taken.insert(id) {
             let mut func = Func::copy(value.dtype, &value.shape);
             if value.data.is_some() {
                 func.tensors[0].role = Role::Constant;
@@ -217,7 +226,7 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<LiveOut>> {
             id = importer.draft.add_node(name, func, vec![id], name);
         }
         let graph = &mut importer.draft.graph;
-        // An Identity node may have given the value this name as a second one.
+        // After an Identity node, the value still has the name of that node's input.
         graph.values[id.0].name.clone_from(name);
         results.push((
             *symbol,

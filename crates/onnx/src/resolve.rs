@@ -16,7 +16,8 @@ use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
 use crate::upgrade::upgrade;
 use crate::{Signature, control, log_softmax, ops, order, tensors};
 
-/// A later opset may change what an operator means, so it is refused until someone has looked.
+/// The supported opsets. A later one may change what an operator means, so it is refused until its
+/// changes have been reviewed.
 const OPSETS: RangeInclusive<i64> = 1..=29;
 /// How deeply functions and subgraphs may nest, and how many nodes they may expand to.
 const MAX_NESTING: usize = 48;
@@ -32,14 +33,14 @@ enum NameBinding<'a> {
     Stored(Symbol, &'a TensorProto),
 }
 
-/// A graph or one call of a function.
+/// The names that are visible in a graph, or in one call of a function.
 struct NameScope<'a, 'outer> {
     names: HashMap<&'a str, NameBinding<'a>>,
     outer: Option<&'outer NameScope<'a, 'outer>>,
-    /// The attributes of the function's call.
+    /// The attributes of the function's call, and then the function's defaults.
     arguments: &'outer [(&'a str, &'a AttributeProto)],
     opset: Option<i64>,
-    /// Goes before the names in a function, to tell its calls apart.
+    /// A prefix for the names within a function, to tell its calls apart.
     prefix: String,
     depth: usize,
 }
@@ -51,7 +52,7 @@ struct Resolver<'a> {
     nodes: usize,
 }
 
-/// The graph is the last of the bodies. `folder` is where external data lies.
+/// Resolves a model's `graph`, which becomes the last body. `folder` is where external data lies.
 pub fn resolve(model: &ModelProto, graph: &GraphProto, folder: Option<&Path>) -> Result<Bodies> {
     let mut resolver = Resolver { model, folder, bodies: Bodies::default(), nodes: 0 };
     resolver.check_supported(graph)?;
@@ -89,24 +90,31 @@ impl<'a> NameScope<'a, '_> {
         self.names.get(name).copied().or_else(|| self.outer?.find(name))
     }
 
-    /// A node's attributes by name, with those that refer to the function's replaced.
+    /// A node's attributes by name. One that refers to an attribute of the enclosing function takes
+    /// that one's value, or is dropped if there is none.
     fn attributes(&self, node: &'a NodeProto) -> Vec<(&'a str, &'a AttributeProto)> {
-        let given = node.attribute.iter().filter_map(|own| match own.ref_attr_name.as_str() {
-            "" => Some((own.name.as_str(), own)),
-            name => Some((&own.name, self.arguments.iter().find(|given| given.0 == name)?.1)),
-        });
+        let given =
+            node.attribute.iter().filter_map(|attribute| match attribute.ref_attr_name.as_str() {
+                "" => Some((attribute.name.as_str(), attribute)),
+                name => {
+                    let (_, value) = self.arguments.iter().find(|(given, _)| *given == name)?;
+                    Some((&attribute.name, *value))
+                }
+            });
         given.collect()
     }
 }
 
 impl<'a> Resolver<'a> {
     fn function(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
-        self.model.functions.iter().find(|own| {
-            (&own.name, &own.domain, &own.overload) == (&node.op_type, &node.domain, &node.overload)
+        self.model.functions.iter().find(|function| {
+            (&function.name, &function.domain, &function.overload)
+                == (&node.op_type, &node.domain, &node.overload)
         })
     }
 
-    /// Refuses a model with every operator that it lacks, those in subgraphs and functions too.
+    /// Refuses a model that has unsupported operators, and lists them all, including those in
+    /// subgraphs and functions.
     fn check_supported(&self, graph: &GraphProto) -> Result<()> {
         let mut counts = std::collections::BTreeMap::<(&str, &str), usize>::new();
         let (mut nodes, mut called) = (Vec::from_iter(&graph.node), Vec::new());
@@ -148,16 +156,18 @@ impl<'a> Resolver<'a> {
             (Vec::new(), Vec::new(), self.bodies.constants.len());
         self.add_nodes(&graph.node, &mut scope, &mut nodes)?;
         for output in &graph.output {
-            let place = format!("output `{}`", output.name);
-            let symbol = self.read(&output.name, &scope).map_err(|error| error.within(&place))?;
-            let Some(symbol) = symbol else { refuse!("{place} is left out") };
+            let location = format!("output `{}`", output.name);
+            let symbol =
+                self.read(&output.name, &scope).map_err(|error| error.within(&location))?;
+            let Some(symbol) = symbol else { refuse!("{location} is left out") };
             outputs.push((symbol, Signature::of(output).ok()));
         }
-        log_softmax::restate(&mut nodes);
+        log_softmax::rewrite(&mut nodes);
         let body = Body::new(inputs, nodes, outputs, &self.bodies);
         Ok(self.bodies.add_body(body, earlier))
     }
 
+    /// Resolves a name that is read. An initializer is loaded on its first read.
     fn read(&mut self, name: &str, scope: &NameScope) -> Result<Option<Symbol>> {
         let symbol = match scope.find(name) {
             _ if name.is_empty() => return Ok(None),
@@ -215,12 +225,14 @@ impl<'a> Resolver<'a> {
             Some(function) => self.expand(function, proto, &inputs, scope, nodes)?,
             None => self.add_operator(proto, inputs, scope, nodes)?,
         };
-        for (name, output) in proto.output.iter().zip(outputs).filter(|own| !own.0.is_empty()) {
+        for (name, output) in proto.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty())
+        {
             scope.define(name, output.map_or(NameBinding::Absent, NameBinding::Symbol))?;
         }
         Ok(())
     }
 
+    /// Inlines a call of a function into `nodes`, and returns the symbols of its outputs.
     fn expand(
         &mut self,
         function: &'a FunctionProto,
@@ -233,7 +245,9 @@ impl<'a> Resolver<'a> {
             inputs.len() <= function.input.len() && call.output.len() <= function.output.len();
         require!(fits, "it has more inputs or outputs than its function");
         let mut arguments = caller.attributes(call);
-        arguments.extend(function.attribute_proto.iter().map(|own| (own.name.as_str(), own)));
+        arguments.extend(
+            function.attribute_proto.iter().map(|default| (default.name.as_str(), default)),
+        );
         let mut scope = NameScope {
             names: HashMap::new(),
             outer: None,
@@ -249,7 +263,7 @@ impl<'a> Resolver<'a> {
         self.add_nodes(&function.node, &mut scope, nodes)?;
         let wanted = function.output.iter().zip(&call.output);
         wanted
-            .map(|(own, name)| self.read(if name.is_empty() { "" } else { own }, &scope))
+            .map(|(inner, name)| self.read(if name.is_empty() { "" } else { inner }, &scope))
             .collect()
     }
 
@@ -261,24 +275,25 @@ impl<'a> Resolver<'a> {
         nodes: &mut Vec<BodyNode>,
     ) -> Result<Vec<Option<Symbol>>> {
         let Some(opset) = scope.opset else { refuse!("the model names no ONNX opset") };
-        let (mut attribute, mut regions) = (Vec::new(), Vec::new());
+        let (mut attribute, mut subgraphs) = (Vec::new(), Vec::new());
         for (name, given) in scope.attributes(proto) {
             if let (Some(graph), true) = (&given.g, control::is_control(proto)) {
-                regions.push((name.to_owned(), self.add_body(graph, scope)?));
+                subgraphs.push((name.to_owned(), self.add_body(graph, scope)?));
                 continue;
             }
-            let mut own = AttributeProto { name: name.to_owned(), ..given.clone() };
+            let mut copy = AttributeProto { name: name.to_owned(), ..given.clone() };
             // A view would keep the whole file in memory.
-            own.t.iter_mut().for_each(|t| t.raw_data = Bytes::copy_from_slice(&t.raw_data));
-            attribute.push(own);
+            copy.t.iter_mut().for_each(|t| t.raw_data = Bytes::copy_from_slice(&t.raw_data));
+            attribute.push(copy);
         }
         let named = |name: &String| (!name.is_empty()).then(|| format!("{}{name}", scope.prefix));
         let symbols = proto.output.iter().map(|name| Some(self.bodies.add_symbol(named(name)?)));
         let outputs: Vec<_> = symbols.collect();
-        let spelled = |own: &Option<Symbol>| own.map(|own| self.bodies[own].name.clone());
+        let name_of =
+            |symbol: &Option<Symbol>| symbol.map(|symbol| self.bodies[symbol].name.clone());
         let mut proto = NodeProto {
-            input: inputs.iter().map(|input| spelled(input).unwrap_or_default()).collect(),
-            output: outputs.iter().map(|output| spelled(output).unwrap_or_default()).collect(),
+            input: inputs.iter().map(|input| name_of(input).unwrap_or_default()).collect(),
+            output: outputs.iter().map(|output| name_of(output).unwrap_or_default()).collect(),
             name: named(&proto.name).unwrap_or_default(),
             op_type: proto.op_type.clone(),
             domain: proto.domain.clone(),
@@ -286,16 +301,17 @@ impl<'a> Resolver<'a> {
             overload: String::new(),
         };
         upgrade(&mut proto, opset)?;
-        let mut node = BodyNode { proto, opset, inputs, outputs: outputs.clone(), regions };
+        let mut node = BodyNode { proto, opset, inputs, outputs: outputs.clone(), subgraphs };
         if control::is_control(&node.proto) {
             control::Control::of(&node, &self.bodies)?;
         } else if let Some(ports) = RecurrentPorts::of(&node) {
-            node.regions.push((String::new(), ports.add_body(&node, &mut self.bodies)?));
+            node.subgraphs.push((String::new(), ports.add_body(&node, &mut self.bodies)?));
         }
-        // A constant must fit in any plan.
-        let may_wait = matches!(ListOperator::of(&node.proto), Some(ListOperator::Reading(_)));
-        if node.regions.is_empty()
-            && !may_wait
+        // Constant nodes are imported into any segment that reads them, so a node that may end a
+        // segment cannot be one.
+        let reads_list = matches!(ListOperator::of(&node.proto), Some(ListOperator::Reading(_)));
+        if node.subgraphs.is_empty()
+            && !reads_list
             && !ops::is_random(&node.proto)
             && node.inputs.iter().flatten().all(|&input| self.bodies.is_constant(input))
         {

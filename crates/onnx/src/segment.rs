@@ -1,7 +1,7 @@
 //! A segment: the nodes of a body that one plan can run, from some position on.
 //!
-//! Most models are one segment. One ends before a node whose shape depends on data, a plain
-//! routine, or a loop.
+//! Most models are one segment. A segment ends before an [`Obstacle`], such as a node whose shape
+//! depends on data, a host routine, or a loop.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::draft::Evaluation;
 use crate::element::Element;
 use crate::lists::ListOperation;
 use crate::op_call::HostRoutine;
-use crate::values::Item;
+use crate::values::LiveTensor;
 
 /// How a segment's graph connects to the rest of the model. The graph itself is in [`Imported`].
 pub struct Segment {
@@ -66,7 +66,7 @@ pub enum ResultSource {
     Input(usize),
     /// The graph's output at this position.
     Output(usize),
-    /// Elements that the importer worked out.
+    /// ElementSource that the importer worked out.
     Known(Arc<Tensor>),
 }
 
@@ -108,15 +108,17 @@ impl RoutineCall {
 }
 
 impl Segment {
-    pub fn holds_for(&self, items: &[Item]) -> bool {
-        self.guards.iter().all(|(item, tensor)| items[*item].array.bytes() == tensor.bytes())
+    /// Whether a request's tensors satisfy the guards.
+    pub fn holds_for(&self, tensors: &[LiveTensor]) -> bool {
+        self.guards.iter().all(|(index, tensor)| tensors[*index].array.bytes() == tensor.bytes())
     }
 
-    /// If it runs a whole model: the outputs with no elements, which its graph lacks, by position.
+    /// For a segment that is a whole model, the outputs that have no elements, each with its
+    /// position. The graph lacks these.
     pub fn empty_outputs(&self) -> impl Iterator<Item = (usize, &Tensor)> {
         self.results.iter().enumerate().filter_map(|(at, (_, value))| match value {
-            SymbolValue::Tensor((_, ResultSource::Known(own))) if own.bytes().is_empty() => {
-                Some((at, &**own))
+            SymbolValue::Tensor((_, ResultSource::Known(tensor))) if tensor.bytes().is_empty() => {
+                Some((at, &**tensor))
             }
             _ => None,
         })

@@ -1,4 +1,4 @@
-//! Element types, limits on shapes, and the elements of stored tensors.
+//! Checks shapes against the limits, and loads the tensors that a model stores.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -15,7 +15,7 @@ const MAX_RANK: usize = 16;
 /// Small enough that the importer's arithmetic on extents cannot overflow.
 const MAX_ELEMENTS: i64 = 1 << 40;
 
-/// The number of elements, which may be zero.
+/// The number of elements, which may be zero. Refuses a shape that is beyond the limits.
 pub fn count(shape: &[i64]) -> Result<i64> {
     let rank = shape.len();
     require!(rank <= MAX_RANK, "a tensor has {rank} axes; the limit is {MAX_RANK}");
@@ -30,7 +30,7 @@ pub fn check_shape(shape: &[i64]) -> Result<()> {
     count(shape).map(drop)
 }
 
-/// For a shape with no elements.
+/// A tensor of a shape that has no elements.
 pub fn empty(dtype: DType, shape: &[i64]) -> Tensor {
     Tensor::from_bytes(dtype, shape.to_vec(), &[]).expect("the shape has no elements")
 }
@@ -99,8 +99,8 @@ fn read_external(
     let Some(location) = entry("location").map(|entry| &entry.value) else {
         refuse!("its data is external, but has no location")
     };
-    // The model picks the location, so that is confined. Symbolic links belong to the folder, and
-    // are followed: a Hugging Face cache consists of them.
+    // The model is untrusted, so its location must stay inside the folder. Symbolic links are the
+    // user's, and are followed: a Hugging Face cache consists of them.
     let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     require!(
         Path::new(location).components().all(descends) && !location.contains('\0'),
@@ -130,7 +130,8 @@ fn read_external(
     read(file, element, elements).map_err(io)
 }
 
-/// Reads straight into the elements' final home. ONNX is little-endian, like all our targets.
+/// Reads elements straight into their final buffer, unless they must be widened. ONNX is
+/// little-endian, like all our targets.
 fn read(source: impl Read, element: Element, elements: usize) -> io::Result<Data> {
     fn filled<T: bytemuck::Pod>(mut source: impl Read, elements: usize) -> io::Result<Vec<T>> {
         let mut values =

@@ -1,4 +1,4 @@
-//! Restates the attributes of a node from before opset 7 as later opsets have them.
+//! Rewrites the attributes of a node from before opset 7 into the form that later opsets use.
 //!
 //! What depends on shapes, like the `axis` at which an operand broadcasts, is left to the
 //! operator's definition.
@@ -8,7 +8,8 @@ use crate::element::Element;
 use crate::error::Result;
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
 
-/// Hints that change no result. A shape that needs `broadcast` would be an error without it.
+/// Attributes that change no result, and are dropped. Shapes that need `broadcast` would only be an
+/// error without it.
 const HINTS: [&str; 3] = ["consumed_inputs", "output_sequence", "broadcast"];
 
 pub fn upgrade(node: &mut NodeProto, opset: i64) -> Result<()> {
@@ -16,16 +17,19 @@ pub fn upgrade(node: &mut NodeProto, opset: i64) -> Result<()> {
     if opset >= 7 {
         return Ok(());
     }
-    node.attribute.retain(|own| !HINTS.contains(&&*own.name));
+    node.attribute.retain(|attribute| !HINTS.contains(&&*attribute.name));
     let attributes = &mut node.attribute;
     match &*node.op_type {
         "Cast" => {
-            for to in attributes.iter_mut().filter(|own| own.r#type() == AttributeType::String) {
+            for to in attributes
+                .iter_mut()
+                .filter(|attribute| attribute.r#type() == AttributeType::String)
+            {
                 *to = int(&to.name, Element::from_name(&String::from_utf8_lossy(&to.s))? as i64);
             }
         }
         "Concat" if opset < 4 => set_default(attributes, int("axis", 1)),
-        // Files for inference often lack it, and every runtime passes the input through.
+        // Files for inference often lack `is_test`, and every runtime passes the input through.
         "Dropout" => _ = take(attributes, "is_test"),
         "Pad" => {
             let old = take(attributes, "paddings");
@@ -50,28 +54,28 @@ pub fn upgrade(node: &mut NodeProto, opset: i64) -> Result<()> {
     Ok(())
 }
 
-/// The first version of the format did not say which field of an attribute is in use.
-fn infer_type(own: &mut AttributeProto) {
+/// Sets a missing type from the field that is in use. The first version of the format had no types.
+fn infer_type(attribute: &mut AttributeProto) {
     let fields = [
-        (own.f.is_some(), AttributeType::Float),
-        (own.i.is_some(), AttributeType::Int),
-        (!own.s.is_empty(), AttributeType::String),
-        (own.t.is_some(), AttributeType::Tensor),
-        (!own.floats.is_empty(), AttributeType::Floats),
-        (!own.strings.is_empty(), AttributeType::Strings),
+        (attribute.f.is_some(), AttributeType::Float),
+        (attribute.i.is_some(), AttributeType::Int),
+        (!attribute.s.is_empty(), AttributeType::String),
+        (attribute.t.is_some(), AttributeType::Tensor),
+        (!attribute.floats.is_empty(), AttributeType::Floats),
+        (!attribute.strings.is_empty(), AttributeType::Strings),
     ];
-    if own.r#type == AttributeType::Undefined as i32 {
+    if attribute.r#type == AttributeType::Undefined as i32 {
         let used = fields.into_iter().find(|&(is_used, _)| is_used);
-        own.set_type(used.map_or(AttributeType::Ints, |(_, kind)| kind));
+        attribute.set_type(used.map_or(AttributeType::Ints, |(_, kind)| kind));
     }
 }
 
 fn take(attributes: &mut Vec<AttributeProto>, name: &str) -> Option<AttributeProto> {
-    attributes.iter().position(|own| own.name == name).map(|at| attributes.remove(at))
+    attributes.iter().position(|attribute| attribute.name == name).map(|at| attributes.remove(at))
 }
 
 fn set_default(attributes: &mut Vec<AttributeProto>, default: AttributeProto) {
-    if attributes.iter().all(|own| own.name != default.name) {
+    if attributes.iter().all(|attribute| attribute.name != default.name) {
         attributes.push(default);
     }
 }

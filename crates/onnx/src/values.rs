@@ -1,4 +1,4 @@
-//! What a model takes, gives and holds while it runs.
+//! The values that a model takes and gives, and the tensors that are live between its segments.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use tunesmith_ir::{DType, Data, Tensor};
 
 use crate::element::Element;
 
-/// One of a model's inputs or outputs. An optional that is there is its tensor or its list.
+/// One of a model's inputs or outputs. A non-empty optional is represented by its tensor or list.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<T> {
     /// One tensor.
@@ -38,20 +38,21 @@ impl<T> Value<T> {
     }
 }
 
-/// A row-major array, the caller's or our own.
+/// A row-major array that is either borrowed from the caller or reference-counted.
 #[derive(Clone)]
 pub enum Array<'a> {
-    /// Its bytes are as many as its type and shape call for.
+    /// The type, the shape and the bytes. The length of the bytes must match the other two.
     Borrowed(DType, &'a [i64], &'a [u8]),
     Shared(Arc<Tensor>),
 }
 
-/// A tensor while the model runs.
+/// A tensor that is live while the model runs.
 #[derive(Clone)]
-pub struct Item<'a> {
+pub struct LiveTensor<'a> {
     pub array: Array<'a>,
+    /// The ONNX type of the elements, which may be narrower than that of the array.
     pub element: Element,
-    /// Whether it follows from shapes and constants, so that a plan may rely on its elements.
+    /// Whether it follows from shapes and constants, so that a plan may be specialized on it.
     pub is_fixed: bool,
 }
 
@@ -77,6 +78,7 @@ impl Array<'_> {
         }
     }
 
+    /// The array as a shared tensor. A borrowed array is copied.
     pub fn to_shared(&self) -> Arc<Tensor> {
         match self {
             Self::Borrowed(dtype, shape, bytes) => {
@@ -102,7 +104,7 @@ impl Array<'_> {
     }
 }
 
-impl<'a> Item<'a> {
+impl<'a> LiveTensor<'a> {
     pub fn new(array: Array<'a>, element: Element) -> Self {
         Self { array, element, is_fixed: false }
     }
@@ -111,6 +113,7 @@ impl<'a> Item<'a> {
         Self::new(Array::Shared(tensor.into()), element)
     }
 
+    /// A tensor of rank 0. `data` must have one element.
     pub fn scalar(data: Data) -> Self {
         let tensor = Tensor::new(Vec::new(), data).expect("it has one element");
         let element = Element::of(tensor.dtype());

@@ -14,9 +14,9 @@ use crate::lists::{ListOperation, ListOperator, check_member_type, concat_axis};
 use crate::ops::{MAX_LIST_MEMBERS, choose_part};
 use crate::segment::{Obstacle, SymbolValue};
 use crate::tensors;
-use crate::values::Item;
+use crate::values::LiveTensor;
 
-fn known(item: Item) -> SymbolValue<Binding> {
+fn known(item: LiveTensor) -> SymbolValue<Binding> {
     SymbolValue::Tensor(Binding {
         element: item.element,
         contents: Contents::Known(item.array.to_shared()),
@@ -30,11 +30,13 @@ impl Importer<'_> {
         operator: ListOperator,
     ) -> Result<Option<Obstacle>> {
         operator.check(node)?;
-        let first = node.input(0).map_or(Ok(SymbolValue::Absent), |own| self.value_of(own))?;
-        let is_there = !matches!(first, SymbolValue::Absent);
+        let first =
+            node.input(0).map_or(Ok(SymbolValue::Absent), |symbol| self.value_of(symbol))?;
+        let is_present = !matches!(first, SymbolValue::Absent);
         let result = match operator {
             ListOperator::Empty => {
-                let code = node.proto.find("dtype").map_or(Element::Float as i64, |own| own.i());
+                let code =
+                    node.proto.find("dtype").map_or(Element::Float as i64, |dtype| dtype.i());
                 SymbolValue::List(Element::from_code(code)?, Vec::new())
             }
             ListOperator::Construct => {
@@ -50,14 +52,15 @@ impl Importer<'_> {
                 Some(result) => result,
                 None => return Ok(Some(Obstacle::List(operation))),
             },
-            ListOperator::Get if !is_there => refuse!("its optional is empty"),
+            ListOperator::Get if !is_present => refuse!("its optional is empty"),
             ListOperator::Identity | ListOperator::Get => first,
-            ListOperator::Has => known(Item::scalar(Data::Bool(vec![is_there]))),
+            ListOperator::Has => known(LiveTensor::scalar(Data::Bool(vec![is_present]))),
         };
         self.define_outputs(node, vec![result])
     }
 
-    /// The result, unless the list or the position is known only when the model runs.
+    /// Applies an operation to a list. Returns `None` if it has to run between plans: if the list
+    /// or the position is known only at run time, or the list is too long to join in a graph.
     fn read_list(
         &mut self,
         node: &BodyNode,
@@ -69,7 +72,8 @@ impl Importer<'_> {
             SymbolValue::OpaqueList(_) => return Ok(None),
             _ => refuse!("its first input must be a sequence"),
         };
-        let stated = operation.position_input(node).map(|own| self.decided(own)).transpose()?;
+        let stated =
+            operation.position_input(node).map(|symbol| self.decided(symbol)).transpose()?;
         if let Some(None) = stated {
             return Ok(None);
         }
@@ -79,7 +83,7 @@ impl Importer<'_> {
                 return Ok(Some(SymbolValue::Tensor(members.swap_remove(position?))));
             }
             ListOperation::Length => {
-                return Ok(Some(known(Item::scalar(Data::I64(vec![members.len() as i64])))));
+                return Ok(Some(known(LiveTensor::scalar(Data::I64(vec![members.len() as i64])))));
             }
             ListOperation::Concat if members.len() > MAX_LIST_MEMBERS => return Ok(None),
             ListOperation::Concat => {
@@ -97,12 +101,13 @@ impl Importer<'_> {
         Ok(Some(SymbolValue::List(element, members)))
     }
 
+    /// Adds the graph node of a ConcatFromSequence.
     fn add_concat(&mut self, node: &BodyNode, members: &[Binding]) -> Result<Contents> {
-        let shapes: Vec<_> = members.iter().map(|own| self.shape_of(&own.contents)).collect();
+        let shapes: Vec<_> = members.iter().map(|member| self.shape_of(&member.contents)).collect();
         let described: Vec<(DType, &[i64])> = members
             .iter()
             .zip(&shapes)
-            .map(|(own, shape)| (own.element.carrier(), &shape[..]))
+            .map(|(member, shape)| (member.element.carrier(), &shape[..]))
             .collect();
         let (axis, is_new) = concat_axis(node)?;
         let ((shape, axis), dtype) = (concat_shape(&described, axis, is_new)?, described[0].0);
@@ -112,19 +117,24 @@ impl Importer<'_> {
         let (name, mut func) =
             (node.proto.label(), Func { name: "Concat".into(), ..Func::default() });
         let (mut inputs, mut parts, mut start) = (Vec::new(), Vec::new(), 0);
-        for (member, own) in members.iter().zip(&shapes).filter(|(_, own)| !own.contains(&0)) {
+        for (member, member_shape) in
+            members.iter().zip(&shapes).filter(|(_, member_shape)| !member_shape.contains(&0))
+        {
             let (value, role) = match &member.contents {
                 Contents::Value(id) => (*id, Role::Input),
                 Contents::Known(tensor) => {
                     (self.draft.add_weight(name, tensor.clone()), Role::Constant)
                 }
             };
-            let (mut id, mut part) =
-                (func.declare(&format!("X{}", inputs.len()), dtype, own, role), own.clone());
+            let (mut id, mut part) = (
+                func.declare(&format!("X{}", inputs.len()), dtype, member_shape, role),
+                member_shape.clone(),
+            );
             if is_new {
                 part.insert(axis, 1);
                 let axes = Axes::new(&part);
-                let body = TensorRef { id, dtype, shape: own }.at(axes.point_without(axis));
+                let body =
+                    TensorRef { id, dtype, shape: member_shape }.at(axes.point_without(axis));
                 id = func.define(&format!("Row{}", inputs.len()), axes.rank, axes.all, body);
             }
             inputs.push(value);

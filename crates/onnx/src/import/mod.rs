@@ -9,20 +9,21 @@ use tunesmith_ir::{Func, Tensor, TensorId, ValueId};
 
 use crate::bodies::{Bodies, BodyNode, Symbol, SymbolOrigin};
 use crate::control::Control;
-use crate::draft::{Draft, Evaluation, MOST_WORK};
+use crate::draft::{Draft, Evaluation, MAX_EVALUATED_WORK};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse};
 use crate::lists::ListOperator;
-use crate::op_call::{Elements, Finished, HostRoutine, InputInfo, OpCall, OpOutput};
+use crate::op_call::{BuiltFunc, ElementSource, HostRoutine, InputInfo, OpCall, OpOutput};
 use crate::segment::{Obstacle, RoutineCall, SymbolValue};
 use crate::{control, ops, tensors};
 
-/// The most operations in a node that the interpreter runs for a constant, and how many more for
-/// each element of the weights. It runs before any check of memory, so a small file gets little.
-const MOST_CONSTANT_WORK: f64 = (1 << 24) as f64;
+/// The most operations in one node that the interpreter runs for a constant. This happens before
+/// any check of memory, so a small file must not be able to demand much.
+const MAX_CONSTANT_WORK: f64 = (1 << 24) as f64;
+/// How much that limit rises for each element of the model's weights.
 const WORK_PER_WEIGHT: f64 = 16.0;
 
-/// A tensor of the segment.
+/// What a symbol that is a tensor is bound to within the segment.
 #[derive(Clone)]
 pub struct Binding {
     pub element: Element,
@@ -31,18 +32,21 @@ pub struct Binding {
 
 #[derive(Clone)]
 pub enum Contents {
-    /// These join the graph as a weight only if a node reads them. All empty tensors are known.
+    /// Elements that are known on import. They join the graph as a weight only if a node reads
+    /// them. Every empty tensor is known.
     Known(Arc<Tensor>),
+    /// A value of the graph.
     Value(ValueId),
 }
 
+/// Builds one segment's graph.
 pub struct Importer<'a> {
     pub bodies: &'a Bodies,
     pub draft: Draft<'a>,
     max_unrolled_steps: i64,
     scope: HashMap<Symbol, SymbolValue<Binding>>,
     pub notices: BTreeSet<String>,
-    /// The value of each known symbol that a node has read.
+    /// The graph's weight for each known symbol that a node has read.
     weights: HashMap<Symbol, ValueId>,
 }
 
@@ -59,6 +63,7 @@ impl<'a> Importer<'a> {
         self.scope.insert(symbol, value);
     }
 
+    /// A symbol's tensor, or a refusal if it is a list or an empty optional.
     pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
         let (value, name) = (self.value_of(symbol)?, &self.bodies[symbol].name);
         match value {
@@ -68,7 +73,8 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// A constant is imported when it is first asked for, after the constants that it reads.
+    /// What a symbol stands for. A constant is imported when it is first asked for, after the
+    /// constants that it reads.
     pub fn value_of(&mut self, symbol: Symbol) -> Result<SymbolValue<Binding>> {
         let (bodies, mut pending, mut needed) = (self.bodies, vec![symbol], BTreeSet::new());
         while let Some(next) = pending.pop() {
@@ -109,7 +115,7 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// A symbol's value in the graph.
+    /// A symbol's value in the graph. A known tensor is added as a weight on first use.
     pub fn graph_value(&mut self, symbol: Symbol) -> Result<ValueId> {
         Ok(match self.binding(symbol)?.contents {
             Contents::Value(id) => id,
@@ -118,10 +124,11 @@ impl<'a> Importer<'a> {
         })
     }
 
-    /// Whether a symbol's elements follow from constants and shapes with little work.
+    /// Whether a symbol is *decided*: its elements follow from constants and shapes with little
+    /// work.
     fn is_decided(&mut self, symbol: Symbol) -> Result<bool> {
         let Contents::Value(id) = self.binding(symbol)?.contents else { return Ok(true) };
-        Ok(self.draft.is_decided(id, MOST_WORK)
+        Ok(self.draft.is_decided(id, MAX_EVALUATED_WORK)
             || self.bodies.is_constant(symbol) && self.draft.is_decided(id, self.constant_limit()))
     }
 
@@ -136,7 +143,7 @@ impl<'a> Importer<'a> {
     }
 
     fn constant_limit(&self) -> f64 {
-        MOST_CONSTANT_WORK + WORK_PER_WEIGHT * self.bodies.weight_elements() as f64
+        MAX_CONSTANT_WORK + WORK_PER_WEIGHT * self.bodies.weight_elements() as f64
     }
 
     fn too_much_work(&self, what: &str) -> Error {
@@ -146,6 +153,7 @@ impl<'a> Importer<'a> {
         ))
     }
 
+    /// Imports a node, or returns what keeps it out of the segment.
     pub fn add_node(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
         let added = match ListOperator::of(&node.proto) {
             Some(operator) => self.add_list_operator(node, operator),
@@ -158,7 +166,8 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// The branch that is taken is imported in the node's contents, so that it fuses with its neighbours.
+    /// Imports an If by inlining the branch that is taken, so that it fuses with its neighbours.
+    /// Every other control-flow node is an obstacle.
     fn add_control(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
         let control = Control::of(node, self.bodies)?;
         let Control::If { condition, branches } = control else {
@@ -171,21 +180,22 @@ impl<'a> Importer<'a> {
                 return Ok(Some(Obstacle::Control(control)));
             }
         }
-        let results = branch.outputs.iter().map(|output| self.value_of(output.0));
+        let results = branch.outputs.iter().map(|&(symbol, _)| self.value_of(symbol));
         let results = results.collect::<Result<_>>()?;
         self.define_outputs(node, results)
     }
 
     fn add_operator(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
         let inputs =
-            node.inputs.iter().map(|input| input.map(|own| self.describe(own)).transpose());
+            node.inputs.iter().map(|input| input.map(|symbol| self.describe(symbol)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let is_read = |output: &Option<Symbol>| output.is_some_and(|own| self.bodies[own].is_read);
+        let is_read =
+            |output: &Option<Symbol>| output.is_some_and(|symbol| self.bodies[symbol].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
         let mut call =
             OpCall::new(&node.proto, node.opset, self.max_unrolled_steps, &inputs, wanted, self);
         let outcome = ops::apply(&mut call)?;
-        let Finished { func, arguments, declared } = call.finish()?;
+        let BuiltFunc { func, arguments, declared } = call.finish()?;
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
         let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
@@ -196,7 +206,7 @@ impl<'a> Importer<'a> {
                 self.add_func(node, func, &arguments, vec![output], false)?
             }
             OpOutput::Stages(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
-            OpOutput::HostRoutine(routine) => match self.run_early(node, &routine)? {
+            OpOutput::HostRoutine(routine) => match self.run_on_import(node, &routine)? {
                 Some(results) => results.into_iter().map(Contents::Known).collect(),
                 None => {
                     let gives_list = ops::gives_list(&node.proto);
@@ -234,7 +244,8 @@ impl<'a> Importer<'a> {
         Ok(None)
     }
 
-    fn run_early(
+    /// Runs a host routine now, if it is not random and all its inputs are decided.
+    fn run_on_import(
         &mut self,
         node: &BodyNode,
         routine: &HostRoutine,
@@ -247,7 +258,8 @@ impl<'a> Importer<'a> {
                 return Ok(None);
             }
         }
-        let given = node.inputs.iter().map(|input| input.map_or(Ok(None), |own| self.decided(own)));
+        let given =
+            node.inputs.iter().map(|input| input.map_or(Ok(None), |symbol| self.decided(symbol)));
         let given = given.collect::<Result<Vec<_>>>()?;
         let results = routine(&given.iter().map(Option::as_deref).collect::<Vec<_>>())?;
         let results: Vec<_> = results.into_iter().map(Arc::new).collect();
@@ -256,14 +268,15 @@ impl<'a> Importer<'a> {
         Ok(Some(results))
     }
 
-    /// Makes a node of the function, or one of each of its stages.
+    /// Adds the function to the graph as one node, or as a node for each stage. Returns its
+    /// outputs.
     fn add_func(
         &mut self,
         node: &BodyNode,
         mut func: Func,
         arguments: &[Symbol],
         outputs: Vec<TensorId>,
-        in_steps: bool,
+        node_per_stage: bool,
     ) -> Result<Vec<Contents>> {
         let invalid = |cause: tunesmith_ir::VerifyError| Error::Refused(cause.to_string());
         let (declared, given) = (func.tensors.clone(), Vec::from_iter(func.arguments()));
@@ -280,19 +293,25 @@ impl<'a> Importer<'a> {
             }
             let (label, names) = (node.proto.label(), &node.proto.output);
             let numbers = outputs.iter().enumerate().rev();
-            let numbers: HashMap<_, _> = numbers.map(|(at, own)| (kept[own.0], at)).collect();
+            let numbers: HashMap<_, _> = numbers.map(|(at, output)| (kept[output.0], at)).collect();
             let mut add = |name: &str, func: Func, arguments: &[TensorId], result: TensorId| {
                 let number = numbers.get(&Some(result)).copied();
-                let own = number.and_then(|at| names.get(at)).filter(|own| !own.is_empty());
+                let output_name =
+                    number.and_then(|at| names.get(at)).filter(|name| !name.is_empty());
                 let inputs = arguments.iter().map(|argument| values[argument]).collect();
-                let value = self.draft.add_node(name, func, inputs, own.map_or(name, |own| own));
+                let value = self.draft.add_node(
+                    name,
+                    func,
+                    inputs,
+                    output_name.map_or(name, String::as_str),
+                );
                 values.insert(result, value);
             };
-            if in_steps {
+            if node_per_stage {
                 for stage in &func.stages {
-                    let (own, arguments) = func.stage_alone(stage);
+                    let (stage_func, arguments) = func.stage_alone(stage);
                     let name = format!("{label}.{}", func.tensor(stage.output).name);
-                    add(&name, own, &arguments, stage.output);
+                    add(&name, stage_func, &arguments, stage.output);
                 }
             } else {
                 let (arguments, result) = (Vec::from_iter(func.arguments()), func.outputs[0]);
@@ -300,21 +319,21 @@ impl<'a> Importer<'a> {
             }
         }
         let contents = |output: &TensorId| match (kept[output.0], &declared[output.0]) {
-            (Some(own), _) => Contents::Value(values[&own]),
-            (None, own) => Contents::Known(tensors::empty(own.dtype, &own.shape).into()),
+            (Some(output), _) => Contents::Value(values[&output]),
+            (None, tensor) => Contents::Known(tensors::empty(tensor.dtype, &tensor.shape).into()),
         };
         Ok(outputs.iter().map(contents).collect())
     }
 }
 
-impl Elements for Importer<'_> {
+impl ElementSource for Importer<'_> {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>> {
         match self.binding(symbol).ok()?.contents {
             Contents::Known(tensor) => Some(tensor),
             Contents::Value(id) => {
                 let is_number = self.draft.graph.value(id).shape.iter().all(|&size| size == 1);
                 let is_wanted = is_number || self.bodies.is_constant(symbol);
-                (is_wanted && self.draft.is_decided(id, MOST_WORK))
+                (is_wanted && self.draft.is_decided(id, MAX_EVALUATED_WORK))
                     .then(|| self.draft.evaluate(id))?
                     .ok()
             }
@@ -324,7 +343,9 @@ impl Elements for Importer<'_> {
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>> {
         match (self.decided(symbol)?, self.binding(symbol)?.contents) {
             (Some(tensor), _) => Ok(tensor),
-            (_, Contents::Value(id)) if self.draft.item_of(id).is_some() => self.draft.evaluate(id),
+            (_, Contents::Value(id)) if self.draft.request_index_of(id).is_some() => {
+                self.draft.evaluate(id)
+            }
             _ if self.bodies.is_constant(symbol) => {
                 Err(self.too_much_work(&format!("`{}`", self.bodies[symbol].name)))
             }

@@ -1,6 +1,6 @@
 //! Runs a long recurrent layer one chunk of steps at a time, carrying its state between chunks.
 
-use crate::{Array, BodyNode, Chunking, Error, Item, RecurrentPorts};
+use crate::{Array, BodyNode, Chunking, Error, LiveTensor, RecurrentPorts};
 use tunesmith_ir::Data;
 
 use super::datum::Datum;
@@ -30,7 +30,7 @@ impl<R: Engine> Driver<'_, R> {
         // outputs are filled in at the end.
         let mut results = vec![Datum::Absent; outputs.len()];
         let zero_state = zeros(chunking.element.carrier(), &chunking.state).map_err(here)?;
-        let zero_state = Datum::Tensor(Item::owning(zero_state, chunking.element));
+        let zero_state = Datum::Tensor(LiveTensor::owning(zero_state, chunking.element));
         for (result, at) in results[1..].iter_mut().zip(ports.state) {
             *result = input(at).unwrap_or(&zero_state).unfixed();
         }
@@ -40,11 +40,12 @@ impl<R: Engine> Driver<'_, R> {
             // For each output, a tensor from each chunk.
             let mut by_chunk = vec![Vec::new(); outputs.len()];
             for range in chunking.ranges(backwards) {
-                let slice = |input: &&Item| {
-                    Item::owning(input.array.slice(axis, range.clone(), true), input.element)
+                let slice = |input: &&LiveTensor| {
+                    LiveTensor::owning(input.array.slice(axis, range.clone(), true), input.element)
                 };
-                let start = Item::scalar(Data::I64(vec![range.start]));
-                let direction = Item { is_fixed: true, ..Item::scalar(Data::I64(vec![direction])) };
+                let start = LiveTensor::scalar(Data::I64(vec![range.start]));
+                let direction =
+                    LiveTensor { is_fixed: true, ..LiveTensor::scalar(Data::I64(vec![direction])) };
                 let mut inputs: Vec<_> = stepped.iter().map(slice).map(Datum::Tensor).collect();
                 inputs.extend(results[1..=ports.state.len()].iter().map(Datum::unfixed));
                 inputs.extend([start, direction].map(Datum::Tensor));
@@ -74,10 +75,10 @@ impl<R: Engine> Driver<'_, R> {
 }
 
 /// Concatenates the parts, if there are any. A single part is not copied.
-fn concat_if_any(mut parts: Vec<Item>, axis: usize) -> Result<Option<Item>, Error> {
+fn concat_if_any(mut parts: Vec<LiveTensor>, axis: usize) -> Result<Option<LiveTensor>, Error> {
     if parts.len() <= 1 {
         return Ok(parts.pop());
     }
     let arrays: Vec<Array> = parts.iter().map(|part| part.array.clone()).collect();
-    Ok(Some(Item::owning(concat(&arrays, axis as i64, false)?, parts[0].element)))
+    Ok(Some(LiveTensor::owning(concat(&arrays, axis as i64, false)?, parts[0].element)))
 }

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::{Array, Element, Item, Result, Value, condition_value, refuse};
+use crate::{Array, Element, LiveTensor, Result, Value, condition_value, refuse};
 use tunesmith_ir::Tensor;
 
 /// Any value while the model runs. Plans see only tensors, so no plan depends on a list's length.
 #[derive(Clone)]
 pub enum Datum<'a> {
-    Tensor(Item<'a>),
+    Tensor(LiveTensor<'a>),
     List(List),
     Absent,
 }
@@ -27,7 +27,7 @@ pub struct List {
 impl<'a> Datum<'a> {
     pub fn new(value: Value<Array<'a>>, element: Element) -> Self {
         match value {
-            Value::Tensor(array) => Self::Tensor(Item::new(array, element)),
+            Value::Tensor(array) => Self::Tensor(LiveTensor::new(array, element)),
             Value::List(arrays) => {
                 Self::List(List::new(element, arrays.iter().map(Array::to_shared).collect()))
             }
@@ -44,7 +44,7 @@ impl<'a> Datum<'a> {
     }
 
     /// The tensor, or a refusal if the value is not one.
-    pub fn tensor(&self) -> Result<&Item<'a>> {
+    pub fn tensor(&self) -> Result<&LiveTensor<'a>> {
         let Self::Tensor(tensor) = self else {
             refuse!("it needs a tensor, but got a sequence or an empty optional")
         };
@@ -59,7 +59,7 @@ impl<'a> Datum<'a> {
     /// The same value, marked so that no plan is specialized on its elements.
     pub fn unfixed(&self) -> Self {
         match self {
-            Self::Tensor(tensor) => Self::Tensor(Item { is_fixed: false, ..tensor.clone() }),
+            Self::Tensor(tensor) => Self::Tensor(LiveTensor { is_fixed: false, ..tensor.clone() }),
             other => other.clone(),
         }
     }
@@ -74,8 +74,8 @@ impl List {
         self.length
     }
 
-    pub fn member<'a>(&self, at: usize) -> Item<'a> {
-        Item::new(Array::Shared(Arc::clone(&self.buffer.borrow()[at])), self.element)
+    pub fn member<'a>(&self, at: usize) -> LiveTensor<'a> {
+        LiveTensor::new(Array::Shared(Arc::clone(&self.buffer.borrow()[at])), self.element)
     }
 
     pub fn arrays<'a>(&self) -> Vec<Array<'a>> {
@@ -83,7 +83,7 @@ impl List {
     }
 
     /// A list with `member` inserted at a position.
-    pub fn inserted(&self, at: usize, member: &Item) -> Self {
+    pub fn inserted(&self, at: usize, member: &LiveTensor) -> Self {
         let mut buffer = Rc::clone(&self.buffer);
         if at != buffer.borrow().len() {
             buffer = Rc::new(self.buffer.borrow()[..self.length].to_vec().into());

@@ -1,6 +1,6 @@
 //! Runs a list operation that the importer could not resolve within a segment.
 
-use crate::{BodyNode, Item, ListOperation, Result, check_member_type, concat_axis, refuse};
+use crate::{BodyNode, ListOperation, LiveTensor, Result, check_member_type, concat_axis, refuse};
 use tunesmith_ir::Data;
 
 use super::LiveValues;
@@ -17,10 +17,12 @@ pub fn run<'a>(operation: ListOperation, node: &BodyNode, live: &LiveValues) -> 
     let position = || operation.position(stated.as_deref(), list.len());
     Ok(match operation {
         ListOperation::At => Datum::Tensor(list.member(position()?)),
-        ListOperation::Length => Datum::Tensor(Item::scalar(Data::I64(vec![list.len() as i64]))),
+        ListOperation::Length => {
+            Datum::Tensor(LiveTensor::scalar(Data::I64(vec![list.len() as i64])))
+        }
         ListOperation::Concat => {
             let (axis, is_new) = concat_axis(node)?;
-            Datum::Tensor(Item::owning(concat(&list.arrays(), axis, is_new)?, list.element))
+            Datum::Tensor(LiveTensor::owning(concat(&list.arrays(), axis, is_new)?, list.element))
         }
         ListOperation::Erase => Datum::List(list.erased(position()?)),
         ListOperation::Insert => {

@@ -1,6 +1,6 @@
 //! Runs Loop and SequenceMap nodes.
 
-use crate::{BodyNode, Element, Error, Item, Loop, Symbol, refuse, require};
+use crate::{BodyNode, Element, Error, LiveTensor, Loop, Symbol, refuse, require};
 use tunesmith_ir::Data;
 
 use super::datum::{Datum, List};
@@ -27,7 +27,7 @@ impl<R: Engine> Driver<'_, R> {
         let mut state: Vec<_> = carried.iter().map(|symbol| live[symbol].unfixed()).collect();
         let (mut slices, mut trip) = (vec![Vec::new(); stacked_outputs.len()], 0);
         while goes_on && max_trips.is_none_or(|max_trips| trip < max_trips) {
-            let counters = [Data::I64(vec![trip]), Data::Bool(vec![true])].map(Item::scalar);
+            let counters = [Data::I64(vec![trip]), Data::Bool(vec![true])].map(LiveTensor::scalar);
             let inputs = counters.into_iter().map(Datum::Tensor).chain(state).collect();
             let results = self.run_body(*body, inputs, live)?;
             goes_on = is_counted || holds(&results[0])?;

@@ -21,7 +21,7 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::{
-    Array, Bodies, Control, Element, Item, Model, NonTensor, Obstacle, Request, ResultSource,
+    Array, Bodies, Control, Element, LiveTensor, Model, NonTensor, Obstacle, Request, ResultSource,
     Segment, Symbol, SymbolValue, Value,
 };
 use tunesmith_ir::Tensor;
@@ -133,12 +133,12 @@ impl<R: Engine> Driver<'_, R> {
 
         let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
         let tensor = |&(element, ref source): &(Element, ResultSource)| match source {
-            ResultSource::Input(at) => Item { element, ..items[*at].clone() },
+            ResultSource::Input(at) => LiveTensor { element, ..items[*at].clone() },
             ResultSource::Output(at) => {
-                Item::new(Array::Shared(Arc::clone(&outputs[*at])), element)
+                LiveTensor::new(Array::Shared(Arc::clone(&outputs[*at])), element)
             }
             ResultSource::Known(known) => {
-                Item { array: Array::Shared(Arc::clone(known)), element, is_fixed: true }
+                LiveTensor { array: Array::Shared(Arc::clone(known)), element, is_fixed: true }
             }
         };
         let datum = |value: &SymbolValue<_>| match value {

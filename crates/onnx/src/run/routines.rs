@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Bodies, BodyNode, Item, Result, RoutineCall};
+use crate::{Bodies, BodyNode, LiveTensor, Result, RoutineCall};
 
 use super::LiveValues;
 use super::datum::{Datum, List};
@@ -29,7 +29,7 @@ pub fn run<'a>(
     bodies.check_outputs(node, results.len())?;
     let outputs = results.into_iter().enumerate().map(|(output, tensor)| {
         let element = call.output_element(output, tensor.dtype(), input_elements());
-        Datum::Tensor(Item::owning(tensor, element))
+        Datum::Tensor(LiveTensor::owning(tensor, element))
     });
     Ok(outputs.collect())
 }

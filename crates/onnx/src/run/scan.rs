@@ -1,6 +1,6 @@
 //! Runs a Scan node: its body once for each slice of some tensors.
 
-use crate::{Array, BodyNode, Error, Item, Scan, ScanAxis, axis_position, refuse, require};
+use crate::{Array, BodyNode, Error, LiveTensor, Scan, ScanAxis, axis_position, refuse, require};
 use tunesmith_ir::Data;
 
 use super::datum::Datum;
@@ -47,7 +47,8 @@ impl<R: Engine> Driver<'_, R> {
             let sample_inputs = inputs.iter().enumerate().map(|(at, input)| {
                 let mut tensor = slice_at(input.tensor()?, FIRST_AXIS, sample)?;
                 if at >= carried {
-                    tensor = Item::owning(tensor.array.slice(0, 0..length, true), tensor.element);
+                    tensor =
+                        LiveTensor::owning(tensor.array.slice(0, 0..length, true), tensor.element);
                 }
                 Ok(Datum::Tensor(tensor))
             });
@@ -122,20 +123,20 @@ fn sample_lengths(given: &Datum, batch: i64, max_length: i64) -> Result<Vec<i64>
 
 /// The slice of a tensor for one step, without the axis of the steps.
 fn slice_at<'a>(
-    tensor: &Item,
+    tensor: &LiveTensor,
     ScanAxis { axis, backwards }: ScanAxis,
     step: i64,
-) -> Result<Item<'a>, Error> {
+) -> Result<LiveTensor<'a>, Error> {
     let shape = tensor.array.shape();
     let axis = axis_position(axis, shape.len())?;
     let at = if backwards { shape[axis] - 1 - step } else { step };
-    Ok(Item::owning(tensor.array.slice(axis, at..at + 1, false), tensor.element))
+    Ok(LiveTensor::owning(tensor.array.slice(axis, at..at + 1, false), tensor.element))
 }
 
 /// Appends zeros to a tensor's first axis, up to `length`.
 fn padded<'a>(stacked: &Datum<'a>, length: i64) -> Result<Datum<'a>, Error> {
-    let Item { array, element, .. } = stacked.tensor()?;
+    let LiveTensor { array, element, .. } = stacked.tensor()?;
     let padding_shape = [&[length - array.shape()[0]], &array.shape()[1..]].concat();
     let padding = Array::Shared(zeros(array.dtype(), &padding_shape)?.into());
-    Ok(Datum::Tensor(Item::owning(concat(&[array.clone(), padding], 0, false)?, *element)))
+    Ok(Datum::Tensor(LiveTensor::owning(concat(&[array.clone(), padding], 0, false)?, *element)))
 }

@@ -1,7 +1,7 @@
 //! Concatenates and stacks arrays on the host, between plans.
 
 use crate::{
-    Array, Dim, Item, Result, ScanAxis, Signature, axis_position, check_shape, concat_shape,
+    Array, Dim, LiveTensor, Result, ScanAxis, Signature, axis_position, check_shape, concat_shape,
     refuse, require,
 };
 use tunesmith_ir::{DType, Tensor};
@@ -24,14 +24,14 @@ pub fn stack<'a>(
         let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 0 };
         let mut shape: Vec<_> = dims.iter().flatten().map(size).collect();
         shape.insert(axis_position(axis, shape.len() + 1)?, 0);
-        return Ok(Datum::Tensor(Item::owning(zeros(element.carrier(), &shape)?, *element)));
+        return Ok(Datum::Tensor(LiveTensor::owning(zeros(element.carrier(), &shape)?, *element)));
     };
     let arrays = slices.iter().map(|slice| Ok(slice.tensor()?.array.clone()));
     let mut arrays = arrays.collect::<Result<Vec<_>>>()?;
     if backwards {
         arrays.reverse();
     }
-    Ok(Datum::Tensor(Item::owning(concat(&arrays, axis, true)?, first.tensor()?.element)))
+    Ok(Datum::Tensor(LiveTensor::owning(concat(&arrays, axis, true)?, first.tensor()?.element)))
 }
 
 /// Concatenates arrays along `axis`, which is a new axis if `is_new` is set.

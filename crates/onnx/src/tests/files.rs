@@ -1,4 +1,4 @@
-//! Files as they come: damaged, mistaken, or with their weights elsewhere.
+//! Tests of reading files: damaged ones, other formats, and external data.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! How nodes, inputs and outputs are joined up, and the zoo.
+//! Tests of how nodes, inputs and outputs are connected, and of the zoo.
 
 use super::*;
 use crate::zoo;
@@ -107,7 +107,7 @@ fn a_small_file_cannot_make_the_importer_work_out_a_vast_constant() {
     let outputs = zeros(1 << 19).node("y = NonZero zeros", &[]).run().unwrap();
     assert_eq!(outputs[0].shape(), [1, 0]);
 
-    // A routine that waits for an input leaves its constants to kernels.
+    // If a routine needs a model input, its constant inputs are left to kernels, not evaluated.
     let scattered = zeros(1 << 23).node("at = Cast x", &[int("to", 7)]);
     let scattered = scattered.node("y = ScatterElements zeros at x", &[]);
     let first = Model::decode(&scattered.bytes()).unwrap().import_first(&[vec![2]]).unwrap();

@@ -1,4 +1,4 @@
-//! Small models, taken through their encoded form and run by the interpreter.
+//! Helpers that build a small model, encode and import it, and run it with the interpreter.
 
 mod files;
 mod graphs;

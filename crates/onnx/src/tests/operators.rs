@@ -1,4 +1,4 @@
-//! Each operator against values worked out from its specification.
+//! Tests of operators against values worked out from its specification.
 
 use super::*;
 use crate::ops::{OPERATORS, Operator, OperatorForm};

@@ -1,6 +1,6 @@
-//! Naming the files that are often taken for ONNX models.
+//! Recognizes the kinds of file that are often mistaken for ONNX models.
 
-/// What a file that did not decode seems to be, and what to do about it.
+/// A message that says what a file that did not decode seems to be, and what to do about it.
 pub fn identify(bytes: &[u8]) -> Option<String> {
     const EXPORT: &str = "convert the model to ONNX first";
     const TORCH: &str = "export the model with `torch.onnx.export`";
