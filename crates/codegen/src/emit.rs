@@ -6,7 +6,7 @@ use tunesmith_ir::{Atom, Index, Var};
 
 use crate::cursors::{self, Cursor, Scope};
 use crate::machine::{Arguments, Frame, Home, Limit, Machine};
-use crate::{Error, allocate, select};
+use crate::{Error, regalloc, select};
 
 /// Emits one kernel and returns where it starts.
 pub fn kernel<M: Machine>(
@@ -141,7 +141,7 @@ impl<M: Machine> Emitter<'_, M> {
     fn block(&mut self, block: &Block) -> Result<(), Error> {
         let home = |buffer, base: usize| find(&self.known, buffer, &self.kernel.bases[base]);
         let code = select::block(self.machine, block, self.accumulators, &home)?;
-        allocate::emit(self.machine, &code, &mut self.frame);
+        regalloc::emit(self.machine, &code, &mut self.frame);
         Ok(())
     }
 

@@ -5,15 +5,12 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
-mod allocate;
 mod cursors;
-mod doubles;
 mod emit;
 mod machine;
 mod math;
-mod neighbours;
 mod neon;
-mod operations;
+mod regalloc;
 mod select;
 mod source;
 mod x86;

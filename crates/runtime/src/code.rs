@@ -6,7 +6,7 @@ use libloading::Library;
 use memmap2::{Mmap, MmapMut};
 use tunesmith_ir::loops::Launch;
 
-use crate::gpu::Module;
+use crate::device::Module;
 
 /// A kernel's *entry* is its offset in machine code, and otherwise its number.
 #[derive(Debug)]
@@ -54,7 +54,8 @@ impl Code {
     }
 
     pub(crate) fn has(&self, entry: usize) -> bool {
-        self.address(entry).is_some() || self.module().is_some_and(|own| entry < own.kernels())
+        self.address(entry).is_some()
+            || self.module().is_some_and(|module| entry < module.kernel_count())
     }
 
     /// That of a kernel for the CPU.

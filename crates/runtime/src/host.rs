@@ -1,10 +1,8 @@
 //! What this machine's processor offers.
 
-use std::thread;
-
 use tunesmith_ir::{Caches, Gpu, Isa};
 
-use crate::os;
+use crate::os::{self, available_threads};
 
 /// The processor that this process runs on, or one of its GPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,10 +73,6 @@ impl Host {
     }
 }
 
-pub(crate) fn available_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
-
 #[cfg(target_arch = "x86_64")]
 mod cpu {
     use std::is_x86_feature_detected as has;
@@ -138,6 +132,8 @@ mod cpu {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
 
     #[test]

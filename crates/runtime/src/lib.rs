@@ -7,17 +7,21 @@
 
 pub mod cc;
 mod code;
-pub mod gpu;
+mod device;
 mod host;
 mod memory;
 pub mod os;
 mod plan;
 mod pool;
-mod workspace;
 
 pub use code::Code;
 pub use host::Host;
 pub use memory::{Guard, Memory};
-pub use plan::{Call, Place, Plan, Port, RunError};
+pub use plan::{Call, Place, Plan, Port, RunError, Workspace};
 pub use pool::{Attendance, MOST_THREADS, Pool};
-pub use workspace::Workspace;
+
+/// Lists and opens GPUs, compiles for them, and times plans on them.
+pub mod gpu {
+    pub use crate::device::{Device, Module, Result, list, nvrtc};
+    pub use crate::plan::Stopwatch;
+}

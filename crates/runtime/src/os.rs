@@ -5,7 +5,7 @@ mod memory_limit;
 
 use std::path::Path;
 use std::process::Command;
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use memmap2::MmapMut;
 
@@ -37,6 +37,11 @@ pub fn shield_from_ctrl_c(command: &mut Command) -> &mut Command {
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(command, 0);
     command
+}
+
+/// How many threads can run at once, given this process's CPU mask and cgroup quota.
+pub(crate) fn available_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Confines this thread to one of the CPUs that it may use, counting round them from the first.
@@ -127,7 +132,7 @@ pub(crate) unsafe fn forbid_access(pages: *mut [u8]) -> io::Result<()> {
 mod tests {
     use std::thread;
 
-    use crate::host::available_threads;
+    use super::available_threads;
 
     #[test]
     fn pinning_confines_only_the_thread_that_asks() {

@@ -16,8 +16,8 @@ macro_rules! asm {
 }
 
 mod assembler;
-mod by_lane;
 mod double;
+mod scalarized;
 mod vector;
 
 pub use assembler::disassemble;

@@ -2,7 +2,7 @@
 
 use tunesmith_ir::loops::{BufferKind, Launch};
 
-use super::{Dialect, Named};
+use super::dialect::{Dialect, Named};
 
 pub struct C;
 

@@ -3,7 +3,7 @@
 use tunesmith_ir::loops::{BufferKind, Launch, Sync};
 use tunesmith_ir::{DType, Gpu};
 
-use super::{Dialect, Named};
+use super::dialect::{Dialect, Named};
 
 pub struct Cuda(pub Gpu);
 

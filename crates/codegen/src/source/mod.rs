@@ -3,21 +3,26 @@
 
 mod c;
 mod cuda;
-mod functions;
+mod dialect;
+mod helpers;
 mod index;
-mod merge;
+mod merge_accesses;
 mod opencl;
+mod packed_sums;
 mod scalar;
-mod sums;
+mod syntax;
 mod thread;
 mod vector;
 
 use std::collections::BTreeMap;
 
 use tunesmith_ir::loops::{
-    Block, BufferKind, Kernel, Launch, LoweredFunc, Op, Phase, Stmt, Sync, for_each_block,
+    Block, BufferKind, Kernel, Launch, LoweredFunc, Op, Phase, Stmt, for_each_block,
 };
 use tunesmith_ir::{Api, DType, Index, Isa, Var};
+
+use dialect::{Dialect, Named};
+use syntax::{identifier, value_type};
 
 /// A lowered function's kernels as one file, which defines `PREFIX_0`, `PREFIX_1` and so on.
 ///
@@ -39,69 +44,6 @@ impl Source {
     }
 }
 
-/// A buffer that a kernel uses.
-struct Named<'a> {
-    position: usize,
-    name: &'a str,
-    element: &'static str,
-    kind: BufferKind,
-    is_written: bool,
-    /// Whether no kernel of the same call writes it.
-    is_constant: bool,
-    scratch_offset: usize,
-}
-
-trait Dialect {
-    /// Defines `i32`, `u32`, `i64`, `u64`, `u8`, `flag`, and the casts that keep the bits:
-    /// `as_f32`, `as_u32`, `as_f64` and `as_u64`.
-    fn prelude(&self, lanes: i64) -> String;
-    /// The lines that open a kernel and give it its buffers, `item` and, on a GPU, `thread`.
-    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String>;
-    fn close(&self) -> &'static [&'static str] {
-        &["}"]
-    }
-    /// What follows the names of the functions for a float, as in `expf`.
-    fn suffix(&self, dtype: DType) -> &'static str {
-        if dtype == DType::F32 { "f" } else { "" }
-    }
-    /// Unless the dialect has a better way, the compiler fuses it where the processor can. A call
-    /// of `fma` would be emulated elsewhere.
-    fn mul_add(&self, _: DType, a: &str, b: &str, c: &str) -> String {
-        format!("{a} * {b} + {c}")
-    }
-    /// A product that the compiler will not fuse with a sum in a later statement, unless it is exact.
-    fn unfused_product(&self, _: DType, a: &str, b: &str) -> String {
-        format!("{a} * {b}")
-    }
-    /// A quotient of `f32`, and a root, that are exact if they can be.
-    fn quotient(&self, a: &str, b: &str) -> String {
-        format!("{a} / {b}")
-    }
-    fn root(&self, a: &str) -> String {
-        format!("sqrtf({a})")
-    }
-    /// Whether `pow` gives every result that its type holds exactly.
-    fn has_exact_pow(&self) -> bool {
-        false
-    }
-    /// What comes before the type of a function that kernels call.
-    fn function_qualifier(&self) -> &'static str {
-        "static inline"
-    }
-    /// What comes before the type that a pointer to such a buffer points to.
-    fn space(&self, _: BufferKind) -> &'static str {
-        ""
-    }
-    fn vector(&self, kind: &str, lanes: &[String]) -> String;
-    /// What keeps a loop from being unrolled.
-    fn rolled(&self) -> Option<&'static str> {
-        None
-    }
-    fn sync(&self, _: Sync) -> Option<String> {
-        None
-    }
-}
-
 /// Renders a lowered function that passes its verifier. A CPU's lowered function is rendered as C.
 pub fn render(lowered: &LoweredFunc, isa: Isa, prefix: &str) -> Source {
     let dialect: &dyn Dialect = match isa {
@@ -112,8 +54,7 @@ pub fn render(lowered: &LoweredFunc, isa: Isa, prefix: &str) -> Source {
     let numbered = |(at, name): (usize, &String)| identifier(name, at);
     let buffers: Vec<_> =
         lowered.buffers.iter().map(|own| &own.name).enumerate().map(numbered).collect();
-    let (mut kernels, mut launches) =
-        (functions::definitions(lowered, dialect, prefix), Vec::new());
+    let (mut kernels, mut launches) = (helpers::definitions(lowered, dialect, prefix), Vec::new());
     for (number, kernel) in lowered.kernels.iter().enumerate() {
         // Numbered after the buffers, since a loop may have a buffer's name.
         let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
@@ -143,25 +84,6 @@ pub fn render(lowered: &LoweredFunc, isa: Isa, prefix: &str) -> Source {
     }
     let (prelude, kernels) = (dialect.prelude(isa.lanes()), kernels.join("\n"));
     Source { prelude, kernels, launches, needs_f64 }
-}
-
-/// The number keeps it apart from other names, and from the language's own.
-fn identifier(name: &str, number: usize) -> String {
-    let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    match name.trim_start_matches(|c: char| !c.is_ascii_alphabetic()) {
-        "" => format!("t_{number}_"),
-        name => format!("{name}_{number}_"),
-    }
-}
-
-fn value_type(dtype: DType) -> &'static str {
-    match dtype {
-        DType::F32 => "float",
-        DType::F64 => "double",
-        DType::I32 => "i32",
-        DType::I64 => "i64",
-        DType::Bool => "flag",
-    }
 }
 
 struct Writer<'a> {
@@ -281,7 +203,7 @@ impl Writer<'_> {
                 }
             }
         });
-        self.packing = self.wants_packing.then(|| sums::packing(body)).flatten();
+        self.packing = self.wants_packing.then(|| packed_sums::packing(body)).flatten();
         let (width, packed) = self.packing.unwrap_or((1, 0));
         (0..packed / width).for_each(|number| self.line(format!("float{width} w{number} = 0;")));
         for (number, dtype) in types.split_off(&packed) {

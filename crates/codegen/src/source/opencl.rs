@@ -3,7 +3,7 @@
 use tunesmith_ir::DType;
 use tunesmith_ir::loops::{BufferKind, Launch, Sync};
 
-use super::{Dialect, Named};
+use super::dialect::{Dialect, Named};
 
 pub struct OpenCl;
 

@@ -4,22 +4,9 @@
 use tunesmith_ir::loops::{Block, Inst, Op, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
-use super::functions::Function;
-use super::{Writer, value_type};
-
-pub fn literal(value: Scalar) -> String {
-    match value {
-        Scalar::F32(value) if value.is_finite() => format!("({value:e}f)"),
-        Scalar::F32(value) => format!("as_f32({:#x}u)", value.to_bits()),
-        Scalar::F64(value) if value.is_finite() => format!("({value:e})"),
-        Scalar::F64(value) => format!("as_f64((u64){:#x}u)", value.to_bits()),
-        Scalar::I32(i32::MIN) => format!("({} - 1)", i32::MIN + 1),
-        Scalar::I32(value) => format!("({value})"),
-        Scalar::I64(i64::MIN) => format!("((i64){} - 1)", i64::MIN + 1),
-        Scalar::I64(value) => format!("((i64){value})"),
-        Scalar::Bool(value) => u8::from(value).to_string(),
-    }
-}
+use super::Writer;
+use super::helpers::Function;
+use super::syntax::{literal, value_type};
 
 fn wrapping(dtype: DType, a: &str, sign: char, b: &str) -> String {
     let bits = 8 * dtype.bytes();

@@ -3,15 +3,15 @@
 use tunesmith_ir::loops::{Address, Block, Op, Value};
 use tunesmith_ir::{DType, Scalar};
 
-use super::scalar::literal;
-use super::{Writer, merge, value_type};
+use super::syntax::{literal, value_type};
+use super::{Writer, merge_accesses};
 
 const LANES: [&str; 4] = ["x", "y", "z", "w"];
 
 impl Writer<'_> {
     /// Gives the text of each value.
     pub(super) fn thread_block(&mut self, block: &Block, live: &[bool]) -> Vec<String> {
-        let vectors = merge::vectors(self.kernel, block, live);
+        let vectors = merge_accesses::vectors(self.kernel, block, live);
         let mut names: Vec<_> = (0..block.insts.len()).map(|at| format!("v{at}")).collect();
         for (at, inst) in block.insts.iter().enumerate().filter(|own| live[own.0]) {
             let (kind, name) = (value_type(inst.dtype), |value: Value| names[value.0].clone());

@@ -4,7 +4,8 @@
 use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, UnaryOp};
 
-use super::{Writer, value_type};
+use super::Writer;
+use super::syntax::value_type;
 
 pub fn vector_type(dtype: DType) -> &'static str {
     match dtype {

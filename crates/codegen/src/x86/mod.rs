@@ -59,8 +59,8 @@ macro_rules! last_source {
 }
 
 mod assembler;
-mod by_lane;
 mod double;
+mod scalarized;
 mod vector;
 
 pub use assembler::disassemble;

@@ -8,7 +8,7 @@
 //! The barrier after a step counts finished items, not arrived threads. A worker that is asleep or
 //! descheduled between chunks is therefore never waited for: the others do its share.
 
-mod bell;
+mod notifier;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +20,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::{io, process, ptr};
 
-use self::bell::Bell;
-use crate::host::available_threads;
-use crate::os;
+use self::notifier::Bell;
+use crate::os::{self, available_threads};
 
 /// More threads than any one machine could use.
 pub const MOST_THREADS: usize = 4096;

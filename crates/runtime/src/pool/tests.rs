@@ -127,7 +127,7 @@ fn absurd_thread_counts_are_errors() {
 
 #[test]
 fn pools_that_would_crowd_the_cores_are_shared_while_anyone_has_one() {
-    let threads = crate::host::available_threads() + 1;
+    let threads = available_threads() + 1;
     let [first, second] = [(); 2].map(|()| Pool::shared(threads).unwrap());
     assert!(std::sync::Arc::ptr_eq(&first, &second));
     assert_eq!(Pool::shared(threads + 1).unwrap().threads(), threads + 1);

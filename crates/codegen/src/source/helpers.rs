@@ -6,8 +6,8 @@ use std::cell::RefCell;
 use tunesmith_ir::loops::{Inst, LoweredFunc, Op, for_each_block};
 use tunesmith_ir::{BinaryOp, DType, HalfFloat, Scalar, UnaryOp};
 
-use super::scalar::literal;
-use super::{Dialect, value_type};
+use super::dialect::Dialect;
+use super::syntax::{literal, value_type};
 use crate::machine::Alu;
 use crate::math::{Arithmetic, Operation, Real};
 

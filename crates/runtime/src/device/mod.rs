@@ -1,12 +1,11 @@
 //! GPUs, through CUDA or OpenCL. Their libraries are loaded when first wanted, so one binary works
 //! with them and without.
 
-mod apart;
 mod cuda;
+mod driver;
 pub mod nvrtc;
 mod opencl;
-mod resident;
-mod stopwatch;
+mod separate_buffers;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -15,87 +14,16 @@ use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Gpu};
 
 use crate::Host;
-pub(crate) use resident::Resident;
-pub use stopwatch::Stopwatch;
-
-/// What went wrong, as a sentence.
-pub type Result<T> = std::result::Result<T, String>;
-
-/// A driver's name for an allocation, a program, a kernel or a recording.
-type Handle = usize;
-
-/// So many bytes into an allocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Address(Handle, usize);
-
-#[derive(Clone, Debug)]
-enum Step {
-    Launch {
-        kernel: Handle,
-        blocks: u32,
-        threads: u32,
-        shared_bytes: u32,
-        arguments: Vec<Address>,
-    },
-    Fill {
-        to: Address,
-        bytes: usize,
-        value: u8,
-    },
-    /// Between the device and the address of memory from [`Driver::pin`].
-    Upload {
-        to: Address,
-        from: usize,
-        bytes: usize,
-    },
-    Download {
-        to: usize,
-        from: Address,
-        bytes: usize,
-    },
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Kind {
-    Allocation,
-    Pinned,
-    Program,
-    Recording,
-}
-
-/// Each method returns once its work is done. The unsafe ones take handles that this driver gave
-/// and that have not been freed, and ranges that lie inside their allocations.
-trait Driver: Send + Sync {
-    /// Changes whenever the same source may give another binary.
-    fn compiler(&self) -> Result<String>;
-    fn require_f64(&self) -> Result<()> {
-        Ok(())
-    }
-    /// A program, and its binary if that is wanted.
-    fn compile(&self, source: &str, keep: bool) -> Result<(Handle, Vec<u8>)>;
-    fn load(&self, binary: &[u8]) -> Result<Handle>;
-    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle>;
-
-    fn allocate(&self, bytes: usize) -> Result<Handle>;
-    /// The address of host memory that a recording can copy to and from, if it has such a thing.
-    fn pin(&self, bytes: usize) -> Option<Handle>;
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()>;
-    unsafe fn read(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
-
-    unsafe fn record(&self, steps: &[Step]) -> Result<Handle>;
-    unsafe fn replay(&self, recording: Handle) -> Result<()>;
-    /// The seconds that the second recording takes on the device, straight after the first.
-    unsafe fn time(&self, before: Option<Handle>, timed: Handle) -> Result<f64>;
-    unsafe fn free(&self, kind: Kind, handle: Handle);
-}
+pub use driver::Result;
+pub(crate) use driver::{Address, Driver, Handle, Kind, Step};
 
 /// One GPU, opened once in a process.
 pub struct Device {
     /// It, described like a processor.
     pub host: Host,
-    driver: Box<dyn Driver>,
+    pub(crate) driver: Box<dyn Driver>,
     /// Held while work is queued, so that runs take turns.
-    turn: Mutex<()>,
+    pub(crate) turn: Mutex<()>,
     /// The copies of constants that plans have made, for later plans to share.
     mirrors: Mutex<Vec<Mirror>>,
 }
@@ -104,10 +32,10 @@ pub struct Device {
 type Mirror = (Weak<dyn Any + Send + Sync>, Weak<Owned>);
 
 /// Something of a driver's, which is freed when this is dropped.
-struct Owned {
+pub(crate) struct Owned {
     device: &'static Device,
     kind: Kind,
-    handle: Handle,
+    pub handle: Handle,
 }
 
 impl Drop for Owned {
@@ -130,18 +58,32 @@ impl std::fmt::Debug for Module {
 }
 
 impl Module {
-    pub(crate) fn kernels(&self) -> usize {
+    pub(crate) fn device(&self) -> &'static Device {
+        self.program.device
+    }
+
+    pub(crate) fn kernel_count(&self) -> usize {
         self.kernels.len()
     }
 
-    fn step(&self, number: usize, blocks: i64, arguments: Vec<Address>) -> Step {
+    /// The block size and the arguments that the kernel with this number must be launched with.
+    pub(crate) fn launch(&self, number: usize) -> &Launch {
+        &self.kernels[number].1
+    }
+
+    pub(crate) fn launch_command(
+        &self,
+        number: usize,
+        blocks: i64,
+        arguments: Vec<Address>,
+    ) -> Step {
         let (kernel, Launch { threads, shared_bytes, .. }) = self.kernels[number];
         let (blocks, threads, shared_bytes) = (blocks as u32, threads as u32, shared_bytes as u32);
         Step::Launch { kernel, blocks, threads, shared_bytes, arguments }
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -204,15 +146,21 @@ impl Device {
         Ok(Module { kernels: launches.iter().map(find).collect::<Result<_>>()?, program })
     }
 
-    fn allocate(&'static self, bytes: usize) -> Result<Owned> {
+    pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Owned> {
         let handle = self.driver.allocate(bytes.max(1));
         let handle =
             handle.map_err(|why| format!("cannot allocate {bytes} bytes on the GPU: {why}"))?;
         Ok(Owned { device: self, kind: Kind::Allocation, handle })
     }
 
+    /// Allocates page-locked host memory, or returns `None` if the driver cannot.
+    pub(crate) fn allocate_pinned(&'static self, bytes: usize) -> Option<Owned> {
+        let handle = self.driver.pin(bytes.max(1))?;
+        Some(Owned { device: self, kind: Kind::Pinned, handle })
+    }
+
     /// The device's copy of `bytes`, which `owner` holds and never changes.
-    fn mirror(
+    pub(crate) fn mirror(
         &'static self,
         owner: Arc<dyn Any + Send + Sync>,
         bytes: &[u8],
@@ -232,7 +180,7 @@ impl Device {
 
     /// # Safety
     /// What the steps name must outlive the recording, and be fit for them.
-    unsafe fn record(&'static self, steps: &[Step]) -> Result<Owned> {
+    pub(crate) unsafe fn record(&'static self, steps: &[Step]) -> Result<Owned> {
         // SAFETY: the caller has vouched for the steps.
         let handle = unsafe { self.driver.record(steps) }?;
         Ok(Owned { device: self, kind: Kind::Recording, handle })

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
+use super::{Selector, Virtual};
 use crate::machine::{Alu, Double, Instruction, Machine, Wide};
 use crate::math::{Arithmetic, Operation, Real, Wave};
-use crate::select::{Selector, Virtual};
 
 impl<M: Machine> Arithmetic for RefCell<&mut Selector<'_, M>> {
     fn constant(&self, value: Scalar) -> Virtual {

@@ -10,9 +10,9 @@
 use tunesmith_ir::loops::{Address, Inst, Op, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType};
 
+use super::{Selector, Step, Virtual};
 use crate::Error;
 use crate::machine::{Double, Instruction, Machine, Memory, Place};
-use crate::select::{Selector, Step, Virtual};
 
 impl<M: Machine> Selector<'_, M> {
     pub fn halves(&self, value: Virtual) -> [Virtual; 2] {

@@ -9,16 +9,20 @@ impl Module {
     /// # Safety
     /// The kernels must keep to the buffers, or be run under a checker that stops them.
     pub unsafe fn run_apart(&self, blocks: &[i64], buffers: &mut [Vec<u8>]) -> Result<bool> {
-        let (device, mut flag) = (self.program.device, vec![0; 4]);
+        let (device, mut flag) = (self.device(), vec![0; 4]);
         let _turn = lock(&device.turn);
         let mut buffers: Vec<_> = buffers.iter_mut().chain([&mut flag]).collect();
         let allocations = buffers.iter().map(|buffer| device.allocate(buffer.len()));
         let allocations = allocations.collect::<Result<Vec<_>>>()?;
         let at = |buffer: usize| Address(allocations[buffer].handle, 0);
         let steps = blocks.iter().enumerate().map(|(number, &blocks)| {
-            let launch = &self.kernels[number].1;
+            let launch = self.launch(number);
             let flag = launch.can_fail.then_some(allocations.len() - 1);
-            self.step(number, blocks, launch.buffers.iter().copied().chain(flag).map(at).collect())
+            self.launch_command(
+                number,
+                blocks,
+                launch.buffers.iter().copied().chain(flag).map(at).collect(),
+            )
         });
         // SAFETY: each allocation has its buffer's size, and the caller has vouched for the kernels.
         unsafe {

@@ -4,8 +4,9 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::{Address, Device, Kind, Module, Owned, Result, Step, lock};
-use crate::{Code, Place, Plan, Port, RunError};
+use super::{Place, Plan, Port, RunError};
+use crate::Code;
+use crate::device::{Address, Device, Module, Owned, Result, Step, lock};
 
 /// What buffers are aligned to in an allocation.
 pub(super) const ALIGN: usize = 256;
@@ -15,7 +16,7 @@ const MOST_PINNED: usize = 32 << 20;
 const UNWRITTEN: u8 = 0xff;
 
 /// One allocation holds the inputs, the outputs, a flag for each call's lookups, and the arena.
-pub(crate) struct Resident {
+pub(super) struct Resident {
     pub(super) device: &'static Device,
     /// One for each call.
     pub(super) launches: Vec<Step>,
@@ -53,7 +54,7 @@ impl Resident {
         let modules = plan.calls().iter().map(|call| call.code.module());
         let modules: Vec<&Module> =
             modules.collect::<Option<_>>().ok_or("a kernel is not for a GPU")?;
-        let device = modules.first().ok_or("the plan has no kernel")?.program.device;
+        let device = modules.first().ok_or("the plan has no kernel")?.device();
         let _turn = lock(&device.turn);
         let mut end = 0;
         let inputs = lay_out(plan.inputs(), &mut end);
@@ -66,7 +67,7 @@ impl Resident {
 
         let (mut constants, mut launches, mut end) = (Vec::new(), Vec::new(), flags);
         for (position, (call, module)) in plan.calls().iter().zip(modules).enumerate() {
-            let launch = &module.kernels[call.entry].1;
+            let launch = module.launch(call.entry);
             let mut arguments = Vec::new();
             for &buffer in &launch.buffers {
                 let mut mirror = |owner, bytes, offset| {
@@ -86,11 +87,10 @@ impl Resident {
                 arguments.push(at(flags + 4 * position));
                 end = flags + 4 * (position + 1);
             }
-            launches.push(module.step(call.entry, call.work, arguments));
+            launches.push(module.launch_command(call.entry, call.work, arguments));
         }
 
-        let pinned = (end <= MOST_PINNED).then(|| device.driver.pin(end.max(1))).flatten();
-        let pinned = pinned.map(|handle| Owned { device, kind: Kind::Pinned, handle });
+        let pinned = (end <= MOST_PINNED).then(|| device.allocate_pinned(end)).flatten();
         let mut steps = launches.clone();
         if let Some(Owned { handle, .. }) = pinned {
             steps.insert(0, Step::Upload { to: at(0), from: handle, bytes: first_output });

@@ -1,12 +1,16 @@
 //! Instruction selection: rewrites a block as machine instructions on virtual registers.
 
+mod adjacent_loads;
+mod doubles;
+mod operations;
+
 use smallvec::SmallVec;
 use tunesmith_ir::loops::{Address, Block, Inst, Op, Position, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar};
 
 use crate::Error;
 use crate::machine::{Alu, Home, Instruction, Machine, Memory, Place};
-use crate::neighbours::Neighbours;
+use adjacent_loads::Neighbours;
 
 /// A virtual register: the result of the step at this position.
 pub type Virtual = usize;

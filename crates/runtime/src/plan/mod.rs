@@ -1,15 +1,20 @@
 //! A list of kernel calls, and running it.
 
+mod gpu_plan;
+mod stopwatch;
+mod workspace;
+
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
-
 use std::{mem, ptr};
 
 use tunesmith_ir::Tensor;
 
-use crate::gpu::Resident;
-use crate::{Code, Memory, Pool, Workspace};
+use crate::{Code, Memory, Pool};
+use gpu_plan::Resident;
+pub use stopwatch::Stopwatch;
+pub use workspace::Workspace;
 
 /// Runs the work items `begin..end`. Non-zero means that a looked-up index was out of range.
 #[cfg(target_arch = "x86_64")]
@@ -183,7 +188,7 @@ impl Plan {
         self.scratch_bytes
     }
 
-    pub(crate) fn most_arguments(&self) -> usize {
+    fn most_arguments(&self) -> usize {
         self.most_arguments
     }
 
@@ -257,11 +262,7 @@ impl Plan {
     }
 }
 
-pub(crate) fn check(
-    side: &'static str,
-    ports: &[Port],
-    buffers: &[impl AsRef<[u8]>],
-) -> Result<(), RunError> {
+fn check(side: &'static str, ports: &[Port], buffers: &[impl AsRef<[u8]>]) -> Result<(), RunError> {
     if buffers.len() != ports.len() {
         return Err(RunError::Count { side, wanted: ports.len(), given: buffers.len() });
     }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::resident::ALIGN;
-use super::{Address, Owned, Resident, Result, Step, lock};
-use crate::Plan;
+use super::gpu_plan::{ALIGN, Resident};
+use super::{Plan, check};
+use crate::device::{Address, Owned, Result, Step, lock};
 
 /// Short kernels are repeated for this many seconds, but no more often than the queue should hold.
 const SAMPLE: f64 = 150e-6;
@@ -31,7 +31,7 @@ struct Lap {
 impl Stopwatch {
     /// The inputs at the positions `cold` come from memory on each run. Their values must not matter.
     pub fn new(plan: &Plan, inputs: &[&[u8]], cold: &[usize]) -> Result<Self> {
-        crate::plan::check("input", plan.inputs(), inputs).map_err(|error| error.to_string())?;
+        check("input", plan.inputs(), inputs).map_err(|error| error.to_string())?;
         let resident = Resident::new(plan)?;
         let device = resident.device;
         let _turn = lock(&device.turn);

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::atomic::AtomicPtr;
 
+use super::Plan;
+use crate::Pool;
 use crate::memory::{self, Guard, Memory};
-use crate::{Plan, Pool};
 
 /// The alignment of the arena and of each scratch block.
 const ALIGN: usize = 64;
@@ -22,10 +23,10 @@ const WORTH_HUGE_PAGES: usize = 128 << 10;
 // The pointers are atomic only so that they may cross threads.
 #[derive(Debug)]
 pub struct Workspace {
-    pub(crate) arena: AtomicPtr<u8>,
-    pub(crate) scratch: Vec<AtomicPtr<u8>>,
+    pub(super) arena: AtomicPtr<u8>,
+    pub(super) scratch: Vec<AtomicPtr<u8>>,
     /// Room for the table of one call's arguments.
-    pub(crate) arguments: Vec<AtomicPtr<u8>>,
+    pub(super) arguments: Vec<AtomicPtr<u8>>,
     room: Room,
     /// Owns what `arena` and `scratch` point into.
     _blocks: Vec<Memory>,
