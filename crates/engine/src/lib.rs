@@ -5,6 +5,7 @@
 
 mod arguments;
 mod constants;
+mod control;
 mod executable;
 mod export;
 mod growing;

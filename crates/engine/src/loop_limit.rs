@@ -1,4 +1,4 @@
-//! Gives up a call whose loops go on too long. A `Loop` may never end, least of all on made-up inputs.
+//! Aborts a call whose loops go on too long. A `Loop` may never end, above all on random inputs.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,77 +7,85 @@ use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Error, Options, Result, memory_limit};
 use tunesmith_ir::Tensor;
-use tunesmith_onnx::{Engine, Request, Segment};
+use tunesmith_onnx::{Request, Segment};
 
-/// What a call gets that only has to show which plans it runs. The first steps show most of them.
+use crate::control::SegmentRunner;
+
+/// The limits for a call that only has to show which plans it runs. The first steps show most of
+/// them.
 const TRACING_TIME: Duration = Duration::from_secs(5);
 const TRACING_STEPS: u64 = 100_000;
-/// A loop may keep what each step gives, so all that must fit in this share of the memory.
+/// A loop may keep every step's outputs, so together they must fit in the memory limit divided by
+/// this.
 const TRACING_MEMORY_SHARE: u64 = 4;
 
-/// What a call on random inputs gets if it has to finish.
+/// The limit for a call on random inputs whose results are needed.
 const FINISHING_TIME: Duration = Duration::from_secs(20);
 
-/// Only *steps* count: runs of a part of the model that has run before in the same call. So reading,
-/// compiling and a model without loops are never cut short.
+/// A budget for the loops of one call. Only *steps* count against it: runs of a segment that has
+/// run before in the same call. So a model without loops is never cut short.
 pub struct LoopLimit<'a> {
-    most: Spent,
+    budget: Usage,
     stop: Option<&'a AtomicBool>,
-    spent: Spent,
+    spent: Usage,
+    /// The keys of the segments that have run.
     visited: HashSet<Vec<i64>>,
-    /// When the step under way began.
+    /// When the current step began.
     step_start: Option<Instant>,
     is_reached: bool,
 }
 
 #[derive(Default)]
-struct Spent {
+struct Usage {
     time: Duration,
     steps: u64,
     bytes: u64,
 }
 
 impl<'a> LoopLimit<'a> {
-    fn new(most: Spent) -> Self {
+    fn new(budget: Usage) -> Self {
         let (stop, spent, visited, step_start, is_reached) = Default::default();
-        Self { most, stop, spent, visited, step_start, is_reached }
+        Self { budget, stop, spent, visited, step_start, is_reached }
     }
 
+    /// The limit for a call that only has to show which plans it runs.
     pub fn for_tracing() -> Self {
-        let bytes = memory_limit::limit().map_or(u64::MAX, |all| all / TRACING_MEMORY_SHARE);
-        Self::new(Spent { time: TRACING_TIME, steps: TRACING_STEPS, bytes })
+        let bytes = memory_limit::limit().map_or(u64::MAX, |limit| limit / TRACING_MEMORY_SHARE);
+        Self::new(Usage { time: TRACING_TIME, steps: TRACING_STEPS, bytes })
     }
 
-    /// For tracing in at most this time, and only until `stop` is set.
+    /// Like [`Self::for_tracing`], but for at most `time`, and only until `stop` is set.
     pub fn for_tuning(time: Duration, stop: &'a AtomicBool) -> Self {
-        let most = Spent { time: time.min(TRACING_TIME), ..Self::for_tracing().most };
-        Self { stop: Some(stop), ..Self::new(most) }
+        let budget = Usage { time: time.min(TRACING_TIME), ..Self::for_tracing().budget };
+        Self { stop: Some(stop), ..Self::new(budget) }
     }
 
+    /// The limit for a call whose results are needed.
     pub fn for_finishing() -> Self {
-        Self::new(Spent { time: FINISHING_TIME, steps: u64::MAX, bytes: u64::MAX })
+        Self::new(Usage { time: FINISHING_TIME, steps: u64::MAX, bytes: u64::MAX })
     }
 
-    /// Hears that the part of the model at `place` is about to run, and fails if it must not.
-    fn admit(&mut self, place: Vec<i64>) -> Result<()> {
+    /// Records that the segment with this key is about to run. Fails if that is a step and the
+    /// budget is spent.
+    fn admit(&mut self, key: Vec<i64>) -> Result<()> {
         let now = Instant::now();
         self.spent.time += self.step_start.take().map_or(Duration::ZERO, |start| now - start);
-        if self.visited.insert(place) {
+        if self.visited.insert(key) {
             return Ok(());
         }
-        let Self { most, spent, stop, .. } = &*self;
-        self.is_reached = spent.time >= most.time
-            || spent.steps >= most.steps
-            || spent.bytes >= most.bytes
+        let Self { budget, spent, stop, .. } = &*self;
+        self.is_reached = spent.time >= budget.time
+            || spent.steps >= budget.steps
+            || spent.bytes >= budget.bytes
             || stop.is_some_and(|stop| stop.load(Ordering::Relaxed));
         if self.is_reached {
-            return Err(Error::refused(self.finding()));
+            return Err(Error::refused(self.message()));
         }
         (self.step_start, self.spent.steps) = (Some(now), self.spent.steps + 1);
         Ok(())
     }
 
-    /// Hears of the size of what that part gave.
+    /// Records the size of a segment's outputs, if its run was a step.
     fn count_output(&mut self, bytes: usize) {
         if self.step_start.is_some() {
             self.spent.bytes = self.spent.bytes.saturating_add(bytes as u64);
@@ -88,34 +96,32 @@ impl<'a> LoopLimit<'a> {
         self.is_reached
     }
 
-    fn finding(&self) -> String {
-        let Spent { time, steps, .. } = self.spent;
+    fn message(&self) -> String {
+        let Usage { time, steps, .. } = self.spent;
         format!("a Loop or Scan had not ended after {steps} steps and {:.1} s", time.as_secs_f64())
     }
 
-    /// What to tell the user about a trace that was given up.
+    /// What to tell the user, if a trace was cut short.
     pub fn notice(&self, options: &Options) -> Option<String> {
         let inputs = if options.inputs.is_empty() { "random inputs" } else { "the given inputs" };
         self.is_reached.then(|| {
             format!(
                 "on {inputs}, {}; what comes after it is left out, unless `--inputs` gives arrays \
                  on which it ends sooner",
-                self.finding()
+                self.message()
             )
         })
     }
 }
 
-/// An engine under a limit.
-pub struct Limited<'a, 'b, E>(pub E, pub &'a mut LoopLimit<'b>);
+/// A segment runner that fails once a limit is reached.
+pub struct Limited<'a, 'b, R>(pub R, pub &'a mut LoopLimit<'b>);
 
-impl<E: Engine<Error = Error>> Engine for Limited<'_, '_, E> {
-    type Error = Error;
-
+impl<R: SegmentRunner> SegmentRunner for Limited<'_, '_, R> {
     fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)> {
-        let Self(engine, limit) = self;
-        limit.admit(request.place())?;
-        let (segment, outputs) = engine.run(request)?;
+        let Self(runner, limit) = self;
+        limit.admit(request.key())?;
+        let (segment, outputs) = runner.run(request)?;
         limit.count_output(outputs.iter().map(|output| output.bytes().len()).sum());
         Ok((segment, outputs))
     }
@@ -126,16 +132,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_parts_that_run_again_count() {
+    fn only_segments_that_run_again_count() {
         let stop = AtomicBool::new(false);
         let mut limit = LoopLimit::for_tuning(Duration::ZERO, &stop);
-        assert!((0..10).all(|place| limit.admit(vec![place]).is_ok()));
+        assert!((0..10).all(|key| limit.admit(vec![key]).is_ok()));
         assert!(limit.admit(vec![3]).unwrap_err().is_refusal() && limit.is_reached());
     }
 
     #[test]
-    fn what_the_steps_give_must_fit_and_a_stop_is_heard() {
-        let mut limit = LoopLimit::new(Spent { bytes: 250, ..LoopLimit::for_finishing().most });
+    fn what_the_steps_give_must_fit_and_a_stop_ends_the_call() {
+        let mut limit = LoopLimit::new(Usage { bytes: 250, ..LoopLimit::for_finishing().budget });
         let mut step = || limit.admit(vec![0]).map(|()| limit.count_output(100)).is_ok();
         assert_eq!([(); 5].map(|()| step()), [true, true, true, true, false]);
 

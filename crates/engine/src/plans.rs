@@ -7,50 +7,55 @@ use tunesmith_compile::{
     CompileContext, Compiled, Error, ExpectedUse, FusedModel, Options, Recall, Result, lock, stack,
 };
 use tunesmith_ir::{self as ir, Graph};
-use tunesmith_onnx::{Engine, Imported, Request, Segment};
+use tunesmith_onnx::{Imported, Request, Segment};
 
+use crate::control::SegmentRunner;
 use crate::executable::Executable;
 use crate::growing::{Growing, Range};
 use crate::runner::Runner;
 use crate::weight_cache::WeightCache;
 
-/// The plan that has gone longest without a call makes room for a new one.
-const MOST_PLANS: usize = 256;
+/// The most plans that a session keeps. Beyond that, the least recently used one is dropped.
+const MAX_PLANS: usize = 256;
 
+/// A cache of plans, with all that is needed to compile and run more.
 pub struct Plans {
     pub context: CompileContext,
     pub options: Options,
     pub runner: Runner,
     recall: Recall,
     weight_cache: WeightCache,
-    /// Keyed by address, since a plan is found by asking each whether it serves the call. Compiling
-    /// happens outside the lock, so that it holds up no other call.
-    entries: Mutex<LruCache<usize, Arc<Entry>>>,
-    /// The longest axis for which a growing plan has turned out impossible or wasteful.
+    /// The plans, keyed by their addresses, since a lookup asks each whether it serves the call.
+    /// Compiling happens outside the lock, so that it holds up no other call.
+    entries: Mutex<LruCache<usize, Arc<CachedPlan>>>,
+    /// The bound of the last range for which a growing plan turned out impossible or wasteful, so
+    /// that it is not tried again.
     refused_growth: Mutex<i64>,
     pub notices: Mutex<Vec<String>>,
     announced: Once,
 }
 
-pub struct Entry {
-    /// A formula has no places or segments.
-    place: Vec<i64>,
+/// A compiled plan, and the calls that it serves.
+pub struct CachedPlan {
+    /// The key of the segment's request. It is empty for a formula.
+    key: Vec<i64>,
+    /// `None` for a formula.
     segment: Option<Arc<Segment>>,
-    /// Those that it was made for. A growing plan serves others too.
+    /// The input shapes that the plan was made for. A growing plan serves others too.
     shapes: Vec<Vec<i64>>,
     growing: Option<Growing>,
-    /// A segment may have nothing to compute.
+    /// `None` if the segment has nothing to compute.
     pub executable: Option<Arc<Executable>>,
 }
 
 impl Plans {
     pub fn new(context: CompileContext, mut options: Options) -> Result<Self> {
-        // They are read again for each plan, by when the process may be in another folder.
+        // Record files are read again for each plan, and the working directory may change by then.
         for path in &mut options.records {
             *path = std::path::absolute(&path).map_err(Error::failed)?;
         }
         let runner = Runner::new(context.target.threads, options.pin)?;
-        let entries = LruCache::new(MOST_PLANS).into();
+        let entries = LruCache::new(MAX_PLANS).into();
         let (recall, weight_cache, refused_growth, notices) = Default::default();
         Ok(Self {
             context,
@@ -72,52 +77,54 @@ impl Plans {
     fn build(&self, fused: FusedModel, expected_use: ExpectedUse) -> Result<Arc<Executable>> {
         let mut compiled: Compiled =
             fused.compile_with(&self.options, &self.recall, expected_use)?;
-        self.note(&compiled.skipped);
+        self.add_notices(&compiled.skipped);
         let graph = std::mem::take(&mut compiled.graph);
         Executable::load(graph, &compiled, &self.runner, &self.weight_cache).map(Arc::new)
     }
 
-    /// Only the first plan that runs says what is untuned: an earlier one was for a guess.
+    /// Adds a plan's notices, such as what is untuned, if it is the first plan to run. Plans that
+    /// were compiled before it may have been for guessed shapes.
     pub fn announce(&self, executable: &Executable) {
-        self.announced.call_once(|| self.note(&executable.notices));
+        self.announced.call_once(|| self.add_notices(&executable.notices));
     }
 
-    fn note(&self, sentences: &[String]) {
+    fn add_notices(&self, new_notices: &[String]) {
         let mut notices = lock(&self.notices);
-        for sentence in sentences {
-            if !notices.contains(sentence) {
-                notices.push(sentence.clone());
+        for notice in new_notices {
+            if !notices.contains(notice) {
+                notices.push(notice.clone());
             }
         }
     }
 
-    fn find(&self, serves: impl Fn(&Entry) -> bool) -> Option<Arc<Entry>> {
+    /// The most recently used plan that `serves` accepts, which is then marked as used.
+    fn find(&self, serves: impl Fn(&CachedPlan) -> bool) -> Option<Arc<CachedPlan>> {
         let mut entries = lock(&self.entries);
         let (&address, _) = entries.iter().rfind(|(_, entry)| serves(entry))?;
         entries.get(&address).cloned()
     }
 
-    fn add(&self, entry: Entry) -> Arc<Entry> {
+    fn add(&self, entry: CachedPlan) -> Arc<CachedPlan> {
         let entry = Arc::new(entry);
         lock(&self.entries).insert(Arc::as_ptr(&entry).addr(), Arc::clone(&entry));
         entry
     }
 
-    /// The plan of a formula.
+    /// Finds or compiles a formula's plan for these input shapes.
     pub fn for_shapes(
         &self,
         shapes: Vec<Vec<i64>>,
         graph: impl FnOnce() -> Result<Graph>,
     ) -> Result<Arc<Executable>> {
         if let Some(executable) =
-            self.find(|entry| entry.shapes == shapes).and_then(|own| own.executable.clone())
+            self.find(|entry| entry.shapes == shapes).and_then(|entry| entry.executable.clone())
         {
             return Ok(executable);
         }
         let executable = stack::deep(|| self.build(self.fuse(graph()?)?, ExpectedUse::OneShape))?;
-        let (place, segment, growing) = Default::default();
-        self.add(Entry {
-            place,
+        let (key, segment, growing) = Default::default();
+        self.add(CachedPlan {
+            key,
             segment,
             shapes,
             growing,
@@ -126,20 +133,21 @@ impl Plans {
         Ok(executable)
     }
 
+    /// Compiles a segment's graph, and caches the plan.
     pub fn add_segment(
         &self,
         fused: FusedModel,
         segment: Segment,
         shapes: Vec<Vec<i64>>,
         growing: Option<Growing>,
-    ) -> Result<Arc<Entry>> {
-        self.note(&segment.notices);
+    ) -> Result<Arc<CachedPlan>> {
+        self.add_notices(&segment.notices);
         let has_work = !fused.optimized.graph.outputs.is_empty();
         let expected_use =
             if growing.is_some() { ExpectedUse::GrowingRange } else { ExpectedUse::OneShape };
         let executable = has_work.then(|| self.build(fused, expected_use)).transpose()?;
-        Ok(self.add(Entry {
-            place: segment.place.clone(),
+        Ok(self.add(CachedPlan {
+            key: segment.key.clone(),
             segment: Some(segment.into()),
             shapes,
             growing,
@@ -147,33 +155,42 @@ impl Plans {
         }))
     }
 
-    /// Where the shapes are going, if an earlier range or the last call shows that they grow.
-    fn range_for(&self, shapes: &[Vec<i64>], is_here: impl Fn(&Entry) -> bool) -> Option<Range> {
+    /// A range of shapes to compile a growing plan for, if an earlier range or the last call shows
+    /// that the shapes are growing.
+    fn range_for(
+        &self,
+        shapes: &[Vec<i64>],
+        is_same_segment: impl Fn(&CachedPlan) -> bool,
+    ) -> Option<Range> {
         let entries = lock(&self.entries);
-        let here = || entries.iter().rev().map(|(_, entry)| entry).filter(|entry| is_here(entry));
-        let continued = here().find_map(|entry| entry.growing.as_ref()?.range.continued(shapes));
-        continued.or_else(|| Range::around(shapes, &here().next()?.shapes))
+        let earlier =
+            || entries.iter().rev().map(|(_, entry)| entry).filter(|entry| is_same_segment(entry));
+        let continued = earlier().find_map(|entry| entry.growing.as_ref()?.range.continued(shapes));
+        continued.or_else(|| Range::around(shapes, &earlier().next()?.shapes))
     }
 
+    /// Finds or compiles the plan for a request. It can be a growing plan only if `may_pad` is set.
     fn for_request(
         &self,
         request: &Request,
         shapes: &[Vec<i64>],
         may_pad: bool,
-    ) -> Result<Arc<Entry>> {
-        let place = request.place();
-        let is_here = |entry: &Entry| {
-            entry.place == place
-                && entry.segment.as_ref().is_some_and(|own| own.holds_for(request.items))
+    ) -> Result<Arc<CachedPlan>> {
+        let key = request.key();
+        let is_same_segment = |entry: &CachedPlan| {
+            entry.key == key
+                && entry.segment.as_ref().is_some_and(|segment| segment.holds_for(request.tensors))
         };
-        let serves = |entry: &Entry| match &entry.growing {
-            Some(growing) => may_pad && is_here(entry) && growing.range.step_of(shapes).is_some(),
-            None => entry.shapes == shapes && is_here(entry),
+        let serves = |entry: &CachedPlan| match &entry.growing {
+            Some(growing) => {
+                may_pad && is_same_segment(entry) && growing.range.step_of(shapes).is_some()
+            }
+            None => entry.shapes == shapes && is_same_segment(entry),
         };
         if let Some(entry) = self.find(serves) {
             return Ok(entry);
         }
-        if let Some(range) = may_pad.then(|| self.range_for(shapes, is_here)).flatten()
+        if let Some(range) = may_pad.then(|| self.range_for(shapes, is_same_segment)).flatten()
             && let bound = range.bound()
             && bound != *lock(&self.refused_growth)
         {
@@ -194,18 +211,19 @@ impl Plans {
     }
 }
 
-/// Hears of each plan that a call runs, and of what asked for it.
+/// A callback that is given each plan that a call runs, with its inputs and its request.
 pub type Witness<'a> = dyn FnMut(&Arc<Executable>, &[&[u8]], Option<&Request>) -> Result<()> + 'a;
 
 /// One call of a model.
 pub struct Caller<'a> {
     pub plans: &'a Plans,
     pub interrupted: &'a mut dyn FnMut() -> bool,
-    /// With one, every plan is for exact shapes.
+    /// If there is a witness, every plan is for exact shapes, and none is a growing plan.
     pub witness: Option<&'a mut Witness<'a>>,
 }
 
 impl Caller<'_> {
+    /// Runs a plan that was compiled for exactly these shapes.
     pub fn run_exact(
         &mut self,
         executable: &Arc<Executable>,
@@ -218,9 +236,7 @@ impl Caller<'_> {
     }
 }
 
-impl Engine for Caller<'_> {
-    type Error = Error;
-
+impl SegmentRunner for Caller<'_> {
     fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<ir::Tensor>)> {
         if (self.interrupted)() {
             return Err(Error::failed("interrupted"));
@@ -228,18 +244,18 @@ impl Engine for Caller<'_> {
         let shapes = request.shapes();
         let entry = self.plans.for_request(request, &shapes, self.witness.is_none())?;
         let segment = entry.segment.clone().expect("a request's entry has a segment");
-        let arrays = segment.feeds.iter().map(|&item| &request.items[item].array);
+        let arrays = segment.feeds.iter().map(|&at| &request.tensors[at].array);
         let outputs = match (&entry.executable, &entry.growing) {
             (None, _) => Vec::new(),
             (Some(executable), None) => self.run_exact(
                 executable,
-                &Vec::from_iter(arrays.map(|own| own.bytes())),
+                &Vec::from_iter(arrays.map(|array| array.bytes())),
                 Some(request),
             )?,
             (Some(executable), Some(growing)) => {
                 let step =
                     growing.range.step_of(&shapes).expect("the range is around these shapes");
-                let inputs: Vec<_> = arrays.map(|own| (own.shape(), own.bytes())).collect();
+                let inputs: Vec<_> = arrays.map(|array| (array.shape(), array.bytes())).collect();
                 growing.run(executable, &self.plans.runner, step, &inputs, self.interrupted)?
             }
         };

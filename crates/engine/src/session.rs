@@ -13,6 +13,7 @@ use tunesmith_compile::{
 use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
 
 use crate::arguments::{Arguments, named};
+use crate::control;
 use crate::executable::Executable;
 use crate::loop_limit::{Limited, LoopLimit};
 use crate::overrides::Overrides;
@@ -34,10 +35,12 @@ pub struct Session {
     body: Body,
 }
 
+/// How a session finds the plan for a call.
 enum Body {
-    /// One plan serves every call, so the model has been let go.
+    /// One plan serves every call, so the model has been dropped.
     Fixed(Arc<Executable>),
-    /// With the inputs as the options have narrowed them.
+    /// Plans are compiled from the model as calls arrive. The signatures are those of its inputs,
+    /// with the sizes that the options give.
     Open(Model, Vec<Signature>),
 }
 
@@ -60,7 +63,10 @@ impl Session {
         let body = Body::new(model, signatures, &plans).map_err(|error| error.within(name))?;
         if let Body::Fixed(executable) = &body {
             plans.announce(executable);
-            outputs.iter_mut().zip(&executable.outputs).for_each(|(own, spec)| own.settle(spec));
+            outputs
+                .iter_mut()
+                .zip(&executable.outputs)
+                .for_each(|(output, spec)| output.settle(spec));
         }
         Ok(Self { inputs, outputs, overrides, plans, body })
     }
@@ -71,8 +77,8 @@ impl Session {
     }
 
     /// The inputs that have an initializer, and are not among [`inputs`](Self::inputs). They are
-    /// weights, but a call may feed them, and then gets plans of its own. Those that have an array in
-    /// [`Options::inputs`] are ordinary inputs instead.
+    /// weights, but a call may feed them, and then gets plans of its own. Those that have an array
+    /// in [`Options::inputs`] are ordinary inputs instead.
     pub fn overridable_inputs(&self) -> &[TensorInfo] {
         &self.overrides.inputs
     }
@@ -88,8 +94,8 @@ impl Session {
         self.plans.context.target.threads
     }
 
-    /// Sentences for the user: what runs in another type than the model's, what is untuned, and
-    /// which records were skipped. A call that compiles may add some.
+    /// Notices for the user: what runs in another type than the model's, what is untuned, and which
+    /// records were skipped. A call that compiles may add some.
     pub fn notices(&self) -> Vec<String> {
         lock(&self.plans.notices).clone()
     }
@@ -104,8 +110,9 @@ impl Session {
         Ok(named(&self.outputs, self.call_values(&inputs, &overrides, &mut || false)?))
     }
 
-    /// Runs once, on borrowed arrays in the order of [`inputs`](Self::inputs), and gives the outputs
-    /// in theirs. It asks `interrupted` between kernels, and fails if that says so.
+    /// Runs once, on borrowed arrays in the order of [`inputs`](Self::inputs), and returns arrays
+    /// in the order of [`outputs`](Self::outputs). It calls `interrupted` between kernels, and
+    /// fails if that returns true.
     pub fn call(
         &self,
         inputs: &[TensorView],
@@ -136,7 +143,7 @@ impl Session {
 
     /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and
     /// [`outputs`](Self::outputs), each aligned for its elements. The model must be one plan: with
-    /// fixed shapes, and no shape that depends on data, loop or plain routine.
+    /// fixed shapes, and no shape that depends on data, loop or host routine.
     ///
     /// It allocates nothing, unless more calls are under way at once than ever before.
     pub fn run_into(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -148,6 +155,7 @@ impl Session {
         executable.run(&self.plans.runner, inputs, outputs, &mut |_| true).map_err(|e| self.here(e))
     }
 
+    /// Checks the inputs, and runs the model through `caller`.
     fn call_as(
         &self,
         mut caller: Caller,
@@ -180,7 +188,7 @@ impl Session {
             };
             let bytes: Vec<_> = views().map(|view| view.bytes()).collect();
             let outputs = caller.run_exact(&executable, &bytes, None)?;
-            Ok(outputs.into_iter().map(|own| Value::Tensor(Tensor(own.into()))).collect())
+            Ok(outputs.into_iter().map(|output| Value::Tensor(Tensor(output.into()))).collect())
         };
         call().map_err(|error| self.here(error))
     }
@@ -199,6 +207,7 @@ impl Session {
             .map_err(|error| self.here(error))
     }
 
+    /// Puts the model's name in front of an error.
     fn here(&self, error: Error) -> Error {
         error.within(&self.plans.context.name)
     }
@@ -210,13 +219,12 @@ fn run_model(
     mut caller: Caller,
     limit: Option<&mut LoopLimit>,
 ) -> Result<Vec<Value<Tensor>>> {
-    let arrays = inputs
-        .iter()
-        .cloned()
-        .map(|value| value.map(|own| Array::Borrowed(own.dtype().ir(), own.shape(), own.bytes())));
+    let arrays = inputs.iter().cloned().map(|value| {
+        value.map(|view| Array::Borrowed(view.dtype().ir(), view.shape(), view.bytes()))
+    });
     let outputs = match limit {
-        Some(limit) => model.run(arrays, &mut Limited(caller, limit))?,
-        None => model.run(arrays, &mut caller)?,
+        Some(limit) => control::run(model, arrays, &mut Limited(caller, limit))?,
+        None => control::run(model, arrays, &mut caller)?,
     };
     Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
 }
@@ -230,11 +238,11 @@ impl Body {
                     .map(Self::Fixed);
             }
             (None, Err(_)) => {}
-            (Some(own), Ok(shapes)) => match own.import_first(&shapes) {
+            (Some(onnx_model), Ok(shapes)) => match onnx_model.import_first(&shapes) {
                 Err(onnx::Error::Undecided) => {}
                 imported => {
                     let Imported { graph, segment, .. } = imported?;
-                    // Without the model, each weight goes as soon as it has been packed.
+                    // Dropping the model first lets each weight be freed once it has been packed.
                     let model = (!segment.is_whole).then_some(model);
                     let entry = plans.add_segment(plans.fuse(graph)?, segment, shapes, None)?;
                     return Ok(match model {
@@ -243,7 +251,7 @@ impl Body {
                     });
                 }
             },
-            (Some(own), Err(_)) => _ = rehearse(own, &inputs, plans),
+            (Some(onnx_model), Err(_)) => _ = rehearse(onnx_model, &inputs, plans),
         }
         Ok(Self::Open(model, inputs))
     }

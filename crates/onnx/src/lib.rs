@@ -31,7 +31,6 @@ mod order;
 mod proto;
 mod request;
 mod resolve;
-mod run;
 mod segment;
 mod tensors;
 #[cfg(test)]
@@ -52,7 +51,6 @@ pub use lists::{ListOperation, check_member_type, concat_axis};
 pub use model::Model;
 pub use op_call::HostRoutine;
 pub use request::{NonTensor, Request};
-pub use run::Engine;
 pub use segment::{Imported, LiveOut, Obstacle, ResultSource, RoutineCall, Segment, SymbolValue};
 pub use tensors::check_shape;
 pub use values::{Array, LiveTensor, Value};

@@ -141,10 +141,10 @@ impl Model {
         let placeholder = |input: &Signature| {
             LiveTensor::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
         };
-        let (bodies, items) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(placeholder)));
+        let (bodies, tensors) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(placeholder)));
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
         let request =
-            Request { bodies, body, position: 0, symbols, items: &items, non_tensors: &[] };
+            Request { bodies, body, position: 0, symbols, tensors: &tensors, non_tensors: &[] };
         let first = request.import(shapes)?;
         // Unrolling recurrent layers further is worth it only if the model then is one segment.
         let may_fit = match &first.segment.obstacle {

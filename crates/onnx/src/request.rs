@@ -27,7 +27,7 @@ pub struct Request<'a> {
     /// The symbol of each live tensor.
     pub symbols: &'a [Symbol],
     /// The live tensors.
-    pub items: &'a [LiveTensor<'a>],
+    pub tensors: &'a [LiveTensor<'a>],
     /// The other live symbols.
     pub non_tensors: &'a [(Symbol, NonTensor)],
 }
@@ -44,22 +44,24 @@ pub enum NonTensor {
 impl Request<'_> {
     /// A key for the position in the model. Requests that differ only in their tensors' shapes and
     /// elements have the same key.
-    pub fn place(&self) -> Vec<i64> {
-        let kinds =
-            self.items.iter().map(|item| 2 * item.element as i64 + i64::from(item.is_fixed));
-        let mut place = vec![self.body as i64, self.position as i64, self.items.len() as i64];
-        place.extend(kinds);
+    pub fn key(&self) -> Vec<i64> {
+        let kinds = self
+            .tensors
+            .iter()
+            .map(|tensor| 2 * tensor.element as i64 + i64::from(tensor.is_fixed));
+        let mut key = vec![self.body as i64, self.position as i64, self.tensors.len() as i64];
+        key.extend(kinds);
         for &(symbol, kind) in self.non_tensors {
-            place.push(2 * symbol.number() + i64::from(kind == NonTensor::Absent));
+            key.push(2 * symbol.number() + i64::from(kind == NonTensor::Absent));
         }
         // Feeding initializers changes the bodies, so the key must say which are fed.
-        place.extend(self.bodies.fed.iter().map(|symbol| -1 - symbol.number()));
-        place
+        key.extend(self.bodies.fed.iter().map(|symbol| -1 - symbol.number()));
+        key
     }
 
     /// The shapes of the live tensors.
     pub fn shapes(&self) -> Vec<Vec<i64>> {
-        self.items.iter().map(|item| item.array.shape().to_vec()).collect()
+        self.tensors.iter().map(|tensor| tensor.array.shape().to_vec()).collect()
     }
 
     /// Imports the segment that starts here, as if the live tensors had these shapes.
@@ -70,9 +72,9 @@ impl Request<'_> {
     /// Like [`Self::import`], with a limit on the steps of a recurrent layer that is unrolled.
     pub(crate) fn import_unrolling(&self, shapes: &[Vec<i64>], max_steps: i64) -> Result<Imported> {
         let (bodies, body) = (self.bodies, &self.bodies.list[self.body]);
-        let mut importer = Importer::new(bodies, Draft::new(self.items), max_steps);
+        let mut importer = Importer::new(bodies, Draft::new(self.tensors), max_steps);
         for (at, (&symbol, shape)) in self.symbols.iter().zip(shapes).enumerate() {
-            let (name, element) = (&bodies[symbol].name, self.items[at].element);
+            let (name, element) = (&bodies[symbol].name, self.tensors[at].element);
             let contents = match tensors::count(shape).map_err(|e| e.within(format!("`{name}`")))? {
                 0 => Contents::Known(tensors::empty(element.carrier(), shape).into()),
                 _ => Contents::Value(importer.draft.add_input(name, at, shape)),
@@ -113,18 +115,10 @@ impl Request<'_> {
         }
         let is_whole = spans_model
             && guards.is_empty()
-            && (feeds.len(), graph.outputs.len()) == (self.items.len(), body.outputs.len());
+            && (feeds.len(), graph.outputs.len()) == (self.tensors.len(), body.outputs.len());
         let notices = notices.into_iter().collect();
-        let segment = Segment {
-            place: self.place(),
-            feeds,
-            guards,
-            is_whole,
-            notices,
-            results,
-            end,
-            obstacle,
-        };
+        let segment =
+            Segment { key: self.key(), feeds, guards, is_whole, notices, results, end, obstacle };
         Ok(Imported { graph, segment, evaluations })
     }
 

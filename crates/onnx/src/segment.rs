@@ -18,8 +18,8 @@ use crate::values::LiveTensor;
 
 /// How a segment's graph connects to the rest of the model. The graph itself is in [`Imported`].
 pub struct Segment {
-    /// The [place](crate::Request::place) of the request that it was imported for.
-    pub place: Vec<i64>,
+    /// The [key](crate::Request::key) of the request that it was imported for.
+    pub key: Vec<i64>,
     /// For each of the graph's inputs, the position of its tensor in the request.
     pub feeds: Vec<usize>,
     /// The request's tensors whose elements the importer relied on, by position, with those

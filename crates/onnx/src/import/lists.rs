@@ -16,10 +16,10 @@ use crate::segment::{Obstacle, SymbolValue};
 use crate::tensors;
 use crate::values::LiveTensor;
 
-fn known(item: LiveTensor) -> SymbolValue<Binding> {
+fn known(tensor: LiveTensor) -> SymbolValue<Binding> {
     SymbolValue::Tensor(Binding {
-        element: item.element,
-        contents: Contents::Known(item.array.to_shared()),
+        element: tensor.element,
+        contents: Contents::Known(tensor.array.to_shared()),
     })
 }
 

@@ -1,10 +1,10 @@
 //! Concatenates and stacks arrays on the host, between plans.
 
-use crate::{
+use tunesmith_ir::{DType, Tensor};
+use tunesmith_onnx::{
     Array, Dim, LiveTensor, Result, ScanAxis, Signature, axis_position, check_shape, concat_shape,
     refuse, require,
 };
-use tunesmith_ir::{DType, Tensor};
 
 use super::datum::Datum;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Bodies, BodyNode, LiveTensor, Result, RoutineCall};
+use tunesmith_onnx::{Bodies, BodyNode, LiveTensor, Result, RoutineCall};
 
 use super::LiveValues;
 use super::datum::{Datum, List};

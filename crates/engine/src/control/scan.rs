@@ -1,23 +1,26 @@
 //! Runs a Scan node: its body once for each slice of some tensors.
 
-use crate::{Array, BodyNode, Error, LiveTensor, Scan, ScanAxis, axis_position, refuse, require};
+use tunesmith_compile::Result;
 use tunesmith_ir::Data;
+use tunesmith_onnx::{
+    self as onnx, Array, BodyNode, LiveTensor, Scan, ScanAxis, axis_position, refuse, require,
+};
 
 use super::datum::Datum;
 use super::stacking::{FIRST_AXIS, concat, stack, zeros};
-use super::{Driver, Engine, LiveValues};
+use super::{Driver, LiveValues};
 
 /// The axis of the steps in a batched Scan.
 const SECOND_AXIS: ScanAxis = ScanAxis { axis: 1, backwards: false };
 
-impl<R: Engine> Driver<'_, R> {
+impl Driver<'_> {
     /// Returns the final carried values, and then the stacked outputs.
     pub(super) fn run_scan<'a>(
         &mut self,
         scan: &Scan,
         node: &BodyNode,
         live: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let inputs = scan.inputs.iter().map(|symbol| live[symbol].unfixed()).collect();
         match scan.is_batched {
             true => self.scan_batch(scan, node, inputs, live),
@@ -32,7 +35,7 @@ impl<R: Engine> Driver<'_, R> {
         node: &BodyNode,
         inputs: Vec<Datum<'a>>,
         live: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let here = |error| node.locate(error);
         let carried = inputs.len() - scan.scanned.len();
         let batch = common_length(&inputs, &vec![FIRST_AXIS; inputs.len()]).map_err(here)?;
@@ -52,7 +55,7 @@ impl<R: Engine> Driver<'_, R> {
                 }
                 Ok(Datum::Tensor(tensor))
             });
-            let sample_inputs = sample_inputs.collect::<Result<_, _>>().map_err(here)?;
+            let sample_inputs = sample_inputs.collect::<onnx::Result<_>>().map_err(here)?;
             let results = self.scan_sequence(scan, node, sample_inputs, live)?;
             for (at, mut result) in results.into_iter().enumerate() {
                 if at >= carried {
@@ -63,7 +66,7 @@ impl<R: Engine> Driver<'_, R> {
         }
         let stacks = (samples.iter().zip(outputs))
             .map(|(samples, (_, declared))| stack(samples, FIRST_AXIS, declared.as_ref()));
-        Ok(stacks.collect::<Result<_, _>>().map_err(here)?)
+        Ok(stacks.collect::<onnx::Result<_>>().map_err(here)?)
     }
 
     /// Scans one sequence. `inputs` holds the carried values, and then the scanned ones.
@@ -73,7 +76,7 @@ impl<R: Engine> Driver<'_, R> {
         node: &BodyNode,
         mut inputs: Vec<Datum<'a>>,
         live: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let here = |error| node.locate(error);
         let carried = inputs.len() - scan.scanned.len();
         let scanned = inputs.split_off(carried);
@@ -97,19 +100,19 @@ impl<R: Engine> Driver<'_, R> {
 }
 
 /// The size that all the inputs must have, each along its axis.
-fn common_length(inputs: &[Datum], axes: &[ScanAxis]) -> Result<i64, Error> {
+fn common_length(inputs: &[Datum], axes: &[ScanAxis]) -> onnx::Result<i64> {
     let lengths = inputs.iter().zip(axes).map(|(input, ScanAxis { axis, .. })| {
         let shape = input.tensor()?.array.shape();
         Ok(shape[axis_position(*axis, shape.len())?])
     });
-    let lengths = lengths.collect::<Result<Vec<_>, Error>>()?;
+    let lengths = lengths.collect::<onnx::Result<Vec<_>>>()?;
     let agree = lengths.iter().all(|&length| length == lengths[0]);
     require!(agree, "its inputs have lengths {lengths:?}");
     Ok(lengths[0])
 }
 
 /// Reads and checks the `sequence_lens` input of a batched Scan.
-fn sample_lengths(given: &Datum, batch: i64, max_length: i64) -> Result<Vec<i64>, Error> {
+fn sample_lengths(given: &Datum, batch: i64, max_length: i64) -> onnx::Result<Vec<i64>> {
     let fits = |length| (0..=max_length).contains(&length);
     match given.tensor()?.array.to_shared().data() {
         Data::I64(lengths)
@@ -126,7 +129,7 @@ fn slice_at<'a>(
     tensor: &LiveTensor,
     ScanAxis { axis, backwards }: ScanAxis,
     step: i64,
-) -> Result<LiveTensor<'a>, Error> {
+) -> onnx::Result<LiveTensor<'a>> {
     let shape = tensor.array.shape();
     let axis = axis_position(axis, shape.len())?;
     let at = if backwards { shape[axis] - 1 - step } else { step };
@@ -134,7 +137,7 @@ fn slice_at<'a>(
 }
 
 /// Appends zeros to a tensor's first axis, up to `length`.
-fn padded<'a>(stacked: &Datum<'a>, length: i64) -> Result<Datum<'a>, Error> {
+fn padded<'a>(stacked: &Datum<'a>, length: i64) -> onnx::Result<Datum<'a>> {
     let LiveTensor { array, element, .. } = stacked.tensor()?;
     let padding_shape = [&[length - array.shape()[0]], &array.shape()[1..]].concat();
     let padding = Array::Shared(zeros(array.dtype(), &padding_shape)?.into());

@@ -20,54 +20,50 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-use crate::{
+use tunesmith_compile::Result;
+use tunesmith_ir::Tensor;
+use tunesmith_onnx::{
     Array, Bodies, Control, Element, LiveTensor, Model, NonTensor, Obstacle, Request, ResultSource,
     Segment, Symbol, SymbolValue, Value,
 };
-use tunesmith_ir::Tensor;
 
 use self::datum::{Datum, List};
 
 /// Compiles and runs segments.
-pub trait Engine {
-    type Error: From<crate::Error>;
-
+pub trait SegmentRunner {
     /// Returns a segment that is valid for the request, and the outputs of its graph.
-    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>), Self::Error>;
+    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)>;
 }
 
 /// The values that a later node or an output will read.
 type LiveValues<'a> = BTreeMap<Symbol, Datum<'a>>;
 
-impl Model {
-    /// Runs a model on values of the types that [`Model::inputs`] calls for.
-    pub fn run<'a, R: Engine>(
-        &self,
-        inputs: impl IntoIterator<Item = Value<Array<'a>>>,
-        runner: &mut R,
-    ) -> Result<Vec<Value<Array<'a>>>, R::Error> {
-        let (bodies, inputs) = (self.bodies(), inputs.into_iter().zip(self.inputs()));
-        let inputs = inputs.map(|(value, declared)| Datum::new(value, declared.element)).collect();
-        let outputs =
-            Driver { bodies, runner }.run_body(bodies.main(), inputs, &LiveValues::new())?;
-        Ok(outputs.into_iter().map(Datum::into_value).collect())
-    }
+/// Runs a model on values of the types that [`Model::inputs`] calls for.
+pub fn run<'a>(
+    model: &Model,
+    inputs: impl IntoIterator<Item = Value<Array<'a>>>,
+    runner: &mut dyn SegmentRunner,
+) -> Result<Vec<Value<Array<'a>>>> {
+    let (bodies, inputs) = (model.bodies(), inputs.into_iter().zip(model.inputs()));
+    let inputs = inputs.map(|(value, declared)| Datum::new(value, declared.element)).collect();
+    let outputs = Driver { bodies, runner }.run_body(bodies.main(), inputs, &LiveValues::new())?;
+    Ok(outputs.into_iter().map(Datum::into_value).collect())
 }
 
 /// Drives one call of a model through its bodies.
-struct Driver<'m, R> {
+struct Driver<'m> {
     bodies: &'m Bodies,
-    runner: &'m mut R,
+    runner: &'m mut dyn SegmentRunner,
 }
 
-impl<R: Engine> Driver<'_, R> {
+impl Driver<'_> {
     /// Runs a body on its inputs. `outer` holds the values that it captures from enclosing bodies.
     fn run_body<'a>(
         &mut self,
         body_index: usize,
         inputs: Vec<Datum<'a>>,
         outer: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let (bodies, body) = (self.bodies, &self.bodies.list[body_index]);
         let mut live: LiveValues = body.inputs.iter().copied().zip(inputs).collect();
         live.extend(body.captured.iter().map(|symbol| (*symbol, outer[symbol].clone())));
@@ -114,26 +110,27 @@ impl<R: Engine> Driver<'_, R> {
         body: usize,
         position: usize,
         mut live: LiveValues<'a>,
-    ) -> Result<(Arc<Segment>, LiveValues<'a>), R::Error> {
+    ) -> Result<(Arc<Segment>, LiveValues<'a>)> {
         // The tensors move into the request. The lists stay in `live`, for the segment to pass on.
-        let (mut symbols, mut items, mut non_tensors) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut symbols, mut tensors, mut non_tensors) = (Vec::new(), Vec::new(), Vec::new());
         for (&symbol, datum) in &mut live {
             if let Datum::List(_) = datum {
                 non_tensors.push((symbol, NonTensor::List));
             } else if let Datum::Tensor(tensor) = mem::replace(datum, Datum::Absent) {
                 symbols.push(symbol);
-                items.push(tensor);
+                tensors.push(tensor);
             } else {
                 non_tensors.push((symbol, NonTensor::Absent));
             }
         }
-        let (symbols, items, non_tensors) = (&symbols[..], &items[..], &non_tensors[..]);
-        let request = Request { bodies: self.bodies, body, position, symbols, items, non_tensors };
+        let (symbols, tensors, non_tensors) = (&symbols[..], &tensors[..], &non_tensors[..]);
+        let request =
+            Request { bodies: self.bodies, body, position, symbols, tensors, non_tensors };
         let (segment, outputs) = self.runner.run(&request)?;
 
         let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
         let tensor = |&(element, ref source): &(Element, ResultSource)| match source {
-            ResultSource::Input(at) => LiveTensor { element, ..items[*at].clone() },
+            ResultSource::Input(at) => LiveTensor { element, ..tensors[*at].clone() },
             ResultSource::Output(at) => {
                 LiveTensor::new(Array::Shared(Arc::clone(&outputs[*at])), element)
             }

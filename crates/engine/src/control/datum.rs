@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::{Array, Element, LiveTensor, Result, Value, condition_value, refuse};
 use tunesmith_ir::Tensor;
+use tunesmith_onnx::{Array, Element, LiveTensor, Result, Value, condition_value, refuse};
 
 /// Any value while the model runs. Plans see only tensors, so no plan depends on a list's length.
 #[derive(Clone)]

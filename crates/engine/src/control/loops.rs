@@ -1,20 +1,21 @@
 //! Runs Loop and SequenceMap nodes.
 
-use crate::{BodyNode, Element, Error, LiveTensor, Loop, Symbol, refuse, require};
+use tunesmith_compile::Result;
 use tunesmith_ir::Data;
+use tunesmith_onnx::{self as onnx, BodyNode, Element, LiveTensor, Loop, Symbol, refuse, require};
 
 use super::datum::{Datum, List};
 use super::stacking::{FIRST_AXIS, stack};
-use super::{Driver, Engine, LiveValues};
+use super::{Driver, LiveValues};
 
-impl<R: Engine> Driver<'_, R> {
+impl Driver<'_> {
     /// Returns the final carried values, and then the stacked outputs.
     pub(super) fn run_loop<'a>(
         &mut self,
         Loop { body, max_trips, condition, carried }: &Loop,
         node: &BodyNode,
         live: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let here = |error| node.locate(error);
         let holds = |condition: &Datum| condition.condition().map_err(here);
         let max_trips = max_trips.map(|symbol| trip_count(&live[&symbol]));
@@ -49,7 +50,7 @@ impl<R: Engine> Driver<'_, R> {
         inputs: &[Symbol],
         node: &BodyNode,
         live: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let here = |error| node.locate(error);
         let inputs: Vec<_> = inputs.iter().map(|symbol| &live[symbol]).collect();
         let empty_lists = self.bodies.list[body].outputs.iter().map(|(_, declared)| {
@@ -71,7 +72,7 @@ impl<R: Engine> Driver<'_, R> {
     }
 }
 
-fn trip_count(trips: &Datum) -> Result<i64, Error> {
+fn trip_count(trips: &Datum) -> onnx::Result<i64> {
     let array = &trips.tensor()?.array;
     match array.to_shared().data() {
         Data::I64(values) if values.len() == 1 => Ok(values[0]),
@@ -80,7 +81,7 @@ fn trip_count(trips: &Datum) -> Result<i64, Error> {
 }
 
 /// The length that all lists among the inputs must have. The first input must be a list.
-fn common_length(inputs: &[&Datum]) -> Result<usize, Error> {
+fn common_length(inputs: &[&Datum]) -> onnx::Result<usize> {
     let length =
         |input: &&Datum| if let Datum::List(list) = input { Some(list.len()) } else { None };
     let Some(first) = inputs.first().and_then(length) else {

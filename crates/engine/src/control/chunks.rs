@@ -1,20 +1,21 @@
 //! Runs a long recurrent layer one chunk of steps at a time, carrying its state between chunks.
 
-use crate::{Array, BodyNode, Chunking, Error, LiveTensor, RecurrentPorts};
+use tunesmith_compile::Result;
 use tunesmith_ir::Data;
+use tunesmith_onnx::{self as onnx, Array, BodyNode, Chunking, LiveTensor, RecurrentPorts};
 
 use super::datum::Datum;
 use super::stacking::{concat, zeros};
-use super::{Driver, Engine, LiveValues};
+use super::{Driver, LiveValues};
 
-impl<R: Engine> Driver<'_, R> {
+impl Driver<'_> {
     /// Returns the node's outputs. A per-step output that nothing reads is left absent.
     pub(super) fn run_chunks<'a>(
         &mut self,
         chunking: &Chunking,
         node: &BodyNode,
         live: &LiveValues<'a>,
-    ) -> Result<Vec<Datum<'a>>, R::Error> {
+    ) -> Result<Vec<Datum<'a>>> {
         let here = |error| node.locate(error);
         let ports = RecurrentPorts::of(node).expect("the node is recurrent");
         let (bodies, body, axis) = (self.bodies, Chunking::body_of(node), chunking.axis);
@@ -24,7 +25,7 @@ impl<R: Engine> Driver<'_, R> {
         };
         let input = |at: &usize| node.input(*at).map(|symbol| &live[&symbol]);
         let stepped = ports.stepped.iter().filter_map(input).map(Datum::tensor);
-        let stepped = stepped.collect::<Result<Vec<_>, _>>().map_err(here)?;
+        let stepped = stepped.collect::<onnx::Result<Vec<_>>>().map_err(here)?;
 
         // Between chunks, the state is kept at its outputs' positions in `results`. The per-step
         // outputs are filled in at the end.
@@ -75,7 +76,7 @@ impl<R: Engine> Driver<'_, R> {
 }
 
 /// Concatenates the parts, if there are any. A single part is not copied.
-fn concat_if_any(mut parts: Vec<LiveTensor>, axis: usize) -> Result<Option<LiveTensor>, Error> {
+fn concat_if_any(mut parts: Vec<LiveTensor>, axis: usize) -> onnx::Result<Option<LiveTensor>> {
     if parts.len() <= 1 {
         return Ok(parts.pop());
     }

@@ -1,7 +1,9 @@
 //! Runs a list operation that the importer could not resolve within a segment.
 
-use crate::{BodyNode, ListOperation, LiveTensor, Result, check_member_type, concat_axis, refuse};
 use tunesmith_ir::Data;
+use tunesmith_onnx::{
+    BodyNode, ListOperation, LiveTensor, Result, check_member_type, concat_axis, refuse,
+};
 
 use super::LiveValues;
 use super::datum::Datum;
