@@ -1,4 +1,4 @@
-//! Works out small constants with the interpreter, which takes less time than compiling them.
+//! Evaluates small constant nodes with the interpreter, which takes less time than compiling them.
 //!
 //! ```text
 //! before   N[] = 64    S[] = 1 / sqrt(f32(N[]))    Y[i] = X[i] * S[]
@@ -8,7 +8,7 @@
 use tunesmith_ir::{Graph, interpret};
 
 /// The most operations and stores in a node that is interpreted.
-const MOST_WORK: f64 = 2048.0;
+const MAX_WORK: f64 = 2048.0;
 
 pub fn evaluate_small_constants(graph: &mut Graph) {
     let is_output = graph.output_flags();
@@ -16,8 +16,8 @@ pub fn evaluate_small_constants(graph: &mut Graph) {
         let arguments = node.inputs.iter().map(|&input| graph.value(input).data.as_deref());
         let is_inner = !node.outputs.iter().any(|output| is_output[output.0]);
         let known = arguments.collect::<Option<Vec<_>>>();
-        let known = known.filter(|_| is_inner && node.func.work() <= MOST_WORK);
-        // A stray lookup is left for the node to report when it runs.
+        let known = known.filter(|_| is_inner && node.func.work() <= MAX_WORK);
+        // If a lookup is out of range, keep the node, which reports the error when it runs.
         match known.and_then(|arguments| interpret::run(&node.func, &arguments).ok()) {
             Some(results) => {
                 for (output, tensor) in node.outputs.iter().zip(results) {

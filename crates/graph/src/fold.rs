@@ -11,68 +11,72 @@
 
 use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Numerics, Read, ReduceOp, Stage, Var};
 
-use crate::program::{Program, is_pointwise, substitute, variables};
+use crate::expr::{is_pointwise, substitute, variables};
+use crate::scaling::{may_move, may_scale_terms};
 use crate::sensitivity;
+use crate::stage_graph::StageGraph;
 
-pub fn fold_scales(program: &mut Program) {
-    let numerics = sensitivity::numerics(program);
-    for mut group in std::mem::take(&mut program.groups) {
-        for stage in group.stages.iter_mut().filter(|own| numerics[own.output.0] > Numerics::Exact)
+pub fn fold_scales(graph: &mut StageGraph) {
+    let numerics = sensitivity::numerics(graph);
+    for mut group in std::mem::take(&mut graph.groups) {
+        for stage in
+            group.stages.iter_mut().filter(|stage| numerics[stage.output.0] > Numerics::Exact)
         {
-            fold_stage(program, &group.name, stage);
-            invert_divisors(program, &group.name, stage);
+            fold_stage(graph, &group.name, stage);
+            invert_divisors(graph, &group.name, stage);
         }
-        program.groups.push(group);
+        graph.groups.push(group);
     }
 }
 
-fn fold_stage(program: &mut Program, owner: &str, stage: &mut Stage) {
-    let Some(weights) = constant_operand(program, stage) else { return };
-    let rank = program.tensor(stage.output).shape.len();
-    let shape = &program.tensor(weights.tensor).shape;
+fn fold_stage(graph: &mut StageGraph, group_name: &str, stage: &mut Stage) {
+    let Some(weights) = constant_operand(graph, stage) else { return };
+    let rank = graph.tensor(stage.output).shape.len();
+    let shape = &graph.tensor(weights.tensor).shape;
     let channel = |(subscript, &extent): (&Index, &i64)| {
         subscript.as_var().filter(|var| var.0 < rank && stage.axes[var.0].extent == extent)
     };
     let channels = weights.subscripts.iter().zip(shape).map(channel).collect();
-    let mut folder = Folder { program, owner, axes: &stage.axes, weights, channels };
+    let mut folder = ScaleFolder { graph, group_name, axes: &stage.axes, weights, channels };
     folder.fold_within(&mut stage.body);
 }
 
-/// A division takes as long as dozens of multiplications. Only a sum of products is scaled by the
-/// inverse instead, since its last bit depends on the schedule anyway.
-fn invert_divisors(program: &mut Program, owner: &str, stage: &mut Stage) {
+/// Replaces a division by a constant scalar with a multiplication by its inverse, which is many
+/// times faster. This applies only to a sum of products, whose last bit depends on the schedule
+/// anyway.
+fn invert_divisors(graph: &mut StageGraph, group_name: &str, stage: &mut Stage) {
     let is_product =
         matches!(stage.body.reduction(), Some((ReduceOp::Sum, _, Expr::Binary(BinaryOp::Mul, ..))));
-    if !is_product || program.is_constant(stage.output) {
+    if !is_product || graph.is_constant(stage.output) {
         return;
     }
     let Stage { body, axes, .. } = stage;
     body.rewrite(&mut |node| {
-        if let Expr::Binary(BinaryOp::Div, above, below) = node
-            && above.any(&|own| matches!(own, Expr::Reduce(..) | Expr::Bound(_)))
-            && is_pointwise(below)
-            && program.reads_only_constants(below)
-            && !below.any(&|own| matches!(own, Expr::Bound(_)))
-            && variables(below).is_empty()
-            && program.may_move(below)
+        if let Expr::Binary(BinaryOp::Div, dividend, divisor) = node
+            && dividend.any(&|inner| matches!(inner, Expr::Reduce(..) | Expr::Bound(_)))
+            && is_pointwise(divisor)
+            && graph.reads_only_constants(divisor)
+            && !divisor.any(&|inner| matches!(inner, Expr::Bound(_)))
+            && variables(divisor).is_empty()
+            && may_move(graph, divisor)
         {
-            let inverse = Expr::number(below.dtype(&program.tensors), 1.0) / Expr::clone(below);
-            *node =
-                Expr::clone(above) * program.tabulate(format!("{owner}.inverse"), inverse, axes);
+            let inverse = Expr::number(divisor.dtype(&graph.tensors), 1.0) / Expr::clone(divisor);
+            *node = Expr::clone(dividend)
+                * graph.tabulate(format!("{group_name}.inverse"), inverse, axes);
         }
     });
 }
 
-/// The constant factor of the stage's sum of products, if that is what it has.
-fn constant_operand(program: &Program, stage: &Stage) -> Option<Read> {
+/// The read of the weights, if the stage is an `f32` sum of products that runs on every call.
+fn constant_operand(graph: &StageGraph, stage: &Stage) -> Option<Read> {
     let (ReduceOp::Sum, _, term @ Expr::Binary(BinaryOp::Mul, ..)) = stage.body.reduction()? else {
         return None;
     };
-    if term.dtype(&program.tensors) != DType::F32 || program.is_constant(stage.output) {
+    if term.dtype(&graph.tensors) != DType::F32 || graph.is_constant(stage.output) {
         return None;
     }
     term.children().find_map(|factor| match factor {
-        Expr::Read(read @ Read { fill: None, .. }) if program.is_constant(read.tensor) => {
+        Expr::Read(read @ Read { fill: None, .. }) if graph.is_constant(read.tensor) => {
             Some(read.clone())
         }
         _ => None,
@@ -86,16 +90,16 @@ struct Affine {
     shift: Option<Expr>,
 }
 
-struct Folder<'a> {
-    program: &'a mut Program,
-    owner: &'a str,
+struct ScaleFolder<'a> {
+    graph: &'a mut StageGraph,
+    group_name: &'a str,
     axes: &'a [Axis],
     weights: Read,
     /// For each axis of the weights, the output axis that runs over it, if one does.
     channels: Vec<Option<Var>>,
 }
 
-impl Folder<'_> {
+impl ScaleFolder<'_> {
     /// Rewrites the largest part of `expr` that is affine in the sum.
     fn fold_within(&mut self, expr: &mut Expr) {
         let Some(Affine { mut sum, scale, shift }) = self.affine(expr) else {
@@ -108,12 +112,14 @@ impl Folder<'_> {
         }
         *expr = match shift {
             Some(shift) => {
-                sum + self.program.tabulate(format!("{}.bias", self.owner), shift, self.axes)
+                sum + self.graph.tabulate(format!("{}.bias", self.group_name), shift, self.axes)
             }
             None => sum,
         };
     }
 
+    /// Writes `expr` as an affine function of the sum, if it is one and its scales are safe to
+    /// move.
     fn affine(&self, expr: &Expr) -> Option<Affine> {
         use BinaryOp::{Add, Div, Mul, Sub};
         let (op, inner, constant) = match expr {
@@ -125,7 +131,7 @@ impl Folder<'_> {
             _ => return None,
         };
         let constant = self.per_channel(constant)?;
-        (matches!(op, Add | Sub) || self.program.may_scale_terms(&constant, op == Div))
+        (matches!(op, Add | Sub) || may_scale_terms(self.graph, &constant, op == Div))
             .then_some(())?;
         let Affine { sum, scale, shift } = self.affine(inner)?;
         let apply = |value| Expr::binary(op, value, constant.clone());
@@ -143,7 +149,7 @@ impl Folder<'_> {
     fn per_channel(&self, expr: &Expr) -> Option<Expr> {
         let is_channel = |var| self.channels.contains(&Some(var));
         let allowed = |var: Var| is_channel(var) || self.axes[var.0].extent == 1;
-        let constant = is_pointwise(expr) && self.program.reads_only_constants(expr);
+        let constant = is_pointwise(expr) && self.graph.reads_only_constants(expr);
         (constant && variables(expr).into_iter().all(allowed)).then(|| {
             let mut expr = expr.clone();
             let replace = |var| if is_channel(var) { Index::from(var) } else { Index::from(0) };
@@ -152,19 +158,19 @@ impl Folder<'_> {
         })
     }
 
-    /// A read like that of the weights, from a copy of them multiplied by `scale`.
+    /// Defines a copy of the weights multiplied by `scale`, and returns the matching read of it.
     fn scaled_weights(&mut self, scale: Expr) -> Expr {
-        let mut scale = self.program.tabulate(format!("{}.scale", self.owner), scale, self.axes);
-        let shape = self.program.tensor(self.weights.tensor).shape.iter().enumerate();
+        let mut scale = self.graph.tabulate(format!("{}.scale", self.group_name), scale, self.axes);
+        let shape = self.graph.tensor(self.weights.tensor).shape.iter().enumerate();
         let axes: Vec<Axis> =
             shape.map(|(axis, &extent)| Axis { name: format!("i{axis}"), extent }).collect();
         substitute(&mut scale, &axes, |var| {
             let axis = self.channels.iter().position(|&channel| channel == Some(var));
             Var(axis.expect("a scale depends on channels only")).into()
         });
-        let everywhere = (0..axes.len()).map(|axis| Var(axis).into()).collect();
-        let body = Expr::read(self.weights.tensor, everywhere) * scale;
-        let scaled = self.program.define(format!("{}.weights", self.owner), axes, body);
+        let identity = (0..axes.len()).map(|axis| Var(axis).into()).collect();
+        let body = Expr::read(self.weights.tensor, identity) * scale;
+        let scaled = self.graph.define(format!("{}.weights", self.group_name), axes, body);
         Expr::read(scaled, self.weights.subscripts.clone())
     }
 }

@@ -1,5 +1,5 @@
-//! Substitutes producers into their readers wherever that saves a trip through memory and repeats
-//! no work. The fused node runs at the reader's position, where all of its inputs are ready.
+//! Inlines producers into their readers wherever that saves a trip through memory and repeats no
+//! work. The fused node runs at the reader's position, where all of its inputs are ready.
 //!
 //! ```text
 //! before   T[c, i] = X[i, c]
@@ -15,9 +15,10 @@ use std::collections::{HashMap, HashSet};
 
 use tunesmith_ir::{Atom, Expr, Index, Read, Role, Stage, TensorId, Var};
 
-use crate::pieces::pieced_tensors;
-use crate::program::{Group, Program, is_pointwise, points};
-use crate::views::stretch_read;
+use crate::expr::{is_pointwise, points};
+use crate::partitioned::partitioned_tensors;
+use crate::parts::contiguous_slice;
+use crate::stage_graph::{Group, StageGraph};
 
 /// The largest [`size`] that fusion builds. It keeps long chains within the registers and the
 /// compiler's time, and stops repeated reads and nested reshapes from growing exponentially.
@@ -26,52 +27,55 @@ const MAX_SIZE: usize = 160;
 /// The largest [`size`] that is cheaper to compute again than to store and load.
 const MAX_REPEATED_SIZE: usize = 16;
 
-const MANY_STRETCHES: usize = 4;
+/// A tensor with at least this many contiguous slices keeps them as views.
+const MANY_SLICES: usize = 4;
 
 /// Names of fused operators stop growing at this length.
 const MAX_NAME: usize = 48;
 
-pub fn fuse(program: &mut Program) {
-    let (reads, mut kept) = (program.read_counts(), many_stretches(program));
-    kept.extend(pieced_tensors(program));
-    let mut fuser = Fuser { reads, kept, homes: HashMap::new(), program };
-    for mut group in std::mem::take(&mut fuser.program.groups) {
+pub fn fuse(graph: &mut StageGraph) {
+    let (reads, mut never_inlined) = (graph.read_counts(), slices_of_split_tensors(graph));
+    never_inlined.extend(partitioned_tensors(graph));
+    let mut fuser = Fuser { reads, never_inlined, group_of: HashMap::new(), graph };
+    for mut group in std::mem::take(&mut fuser.graph.groups) {
         while let Some(fusion) = fuser.next_fusion(&group) {
             fuser.apply(&mut group, fusion);
         }
-        let position = fuser.program.groups.len();
-        fuser.homes.extend(group.stages.iter().map(|stage| (stage.output, position)));
-        fuser.program.groups.push(group);
+        let position = fuser.graph.groups.len();
+        fuser.group_of.extend(group.stages.iter().map(|stage| (stage.output, position)));
+        fuser.graph.groups.push(group);
     }
-    fuser.program.groups.retain(|group| !group.stages.is_empty());
+    fuser.graph.groups.retain(|group| !group.stages.is_empty());
 }
 
-/// The tensors that are each one stretch of a tensor that is cut into many, as for a loop's steps.
-/// They cost nothing as [views](crate::find_views), whereas inlined they would make each of their
-/// readers a task of its own.
-fn many_stretches(program: &Program) -> HashSet<TensorId> {
+/// The contiguous slices of each tensor that is cut into many, such as one for each step of a loop.
+/// As [views](crate::find_views) they cost nothing. Inlined, their different offsets would make
+/// each reader a task of its own.
+fn slices_of_split_tensors(graph: &StageGraph) -> HashSet<TensorId> {
     let mut by_source: HashMap<TensorId, Vec<TensorId>> = HashMap::new();
-    for stage in program.groups.iter().flat_map(|group| &group.stages) {
-        if let Some((source, _)) = stretch_read(stage, |id| &program.tensor(id).shape)
-            && program.tensor(source).role == Role::Computed
-            && program.tensor(stage.output).elements() < program.tensor(source).elements()
+    for stage in graph.groups.iter().flat_map(|group| &group.stages) {
+        if let Some((source, _)) = contiguous_slice(stage, |id| &graph.tensor(id).shape)
+            && graph.tensor(source).role == Role::Computed
+            && graph.tensor(stage.output).elements() < graph.tensor(source).elements()
         {
             by_source.entry(source).or_default().push(stage.output);
         }
     }
-    by_source.into_values().filter(|parts| parts.len() >= MANY_STRETCHES).flatten().collect()
+    by_source.into_values().filter(|parts| parts.len() >= MANY_SLICES).flatten().collect()
 }
 
 struct Fuser<'a> {
     /// Holds the groups visited so far. One that was absorbed has no stages left.
-    program: &'a mut Program,
+    graph: &'a mut StageGraph,
+    /// How many reads each tensor has now.
     reads: Vec<usize>,
-    kept: HashSet<TensorId>,
+    never_inlined: HashSet<TensorId>,
     /// The group that computes each tensor.
-    homes: HashMap<TensorId, usize>,
+    group_of: HashMap<TensorId, usize>,
 }
 
-/// The stage at `position` in its group, as it would be without its reads of `tensor`.
+/// A planned fusion: `stage` replaces the stage at `position` in its group, and has `tensor`
+/// inlined.
 struct Fusion {
     position: usize,
     tensor: TensorId,
@@ -87,66 +91,70 @@ impl Fuser<'_> {
             let reads = reader.body.reads();
             let mut producers: Vec<_> =
                 reads.iter().filter_map(|read| self.producer(read.tensor)).collect();
-            // A stage has room for one reduction, and the heaviest hides an epilogue best.
+            // A stage can hold only one reduction. Try the heaviest first, since it best hides the
+            // cost of an epilogue.
             producers.sort_by_key(|(_, stage)| {
                 Reverse(points(&stage.axes, (0..stage.axes.len()).map(Var)))
             });
-            producers.into_iter().find_map(|(home, producer)| {
-                let stage = self.fused(home, producer, group, reader)?;
+            producers.into_iter().find_map(|(producer_group, producer)| {
+                let stage = self.fused(producer_group, producer, group, reader)?;
                 Some(Fusion { position, tensor: producer.output, stage })
             })
         })
     }
 
+    /// The group and stage that compute `tensor`, if it may be inlined and is its group's last.
     fn producer(&self, tensor: TensorId) -> Option<(&Group, &Stage)> {
-        let home = &self.program.groups
-            [*self.homes.get(&tensor).filter(|_| !self.kept.contains(&tensor))?];
-        Some((home, home.stages.last().filter(|stage| stage.output == tensor)?))
+        let producer_group = &self.graph.groups
+            [*self.group_of.get(&tensor).filter(|_| !self.never_inlined.contains(&tensor))?];
+        Some((producer_group, producer_group.stages.last().filter(|stage| stage.output == tensor)?))
     }
 
+    /// `reader` with `producer` inlined, if that is legal and profitable.
     fn fused(
         &self,
-        home: &Group,
+        producer_group: &Group,
         producer: &Stage,
         group: &Group,
         reader: &Stage,
     ) -> Option<Stage> {
-        let (program, tensor) = (&*self.program, producer.output);
+        let (graph, tensor) = (&*self.graph, producer.output);
         let mut reads = reader.body.reads();
         reads.retain(|read| read.tensor == tensor);
         let is_index_map = matches!(producer.body, Expr::Read(_) | Expr::Const(_));
         let is_cheap = reads.len().saturating_sub(1) * size(&producer.body) <= MAX_REPEATED_SIZE
             && is_pointwise(&producer.body);
-        // What is too costly to repeat is computed once, and named.
-        let named = (reads.len() > 1 && !is_cheap && !is_index_map)
-            .then(|| with_let(program, reader, &reads));
-        let worthwhile = if program.is_constant(tensor) && !program.is_constant(reader.output) {
-            // What was done at load stays there, unless it only made a small constant large.
+        // A producer that is too costly to repeat is computed once and bound by a `Let`.
+        let with_binding = (reads.len() > 1 && !is_cheap && !is_index_map)
+            .then(|| with_let(graph, reader, &reads));
+        let worthwhile = if graph.is_constant(tensor) && !graph.is_constant(reader.output) {
+            // Work done at load stays there, unless it only broadcasts a smaller constant.
             let is_smaller = |source: &&Read| self.elements(source.tensor) < self.elements(tensor);
             is_index_map && producer.body.reads().iter().all(is_smaller)
-        } else if is_index_map && home.stages.len() == 1 {
+        } else if is_index_map && producer_group.stages.len() == 1 {
             true
         } else {
             let is_epilogue =
                 is_pointwise(&reader.body) && group.stages.len() == 1 && reads[0].fill.is_none();
-            self.is_private(home, reads.len())
-                && named.as_ref().is_none_or(Option::is_some)
+            self.is_private(producer_group, reads.len())
+                && with_binding.as_ref().is_none_or(Option::is_some)
                 && self.repeats_no_work(producer, reader, reads[0])
                 && (is_epilogue || producer.body.reduction().is_none())
         };
         if !worthwhile || size(&producer.body) > MAX_SIZE {
             return None;
         }
-        let stage = program.inline(producer, named.flatten().as_ref().unwrap_or(reader))?;
+        let stage = graph.inline(producer, with_binding.flatten().as_ref().unwrap_or(reader))?;
         let overhead = reduction_overhead(producer) + reduction_overhead(reader);
         (size(&stage.body) <= MAX_SIZE && reduction_overhead(&stage) <= overhead).then_some(stage)
     }
 
     fn elements(&self, tensor: TensorId) -> i64 {
-        self.program.tensor(tensor).elements()
+        self.graph.tensor(tensor).elements()
     }
 
-    /// Whether nothing leaves the group but its last tensor, through just this many reads.
+    /// Whether the group's last tensor has exactly `reads_of_last` reads, and no other tensor of
+    /// the group is read outside it.
     fn is_private(&self, group: &Group, reads_of_last: usize) -> bool {
         let Some((last, others)) = group.stages.split_last() else { return false };
         let inside: Vec<_> = group.stages.iter().flat_map(|stage| stage.body.reads()).collect();
@@ -155,9 +163,10 @@ impl Fuser<'_> {
             && others.iter().all(|stage| self.reads[stage.output.0] == reads_inside(stage.output))
     }
 
-    /// Whether a read takes each element about once.
+    /// Whether `read` visits each element of the producer about once, so that inlining repeats no
+    /// work.
     fn repeats_no_work(&self, producer: &Stage, reader: &Stage, read: &Read) -> bool {
-        let rank = self.program.tensor(reader.output).shape.len();
+        let rank = self.graph.tensor(reader.output).shape.len();
         let mut loops: Vec<Var> = (0..rank).map(Var).collect();
         if let Some((_, vars, term)) = reader.body.reduction()
             && term.reads().iter().any(|read| read.tensor == producer.output)
@@ -177,16 +186,16 @@ impl Fuser<'_> {
         if self.reads[tensor.0] > 0 {
             return;
         }
-        let home = &mut self.program.groups[self.homes[&tensor]];
-        let mut stages = std::mem::take(&mut home.stages);
-        // A layer is known by the name of its heavy part.
+        let producer_group = &mut self.graph.groups[self.group_of[&tensor]];
+        let mut stages = std::mem::take(&mut producer_group.stages);
+        // The fused node takes the name of the part that has the reduction.
         if stages.iter().any(|stage| stage.body.reduction().is_some()) {
-            group.name = home.name.clone();
+            group.name = producer_group.name.clone();
         }
-        if home.operator.len() + group.operator.len() < MAX_NAME {
-            group.operator = format!("{}_{}", home.operator, group.operator);
+        if producer_group.operator.len() + group.operator.len() < MAX_NAME {
+            group.operator = format!("{}_{}", producer_group.operator, group.operator);
         } else {
-            group.operator = home.operator.clone();
+            group.operator = producer_group.operator.clone();
         }
         if let Some(absorbed) = stages.pop() {
             self.forget_reads(&absorbed);
@@ -199,13 +208,15 @@ impl Fuser<'_> {
     }
 }
 
-/// A pointwise stage with one read in the place of these, if they are all the same.
-fn with_let(program: &Program, reader: &Stage, reads: &[&Read]) -> Option<Stage> {
+/// Rewrites a pointwise `reader` to do `reads` once, in a `Let`, if they are all the same float
+/// read.
+fn with_let(graph: &StageGraph, reader: &Stage, reads: &[&Read]) -> Option<Stage> {
     let (read, mut stage) = (Expr::Read(reads[0].clone()), reader.clone());
-    let is_plain =
+    let is_eligible =
         is_pointwise(&reader.body) && !reader.body.any(&|node| matches!(node, Expr::Let(..)));
-    let dtype = read.dtype(&program.tensors);
-    (is_plain && dtype.is_float() && reads.iter().all(|own| *own == reads[0])).then_some(())?;
+    let dtype = read.dtype(&graph.tensors);
+    (is_eligible && dtype.is_float() && reads.iter().all(|other| *other == reads[0]))
+        .then_some(())?;
     stage.body.rewrite(&mut |node| {
         if *node == read {
             *node = Expr::Bound(dtype);
@@ -214,15 +225,15 @@ fn with_let(program: &Program, reader: &Stage, reads: &[&Read]) -> Option<Stage>
     Some(Stage { body: Expr::Let(read.into(), stage.body.into()), ..stage })
 }
 
-/// The operations in an expression, those in its indices included.
+/// The number of operations in an expression, counting the divisions in its indices.
 fn size(expr: &Expr) -> usize {
     let mut operations = 0;
     expr.visit(&mut |_| operations += 1);
     operations + divisions(expr)
 }
 
-/// The divisions and selections in the term of a stage's reduction. Paid once for every term, one
-/// more of them costs far more than the copy that it saves.
+/// The number of index divisions and selects in the term of a stage's reduction. They run for every
+/// term, so one more of them costs far more than the copy that fusion saves.
 pub fn reduction_overhead(stage: &Stage) -> usize {
     let Some((_, _, term)) = stage.body.reduction() else { return 0 };
     let mut selections = 0;
@@ -230,7 +241,7 @@ pub fn reduction_overhead(stage: &Stage) -> usize {
     divisions(term) + selections
 }
 
-/// The divisions, remainders and clamps in an expression's indices.
+/// The number of divisions, remainders and clamps in an expression's indices.
 fn divisions(expr: &Expr) -> usize {
     fn within(index: &Index) -> usize {
         let count = |(atom, _): &(Atom, i64)| match atom {

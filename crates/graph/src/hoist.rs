@@ -11,38 +11,39 @@
 
 use tunesmith_ir::{Axis, Expr};
 
-use crate::program::{Program, is_pointwise, points, variables};
+use crate::expr::{is_pointwise, points, variables};
+use crate::stage_graph::StageGraph;
 
-pub fn hoist_constants(program: &mut Program) {
-    for mut group in std::mem::take(&mut program.groups) {
+pub fn hoist_constants(graph: &mut StageGraph) {
+    for mut group in std::mem::take(&mut graph.groups) {
         for mut stage in std::mem::take(&mut group.stages) {
-            if program.is_constant(stage.output) {
-                program.add_group(stage);
+            if graph.is_constant(stage.output) {
+                graph.add_group(stage);
             } else {
-                hoist_within(program, &group.name, &mut stage.body, &stage.axes);
+                hoist_within(graph, &group.name, &mut stage.body, &stage.axes);
                 group.stages.push(stage);
             }
         }
         if !group.stages.is_empty() {
-            program.groups.push(group);
+            graph.groups.push(group);
         }
     }
 }
 
-fn hoist_within(program: &mut Program, owner: &str, expr: &mut Expr, axes: &[Axis]) {
-    if is_worth_a_table(program, expr, axes) {
-        *expr = program.tabulate(format!("{owner}.constant"), expr.clone(), axes);
+fn hoist_within(graph: &mut StageGraph, group_name: &str, expr: &mut Expr, axes: &[Axis]) {
+    if is_worth_a_table(graph, expr, axes) {
+        *expr = graph.tabulate(format!("{group_name}.constant"), expr.clone(), axes);
     } else {
-        expr.children_mut().for_each(|child| hoist_within(program, owner, child, axes));
+        expr.children_mut().for_each(|child| hoist_within(graph, group_name, child, axes));
     }
 }
 
-/// Whether `expr` does arithmetic on constants alone, and has no more values than the largest of
-/// them: an outer product is cheaper to compute than to fetch.
-fn is_worth_a_table(program: &Program, expr: &Expr, axes: &[Axis]) -> bool {
-    let fits = |tensor| program.tensor(tensor).elements() >= points(axes, variables(expr));
+/// Whether `expr` does arithmetic on constants alone, and its table would be no larger than the
+/// largest of them. An outer product, for example, is cheaper to compute than to load.
+fn is_worth_a_table(graph: &StageGraph, expr: &Expr, axes: &[Axis]) -> bool {
+    let fits = |tensor| graph.tensor(tensor).elements() >= points(axes, variables(expr));
     expr.children().next().is_some()
         && is_pointwise(expr)
-        && program.reads_only_constants(expr)
+        && graph.reads_only_constants(expr)
         && expr.reads().iter().any(|read| fits(read.tensor))
 }

@@ -1,6 +1,7 @@
-//! Blocks intermediate values along their channels, so that a vector of outputs is one store and
-//! its weights one load. Kernels read and write any layout, so nothing needs converting. On a GPU
-//! the whole axis goes innermost, since a warp spans many vectors.
+//! Gives intermediate values their default layouts: blocked along the channel axis, so that a
+//! vector of outputs takes one store and its weights one load. Kernels read and write any layout,
+//! so no conversions are needed. On a GPU the whole axis goes innermost, since a warp spans many
+//! vectors.
 //!
 //! ```text
 //!                                                 before   after (8 lanes)
@@ -16,12 +17,12 @@ use tunesmith_ir::{
 };
 
 use crate::constant_values;
-use crate::pieces::pieced_values;
+use crate::partitioned::partitioned_values;
 
 pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
     let lanes = isa.lanes();
     let mut fixed = constant_values(graph);
-    graph.outputs.iter().chain(&pieced_values(graph)).for_each(|value| fixed[value.0] = true);
+    graph.outputs.iter().chain(&partitioned_values(graph)).for_each(|value| fixed[value.0] = true);
     let mut blocked_values = HashMap::new();
     for node in &graph.nodes {
         let func = &node.func;
@@ -31,11 +32,11 @@ pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
         for stage in &func.stages {
             let shape = &func.tensor(stage.output).shape;
             let axis = channel_axis(func, stage).or_else(|| carried_axis(func, stage, &blocked));
-            // With nothing inside the axis, blocks would leave every element where it is.
-            let pays = |&axis: &usize| {
+            // If all later axes have extent 1, blocking would move no element.
+            let is_profitable = |&axis: &usize| {
                 shape[axis] % lanes == 0 && shape[axis + 1..].iter().any(|&extent| extent > 1)
             };
-            blocked.extend(axis.filter(pays).map(|axis| (stage.output, axis)));
+            blocked.extend(axis.filter(is_profitable).map(|axis| (stage.output, axis)));
         }
         for (output, &id) in func.outputs.iter().zip(&node.outputs) {
             if let (Some(&axis), false) = (blocked.get(output), fixed[id.0]) {
@@ -50,8 +51,8 @@ pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
     }
 }
 
-/// In a sum of products, the last output axis that only the constant operand indexes or, failing
-/// that, one that both operands do.
+/// The channel axis of a sum of products: the last output axis that only the constant operand
+/// indexes or, failing that, the last that both operands do.
 fn channel_axis(func: &Func, stage: &Stage) -> Option<usize> {
     let (ReduceOp::Sum, _, term @ Expr::Binary(BinaryOp::Mul, ..)) = stage.body.reduction()? else {
         return None;

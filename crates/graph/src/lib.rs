@@ -1,10 +1,12 @@
-//! From a graph of operators to the nodes that are compiled: folding, fusion, layouts and the
-//! memory plan. Every pass matches the structure of expressions, never an operator's name.
+//! The graph passes, which turn a graph of operators into the nodes that are compiled: constant
+//! folding, fusion, layouts and the memory plan. Every pass matches the structure of expressions,
+//! never an operator's name. [`optimize_without`] lists the passes in order.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod bounded;
 mod evaluate;
+mod expr;
 mod fold;
 mod fuse;
 mod hoist;
@@ -13,13 +15,15 @@ mod layouts;
 mod memory;
 mod pair;
 mod panels;
+mod partitioned;
+mod parts;
 mod pbqp;
-mod pieces;
-mod program;
 mod prune;
 mod rows;
+mod scaling;
 mod sensitivity;
 mod sink;
+mod stage_graph;
 mod views;
 mod weights;
 mod widen;
@@ -30,18 +34,19 @@ pub use bounded::{Bounded, Line, bound};
 pub use layout_choice::{LayoutChoice, apply_layouts, cheapest_layouts};
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
 pub use panels::pack_panels;
-pub use views::{Part, Views, find_views};
+pub use parts::Part;
+pub use views::{Views, find_views};
 
-/// What [`optimize`] gives.
+/// The result of [`optimize`].
 #[derive(Clone)]
 pub struct Optimized {
     pub graph: Graph,
-    /// For each node, what the tensors of its function were called: a value's name, or
-    /// `NODE.TENSOR` for one that lay inside a node.
+    /// For each node, the original names of its function's tensors: a value's name, or
+    /// `NODE.TENSOR` for a tensor that was internal to a node.
     pub names: Vec<Vec<String>>,
 }
 
-/// Passes to leave out, so that what they are worth can be measured.
+/// Passes to skip, so that their benefit can be measured.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Omitted {
     pub fusion: bool,
@@ -50,43 +55,45 @@ pub struct Omitted {
 
 /// Rewrites a verified graph into one with the same inputs and outputs that does less work per run.
 ///
-/// In the result, a node whose outputs are [constant](constant_values) is a *load node*, to be run
-/// once. Its own arguments are declared as inputs; other nodes declare its outputs as constants.
-/// The strictest [numerics](tunesmith_ir::Func::numerics) of any node hold for all, and those whose
-/// rounding the model can tell get stricter ones.
+/// In the result, a node whose outputs are [constant](constant_values) is a *load node*, which runs
+/// once when the model is loaded. It declares its arguments as inputs, and other nodes declare its
+/// outputs as constants. The strictest [numerics](tunesmith_ir::Func::numerics) of any node apply
+/// to all nodes, and a node whose rounding errors the model would magnify gets stricter ones still.
 pub fn optimize(graph: Graph, target: &Target) -> Optimized {
     optimize_without(Omitted::default(), graph, target)
 }
 
+/// Like [`optimize`], but skips the `omitted` passes.
 pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> Optimized {
     let is_for_cpu = target.isa.gpu().is_none();
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
-    let mut program = program::Program::new(graph);
-    // First, so that a dead reader does not keep a value from being fused.
-    prune::prune(&mut program);
+    let mut stages = stage_graph::StageGraph::new(graph);
+    // Prune first, so that a dead reader does not keep a value from being fused.
+    prune::prune(&mut stages);
     if !omitted.fusion {
-        sink::sink_maps(&mut program);
-        prune::prune(&mut program);
+        sink::sink_maps(&mut stages);
+        prune::prune(&mut stages);
     }
-    // Before fusion, which then sees each node as just the stages that run every time.
-    hoist::hoist_constants(&mut program);
+    // Hoist before fusion, so that fusion sees only the stages that run on every call.
+    hoist::hoist_constants(&mut stages);
     if !omitted.fusion {
-        fuse::fuse(&mut program);
-        // After fusion, which brings a sum and its scale into one expression.
-        fold::fold_scales(&mut program);
-        // After fusion, so that each of the two has its epilogue already.
+        fuse::fuse(&mut stages);
+        // Fold after fusion, which brings a sum and its scale into one expression.
+        fold::fold_scales(&mut stages);
+        // Pair after fusion, so that both reductions already have their epilogues.
         if is_for_cpu {
-            pair::pair_reductions(&mut program);
+            pair::pair_reductions(&mut stages);
         }
-        rows::group_rows(&mut program);
+        rows::group_rows(&mut stages);
     }
-    // After the groups are final, or a mask would be inlined again.
+    // Widen once the groups are final, or fusion would inline the masks again.
     if is_for_cpu {
-        widen::widen_masks(&mut program);
+        widen::widen_masks(&mut stages);
     }
-    let mut optimized = program.into_graph();
-    // Last, since only the values left between nodes need a layout.
+    let numerics = sensitivity::numerics(&stages);
+    let mut optimized = stages.into_graph(&numerics);
+    // Layouts come last, since only the values that remain between nodes need one.
     if !omitted.layouts {
         layouts::choose_layouts(&mut optimized.graph, target.isa);
     }
@@ -106,12 +113,14 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
     constant
 }
 
-/// What is scheduled and tuned for a node. Its arguments and outputs are in the node's order.
+/// The task that is scheduled and tuned for a node. Its arguments and outputs are in the node's
+/// order.
 pub fn task_of(graph: &Graph, node: &Node) -> Task {
     traced_task_of(graph, node).0
 }
 
-/// A node's task, and for each of its tensors the one in the node's function, if that has it.
+/// A node's task and, for each of the task's tensors, the matching tensor of the node's function if
+/// there is one.
 pub fn traced_task_of(graph: &Graph, node: &Node) -> (Task, Vec<Option<TensorId>>) {
     let mut func = node.func.clone();
     func.fuse_stages();

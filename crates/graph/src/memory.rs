@@ -1,10 +1,10 @@
-//! Places buffers in one arena, so that those never alive together share memory.
+//! Places buffers in one arena, so that buffers whose lifetimes do not overlap can share memory.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Range;
 
-/// A cache line, and the widest vector.
+/// The size of a cache line, and of the widest vector.
 const ALIGNMENT: usize = 64;
 
 /// A buffer that is in use from one step to another, both included.
@@ -16,55 +16,55 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
-    fn room(&self) -> usize {
+    fn aligned_bytes(&self) -> usize {
         self.bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
     }
 
-    fn meets(&self, other: &Self) -> bool {
+    fn overlaps(&self, other: &Self) -> bool {
         self.first_step <= other.last_step && other.first_step <= self.last_step
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemoryPlan {
-    /// One for each buffer, a multiple of 64.
+    /// The byte offset of each buffer, a multiple of 64.
     pub offsets: Vec<usize>,
     /// The size of the arena; `usize::MAX`, which nothing can allocate, if it would be larger.
     pub bytes: usize,
 }
 
-/// Only this many buffers are fitted among each other, which takes time that grows with their square.
-const MOST_FITTED: usize = 1024;
+/// Only this many buffers are placed by best fit, which takes quadratic time.
+const MAX_BEST_FIT: usize = 1024;
 
-/// Places the largest buffers first, each in the tightest gap among those that it meets. If there
-/// are very many, the rest go above those, in the order of their first steps.
+/// Places the largest buffers first, each in the tightest gap between the placed buffers that are
+/// live at the same time. Buffers beyond `MAX_BEST_FIT` go above those, by a linear scan.
 pub fn plan_memory(buffers: &[Lifetime]) -> MemoryPlan {
     let mut order: Vec<usize> = (0..buffers.len()).collect();
     order.sort_by_key(|&at| (Reverse(buffers[at].bytes), buffers[at].first_step));
-    let mut rest = order.split_off(order.len().min(MOST_FITTED));
+    let mut rest = order.split_off(order.len().min(MAX_BEST_FIT));
     let mut plan = MemoryPlan { offsets: vec![0; buffers.len()], bytes: 0 };
-    // In order of their offsets.
+    // The buffers placed so far, sorted by offset.
     let mut placed: Vec<(Range<usize>, &Lifetime)> = Vec::new();
     for at in order {
         let buffer = &buffers[at];
-        let taken = placed.iter().filter(|(_, other)| buffer.meets(other)).map(|(span, _)| span);
-        let span = plan.place(at, tightest_gap(taken, buffer.room()), buffer);
+        let taken = placed.iter().filter(|(_, other)| buffer.overlaps(other)).map(|(span, _)| span);
+        let span = plan.place(at, tightest_gap(taken, buffer.aligned_bytes()), buffer);
         placed
             .insert(placed.partition_point(|(other, _)| other.start < span.start), (span, buffer));
     }
 
     rest.retain(|&at| buffers[at].bytes > 0);
     rest.sort_by_key(|&at| buffers[at].first_step);
-    let (mut gaps, mut alive) = (Gaps::above(plan.bytes), BinaryHeap::new());
+    let (mut gaps, mut alive) = (FreeList::above(plan.bytes), BinaryHeap::new());
     for at in rest {
         let buffer = &buffers[at];
         while let Some(&Reverse((last_step, start, end))) = alive.peek()
             && last_step < buffer.first_step
         {
             alive.pop();
-            gaps.give_back(start..end);
+            gaps.free(start..end);
         }
-        let Some(offset) = gaps.take(buffer.room()) else {
+        let Some(offset) = gaps.allocate(buffer.aligned_bytes()) else {
             return MemoryPlan { bytes: usize::MAX, ..plan };
         };
         let span = plan.place(at, offset, buffer);
@@ -75,40 +75,40 @@ pub fn plan_memory(buffers: &[Lifetime]) -> MemoryPlan {
 
 impl MemoryPlan {
     fn place(&mut self, at: usize, offset: usize, buffer: &Lifetime) -> Range<usize> {
-        let end = offset.saturating_add(buffer.room());
+        let end = offset.saturating_add(buffer.aligned_bytes());
         (self.offsets[at], self.bytes) = (offset, self.bytes.max(end));
         offset..end
     }
 }
 
-/// The stretches of the arena that are free at one step. No two of them touch.
+/// The ranges of the arena that are free at one step. Adjacent ranges are always merged.
 #[derive(Default)]
-struct Gaps {
-    /// Each one's end, by its start.
+struct FreeList {
+    /// Maps each gap's start to its end.
     ends: BTreeMap<usize, usize>,
-    /// Each one's length and start.
+    /// Each gap's length and start.
     by_length: BTreeSet<(usize, usize)>,
 }
 
-impl Gaps {
+impl FreeList {
     fn above(start: usize) -> Self {
         let mut gaps = Self::default();
         gaps.add(start..usize::MAX);
         gaps
     }
 
-    /// The start of the smallest one that holds `bytes`.
-    fn take(&mut self, bytes: usize) -> Option<usize> {
+    /// Takes `bytes` from the smallest gap that holds them, and returns their offset.
+    fn allocate(&mut self, bytes: usize) -> Option<usize> {
         let &(_, start) = self.by_length.range((bytes, 0)..).next()?;
         let end = self.remove(start)?;
         self.add(start + bytes..end);
         Some(start)
     }
 
-    fn give_back(&mut self, Range { mut start, end }: Range<usize>) {
+    fn free(&mut self, Range { mut start, end }: Range<usize>) {
         let end = self.remove(end).unwrap_or(end);
         if let Some((&before, _)) =
-            self.ends.range(..start).next_back().filter(|gap| *gap.1 == start)
+            self.ends.range(..start).next_back().filter(|&(_, &gap_end)| gap_end == start)
         {
             self.remove(before);
             start = before;
@@ -123,7 +123,7 @@ impl Gaps {
         }
     }
 
-    /// Gives the end of the one that starts here, if any does.
+    /// Removes the gap that begins at `start`, if there is one, and returns its end.
     fn remove(&mut self, start: usize) -> Option<usize> {
         let end = self.ends.remove(&start)?;
         self.by_length.remove(&(end - start, start));
@@ -166,28 +166,30 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let plans = (0..300).map(|_| {
             let steps = 0..rng.usize(1..40);
-            checked(
+            check_plan(
                 steps
                     .map(|step| lifetime(rng.usize(..20_000), step, step + rng.usize(..6)))
                     .collect(),
             )
         });
-        let (planned, least) = plans.fold((0, 0), |sums, own| (sums.0 + own.0, sums.1 + own.1));
+        let (planned, least) =
+            plans.fold((0, 0), |(planned, least), (size, peak)| (planned + size, least + peak));
         assert!(planned < least + least / 10, "{planned} bytes where {least} are alive at once");
     }
 
     #[test]
     fn buffers_past_those_that_are_fitted_still_share_memory() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let steps = 0..3 * MOST_FITTED;
+        let steps = 0..3 * MAX_BEST_FIT;
         let buffers = steps.map(|step| lifetime(rng.usize(..2000), step, step + rng.usize(..200)));
-        let (planned, least) = checked(buffers.collect());
+        let (planned, least) = check_plan(buffers.collect());
         assert!(planned < least + least / 2, "{planned} bytes where {least} are alive at once");
         assert_eq!(plan_memory(&[lifetime(usize::MAX / 1100, 0, 0); 1200]).bytes, usize::MAX);
     }
 
-    /// The size of a sound plan for buffers that start in order, and the most that is alive at once.
-    fn checked(buffers: Vec<Lifetime>) -> (usize, usize) {
+    /// Plans buffers that start in order, and checks that live ones never overlap. Returns the
+    /// arena's size and the peak of live bytes.
+    fn check_plan(buffers: Vec<Lifetime>) -> (usize, usize) {
         let MemoryPlan { offsets, bytes } = plan_memory(&buffers);
         let end = |at: usize| offsets[at] + buffers[at].bytes;
         for a in 0..buffers.len() {
@@ -196,7 +198,7 @@ mod tests {
                 assert!(end(a).min(end(b)) <= offsets[a].max(offsets[b]), "{buffers:?}");
             }
         }
-        let alive = |step| buffers.iter().filter(move |b| b.meets(&lifetime(0, step, step)));
+        let alive = |step| buffers.iter().filter(move |b| b.overlaps(&lifetime(0, step, step)));
         let sums = (0..buffers.len()).map(|step| alive(step).map(|b| b.bytes).sum::<usize>());
         (bytes, sums.max().unwrap())
     }

@@ -1,5 +1,5 @@
-//! Fixes the layout of a matrix of weights before any schedule is chosen, so that plans for many
-//! shapes can share one packed copy of it.
+//! Packs large weight matrices into panels of columns before any schedule is chosen, so that the
+//! plans for many shapes can share one packed copy.
 //!
 //! ```text
 //! before   run:   Y[i, j] = sum[k](X[i, k] * W[k, j])
@@ -14,14 +14,14 @@ use tunesmith_ir::{Expr, Func, Isa, Layout, Node, Piece, ReduceOp, Role, TensorI
 
 use crate::Optimized;
 
-/// Smaller weights are packed again for each plan that wants them otherwise.
+/// A smaller matrix is left for each plan to pack in the layout that its schedule wants.
 const LARGE_ELEMENTS: i64 = 1 << 14;
 
-/// Returns the bytes of weights that now lie in panels, each as wide as the usual register tile.
+/// Packs into panels as wide as the usual register tile, and returns the bytes of weights packed.
 pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usize {
     let (mut packed, mut bytes) = (HashMap::new(), 0);
     let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(std::mem::take(names));
-    for (mut node, own_names) in nodes {
+    for (mut node, node_names) in nodes {
         for (position, argument) in node.func.arguments().enumerate().collect::<Vec<_>>() {
             let Some(columns) = column_axis(&node.func, argument) else { continue };
             let source = node.inputs[position];
@@ -42,12 +42,13 @@ pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usiz
             });
         }
         graph.nodes.push(node);
-        names.push(own_names);
+        names.push(node_names);
     }
     bytes
 }
 
-/// The axis of a matrix that runs along the outputs, if its one read is a factor in a sum over the other.
+/// The axis of a large constant matrix that runs along the outputs. The matrix must be read just
+/// once, as a factor in a sum over its other axis.
 fn column_axis(func: &Func, matrix: TensorId) -> Option<usize> {
     let declared = func.tensor(matrix);
     let reads = func.stages.iter().flat_map(|stage| stage.body.reads());

@@ -1,12 +1,14 @@
-//! Picks one choice for each variable so that the sum of costs on variables and on pairs is least.
+//! A solver for partitioned Boolean quadratic problems (PBQP). It picks one choice for each
+//! variable so as to minimize the sum of the costs on variables and on pairs of them.
 //!
-//! A variable with one neighbour is folded into it, which along a chain is dynamic programming, and
-//! one with two into the edge between them. Both are exact, and they suffice for chains, trees and
-//! nested branches. When neither applies, the busiest variable is fixed greedily.
+//! A variable with one neighbour is folded into that neighbour, which along a chain is dynamic
+//! programming. One with two neighbours is folded into the edge between them. Both reductions are
+//! exact, and they suffice for chains, trees and nested branches. When neither applies, the
+//! variable with the most neighbours is fixed greedily.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// By the choice of one variable, and then by that of the other.
+/// The costs on an edge, indexed by the choice of one variable and then by that of the other.
 type Matrix = Vec<Vec<f64>>;
 
 #[derive(Clone, Default)]
@@ -16,7 +18,7 @@ pub struct Pbqp {
     edges: Vec<BTreeMap<usize, Matrix>>,
 }
 
-/// A variable as it was when it left the problem.
+/// A variable's costs and edges at the time that it was removed from the problem.
 struct Removed {
     variable: usize,
     costs: Vec<f64>,
@@ -24,19 +26,19 @@ struct Removed {
 }
 
 impl Removed {
-    /// Its best choice and what that costs, given its neighbours' choices.
+    /// The variable's best choice and its cost, given the choices of its neighbours.
     fn best(&self, choice_of: impl Fn(usize) -> usize) -> (usize, f64) {
-        let total = |own: usize| {
-            let shared = self.edges.iter().map(|(&other, matrix)| matrix[own][choice_of(other)]);
-            self.costs[own] + shared.sum::<f64>()
+        let total = |choice: usize| {
+            let shared = self.edges.iter().map(|(&other, matrix)| matrix[choice][choice_of(other)]);
+            self.costs[choice] + shared.sum::<f64>()
         };
         cheapest((0..self.costs.len()).map(total))
     }
 }
 
-/// The first of equals wins.
+/// The position and value of the least cost. The first wins a tie.
 fn cheapest(costs: impl Iterator<Item = f64>) -> (usize, f64) {
-    costs.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).expect("a variable has a choice")
+    costs.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b)).expect("a variable has a choice")
 }
 
 impl Pbqp {
@@ -48,24 +50,25 @@ impl Pbqp {
 
     /// Adds to the costs of each pair of choices of two different variables.
     pub fn add_edge(&mut self, a: usize, b: usize, cost: impl Fn(usize, usize) -> f64) {
-        for (own, other) in [(a, b), (b, a)] {
-            let zeros = vec![vec![0.0; self.costs[other].len()]; self.costs[own].len()];
+        for (end, other) in [(a, b), (b, a)] {
+            let zeros = vec![vec![0.0; self.costs[other].len()]; self.costs[end].len()];
             for (row, entries) in
-                self.edges[own].entry(other).or_insert(zeros).iter_mut().enumerate()
+                self.edges[end].entry(other).or_insert(zeros).iter_mut().enumerate()
             {
                 for (column, entry) in entries.iter_mut().enumerate() {
-                    *entry += if own == a { cost(row, column) } else { cost(column, row) };
+                    *entry += if end == a { cost(row, column) } else { cost(column, row) };
                 }
             }
         }
     }
 
+    /// Returns the choice for each variable.
     pub fn solve(mut self) -> Vec<usize> {
         let by_degree = |variable: usize| (self.edges[variable].len(), variable);
         let mut queue: BTreeSet<_> = (0..self.costs.len()).map(by_degree).collect();
         let mut stack = Vec::new();
         while let Some(&(degree, sparsest)) = queue.first() {
-            let busiest = queue.last().map_or(sparsest, |last| last.1);
+            let busiest = queue.last().map_or(sparsest, |&(_, last)| last);
             let variable = if degree <= 2 { sparsest } else { busiest };
             let neighbours: Vec<usize> = self.edges[variable].keys().copied().collect();
             for &touched in neighbours.iter().chain([&variable]) {
@@ -81,7 +84,7 @@ impl Pbqp {
         choices
     }
 
-    /// Leaves the variable's share of the costs with its neighbours.
+    /// Removes a variable, and folds its costs into those of its neighbours.
     fn remove(&mut self, variable: usize, neighbours: &[usize]) -> Removed {
         neighbours.iter().for_each(|&other| _ = self.edges[other].remove(&variable));
         let (costs, edges) =
@@ -95,22 +98,22 @@ impl Pbqp {
                 }
             }
             [a, b] => {
-                self.add_edge(a, b, |x, y| removed.best(|own| if own == a { x } else { y }).1)
+                self.add_edge(a, b, |x, y| removed.best(|other| if other == a { x } else { y }).1)
             }
             _ => self.fix_greedily(&removed),
         }
         removed
     }
 
-    /// Takes the choice that would be best if each neighbour had no other to please.
+    /// Fixes the variable at the choice that would be best if its neighbours had no other edges.
     fn fix_greedily(&mut self, Removed { costs, edges, .. }: &Removed) {
-        let hope = |own: usize| {
+        let lower_bound = |choice: usize| {
             let best_with = |(&other, matrix): (&usize, &Matrix)| {
-                cheapest(matrix[own].iter().zip(&self.costs[other]).map(|(a, b)| a + b)).1
+                cheapest(matrix[choice].iter().zip(&self.costs[other]).map(|(a, b)| a + b)).1
             };
-            costs[own] + edges.iter().map(best_with).sum::<f64>()
+            costs[choice] + edges.iter().map(best_with).sum::<f64>()
         };
-        let (choice, _) = cheapest((0..costs.len()).map(hope));
+        let (choice, _) = cheapest((0..costs.len()).map(lower_bound));
         for (&other, matrix) in edges {
             self.costs[other]
                 .iter_mut()
@@ -128,18 +131,18 @@ mod tests {
 
     impl Pbqp {
         fn total(&self, choices: &[usize]) -> f64 {
-            let own = |at: usize| {
+            let cost_at = |at: usize| {
                 let shared = self.edges[at].range(..at).map(|(&to, m)| m[choices[at]][choices[to]]);
                 self.costs[at][choices[at]] + shared.sum::<f64>()
             };
-            (0..choices.len()).map(own).sum()
+            (0..choices.len()).map(cost_at).sum()
         }
     }
 
-    /// The solver's total over that of exhaustive search, for random costs on these edges.
+    /// The ratio of the solver's total cost to the optimum, for random costs on these edges.
     fn excess(edges: &[(usize, usize)], rng: &mut Rng) -> f64 {
         let mut problem = Pbqp::default();
-        for _ in 0..=edges.iter().map(|edge| edge.0.max(edge.1)).max().unwrap() {
+        for _ in 0..=edges.iter().map(|&(a, b)| a.max(b)).max().unwrap() {
             problem.add_variable((0..rng.usize(1..=3)).map(|_| rng.f64()).collect());
         }
         for &(a, b) in edges {
@@ -147,11 +150,12 @@ mod tests {
             problem.add_edge(a, b, |x, y| costs[3 * x + y]);
         }
         let all = problem.costs.iter().fold(vec![Vec::new()], |all, costs| {
-            let with = |choice| all.iter().map(move |own: &Vec<_>| [&own[..], &[choice]].concat());
+            let with =
+                |choice| all.iter().map(move |prefix: &Vec<_>| [&prefix[..], &[choice]].concat());
             (0..costs.len()).flat_map(with).collect()
         });
         problem.total(&problem.clone().solve())
-            / cheapest(all.iter().map(|own| problem.total(own))).1
+            / cheapest(all.iter().map(|choices| problem.total(choices))).1
     }
 
     #[test]

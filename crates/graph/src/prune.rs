@@ -1,4 +1,4 @@
-//! Drops what no output needs.
+//! Dead code elimination: drops the nodes and stages that no output depends on.
 //!
 //! ```text
 //! before   A = exp(X)    B = A + 1    Y = X * 2    output Y
@@ -7,9 +7,10 @@
 
 use tunesmith_ir::Graph;
 
-use crate::program::Program;
+use crate::stage_graph::StageGraph;
 
-/// Whole nodes go first, since most of a model's arithmetic on shapes is dead once it is imported.
+/// Drops dead nodes. This runs before all else, since most of a model's arithmetic on shapes is
+/// dead once it is imported.
 pub fn prune_nodes(graph: &mut Graph) {
     let mut needed = vec![false; graph.values.len()];
     graph.outputs.iter().for_each(|output| needed[output.0] = true);
@@ -21,10 +22,11 @@ pub fn prune_nodes(graph: &mut Graph) {
     graph.nodes.retain(|node| node.outputs.iter().any(|output| needed[output.0]));
 }
 
-pub fn prune(program: &mut Program) {
-    let mut needed = vec![false; program.tensors.len()];
-    program.outputs.iter().for_each(|output| needed[output.0] = true);
-    for group in program.groups.iter_mut().rev() {
+/// Drops dead stages, and the groups that this leaves empty.
+pub fn prune(graph: &mut StageGraph) {
+    let mut needed = vec![false; graph.tensors.len()];
+    graph.outputs.iter().for_each(|output| needed[output.0] = true);
+    for group in graph.groups.iter_mut().rev() {
         for stage in group.stages.iter().rev() {
             if needed[stage.output.0] {
                 stage.body.reads().iter().for_each(|read| needed[read.tensor.0] = true);
@@ -32,5 +34,5 @@ pub fn prune(program: &mut Program) {
         }
         group.stages.retain(|stage| needed[stage.output.0]);
     }
-    program.groups.retain(|group| !group.stages.is_empty());
+    graph.groups.retain(|group| !group.stages.is_empty());
 }

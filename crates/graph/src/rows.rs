@@ -1,6 +1,6 @@
-//! Puts stages that go along the same rows in one node, whose schedule can then take a few rows
-//! through all of them while they are in the cache. This is what fuses a normalization that a model
-//! spells out, and attention.
+//! Puts stages that work along the same rows in one node, whose schedule can then take a few rows
+//! through all the stages while they are in the cache. This fuses attention, and a normalization
+//! that a model spells out as several operators.
 //!
 //! ```text
 //! S[i, j] = sum[d](Q[i, d] * K[j, d])
@@ -13,76 +13,88 @@ use std::collections::HashMap;
 
 use tunesmith_ir::{Read, Stage, TensorId, Var};
 
-use crate::program::{Group, Program};
+use crate::stage_graph::{Group, StageGraph};
 
-/// A node's space grows with its stages.
-const MOST_STAGES: usize = 8;
+/// The most stages in one node, since a node's search space grows with its stages.
+const MAX_STAGES: usize = 8;
 
-pub fn group_rows(program: &mut Program) {
-    let reads = program.read_counts();
-    let groups = program.groups.iter().enumerate();
-    let homes =
+pub fn group_rows(graph: &mut StageGraph) {
+    let reads = graph.read_counts();
+    let groups = graph.groups.iter().enumerate();
+    let group_of =
         groups.flat_map(|(at, group)| group.stages.iter().map(move |stage| (stage.output, at)));
-    let homes: HashMap<TensorId, usize> = homes.collect();
-    for position in (0..program.groups.len()).rev() {
-        while let Some(home) = partner(program, &program.groups[position], &homes, &reads) {
-            let (earlier, later) = program.groups.split_at_mut(position);
-            let (producer, reader) = (&mut earlier[home], &mut later[0]);
+    let group_of: HashMap<TensorId, usize> = group_of.collect();
+    for position in (0..graph.groups.len()).rev() {
+        while let Some(producer_group) =
+            row_producer(graph, &graph.groups[position], &group_of, &reads)
+        {
+            let (earlier, later) = graph.groups.split_at_mut(position);
+            let (producer, reader) = (&mut earlier[producer_group], &mut later[0]);
             reader.stages.splice(..0, std::mem::take(&mut producer.stages));
             reader.operator = format!("{}_{}", producer.operator, reader.operator);
         }
     }
-    program.groups.retain(|group| !group.stages.is_empty());
+    graph.groups.retain(|group| !group.stages.is_empty());
 }
 
-/// The group that only this one reads, and only by rows.
-fn partner(
-    program: &Program,
+/// The position of a group to merge into `group`. Only `group` may read it, and it must either be
+/// reduced along its rows by `group` or compute a statistic of rows that `group` reads too.
+fn row_producer(
+    graph: &StageGraph,
     group: &Group,
-    homes: &HashMap<TensorId, usize>,
+    group_of: &HashMap<TensorId, usize>,
     reads: &[usize],
 ) -> Option<usize> {
-    is_eligible(program, group).then_some(())?;
-    let own = group.stages.iter().flat_map(|stage| stage.body.reads());
-    own.filter_map(|read| homes.get(&read.tensor).copied()).find(|&home| {
-        let producer = &program.groups[home];
+    is_eligible(graph, group).then_some(())?;
+    let group_reads = || group.stages.iter().flat_map(|stage| stage.body.reads());
+    group_reads().filter_map(|read| group_of.get(&read.tensor).copied()).find(|&producer_group| {
+        let producer = &graph.groups[producer_group];
         let Some(last) = producer.stages.last().filter(|_| !std::ptr::eq(producer, group)) else {
             return false;
         };
         let both = || producer.stages.iter().chain(&group.stages);
         let is_private = |stage: &Stage| {
-            let inside = both().flat_map(|own| own.body.reads()).filter(|read| read.tensor == stage.output);
-            inside.count() == reads[stage.output.0]
+            let inside = both().flat_map(|reader| reader.body.reads());
+            inside.filter(|read| read.tensor == stage.output).count() == reads[stage.output.0]
         };
-        let is_its = |read: &&Read| producer.stages.iter().any(|own| own.output == read.tensor);
-let sums_its_rows = |stage: &Stage| row_reads(stage).iter().any(is_its);
-        // One number for each row, such as a mean.
-        let is_statistic = matches!(row_reads(last)[..], [first, ..]
-            if last.body.reduction().is_some_and(|own| own.2.reads().iter().all(|read| *read == first))
-                && group.stages.iter().any(|stage| stage.body.reads().iter().any(|read| read.tensor == first.tensor)));
-        both().count() <= MOST_STAGES
-            && (is_statistic || group.stages.iter().any(sums_its_rows))
-            && is_eligible(program, producer)
+        let is_produced =
+            |read: &&Read| producer.stages.iter().any(|stage| stage.output == read.tensor);
+        let reduces_produced_rows = |stage: &Stage| row_reads(stage).iter().any(is_produced);
+        let is_statistic = statistic_source(last)
+            .is_some_and(|source| group_reads().any(|read| read.tensor == source));
+        both().count() <= MAX_STAGES
+            && (is_statistic || group.stages.iter().any(reduces_produced_rows))
+            && is_eligible(graph, producer)
             && producer.stages.iter().all(is_private)
     })
 }
 
-/// A product with weights has a tiling of its own to keep, and shares its task with its like.
-fn is_eligible(program: &Program, group: &Group) -> bool {
+/// The tensor whose rows a stage reduces to one number each, as a mean does, if the reduction reads
+/// nothing else.
+fn statistic_source(stage: &Stage) -> Option<TensorId> {
+    let row = *row_reads(stage).first()?;
+    let (.., term) = stage.body.reduction()?;
+    term.reads().iter().all(|read| *read == row).then_some(row.tensor)
+}
+
+/// Rules out load nodes, lookups and products with weights. Such a product needs a tiling of its
+/// own, and on its own it shares a task with equal layers.
+fn is_eligible(graph: &StageGraph, group: &Group) -> bool {
     group.stages.iter().all(|stage| {
-        let terms = stage.body.reduction().map_or(Vec::new(), |own| own.2.reads());
-        !program.is_constant(stage.output)
+        let terms = stage.body.reduction().map_or(Vec::new(), |(.., term)| term.reads());
+        !graph.is_constant(stage.output)
             && !stage.looks_up()
-            && terms.iter().all(|read| !program.is_constant(read.tensor))
+            && terms.iter().all(|read| !graph.is_constant(read.tensor))
     })
 }
 
-/// The reads that a stage's reduction takes along their last axis, a row for each output or more.
+/// The reads in a stage's reduction that run along rows: the one reduced axis is their last
+/// subscript, and occurs in no other.
 fn row_reads(stage: &Stage) -> Vec<&Read> {
     let Some((_, &[along], term)) = stage.body.reduction() else { return Vec::new() };
     let is_row = |read: &&Read| match read.subscripts.split_last() {
         Some((last, others)) => {
-            last.as_var() == Some(along) && others.iter().all(|own| !own.uses(along))
+            last.as_var() == Some(along) && others.iter().all(|subscript| !subscript.uses(along))
         }
         None => false,
     };

@@ -1,7 +1,9 @@
-//! Finds the stages whose rounding the model can tell, so that no inexact rewrite is used on them.
+//! Finds the stages whose rounding errors the model would magnify, so that no inexact rewrite is
+//! used on them.
 //!
-//! A step or a pole turns an error in the last bit into a large one. From each, the search goes back
-//! through elementwise stages to the sums of products that feed them:
+//! A step (such as `floor`) or a pole (such as `1 / x`) turns an error in the last bit into a large
+//! one. From each of them, the analysis walks back through elementwise stages to the sums of
+//! products that feed it:
 //!
 //! ```text
 //! E[i] = sum[r](S[i + r] * W[r])      exact: noise around a zero would have no root
@@ -13,45 +15,49 @@
 
 use tunesmith_ir::{BinaryOp, DType, Expr, Numerics, Read, ReduceOp, Stage, UnaryOp, Var};
 
-use crate::program::{Program, variables};
+use crate::expr::variables;
+use crate::stage_graph::StageGraph;
 use crate::weights::Weights;
 
 /// An operand that is known to be at least this is too far from zero for noise to matter. The usual
 /// epsilons of normalizations, 1e-5 and 1e-6, lie above it.
 const CLEAR_OF_ZERO: f64 = 9e-7;
 
-/// Where an error in a value would be magnified.
+/// The values of a tensor at which an error in it would be magnified, from fewest to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Hazard {
     None,
-    /// Where it is zero together with all the other terms of a sum, like a norm that divides.
+    /// Only where all the terms of a sum are zero together, as in a norm that is used as a divisor.
     AllZero,
+    /// Near zero, as before a pole.
     AtZero,
+    /// At any value, as before a step.
     Anywhere,
 }
 
-/// For each tensor, what the stage that computes it may do.
-pub fn numerics(program: &Program) -> Vec<Numerics> {
-    let stages: Vec<&Stage> = program.groups.iter().flat_map(|group| &group.stages).collect();
-    let (count, weights) = (program.tensors.len(), Weights::new(program, &stages));
-    let mut signs =
-        Signs { program, least: vec![f64::NEG_INFINITY; count], shifted: vec![false; count] };
+/// For each tensor, the loosest numerics that the stage which computes it may have.
+pub fn numerics(graph: &StageGraph) -> Vec<Numerics> {
+    let stages: Vec<&Stage> = graph.groups.iter().flat_map(|group| &group.stages).collect();
+    let (count, weights) = (graph.tensors.len(), Weights::new(graph, &stages));
+    let mut lower_bounds =
+        LowerBounds { graph, least: vec![f64::NEG_INFINITY; count], shifted: vec![false; count] };
     for Stage { output, body, .. } in &stages {
-        signs.least[output.0] = signs.least(body, f64::NEG_INFINITY);
-        signs.shifted[output.0] = signs.is_shifted_exp(body);
+        lower_bounds.least[output.0] = lower_bounds.least(body, f64::NEG_INFINITY);
+        lower_bounds.shifted[output.0] = lower_bounds.is_shifted_exp(body);
     }
-    let (mut hazards, mut levels) = (vec![Hazard::None; count], vec![program.numerics; count]);
-    program.handed_on.iter().for_each(|output| hazards[output.0] = Hazard::Anywhere);
+    let (mut hazards, mut levels) = (vec![Hazard::None; count], vec![graph.numerics; count]);
+    graph.handed_on.iter().for_each(|output| hazards[output.0] = Hazard::Anywhere);
     for stage in stages.into_iter().rev() {
         let hazard = hazards[stage.output.0];
-        let mut walk = Walk {
-            signs: &signs,
+        let mut walk = HazardWalk {
+            lower_bounds: &lower_bounds,
             hazards: &mut hazards,
-            level: program.numerics.min(weights.numerics(stage)),
+            level: graph.numerics.min(weights.numerics(stage)),
             bound: Vec::new(),
         };
         walk.visit(&stage.body, hazard);
-        // Like nodes share their code and their tuning only if their levels are equal.
+        // Equal nodes share code and tuning only if their levels are equal, so use `Direct` only
+        // where it rules out an algorithm that could apply.
         levels[stage.output.0] = match walk.level {
             Numerics::Direct if !has_fast_algorithm(stage) => Numerics::Guarded,
             level => level,
@@ -60,7 +66,8 @@ pub fn numerics(program: &Program) -> Vec<Numerics> {
     levels
 }
 
-/// Whether its sum may be a dense window with channels, or a product of three or more factors.
+/// Whether a fast algorithm might apply to the stage's sum: it is a dense (not grouped) window over
+/// channels, or a product of three or more factors.
 fn has_fast_algorithm(stage: &Stage) -> bool {
     let Some((ReduceOp::Sum, vars, term)) = stage.body.reduction() else { return false };
     match term.factors()[..] {
@@ -76,15 +83,16 @@ fn has_fast_algorithm(stage: &Stage) -> bool {
     }
 }
 
-/// Lower bounds on values, where they follow from the definitions and are not negative.
-struct Signs<'a> {
-    program: &'a Program,
+/// Lower bounds on tensors, derived from their definitions. A bound that is negative or unknown is
+/// kept as minus infinity.
+struct LowerBounds<'a> {
+    graph: &'a StageGraph,
     least: Vec<f64>,
     /// Whether each tensor is the exponential of a difference, as a softmax's weights are.
     shifted: Vec<bool>,
 }
 
-impl Signs<'_> {
+impl LowerBounds<'_> {
     fn is_shifted_exp(&self, expr: &Expr) -> bool {
         match expr {
             Expr::Unary(UnaryOp::Exp, power) => matches!(**power, Expr::Binary(BinaryOp::Sub, ..)),
@@ -93,14 +101,15 @@ impl Signs<'_> {
         }
     }
 
-    /// `bound` is that of the nearest `Let`'s value.
+    /// A lower bound on `expr`. `bound` is the lower bound on the value of the innermost `Let`.
     fn least(&self, expr: &Expr, bound: f64) -> f64 {
         const UNKNOWN: f64 = f64::NEG_INFINITY;
         let least = |inner: &Expr| self.least(inner, bound);
-        if let Some(number) = self.program.number(expr) {
+        if let Some(number) = self.graph.number(expr) {
             return if number >= 0.0 { number } else { UNKNOWN };
         }
-        let is_even = |power: &Expr| self.program.number(power).is_some_and(|own| own % 2.0 == 0.0);
+        let is_even =
+            |power: &Expr| self.graph.number(power).is_some_and(|number| number % 2.0 == 0.0);
         let found = match expr {
             Expr::Read(Read { tensor, fill, .. }) => {
                 let fill = fill.and_then(|fill| fill.as_float()).unwrap_or(f64::INFINITY);
@@ -133,24 +142,25 @@ impl Signs<'_> {
     }
 }
 
-/// Goes down one stage's expression, from its result to its reads.
-struct Walk<'a> {
-    signs: &'a Signs<'a>,
+/// Propagates hazards down one stage's expression, from its result to its reads, and tightens the
+/// stage's level on the way.
+struct HazardWalk<'a> {
+    lower_bounds: &'a LowerBounds<'a>,
     hazards: &'a mut [Hazard],
     level: Numerics,
-    /// For each `Let` around the current expression: its value's lower bound, and its hazard so far.
+    /// For each enclosing `Let`, its value's lower bound and its hazard so far.
     bound: Vec<(f64, Hazard)>,
 }
 
-impl Walk<'_> {
+impl HazardWalk<'_> {
     fn visit(&mut self, expr: &Expr, hazard: Hazard) {
         use {BinaryOp::*, UnaryOp::*};
-        let program = self.signs.program;
+        let graph = self.lower_bounds.graph;
         if hazard >= Hazard::AtZero && expr.children().next().is_some() {
             self.level = Numerics::Exact;
         }
         match expr {
-            Expr::Read(Read { tensor, .. }) if program.tensor(*tensor).dtype.is_float() => {
+            Expr::Read(Read { tensor, .. }) if graph.tensor(*tensor).dtype.is_float() => {
                 self.hazards[tensor.0] = self.hazards[tensor.0].max(hazard);
             }
             Expr::Let(value, body) => {
@@ -160,7 +170,9 @@ impl Walk<'_> {
                 self.visit(value, hazard);
             }
             Expr::Bound(_) => {
-                self.bound.last_mut().into_iter().for_each(|own| own.1 = own.1.max(hazard));
+                if let Some((_, so_far)) = self.bound.last_mut() {
+                    *so_far = hazard.max(*so_far);
+                }
             }
             Expr::Reduce(ReduceOp::Sum, vars, term) => {
                 if hazard > Hazard::None {
@@ -174,38 +186,38 @@ impl Walk<'_> {
             Expr::Unary(Exp | Sigmoid, a) if hazard < Hazard::Anywhere => {
                 self.visit(a, Hazard::None)
             }
-            Expr::Unary(Log | Sqrt, a) => self.pole(a, hazard),
+            Expr::Unary(Log | Sqrt, a) => self.visit_pole(a, hazard),
             Expr::Binary(Div, a, b) => {
                 self.visit(a, hazard);
-                self.pole(b, hazard);
+                self.visit_pole(b, hazard);
             }
             Expr::Binary(Pow, a, b) => {
                 let is_natural =
-                    program.number(b).is_some_and(|own| own >= 0.0 && own % 1.0 == 0.0);
+                    graph.number(b).is_some_and(|power| power >= 0.0 && power % 1.0 == 0.0);
                 if is_natural {
                     self.visit(a, hazard)
                 } else {
-                    self.pole(a, hazard)
+                    self.visit_pole(a, hazard)
                 }
                 self.visit(b, hazard);
             }
             Expr::Unary(Floor | Round, a)
             | Expr::Cast(DType::I32 | DType::I64 | DType::Bool, a) => {
-                self.step(a);
+                self.visit_step(a);
             }
             Expr::Select(test, yes, no) => {
-                match is_continuous(program, test, [yes, no]) {
+                match is_continuous(graph, test, [yes, no]) {
                     true => test.children().for_each(|side| self.visit(side, hazard)),
                     false => self.visit(test, Hazard::None),
                 }
                 [yes, no].into_iter().for_each(|branch| self.visit(branch, hazard));
             }
             Expr::Binary(op, a, b) if op.is_comparison() => {
-                let is_infinite = |side| program.number(side).is_some_and(f64::is_infinite);
+                let is_infinite = |side| graph.number(side).is_some_and(f64::is_infinite);
                 // Rounding changes nothing in a test for NaN or infinity.
                 match a == b || is_infinite(a) || is_infinite(b) {
                     true => [a, b].into_iter().for_each(|side| self.visit(side, Hazard::None)),
-                    false => [a, b].into_iter().for_each(|side| self.step(side)),
+                    false => [a, b].into_iter().for_each(|side| self.visit_step(side)),
                 }
             }
             _ => expr.children().for_each(|child| self.visit(child, hazard)),
@@ -213,64 +225,67 @@ impl Walk<'_> {
     }
 
     fn least(&self, expr: &Expr) -> f64 {
-        self.signs.least(expr, self.bound.last().map_or(f64::NEG_INFINITY, |own| own.0))
+        self.lower_bounds
+            .least(expr, self.bound.last().map_or(f64::NEG_INFINITY, |&(least, _)| least))
     }
 
-    /// The operand of a function that is singular at zero.
-    fn pole(&mut self, operand: &Expr, hazard: Hazard) {
-        let program = self.signs.program;
-        let is_clear = match program.number(operand) {
+    /// Visits the operand of a function that is singular at zero.
+    fn visit_pole(&mut self, operand: &Expr, hazard: Hazard) {
+        let graph = self.lower_bounds.graph;
+        let is_clear = match graph.number(operand) {
             Some(number) => number.abs() >= f32::MIN_POSITIVE.into(),
-            None => is_constant(program, operand) || self.least(operand) >= CLEAR_OF_ZERO,
+            None => is_constant(graph, operand) || self.least(operand) >= CLEAR_OF_ZERO,
         };
         match is_clear {
             true if hazard < Hazard::Anywhere => self.visit(operand, Hazard::None),
-            _ => self.singular(operand, hazard.max(Hazard::AtZero)),
+            _ => self.visit_singular(operand, hazard.max(Hazard::AtZero)),
         }
     }
 
-    /// The operand of a function that jumps.
-    fn step(&mut self, operand: &Expr) {
-        match operand.dtype(&self.signs.program.tensors).is_float() {
-            true => self.singular(operand, Hazard::Anywhere),
+    /// Visits the operand of a discontinuous function.
+    fn visit_step(&mut self, operand: &Expr) {
+        match operand.dtype(&self.lower_bounds.graph.tensors).is_float() {
+            true => self.visit_singular(operand, Hazard::Anywhere),
             false => self.visit(operand, Hazard::None),
         }
     }
 
-    /// The stage must keep subnormals, even if the operand is only a read.
-    fn singular(&mut self, operand: &Expr, hazard: Hazard) {
+    /// Visits an operand that may hit a singularity. The stage becomes exact even if the operand is
+    /// only a read, since it must keep subnormals.
+    fn visit_singular(&mut self, operand: &Expr, hazard: Hazard) {
         self.level = Numerics::Exact;
         self.visit(operand, hazard);
     }
 }
 
-fn is_constant(program: &Program, expr: &Expr) -> bool {
-    program.reads_only_constants(expr) && !expr.any(&|node| matches!(node, Expr::Bound(_)))
+fn is_constant(graph: &StageGraph, expr: &Expr) -> bool {
+    graph.reads_only_constants(expr) && !expr.any(&|node| matches!(node, Expr::Bound(_)))
 }
 
-/// Whether a choice joins two pieces of one function, like a leaky ReLU's. At zero both pieces must
-/// vanish, since that is the one place where a sum of trained weights often lands.
-fn is_continuous(program: &Program, test: &Expr, pieces: [&Expr; 2]) -> bool {
+/// Whether a select joins two pieces of one continuous function, as in a leaky ReLU. If they meet
+/// at zero both must vanish there, since zero is the one value that a sum over trained weights
+/// often hits exactly.
+fn is_continuous(graph: &StageGraph, test: &Expr, pieces: [&Expr; 2]) -> bool {
     let Expr::Binary(BinaryOp::Lt | BinaryOp::Le, a, b) = test else { return false };
-    let (x, joint) = match (program.number(a), program.number(b)) {
-        (None, Some(joint)) => (&**a, joint),
-        (Some(joint), None) => (&**b, joint),
+    let (x, breakpoint) = match (graph.number(a), graph.number(b)) {
+        (None, Some(breakpoint)) => (&**a, breakpoint),
+        (Some(breakpoint), None) => (&**b, breakpoint),
         _ => return false,
     };
     let x = if let Expr::Unary(UnaryOp::Abs, inner) = x { inner } else { x };
-    pieces.into_iter().all(|piece| match joint == 0.0 {
-        true => vanishes_with(program, x, piece),
+    pieces.into_iter().all(|piece| match breakpoint == 0.0 {
+        true => vanishes_with(graph, x, piece),
         false => piece.any(&|node| node == x),
     })
 }
 
 /// Whether `expr` is surely zero where `x` is.
-fn vanishes_with(program: &Program, x: &Expr, expr: &Expr) -> bool {
+fn vanishes_with(graph: &StageGraph, x: &Expr, expr: &Expr) -> bool {
     use {BinaryOp::*, UnaryOp::*};
-    let vanishes = |inner: &Expr| vanishes_with(program, x, inner);
+    let vanishes = |inner: &Expr| vanishes_with(graph, x, inner);
     match expr {
-        _ if expr == x || program.number(expr) == Some(0.0) => true,
-        Expr::Binary(Sub, a, b) if program.number(b) == Some(1.0) => {
+        _ if expr == x || graph.number(expr) == Some(0.0) => true,
+        Expr::Binary(Sub, a, b) if graph.number(b) == Some(1.0) => {
             matches!(&**a, Expr::Unary(Exp, power) if vanishes(power))
         }
         Expr::Unary(Neg | Abs | Tanh | Erf | Sin, a) | Expr::Binary(Div, a, _) => vanishes(a),

@@ -1,33 +1,37 @@
-//! Tells trained weights from those of masks, counts and image filters. The sums of those are often
-//! exact or of one sign, and must stay so.
+//! Tells trained weights from untrained ones, such as masks, counts and image filters. Sums over
+//! untrained weights are often exact or of one sign, and inexact rewrites must not spoil that.
 
 use std::collections::{BTreeSet, HashMap};
 
 use tunesmith_ir::interpret::{self, Number};
 use tunesmith_ir::{BinaryOp, Expr, Numerics, Read, ReduceOp, Stage, Tensor, TensorId};
 
-use crate::program::{Program, points};
+use crate::expr::points;
+use crate::stage_graph::StageGraph;
 
-/// Multiples of this count as whole, since a filter like a Gaussian is whole numbers over a power of two.
+/// Multiples of this count as whole numbers, since a filter such as a Gaussian consists of integers
+/// divided by a power of two.
 const UNIT: f64 = 1.0 / 256.0;
-/// The elements that are worked out, of weights that are computed at load.
+/// How many elements are evaluated to classify weights that are computed at load.
 const SAMPLES: usize = 32;
-/// Weights that take a longer sum are not sampled, and so are taken to be untrained.
-const MOST_TERMS: i64 = 1 << 14;
+/// Weights that need more terms than this per element are not sampled, and count as untrained.
+const MAX_TERMS: i64 = 1 << 14;
 
+/// Classifies the constants of a graph as trained or untrained.
 pub struct Weights<'a> {
-    program: &'a Program,
+    graph: &'a StageGraph,
     /// The stages that run at load, each with its position among all stages.
     computed: HashMap<TensorId, (usize, &'a Stage)>,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(program: &'a Program, stages: &[&'a Stage]) -> Self {
-        let at_load = stages.iter().enumerate().filter(|own| program.is_constant(own.1.output));
-        Self { program, computed: at_load.map(|(at, &own)| (own.output, (at, own))).collect() }
+    pub fn new(graph: &'a StageGraph, stages: &[&'a Stage]) -> Self {
+        let at_load =
+            stages.iter().enumerate().filter(|(_, stage)| graph.is_constant(stage.output));
+        Self { graph, computed: at_load.map(|(at, &stage)| (stage.output, (at, stage))).collect() }
     }
 
-    /// What the constant factors of a stage's sum allow.
+    /// The loosest numerics that the constant factors of a stage's sum allow.
     pub fn numerics(&self, stage: &Stage) -> Numerics {
         let Some((ReduceOp::Sum, vars, term @ Expr::Binary(BinaryOp::Mul, ..))) =
             stage.body.reduction()
@@ -36,22 +40,29 @@ impl<'a> Weights<'a> {
         };
         let levels = term.factors().into_iter().filter_map(|factor| {
             let Expr::Read(Read { tensor, subscripts, .. }) = factor else { return None };
-            let declared = self.program.tensor(*tensor);
-            if !self.program.is_constant(*tensor) || self.program.is_constant(stage.output) {
+            let declared = self.graph.tensor(*tensor);
+            if !self.graph.is_constant(*tensor) || self.graph.is_constant(stage.output) {
                 return None;
             }
             let (stages, stored) = self.sources(*tensor);
-            let is_plain = match self.program.stored(*tensor) {
-                Some(weights) => is_plain(elements(weights, 0..declared.elements())),
-                None => self.sample(stages).is_none_or(|own| is_plain(own.into_iter())),
+            let is_untrained = match self.graph.stored(*tensor) {
+                Some(weights) => looks_untrained(elements(weights, 0..declared.elements())),
+                None => {
+                    self.sample(stages).is_none_or(|sample| looks_untrained(sample.into_iter()))
+                }
             };
-            // Winograd's algorithm takes a window and channels, and a bank may mix kinds of filters.
+            // Winograd's algorithm applies to sums over channels and a window, so over three axes
+            // or more. There each filter is checked too, since a bank may mix trained and untrained
+            // ones.
             let is_reduced =
                 Vec::from_iter(subscripts.iter().map(|at| vars.iter().any(|&var| at.uses(var))));
-            let mut banks = stored.into_iter().filter(|own| own.shape() == declared.shape);
-            Some(match is_plain {
+            let mut banks = stored.into_iter().filter(|bank| bank.shape() == declared.shape);
+            Some(match is_untrained {
                 true => Numerics::Exact,
-                false if vars.len() > 2 && banks.any(|own| has_plain_filter(own, &is_reduced)) => {
+                false
+                    if vars.len() > 2
+                        && banks.any(|bank| has_untrained_filter(bank, &is_reduced)) =>
+                {
                     Numerics::Direct
                 }
                 false => Numerics::Loose,
@@ -64,26 +75,30 @@ impl<'a> Weights<'a> {
     fn sources(&self, tensor: TensorId) -> (Vec<&'a Stage>, Vec<&'a Tensor>) {
         let (mut seen, mut pending) = (BTreeSet::from([tensor]), vec![tensor]);
         while let Some(id) = pending.pop() {
-            let reads = self.computed.get(&id).into_iter().flat_map(|own| own.1.body.reads());
+            let reads =
+                self.computed.get(&id).into_iter().flat_map(|(_, stage)| stage.body.reads());
             pending.extend(reads.map(|read| read.tensor).filter(|&id| seen.insert(id)));
         }
         let mut stages = Vec::from_iter(seen.iter().filter_map(|id| self.computed.get(id)));
-        stages.sort_by_key(|own| own.0);
-        let stored = seen.into_iter().filter_map(|id| self.program.stored(id));
-        (stages.into_iter().map(|own| own.1).collect(), stored.collect())
+        stages.sort_by_key(|(position, _)| *position);
+        let stored = seen.into_iter().filter_map(|id| self.graph.stored(id));
+        (stages.into_iter().map(|&(_, stage)| stage).collect(), stored.collect())
     }
 
-    /// Scattered elements of what the last stage computes.
+    /// Evaluates scattered elements of the last stage's output.
     fn sample(&self, stages: Vec<&Stage>) -> Option<Vec<f64>> {
         let terms = |stage: &&Stage| {
-            points(&stage.axes, stage.body.reduction().into_iter().flat_map(|own| own.1).copied())
+            points(
+                &stage.axes,
+                stage.body.reduction().into_iter().flat_map(|(_, vars, _)| vars).copied(),
+            )
         };
-        (stages.iter().map(terms).fold(1, i64::saturating_mul) <= MOST_TERMS).then_some(())?;
-        let (mut func, ids) = self.program.function(stages.into_iter().cloned().collect());
+        (stages.iter().map(terms).fold(1, i64::saturating_mul) <= MAX_TERMS).then_some(())?;
+        let (mut func, ids) = self.graph.function(stages.into_iter().cloned().collect());
         (func.name, func.outputs) = ("sample".into(), vec![func.stages.last()?.output]);
-        let arguments = func.arguments().map(|id| self.program.stored(ids[id.0]));
+        let arguments = func.arguments().map(|id| self.graph.stored(ids[id.0]));
         let arguments = arguments.collect::<Option<Vec<_>>>()?;
-        // Steps of the golden ratio fall into no pattern with the rows.
+        // Stepping by the golden ratio keeps the positions from lining up with rows or columns.
         let count = func.tensor(func.outputs[0]).elements() as f64;
         let position =
             |number: usize| ((number as f64 * 0.618_033_988_75).fract() * count) as usize;
@@ -97,8 +112,9 @@ fn elements(tensor: &Tensor, positions: impl Iterator<Item = i64>) -> impl Itera
     positions.map(|position| Number::from(tensor.get(position as usize)).as_f64())
 }
 
-/// Whether the numbers are all of one sign, or all whole. For trained ones, the first few say no.
-fn is_plain(mut numbers: impl Iterator<Item = f64>) -> bool {
+/// Whether the numbers are all of one sign, or all whole. For trained weights this stops after the
+/// first few.
+fn looks_untrained(mut numbers: impl Iterator<Item = f64>) -> bool {
     let (mut has_negative, mut has_positive, mut has_fraction) = (false, false, false);
     numbers.all(|number| {
         has_negative |= number < 0.0;
@@ -108,15 +124,16 @@ fn is_plain(mut numbers: impl Iterator<Item = f64>) -> bool {
     })
 }
 
-/// Whether the weights of some output are plain, and not all zero.
-fn has_plain_filter(bank: &Tensor, is_reduced: &[bool]) -> bool {
+/// Whether the filter of some output channel looks untrained and is not all zero. `is_reduced`
+/// marks the axes of `bank` that the sum runs over.
+fn has_untrained_filter(bank: &Tensor, is_reduced: &[bool]) -> bool {
     let (mut stride, mut axes) = (1, [Vec::new(), Vec::new()]);
     for (&extent, &is_reduced) in bank.shape().iter().zip(is_reduced).rev() {
         axes[usize::from(is_reduced)].push((extent, stride));
         stride *= extent;
     }
     fn offsets(axes: &[(i64, i64)]) -> impl Iterator<Item = i64> {
-        (0..axes.iter().map(|axis| axis.0).product()).map(|number: i64| {
+        (0..axes.iter().map(|(extent, _)| extent).product()).map(|number: i64| {
             let digit = |(offset, rest), &(extent, stride): &(i64, i64)| {
                 (offset + rest % extent * stride, rest / extent)
             };
@@ -126,6 +143,6 @@ fn has_plain_filter(bank: &Tensor, is_reduced: &[bool]) -> bool {
     let [filters, terms] = &axes;
     offsets(filters).any(|first| {
         let filter = || elements(bank, offsets(terms).map(move |offset| first + offset));
-        is_plain(filter()) && filter().any(|weight| weight != 0.0)
+        looks_untrained(filter()) && filter().any(|weight| weight != 0.0)
     })
 }

@@ -61,20 +61,21 @@ const RESIDUAL: &str = "
         Y[k, h] = sum[c](C[c, h] * V[k, c])
     }";
 
-/// The graph under the cheapest sides, where `kernel` prices a node by its name and by whether its
-/// first input and its output are plain.
+/// The graph with the cheapest layouts. `kernel` gives a node's cost from its name and from whether
+/// its first input and its output are row-major. Every conversion costs `conversion`.
 fn solved(conversion: f64, kernel: impl Fn(&str, [bool; 2]) -> f64) -> Graph {
     let before = graph(RESIDUAL);
     let mut after = optimize(before.clone(), &TARGET);
-    let sides =
+    let choices =
         cheapest_layouts(&after.graph, |node, task| match task.func.stages[0].body.reduction() {
             None => conversion,
             Some(_) => {
-                let ends = [0, task.func.outputs[0].0].map(|id| task.layouts[id].is_row_major());
-                kernel(&after.graph.nodes[node].name, ends)
+                let are_plain =
+                    [0, task.func.outputs[0].0].map(|id| task.layouts[id].is_row_major());
+                kernel(&after.graph.nodes[node].name, are_plain)
             }
         });
-    apply_layouts(&mut after, &sides);
+    apply_layouts(&mut after, &choices);
     after.graph.verify().unwrap();
     let outputs = |graph| results(graph, |node| node.func.clone());
     assert_eq!(outputs(&after.graph), outputs(&before));
@@ -82,11 +83,11 @@ fn solved(conversion: f64, kernel: impl Fn(&str, [bool; 2]) -> f64) -> Graph {
 }
 
 #[test]
-fn prices_decide_the_layouts_and_where_conversions_go() {
+fn costs_decide_the_layouts_and_where_conversions_go() {
     let unchanged = ["A: 0/8 1 0", "B: 0/8 1 0", "C: 0/8 1 0", "Y: 0 1"];
     assert_eq!(layouts(&solved(1.0, |_, _| 10.0)), unchanged);
 
-    // B is far faster on plain input, and its writer and the other reader are not.
+    // B is far faster on a row-major input, but that input's writer and its other reader are not.
     let kernel = |name: &str, [input, output]: [bool; 2]| match name {
         "B" => 10.0 + if input { 0.0 } else { 50.0 },
         _ => 10.0 + if output { 5.0 } else { 0.0 },

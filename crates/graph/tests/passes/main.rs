@@ -1,5 +1,5 @@
-//! Each test is a graph, written as a function with a line for each node. [`optimized`] checks that
-//! the passes keep its results, and the test says what must be left of it.
+//! Tests of the graph passes. Each writes a graph as a function with one line for each node.
+//! [`optimized`] checks that the passes keep its results, and the test asserts which nodes remain.
 
 mod bounds;
 mod constants;
@@ -27,7 +27,7 @@ const TARGET: Target = Target {
     cold: true,
 };
 
-/// Floats of either sign, and integers that are 0 or 1.
+/// A tensor of floats between -1 and 1, or of integers that are 0 or 1.
 fn random_tensor(dtype: DType, shape: &[i64], rng: &mut fastrand::Rng) -> Arc<Tensor> {
     let elements = 0..shape.iter().product();
     let data = match dtype {
@@ -41,7 +41,7 @@ fn parse(source: &str) -> Func {
     language::parse(source).unwrap_or_else(|error| panic!("{}", error.render("test.te", source)))
 }
 
-/// The whole function as one node.
+/// Parses a function into a graph with a single node.
 fn one_node(source: &str) -> Graph {
     let (func, mut rng) = (parse(source), fastrand::Rng::with_seed(1));
     let constants = func.tensors.iter().filter(|tensor| tensor.role == Role::Constant);
@@ -49,12 +49,13 @@ fn one_node(source: &str) -> Graph {
     Graph::from_func(func, weights)
 }
 
-/// A node for each stage, named after its tensor, with an argument for each read.
+/// Parses a function into a graph with one node for each stage. A node is named after its tensor,
+/// and has one argument for each read.
 fn graph(source: &str) -> Graph {
     let mut graph = one_node(source);
     let Node { func: whole, inputs, outputs, .. } = graph.nodes.remove(0);
-    let ends = whole.arguments().zip(inputs).chain(whole.outputs.iter().copied().zip(outputs));
-    let mut values: HashMap<TensorId, ValueId> = ends.collect();
+    let interface = whole.arguments().zip(inputs).chain(whole.outputs.iter().copied().zip(outputs));
+    let mut values: HashMap<TensorId, ValueId> = interface.collect();
     for stage in &whole.stages {
         let (mut func, mut inputs, mut body) = (Func::default(), Vec::new(), stage.body.clone());
         body.rewrite(&mut |expr| {
@@ -75,7 +76,7 @@ fn graph(source: &str) -> Graph {
     graph
 }
 
-/// The outputs for seeded inputs, with each node interpreted as the task that would be compiled.
+/// The graph's outputs for seeded inputs, found by interpreting `func_of` each node.
 fn results(graph: &Graph, func_of: impl Fn(&Node) -> Func) -> Vec<f32> {
     let mut rng = fastrand::Rng::with_seed(2);
     let mut tensors: Vec<_> = graph.values.iter().map(|value| value.data.clone()).collect();
@@ -99,15 +100,15 @@ fn results(graph: &Graph, func_of: impl Fn(&Node) -> Func) -> Vec<f32> {
     graph.outputs.iter().flat_map(floats).collect()
 }
 
-/// Optimizes, and checks all that holds for every graph.
+/// Optimizes a graph, and checks the invariants that hold for every graph.
 fn optimized(before: Graph) -> Graph {
     before.verify().unwrap();
     let after = optimize(before.clone(), &TARGET).graph;
     after.verify().unwrap();
 
     let interface = |graph: &Graph| {
-        let ends = graph.inputs.iter().chain(&graph.outputs);
-        ends.map(|&id| graph.value(id).to_string()).collect::<Vec<_>>()
+        let interface = graph.inputs.iter().chain(&graph.outputs);
+        interface.map(|&id| graph.value(id).to_string()).collect::<Vec<_>>()
     };
     assert_eq!(interface(&before), interface(&after));
 
@@ -135,7 +136,7 @@ fn run_nodes(graph: &Graph) -> Vec<&Node> {
     graph.nodes.iter().filter(|node| !constant[node.outputs[0].0]).collect()
 }
 
-/// The values that are stored on every call, in order.
+/// The names of the values that are written to memory on every call, in order.
 fn stored(graph: &Graph) -> String {
     let values = run_nodes(graph).into_iter().flat_map(|node| &node.outputs);
     values.map(|&id| graph.value(id).name.as_str()).collect::<Vec<_>>().join(" ")

@@ -8,7 +8,7 @@ use tunesmith_ir::{Data, Graph, Tensor};
 
 use crate::{TARGET, graph, one_node, run_nodes};
 
-/// `V` is for the weights to be computed from.
+/// A convolution by the tensor named `weights`, which is `V` or is computed from it in `before`.
 fn source(before: &str, weights: &str, after: &str) -> String {
     format!(
         "def f(X: f32[4, 6, 6], V: const f32[8, 4, 3, 3], B: const f32[8]) -> Y {{
@@ -19,7 +19,7 @@ fn source(before: &str, weights: &str, after: &str) -> String {
     )
 }
 
-/// Those of the node that has the convolution, and whether anything was folded into its weights.
+/// The numerics of the convolution's node, and whether anything was folded into its weights.
 fn numerics_of(before: Graph) -> (Numerics, bool) {
     let after = optimize(before, &TARGET).graph;
     let is_folded = after.nodes.iter().any(|node| node.name.ends_with(".weights"));
@@ -89,7 +89,7 @@ fn weights_of_one_sign_or_whole_are_exact_even_if_they_are_computed() {
 }
 
 #[test]
-fn one_plain_filter_in_a_bank_rules_out_winograd() {
+fn one_untrained_filter_in_a_bank_rules_out_winograd() {
     for (weight, numerics) in [(1.0, Direct), (0.0, Guarded)] {
         let mut bank = graph(&source("", "V", "Y[k, h, w] = C[k, h, w] + B[k]"));
         let value = bank.values.iter_mut().find(|value| value.name == "V").unwrap();

@@ -33,7 +33,7 @@ fn random_graphs_keep_their_results() {
         for number in 0..rng.usize(1..12) {
             let mut body = rng.choice(OPERATORS).unwrap().to_string();
             while body.contains('#') {
-                // Mostly the latest, which makes the chains that fuse.
+                // Prefer the latest tensor, which builds chains that can fuse.
                 let at = if rng.u8(..3) > 0 { names.len() - 1 } else { rng.usize(..names.len()) };
                 body = body.replacen('#', &names[at], 1);
             }

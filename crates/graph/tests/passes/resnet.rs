@@ -1,4 +1,4 @@
-//! What is left of a whole network.
+//! Which nodes remain of a whole network.
 
 use std::collections::HashSet;
 

@@ -36,7 +36,7 @@ fn the_steps_over_a_tensors_rows_read_them_in_place_and_share_a_task() {
 }
 
 #[test]
-fn only_whole_stretches_inside_the_graph_are_views() {
+fn only_contiguous_ranges_inside_the_graph_are_views() {
     let parts_after = |lines: &str| {
         parts(&graph(&format!(
             "def f(X: f32[2, 3]) -> Y {{

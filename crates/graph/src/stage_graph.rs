@@ -1,22 +1,18 @@
-//! The form that the passes rewrite: a graph whose expressions all read one table of tensors, so
-//! that a stage can move from node to node as it is.
+//! The form of the graph that the passes rewrite. All its stages refer to one table of tensors, so
+//! a stage can move from one node to another without being renumbered.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_ir::{
-    Axis, Expr, Func, Graph, Index, Interval, Node, Numerics, Read, Role, Scalar, Stage, Tensor,
-    TensorDecl, TensorId, ValueId, Var,
+    Axis, Expr, Func, Graph, Index, Node, Numerics, Read, Role, Stage, Tensor, TensorDecl,
+    TensorId, ValueId, Var,
 };
 
-use crate::{Optimized, constant_values, sensitivity};
+use crate::expr::{substitute, variables};
+use crate::{Optimized, constant_values};
 
-/// Moving a factor larger than this, or smaller than its inverse, could bring an overflow.
-const MODERATE: f64 = 65536.0;
-/// The most that moving a factor may enlarge a sum's terms. They could overflow where the sum does not.
-const MOST_GAIN: f64 = 32.0;
-
-/// The stages of one node.
+/// A fusion group: the stages that will become one node.
 pub struct Group {
     pub name: String,
     /// The name of the node's function, which says what it does.
@@ -24,22 +20,25 @@ pub struct Group {
     pub stages: Vec<Stage>,
 }
 
-pub struct Program {
-    /// Named as the graph's values are. Those that stages compute at load are constants too.
+/// A graph as a list of groups of stages, in the order in which they run.
+pub struct StageGraph {
+    /// All tensors, named after the graph's values. One that is computed at load counts as a
+    /// constant.
     pub tensors: Vec<TensorDecl>,
     pub groups: Vec<Group>,
     pub outputs: Vec<TensorId>,
-    /// The most that any stage may do.
+    /// The loosest numerics that any stage may have.
     pub numerics: Numerics,
+    /// The outputs that a later segment of the model reads, and whose rounding it may magnify.
     pub handed_on: Vec<TensorId>,
     inputs: Vec<TensorId>,
     weights: HashMap<TensorId, Arc<Tensor>>,
 }
 
-impl Program {
+impl StageGraph {
     pub fn new(graph: Graph) -> Self {
         let ids = |values: &[ValueId]| values.iter().map(|value| TensorId(value.0)).collect();
-        let mut program = Self {
+        let mut this = Self {
             tensors: Vec::new(),
             groups: Vec::new(),
             outputs: ids(&graph.outputs),
@@ -51,22 +50,24 @@ impl Program {
         for value in graph.values {
             let role = if value.data.is_some() { Role::Constant } else { Role::Input };
             let (name, dtype, shape) = (value.name, value.dtype, value.shape);
-            let id = program.declare(TensorDecl { name, dtype, shape, role });
-            program.weights.extend(value.data.map(|data| (id, data)));
+            let id = this.declare(TensorDecl { name, dtype, shape, role });
+            this.weights.extend(value.data.map(|data| (id, data)));
         }
-        graph.nodes.into_iter().for_each(|node| program.add_node(node));
-        program
+        graph.nodes.into_iter().for_each(|node| this.add_node(node));
+        this
     }
 
     fn add_node(&mut self, Node { name, mut func, inputs, outputs }: Node) {
-        // The outputs of earlier nodes may have turned out constant.
+        // An argument may have become constant, if an earlier node computes it from constants.
         for (argument, value) in func.arguments().zip(&inputs).collect::<Vec<_>>() {
             let constant = self.is_constant(TensorId(value.0));
             func.tensors[argument.0].role = if constant { Role::Constant } else { Role::Input };
         }
         func.fuse_stages();
-        let ends = func.arguments().zip(inputs).chain(func.outputs.iter().copied().zip(outputs));
-        let mut global: HashMap<_, _> = ends.map(|(id, value)| (id, TensorId(value.0))).collect();
+        let interface =
+            func.arguments().zip(inputs).chain(func.outputs.iter().copied().zip(outputs));
+        let mut global: HashMap<_, _> =
+            interface.map(|(id, value)| (id, TensorId(value.0))).collect();
         for stage in &mut func.stages {
             global.entry(stage.output).or_insert_with(|| {
                 let local = &func.tensors[stage.output.0];
@@ -94,12 +95,12 @@ impl Program {
         self.tensor(id).role == Role::Constant
     }
 
-    /// The elements of a constant that is not computed.
+    /// The data of a stored weight. `None` for any other tensor, even one computed at load.
     pub fn stored(&self, id: TensorId) -> Option<&Tensor> {
         self.weights.get(&id).map(|tensor| &**tensor)
     }
 
-    /// The value of a float that is a literal, or a stored constant's only element.
+    /// The value of `expr` if it is a float literal, or reads a stored float with one element.
     pub fn number(&self, expr: &Expr) -> Option<f64> {
         match expr {
             Expr::Const(value) => value.as_float(),
@@ -108,27 +109,6 @@ impl Program {
             }
             _ => None,
         }
-    }
-
-    /// Whether a constant factor may change its place in a product.
-    pub fn may_move(&self, factor: &Expr) -> bool {
-        self.number(factor).is_none_or(|own| (1.0 / MODERATE..=MODERATE).contains(&own.abs()))
-    }
-
-    /// Whether a sum's terms may be multiplied by a constant, or else divided by it.
-    pub fn may_scale_terms(&self, constant: &Expr, divides: bool) -> bool {
-        let is_mild = |value: Scalar| {
-            let size = value.as_float().map_or(1.0, f64::abs);
-            if divides { size * MOST_GAIN >= 1.0 } else { size <= MOST_GAIN }
-        };
-        self.may_move(constant)
-            && match constant {
-                Expr::Const(value) => is_mild(*value),
-                Expr::Read(Read { tensor, .. }) => self.stored(*tensor).is_none_or(|own| {
-                    (0..self.tensor(*tensor).elements() as usize).all(|at| is_mild(own.get(at)))
-                }),
-                _ => true,
-            }
     }
 
     pub fn reads_only_constants(&self, expr: &Expr) -> bool {
@@ -144,13 +124,15 @@ impl Program {
         output
     }
 
+    /// Appends a group that holds only `stage`.
     pub fn add_group(&mut self, stage: Stage) {
         let name = self.tensor(stage.output).name.clone();
         let operator = if self.is_constant(stage.output) { "constant" } else { "table" };
         self.groups.push(Group { name, operator: operator.into(), stages: vec![stage] });
     }
 
-    /// Turns a pointwise expression over `axes` into one read, if it is not just that.
+    /// Moves a pointwise expression over `axes` into a new tensor, and returns a read of that
+    /// tensor. A literal, or a read that already has this form, is returned unchanged.
     pub fn tabulate(&mut self, name: String, mut expr: Expr, axes: &[Axis]) -> Expr {
         let vars = variables(&expr);
         let subscripts: Vec<Index> = vars.iter().map(|&var| var.into()).collect();
@@ -173,8 +155,10 @@ impl Program {
         counts
     }
 
-    /// The graph, with row-major values, only those weights that are read, and operands in order.
-    pub fn into_graph(self) -> Optimized {
+    /// Converts back to a graph with row-major values, no unused weights, and operands in canonical
+    /// order. `numerics` gives the level of each tensor's stage; a node takes the strictest of its
+    /// stages.
+    pub fn into_graph(self, numerics: &[Numerics]) -> Optimized {
         let (mut graph, mut values) = (Graph::default(), HashMap::new());
         let mut values_of = |graph: &mut Graph, ids: &[TensorId]| -> Vec<ValueId> {
             let mut add = |id: TensorId| match (self.tensor(id), self.weights.get(&id)) {
@@ -185,7 +169,6 @@ impl Program {
         };
         graph.inputs = values_of(&mut graph, &self.inputs);
         let (counts, mut names) = (self.read_counts(), Vec::new());
-        let numerics = sensitivity::numerics(&self);
         for group in &self.groups {
             let mut stages = group.stages.clone();
             stages.iter_mut().for_each(|stage| stage.order(&self.tensors));
@@ -221,9 +204,9 @@ impl Program {
         Some(stage)
     }
 
-    /// A function of these stages, with no outputs yet, and what each of its tensors is here.
-    /// Arguments come first, in the order of their first reads, so that equal layers get equal
-    /// functions however they were pieced together.
+    /// Builds a function of `stages` with no outputs yet, and returns it with the id that each of
+    /// its tensors has in this graph. Arguments come first, in the order of their first reads, so
+    /// that equal layers get equal functions however they were fused.
     pub fn function(&self, mut stages: Vec<Stage>) -> (Func, Vec<TensorId>) {
         let computed: Vec<TensorId> = stages.iter().map(|stage| stage.output).collect();
         let mut seen: HashSet<TensorId> = computed.iter().copied().collect();
@@ -266,31 +249,4 @@ fn renumber(stage: &mut Stage, new_id: impl Fn(TensorId) -> TensorId) {
             read.tensor = new_id(read.tensor);
         }
     });
-}
-
-/// The variables in an expression's indices, in order.
-pub fn variables(expr: &Expr) -> Vec<Var> {
-    let mut vars = Vec::new();
-    expr.visit(&mut |node| {
-        node.indices().iter().for_each(|index| index.for_each_var(|var| vars.push(var)));
-    });
-    vars.sort_unstable();
-    vars.dedup();
-    vars
-}
-
-/// Replaces the variables in an expression's indices by indices over `axes`.
-pub fn substitute(expr: &mut Expr, axes: &[Axis], replace: impl Fn(Var) -> Index) {
-    let ranges: Vec<Interval> = axes.iter().map(|axis| Interval::below(axis.extent)).collect();
-    expr.map_indices(&|index| index.substitute(&replace, &ranges));
-}
-
-/// The number of points that `vars` run over.
-pub fn points(axes: &[Axis], vars: impl IntoIterator<Item = Var>) -> i64 {
-    vars.into_iter().fold(1, |count, var| count.saturating_mul(axes[var.0].extent))
-}
-
-/// Whether the expression binds no variable: it has no reduction and no lookup.
-pub fn is_pointwise(expr: &Expr) -> bool {
-    !matches!(expr, Expr::Reduce(..) | Expr::Lookup(..)) && expr.children().all(is_pointwise)
 }
