@@ -1,4 +1,4 @@
-//! Adding records and finding them again.
+//! The [`Database`] type, with the queries that add and look up records.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,10 +22,11 @@ pub struct Database {
 impl Database {
     /// Opens for reading only. A missing or empty file is a database with no records.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::open_with_patience(path, open::PATIENCE)
+        Self::open_with_patience(path, open::BUSY_TIMEOUT)
     }
 
-    /// The same, but it and each later query wait only so long for another process's lock.
+    /// Like [`Self::open`], but this call and each later query wait at most `patience` for another
+    /// process's lock.
     pub fn open_with_patience(path: &Path, patience: Duration) -> Result<Self, Error> {
         Self::new(path, open::for_reading(path, patience))
     }
@@ -35,7 +36,7 @@ impl Database {
         Self::new(path, open::for_writing(path))
     }
 
-    /// An empty one that lasts as long as this value. Errors call it `name`.
+    /// An empty database that lives in memory until it is dropped. Errors refer to it as `name`.
     pub fn in_memory(name: &Path) -> Result<Self, Error> {
         Self::new(name, open::in_memory())
     }
@@ -77,8 +78,8 @@ impl Database {
         })
     }
 
-    /// Makes `winner` the one that counts. `exact_only` says that it raced exact schedules alone,
-    /// and so does not displace an inexact winner.
+    /// Makes `winner` the current winner of `key`. `exact_only` says that it was compared only with
+    /// exact schedules, so it does not displace an inexact winner.
     pub fn add_winner(
         &self,
         key: &Key,
@@ -89,7 +90,8 @@ impl Database {
         self.write(key, task, |transaction| {
             let overall = !exact_only
                 || latest_winner(transaction, key, false)?.is_none_or(|holder| holder.exact);
-            // Never dated before the one that it beat, whose machine's clock may have been ahead.
+            // Never date a winner before the one that it beat, whose machine's clock may have been
+            // ahead.
             transaction.execute(
                 "INSERT INTO winners
                  (task, device, isa, threads, schedule, seconds, exact, overall, release, time)
@@ -111,17 +113,18 @@ impl Database {
         })
     }
 
-    /// Records the layouts between the nodes of the graph that `key` stands for.
-    pub fn add_layouts(&self, key: &Key, sides: &str) -> Result<(), Error> {
+    /// Records the layout choices of the graph that `key` stands for.
+    pub fn add_layouts(&self, key: &Key, choices: &str) -> Result<(), Error> {
         let inserted = self.connection.execute(
             "INSERT INTO layouts (graph, device, isa, threads, sides, release)
              VALUES (?, ?, ?, ?, ?, ?)",
-            params![key.task, key.device, key.isa, key.threads as i64, sides, RELEASE],
+            params![key.task, key.device, key.isa, key.threads as i64, choices, RELEASE],
         );
         inserted.map(drop).map_err(|error| self.error(error))
     }
 
-    /// The latest at the key's thread count or else at another, whose winners were tuned for them.
+    /// The graph's latest layout choices at the key's thread count. Failing that, the latest at any
+    /// thread count, since the winners stored there were tuned for those layouts.
     pub fn layouts(&self, key: &Key) -> Result<Option<String>, Error> {
         let latest = self.select(
             "SELECT sides FROM layouts WHERE graph = ? AND device = ? AND isa = ?
@@ -157,26 +160,6 @@ impl Database {
         latest_winner(&self.connection, key, exact_only).map_err(|error| self.error(error))
     }
 
-    /// The winner of a task on each device and at each thread count, under one instruction set.
-    pub fn winners(
-        &self,
-        task: &str,
-        isa: &str,
-        exact_only: bool,
-    ) -> Result<Vec<(Key, Winner)>, Error> {
-        let keys = self.rows(
-            "SELECT DISTINCT device, threads FROM winners WHERE task = ? AND isa = ? ORDER BY 1, 2",
-            [task, isa],
-            |row| {
-                let (device, threads) = (row.get(0)?, row.get::<_, u32>(1)? as usize);
-                Ok(Key { task: task.into(), device, isa: isa.into(), threads })
-            },
-        )?;
-        let winners =
-            keys.into_iter().map(|key| Ok(self.winner(&key, exact_only)?.map(|own| (key, own))));
-        winners.filter_map(Result::transpose).collect()
-    }
-
     /// The keys under which a task has a winner of any kind.
     pub fn winner_keys(&self, task: &str) -> Result<Vec<Key>, Error> {
         self.rows(
@@ -193,7 +176,7 @@ impl Database {
         Ok(!self.rows("SELECT 1 FROM winners LIMIT 1", [], |_| Ok(()))?.is_empty())
     }
 
-    /// The least time on record for a schedule.
+    /// The shortest time recorded for a schedule, as a trial or as a winner.
     pub fn seconds_of(&self, key: &Key, schedule: &str) -> Result<Option<f64>, Error> {
         const FILTER: &str =
             "WHERE task = ?1 AND device = ?2 AND isa = ?3 AND threads = ?4 AND schedule = ?5";
@@ -205,9 +188,10 @@ impl Database {
         Ok(self.rows(&query, arguments, |row| row.get(0))?.pop().flatten())
     }
 
-    /// The tasks whose expressions differ from this one only in digits, by their keys.
+    /// The key and text of each task whose expression differs from this one only in digits, which
+    /// usually means the same operator at another size.
     pub fn family(&self, expression: &str) -> Result<Vec<(String, TaskText)>, Error> {
-        // As in the index `tasks_by_family`.
+        // This must match the expression of the index `tasks_by_family`, or SQLite will not use it.
         let column = ('0'..='9').fold("expression".to_owned(), |inner, digit| {
             format!("replace({inner}, '{digit}', '')")
         });
@@ -217,7 +201,7 @@ impl Database {
         )
     }
 
-    /// The tasks whose expressions contain this text, by their keys.
+    /// The key and text of each task whose expression contains `text`.
     pub fn tasks_with(&self, text: &str) -> Result<Vec<(String, TaskText)>, Error> {
         self.tasks("instr(expression, ?)", text)
     }
@@ -230,6 +214,7 @@ impl Database {
         )
     }
 
+    /// Runs a query whose parameters are the four fields of `key`.
     fn select<T>(
         &self,
         query: &str,
@@ -251,11 +236,13 @@ impl Database {
         rows().map_err(|error| self.error(error))
     }
 
-    /// Taking the write lock first makes SQLite wait for other writers rather than fail.
+    /// Begins a transaction that takes the write lock at once, so that SQLite waits for other
+    /// writers rather than failing later.
     pub(crate) fn begin_writing(&self) -> rusqlite::Result<Transaction<'_>> {
         Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)
     }
 
+    /// Runs `insert` in a transaction that also stores the task's text if it is new.
     fn write(
         &self,
         key: &Key,

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use rusqlite::ErrorCode;
 
-use crate::format;
+use crate::schema;
 
+/// A failure, with the path of the database or imported file that it concerns.
 #[derive(Debug, thiserror::Error)]
 #[error("tuning database {}: {cause}", path.display())]
 pub struct Error {
@@ -21,7 +22,7 @@ pub enum Cause {
     #[error(
         "the file has format {0} and this release knows formats up to {known}; \
          upgrade Tunesmith or choose another path",
-        known = format::VERSION
+        known = schema::VERSION
     )]
     Newer(i64),
     #[error("the file is damaged ({0}); restore it from a copy, or move it away and tune again")]

@@ -1,4 +1,4 @@
-//! Whole records, as they go from one database to another.
+//! Self-contained records, and merging them from one database into another.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -6,9 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use rusqlite::{ErrorCode, Row, Transaction, params};
 use serde::{Deserialize, Serialize};
 
-use crate::{Database, Error, format};
+use crate::{Database, Error, schema};
 
-/// A row with all that it refers to. In JSON it is one line of an exported file.
+/// A row together with the text of its task. As JSON, it is one line of an exported file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub format: i64,
@@ -20,13 +20,14 @@ pub struct Record {
     pub time: i64,
     #[serde(flatten)]
     pub body: Body,
-    /// Both are empty for [`Body::Layouts`], whose `task` stands for a whole graph.
+    /// This and `layouts` are empty for [`Body::Layouts`], whose `task` stands for a whole graph.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub expression: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub layouts: String,
 }
 
+/// The fields that depend on which table a record belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Body {
@@ -48,13 +49,13 @@ pub enum Body {
     },
 }
 
-/// What became of the records that were offered.
+/// The outcome of an import or a merge.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub added: usize,
-    /// Those that the database had already.
+    /// How many records the database already had.
     pub known: usize,
-    /// The position of each that is no record, from 1, and why.
+    /// The position of each invalid record, counted from 1, and what is wrong with it.
     pub faults: Vec<(usize, String)>,
 }
 
@@ -85,7 +86,7 @@ const TABLES: [(&str, BodyReader); 3] = [
 
 fn read(row: &Row, body: BodyReader) -> rusqlite::Result<Record> {
     Ok(Record {
-        format: format::VERSION,
+        format: schema::VERSION,
         task: row.get("task")?,
         device: row.get("device")?,
         isa: row.get("isa")?,
@@ -99,50 +100,52 @@ fn read(row: &Row, body: BodyReader) -> rusqlite::Result<Record> {
 }
 
 impl Database {
-    /// Visits the trials, the winners and then the layouts, each in the order of their writing.
+    /// Visits the trials, the winners and then the layouts, each in the order in which they were
+    /// added.
     pub fn for_each_record<E: From<Error>>(
         &self,
         mut visit: impl FnMut(Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        let here = |error| self.error(error);
+        let to_error = |error| self.error(error);
         for (query, body) in TABLES {
-            let mut statement = self.connection.prepare(query).map_err(here)?;
-            for record in statement.query_map([], |row| read(row, body)).map_err(here)? {
-                visit(record.map_err(here)?)?;
+            let mut statement = self.connection.prepare(query).map_err(to_error)?;
+            for record in statement.query_map([], |row| read(row, body)).map_err(to_error)? {
+                visit(record.map_err(to_error)?)?;
             }
         }
         Ok(())
     }
 
-    /// Adds the wanted records of another database that this one lacks, all at once or not at all.
+    /// Adds, in one transaction, the wanted records of `other` that this database lacks.
     pub fn merge(&self, other: &Self, is_wanted: impl Fn(&Record) -> bool) -> Result<Tally, Error> {
-        let (mut intake, mut position) = (Intake::begin(self)?, 0);
+        let (mut importer, mut position) = (Importer::begin(self)?, 0);
         other.for_each_record(|record| {
             position += 1;
-            if is_wanted(&record) { intake.offer(position, &record) } else { Ok(()) }
+            if is_wanted(&record) { importer.offer(position, &record) } else { Ok(()) }
         })?;
-        intake.finish()
+        importer.finish()
     }
 }
 
-/// One transaction that adds records.
-pub(crate) struct Intake<'a> {
+/// Adds records in one transaction, and skips those that the database already has.
+pub(crate) struct Importer<'a> {
     database: &'a Database,
     transaction: Transaction<'a>,
-    /// How many copies of each record the database has that no offer has matched yet. Two trials
-    /// can be equal in every column, and both must survive an export.
+    /// For each [`identity`], how many stored copies no incoming record has matched yet. Copies are
+    /// counted because two trials can be equal in every column, and both must survive an export.
     unmatched: HashMap<u64, usize>,
     hasher: RandomState,
     pub tally: Tally,
 }
 
-/// The database keeps one text for each task, so that is no part of a record's identity.
+/// A hash that identifies a record. It leaves out the task's text, of which the database keeps only
+/// one version.
 fn identity(hasher: &RandomState, record: &Record) -> u64 {
     let Record { task, device, isa, threads, release, time, body, .. } = record;
     hasher.hash_one((task, device, isa, threads, release, time, format!("{body:?}")))
 }
 
-impl<'a> Intake<'a> {
+impl<'a> Importer<'a> {
     pub fn begin(database: &'a Database) -> Result<Self, Error> {
         let transaction = database.begin_writing().map_err(|error| database.error(error))?;
         let (mut unmatched, hasher) = (HashMap::new(), RandomState::new());
@@ -153,6 +156,7 @@ impl<'a> Intake<'a> {
         Ok(Self { database, transaction, unmatched, hasher, tally: Tally::default() })
     }
 
+    /// Adds `record` unless it is known or invalid, and counts it in the tally.
     pub fn offer(&mut self, position: usize, record: &Record) -> Result<(), Error> {
         if let Some(copies @ 1..) = self.unmatched.get_mut(&identity(&self.hasher, record)) {
             *copies -= 1;

@@ -1,4 +1,4 @@
-//! The file format: how a file is recognised, and the steps from an empty file to today's tables.
+//! The file format: recognising a file, checking it, and migrating it to the current schema.
 
 use std::time::Duration;
 
@@ -6,21 +6,16 @@ use rusqlite::backup::Backup;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::Cause;
+use crate::schema::{MIGRATIONS, VERSION};
 
 /// "Tune" in ASCII, in the header of every database.
 const APPLICATION_ID: i64 = 0x5475_6e65;
-
-/// Step `n` turns format `n` into format `n + 1`; an empty file has format 0. A released step
-/// never changes: add another.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
-
-pub const VERSION: i64 = MIGRATIONS.len() as i64;
 
 fn header(connection: &Connection, field: &str) -> rusqlite::Result<i64> {
     connection.pragma_query_value(None, field, |row| row.get(0))
 }
 
-/// The file's format, if this release can use it.
+/// The file's format number, or an error if this release cannot use the file.
 pub fn version(connection: &Connection) -> Result<i64, Cause> {
     if header(connection, "page_count")? == 0 {
         return Ok(0);
@@ -43,13 +38,14 @@ pub fn verify(connection: &Connection, check: &str) -> Result<(), Cause> {
     }
 }
 
-/// Brings a sound file to the current format, all at once or not at all.
+/// Checks a file and migrates it to the current format, in one transaction.
 pub fn upgrade(connection: &mut Connection) -> Result<(), Cause> {
     migrate(connection, MIGRATIONS)
 }
 
-/// A file as the current format has it. One of an older format is copied into memory and upgraded
-/// there, so that a reader needs no write access, and the release that wrote it can still use it.
+/// A connection to the file's contents in the current format. An older file is copied into memory
+/// and upgraded there, so that a reader needs no write access and the release that wrote the file
+/// can still use it.
 pub fn current(file: Connection) -> Result<Connection, Cause> {
     migrated_copy(file, MIGRATIONS)
 }
@@ -68,7 +64,7 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Cause
     version(connection)?;
     verify(connection, "quick_check")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // Another process may have got here first.
+    // Read the version again under the lock, since another process may have migrated the file.
     let done = match header(&transaction, "user_version")? {
         0 => 0,
         _ => version(&transaction)?,
@@ -76,7 +72,7 @@ fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Cause
     for step in &migrations[done as usize..] {
         transaction.execute_batch(step)?;
     }
-    // Written even when unchanged, so that a tuner learns now that it could not save its work.
+    // Write these even if unchanged, so that a tuner finds out now if it could not save its work.
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
     Ok(transaction.commit()?)

@@ -7,13 +7,14 @@ mod database;
 mod error;
 mod exchange;
 mod format;
-mod lines;
+mod json_lines;
+mod maintenance;
 mod open;
 mod records;
-mod upkeep;
+mod schema;
 
 pub use database::Database;
 pub use error::{Cause, Error};
 pub use exchange::{Body, Record, Tally};
+pub use maintenance::{Counts, Summary};
 pub use records::{Configuration, Key, TaskText, Trial, Winner};
-pub use upkeep::{Counts, Summary};

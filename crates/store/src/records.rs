@@ -1,7 +1,7 @@
-//! What the database holds. Expressions and schedules are plain text here: whoever reads one
-//! parses and checks it.
+//! The types of the records in the database. Expressions and schedules are plain text here, so the
+//! caller must parse and check them.
 
-/// What a time depends on. Records with different keys never mix.
+/// Everything that a measured time depends on. Records with different keys are kept apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     /// The hash of the task's canonical expression and layouts, or of a whole graph.
@@ -11,7 +11,7 @@ pub struct Key {
     pub threads: usize,
 }
 
-/// What a task's key stands for, so that its records can be understood without the model.
+/// A task's definition as text, so that its records can be understood without the model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskText {
     pub expression: String,
@@ -21,12 +21,13 @@ pub struct TaskText {
 /// A point of a search space.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Configuration {
-    /// A fingerprint of the space. In a space with another one, the knobs mean nothing.
+    /// A fingerprint of the search space. The knobs are meaningless in a space with another
+    /// fingerprint.
     pub space: String,
     pub knobs: Vec<u16>,
 }
 
-/// One measurement of a schedule whose results nobody has checked.
+/// One measurement of a schedule. Its outputs have not been checked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trial {
     pub schedule: String,
@@ -35,12 +36,12 @@ pub struct Trial {
     pub outcome: Result<f64, String>,
 }
 
-/// A schedule that won its race and gave the right results.
+/// A schedule that beat the other finalists and gave correct results.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Winner {
     pub schedule: String,
-    /// Positive and finite.
+    /// The time of one run, positive and finite.
     pub seconds: f64,
-    /// The schedule has no rewrite that changes rounding, such as Winograd's.
+    /// Whether the schedule is free of rewrites that change rounding, such as Winograd's algorithm.
     pub exact: bool,
 }

@@ -1,4 +1,4 @@
-//! The database as a tuner meets it, on good files and bad, alone and beside other processes.
+//! Tests of the database on sound and damaged files, alone and shared with other processes.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -45,7 +45,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
-/// Why a writer is refused. Neither it nor a reader may change anything in the folder.
+/// Returns why a writer is refused, and checks that neither it nor a reader changes the folder.
 fn refusal(path: &Path) -> Cause {
     let before = contents(path.parent().unwrap());
     let error = Database::open_for_writing(path).unwrap_err();
@@ -115,8 +115,11 @@ fn winners_on_all_devices_and_thread_counts_are_listed() {
     for key in [8, 2, 1, 8].map(|threads| Key { threads, ..key() }).iter().chain([&elsewhere]) {
         database.add_winner(key, &task(), &winner("w", true), false).unwrap();
     }
-    let winners = database.winners(&key().task, "avx2", false).unwrap();
-    let places: Vec<_> = winners.iter().map(|(key, _)| (&*key.device, key.threads)).collect();
+    let keys = database.winner_keys(&key().task).unwrap();
+    for key in &keys {
+        assert_eq!(database.winner(key, false).unwrap(), Some(winner("w", true)));
+    }
+    let places: Vec<_> = keys.iter().map(|key| (&*key.device, key.threads)).collect();
     assert_eq!(places, [("other", 3), ("some-cpu", 1), ("some-cpu", 2), ("some-cpu", 8)]);
 }
 
@@ -178,8 +181,8 @@ fn damaged_files_are_refused_untouched() {
     }
 }
 
-/// Runs one test of the test program `program` in a process of its own, where [`child_path`]
-/// tells it to play the other part.
+/// A command that runs one test of the executable `program` in a child process. There,
+/// [`child_path`] returns `path`, which tells the test to act as the child.
 fn child(program: &Path, test: &str, path: &Path) -> Command {
     let mut command = Command::new(program);
     command.args([test, "--exact", "--nocapture"]).env("STORE_TEST_PATH", path);
@@ -200,8 +203,9 @@ fn read_only_files_and_folders_serve_readers() {
     }
     let (folder, path) = new_path();
     fill(&path);
-    // Permissions do not bind root, so root runs a copy of this program as another user. `cp`
-    // makes it: a file that we wrote could stay open in a sibling test's child, and fail to run.
+    // Permissions do not bind root, so root runs a copy of this program as another user. `cp` makes
+    // the copy, because a file that this process wrote could still be open in another test's child,
+    // and would then fail to execute.
     let program = folder.path().join("reader");
     let copy = Command::new("cp").arg(std::env::current_exe().unwrap()).arg(&program).status();
     assert!(copy.unwrap().success());

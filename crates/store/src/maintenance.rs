@@ -1,18 +1,18 @@
-//! Listing, checking and thinning a database.
+//! Summarizing, verifying and pruning a database.
 
 use crate::{Database, Error, Key, format};
 
-/// What one key has.
+/// An overview of the records under one key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     pub key: Key,
     pub expression: String,
     pub trials: usize,
-    /// The time of its winner.
+    /// The time of the key's winner, if it has one.
     pub seconds: Option<f64>,
 }
 
-/// Rows of each table of records.
+/// A number of rows for each table of records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub trials: usize,
@@ -27,7 +27,7 @@ impl Counts {
 }
 
 impl Database {
-    /// By device, instruction set, threads and task.
+    /// A summary of each key, sorted by device, instruction set, threads and task.
     pub fn summaries(&self) -> Result<Vec<Summary>, Error> {
         let mut summaries = self.rows(
             "SELECT task, device, isa, threads, expression, sum(is_trial) FROM (
@@ -54,9 +54,10 @@ impl Database {
             .map_err(|cause| Error { path: self.path().to_owned(), cause })
     }
 
-    /// Deletes each key's timed trials but for the fastest `kept`, and the winners and layouts that
-    /// later ones have replaced. Failures stay, so that nothing is tried again that gave wrong results.
-    pub fn prune(&self, kept: u32, is_rehearsal: bool) -> Result<Counts, Error> {
+    /// Deletes each key's timed trials except the fastest `kept`, and the winners and layouts that
+    /// later ones have replaced. Failures stay, so that a schedule that gave wrong results is not
+    /// tried again. Returns how many rows were deleted or, in a dry run, would be.
+    pub fn prune(&self, kept: u32, is_dry_run: bool) -> Result<Counts, Error> {
         let ranked = |table: &str, key: &str, order: &str, filter: &str, most: u32| {
             format!(
                 "SELECT id FROM (
@@ -67,7 +68,7 @@ impl Database {
         };
         let latest = |table, key, filter| ranked(table, key, "time DESC, id DESC", filter, 1);
         let fastest = ranked("trials", "task", "seconds, id", "seconds NOT NULL", kept);
-        let [overall, exact] = ["overall", "exact"].map(|title| latest("winners", "task", title));
+        let [overall, exact] = ["overall", "exact"].map(|flag| latest("winners", "task", flag));
         let prune = || {
             let transaction = self.begin_writing()?;
             let delete = |rows: String| transaction.execute(&format!("DELETE FROM {rows}"), []);
@@ -79,7 +80,7 @@ impl Database {
                     latest("layouts", "graph", "1")
                 ))?,
             };
-            if !is_rehearsal {
+            if !is_dry_run {
                 transaction.commit()?;
                 self.connection.execute_batch("VACUUM")?;
             }

@@ -1,16 +1,17 @@
-//! Records as JSON Lines. Each line stands alone, so a torn one costs only itself.
+//! Exports and imports records as JSON Lines. Each line is self-contained, so a damaged line loses
+//! only one record.
 
 use std::io::BufRead;
 use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::exchange::Intake;
-use crate::{Cause, Database, Error, Record, Tally, format};
+use crate::exchange::Importer;
+use crate::{Cause, Database, Error, Record, Tally, schema};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// The one key that every format's lines have.
+/// The one field that a line has in every format.
 #[derive(Deserialize)]
 struct Versioned {
     format: i64,
@@ -23,12 +24,12 @@ impl Record {
 }
 
 impl Database {
-    /// Adds the records that this database lacks. Nothing is added if any line has a newer format.
-    /// A file with no record is refused, since an export that failed leaves such a one.
-    /// `name` is what errors call the file.
+    /// Adds the records of `file` that this database lacks. Nothing is added if any line has a
+    /// newer format. A file with no records is refused, since that is what a failed export leaves.
+    /// Errors refer to the file as `name`.
     pub fn import(&self, name: &Path, file: impl BufRead) -> Result<Tally, Error> {
         let refuse = |cause| Error { path: name.to_owned(), cause };
-        let mut intake = Intake::begin(self)?;
+        let mut importer = Importer::begin(self)?;
         for (number, line) in (1..).zip(file.split(b'\n')) {
             let line = line.map_err(|error| refuse(error.into()))?;
             let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
@@ -36,7 +37,7 @@ impl Database {
                 continue;
             }
             let record = match serde_json::from_slice(line) {
-                Ok(Versioned { format: 1..=format::VERSION }) => {
+                Ok(Versioned { format: 1..=schema::VERSION }) => {
                     serde_json::from_slice(line).map_err(describe)
                 }
                 Ok(Versioned { format: newer @ 1.. }) => return Err(refuse(Cause::Newer(newer))),
@@ -44,21 +45,22 @@ impl Database {
                 Err(error) => Err(describe(error)),
             };
             match record {
-                Ok(record) => intake.offer(number, &record)?,
-                Err(why) => intake.tally.faults.push((number, why)),
+                Ok(record) => importer.offer(number, &record)?,
+                Err(why) => importer.tally.faults.push((number, why)),
             }
         }
-        match intake.tally {
+        match importer.tally {
             Tally { added: 0, known: 0, ref faults } => Err(refuse(match faults.first() {
                 Some((line, why)) => Cause::NoRecords(*line, why.clone()),
                 None => Cause::Empty,
             })),
-            _ => intake.finish(),
+            _ => importer.finish(),
         }
     }
 }
 
-/// The parser counts lines within the one that it was given.
+/// Describes a parse error without its line number, which is always 1 since lines are parsed
+/// singly.
 fn describe(error: serde_json::Error) -> String {
     if error.is_eof() {
         "it is cut short".into()
