@@ -8,22 +8,24 @@ use tunesmith_ir::{Target, Task};
 use crate::{Primitive, Schedule, estimate};
 
 /// The schedule has won a race and the estimate has not, so it must promise a clear gain.
-const WORTHWHILE: f64 = 0.95;
+const REQUIRED_RATIO: f64 = 0.95;
 /// Bounds the time that this adds to a first call.
-const MOST_ESTIMATES: usize = 64;
+const MAX_ESTIMATES: usize = 64;
 
 /// The schedule that seems best nearby, and its cycles. `None` if it is illegal for the task.
 pub fn adapt(task: &Task, mut schedule: Schedule, target: &Target) -> Option<(f64, Schedule)> {
-    let (mut cycles, mut allowed) = (estimate(task, &schedule, target)?, 0..MOST_ESTIMATES);
+    let (mut cycles, mut allowed) = (estimate(task, &schedule, target)?, 0..MAX_ESTIMATES);
     for at in 0..schedule.steps.len() {
         let Primitive::Split(name, extents) = schedule.steps[at].primitive.clone() else {
             continue;
         };
-        let (mut trial, bar) = (schedule.clone(), WORTHWHILE * cycles);
+        let (mut trial, threshold) = (schedule.clone(), REQUIRED_RATIO * cycles);
         for (extents, _) in nearby(&extents).zip(&mut allowed) {
             trial.steps[at].primitive = Primitive::Split(name.clone(), extents);
-            if let Some(own) = estimate(task, &trial, target).filter(|&own| own < bar.min(cycles)) {
-                (cycles, schedule) = (own, trial.clone());
+            if let Some(faster) =
+                estimate(task, &trial, target).filter(|&new| new < threshold.min(cycles))
+            {
+                (cycles, schedule) = (faster, trial.clone());
             }
         }
     }
@@ -32,9 +34,10 @@ pub fn adapt(task: &Task, mut schedule: Schedule, target: &Target) -> Option<(f6
 
 /// With one extent changed.
 fn nearby(extents: &[i64]) -> impl Iterator<Item = Vec<i64>> {
-    extents.iter().enumerate().flat_map(move |(at, &own)| {
-        let step = (own / 8).max(1);
-        let others = [own - step, own.saturating_add(step), own / 2, own.saturating_mul(2)];
+    extents.iter().enumerate().flat_map(move |(at, &extent)| {
+        let step = (extent / 8).max(1);
+        let others =
+            [extent - step, extent.saturating_add(step), extent / 2, extent.saturating_mul(2)];
         let with = move |other| [&extents[..at], &[other], &extents[at + 1..]].concat();
         others.into_iter().filter(|&other| other > 0).map(with)
     })
@@ -52,7 +55,7 @@ mod tests {
         let adapted = |rows: i64, text: &str| {
             let source = format!("def f(A: f32[{rows}, 512]) -> Y {{ Y[i] = sum[k](A[i, k]) }}");
             let task = Task::row_major(language::parse(&source).unwrap());
-            adapt(&task, text.parse().unwrap(), &target).map(|own| own.1.to_string())
+            adapt(&task, text.parse().unwrap(), &target).map(|(_, adapted)| adapted.to_string())
         };
         let text = "Y: split i 256\nY: parallel i.0\n";
         assert_eq!(adapted(512, text).unwrap(), text);

@@ -15,7 +15,7 @@ use crate::narrow::{index_type, varying};
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 
 /// The most copies of a statement that unrolling may make.
-pub const MOST_UNROLLED: i64 = 1024;
+pub const MAX_UNROLLED: i64 = 1024;
 pub struct CpuStage {
     pub tensor: TensorId,
     /// Those that run more than once.
@@ -25,30 +25,34 @@ pub struct CpuStage {
     pub tile_start: usize,
     pub unrolled_start: usize,
     /// The stages computed inside this one, each with the number of loops around it.
-    pub guests: Vec<(usize, TensorId)>,
+    pub producers: Vec<(usize, TensorId)>,
     /// The stage's expression, over the loops' variables.
     pub body: Expr,
 }
 
 impl CpuStage {
-    pub fn new(program: &ScheduledFunc, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
-        let all = &program.nests[tensor.0].loops;
-        let running = |count: usize| all[..count].iter().filter(|each| each.extent > 1);
-        let loops: Vec<Loop> = running(all.len()).copied().collect();
-        let guests = program.guests(tensor).map(|(guest, at)| (running(at.depth).count(), guest));
-        let guests: Vec<_> = guests.collect();
+    pub fn new(scheduled: &ScheduledFunc, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
+        let all = &scheduled.nests[tensor.0].loops;
+        let non_unit = |count: usize| all[..count].iter().filter(|each| each.extent > 1);
+        let loops: Vec<Loop> = non_unit(all.len()).copied().collect();
+        let producers = scheduled
+            .attached_to(tensor)
+            .map(|(producer, at)| (non_unit(at.depth).count(), producer));
+        let producers: Vec<_> = producers.collect();
         let is_rolled = |each: &&Loop| matches!(each.kind, LoopKind::Parallel | LoopKind::Serial);
         let serial_start = loops.iter().take_while(|each| each.kind == LoopKind::Parallel).count();
         let unrolled_start = loops.iter().take_while(is_rolled).count();
         let last_spatial = loops[..unrolled_start].iter().rposition(|each| !each.reduces);
-        let tile_start = guests.iter().fold(last_spatial.map_or(0, |at| at + 1), |a, b| a.max(b.0));
+        let producer_depths = producers.iter().map(|&(depth, _)| depth);
+        let tile_start = producer_depths.fold(last_spatial.map_or(0, |at| at + 1), usize::max);
 
-        let body = program.body_in_loops(tensor);
-        let placed = Self { tensor, loops, serial_start, tile_start, unrolled_start, guests, body };
-        let checked = placed.check_order(program).and_then(|()| placed.check_tile(program, isa));
-        let checked = checked.and_then(|()| program.check_sizes(tensor));
-        checked.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })?;
-        Ok(placed)
+        let body = scheduled.body_in_loops(tensor);
+        let stage =
+            Self { tensor, loops, serial_start, tile_start, unrolled_start, producers, body };
+        let checked = stage.check_order(scheduled).and_then(|()| stage.check_tile(scheduled, isa));
+        let checked = checked.and_then(|()| scheduled.check_sizes(tensor));
+        checked.map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })?;
+        Ok(stage)
     }
 
     pub fn vector_loop(&self) -> Option<Loop> {
@@ -74,21 +78,21 @@ impl CpuStage {
     }
 
     /// The subscripts of the element that an iteration computes.
-    pub fn subscripts<'a>(&self, program: &'a ScheduledFunc) -> &'a [Index] {
-        &program.nests[self.tensor.0].axes[..program.func.tensor(self.tensor).shape.len()]
+    pub fn subscripts<'a>(&self, scheduled: &'a ScheduledFunc) -> &'a [Index] {
+        &scheduled.nests[self.tensor.0].axes[..scheduled.func.tensor(self.tensor).shape.len()]
     }
 
-    fn check_order(&self, program: &ScheduledFunc) -> Result<(), Refusal> {
-        let name = |each: &Loop| &program.names[each.var.0];
-        let fallback = program.fallbacks.iter().filter(|own| own.output == self.tensor);
-        let mut operands = fallback.flat_map(|own| own.body.reads()).map(|read| read.tensor);
-        if let Some(input) = operands.find(|own| program.nests[own.0].host.is_some()) {
+    fn check_order(&self, scheduled: &ScheduledFunc) -> Result<(), Refusal> {
+        let name = |each: &Loop| &scheduled.names[each.var.0];
+        let fallback = scheduled.fallbacks.iter().filter(|sum| sum.output == self.tensor);
+        let mut operands = fallback.flat_map(|sum| sum.body.reads()).map(|read| read.tensor);
+        if let Some(input) = operands.find(|input| scheduled.nests[input.0].attachment.is_some()) {
             return Err(format!(
                 "Winograd's algorithm needs all of {} stored",
-                program.name(input)
+                scheduled.name(input)
             ));
         }
-        if program.nests[self.tensor.0].sharing.is_some() {
+        if scheduled.nests[self.tensor.0].shared_fetch.is_some() {
             return Err("only a GPU has shared memory".into());
         }
         for (at, each) in self.loops.iter().enumerate() {
@@ -97,7 +101,7 @@ impl CpuStage {
                     "{} is bound to blocks or threads, which only a GPU has",
                     name(each)
                 )),
-                LoopKind::Parallel if program.nests[self.tensor.0].host.is_some() => {
+                LoopKind::Parallel if scheduled.nests[self.tensor.0].attachment.is_some() => {
                     Err(format!("{} is parallel inside another stage's loop", name(each)))
                 }
                 LoopKind::Parallel if at > self.serial_start => {
@@ -113,22 +117,22 @@ impl CpuStage {
                 _ => Ok(()),
             }?;
         }
-        for &(depth, guest) in &self.guests {
+        for &(depth, producer) in &self.producers {
             let place = match depth {
                 _ if depth < self.serial_start => "outside a parallel loop",
                 _ if depth > self.unrolled_start => "inside an unrolled or vectorized loop",
                 _ => continue,
             };
-            return Err(format!("{} is computed {place}", program.name(guest)));
+            return Err(format!("{} is computed {place}", scheduled.name(producer)));
         }
         Ok(())
     }
 
-    fn check_tile(&self, program: &ScheduledFunc, isa: Isa) -> Result<(), Refusal> {
-        let (tensors, dtype) = (&program.func.tensors, program.func.tensor(self.tensor).dtype);
+    fn check_tile(&self, scheduled: &ScheduledFunc, isa: Isa) -> Result<(), Refusal> {
+        let (tensors, dtype) = (&scheduled.func.tensors, scheduled.func.tensor(self.tensor).dtype);
         let reduced = self.body.reduction().map(|(.., term)| term.dtype(tensors));
-        if iterations(self.unrolled_loops()) > MOST_UNROLLED {
-            return Err(format!("unrolling makes more than {MOST_UNROLLED} copies"));
+        if iterations(self.unrolled_loops()) > MAX_UNROLLED {
+            return Err(format!("unrolling makes more than {MAX_UNROLLED} copies"));
         }
         let most = isa.accumulators() / reduced.map_or(1, DType::registers);
         if self.accumulators() > most {
@@ -144,34 +148,35 @@ impl CpuStage {
         }
         let Some(Loop { var, extent, reduces, .. }) = self.vector_loop() else { return Ok(()) };
         if extent > isa.lanes() {
-            let (name, lanes) = (&program.names[var.0], isa.lanes());
+            let (name, lanes) = (&scheduled.names[var.0], isa.lanes());
             return Err(format!("{name} has {extent} iterations, and a vector has {lanes} lanes"));
         }
-        let spread = if reduces {
+        let has_scalar_result = if reduces {
             reduced == Some(DType::I64)
         } else {
             matches!(dtype, DType::I64 | DType::Bool)
         };
-        let moving = varying(&self.body, var, tensors).filter(|_| !spread);
+        let moving = varying(&self.body, var, tensors).filter(|_| !has_scalar_result);
         let moving = moving.ok_or("vector lanes cannot hold i64 values, or load or store bools")?;
-        match self.body.reads().into_iter().all(|read| self.lanes_reach(program, read, &moving)) {
+        match self.body.reads().into_iter().all(|read| self.lanes_reach(scheduled, read, &moving)) {
             true => Ok(()),
             false => Err("its lanes would read more than 2³¹ elements apart".into()),
         }
     }
 
     /// An offset that needs 64 bits must be the same for all lanes. `moving` starts with the lane.
-    fn lanes_reach(&self, program: &ScheduledFunc, read: &Read, moving: &[Var]) -> bool {
+    fn lanes_reach(&self, scheduled: &ScheduledFunc, read: &Read, moving: &[Var]) -> bool {
         let tensor = read.tensor;
-        if program.layouts[tensor.0].elements(program.stored_shape(tensor)) <= i32::MAX.into() {
+        if scheduled.layouts[tensor.0].elements(scheduled.stored_shape(tensor)) <= i32::MAX.into() {
             return true;
         }
-        let offset = program.offset(tensor, &program.stored_subscripts(tensor, &read.subscripts));
+        let offset =
+            scheduled.offset(tensor, &scheduled.stored_subscripts(tensor, &read.subscripts));
         let (lane, lookups) = (moving[0], self.lookups());
         let is_linear = offset.stride(lane).is_some();
         let (computed, _) =
             offset.partition(|var| lookups.contains(&var) || (var == lane && !is_linear));
-        index_type(&computed, &program.ranges) == DType::I32
+        index_type(&computed, &scheduled.ranges) == DType::I32
             || !computed.any_var(&mut |var| moving.contains(&var))
     }
 

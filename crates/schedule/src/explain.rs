@@ -11,18 +11,18 @@ const LEVEL_NAMES: [&str; LEVELS] = ["L1", "L2", "L3", "memory"];
 /// A line for each reuse that a loop carries, like `Y: k.0 reuses X after 12 KiB: in L1`. There are
 /// none on a GPU, whose schedules say themselves what is in shared memory.
 pub fn explain(task: &Task, schedule: &Schedule, target: &Target) -> Vec<String> {
-    let program = replay(task, schedule, target).ok().filter(|_| target.isa.gpu().is_none());
-    let Some(program) = program else { return Vec::new() };
-    let Ok(outline) = outline(&program, target.isa, &[]) else { return Vec::new() };
+    let scheduled = replay(task, schedule, target).ok().filter(|_| target.isa.gpu().is_none());
+    let Some(scheduled) = scheduled else { return Vec::new() };
+    let Ok(outline) = outline(&scheduled, target.isa, &[]) else { return Vec::new() };
     let mut lines = Vec::new();
     for nest in &outline.nests {
-        let name = |access: usize| program.name(nest.accesses[access].tensor);
+        let name = |access: usize| scheduled.name(nest.accesses[access].tensor);
         for Placed { set, level, .. } in reuse::place(&outline, nest, &target.caches) {
             // Within the tile, the output is in registers.
             if set.access == 0 && nest.loops[nest.tile_start..].contains(&set.carrier) {
                 continue;
             }
-            let (stage, carrier) = (name(0), &program.names[set.carrier.var.0]);
+            let (stage, carrier) = (name(0), &scheduled.names[set.carrier.var.0]);
             let (operand, size) = (name(set.access), size(set.least));
             let line = format!(
                 "{stage}: {carrier} reuses {operand} after {size}: in {}",

@@ -55,7 +55,7 @@ pub fn index_type(index: &Index, ranges: &[Interval]) -> DType {
             Atom::Var(_) => true,
             Atom::Div(a, _) | Atom::Mod(a, _) => index_type(a, ranges) == DType::I32,
             Atom::Min(a, b) | Atom::Max(a, b) => {
-                [a, b].iter().all(|own| index_type(own, ranges) == DType::I32)
+                [a, b].iter().all(|operand| index_type(operand, ranges) == DType::I32)
             }
         });
     if fits { DType::I32 } else { DType::I64 }

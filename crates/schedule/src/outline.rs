@@ -9,41 +9,47 @@ use crate::gpu_stage::{GpuStage, OperandTile};
 use crate::scheduled_func::{LoopGuard, ScheduledFunc, iterations};
 
 /// Checks every stage but the `skipped`, and describes those that run on every call.
-pub fn outline(program: &ScheduledFunc, isa: Isa, skipped: &[TensorId]) -> Result<Outline, Error> {
-    let (constants, mut nests) = (program.constants(), Vec::new());
+pub fn outline(
+    scheduled: &ScheduledFunc,
+    isa: Isa,
+    skipped: &[TensorId],
+) -> Result<Outline, Error> {
+    let (constants, mut nests) = (scheduled.constants(), Vec::new());
     // The tensors that earlier stages have read, each with the kernel that they are in.
     let mut fetched = Vec::new();
-    for stage in program.func.stages.iter().filter(|stage| !skipped.contains(&stage.output)) {
+    for stage in scheduled.func.stages.iter().filter(|stage| !skipped.contains(&stage.output)) {
         if let Isa::Gpu(gpu) = isa {
-            let bound = GpuStage::new(program, stage.output, gpu)?;
-            nests.extend((!constants[stage.output.0]).then(|| bound_nest(&bound, &constants)));
+            let gpu_stage = GpuStage::new(scheduled, stage.output, gpu)?;
+            nests.extend((!constants[stage.output.0]).then(|| gpu_nest(&gpu_stage, &constants)));
             continue;
         }
-        let placed = CpuStage::new(program, stage.output, isa)?;
+        let cpu_stage = CpuStage::new(scheduled, stage.output, isa)?;
         if constants[stage.output.0] {
             continue;
         }
-        let mut loops = program.enclosing_loops(stage.output);
+        let mut loops = scheduled.enclosing_loops(stage.output);
         loops.retain(|each| each.extent > 1);
-        let hosted = loops.len() - placed.loops.len();
-        let shared = hosted.max(placed.guests.iter().map(|guest| guest.0).min().unwrap_or(0));
-        let kernel = program.kernel_of(stage.output);
+        let from_consumers = loops.len() - cpu_stage.loops.len();
+        let shared = from_consumers
+            .max(cpu_stage.producers.iter().map(|&(depth, _)| depth).min().unwrap_or(0));
+        let kernel = scheduled.kernel_of(stage.output);
 
         let access = |tensor: TensorId, subscripts: &[Index]| {
-            let subscripts = program.stored_subscripts(tensor, subscripts);
-            let mut offset = program.offset(tensor, &subscripts);
+            let subscripts = scheduled.stored_subscripts(tensor, subscripts);
+            let mut offset = scheduled.offset(tensor, &subscripts);
             // What the same block has just read is as near as scratch memory.
             if fetched.contains(&(kernel, tensor)) {
                 offset = offset.partition(|var| loops[shared..].iter().any(|l| l.var == var)).0;
             }
-            let (shape, constant) = (program.stored_shape(tensor).to_vec(), constants[tensor.0]);
-            let mut prefetches = program.nests[stage.output.0].prefetches.iter();
-            let prefetch = prefetches.find(|own| own.0 == tensor).map(|own| own.1);
+            let (shape, constant) = (scheduled.stored_shape(tensor).to_vec(), constants[tensor.0]);
+            let mut prefetches = scheduled.nests[stage.output.0].prefetches.iter();
+            let prefetch =
+                prefetches.find(|(prefetched, _)| *prefetched == tensor).map(|&(_, var)| var);
             Access { tensor, shape, offset, subscripts, constant, prefetch }
         };
-        let term = placed.body.reduction().map_or(&placed.body, |(.., term)| term);
+        let term = cpu_stage.body.reduction().map_or(&cpu_stage.body, |(.., term)| term);
         let (mut accesses, mut reads) =
-            (vec![access(stage.output, placed.subscripts(program))], Vec::new());
+            (vec![access(stage.output, cpu_stage.subscripts(scheduled))], Vec::new());
         for read in term.reads() {
             if !reads.contains(&read) {
                 reads.push(read);
@@ -53,36 +59,37 @@ pub fn outline(program: &ScheduledFunc, isa: Isa, skipped: &[TensorId]) -> Resul
         fetched.extend(reads.iter().map(|read| (kernel, read.tensor)));
 
         nests.push(Nest {
-            tile_start: placed.tile_start + hosted,
-            useful_iterations: useful_iterations(program, stage.output),
-            skipped: skipped_share(program, &placed),
+            tile_start: cpu_stage.tile_start + from_consumers,
+            useful_iterations: useful_iterations(scheduled, stage.output),
+            skipped: skipped_share(scheduled, &cpu_stage),
             arithmetic: instructions(term).max(1.0),
             loops,
             accesses,
             staging: Staging::default(),
         });
     }
-    Ok(Outline { nests, ranges: program.ranges.clone() })
+    Ok(Outline { nests, ranges: scheduled.ranges.clone() })
 }
 
-fn useful_iterations(program: &ScheduledFunc, tensor: TensorId) -> f64 {
-    let stage = program.stage(tensor);
+fn useful_iterations(scheduled: &ScheduledFunc, tensor: TensorId) -> f64 {
+    let stage = scheduled.stage(tensor);
     let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
     let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
-    program.func.tensor(tensor).elements() as f64 * terms.product::<f64>()
+    scheduled.func.tensor(tensor).elements() as f64 * terms.product::<f64>()
 }
 
-fn bound_nest(bound: &GpuStage, constants: &[bool]) -> Nest {
-    let GpuStage { program, tensor, .. } = *bound;
+fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
+    let GpuStage { scheduled, tensor, .. } = *gpu_stage;
     let access = |tensor: TensorId, subscripts: &[Index]| Access {
         tensor,
-        shape: program.func.tensor(tensor).shape.clone(),
+        shape: scheduled.func.tensor(tensor).shape.clone(),
         subscripts: subscripts.to_vec(),
-        offset: program.offset(tensor, subscripts),
+        offset: scheduled.offset(tensor, subscripts),
         constant: constants[tensor.0],
         prefetch: None,
     };
-    let (term, mut reads) = (bound.body.reduction().map_or(&bound.body, |own| own.2), Vec::new());
+    let (term, mut reads) =
+        (gpu_stage.body.reduction().map_or(&gpu_stage.body, |(.., term)| term), Vec::new());
     for read in term.reads() {
         reads.extend((!reads.contains(&read)).then_some(read));
     }
@@ -95,37 +102,38 @@ fn bound_nest(bound: &GpuStage, constants: &[bool]) -> Nest {
         tests: tile.tests.len(),
         offset: tile.offset.clone(),
     };
-    let GpuStage { blocks, threads, rounds, steps, within, unrolled, .. } = bound;
+    let GpuStage { blocks, threads, serial_outputs, steps, within_step, unrolled, .. } = gpu_stage;
     let is_product = matches!(term, Expr::Binary(BinaryOp::Mul, ..));
     Nest {
-        loops: [&blocks[..], threads, rounds, steps, within, unrolled].concat(),
-        tile_start: blocks.len() + threads.len() + rounds.len(),
-        accesses: [access(tensor, bound.subscripts())].into_iter().chain(operands).collect(),
-        useful_iterations: useful_iterations(program, tensor),
+        loops: [&blocks[..], threads, serial_outputs, steps, within_step, unrolled].concat(),
+        tile_start: blocks.len() + threads.len() + serial_outputs.len(),
+        accesses: [access(tensor, gpu_stage.subscripts())].into_iter().chain(operands).collect(),
+        useful_iterations: useful_iterations(scheduled, tensor),
         skipped: 0.0,
         arithmetic: instructions(term) + f64::from(!is_product),
         staging: Staging {
-            tiles: bound.tiles.iter().map(describe).collect(),
+            tiles: gpu_stage.tiles.iter().map(describe).collect(),
             steps: iterations(steps),
-            buffers: bound.buffers,
-            bytes: bound.shared_bytes(),
+            buffers: gpu_stage.buffers,
+            bytes: gpu_stage.shared_bytes(),
         },
     }
 }
 
-fn skipped_share(program: &ScheduledFunc, placed: &CpuStage) -> f64 {
+fn skipped_share(scheduled: &ScheduledFunc, cpu_stage: &CpuStage) -> f64 {
     let kept = |LoopGuard { test, .. }: &LoopGuard| {
-        let vector = placed.vector_loop().filter(|vector| test.uses(vector.var));
-        let (lanes, bounds) = (vector.map_or(1, |own| own.extent), test.bounds(&program.ranges));
+        let vector = cpu_stage.vector_loop().filter(|vector| test.uses(vector.var));
+        let (lanes, bounds) =
+            (vector.map_or(1, |vector| vector.extent), test.bounds(&scheduled.ranges));
         let inside = (bounds.hi / lanes + 1) * lanes;
         (inside as f64 / bounds.count() as f64).clamp(0.0, 1.0)
     };
-    1.0 - program.nests[placed.tensor.0].guards.iter().map(kept).product::<f64>()
+    1.0 - scheduled.nests[cpu_stage.tensor.0].guards.iter().map(kept).product::<f64>()
 }
 
 /// Roughly, in units of one multiply-add.
 fn instructions(expr: &Expr) -> f64 {
-    let own = match expr {
+    let cost = match expr {
         Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::Round, _) => 1.0,
         Expr::Binary(BinaryOp::Quotient, ..) => 100.0,
         Expr::Unary(..) | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..) => 12.0,
@@ -135,5 +143,5 @@ fn instructions(expr: &Expr) -> f64 {
         Expr::Binary(..) | Expr::Select(..) => 1.0,
         _ => 0.0,
     };
-    own + expr.children().map(instructions).sum::<f64>()
+    cost + expr.children().map(instructions).sum::<f64>()
 }

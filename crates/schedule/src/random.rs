@@ -9,40 +9,41 @@ use crate::primitives::apply;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 use crate::{Primitive, Schedule, Step};
 
-const MOST_ITERATIONS: i64 = 1 << 21;
+const MAX_ITERATIONS: i64 = 1 << 21;
 
 pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule {
-    let mut walk =
-        RandomScheduler { program: ScheduledFunc::new(task), steps: Vec::new(), target, rng };
+    let mut scheduler =
+        RandomScheduler { scheduled: ScheduledFunc::new(task), steps: Vec::new(), target, rng };
     for _ in 0..2 {
-        let stages = &walk.program.func.stages;
-        let stage = stages[walk.rng.usize(..stages.len())].output;
-        let rewrite = match walk.rng.u8(..4) {
+        let stages = &scheduler.scheduled.func.stages;
+        let stage = stages[scheduler.rng.usize(..stages.len())].output;
+        let rewrite = match scheduler.rng.u8(..4) {
             0 => Primitive::Inline,
-            1 => Primitive::Winograd([walk.rng.i64(2..=4), walk.rng.i64(2..=4)]),
+            1 => Primitive::Winograd([scheduler.rng.i64(2..=4), scheduler.rng.i64(2..=4)]),
             _ => continue,
         };
-        walk.attempt(stage, [rewrite]);
+        scheduler.attempt(stage, [rewrite]);
     }
     for _ in 0..3 {
-        walk.rewrite_a_stage();
+        scheduler.rewrite_a_stage();
     }
-    if walk.rng.u8(..4) == 0 {
-        let tensor = TensorId(walk.rng.usize(..walk.program.func.tensors.len()));
-        let layout = random_layout(walk.program.func.tensor(tensor).shape.len(), walk.rng);
-        walk.attempt(tensor, [Primitive::Layout(layout)]);
+    if scheduler.rng.u8(..4) == 0 {
+        let tensor = TensorId(scheduler.rng.usize(..scheduler.scheduled.func.tensors.len()));
+        let layout =
+            random_layout(scheduler.scheduled.func.tensor(tensor).shape.len(), scheduler.rng);
+        scheduler.attempt(tensor, [Primitive::Layout(layout)]);
     }
     // Readers come first, since a stage can be computed only inside loops that are final.
     let mut done = 0;
-    while let Some(stage) = walk.program.func.stages.iter().rev().nth(done) {
-        walk.schedule_stage(stage.output);
+    while let Some(stage) = scheduler.scheduled.func.stages.iter().rev().nth(done) {
+        scheduler.schedule_stage(stage.output);
         done += 1;
     }
-    Schedule { steps: walk.steps }
+    Schedule { steps: scheduler.steps }
 }
 
 struct RandomScheduler<'a> {
-    program: ScheduledFunc,
+    scheduled: ScheduledFunc,
     steps: Vec<Step>,
     target: &'a Target,
     rng: &'a mut Rng,
@@ -51,20 +52,20 @@ struct RandomScheduler<'a> {
 impl RandomScheduler<'_> {
     /// Keeps the steps only if they are all legal together.
     fn attempt(&mut self, stage: TensorId, primitives: impl IntoIterator<Item = Primitive>) {
-        let (mut program, name) = (self.program.clone(), self.program.name(stage));
+        let (mut scheduled, name) = (self.scheduled.clone(), self.scheduled.name(stage));
         let step = |primitive| Step { stage: name.into(), primitive };
         let steps: Vec<_> = primitives.into_iter().map(step).collect();
-        if steps.iter().all(|step| apply(&mut program, step).is_ok())
-            && outline(&program, self.target.isa, &[]).is_ok_and(|outline| is_quick(&outline))
+        if steps.iter().all(|step| apply(&mut scheduled, step).is_ok())
+            && outline(&scheduled, self.target.isa, &[]).is_ok_and(|outline| is_quick(&outline))
         {
-            self.program = program;
+            self.scheduled = scheduled;
             self.steps.extend(steps);
         }
     }
 
     fn loops(&self, stage: TensorId) -> Vec<(String, Loop)> {
-        let loops = self.program.nests[stage.0].loops.iter();
-        loops.map(|&each| (self.program.names[each.var.0].clone(), each)).collect()
+        let loops = self.scheduled.nests[stage.0].loops.iter();
+        loops.map(|&each| (self.scheduled.names[each.var.0].clone(), each)).collect()
     }
 
     fn any_loop(&mut self, stage: TensorId) -> Option<(String, Loop)> {
@@ -73,19 +74,19 @@ impl RandomScheduler<'_> {
     }
 
     fn any_operand(&mut self, stage: TensorId) -> Option<String> {
-        let read = self.rng.choice(self.program.stage(stage).body.reads())?;
-        Some(self.program.name(read.tensor).into())
+        let read = self.rng.choice(self.scheduled.stage(stage).body.reads())?;
+        Some(self.scheduled.name(read.tensor).into())
     }
 
     /// Most of these suit few stages, so each is tried often.
     fn rewrite_a_stage(&mut self) {
-        let stages = &self.program.func.stages;
+        let stages = &self.scheduled.func.stages;
         let stage = stages[self.rng.usize(..stages.len())].output;
         let (operand, other) = (self.any_operand(stage), self.any_operand(stage));
         let primitive = match self.rng.u8(..8) {
             0 => self
                 .any_loop(stage)
-                .map(|each| Primitive::SplitReduction(each.0, self.rng.i64(1..9))),
+                .map(|(name, _)| Primitive::SplitReduction(name, self.rng.i64(1..9))),
             1 => operand.filter(|_| self.rng.bool()).map(Primitive::Im2col),
             2 => operand.zip(other).map(|pair| Primitive::Factor(pair.into())),
             3 => Some(Primitive::Strassen(self.rng.i64(1..=2))),
@@ -95,18 +96,19 @@ impl RandomScheduler<'_> {
     }
 
     fn schedule_stage(&mut self, stage: TensorId) {
-        let reader = self.program.readers(stage).next();
-        if let Some(mut host) = reader.filter(|_| self.rng.u8(..3) > 0) {
+        let reader = self.scheduled.readers(stage).next();
+        if let Some(mut consumer) = reader.filter(|_| self.rng.u8(..3) > 0) {
             if let Some(outer) =
-                self.program.nests[host.0].host.as_ref().filter(|_| self.rng.bool())
+                self.scheduled.nests[consumer.0].attachment.as_ref().filter(|_| self.rng.bool())
             {
-                host = outer.tensor;
+                consumer = outer.consumer;
             }
-            let name = self.any_loop(host).filter(|_| self.rng.u8(..8) > 0).map(|each| each.0);
-            self.attempt(stage, [Primitive::ComputeAt(self.program.name(host).into(), name)]);
+            let name =
+                self.any_loop(consumer).filter(|_| self.rng.u8(..8) > 0).map(|(name, _)| name);
+            self.attempt(stage, [Primitive::ComputeAt(self.scheduled.name(consumer).into(), name)]);
         }
-        if self.rng.bool() && !self.program.func.outputs.contains(&stage) {
-            let layout = random_layout(self.program.func.tensor(stage).shape.len(), self.rng);
+        if self.rng.bool() && !self.scheduled.func.outputs.contains(&stage) {
+            let layout = random_layout(self.scheduled.func.tensor(stage).shape.len(), self.rng);
             self.attempt(stage, [Primitive::Layout(layout)]);
         }
         for _ in 0..self.rng.u8(..6) {
@@ -135,11 +137,11 @@ impl RandomScheduler<'_> {
             self.attempt(stage, [Primitive::Pack(tensor)]);
         }
         let fetched = self.any_operand(stage).filter(|_| self.rng.u8(..3) > 0);
-        let fetched = fetched.unwrap_or_else(|| self.program.name(stage).into());
-        let owner = if self.rng.bool() { stage } else { self.program.kernel_of(stage) };
+        let fetched = fetched.unwrap_or_else(|| self.scheduled.name(stage).into());
+        let owner = if self.rng.bool() { stage } else { self.scheduled.kernel_of(stage) };
         if let Some((name, _)) = self.any_loop(owner).filter(|_| self.rng.u8(..5) == 0) {
-            let host = (owner != stage).then(|| self.program.name(owner).into());
-            self.attempt(stage, [Primitive::Prefetch(fetched, host, name)]);
+            let consumer = (owner != stage).then(|| self.scheduled.name(owner).into());
+            self.attempt(stage, [Primitive::Prefetch(fetched, consumer, name)]);
         }
     }
 
@@ -147,8 +149,8 @@ impl RandomScheduler<'_> {
     fn bind(&mut self, stage: TensorId) {
         let mut loops = self.loops(stage);
         self.rng.shuffle(&mut loops);
-        loops.sort_by_key(|each| each.1.reduces);
-        let names: Vec<_> = loops.iter().map(|each| each.0.clone()).collect();
+        loops.sort_by_key(|(_, each)| each.reduces);
+        let names: Vec<_> = loops.iter().map(|(name, _)| name.clone()).collect();
         self.attempt(stage, (!names.is_empty()).then_some(Primitive::Reorder(names)));
         let (mut copies, mut steps) = (1, Vec::new());
         for (name, each) in loops {
@@ -162,11 +164,9 @@ impl RandomScheduler<'_> {
                     continue;
                 }
             };
-            copies *= if matches!(kind, LoopKind::Unrolled | LoopKind::Virtual) {
-                each.extent
-            } else {
-                1
-            };
+            if matches!(kind, LoopKind::Unrolled | LoopKind::Virtual) {
+                copies *= each.extent;
+            }
             self.attempt(stage, [Primitive::Mark(kind, vec![name])]);
         }
         let operands: Vec<_> = (0..3).filter_map(|_| self.any_operand(stage)).collect();
@@ -175,9 +175,8 @@ impl RandomScheduler<'_> {
                 self.attempt(stage, [Primitive::Share(step.clone(), operands[..count].to_vec())]);
             }
         }
-        let buffers = self.rng.i64(
-            1..=if self.target.isa.gpu().is_some_and(Gpu::copies_in_background) { 4 } else { 2 },
-        );
+        let has_async_copy = self.target.isa.gpu().is_some_and(Gpu::copies_in_background);
+        let buffers = self.rng.i64(1..=if has_async_copy { 4 } else { 2 });
         self.attempt(stage, [Primitive::Pipeline(buffers)]);
     }
 
@@ -186,13 +185,13 @@ impl RandomScheduler<'_> {
         let mut loops = self.loops(stage);
         self.rng.shuffle(&mut loops);
         let lanes = self.target.isa.lanes();
-        if let Some(at) = loops.iter().position(|each| (2..=lanes).contains(&each.1.extent)) {
+        if let Some(at) = loops.iter().position(|(_, each)| (2..=lanes).contains(&each.extent)) {
             loops[at..].rotate_left(1);
         }
         if !loops.is_empty() {
             self.attempt(
                 stage,
-                [Primitive::Reorder(loops.iter().map(|each| each.0.clone()).collect())],
+                [Primitive::Reorder(loops.iter().map(|(name, _)| name.clone()).collect())],
             );
         }
         let (mut copies, inner) = (1, self.rng.usize(..5));
@@ -215,7 +214,7 @@ impl RandomScheduler<'_> {
 
 /// Stages inside each other's loops can repeat their work more often than a test can wait for.
 fn is_quick(outline: &Outline) -> bool {
-    outline.nests.iter().all(|nest| iterations(&nest.loops) <= MOST_ITERATIONS)
+    outline.nests.iter().all(|nest| iterations(&nest.loops) <= MAX_ITERATIONS)
 }
 
 /// The axes in any order, some of them in blocks.

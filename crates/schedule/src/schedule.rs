@@ -114,17 +114,19 @@ impl fmt::Display for Step {
             Primitive::Fuse(names) => write!(f, "fuse {}", names.join(" ")),
             Primitive::Reorder(names) => write!(f, "reorder {}", names.join(" ")),
             Primitive::Mark(kind, names) => {
-                let word =
-                    MARKS.iter().find(|mark| mark.1 == *kind).map_or("serial", |mark| mark.0);
+                let word = MARKS
+                    .iter()
+                    .find(|(_, marked)| marked == kind)
+                    .map_or("serial", |(word, _)| word);
                 write!(f, "{word} {}", names.join(" "))
             }
             Primitive::Pack(tensor) => write!(f, "pack {tensor}"),
             Primitive::Layout(layout) => write!(f, "layout {layout}"),
-            Primitive::ComputeAt(host, None) => write!(f, "compute_at {host}"),
-            Primitive::ComputeAt(host, Some(name)) => write!(f, "compute_at {host} {name}"),
+            Primitive::ComputeAt(consumer, None) => write!(f, "compute_at {consumer}"),
+            Primitive::ComputeAt(consumer, Some(name)) => write!(f, "compute_at {consumer} {name}"),
             Primitive::Prefetch(tensor, None, name) => write!(f, "prefetch {tensor} {name}"),
-            Primitive::Prefetch(tensor, Some(host), name) => {
-                write!(f, "prefetch {tensor} {host} {name}")
+            Primitive::Prefetch(tensor, Some(consumer), name) => {
+                write!(f, "prefetch {tensor} {consumer} {name}")
             }
             Primitive::Share(name, tensors) => write!(f, "share {name} {}", tensors.join(" ")),
             Primitive::Pipeline(buffers) => write!(f, "pipeline {buffers}"),
@@ -161,25 +163,28 @@ fn parse_step(text: &str) -> Result<Step, String> {
     let (&word, operands) = words.split_first().ok_or("expected a primitive after the colon")?;
     let number = |word: &&str| word.parse().map_err(|_| format!("`{word}` is not a whole number"));
     let names = || operands.iter().map(|&name| name.to_owned()).collect();
-    let mark = MARKS.iter().find(|mark| mark.0 == word);
+    let mark = MARKS.iter().find(|(spelling, _)| *spelling == word);
     let primitive = match (word, operands, mark) {
         ("split", [name, extents @ ..], _) if !extents.is_empty() => {
             Primitive::Split((*name).into(), extents.iter().map(number).collect::<Result<_, _>>()?)
         }
         ("fuse", [_, _, ..], _) => Primitive::Fuse(names()),
         ("reorder", [_, ..], _) => Primitive::Reorder(names()),
-        (_, [_, ..], Some(mark)) => Primitive::Mark(mark.1, names()),
+        (_, [_, ..], Some(&(_, kind))) => Primitive::Mark(kind, names()),
         ("pack", &[tensor], _) => Primitive::Pack(tensor.into()),
         ("layout", ..) => Primitive::Layout(operands.join(" ").parse()?),
-        ("compute_at", &[host], _) => Primitive::ComputeAt(host.into(), None),
-        ("compute_at", &[host, name], _) => Primitive::ComputeAt(host.into(), Some(name.into())),
+        ("compute_at", &[consumer], _) => Primitive::ComputeAt(consumer.into(), None),
+        ("compute_at", &[consumer, name], _) => {
+            Primitive::ComputeAt(consumer.into(), Some(name.into()))
+        }
         ("prefetch", &[tensor, name], _) => Primitive::Prefetch(tensor.into(), None, name.into()),
-        ("prefetch", &[tensor, host, name], _) => {
-            Primitive::Prefetch(tensor.into(), Some(host.into()), name.into())
+        ("prefetch", &[tensor, consumer, name], _) => {
+            Primitive::Prefetch(tensor.into(), Some(consumer.into()), name.into())
         }
-        ("share", &[name, _, ..], _) => {
-            Primitive::Share(name.into(), operands[1..].iter().map(|&own| own.into()).collect())
-        }
+        ("share", &[name, _, ..], _) => Primitive::Share(
+            name.into(),
+            operands[1..].iter().map(|&tensor| tensor.into()).collect(),
+        ),
         ("pipeline", [buffers], _) => Primitive::Pipeline(number(buffers)?),
         ("inline", [], _) => Primitive::Inline,
         ("split_reduction", [name, terms], _) => {

@@ -8,8 +8,8 @@ use tunesmith_ir::{
 use crate::narrow::narrow;
 
 /// Far beyond any run that ends, and far from overflow.
-const MOST_ITERATIONS: i64 = 1 << 56;
-const MOST_ELEMENTS: i64 = 1 << 40;
+const MAX_ITERATIONS: i64 = 1 << 56;
+const MAX_ELEMENTS: i64 = 1 << 40;
 
 /// Why a step is illegal.
 pub type Refusal = String;
@@ -28,7 +28,7 @@ pub struct ScheduledFunc {
     pub names: Vec<String>,
     pub ranges: Vec<Interval>,
     /// Whether any step but `layout`, `inline` and `winograd` has been applied.
-    pub is_scheduled: bool,
+    pub is_past_rewrites: bool,
     /// For each stage that Winograd's algorithm computes, the sum that it replaced.
     pub fallbacks: Vec<Stage>,
 }
@@ -40,10 +40,10 @@ pub struct StageNest {
     /// The value of each of the stage's axes. One that a lookup binds is a variable with no loop.
     pub axes: Vec<Index>,
     pub guards: Vec<LoopGuard>,
-    pub host: Option<Attachment>,
+    pub attachment: Option<Attachment>,
     /// The tensors to prefetch, each with its loop.
     pub prefetches: Vec<(TensorId, Var)>,
-    pub sharing: Option<SharedFetch>,
+    pub shared_fetch: Option<SharedFetch>,
     /// Whether a step has changed the loops.
     pub is_changed: bool,
 }
@@ -67,7 +67,7 @@ pub struct LoopGuard {
 /// Where a stage is computed, if not in a kernel of its own.
 #[derive(Clone)]
 pub struct Attachment {
-    pub tensor: TensorId,
+    pub consumer: TensorId,
     /// How many of the host's loops enclose the stage.
     pub depth: usize,
     /// The part of the tensor that is computed there: its first element, and its shape.
@@ -79,25 +79,25 @@ impl ScheduledFunc {
     pub fn new(task: &Task) -> Self {
         let Task { func, layouts, .. } = task.clone();
         let (nests, conditions, names, ranges, fallbacks) = Default::default();
-        let mut program = Self {
+        let mut scheduled = Self {
             func,
             layouts,
             nests,
             conditions,
             names,
             ranges,
-            is_scheduled: false,
+            is_past_rewrites: false,
             fallbacks,
         };
-        program.add_plain_nests();
-        program
+        scheduled.add_default_nests();
+        scheduled
     }
 
     /// Refuses a stage whose loops cannot be made anew, because an earlier step relies on them.
     pub fn require_untouched(&self, stage: TensorId) -> Result<(), Refusal> {
         let nest = &self.nests[stage.0];
-        let is_used = nest.is_changed || nest.host.is_some() || !nest.prefetches.is_empty();
-        match is_used || self.guests(stage).next().is_some() {
+        let is_used = nest.is_changed || nest.attachment.is_some() || !nest.prefetches.is_empty();
+        match is_used || self.attached_to(stage).next().is_some() {
             true => {
                 Err("it makes the stage's loops anew, so it must come before steps on them".into())
             }
@@ -121,7 +121,7 @@ impl ScheduledFunc {
         self.func.stages[position..].rotate_right(1);
         self.layouts.push(Layout::row_major(rank));
         self.conditions.push(conditions);
-        self.add_plain_nests();
+        self.add_default_nests();
         tensor
     }
 
@@ -130,16 +130,16 @@ impl ScheduledFunc {
         let (tensor, position) = (stage.output, self.func.stage_of(stage.output));
         self.func.stages[position.expect("the tensor is computed")] = stage;
         self.conditions[tensor.0] = conditions;
-        self.nests[tensor.0] = self.plain_nest(tensor, &self.func.tensor(tensor).shape.clone());
+        self.nests[tensor.0] = self.default_nest(tensor, &self.func.tensor(tensor).shape.clone());
     }
 
     /// Gives each tensor that has no nest yet one loop for each axis.
-    pub fn add_plain_nests(&mut self) {
+    pub fn add_default_nests(&mut self) {
         self.conditions.resize(self.func.tensors.len(), Vec::new());
         for tensor in (self.nests.len()..self.func.tensors.len()).map(TensorId) {
             let declared = self.func.tensor(tensor);
             let nest = match declared.role {
-                Role::Computed => self.plain_nest(tensor, &declared.shape.clone()),
+                Role::Computed => self.default_nest(tensor, &declared.shape.clone()),
                 _ => StageNest::default(),
             };
             self.nests.push(nest);
@@ -147,7 +147,7 @@ impl ScheduledFunc {
     }
 
     /// Loops over `shape` and then over the stage's reduction.
-    pub fn plain_nest(&mut self, tensor: TensorId, shape: &[i64]) -> StageNest {
+    pub fn default_nest(&mut self, tensor: TensorId, shape: &[i64]) -> StageNest {
         let stage = self.stage(tensor);
         let reduced = stage.body.reduction().map_or(Vec::new(), |(_, vars, _)| vars.to_vec());
         let mut nest = StageNest::default();
@@ -197,7 +197,7 @@ impl ScheduledFunc {
     /// The position of a loop in the stage's nest.
     pub fn find_loop(&self, stage: TensorId, name: &str) -> Result<usize, Refusal> {
         let names = self.nests[stage.0].loops.iter().map(|each| self.names[each.var.0].as_str());
-        names.clone().position(|own| own == name).ok_or_else(|| {
+        names.clone().position(|candidate| candidate == name).ok_or_else(|| {
             let names = names.collect::<Vec<_>>().join(" ");
             format!("{} has no loop {name}; its loops are: {names}", self.name(stage))
         })
@@ -210,26 +210,32 @@ impl ScheduledFunc {
     }
 
     /// The stages that are computed inside this one, in order, each with its host.
-    pub fn guests(&self, tensor: TensorId) -> impl Iterator<Item = (TensorId, &Attachment)> {
+    pub fn attached_to(&self, tensor: TensorId) -> impl Iterator<Item = (TensorId, &Attachment)> {
         self.func.stages.iter().filter_map(move |stage| {
-            let host = self.nests[stage.output.0].host.as_ref();
-            Some((stage.output, host.filter(|host| host.tensor == tensor)?))
+            let attachment = self.nests[stage.output.0].attachment.as_ref()?;
+            (attachment.consumer == tensor).then_some((stage.output, attachment))
         })
     }
 
     /// The stage's loops, after those of its hosts that enclose it.
     pub fn enclosing_loops(&self, stage: TensorId) -> Vec<Loop> {
         let (mut loops, mut inner) = (self.nests[stage.0].loops.clone(), stage);
-        while let Some(host) = &self.nests[inner.0].host {
-            loops.splice(..0, self.nests[host.tensor.0].loops[..host.depth].iter().copied());
-            inner = host.tensor;
+        while let Some(attachment) = &self.nests[inner.0].attachment {
+            loops.splice(
+                ..0,
+                self.nests[attachment.consumer.0].loops[..attachment.depth].iter().copied(),
+            );
+            inner = attachment.consumer;
         }
         loops
     }
 
     /// The stage that this one is computed inside, however deeply, or else itself.
     pub fn kernel_of(&self, stage: TensorId) -> TensorId {
-        self.nests[stage.0].host.as_ref().map_or(stage, |host| self.kernel_of(host.tensor))
+        self.nests[stage.0]
+            .attachment
+            .as_ref()
+            .map_or(stage, |attachment| self.kernel_of(attachment.consumer))
     }
 
     /// Whether each tensor is known at load.
@@ -244,13 +250,20 @@ impl ScheduledFunc {
 
     /// The shape of the part of a tensor that is in memory at one time.
     pub fn stored_shape(&self, tensor: TensorId) -> &[i64] {
-        self.nests[tensor.0].host.as_ref().map_or(&self.func.tensor(tensor).shape, |h| &h.shape)
+        self.nests[tensor.0]
+            .attachment
+            .as_ref()
+            .map_or(&self.func.tensor(tensor).shape, |at| &at.shape)
     }
 
     /// Subscripts of a tensor as subscripts of its stored part.
     pub fn stored_subscripts(&self, tensor: TensorId, subscripts: &[Index]) -> Vec<Index> {
-        let Some(host) = &self.nests[tensor.0].host else { return subscripts.to_vec() };
-        subscripts.iter().zip(&host.origin).map(|(at, start)| at.clone() - start.clone()).collect()
+        let Some(attachment) = &self.nests[tensor.0].attachment else { return subscripts.to_vec() };
+        subscripts
+            .iter()
+            .zip(&attachment.origin)
+            .map(|(at, start)| at.clone() - start.clone())
+            .collect()
     }
 
     /// Where an element lies in its tensor's buffer.
@@ -259,7 +272,7 @@ impl ScheduledFunc {
     }
 
     /// Where a stage writes, over its loops.
-    pub fn own_offset(&self, stage: TensorId) -> Index {
+    pub fn write_offset(&self, stage: TensorId) -> Index {
         let subscripts = &self.nests[stage.0].axes[..self.func.tensor(stage).shape.len()];
         self.offset(stage, &self.stored_subscripts(stage, subscripts))
     }
@@ -299,8 +312,7 @@ impl ScheduledFunc {
 
     pub fn check_sizes(&self, tensor: TensorId) -> Result<(), Refusal> {
         let elements = self.layouts[tensor.0].elements(self.stored_shape(tensor));
-        match elements <= MOST_ELEMENTS
-            && iterations(&self.nests[tensor.0].loops) <= MOST_ITERATIONS
+        match elements <= MAX_ELEMENTS && iterations(&self.nests[tensor.0].loops) <= MAX_ITERATIONS
         {
             true => Ok(()),
             false => Err("it is too large".into()),

@@ -26,13 +26,20 @@ fn task(source: &str) -> Task {
 fn starting_schedules(task: &Task) -> Vec<String> {
     let space = Space::new(task, &TARGET);
     let schedules = space.starting_points(16).into_iter().map(|at| space.schedule(&at).unwrap());
-    schedules.inspect(|own| _ = lower(task, own, &TARGET).unwrap()).map(|s| s.to_string()).collect()
+    schedules
+        .inspect(|schedule| _ = lower(task, schedule, &TARGET).unwrap())
+        .map(|schedule| schedule.to_string())
+        .collect()
 }
 
 fn heaviest_nest(source: &str) -> Nest {
     let space = Space::new(&task(source), &TARGET);
-    let nests = space.outline(&space.starting_points(1)[0]).unwrap().1.nests;
-    nests.into_iter().max_by(|a, b| a.useful_iterations.total_cmp(&b.useful_iterations)).unwrap()
+    let (_, outline) = space.outline(&space.starting_points(1)[0]).unwrap();
+    outline
+        .nests
+        .into_iter()
+        .max_by(|a, b| a.useful_iterations.total_cmp(&b.useful_iterations))
+        .unwrap()
 }
 
 #[test]

@@ -17,21 +17,21 @@ use crate::scheduled_func::{Refusal, ScheduledFunc, iterations, range_tests};
 pub use tile::OperandTile;
 
 /// The most copies of a term, outputs, and fetched elements that one thread may have written out.
-const MOST_UNROLLED: i64 = 4096;
-const MOST_OUTPUTS: i64 = 512;
-const MOST_FETCHED: i64 = 256;
+const MAX_UNROLLED: i64 = 4096;
+const MAX_OUTPUTS: i64 = 512;
+const MAX_FETCHED: i64 = 256;
 
 pub struct GpuStage<'a> {
-    pub program: &'a ScheduledFunc,
+    pub scheduled: &'a ScheduledFunc,
     pub tensor: TensorId,
     /// The loops that run more than once, by what they are for.
     pub blocks: Vec<Loop>,
     pub threads: Vec<Loop>,
     /// Serial loops over outputs.
-    pub rounds: Vec<Loop>,
+    pub serial_outputs: Vec<Loop>,
     /// Serial loops over terms: those around the fetch of the tiles, and then the rest.
     pub steps: Vec<Loop>,
-    pub within: Vec<Loop>,
+    pub within_step: Vec<Loop>,
     /// Those over terms first.
     pub unrolled: Vec<Loop>,
     pub body: Expr,
@@ -40,66 +40,67 @@ pub struct GpuStage<'a> {
     pub tiles: Vec<OperandTile>,
     pub buffers: i64,
     /// Whether the tiles are copied without passing through registers.
-    pub is_in_background: bool,
+    pub uses_async_copy: bool,
 }
 
 /// Those of the loops that run over terms, or else over outputs.
-pub fn over(loops: &[Loop], terms: bool) -> Vec<Loop> {
+pub fn select_loops(loops: &[Loop], terms: bool) -> Vec<Loop> {
     loops.iter().copied().filter(|each| each.reduces == terms).collect()
 }
 
 /// Where a read may be made: inside its tensor if it has a fill, and otherwise inside its buffer,
 /// since what an overhanging tile reads is never used.
-pub fn read_tests(program: &ScheduledFunc, read: &Read) -> Vec<Index> {
-    let shape = &program.func.tensor(read.tensor).shape;
+pub fn read_tests(scheduled: &ScheduledFunc, read: &Read) -> Vec<Index> {
+    let shape = &scheduled.func.tensor(read.tensor).shape;
     let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
     let mut tests = match read.fill {
         Some(_) => read.subscripts.iter().zip(shape).flat_map(within).collect(),
         None => {
-            let elements = program.layouts[read.tensor.0].elements(shape);
-            within((&program.offset(read.tensor, &read.subscripts), &elements)).to_vec()
+            let elements = scheduled.layouts[read.tensor.0].elements(shape);
+            within((&scheduled.offset(read.tensor, &read.subscripts), &elements)).to_vec()
         }
     };
-    tests.retain(|test| test.bounds(&program.ranges).lo < 0);
+    tests.retain(|test| test.bounds(&scheduled.ranges).lo < 0);
     tests
 }
 
 impl<'a> GpuStage<'a> {
-    pub fn new(program: &'a ScheduledFunc, tensor: TensorId, gpu: Gpu) -> Result<Self, Error> {
-        let bound = Self::sort(program, tensor).and_then(|mut bound| {
-            bound.check_loops(gpu)?;
-            bound.add_tiles(gpu)?;
-            bound.check_memory(gpu).map(|()| bound)
+    pub fn new(scheduled: &'a ScheduledFunc, tensor: TensorId, gpu: Gpu) -> Result<Self, Error> {
+        let stage = Self::classify_loops(scheduled, tensor).and_then(|mut stage| {
+            stage.check_loops(gpu)?;
+            stage.add_tiles(gpu)?;
+            stage.check_memory(gpu).map(|()| stage)
         });
-        bound.map_err(|why| Error::Stage { stage: program.name(tensor).into(), why })
+        stage.map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })
     }
 
-    fn sort(program: &'a ScheduledFunc, tensor: TensorId) -> Result<Self, Refusal> {
-        let nest = &program.nests[tensor.0];
-        let has_guests = nest.host.is_some() || program.guests(tensor).next().is_some();
-        if has_guests || !nest.prefetches.is_empty() {
+    fn classify_loops(scheduled: &'a ScheduledFunc, tensor: TensorId) -> Result<Self, Refusal> {
+        let nest = &scheduled.nests[tensor.0];
+        let uses_compute_at =
+            nest.attachment.is_some() || scheduled.attached_to(tensor).next().is_some();
+        if uses_compute_at || !nest.prefetches.is_empty() {
             return Err("`compute_at` and `prefetch` are for CPUs; on a GPU use `share`".into());
         }
-        let [mut blocks, mut threads, mut rounds, mut steps, mut within, mut unrolled] =
+        let [mut blocks, mut threads, mut serial_outputs, mut steps, mut within_step, mut unrolled] =
             <[Vec<Loop>; 6]>::default();
-        let mut fetch = nest.sharing.as_ref().map(|sharing| sharing.at);
+        let mut fetch = nest.shared_fetch.as_ref().map(|shared_fetch| shared_fetch.at);
         for &each in &nest.loops {
-            let name = &program.names[each.var.0];
+            let name = &scheduled.names[each.var.0];
             let list = match each.kind {
                 LoopKind::Block => &mut blocks,
                 LoopKind::Thread => &mut threads,
                 LoopKind::Unrolled | LoopKind::Virtual => &mut unrolled,
                 LoopKind::Serial if !each.reduces => {
-                    if each.extent > 1 && !(steps.is_empty() && within.is_empty()) {
+                    if each.extent > 1 && !(steps.is_empty() && within_step.is_empty()) {
                         return Err(format!("{name} must come before the loops over terms"));
                     }
-                    &mut rounds
+                    &mut serial_outputs
                 }
                 LoopKind::Serial if fetch.is_some() => {
                     fetch.take_if(|at| *at == each.var);
                     &mut steps
                 }
-                LoopKind::Serial => &mut within,
+                LoopKind::Serial => &mut within_step,
                 LoopKind::Parallel | LoopKind::Interleaved | LoopKind::Vector => {
                     let marks = "block, thread, virtual or unroll";
                     return Err(format!("{name} is marked for a CPU; on a GPU use {marks}"));
@@ -111,38 +112,38 @@ impl<'a> GpuStage<'a> {
             return Err("it must share at a serial loop over terms".into());
         }
         unrolled.sort_by_key(|each| !each.reduces);
-        let tests = program.term_tests(tensor);
+        let tests = scheduled.term_tests(tensor);
         Ok(Self {
-            program,
+            scheduled,
             tensor,
             blocks,
             threads,
-            rounds,
+            serial_outputs,
             steps,
-            within,
+            within_step,
             unrolled,
-            body: program.body_in_loops(tensor),
-            term_tests: tests.filter(|test| test.bounds(&program.ranges).lo < 0).collect(),
+            body: scheduled.body_in_loops(tensor),
+            term_tests: tests.filter(|test| test.bounds(&scheduled.ranges).lo < 0).collect(),
             tiles: Vec::new(),
             buffers: 1,
-            is_in_background: false,
+            uses_async_copy: false,
         })
     }
 
     /// The subscripts of the element that an iteration computes.
     pub fn subscripts(&self) -> &'a [Index] {
-        let rank = self.program.func.tensor(self.tensor).shape.len();
-        &self.program.nests[self.tensor.0].axes[..rank]
+        let rank = self.scheduled.func.tensor(self.tensor).shape.len();
+        &self.scheduled.nests[self.tensor.0].axes[..rank]
     }
 
     /// The outputs that one thread has under way.
     pub fn accumulators(&self) -> i64 {
-        iterations(&over(&self.unrolled, false))
+        iterations(&select_loops(&self.unrolled, false))
     }
 
     pub fn reduction(&self) -> Option<(ReduceOp, &Expr, DType)> {
         let (op, _, term) = self.body.reduction()?;
-        Some((op, term, term.dtype(&self.program.func.tensors)))
+        Some((op, term, term.dtype(&self.scheduled.func.tensors)))
     }
 
     /// Those of a sum of products of floats. A term that does not count has zero for both.
@@ -155,23 +156,25 @@ impl<'a> GpuStage<'a> {
 
     /// The elements of shared memory in which the threads of a reduction meet.
     pub fn partials(&self) -> i64 {
-        let meets = self.threads.iter().any(|each| each.reduces);
-        if meets { iterations(&self.threads) * self.accumulators() } else { 0 }
+        let reduces_across_threads = self.threads.iter().any(|each| each.reduces);
+        if reduces_across_threads { iterations(&self.threads) * self.accumulators() } else { 0 }
     }
 
     /// The partial results take the place of the tiles, once those are done with.
     pub fn shared_bytes(&self) -> i64 {
         let tiles: i64 = self.tiles.iter().map(|tile| tile.bytes() * self.buffers).sum();
-        tiles.max(self.partials() * self.reduction().map_or(0, |own| own.2.bytes() as i64))
+        tiles.max(self.partials() * self.reduction().map_or(0, |(.., dtype)| dtype.bytes() as i64))
     }
 
     fn add_tiles(&mut self, gpu: Gpu) -> Result<(), Refusal> {
-        let Some(sharing) = &self.program.nests[self.tensor.0].sharing else { return Ok(()) };
-        let reads = self.reduction().map_or(Vec::new(), |own| own.1.reads());
+        let Some(shared_fetch) = &self.scheduled.nests[self.tensor.0].shared_fetch else {
+            return Ok(());
+        };
+        let reads = self.reduction().map_or(Vec::new(), |(_, term, _)| term.reads());
         let mut tiles: Vec<OperandTile> = Vec::new();
-        for &tensor in &sharing.tensors {
+        for &tensor in &shared_fetch.tensors {
             if !reads.iter().any(|read| read.tensor == tensor) {
-                return Err(format!("its terms do not read {}", self.program.name(tensor)));
+                return Err(format!("its terms do not read {}", self.scheduled.name(tensor)));
             }
             for read in reads.iter().filter(|read| read.tensor == tensor) {
                 if !tiles.iter().any(|tile| tile.read == **read) {
@@ -181,23 +184,23 @@ impl<'a> GpuStage<'a> {
         }
         let fills_with_zero =
             |tile: &OperandTile| tile.read.fill.is_none_or(|fill| fill.bits() == 0);
-        self.is_in_background = gpu.copies_in_background() && tiles.iter().all(fills_with_zero);
-        if sharing.buffers > 2 && !self.is_in_background {
+        self.uses_async_copy = gpu.copies_in_background() && tiles.iter().all(fills_with_zero);
+        if shared_fetch.buffers > 2 && !self.uses_async_copy {
             return Err("more than two buffers take a device that copies in the background, \
                 and reads whose fill is zero"
                 .into());
         }
-        (self.tiles, self.buffers) = (tiles, sharing.buffers.min(iterations(&self.steps)));
+        (self.tiles, self.buffers) = (tiles, shared_fetch.buffers.min(iterations(&self.steps)));
         Ok(())
     }
 
     fn check_loops(&self, gpu: Gpu) -> Result<(), Refusal> {
-        self.program.check_sizes(self.tensor)?;
+        self.scheduled.check_sizes(self.tensor)?;
         for (what, wanted, most) in [
             ("blocks", iterations(&self.blocks), i32::MAX.into()),
             ("threads in a block", iterations(&self.threads), gpu.threads.into()),
-            ("unrolled copies", iterations(&self.unrolled), MOST_UNROLLED),
-            ("outputs in a thread's tile", self.accumulators(), MOST_OUTPUTS),
+            ("unrolled copies", iterations(&self.unrolled), MAX_UNROLLED),
+            ("outputs in a thread's tile", self.accumulators(), MAX_OUTPUTS),
         ] {
             if wanted > most {
                 return Err(format!("it has {wanted} {what}, and the most is {most}"));
@@ -205,10 +208,10 @@ impl<'a> GpuStage<'a> {
         }
         let is_narrow = |read: &&Read| {
             let Interval { lo, hi } = I32_RANGE;
-            let offset = self.program.offset(read.tensor, &read.subscripts);
-            Interval { lo: lo / 2, hi }.covers(offset.bounds(&self.program.ranges))
+            let offset = self.scheduled.offset(read.tensor, &read.subscripts);
+            Interval { lo: lo / 2, hi }.covers(offset.bounds(&self.scheduled.ranges))
         };
-        match self.program.stage(self.tensor).looks_up() {
+        match self.scheduled.stage(self.tensor).looks_up() {
             true if !self.body.reads().iter().all(is_narrow) => {
                 Err("a position that is looked up does not fit 32 bits".into())
             }
@@ -225,10 +228,8 @@ impl<'a> GpuStage<'a> {
         }
         let fetched: i64 = self.tiles.iter().map(|tile| iterations(&tile.loops)).sum();
         match fetched / iterations(&self.threads) {
-            ..=MOST_FETCHED => Ok(()),
-            each => {
-                Err(format!("a thread would fetch {each} elements; the most is {MOST_FETCHED}"))
-            }
+            ..=MAX_FETCHED => Ok(()),
+            each => Err(format!("a thread would fetch {each} elements; the most is {MAX_FETCHED}")),
         }
     }
 }

@@ -11,7 +11,7 @@ use tunesmith_ir::{DType, Expr, Gpu, Index, Read, Var};
 use super::{GpuStage, read_tests};
 use crate::scheduled_func::{Refusal, iterations};
 
-const MOST_ELEMENTS: i64 = 1 << 24;
+const MAX_ELEMENTS: i64 = 1 << 24;
 
 pub struct OperandTile {
     pub read: Read,
@@ -31,31 +31,31 @@ pub struct OperandTile {
 }
 
 impl OperandTile {
-    pub fn new(bound: &GpuStage, read: &Read) -> Result<Self, Refusal> {
-        let program = bound.program;
-        let (dtype, name) = (program.func.tensor(read.tensor).dtype, program.name(read.tensor));
-        let is_loop = |var: Var| program.nests[bound.tensor.0].loops.iter().any(|l| l.var == var);
+    pub fn new(stage: &GpuStage, read: &Read) -> Result<Self, Refusal> {
+        let scheduled = stage.scheduled;
+        let (dtype, name) = (scheduled.func.tensor(read.tensor).dtype, scheduled.name(read.tensor));
+        let is_loop = |var: Var| scheduled.nests[stage.tensor.0].loops.iter().any(|l| l.var == var);
         if dtype.bytes() != 4 || read.subscripts.iter().any(|at| at.any_var(&mut |v| !is_loop(v))) {
             return Err(format!(
                 "{name} is looked up, or not 32 bits wide, so it cannot be shared"
             ));
         }
-        let source = program.offset(read.tensor, &read.subscripts);
-        let inner = [&bound.within[..], &bound.unrolled, &bound.threads].concat();
+        let source = scheduled.offset(read.tensor, &read.subscripts);
+        let inner = [&stage.within_step[..], &stage.unrolled, &stage.threads].concat();
         let is_used = |each: &Loop| read.subscripts.iter().any(|at| at.uses(each.var));
         let (mut loops, unused): (Vec<Loop>, Vec<Loop>) = inner.into_iter().partition(is_used);
-        if iterations(&loops) > MOST_ELEMENTS {
+        if iterations(&loops) > MAX_ELEMENTS {
             return Err(format!("its tile of {name} is too large"));
         }
         let in_tile = loops.clone();
         loops.sort_by_key(|each| Reverse(usual_stride(&source, each.var) as i64));
 
-        let is_factor = |factor: &&Expr| matches!(factor, Expr::Read(own) if own == read);
-        let is_zero_past_the_end = bound.factors().is_some_and(|both| both.iter().any(is_factor))
+        let is_factor = |factor: &&Expr| matches!(factor, Expr::Read(other) if other == read);
+        let is_zero_past_the_end = stage.factors().is_some_and(|both| both.iter().any(is_factor))
             && read.fill.is_none_or(|fill| fill.bits() == 0)
-            && !bound.term_tests.iter().any(|test| unused.iter().any(|each| test.uses(each.var)));
-        let mut tests = read_tests(program, read);
-        tests.extend(bound.term_tests.iter().filter(|_| is_zero_past_the_end).cloned());
+            && !stage.term_tests.iter().any(|test| unused.iter().any(|each| test.uses(each.var)));
+        let mut tests = read_tests(scheduled, read);
+        tests.extend(stage.term_tests.iter().filter(|_| is_zero_past_the_end).cloned());
 
         let (mut row, mut run) = (Vec::<Loop>::new(), 1);
         for &each in loops.iter().rev() {
@@ -74,7 +74,7 @@ impl OperandTile {
             let best = in_tile.iter().filter(is_unrolled).rfind(fills_a_vector);
             row = best.map_or(row, |&best| vec![best]);
         }
-        let (offset, elements) = place(&in_tile, &row);
+        let (offset, elements) = tile_layout(&in_tile, &row);
         let read = read.clone();
         Ok(Self { read, dtype, loops, tests, is_zero_past_the_end, run, width, offset, elements })
     }
@@ -86,7 +86,7 @@ impl OperandTile {
 
 /// Neighbouring threads get neighbouring rows, each an odd number of accesses long, so that they
 /// fall in different banks. `loops` ends with the threads.
-fn place(loops: &[Loop], row: &[Loop]) -> (Index, i64) {
+fn tile_layout(loops: &[Loop], row: &[Loop]) -> (Index, i64) {
     let (mut offset, mut stride) = (Index::default(), 1);
     let mut add = |each: &Loop, stride: &mut i64| {
         offset.add_scaled(&each.var.into(), *stride);

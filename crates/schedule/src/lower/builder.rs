@@ -84,7 +84,7 @@ impl BlockBuilder {
     /// The common exponents need no logarithm, and are still exact where the result can be.
     fn power(&mut self, base: Value, exponent: Scalar) -> Value {
         let dtype = exponent.dtype();
-        let number = |own: &mut Self, value| own.constant(Scalar::from_float(dtype, value));
+        let number = |builder: &mut Self, value| builder.constant(Scalar::from_float(dtype, value));
         let (op, a, b) = match exponent.as_float() {
             Some(0.0) => return number(self, 1.0),
             Some(1.0) => return base,
@@ -158,7 +158,7 @@ impl BlockBuilder {
         terms.retain(|&(factor, value)| factor != 0.0 && self.as_float(value) != Some(0.0));
         let mut paired = Vec::new();
         while let Some((factor, value)) = terms.pop() {
-            let partner = terms.iter().rposition(|term| term.0.abs() == factor.abs());
+            let partner = terms.iter().rposition(|(other, _)| other.abs() == factor.abs());
             paired.push(partner.map_or((factor, value), |at| {
                 let (first_factor, first) = terms.remove(at);
                 let op = if first_factor == factor { BinaryOp::Add } else { BinaryOp::Sub };
@@ -166,7 +166,7 @@ impl BlockBuilder {
             }));
         }
         // A first term with a factor of 1 costs nothing.
-        paired.sort_by_key(|term| term.0 != 1.0);
+        paired.sort_by_key(|&(factor, _)| factor != 1.0);
         let sum = paired.into_iter().fold(None, |sum, (factor, value)| {
             let constant = self.constant(Scalar::F32(factor));
             let op = match (sum, factor) {

@@ -21,10 +21,10 @@ use super::bases::Bases;
 use super::builder::BlockBuilder;
 
 /// Each addition may lose 2⁻²⁴ of the sum, so this many stay within the promised 10⁻⁵.
-pub const LONGEST_CHAIN: i64 = 160;
+pub const MAX_CHAIN: i64 = 160;
 /// How a longer chain shares that among its chunks' terms and the chunks.
-const MOST_TERMS: i64 = 128;
-pub const MOST_CHUNKS: i64 = LONGEST_CHAIN - MOST_TERMS;
+const MAX_TERMS: i64 = 128;
+pub const MAX_CHUNKS: i64 = MAX_CHAIN - MAX_TERMS;
 
 /// The values that are kept beside each accumulator.
 #[derive(Clone, Copy)]
@@ -95,57 +95,57 @@ impl Cascade {
         let base = bases.number(&Index::default());
         let block = |build: &dyn Fn(&mut AccumulatorSlots)| self.block(base, build);
         let add = |slot: SumSlot| {
-            block(&|own| {
-                let (sum, kept) = (own.take(), own.read(slot));
-                let sum = own.builder.binary(BinaryOp::Add, sum, kept);
-                own.set(sum);
+            block(&|slots| {
+                let (sum, kept) = (slots.take(), slots.read(slot));
+                let sum = slots.builder.binary(BinaryOp::Add, sum, kept);
+                slots.set(sum);
             })
         };
         let clear = |slot: SumSlot| {
-            block(&|own| {
-                let zero = own.zero();
-                own.write(slot, zero);
+            block(&|slots| {
+                let zero = slots.zero();
+                slots.write(slot, zero);
             })
         };
         let merge = add(SumSlot::Subtotal);
-        let restart = block(&|own| {
-            let (sum, zero) = (own.take(), own.zero());
-            own.write(SumSlot::Subtotal, sum);
-            own.set(zero);
+        let restart = block(&|slots| {
+            let (sum, zero) = (slots.take(), slots.zero());
+            slots.write(SumSlot::Subtotal, sum);
+            slots.set(zero);
         });
 
         let chunks = ChainSplitter {
             length_of: &additions,
-            most: MOST_TERMS,
+            most: MAX_TERMS,
             empty: [merge.clone(), restart].map(Stmt::Block),
             var: self.vars[0],
             ranges: &self.ranges,
         };
-        if chunks.length(&terms) <= LONGEST_CHAIN {
+        if chunks.length(&terms) <= MAX_CHAIN {
             return terms;
         }
         let terms = chunks.split_all(terms);
 
-        let carry = block(&|own| {
-            let (total, subtotal) = (own.read(SumSlot::Total), own.read(SumSlot::Subtotal));
-            let (total, lost) = add_with_residual(own.builder, total, subtotal);
-            own.write(SumSlot::NextTotal, total);
-            own.write(SumSlot::NextSubtotal, lost);
+        let carry = block(&|slots| {
+            let (total, subtotal) = (slots.read(SumSlot::Total), slots.read(SumSlot::Subtotal));
+            let (total, lost) = add_with_residual(slots.builder, total, subtotal);
+            slots.write(SumSlot::NextTotal, total);
+            slots.write(SumSlot::NextSubtotal, lost);
         });
-        let keep = block(&|own| {
-            let (total, lost) = (own.read(SumSlot::NextTotal), own.read(SumSlot::NextSubtotal));
-            own.write(SumSlot::Total, total);
-            own.write(SumSlot::Subtotal, lost);
+        let keep = block(&|slots| {
+            let (total, lost) = (slots.read(SumSlot::NextTotal), slots.read(SumSlot::NextSubtotal));
+            slots.write(SumSlot::Total, total);
+            slots.write(SumSlot::Subtotal, lost);
         });
         let groups = ChainSplitter {
             // Counting the first block of the pair keeps a carry from coming between the two.
             length_of: &|block| i64::from(block.insts == merge.insts),
-            most: MOST_CHUNKS,
+            most: MAX_CHUNKS,
             empty: [carry, keep].map(Stmt::Block),
             var: self.vars[1],
             ranges: &self.ranges,
         };
-        let (slots, terms) = match groups.length(&terms) <= MOST_CHUNKS {
+        let (slots, terms) = match groups.length(&terms) <= MAX_CHUNKS {
             true => (&[SumSlot::Subtotal][..], terms),
             false => (&[SumSlot::Subtotal, SumSlot::Total][..], groups.split_all(terms)),
         };

@@ -28,9 +28,9 @@ pub struct Mask {
 /// Builds one block.
 pub struct VectorEmitter<'a> {
     pub builder: BlockBuilder,
-    pub program: &'a ScheduledFunc,
-    pub prepared: &'a SplitExpr,
-    pub facts: &'a KnownBounds,
+    pub scheduled: &'a ScheduledFunc,
+    pub split_expr: &'a SplitExpr,
+    pub known: &'a KnownBounds,
     pub bases: &'a mut Bases,
     pub vector: Option<Loop>,
     /// The lanes of a register.
@@ -46,8 +46,8 @@ pub struct VectorEmitter<'a> {
     /// For each mask, the total of the guarded sums that are stored under it.
     pub checksums: Vec<(Option<Value>, Value)>,
     /// The values of the `Let`s around the current expression.
-    pub bound: Vec<Value>,
-    /// The bounds of each base under `facts`, once they have been asked for.
+    pub let_values: Vec<Value>,
+    /// The bounds of each base under `known`, once they have been asked for.
     pub base_bounds: Vec<Option<Interval>>,
 }
 
@@ -84,16 +84,16 @@ impl VectorEmitter<'_> {
             true => self.point[var.0].into(),
             false => var.into(),
         };
-        index.substitute(&value, &self.program.ranges)
+        index.substitute(&value, &self.scheduled.ranges)
     }
 
     /// All of a site but its computed part.
-    fn position(&mut self, site: &SplitIndex) -> Position {
-        let (offset, spread) = self.fixed(&site.fixed);
-        if site.mixed.terms().is_empty() {
-            return Position { base: site.base, offset, spread };
+    fn position(&mut self, split: &SplitIndex) -> Position {
+        let (offset, spread) = self.fixed(&split.fixed);
+        if split.mixed.terms().is_empty() {
+            return Position { base: split.base, offset, spread };
         }
-        let scalar = self.in_this_copy(&site.mixed) + self.bases.get(site.base).clone();
+        let scalar = self.in_this_copy(&split.mixed) + self.bases.get(split.base).clone();
         let base = self.bases.number(&scalar.without_constant());
         Position { base, offset: offset + scalar.constant(), spread }
     }
@@ -102,7 +102,7 @@ impl VectorEmitter<'_> {
     fn compute(&mut self, index: &Index, dtype: DType) -> Value {
         let lane = self.vector.map(|vector| vector.var);
         let is_vector =
-            |var| Some(var) == lane || self.lookups.iter().any(|lookup| lookup.0 == var);
+            |var| Some(var) == lane || self.lookups.iter().any(|&(looked_up, _)| looked_up == var);
         let (vector, scalar) = self.in_this_copy(index).partition(is_vector);
         let base = self.bases.number(&scalar.without_constant());
         let position = Position { base, offset: scalar.constant(), spread: Spread::NONE };
@@ -119,8 +119,8 @@ impl VectorEmitter<'_> {
 
     fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
         match atom {
-            Atom::Var(var) => match self.lookups.iter().rfind(|lookup| lookup.0 == *var) {
-                Some(lookup) => self.builder.cast(lookup.1, dtype),
+            Atom::Var(var) => match self.lookups.iter().rfind(|(looked_up, _)| looked_up == var) {
+                Some(&(_, value)) => self.builder.cast(value, dtype),
                 None => {
                     // Idle lanes repeat the last one, so that they stay within the index's bounds.
                     let last = self.lanes_in_use() as i64 - 1;
@@ -147,15 +147,15 @@ impl VectorEmitter<'_> {
         }
     }
 
-    fn computed_part(&mut self, site: &SplitIndex) -> Option<Value> {
-        let has_terms = !site.computed.terms().is_empty();
-        has_terms.then(|| self.compute(&site.computed, site.computed_type))
+    fn computed_part(&mut self, split: &SplitIndex) -> Option<Value> {
+        let has_terms = !split.computed.terms().is_empty();
+        has_terms.then(|| self.compute(&split.computed, split.computed_type))
     }
 
-    fn index(&mut self, site: &SplitIndex, dtype: DType) -> Value {
-        let position = self.position(site);
+    fn index(&mut self, split: &SplitIndex, dtype: DType) -> Value {
+        let position = self.position(split);
         let value = self.builder.pure(Op::Index(position), dtype);
-        self.computed_part(site).map_or(value, |computed| {
+        self.computed_part(split).map_or(value, |computed| {
             let computed = self.builder.cast(computed, dtype);
             self.builder.binary(BinaryOp::Add, value, computed)
         })
@@ -171,7 +171,7 @@ impl VectorEmitter<'_> {
         if self.base_bounds.len() <= base {
             self.base_bounds.resize(base + 1, None);
         }
-        *self.base_bounds[base].get_or_insert_with(|| self.facts.bounds(self.bases.get(base)))
+        *self.base_bounds[base].get_or_insert_with(|| self.known.bounds(self.bases.get(base)))
     }
 
     /// Where all the tests hold. As far as the facts allow, that is settled now.
@@ -180,7 +180,7 @@ impl VectorEmitter<'_> {
         for test in tests {
             let position = self.position(test);
             let (base, computed) =
-                (self.bounds_of_base(position.base), self.facts.bounds(&test.computed));
+                (self.bounds_of_base(position.base), self.known.bounds(&test.computed));
             let (least, most) = (base.lo + computed.lo, base.hi + computed.hi);
             let mut is_open = false;
             for lane in 0..if test.uses_lane { self.lanes_in_use() } else { 1 } {
@@ -217,8 +217,9 @@ impl VectorEmitter<'_> {
     }
 
     fn read(&mut self, read: &Read) -> Value {
-        let access = &self.prepared.reads[&std::ptr::from_ref(read)];
-        let (dtype, mask) = (self.program.func.tensor(read.tensor).dtype, self.mask(&access.tests));
+        let access = &self.split_expr.reads[&std::ptr::from_ref(read)];
+        let (dtype, mask) =
+            (self.scheduled.func.tensor(read.tensor).dtype, self.mask(&access.tests));
         let fill = read.fill.unwrap_or(Scalar::from_int(dtype, 0));
         if mask.lanes == 0 {
             return self.builder.constant(fill);
@@ -242,10 +243,10 @@ impl VectorEmitter<'_> {
     pub fn table_factor(&mut self, expr: &Expr) -> Option<f32> {
         match expr {
             Expr::Table(entries, index) => {
-                let site = &self.prepared.indices[&std::ptr::from_ref(index)];
-                let is_fixed = site.is_separable() && !site.uses_lane;
-                let at = (is_fixed && self.bases.get(site.base).terms().is_empty())
-                    .then(|| site.fixed.eval(&self.point))?;
+                let split = &self.split_expr.indices[&std::ptr::from_ref(index)];
+                let is_fixed = split.is_separable() && !split.uses_lane;
+                let at = (is_fixed && self.bases.get(split.base).terms().is_empty())
+                    .then(|| split.fixed.eval(&self.point))?;
                 match entries.get(at as usize) {
                     Some(Scalar::F32(entry)) => Some(*entry),
                     _ => Some(0.0),
@@ -260,7 +261,7 @@ impl VectorEmitter<'_> {
 
     /// Clamps the index so that reads stay safe, and fails the run if that changed it.
     fn lookup(&mut self, var: Var, index: Value) -> Value {
-        let (clamped, failed) = self.builder.clamp_lookup(index, self.program.ranges[var.0].hi);
+        let (clamped, failed) = self.builder.clamp_lookup(index, self.scheduled.ranges[var.0].hi);
         let mut failed = Some(failed);
         for tests in self.guards {
             let mask = self.mask(tests);
@@ -272,16 +273,16 @@ impl VectorEmitter<'_> {
     }
 
     pub fn value(&mut self, expr: &Expr) -> Value {
-        let prepared = self.prepared;
-        let site = |index| &prepared.indices[&std::ptr::from_ref::<Index>(index)];
+        let split_expr = self.split_expr;
+        let split = |index| &split_expr.indices[&std::ptr::from_ref::<Index>(index)];
         match expr {
             Expr::Const(constant) => self.builder.constant(*constant),
-            Expr::Index(index) => self.index(site(index), DType::I64),
+            Expr::Index(index) => self.index(split(index), DType::I64),
             Expr::Read(read) => self.read(read),
             Expr::Table(entries, index) => match self.table_factor(expr) {
                 Some(entry) => self.builder.constant(Scalar::F32(entry)),
                 None => {
-                    let index = self.index(site(index), DType::I32);
+                    let index = self.index(split(index), DType::I32);
                     self.builder.table_entry(entries, index)
                 }
             },
@@ -298,7 +299,7 @@ impl VectorEmitter<'_> {
                 self.builder.select(mask, yes, no)
             }
             Expr::Cast(dtype, a) => match (dtype, &**a) {
-                (DType::I32, Expr::Index(index)) => self.index(site(index), DType::I32),
+                (DType::I32, Expr::Index(index)) => self.index(split(index), DType::I32),
                 _ => {
                     let a = self.value(a);
                     self.builder.cast(a, *dtype)
@@ -307,12 +308,12 @@ impl VectorEmitter<'_> {
             Expr::Reduce(..) => self.reduced.expect("a reduction comes before its epilogue"),
             Expr::Let(value, body) => {
                 let value = self.value(value);
-                self.bound.push(value);
+                self.let_values.push(value);
                 let result = self.value(body);
-                self.bound.pop();
+                self.let_values.pop();
                 result
             }
-            Expr::Bound(_) => *self.bound.last().expect("a verified expression has its `Let`"),
+            Expr::Bound(_) => *self.let_values.last().expect("a verified expression has its `Let`"),
             Expr::Lookup(var, index, body) => {
                 let index = self.value(index);
                 let checked = self.lookup(*var, index);

@@ -17,22 +17,23 @@ use tunesmith_ir::{Isa, TensorId};
 use crate::scheduled_func::{ScheduledFunc, iterations, value_of};
 
 /// How many of a stage's loops enclose its repair: the parallel ones, and those around its guests.
-pub fn depth(program: &ScheduledFunc, tensor: TensorId) -> usize {
-    let loops = &program.nests[tensor.0].loops;
-    let parallel = loops.iter().rposition(|own| own.kind == LoopKind::Parallel && own.extent > 1);
-    let guests = program.guests(tensor).map(|(_, host)| host.depth);
-    guests.fold(parallel.map_or(0, |at| at + 1), usize::max)
+pub fn depth(scheduled: &ScheduledFunc, tensor: TensorId) -> usize {
+    let loops = &scheduled.nests[tensor.0].loops;
+    let parallel =
+        loops.iter().rposition(|each| each.kind == LoopKind::Parallel && each.extent > 1);
+    let producers = scheduled.attached_to(tensor).map(|(_, attachment)| attachment.depth);
+    producers.fold(parallel.map_or(0, |at| at + 1), usize::max)
 }
 
 /// The program in which each of Winograd's outputs has its first definition again, and only the
 /// loops inside its [`depth`]. All of the original's variables keep their meaning.
-pub fn direct_program(original: &ScheduledFunc, isa: Isa) -> Option<ScheduledFunc> {
+pub fn direct_form(original: &ScheduledFunc, isa: Isa) -> Option<ScheduledFunc> {
     original.fallbacks.first()?;
-    let mut program = original.clone();
-    for fallback in std::mem::take(&mut program.fallbacks) {
+    let mut scheduled = original.clone();
+    for fallback in std::mem::take(&mut scheduled.fallbacks) {
         let tensor = fallback.output;
-        let rank = program.func.tensor(tensor).shape.len();
-        let mut nest = program.nests[tensor.0].clone();
+        let rank = scheduled.func.tensor(tensor).shape.len();
+        let mut nest = scheduled.nests[tensor.0].clone();
         nest.loops.drain(..depth(original, tensor));
         nest.loops.retain(|each| !each.reduces && each.extent > 1);
         nest.guards.retain(|guard| !guard.reduces);
@@ -47,22 +48,22 @@ pub fn direct_program(original: &ScheduledFunc, isa: Isa) -> Option<ScheduledFun
         }
         let rolled = nest.loops.iter().take_while(|each| each.kind == LoopKind::Serial).count();
         for (at, axis) in (rolled..).zip(&fallback.axes[rank..]) {
-            let terms = program.add_loop(axis.name.clone(), axis.extent, true);
+            let terms = scheduled.add_loop(axis.name.clone(), axis.extent, true);
             nest.loops.insert(at, terms);
             nest.axes.push(value_of(terms));
         }
 
-        let position = program.func.stage_of(tensor).expect("the tensor is computed");
-        let stage = &mut program.func.stages[position];
+        let position = scheduled.func.stage_of(tensor).expect("the tensor is computed");
+        let stage = &mut scheduled.func.stages[position];
         stage.body.replace_reduction(fallback.body);
         stage.axes = fallback.axes;
-        program.conditions[tensor.0].clear();
-        program.nests[tensor.0] = nest;
-        for host in program.nests.iter_mut().filter_map(|nest| nest.host.as_mut()) {
-            if host.tensor == tensor {
-                host.depth = 0;
+        scheduled.conditions[tensor.0].clear();
+        scheduled.nests[tensor.0] = nest;
+        for attachment in scheduled.nests.iter_mut().filter_map(|nest| nest.attachment.as_mut()) {
+            if attachment.consumer == tensor {
+                attachment.depth = 0;
             }
         }
     }
-    Some(program)
+    Some(scheduled)
 }

@@ -43,7 +43,7 @@ pub struct SplitAccess {
 }
 
 pub struct IndexSplitter<'a> {
-    pub program: &'a ScheduledFunc,
+    pub scheduled: &'a ScheduledFunc,
     pub bases: &'a mut Bases,
     unrolled: Vec<Var>,
     lane: Option<Loop>,
@@ -53,17 +53,17 @@ pub struct IndexSplitter<'a> {
 
 impl<'a> IndexSplitter<'a> {
     pub fn new(
-        program: &'a ScheduledFunc,
-        placed: &CpuStage,
+        scheduled: &'a ScheduledFunc,
+        stage: &CpuStage,
         lanes: i64,
         bases: &'a mut Bases,
     ) -> Self {
-        let lookups = placed.lookups();
-        let unrolled = placed.unrolled_loops().iter().map(|each| each.var).collect();
-        Self { program, bases, unrolled, lane: placed.vector_loop(), lookups, lanes }
+        let lookups = stage.lookups();
+        let unrolled = stage.unrolled_loops().iter().map(|each| each.var).collect();
+        Self { scheduled, bases, unrolled, lane: stage.vector_loop(), lookups, lanes }
     }
 
-    pub fn site(&mut self, index: &Index) -> Result<SplitIndex, Refusal> {
+    pub fn split(&mut self, index: &Index) -> Result<SplitIndex, Refusal> {
         let is_lane = |var| self.lane.is_some_and(|lane| lane.var == var);
         let is_fixed = |var| is_lane(var) || self.unrolled.contains(&var);
         let [mut base, mut mixed, mut computed] = Default::default();
@@ -79,7 +79,7 @@ impl<'a> IndexSplitter<'a> {
             };
             part.add_term(atom, *factor);
         }
-        let computed_type = index_type(&computed, &self.program.ranges);
+        let computed_type = index_type(&computed, &self.scheduled.ranges);
         if computed.any_var(&mut |var| is_lane(var)) {
             self.require_narrow(&computed)?;
         }
@@ -95,7 +95,7 @@ impl<'a> IndexSplitter<'a> {
     }
 
     fn require_narrow(&self, index: &Index) -> Result<(), Refusal> {
-        match index_type(index, &self.program.ranges) == DType::I32 {
+        match index_type(index, &self.scheduled.ranges) == DType::I32 {
             true => Ok(()),
             false => Err("an index that is needed in vector lanes does not fit 32 bits".into()),
         }
@@ -106,32 +106,32 @@ impl<'a> IndexSplitter<'a> {
         &mut self,
         tests: impl IntoIterator<Item = Index>,
     ) -> Result<Vec<SplitIndex>, Refusal> {
-        let (mut sites, ranges) = (Vec::new(), &self.program.ranges);
+        let (mut open, ranges) = (Vec::new(), &self.scheduled.ranges);
         for test in tests.into_iter().filter(|test| test.bounds(ranges).lo < 0) {
             let test = without_division(test);
             self.require_narrow(&test)?;
-            sites.push(self.site(&test)?);
+            open.push(self.split(&test)?);
         }
-        Ok(sites)
+        Ok(open)
     }
 
-    pub fn store(&mut self, placed: &CpuStage) -> Result<SplitAccess, Refusal> {
-        let (program, tensor) = (self.program, placed.tensor);
-        let stored = program.stored_subscripts(tensor, placed.subscripts(program));
-        let guards = program.nests[tensor.0].guards.iter().filter(|guard| !guard.reduces);
+    pub fn store(&mut self, stage: &CpuStage) -> Result<SplitAccess, Refusal> {
+        let (scheduled, tensor) = (self.scheduled, stage.tensor);
+        let stored = scheduled.stored_subscripts(tensor, stage.subscripts(scheduled));
+        let guards = scheduled.nests[tensor.0].guards.iter().filter(|guard| !guard.reduces);
         let tests = self.tests(guards.map(|guard| guard.test.clone()))?;
-        let offset = self.site(&program.offset(tensor, &stored))?;
+        let offset = self.split(&scheduled.offset(tensor, &stored))?;
         Ok(SplitAccess { tensor, offset, tests, is_safe: false })
     }
 
     /// A read is tested against its own tensor, so it is safe in iterations that guards rule out too.
     pub fn read(&mut self, read: &Read) -> Result<SplitAccess, Refusal> {
-        let (program, tensor) = (self.program, read.tensor);
-        let stored = program.stored_subscripts(tensor, &read.subscripts);
-        let offset = program.offset(tensor, &stored);
-        let elements = program.layouts[tensor.0].elements(program.stored_shape(tensor));
+        let (scheduled, tensor) = (self.scheduled, read.tensor);
+        let stored = scheduled.stored_subscripts(tensor, &read.subscripts);
+        let offset = scheduled.offset(tensor, &stored);
+        let elements = scheduled.layouts[tensor.0].elements(scheduled.stored_shape(tensor));
         let inside =
-            |offset: &Index| Interval::below(elements).covers(offset.bounds(&program.ranges));
+            |offset: &Index| Interval::below(elements).covers(offset.bounds(&scheduled.ranges));
         let idle_lanes = self.lane.filter(|lane| offset.stride(lane.var) == Some(1));
         let idle_lanes = idle_lanes.map_or(0, |lane| self.lanes - lane.extent);
         let is_safe = inside(&offset) && inside(&(offset.clone() + idle_lanes));
@@ -140,17 +140,17 @@ impl<'a> IndexSplitter<'a> {
         let mut tests = Vec::new();
         let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
         if read.fill.is_some() {
-            let shape = &program.func.tensor(tensor).shape;
+            let shape = &scheduled.func.tensor(tensor).shape;
             tests.extend(read.subscripts.iter().zip(shape).flat_map(within));
         }
         if !inside(&offset) {
             let more: Vec<_> =
-                stored.iter().zip(program.stored_shape(tensor)).flat_map(within).collect();
+                stored.iter().zip(scheduled.stored_shape(tensor)).flat_map(within).collect();
             tests.retain(|test| !more.contains(test));
             tests.extend(more);
         }
         let tests = self.tests(tests)?;
-        Ok(SplitAccess { tensor, offset: self.site(&offset)?, tests, is_safe })
+        Ok(SplitAccess { tensor, offset: self.split(&offset)?, tests, is_safe })
     }
 }
 

@@ -13,18 +13,18 @@ pub struct KnownBounds {
 pub fn normal_form(index: &Index) -> Option<(i64, Index)> {
     let factor = index.step() * index.terms().first()?.1.signum();
     let mut form = Index::default();
-    index.terms().iter().for_each(|(atom, own)| form.add_term(atom, own / factor));
+    index.terms().iter().for_each(|(atom, coefficient)| form.add_term(atom, coefficient / factor));
     Some((factor, form))
 }
 
 /// Where `factor * form + constant >= 0` changes: it has one truth from there on, and the other below.
-pub fn turning_point(factor: i64, constant: i64) -> i64 {
+pub fn threshold(factor: i64, constant: i64) -> i64 {
     if factor > 0 { -constant.div_euclid(factor) } else { constant.div_euclid(-factor) + 1 }
 }
 
 /// An index that is `>= 0` exactly where `test` is, free of a division if it can be.
 pub fn without_division(test: Index) -> Index {
-    let mut divisions = test.terms().iter().filter(|term| matches!(term.0, Atom::Div(..)));
+    let mut divisions = test.terms().iter().filter(|(atom, _)| matches!(atom, Atom::Div(..)));
     let (Some((atom @ Atom::Div(inner, divisor), sign @ (1 | -1))), None) =
         (divisions.next(), divisions.next())
     else {
@@ -47,10 +47,14 @@ impl KnownBounds {
     pub fn bounds(&self, index: &Index) -> Interval {
         self.sums.iter().fold(index.bounds(&self.ranges), |known, (form, values)| {
             let (atom, unit) = &form.terms()[0];
-            match index.terms().iter().find(|term| term.0 == *atom && term.1 % unit == 0) {
+            match index
+                .terms()
+                .iter()
+                .find(|(other, coefficient)| other == atom && coefficient % unit == 0)
+            {
                 None => known,
-                Some((_, own)) => {
-                    let factor = own / unit;
+                Some((_, coefficient)) => {
+                    let factor = coefficient / unit;
                     let rest = (index.clone() - form.clone() * factor).bounds(&self.ranges);
                     let (a, b) = (values.lo * factor, values.hi * factor);
                     intersection(known, Interval { lo: rest.lo + a.min(b), hi: rest.hi + a.max(b) })
@@ -61,11 +65,11 @@ impl KnownBounds {
 
     /// These facts, and that a sum in normal form takes only these values.
     pub fn with(&self, form: &Index, values: Interval) -> Self {
-        let (mut facts, values) = (self.clone(), intersection(self.bounds(form), values));
+        let (mut narrowed, values) = (self.clone(), intersection(self.bounds(form), values));
         match form.as_var() {
-            Some(var) => facts.ranges[var.0] = values,
-            None => facts.sums.push((form.clone(), values)),
+            Some(var) => narrowed.ranges[var.0] = values,
+            None => narrowed.sums.push((form.clone(), values)),
         }
-        facts
+        narrowed
     }
 }

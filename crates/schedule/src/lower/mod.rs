@@ -30,32 +30,34 @@ struct Declarations<'a> {
 }
 
 /// Buffers are numbered like tensors, and those that lowering adds come after them.
-pub fn lowered(program: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> {
-    let (func, constants) = (&program.func, program.constants());
+pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> {
+    let (func, constants) = (&scheduled.func, scheduled.constants());
     let buffer = |id: TensorId| {
         let argument = func.arguments().position(|argument| argument == id);
         let kind = match (argument, func.outputs.iter().position(|&output| output == id)) {
             (Some(position), _) => BufferKind::Argument(position),
             (_, Some(position)) => BufferKind::Output(position),
-            _ if program.nests[id.0].host.is_some() => BufferKind::Scratch,
+            _ if scheduled.nests[id.0].attachment.is_some() => BufferKind::Scratch,
             _ if constants[id.0] => BufferKind::Packed,
             _ => BufferKind::Shared,
         };
-        let elements = program.layouts[id.0].elements(program.stored_shape(id));
-        Buffer { name: program.name(id).into(), dtype: func.tensor(id).dtype, elements, kind }
+        let elements = scheduled.layouts[id.0].elements(scheduled.stored_shape(id));
+        Buffer { name: scheduled.name(id).into(), dtype: func.tensor(id).dtype, elements, kind }
     };
     let mut buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
 
-    let direct = isa.gpu().is_none().then(|| fallback::direct_program(program, isa)).flatten();
-    let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(program);
+    let direct = isa.gpu().is_none().then(|| fallback::direct_form(scheduled, isa)).flatten();
+    let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(scheduled);
     let mut kernels = Vec::new();
-    for stage in func.stages.iter().filter(|stage| program.nests[stage.output.0].host.is_none()) {
+    for stage in
+        func.stages.iter().filter(|stage| scheduled.nests[stage.output.0].attachment.is_none())
+    {
         let (mut bases, tensor) = (Bases::default(), stage.output);
         let mut kernel = Kernel {
-            name: program.name(tensor).into(),
+            name: scheduled.name(tensor).into(),
             phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
             lanes: isa.lanes() as usize,
-            may_flush: may_flush(program, tensor),
+            may_flush: may_flush(scheduled, tensor),
             names: names.clone(),
             ranges: ranges.clone(),
             bases: Vec::new(),
@@ -66,14 +68,20 @@ pub fn lowered(program: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> 
         if let Isa::Gpu(limits) = isa {
             gpu::fill(
                 &mut kernel,
-                &GpuStage::new(program, tensor, limits)?,
+                &GpuStage::new(scheduled, tensor, limits)?,
                 &mut buffers,
                 &mut bases,
             );
         } else {
-            let mut needs =
+            let mut declarations =
                 Declarations { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases };
-            let nest = nest::NestLowering::new(program, direct.as_ref(), tensor, isa, &mut needs)?;
+            let nest = nest::NestLowering::new(
+                scheduled,
+                direct.as_ref(),
+                tensor,
+                isa,
+                &mut declarations,
+            )?;
             kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);
             kernel.grid = nest.grid();
         }
@@ -83,10 +91,10 @@ pub fn lowered(program: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> 
 }
 
 /// Only a sum of products may drop subnormals, and it is there that they would cost the most time.
-fn may_flush(program: &ScheduledFunc, kernel: TensorId) -> bool {
+fn may_flush(scheduled: &ScheduledFunc, kernel: TensorId) -> bool {
     let mut stages =
-        program.func.stages.iter().filter(|own| program.kernel_of(own.output) == kernel);
-    program.func.numerics > Numerics::Exact
+        scheduled.func.stages.iter().filter(|stage| scheduled.kernel_of(stage.output) == kernel);
+    scheduled.func.numerics > Numerics::Exact
         && stages.any(|stage| {
             matches!(
                 stage.body.reduction(),

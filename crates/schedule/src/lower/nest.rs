@@ -16,15 +16,15 @@ use tunesmith_ir::{Index, Interval, Isa, TensorId, Var};
 
 use super::bases::Bases;
 use super::indices::{SplitIndex, all_values};
-use super::known_bounds::{KnownBounds, normal_form, turning_point};
+use super::known_bounds::{KnownBounds, normal_form, threshold};
 use super::tile::RegisterTile;
 use super::{Declarations, fallback};
 use crate::Error;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 
 /// The most copies of a statement, over all the versions of its block.
-const MOST_COPIES: i64 = 4096;
-const MOST_VERSIONS: i64 = 96;
+const MAX_COPIES: i64 = 4096;
+const MAX_VERSIONS: i64 = 96;
 
 /// The values of a sum of outer loops at which some copy's or lane's test changes.
 struct PartitionPoints {
@@ -37,15 +37,15 @@ struct PartitionPoints {
 struct NestTests {
     /// Where one of these is negative, all of a block is ruled out.
     deciding: Vec<Index>,
-    borders: Vec<PartitionPoints>,
+    partitions: Vec<PartitionPoints>,
 }
 
 pub struct NestLowering<'a> {
     tile: RegisterTile<'a>,
     ranges: &'a [Interval],
-    guests: Vec<(usize, NestLowering<'a>)>,
+    producers: Vec<(usize, NestLowering<'a>)>,
     /// What computes flagged outputs again, and the number of loops around it.
-    repair: Option<(usize, Box<NestLowering<'a>>)>,
+    fallback: Option<(usize, Box<NestLowering<'a>>)>,
     outputs: NestTests,
     terms: NestTests,
 }
@@ -56,7 +56,7 @@ struct Descent {
     /// The number of loops entered.
     depth: usize,
     /// Whether the guests at this depth are done.
-    has_guests: bool,
+    producers_done: bool,
     /// Whether the tile's accumulators are live.
     in_tile: bool,
     /// How many versions may still be made of what lies inside.
@@ -66,86 +66,94 @@ struct Descent {
 impl<'a> NestLowering<'a> {
     /// `direct` is the program's [direct form](fallback::direct_program), if it has one.
     pub(super) fn new(
-        program: &'a ScheduledFunc,
+        scheduled: &'a ScheduledFunc,
         direct: Option<&'a ScheduledFunc>,
         tensor: TensorId,
         isa: Isa,
-        needs: &mut Declarations,
+        declarations: &mut Declarations,
     ) -> Result<Self, Error> {
-        let mut own = Self::without_guests(program, tensor, isa, needs)?;
-        for &(depth, guest) in &own.tile.placed.guests {
-            own.guests.push((depth, Self::new(program, direct, guest, isa, needs)?));
+        let mut lowering = Self::without_producers(scheduled, tensor, isa, declarations)?;
+        for &(depth, producer) in &lowering.tile.stage.producers {
+            lowering
+                .producers
+                .push((depth, Self::new(scheduled, direct, producer, isa, declarations)?));
         }
-        if let Some(direct) = direct.filter(|_| own.tile.is_guarded) {
-            let around = &program.nests[tensor.0].loops[..fallback::depth(program, tensor)];
+        if let Some(direct) = direct.filter(|_| lowering.tile.has_fallback) {
+            let around = &scheduled.nests[tensor.0].loops[..fallback::depth(scheduled, tensor)];
             let depth = around.iter().filter(|each| each.extent > 1).count();
-            own.repair = Some((depth, Self::without_guests(direct, tensor, isa, needs)?.into()));
+            lowering.fallback =
+                Some((depth, Self::without_producers(direct, tensor, isa, declarations)?.into()));
         }
-        Ok(own)
+        Ok(lowering)
     }
 
-    fn without_guests(
-        program: &'a ScheduledFunc,
+    fn without_producers(
+        scheduled: &'a ScheduledFunc,
         tensor: TensorId,
         isa: Isa,
-        needs: &mut Declarations,
+        declarations: &mut Declarations,
     ) -> Result<Self, Error> {
-        let (tile, bases) = (RegisterTile::new(program, tensor, isa, needs)?, &*needs.bases);
-        let ranges = &program.ranges;
+        let (tile, bases) =
+            (RegisterTile::new(scheduled, tensor, isa, declarations)?, &*declarations.bases);
+        let ranges = &scheduled.ranges;
         let [mut outputs, mut terms] = [false, true].map(|of_terms| NestTests {
             deciding: (tile.deciding_tests(of_terms).into_iter())
-                .map(|site| {
-                    let inner = site.fixed.clone() + site.mixed.clone() + site.computed.clone();
-                    bases.get(site.base).clone() + inner.bounds(ranges).hi
+                .map(|split| {
+                    let inner = split.fixed.clone() + split.mixed.clone() + split.computed.clone();
+                    bases.get(split.base).clone() + inner.bounds(ranges).hi
                 })
                 .collect(),
-            borders: Vec::new(),
+            partitions: Vec::new(),
         });
-        tile.tests(false).into_iter().for_each(|site| outputs.add_border(site, bases, ranges));
-        let of_terms = if tile.placed.accumulators() == 0 { &mut outputs } else { &mut terms };
-        tile.tests(true).into_iter().for_each(|site| of_terms.add_border(site, bases, ranges));
-        Ok(Self { tile, ranges, guests: Vec::new(), repair: None, outputs, terms })
+        tile.tests(false).into_iter().for_each(|split| outputs.add_partition(split, bases, ranges));
+        let of_terms = if tile.stage.accumulators() == 0 { &mut outputs } else { &mut terms };
+        tile.tests(true).into_iter().for_each(|split| of_terms.add_partition(split, bases, ranges));
+        Ok(Self { tile, ranges, producers: Vec::new(), fallback: None, outputs, terms })
     }
 
     pub fn grid(&self) -> Vec<Var> {
-        let placed = &self.tile.placed;
-        placed.loops[..placed.serial_start].iter().map(|each| each.var).collect()
+        let stage = &self.tile.stage;
+        stage.loops[..stage.serial_start].iter().map(|each| each.var).collect()
     }
 
     /// Everything inside the parallel loops.
-    pub fn statements(&self, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
-        let copies = iterations(self.tile.placed.unrolled_loops());
-        self.in_versions((MOST_COPIES / copies).min(MOST_VERSIONS), facts, bases)
+    pub fn statements(&self, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
+        let copies = iterations(self.tile.stage.unrolled_loops());
+        self.in_versions((MAX_COPIES / copies).min(MAX_VERSIONS), known, bases)
     }
 
-    fn in_versions(&self, versions: i64, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
-        let depth = self.tile.placed.serial_start;
-        self.descend(Descent { depth, has_guests: false, in_tile: false, versions }, facts, bases)
+    fn in_versions(&self, versions: i64, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
+        let depth = self.tile.stage.serial_start;
+        self.descend(
+            Descent { depth, producers_done: false, in_tile: false, versions },
+            known,
+            bases,
+        )
     }
 
-    fn descend(&self, level: Descent, facts: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
-        let placed = &self.tile.placed;
+    fn descend(&self, level: Descent, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
+        let stage = &self.tile.stage;
         let tests = if level.in_tile { &self.terms } else { &self.outputs };
-        let is_ahead = |var| placed.loops[level.depth..].iter().any(|each| each.var == var);
+        let is_ahead = |var| stage.loops[level.depth..].iter().any(|each| each.var == var);
 
         for test in &tests.deciding {
-            let (ahead, known) = test.partition(is_ahead);
-            let best = known + facts.bounds(&ahead).hi;
-            let bounds = facts.bounds(&best);
+            let (ahead, settled) = test.partition(is_ahead);
+            let best = settled + known.bounds(&ahead).hi;
+            let bounds = known.bounds(&best);
             if bounds.hi < 0 {
                 return Vec::new();
             }
             if let Some((factor, form)) = normal_form(&best).filter(|_| bounds.lo < 0) {
-                let (cut, all) = (turning_point(factor, best.constant()), form.bounds(self.ranges));
+                let (cut, all) = (threshold(factor, best.constant()), form.bounds(self.ranges));
                 let kept = if factor > 0 {
                     Interval { lo: cut, ..all }
                 } else {
                     Interval { hi: cut - 1, ..all }
                 };
-                let known = facts.with(&form, kept);
+                let settled = known.with(&form, kept);
                 // A test that the facts cannot absorb is left to the masks.
-                if known.bounds(&best).lo >= 0 {
-                    let inside = self.descend(level, &known, bases);
+                if settled.bounds(&best).lo >= 0 {
+                    let inside = self.descend(level, &settled, bases);
                     return match factor > 0 {
                         true => branch(&form, cut, inside, Vec::new()),
                         false => branch(&form, cut, Vec::new(), inside),
@@ -154,30 +162,38 @@ impl<'a> NestLowering<'a> {
             }
         }
 
-        if !level.has_guests {
-            let here = self.guests.iter().filter(|guest| guest.0 == level.depth);
+        if !level.producers_done {
+            let here = self.producers.iter().filter(|(depth, _)| *depth == level.depth);
             let mut statements: Vec<_> =
-                here.flat_map(|guest| guest.1.statements(facts, bases)).collect();
-            statements.extend(self.descend(Descent { has_guests: true, ..level }, facts, bases));
-            if let Some((_, repair)) = self.repair.as_ref().filter(|own| own.0 == level.depth) {
+                here.flat_map(|(_, producer)| producer.statements(known, bases)).collect();
+            statements.extend(self.descend(
+                Descent { producers_done: true, ..level },
+                known,
+                bases,
+            ));
+            if let Some((_, fallback)) =
+                self.fallback.as_ref().filter(|(depth, _)| *depth == level.depth)
+            {
                 // It seldom runs, so its borders are left to masks.
-                statements.push(Stmt::Flagged(repair.in_versions(1, facts, bases)));
+                statements.push(Stmt::Flagged(fallback.in_versions(1, known, bases)));
             }
             return statements;
         }
 
         // Versions made around a guest would repeat all of its code.
-        if self.guests.iter().all(|guest| guest.0 <= level.depth) {
-            for border in tests.borders.iter().filter(|b| !b.form.any_var(&mut |var| is_ahead(var)))
+        if self.producers.iter().all(|(depth, _)| *depth <= level.depth) {
+            for partition in
+                tests.partitions.iter().filter(|b| !b.form.any_var(&mut |var| is_ahead(var)))
             {
-                let stretches = border.stretches(facts.bounds(&border.form), level.versions);
-                if stretches.len() > 1 {
+                let intervals = partition.intervals(known.bounds(&partition.form), level.versions);
+                if intervals.len() > 1 {
                     let level =
-                        Descent { versions: level.versions / stretches.len() as i64, ..level };
-                    return stretches.into_iter().fold(Vec::new(), |below, stretch| {
-                        let inside = self.descend(level, &facts.with(&border.form, stretch), bases);
-                        match stretch.lo > facts.bounds(&border.form).lo {
-                            true => branch(&border.form, stretch.lo, inside, below),
+                        Descent { versions: level.versions / intervals.len() as i64, ..level };
+                    return intervals.into_iter().fold(Vec::new(), |below, interval| {
+                        let inside =
+                            self.descend(level, &known.with(&partition.form, interval), bases);
+                        match interval.lo > known.bounds(&partition.form).lo {
+                            true => branch(&partition.form, interval.lo, inside, below),
                             false => inside,
                         }
                     });
@@ -185,42 +201,45 @@ impl<'a> NestLowering<'a> {
             }
         }
 
-        let count = placed.accumulators();
-        if level.depth == placed.tile_start && !level.in_tile && count > 0 {
-            let mut body = self.tile.start(facts, bases);
-            let terms = self.descend(Descent { in_tile: true, ..level }, facts, bases);
+        let count = stage.accumulators();
+        if level.depth == stage.tile_start && !level.in_tile && count > 0 {
+            let mut body = self.tile.start(known, bases);
+            let terms = self.descend(Descent { in_tile: true, ..level }, known, bases);
             body.extend(match &self.tile.cascade {
                 Some(cascade) => cascade.apply(terms, bases),
                 None => terms,
             });
-            body.extend(self.tile.finish(facts, bases));
+            body.extend(self.tile.finish(known, bases));
             return vec![Stmt::Tile { count, body }];
         }
-        match placed.loops[..placed.unrolled_start].get(level.depth) {
+        match stage.loops[..stage.unrolled_start].get(level.depth) {
             Some(each) => {
-                let inside = Descent { depth: level.depth + 1, has_guests: false, ..level };
-                let body = self.descend(inside, facts, bases);
+                let inside = Descent { depth: level.depth + 1, producers_done: false, ..level };
+                let body = self.descend(inside, known, bases);
                 serial_loop(each.var, 0.into(), each.extent.into(), body, self.ranges)
             }
-            None if level.in_tile => self.tile.accumulate(facts, bases),
-            None => self.tile.all_at_once(facts, bases),
+            None if level.in_tile => self.tile.accumulate(known, bases),
+            None => self.tile.all_at_once(known, bases),
         }
     }
 }
 
 impl NestTests {
-    fn add_border(&mut self, site: &SplitIndex, bases: &Bases, ranges: &[Interval]) {
+    fn add_partition(&mut self, split: &SplitIndex, bases: &Bases, ranges: &[Interval]) {
         let Some((factor, form)) =
-            normal_form(bases.get(site.base)).filter(|_| site.is_separable())
+            normal_form(bases.get(split.base)).filter(|_| split.is_separable())
         else {
             return;
         };
-        let at = self.borders.iter().position(|border| border.form == form).unwrap_or_else(|| {
-            self.borders.push(PartitionPoints { form, cuts: Vec::new() });
-            self.borders.len() - 1
-        });
-        let cuts = &mut self.borders[at].cuts;
-        cuts.extend(all_values(&site.fixed, ranges).into_iter().map(|c| turning_point(factor, c)));
+        let at =
+            self.partitions.iter().position(|partition| partition.form == form).unwrap_or_else(
+                || {
+                    self.partitions.push(PartitionPoints { form, cuts: Vec::new() });
+                    self.partitions.len() - 1
+                },
+            );
+        let cuts = &mut self.partitions[at].cuts;
+        cuts.extend(all_values(&split.fixed, ranges).into_iter().map(|c| threshold(factor, c)));
         cuts.sort_unstable();
         cuts.dedup();
     }
@@ -228,7 +247,7 @@ impl NestTests {
 
 impl PartitionPoints {
     /// The values between one cut and the next, in order, in at most `most` stretches.
-    fn stretches(&self, values: Interval, most: i64) -> Vec<Interval> {
+    fn intervals(&self, values: Interval, most: i64) -> Vec<Interval> {
         let between = |cuts: &[i64]| -> Vec<Interval> {
             let inside = || cuts.iter().copied().filter(|&cut| values.lo < cut && cut <= values.hi);
             let ends = inside().map(|cut| cut - 1).chain([values.hi]);
@@ -240,7 +259,7 @@ impl PartitionPoints {
                 .collect()
         };
         let all = between(&self.cuts);
-        match all.iter().max_by_key(|stretch| stretch.count()) {
+        match all.iter().max_by_key(|interval| interval.count()) {
             _ if all.len() as i64 <= most => all,
             // The interior is where the time goes, so it alone gets a version.
             Some(widest) if most >= 3 => between(&[widest.lo, widest.hi + 1]),

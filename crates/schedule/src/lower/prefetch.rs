@@ -8,76 +8,76 @@ use crate::cpu_stage::CpuStage;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 
 const LINE_BYTES: i64 = 64;
-const MOST_PREFETCHES: usize = 32;
+const MAX_PREFETCHES: usize = 32;
 
 /// Whether they belong beside the reduction's terms, and the offsets for one run of that block.
 pub fn offsets(
-    program: &ScheduledFunc,
-    placed: &CpuStage,
+    scheduled: &ScheduledFunc,
+    stage: &CpuStage,
     tensor: TensorId,
     var: Var,
 ) -> (bool, Vec<Index>) {
-    let term = placed.body.reduction().map(|(.., term)| term);
-    let [in_term, anywhere] = [term, Some(&placed.body)]
+    let term = stage.body.reduction().map(|(.., term)| term);
+    let [in_term, anywhere] = [term, Some(&stage.body)]
         .map(|expr| expr?.reads().into_iter().find(|read| read.tensor == tensor));
     let read = in_term.or(anywhere);
-    let subscripts = read.map_or(placed.subscripts(program), |read| &read.subscripts);
-    let offset = program.offset(tensor, &program.stored_subscripts(tensor, subscripts));
+    let subscripts = read.map_or(stage.subscripts(scheduled), |read| &read.subscripts);
+    let offset = scheduled.offset(tensor, &scheduled.stored_subscripts(tensor, subscripts));
 
-    let rolled = &placed.loops[..placed.unrolled_start];
-    let enclosing = program.enclosing_loops(placed.tensor);
+    let rolled = &stage.loops[..stage.unrolled_start];
+    let enclosing = scheduled.enclosing_loops(stage.tensor);
     let is_lookup = offset.any_var(&mut |var| !enclosing.iter().any(|each| each.var == var));
-    let line = LINE_BYTES / program.func.tensor(tensor).dtype.bytes() as i64;
-    let is_own = program.nests[placed.tensor.0].loops.iter().any(|each| each.var == var);
+    let line = LINE_BYTES / scheduled.func.tensor(tensor).dtype.bytes() as i64;
+    let is_in_stage = scheduled.nests[stage.tensor.0].loops.iter().any(|each| each.var == var);
     let position = match rolled.iter().position(|each| each.var == var) {
         Some(position) if !is_lookup => position,
-        None if !is_lookup && !is_own => {
-            return (in_term.is_some(), lines_of_block(program, placed, &offset, var, line));
+        None if !is_lookup && !is_in_stage => {
+            return (in_term.is_some(), lines_of_block(scheduled, stage, &offset, var, line));
         }
         _ => return (false, Vec::new()),
     };
 
-    let inner = &placed.loops[position + 1..];
+    let inner = &stage.loops[position + 1..];
     let is_inner = |var| inner.iter().any(|each| each.var == var);
     let (moving, start) = offset.partition(is_inner);
     let touched = iterations(inner.iter().filter(|each| offset.uses(each.var)));
     let is_dense =
-        |&stride: &i64| moving.bounds(&program.ranges).count() <= stride && stride / 2 <= touched;
+        |&stride: &i64| moving.bounds(&scheduled.ranges).count() <= stride && stride / 2 <= touched;
     let offsets = match offset.stride(var).filter(is_dense) {
         Some(stride) if in_term.is_some() => {
-            share_of_stretch(start + stride, stride, &rolled[position + 1..], line)
+            share_of_range(start + stride, stride, &rolled[position + 1..], line)
         }
-        _ => lines_of_block(program, placed, &offset, var, line),
+        _ => lines_of_block(scheduled, stage, &offset, var, line),
     };
     (in_term.is_some(), offsets)
 }
 
 /// An even part of one stretch of memory, for each iteration of `loops`.
-fn share_of_stretch(start: Index, length: i64, loops: &[Loop], line: i64) -> Vec<Index> {
+fn share_of_range(start: Index, length: i64, loops: &[Loop], line: i64) -> Vec<Index> {
     let run = loops.iter().fold(Index::default(), |run, each| run * each.extent + each.var);
     let share = (length + iterations(loops) - 1) / iterations(loops);
-    let lines = (0..share).step_by(line as usize).take(MOST_PREFETCHES);
+    let lines = (0..share).step_by(line as usize).take(MAX_PREFETCHES);
     lines.map(|within| start.clone() + run.clone() * share + within).collect()
 }
 
 /// The lines that the block itself touches, one iteration of `var` later.
 fn lines_of_block(
-    program: &ScheduledFunc,
-    placed: &CpuStage,
+    scheduled: &ScheduledFunc,
+    stage: &CpuStage,
     offset: &Index,
     var: Var,
     line: i64,
 ) -> Vec<Index> {
-    let written_out = &placed.loops[placed.unrolled_start..];
+    let written_out = &stage.loops[stage.unrolled_start..];
     let is_written_out = |var| written_out.iter().any(|each| each.var == var);
     let (mut within, rest) = offset.partition(is_written_out);
     if within.any_var(&mut |var| !is_written_out(var)) {
         within = Index::default();
     }
-    let next = |own| Index::from(own) + i64::from(own == var);
-    let start = rest.substitute(&next, &program.ranges);
-    let mut places = all_values(&within, &program.ranges);
+    let next = |other| Index::from(other) + i64::from(other == var);
+    let start = rest.substitute(&next, &scheduled.ranges);
+    let mut places = all_values(&within, &scheduled.ranges);
     places.sort_unstable();
     places.dedup_by(|later, first| *later < *first + line);
-    places.into_iter().take(MOST_PREFETCHES).map(|place| start.clone() + place).collect()
+    places.into_iter().take(MAX_PREFETCHES).map(|place| start.clone() + place).collect()
 }

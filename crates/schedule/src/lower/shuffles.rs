@@ -13,9 +13,9 @@ use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Position, Sprea
 use super::builder::BlockBuilder;
 
 /// An access whose elements lie within this many vectors is done by permutations.
-pub const MOST_PERMUTED: i64 = 4;
+pub const MAX_PERMUTED: i64 = 4;
 /// Fewer neighbouring accesses than this are not worth transposing.
-pub const FEWEST_TRANSPOSED: usize = 3;
+pub const MIN_TRANSPOSED: usize = 3;
 
 /// Accesses of one kind, each one element after the one before.
 struct AccessRun {
@@ -37,25 +37,30 @@ pub fn regroup(block: Block, width: usize) -> Block {
     for run in &runs {
         run.members.iter().for_each(|&at| run_of[at] = Some(run));
     }
-    let mut mover = Shuffler { builder: BlockBuilder::default(), width };
+    let mut shuffler = Shuffler { builder: BlockBuilder::default(), width };
     let mut moved = vec![Value(0); block.insts.len()];
     for (at, Inst { op, dtype }) in block.insts.iter().enumerate() {
         match (run_of[at], op) {
-            (None, _) => moved[at] = mover.builder.append(op.map_operands(|v| moved[v.0]), *dtype),
+            (None, _) => {
+                moved[at] = shuffler.builder.append(op.map_operands(|v| moved[v.0]), *dtype)
+            }
             (Some(run), Op::Load(..)) if run.members.iter().min() == Some(&at) => {
-                run.members.iter().zip(mover.load(run)).for_each(|(&at, value)| moved[at] = value);
+                run.members
+                    .iter()
+                    .zip(shuffler.load(run))
+                    .for_each(|(&at, value)| moved[at] = value);
             }
             (Some(run), Op::Store(..)) if run.members.iter().max() == Some(&at) => {
                 let stored = run.members.iter().filter_map(|&at| match block.insts[at].op {
                     Op::Store(_, value, _) => Some(moved[value.0]),
                     _ => None,
                 });
-                mover.store(run, stored.collect());
+                shuffler.store(run, stored.collect());
             }
             _ => {}
         }
     }
-    mover.builder.finish()
+    shuffler.builder.finish()
 }
 
 fn find_runs(block: &Block, width: usize) -> Vec<AccessRun> {
@@ -78,16 +83,16 @@ fn find_runs(block: &Block, width: usize) -> Vec<AccessRun> {
         accesses.sort_unstable();
         let in_use = (0..width).filter(|lane| bits >> lane & 1 == 1);
         let lanes: Vec<_> = in_use.map(|lane| (lane, spread.at(lane))).collect();
-        let neighbours = accesses.chunk_by(|a, b| a.0 + 1 == b.0);
+        let neighbours = accesses.chunk_by(|&(offset, _), &(next, _)| offset + 1 == next);
         for accesses in neighbours.flat_map(|accesses| accesses.chunks(width)) {
             let Inst { op, dtype } = &block.insts[accesses[0].1];
             let run = AccessRun {
-                members: accesses.iter().map(|access| access.1).collect(),
+                members: accesses.iter().map(|&(_, at)| at).collect(),
                 address: op.address().expect("it is a load or a store").clone(),
                 lanes: lanes.clone(),
                 dtype: *dtype,
             };
-            if run.is_compact(width) || run.members.len() >= FEWEST_TRANSPOSED {
+            if run.is_compact(width) || run.members.len() >= MIN_TRANSPOSED {
                 runs.push(run);
             }
         }
@@ -98,14 +103,14 @@ fn find_runs(block: &Block, width: usize) -> Vec<AccessRun> {
 impl AccessRun {
     /// The least and the greatest offset of one member's lanes.
     fn span(&self) -> (i64, i64) {
-        let offsets = self.lanes.iter().map(|lane| lane.1);
+        let offsets = self.lanes.iter().map(|&(_, offset)| offset);
         (offsets.clone().min().unwrap_or(0), offsets.max().unwrap_or(0))
     }
 
     fn is_compact(&self, width: usize) -> bool {
         let (least, greatest) = self.span();
-        greatest - least < MOST_PERMUTED * width as i64
-            && self.members.len() as i64 <= 2 * MOST_PERMUTED
+        greatest - least < MAX_PERMUTED * width as i64
+            && self.members.len() as i64 <= 2 * MAX_PERMUTED
     }
 
     /// Consecutive elements, from this far after the first member's position.
@@ -143,7 +148,8 @@ impl Shuffler {
             let start = first.min(greatest + 1 - width).max(least);
             let load = Op::Load(run.vector_at(member + start), mask);
             let source = self.builder.pure(load, run.dtype);
-            let wanted = run.lanes.iter().filter(|lane| (first..first + width).contains(&lane.1));
+            let wanted =
+                run.lanes.iter().filter(|(_, offset)| (first..first + width).contains(offset));
             let moves = wanted.map(|&(lane, offset)| ((offset - start) as usize, lane));
             self.merge(&mut result, source, moves);
         }
@@ -167,7 +173,7 @@ impl Shuffler {
             let (mut result, width) = (None, self.width as i64);
             for (member, &value) in (0..).zip(values) {
                 let places = run.lanes.iter().map(|&(lane, at)| (lane, at + member - first));
-                let inside = places.filter(|place| (0..width).contains(&place.1));
+                let inside = places.filter(|(_, to)| (0..width).contains(to));
                 self.merge(&mut result, value, inside.map(|(lane, to)| (lane, to as usize)));
             }
             if let Some((value, lanes)) = result {

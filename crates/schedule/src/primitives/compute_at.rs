@@ -12,76 +12,82 @@ use crate::scheduled_func::{Attachment, LoopGuard, Refusal, ScheduledFunc, range
 
 /// With no loop, the stage goes just before the host's outermost one.
 pub fn attach(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     stage: TensorId,
-    host: &str,
+    consumer: &str,
     name: Option<&str>,
 ) -> Result<(), Refusal> {
-    let host = program.find_stage(host)?;
-    let depth = name.map_or(Ok(0), |name| program.find_loop(host, name).map(|at| at + 1))?;
-    check(program, stage, host, depth)?;
-    let mut around = program.enclosing_loops(host);
-    around.truncate(around.len() - program.nests[host.0].loops.len() + depth);
+    let consumer = scheduled.find_stage(consumer)?;
+    let depth = name.map_or(Ok(0), |name| scheduled.find_loop(consumer, name).map(|at| at + 1))?;
+    check(scheduled, stage, consumer, depth)?;
+    let mut around = scheduled.enclosing_loops(consumer);
+    around.truncate(around.len() - scheduled.nests[consumer.0].loops.len() + depth);
     let around: Vec<Var> = around.iter().map(|each| each.var).collect();
-    let whole = program.func.tensor(stage).shape.clone();
+    let whole = scheduled.func.tensor(stage).shape.clone();
     let (origin, shape): (Vec<_>, Vec<_>) =
-        (0..whole.len()).map(|axis| region(program, stage, axis, &around)).unzip();
+        (0..whole.len()).map(|axis| region(scheduled, stage, axis, &around)).unzip();
 
-    let mut nest = program.plain_nest(stage, &shape);
+    let mut nest = scheduled.default_nest(stage, &shape);
     for ((axis, start), extent) in nest.axes.iter_mut().zip(&origin).zip(whole) {
         axis.add_scaled(start, 1);
         let tests = range_tests(axis, extent);
-        let open = tests.into_iter().filter(|test| test.bounds(&program.ranges).lo < 0);
+        let open = tests.into_iter().filter(|test| test.bounds(&scheduled.ranges).lo < 0);
         nest.guards.extend(open.map(|test| LoopGuard { test, reduces: false }));
     }
-    nest.host = Some(Attachment { tensor: host, depth, origin, shape });
-    program.nests[stage.0] = nest;
+    nest.attachment = Some(Attachment { consumer, depth, origin, shape });
+    scheduled.nests[stage.0] = nest;
     Ok(())
 }
 
 fn check(
-    program: &ScheduledFunc,
+    scheduled: &ScheduledFunc,
     stage: TensorId,
-    host: TensorId,
+    consumer: TensorId,
     depth: usize,
 ) -> Result<(), Refusal> {
-    program.require_untouched(stage)?;
-    let name = program.name(stage);
-    if program.func.outputs.contains(&stage) {
+    scheduled.require_untouched(stage)?;
+    let name = scheduled.name(stage);
+    if scheduled.func.outputs.contains(&stage) {
         return Err(format!("{name} is an output, so all of it must be kept"));
     }
-    if program.readers(stage).next().is_none() {
+    if scheduled.readers(stage).next().is_none() {
         return Err(format!("nothing reads {name}"));
     }
-    let constants = program.constants();
-    if constants[stage.0] && !constants[host.0] {
+    let constants = scheduled.constants();
+    if constants[stage.0] && !constants[consumer.0] {
         return Err(format!("{name} is constant, so it is computed once, at load"));
     }
     let is_inside = |reader: &TensorId| {
-        let next = |at: &&Attachment| program.nests[at.tensor.0].host.as_ref();
-        let mut hosts = std::iter::successors(program.nests[reader.0].host.as_ref(), next);
-        *reader == host || hosts.any(|at| at.tensor == host && at.depth >= depth)
+        let next = |at: &&Attachment| scheduled.nests[at.consumer.0].attachment.as_ref();
+        let mut attachments =
+            std::iter::successors(scheduled.nests[reader.0].attachment.as_ref(), next);
+        *reader == consumer || attachments.any(|at| at.consumer == consumer && at.depth >= depth)
     };
-    match program.readers(stage).find(|reader| !is_inside(reader)) {
-        Some(reader) => Err(format!("{} reads {name} outside that loop", program.name(reader))),
+    match scheduled.readers(stage).find(|reader| !is_inside(reader)) {
+        Some(reader) => Err(format!("{} reads {name} outside that loop", scheduled.name(reader))),
         None => Ok(()),
     }
 }
 
 /// The start and the length of what is read along one axis while the loops `around` stand still.
-fn region(program: &ScheduledFunc, tensor: TensorId, axis: usize, around: &[Var]) -> (Index, i64) {
+fn region(
+    scheduled: &ScheduledFunc,
+    tensor: TensorId,
+    axis: usize,
+    around: &[Var],
+) -> (Index, i64) {
     let mut spans: Vec<(Index, Interval)> = Vec::new();
-    for reader in program.readers(tensor) {
-        for read in program.stage(reader).body.reads().iter().filter(|r| r.tensor == tensor) {
-            let subscript = program.in_loops(reader, &read.subscripts[axis]);
+    for reader in scheduled.readers(tensor) {
+        for read in scheduled.stage(reader).body.reads().iter().filter(|r| r.tensor == tensor) {
+            let subscript = scheduled.in_loops(reader, &read.subscripts[axis]);
             let (inner, outer) = subscript.partition(|var| !around.contains(&var));
-            let span = (inner + outer.constant()).bounds(&program.ranges);
+            let span = (inner + outer.constant()).bounds(&scheduled.ranges);
             spans.push((outer.without_constant(), span));
         }
     }
-    let (outer, whole) = (&spans[0].0, program.func.tensor(tensor).shape[axis]);
-    let span = spans.iter().fold(spans[0].1, |hull, span| hull.hull(span.1));
-    match spans.iter().all(|span| span.0 == *outer) && span.count() < whole {
+    let (outer, whole) = (&spans[0].0, scheduled.func.tensor(tensor).shape[axis]);
+    let span = spans.iter().fold(spans[0].1, |hull, &(_, span)| hull.hull(span));
+    match spans.iter().all(|(start, _)| start == outer) && span.count() < whole {
         true => (outer.clone() + span.lo, span.count()),
         false => (0.into(), whole),
     }

@@ -15,16 +15,16 @@ use super::over_axes;
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
 pub fn hoist(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     output: TensorId,
     names: &[String; 2],
 ) -> Result<(), Refusal> {
-    program.require_untouched(output)?;
-    let mut stage = program.stage(output).clone();
+    scheduled.require_untouched(output)?;
+    let mut stage = scheduled.stage(output).clone();
     let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;
     let (vars, mut factors) = (vars.to_vec(), term.factors());
     let mut take = |name: &String| -> Result<Read, Refusal> {
-        let tensor = program.find(name)?;
+        let tensor = scheduled.find(name)?;
         let is_wanted =
             |factor: &&Expr| matches!(factor, Expr::Read(read) if read.tensor == tensor);
         let at = factors.iter().position(is_wanted);
@@ -33,17 +33,17 @@ pub fn hoist(
     };
     let pair = [take(&names[0])?, take(&names[1])?];
 
-    let rank = program.func.tensor(output).shape.len();
+    let rank = scheduled.func.tensor(output).shape.len();
     let is_used = |var: &Var| pair.iter().flat_map(|read| &read.subscripts).any(|at| at.uses(*var));
     let axes = vars.iter().copied().chain((0..rank).map(Var));
     let used: Vec<Var> = axes.filter(is_used).collect();
     let [(axes, first), (_, second)] = pair.map(|read| over_axes(&stage, &used, &read, &[]));
     let body = Expr::Read(first) * Expr::Read(second);
-    let product = program.add_stage(output, "factor", axes.len(), axes, body, Vec::new());
+    let product = scheduled.add_stage(output, "factor", axes.len(), axes, body, Vec::new());
 
     let product = Expr::read(product, used.into_iter().map(Index::from).collect());
     let term = factors.into_iter().cloned().chain([product]).reduce(Mul::mul);
     stage.body.replace_reduction(Expr::Reduce(op, vars, term.expect("there is one").into()));
-    program.redefine(stage, program.conditions[output.0].clone());
+    scheduled.redefine(stage, scheduled.conditions[output.0].clone());
     Ok(())
 }

@@ -11,9 +11,13 @@ use tunesmith_ir::{Expr, Index, Read, TensorId, Var};
 use super::over_axes;
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-pub fn unfold(program: &mut ScheduledFunc, output: TensorId, tensor: &str) -> Result<(), Refusal> {
-    program.require_untouched(output)?;
-    let (source, mut stage) = (program.find(tensor)?, program.stage(output).clone());
+pub fn unfold(
+    scheduled: &mut ScheduledFunc,
+    output: TensorId,
+    tensor: &str,
+) -> Result<(), Refusal> {
+    scheduled.require_untouched(output)?;
+    let (source, mut stage) = (scheduled.find(tensor)?, scheduled.stage(output).clone());
     let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;
     let (vars, mut term) = (vars.to_vec(), term.clone());
     let reads: Vec<_> = term.reads().into_iter().filter(|read| read.tensor == source).collect();
@@ -22,14 +26,14 @@ pub fn unfold(program: &mut ScheduledFunc, output: TensorId, tensor: &str) -> Re
     };
     let is_used = |var: &Var| read.subscripts.iter().any(|at| at.uses(*var));
     let used: Vec<Var> = (0..stage.axes.len()).map(Var).filter(is_used).collect();
-    let rank = program.func.tensor(output).shape.len();
+    let rank = scheduled.func.tensor(output).shape.len();
     if used.iter().any(|var| var.0 >= rank && !vars.contains(var)) {
         return Err(format!("{tensor} is read at a position that is looked up"));
     }
 
     let (axes, read) = over_axes(&stage, &used, read, &[]);
     let copy =
-        program.add_stage(output, "unfolded", axes.len(), axes, Expr::Read(read), Vec::new());
+        scheduled.add_stage(output, "unfolded", axes.len(), axes, Expr::Read(read), Vec::new());
     let subscripts: Vec<_> = used.into_iter().map(Index::from).collect();
     term.rewrite(&mut |node| {
         if matches!(node, Expr::Read(Read { tensor, .. }) if *tensor == source) {
@@ -37,6 +41,6 @@ pub fn unfold(program: &mut ScheduledFunc, output: TensorId, tensor: &str) -> Re
         }
     });
     stage.body.replace_reduction(Expr::Reduce(op, vars, term.into()));
-    program.redefine(stage, program.conditions[output.0].clone());
+    scheduled.redefine(stage, scheduled.conditions[output.0].clone());
     Ok(())
 }

@@ -10,33 +10,38 @@ use tunesmith_ir::{Expr, Layout, Role, TensorId};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-pub fn set(program: &mut ScheduledFunc, tensor: TensorId, layout: &Layout) -> Result<(), Refusal> {
-    layout.check(program.func.tensor(tensor).shape.len())?;
-    let is_argument = program.func.tensor(tensor).role != Role::Computed;
-    let output = program.func.outputs.iter().position(|&output| output == tensor);
-    if *layout == program.layouts[tensor.0] || (!is_argument && output.is_none()) {
-        program.layouts[tensor.0] = layout.clone();
+pub fn set(
+    scheduled: &mut ScheduledFunc,
+    tensor: TensorId,
+    layout: &Layout,
+) -> Result<(), Refusal> {
+    layout.check(scheduled.func.tensor(tensor).shape.len())?;
+    let is_argument = scheduled.func.tensor(tensor).role != Role::Computed;
+    let output = scheduled.func.outputs.iter().position(|&output| output == tensor);
+    if *layout == scheduled.layouts[tensor.0] || (!is_argument && output.is_none()) {
+        scheduled.layouts[tensor.0] = layout.clone();
         return Ok(());
     }
-    if program.nests.iter().flat_map(|nest| &nest.prefetches).any(|fetched| fetched.0 == tensor) {
-        return Err(format!("an earlier step prefetches {}", program.name(tensor)));
+    let mut prefetches = scheduled.nests.iter().flat_map(|nest| &nest.prefetches);
+    if prefetches.any(|&(prefetched, _)| prefetched == tensor) {
+        return Err(format!("an earlier step prefetches {}", scheduled.name(tensor)));
     }
 
-    let name = program.name(tensor).to_owned() + Layout::CONVERTED;
-    let copy = program.func.define_copy(&name, tensor);
-    program.layouts.push(layout.clone());
+    let name = scheduled.name(tensor).to_owned() + Layout::CONVERTED;
+    let copy = scheduled.func.define_copy(&name, tensor);
+    scheduled.layouts.push(layout.clone());
     if let Some(output) = output {
-        program.func.outputs[output] = copy;
-        program.layouts.swap(tensor.0, copy.0);
+        scheduled.func.outputs[output] = copy;
+        scheduled.layouts.swap(tensor.0, copy.0);
     } else {
-        program.func.stages.rotate_right(1);
-        for reader in &mut program.func.stages[1..] {
+        scheduled.func.stages.rotate_right(1);
+        for reader in &mut scheduled.func.stages[1..] {
             reader.body.rewrite(&mut |node| match node {
                 Expr::Read(read) if read.tensor == tensor => read.tensor = copy,
                 _ => {}
             });
         }
     }
-    program.add_plain_nests();
+    scheduled.add_default_nests();
     Ok(())
 }

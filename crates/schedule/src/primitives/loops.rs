@@ -9,38 +9,38 @@ use tunesmith_ir::{Index, TensorId, Var};
 use crate::scheduled_func::{LoopGuard, Refusal, ScheduledFunc, value_of};
 
 /// The most loops in a nest, which bounds the depth of lowering's recursion.
-const MOST_LOOPS: usize = 96;
+const MAX_LOOPS: usize = 96;
 /// How many times its extent a split may run, counting the iterations that its guard rules out.
-const MOST_OVERHANG: i64 = 256;
+const MAX_OVERHANG: i64 = 256;
 
 /// ```text
 /// for i < 10: f(i)    split i 4    for i.0 < 3: for i.1 < 4: if 4*i.0 + i.1 < 10: f(4*i.0 + i.1)
 /// ```
 pub fn split(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     stage: TensorId,
     name: &str,
     inner: &[i64],
 ) -> Result<(), Refusal> {
-    let position = plain_loops(program, stage, &[name])?[0];
-    let old = program.nests[stage.0].loops[position];
+    let position = replaceable_loops(scheduled, stage, &[name])?[0];
+    let old = scheduled.nests[stage.0].loops[position];
     let tile = inner.iter().fold(1i64, |tile, &extent| tile.saturating_mul(extent));
     if inner.iter().any(|&extent| extent < 1) {
         return Err("extents must be positive".into());
     }
-    if tile / MOST_OVERHANG > old.extent || tile > i32::MAX.into() {
+    if tile / MAX_OVERHANG > old.extent || tile > i32::MAX.into() {
         return Err(format!("a tile of {tile} is too large for a loop of {}", old.extent));
     }
-    if program.nests[stage.0].loops.len() + inner.len() > MOST_LOOPS {
-        return Err(format!("a stage may have at most {MOST_LOOPS} loops"));
+    if scheduled.nests[stage.0].loops.len() + inner.len() > MAX_LOOPS {
+        return Err(format!("a stage may have at most {MAX_LOOPS} loops"));
     }
 
     let extents = [(old.extent + tile - 1) / tile].into_iter().chain(inner.iter().copied());
-    let part = |(at, extent)| program.add_loop(format!("{name}.{at}"), extent, old.reduces);
+    let part = |(at, extent)| scheduled.add_loop(format!("{name}.{at}"), extent, old.reduces);
     let parts: Vec<Loop> = extents.enumerate().map(part).collect();
     let value = parts.iter().fold(Index::default(), |sum, &p| sum * p.extent + value_of(p));
-    replace(program, stage, &[(old.var, value.clone())]);
-    let nest = &mut program.nests[stage.0];
+    replace(scheduled, stage, &[(old.var, value.clone())]);
+    let nest = &mut scheduled.nests[stage.0];
     if old.extent % tile != 0 {
         nest.guards.push(LoopGuard { test: -value + (old.extent - 1), reduces: old.reduces });
     }
@@ -51,37 +51,41 @@ pub fn split(
 /// ```text
 /// for i < 3: for j < 5: f(i, j)    fuse i j    for i*j < 15: f(i*j / 5, i*j % 5)
 /// ```
-pub fn fuse(program: &mut ScheduledFunc, stage: TensorId, names: &[String]) -> Result<(), Refusal> {
-    let positions = plain_loops(program, stage, names)?;
-    let parts: Vec<Loop> = positions.iter().map(|&at| program.nests[stage.0].loops[at]).collect();
+pub fn fuse(
+    scheduled: &mut ScheduledFunc,
+    stage: TensorId,
+    names: &[String],
+) -> Result<(), Refusal> {
+    let positions = replaceable_loops(scheduled, stage, names)?;
+    let parts: Vec<Loop> = positions.iter().map(|&at| scheduled.nests[stage.0].loops[at]).collect();
     if parts.iter().any(|part| part.reduces != parts[0].reduces) {
         return Err("a reduction's loop cannot be fused with a loop over outputs".into());
     }
     let extent = parts.iter().try_fold(1i64, |extent, part| extent.checked_mul(part.extent));
     let extent = extent.filter(|&extent| extent < 1 << 48).ok_or("the loop would be too long")?;
 
-    let fused = program.add_loop(names.join("*"), extent, parts[0].reduces);
-    let (ranges, mut inside) = (&program.ranges, extent);
+    let fused = scheduled.add_loop(names.join("*"), extent, parts[0].reduces);
+    let (ranges, mut inside) = (&scheduled.ranges, extent);
     let digit = |part: &Loop| {
         inside /= part.extent;
         (part.var, value_of(fused).div_floor(inside, ranges).mod_floor(part.extent, ranges))
     };
     let digits: Vec<_> = parts.iter().map(digit).collect();
-    replace(program, stage, &digits);
-    let loops = &mut program.nests[stage.0].loops;
+    replace(scheduled, stage, &digits);
+    let loops = &mut scheduled.nests[stage.0].loops;
     loops[positions[0]] = fused;
     loops.retain(|each| !parts.contains(each));
     Ok(())
 }
 
 pub fn reorder(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     stage: TensorId,
     names: &[String],
 ) -> Result<(), Refusal> {
-    require_no_guests(program, stage)?;
-    let mut positions = distinct_loops(program, stage, names)?;
-    let nest = &mut program.nests[stage.0];
+    require_no_producers(scheduled, stage)?;
+    let mut positions = distinct_loops(scheduled, stage, names)?;
+    let nest = &mut scheduled.nests[stage.0];
     let ordered: Vec<Loop> = positions.iter().map(|&at| nest.loops[at]).collect();
     positions.sort_unstable();
     positions.into_iter().zip(ordered).for_each(|(at, each)| nest.loops[at] = each);
@@ -90,13 +94,13 @@ pub fn reorder(
 }
 
 pub fn mark(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     stage: TensorId,
     kind: LoopKind,
     names: &[String],
 ) -> Result<(), Refusal> {
-    let positions = distinct_loops(program, stage, names)?;
-    let nest = &mut program.nests[stage.0];
+    let positions = distinct_loops(scheduled, stage, names)?;
+    let nest = &mut scheduled.nests[stage.0];
     for (&at, name) in positions.iter().zip(names) {
         match (kind, nest.loops[at]) {
             (_, each) if each.kind != LoopKind::Serial => Err(format!("{name} is marked already")),
@@ -117,25 +121,26 @@ pub fn mark(
     Ok(())
 }
 
-fn replace(program: &mut ScheduledFunc, stage: TensorId, values: &[(Var, Index)]) {
-    let value = |var| values.iter().find(|v| v.0 == var).map_or(var.into(), |v| v.1.clone());
-    let nest = &mut program.nests[stage.0];
+fn replace(scheduled: &mut ScheduledFunc, stage: TensorId, values: &[(Var, Index)]) {
+    let value =
+        |var| values.iter().find(|(old, _)| *old == var).map_or(var.into(), |(_, new)| new.clone());
+    let nest = &mut scheduled.nests[stage.0];
     for index in nest.axes.iter_mut().chain(nest.guards.iter_mut().map(|guard| &mut guard.test)) {
         if values.iter().any(|(var, _)| index.uses(*var)) {
-            *index = index.substitute(&value, &program.ranges);
+            *index = index.substitute(&value, &scheduled.ranges);
         }
     }
     nest.is_changed = true;
 }
 
 fn distinct_loops(
-    program: &ScheduledFunc,
+    scheduled: &ScheduledFunc,
     stage: TensorId,
     names: &[impl AsRef<str>],
 ) -> Result<Vec<usize>, Refusal> {
     let mut positions = Vec::with_capacity(names.len());
     for name in names.iter().map(AsRef::as_ref) {
-        let position = program.find_loop(stage, name)?;
+        let position = scheduled.find_loop(stage, name)?;
         if positions.contains(&position) {
             return Err(format!("{name} is named twice"));
         }
@@ -145,16 +150,17 @@ fn distinct_loops(
 }
 
 /// Loops that may be replaced, because nothing refers to them.
-fn plain_loops(
-    program: &ScheduledFunc,
+fn replaceable_loops(
+    scheduled: &ScheduledFunc,
     stage: TensorId,
     names: &[impl AsRef<str>],
 ) -> Result<Vec<usize>, Refusal> {
-    require_no_guests(program, stage)?;
-    let (nest, positions) = (&program.nests[stage.0], distinct_loops(program, stage, names)?);
+    require_no_producers(scheduled, stage)?;
+    let (nest, positions) = (&scheduled.nests[stage.0], distinct_loops(scheduled, stage, names)?);
     for each in positions.iter().map(|&at| nest.loops[at]) {
-        if each.kind != LoopKind::Serial || nest.prefetches.iter().any(|p| p.1 == each.var) {
-            let name = &program.names[each.var.0];
+        if each.kind != LoopKind::Serial || nest.prefetches.iter().any(|&(_, var)| var == each.var)
+        {
+            let name = &scheduled.names[each.var.0];
             return Err(format!("an earlier step uses {name}; split and fuse first"));
         }
     }
@@ -162,11 +168,11 @@ fn plain_loops(
 }
 
 /// The part that a guest computes was worked out from its host's loops as they stood.
-fn require_no_guests(program: &ScheduledFunc, stage: TensorId) -> Result<(), Refusal> {
-    match program.guests(stage).next() {
-        Some((guest, _)) => Err(format!(
+fn require_no_producers(scheduled: &ScheduledFunc, stage: TensorId) -> Result<(), Refusal> {
+    match scheduled.attached_to(stage).next() {
+        Some((producer, _)) => Err(format!(
             "{} is computed inside these loops; arrange them before its compute_at",
-            program.name(guest)
+            scheduled.name(producer)
         )),
         None => Ok(()),
     }

@@ -4,21 +4,21 @@ use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Stage, Task, TensorId, Var
 
 use crate::scheduled_func::{Refusal, ScheduledFunc, SharedFetch};
 
-const MOST_BUFFERS: i64 = 8;
+const MAX_BUFFERS: i64 = 8;
 
 /// ```text
 /// Y[i < 8] = sum[r < 3](X[i + r - 1] ?? 0)    pack X    X.packed[a < 10] = X[a - 1] ?? 0
 ///                                                       Y[i] = sum[r](X.packed[i + r])
 /// ```
-pub fn pack(program: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Result<(), Refusal> {
-    let source = read_by(program, stage, tensor)?;
-    if program.nests[source.0].host.is_some() {
+pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Result<(), Refusal> {
+    let source = read_by(scheduled, stage, tensor)?;
+    if scheduled.nests[source.0].attachment.is_some() {
         return Err(format!("{tensor} is in scratch memory already; set its layout"));
     }
-    if program.nests[stage.0].prefetches.iter().any(|prefetch| prefetch.0 == source) {
+    if scheduled.nests[stage.0].prefetches.iter().any(|&(prefetched, _)| prefetched == source) {
         return Err(format!("an earlier step prefetches {tensor}; pack first"));
     }
-    let reader = program.stage(stage);
+    let reader = scheduled.stage(stage);
     let (ranges, mut reads) = (reader.ranges(), reader.body.reads());
     reads.retain(|read| read.tensor == source);
     let fill = reads.iter().find_map(|read| read.fill);
@@ -28,16 +28,16 @@ pub fn pack(program: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Resul
         let spans = reads.iter().map(|read| read.subscripts[axis].bounds(&ranges));
         spans.reduce(Interval::hull).filter(|_| pads).unwrap_or(Interval::below(extent))
     };
-    let spans: Vec<_> = program.func.tensor(source).shape.iter().enumerate().map(span).collect();
+    let spans: Vec<_> = scheduled.func.tensor(source).shape.iter().enumerate().map(span).collect();
 
     let axis =
         |(at, span): (usize, &Interval)| Axis { name: format!("a{at}"), extent: span.count() };
     let axes: Vec<_> = spans.iter().enumerate().map(axis).collect();
     let subscripts = spans.iter().enumerate().map(|(at, s)| Index::from(Var(at)) + s.lo).collect();
     let body = Expr::Read(Read { tensor: source, subscripts, fill: fill.filter(|_| pads) });
-    let position = program.func.stage_of(stage).expect("the stage is computed");
-    let copy = program.func.define(&format!("{tensor}.packed"), axes.len(), axes, body);
-    program.func.stages[position].body.rewrite(&mut |node| {
+    let position = scheduled.func.stage_of(stage).expect("the stage is computed");
+    let copy = scheduled.func.define(&format!("{tensor}.packed"), axes.len(), axes, body);
+    scheduled.func.stages[position].body.rewrite(&mut |node| {
         if let Expr::Read(read) = node
             && read.tensor == source
         {
@@ -47,53 +47,59 @@ pub fn pack(program: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Resul
             }
         }
     });
-    program.func.stages[position..].rotate_right(1);
-    program.layouts.push(program.layouts[source.0].clone());
-    program.add_plain_nests();
+    scheduled.func.stages[position..].rotate_right(1);
+    scheduled.layouts.push(scheduled.layouts[source.0].clone());
+    scheduled.add_default_nests();
     Ok(())
 }
 
 pub fn prefetch(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     stage: TensorId,
     tensor: &str,
-    host: Option<&str>,
+    consumer: Option<&str>,
     name: &str,
 ) -> Result<(), Refusal> {
-    let is_own = program.name(stage) == tensor;
-    let tensor = if is_own { stage } else { read_by(program, stage, tensor)? };
-    let owner = host.map_or(Ok(stage), |host| program.find_stage(host))?;
-    let wanted = program.nests[owner.0].loops[program.find_loop(owner, name)?];
-    if !program.enclosing_loops(stage).contains(&wanted) {
-        return Err(format!("{} is not computed inside that loop", program.name(stage)));
+    let is_output = scheduled.name(stage) == tensor;
+    let tensor = if is_output { stage } else { read_by(scheduled, stage, tensor)? };
+    let owner = consumer.map_or(Ok(stage), |consumer| scheduled.find_stage(consumer))?;
+    let wanted = scheduled.nests[owner.0].loops[scheduled.find_loop(owner, name)?];
+    if !scheduled.enclosing_loops(stage).contains(&wanted) {
+        return Err(format!("{} is not computed inside that loop", scheduled.name(stage)));
     }
-    program.nests[stage.0].prefetches.push((tensor, wanted.var));
+    scheduled.nests[stage.0].prefetches.push((tensor, wanted.var));
     Ok(())
 }
 
 pub fn share(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     stage: TensorId,
     name: &str,
     tensors: &[String],
 ) -> Result<(), Refusal> {
-    let at = program.nests[stage.0].loops[program.find_loop(stage, name)?];
-    let tensors = tensors.iter().map(|tensor| read_by(program, stage, tensor));
+    let at = scheduled.nests[stage.0].loops[scheduled.find_loop(stage, name)?];
+    let tensors = tensors.iter().map(|tensor| read_by(scheduled, stage, tensor));
     let tensors = tensors.collect::<Result<_, _>>()?;
-    let nest = &mut program.nests[stage.0];
-    if nest.sharing.is_some() {
+    let nest = &mut scheduled.nests[stage.0];
+    if nest.shared_fetch.is_some() {
         return Err("a stage shares at one loop, so list all its tensors in one step".into());
     }
-    (nest.sharing, nest.is_changed) = (Some(SharedFetch { at: at.var, tensors, buffers: 1 }), true);
+    (nest.shared_fetch, nest.is_changed) =
+        (Some(SharedFetch { at: at.var, tensors, buffers: 1 }), true);
     Ok(())
 }
 
-pub fn pipeline(program: &mut ScheduledFunc, stage: TensorId, buffers: i64) -> Result<(), Refusal> {
-    let sharing = program.nests[stage.0].sharing.as_mut().ok_or("`share` must come before it")?;
-    if !(1..=MOST_BUFFERS).contains(&buffers) {
-        return Err(format!("a pipeline has 1 to {MOST_BUFFERS} buffers"));
+pub fn pipeline(
+    scheduled: &mut ScheduledFunc,
+    stage: TensorId,
+    buffers: i64,
+) -> Result<(), Refusal> {
+    let shared_fetch =
+        scheduled.nests[stage.0].shared_fetch.as_mut().ok_or("`share` must come before it")?;
+    if !(1..=MAX_BUFFERS).contains(&buffers) {
+        return Err(format!("a pipeline has 1 to {MAX_BUFFERS} buffers"));
     }
-    sharing.buffers = buffers;
+    shared_fetch.buffers = buffers;
     Ok(())
 }
 
@@ -120,10 +126,10 @@ pub fn inline(task: &mut Task, stage: TensorId, fallbacks: &mut [Stage]) -> Resu
     }
 }
 
-fn read_by(program: &ScheduledFunc, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
-    let tensor = program.find(name)?;
-    match program.readers(tensor).any(|reader| reader == stage) {
+fn read_by(scheduled: &ScheduledFunc, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
+    let tensor = scheduled.find(name)?;
+    match scheduled.readers(tensor).any(|reader| reader == stage) {
         true => Ok(tensor),
-        false => Err(format!("{} does not read {name}", program.name(stage))),
+        false => Err(format!("{} does not read {name}", scheduled.name(stage))),
     }
 }

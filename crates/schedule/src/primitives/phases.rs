@@ -15,22 +15,22 @@ use crate::scheduled_func::{Refusal, ScheduledFunc};
 const LARGEST_PERIOD: i64 = 64;
 
 /// A test that holds exactly where `axis % period == phase`.
-struct Solved {
+struct PhaseTest {
     axis: Var,
     period: i64,
     phase: Index,
 }
 
-pub fn make_dense(program: &mut ScheduledFunc, output: TensorId) -> Result<(), Refusal> {
-    program.require_untouched(output)?;
-    let (mut stage, constants) = (program.stage(output).clone(), program.constants());
+pub fn make_dense(scheduled: &mut ScheduledFunc, output: TensorId) -> Result<(), Refusal> {
+    scheduled.require_untouched(output)?;
+    let (mut stage, constants) = (scheduled.stage(output).clone(), scheduled.constants());
     let Some((ReduceOp::Sum, vars, term)) = stage.body.reduction() else {
         return Err("the stage has no sum".into());
     };
     let (vars, mut term) = (vars.to_vec(), term.clone());
-    let (mut conditions, mut count) = (program.conditions[output.0].clone(), 0);
+    let (mut conditions, mut count) = (scheduled.conditions[output.0].clone(), 0);
     let has_lookup = term.any(&|node| matches!(node, Expr::Lookup(..)));
-    while let Some(Solved { axis, period, phase }) =
+    while let Some(PhaseTest { axis, period, phase }) =
         take_test(&mut term, &constants, &|test| solve(test, &stage, &vars)).filter(|_| !has_lookup)
     {
         let extent = stage.axes[axis.0].extent;
@@ -46,14 +46,14 @@ pub fn make_dense(program: &mut ScheduledFunc, output: TensorId) -> Result<(), R
         return Err("no test on a remainder makes the sum's terms zero".into());
     }
     stage.body.replace_reduction(Expr::Reduce(ReduceOp::Sum, vars, term.into()));
-    program.redefine(stage, conditions);
+    scheduled.redefine(stage, conditions);
     Ok(())
 }
 
-type Solver<'a> = &'a dyn Fn(&Expr) -> Option<Solved>;
+type Solver<'a> = &'a dyn Fn(&Expr) -> Option<PhaseTest>;
 
 /// Removes a test that `solve` accepts, and without which the term is zero.
-fn take_test(term: &mut Expr, constants: &[bool], solve: Solver) -> Option<Solved> {
+fn take_test(term: &mut Expr, constants: &[bool], solve: Solver) -> Option<PhaseTest> {
     let is_constant = |expr: &Expr| expr.reads().iter().all(|read| constants[read.tensor.0]);
     match term {
         Expr::Binary(BinaryOp::Mul, a, b) => {
@@ -71,7 +71,7 @@ fn take_test(term: &mut Expr, constants: &[bool], solve: Solver) -> Option<Solve
     }
 }
 
-fn take_conjunct(test: &mut Expr, solve: Solver) -> Option<Solved> {
+fn take_conjunct(test: &mut Expr, solve: Solver) -> Option<PhaseTest> {
     let Expr::Binary(BinaryOp::And, a, b) = test else { return None };
     let either = solve(a).map(|solved| (solved, &b)).or_else(|| Some((solve(b)?, &a)));
     if let Some((solved, other)) = either {
@@ -82,7 +82,7 @@ fn take_conjunct(test: &mut Expr, solve: Solver) -> Option<Solved> {
 }
 
 /// Solves `(factor * axis + rest) % period == wanted` for the one reduction axis in it.
-fn solve(test: &Expr, stage: &Stage, reduced: &[Var]) -> Option<Solved> {
+fn solve(test: &Expr, stage: &Stage, reduced: &[Var]) -> Option<PhaseTest> {
     let Expr::Binary(BinaryOp::Eq, a, b) = test else { return None };
     let ((Expr::Index(index), Expr::Const(Scalar::I64(wanted)))
     | (Expr::Const(Scalar::I64(wanted)), Expr::Index(index))) = (&**a, &**b)
@@ -91,9 +91,9 @@ fn solve(test: &Expr, stage: &Stage, reduced: &[Var]) -> Option<Solved> {
     };
     let [(Atom::Mod(inner, period @ 2..=LARGEST_PERIOD), 1)] = index.terms() else { return None };
     let wanted = wanted.checked_sub(index.constant()).filter(|w| (0..*period).contains(w))?;
-    let (own, rest) = inner.partition(|var| reduced.contains(&var));
-    let &[(Atom::Var(axis), factor)] = own.terms() else { return None };
+    let (of_reduction, rest) = inner.partition(|var| reduced.contains(&var));
+    let &[(Atom::Var(axis), factor)] = of_reduction.terms() else { return None };
     let inverse = (-period / 2..=period / 2).find(|n| (n * factor).rem_euclid(*period) == 1)?;
     let phase = ((-rest + wanted) * inverse).mod_floor(*period, &stage.ranges());
-    Some(Solved { axis, period: *period, phase })
+    Some(PhaseTest { axis, period: *period, phase })
 }

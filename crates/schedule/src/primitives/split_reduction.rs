@@ -10,13 +10,13 @@ use tunesmith_ir::{Expr, Index, Stage, TensorId, Var};
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
 pub fn split(
-    program: &mut ScheduledFunc,
+    scheduled: &mut ScheduledFunc,
     output: TensorId,
     name: &str,
     terms: i64,
 ) -> Result<(), Refusal> {
-    program.require_untouched(output)?;
-    let mut stage = program.stage(output).clone();
+    scheduled.require_untouched(output)?;
+    let mut stage = scheduled.stage(output).clone();
     let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;
     let &axis = (vars.iter().find(|var| stage.axes[var.0].name == name))
         .ok_or_else(|| format!("the stage's reduction does not run over {name}"))?;
@@ -41,11 +41,11 @@ pub fn split(
             *var = moved(*var);
         }
     });
-    let mut conditions: Vec<_> = program.conditions[output.0].iter().map(in_partial).collect();
+    let mut conditions: Vec<_> = scheduled.conditions[output.0].iter().map(in_partial).collect();
     conditions.push(-position + (extent - 1));
-    let rank = program.func.tensor(output).shape.len();
+    let rank = scheduled.func.tensor(output).shape.len();
     let body = Expr::Reduce(op, vars.into_iter().map(moved).collect(), term.into());
-    let partial = program.add_stage(output, "partial", rank + 1, partial.axes, body, conditions);
+    let partial = scheduled.add_stage(output, "partial", rank + 1, partial.axes, body, conditions);
 
     let subscripts = [part].into_iter().chain((0..rank).map(Var)).map(Index::from).collect();
     stage.body.replace_reduction(Expr::Reduce(
@@ -53,6 +53,6 @@ pub fn split(
         vec![part],
         Expr::read(partial, subscripts).into(),
     ));
-    program.redefine(stage, Vec::new());
+    scheduled.redefine(stage, Vec::new());
     Ok(())
 }

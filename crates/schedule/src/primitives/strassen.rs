@@ -44,8 +44,8 @@ pub struct MatrixProduct<'a> {
 }
 
 impl<'a> MatrixProduct<'a> {
-    pub fn find(program: &'a ScheduledFunc, output: TensorId) -> Option<Self> {
-        let (stage, rank) = (program.stage(output), program.func.tensor(output).shape.len());
+    pub fn find(scheduled: &'a ScheduledFunc, output: TensorId) -> Option<Self> {
+        let (stage, rank) = (scheduled.stage(output), scheduled.func.tensor(output).shape.len());
         let (ReduceOp::Sum, &[terms], Expr::Binary(BinaryOp::Mul, a, b)) =
             stage.body.reduction()?
         else {
@@ -53,17 +53,17 @@ impl<'a> MatrixProduct<'a> {
         };
         let (Expr::Read(a), Expr::Read(b)) = (&**a, &**b) else { return None };
         let uses = |read: &Read, var| read.subscripts.iter().any(|at| at.uses(var));
-        let longest_own = |own, other| {
-            let axes = (0..rank).map(Var).filter(|&var| uses(own, var) && !uses(other, var));
+        let longest_unshared = |read, other| {
+            let axes = (0..rank).map(Var).filter(|&var| uses(read, var) && !uses(other, var));
             axes.max_by_key(|var| stage.axes[var.0].extent)
         };
-        let (rows, columns) = (longest_own(a, b)?, longest_own(b, a)?);
+        let (rows, columns) = (longest_unshared(a, b)?, longest_unshared(b, a)?);
         // The columns are the later axis, which is the likelier to be contiguous.
         let (operands, rows, columns) =
             if rows < columns { ([a, b], rows, columns) } else { ([b, a], columns, rows) };
         let batch = (0..rank).map(Var).filter(|var| ![rows, columns].contains(var)).collect();
-        let is_plain = program.func.tensor(a.tensor).dtype == DType::F32
-            && program.conditions[output.0].is_empty();
+        let is_plain = scheduled.func.tensor(a.tensor).dtype == DType::F32
+            && scheduled.conditions[output.0].is_empty();
         is_plain.then_some(Self { operands, axes: [rows, terms, columns], batch })
     }
 }
@@ -82,18 +82,22 @@ fn entries(table: &Table, levels: u32) -> Arc<[Scalar]> {
     (0..7usize.pow(levels) * side * side).map(entry).collect()
 }
 
-pub fn rewrite(program: &mut ScheduledFunc, output: TensorId, levels: i64) -> Result<(), Refusal> {
-    program.require_untouched(output)?;
+pub fn rewrite(
+    scheduled: &mut ScheduledFunc,
+    output: TensorId,
+    levels: i64,
+) -> Result<(), Refusal> {
+    scheduled.require_untouched(output)?;
     let levels @ 1..=2 = u32::try_from(levels).unwrap_or(0) else {
         return Err("there may be one level or two".into());
     };
     let product =
-        MatrixProduct::find(program, output).ok_or("the stage is not a product of matrices")?;
+        MatrixProduct::find(scheduled, output).ok_or("the stage is not a product of matrices")?;
     let (operands, batch) = (product.operands.map(Read::clone), product.batch);
     let [rows, terms, columns] = product.axes;
 
     // Each of the three axes shrinks to one block's extent, and gets another that counts blocks.
-    let (whole, side) = (program.stage(output).clone(), 2i64.pow(levels));
+    let (whole, side) = (scheduled.stage(output).clone(), 2i64.pow(levels));
     let mut blocks = whole.clone();
     let which = blocks.add_axis("p", 7i64.pow(levels));
     let counters = ["u", "v"].map(|name| blocks.add_axis(name, side));
@@ -106,8 +110,8 @@ pub fn rewrite(program: &mut ScheduledFunc, output: TensorId, levels: i64) -> Re
     let sides = [("left", &LEFT, [rows, terms]), ("right", &RIGHT, [terms, columns])];
     let mut factors = sides.into_iter().zip(&operands).map(|((name, table, cut), read)| {
         let used = batch.iter().filter(|&&var| read.subscripts.iter().any(|at| at.uses(var)));
-        let own: Vec<Var> = [which].iter().chain(used).chain(&cut).copied().collect();
-        let (all, rank) = ([&own[..], &counters].concat(), own.len());
+        let kept: Vec<Var> = [which].iter().chain(used).chain(&cut).copied().collect();
+        let (all, rank) = ([&kept[..], &counters].concat(), kept.len());
         let position = |at: usize| Index::from(Var(rank + at)) * size(cut[at]) + Var(rank - 2 + at);
         let (axes, read) =
             over_axes(&blocks, &all, read, &[0, 1].map(|at| (cut[at], position(at))));
@@ -115,8 +119,8 @@ pub fn rewrite(program: &mut ScheduledFunc, output: TensorId, levels: i64) -> Re
         let (u, v) = (Var(rank), Var(rank + 1));
         let term = entry(table, Var(0), u.into(), v.into()) * Expr::Read(read);
         let body = Expr::Reduce(ReduceOp::Sum, vec![u, v], term.into());
-        let sums = program.add_stage(output, name, rank, axes, body, inside.into());
-        Read { tensor: sums, subscripts: own.into_iter().map(Index::from).collect(), fill: None }
+        let sums = scheduled.add_stage(output, name, rank, axes, body, inside.into());
+        Read { tensor: sums, subscripts: kept.into_iter().map(Index::from).collect(), fill: None }
     });
     let factors = [(); 2].map(|()| factors.next().expect("there are two operands"));
 
@@ -124,7 +128,7 @@ pub fn rewrite(program: &mut ScheduledFunc, output: TensorId, levels: i64) -> Re
     let [(axes, left), (_, right)] = factors.map(|read| over_axes(&blocks, &all, &read, &[]));
     let (rank, term) = (all.len() - 1, Expr::Read(left) * Expr::Read(right));
     let body = Expr::Reduce(ReduceOp::Sum, vec![Var(rank)], term.into());
-    let products = program.add_stage(output, "products", rank, axes, body, Vec::new());
+    let products = scheduled.add_stage(output, "products", rank, axes, body, Vec::new());
 
     let mut stage: Stage = whole.clone();
     let Axis { name, extent } = &blocks.axes[which.0];
@@ -135,6 +139,6 @@ pub fn rewrite(program: &mut ScheduledFunc, output: TensorId, levels: i64) -> Re
     let term =
         entry(&RESULT, which, block(rows), block(columns)) * Expr::read(products, subscripts);
     stage.body.replace_reduction(Expr::Reduce(ReduceOp::Sum, vec![which], term.into()));
-    program.redefine(stage, Vec::new());
+    scheduled.redefine(stage, Vec::new());
     Ok(())
 }

@@ -104,7 +104,9 @@ impl TransformTables {
     fn new(outputs: i64) -> Self {
         let size = (outputs + TAPS - 1) as usize;
         let points = &POINTS[..size - 1];
-        let others = |j: usize| points.iter().enumerate().filter(move |p| p.0 != j).map(|p| *p.1);
+        let others = |j: usize| {
+            points.iter().enumerate().filter(move |&(at, _)| at != j).map(|(_, &point)| point)
+        };
         // At infinity, only a polynomial's leading coefficient counts.
         let power = |j: usize, exponent: usize, terms: i64| match points.get(j) {
             Some(point) => point.powi(exponent as i32),
@@ -165,7 +167,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let batch = window.batch.iter().map(|&var| (var, 1));
     let digits = batch.chain(window.slides.into_iter().zip(tile));
     let digits: Vec<_> = digits.map(|(v, step)| (v, step, (extent(v) + step - 1) / step)).collect();
-    let tiles = ("t", digits.iter().map(|digit| digit.2).product());
+    let tiles = ("t", digits.iter().map(|&(.., count)| count).product());
     let (a, b) = (("a", down.size), ("b", across.size));
     let (k, c) = (("k", extent(window.filter)), ("c", extent(window.channel)));
 
@@ -177,8 +179,10 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
         func.define(&format!("{name}.{part}"), 4, axes, body)
     };
     let substituted = |read: &Read, axes: &[(&str, i64)], values: &[(Var, Index)]| {
-        let ranges: Vec<_> = axes.iter().map(|axis| Interval::below(axis.1)).collect();
-        let value = |var| values.iter().find(|v| v.0 == var).map_or(0.into(), |v| v.1.clone());
+        let ranges: Vec<_> = axes.iter().map(|&(_, extent)| Interval::below(extent)).collect();
+        let value = |var| {
+            values.iter().find(|(old, _)| *old == var).map_or(0.into(), |(_, new)| new.clone())
+        };
         let subscripts = read.subscripts.iter().map(|at| at.substitute(&value, &ranges)).collect();
         Read { subscripts, ..read.clone() }
     };

@@ -7,7 +7,7 @@ use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, TensorId, Var};
 
 use super::dimensions;
-use super::sketch::{Sketch, SketchPurpose, running};
+use super::sketch::{Sketch, SketchPurpose, non_unit};
 use crate::Primitive;
 use crate::narrow::check_lanes;
 
@@ -39,8 +39,8 @@ pub fn follow_reader(
     reader: TensorId,
     streams: Streams,
 ) -> Option<()> {
-    let program = &sketch.program;
-    let mut loops = program.enclosing_loops(reader);
+    let scheduled = &sketch.scheduled;
+    let mut loops = scheduled.enclosing_loops(reader);
     let is_around =
         |each: &Loop| !each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
     let tile_start = loops.iter().rposition(|each| each.extent > 1 && is_around(each));
@@ -48,20 +48,21 @@ pub fn follow_reader(
         let tile = &mut loops[tile_start.map_or(0, |at| at + 1)..];
         tile.sort_by_key(|each| each.reduces || each.kind != LoopKind::Unrolled);
     }
-    let read = program.stage(reader).body.reads().into_iter().find(|read| read.tensor == tensor)?;
+    let read =
+        scheduled.stage(reader).body.reads().into_iter().find(|read| read.tensor == tensor)?;
     let subscripts: Vec<_> =
-        read.subscripts.iter().map(|at| program.in_loops(reader, at)).collect();
+        read.subscripts.iter().map(|at| scheduled.in_loops(reader, at)).collect();
     let depth = |var: Var| loops.iter().position(|each| each.var == var);
 
     let mut pieces = Vec::new();
-    for (axis, subscript) in program.stored_subscripts(tensor, &subscripts).iter().enumerate() {
+    for (axis, subscript) in scheduled.stored_subscripts(tensor, &subscripts).iter().enumerate() {
         let blocks = subscript.terms().iter().map(|(atom, step)| match atom {
             Atom::Var(var) => Some((depth(*var), Piece { axis, step: *step })),
             _ => None,
         });
         // Only the parts of one split axis are sure to nest like blocks.
         let is_split = read.subscripts[axis].as_var().is_some() && subscript.constant() == 0;
-        match blocks.collect::<Option<Vec<_>>>().filter(|blocks| is_split && nest(blocks)) {
+        match blocks.collect::<Option<Vec<_>>>().filter(|blocks| is_split && steps_nest(blocks)) {
             Some(blocks) => pieces.extend(blocks),
             None => {
                 let mut innermost = None;
@@ -75,57 +76,62 @@ pub fn follow_reader(
     };
     if streams == Streams::OfSource && !loops.iter().any(is_in_lanes) {
         let axis = contiguous_axis(sketch, tensor);
-        for piece in pieces.iter_mut().filter(|p| Some(p.1.axis) == axis && p.0 > tile_start) {
-            piece.0 = piece.0.map(|depth| depth + loops.len());
+        for (depth, piece) in &mut pieces {
+            if Some(piece.axis) == axis && *depth > tile_start {
+                *depth = depth.map(|depth| depth + loops.len());
+            }
         }
     }
-    pieces.sort_by_key(|piece| piece.0);
-    pieces.dedup_by(|inner, outer| {
+    pieces.sort_by_key(|&(depth, _)| depth);
+    pieces.dedup_by(|(_, inner), (_, outer)| {
         // Neighbouring pieces of one axis lie in memory as one piece would.
-        let merges = inner.1.axis == outer.1.axis && inner.1.step < outer.1.step;
-        outer.1.step = if merges { inner.1.step } else { outer.1.step };
+        let merges = inner.axis == outer.axis && inner.step < outer.step;
+        outer.step = if merges { inner.step } else { outer.step };
         merges
     });
-    sketch.apply(tensor, Primitive::Layout(Layout(pieces.into_iter().map(|p| p.1).collect())))
+    sketch.apply(
+        tensor,
+        Primitive::Layout(Layout(pieces.into_iter().map(|(_, piece)| piece).collect())),
+    )
 }
 
 /// Whether each step is a multiple of the next smaller one, down to 1.
-fn nest(blocks: &[(Option<usize>, Piece)]) -> bool {
-    let pieces = blocks.iter().map(|block| Piece { axis: 0, step: block.1.step });
-    blocks.iter().all(|block| block.1.step > 0) && Layout(pieces.collect()).check(1).is_ok()
+fn steps_nest(blocks: &[(Option<usize>, Piece)]) -> bool {
+    let pieces = blocks.iter().map(|(_, piece)| Piece { axis: 0, step: piece.step });
+    blocks.iter().all(|(_, piece)| piece.step > 0) && Layout(pieces.collect()).check(1).is_ok()
 }
 
 /// The longest axis of a copy along which its source is contiguous, or nearly.
 fn contiguous_axis(sketch: &Sketch, copy: TensorId) -> Option<usize> {
-    let (program, stage) = (&sketch.program, sketch.program.stage(copy));
-    let (read, shape) = (*stage.body.reads().first()?, program.stored_shape(copy));
-    let is_running = |piece: &&Piece| piece.step < program.stored_shape(read.tensor)[piece.axis];
+    let (scheduled, stage) = (&sketch.scheduled, sketch.scheduled.stage(copy));
+    let (read, shape) = (*stage.body.reads().first()?, scheduled.stored_shape(copy));
+    let is_running = |piece: &&Piece| piece.step < scheduled.stored_shape(read.tensor)[piece.axis];
     let innermost =
-        &read.subscripts[program.layouts[read.tensor.0].0.iter().rfind(is_running)?.axis];
+        &read.subscripts[scheduled.layouts[read.tensor.0].0.iter().rfind(is_running)?.axis];
     (0..shape.len()).filter(|&axis| innermost.uses(Var(axis))).max_by_key(|&axis| shape[axis])
 }
 
 /// Schedules a light stage to go through memory in order, a vector at a time. Where its source
 /// runs the other way it goes a square at a time, which lowering transposes in registers.
 pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: CopyOrder) -> Option<()> {
-    if sketch.purpose == SketchPurpose::Estimate && sketch.program.constants()[stage.0] {
+    if sketch.purpose == SketchPurpose::Estimate && sketch.scheduled.constants()[stage.0] {
         return Some(());
     }
     let mut unrolled = split_at_blocks(sketch, stage)?;
-    let groups = dimensions::merged(&sketch.program, stage);
+    let groups = dimensions::merged(&sketch.scheduled, stage);
     let mut loops = dimensions::fuse(sketch, stage, &groups)?;
     loops.retain(|each| !unrolled.contains(each));
     let (reductions, mut outputs): (Vec<_>, Vec<_>) = loops.iter().partition(|each| each.reduces);
 
-    let (program, lanes) = (&sketch.program, sketch.target.isa.lanes());
-    let (body, written) = (&program.stage(stage).body, program.own_offset(stage));
-    let read = body.reads().first().map_or(written.clone(), |r| program.read_offset(stage, r));
+    let (scheduled, lanes) = (&sketch.scheduled, sketch.target.isa.lanes());
+    let (body, written) = (&scheduled.stage(stage).body, scheduled.write_offset(stage));
+    let read = body.reads().first().map_or(written.clone(), |r| scheduled.read_offset(stage, r));
     let stride = |index: &Index, each: &Loop| tunesmith_cost::usual_stride(index, each.var) as i64;
     let in_order = if order == CopyOrder::Writes { &written } else { &read };
     outputs.sort_by_key(|each| Reverse((stride(in_order, each), stride(&written, each))));
 
     let fits_lanes = |each: &Loop| {
-        let (tensors, axes) = (&program.func.tensors, &program.nests[stage.0].axes);
+        let (tensors, axes) = (&scheduled.func.tensors, &scheduled.nests[stage.0].axes);
         let mut moved = (0..axes.len()).filter(|&axis| axes[axis].uses(each.var));
         tensors[stage.0].dtype.bytes() == 4 * tensors[stage.0].dtype.registers()
             && moved.all(|axis| check_lanes(body, Var(axis), tensors))
@@ -143,7 +149,7 @@ pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: CopyOrder) -> Option
             inner.push(parts[1]);
         }
     }
-    let (outputs, wanted) = (running(&outputs), ITEMS_PER_THREAD * sketch.target.threads as i64);
+    let (outputs, wanted) = (non_unit(&outputs), ITEMS_PER_THREAD * sketch.target.threads as i64);
     let shared = outputs.iter().scan(1, |items, each| {
         let is_wanted = *items < wanted;
         *items *= each.extent;
@@ -165,15 +171,15 @@ pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: CopyOrder) -> Option
 /// Splits each axis where the blocks of either side's layout begin. Returns the loops that index
 /// a literal table, which must be unrolled for the table to fold away.
 fn split_at_blocks(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
-    let (body, mut in_tables) = (sketch.program.stage(stage).body.clone(), Vec::new());
+    let (body, mut in_tables) = (sketch.scheduled.stage(stage).body.clone(), Vec::new());
     body.visit(&mut |node| {
         if let Expr::Table(_, index) = node {
-            in_tables.extend(index.terms().iter().map(|term| term.0.clone()));
+            in_tables.extend(index.terms().iter().map(|(atom, _)| atom.clone()));
         }
     });
-    let (rank, mut unrolled) = (sketch.program.func.tensor(stage).shape.len(), Vec::new());
+    let (rank, mut unrolled) = (sketch.scheduled.func.tensor(stage).shape.len(), Vec::new());
     for (position, whole) in sketch.loops(stage).to_vec().into_iter().enumerate() {
-        let axes = &sketch.program.nests[stage.0].axes;
+        let axes = &sketch.scheduled.nests[stage.0].axes;
         let is_along = |var: Var| axes[var.0].uses(whole.var);
         match in_tables.iter().find(|atom| atom.any_var(&mut |var| is_along(var))) {
             Some(&Atom::Div(_, size)) => unrolled.push(sketch.split(stage, whole, &[size])?[0]),
@@ -186,15 +192,15 @@ fn split_at_blocks(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
             None => {}
         }
     }
-    Some(running(&unrolled))
+    Some(non_unit(&unrolled))
 }
 
 /// The steps along one axis of a copy, largest first: its own, and its source's if they fit in.
 fn block_steps(sketch: &Sketch, stage: TensorId, axis: usize, extent: i64) -> Vec<i64> {
-    let program = &sketch.program;
-    let mut steps = program.layouts[stage.0].steps(axis);
-    for read in program.stage(stage).body.reads().into_iter().take(1) {
-        for piece in &program.layouts[read.tensor.0].0 {
+    let scheduled = &sketch.scheduled;
+    let mut steps = scheduled.layouts[stage.0].steps(axis);
+    for read in scheduled.stage(stage).body.reads().into_iter().take(1) {
+        for piece in &scheduled.layouts[read.tensor.0].0 {
             let fits = |step: &i64| step % piece.step == 0 || piece.step % step == 0;
             if read.subscripts[piece.axis].as_var() == Some(Var(axis)) && steps.iter().all(fits) {
                 steps.push(piece.step);

@@ -10,10 +10,10 @@ use crate::scheduled_func::ScheduledFunc;
 const HEAVY_REUSE: f64 = 4.0;
 
 /// Whether the stage reuses its data enough for register tiles and packing to matter.
-pub fn is_heavy(program: &ScheduledFunc, tensor: TensorId) -> bool {
-    let stage = program.stage(tensor);
+pub fn is_heavy(scheduled: &ScheduledFunc, tensor: TensorId) -> bool {
+    let stage = scheduled.stage(tensor);
     let Some((_, vars, term)) = stage.body.reduction() else { return false };
-    let elements = |id: TensorId| program.func.tensor(id).elements() as f64;
+    let elements = |id: TensorId| scheduled.func.tensor(id).elements() as f64;
     let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent as f64).product();
     let largest = term.reads().iter().map(|read| elements(read.tensor)).fold(0.0, f64::max);
     elements(tensor) * terms >= HEAVY_REUSE * largest.max(elements(tensor))
@@ -23,9 +23,9 @@ pub fn is_heavy(program: &ScheduledFunc, tensor: TensorId) -> bool {
 /// is left inside a tile. Returns the loops that count phases.
 pub fn split_divided(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
     let (mut phases, loops) = (Vec::new(), sketch.loops(stage).to_vec());
-    for (axis, &whole) in loops.iter().enumerate().filter(|each| !each.1.reduces) {
+    for (axis, &whole) in loops.iter().enumerate().filter(|(_, each)| !each.reduces) {
         let mut divisions = Vec::new();
-        for read in sketch.program.stage(stage).body.reads() {
+        for read in sketch.scheduled.stage(stage).body.reads() {
             read.subscripts.iter().for_each(|at| add_divisions(at, Var(axis), &mut divisions));
         }
         let is_wanted = |&(divisor, is_remainder): &(i64, bool)| {
@@ -44,7 +44,7 @@ fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
     for (atom, _) in index.terms() {
         if let Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) = atom {
             match inner.terms() {
-                [(Atom::Var(own), 1 | -1)] if *own == var => {
+                [(Atom::Var(dividend), 1 | -1)] if *dividend == var => {
                     divisions.push((*divisor, matches!(atom, Atom::Mod(..))))
                 }
                 _ => add_divisions(inner, var, divisions),
@@ -54,23 +54,23 @@ fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
 }
 
 /// The positions of a stage's running loops, each in a group of its own.
-pub fn separate(program: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
-    let loops = &program.nests[stage.0].loops;
+pub fn separate(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
+    let loops = &scheduled.nests[stage.0].loops;
     (0..loops.len()).filter(|&at| loops[at].extent > 1).map(|at| vec![at]).collect()
 }
 
 /// The same, but neighbours go together if memory cannot tell them from one loop.
-pub fn merged(program: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
-    let nest = &program.nests[stage.0];
-    let mut indices = vec![program.own_offset(stage)];
-    indices.extend(program.term_tests(stage).chain(nest.guards.iter().map(|g| g.test.clone())));
-    program.stage(stage).body.visit(&mut |node| {
-        let own = node.indices().iter().map(|at| program.in_loops(stage, at));
+pub fn merged(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
+    let nest = &scheduled.nests[stage.0];
+    let mut indices = vec![scheduled.write_offset(stage)];
+    indices.extend(scheduled.term_tests(stage).chain(nest.guards.iter().map(|g| g.test.clone())));
+    scheduled.stage(stage).body.visit(&mut |node| {
+        let in_loops = node.indices().iter().map(|at| scheduled.in_loops(stage, at));
         match node {
             Expr::Read(read) if read.fill.is_none() => {
-                indices.push(program.read_offset(stage, read))
+                indices.push(scheduled.read_offset(stage, read))
             }
-            _ => indices.extend(own),
+            _ => indices.extend(in_loops),
         }
     });
     let continues = |outer: Loop, inner: Loop| {
@@ -78,7 +78,7 @@ pub fn merged(program: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
         outer.reduces == inner.reduces
             && indices.iter().all(|at| strides(at).is_some_and(|(a, b)| a == b * inner.extent))
     };
-    let positions = separate(program, stage).concat();
+    let positions = separate(scheduled, stage).concat();
     let groups = positions.chunk_by(|&a, &b| continues(nest.loops[a], nest.loops[b]));
     groups.map(<[_]>::to_vec).collect()
 }

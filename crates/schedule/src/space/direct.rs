@@ -10,7 +10,7 @@ use super::sketch::Sketch;
 use super::tiling::{Tiled, Tiling, WindowPosition};
 
 /// Orders are searched among this many of the last dimensions.
-const PERMUTED: usize = 3;
+const PERMUTED_DIMS: usize = 3;
 
 /// How a stage stands to the others of its task.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum FusionRole {
 }
 
 pub struct DirectKnobs {
-    setting: FusionRole,
+    role: FusionRole,
     /// The stage's loops that make up each dimension, by position.
     dims: Vec<Vec<usize>>,
     /// The dimensions over outputs that may be in the register tile, and those that count phases.
@@ -72,14 +72,14 @@ fn add_light_shapes(
 }
 
 impl DirectKnobs {
-    pub fn new(recipe: &Recipe, stage: TensorId, setting: FusionRole, knobs: &mut Knobs) -> Self {
+    pub fn new(recipe: &Recipe, stage: TensorId, role: FusionRole, knobs: &mut Knobs) -> Self {
         let (mut sketch, isa) = (recipe.sketch.clone(), recipe.sketch.target.isa);
-        let phases = (setting != FusionRole::Producer)
-            .then(|| dimensions::split_divided(&mut sketch, stage));
-        let (program, loops) = (&sketch.program, sketch.loops(stage));
-        let dims = match setting {
-            FusionRole::Alone => dimensions::merged(program, stage),
-            FusionRole::Consumer | FusionRole::Producer => dimensions::separate(program, stage),
+        let phases =
+            (role != FusionRole::Producer).then(|| dimensions::split_divided(&mut sketch, stage));
+        let (scheduled, loops) = (&sketch.scheduled, sketch.loops(stage));
+        let dims = match role {
+            FusionRole::Alone => dimensions::merged(scheduled, stage),
+            FusionRole::Consumer | FusionRole::Producer => dimensions::separate(scheduled, stage),
         };
         let first = |dim: usize| loops[dims[dim][0]];
         let extent = |dim: usize| dims[dim].iter().map(|&at| loops[at].extent).product::<i64>();
@@ -87,14 +87,14 @@ impl DirectKnobs {
             (0..dims.len()).partition(|&dim| first(dim).reduces);
         let is_phase = |&dim: &usize| phases.iter().flatten().flatten().any(|&p| p == first(dim));
         let (phases, outputs): (Vec<_>, Vec<_>) = outputs.into_iter().partition(is_phase);
-        let term = program.stage(stage).body.reduction().map(|(.., term)| term);
+        let term = scheduled.stage(stage).body.reduction().map(|(.., term)| term);
         let (reads, is_heavy) =
-            (term.map_or(Vec::new(), Expr::reads), dimensions::is_heavy(program, stage));
+            (term.map_or(Vec::new(), Expr::reads), dimensions::is_heavy(scheduled, stage));
 
         let slides = |dim: usize| {
             let subscripts = reads.iter().flat_map(|read| &read.subscripts);
             let mut sums = subscripts.filter(|at| at.terms().len() > 1);
-            sums.any(|at| program.in_loops(stage, at).uses(first(dim).var))
+            sums.any(|at| scheduled.in_loops(stage, at).uses(first(dim).var))
         };
         // A short window is better left whole.
         let is_short = |dim: usize| extent(dim) < 2 * isa.lanes();
@@ -110,18 +110,18 @@ impl DirectKnobs {
             rows.into_iter().map(move |row| (vector, row))
         });
 
-        let constants = program.constants();
-        let registers = term.map_or(1, |term| term.dtype(&program.func.tensors).registers());
+        let constants = scheduled.constants();
+        let registers = term.map_or(1, |term| term.dtype(&scheduled.func.tensors).registers());
         let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
         // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
         let mut by_reuse = outputs.clone();
         by_reuse.sort_by_key(|&dim| {
-            !reads.iter().all(|read| program.read_offset(stage, read).uses(first(dim).var))
+            !reads.iter().all(|read| scheduled.read_offset(stage, read).uses(first(dim).var))
         });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
-        let has_blocks = is_heavy || setting != FusionRole::Producer;
+        let has_blocks = is_heavy || role != FusionRole::Producer;
         // From one large block no descent gets to rows, since the guests settle for working apart first.
-        let goes_by_rows = setting == FusionRole::Consumer && recipe.goes_by_rows();
+        let is_row_wise = role == FusionRole::Consumer && recipe.is_row_wise();
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
@@ -134,7 +134,7 @@ impl DirectKnobs {
                     let is_cut = outputs.contains(&dim) || main_reduction == Some(dim);
                     let extent = if is_cut && has_blocks { extent(dim) } else { 1 };
                     let is_across_rows =
-                        goes_by_rows && outputs.contains(&dim) && outputs.last() != Some(&dim);
+                        is_row_wise && outputs.contains(&dim) && outputs.last() != Some(&dim);
                     knobs.add_starting_at(block_counts(extent), |&n| !is_across_rows || n == extent)
                 })
                 .collect(),
@@ -155,7 +155,7 @@ impl DirectKnobs {
             window: knobs.add(WindowPosition::ALL.into_iter().take(if_any(reductions.len() > 1))),
             operands: OperandKnobs::all(recipe, stage, is_heavy, knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
-            setting,
+            role,
             dims,
             outputs,
             phases,
@@ -164,7 +164,7 @@ impl DirectKnobs {
     }
 
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<Tiled> {
-        if self.setting != FusionRole::Producer {
+        if self.role != FusionRole::Producer {
             dimensions::split_divided(sketch, stage)?;
         }
         let dims = dimensions::fuse(sketch, stage, &self.dims)?;
@@ -203,7 +203,7 @@ fn orders(dims: &[usize]) -> Vec<Vec<usize>> {
     if dims.len() <= 1 {
         return vec![dims.to_vec()];
     }
-    let firsts = if dims.len() > PERMUTED { 1 } else { dims.len() };
+    let firsts = if dims.len() > PERMUTED_DIMS { 1 } else { dims.len() };
     let starting_with = |at: usize| {
         let rest = orders(&[&dims[..at], &dims[at + 1..]].concat());
         rest.into_iter().map(move |rest| [&[dims[at]], &rest[..]].concat())

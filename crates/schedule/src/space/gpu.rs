@@ -14,7 +14,7 @@ use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, TensorId};
 
 use super::dimensions::split_divided;
 use super::knobs::{Knob, Knobs};
-use super::sketch::{Sketch, ceil_div, running};
+use super::sketch::{Sketch, ceil_div, non_unit};
 use crate::Primitive;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 
@@ -28,7 +28,7 @@ const ORDERS: [[usize; 3]; 3] =
     [[DEPTH, ROWS, COLUMNS], [DEPTH, COLUMNS, ROWS], [ROWS, COLUMNS, DEPTH]];
 
 /// The threads of a block whose stage no step has touched.
-const PLAIN_THREADS: i64 = 128;
+const DEFAULT_THREADS: i64 = 128;
 
 pub struct GpuKnobs {
     /// For each of the four loops: its virtual, thread and vector extents.
@@ -37,7 +37,7 @@ pub struct GpuKnobs {
     /// The operands that go through shared memory, and the buffers for them.
     shared: Knob<Vec<TensorId>>,
     buffers: Knob<i64>,
-    packing: Knob<WeightLayout>,
+    weight_layout: Knob<WeightLayout>,
 }
 
 /// How weights are laid out.
@@ -49,16 +49,16 @@ enum WeightLayout {
     InPanels,
 }
 
-fn term_reads(program: &ScheduledFunc, stage: TensorId) -> Vec<&Read> {
-    let body = &program.stage(stage).body;
-    body.reduction().map_or(body, |own| own.2).reads()
+fn term_reads(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<&Read> {
+    let body = &scheduled.stage(stage).body;
+    body.reduction().map_or(body, |(.., term)| term).reads()
 }
 
 /// A stage's loops in four groups, each with the loop of the shortest step last.
-fn groups(program: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
-    let (constants, reads) = (program.constants(), term_reads(program, stage));
+fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
+    let (constants, reads) = (scheduled.constants(), term_reads(scheduled, stage));
     let in_order = |terms: bool, offset: &Index| {
-        let mut loops = running(&program.nests[stage.0].loops);
+        let mut loops = non_unit(&scheduled.nests[stage.0].loops);
         loops.retain(|each| each.reduces == terms);
         let step = |each: &Loop| {
             if offset.uses(each.var) { usual_stride(offset, each.var) as i64 } else { i64::MAX }
@@ -68,17 +68,18 @@ fn groups(program: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
     };
     // Weights can be laid out to suit, so the largest of the other operands sets the terms' order.
     let size =
-        |read: &&&Read| (!constants[read.tensor.0], program.func.tensor(read.tensor).elements());
+        |read: &&&Read| (!constants[read.tensor.0], scheduled.func.tensor(read.tensor).elements());
     let main =
-        reads.iter().max_by_key(size).map_or(0.into(), |read| program.read_offset(stage, read));
-    let (mut outputs, depth) = (in_order(false, &program.own_offset(stage)), in_order(true, &main));
+        reads.iter().max_by_key(size).map_or(0.into(), |read| scheduled.read_offset(stage, read));
+    let (mut outputs, depth) =
+        (in_order(false, &scheduled.write_offset(stage)), in_order(true, &main));
 
     let subscripts =
-        |read: &&Read| read.subscripts.iter().map(|at| program.in_loops(stage, at)).collect();
+        |read: &&Read| read.subscripts.iter().map(|at| scheduled.in_loops(stage, at)).collect();
     let subscripts: Vec<Vec<Index>> =
         reads.iter().filter(|_| !depth.is_empty()).map(subscripts).collect();
     let users = |each: &Loop| {
-        Vec::from_iter(subscripts.iter().map(|own| own.iter().any(|at| at.uses(each.var))))
+        Vec::from_iter(subscripts.iter().map(|of_read| of_read.iter().any(|at| at.uses(each.var))))
     };
     let mut classes: Vec<Vec<Loop>> = Vec::new();
     for &each in &outputs {
@@ -120,25 +121,24 @@ impl GpuKnobs {
     pub fn new(sketch: &Sketch, stage: TensorId, gpu: Gpu, knobs: &mut Knobs) -> Self {
         let mut sketch = sketch.clone();
         split_divided(&mut sketch, stage);
-        let (program, groups) = (&sketch.program, groups(&sketch.program, stage));
+        let (scheduled, groups) = (&sketch.scheduled, groups(&sketch.scheduled, stage));
         let extents = groups.each_ref().map(iterations);
         let is_cpu = gpu.warp == 1;
 
         let mut operands: Vec<TensorId> = Vec::new();
-        for read in term_reads(program, stage).into_iter().filter(|_| extents[DEPTH] > 1) {
-            let offset = program.read_offset(stage, read);
+        for read in term_reads(scheduled, stage).into_iter().filter(|_| extents[DEPTH] > 1) {
+            let offset = scheduled.read_offset(stage, read);
             let skips = |side: &usize| {
                 extents[*side] > 1 && !groups[*side].iter().any(|l| offset.uses(l.var))
             };
-            operands.extend(
-                ([ROWS, COLUMNS].iter().any(skips) && !operands.contains(&read.tensor))
-                    .then_some(read.tensor),
-            );
+            if [ROWS, COLUMNS].iter().any(skips) && !operands.contains(&read.tensor) {
+                operands.push(read.tensor);
+            }
         }
         let is_product = operands.len() > 1;
         let shared = knobs.add_starting_at(
             [Vec::new()].into_iter().chain((!operands.is_empty() && !is_cpu).then_some(operands)),
-            |own| own.len() > 1,
+            |tensors| tensors.len() > 1,
         );
         let most_buffers = if gpu.copies_in_background() { 4 } else { 2 };
         let buffers =
@@ -168,30 +168,32 @@ impl GpuKnobs {
                 knobs.add_starting_at(choices, |&size| Some(size) == start)
             })
         });
-        let has_weights = !copied(program, stage, is_cpu).is_empty() && extents[DEPTH] > 1;
-        let packings =
+        let has_weights =
+            !packable_reads(scheduled, stage, is_cpu).is_empty() && extents[DEPTH] > 1;
+        let weight_layouts =
             [WeightLayout::AlongOutputs, WeightLayout::InPanels, WeightLayout::AlongDepth];
-        let packing = knobs.add(packings.into_iter().take(if has_weights { 3 } else { 1 }));
-        Self { cuts, order: knobs.add(ORDERS), shared, buffers, packing }
+        let weight_layout =
+            knobs.add(weight_layouts.into_iter().take(if has_weights { 3 } else { 1 }));
+        Self { cuts, order: knobs.add(ORDERS), shared, buffers, weight_layout }
     }
 
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<()> {
         split_divided(sketch, stage)?;
-        let (groups, mut shared) = (groups(&sketch.program, stage), self.shared.get(config));
+        let (groups, mut shared) = (groups(&sketch.scheduled, stage), self.shared.get(config));
         let outputs = groups[..DEPTH].concat();
-        let (packing, gpu) = (self.packing.get(config), sketch.target.isa.gpu()?);
-        let order = match packing {
+        let (weight_layout, gpu) = (self.weight_layout.get(config), sketch.target.isa.gpu()?);
+        let order = match weight_layout {
             WeightLayout::AlongDepth => [outputs, groups[DEPTH].clone()].concat(),
             _ => [groups[DEPTH].clone(), outputs].concat(),
         };
         let width: i64 = self.cuts[COLUMNS].iter().map(|knob| knob.get(config)).product();
-        for read in copied(&sketch.program, stage, gpu.warp == 1) {
-            let (program, is_input) =
-                (&sketch.program, sketch.program.func.tensor(read.tensor).role == Role::Input);
+        for read in packable_reads(&sketch.scheduled, stage, gpu.warp == 1) {
+            let (scheduled, is_input) =
+                (&sketch.scheduled, sketch.scheduled.func.tensor(read.tensor).role == Role::Input);
             let moves = |side: usize| {
-                groups[side].iter().any(|each| program.read_offset(stage, &read).uses(each.var))
+                groups[side].iter().any(|each| scheduled.read_offset(stage, &read).uses(each.var))
             };
-            let is_panel = packing == WeightLayout::InPanels
+            let is_panel = weight_layout == WeightLayout::InPanels
                 && groups[COLUMNS].len() == 1
                 && moves(COLUMNS)
                 && !moves(ROWS);
@@ -200,9 +202,12 @@ impl GpuKnobs {
             }
             let copy = lay_out(sketch, stage, &read, &order, is_panel.then_some(width))?;
             if is_input && copy != read.tensor {
-                arrange_plainly(sketch, copy, gpu)?;
+                thread_per_output(sketch, copy, gpu)?;
             }
-            shared.iter_mut().filter(|own| **own == read.tensor).for_each(|own| *own = copy);
+            shared
+                .iter_mut()
+                .filter(|tensor| **tensor == read.tensor)
+                .for_each(|tensor| *tensor = copy);
         }
 
         let mut parts: [Vec<Loop>; 4] = Default::default();
@@ -234,7 +239,7 @@ impl GpuKnobs {
         let Some(&step) = parts[DEPTH].first().filter(|_| !shared.is_empty()) else {
             return Some(());
         };
-        let names = shared.iter().map(|&tensor| sketch.program.name(tensor).to_owned()).collect();
+        let names = shared.iter().map(|&tensor| sketch.scheduled.name(tensor).to_owned()).collect();
         sketch.apply(stage, Primitive::Share(sketch.name(step), names))?;
         match self.buffers.get(config).min(step.extent) {
             1 => Some(()),
@@ -244,17 +249,22 @@ impl GpuKnobs {
 }
 
 /// The term's reads of constant arguments, and of inputs if wanted, that nothing else reads.
-fn copied(program: &ScheduledFunc, stage: TensorId, with_inputs: bool) -> Vec<Read> {
-    let all = program.func.stages.iter().flat_map(|stage| stage.body.reads());
-    let is_own = |read: &&Read| {
-        let declared = program.func.tensor(read.tensor);
+fn packable_reads(scheduled: &ScheduledFunc, stage: TensorId, with_inputs: bool) -> Vec<Read> {
+    let all = scheduled.func.stages.iter().flat_map(|stage| stage.body.reads());
+    let is_exclusive = |read: &&Read| {
+        let declared = scheduled.func.tensor(read.tensor);
         (declared.role == Role::Constant || (with_inputs && declared.role == Role::Input))
             && declared.shape.iter().filter(|&&extent| extent > 1).count() > 1
             && all.clone().filter(|other| other.tensor == read.tensor).count() == 1
     };
     let is_summed =
-        program.stage(stage).body.reduction().is_some() && !program.stage(stage).looks_up();
-    term_reads(program, stage).into_iter().filter(|_| is_summed).filter(is_own).cloned().collect()
+        scheduled.stage(stage).body.reduction().is_some() && !scheduled.stage(stage).looks_up();
+    term_reads(scheduled, stage)
+        .into_iter()
+        .filter(|_| is_summed)
+        .filter(is_exclusive)
+        .cloned()
+        .collect()
 }
 
 /// Orders a weight's axes like the loops that move along them, in rows of whole vectors or in panels. Gives the
@@ -266,11 +276,11 @@ fn lay_out(
     order: &[Loop],
     panel: Option<i64>,
 ) -> Option<TensorId> {
-    let (program, copy) = (&sketch.program, TensorId(sketch.program.func.tensors.len()));
-    let shape = &program.func.tensor(read.tensor).shape;
+    let (scheduled, copy) = (&sketch.scheduled, TensorId(sketch.scheduled.func.tensors.len()));
+    let shape = &scheduled.func.tensor(read.tensor).shape;
     let mut axes: Vec<usize> = (0..shape.len()).collect();
     axes.sort_by_key(|&axis| {
-        let subscript = program.in_loops(stage, &read.subscripts[axis]);
+        let subscript = scheduled.in_loops(stage, &read.subscripts[axis]);
         let moves = |terms| {
             order.iter().rposition(|each| each.reduces == terms && subscript.uses(each.var))
         };
@@ -282,9 +292,9 @@ fn lay_out(
     if let Some(step) = panel.filter(|&width| 1 < width && width < shape[last]) {
         // Axes that the terms do not move along stay outside the panels.
         let is_summed = |axis: &usize| {
-            order
-                .iter()
-                .any(|l| l.reduces && program.in_loops(stage, &read.subscripts[*axis]).uses(l.var))
+            order.iter().any(|l| {
+                l.reduces && scheduled.in_loops(stage, &read.subscripts[*axis]).uses(l.var)
+            })
         };
         let (summed, others): (Vec<_>, Vec<_>) =
             axes[..axes.len() - 1].iter().copied().partition(is_summed);
@@ -301,20 +311,20 @@ fn lay_out(
     let long = |layout: &Layout| {
         Vec::from_iter(layout.0.iter().copied().filter(|piece| shape[piece.axis] > 1))
     };
-    if long(&layout) == long(&program.layouts[read.tensor.0]) {
+    if long(&layout) == long(&scheduled.layouts[read.tensor.0]) {
         return Some(read.tensor);
     }
     sketch.apply(read.tensor, Primitive::Layout(layout)).map(|()| copy)
 }
 
 /// Gives a stage a thread for each output, in the order of its memory.
-pub fn arrange_plainly(sketch: &mut Sketch, stage: TensorId, gpu: Gpu) -> Option<()> {
-    let (offset, mut loops) = (sketch.program.own_offset(stage), running(sketch.loops(stage)));
+pub fn thread_per_output(sketch: &mut Sketch, stage: TensorId, gpu: Gpu) -> Option<()> {
+    let (offset, mut loops) = (sketch.scheduled.write_offset(stage), non_unit(sketch.loops(stage)));
     loops.retain(|each| !each.reduces);
     loops.sort_by_key(|each| Reverse(usual_stride(&offset, each.var) as i64));
     let whole = sketch.fuse(stage, &loops)?;
-    let blocks = ceil_div(whole.extent, PLAIN_THREADS.min(gpu.threads.into()));
-    let threads = if blocks == 1 { whole.extent } else { PLAIN_THREADS.min(gpu.threads.into()) };
+    let blocks = ceil_div(whole.extent, DEFAULT_THREADS.min(gpu.threads.into()));
+    let threads = if blocks == 1 { whole.extent } else { DEFAULT_THREADS.min(gpu.threads.into()) };
     let parts = sketch.split(stage, whole, &[threads])?;
     sketch.arrange(stage, &[(LoopKind::Block, &parts[..1]), (LoopKind::Thread, &parts[1..])])
 }

@@ -75,15 +75,15 @@ impl Space {
 
     pub fn schedule(&self, config: &[u16]) -> Option<Schedule> {
         let sketch = self.sketch(config, SketchPurpose::Run)?;
-        outline(&sketch.program, self.target.isa, &[]).ok()?;
+        outline(&sketch.scheduled, self.target.isa, &[]).ok()?;
         Some(Schedule { steps: sketch.steps })
     }
 
     /// The schedule's loops, and a number that is the same wherever the schedule is.
     pub fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
         let sketch = self.sketch(config, SketchPurpose::Estimate)?;
-        let outline = outline(&sketch.program, self.target.isa, &[]).ok()?;
-        Some((identity(&sketch), outline))
+        let outline = outline(&sketch.scheduled, self.target.isa, &[]).ok()?;
+        Some((schedule_hash(&sketch), outline))
     }
 
     fn sketch(&self, config: &[u16], purpose: SketchPurpose) -> Option<Sketch> {
@@ -93,10 +93,10 @@ impl Space {
         if config.len() != sizes.len() || !config.iter().zip(sizes).all(fits) {
             return None;
         }
-        variant.sketch(&variant.parts, config, purpose)
+        variant.sketch(&variant.stage_knobs, config, purpose)
     }
 }
 
-fn identity(sketch: &Sketch) -> u64 {
+fn schedule_hash(sketch: &Sketch) -> u64 {
     FxBuildHasher.hash_one(&sketch.steps)
 }

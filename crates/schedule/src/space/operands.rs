@@ -5,7 +5,7 @@ use tunesmith_ir::{Expr, Read, TensorId, Var};
 use super::copies::{self, CopyOrder, Streams};
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
-use super::sketch::{Sketch, running};
+use super::sketch::{Sketch, non_unit};
 use super::tiling::Tiled;
 use crate::Primitive;
 
@@ -24,7 +24,7 @@ pub struct OperandKnobs {
     /// Whether a rewrite made it for this stage, so that it is a copy already.
     is_copy: bool,
     streams: Knob<Streams>,
-    packing: Knob<PackLevel>,
+    pack_level: Knob<PackLevel>,
     order: Knob<CopyOrder>,
     prefetch: Knob<usize>,
 }
@@ -32,31 +32,31 @@ pub struct OperandKnobs {
 impl OperandKnobs {
     /// Only a heavy stage can afford to copy on every call.
     pub fn all(recipe: &Recipe, stage: TensorId, is_heavy: bool, knobs: &mut Knobs) -> Vec<Self> {
-        let (program, mut operands) = (&recipe.sketch.program, Vec::<Self>::new());
-        let (body, constants) = (&program.stage(stage).body, program.constants());
+        let (scheduled, mut operands) = (&recipe.sketch.scheduled, Vec::<Self>::new());
+        let (body, constants) = (&scheduled.stage(stage).body, scheduled.constants());
         let term = body.reduction().map(|(.., term)| term);
         for tensor in term.unwrap_or(body).reads().into_iter().map(|read| read.tensor) {
             if operands.iter().any(|operand| operand.tensor == tensor) {
                 continue;
             }
             let (is_copy, is_constant) = (recipe.operands.contains(&tensor), constants[tensor.0]);
-            let may_be_guest = recipe.is_fused && recipe.stages().contains(&tensor);
-            let has_table =
-                is_copy && program.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
-            let packings: &[_] = match () {
+            let may_be_producer = recipe.is_fused && recipe.stages().contains(&tensor);
+            let has_table = is_copy
+                && scheduled.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
+            let pack_levels: &[_] = match () {
                 () if term.is_none() => &[PackLevel::None],
                 // The graph has packed it already.
-                () if is_constant && !is_copy && !program.layouts[tensor.0].is_row_major() => {
+                () if is_constant && !is_copy && !scheduled.layouts[tensor.0].is_row_major() => {
                     &[PackLevel::None]
                 }
                 // A table folds away only where all of its rows are written out together.
                 () if is_constant || has_table => &[PackLevel::Whole],
                 () if is_copy => &[PackLevel::Whole, PackLevel::ByBlock, PackLevel::ByPanel],
-                () if may_be_guest || !is_heavy => &[PackLevel::None],
+                () if may_be_producer || !is_heavy => &[PackLevel::None],
                 () => &[PackLevel::None, PackLevel::ByBlock, PackLevel::ByPanel, PackLevel::Whole],
             };
             // A light stage's tiles are too short to hide a fetch.
-            let farthest = if may_be_guest {
+            let farthest = if may_be_producer {
                 0
             } else if is_heavy || is_constant {
                 1
@@ -64,15 +64,15 @@ impl OperandKnobs {
                 3
             };
             // Large weights come from memory, since a model has more of them than any cache holds.
-            let bytes = program.func.tensor(tensor).elements() * 4;
+            let bytes = scheduled.func.tensor(tensor).elements() * 4;
             let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l1;
             // A second pass finds its row in the cache, and so has time to fetch the next from memory.
-            let is_passed_again = program.readers(tensor).next() != Some(stage)
+            let is_passed_again = scheduled.readers(tensor).next() != Some(stage)
                 && bytes > recipe.sketch.target.caches.l3 / 4
-                && recipe.goes_by_rows();
+                && recipe.is_row_wise();
             let first_reach = if is_passed_again { 2 } else { usize::from(is_streamed) };
             // No single knob leads to a tile along the output's rows, if those run across an operand's.
-            let last = Var(program.func.tensor(stage).shape.len().saturating_sub(1));
+            let last = Var(scheduled.func.tensor(stage).shape.len().saturating_sub(1));
             let runs_across = |read: &&Read| {
                 read.tensor == tensor
                     && read.subscripts.split_last().is_some_and(|(inner, outer)| {
@@ -80,11 +80,12 @@ impl OperandKnobs {
                     })
             };
             let is_across = !is_copy && body.reads().iter().any(runs_across);
-            let is_copied_often = !is_constant && packings != [PackLevel::None];
+            let is_copied_often = !is_constant && pack_levels != [PackLevel::None];
             let streams: &[_] = match (is_constant, is_heavy) {
                 (false, _) => &[Streams::OfSource],
                 (true, false)
-                    if packings != [PackLevel::None] && bytes > recipe.sketch.target.caches.l2 =>
+                    if pack_levels != [PackLevel::None]
+                        && bytes > recipe.sketch.target.caches.l2 =>
                 {
                     &[Streams::OfTile, Streams::One]
                 }
@@ -95,8 +96,8 @@ impl OperandKnobs {
                 tensor,
                 is_copy,
                 streams: knobs.add(streams.iter().copied()),
-                packing: knobs.add_starting_at(packings.iter().copied(), |&own| {
-                    !is_across || own == PackLevel::ByBlock
+                pack_level: knobs.add_starting_at(pack_levels.iter().copied(), |&level| {
+                    !is_across || level == PackLevel::ByBlock
                 }),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
                 prefetch: knobs.add_starting_at(0..=farthest, |&reach| reach == first_reach),
@@ -112,17 +113,17 @@ impl OperandKnobs {
         tiled: &Tiled,
         config: &[u16],
     ) -> Option<()> {
-        let (packing, mut tensor) = (self.packing.get(config), self.tensor);
-        if packing != PackLevel::None {
+        let (pack_level, mut tensor) = (self.pack_level.get(config), self.tensor);
+        if pack_level != PackLevel::None {
             if !self.is_copy {
-                sketch.apply(stage, Primitive::Pack(sketch.program.name(tensor).into()))?;
-                tensor = TensorId(sketch.program.func.tensors.len() - 1);
+                sketch.apply(stage, Primitive::Pack(sketch.scheduled.name(tensor).into()))?;
+                tensor = TensorId(sketch.scheduled.func.tensors.len() - 1);
             }
             let mut around = tiled.around_tiles();
-            if packing == PackLevel::ByPanel {
-                around.push(*running(&tiled.tiles).first()?);
+            if pack_level == PackLevel::ByPanel {
+                around.push(*non_unit(&tiled.tiles).first()?);
             }
-            if packing != PackLevel::Whole {
+            if pack_level != PackLevel::Whole {
                 sketch.compute_at(tensor, stage, &around)?;
             }
             copies::follow_reader(sketch, tensor, stage, self.streams.get(config))?;

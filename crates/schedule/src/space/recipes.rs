@@ -20,7 +20,7 @@ const TERMS_IN_A_PART: i64 = 1 << 14;
 const ENOUGH_PARTS: i64 = 64;
 /// A product of two operands is worth keeping if each element of it serves this many terms.
 const FACTOR_REUSE: f64 = 8.0;
-const MOST_UNFOLDED_ELEMENTS: f64 = (1 << 26) as f64;
+const MAX_UNFOLDED_ELEMENTS: f64 = (1 << 26) as f64;
 
 #[derive(Clone)]
 pub struct Recipe {
@@ -34,7 +34,7 @@ pub struct Recipe {
     /// Whether stages may be computed inside their readers.
     pub is_fused: bool,
     /// Whether only a measurement can show it to be good.
-    pub is_gamble: bool,
+    pub needs_measurement: bool,
 }
 
 /// A step that rewrites a stage, if it suits it.
@@ -43,7 +43,7 @@ type Rule = fn(&Sketch, TensorId) -> Option<Primitive>;
 /// On a GPU, a sum is cut into so many parts for blocks of their own, while that leaves each part so
 /// many terms and gives a unit at most so many outputs.
 const BLOCK_PARTS: [i64; 5] = [2, 4, 8, 16, 64];
-const LEAST_TERMS: i64 = 64;
+const MIN_TERMS_PER_PART: i64 = 64;
 const OUTPUTS_PER_UNIT: i64 = 8192;
 
 pub fn all(task: &Task, target: &Target, numerics: Numerics) -> Vec<Recipe> {
@@ -62,12 +62,12 @@ pub fn all(task: &Task, target: &Target, numerics: Numerics) -> Vec<Recipe> {
 /// With every stage that has no reduction computed again wherever it is read, unless that would put
 /// a function like `exp` inside a register tile.
 fn inlined(plain: &Recipe) -> Option<Recipe> {
-    let (mut recipe, before) = (plain.clone(), &plain.sketch.program);
+    let (mut recipe, before) = (plain.clone(), &plain.sketch.scheduled);
     for stage in plain.stages() {
-        let tensor = recipe.sketch.program.find(before.name(stage)).ok()?;
+        let tensor = recipe.sketch.scheduled.find(before.name(stage)).ok()?;
         let body = &before.stage(stage).body;
         let is_costly = body.any(&|node| matches!(node, Expr::Unary(..)))
-            && before.readers(stage).any(|own| is_heavy(before, own));
+            && before.readers(stage).any(|reader| is_heavy(before, reader));
         if body.reduction().is_none() && !before.func.outputs.contains(&stage) && !is_costly {
             recipe.sketch.apply(tensor, Primitive::Inline);
         }
@@ -78,13 +78,13 @@ fn inlined(plain: &Recipe) -> Option<Recipe> {
 impl Recipe {
     fn new(sketch: Sketch) -> Self {
         let (copies, operands, windows) = Default::default();
-        Self { sketch, copies, operands, windows, is_fused: false, is_gamble: false }
+        Self { sketch, copies, operands, windows, is_fused: false, needs_measurement: false }
     }
 
     /// Those that run on every call and have knobs of their own.
     pub fn stages(&self) -> Vec<TensorId> {
-        let (program, constants) = (&self.sketch.program, self.sketch.program.constants());
-        let all = program.func.stages.iter().map(|stage| stage.output);
+        let (scheduled, constants) = (&self.sketch.scheduled, self.sketch.scheduled.constants());
+        let all = scheduled.func.stages.iter().map(|stage| stage.output);
         all.filter(|id| {
             !constants[id.0] && !self.copies.contains(id) && !self.operands.contains(id)
         })
@@ -92,15 +92,16 @@ impl Recipe {
     }
 
     /// Whether it fuses stages that are all light, like a softmax's. They are best done a row at a time.
-    pub fn goes_by_rows(&self) -> bool {
-        self.is_fused && !self.stages().into_iter().any(|own| is_heavy(&self.sketch.program, own))
+    pub fn is_row_wise(&self) -> bool {
+        self.is_fused
+            && !self.stages().into_iter().any(|stage| is_heavy(&self.sketch.scheduled, stage))
     }
 
     fn with_layouts(&self, layouts: &Layouts) -> Option<Self> {
         let mut recipe = self.clone();
         for (name, layout) in layouts {
-            let tensor = recipe.sketch.program.find(name).ok()?;
-            if recipe.sketch.program.layouts[tensor.0] != *layout {
+            let tensor = recipe.sketch.scheduled.find(name).ok()?;
+            if recipe.sketch.scheduled.layouts[tensor.0] != *layout {
                 let conversions = recipe.apply(tensor, Primitive::Layout(layout.clone()))?;
                 recipe.copies.extend(conversions);
             }
@@ -121,48 +122,49 @@ impl Recipe {
             let all = [self].into_iter().chain(others.into_iter().flatten());
             // Every stage is a kernel with knobs of its own.
             return all
-                .map(|own| Self { copies: Vec::new(), operands: Vec::new(), ..own })
+                .map(|recipe| Self { copies: Vec::new(), operands: Vec::new(), ..recipe })
                 .collect();
         }
         let mut others = vec![self.fused(), self.rewritten(parts_for_threads)];
         if with_copying {
-            others.push(self.rewritten(im2col).map(Self::gamble));
+            others.push(self.rewritten(im2col).map(Self::needing_measurement));
         }
         if !exact {
             others.extend([self.by_winograd(), self.rewritten(factor)]);
         }
         if numerics == Numerics::Loose && with_copying {
             let rules: [Rule; 2] = [strassen::<1>, strassen::<2>];
-            others.extend(rules.map(|rule| self.rewritten(rule).map(Self::gamble)));
+            others.extend(rules.map(|rule| self.rewritten(rule).map(Self::needing_measurement)));
         }
         [self].into_iter().chain(others.into_iter().flatten()).collect()
     }
 
-    fn gamble(self) -> Self {
-        Self { is_gamble: true, ..self }
+    fn needing_measurement(self) -> Self {
+        Self { needs_measurement: true, ..self }
     }
 
     fn fused(&self) -> Option<Self> {
-        let (stages, program) = (self.stages(), &self.sketch.program);
+        let (stages, scheduled) = (self.stages(), &self.sketch.scheduled);
         let can_move = |id: &TensorId| {
-            !program.func.outputs.contains(id)
-                && program.readers(*id).all(|reader| stages.contains(&reader))
+            !scheduled.func.outputs.contains(id)
+                && scheduled.readers(*id).all(|reader| stages.contains(&reader))
         };
         let (mut recipe, lanes) =
             (Self { is_fused: true, ..self.clone() }, self.sketch.target.isa.lanes());
-        let guests: Vec<_> = stages.iter().copied().filter(can_move).collect();
+        let producers: Vec<_> = stages.iter().copied().filter(can_move).collect();
         // Rows of whole vectors, so that none lies across two cache lines.
-        let elements = |id: &TensorId| program.func.tensor(*id).elements();
-        let most = guests.iter().map(elements).max()?;
-        for &guest in
-            guests.iter().filter(|id| elements(id) == most && program.layouts[id.0].is_row_major())
+        let elements = |id: &TensorId| scheduled.func.tensor(*id).elements();
+        let most = producers.iter().map(elements).max()?;
+        for &producer in producers
+            .iter()
+            .filter(|id| elements(id) == most && scheduled.layouts[id.0].is_row_major())
         {
-            if let [_, .., row] = program.func.tensor(guest).shape[..]
+            if let [_, .., row] = scheduled.func.tensor(producer).shape[..]
                 && row > 2 * lanes
                 && row % lanes != 0
             {
-                let rank = program.func.tensor(guest).shape.len();
-                recipe.apply(guest, Primitive::Layout(Layout::blocked(rank, rank - 1, lanes)));
+                let rank = scheduled.func.tensor(producer).shape.len();
+                recipe.apply(producer, Primitive::Layout(Layout::blocked(rank, rank - 1, lanes)));
             }
         }
         Some(recipe)
@@ -172,11 +174,12 @@ impl Recipe {
     fn in_parts(&self, parts: i64, gpu: Gpu) -> Option<Self> {
         let mut recipe = self.clone();
         for stage in self.stages() {
-            let Some(primitive) = parts_for_blocks(&self.sketch.program, stage, parts, gpu) else {
+            let Some(primitive) = parts_for_blocks(&self.sketch.scheduled, stage, parts, gpu)
+            else {
                 continue;
             };
             let partial = recipe.apply(stage, primitive)?[0];
-            let inner = self.sketch.program.layouts[stage.0].0.iter();
+            let inner = self.sketch.scheduled.layouts[stage.0].0.iter();
             let inner = inner.map(|&piece| Piece { axis: piece.axis + 1, ..piece });
             let layout = Layout([Piece { axis: 0, step: 1 }].into_iter().chain(inner).collect());
             if !layout.is_row_major() {
@@ -187,10 +190,11 @@ impl Recipe {
     }
 
     fn by_winograd(&self) -> Option<Self> {
-        let program = &self.sketch.program;
-        let window = |stage| Some((stage, SlidingWindow::find(&program.func, stage)?));
+        let scheduled = &self.sketch.scheduled;
+        let window = |stage| Some((stage, SlidingWindow::find(&scheduled.func, stage)?));
         let windows: Vec<_> = self.stages().into_iter().filter_map(window).collect();
-        (!windows.is_empty() && !program.is_scheduled).then(|| Self { windows, ..self.clone() })
+        (!windows.is_empty() && !scheduled.is_past_rewrites)
+            .then(|| Self { windows, ..self.clone() })
     }
 
     /// With the rule applied to every stage that it suits, if there is one.
@@ -213,19 +217,20 @@ impl Recipe {
 
     /// Returns the tensors that the step made.
     fn apply(&mut self, tensor: TensorId, primitive: Primitive) -> Option<Vec<TensorId>> {
-        let before = self.sketch.program.func.tensors.len();
+        let before = self.sketch.scheduled.func.tensors.len();
         self.sketch.apply(tensor, primitive)?;
-        Some((before..self.sketch.program.func.tensors.len()).map(TensorId).collect())
+        Some((before..self.sketch.scheduled.func.tensors.len()).map(TensorId).collect())
     }
 }
 
 /// The axis along which to split a reduction, and all its terms, if the stage has few outputs. It is
 /// the outermost that gives enough parts, so that each part is a stretch of memory.
-fn axis_to_split(program: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, i64)> {
-    let stage = program.stage(tensor);
-    let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
+fn axis_to_split(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, i64)> {
+    let stage = scheduled.stage(tensor);
+    let (_, reduced, _) = stage.body.reduction()?;
+    let axes = reduced.iter().map(|var| &stage.axes[var.0]);
     let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
-    let has_few_outputs = program.func.tensor(tensor).elements() < LONG_REDUCTION;
+    let has_few_outputs = scheduled.func.tensor(tensor).elements() < LONG_REDUCTION;
     axes.rev()
         .max_by_key(|axis| axis.extent.min(ENOUGH_PARTS))
         .filter(|_| has_few_outputs)
@@ -233,14 +238,14 @@ fn axis_to_split(program: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, i6
 }
 
 fn short_parts(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let (axis, terms) = axis_to_split(&sketch.program, stage)?;
+    let (axis, terms) = axis_to_split(&sketch.scheduled, stage)?;
     let length = (TERMS_IN_A_PART / (terms / axis.extent)).max(1);
     (terms >= INACCURATE_REDUCTION).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
 fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let (axis, _) =
-        axis_to_split(&sketch.program, stage).filter(|own| own.0.extent >= LONG_REDUCTION)?;
+    let (axis, _) = axis_to_split(&sketch.scheduled, stage)
+        .filter(|(axis, _)| axis.extent >= LONG_REDUCTION)?;
     let has_parts =
         sketch.steps.iter().any(|s| matches!(s.primitive, Primitive::SplitReduction(..)));
     let terms = (axis.extent as usize).div_ceil(sketch.target.threads).next_multiple_of(256);
@@ -248,74 +253,79 @@ fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
 }
 
 fn parts_for_blocks(
-    program: &ScheduledFunc,
+    scheduled: &ScheduledFunc,
     tensor: TensorId,
     parts: i64,
     gpu: Gpu,
 ) -> Option<Primitive> {
-    let stage = program.stage(tensor);
-    let axes = stage.body.reduction()?.1.iter().map(|var| &stage.axes[var.0]);
+    let stage = scheduled.stage(tensor);
+    let (_, reduced, _) = stage.body.reduction()?;
+    let axes = reduced.iter().map(|var| &stage.axes[var.0]);
     let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
     let axis = axes.max_by_key(|axis| axis.extent)?;
     let length =
         (axis.extent as u64).div_ceil(parts as u64).next_multiple_of(Gpu::WIDEST as u64) as i64;
-    let pays = terms / parts >= LEAST_TERMS
+    let pays = terms / parts >= MIN_TERMS_PER_PART
         && length < axis.extent
-        && program.func.tensor(tensor).elements()
+        && scheduled.func.tensor(tensor).elements()
             <= i64::from(gpu.units) * OUTPUTS_PER_UNIT / parts;
     (pays && gpu.warp > 1).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
 fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (product, axes) =
-        (MatrixProduct::find(&sketch.program, stage)?, &sketch.program.stage(stage).axes);
+        (MatrixProduct::find(&sketch.scheduled, stage)?, &sketch.scheduled.stage(stage).axes);
     let is_large = product.axes.iter().all(|var| axes[var.0].extent >= STRASSEN_EXTENT * LEVELS);
     is_large.then_some(Primitive::Strassen(LEVELS))
 }
 
 /// The combinations of values of the axes that any of the expressions uses.
-fn distinct_values(program: &ScheduledFunc, stage: TensorId, exprs: &[&Expr]) -> f64 {
-    let axes = &program.stage(stage).axes;
+fn distinct_values(scheduled: &ScheduledFunc, stage: TensorId, exprs: &[&Expr]) -> f64 {
+    let axes = &scheduled.stage(stage).axes;
     let mut is_used = vec![false; axes.len()];
     for read in exprs.iter().flat_map(|expr| expr.reads()) {
         read.subscripts.iter().for_each(|at| at.for_each_var(|var| is_used[var.0] = true));
     }
-    axes.iter().zip(is_used).filter(|axis| axis.1).map(|axis| axis.0.extent as f64).product()
+    axes.iter()
+        .zip(is_used)
+        .filter(|&(_, is_used)| is_used)
+        .map(|(axis, _)| axis.extent as f64)
+        .product()
 }
 
 /// For an operand in row-major order that a window slides over, or that is read in strides.
 fn im2col(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let (program, constants) = (&sketch.program, sketch.program.constants());
-    let term = program.stage(stage).body.reduction()?.2;
+    let (scheduled, constants) = (&sketch.scheduled, sketch.scheduled.constants());
+    let (.., term) = scheduled.stage(stage).body.reduction()?;
     let unfolds = |factor: &&Expr| {
         let Expr::Read(read) = factor else { return false };
-        let elements = distinct_values(program, stage, &[factor]);
+        let elements = distinct_values(scheduled, stage, &[factor]);
         !constants[read.tensor.0]
-            && program.layouts[read.tensor.0].is_row_major()
+            && scheduled.layouts[read.tensor.0].is_row_major()
             && read.subscripts.iter().any(|at| at.terms().len() > 1 || at.step() > 1)
-            && elements <= MOST_UNFOLDED_ELEMENTS
-            && elements * FACTOR_REUSE <= distinct_values(program, stage, &[term])
+            && elements <= MAX_UNFOLDED_ELEMENTS
+            && elements * FACTOR_REUSE <= distinct_values(scheduled, stage, &[term])
     };
     let read = term.factors().into_iter().find(unfolds)?.reads()[0];
-    Some(Primitive::Im2col(program.name(read.tensor).into()))
+    Some(Primitive::Im2col(scheduled.name(read.tensor).into()))
 }
 
 /// In a product of three or more reads, the two whose own product is the smallest.
 fn factor(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
-    let program = &sketch.program;
-    let term = program.stage(stage).body.reduction()?.2;
+    let scheduled = &sketch.scheduled;
+    let (.., term) = scheduled.stage(stage).body.reduction()?;
     let reads: Vec<_> = term.factors().into_iter().filter(|f| matches!(f, Expr::Read(_))).collect();
     let pairs = (0..reads.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
     // A step names tensors, and so means the earliest reads of them.
     let tensor = |at: usize| reads[at].reads()[0].tensor;
-    let is_meant = |&[first, second]: &[usize; 2]| {
+    let is_nameable = |&[first, second]: &[usize; 2]| {
         (0..first).all(|at| tensor(at) != tensor(first))
             && (0..second).all(|at| at == first || tensor(at) != tensor(second))
     };
-    let sized = pairs.filter(is_meant).map(|pair| pair.map(|at| reads[at]));
-    let sized = sized.map(|pair| (distinct_values(program, stage, &pair), pair));
-    let (elements, pair) = sized.min_by(|a, b| a.0.total_cmp(&b.0))?;
-    let pays = elements * FACTOR_REUSE <= distinct_values(program, stage, &[term])
-        && elements <= MOST_UNFOLDED_ELEMENTS;
-    pays.then(|| Primitive::Factor(pair.map(|read| program.name(read.reads()[0].tensor).into())))
+    let sized = pairs.filter(is_nameable).map(|pair| pair.map(|at| reads[at]));
+    let sized = sized.map(|pair| (distinct_values(scheduled, stage, &pair), pair));
+    let (elements, pair) = sized.min_by(|(a, _), (b, _)| a.total_cmp(b))?;
+    let pays = elements * FACTOR_REUSE <= distinct_values(scheduled, stage, &[term])
+        && elements <= MAX_UNFOLDED_ELEMENTS;
+    pays.then(|| Primitive::Factor(pair.map(|read| scheduled.name(read.reads()[0].tensor).into())))
 }

@@ -9,7 +9,7 @@ use crate::{Primitive, Step, primitives};
 /// Its methods give `None` when a step is refused.
 #[derive(Clone)]
 pub struct Sketch {
-    pub program: ScheduledFunc,
+    pub scheduled: ScheduledFunc,
     pub steps: Vec<Step>,
     pub target: Target,
     pub purpose: SketchPurpose,
@@ -27,23 +27,23 @@ pub fn ceil_div(a: i64, b: i64) -> i64 {
 }
 
 impl Sketch {
-    pub fn new(program: ScheduledFunc, target: &Target) -> Self {
-        Self { program, steps: Vec::new(), target: *target, purpose: SketchPurpose::Run }
+    pub fn new(scheduled: ScheduledFunc, target: &Target) -> Self {
+        Self { scheduled, steps: Vec::new(), target: *target, purpose: SketchPurpose::Run }
     }
 
     pub fn apply(&mut self, stage: TensorId, primitive: Primitive) -> Option<()> {
-        let step = Step { stage: self.program.name(stage).into(), primitive };
-        primitives::apply(&mut self.program, &step).ok()?;
+        let step = Step { stage: self.scheduled.name(stage).into(), primitive };
+        primitives::apply(&mut self.scheduled, &step).ok()?;
         self.steps.push(step);
         Some(())
     }
 
     pub fn loops(&self, stage: TensorId) -> &[Loop] {
-        &self.program.nests[stage.0].loops
+        &self.scheduled.nests[stage.0].loops
     }
 
     pub fn name(&self, each: Loop) -> String {
-        self.program.names[each.var.0].clone()
+        self.scheduled.names[each.var.0].clone()
     }
 
     fn names(&self, loops: &[Loop]) -> Vec<String> {
@@ -63,12 +63,8 @@ impl Sketch {
         }
         .into_iter();
         let absent = Loop { extent: 1, ..whole };
-        Some(
-            extents
-                .iter()
-                .map(|&extent| if extent > 1 { parts.next() } else { None }.unwrap_or(absent))
-                .collect(),
-        )
+        let part = |&extent: &i64| if extent > 1 { parts.next().unwrap_or(absent) } else { absent };
+        Some(extents.iter().map(part).collect())
     }
 
     /// Like [`split`](Self::split), but the first part is a real loop even if it runs once.
@@ -101,7 +97,7 @@ impl Sketch {
 
     /// Fuses those of the loops that run more than once.
     pub fn fuse(&mut self, stage: TensorId, loops: &[Loop]) -> Option<Loop> {
-        match running(loops)[..] {
+        match non_unit(loops)[..] {
             [] => loops.first().copied(),
             [only] => Some(only),
             ref parts => {
@@ -113,12 +109,12 @@ impl Sketch {
 
     /// Orders the loops, group by group, and marks each group with its kind.
     pub fn arrange(&mut self, stage: TensorId, groups: &[(LoopKind, &[Loop])]) -> Option<()> {
-        let order: Vec<Loop> = groups.iter().flat_map(|group| running(group.1)).collect();
-        if running(self.loops(stage)) != order {
+        let order: Vec<Loop> = groups.iter().flat_map(|(_, loops)| non_unit(loops)).collect();
+        if non_unit(self.loops(stage)) != order {
             self.apply(stage, Primitive::Reorder(self.names(&order)))?;
         }
-        for &(kind, loops) in groups.iter().filter(|group| group.0 != LoopKind::Serial) {
-            let loops = running(loops);
+        for &(kind, loops) in groups.iter().filter(|(kind, _)| *kind != LoopKind::Serial) {
+            let loops = non_unit(loops);
             if !loops.is_empty() {
                 self.apply(stage, Primitive::Mark(kind, self.names(&loops)))?;
             }
@@ -128,17 +124,23 @@ impl Sketch {
 
     /// How a stage's outermost loops should run.
     pub fn outermost_kind(&self, stage: TensorId) -> LoopKind {
-        let is_shared = self.target.threads > 1 && self.program.nests[stage.0].host.is_none();
+        let is_shared =
+            self.target.threads > 1 && self.scheduled.nests[stage.0].attachment.is_none();
         if is_shared { LoopKind::Parallel } else { LoopKind::Serial }
     }
 
-    /// Computes `guest` inside these, the outermost loops of `host`.
-    pub fn compute_at(&mut self, guest: TensorId, host: TensorId, around: &[Loop]) -> Option<()> {
-        let at = running(around).pop().map(|each| self.name(each));
-        self.apply(guest, Primitive::ComputeAt(self.program.name(host).into(), at))
+    /// Computes `producer` inside these, the outermost loops of `consumer`.
+    pub fn compute_at(
+        &mut self,
+        producer: TensorId,
+        consumer: TensorId,
+        around: &[Loop],
+    ) -> Option<()> {
+        let at = non_unit(around).pop().map(|each| self.name(each));
+        self.apply(producer, Primitive::ComputeAt(self.scheduled.name(consumer).into(), at))
     }
 }
 
-pub fn running(loops: &[Loop]) -> Vec<Loop> {
+pub fn non_unit(loops: &[Loop]) -> Vec<Loop> {
     loops.iter().copied().filter(|each| each.extent > 1).collect()
 }

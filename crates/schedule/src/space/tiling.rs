@@ -12,7 +12,7 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Index, TensorId};
 
-use super::sketch::{Sketch, ceil_div, running};
+use super::sketch::{Sketch, ceil_div, non_unit};
 use crate::Primitive;
 
 /// One choice of that structure. Lists go by dimension: a position in the loops that are tiled.
@@ -81,10 +81,10 @@ impl Tiling {
             let run =
                 if is_main && block % (copies * lanes) == 0 { block / (copies * lanes) } else { 1 };
             let tiles = ceil_div(ceil_div(vectors, copies * run), self.blocks[dim]);
-            let own = sketch.split(stage, whole, &[tiles, run, copies, lanes])?;
-            vector.extend(is_vector.then_some(own[4]));
-            interleaved.extend((is_vector && whole.reduces).then_some(own[3]));
-            parts.push(own);
+            let split = sketch.split(stage, whole, &[tiles, run, copies, lanes])?;
+            vector.extend(is_vector.then_some(split[4]));
+            interleaved.extend((is_vector && whole.reduces).then_some(split[3]));
+            parts.push(split);
         }
 
         let level = |dims: &[usize], level: usize| -> Vec<Loop> {
@@ -132,15 +132,15 @@ impl Tiling {
 
 /// The smallest block along a loop in the layouts of what the stage reads, or else 1.
 fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
-    let program = &sketch.program;
+    let scheduled = &sketch.scheduled;
     let is_along = |at: &Index| {
-        program.in_loops(stage, at).coefficient(each.var) == 1
-            || at.as_var().is_some_and(|axis| program.nests[stage.0].axes[axis.0].uses(each.var))
+        scheduled.in_loops(stage, at).coefficient(each.var) == 1
+            || at.as_var().is_some_and(|axis| scheduled.nests[stage.0].axes[axis.0].uses(each.var))
     };
-    let reads = program.stage(stage).body.reads().into_iter();
+    let reads = scheduled.stage(stage).body.reads().into_iter();
     let pieces = reads.flat_map(|read| {
         // Blocks that follow each other in memory are only padding.
-        let pairs = program.layouts[read.tensor.0].0.windows(2);
+        let pairs = scheduled.layouts[read.tensor.0].0.windows(2);
         let apart = pairs.filter(|pair| pair[0].axis != pair[1].axis).map(|pair| pair[0]);
         apart.filter(move |piece| is_along(&read.subscripts[piece.axis]))
     });
@@ -161,26 +161,29 @@ impl Tiled {
         stage: TensorId,
         reach: usize,
     ) -> Option<()> {
-        let program = &sketch.program;
-        if reach == 0 || program.nests[tensor.0].host.is_some() {
+        let scheduled = &sketch.scheduled;
+        if reach == 0 || scheduled.nests[tensor.0].attachment.is_some() {
             return Some(());
         }
-        let read = program.stage(stage).body.reads().into_iter().find(|read| read.tensor == tensor);
+        let read =
+            scheduled.stage(stage).body.reads().into_iter().find(|read| read.tensor == tensor);
         let offset =
-            read.map_or_else(|| program.own_offset(stage), |r| program.read_offset(stage, r));
-        let host = program.nests[stage.0].host.as_ref();
-        let outer = host.map_or(&[][..], |host| &program.nests[host.tensor.0].loops[..host.depth]);
-        let loops = running(&[outer, &self.around_tiles(), &self.tiles].concat());
+            read.map_or_else(|| scheduled.write_offset(stage), |r| scheduled.read_offset(stage, r));
+        let attachment = scheduled.nests[stage.0].attachment.as_ref();
+        let outer =
+            attachment.map_or(&[][..], |at| &scheduled.nests[at.consumer.0].loops[..at.depth]);
+        let loops = non_unit(&[outer, &self.around_tiles(), &self.tiles].concat());
         let Some(panel) =
             loops.into_iter().filter(|each| offset.uses(each.var)).nth_back(reach - 1)
         else {
             return Some(());
         };
-        let host =
-            host.filter(|_| outer.contains(&panel)).map(|host| program.name(host.tensor).into());
+        let consumer = attachment
+            .filter(|_| outer.contains(&panel))
+            .map(|at| scheduled.name(at.consumer).into());
         sketch.apply(
             stage,
-            Primitive::Prefetch(program.name(tensor).into(), host, sketch.name(panel)),
+            Primitive::Prefetch(scheduled.name(tensor).into(), consumer, sketch.name(panel)),
         )
     }
 }

@@ -18,14 +18,14 @@ pub struct Variant {
     /// The first stands for the choice of the variant itself.
     pub knobs: Knobs,
     /// Readers first, since a stage can be computed only inside loops that are final.
-    pub parts: Vec<StageKnobs>,
+    pub stage_knobs: Vec<StageKnobs>,
 }
 
 /// A stage that runs on every call.
 pub struct StageKnobs {
     pub stage: TensorId,
     pub knobs: Range<usize>,
-    method: StageStrategy,
+    strategy: StageStrategy,
 }
 
 enum StageStrategy {
@@ -46,66 +46,67 @@ enum ComputeLocation {
 
 impl Variant {
     pub fn new(recipe: Recipe, target: &Target) -> Self {
-        let (mut knobs, mut parts) = (Knobs::default(), Vec::new());
+        let (mut knobs, mut stage_knobs) = (Knobs::default(), Vec::new());
         knobs.add([()]);
-        let (program, with_knobs) = (&recipe.sketch.program, recipe.stages());
-        let constants = program.constants();
-        for stage in program.func.stages.iter().rev().map(|stage| stage.output) {
+        let (scheduled, with_knobs) = (&recipe.sketch.scheduled, recipe.stages());
+        let constants = scheduled.constants();
+        for stage in scheduled.func.stages.iter().rev().map(|stage| stage.output) {
             if recipe.operands.contains(&stage) || constants[stage.0] {
                 continue;
             }
             let first = knobs.sizes.len();
-            let method = if let Some(gpu) = target.isa.gpu() {
+            let strategy = if let Some(gpu) = target.isa.gpu() {
                 StageStrategy::Gpu(GpuKnobs::new(&recipe.sketch, stage, gpu, &mut knobs).into())
             } else if !with_knobs.contains(&stage) {
                 StageStrategy::Copy(knobs.add([CopyOrder::Writes, CopyOrder::Reads]))
-            } else if let Some((_, window)) = recipe.windows.iter().find(|own| own.0 == stage) {
+            } else if let Some((_, window)) = recipe.windows.iter().find(|(id, _)| *id == stage) {
                 let winograd =
-                    WinogradKnobs::new(program, stage, window.clone(), target.isa, &mut knobs);
+                    WinogradKnobs::new(scheduled, stage, window.clone(), target.isa, &mut knobs);
                 StageStrategy::Winograd(winograd.into())
             } else {
-                let is_guest = recipe.is_fused && !program.func.outputs.contains(&stage);
-                let setting = match (recipe.is_fused, is_guest) {
+                let is_producer = recipe.is_fused && !scheduled.func.outputs.contains(&stage);
+                let role = match (recipe.is_fused, is_producer) {
                     (_, true) => FusionRole::Producer,
                     (true, _) => FusionRole::Consumer,
                     _ => FusionRole::Alone,
                 };
-                let places =
+                let locations =
                     [ComputeLocation::InBlocks, ComputeLocation::InPasses, ComputeLocation::Root];
-                let place = knobs.add(places.into_iter().skip(if is_guest { 0 } else { 2 }));
+                let location =
+                    knobs.add(locations.into_iter().skip(if is_producer { 0 } else { 2 }));
                 StageStrategy::Direct(
-                    DirectKnobs::new(&recipe, stage, setting, &mut knobs).into(),
-                    place,
+                    DirectKnobs::new(&recipe, stage, role, &mut knobs).into(),
+                    location,
                 )
             };
-            parts.push(StageKnobs { stage, knobs: first..knobs.sizes.len(), method });
+            stage_knobs.push(StageKnobs { stage, knobs: first..knobs.sizes.len(), strategy });
         }
-        Self { recipe, knobs, parts }
+        Self { recipe, knobs, stage_knobs }
     }
 
     /// The recipe, with these of the variant's parts scheduled.
     pub fn sketch(
         &self,
-        parts: &[StageKnobs],
+        stage_knobs: &[StageKnobs],
         config: &[u16],
         purpose: SketchPurpose,
     ) -> Option<Sketch> {
         let mut sketch = Sketch { purpose, ..self.recipe.sketch.clone() };
-        for StageKnobs { stage, method, .. } in parts {
-            if let StageStrategy::Winograd(winograd) = method {
+        for StageKnobs { stage, strategy, .. } in stage_knobs {
+            if let StageStrategy::Winograd(winograd) = strategy {
                 sketch.apply(*stage, winograd.rewrite(config))?;
             }
         }
         let mut kernels = Vec::new();
-        for &StageKnobs { stage, ref method, .. } in parts {
-            match method {
+        for &StageKnobs { stage, ref strategy, .. } in stage_knobs {
+            match strategy {
                 StageStrategy::Copy(order) => {
                     copies::arrange(&mut sketch, stage, order.get(config))?
                 }
                 StageStrategy::Winograd(winograd) => winograd.apply(&mut sketch, stage, config)?,
-                StageStrategy::Gpu(grid) => grid.apply(&mut sketch, stage, config)?,
-                StageStrategy::Direct(direct, place) => {
-                    place.get(config).apply(&mut sketch, stage, &kernels)?;
+                StageStrategy::Gpu(gpu_knobs) => gpu_knobs.apply(&mut sketch, stage, config)?,
+                StageStrategy::Direct(direct, location) => {
+                    location.get(config).apply(&mut sketch, stage, &kernels)?;
                     kernels.push((stage, direct.apply(&mut sketch, stage, config)?));
                 }
             }
@@ -114,8 +115,8 @@ impl Variant {
         if sketch.target.isa.gpu().is_some() {
             return Some(sketch);
         }
-        let (program, constants) = (&self.recipe.sketch.program, sketch.program.constants());
-        let stages = program.func.stages.iter().map(|stage| stage.output);
+        let (scheduled, constants) = (&self.recipe.sketch.scheduled, sketch.scheduled.constants());
+        let stages = scheduled.func.stages.iter().map(|stage| stage.output);
         for stage in stages.filter(|id| constants[id.0] && !self.recipe.operands.contains(id)) {
             copies::arrange(&mut sketch, stage, CopyOrder::Writes)?;
         }
@@ -131,15 +132,17 @@ impl ComputeLocation {
         stage: TensorId,
         tiled: &[(TensorId, Tiled)],
     ) -> Option<()> {
-        let program = &sketch.program;
-        let mut kernels = program.readers(stage).map(|reader| program.kernel_of(reader));
-        let host = kernels.next().filter(|&first| kernels.all(|other| other == first));
+        let scheduled = &sketch.scheduled;
+        let mut kernels = scheduled.readers(stage).map(|reader| scheduled.kernel_of(reader));
+        let consumer = kernels.next().filter(|&first| kernels.all(|other| other == first));
         drop(kernels);
-        match (self, tiled.iter().find(|own| Some(own.0) == host)) {
+        match (self, tiled.iter().find(|&&(id, _)| Some(id) == consumer)) {
             (Self::Root, _) | (_, None) => Some(()),
-            (Self::InBlocks, Some((host, tiled))) => sketch.compute_at(stage, *host, &tiled.blocks),
-            (Self::InPasses, Some((host, tiled))) => {
-                sketch.compute_at(stage, *host, &tiled.around_tiles())
+            (Self::InBlocks, Some((consumer, tiled))) => {
+                sketch.compute_at(stage, *consumer, &tiled.blocks)
+            }
+            (Self::InPasses, Some((consumer, tiled))) => {
+                sketch.compute_at(stage, *consumer, &tiled.around_tiles())
             }
         }
     }

@@ -37,8 +37,8 @@ pub struct WinogradKnobs {
     prefetch: Knob<bool>,
     /// Whether scratch memory goes by tile first, or by position in the tile.
     tiles_first: Knob<bool>,
-    input_pass: Knob<TransformSchedule>,
-    output_pass: Knob<TransformSchedule>,
+    input_transform: Knob<TransformSchedule>,
+    output_transform: Knob<TransformSchedule>,
 }
 
 /// How a transform goes through its channels.
@@ -52,19 +52,19 @@ struct TransformSchedule {
 
 impl WinogradKnobs {
     pub fn new(
-        program: &ScheduledFunc,
+        scheduled: &ScheduledFunc,
         stage: TensorId,
         window: SlidingWindow,
         isa: Isa,
         knobs: &mut Knobs,
     ) -> Self {
-        let shape = &program.func.tensor(stage).shape;
+        let shape = &scheduled.func.tensor(stage).shape;
         let (filters, outputs) = (shape[window.filter.0], shape.iter().product::<i64>());
         let tiles = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
-        let passes = [false, true].map(|is_unrolled| {
+        let transforms = [false, true].map(|is_unrolled| {
             [1, 2, 4, 8, 64].map(|vectors| TransformSchedule { vectors, is_unrolled })
         });
-        let is_initial = |pass: &TransformSchedule| pass.vectors == 4;
+        let is_initial = |transform: &TransformSchedule| transform.vectors == 4;
         Self {
             tile: knobs.add_starting_at(tiles, |&tile| tile == [4, 4]),
             shape: add_shapes(knobs, isa, 1),
@@ -76,8 +76,8 @@ impl WinogradKnobs {
             unrolled_terms: knobs.add_starting_at([1, 2, 4, 8], |&terms| terms == 4),
             prefetch: knobs.add([true, false]),
             tiles_first: knobs.add([false, true]),
-            input_pass: knobs.add_starting_at(passes.concat(), is_initial),
-            output_pass: knobs.add_starting_at(passes.concat(), is_initial),
+            input_transform: knobs.add_starting_at(transforms.concat(), is_initial),
+            output_transform: knobs.add_starting_at(transforms.concat(), is_initial),
             window,
         }
     }
@@ -88,9 +88,9 @@ impl WinogradKnobs {
 
     /// Schedules the stages that the rewrite made.
     pub fn apply(&self, sketch: &mut Sketch, output: TensorId, config: &[u16]) -> Option<()> {
-        let position = sketch.program.func.stage_of(output)?;
+        let position = sketch.scheduled.func.stage_of(output)?;
         let [weights, rows, inputs, products, columns] =
-            [5, 4, 3, 2, 1].map(|back| sketch.program.func.stages[position - back].output);
+            [5, 4, 3, 2, 1].map(|back| sketch.scheduled.func.stages[position - back].output);
         let (lanes, (vectors, _)) = (sketch.target.isa.lanes(), self.shape.get(config));
         let shares_inputs = self.shares_inputs.get(config);
 
@@ -112,16 +112,16 @@ impl WinogradKnobs {
         let filters = sketch.split(output, filters, &[per_block])?;
         let blocks = if shares_inputs { [filters[0], tiles[0]] } else { [tiles[0], filters[0]] };
 
-        let pass = self.output_pass.get(config);
+        let transform = self.output_transform.get(config);
         let last = TransformLoops {
             tiles: tiles[1],
             channels: filters[1],
             across: in_tile[0],
             unrolled: [in_tile[1], *loops.last()?],
         };
-        let around = last.arrange(sketch, output, &blocks, pass)?;
+        let around = last.arrange(sketch, output, &blocks, transform)?;
         sketch.compute_at(columns, output, &around)?;
-        arrange_first_half(sketch, columns, pass)?;
+        arrange_first_half(sketch, columns, transform)?;
 
         sketch.compute_at(products, output, &blocks)?;
         let dims = sketch.loops(products).to_vec();
@@ -136,15 +136,15 @@ impl WinogradKnobs {
         }
         self.set_layout(sketch, inputs, config)?;
         let &[tiles, across, along, channels, terms] = sketch.loops(inputs) else { return None };
-        let pass = self.input_pass.get(config);
+        let transform = self.input_transform.get(config);
         let around = TransformLoops { tiles, channels, across, unrolled: [along, terms] }.arrange(
             sketch,
             inputs,
             &[],
-            pass,
+            transform,
         )?;
         sketch.compute_at(rows, inputs, &around)?;
-        arrange_first_half(sketch, rows, pass)
+        arrange_first_half(sketch, rows, transform)
     }
 
     /// The dimensions are tiles, two positions in the tile, filters and channels.
@@ -164,7 +164,7 @@ impl WinogradKnobs {
     }
 
     fn set_layout(&self, sketch: &mut Sketch, tensor: TensorId, config: &[u16]) -> Option<()> {
-        let channels = sketch.program.stored_shape(tensor)[3];
+        let channels = sketch.scheduled.stored_shape(tensor)[3];
         let row = Piece { axis: 3, step: (ceil_div(channels, ROW_PADDING) | 1) * ROW_PADDING };
         let order = if self.tiles_first.get(config) { [0, 1, 2, 3] } else { [1, 2, 0, 3] };
         let pieces = [row].into_iter().chain(order.map(|axis| Piece { axis, step: 1 }));
@@ -187,17 +187,17 @@ impl TransformLoops {
         sketch: &mut Sketch,
         stage: TensorId,
         blocks: &[Loop],
-        pass: TransformSchedule,
+        transform: TransformSchedule,
     ) -> Option<Vec<Loop>> {
         let lanes = sketch.target.isa.lanes().min(self.channels.extent);
         // An overhang here would make the stages before this one compute more than is needed.
         let all = ceil_div(self.channels.extent, lanes);
-        let vectors = (1..=pass.vectors).rfind(|vectors| all % vectors == 0)?;
+        let vectors = (1..=transform.vectors).rfind(|vectors| all % vectors == 0)?;
         let parts = sketch.split(stage, self.channels, &[vectors, lanes])?;
         let mut around = [blocks, &[parts[0], self.tiles]].concat();
         let shared = if blocks.is_empty() { around.len() } else { blocks.len() };
         let (mut inner, mut unrolled) = (vec![self.across, parts[1]], self.unrolled.to_vec());
-        if pass.is_unrolled {
+        if transform.is_unrolled {
             around.extend(inner.pop());
             unrolled.splice(..0, inner.pop());
         }
@@ -215,10 +215,14 @@ impl TransformLoops {
 }
 
 /// Arranges the half of a transform that combines the elements down each column of one tile.
-fn arrange_first_half(sketch: &mut Sketch, stage: TensorId, pass: TransformSchedule) -> Option<()> {
+fn arrange_first_half(
+    sketch: &mut Sketch,
+    stage: TensorId,
+    transform: TransformSchedule,
+) -> Option<()> {
     let &[tiles, down, across, channels, terms] = sketch.loops(stage) else { return None };
     let parts = sketch.split(stage, channels, &[sketch.target.isa.lanes().min(channels.extent)])?;
-    let (rolled, unrolled) = match pass.is_unrolled {
+    let (rolled, unrolled) = match transform.is_unrolled {
         true => (vec![tiles, parts[0]], vec![across, down, terms]),
         false => (vec![tiles, across, parts[0]], vec![down, terms]),
     };

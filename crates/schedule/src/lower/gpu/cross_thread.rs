@@ -5,78 +5,95 @@ use tunesmith_ir::loops::{Op, Stmt, Value};
 use tunesmith_ir::{Gpu, Index};
 
 use super::emit::ScalarEmitter;
-use super::{BARRIER, GpuLowering, flat, only_if, store_result};
-use crate::gpu_stage::over;
+use super::{BARRIER, GpuLowering, flat_index, only_if, store_result};
+use crate::gpu_stage::select_loops;
 use crate::scheduled_func::iterations;
 
 /// More partial results than this are added up in two passes.
-const LONGEST_CHAIN: i64 = 32;
+const MAX_SINGLE_PASS: i64 = 32;
 
 impl GpuLowering<'_> {
-    pub(super) fn meet(&mut self) -> Vec<Stmt> {
-        let (bound, buffer) = (self.bound, self.first_local + self.bound.tiles.len());
-        let (op, _, dtype) = bound.reduction().expect("the stage has terms");
-        let (summers, outputs) = (over(&bound.threads, true), over(&bound.unrolled, false));
-        let (summer, all, count) = (flat(&summers), iterations(&summers), bound.accumulators());
+    pub(super) fn reduce_across_threads(&mut self) -> Vec<Stmt> {
+        let (stage, buffer) = (self.stage, self.first_local + self.stage.tiles.len());
+        let (op, _, dtype) = stage.reduction().expect("the stage has terms");
+        let (reducers, outputs) =
+            (select_loops(&stage.threads, true), select_loops(&stage.unrolled, false));
+        let (reducer, reducer_count, count) =
+            (flat_index(&reducers), iterations(&reducers), stage.accumulators());
         // Outputs go in groups that one access moves, with the threads in their own order.
         let fits = |width: &i64| outputs.last().is_some_and(|last| last.extent % width == 0);
         let width = [Gpu::WIDEST, 2].into_iter().find(fits).unwrap_or(1);
-        let (threads, ranges) = (iterations(&bound.threads), self.ranges);
-        let place = |scalars: &mut ScalarEmitter, summer: Index, group: &Index, lane: i64| {
-            scalars.enter(&summers, summer);
-            let thread = scalars.in_this_copy(&flat(&bound.threads));
-            scalars.leave(&summers);
-            ((group.clone() * threads + thread) * width + lane).simplify(ranges)
-        };
-        let leave = |scalars: &mut ScalarEmitter| {
+        let (threads, ranges) = (iterations(&stage.threads), self.ranges);
+        let partial_offset =
+            |emitter: &mut ScalarEmitter, reducer: Index, group: &Index, lane: i64| {
+                emitter.bind_loops(&reducers, reducer);
+                let thread = emitter.in_this_copy(&flat_index(&stage.threads));
+                emitter.unbind_loops(&reducers);
+                ((group.clone() * threads + thread) * width + lane).simplify(ranges)
+            };
+        let store_partials = |emitter: &mut ScalarEmitter| {
             for number in 0..count {
-                let at = (flat(&bound.threads) + number / width * threads) * width + number % width;
-                let sum = scalars.builder.append(Op::Take(number as usize), dtype);
-                scalars.store(buffer, &at, sum, None);
+                let at = (flat_index(&stage.threads) + number / width * threads) * width
+                    + number % width;
+                let sum = emitter.builder.append(Op::Take(number as usize), dtype);
+                emitter.store(buffer, &at, sum, None);
             }
         };
-        let add = |scalars: &mut ScalarEmitter, sum: Value, other| {
-            scalars.builder.binary(op.combiner(), sum, other)
+        let add = |emitter: &mut ScalarEmitter, sum: Value, other| {
+            emitter.builder.binary(op.combiner(), sum, other)
         };
-        let mut body = vec![self.block(leave), BARRIER];
+        let mut body = vec![self.block(store_partials), BARRIER];
 
-        let left = if all > LONGEST_CHAIN && count / width < all { all.isqrt() } else { all };
-        if left < all {
-            let gather = self.block(|scalars| {
+        let remaining = if reducer_count > MAX_SINGLE_PASS && count / width < reducer_count {
+            reducer_count.isqrt()
+        } else {
+            reducer_count
+        };
+        if remaining < reducer_count {
+            let gather = self.block(|emitter| {
                 for number in 0..count {
-                    let mut sum = scalars.builder.append(Op::Take(number as usize), dtype);
-                    for first in (left..all).step_by(left as usize) {
-                        let other = summer.clone() + first;
-                        let is_last = first + left > all;
-                        let exists =
-                            is_last.then(|| scalars.mask(&[-other.clone() + (all - 1)])).flatten();
-                        let at = place(scalars, other, &(number / width).into(), number % width);
-                        let other = scalars.load(buffer, &at, exists, dtype);
-                        let other = scalars.or_else(other, exists, op.identity(dtype));
-                        sum = add(scalars, sum, other);
+                    let mut sum = emitter.builder.append(Op::Take(number as usize), dtype);
+                    for first in (remaining..reducer_count).step_by(remaining as usize) {
+                        let other = reducer.clone() + first;
+                        let is_last = first + remaining > reducer_count;
+                        let exists = is_last
+                            .then(|| emitter.mask(&[-other.clone() + (reducer_count - 1)]))
+                            .flatten();
+                        let at = partial_offset(
+                            emitter,
+                            other,
+                            &(number / width).into(),
+                            number % width,
+                        );
+                        let other = emitter.load(buffer, &at, exists, dtype);
+                        let other = emitter.or_else(other, exists, op.identity(dtype));
+                        sum = add(emitter, sum, other);
                     }
-                    scalars.builder.append(Op::Set(number as usize, sum), dtype);
+                    emitter.builder.append(Op::Set(number as usize, sum), dtype);
                 }
             });
             body.extend([
-                only_if(-summer.clone() + (left - 1), vec![gather, self.block(leave)]),
+                only_if(
+                    -reducer.clone() + (remaining - 1),
+                    vec![gather, self.block(store_partials)],
+                ),
                 BARRIER,
             ]);
         }
 
-        for first in (0..count / width).step_by(all as usize) {
-            let group = summer.clone() + first;
-            let finish = self.block(|scalars| {
+        for first in (0..count / width).step_by(reducer_count as usize) {
+            let group = reducer.clone() + first;
+            let finish = self.block(|emitter| {
                 for lane in 0..width {
-                    scalars.leave(&outputs);
-                    let parts = (0..left).map(|other| {
-                        let at = place(scalars, other.into(), &group, lane);
-                        scalars.load(buffer, &at, None, dtype)
+                    emitter.unbind_loops(&outputs);
+                    let parts = (0..remaining).map(|other| {
+                        let at = partial_offset(emitter, other.into(), &group, lane);
+                        emitter.load(buffer, &at, None, dtype)
                     });
                     let parts: Vec<_> = parts.collect();
-                    let sum = parts.into_iter().reduce(|a, b| add(scalars, a, b));
-                    scalars.enter(&outputs, group.clone() * width + lane);
-                    store_result(bound, scalars, sum);
+                    let sum = parts.into_iter().reduce(|a, b| add(emitter, a, b));
+                    emitter.bind_loops(&outputs, group.clone() * width + lane);
+                    store_result(stage, emitter, sum);
                 }
             });
             body.push(only_if(-group + (count / width - 1), vec![finish]));

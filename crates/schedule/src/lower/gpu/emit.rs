@@ -15,7 +15,7 @@ use crate::scheduled_func::ScheduledFunc;
 
 pub struct ScalarEmitter<'a> {
     pub builder: BlockBuilder,
-    program: &'a ScheduledFunc,
+    scheduled: &'a ScheduledFunc,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
     /// What stands for each variable in the current copy, if not the variable itself.
@@ -27,18 +27,18 @@ pub struct ScalarEmitter<'a> {
     /// What the expression's reduction came to.
     pub reduced: Option<Value>,
     lookups: Vec<(Var, Value)>,
-    bound: Vec<Value>,
+    let_values: Vec<Value>,
     /// Made last, so that no load waits for one.
     stores: Vec<(Address, Value, Option<Value>)>,
 }
 
 impl<'a> ScalarEmitter<'a> {
-    pub fn new(program: &'a ScheduledFunc, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
-        let (builder, shared, guards, reduced, lookups, bound, stores) = Default::default();
+    pub fn new(scheduled: &'a ScheduledFunc, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
+        let (builder, shared, guards, reduced, lookups, let_values, stores) = Default::default();
         let copy = vec![None; ranges.len()];
         Self {
             builder,
-            program,
+            scheduled,
             ranges,
             bases,
             copy,
@@ -46,7 +46,7 @@ impl<'a> ScalarEmitter<'a> {
             guards,
             reduced,
             lookups,
-            bound,
+            let_values,
             stores,
         }
     }
@@ -59,7 +59,7 @@ impl<'a> ScalarEmitter<'a> {
     }
 
     /// Gives the loops the values that they have in their iteration `number`.
-    pub fn enter(&mut self, loops: &[Loop], number: impl Into<Index>) {
+    pub fn bind_loops(&mut self, loops: &[Loop], number: impl Into<Index>) {
         let (number, mut inside) = (number.into(), 1);
         for (depth, each) in loops.iter().enumerate().rev() {
             let digit = number.div_floor(inside, self.ranges);
@@ -69,7 +69,7 @@ impl<'a> ScalarEmitter<'a> {
         }
     }
 
-    pub fn leave(&mut self, loops: &[Loop]) {
+    pub fn unbind_loops(&mut self, loops: &[Loop]) {
         loops.iter().for_each(|each| self.copy[each.var.0] = None);
     }
 
@@ -79,7 +79,8 @@ impl<'a> ScalarEmitter<'a> {
 
     /// What loops decide of an index in the current copy, and what lookups add to that.
     fn split(&mut self, index: &Index) -> (Position, Option<Value>) {
-        let (moved, known) = index.partition(|var| self.lookups.iter().any(|own| own.0 == var));
+        let (moved, known) =
+            index.partition(|var| self.lookups.iter().any(|&(looked_up, _)| looked_up == var));
         let base = self.bases.number(&known.without_constant());
         let dtype = index_type(&moved, self.ranges);
         let terms = moved.terms().iter().map(|(atom, factor)| {
@@ -104,8 +105,9 @@ impl<'a> ScalarEmitter<'a> {
     fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
         match atom {
             Atom::Var(var) => {
-                let found = self.lookups.iter().rfind(|own| own.0 == *var);
-                self.builder.cast(found.expect("it is looked up").1, dtype)
+                let found = self.lookups.iter().rfind(|(looked_up, _)| looked_up == var);
+                let &(_, value) = found.expect("it is looked up");
+                self.builder.cast(value, dtype)
             }
             Atom::Div(inner, divisor) => {
                 let inner = self.integer(inner, dtype);
@@ -177,13 +179,15 @@ impl<'a> ScalarEmitter<'a> {
     }
 
     fn read(&mut self, read: &Read) -> Value {
-        let (program, tensor) = (self.program, read.tensor);
-        let dtype = program.func.tensor(tensor).dtype;
-        if let Some((_, buffer, offset)) = self.shared.iter().find(|own| own.0 == read).cloned() {
+        let (scheduled, tensor) = (self.scheduled, read.tensor);
+        let dtype = scheduled.func.tensor(tensor).dtype;
+        if let Some((_, buffer, offset)) =
+            self.shared.iter().find(|(shared, ..)| *shared == read).cloned()
+        {
             return self.load(buffer, &offset, None, dtype);
         }
-        let mask = self.mask(&read_tests(program, read));
-        let value = self.load(tensor.0, &program.offset(tensor, &read.subscripts), mask, dtype);
+        let mask = self.mask(&read_tests(scheduled, read));
+        let value = self.load(tensor.0, &scheduled.offset(tensor, &read.subscripts), mask, dtype);
         read.fill.map_or(value, |fill| self.or_else(value, mask, fill))
     }
 
@@ -234,12 +238,12 @@ impl<'a> ScalarEmitter<'a> {
             Expr::Reduce(..) => self.reduced.expect("a reduction comes before its epilogue"),
             Expr::Let(value, body) => {
                 let value = self.value(value);
-                self.bound.push(value);
+                self.let_values.push(value);
                 let result = self.value(body);
-                self.bound.pop();
+                self.let_values.pop();
                 result
             }
-            Expr::Bound(_) => *self.bound.last().expect("a verified expression has its `Let`"),
+            Expr::Bound(_) => *self.let_values.last().expect("a verified expression has its `Let`"),
             Expr::Lookup(var, index, body) => self.lookup(*var, index, body),
         }
     }

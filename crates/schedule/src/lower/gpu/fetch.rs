@@ -14,7 +14,7 @@
 use tunesmith_ir::loops::{Op, Stmt, Sync};
 use tunesmith_ir::{Index, Scalar};
 
-use super::{BARRIER, GpuLowering, flat, only_if};
+use super::{BARRIER, GpuLowering, flat_index, only_if};
 use crate::gpu_stage::{GpuStage, OperandTile};
 use crate::scheduled_func::iterations;
 
@@ -29,32 +29,32 @@ enum FetchPhase {
 }
 
 /// How many elements of a tile each thread fetches.
-fn share_of(bound: &GpuStage, tile: &OperandTile) -> i64 {
-    let at_once = iterations(&bound.threads) * tile.width;
+fn share_of(stage: &GpuStage, tile: &OperandTile) -> i64 {
+    let at_once = iterations(&stage.threads) * tile.width;
     (iterations(&tile.loops) + at_once - 1) / at_once * tile.width
 }
 
 /// The elements that wait in registers, which are numbered after the accumulators.
-pub(super) fn held_elements(bound: &GpuStage) -> usize {
-    let holds = bound.buffers > 1 && !bound.is_in_background;
-    bound.tiles.iter().filter(|_| holds).map(|tile| share_of(bound, tile) as usize).sum()
+pub(super) fn held_elements(stage: &GpuStage) -> usize {
+    let holds = stage.buffers > 1 && !stage.uses_async_copy;
+    stage.tiles.iter().filter(|_| holds).map(|tile| share_of(stage, tile) as usize).sum()
 }
 
 impl GpuLowering<'_> {
     pub(super) fn steps(&mut self) -> Vec<Stmt> {
-        let (step, count) = (self.step, iterations(&self.bound.steps));
+        let (step, count) = (self.step, iterations(&self.stage.steps));
         let up_to =
             |end: i64, body| Stmt::For { var: step, start: 0.into(), end: end.into(), body };
-        let ahead = self.bound.buffers - 1;
+        let ahead = self.stage.buffers - 1;
         let (now, later) = (Index::from(step), Index::from(step) + ahead);
         let if_any = |fetch: Stmt| only_if(-later.clone() + (count - 1), vec![fetch]);
         let terms = self.add_terms();
         let around =
             |before: Vec<Stmt>, after: Vec<Stmt>| up_to(count, [before, terms, after].concat());
-        match (ahead, self.bound.is_in_background) {
-            (0, is_in_background) => {
+        match (ahead, self.stage.uses_async_copy) {
+            (0, uses_async_copy) => {
                 let mut before = vec![self.fetch(&now, FetchPhase::Whole)];
-                if is_in_background {
+                if uses_async_copy {
                     before.extend([COMMIT, Stmt::Sync(Sync::Await(0))]);
                 }
                 before.push(BARRIER);
@@ -81,47 +81,47 @@ impl GpuLowering<'_> {
 
     /// Neighbouring threads take neighbouring vectors of each tile.
     fn fetch(&mut self, step: &Index, part: FetchPhase) -> Stmt {
-        let (bound, slot, first_local) = (self.bound, self.slot(step), self.first_local);
-        let shares: Vec<_> = bound.tiles.iter().map(|tile| share_of(bound, tile)).collect();
-        let (thread, threads) = (flat(&bound.threads), iterations(&bound.threads));
-        self.block(|scalars| {
-            let mut registers = bound.accumulators() as usize..;
-            for ((buffer, tile), share) in (first_local..).zip(&bound.tiles).zip(shares) {
+        let (stage, slot, first_local) = (self.stage, self.slot(step), self.first_local);
+        let shares: Vec<_> = stage.tiles.iter().map(|tile| share_of(stage, tile)).collect();
+        let (thread, threads) = (flat_index(&stage.threads), iterations(&stage.threads));
+        self.block(|emitter| {
+            let mut registers = stage.accumulators() as usize..;
+            for ((buffer, tile), share) in (first_local..).zip(&stage.tiles).zip(shares) {
                 let OperandTile { read, dtype, width, .. } = tile;
-                let from = bound.program.offset(read.tensor, &read.subscripts);
+                let from = stage.scheduled.offset(read.tensor, &read.subscripts);
                 let to = slot.clone() * tile.elements + tile.offset.clone();
-                for (own, register) in (0..share).zip(&mut registers) {
-                    let element = (thread.clone() + own / width * threads) * *width + own % width;
+                for (nth, register) in (0..share).zip(&mut registers) {
+                    let element = (thread.clone() + nth / width * threads) * *width + nth % width;
                     // The thread's own loops are about to stand for others' values.
-                    scalars.leave(&tile.loops);
-                    let exists = scalars.mask(&[-element.clone() + (iterations(&tile.loops) - 1)]);
-                    scalars.enter(&bound.steps, step.clone());
-                    scalars.enter(&tile.loops, element);
+                    emitter.unbind_loops(&tile.loops);
+                    let exists = emitter.mask(&[-element.clone() + (iterations(&tile.loops) - 1)]);
+                    emitter.bind_loops(&stage.steps, step.clone());
+                    emitter.bind_loops(&tile.loops, element);
                     if part == FetchPhase::FromRegisters {
-                        let value = scalars.builder.append(Op::Take(register), *dtype);
-                        scalars.store(buffer, &to, value, exists);
+                        let value = emitter.builder.append(Op::Take(register), *dtype);
+                        emitter.store(buffer, &to, value, exists);
                         continue;
                     }
-                    let inside = scalars.mask(&tile.tests);
-                    if bound.is_in_background {
+                    let inside = emitter.mask(&tile.tests);
+                    if stage.uses_async_copy {
                         let (to, from) =
-                            (scalars.address(buffer, &to), scalars.address(read.tensor.0, &from));
-                        scalars.builder.append(Op::Copy { to, from, exists, inside }, *dtype);
+                            (emitter.address(buffer, &to), emitter.address(read.tensor.0, &from));
+                        emitter.builder.append(Op::Copy { to, from, exists, inside }, *dtype);
                         continue;
                     }
-                    let wanted = scalars.builder.both(exists, inside);
-                    let value = scalars.load(read.tensor.0, &from, wanted, *dtype);
-                    let value = scalars.or_else(
+                    let wanted = emitter.builder.both(exists, inside);
+                    let value = emitter.load(read.tensor.0, &from, wanted, *dtype);
+                    let value = emitter.or_else(
                         value,
                         inside,
                         read.fill.unwrap_or(Scalar::from_int(*dtype, 0)),
                     );
                     match part {
-                        FetchPhase::Whole => scalars.store(buffer, &to, value, exists),
-                        _ => _ = scalars.builder.append(Op::Set(register, value), *dtype),
+                        FetchPhase::Whole => emitter.store(buffer, &to, value, exists),
+                        _ => _ = emitter.builder.append(Op::Set(register, value), *dtype),
                     }
                 }
-                scalars.leave(&tile.loops);
+                emitter.unbind_loops(&tile.loops);
             }
         })
     }

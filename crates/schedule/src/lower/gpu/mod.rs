@@ -10,15 +10,15 @@ use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{DType, Expr, Index, Interval, ReduceOp, Scalar, Var};
 
 use super::bases::Bases;
-use super::cascade::{Cascade, LONGEST_CHAIN};
-use crate::gpu_stage::{GpuStage, over};
+use super::cascade::{Cascade, MAX_CHAIN};
+use crate::gpu_stage::{GpuStage, select_loops};
 use crate::scheduled_func::iterations;
 use emit::ScalarEmitter;
 
 const BARRIER: Stmt = Stmt::Sync(Sync::Barrier);
 
 struct GpuLowering<'a> {
-    bound: &'a GpuStage<'a>,
+    stage: &'a GpuStage<'a>,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
     /// Counts through all of the bound stage's `steps`.
@@ -30,40 +30,40 @@ struct GpuLowering<'a> {
 }
 
 /// Gives the kernel its grid and body, and the lowered function the buffers in shared memory.
-pub fn fill(kernel: &mut Kernel, bound: &GpuStage, buffers: &mut Vec<Buffer>, bases: &mut Bases) {
+pub fn fill(kernel: &mut Kernel, stage: &GpuStage, buffers: &mut Vec<Buffer>, bases: &mut Bases) {
     let (first_local, mut start) = (buffers.len(), 0);
-    for tile in &bound.tiles {
-        let name = format!("{}.tile", bound.program.name(tile.read.tensor));
-        let (elements, kind) = (tile.elements * bound.buffers, BufferKind::Local(start));
+    for tile in &stage.tiles {
+        let name = format!("{}.tile", stage.scheduled.name(tile.read.tensor));
+        let (elements, kind) = (tile.elements * stage.buffers, BufferKind::Local(start));
         buffers.push(Buffer { name, dtype: tile.dtype, elements, kind });
-        start += (tile.bytes() * bound.buffers) as usize;
+        start += (tile.bytes() * stage.buffers) as usize;
     }
-    if let (Some((.., dtype)), elements @ 1..) = (bound.reduction(), bound.partials()) {
+    if let (Some((.., dtype)), elements @ 1..) = (stage.reduction(), stage.partials()) {
         let name = format!("{}.partials", kernel.name);
         buffers.push(Buffer { name, dtype, elements, kind: BufferKind::Local(0) });
     }
     let step = Var(kernel.ranges.len());
     kernel.names.push("step".into());
-    kernel.ranges.push(Interval::below(iterations(&bound.steps)));
+    kernel.ranges.push(Interval::below(iterations(&stage.steps)));
     let vars = |loops: &[Loop]| loops.iter().map(|each| each.var).collect();
-    (kernel.lanes, kernel.grid, kernel.threads) = (1, vars(&bound.blocks), vars(&bound.threads));
-    let count = bound.accumulators() as usize;
-    let chained = [&bound.steps, &bound.within, &bound.unrolled].into_iter().flatten();
+    (kernel.lanes, kernel.grid, kernel.threads) = (1, vars(&stage.blocks), vars(&stage.threads));
+    let count = stage.accumulators() as usize;
+    let chained = [&stage.steps, &stage.within_step, &stage.unrolled].into_iter().flatten();
     let terms = iterations(chained.filter(|each| each.reduces));
-    let is_rounded_sum = matches!(bound.reduction(), Some((ReduceOp::Sum, _, DType::F32)));
-    let cascade = (is_rounded_sum && terms > LONGEST_CHAIN).then(|| {
-        Cascade::in_accumulators(count, terms, count + fetch::held_elements(bound), kernel)
+    let is_f32_sum = matches!(stage.reduction(), Some((ReduceOp::Sum, _, DType::F32)));
+    let cascade = (is_f32_sum && terms > MAX_CHAIN).then(|| {
+        Cascade::in_accumulators(count, terms, count + fetch::held_elements(stage), kernel)
     });
     let ranges = &kernel.ranges;
-    kernel.body = GpuLowering { bound, ranges, bases, step, first_local, cascade }.body();
+    kernel.body = GpuLowering { stage, ranges, bases, step, first_local, cascade }.body();
 }
 
 /// The number of the loops' current iteration.
-fn flat(loops: &[Loop]) -> Index {
+fn flat_index(loops: &[Loop]) -> Index {
     loops.iter().fold(Index::default(), |number, each| number * each.extent + each.var)
 }
 
-fn inside(loops: &[Loop], body: Vec<Stmt>) -> Vec<Stmt> {
+fn wrap_in_loops(loops: &[Loop], body: Vec<Stmt>) -> Vec<Stmt> {
     loops.iter().rev().fold(body, |body, each| {
         vec![Stmt::For { var: each.var, start: 0.into(), end: each.extent.into(), body }]
     })
@@ -75,106 +75,109 @@ fn only_if(test: Index, then: Vec<Stmt>) -> Stmt {
 
 impl<'a> GpuLowering<'a> {
     fn block(&mut self, build: impl FnOnce(&mut ScalarEmitter)) -> Stmt {
-        let mut scalars = ScalarEmitter::new(self.bound.program, self.ranges, self.bases);
-        build(&mut scalars);
-        scalars.finish()
+        let mut emitter = ScalarEmitter::new(self.stage.scheduled, self.ranges, self.bases);
+        build(&mut emitter);
+        emitter.finish()
     }
 
     fn body(&mut self) -> Vec<Stmt> {
-        let (bound, outputs) = (self.bound, over(&self.bound.unrolled, false));
-        let count = bound.accumulators();
-        let store_all = |scalars: &mut ScalarEmitter, dtype: Option<DType>| {
+        let (stage, outputs) = (self.stage, select_loops(&self.stage.unrolled, false));
+        let count = stage.accumulators();
+        let store_all = |emitter: &mut ScalarEmitter, dtype: Option<DType>| {
             for number in 0..count {
-                scalars.enter(&outputs, number);
-                let take = |dtype| scalars.builder.append(Op::Take(number as usize), dtype);
+                emitter.bind_loops(&outputs, number);
+                let take = |dtype| emitter.builder.append(Op::Take(number as usize), dtype);
                 let reduced = dtype.map(take);
-                store_result(bound, scalars, reduced);
+                store_result(stage, emitter, reduced);
             }
         };
-        let Some((op, _, dtype)) = bound.reduction() else {
-            return inside(&bound.rounds, vec![self.block(|scalars| store_all(scalars, None))]);
+        let Some((op, _, dtype)) = stage.reduction() else {
+            return wrap_in_loops(
+                &stage.serial_outputs,
+                vec![self.block(|emitter| store_all(emitter, None))],
+            );
         };
-        let mut body = vec![self.block(|scalars| {
-            let identity = scalars.builder.constant(op.identity(dtype));
+        let mut body = vec![self.block(|emitter| {
+            let identity = emitter.builder.constant(op.identity(dtype));
             (0..count as usize)
-                .for_each(|n| _ = scalars.builder.append(Op::Set(n, identity), dtype));
+                .for_each(|n| _ = emitter.builder.append(Op::Set(n, identity), dtype));
         })];
-        let terms = if bound.tiles.is_empty() { self.add_terms() } else { self.steps() };
+        let terms = if stage.tiles.is_empty() { self.add_terms() } else { self.steps() };
         body.extend(match &self.cascade {
             Some(cascade) => cascade.apply(terms, self.bases),
             None => terms,
         });
-        match bound.partials() {
-            0 => body.push(self.block(|scalars| store_all(scalars, Some(dtype)))),
-            _ => body.extend(self.meet()),
+        match stage.partials() {
+            0 => body.push(self.block(|emitter| store_all(emitter, Some(dtype)))),
+            _ => body.extend(self.reduce_across_threads()),
         }
-        if bound.shared_bytes() > 0 && !bound.rounds.is_empty() {
+        if stage.shared_bytes() > 0 && !stage.serial_outputs.is_empty() {
             body.push(BARRIER);
         }
         let slots = self.cascade.as_ref().map_or(0, Cascade::slots);
-        let count = count as usize + fetch::held_elements(bound) + slots;
-        inside(&bound.rounds, vec![Stmt::Tile { count, body }])
+        let count = count as usize + fetch::held_elements(stage) + slots;
+        wrap_in_loops(&stage.serial_outputs, vec![Stmt::Tile { count, body }])
     }
 
     /// Adds the terms of one step, or all of them if nothing is shared.
     fn add_terms(&mut self) -> Vec<Stmt> {
-        let (bound, step) = (self.bound, self.step);
-        let (.., dtype) = bound.reduction().expect("the stage has terms");
-        let shared = (self.first_local..).zip(&bound.tiles).map(|(buffer, tile)| {
+        let (stage, step) = (self.stage, self.step);
+        let (.., dtype) = stage.reduction().expect("the stage has terms");
+        let shared = (self.first_local..).zip(&stage.tiles).map(|(buffer, tile)| {
             (&tile.read, buffer, self.slot(&step.into()) * tile.elements + tile.offset.clone())
         });
         let shared = shared.collect();
-        let mut scalars = ScalarEmitter::new(bound.program, self.ranges, self.bases);
-        scalars.shared = shared;
-        scalars.enter(&bound.steps, step);
-        scalars.guards = output_tests(bound).chain(bound.term_tests.iter().cloned()).collect();
-        let count = bound.accumulators() as usize;
+        let mut emitter = ScalarEmitter::new(stage.scheduled, self.ranges, self.bases);
+        emitter.shared = shared;
+        emitter.bind_loops(&stage.steps, step);
+        emitter.guards = output_tests(stage).chain(stage.term_tests.iter().cloned()).collect();
+        let count = stage.accumulators() as usize;
         let mut sums: Vec<_> =
-            (0..count).map(|n| scalars.builder.append(Op::Take(n), dtype)).collect();
-        for copy in 0..iterations(&bound.unrolled) {
-            scalars.enter(&bound.unrolled, copy);
+            (0..count).map(|n| emitter.builder.append(Op::Take(n), dtype)).collect();
+        for copy in 0..iterations(&stage.unrolled) {
+            emitter.bind_loops(&stage.unrolled, copy);
             let sum = &mut sums[copy as usize % count];
-            *sum = add_term(bound, &mut scalars, *sum);
+            *sum = add_term(stage, &mut emitter, *sum);
         }
         for (number, sum) in sums.into_iter().enumerate() {
-            scalars.builder.append(Op::Set(number, sum), dtype);
+            emitter.builder.append(Op::Set(number, sum), dtype);
         }
-        inside(&bound.within, vec![scalars.finish()])
+        wrap_in_loops(&stage.within_step, vec![emitter.finish()])
     }
 
     /// Which of the buffers holds a step's tiles.
     fn slot(&self, step: &Index) -> Index {
-        step.mod_floor(self.bound.buffers, self.ranges)
+        step.mod_floor(self.stage.buffers, self.ranges)
     }
 }
 
-fn output_tests<'a>(bound: &GpuStage<'a>) -> impl Iterator<Item = Index> + use<'a> {
-    let guards = &bound.program.nests[bound.tensor.0].guards;
+fn output_tests<'a>(stage: &GpuStage<'a>) -> impl Iterator<Item = Index> + use<'a> {
+    let guards = &stage.scheduled.nests[stage.tensor.0].guards;
     guards.iter().filter(|guard| !guard.reduces).map(|guard| guard.test.clone())
 }
 
-fn add_term(bound: &GpuStage, scalars: &mut ScalarEmitter, sum: Value) -> Value {
-    let (op, term, dtype) = bound.reduction().expect("the stage has terms");
-    let Some(factors) = bound.factors() else {
-        let (term, counts) = (scalars.value(term), scalars.mask(&bound.term_tests));
-        let term = scalars.or_else(term, counts, op.identity(dtype));
-        return scalars.builder.binary(op.combiner(), sum, term);
+fn add_term(stage: &GpuStage, emitter: &mut ScalarEmitter, sum: Value) -> Value {
+    let (op, term, dtype) = stage.reduction().expect("the stage has terms");
+    let Some(factors) = stage.factors() else {
+        let (term, counts) = (emitter.value(term), emitter.mask(&stage.term_tests));
+        let term = emitter.or_else(term, counts, op.identity(dtype));
+        return emitter.builder.binary(op.combiner(), sum, term);
     };
     // A factor serves many terms, so it is cheaper to mask than they are.
     let [a, b] = factors.map(|factor| {
         let is_masked = matches!(factor, Expr::Read(read)
-            if bound.tiles.iter().any(|tile| tile.is_zero_past_the_end && tile.read == *read));
-        let counts = if is_masked { None } else { scalars.mask(&bound.term_tests) };
-        let value = scalars.value(factor);
-        scalars.or_else(value, counts, Scalar::F32(0.0))
+            if stage.tiles.iter().any(|tile| tile.is_zero_past_the_end && tile.read == *read));
+        let counts = if is_masked { None } else { emitter.mask(&stage.term_tests) };
+        let value = emitter.value(factor);
+        emitter.or_else(value, counts, Scalar::F32(0.0))
     });
-    scalars.builder.append(Op::MulAdd(a, b, sum), dtype)
+    emitter.builder.append(Op::MulAdd(a, b, sum), dtype)
 }
 
 /// Applies the epilogue to the current copy's output, and stores it if that output exists.
-fn store_result(bound: &GpuStage, scalars: &mut ScalarEmitter, reduced: Option<Value>) {
-    (scalars.reduced, scalars.guards) = (reduced, output_tests(bound).collect());
-    let (result, exists) = (scalars.value(&bound.body), scalars.mask(&scalars.guards.clone()));
-    let offset = bound.program.offset(bound.tensor, bound.subscripts());
-    scalars.store(bound.tensor.0, &offset, result, exists);
+fn store_result(stage: &GpuStage, emitter: &mut ScalarEmitter, reduced: Option<Value>) {
+    (emitter.reduced, emitter.guards) = (reduced, output_tests(stage).collect());
+    let (result, exists) = (emitter.value(&stage.body), emitter.mask(&emitter.guards.clone()));
+    let offset = stage.scheduled.offset(stage.tensor, stage.subscripts());
+    emitter.store(stage.tensor.0, &offset, result, exists);
 }
