@@ -7,12 +7,13 @@ use tunesmith_ir::{Target, Task};
 
 use crate::{Primitive, Schedule, estimate};
 
-/// The schedule has won a race and the estimate has not, so it must promise a clear gain.
+/// The stored schedule was measured and a change is only estimated, so a change must bring the
+/// estimate below this fraction of what it was.
 const REQUIRED_RATIO: f64 = 0.95;
-/// Bounds the time that this adds to a first call.
+/// Limits the time that adapting adds to a model's first call.
 const MAX_ESTIMATES: usize = 64;
 
-/// The schedule that seems best nearby, and its cycles. `None` if it is illegal for the task.
+/// The estimated cycles and the best schedule nearby, or `None` if the given schedule is illegal.
 pub fn adapt(task: &Task, mut schedule: Schedule, target: &Target) -> Option<(f64, Schedule)> {
     let (mut cycles, mut allowed) = (estimate(task, &schedule, target)?, 0..MAX_ESTIMATES);
     for at in 0..schedule.steps.len() {
@@ -32,7 +33,7 @@ pub fn adapt(task: &Task, mut schedule: Schedule, target: &Target) -> Option<(f6
     Some((cycles, schedule))
 }
 
-/// With one extent changed.
+/// Copies of a split's extents, each with one extent made smaller or larger.
 fn nearby(extents: &[i64]) -> impl Iterator<Item = Vec<i64>> {
     extents.iter().enumerate().flat_map(move |(at, &extent)| {
         let step = (extent / 8).max(1);

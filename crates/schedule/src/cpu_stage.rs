@@ -1,6 +1,6 @@
-//! A stage once every step has been applied, and the checks that can be made only then.
+//! A fully scheduled stage for a CPU, and the legality checks that need the whole schedule.
 //!
-//! Its loops must then come in this order:
+//! The stage's loops must come in this order:
 //!
 //! ```text
 //! parallel ..  serial ..  serial reductions ..  unrolled or interleaved ..  vector
@@ -18,13 +18,13 @@ use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 pub const MAX_UNROLLED: i64 = 1024;
 pub struct CpuStage {
     pub tensor: TensorId,
-    /// Those that run more than once.
+    /// The stage's loops that run more than once.
     pub loops: Vec<Loop>,
     /// The positions in `loops` of the first serial loop, the tile, and the first unrolled loop.
     pub serial_start: usize,
     pub tile_start: usize,
     pub unrolled_start: usize,
-    /// The stages computed inside this one, each with the number of loops around it.
+    /// The producers computed inside this stage, each after the number of `loops` around it.
     pub producers: Vec<(usize, TensorId)>,
     /// The stage's expression, over the loops' variables.
     pub body: Expr,
@@ -63,12 +63,13 @@ impl CpuStage {
         &self.loops[self.unrolled_start..self.loops.len() - self.vector_loop().iter().len()]
     }
 
-    /// The reduction's loops outside the tile, across which partial results wait in the output.
+    /// The reduction loops outside the tile. Partial results are stored between their iterations.
     pub fn outer_reductions(&self) -> impl Iterator<Item = &Loop> {
         self.loops[..self.tile_start].iter().filter(|each| each.reduces)
     }
 
-    /// How many values the tile carries from block to block; none if one block does it all.
+    /// How many accumulators the tile carries from one basic block to the next. It needs none if a
+    /// single block computes the whole reduction.
     pub fn accumulators(&self) -> usize {
         let carried = self.loops.iter().any(|each| {
             each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Interleaved)
@@ -164,7 +165,8 @@ impl CpuStage {
         }
     }
 
-    /// An offset that needs 64 bits must be the same for all lanes. `moving` starts with the lane.
+    /// Whether a vector can make this read: an offset that needs 64 bits must be the same in all
+    /// lanes. `moving` holds the lane's variable, then the lookups that vary with it.
     fn lanes_reach(&self, scheduled: &ScheduledFunc, read: &Read, moving: &[Var]) -> bool {
         let tensor = read.tensor;
         if scheduled.layouts[tensor.0].elements(scheduled.stored_shape(tensor)) <= i32::MAX.into() {
@@ -180,7 +182,7 @@ impl CpuStage {
             || !computed.any_var(&mut |var| moving.contains(&var))
     }
 
-    /// The variables that its lookups bind.
+    /// The variables that the stage's lookups bind.
     pub fn lookups(&self) -> Vec<Var> {
         let mut vars = Vec::new();
         self.body.visit(&mut |node| {

@@ -1,4 +1,4 @@
-//! Which of a schedule's working sets lives in which cache, in words.
+//! Describes in words which cache holds each of a schedule's working sets.
 
 use tunesmith_cost::reuse::{self, LEVELS, Placed};
 use tunesmith_ir::{Target, Task};
@@ -9,7 +9,7 @@ use crate::{Schedule, replay};
 const LEVEL_NAMES: [&str; LEVELS] = ["L1", "L2", "L3", "memory"];
 
 /// A line for each reuse that a loop carries, like `Y: k.0 reuses X after 12 KiB: in L1`. There are
-/// none on a GPU, whose schedules say themselves what is in shared memory.
+/// none on a GPU, where the schedule itself says what is in shared memory.
 pub fn explain(task: &Task, schedule: &Schedule, target: &Target) -> Vec<String> {
     let scheduled = replay(task, schedule, target).ok().filter(|_| target.isa.gpu().is_none());
     let Some(scheduled) = scheduled else { return Vec::new() };

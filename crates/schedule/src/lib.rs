@@ -45,16 +45,17 @@ pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<Lowere
     Ok(lowered)
 }
 
-/// The predicted cycles for a schedule, unless it is illegal for the task.
+/// The cycles that the shipped cost model predicts, or `None` if the schedule is illegal.
 pub fn estimate(task: &Task, schedule: &Schedule, target: &Target) -> Option<f64> {
     Some(Prior::shipped(target.isa).estimate(&outline_of(task, schedule, target)?, target))
 }
 
-/// A schedule's loops, unless it is illegal for the task.
+/// The outline of a schedule's loop nests for a cost model, or `None` if the schedule is illegal.
 pub fn outline_of(task: &Task, schedule: &Schedule, target: &Target) -> Option<Outline> {
     outline::outline(&replay(task, schedule, target).ok()?, target.isa, &[]).ok()
 }
 
+/// Applies the schedule, and gives default loops to the stages that need them and were left alone.
 fn replay(
     task: &Task,
     schedule: &Schedule,

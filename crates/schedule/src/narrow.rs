@@ -9,6 +9,7 @@ use tunesmith_ir::{
 
 pub const I32_RANGE: Interval = Interval { lo: i32::MIN as i64, hi: i32::MAX as i64 };
 
+/// Folds `i64` arithmetic into indices, and casts the indices that fit to `i32`.
 pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
     let small = |expr: &Expr| {
         let index = match expr {
@@ -47,7 +48,7 @@ pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
     });
 }
 
-/// The type in which an index that takes arithmetic at run time is worked out.
+/// The narrowest integer type in which an index and all its subexpressions can be computed.
 pub fn index_type(index: &Index, ranges: &[Interval]) -> DType {
     let is_narrow = |index: &Index| I32_RANGE.covers(index.bounds(ranges));
     let fits = is_narrow(index)
@@ -61,18 +62,20 @@ pub fn index_type(index: &Index, ranges: &[Interval]) -> DType {
     if fits { DType::I32 } else { DType::I64 }
 }
 
-/// Whether all that varies with `lane` fits in a lane.
+/// Whether every value that varies with the variable `lane` fits in a vector lane.
 pub fn check_lanes(body: &Expr, lane: Var, tensors: &[TensorDecl]) -> bool {
     varying(body, lane, tensors).is_some()
 }
 
-/// `lane` and the lookups that vary with it, if all that varies fits in a lane.
+/// The variable `lane`, then the lookup variables that vary with it. Returns `None` if a value that
+/// varies does not fit in a vector lane.
 pub fn varying(body: &Expr, lane: Var, tensors: &[TensorDecl]) -> Option<Vec<Var>> {
     let mut vars = vec![lane];
     varies(body, &mut vars, tensors).map(|_| vars)
 }
 
-/// Whether the value depends on one of `vars`; `None` if something that does cannot be a vector.
+/// Whether the value depends on one of `vars`, or `None` if a subexpression that does cannot be
+/// held in a vector. Lookup variables that depend on `vars` are added to it.
 fn varies(expr: &Expr, vars: &mut Vec<Var>, tensors: &[TensorDecl]) -> Option<bool> {
     let is_moving = |expr: &Expr, vars: &[Var]| {
         expr.indices().iter().any(|index| index.any_var(&mut |var| vars.contains(&var)))

@@ -1,4 +1,4 @@
-//! A scheduled program as a cost model sees it.
+//! Summarises a scheduled function as the `Outline` that cost models score.
 
 use tunesmith_ir::outline::{Access, Nest, Outline, SharedTile, Staging};
 use tunesmith_ir::{BinaryOp, Expr, Index, Isa, TensorId, UnaryOp, Var};
@@ -15,7 +15,7 @@ pub fn outline(
     skipped: &[TensorId],
 ) -> Result<Outline, Error> {
     let (constants, mut nests) = (scheduled.constants(), Vec::new());
-    // The tensors that earlier stages have read, each with the kernel that they are in.
+    // The tensors that earlier stages have read, each after the kernel that read it.
     let mut fetched = Vec::new();
     for stage in scheduled.func.stages.iter().filter(|stage| !skipped.contains(&stage.output)) {
         if let Isa::Gpu(gpu) = isa {
@@ -37,7 +37,8 @@ pub fn outline(
         let access = |tensor: TensorId, subscripts: &[Index]| {
             let subscripts = scheduled.stored_subscripts(tensor, subscripts);
             let mut offset = scheduled.offset(tensor, &subscripts);
-            // What the same block has just read is as near as scratch memory.
+            // An earlier stage of this kernel has just read the tensor, so it is cached like
+            // scratch memory. Dropping the shared outer loops from the offset says so.
             if fetched.contains(&(kernel, tensor)) {
                 offset = offset.partition(|var| loops[shared..].iter().any(|l| l.var == var)).0;
             }
@@ -71,6 +72,7 @@ pub fn outline(
     Ok(Outline { nests, ranges: scheduled.ranges.clone() })
 }
 
+/// The iterations that the stage's definition needs, without overhang or recomputation.
 fn useful_iterations(scheduled: &ScheduledFunc, tensor: TensorId) -> f64 {
     let stage = scheduled.stage(tensor);
     let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
@@ -120,6 +122,7 @@ fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
     }
 }
 
+/// The estimated fraction of a nest's iterations that its guards skip, in whole vectors.
 fn skipped_share(scheduled: &ScheduledFunc, cpu_stage: &CpuStage) -> f64 {
     let kept = |LoopGuard { test, .. }: &LoopGuard| {
         let vector = cpu_stage.vector_loop().filter(|vector| test.uses(vector.var));
@@ -131,7 +134,7 @@ fn skipped_share(scheduled: &ScheduledFunc, cpu_stage: &CpuStage) -> f64 {
     1.0 - scheduled.nests[cpu_stage.tensor.0].guards.iter().map(kept).product::<f64>()
 }
 
-/// Roughly, in units of one multiply-add.
+/// The rough cost of evaluating an expression, in units of one multiply-add.
 fn instructions(expr: &Expr) -> f64 {
     let cost = match expr {
         Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::Round, _) => 1.0,

@@ -42,6 +42,7 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
     Schedule { steps: scheduler.steps }
 }
 
+/// Builds a schedule by trying random steps and keeping the legal ones.
 struct RandomScheduler<'a> {
     scheduled: ScheduledFunc,
     steps: Vec<Step>,
@@ -78,7 +79,7 @@ impl RandomScheduler<'_> {
         Some(self.scheduled.name(read.tensor).into())
     }
 
-    /// Most of these suit few stages, so each is tried often.
+    /// Tries a random algorithm on a random stage. Most are refused, since each suits few stages.
     fn rewrite_a_stage(&mut self) {
         let stages = &self.scheduled.func.stages;
         let stage = stages[self.rng.usize(..stages.len())].output;
@@ -145,7 +146,7 @@ impl RandomScheduler<'_> {
         }
     }
 
-    /// Gives each loop a kind of a GPU's, and shares some operands.
+    /// Marks the loops at random for a GPU, and puts some operands in shared memory.
     fn bind(&mut self, stage: TensorId) {
         let mut loops = self.loops(stage);
         self.rng.shuffle(&mut loops);
@@ -180,7 +181,8 @@ impl RandomScheduler<'_> {
         self.attempt(stage, [Primitive::Pipeline(buffers)]);
     }
 
-    /// Shuffles the loops, then marks some from the innermost outward and some from the outermost in.
+    /// Shuffles the loops for a CPU, then unrolls or vectorizes some inner ones and makes some
+    /// outer ones parallel.
     fn arrange(&mut self, stage: TensorId) {
         let mut loops = self.loops(stage);
         self.rng.shuffle(&mut loops);
@@ -212,12 +214,12 @@ impl RandomScheduler<'_> {
     }
 }
 
-/// Stages inside each other's loops can repeat their work more often than a test can wait for.
+/// Whether a test can wait for the schedule. Nested producers may be recomputed very often.
 fn is_quick(outline: &Outline) -> bool {
     outline.nests.iter().all(|nest| iterations(&nest.loops) <= MAX_ITERATIONS)
 }
 
-/// The axes in any order, some of them in blocks.
+/// A layout with the axes in random order, some of them blocked.
 pub fn random_layout(rank: usize, rng: &mut Rng) -> Layout {
     let mut layout = Layout::row_major(rank);
     for axis in 0..rank {

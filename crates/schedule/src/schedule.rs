@@ -8,7 +8,7 @@ use tunesmith_ir::{Isa, Layout, Numerics, Task};
 
 use crate::Error;
 
-/// Primitives that replay, in order, on a task's expression. With none, it runs as plain loops.
+/// Steps that are applied in order to a task's expression. An empty schedule gives plain loops.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Schedule {
     pub steps: Vec<Step>,
@@ -21,29 +21,32 @@ pub struct Step {
     pub primitive: Primitive,
 }
 
-/// Loops and tensors go by name.
+/// A transformation of one stage. It refers to loops and tensors by name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Primitive {
     /// Replaces loop `i` by `i.0`, `i.1` and so on. The numbers are the extents of all but `i.0`.
     Split(String, Vec<i64>),
     /// Replaces loops `i` and `j` by one, `i*j`.
     Fuse(Vec<String>),
-    /// Puts the loops in this order, in the places that they hold among the others.
+    /// Puts the named loops in this order. The other loops keep their positions.
     Reorder(Vec<String>),
+    /// Sets how the named loops run: in parallel, unrolled, vectorized and so on.
     Mark(LoopKind, Vec<String>),
     /// Makes the stage read a copy of tensor `X`, named `X.packed`.
     Pack(String),
-    /// For an argument or an output, this adds a conversion named `X.converted`.
+    /// Sets a tensor's layout. An argument or output `X` gets a conversion named `X.converted`.
     Layout(Layout),
-    /// Computes the stage inside another, at a loop or else at its top: just the part read there.
+    /// Computes the stage inside a consumer, at the named loop or else before its outermost one.
+    /// Only the region that is read there is computed.
     ComputeAt(String, Option<String>),
     /// During each iteration of the loop, fetches the part of the tensor that the next one reads.
     /// The loop is the stage's own, or that of a stage that it is computed inside.
     Prefetch(String, Option<String>, String),
+    /// Substitutes the stage's expression into its readers.
     Inline,
     /// Winograd's algorithm, with output tiles of this height and width.
     Winograd([i64; 2]),
-    /// Reduces parts of so many terms along this axis in a stage of their own.
+    /// Cuts this reduction axis into parts of the given length, which a new stage reduces first.
     SplitReduction(String, i64),
     /// Makes the reduction read a copy of the tensor that has an element for each term.
     Im2col(String),
@@ -51,12 +54,12 @@ pub enum Primitive {
     Factor([String; 2]),
     /// Skips the terms that a test on a remainder makes zero.
     Phases,
-    /// Strassen's algorithm, with so many levels.
+    /// Strassen's algorithm, with this number of levels.
     Strassen(i64),
     /// In each iteration of the loop, a GPU's block fetches what it reads of these tensors into
     /// shared memory.
     Share(String, Vec<String>),
-    /// Gives the shared tiles so many buffers, so that later iterations are fetched during this one.
+    /// Gives each shared tile this number of buffers, so that fetches overlap with computation.
     Pipeline(i64),
 }
 
@@ -71,15 +74,15 @@ const MARKS: [(&str, LoopKind); 7] = [
 ];
 
 impl Schedule {
-    /// Whether it adds up the same terms as the expression, if in another order.
+    /// Whether the schedule adds up the same terms as the expression, in any order.
     pub fn is_exact(&self) -> bool {
         self.steps.iter().all(|step| step.primitive.numerics() == Numerics::Exact)
     }
 
-    /// Whether its algorithms are among those that the task allows.
+    /// Whether the task's numerics allow all of the schedule's algorithms.
     pub fn is_allowed(&self, task: &Task, isa: Isa) -> bool {
         self.steps.iter().all(|step| match step.primitive {
-            // Nothing repairs its tiles on a GPU.
+            // A GPU has no fallback that recomputes tiles whose sums are not finite.
             Primitive::Winograd(_) if isa.gpu().is_some() => task.func.numerics == Numerics::Loose,
             ref primitive => primitive.numerics() <= task.func.numerics,
         })
@@ -87,7 +90,7 @@ impl Schedule {
 }
 
 impl Primitive {
-    /// The strictest level that allows it.
+    /// The strictest numerics that allow this primitive.
     fn numerics(&self) -> Numerics {
         match self {
             Self::Winograd(_) | Self::Factor(_) => Numerics::Guarded,
@@ -144,7 +147,7 @@ impl fmt::Display for Step {
 impl FromStr for Schedule {
     type Err = Error;
 
-    /// One step on each line. `#` starts a comment.
+    /// Parses one step from each line. `#` starts a comment.
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut steps = Vec::new();
         for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {

@@ -1,4 +1,4 @@
-//! A task part of the way through its schedule: each stage with the loops that it has so far.
+//! A task's function with the loop nests that the steps applied so far have given its stages.
 
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{
@@ -7,7 +7,7 @@ use tunesmith_ir::{
 
 use crate::narrow::narrow;
 
-/// Far beyond any run that ends, and far from overflow.
+/// These limits on a stage exceed any run that could finish, yet stay far from overflow.
 const MAX_ITERATIONS: i64 = 1 << 56;
 const MAX_ELEMENTS: i64 = 1 << 40;
 
@@ -17,38 +17,41 @@ pub type Refusal = String;
 #[derive(Clone)]
 pub struct ScheduledFunc {
     pub func: Func,
-    /// By tensor.
+    /// Each tensor's layout.
     pub layouts: Vec<Layout>,
-    /// By tensor. An argument's is empty.
+    /// Each tensor's loop nest. An argument's nest is empty.
     pub nests: Vec<StageNest>,
-    /// By tensor: a term of the stage's reduction counts only where these indices over its axes
-    /// are `>= 0`. Rewrites whose parts overhang an extent leave them.
+    /// For each tensor, indices over its stage's axes. A term of the reduction counts only where
+    /// all of them are `>= 0`. A rewrite adds them when its parts overhang an extent.
     pub conditions: Vec<Vec<Index>>,
-    /// The name and the values of each variable of every nest.
+    /// The name and the range of every loop variable, indexed by `Var`.
     pub names: Vec<String>,
     pub ranges: Vec<Interval>,
-    /// Whether any step but `layout`, `inline` and `winograd` has been applied.
+    /// Whether any step but `layout`, `inline` and `winograd` has been applied. After that,
+    /// `inline` and `winograd` are refused, since they reset every nest.
     pub is_past_rewrites: bool,
     /// For each stage that Winograd's algorithm computes, the sum that it replaced.
     pub fallbacks: Vec<Stage>,
 }
 
+/// The loops of one stage, and where the stage is computed.
 #[derive(Clone, Default)]
 pub struct StageNest {
-    /// Outermost first.
+    /// The stage's loops, outermost first.
     pub loops: Vec<Loop>,
-    /// The value of each of the stage's axes. One that a lookup binds is a variable with no loop.
+    /// The value of each of the stage's axes, as an index over the loops. An axis that a lookup
+    /// binds is a variable with no loop.
     pub axes: Vec<Index>,
     pub guards: Vec<LoopGuard>,
     pub attachment: Option<Attachment>,
-    /// The tensors to prefetch, each with its loop.
+    /// The tensors to prefetch, each with the loop whose next iteration is fetched.
     pub prefetches: Vec<(TensorId, Var)>,
     pub shared_fetch: Option<SharedFetch>,
     /// Whether a step has changed the loops.
     pub is_changed: bool,
 }
 
-/// What a GPU's block fetches into shared memory, in each iteration of `at`.
+/// The tensors that a GPU's block fetches into shared memory in each iteration of the loop `at`.
 #[derive(Clone)]
 pub struct SharedFetch {
     pub at: Var,
@@ -56,7 +59,7 @@ pub struct SharedFetch {
     pub buffers: i64,
 }
 
-/// An iteration counts only where `test >= 0`. Tiles that overhang an extent leave these.
+/// A loop iteration counts only where `test >= 0`. A tile that overhangs an extent needs a guard.
 #[derive(Clone)]
 pub struct LoopGuard {
     pub test: Index,
@@ -64,13 +67,13 @@ pub struct LoopGuard {
     pub reduces: bool,
 }
 
-/// Where a stage is computed, if not in a kernel of its own.
+/// Where `compute_at` has put a producer in its consumer's loop nest.
 #[derive(Clone)]
 pub struct Attachment {
     pub consumer: TensorId,
-    /// How many of the host's loops enclose the stage.
+    /// How many of the consumer's loops enclose the producer.
     pub depth: usize,
-    /// The part of the tensor that is computed there: its first element, and its shape.
+    /// The region of the producer's tensor that is computed there: its first element and its shape.
     pub origin: Vec<Index>,
     pub shape: Vec<i64>,
 }
@@ -93,7 +96,7 @@ impl ScheduledFunc {
         scheduled
     }
 
-    /// Refuses a stage whose loops cannot be made anew, because an earlier step relies on them.
+    /// Refuses if an earlier step relies on the stage's loops, so that they cannot be rebuilt.
     pub fn require_untouched(&self, stage: TensorId) -> Result<(), Refusal> {
         let nest = &self.nests[stage.0];
         let is_used = nest.is_changed || nest.attachment.is_some() || !nest.prefetches.is_empty();
@@ -105,7 +108,7 @@ impl ScheduledFunc {
         }
     }
 
-    /// Defines a row-major tensor just before the stage of `reader`, and named after it.
+    /// Adds a stage just before `reader`. Its tensor is row-major, and is named `READER.PART`.
     pub fn add_stage(
         &mut self,
         reader: TensorId,
@@ -125,7 +128,7 @@ impl ScheduledFunc {
         tensor
     }
 
-    /// Replaces an untouched stage's definition.
+    /// Replaces the definition of a stage that no step has touched, and rebuilds its loops.
     pub fn redefine(&mut self, stage: Stage, conditions: Vec<Index>) {
         let (tensor, position) = (stage.output, self.func.stage_of(stage.output));
         self.func.stages[position.expect("the tensor is computed")] = stage;
@@ -146,7 +149,7 @@ impl ScheduledFunc {
         }
     }
 
-    /// Loops over `shape` and then over the stage's reduction.
+    /// Builds a nest with a serial loop for each axis of `shape`, then for each reduction axis.
     pub fn default_nest(&mut self, tensor: TensorId, shape: &[i64]) -> StageNest {
         let stage = self.stage(tensor);
         let reduced = stage.body.reduction().map_or(Vec::new(), |(_, vars, _)| vars.to_vec());
@@ -165,6 +168,7 @@ impl ScheduledFunc {
         nest
     }
 
+    /// Declares a new loop variable. The caller puts the loop in a nest.
     pub fn add_loop(&mut self, name: String, extent: i64, reduces: bool) -> Loop {
         self.names.push(name);
         self.ranges.push(Interval::below(extent));
@@ -209,7 +213,7 @@ impl ScheduledFunc {
         self.func.stages.iter().filter(reads).map(|stage| stage.output)
     }
 
-    /// The stages that are computed inside this one, in order, each with its host.
+    /// The producers that are computed directly inside this stage's loops, in stage order.
     pub fn attached_to(&self, tensor: TensorId) -> impl Iterator<Item = (TensorId, &Attachment)> {
         self.func.stages.iter().filter_map(move |stage| {
             let attachment = self.nests[stage.output.0].attachment.as_ref()?;
@@ -217,7 +221,7 @@ impl ScheduledFunc {
         })
     }
 
-    /// The stage's loops, after those of its hosts that enclose it.
+    /// All loops around the stage's body, outermost first, including those of its consumers.
     pub fn enclosing_loops(&self, stage: TensorId) -> Vec<Loop> {
         let (mut loops, mut inner) = (self.nests[stage.0].loops.clone(), stage);
         while let Some(attachment) = &self.nests[inner.0].attachment {
@@ -230,7 +234,7 @@ impl ScheduledFunc {
         loops
     }
 
-    /// The stage that this one is computed inside, however deeply, or else itself.
+    /// The root stage whose kernel computes this stage, which may be the stage itself.
     pub fn kernel_of(&self, stage: TensorId) -> TensorId {
         self.nests[stage.0]
             .attachment
@@ -238,7 +242,7 @@ impl ScheduledFunc {
             .map_or(stage, |attachment| self.kernel_of(attachment.consumer))
     }
 
-    /// Whether each tensor is known at load.
+    /// For each tensor, whether it depends only on constants, and so is known at load time.
     pub fn constants(&self) -> Vec<bool> {
         let mut known: Vec<_> =
             self.func.tensors.iter().map(|t| t.role == Role::Constant).collect();
@@ -256,7 +260,7 @@ impl ScheduledFunc {
             .map_or(&self.func.tensor(tensor).shape, |at| &at.shape)
     }
 
-    /// Subscripts of a tensor as subscripts of its stored part.
+    /// Makes subscripts relative to the origin of the tensor's stored region.
     pub fn stored_subscripts(&self, tensor: TensorId, subscripts: &[Index]) -> Vec<Index> {
         let Some(attachment) = &self.nests[tensor.0].attachment else { return subscripts.to_vec() };
         subscripts
@@ -266,25 +270,25 @@ impl ScheduledFunc {
             .collect()
     }
 
-    /// Where an element lies in its tensor's buffer.
+    /// The offset of an element in its tensor's buffer.
     pub fn offset(&self, tensor: TensorId, stored_subscripts: &[Index]) -> Index {
         self.layouts[tensor.0].offset(self.stored_shape(tensor), stored_subscripts, &self.ranges)
     }
 
-    /// Where a stage writes, over its loops.
+    /// The offset that a stage writes to, as an index over its loops.
     pub fn write_offset(&self, stage: TensorId) -> Index {
         let subscripts = &self.nests[stage.0].axes[..self.func.tensor(stage).shape.len()];
         self.offset(stage, &self.stored_subscripts(stage, subscripts))
     }
 
-    /// Where one of a stage's reads falls, over its loops.
+    /// The offset of one of a stage's reads, as an index over its loops.
     pub fn read_offset(&self, stage: TensorId, read: &Read) -> Index {
         let subscripts: Vec<_> =
             read.subscripts.iter().map(|at| self.in_loops(stage, at)).collect();
         self.offset(read.tensor, &self.stored_subscripts(read.tensor, &subscripts))
     }
 
-    /// The tests, over a stage's loops, that decide whether a term counts.
+    /// The tests that must be `>= 0` for a term of the stage's reduction to count.
     pub fn term_tests(&self, stage: TensorId) -> impl Iterator<Item = Index> {
         let guards = self.nests[stage.0].guards.iter().filter(|guard| guard.reduces);
         let conditions =
@@ -292,12 +296,12 @@ impl ScheduledFunc {
         guards.map(|guard| guard.test.clone()).chain(conditions)
     }
 
-    /// An index over a stage's axes, as one over its loops.
+    /// Rewrites an index over a stage's axes as an index over its loops.
     pub fn in_loops(&self, stage: TensorId, index: &Index) -> Index {
         index.substitute(&|axis| self.nests[stage.0].axes[axis.0].clone(), &self.ranges)
     }
 
-    /// A stage's expression, over its loops' variables.
+    /// A stage's expression over its loop variables, with small indices narrowed to `i32`.
     pub fn body_in_loops(&self, tensor: TensorId) -> Expr {
         let mut body = self.stage(tensor).body.clone();
         body.map_indices(&|index| self.in_loops(tensor, index));
@@ -320,7 +324,7 @@ impl ScheduledFunc {
     }
 }
 
-/// A loop that runs once never appears in an index.
+/// A loop's variable as an index, or zero if the loop runs only once.
 pub fn value_of(each: Loop) -> Index {
     if each.extent == 1 { 0.into() } else { each.var.into() }
 }

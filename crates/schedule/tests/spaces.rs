@@ -1,4 +1,4 @@
-//! What the rules make of formulas that they have no name for.
+//! The search spaces find the expected structure in formulas, without knowing any operator by name.
 
 use tunesmith_ir::outline::{LoopKind, Nest};
 use tunesmith_ir::{Caches, Isa, Target, Task, language};
@@ -22,7 +22,7 @@ fn task(source: &str) -> Task {
     Task::row_major(language::parse(source).unwrap())
 }
 
-/// The starting points as text, each of which lowers.
+/// The text of each starting point's schedule, after checking that it lowers.
 fn starting_schedules(task: &Task) -> Vec<String> {
     let space = Space::new(task, &TARGET);
     let schedules = space.starting_points(16).into_iter().map(|at| space.schedule(&at).unwrap());

@@ -1,6 +1,7 @@
-//! A stage for a GPU once every step has been applied, and the checks that can be made only then.
+//! A fully scheduled stage for a GPU, and the legality checks that need the whole schedule.
 //!
-//! Its loops run in this order. Where a marked loop stands matters only among those of its kind.
+//! The stage's loops run in this order. A marked loop's position in the schedule matters only
+//! relative to other loops of its kind.
 //!
 //! ```text
 //! block ..  thread ..  serial outputs ..  serial reductions ..  unrolled and virtual ..
@@ -16,7 +17,7 @@ use crate::narrow::I32_RANGE;
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations, range_tests};
 pub use tile::OperandTile;
 
-/// The most copies of a term, outputs, and fetched elements that one thread may have written out.
+/// Limits for one thread on unrolled copies of a term, on accumulators, and on fetched elements.
 const MAX_UNROLLED: i64 = 4096;
 const MAX_OUTPUTS: i64 = 512;
 const MAX_FETCHED: i64 = 256;
@@ -24,32 +25,34 @@ const MAX_FETCHED: i64 = 256;
 pub struct GpuStage<'a> {
     pub scheduled: &'a ScheduledFunc,
     pub tensor: TensorId,
-    /// The loops that run more than once, by what they are for.
+    /// The loops bound to blocks and to threads. No list here has the loops that run only once.
     pub blocks: Vec<Loop>,
     pub threads: Vec<Loop>,
     /// Serial loops over outputs.
     pub serial_outputs: Vec<Loop>,
-    /// Serial loops over terms: those around the fetch of the tiles, and then the rest.
+    /// Serial reduction loops: those around the fetch of the tiles, and those inside one step.
     pub steps: Vec<Loop>,
     pub within_step: Vec<Loop>,
-    /// Those over terms first.
+    /// The unrolled and virtual loops, with the reduction loops first.
     pub unrolled: Vec<Loop>,
     pub body: Expr,
     /// A term counts only where these are `>= 0`.
     pub term_tests: Vec<Index>,
     pub tiles: Vec<OperandTile>,
+    /// How many buffers each tile has in shared memory.
     pub buffers: i64,
     /// Whether the tiles are copied without passing through registers.
     pub uses_async_copy: bool,
 }
 
-/// Those of the loops that run over terms, or else over outputs.
+/// Selects the reduction loops if `terms` is set, and otherwise the loops over outputs.
 pub fn select_loops(loops: &[Loop], terms: bool) -> Vec<Loop> {
     loops.iter().copied().filter(|each| each.reduces == terms).collect()
 }
 
-/// Where a read may be made: inside its tensor if it has a fill, and otherwise inside its buffer,
-/// since what an overhanging tile reads is never used.
+/// The tests that must be `>= 0` for a read to be made. A read with a fill must lie inside its
+/// tensor. Any other need only lie inside its buffer, since what an overhanging tile reads is never
+/// used.
 pub fn read_tests(scheduled: &ScheduledFunc, read: &Read) -> Vec<Index> {
     let shape = &scheduled.func.tensor(read.tensor).shape;
     let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
@@ -74,6 +77,7 @@ impl<'a> GpuStage<'a> {
         stage.map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })
     }
 
+    /// Sorts the stage's loops into the lists above, and refuses what a GPU cannot run.
     fn classify_loops(scheduled: &'a ScheduledFunc, tensor: TensorId) -> Result<Self, Refusal> {
         let nest = &scheduled.nests[tensor.0];
         let uses_compute_at =
@@ -81,8 +85,8 @@ impl<'a> GpuStage<'a> {
         if uses_compute_at || !nest.prefetches.is_empty() {
             return Err("`compute_at` and `prefetch` are for CPUs; on a GPU use `share`".into());
         }
-        let [mut blocks, mut threads, mut serial_outputs, mut steps, mut within_step, mut unrolled] =
-            <[Vec<Loop>; 6]>::default();
+        let [mut blocks, mut threads, mut serial_outputs] = <[Vec<Loop>; 3]>::default();
+        let [mut steps, mut within_step, mut unrolled] = <[Vec<Loop>; 3]>::default();
         let mut fetch = nest.shared_fetch.as_ref().map(|shared_fetch| shared_fetch.at);
         for &each in &nest.loops {
             let name = &scheduled.names[each.var.0];
@@ -136,7 +140,7 @@ impl<'a> GpuStage<'a> {
         &self.scheduled.nests[self.tensor.0].axes[..rank]
     }
 
-    /// The outputs that one thread has under way.
+    /// The number of outputs that one thread computes at a time.
     pub fn accumulators(&self) -> i64 {
         iterations(&select_loops(&self.unrolled, false))
     }
@@ -146,7 +150,8 @@ impl<'a> GpuStage<'a> {
         Some((op, term, term.dtype(&self.scheduled.func.tensors)))
     }
 
-    /// Those of a sum of products of floats. A term that does not count has zero for both.
+    /// The two factors of the term, if the stage is a sum of `f32` products. Both are made zero for
+    /// a term that does not count.
     pub fn factors(&self) -> Option<[&Expr; 2]> {
         match self.reduction()? {
             (ReduceOp::Sum, Expr::Binary(BinaryOp::Mul, a, b), DType::F32) => Some([a, b]),
@@ -154,13 +159,13 @@ impl<'a> GpuStage<'a> {
         }
     }
 
-    /// The elements of shared memory in which the threads of a reduction meet.
+    /// The number of elements of shared memory that a reduction across threads needs.
     pub fn partials(&self) -> i64 {
         let reduces_across_threads = self.threads.iter().any(|each| each.reduces);
         if reduces_across_threads { iterations(&self.threads) * self.accumulators() } else { 0 }
     }
 
-    /// The partial results take the place of the tiles, once those are done with.
+    /// The shared memory that a block needs. The partial results reuse the memory of the tiles.
     pub fn shared_bytes(&self) -> i64 {
         let tiles: i64 = self.tiles.iter().map(|tile| tile.bytes() * self.buffers).sum();
         tiles.max(self.partials() * self.reduction().map_or(0, |(.., dtype)| dtype.bytes() as i64))

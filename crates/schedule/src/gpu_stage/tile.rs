@@ -1,6 +1,6 @@
-//! What a block keeps of one operand in shared memory: an element for each combination of the inner
-//! loops that the read uses. So a sliding window is unfolded as it is fetched, and whatever the
-//! subscripts are, the threads read their tile at constant offsets.
+//! The tile of one operand that a GPU's block keeps in shared memory. It has an element for each
+//! combination of the inner loops that the read uses. So a sliding window is unfolded as it is
+//! fetched, and the threads read the tile at constant offsets, whatever the subscripts are.
 
 use std::cmp::Reverse;
 
@@ -16,13 +16,13 @@ const MAX_ELEMENTS: i64 = 1 << 24;
 pub struct OperandTile {
     pub read: Read,
     pub dtype: DType,
-    /// In the operand's order in memory, which is the order of the fetch.
+    /// The loops that span the tile, in the operand's order in memory, which the fetch follows.
     pub loops: Vec<Loop>,
     /// An element is fetched where these are `>= 0`, and is the fill, or zero, elsewhere.
     pub tests: Vec<Index>,
-    /// Whether those include the tests of the term.
+    /// Whether `tests` includes the term's tests, so that the tile is zero where no term counts.
     pub is_zero_past_the_end: bool,
-    /// The elements that lie next to each other in the operand, and those that one access moves.
+    /// How many elements are contiguous in the operand, and how many one access moves.
     pub run: i64,
     pub width: i64,
     /// The position in the tile, over `loops`, and the size of the tile with its padding.
@@ -68,7 +68,7 @@ impl OperandTile {
         }
         let width = access_width(&source, &row);
         if width == 1 {
-            // Elements come one by one, so they can go where they are read most cheaply.
+            // Elements are fetched one by one, so choose the row that threads read most cheaply.
             let is_unrolled = |each: &&Loop| each.kind == LoopKind::Unrolled;
             let fills_a_vector = |each: &&Loop| each.extent % Gpu::WIDEST == 0;
             let best = in_tile.iter().filter(is_unrolled).rfind(fills_a_vector);
@@ -84,8 +84,9 @@ impl OperandTile {
     }
 }
 
-/// Neighbouring threads get neighbouring rows, each an odd number of accesses long, so that they
-/// fall in different banks. `loops` ends with the threads.
+/// The offset of an element in the tile, and the tile's padded size. Neighbouring threads get
+/// neighbouring rows, each an odd number of accesses long, to avoid bank conflicts. `loops` ends
+/// with the thread loops.
 fn tile_layout(loops: &[Loop], row: &[Loop]) -> (Index, i64) {
     let (mut offset, mut stride) = (Index::default(), 1);
     let mut add = |each: &Loop, stride: &mut i64| {

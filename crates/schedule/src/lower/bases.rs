@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tunesmith_ir::Index;
 
-/// A kernel's bases, each kept once.
+/// A kernel's bases, without duplicates.
 #[derive(Default)]
 pub struct Bases {
     list: Vec<Index>,
@@ -11,6 +11,7 @@ pub struct Bases {
 }
 
 impl Bases {
+    /// The number of a base, which is added if it is new.
     pub fn number(&mut self, index: &Index) -> usize {
         self.numbers.get(index).copied().unwrap_or_else(|| {
             self.list.push(index.clone());

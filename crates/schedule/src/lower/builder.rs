@@ -1,4 +1,4 @@
-//! Appends instructions to a block, sharing those that repeat.
+//! Builds a basic block, with common subexpression elimination and a few peephole rewrites.
 
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Block, Inst, Op, Spread, Value};
@@ -8,7 +8,7 @@ use tunesmith_ir::{BinaryOp, DType, Numerics, Scalar, UnaryOp};
 pub struct BlockBuilder {
     block: Block,
     known: FxHashMap<Inst, Value>,
-    /// Whether a product is rounded before it is added to anything but its reduction.
+    /// Whether fused multiply-adds are forbidden, other than for the terms of a reduction.
     rounds_products: bool,
 }
 
@@ -25,12 +25,13 @@ impl BlockBuilder {
         self.block.insts[value.0].dtype
     }
 
-    /// Appends an instruction that must not be shared, or is not worth looking for.
+    /// Appends an instruction without looking for an equal one to reuse.
     pub fn append(&mut self, op: Op, dtype: DType) -> Value {
         self.block.insts.push(Inst { op, dtype });
         Value(self.block.insts.len() - 1)
     }
 
+    /// Appends an instruction that has no side effect, or reuses an equal one.
     pub fn pure(&mut self, op: Op, dtype: DType) -> Value {
         *self.known.entry(Inst { op, dtype }).or_insert_with_key(|inst| {
             self.block.insts.push(inst.clone());
@@ -81,7 +82,8 @@ impl BlockBuilder {
         }
     }
 
-    /// The common exponents need no logarithm, and are still exact where the result can be.
+    /// A power with a constant exponent. The common exponents need no logarithm, and their results
+    /// are exact wherever they can be.
     fn power(&mut self, base: Value, exponent: Scalar) -> Value {
         let dtype = exponent.dtype();
         let number = |builder: &mut Self, value| builder.constant(Scalar::from_float(dtype, value));
@@ -91,7 +93,7 @@ impl BlockBuilder {
             Some(2.0) => (BinaryOp::Mul, base, base),
             Some(3.0) => (BinaryOp::Mul, self.binary(BinaryOp::Mul, base, base), base),
             Some(-1.0) => (BinaryOp::Div, number(self, 1.0), base),
-            // Unlike the root, this power of -0 and of -inf is their magnitude.
+            // `pow(x, 0.5)` differs from `sqrt(x)` at -0 and -inf, where it gives the magnitude.
             Some(0.5) => {
                 let lowest = number(self, f64::NEG_INFINITY);
                 let is_lowest = self.binary(BinaryOp::Eq, base, lowest);
@@ -104,12 +106,12 @@ impl BlockBuilder {
         self.pure(Op::Binary(op, a, b), dtype)
     }
 
-    /// Where both masks hold. One that is absent always does.
+    /// The conjunction of two masks, where `None` means always true.
     pub fn both(&mut self, a: Option<Value>, b: Option<Value>) -> Option<Value> {
         a.zip(b).map(|(a, b)| self.binary(BinaryOp::And, a, b)).or(a).or(b)
     }
 
-    /// The index within `0..=last`, so that reads stay safe, and whether that changed it.
+    /// Clamps an index to `0..=last`, and also returns whether it was out of that range.
     pub fn clamp_lookup(&mut self, index: Value, last: i64) -> (Value, Value) {
         let dtype = self.dtype(index);
         let last = if dtype == DType::I32 { last.min(i32::MAX.into()) } else { last };
@@ -124,7 +126,7 @@ impl BlockBuilder {
         if self.dtype(value) == DType::I32 {
             return self.pure(Op::Divide(value, divisor.min(i32::MAX.into()) as i32), DType::I32);
         }
-        // A quotient rounds toward zero, so a negative dividend is first moved away from it.
+        // `Quotient` rounds toward zero, so a negative dividend is first lowered by `divisor - 1`.
         let [zero, slack, divisor] = [0, divisor - 1, divisor].map(|n| self.integer(DType::I64, n));
         let (is_negative, lowered) =
             (self.binary(BinaryOp::Lt, value, zero), self.binary(BinaryOp::Sub, value, slack));
@@ -150,10 +152,10 @@ impl BlockBuilder {
         if self.dtype(value) == dtype { value } else { self.pure(Op::Cast(value), dtype) }
     }
 
-    /// The sum of values times constants, with as few operations as is easy.
+    /// The sum of values times constant factors, in few operations.
     ///
-    /// Terms with factors of one size are added in pairs first, since the rows of a symmetric
-    /// table share those pairs.
+    /// Terms whose factors have equal magnitude are added in pairs first, since the rows of a
+    /// symmetric table can share those pairs.
     pub fn weighted_sum(&mut self, mut terms: Vec<(f32, Value)>) -> Value {
         terms.retain(|&(factor, value)| factor != 0.0 && self.as_float(value) != Some(0.0));
         let mut paired = Vec::new();

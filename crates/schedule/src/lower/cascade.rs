@@ -9,8 +9,8 @@
 //!                                 a += S
 //! ```
 //!
-//! If there are many chunks, `S` in its turn is emptied into a total, and keeps what that addition
-//! rounded away. This is Kahan's summation, whose error does not grow at all.
+//! If there are many chunks, `S` is in turn added to a total, and keeps the rounding error of that
+//! addition. This is Kahan's summation, whose error does not grow with the length.
 
 use tunesmith_ir::loops::{
     Address, Block, Buffer, BufferKind, Kernel, Op, Position, Spread, Stmt, Value,
@@ -20,9 +20,9 @@ use tunesmith_ir::{BinaryOp, DType, Index, Interval, Scalar, UnaryOp, Var};
 use super::bases::Bases;
 use super::builder::BlockBuilder;
 
-/// Each addition may lose 2⁻²⁴ of the sum, so this many stay within the promised 10⁻⁵.
+/// Each addition may lose 2⁻²⁴ of the sum, so a chain this long stays within the promised 10⁻⁵.
 pub const MAX_CHAIN: i64 = 160;
-/// How a longer chain shares that among its chunks' terms and the chunks.
+/// A longer chain is cut into chunks. The terms of a chunk and the chunks share the limit above.
 const MAX_TERMS: i64 = 128;
 pub const MAX_CHUNKS: i64 = MAX_CHAIN - MAX_TERMS;
 
@@ -31,22 +31,22 @@ pub const MAX_CHUNKS: i64 = MAX_CHAIN - MAX_TERMS;
 enum SumSlot {
     Subtotal,
     Total,
-    /// A block may not write a buffer that it reads, so new values of those two wait in these.
+    /// A block may not write a buffer that it reads, so a new subtotal and total go here first.
     NextSubtotal,
     NextTotal,
 }
 
-/// Where the slots are.
+/// Where the [`SumSlot`]s are stored.
 #[derive(Clone, Copy)]
 enum SlotStorage {
     /// In this scratch buffer and the next, as vectors.
     Scratch { buffer: usize, lanes: usize },
-    /// In the accumulators from this one on, which a GPU's compiler places.
+    /// In the accumulators numbered from `first`, which a GPU's compiler assigns to registers.
     Accumulators { first: usize },
 }
 
 pub struct Cascade {
-    /// The accumulators that hold sums.
+    /// The number of accumulators that hold sums.
     count: usize,
     storage: SlotStorage,
     /// The variables of the loops over chunks, and over groups of them.
@@ -55,7 +55,7 @@ pub struct Cascade {
 }
 
 impl Cascade {
-    /// For `count` accumulators that get at most `terms` terms each.
+    /// A cascade in scratch memory, for `count` accumulators that get at most `terms` terms each.
     pub fn in_scratch(
         count: usize,
         terms: i64,
@@ -72,7 +72,8 @@ impl Cascade {
         Self::new(count, terms, SlotStorage::Scratch { buffer, lanes }, kernel)
     }
 
-    /// The same in a tile that has `taken` accumulators, and must be given [`Self::slots`] more.
+    /// A cascade in extra accumulators, for a tile that already uses `taken` of them. The tile must
+    /// be given [`Self::slots`] more.
     pub fn in_accumulators(count: usize, terms: i64, taken: usize, kernel: &mut Kernel) -> Self {
         Self::new(count, terms, SlotStorage::Accumulators { first: taken }, kernel)
     }
@@ -90,7 +91,8 @@ impl Cascade {
         4 * self.count
     }
 
-    /// `terms` adds to the accumulators. So does the result, and it leaves the whole sums there.
+    /// Rewrites `terms`, the statements that add to the accumulators, to add in chunks. The
+    /// accumulators still end with the whole sums.
     pub fn apply(&self, terms: Vec<Stmt>, bases: &mut Bases) -> Vec<Stmt> {
         let base = bases.number(&Index::default());
         let block = |build: &dyn Fn(&mut AccumulatorSlots)| self.block(base, build);
@@ -138,7 +140,7 @@ impl Cascade {
             slots.write(SumSlot::Subtotal, lost);
         });
         let groups = ChainSplitter {
-            // Counting the first block of the pair keeps a carry from coming between the two.
+            // Count the first block of each merge and restart, so no carry comes between them.
             length_of: &|block| i64::from(block.insts == merge.insts),
             most: MAX_CHUNKS,
             empty: [carry, keep].map(Stmt::Block),
@@ -153,7 +155,7 @@ impl Cascade {
         before.chain(terms).chain(slots.iter().map(|&slot| Stmt::Block(add(slot)))).collect()
     }
 
-    /// A block that does the same for each accumulator.
+    /// Builds a block by calling `build` for each accumulator.
     fn block(&self, base: usize, build: &dyn Fn(&mut AccumulatorSlots)) -> Block {
         let mut builder = BlockBuilder::default();
         for number in 0..self.count {
@@ -163,7 +165,7 @@ impl Cascade {
     }
 }
 
-/// `total + part`, and what rounding took from that. Nothing is taken from a sum that is not finite.
+/// `total + part`, and the rounding error of that addition, or zero if the error is not finite.
 pub fn add_with_residual(builder: &mut BlockBuilder, total: Value, part: Value) -> (Value, Value) {
     let sum = builder.pure(Op::Binary(BinaryOp::Add, total, part), DType::F32);
     let added = builder.binary(BinaryOp::Sub, sum, total);
@@ -249,11 +251,11 @@ fn additions(block: &Block) -> i64 {
     held.into_values().max().unwrap_or(0)
 }
 
-/// Cuts the chain of additions to one level of the cascade.
+/// Cuts the chain of additions at one level of the cascade into pieces no longer than `most`.
 struct ChainSplitter<'a> {
     length_of: &'a dyn Fn(&Block) -> i64,
     most: i64,
-    /// What moves the level's sums to the next.
+    /// The statements that move this level's sums into the next level.
     empty: [Stmt; 2],
     var: Var,
     ranges: &'a [Interval],
@@ -272,13 +274,13 @@ impl ChainSplitter<'_> {
         lengths.fold(0, i64::saturating_add)
     }
 
-    /// The most times that a loop runs.
+    /// An upper bound on a loop's trip count.
     fn trips(&self, var: Var, start: &Index, end: &Index) -> i64 {
         let span = (end.clone() - start.clone()).bounds(self.ranges).hi;
         span.clamp(0, self.ranges[var.0].count())
     }
 
-    /// The sums must be empty where `body` starts.
+    /// Inserts `empty` wherever the chain would grow too long. The sums must be zero before `body`.
     fn split_all(&self, body: Vec<Stmt>) -> Vec<Stmt> {
         let (mut result, mut so_far) = (Vec::new(), 0i64);
         for stmt in body {

@@ -1,4 +1,4 @@
-//! One unrolled copy of an expression, as instructions.
+//! Emits the vector instructions for one unrolled copy of an expression, on a CPU.
 
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Address, Op, Position, Spread, Value};
@@ -11,21 +11,21 @@ use super::indices::{SplitAccess, SplitIndex};
 use super::known_bounds::KnownBounds;
 use crate::scheduled_func::ScheduledFunc;
 
-/// What has been worked out for the nodes of a stage's expression, which go by their addresses.
+/// The split form of each read and index in a stage's expression, keyed by the node's address.
 #[derive(Default)]
 pub struct SplitExpr {
     pub reads: FxHashMap<*const Read, SplitAccess>,
     pub indices: FxHashMap<*const Index, SplitIndex>,
 }
 
-/// The lanes in which something happens: those of `lanes`, and then only where `value` holds.
+/// A lane is active if its bit is set in `lanes` and the run-time mask `value`, if any, holds.
 #[derive(Clone, Copy)]
 pub struct Mask {
     pub lanes: u32,
     pub value: Option<Value>,
 }
 
-/// Builds one block.
+/// Builds one basic block, an unrolled copy at a time.
 pub struct VectorEmitter<'a> {
     pub builder: BlockBuilder,
     pub scheduled: &'a ScheduledFunc,
@@ -33,21 +33,21 @@ pub struct VectorEmitter<'a> {
     pub known: &'a KnownBounds,
     pub bases: &'a mut Bases,
     pub vector: Option<Loop>,
-    /// The lanes of a register.
+    /// The number of lanes in a register.
     pub width: usize,
     pub unrolled: &'a [Loop],
     /// The values of the unrolled loops in the current copy, by variable.
     pub point: Vec<i64>,
-    /// The tests that say whether the current copy counts.
+    /// The tests that decide whether the current copy counts: those on outputs, and on terms.
     pub guards: [&'a [SplitIndex]; 2],
     pub lookups: Vec<(Var, Value)>,
-    /// What the expression's reduction came to.
+    /// The result of the expression's reduction, for its epilogue.
     pub reduced: Option<Value>,
-    /// For each mask, the total of the guarded sums that are stored under it.
+    /// For each store mask, the total of the sums to be checked for Winograd's fallback.
     pub checksums: Vec<(Option<Value>, Value)>,
     /// The values of the `Let`s around the current expression.
     pub let_values: Vec<Value>,
-    /// The bounds of each base under `known`, once they have been asked for.
+    /// A cache of each base's bounds under `known`.
     pub base_bounds: Vec<Option<Interval>>,
 }
 
@@ -56,12 +56,13 @@ fn low_bits(count: usize) -> u32 {
 }
 
 impl VectorEmitter<'_> {
-    /// The lanes that the vector loop has.
+    /// The number of lanes that the vector loop uses.
     fn lanes_in_use(&self) -> usize {
         self.vector.map_or(1, |vector| vector.extent as usize)
     }
 
-    /// What an index over unrolled loops is in the first lane, and what the others add.
+    /// Evaluates an index over the unrolled and vector loops. Returns its value in the first lane,
+    /// and what the other lanes add to that.
     fn fixed(&mut self, index: &Index) -> (i64, Spread) {
         let first = index.eval(&self.point);
         let Some(Loop { var, extent, .. }) = self.vector else { return (first, Spread::NONE) };
@@ -78,7 +79,7 @@ impl VectorEmitter<'_> {
         (first, Spread::Listed(offsets.into()))
     }
 
-    /// An index with the current copy's values put in for the unrolled loops.
+    /// Substitutes the current copy's values for the unrolled loops in an index.
     fn in_this_copy(&self, index: &Index) -> Index {
         let value = |var: Var| match self.unrolled.iter().any(|each| each.var == var) {
             true => self.point[var.0].into(),
@@ -87,7 +88,7 @@ impl VectorEmitter<'_> {
         index.substitute(&value, &self.scheduled.ranges)
     }
 
-    /// All of a site but its computed part.
+    /// The sum of all parts of a split index except the computed one.
     fn position(&mut self, split: &SplitIndex) -> Position {
         let (offset, spread) = self.fixed(&split.fixed);
         if split.mixed.terms().is_empty() {
@@ -98,7 +99,7 @@ impl VectorEmitter<'_> {
         Position { base, offset: offset + scalar.constant(), spread }
     }
 
-    /// An index by vector arithmetic.
+    /// Computes an index with vector arithmetic.
     fn compute(&mut self, index: &Index, dtype: DType) -> Value {
         let lane = self.vector.map(|vector| vector.var);
         let is_vector =
@@ -174,7 +175,8 @@ impl VectorEmitter<'_> {
         *self.base_bounds[base].get_or_insert_with(|| self.known.bounds(self.bases.get(base)))
     }
 
-    /// Where all the tests hold. As far as the facts allow, that is settled now.
+    /// The mask of the lanes where all the tests hold. Tests that the known bounds decide are
+    /// folded now, and the rest are made at run time.
     pub fn mask(&mut self, tests: &[SplitIndex]) -> Mask {
         let mut mask = Mask { lanes: low_bits(self.lanes_in_use()), value: None };
         for test in tests {
@@ -201,7 +203,8 @@ impl VectorEmitter<'_> {
         mask
     }
 
-    /// A mask as a value, or nothing if it is always true. Idle lanes are false only if `strict`.
+    /// Emits a mask, or returns `None` if it is always true. Lanes that the vector loop does not
+    /// use are sure to be false only if `strict`.
     pub fn mask_value(&mut self, mask: Mask, strict: bool) -> Option<Value> {
         let all = low_bits(if strict { self.width } else { self.lanes_in_use() });
         let lanes =
@@ -209,7 +212,7 @@ impl VectorEmitter<'_> {
         self.builder.both(lanes, mask.value)
     }
 
-    /// The mask under which an address may be touched.
+    /// The mask for a load or store. Unused lanes are masked off unless all share one address.
     pub fn memory_mask(&mut self, address: &Address, mask: Mask) -> Option<Value> {
         let is_spread = address.position.spread != Spread::NONE
             || address.indirect.is_some_and(|offsets| self.builder.varies(offsets));
@@ -259,7 +262,7 @@ impl VectorEmitter<'_> {
         }
     }
 
-    /// Clamps the index so that reads stay safe, and fails the run if that changed it.
+    /// Clamps a looked-up index so that reads stay safe, and fails the run if it was out of range.
     fn lookup(&mut self, var: Var, index: Value) -> Value {
         let (clamped, failed) = self.builder.clamp_lookup(index, self.scheduled.ranges[var.0].hi);
         let mut failed = Some(failed);

@@ -1,7 +1,8 @@
-//! The direct sums that stand behind Winograd's algorithm.
+//! The direct convolution that Winograd's algorithm falls back on.
 //!
-//! Its transforms carry a NaN or an infinity to all the outputs of a tile, and may overflow where the
-//! definition does not. So the last one flags sums that are not finite, and these are done again:
+//! Winograd's transforms spread a NaN or an infinity to all outputs of a tile, and may overflow
+//! where the direct sum does not. So the last transform flags sums that are not finite, and those
+//! are recomputed directly:
 //!
 //! ```text
 //! for each tile:
@@ -16,7 +17,8 @@ use tunesmith_ir::{Isa, TensorId};
 
 use crate::scheduled_func::{ScheduledFunc, iterations, value_of};
 
-/// How many of a stage's loops enclose its repair: the parallel ones, and those around its guests.
+/// How many of a stage's loops enclose its fallback: the parallel ones, and those around its
+/// producers.
 pub fn depth(scheduled: &ScheduledFunc, tensor: TensorId) -> usize {
     let loops = &scheduled.nests[tensor.0].loops;
     let parallel =
@@ -25,8 +27,9 @@ pub fn depth(scheduled: &ScheduledFunc, tensor: TensorId) -> usize {
     producers.fold(parallel.map_or(0, |at| at + 1), usize::max)
 }
 
-/// The program in which each of Winograd's outputs has its first definition again, and only the
-/// loops inside its [`depth`]. All of the original's variables keep their meaning.
+/// A copy of the function in which each Winograd stage has its direct definition again, and only
+/// the loops inside its [`depth`]. All variables keep their meaning. `None` if no stage uses
+/// Winograd's algorithm.
 pub fn direct_form(original: &ScheduledFunc, isa: Isa) -> Option<ScheduledFunc> {
     original.fallbacks.first()?;
     let mut scheduled = original.clone();

@@ -1,4 +1,4 @@
-//! The indices of a statement, taken apart once so that each unrolled copy is cheap to make.
+//! Splits each index of a statement into parts once, so that each unrolled copy is cheap to emit.
 
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{DType, Index, Interval, Read, TensorId, Var};
@@ -11,28 +11,29 @@ use crate::scheduled_func::{Refusal, ScheduledFunc, range_tests};
 
 /// An index as the sum of four parts.
 pub struct SplitIndex {
-    /// The terms that a block sees as one scalar, as a number among the bases.
+    /// The terms that are one scalar throughout a basic block, as a number in [`Bases`].
     pub base: usize,
-    /// The constant, and the terms that unrolling and the lane fix.
+    /// The constant, and the terms that use only unrolled loops and the lane.
     pub fixed: Index,
-    /// Terms like `(outer + unrolled) / 7`, which are another scalar in each copy.
+    /// Terms like `(outer + unrolled) / 7`, which are a different scalar in each copy.
     pub mixed: Index,
     /// Terms that take vector arithmetic: they use a lookup, or mix the lane with outer loops.
     pub computed: Index,
-    /// `i64` if that part reaches too far for a lane.
+    /// The type of the computed part: `i64` if it does not fit in a lane, and otherwise `i32`.
     pub computed_type: DType,
-    /// Whether it moves with the vector loop, leaving lookups aside.
+    /// Whether the index uses the vector loop's variable, other than through a lookup.
     pub uses_lane: bool,
 }
 
 impl SplitIndex {
-    /// Whether branching on its base can settle it for every copy and lane.
+    /// Whether the index is only a base plus a fixed part. A branch on the base can then decide a
+    /// test on it for every copy and lane.
     pub fn is_separable(&self) -> bool {
         self.mixed.terms().is_empty() && self.computed.terms().is_empty()
     }
 }
 
-/// A read or a store.
+/// A read or a store, with its offset and its tests split.
 pub struct SplitAccess {
     pub tensor: TensorId,
     pub offset: SplitIndex,
@@ -101,7 +102,7 @@ impl<'a> IndexSplitter<'a> {
         }
     }
 
-    /// The sites of those tests that can fail.
+    /// Splits the tests that can fail, and drops the others.
     pub fn tests(
         &mut self,
         tests: impl IntoIterator<Item = Index>,
@@ -124,7 +125,8 @@ impl<'a> IndexSplitter<'a> {
         Ok(SplitAccess { tensor, offset, tests, is_safe: false })
     }
 
-    /// A read is tested against its own tensor, so it is safe in iterations that guards rule out too.
+    /// Splits a read. Its tests are against its own tensor's bounds, so it is safe even in
+    /// iterations that guards rule out.
     pub fn read(&mut self, read: &Read) -> Result<SplitAccess, Refusal> {
         let (scheduled, tensor) = (self.scheduled, read.tensor);
         let stored = scheduled.stored_subscripts(tensor, &read.subscripts);
@@ -136,7 +138,7 @@ impl<'a> IndexSplitter<'a> {
         let idle_lanes = idle_lanes.map_or(0, |lane| self.lanes - lane.extent);
         let is_safe = inside(&offset) && inside(&(offset.clone() + idle_lanes));
 
-        // Without a fill, what is read outside the tensor is never used: it only must not fault.
+        // Without a fill, a value read outside the tensor is unused, so it only must not fault.
         let mut tests = Vec::new();
         let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
         if read.fill.is_some() {

@@ -1,11 +1,11 @@
-//! What the enclosing branches have established about loop variables.
+//! The bounds on loop variables, and on sums of them, that the enclosing branches have established.
 
 use tunesmith_ir::{Atom, Index, Interval};
 
 #[derive(Clone)]
 pub struct KnownBounds {
     ranges: Vec<Interval>,
-    /// The values of sums of several variables, each in the form that [`normal_form`] gives.
+    /// The bounds of sums of several variables, each in the form that [`normal_form`] gives.
     sums: Vec<(Index, Interval)>,
 }
 
@@ -17,7 +17,8 @@ pub fn normal_form(index: &Index) -> Option<(i64, Index)> {
     Some((factor, form))
 }
 
-/// Where `factor * form + constant >= 0` changes: it has one truth from there on, and the other below.
+/// The value of `form` at which `factor * form + constant >= 0` changes: the test has one result
+/// from that value up, and the other below it.
 pub fn threshold(factor: i64, constant: i64) -> i64 {
     if factor > 0 { -constant.div_euclid(factor) } else { constant.div_euclid(-factor) + 1 }
 }
@@ -63,7 +64,7 @@ impl KnownBounds {
         })
     }
 
-    /// These facts, and that a sum in normal form takes only these values.
+    /// These bounds, with `form`, a sum in normal form, further limited to `values`.
     pub fn with(&self, form: &Index, values: Interval) -> Self {
         let (mut narrowed, values) = (self.clone(), intersection(self.bounds(form), values));
         match form.as_var() {

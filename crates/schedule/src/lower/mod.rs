@@ -1,4 +1,4 @@
-//! From a scheduled program to the loop IR.
+//! Lowers a scheduled function to the loop IR.
 
 mod bases;
 mod builder;
@@ -29,7 +29,8 @@ struct Declarations<'a> {
     bases: &'a mut Bases,
 }
 
-/// Buffers are numbered like tensors, and those that lowering adds come after them.
+/// Makes a kernel of each root stage. Each tensor's buffer has the tensor's number, and the buffers
+/// that lowering adds come after those.
 pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> {
     let (func, constants) = (&scheduled.func, scheduled.constants());
     let buffer = |id: TensorId| {
@@ -90,7 +91,8 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
     Ok(LoweredFunc { buffers, kernels })
 }
 
-/// Only a sum of products may drop subnormals, and it is there that they would cost the most time.
+/// Whether a kernel may flush subnormals to zero. Only a sum of products may, and that is where
+/// subnormals would cost the most time.
 fn may_flush(scheduled: &ScheduledFunc, kernel: TensorId) -> bool {
     let mut stages =
         scheduled.func.stages.iter().filter(|stage| scheduled.kernel_of(stage.output) == kernel);

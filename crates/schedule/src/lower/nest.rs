@@ -1,7 +1,8 @@
-//! A stage's loops, with its borders and tails moved out of the way.
+//! Lowers a stage's loop nest for a CPU, and partitions the loops at borders and tails.
 //!
-//! Tests on unrolled copies and lanes are not made in the block. The loops around it branch on
-//! where they are, and each branch gets a block in which those tests are already settled:
+//! Bounds tests on unrolled copies and lanes are kept out of the innermost block. The loops around
+//! it branch on their position, and each branch gets a version of the block in which those tests
+//! are already decided:
 //!
 //! ```text
 //! for i.0 < 3:                               for i.0 < 2:
@@ -22,20 +23,21 @@ use super::{Declarations, fallback};
 use crate::Error;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 
-/// The most copies of a statement, over all the versions of its block.
+/// Limits on code size: the copies of a statement over all versions of a block, and the versions.
 const MAX_COPIES: i64 = 4096;
 const MAX_VERSIONS: i64 = 96;
 
-/// The values of a sum of outer loops at which some copy's or lane's test changes.
+/// The `cuts` are the values of `form`, a sum of outer loop variables, at which a test changes its
+/// result for some copy or lane.
 struct PartitionPoints {
     form: Index,
     cuts: Vec<i64>,
 }
 
-/// The tests on outputs, or those on terms.
+/// The tests that a nest makes on its outputs, or else on its terms.
 #[derive(Default)]
 struct NestTests {
-    /// Where one of these is negative, all of a block is ruled out.
+    /// Where one of these is negative, the whole block can be skipped.
     deciding: Vec<Index>,
     partitions: Vec<PartitionPoints>,
 }
@@ -44,27 +46,27 @@ pub struct NestLowering<'a> {
     tile: RegisterTile<'a>,
     ranges: &'a [Interval],
     producers: Vec<(usize, NestLowering<'a>)>,
-    /// What computes flagged outputs again, and the number of loops around it.
+    /// The number of loops around Winograd's fallback, and the nest that recomputes the outputs.
     fallback: Option<(usize, Box<NestLowering<'a>>)>,
     outputs: NestTests,
     terms: NestTests,
 }
 
-/// How far the walk down a nest has come.
+/// The state of the recursive descent through a nest's loops.
 #[derive(Clone, Copy)]
 struct Descent {
     /// The number of loops entered.
     depth: usize,
-    /// Whether the guests at this depth are done.
+    /// Whether the producers attached at this depth have been emitted.
     producers_done: bool,
     /// Whether the tile's accumulators are live.
     in_tile: bool,
-    /// How many versions may still be made of what lies inside.
+    /// How many versions may still be made of the code inside this point.
     versions: i64,
 }
 
 impl<'a> NestLowering<'a> {
-    /// `direct` is the program's [direct form](fallback::direct_program), if it has one.
+    /// `direct` is the function's [direct form](fallback::direct_form), if it has one.
     pub(super) fn new(
         scheduled: &'a ScheduledFunc,
         direct: Option<&'a ScheduledFunc>,
@@ -116,7 +118,7 @@ impl<'a> NestLowering<'a> {
         stage.loops[..stage.serial_start].iter().map(|each| each.var).collect()
     }
 
-    /// Everything inside the parallel loops.
+    /// The statements inside the parallel loops.
     pub fn statements(&self, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let copies = iterations(self.tile.stage.unrolled_loops());
         self.in_versions((MAX_COPIES / copies).min(MAX_VERSIONS), known, bases)
@@ -131,6 +133,8 @@ impl<'a> NestLowering<'a> {
         )
     }
 
+    /// Emits the nest from `level` inward. At each depth it skips what is ruled out, emits the
+    /// producers, partitions, opens the tile if it starts here, and enters the next loop.
     fn descend(&self, level: Descent, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let stage = &self.tile.stage;
         let tests = if level.in_tile { &self.terms } else { &self.outputs };
@@ -151,7 +155,7 @@ impl<'a> NestLowering<'a> {
                     Interval { hi: cut - 1, ..all }
                 };
                 let settled = known.with(&form, kept);
-                // A test that the facts cannot absorb is left to the masks.
+                // A test that the known bounds cannot express is left to the masks.
                 if settled.bounds(&best).lo >= 0 {
                     let inside = self.descend(level, &settled, bases);
                     return match factor > 0 {
@@ -174,13 +178,13 @@ impl<'a> NestLowering<'a> {
             if let Some((_, fallback)) =
                 self.fallback.as_ref().filter(|(depth, _)| *depth == level.depth)
             {
-                // It seldom runs, so its borders are left to masks.
+                // The fallback seldom runs, so it gets one version and masks its borders.
                 statements.push(Stmt::Flagged(fallback.in_versions(1, known, bases)));
             }
             return statements;
         }
 
-        // Versions made around a guest would repeat all of its code.
+        // Partitioning outside a producer would duplicate all of the producer's code.
         if self.producers.iter().all(|(depth, _)| *depth <= level.depth) {
             for partition in
                 tests.partitions.iter().filter(|b| !b.form.any_var(&mut |var| is_ahead(var)))
@@ -246,7 +250,7 @@ impl NestTests {
 }
 
 impl PartitionPoints {
-    /// The values between one cut and the next, in order, in at most `most` stretches.
+    /// Divides `values` at the cuts into at most `most` intervals, in increasing order.
     fn intervals(&self, values: Interval, most: i64) -> Vec<Interval> {
         let between = |cuts: &[i64]| -> Vec<Interval> {
             let inside = || cuts.iter().copied().filter(|&cut| values.lo < cut && cut <= values.hi);
@@ -279,7 +283,7 @@ fn branch(form: &Index, cut: i64, above: Vec<Stmt>, below: Vec<Stmt>) -> Vec<Stm
     }
 }
 
-/// A loop. If all that it holds is a branch on its variable, that goes into its bounds.
+/// Emits a loop. If its body is only a branch on its variable, the loop is split at that point.
 fn serial_loop(
     var: Var,
     start: Index,

@@ -1,4 +1,4 @@
-//! The addresses that fetch, during one iteration of a loop, what the next one touches.
+//! Chooses the addresses to prefetch in one iteration of a loop, for the next iteration to use.
 
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Index, TensorId, Var};
@@ -10,7 +10,8 @@ use crate::scheduled_func::{ScheduledFunc, iterations};
 const LINE_BYTES: i64 = 64;
 const MAX_PREFETCHES: usize = 32;
 
-/// Whether they belong beside the reduction's terms, and the offsets for one run of that block.
+/// Whether the prefetches belong in the block of the reduction's terms, and the offsets to prefetch
+/// each time that their block runs.
 pub fn offsets(
     scheduled: &ScheduledFunc,
     stage: &CpuStage,
@@ -52,7 +53,7 @@ pub fn offsets(
     (in_term.is_some(), offsets)
 }
 
-/// An even part of one stretch of memory, for each iteration of `loops`.
+/// Spreads the prefetches for a contiguous range evenly over the iterations of `loops`.
 fn share_of_range(start: Index, length: i64, loops: &[Loop], line: i64) -> Vec<Index> {
     let run = loops.iter().fold(Index::default(), |run, each| run * each.extent + each.var);
     let share = (length + iterations(loops) - 1) / iterations(loops);
@@ -60,7 +61,7 @@ fn share_of_range(start: Index, length: i64, loops: &[Loop], line: i64) -> Vec<I
     lines.map(|within| start.clone() + run.clone() * share + within).collect()
 }
 
-/// The lines that the block itself touches, one iteration of `var` later.
+/// The cache lines that the innermost block will touch one iteration of `var` later.
 fn lines_of_block(
     scheduled: &ScheduledFunc,
     stage: &CpuStage,

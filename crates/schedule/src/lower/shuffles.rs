@@ -17,11 +17,11 @@ pub const MAX_PERMUTED: i64 = 4;
 /// Fewer neighbouring accesses than this are not worth transposing.
 pub const MIN_TRANSPOSED: usize = 3;
 
-/// Accesses of one kind, each one element after the one before.
+/// Loads or stores with the same buffer, base, spread and mask, at consecutive offsets.
 struct AccessRun {
-    /// Their positions in the block.
+    /// The positions of the accesses in the block.
     members: Vec<usize>,
-    /// Of the first.
+    /// The address of the first access.
     address: Address,
     /// The lanes in use, each with the offset that it adds.
     lanes: Vec<(usize, i64)>,
@@ -113,7 +113,7 @@ impl AccessRun {
             && self.members.len() as i64 <= 2 * MAX_PERMUTED
     }
 
-    /// Consecutive elements, from this far after the first member's position.
+    /// The address of a contiguous vector that starts `offset` elements after the first access.
     fn vector_at(&self, offset: i64) -> Address {
         let Position { base, offset: first, .. } = self.address.position;
         let position = Position { base, offset: first + offset, spread: Spread::Stride(1) };
@@ -139,7 +139,8 @@ impl Shuffler {
         self.transpose(rows)[..count].to_vec()
     }
 
-    /// The last load ends at the last element that is wanted, so that none leaves the buffer.
+    /// Loads one member by whole vectors and permutations. The last load ends at the last wanted
+    /// element, so that none leaves the buffer.
     fn load_compact(&mut self, run: &AccessRun, member: i64) -> Value {
         let ((least, greatest), width) = (run.span(), self.width as i64);
         let mask = self.mask((1 << width.min(greatest - least + 1)) - 1);
@@ -183,7 +184,8 @@ impl Shuffler {
         }
     }
 
-    /// Moves lanes of `source`, each from a lane and to a lane, into a vector and its filled lanes.
+    /// Copies lanes of `source` into `into`, which is a vector and the mask of its filled lanes.
+    /// Each move is a source lane and a destination lane.
     fn merge(
         &mut self,
         into: &mut Option<(Value, u32)>,
@@ -208,8 +210,8 @@ impl Shuffler {
         (lanes != (1 << self.width) - 1).then(|| self.builder.pure(Op::Lanes(lanes), DType::Bool))
     }
 
-    /// Transposes each square of single lanes, and then the square of groups. A missing row's lanes
-    /// may be anything.
+    /// Transposes a square of vectors: first the lanes within each group, then the groups. The
+    /// lanes that come from a missing row are undefined.
     fn transpose(&mut self, mut rows: Vec<Option<Value>>) -> Vec<Value> {
         let groups = self.width / GROUP_LANES;
         for group in 0..groups {

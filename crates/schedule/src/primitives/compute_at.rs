@@ -10,7 +10,7 @@ use tunesmith_ir::{Index, Interval, TensorId, Var};
 
 use crate::scheduled_func::{Attachment, LoopGuard, Refusal, ScheduledFunc, range_tests};
 
-/// With no loop, the stage goes just before the host's outermost one.
+/// Attaches the stage at the consumer's loop `name`, or else just before its outermost loop.
 pub fn attach(
     scheduled: &mut ScheduledFunc,
     stage: TensorId,
@@ -69,7 +69,8 @@ fn check(
     }
 }
 
-/// The start and the length of what is read along one axis while the loops `around` stand still.
+/// Bounds inference for one axis: the start and the length of what is read of a tensor during one
+/// iteration of the loops `around`.
 fn region(
     scheduled: &ScheduledFunc,
     tensor: TensorId,

@@ -1,4 +1,4 @@
-//! Multiplies two operands of a longer product once, in place of once for each term.
+//! Hoists the product of two operands out of a reduction's term, into a stage of its own.
 //!
 //! ```text
 //! Y[i, r] = sum[j, k](X[i, j, k] * B[j, r] * C[k, r])    factor B C

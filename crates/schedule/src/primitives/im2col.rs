@@ -2,8 +2,8 @@
 //! matrix product.
 //!
 //! ```text
-//! Y[k, i] = sum[r](X[2*i + r] * W[k, r])    im2col X    Y.unfolded[i, r] = X[2*i + r]
-//!                                                       Y[k, i] = sum[r](Y.unfolded[i, r] * W[k, r])
+//! Y[k, i] = sum[r](X[2*i + r] * W[k, r])   im2col X   Y.unfolded[i, r] = X[2*i + r]
+//!                                                     Y[k, i] = sum[r](Y.unfolded[i, r] * W[k, r])
 //! ```
 
 use tunesmith_ir::{Expr, Index, Read, TensorId, Var};

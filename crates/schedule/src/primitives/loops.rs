@@ -10,7 +10,7 @@ use crate::scheduled_func::{LoopGuard, Refusal, ScheduledFunc, value_of};
 
 /// The most loops in a nest, which bounds the depth of lowering's recursion.
 const MAX_LOOPS: usize = 96;
-/// How many times its extent a split may run, counting the iterations that its guard rules out.
+/// How many times longer than the loop a split's tile may be. A guard skips the excess.
 const MAX_OVERHANG: i64 = 256;
 
 /// ```text
@@ -121,6 +121,7 @@ pub fn mark(
     Ok(())
 }
 
+/// Substitutes indices for loop variables in a stage's axes and guards.
 fn replace(scheduled: &mut ScheduledFunc, stage: TensorId, values: &[(Var, Index)]) {
     let value =
         |var| values.iter().find(|(old, _)| *old == var).map_or(var.into(), |(_, new)| new.clone());
@@ -133,6 +134,7 @@ fn replace(scheduled: &mut ScheduledFunc, stage: TensorId, values: &[(Var, Index
     nest.is_changed = true;
 }
 
+/// The positions of the named loops, none of which may be named twice.
 fn distinct_loops(
     scheduled: &ScheduledFunc,
     stage: TensorId,
@@ -149,7 +151,7 @@ fn distinct_loops(
     Ok(positions)
 }
 
-/// Loops that may be replaced, because nothing refers to them.
+/// The positions of the named loops, provided that no earlier step refers to them.
 fn replaceable_loops(
     scheduled: &ScheduledFunc,
     stage: TensorId,
@@ -167,7 +169,7 @@ fn replaceable_loops(
     Ok(positions)
 }
 
-/// The part that a guest computes was worked out from its host's loops as they stood.
+/// Refuses a stage with attached producers, whose regions were inferred from its current loops.
 fn require_no_producers(scheduled: &ScheduledFunc, stage: TensorId) -> Result<(), Refusal> {
     match scheduled.attached_to(stage).next() {
         Some((producer, _)) => Err(format!(

@@ -1,4 +1,4 @@
-//! Where values are kept: pack, share, inline and prefetch.
+//! The primitives that decide where values are kept: pack, prefetch, share, pipeline and inline.
 
 use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Stage, Task, TensorId, Var};
 
@@ -22,7 +22,7 @@ pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Res
     let (ranges, mut reads) = (reader.ranges(), reader.body.reads());
     reads.retain(|read| read.tensor == source);
     let fill = reads.iter().find_map(|read| read.fill);
-    // The copy can hold the border only if all reads agree on it.
+    // The copy can include the padding only if all reads agree on the fill value.
     let pads = reads.iter().all(|read| read.fill.is_none() || read.fill == fill);
     let span = |(axis, &extent): (usize, &i64)| {
         let spans = reads.iter().map(|read| read.subscripts[axis].bounds(&ranges));
@@ -126,6 +126,7 @@ pub fn inline(task: &mut Task, stage: TensorId, fallbacks: &mut [Stage]) -> Resu
     }
 }
 
+/// Finds a tensor by name, and refuses it unless the stage reads it.
 fn read_by(scheduled: &ScheduledFunc, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
     let tensor = scheduled.find(name)?;
     match scheduled.readers(tensor).any(|reader| reader == stage) {

@@ -25,7 +25,7 @@ pub fn replay(task: &Task, schedule: &Schedule) -> Result<ScheduledFunc, Error> 
     Ok(scheduled)
 }
 
-/// A step that is refused changes nothing.
+/// Applies one step. A step that is refused changes nothing.
 pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> {
     let stage = match step.primitive {
         Primitive::Layout(_) => scheduled.find(&step.stage)?,
@@ -68,6 +68,7 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
     Ok(())
 }
 
+/// Applies a rewrite of the task's expression, and resets every stage to its default loops.
 fn rewrite_task(
     scheduled: &mut ScheduledFunc,
     change: impl FnOnce(&mut Task, &mut Vec<Stage>) -> Result<(), Refusal>,
@@ -83,8 +84,8 @@ fn rewrite_task(
     Ok(())
 }
 
-/// The axes `kept` of a stage as those of a new one, and a read as that one would make it.
-/// An axis in `values` takes the value there, which is over the new axes.
+/// Moves a read into a new stage whose axes are the `kept` axes of `stage`, and returns those axes
+/// and the rewritten read. An axis in `values` is replaced by its index over the new axes.
 fn over_axes(
     stage: &Stage,
     kept: &[Var],

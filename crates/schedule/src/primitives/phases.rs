@@ -11,7 +11,7 @@ use tunesmith_ir::{Atom, BinaryOp, Expr, Index, ReduceOp, Scalar, Stage, TensorI
 
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-/// The search for an inverse tries every remainder.
+/// Periods are limited because the search for a modular inverse tries every remainder.
 const LARGEST_PERIOD: i64 = 64;
 
 /// A test that holds exactly where `axis % period == phase`.
@@ -52,7 +52,7 @@ pub fn make_dense(scheduled: &mut ScheduledFunc, output: TensorId) -> Result<(),
 
 type Solver<'a> = &'a dyn Fn(&Expr) -> Option<PhaseTest>;
 
-/// Removes a test that `solve` accepts, and without which the term is zero.
+/// Finds a test that `solve` accepts and whose failure makes the term zero, and removes it.
 fn take_test(term: &mut Expr, constants: &[bool], solve: Solver) -> Option<PhaseTest> {
     let is_constant = |expr: &Expr| expr.reads().iter().all(|read| constants[read.tensor.0]);
     match term {
@@ -71,6 +71,7 @@ fn take_test(term: &mut Expr, constants: &[bool], solve: Solver) -> Option<Phase
     }
 }
 
+/// Removes a test that `solve` accepts from a conjunction.
 fn take_conjunct(test: &mut Expr, solve: Solver) -> Option<PhaseTest> {
     let Expr::Binary(BinaryOp::And, a, b) = test else { return None };
     let either = solve(a).map(|solved| (solved, &b)).or_else(|| Some((solve(b)?, &a)));

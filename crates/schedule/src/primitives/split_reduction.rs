@@ -1,8 +1,8 @@
 //! Reduces in two stages, so that threads can share a reduction and no chain of sums grows long.
 //!
 //! ```text
-//! Y[] = sum[r < 10](X[r])    split_reduction r 4    Y.partial[part < 3] = sum[r < 4](X[4*part + r])
-//!                                                   Y[] = sum[part](Y.partial[part])
+//! Y[] = sum[r < 10](X[r])   split_reduction r 4   Y.partial[part < 3] = sum[r < 4](X[4*part + r])
+//!                                                 Y[] = sum[part](Y.partial[part])
 //! ```
 
 use tunesmith_ir::{Expr, Index, Stage, TensorId, Var};

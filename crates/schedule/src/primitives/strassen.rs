@@ -1,4 +1,5 @@
-//! Strassen's algorithm, for a sum of products over one axis: seven products of halves for eight.
+//! Strassen's algorithm, for a sum of products over one axis: seven half-size matrix products in
+//! place of eight.
 //!
 //! ```text
 //! Y[i, j] = f(sum[k](A[i, k] * B[k, j]))
@@ -24,15 +25,36 @@ use tunesmith_ir::{
 use super::over_axes;
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
-/// For each product, the factor of each quadrant, row by row.
+/// For each of the seven products, the coefficient of each quadrant in row-major order.
 type Table = [[i8; 4]; 7];
 
-#[rustfmt::skip]
-const LEFT: Table = [[1, 0, 0, 1], [0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1], [1, 1, 0, 0], [-1, 0, 1, 0], [0, 1, 0, -1]];
-#[rustfmt::skip]
-const RIGHT: Table = [[1, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, -1], [-1, 0, 1, 0], [0, 0, 0, 1], [1, 1, 0, 0], [0, 0, 1, 1]];
-#[rustfmt::skip]
-const RESULT: Table = [[1, 0, 0, 1], [0, 0, 1, -1], [0, 1, 0, 1], [1, 0, 1, 0], [-1, 1, 0, 0], [0, 0, 0, 1], [1, 0, 0, 0]];
+const LEFT: Table = [
+    [1, 0, 0, 1],
+    [0, 0, 1, 1],
+    [1, 0, 0, 0],
+    [0, 0, 0, 1],
+    [1, 1, 0, 0],
+    [-1, 0, 1, 0],
+    [0, 1, 0, -1],
+];
+const RIGHT: Table = [
+    [1, 0, 0, 1],
+    [1, 0, 0, 0],
+    [0, 1, 0, -1],
+    [-1, 0, 1, 0],
+    [0, 0, 0, 1],
+    [1, 1, 0, 0],
+    [0, 0, 1, 1],
+];
+const RESULT: Table = [
+    [1, 0, 0, 1],
+    [0, 0, 1, -1],
+    [0, 1, 0, 1],
+    [1, 0, 1, 0],
+    [-1, 1, 0, 0],
+    [0, 0, 0, 1],
+    [1, 0, 0, 0],
+];
 
 /// The axes of a stage that is a matrix product.
 pub struct MatrixProduct<'a> {
@@ -68,7 +90,7 @@ impl<'a> MatrixProduct<'a> {
     }
 }
 
-/// The table for so many levels, by product, row of blocks and column of blocks.
+/// Expands a table to `levels` levels, indexed by product, block row and block column.
 fn entries(table: &Table, levels: u32) -> Arc<[Scalar]> {
     let side = 2usize.pow(levels);
     let entry = |at: usize| {
@@ -96,7 +118,7 @@ pub fn rewrite(
     let (operands, batch) = (product.operands.map(Read::clone), product.batch);
     let [rows, terms, columns] = product.axes;
 
-    // Each of the three axes shrinks to one block's extent, and gets another that counts blocks.
+    // Each of the three axes shrinks to one block's extent. New axes `u` and `v` pick the block.
     let (whole, side) = (scheduled.stage(output).clone(), 2i64.pow(levels));
     let mut blocks = whole.clone();
     let which = blocks.add_axis("p", 7i64.pow(levels));

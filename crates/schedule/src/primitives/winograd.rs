@@ -24,12 +24,12 @@ use tunesmith_ir::{
 
 use crate::scheduled_func::Refusal;
 
-/// Where polynomials are evaluated, besides at infinity. More points would lose too much accuracy.
+/// The interpolation points, besides infinity. More points would lose too much accuracy.
 const POINTS: [f64; 5] = [0.0, 1.0, -1.0, 2.0, -2.0];
 const TAPS: i64 = 3;
 pub const TILE_SIZES: std::ops::RangeInclusive<i64> = 2..=4;
 
-/// The part that each axis of a stage plays in a sliding window.
+/// The role of each of a stage's axes in a 3×3 convolution.
 #[derive(Clone)]
 pub struct SlidingWindow {
     data: Read,
@@ -37,7 +37,7 @@ pub struct SlidingWindow {
     /// The output axes that slide, and the reduction axes that move with them.
     pub slides: [Var; 2],
     taps: [Var; 2],
-    /// The output axis and the reduction axis that only index the weights' channels.
+    /// The axes over output channels and input channels. The second is a reduction axis.
     pub filter: Var,
     channel: Var,
     /// The other output axes.
@@ -93,7 +93,7 @@ impl SlidingWindow {
 /// The tables for one dimension, by the Cook-Toom construction.
 struct TransformTables {
     outputs: i64,
-    /// The inputs that a tile reads, and the products that it takes.
+    /// The number of inputs that a tile reads, which is also its number of multiplications.
     size: i64,
     output: Arc<[Scalar]>,
     input: Arc<[Scalar]>,
@@ -147,7 +147,7 @@ fn read<const N: usize>(tensor: TensorId, subscripts: [Var; N]) -> Expr {
     Expr::read(tensor, subscripts.map(Index::from).to_vec())
 }
 
-/// Returns the sum that it replaces, as a stage without the epilogue.
+/// Rewrites the stage, and returns the direct sum that it replaces, without the epilogue.
 pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stage, Refusal> {
     if !tile.iter().all(|size| TILE_SIZES.contains(size)) {
         return Err("a tile's sides must be 2, 3 or 4".into());
@@ -163,7 +163,8 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let extent = |var: Var| stage.axes[var.0].extent;
     let [down, across] = tile.map(TransformTables::new);
 
-    // Each digit of a tile's number: an output axis, the outputs per step, and the steps.
+    // Tiles are numbered in mixed radix. Each digit has an output axis, the outputs that a tile
+    // covers along that axis, and the number of tiles along it.
     let batch = window.batch.iter().map(|&var| (var, 1));
     let digits = batch.chain(window.slides.into_iter().zip(tile));
     let digits: Vec<_> = digits.map(|(v, step)| (v, step, (extent(v) + step - 1) / step)).collect();

@@ -1,4 +1,4 @@
-//! Stages that move data: the layout that suits their reader, and the loops that fill them.
+//! Schedules the stages that move data: the layout that suits their reader, and their loops.
 
 use std::cmp::Reverse;
 
@@ -24,11 +24,12 @@ pub enum CopyOrder {
 /// How far a packed layout departs from the order in which it is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Streams {
+    /// The layout follows the reader exactly, as one sequential stream.
     One,
-    /// A reader that broadcasts elements does not mind a few streams, so what is contiguous in the
-    /// source stays so, and the copy needs no transposition.
+    /// What is contiguous in the source stays so, and the copy needs no transposition. A reader
+    /// that broadcasts elements copes well with the few streams that result.
     OfSource,
-    /// One for each accumulator. Memory serves several streams faster than one.
+    /// One stream for each accumulator. Memory serves several streams faster than one.
     OfTile,
 }
 
@@ -195,7 +196,8 @@ fn split_at_blocks(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
     Some(non_unit(&unrolled))
 }
 
-/// The steps along one axis of a copy, largest first: its own, and its source's if they fit in.
+/// The block sizes along one axis of a copy, largest first: those of its layout, and those of its
+/// source's layout that nest with them.
 fn block_steps(sketch: &Sketch, stage: TensorId, axis: usize, extent: i64) -> Vec<i64> {
     let scheduled = &sketch.scheduled;
     let mut steps = scheduled.layouts[stage.0].steps(axis);

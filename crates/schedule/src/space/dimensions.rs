@@ -39,7 +39,8 @@ pub fn split_divided(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> 
     Some(phases)
 }
 
-/// The divisors of `var` plus a constant, each with whether it is the remainder that is taken.
+/// Collects the divisors in atoms like `(var + c) / d` and `(var + c) % d`, each with whether the
+/// atom is a remainder.
 fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
     for (atom, _) in index.terms() {
         if let Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) = atom {
@@ -53,13 +54,13 @@ fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
     }
 }
 
-/// The positions of a stage's running loops, each in a group of its own.
+/// The positions of the stage's loops that run more than once, each in a group of its own.
 pub fn separate(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
     let loops = &scheduled.nests[stage.0].loops;
     (0..loops.len()).filter(|&at| loops[at].extent > 1).map(|at| vec![at]).collect()
 }
 
-/// The same, but neighbours go together if memory cannot tell them from one loop.
+/// Like [`separate`], but groups adjacent loops that every index walks as if they were one loop.
 pub fn merged(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
     let nest = &scheduled.nests[stage.0];
     let mut indices = vec![scheduled.write_offset(stage)];

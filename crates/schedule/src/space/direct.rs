@@ -1,4 +1,4 @@
-//! The knobs of a stage that is computed as it is written.
+//! The knobs of a CPU stage that is tiled as it is written, without Winograd's algorithm.
 
 use tunesmith_ir::{Expr, Isa, TensorId};
 
@@ -9,16 +9,16 @@ use super::recipes::Recipe;
 use super::sketch::Sketch;
 use super::tiling::{Tiled, Tiling, WindowPosition};
 
-/// Orders are searched among this many of the last dimensions.
+/// Only this many of the last dimensions are permuted in the search for a loop order.
 const PERMUTED_DIMS: usize = 3;
 
-/// How a stage stands to the others of its task.
+/// A stage's role in the fusion of its task's stages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FusionRole {
     Alone,
-    /// Others may be computed inside it, so its loops must stay along its axes.
+    /// Producers may be computed inside the stage, so its axes must not be merged.
     Consumer,
-    /// It may be computed inside another, a part at a time.
+    /// The stage may be computed inside a consumer, one region at a time.
     Producer,
 }
 
@@ -31,9 +31,9 @@ pub struct DirectKnobs {
     phases: Vec<usize>,
     /// The dimensions of the register tile: the one in the lanes, and the one in the rows.
     sides: Knob<(Option<usize>, Option<usize>)>,
-    /// Its vectors and its rows.
+    /// The register tile's numbers of vectors and of rows.
     shape: Knob<(i64, i64)>,
-    /// Its copies along a third dimension.
+    /// The register tile's copies along a third dimension.
     layers: Knob<i64>,
     blocks: Vec<Knob<i64>>,
     block_order: Knob<Vec<usize>>,
@@ -46,8 +46,8 @@ pub struct DirectKnobs {
     output_prefetch: Knob<usize>,
 }
 
-/// The shapes of register tile that fit, as vectors by rows. The initial one is the squarest that
-/// leaves a register for each operand. Each vector takes so many `registers`.
+/// Adds a knob for the shapes of register tile that fit, as vectors by rows. The initial shape is
+/// the squarest that leaves a register for each operand. `registers` is the size of one vector.
 pub fn add_shapes(knobs: &mut Knobs, isa: Isa, registers: i64) -> Knob<(i64, i64)> {
     let most = isa.accumulators() as i64 / registers;
     let shapes =
@@ -57,8 +57,8 @@ pub fn add_shapes(knobs: &mut Knobs, isa: Isa, registers: i64) -> Knob<(i64, i64
     knobs.add_starting_at(shapes, |&shape| shape == (vectors, rows))
 }
 
-/// A light stage needs only enough copies to hide latency, or to fill a square for transposing. One
-/// that streams weights gets them sooner from many panels at once.
+/// Adds the shape knob of a light stage, which needs only enough copies to hide latency or to fill
+/// a square for transposing. With weights it may be wider, since memory serves many panels faster.
 fn add_light_shapes(
     knobs: &mut Knobs,
     isa: Isa,
@@ -96,7 +96,7 @@ impl DirectKnobs {
             let mut sums = subscripts.filter(|at| at.terms().len() > 1);
             sums.any(|at| scheduled.in_loops(stage, at).uses(first(dim).var))
         };
-        // A short window is better left whole.
+        // The main reduction gets blocked, and a short sliding window is better left whole.
         let is_short = |dim: usize| extent(dim) < 2 * isa.lanes();
         let main_reduction = reductions
             .iter()
@@ -120,7 +120,8 @@ impl DirectKnobs {
         });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
         let has_blocks = is_heavy || role != FusionRole::Producer;
-        // From one large block no descent gets to rows, since the guests settle for working apart first.
+        // Start fused row-wise stages at one row a block. Coordinate descent would not get there
+        // from one large block, since it unfuses the producers first.
         let is_row_wise = role == FusionRole::Consumer && recipe.is_row_wise();
         Self {
             sides: knobs.add(sides),
@@ -198,7 +199,7 @@ impl DirectKnobs {
     }
 }
 
-/// Every order of the last few dimensions, starting with their own.
+/// Every order of the last few dimensions, starting with the given order.
 fn orders(dims: &[usize]) -> Vec<Vec<usize>> {
     if dims.len() <= 1 {
         return vec![dims.to_vec()];

@@ -1,10 +1,10 @@
-//! A stage's knobs on a GPU.
+//! The knobs of a stage on a GPU.
 //!
-//! Its loops are fused into four: *columns*, along which the output lies in memory; *rows*, which
-//! share the columns' operand; a *batch* of whatever else; and the *depth* of its terms. Each is cut
-//! into a part for the grid (or, for the depth, for steps), a virtual part, one for threads, and one
-//! that a thread reads as a vector. A convolution so becomes a matrix product, whose operand is
-//! unfolded as it is fetched.
+//! The stage's loops are fused into four: *columns*, along which the output is contiguous; *rows*,
+//! which share the columns' operand; a *batch* of the other outputs; and the *depth* of the
+//! reduction. Each is split into a part for the grid (for the depth, a serial part), a virtual
+//! part, a part for threads, and a part that a thread reads as a vector. A convolution thus becomes
+//! a matrix product whose operand is unfolded as it is fetched.
 
 use std::cmp::Reverse;
 
@@ -23,11 +23,11 @@ const ROWS: usize = 1;
 const COLUMNS: usize = 2;
 const DEPTH: usize = 3;
 
-/// The threads' loops from the slowest to the fastest, after the batch's.
+/// The choices for the order of the thread loops, outermost first. The batch precedes them all.
 const ORDERS: [[usize; 3]; 3] =
     [[DEPTH, ROWS, COLUMNS], [DEPTH, COLUMNS, ROWS], [ROWS, COLUMNS, DEPTH]];
 
-/// The threads of a block whose stage no step has touched.
+/// The block size for a stage that no step has touched.
 const DEFAULT_THREADS: i64 = 128;
 
 pub struct GpuKnobs {
@@ -45,7 +45,7 @@ pub struct GpuKnobs {
 enum WeightLayout {
     AlongOutputs,
     AlongDepth,
-    /// A block's columns of them lie together. On a CPU, that pays for an input too.
+    /// The columns that one block reads lie together. On a CPU device, that pays for inputs too.
     InPanels,
 }
 
@@ -54,7 +54,7 @@ fn term_reads(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<&Read> {
     body.reduction().map_or(body, |(.., term)| term).reads()
 }
 
-/// A stage's loops in four groups, each with the loop of the shortest step last.
+/// Groups a stage's loops into batch, rows, columns and depth, each with its smallest stride last.
 fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
     let (constants, reads) = (scheduled.constants(), term_reads(scheduled, stage));
     let in_order = |terms: bool, offset: &Index| {
@@ -88,7 +88,7 @@ fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
             None => classes.push(vec![each]),
         }
     }
-    // What is read along another loop than it is written gets a tile of both.
+    // A transposition is tiled along both the loop that it reads and the loop that it writes.
     if let ([_], Some(&last), Some(&read_along)) =
         (&classes[..], outputs.last(), in_order(false, &main).last())
         && last != read_along
@@ -98,7 +98,8 @@ fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
     }
     let is_shared_by_all =
         |class: &Vec<Loop>| !depth.is_empty() && users(&class[0]).iter().all(|&uses| uses);
-    // A phase is innermost in memory, but no tile can span it.
+    // A loop that all operands use, like a phase, gives no reuse. It goes in the batch even if it
+    // is innermost in memory.
     let has_two_sides = classes.iter().filter(|class| !is_shared_by_all(class)).count() > 1;
     classes.retain(|class| !(has_two_sides && is_shared_by_all(class)));
     classes.sort_by_key(|class| outputs.iter().rposition(|each| class.contains(each)));
@@ -108,7 +109,8 @@ fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
     [outputs, rows, columns, depth]
 }
 
-/// Powers of two, and other sizes that divide the extent, up to the first that covers it.
+/// The tile sizes up to `most`: powers of two up to the first that covers the extent, and the
+/// extent's divisors up to 64.
 fn sizes(extent: i64, most: i64) -> impl Iterator<Item = i64> {
     let fits = move |&size: &i64| {
         let is_round = (size as u64).is_power_of_two();
@@ -214,7 +216,7 @@ impl GpuKnobs {
         for (side, group) in groups.iter().enumerate() {
             let Some(whole) = sketch.fuse(stage, group) else { continue };
             let cut = self.cuts[side].each_ref().map(|knob| knob.get(config));
-            // A tile that is twice too long only repeats a smaller one.
+            // A tile of twice the extent or more does the same work as a smaller one.
             (cut.iter().product::<i64>() < 2 * whole.extent).then_some(())?;
             parts[side] = match side == DEPTH && !shared.is_empty() {
                 true => sketch.split_keeping_first(stage, whole, &cut)?,
@@ -248,7 +250,8 @@ impl GpuKnobs {
     }
 }
 
-/// The term's reads of constant arguments, and of inputs if wanted, that nothing else reads.
+/// The term's reads whose tensors may get a new layout: constant arguments, and inputs if
+/// `with_inputs`, that nothing else reads.
 fn packable_reads(scheduled: &ScheduledFunc, stage: TensorId, with_inputs: bool) -> Vec<Read> {
     let all = scheduled.func.stages.iter().flat_map(|stage| stage.body.reads());
     let is_exclusive = |read: &&Read| {
@@ -267,8 +270,8 @@ fn packable_reads(scheduled: &ScheduledFunc, stage: TensorId, with_inputs: bool)
         .collect()
 }
 
-/// Orders a weight's axes like the loops that move along them, in rows of whole vectors or in panels. Gives the
-/// tensor that the stage then reads.
+/// Lays out a weight with its axes in the order of the loops that use them, either in rows of whole
+/// vectors or in panels of width `panel`. Returns the tensor that the stage then reads.
 fn lay_out(
     sketch: &mut Sketch,
     stage: TensorId,

@@ -2,8 +2,9 @@
 
 #[derive(Default)]
 pub struct Knobs {
+    /// The number of choices of each knob.
     pub sizes: Vec<usize>,
-    /// Where a search for a good rule-of-thumb configuration begins.
+    /// The configuration at which coordinate descent starts.
     pub initial: Vec<u16>,
 }
 
@@ -13,12 +14,12 @@ pub struct Knob<T> {
 }
 
 impl Knobs {
-    /// Neighbouring choices should be near in meaning. The first is the initial one.
+    /// Adds a knob that starts at its first choice. Neighbouring choices should have like effects.
     pub fn add<T>(&mut self, choices: impl IntoIterator<Item = T>) -> Knob<T> {
         self.add_starting_at(choices, |_| true)
     }
 
-    /// The initial choice is the first that passes the test, if any does.
+    /// Adds a knob that starts at the first choice to pass the test, or else at its first choice.
     pub fn add_starting_at<T>(
         &mut self,
         choices: impl IntoIterator<Item = T>,
@@ -31,7 +32,7 @@ impl Knobs {
     }
 }
 
-/// Into how many blocks to cut a loop: from one, in growing steps, to one for each iteration.
+/// The choices for a loop's number of blocks: from 1 to its extent, in growing steps.
 pub fn block_counts(extent: i64) -> impl Iterator<Item = i64> {
     let next = |&n: &i64| Some(if n < 8 { n + 1 } else { n + (1 << (n.ilog2() - 1)) });
     let some = std::iter::successors(Some(1), next).take_while(move |&n| n < extent && n <= 4096);

@@ -8,14 +8,15 @@ use super::gpu::thread_per_output;
 use super::sketch::Sketch;
 use crate::scheduled_func::ScheduledFunc;
 
-/// Of the combinations of a user's candidates, only so many are searched.
+/// The most combinations of a user's candidate layouts that are searched.
 const MAX_COMBINATIONS: usize = 256;
 
 /// Tensors by name, each with a layout.
 pub type Layouts = Vec<(String, Layout)>;
 
-/// The combinations of the user's candidates. If there are none: the layouts as they are, blocked
-/// channels everywhere, and blocked channels in all but the inputs.
+/// The sets of layouts to search, which are the combinations of the user's candidates. With no
+/// candidates, a CPU gets up to three sets: the layouts as given, blocked channels everywhere, and
+/// blocked channels in all but the inputs.
 pub fn choices(task: &Task, sketch: &Sketch) -> Vec<Layouts> {
     if task.candidates.is_empty() && sketch.target.isa.gpu().is_none() {
         let [inputs, outputs, inner] =
@@ -43,8 +44,8 @@ pub fn choices(task: &Task, sketch: &Sketch) -> Vec<Layouts> {
     })
 }
 
-/// For the row-major inputs, outputs and intermediates around stages that multiply by weights:
-/// blocks of one vector along the axis that the weights share.
+/// Layouts for the row-major inputs, outputs and intermediates, in that order, of stages that
+/// multiply by weights. Each has blocks of one vector along the axis shared with the weights.
 fn blocked_channels(scheduled: &ScheduledFunc, lanes: i64) -> [Layouts; 3] {
     let (constants, mut found) = (scheduled.constants(), [(); 3].map(|()| Vec::new()));
     let side = |tensor: TensorId| match scheduled.func.tensor(tensor).role {

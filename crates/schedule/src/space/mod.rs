@@ -33,12 +33,12 @@ use variant::Variant;
 pub struct Space {
     target: Target,
     variants: Vec<Variant>,
-    /// What picks the default and the starting points: the shipped model, unless it is replaced.
+    /// The model that picks the default and the starting points. It is the shipped one at first.
     pub prior: Prior,
 }
 
 impl Space {
-    /// It has only the algorithms that the task's numerics allow.
+    /// The space of a task, with only the algorithms that the task's numerics allow.
     pub fn new(task: &Task, target: &Target) -> Self {
         Self::within(task.func.numerics, task, target)
     }
@@ -56,7 +56,7 @@ impl Space {
         Self { target: *target, variants, prior: Prior::shipped(target.isa) }
     }
 
-    /// A correct and reasonably fast schedule in the least time, by the rule of thumb alone.
+    /// A reasonably fast schedule that is quick to find: exact algorithms, and no learned model.
     pub fn plain_schedule(task: &Task, target: &Target) -> Schedule {
         Self { prior: Prior::default(), ..Self::within(Numerics::Exact, task, target) }
             .default_schedule()
@@ -68,7 +68,7 @@ impl Space {
         (0..self.choices(0).len()).filter_map(most).collect()
     }
 
-    /// The choices that each knob has when the first has this value.
+    /// The number of choices that each knob has when the first knob picks this variant.
     pub fn choices(&self, variant: u16) -> &[usize] {
         self.variants.get(usize::from(variant)).map_or(&[], |each| &each.knobs.sizes)
     }
@@ -79,7 +79,7 @@ impl Space {
         Some(Schedule { steps: sketch.steps })
     }
 
-    /// The schedule's loops, and a number that is the same wherever the schedule is.
+    /// A hash that is equal for configurations with the same schedule, and the schedule's outline.
     pub fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
         let sketch = self.sketch(config, SketchPurpose::Estimate)?;
         let outline = outline(&sketch.scheduled, self.target.isa, &[]).ok()?;

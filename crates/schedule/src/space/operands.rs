@@ -1,4 +1,4 @@
-//! How a tiled stage gets at its operands: packed copies and prefetching.
+//! The knobs for a tiled stage's operands: packing and prefetching.
 
 use tunesmith_ir::{Expr, Read, TensorId, Var};
 
@@ -9,6 +9,7 @@ use super::sketch::{Sketch, non_unit};
 use super::tiling::Tiled;
 use crate::Primitive;
 
+/// How much of an operand is copied into a packed layout at a time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PackLevel {
     None,
@@ -18,10 +19,10 @@ enum PackLevel {
     Whole,
 }
 
-/// A tensor that the stage's reduction reads, or the stage itself if it has none.
+/// The knobs for one tensor that the stage's reduction reads, or its body if it has no reduction.
 pub struct OperandKnobs {
     tensor: TensorId,
-    /// Whether a rewrite made it for this stage, so that it is a copy already.
+    /// Whether a rewrite made the tensor for this stage, so that it needs no further copy.
     is_copy: bool,
     streams: Knob<Streams>,
     pack_level: Knob<PackLevel>,
@@ -30,7 +31,7 @@ pub struct OperandKnobs {
 }
 
 impl OperandKnobs {
-    /// Only a heavy stage can afford to copy on every call.
+    /// Adds knobs for each operand. Only a heavy stage can afford to pack one on every call.
     pub fn all(recipe: &Recipe, stage: TensorId, is_heavy: bool, knobs: &mut Knobs) -> Vec<Self> {
         let (scheduled, mut operands) = (&recipe.sketch.scheduled, Vec::<Self>::new());
         let (body, constants) = (&scheduled.stage(stage).body, scheduled.constants());
@@ -55,7 +56,7 @@ impl OperandKnobs {
                 () if may_be_producer || !is_heavy => &[PackLevel::None],
                 () => &[PackLevel::None, PackLevel::ByBlock, PackLevel::ByPanel, PackLevel::Whole],
             };
-            // A light stage's tiles are too short to hide a fetch.
+            // A light stage's tiles are too short to hide a fetch, so it may prefetch further out.
             let farthest = if may_be_producer {
                 0
             } else if is_heavy || is_constant {
@@ -66,12 +67,13 @@ impl OperandKnobs {
             // Large weights come from memory, since a model has more of them than any cache holds.
             let bytes = scheduled.func.tensor(tensor).elements() * 4;
             let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l1;
-            // A second pass finds its row in the cache, and so has time to fetch the next from memory.
+            // A second pass over a row hits the cache, so it has time to prefetch the next row.
             let is_passed_again = scheduled.readers(tensor).next() != Some(stage)
                 && bytes > recipe.sketch.target.caches.l3 / 4
                 && recipe.is_row_wise();
             let first_reach = if is_passed_again { 2 } else { usize::from(is_streamed) };
-            // No single knob leads to a tile along the output's rows, if those run across an operand's.
+            // If the output's rows run across the operand's, start with the operand packed. A tile
+            // along those rows pays only with packing, and descent changes one knob at a time.
             let last = Var(scheduled.func.tensor(stage).shape.len().saturating_sub(1));
             let runs_across = |read: &&Read| {
                 read.tensor == tensor

@@ -12,9 +12,10 @@ use crate::scheduled_func::ScheduledFunc;
 
 /// The least extent at which a level of Strassen's algorithm can pay for its additions.
 const STRASSEN_EXTENT: i64 = 512;
-/// Threads share a reduction along an axis this long. None is split unless it has fewer outputs.
+/// Threads may share a reduction axis this long. Only a stage with fewer outputs than this has its
+/// reduction split.
 const LONG_REDUCTION: i64 = 4096;
-/// One with this many terms is always split, or its sums would lose too many digits.
+/// A reduction with this many terms is split in every recipe, or its sums would lose accuracy.
 const INACCURATE_REDUCTION: i64 = 1 << 18;
 const TERMS_IN_A_PART: i64 = 1 << 14;
 const ENOUGH_PARTS: i64 = 64;
@@ -22,6 +23,7 @@ const ENOUGH_PARTS: i64 = 64;
 const FACTOR_REUSE: f64 = 8.0;
 const MAX_UNFOLDED_ELEMENTS: f64 = (1 << 26) as f64;
 
+/// The first steps of a schedule, and the role that each stage has after them.
 #[derive(Clone)]
 pub struct Recipe {
     pub sketch: Sketch,
@@ -33,15 +35,15 @@ pub struct Recipe {
     pub windows: Vec<(TensorId, SlidingWindow)>,
     /// Whether stages may be computed inside their readers.
     pub is_fused: bool,
-    /// Whether only a measurement can show it to be good.
+    /// Whether only a measurement can show that the recipe is good, so it is never the default.
     pub needs_measurement: bool,
 }
 
-/// A step that rewrites a stage, if it suits it.
+/// Gives the step that rewrites a stage, or `None` if the rule does not suit the stage.
 type Rule = fn(&Sketch, TensorId) -> Option<Primitive>;
 
-/// On a GPU, a sum is cut into so many parts for blocks of their own, while that leaves each part so
-/// many terms and gives a unit at most so many outputs.
+/// On a GPU, a reduction may be split into these numbers of parts, which separate blocks compute.
+/// The next two constants bound the terms of a part and the partial outputs per compute unit.
 const BLOCK_PARTS: [i64; 5] = [2, 4, 8, 16, 64];
 const MIN_TERMS_PER_PART: i64 = 64;
 const OUTPUTS_PER_UNIT: i64 = 8192;
@@ -59,8 +61,8 @@ pub fn all(task: &Task, target: &Target, numerics: Numerics) -> Vec<Recipe> {
     if recipes.is_empty() { vec![plain] } else { recipes }
 }
 
-/// With every stage that has no reduction computed again wherever it is read, unless that would put
-/// a function like `exp` inside a register tile.
+/// The recipe that inlines every stage without a reduction, unless that would put a function like
+/// `exp` inside a register tile. `None` if nothing can be inlined.
 fn inlined(plain: &Recipe) -> Option<Recipe> {
     let (mut recipe, before) = (plain.clone(), &plain.sketch.scheduled);
     for stage in plain.stages() {
@@ -81,7 +83,7 @@ impl Recipe {
         Self { sketch, copies, operands, windows, is_fused: false, needs_measurement: false }
     }
 
-    /// Those that run on every call and have knobs of their own.
+    /// The stages that run on every call and are neither copies nor prepared operands.
     pub fn stages(&self) -> Vec<TensorId> {
         let (scheduled, constants) = (&self.sketch.scheduled, self.sketch.scheduled.constants());
         let all = scheduled.func.stages.iter().map(|stage| stage.output);
@@ -91,7 +93,8 @@ impl Recipe {
         .collect()
     }
 
-    /// Whether it fuses stages that are all light, like a softmax's. They are best done a row at a time.
+    /// Whether the recipe fuses only light stages, like a softmax's, which are best computed a row
+    /// at a time.
     pub fn is_row_wise(&self) -> bool {
         self.is_fused
             && !self.stages().into_iter().any(|stage| is_heavy(&self.sketch.scheduled, stage))
@@ -109,7 +112,8 @@ impl Recipe {
         Some(recipe)
     }
 
-    /// Those that copy their operands anyway need only one set of layouts.
+    /// This recipe and one for each algorithm that suits it. Algorithms that copy their operands
+    /// need only one set of layouts, so they are added only if `with_copying`.
     fn with_algorithms(mut self, numerics: Numerics, with_copying: bool) -> Vec<Self> {
         let exact = numerics.keeps_terms();
         let always: [Rule; 2] = [|_, _| Some(Primitive::Phases), short_parts];
@@ -143,6 +147,7 @@ impl Recipe {
         Self { needs_measurement: true, ..self }
     }
 
+    /// The recipe that lets producers be computed inside their consumers, if any can be.
     fn fused(&self) -> Option<Self> {
         let (stages, scheduled) = (self.stages(), &self.sketch.scheduled);
         let can_move = |id: &TensorId| {
@@ -152,7 +157,7 @@ impl Recipe {
         let (mut recipe, lanes) =
             (Self { is_fused: true, ..self.clone() }, self.sketch.target.isa.lanes());
         let producers: Vec<_> = stages.iter().copied().filter(can_move).collect();
-        // Rows of whole vectors, so that none lies across two cache lines.
+        // Pad the largest producers' rows to whole vectors, so that none straddles a cache line.
         let elements = |id: &TensorId| scheduled.func.tensor(*id).elements();
         let most = producers.iter().map(elements).max()?;
         for &producer in producers
@@ -170,7 +175,8 @@ impl Recipe {
         Some(recipe)
     }
 
-    /// The partial results lie like the output, so that both kernels can move vectors.
+    /// The recipe that splits reductions into `parts` for a GPU. The partial results are laid out
+    /// like the output, so that both kernels can use vector accesses.
     fn in_parts(&self, parts: i64, gpu: Gpu) -> Option<Self> {
         let mut recipe = self.clone();
         for stage in self.stages() {
@@ -197,7 +203,7 @@ impl Recipe {
             .then(|| Self { windows, ..self.clone() })
     }
 
-    /// With the rule applied to every stage that it suits, if there is one.
+    /// The recipe with the rule applied to every stage that it suits, or `None` if it suits none.
     fn rewritten(&self, rule: impl Fn(&Sketch, TensorId) -> Option<Primitive>) -> Option<Self> {
         let mut recipe = self.clone();
         for stage in self.stages() {
@@ -215,7 +221,7 @@ impl Recipe {
         (recipe.sketch.steps.len() > self.sketch.steps.len()).then_some(recipe)
     }
 
-    /// Returns the tensors that the step made.
+    /// Applies a step, and returns the tensors that it added.
     fn apply(&mut self, tensor: TensorId, primitive: Primitive) -> Option<Vec<TensorId>> {
         let before = self.sketch.scheduled.func.tensors.len();
         self.sketch.apply(tensor, primitive)?;
@@ -223,8 +229,8 @@ impl Recipe {
     }
 }
 
-/// The axis along which to split a reduction, and all its terms, if the stage has few outputs. It is
-/// the outermost that gives enough parts, so that each part is a stretch of memory.
+/// For a stage with few outputs, the reduction axis to split and the total number of terms. The
+/// axis is the outermost that gives enough parts, so that each part is contiguous in memory.
 fn axis_to_split(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, i64)> {
     let stage = scheduled.stage(tensor);
     let (_, reduced, _) = stage.body.reduction()?;
@@ -237,12 +243,14 @@ fn axis_to_split(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, 
         .zip(Some(terms))
 }
 
+/// Splits a very long reduction, for accuracy.
 fn short_parts(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (axis, terms) = axis_to_split(&sketch.scheduled, stage)?;
     let length = (TERMS_IN_A_PART / (terms / axis.extent)).max(1);
     (terms >= INACCURATE_REDUCTION).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
+/// Splits a long reduction into one part for each thread.
 fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (axis, _) = axis_to_split(&sketch.scheduled, stage)
         .filter(|(axis, _)| axis.extent >= LONG_REDUCTION)?;
@@ -252,6 +260,7 @@ fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     (!has_parts).then(|| Primitive::SplitReduction(axis.name.clone(), terms as i64))
 }
 
+/// Splits a reduction among a GPU's blocks, if its outputs alone are too few to fill the device.
 fn parts_for_blocks(
     scheduled: &ScheduledFunc,
     tensor: TensorId,
@@ -279,7 +288,7 @@ fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primi
     is_large.then_some(Primitive::Strassen(LEVELS))
 }
 
-/// The combinations of values of the axes that any of the expressions uses.
+/// The number of combinations of values of the axes that the expressions' reads use.
 fn distinct_values(scheduled: &ScheduledFunc, stage: TensorId, exprs: &[&Expr]) -> f64 {
     let axes = &scheduled.stage(stage).axes;
     let mut is_used = vec![false; axes.len()];
@@ -293,7 +302,7 @@ fn distinct_values(scheduled: &ScheduledFunc, stage: TensorId, exprs: &[&Expr]) 
         .product()
 }
 
-/// For an operand in row-major order that a window slides over, or that is read in strides.
+/// Unfolds a row-major operand that a window slides over, or that is read with a stride.
 fn im2col(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (scheduled, constants) = (&sketch.scheduled, sketch.scheduled.constants());
     let (.., term) = scheduled.stage(stage).body.reduction()?;
@@ -310,13 +319,13 @@ fn im2col(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     Some(Primitive::Im2col(scheduled.name(read.tensor).into()))
 }
 
-/// In a product of three or more reads, the two whose own product is the smallest.
+/// In a product of three or more reads, hoists the pair whose product has the fewest elements.
 fn factor(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let scheduled = &sketch.scheduled;
     let (.., term) = scheduled.stage(stage).body.reduction()?;
     let reads: Vec<_> = term.factors().into_iter().filter(|f| matches!(f, Expr::Read(_))).collect();
     let pairs = (0..reads.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
-    // A step names tensors, and so means the earliest reads of them.
+    // A step names tensors and not reads, so it can only pick each tensor's earliest reads.
     let tensor = |at: usize| reads[at].reads()[0].tensor;
     let is_nameable = |&[first, second]: &[usize; 2]| {
         (0..first).all(|at| tensor(at) != tensor(first))

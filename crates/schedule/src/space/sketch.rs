@@ -1,4 +1,4 @@
-//! A schedule under construction, applied as it grows so that rules can see its loops.
+//! A schedule under construction. Each step is applied at once, so that rules can see the loops.
 
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Target, TensorId};
@@ -6,7 +6,7 @@ use tunesmith_ir::{Target, TensorId};
 use crate::scheduled_func::ScheduledFunc;
 use crate::{Primitive, Step, primitives};
 
-/// Its methods give `None` when a step is refused.
+/// The steps so far, and their result. The methods return `None` when a step is refused.
 #[derive(Clone)]
 pub struct Sketch {
     pub scheduled: ScheduledFunc,
@@ -18,7 +18,7 @@ pub struct Sketch {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SketchPurpose {
     Run,
-    /// What runs only at load need not be scheduled.
+    /// The sketch is only for the cost model, so stages that run at load need no schedule.
     Estimate,
 }
 
@@ -50,8 +50,8 @@ impl Sketch {
         loops.iter().map(|&each| self.name(each)).collect()
     }
 
-    /// Splits a loop, with `inner` as the extents of all parts but the first. So that schedules
-    /// read well, a part of extent 1 is not made; it comes back as a loop that no stage has.
+    /// Splits a loop, with `inner` as the extents of all parts but the first. To keep schedules
+    /// readable, a part of extent 1 is not made, and a placeholder loop is returned for it.
     pub fn split(&mut self, stage: TensorId, whole: Loop, inner: &[i64]) -> Option<Vec<Loop>> {
         let tile: i64 = inner.iter().product();
         let extents: Vec<i64> =
@@ -84,6 +84,7 @@ impl Sketch {
         [true].into_iter().chain(inner.iter().map(|&extent| extent > 1)).map(&mut part).collect()
     }
 
+    /// Splits a loop into exactly these parts, including those of extent 1.
     pub fn split_exactly(
         &mut self,
         stage: TensorId,
@@ -122,14 +123,14 @@ impl Sketch {
         Some(())
     }
 
-    /// How a stage's outermost loops should run.
+    /// The kind for a stage's outermost loops: parallel for a root stage if there are threads.
     pub fn outermost_kind(&self, stage: TensorId) -> LoopKind {
         let is_shared =
             self.target.threads > 1 && self.scheduled.nests[stage.0].attachment.is_none();
         if is_shared { LoopKind::Parallel } else { LoopKind::Serial }
     }
 
-    /// Computes `producer` inside these, the outermost loops of `consumer`.
+    /// Computes `producer` inside `around`, which are the outermost loops of `consumer`.
     pub fn compute_at(
         &mut self,
         producer: TensorId,
@@ -141,6 +142,7 @@ impl Sketch {
     }
 }
 
+/// The loops that run more than once.
 pub fn non_unit(loops: &[Loop]) -> Vec<Loop> {
     loops.iter().copied().filter(|each| each.extent > 1).collect()
 }

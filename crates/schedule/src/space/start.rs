@@ -1,5 +1,5 @@
-//! Good configurations with no measurement: coordinate descent on a rule of thumb, which is
-//! quick and can judge stages apart, and from there on the learned model.
+//! Finds good configurations without measuring. Coordinate descent runs first on the rule of thumb,
+//! which is quick and can score stages separately, and then on the learned model.
 
 use std::cmp::Ordering;
 
@@ -13,23 +13,26 @@ use crate::Schedule;
 use crate::outline::outline;
 
 const SWEEPS: usize = 3;
-/// A knob leaves its initial choice only for a gain that the rule of thumb could really see.
+/// A knob changes only if the estimate falls below this fraction of the best so far. The rule of
+/// thumb is too coarse to tell smaller gains.
 const REQUIRED_RATIO: f64 = 0.995;
-/// A variant that seems this many times slower than the best gets one starting point at most.
+/// How many times slower than the best estimate a starting point may be. Each variant's best point
+/// has the wider limit.
 const MAX_SLOWDOWN_OF_OTHERS: f64 = 1.5;
 const MAX_SLOWDOWN_OF_BEST: f64 = 4.0;
 
-/// The learned model's descent is for so many variants, if they seem this close to the best.
+/// The learned model refines this many of the best variants, if they are this close to the best.
 const REFINED_VARIANTS: usize = 2;
 const MAX_SLOWDOWN_TO_REFINE: f64 = 1.2;
-/// It is not worth its time on a kernel shorter than this, and ends after so many estimates.
+/// Refining skips kernels shorter than this, and stops after this many estimates.
 const SHORT_KERNEL_CYCLES: f64 = 2e4;
 const MAX_ESTIMATES: usize = 400;
 
+/// A kernel longer than this is worth a second descent, even when only one point is wanted.
 const LONG_KERNEL_CYCLES: f64 = 1e7;
 
-/// A GPU's tile gets better only when several of its knobs turn together. So its descent begins
-/// again so often, from the best point with so many knobs set at random.
+/// A GPU's tile improves only when several knobs change together. So the descent restarts this many
+/// times from the best point, with this many knobs set at random.
 const GPU_RESTARTS: usize = 8;
 const PERTURBED_KNOBS: usize = 3;
 
@@ -45,7 +48,7 @@ fn by_cycles(a: &ScoredConfig, b: &ScoredConfig) -> Ordering {
 }
 
 impl Space {
-    /// What runs when nothing has been tuned.
+    /// The schedule that runs when the task has not been tuned.
     pub fn default_schedule(&self) -> Schedule {
         self.default_config().and_then(|config| self.schedule(&config)).unwrap_or_default()
     }
@@ -67,7 +70,7 @@ impl Space {
         points.into_iter().map(|(_, point)| point.config).take(count).collect()
     }
 
-    /// Up to `count` points of each variant, interleaved.
+    /// Up to `count` points of each variant, interleaved, each with its rank within its variant.
     fn points<'a>(
         &self,
         variants: impl Iterator<Item = &'a Variant>,
@@ -75,7 +78,8 @@ impl Space {
     ) -> Vec<(usize, ScoredConfig)> {
         let lists = variants.map(|variant| (variant, self.ranked(variant, count)));
         let mut lists: Vec<_> = lists.filter(|(_, points)| !points.is_empty()).collect();
-        // The model sees only the heaviest nest in detail, and would spoil its equals for it.
+        // The learned model scores only the heaviest loop nest in detail, so it cannot rank
+        // row-wise tasks, which have several nests of like weight.
         if self.prior.is_learned() && !lists.iter().any(|(variant, _)| variant.recipe.is_row_wise())
         {
             for (_, points) in &mut lists {
@@ -107,8 +111,8 @@ impl Space {
         interleave(lists.into_iter().map(|(_, points)| points))
     }
 
-    /// Unless they are fused, stages are estimated one by one, since they then cost nothing to
-    /// each other.
+    /// Up to `count` valid points of one variant, by the rule of thumb. Stages that are not fused
+    /// do not affect each other's cost, so each is searched separately.
     fn ranked(&self, variant: &Variant, count: usize) -> Vec<ScoredConfig> {
         let together = if variant.recipe.is_fused { variant.stage_knobs.len().max(1) } else { 1 };
         let groups = variant.stage_knobs.chunks(together);
@@ -131,8 +135,8 @@ impl Space {
         points.filter(|point| self.outline(&point.config).is_some()).take(count).collect()
     }
 
-    /// Knobs that are turned first adapt to the others' initial values, so a descent in the
-    /// opposite order may end elsewhere. For one point, only a long kernel is worth that time.
+    /// The points of several descents, interleaved. Knobs that are set first adapt to the others'
+    /// initial values, so a descent in the opposite order may end elsewhere.
     fn descents(
         &self,
         variant: &Variant,
@@ -172,7 +176,7 @@ impl Space {
         points
     }
 
-    /// Where the descent ends, followed by the other points that it met, best first.
+    /// Runs coordinate descent. Returns its final point, then the others it visited, best first.
     fn descend(
         &self,
         (variant, stage_knobs): (&Variant, &[StageKnobs]),
@@ -226,7 +230,8 @@ impl Space {
     }
 }
 
-/// Each list's first point, best first, then each one's second, and so on, with those positions.
+/// Merges lists by rank: all first points, best first, then all second points, and so on. Each
+/// point comes with its rank.
 fn interleave(lists: impl IntoIterator<Item = Vec<ScoredConfig>>) -> Vec<(usize, ScoredConfig)> {
     let mut points: Vec<_> =
         lists.into_iter().flat_map(|list| list.into_iter().enumerate()).collect();

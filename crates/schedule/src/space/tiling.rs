@@ -15,11 +15,14 @@ use tunesmith_ir::{Index, TensorId};
 use super::sketch::{Sketch, ceil_div, non_unit};
 use crate::Primitive;
 
-/// One choice of that structure. Lists go by dimension: a position in the loops that are tiled.
+/// One choice of that structure. A dimension is a position in the list of loops that are tiled.
 pub struct Tiling {
+    /// The dimension that is vectorized.
     pub vector: Option<usize>,
-    /// The copies in the register tile: of outputs, or of accumulators along a vector reduction.
+    /// For each dimension, its unrolled copies in the register tile. Along a vectorized reduction,
+    /// the copies are separate accumulators.
     pub copies: Vec<i64>,
+    /// For each dimension, the number of blocks that it is cut into.
     pub blocks: Vec<i64>,
     /// The dimensions over outputs, outermost first, for the blocks and for the tiles in a block.
     pub block_order: Vec<usize>,
@@ -27,8 +30,8 @@ pub struct Tiling {
     /// The reduction that is cut into blocks, and how many of its terms are unrolled.
     pub main_reduction: Option<usize>,
     pub unrolled_terms: i64,
-    /// Whether those terms are a vector apart. If the reduction slides along the lanes, neighbouring
-    /// vectors of outputs then share their loads.
+    /// Whether the unrolled terms are a whole vector apart. If the reduction slides along the
+    /// lanes, neighbouring vectors of outputs then share their loads.
     pub is_staggered: bool,
     pub window: WindowPosition,
 }
@@ -38,7 +41,7 @@ pub struct Tiling {
 pub enum WindowPosition {
     /// Inside the main reduction, but outside its run within one block of a blocked layout.
     Inside,
-    /// The same, with the last of them unrolled.
+    /// Like `Inside`, with the last of these reductions unrolled.
     InsideLastUnrolled,
     Unrolled,
     Outside,
@@ -57,7 +60,7 @@ impl WindowPosition {
 
 /// The loops that a tiling made.
 pub struct Tiled {
-    /// Those over blocks of outputs, and over blocks of the reduction.
+    /// The loops over blocks of outputs, over blocks of the reduction, and over a block's tiles.
     pub blocks: Vec<Loop>,
     passes: Vec<Loop>,
     pub tiles: Vec<Loop>,
@@ -110,7 +113,7 @@ impl Tiling {
         };
         let mut stagger = level(&main, 4);
         stagger.retain(|each| !vector.contains(each));
-        // With the longer side outermost, the operands that stay in registers are the fewer.
+        // With the longer side outermost, fewer operands have to stay in registers.
         let mut outputs = level(&self.tile_order, 3);
         outputs.sort_by_key(|each| -each.extent);
 
@@ -139,7 +142,7 @@ fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
     };
     let reads = scheduled.stage(stage).body.reads().into_iter();
     let pieces = reads.flat_map(|read| {
-        // Blocks that follow each other in memory are only padding.
+        // Two adjacent pieces of one axis only pad it, and do not make it blocked.
         let pairs = scheduled.layouts[read.tensor.0].0.windows(2);
         let apart = pairs.filter(|pair| pair[0].axis != pair[1].axis).map(|pair| pair[0]);
         apart.filter(move |piece| is_along(&read.subscripts[piece.axis]))
@@ -152,8 +155,8 @@ impl Tiled {
         [&self.blocks[..], &self.passes].concat()
     }
 
-    /// Prefetches an operand of `stage`, or its output. With a `reach` of 1 that is in the innermost
-    /// loop that moves the tile to another part of it, with 2 in the next such loop, and so on.
+    /// Prefetches an operand of `stage`, or its output. A `reach` of 1 uses the innermost loop that
+    /// moves the tile across the tensor, 2 the next such loop, and 0 prefetches nothing.
     pub fn prefetch(
         &self,
         sketch: &mut Sketch,

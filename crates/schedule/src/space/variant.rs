@@ -1,4 +1,4 @@
-//! One recipe with the knobs of its stages.
+//! A variant is one recipe together with the knobs of its stages.
 
 use std::ops::Range;
 
@@ -15,19 +15,20 @@ use super::winograd::WinogradKnobs;
 
 pub struct Variant {
     pub recipe: Recipe,
-    /// The first stands for the choice of the variant itself.
+    /// All of the variant's knobs. The first stands for the choice of the variant itself.
     pub knobs: Knobs,
-    /// Readers first, since a stage can be computed only inside loops that are final.
+    /// Consumers come first, since a producer can be attached only to loops that are final.
     pub stage_knobs: Vec<StageKnobs>,
 }
 
-/// A stage that runs on every call.
+/// The knobs of one stage that runs on every call.
 pub struct StageKnobs {
     pub stage: TensorId,
     pub knobs: Range<usize>,
     strategy: StageStrategy,
 }
 
+/// How a stage is scheduled, with the knobs for that.
 enum StageStrategy {
     Copy(Knob<CopyOrder>),
     Direct(Box<DirectKnobs>, Knob<ComputeLocation>),
@@ -38,9 +39,11 @@ enum StageStrategy {
 /// Where a stage is computed, relative to the kernel that holds its readers.
 #[derive(Clone, Copy)]
 enum ComputeLocation {
+    /// In a kernel of its own.
     Root,
+    /// Inside that kernel's loops over blocks of outputs.
     InBlocks,
-    /// In the blocks of that kernel's reduction too.
+    /// Inside that kernel's loops over blocks of its reduction too.
     InPasses,
 }
 
@@ -84,7 +87,7 @@ impl Variant {
         Self { recipe, knobs, stage_knobs }
     }
 
-    /// The recipe, with these of the variant's parts scheduled.
+    /// Extends the recipe with the steps that `config` gives the stages in `stage_knobs`.
     pub fn sketch(
         &self,
         stage_knobs: &[StageKnobs],
@@ -125,7 +128,7 @@ impl Variant {
 }
 
 impl ComputeLocation {
-    /// A stage whose readers are in several kernels stays apart.
+    /// Attaches the stage to its consumer. A stage with readers in several kernels stays a root.
     fn apply(
         self,
         sketch: &mut Sketch,

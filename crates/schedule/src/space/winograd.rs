@@ -19,7 +19,7 @@ use crate::Primitive;
 use crate::primitives::winograd::{SlidingWindow, TILE_SIZES};
 use crate::scheduled_func::ScheduledFunc;
 
-/// Elements added to each row of channels, so that rows do not meet in one cache set.
+/// Rows of channels are padded to an odd multiple of this, to spread them over the cache's sets.
 const ROW_PADDING: i64 = 16;
 
 pub struct WinogradKnobs {
@@ -35,13 +35,13 @@ pub struct WinogradKnobs {
     filters_outside: Knob<bool>,
     unrolled_terms: Knob<i64>,
     prefetch: Knob<bool>,
-    /// Whether scratch memory goes by tile first, or by position in the tile.
+    /// Whether scratch memory is ordered by tile first, and not by position in the tile.
     tiles_first: Knob<bool>,
     input_transform: Knob<TransformSchedule>,
     output_transform: Knob<TransformSchedule>,
 }
 
-/// How a transform goes through its channels.
+/// How the loops of an input or output transform are arranged.
 #[derive(Clone, Copy)]
 struct TransformSchedule {
     /// The vectors of channels done for one tile before the next.
@@ -147,7 +147,8 @@ impl WinogradKnobs {
         arrange_first_half(sketch, rows, transform)
     }
 
-    /// The dimensions are tiles, two positions in the tile, filters and channels.
+    /// The tiling of the products. Its dimensions are the tiles, the row and the column within a
+    /// tile, the filters and the channels.
     fn multiplication(&self, dims: &[Loop], config: &[u16]) -> Tiling {
         let (vectors, rows) = self.shape.get(config);
         Tiling {
@@ -163,6 +164,7 @@ impl WinogradKnobs {
         }
     }
 
+    /// Lays out a transformed tensor with padded rows of channels.
     fn set_layout(&self, sketch: &mut Sketch, tensor: TensorId, config: &[u16]) -> Option<()> {
         let channels = sketch.scheduled.stored_shape(tensor)[3];
         let row = Piece { axis: 3, step: (ceil_div(channels, ROW_PADDING) | 1) * ROW_PADDING };
@@ -181,7 +183,7 @@ struct TransformLoops {
 }
 
 impl TransformLoops {
-    /// Returns the loops that the first half belongs inside.
+    /// Arranges the loops, and returns those inside which the first half is to be computed.
     fn arrange(
         &self,
         sketch: &mut Sketch,

@@ -1,5 +1,5 @@
-//! The end of a reduction that runs across threads. All of them leave their partial results in
-//! shared memory, and then each one adds up and stores a part of the outputs.
+//! Finishes a reduction that runs across threads. Every thread writes its partial results to shared
+//! memory, and then each one adds up and stores some of the outputs.
 
 use tunesmith_ir::loops::{Op, Stmt, Value};
 use tunesmith_ir::{Gpu, Index};
@@ -20,7 +20,7 @@ impl GpuLowering<'_> {
             (select_loops(&stage.threads, true), select_loops(&stage.unrolled, false));
         let (reducer, reducer_count, count) =
             (flat_index(&reducers), iterations(&reducers), stage.accumulators());
-        // Outputs go in groups that one access moves, with the threads in their own order.
+        // Shared memory is ordered by group of outputs, then by thread. One access moves a group.
         let fits = |width: &i64| outputs.last().is_some_and(|last| last.extent % width == 0);
         let width = [Gpu::WIDEST, 2].into_iter().find(fits).unwrap_or(1);
         let (threads, ranges) = (iterations(&stage.threads), self.ranges);

@@ -1,4 +1,4 @@
-//! One block of scalar instructions, for one of a GPU's threads.
+//! Emits one basic block of scalar instructions for a GPU's thread.
 //!
 //! Neighbouring accesses get one base and one mask wherever they can, so that a back end can merge
 //! them into a vector.
@@ -18,17 +18,17 @@ pub struct ScalarEmitter<'a> {
     scheduled: &'a ScheduledFunc,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
-    /// What stands for each variable in the current copy, if not the variable itself.
+    /// The index that each variable is bound to in the current copy, if any.
     copy: Vec<Option<Index>>,
     /// The reads that come from shared memory, each with its buffer and offset there.
     pub shared: Vec<(&'a Read, usize, Index)>,
     /// The current copy counts where these are `>= 0`.
     pub guards: Vec<Index>,
-    /// What the expression's reduction came to.
+    /// The result of the expression's reduction, for its epilogue.
     pub reduced: Option<Value>,
     lookups: Vec<(Var, Value)>,
     let_values: Vec<Value>,
-    /// Made last, so that no load waits for one.
+    /// The stores, which are emitted last so that no load has to wait for one.
     stores: Vec<(Address, Value, Option<Value>)>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> ScalarEmitter<'a> {
         Stmt::Block(self.builder.finish())
     }
 
-    /// Gives the loops the values that they have in their iteration `number`.
+    /// Binds the loops' variables to their values in iteration `number`, in row-major order.
     pub fn bind_loops(&mut self, loops: &[Loop], number: impl Into<Index>) {
         let (number, mut inside) = (number.into(), 1);
         for (depth, each) in loops.iter().enumerate().rev() {
@@ -77,7 +77,7 @@ impl<'a> ScalarEmitter<'a> {
         index.substitute(&|var| self.copy[var.0].clone().unwrap_or(var.into()), self.ranges)
     }
 
-    /// What loops decide of an index in the current copy, and what lookups add to that.
+    /// Splits an index into the part that loop variables give and the part that lookups add.
     fn split(&mut self, index: &Index) -> (Position, Option<Value>) {
         let (moved, known) =
             index.partition(|var| self.lookups.iter().any(|&(looked_up, _)| looked_up == var));
@@ -101,7 +101,7 @@ impl<'a> ScalarEmitter<'a> {
         })
     }
 
-    /// One that uses a lookup.
+    /// Computes an atom that uses a lookup variable.
     fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
         match atom {
             Atom::Var(var) => {
@@ -130,7 +130,7 @@ impl<'a> ScalarEmitter<'a> {
         Address { buffer, position, indirect }
     }
 
-    /// Where all the tests hold in the current copy, unless they always do.
+    /// The mask that says whether all the tests hold in the current copy, or `None` if they must.
     pub fn mask(&mut self, tests: &[Index]) -> Option<Value> {
         let mut mask = None;
         for test in tests {

@@ -1,4 +1,4 @@
-//! The steps of a reduction whose operands go through shared memory.
+//! Lowers the steps of a reduction whose operands are staged through shared memory.
 //!
 //! ```text
 //! one buffer          two, through registers       n, in the background
@@ -20,7 +20,7 @@ use crate::scheduled_func::iterations;
 
 const COMMIT: Stmt = Stmt::Sync(Sync::Commit);
 
-/// The part of a fetch that a block makes.
+/// Which part of a fetch, from global memory through registers to shared memory, a block emits.
 #[derive(Clone, Copy, PartialEq)]
 enum FetchPhase {
     Whole,
@@ -34,7 +34,7 @@ fn share_of(stage: &GpuStage, tile: &OperandTile) -> i64 {
     (iterations(&tile.loops) + at_once - 1) / at_once * tile.width
 }
 
-/// The elements that wait in registers, which are numbered after the accumulators.
+/// How many fetched elements a thread holds in registers. They are numbered after the accumulators.
 pub(super) fn held_elements(stage: &GpuStage) -> usize {
     let holds = stage.buffers > 1 && !stage.uses_async_copy;
     stage.tiles.iter().filter(|_| holds).map(|tile| share_of(stage, tile) as usize).sum()
@@ -79,7 +79,7 @@ impl GpuLowering<'_> {
         }
     }
 
-    /// Neighbouring threads take neighbouring vectors of each tile.
+    /// Fetches one step's tiles. Neighbouring threads take neighbouring vectors of each tile.
     fn fetch(&mut self, step: &Index, part: FetchPhase) -> Stmt {
         let (stage, slot, first_local) = (self.stage, self.slot(step), self.first_local);
         let shares: Vec<_> = stage.tiles.iter().map(|tile| share_of(stage, tile)).collect();
@@ -92,7 +92,7 @@ impl GpuLowering<'_> {
                 let to = slot.clone() * tile.elements + tile.offset.clone();
                 for (nth, register) in (0..share).zip(&mut registers) {
                     let element = (thread.clone() + nth / width * threads) * *width + nth % width;
-                    // The thread's own loops are about to stand for others' values.
+                    // `element` is over the real thread variables, so unbind them to test it.
                     emitter.unbind_loops(&tile.loops);
                     let exists = emitter.mask(&[-element.clone() + (iterations(&tile.loops) - 1)]);
                     emitter.bind_loops(&stage.steps, step.clone());

@@ -1,5 +1,5 @@
-//! A stage as a kernel for a GPU. Every thread runs every statement but for its masks, so that all
-//! of them reach each barrier.
+//! Lowers a stage to a kernel for a GPU. Bounds tests become masks, not branches, so that every
+//! thread reaches every barrier.
 
 mod cross_thread;
 mod emit;
@@ -21,11 +21,11 @@ struct GpuLowering<'a> {
     stage: &'a GpuStage<'a>,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
-    /// Counts through all of the bound stage's `steps`.
+    /// One variable that counts through all of the stage's `steps` loops.
     step: Var,
     /// The buffer of the first tile. The others follow, and then that of the partial results.
     first_local: usize,
-    /// For a long sum.
+    /// Present if the sum is too long for one chain of additions.
     cascade: Option<Cascade>,
 }
 
@@ -58,7 +58,7 @@ pub fn fill(kernel: &mut Kernel, stage: &GpuStage, buffers: &mut Vec<Buffer>, ba
     kernel.body = GpuLowering { stage, ranges, bases, step, first_local, cascade }.body();
 }
 
-/// The number of the loops' current iteration.
+/// The number of the loops' current iteration, in row-major order.
 fn flat_index(loops: &[Loop]) -> Index {
     loops.iter().fold(Index::default(), |number, each| number * each.extent + each.var)
 }
@@ -163,7 +163,7 @@ fn add_term(stage: &GpuStage, emitter: &mut ScalarEmitter, sum: Value) -> Value 
         let term = emitter.or_else(term, counts, op.identity(dtype));
         return emitter.builder.binary(op.combiner(), sum, term);
     };
-    // A factor serves many terms, so it is cheaper to mask than they are.
+    // Each factor is used by many terms, so masking factors is cheaper than masking terms.
     let [a, b] = factors.map(|factor| {
         let is_masked = matches!(factor, Expr::Read(read)
             if stage.tiles.iter().any(|tile| tile.is_zero_past_the_end && tile.read == *read));

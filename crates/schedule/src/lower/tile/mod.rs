@@ -1,4 +1,4 @@
-//! The blocks of a stage's register tile: its unrolled copies, written out.
+//! Emits the basic blocks of a stage's register tile, with all its unrolled copies written out.
 
 mod passes;
 
@@ -21,35 +21,36 @@ use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 
 pub struct RegisterTile<'a> {
     scheduled: &'a ScheduledFunc,
-    /// Boxed, since `split_expr` knows the nodes of its body by address.
+    /// Boxed, because `split_expr` refers to the nodes of the stage's body by address.
     pub stage: Box<CpuStage>,
     width: usize,
     split_expr: SplitExpr,
     store: SplitAccess,
     /// A term counts only where these are `>= 0`.
     term_guards: Vec<SplitIndex>,
-    /// The reads whose fills make the term vanish.
+    /// The reads whose fill value makes the term leave the reduction unchanged.
     cancelling: Vec<*const Read>,
-    /// Those made once for each tile, and those made beside its terms.
+    /// The prefetches made once for each tile, and those made beside the reduction's terms.
     prefetches: [Vec<SplitAccess>; 2],
+    /// Whether the stage has no vector loop and computes with `i64`.
     is_scalar_with_i64: bool,
-    /// Whether it flags the sums that are not finite.
+    /// Whether the tile flags sums that are not finite, so that Winograd's fallback redoes them.
     pub has_fallback: bool,
-    /// For a long sum within the tile.
+    /// Present if the sum within the tile is too long for one chain of additions.
     pub cascade: Option<Cascade>,
-    /// For a long sum around it, the buffer of what its partial results have rounded away.
+    /// The buffer for the rounding errors of partial results, if the sum takes many passes.
     residuals: Option<usize>,
 }
 
-/// The terms that one block gives to one result, if there are too many for one chain, go in groups of this many.
+/// If one block has too many terms for one chain of additions, it sums them in groups of this size.
 const GROUP_TERMS: i64 = 32;
 
 /// A reduction's result so far within a block.
 #[derive(Clone, Copy)]
 struct PartialResult {
-    /// Of the groups that are complete.
+    /// The total of the groups that are complete.
     done: Option<Value>,
-    /// Of the current group, and the number of its terms.
+    /// The sum of the current group, and the number of its terms.
     sum: Value,
     terms: i64,
 }
@@ -69,7 +70,7 @@ fn for_each_copy<'a>(
     }
 }
 
-/// The terms that these loops give to one lane of one accumulator.
+/// The number of terms that these loops add to one lane of one accumulator.
 fn chain_length(loops: &[Loop]) -> i64 {
     let is_chained = |kind| matches!(kind, LoopKind::Serial | LoopKind::Unrolled);
     iterations(loops.iter().filter(|each| each.reduces && is_chained(each.kind)))
@@ -170,7 +171,7 @@ impl<'a> RegisterTile<'a> {
         self.stage.body.reduction().map_or(Vec::new(), |(.., term)| term.reads())
     }
 
-    /// The tests that rule out an output, or else a term, when they fail.
+    /// The tests whose failure rules out a term if `of_terms` is set, and otherwise an output.
     pub fn deciding_tests(&self, of_terms: bool) -> Vec<&SplitIndex> {
         if !of_terms {
             return self.store.tests.iter().collect();
@@ -179,7 +180,7 @@ impl<'a> RegisterTile<'a> {
         self.term_guards.iter().chain(cancelling).collect()
     }
 
-    /// All the tests that are made for an output, or else for a term.
+    /// All the tests that are made for a term if `of_terms` is set, and otherwise for an output.
     pub fn tests(&self, of_terms: bool) -> Vec<&SplitIndex> {
         if of_terms {
             return self.term_guards.iter().chain(self.tests_in(self.term_reads())).collect();
@@ -189,7 +190,7 @@ impl<'a> RegisterTile<'a> {
         self.store.tests.iter().chain(self.tests_in(reads)).collect()
     }
 
-    /// The block that `build` makes, unless it is empty.
+    /// The block that `build` emits, or nothing if that block has no effect.
     fn block(
         &self,
         known: &KnownBounds,
@@ -230,7 +231,7 @@ impl<'a> RegisterTile<'a> {
         self.stage.unrolled_loops().iter().copied().filter(wanted).collect()
     }
 
-    /// A block in which `visit` is called for each output of the tile that may exist, with its number.
+    /// Builds a block by calling `visit` with the number of each output that may be in bounds.
     fn each_output(
         &self,
         known: &KnownBounds,
@@ -251,7 +252,7 @@ impl<'a> RegisterTile<'a> {
         (op, term, term.dtype(&self.scheduled.func.tensors))
     }
 
-    /// Whether a long chain of its reduction's steps would be inaccurate.
+    /// Whether the reduction is an `f32` sum, whose error grows with a long chain of additions.
     fn is_f32_sum(&self) -> bool {
         self.stage.body.reduction().is_some()
             && matches!(self.reduction(), (ReduceOp::Sum, _, DType::F32))
@@ -265,7 +266,8 @@ impl<'a> RegisterTile<'a> {
         self.stage.vector_loop().is_some_and(|vector| vector.reduces)
     }
 
-    /// `None` if the current copy's term is known not to count, and otherwise where it counts.
+    /// The mask of the current copy's term: `None` if the term never counts, and `Some(None)` if it
+    /// always does.
     fn term_mask(&self, emitter: &mut VectorEmitter) -> Option<Option<Value>> {
         let mut cancelling = self.cancelling.iter().map(|read| &self.split_expr.reads[read].tests);
         let mask = emitter.mask(&self.term_guards);
@@ -294,7 +296,7 @@ impl<'a> RegisterTile<'a> {
         PartialResult { done: None, sum: emitter.builder.constant(op.identity(dtype)), terms: 0 }
     }
 
-    /// Adds a term to the chain's current group, which is a new one if the last is full.
+    /// Adds a term to the current group, after starting a new group if that one is full.
     fn extend(
         &self,
         emitter: &mut VectorEmitter,
@@ -336,15 +338,17 @@ impl<'a> RegisterTile<'a> {
         emitter.builder.append(Op::Store(address, value, mask), emitter.builder.dtype(value));
     }
 
-    /// The current output's place in a buffer that is laid out like the stage's, and its mask.
+    /// The address and mask of the current output, in a buffer that is laid out like the stage's.
     fn element_of(&self, emitter: &mut VectorEmitter, buffer: usize) -> (Address, Option<Value>) {
         let (mask, address) = (emitter.mask(&self.store.tests), emitter.address(&self.store));
         let mask = emitter.memory_mask(&address, mask);
         (Address { buffer, ..address }, mask)
     }
 
+    /// Applies the epilogue to the current output, and stores it.
     fn store_result(&self, emitter: &mut VectorEmitter, reduced: Option<Value>) {
-        // An `i64` may come only from values that are known to be equal in all lanes.
+        // An `i64` may be derived only from a value that is known to be equal in all lanes, which a
+        // reduction across the lanes guarantees.
         let reduced = reduced.map(|sum| match emitter.builder.dtype(sum) {
             dtype if self.is_scalar_with_i64 && dtype != DType::I64 => {
                 emitter.builder.pure(Op::Across(ReduceOp::Max, sum), dtype)
@@ -359,7 +363,8 @@ impl<'a> RegisterTile<'a> {
         self.store(emitter, result);
     }
 
-    /// One test serves all the sums under one mask, since their total is finite only if they are.
+    /// Adds a sum to its mask's checksum. One test then serves all the sums under that mask, since
+    /// their total is finite only if each of them is.
     fn add_to_checksum(&self, emitter: &mut VectorEmitter, sum: Value) {
         let mask = emitter.mask(&self.store.tests);
         let mask = emitter.mask_value(mask, true);
@@ -377,7 +382,7 @@ impl<'a> RegisterTile<'a> {
         }
     }
 
-    /// The whole tile, when it has no accumulators.
+    /// Computes the whole tile in one block, for a stage that needs no accumulators.
     pub fn all_at_once(&self, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         self.block(known, bases, |emitter| {
             let guards = emitter.guards;
@@ -428,7 +433,8 @@ impl<'a> RegisterTile<'a> {
         })
     }
 
-    /// Adds one term for each unrolled copy. Accumulators go by interleaved copy, then by output.
+    /// Adds one term for each unrolled copy. Accumulators are numbered by interleaved copy, then by
+    /// output.
     pub fn accumulate(&self, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let mut separate = self.unrolled(|each| each.kind == LoopKind::Interleaved);
         separate.extend(self.unrolled(|each| !each.reduces));
@@ -448,7 +454,7 @@ impl<'a> RegisterTile<'a> {
                     let number = separate.iter().fold(0, digit) as usize;
                     let chain = chains[number].unwrap_or_else(|| {
                         let sum = emitter.builder.append(Op::Take(number), dtype);
-                        // Terms that go in groups start one of their own.
+                        // Marking the group as full makes the first term start a new one.
                         PartialResult {
                             done: None,
                             sum,

@@ -1,4 +1,5 @@
-//! A reduction with loops around its tile. Partial results wait in the output from pass to pass.
+//! Lowers a reduction that has loops outside its register tile. Each iteration of those loops is a
+//! pass, and the output buffer holds the partial results between passes.
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Op, Phase, Stmt, Value};
 use tunesmith_ir::{BinaryOp, Index, Scalar, TensorId};
@@ -10,7 +11,7 @@ use crate::lower::cascade::add_with_residual;
 use crate::lower::emit::VectorEmitter;
 use crate::lower::known_bounds::KnownBounds;
 
-/// Declares a buffer like the tensor's own.
+/// Declares a buffer of the tensor's size for rounding errors, and returns its number.
 pub(super) fn add_residuals(tensor: TensorId, declarations: &mut Declarations) -> usize {
     let output = &declarations.buffers[tensor.0];
     let kind = match (output.kind, declarations.kernel.phase) {
