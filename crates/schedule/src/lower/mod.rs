@@ -21,6 +21,7 @@ use crate::gpu_stage::GpuStage;
 use crate::scheduled_func::ScheduledFunc;
 use bases::Bases;
 use known_bounds::KnownBounds;
+use nest::NestLowering;
 
 /// Where a stage's lowering declares the variables, buffers and bases that it needs.
 struct Declarations<'a> {
@@ -50,10 +51,9 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
     let direct = isa.gpu().is_none().then(|| fallback::direct_form(scheduled, isa)).flatten();
     let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(scheduled);
     let mut kernels = Vec::new();
-    for stage in
-        func.stages.iter().filter(|stage| scheduled.nests[stage.output.0].attachment.is_none())
-    {
-        let (mut bases, tensor) = (Bases::default(), stage.output);
+    let is_root = |tensor: &TensorId| scheduled.nests[tensor.0].attachment.is_none();
+    for tensor in func.stages.iter().map(|stage| stage.output).filter(is_root) {
+        let mut bases = Bases::default();
         let mut kernel = Kernel {
             name: scheduled.name(tensor).into(),
             phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
@@ -67,22 +67,13 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
             body: Vec::new(),
         };
         if let Isa::Gpu(limits) = isa {
-            gpu::fill(
-                &mut kernel,
-                &GpuStage::new(scheduled, tensor, limits)?,
-                &mut buffers,
-                &mut bases,
-            );
+            let stage = GpuStage::new(scheduled, tensor, limits)?;
+            gpu::fill(&mut kernel, &stage, &mut buffers, &mut bases);
         } else {
             let mut declarations =
                 Declarations { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases };
-            let nest = nest::NestLowering::new(
-                scheduled,
-                direct.as_ref(),
-                tensor,
-                isa,
-                &mut declarations,
-            )?;
+            let nest =
+                NestLowering::new(scheduled, direct.as_ref(), tensor, isa, &mut declarations)?;
             kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);
             kernel.grid = nest.grid();
         }

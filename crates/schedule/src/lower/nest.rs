@@ -76,9 +76,8 @@ impl<'a> NestLowering<'a> {
     ) -> Result<Self, Error> {
         let mut lowering = Self::without_producers(scheduled, tensor, isa, declarations)?;
         for &(depth, producer) in &lowering.tile.stage.producers {
-            lowering
-                .producers
-                .push((depth, Self::new(scheduled, direct, producer, isa, declarations)?));
+            let nest = Self::new(scheduled, direct, producer, isa, declarations)?;
+            lowering.producers.push((depth, nest));
         }
         if let Some(direct) = direct.filter(|_| lowering.tile.has_fallback) {
             let around = &scheduled.nests[tensor.0].loops[..fallback::depth(scheduled, tensor)];
@@ -126,11 +125,8 @@ impl<'a> NestLowering<'a> {
 
     fn in_versions(&self, versions: i64, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let depth = self.tile.stage.serial_start;
-        self.descend(
-            Descent { depth, producers_done: false, in_tile: false, versions },
-            known,
-            bases,
-        )
+        let level = Descent { depth, producers_done: false, in_tile: false, versions };
+        self.descend(level, known, bases)
     }
 
     /// Emits the nest from `level` inward. At each depth it skips what is ruled out, emits the
@@ -154,10 +150,10 @@ impl<'a> NestLowering<'a> {
                 } else {
                     Interval { hi: cut - 1, ..all }
                 };
-                let settled = known.with(&form, kept);
+                let narrowed = known.with(&form, kept);
                 // A test that the known bounds cannot express is left to the masks.
-                if settled.bounds(&best).lo >= 0 {
-                    let inside = self.descend(level, &settled, bases);
+                if narrowed.bounds(&best).lo >= 0 {
+                    let inside = self.descend(level, &narrowed, bases);
                     return match factor > 0 {
                         true => branch(&form, cut, inside, Vec::new()),
                         false => branch(&form, cut, Vec::new(), inside),
@@ -170,11 +166,8 @@ impl<'a> NestLowering<'a> {
             let here = self.producers.iter().filter(|(depth, _)| *depth == level.depth);
             let mut statements: Vec<_> =
                 here.flat_map(|(_, producer)| producer.statements(known, bases)).collect();
-            statements.extend(self.descend(
-                Descent { producers_done: true, ..level },
-                known,
-                bases,
-            ));
+            let next = Descent { producers_done: true, ..level };
+            statements.extend(self.descend(next, known, bases));
             if let Some((_, fallback)) =
                 self.fallback.as_ref().filter(|(depth, _)| *depth == level.depth)
             {
@@ -187,7 +180,7 @@ impl<'a> NestLowering<'a> {
         // Partitioning outside a producer would duplicate all of the producer's code.
         if self.producers.iter().all(|(depth, _)| *depth <= level.depth) {
             for partition in
-                tests.partitions.iter().filter(|b| !b.form.any_var(&mut |var| is_ahead(var)))
+                tests.partitions.iter().filter(|at| !at.form.any_var(&mut |var| is_ahead(var)))
             {
                 let intervals = partition.intervals(known.bounds(&partition.form), level.versions);
                 if intervals.len() > 1 {

@@ -16,21 +16,20 @@ impl GpuLowering<'_> {
     pub(super) fn reduce_across_threads(&mut self) -> Vec<Stmt> {
         let (stage, buffer) = (self.stage, self.first_local + self.stage.tiles.len());
         let (op, _, dtype) = stage.reduction().expect("the stage has terms");
-        let (reducers, outputs) =
-            (select_loops(&stage.threads, true), select_loops(&stage.unrolled, false));
-        let (reducer, reducer_count, count) =
-            (flat_index(&reducers), iterations(&reducers), stage.accumulators());
+        // The reducers are the threads that each hold a partial result of the same output.
+        let reducers = select_loops(&stage.threads, true);
+        let (reducer, reducer_count) = (flat_index(&reducers), iterations(&reducers));
+        let (outputs, count) = (select_loops(&stage.unrolled, false), stage.accumulators());
         // Shared memory is ordered by group of outputs, then by thread. One access moves a group.
         let fits = |width: &i64| outputs.last().is_some_and(|last| last.extent % width == 0);
         let width = [Gpu::WIDEST, 2].into_iter().find(fits).unwrap_or(1);
         let (threads, ranges) = (iterations(&stage.threads), self.ranges);
-        let partial_offset =
-            |emitter: &mut ScalarEmitter, reducer: Index, group: &Index, lane: i64| {
-                emitter.bind_loops(&reducers, reducer);
-                let thread = emitter.in_this_copy(&flat_index(&stage.threads));
-                emitter.unbind_loops(&reducers);
-                ((group.clone() * threads + thread) * width + lane).simplify(ranges)
-            };
+        let offset_of = |emitter: &mut ScalarEmitter, reducer: Index, group: &Index, lane: i64| {
+            emitter.bind_loops(&reducers, reducer);
+            let thread = emitter.in_this_copy(&flat_index(&stage.threads));
+            emitter.unbind_loops(&reducers);
+            ((group.clone() * threads + thread) * width + lane).simplify(ranges)
+        };
         let store_partials = |emitter: &mut ScalarEmitter| {
             for number in 0..count {
                 let at = (flat_index(&stage.threads) + number / width * threads) * width
@@ -44,6 +43,7 @@ impl GpuLowering<'_> {
         };
         let mut body = vec![self.block(store_partials), BARRIER];
 
+        // With many reducers, a first pass adds their results into the first `remaining` of them.
         let remaining = if reducer_count > MAX_SINGLE_PASS && count / width < reducer_count {
             reducer_count.isqrt()
         } else {
@@ -59,12 +59,8 @@ impl GpuLowering<'_> {
                         let exists = is_last
                             .then(|| emitter.mask(&[-other.clone() + (reducer_count - 1)]))
                             .flatten();
-                        let at = partial_offset(
-                            emitter,
-                            other,
-                            &(number / width).into(),
-                            number % width,
-                        );
+                        let at =
+                            offset_of(emitter, other, &(number / width).into(), number % width);
                         let other = emitter.load(buffer, &at, exists, dtype);
                         let other = emitter.or_else(other, exists, op.identity(dtype));
                         sum = add(emitter, sum, other);
@@ -87,7 +83,7 @@ impl GpuLowering<'_> {
                 for lane in 0..width {
                     emitter.unbind_loops(&outputs);
                     let parts = (0..remaining).map(|other| {
-                        let at = partial_offset(emitter, other.into(), &group, lane);
+                        let at = offset_of(emitter, other.into(), &group, lane);
                         emitter.load(buffer, &at, None, dtype)
                     });
                     let parts: Vec<_> = parts.collect();
