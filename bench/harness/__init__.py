@@ -1,1 +1,1 @@
-"""The benchmarks behind docs/performance.md. Start them with bench/run."""
+"""The benchmarks that bench/README.md describes. Start them with bench/run."""

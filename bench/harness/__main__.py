@@ -169,8 +169,8 @@ def run(section: str, settings: Settings, command: str) -> None:
     markdown = f"{module.measure(settings)}\n\n{conditions}"
     print(f"## {section}\n\n{markdown}\n", flush=True)
     print(f"{section} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-    if settings.publishes and (name := getattr(module, "PAGE", "performance.md")):
-        page.rewrite(page.DOCS / name, section, markdown)
+    if settings.publishes and not getattr(module, "ONLY_PRINTS", False):
+        page.rewrite(section, markdown)
 
 
 if __name__ == "__main__":

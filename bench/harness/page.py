@@ -11,7 +11,12 @@ from .cpu import all_threads, cpu_info
 from .settings import BENCH
 from .tunesmith import binary, device
 
-DOCS = BENCH.parent / "docs"
+# Each section's table stands between two markers in one of these.
+PAGES = [
+    BENCH.parent / "docs" / "performance.md",
+    BENCH / "results.md",
+    BENCH / "lab" / "README.md",
+]
 
 Row = Sequence[object]
 
@@ -41,9 +46,22 @@ def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
     )
 
 
-def rewrite(page: Path, section: str, markdown: str) -> None:
+def markers(section: str) -> tuple[str, str]:
+    return f"<!-- begin {section} -->", f"<!-- end {section} -->"
+
+
+def page_of(section: str) -> Path:
+    """The page that holds the section's table."""
+    begin, _ = markers(section)
+    pages = [page for page in PAGES if begin in page.read_text(encoding="utf-8")]
+    if len(pages) != 1:
+        raise BenchmarkError(f"`{begin}` must be in exactly one of {', '.join(map(str, PAGES))}")
+    return pages[0]
+
+
+def rewrite(section: str, markdown: str) -> None:
     """Replaces what stands between the section's two markers."""
-    begin, end = f"<!-- begin {section} -->", f"<!-- end {section} -->"
+    page, (begin, end) = page_of(section), markers(section)
     before, _, rest = page.read_text(encoding="utf-8").partition(begin)
     _, found, after = rest.partition(end)
     if not found:

@@ -11,7 +11,6 @@ from ..page import Row, announced, table
 from ..settings import Settings
 from ..tunesmith import tune, untuned
 
-PAGE = "trust.md"
 CASES = ["resnet18", "mobilenet"]
 TURN_MS = 300
 HEADER = ["threads", "network", "quiet ms", "×: quiet again", "×: busy", "×: untuned"]

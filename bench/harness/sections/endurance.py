@@ -11,7 +11,6 @@ from ..page import Row, announced, table
 from ..settings import Settings
 from ..tunesmith import binary
 
-PAGE = "trust.md"
 COMMANDS = {
     "inferences": "bench zoo:dqn --runs 100000",
     "tuning": "tune zoo:resnet18 --budget 10m",

@@ -17,7 +17,6 @@ from ..page import Row, announced, table
 from ..settings import Settings
 from ..tunesmith import binary
 
-PAGE = "trust.md"
 NODES, PIECES, RECORDS, FACTOR = 2_000, 500, 20_000, 10
 TRIALS_PER_TASK = 50
 CHANNELS = 16

@@ -12,7 +12,7 @@ from ..settings import Settings
 from ..tunesmith import Tunesmith, built_at
 from .networks import CASES, TURN_MS
 
-PAGE = None
+ONLY_PRINTS = True
 HEADER = ["threads", "network", "untuned ms", "× earlier", "tuned ms", "× earlier"]
 
 

@@ -6,7 +6,6 @@ from ..learning import MINUTES, SAMPLES, gather, lab
 from ..page import table
 from ..settings import Settings
 
-PAGE = "learning.md"
 CASES = ["representations"]
 
 

@@ -12,7 +12,6 @@ from ..rivals import ONNX_RUNTIME
 from ..settings import Settings
 from ..tunesmith import untuned
 
-PAGE = "database.md"
 CASES = list(common_layers.NETWORKS)
 TURN_MS = 200
 HEADER = ["threads", "layers of", "ms", "× the model's own choice"]

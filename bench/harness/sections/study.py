@@ -8,10 +8,9 @@ from statistics import geometric_mean, median
 from ..curves import SECONDS, TRIALS, Runs, follow, plot, typical_speed
 from ..formulas import matmul
 from ..method import Spread
-from ..page import DOCS, Row, table
+from ..page import Row, page_of, table
 from ..settings import Settings
 
-PAGE = "learning.md"
 CONVOLUTIONS = [f"c{number}" for number in range(1, 13)]
 # Every method runs on these, each beside another size that `database` has tuned first.
 RELATIVES = {"c6": "c9", "c7": "c10", "c11": "c8", "127x251x509": "96x384x384"}
@@ -59,7 +58,7 @@ def measure(settings: Settings) -> str:
     parts = [f"{settings.seeds} seeds, {threads} threads."]
     if deep := {name: runs for name, runs in cases.items() if name in RELATIVES}:
         for name, labels in (("models", MODELS), ("variations", VARIATIONS)):
-            folder = DOCS if settings.publishes else settings.scratch
+            folder = page_of("study").parent if settings.publishes else settings.scratch
             plot([*deep.values()], labels, folder / f"{name}.svg")
             parts.append(f"![Speed against trials and seconds, for the {name}]({name}.svg)")
         parts += [f"Over {', '.join(deep)}:", methods_table(deep), against_random(deep)]
@@ -72,7 +71,9 @@ def measure(settings: Settings) -> str:
 def methods_table(cases: Mapping[str, Runs]) -> str:
     marks = [(TRIALS, 1), (TRIALS, 16), (TRIALS, GUIDED), (SECONDS, 0.25), (SECONDS, 0.5)]
     rows: list[Row] = []
-    for method, label in (MODELS | VARIATIONS).items():
+    # A label that starts with "…" must follow the row that it varies.
+    others = {method: label for method, label in MODELS.items() if method not in VARIATIONS}
+    for method, label in (others | VARIATIONS).items():
         speeds = [typical_speed([*cases.values()], method, *mark) for mark in marks]
         rates = (run.ends[0] / run.ends[1] for runs in cases.values() for run in runs[method])
         rows.append([label, *(f"{speed:.1%}" for speed in speeds), f"{median(rates):.0f}"])

@@ -20,7 +20,6 @@ from ..rivals import ONNX_RUNTIME, Peer, metaschedule
 from ..settings import Settings
 from ..tunesmith import tune, untuned
 
-PAGE = "learning.md"
 PRODUCT = "1024x1024x1024"
 CASES = ["c2", "c6", "c7", PRODUCT]
 TRIALS = 256

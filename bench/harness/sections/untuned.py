@@ -13,7 +13,6 @@ from ..tunesmith import tune, untuned
 from .networks import CASES as CASES
 from .networks import TURN_MS, milliseconds
 
-PAGE = "learning.md"
 HEADER = ["threads", "network", "untuned ms", "× tuned", "× ONNX Runtime", "load ms"]
 
 
