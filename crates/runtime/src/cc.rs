@@ -1,4 +1,4 @@
-//! The system's C compiler.
+//! Finds and runs the system's C compiler.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -6,10 +6,10 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::{fs, io};
 
-/// What generated C is compiled with, besides the flag that names the processor.
+/// The flags for compiling generated C, apart from the one that names the processor.
 pub const FLAGS: [&str; 5] = ["-O2", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-w"];
 
-/// A compiler's command. It has one word or more, as `CC` often does.
+/// The command that starts a compiler. It may have several words, as `CC` often does.
 #[derive(Clone, Debug)]
 pub struct Compiler(Vec<OsString>);
 
@@ -18,13 +18,13 @@ impl Compiler {
         Self(words.into_iter().map(|word| word.as_ref().to_owned()).collect())
     }
 
-    /// The one that `CC` names, or else `cc`.
+    /// The compiler that the variable `CC` names, or else `cc`.
     pub fn usual() -> Self {
         let named = std::env::var("CC").ok().filter(|named| !named.trim().is_empty());
         Self::new(named.as_deref().unwrap_or("cc").split_whitespace())
     }
 
-    /// Runs it in a folder, and gives what it printed.
+    /// Runs the compiler in `folder`, and returns its standard output.
     pub fn run(&self, folder: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<String, String> {
         let name = self.0[0].to_string_lossy();
         let mut command = Command::new(&self.0[0]);
@@ -42,11 +42,11 @@ impl Compiler {
     }
 }
 
-/// This machine's compiler.
+/// The compiler that builds code for this machine.
 pub struct Native {
     compiler: Compiler,
     pub version: String,
-    /// What makes it use all of this processor, if it has such a flag.
+    /// The flag that enables all of this processor's instructions, if the compiler has one.
     pub processor: Option<&'static str>,
 }
 
@@ -63,7 +63,7 @@ impl Native {
         found.as_ref().map_err(String::clone)
     }
 
-    /// The bytes of a shared library.
+    /// Compiles C source, and returns the bytes of a shared library.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
         let explain = |error: io::Error| format!("cannot compile C in a temporary folder: {error}");
         let folder = tempfile::tempdir().map_err(explain)?;

@@ -1,4 +1,4 @@
-//! Kernels that are ready to run.
+//! Loads compiled kernels so that they can be called.
 
 use std::io::{self, Write};
 
@@ -8,13 +8,16 @@ use tunesmith_ir::loops::Launch;
 
 use crate::device::Module;
 
-/// A kernel's *entry* is its offset in machine code, and otherwise its number.
+/// Loaded kernels: machine code, a shared library, or a module on a GPU.
+///
+/// A kernel is named by its *entry*, which is its byte offset in machine code, and its number in a
+/// library or a module.
 #[derive(Debug)]
-pub struct Code(Form);
+pub struct Code(CodeKind);
 
 #[derive(Debug)]
-enum Form {
-    /// Starts on a page boundary, and is never writable and executable at once.
+enum CodeKind {
+    /// The mapping starts on a page boundary, and is never writable and executable at once.
     Machine(Mmap),
     Library {
         _loaded: Library,
@@ -24,13 +27,14 @@ enum Form {
 }
 
 impl Code {
+    /// Copies position-independent machine code into executable memory.
     pub fn load(bytes: &[u8]) -> io::Result<Self> {
         let load = || {
             let mut map = MmapMut::map_anon(bytes.len())?;
             map.copy_from_slice(bytes);
             map.make_exec().inspect(|map| crate::os::flush_instructions(map))
         };
-        load().map(|map| Self(Form::Machine(map))).map_err(|error| {
+        load().map(|map| Self(CodeKind::Machine(map))).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot get executable memory: {error}"))
         })
     }
@@ -46,7 +50,7 @@ impl Code {
             let find =
                 |kernel: &Launch| library.get::<*const u8>(&*kernel.name).map(|at| *at as usize);
             let addresses = kernels.iter().map(find).collect::<Result<_, _>>();
-            Ok(Self(Form::Library {
+            Ok(Self(CodeKind::Library {
                 addresses: addresses.map_err(io::Error::other)?,
                 _loaded: library,
             }))
@@ -58,22 +62,22 @@ impl Code {
             || self.module().is_some_and(|module| entry < module.kernel_count())
     }
 
-    /// That of a kernel for the CPU.
+    /// The address of a CPU kernel. It is `None` for GPU code, and for an entry out of range.
     pub(crate) fn address(&self, entry: usize) -> Option<*const u8> {
         match &self.0 {
-            Form::Machine(map) => (entry < map.len()).then(|| map[entry..].as_ptr()),
-            Form::Library { addresses, .. } => addresses.get(entry).map(|&at| at as *const u8),
-            Form::Device(_) => None,
+            CodeKind::Machine(map) => (entry < map.len()).then(|| map[entry..].as_ptr()),
+            CodeKind::Library { addresses, .. } => addresses.get(entry).map(|&at| at as *const u8),
+            CodeKind::Device(_) => None,
         }
     }
 
     pub(crate) fn module(&self) -> Option<&Module> {
-        if let Form::Device(module) = &self.0 { Some(module) } else { None }
+        if let CodeKind::Device(module) = &self.0 { Some(module) } else { None }
     }
 }
 
 impl From<Module> for Code {
     fn from(module: Module) -> Self {
-        Self(Form::Device(module))
+        Self(CodeKind::Device(module))
     }
 }

@@ -1,4 +1,4 @@
-//! What this machine's processor offers.
+//! Detects the processor's model, instruction sets and cache sizes.
 
 use tunesmith_ir::{Caches, Gpu, Isa};
 
@@ -11,7 +11,7 @@ pub struct Host {
     pub name: String,
     /// Its vendor, family and model, as in `AuthenticAMD-25-1`.
     pub model: String,
-    /// The instruction sets that it and the system support, best first. May be empty.
+    /// The instruction sets that the processor and the system support, best first. May be empty.
     pub isas: Vec<Isa>,
     pub caches: Caches,
     /// How many threads can run at once, given this process's CPU mask and cgroup quota.
@@ -20,8 +20,8 @@ pub struct Host {
 
 impl Host {
     pub fn detect() -> Self {
-        // The system's word comes first: on a chip with two kinds of core, what the processor
-        // says depends on which one this thread happens to be on, and `device_id` must not.
+        // Ask the operating system first. On a chip with two kinds of core, the processor's answer
+        // depends on which core this thread is on, and `device_id` must not depend on that.
         let cache = |level| {
             os::cache_bytes(level).or_else(|| cpu::cache_bytes(level)).filter(|&bytes| bytes > 0)
         };
@@ -40,12 +40,12 @@ impl Host {
         }
     }
 
-    /// Those that this CPU and its system support, best first.
+    /// The instruction sets that this CPU and its operating system support, best first.
     pub fn isas() -> Vec<Isa> {
         cpu::isas()
     }
 
-    /// Its `threads` are still the CPU's, which compile for it.
+    /// Describes a GPU. `threads` still counts the CPU's threads, since those compile its kernels.
     pub fn of_gpu(name: &str, model: String, gpu: Gpu, caches: Caches) -> Self {
         Self {
             name: name.into(),
@@ -60,9 +60,9 @@ impl Host {
         self.isas.first()?.gpu()
     }
 
-    /// Names the machines on which one schedule runs equally fast: the model, the first of `isas`
-    /// and the cache sizes, as in `AuthenticAMD-25-1-avx2-32K-512K-32768K`. A GPU has its
-    /// units there too, as in `NVIDIA-9-0-cuda-132U-228K-51200K`.
+    /// Identifies the machines on which a schedule runs equally fast, by the model, the first of
+    /// `isas` and the cache sizes, as in `AuthenticAMD-25-1-avx2-32K-512K-32768K`. A GPU's id also
+    /// has its number of compute units, as in `NVIDIA-9-0-cuda-132U-228K-51200K`.
     pub fn device_id(&self) -> String {
         let isa = self.isas.first().map_or_else(|| "none".to_owned(), Isa::to_string);
         let Caches { l1, l2, l3 } = self.caches;
@@ -115,7 +115,7 @@ mod cpu {
         None
     }
 
-    /// Like `ARM-65-3331`, for a Cortex-A53: the implementer and the part that its ID register gives.
+    /// The implementer and part number from the ID register: `ARM-65-3331` for a Cortex-A53.
     pub fn model() -> Option<String> {
         let id = crate::os::arm_core_id()?;
         Some(format!("ARM-{}-{}", id >> 24 & 0xff, id >> 4 & 0xfff))

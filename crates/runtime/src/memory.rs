@@ -1,4 +1,4 @@
-//! Buffers for tensors.
+//! Allocates buffers for tensors, with huge pages or guard pages where asked.
 
 use std::ops::Range;
 use std::{io, ptr, slice};
@@ -10,10 +10,11 @@ use crate::os;
 const SMALL_PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Memory of this size gets huge pages. Rounding it up to whole ones at most doubles it.
+/// A buffer of at least this size gets huge pages. Rounding it up to whole pages at most doubles
+/// it.
 pub(crate) const LARGE: usize = HUGE_PAGE / 2;
 
-/// The length of a guard: a whole number of pages on any system, and longer than most strides.
+/// The length of a guard region: a whole number of pages on any system, and more than most strides.
 const GUARD: usize = 1 << 20;
 
 /// The end of a buffer at which an access one byte too far faults.
@@ -23,38 +24,39 @@ pub enum Guard {
     After,
 }
 
-/// An owned run of bytes, zero at first. Unlike a `Vec`, failing to get it is an error.
+/// An owned buffer that starts out zeroed. Unlike with a `Vec`, a failed allocation is an error
+/// that can be handled.
 #[derive(Debug)]
 pub struct Memory {
-    /// Raw, because no reference may cover the guards.
+    /// The mapping is raw because no reference may cover the guard pages.
     map: MmapRaw,
-    /// The accessible part of `map` that is ours.
+    /// The part of `map` that holds the buffer.
     range: Range<usize>,
 }
 
 impl Memory {
-    /// Aligned to at least 64 bytes; when large, aligned to huge pages and backed by them if the
-    /// system allows.
+    /// Allocates a buffer aligned to at least 64 bytes. A large one is aligned to huge pages, and
+    /// backed by them if the system allows.
     pub fn zeroed(bytes: usize) -> io::Result<Self> {
         if bytes < LARGE {
             return Ok(Self { map: map(bytes, 0)?.into(), range: 0..bytes });
         }
-        // The slack is never touched, so it costs only addresses.
+        // The slack is never touched, so it costs only address space.
         let map = map(bytes, 2 * HUGE_PAGE)?;
         let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         os::advise_huge_pages(&map, start, bytes.next_multiple_of(HUGE_PAGE));
         Ok(Self { map: map.into(), range: start..start + bytes })
     }
 
-    /// The same with its pages faulted in, so that the first run on it is as fast as any other.
+    /// Like [`Self::zeroed`], but touches every page, so that the first run has no page faults.
     pub fn resident(bytes: usize) -> io::Result<Self> {
         let mut memory = Self::zeroed(bytes)?;
         memory.as_mut_slice().iter_mut().step_by(SMALL_PAGE).for_each(|byte| *byte = 0);
         Ok(memory)
     }
 
-    /// For tests: lies between pages that fault, and flush against those on the side of `guard`.
-    /// With [`Guard::After`] it is only as aligned as its length is.
+    /// For tests: allocates a buffer between inaccessible pages, touching them on the side that
+    /// `guard` names. With [`Guard::After`] the buffer is only as aligned as its length is.
     pub fn guarded(bytes: usize, guard: Guard) -> io::Result<Self> {
         let map = MmapRaw::from(map(bytes, 3 * GUARD)?);
         let end = GUARD + bytes.next_multiple_of(GUARD);

@@ -44,7 +44,8 @@ pub(crate) fn available_threads() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Confines this thread to one of the CPUs that it may use, counting round them from the first.
+/// Pins this thread to the `number`-th of the CPUs that it may use, wrapping round if there are
+/// fewer.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(crate) fn pin_to_cpu(number: usize) {
     #[cfg(target_os = "linux")]
@@ -63,7 +64,7 @@ pub(crate) fn pin_to_cpu(number: usize) {
     }
 }
 
-/// The size in bytes of the first processor's data cache at `level`, if the system tells.
+/// The size in bytes of the first processor's data cache at `level`, if the system reports it.
 pub(crate) fn cache_bytes(level: u8) -> Option<i64> {
     let read = |index: u8, name: &str| {
         let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}");
@@ -77,9 +78,9 @@ pub(crate) fn cache_bytes(level: u8) -> Option<i64> {
     })
 }
 
-/// The bytes of memory and swap that the machine has, or fewer if this process's cgroup sets a limit.
+/// The bytes of memory and swap that the machine has, or the cgroup's limit if that is lower.
 pub fn memory_bytes() -> Option<u64> {
-    memory_limit::under(Path::new("/"))
+    memory_limit::read_under(Path::new("/"))
 }
 
 /// The last core's ID register. On a chip with two kinds of core, the last is one of the faster.
@@ -92,7 +93,7 @@ pub(crate) fn arm_core_id() -> Option<u64> {
     (0..).map_while(read).last()
 }
 
-/// Makes every core fetch `code` afresh. On x86 they do so by themselves.
+/// Invalidates the instruction caches for `code`, which has just been written. x86 needs no flush.
 #[cfg_attr(not(target_arch = "aarch64"), allow(unused_variables))]
 pub(crate) fn flush_instructions(code: &[u8]) {
     #[cfg(target_arch = "aarch64")]

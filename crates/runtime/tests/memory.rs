@@ -1,4 +1,4 @@
-//! Buffers and their guards, as the system sees them.
+//! Tests the alignment and guard pages of buffers, against what the system reports.
 
 use std::io::ErrorKind;
 

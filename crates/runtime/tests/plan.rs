@@ -1,4 +1,4 @@
-//! Plans over kernels that are written in Rust.
+//! Tests plans, with Rust functions standing in for generated kernels.
 
 #![cfg(target_arch = "x86_64")]
 #![allow(unsafe_code, reason = "the kernels work on raw pointers")]
@@ -12,7 +12,7 @@ use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, RunE
 
 const ITEMS: usize = 200;
 
-type Kernel = unsafe extern "sysv64" fn(*const *mut u8, *mut u8, i64, i64) -> i32;
+type KernelFn = unsafe extern "sysv64" fn(*const *mut u8, *mut u8, i64, i64) -> i32;
 
 /// `out[i] = a[i] + b[ITEMS - 1 - i]`, by way of the scratch block.
 unsafe extern "sysv64" fn add_reversed(
@@ -43,7 +43,7 @@ unsafe extern "sysv64" fn refuse_255(
     (begin..end).any(|i| unsafe { *(*args).add(i as usize) } == 255).into()
 }
 
-fn call(kernel: Kernel, args: Vec<Place>) -> Call {
+fn call(kernel: KernelFn, args: Vec<Place>) -> Call {
     // int3; mov rax, kernel; jmp rax
     let bytes = [&[0xcc, 0x48, 0xb8][..], &(kernel as usize).to_le_bytes(), &[0xff, 0xe0]].concat();
     Call { code: Arc::new(Code::load(&bytes).unwrap()), entry: 1, args, work: ITEMS as i64 }
@@ -175,8 +175,14 @@ fn a_watched_run_reports_every_call_and_allocates_nothing() {
     let (plan, pool, x, mut y) = (plan(), Pool::new(2).unwrap(), buffer(), buffer());
     let mut workspace = Workspace::new(&plan, &pool).unwrap();
     let (mut seen, before) = ([false; 3], ALLOCATIONS.get());
-    let mut run = |goes_on: &mut dyn FnMut(usize) -> bool| {
-        plan.run_watched(&pool, &mut workspace, &[x.as_slice()], &mut [y.as_mut_slice()], goes_on)
+    let mut run = |should_continue: &mut dyn FnMut(usize) -> bool| {
+        plan.run_watched(
+            &pool,
+            &mut workspace,
+            &[x.as_slice()],
+            &mut [y.as_mut_slice()],
+            should_continue,
+        )
     };
     run(&mut |call| !std::mem::replace(&mut seen[call], true)).unwrap();
     assert_eq!((ALLOCATIONS.get(), seen), (before, [true; 3]));

@@ -1,4 +1,4 @@
-//! NVIDIA's driver API. A recording is a CUDA graph, captured from the device's one stream.
+//! The [`Driver`] for NVIDIA's driver API. A recording is a CUDA graph, captured from one stream.
 
 use std::ffi::{CStr, CString, c_void};
 use std::{mem, ptr};
@@ -8,18 +8,19 @@ use cudarc::driver::sys::*;
 use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Caches, Gpu};
 
-use super::{Address, Driver, Handle, Kind, Result, Step, nvrtc};
+use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result, nvrtc};
 use crate::Host;
 
 const MISSING: &str = "NVIDIA's driver library, libcuda, was not found. Install NVIDIA's driver \
     (525 or later); in a container, start it with access to the GPU";
 const OLDEST_DRIVER: i32 = 12000;
-/// The first that keeps a kernel's early start when it captures a graph.
+/// The first driver version whose graph capture keeps programmatic dependent launch, by which a
+/// kernel starts early: before the previous one has ended.
 const CAPTURES_EARLY_STARTS: i32 = 12030;
 
 type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
 
-/// Calls a function of the driver's, and names it if it fails.
+/// Calls a driver function, and turns a failure into an error that names the function.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
         match $function($($argument),*) {
@@ -29,7 +30,7 @@ macro_rules! call {
     };
 }
 
-/// The same for one whose first argument is where its result goes.
+/// Like `call!`, for a function that writes its result through its first argument.
 macro_rules! get {
     ($function:ident($($argument:expr),*)) => {{
         let mut result = mem::zeroed();
@@ -77,7 +78,7 @@ fn describe(ordinal: i32) -> Result<Host> {
     Ok(Host::of_gpu(&name, format!("NVIDIA-{major}-{minor}"), gpu, Caches { l1, l2, l3: l2 }))
 }
 
-pub struct Cuda {
+pub struct CudaDriver {
     gpu: Gpu,
     starts_early: bool,
     context: CUcontext,
@@ -86,36 +87,37 @@ pub struct Cuda {
 }
 
 // SAFETY: the driver's handles may be used from any thread that has made their context current.
-unsafe impl Send for Cuda {}
-// SAFETY: the driver is thread-safe, and the stream and the events are used only in a device's turn.
-unsafe impl Sync for Cuda {}
+unsafe impl Send for CudaDriver {}
+// SAFETY: the driver is thread-safe, and the stream and the events are used only under the device's
+// queue lock.
+unsafe impl Sync for CudaDriver {}
 
-/// Makes the context current, and gives the thread back the one that it had.
-struct Current;
+/// Keeps a context current on this thread, and restores the previous one when dropped.
+struct ContextGuard;
 
-impl Drop for Current {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
-        // SAFETY: it undoes the push in `enter`.
+        // SAFETY: it undoes the push in `push_context`.
         let _ = unsafe { get!(cuCtxPopCurrent_v2()) };
     }
 }
 
-fn enter(context: CUcontext) -> Result<Current> {
+fn push_context(context: CUcontext) -> Result<ContextGuard> {
     // SAFETY: the context is retained for the life of the process.
-    unsafe { call!(cuCtxPushCurrent_v2(context)) }.map(|()| Current)
+    unsafe { call!(cuCtxPushCurrent_v2(context)) }.map(|()| ContextGuard)
 }
 
-fn pointer(Address(allocation, offset): Address) -> CUdeviceptr {
+fn pointer(DeviceAddress(allocation, offset): DeviceAddress) -> CUdeviceptr {
     (allocation + offset) as CUdeviceptr
 }
 
-impl Cuda {
+impl CudaDriver {
     /// `list` must have described the device.
     pub fn open(gpu: Gpu) -> Result<Self> {
         // SAFETY: the driver is initialized, and each call writes one handle.
         unsafe {
             let context = get!(cuDevicePrimaryCtxRetain(get!(cuDeviceGet(gpu.ordinal as i32))?))?;
-            let _current = enter(context)?;
+            let _context = push_context(context)?;
             let stream = get!(cuStreamCreate(CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
             let events = [get!(cuEventCreate(0))?, get!(cuEventCreate(0))?];
             let starts_early =
@@ -126,31 +128,31 @@ impl Cuda {
 
     /// # Safety
     /// As for [`Driver::record`].
-    unsafe fn enqueue(&self, step: &Step, follows_a_kernel: bool) -> Result<()> {
+    unsafe fn enqueue(&self, command: &Command, follows_a_kernel: bool) -> Result<()> {
         let stream = self.stream;
-        // SAFETY: the caller has vouched for the step. A launch copies its arguments at once.
+        // SAFETY: the caller has vouched for the command. A launch copies its arguments at once.
         unsafe {
-            match *step {
-                Step::Fill { to, bytes, value } => {
+            match *command {
+                Command::Fill { to, bytes, value } => {
                     call!(cuMemsetD8Async(pointer(to), value, bytes, stream))
                 }
-                Step::Upload { to, from, bytes } => {
+                Command::Upload { to, from, bytes } => {
                     call!(cuMemcpyHtoDAsync_v2(pointer(to), from as *const c_void, bytes, stream))
                 }
-                Step::Download { to, from, bytes } => {
+                Command::Download { to, from, bytes } => {
                     call!(cuMemcpyDtoHAsync_v2(to as *mut c_void, pointer(from), bytes, stream))
                 }
-                Step::Launch { kernel, blocks, threads, shared_bytes, ref arguments } => {
+                Command::Launch { kernel, blocks, threads, shared_bytes, ref arguments } => {
                     let mut values: Vec<_> = arguments.iter().copied().map(pointer).collect();
-                    let mut places: Vec<_> =
-                        values.iter_mut().map(|own| ptr::from_mut(own).cast()).collect();
+                    let mut pointers: Vec<_> =
+                        values.iter_mut().map(|value| ptr::from_mut(value).cast()).collect();
                     let mut early = CUlaunchAttribute {
                         id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                         pad: [0; 4],
                         value: mem::zeroed(),
                     };
                     early.value.programmaticStreamSerializationAllowed = 1;
-                    let shape = CUlaunchConfig {
+                    let config = CUlaunchConfig {
                         gridDimX: blocks,
                         gridDimY: 1,
                         gridDimZ: 1,
@@ -163,9 +165,9 @@ impl Cuda {
                         numAttrs: (self.starts_early && follows_a_kernel).into(),
                     };
                     call!(cuLaunchKernelEx(
-                        &raw const shape,
+                        &raw const config,
                         kernel as CUfunction,
-                        places.as_mut_ptr(),
+                        pointers.as_mut_ptr(),
                         ptr::null_mut()
                     ))
                 }
@@ -174,8 +176,8 @@ impl Cuda {
     }
 }
 
-impl Driver for Cuda {
-    fn compiler(&self) -> Result<String> {
+impl Driver for CudaDriver {
+    fn compiler_version(&self) -> Result<String> {
         Ok(format!("NVRTC {:?} for sm_{}", nvrtc::version()?, self.gpu.capability))
     }
 
@@ -185,7 +187,7 @@ impl Driver for Cuda {
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {
-        let _current = enter(self.context)?;
+        let _context = push_context(self.context)?;
         // SAFETY: a binary is a whole cubin from `compile`, which states its own length.
         let module = unsafe { get!(cuModuleLoadData(binary.as_ptr().cast())) };
         module
@@ -194,8 +196,8 @@ impl Driver for Cuda {
     }
 
     unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle> {
-        let (_current, name) =
-            (enter(self.context)?, CString::new(&*launch.name).unwrap_or_default());
+        let (_context, name) =
+            (push_context(self.context)?, CString::new(&*launch.name).unwrap_or_default());
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is loaded, and the name ends in NUL.
         unsafe {
@@ -206,14 +208,14 @@ impl Driver for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
-        let _current = enter(self.context)?;
+        let _context = push_context(self.context)?;
         // SAFETY: it writes one address.
         unsafe { get!(cuMemAlloc_v2(bytes)) }.map(|address| address as Handle)
     }
 
-    fn pin(&self, bytes: usize) -> Option<Handle> {
-        let _current = enter(self.context).ok()?;
-        // SAFETY: it writes the address of so many bytes, which are then initialized.
+    fn allocate_pinned(&self, bytes: usize) -> Option<Handle> {
+        let _context = push_context(self.context).ok()?;
+        // SAFETY: it writes the address of `bytes` bytes, which are then initialized.
         unsafe {
             let start = get!(cuMemAllocHost_v2(bytes)).ok()?;
             ptr::write_bytes(start.cast::<u8>(), 0, bytes);
@@ -221,8 +223,8 @@ impl Driver for Cuda {
         }
     }
 
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        let _current = enter(self.context)?;
+    unsafe fn write(&self, to: DeviceAddress, bytes: &[u8]) -> Result<()> {
+        let _context = push_context(self.context)?;
         // SAFETY: the range is the caller's, and the copy is waited for.
         unsafe {
             call!(cuMemcpyHtoDAsync_v2(
@@ -235,8 +237,8 @@ impl Driver for Cuda {
         }
     }
 
-    unsafe fn read(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
-        let _current = enter(self.context)?;
+    unsafe fn read(&self, from: DeviceAddress, bytes: &mut [u8]) -> Result<()> {
+        let _context = push_context(self.context)?;
         // SAFETY: the range is the caller's, and the copy is waited for.
         unsafe {
             call!(cuMemcpyDtoHAsync_v2(
@@ -249,17 +251,17 @@ impl Driver for Cuda {
         }
     }
 
-    unsafe fn record(&self, steps: &[Step]) -> Result<Handle> {
-        let (_current, mut graph) = (enter(self.context)?, ptr::null_mut());
-        let follows_a_kernel = |at: usize| matches!(steps[..at], [.., Step::Launch { .. }]);
-        // SAFETY: the steps are the caller's. The capture is ended even if one of them fails.
+    unsafe fn record(&self, commands: &[Command]) -> Result<Handle> {
+        let (_context, mut graph) = (push_context(self.context)?, ptr::null_mut());
+        let follows_a_kernel = |at: usize| matches!(commands[..at], [.., Command::Launch { .. }]);
+        // SAFETY: the commands are the caller's. The capture is ended even if one of them fails.
         unsafe {
             call!(cuStreamBeginCapture_v2(
                 self.stream,
                 CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
             ))?;
-            let captured =
-                (0..steps.len()).try_for_each(|at| self.enqueue(&steps[at], follows_a_kernel(at)));
+            let captured = (0..commands.len())
+                .try_for_each(|at| self.enqueue(&commands[at], follows_a_kernel(at)));
             let captured = captured.and(call!(cuStreamEndCapture(self.stream, &raw mut graph)));
             let ready = captured.and_then(|()| get!(cuGraphInstantiateWithFlags(graph, 0)));
             if !graph.is_null() {
@@ -270,7 +272,7 @@ impl Driver for Cuda {
     }
 
     unsafe fn replay(&self, recording: Handle) -> Result<()> {
-        let _current = enter(self.context)?;
+        let _context = push_context(self.context)?;
         // SAFETY: the recording is the caller's.
         unsafe {
             call!(cuGraphLaunch(recording as CUgraphExec, self.stream))?;
@@ -280,7 +282,8 @@ impl Driver for Cuda {
 
     #[allow(non_snake_case, reason = "a failure names the function")]
     unsafe fn time(&self, before: Option<Handle>, timed: Handle) -> Result<f64> {
-        let (_current, [start, end], stream) = (enter(self.context)?, self.events, self.stream);
+        let (_context, [start, end], stream) =
+            (push_context(self.context)?, self.events, self.stream);
         // SAFETY: the recordings are the caller's, and the events are ours.
         unsafe {
             call!(cuGraphUpload(timed as CUgraphExec, stream))?;
@@ -289,7 +292,7 @@ impl Driver for Cuda {
             call!(cuGraphLaunch(timed as CUgraphExec, stream))?;
             call!(cuEventRecord(end, stream))?;
             call!(cuEventSynchronize(end))?;
-            // The bindings have only its second version, which drivers before 570 lack.
+            // The bindings have only this function's second version, which drivers before 570 lack.
             let cuEventElapsedTime = culib()
                 .get::<ElapsedTime>("cuEventElapsedTime")
                 .map_err(|error| error.to_string())?;
@@ -297,15 +300,15 @@ impl Driver for Cuda {
         }
     }
 
-    unsafe fn free(&self, kind: Kind, handle: Handle) {
-        let Ok(_current) = enter(self.context) else { return };
+    unsafe fn free(&self, kind: ResourceKind, handle: Handle) {
+        let Ok(_context) = push_context(self.context) else { return };
         // SAFETY: the caller gives the handle up. A failure would only leak it.
         unsafe {
             match kind {
-                Kind::Allocation => cuMemFree_v2(handle as CUdeviceptr),
-                Kind::Pinned => cuMemFreeHost(handle as *mut c_void),
-                Kind::Program => cuModuleUnload(handle as CUmodule),
-                Kind::Recording => cuGraphExecDestroy(handle as CUgraphExec),
+                ResourceKind::Allocation => cuMemFree_v2(handle as CUdeviceptr),
+                ResourceKind::Pinned => cuMemFreeHost(handle as *mut c_void),
+                ResourceKind::Program => cuModuleUnload(handle as CUmodule),
+                ResourceKind::Recording => cuGraphExecDestroy(handle as CUgraphExec),
             };
         }
     }

@@ -2,73 +2,79 @@
 
 use tunesmith_ir::loops::Launch;
 
-/// What went wrong, as a sentence.
+/// A result whose error is a sentence for the user.
 pub type Result<T> = std::result::Result<T, String>;
 
-/// A driver's name for an allocation, a program, a kernel or a recording.
+/// A driver's opaque handle to an allocation, a program, a kernel or a recording.
 pub type Handle = usize;
 
-/// So many bytes into an allocation.
+/// A location in device memory: an allocation and a byte offset into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address(pub Handle, pub usize);
+pub struct DeviceAddress(pub Handle, pub usize);
 
+/// One piece of work for the device's queue.
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum Command {
     Launch {
         kernel: Handle,
         blocks: u32,
         threads: u32,
         shared_bytes: u32,
-        arguments: Vec<Address>,
+        arguments: Vec<DeviceAddress>,
     },
     Fill {
-        to: Address,
+        to: DeviceAddress,
         bytes: usize,
         value: u8,
     },
-    /// Between the device and the address of memory from [`Driver::pin`].
+    /// `Upload` and `Download` copy from and to host memory that [`Driver::allocate_pinned`] gave.
     Upload {
-        to: Address,
+        to: DeviceAddress,
         from: usize,
         bytes: usize,
     },
     Download {
         to: usize,
-        from: Address,
+        from: DeviceAddress,
         bytes: usize,
     },
 }
 
+/// What a handle refers to, which decides how it is freed.
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum ResourceKind {
     Allocation,
     Pinned,
     Program,
     Recording,
 }
 
-/// Each method returns once its work is done. The unsafe ones take handles that this driver gave
-/// and that have not been freed, and ranges that lie inside their allocations.
+/// A GPU API. A *recording* is a list of commands that is prepared once and then replayed.
+///
+/// Each method returns only when its work is done. The unsafe methods require handles that this
+/// driver gave and that have not been freed, and ranges that lie inside their allocations.
 pub trait Driver: Send + Sync {
-    /// Changes whenever the same source may give another binary.
-    fn compiler(&self) -> Result<String>;
+    /// Identifies the compiler. The text changes whenever the same source may give another binary.
+    fn compiler_version(&self) -> Result<String>;
     fn require_f64(&self) -> Result<()> {
         Ok(())
     }
-    /// A program, and its binary if that is wanted.
-    fn compile(&self, source: &str, keep: bool) -> Result<(Handle, Vec<u8>)>;
+    /// Compiles and loads a program. Also returns its binary, which may be empty unless it is
+    /// wanted.
+    fn compile(&self, source: &str, wants_binary: bool) -> Result<(Handle, Vec<u8>)>;
     fn load(&self, binary: &[u8]) -> Result<Handle>;
     unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle>;
 
     fn allocate(&self, bytes: usize) -> Result<Handle>;
-    /// The address of host memory that a recording can copy to and from, if it has such a thing.
-    fn pin(&self, bytes: usize) -> Option<Handle>;
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()>;
-    unsafe fn read(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
+    /// Allocates page-locked host memory that a recording can copy to and from, and returns its
+    /// address. Returns `None` if the driver has no such memory.
+    fn allocate_pinned(&self, bytes: usize) -> Option<Handle>;
+    unsafe fn write(&self, to: DeviceAddress, bytes: &[u8]) -> Result<()>;
+    unsafe fn read(&self, from: DeviceAddress, bytes: &mut [u8]) -> Result<()>;
 
-    unsafe fn record(&self, steps: &[Step]) -> Result<Handle>;
+    unsafe fn record(&self, commands: &[Command]) -> Result<Handle>;
     unsafe fn replay(&self, recording: Handle) -> Result<()>;
-    /// The seconds that the second recording takes on the device, straight after the first.
+    /// Runs `before`, then `timed` straight after it, and returns the device's seconds for `timed`.
     unsafe fn time(&self, before: Option<Handle>, timed: Handle) -> Result<f64>;
-    unsafe fn free(&self, kind: Kind, handle: Handle);
+    unsafe fn free(&self, kind: ResourceKind, handle: Handle);
 }

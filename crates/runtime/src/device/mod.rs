@@ -1,5 +1,6 @@
-//! GPUs, through CUDA or OpenCL. Their libraries are loaded when first wanted, so one binary works
-//! with them and without.
+//! Opens GPUs through CUDA or OpenCL, and owns their programs and memory.
+//!
+//! The vendors' libraries are loaded on first use, so one binary works with or without them.
 
 mod cuda;
 mod driver;
@@ -15,30 +16,30 @@ use tunesmith_ir::{Api, Gpu};
 
 use crate::Host;
 pub use driver::Result;
-pub(crate) use driver::{Address, Driver, Handle, Kind, Step};
+pub(crate) use driver::{Command, DeviceAddress, Driver, Handle, ResourceKind};
 
 /// One GPU, opened once in a process.
 pub struct Device {
-    /// It, described like a processor.
+    /// The GPU's name, limits and caches.
     pub host: Host,
     pub(crate) driver: Box<dyn Driver>,
-    /// Held while work is queued, so that runs take turns.
-    pub(crate) turn: Mutex<()>,
-    /// The copies of constants that plans have made, for later plans to share.
-    mirrors: Mutex<Vec<Mirror>>,
+    /// Held while work is queued, so that only one run uses the device at a time.
+    pub(crate) queue_lock: Mutex<()>,
+    /// The constants that plans have uploaded, kept here so that later plans can share them.
+    constant_copies: Mutex<Vec<ConstantCopy>>,
 }
 
 /// A constant on the host, and its copy on the device.
-type Mirror = (Weak<dyn Any + Send + Sync>, Weak<Owned>);
+type ConstantCopy = (Weak<dyn Any + Send + Sync>, Weak<Resource>);
 
-/// Something of a driver's, which is freed when this is dropped.
-pub(crate) struct Owned {
+/// Owns a driver's handle, and frees it when dropped.
+pub(crate) struct Resource {
     device: &'static Device,
-    kind: Kind,
+    kind: ResourceKind,
     pub handle: Handle,
 }
 
-impl Drop for Owned {
+impl Drop for Resource {
     fn drop(&mut self) {
         // SAFETY: this is the handle's only owner, and no work is under way between calls.
         unsafe { self.device.driver.free(self.kind, self.handle) }
@@ -47,7 +48,7 @@ impl Drop for Owned {
 
 /// A lowered function's kernels, loaded on a device.
 pub struct Module {
-    program: Owned,
+    program: Resource,
     kernels: Vec<(Handle, Launch)>,
 }
 
@@ -75,11 +76,11 @@ impl Module {
         &self,
         number: usize,
         blocks: i64,
-        arguments: Vec<Address>,
-    ) -> Step {
+        arguments: Vec<DeviceAddress>,
+    ) -> Command {
         let (kernel, Launch { threads, shared_bytes, .. }) = self.kernels[number];
         let (blocks, threads, shared_bytes) = (blocks as u32, threads as u32, shared_bytes as u32);
-        Step::Launch { kernel, blocks, threads, shared_bytes, arguments }
+        Command::Launch { kernel, blocks, threads, shared_bytes, arguments }
     }
 }
 
@@ -87,7 +88,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The devices of an API, of which there is at least one. The error says what to install.
+/// Lists an API's devices. Finding none is an error, which says what to install.
 pub fn list(api: Api) -> Result<Vec<Host>> {
     match api {
         Api::Cuda => cuda::list(),
@@ -96,7 +97,7 @@ pub fn list(api: Api) -> Result<Vec<Host>> {
 }
 
 impl Device {
-    /// The one that [`list`] described so.
+    /// Opens a GPU that [`list`] described, or returns it if it is already open.
     pub fn open(gpu: Gpu) -> Result<&'static Self> {
         static OPEN: Mutex<Vec<&Device>> = Mutex::new(Vec::new());
         let (mut open, is_it) = (lock(&OPEN), |host: &Host| host.gpu() == Some(gpu));
@@ -105,17 +106,17 @@ impl Device {
         }
         let host = list(gpu.api)?.into_iter().find(is_it).ok_or("this machine has no such GPU")?;
         let driver: Box<dyn Driver> = match gpu.api {
-            Api::Cuda => Box::new(cuda::Cuda::open(gpu)?),
-            Api::OpenCl => Box::new(opencl::OpenCl::open(gpu)?),
+            Api::Cuda => Box::new(cuda::CudaDriver::open(gpu)?),
+            Api::OpenCl => Box::new(opencl::OpenClDriver::open(gpu)?),
         };
-        let (turn, mirrors) = Default::default();
-        open.push(Box::leak(Box::new(Self { host, driver, turn, mirrors })));
+        let (queue_lock, constant_copies) = Default::default();
+        open.push(Box::leak(Box::new(Self { host, driver, queue_lock, constant_copies })));
         Ok(open[open.len() - 1])
     }
 
-    /// Changes whenever the same source may give another binary.
+    /// Identifies the compiler. The text changes whenever the same source may give another binary.
     pub fn compiler(&self) -> Result<String> {
-        self.driver.compiler()
+        self.driver.compiler_version()
     }
 
     /// Fails if the device cannot compute in `f64`.
@@ -123,14 +124,14 @@ impl Device {
         self.driver.require_f64()
     }
 
-    /// With `keep`, it also gives a binary for [`load`](Self::load).
+    /// Compiles and loads kernels. With `wants_binary`, also returns a binary for [`Self::load`].
     pub fn compile(
         &'static self,
         source: &str,
         launches: &[Launch],
-        keep: bool,
+        wants_binary: bool,
     ) -> Result<(Module, Vec<u8>)> {
-        let (program, binary) = self.driver.compile(source, keep)?;
+        let (program, binary) = self.driver.compile(source, wants_binary)?;
         Ok((self.module(program, launches)?, binary))
     }
 
@@ -139,56 +140,58 @@ impl Device {
     }
 
     fn module(&'static self, handle: Handle, launches: &[Launch]) -> Result<Module> {
-        let program = Owned { device: self, kind: Kind::Program, handle };
+        let program = Resource { device: self, kind: ResourceKind::Program, handle };
         // SAFETY: the program has just been made.
         let find =
             |launch: &Launch| Ok((unsafe { self.driver.kernel(handle, launch) }?, launch.clone()));
         Ok(Module { kernels: launches.iter().map(find).collect::<Result<_>>()?, program })
     }
 
-    pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Owned> {
+    pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Resource> {
         let handle = self.driver.allocate(bytes.max(1));
         let handle =
             handle.map_err(|why| format!("cannot allocate {bytes} bytes on the GPU: {why}"))?;
-        Ok(Owned { device: self, kind: Kind::Allocation, handle })
+        Ok(Resource { device: self, kind: ResourceKind::Allocation, handle })
     }
 
     /// Allocates page-locked host memory, or returns `None` if the driver cannot.
-    pub(crate) fn allocate_pinned(&'static self, bytes: usize) -> Option<Owned> {
-        let handle = self.driver.pin(bytes.max(1))?;
-        Some(Owned { device: self, kind: Kind::Pinned, handle })
+    pub(crate) fn allocate_pinned(&'static self, bytes: usize) -> Option<Resource> {
+        let handle = self.driver.allocate_pinned(bytes.max(1))?;
+        Some(Resource { device: self, kind: ResourceKind::Pinned, handle })
     }
 
-    /// The device's copy of `bytes`, which `owner` holds and never changes.
-    pub(crate) fn mirror(
+    /// Returns the device's copy of `bytes`, uploading them unless a copy is still alive. `owner`
+    /// identifies the constant: it holds the bytes and never changes them.
+    pub(crate) fn upload_constant(
         &'static self,
         owner: Arc<dyn Any + Send + Sync>,
         bytes: &[u8],
-    ) -> Result<Arc<Owned>> {
-        let (mut mirrors, owner) = (lock(&self.mirrors), Arc::downgrade(&owner));
-        mirrors.retain(|mirror| mirror.1.strong_count() > 0);
-        let known = mirrors.iter().find(|mirror| Weak::ptr_eq(&mirror.0, &owner));
-        if let Some(copy) = known.and_then(|mirror| mirror.1.upgrade()) {
+    ) -> Result<Arc<Resource>> {
+        let (mut constant_copies, owner) = (lock(&self.constant_copies), Arc::downgrade(&owner));
+        constant_copies.retain(|(_, copy)| copy.strong_count() > 0);
+        let known = constant_copies.iter().find(|(original, _)| Weak::ptr_eq(original, &owner));
+        if let Some(copy) = known.and_then(|(_, copy)| copy.upgrade()) {
             return Ok(copy);
         }
         let copy = Arc::new(self.allocate(bytes.len())?);
         // SAFETY: the allocation is new, and of this size.
-        unsafe { self.driver.write(Address(copy.handle, 0), bytes) }?;
-        mirrors.push((owner, Arc::downgrade(&copy)));
+        unsafe { self.driver.write(DeviceAddress(copy.handle, 0), bytes) }?;
+        constant_copies.push((owner, Arc::downgrade(&copy)));
         Ok(copy)
     }
 
     /// # Safety
-    /// What the steps name must outlive the recording, and be fit for them.
-    pub(crate) unsafe fn record(&'static self, steps: &[Step]) -> Result<Owned> {
-        // SAFETY: the caller has vouched for the steps.
-        let handle = unsafe { self.driver.record(steps) }?;
-        Ok(Owned { device: self, kind: Kind::Recording, handle })
+    /// The kernels and memory that the commands name must outlive the recording, and the memory
+    /// must be large enough for them.
+    pub(crate) unsafe fn record(&'static self, commands: &[Command]) -> Result<Resource> {
+        // SAFETY: the caller has vouched for the commands.
+        let handle = unsafe { self.driver.record(commands) }?;
+        Ok(Resource { device: self, kind: ResourceKind::Recording, handle })
     }
 }
 
-/// Words without dashes, for a device's id.
-fn word(text: &str) -> String {
+/// Joins the text's words with underscores, since dashes separate the parts of a device's id.
+fn id_word(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("_")
 }

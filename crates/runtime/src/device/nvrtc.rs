@@ -1,4 +1,4 @@
-//! NVIDIA's run-time compiler. It needs no GPU.
+//! Compiles CUDA source with NVRTC, NVIDIA's run-time compiler, which needs no GPU.
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::PathBuf;
@@ -12,10 +12,10 @@ use super::Result;
 const MISSING: &str = "NVIDIA's compiler library, libnvrtc, was not found. Install the CUDA toolkit \
     (12 or later) or the Python package nvidia-cuda-nvrtc, and put its folder in LD_LIBRARY_PATH";
 
-pub struct Compiled {
+pub struct NvrtcOutput {
     pub cubin: Vec<u8>,
     pub ptx: String,
-    /// Among other things, each kernel's registers and spills.
+    /// The compiler's messages, which include each kernel's registers and spills.
     pub log: String,
 }
 
@@ -23,7 +23,8 @@ fn check(status: nvrtcResult) -> Result<()> {
     if status == nvrtcResult::NVRTC_SUCCESS { Ok(()) } else { Err(format!("NVRTC: {status:?}")) }
 }
 
-/// Loads the library. A toolkit's folder is seldom on the loader's path, so it is looked in too.
+/// Loads the library, and returns its major and minor version. A CUDA toolkit's folder is seldom on
+/// the loader's path, so it is searched too.
 pub fn version() -> Result<(i32, i32)> {
     static IS_PRESENT: OnceLock<bool> = OnceLock::new();
     // SAFETY: these libraries are NVIDIA's, whose initializers are sound to run. They stay loaded.
@@ -44,13 +45,13 @@ pub fn version() -> Result<(i32, i32)> {
     Ok((major, minor))
 }
 
-type Size = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
-type Get = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
+type SizeFn = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
+type GetFn = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
 
-struct Program(nvrtcProgram);
+struct NvrtcProgram(nvrtcProgram);
 
-impl Program {
-    fn output(&self, size: Size, get: Get) -> Result<Vec<u8>> {
+impl NvrtcProgram {
+    fn output(&self, size: SizeFn, get: GetFn) -> Result<Vec<u8>> {
         let mut length = 0;
         // SAFETY: the program is alive, and `get` writes as many bytes as `size` has told.
         unsafe {
@@ -60,24 +61,24 @@ impl Program {
         }
     }
 
-    fn text(&self, size: Size, get: Get) -> Result<String> {
+    fn text(&self, size: SizeFn, get: GetFn) -> Result<String> {
         let bytes = self.output(size, get)?;
         Ok(CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned())
     }
 }
 
-impl Drop for Program {
+impl Drop for NvrtcProgram {
     fn drop(&mut self) {
         // SAFETY: this is the program's only owner.
         unsafe { sys::nvrtcDestroyProgram(&raw mut self.0) };
     }
 }
 
-/// Compiles for a compute capability like 90.
-pub fn compile(source: &str, capability: u32) -> Result<Compiled> {
+/// Compiles for a compute capability, such as 90 for `sm_90`.
+pub fn compile(source: &str, capability: u32) -> Result<NvrtcOutput> {
     let architecture = format!("--gpu-architecture=sm_{capability}");
     let mut options = vec![architecture.as_str(), "--ptxas-options=-v"];
-    // Leaves out the declarations of textures and the like, which take long to read.
+    // This option omits the declarations of textures and the like, which are slow to parse.
     options.extend((version()? >= (12, 4)).then_some("--minimal"));
     let text = |text: &str| CString::new(text).map_err(|error| error.to_string());
     let (source, options) =
@@ -97,9 +98,9 @@ pub fn compile(source: &str, capability: u32) -> Result<Compiled> {
         ))?;
         sys::nvrtcCompileProgram(handle, options.len() as i32, options.as_ptr())
     };
-    let program = Program(handle);
+    let program = NvrtcProgram(handle);
     let log = program.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
     check(status).map_err(|why| format!("{why} for sm_{capability}: {}", log.trim_end()))?;
     let cubin = program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?;
-    Ok(Compiled { cubin, ptx: program.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?, log })
+    Ok(NvrtcOutput { cubin, ptx: program.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?, log })
 }

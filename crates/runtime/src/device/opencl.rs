@@ -1,5 +1,5 @@
-//! OpenCL 1.2. A handle is the address of a box, and a recording is a list of steps that is queued
-//! anew for each run.
+//! The [`Driver`] for OpenCL 1.2. A handle is the address of a `Box`, and a recording is a list of
+//! commands that is queued again for each run.
 
 use std::ptr;
 use std::sync::Mutex;
@@ -19,7 +19,7 @@ use opencl3::types::CL_BLOCKING;
 use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Caches, Gpu};
 
-use super::{Address, Driver, Handle, Kind, Result, Step, lock, word};
+use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result, id_word, lock};
 use crate::Host;
 
 const MISSING: &str = "no OpenCL device was found. Install the loader (libOpenCL; on Debian, \
@@ -27,18 +27,19 @@ const MISSING: &str = "no OpenCL device was found. Install the loader (libOpenCL
 
 /// Some drivers stall or run out of memory with more commands than this in the queue.
 const LONGEST_QUEUE: usize = 512;
-/// OpenCL tells a warp's size only for a compiled kernel, and this is the commonest.
+/// OpenCL reports the warp size only for a compiled kernel, so the commonest size is assumed.
 const USUAL_WARP: u32 = 32;
 
 fn explain(error: ClError) -> String {
     format!("OpenCL failed with {error}")
 }
 
-/// Real GPUs first.
+/// The devices of all platforms, with real GPUs before CPUs and others.
 fn devices() -> Vec<Device> {
     let platforms = get_platforms().unwrap_or_default();
-    let ids =
-        platforms.iter().flat_map(|own| own.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
+    let ids = platforms
+        .iter()
+        .flat_map(|platform| platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
     let mut devices: Vec<_> = ids.map(Device::new).collect();
     devices.sort_by_key(|device| !is_gpu(device));
     devices
@@ -61,48 +62,51 @@ fn require_f64(device: &str, extensions: &str) -> Result<()> {
 pub fn list() -> Result<Vec<Host>> {
     let describe = |(ordinal, device): (u32, Device)| {
         let shared_bytes = device.local_mem_size()?.min(u32::MAX.into());
-        let first_side = device.max_work_item_sizes()?.first().copied().unwrap_or(1);
+        let most_along_x = device.max_work_item_sizes()?.first().copied().unwrap_or(1);
         let gpu = Gpu {
             api: Api::OpenCl,
             ordinal,
             capability: 0,
             units: device.max_compute_units()?,
             warp: if is_gpu(&device) { USUAL_WARP } else { 1 },
-            threads: device.max_work_group_size()?.min(first_side) as u32,
-            // A driver may want a little of it for itself.
+            threads: device.max_work_group_size()?.min(most_along_x) as u32,
+            // A driver may reserve a little local memory for itself.
             shared_bytes: shared_bytes.saturating_sub(64) as u32,
         };
         let (name, l2) = (device.name()?, device.global_mem_cache_size()?.max(1 << 18) as i64);
-        let model = format!("{}-{}", word(&device.vendor()?), word(&name));
+        let model = format!("{}-{}", id_word(&device.vendor()?), id_word(&name));
         Ok(Host::of_gpu(&name, model, gpu, Caches { l1: shared_bytes as i64, l2, l3: l2 }))
     };
-    let hosts: Vec<_> =
-        (0..).zip(devices()).map(|own| describe(own).map_err(explain)).collect::<Result<_>>()?;
+    let hosts: Vec<_> = (0..)
+        .zip(devices())
+        .map(|numbered| describe(numbered).map_err(explain))
+        .collect::<Result<_>>()?;
     if hosts.is_empty() { Err(MISSING.into()) } else { Ok(hosts) }
 }
 
-pub struct OpenCl {
+pub struct OpenClDriver {
     device: Device,
     context: Context,
     queue: CommandQueue,
 }
 
-/// The kernels are boxed so that their addresses last.
+/// A program and its kernels. Each kernel is boxed so that its address, which is its handle, is
+/// stable.
 #[allow(clippy::vec_box)]
-struct Loaded(Program, Mutex<Vec<Box<Kernel>>>);
+struct LoadedProgram(Program, Mutex<Vec<Box<Kernel>>>);
 
-fn handle<T>(value: T) -> Handle {
+fn into_handle<T>(value: T) -> Handle {
     Box::into_raw(Box::new(value)) as Handle
 }
 
 /// # Safety
-/// The handle must be a live one of that type, which nothing else is using.
-unsafe fn behind<'a, T>(handle: Handle) -> &'a mut T {
+/// The handle must be live, refer to a `T`, and not be in use elsewhere.
+unsafe fn borrow_handle<'a, T>(handle: Handle) -> &'a mut T {
     // SAFETY: the caller has vouched for it.
     unsafe { &mut *(handle as *mut T) }
 }
 
-impl OpenCl {
+impl OpenClDriver {
     pub fn open(gpu: Gpu) -> Result<Self> {
         let device = *devices().get(gpu.ordinal as usize).ok_or(MISSING)?;
         let context = Context::from_device(&device).map_err(explain)?;
@@ -111,7 +115,8 @@ impl OpenCl {
         Ok(Self { device, context, queue })
     }
 
-    /// By default OpenCL lets a quotient or a root be some units off, even where it is whole.
+    /// The build options. By default OpenCL lets a division or square root be several ULP off, even
+    /// where the result is a whole number.
     fn options(&self) -> &'static str {
         match self.device.single_fp_config().unwrap_or(0) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT {
             0 => "-w -DROUGH_DIVISION",
@@ -120,18 +125,19 @@ impl OpenCl {
     }
 
     /// # Safety
-    /// As for [`Driver::record`], and it must be the caller's turn.
-    unsafe fn enqueue(&self, step: &Step) -> opencl3::Result<Event> {
-        // SAFETY: the caller has vouched for the step, and each argument has the kernel's type.
+    /// As for [`Driver::record`], and the caller must hold the device's queue lock.
+    unsafe fn enqueue(&self, command: &Command) -> opencl3::Result<Event> {
+        // SAFETY: the caller has vouched for the command, and each argument has the kernel's type.
         unsafe {
-            match *step {
-                Step::Fill { to, bytes, value } => {
-                    self.queue.enqueue_fill_buffer(behind(to.0), &[value], to.1, bytes, &[])
+            match *command {
+                Command::Fill { to, bytes, value } => {
+                    self.queue.enqueue_fill_buffer(borrow_handle(to.0), &[value], to.1, bytes, &[])
                 }
-                Step::Launch { kernel, blocks, threads, ref arguments, .. } => {
-                    let kernel = behind::<Kernel>(kernel);
-                    for (number, &Address(allocation, offset)) in (0..).zip(arguments) {
-                        kernel.set_arg(2 * number, &behind::<Buffer<u8>>(allocation).get())?;
+                Command::Launch { kernel, blocks, threads, ref arguments, .. } => {
+                    let kernel = borrow_handle::<Kernel>(kernel);
+                    for (number, &DeviceAddress(allocation, offset)) in (0..).zip(arguments) {
+                        kernel
+                            .set_arg(2 * number, &borrow_handle::<Buffer<u8>>(allocation).get())?;
                         kernel.set_arg(2 * number + 1, &(offset as u64))?;
                     }
                     let (all, block) = (blocks as usize * threads as usize, threads as usize);
@@ -144,19 +150,22 @@ impl OpenCl {
                         &[],
                     )
                 }
-                Step::Upload { .. } | Step::Download { .. } => unreachable!("nothing is pinned"),
+                Command::Upload { .. } | Command::Download { .. } => {
+                    unreachable!("nothing is pinned")
+                }
             }
         }
     }
 
-    /// Queues a recording, and gives the events of its first and last steps.
+    /// Queues a recording, and returns the events of its first and last commands.
     unsafe fn start(&self, recording: Handle) -> opencl3::Result<Vec<Event>> {
         let mut ends = Vec::new();
         // SAFETY: the caller has vouched for the recording.
-        for (count, step) in (1..).zip(unsafe { behind::<Vec<Step>>(recording) }.iter()) {
+        let commands = unsafe { borrow_handle::<Vec<Command>>(recording) };
+        for (count, command) in (1..).zip(commands.iter()) {
             ends.truncate(1);
-            // SAFETY: and so for its steps.
-            ends.push(unsafe { self.enqueue(step) }?);
+            // SAFETY: the caller has vouched for the recording, and so for its commands.
+            ends.push(unsafe { self.enqueue(command) }?);
             if count % LONGEST_QUEUE == 0 {
                 self.queue.finish()?;
             }
@@ -164,14 +173,14 @@ impl OpenCl {
         Ok(ends)
     }
 
-    /// Waits for the queue even after a failure, so that nothing is left under way.
+    /// Waits for the queue even after a failure, so that no command is left running.
     fn finish<T>(&self, queued: opencl3::Result<T>) -> Result<T> {
         self.queue.finish().and(queued).map_err(explain)
     }
 }
 
-impl Driver for OpenCl {
-    fn compiler(&self) -> Result<String> {
+impl Driver for OpenClDriver {
+    fn compiler_version(&self) -> Result<String> {
         let facts = [self.device.name(), self.device.version(), self.device.driver_version()];
         facts.into_iter().collect::<opencl3::Result<String>>().map_err(explain)
     }
@@ -181,21 +190,21 @@ impl Driver for OpenCl {
         require_f64(&name, &self.device.extensions().map_err(explain)?)
     }
 
-    fn compile(&self, source: &str, keep: bool) -> Result<(Handle, Vec<u8>)> {
+    fn compile(&self, source: &str, wants_binary: bool) -> Result<(Handle, Vec<u8>)> {
         let program = Program::create_and_build_from_source(&self.context, source, self.options())?;
-        let binary = keep.then(|| program.get_binaries().ok()?.pop()).flatten();
-        Ok((handle(Loaded(program, Mutex::default())), binary.unwrap_or_default()))
+        let binary = wants_binary.then(|| program.get_binaries().ok()?.pop()).flatten();
+        Ok((into_handle(LoadedProgram(program, Mutex::default())), binary.unwrap_or_default()))
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {
         let program =
             Program::create_and_build_from_binary(&self.context, &[binary], self.options());
-        Ok(handle(Loaded(program.map_err(explain)?, Mutex::default())))
+        Ok(into_handle(LoadedProgram(program.map_err(explain)?, Mutex::default())))
     }
 
     unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle> {
         // SAFETY: the caller has vouched for the program.
-        let Loaded(program, kernels) = unsafe { behind(program) };
+        let LoadedProgram(program, kernels) = unsafe { borrow_handle(program) };
         let kernel = Kernel::create(program, &launch.name).map_err(explain)?;
         let mut kernels = lock(kernels);
         kernels.push(kernel.into());
@@ -207,34 +216,34 @@ impl Driver for OpenCl {
         let buffer = unsafe {
             Buffer::<u8>::create(&self.context, CL_MEM_READ_WRITE, bytes, ptr::null_mut())
         };
-        buffer.map(handle).map_err(explain)
+        buffer.map(into_handle).map_err(explain)
     }
 
-    fn pin(&self, _: usize) -> Option<Handle> {
+    fn allocate_pinned(&self, _: usize) -> Option<Handle> {
         None
     }
 
-    unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()> {
+    unsafe fn write(&self, to: DeviceAddress, bytes: &[u8]) -> Result<()> {
         // SAFETY: the range is the caller's, and the copy is waited for.
         let copy = || unsafe {
-            self.queue.enqueue_write_buffer(behind(to.0), CL_BLOCKING, to.1, bytes, &[])
+            self.queue.enqueue_write_buffer(borrow_handle(to.0), CL_BLOCKING, to.1, bytes, &[])
         };
         if bytes.is_empty() { Ok(()) } else { copy().map(drop).map_err(explain) }
     }
 
-    unsafe fn read(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
+    unsafe fn read(&self, from: DeviceAddress, bytes: &mut [u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
         // SAFETY: the range is the caller's, and the copy is waited for.
         let copied = unsafe {
-            self.queue.enqueue_read_buffer(behind(from.0), CL_BLOCKING, from.1, bytes, &[])
+            self.queue.enqueue_read_buffer(borrow_handle(from.0), CL_BLOCKING, from.1, bytes, &[])
         };
         copied.map(drop).map_err(explain)
     }
 
-    unsafe fn record(&self, steps: &[Step]) -> Result<Handle> {
-        Ok(handle(steps.to_vec()))
+    unsafe fn record(&self, commands: &[Command]) -> Result<Handle> {
+        Ok(into_handle(commands.to_vec()))
     }
 
     unsafe fn replay(&self, recording: Handle) -> Result<()> {
@@ -251,14 +260,14 @@ impl Driver for OpenCl {
         Ok(end.map_err(explain)?.saturating_sub(start.map_err(explain)?) as f64 * 1e-9)
     }
 
-    unsafe fn free(&self, kind: Kind, handle: Handle) {
+    unsafe fn free(&self, kind: ResourceKind, handle: Handle) {
         // SAFETY: the caller gives the handle up, and each kind is a box of one type.
         unsafe {
             match kind {
-                Kind::Allocation => drop(Box::from_raw(handle as *mut Buffer<u8>)),
-                Kind::Program => drop(Box::from_raw(handle as *mut Loaded)),
-                Kind::Recording => drop(Box::from_raw(handle as *mut Vec<Step>)),
-                Kind::Pinned => {}
+                ResourceKind::Allocation => drop(Box::from_raw(handle as *mut Buffer<u8>)),
+                ResourceKind::Program => drop(Box::from_raw(handle as *mut LoadedProgram)),
+                ResourceKind::Recording => drop(Box::from_raw(handle as *mut Vec<Command>)),
+                ResourceKind::Pinned => {}
             }
         }
     }

@@ -13,27 +13,27 @@ enum Version {
 const USUAL_MOUNTS: [(Version, &str); 2] =
     [(Version::One, "/sys/fs/cgroup/memory"), (Version::Two, "/sys/fs/cgroup")];
 
-/// The bytes of memory and swap together, by the files below `root`.
-pub fn under(root: &Path) -> Option<u64> {
+/// The limit on memory and swap together, in bytes. Tests pass a `root` other than `/`.
+pub fn read_under(root: &Path) -> Option<u64> {
     let table = fs::read_to_string(root.join("proc/meminfo")).ok()?;
-    let physical = entry(&table, "MemTotal:")? << 10;
-    let swap = entry(&table, "SwapTotal:").unwrap_or(0) << 10;
+    let physical = number_after(&table, "MemTotal:")? << 10;
+    let swap = number_after(&table, "SwapTotal:").unwrap_or(0) << 10;
     let folders = group_folders(root);
     // A file without a number, such as one that says `max`, sets no limit.
     let least = |most: u64, file: &str, key: &str| {
         let texts = folders.iter().filter_map(|folder| fs::read_to_string(folder.join(file)).ok());
-        texts.filter_map(|text| entry(&text, key)).fold(most, u64::min)
+        texts.filter_map(|text| number_after(&text, key)).fold(most, u64::min)
     };
     let memory = least(least(physical, "memory.max", ""), "memory.limit_in_bytes", "");
-    // Version 1 also tells the limits of ancestors that a container cannot see.
+    // Version 1 also reports the limits of ancestors that a container cannot see.
     let memory = least(memory, "memory.stat", "hierarchical_memory_limit");
     let both = memory + least(swap, "memory.swap.max", "");
     let both = least(both, "memory.memsw.limit_in_bytes", "");
     Some(least(both, "memory.stat", "hierarchical_memsw_limit"))
 }
 
-/// The number after `key`, on the first line that starts with that.
-fn entry(text: &str, key: &str) -> Option<u64> {
+/// The number that follows `key`, on the first line that starts with `key`.
+fn number_after(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
 }
 
@@ -41,14 +41,15 @@ fn entry(text: &str, key: &str) -> Option<u64> {
 fn group_folders(root: &Path) -> Vec<PathBuf> {
     let read = |file: &str| fs::read_to_string(root.join(file)).unwrap_or_default();
     let (groups, table) = (read("proc/self/cgroup"), read("proc/self/mountinfo"));
-    let usual = USUAL_MOUNTS.map(|(version, place)| (version, "/", place));
+    let usual = USUAL_MOUNTS.map(|(version, mount_point)| (version, "/", mount_point));
     let mut folders = Vec::new();
-    for (version, top, place) in table.lines().filter_map(mount).chain(usual) {
-        let own = groups.lines().filter_map(group).find(|own| own.0 == version);
+    for (version, top, mount_point) in table.lines().filter_map(parse_mount).chain(usual) {
+        let our_group = groups.lines().filter_map(parse_group).find(|&(of, _)| of == version);
         // A container mounts only its own part of the tree, from `top` down.
-        let below = own.and_then(|own| Path::new(own.1).strip_prefix(top).ok());
-        let place = root.join(place.trim_start_matches('/'));
-        folders.extend(below.unwrap_or(Path::new("")).ancestors().map(|own| place.join(own)));
+        let below = our_group.and_then(|(_, path)| Path::new(path).strip_prefix(top).ok());
+        let mount_point = root.join(mount_point.trim_start_matches('/'));
+        folders
+            .extend(below.unwrap_or(Path::new("")).ancestors().map(|path| mount_point.join(path)));
     }
     folders
 }
@@ -57,17 +58,17 @@ fn has_memory(controllers: &str) -> bool {
     controllers.split(',').any(|name| name == "memory")
 }
 
-/// From a line like `4:cpu,memory:/docker/1f3a` or `0::/user.slice`.
-fn group(line: &str) -> Option<(Version, &str)> {
+/// Parses a line of `/proc/self/cgroup`, like `4:cpu,memory:/docker/1f3a` or `0::/user.slice`.
+fn parse_group(line: &str) -> Option<(Version, &str)> {
     match line.split_once(':')?.1.split_once(':')? {
         ("", path) => Some((Version::Two, path)),
         (controllers, path) => has_memory(controllers).then_some((Version::One, path)),
     }
 }
 
-/// The group at the top of a mount and its place, from a line like
-/// `35 25 0:30 /docker/1f3a /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory`.
-fn mount(line: &str) -> Option<(Version, &str, &str)> {
+/// Returns the cgroup version, the group at the top of the mount and the mount point, from a line
+/// like `35 25 0:30 /docker/1f3a /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory`.
+fn parse_mount(line: &str) -> Option<(Version, &str, &str)> {
     let (general, particular) = line.split_once(" - ")?;
     let version = match particular.split(' ').collect::<Vec<_>>()[..] {
         ["cgroup2", ..] => Version::Two,
@@ -82,7 +83,7 @@ fn mount(line: &str) -> Option<(Version, &str, &str)> {
 mod tests {
     use super::*;
 
-    /// On a machine with 8,192 bytes of memory and 1,024 of swap.
+    /// The limit that `files` set on a machine with 8,192 bytes of memory and 1,024 of swap.
     fn limit(files: &[(&str, &str)]) -> u64 {
         let root = tempfile::tempdir().unwrap();
         let machine = ("proc/meminfo", "MemTotal:   8 kB\nMemFree: 2 kB\nSwapTotal:  1 kB\n");
@@ -91,7 +92,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        under(root.path()).unwrap()
+        read_under(root.path()).unwrap()
     }
 
     #[test]

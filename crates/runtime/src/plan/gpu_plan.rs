@@ -1,44 +1,48 @@
-//! A plan on its device. All its buffers stay there, and a run is one recording: the inputs go up,
-//! the kernels run, and the outputs come down.
+//! Runs a plan on a GPU. All its buffers stay on the device, and a run is one recording, which
+//! uploads the inputs, launches the kernels and downloads the outputs.
 
+use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
 use super::{Place, Plan, Port, RunError};
 use crate::Code;
-use crate::device::{Address, Device, Module, Owned, Result, Step, lock};
+use crate::device::{Command, Device, DeviceAddress, Module, Resource, Result, lock};
 
-/// What buffers are aligned to in an allocation.
+/// The alignment of each buffer within a device allocation.
 pub(super) const ALIGN: usize = 256;
-/// More inputs and outputs than this go straight from and to the caller's memory.
+/// Inputs and outputs of more bytes than this are copied directly, without pinned memory.
 const MOST_PINNED: usize = 32 << 20;
-/// As a float it is NaN, so a result that depends on unwritten memory shows.
+/// The byte that fills new memory. As a float it is NaN, which exposes reads of unwritten memory.
 const UNWRITTEN: u8 = 0xff;
 
-/// One allocation holds the inputs, the outputs, a flag for each call's lookups, and the arena.
-pub(super) struct Resident {
+/// A plan's state on a GPU. One allocation holds, in order, the inputs, the outputs, a flag for
+/// each call that is set if its lookup fails, and the arena.
+pub(super) struct GpuPlan {
     pub(super) device: &'static Device,
-    /// One for each call.
-    pub(super) launches: Vec<Step>,
+    /// The launch command of each call.
+    pub(super) launches: Vec<Command>,
+    /// The offsets of the inputs, and below of the outputs, in `memory`.
     pub(super) inputs: Vec<usize>,
     outputs: Vec<usize>,
-    /// Where the outputs start, where the flags do, and where those that are read back end.
-    marks: [usize; 3],
+    /// The bytes of `memory` that hold the flags, up to that of the last call that can fail.
+    checked_flags: Range<usize>,
     // Fields are dropped in order, and the recording refers to all that follow.
-    recording: Owned,
-    /// A copy of the allocation up to the last mark.
-    pinned: Option<Owned>,
-    pub(super) memory: Owned,
-    _constants: Vec<Arc<Owned>>,
+    recording: Resource,
+    /// A staging copy on the host of `memory`, up to the end of `checked_flags`.
+    pinned: Option<Resource>,
+    pub(super) memory: Resource,
+    _constants: Vec<Arc<Resource>>,
     _code: Vec<Arc<Code>>,
 }
 
-impl std::fmt::Debug for Resident {
+impl std::fmt::Debug for GpuPlan {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Resident").finish_non_exhaustive()
+        f.debug_struct("GpuPlan").finish_non_exhaustive()
     }
 }
 
+/// Assigns each port an aligned offset from `end` on, and advances `end`.
 fn lay_out(ports: &[Port], end: &mut usize) -> Vec<usize> {
     let place = |port: &Port| {
         let start = *end;
@@ -48,14 +52,14 @@ fn lay_out(ports: &[Port], end: &mut usize) -> Vec<usize> {
     ports.iter().map(place).collect()
 }
 
-impl Resident {
-    /// Each of the plan's calls must be of a module on one device.
+impl GpuPlan {
+    /// All of the plan's calls must be to modules on the same device.
     pub fn new(plan: &Plan) -> Result<Self> {
         let modules = plan.calls().iter().map(|call| call.code.module());
         let modules: Vec<&Module> =
             modules.collect::<Option<_>>().ok_or("a kernel is not for a GPU")?;
         let device = modules.first().ok_or("the plan has no kernel")?.device();
-        let _turn = lock(&device.turn);
+        let _queue = lock(&device.queue_lock);
         let mut end = 0;
         let inputs = lay_out(plan.inputs(), &mut end);
         let (first_output, outputs) = (end, lay_out(plan.outputs(), &mut end));
@@ -63,23 +67,25 @@ impl Resident {
         let arena = flags.saturating_add(flag_bytes.next_multiple_of(ALIGN));
         let bytes = arena.saturating_add(plan.arena_bytes());
         let memory = device.allocate(bytes)?;
-        let at = |offset| Address(memory.handle, offset);
+        let at = |offset| DeviceAddress(memory.handle, offset);
 
         let (mut constants, mut launches, mut end) = (Vec::new(), Vec::new(), flags);
         for (position, (call, module)) in plan.calls().iter().zip(modules).enumerate() {
             let launch = module.launch(call.entry);
             let mut arguments = Vec::new();
             for &buffer in &launch.buffers {
-                let mut mirror = |owner, bytes, offset| {
-                    constants.push(device.mirror(owner, bytes)?);
-                    Result::Ok(Address(constants[constants.len() - 1].handle, offset))
+                let mut upload_constant = |owner, bytes, offset| {
+                    constants.push(device.upload_constant(owner, bytes)?);
+                    Result::Ok(DeviceAddress(constants[constants.len() - 1].handle, offset))
                 };
                 arguments.push(match &call.args[buffer] {
                     Place::Input(input) => at(inputs[*input]),
                     Place::Output(output) => at(outputs[*output]),
                     Place::Arena(offset) => at(arena + offset),
-                    Place::Constant(own, offset) => mirror(own.clone(), own.as_slice(), *offset)?,
-                    Place::Table(own) => mirror(own.clone(), own.bytes(), 0)?,
+                    Place::Constant(data, offset) => {
+                        upload_constant(data.clone(), data.as_slice(), *offset)?
+                    }
+                    Place::Table(tensor) => upload_constant(tensor.clone(), tensor.bytes(), 0)?,
                     Place::Unused => return Err("a kernel's buffer has no place".into()),
                 });
             }
@@ -91,34 +97,37 @@ impl Resident {
         }
 
         let pinned = (end <= MOST_PINNED).then(|| device.allocate_pinned(end)).flatten();
-        let mut steps = launches.clone();
-        if let Some(Owned { handle, .. }) = pinned {
-            steps.insert(0, Step::Upload { to: at(0), from: handle, bytes: first_output });
-            steps.push(Step::Download {
+        let mut commands = launches.clone();
+        if let Some(Resource { handle, .. }) = pinned {
+            commands.insert(0, Command::Upload { to: at(0), from: handle, bytes: first_output });
+            commands.push(Command::Download {
                 to: handle + first_output,
                 from: at(first_output),
                 bytes: end - first_output,
             });
-            steps.retain(|step| {
-                !matches!(step, Step::Upload { bytes: 0, .. } | Step::Download { bytes: 0, .. })
+            commands.retain(|command| {
+                !matches!(
+                    command,
+                    Command::Upload { bytes: 0, .. } | Command::Download { bytes: 0, .. }
+                )
             });
         }
         let clearing = [
-            Step::Fill { to: at(0), bytes, value: UNWRITTEN },
-            Step::Fill { to: at(flags), bytes: flag_bytes, value: 0 },
+            Command::Fill { to: at(0), bytes, value: UNWRITTEN },
+            Command::Fill { to: at(flags), bytes: flag_bytes, value: 0 },
         ];
         // SAFETY: the maker of the plan vouched that each kernel keeps to its places. Those lie in
         // allocations that were sized for them, and that `self` keeps for as long as the recording.
         let recording = unsafe {
             device.driver.replay(device.record(&clearing)?.handle)?;
-            device.record(&steps)?
+            device.record(&commands)?
         };
         Ok(Self {
             device,
             launches,
             inputs,
             outputs,
-            marks: [first_output, flags, end],
+            checked_flags: flags..end,
             recording,
             pinned,
             memory,
@@ -134,9 +143,10 @@ impl Resident {
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
     ) -> std::result::Result<(), RunError> {
-        let _turn = lock(&self.device.turn);
+        let _queue = lock(&self.device.queue_lock);
         // SAFETY: the caller has checked the sizes.
-        let failed = unsafe { self.exchange(inputs, outputs) }.map_err(RunError::Device)?;
+        let failed =
+            unsafe { self.run_and_find_failure(inputs, outputs) }.map_err(RunError::Device)?;
         match failed {
             Some(call) => {
                 self.clear_flags().map_err(RunError::Device).and(Err(RunError::Lookup { call }))
@@ -145,13 +155,15 @@ impl Resident {
         }
     }
 
-    /// Gives the first call whose lookup failed. The buffers are as for [`Self::run`].
-    unsafe fn exchange(
+    /// Runs the plan, and returns the first call whose lookup failed. The buffers must be as for
+    /// [`Self::run`].
+    unsafe fn run_and_find_failure(
         &self,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
     ) -> Result<Option<usize>> {
-        let (driver, [_, flags, end]) = (&self.device.driver, self.marks);
+        let driver = &self.device.driver;
+        let Range { start: flags, end } = self.checked_flags;
         let first_failed = |flags: &[u8]| flags.iter().position(|&byte| byte != 0).map(|at| at / 4);
         let Some(pinned) = &self.pinned else {
             let mut raised = vec![0; end - flags];
@@ -160,16 +172,16 @@ impl Resident {
                 self.upload(inputs)?;
                 driver.replay(self.recording.handle)?;
                 for (output, &at) in outputs.iter_mut().zip(&self.outputs) {
-                    driver.read(Address(self.memory.handle, at), output)?;
+                    driver.read(DeviceAddress(self.memory.handle, at), output)?;
                 }
                 if end > flags {
-                    driver.read(Address(self.memory.handle, flags), &mut raised)?;
+                    driver.read(DeviceAddress(self.memory.handle, flags), &mut raised)?;
                 }
             }
             return Ok(first_failed(&raised));
         };
-        // SAFETY: the pinned memory is this long and is ours, as it is our turn. No reference to it
-        // is held while the device copies, which `replay` waits for.
+        // SAFETY: the pinned memory is this long, and the queue lock makes it ours. No reference to
+        // it is held while the device copies, which `replay` waits for.
         unsafe {
             let staged = || slice::from_raw_parts_mut(pinned.handle as *mut u8, end);
             for (input, &at) in inputs.iter().zip(&self.inputs) {
@@ -188,15 +200,17 @@ impl Resident {
     pub(super) unsafe fn upload(&self, inputs: &[&[u8]]) -> Result<()> {
         inputs.iter().zip(&self.inputs).try_for_each(|(input, &at)| {
             // SAFETY: the input's part of the allocation is as long as it is.
-            unsafe { self.device.driver.write(Address(self.memory.handle, at), input) }
+            unsafe { self.device.driver.write(DeviceAddress(self.memory.handle, at), input) }
         })
     }
 
     pub(super) fn clear_flags(&self) -> Result<()> {
-        let [_, flags, end] = self.marks;
-        // SAFETY: the marks lie inside the allocation.
+        let Range { start: flags, end } = self.checked_flags;
+        // SAFETY: the flags lie inside the allocation.
         unsafe {
-            self.device.driver.write(Address(self.memory.handle, flags), &vec![0; end - flags])
+            self.device
+                .driver
+                .write(DeviceAddress(self.memory.handle, flags), &vec![0; end - flags])
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A list of kernel calls, and running it.
+//! A plan is a list of kernel calls. This module checks a run's buffers and makes the calls.
 
 mod gpu_plan;
 mod stopwatch;
@@ -12,15 +12,16 @@ use std::{mem, ptr};
 use tunesmith_ir::Tensor;
 
 use crate::{Code, Memory, Pool};
-use gpu_plan::Resident;
+use gpu_plan::GpuPlan;
 pub use stopwatch::Stopwatch;
 pub use workspace::Workspace;
 
-/// Runs the work items `begin..end`. Non-zero means that a looked-up index was out of range.
+/// A kernel, which runs the work items `begin..end`. It returns non-zero if a looked-up index was
+/// out of range.
 #[cfg(target_arch = "x86_64")]
-type Kernel = unsafe extern "sysv64" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
+type KernelFn = unsafe extern "sysv64" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
 #[cfg(not(target_arch = "x86_64"))]
-type Kernel = unsafe extern "C" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
+type KernelFn = unsafe extern "C" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
 
 /// Where one of a kernel's buffers is. Offsets are in bytes.
 #[derive(Clone, Debug)]
@@ -29,7 +30,7 @@ pub enum Place {
     Output(usize),
     Arena(usize),
     Constant(Arc<Memory>, usize),
-    /// A constant, where the model has it.
+    /// A constant that is read straight from the model's tensor, without a copy.
     Table(Arc<Tensor>),
     /// A buffer that the kernel does not touch. It gets a null pointer.
     Unused,
@@ -46,11 +47,11 @@ pub struct Call {
     pub work: i64,
 }
 
-/// What a plan asks of one of its inputs or outputs.
+/// The size and alignment that a plan requires of one of its inputs or outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Port {
     pub bytes: usize,
-    /// What its address must be a multiple of: the size of an element.
+    /// The buffer's address must be a multiple of this, which is the size of an element.
     pub align: usize,
 }
 
@@ -74,25 +75,26 @@ pub enum RunError {
     Device(String),
 }
 
-/// Kernel calls over inputs, outputs, constants and an arena. Many threads may run one at once,
-/// each with a [`Workspace`] of its own. On a GPU they take turns.
+/// Kernel calls over inputs, outputs, constants and an arena. Many threads may run a plan at once,
+/// each with a [`Workspace`] of its own. On a GPU their runs take turns.
 #[derive(Clone, Debug)]
 pub struct Plan {
     calls: Vec<Call>,
-    /// The calls' places end to end. Scattered over the heap, they would cost a plan of many short
-    /// kernels a cache miss for each.
+    /// A copy of all the calls' arguments in one array. Reading them from each call's own
+    /// allocation would cost a cache miss for each call, which matters when kernels are short.
     places: Vec<Place>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     arena_bytes: usize,
     scratch_bytes: usize,
     most_arguments: usize,
-    /// For a plan that runs on a GPU, what it has there once it has been prepared.
-    resident: Option<Arc<Mutex<Option<Resident>>>>,
+    /// Present if the plan runs on a GPU. The inner option is filled when the plan is first
+    /// prepared or run.
+    gpu_plan: Option<Arc<Mutex<Option<GpuPlan>>>>,
 }
 
 impl Plan {
-    /// This is where generated code comes to be trusted: running the plan is safe.
+    /// Makes a plan. This is where generated code comes to be trusted: running the plan is safe.
     ///
     /// # Safety
     /// Each call's entry must be a function for this processor of the type
@@ -105,11 +107,11 @@ impl Plan {
     /// - outside `scratch`, write no byte that another of the call's work items reads or writes;
     /// - assume that a place is aligned for its elements only, and `scratch` to 64 bytes.
     ///
-    /// Or else all calls are of modules on one GPU, and their kernels keep to their places likewise,
-    /// when started as their launches say on `work` blocks. They may assume alignment to 16 bytes.
+    /// Alternatively, all calls are to modules on one GPU, whose kernels keep the same rules when
+    /// launched on `work` blocks as their `Launch` says. They may assume 16-byte alignment.
     ///
     /// # Panics
-    /// If an entry or a place lies outside the thing that it is in.
+    /// If an entry lies outside its code, or a place outside its buffer.
     pub unsafe fn new(
         calls: Vec<Call>,
         inputs: Vec<Port>,
@@ -131,7 +133,7 @@ impl Plan {
             }
         }
         let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
-        let resident = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
+        let gpu_plan = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
         let places = calls.iter().flat_map(|call| &call.args).cloned().collect();
         Self {
             calls,
@@ -141,29 +143,31 @@ impl Plan {
             arena_bytes,
             scratch_bytes,
             most_arguments,
-            resident,
+            gpu_plan,
         }
     }
 
     pub fn is_on_gpu(&self) -> bool {
-        self.resident.is_some()
+        self.gpu_plan.is_some()
     }
 
-    /// Puts the constants and the arena on the GPU, if it runs on one, ahead of its first run.
+    /// If the plan runs on a GPU, uploads its constants and allocates its arena before the first
+    /// run.
     pub fn prepare(&self) -> Result<(), RunError> {
         self.on_gpu(|_| Ok(())).unwrap_or(Ok(()))
     }
 
+    /// Runs `work` on the plan's GPU state, creating that if needed. Returns `None` for a CPU plan.
     fn on_gpu(
         &self,
-        work: impl FnOnce(&mut Resident) -> Result<(), RunError>,
+        work: impl FnOnce(&mut GpuPlan) -> Result<(), RunError>,
     ) -> Option<Result<(), RunError>> {
-        let mut resident = self.resident.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
-        Some(match &mut *resident {
-            Some(resident) => work(resident),
-            empty => Resident::new(self)
-                .map_err(RunError::Device)
-                .and_then(|new| work(empty.insert(new))),
+        let mut gpu_plan = self.gpu_plan.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(match &mut *gpu_plan {
+            Some(gpu_plan) => work(gpu_plan),
+            empty => {
+                GpuPlan::new(self).map_err(RunError::Device).and_then(|new| work(empty.insert(new)))
+            }
         })
     }
 
@@ -203,20 +207,20 @@ impl Plan {
         self.run_watched(pool, workspace, inputs, outputs, &mut |_| true)
     }
 
-    /// Like [`run`](Self::run), but after each call and its barrier it gives `goes_on` the call's
-    /// position, and stops if that says no. A run on a GPU is not watched.
+    /// Like [`run`](Self::run), but after each call and its barrier it passes the call's position
+    /// to `should_continue`, and stops if that returns false. On a GPU it is never called.
     pub fn run_watched(
         &self,
         pool: &Pool,
         workspace: &mut Workspace,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        goes_on: &mut dyn FnMut(usize) -> bool,
+        should_continue: &mut dyn FnMut(usize) -> bool,
     ) -> Result<(), RunError> {
-        check("input", &self.inputs, inputs)?;
-        check("output", &self.outputs, outputs)?;
+        check_buffers("input", &self.inputs, inputs)?;
+        check_buffers("output", &self.outputs, outputs)?;
         // SAFETY: the buffers' sizes have just been checked.
-        if let Some(result) = self.on_gpu(|resident| unsafe { resident.run(inputs, outputs) }) {
+        if let Some(result) = self.on_gpu(|gpu_plan| unsafe { gpu_plan.run(inputs, outputs) }) {
             return result;
         }
         if !workspace.fits(self, pool) {
@@ -238,10 +242,10 @@ impl Plan {
             }
             let entry = call.code.address(call.entry).expect("`new` saw that it is there");
             // SAFETY: the caller of `new` vouched that a function of this type is there.
-            let kernel = unsafe { mem::transmute::<*const u8, Kernel>(entry) };
+            let kernel = unsafe { mem::transmute::<*const u8, KernelFn>(entry) };
             let Workspace { arguments, scratch, .. } = &*workspace;
             let failed = AtomicBool::new(false);
-            region.step(call.work, &|thread, items| {
+            region.parallel_for(call.work, &|thread, items| {
                 let (arguments, scratch) =
                     (arguments.as_ptr().cast(), scratch[thread].load(Relaxed));
                 // SAFETY: this is the call that `new` describes. The buffers' sizes and alignments
@@ -254,7 +258,7 @@ impl Plan {
             if failed.into_inner() {
                 return Err(RunError::Lookup { call: position });
             }
-            if !goes_on(position) {
+            if !should_continue(position) {
                 return Err(RunError::Interrupted);
             }
         }
@@ -262,7 +266,12 @@ impl Plan {
     }
 }
 
-fn check(side: &'static str, ports: &[Port], buffers: &[impl AsRef<[u8]>]) -> Result<(), RunError> {
+/// Checks the number, sizes and alignments of the buffers on one `side`: "input" or "output".
+fn check_buffers(
+    side: &'static str,
+    ports: &[Port],
+    buffers: &[impl AsRef<[u8]>],
+) -> Result<(), RunError> {
     if buffers.len() != ports.len() {
         return Err(RunError::Count { side, wanted: ports.len(), given: buffers.len() });
     }

@@ -2,111 +2,125 @@
 
 use std::ops::Range;
 
-use super::gpu_plan::{ALIGN, Resident};
-use super::{Plan, check};
-use crate::device::{Address, Owned, Result, Step, lock};
+use super::gpu_plan::{ALIGN, GpuPlan};
+use super::{Plan, check_buffers};
+use crate::device::{Command, DeviceAddress, Resource, Result, lock};
 
-/// Short kernels are repeated for this many seconds, but no more often than the queue should hold.
-const SAMPLE: f64 = 150e-6;
+/// Short kernels are repeated until one sample takes about this long.
+const SAMPLE_SECONDS: f64 = 150e-6;
+/// More repeats than this would overfill the device's queue.
 const MOST_REPEATS: usize = 32;
+/// The byte that fills stand-ins for cold inputs. Four of them make a float near 0.01.
+const FILLER: u8 = 0x3c;
 
-/// A plan on its device, with its inputs in place.
+/// Times ranges of a plan's calls on a GPU, with the inputs already uploaded.
 pub struct Stopwatch {
-    // Fields are dropped in order, and the laps refer to all that follow.
-    laps: Vec<Lap>,
-    /// Fills the device's cache with something else.
-    flush: Option<Owned>,
-    /// The inputs that must not be in the cache: each one's size and offset.
+    // Fields are dropped in order, and the timed ranges refer to all that follow.
+    timed_ranges: Vec<TimedRange>,
+    /// A recording that evicts the device's cache by filling a large buffer.
+    cache_flush: Option<Resource>,
+    /// The size and offset of each input that must not be in the cache.
     cold: Vec<(usize, usize)>,
-    spares: Vec<Owned>,
-    resident: Resident,
+    /// The buffer that `cache_flush` fills, and the stand-ins for cold inputs.
+    spares: Vec<Resource>,
+    gpu_plan: GpuPlan,
 }
 
-struct Lap {
+/// A recording that runs a range of calls `repeats` times.
+struct TimedRange {
     calls: Range<usize>,
     repeats: usize,
-    recording: Owned,
+    recording: Resource,
 }
 
 impl Stopwatch {
-    /// The inputs at the positions `cold` come from memory on each run. Their values must not matter.
+    /// The inputs at the positions `cold` are read from device memory on each run, never from its
+    /// cache. Their values must not matter, since repeats read stand-ins.
     pub fn new(plan: &Plan, inputs: &[&[u8]], cold: &[usize]) -> Result<Self> {
-        check("input", plan.inputs(), inputs).map_err(|error| error.to_string())?;
-        let resident = Resident::new(plan)?;
-        let device = resident.device;
-        let _turn = lock(&device.turn);
-        let cold: Vec<_> = cold.iter().map(|&at| (inputs[at].len(), resident.inputs[at])).collect();
-        let (mut flush, mut spares) = (None, Vec::new());
-        // SAFETY: the sizes are checked above, and the other steps are those of the plan.
+        check_buffers("input", plan.inputs(), inputs).map_err(|error| error.to_string())?;
+        let gpu_plan = GpuPlan::new(plan)?;
+        let device = gpu_plan.device;
+        let _queue = lock(&device.queue_lock);
+        let cold: Vec<_> = cold.iter().map(|&at| (inputs[at].len(), gpu_plan.inputs[at])).collect();
+        let (mut cache_flush, mut spares) = (None, Vec::new());
+        // SAFETY: the sizes are checked above, and the other commands are those of the plan.
         unsafe {
-            resident.upload(inputs)?;
-            device.driver.replay(device.record(&resident.launches)?.handle)?;
+            gpu_plan.upload(inputs)?;
+            device.driver.replay(device.record(&gpu_plan.launches)?.handle)?;
             if !cold.is_empty() {
                 let bytes = 2 * device.host.caches.l3 as usize;
                 spares.push(device.allocate(bytes)?);
-                let to = Address(spares[0].handle, 0);
-                // As floats these are near 0.01, and they stand for the cold inputs too.
-                flush = Some(device.record(&[Step::Fill { to, bytes, value: 0x3c }])?);
+                let to = DeviceAddress(spares[0].handle, 0);
+                cache_flush = Some(device.record(&[Command::Fill { to, bytes, value: FILLER }])?);
             }
         }
-        Ok(Self { laps: Vec::new(), flush, cold, spares, resident })
+        Ok(Self { timed_ranges: Vec::new(), cache_flush, cold, spares, gpu_plan })
     }
 
-    /// The seconds that these calls take, with the gaps between kernels.
+    /// The seconds that these calls take, including the gaps between kernels.
     pub fn time(&mut self, calls: Range<usize>) -> Result<f64> {
-        let _turn = lock(&self.resident.device.turn);
-        if let Some(lap) = self.laps.iter().find(|lap| lap.calls == calls) {
-            return self.run(lap);
+        let _queue = lock(&self.gpu_plan.device.queue_lock);
+        if let Some(timed) = self.timed_ranges.iter().find(|timed| timed.calls == calls) {
+            return self.run(timed);
         }
-        let mut lap = self.lap(calls.clone(), 1)?;
-        let mut seconds = self.run(&lap)?;
-        if let repeats @ 2.. = ((SAMPLE / seconds) as usize).min(MOST_REPEATS) {
-            lap = self.lap(calls, repeats)?;
-            seconds = self.run(&lap)?;
+        let mut timed = self.record_range(calls.clone(), 1)?;
+        let mut seconds = self.run(&timed)?;
+        if let repeats @ 2.. = ((SAMPLE_SECONDS / seconds) as usize).min(MOST_REPEATS) {
+            timed = self.record_range(calls, repeats)?;
+            seconds = self.run(&timed)?;
         }
-        self.laps.push(lap);
+        self.timed_ranges.push(timed);
         Ok(seconds)
     }
 
-    /// Each repeat but the first reads its cold inputs from a place of its own.
-    fn lap(&mut self, calls: Range<usize>, repeats: usize) -> Result<Lap> {
-        let (device, own) = (self.resident.device, self.resident.memory.handle);
-        let each: usize = self.cold.iter().map(|cold| cold.0.next_multiple_of(ALIGN)).sum();
-        let (bytes, mut steps) = (each * (repeats - 1), Vec::new());
+    /// Records the calls. Each repeat after the first reads its cold inputs from a separate
+    /// stand-in.
+    fn record_range(&mut self, calls: Range<usize>, repeats: usize) -> Result<TimedRange> {
+        let (device, plan_memory) = (self.gpu_plan.device, self.gpu_plan.memory.handle);
+        let bytes_per_repeat: usize =
+            self.cold.iter().map(|(bytes, _)| bytes.next_multiple_of(ALIGN)).sum();
+        let (bytes, mut commands) = (bytes_per_repeat * (repeats - 1), Vec::new());
         if bytes > 0 {
             self.spares.push(device.allocate(bytes)?);
         }
-        let (spare, mut used) = (self.spares.last().map_or(own, |last| last.handle), 0);
+        let (spare, mut used) = (self.spares.last().map_or(plan_memory, |last| last.handle), 0);
         for repeat in 0..repeats {
-            let mut launches = self.resident.launches[calls.clone()].to_vec();
+            let mut launches = self.gpu_plan.launches[calls.clone()].to_vec();
             for &(bytes, offset) in self.cold.iter().filter(|_| repeat > 0) {
                 for launch in &mut launches {
-                    let Step::Launch { arguments, .. } = launch else { continue };
-                    let moved = arguments.iter_mut().filter(|at| **at == Address(own, offset));
-                    moved.for_each(|at| *at = Address(spare, used));
+                    let Command::Launch { arguments, .. } = launch else { continue };
+                    let moved = arguments
+                        .iter_mut()
+                        .filter(|at| **at == DeviceAddress(plan_memory, offset));
+                    moved.for_each(|at| *at = DeviceAddress(spare, used));
                 }
                 used += bytes.next_multiple_of(ALIGN);
             }
-            steps.extend(launches);
+            commands.extend(launches);
         }
-        // SAFETY: these are the plan's steps, but that some inputs have other places of their size.
+        // SAFETY: these are the plan's commands, except that some inputs are replaced by stand-ins
+        // of the same size.
         let recording = unsafe {
             if bytes > 0 {
-                let fill = Step::Fill { to: Address(spare, 0), bytes, value: 0x3c };
+                let fill = Command::Fill { to: DeviceAddress(spare, 0), bytes, value: FILLER };
                 device.driver.replay(device.record(&[fill])?.handle)?;
             }
-            device.record(&steps)?
+            device.record(&commands)?
         };
-        Ok(Lap { calls, repeats, recording })
+        Ok(TimedRange { calls, repeats, recording })
     }
 
-    /// Work before a short lap keeps the device from waiting for the lap to be queued.
-    fn run(&self, lap: &Lap) -> Result<f64> {
-        let before = self.flush.as_ref().or((lap.repeats > 1).then_some(&lap.recording));
+    /// Returns the seconds for one repeat. Other work is queued ahead of a short recording, so that
+    /// the device does not sit idle while the host is still queuing it.
+    fn run(&self, timed: &TimedRange) -> Result<f64> {
+        let before = self.cache_flush.as_ref().or((timed.repeats > 1).then_some(&timed.recording));
         // SAFETY: `self` keeps the recordings, and all that they name.
         let seconds = unsafe {
-            self.resident.device.driver.time(before.map(|own| own.handle), lap.recording.handle)
+            self.gpu_plan
+                .device
+                .driver
+                .time(before.map(|recording| recording.handle), timed.recording.handle)
         };
-        Ok(seconds?.max(1e-9) / lap.repeats as f64)
+        Ok(seconds?.max(1e-9) / timed.repeats as f64)
     }
 }

@@ -10,12 +10,12 @@ use crate::memory::{self, Guard, Memory};
 /// The alignment of the arena and of each scratch block.
 const ALIGN: usize = 64;
 
-/// What threads' scratch blocks are rounded up to, so that no prefetcher pulls one thread's lines
-/// into another's cache.
+/// Scratch blocks are rounded up to a multiple of this, so that no prefetcher pulls one thread's
+/// lines into another's cache.
 const PAGE: usize = 4096;
 
-/// From this size a workspace is padded until it gets huge pages. It is the hottest memory there
-/// is, and on small pages, which fall at random among the sets of L2, its speed is down to luck.
+/// A workspace of at least this size is padded until it gets huge pages. It is the most used memory
+/// of a run, and small pages map to the sets of L2 at random, which makes its speed vary.
 const WORTH_HUGE_PAGES: usize = 128 << 10;
 
 /// A plan's arena and each thread's scratch block. One run uses it at a time; it carries nothing
@@ -25,22 +25,22 @@ const WORTH_HUGE_PAGES: usize = 128 << 10;
 pub struct Workspace {
     pub(super) arena: AtomicPtr<u8>,
     pub(super) scratch: Vec<AtomicPtr<u8>>,
-    /// Room for the table of one call's arguments.
+    /// The table of pointers that is passed to a kernel, refilled for each call.
     pub(super) arguments: Vec<AtomicPtr<u8>>,
-    room: Room,
+    capacity: Capacity,
     /// Owns what `arena` and `scratch` point into.
     _blocks: Vec<Memory>,
 }
 
 /// The bytes of the arena and of a scratch block, and the entries in the table of arguments.
 #[derive(Clone, Copy, Debug)]
-struct Room {
+struct Capacity {
     arena: usize,
     scratch: usize,
     arguments: usize,
 }
 
-impl Room {
+impl Capacity {
     fn of(plan: &Plan) -> Self {
         Self {
             arena: if plan.is_on_gpu() { 0 } else { plan.arena_bytes() },
@@ -52,26 +52,26 @@ impl Room {
 
 impl Workspace {
     pub fn new(plan: &Plan, pool: &Pool) -> io::Result<Self> {
-        Self::with_room(Room::of(plan), pool)
+        Self::with_capacity(Capacity::of(plan), pool)
     }
 
-    /// One that fits `plan`, and all that this one does.
+    /// Returns a workspace that fits `plan` as well as every plan that this one fits.
     pub fn grown(self, plan: &Plan, pool: &Pool) -> io::Result<Self> {
         if self.fits(plan, pool) {
             return Ok(self);
         }
-        let (own, wanted) = (self.room, Room::of(plan));
+        let (current, wanted) = (self.capacity, Capacity::of(plan));
         drop(self);
-        let room = Room {
-            arena: own.arena.max(wanted.arena),
-            scratch: own.scratch.max(wanted.scratch),
-            arguments: own.arguments.max(wanted.arguments),
+        let capacity = Capacity {
+            arena: current.arena.max(wanted.arena),
+            scratch: current.scratch.max(wanted.scratch),
+            arguments: current.arguments.max(wanted.arguments),
         };
-        Self::with_room(room, pool)
+        Self::with_capacity(capacity, pool)
     }
 
-    fn with_room(room: Room, pool: &Pool) -> io::Result<Self> {
-        let (arena, scratch) = (round_up(room.arena, PAGE), round_up(room.scratch, PAGE));
+    fn with_capacity(capacity: Capacity, pool: &Pool) -> io::Result<Self> {
+        let (arena, scratch) = (round_up(capacity.arena, PAGE), round_up(capacity.scratch, PAGE));
         let bytes = match arena.saturating_add(scratch.saturating_mul(pool.threads())) {
             bytes @ ..WORTH_HUGE_PAGES => bytes,
             bytes => bytes.max(memory::LARGE),
@@ -79,7 +79,7 @@ impl Workspace {
         let block = Memory::resident(bytes)?;
         let at = |offset| AtomicPtr::new(block.start().wrapping_add(offset));
         let scratch = (0..pool.threads()).map(|thread| at(arena + thread * scratch)).collect();
-        Ok(Self::assemble(room, at(0), scratch, vec![block]))
+        Ok(Self::assemble(capacity, at(0), scratch, vec![block]))
     }
 
     /// For tests: the arena and each scratch block, rounded up to 64 bytes, have guard pages of
@@ -95,11 +95,11 @@ impl Workspace {
         };
         let arena = block(plan.arena_bytes())?;
         let scratch = (0..pool.threads()).map(|_| block(plan.scratch_bytes()));
-        Ok(Self::assemble(Room::of(plan), arena, scratch.collect::<Result<_, _>>()?, blocks))
+        Ok(Self::assemble(Capacity::of(plan), arena, scratch.collect::<Result<_, _>>()?, blocks))
     }
 
     fn assemble(
-        room: Room,
+        capacity: Capacity,
         arena: AtomicPtr<u8>,
         scratch: Vec<AtomicPtr<u8>>,
         blocks: Vec<Memory>,
@@ -107,16 +107,16 @@ impl Workspace {
         Self {
             arena,
             scratch,
-            arguments: (0..room.arguments).map(|_| AtomicPtr::default()).collect(),
-            room,
+            arguments: (0..capacity.arguments).map(|_| AtomicPtr::default()).collect(),
+            capacity,
             _blocks: blocks,
         }
     }
 
     /// Whether it is large enough to run `plan` on `pool`.
     pub fn fits(&self, plan: &Plan, pool: &Pool) -> bool {
-        self.room.arena >= Room::of(plan).arena
-            && self.room.scratch >= plan.scratch_bytes()
+        self.capacity.arena >= Capacity::of(plan).arena
+            && self.capacity.scratch >= plan.scratch_bytes()
             && self.scratch.len() >= pool.threads()
             && self.arguments.len() >= plan.most_arguments()
     }

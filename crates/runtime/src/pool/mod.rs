@@ -1,11 +1,11 @@
-//! The threads that run a plan.
+//! The work-stealing thread pool that runs a plan.
 //!
-//! A run is one [`Region`], in which the caller, as thread 0, deals out one step after another.
-//! A step's work items are cut into one contiguous share per thread. Each thread starts on its own,
-//! so that it meets the same data in every run, takes it in a few shrinking chunks, and then takes
-//! what is left of the others'.
+//! A run is one [`Region`], in which the caller, as thread 0, runs one parallel loop after another.
+//! A loop's work items are cut into one contiguous *share* per thread. Each thread starts on its
+//! own share, so that it meets the same data in every run. It takes that share in a few shrinking
+//! chunks, and then steals what is left of the others'.
 //!
-//! The barrier after a step counts finished items, not arrived threads. A worker that is asleep or
+//! The barrier after a loop counts finished items, not arrived threads. A worker that is asleep or
 //! descheduled between chunks is therefore never waited for: the others do its share.
 
 mod notifier;
@@ -20,24 +20,24 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::{io, process, ptr};
 
-use self::notifier::Bell;
+use self::notifier::Notifier;
 use crate::os::{self, available_threads};
 
 /// More threads than any one machine could use.
 pub const MOST_THREADS: usize = 4096;
 
-/// A chunk is half of what is left of a share, but no less than this fraction of all of it: five
-/// chunks, of which the last are small enough to even out the threads' finishing times.
+/// A chunk is half of what is left of a share, but at least one part in this many of the whole
+/// share. That gives five chunks, of which the last are small enough to even out finishing times.
 const FINEST_CHUNK: i64 = 16;
 
 /// Threads that live until the pool is dropped. Runs from several callers take turns, unless the
 /// pool has one thread: then each caller does its own work at once.
 #[derive(Debug)]
 pub struct Pool {
-    board: Arc<Board>,
+    state: Arc<SharedState>,
     workers: Vec<JoinHandle<()>>,
-    turn: Mutex<()>,
-    /// The process that has the workers.
+    region_lock: Mutex<()>,
+    /// The id of the process that spawned the workers, by which a fork is detected.
     process: u32,
 }
 
@@ -47,7 +47,7 @@ impl Pool {
         Self::start(threads, |_| {})
     }
 
-    /// Each worker keeps to a CPU of its own. The first CPU is left to the caller, which is not moved.
+    /// Pins each worker to its own CPU. The first CPU is left for the caller, which is not pinned.
     pub fn pinned(threads: usize) -> io::Result<Self> {
         Self::start(threads, os::pin_to_cpu)
     }
@@ -57,25 +57,29 @@ impl Pool {
             let message = format!("cannot use {threads} threads: the range is 1 to {MOST_THREADS}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let board = Arc::new(Board::new(threads));
-        let mut pool =
-            Self { board, workers: Vec::new(), turn: Mutex::new(()), process: process::id() };
+        let state = Arc::new(SharedState::new(threads));
+        let mut pool = Self {
+            state,
+            workers: Vec::new(),
+            region_lock: Mutex::new(()),
+            process: process::id(),
+        };
         for thread in 1..threads {
-            let board = Arc::clone(&pool.board);
+            let state = Arc::clone(&pool.state);
             let builder = thread::Builder::new().name(format!("tunesmith-{thread}"));
-            let life = move || {
+            let worker_main = move || {
                 prepare(thread);
-                board.serve(thread);
+                state.run_worker(thread);
             };
-            pool.workers.push(builder.spawn(life).map_err(|error| {
+            pool.workers.push(builder.spawn(worker_main).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot start {threads} threads: {error}"))
             })?);
         }
         Ok(pool)
     }
 
-    /// A pool that others in this process may be using too, if two of its size would have more
-    /// threads than there are cores. Their runs then take turns, and none waits on a busy core.
+    /// Returns a pool that is shared within this process if two of its size would have more threads
+    /// than there are cores. Runs then take turns, instead of competing for cores.
     pub fn shared(threads: usize) -> io::Result<Arc<Self>> {
         static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
         if threads <= available_threads() / 2 {
@@ -86,7 +90,7 @@ impl Pool {
         if let Some(pool) = pools
             .iter()
             .filter_map(Weak::upgrade)
-            .find(|own| own.threads() == threads && own.is_alive())
+            .find(|pool| pool.threads() == threads && pool.is_alive())
         {
             return Ok(pool);
         }
@@ -95,24 +99,24 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Whether its workers exist, which they do not in a forked process.
+    /// Whether the pool's workers exist. They do not in a forked process.
     pub fn is_alive(&self) -> bool {
         self.workers.is_empty() || self.process == process::id()
     }
 
     pub fn threads(&self) -> usize {
-        self.board.shares.len()
+        self.state.shares.len()
     }
 
     pub fn attendance(&self) -> Attendance {
-        let shares = self.board.steps.load(Relaxed).wrapping_mul(self.threads());
-        Attendance { shares, absences: self.board.absences.load(Relaxed) }
+        let shares = self.state.loops_started.load(Relaxed).wrapping_mul(self.threads());
+        Attendance { shares, absences: self.state.absences.load(Relaxed) }
     }
 
-    /// Waits for this caller's turn with the workers.
+    /// Waits until no other caller is using the workers, and reserves them.
     pub(crate) fn region(&self) -> Region<'_> {
-        let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        Region { board: &self.board, turn: (self.threads() > 1).then(lock) }
+        let lock = || self.region_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        Region { state: &self.state, region_lock: (self.threads() > 1).then(lock) }
     }
 }
 
@@ -121,16 +125,16 @@ impl Drop for Pool {
         if !self.is_alive() {
             return std::mem::forget(std::mem::take(&mut self.workers));
         }
-        self.board.closed.store(true, SeqCst);
-        self.board.dealt.ring();
+        self.state.closed.store(true, SeqCst);
+        self.state.started.notify();
         for worker in self.workers.drain(..) {
-            // There is no panic to pass on: one in a task aborts.
+            // There is no panic to pass on, since a panic in a loop's body aborts the process.
             let _ = worker.join();
         }
     }
 }
 
-/// A pool's running counts.
+/// Running counts of a pool's shares, and of those that their own thread did not start.
 #[derive(Clone, Copy, Debug)]
 pub struct Attendance {
     shares: usize,
@@ -138,43 +142,45 @@ pub struct Attendance {
 }
 
 impl Attendance {
-    /// The part of the shares that another thread than the owner began, as happens when that one has
-    /// no core. `None` if no work was shared.
+    /// The fraction of the shares since `earlier` that a thread other than their owner started, as
+    /// happens when the owner has no core. `None` if no work was shared.
     pub fn absence_since(self, earlier: Self) -> Option<f64> {
         let shares = self.shares.wrapping_sub(earlier.shares);
         (shares > 0).then(|| self.absences.wrapping_sub(earlier.absences) as f64 / shares as f64)
     }
 }
 
-/// One caller's use of a pool.
+/// One caller's exclusive use of a pool, for a series of parallel loops.
 pub(crate) struct Region<'a> {
-    board: &'a Board,
-    /// `None` when there are no workers to have a turn with.
-    turn: Option<MutexGuard<'a, ()>>,
+    state: &'a SharedState,
+    /// `None` if the pool has no workers, so that callers need not wait for each other.
+    region_lock: Option<MutexGuard<'a, ()>>,
 }
 
-/// Does a range of work items, given the number of the thread that it is on.
-type Task<'a> = dyn Fn(usize, Range<i64>) + Sync + 'a;
+/// The body of a parallel loop. It takes the thread's number and a range of work items.
+type LoopBody<'a> = dyn Fn(usize, Range<i64>) + Sync + 'a;
 
 impl Region<'_> {
-    /// Runs `task` on ranges that cover `0..work` once. Its effects all precede the return, and no
-    /// two of its calls at one time have the same thread number.
-    pub fn step(&mut self, work: i64, task: &Task) {
+    /// Runs `body` on ranges that cover `0..work` exactly once. All its effects are visible on
+    /// return, and no two concurrent calls of `body` get the same thread number.
+    pub fn parallel_for(&mut self, work: i64, body: &LoopBody) {
         match work {
             ..=0 => {}
-            2.. if self.turn.is_some() => self.board.deal(&Step { work, task }),
-            _ => task(0, 0..work),
+            2.. if self.region_lock.is_some() => {
+                self.state.distribute(&ParallelLoop { work, body })
+            }
+            _ => body(0, 0..work),
         }
     }
 }
 
-/// A step in progress. It lives on the caller's stack.
-struct Step<'a> {
+/// A parallel loop in progress. It lives on the caller's stack.
+struct ParallelLoop<'a> {
     work: i64,
-    task: &'a Task<'a>,
+    body: &'a LoopBody<'a>,
 }
 
-impl Step<'_> {
+impl ParallelLoop<'_> {
     /// The first item of a thread's share; the earlier shares get the remainder.
     fn share_start(&self, thread: usize, threads: usize) -> i64 {
         let (thread, threads) = (thread as i64, threads as i64);
@@ -182,18 +188,18 @@ impl Step<'_> {
     }
 
     fn run(&self, thread: usize, items: Range<i64>) {
-        // Unwinding would free the step under the other threads, or leave them waiting for ever.
-        if panic::catch_unwind(AssertUnwindSafe(|| (self.task)(thread, items))).is_err() {
+        // Unwinding would free the loop while other threads use it, or leave them waiting for ever.
+        if panic::catch_unwind(AssertUnwindSafe(|| (self.body)(thread, items))).is_err() {
             process::abort();
         }
     }
 }
 
-/// The items of one thread's share that nobody has taken: its last `left`.
+/// One thread's share of a loop. The last `left` items of it have not been taken yet.
 #[derive(Debug, Default)]
 struct Share {
     left: AtomicI64,
-    /// The smallest chunk. Reading an earlier step's does no harm.
+    /// The size of the smallest chunk. Reading a stale value from an earlier loop does no harm.
     grain: AtomicI64,
 }
 
@@ -208,84 +214,89 @@ impl Share {
     }
 }
 
-/// All that the threads share. A worker looks at nothing else until it holds a chunk, so the
-/// caller need not know where the others are when it moves on.
+/// The state that the threads share. A worker reads nothing else until it holds a chunk, so the
+/// caller can start the next loop without knowing where the workers are.
 #[derive(Debug)]
-struct Board {
-    shares: Box<[OwnLine<Share>]>,
-    /// The items of the current step that are not finished. `finished` rings at zero.
-    pending: OwnLine<AtomicI64>,
-    finished: Bell,
-    /// How many steps there have been. `dealt` rings when it changes, and when `closed` does.
-    steps: AtomicUsize,
-    /// The current [`Step`]; dangling whenever `pending` is zero.
-    step: AtomicPtr<()>,
+struct SharedState {
+    shares: Box<[CachePadded<Share>]>,
+    /// The number of unfinished items in the current loop. `finished` is notified when it reaches
+    /// zero.
+    pending: CachePadded<AtomicI64>,
+    finished: Notifier,
+    /// How many loops have started. `started` is notified when this or `closed` changes.
+    loops_started: AtomicUsize,
+    /// The current [`ParallelLoop`]; dangling whenever `pending` is zero.
+    current: AtomicPtr<()>,
     closed: AtomicBool,
-    dealt: Bell,
+    started: Notifier,
     /// How many shares have had their first chunk taken by another thread.
-    absences: OwnLine<AtomicUsize>,
+    absences: CachePadded<AtomicUsize>,
 }
 
-impl Board {
+impl SharedState {
     fn new(threads: usize) -> Self {
         let oversubscribed = threads > 1 && threads > available_threads();
         Self {
-            shares: (0..threads).map(|_| OwnLine::default()).collect(),
-            pending: OwnLine::default(),
-            finished: Bell::new(oversubscribed),
-            steps: AtomicUsize::new(0),
-            step: AtomicPtr::default(),
+            shares: (0..threads).map(|_| CachePadded::default()).collect(),
+            pending: CachePadded::default(),
+            finished: Notifier::new(oversubscribed),
+            loops_started: AtomicUsize::new(0),
+            current: AtomicPtr::default(),
             closed: AtomicBool::new(false),
-            dealt: Bell::new(oversubscribed),
-            absences: OwnLine::default(),
+            started: Notifier::new(oversubscribed),
+            absences: CachePadded::default(),
         }
     }
 
-    /// Thread 0's part in a step, for the holder of the turn.
-    fn deal(&self, step: &Step) {
+    /// Shares out a loop, works on it as thread 0, and waits for its end. Needs the region lock.
+    fn distribute(&self, current: &ParallelLoop) {
         let threads = self.shares.len();
-        self.step.store(ptr::from_ref(step).cast_mut().cast(), Relaxed);
-        self.pending.store(step.work, Relaxed);
+        self.current.store(ptr::from_ref(current).cast_mut().cast(), Relaxed);
+        self.pending.store(current.work, Relaxed);
         for (owner, share) in self.shares.iter().enumerate() {
-            let items = step.share_start(owner + 1, threads) - step.share_start(owner, threads);
+            let items =
+                current.share_start(owner + 1, threads) - current.share_start(owner, threads);
             share.grain.store((items - 1) / FINEST_CHUNK + 1, Relaxed);
             share.left.store(items, Release);
         }
-        let number = self.steps.fetch_add(1, SeqCst).wrapping_add(1);
-        self.dealt.ring();
-        self.take_part(0, number);
+        let number = self.loops_started.fetch_add(1, SeqCst).wrapping_add(1);
+        self.started.notify();
+        self.run_chunks(0, number);
         self.finished.wait_until(|| self.pending.load(SeqCst) == 0);
     }
 
-    /// A worker's life.
-    fn serve(&self, thread: usize) {
+    /// A worker's main loop, which ends when the pool is dropped.
+    fn run_worker(&self, thread: usize) {
         while !self.closed.load(SeqCst) {
-            let number = self.steps.load(SeqCst);
-            self.take_part(thread, number);
-            self.dealt.wait_until(|| self.steps.load(SeqCst) != number || self.closed.load(SeqCst));
+            let number = self.loops_started.load(SeqCst);
+            self.run_chunks(thread, number);
+            self.started.wait_until(|| {
+                self.loops_started.load(SeqCst) != number || self.closed.load(SeqCst)
+            });
         }
     }
 
-    /// Runs chunks, the thread's own first, until step `number` has none left.
-    fn take_part(&self, thread: usize, number: usize) {
+    /// Runs chunks, from the thread's own share first, until loop `number` has none left.
+    fn run_chunks(&self, thread: usize, number: usize) {
         let threads = self.shares.len();
         for owner in (thread..threads).chain(0..thread) {
-            // A chunk of a later step would be run correctly, but the thread's own come first.
-            while self.steps.load(Relaxed) == number
+            // A chunk of a later loop would run correctly, but the thread should start that loop on
+            // its own share.
+            while self.loops_started.load(Relaxed) == number
                 && let Some(chunk) = self.shares[owner].take()
             {
-                // SAFETY: the chunk was dealt after `step` was stored, and `take` acquired that.
-                // Until the chunk is subtracted from `pending`, `deal` cannot return, so the step
-                // is neither freed nor replaced. Its task is `Sync`.
-                let step = unsafe { &*self.step.load(Relaxed).cast::<Step>() };
-                let end = step.share_start(owner + 1, threads);
-                if owner != thread && end + chunk.start == step.share_start(owner, threads) {
+                // SAFETY: the chunk was published after `current` was stored, and `take` acquired
+                // that. Until the chunk is subtracted from `pending`, `distribute` cannot return,
+                // so the loop is neither freed nor replaced. Its body is `Sync`.
+                let current = unsafe { &*self.current.load(Relaxed).cast::<ParallelLoop>() };
+                let end = current.share_start(owner + 1, threads);
+                if owner != thread && end + chunk.start == current.share_start(owner, threads) {
                     self.absences.fetch_add(1, Relaxed);
                 }
-                step.run(thread, end + chunk.start..end + chunk.end);
+                current.run(thread, end + chunk.start..end + chunk.end);
                 let items = chunk.end - chunk.start;
                 if self.pending.fetch_sub(items, SeqCst) == items {
-                    self.finished.ring();
+                    self.finished.notify();
                     return;
                 }
             }
@@ -293,12 +304,12 @@ impl Board {
     }
 }
 
-/// A value that shares no cache line with another, nor the pair of lines that is fetched together.
+/// Keeps a value alone in its cache line, and in the pair of lines that is prefetched together.
 #[derive(Debug, Default)]
 #[repr(align(128))]
-struct OwnLine<T>(T);
+struct CachePadded<T>(T);
 
-impl<T> Deref for OwnLine<T> {
+impl<T> Deref for CachePadded<T> {
     type Target = T;
 
     fn deref(&self) -> &T {

@@ -1,4 +1,4 @@
-//! Waiting for another thread: by spinning at first, then by yielding, then asleep.
+//! Waits for another thread: first by spinning, then by yielding, and finally by sleeping.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,28 +6,28 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-/// How long a thread keeps its core to itself. A wait longer than this suggests that the thread it
-/// waits for has none.
+/// How long a thread spins before it starts to yield. A longer wait suggests that the thread that
+/// it waits for has no core to run on.
 const SPIN: Duration = Duration::from_micros(100);
 
-/// How long a thread stays awake. Waking it takes tens of microseconds, which is little only
-/// beside a wait this long.
+/// How long a thread waits before it sleeps. Waking it takes tens of microseconds, which is
+/// negligible only after a wait this long.
 const AWAKE: Duration = Duration::from_millis(2);
 
-/// Looks at the condition between looks at the clock.
+/// How many times the condition is checked between readings of the clock.
 const POLLS: usize = 32;
 
-/// Tells waiting threads that their condition may have changed. Ringing is one load unless a
+/// Tells waiting threads that their condition may have changed. Notifying costs one load unless a
 /// thread is asleep.
 #[derive(Debug)]
-pub struct Bell {
+pub struct Notifier {
     spin: Duration,
     sleepers: AtomicUsize,
     lock: Mutex<()>,
     woken: Condvar,
 }
 
-impl Bell {
+impl Notifier {
     /// With more threads than cores, spinning only delays the thread that has the work.
     pub fn new(oversubscribed: bool) -> Self {
         Self {
@@ -38,8 +38,9 @@ impl Bell {
         }
     }
 
-    /// Returns once `ready` holds. It must load with `SeqCst` what is stored with `SeqCst` before
-    /// `ring`: then either it sees the store or the ringer sees the sleeper.
+    /// Returns once `ready` holds. `ready` must load with `SeqCst` what the other thread stores
+    /// with `SeqCst` before `notify`. Then either `ready` sees the store, or `notify` sees the
+    /// sleeper.
     pub fn wait_until(&self, ready: impl Fn() -> bool) {
         let mut since = None;
         loop {
@@ -65,9 +66,10 @@ impl Bell {
         self.sleepers.load(SeqCst)
     }
 
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         if self.sleepers() > 0 {
-            // A sleeper holds the lock from its last look at the condition until it is asleep.
+            // A sleeper holds the lock from its last check of the condition until it is asleep, so
+            // taking the lock here prevents a lost wake-up.
             drop(self.lock.lock());
             self.woken.notify_all();
         }
