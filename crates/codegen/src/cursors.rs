@@ -6,7 +6,8 @@
 //!     .. A[64*i + k + 1] ..                .. q[0] .. q[1] ..
 //! ```
 //!
-//! Inner loops get their registers first; what is left over for outer ones lives in the frame.
+//! A *cursor* is such a pointer or index. Inner loops get their registers first, and the cursors of
+//! outer loops live in the frame once the registers run out.
 
 use tunesmith_ir::loops::{Kernel, Op, Stmt};
 use tunesmith_ir::{Index, Var};
@@ -29,37 +30,39 @@ impl Cursor {
         self.buffer.is_none() && self.index.terms().is_empty()
     }
 
-    /// The terms that use `vars`, and the cursor that is left without them.
+    /// Splits the cursor into the terms that use `vars`, and the cursor that is left without them.
     pub fn split(&self, vars: &[Var]) -> (Index, Self) {
-        let (own, index) = self.index.partition(|var| vars.contains(&var));
-        (own, Self { buffer: self.buffer, index })
+        let (varying, index) = self.index.partition(|var| vars.contains(&var));
+        (varying, Self { buffer: self.buffer, index })
     }
 }
 
-/// What one loop, or the grid, maintains.
+/// The scalars that one loop, or the parallel grid, keeps up to date.
 #[derive(Clone, Debug, Default)]
-pub struct Scope {
-    /// Each variable, as a cursor.
+pub struct LoopScope {
+    /// The loop's variables, each as a cursor.
     pub vars: Vec<(Cursor, Home)>,
     pub cursors: Vec<(Cursor, Home)>,
     pub is_innermost: bool,
 }
 
-/// The scope of the grid and then of each loop, in the order of the text; and the buffers used.
-pub fn plan(kernel: &Kernel, registers: usize, frame: &mut Frame) -> (Vec<Scope>, Vec<usize>) {
+/// Returns the scopes of the grid and of each loop, in program order, and the buffers that are
+/// used.
+pub fn plan(kernel: &Kernel, registers: usize, frame: &mut Frame) -> (Vec<LoopScope>, Vec<usize>) {
     let mut planner = Planner { kernel, registers, frame, scopes: Vec::new() };
-    let mut outside = Needs::default();
+    let mut outside = CursorDemand::default();
     planner.scope(&kernel.grid, &kernel.body, &mut outside);
     (planner.scopes, outside.nested.iter().filter_map(|cursor| cursor.buffer).collect())
 }
 
-/// What a loop's body asks of the loop.
+/// The cursors that a loop's body needs the loop to provide.
 #[derive(Default)]
-struct Needs {
+struct CursorDemand {
+    /// The cursors that the loop's own blocks and conditions use.
     direct: Vec<Cursor>,
-    /// What the cursors of inner loops start from.
+    /// The cursors from which those of inner loops are computed.
     nested: Vec<Cursor>,
-    /// The registers that inner loops use.
+    /// How many registers the inner loops use.
     registers: usize,
 }
 
@@ -73,57 +76,57 @@ struct Planner<'a> {
     kernel: &'a Kernel,
     registers: usize,
     frame: &'a mut Frame,
-    scopes: Vec<Scope>,
+    scopes: Vec<LoopScope>,
 }
 
 impl Planner<'_> {
-    fn scope(&mut self, vars: &[Var], body: &[Stmt], outside: &mut Needs) {
+    fn scope(&mut self, vars: &[Var], body: &[Stmt], outside: &mut CursorDemand) {
         let position = self.scopes.len();
-        self.scopes.push(Scope::default());
-        let mut needs = Needs::default();
+        self.scopes.push(LoopScope::default());
+        let mut needs = CursorDemand::default();
         self.collect(body, &mut needs);
 
-        let own_vars: Vec<_> = vars.iter().map(|&var| Cursor::number(&var.into())).collect();
-        let mut own = Vec::new();
+        let var_cursors: Vec<_> = vars.iter().map(|&var| Cursor::number(&var.into())).collect();
+        let mut kept = Vec::new();
         let direct = needs.direct.into_iter().map(|cursor| (cursor, true));
         for (cursor, is_direct) in direct.chain(needs.nested.into_iter().map(|c| (c, false))) {
             let (moving, rest) = cursor.split(vars);
             insert(&mut outside.nested, rest);
-            // A pointer that the loop's own blocks use deserves a register even if it stands still.
+            // A pointer that the loop's own blocks use gets a register even if it is invariant.
             let wanted = !moving.terms().is_empty() || (is_direct && cursor.buffer.is_some());
-            if wanted && !own_vars.contains(&cursor) {
-                insert(&mut own, cursor);
+            if wanted && !var_cursors.contains(&cursor) {
+                insert(&mut kept, cursor);
             }
         }
 
         let mut used = needs.registers;
-        let mut house = |cursor| {
+        let mut assign_home = |cursor| {
             used += 1;
             let fits = used <= self.registers;
             (cursor, if fits { Home::Register(used - 1) } else { self.frame.scalar() })
         };
-        let vars = own_vars.into_iter().map(&mut house).collect();
-        let cursors = own.into_iter().map(&mut house).collect();
+        let vars = var_cursors.into_iter().map(&mut assign_home).collect();
+        let cursors = kept.into_iter().map(&mut assign_home).collect();
         outside.registers = outside.registers.max(used);
         let is_innermost = self.scopes.len() == position + 1;
-        self.scopes[position] = Scope { vars, cursors, is_innermost };
+        self.scopes[position] = LoopScope { vars, cursors, is_innermost };
     }
 
-    fn collect(&mut self, body: &[Stmt], needs: &mut Needs) {
+    fn collect(&mut self, body: &[Stmt], needs: &mut CursorDemand) {
         for stmt in body {
             match stmt {
                 Stmt::Block(block) => {
                     let mut used = Vec::new();
                     for inst in &block.insts {
-                        let key = match (&inst.op, inst.op.address()) {
+                        let key @ (buffer, base) = match (&inst.op, inst.op.address()) {
                             (Op::Index(position), _) => (None, position.base),
                             (_, Some(address)) => (Some(address.buffer), address.position.base),
                             _ => continue,
                         };
                         if !used.contains(&key) {
                             used.push(key);
-                            let index = self.kernel.bases[key.1].clone();
-                            insert(&mut needs.direct, Cursor { buffer: key.0, index });
+                            let index = self.kernel.bases[base].clone();
+                            insert(&mut needs.direct, Cursor { buffer, index });
                         }
                     }
                 }
@@ -135,7 +138,8 @@ impl Planner<'_> {
                 }
                 Stmt::Tile { body, .. } => self.collect(body, needs),
                 Stmt::Flagged(body) => {
-                    // It seldom runs, so its loops leave the registers to those around it.
+                    // This body seldom runs, so its loops leave the registers to the enclosing
+                    // loops.
                     let (registers, used) = (std::mem::take(&mut self.registers), needs.registers);
                     self.collect(body, needs);
                     (self.registers, needs.registers) = (registers, used);

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 use tunesmith_ir::loops::{Block, BufferKind, Kernel, LoweredFunc, Op, Stmt, for_each_block};
 use tunesmith_ir::{Atom, Index, Var};
 
-use crate::cursors::{self, Cursor, Scope};
-use crate::machine::{Arguments, Frame, Home, Limit, Machine};
+use crate::cursors::{self, Cursor, LoopScope};
+use crate::machine::{Comparand, Frame, Home, KernelArguments, Machine};
 use crate::{Error, regalloc, select};
 
 /// Emits one kernel and returns where it starts.
@@ -42,11 +42,11 @@ struct Emitter<'a, M> {
     kernel: &'a Kernel,
     frame: Frame,
     flag: Home,
-    /// Those of the loops still to come.
-    scopes: std::vec::IntoIter<Scope>,
+    /// The scopes of the loops that are still to be emitted, in program order.
+    scopes: std::vec::IntoIter<LoopScope>,
     /// The cursors of the enclosing loops, innermost last.
     known: Vec<(Cursor, Home)>,
-    /// The registers that the current tile keeps.
+    /// How many registers the current tile's accumulators take.
     accumulators: usize,
 }
 
@@ -55,7 +55,7 @@ fn find(known: &[(Cursor, Home)], buffer: Option<usize>, index: &Index) -> Optio
     known.iter().rev().find(|(cursor, _)| matches(cursor)).map(|(_, home)| *home)
 }
 
-/// The registers that each of a tile's accumulators takes. They all have one type.
+/// How many registers each of a tile's accumulators takes. They all have the same type.
 fn accumulator_registers(tile: &[Stmt]) -> usize {
     let mut registers = 1;
     for_each_block(tile, &mut |block| {
@@ -66,12 +66,12 @@ fn accumulator_registers(tile: &[Stmt]) -> usize {
 }
 
 impl<M: Machine> Emitter<'_, M> {
-    fn find_buffers(&mut self, buffers: &[usize], arguments: &Arguments) {
+    fn find_buffers(&mut self, buffers: &[usize], arguments: &KernelArguments) {
         for &buffer in buffers {
             let home = self.frame.scalar();
             if self.lowered.buffers[buffer].kind == BufferKind::Scratch {
                 let offset = self.lowered.scratch_offset(buffer) as i64;
-                self.machine.combine(home, &[(arguments.scratch, 1)], offset);
+                self.machine.linear_combination(home, &[(arguments.scratch, 1)], offset);
             } else {
                 self.machine.load_pointer(home, arguments.buffers, buffer);
             }
@@ -79,23 +79,27 @@ impl<M: Machine> Emitter<'_, M> {
         }
     }
 
-    fn next_scope(&mut self) -> Scope {
+    fn next_scope(&mut self) -> LoopScope {
         self.scopes.next().expect("a scope was planned for each loop")
     }
 
-    fn grid(&mut self, &Arguments { begin: item, end, .. }: &Arguments) -> Result<(), Error> {
+    /// Emits the loop over work items, which decodes each item's number into the grid's variables.
+    fn grid(
+        &mut self,
+        &KernelArguments { begin: item, end, .. }: &KernelArguments,
+    ) -> Result<(), Error> {
         let (scope, kernel) = (self.next_scope(), self.kernel);
         let (top, done) = (self.machine.new_label(), self.machine.new_label());
-        self.machine.jump_if_less(item, Limit::In(end), false, done);
+        self.machine.jump_if_less(item, Comparand::In(end), false, done);
         self.machine.place_label(top);
         let (rest, quotient) = (self.frame.scalar(), self.frame.scalar());
-        self.machine.combine(rest, &[(item, 1)], 0);
+        self.machine.linear_combination(rest, &[(item, 1)], 0);
         for (var, (_, home)) in kernel.grid.iter().zip(&scope.vars).rev() {
             let extent = kernel.ranges[var.0].count();
             kernel.work().checked_mul(extent).ok_or(Error::TooLarge("a parallel loop"))?;
             self.machine.divide(quotient, rest, extent);
-            self.machine.combine(*home, &[(rest, 1), (quotient, -extent)], 0);
-            self.machine.combine(rest, &[(quotient, 1)], 0);
+            self.machine.linear_combination(*home, &[(rest, 1), (quotient, -extent)], 0);
+            self.machine.linear_combination(rest, &[(quotient, 1)], 0);
         }
         self.known.extend(scope.vars);
         for (cursor, home) in &scope.cursors {
@@ -103,8 +107,8 @@ impl<M: Machine> Emitter<'_, M> {
         }
         self.known.extend(scope.cursors);
         self.body(&kernel.body)?;
-        self.machine.combine(item, &[(item, 1)], 1);
-        self.machine.jump_if_less(item, Limit::In(end), true, top);
+        self.machine.linear_combination(item, &[(item, 1)], 1);
+        self.machine.jump_if_less(item, Comparand::In(end), true, top);
         self.machine.place_label(done);
         Ok(())
     }
@@ -119,8 +123,8 @@ impl<M: Machine> Emitter<'_, M> {
                 Stmt::If { test, then, otherwise } => self.branch(test, then, otherwise)?,
                 Stmt::Flagged(body) => {
                     let done = self.machine.new_label();
-                    self.machine.jump_if_less(self.flag, Limit::Constant(1), true, done);
-                    self.machine.combine(self.flag, &[], 0);
+                    self.machine.jump_if_less(self.flag, Comparand::Constant(1), true, done);
+                    self.machine.linear_combination(self.flag, &[], 0);
                     self.body(body)?;
                     self.machine.place_label(done);
                 }
@@ -148,7 +152,7 @@ impl<M: Machine> Emitter<'_, M> {
     fn branch(&mut self, test: &Index, then: &[Stmt], otherwise: &[Stmt]) -> Result<(), Error> {
         let value = self.value(&test.without_constant())?;
         let (other, done) = (self.machine.new_label(), self.machine.new_label());
-        self.machine.jump_if_less(value, Limit::Constant(-test.constant()), true, other);
+        self.machine.jump_if_less(value, Comparand::Constant(-test.constant()), true, other);
         self.body(then)?;
         if !otherwise.is_empty() {
             self.machine.jump(done);
@@ -167,11 +171,11 @@ impl<M: Machine> Emitter<'_, M> {
         body: &[Stmt],
     ) -> Result<(), Error> {
         let (scope, outer) = (self.next_scope(), self.known.len());
-        let counter = scope.vars[0].1;
+        let (_, counter) = scope.vars[0];
         let (top, done) = (self.machine.new_label(), self.machine.new_label());
         let limit = match end.as_constant() {
-            Some(end) => Limit::Constant(end),
-            None => Limit::In(self.value(end)?),
+            Some(end) => Comparand::Constant(end),
+            None => Comparand::In(self.value(end)?),
         };
         self.evaluate(counter, None, start, 1)?;
         if (end.clone() - start.clone()).bounds(&self.kernel.ranges).lo <= 0 {
@@ -202,21 +206,21 @@ impl<M: Machine> Emitter<'_, M> {
         self.known.truncate(outer);
         for (cursor, home) in &scope.cursors {
             if let Some(stride) = stride(cursor).filter(|&stride| stride != 0) {
-                self.machine.combine(*home, &[(*home, 1)], stride * self.scale(cursor));
+                self.machine.linear_combination(*home, &[(*home, 1)], stride * self.scale(cursor));
             }
         }
-        self.machine.combine(counter, &[(counter, 1)], 1);
+        self.machine.linear_combination(counter, &[(counter, 1)], 1);
         self.machine.jump_if_less(counter, limit, true, top);
         self.machine.place_label(done);
         Ok(())
     }
 
-    /// What one step of a cursor's index adds to its value.
+    /// What a cursor's value grows by when its index grows by 1: the element size for a pointer.
     fn scale(&self, cursor: &Cursor) -> i64 {
         cursor.buffer.map_or(1, |buffer| self.lowered.buffers[buffer].dtype.bytes() as i64)
     }
 
-    /// An enclosing loop's cursor, unless it is zero, and its scale.
+    /// The home and scale of a cursor that an enclosing loop keeps. The cursor zero has no home.
     fn origin(&self, cursor: &Cursor) -> (Option<Home>, i64) {
         let home = find(&self.known, cursor.buffer, &cursor.index);
         assert!(home.is_some() || cursor.is_zero(), "an enclosing loop keeps {cursor:?}");
@@ -225,9 +229,9 @@ impl<M: Machine> Emitter<'_, M> {
 
     /// Computes a cursor from that of an enclosing loop and the current values of `vars`.
     fn set_cursor(&mut self, cursor: &Cursor, home: Home, vars: &[Var]) -> Result<(), Error> {
-        let (own, rest) = cursor.split(vars);
+        let (varying, rest) = cursor.split(vars);
         let (from, scale) = self.origin(&rest);
-        self.evaluate(home, from, &own, scale)
+        self.evaluate(home, from, &varying, scale)
     }
 
     /// Sets `result` to `from + index * scale`.
@@ -243,12 +247,12 @@ impl<M: Machine> Emitter<'_, M> {
         for (atom, factor) in index.terms() {
             terms.push((self.atom(atom)?, factor.wrapping_mul(scale)));
         }
-        self.machine.combine(result, &terms, index.constant().wrapping_mul(scale));
+        self.machine.linear_combination(result, &terms, index.constant().wrapping_mul(scale));
         self.frame.top = frame_top;
         Ok(())
     }
 
-    /// A home that holds the index, and must not be changed.
+    /// Returns a home that holds the index's value. It may be shared, so it must not be changed.
     fn value(&mut self, index: &Index) -> Result<Home, Error> {
         find(&self.known, None, index).map_or_else(|| self.temporary(index), Ok)
     }
@@ -265,7 +269,7 @@ impl<M: Machine> Emitter<'_, M> {
                 Ok(find(&self.known, None, &(*var).into()).expect("variables are in scope"))
             }
             Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) => {
-                // Whole divisors are added to keep the dividend from being negative.
+                // Add `lift` times the divisor, so that the dividend is never negative.
                 let bounds = inner.bounds(&self.kernel.ranges);
                 let lift = -bounds.lo.div_euclid(*divisor).min(0);
                 let largest = bounds.hi.saturating_add(lift.saturating_mul(*divisor));
@@ -274,8 +278,12 @@ impl<M: Machine> Emitter<'_, M> {
                 let result = self.frame.scalar();
                 self.machine.divide(result, dividend, *divisor);
                 match atom {
-                    Atom::Div(..) => self.machine.combine(result, &[(result, 1)], -lift),
-                    _ => self.machine.combine(result, &[(dividend, 1), (result, -divisor)], 0),
+                    Atom::Div(..) => self.machine.linear_combination(result, &[(result, 1)], -lift),
+                    _ => self.machine.linear_combination(
+                        result,
+                        &[(dividend, 1), (result, -divisor)],
+                        0,
+                    ),
                 }
                 Ok(result)
             }

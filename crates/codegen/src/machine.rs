@@ -1,8 +1,9 @@
-//! What an instruction set must provide.
+//! The interface between the shared passes and an instruction set: the [`Machine`] trait, and the
+//! instructions and operands that it must encode.
 
 use tunesmith_ir::{DType, Isa};
 
-/// Where a 64-bit scalar lives.
+/// The home location of a 64-bit scalar, such as a loop counter or a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {
     /// One of the [`Machine::SCALAR_REGISTERS`].
@@ -11,25 +12,25 @@ pub enum Home {
     Frame(i32),
 }
 
-/// A scalar to compare with.
+/// The right-hand side of a scalar comparison.
 #[derive(Clone, Copy, Debug)]
-pub enum Limit {
+pub enum Comparand {
     Constant(i64),
     In(Home),
 }
 
+/// A location in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// So many bytes from a pointer.
+pub enum Location {
+    /// At a byte offset from the pointer in a home.
     At(Home, i64),
     Frame(i32),
-    /// What [`Machine::constant`] returned.
+    /// At a byte offset among the constants. [`Machine::constant`] returns these.
     Constant(usize),
 }
 
-impl Place {
-    /// So many bytes further on.
-    pub fn beyond(self, bytes: i64) -> Self {
+impl Location {
+    pub fn offset_by(self, bytes: i64) -> Self {
         match self {
             Self::At(home, offset) => Self::At(home, offset + bytes),
             Self::Frame(offset) => Self::Frame(offset + bytes as i32),
@@ -38,33 +39,33 @@ impl Place {
     }
 }
 
-/// A vector that a single instruction can fetch at any time.
+/// A vector that can be loaded at any time, so that it never needs to be spilled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Memory {
+pub enum Loadable {
     Zero,
-    Vector(Place),
-    /// One 32-bit element, in every lane.
-    Splat(Place),
-    /// The same in the first lane only. Needs lane access.
-    First(Place),
-    /// One `f64`, in every pair of lanes.
-    SplatDouble(Place),
+    Vector(Location),
+    /// One 32-bit element, broadcast to every lane.
+    Splat(Location),
+    /// One 32-bit element, in the first lane only. Needs [`Machine::HAS_LANE_ACCESS`].
+    First(Location),
+    /// One `f64`, broadcast to every pair of lanes.
+    SplatDouble(Location),
 }
 
-/// The number of a vector register.
-pub type Vreg = usize;
+/// The number of a physical vector register.
+pub type VectorReg = usize;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Label(pub usize);
 
-/// Two operands, lane by lane. A comparison gives all ones or all zeros.
+/// A lane-wise operation on two vectors. A comparison gives all ones or all zeros in each lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alu {
     Add,
     Sub,
     Mul,
     Div,
-    /// NaN if the second operand is; so is `Min`.
+    /// `Max` and `Min` give NaN if the second operand is NaN.
     Max,
     Min,
     Less,
@@ -83,9 +84,9 @@ pub enum Alu {
     Xor,
 }
 
-/// Operations on `i64` scalars.
+/// An operation on `i64` scalars, which are kept broadcast in vector registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wide {
+pub enum I64Op {
     Add,
     Sub,
     Mul,
@@ -103,51 +104,53 @@ pub enum Wide {
     ToF64,
 }
 
-/// Instructions on lanes of 64 bits. The 32-bit lanes that go with those fill half a register.
+/// An instruction on 64-bit lanes. Its 32-bit operands or results fill only half a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Double {
-    /// For floats any but `Unordered`, and for integers only `IntAdd` and `IntSub`.
+    /// Supports every float operation but `Unordered`, and of the others `IntAdd` and `IntSub`.
     Alu(Alu),
     MulAdd,
     Sqrt,
     Round,
     ShiftLeft(u8),
     ShiftRight(u8),
-    /// From the lower half of a vector of `f32` or `i32`.
+    /// Converts the lower half of a vector of `f32` or `i32` to `f64`.
     Widen(DType),
-    /// The reverse.
+    /// Converts `f64` to `f32` or `i32`, in the lower half of the result.
     Narrow(DType),
-    /// The offsets in elements and the mask, each in the lower half of a vector.
-    Gather(Place),
+    /// The operands are the offsets in elements and the mask, each in the lower half of a vector.
+    Gather(Location),
 }
 
-/// A vector instruction without its registers. Comments list the operands.
+/// A vector instruction without its registers. A comment starts with the operands, in order, where
+/// those are not obvious.
 #[derive(Clone, Debug)]
 pub enum Instruction {
     Alu(Alu),
     /// `c`, `a`, `b`: adds `a * b` to `c`.
     MulAdd,
-    /// The same with one lane of `b` in all lanes. Needs lane access.
+    /// `c`, `a`, `b`: like `MulAdd`, with this lane of `b` broadcast. Needs lane access.
     MulAddLane(u32),
-    /// The mask, the value where it is false, and the value where it is true.
+    /// `mask`, `no`, `yes`: takes `yes` where the mask is true, and `no` elsewhere.
     Blend,
     Sqrt,
-    /// To the nearest whole number, as a float.
+    /// Rounds to the nearest whole number, which stays a float.
     Round,
     ToInt,
     ToFloat,
     ShiftLeft(u8),
-    /// Fills with zeros.
+    /// A logical shift, which fills with zeros.
     ShiftRight(u8),
-    /// Rounds down.
+    /// Divides by a constant, rounding down.
     IntDivide(i32),
     /// `a`, `b`: `a / b`, rounded toward zero, where `b` is neither 0 nor -1.
     Quotient,
     /// Lane `i` gets lane `i ^ distance`.
     Swap(usize),
-    /// The [number](Machine::lane_number) of the lane that each lane gets, and the vector that they come from.
+    /// `order`, `source`: each lane gets the lane of `source` whose [number](Machine::lane_number)
+    /// `order` holds for it.
     Permute,
-    /// As the loop IR's operation of this name.
+    /// The same as the loop IR's `Op::Unzip`.
     Unzip {
         groups: bool,
         odd: bool,
@@ -155,33 +158,33 @@ pub enum Instruction {
     /// `a`, `b`: replaces `a` by `Max` or `Min` of the two, unless it is NaN. Needs mask registers
     /// or lane access.
     UnlessNan(Alu),
-    /// The lower halves of two vectors, side by side.
+    /// Concatenates the lower halves of two vectors.
     Join,
-    Wide(Wide),
+    I64(I64Op),
     Double(Double),
-    /// A scalar, if any, plus a constant, in every lane.
+    /// Broadcasts a constant, plus the scalar in the home if there is one.
     Splat(Option<Home>, i64, DType),
-    /// Consecutive elements in the lanes whose bits are set, and zero in the others. Needs mask
-    /// registers or lane access.
-    LoadLanes(Place, u32),
-    /// The mask.
-    LoadMasked(Place),
-    /// The offsets in elements, and the mask.
-    Gather(Place),
-    /// As `Gather`, for a scalar `i64`, `f64` or `bool`.
-    LoadScalar(Place, DType),
-    /// The value, whose first so many lanes go to consecutive elements.
-    Store(Place, usize),
-    /// The value and the mask.
-    StoreMasked(Place),
-    /// The value, of which each listed lane goes so many bytes from the place.
-    StoreLanes(Place, Vec<(usize, i64)>),
-    /// The value, the offsets in elements, and the mask, for the first so many elements.
-    Scatter(Place, DType, usize),
-    Prefetch(Place),
-    /// The lanes that failed.
+    /// Loads consecutive elements into the lanes whose bits are set, and zeroes the others. Needs
+    /// mask registers or lane access.
+    LoadLanes(Location, u32),
+    /// `mask`: loads consecutive elements where the mask is true, and zeroes the other lanes.
+    LoadMasked(Location),
+    /// `offsets`, `mask`: loads from the offsets, which count elements, where the mask is true.
+    Gather(Location),
+    /// Like `Gather`, for a scalar `i64`, `f64` or `bool`.
+    LoadScalar(Location, DType),
+    /// `value`: stores this many of the first lanes to consecutive elements.
+    Store(Location, usize),
+    /// `value`, `mask`: stores consecutive elements where the mask is true.
+    StoreMasked(Location),
+    /// `value`: stores each listed lane at its own byte offset from the location.
+    StoreLanes(Location, Vec<(usize, i64)>),
+    /// `value`, `offsets`, `mask`: the store that matches `Gather`, for this many lanes.
+    Scatter(Location, DType, usize),
+    Prefetch(Location),
+    /// `mask`: makes the kernel report a failed lookup if any lane is true.
     Fail,
-    /// A mask. Makes [`Arguments::flag`] non-zero if any of its lanes is true.
+    /// `mask`: makes [`KernelArguments::flag`] non-zero if any lane is true.
     Flag,
 }
 
@@ -215,24 +218,25 @@ impl Instruction {
 /// An instruction's registers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Operands {
-    pub result: Vreg,
-    pub sources: [Vreg; 3],
-    /// Stands in for the last source.
-    pub memory: Option<Memory>,
-    pub spare: Vreg,
+    pub result: VectorReg,
+    pub sources: [VectorReg; 3],
+    /// If present, a memory operand that replaces the last source.
+    pub memory: Option<Loadable>,
+    /// A temporary register, for instructions for which [`Machine::needs_spare`] holds.
+    pub spare: VectorReg,
 }
 
-/// Where a kernel finds what it was called with.
-pub struct Arguments {
+/// The homes of a kernel's arguments, and of its flag.
+pub struct KernelArguments {
     pub buffers: Home,
     pub scratch: Home,
     pub begin: Home,
     pub end: Home,
-    /// Zero at first, and never negative.
+    /// The flag that `Stmt::Flagged` tests. It starts at zero and is never negative.
     pub flag: Home,
 }
 
-/// The stack frame, handed out from the bottom.
+/// A bump allocator for the stack frame. `peak` is the size that the frame will need.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
     pub top: i32,
@@ -253,28 +257,31 @@ impl Frame {
     }
 }
 
+/// An instruction set, which appends encoded instructions to one object's code.
 pub trait Machine {
-    /// The registers for loop variables and pointers, besides any that the machine uses itself.
+    /// How many registers can hold loop variables and pointers, apart from the machine's
+    /// temporaries.
     const SCALAR_REGISTERS: usize;
-    /// Whether single lanes can be loaded and multiplied by.
+    /// Whether the machine can load a single lane, and multiply by a single lane, as NEON can.
     const HAS_LANE_ACCESS: bool = false;
-    /// Where in the frame a block may leave a pointer that it has worked out.
+    /// The frame offset at which a block may store a pointer that it has computed.
     const POINTER: i32;
 
     fn isa(&self) -> Isa;
     fn has_mask_registers(&self) -> bool;
-    /// How a permutation names a lane.
+    /// The 32-bit value that selects this lane in the order of a permutation.
     fn lane_number(&self, lane: u8) -> u32 {
         lane.into()
     }
 
     /// Whether the instruction can take its last operand straight from this memory.
-    fn folds(&self, instruction: &Instruction, memory: Memory) -> bool;
+    fn folds(&self, instruction: &Instruction, memory: Loadable) -> bool;
     /// Whether the instruction needs a spare register. Its result then shares none with a source.
     fn needs_spare(&self, instruction: &Instruction) -> bool;
 
-    /// Starts a kernel, and returns its position in the code.
-    fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame);
+    /// Emits a kernel's prologue. Returns its offset in the code, its arguments and its frame.
+    fn enter(&mut self, flush_subnormals: bool) -> (usize, KernelArguments, Frame);
+    /// Emits the epilogue, and patches the prologue with the frame's final size.
     fn leave(&mut self, frame: Frame);
 
     fn new_label(&mut self) -> Label;
@@ -282,22 +289,23 @@ pub trait Machine {
     /// Pads the code so that a hot loop starts where it is fetched fastest.
     fn align(&mut self);
     fn jump(&mut self, to: Label);
-    /// Jumps if `value < limit` is `expected`.
-    fn jump_if_less(&mut self, value: Home, limit: Limit, expected: bool, to: Label);
+    /// Jumps if the truth of `value < limit` equals `expected`.
+    fn jump_if_less(&mut self, value: Home, limit: Comparand, expected: bool, to: Label);
 
     /// Sets `result` to the constant plus each scalar times its factor.
-    fn combine(&mut self, result: Home, terms: &[(Home, i64)], constant: i64);
-    /// For a value that is not negative, and whose product with the divisor is below 2⁶³.
+    fn linear_combination(&mut self, result: Home, terms: &[(Home, i64)], constant: i64);
+    /// Divides by a constant. The value must not be negative, and its product with the divisor must
+    /// be below 2⁶³.
     fn divide(&mut self, result: Home, value: Home, divisor: i64);
-    /// Replaces `result` by the greater, or else the lesser, of it and `other`.
+    /// Replaces `result` by the maximum of it and `other` if `greater`, and otherwise the minimum.
     fn extremum(&mut self, result: Home, other: Home, greater: bool);
     /// Reads an entry of an array of pointers.
     fn load_pointer(&mut self, result: Home, array: Home, entry: usize);
 
     /// Adds one or more whole vectors, given lane by lane, to the constants that follow the code.
-    fn constant(&mut self, lanes: &[u32]) -> Place;
-    fn load(&mut self, result: Vreg, memory: Memory);
-    fn copy(&mut self, result: Vreg, source: Vreg);
-    fn spill(&mut self, frame_offset: i32, source: Vreg);
+    fn constant(&mut self, lanes: &[u32]) -> Location;
+    fn load(&mut self, result: VectorReg, memory: Loadable);
+    fn copy(&mut self, result: VectorReg, source: VectorReg);
+    fn spill(&mut self, frame_offset: i32, source: VectorReg);
     fn vector(&mut self, instruction: &Instruction, operands: Operands);
 }

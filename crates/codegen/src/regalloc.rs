@@ -1,26 +1,28 @@
 //! Vector register allocation, in one pass over a block.
 //!
 //! Accumulator `n` enters and leaves a block in register `n`. When registers run out, the value
-//! whose next use is furthest away gives up its own, and one that can be fetched again goes first.
+//! whose next use is furthest away is evicted. Values that can be loaded again are evicted before
+//! those that would need a spill.
 
 use smallvec::SmallVec;
 
-use crate::machine::{Frame, Instruction, Machine, Memory, Operands, Place, Vreg};
-use crate::select::{Code, Step, Virtual};
+use crate::machine::{Frame, Instruction, Loadable, Location, Machine, Operands, VectorReg};
+use crate::select::{Definition, SelectedBlock, VirtualReg};
 
 /// The next use of a value that has none.
 const NEVER: usize = usize::MAX;
 
 /// Emits a block's code, with any spills at the top of the frame.
-pub fn emit<M: Machine>(machine: &mut M, code: &Code, frame: &mut Frame) {
-    let mut values = vec![Slot { register: None, memory: None, next_use: NEVER }; code.steps.len()];
+pub fn emit<M: Machine>(machine: &mut M, code: &SelectedBlock, frame: &mut Frame) {
+    let mut values =
+        vec![ValueState { register: None, memory: None, next_use: NEVER }; code.definitions.len()];
     for &value in code.outgoing.iter().flatten() {
-        values[value].next_use = code.steps.len();
+        values[value].next_use = code.definitions.len();
     }
     // Going backward leaves each value's first use in `values`, and the later ones in `later_uses`.
-    let mut later_uses = vec![[NEVER; 3]; code.steps.len()];
-    for (at, step) in code.steps.iter().enumerate().rev() {
-        if let Step::Run(_, sources) = step {
+    let mut later_uses = vec![[NEVER; 3]; code.definitions.len()];
+    for (at, definition) in code.definitions.iter().enumerate().rev() {
+        if let Definition::Run(_, sources) = definition {
             for (later, &source) in later_uses[at].iter_mut().zip(sources) {
                 *later = values[source].next_use;
             }
@@ -38,112 +40,122 @@ pub fn emit<M: Machine>(machine: &mut M, code: &Code, frame: &mut Frame) {
         freed: Vec::new(),
         first_temporary: code.outgoing.len(),
     };
-    for (at, step) in code.steps.iter().enumerate() {
-        match step {
-            Step::Incoming => allocator.assign(at, at),
-            Step::Pair(_) => {}
-            Step::Fetch(memory) => allocator.values[at].memory = Some(*memory),
-            Step::Run(instruction, sources) => {
+    for (at, definition) in code.definitions.iter().enumerate() {
+        match definition {
+            Definition::Incoming => allocator.assign(at, at),
+            Definition::Pair(_) => {}
+            Definition::Fetch(memory) => allocator.values[at].memory = Some(*memory),
+            Definition::Run(instruction, sources) => {
                 allocator.run(at, instruction, sources, later_uses[at]);
             }
         }
     }
-    allocator.send_home(&code.outgoing);
+    allocator.restore_accumulators(&code.outgoing);
 }
 
-/// Where a value is now.
+/// Where a value is now, and when it is next used.
 #[derive(Clone, Copy)]
-struct Slot {
-    register: Option<Vreg>,
-    memory: Option<Memory>,
+struct ValueState {
+    register: Option<VectorReg>,
+    memory: Option<Loadable>,
     next_use: usize,
 }
 
 struct Allocator<'a, M> {
     machine: &'a mut M,
     frame: &'a mut Frame,
-    values: Vec<Slot>,
+    values: Vec<ValueState>,
     /// The live value in each register.
-    holders: Vec<Option<Virtual>>,
+    holders: Vec<Option<VirtualReg>>,
     /// A bit for each register that the current instruction needs.
     locked: u64,
-    /// The registers that have been given up, the latest last, and the first that is no accumulator's.
-    freed: Vec<Vreg>,
-    first_temporary: Vreg,
+    /// The released registers, from the least to the most recently released.
+    freed: Vec<VectorReg>,
+    /// The first register that does not belong to an accumulator.
+    first_temporary: VectorReg,
 }
 
 impl<M: Machine> Allocator<'_, M> {
-    fn assign(&mut self, value: Virtual, register: Vreg) {
+    fn assign(&mut self, value: VirtualReg, register: VectorReg) {
         if self.values[value].next_use != NEVER {
             self.values[value].register = Some(register);
             self.holders[register] = Some(value);
         }
     }
 
-    fn release(&mut self, register: Vreg) {
+    fn release(&mut self, register: VectorReg) {
         if let Some(value) = self.holders[register].take() {
             self.values[value].register = None;
             if M::HAS_LANE_ACCESS {
-                self.freed.retain(|&own| own != register);
+                self.freed.retain(|&freed| freed != register);
                 self.freed.push(register);
             }
         }
     }
 
-    /// Empties a register, keeping its value in memory.
-    fn evict(&mut self, register: Vreg) {
+    /// Empties a register, spilling its value unless that is already in memory.
+    fn evict(&mut self, register: VectorReg) {
         if let Some(value) = self.holders[register]
             && self.values[value].memory.is_none()
         {
             let offset = self.frame.reserve(self.machine.isa().lanes() as i32 * 4);
             self.machine.spill(offset, register);
-            self.values[value].memory = Some(Memory::Vector(Place::Frame(offset)));
+            self.values[value].memory = Some(Loadable::Vector(Location::Frame(offset)));
         }
         self.release(register);
     }
 
-    /// The unlocked register that is cheapest to take: whether that needs no spill, and how long
-    /// until its value is missed. Ties go to the highest, away from the accumulators.
-    fn cheapest(&self) -> (bool, usize, Vreg) {
+    /// Finds the unlocked register that is cheapest to take. Returns whether taking it needs no
+    /// spill, the next use of its value, and the register. Ties go to the highest register, away
+    /// from the accumulators.
+    fn cheapest(&self) -> (bool, usize, VectorReg) {
         let mut unlocked =
             (0..self.holders.len()).filter(|register| self.locked >> register & 1 == 0);
-        let cost = |register: Vreg| match self.holders[register].map(|value| self.values[value]) {
-            None => (true, NEVER, register),
-            Some(slot) => (slot.memory.is_some(), slot.next_use, register),
-        };
+        let cost =
+            |register: VectorReg| match self.holders[register].map(|value| self.values[value]) {
+                None => (true, NEVER, register),
+                Some(state) => (state.memory.is_some(), state.next_use, register),
+            };
         match unlocked.clone().rfind(|&register| self.holders[register].is_none()) {
             Some(free) => cost(free),
             None => unlocked.by_ref().map(cost).max().expect("few registers are locked"),
         }
     }
 
-    fn take_register(&mut self) -> Vreg {
+    fn take_register(&mut self) -> VectorReg {
         let (.., register) = self.cheapest();
         self.evict(register);
         self.locked |= 1 << register;
         register
     }
 
-    /// On a machine that moves its loads up, takes the register that lets one move furthest.
-    fn longest_free(&mut self) -> Option<Vreg> {
-        let is_free = |&own: &Vreg| self.holders[own].is_none() && self.locked >> own & 1 == 0;
+    /// On a machine that hoists loads, takes the temporary that has been free for longest, since a
+    /// load into it can be hoisted furthest.
+    fn longest_free(&mut self) -> Option<VectorReg> {
+        let is_free = |&register: &VectorReg| {
+            self.holders[register].is_none() && self.locked >> register & 1 == 0
+        };
         let free = (self.first_temporary..self.holders.len())
             .filter(|_| M::HAS_LANE_ACCESS)
             .filter(is_free);
-        let register = free.min_by_key(|own| self.freed.iter().position(|freed| freed == own))?;
+        let when_freed =
+            |register: &VectorReg| self.freed.iter().position(|freed| freed == register);
+        let register = free.min_by_key(when_freed)?;
         self.locked |= 1 << register;
         Some(register)
     }
 
     /// Puts a copy of the value in a register.
-    fn fetch(&mut self, value: Virtual, into: Vreg) {
+    fn fetch(&mut self, value: VirtualReg, into: VectorReg) {
         match self.values[value] {
-            Slot { register: Some(register), .. } => self.machine.copy(into, register),
-            Slot { memory, .. } => self.machine.load(into, memory.expect("a live value is kept")),
+            ValueState { register: Some(register), .. } => self.machine.copy(into, register),
+            ValueState { memory, .. } => {
+                self.machine.load(into, memory.expect("a live value is kept"))
+            }
         }
     }
 
-    fn in_register(&mut self, value: Virtual) -> Vreg {
+    fn in_register(&mut self, value: VirtualReg) -> VectorReg {
         self.values[value].register.unwrap_or_else(|| {
             let register = self.longest_free().unwrap_or_else(|| self.take_register());
             self.fetch(value, register);
@@ -153,16 +165,18 @@ impl<M: Machine> Allocator<'_, M> {
     }
 
     /// The memory that the instruction could read the value from, if it is in no register.
-    fn foldable(&self, instruction: &Instruction, value: Virtual) -> Option<Memory> {
-        let Slot { register, memory, .. } = self.values[value];
+    fn foldable(&self, instruction: &Instruction, value: VirtualReg) -> Option<Loadable> {
+        let ValueState { register, memory, .. } = self.values[value];
         memory.filter(|&memory| register.is_none() && self.machine.folds(instruction, memory))
     }
 
+    /// Allocates one instruction's registers and emits it. `later` has each source's next use after
+    /// it.
     fn run(
         &mut self,
         at: usize,
         instruction: &Instruction,
-        sources: &[Virtual],
+        sources: &[VirtualReg],
         later: [usize; 3],
     ) {
         let mut sources: SmallVec<[_; 3]> = sources.iter().copied().zip(later).collect();
@@ -193,7 +207,7 @@ impl<M: Machine> Allocator<'_, M> {
             } else if position + 1 == count
                 && let Some(memory) = self.foldable(instruction, value)
                 && (later == NEVER
-                    || !matches!(self.cheapest(), (true, missed, _) if missed > later))
+                    || !matches!(self.cheapest(), (true, next_use, _) if next_use > later))
             {
                 operands.memory = Some(memory);
             } else {
@@ -205,7 +219,7 @@ impl<M: Machine> Allocator<'_, M> {
             operands.spare = self.take_register();
         }
 
-        let mut lowest_freed: Option<Vreg> = None;
+        let mut lowest_freed: Option<VectorReg> = None;
         for &(value, later) in &sources {
             self.values[value].next_use = later;
             if let (NEVER, Some(register)) = (later, self.values[value].register) {
@@ -229,16 +243,19 @@ impl<M: Machine> Allocator<'_, M> {
         self.machine.vector(instruction, operands);
     }
 
-    fn send_home(&mut self, outgoing: &[Option<Virtual>]) {
+    /// Moves each accumulator's final value into that accumulator's register.
+    fn restore_accumulators(&mut self, outgoing: &[Option<VirtualReg>]) {
         let wanted = outgoing.iter().enumerate();
-        for (home, value) in wanted.filter_map(|(home, value)| Some((home, (*value)?))) {
-            if self.values[value].register != Some(home) {
-                self.evict(home);
-                self.fetch(value, home);
+        for (accumulator, value) in
+            wanted.filter_map(|(accumulator, value)| Some((accumulator, (*value)?)))
+        {
+            if self.values[value].register != Some(accumulator) {
+                self.evict(accumulator);
+                self.fetch(value, accumulator);
                 if let Some(register) = self.values[value].register {
                     self.release(register);
                 }
-                self.assign(value, home);
+                self.assign(value, accumulator);
             }
         }
     }

@@ -1,10 +1,10 @@
-//! `exp`, and the functions that share its reduction: `x = n · ln 2 + r`, with `n` whole.
+//! `exp`, and the functions that share its range reduction: `x = n · ln 2 + r`, with `n` whole.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::{LN_2_REST, Real, inverse_factorial};
 
-/// `exp` for `f32` within `±ln 2`, and within half of that.
+/// Fits of `exp` for `f32`: the wide one within `±ln 2`, and the narrow one within half of that.
 const WIDE_FIT: [f64; 8] = [
     1.0,
     1.0,
@@ -23,7 +23,8 @@ fn series(degree: u32) -> Vec<f64> {
 }
 
 impl Real<'_> {
-    /// For `self = n · steps · ln 2 + r`: `r`, and the float whose exponent field is `n + offset`.
+    /// Writes `self` as `n · steps · ln 2 + r`. Returns `r`, and the float whose exponent field is
+    /// `n + offset`.
     fn reduce(self, steps: f64, offset: i32) -> (Self, Self) {
         let (shifter, (high, low)) = (self.shifter(offset), self.split(LN_2, LN_2_REST));
         let shifted = self.mul_add(LOG2_E / steps, shifter);
@@ -31,10 +32,11 @@ impl Real<'_> {
         (n.mul_add(-steps * low, n.mul_add(-steps * high, self)), shifted.low_bits_as_exponent())
     }
 
-    /// `exp(r) · 2ⁿ · 2ⁿ`, since no one power of two reaches from the subnormals to overflow.
+    /// Computes `exp(r) · 2ⁿ · 2ⁿ`, since one power of two cannot span from subnormals to overflow.
     ///
-    /// At the lower limit the power's field is 0. So a masked score gives zero by a product with
-    /// zero, and not by an underflow, which some processors handle in microcode.
+    /// At the lower limit the power's exponent field is 0. So a masked attention score gives zero
+    /// through a product with zero, and not through an underflow, which some processors handle
+    /// slowly, in microcode.
     pub fn exp(self) -> Self {
         let bias = f64::from(self.bias());
         let (r, power) =
@@ -42,14 +44,15 @@ impl Real<'_> {
         r.polynomial(self.by_width(WIDE_FIT.into(), series(16))) * power * power
     }
 
-    /// `s / (s + s · exp(-x))`, where `s` is so small that the divisor is finite for every result
-    /// but zero. At the lower limit the power's field is that of infinity.
+    /// Computes `s / (s + s · exp(-x))`, where `s` is so small that the divisor is finite for every
+    /// result but zero. At the lower limit the power's exponent field is that of infinity.
     pub fn sigmoid(self) -> Self {
         let (digits, bias) = (self.fraction_bits(), self.bias());
         let x = self.clamp(-f64::from(bias + digits + 1) * LN_2, 40.0);
         let (r, power) = x.reduce(-1.0, bias - digits);
         let coefficients = (0..).zip(self.by_width(NARROW_FIT.into(), series(13)));
-        let of_negated: Vec<_> = coefficients.map(|(n, own)| super::alternating(n, own)).collect();
+        let of_negated: Vec<_> =
+            coefficients.map(|(n, term)| super::alternating(n, term)).collect();
         let scale = self.like(2f64.powi(-digits));
         scale / r.polynomial(of_negated).mul_add(power, scale)
     }

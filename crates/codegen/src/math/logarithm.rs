@@ -11,7 +11,7 @@ fn atanh_coefficient(n: u32) -> f64 {
 }
 
 impl Real<'_> {
-    /// `e` and `f`, for a positive finite number.
+    /// Returns the `e` and `f` of the formula above, for a positive finite number.
     fn decompose(self) -> (Self, Self) {
         let (digits, one) = (self.fraction_bits(), self.field(self.bias()));
         let is_subnormal = self.less(self.field(1));
@@ -23,7 +23,7 @@ impl Real<'_> {
         (raised.exponent() - (is_subnormal & f64::from(digits)), significand - 1.0)
     }
 
-    /// `ordinary`, but for the logarithms of zero, infinity and NaN.
+    /// Returns `ordinary`, unless `self` is zero, infinity or NaN, whose logarithms are special.
     fn log_or_limit(self, ordinary: Self) -> Self {
         let unless_zero = self.less(f64::INFINITY).choose(ordinary, self);
         self.equals(0.0).choose(f64::NEG_INFINITY, unless_zero)
@@ -40,8 +40,8 @@ impl Real<'_> {
         self.log_or_limit(e.mul_add(high, f + small)) | self.less(0.0)
     }
 
-    /// The logarithm of a number that is not negative, as the sum of two floats. That has about
-    /// 12 bits more than one has.
+    /// The logarithm of a number that is not negative, as the sum of two floats. The sum is about
+    /// 12 bits more precise than a single float.
     pub(super) fn long_log(self) -> (Self, Self) {
         let (e, f) = self.decompose();
         let (divisor, divisor_low) = self.like(2.0).fast_two_sum(f);

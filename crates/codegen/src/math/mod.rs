@@ -1,10 +1,10 @@
 //! Elementary functions of `f32` and `f64`, as straight-line arithmetic with no branch and no call.
 //!
 //! Each is written once, over [`Real`], for whatever [`Arithmetic`] a back end provides. NaN,
-//! infinities, zeros and subnormals give what C's functions give, and none needs subnormals to be
-//! kept for its other results. `docs/targets.md` lists their errors.
+//! infinities, zeros and subnormals give what C's functions give. Flushing subnormals changes no
+//! result for other values. `docs/targets.md` lists their errors.
 //!
-//! Polynomials are Taylor series, except the listed ones, which are minimax fits.
+//! Polynomials are Taylor series, except those with listed coefficients, which are minimax fits.
 
 mod exponential;
 mod logarithm;
@@ -14,10 +14,10 @@ mod rounding;
 mod saturating;
 mod trigonometric;
 
-pub use real::{Arithmetic, Operation, Real};
-pub use trigonometric::Wave;
+pub use real::{Arithmetic, Real, RealOp};
+pub use trigonometric::TrigFunction;
 
-/// What `f64`'s `LN_2` lacks.
+/// The rounding error of the `f64` constant: `ln 2 - LN_2`.
 const LN_2_REST: f64 = 2.319_046_813_846_299_6e-17;
 
 /// `1 / n!`.

@@ -1,7 +1,7 @@
-//! `pow(x, y) = exp(y · log x)`, with each step as the sum of two floats.
+//! `pow(x, y) = exp(y · log x)`, with each intermediate value kept as the sum of two floats.
 //!
-//! The error before the last rounding is under a quarter of a unit for a result that the type
-//! holds exactly, so such a result is exact.
+//! If the type can hold the true result exactly, the error before the last rounding is under a
+//! quarter of an ULP, so the computed result is exact.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -11,7 +11,7 @@ impl Real<'_> {
     /// `exp(self + low)`.
     fn long_exp(self, low: Self) -> Self {
         let limit = f64::from(self.bias() + self.fraction_bits() + 3) * LN_2;
-        // Beside an infinite `self`, `low` is NaN.
+        // If `self` is infinite then `low` is NaN, so clear `low` outside the limit.
         let (x, low) = (self.clamp(-limit, limit), low & self.abs().less(limit));
         let (n, (ln_2, ln_2_low)) = ((x * LOG2_E).round(), self.split(LN_2, LN_2_REST));
         let (r, r_low) = n.mul_add(-ln_2, x).two_sum(n.mul_add(-ln_2_low, low));

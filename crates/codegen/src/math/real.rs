@@ -1,4 +1,5 @@
-//! A float that a back end is computing. Arithmetic on it emits that back end's code.
+//! [`Real`] is a symbolic float: arithmetic on it makes a back end emit the code for that
+//! arithmetic.
 
 use std::ops;
 
@@ -6,29 +7,31 @@ use tunesmith_ir::{DType, Scalar};
 
 use crate::machine::Alu;
 
-/// An operation on floats of one width, or on their bits. Comments list the operands.
+/// An operation on floats of one width, or on their bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
+pub enum RealOp {
     Alu(Alu),
     /// `c`, `a`, `b`: `a * b + c`, rounded once.
     MulAdd,
-    /// The mask, the value where it is false, and the value where it is true.
+    /// `mask`, `no`, `yes`: takes `yes` where the mask is true, and `no` elsewhere.
     Blend,
     Sqrt,
-    /// To the nearest whole number, and halves to the even one.
+    /// Rounds to the nearest whole number, with ties to even.
     Round,
     ShiftLeft(u8),
-    /// Fills with zeros.
+    /// A logical shift, which fills with zeros.
     ShiftRight(u8),
 }
 
-/// Emits operations, and numbers their results. None may be fused with another, or reordered.
+/// A back end that emits operations, and returns a number for each result. It must not fuse or
+/// reorder them.
 pub trait Arithmetic {
     fn constant(&self, value: Scalar) -> usize;
-    fn apply(&self, dtype: DType, operation: Operation, operands: &[usize]) -> usize;
+    fn apply(&self, dtype: DType, operation: RealOp, operands: &[usize]) -> usize;
 }
 
-/// It may also be a mask, of all ones or all zeros, or an integer of the float's width.
+/// A float in generated code. Its bits may also be used as a mask of all ones or all zeros, or as
+/// an integer of the same width.
 #[derive(Clone, Copy)]
 pub struct Real<'a> {
     arithmetic: &'a dyn Arithmetic,
@@ -37,31 +40,31 @@ pub struct Real<'a> {
 }
 
 /// A [`Real`], or a constant: an `f64` to be rounded to its type, or a `u64` of its bits.
-pub trait Operand: Copy {
-    fn beside(self, other: Real) -> usize;
+pub trait RealOperand: Copy {
+    fn value_like(self, other: Real) -> usize;
 }
 
-impl Operand for Real<'_> {
-    fn beside(self, _: Real) -> usize {
+impl RealOperand for Real<'_> {
+    fn value_like(self, _: Real) -> usize {
         self.value
     }
 }
 
-impl Operand for f64 {
-    fn beside(self, other: Real) -> usize {
+impl RealOperand for f64 {
+    fn value_like(self, other: Real) -> usize {
         other.arithmetic.constant(Scalar::from_float(other.dtype, self))
     }
 }
 
-impl Operand for u64 {
-    fn beside(self, other: Real) -> usize {
+impl RealOperand for u64 {
+    fn value_like(self, other: Real) -> usize {
         other.arithmetic.constant(Scalar::from((other.dtype, self)))
     }
 }
 
 macro_rules! operators {
     ($($name:ident $method:ident $op:ident),*) => {$(
-        impl<T: Operand> ops::$name<T> for Real<'_> {
+        impl<T: RealOperand> ops::$name<T> for Real<'_> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
                 self.alu(Alu::$op, other)
@@ -85,20 +88,21 @@ impl<'a> Real<'a> {
     }
 
     /// Another value of the same type.
-    pub fn like(self, operand: impl Operand) -> Self {
-        Self { value: operand.beside(self), ..self }
+    pub fn like(self, operand: impl RealOperand) -> Self {
+        Self { value: operand.value_like(self), ..self }
     }
 
+    /// Returns `single` for an `f32`, and `double` for an `f64`.
     pub(super) fn by_width<T>(self, single: T, double: T) -> T {
         if self.dtype == DType::F32 { single } else { double }
     }
 
-    /// The stored bits of the significand.
+    /// How many bits of the significand are stored.
     pub(super) fn fraction_bits(self) -> i32 {
         self.by_width(23, 52)
     }
 
-    /// What the exponent field holds for 1.
+    /// The exponent bias: what the exponent field holds for 1.0.
     pub(super) fn bias(self) -> i32 {
         self.by_width(127, 1023)
     }
@@ -108,35 +112,36 @@ impl<'a> Real<'a> {
         (exponent as u64) << self.fraction_bits()
     }
 
-    /// Adding this rounds a small number to a whole `n`, and leaves `n + offset` in the low bits.
+    /// A constant whose addition rounds a small number to a whole `n`, and leaves `n + offset` in
+    /// the low bits.
     pub(super) fn shifter(self, offset: i32) -> f64 {
         1.5 * 2f64.powi(self.fraction_bits()) + f64::from(offset)
     }
 
-    /// A constant, given as the sum of two `f64`, as the sum of two floats of this type.
+    /// Re-splits the constant `high + low` into the sum of two floats of this type.
     pub(super) fn split(self, high: f64, low: f64) -> (f64, f64) {
         let rounded = self.by_width(f64::from(high as f32), high);
         (rounded, high - rounded + low)
     }
 
-    fn apply(self, operation: Operation, operands: &[usize]) -> Self {
+    fn apply(self, operation: RealOp, operands: &[usize]) -> Self {
         Self { value: self.arithmetic.apply(self.dtype, operation, operands), ..self }
     }
 
-    pub fn alu(self, op: Alu, other: impl Operand) -> Self {
-        self.apply(Operation::Alu(op), &[self.value, other.beside(self)])
+    pub fn alu(self, op: Alu, other: impl RealOperand) -> Self {
+        self.apply(RealOp::Alu(op), &[self.value, other.value_like(self)])
     }
 
-    pub fn mul_add(self, factor: impl Operand, addend: impl Operand) -> Self {
-        self.apply(Operation::MulAdd, &[addend.beside(self), self.value, factor.beside(self)])
+    pub fn mul_add(self, factor: impl RealOperand, addend: impl RealOperand) -> Self {
+        self.apply(RealOp::MulAdd, &[addend.value_like(self), self.value, factor.value_like(self)])
     }
 
     pub fn sqrt(self) -> Self {
-        self.apply(Operation::Sqrt, &[self.value])
+        self.apply(RealOp::Sqrt, &[self.value])
     }
 
     pub fn round(self) -> Self {
-        self.apply(Operation::Round, &[self.value])
+        self.apply(RealOp::Round, &[self.value])
     }
 
     pub fn abs(self) -> Self {
@@ -148,25 +153,25 @@ impl<'a> Real<'a> {
         self & -0.0
     }
 
-    pub(super) fn less(self, other: impl Operand) -> Self {
+    pub(super) fn less(self, other: impl RealOperand) -> Self {
         self.alu(Alu::Less, other)
     }
 
-    pub fn equals(self, other: impl Operand) -> Self {
+    pub fn equals(self, other: impl RealOperand) -> Self {
         self.alu(Alu::Equal, other)
     }
 
-    /// Of a mask.
-    pub fn choose(self, yes: impl Operand, no: impl Operand) -> Self {
-        self.apply(Operation::Blend, &[self.value, no.beside(self), yes.beside(self)])
+    /// With `self` as the mask, takes `yes` where it is true and `no` elsewhere.
+    pub fn choose(self, yes: impl RealOperand, no: impl RealOperand) -> Self {
+        self.apply(RealOp::Blend, &[self.value, no.value_like(self), yes.value_like(self)])
     }
 
-    /// NaN passes through, as it does through `at_most` and `clamp`.
-    pub(super) fn at_least(self, least: impl Operand) -> Self {
+    /// The maximum. NaN passes through, as it does through `at_most` and `clamp`.
+    pub(super) fn at_least(self, least: impl RealOperand) -> Self {
         self.like(least).alu(Alu::Max, self)
     }
 
-    pub(super) fn at_most(self, greatest: impl Operand) -> Self {
+    pub(super) fn at_most(self, greatest: impl RealOperand) -> Self {
         self.like(greatest).alu(Alu::Min, self)
     }
 
@@ -175,7 +180,7 @@ impl<'a> Real<'a> {
     }
 
     pub(super) fn shift_left(self, bits: i32) -> Self {
-        self.apply(Operation::ShiftLeft(bits as u8), &[self.value])
+        self.apply(RealOp::ShiftLeft(bits as u8), &[self.value])
     }
 
     /// Moves the low bits into the exponent field.
@@ -190,11 +195,11 @@ impl<'a> Real<'a> {
 
     /// The exponent of a positive normal number, as a float.
     pub(super) fn exponent(self) -> Self {
-        let field = self.apply(Operation::ShiftRight(self.fraction_bits() as u8), &[self.value]);
+        let field = self.apply(RealOp::ShiftRight(self.fraction_bits() as u8), &[self.value]);
         (field | self.shifter(0)) - self.shifter(self.bias())
     }
 
-    /// Coefficients from the constant term upward.
+    /// Evaluates a polynomial by Horner's rule. The coefficients go from the constant term upward.
     pub(super) fn polynomial(
         self,
         coefficients: impl IntoIterator<Item = f64, IntoIter: DoubleEndedIterator>,
@@ -204,20 +209,20 @@ impl<'a> Real<'a> {
         terms.fold(highest, |sum, coefficient| sum.mul_add(self, coefficient))
     }
 
-    /// The rounded product, and exactly what it lacks.
-    pub(super) fn two_product(self, other: impl Operand) -> (Self, Self) {
+    /// The rounded product, and its exact rounding error.
+    pub(super) fn two_product(self, other: impl RealOperand) -> (Self, Self) {
         let product = self * other;
         (product, self.mul_add(other, -product))
     }
 
-    /// The rounded sum, and exactly what it lacks.
+    /// The rounded sum, and its exact rounding error.
     pub(super) fn two_sum(self, other: Self) -> (Self, Self) {
         let sum = self + other;
         let added = sum - self;
         (sum, (self - (sum - added)) + (other - added))
     }
 
-    /// The same, where `other` is no larger or `self` is zero.
+    /// Like `two_sum`, but `other` must be no larger in magnitude, unless `self` is zero.
     pub(super) fn fast_two_sum(self, other: Self) -> (Self, Self) {
         let sum = self + other;
         (sum, other - (sum - self))

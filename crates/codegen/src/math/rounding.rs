@@ -11,7 +11,8 @@ impl Real<'_> {
         nearest - (self.less(nearest) & 1.0)
     }
 
-    /// Scales so that the format's spacing is 1, rounds, and scales back.
+    /// Rounds to a 16-bit format: scales so that the format's spacing is 1, rounds, and scales
+    /// back.
     pub fn round_to(self, format: HalfFloat) -> Self {
         let (digits, (least, most)) = (format.fraction_bits(), format.exponents().into_inner());
         let binade = (self & f64::INFINITY).clamp(2f64.powi(least), 2f64.powi(most));

@@ -21,18 +21,24 @@ const SCALED_ERFC: [f64; 12] = [
 ];
 
 impl Real<'_> {
-    /// For an `f32`: a ratio of polynomials in `x²`, times `x`, that reaches 1 by `limit`.
-    fn rational<const N: usize>(self, limit: f64, above: [f64; N], below: [f64; N]) -> Self {
+    /// The approximation for `f32`: `x` times a ratio of polynomials in `x²`. It reaches 1 by
+    /// `limit`.
+    fn rational<const N: usize>(
+        self,
+        limit: f64,
+        numerator: [f64; N],
+        denominator: [f64; N],
+    ) -> Self {
         let x = self.clamp(-limit, limit);
         let square = x * x;
-        (square.polynomial(above) * x / square.polynomial(below)).clamp(-1.0, 1.0)
+        (square.polynomial(numerator) * x / square.polynomial(denominator)).clamp(-1.0, 1.0)
     }
 
     pub fn tanh(self) -> Self {
         if self.by_width(true, false) {
-            let above = [1.0, 0.133_677_21, 0.003_479_686_3, 2.034_381_2e-5, 1.298_113_9e-8];
-            let below = [1.0, 0.467_010_4, 0.025_816_74, 0.000_325_946_9, 7.624_896_6e-7];
-            return self.rational(9.25, above, below);
+            let numerator = [1.0, 0.133_677_21, 0.003_479_686_3, 2.034_381_2e-5, 1.298_113_9e-8];
+            let denominator = [1.0, 0.467_010_4, 0.025_816_74, 0.000_325_946_9, 7.624_896_6e-7];
+            return self.rational(9.25, numerator, denominator);
         }
         let decay = (self.abs().at_most(20.0) * -2.0).exp_minus_one();
         (decay / (decay + 2.0)).abs() | self.sign()
@@ -40,7 +46,7 @@ impl Real<'_> {
 
     pub fn erf(self) -> Self {
         if self.by_width(true, false) {
-            let above = [
+            let numerator = [
                 FRAC_2_SQRT_PI,
                 0.192_935_35,
                 0.053_019_483,
@@ -48,9 +54,9 @@ impl Real<'_> {
                 0.000_283_824_2,
                 1.989_879_6e-6,
             ];
-            let below =
+            let denominator =
                 [1.0, 0.504_317_34, 0.115_096_27, 0.015_153_937, 0.001_178_759_5, 3.741_304_7e-5];
-            return self.rational(4.0, above, below);
+            return self.rational(4.0, numerator, denominator);
         }
         let x = self.abs().at_most(6.0);
         let square = x * x;

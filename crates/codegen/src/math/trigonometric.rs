@@ -1,19 +1,20 @@
 //! `sin` and `cos`, computed in `f64`, for arguments of any size.
 //!
-//! An argument is multiplied by as many digits of `1 / 2π` as bear on the fraction of a turn, as
-//! Payne and Hanek do. Each partial product is exact, and loses its whole turns before it is added.
+//! The range reduction is Payne and Hanek's: the argument is multiplied by only those digits of `1
+//! / 2π` that affect the fraction of a turn. Each partial product is exact, and its whole turns are
+//! dropped before it is added.
 
 use std::f64::consts::TAU;
 
 use super::{Real, alternating, inverse_factorial};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wave {
+pub enum TrigFunction {
     Sine,
     Cosine,
 }
 
-/// What `f64`'s `TAU` lacks.
+/// The rounding error of the `f64` constant: `2π - TAU`.
 const TAU_REST: f64 = 2.449_293_598_294_706_4e-16;
 
 /// The binary digits of `1 / 2π` after the point.
@@ -26,11 +27,12 @@ const TURNS_PER_RADIAN: [u64; 19] = [
     0xcf41ce7de294a4ba, 0x9afed7ec47e35742, 0x1580cc11bf1edaea,
 ];
 
-/// The exponents of `f64` that share a row of the table of digits, and the rows that it takes.
+/// How many consecutive exponents of `f64` share a row of the digit table, and how many rows it
+/// has.
 const WINDOW: usize = 16;
 const ROWS: usize = 61;
 
-/// The worth of `count` digits from `first` on, in the fraction of `2^scale / 2π`.
+/// The value of `count` binary digits, from digit `first` on, of the fraction of `2^scale / 2π`.
 fn digits(scale: usize, first: usize, count: usize) -> f64 {
     let digit = |at: usize| TURNS_PER_RADIAN[at / 64] >> (63 - at % 64) & 1;
     let whole = (scale + first..).take(count).fold(0, |whole, at| whole << 1 | digit(at));
@@ -42,34 +44,39 @@ impl Real<'_> {
         self - self.round()
     }
 
-    /// The series to the power `2 · last + 1`, within `±π/2`.
+    /// The sine within `±π/2`, by its series up to the power `2 · last + 1`.
     fn small_sine(self, last: u32) -> Self {
         let square = self * self;
         let term = |n| alternating(n, inverse_factorial(2 * n + 1));
         (self * square).mul_add(square.polynomial((1..=last).map(term)), self)
     }
 
-    /// For an `f64` that holds an `f32`, to the accuracy of an `f32`.
-    pub fn wave_of_single(self, wave: Wave) -> Self {
-        // With the 24 of the argument, so many digits make a product that leaves room for a sum.
+    /// The sine or cosine of an `f64` that holds an `f32`, to the accuracy of an `f32`.
+    pub fn trig_of_single(self, function: TrigFunction) -> Self {
+        // The argument has 24 bits, so its product with this many digits leaves a bit for a sum.
         const CHUNK: usize = 28;
         let x = self.abs();
         let add = |turns: Self, at| x.mul_add(digits(0, at * CHUNK, CHUNK), turns).fraction();
         let turns = (1..5).fold((x * digits(0, 0, CHUNK)).fraction(), add);
         let turns = x.mul_add(digits(0, 5 * CHUNK, 53), turns);
         let size = turns.abs();
-        match wave {
-            Wave::Sine => {
+        match function {
+            TrigFunction::Sine => {
                 let folded = size.at_most(self.like(0.5) - size);
                 (folded * TAU).small_sine(6) ^ (turns ^ self).sign()
             }
-            Wave::Cosine => ((self.like(0.25) - size) * TAU).small_sine(6),
+            TrigFunction::Cosine => ((self.like(0.25) - size) * TAU).small_sine(6),
         }
     }
 
-    /// For any `f64`. `look_up` gives the entries of a table at the positions that a value holds.
-    pub fn wave_of_double(self, wave: Wave, look_up: impl Fn(&[f64], Self) -> Self) -> Self {
-        // A large argument is a whole multiple of 2^scale, so the digits before those give whole turns.
+    /// The sine or cosine of any `f64`. `look_up` gathers from a table at the positions in a value.
+    pub fn trig_of_double(
+        self,
+        function: TrigFunction,
+        look_up: impl Fn(&[f64], Self) -> Self,
+    ) -> Self {
+        // A large argument is a whole multiple of 2^scale, so the first `scale` digits contribute
+        // only whole turns, and are skipped.
         let (x, window) = (self.abs(), WINDOW as f64);
         let row = x.exponent().mul_add(1.0 / window, (0.5 - 52.0) / window - 0.5);
         let row = row.round().at_least(0.0);
@@ -82,8 +89,8 @@ impl Real<'_> {
         let (turns, first_error) = first.0.fraction().two_sum(first.1.fraction());
         let (turns, second_error) = turns.two_sum(second.0.fraction());
 
-        // Half turns go before the small terms come, so that nothing cancels after a rounding.
-        let phase = if wave == Wave::Sine { 0.0 } else { 0.5 };
+        // Remove half turns before adding the small terms, so that nothing cancels after rounding.
+        let phase = if function == TrigFunction::Sine { 0.0 } else { 0.5 };
         let halves = turns.mul_add(2.0, phase).round();
         let start = ((halves - phase).mul_add(-0.5, turns), multiple.mul_add(words[3], third.1));
         let add = |(high, low): (Self, Self), term| {
@@ -95,10 +102,10 @@ impl Real<'_> {
         let angle = high.mul_add(TAU, high.mul_add(TAU_REST, low * TAU));
         let result =
             angle.small_sine(10).clamp(-1.0, 1.0) ^ (halves + self.shifter(0)).shift_left(63);
-        match wave {
-            // The turns of a tiny argument would be subnormal.
-            Wave::Sine => x.less(2f64.powi(-30)).choose(self, result ^ self.sign()),
-            Wave::Cosine => result,
+        match function {
+            // A tiny argument is its own sine. Measured in turns, it would be subnormal.
+            TrigFunction::Sine => x.less(2f64.powi(-30)).choose(self, result ^ self.sign()),
+            TrigFunction::Cosine => result,
         }
     }
 }

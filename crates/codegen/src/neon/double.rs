@@ -45,7 +45,7 @@ impl Neon {
                 on!(fcvtzs a);
                 asm!(self.code; sqxtn V(result).S2, V(result).D2);
             }
-            Double::Gather(place) => self.gather(place, DType::F64, result, Some(a), b),
+            Double::Gather(location) => self.gather(location, DType::F64, result, Some(a), b),
         }
     }
 }

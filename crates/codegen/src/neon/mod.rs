@@ -25,14 +25,15 @@ use tunesmith_ir::Isa;
 
 use crate::Error;
 use crate::machine::{
-    Alu, Arguments, Double, Frame, Home, Instruction, Label, Limit, Machine, Memory, Operands,
-    Place, Vreg,
+    Alu, Comparand, Double, Frame, Home, Instruction, KernelArguments, Label, Loadable, Location,
+    Machine, Operands, VectorReg,
 };
 use assembler::Assembler;
 
 const HOMES: [u8; 20] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 19, 20, 21, 22, 23, 24, 25, 26, 27];
-/// For pointers that are too far from a home for an instruction's offset.
-const OUTPOSTS: [u8; 5] = [11, 12, 13, 14, 15];
+/// Registers that cache addresses which are too far from a home for an instruction's offset, or
+/// whose pointer is in the frame.
+const BASE_REGISTERS: [u8; 5] = [11, 12, 13, 14, 15];
 const CONSTANTS: u8 = 28;
 const SP: u8 = 31;
 
@@ -44,12 +45,12 @@ const FLAG: i32 = 48;
 const FIXED_FRAME: i32 = 64;
 
 /// The number of the floating-point control register, and its bit that flushes subnormals. With no
-/// bit set, it rounds to nearest.
+/// other bit set, arithmetic rounds to nearest.
 const FPCR: u32 = 0x5a20;
 const FLUSH: i64 = 1 << 24;
 
-/// Whether a load or store of so many bytes can have this offset.
-fn reaches(offset: i64, bytes: i64) -> bool {
+/// Whether a load or store of `bytes` bytes can encode this offset.
+fn is_encodable(offset: i64, bytes: i64) -> bool {
     is_scaled(offset, bytes) || (-256..256).contains(&offset)
 }
 
@@ -61,8 +62,16 @@ fn is_scaled(offset: i64, bytes: i64) -> bool {
 pub struct Neon {
     code: Assembler,
     frame_reservation: usize,
-    /// What the outposts hold: so many bytes from a place. The one used longest ago is first.
-    outposts: Vec<(u8, Place, i64)>,
+    /// The base registers that are in use, with the least recently used first.
+    cached_bases: Vec<CachedBase>,
+}
+
+/// One of the [`BASE_REGISTERS`], which holds the address `distance` bytes from `origin`.
+#[derive(Clone, Copy)]
+struct CachedBase {
+    register: u8,
+    origin: Location,
+    distance: i64,
 }
 
 impl Neon {
@@ -84,7 +93,7 @@ impl Neon {
         }
     }
 
-    /// It may use `x30`.
+    /// Sets `into` to `from + constant`. It may overwrite `x30`.
     fn add(&mut self, into: u8, from: u8, constant: i64) {
         let size = constant.unsigned_abs();
         if size >= 1 << 24 {
@@ -105,7 +114,7 @@ impl Neon {
         }
     }
 
-    /// The home's own register, or else `spare` with its value.
+    /// Returns the home's register, or loads a home in the frame into `spare` and returns that.
     fn read(&mut self, home: Home, spare: u8) -> u8 {
         match home {
             Home::Register(number) => HOMES[number],
@@ -117,7 +126,7 @@ impl Neon {
         }
     }
 
-    /// A base and an offset for a scalar in the frame. It may use `x30`.
+    /// A base register and an offset for a scalar in the frame. It may overwrite `x30`.
     fn in_frame(&mut self, offset: i32) -> (u8, u32) {
         if is_scaled(offset.into(), 8) {
             return (SP, offset as u32);
@@ -126,8 +135,13 @@ impl Neon {
         (30, 0)
     }
 
+    /// Drops the cached bases that were computed from a pointer that is about to change.
+    fn forget_bases_from(&mut self, pointer: Home) {
+        self.cached_bases.retain(|cached| cached.origin != Location::At(pointer, 0));
+    }
+
     fn write(&mut self, home: Home, from: u8) {
-        self.outposts.retain(|outpost| outpost.1 != Place::At(home, 0));
+        self.forget_bases_from(home);
         self.code.fence();
         match home {
             Home::Register(number) if HOMES[number] == from => {}
@@ -139,37 +153,42 @@ impl Neon {
         }
     }
 
-    /// A base and an offset that an access of so many bytes can have; with 0 bytes, no offset.
-    fn address(&mut self, place: Place, bytes: i64) -> (u8, i64) {
-        let (origin, base, offset) = match place {
-            Place::Frame(offset) => (Place::Frame(0), Some(SP), offset.into()),
-            Place::Constant(offset) => (Place::Constant(0), Some(CONSTANTS), offset as i64),
-            Place::At(home @ Home::Register(number), offset) => {
-                (Place::At(home, 0), Some(HOMES[number]), offset)
+    /// A base register and an offset that an access of `bytes` bytes can encode. With `bytes` of 0,
+    /// the offset is 0, for instructions that take none.
+    fn address(&mut self, location: Location, bytes: i64) -> (u8, i64) {
+        let (origin, base, offset) = match location {
+            Location::Frame(offset) => (Location::Frame(0), Some(SP), offset.into()),
+            Location::Constant(offset) => (Location::Constant(0), Some(CONSTANTS), offset as i64),
+            Location::At(home @ Home::Register(number), offset) => {
+                (Location::At(home, 0), Some(HOMES[number]), offset)
             }
-            Place::At(home, offset) => (Place::At(home, 0), None, offset),
+            Location::At(home, offset) => (Location::At(home, 0), None, offset),
         };
-        let fits = |offset| if bytes == 0 { offset == 0 } else { reaches(offset, bytes) };
+        let fits = |offset| if bytes == 0 { offset == 0 } else { is_encodable(offset, bytes) };
         if let Some(base) = base.filter(|_| fits(offset)) {
             return (base, offset);
         }
-        let near = self.outposts.iter().rposition(|own| own.1 == origin && fits(offset - own.2));
-        let outpost = near.map(|at| self.outposts.remove(at)).unwrap_or_else(|| {
-            let free =
-                OUTPOSTS.into_iter().find(|&own| self.outposts.iter().all(|used| used.0 != own));
-            let register = free.unwrap_or_else(|| self.outposts.remove(0).0);
+        let is_near =
+            |cached: &CachedBase| cached.origin == origin && fits(offset - cached.distance);
+        let near = self.cached_bases.iter().rposition(is_near);
+        let cached = near.map(|at| self.cached_bases.remove(at)).unwrap_or_else(|| {
+            let is_free =
+                |&register: &u8| self.cached_bases.iter().all(|used| used.register != register);
+            let free = BASE_REGISTERS.into_iter().find(is_free);
+            let register = free.unwrap_or_else(|| self.cached_bases.remove(0).register);
             let from = match (base, origin) {
-                (None, Place::At(home, _)) => self.read(home, register),
+                (None, Location::At(home, _)) => self.read(home, register),
                 _ => base.unwrap_or(SP),
             };
-            // A multiple of 4,096 takes one instruction.
+            // Prefer a multiple of 4,096, which one instruction can add.
             let distance = [offset & !0xfff, offset].into_iter().find(|part| fits(offset - part));
-            self.add(register, from, distance.unwrap_or(offset));
+            let distance = distance.unwrap_or(offset);
+            self.add(register, from, distance);
             self.code.fence();
-            (register, origin, distance.unwrap_or(offset))
+            CachedBase { register, origin, distance }
         });
-        self.outposts.push(outpost);
-        (outpost.0, offset - outpost.2)
+        self.cached_bases.push(cached);
+        (cached.register, offset - cached.distance)
     }
 }
 
@@ -190,11 +209,11 @@ impl Machine for Neon {
         u32::from_le_bytes([0, 1, 2, 3].map(|byte| 4 * lane + byte))
     }
 
-    fn folds(&self, _: &Instruction, _: Memory) -> bool {
+    fn folds(&self, _: &Instruction, _: Loadable) -> bool {
         false
     }
 
-    /// The loads want only a result that is apart from their sources.
+    /// The loads do not use the spare. They ask for it so that their result overlaps no source.
     fn needs_spare(&self, instruction: &Instruction) -> bool {
         use Instruction::*;
         matches!(
@@ -203,8 +222,8 @@ impl Machine for Neon {
         )
     }
 
-    fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame) {
-        self.outposts.clear();
+    fn enter(&mut self, flush_subnormals: bool) -> (usize, KernelArguments, Frame) {
+        self.cached_bases.clear();
         self.code.align(64);
         let entry = self.code.position();
         asm!(self.code; stp x29, x30, [sp, -160]!; mov x29, sp);
@@ -223,10 +242,10 @@ impl Machine for Neon {
         asm!(self.code; msr FPCR, x16);
         self.code.fence();
         let ([buffers, scratch, begin, end], flag) = (homes, Home::Frame(FLAG));
-        self.combine(flag, &[], 0);
+        self.linear_combination(flag, &[], 0);
         (
             entry,
-            Arguments { buffers, scratch, begin, end, flag },
+            KernelArguments { buffers, scratch, begin, end, flag },
             Frame { top: FIXED_FRAME, peak: FIXED_FRAME },
         )
     }
@@ -248,7 +267,7 @@ impl Machine for Neon {
     }
 
     fn place_label(&mut self, label: Label) {
-        self.outposts.clear();
+        self.cached_bases.clear();
         self.code.place_label(label);
     }
 
@@ -260,15 +279,15 @@ impl Machine for Neon {
         self.code.jump(to);
     }
 
-    fn jump_if_less(&mut self, value: Home, limit: Limit, expected: bool, to: Label) {
+    fn jump_if_less(&mut self, value: Home, limit: Comparand, expected: bool, to: Label) {
         let value = self.read(value, 16);
         match limit {
-            Limit::Constant(small @ 0..4096) => asm!(self.code; cmp XSP(value), small as u32),
-            Limit::Constant(large) => {
+            Comparand::Constant(small @ 0..4096) => asm!(self.code; cmp XSP(value), small as u32),
+            Comparand::Constant(large) => {
                 self.set(17, large);
                 asm!(self.code; cmp X(value), x17);
             }
-            Limit::In(home) => {
+            Comparand::In(home) => {
                 let limit = self.read(home, 17);
                 asm!(self.code; cmp X(value), X(limit));
             }
@@ -276,7 +295,7 @@ impl Machine for Neon {
         self.code.jump_if_less(expected, to);
     }
 
-    fn combine(&mut self, result: Home, terms: &[(Home, i64)], constant: i64) {
+    fn linear_combination(&mut self, result: Home, terms: &[(Home, i64)], constant: i64) {
         let into = if let Home::Register(number) = result { HOMES[number] } else { 16 };
         let mut sum: Option<u8> = None;
         for &(home, factor) in terms {
@@ -319,33 +338,33 @@ impl Machine for Neon {
     }
 
     fn load_pointer(&mut self, result: Home, array: Home, entry: usize) {
-        let (base, _) = self.address(Place::At(array, entry as i64 * 8), 0);
+        let (base, _) = self.address(Location::At(array, entry as i64 * 8), 0);
         asm!(self.code; ldr x16, [XSP(base)]);
         self.write(result, 16);
     }
 
-    fn constant(&mut self, lanes: &[u32]) -> Place {
-        Place::Constant(self.code.constant(lanes))
+    fn constant(&mut self, lanes: &[u32]) -> Location {
+        Location::Constant(self.code.constant(lanes))
     }
 
-    fn load(&mut self, result: Vreg, memory: Memory) {
+    fn load(&mut self, result: VectorReg, memory: Loadable) {
         self.load_vector(result, memory);
         self.code.touch([result]);
     }
 
-    fn copy(&mut self, result: Vreg, source: Vreg) {
+    fn copy(&mut self, result: VectorReg, source: VectorReg) {
         asm!(self.code; mov V(result as u8).B16, V(source as u8).B16);
         self.code.touch([result, source]);
     }
 
-    fn spill(&mut self, frame_offset: i32, source: Vreg) {
-        self.store_bytes(Place::Frame(frame_offset), source as u8, 16);
+    fn spill(&mut self, frame_offset: i32, source: VectorReg) {
+        self.store_bytes(Location::Frame(frame_offset), source as u8, 16);
         self.code.touch([source]);
     }
 
     fn vector(&mut self, instruction: &Instruction, operands: Operands) {
-        if let Instruction::Store(Place::Frame(offset), _) = *instruction {
-            self.outposts.retain(|outpost| outpost.1 != Place::At(Home::Frame(offset), 0));
+        if let Instruction::Store(Location::Frame(offset), _) = *instruction {
+            self.forget_bases_from(Home::Frame(offset));
         }
         self.vector_instruction(instruction, operands);
         self.code.touch(operands.sources.into_iter().chain([operands.result, operands.spare]));

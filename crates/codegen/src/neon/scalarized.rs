@@ -1,9 +1,9 @@
-//! What has no vector instruction: lanes go to scalar registers and back.
+//! Operations that NEON has no vector instruction for. Their lanes go through scalar registers.
 
 use tunesmith_ir::DType;
 
 use super::Neon;
-use crate::machine::{Memory, Place, Wide};
+use crate::machine::{I64Op, Loadable, Location};
 
 impl Neon {
     /// Fills a vector with `x16`, or with its low half.
@@ -14,32 +14,33 @@ impl Neon {
         }
     }
 
-    pub(super) fn wide(&mut self, op: Wide, result: u8, [a, b]: [u8; 2]) {
+    pub(super) fn i64_op(&mut self, op: I64Op, result: u8, [a, b]: [u8; 2]) {
         asm!(self.code; umov x16, V(a).D[0]; umov x17, V(b).D[0]);
         match op {
-            Wide::Add => asm!(self.code; add x16, x16, x17),
-            Wide::Sub => asm!(self.code; sub x16, x16, x17),
-            Wide::Mul => asm!(self.code; mul x16, x16, x17),
-            Wide::Quotient => asm!(self.code; sdiv x16, x16, x17),
-            Wide::Max => asm!(self.code; cmp x16, x17; csel x16, x16, x17, gt),
-            Wide::Min => asm!(self.code; cmp x16, x17; csel x16, x16, x17, lt),
-            Wide::Less => asm!(self.code; cmp x16, x17; csetm x16, lt),
-            Wide::Equal => asm!(self.code; cmp x16, x17; csetm x16, eq),
-            Wide::FromI32 => asm!(self.code; sxtw x16, w16),
-            Wide::FromF32 => asm!(self.code; fcvtzs x16, S(a)),
-            Wide::FromF64 => asm!(self.code; fcvtzs x16, D(a)),
-            Wide::ToF64 => {
+            I64Op::Add => asm!(self.code; add x16, x16, x17),
+            I64Op::Sub => asm!(self.code; sub x16, x16, x17),
+            I64Op::Mul => asm!(self.code; mul x16, x16, x17),
+            I64Op::Quotient => asm!(self.code; sdiv x16, x16, x17),
+            I64Op::Max => asm!(self.code; cmp x16, x17; csel x16, x16, x17, gt),
+            I64Op::Min => asm!(self.code; cmp x16, x17; csel x16, x16, x17, lt),
+            I64Op::Less => asm!(self.code; cmp x16, x17; csetm x16, lt),
+            I64Op::Equal => asm!(self.code; cmp x16, x17; csetm x16, eq),
+            I64Op::FromI32 => asm!(self.code; sxtw x16, w16),
+            I64Op::FromF32 => asm!(self.code; fcvtzs x16, S(a)),
+            I64Op::FromF64 => asm!(self.code; fcvtzs x16, D(a)),
+            I64Op::ToF64 => {
                 return asm!(self.code; scvtf D(result), x16; dup V(result).D2, V(result).D[0]);
             }
-            Wide::ToI32 => return self.splat(result, DType::I32),
-            Wide::ToF32 => {
+            I64Op::ToI32 => return self.splat(result, DType::I32),
+            I64Op::ToF32 => {
                 return asm!(self.code; scvtf S(result), x16; dup V(result).S4, V(result).S[0]);
             }
         }
         self.splat(result, DType::I64);
     }
 
-    /// By another vector, toward zero; or by a constant, downward.
+    /// Divides by the register in `Ok`, rounding toward zero, or by the constant in `Err`, rounding
+    /// down.
     pub(super) fn divide_lanes(&mut self, result: u8, source: u8, divisor: Result<u8, i32>) {
         for lane in 0..4 {
             asm!(self.code; umov w16, V(source).S[lane]);
@@ -56,14 +57,14 @@ impl Neon {
     }
 
     /// For each lane whose mask is true, emits `access` with the address of its element in `x17`.
-    /// Without `offsets`, the elements are neighbours.
+    /// Without `offsets`, the elements are consecutive.
     fn for_each_lane(
         &mut self,
-        (place, dtype): (Place, DType),
+        (location, dtype): (Location, DType),
         (lanes, offsets, mask): (u32, Option<u8>, u8),
         access: impl Fn(&mut Self, u32),
     ) {
-        let ((base, _), shift) = (self.address(place, 0), dtype.bytes().ilog2());
+        let ((base, _), shift) = (self.address(location, 0), dtype.bytes().ilog2());
         for lane in 0..lanes {
             asm!(self.code; umov w16, V(mask).S[lane]);
             let start = self.code.begin_unless_zero();
@@ -80,48 +81,48 @@ impl Neon {
 
     pub(super) fn gather(
         &mut self,
-        place: Place,
+        location: Location,
         dtype: DType,
         result: u8,
         offsets: Option<u8>,
         mask: u8,
     ) {
-        self.load_vector(result.into(), Memory::Zero);
-        let load = |own: &mut Self, lane| match dtype {
-            DType::F64 => asm!(own.code; ld1 {V(result).D * 1}[lane], [x17]),
-            _ => asm!(own.code; ld1 {V(result).S * 1}[lane], [x17]),
+        self.load_vector(result.into(), Loadable::Zero);
+        let load = |neon: &mut Self, lane| match dtype {
+            DType::F64 => asm!(neon.code; ld1 {V(result).D * 1}[lane], [x17]),
+            _ => asm!(neon.code; ld1 {V(result).S * 1}[lane], [x17]),
         };
-        self.for_each_lane((place, dtype), (16 / dtype.bytes() as u32, offsets, mask), load);
+        self.for_each_lane((location, dtype), (16 / dtype.bytes() as u32, offsets, mask), load);
     }
 
     pub(super) fn load_scalar(
         &mut self,
-        place: Place,
+        location: Location,
         dtype: DType,
         result: u8,
         [offsets, mask]: [u8; 2],
     ) {
-        self.for_each_lane((place, dtype), (1, Some(offsets), mask), |own, _| match dtype {
+        self.for_each_lane((location, dtype), (1, Some(offsets), mask), |neon, _| match dtype {
             // Any byte but zero is true.
-            DType::Bool => asm!(own.code; ldrb w16, [x17]; cmp w16, 0; csetm w16, ne),
-            _ => asm!(own.code; ldr x16, [x17]),
+            DType::Bool => asm!(neon.code; ldrb w16, [x17]; cmp w16, 0; csetm w16, ne),
+            _ => asm!(neon.code; ldr x16, [x17]),
         });
         self.splat(result, dtype);
     }
 
     pub(super) fn scatter(
         &mut self,
-        place: Place,
+        location: Location,
         dtype: DType,
         lanes: u32,
         (value, offsets, mask): (u8, Option<u8>, u8),
     ) {
-        self.for_each_lane((place, dtype), (lanes, offsets, mask), |own, lane| match dtype {
+        self.for_each_lane((location, dtype), (lanes, offsets, mask), |neon, lane| match dtype {
             DType::Bool => {
-                asm!(own.code; umov w16, V(value).S[lane]; neg w16, w16; strb w16, [x17])
+                asm!(neon.code; umov w16, V(value).S[lane]; neg w16, w16; strb w16, [x17])
             }
-            DType::I64 | DType::F64 => asm!(own.code; st1 {V(value).D * 1}[lane], [x17]),
-            DType::F32 | DType::I32 => asm!(own.code; st1 {V(value).S * 1}[lane], [x17]),
+            DType::I64 | DType::F64 => asm!(neon.code; st1 {V(value).D * 1}[lane], [x17]),
+            DType::F32 | DType::I32 => asm!(neon.code; st1 {V(value).S * 1}[lane], [x17]),
         });
     }
 }

@@ -3,9 +3,9 @@
 use tunesmith_ir::DType;
 
 use super::{FAILED, FLAG, Neon, is_scaled};
-use crate::machine::{Alu, Home, Instruction, Machine, Memory, Operands, Place, Vreg};
+use crate::machine::{Alu, Home, Instruction, Loadable, Location, Machine, Operands, VectorReg};
 
-/// As the size of an access, this allows only the short offsets that a prefetch can have.
+/// An access size for which no offset is scaled, which leaves the short offsets that `prfum` takes.
 const NEVER_SCALED: i64 = i64::MAX;
 
 /// Defines the method that moves the first 4, 8 or 16 bytes of a register.
@@ -29,56 +29,56 @@ impl Neon {
     mover!(emit_load, ldr, ldur);
     mover!(emit_store, str, stur);
 
-    /// The rest of the register becomes zero.
-    fn load_bytes(&mut self, place: Place, register: u8, bytes: i64) {
-        let (base, offset) = self.address(place, bytes);
+    /// Loads the first `bytes` of a register, and zeroes the rest.
+    fn load_bytes(&mut self, location: Location, register: u8, bytes: i64) {
+        let (base, offset) = self.address(location, bytes);
         if !(bytes == 16 && self.code.pair_with_last(register.into(), base, offset)) {
             self.emit_load(register, (base, offset), bytes);
             self.code.hoist_load(register.into());
         }
     }
 
-    pub(super) fn store_bytes(&mut self, place: Place, register: u8, bytes: i64) {
-        let address = self.address(place, bytes);
+    pub(super) fn store_bytes(&mut self, location: Location, register: u8, bytes: i64) {
+        let address = self.address(location, bytes);
         self.emit_store(register, address, bytes);
         self.code.fence();
     }
 
-    pub(super) fn load_vector(&mut self, result: Vreg, memory: Memory) {
+    pub(super) fn load_vector(&mut self, result: VectorReg, memory: Loadable) {
         let result = result as u8;
         match memory {
-            Memory::Zero => asm!(self.code; movi V(result).D2, 0),
-            Memory::Vector(place) => self.load_bytes(place, result, 16),
-            Memory::First(place) => self.load_bytes(place, result, 4),
-            Memory::Splat(place) => {
-                self.load_bytes(place, result, 4);
+            Loadable::Zero => asm!(self.code; movi V(result).D2, 0),
+            Loadable::Vector(location) => self.load_bytes(location, result, 16),
+            Loadable::First(location) => self.load_bytes(location, result, 4),
+            Loadable::Splat(location) => {
+                self.load_bytes(location, result, 4);
                 asm!(self.code; dup V(result).S4, V(result).S[0]);
             }
-            Memory::SplatDouble(place) => {
-                self.load_bytes(place, result, 8);
+            Loadable::SplatDouble(location) => {
+                self.load_bytes(location, result, 8);
                 asm!(self.code; dup V(result).D2, V(result).D[0]);
             }
         }
     }
 
-    /// A tail needs no mask: its first lanes go as one narrower access, and any others one by one.
-    fn load_lanes(&mut self, place: Place, result: u8, lanes: u32) {
+    /// Loads fixed lanes without a mask: the leading ones by one narrower load, the rest singly.
+    fn load_lanes(&mut self, location: Location, result: u8, lanes: u32) {
         let whole = lanes.trailing_ones().checked_ilog2().map_or(0, |log| 1 << log);
         match whole {
-            0 => self.load_vector(result.into(), Memory::Zero),
-            _ => self.load_bytes(place, result, 4 * i64::from(whole)),
+            0 => self.load_vector(result.into(), Loadable::Zero),
+            _ => self.load_bytes(location, result, 4 * i64::from(whole)),
         }
         for lane in (whole..4).filter(|lane| lanes >> lane & 1 == 1) {
-            let (base, _) = self.address(place.beyond(4 * i64::from(lane)), 0);
+            let (base, _) = self.address(location.offset_by(4 * i64::from(lane)), 0);
             asm!(self.code; ld1 {V(result).S * 1}[lane], [XSP(base)]);
         }
     }
 
-    fn store_lane(&mut self, place: Place, source: u8, lane: u32) {
+    fn store_lane(&mut self, location: Location, source: u8, lane: u32) {
         if lane == 0 {
-            return self.store_bytes(place, source, 4);
+            return self.store_bytes(location, source, 4);
         }
-        let (base, _) = self.address(place, 0);
+        let (base, _) = self.address(location, 0);
         asm!(self.code; st1 {V(source).S * 1}[lane], [XSP(base)]);
     }
 
@@ -117,7 +117,8 @@ impl Neon {
         }
     }
 
-    /// Each form overwrites another of the three operands.
+    /// `bit`, `bif` and `bsl` each overwrite a different operand, so pick the one that is the
+    /// result.
     fn blend(&mut self, result: u8, [mask, no, yes]: [u8; 3]) {
         if result == no {
             return asm!(self.code; bit V(result).B16, V(yes).B16, V(mask).B16);
@@ -131,7 +132,7 @@ impl Neon {
 
     pub(super) fn vector_instruction(&mut self, instruction: &Instruction, operands: Operands) {
         let (result, sources @ [a, b, c]) =
-            (operands.result as u8, operands.sources.map(|own| own as u8));
+            (operands.result as u8, operands.sources.map(|source| source as u8));
         match *instruction {
             Instruction::Alu(op) | Instruction::UnlessNan(op) => {
                 self.alu(op, result, [a, b], operands.spare as u8)
@@ -156,7 +157,7 @@ impl Neon {
             Instruction::Swap(1) => asm!(self.code; rev64 V(result).S4, V(a).S4),
             Instruction::Swap(_) => asm!(self.code; ext V(result).B16, V(a).B16, V(a).B16, 8),
             Instruction::Permute => asm!(self.code; tbl V(result).B16, {V(b).B16 * 1}, V(a).B16),
-            // A vector is one group.
+            // A NEON vector is a single group, so the result is one of the operands.
             Instruction::Unzip { groups: true, odd } => {
                 self.copy(result.into(), if odd { b } else { a }.into())
             }
@@ -168,7 +169,7 @@ impl Neon {
             }
             Instruction::Join => asm!(self.code; zip1 V(result).D2, V(a).D2, V(b).D2),
             Instruction::Double(instruction) => self.double(instruction, result, sources),
-            Instruction::Wide(op) => self.wide(op, result, [a, b]),
+            Instruction::I64(op) => self.i64_op(op, result, [a, b]),
             Instruction::Splat(home, constant, dtype) => {
                 match home.map(|home| self.read(home, 16)) {
                     Some(from) => self.add(16, from, constant),
@@ -176,27 +177,31 @@ impl Neon {
                 }
                 self.splat(result, dtype);
             }
-            Instruction::LoadLanes(place, lanes) => self.load_lanes(place, result, lanes),
-            Instruction::LoadMasked(place) => self.gather(place, DType::F32, result, None, a),
-            Instruction::Gather(place) => self.gather(place, DType::F32, result, Some(a), b),
-            Instruction::LoadScalar(place, dtype) => self.load_scalar(place, dtype, result, [a, b]),
-            Instruction::Store(_, 0) => {}
-            Instruction::Store(place, 3) => {
-                self.store_bytes(place, a, 8);
-                self.store_lane(place.beyond(8), a, 2);
+            Instruction::LoadLanes(location, lanes) => self.load_lanes(location, result, lanes),
+            Instruction::LoadMasked(location) => self.gather(location, DType::F32, result, None, a),
+            Instruction::Gather(location) => self.gather(location, DType::F32, result, Some(a), b),
+            Instruction::LoadScalar(location, dtype) => {
+                self.load_scalar(location, dtype, result, [a, b])
             }
-            Instruction::Store(place, lanes) => self.store_bytes(place, a, 4 * lanes as i64),
-            Instruction::StoreMasked(place) => self.scatter(place, DType::F32, 4, (a, None, b)),
-            Instruction::StoreLanes(place, ref lanes) => {
+            Instruction::Store(_, 0) => {}
+            Instruction::Store(location, 3) => {
+                self.store_bytes(location, a, 8);
+                self.store_lane(location.offset_by(8), a, 2);
+            }
+            Instruction::Store(location, lanes) => self.store_bytes(location, a, 4 * lanes as i64),
+            Instruction::StoreMasked(location) => {
+                self.scatter(location, DType::F32, 4, (a, None, b))
+            }
+            Instruction::StoreLanes(location, ref lanes) => {
                 lanes.iter().for_each(|&(lane, bytes)| {
-                    self.store_lane(place.beyond(bytes), a, lane as u32)
+                    self.store_lane(location.offset_by(bytes), a, lane as u32)
                 });
             }
-            Instruction::Scatter(place, dtype, lanes) => {
-                self.scatter(place, dtype, lanes as u32, (a, Some(b), c))
+            Instruction::Scatter(location, dtype, lanes) => {
+                self.scatter(location, dtype, lanes as u32, (a, Some(b), c))
             }
-            Instruction::Prefetch(place) => {
-                let (base, offset) = self.address(place, NEVER_SCALED);
+            Instruction::Prefetch(location) => {
+                let (base, offset) = self.address(location, NEVER_SCALED);
                 asm!(self.code; prfum 0, [XSP(base), offset as i32]);
             }
             Instruction::Fail | Instruction::Flag => {

@@ -1,5 +1,5 @@
-//! Instruction selection for `f64`, whose vectors have as many lanes as others and so take two
-//! registers. Loops are then the same for every type.
+//! Instruction selection for `f64`. Its vectors have as many lanes as those of other types, so that
+//! loops are the same for every type. Each therefore takes two registers.
 //!
 //! ```text
 //! f32  [0 1 2 3]      bool  [0 1 2 3]      f64  [0 . 1 .] [2 . 3 .]
@@ -10,82 +10,90 @@
 use tunesmith_ir::loops::{Address, Inst, Op, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType};
 
-use super::{Selector, Step, Virtual};
+use super::{Definition, Selector, VirtualReg};
 use crate::Error;
-use crate::machine::{Double, Instruction, Machine, Memory, Place};
+use crate::machine::{Double, Instruction, Loadable, Location, Machine};
 
 impl<M: Machine> Selector<'_, M> {
-    pub fn halves(&self, value: Virtual) -> [Virtual; 2] {
-        if let Step::Pair(halves) = self.steps[value] { halves } else { [value; 2] }
+    pub fn halves(&self, value: VirtualReg) -> [VirtualReg; 2] {
+        if let Definition::Pair(halves) = self.definitions[value] { halves } else { [value; 2] }
     }
 
-    fn pair(&mut self, mut half: impl FnMut(&mut Self, usize) -> Virtual) -> Virtual {
+    fn pair(&mut self, mut half: impl FnMut(&mut Self, usize) -> VirtualReg) -> VirtualReg {
         let halves = [half(self, 0), half(self, 1)];
-        self.push(Step::Pair(halves))
+        self.push(Definition::Pair(halves))
     }
 
     /// Builds the lower and the upper half of a result, or one register if no operand is a pair.
     pub fn for_each_half<const N: usize>(
         &mut self,
-        operands: [Virtual; N],
-        build: impl Fn(&mut Self, [Virtual; N]) -> Virtual,
-    ) -> Virtual {
+        operands: [VirtualReg; N],
+        build: impl Fn(&mut Self, [VirtualReg; N]) -> VirtualReg,
+    ) -> VirtualReg {
         match operands.map(|operand| self.halves(operand)) {
-            all if all.iter().all(|own| own[0] == own[1]) => build(self, all.map(|own| own[0])),
-            all => self.pair(|own, half| build(own, all.map(|halves| halves[half]))),
+            all if all.iter().all(|[lower, upper]| lower == upper) => {
+                build(self, all.map(|[lower, _]| lower))
+            }
+            all => self.pair(|selector, half| build(selector, all.map(|halves| halves[half]))),
         }
     }
 
-    fn double(&mut self, instruction: Double, sources: &[Virtual]) -> Virtual {
+    fn double(&mut self, instruction: Double, sources: &[VirtualReg]) -> VirtualReg {
         self.run(Instruction::Double(instruction), sources)
     }
 
-    /// A vector of 32-bit lanes that starts with one half of another.
-    fn lowered(&mut self, value: Virtual, half: usize) -> Virtual {
+    /// Moves one half of a vector of 32-bit lanes into the lower half.
+    fn half_to_front(&mut self, value: VirtualReg, half: usize) -> VirtualReg {
         if half == 0 { value } else { self.run(Instruction::Swap(self.lanes / 2), &[value]) }
     }
 
-    pub fn widen(&mut self, value: Virtual, from: DType, is_scalar: bool) -> Virtual {
-        let widen = |own: &mut Self, half| {
-            let lanes = own.lowered(value, half);
-            own.double(Double::Widen(from), &[lanes])
+    pub fn widen(&mut self, value: VirtualReg, from: DType, is_scalar: bool) -> VirtualReg {
+        let widen = |selector: &mut Self, half| {
+            let lanes = selector.half_to_front(value, half);
+            selector.double(Double::Widen(from), &[lanes])
         };
         if is_scalar { widen(self, 0) } else { self.pair(widen) }
     }
 
-    pub fn narrow(&mut self, value: Virtual, to: DType) -> Virtual {
-        let narrowed =
-            self.for_each_half([value], |own, half| own.double(Double::Narrow(to), &half));
+    pub fn narrow(&mut self, value: VirtualReg, to: DType) -> VirtualReg {
+        let narrowed = self
+            .for_each_half([value], |selector, half| selector.double(Double::Narrow(to), &half));
         self.run(Instruction::Join, &self.halves(narrowed))
     }
 
-    fn widened_mask(&mut self, mask: Value) -> Virtual {
+    /// Doubles each lane of a mask, so that it selects 64-bit lanes.
+    fn widened_mask(&mut self, mask: Value) -> VirtualReg {
         let (narrow, count) = (self.results[mask.0], self.lanes / 2);
         match self.is_scalar[mask.0] {
             true => narrow,
-            false => self.pair(|own, half| own.permute(narrow, |at| (half * count + at / 2) as u8)),
+            false => self.pair(|selector, half| {
+                selector.permute(narrow, |at| (half * count + at / 2) as u8)
+            }),
         }
     }
 
-    /// The mask in 32-bit lanes, from one that a comparison of floats gave.
-    pub fn narrow_mask(&mut self, mask: Virtual) -> Virtual {
-        let (Step::Pair(halves), lanes) = (&self.steps[mask], self.lanes) else { return mask };
+    /// Packs the mask from a comparison of `f64` into 32-bit lanes. Other masks are left as they
+    /// are.
+    pub fn narrow_mask(&mut self, mask: VirtualReg) -> VirtualReg {
+        let (Definition::Pair(halves), lanes) = (&self.definitions[mask], self.lanes) else {
+            return mask;
+        };
         let packed = halves.map(|half| self.permute(half, |lane| (2 * lane % lanes) as u8));
         self.run(Instruction::Join, &packed)
     }
 
-    /// A table's entries at the positions that one register of `f64` holds.
-    pub fn look_up(&mut self, table: &[f64], positions: Virtual) -> Virtual {
+    /// Gathers from a constant table, at the positions that one register of `f64` holds.
+    pub fn look_up(&mut self, table: &[f64], positions: VirtualReg) -> VirtualReg {
         let words = table.iter().flat_map(|entry| [0, 32].map(|at| (entry.to_bits() >> at) as u32));
         let mut words: Vec<_> = words.collect();
         words.resize(words.len().next_multiple_of(self.lanes), 0);
-        let (place, all) = (self.machine.constant(&words), self.bits(!0));
+        let (location, all) = (self.machine.constant(&words), self.bits(!0));
         let offsets = self.double(Double::Narrow(DType::I32), &[positions]);
-        self.double(Double::Gather(place), &[offsets, all])
+        self.double(Double::Gather(location), &[offsets, all])
     }
 
-    /// An instruction of type `f64`, unless it is selected as for any other type.
-    pub fn double_inst(&mut self, inst: &Inst) -> Result<Option<Virtual>, Error> {
+    /// Selects an instruction of type `f64`. Returns `None` if the general code handles it.
+    pub fn double_inst(&mut self, inst: &Inst) -> Result<Option<VirtualReg>, Error> {
         let get = |value: Value| self.results[value.0];
         Ok(Some(match inst.op {
             Op::Load(ref address, mask) => self.load_doubles(address, mask)?,
@@ -98,8 +106,8 @@ impl<M: Machine> Selector<'_, M> {
                 self.math(DType::F64, [mask, yes, no], |[mask, yes, no]| mask.choose(yes, no))
             }
             Op::Across(op, a) => self.across_doubles(op.combiner(), get(a)),
-            Op::Take(number) => self.pair(|own, half| {
-                own.outgoing[2 * number + half].take().expect("an accumulator is taken once")
+            Op::Take(number) => self.pair(|selector, half| {
+                selector.outgoing[2 * number + half].take().expect("an accumulator is taken once")
             }),
             Op::Set(number, a) => {
                 let value = get(a);
@@ -111,7 +119,7 @@ impl<M: Machine> Selector<'_, M> {
         }))
     }
 
-    fn across_doubles(&mut self, op: BinaryOp, value: Virtual) -> Virtual {
+    fn across_doubles(&mut self, op: BinaryOp, value: VirtualReg) -> VirtualReg {
         let [lower, upper] = self.halves(value);
         let both = self.binary(op, DType::F64, lower, upper);
         (1..self.lanes.ilog2()).rev().fold(both, |folded, level| {
@@ -120,50 +128,60 @@ impl<M: Machine> Selector<'_, M> {
         })
     }
 
-    /// Where a half of consecutive elements starts.
-    fn place_of_half(&self, place: Place, half: usize) -> Place {
-        place.beyond((half * self.lanes * 4) as i64)
+    /// Where the lower or upper half of a vector of consecutive elements starts.
+    fn location_of_half(&self, location: Location, half: usize) -> Location {
+        location.offset_by((half * self.lanes * 4) as i64)
     }
 
-    /// The 32-bit lanes of a half that hold the elements whose bits are set.
+    /// Turns a bit for each `f64` element into a bit for each 32-bit lane of one half.
     fn words_of_half(&self, bits: u32, half: usize) -> u32 {
         let words =
             (0..self.lanes).filter(|word| bits >> ((half * self.lanes + word) / 2) & 1 == 1);
         words.map(|word| 1 << word).sum()
     }
 
-    fn load_doubles(&mut self, address: &Address, mask: Option<Value>) -> Result<Virtual, Error> {
-        let place = self.place(address, DType::F64);
+    fn load_doubles(
+        &mut self,
+        address: &Address,
+        mask: Option<Value>,
+    ) -> Result<VirtualReg, Error> {
+        let location = self.location(address, DType::F64);
         let spread = address.indirect.is_none().then_some(&address.position.spread);
         let loads_lanes = self.machine.has_mask_registers() || M::HAS_LANE_ACCESS;
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
             (Some(Spread::Stride(0)), _, Some(1..)) => {
-                self.push(Step::Fetch(Memory::SplatDouble(place)))
+                self.push(Definition::Fetch(Loadable::SplatDouble(location)))
             }
-            (Some(Spread::Stride(1)), None, _) => self.pair(|own, half| {
-                own.push(Step::Fetch(Memory::Vector(own.place_of_half(place, half))))
+            (Some(Spread::Stride(1)), None, _) => self.pair(|selector, half| {
+                selector.push(Definition::Fetch(Loadable::Vector(
+                    selector.location_of_half(location, half),
+                )))
             }),
-            (Some(Spread::Stride(1)), _, Some(bits)) if loads_lanes => self.pair(|own, half| {
-                let (place, words) =
-                    (own.place_of_half(place, half), own.words_of_half(bits, half));
-                own.run(Instruction::LoadLanes(place, words), &[])
-            }),
+            (Some(Spread::Stride(1)), _, Some(bits)) if loads_lanes => {
+                self.pair(|selector, half| {
+                    let (location, words) = (
+                        selector.location_of_half(location, half),
+                        selector.words_of_half(bits, half),
+                    );
+                    selector.run(Instruction::LoadLanes(location, words), &[])
+                })
+            }
             (Some(Spread::Stride(1)), Some(mask), _) => {
                 let mask = self.widened_mask(mask);
-                self.pair(|own, half| {
-                    let load = Instruction::LoadMasked(own.place_of_half(place, half));
-                    own.run(load, &[own.halves(mask)[half]])
+                self.pair(|selector, half| {
+                    let load = Instruction::LoadMasked(selector.location_of_half(location, half));
+                    selector.run(load, &[selector.halves(mask)[half]])
                 })
             }
             _ if self.is_scalar[self.results.len()] => {
-                let sources = self.by_lane(address, mask)?;
-                self.run(Instruction::LoadScalar(place, DType::F64), &sources)
+                let sources = self.offsets_and_mask(address, mask)?;
+                self.run(Instruction::LoadScalar(location, DType::F64), &sources)
             }
             _ => {
-                let sources = self.by_lane(address, mask)?;
-                self.pair(|own, half| {
-                    let sources = sources.map(|source| own.lowered(source, half));
-                    own.double(Double::Gather(place), &sources)
+                let sources = self.offsets_and_mask(address, mask)?;
+                self.pair(|selector, half| {
+                    let sources = sources.map(|source| selector.half_to_front(source, half));
+                    selector.double(Double::Gather(location), &sources)
                 })
             }
         })
@@ -172,44 +190,51 @@ impl<M: Machine> Selector<'_, M> {
     fn store_doubles(
         &mut self,
         address: &Address,
-        value: Virtual,
+        value: VirtualReg,
         mask: Option<Value>,
-    ) -> Result<Virtual, Error> {
-        let (place, values) = (self.place(address, DType::F64), self.halves(value));
+    ) -> Result<VirtualReg, Error> {
+        let (location, values) = (self.location(address, DType::F64), self.halves(value));
         let spread = address.indirect.is_none().then_some(&address.position.spread);
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
             (Some(Spread::Stride(0)), None, _) => {
-                self.run(Instruction::Store(place, 2), &values[..1])
+                self.run(Instruction::Store(location, 2), &values[..1])
             }
             (Some(Spread::Stride(1)), _, Some(bits)) if (bits + 1).is_power_of_two() => {
-                self.pair(|own, half| match own.words_of_half(bits, half).count_ones() as usize {
-                    0 => values[half],
-                    words => {
-                        let store = Instruction::Store(own.place_of_half(place, half), words);
-                        own.run(store, &[values[half]])
+                self.pair(|selector, half| {
+                    match selector.words_of_half(bits, half).count_ones() as usize {
+                        0 => values[half],
+                        words => {
+                            let store = Instruction::Store(
+                                selector.location_of_half(location, half),
+                                words,
+                            );
+                            selector.run(store, &[values[half]])
+                        }
                     }
                 })
             }
             (Some(Spread::Stride(1)), Some(mask), _) => {
                 let mask = self.widened_mask(mask);
-                self.pair(|own, half| {
-                    let store = Instruction::StoreMasked(own.place_of_half(place, half));
-                    own.run(store, &[values[half], own.halves(mask)[half]])
+                self.pair(|selector, half| {
+                    let store = Instruction::StoreMasked(selector.location_of_half(location, half));
+                    selector.run(store, &[values[half], selector.halves(mask)[half]])
                 })
             }
-            (Some(spread), _, Some(bits)) => self.pair(|own, half| {
-                let (words, first) = (own.words_of_half(bits, half), half * own.lanes / 2);
+            (Some(spread), _, Some(bits)) => self.pair(|selector, half| {
+                let (words, first) =
+                    (selector.words_of_half(bits, half), half * selector.lanes / 2);
                 let bytes = |word| 8 * spread.at(first + word / 2) + 4 * (word % 2) as i64;
-                let words = (0..own.lanes).filter(|word| words >> word & 1 == 1);
+                let words = (0..selector.lanes).filter(|word| words >> word & 1 == 1);
                 let words = words.map(|word| (word, bytes(word))).collect();
-                own.run(Instruction::StoreLanes(place, words), &[values[half]])
+                selector.run(Instruction::StoreLanes(location, words), &[values[half]])
             }),
             _ => {
-                let sources = self.by_lane(address, mask)?;
-                self.pair(|own, half| {
-                    let [offsets, mask] = sources.map(|source| own.lowered(source, half));
-                    let scatter = Instruction::Scatter(place, DType::F64, own.lanes / 2);
-                    own.run(scatter, &[values[half], offsets, mask])
+                let sources = self.offsets_and_mask(address, mask)?;
+                self.pair(|selector, half| {
+                    let [offsets, mask] =
+                        sources.map(|source| selector.half_to_front(source, half));
+                    let scatter = Instruction::Scatter(location, DType::F64, selector.lanes / 2);
+                    selector.run(scatter, &[values[half], offsets, mask])
                 })
             }
         })

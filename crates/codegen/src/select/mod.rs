@@ -9,110 +9,116 @@ use tunesmith_ir::loops::{Address, Block, Inst, Op, Position, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar};
 
 use crate::Error;
-use crate::machine::{Alu, Home, Instruction, Machine, Memory, Place};
-use adjacent_loads::Neighbours;
+use crate::machine::{Alu, Home, Instruction, Loadable, Location, Machine};
+use adjacent_loads::AdjacentLoads;
 
-/// A virtual register: the result of the step at this position.
-pub type Virtual = usize;
+/// A virtual register, named by the position of its [`Definition`].
+pub type VirtualReg = usize;
 
-pub enum Step {
-    /// What the accumulator with this step's number holds as the block starts.
+/// How a virtual register gets its value.
+pub enum Definition {
+    /// The value on entry to the block of the accumulator whose number is this position.
     Incoming,
-    /// Fetched only when it is used, and again if its register was needed meanwhile.
-    Fetch(Memory),
-    Run(Instruction, SmallVec<[Virtual; 3]>),
+    /// A value that is loaded only when it is used, and again if it was evicted meanwhile.
+    Fetch(Loadable),
+    Run(Instruction, SmallVec<[VirtualReg; 3]>),
     /// Names the lower and the upper lanes of a vector of `f64`. No instruction has it as a source.
-    Pair([Virtual; 2]),
+    Pair([VirtualReg; 2]),
 }
 
-pub struct Code {
-    pub steps: Vec<Step>,
+/// A block as machine instructions, before register allocation.
+pub struct SelectedBlock {
+    pub definitions: Vec<Definition>,
     /// What each accumulator must hold as the block ends.
-    pub outgoing: Vec<Option<Virtual>>,
+    pub outgoing: Vec<Option<VirtualReg>>,
 }
 
-/// The home of a cursor, given its buffer and base; `None` for the number zero.
-type Homes<'a> = &'a dyn Fn(Option<usize>, usize) -> Option<Home>;
+/// Finds the home of a cursor, given its buffer and base. The cursor zero has none.
+type HomeLookup<'a> = &'a dyn Fn(Option<usize>, usize) -> Option<Home>;
 
 pub fn block<M: Machine>(
     machine: &mut M,
     block: &Block,
     accumulators: usize,
-    homes: Homes,
-) -> Result<Code, Error> {
+    homes: HomeLookup,
+) -> Result<SelectedBlock, Error> {
     let mut selector = Selector {
         lanes: machine.isa().lanes() as usize,
         machine,
         block,
         homes,
-        steps: (0..accumulators).map(|_| Step::Incoming).collect(),
+        definitions: (0..accumulators).map(|_| Definition::Incoming).collect(),
         outgoing: (0..accumulators).map(Some).collect(),
         results: Vec::with_capacity(block.insts.len()),
         is_scalar: Vec::with_capacity(block.insts.len()),
         splats: Vec::new(),
         pointers: Vec::new(),
-        neighbours: if M::HAS_LANE_ACCESS { Neighbours::of(block) } else { Neighbours::default() },
+        adjacent_loads: if M::HAS_LANE_ACCESS {
+            AdjacentLoads::of(block)
+        } else {
+            AdjacentLoads::default()
+        },
         factors: Vec::new(),
     };
     for (inst, live) in block.insts.iter().zip(block.live()) {
         selector.is_scalar.push(inst.is_scalar(&selector.is_scalar));
-        let result = if live { selector.inst(inst)? } else { Virtual::MAX };
+        let result = if live { selector.inst(inst)? } else { VirtualReg::MAX };
         selector.results.push(result);
     }
-    Ok(Code { steps: selector.steps, outgoing: selector.outgoing })
+    Ok(SelectedBlock { definitions: selector.definitions, outgoing: selector.outgoing })
 }
 
 pub struct Selector<'a, M> {
     pub machine: &'a mut M,
     block: &'a Block,
-    homes: Homes<'a>,
+    homes: HomeLookup<'a>,
     pub lanes: usize,
-    pub steps: Vec<Step>,
-    pub outgoing: Vec<Option<Virtual>>,
-    /// By the position of the block's instruction.
-    pub results: Vec<Virtual>,
+    pub definitions: Vec<Definition>,
+    pub outgoing: Vec<Option<VirtualReg>>,
+    /// The virtual register of each IR instruction so far, by its position in the block.
+    pub results: Vec<VirtualReg>,
     pub is_scalar: Vec<bool>,
-    splats: Vec<(u64, Virtual)>,
+    splats: Vec<(u64, VirtualReg)>,
     pointers: Vec<((usize, usize), Home)>,
-    neighbours: Neighbours,
+    adjacent_loads: AdjacentLoads,
     /// The loads that by-lane multiplications share.
-    factors: Vec<(Memory, Virtual)>,
+    factors: Vec<(Loadable, VirtualReg)>,
 }
 
 impl<M: Machine> Selector<'_, M> {
-    pub fn push(&mut self, step: Step) -> Virtual {
-        self.steps.push(step);
-        self.steps.len() - 1
+    pub fn push(&mut self, definition: Definition) -> VirtualReg {
+        self.definitions.push(definition);
+        self.definitions.len() - 1
     }
 
-    pub fn run(&mut self, instruction: Instruction, sources: &[Virtual]) -> Virtual {
-        self.push(Step::Run(instruction, sources.into()))
+    pub fn run(&mut self, instruction: Instruction, sources: &[VirtualReg]) -> VirtualReg {
+        self.push(Definition::Run(instruction, sources.into()))
     }
 
-    pub fn alu(&mut self, op: Alu, a: Virtual, b: Virtual) -> Virtual {
+    pub fn alu(&mut self, op: Alu, a: VirtualReg, b: VirtualReg) -> VirtualReg {
         self.run(Instruction::Alu(op), &[a, b])
     }
 
-    pub fn mul_add(&mut self, a: Virtual, b: Virtual, c: Virtual) -> Virtual {
+    pub fn mul_add(&mut self, a: VirtualReg, b: VirtualReg, c: VirtualReg) -> VirtualReg {
         self.run(Instruction::MulAdd, &[c, a, b])
     }
 
-    pub fn choose(&mut self, mask: Virtual, yes: Virtual, no: Virtual) -> Virtual {
+    pub fn choose(&mut self, mask: VirtualReg, yes: VirtualReg, no: VirtualReg) -> VirtualReg {
         self.run(Instruction::Blend, &[mask, no, yes])
     }
 
-    fn constant(&mut self, lane: impl Fn(usize) -> u32) -> Virtual {
+    fn constant(&mut self, lane: impl Fn(usize) -> u32) -> VirtualReg {
         let lanes: SmallVec<[u32; 16]> = (0..self.lanes).map(lane).collect();
         let memory = match lanes.iter().all(|&bits| bits == 0) {
-            true => Memory::Zero,
-            false => Memory::Vector(self.machine.constant(&lanes)),
+            true => Loadable::Zero,
+            false => Loadable::Vector(self.machine.constant(&lanes)),
         };
-        self.push(Step::Fetch(memory))
+        self.push(Definition::Fetch(memory))
     }
 
-    /// The same 64 bits in every pair of lanes.
-    fn repeated(&mut self, bits: u64) -> Virtual {
-        if let Some(&(_, known)) = self.splats.iter().find(|splat| splat.0 == bits) {
+    /// A constant with the same 64 bits in every pair of lanes.
+    fn repeated(&mut self, bits: u64) -> VirtualReg {
+        if let Some(&(_, known)) = self.splats.iter().find(|&&(pattern, _)| pattern == bits) {
             return known;
         }
         let splat = self.constant(|lane| (bits >> (lane % 2 * 32)) as u32);
@@ -120,11 +126,11 @@ impl<M: Machine> Selector<'_, M> {
         splat
     }
 
-    pub fn bits(&mut self, bits: u32) -> Virtual {
+    pub fn bits(&mut self, bits: u32) -> VirtualReg {
         self.repeated(u64::from(bits) << 32 | u64::from(bits))
     }
 
-    pub fn scalar(&mut self, value: Scalar) -> Virtual {
+    pub fn scalar(&mut self, value: Scalar) -> VirtualReg {
         match value {
             Scalar::Bool(true) => self.bits(!0),
             Scalar::I64(_) | Scalar::F64(_) => self.repeated(value.bits()),
@@ -132,12 +138,12 @@ impl<M: Machine> Selector<'_, M> {
         }
     }
 
-    pub fn not(&mut self, mask: Virtual) -> Virtual {
+    pub fn not(&mut self, mask: VirtualReg) -> VirtualReg {
         let ones = self.bits(!0);
         self.alu(Alu::Xor, mask, ones)
     }
 
-    fn inst(&mut self, inst: &Inst) -> Result<Virtual, Error> {
+    fn inst(&mut self, inst: &Inst) -> Result<VirtualReg, Error> {
         let dtype = inst.dtype;
         if dtype == DType::F64
             && let Some(result) = self.double_inst(inst)?
@@ -172,47 +178,54 @@ impl<M: Machine> Selector<'_, M> {
             Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
             Op::Copy { .. } => unreachable!("only a GPU has shared memory"),
             Op::Prefetch(ref address) => {
-                let place = self.place(address, dtype);
-                self.run(Instruction::Prefetch(place), &[])
+                let location = self.location(address, dtype);
+                self.run(Instruction::Prefetch(location), &[])
             }
             Op::Flag(mask) => self.run(Instruction::Flag, &[get(mask)]),
             Op::Fail(mask) => self.run(Instruction::Fail, &[get(mask)]),
         })
     }
 
-    pub fn permute(&mut self, source: Virtual, order: impl Fn(usize) -> u8) -> Virtual {
+    pub fn permute(&mut self, source: VirtualReg, order: impl Fn(usize) -> u8) -> VirtualReg {
         let numbers: SmallVec<[u32; 16]> =
             (0..self.lanes).map(|lane| self.machine.lane_number(order(lane))).collect();
         let order = self.constant(|lane| numbers[lane]);
         self.run(Instruction::Permute, &[order, source])
     }
 
-    /// With lane access, a scalar factor comes in one load with its neighbours.
-    fn mul_add_on_values(&mut self, a: Value, b: Value, sum: Virtual) -> Virtual {
+    /// With lane access, a scalar factor is loaded in one vector with the adjacent scalars, and the
+    /// multiplication picks its lane.
+    fn mul_add_on_values(&mut self, a: Value, b: Value, sum: VirtualReg) -> VirtualReg {
         let in_a_lane = |(other, scalar): (Value, Value)| {
-            Some((other, self.neighbours.find(self.block, scalar)?))
+            Some((other, self.adjacent_loads.find(self.block, scalar)?))
         };
         let Some((other, (address, lane))) = [(a, b), (b, a)].into_iter().find_map(in_a_lane)
         else {
             return self.mul_add(self.results[a.0], self.results[b.0], sum);
         };
-        let place = self.place(&address, DType::F32);
-        let memory = if lane.is_some() { Memory::Vector(place) } else { Memory::First(place) };
-        let known = self.factors.iter().rfind(|own| own.0 == memory).map(|own| own.1);
+        let location = self.location(&address, DType::F32);
+        let memory =
+            if lane.is_some() { Loadable::Vector(location) } else { Loadable::First(location) };
+        let known = self.factors.iter().rfind(|&&(loaded, _)| loaded == memory);
+        let known = known.map(|&(_, factors)| factors);
         let factors = known.unwrap_or_else(|| {
-            self.factors.push((memory, self.steps.len()));
-            self.push(Step::Fetch(memory))
+            self.factors.push((memory, self.definitions.len()));
+            self.push(Definition::Fetch(memory))
         });
         self.run(Instruction::MulAddLane(lane.unwrap_or(0)), &[sum, self.results[other.0], factors])
     }
 
-    fn index(&mut self, position: &Position, dtype: DType) -> Result<Virtual, Error> {
+    fn index(&mut self, position: &Position, dtype: DType) -> Result<VirtualReg, Error> {
         let home = (self.homes)(None, position.base);
         let first = self.run(Instruction::Splat(home, position.offset, dtype), &[]);
         self.add_spread(Some(first), &position.spread)
     }
 
-    fn add_spread(&mut self, value: Option<Virtual>, spread: &Spread) -> Result<Virtual, Error> {
+    fn add_spread(
+        &mut self,
+        value: Option<VirtualReg>,
+        spread: &Spread,
+    ) -> Result<VirtualReg, Error> {
         if (0..self.lanes).any(|lane| i32::try_from(spread.at(lane)).is_err()) {
             return Err(Error::TooLarge("the distance between a vector's lanes"));
         }
@@ -225,32 +238,35 @@ impl<M: Machine> Selector<'_, M> {
         })
     }
 
-    pub fn place(&mut self, address: &Address, dtype: DType) -> Place {
-        let key = (address.buffer, address.position.base);
-        let known = self.pointers.iter().find(|pointer| pointer.0 == key).map(|pointer| pointer.1);
+    /// The location of an access's first element. An `i64` indirect offset is added to the pointer
+    /// here.
+    pub fn location(&mut self, address: &Address, dtype: DType) -> Location {
+        let key @ (buffer, base) = (address.buffer, address.position.base);
+        let known = self.pointers.iter().find(|&&(cursor, _)| cursor == key).map(|&(_, home)| home);
         let home = known.unwrap_or_else(|| {
-            let home = (self.homes)(Some(key.0), key.1).expect("a cursor was planned");
+            let home = (self.homes)(Some(buffer), base).expect("a cursor was planned");
             self.pointers.push((key, home));
             home
         });
         let bytes = dtype.bytes() as i64;
-        let Some(far) = address.indirect.filter(|&own| self.is_far(own)) else {
-            return Place::At(home, address.position.offset * bytes);
+        let Some(wide_offset) = address.indirect.filter(|&offset| self.is_wide_offset(offset))
+        else {
+            return Location::At(home, address.position.offset * bytes);
         };
         let start = Instruction::Splat(Some(home), address.position.offset * bytes, DType::I64);
         let (start, bytes) = (self.run(start, &[]), self.scalar(Scalar::I64(bytes)));
-        let distance = self.binary(BinaryOp::Mul, DType::I64, self.results[far.0], bytes);
+        let distance = self.binary(BinaryOp::Mul, DType::I64, self.results[wide_offset.0], bytes);
         let pointer = self.binary(BinaryOp::Add, DType::I64, start, distance);
-        self.run(Instruction::Store(Place::Frame(M::POINTER), 2), &[pointer]);
-        Place::At(Home::Frame(M::POINTER), 0)
+        self.run(Instruction::Store(Location::Frame(M::POINTER), 2), &[pointer]);
+        Location::At(Home::Frame(M::POINTER), 0)
     }
 
     /// Whether an indirect offset is too wide for a gather, and so goes into the pointer.
-    fn is_far(&self, offset: Value) -> bool {
+    fn is_wide_offset(&self, offset: Value) -> bool {
         self.block.insts[offset.0].dtype == DType::I64
     }
 
-    /// The lanes of a mask, if they are known now.
+    /// A bit for each lane that a mask enables, if the mask is known at compile time.
     pub fn fixed_lanes(&self, mask: Option<Value>) -> Option<u32> {
         match mask.map(|mask| &self.block.insts[mask.0].op) {
             None => Some(!0 >> (32 - self.lanes)),
@@ -259,7 +275,7 @@ impl<M: Machine> Selector<'_, M> {
         }
     }
 
-    /// Whether a value is surely the same in all lanes.
+    /// Whether a value is known to be the same in all lanes.
     fn is_uniform(&self, value: Value) -> bool {
         match self.block.insts[value.0].op {
             Op::Const(_) => true,
@@ -269,12 +285,13 @@ impl<M: Machine> Selector<'_, M> {
         }
     }
 
-    /// Whether `fill` is zero, and `loaded` a masked load that has put zero where `mask` is false.
+    /// Whether a select is redundant: `fill` is zero, and `loaded` is a masked load that has
+    /// already put zero where `mask` is false.
     fn is_cleared_outside(&self, mask: Value, loaded: Value, fill: Value) -> bool {
         let insts = &self.block.insts;
         let clears = matches!(
-            self.steps[self.results[loaded.0]],
-            Step::Run(
+            self.definitions[self.results[loaded.0]],
+            Definition::Run(
                 Instruction::LoadLanes(..)
                     | Instruction::LoadMasked(_)
                     | Instruction::Gather(_)
@@ -287,14 +304,16 @@ impl<M: Machine> Selector<'_, M> {
             && matches!(insts[fill.0].op, Op::Const(zero) if zero.bits() == 0)
     }
 
-    /// The operands of an access that goes lane by lane: its offsets and its mask.
-    pub fn by_lane(
+    /// The operands of a gather or a scatter.
+    pub fn offsets_and_mask(
         &mut self,
         address: &Address,
         mask: Option<Value>,
-    ) -> Result<[Virtual; 2], Error> {
-        let indirect =
-            address.indirect.filter(|&own| !self.is_far(own)).map(|own| self.results[own.0]);
+    ) -> Result<[VirtualReg; 2], Error> {
+        let indirect = address
+            .indirect
+            .filter(|&offset| !self.is_wide_offset(offset))
+            .map(|offset| self.results[offset.0]);
         let offsets = self.add_spread(indirect, &address.position.spread)?;
         Ok([offsets, mask.map(|mask| self.results[mask.0]).unwrap_or_else(|| self.bits(!0))])
     }
@@ -304,33 +323,35 @@ impl<M: Machine> Selector<'_, M> {
         address: &Address,
         mask: Option<Value>,
         dtype: DType,
-    ) -> Result<Virtual, Error> {
-        let place = self.place(address, dtype);
+    ) -> Result<VirtualReg, Error> {
+        let location = self.location(address, dtype);
         let direct = dtype.bytes() == 4 && address.indirect.is_none();
         Ok(match (&address.position.spread, mask, self.fixed_lanes(mask)) {
             (Spread::Stride(0), _, Some(1..)) if direct => {
-                self.push(Step::Fetch(Memory::Splat(place)))
+                self.push(Definition::Fetch(Loadable::Splat(location)))
             }
             (Spread::Stride(0), Some(mask), _) if direct && self.is_uniform(mask) => {
                 let first = self.constant(|lane| if lane == 0 { !0 } else { 0 });
                 let under = self.alu(Alu::And, self.results[mask.0], first);
-                let loaded = self.run(Instruction::LoadMasked(place), &[under]);
+                let loaded = self.run(Instruction::LoadMasked(location), &[under]);
                 self.permute(loaded, |_| 0)
             }
-            (Spread::Stride(1), None, _) if direct => self.push(Step::Fetch(Memory::Vector(place))),
+            (Spread::Stride(1), None, _) if direct => {
+                self.push(Definition::Fetch(Loadable::Vector(location)))
+            }
             (Spread::Stride(1), _, Some(bits))
                 if direct && (self.machine.has_mask_registers() || M::HAS_LANE_ACCESS) =>
             {
-                self.run(Instruction::LoadLanes(place, bits), &[])
+                self.run(Instruction::LoadLanes(location, bits), &[])
             }
             (Spread::Stride(1), Some(mask), _) if direct => {
-                self.run(Instruction::LoadMasked(place), &[self.results[mask.0]])
+                self.run(Instruction::LoadMasked(location), &[self.results[mask.0]])
             }
             _ => {
-                let sources = self.by_lane(address, mask)?;
+                let sources = self.offsets_and_mask(address, mask)?;
                 match dtype.bytes() {
-                    4 => self.run(Instruction::Gather(place), &sources),
-                    _ => self.run(Instruction::LoadScalar(place, dtype), &sources),
+                    4 => self.run(Instruction::Gather(location), &sources),
+                    _ => self.run(Instruction::LoadScalar(location, dtype), &sources),
                 }
             }
         })
@@ -339,43 +360,44 @@ impl<M: Machine> Selector<'_, M> {
     fn store(
         &mut self,
         address: &Address,
-        value: Virtual,
+        value: VirtualReg,
         mask: Option<Value>,
         dtype: DType,
-    ) -> Result<Virtual, Error> {
-        let (place, spread) = (self.place(address, dtype), &address.position.spread);
+    ) -> Result<VirtualReg, Error> {
+        let (location, spread) = (self.location(address, dtype), &address.position.spread);
         let direct = dtype.bytes() == 4 && address.indirect.is_none();
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
             (Spread::Stride(0), None, _) if direct => {
-                self.run(Instruction::Store(place, 1), &[value])
+                self.run(Instruction::Store(location, 1), &[value])
             }
             (Spread::Stride(1), _, Some(bits)) if direct && (bits + 1).is_power_of_two() => {
-                self.run(Instruction::Store(place, bits.count_ones() as usize), &[value])
+                self.run(Instruction::Store(location, bits.count_ones() as usize), &[value])
             }
             (Spread::Stride(1), Some(mask), _) if direct => {
-                self.run(Instruction::StoreMasked(place), &[value, self.results[mask.0]])
+                self.run(Instruction::StoreMasked(location), &[value, self.results[mask.0]])
             }
             (_, _, Some(bits)) if direct => {
                 let lanes = (0..self.lanes).filter(|lane| bits >> lane & 1 == 1);
                 let lanes = lanes.map(|lane| (lane, spread.at(lane) * 4)).collect();
-                self.run(Instruction::StoreLanes(place, lanes), &[value])
+                self.run(Instruction::StoreLanes(location, lanes), &[value])
             }
             _ => {
-                let [offsets, mask] = self.by_lane(address, mask)?;
+                let [offsets, mask] = self.offsets_and_mask(address, mask)?;
                 let lanes = if dtype.bytes() == 4 { self.lanes } else { 1 };
-                self.run(Instruction::Scatter(place, dtype, lanes), &[value, offsets, mask])
+                self.run(Instruction::Scatter(location, dtype, lanes), &[value, offsets, mask])
             }
         })
     }
 
-    fn binary_on_values(&mut self, op: BinaryOp, a: Value, b: Value) -> Virtual {
+    fn binary_on_values(&mut self, op: BinaryOp, a: Value, b: Value) -> VirtualReg {
         let insts = &self.block.insts;
         let is_number =
             |value: Value| matches!(insts[value.0].op, Op::Const(Scalar::F32(x)) if !x.is_nan());
         let (first, second) = if is_number(b) { (b, a) } else { (a, b) };
         let [x, y] = [first, second].map(|value| self.results[value.0]);
         match op {
-            // With the only possible NaN second, the plain instruction passes it on.
+            // The instruction passes on a NaN in its second operand, so with the constant first it
+            // needs no extra handling of NaN.
             BinaryOp::Max if is_number(first) => self.alu(Alu::Max, x, y),
             BinaryOp::Min if is_number(first) => self.alu(Alu::Min, x, y),
             _ => self.binary(op, insts[a.0].dtype, self.results[a.0], self.results[b.0]),

@@ -1,28 +1,28 @@
-//! The instructions for each operation on values, by their type.
+//! Selects the instructions for unary and binary operations and casts, by their operands' type.
 
 use std::cell::RefCell;
 
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
-use super::{Selector, Virtual};
-use crate::machine::{Alu, Double, Instruction, Machine, Wide};
-use crate::math::{Arithmetic, Operation, Real, Wave};
+use super::{Selector, VirtualReg};
+use crate::machine::{Alu, Double, I64Op, Instruction, Machine};
+use crate::math::{Arithmetic, Real, RealOp, TrigFunction};
 
 impl<M: Machine> Arithmetic for RefCell<&mut Selector<'_, M>> {
-    fn constant(&self, value: Scalar) -> Virtual {
+    fn constant(&self, value: Scalar) -> VirtualReg {
         self.borrow_mut().scalar(value)
     }
 
-    fn apply(&self, dtype: DType, operation: Operation, operands: &[Virtual]) -> Virtual {
+    fn apply(&self, dtype: DType, operation: RealOp, operands: &[VirtualReg]) -> VirtualReg {
         let (single, double) = match operation {
-            Operation::Alu(op @ (Alu::And | Alu::Or | Alu::Xor)) => (Instruction::Alu(op), None),
-            Operation::Blend => (Instruction::Blend, None),
-            Operation::Alu(op) => (Instruction::Alu(op), Some(Double::Alu(op))),
-            Operation::MulAdd => (Instruction::MulAdd, Some(Double::MulAdd)),
-            Operation::Sqrt => (Instruction::Sqrt, Some(Double::Sqrt)),
-            Operation::Round => (Instruction::Round, Some(Double::Round)),
-            Operation::ShiftLeft(n) => (Instruction::ShiftLeft(n), Some(Double::ShiftLeft(n))),
-            Operation::ShiftRight(n) => (Instruction::ShiftRight(n), Some(Double::ShiftRight(n))),
+            RealOp::Alu(op @ (Alu::And | Alu::Or | Alu::Xor)) => (Instruction::Alu(op), None),
+            RealOp::Blend => (Instruction::Blend, None),
+            RealOp::Alu(op) => (Instruction::Alu(op), Some(Double::Alu(op))),
+            RealOp::MulAdd => (Instruction::MulAdd, Some(Double::MulAdd)),
+            RealOp::Sqrt => (Instruction::Sqrt, Some(Double::Sqrt)),
+            RealOp::Round => (Instruction::Round, Some(Double::Round)),
+            RealOp::ShiftLeft(n) => (Instruction::ShiftLeft(n), Some(Double::ShiftLeft(n))),
+            RealOp::ShiftRight(n) => (Instruction::ShiftRight(n), Some(Double::ShiftRight(n))),
         };
         let double = double.filter(|_| dtype == DType::F64);
         self.borrow_mut().run(double.map_or(single, Instruction::Double), operands)
@@ -30,54 +30,54 @@ impl<M: Machine> Arithmetic for RefCell<&mut Selector<'_, M>> {
 }
 
 impl<M: Machine> Selector<'_, M> {
-    /// A function of floats, once for each register that they take.
+    /// Emits a function of floats: once for `f32`, and once for each half of a vector of `f64`.
     pub fn math<const N: usize>(
         &mut self,
         dtype: DType,
-        operands: [Virtual; N],
+        operands: [VirtualReg; N],
         function: impl for<'r> Fn([Real<'r>; N]) -> Real<'r>,
-    ) -> Virtual {
-        self.for_each_half(operands, |own, operands| {
-            let own = RefCell::new(own);
-            function(operands.map(|value| Real::new(&own, dtype, value))).value
+    ) -> VirtualReg {
+        self.for_each_half(operands, |selector, operands| {
+            let selector = RefCell::new(selector);
+            function(operands.map(|value| Real::new(&selector, dtype, value))).value
         })
     }
 
-    fn wave(&mut self, wave: Wave, dtype: DType, a: Virtual) -> Virtual {
+    fn trig(&mut self, function: TrigFunction, dtype: DType, a: VirtualReg) -> VirtualReg {
         if dtype == DType::F32 {
             let wide = self.widen(a, dtype, false);
-            let result = self.math(DType::F64, [wide], |[x]| x.wave_of_single(wave));
+            let result = self.math(DType::F64, [wide], |[x]| x.trig_of_single(function));
             return self.narrow(result, dtype);
         }
-        self.for_each_half([a], |own, [a]| {
-            let own = RefCell::new(own);
-            let x = Real::new(&own, dtype, a);
+        self.for_each_half([a], |selector, [a]| {
+            let selector = RefCell::new(selector);
+            let x = Real::new(&selector, dtype, a);
             let look_up = |table: &[f64], at: Real| {
-                Real::new(&own, dtype, own.borrow_mut().look_up(table, at.value))
+                Real::new(&selector, dtype, selector.borrow_mut().look_up(table, at.value))
             };
-            x.wave_of_double(wave, look_up).value
+            x.trig_of_double(function, look_up).value
         })
     }
 
-    fn wide(&mut self, op: Wide, sources: &[Virtual]) -> Virtual {
-        self.run(Instruction::Wide(op), sources)
+    fn i64_op(&mut self, op: I64Op, sources: &[VirtualReg]) -> VirtualReg {
+        self.run(Instruction::I64(op), sources)
     }
 
-    /// Dividing by 0 or -1 can trap, and there the answer is the product.
-    fn quotient(&mut self, dtype: DType, a: Virtual, b: Virtual) -> Virtual {
+    /// Integer division. Dividing by 0 or -1 can trap, and in both cases the result equals `a * b`.
+    fn quotient(&mut self, dtype: DType, a: VirtualReg, b: VirtualReg) -> VirtualReg {
         let [zero, minus_one, one] = [0, -1, 1].map(|n| self.scalar(Scalar::from_int(dtype, n)));
         let traps = [zero, minus_one].map(|n| self.binary(BinaryOp::Eq, dtype, b, n));
         let traps = self.alu(Alu::Or, traps[0], traps[1]);
         let divisor = self.choose(traps, one, b);
         let quotient = match dtype {
-            DType::I64 => self.wide(Wide::Quotient, &[a, divisor]),
+            DType::I64 => self.i64_op(I64Op::Quotient, &[a, divisor]),
             _ => self.run(Instruction::Quotient, &[a, divisor]),
         };
         let product = self.binary(BinaryOp::Mul, dtype, a, b);
         self.choose(traps, product, quotient)
     }
 
-    pub fn unary(&mut self, op: UnaryOp, dtype: DType, a: Virtual) -> Virtual {
+    pub fn unary(&mut self, op: UnaryOp, dtype: DType, a: VirtualReg) -> VirtualReg {
         match op {
             UnaryOp::Not => self.not(a),
             UnaryOp::Neg if dtype.is_float() => self.math(dtype, [a], |[x]| -x),
@@ -99,21 +99,27 @@ impl<M: Machine> Selector<'_, M> {
             UnaryOp::Floor => self.math(dtype, [a], |[x]| x.floor()),
             UnaryOp::Round => self.math(dtype, [a], |[x]| x.round()),
             UnaryOp::RoundTo(format) => self.math(dtype, [a], |[x]| x.round_to(format)),
-            UnaryOp::Sin => self.wave(Wave::Sine, dtype, a),
-            UnaryOp::Cos => self.wave(Wave::Cosine, dtype, a),
+            UnaryOp::Sin => self.trig(TrigFunction::Sine, dtype, a),
+            UnaryOp::Cos => self.trig(TrigFunction::Cosine, dtype, a),
         }
     }
 
-    fn float_alu(&mut self, op: Alu, dtype: DType, a: Virtual, b: Virtual) -> Virtual {
+    fn float_alu(&mut self, op: Alu, dtype: DType, a: VirtualReg, b: VirtualReg) -> VirtualReg {
         self.math(dtype, [a, b], |[a, b]| a.alu(op, b))
     }
 
-    fn compare(&mut self, op: Alu, dtype: DType, a: Virtual, b: Virtual) -> Virtual {
+    fn compare(&mut self, op: Alu, dtype: DType, a: VirtualReg, b: VirtualReg) -> VirtualReg {
         let mask = self.float_alu(op, dtype, a, b);
         self.narrow_mask(mask)
     }
 
-    pub fn binary(&mut self, op: BinaryOp, dtype: DType, a: Virtual, b: Virtual) -> Virtual {
+    pub fn binary(
+        &mut self,
+        op: BinaryOp,
+        dtype: DType,
+        a: VirtualReg,
+        b: VirtualReg,
+    ) -> VirtualReg {
         use {BinaryOp::*, DType::*};
         match (op, dtype) {
             (Ne, _) => {
@@ -145,13 +151,13 @@ impl<M: Machine> Selector<'_, M> {
                 let greater = self.binary(Lt, dtype, b, a);
                 self.not(greater)
             }
-            (Add, I64) => self.wide(Wide::Add, &[a, b]),
-            (Sub, I64) => self.wide(Wide::Sub, &[a, b]),
-            (Mul, I64) => self.wide(Wide::Mul, &[a, b]),
-            (Max, I64) => self.wide(Wide::Max, &[a, b]),
-            (Min, I64) => self.wide(Wide::Min, &[a, b]),
-            (Lt, I64) => self.wide(Wide::Less, &[a, b]),
-            (Eq, I64) => self.wide(Wide::Equal, &[a, b]),
+            (Add, I64) => self.i64_op(I64Op::Add, &[a, b]),
+            (Sub, I64) => self.i64_op(I64Op::Sub, &[a, b]),
+            (Mul, I64) => self.i64_op(I64Op::Mul, &[a, b]),
+            (Max, I64) => self.i64_op(I64Op::Max, &[a, b]),
+            (Min, I64) => self.i64_op(I64Op::Min, &[a, b]),
+            (Lt, I64) => self.i64_op(I64Op::Less, &[a, b]),
+            (Eq, I64) => self.i64_op(I64Op::Equal, &[a, b]),
             (Add, _) => self.alu(Alu::IntAdd, a, b),
             (Sub, _) => self.alu(Alu::IntSub, a, b),
             (Mul, _) => self.alu(Alu::IntMul, a, b),
@@ -164,7 +170,13 @@ impl<M: Machine> Selector<'_, M> {
         }
     }
 
-    pub fn cast(&mut self, value: Virtual, from: DType, to: DType, is_scalar: bool) -> Virtual {
+    pub fn cast(
+        &mut self,
+        value: VirtualReg,
+        from: DType,
+        to: DType,
+        is_scalar: bool,
+    ) -> VirtualReg {
         use DType::*;
         match (from, to) {
             (F32, F32) | (F64, F64) | (I32, I32) | (I64, I64) | (Bool, Bool) => value,
@@ -182,14 +194,14 @@ impl<M: Machine> Selector<'_, M> {
             }
             (F32 | I32, F64) => self.widen(value, from, is_scalar),
             (F64, F32 | I32) => self.narrow(value, to),
-            (F64, I64) => self.wide(Wide::FromF64, &self.halves(value)[..1]),
-            (I64, F64) => self.wide(Wide::ToF64, &[value]),
+            (F64, I64) => self.i64_op(I64Op::FromF64, &self.halves(value)[..1]),
+            (I64, F64) => self.i64_op(I64Op::ToF64, &[value]),
             (F32, I32) => self.run(Instruction::ToInt, &[value]),
             (I32, F32) => self.run(Instruction::ToFloat, &[value]),
-            (F32, I64) => self.wide(Wide::FromF32, &[value]),
-            (I32, I64) => self.wide(Wide::FromI32, &[value]),
-            (I64, F32) => self.wide(Wide::ToF32, &[value]),
-            (I64, I32) => self.wide(Wide::ToI32, &[value]),
+            (F32, I64) => self.i64_op(I64Op::FromF32, &[value]),
+            (I32, I64) => self.i64_op(I64Op::FromI32, &[value]),
+            (I64, F32) => self.i64_op(I64Op::ToF32, &[value]),
+            (I64, I32) => self.i64_op(I64Op::ToI32, &[value]),
         }
     }
 }

@@ -1,10 +1,10 @@
-//! C, for GCC or Clang.
+//! The dialect for C, with the vector extensions of GCC and Clang.
 
 use tunesmith_ir::loops::{BufferKind, Launch};
 
-use super::dialect::{Dialect, Named};
+use super::dialect::{Dialect, KernelBuffer};
 
-pub struct C;
+pub struct CDialect;
 
 const PRELUDE: &str = "\
 #include <math.h>
@@ -29,16 +29,16 @@ typedef i32v i32v_anywhere __attribute__((aligned(4), may_alias));
 #define AT_LANE(...) ((const i64[]){__VA_ARGS__})[l]
 ";
 
-impl Dialect for C {
+impl Dialect for CDialect {
     fn prelude(&self, lanes: i64) -> String {
         format!("#define LANES {lanes}\n{PRELUDE}")
     }
 
-    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String> {
+    fn open(&self, launch: &Launch, buffers: &[KernelBuffer]) -> Vec<String> {
         let name = &launch.name;
         let mut lines =
             vec![format!("i32 {name}(void *const *buffers, char *scratch, i64 begin, i64 end) {{")];
-        for Named { name, element, position, kind, scratch_offset, .. } in buffers {
+        for KernelBuffer { name, element, position, kind, scratch_offset, .. } in buffers {
             lines.push(match kind {
                 BufferKind::Scratch => {
                     format!("{element} *restrict {name} = (void *)(scratch + {scratch_offset});")

@@ -1,11 +1,11 @@
-//! CUDA C++, for NVRTC.
+//! The dialect for CUDA C++, as NVRTC compiles it.
 
 use tunesmith_ir::loops::{BufferKind, Launch, Sync};
 use tunesmith_ir::{DType, Gpu};
 
-use super::dialect::{Dialect, Named};
+use super::dialect::{Dialect, KernelBuffer};
 
-pub struct Cuda(pub Gpu);
+pub struct CudaDialect(pub Gpu);
 
 const PRELUDE: &str = "\
 typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
@@ -17,7 +17,8 @@ typedef unsigned char u8; typedef bool flag;
 extern __shared__ float4 shared[];
 ";
 
-/// Reading no bytes fills the place with zeros. Only whole vectors may go past the first cache.
+/// Asynchronous copies into shared memory. A copy that reads 0 bytes fills its target with zeros.
+/// Only a 16-byte copy may bypass the L1 cache.
 const COPIES: &str = r#"#define COPY(bytes, cache) \
   __device__ inline void copy##bytes(void *to, const void *from, bool inside) { \
     asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;" \
@@ -25,18 +26,18 @@ const COPIES: &str = r#"#define COPY(bytes, cache) \
 COPY(4, "ca") COPY(8, "ca") COPY(16, "cg")
 "#;
 
-/// Waits for the kernel before this one, and lets the next be set up meanwhile.
+/// Programmatic dependent launch: waits for the previous kernel, and lets the next be set up early.
 const EARLY_START: &str =
     r#"asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");"#;
 
-impl Dialect for Cuda {
+impl Dialect for CudaDialect {
     fn prelude(&self, _: i64) -> String {
         [PRELUDE, if self.0.copies_in_background() { COPIES } else { "" }].concat()
     }
 
-    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String> {
+    fn open(&self, launch: &Launch, buffers: &[KernelBuffer]) -> Vec<String> {
         let (mut parameters, mut lines) = (Vec::new(), Vec::new());
-        for &Named { name, element, kind, is_written, is_constant, .. } in buffers {
+        for &KernelBuffer { name, element, kind, is_written, is_constant, .. } in buffers {
             match kind {
                 BufferKind::Local(start) => {
                     lines.push(format!(
@@ -44,7 +45,8 @@ impl Dialect for Cuda {
                         start / 16
                     ));
                 }
-                // A load that is known to be of constants may be moved to before the wait.
+                // The compiler may move a load from `const __restrict__` memory above the wait, so
+                // with an early start only true constants are declared that way.
                 _ if is_written || (self.0.starts_early() && !is_constant) => {
                     parameters.push(format!("{element} *{name}"));
                 }
@@ -77,7 +79,7 @@ impl Dialect for Cuda {
         format!("make_{kind}({})", lanes.join(", "))
     }
 
-    fn rolled(&self) -> Option<&'static str> {
+    fn no_unroll_pragma(&self) -> Option<&'static str> {
         Some("#pragma unroll 1")
     }
 

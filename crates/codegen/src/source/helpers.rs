@@ -1,5 +1,5 @@
-//! Functions that a file defines for itself, from the same arithmetic as machine code has: rounding
-//! to 16 bits, which C lacks, and `pow`, which on a GPU misses results that are exact.
+//! Helper functions that a source file defines for itself, with the same arithmetic as machine
+//! code: rounding to 16 bits, which C lacks, and `pow`, whose GPU versions miss exact results.
 
 use std::cell::RefCell;
 
@@ -9,15 +9,15 @@ use tunesmith_ir::{BinaryOp, DType, HalfFloat, Scalar, UnaryOp};
 use super::dialect::Dialect;
 use super::syntax::{literal, value_type};
 use crate::machine::Alu;
-use crate::math::{Arithmetic, Operation, Real};
+use crate::math::{Arithmetic, Real, RealOp};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Function {
+pub enum HelperFunction {
     Pow,
     RoundTo(HalfFloat),
 }
 
-impl Function {
+impl HelperFunction {
     pub(super) fn of(inst: &Inst, dialect: &dyn Dialect) -> Option<Self> {
         match inst.op {
             Op::Binary(BinaryOp::Pow, ..) if !dialect.has_exact_pow() => Some(Self::Pow),
@@ -26,7 +26,8 @@ impl Function {
         }
     }
 
-    /// The prefix keeps it apart from that of another lowered function in the same file.
+    /// The function's name. The prefix keeps it distinct when one file has several lowered
+    /// functions.
     pub fn name(self, dtype: DType, prefix: &str) -> String {
         match self {
             Self::Pow => format!("{prefix}_pow_{dtype}"),
@@ -38,7 +39,8 @@ impl Function {
 
     fn definition(self, dtype: DType, dialect: &dyn Dialect, prefix: &str) -> String {
         let names = RefCell::new(vec!["x".into(), "y".into()]);
-        let (body, kind) = (Body { dialect, names, lines: RefCell::default() }, value_type(dtype));
+        let (body, kind) =
+            (HelperBody { dialect, names, lines: RefCell::default() }, value_type(dtype));
         let [x, y] = [0, 1].map(|value| Real::new(&body, dtype, value));
         let (parameters, result) = match self {
             Self::Pow => (format!("{kind} x, {kind} y"), x.pow(y).value),
@@ -50,7 +52,7 @@ impl Function {
     }
 }
 
-/// Those of the functions that a lowered function calls.
+/// The definitions of the helper functions that a lowered function calls.
 pub(super) fn definitions(
     lowered: &LoweredFunc,
     dialect: &dyn Dialect,
@@ -60,7 +62,7 @@ pub(super) fn definitions(
     for kernel in &lowered.kernels {
         for_each_block(&kernel.body, &mut |block| {
             for inst in &block.insts {
-                let call = Function::of(inst, dialect).map(|function| (function, inst.dtype));
+                let call = HelperFunction::of(inst, dialect).map(|function| (function, inst.dtype));
                 called.extend(call.filter(|call| !called.contains(call)));
             }
         });
@@ -68,52 +70,52 @@ pub(super) fn definitions(
     called.iter().map(|&(function, dtype)| function.definition(dtype, dialect, prefix)).collect()
 }
 
-/// A statement for each operation, so that OpenCL fuses none.
-struct Body<'a> {
+/// A helper's body. Each operation is a statement of its own, so that OpenCL fuses none.
+struct HelperBody<'a> {
     dialect: &'a dyn Dialect,
     names: RefCell<Vec<String>>,
     lines: RefCell<String>,
 }
 
-impl Body<'_> {
+impl HelperBody<'_> {
     fn name(&self, text: String) -> usize {
         self.names.borrow_mut().push(text);
         self.names.borrow().len() - 1
     }
 }
 
-impl Arithmetic for Body<'_> {
+impl Arithmetic for HelperBody<'_> {
     fn constant(&self, value: Scalar) -> usize {
         self.name(literal(value))
     }
 
-    fn apply(&self, dtype: DType, operation: Operation, operands: &[usize]) -> usize {
-        let name = |at: usize| operands.get(at).map(|&own| self.names.borrow()[own].clone());
+    fn apply(&self, dtype: DType, operation: RealOp, operands: &[usize]) -> usize {
+        let name = |at: usize| operands.get(at).map(|&value| self.names.borrow()[value].clone());
         let [a, b, c] = [0, 1, 2].map(|at| name(at).unwrap_or_default());
         let (width, suffix) = (8 * dtype.bytes(), self.dialect.suffix(dtype));
         let bits = |sign| format!("as_{dtype}(as_u{width}({a}) {sign} as_u{width}({b}))");
         let mask = |sign| format!("as_{dtype}({a} {sign} {b} ? ~(u{width})0 : (u{width})0)");
         let text = match operation {
-            Operation::Alu(Alu::Add) => format!("{a} + {b}"),
-            Operation::Alu(Alu::Sub) => format!("{a} - {b}"),
-            Operation::Alu(Alu::Mul) => self.dialect.unfused_product(dtype, &a, &b),
-            Operation::Alu(Alu::Div) => format!("{a} / {b}"),
-            Operation::Alu(Alu::Max) => format!("{a} > {b} ? {a} : {b}"),
-            Operation::Alu(Alu::Min) => format!("{a} < {b} ? {a} : {b}"),
-            Operation::Alu(Alu::Less) => mask("<"),
-            Operation::Alu(Alu::Equal) => mask("=="),
-            Operation::Alu(Alu::IntAdd) => bits('+'),
-            Operation::Alu(Alu::IntSub) => bits('-'),
-            Operation::Alu(Alu::And) => bits('&'),
-            Operation::Alu(Alu::Or) => bits('|'),
-            Operation::Alu(Alu::Xor) => bits('^'),
-            Operation::Alu(op) => unreachable!("no function uses {op:?}"),
-            Operation::MulAdd => format!("fma{suffix}({b}, {c}, {a})"),
-            Operation::Blend => format!("as_u{width}({a}) ? {c} : {b}"),
-            Operation::Sqrt => format!("sqrt{suffix}({a})"),
-            Operation::Round => format!("rint{suffix}({a})"),
-            Operation::ShiftLeft(count) => format!("as_{dtype}(as_u{width}({a}) << {count})"),
-            Operation::ShiftRight(count) => format!("as_{dtype}(as_u{width}({a}) >> {count})"),
+            RealOp::Alu(Alu::Add) => format!("{a} + {b}"),
+            RealOp::Alu(Alu::Sub) => format!("{a} - {b}"),
+            RealOp::Alu(Alu::Mul) => self.dialect.unfused_product(dtype, &a, &b),
+            RealOp::Alu(Alu::Div) => format!("{a} / {b}"),
+            RealOp::Alu(Alu::Max) => format!("{a} > {b} ? {a} : {b}"),
+            RealOp::Alu(Alu::Min) => format!("{a} < {b} ? {a} : {b}"),
+            RealOp::Alu(Alu::Less) => mask("<"),
+            RealOp::Alu(Alu::Equal) => mask("=="),
+            RealOp::Alu(Alu::IntAdd) => bits('+'),
+            RealOp::Alu(Alu::IntSub) => bits('-'),
+            RealOp::Alu(Alu::And) => bits('&'),
+            RealOp::Alu(Alu::Or) => bits('|'),
+            RealOp::Alu(Alu::Xor) => bits('^'),
+            RealOp::Alu(op) => unreachable!("no function uses {op:?}"),
+            RealOp::MulAdd => format!("fma{suffix}({b}, {c}, {a})"),
+            RealOp::Blend => format!("as_u{width}({a}) ? {c} : {b}"),
+            RealOp::Sqrt => format!("sqrt{suffix}({a})"),
+            RealOp::Round => format!("rint{suffix}({a})"),
+            RealOp::ShiftLeft(count) => format!("as_{dtype}(as_u{width}({a}) << {count})"),
+            RealOp::ShiftRight(count) => format!("as_{dtype}(as_u{width}({a}) >> {count})"),
         };
         let name = format!("t{}", self.names.borrow().len());
         *self.lines.borrow_mut() += &format!("  const {} {name} = {text};\n", value_type(dtype));

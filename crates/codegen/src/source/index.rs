@@ -1,4 +1,5 @@
-//! Indices as C. A GPU's are 32 bits wide wherever that is enough, since wider ones are slow there.
+//! Writes index expressions as C. On a GPU they are 32 bits wide wherever that is enough, since
+//! 64-bit arithmetic is slow there.
 
 use tunesmith_ir::loops::Position;
 use tunesmith_ir::{Atom, Index};
@@ -6,7 +7,7 @@ use tunesmith_ir::{Atom, Index};
 use super::Writer;
 
 impl Writer<'_> {
-    /// Whether every partial sum fits 32 bits.
+    /// Whether the kernel has one lane, and every partial sum of the index fits in 32 bits.
     fn is_narrow(&self, index: &Index) -> bool {
         let size = |(atom, factor): &(Atom, i64)| {
             let bounds = atom.bounds(&self.kernel.ranges);
@@ -28,7 +29,8 @@ impl Writer<'_> {
         if self.is_narrow(index) { "i32" } else { "i64" }
     }
 
-    /// The terms that change least come first, so that their sum can leave the loops.
+    /// The terms that are fixed for a thread come first, so that their sum can be hoisted out of
+    /// loops.
     pub(super) fn index(&self, index: &Index) -> String {
         let widen = if self.kernel.lanes == 1 && !self.is_narrow(index) { "(i64)" } else { "" };
         let is_fixed = |var| self.kernel.grid.contains(&var) || self.kernel.threads.contains(&var);
@@ -49,7 +51,8 @@ impl Writer<'_> {
         match atom {
             Atom::Var(var) => self.vars[var.0].clone(),
             Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) => {
-                // C's division floors only what is not negative, and is quickest when it knows that.
+                // C's division floors only a dividend that is not negative, and is fastest on
+                // unsigned numbers, so add a multiple of the divisor first.
                 let raised = (-inner.bounds(&self.kernel.ranges).lo.div_euclid(*divisor)).max(0);
                 let inner = Index::clone(inner) + raised * divisor;
                 let bits = if self.is_narrow(&(inner.clone() + *divisor)) { 32 } else { 64 };
@@ -66,7 +69,7 @@ impl Writer<'_> {
         }
     }
 
-    /// A position's first lane, plus `added`.
+    /// The index of a position's first lane, plus `added`.
     pub(super) fn position(&self, Position { base, offset, .. }: &Position, added: i64) -> String {
         let is_narrow = self.is_narrow(&(self.kernel.bases[*base].clone() + offset.abs()));
         let widen = if self.kernel.lanes == 1 && !is_narrow { "(i64)" } else { "" };

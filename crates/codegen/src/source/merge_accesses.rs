@@ -1,16 +1,17 @@
-//! Finds the scalar accesses of a GPU's thread that one aligned vector can make.
+//! Finds the scalar accesses of a GPU thread that can be merged into one aligned vector access.
 
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Address, Block, Kernel, Op, Value};
 use tunesmith_ir::{Gpu, Index};
 
-/// For each instruction that is merged, those of its vector, lane by lane.
+/// Maps each merged instruction to all the instructions of its vector, in lane order.
 pub fn vectors(kernel: &Kernel, block: &Block, live: &[bool]) -> FxHashMap<usize, Vec<usize>> {
-    /// Equal for accesses that differ only in their offsets, and those by the same amount.
+    /// Accesses of one family differ only by a shift of their offsets, which for a copy is the same
+    /// at both ends. It holds the addresses, the masks, and whether the access writes.
     type Family = ([Option<(usize, usize, i64)>; 2], [Option<Value>; 2], bool);
-    let mut places: FxHashMap<(Family, i64), usize> = FxHashMap::default();
+    let mut by_offset: FxHashMap<(Family, i64), usize> = FxHashMap::default();
     let mut accesses = Vec::new();
-    for (at, inst) in block.insts.iter().enumerate().filter(|own| live[own.0]) {
+    for (at, inst) in block.insts.iter().enumerate().filter(|&(at, _)| live[at]) {
         let (first, second, masks) = match &inst.op {
             Op::Load(address, mask) | Op::Store(address, _, mask) => (address, None, [*mask, None]),
             Op::Copy { to, from, exists, inside } => (to, Some(from), [*exists, *inside]),
@@ -18,9 +19,12 @@ pub fn vectors(kernel: &Kernel, block: &Block, live: &[bool]) -> FxHashMap<usize
         };
         if inst.dtype.bytes() == 4 && first.indirect.is_none() {
             let offset = first.position.offset;
-            let end = |own: &Address| (own.buffer, own.position.base, own.position.offset - offset);
-            let family = ([Some(end(first)), second.map(end)], masks, inst.op.is_effect());
-            places.insert((family, offset), at);
+            let relative = |Address { buffer, position, .. }: &Address| {
+                (*buffer, position.base, position.offset - offset)
+            };
+            let family =
+                ([Some(relative(first)), second.map(relative)], masks, inst.op.is_effect());
+            by_offset.insert((family, offset), at);
             accesses.push((family, offset, at));
         }
     }
@@ -34,8 +38,9 @@ pub fn vectors(kernel: &Kernel, block: &Block, live: &[bool]) -> FxHashMap<usize
             if !block.insts[at].op.addresses().all(is_aligned) {
                 continue;
             }
-            let free =
-                |lane| places.get(&(family, offset + lane)).filter(|at| !merged.contains_key(*at));
+            let free = |lane| {
+                by_offset.get(&(family, offset + lane)).filter(|at| !merged.contains_key(*at))
+            };
             if let Some(lanes) =
                 (0..width).map(|lane| free(lane).copied()).collect::<Option<Vec<_>>>()
             {

@@ -1,5 +1,5 @@
-//! The loop IR as C, OpenCL or CUDA. One renderer writes all three, and asks a [`Dialect`] for the
-//! few things in which they differ.
+//! Renders the loop IR as C, OpenCL or CUDA. One renderer writes all three, and asks a [`Dialect`]
+//! for the few things in which they differ.
 
 mod c;
 mod cuda;
@@ -21,20 +21,20 @@ use tunesmith_ir::loops::{
 };
 use tunesmith_ir::{Api, DType, Index, Isa, Var};
 
-use dialect::{Dialect, Named};
+use dialect::{Dialect, KernelBuffer};
 use syntax::{identifier, value_type};
 
 /// A lowered function's kernels as one file, which defines `PREFIX_0`, `PREFIX_1` and so on.
 ///
-/// In C each has the type of an [`Object`](crate::Object)'s kernels. On a GPU each takes what its
-/// [`Launch`] lists.
+/// In C each kernel has the same signature as those of an [`Object`](crate::Object). On a GPU each
+/// takes the arguments that its [`Launch`] lists.
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// The same for every lowered function of a target.
+    /// Types and macros, which are the same for every lowered function of a target.
     pub prelude: String,
     pub kernels: String,
     pub launches: Vec<Launch>,
-    /// Whether it computes in `f64`, which an OpenCL device may lack.
+    /// Whether the kernels compute in `f64`, which an OpenCL device may lack.
     pub needs_f64: bool,
 }
 
@@ -44,19 +44,19 @@ impl Source {
     }
 }
 
-/// Renders a lowered function that passes its verifier. A CPU's lowered function is rendered as C.
+/// Renders a lowered function that passes its verifier. For any CPU, the language is C.
 pub fn render(lowered: &LoweredFunc, isa: Isa, prefix: &str) -> Source {
     let dialect: &dyn Dialect = match isa {
-        Isa::Gpu(gpu) if gpu.api == Api::Cuda => &cuda::Cuda(gpu),
-        Isa::Gpu(_) => &opencl::OpenCl,
-        _ => &c::C,
+        Isa::Gpu(gpu) if gpu.api == Api::Cuda => &cuda::CudaDialect(gpu),
+        Isa::Gpu(_) => &opencl::OpenClDialect,
+        _ => &c::CDialect,
     };
     let numbered = |(at, name): (usize, &String)| identifier(name, at);
     let buffers: Vec<_> =
-        lowered.buffers.iter().map(|own| &own.name).enumerate().map(numbered).collect();
+        lowered.buffers.iter().map(|buffer| &buffer.name).enumerate().map(numbered).collect();
     let (mut kernels, mut launches) = (helpers::definitions(lowered, dialect, prefix), Vec::new());
     for (number, kernel) in lowered.kernels.iter().enumerate() {
-        // Numbered after the buffers, since a loop may have a buffer's name.
+        // Variables are numbered after the buffers, since a loop may have a buffer's name.
         let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
         let launch = lowered.launch(kernel, format!("{prefix}_{number}"));
         let (text, depth) = (format!("// {}\n", identifier(&kernel.name, number)), 0);
@@ -95,13 +95,15 @@ struct Writer<'a> {
     vars: Vec<String>,
     text: String,
     depth: usize,
+    /// Whether the device is a CPU run through OpenCL, for which `packed_sums` applies.
     wants_packing: bool,
-    /// The lanes of the vectors that hold the current tile's first accumulators, and how many those are.
+    /// If the current tile's first accumulators are packed into vectors: the vectors' width, and
+    /// the number of packed accumulators.
     packing: Option<(usize, usize)>,
 }
 
 impl Writer<'_> {
-    /// Indents by the braces at the ends of lines.
+    /// Appends a line. A leading `}` lowers the indentation, and a trailing `{` raises it.
     fn line(&mut self, line: impl AsRef<str>) {
         let line = line.as_ref();
         self.depth -= usize::from(line.starts_with('}'));
@@ -113,7 +115,7 @@ impl Writer<'_> {
         let (lowered, kernel, names) = (self.lowered, self.kernel, self.buffers);
         let named = kernel.buffers().into_iter().map(|(position, is_written)| {
             let buffer = &lowered.buffers[position];
-            Named {
+            KernelBuffer {
                 position,
                 name: &names[position],
                 element: if buffer.dtype == DType::Bool { "u8" } else { value_type(buffer.dtype) },
@@ -129,14 +131,14 @@ impl Writer<'_> {
         if kernel.any_op(|op| matches!(op, Op::Flag(_))) {
             self.line("i32 flagged = 0;");
         }
-        self.digits(&kernel.grid, "item");
-        self.digits(&kernel.threads, "thread");
+        self.delinearize(&kernel.grid, "item");
+        self.delinearize(&kernel.threads, "thread");
         self.body(&kernel.body);
         self.dialect.close().iter().for_each(|line| self.line(line));
     }
 
-    /// Defines the variables from the number of their combination.
-    fn digits(&mut self, vars: &[Var], number: &str) {
+    /// Defines `vars` from `number`, which counts their combinations in row-major order.
+    fn delinearize(&mut self, vars: &[Var], number: &str) {
         let extents: Vec<_> = vars.iter().map(|var| self.kernel.ranges[var.0].count()).collect();
         for (depth, &var) in vars.iter().enumerate() {
             let mut value = number.to_owned();
@@ -162,7 +164,7 @@ impl Writer<'_> {
                     let (name, kind) =
                         (self.vars[var.0].clone(), self.index_type(&(Index::from(*var) + 1)));
                     let (start, end) = (self.index(start), self.index(end));
-                    self.dialect.rolled().into_iter().for_each(|line| self.line(line));
+                    self.dialect.no_unroll_pragma().into_iter().for_each(|line| self.line(line));
                     self.line(format!(
                         "for ({kind} {name} = {start}; {name} < {end}; {name}++) {{"
                     ));
@@ -217,7 +219,7 @@ impl Writer<'_> {
 
     fn block(&mut self, block: &Block) {
         let (live, mut bases) = (block.live(), Vec::new());
-        for (inst, _) in block.insts.iter().zip(&live).filter(|own| *own.1) {
+        for (inst, _) in block.insts.iter().zip(&live).filter(|&(_, &is_live)| is_live) {
             bases.extend(inst.op.addresses().map(|address| address.position.base));
             bases.extend(if let Op::Index(position) = &inst.op {
                 Some(position.base)

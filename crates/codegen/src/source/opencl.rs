@@ -1,14 +1,14 @@
-//! OpenCL C 1.2.
+//! The dialect for OpenCL C 1.2.
 
 use tunesmith_ir::DType;
 use tunesmith_ir::loops::{BufferKind, Launch, Sync};
 
-use super::dialect::{Dialect, Named};
+use super::dialect::{Dialect, KernelBuffer};
 
-pub struct OpenCl;
+pub struct OpenClDialect;
 
-/// The driver defines `ROUGH_DIVISION` for a device that cannot round quotients and roots correctly.
-/// One step of Newton's method then makes those exact that can be.
+/// The driver defines `ROUGH_DIVISION` for a device that cannot round divisions and square roots
+/// correctly. One step of Newton's method then makes a result exact if the type can hold it.
 const PRELUDE: &str = "\
 typedef int i32; typedef uint u32; typedef long i64; typedef ulong u64;
 typedef uchar u8; typedef bool flag;
@@ -29,13 +29,14 @@ static inline float root(float a) { float r = sqrt(a); return refine(r, fma(-r, 
 #endif
 ";
 
-impl Dialect for OpenCl {
+impl Dialect for OpenClDialect {
     fn prelude(&self, _: i64) -> String {
         PRELUDE.into()
     }
 
-    /// A buffer comes as an allocation and an offset, since an argument cannot point into one.
-    fn open(&self, launch: &Launch, buffers: &[Named]) -> Vec<String> {
+    /// Each buffer is passed as an allocation and an offset, since an OpenCL argument cannot point
+    /// into the middle of an allocation.
+    fn open(&self, launch: &Launch, buffers: &[KernelBuffer]) -> Vec<String> {
         let (mut parameters, mut lines) = (Vec::new(), Vec::new());
         if launch.shared_bytes > 0 {
             lines.push(format!("__local float4 shared[{}];", launch.shared_bytes.div_ceil(16)));
@@ -46,7 +47,7 @@ impl Dialect for OpenCl {
                 "__global {element} *restrict {name} = (__global {element} *)({name}in + {name}at);"
             )
         };
-        for &Named { name, element, kind, .. } in buffers {
+        for &KernelBuffer { name, element, kind, .. } in buffers {
             lines.push(match kind {
                 BufferKind::Local(start) => {
                     format!(
@@ -78,7 +79,7 @@ impl Dialect for OpenCl {
         format!("root({a})")
     }
 
-    fn space(&self, kind: BufferKind) -> &'static str {
+    fn address_space(&self, kind: BufferKind) -> &'static str {
         if kind.is_passed() { "__global " } else { "__local " }
     }
 

@@ -1,5 +1,5 @@
-//! Sums of products in wide vectors, for a CPU that poses as a GPU. Its compiler would not find more
-//! than four lanes by itself.
+//! Packs a tile's sums of products into wide vectors, for a CPU that runs OpenCL. Its compiler
+//! would not vectorize them to more than four lanes by itself.
 //!
 //! ```text
 //! a0 = x * B[p] + a0  ..  a15 = x * B[p + 15] + a15      =>      w0 = x * vload16(0, &B[p]) + w0
@@ -15,7 +15,7 @@ const WIDTHS: [usize; 2] = [16, 8];
 /// For each accumulator, the factors of the terms that it gets, in order.
 type Sums = Vec<Vec<[Value; 2]>>;
 
-/// Those of a block that does nothing else, and gives all its accumulators equally many.
+/// The block's sums, if it only adds products to accumulators, and equally many to each.
 fn sums_of(block: &Block) -> Option<Sums> {
     let mut sums = Sums::new();
     for inst in block.insts.iter().filter(|inst| inst.op.is_effect()) {
@@ -34,8 +34,11 @@ fn sums_of(block: &Block) -> Option<Sums> {
     Some(sums).filter(|sums| sums.first().is_some_and(|terms| !terms.is_empty()))
 }
 
-/// The first one's address and mask, if the values are loads of neighbours.
-fn stretch<'a>(block: &'a Block, values: &[Value]) -> Option<(&'a Address, Option<Value>)> {
+/// If the values are loads of consecutive elements, returns the first one's address and mask.
+fn consecutive_loads<'a>(
+    block: &'a Block,
+    values: &[Value],
+) -> Option<(&'a Address, Option<Value>)> {
     let Op::Load(first, mask) = &block.insts[values[0].0].op else { return None };
     let is_in_line = |(lane, value): (i64, &Value)| {
         let mut expected = first.clone();
@@ -45,17 +48,21 @@ fn stretch<'a>(block: &'a Block, values: &[Value]) -> Option<(&'a Address, Optio
     (first.indirect.is_none() && (0..).zip(values).all(is_in_line)).then_some((first, *mask))
 }
 
+fn are_all_equal(values: &[Value]) -> bool {
+    values.iter().all(|&value| value == values[0])
+}
+
 fn factors(group: &[Vec<[Value; 2]>], term: usize, side: usize) -> Vec<Value> {
     group.iter().map(|terms| terms[term][side]).collect()
 }
 
-/// The widest vectors that suit a tile's sums, and the number of those sums.
+/// Returns the widest vector that suits a tile's sums, and the number of those sums.
 pub fn packing(tile: &[Stmt]) -> Option<(usize, usize)> {
     let mut found = None;
     for_each_block(tile, &mut |block| {
         let Some(sums) = sums_of(block) else { return };
         let is_cheap = |values: Vec<Value>| {
-            values.iter().all(|&own| own == values[0]) || stretch(block, &values).is_some()
+            are_all_equal(&values) || consecutive_loads(block, &values).is_some()
         };
         let suits = |&width: &usize| {
             sums.len() % width == 0
@@ -78,7 +85,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Writes the block and says so, if it is the one that the packing is for.
+    /// If this is the block whose sums are packed, writes it and returns true.
     pub(super) fn packed_block(&mut self, block: &Block) -> bool {
         let Some(((width, _), sums)) = self.packing.zip(sums_of(block)) else { return false };
         let (mut live, mut updates) = (vec![false; block.insts.len()], Vec::new());
@@ -86,7 +93,7 @@ impl Writer<'_> {
             for (number, group) in sums.chunks(width).enumerate() {
                 let sides = [0, 1].map(|side| factors(group, term, side));
                 for values in &sides {
-                    match stretch(block, values) {
+                    match consecutive_loads(block, values) {
                         Some((_, mask)) => mask.into_iter().for_each(|mask| live[mask.0] = true),
                         None => values.iter().for_each(|value| live[value.0] = true),
                     }
@@ -102,15 +109,11 @@ impl Writer<'_> {
         let (names, kind) = (self.thread_block(block, &live), format!("float{width}"));
         for (number, sides) in updates {
             let [a, b] = sides.map(|mut values| {
-                let Some((address, mask)) = stretch(block, &values) else {
-                    values.truncate(if values.iter().all(|&own| own == values[0]) {
-                        1
-                    } else {
-                        width
-                    });
+                let Some((address, mask)) = consecutive_loads(block, &values) else {
+                    values.truncate(if are_all_equal(&values) { 1 } else { width });
                     return self.dialect.vector(
                         &kind,
-                        &Vec::from_iter(values.iter().map(|own| names[own.0].clone())),
+                        &Vec::from_iter(values.iter().map(|value| names[value.0].clone())),
                     );
                 };
                 let (buffer, at) =

@@ -1,11 +1,11 @@
-//! Operations on single values as C, with the interpreter's meaning where C has another or none:
-//! integers wrap, NaN passes through `max`, and nothing divides by zero.
+//! Writes scalar operations as C. They keep the interpreter's meaning where C's differs or is
+//! undefined: integers wrap, NaN passes through `max`, and nothing divides by zero.
 
 use tunesmith_ir::loops::{Block, Inst, Op, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
 use super::Writer;
-use super::helpers::Function;
+use super::helpers::HelperFunction;
 use super::syntax::{literal, value_type};
 
 fn wrapping(dtype: DType, a: &str, sign: char, b: &str) -> String {
@@ -14,7 +14,7 @@ fn wrapping(dtype: DType, a: &str, sign: char, b: &str) -> String {
 }
 
 impl Writer<'_> {
-    /// An instruction that only computes, given the text of its operands.
+    /// The expression for an arithmetic instruction. `text` gives the text of each operand.
     pub(super) fn arithmetic(
         &self,
         block: &Block,
@@ -47,14 +47,15 @@ impl Writer<'_> {
             // `exp(-a)` would overflow while the result is still above zero.
             (UnaryOp::Sigmoid, _) => {
                 let decay = format!("exp{suffix}(-fabs{suffix}({a}))");
-                let [above, below] = [format!("({a} < 0 ? {decay} : 1)"), format!("(1 + {decay})")];
-                return self.binary(BinaryOp::Div, dtype, &above, &below);
+                let [numerator, denominator] =
+                    [format!("({a} < 0 ? {decay} : 1)"), format!("(1 + {decay})")];
+                return self.binary(BinaryOp::Div, dtype, &numerator, &denominator);
             }
             (UnaryOp::Sqrt, DType::F32) => return self.dialect.root(a),
             (UnaryOp::Sqrt, _) => "sqrt",
             (UnaryOp::Exp, _) => "exp",
             (UnaryOp::Log, _) => "log",
-            // PoCL's stays one unit short of 1.
+            // PoCL's `tanh` stays one ULP short of 1, so large arguments are handled here.
             (UnaryOp::Tanh, _) => {
                 let level = if dtype == DType::F32 { 10 } else { 20 };
                 return format!(
@@ -65,7 +66,10 @@ impl Writer<'_> {
             (UnaryOp::Floor, _) => "floor",
             (UnaryOp::Round, _) => "rint",
             (UnaryOp::RoundTo(format), _) => {
-                return format!("{}({a})", Function::RoundTo(format).name(dtype, self.prefix));
+                return format!(
+                    "{}({a})",
+                    HelperFunction::RoundTo(format).name(dtype, self.prefix)
+                );
             }
             (UnaryOp::Sin, _) => "sin",
             (UnaryOp::Cos, _) => "cos",
@@ -90,9 +94,11 @@ impl Writer<'_> {
             (Pow, _) if self.dialect.has_exact_pow() => {
                 return format!("pow{}({a}, {b})", self.dialect.suffix(dtype));
             }
-            (Pow, _) => return format!("{}({a}, {b})", Function::Pow.name(dtype, self.prefix)),
+            (Pow, _) => {
+                return format!("{}({a}, {b})", HelperFunction::Pow.name(dtype, self.prefix));
+            }
             (Div, DType::F32) => return self.dialect.quotient(a, b),
-            // Dividing by 0 or -1 can trap, and there the answer is the product.
+            // Dividing by 0 or -1 can trap, and in both cases the result equals `a * b`.
             (Quotient, _) => {
                 return format!(
                     "{b} == 0 || {b} == -1 ? {} : {a} / {b}",

@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{DType, Scalar};
 
-/// The number keeps it apart from other names, and from the language's own.
+/// Makes a valid identifier. The number keeps it distinct from other names and from keywords.
 pub fn identifier(name: &str, number: usize) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     match name.trim_start_matches(|c: char| !c.is_ascii_alphabetic()) {

@@ -1,4 +1,4 @@
-//! A block of scalar instructions, as one of a GPU's threads runs it.
+//! Writes a block of scalar instructions, which is what one GPU thread runs.
 
 use tunesmith_ir::loops::{Address, Block, Op, Value};
 use tunesmith_ir::{DType, Scalar};
@@ -9,22 +9,23 @@ use super::{Writer, merge_accesses};
 const LANES: [&str; 4] = ["x", "y", "z", "w"];
 
 impl Writer<'_> {
-    /// Gives the text of each value.
+    /// Writes the block's live instructions, and returns the text that names each value.
     pub(super) fn thread_block(&mut self, block: &Block, live: &[bool]) -> Vec<String> {
         let vectors = merge_accesses::vectors(self.kernel, block, live);
         let mut names: Vec<_> = (0..block.insts.len()).map(|at| format!("v{at}")).collect();
-        for (at, inst) in block.insts.iter().enumerate().filter(|own| live[own.0]) {
+        for (at, inst) in block.insts.iter().enumerate().filter(|&(at, _)| live[at]) {
             let (kind, name) = (value_type(inst.dtype), |value: Value| names[value.0].clone());
             let lanes = vectors.get(&at).map_or(std::slice::from_ref(&at), Vec::as_slice);
             // A vector is loaded for its first use, and stored once all its lanes are known.
-            let turn = if inst.op.is_effect() { lanes.iter().max() } else { lanes.iter().min() };
-            if turn != Some(&at) {
+            let emitted_at =
+                if inst.op.is_effect() { lanes.iter().max() } else { lanes.iter().min() };
+            if emitted_at != Some(&at) {
                 continue;
             }
             let when = |mask: Option<Value>| {
                 mask.map_or(String::new(), |mask| format!("if ({}) ", name(mask)))
             };
-            let place = |address: &Address| self.place(address, inst.dtype, lanes.len(), &name);
+            let access = |address: &Address| self.access(address, inst.dtype, lanes.len(), &name);
             let vector = |lanes: &[String]| match lanes {
                 [only] => only.clone(),
                 _ => self.dialect.vector(&vector_type(inst.dtype, lanes.len()), lanes),
@@ -34,9 +35,9 @@ impl Writer<'_> {
                     names[at] = literal(*value);
                     continue;
                 }
-                // A masked load gives zero here.
+                // A masked load already gives zero, so this select is redundant.
                 &Op::Select(mask, loaded, fill)
-                    if matches!(block.insts[loaded.0].op, Op::Load(_, own) if own == Some(mask))
+                    if matches!(block.insts[loaded.0].op, Op::Load(_, under) if under == Some(mask))
                         && matches!(block.insts[fill.0].op, Op::Const(zero) if zero.bits() == 0) =>
                 {
                     names[at] = name(loaded);
@@ -44,28 +45,28 @@ impl Writer<'_> {
                 }
                 Op::Load(address, mask) => {
                     let zero = vector(&vec![literal(Scalar::from_int(inst.dtype, 0)); lanes.len()]);
-                    let value = mask.map_or(place(address), |mask| {
-                        format!("{} ? {} : {zero}", name(mask), place(address))
+                    let value = mask.map_or(access(address), |mask| {
+                        format!("{} ? {} : {zero}", name(mask), access(address))
                     });
                     let kind = if lanes.len() > 1 {
                         vector_type(inst.dtype, lanes.len())
                     } else {
                         kind.into()
                     };
-                    for (&own, lane) in lanes.iter().zip(LANES).filter(|_| lanes.len() > 1) {
-                        names[own] = format!("v{at}.{lane}");
+                    for (&member, lane) in lanes.iter().zip(LANES).filter(|_| lanes.len() > 1) {
+                        names[member] = format!("v{at}.{lane}");
                     }
                     format!("const {kind} v{at} = {value};")
                 }
                 Op::Store(address, _, mask) => {
-                    let stored = lanes.iter().filter_map(|&own| match block.insts[own].op {
+                    let stored = lanes.iter().filter_map(|&member| match block.insts[member].op {
                         Op::Store(_, value, _) => Some(name(value)),
                         _ => None,
                     });
                     format!(
                         "{}{} = {};",
                         when(*mask),
-                        place(address),
+                        access(address),
                         vector(&stored.collect::<Vec<_>>())
                     )
                 }
@@ -74,8 +75,8 @@ impl Writer<'_> {
                     format!(
                         "{}copy{bytes}(&{}, &{}, {inside});",
                         when(*exists),
-                        place(to),
-                        place(from)
+                        access(to),
+                        access(from)
                     )
                 }
                 Op::Index(position) => {
@@ -93,7 +94,7 @@ impl Writer<'_> {
         names
     }
 
-    fn place(
+    fn access(
         &self,
         address: &Address,
         dtype: DType,
@@ -103,10 +104,10 @@ impl Writer<'_> {
         let indirect =
             address.indirect.map_or(String::new(), |value| format!(" + {}", name(value)));
         let (buffer, at) = (&self.buffers[address.buffer], self.position(&address.position, 0));
-        let space = self.dialect.space(self.lowered.buffers[address.buffer].kind);
+        let address_space = self.dialect.address_space(self.lowered.buffers[address.buffer].kind);
         match lanes {
             1 => format!("{buffer}[{at}{indirect}]"),
-            _ => format!("*({space}{} *)&{buffer}[{at}]", vector_type(dtype, lanes)),
+            _ => format!("*({address_space}{} *)&{buffer}[{at}]", vector_type(dtype, lanes)),
         }
     }
 }

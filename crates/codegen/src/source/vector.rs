@@ -1,5 +1,6 @@
-//! A block of vector instructions, in the vector types that GCC and Clang share. What those have no
-//! operator for is written lane by lane. A vector of bools has all ones or all zeros in each lane.
+//! Writes a block of vector instructions, in the vector types that GCC and Clang share. An
+//! operation that those types lack is written as a loop over lanes. A vector of bools has all ones
+//! or all zeros in each lane.
 
 use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, UnaryOp};
@@ -77,7 +78,8 @@ impl Writer<'_> {
             .vector(vector_type(dtype), &(0..self.kernel.lanes).map(lane).collect::<Vec<_>>())
     }
 
-    /// `lane` is a number, or else the variable of a loop over lanes.
+    /// The element that one lane accesses. `lane` is a number, or the variable of a loop over
+    /// lanes.
     fn element(
         &self,
         values: &Values,
@@ -123,6 +125,7 @@ impl Writer<'_> {
         }
     }
 
+    /// The instruction as one vector expression, or `None` if it must be written lane by lane.
     fn all_lanes(&self, values: &Values, &Inst { ref op, dtype }: &Inst) -> Option<String> {
         let (kind, whole) = (vector_type(dtype), |value| values.whole(value));
         Some(match *op {
@@ -195,7 +198,7 @@ impl Writer<'_> {
                     || address.indirect.is_some_and(|offsets| !values.is_scalar[offsets.0]);
                 let (each, lane) = if is_spread { ("EACH_LANE ", "l") } else { ("", "0") };
                 let element = self.element(values, address, lane);
-                // GCC 12 may merge masked stores into an instruction that faults in the other lanes.
+                // GCC 12 may merge masked stores into one instruction that faults in other lanes.
                 let element = if mask.is_some() { volatile(&element) } else { element };
                 format!("{each}{}{element} = {};", when(mask, lane), values.lane(value, lane))
             }

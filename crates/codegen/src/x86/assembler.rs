@@ -20,7 +20,8 @@ const NOPS: [&[u8]; 8] = [
     &[0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
 ];
 
-/// Jumps and constants are encoded as if they lay at position 0. `finish` adds where they do lie.
+/// Encodes each jump target and constant as if it lay at position 0. `finish` adds the real
+/// position.
 pub struct Assembler {
     encoder: Encoder,
     position: usize,
@@ -55,7 +56,7 @@ impl Assembler {
         self.position
     }
 
-    /// An operand relative to the instruction pointer is an offset among the constants.
+    /// Appends an instruction. A RIP-relative operand is taken as an offset among the constants.
     pub fn emit(&mut self, instruction: Result<Instruction, IcedError>) {
         let encoded = instruction.and_then(|instruction| {
             let length = self.encoder.encode(&instruction, self.position as u64)?;
@@ -98,7 +99,7 @@ impl Assembler {
         }
     }
 
-    /// The offset of a vector among the constants.
+    /// Adds a constant unless it is already there, and returns its offset among the constants.
     pub fn constant(&mut self, lanes: &[u32]) -> usize {
         if let Some(&offset) = self.constant_offsets.get(lanes) {
             return offset;
@@ -109,7 +110,7 @@ impl Assembler {
         offset
     }
 
-    /// The code with its constants, and where those start.
+    /// Returns the code followed by the constants, and the offset at which the constants start.
     pub fn finish(mut self) -> Result<(Vec<u8>, usize), Error> {
         if let Some(error) = self.error {
             return Err(Error::Encoding(error.to_string()));

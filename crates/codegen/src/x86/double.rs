@@ -7,9 +7,9 @@ use tunesmith_ir::{DType, Isa};
 
 use super::X86;
 use super::vector::{NEAREST, float_predicate};
-use crate::machine::{Alu, Double, Memory, Operands, Place, Vreg};
+use crate::machine::{Alu, Double, Loadable, Location, Operands, VectorReg};
 
-/// The AVX2 and the AVX-512 code.
+/// An operation's AVX2 and AVX-512 opcodes.
 fn alu_codes(op: Alu) -> (Code, Code) {
     match op {
         Alu::Add => (VEX_Vaddpd_ymm_ymm_ymmm256, EVEX_Vaddpd_zmm_k1z_zmm_zmmm512b64_er),
@@ -28,13 +28,13 @@ fn alu_codes(op: Alu) -> (Code, Code) {
 }
 
 impl X86 {
-    fn lower_half(&self, register: Vreg) -> Register {
+    fn lower_half(&self, register: VectorReg) -> Register {
         self.pick(XMM0, YMM0) + register as u32
     }
 
     pub(super) fn double(&mut self, instruction: Double, operands: Operands) {
         let (result, [a, b, _]) =
-            (self.full(operands.result), operands.sources.map(|own| self.full(own)));
+            (self.full(operands.result), operands.sources.map(|source| self.full(source)));
         match instruction {
             Double::Alu(op) => {
                 let (avx2, avx512) = alu_codes(op);
@@ -89,15 +89,15 @@ impl X86 {
                 };
                 emit!(self, self.pick(avx2, avx512), self.lower_half(operands.result), a);
             }
-            Double::Gather(place) => self.gather_doubles(place, operands),
+            Double::Gather(location) => self.gather_doubles(location, operands),
         }
     }
 
-    fn gather_doubles(&mut self, place: Place, operands: Operands) {
+    fn gather_doubles(&mut self, location: Location, operands: Operands) {
         let ([offsets, mask, _], result) = (operands.sources, self.full(operands.result));
-        self.load_vector(operands.result, Memory::Zero);
-        let mut start = self.address(place);
-        // An address that is relative to the instruction can have no index.
+        self.load_vector(operands.result, Loadable::Zero);
+        let mut start = self.address(location);
+        // A RIP-relative address cannot have an index, so move it to a register first.
         if start.base == RIP {
             emit!(self, Lea_r64_m, RAX, start);
             start = MemoryOperand::with_base(RAX);

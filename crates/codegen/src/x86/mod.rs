@@ -45,9 +45,13 @@ macro_rules! at_home {
 macro_rules! last_source {
     ($x86:ident, $operands:ident[$position:expr], |$operand:ident| $then:expr) => {
         match $operands.memory {
-            Some(Memory::Vector(place) | Memory::Splat(place) | Memory::SplatDouble(place)) => {
-                let is_broadcast = !matches!($operands.memory, Some(Memory::Vector(_)));
-                let $operand = MemoryOperand { is_broadcast, ..$x86.address(place) };
+            Some(
+                Loadable::Vector(location)
+                | Loadable::Splat(location)
+                | Loadable::SplatDouble(location),
+            ) => {
+                let is_broadcast = !matches!($operands.memory, Some(Loadable::Vector(_)));
+                let $operand = MemoryOperand { is_broadcast, ..$x86.address(location) };
                 $then
             }
             _ => {
@@ -71,8 +75,8 @@ use tunesmith_ir::Isa;
 
 use crate::Error;
 use crate::machine::{
-    Arguments, Double, Frame, Home, Instruction, Label, Limit, Machine, Memory, Operands, Place,
-    Vreg,
+    Comparand, Double, Frame, Home, Instruction, KernelArguments, Label, Loadable, Location,
+    Machine, Operands, VectorReg,
 };
 use assembler::Assembler;
 
@@ -86,11 +90,11 @@ const CALLER_STACK: i32 = 32;
 const CALLER_MXCSR: i32 = 40;
 const FAILED: i32 = 44;
 const FLAG: i32 = 48;
-/// Three vectors, through which lanes reach scalar registers.
+/// The staging area: three vector slots, through which lanes reach scalar registers.
 const STAGING: [i32; 3] = [64, 128, 192];
 const FIXED_FRAME: i32 = 256;
 
-/// Exceptions masked, and rounding to nearest.
+/// The MXCSR that kernels run with: exceptions masked, and rounding to nearest.
 const KERNEL_MXCSR: i32 = 0x1f80;
 /// The bits that flush subnormals, on output and on input.
 const FLUSH: i32 = 0x8040;
@@ -144,21 +148,21 @@ impl X86 {
         }
     }
 
-    /// The operand for a place, which may need `rax`.
-    fn address(&mut self, place: Place) -> MemoryOperand {
-        match place {
-            Place::Frame(offset) => frame(offset),
-            Place::Constant(offset) => MemoryOperand::with_base_displ(RIP, offset as i64),
+    /// The memory operand for a location. Forming it may overwrite `rax`.
+    fn address(&mut self, location: Location) -> MemoryOperand {
+        match location {
+            Location::Frame(offset) => frame(offset),
+            Location::Constant(offset) => MemoryOperand::with_base_displ(RIP, offset as i64),
             // The margin leaves room to add the width of a vector.
-            Place::At(home, offset) if offset.unsigned_abs() >= 1 << 30 => {
+            Location::At(home, offset) if offset.unsigned_abs() >= 1 << 30 => {
                 self.set(RAX, offset);
                 at_home!(home, |pointer| emit!(self, Add_r64_rm64, RAX, pointer));
                 MemoryOperand::with_base_displ(RAX, 0)
             }
-            Place::At(Home::Register(number), offset) => {
+            Location::At(Home::Register(number), offset) => {
                 MemoryOperand::with_base_displ(HOMES[number], offset)
             }
-            Place::At(home, offset) => {
+            Location::At(home, offset) => {
                 self.read(RAX, home);
                 MemoryOperand::with_base_displ(RAX, offset)
             }
@@ -178,15 +182,15 @@ impl Machine for X86 {
         self.isa == Isa::Avx512
     }
 
-    fn folds(&self, instruction: &Instruction, memory: Memory) -> bool {
+    fn folds(&self, instruction: &Instruction, memory: Loadable) -> bool {
         use Instruction::*;
         let single = matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_));
         let double = matches!(instruction, Double(self::Double::Alu(_) | self::Double::MulAdd));
         match memory {
-            Memory::Zero | Memory::First(_) => false,
-            Memory::Vector(_) => single || double,
-            Memory::Splat(_) => single && self.isa == Isa::Avx512,
-            Memory::SplatDouble(_) => double && self.isa == Isa::Avx512,
+            Loadable::Zero | Loadable::First(_) => false,
+            Loadable::Vector(_) => single || double,
+            Loadable::Splat(_) => single && self.isa == Isa::Avx512,
+            Loadable::SplatDouble(_) => double && self.isa == Isa::Avx512,
         }
     }
 
@@ -198,7 +202,7 @@ impl Machine for X86 {
         }
     }
 
-    fn enter(&mut self, flush_subnormals: bool) -> (usize, Arguments, Frame) {
+    fn enter(&mut self, flush_subnormals: bool) -> (usize, KernelArguments, Frame) {
         self.fixed_masks.clear();
         self.assembler.align(64);
         let entry = self.assembler.position();
@@ -216,9 +220,9 @@ impl Machine for X86 {
         emit!(self, VEX_Vldmxcsr_m32, frame(STAGING[0]));
         emit!(self, Mov_rm32_imm32, frame(FAILED), 0);
         let ([buffers, scratch, begin, end], flag) = (homes, Home::Frame(FLAG));
-        self.combine(flag, &[], 0);
+        self.linear_combination(flag, &[], 0);
         let frame = Frame { top: FIXED_FRAME, peak: FIXED_FRAME };
-        (entry, Arguments { buffers, scratch, begin, end, flag }, frame)
+        (entry, KernelArguments { buffers, scratch, begin, end, flag }, frame)
     }
 
     fn leave(&mut self, used: Frame) {
@@ -249,22 +253,22 @@ impl Machine for X86 {
         self.assembler.jump(Jmp_rel32_64, to);
     }
 
-    fn jump_if_less(&mut self, value: Home, limit: Limit, expected: bool, to: Label) {
-        if let Limit::Constant(limit) = limit
+    fn jump_if_less(&mut self, value: Home, limit: Comparand, expected: bool, to: Label) {
+        if let Comparand::Constant(limit) = limit
             && let Ok(small) = i32::try_from(limit)
         {
             at_home!(value, |value| emit!(self, Cmp_rm64_imm32, value, small));
         } else {
             match limit {
-                Limit::Constant(limit) => self.set(RAX, limit),
-                Limit::In(home) => self.read(RAX, home),
+                Comparand::Constant(limit) => self.set(RAX, limit),
+                Comparand::In(home) => self.read(RAX, home),
             }
             at_home!(value, |value| emit!(self, Cmp_rm64_r64, value, RAX));
         }
         self.assembler.jump(if expected { Jl_rel32_64 } else { Jge_rel32_64 }, to);
     }
 
-    fn combine(&mut self, result: Home, terms: &[(Home, i64)], constant: i64) {
+    fn linear_combination(&mut self, result: Home, terms: &[(Home, i64)], constant: i64) {
         if let (true, Ok(small)) = (terms == [(result, 1)], i32::try_from(constant)) {
             let code = if i8::try_from(small).is_ok() { Add_rm64_imm8 } else { Add_rm64_imm32 };
             if small != 0 {
@@ -273,7 +277,9 @@ impl Machine for X86 {
             return;
         }
         let sum = match result {
-            Home::Register(number) if terms.iter().all(|term| term.0 != result) => HOMES[number],
+            Home::Register(number) if terms.iter().all(|&(home, _)| home != result) => {
+                HOMES[number]
+            }
             _ => RAX,
         };
         let mut terms = terms.iter();
@@ -316,25 +322,25 @@ impl Machine for X86 {
     }
 
     fn load_pointer(&mut self, result: Home, array: Home, entry: usize) {
-        let address = self.address(Place::At(array, entry as i64 * 8));
+        let address = self.address(Location::At(array, entry as i64 * 8));
         emit!(self, Mov_r64_rm64, RAX, address);
         self.write(result, RAX);
     }
 
-    fn constant(&mut self, lanes: &[u32]) -> Place {
-        Place::Constant(self.assembler.constant(lanes))
+    fn constant(&mut self, lanes: &[u32]) -> Location {
+        Location::Constant(self.assembler.constant(lanes))
     }
 
-    fn load(&mut self, result: Vreg, memory: Memory) {
+    fn load(&mut self, result: VectorReg, memory: Loadable) {
         self.load_vector(result, memory);
     }
 
-    fn copy(&mut self, result: Vreg, source: Vreg) {
+    fn copy(&mut self, result: VectorReg, source: VectorReg) {
         let code = self.pick(VEX_Vmovaps_ymm_ymmm256, EVEX_Vmovaps_zmm_k1z_zmmm512);
         emit!(self, code, self.full(result), self.full(source));
     }
 
-    fn spill(&mut self, frame_offset: i32, source: Vreg) {
+    fn spill(&mut self, frame_offset: i32, source: VectorReg) {
         self.store_vector(frame(frame_offset), source);
     }
 

@@ -1,7 +1,8 @@
 //! Vector instructions, in their AVX2 and AVX-512 encodings.
 //!
-//! A mask is a vector on both. AVX-512 code moves one to `k2` when it needs it there, and keeps
-//! the lanes of tails and borders in the other mask registers.
+//! A computed mask is kept in a vector register on both. AVX-512 code moves it to `k2` when an
+//! instruction needs it there, and caches the constant masks of tails and borders in the other mask
+//! registers.
 
 use iced_x86::Code::*;
 use iced_x86::Register::{EAX, EDX, K1, K2, K3, K4, K5, K6, K7, XMM0, YMM0, ZMM0};
@@ -9,14 +10,14 @@ use iced_x86::{Code, IcedError, Instruction as Encoded, MemoryOperand, Register}
 use tunesmith_ir::Isa;
 
 use super::{FAILED, FLAG, X86, frame};
-use crate::machine::{Alu, Instruction, Machine, Memory, Operands, Place, Vreg};
+use crate::machine::{Alu, Instruction, Loadable, Location, Machine, Operands, VectorReg};
 
 /// Round to nearest, with no exception for an inexact result.
 pub const NEAREST: i32 = 8;
 /// The comparison that holds where neither operand is NaN.
 const ORDERED: i32 = 7;
 
-/// The AVX2 and the AVX-512 code.
+/// An operation's AVX2 and AVX-512 opcodes.
 fn alu_codes(op: Alu) -> (Code, Code) {
     match op {
         Alu::Add => (VEX_Vaddps_ymm_ymm_ymmm256, EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er),
@@ -41,6 +42,7 @@ fn alu_codes(op: Alu) -> (Code, Code) {
     }
 }
 
+/// The immediate that makes `vcmpps` or `vcmppd` do this comparison, if it is one of floats.
 pub fn float_predicate(op: Alu) -> Option<i32> {
     let predicates = [Alu::Equal, Alu::Less, Alu::LessOrEqual, Alu::Unordered];
     predicates.iter().position(|&known| known == op).map(|predicate| predicate as i32)
@@ -55,34 +57,37 @@ impl X86 {
         if self.isa == Isa::Avx2 { avx2 } else { avx512 }
     }
 
-    pub(super) fn full(&self, register: Vreg) -> Register {
+    /// The register at its full width: `ymm` or `zmm`.
+    pub(super) fn full(&self, register: VectorReg) -> Register {
         self.pick(YMM0, ZMM0) + register as u32
     }
 
-    pub(super) fn load_vector(&mut self, result: Vreg, memory: Memory) {
+    pub(super) fn load_vector(&mut self, result: VectorReg, memory: Loadable) {
         let result = self.full(result);
-        let (avx2, avx512, place) = match memory {
-            Memory::Zero => {
+        let (avx2, avx512, location) = match memory {
+            Loadable::Zero => {
                 let (avx2, avx512) = alu_codes(Alu::Xor);
                 return emit!(self, self.pick(avx2, avx512), result, result, result);
             }
-            Memory::Vector(place) => (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512, place),
-            Memory::Splat(place) | Memory::First(place) => {
-                (VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_k1z_xmmm32, place)
+            Loadable::Vector(location) => {
+                (VEX_Vmovups_ymm_ymmm256, EVEX_Vmovups_zmm_k1z_zmmm512, location)
             }
-            Memory::SplatDouble(place) => {
-                (VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64, place)
+            Loadable::Splat(location) | Loadable::First(location) => {
+                (VEX_Vbroadcastss_ymm_m32, EVEX_Vbroadcastss_zmm_k1z_xmmm32, location)
+            }
+            Loadable::SplatDouble(location) => {
+                (VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64, location)
             }
         };
-        emit!(self, self.pick(avx2, avx512), result, self.address(place));
+        emit!(self, self.pick(avx2, avx512), result, self.address(location));
     }
 
-    pub(super) fn store_vector(&mut self, address: MemoryOperand, source: Vreg) {
+    pub(super) fn store_vector(&mut self, address: MemoryOperand, source: VectorReg) {
         let code = self.pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm);
         emit!(self, code, address, self.full(source));
     }
 
-    pub(super) fn store_first_lane(&mut self, address: MemoryOperand, source: Vreg) {
+    pub(super) fn store_first_lane(&mut self, address: MemoryOperand, source: VectorReg) {
         let code = self.pick(VEX_Vmovss_m32_xmm, EVEX_Vmovss_m32_k1_xmm);
         emit!(self, code, address, XMM0 + source as u32);
     }
@@ -100,6 +105,7 @@ impl X86 {
         }));
     }
 
+    /// Returns a mask register that holds `lanes`. If none does, the oldest is overwritten.
     fn fixed_mask(&mut self, lanes: u32) -> Register {
         const REGISTERS: [Register; 6] = [K1, K3, K4, K5, K6, K7];
         let count = self.fixed_masks.len();
@@ -108,8 +114,8 @@ impl X86 {
         let register = REGISTERS[number % REGISTERS.len()];
         if number == count {
             self.fixed_masks.push(lanes);
-            let place = self.constant(&[lanes; 16]);
-            emit!(self, VEX_Kmovw_kr_km16, register, self.address(place));
+            let location = self.constant(&[lanes; 16]);
+            emit!(self, VEX_Kmovw_kr_km16, register, self.address(location));
         }
         register
     }
@@ -119,13 +125,13 @@ impl X86 {
         K2
     }
 
-    fn load_under(&mut self, mask: Register, result: Register, place: Place) {
-        let load = Encoded::with2(EVEX_Vmovups_zmm_k1z_zmmm512, result, self.address(place));
+    fn load_masked(&mut self, mask: Register, result: Register, location: Location) {
+        let load = Encoded::with2(EVEX_Vmovups_zmm_k1z_zmmm512, result, self.address(location));
         self.emit_masked(load, mask, true);
     }
 
-    fn store_under(&mut self, mask: Register, place: Place, source: Register) {
-        let store = Encoded::with2(EVEX_Vmovups_zmmm512_k1z_zmm, self.address(place), source);
+    fn store_masked(&mut self, mask: Register, location: Location, source: Register) {
+        let store = Encoded::with2(EVEX_Vmovups_zmmm512_k1z_zmm, self.address(location), source);
         self.emit_masked(store, mask, false);
     }
 
@@ -188,33 +194,33 @@ impl X86 {
             Instruction::Unzip { groups, odd } => self.unzip(result, [a, b], groups, odd),
             Instruction::MulAddLane(_) => unreachable!("x86 has no lane access"),
             Instruction::UnlessNan(op) => {
-                emit!(self, alu_codes(Alu::Equal).1, K2, a, a, ORDERED);
-                let code = alu_codes(op).1;
+                let ((_, compare), (_, code)) = (alu_codes(Alu::Equal), alu_codes(op));
+                emit!(self, compare, K2, a, a, ORDERED);
                 let picked =
                     last_source!(self, operands[1], |b| Encoded::with3(code, result, a, b));
                 self.emit_masked(picked, K2, false);
             }
-            Instruction::LoadLanes(place, lanes) => {
+            Instruction::LoadLanes(location, lanes) => {
                 let mask = self.fixed_mask(lanes);
-                self.load_under(mask, result, place);
+                self.load_masked(mask, result, location);
             }
-            Instruction::LoadMasked(place) if avx2 => {
-                emit!(self, VEX_Vmaskmovps_ymm_ymm_m256, result, a, self.address(place));
+            Instruction::LoadMasked(location) if avx2 => {
+                emit!(self, VEX_Vmaskmovps_ymm_ymm_m256, result, a, self.address(location));
             }
-            Instruction::LoadMasked(place) => {
+            Instruction::LoadMasked(location) => {
                 let mask = self.computed_mask(a);
-                self.load_under(mask, result, place);
+                self.load_masked(mask, result, location);
             }
-            Instruction::Gather(place) => self.gather(place, operands),
-            Instruction::Store(place, lanes) => self.store(place, lanes, operands),
-            Instruction::StoreMasked(place) if avx2 => {
-                emit!(self, VEX_Vmaskmovps_m256_ymm_ymm, self.address(place), b, a);
+            Instruction::Gather(location) => self.gather(location, operands),
+            Instruction::Store(location, lanes) => self.store(location, lanes, operands),
+            Instruction::StoreMasked(location) if avx2 => {
+                emit!(self, VEX_Vmaskmovps_m256_ymm_ymm, self.address(location), b, a);
             }
-            Instruction::StoreMasked(place) => {
+            Instruction::StoreMasked(location) => {
                 let mask = self.computed_mask(b);
-                self.store_under(mask, place, a);
+                self.store_masked(mask, location, a);
             }
-            Instruction::Prefetch(place) => emit!(self, Prefetcht1_m8, self.address(place)),
+            Instruction::Prefetch(location) => emit!(self, Prefetcht1_m8, self.address(location)),
             Instruction::Fail | Instruction::Flag => {
                 match avx2 {
                     true => emit!(self, VEX_Vmovmskps_r32_ymm, EAX, a),
@@ -233,23 +239,23 @@ impl X86 {
                 emit!(self, code, result, a, b, pattern);
             }
             Instruction::Double(instruction) => self.double(instruction, operands),
-            Instruction::Wide(op) => self.wide(op, operands),
+            Instruction::I64(op) => self.i64_op(op, operands),
             Instruction::Splat(home, constant, dtype) => {
                 self.splat(home, constant, dtype, operands.result);
             }
-            Instruction::LoadScalar(place, dtype) => self.load_scalar(place, dtype, operands),
-            Instruction::Scatter(place, dtype, lanes) => {
-                self.scatter(place, dtype, lanes, operands)
+            Instruction::LoadScalar(location, dtype) => self.load_scalar(location, dtype, operands),
+            Instruction::Scatter(location, dtype, lanes) => {
+                self.scatter(location, dtype, lanes, operands)
             }
-            Instruction::StoreLanes(place, ref lanes) => {
+            Instruction::StoreLanes(location, ref lanes) => {
                 let staged = self.stage(operands, 1)[0];
                 for &(lane, bytes) in lanes {
-                    let Place::At(pointer, offset) = place else { continue };
+                    let Location::At(pointer, offset) = location else { continue };
                     emit!(self, Mov_r32_rm32, EDX, frame(staged + 4 * lane as i32));
                     emit!(
                         self,
                         Mov_rm32_r32,
-                        self.address(Place::At(pointer, offset + bytes)),
+                        self.address(Location::At(pointer, offset + bytes)),
                         EDX
                     );
                 }
@@ -299,11 +305,12 @@ impl X86 {
         emit!(self, code, result, a, b, pattern);
     }
 
-    fn gather(&mut self, place: Place, operands: Operands) {
+    fn gather(&mut self, location: Location, operands: Operands) {
         let [offsets, mask, _] = operands.sources;
         // A gather merges into its result, so clearing that first breaks the dependence on it.
-        self.load_vector(operands.result, Memory::Zero);
-        let address = MemoryOperand { index: self.full(offsets), scale: 4, ..self.address(place) };
+        self.load_vector(operands.result, Loadable::Zero);
+        let address =
+            MemoryOperand { index: self.full(offsets), scale: 4, ..self.address(location) };
         let result = self.full(operands.result);
         if self.isa == Isa::Avx2 {
             self.copy(operands.spare, mask);
@@ -315,17 +322,17 @@ impl X86 {
         }
     }
 
-    fn store(&mut self, place: Place, lanes: usize, operands: Operands) {
+    fn store(&mut self, location: Location, lanes: usize, operands: Operands) {
         let mut source = operands.sources[0];
         if self.isa == Isa::Avx512 && (2..16).contains(&lanes) {
             let mask = self.fixed_mask((1 << lanes) - 1);
-            return self.store_under(mask, place, self.full(source));
+            return self.store_masked(mask, location, self.full(source));
         }
-        let mut address = self.address(place);
+        let mut address = self.address(location);
         if lanes as i64 == self.isa.lanes() {
             return self.store_vector(address, source);
         }
-        // AVX2's masked store is microcoded on some processors, so a tail goes out in pieces.
+        // AVX2's masked store is microcoded on some processors, so a tail is stored in pieces.
         if lanes >= 4 {
             emit!(self, VEX_Vmovups_xmmm128_xmm, address, XMM0 + source as u32);
         }
