@@ -1,5 +1,5 @@
-//! The emulator's own tests, for what comparing it with an AVX2 processor cannot show: opmasks,
-//! and the faults that it is there to catch. The bytes come from the GNU assembler.
+//! Tests the emulator on what a comparison with an AVX2 processor cannot show: opmasks, and the
+//! faults that it exists to catch. The instructions' bytes come from the GNU assembler.
 
 use std::array::from_fn;
 
@@ -8,7 +8,7 @@ use emulator::{Result, Vector, call};
 #[path = "properties/emulator/mod.rs"]
 mod emulator;
 
-/// Runs the instructions with `rax` pointing at a buffer of `lanes`, and gives its contents.
+/// Runs the instructions with `rax` pointing at a buffer of `lanes`, and returns the buffer.
 fn run(instructions: &[&str], lanes: &[u32]) -> Result<Vec<u32>> {
     let (load_rax, ret) = ("488b07", "c3");
     let hex = [load_rax, &instructions.concat(), ret].concat();

@@ -1,17 +1,18 @@
-//! The contract for numbers holds under any schedule: each element is judged by its own terms.
+//! Tests that the numerical contract holds under any schedule: each element's error is small
+//! relative to the magnitudes of its own terms.
 
 use fastrand::Rng;
 use tunesmith_ir::interpret::{Number, evaluate_all};
 use tunesmith_ir::{Data, Target, Task, Tensor};
 use tunesmith_schedule::{Schedule, Space, lower, random_schedule};
 
-use crate::execute::{Machine, execute};
+use crate::execute::{Executor, execute};
 use crate::{random_point, task_of};
 
 const TOLERANCE: f64 = 1e-5;
 const FLOOR: f64 = 1e-37;
 
-pub fn long_sums(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+pub fn long_sums(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let (rows, short) = (rng.i64(1..=9), rng.i64(2..=40));
     let long = [170, 300, 1000, 4099, 9000][rng.usize(..5)];
     let (shape, sum) = match rng.u8(..4) {
@@ -23,7 +24,7 @@ pub fn long_sums(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(),
     let task = task_of(&format!("def f(A: f32[{shape}]) -> Y {{ Y[i < {rows}] = {sum} }}"), rng);
     let (kind, first) = (rng.u8(..4), rng.usize(..3));
     let argument = filled(&task, 0, |position| match kind {
-        // Each of these is lost whole when it is added to the large one.
+        // Each of these terms is rounded away entirely if it is added straight to the large one.
         0 if position >= first + rows as usize => {
             if sum.contains('*') {
                 2.4e-4
@@ -37,13 +38,13 @@ pub fn long_sums(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(),
         _ => 0.1,
     });
     let schedule = schedules(&task, target, rng).next().unwrap();
-    judge(&task, &schedule, &[argument], target, machine, |sizes| sizes)
+    judge(&task, &schedule, &[argument], target, executor, |sizes| sizes)
 }
 
 pub fn special_values_in_windows(
     rng: &mut Rng,
     target: &Target,
-    machine: Machine,
+    executor: Executor,
 ) -> Result<(), String> {
     let mut pick = |sizes: &[i64]| sizes[rng.usize(..sizes.len())];
     let (n, c, k) = (pick(&[1, 2]), pick(&[1, 3, 8, 19]), pick(&[1, 5, 16, 24]));
@@ -66,12 +67,13 @@ pub fn special_values_in_windows(
     });
     let weights = filled(&task, 1, |_| (0.5 + rng.f32()) * if rng.bool() { 1.0 } else { -1.0 });
     let mut draws = schedules(&task, target, rng).enumerate();
-    let (_, schedule) = draws.find(|(tries, own)| *tries == 5 || !own.is_exact()).unwrap();
+    let (_, schedule) =
+        draws.find(|(tries, schedule)| *tries == 5 || !schedule.is_exact()).unwrap();
 
-    // A tile reaches at most three outputs away, and never into another sample or filter.
+    // A Winograd tile mixes outputs at most three apart, and never across samples or filters.
     let reach = if schedule.is_exact() { 0 } else { 3 };
     let around = |at: i64, extent: i64| (at - reach).max(0)..(at + reach + 1).min(extent);
-    judge(&task, &schedule, &[data, weights], target, machine, |sizes| {
+    judge(&task, &schedule, &[data, weights], target, executor, |sizes| {
         let of_tile = |at: i64| {
             let (plane, row, column) = (at / (rows * columns), at / columns % rows, at % columns);
             let lines = around(row, rows).map(|row| (plane * rows + row) * columns);
@@ -88,7 +90,7 @@ fn filled(task: &Task, argument: usize, element: impl FnMut(usize) -> f32) -> Te
     Tensor::new(declared.shape.clone(), Data::F32(elements)).unwrap()
 }
 
-/// Those that a stored record could hold, and that a session would then use.
+/// Random schedules that a stored record could hold, and that a session would then use.
 fn schedules(task: &Task, target: &Target, rng: &mut Rng) -> impl Iterator<Item = Schedule> {
     let space = Space::new(task, target);
     let drawn = std::iter::repeat_with(move || match rng.bool() {
@@ -98,13 +100,14 @@ fn schedules(task: &Task, target: &Target, rng: &mut Rng) -> impl Iterator<Item 
     drawn.filter(|schedule| schedule.is_allowed(task, target.isa))
 }
 
-/// `widen` turns the sums of each element's terms' magnitudes into those that it is judged by.
+/// Compares the outputs with the interpreter's. Each element's tolerance is relative to the sum of
+/// its terms' magnitudes, which `widen` may enlarge.
 fn judge(
     task: &Task,
     schedule: &Schedule,
     arguments: &[Tensor],
     target: &Target,
-    machine: Machine,
+    executor: Executor,
     widen: impl Fn(Vec<f64>) -> Vec<f64>,
 ) -> Result<(), String> {
     let evaluate = |arguments: &[Tensor]| {
@@ -118,7 +121,7 @@ fn judge(
     });
     let (expected, sizes) = (evaluate(arguments), widen(evaluate(&Vec::from_iter(magnitudes))));
     let lowered = lower(task, schedule, target).map_err(|error| format!("{error}\n{schedule}"))?;
-    for output in execute(task, &lowered, target, arguments, machine)? {
+    for output in execute(task, &lowered, target, arguments, executor)? {
         for (position, (&wanted, size)) in expected.iter().zip(&sizes).enumerate() {
             let actual = Number::from(output.get(position)).as_f64();
             let is_right = match wanted.is_finite() {

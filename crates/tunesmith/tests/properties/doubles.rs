@@ -1,4 +1,4 @@
-//! Sums of `f64` keep all their digits under any schedule, and run in vectors by default.
+//! Tests that sums of `f64` keep their precision under any schedule, and are vectorized by default.
 
 use fastrand::Rng;
 use tunesmith_ir::interpret::{Number, evaluate_all};
@@ -6,9 +6,9 @@ use tunesmith_ir::loops::{Op, Spread};
 use tunesmith_ir::{Data, Target, Task, Tensor, language};
 use tunesmith_schedule::{Space, lower, random_schedule};
 
-use crate::execute::{Machine, execute};
+use crate::execute::{Executor, execute};
 
-pub fn keep_their_digits(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+pub fn keep_their_digits(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let (rows, depth, columns) = (rng.i64(1..20), rng.i64(2..300), rng.i64(16..50));
     let source = format!(
         "def f(A: f64[{rows}, {depth}], B: const f64[{depth}, {columns}]) -> Y {{
@@ -34,7 +34,7 @@ pub fn keep_their_digits(rng: &mut Rng, target: &Target, machine: Machine) -> Re
         Tensor::new(shape.into(), Data::F64(values)).unwrap()
     });
     let lowered = lower(&task, &schedule, target).map_err(|error| error.to_string())?;
-    let outputs = execute(&task, &lowered, target, &arguments, machine)?;
+    let outputs = execute(&task, &lowered, target, &arguments, executor)?;
     let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap();
     for (output, expected) in outputs.iter().zip(expected) {
         for (at, wanted) in expected.into_iter().map(Number::as_f64).enumerate() {

@@ -1,4 +1,4 @@
-//! Runs a lowered function on the CPU between guard pages, in the emulator, or on a GPU.
+//! Runs a lowered function on the CPU between guard pages, in an emulator, or on a GPU.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,16 +11,16 @@ use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Work
 use crate::{emulator, qemu, sources};
 
 #[derive(Clone, Copy)]
-pub enum Machine<'a> {
+pub enum Executor<'a> {
     Cpu(&'a Pool, Guard),
     Emulator,
     Qemu(&'a Path, Guard),
     Gpu(&'static Device),
-    /// Compiles, and gives no outputs.
+    /// Only compiles the kernels, so there are no outputs.
     Nvrtc,
 }
 
-/// As a float it is NaN, so a result that depends on unwritten memory shows.
+/// The byte that fills new memory. As a float it is NaN, which exposes reads of unwritten memory.
 const UNWRITTEN: u8 = 0xff;
 
 /// Takes row-major arguments and gives row-major outputs, whatever the task's layouts.
@@ -29,7 +29,7 @@ pub fn execute(
     lowered: &LoweredFunc,
     target: &Target,
     arguments: &[Tensor],
-    machine: Machine,
+    executor: Executor,
 ) -> Result<Vec<Tensor>, String> {
     let object = || tunesmith_codegen::compile(lowered, target.isa).map_err(|e| e.to_string());
     let mut buffers: Vec<_> = lowered.buffers.iter().map(|b| vec![UNWRITTEN; b.bytes()]).collect();
@@ -43,20 +43,20 @@ pub fn execute(
         }
     }
 
-    match machine {
-        Machine::Cpu(pool, guard) => {
+    match executor {
+        Executor::Cpu(pool, guard) => {
             let (code, entries) = match target.isa {
                 Isa::C => compile_c(lowered)?,
-                _ => object().map(|own| (Code::load(&own.code).unwrap(), own.entries))?,
+                _ => object().map(|object| (Code::load(&object.code).unwrap(), object.entries))?,
             };
             on_cpu(lowered, code, &entries, &mut buffers, pool, guard)?
         }
-        Machine::Qemu(program, guard) => {
+        Executor::Qemu(program, guard) => {
             qemu::run(program, lowered, &object()?, &mut buffers, guard)?
         }
-        Machine::Gpu(device) => sources::on_gpu(lowered, target.isa, device, &mut buffers)?,
-        Machine::Nvrtc => return sources::compiles(lowered, target.isa).map(|()| Vec::new()),
-        Machine::Emulator => {
+        Executor::Gpu(device) => sources::on_gpu(lowered, target.isa, device, &mut buffers)?,
+        Executor::Nvrtc => return sources::compiles(lowered, target.isa).map(|()| Vec::new()),
+        Executor::Emulator => {
             let object = object()?;
             for (kernel, &entry) in lowered.kernels.iter().zip(&object.entries) {
                 let mut scratch = vec![UNWRITTEN; lowered.scratch_bytes()];
@@ -86,7 +86,7 @@ pub fn execute(
     Ok(task.func.outputs.iter().enumerate().map(output).collect())
 }
 
-/// Where each element lies, in row-major order.
+/// The position in the layout of each element, with the elements taken in row-major order.
 fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
     (0..shape.iter().product()).map(move |mut number: i64| {
         let mut subscripts = vec![0; shape.len()];
@@ -125,8 +125,8 @@ fn on_cpu(
         work: kernel.work(),
     });
     let ports = lowered.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
-    // SAFETY: the code is this lowered function's, each buffer has its full size, and the CPU has the
-    // instructions. Whether the code keeps to its buffers is what the guard pages test.
+    // SAFETY: the code is this lowered function's, each buffer has its full size, and the CPU has
+    // the instructions. Whether the code keeps to its buffers is what the guard pages test.
     let plan = unsafe {
         Plan::new(calls.collect(), Vec::new(), ports.collect(), 0, lowered.scratch_bytes())
     };

@@ -1,15 +1,16 @@
-//! The elementary functions keep, for each element, the accuracy that `docs/targets.md` states.
+//! Tests that the elementary functions have, for each element, the accuracy that `docs/targets.md`
+//! states.
 
 use fastrand::Rng;
 use tunesmith_ir::interpret::{Number, evaluate_all};
 use tunesmith_ir::{DType, Data, Scalar, Target, Task, Tensor, language};
 use tunesmith_schedule::{Space, lower};
 
-use crate::execute::{Machine, execute};
+use crate::execute::{Executor, execute};
 
-/// Each function of `x` and `p` in the type `T`, with its error in units of the last place: in
-/// machine code for `f32` and for `f64`, and then in source. For `f64` that leaves room for the
-/// interpreter's own.
+/// Each function of `x` and `p` in the type `T`, with three limits on its error in ULP: for `f32`
+/// machine code, for `f64` machine code, and for source. For `f64` the limits allow for the
+/// interpreter's own error.
 const FUNCTIONS: [(&str, [f64; 3]); 25] = [
     ("exp(x)", [2.0, 2.0, 3.0]),
     ("log(x)", [1.0, 1.0, 3.0]),
@@ -43,7 +44,7 @@ const EXACT: [f64; 3] = [0.0; 3];
 const SPECIAL: [f64; 11] =
     [0.0, 1.0, 2.0, 3.0, 0.5, 1e-40, 1e-310, 1e30, 1e300, f64::INFINITY, f64::NAN];
 
-/// Where results overflow, become subnormal or vanish, and where the 16-bit formats have ties.
+/// Arguments at which results overflow, become subnormal or vanish, or tie in a 16-bit format.
 const EDGES: [f64; 20] = [
     87.4, 88.72, 88.73, 103.2, 103.9, 104.7, 176.0, 708.5, 709.78, 709.79, 744.4, 745.2, 1e4,
     2049.0, 2051.0, 65504.0, 65519.996, 65520.0, 3.39e38, 3.397e38,
@@ -64,7 +65,7 @@ fn power_of_two(exponent: i32) -> f64 {
     2f64.powi(exponent / 2) * 2f64.powi(exponent - exponent / 2)
 }
 
-/// Pairs whose power the type holds exactly.
+/// Bases and exponents whose power the type holds exactly.
 fn exact_powers(dtype: DType) -> Vec<(f64, f64)> {
     let (least, most, digits) = format_of(dtype);
     let mut pairs = Vec::new();
@@ -105,11 +106,11 @@ fn arguments(dtype: DType, rng: &mut Rng) -> Vec<(f64, f64)> {
     pairs
 }
 
-pub fn are_accurate(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+pub fn are_accurate(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     // Only machine code ever flushes subnormals.
     let modes: &[bool] = if target.isa.is_source() { &[false] } else { &[false, true] };
     for dtype in [DType::F32, DType::F64] {
-        modes.iter().try_for_each(|&flushes| check(dtype, flushes, rng, target, machine))?;
+        modes.iter().try_for_each(|&flushes| check(dtype, flushes, rng, target, executor))?;
     }
     Ok(())
 }
@@ -119,7 +120,7 @@ fn check(
     flushes: bool,
     rng: &mut Rng,
     target: &Target,
-    machine: Machine,
+    executor: Executor,
 ) -> Result<(), String> {
     let is_flushed = |dtype, value: f64| {
         flushes && value != 0.0 && value.abs() < power_of_two(format_of(dtype).0)
@@ -127,8 +128,9 @@ fn check(
     let mut pairs = exact_powers(dtype);
     let exact = pairs.len();
     pairs.extend(arguments(dtype, rng));
-    let kept =
-        |value| Some(rounded(dtype, value)).filter(|&own| !is_flushed(dtype, own)).unwrap_or(0.0);
+    let kept = |value| {
+        Some(rounded(dtype, value)).filter(|&value| !is_flushed(dtype, value)).unwrap_or(0.0)
+    };
     let (x, p): (Vec<_>, Vec<_>) = pairs.iter().map(|&(x, p)| (kept(x), kept(p))).unzip();
     let arguments = [&x, &p].map(|all| {
         let data = match dtype {
@@ -143,11 +145,11 @@ fn check(
     let mut lowered = lower(&task, &schedule, target).unwrap();
     lowered.kernels.iter_mut().for_each(|kernel| kernel.may_flush = flushes);
     if target.isa.is_source() {
-        // A device without `f64` runs the one and refuses the other.
+        // A device without `f64` can run the `f32` kernels, and must refuse the others.
         let source = tunesmith_codegen::render(&lowered, target.isa, "kernel");
         assert_eq!([source.needs_f64, source.kernels.contains("double")], [dtype == DType::F64; 2]);
     }
-    let outputs = execute(&task, &lowered, target, &arguments, machine)?;
+    let outputs = execute(&task, &lowered, target, &arguments, executor)?;
     let expected = evaluate_all(&task.func, &[&arguments[0], &arguments[1]]).unwrap();
 
     let column = if target.isa.is_source() { 2 } else { usize::from(dtype == DType::F64) };
@@ -169,14 +171,16 @@ fn check(
     Ok(())
 }
 
-/// At zero, where a function has levelled off, and where it is zero without underflow.
+/// Whether the result must be exact: at zero, where the function has saturated, and where the
+/// result is zero without underflow.
 fn must_be_exact(function: &str, x: f64, wanted: f64) -> bool {
     let decays = matches!(function, "exp(x)" | "sigmoid(x)");
     let levels = decays || matches!(function, "tanh(x)" | "erf(x)");
     x == 0.0 || (levels && x.abs() >= 1e4) || (wanted == 0.0 && !decays)
 }
 
-/// The nearest value always is, with the sign of its zero. Nothing else is near an infinity.
+/// Whether the error is within `ulps`. The correctly rounded value always passes, if a zero has the
+/// right sign. If that value is infinite, nothing else passes.
 fn is_within(ulps: f64, dtype: DType, actual: f64, wanted: f64) -> bool {
     let (nearest, (least, _, digits)) = (rounded(dtype, wanted), format_of(dtype));
     if actual.to_bits() == nearest.to_bits() || (actual.is_nan() && wanted.is_nan()) {
@@ -186,7 +190,7 @@ fn is_within(ulps: f64, dtype: DType, actual: f64, wanted: f64) -> bool {
     ulps > 0.0 && nearest.is_finite() && (actual - wanted).abs() <= ulps * unit()
 }
 
-/// One output for each function, so that another compiler runs only once.
+/// A formula with one output for each function, so that an external compiler runs only once.
 fn formula(dtype: DType, count: usize) -> String {
     let (mut outputs, mut statements) = (Vec::new(), String::new());
     for (number, (function, _)) in FUNCTIONS.iter().enumerate() {

@@ -1,8 +1,9 @@
-//! Generated code equals the interpreter: random formulas, under random legal schedules.
+//! Tests that generated code agrees with the interpreter, on random formulas under random legal
+//! schedules.
 //!
-//! Each property runs for each instruction set on the CPU, with guard pages round the buffers, in
-//! the emulator, and as C. Those for GPUs and QEMU need outside tools, so they run only if `PROPERTY_TOOLS`
-//! is set. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
+//! Each property runs on each of the CPU's instruction sets with guard pages round the buffers, in
+//! the emulator, and as C. The runs on GPUs and in QEMU need outside tools, so they happen only if
+//! `PROPERTY_TOOLS` is set. `PROPERTY_SEEDS=100..200` picks other cases than the usual ones.
 
 mod contract;
 mod doubles;
@@ -18,7 +19,7 @@ mod sources;
 use std::ops::Range;
 use std::path::Path;
 
-use execute::{Machine, execute};
+use execute::{Executor, execute};
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use shrink::Case;
@@ -28,9 +29,9 @@ use tunesmith_runtime::gpu::{self, Device};
 use tunesmith_runtime::{Guard, Host, Pool, cc};
 use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
 
-type Property = fn(&mut Rng, &Target, Machine) -> Result<(), String>;
+type Property = fn(&mut Rng, &Target, Executor) -> Result<(), String>;
 
-/// Each with its number of cases on the CPU. Slower machines run a share of them.
+/// Each property, with its number of cases on the CPU. Slower back ends run a fraction of them.
 const PROPERTIES: [(&str, Property, u64); 9] = [
     ("long_sums", contract::long_sums, 240),
     ("special_values_in_windows", contract::special_values_in_windows, 150),
@@ -45,7 +46,7 @@ const PROPERTIES: [(&str, Property, u64); 9] = [
 
 /// Where a target's code runs.
 #[derive(Clone, Copy)]
-enum Venue {
+enum Backend {
     Cpu,
     Emulator,
     Qemu(&'static Path),
@@ -53,37 +54,38 @@ enum Venue {
     Nvrtc,
 }
 
-/// The first device of an API, as it is or with the warps of a real GPU.
-fn gpu_of(api: Api, warp: Option<u32>) -> Option<(Isa, Venue)> {
-    let own = gpu::list(api).ok()?[0].gpu()?;
+/// The first device of an API. `warp` overrides its warp size, so that a CPU can run the schedules
+/// of a real GPU.
+fn gpu_of(api: Api, warp: Option<u32>) -> Option<(Isa, Backend)> {
+    let gpu = gpu::list(api).ok()?[0].gpu()?;
     Some((
-        Isa::Gpu(Gpu { warp: warp.unwrap_or(own.warp), ..own }),
-        Venue::Gpu(Device::open(own).ok()?),
+        Isa::Gpu(Gpu { warp: warp.unwrap_or(gpu.warp), ..gpu }),
+        Backend::Gpu(Device::open(gpu).ok()?),
     ))
 }
 
 fn main() {
     let (host, has_tools) = (Host::detect(), std::env::var_os("PROPERTY_TOOLS").is_some());
-    let on_cpu = |isa| host.isas.contains(&isa).then_some((isa, Venue::Cpu));
-    let with_tools = |find: &dyn Fn() -> Option<(Isa, Venue)>| has_tools.then(find).flatten();
+    let on_cpu = |isa| host.isas.contains(&isa).then_some((isa, Backend::Cpu));
+    let with_tools = |find: &dyn Fn() -> Option<(Isa, Backend)>| has_tools.then(find).flatten();
     let nvrtc_for = |capability| {
         with_tools(&|| {
-            gpu::nvrtc::version().ok().map(|_| (sources::imagined(capability), Venue::Nvrtc))
+            gpu::nvrtc::version().ok().map(|_| (sources::virtual_gpu(capability), Backend::Nvrtc))
         })
     };
-    // Each with the share of the cases that it runs.
-    let venues = [
+    // Each back end runs one in this many of a property's cases.
+    let backends = [
         ("avx2", on_cpu(Isa::Avx2), 1),
-        ("avx2_emulated", Some((Isa::Avx2, Venue::Emulator)), 3),
+        ("avx2_emulated", Some((Isa::Avx2, Backend::Emulator)), 3),
         ("avx512", on_cpu(Isa::Avx512), 1),
-        ("avx512_emulated", Some((Isa::Avx512, Venue::Emulator)), 3),
+        ("avx512_emulated", Some((Isa::Avx512, Backend::Emulator)), 3),
         ("neon", on_cpu(Isa::Neon), 1),
         (
             "neon_in_qemu",
-            with_tools(&|| Some((Isa::Neon, Venue::Qemu(Box::leak(qemu::prepare()?.into()))))),
+            with_tools(&|| Some((Isa::Neon, Backend::Qemu(Box::leak(qemu::prepare()?.into()))))),
             12,
         ),
-        ("c", cc::Native::find().ok().map(|_| (Isa::C, Venue::Cpu)), 120),
+        ("c", cc::Native::find().ok().map(|_| (Isa::C, Backend::Cpu)), 120),
         ("opencl", with_tools(&|| gpu_of(Api::OpenCl, None)), 600),
         ("opencl_in_warps", with_tools(&|| gpu_of(Api::OpenCl, Some(32))), 200),
         ("cuda", with_tools(&|| gpu::nvrtc::version().ok().and(gpu_of(Api::Cuda, None))), 10),
@@ -92,15 +94,17 @@ fn main() {
     ];
     let mut trials = Vec::new();
     for (name, property, cases) in PROPERTIES {
-        for (place, venue, share) in venues {
-            // They need vectors of eight lanes.
-            if name == "examples_in_the_manual" && place.starts_with("neon") {
+        for (backend_name, backend, one_in) in backends {
+            // The manual's examples need vectors of eight lanes.
+            if name == "examples_in_the_manual" && backend_name.starts_with("neon") {
                 continue;
             }
-            let run =
-                move || check(property, venue.ok_or("it cannot run here")?, cases.div_ceil(share));
+            let run = move || {
+                check(property, backend.ok_or("it cannot run here")?, cases.div_ceil(one_in))
+            };
             trials.push(
-                Trial::test(format!("{name}::{place}"), run).with_ignored_flag(venue.is_none()),
+                Trial::test(format!("{name}::{backend_name}"), run)
+                    .with_ignored_flag(backend.is_none()),
             );
         }
     }
@@ -126,7 +130,7 @@ fn seeds(cases: u64) -> Range<u64> {
     })
 }
 
-fn check(property: Property, (isa, venue): (Isa, Venue), cases: u64) -> Result<(), Failed> {
+fn check(property: Property, (isa, backend): (Isa, Backend), cases: u64) -> Result<(), Failed> {
     let pool = Pool::new(3)?;
     for seed in seeds(cases) {
         let mut rng = Rng::with_seed(seed);
@@ -137,19 +141,19 @@ fn check(property: Property, (isa, venue): (Isa, Venue), cases: u64) -> Result<(
             cold: seed % 3 > 0,
         };
         let guard = if seed % 2 == 0 { Guard::After } else { Guard::Before };
-        let machine = match venue {
-            Venue::Cpu => Machine::Cpu(&pool, guard),
-            Venue::Emulator => Machine::Emulator,
-            Venue::Qemu(program) => Machine::Qemu(program, guard),
-            Venue::Gpu(device) => Machine::Gpu(device),
-            Venue::Nvrtc => Machine::Nvrtc,
+        let executor = match backend {
+            Backend::Cpu => Executor::Cpu(&pool, guard),
+            Backend::Emulator => Executor::Emulator,
+            Backend::Qemu(program) => Executor::Qemu(program, guard),
+            Backend::Gpu(device) => Executor::Gpu(device),
+            Backend::Nvrtc => Executor::Nvrtc,
         };
-        property(&mut rng, &target, machine).map_err(|why| format!("seed {seed}: {why}"))?;
+        property(&mut rng, &target, executor).map_err(|why| format!("seed {seed}: {why}"))?;
     }
     Ok(())
 }
 
-/// Half of the tasks meet their neighbours in random layouts.
+/// Parses a task. Half of the time, some of its tensors other than constants get random layouts.
 fn task_of(source: &str, rng: &mut Rng) -> Task {
     let mut func = language::parse(source).unwrap();
     func.normalize();
@@ -167,21 +171,22 @@ fn task_of(source: &str, rng: &mut Rng) -> Task {
     task
 }
 
-fn random_schedules(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+fn random_schedules(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
     let schedule = never_rounding(|| random_schedule(&task, target, rng));
-    equals_interpreter(&task, &schedule, rng, target, machine)
+    equals_interpreter(&task, &schedule, rng, target, executor)
 }
 
-fn points_of_the_space(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+fn points_of_the_space(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
     let space = Space::new(&task, target);
     let schedule = never_rounding(|| random_point(&space, rng));
-    equals_interpreter(&task, &schedule, rng, target, machine)
+    equals_interpreter(&task, &schedule, rng, target, executor)
 }
 
-/// A random formula may take the root or the sign of a sum, which magnifies any rounding in it.
-/// Of Winograd's tiles only 2×2 is exact on small integers; `sliding_windows` tests the others.
+/// Draws a schedule that adds no rounding, since a random formula may take the root or the sign of
+/// a sum, which magnifies any error. Of Winograd's tiles only 2×2 is exact on small integers;
+/// `sliding_windows` tests the others.
 fn never_rounding(draw: impl FnMut() -> Schedule) -> Schedule {
     let rounds =
         |step: &Step| matches!(step.primitive, Primitive::Winograd(tile) if tile != [2, 2]);
@@ -190,7 +195,7 @@ fn never_rounding(draw: impl FnMut() -> Schedule) -> Schedule {
 }
 
 /// Convolutions large enough for whole register tiles, and for Winograd's algorithm.
-fn sliding_windows(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+fn sliding_windows(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let mut pick = |sizes: &[i64]| sizes[rng.usize(..sizes.len())];
     let (n, c, k) = (pick(&[1, 1, 2]), pick(&[1, 3, 8, 16, 19]), pick(&[1, 5, 16, 24, 37]));
     let (h, w, pad) = (pick(&[3, 4, 7]), pick(&[3, 5, 8, 13]), pick(&[0, 1, 1, 2]));
@@ -206,21 +211,25 @@ fn sliding_windows(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(
         0 => random_schedule(&task, target, rng),
         _ => random_point(&Space::new(&task, target), rng),
     };
-    equals_interpreter(&task, &schedule, rng, target, machine)
+    equals_interpreter(&task, &schedule, rng, target, executor)
 }
 
-fn rewrites(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+fn rewrites(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let mut task = task_of(&products::random_product(rng), rng);
     task.func.numerics = tunesmith_ir::Numerics::Loose;
     let schedule = match rng.u8(..3) {
         0 => random_point(&Space::new(&task, target), rng),
         _ => random_schedule(&task, target, rng),
     };
-    equals_interpreter(&task, &schedule, rng, target, machine)
+    equals_interpreter(&task, &schedule, rng, target, executor)
 }
 
-/// Each schedule in the manual is for the formula above it, on a CPU or on a GPU.
-fn examples_in_the_manual(rng: &mut Rng, target: &Target, machine: Machine) -> Result<(), String> {
+/// Runs each schedule in the manual on the formula above it, on a CPU or on a GPU as it is marked.
+fn examples_in_the_manual(
+    rng: &mut Rng,
+    target: &Target,
+    executor: Executor,
+) -> Result<(), String> {
     let manual = include_str!("../../../../docs/schedules.md");
     let wanted = if target.isa.gpu().is_some() { "gpu-schedule" } else { "schedule" };
     let (mut task, mut count) = (None, 0);
@@ -229,7 +238,7 @@ fn examples_in_the_manual(rng: &mut Rng, target: &Target, machine: Machine) -> R
             Some(("te", source)) => task = Some(Task::row_major(language::parse(source).unwrap())),
             Some((kind, text)) if kind == wanted => {
                 let schedule = text.parse().map_err(|error| format!("{error}\n{text}"))?;
-                equals_interpreter(task.as_ref().unwrap(), &schedule, rng, target, machine)?;
+                equals_interpreter(task.as_ref().unwrap(), &schedule, rng, target, executor)?;
                 count += 1;
             }
             _ => {}
@@ -239,7 +248,8 @@ fn examples_in_the_manual(rng: &mut Rng, target: &Target, machine: Machine) -> R
     Ok(())
 }
 
-/// Now and then, and when no random one is valid, the default.
+/// A random schedule from the search space. It is the default schedule one time in eight, and when
+/// no random point is valid.
 fn random_point(space: &Space, rng: &mut Rng) -> Schedule {
     let (variants, attempts) = (space.knobs()[0] as u16, if rng.u8(..8) == 0 { 0 } else { 50 });
     let variant = rng.u16(..variants);
@@ -255,36 +265,37 @@ fn equals_interpreter(
     schedule: &Schedule,
     rng: &mut Rng,
     target: &Target,
-    machine: Machine,
+    executor: Executor,
 ) -> Result<(), String> {
     let mut arguments = formulas::random_arguments(&task.func, rng);
     let has_nan = |tensor: &Tensor| matches!(tensor.data(), tunesmith_ir::Data::F32(all) if all.iter().any(|x| x.is_nan()));
-    // Without its guard, a fast algorithm spreads a NaN.
+    // A fast algorithm that lacks its guard spreads a NaN to other outputs, so draw arguments that
+    // have none.
     while !schedule.is_allowed(&Task::row_major(Func::default()), target.isa)
         && arguments.iter().any(has_nan)
     {
         arguments = formulas::random_arguments(&task.func, rng);
     }
     assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));
-    // The outer error is for a case that cannot be judged.
+    // The outer error means that the case could not be judged, and the inner one that it failed.
     let compare = |Case { task, schedule }: &Case| -> Result<Result<(), String>, String> {
         let lowered = lower(task, schedule, target).map_err(|error| error.to_string())?;
         let expected = evaluate_all(&task.func, &Vec::from_iter(&arguments));
         let expected = expected.map_err(|error| error.to_string())?;
-        Ok(execute(task, &lowered, target, &arguments, machine).and_then(|outputs| {
+        Ok(execute(task, &lowered, target, &arguments, executor).and_then(|outputs| {
             outputs.iter().zip(&expected).try_for_each(|(output, expected)| agree(output, expected))
         }))
     };
     let case = Case { task: task.clone(), schedule: schedule.clone() };
     compare(&case).flatten().map_err(|why| {
-        let small = case.shrink(|own| matches!(compare(own), Ok(Err(_))));
+        let small = case.shrink(|smaller| matches!(compare(smaller), Ok(Err(_))));
         let why = compare(&small).flatten().err().unwrap_or(why);
         format!("{why}\n{}\n{}\nin {}", small.task.func, small.schedule, small.save().display())
     })
 }
 
-/// Integers and values that are not finite must be equal. Other floats are judged against the
-/// largest, since they may be small differences of large terms.
+/// Integers and values that are not finite must be equal. The tolerance for other floats is
+/// relative to the largest element, since they may be small differences of large terms.
 fn agree(output: &Tensor, expected: &[Number]) -> Result<(), String> {
     let finite = expected.iter().map(|number| number.as_f64().abs()).filter(|x| x.is_finite());
     let precision = if output.dtype() == DType::F64 { 1e-13 } else { 2e-5 };

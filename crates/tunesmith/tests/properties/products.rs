@@ -1,4 +1,4 @@
-//! Formulas of the kinds that the algorithm rewrites look for, in random sizes.
+//! Generates formulas of the kinds that the algorithm rewrites look for, in random sizes.
 
 use fastrand::Rng;
 

@@ -15,10 +15,10 @@ static int64_t number(void) {
 }
 
 static char *guarded(int64_t bytes, int is_flush_with_end) {
-    int64_t room = (bytes + GUARD - 1) / GUARD * GUARD;
-    char *start = (char *)mmap(0, room + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + GUARD;
-    if (room && mprotect(start, room, PROT_READ | PROT_WRITE)) exit(3);
-    return is_flush_with_end ? start + room - bytes : start;
+    int64_t mapped = (bytes + GUARD - 1) / GUARD * GUARD;
+    char *start = (char *)mmap(0, mapped + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + GUARD;
+    if (mapped && mprotect(start, mapped, PROT_READ | PROT_WRITE)) exit(3);
+    return is_flush_with_end ? start + mapped - bytes : start;
 }
 
 static char *received(int64_t bytes, int is_flush_with_end) {

@@ -47,8 +47,8 @@ pub fn run(
     }
     let mut rest = &output.stdout[..];
     for buffer in buffers {
-        let own = rest.split_off(..buffer.len()).unwrap();
-        buffer.copy_from_slice(own);
+        let contents = rest.split_off(..buffer.len()).unwrap();
+        buffer.copy_from_slice(contents);
     }
     Ok(())
 }

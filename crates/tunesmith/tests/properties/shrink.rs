@@ -1,4 +1,4 @@
-//! Cutting a failing case down to the steps, layouts and operations that it needs to fail.
+//! Shrinks a failing case to the steps, layouts and operations that it needs to fail.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ pub struct Case {
 }
 
 impl Case {
-    /// The arguments keep their shapes, so that `fails` can keep their values.
+    /// Simplifies the case for as long as it still fails. The arguments keep their shapes, so that
+    /// `fails` can reuse their values.
     pub fn shrink(mut self, fails: impl Fn(&Self) -> bool) -> Self {
         while let Some(smaller) = self.simpler().into_iter().find(&fails) {
             self = smaller;
@@ -40,9 +41,9 @@ impl Case {
             stage.body.visit(&mut |node| {
                 for child in node.children() {
                     vary(&|case| {
-                        case.task.func.stages[at].body.rewrite(&mut |own| {
-                            if own == node {
-                                *own = child.clone();
+                        case.task.func.stages[at].body.rewrite(&mut |expr| {
+                            if expr == node {
+                                *expr = child.clone();
                             }
                         })
                     });

@@ -7,8 +7,8 @@ use tunesmith_ir::loops::LoweredFunc;
 use tunesmith_ir::{Api, Gpu, Isa};
 use tunesmith_runtime::gpu::{Device, nvrtc};
 
-/// A device that only NVRTC sees.
-pub fn imagined(capability: u32) -> Isa {
+/// Describes a GPU to compile for with NVRTC. The machine need not have it.
+pub fn virtual_gpu(capability: u32) -> Isa {
     let shared_bytes = if capability == 75 { 64 << 10 } else { 227 << 10 };
     let (api, units, warp, threads) = (Api::Cuda, 40, 32, 1024);
     Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes })
@@ -19,7 +19,7 @@ pub fn compiles(lowered: &LoweredFunc, isa: Isa) -> Result<(), String> {
     nvrtc::compile(&source, gpu.capability).map(drop).map_err(|why| format!("{why}\n{source}"))
 }
 
-/// Every kernel of a network compiles under its default schedule, with no register spilled.
+/// Checks that every kernel of a network compiles under its default schedule without spills.
 pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
     let mut options = Options::default();
     (options.target, options.device) = (Target::Cuda, Some(format!("sm_{capability}")));
@@ -46,13 +46,14 @@ pub fn on_gpu(
     buffers: &mut [Vec<u8>],
 ) -> Result<(), String> {
     let source = render(lowered, isa, "kernel");
-    // With other warps than its own, the device also stands in for one that divides roughly.
+    // When the test overrides the device's warp size, it also tests the code for devices whose
+    // division is not correctly rounded.
     let rough = if isa.gpu() == device.host.gpu() { "" } else { "#define ROUGH_DIVISION\n" };
     let compiled = device.compile(&format!("{rough}{}", source.text()), &source.launches, false);
     let (module, _) = compiled.map_err(|why| format!("{why}\n{}", source.text()))?;
     let blocks: Vec<_> = lowered.kernels.iter().map(|kernel| kernel.work()).collect();
-    // SAFETY: the buffers are the lowered function's. Whether the kernels keep to them is what Oclgrind and
-    // NVIDIA's sanitizer test, when this runs under them.
+    // SAFETY: the buffers are the lowered function's. Whether the kernels keep to them is what
+    // Oclgrind and NVIDIA's sanitizer test, when this runs under them.
     match unsafe { module.run_apart(&blocks, buffers) }? {
         true => Err("a lookup failed".into()),
         false => Ok(()),

@@ -9,7 +9,7 @@ use iced_x86::{
 use super::{Result, memory, unknown};
 
 #[derive(Clone, Copy)]
-pub enum Operand {
+pub enum DecodedOperand {
     Absent,
     General {
         number: usize,
@@ -20,17 +20,17 @@ pub enum Operand {
         bytes: usize,
     },
     Mask(usize),
-    /// At the instruction's one address.
+    /// Memory at the instruction's address, of which it has at most one.
     Memory {
         bytes: usize,
     },
-    /// Sign-extended if the encoding says so.
+    /// An immediate, sign-extended if the encoding says so.
     Immediate(u64),
     /// The position of the instruction that a jump goes to.
     Target(usize),
 }
 
-impl Operand {
+impl DecodedOperand {
     pub fn bytes(self) -> usize {
         match self {
             Self::General { bytes, .. } | Self::Vector { bytes, .. } | Self::Memory { bytes } => {
@@ -47,7 +47,7 @@ pub struct Instruction {
     pub mnemonic: Mnemonic,
     /// Whether it is in the VEX or the EVEX encoding.
     pub is_vector: bool,
-    pub operands: [Operand; 4],
+    pub operands: [DecodedOperand; 4],
     /// The opmask register; `k0` in that field means none.
     pub mask: Option<usize>,
     /// The general registers and the constants that make up the address.
@@ -63,7 +63,7 @@ impl fmt::Display for Instruction {
     }
 }
 
-/// The instructions from `entry` to the first `ret` that no jump passes.
+/// Decodes from `entry` up to the first `ret` that no jump leads past.
 ///
 /// The decoder refuses the encodings that raise an invalid-opcode fault, among them a gather whose
 /// registers overlap or whose mask is `k0`, and zeroing with no mask or into memory.
@@ -100,16 +100,16 @@ fn instruction(
     {
         return unknown();
     }
-    let mut operands = [Operand::Absent; 4];
+    let mut operands = [DecodedOperand::Absent; 4];
     for (position, slot) in (0..decoded.op_count()).zip(&mut operands) {
         *slot = match decoded.op_kind(position) {
             OpKind::Register => register(decoded.op_register(position))?,
-            OpKind::Memory => Operand::Memory { bytes: decoded.memory_size().size() },
+            OpKind::Memory => DecodedOperand::Memory { bytes: decoded.memory_size().size() },
             OpKind::NearBranch64 => {
                 let target = body.binary_search_by_key(&decoded.near_branch64(), |at| at.ip());
-                Operand::Target(target.or(Err("no instruction of the kernel starts there"))?)
+                DecodedOperand::Target(target.or(Err("no instruction of the kernel starts there"))?)
             }
-            _ => Operand::Immediate(decoded.try_immediate(position).or_else(|_| unknown())?),
+            _ => DecodedOperand::Immediate(decoded.try_immediate(position).or_else(|_| unknown())?),
         };
     }
     let general = |register: Register| register.is_gpr64().then(|| register.number());
@@ -127,13 +127,13 @@ fn instruction(
     })
 }
 
-fn register(register: Register) -> Result<Operand> {
+fn register(register: Register) -> Result<DecodedOperand> {
     let (number, bytes) = (register.full_register().number(), register.size());
     match register {
         Register::AH | Register::BH | Register::CH | Register::DH => unknown(),
-        _ if register.is_gpr() => Ok(Operand::General { number, bytes }),
-        _ if register.is_vector_register() => Ok(Operand::Vector { number, bytes }),
-        _ if register.is_k() => Ok(Operand::Mask(number)),
+        _ if register.is_gpr() => Ok(DecodedOperand::General { number, bytes }),
+        _ if register.is_vector_register() => Ok(DecodedOperand::Vector { number, bytes }),
+        _ if register.is_k() => Ok(DecodedOperand::Mask(number)),
         _ => unknown(),
     }
 }

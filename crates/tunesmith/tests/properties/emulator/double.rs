@@ -4,11 +4,11 @@ use std::array::from_fn;
 
 use iced_x86::Mnemonic::*;
 
-use super::decode::{Instruction, Operand};
+use super::decode::{DecodedOperand, Instruction};
 use super::float::{self, Mode};
 use super::scalar::signed;
 use super::vector::ALL;
-use super::{Machine, Result, Vector, unknown};
+use super::{Cpu, Result, Vector, unknown};
 
 type Quads = [u64; 8];
 
@@ -24,7 +24,7 @@ fn truth(holds: bool) -> u64 {
     if holds { u64::MAX } else { 0 }
 }
 
-impl Machine<'_> {
+impl Cpu<'_> {
     pub(super) fn double_instruction(&mut self, instruction: &Instruction) -> Result {
         let first = instruction.operands[0];
         let source = |position| self.fetch(instruction, position, ALL).map(quads);
@@ -35,7 +35,7 @@ impl Machine<'_> {
                 let whole = float::to_integer(f64::from_bits(source(1)?[0]), first.bytes());
                 return self.write(instruction, whole);
             }
-            (Vcmppd, Operand::Mask(_)) => {
+            (Vcmppd, DecodedOperand::Mask(_)) => {
                 let lanes = self.doubles(instruction)?;
                 let bits = (0..instruction.operands[1].bytes() / 8).map(|at| (lanes[at] & 1) << at);
                 return self.write(instruction, bits.sum());
@@ -59,18 +59,9 @@ impl Machine<'_> {
         let narrow = |position| self.fetch(instruction, position, ALL);
         let source = |position| narrow(position).map(quads);
         let mode = Mode::of(self.mxcsr)?;
-        macro_rules! lanes {
-            (|$($lane:ident @ $position:literal),+| $result:expr) => {{
-                $(let $lane = source($position)?;)+
-                from_fn(|at| {
-                    $(let $lane = $lane[at];)+
-                    $result
-                })
-            }};
-        }
         macro_rules! floats {
             (|$($lane:ident @ $position:literal),+| $result:expr) => {
-                lanes!(|$($lane @ $position),+| {
+                lanes!(source, |$($lane @ $position),+| {
                     $(let $lane = mode.double_input($lane);)+
                     mode.double_result($result)
                 })
@@ -85,14 +76,17 @@ impl Machine<'_> {
             (Vdivpd, _) => floats!(|a @ 1, b @ 2| a / b),
             (Vsqrtpd, _) => floats!(|a @ 1| a.sqrt()),
             (Vfmadd231pd, _) => floats!(|a @ 1, b @ 2, c @ 0| a.mul_add(b, c)),
-            (Vroundpd | Vrndscalepd, Operand::Immediate(0 | 8)) => {
+            (Vroundpd | Vrndscalepd, DecodedOperand::Immediate(0 | 8)) => {
                 floats!(|a @ 1| a.round_ties_even())
             }
             (Vmaxpd, _) => floats!(|a @ 1, b @ 2| if a > b { a } else { b }),
             (Vminpd, _) => floats!(|a @ 1, b @ 2| if a < b { a } else { b }),
             (Vcmppd, _) => {
                 let holds = float::predicate(integer(3)?)?;
-                lanes!(|a @ 1, b @ 2| truth(holds(mode.double_input(a), mode.double_input(b))))
+                lanes!(source, |a @ 1, b @ 2| truth(holds(
+                    mode.double_input(a),
+                    mode.double_input(b)
+                )))
             }
             (Vcvtps2pd, _) => widened(&|a| f64::from(mode.input(a)).to_bits())?,
             (Vcvtdq2pd, _) => widened(&|a| f64::from(a.cast_signed()).to_bits())?,
@@ -101,10 +95,14 @@ impl Machine<'_> {
                 result[0] = (signed(integer(2)?, from.bytes()) as f64).to_bits();
                 result
             }
-            (Vpaddq, _) => lanes!(|a @ 1, b @ 2| a.wrapping_add(b)),
-            (Vpsubq, _) => lanes!(|a @ 1, b @ 2| a.wrapping_sub(b)),
-            (Vpsllq, Operand::Immediate(count)) => lanes!(|a @ 1| a.unbounded_shl(count as u32)),
-            (Vpsrlq, Operand::Immediate(count)) => lanes!(|a @ 1| a.unbounded_shr(count as u32)),
+            (Vpaddq, _) => lanes!(source, |a @ 1, b @ 2| a.wrapping_add(b)),
+            (Vpsubq, _) => lanes!(source, |a @ 1, b @ 2| a.wrapping_sub(b)),
+            (Vpsllq, DecodedOperand::Immediate(count)) => {
+                lanes!(source, |a @ 1| a.unbounded_shl(count as u32))
+            }
+            (Vpsrlq, DecodedOperand::Immediate(count)) => {
+                lanes!(source, |a @ 1| a.unbounded_shr(count as u32))
+            }
             (Vpmovsxdq, _) => widened(&|a| signed(a.into(), 4).cast_unsigned())?,
             (Vpmovm2q, _) => integer(1).map(|bits| from_fn(|at| truth(bits >> at & 1 == 1)))?,
             _ => return unknown(),
@@ -118,7 +116,7 @@ impl Machine<'_> {
                 let bits = std::mem::take(&mut self.masks[number]);
                 from_fn(|at| bits >> at & 1 == 1)
             }
-            (_, Operand::Vector { number, .. }) => {
+            (_, DecodedOperand::Vector { number, .. }) => {
                 quads(std::mem::take(&mut self.vectors[number])).map(|lane| lane >> 63 == 1)
             }
             _ => return unknown(),

@@ -5,7 +5,7 @@ use super::{Result, unknown};
 const SIGN: u32 = 1 << 31;
 const QUIET: u32 = 1 << 22;
 
-/// What an invalid operation gives.
+/// The NaN that an invalid operation gives.
 const DEFAULT_NAN: u32 = 0xffc0_0000;
 const DEFAULT_DOUBLE_NAN: u64 = 0xfff8 << 48;
 
@@ -30,7 +30,8 @@ impl Mode {
         f32::from_bits(if self.flushes_inputs { flush(bits) } else { bits })
     }
 
-    /// The first operand that is a NaN, made quiet; otherwise what `operation` gives.
+    /// Applies `operation`. If the result is NaN, it is the first NaN operand made quiet, or else
+    /// the default NaN.
     pub fn arithmetic<const N: usize>(
         self,
         operands: [u32; N],
@@ -62,7 +63,8 @@ impl Mode {
         }
     }
 
-    /// `max` and `min` give the second operand unless the first wins, so also for NaNs and zeros.
+    /// `max` and `min` give the second operand unless the first wins, so NaNs and equal zeros give
+    /// it.
     pub fn pick(self, a: u32, b: u32, wins: impl Fn(&f32, &f32) -> bool) -> u32 {
         let (a, b) = (self.input(a), self.input(b));
         if wins(&a, &b) { a } else { b }.to_bits()
@@ -85,7 +87,8 @@ pub fn predicate(immediate: u64) -> Result<fn(f64, f64) -> bool> {
     })
 }
 
-/// Rounds toward zero, to an integer of so many bytes; the lowest one stands for "out of range".
+/// Rounds toward zero, to an integer of `bytes` bytes. A value out of range gives the lowest
+/// integer.
 pub fn to_integer(value: f64, bytes: usize) -> u64 {
     let lowest = i64::MIN >> (64 - 8 * bytes);
     if value.abs() < -(lowest as f64) { value as i64 } else { lowest }.cast_unsigned()

@@ -1,4 +1,5 @@
-//! The address space: regions so far apart that an address, in bounds or not, names its region.
+//! The emulated address space. Its regions lie so far apart that even an address that is out of
+//! bounds identifies its region.
 
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ const RED_ZONE: u64 = 128;
 
 pub const CODE_START: u64 = start(CONSTANTS);
 
-/// Each region is aligned as the calling convention promises, and no better.
+/// A region's address. It is aligned as the calling convention promises, and no better.
 const fn start(region: usize) -> u64 {
     let alignment = match region {
         CONSTANTS | SCRATCH => 64,
@@ -28,12 +29,12 @@ const fn start(region: usize) -> u64 {
     (region as u64 + 1) * SPAN + SPAN / 2 + alignment
 }
 
-pub struct Memory<'a> {
+pub struct AddressSpace<'a> {
     code: &'a [u8],
     /// The constants lie somewhere after this offset, at which the kernel's instructions end.
     code_end: usize,
     arguments: Vec<u8>,
-    /// Ends just below the return address.
+    /// The stack, which ends just below the return address.
     stack: Vec<u8>,
     /// The lowest offset in `stack` that may be used now.
     stack_floor: usize,
@@ -41,7 +42,7 @@ pub struct Memory<'a> {
     buffers: &'a mut [Vec<u8>],
 }
 
-impl<'a> Memory<'a> {
+impl<'a> AddressSpace<'a> {
     pub fn new(
         code: &'a [u8],
         code_end: usize,
@@ -65,7 +66,8 @@ impl<'a> Memory<'a> {
 
     pub fn bytes(&self, address: u64, count: usize) -> Result<&[u8]> {
         let (region, range) = self.locate(address, count)?;
-        Ok(&self.region(region).0[range])
+        let (bytes, _) = self.region(region);
+        Ok(&bytes[range])
     }
 
     pub fn bytes_mut(&mut self, address: u64, count: usize) -> Result<&mut [u8]> {
@@ -90,7 +92,7 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
-    /// A region's bytes, and the first that may be used.
+    /// A region's bytes, and the offset of the first that may be used.
     fn region(&self, region: usize) -> (&[u8], usize) {
         match region {
             CONSTANTS => (self.code, self.code_end),

@@ -1,8 +1,21 @@
 //! Runs generated x86-64 kernels on any machine, so that AVX-512 code is tested without AVX-512.
 //!
 //! It knows the instructions that the generator emits, with the meaning that the architecture
-//! manuals give them, and is stricter than a processor: every access is checked to the byte.
-//! Of MXCSR it honours the two flags that flush subnormals, and it raises no exception flags.
+//! manuals give them. It is stricter than a processor: every access is checked to the byte. Of
+//! MXCSR it honours only the two flags that flush subnormals, and it raises no exception flags.
+
+/// Computes a result lane by lane. In `lanes!(source, |a @ 1, b @ 2| a & b)`, `a` and `b` are the
+/// lanes of `source(1)?` and `source(2)?`. It is a macro so that the operation is inlined into
+/// its loop.
+macro_rules! lanes {
+    ($source:ident, |$($lane:ident @ $position:literal),+| $result:expr) => {{
+        $(let $lane = $source($position)?;)+
+        std::array::from_fn(|at| {
+            $(let $lane = $lane[at];)+
+            $result
+        })
+    }};
+}
 
 mod decode;
 mod double;
@@ -13,8 +26,8 @@ mod vector;
 
 use iced_x86::Register::{self, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
 
-use self::decode::{Instruction, Operand};
-use self::memory::Memory;
+use self::decode::{DecodedOperand, Instruction};
+use self::memory::AddressSpace;
 use self::scalar::{Flags, Flow};
 
 pub type Result<T = ()> = std::result::Result<T, String>;
@@ -24,10 +37,10 @@ pub type Vector = [u32; 16];
 
 const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, RSP];
 
-/// Exceptions masked, but rounding toward zero, so that a kernel cannot get by without setting it.
+/// The caller's MXCSR rounds toward zero, so that a kernel that does not set MXCSR fails.
 const CALLER_MXCSR: u32 = 0x7f80;
 
-/// A kernel that runs for longer is taken never to end.
+/// A kernel that runs more instructions than this is assumed to loop for ever.
 const MOST_STEPS: u64 = 1 << 30;
 
 /// Runs the kernel at `entry` on the work items `begin..end`, and gives what it returns.
@@ -41,46 +54,47 @@ pub fn call(
 ) -> Result<i32> {
     let kernel = decode::function(code, entry)?;
     let code_end = kernel.last().map_or(0, |last| last.decoded.next_ip() as usize);
-    let mut machine = Machine {
-        // What a kernel may not rely on is a wild pointer, a NaN, or a mask of scattered lanes.
+    let mut cpu = Cpu {
+        // Registers start as wild pointers, NaNs and scattered masks, so that relying on them
+        // fails.
         general: std::array::from_fn(|number| 0xdead_0000_dead_0000 + number as u64),
         vectors: [[0x7fc0_dead; 16]; 32],
         masks: [0x5a5a; 8],
         flags: None,
         mxcsr: CALLER_MXCSR,
-        memory: Memory::new(code, code_end, buffers, scratch),
+        memory: AddressSpace::new(code, code_end, buffers, scratch),
     };
-    let [arguments, scratch, stack] = machine.memory.entry_pointers();
+    let [arguments, scratch, stack] = cpu.memory.entry_pointers();
     let (begin, end) = (begin.cast_unsigned(), end.cast_unsigned());
     for (register, value) in
         [(RDI, arguments), (RSI, scratch), (RDX, begin), (RCX, end), (RSP, stack)]
     {
-        machine.set_general(register.number(), value);
+        cpu.set_general(register.number(), value);
     }
 
-    let before = machine.general;
-    machine.run(&kernel)?;
-    let changed = |register: &Register| machine.get(*register) != before[register.number()];
+    let before = cpu.general;
+    cpu.run(&kernel)?;
+    let changed = |register: &Register| cpu.get(*register) != before[register.number()];
     if let Some(register) = CALLEE_SAVED.into_iter().find(changed) {
         return Err(format!("the kernel did not restore {register:?}"));
     }
-    if machine.mxcsr != CALLER_MXCSR {
+    if cpu.mxcsr != CALLER_MXCSR {
         return Err("the kernel did not restore MXCSR".into());
     }
-    Ok(machine.get(RAX) as i32)
+    Ok(cpu.get(RAX) as i32)
 }
 
-struct Machine<'a> {
+struct Cpu<'a> {
     general: [u64; 16],
     vectors: [Vector; 32],
     masks: [u16; 8],
-    /// `None` while any of them is undefined.
+    /// `None` while any flag is undefined.
     flags: Option<Flags>,
     mxcsr: u32,
-    memory: Memory<'a>,
+    memory: AddressSpace<'a>,
 }
 
-impl Machine<'_> {
+impl Cpu<'_> {
     fn run(&mut self, kernel: &[Instruction]) -> Result {
         let mut position = 0;
         for _ in 0..MOST_STEPS {
@@ -116,15 +130,19 @@ impl Machine<'_> {
         instruction.displacement.wrapping_add(value(instruction.base)).wrapping_add(scaled)
     }
 
-    /// An operand as an integer, zero-extended. Of a vector that is the first lane.
+    /// Reads an operand as a zero-extended integer. A vector gives its first lane.
     fn read(&self, instruction: &Instruction, position: usize) -> Result<u64> {
         Ok(match instruction.operands[position] {
-            Operand::General { number, bytes } => scalar::truncate(self.general[number], bytes),
-            Operand::Vector { number, .. } => self.vectors[number][0].into(),
-            Operand::Mask(number) => self.masks[number].into(),
-            Operand::Memory { bytes } => self.memory.load(self.address(instruction), bytes)?,
-            Operand::Immediate(value) => value,
-            Operand::Target(_) | Operand::Absent => return unknown(),
+            DecodedOperand::General { number, bytes } => {
+                scalar::truncate(self.general[number], bytes)
+            }
+            DecodedOperand::Vector { number, .. } => self.vectors[number][0].into(),
+            DecodedOperand::Mask(number) => self.masks[number].into(),
+            DecodedOperand::Memory { bytes } => {
+                self.memory.load(self.address(instruction), bytes)?
+            }
+            DecodedOperand::Immediate(value) => value,
+            DecodedOperand::Target(_) | DecodedOperand::Absent => return unknown(),
         })
     }
 
@@ -132,11 +150,11 @@ impl Machine<'_> {
     fn write(&mut self, instruction: &Instruction, value: u64) -> Result {
         match instruction.operands[0] {
             // Writing 32 bits clears the upper half.
-            Operand::General { number, bytes: bytes @ (4 | 8) } => {
+            DecodedOperand::General { number, bytes: bytes @ (4 | 8) } => {
                 self.set_general(number, scalar::truncate(value, bytes));
             }
-            Operand::Mask(number) => self.masks[number] = value as u16,
-            Operand::Memory { bytes } => {
+            DecodedOperand::Mask(number) => self.masks[number] = value as u16,
+            DecodedOperand::Memory { bytes } => {
                 self.memory.store(self.address(instruction), bytes, value)?;
             }
             _ => return unknown(),

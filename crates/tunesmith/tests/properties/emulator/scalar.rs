@@ -3,8 +3,8 @@
 use iced_x86::Mnemonic::*;
 use iced_x86::Register::{RAX, RDX, RSP};
 
-use super::decode::{Instruction, Operand};
-use super::{Machine, Result, unknown};
+use super::decode::{DecodedOperand, Instruction};
+use super::{Cpu, Result, unknown};
 
 pub enum Flow {
     Next,
@@ -12,7 +12,7 @@ pub enum Flow {
     Return,
 }
 
-/// What the signed conditions read.
+/// The flags that signed conditions read.
 #[derive(Clone, Copy)]
 pub struct Flags {
     zero: bool,
@@ -28,7 +28,7 @@ pub fn signed(value: u64, bytes: usize) -> i64 {
     (value << (64 - 8 * bytes)).cast_signed() >> (64 - 8 * bytes)
 }
 
-impl Machine<'_> {
+impl Cpu<'_> {
     pub(super) fn scalar_instruction(&mut self, instruction: &Instruction) -> Result<Flow> {
         let bytes = instruction.operands[0].bytes();
         let read = |position| self.read(instruction, position);
@@ -45,11 +45,11 @@ impl Machine<'_> {
             Neg => self.set_flags(-number(0)?, bytes),
             And => self.set_flags(number(0)? & number(1)?, bytes),
             Or => self.set_flags(number(0)? | number(1)?, bytes),
-            Shr => self.spoil_flags(read(0)? >> shift()?),
-            Sar => self.spoil_flags((number(0)? >> shift()?) as u64),
+            Shr => self.undefine_flags(read(0)? >> shift()?),
+            Sar => self.undefine_flags((number(0)? >> shift()?) as u64),
             Imul => {
-                let last = if let Operand::Absent = instruction.operands[2] { 0 } else { 2 };
-                self.spoil_flags((number(1)? * number(last)?) as u64)
+                let last = if let DecodedOperand::Absent = instruction.operands[2] { 0 } else { 2 };
+                self.undefine_flags((number(1)? * number(last)?) as u64)
             }
             Cmp => {
                 self.set_flags(number(0)? - number(1)?, bytes);
@@ -61,7 +61,9 @@ impl Machine<'_> {
                 top
             }
             Jmp | Je | Jl | Jge => {
-                let Operand::Target(target) = instruction.operands[0] else { return unknown() };
+                let DecodedOperand::Target(target) = instruction.operands[0] else {
+                    return unknown();
+                };
                 return Ok(if self.holds(instruction)? { Flow::Jump(target) } else { Flow::Next });
             }
             Ret if instruction.decoded.op_count() == 0 => return Ok(Flow::Return),
@@ -106,22 +108,23 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Ends a widening multiplication or a division.
+    /// Writes the results of a widening multiplication or a division, which leave flags undefined.
     fn set_pair(&mut self, rax: u64, rdx: u64) {
         self.set_general(RAX.number(), rax);
         self.set_general(RDX.number(), rdx);
         self.flags = None;
     }
 
-    /// Sets the flags by a result that has not wrapped yet, and wraps it.
+    /// Sets the flags from an exact result, and returns that result wrapped to `bytes`.
     fn set_flags(&mut self, exact: i128, bytes: usize) -> u64 {
         let wrapped = truncate(exact as u64, bytes);
         self.flags = Some(Flags { zero: wrapped == 0, less: exact < 0 });
         wrapped
     }
 
-    /// For the results after which some flags are undefined: none may be used.
-    fn spoil_flags(&mut self, result: u64) -> u64 {
+    /// Passes on the result of an instruction that leaves some flags undefined. None may then be
+    /// used.
+    fn undefine_flags(&mut self, result: u64) -> u64 {
         self.flags = None;
         result
     }

@@ -4,10 +4,10 @@ use std::array::from_fn;
 
 use iced_x86::Mnemonic::*;
 
-use super::decode::{Instruction, Operand};
+use super::decode::{DecodedOperand, Instruction};
 use super::float::{self, Mode};
 use super::scalar::signed;
-use super::{Machine, Result, Vector, unknown};
+use super::{Cpu, Result, Vector, unknown};
 
 /// A bit for each lane.
 type Lanes = u16;
@@ -32,7 +32,7 @@ fn choice(immediate: u64, position: usize) -> usize {
     (immediate >> (2 * position) & 3) as usize
 }
 
-impl Machine<'_> {
+impl Cpu<'_> {
     pub(super) fn vector_instruction(&mut self, instruction: &Instruction) -> Result {
         let first = instruction.operands[0];
         let integer = |position| self.read(instruction, position);
@@ -55,7 +55,9 @@ impl Machine<'_> {
                 self.write(instruction, float::to_integer(value, first.bytes()))?;
             }
             Vmaskmovps => match (first, sign_bits(1)?) {
-                (Operand::Memory { .. }, lanes) => self.store(instruction, whole(2)?, lanes)?,
+                (DecodedOperand::Memory { .. }, lanes) => {
+                    self.store(instruction, whole(2)?, lanes)?
+                }
                 (_, lanes) => self.finish(instruction, self.fetch(instruction, 2, lanes)?, ALL)?,
             },
             Vblendmps if !instruction.decoded.zeroing_masking() => {
@@ -73,38 +75,29 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// The result, before masking, of an instruction that does nothing but give one.
+    /// The result, before masking, of an instruction whose only effect is to write its first
+    /// operand.
     fn compute(&self, instruction: &Instruction) -> Result<Vector> {
         let integer = |position| self.read(instruction, position);
         // Lanes that are masked off cannot fault, except in the instructions that move lanes.
         let source = |position| self.fetch(instruction, position, self.enabled(instruction));
         let whole = |position| self.fetch(instruction, position, ALL);
         let mode = || Mode::of(self.mxcsr);
-        // Macros and not closures, so that each operation is inlined into its loop.
-        macro_rules! lanes {
-            (|$($lane:ident @ $position:literal),+| $result:expr) => {{
-                $(let $lane = source($position)?;)+
-                from_fn(|at| {
-                    $(let $lane = $lane[at];)+
-                    $result
-                })
-            }};
-        }
         macro_rules! floats {
             (|$($lane:ident @ $position:literal),+| $result:expr) => {{
                 let mode = mode()?;
-                lanes!(|$($lane @ $position),+| {
+                lanes!(source, |$($lane @ $position),+| {
                     mode.arithmetic([$($lane),+], |[$($lane),+]| $result)
                 })
             }};
         }
-        let is_store = matches!(instruction.operands[0], Operand::Memory { .. });
+        let is_store = matches!(instruction.operands[0], DecodedOperand::Memory { .. });
         Ok(match instruction.mnemonic {
             Vmovups => source(1)?,
             Vmovaps => {
                 let bytes = instruction.decoded.memory_size().size() as u64;
                 let in_memory =
-                    is_store || matches!(instruction.operands[1], Operand::Memory { .. });
+                    is_store || matches!(instruction.operands[1], DecodedOperand::Memory { .. });
                 if in_memory && !self.address(instruction).is_multiple_of(bytes) {
                     return Err(format!("the address is not aligned to {bytes} bytes"));
                 }
@@ -128,13 +121,18 @@ impl Machine<'_> {
             Vmaxps | Vminps => {
                 let mode = mode()?;
                 let wins = if instruction.mnemonic == Vmaxps { f32::gt } else { f32::lt };
-                lanes!(|a @ 1, b @ 2| mode.pick(a, b, wins))
+                lanes!(source, |a @ 1, b @ 2| mode.pick(a, b, wins))
             }
             Vcmpps => {
                 let (mode, holds) = (mode()?, float::predicate(integer(3)?)?);
-                lanes!(|a @ 1, b @ 2| truth(holds(mode.input(a).into(), mode.input(b).into())))
+                lanes!(source, |a @ 1, b @ 2| truth(holds(
+                    mode.input(a).into(),
+                    mode.input(b).into()
+                )))
             }
-            Vcvttps2dq => lanes!(|a @ 1| float::to_integer(f32::from_bits(a).into(), 4) as u32),
+            Vcvttps2dq => {
+                lanes!(source, |a @ 1| float::to_integer(f32::from_bits(a).into(), 4) as u32)
+            }
             Vcvtdq2ps => mode().and(source(1))?.map(|a| (a.cast_signed() as f32).to_bits()),
             Vcvtsi2ss => {
                 let mut result = mode().and(whole(1))?;
@@ -142,22 +140,26 @@ impl Machine<'_> {
                 result
             }
 
-            Vandps => lanes!(|a @ 1, b @ 2| a & b),
-            Vorps => lanes!(|a @ 1, b @ 2| a | b),
-            Vxorps => lanes!(|a @ 1, b @ 2| a ^ b),
-            Vpaddd => lanes!(|a @ 1, b @ 2| a.wrapping_add(b)),
-            Vpsubd => lanes!(|a @ 1, b @ 2| a.wrapping_sub(b)),
-            Vpmulld => lanes!(|a @ 1, b @ 2| a.wrapping_mul(b)),
-            Vpmaxsd => lanes!(|a @ 1, b @ 2| a.cast_signed().max(b.cast_signed()).cast_unsigned()),
-            Vpminsd => lanes!(|a @ 1, b @ 2| a.cast_signed().min(b.cast_signed()).cast_unsigned()),
-            Vpcmpeqd => lanes!(|a @ 1, b @ 2| truth(a == b)),
-            Vpcmpgtd => lanes!(|a @ 1, b @ 2| truth(a.cast_signed() > b.cast_signed())),
+            Vandps => lanes!(source, |a @ 1, b @ 2| a & b),
+            Vorps => lanes!(source, |a @ 1, b @ 2| a | b),
+            Vxorps => lanes!(source, |a @ 1, b @ 2| a ^ b),
+            Vpaddd => lanes!(source, |a @ 1, b @ 2| a.wrapping_add(b)),
+            Vpsubd => lanes!(source, |a @ 1, b @ 2| a.wrapping_sub(b)),
+            Vpmulld => lanes!(source, |a @ 1, b @ 2| a.wrapping_mul(b)),
+            Vpmaxsd => {
+                lanes!(source, |a @ 1, b @ 2| a.cast_signed().max(b.cast_signed()).cast_unsigned())
+            }
+            Vpminsd => {
+                lanes!(source, |a @ 1, b @ 2| a.cast_signed().min(b.cast_signed()).cast_unsigned())
+            }
+            Vpcmpeqd => lanes!(source, |a @ 1, b @ 2| truth(a == b)),
+            Vpcmpgtd => lanes!(source, |a @ 1, b @ 2| truth(a.cast_signed() > b.cast_signed())),
             Vpslld | Vpsrld => match (instruction.mnemonic, instruction.operands[2]) {
-                (Vpslld, Operand::Immediate(count)) => {
-                    lanes!(|a @ 1| a.unbounded_shl(count as u32))
+                (Vpslld, DecodedOperand::Immediate(count)) => {
+                    lanes!(source, |a @ 1| a.unbounded_shl(count as u32))
                 }
-                (_, Operand::Immediate(count)) => {
-                    lanes!(|a @ 1| a.unbounded_shr(count as u32))
+                (_, DecodedOperand::Immediate(count)) => {
+                    lanes!(source, |a @ 1| a.unbounded_shr(count as u32))
                 }
                 _ => return unknown(),
             },
@@ -172,30 +174,33 @@ impl Machine<'_> {
     fn shuffle(&self, instruction: &Instruction) -> Result<Vector> {
         let whole = |position| self.fetch(instruction, position, ALL);
         Ok(match (instruction.mnemonic, instruction.operands) {
-            (Vpermilps, [_, _, Operand::Immediate(order), _]) => {
+            (Vpermilps, [_, _, DecodedOperand::Immediate(order), _]) => {
                 let source = whole(1)?;
                 from_fn(|at| source[at / 4 * 4 + choice(order, at % 4)])
             }
-            (Vshufps, [.., Operand::Immediate(order)]) => {
+            (Vshufps, [.., DecodedOperand::Immediate(order)]) => {
                 let sources = [whole(1)?, whole(2)?];
                 from_fn(|at| sources[at % 4 / 2][at / 4 * 4 + choice(order, at % 4)])
             }
-            (Vpermps, [Operand::Vector { bytes, .. }, ..]) => {
+            (Vpermps, [DecodedOperand::Vector { bytes, .. }, ..]) => {
                 let source = whole(2)?;
                 whole(1)?.map(|lane| source[lane as usize % (bytes / 4)])
             }
-            (Vextractf128, [_, _, Operand::Immediate(half), _]) => {
+            (Vextractf128, [_, _, DecodedOperand::Immediate(half), _]) => {
                 let source = whole(1)?;
                 from_fn(|at| source[(half & 1) as usize * 4 + at % 4])
             }
-            (Vperm2f128, [.., Operand::Immediate(order)]) => {
+            (Vperm2f128, [.., DecodedOperand::Immediate(order)]) => {
                 let sources = [whole(1)?, whole(2)?];
                 from_fn(|at| match (order >> (at / 4 * 4) & 0b1011) as usize {
                     half @ 0..4 => sources[half / 2][half % 2 * 4 + at % 4],
                     _ => 0,
                 })
             }
-            (Vshuff32x4, [Operand::Vector { bytes: 64, .. }, .., Operand::Immediate(order)]) => {
+            (
+                Vshuff32x4,
+                [DecodedOperand::Vector { bytes: 64, .. }, .., DecodedOperand::Immediate(order)],
+            ) => {
                 let sources = [whole(1)?, whole(2)?];
                 from_fn(|at| sources[at / 8][choice(order, at / 4) * 4 + at % 4])
             }
@@ -207,7 +212,7 @@ impl Machine<'_> {
     fn gather(&mut self, instruction: &Instruction) -> Result {
         let lanes = match (instruction.mask, instruction.operands[2]) {
             (Some(number), _) => std::mem::take(&mut self.masks[number]),
-            (_, Operand::Vector { number, .. }) => {
+            (_, DecodedOperand::Vector { number, .. }) => {
                 signs(&std::mem::take(&mut self.vectors[number]))
             }
             _ => return unknown(),
@@ -225,7 +230,7 @@ impl Machine<'_> {
         instruction.mask.map_or(ALL, |number| self.masks[number])
     }
 
-    /// An operand's lanes. Of memory only `lanes` are touched, and the others are zero.
+    /// Reads an operand's lanes. From memory only `lanes` are read, and the others are zero.
     pub(super) fn fetch(
         &self,
         instruction: &Instruction,
@@ -233,8 +238,8 @@ impl Machine<'_> {
         lanes: Lanes,
     ) -> Result<Vector> {
         let bytes = match instruction.operands[position] {
-            Operand::Vector { number, .. } => return Ok(self.vectors[number]),
-            Operand::Memory { bytes } => bytes,
+            DecodedOperand::Vector { number, .. } => return Ok(self.vectors[number]),
+            DecodedOperand::Memory { bytes } => bytes,
             _ => return unknown(),
         };
         let (address, mut vector) = (self.address(instruction), [0; 16]);
@@ -263,7 +268,7 @@ impl Machine<'_> {
         lanes: Lanes,
     ) -> Result {
         match instruction.operands[0] {
-            Operand::Vector { number, bytes } => {
+            DecodedOperand::Vector { number, bytes } => {
                 if lanes != ALL {
                     let zeroes = instruction.decoded.zeroing_masking();
                     let rest = if zeroes { [0; 16] } else { self.vectors[number] };
@@ -273,10 +278,10 @@ impl Machine<'_> {
                 result[bytes / 4..].fill(0);
                 self.vectors[number] = result;
             }
-            Operand::Mask(number) => {
+            DecodedOperand::Mask(number) => {
                 self.masks[number] = signs(&result[..instruction.operands[1].bytes() / 4]) & lanes;
             }
-            Operand::Memory { .. } => self.store(instruction, result, lanes)?,
+            DecodedOperand::Memory { .. } => self.store(instruction, result, lanes)?,
             _ => return unknown(),
         }
         Ok(())

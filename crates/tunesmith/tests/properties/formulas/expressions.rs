@@ -1,11 +1,11 @@
-//! Conditions, exact values and smooth values of any shape.
+//! Generates conditions, exact values and smooth values of any shape.
 
 use tunesmith_ir::DType;
 
-use super::value::{Axis, Value, axes, points};
-use super::{INTEGERS, NUMBERS, SMALL, Writer};
+use super::value::{NamedAxis, Snippet, axes, points};
+use super::{Generator, INTEGERS, NUMBERS, SMALL};
 
-impl Writer<'_> {
+impl Generator<'_> {
     pub fn condition(&mut self, depth: u32) -> String {
         let comparison = self.pick(&["<", "<=", ">", ">=", "==", "!="]);
         let (dtype, inner) = (self.pick(&NUMBERS), depth.saturating_sub(1));
@@ -27,13 +27,18 @@ impl Writer<'_> {
         }
     }
 
-    fn select(&mut self, yes: Value, no: Value, depth: u32) -> Value {
+    fn select(&mut self, yes: Snippet, no: Snippet, depth: u32) -> Snippet {
         let text = format!("select({}, {}, {})", self.condition(depth), yes.text, no.text);
-        Value { exact: yes.exact && no.exact, ..yes.with(text, yes.bound.max(no.bound)) }
+        Snippet { exact: yes.exact && no.exact, ..yes.with(text, yes.bound.max(no.bound)) }
     }
 
     /// A reduction over at most `most` terms.
-    fn reduction(&mut self, op: &str, most: i64, term: impl FnOnce(&mut Self) -> Value) -> Value {
+    fn reduction(
+        &mut self,
+        op: &str,
+        most: i64,
+        term: impl FnOnce(&mut Self) -> Snippet,
+    ) -> Snippet {
         let (outer, count) = (self.scope.len(), self.rng.usize(1..=2));
         let extents = self.extents(count, most.min(self.budget / 2 / points(&self.scope)));
         self.scope.extend(axes(&format!("r{outer}_"), &extents));
@@ -41,35 +46,35 @@ impl Writer<'_> {
         term.reduce(op, &self.scope.split_off(outer))
     }
 
-    fn cast(&mut self, dtype: DType, depth: u32) -> Value {
+    fn cast(&mut self, dtype: DType, depth: u32) -> Snippet {
         let from = self.pick(&NUMBERS);
         let (text, bound) = match self.rng.u8(..4) {
             0 => (self.condition(depth), 1),
             1 => {
-                let Axis { name, extent } = self.subscript();
+                let NamedAxis { name, extent } = self.subscript();
                 (name, extent)
             }
             // NaN has no integer value.
             _ if from.is_float() && (!dtype.is_float() || self.rng.bool()) => {
-                let Value { text, bound, .. } = self.read(from);
+                let Snippet { text, bound, .. } = self.read(from);
                 let whole = self.pick(&INTEGERS);
                 (format!("{whole}(select({text} == {text}, {text} * 0.75, 0))"), bound)
             }
             _ => {
-                let Value { text, bound, .. } = self.exact(from, depth);
+                let Snippet { text, bound, .. } = self.exact(from, depth);
                 (text, bound)
             }
         };
-        Value { text: format!("{dtype}({text})"), dtype, bound, exact: true }
+        Snippet { text: format!("{dtype}({text})"), dtype, bound, exact: true }
     }
 
-    pub fn exact(&mut self, dtype: DType, depth: u32) -> Value {
+    pub fn exact(&mut self, dtype: DType, depth: u32) -> Snippet {
         let Some(depth) = depth.checked_sub(1) else { return self.read(dtype) };
         match self.rng.u8(..6) {
             0 => self.cast(dtype, depth),
             1 | 2 => {
                 let op = self.pick(&["sum", "sum", "max", "min", "prod"]);
-                self.reduction(op, 256, |writer| writer.exact(dtype, depth))
+                self.reduction(op, 256, |generator| generator.exact(dtype, depth))
             }
             _ => {
                 let value = self.exact(dtype, depth);
@@ -78,8 +83,8 @@ impl Writer<'_> {
         }
     }
 
-    /// One more exact operation on `value`.
-    fn exact_step(&mut self, value: Value, depth: u32) -> Value {
+    /// Applies one more exact operation to `value`.
+    fn exact_step(&mut self, value: Snippet, depth: u32) -> Snippet {
         let op = self.pick(&["+", "+", "-", "*", "max", "min"]);
         match self.rng.u8(..10) {
             9 if value.dtype.is_float() && self.one_in(3) => {
@@ -103,7 +108,7 @@ impl Writer<'_> {
                 value.combine(op, literal)
             }
             3 if !self.scope.is_empty() => {
-                let Axis { name, extent } = self.pick(&self.scope.clone());
+                let NamedAxis { name, extent } = self.pick(&self.scope.clone());
                 value.clone().combine(op, value.with(name, extent))
             }
             4 => {
@@ -114,8 +119,8 @@ impl Writer<'_> {
         }
     }
 
-    /// A function of a float, where a small relative error in it stays small.
-    fn function(&mut self, value: Value) -> Value {
+    /// Applies a function to a float, on a range where a small relative error stays small.
+    fn function(&mut self, value: Snippet) -> Snippet {
         let (near, far) = (value.clone().clamped(4).text, value.clone().clamped(100).text);
         let (text, bound) = match self.rng.u8(..10) {
             9 => (format!("({}({near}) + 2)", self.pick(&["sin", "cos"])), 3),
@@ -132,12 +137,12 @@ impl Writer<'_> {
                 (format!("({} / (abs({far}) + 1))", dividend.text), dividend.bound)
             }
         };
-        Value { text, dtype: value.dtype, bound, exact: false }
+        Snippet { text, dtype: value.dtype, bound, exact: false }
     }
 
-    pub fn smooth(&mut self, depth: u32) -> Value {
+    pub fn smooth(&mut self, depth: u32) -> Snippet {
         if let Some(array) = self.earlier(|array| !array.value.exact).filter(|_| depth == 0) {
-            return self.read_anyhow(&array);
+            return self.read_with_any_subscripts(&array);
         }
         if depth == 0 || self.one_in(4) {
             let value = self.exact(self.float, depth);
@@ -148,14 +153,14 @@ impl Writer<'_> {
             return self.smooth_step(value);
         }
         let op = self.pick(&["sum", "max", "min"]);
-        self.reduction(op, 32, |writer| {
-            let term = writer.smooth(depth - 1);
+        self.reduction(op, 32, |generator| {
+            let term = generator.smooth(depth - 1);
             // Terms of one sign cannot cancel.
             if op == "sum" { term.with(format!("abs({})", term.text), term.bound) } else { term }
         })
     }
 
-    fn smooth_step(&mut self, value: Value) -> Value {
+    fn smooth_step(&mut self, value: Snippet) -> Snippet {
         if self.rng.bool() {
             return self.function(value);
         }
@@ -166,7 +171,7 @@ impl Writer<'_> {
         }
     }
 
-    pub fn epilogue(&mut self, mut value: Value) -> Value {
+    pub fn epilogue(&mut self, mut value: Snippet) -> Snippet {
         for _ in 0..self.rng.u8(..3) {
             value = if !value.exact || (value.dtype.is_float() && self.one_in(4)) {
                 self.smooth_step(value)

@@ -1,8 +1,8 @@
-//! Random `.te` sources, and arguments for them.
+//! Generates random `.te` sources, and arguments for them.
 //!
-//! A formula's result does not depend on the order of evaluation beyond rounding. An *exact* value
-//! is a whole number that `f32` holds exactly, and may feed anything. A *smooth* value has been
-//! rounded, and feeds only operations that neither cancel nor jump.
+//! A formula's result does not depend on the order of evaluation, apart from rounding. An *exact*
+//! value is a whole number that `f32` holds exactly, and any operation may use it. A *smooth* value
+//! has been rounded, so it is used only by continuous operations that cannot cancel.
 
 mod expressions;
 mod reads;
@@ -11,7 +11,7 @@ mod value;
 
 use fastrand::Rng;
 use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId};
-use value::{Array, Axis};
+use value::{DeclaredTensor, NamedAxis};
 
 const ITERATIONS: i64 = 40_000;
 /// The largest magnitude of an argument's elements and of literals.
@@ -22,10 +22,10 @@ const EXTENTS: [i64; 20] = [1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9, 13, 16, 16, 17, 
 const NUMBERS: [DType; 4] = [DType::F32, DType::F64, DType::I32, DType::I64];
 const INTEGERS: [DType; 2] = [DType::I32, DType::I64];
 
-/// A valid source with no named dimensions.
+/// Generates a valid source with no named dimensions.
 pub fn random_formula(rng: &mut Rng) -> String {
     let stages = [1, 1, 1, 2, 2, 3, 4][rng.usize(..7)];
-    let mut writer = Writer {
+    let mut generator = Generator {
         float: if rng.u8(..5) == 0 { DType::F64 } else { DType::F32 },
         rng,
         budget: ITERATIONS / stages,
@@ -33,14 +33,21 @@ pub fn random_formula(rng: &mut Rng) -> String {
         arrays: Vec::new(),
         scope: Vec::new(),
     };
-    let statements: Vec<String> = (0..stages).map(|n| writer.statement(format!("T{n}"))).collect();
+    let statements: Vec<String> =
+        (0..stages).map(|n| generator.statement(format!("T{n}"))).collect();
     let is_read = |n: &i64| statements.concat().matches(&format!("T{n}[")).count() > 1;
-    let outputs = (0..stages).filter(|n| !is_read(n) || writer.one_in(5)).map(|n| format!("T{n}"));
+    let outputs =
+        (0..stages).filter(|n| !is_read(n) || generator.one_in(5)).map(|n| format!("T{n}"));
     let outputs = outputs.collect::<Vec<_>>().join(", ");
-    format!("def f({}) -> {outputs} {{\n{}}}\n", writer.parameters.join(", "), statements.concat())
+    format!(
+        "def f({}) -> {outputs} {{\n{}}}\n",
+        generator.parameters.join(", "),
+        statements.concat()
+    )
 }
 
-/// Small whole numbers, positions in range for lookups, and now and then a NaN in an input.
+/// Generates small whole numbers, in range where they are lookup indices. Now and then an input
+/// gets a NaN.
 pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
     let mut argument = |id: TensorId| {
         let tensor = func.tensor(id);
@@ -66,7 +73,7 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
     func.arguments().map(&mut argument).collect()
 }
 
-/// The shortest axis that the tensor's elements subscript.
+/// The extent of the shortest axis that the tensor's elements index, if it is used in lookups.
 fn lookup_extent(func: &Func, tensor: TensorId) -> Option<i64> {
     let mut extents = Vec::new();
     for stage in &func.stages {
@@ -81,13 +88,13 @@ fn lookup_extent(func: &Func, tensor: TensorId) -> Option<i64> {
     extents.into_iter().min()
 }
 
-struct Writer<'a> {
+struct Generator<'a> {
     rng: &'a mut Rng,
     /// The type that most values have.
     float: DType,
-    /// Iterations for each statement.
+    /// The most loop iterations that one statement should take.
     budget: i64,
     parameters: Vec<String>,
-    arrays: Vec<Array>,
-    scope: Vec<Axis>,
+    arrays: Vec<DeclaredTensor>,
+    scope: Vec<NamedAxis>,
 }

@@ -2,10 +2,10 @@
 
 use tunesmith_ir::DType;
 
-use super::value::{Array, Axis, Value, points};
-use super::{EXTENTS, INTEGERS, NUMBERS, SMALL, Writer};
+use super::value::{DeclaredTensor, NamedAxis, Snippet, points};
+use super::{EXTENTS, Generator, INTEGERS, NUMBERS, SMALL};
 
-impl Writer<'_> {
+impl Generator<'_> {
     pub fn one_in(&mut self, n: u8) -> bool {
         self.rng.u8(..n) == 0
     }
@@ -14,39 +14,39 @@ impl Writer<'_> {
         choices[self.rng.usize(..choices.len())].clone()
     }
 
-    /// Extents whose product is at most `room`, or else 1.
-    pub fn extents(&mut self, count: usize, room: i64) -> Vec<i64> {
+    /// Random extents whose product is at most `most_points`, or 1 if that is below 1.
+    pub fn extents(&mut self, count: usize, most_points: i64) -> Vec<i64> {
         let choices = if self.one_in(3) { &EXTENTS[EXTENTS.len() / 2..] } else { &EXTENTS };
         let mut extents: Vec<i64> = (0..count).map(|_| self.pick(choices)).collect();
-        while extents.iter().product::<i64>() > room.max(1) {
+        while extents.iter().product::<i64>() > most_points.max(1) {
             let extent = &mut extents[self.rng.usize(..count)];
             *extent = (*extent + 1) / 2;
         }
         extents
     }
 
-    /// Some of the axes, usually in their order.
-    pub fn some_of(&mut self, axes: &[Axis]) -> Vec<Axis> {
-        let mut chosen: Vec<Axis> = axes.iter().filter(|_| !self.one_in(3)).cloned().collect();
+    /// A random subset of the axes, usually in their order.
+    pub fn some_of(&mut self, axes: &[NamedAxis]) -> Vec<NamedAxis> {
+        let mut chosen: Vec<NamedAxis> = axes.iter().filter(|_| !self.one_in(3)).cloned().collect();
         if self.one_in(4) {
             self.rng.shuffle(&mut chosen);
         }
         chosen
     }
 
-    fn argument(&mut self, dtype: DType, shape: Vec<i64>, constant: bool) -> Array {
+    fn argument(&mut self, dtype: DType, shape: Vec<i64>, constant: bool) -> DeclaredTensor {
         let text = format!("{}{}", if constant { "W" } else { "X" }, self.parameters.len());
         let marker = if constant { "const " } else { "" };
         self.parameters.push(format!("{text}: {marker}{dtype}{shape:?}"));
-        Array { value: Value { text, dtype, bound: SMALL, exact: true }, shape }
+        DeclaredTensor { value: Snippet { text, dtype, bound: SMALL, exact: true }, shape }
     }
 
     /// A new argument, read at exactly these axes.
-    pub fn operand(&mut self, dtype: DType, axes: &[Axis], constant: bool) -> Value {
+    pub fn operand(&mut self, dtype: DType, axes: &[NamedAxis], constant: bool) -> Snippet {
         self.argument(dtype, axes.iter().map(|axis| axis.extent).collect(), constant).at(axes)
     }
 
-    pub fn earlier(&mut self, fits: impl Fn(&Array) -> bool) -> Option<Array> {
+    pub fn earlier(&mut self, fits: impl Fn(&DeclaredTensor) -> bool) -> Option<DeclaredTensor> {
         let mut fitting = self.arrays.iter().rev().filter(|array| fits(array));
         let array = if self.rng.bool() {
             fitting.next()
@@ -56,29 +56,34 @@ impl Writer<'_> {
         array.cloned()
     }
 
-    /// What a statement works on: the last tensor if it fits, or else a new input.
-    pub fn source(&mut self, ranks: std::ops::RangeInclusive<usize>, room: i64) -> Array {
-        let fits = |Array { value, shape }: &&Array| {
-            let size_fits = ranks.contains(&shape.len()) && shape.iter().product::<i64>() <= room;
+    /// The tensor that a statement works on: the last one if it fits, or else a new input.
+    pub fn source(
+        &mut self,
+        ranks: std::ops::RangeInclusive<usize>,
+        most_points: i64,
+    ) -> DeclaredTensor {
+        let fits = |DeclaredTensor { value, shape }: &&DeclaredTensor| {
+            let size_fits =
+                ranks.contains(&shape.len()) && shape.iter().product::<i64>() <= most_points;
             size_fits && value.exact && value.dtype != DType::Bool
         };
         self.arrays.last().filter(fits).cloned().unwrap_or_else(|| {
             let dtype = if self.one_in(6) { self.pick(&NUMBERS) } else { self.float };
             let rank = self.rng.usize(ranks);
-            let shape = self.extents(rank, room);
+            let shape = self.extents(rank, most_points);
             let array = self.argument(dtype, shape, false);
             self.arrays.push(array.clone());
             array
         })
     }
 
-    /// An index expression, with an extent that holds it.
-    pub fn subscript(&mut self) -> Axis {
+    /// A random index expression, with an extent that bounds its values.
+    pub fn subscript(&mut self) -> NamedAxis {
         if self.scope.is_empty() {
-            return Axis { name: self.rng.u8(..2).to_string(), extent: 2 };
+            return NamedAxis { name: self.rng.u8(..2).to_string(), extent: 2 };
         }
         let scope = self.scope.clone();
-        let [Axis { name: a, extent: m }, Axis { name: b, extent: n }] =
+        let [NamedAxis { name: a, extent: m }, NamedAxis { name: b, extent: n }] =
             [self.pick(&scope), self.pick(&scope)];
         let k = self.pick(&[2, 2, 3, 4, 8]);
         let (name, extent) = match self.rng.u8(..10) {
@@ -92,12 +97,13 @@ impl Writer<'_> {
             7 => (format!("({a} - {b}) % {m}"), m),
             _ => (a, m),
         };
-        Axis { name, extent }
+        NamedAxis { name, extent }
     }
 
     /// Reads a tensor of any shape, with subscripts made to suit it.
-    pub fn read_anyhow(&mut self, array: &Array) -> Value {
-        let (mut subscripts, mut unused, mut strays) = (Vec::new(), self.scope.clone(), false);
+    pub fn read_with_any_subscripts(&mut self, array: &DeclaredTensor) -> Snippet {
+        let (mut subscripts, mut unused, mut may_be_outside) =
+            (Vec::new(), self.scope.clone(), false);
         for &extent in &array.shape {
             let matching = unused.iter().position(|axis| axis.extent == extent);
             let subscript = match matching {
@@ -105,38 +111,38 @@ impl Writer<'_> {
                 _ => self.subscript(),
             };
             let shifted = self.one_in(8);
-            strays |= shifted;
+            may_be_outside |= shifted;
             subscripts.push(match subscript.name {
                 name if shifted => format!("{name} - 1"),
                 name if subscript.extent > extent => format!("({name}) % {extent}"),
                 name => name,
             });
         }
-        array.read(&subscripts.join(", "), strays.then(|| self.pick(&["0", "1"])))
+        array.read(&subscripts.join(", "), may_be_outside.then(|| self.pick(&["0", "1"])))
     }
 
-    fn lookup(&mut self, dtype: DType) -> Value {
+    fn lookup(&mut self, dtype: DType) -> Snippet {
         let mut subscripts = self.scope.clone();
         let position_axes = self.some_of(&subscripts);
         let (position_type, constant) = (self.pick(&INTEGERS), self.one_in(4));
         let name = self.operand(position_type, &position_axes, constant).text;
         subscripts.drain(..subscripts.len().saturating_sub(self.rng.usize(..3)));
         let extent = self.pick(&EXTENTS);
-        subscripts.insert(self.rng.usize(..=subscripts.len()), Axis { name, extent });
+        subscripts.insert(self.rng.usize(..=subscripts.len()), NamedAxis { name, extent });
         let constant = self.rng.bool();
         let value = self.operand(dtype, &subscripts, constant);
         if self.one_in(5) { value.with(format!("{} ?? 1", value.text), SMALL) } else { value }
     }
 
-    pub fn read(&mut self, dtype: DType) -> Value {
-        let fits = |array: &Array| array.value.exact && array.value.dtype == dtype;
+    pub fn read(&mut self, dtype: DType) -> Snippet {
+        let fits = |array: &DeclaredTensor| array.value.exact && array.value.dtype == dtype;
         if let Some(array) = self.earlier(fits).filter(|_| !self.one_in(3)) {
-            return self.read_anyhow(&array);
+            return self.read_with_any_subscripts(&array);
         }
         let subscripts = match self.rng.u8(..8) {
             0 => return self.lookup(dtype),
             1 | 2 => {
-                let mut subscripts: Vec<Axis> = (0..3).map(|_| self.subscript()).collect();
+                let mut subscripts: Vec<NamedAxis> = (0..3).map(|_| self.subscript()).collect();
                 while points(&subscripts) > self.budget {
                     subscripts.pop();
                 }

@@ -1,11 +1,12 @@
-//! Whole statements. Each kind returns its body, and leaves the output's axes in `scope`.
+//! Generates whole statements. The method for each kind returns the statement's body, and leaves
+//! the output's axes in `scope`.
 
 use tunesmith_ir::DType;
 
-use super::value::{Array, Axis, Value, axes, binders, points};
-use super::{NUMBERS, Writer};
+use super::value::{DeclaredTensor, NamedAxis, Snippet, axes, binders, points};
+use super::{Generator, NUMBERS};
 
-impl Writer<'_> {
+impl Generator<'_> {
     pub fn statement(&mut self, name: String) -> String {
         let body = match self.rng.u8(..12) {
             0..3 => self.contraction(),
@@ -16,11 +17,11 @@ impl Writer<'_> {
         let body = if body.dtype == DType::Bool { body } else { self.epilogue(body) };
         let statement = format!("    {name}[{}] = {}\n", binders(&self.scope), body.text);
         let shape = self.scope.drain(..).map(|axis| axis.extent).collect();
-        self.arrays.push(Array { value: Value { text: name, ..body }, shape });
+        self.arrays.push(DeclaredTensor { value: Snippet { text: name, ..body }, shape });
         statement
     }
 
-    fn free_form(&mut self) -> Value {
+    fn free_form(&mut self) -> Snippet {
         let last = self.arrays.last().cloned().filter(|_| !self.one_in(3));
         let (rank, depth) = (self.rng.usize(..=4), self.rng.u32(1..=3));
         let shape = last.as_ref().map(|array| array.shape.clone());
@@ -29,7 +30,7 @@ impl Writer<'_> {
             (Some(array), 0..5) => array.at(&self.scope),
             (_, 0 | 5) => {
                 let text = self.condition(depth);
-                Value { text, dtype: DType::Bool, bound: 1, exact: true }
+                Snippet { text, dtype: DType::Bool, bound: 1, exact: true }
             }
             (_, 1 | 6 | 7) => self.smooth(depth),
             _ => {
@@ -40,7 +41,7 @@ impl Writer<'_> {
     }
 
     /// A matrix product, or a relative with other axes or another semiring.
-    fn contraction(&mut self) -> Value {
+    fn contraction(&mut self) -> Snippet {
         let source = self.source(1..=3, self.budget / 16);
         let left = axes("i", &source.shape);
         let count = self.rng.usize(..=2);
@@ -73,7 +74,7 @@ impl Writer<'_> {
     }
 
     /// Pooling, or a depthwise or full convolution, over the last one or two axes.
-    fn window(&mut self) -> Value {
+    fn window(&mut self) -> Snippet {
         let source = self.source(2..=4, self.budget / 40);
         let (dtype, rank) = (source.value.dtype, source.shape.len());
         let channel = rank - 1 - self.rng.usize(1..rank.min(3));
@@ -91,7 +92,7 @@ impl Writer<'_> {
                 true => format!("{stride}*i{axis} - {dilation}*t{axis} + {}", reach - padding),
                 false => format!("{stride}*i{axis} + {dilation}*t{axis} - {padding}"),
             };
-            taps.push(Axis { name: format!("t{axis}"), extent: size });
+            taps.push(NamedAxis { name: format!("t{axis}"), extent: size });
         }
 
         let kind = self.rng.u8(..4);
@@ -106,14 +107,14 @@ impl Writer<'_> {
             // A window may lie wholly in the padding.
             let limit = pooled.bound;
             let bound = if fill.ends_with("inf") { i64::MAX } else { limit };
-            return Value { bound, ..pooled }.clamped(limit);
+            return Snippet { bound, ..pooled }.clamped(limit);
         }
         if kind > 1 {
             subscripts[channel] = "c".into();
-            taps.insert(0, Axis { name: "c".into(), extent: source.shape[channel] });
+            taps.insert(0, NamedAxis { name: "c".into(), extent: source.shape[channel] });
             self.scope[channel].extent = 1;
-            let room = self.budget / points(&self.scope) / points(&taps);
-            self.scope[channel].extent = self.extents(1, room)[0];
+            let most_points = self.budget / points(&self.scope) / points(&taps);
+            self.scope[channel].extent = self.extents(1, most_points)[0];
         }
         let (fill, constant) = (self.pick(&["0", "0", "0", "2"]), !self.one_in(4));
         let weights = [&self.scope[channel..=channel], &taps].concat();
@@ -122,7 +123,7 @@ impl Writer<'_> {
     }
 
     /// The 3x3 convolution that Winograd's algorithm applies to.
-    fn padded_convolution(&mut self) -> Value {
+    fn padded_convolution(&mut self) -> Snippet {
         let source = self.source(4..=4, self.budget / 9 / 8);
         let mut shape = source.shape.clone();
         let taps = axes("r", &[shape[1], 3, 3]);

@@ -5,38 +5,38 @@ use tunesmith_ir::DType;
 use super::{LARGE, SMALL};
 
 #[derive(Clone)]
-pub struct Axis {
+pub struct NamedAxis {
     pub name: String,
     pub extent: i64,
 }
 
-pub fn axes(prefix: &str, extents: &[i64]) -> Vec<Axis> {
-    let axis = |(n, &extent)| Axis { name: format!("{prefix}{n}"), extent };
+pub fn axes(prefix: &str, extents: &[i64]) -> Vec<NamedAxis> {
+    let axis = |(n, &extent)| NamedAxis { name: format!("{prefix}{n}"), extent };
     extents.iter().enumerate().map(axis).collect()
 }
 
-pub fn list(axes: &[Axis], show: fn(&Axis) -> String) -> String {
+pub fn list(axes: &[NamedAxis], show: fn(&NamedAxis) -> String) -> String {
     axes.iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
-pub fn binders(axes: &[Axis]) -> String {
+pub fn binders(axes: &[NamedAxis]) -> String {
     list(axes, |axis| format!("{} < {}", axis.name, axis.extent))
 }
 
-pub fn points(axes: &[Axis]) -> i64 {
+pub fn points(axes: &[NamedAxis]) -> i64 {
     axes.iter().map(|axis| axis.extent).product()
 }
 
 #[derive(Clone)]
-pub struct Value {
+pub struct Snippet {
     pub text: String,
     pub dtype: DType,
-    /// No magnitude is greater.
+    /// An upper bound on the value's magnitude.
     pub bound: i64,
     pub exact: bool,
 }
 
-impl Value {
+impl Snippet {
     pub fn with(&self, text: String, bound: i64) -> Self {
         Self { text, bound, ..*self }
     }
@@ -59,7 +59,7 @@ impl Value {
         Self { exact: a.exact && b.exact, ..a.with(text, bound) }
     }
 
-    pub fn reduce(self, op: &str, over: &[Axis]) -> Self {
+    pub fn reduce(self, op: &str, over: &[NamedAxis]) -> Self {
         let terms = points(over);
         let term = match op {
             "sum" => self.clamped(LARGE / terms),
@@ -75,21 +75,21 @@ impl Value {
     }
 }
 
-/// A tensor that can be read. Its value's text is its name.
+/// A tensor that can be read. `value.text` is its name.
 #[derive(Clone)]
-pub struct Array {
-    pub value: Value,
+pub struct DeclaredTensor {
+    pub value: Snippet,
     pub shape: Vec<i64>,
 }
 
-impl Array {
-    pub fn read(&self, subscripts: &str, fill: Option<&str>) -> Value {
+impl DeclaredTensor {
+    pub fn read(&self, subscripts: &str, fill: Option<&str>) -> Snippet {
         let fill = fill.map(|fill| format!(" ?? {fill}")).unwrap_or_default();
         let text = format!("{}[{subscripts}]{fill}", self.value.text);
         self.value.with(text, self.value.bound.max(SMALL))
     }
 
-    pub fn at(&self, axes: &[Axis]) -> Value {
+    pub fn at(&self, axes: &[NamedAxis]) -> Snippet {
         self.read(&list(axes, |axis| axis.name.clone()), None)
     }
 }
