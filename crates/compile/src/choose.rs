@@ -1,4 +1,4 @@
-//! Where each task's schedule comes from, and compiling it.
+//! Chooses each task's schedule from records, earlier plans or the cost model, and compiles it.
 
 use std::sync::Arc;
 
@@ -7,39 +7,47 @@ use tunesmith_schedule::{Schedule, Space, adapt, estimate};
 
 use crate::program::Program;
 use crate::recall::{Recall, TRUST_IN_TUNING};
-use crate::records::{Offer, Records, shipped, task_text};
+use crate::records::{Records, StoredSchedule, shipped, task_text};
 use crate::sync::parallel_map;
 use crate::tasks::SharedTask;
 use crate::{Error, Origin, Result};
 
-/// A borrowed schedule is worth a search if that might save this share of the model's time.
+/// A task with a borrowed schedule gets a search of its own if that might save this share of the
+/// predicted time of all the tasks that borrow.
 const WORTH_A_SEARCH: f64 = 0.03;
 
+/// A task's compiled program, and where its schedule came from.
 pub type Chosen = (Arc<Program>, Origin);
 
-/// What a plan is for, which decides how long its compiling may take.
+/// How much a plan is expected to run, which decides how long compiling it may take.
 #[derive(Clone, Copy)]
 pub enum ExpectedUse {
-    /// The calls with one shape, which may be just one.
+    /// The plan serves one set of shapes, and may be called only once.
     OneShape,
-    /// Every step of a growing range.
+    /// The plan serves every length in a range, as for a decoder's growing cache.
     GrowingRange,
 }
 
+/// Chooses and compiles the schedules of one plan's tasks.
 pub struct Chooser<'a> {
     pub expected_use: ExpectedUse,
     pub target: &'a Target,
     pub records: &'a Records,
     pub recall: &'a Recall,
-    /// Why some of the database's records were skipped.
+    /// A notice for each stored schedule that failed to compile.
     pub skipped: Vec<String>,
 }
 
-enum Choice {
+/// Where a task's schedule is to come from.
+enum ScheduleSource {
+    /// An earlier plan of this session has compiled the task.
     Recalled(Chosen),
+    /// A trusted winner of this very task, which has compiled.
     Tuned(Chosen),
+    /// A shipped schedule, or that of a similar task. It is not compiled yet.
     Borrowed(Schedule, Origin),
-    /// With a distant record that wins unless the search seems clearly better.
+    /// The cost model searches for a default. An untrusted record, if there is one, is used instead
+    /// unless the default is predicted to be clearly faster.
     Search(Option<Rated>),
 }
 
@@ -47,108 +55,126 @@ enum Choice {
 type Rated = (f64, Schedule, Origin);
 
 impl Chooser<'_> {
-    /// Each task gets the first of: the code that it had in an earlier plan, a winner of this device
-    /// or architecture, one of the same loops, a shipped one, one of a nearby shape, the schedule that
-    /// it had at another shape, and the better of a distant record and the default.
+    /// Compiles each task with the first of these that exists:
+    ///
+    /// 1. its code from an earlier plan;
+    /// 2. its winner on this device or architecture;
+    /// 3. the winner of a task with the same loops;
+    /// 4. a shipped winner;
+    /// 5. the winner of a nearby shape;
+    /// 6. the schedule that its node had at another shape in this session;
+    /// 7. the better of an untrusted record and the cost model's default.
     pub fn choose(&mut self, tasks: &[&SharedTask]) -> Result<Vec<Chosen>> {
-        let (mut choices, mut cycles, mut doubts) = (Vec::new(), 0.0, Vec::new());
+        let (mut sources, mut cycles, mut savings) = (Vec::new(), 0.0, Vec::new());
         for shared in tasks {
-            let mut choice = self.on_record(shared)?;
-            if let Choice::Search(_) = choice
+            let mut source = self.look_up(shared)?;
+            if let ScheduleSource::Search(_) = source
                 && let Some(borrowed) =
                     self.recall.borrow(shared.nodes[0], &shared.task, self.target)
             {
                 cycles += borrowed.cycles * shared.count as f64;
                 // A search over several stages at once would take too long.
                 if shared.task.func.stages.len() == 1 {
-                    doubts.push((borrowed.doubt * shared.count as f64, choices.len()));
+                    savings.push((borrowed.doubt * shared.count as f64, sources.len()));
                 }
-                choice = Choice::Borrowed(borrowed.schedule, Origin::OtherShape);
+                source = ScheduleSource::Borrowed(borrowed.schedule, Origin::OtherShape);
             }
-            choices.push(choice);
+            sources.push(source);
         }
-        // One search for each new shape keeps its first call quick. Later shapes get to the others.
+        // A new shape gets one search at most, which keeps its first call quick. The other doubtful
+        // tasks get theirs when later shapes arrive.
         let searches = match self.expected_use {
-            ExpectedUse::OneShape => {
-                usize::from(!choices.iter().any(|own| matches!(own, Choice::Search(_))))
-            }
+            ExpectedUse::OneShape => usize::from(
+                !sources.iter().any(|source| matches!(source, ScheduleSource::Search(_))),
+            ),
             ExpectedUse::GrowingRange => tasks.len(),
         };
-        doubts.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let worthwhile = doubts.iter().filter(|own| own.0 > WORTH_A_SEARCH * cycles);
-        worthwhile.take(searches).for_each(|own| choices[own.1] = Choice::Search(None));
+        savings.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        let worthwhile = savings.iter().filter(|(saving, _)| *saving > WORTH_A_SEARCH * cycles);
+        for &(_, position) in worthwhile.take(searches) {
+            sources[position] = ScheduleSource::Search(None);
+        }
         let (target, recall) = (self.target, self.recall);
-        let compile = |&(SharedTask { task, key, nodes, .. }, choice): &(&SharedTask, &Choice)| {
-            let with = |schedule, origin| {
-                Program::compile(task, schedule, target).map(|own| (own.into(), origin))
+        let compile = |&(shared, source): &(&SharedTask, &ScheduleSource)| {
+            let SharedTask { task, key, nodes, .. } = shared;
+            let compile_with = |schedule, origin| {
+                Program::compile(task, schedule, target).map(|program| (program.into(), origin))
             };
-            let search = |distant: Option<&Rated>| {
+            let search = |untrusted: Option<&Rated>| {
                 let default = Space::new(task, target).default_schedule();
-                let holds = |own: &(f64, Schedule)| {
+                let beats_default = |(record_cycles, _): &(f64, Schedule)| {
                     estimate(task, &default, target)
-                        .is_none_or(|cycles| TRUST_IN_TUNING * own.0 <= cycles)
+                        .is_none_or(|cycles| TRUST_IN_TUNING * record_cycles <= cycles)
                 };
-                let held = distant.and_then(|(_, schedule, origin)| {
-                    with(adapt(task, schedule.clone(), target).filter(holds)?.1, *origin).ok()
+                let from_record = untrusted.and_then(|(_, schedule, origin)| {
+                    let (_, adapted) =
+                        adapt(task, schedule.clone(), target).filter(beats_default)?;
+                    compile_with(adapted, *origin).ok()
                 });
-                held.map_or_else(|| with(default, Origin::Default), Ok)
+                from_record.map_or_else(|| compile_with(default, Origin::Default), Ok)
             };
-            let chosen = match choice {
-                Choice::Recalled(chosen) => return Ok(chosen.clone()),
-                Choice::Tuned(chosen) => Ok(chosen.clone()),
-                Choice::Borrowed(schedule, origin) => {
-                    // What a session recalls must be ready at once.
+            let chosen = match source {
+                ScheduleSource::Recalled(chosen) => return Ok(chosen.clone()),
+                ScheduleSource::Tuned(chosen) => Ok(chosen.clone()),
+                ScheduleSource::Borrowed(schedule, origin) => {
+                    // Adapting takes time, so a schedule from an earlier plan is used as it is.
                     let adapted = (*origin == Origin::NearbyShape)
                         .then(|| adapt(task, schedule.clone(), target));
-                    let schedule = adapted.flatten().map_or_else(|| schedule.clone(), |own| own.1);
-                    with(schedule, *origin).or_else(|_| search(None))
+                    let schedule =
+                        adapted.flatten().map_or_else(|| schedule.clone(), |(_, adapted)| adapted);
+                    compile_with(schedule, *origin).or_else(|_| search(None))
                 }
-                Choice::Search(distant) => search(distant.as_ref()),
+                ScheduleSource::Search(untrusted) => search(untrusted.as_ref()),
             };
             chosen
                 .inspect(|chosen| recall.remember(&key.task, task, nodes, chosen, target))
                 .map_err(|e| e.within(nodes[0]))
         };
-        let decided: Vec<_> = tasks.iter().copied().zip(&choices).collect();
+        let decided: Vec<_> = tasks.iter().copied().zip(&sources).collect();
         parallel_map(&decided, target.threads, compile).into_iter().collect()
     }
 
-    fn on_record(&mut self, SharedTask { task, key, nodes, .. }: &SharedTask) -> Result<Choice> {
+    /// Looks for the task among the earlier plans' programs, the records and the shipped winners.
+    fn look_up(
+        &mut self,
+        SharedTask { task, key, nodes, .. }: &SharedTask,
+    ) -> Result<ScheduleSource> {
         if let Some(chosen) = self.recall.program(&key.task, task.func.numerics) {
-            return Ok(Choice::Recalled(chosen));
+            return Ok(ScheduleSource::Recalled(chosen));
         }
-        let (sure, distant): (Vec<_>, Vec<_>) = self
+        let (trusted, untrusted): (Vec<_>, Vec<_>) = self
             .records
             .winners(key, task, self.target.isa)?
             .into_iter()
-            .partition(|offer| offer.is_sure);
-        // A record is only data, so the first that works counts.
-        for Offer { schedule, origin, .. } in sure {
+            .partition(|record| record.is_trusted);
+        // A record may be illegal or stale, so take the first one that compiles.
+        for StoredSchedule { schedule, origin, .. } in trusted {
             let skip = |why: &Error| {
                 self.skipped.push(format!("{}: a stored schedule is skipped: {why}", nodes[0]))
             };
             let program = Program::from_text(task, &schedule, self.target).inspect_err(skip);
             if let Ok(program) = program {
-                return Ok(Choice::Tuned((program.into(), origin)));
+                return Ok(ScheduleSource::Tuned((program.into(), origin)));
             }
         }
-        let rate = |offer: &Offer| {
-            let (cycles, schedule) = offer.rate(task, self.target)?;
-            Some((cycles, schedule, offer.origin))
+        let rate = |record: &StoredSchedule| {
+            let (cycles, schedule) = record.rate(task, self.target)?;
+            Some((cycles, schedule, record.origin))
         };
-        let best = |offers: &[Offer]| {
-            let rated = offers.iter().filter(|offer| offer.is_sure).filter_map(rate);
-            rated.min_by(|a, b| a.0.total_cmp(&b.0))
+        let best = |records: &[StoredSchedule]| {
+            let rated = records.iter().filter(|record| record.is_trusted).filter_map(rate);
+            rated.min_by(|(a, ..), (b, ..)| a.total_cmp(b))
         };
-        let shipped = shipped::offers(key, &task_text(task));
-        // A shipped winner was timed at this very size, which a neighbour may not have been.
+        let shipped = shipped::winners(key, &task_text(task));
+        // A shipped winner was timed at this very size, so it ranks above a nearby shape's winner.
         let mut neighbours = self.records.neighbours(key, task, self.target.isa)?;
-        let nearby =
-            neighbours.extract_if(.., |own| own.origin == Origin::NearbyShape).collect::<Vec<_>>();
-        let first_shipped = || shipped.iter().filter(|offer| offer.is_sure).find_map(rate);
+        let nearby = neighbours
+            .extract_if(.., |record| record.origin == Origin::NearbyShape)
+            .collect::<Vec<_>>();
+        let first_shipped = || shipped.iter().filter(|record| record.is_trusted).find_map(rate);
         Ok(match best(&neighbours).or_else(first_shipped).or_else(|| best(&nearby)) {
-            Some((_, schedule, origin)) => Choice::Borrowed(schedule, origin),
-            None => Choice::Search(distant.iter().chain(&shipped).find_map(rate)),
+            Some((_, schedule, origin)) => ScheduleSource::Borrowed(schedule, origin),
+            None => ScheduleSource::Search(untrusted.iter().chain(&shipped).find_map(rate)),
         })
     }
 }

@@ -11,13 +11,13 @@ use crate::sync::parallel_map;
 use crate::tensor_names::TaskNames;
 use crate::{Origin, Result, origin};
 
-/// A distinct task, which any number of nodes share.
+/// A distinct task and its program, which any number of nodes share.
 pub struct Layer {
-    /// That of its first node.
+    /// The name of the first node that runs the task.
     pub name: String,
     pub task: Task,
     pub key: Key,
-    /// The nodes that run it on every call. Others run it once, at load.
+    /// How many nodes run the task on every call. Nodes that run once, at load, are not counted.
     pub count: usize,
     pub program: Arc<Program>,
     pub origin: Origin,
@@ -25,22 +25,22 @@ pub struct Layer {
 
 /// A model as machine code, not yet loaded.
 pub struct Compiled {
-    /// What messages call it.
+    /// The model's name in messages.
     pub name: String,
     pub graph: Graph,
     /// For each value, whether it is known at load.
     pub constant: Vec<bool>,
-    /// For each value, the one whose memory it lies in, if it has none of its own.
+    /// For each value that is a view, where it lies inside another value.
     pub parts: Vec<Option<Part>>,
     pub layers: Vec<Layer>,
     /// For each node, its position in `layers`.
     pub layer_of: Vec<usize>,
-    /// For each node, what it calls its task's tensors.
+    /// For each node, the user's names for its task's tensors.
     pub task_names: Vec<TaskNames>,
     pub target: ir::Target,
-    /// Why some of the database's records, or a part of the model, were skipped.
+    /// Notices about records, or parts of the model, that were skipped.
     pub skipped: Vec<String>,
-    /// Why no record serves any task, if that is so and there are records.
+    /// The reason, if there are records but none of them serves any task.
     pub why_untuned: Option<String>,
 }
 
@@ -50,7 +50,8 @@ pub fn runs_at_load(node: &Node, constant: &[bool]) -> bool {
 }
 
 impl Compiled {
-    /// Has another compiler, if the target needs one, work on all the layers at once.
+    /// If the target's kernels are source text, runs its external compiler on all layers in
+    /// parallel.
     pub fn build(&self) -> Result<()> {
         let layers = if self.target.isa.is_source() { &self.layers[..] } else { &[] };
         let build = |Layer { program, name, .. }: &Layer| {
@@ -62,7 +63,8 @@ impl Compiled {
     /// What a user should know about the records that were and were not used.
     pub fn notices(&self) -> Vec<String> {
         let running = self.layers.iter().filter(|layer| layer.count > 0);
-        let tasks = running.map(|own| (own.origin, own.task.func.work() * own.count as f64));
+        let tasks =
+            running.map(|layer| (layer.origin, layer.task.func.work() * layer.count as f64));
         let (tasks, why) = (Vec::from_iter(tasks), self.why_untuned.as_deref());
         [self.skipped.clone(), origin::notices(&tasks, self.target.threads, why)].concat()
     }

@@ -12,14 +12,15 @@ use crate::{Model, Options, Result};
 /// What all of a model's plans have in common.
 #[derive(Clone)]
 pub struct CompileContext {
-    /// What messages call the model.
+    /// The model's name in messages.
     pub name: String,
     pub target: ir::Target,
+    /// The name that this processor's records are filed under.
     pub device: String,
     pub(crate) is_formula: bool,
-    /// Whether plans for several shapes may want to share weights.
+    /// Whether an input's shape is left open, so that plans for several shapes may share weights.
     pub(crate) is_open: bool,
-    /// Whether its tensors will lie in this machine's memory.
+    /// Whether the model's tensors will lie in this machine's main memory, and so must fit in it.
     pub(crate) runs_here: bool,
 }
 
@@ -29,7 +30,7 @@ impl CompileContext {
         let (is_formula, is_open) = (model.as_onnx().is_none(), model.is_open());
         let mut target = target_on(host, options, purpose)?;
         target.cold =
-            !target.caches.keep_weights(model.as_onnx().map_or(0, |own| own.weight_bytes()));
+            !target.caches.keep_weights(model.as_onnx().map_or(0, |onnx| onnx.weight_bytes()));
         // A named database that cannot be read is refused before any work is done.
         Records::open(options)?;
         let device =
@@ -40,7 +41,7 @@ impl CompileContext {
 
     /// The key under which the database files the task or graph with this hash.
     pub(crate) fn key(&self, hash: String) -> Key {
-        // The CPU's threads only compile for a GPU.
+        // With a GPU, the CPU's threads only compile, so their number is no part of the key.
         let threads = if self.target.isa.gpu().is_some() { 1 } else { self.target.threads };
         let isa = self.target.isa.to_string();
         Key { task: hash, device: self.device.clone(), isa, threads }

@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type of the public API.
 
 use std::fmt::Display;
 
@@ -14,12 +14,12 @@ pub struct Error {
 }
 
 impl Error {
-    /// A fault in what the caller gave: a model, an array or an option.
+    /// Creates an error that blames the caller's input: a model, an array or an option.
     pub fn refused(message: impl Display) -> Self {
         Self { refused: true, message: message.to_string() }
     }
 
-    /// Any other failure.
+    /// Creates an error that is not the fault of the caller's input.
     pub fn failed(message: impl Display) -> Self {
         Self { refused: false, message: message.to_string() }
     }
@@ -29,7 +29,7 @@ impl Error {
         self.refused
     }
 
-    /// Says where the error arose.
+    /// Puts `place`, such as a file or a node, before the message, unless it is there already.
     #[must_use]
     pub fn within(self, place: impl Display) -> Self {
         let place = format!("{place}:");

@@ -2,10 +2,11 @@
 
 use twox_hash::XxHash3_128;
 
-/// Equal for constants with equal bytes, because they are made in one way from the same weights.
+/// A constant's fingerprint. Constants that are computed in the same way from the same weights have
+/// the same identity, and so the same bytes.
 pub type Identity = u128;
 
-/// That of what a `recipe` makes from other constants.
+/// The identity of the constant that the computation named `recipe` makes from `sources`.
 pub fn derived(recipe: &str, sources: impl IntoIterator<Item = Identity>) -> Identity {
     let mut bytes: Vec<u8> = recipe.len().to_le_bytes().into_iter().chain(recipe.bytes()).collect();
     bytes.extend(sources.into_iter().flat_map(Identity::to_le_bytes));

@@ -1,4 +1,4 @@
-//! Refusing what cannot fit in memory, before the system ends the process for it.
+//! Refuses tensors that cannot fit in memory, before the system kills the process for them.
 
 use std::sync::LazyLock;
 
@@ -15,33 +15,35 @@ pub fn limit() -> Option<u64> {
     *MEMORY
 }
 
+/// Refuses `bytes` above the limit. `what` describes them for the message.
 pub fn require(bytes: f64, what: impl FnOnce() -> String) -> Result<()> {
     let gib = |bytes: f64| bytes / f64::from(1 << 30);
-    match MEMORY.map(|all| all as f64).filter(|&all| bytes > all) {
+    match MEMORY.map(|limit| limit as f64).filter(|&limit| bytes > limit) {
         None => Ok(()),
-        Some(all) => Err(Error::refused(format!(
+        Some(limit) => Err(Error::refused(format!(
             "{} would take {:.1} GiB, and the limit is the memory that this process may use, {:.1} GiB",
             what(),
             gib(bytes),
-            gib(all)
+            gib(limit)
         ))),
     }
 }
 
+/// A tensor's size in bytes, as a float so that a huge shape cannot overflow.
 pub fn bytes_of(dtype: DType, shape: &[i64]) -> f64 {
     shape.iter().fold(dtype.bytes() as f64, |bytes, &size| bytes * size as f64)
 }
 
-/// Each node's inputs and outputs must fit together, whatever its schedule will be.
+/// Refuses a graph if some node's inputs and outputs do not fit together, whatever its schedule.
 pub fn require_for_nodes(graph: &Graph) -> Result<()> {
     graph.nodes.iter().try_for_each(|node| {
-        let mut ends = [&node.inputs[..], &node.outputs].concat();
-        ends.sort_by_key(|id| id.0);
-        ends.dedup();
-        let values = || ends.iter().map(|&id| graph.value(id));
-        require(values().map(|own| bytes_of(own.dtype, &own.shape)).sum(), || {
+        let mut ids = [&node.inputs[..], &node.outputs].concat();
+        ids.sort_by_key(|id| id.0);
+        ids.dedup();
+        let values = || ids.iter().map(|&id| graph.value(id));
+        require(values().map(|value| bytes_of(value.dtype, &value.shape)).sum(), || {
             let described =
-                values().map(|own| format!("`{}` {}{:?}", own.name, own.dtype, own.shape));
+                values().map(|value| format!("`{}` {}{:?}", value.name, value.dtype, value.shape));
             list(described)
         })
     })

@@ -1,4 +1,4 @@
-//! Pieces of messages that list names.
+//! Helpers for error messages that list names.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,7 +21,7 @@ pub fn check_names<'a>(
     }
 }
 
-/// Names for a message.
+/// Joins names with commas. An empty list gives "none".
 pub fn list(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
     if names.is_empty() { "none".to_owned() } else { names.join(", ") }

@@ -1,4 +1,4 @@
-//! What a model is compiled for.
+//! The options that a model is compiled with.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ pub enum Target {
     Avx512,
     /// x86-64 with AVX2 and FMA.
     Avx2,
-    /// AArch64.
+    /// AArch64 with Neon.
     Neon,
     /// C with vector types, through the system's compiler.
     C,
@@ -47,41 +47,49 @@ impl FromStr for Target {
     }
 }
 
-/// What a model is compiled for. Start from [`Options::default`] and set fields.
+/// How a model is compiled: for which processor and shapes, and with which schedules. Start from
+/// [`Options::default`] and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// Only `show` and `export` accept a target that this machine cannot run.
+    /// The processor to generate code for. Only `show` and `export` accept one that this machine
+    /// cannot run.
     pub target: Target,
     /// Which of the target's GPUs to use: its number, or a part of its name. By default, the first.
     pub device: Option<String>,
-    /// By default, as many as the CPU mask and the cgroup's quota allow.
+    /// How many threads work on a call. By default, as many as the CPU affinity mask and the
+    /// cgroup's quota allow.
     pub threads: Option<usize>,
-    /// Gives a session threads of its own, each kept to one CPU. The caller's thread is not moved.
+    /// Gives a session its own threads, each pinned to one CPU. The caller's thread is not pinned.
     pub pin: bool,
-    /// The tuning database; a missing file is an empty one. With `None`, no records are read or
-    /// kept. The default is `TUNESMITH_DB`, or else a file in the user's data folder.
+    /// The path of the tuning database. A missing file counts as an empty database, and with `None`
+    /// no database is read or written. The default is `TUNESMITH_DB`, or else a file in the user's
+    /// data folder.
     pub database: Option<PathBuf>,
-    /// Makes it an error if the default database cannot be read, as it always is for any other.
-    /// Otherwise a session goes on without it, with a notice.
+    /// Makes it an error if the default database cannot be read. Otherwise a session goes on
+    /// without that database, and gives a notice. An unreadable database at any other path is
+    /// always an error.
     pub require_database: bool,
-    /// Files from `tunesmith db export`, which are looked in before the database and never written.
+    /// Files of records from `tunesmith db export`. They are searched before the database, and are
+    /// never written.
     pub records: Vec<PathBuf>,
-    /// The sizes of named dimensions.
+    /// The sizes of the model's named dimensions, such as its batch size.
     pub dims: BTreeMap<String, i64>,
-    /// The shapes of inputs.
+    /// The shapes of inputs, by name.
     pub shapes: BTreeMap<String, Vec<i64>>,
-    /// An array for every input, or none at all. Shapes follow from them, and they give a formula's
-    /// `const` arguments their elements. Without them those are random, which is enough to tune.
+    /// Sample inputs: either an array for every input, or none at all. They fix the inputs' shapes,
+    /// and give a formula's `const` arguments their values. Without them those values are random,
+    /// which is good enough for tuning.
     pub inputs: Tensors,
-    /// Hand-written schedules, which win over the database's. Tuning starts from them.
+    /// Hand-written schedules, which take precedence over the database's. Tuning starts from them.
     pub schedules: Option<Schedules>,
-    /// For tensors by name, the layouts that they may have while they are worked on, each like
-    /// `0 1/16 2 3 1`. The caller's own arrays stay row-major.
+    /// The layouts that each named tensor may have inside the model, written like `0 1/16 2 3 1`.
+    /// The arrays that the caller passes and receives stay row-major.
     pub layouts: BTreeMap<String, Vec<String>>,
     /// Rules out every rewrite that changes rounding, such as Winograd's algorithm.
     pub exact: bool,
-    /// Allows Strassen's algorithm, in which a NaN or an outlier spoils rows that never read it.
+    /// Allows Strassen's algorithm. With it, a NaN or an outlier can spoil output rows that do not
+    /// depend on it.
     pub strassen: bool,
     /// Seeds the search and random arrays. The zoo's weights do not depend on it.
     pub seed: u64,
@@ -113,7 +121,7 @@ impl Default for Options {
 
 #[doc(hidden)]
 impl Options {
-    /// The same options with none of the user's records, so that every task gets its default.
+    /// The same options without the database or any files of records.
     pub fn without_records(&self) -> Self {
         Self { database: None, records: Vec::new(), ..self.clone() }
     }

@@ -4,36 +4,38 @@ use std::fmt;
 
 use crate::message::list;
 
-/// Where a layer's schedule came from.
+/// Where a layer's schedule came from. A *winner* is a schedule that tuning found fastest, checked
+/// and stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Origin {
-    /// The cost model's choice: no record serves the layer.
+    /// The cost model chose it, because no record serves the layer.
     Default,
-    /// This device's checked winner.
+    /// It is the layer's winner on this device.
     Tuned,
-    /// This device's checked winner at this other thread count.
+    /// It is the layer's winner on this device, but for the given other number of threads.
     OtherThreads(usize),
-    /// A winner on other devices with the same kind of core.
+    /// It is the layer's winner on another device with the same kind of core.
     SameArchitecture,
-    /// A winner on the same vendor's other devices.
+    /// It is the layer's winner on another kind of core from the same vendor.
     SameVendor,
-    /// A winner on another vendor's devices.
+    /// It is the layer's winner on another vendor's device.
     OtherVendor,
-    /// The winner of a task with the same loops, and other arithmetic.
+    /// It is the winner of a task with the same loops but other arithmetic, such as another
+    /// activation.
     SameLoops,
-    /// What Tunesmith ships for this kind of core.
+    /// It is one of the winners that Tunesmith ships for this kind of core.
     Shipped,
-    /// The winner of the same operator at a nearby size.
+    /// It is the winner of the same operator at a nearby size.
     NearbyShape,
-    /// The schedule that the layer had at another shape, in the same session.
+    /// The layer had it at another shape, earlier in the same session.
     OtherShape,
-    /// The [caller's own](crate::Options::schedules).
+    /// The caller gave it in [`Options::schedules`](crate::Options::schedules).
     HandWritten,
 }
 
 impl Origin {
-    /// Whether none of the user's records or schedules had a part in it.
+    /// Whether the schedule owes nothing to the user's records or hand-written schedules.
     pub(crate) fn is_untuned(self) -> bool {
         matches!(self, Self::Default | Self::Shipped | Self::OtherShape)
     }
@@ -57,27 +59,30 @@ impl fmt::Display for Origin {
     }
 }
 
-/// `tune` gives its rounds to the heavy tasks, so others may stay untuned however long it runs. They
-/// are not worth a note while they do less than this share of the work.
+/// Untuned tasks get no notice while they do less than this share of the work. `tune` spends its
+/// time on the heavy tasks, so light ones may stay untuned however long it runs.
 const NEGLIGIBLE: f64 = 0.03;
 
-/// `tasks` are those that run on every call, each with its work in one. `why_untuned` says why no
-/// record serves any of them, if there are records.
+/// The notices about tasks that are untuned, or tuned for other conditions.
+///
+/// `tasks` has the origin and the work per call of each task that runs on every call. `why_untuned`
+/// says why no record serves any of them, if there are records.
 pub fn notices(tasks: &[(Origin, f64)], threads: usize, why_untuned: Option<&str>) -> Vec<String> {
     use Origin::*;
     let (origins, work): (Vec<_>, Vec<_>) = tasks.iter().copied().unzip();
-    let count = |kinds: &[Origin]| origins.iter().filter(|own| kinds.contains(own)).count();
+    let count = |kinds: &[Origin]| origins.iter().filter(|origin| kinds.contains(origin)).count();
     let (all, mut notices) = (origins.len(), Vec::new());
-    let others =
-        origins.iter().filter_map(|own| if let OtherThreads(n) = own { Some(n) } else { None });
-    let mut others: Vec<_> = others.collect();
-    if let some @ 1.. = others.len() {
-        others.sort_unstable();
-        others.dedup();
+    let thread_counts = origins
+        .iter()
+        .filter_map(|origin| if let OtherThreads(n) = origin { Some(n) } else { None });
+    let mut thread_counts: Vec<_> = thread_counts.collect();
+    if let some @ 1.. = thread_counts.len() {
+        thread_counts.sort_unstable();
+        thread_counts.dedup();
         notices.push(format!(
             "the records for {some} of {all} tasks are for another thread count ({}, not \
              {threads}); they are used, but `tunesmith tune --threads {threads}` may do better",
-            list(others)
+            list(thread_counts)
         ));
     }
     if let some @ 1.. = count(&[SameArchitecture, SameVendor, OtherVendor]) {
@@ -85,15 +90,15 @@ pub fn notices(tasks: &[(Origin, f64)], threads: usize, why_untuned: Option<&str
             "{some} of {all} tasks are not tuned yet on this device, and use another's records"
         ));
     }
-    let untuned = || tasks.iter().filter(|own| own.0.is_untuned());
-    let left: f64 = untuned().map(|own| own.1).sum();
+    let untuned = || tasks.iter().filter(|(origin, _)| origin.is_untuned());
+    let untuned_work: f64 = untuned().map(|(_, work)| work).sum();
     match untuned().count() {
         0 => {}
         some if some == all => notices.push(format!(
             "nothing is tuned for this model on this machine{}; `tunesmith tune` does that",
             why_untuned.map_or(String::new(), |why| format!(": {why}"))
         )),
-        _ if left < NEGLIGIBLE * work.iter().sum::<f64>() => {}
+        _ if untuned_work < NEGLIGIBLE * work.iter().sum::<f64>() => {}
         some => notices.push(format!("{some} of {all} tasks are not tuned yet")),
     }
     notices

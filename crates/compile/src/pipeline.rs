@@ -35,11 +35,12 @@ pub struct FusedModel {
     pub optimized: Optimized,
     /// For each node, whether it keeps its blocked layouts. `None` until that has been measured.
     pub layout_choices: Option<Vec<LayoutChoice>>,
-    /// Whether most of the weights are packed in one layout that serves all shapes.
+    /// Whether over a quarter of the weights' bytes are packed in panels, a layout that plans for
+    /// all shapes can share.
     pub is_mostly_panels: bool,
-    /// False if the graph is several of the model's plans side by side, found by running it.
+    /// False if the model has several plans, and the graph joins those that one run has used.
     pub is_whole: bool,
-    /// A notice for the user, if that run was given up in a loop.
+    /// A notice for the user, if that run was stopped because a loop went on too long.
     pub cut_short: Option<String>,
 }
 
@@ -90,7 +91,8 @@ impl FusedModel {
             tunesmith_graph::apply_layouts(&mut optimized, choices);
         }
         let constant = tunesmith_graph::constant_values(&optimized.graph);
-        // The user's layouts are part of a task, which keeps its records apart from a free search's.
+        // The user's layouts are part of a task's key, so its records stay apart from those of the
+        // same task without them.
         let tasks = user_layouts::tasks(&mut optimized, &constant, &names, &options.layouts)
             .map_err(|error| error.within(&context.name))?;
         // Views come after all layouts, since only row-major values can lie inside each other.
@@ -126,13 +128,15 @@ fn set_numerics(graph: &mut Graph, options: &Options) {
     }
 }
 
-/// Gives a CPU's weights a layout that all shapes can share. True if that covers a fair part of them.
+/// On a CPU, packs weights in panels that plans for all shapes can share. Returns whether that
+/// covers over a quarter of their bytes.
 fn pack_panels(optimized: &mut Optimized, isa: Isa) -> bool {
     let weights = optimized.graph.values.iter().filter_map(|value| value.data.as_ref());
     let bytes: usize = weights.map(|data| data.bytes().len()).sum();
     isa.gpu().is_none() && 4 * tunesmith_graph::pack_panels(optimized, isa) > bytes
 }
 
+/// The layout choices that tuning has stored for this graph, if it has any blocked layouts.
 fn stored_layout_choices(
     graph: &Graph,
     context: &CompileContext,

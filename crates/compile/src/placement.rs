@@ -1,4 +1,4 @@
-//! From compiled layers to one plan, with a place for every buffer.
+//! Gives every buffer of a compiled model a place, and links its programs into one plan.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,7 @@ pub type ConstantPlaces = HashMap<(usize, usize), Place>;
 #[derive(Clone)]
 enum PendingPlace {
     Settled(Place),
-    /// A position in the list of lifetimes, and an offset in that buffer.
+    /// In the arena: a position in `Arena::lifetimes`, and a byte offset within that buffer.
     Arena(usize, usize),
 }
 
@@ -31,13 +31,14 @@ struct Arena<'a> {
 }
 
 impl Arena<'_> {
+    /// Adds a buffer that is live only during `step`, and returns its position.
     fn add(&mut self, bytes: usize, step: usize) -> usize {
         self.lifetimes.push(Lifetime { bytes, first_step: step, last_step: step });
         self.lifetimes.len() - 1
     }
 
-    /// Keeps a value's buffer alive up to `step`.
-    fn hold(&mut self, mut value: ValueId, step: usize) -> PendingPlace {
+    /// Extends the lifetime of a value's buffer to `step`, and returns the value's place.
+    fn keep_alive(&mut self, mut value: ValueId, step: usize) -> PendingPlace {
         let mut start = 0;
         while let Some(part) = self.parts[value.0] {
             (value, start) = (part.whole, start + part.start);
@@ -77,8 +78,8 @@ pub fn place<'a>(
 ) -> Result<Placement<'a>> {
     let inputs = graph.inputs.iter().enumerate().map(|(n, &value)| (value, Place::Input(n)));
     let outputs = graph.outputs.iter().enumerate().map(|(n, &value)| (value, Place::Output(n)));
-    let ends: HashMap<ValueId, Place> = inputs.chain(outputs).collect();
-    let (lifetimes, buffers, mut steps) = <(_, _, Vec<_>)>::default();
+    let port_places: HashMap<ValueId, Place> = inputs.chain(outputs).collect();
+    let (lifetimes, buffers, mut steps) = (Vec::new(), HashMap::new(), Vec::new());
     let mut arena = Arena { graph, parts: &compiled.parts, lifetimes, buffers };
     for (step, (node, &layer)) in graph.nodes.iter().zip(&compiled.layer_of).enumerate() {
         if runs_at_load(node, &compiled.constant) {
@@ -88,9 +89,10 @@ pub fn place<'a>(
         let mut buffers = vec![PendingPlace::Settled(Place::Unused); program.lowered.buffers.len()];
         for (position, buffer) in program.buffers(Phase::Run) {
             let mut place_of = |value| {
-                ends.get(&value)
+                port_places
+                    .get(&value)
                     .cloned()
-                    .map_or_else(|| arena.hold(value, step), PendingPlace::Settled)
+                    .map_or_else(|| arena.keep_alive(value, step), PendingPlace::Settled)
             };
             buffers[position] = match (constants.remove(&(step, position)), buffer.kind) {
                 (Some(place), _) => PendingPlace::Settled(place),
@@ -105,10 +107,10 @@ pub fn place<'a>(
 
     let MemoryPlan { offsets, bytes } = plan_memory(&arena.lifetimes);
     if compiled.target.isa.gpu().is_none() {
-        let outer = ends
+        let port_bytes = port_places
             .keys()
             .map(|&id| memory_limit::bytes_of(graph.value(id).dtype, &graph.value(id).shape));
-        let bytes = bytes as f64 + outer.sum::<f64>();
+        let bytes = bytes as f64 + port_bytes.sum::<f64>();
         memory_limit::require(bytes, || format!("{}: the tensors of one call", compiled.name))?;
     }
     let place = |pending: PendingPlace| match pending {
@@ -122,6 +124,7 @@ pub fn place<'a>(
     Ok(Placement { steps: steps.collect(), inputs, outputs })
 }
 
+/// The size and alignment of each of these inputs or outputs of the graph.
 fn ports(graph: &Graph, values: &[ValueId]) -> Vec<Port> {
     let port = |&id: &ValueId| {
         let (shape, align) = (&graph.value(id).shape, graph.value(id).dtype.bytes());

@@ -1,11 +1,11 @@
-//! Seeded arrays that are valid inputs.
+//! Seeded random arrays that are valid inputs: their integers are in range as indices.
 
 use fastrand::Rng;
 use tunesmith_ir::{DType, Data, Expr, Func, Graph, Tensor, TensorId};
 
 use crate::{Error, Result, memory_limit};
 
-/// Integers that index nothing stay below this.
+/// The exclusive upper bound of integers that are not used as indices.
 pub const SMALL: i64 = 4;
 
 /// A float of about unit size, which keeps products away from overflow and from subnormals.
@@ -43,12 +43,13 @@ pub fn tensor(
         .ok_or_else(|| Error::failed(format!("there is no memory for an array {dtype}{shape:?}")))
 }
 
+/// Lowers `limit` to `other`, where `None` means no limit.
 fn tighten(limit: &mut Option<i64>, other: Option<i64>) {
     *limit = limit.iter().copied().chain(other).min();
 }
 
-/// For each tensor whose elements end up as subscripts, the shortest axis that they index.
-/// `outputs` gives the same for what later operators do with the function's outputs.
+/// For each tensor whose elements are used as indices, the extent of the shortest axis that they
+/// index. `outputs` has the limits that later operators put on the function's outputs.
 pub fn index_limits(func: &Func, outputs: &[Option<i64>]) -> Vec<Option<i64>> {
     let mut limits = vec![None; func.tensors.len()];
     for (output, &limit) in func.outputs.iter().zip(outputs) {

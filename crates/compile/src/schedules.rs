@@ -1,4 +1,4 @@
-//! Hand-written schedules: their file's form, and which task each section is for.
+//! Parses files of hand-written schedules, and matches their sections to tasks.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -13,8 +13,8 @@ use crate::program::Program;
 use crate::tensor_names::TaskNames;
 use crate::{Error, Result, text_file};
 
-/// Hand-written schedules for some or all of a model's tasks, in the form that
-/// `Stage::Schedule` prints. Read them from a file, or parse a string.
+/// Hand-written schedules for some or all of a model's tasks, in the form that `show` prints for
+/// `Stage::Schedule`. Read them from a file with [`Schedules::open`], or parse a string.
 ///
 /// ```
 /// # use tunesmith_compile as tunesmith;
@@ -24,7 +24,7 @@ use crate::{Error, Result, text_file};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Schedules {
-    /// There is at least one, and only a lone one lacks a heading.
+    /// There is at least one section. A section may lack a heading only if it is the only one.
     sections: Vec<Section>,
 }
 
@@ -35,7 +35,7 @@ pub struct Section {
     /// The label in its heading.
     label: Option<String>,
     line: usize,
-    /// Each with its line.
+    /// The steps, each with its line number.
     steps: Vec<(usize, Step)>,
 }
 
@@ -73,9 +73,9 @@ impl Schedules {
         Ok(Self { sections })
     }
 
-    /// For each task that has a section, the node that it names and the section.
+    /// Maps each task that has a section to the node that the section names, and the section.
     ///
-    /// `labels` and `task_of` go by node. `counts` says how often a call runs each task.
+    /// `labels` and `task_of` are indexed by node. `counts` says how often a call runs each task.
     pub(crate) fn assign(
         &self,
         labels: &[String],
@@ -83,12 +83,13 @@ impl Schedules {
         counts: &[usize],
     ) -> Result<HashMap<usize, (usize, &Section)>> {
         let running = (0..counts.len()).filter(|&task| counts[task] > 0);
-        let firsts: Vec<_> =
-            running.filter_map(|task| task_of.iter().position(|&own| own == task)).collect();
+        let first_nodes: Vec<_> =
+            running.filter_map(|task| task_of.iter().position(|&other| other == task)).collect();
         let mut assigned = HashMap::new();
         for section in &self.sections {
-            let node =
-                section.node(labels, &firsts).map_err(|why| section.refuse(section.line, why))?;
+            let node = section
+                .node(labels, &first_nodes)
+                .map_err(|why| section.refuse(section.line, why))?;
             if let Some((_, Section { line, .. })) = assigned.insert(task_of[node], (node, section))
             {
                 let why = format!("line {line} has already begun a schedule for this node's task");
@@ -112,23 +113,24 @@ impl Section {
         Error::refused(format!("{}:{line}: {why}", self.file))
     }
 
-    /// `firsts` has the first node of each task that runs on every call.
-    fn node(&self, labels: &[String], firsts: &[usize]) -> Result<usize, String> {
-        let headings = || list(firsts.iter().map(|&node| heading(&labels[node])));
-        match (&self.label, firsts) {
-            (Some(label), _) => labels.iter().position(|own| own == label).ok_or_else(|| {
+    /// Finds the node that the section is for. `first_nodes` has the first node of each task that
+    /// runs on every call.
+    fn node(&self, labels: &[String], first_nodes: &[usize]) -> Result<usize, String> {
+        let headings = || list(first_nodes.iter().map(|&node| heading(&labels[node])));
+        match (&self.label, first_nodes) {
+            (Some(label), _) => labels.iter().position(|other| other == label).ok_or_else(|| {
                 format!("no node is named `{label}` (the tasks are: {})", headings())
             }),
             (None, &[only]) => Ok(only),
             (None, _) => Err(format!(
                 "the model has {} tasks, so the schedule needs a heading: one of {}",
-                firsts.len(),
+                first_nodes.len(),
                 headings()
             )),
         }
     }
 
-    /// Whatever keeps the schedule from compiling is the writer's to mend, so it is a refusal.
+    /// Compiles the task with this schedule. The user wrote it, so any failure is a refusal.
     pub fn compile(
         &self,
         task: &Task,
@@ -145,14 +147,14 @@ impl Section {
         let steps = self.steps.iter().map(|(_, step)| step.clone()).collect();
         let schedule = task_names.canonical_schedule(&Schedule { steps });
         Program::compile(task, schedule.clone(), target).map_err(|error| {
-            let own = task_names.user_schedule(&schedule);
-            let explained = self.explain(&task_names.user_task(task), &own.steps, target);
+            let as_written = task_names.user_schedule(&schedule);
+            let explained = self.explain(&task_names.user_task(task), &as_written.steps, target);
             explained.unwrap_or_else(|| self.refuse(self.line, error))
         })
     }
 
-    /// Why the steps cannot be lowered, at the line of the illegal one, or else of the first one
-    /// of the stage that cannot run.
+    /// Explains why the steps cannot be lowered. The error points at the illegal step, or else at
+    /// the first step of the stage that cannot run.
     fn explain(&self, task: &Task, steps: &[Step], target: &Target) -> Option<Error> {
         let fault = |steps: &[Step]| {
             schedule::lower(task, &Schedule { steps: steps.to_vec() }, target).err()
@@ -176,7 +178,7 @@ impl Section {
     }
 }
 
-/// The line that begins a section. A label that would not read back as it is gets JSON's quotes.
+/// The heading of a section. A label that would not parse back unchanged is quoted as in JSON.
 pub fn heading(label: &str) -> String {
     if label.trim() == label && !label.contains(|c: char| c.is_control() || "]\"".contains(c)) {
         format!("[{label}]")
@@ -207,7 +209,7 @@ mod tests {
         for ending in ["\n", "\r\n", "\r"] {
             let schedules: Schedules =
                 format!("# mine{ending}Y: split i 4{ending}").parse().unwrap();
-            let lines: Vec<_> = schedules.sections[0].steps.iter().map(|step| step.0).collect();
+            let lines: Vec<_> = schedules.sections[0].steps.iter().map(|&(line, _)| line).collect();
             assert_eq!(lines, [2], "{ending:?}");
         }
     }

@@ -1,7 +1,8 @@
-//! Room on the stack for the passes, which recurse over expressions.
+//! Makes sure that there is enough stack for the passes, which recurse over expressions.
 //!
-//! The language limits how deep those go, but not the caller's thread, which may have 128 KiB, nor
-//! the frames of an unoptimized build. So each way into the compiler goes through [`deep`].
+//! The language limits the depth of expressions. But the caller's thread may have only 128 KiB of
+//! stack, and an unoptimized build has large frames. So every entry point of the compiler goes
+//! through [`deep`].
 
 use std::fmt;
 use std::ops::Deref;
@@ -18,7 +19,8 @@ pub fn deep<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(NEEDED_BYTES, STACK_BYTES, work)
 }
 
-/// A tree that outlives a call into the compiler. Dropping and printing it recurse too.
+/// Wraps a tree that outlives a call into the compiler, so that dropping and printing it, which
+/// also recurse, go through [`deep`].
 pub struct Deep<T>(Option<T>);
 
 impl<T> Deep<T> {

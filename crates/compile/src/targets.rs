@@ -1,4 +1,4 @@
-//! From what the user asks for to the processor that code is written for.
+//! Resolves the target and device in the options to the processor that code is generated for.
 
 use serde::{Deserialize, Serialize};
 use tunesmith_ir::{self as ir, Api, Caches, Gpu, Isa};
@@ -36,6 +36,7 @@ impl GpuRequest {
         }
     }
 
+    /// Finds the device among this machine's GPUs.
     pub fn find(&self) -> Result<Host> {
         let hosts = gpu::list(self.api).map_err(Error::refused)?;
         let wanted = self.device.as_deref().unwrap_or("0");
@@ -53,8 +54,9 @@ impl GpuRequest {
         })
     }
 
-    /// For code that is only read: a device like `sm_90`, or a modest one if this machine has none.
-    fn imagine(&self) -> Option<Host> {
+    /// Makes up a device for code that is only read: the one named like `sm_90`, or a modest one if
+    /// none is named and this machine has none.
+    fn hypothetical(&self) -> Option<Host> {
         let capability = match (self.api, self.device.as_deref()) {
             (Api::Cuda, Some(name)) => name.strip_prefix("sm_")?.parse().ok()?,
             (_, Some(_)) => return None,
@@ -79,10 +81,11 @@ impl GpuRequest {
 /// The processor of this machine that the options ask for.
 pub fn host(options: &Options, purpose: Purpose) -> Result<Host> {
     let Some(wanted) = GpuRequest::of(options)? else { return Ok(Host::detect()) };
-    let imagined = (purpose == Purpose::Read).then(|| wanted.imagine()).flatten();
-    imagined.map_or_else(|| wanted.find(), Ok)
+    let hypothetical = (purpose == Purpose::Read).then(|| wanted.hypothetical()).flatten();
+    hypothetical.map_or_else(|| wanted.find(), Ok)
 }
 
+/// The instruction set, caches and thread count to compile for on `host`.
 pub fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir::Target> {
     let isa = match options.target {
         Target::Native | Target::Cuda | Target::OpenCl => {

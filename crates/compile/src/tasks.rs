@@ -18,7 +18,7 @@ pub struct SharedTask<'a> {
     pub count: usize,
 }
 
-/// Takes each node's task. Gives the distinct ones, and for each node its task's position in those.
+/// Given each node's task, returns the distinct tasks, and each node's position among them.
 pub fn group<'a>(
     graph: &'a Graph,
     tasks: Vec<Task>,

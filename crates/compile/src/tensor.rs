@@ -8,7 +8,7 @@ use tunesmith_ir as ir;
 
 use crate::{Error, Result};
 
-/// Arrays by name.
+/// A model's inputs or outputs, by name.
 pub type Tensors = BTreeMap<String, Tensor>;
 
 /// The type of a tensor's elements.
@@ -21,7 +21,7 @@ pub enum DType {
     I32,
     /// A 64-bit signed integer.
     I64,
-    /// One byte, 0 or 1.
+    /// A boolean, stored as one byte that is 0 or 1.
     Bool,
     /// A 64-bit float.
     F64,
@@ -95,7 +95,9 @@ mod sealed {
 pub struct Tensor(#[doc(hidden)] pub Arc<ir::Tensor>);
 
 impl Tensor {
-    /// Refuses any number of elements but the one that `shape` calls for. A scalar's shape is `[]`.
+    /// Creates a tensor from its elements in row-major order. A scalar's shape is `[]`.
+    ///
+    /// Fails if the number of elements does not match `shape`.
     pub fn new<T: Element>(shape: &[i64], elements: Vec<T>) -> Result<Self> {
         let count = elements.len();
         match ir::Tensor::new(shape.to_vec(), T::wrap(elements)) {
@@ -121,23 +123,23 @@ impl Tensor {
         T::view(self.0.data())
     }
 
-    /// The same, with no copy unless a clone shares them.
+    /// Takes the elements, if they are of type `T`. They are copied only if a clone shares them.
     pub fn into_elements<T: Element>(self) -> Option<Vec<T>> {
         T::unwrap(Arc::unwrap_or_clone(self.0).into_data())
     }
 
-    /// The elements in this machine's byte order.
+    /// The elements as raw bytes, in this machine's byte order.
     pub fn bytes(&self) -> &[u8] {
         self.0.bytes()
     }
 
-    /// The array, borrowed.
+    /// Borrows the tensor as a [`TensorView`].
     pub fn view(&self) -> TensorView<'_> {
         TensorView { dtype: self.dtype(), shape: self.shape(), bytes: self.bytes() }
     }
 }
 
-/// A row-major array in the caller's memory.
+/// A row-major array that borrows the caller's memory, so that passing it needs no copy.
 #[derive(Clone, Copy, Debug)]
 pub struct TensorView<'a> {
     dtype: DType,
@@ -146,7 +148,9 @@ pub struct TensorView<'a> {
 }
 
 impl<'a> TensorView<'a> {
-    /// Refuses bytes that are not aligned for the type, or not as many as the shape calls for.
+    /// Creates a view of `bytes`, which hold the elements in this machine's byte order.
+    ///
+    /// Fails if they are not aligned for `dtype`, or if their length does not match `shape`.
     pub fn new(dtype: DType, shape: &'a [i64], bytes: &'a [u8]) -> Result<Self> {
         let size = dtype.ir().bytes();
         let wanted = shape
@@ -176,7 +180,7 @@ impl<'a> TensorView<'a> {
         self.shape
     }
 
-    /// The elements in this machine's byte order.
+    /// The elements as raw bytes, in this machine's byte order.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }

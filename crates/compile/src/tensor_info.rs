@@ -8,14 +8,14 @@ use tunesmith_onnx::{self as onnx, Signature, Value};
 use crate::message::list;
 use crate::{DType, Error, Result, Tensor, TensorView, Tensors};
 
-/// What is known of an axis before a call.
+/// The extent of one axis of an input or output, as far as it is known before a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dim {
-    /// Its extent.
+    /// The axis always has this extent.
     Fixed(i64),
-    /// The model's name for its extent.
+    /// The extent is left open, and has this name in the model.
     Named(String),
-    /// Nothing.
+    /// The extent is left open, and has no name.
     Unknown,
 }
 
@@ -29,18 +29,18 @@ impl fmt::Display for Dim {
     }
 }
 
-/// One of a model's inputs or outputs.
+/// The name, type and shape of one of a model's inputs or outputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorInfo {
-    /// Its name, as the model spells it.
+    /// The name, as the model spells it.
     pub name: String,
-    /// The type of its elements in a call.
+    /// The type of the elements in the arrays that a call takes or returns.
     pub dtype: DType,
-    /// The type that the model declares, as NumPy names it. A narrow one, like `float16` or
-    /// `uint8`, is passed in the `dtype` that holds its values.
+    /// The type that the model declares, as NumPy names it. A narrow type like `float16` or `uint8`
+    /// is passed as the wider `dtype`, which can hold all of its values.
     pub declared: &'static str,
-    /// Its axes, unless the model does not even give their number.
+    /// The extent of each axis, or `None` if the model does not even give the rank.
     pub shape: Option<Vec<Dim>>,
     /// Whether it is a [list](Value::List) of such tensors.
     pub is_list: bool,
@@ -49,7 +49,7 @@ pub struct TensorInfo {
 }
 
 impl TensorInfo {
-    /// The size of a buffer that holds it, if its shape is fixed.
+    /// The tensor's size in bytes, or `None` if its shape is not fixed.
     pub fn bytes(&self) -> Option<usize> {
         self.shape.as_ref()?.iter().try_fold(self.dtype.ir().bytes(), |bytes, dim| match dim {
             Dim::Fixed(size) => bytes.checked_mul(usize::try_from(*size).ok()?),
@@ -60,7 +60,8 @@ impl TensorInfo {
 
 #[doc(hidden)]
 impl TensorInfo {
-    /// Its arrays among `tensors`, in order: at most one, unless it is a list.
+    /// The entries of `tensors` for this input or output, in order: at most one, unless it is a
+    /// list.
     pub fn among<'a>(
         &self,
         tensors: &'a Tensors,
@@ -93,7 +94,7 @@ impl TensorInfo {
         }
     }
 
-    /// Replaces what the model declares, which may be stale, by what its plan gives.
+    /// Replaces the declared type and shape, which may be stale, by those that the plan produces.
     pub fn settle(&mut self, spec: &TensorSpec) {
         let actual = Self::new(&self.name, spec.dtype, &spec.shape);
         let declared = if actual.dtype == self.dtype { self.declared } else { actual.declared };
@@ -112,7 +113,8 @@ impl TensorInfo {
         }
     }
 
-    /// The same for any value. Files often misstate the shape of a list's members, so any will do.
+    /// Like [`Self::check`], for lists and optionals too. The shapes of a list's members are not
+    /// checked, since files often misstate them.
     pub fn check_value(&self, value: &Value<TensorView>) -> Result<()> {
         match value {
             Value::Tensor(view) if !self.is_list => self.check(view),
@@ -127,7 +129,7 @@ impl TensorInfo {
         }
     }
 
-    /// Its array among `tensors`, which must have the right type and shape.
+    /// Finds this input's array in `tensors`, and checks its type and shape.
     pub fn find<'a>(&self, tensors: &'a Tensors) -> Result<&'a Tensor> {
         match tensors.get(&self.name) {
             Some(found) => self.check(&found.view()).map(|()| found),
@@ -138,7 +140,7 @@ impl TensorInfo {
         }
     }
 
-    fn refuse(&self, came: String) -> Error {
+    fn refuse(&self, given: String) -> Error {
         let dims = self
             .shape
             .as_ref()
@@ -146,11 +148,11 @@ impl TensorInfo {
         let shape = dims.map(|dims| format!("[{dims}]")).unwrap_or_default();
         let (name, dtype, many) =
             (&self.name, self.dtype, if self.is_list { "a list of " } else { "" });
-        Error::refused(format!("input `{name}`: expected {many}{dtype}{shape}, got {came}"))
+        Error::refused(format!("input `{name}`: expected {many}{dtype}{shape}, got {given}"))
     }
 }
 
-/// The name that a list's member has among arrays by name.
+/// The key of a list's member in [`Tensors`], like `xs.0`.
 pub fn member_name(list: &str, at: usize) -> String {
     format!("{list}.{at}")
 }

@@ -1,4 +1,4 @@
-//! Reading the text files that people write.
+//! Reads the text files that users write: formulas, schedules and records.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -8,11 +8,11 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::{Error, Result};
 
-/// The longest such file, in bytes.
+/// The longest file that [`read`] accepts, in bytes.
 const LONGEST: u64 = 16 << 20;
 
-/// A file as UTF-8, which it is taken to be unless a byte-order mark says UTF-16. Other bytes
-/// become U+FFFD, which does no harm in a comment and is an error anywhere else.
+/// Opens a file and decodes it to UTF-8. It is taken to be UTF-8 unless a byte-order mark says
+/// UTF-16. Invalid bytes become U+FFFD, which is harmless in a comment and an error elsewhere.
 pub fn open(path: &Path) -> io::Result<impl BufRead> {
     let mut builder = DecodeReaderBytesBuilder::new();
     builder.encoding(Some(encoding_rs::UTF_8)).bom_override(true);

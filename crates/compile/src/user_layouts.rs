@@ -1,4 +1,4 @@
-//! The layouts that the user names: checked, and handed to the tasks that they concern.
+//! Checks the layouts in `Options::layouts`, and hands them to the tasks that they concern.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +7,7 @@ use tunesmith_ir::{Expr, Layout, Node, Role, Task, TensorId, Var};
 
 use crate::compiled::runs_at_load;
 use crate::message::list;
-use crate::tensor_names::ModelNames;
-use crate::tensor_names::TaskNames;
+use crate::tensor_names::{ModelNames, TaskNames};
 use crate::{Error, Result};
 
 /// The most layouts for one tensor.
@@ -17,29 +16,34 @@ const MOST_CANDIDATES: usize = 64;
 /// A block may be this long even if its axis is shorter, so that it can fill a few vectors.
 const ANY_AXIS_STEP: i64 = 64;
 
-/// Padding may make a tensor this many times as large, or else bring it up to this many elements.
+/// Padding may grow a tensor by this factor, or to `SMALL_ELEMENTS` if that is more.
 const MOST_GROWTH: i64 = 64;
-const SMALL: i64 = 1 << 16;
+const SMALL_ELEMENTS: i64 = 1 << 16;
 
-/// Each node's task, with the `wanted` layouts as its candidates, and the node's names for its
-/// tensors. A value between two nodes is stored in the first of its layouts.
+/// Returns each node's task, with the `wanted` layouts as its candidates, and the user's names for
+/// its tensors. A value that passes between two nodes gets the first of its wanted layouts.
 pub fn tasks(
-    Optimized { graph, names: spelled }: &mut Optimized,
+    Optimized { graph, names: node_names }: &mut Optimized,
     constant: &[bool],
     names: &ModelNames,
     wanted: &BTreeMap<String, Vec<String>>,
 ) -> Result<Vec<(Task, TaskNames)>> {
     for (id, value) in graph.values.iter_mut().enumerate() {
-        let is_callers = || graph.inputs.iter().chain(&graph.outputs).any(|end| end.0 == id);
-        if let Some(texts) = wanted.get(&value.name).filter(|_| !is_callers() && !constant[id]) {
+        let is_input_or_output =
+            || graph.inputs.iter().chain(&graph.outputs).any(|port| port.0 == id);
+        if let Some(texts) =
+            wanted.get(&value.name).filter(|_| !is_input_or_output() && !constant[id])
+        {
             value.layout = candidates(&value.name, texts, &value.shape)?.swap_remove(0);
         }
     }
     let (mut tasks, mut usable, mut constants) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-    for (node, spelled) in graph.nodes.iter().zip(&*spelled) {
+    for (node, node_names) in graph.nodes.iter().zip(&*node_names) {
         let (mut task, sources) = traced_task_of(graph, node);
-        let own: Vec<_> = sources.into_iter().map(|id| Some(&*spelled[id?.0])).collect();
-        for (id, name) in own.iter().enumerate().filter_map(|(id, name)| Some((id, (*name)?))) {
+        let user_names: Vec<_> = sources.into_iter().map(|id| Some(&*node_names[id?.0])).collect();
+        for (id, name) in
+            user_names.iter().enumerate().filter_map(|(id, name)| Some((id, (*name)?)))
+        {
             if is_constant(node, &task, id, constant) {
                 constants.insert(name);
             } else if names.contains(name) {
@@ -50,12 +54,13 @@ pub fn tasks(
                 }
             }
         }
-        let shown = own.iter().zip(&task.func.tensors).enumerate().map(|(id, (name, tensor))| {
-            let is_inner =
-                tensor.role == Role::Computed && !task.func.outputs.contains(&TensorId(id));
-            let name = name.unwrap_or(&tensor.name);
-            if is_inner { names.shorten(name, &node.name) } else { name }
-        });
+        let shown =
+            user_names.iter().zip(&task.func.tensors).enumerate().map(|(id, (name, tensor))| {
+                let is_inner =
+                    tensor.role == Role::Computed && !task.func.outputs.contains(&TensorId(id));
+                let name = name.unwrap_or(&tensor.name);
+                if is_inner { names.shorten(name, &node.name) } else { name }
+            });
         let task_names = TaskNames::new(&task, &shown.collect::<Vec<_>>());
         tasks.push((task, task_names));
     }
@@ -92,7 +97,7 @@ fn is_constant(node: &Node, task: &Task, tensor: usize, constant: &[bool]) -> bo
     runs_at_load(node, constant) || task.func.tensors[tensor].role == Role::Constant
 }
 
-/// At least one layout, with no repeats.
+/// Parses the layouts given for one tensor. The result has at least one, and no repeats.
 fn candidates(name: &str, texts: &[String], shape: &[i64]) -> Result<Vec<Layout>> {
     if !(1..=MOST_CANDIDATES).contains(&texts.len()) {
         return Err(Error::refused(format!(
@@ -123,7 +128,7 @@ fn parse(text: &str, shape: &[i64]) -> Result<Layout, String> {
         }
     }
     let (elements, padded) = (shape.iter().product::<i64>(), layout.elements(shape));
-    if padded > SMALL.max(MOST_GROWTH * elements) {
+    if padded > SMALL_ELEMENTS.max(MOST_GROWTH * elements) {
         return Err(format!("padding would make it more than {MOST_GROWTH} times as large"));
     }
     Ok(layout)

@@ -1,4 +1,4 @@
-//! How much of a model's weights each node reads, and which nodes read the same.
+//! How many bytes of weights each layer reads, and how many are read between two uses of them.
 
 use std::collections::HashMap;
 
@@ -18,27 +18,30 @@ fn sharing_key(node: &Node, layer: usize, constant: &[bool]) -> SharingKey {
 pub struct WeightTraffic {
     /// The size of all the weights that a call reads.
     pub bytes: usize,
-    /// For each layer, the size of one node's weights, and of those read between two uses of them.
-    pub own: Vec<usize>,
+    /// For each layer, the size of one node's weights.
+    pub per_node: Vec<usize>,
+    /// For each layer, the bytes of weights read from one use of its weights to the next. That is
+    /// all of the model's, unless several nodes share the layer's.
     pub between_uses: Vec<usize>,
 }
 
 impl WeightTraffic {
     pub fn new(graph: &Graph, compiled: &Compiled) -> Self {
-        let (mut users, mut own) = (HashMap::<_, usize>::new(), vec![0; compiled.layers.len()]);
+        let (mut users, mut per_node) =
+            (HashMap::<_, usize>::new(), vec![0; compiled.layers.len()]);
         for (node, &layer) in graph.nodes.iter().zip(&compiled.layer_of) {
             if !runs_at_load(node, &compiled.constant) {
                 *users.entry(sharing_key(node, layer, &compiled.constant)).or_default() += 1;
                 let bytes = weight_bytes(node, &compiled.layers[layer].program, &compiled.constant);
-                own[layer] = bytes.max(own[layer]);
+                per_node[layer] = bytes.max(per_node[layer]);
             }
         }
-        let bytes = users.keys().map(|key| own[key.0]).sum();
-        let mut between_uses = vec![bytes; own.len()];
-        for (key, _) in users.iter().filter(|user| *user.1 > 1) {
-            between_uses[key.0] = own[key.0];
+        let bytes = users.keys().map(|&(layer, _)| per_node[layer]).sum();
+        let mut between_uses = vec![bytes; per_node.len()];
+        for (&(layer, _), _) in users.iter().filter(|&(_, &count)| count > 1) {
+            between_uses[layer] = per_node[layer];
         }
-        Self { bytes, own, between_uses }
+        Self { bytes, per_node, between_uses }
     }
 }
 

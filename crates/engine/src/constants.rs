@@ -28,34 +28,40 @@ impl Constant {
     }
 }
 
-/// What a plan's kernels read, and which of that is not in the weight cache.
+/// Where each constant that a plan reads will lie. Those that the weight cache lacks go in one new
+/// block of memory.
 #[derive(Default)]
-struct Wants {
+struct ConstantLayout {
+    /// The buffers that have a place already: cached ones, and lookup tables.
     places: ConstantPlaces,
-    /// The buffers that will lie in the new block, each with its offset.
+    /// The buffers that will lie in the new block, as `((node, buffer), offset)`.
     pending: Vec<((usize, usize), usize)>,
-    /// The new block holds these end to end in the order of their use, so that even small ones get
-    /// huge pages.
+    /// Each new constant's offset. The block holds them end to end in the order of their use, so
+    /// that even small ones get huge pages.
     offsets: HashMap<Identity, usize>,
+    /// The size of the new block.
     bytes: usize,
-    /// For each node, the packed buffers that it is the first to want, with their offsets.
+    /// For each node, the packed buffers that it is the first to need, as `(buffer, offset)`.
     packings: HashMap<usize, Vec<(usize, usize)>>,
-    /// The offset of each value that is wanted as it is.
+    /// The offset of each value that kernels read as it is, without packing.
     values: HashMap<usize, usize>,
 }
 
-/// Takes the weights out of `graph`, which is that of `compiled`. Each is let go as soon as the last
-/// node that reads it has what it needs.
+/// Computes and packs the constants that are not cached, and returns the places of all of them.
+///
+/// `graph` is the graph of `compiled`. Its weights are taken out of it, and each is freed as soon
+/// as the last node that reads it has been packed or computed.
 pub fn place(
     graph: &mut Graph,
     compiled: &Compiled,
     pool: &Pool,
     weight_cache: &WeightCache,
 ) -> Result<ConstantPlaces> {
-    let Wants { mut places, pending, offsets, bytes, packings, values } =
-        survey(graph, compiled, weight_cache);
+    let ConstantLayout { mut places, pending, offsets, bytes, packings, values } =
+        lay_out(graph, compiled, weight_cache);
     let program_of = |step: usize| &compiled.layers[compiled.layer_of[step]].program;
-    // Backwards, to find the nodes that must run and the last of them that reads each value.
+    // Walk backwards to find the nodes that must run now, and the last of them that reads each
+    // value.
     let (mut last_reads, mut steps) = (HashMap::new(), Vec::new());
     for (step, node) in graph.nodes.iter().enumerate().rev() {
         let is_wanted =
@@ -68,39 +74,43 @@ pub fn place(
     }
 
     let (mut block, mut constants) = (allocate(bytes)?, HashMap::new());
-    let keep = |block: &mut Memory, offset: usize, bytes: &[u8]| {
+    let copy_into = |block: &mut Memory, offset: usize, bytes: &[u8]| {
         block.as_mut_slice()[offset..][..bytes.len()].copy_from_slice(bytes);
     };
     for (id, value) in graph.values.iter_mut().enumerate() {
         let Some(weight) = value.data.take() else { continue };
-        values.get(&id).inspect(|&&offset| keep(&mut block, offset, weight.bytes()));
-        constants.extend(last_reads.contains_key(&id).then_some((id, Constant::Weight(weight))));
+        if let Some(&offset) = values.get(&id) {
+            copy_into(&mut block, offset, weight.bytes());
+        }
+        if last_reads.contains_key(&id) {
+            constants.insert(id, Constant::Weight(weight));
+        }
     }
     for step in steps.into_iter().rev() {
         let (node, program) = (&graph.nodes[step], program_of(step));
-        let here = |error: Error| error.within(&node.name);
+        let in_node = |error: Error| error.within(&node.name);
         let arguments = node
             .inputs
             .iter()
             .map(|input| constants.get(&input.0).map_or(&[][..], Constant::bytes));
         let arguments: Vec<_> = arguments.collect();
         if let Some(wanted) = packings.get(&step) {
-            let packed = program.pack(pool, &arguments).map_err(here)?;
-            wanted
-                .iter()
-                .for_each(|&(buffer, offset)| keep(&mut block, offset, packed[&buffer].as_slice()));
+            let packed = program.pack(pool, &arguments).map_err(in_node)?;
+            for &(buffer, offset) in wanted {
+                copy_into(&mut block, offset, packed[&buffer].as_slice());
+            }
         } else if let [output] = node.outputs[..]
             && !last_reads.contains_key(&output.0)
         {
+            // No later node here reads the result, so it is computed straight into the block.
             let destination = &mut block.as_mut_slice()[values[&output.0]..];
-            program.run_into(pool, &arguments, destination).map_err(here)?;
+            program.run_into(pool, &arguments, destination).map_err(in_node)?;
         } else {
-            for (output, memory) in
-                node.outputs.iter().zip(program.run_once(pool, &arguments, allocate).map_err(here)?)
-            {
-                values
-                    .get(&output.0)
-                    .inspect(|&&offset| keep(&mut block, offset, memory.as_slice()));
+            let results = program.run_once(pool, &arguments, allocate).map_err(in_node)?;
+            for (output, memory) in node.outputs.iter().zip(results) {
+                if let Some(&offset) = values.get(&output.0) {
+                    copy_into(&mut block, offset, memory.as_slice());
+                }
                 constants.insert(output.0, Constant::Computed(memory));
             }
         }
@@ -119,20 +129,23 @@ pub fn place(
     Ok(places)
 }
 
-fn survey(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Wants {
-    let weights =
-        graph.values.iter().map(|value| value.data.as_ref().map(|own| weight_cache.identify(own)));
-    let (mut identities, mut wants) = (Vec::from_iter(weights), Wants::default());
+/// Finds each constant that the plan reads in the cache, or else gives it an offset in a new block.
+fn lay_out(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> ConstantLayout {
+    let weights = graph
+        .values
+        .iter()
+        .map(|value| value.data.as_ref().map(|data| weight_cache.identify(data)));
+    let (mut identities, mut layout) = (Vec::from_iter(weights), ConstantLayout::default());
     for (step, (node @ Node { inputs, outputs, .. }, &layer)) in
         graph.nodes.iter().zip(&compiled.layer_of).enumerate()
     {
         let (layer, program) = (&compiled.layers[layer], &compiled.layers[layer].program);
         if runs_at_load(node, &compiled.constant) {
-            let all =
+            let node_identity =
                 derived(&layer.key.task, inputs.iter().filter_map(|input| identities[input.0]));
-            (0..)
-                .zip(outputs)
-                .for_each(|(number, own)| identities[own.0] = Some(derived("", [all, number])));
+            for (number, output) in (0..).zip(outputs) {
+                identities[output.0] = Some(derived("", [node_identity, number]));
+            }
             continue;
         }
         for (position, buffer) in program.buffers(Phase::Run) {
@@ -141,7 +154,7 @@ fn survey(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Wan
                     match (&graph.value(inputs[number]).data, identities[inputs[number].0]) {
                         // A table is read a few rows at a time, so it gains nothing from a copy.
                         (Some(table), _) if node.func.looks_up() => {
-                            wants.places.insert((step, position), Place::Table(Arc::clone(table)));
+                            layout.places.insert((step, position), Place::Table(Arc::clone(table)));
                             continue;
                         }
                         (_, Some(identity)) => (identity, Some(inputs[number].0)),
@@ -150,7 +163,7 @@ fn survey(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Wan
                 }
                 BufferKind::Packed => {
                     let sources =
-                        program.buffers(Phase::Load).filter_map(|(_, own)| match own.kind {
+                        program.buffers(Phase::Load).filter_map(|(_, source)| match source.kind {
                             BufferKind::Argument(number) => identities[inputs[number].0],
                             _ => None,
                         });
@@ -159,19 +172,19 @@ fn survey(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Wan
                 _ => continue,
             };
             if let Some(place) = weight_cache.find(identity) {
-                wants.places.insert((step, position), place);
+                layout.places.insert((step, position), place);
                 continue;
             }
-            let offset = *wants.offsets.entry(identity).or_insert(wants.bytes);
-            wants.pending.push(((step, position), offset));
-            if offset == wants.bytes {
-                wants.bytes += buffer.bytes().next_multiple_of(ALIGN);
+            let offset = *layout.offsets.entry(identity).or_insert(layout.bytes);
+            layout.pending.push(((step, position), offset));
+            if offset == layout.bytes {
+                layout.bytes += buffer.bytes().next_multiple_of(ALIGN);
                 match value {
-                    Some(value) => _ = wants.values.insert(value, offset),
-                    None => wants.packings.entry(step).or_default().push((position, offset)),
+                    Some(value) => _ = layout.values.insert(value, offset),
+                    None => layout.packings.entry(step).or_default().push((position, offset)),
                 }
             }
         }
     }
-    wants
+    layout
 }

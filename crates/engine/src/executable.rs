@@ -23,15 +23,16 @@ pub struct NodeProfile {
     pub name: String,
     /// The shape of its first output.
     pub shape: Vec<i64>,
-    /// The arithmetic operations that its expression calls for, whatever the algorithm.
+    /// The number of arithmetic operations in the node's expression. It does not depend on the
+    /// algorithm that computes them.
     pub flops: f64,
-    /// The least time that this machine's measured peak rate and bandwidth allow for those
-    /// operations and the node's data. An algorithm that saves operations can take less.
+    /// The roofline bound: the least time that this machine's measured peak rate and bandwidth
+    /// allow for the node's operations and data. An algorithm that saves operations can beat it.
     pub roofline: Duration,
     /// Where its schedule came from.
     pub origin: Origin,
-    /// The name and median time of each of its kernels. The name of one that only converts a
-    /// layout ends in `.converted`.
+    /// The name and median time of each of its kernels. A kernel that only converts a layout has a
+    /// name that ends in `.converted`.
     pub kernels: Vec<(String, Duration)>,
 }
 
@@ -42,22 +43,26 @@ impl NodeProfile {
     }
 }
 
+/// A compiled model whose weights are packed and whose code is loaded, ready to be called.
 pub struct Executable {
     pub(crate) plan: Plan,
     pub inputs: Vec<TensorSpec>,
     pub outputs: Vec<TensorSpec>,
-    /// For each input, what its integers must stay below to be valid indices.
+    /// For each input that is used as indices, the exclusive upper bound of its integers.
     pub index_limits: Vec<Option<i64>>,
-    /// The nodes that run, with no times. Their kernels are the plan's calls.
+    /// The nodes that run on every call, with zero times. Their kernels, in order, are the plan's
+    /// calls.
     pub(crate) nodes: Vec<NodeProfile>,
+    /// The arithmetic and memory traffic of each of those nodes.
     pub(crate) demands: Vec<Demand>,
     pub(crate) target: ir::Target,
-    /// About the records that were and were not used.
+    /// Notices about the records that were and were not used.
     pub notices: Vec<String>,
 }
 
 impl Executable {
-    /// `graph` is that of `compiled`, given apart so that its weights can be let go.
+    /// Packs the weights and links the plan. `graph` is the graph of `compiled`, passed by value so
+    /// that each weight can be freed once it is packed.
     pub fn load(
         mut graph: Graph,
         compiled: &Compiled,
@@ -74,10 +79,10 @@ impl Executable {
         let nodes = running.map(|(node, (layer, task_names))| {
             let converts = user_layouts::is_conversion(&layer.task);
             let name = |canonical| match task_names.user_name(canonical) {
-                own if converts && !own.ends_with(ir::Layout::CONVERTED) => {
-                    own + ir::Layout::CONVERTED
+                name if converts && !name.ends_with(ir::Layout::CONVERTED) => {
+                    name + ir::Layout::CONVERTED
                 }
-                own => own,
+                name => name,
             };
             let kernels = layer.program.lowered.kernels.iter().filter(|k| k.phase == Phase::Run);
             NodeProfile {
@@ -107,22 +112,23 @@ impl Executable {
         })
     }
 
-    /// Runs into new arrays.
+    /// Runs once, and returns the outputs in new arrays.
     pub fn call(
         &self,
         runner: &Runner,
         inputs: &[&[u8]],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<ir::Tensor>> {
-        let blanks =
+        let buffers =
             self.outputs.iter().map(|spec| OutputBuffer::new(spec.dtype, spec.shape.clone()));
-        let mut blanks = blanks.collect::<Result<Vec<_>>>()?;
-        let mut outputs: Vec<_> = blanks.iter_mut().map(OutputBuffer::bytes_mut).collect();
+        let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let mut outputs: Vec<_> = buffers.iter_mut().map(OutputBuffer::bytes_mut).collect();
         self.run(runner, inputs, &mut outputs, &mut |_| !interrupted())?;
-        Ok(blanks.into_iter().map(OutputBuffer::finish).collect())
+        Ok(buffers.into_iter().map(OutputBuffer::finish).collect())
     }
 
-    /// `goes_on` is asked after each kernel.
+    /// Runs once into `outputs`. After each kernel it calls `goes_on` with the kernel's position,
+    /// and stops if that returns false.
     pub fn run(
         &self,
         runner: &Runner,

@@ -6,7 +6,7 @@ use tunesmith_ir::{self as ir, DType, Data};
 /// An output that is yet to be written.
 pub struct OutputBuffer {
     pub shape: Vec<i64>,
-    /// Empty for bools, which are written as `flags`.
+    /// The elements. Bools are written to `flags` instead, since a Rust `bool` must be 0 or 1.
     data: Data,
     flags: Vec<u8>,
 }

@@ -1,4 +1,4 @@
-//! Inputs that have an initializer. They are weights, but for the calls that feed them.
+//! ONNX inputs that have an initializer. They count as weights, except in calls that feed them.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,14 +6,15 @@ use hashlink::LruCache;
 use tunesmith_compile::{Error, Model, Result, TensorInfo, TensorView, lock};
 use tunesmith_onnx as onnx;
 
-/// Each set of fed inputs has a model of its own, and the least recently used is evicted.
+/// Each set of fed inputs needs its own variant of the model. Beyond this many, the least recently
+/// used is evicted.
 const MOST_VARIANTS: usize = 16;
 
 pub struct Overrides {
     pub inputs: Vec<TensorInfo>,
-    /// Only a model that has such inputs is kept.
+    /// The model, kept only if it has such inputs, so that its weights can otherwise be freed.
     model: Option<Model>,
-    /// By the positions of the inputs that are fed.
+    /// The variants so far, keyed by the positions in `inputs` of those that are fed.
     variants: Mutex<LruCache<Vec<usize>, Arc<onnx::Model>>>,
 }
 
@@ -28,14 +29,15 @@ impl Overrides {
         }
     }
 
-    /// The model that takes these arrays after its other inputs, and the arrays in that order.
+    /// Returns the variant of the model that takes the `fed` arrays after its other inputs, and the
+    /// arrays in the order that it takes them. Returns `None` if nothing is fed.
     pub fn variant<'a>(
         &self,
         fed: &[(&str, TensorView<'a>)],
     ) -> Result<Option<(Arc<onnx::Model>, Vec<TensorView<'a>>)>> {
         let mut placed = Vec::new();
         for &(name, view) in fed {
-            let Some(at) = self.inputs.iter().position(|own| own.name == name) else {
+            let Some(at) = self.inputs.iter().position(|input| input.name == name) else {
                 return Err(Error::refused(format!(
                     "the model has no input `{name}` with an initializer"
                 )));
@@ -53,7 +55,7 @@ impl Overrides {
         if let Some(known) = variants.get(&positions) {
             return Ok(Some((Arc::clone(known), views)));
         }
-        let variant = Arc::new(model.feeding(|name| fed.iter().any(|&(own, _)| own == name)));
+        let variant = Arc::new(model.feeding(|name| fed.iter().any(|&(given, _)| given == name)));
         if variant.inputs().len() != model.inputs().len() + fed.len() {
             return Err(Error::refused("an input is given twice"));
         }

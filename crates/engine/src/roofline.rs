@@ -1,4 +1,5 @@
-//! What this machine can do at best, measured with kernels of our own.
+//! The roofline model: this machine's peak arithmetic rate and bandwidth, measured with small probe
+//! kernels, and the least time that they allow for a node.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -9,21 +10,25 @@ use tunesmith_ir::{Graph, Target, Task, Value, language};
 use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
 use tunesmith_schedule::Space;
 
-/// A probe runs for this long, and this often at least. Its fastest run counts.
-const PROBING: Duration = Duration::from_millis(10);
+/// A probe is repeated for at least this long, and at least `LEAST_RUNS` times. Its fastest run
+/// counts.
+const PROBE_TIME: Duration = Duration::from_millis(10);
 const LEAST_RUNS: usize = 3;
 
-/// Less than this is over too soon to time, and more is no slower.
+/// The least and most bytes that a bandwidth probe reads. A smaller one ends too soon to be timed,
+/// and a larger one has no lower bandwidth.
 const FOOTPRINTS: (usize, usize) = (1 << 16, 1 << 28);
 
-/// What a node asks of the machine.
+/// A node's arithmetic and memory traffic.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
     flops: f64,
-    /// Its inputs and outputs, in bytes.
+    /// The bytes of its inputs and outputs that are not constant.
     activations: usize,
-    /// The weights that it reads, and all that are read before they are read again.
+    /// The bytes of weights that it reads.
     weights: usize,
+    /// The bytes of weights read between two uses of the node's, which decides what cache holds
+    /// them.
     between_uses: usize,
 }
 
@@ -32,7 +37,7 @@ impl Demand {
         self.activations + self.weights
     }
 
-    /// For each node that runs on every call.
+    /// The demand of each node that runs on every call.
     pub fn of_nodes(graph: &Graph, compiled: &Compiled) -> Vec<Self> {
         let (traffic, constant) = (WeightTraffic::new(graph, compiled), &compiled.constant);
         let bytes =
@@ -45,7 +50,7 @@ impl Demand {
                     flops: node.func.flops(),
                     activations: values.map(|&id| bytes(graph.value(id))).sum(),
                     // A lookup reads only a little of its table.
-                    weights: if node.func.looks_up() { 0 } else { traffic.own[layer] },
+                    weights: if node.func.looks_up() { 0 } else { traffic.per_node[layer] },
                     between_uses: traffic.between_uses[layer],
                 }
             });
@@ -56,16 +61,17 @@ impl Demand {
 pub struct Roofline<'a> {
     target: Target,
     pool: &'a Pool,
-    /// Operations a second.
+    /// The peak arithmetic rate, in operations a second.
     pub peak: f64,
-    /// Bytes a second, by the size of what is read over and over.
+    /// The bandwidths measured so far, in bytes a second, by the size of the working set.
     bandwidths: HashMap<usize, f64>,
 }
 
 impl<'a> Roofline<'a> {
     pub fn measure(target: Target, pool: &'a Pool) -> Result<Self> {
         let mut roofline = Self { target, pool, peak: 0.0, bandwidths: HashMap::new() };
-        // Whole register tiles on any instruction set, and operands that stay near each core.
+        // These sizes give whole register tiles on any instruction set, and operands that stay in
+        // each core's cache.
         let batch = target.isa.gpu().map_or(4 * target.threads, |gpu| 16 * gpu.units as usize);
         let seconds = roofline.time(&format!(
             "def peak(A: f32[{batch}, 48, 256], B: const f32[256, 192]) -> Y {{
@@ -76,7 +82,7 @@ impl<'a> Roofline<'a> {
         Ok(roofline)
     }
 
-    /// The time that the arithmetic takes at the peak rate, or else the longer time for its data.
+    /// The longest of the times that the node's arithmetic, its activations and its weights need.
     pub fn least_time(&mut self, demand: Demand) -> Result<Duration> {
         let mut seconds = demand.activations as f64 / self.bandwidth(demand.activations)?;
         if demand.weights > 0 {
@@ -85,7 +91,7 @@ impl<'a> Roofline<'a> {
         Ok(Duration::from_secs_f64(seconds.max(demand.flops / self.peak)))
     }
 
-    /// Bytes a second, when so many are read over and over.
+    /// The bandwidth in bytes a second when `footprint` bytes are read over and over.
     pub fn bandwidth(&mut self, footprint: usize) -> Result<f64> {
         let bytes = 1 << footprint.clamp(FOOTPRINTS.0, FOOTPRINTS.1).ilog2();
         if let Some(&known) = self.bandwidths.get(&bytes) {
@@ -98,6 +104,7 @@ impl<'a> Roofline<'a> {
         Ok(rate)
     }
 
+    /// Compiles a probe's formula, and returns the seconds of its fastest run.
     fn time(&self, source: &str) -> Result<f64> {
         let task = Task::row_major(language::parse(source).expect("the probe is a valid formula"));
         let schedule = Space::plain_schedule(&task, &self.target);
@@ -113,7 +120,7 @@ impl<'a> Roofline<'a> {
         let on_gpu = plan.is_on_gpu().then(|| gpu::Stopwatch::new(&plan, &inputs, &[]));
         let mut on_gpu = on_gpu.transpose().map_err(Error::failed)?;
         let (start, mut runs, mut least) = (Instant::now(), 0, f64::INFINITY);
-        while runs < LEAST_RUNS || start.elapsed() < PROBING {
+        while runs < LEAST_RUNS || start.elapsed() < PROBE_TIME {
             let run = Instant::now();
             least = least.min(match &mut on_gpu {
                 Some(stopwatch) => stopwatch.time(0..plan.calls().len()).map_err(Error::failed)?,

@@ -8,11 +8,11 @@ use tunesmith_runtime::{Plan, Pool, RunError, Workspace};
 pub struct Runner {
     pool: Mutex<Arc<Pool>>,
     is_pinned: bool,
-    /// Those that no run is using. Each has grown to fit every plan that it has served.
+    /// The workspaces that no run is using. Each has grown to fit every plan that it has served.
     workspaces: Mutex<Vec<Workspace>>,
 }
 
-fn start(threads: usize, is_pinned: bool) -> Result<Arc<Pool>> {
+fn start_pool(threads: usize, is_pinned: bool) -> Result<Arc<Pool>> {
     let pool = if is_pinned { Pool::pinned(threads).map(Arc::new) } else { Pool::shared(threads) };
     pool.map_err(Error::failed)
 }
@@ -20,28 +20,29 @@ fn start(threads: usize, is_pinned: bool) -> Result<Arc<Pool>> {
 impl Runner {
     pub fn new(threads: usize, is_pinned: bool) -> Result<Self> {
         Ok(Self {
-            pool: start(threads, is_pinned)?.into(),
+            pool: start_pool(threads, is_pinned)?.into(),
             is_pinned,
             workspaces: Mutex::default(),
         })
     }
 
-    /// A process that has been forked has lost the threads, and gets new ones.
+    /// The thread pool. It is started again if the process has forked, which loses the threads.
     pub fn pool(&self) -> Result<Arc<Pool>> {
         let mut pool = lock(&self.pool);
         if !pool.is_alive() {
-            *pool = start(pool.threads(), self.is_pinned)?;
+            *pool = start_pool(pool.threads(), self.is_pinned)?;
         }
         Ok(Arc::clone(&pool))
     }
 
-    /// Gets the memory for a plan's first run.
+    /// Allocates the memory that a plan's first run needs.
     pub fn prepare(&self, plan: &Plan) -> Result<()> {
         plan.prepare().map_err(Error::failed)?;
-        self.with(plan, |_, _| ())
+        self.with_workspace(plan, |_, _| ())
     }
 
-    /// The outer error is ours, and the inner one the plan's.
+    /// Runs a plan. The outer error is a failure to get threads or memory, and the inner one comes
+    /// from the plan.
     pub fn run(
         &self,
         plan: &Plan,
@@ -49,15 +50,19 @@ impl Runner {
         outputs: &mut [&mut [u8]],
         after_call: &mut dyn FnMut(usize) -> bool,
     ) -> Result<Result<(), RunError>> {
-        self.with(plan, |pool, workspace| {
+        self.with_workspace(plan, |pool, workspace| {
             plan.run_watched(pool, workspace, inputs, outputs, after_call)
         })
     }
 
-    fn with<T>(&self, plan: &Plan, run: impl FnOnce(&Pool, &mut Workspace) -> T) -> Result<T> {
+    fn with_workspace<T>(
+        &self,
+        plan: &Plan,
+        run: impl FnOnce(&Pool, &mut Workspace) -> T,
+    ) -> Result<T> {
         let (pool, spare) = (self.pool()?, lock(&self.workspaces).pop());
         let workspace =
-            spare.map_or_else(|| Workspace::new(plan, &pool), |own| own.grown(plan, &pool));
+            spare.map_or_else(|| Workspace::new(plan, &pool), |spare| spare.grown(plan, &pool));
         let mut workspace = workspace.map_err(Error::failed)?;
         let result = run(&pool, &mut workspace);
         lock(&self.workspaces).push(workspace);

@@ -13,11 +13,13 @@ use crate::runner::Runner;
 /// How long a model runs before the clock starts.
 const WARM_UP: Duration = Duration::from_millis(200);
 
-/// How long it then goes on, and the fewest and most runs that it makes, unless told a number.
+/// Unless the number of runs is given, timing lasts this long, with a number of runs in
+/// `BENCH_RUNS`.
 const BENCH_TIME: Duration = Duration::from_secs(1);
 const BENCH_RUNS: Range<usize> = 5..100_000;
 
 impl Executable {
+    /// Times each node's kernels, and adds its roofline bound.
     pub fn profile(
         &self,
         runner: &Runner,
@@ -25,7 +27,7 @@ impl Executable {
         runs: Option<usize>,
     ) -> Result<Vec<NodeProfile>> {
         let (mut stopwatch, pool) = (CallTimer::new(self, runner, inputs)?, runner.pool()?);
-        let runs = repeat(runs, || Ok(stopwatch.time_kernels()?.1))?;
+        let runs = repeat(runs, || stopwatch.time_kernels().map(|(_, kernels)| kernels))?;
         let (mut nodes, mut roofline) =
             (self.profile_of(&runs), Roofline::measure(self.target, &pool)?);
         for (node, &demand) in nodes.iter_mut().zip(&self.demands) {
@@ -42,7 +44,7 @@ impl Executable {
         Ok(Duration::from_secs_f64(median(times).unwrap_or(0.0)))
     }
 
-    /// The medians over several runs' kernel times.
+    /// The nodes with each kernel's median time. `runs` has the kernels' times for each run.
     pub fn profile_of(&self, runs: &[Vec<Duration>]) -> Vec<NodeProfile> {
         let mut nodes = self.nodes.clone();
         for (call, (_, time)) in nodes.iter_mut().flat_map(|node| &mut node.kernels).enumerate() {
@@ -59,8 +61,8 @@ pub struct CallTimer<'a> {
     runner: &'a Runner,
     inputs: Vec<Memory>,
     outputs: Vec<Memory>,
-    /// A GPU's kernels cannot be timed within a call without slowing it, so each is timed apart.
-    apart: Option<Vec<Duration>>,
+    /// On a GPU, each kernel's time when run alone. Timing them within a call would slow it down.
+    gpu_kernel_times: Option<Vec<Duration>>,
 }
 
 impl<'a> CallTimer<'a> {
@@ -72,28 +74,30 @@ impl<'a> CallTimer<'a> {
             runner,
             inputs,
             outputs: outputs.collect::<Result<_>>()?,
-            apart: None,
+            gpu_kernel_times: None,
         })
     }
 
     /// The time of one call, and of each kernel in it.
     pub fn time_kernels(&mut self) -> Result<(Duration, Vec<Duration>)> {
         let plan = &self.executable.plan;
-        if plan.is_on_gpu() && self.apart.is_none() {
+        if plan.is_on_gpu() && self.gpu_kernel_times.is_none() {
             let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
             let mut stopwatch = gpu::Stopwatch::new(plan, &inputs, &[]).map_err(Error::failed)?;
             let mut time =
                 |call| Ok(stopwatch.time(call..call + 1)?.min(stopwatch.time(call..call + 1)?));
             let times = (0..plan.calls().len()).map(|call| time(call).map(Duration::from_secs_f64));
-            self.apart = Some(times.collect::<gpu::Result<_>>().map_err(Error::failed)?);
+            self.gpu_kernel_times = Some(times.collect::<gpu::Result<_>>().map_err(Error::failed)?);
         }
-        if let Some(calls) = self.apart.clone() {
+        if let Some(calls) = self.gpu_kernel_times.clone() {
             return Ok((self.time(&mut [])?, calls));
         }
         let mut calls = vec![Duration::ZERO; plan.calls().len()];
         Ok((self.time(&mut calls)?, calls))
     }
 
+    /// Times one call. Each kernel's time goes to `calls`, which may be empty if they are not
+    /// wanted.
     pub fn time(&mut self, calls: &mut [Duration]) -> Result<Duration> {
         let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
         let mut outputs: Vec<_> = self.outputs.iter_mut().map(Memory::as_mut_slice).collect();
@@ -110,6 +114,7 @@ impl<'a> CallTimer<'a> {
     }
 }
 
+/// Warms up, and then collects the results of `runs` runs, or by default of `BENCH_TIME`'s worth.
 pub fn repeat<T>(runs: Option<usize>, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
     let start = Instant::now();
     while run().map(|_| start.elapsed() < WARM_UP)? {}

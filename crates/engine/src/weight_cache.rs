@@ -8,18 +8,23 @@ use tunesmith_ir::Tensor;
 use tunesmith_runtime::{Memory, Place};
 use twox_hash::XxHash3_128;
 
-/// A weight up to this size is known by its contents, since each import may make it anew.
+/// A weight up to this size is identified by its contents, since each import may create it anew. A
+/// larger one is identified by its address.
 const SMALL_BYTES: usize = 16 << 10;
 
-/// It keeps nothing alive: a block of weights goes when the last plan that uses it does.
+/// The cache holds only weak pointers, so a block of weights is freed with the last plan that uses
+/// it.
 #[derive(Default)]
 pub struct WeightCache(Mutex<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    /// By address, which the weak pointer keeps from being used again.
+    /// The large weights' identities, by address. The weak pointer keeps the address from being
+    /// reused.
     weights: HashMap<usize, (Weak<Tensor>, Identity)>,
-    numbered: Identity,
+    /// A counter that gives large weights their identities.
+    last_identity: Identity,
+    /// The block that holds each constant, and its offset there.
     places: HashMap<Identity, (Weak<Memory>, usize)>,
 }
 
@@ -28,9 +33,12 @@ impl WeightCache {
         if weight.bytes().len() <= SMALL_BYTES {
             return XxHash3_128::oneshot(weight.bytes());
         }
-        let Contents { weights, numbered, .. } = &mut *lock(&self.0);
-        *numbered += 1;
-        weights.entry(Arc::as_ptr(weight).addr()).or_insert((Arc::downgrade(weight), *numbered)).1
+        let Contents { weights, last_identity, .. } = &mut *lock(&self.0);
+        *last_identity += 1;
+        weights
+            .entry(Arc::as_ptr(weight).addr())
+            .or_insert((Arc::downgrade(weight), *last_identity))
+            .1
     }
 
     pub fn find(&self, identity: Identity) -> Option<Place> {
@@ -42,10 +50,12 @@ impl WeightCache {
     /// Records where constants lie in a block.
     pub fn put(&self, memory: &Arc<Memory>, offsets: impl IntoIterator<Item = (Identity, usize)>) {
         let Contents { weights, places, .. } = &mut *lock(&self.0);
-        weights.retain(|_, own| own.0.strong_count() > 0);
-        places.retain(|_, own| own.0.strong_count() > 0);
+        weights.retain(|_, (weight, _)| weight.strong_count() > 0);
+        places.retain(|_, (block, _)| block.strong_count() > 0);
         places.extend(
-            offsets.into_iter().map(|(own, offset)| (own, (Arc::downgrade(memory), offset))),
+            offsets
+                .into_iter()
+                .map(|(identity, offset)| (identity, (Arc::downgrade(memory), offset))),
         );
     }
 }

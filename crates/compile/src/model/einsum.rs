@@ -1,4 +1,4 @@
-//! Einsum equations, by NumPy's rules, as formulas.
+//! Translates einsum equations into formulas, by NumPy's rules.
 //!
 //! ```text
 //! bij,bjk->bik    =>    Y[b, i, k] = sum[j](X0[b, i, j] * X1[b, j, k])
@@ -8,7 +8,8 @@ use tunesmith_ir::einsum::Einsum;
 
 use crate::{Error, Result};
 
-/// The formula's text. None of the caller's text gets into it but the equation's single letters.
+/// Returns the formula's text. Only the equation's single letters are copied into it, so the caller
+/// cannot inject other text.
 pub fn to_formula(equation: &str, shapes: &[&[i64]]) -> Result<String> {
     if let Some(number) = shapes.iter().position(|shape| shape.iter().any(|&size| size < 1)) {
         let why = format!("operand {number}: the shape {:?} has no elements", shapes[number]);

@@ -1,4 +1,4 @@
-//! Where a model comes from, and how it gets its shapes.
+//! Reads a model from a file, the zoo or a formula, and imports it as a graph for given shapes.
 
 mod einsum;
 mod sizes;
@@ -31,7 +31,8 @@ enum Contents {
 }
 
 impl Model {
-    /// Reads `zoo:NAME`, a formula in a file that ends in `.te`, or else an ONNX file.
+    /// Opens a model. `zoo:NAME` is a [built-in one](crate::zoo), a path that ends in `.te` is a
+    /// formula, and any other path is an ONNX file.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
         let path = source.as_ref();
         let name = path.display().to_string();
@@ -45,19 +46,19 @@ impl Model {
         Ok(Self { name, contents: Arc::new(Contents::Onnx(model)) })
     }
 
-    /// Reads the bytes of an ONNX file that holds all its own weights.
+    /// Reads an ONNX model from memory. Its weights must be inside it, not in external files.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
         let model = onnx::Model::decode(bytes).map_err(|error| onnx_error(error, "model"))?;
         Ok(Self { name: "model".to_owned(), contents: Arc::new(Contents::Onnx(model)) })
     }
 
-    /// Reads a formula in the `.te` language.
+    /// Parses a formula in the `.te` language.
     pub fn from_formula(text: &str) -> Result<Self> {
         Self::formula("formula".to_owned(), text.to_owned())
     }
 
-    /// The sum of products that NumPy's `einsum` gives for `f32` operands of these shapes. The
-    /// inputs are named `X0`, `X1` and so on, and the output `Y`.
+    /// Builds a model that computes NumPy's `einsum` on `f32` operands of these shapes. The inputs
+    /// are named `X0`, `X1` and so on, and the output `Y`.
     ///
     /// ```
     /// # use tunesmith_compile as tunesmith;
@@ -80,7 +81,7 @@ impl Model {
 
 #[doc(hidden)]
 impl Model {
-    /// What messages call it.
+    /// The model's name in messages.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -89,10 +90,12 @@ impl Model {
         if let Contents::Onnx(model) = &*self.contents { Some(model) } else { None }
     }
 
-    /// The model in which an input with an initializer is no weight, if `options` have its array.
+    /// Turns each initializer that has an array in `options.inputs` from a weight into an input.
     pub fn fed(self, options: &Options) -> Self {
         let is_fed = |name: &str| options.inputs.contains_key(name);
-        match self.as_onnx().filter(|model| model.overridable().iter().any(|own| is_fed(&own.name)))
+        match self
+            .as_onnx()
+            .filter(|model| model.overridable().iter().any(|input| is_fed(&input.name)))
         {
             Some(model) => {
                 Self { contents: Arc::new(Contents::Onnx(model.feeding(is_fed))), ..self }
@@ -111,22 +114,27 @@ impl Model {
         match &*self.contents {
             Contents::Onnx(model) => {
                 let inputs = model.inputs().iter().chain(model.overridable());
-                inputs.map(|own| (&*own.name, own.element.carrier())).collect()
+                inputs.map(|input| (&*input.name, input.element.carrier())).collect()
             }
-            Contents::Formula { definition, .. } => {
-                definition.parameters().iter().map(|own| (&*own.name, own.dtype)).collect()
-            }
+            Contents::Formula { definition, .. } => definition
+                .parameters()
+                .iter()
+                .map(|parameter| (&*parameter.name, parameter.dtype))
+                .collect(),
         }
     }
 
-    /// What a call takes, with the sizes that `options` give.
+    /// The inputs of a call, with the sizes that `options` give.
     pub fn inputs(&self, options: &Options) -> Result<Vec<Signature>> {
         let inputs = || {
             let mut shapes = input_shapes(options)?;
             let inputs = match &*self.contents {
                 Contents::Onnx(model) => {
-                    for list in
-                        model.inputs().iter().filter(|own| own.is_list).map(TensorInfo::declared)
+                    for list in model
+                        .inputs()
+                        .iter()
+                        .filter(|input| input.is_list)
+                        .map(TensorInfo::declared)
                     {
                         list.among(&options.inputs).for_each(|(name, _)| _ = shapes.remove(name));
                     }
@@ -143,11 +151,15 @@ impl Model {
                     };
                     let fed =
                         definition.parameters().iter().filter(|parameter| !parameter.constant);
-                    fed.map(|own| signature(&own.name, own.dtype, own.shape.iter().map(dim)))
-                        .collect()
+                    fed.map(|input| {
+                        signature(&input.name, input.dtype, input.shape.iter().map(dim))
+                    })
+                    .collect()
                 }
             };
-            for input in inputs.iter().filter(|own| own.is_tensor() && !options.inputs.is_empty()) {
+            for input in
+                inputs.iter().filter(|input| input.is_tensor() && !options.inputs.is_empty())
+            {
                 TensorInfo::declared(input).find(&options.inputs)?;
             }
             Ok(inputs)
@@ -155,13 +167,14 @@ impl Model {
         inputs().map_err(|error: Error| error.within(&self.name))
     }
 
-    /// What a call gives, as far as that is known without running.
+    /// The outputs of a call, as far as they are known without running it.
     pub fn outputs(&self, options: &Options) -> Result<Vec<Signature>> {
         let (definition, text) = match &*self.contents {
             Contents::Onnx(model) => return Ok(model.outputs().to_vec()),
             Contents::Formula { definition, text } => (definition, text),
         };
-        // Their types do not depend on sizes, so any sizes will do that the formula accepts.
+        // The outputs' types and ranks do not depend on sizes, so any that the formula accepts will
+        // do.
         let sizes = bind_dims(definition.parameters(), &options.dims, &input_shapes(options)?)?;
         let guessed = [64, 1, 4096].into_iter().find_map(|guess| {
             let mut sizes = sizes.clone();
@@ -174,33 +187,37 @@ impl Model {
         let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
         let outputs = func.outputs.iter().map(|&id| func.tensor(id));
         Ok(outputs
-            .map(|own| {
-                signature(&own.name, own.dtype, own.shape.iter().map(|_| onnx::Dim::Unknown))
+            .map(|output| {
+                signature(
+                    &output.name,
+                    output.dtype,
+                    output.shape.iter().map(|_| onnx::Dim::Unknown),
+                )
             })
             .collect())
     }
 
     /// The graph for the shapes that `options` give, or `None` if the model needs several plans.
     pub fn import_if_one_plan(&self, options: &Options) -> Result<Option<Graph>> {
-        let (inputs, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
+        let (inputs, in_model) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
         let Some(model) = self.as_onnx() else { return self.formula_graph(options).map(Some) };
         let tensors: Vec<_> = inputs.into_iter().filter(Signature::is_tensor).collect();
-        match model.import_first(&onnx::Shapes::default().bind(&tensors).map_err(here)?) {
+        match model.import_first(&onnx::Shapes::default().bind(&tensors).map_err(in_model)?) {
             Ok(imported) => Ok(imported.segment.is_whole.then_some(imported.graph)),
             Err(onnx::Error::Undecided) => Ok(None),
-            Err(error) => Err(here(error)),
+            Err(error) => Err(in_model(error)),
         }
     }
 
-    /// Refuses a model that is not one plan with fixed shapes.
-    pub fn import_whole(mut self, options: &Options) -> Result<Whole> {
+    /// Imports the model as one graph, or refuses it if it is not one plan with fixed shapes.
+    pub fn import_whole(mut self, options: &Options) -> Result<ImportedModel> {
         self = self.fed(options);
-        let (signatures, here) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
-        let shapes = onnx::Shapes::default().bind(&signatures).map_err(here)?;
+        let (signatures, in_model) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
+        let shapes = onnx::Shapes::default().bind(&signatures).map_err(in_model)?;
         let (graph, feeds, notices, empty) = match self.as_onnx() {
             Some(model) => {
                 let onnx::Imported { graph, segment, .. } =
-                    model.import_whole(&shapes).map_err(here)?;
+                    model.import_whole(&shapes).map_err(in_model)?;
                 let empty = Vec::from_iter(segment.empty_outputs().map(|(at, tensor)| {
                     let name = model.outputs()[at].name.clone();
                     (at, TensorSpec { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec() })
@@ -217,7 +234,7 @@ impl Model {
             dtype: input.element.carrier(),
             shape,
         };
-        Ok(Whole {
+        Ok(ImportedModel {
             graph,
             feeds,
             inputs: signatures.into_iter().zip(shapes).map(spec).collect(),
@@ -231,13 +248,13 @@ impl Model {
         let Contents::Formula { definition, text } = &*self.contents else {
             return Err(Error::failed("the model is no formula"));
         };
-        let here = |error: Error| error.within(&self.name);
+        let in_model = |error: Error| error.within(&self.name);
         let dims = input_shapes(options)
             .and_then(|shapes| bind_dims(definition.parameters(), &options.dims, &shapes));
-        let func = definition.instantiate(&dims.map_err(here)?);
+        let func = definition.instantiate(&dims.map_err(in_model)?);
         let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
         let limits = random::index_limits(&func, &[]);
-        // Another stream than that of the random inputs, which would otherwise be equal.
+        // The seed differs from that of the random inputs, or weights and inputs would be equal.
         let mut rng = fastrand::Rng::with_seed(!options.seed);
         let constants = func.tensors.iter().zip(limits).filter(|(t, _)| t.role == Role::Constant);
         let constants = constants.map(|(tensor, limit)| {
@@ -248,7 +265,7 @@ impl Model {
                 Ok(TensorInfo::new(&tensor.name, dtype, shape).find(&options.inputs)?.0.clone())
             }
         });
-        let constants = constants.collect::<Result<_>>().map_err(here)?;
+        let constants = constants.collect::<Result<_>>().map_err(in_model)?;
         Ok(Graph::from_func(func, constants))
     }
 }
@@ -258,17 +275,18 @@ fn signature(name: &str, dtype: DType, dims: impl Iterator<Item = onnx::Dim>) ->
 }
 
 fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {
-    // Whoever prints the message says that it is an error.
+    // The code that prints the message adds its own prefix.
     Error::refused(error.render(name, text).trim_start_matches("Error: "))
 }
 
-/// A model as one graph.
-pub struct Whole {
+/// A whole model as one graph with fixed shapes.
+pub struct ImportedModel {
     pub graph: Graph,
-    /// The model's, and the position among those of each of the graph's.
+    /// The model's inputs.
     pub inputs: Vec<TensorSpec>,
+    /// For each of the graph's inputs, its position in `inputs`.
     pub feeds: Vec<usize>,
-    /// The model's. The graph has those that are not empty.
+    /// The model's outputs. The graph has only those that are not empty.
     pub outputs: Vec<TensorSpec>,
     pub notices: Vec<String>,
 }

@@ -7,16 +7,16 @@ use tunesmith_ir::language::{Dim, Parameter};
 use crate::message::{check_names, list};
 use crate::{Error, Options, Result};
 
-/// The shapes that are stated, and those of the arrays that are given.
+/// The shapes in `options.shapes` and those of `options.inputs`, which must agree.
 pub fn input_shapes(options: &Options) -> Result<BTreeMap<String, Vec<i64>>> {
     let mut shapes = options.shapes.clone();
     for (name, tensor) in &options.inputs {
-        let came = tensor.shape();
+        let given = tensor.shape();
         if let Some(stated) =
-            shapes.insert(name.clone(), came.to_vec()).filter(|shape| shape != came)
+            shapes.insert(name.clone(), given.to_vec()).filter(|shape| shape != given)
         {
             return Err(Error::refused(format!(
-                "input `{name}`: expected the shape {stated:?}, got {came:?}"
+                "input `{name}`: expected the shape {stated:?}, got {given:?}"
             )));
         }
     }
@@ -56,6 +56,7 @@ pub fn bind_dims(
     Ok(sizes)
 }
 
+/// The names of a formula's dimensions, sorted and without repeats.
 pub fn dim_names(parameters: &[Parameter]) -> Vec<&str> {
     let dims = parameters.iter().flat_map(|parameter| &parameter.shape);
     let named =

@@ -8,12 +8,12 @@ use crate::{Error, Result};
 
 const SEED: u64 = 0;
 
-/// Each model's name and a line about it.
+/// Lists the built-in models, each as its name and a one-line description.
 pub fn entries() -> Vec<(String, String)> {
     onnx::zoo::entries().into_iter().map(|entry| (entry.name, entry.description)).collect()
 }
 
-/// The named model as the bytes of an ONNX file.
+/// Returns the named model as the bytes of an ONNX file. An unknown name is an error.
 pub fn to_onnx(name: &str) -> Result<Vec<u8>> {
     onnx::zoo::encode(name, SEED).ok_or_else(|| unknown(name))
 }

@@ -1,5 +1,7 @@
-//! Code from source, through another compiler. That is slow, so what it makes is kept: the latest in
-//! memory, and what a session or a winner uses in the user's cache folder.
+//! Compiles source text with the C compiler or a GPU's driver, and caches the results.
+//!
+//! Those compilers are slow. So recent results stay in memory, and those that a session or a winner
+//! uses are also written to the user's cache folder.
 
 use std::fs;
 use std::io::Write;
@@ -17,26 +19,28 @@ use crate::sync::lock;
 use crate::{Error, Result};
 
 const MOST_IN_MEMORY: usize = 256;
-/// Beyond this many bytes, the oldest files go.
+/// The oldest files are deleted when the cache folder holds more than this many bytes.
 const MOST_ON_DISK: u64 = 512 << 20;
 
+/// Where to cache a compiled binary.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
-    /// For one of the tuner's thousands of candidates.
+    /// In memory only, as suits the tuner's thousands of candidates.
     InMemory,
+    /// In memory and in the cache folder.
     OnDisk,
 }
 
-struct Built {
+struct CacheEntry {
     code: Arc<Code>,
-    /// Until it has been written.
+    /// The compiler's output, or `None` once that has gone to the cache folder.
     binary: Option<Vec<u8>>,
 }
 
-static RECENT: LazyLock<Mutex<LruCache<u128, Built>>> =
+static RECENT: LazyLock<Mutex<LruCache<u128, CacheEntry>>> =
     LazyLock::new(|| LruCache::new(MOST_IN_MEMORY).into());
 
-/// Without a GPU, the source is C.
+/// Compiles `source` for `gpu`, or as C if there is none, unless the result is cached.
 pub fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>> {
     let device = gpu.map(Device::open).transpose().map_err(Error::refused)?;
     if let Some(device) = device.filter(|_| source.needs_f64) {
@@ -44,34 +48,35 @@ pub fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>>
     }
     let compiler = match device {
         Some(device) => device.compiler(),
-        None => cc::Native::find().map(|own| own.version.clone() + &Host::detect().device_id()),
+        None => cc::Native::find().map(|cc| cc.version.clone() + &Host::detect().device_id()),
     };
     let (compiler, text) = (compiler.map_err(Error::refused)?, source.text());
     let key = hash(format!("{} {compiler} {text}", env!("CARGO_PKG_VERSION")).as_bytes());
     // A program is loaded on one device, though its binary serves all that are alike.
     let device_key = key ^ u128::from(gpu.map_or(0, |gpu| gpu.ordinal));
 
-    let known = lock(&RECENT).remove(&device_key);
-    let stored = || {
+    let in_memory = lock(&RECENT).remove(&device_key);
+    let on_disk = || {
         let code = load(&read(key)?, source, device).ok()?.into();
-        Some(Built { code, binary: None })
+        Some(CacheEntry { code, binary: None })
     };
-    // Some drivers give a binary only if asked at once.
-    let is_enough = |built: &Built| {
-        keep == Keep::InMemory || built.binary.as_ref().is_none_or(|own| !own.is_empty())
+    // Some drivers return a binary only if it is requested when compiling. So an entry with an
+    // empty binary must be compiled again before it can go to disk.
+    let is_enough = |entry: &CacheEntry| {
+        keep == Keep::InMemory || entry.binary.as_ref().is_none_or(|binary| !binary.is_empty())
     };
-    let mut built = match known.filter(is_enough).or_else(stored) {
-        Some(built) => built,
+    let mut entry = match in_memory.filter(is_enough).or_else(on_disk) {
+        Some(entry) => entry,
         None => {
             let (code, binary) = compile(&text, source, device, keep).map_err(Error::failed)?;
-            Built { code: code.into(), binary: Some(binary) }
+            CacheEntry { code: code.into(), binary: Some(binary) }
         }
     };
-    if let Some(binary) = built.binary.take_if(|_| keep == Keep::OnDisk) {
+    if let Some(binary) = entry.binary.take_if(|_| keep == Keep::OnDisk) {
         write(key, &binary);
     }
-    let code = Arc::clone(&built.code);
-    lock(&RECENT).insert(device_key, built);
+    let code = Arc::clone(&entry.code);
+    lock(&RECENT).insert(device_key, entry);
     Ok(code)
 }
 
@@ -84,7 +89,7 @@ fn compile(
     match device {
         Some(device) => device
             .compile(text, &source.launches, keep == Keep::OnDisk)
-            .map(|own| (own.0.into(), own.1)),
+            .map(|(module, binary)| (module.into(), binary)),
         None => {
             let binary = cc::Native::find()?.compile(text)?;
             Ok((load(&binary, source, None)?, binary))
@@ -115,14 +120,14 @@ fn folder() -> Option<PathBuf> {
 
 const SUFFIX: &str = "kernels";
 
-/// A file is a binary and then its checksum.
+/// Reads a cached binary. Its file ends with a checksum, which must match.
 fn read(key: u128) -> Option<Vec<u8>> {
     let bytes = fs::read(folder()?.join(format!("{key:032x}.{SUFFIX}"))).ok()?;
     let (binary, checksum) = bytes.split_last_chunk()?;
     (!binary.is_empty() && hash(binary).to_le_bytes() == *checksum).then(|| binary.to_vec())
 }
 
-/// A cache that cannot be written costs only time.
+/// Writes a binary to the cache folder. A failure can be ignored, since it only costs time later.
 fn write(key: u128, binary: &[u8]) -> Option<()> {
     static PRUNED: Once = Once::new();
     let folder = folder()?;
@@ -133,13 +138,14 @@ fn write(key: u128, binary: &[u8]) -> Option<()> {
     file.persist(folder.join(format!("{key:032x}.{SUFFIX}"))).ok().map(drop)
 }
 
+/// Keeps the newest binaries that fit in `bytes_left`, and deletes the rest.
 fn prune(folder: &std::path::Path, mut bytes_left: u64) -> Option<()> {
     let paths = fs::read_dir(folder).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
-    let own = paths.filter(|path| path.extension().is_some_and(|suffix| suffix == SUFFIX));
-    let facts = own.filter_map(|path| {
-        path.metadata().ok().map(|facts| (facts.modified().ok(), facts.len(), path))
+    let binaries = paths.filter(|path| path.extension().is_some_and(|suffix| suffix == SUFFIX));
+    let dated = binaries.filter_map(|path| {
+        path.metadata().ok().map(|metadata| (metadata.modified().ok(), metadata.len(), path))
     });
-    let mut files: Vec<_> = facts.collect();
+    let mut files: Vec<_> = dated.collect();
     files.sort();
     for (_, bytes, path) in files.into_iter().rev() {
         bytes_left = bytes_left.saturating_sub(bytes);

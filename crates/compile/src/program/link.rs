@@ -26,7 +26,7 @@ impl Linker {
     /// Appends the kernels of `phase`, given where each of the program's buffers is.
     pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) -> Result<()> {
         for (position, buffer) in program.buffers(phase) {
-            let room = match places[position] {
+            let capacity = match places[position] {
                 Place::Input(input) => self.inputs[input].bytes,
                 Place::Output(output) => self.outputs[output].bytes,
                 Place::Constant(ref memory, offset) => memory.as_slice().len() - offset,
@@ -38,11 +38,11 @@ impl Linker {
                 Place::Unused if !buffer.kind.is_passed() => continue,
                 Place::Unused => 0,
             };
-            assert!(buffer.bytes() <= room, "buffer {} does not fit its place", buffer.name);
+            assert!(buffer.bytes() <= capacity, "buffer {} does not fit its place", buffer.name);
         }
         self.scratch_bytes = self.scratch_bytes.max(program.lowered.scratch_bytes());
         let kernels = program.lowered.kernels.iter().enumerate();
-        for (number, kernel) in kernels.filter(|own| own.1.phase == phase) {
+        for (number, kernel) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
             let (code, args) = (Arc::clone(program.code(Keep::OnDisk)?), places.to_vec());
             let entry = program.native().map_or(number, |object| object.entries[number]);
             self.calls.push(Call { code, entry, args, work: kernel.work() });

@@ -18,9 +18,10 @@ pub use self::standalone::{StandalonePlan, Written};
 use crate::identity::{Identity, derived};
 use crate::{Error, Result};
 
-/// What buffers are aligned to when several share one block of memory: a cache line.
+/// The alignment of buffers that share one block of memory: a cache line.
 pub const ALIGN: usize = 64;
 
+/// Allocates zeroed memory for a kernel's buffer.
 pub fn allocate(bytes: usize) -> Result<Memory> {
     Memory::zeroed(bytes).map_err(Error::failed)
 }
@@ -31,25 +32,29 @@ pub fn copy_of(bytes: &[u8]) -> Result<Memory> {
     Ok(memory)
 }
 
+/// What code generation gives: machine code, or source text for another compiler.
 pub enum Generated {
     Machine(Object),
     Source(Source),
 }
 
-/// What the names of kernels in source start with.
+/// The prefix of the kernels' names in source text.
 const PREFIX: &str = "kernel";
 
 /// A task under one schedule, compiled.
 pub struct Program {
     pub schedule: Schedule,
-    /// Without the bodies of the kernels that a call runs, if this CPU can run their machine code.
+    /// The loop IR. If this CPU can run the machine code, the bodies of the `Phase::Run` kernels
+    /// are dropped to save memory.
     pub lowered: LoweredFunc,
     pub generated: Generated,
     isa: Isa,
-    /// Made when first wanted, since what is only shown or exported need not run here.
+    /// The loaded code. It is made on first use, since a program that is only shown or exported
+    /// need not be able to run here.
     code: OnceLock<Arc<Code>>,
     /// The positions of the buffers that are used at load, and of those used on every call.
     used: [Vec<usize>; 2],
+    /// Caches the result of [`Self::packing`].
     packing: OnceLock<Identity>,
 }
 
@@ -68,7 +73,8 @@ impl Program {
             (0..lowered.buffers.len()).filter(|&at| lowered.uses(phase, at)).collect()
         });
         if !isa.is_source() && Host::isas().contains(&isa) {
-            // They take many times the memory of their code, and a session keeps many programs.
+            // The bodies take many times the memory of their code, and a session keeps many
+            // programs.
             let running = lowered.kernels.iter_mut().filter(|kernel| kernel.phase == Phase::Run);
             running.for_each(|kernel| kernel.body = Vec::new());
         }
@@ -76,13 +82,14 @@ impl Program {
         Ok(Self { schedule, lowered, generated, isa, code, used, packing })
     }
 
-    /// Its machine code, if this CPU can run that.
+    /// The program's machine code, if this CPU can run it.
     fn native(&self) -> Option<&Object> {
         let Generated::Machine(object) = &self.generated else { return None };
         Host::isas().contains(&self.isa).then_some(object)
     }
 
-    /// Another CPU's lowered function runs here as C, which is how an export for it packs its weights.
+    /// Loads the code on first use. A program for another kind of CPU is compiled as C instead, so
+    /// that an export for that CPU can pack its weights here.
     pub fn code(&self, keep: Keep) -> Result<&Arc<Code>> {
         if let Some(code) = self.code.get() {
             return Ok(code);
@@ -95,6 +102,7 @@ impl Program {
         Ok(self.code.get_or_init(|| code))
     }
 
+    /// Like [`Self::compile`], for a schedule in its text form.
     pub fn from_text(task: &Task, schedule: &str, target: &Target) -> Result<Self> {
         Self::compile(task, schedule.parse().map_err(Error::failed)?, target)
     }
@@ -106,13 +114,14 @@ impl Program {
             .map(|&position| (position, &self.lowered.buffers[position]))
     }
 
-    /// Equal for programs that pack their constants alike.
+    /// A hash of the load kernels, equal for programs that pack their constants in the same way.
     pub fn packing(&self) -> Identity {
         let sizes = self.buffers(Phase::Load).map(|(_, buffer)| buffer.bytes() as Identity);
         *self.packing.get_or_init(|| derived(&self.lowered.load_text(), sizes))
     }
 }
 
+/// Converts a plan's error, and decides whether the caller's input was at fault.
 pub fn run_error(error: RunError) -> Error {
     match error {
         RunError::Lookup { .. } => Error::refused("an index read from a tensor is out of range"),

@@ -10,15 +10,17 @@ use crate::{Error, Result};
 /// The buffers that a phase has written, by their positions in the lowered function.
 pub type Written = std::collections::BTreeMap<usize, Memory>;
 
-/// A plan of one program, and the buffer that each of its inputs and outputs is.
+/// A plan that runs one phase of one program.
 pub struct StandalonePlan {
     pub plan: Plan,
+    /// For each of the plan's inputs, the position of its buffer in the lowered function.
     pub inputs: Vec<usize>,
+    /// For each of the plan's outputs, the position of its buffer in the lowered function.
     pub outputs: Vec<usize>,
 }
 
 impl Program {
-    /// A plan of one phase alone.
+    /// Builds a plan that runs only the kernels of `phase`.
     pub fn standalone(&self, phase: Phase) -> Result<StandalonePlan> {
         let mut places = vec![Place::Unused; self.lowered.buffers.len()];
         let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
@@ -74,19 +76,19 @@ impl Program {
         Ok(numbered.collect::<Written>().into_values().collect())
     }
 
-    /// The same for a task with one output, which goes to the start of `destination`.
+    /// Like [`Self::run_once`], but writes the task's only output to the start of `destination`.
     pub fn run_into(&self, pool: &Pool, arguments: &[&[u8]], destination: &mut [u8]) -> Result<()> {
-        let (packed, alone) = (self.pack(pool, arguments)?, self.standalone(Phase::Run)?);
-        self.run_alone(
-            &alone,
+        let (packed, standalone) = (self.pack(pool, arguments)?, self.standalone(Phase::Run)?);
+        self.run_standalone(
+            &standalone,
             pool,
             arguments,
             &packed,
-            &mut [&mut destination[..alone.plan.outputs()[0].bytes]],
+            &mut [&mut destination[..standalone.plan.outputs()[0].bytes]],
         )
     }
 
-    /// What a buffer that is only read holds: an argument, or what [`Self::pack`] made.
+    /// The bytes of a read-only buffer: one of the `arguments`, or a result of [`Self::pack`].
     pub fn contents<'a>(
         &self,
         buffer: usize,
@@ -107,15 +109,15 @@ impl Program {
         packed: &Written,
         allocate: impl Fn(usize) -> Result<Memory>,
     ) -> Result<Written> {
-        let alone = self.standalone(phase)?;
-        let written = alone.plan.outputs().iter().map(|port| allocate(port.bytes));
+        let standalone = self.standalone(phase)?;
+        let written = standalone.plan.outputs().iter().map(|port| allocate(port.bytes));
         let mut written = written.collect::<Result<Vec<_>>>()?;
         let mut slices: Vec<_> = written.iter_mut().map(Memory::as_mut_slice).collect();
-        self.run_alone(&alone, pool, arguments, packed, &mut slices)?;
-        Ok(alone.outputs.into_iter().zip(written).collect())
+        self.run_standalone(&standalone, pool, arguments, packed, &mut slices)?;
+        Ok(standalone.outputs.into_iter().zip(written).collect())
     }
 
-    fn run_alone(
+    fn run_standalone(
         &self,
         StandalonePlan { plan, inputs, .. }: &StandalonePlan,
         pool: &Pool,

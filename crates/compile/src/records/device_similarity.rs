@@ -1,9 +1,10 @@
 //! How closely two devices are related, from the names that records are filed under.
 
-/// The device of code that this machine cannot run. Any record for its instruction set will do.
+/// The device name for code that this machine cannot run. Records from any device with its
+/// instruction set are trusted.
 pub const ELSEWHERE: &str = "elsewhere";
 
-/// Nearest first.
+/// What two devices have in common, from the most to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Similarity {
     Device,
@@ -14,22 +15,23 @@ pub enum Similarity {
 
 impl Similarity {
     pub fn between(first: &str, second: &str) -> Self {
-        match (lineage(first), lineage(second)) {
+        match (vendor_and_design(first), vendor_and_design(second)) {
             _ if first == second => Self::Device,
             (Some(a), Some(b)) if a == b => Self::Architecture,
-            (Some(a), Some(b)) if a.0 == b.0 => Self::Vendor,
+            (Some((a, _)), Some((b, _))) if a == b => Self::Vendor,
             _ => Self::Generic,
         }
     }
 }
 
-/// The vendor and the core's design, from a name like `AuthenticAMD-25-1-avx2-32K-512K-32768K`.
-/// One design has many model numbers, and a number that is not listed stands for itself.
-fn lineage(device: &str) -> Option<(&str, String)> {
+/// The vendor and the microarchitecture, from a name like `AuthenticAMD-25-1-avx2-32K-512K-32768K`.
+/// One microarchitecture has many model numbers. A number that is not listed counts as one of its
+/// own.
+fn vendor_and_design(device: &str) -> Option<(&str, String)> {
     let mut parts = device.split('-');
     let vendor = parts.next()?;
     let (first, second) = (parts.next()?, parts.next()?);
-    // An OpenCL device has a name there.
+    // An OpenCL device has a name in the place of the family and model numbers.
     let Some((family, model)) = first.parse::<u32>().ok().zip(second.parse::<u32>().ok()) else {
         return Some((vendor, first.into()));
     };
@@ -54,7 +56,7 @@ mod tests {
     use super::Similarity::{self, *};
 
     #[test]
-    fn kinship_goes_by_design_and_not_by_number() {
+    fn similarity_goes_by_design_and_not_by_number() {
         let milan = "AuthenticAMD-25-1-avx2-32K-512K-32768K";
         for (other, expected) in [
             (milan, Device),

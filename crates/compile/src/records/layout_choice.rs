@@ -1,25 +1,26 @@
-//! The record of which nodes of a graph leave their blocked layouts.
+//! The text form of a graph's layout choices, which say where each node gives up blocked layouts.
 
 use tunesmith_graph::LayoutChoice;
 
-/// `b` is the rule's layout and `p` plain order, for a node's inputs and then for its outputs.
+/// One word for each node: a letter for its inputs, and one for its outputs. `b` is the blocked
+/// layout that the graph passes chose, and `p` is plain row-major order.
 const WORDS: [(&str, bool, bool); 4] =
     [("bb", false, false), ("pb", true, false), ("bp", false, true), ("pp", true, true)];
 
-pub fn to_text(sides: &[LayoutChoice]) -> String {
-    let word = |own: &LayoutChoice| {
-        WORDS[usize::from(own.plain_inputs) + 2 * usize::from(own.plain_outputs)].0
+pub fn to_text(choices: &[LayoutChoice]) -> String {
+    let word = |choice: &LayoutChoice| {
+        WORDS[usize::from(choice.plain_inputs) + 2 * usize::from(choice.plain_outputs)].0
     };
-    sides.iter().map(word).collect::<Vec<_>>().join(" ")
+    choices.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
-/// `None` unless the text has a word for each of so many nodes. Any such text is legal.
+/// Returns `None` unless the text has a valid word for each node. Any mix of words is legal.
 pub fn parse(text: &str, nodes: usize) -> Option<Vec<LayoutChoice>> {
-    let sides = text.split_whitespace().map(|word| {
-        let &(_, plain_inputs, plain_outputs) = WORDS.iter().find(|known| known.0 == word)?;
+    let choices = text.split_whitespace().map(|word| {
+        let &(_, plain_inputs, plain_outputs) = WORDS.iter().find(|(known, ..)| *known == word)?;
         Some(LayoutChoice { plain_inputs, plain_outputs })
     });
-    sides.collect::<Option<Vec<_>>>().filter(|sides| sides.len() == nodes)
+    choices.collect::<Option<Vec<_>>>().filter(|choices| choices.len() == nodes)
 }
 
 #[cfg(test)]

@@ -1,60 +1,64 @@
 //! What a schedule depends on: a task's loops, and how its reductions walk through memory.
 //!
-//! Tasks with one nest may differ in their epilogues, in their arithmetic, and in how an axis of one
-//! element is indexed. So records outlive a change in how the importer writes an activation, say.
+//! Tasks with the same signature can share schedules, though they may differ in their epilogues,
+//! their arithmetic, and how they index an axis of extent 1. So records outlive a change in how the
+//! importer writes an activation, say.
 
 use tunesmith_ir::{Axis, Index, ReduceOp, Stage, TensorId, language};
 use tunesmith_store::TaskText;
 
 #[derive(Debug, PartialEq)]
-pub struct LoopSignature(Vec<Loops>);
+pub struct LoopSignature(Vec<StageLoops>);
 
-/// Those of one stage.
+/// One stage's output, its loops, and the reads inside its reduction.
 #[derive(Debug, PartialEq)]
-struct Loops {
-    output: Storage,
+struct StageLoops {
+    output: StoredTensor,
     axes: Vec<Axis>,
-    reduction: Option<(ReduceOp, Vec<Access>)>,
+    reduction: Option<(ReduceOp, Vec<TensorRead>)>,
 }
 
 /// A tensor's name, its shape and, unless the schedule chooses it, its layout.
-type Storage = (String, Vec<i64>, Option<String>);
+type StoredTensor = (String, Vec<i64>, Option<String>);
 
 /// A read, with its subscripts.
-type Access = (Storage, Vec<Index>);
+type TensorRead = (StoredTensor, Vec<Index>);
 
 impl LoopSignature {
+    /// Whether both tasks have a signature, and it is the same.
     pub fn is_shared(first: &TaskText, second: &TaskText) -> bool {
-        Self::of(first).is_some_and(|own| Some(own) == Self::of(second))
+        Self::of(first).is_some_and(|signature| Some(signature) == Self::of(second))
     }
 
-    /// `None` if the text cannot be read, or if nothing is reduced: then all of the work is epilogue.
+    /// Returns `None` if the text does not parse, or if the task has no reduction. Such a task is
+    /// all epilogue, so a signature would say nothing about its work.
     fn of(text: &TaskText) -> Option<Self> {
         let func = language::parse(&text.expression).ok()?;
         let storage = |id: TensorId| {
             let tensor = func.tensor(id);
-            let mut layouts = text.layouts.split(", ").filter_map(|own| own.split_once(' '));
-            let layout = layouts.find(|own| own.0 == tensor.name).map(|own| own.1.to_owned());
+            let mut layouts = text.layouts.split(", ").filter_map(|entry| entry.split_once(' '));
+            let layout =
+                layouts.find(|(name, _)| *name == tensor.name).map(|(_, text)| text.to_owned());
             (tensor.name.clone(), tensor.shape.clone(), layout)
         };
         let loops = |stage: &Stage| {
             let ranges = stage.ranges();
             let reduction = stage.body.reduction().map(|(op, _, term)| {
                 let reads = term.reads().into_iter().map(|read| {
-                    let subscripts = read.subscripts.iter().map(|own| own.simplify(&ranges));
+                    let subscripts = read.subscripts.iter().map(|index| index.simplify(&ranges));
                     (storage(read.tensor), subscripts.collect())
                 });
                 (op, reads.collect())
             });
-            Loops { output: storage(stage.output), axes: stage.axes.clone(), reduction }
+            StageLoops { output: storage(stage.output), axes: stage.axes.clone(), reduction }
         };
         let stages = Vec::from_iter(func.stages.iter().map(loops));
-        stages.iter().any(|own| own.reduction.is_some()).then_some(Self(stages))
+        stages.iter().any(|stage| stage.reduction.is_some()).then_some(Self(stages))
     }
 
-    /// A piece of text that every expression with the same nest has, such as `Y0[i < 8, j < 4]`. It
-    /// rules most others out without parsing them.
-    pub fn mark(text: &TaskText) -> &str {
+    /// A piece of text that every expression with the same signature contains, such as
+    /// `Y0[i < 8, j < 4]`. Searching for it rules out most tasks without parsing them.
+    pub fn search_text(text: &TaskText) -> &str {
         let mut stages = text.expression.lines().filter_map(|line| line.split_once(" = "));
         stages.next_back().map_or("", |(left, _)| left.trim_start())
     }
@@ -74,15 +78,15 @@ mod tests {
             layouts: "X0 [0 1], W0 [0 1], W1 [0], Y0 [0 1]".replace(old, new),
         };
         let original = with("", "");
-        assert_eq!(LoopSignature::mark(&original), "Y0[i < 1, j < 8]");
-        let nest = |old, new| LoopSignature::of(&with(old, new)).unwrap();
+        assert_eq!(LoopSignature::search_text(&original), "Y0[i < 1, j < 8]");
+        let signature = |old, new| LoopSignature::of(&with(old, new)).unwrap();
         for (old, new) in [("max", "min"), ("+ W1[j]", "* tanh(X0[i, j])"), ("X0[i,", "X0[0,")] {
-            assert_eq!(nest(old, new), nest("", ""), "{new}");
+            assert_eq!(signature(old, new), signature("", ""), "{new}");
         }
         for (old, new) in
             [("W0[j, r]", "W0[r, j]"), ("8", "16"), ("X0 [0 1", "X0 [1 0"), ("sum", "min")]
         {
-            assert_ne!(nest(old, new), nest("", ""), "{new}");
+            assert_ne!(signature(old, new), signature("", ""), "{new}");
         }
         assert_eq!(LoopSignature::of(&with("sum[r < 8](X0[i, r] * W0[j, r])", "X0[i, j]")), None);
     }

@@ -21,48 +21,56 @@ use self::store::RecordStore;
 use crate::message::list;
 use crate::{Error, Options, Origin, Result, text_file};
 
-/// A device that never timed a schedule is taken to run it this many times slower than its best.
-const UNTIMED: f64 = 1.25;
+/// A schedule that a device has never timed is assumed to take this many times its winner's time.
+const UNTIMED_SLOWDOWN: f64 = 1.25;
+/// How many winners of similar tasks are considered for one task.
 const MOST_NEIGHBOURS: usize = 3;
 
-/// A stored schedule, which is only text until it has been compiled.
-pub struct Offer {
+/// A schedule from a record. It is unchecked text until it has been compiled.
+pub struct StoredSchedule {
     pub schedule: String,
     pub origin: Origin,
-    /// Otherwise it was tuned too far away to be used on trust.
-    pub is_sure: bool,
+    /// Whether it was tuned under conditions so close to ours that it can be used without being
+    /// compared with the default.
+    pub is_trusted: bool,
 }
 
-impl Offer {
-    /// The predicted cycles and the schedule, if that is legal and as exact as it must be.
+impl StoredSchedule {
+    /// Parses the schedule and predicts its cycles. Returns `None` if it is illegal for the task,
+    /// or changes rounding more than the task allows.
     pub fn rate(&self, task: &Task, target: &Target) -> Option<(f64, Schedule)> {
         let schedule = self.schedule.parse::<Schedule>().ok();
-        let schedule = schedule.filter(|own| own.is_allowed(task, target.isa))?;
+        let schedule = schedule.filter(|schedule| schedule.is_allowed(task, target.isa))?;
         Some((estimate(task, &schedule, target)?, schedule))
     }
 }
 
-/// The user's files of records, and then the database.
+/// Everywhere that records are read from: the user's files of records, and then the database.
 pub struct Records {
-    sources: Vec<RecordStore>,
-    /// About lines that could not be read.
+    stores: Vec<RecordStore>,
+    /// A notice for each line of those files that could not be read.
     faults: Vec<String>,
 }
 
-/// Schedules, and their seconds.
-type Timed = Vec<(String, f64)>;
+/// Schedules as text, each with its measured time in seconds.
+type TimedSchedules = Vec<(String, f64)>;
 
-/// A key's winner, and the source that has it.
-type Holder<'a> = (&'a RecordStore, Key, Winner);
+/// A winner, with the key that it is filed under and the store that has it.
+struct FiledWinner<'a> {
+    store: &'a RecordStore,
+    key: Key,
+    winner: Winner,
+}
 
 /// A task as the database describes it: its expression, and its arguments' and outputs' layouts.
 pub fn task_text(task: &Task) -> TaskText {
-    let ends = task.func.arguments().chain(task.func.outputs.iter().copied());
-    let layouts = ends.map(|id| format!("{} [{}]", task.func.tensor(id).name, task.layouts[id.0]));
+    let tensors = task.func.arguments().chain(task.func.outputs.iter().copied());
+    let layouts =
+        tensors.map(|id| format!("{} [{}]", task.func.tensor(id).name, task.layouts[id.0]));
     TaskText { expression: task.func.to_string(), layouts: list(layouts) }
 }
 
-/// Adds a file of records to a database, and gives a sentence for each line that is left out.
+/// Adds a file of records to a database. Returns the counts, and a notice for each skipped line.
 pub fn import(database: &Database, path: &Path) -> Result<(Tally, Vec<String>)> {
     let file =
         text_file::open(path).map_err(|error| Error::refused(error).within(path.display()))?;
@@ -77,38 +85,40 @@ pub fn import(database: &Database, path: &Path) -> Result<(Tally, Vec<String>)> 
 
 impl Records {
     pub fn open(options: &Options) -> Result<Self> {
-        let (mut sources, mut faults) = (Vec::new(), Vec::new());
+        let (mut stores, mut faults) = (Vec::new(), Vec::new());
         for path in &options.records {
             let database = Database::in_memory(path)?;
-            faults.extend(import(&database, path)?.1);
-            sources.push(RecordStore::required(database));
+            let (_, skipped) = import(&database, path)?;
+            faults.extend(skipped);
+            stores.push(RecordStore::required(database));
         }
-        sources.extend(
+        stores.extend(
             options.database.as_deref().map(|path| RecordStore::open(path, options)).transpose()?,
         );
-        Ok(Self { sources, faults })
+        Ok(Self { stores, faults })
     }
 
-    /// What could not be read so far.
+    /// Notices about the lines and the databases that could not be read so far.
     pub fn notices(&self) -> Vec<String> {
         self.faults
             .iter()
             .cloned()
-            .chain(self.sources.iter().filter_map(RecordStore::notice))
+            .chain(self.stores.iter().filter_map(RecordStore::notice))
             .collect()
     }
 
+    /// The stored layout choices of the graph with this key, as text.
     pub fn layouts(&self, key: &Key) -> Result<Option<String>> {
-        self.sources
+        self.stores
             .iter()
-            .find_map(|source| source.ask(|own| own.layouts(key)).transpose())
+            .find_map(|store| store.query(|database| database.layouts(key)).transpose())
             .transpose()
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Record)) -> Result<()> {
-        self.sources.iter().try_for_each(|source| {
-            source.ask(|own| {
-                own.for_each_record(|record| {
+        self.stores.iter().try_for_each(|store| {
+            store.query(|database| {
+                database.for_each_record(|record| {
                     visit(record);
                     Ok(())
                 })
@@ -116,26 +126,27 @@ impl Records {
         })
     }
 
-    /// This device's winners by thread count, then the best of each wider circle of devices.
-    pub fn winners(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Offer>> {
-        let mut holders: Vec<Holder> = Vec::new();
-        for source in &self.sources {
-            let keys = source.ask(|own| own.winner_keys(&key.task))?;
-            for key in keys.into_iter().filter(|own| own.isa == key.isa) {
-                let winner = source.ask(|own| allowed_winner(own, &key, task, isa))?;
-                holders.extend(winner.map(|winner| (source, key, winner)));
+    /// The task's winners on all devices, from the most similar device and thread count to the
+    /// least. Those of equally similar devices are ordered by how well they do on all of them.
+    pub fn winners(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<StoredSchedule>> {
+        let mut found: Vec<FiledWinner> = Vec::new();
+        for store in &self.stores {
+            let keys = store.query(|database| database.winner_keys(&key.task))?;
+            for key in keys.into_iter().filter(|other| other.isa == key.isa) {
+                let winner = store.query(|database| allowed_winner(database, &key, task, isa))?;
+                found.extend(winner.map(|winner| FiledWinner { store, key, winner }));
             }
         }
-        let similarity = |holder: &Holder| Similarity::between(&key.device, &holder.1.device);
-        let thread_gap = |holder: &Holder| thread_gap(key.threads, holder.1.threads);
-        holders.sort_by_key(|holder| (similarity(holder), thread_gap(holder)));
+        let similarity = |filed: &FiledWinner| Similarity::between(&key.device, &filed.key.device);
+        let thread_gap = |filed: &FiledWinner| thread_gap(key.threads, filed.key.threads);
+        found.sort_by_key(|filed| (similarity(filed), thread_gap(filed)));
 
-        let mut offers = Vec::new();
-        for circle in holders
-            .chunk_by(|a, b| (similarity(a), thread_gap(a)) == (similarity(b), thread_gap(b)))
+        let mut records = Vec::new();
+        for group in
+            found.chunk_by(|a, b| (similarity(a), thread_gap(a)) == (similarity(b), thread_gap(b)))
         {
-            let (similarity, threads) = (similarity(&circle[0]), circle[0].1.threads);
-            let (origin, is_sure) = match similarity {
+            let (similarity, threads) = (similarity(&group[0]), group[0].key.threads);
+            let (origin, is_trusted) = match similarity {
                 Similarity::Device if threads == key.threads => (Origin::Tuned, true),
                 Similarity::Device => (Origin::OtherThreads(threads), true),
                 Similarity::Architecture => (Origin::SameArchitecture, threads >= key.threads),
@@ -143,37 +154,38 @@ impl Records {
                 Similarity::Generic => (Origin::OtherVendor, key.device == ELSEWHERE),
             };
             let mut rated = Vec::new();
-            for (.., winner) in circle {
+            for FiledWinner { winner, .. } in group {
                 let cost = if similarity == Similarity::Device {
                     0.0
                 } else {
-                    cost_across(circle, &winner.schedule)?
+                    total_slowdown(group, &winner.schedule)?
                 };
                 rated.push((cost, winner.schedule.clone()));
             }
-            rated.sort_by(|a, b| a.0.total_cmp(&b.0));
-            offers.extend(rated.into_iter().map(|(_, schedule)| Offer {
+            rated.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+            records.extend(rated.into_iter().map(|(_, schedule)| StoredSchedule {
                 schedule,
                 origin,
-                is_sure,
+                is_trusted,
             }));
         }
-        Ok(offers)
+        Ok(records)
     }
 
-    /// The other sizes of the same operator in which no number is off by more than `farthest` times.
-    fn family(
+    /// The stored tasks that are the same operator at another size, each with its distance, hash
+    /// and text. No number in them differs from the task's by more than a factor of `farthest`.
+    fn other_sizes(
         &self,
         key: &Key,
         task: &Task,
         farthest: f64,
     ) -> Result<Vec<(ShapeDistance, String, TaskText)>> {
         let (text, mut near) = (task_text(task), Vec::new());
-        for source in &self.sources {
-            let family = source
-                .ask(|own| own.family(&text.expression))?
+        for store in &self.stores {
+            let family = store
+                .query(|database| database.family(&text.expression))?
                 .into_iter()
-                .filter(|own| own.0 != key.task);
+                .filter(|(hash, _)| *hash != key.task);
             near.extend(family.filter_map(|(hash, other)| {
                 Some((ShapeDistance::between(&text, &other, farthest)?, hash, other))
             }));
@@ -181,19 +193,27 @@ impl Records {
         Ok(near)
     }
 
-    /// Up to `count` of the nearest sizes that have trials under the key's conditions, each with the
-    /// schedules and seconds of those that worked.
-    pub fn relatives(&self, key: &Key, task: &Task, count: usize) -> Result<Vec<(Task, Timed)>> {
-        let (mut family, mut relatives) = (self.family(key, task, f64::INFINITY)?, Vec::new());
-        family.sort_by(|a, b| a.0.distance.total_cmp(&b.0.distance).then(a.1.cmp(&b.1)));
-        family.dedup_by(|a, b| a.1 == b.1);
+    /// Up to `count` of the nearest other sizes of the task that have trials on the key's device,
+    /// instruction set and thread count. Each comes with its successful trials.
+    pub fn relatives(
+        &self,
+        key: &Key,
+        task: &Task,
+        count: usize,
+    ) -> Result<Vec<(Task, TimedSchedules)>> {
+        let (mut family, mut relatives) = (self.other_sizes(key, task, f64::INFINITY)?, Vec::new());
+        family.sort_by(|(a, a_hash, _), (b, b_hash, _)| {
+            a.distance.total_cmp(&b.distance).then(a_hash.cmp(b_hash))
+        });
+        family.dedup_by(|(_, a_hash, _), (_, b_hash, _)| a_hash == b_hash);
         for (_, hash, text) in family {
             let (key, mut timed) = (Key { task: hash, ..key.clone() }, Vec::new());
-            for source in &self.sources {
-                let trials = source.ask(|own| own.trials(&key))?.into_iter();
-                timed.extend(trials.filter_map(|own| Some((own.schedule, own.outcome.ok()?))));
+            for store in &self.stores {
+                let trials = store.query(|database| database.trials(&key))?.into_iter();
+                timed
+                    .extend(trials.filter_map(|trial| Some((trial.schedule, trial.outcome.ok()?))));
             }
-            // Its layouts are the task's own, and its key says whether it has been read rightly.
+            // Rebuild the other task with this one's layouts. Its key shows whether that is right.
             if !timed.is_empty()
                 && let Ok(func) = language::parse(&text.expression)
                 && let relative = (Task { func, ..task.clone() })
@@ -209,43 +229,48 @@ impl Records {
         Ok(relatives)
     }
 
-    /// The first winner of each of the other tasks with the same nest, and then of the nearest sizes
-    /// of the same operator.
-    pub fn neighbours(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Offer>> {
-        let mut near = self.family(key, task, FARTHEST as f64)?;
+    /// Winners of similar tasks, one for each: first of tasks with the same loop signature, and
+    /// then of the nearest sizes of the same operator.
+    pub fn neighbours(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<StoredSchedule>> {
+        let mut near = self.other_sizes(key, task, FARTHEST as f64)?;
         near.sort_by(|(a, ..), (b, ..)| a.order(b));
-        let near = near.into_iter().map(|own| (own.1, Origin::NearbyShape, own.0.has_same_weights));
-        let twins = self.twins(key, task)?.into_iter().map(|own| (own, Origin::SameLoops, true));
-        let offers = twins.chain(near).map(|(hash, origin, is_alike)| {
-            Ok(self.winners(&Key { task: hash, ..key.clone() }, task, isa)?.into_iter().next().map(
-                |offer| {
-                    let has_enough_threads =
-                        !matches!(offer.origin, Origin::OtherThreads(n) if n < key.threads);
-                    Offer {
-                        origin,
-                        is_sure: offer.is_sure && has_enough_threads && is_alike,
-                        ..offer
-                    }
-                },
-            ))
+        let near = near
+            .into_iter()
+            .map(|(distance, hash, _)| (hash, Origin::NearbyShape, distance.has_same_weights));
+        let same_loops =
+            self.same_loops(key, task)?.into_iter().map(|hash| (hash, Origin::SameLoops, true));
+        let records = same_loops.chain(near).map(|(hash, origin, is_alike)| {
+            let winners = self.winners(&Key { task: hash, ..key.clone() }, task, isa)?;
+            Ok(winners.into_iter().next().map(|record| {
+                let has_enough_threads =
+                    !matches!(record.origin, Origin::OtherThreads(n) if n < key.threads);
+                StoredSchedule {
+                    origin,
+                    is_trusted: record.is_trusted && has_enough_threads && is_alike,
+                    ..record
+                }
+            }))
         });
-        offers.filter_map(Result::transpose).take(MOST_NEIGHBOURS).collect()
+        records.filter_map(Result::transpose).take(MOST_NEIGHBOURS).collect()
     }
 
-    /// The keys of the other tasks with the same nest.
-    fn twins(&self, key: &Key, task: &Task) -> Result<Vec<String>> {
-        let (text, mut twins) = (task_text(task), Vec::new());
-        for source in &self.sources {
-            let others = source.ask(|own| own.tasks_with(LoopSignature::mark(&text)))?.into_iter();
-            let alike =
-                others.filter(|own| own.0 != key.task && LoopSignature::is_shared(&text, &own.1));
-            twins.extend(alike.map(|own| own.0));
+    /// The hashes of the other stored tasks with the same loop signature.
+    fn same_loops(&self, key: &Key, task: &Task) -> Result<Vec<String>> {
+        let (text, mut same_loops) = (task_text(task), Vec::new());
+        for store in &self.stores {
+            let others = store
+                .query(|database| database.tasks_with(LoopSignature::search_text(&text)))?
+                .into_iter();
+            let alike = others.filter(|(hash, other)| {
+                *hash != key.task && LoopSignature::is_shared(&text, other)
+            });
+            same_loops.extend(alike.map(|(hash, _)| hash));
         }
-        Ok(twins)
+        Ok(same_loops)
     }
 }
 
-/// The key's winner. If the task does not allow that one's algorithm, the best exact one.
+/// The key's winner, or its best exact one if the task does not allow the winner's algorithm.
 pub fn allowed_winner(
     database: &Database,
     key: &Key,
@@ -253,7 +278,7 @@ pub fn allowed_winner(
     isa: Isa,
 ) -> Result<Option<Winner>, tunesmith_store::Error> {
     let is_barred = |winner: &Winner| {
-        winner.schedule.parse().is_ok_and(|own: Schedule| !own.is_allowed(task, isa))
+        winner.schedule.parse().is_ok_and(|schedule: Schedule| !schedule.is_allowed(task, isa))
     };
     Ok(match database.winner(key, task.func.numerics.keeps_terms())? {
         Some(winner) if is_barred(&winner) => database.winner(key, true)?,
@@ -261,18 +286,18 @@ pub fn allowed_winner(
     })
 }
 
-/// The smaller the better. A schedule for more threads runs well on fewer, but one for fewer may
-/// leave some idle.
+/// A sort key for how well a thread count suits, the best first. A schedule for more threads runs
+/// well on fewer, but one for fewer may leave some idle.
 pub fn thread_gap(wanted: usize, tuned_for: usize) -> (bool, usize) {
     (tuned_for < wanted, tuned_for.abs_diff(wanted))
 }
 
-/// The sum, over the devices, of a schedule's time over the best one's.
-fn cost_across(circle: &[Holder], schedule: &str) -> Result<f64> {
-    let ratios = circle.iter().map(|(source, key, best)| {
-        Ok(source
-            .ask(|own| own.seconds_of(key, schedule))?
-            .map_or(UNTIMED, |own| (own / best.seconds).max(1.0)))
+/// The sum, over a group of devices, of a schedule's time divided by that device's winner's.
+fn total_slowdown(group: &[FiledWinner], schedule: &str) -> Result<f64> {
+    let ratios = group.iter().map(|FiledWinner { store, key, winner }| {
+        Ok(store
+            .query(|database| database.seconds_of(key, schedule))?
+            .map_or(UNTIMED_SLOWDOWN, |seconds| (seconds / winner.seconds).max(1.0)))
     });
     ratios.sum()
 }

@@ -4,28 +4,32 @@ use std::cmp::Ordering;
 
 use tunesmith_store::TaskText;
 
-/// No number of a neighbour is more than this many times the task's own, or the reverse.
+/// Two sizes count as nearby if no number in them differs by more than this factor.
 pub const FARTHEST: i64 = 2;
 
 #[derive(Debug, PartialEq)]
 pub struct ShapeDistance {
     /// The sum of the logarithms of the numbers' ratios.
     pub distance: f64,
-    /// Then it is the same layer, at another length, batch or resolution.
+    /// Whether the weights have the same shapes. If so, both are the same layer at another length,
+    /// batch size or resolution.
     pub has_same_weights: bool,
 }
 
 impl ShapeDistance {
-    /// `None` unless the two differ only in whole numbers, and in none by more than `farthest` times.
+    /// Returns `None` unless the two texts differ only in numbers, and in none by more than a
+    /// factor of `farthest`.
     pub fn between(first: &TaskText, second: &TaskText, farthest: f64) -> Option<Self> {
         let [a, b] = [first, second].map(|text| words(&text.expression));
-        (a.len() == b.len() && first.layouts == second.layouts).then_some(())?;
+        if a.len() != b.len() || first.layouts != second.layouts {
+            return None;
+        }
         let (mut total, mut has_same_weights, mut is_in_weight) = (0.0, true, false);
-        for (own, other) in a.iter().zip(&b) {
-            is_in_weight = *own == "const" || (is_in_weight && !own.contains(']'));
-            if own != other {
-                let [own, other] = [own.parse::<f64>().ok()?, other.parse::<f64>().ok()?];
-                let ratio = own.max(other) / own.min(other);
+        for (word, other) in a.iter().zip(&b) {
+            is_in_weight = *word == "const" || (is_in_weight && !word.contains(']'));
+            if word != other {
+                let [word, other] = [word.parse::<f64>().ok()?, other.parse::<f64>().ok()?];
+                let ratio = word.max(other) / word.min(other);
                 (ratio <= farthest).then_some(())?;
                 total += ratio.ln();
                 has_same_weights &= !is_in_weight;
@@ -34,14 +38,14 @@ impl ShapeDistance {
         Some(Self { distance: total, has_same_weights })
     }
 
-    /// Nearest first, and the same layer before any other.
+    /// Sorts those with the same weights first, and then by distance.
     pub fn order(&self, other: &Self) -> Ordering {
         let by_weights = other.has_same_weights.cmp(&self.has_same_weights);
         by_weights.then(self.distance.total_cmp(&other.distance))
     }
 }
 
-/// Names, numbers, and the stretches of punctuation between them.
+/// Splits text into names, numbers, and the runs of punctuation between them.
 fn words(text: &str) -> Vec<&str> {
     let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
     let chunks = text.as_bytes().chunk_by(|a, b| is_in_word(a) == is_in_word(b));

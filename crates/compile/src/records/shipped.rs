@@ -1,4 +1,5 @@
-//! The architectures' defaults: winners for common layers, which `bench/ship` measures.
+//! The winners that Tunesmith ships for common layers on each architecture. `bench/ship` measures
+//! them.
 
 use std::sync::LazyLock;
 
@@ -6,7 +7,7 @@ use tunesmith_store::{Body, Key, Record, TaskText};
 
 use super::device_similarity::Similarity;
 use super::loop_signature::LoopSignature;
-use super::{Offer, thread_gap};
+use super::{StoredSchedule, thread_gap};
 use crate::Origin;
 use crate::ablation::is_omitted;
 
@@ -15,26 +16,27 @@ static RECORDS: LazyLock<Vec<Record>> = LazyLock::new(|| {
     lines.map(|line| serde_json::from_str(line).expect("a test reads every line")).collect()
 });
 
-/// Those for this nest and architecture, the best suited to the key's thread count first.
-pub fn offers(key: &Key, text: &TaskText) -> Vec<Offer> {
-    let mark = LoopSignature::mark(text);
+/// The shipped winners for this loop signature and architecture, ordered by how well they suit the
+/// key's thread count.
+pub fn winners(key: &Key, text: &TaskText) -> Vec<StoredSchedule> {
+    let search_text = LoopSignature::search_text(text);
     let mut found = Vec::from_iter(RECORDS.iter().filter(|record| {
         record.isa == key.isa
-            && record.expression.contains(mark)
+            && record.expression.contains(search_text)
             && Similarity::between(&key.device, &record.device) <= Similarity::Architecture
             && !is_omitted("shipped")
-            && LoopSignature::is_shared(text, &text_in(record))
+            && LoopSignature::is_shared(text, &task_text_of(record))
     }));
     found.sort_by_key(|record| thread_gap(key.threads, record.threads as usize));
-    let offers = found.into_iter().filter_map(|record| {
+    let winners = found.into_iter().filter_map(|record| {
         let Body::Winner { schedule, .. } = &record.body else { return None };
-        let is_sure = record.threads as usize >= key.threads;
-        Some(Offer { schedule: schedule.clone(), origin: Origin::Shipped, is_sure })
+        let is_trusted = record.threads as usize >= key.threads;
+        Some(StoredSchedule { schedule: schedule.clone(), origin: Origin::Shipped, is_trusted })
     });
-    offers.collect()
+    winners.collect()
 }
 
-fn text_in(record: &Record) -> TaskText {
+fn task_text_of(record: &Record) -> TaskText {
     TaskText { expression: record.expression.clone(), layouts: record.layouts.clone() }
 }
 
@@ -59,27 +61,28 @@ mod tests {
     fn each_winner_is_legal_and_is_offered_only_to_its_own_architecture() {
         assert!(!RECORDS.is_empty());
         for record in RECORDS.iter() {
-            let (key, text) = (key_of(record), text_in(record));
+            let (key, text) = (key_of(record), task_text_of(record));
             let mut task = Task::row_major(language::parse(&text.expression).unwrap());
-            for (name, layout) in text.layouts.split(", ").filter_map(|own| own.split_once(' ')) {
+            for (name, layout) in text.layouts.split(", ").filter_map(|entry| entry.split_once(' '))
+            {
                 let tensor = task.func.find(name).unwrap();
                 task.layouts[tensor.0] = layout.trim_matches(['[', ']']).parse().unwrap();
             }
             assert_eq!(task.key(), key.task);
             task.func.numerics = Numerics::Loose;
-            let isa = [Isa::Avx2, Isa::Avx512].into_iter().find(|own| own.to_string() == key.isa);
+            let isa = [Isa::Avx2, Isa::Avx512].into_iter().find(|isa| isa.to_string() == key.isa);
             let caches = Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 };
             let target = Target { isa: isa.unwrap(), caches, threads: key.threads, cold: true };
-            let own = &offers(&key, &text)[0];
-            assert!(own.is_sure && own.rate(&task, &target).is_some(), "{record:?}");
+            let best = &winners(&key, &text)[0];
+            assert!(best.is_trusted && best.rate(&task, &target).is_some(), "{record:?}");
 
-            let crowded = offers(&Key { threads: 4096, ..key.clone() }, &text);
-            assert!(crowded.iter().all(|own| !own.is_sure));
-            assert!(offers(&Key { device: "Abacus-1-1".into(), ..key }, &text).is_empty());
+            let crowded = winners(&Key { threads: 4096, ..key.clone() }, &text);
+            assert!(crowded.iter().all(|winner| !winner.is_trusted));
+            assert!(winners(&Key { device: "Abacus-1-1".into(), ..key }, &text).is_empty());
         }
     }
 
-    /// Or their untuned speed would say nothing about other models'.
+    /// Otherwise the zoo's untuned speed would say nothing about that of other models.
     #[test]
     fn none_is_for_a_built_in_model() {
         let options = Options { database: None, ..Options::default() };
@@ -90,7 +93,9 @@ mod tests {
             for node in &graph.nodes {
                 let text = records::task_text(&tunesmith_graph::task_of(&graph, node));
                 assert!(
-                    !RECORDS.iter().any(|own| LoopSignature::is_shared(&text, &text_in(own))),
+                    !RECORDS
+                        .iter()
+                        .any(|record| LoopSignature::is_shared(&text, &task_text_of(record))),
                     "{name}"
                 );
             }

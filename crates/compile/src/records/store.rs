@@ -9,13 +9,15 @@ use tunesmith_store::{Database, Error};
 use crate::{Options, Result};
 
 /// How long inference waits for a lock on the default database. A tuner's commits take milliseconds.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct RecordStore {
     /// `None` if it could not be opened.
     database: Option<Database>,
-    /// Whether a fault only ends its use. Records make a model faster, but are never needed.
+    /// Whether an error only ends the use of this store, and is not returned. Records make a model
+    /// faster, but it runs without them.
     is_optional: bool,
+    /// The first error of an optional store.
     fault: OnceCell<Error>,
 }
 
@@ -24,20 +26,23 @@ impl RecordStore {
         Self { database: Some(database), is_optional: false, fault: OnceCell::new() }
     }
 
-    /// The options' database, which is at `path`.
+    /// Opens the options' database, which is at `path`. Only the default one is optional.
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         if options.require_database || options.database != Options::default().database {
             return Ok(Self::required(Database::open(path)?));
         }
-        let (database, fault) = match Database::open_with_patience(path, PATIENCE) {
+        let (database, fault) = match Database::open_with_patience(path, LOCK_TIMEOUT) {
             Ok(database) => (Some(database), OnceCell::new()),
             Err(error) => (None, error.into()),
         };
         Ok(Self { database, is_optional: true, fault })
     }
 
-    /// The answer to a query. An optional source finds nothing from its first fault on.
-    pub fn ask<T: Default>(&self, query: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T> {
+    /// Runs a query. After its first error, an optional store gives empty answers.
+    pub fn query<T: Default>(
+        &self,
+        query: impl FnOnce(&Database) -> Result<T, Error>,
+    ) -> Result<T> {
         match self.database.as_ref().filter(|_| self.fault.get().is_none()).map(query) {
             None => Ok(T::default()),
             Some(Err(error)) if self.is_optional => {
@@ -48,7 +53,7 @@ impl RecordStore {
         }
     }
 
-    /// A sentence for the user, if it had to be given up.
+    /// A notice for the user, if an error has ended the use of this store.
     pub fn notice(&self) -> Option<String> {
         let Error { path, cause } = self.fault.get()?;
         let path = path.display();

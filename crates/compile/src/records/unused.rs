@@ -1,4 +1,4 @@
-//! Why the records that exist serve none of a model's tasks.
+//! Explains to the user why none of the existing records serves a model's tasks.
 
 use tunesmith_ir::{Isa, Task};
 use tunesmith_store::{Key, TaskText};
@@ -7,12 +7,12 @@ use super::shape_distance::ShapeDistance;
 use super::{Records, task_text};
 use crate::Result;
 
-/// Only so many of the heaviest tasks are looked up.
+/// How many of the heaviest tasks are looked up.
 const MOST_TASKS: usize = 8;
-/// And for each of them, so many of the nearest sizes.
+/// How many of the nearest sizes are looked up for each of those tasks.
 const MOST_SIZES: usize = 4;
 
-/// How a winner misses a task, from the nearest miss to the widest.
+/// Why a winner does not serve a task, from the nearest miss to the widest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Miss {
     Unusable,
@@ -20,19 +20,22 @@ enum Miss {
     Device(String),
     Target(String),
     Layouts,
-    /// With the arguments of the winner's task, and those of the model's.
+    /// The shapes differ. Holds the arguments of the winner's task, and those of the model's.
     Shape([String; 2]),
+    /// Like `Shape`, but the weights' shapes differ too, so it is another model.
     Weights([String; 2]),
 }
 
 impl Records {
-    /// A clause that says why, unless there is no winner at all.
+    /// A clause that says why no record serves these tasks, or `None` if no winner is stored at
+    /// all.
     pub fn why_unused(&self, mut tasks: Vec<(&Key, &Task)>, isa: Isa) -> Result<Option<String>> {
-        let mut sources = self.sources.iter().map(|source| source.ask(|own| own.has_winners()));
-        if !sources.try_fold(false, |any, has| has.map(|has| any || has))? {
+        let mut has_winners =
+            self.stores.iter().map(|store| store.query(|database| database.has_winners()));
+        if !has_winners.try_fold(false, |any, has| has.map(|has| any || has))? {
             return Ok(None);
         }
-        tasks.sort_by(|a, b| b.1.func.work().total_cmp(&a.1.func.work()));
+        tasks.sort_by(|(_, a), (_, b)| b.func.work().total_cmp(&a.func.work()));
         let mut misses = Vec::new();
         for &(key, task) in tasks.iter().take(MOST_TASKS) {
             misses.extend(self.misses(key, task, isa)?.into_iter().min().map(|miss| (miss, key)));
@@ -61,36 +64,38 @@ impl Records {
         }))
     }
 
+    /// Why each winner of the task, or of its nearest sizes, does not serve it.
     fn misses(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<Miss>> {
         let (text, mut misses) = (task_text(task), Vec::new());
-        for source in &self.sources {
-            let family = source.ask(|own| own.family(&text.expression))?.into_iter();
+        for store in &self.stores {
+            let family = store.query(|database| database.family(&text.expression))?.into_iter();
             let near = family.filter_map(|(hash, other)| {
-                // Another target has other layouts.
+                // Ignore layouts, so that the records of another target, with other layouts, match.
                 let other = TaskText { layouts: text.layouts.clone(), ..other };
                 Some((ShapeDistance::between(&text, &other, f64::INFINITY)?, hash, other))
             });
             let mut near: Vec<_> = near.collect();
             near.sort_by(|(a, ..), (b, ..)| a.order(b));
             for (distance, hash, other) in near.into_iter().take(MOST_SIZES) {
-                let shapes = || [&other, &text].map(|own| arguments(&own.expression));
+                let shapes = || [&other, &text].map(|text| arguments(&text.expression));
                 let is_same = other.expression == text.expression;
-                for holder in source.ask(|own| own.winner_keys(&hash))? {
-                    misses.push(match () {
-                        () if !distance.has_same_weights => Miss::Weights(shapes()),
-                        () if !is_same => Miss::Shape(shapes()),
-                        () if holder.isa != key.isa => Miss::Target(printable(&holder.isa)),
-                        () if hash != key.task => Miss::Layouts,
-                        () if holder.device != key.device => {
-                            Miss::Device(printable(&holder.device))
-                        }
-                        () if source
-                            .ask(|own| super::allowed_winner(own, &holder, task, isa))?
-                            .is_none() =>
-                        {
-                            Miss::Inexact
-                        }
-                        () => Miss::Unusable,
+                for stored_key in store.query(|database| database.winner_keys(&hash))? {
+                    let allowed =
+                        |database: &_| super::allowed_winner(database, &stored_key, task, isa);
+                    misses.push(if !distance.has_same_weights {
+                        Miss::Weights(shapes())
+                    } else if !is_same {
+                        Miss::Shape(shapes())
+                    } else if stored_key.isa != key.isa {
+                        Miss::Target(printable(&stored_key.isa))
+                    } else if hash != key.task {
+                        Miss::Layouts
+                    } else if stored_key.device != key.device {
+                        Miss::Device(printable(&stored_key.device))
+                    } else if store.query(allowed)?.is_none() {
+                        Miss::Inexact
+                    } else {
+                        Miss::Unusable
                     });
                 }
             }
@@ -99,7 +104,7 @@ impl Records {
     }
 }
 
-/// The shapes in the head of a task's expression, like `5x24 and 24x40`.
+/// The shapes of the first two arguments in a task's expression, like `5x24 and 24x40`.
 fn arguments(expression: &str) -> String {
     let head = expression.split(") ->").next().unwrap_or_default();
     let shapes = head.split('[').skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
@@ -107,7 +112,7 @@ fn arguments(expression: &str) -> String {
     printable(&Vec::from_iter(shapes.take(2)).join(" and "))
 }
 
-/// Records may come from anywhere.
+/// Replaces control characters, since text from a record may come from anywhere.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

@@ -1,4 +1,4 @@
-//! What the user calls a model's tensors and nodes.
+//! The user's names for a model's tensors and nodes.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,31 +10,31 @@ use tunesmith_ir::Graph;
 pub struct ModelNames {
     all: HashSet<String>,
     constants: HashSet<String>,
-    /// A formula's own name for each tensor that the graph passes call `NODE.TENSOR`.
-    spellings: HashMap<String, String>,
+    /// Maps each `NODE.TENSOR` that the graph passes use to the tensor's name in the formula.
+    formula_names: HashMap<String, String>,
 }
 
 impl ModelNames {
     pub fn of(graph: &Graph, is_formula: bool) -> Self {
-        let mut spellings = HashMap::new();
+        let mut formula_names = HashMap::new();
         for node in graph.nodes.iter().filter(|_| is_formula) {
             let names = node.func.tensors.iter().map(|tensor| &tensor.name);
-            spellings.extend(names.map(|name| (format!("{}.{name}", node.name), name.clone())));
+            formula_names.extend(names.map(|name| (format!("{}.{name}", node.name), name.clone())));
         }
         let values = graph.values.iter().map(|value| value.name.clone());
         let constants = values.clone().zip(constant_values(graph));
         Self {
-            all: values.chain(spellings.values().cloned()).collect(),
+            all: values.chain(formula_names.values().cloned()).collect(),
             constants: constants.filter_map(|(name, constant)| constant.then_some(name)).collect(),
-            spellings,
+            formula_names,
         }
     }
 
-    /// Gives a formula's intermediates their own names back.
+    /// Renames a formula's intermediate tensors back to their names in the formula.
     pub fn restore(&self, optimized: &mut Optimized) {
         for name in optimized.names.iter_mut().flatten() {
-            if let Some(own) = self.spellings.get(name) {
-                name.clone_from(own);
+            if let Some(original) = self.formula_names.get(name) {
+                name.clone_from(original);
             }
         }
     }
@@ -43,7 +43,8 @@ impl ModelNames {
         self.all.contains(name)
     }
 
-    /// For a tensor inside a node: a name that the passes made up loses its `NODE.`.
+    /// Strips `NODE.` from the name that the passes gave a tensor inside a node, unless either form
+    /// is a name in the model.
     pub fn shorten<'a>(&self, name: &'a str, node: &str) -> &'a str {
         let short = name.strip_prefix(node).and_then(|rest| rest.strip_prefix('.'));
         short.filter(|short| !self.contains(name) && !self.contains(short)).unwrap_or(name)

@@ -1,4 +1,5 @@
-//! Translates between a task's canonical tensor names, which records use, and one node's own.
+//! Translates between a task's canonical tensor names, which records use, and the user's names for
+//! them in one node.
 //!
 //! ```text
 //! Y0: pack W0                        conv1_out: pack conv1_weight
@@ -10,41 +11,41 @@ use std::collections::HashSet;
 use tunesmith_ir::Task;
 use tunesmith_schedule::{Primitive, Schedule, Step};
 
-/// For each of a task's tensors, its canonical name and its own. Own names are distinct
-/// identifiers, so what follows a dot is always a part that a schedule has added.
+/// For each of a task's tensors, its canonical name and the user's. The user's names are distinct
+/// identifiers, so whatever follows a dot was added by a schedule.
 #[derive(Clone, Debug)]
 pub struct TaskNames(Vec<[String; 2]>);
 
 impl TaskNames {
-    /// `wanted` has what the model calls each of the task's tensors. Those that are identifiers
-    /// stay as they are, and the others make way for them.
+    /// `wanted` has the model's name for each of the task's tensors. Names that are identifiers are
+    /// kept. The others are turned into identifiers, with a number added if they would clash.
     pub fn new(task: &Task, wanted: &[&str]) -> Self {
         let reserved: HashSet<&str> = wanted.iter().copied().collect();
         let mut taken = HashSet::new();
         let pairs = task.func.tensors.iter().zip(wanted).map(|(tensor, &wanted)| {
             let stem = identifier(wanted);
-            let (mut own, mut number) = (stem.clone(), 1);
-            while (own != wanted && reserved.contains(&*own)) || !taken.insert(own.clone()) {
+            let (mut user, mut number) = (stem.clone(), 1);
+            while (user != wanted && reserved.contains(&*user)) || !taken.insert(user.clone()) {
                 number += 1;
-                own = format!("{stem}_{number}");
+                user = format!("{stem}_{number}");
             }
-            [tensor.name.clone(), own]
+            [tensor.name.clone(), user]
         });
         Self(pairs.collect())
     }
 
-    /// The task under its own names.
+    /// A copy of the task with the user's names.
     pub fn user_task(&self, task: &Task) -> Task {
         let mut task = task.clone();
-        for (tensor, [_, own]) in task.func.tensors.iter_mut().zip(&self.0) {
-            tensor.name.clone_from(own);
+        for (tensor, [_, user]) in task.func.tensors.iter_mut().zip(&self.0) {
+            tensor.name.clone_from(user);
         }
         task
     }
 
-    /// The own name of a tensor, or of a stage that a schedule has derived from one.
+    /// The user's name for a tensor, or for a stage that a schedule has derived from one.
     pub fn user_name(&self, name: &str) -> String {
-        translate(name, self.0.iter().map(|[canonical, own]| (canonical, own)))
+        translate(name, self.0.iter().map(|[canonical, user]| (canonical, user)))
     }
 
     pub fn user_schedule(&self, schedule: &Schedule) -> Schedule {
@@ -52,15 +53,15 @@ impl TaskNames {
     }
 
     pub fn canonical_schedule(&self, schedule: &Schedule) -> Schedule {
-        let pairs = || self.0.iter().map(|[canonical, own]| (own, canonical));
+        let pairs = || self.0.iter().map(|[canonical, user]| (user, canonical));
         renamed(schedule, |name| translate(name, pairs()))
     }
 }
 
 /// `/fc/Gemm_output_0` becomes `fc_Gemm_output_0`, and `12` becomes `_12`.
 fn identifier(name: &str) -> String {
-    let is_foreign = |c: char| !(c.is_ascii_alphanumeric() || c == '_');
-    let name = name.trim_matches(is_foreign).replace(is_foreign, "_");
+    let is_invalid = |c: char| !(c.is_ascii_alphanumeric() || c == '_');
+    let name = name.trim_matches(is_invalid).replace(is_invalid, "_");
     if name.starts_with(|c: char| !c.is_ascii_digit()) { name } else { format!("_{name}") }
 }
 
@@ -117,10 +118,10 @@ mod tests {
     }
 
     #[test]
-    fn own_names_are_distinct_identifiers_and_proper_ones_are_kept() {
+    fn user_names_are_distinct_identifiers_and_proper_ones_are_kept() {
         let task_names = task_names(&["a.b", "a_b", "/a/b", "12", "", "é", "x", "x"]);
-        let own: Vec<_> = task_names.0.iter().map(|[_, own]| own).collect();
-        assert_eq!(own, ["a_b_2", "a_b", "a_b_3", "_12", "_", "__2", "x", "x_2"]);
+        let user: Vec<_> = task_names.0.iter().map(|[_, user]| user).collect();
+        assert_eq!(user, ["a_b_2", "a_b", "a_b_3", "_12", "_", "__2", "x", "x_2"]);
     }
 
     #[test]
@@ -128,8 +129,8 @@ mod tests {
         let task_names = task_names(&["r", "X0"]);
         let canonical: Schedule =
             "X1: pack X0\nX0.packed: compute_at X1 r\nX1: prefetch X0 r.0".parse().unwrap();
-        let own = task_names.user_schedule(&canonical);
-        assert_eq!(own.to_string(), "X0: pack r\nr.packed: compute_at X0 r\nX0: prefetch r r.0\n");
-        assert_eq!(task_names.canonical_schedule(&own), canonical);
+        let user = task_names.user_schedule(&canonical);
+        assert_eq!(user.to_string(), "X0: pack r\nr.packed: compute_at X0 r\nX0: prefetch r r.0\n");
+        assert_eq!(task_names.canonical_schedule(&user), canonical);
     }
 }

@@ -9,13 +9,13 @@ extern "C" {
 PORTS
 typedef struct PREFIX_session PREFIX_t;
 
-/* `threads` counts the caller's; 0 means one for each core. NULL if memory, threads or the CPU's
-   features fall short. */
+/* Creates a session. `threads` includes the caller's thread, and 0 means one for each core. Returns
+   NULL if memory or threads run out, or if the CPU lacks the instructions that the code needs. */
 PREFIX_t *PREFIX_create(int threads);
 
-/* The arrays are row-major, aligned for their elements, and apart from each other. Calls on one
-   handle take turns. Gives 0 on success, 1 for a null pointer to an array with elements, and 2 if
-   an index that was read from a tensor is out of range. */
+/* Runs the model once. The arrays must be row-major and aligned for their elements, and must not
+   overlap. Concurrent calls on one session run one after another. Returns 0 on success, 1 if the
+   pointer to a non-empty array is null, and 2 if an index read from a tensor is out of range. */
 int PREFIX_run(PREFIX_t *, const void *const *inputs, void *const *outputs);
 
 void PREFIX_destroy(PREFIX_t *);

@@ -1,4 +1,4 @@
-//! A model as a library that needs no Tunesmith.
+//! Exports a model as a C library that runs without Tunesmith.
 
 mod text;
 
@@ -13,21 +13,23 @@ use tunesmith_ir::Isa;
 use tunesmith_runtime::cc::{self, Compiler};
 use tunesmith_runtime::{Host, Pool};
 
-use self::text::Texts;
+use self::text::LibraryFiles;
 use crate::constants;
 use crate::weight_cache::WeightCache;
 
-/// Code reaches its data by 32-bit distances.
+/// The most packed weights in one library, since its code addresses them with 32-bit offsets.
 const MOST_WEIGHT_BYTES: usize = 2000 << 20;
 
-/// How a library is built. Start from [`ExportOptions::default`] and set fields.
+/// How [`export`] builds a library. Start from [`ExportOptions::default`] and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ExportOptions {
-    /// What the files and the functions are named after; `model` by default.
+    /// The name that the library's files and functions are named after. The default is `model`. It
+    /// must be a letter followed by letters, digits or `_`.
     pub name: String,
-    /// The C compiler's command, word by word. By default `CC` or `cc`, and for another
-    /// architecture GCC's cross compiler, like `aarch64-linux-gnu-gcc`.
+    /// The C compiler's command, as a program and its arguments. If it is empty, as by default,
+    /// `CC` or `cc` is used, or GCC's cross compiler for another architecture, like
+    /// `aarch64-linux-gnu-gcc`.
     pub compiler: Vec<String>,
 }
 
@@ -41,32 +43,34 @@ impl Default for ExportOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ExportReport {
-    /// The files, in the folder.
+    /// The paths of the files that were written.
     pub files: Vec<PathBuf>,
-    /// As [`Session::notices`](crate::Session::notices).
+    /// Notices for the user, like those of [`Session::notices`](crate::Session::notices).
     pub notices: Vec<String>,
 }
 
-/// Writes a model, with the schedules that the database has for it, as a header, a static and a
-/// shared library, and an example. For `Target::C` it adds the source.
+/// Compiles a model with the schedules that the database has for it, and writes it to `folder` as a
+/// C header, a static library, a shared library and an example program. For `Target::C` it also
+/// writes the library's source and its file of weights.
 ///
-/// The model must be one plan with fixed shapes. The folder is changed only once all is built.
+/// The model must be one plan with fixed shapes, and the target must not be a GPU. Existing files
+/// in `folder` are replaced only after everything has been built.
 pub fn export(
     model: Model,
     options: &Options,
-    exporting: &ExportOptions,
+    export_options: &ExportOptions,
     folder: &Path,
 ) -> Result<ExportReport> {
-    stack::deep(|| write_library(model, options, exporting, folder))
+    stack::deep(|| write_library(model, options, export_options, folder))
 }
 
 fn write_library(
     model: Model,
     options: &Options,
-    exporting: &ExportOptions,
+    export_options: &ExportOptions,
     folder: &Path,
 ) -> Result<ExportReport> {
-    let name = exporting.name.as_str();
+    let name = export_options.name.as_str();
     if !name.starts_with(|c: char| c.is_ascii_alphabetic())
         || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
     {
@@ -78,23 +82,33 @@ fn write_library(
         return Err(Error::refused("a GPU's kernels cannot be exported; use a CPU's target, or c"));
     }
     let context = CompileContext::new(&model, options, &Host::detect(), Purpose::Read)?;
-    let (isa, here) = (context.target.isa, |error: Error| error.within(&context.name));
-    let compiler = compiler_for(isa, &exporting.compiler)?;
-    let whole = model.import_whole(options)?;
-    let mut compiled = FusedModel::new(whole.graph, &context, options)?.compile(options)?;
+    let (isa, in_model) = (context.target.isa, |error: Error| error.within(&context.name));
+    let compiler = compiler_for(isa, &export_options.compiler)?;
+    let imported = model.import_whole(options)?;
+    let mut compiled = FusedModel::new(imported.graph, &context, options)?.compile(options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;
-    let constants =
-        constants::place(&mut graph, &compiled, &pool, &WeightCache::default()).map_err(here)?;
-    let placement = placement::place(&graph, &compiled, constants).map_err(here)?;
-    let texts = Texts::new(name, isa, &placement, &whole.feeds, [&whole.inputs, &whole.outputs]);
-    if texts.weights.len() > MOST_WEIGHT_BYTES {
-        return Err(here(Error::refused("a library can hold at most 2,000 MB of packed weights")));
+    let constants = constants::place(&mut graph, &compiled, &pool, &WeightCache::default())
+        .map_err(in_model)?;
+    let placement = placement::place(&graph, &compiled, constants).map_err(in_model)?;
+    let contents = LibraryFiles::new(
+        name,
+        isa,
+        &placement,
+        &imported.feeds,
+        [&imported.inputs, &imported.outputs],
+    );
+    if contents.weights.len() > MOST_WEIGHT_BYTES {
+        return Err(in_model(Error::refused(
+            "a library can hold at most 2,000 MB of packed weights",
+        )));
     }
-    let files = build(name, &texts, &compiler, isa == Isa::C, folder)?;
-    Ok(ExportReport { files, notices: [whole.notices, compiled.notices()].concat() })
+    let files = build(name, &contents, &compiler, isa == Isa::C, folder)?;
+    Ok(ExportReport { files, notices: [imported.notices, compiled.notices()].concat() })
 }
 
+/// The C compiler that `words` name, or else the usual one for `isa`. Refuses one for another
+/// architecture.
 fn compiler_for(isa: Isa, words: &[String]) -> Result<Compiler> {
     let architecture = match isa {
         Isa::Neon => "aarch64",
@@ -118,9 +132,10 @@ fn compiler_for(isa: Isa, words: &[String]) -> Result<Compiler> {
     Ok(compiler)
 }
 
+/// Builds the library in a temporary folder, and then moves the results into `folder`.
 fn build(
     name: &str,
-    texts: &Texts,
+    contents: &LibraryFiles,
     compiler: &Compiler,
     with_source: bool,
     folder: &Path,
@@ -134,11 +149,11 @@ fn build(
         ["c", "o", "a", "so"].map(|suffix| format!("lib{name}.{suffix}"));
     let example = "example.c".to_owned();
     for (file, bytes) in [
-        (&header, texts.header.as_bytes()),
-        (&source, texts.source.as_bytes()),
-        (&example, texts.example.as_bytes()),
-        (&weights, &texts.weights),
-        (&code, &texts.code),
+        (&header, contents.header.as_bytes()),
+        (&source, contents.source.as_bytes()),
+        (&example, contents.example.as_bytes()),
+        (&weights, &contents.weights),
+        (&code, &contents.code),
     ] {
         fs::write(draft.path().join(file), bytes).map_err(unwritable)?;
     }

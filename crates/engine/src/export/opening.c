@@ -25,13 +25,13 @@ INCLUDE(PREFIX_weights, ".rodata", "PREFIX.weights");
 /* Runs the work items from `begin` to before `end`. Non-zero means an index out of range. */
 typedef int32_t kernel_t(void *const *buffers, char *scratch, int64_t begin, int64_t end);
 
-/* A buffer: the number of an input or an output, or so many bytes into the arena or the weights. */
+/* A buffer: the number of an input or an output, or a byte offset into the arena or the weights. */
 typedef struct {
     enum { INPUT, OUTPUT, ARENA, WEIGHTS } region;
     size_t at;
 } place_t;
 
-/* A kernel, its work items, and its stretch of the table of places. */
+/* A kernel, its work items, and the range of `places` that holds its arguments. */
 typedef struct {
     const void *code;
     int64_t work;

@@ -1,6 +1,6 @@
-/* Walks the table of calls. Each call's work items are cut into a share for each thread, which takes
-   its own in shrinking chunks and then helps with the others'. A thread that is asleep is never
-   waited for. */
+/* The thread pool that runs the table of calls. Each call's work items are split into one share for
+   each thread. A thread takes its own share in shrinking chunks, and then steals from the others,
+   so a call never has to wait for a sleeping thread to wake. */
 
 enum { SPIN_NANOSECONDS = 2000000, FINEST_CHUNK = 16, MOST_THREADS = 4096 };
 enum { PAGE = 4 << 10, HUGE_PAGE = 2 << 20, WORTH_HUGE_PAGES = 128 << 10 };
@@ -74,6 +74,7 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
 }
 
+/* Wakes all sleeping threads. */
 static void ring(PREFIX_t *session) {
     if (session->sleepers == 0) return;
     pthread_mutex_lock(&session->lock);
@@ -81,7 +82,8 @@ static void ring(PREFIX_t *session) {
     pthread_mutex_unlock(&session->lock);
 }
 
-/* With a step's number, whether there is a later one; with -1, whether the current one is done. */
+/* Whether a wait is over. A helper passes its last step, and waits for a later one or for the
+   session to close. The caller passes -1, and waits for the current step's work to finish. */
 static int is_over(PREFIX_t *session, int64_t step) {
     return step < 0 ? session->pending == 0 : session->steps != step || session->closed;
 }
@@ -116,7 +118,8 @@ static void run_items(PREFIX_t *session, int thread, int64_t begin, int64_t end)
     if (kernel(session->arguments, session->shares[thread].scratch, begin, end)) session->failed = 1;
 }
 
-/* A thread reads the call only while it holds a chunk, and the call cannot change until then. */
+/* Runs chunks until none is left. A thread reads `session->call` only while it holds a chunk, and
+   the call cannot change while any chunk is unfinished. */
 static void take_part(PREFIX_t *session, int thread, int64_t step) {
     for (int turn = 0; turn < session->threads; turn++) {
         int owner = (thread + turn) % session->threads;
@@ -135,8 +138,8 @@ static void take_part(PREFIX_t *session, int thread, int64_t step) {
     }
 }
 
-/* A new thread may start on its maker's CPU, and Linux is slow to move one that never sleeps. So a
-   helper that finds itself there leaves, and is then free to run anywhere again. */
+/* A new thread may start on its creator's CPU, and Linux is slow to move one that never sleeps. So
+   a helper that finds itself on the caller's CPU moves off it, and then restores its affinity. */
 static void leave_callers_cpu(PREFIX_t *session) {
 #ifdef CPU_COUNT
     cpu_set_t allowed;
@@ -160,6 +163,7 @@ static void *serve(void *own) {
     return 0;
 }
 
+/* Splits the current call among the threads, works on it, and waits until it is done. */
 static void deal(PREFIX_t *session) {
     session->pending = session->call->work;
     for (int owner = 0; owner < session->threads; owner++) {

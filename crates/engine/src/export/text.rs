@@ -1,4 +1,4 @@
-//! A plan as C: its tables and kernels, between the fixed parts of the library.
+//! Writes a plan as C: its kernels and tables of calls, between the fixed parts of the library.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -14,34 +14,37 @@ use tunesmith_runtime::Place;
 const PAGE: usize = 4096;
 
 /// The contents of a library's files.
-pub struct Texts {
+pub struct LibraryFiles {
     pub header: String,
     pub source: String,
     pub example: String,
     pub weights: Vec<u8>,
-    /// The kernels, unless they are in the source.
+    /// The kernels' machine code. It is empty if they are C functions in `source`.
     pub code: Vec<u8>,
 }
 
-/// Appends bytes at the next aligned offset, and gives that.
+/// Appends bytes at the next aligned offset, and returns that offset.
 fn append(all: &mut Vec<u8>, bytes: &[u8]) -> usize {
     all.resize(all.len().next_multiple_of(ALIGN), 0);
     all.extend_from_slice(bytes);
     all.len() - bytes.len()
 }
 
+/// Collects the weights and the kernels of a library, each only once.
 #[derive(Default)]
-struct Tables {
+struct LibraryBuilder {
     weights: Vec<u8>,
     code: Vec<u8>,
     prelude: String,
     kernels: String,
-    /// By the address of the bytes, and of the program.
+    /// The offset in `weights` of each block that has been added, by the block's address.
     offsets: HashMap<*const [u8], usize>,
+    /// The result of [`Self::entries`] for each program that has been added, by its address.
     entries: HashMap<*const Program, Vec<String>>,
 }
 
-impl Tables {
+impl LibraryBuilder {
+    /// Adds a block of weights unless it is there already, and returns its offset.
     fn weight(&mut self, bytes: &[u8]) -> usize {
         *self
             .offsets
@@ -49,7 +52,8 @@ impl Tables {
             .or_insert_with(|| append(&mut self.weights, bytes))
     }
 
-    /// `ends` gives the position among the model's inputs, and outputs, of each of the plan's.
+    /// A place as a C initializer. `feeds` and `results` map the plan's inputs and outputs to their
+    /// positions among the model's.
     fn place(&mut self, place: &Place, [feeds, results]: [&[usize]; 2]) -> String {
         match place {
             Place::Input(input) => format!("{{INPUT, {}}}", feeds[*input]),
@@ -63,14 +67,17 @@ impl Tables {
         }
     }
 
-    /// The address of each of the program's kernels that runs on every call.
+    /// Adds a program's code, and returns a C expression for the address of each of its kernels
+    /// that runs on every call.
     fn entries(&mut self, program: &Program, name: &str) -> &[String] {
         let (number, all) = (self.entries.len(), &program.lowered.kernels);
         self.entries.entry(ptr::from_ref(program)).or_insert_with(|| match &program.generated {
             Generated::Machine(object) => {
                 let start = append(&mut self.code, &object.code);
-                let running =
-                    all.iter().zip(&object.entries).filter(|own| own.0.phase == Phase::Run);
+                let running = all
+                    .iter()
+                    .zip(&object.entries)
+                    .filter(|(kernel, _)| kernel.phase == Phase::Run);
                 running.map(|(_, entry)| format!("{name}_code + {}", start + entry)).collect()
             }
             Generated::Source(_) => {
@@ -86,8 +93,9 @@ impl Tables {
     }
 }
 
-impl Texts {
-    /// `feeds` gives the position among the model's inputs of each of the plan's.
+impl LibraryFiles {
+    /// `ports` has the model's inputs and outputs. `feeds` maps each of the plan's inputs to its
+    /// position among the model's.
     pub fn new(
         name: &str,
         isa: Isa,
@@ -95,30 +103,33 @@ impl Texts {
         feeds: &[usize],
         ports: [&[TensorSpec]; 2],
     ) -> Self {
-        let (mut tables, mut places, mut calls) = (Tables::default(), String::new(), String::new());
-        let (mut first, mut most, mut arena, mut scratch) = (0, 1, 0, 0);
+        let (mut builder, mut places, mut calls) =
+            (LibraryBuilder::default(), String::new(), String::new());
+        let (mut first, mut most_args, mut arena, mut scratch) = (0, 1, 0usize, 0);
         let results: Vec<_> = (0..ports[1].len()).filter(|&at| ports[1][at].bytes() > 0).collect();
-        for (program, own) in &placement.steps {
+        for (program, arguments) in &placement.steps {
             let listed: Vec<_> =
-                own.iter().map(|place| tables.place(place, [feeds, &results])).collect();
+                arguments.iter().map(|place| builder.place(place, [feeds, &results])).collect();
             let _ = writeln!(places, "    {},", listed.join(", "));
             let running =
                 program.lowered.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
-            for (kernel, entry) in running.zip(tables.entries(program, name)) {
-                let _ =
-                    writeln!(calls, "    {{{entry}, {}, {first}, {}}},", kernel.work(), own.len());
+            for (kernel, entry) in running.zip(builder.entries(program, name)) {
+                let _ = writeln!(
+                    calls,
+                    "    {{{entry}, {}, {first}, {}}},",
+                    kernel.work(),
+                    arguments.len()
+                );
             }
-            for (place, buffer) in own.iter().zip(&program.lowered.buffers) {
-                arena = arena.max(if let Place::Arena(offset) = place {
-                    offset + buffer.bytes()
-                } else {
-                    0
-                });
+            for (place, buffer) in arguments.iter().zip(&program.lowered.buffers) {
+                if let Place::Arena(offset) = place {
+                    arena = arena.max(offset + buffer.bytes());
+                }
             }
-            (first, most) = (first + own.len(), most.max(own.len()));
+            (first, most_args) = (first + arguments.len(), most_args.max(arguments.len()));
             scratch = program.lowered.scratch_bytes().max(scratch);
         }
-        let Tables { weights, code, prelude, kernels, .. } = tables;
+        let LibraryBuilder { weights, code, prelude, kernels, .. } = builder;
         let is_fit = match isa {
             Isa::Avx512 => {
                 "x86_has(bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL, 0xe6)"
@@ -136,24 +147,28 @@ impl Texts {
             "{kernels}\
             #define CPU_IS_FIT {is_fit}\n\
             #define WEIGHT_BYTES {}u\n#define ARENA_BYTES {arena}u\n#define SCRATCH_BYTES {scratch}u\n\
-            enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, MOST_ARGUMENTS = {most} }};\n\n\
+            enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, MOST_ARGUMENTS = {most_args} }};\n\n\
             static const place_t places[] = {{\n{places}    {{0}},\n}};\n\n\
             static const call_t calls[] = {{\n{calls}    {{0}},\n}};\n",
             weights.len()
         );
         let upper = name.to_uppercase();
-        // In one pass, since the name may have either word in it.
-        let named = |text: &str| {
+        // Replace both placeholders in one pass, since the name may itself contain either of them.
+        let fill_in = |text: &str| {
             Vec::from_iter(text.split("UPPER").map(|part| part.replace("PREFIX", name)))
                 .join(&upper)
         };
         let (above, below) =
             include_str!("header.h").split_once("PORTS").expect("it has that place");
         Self {
-            header: [named(above), describe(&upper, ports), named(below)].concat(),
-            source: [named(include_str!("opening.c")), middle, named(include_str!("runtime.c"))]
-                .join("\n"),
-            example: named(include_str!("example.c")),
+            header: [fill_in(above), describe(&upper, ports), fill_in(below)].concat(),
+            source: [
+                fill_in(include_str!("opening.c")),
+                middle,
+                fill_in(include_str!("runtime.c")),
+            ]
+            .join("\n"),
+            example: fill_in(include_str!("example.c")),
             weights,
             code,
         }

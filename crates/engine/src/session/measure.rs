@@ -13,11 +13,12 @@ use crate::loop_limit::LoopLimit;
 use crate::plans::{Caller, Witness};
 use crate::timing::{CallTimer, repeat};
 
-/// A call that has run this many distinct plans has shown what there is to tune or to profile.
+/// Tracing reports at most this many distinct plans of a call, which is enough to tune or profile.
 const MOST_TRACED: usize = 64;
 
 impl Session {
-    /// The latency of each of `runs` whole calls after a warm-up; by default, of a second's worth.
+    /// Warms up, and then returns the latency of each of `runs` whole calls. With `None`, it makes
+    /// as many calls as fit in about a second.
     pub fn bench(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<Duration>> {
         let given = self.in_order(inputs)?;
         if let (Body::Fixed(executable), []) = (&self.body, &given.overrides[..]) {
@@ -32,7 +33,8 @@ impl Session {
         })
     }
 
-    /// Like [`bench`](Self::bench), but times each kernel. A plan in a loop counts once.
+    /// Like [`bench`](Self::bench), but times each kernel, and returns the medians node by node. A
+    /// plan that runs several times in a loop is reported once.
     pub fn profile(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<NodeProfile>> {
         let mut nodes = Vec::new();
         self.trace(inputs, None, &mut |executable, inputs, _| {
@@ -52,7 +54,8 @@ impl Session {
         executable.device_time(&self.in_order(inputs)?.bytes(), runs).map(Some)
     }
 
-    /// The graphs of the plans that a call runs, side by side in one. At the limit, those so far.
+    /// Runs once, and joins the graphs of the plans that ran into one. If the run reaches `limit`,
+    /// the result has the plans up to then.
     pub(crate) fn graph(&self, inputs: &Tensors, limit: &mut LoopLimit) -> Result<Graph> {
         let mut graph = Graph::default();
         let traced = self.trace(inputs, Some(limit), &mut |_, _, request| {
@@ -73,8 +76,8 @@ impl Session {
     ) -> Result<()> {
         let mut seen: Vec<Arc<Executable>> = Vec::new();
         let witness: &mut Witness = &mut |executable, inputs, request| {
-            let is_new =
-                seen.len() < MOST_TRACED && !seen.iter().any(|own| Arc::ptr_eq(own, executable));
+            let is_new = seen.len() < MOST_TRACED
+                && !seen.iter().any(|other| Arc::ptr_eq(other, executable));
             seen.extend(is_new.then(|| Arc::clone(executable)));
             if is_new { witness(executable, inputs, request) } else { Ok(()) }
         };

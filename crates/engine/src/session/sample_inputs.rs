@@ -1,4 +1,4 @@
-//! Inputs for a session whose user has given none, and running on those safely.
+//! Makes random inputs for a session, and runs on them with a limit on loops.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,26 +12,26 @@ use crate::loop_limit::LoopLimit;
 use crate::plans::Caller;
 
 impl Session {
-    /// Seeded inputs: floats between -1 and 1, and integers that are in range as indices. Open
-    /// shapes are refused. A list gets one member.
+    /// Makes random inputs from a seed: floats between -1 and 1, and integers that are in range if
+    /// they are used as indices. A list gets one member.
+    ///
+    /// Fails if the shape of an input is left open.
     pub fn random_inputs(&self, seed: u64) -> Result<Tensors> {
         let (shapes, limits) = match &self.body {
-            Body::Fixed(own) => (
-                own.inputs.iter().map(|spec| spec.shape.clone()).collect(),
-                own.index_limits.clone(),
+            Body::Fixed(executable) => (
+                executable.inputs.iter().map(|spec| spec.shape.clone()).collect(),
+                executable.index_limits.clone(),
             ),
             Body::Open(model, signatures) => {
                 let shapes =
                     onnx::Shapes::default().bind(signatures).map_err(|e| self.here(e.into()))?;
                 let mut limits = vec![None; shapes.len()];
                 if let Some(Ok(Imported { graph, segment, .. })) =
-                    model.as_onnx().map(|own| own.import_first(&shapes))
+                    model.as_onnx().map(|onnx| onnx.import_first(&shapes))
                 {
-                    segment
-                        .feeds
-                        .iter()
-                        .zip(random::input_limits(&graph))
-                        .for_each(|(&at, own)| limits[at] = own);
+                    for (&input, limit) in segment.feeds.iter().zip(random::input_limits(&graph)) {
+                        limits[input] = limit;
+                    }
                 }
                 (shapes, limits)
             }
@@ -49,7 +49,8 @@ impl Session {
 
 #[doc(hidden)]
 impl Session {
-    /// The options' arrays, less a formula's constants, or else random ones.
+    /// The arrays in `options.inputs` without a formula's constants, or random inputs if there are
+    /// none.
     pub fn inputs_of(&self, options: &Options) -> Result<Tensors> {
         if options.inputs.is_empty() {
             return self.random_inputs(options.seed);
@@ -79,7 +80,7 @@ impl Session {
         }
     }
 
-    /// Refuses random inputs on which a call does not end, before it is timed.
+    /// Refuses random inputs on which a call does not end. Use it before timing calls.
     pub fn require_end(&self, inputs: &Tensors, options: &Options) -> Result<()> {
         match self.body {
             Body::Open(..) if options.inputs.is_empty() => {
