@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::chart::{Axis, Chart, Point};
+use super::chart::{BLUE, Chart, ChartAxis, DataPoint, GREY};
 use super::escape;
 use super::facts::{Facts, Layer};
 use crate::output::{format_ms, format_shape};
 
-const WIDE: f64 = 1000.0;
-const NARROW: f64 = 480.0;
+const WIDE: u32 = 1000;
+const NARROW: u32 = 480;
 const CLOCK: &str = "seconds of tuning";
 
 fn ms(seconds: f64) -> String {
@@ -52,7 +52,7 @@ pub fn summary(facts: &Facts) -> String {
 }
 
 /// Each value holds until the next, and the last until `end`.
-fn steps(points: &[Point], end: f64) -> Vec<Point> {
+fn steps(points: &[DataPoint], end: f64) -> Vec<DataPoint> {
     let ends = points.iter().skip(1).map(|point| point[0]).chain([end]);
     points.iter().zip(ends).flat_map(|(&point, end)| [point, [end, point[1]]]).collect()
 }
@@ -73,11 +73,11 @@ pub fn curve(facts: &Facts) -> String {
         |clock| facts.layers.iter().map(|own| 1e3 * own.count as f64 * own.seconds_at(clock)).sum();
     let points: Vec<_> = clocks.into_iter().map(|clock| [clock, latency(clock)]).collect();
     let axes = [
-        Axis::linear(CLOCK, [facts.tuning_seconds]),
-        Axis::linear("ms a call", points.iter().map(|own| own[1])),
+        ChartAxis::linear(CLOCK, [facts.tuning_seconds]),
+        ChartAxis::linear("ms a call", points.iter().map(|own| own[1])),
     ];
     let mut chart = Chart::new(WIDE, axes);
-    chart.line("tuned", steps(&points, facts.tuning_seconds));
+    chart.line(BLUE, steps(&points, facts.tuning_seconds));
     section(
         "Tuning",
         "The model's time as winners were found, scaled to today's times. Pauses between runs are left out.",
@@ -126,20 +126,21 @@ fn roofline(facts: &Facts) -> String {
         .filter(|own| own.1[1] > 0.0)
         .collect();
     let knees = facts.bandwidths.map(|bandwidth| facts.peak / bandwidth);
-    let across = Axis::logarithmic(
+    let across = ChartAxis::logarithmic(
         "operations for each byte",
         shown.iter().map(|own| own.1[0]).chain(knees),
     );
     let [least, most] = across.ends();
     let (peak, floor) = (facts.peak / 1e9, least * facts.bandwidths[1] / 1e9);
-    let up = Axis::logarithmic("GFLOP/s", shown.iter().map(|own| own.1[1]).chain([peak, floor]));
+    let up =
+        ChartAxis::logarithmic("GFLOP/s", shown.iter().map(|own| own.1[1]).chain([peak, floor]));
     let mut chart = Chart::new(NARROW, [across, up]);
     for knee in knees {
-        chart.line("plain", [[least, peak * least / knee], [knee, peak], [most, peak]]);
+        chart.line(GREY, [[least, peak * least / knee], [knee, peak], [most, peak]]);
     }
     for (layer, point) in shown {
         let share = layer.count as f64 * layer.seconds[1] / facts.total[1];
-        chart.dot("tuned", point, 3.0 + 12.0 * share.sqrt(), &layer.name);
+        chart.named_dot(point, 3.0 + 12.0 * share.sqrt(), &layer.name);
     }
     let note = "Larger dots take more of the time. The slopes are the cache's and the memory's. Winograd's algorithm can pass the roof.";
     section("Roofline", note, &chart.finish())
@@ -151,11 +152,12 @@ fn predictions(facts: &Facts) -> String {
         trials.filter_map(|trial| Some([layer.flops / trial.cycles?, layer.gflops(trial.seconds)]))
     });
     let points: Vec<_> = points.collect();
-    let axis =
-        |label, at: usize| Axis::linear(label, points.iter().map(|point| point[at]).chain([1.0]));
+    let axis = |label, at: usize| {
+        ChartAxis::linear(label, points.iter().map(|point| point[at]).chain([1.0]))
+    };
     let mut chart =
         Chart::new(NARROW, [axis("predicted operations a cycle", 0), axis("measured GFLOP/s", 1)]);
-    points.iter().for_each(|&point| chart.dot("plain", point, 2.0, ""));
+    points.iter().for_each(|&point| chart.dot(point));
     let note = "A dot for each trial. The prediction is the one made before any trial, which the search then corrects.";
     section("Predicted and measured", note, &chart.finish())
 }
@@ -164,14 +166,14 @@ pub fn schedules(facts: &Facts) -> String {
     let entry = |layer: &Layer| {
         let (name, schedule, history) =
             (escape(&layer.name), escape(&layer.schedule), &layer.history);
-        let speed = |[clock, seconds]: Point| [clock, layer.gflops(seconds)];
+        let speed = |[clock, seconds]: DataPoint| [clock, layer.gflops(seconds)];
         let trials: Vec<_> =
             history.sample.iter().map(|own| speed([own.clock, own.seconds])).collect();
         let winners: Vec<_> = history.winners.iter().copied().map(speed).collect();
-        let up = Axis::linear("GFLOP/s", trials.iter().chain(&winners).map(|point| point[1]));
-        let mut chart = Chart::new(NARROW, [Axis::linear(CLOCK, [facts.tuning_seconds]), up]);
-        trials.iter().for_each(|&point| chart.dot("plain", point, 2.0, ""));
-        chart.line("tuned", steps(&winners, facts.tuning_seconds));
+        let up = ChartAxis::linear("GFLOP/s", trials.iter().chain(&winners).map(|point| point[1]));
+        let mut chart = Chart::new(NARROW, [ChartAxis::linear(CLOCK, [facts.tuning_seconds]), up]);
+        trials.iter().for_each(|&point| chart.dot(point));
+        chart.line(BLUE, steps(&winners, facts.tuning_seconds));
         let chart =
             if trials.is_empty() || layer.flops == 0.0 { String::new() } else { chart.finish() };
         format!(
