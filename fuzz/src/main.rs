@@ -8,11 +8,12 @@ use std::sync::LazyLock;
 use tunesmith::{Model, Options, Session, Stage, show};
 use tunesmith_compile::{Program, Purpose, targets};
 use tunesmith_engine::{LoopLimit, whole_model};
-use tunesmith_tuner::protocol::{Greeting, Reply, Request, parse_request};
+use tunesmith_tuner::protocol::{Greeting, Reply, WorkerRequest, parse_request};
 
-/// What schedules are applied to, and what records are, which may leave it to find its own.
-static WINDOW: LazyLock<Subject> = LazyLock::new(|| Subject::new(include_str!("../window.te")));
-static PRODUCT: LazyLock<Subject> = LazyLock::new(|| Subject::new(include_str!("../product.te")));
+/// Fuzzed schedules are applied to `WINDOW`, and fuzzed records to `PRODUCT`. Records may not match
+/// it, and it then gets its default schedule.
+static WINDOW: LazyLock<Fixture> = LazyLock::new(|| Fixture::new(include_str!("../window.te")));
+static PRODUCT: LazyLock<Fixture> = LazyLock::new(|| Fixture::new(include_str!("../product.te")));
 
 static PARSER: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("FUZZ_PARSER").as_deref() {
@@ -77,19 +78,20 @@ fn records(data: &[u8]) {
 fn worker(data: &[u8]) {
     let line = String::from_utf8_lossy(data);
     _ = (serde_json::from_str::<Reply>(&line), serde_json::from_str::<Greeting>(&line));
-    if let Ok(Request::Select { subject, reference }) = parse_request(&line)
+    if let Ok(WorkerRequest::Select { subject, reference }) = parse_request(&line)
         && subject.verify().is_ok()
     {
         _ = Program::from_text(&subject.task, &reference, &subject.target);
     }
 }
 
-struct Subject {
+/// A formula, and the output that it must give under any schedule.
+struct Fixture {
     text: &'static str,
     expected: Vec<f32>,
 }
 
-impl Subject {
+impl Fixture {
     fn new(text: &'static str) -> Self {
         Self { text, expected: output(text, &options()).unwrap() }
     }

@@ -14,29 +14,30 @@ use tunesmith_schedule::{Space, outline_of};
 use tunesmith_tuner::Candidate;
 
 use crate::Result;
-use crate::meter::{self, Meter};
-use crate::methods::Method;
-use crate::steady::median;
+use crate::drift::median;
+use crate::measurer::{self, Measurer};
+use crate::methods::SearchMethod;
 
 const ROUND: usize = 16;
-/// A candidate is raced, as by the tuner, if it seems to come this close to its run's best.
+/// As in the tuner, a candidate is raced if its time is within this ratio of its run's best.
 const WORTH_A_RACE: f64 = 1.01;
-/// One that seems this many times slower than the best of all keeps the time of its trial.
+/// A candidate that seems this many times slower than the overall best is not raced.
 const FAR_BEHIND: f64 = 1.5;
-/// One that the rule of thumb puts this far behind the default may run for seconds. It counts as a
-/// failed trial that took no time, which favours the searches that propose such things.
+/// A candidate that the rule of thumb rates this many times slower than the default may run for
+/// seconds. It counts as a failed trial that took no time, which favours the searches that propose
+/// such candidates.
 const HOPELESS: f64 = 12.0;
 const RACES: usize = 2;
-/// The best are raced this often, since the least of many noisy times is too low.
+/// This many of the best are raced this often, since the minimum of many noisy times is biased low.
 const FINALISTS: usize = 10;
 const FINAL_RACES: usize = 10;
 
 #[derive(clap::Args)]
-pub struct Plan {
+pub struct CurvesArgs {
     source: PathBuf,
     /// Each like `gbt=100`: a method and its trials
     #[arg(value_parser = parse_run)]
-    runs: Vec<(Method, usize)>,
+    runs: Vec<(SearchMethod, usize)>,
     /// Another size of the operator, for the method `database`
     #[arg(long)]
     relative: Option<PathBuf>,
@@ -46,52 +47,56 @@ pub struct Plan {
     seeds: u64,
 }
 
-fn parse_run(text: &str) -> std::result::Result<(Method, usize), String> {
+fn parse_run(text: &str) -> std::result::Result<(SearchMethod, usize), String> {
     let (name, trials) = text.split_once('=').ok_or("expected METHOD=TRIALS")?;
-    Ok((Method::from_str(name, false)?, trials.parse().map_err(|_| "expected a number of trials")?))
+    Ok((
+        SearchMethod::from_str(name, false)?,
+        trials.parse().map_err(|_| "expected a number of trials")?,
+    ))
 }
 
-struct Subject {
+struct StudiedTask {
     task: Task,
     target: Target,
     space: Space,
     most_cycles: f64,
 }
 
-impl Subject {
+impl StudiedTask {
     fn is_hopeful(&self, candidate: &Candidate) -> bool {
         let outline = candidate.config.as_ref().and_then(|config| self.space.outline(config));
-        outline.is_some_and(|own| cycles(&own.1, &self.target) < self.most_cycles)
+        outline.is_some_and(|(_, outline)| cycles(&outline, &self.target) < self.most_cycles)
     }
 }
 
-struct Trial {
-    /// Since its search began, and with the time to set that up.
+struct TimedTrial {
+    /// The time since its search began, including the search's setup.
     seconds: f64,
     schedule: String,
+    /// Its time over the default schedule's, or infinity if it failed.
     time: f64,
 }
 
-pub fn follow(plan: &Plan) -> Result<Value> {
-    let meter = &mut Meter::default();
-    let mut lessons = Vec::new();
-    if let Some(relative) = &plan.relative {
-        let subject @ Subject { task, target, .. } = &select(relative, plan.threads, meter)?;
-        let trials = search((Method::Shipped, 6 * ROUND), subject, &[], 0, meter);
-        lessons.push(Vec::from_iter(trials.iter().filter_map(|trial| {
+pub fn follow(args: &CurvesArgs) -> Result<Value> {
+    let measurer = &mut Measurer::default();
+    let mut transfer_samples = Vec::new();
+    if let Some(relative) = &args.relative {
+        let subject @ StudiedTask { task, target, .. } = &select(relative, args.threads, measurer)?;
+        let trials = search((SearchMethod::Shipped, 6 * ROUND), subject, &[], 0, measurer);
+        transfer_samples.push(Vec::from_iter(trials.iter().filter_map(|trial| {
             let outline = outline_of(task, &trial.schedule.parse().ok()?, target)?;
             Some((Features::new(&outline, target), trial.time))
         })));
     }
-    let subject = select(&plan.source, plan.threads, meter)?;
+    let subject = select(&args.source, args.threads, measurer)?;
     let mut runs = Vec::new();
     // The methods take turns, so that a noisy minute hurts them alike.
     for (seed, &run) in
-        (1..=plan.seeds).flat_map(|seed| plan.runs.iter().map(move |run| (seed, run)))
+        (1..=args.seeds).flat_map(|seed| args.runs.iter().map(move |run| (seed, run)))
     {
-        let trials = search(run, &subject, &lessons, seed, meter);
+        let trials = search(run, &subject, &transfer_samples, seed, measurer);
         let (count, seconds, mut best) =
-            (trials.len(), trials.last().map(|own| own.seconds), f64::MAX);
+            (trials.len(), trials.last().map(|trial| trial.seconds), f64::MAX);
         let leaders = (1usize..).zip(trials).filter(|(_, trial)| {
             best = best.min(trial.time);
             trial.time.is_finite() && trial.time <= WORTH_A_RACE * best
@@ -99,40 +104,43 @@ pub fn follow(plan: &Plan) -> Result<Value> {
         runs.push((run.0, count, seconds, Vec::from_iter(leaders)));
     }
 
-    let leaders = runs.iter().flat_map(|run| &run.3).map(|(_, own)| (&*own.schedule, own.time));
-    let speeds = true_speeds(leaders.collect(), &subject.task, subject.target, meter)?;
+    let leaders = runs
+        .iter()
+        .flat_map(|(.., leaders)| leaders)
+        .map(|(_, trial)| (&*trial.schedule, trial.time));
+    let speeds = true_speeds(leaders.collect(), &subject.task, subject.target, measurer)?;
     let runs = runs.iter().map(|(method, trials, seconds, leaders)| {
-        let steps = leaders.iter().map(|(at, own)| json!([at, own.seconds, speeds[&*own.schedule]]));
-        let name = method.to_possible_value().map(|own| own.get_name().to_owned());
+        let steps = leaders.iter().map(|(at, trial)| json!([at, trial.seconds, speeds[&*trial.schedule]]));
+        let name = method.to_possible_value().map(|value| value.get_name().to_owned());
         json!({ "method": name, "trials": trials, "seconds": seconds, "steps": Vec::from_iter(steps) })
     });
     Ok(runs.collect())
 }
 
-/// Turns the meter to a model's heaviest layer.
-fn select(source: &Path, threads: usize, meter: &mut Meter) -> Result<Subject> {
+/// Selects a model's heaviest layer for measuring.
+fn select(source: &Path, threads: usize, measurer: &mut Measurer) -> Result<StudiedTask> {
     let mut options = Options::default();
     (options.database, options.threads) = (None, Some(threads));
-    let (target, layers) = meter::layers(Model::open(source)?, &options)?;
-    let tasks = layers.into_iter().map(|layer| layer.1);
+    let (target, layers) = measurer::layers(Model::open(source)?, &options)?;
+    let tasks = layers.into_iter().map(|(_, task)| task);
     let task = tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?;
     let space = Space::new(&task, &target);
     let default = space.default_schedule();
-    meter.select(&task, target, &default.to_string())?;
+    measurer.select(&task, target, &default.to_string())?;
     let most_cycles =
         HOPELESS * cycles(&outline_of(&task, &default, &target).ok_or("no default")?, &target);
-    Ok(Subject { task, target, space, most_cycles })
+    Ok(StudiedTask { task, target, space, most_cycles })
 }
 
 fn search(
-    (method, count): (Method, usize),
-    subject: &Subject,
-    lessons: &[Vec<(Features, f64)>],
+    (method, count): (SearchMethod, usize),
+    subject: &StudiedTask,
+    transfer_samples: &[Vec<(Features, f64)>],
     seed: u64,
-    meter: &mut Meter,
-) -> Vec<Trial> {
+    measurer: &mut Measurer,
+) -> Vec<TimedTrial> {
     let (start, mut trials) = (Instant::now(), Vec::new());
-    let mut explorer = method.explorer(&subject.task, subject.target, lessons, seed);
+    let mut explorer = method.explorer(&subject.task, subject.target, transfer_samples, seed);
     while trials.len() < count {
         let wanted = ROUND.min(count - trials.len());
         let candidates = explorer.propose(wanted, Duration::from_secs(1), &AtomicBool::new(false));
@@ -140,31 +148,33 @@ fn search(
             break;
         }
         for candidate in candidates {
-            let time =
-                subject.is_hopeful(&candidate).then(|| meter.time(&candidate.schedule)).flatten();
+            let time = subject
+                .is_hopeful(&candidate)
+                .then(|| measurer.time(&candidate.schedule))
+                .flatten();
             explorer.tell(&candidate, time);
             let (seconds, time) = (start.elapsed().as_secs_f64(), time.unwrap_or(f64::INFINITY));
-            trials.push(Trial { seconds, schedule: candidate.schedule, time });
+            trials.push(TimedTrial { seconds, schedule: candidate.schedule, time });
         }
     }
     trials
 }
 
-/// Each schedule's speed over the best one's, from races against the one that seems fastest.
+/// Each schedule's speed relative to the best one's, from races against the one that seems fastest.
 fn true_speeds<'a>(
     mut times: BTreeMap<&'a str, f64>,
     task: &Task,
     target: Target,
-    meter: &mut Meter,
+    measurer: &mut Measurer,
 ) -> Result<BTreeMap<&'a str, f64>> {
     let by_time = |times: &BTreeMap<&'a str, f64>| {
         let mut all: Vec<_> = times.clone().into_iter().collect();
-        all.sort_by(|a, b| a.1.total_cmp(&b.1));
+        all.sort_by(|(_, a), (_, b)| a.total_cmp(b));
         all
     };
     let mut race = |schedule: &str, reference: &str, races: usize| -> Result<f64> {
-        meter.select(task, target, reference)?;
-        Ok(median((0..races).flat_map(|_| meter.race(schedule)).collect()))
+        measurer.select(task, target, reference)?;
+        Ok(median((0..races).flat_map(|_| measurer.race(schedule)).collect()))
     };
     let &(reference, least) = by_time(&times).first().ok_or("nothing was timed")?;
     for (schedule, time) in &mut times {
@@ -176,7 +186,7 @@ fn true_speeds<'a>(
     }
     let mut settled = BTreeSet::new();
     while let Some(&(schedule, _)) =
-        by_time(&times).iter().take(FINALISTS).find(|own| settled.insert(own.0))
+        by_time(&times).iter().take(FINALISTS).find(|(schedule, _)| settled.insert(*schedule))
     {
         times.insert(schedule, race(schedule, reference, FINAL_RACES)?);
     }

@@ -1,4 +1,4 @@
-//! The recipes of the shipped models.
+//! Fits the shipped models to the samples.
 
 use std::fs;
 use std::path::Path;
@@ -24,7 +24,7 @@ pub const GROWTH: Growth = Growth {
 };
 
 const PAIRS_PER_TASK: usize = 400;
-/// A closer pair may owe its order to noise.
+/// The least ratio of speeds in a training pair. A closer pair may owe its order to noise.
 const CLEAR_LEAD: f32 = 1.05;
 pub const TOURNAMENT_BATCHES: usize = 6000;
 
@@ -42,13 +42,13 @@ pub fn margin(sample: &Sample) -> f32 {
     -sample.features.cycles.ln() as f32
 }
 
-/// What to add to that.
+/// Fits the trees whose score is added to the rule of thumb's.
 pub fn trees(tasks: &[&Measured], growth: Growth, rng: &mut Rng) -> Ranker {
     let examples = tasks.iter().map(|task| {
-        Vec::from_iter(task.samples.iter().map(|own| Example {
-            features: &own.features.values,
-            label: own.speed,
-            margin: margin(own),
+        Vec::from_iter(task.samples.iter().map(|sample| Example {
+            features: &sample.features.values,
+            label: sample.speed,
+            margin: margin(sample),
         }))
     });
     growth.fit(&Vec::from_iter(examples), rng)
@@ -60,10 +60,10 @@ pub fn pairs(tasks: &[&Measured], rng: &mut Rng) -> Vec<[Sizes; 2]> {
     for Measured { samples, .. } in tasks {
         let all = samples.iter().flat_map(|a| samples.iter().map(move |b| (a, b)));
         let clear = all.filter(|(a, b)| {
-            let (own, other) = (a.features.compute, b.features.compute);
+            let (compute_a, compute_b) = (a.features.compute, b.features.compute);
             a.speed > CLEAR_LEAD * b.speed
                 && a.config[0] == b.config[0]
-                && own.max(other) <= SAME_KERNEL * own.min(other)
+                && compute_a.max(compute_b) <= SAME_KERNEL * compute_a.min(compute_b)
                 && a.sizes != b.sizes
         });
         pairs.extend(rng.choose_multiple(clear.map(|(a, b)| [a.sizes, b.sizes]), PAIRS_PER_TASK));

@@ -1,5 +1,5 @@
-//! Measures what the shipped model most needs to know: the schedules that it would itself pick, their
-//! neighbours, and those that a search goes on to find.
+//! Measures what the shipped model most needs to know: the schedules that it would itself pick,
+//! their neighbours, and those that a search goes on to find.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -17,12 +17,13 @@ use tunesmith_schedule::Space;
 use tunesmith_search::Strategy;
 use tunesmith_tuner::{Candidate, Explorer, search};
 
-use crate::meter::{self, Meter};
-use crate::samples::Record;
-use crate::{Result, steady};
+use crate::measurer::{self, Measurer};
+use crate::samples::TaskRecord;
+use crate::{Result, drift};
 
 const NEIGHBOURS: usize = 24;
-/// The search has so many rounds of so many trials, of which the first is its starting points.
+/// The number of rounds in the search, and of trials in each. The first round is its starting
+/// points.
 const ROUNDS: usize = 3;
 const ROUND: usize = 16;
 const SEARCH_TIME: Duration = Duration::from_millis(600);
@@ -34,7 +35,7 @@ const PLAUSIBLE: f64 = 1.5;
 const WORTH_TIMING: std::ops::Range<f64> = 6e-6..2.5e-3;
 
 #[derive(clap::Args)]
-pub struct Plan {
+pub struct GatherArgs {
     samples: PathBuf,
     models: Vec<PathBuf>,
     #[arg(long)]
@@ -44,16 +45,16 @@ pub struct Plan {
     trees: Option<PathBuf>,
 }
 
-pub fn gather(plan: &Plan) -> Result<Value> {
-    let deadline = Instant::now() + Duration::from_secs(plan.seconds);
-    let trees = plan.trees.as_ref().map(fs::read).transpose()?;
+pub fn gather(args: &GatherArgs) -> Result<Value> {
+    let deadline = Instant::now() + Duration::from_secs(args.seconds);
+    let trees = args.trees.as_ref().map(fs::read).transpose()?;
     let prior =
-        trees.map_or_else(Prior::default, |own| Prior::corrected_by(Ranker::from_bytes(&own)));
-    let mut file = File::options().append(true).create(true).open(&plan.samples)?;
-    let (held_out, mut meter, rng) = (benchmark_layers()?, Meter::default(), &mut Rng::new());
+        trees.map_or_else(Prior::default, |bytes| Prior::corrected_by(Ranker::from_bytes(&bytes)));
+    let mut file = File::options().append(true).create(true).open(&args.samples)?;
+    let (held_out, mut measurer, rng) = (benchmark_layers()?, Measurer::default(), &mut Rng::new());
     let (mut seen, mut trials) = (HashSet::new(), 0);
-    for path in plan.models.iter().take_while(|_| Instant::now() < deadline) {
-        let (target, layers) = meter::layers(Model::open(path)?, &machine(rng))?;
+    for path in args.models.iter().take_while(|_| Instant::now() < deadline) {
+        let (target, layers) = measurer::layers(Model::open(path)?, &random_options(rng))?;
         let model = path.file_stem().unwrap_or_default().to_string_lossy();
         for (name, task) in layers {
             // Most layers are in networks whose weights do not stay in the caches.
@@ -61,11 +62,11 @@ pub fn gather(plan: &Plan) -> Result<Value> {
             if held_out.contains(&task.func.to_string()) || !seen.insert((task.key(), target)) {
                 continue;
             }
-            if let Some(timed) = measure(&task, target, &prior, &mut meter, rng) {
+            if let Some(timed) = measure(&task, target, &prior, &mut measurer, rng) {
                 trials += timed.len();
                 let (model, kind) =
                     (model.to_string(), name.split('.').next().unwrap_or_default().into());
-                let record = Record { model, kind, task, target, trials: timed };
+                let record = TaskRecord { model, kind, task, target, trials: timed };
                 writeln!(file, "{}", serde_json::to_string(&record)?)?;
             }
         }
@@ -73,19 +74,19 @@ pub fn gather(plan: &Plan) -> Result<Value> {
     Ok(json!({ "trials": trials }))
 }
 
-/// The corpus avoids the benchmarks' sizes. This makes sure of it for those of the zoo.
+/// The expressions of the zoo's layers, which are left out so that no benchmark is trained on.
 fn benchmark_layers() -> Result<HashSet<String>> {
     let (mut expressions, mut options) = (HashSet::new(), Options::default());
     options.database = None;
     for (name, _) in zoo::entries() {
-        let layers = meter::layers(Model::open(format!("zoo:{name}"))?, &options)?.1;
-        expressions.extend(layers.iter().map(|layer| layer.1.func.to_string()));
+        let layers = measurer::layers(Model::open(format!("zoo:{name}"))?, &options)?.1;
+        expressions.extend(layers.iter().map(|(_, task)| task.func.to_string()));
     }
     Ok(expressions)
 }
 
-/// One of the instruction sets and thread counts that this machine has.
-fn machine(rng: &mut Rng) -> Options {
+/// Options with a random one of the instruction sets and thread counts that this machine has.
+fn random_options(rng: &mut Rng) -> Options {
     let (mut options, cores) = (Options::default(), std::thread::available_parallelism());
     (options.database, options.threads) = (None, Some(rng.usize(1..=cores.map_or(1, usize::from))));
     if rng.f32() < 0.35 {
@@ -98,7 +99,7 @@ fn measure(
     task: &Task,
     target: Target,
     prior: &Prior,
-    meter: &mut Meter,
+    measurer: &mut Measurer,
     rng: &mut Rng,
 ) -> Option<Vec<(Vec<u16>, f64)>> {
     let (start, mut schedules) = (Instant::now(), Space::new(task, &target));
@@ -106,7 +107,10 @@ fn measure(
     let default =
         schedules.default_config().filter(|_| matches!(target.isa, Isa::Avx512 | Isa::Avx2))?;
     let reference = schedules.schedule(&default)?.to_string();
-    meter.select(task, target, &reference).ok().filter(|own| WORTH_TIMING.contains(own))?;
+    measurer
+        .select(task, target, &reference)
+        .ok()
+        .filter(|seconds| WORTH_TIMING.contains(seconds))?;
 
     let mut chosen = vec![Candidate { schedule: reference, config: Some(default.clone()) }];
     chosen.extend(neighbours(&schedules, &default, &target, rng));
@@ -117,11 +121,13 @@ fn measure(
     for _ in (0..ROUNDS).take_while(|_| start.elapsed() < SEARCH_TIME) {
         for candidate in explorer.propose(ROUND, Duration::from_millis(30), &AtomicBool::new(false))
         {
-            let time = meter.time(&candidate.schedule);
+            let time = measurer.time(&candidate.schedule);
             explorer.tell(&candidate, time);
             match time {
-                Some(time @ HOPELESS..) => slow.extend(candidate.config.map(|own| (own, time))),
-                Some(_) if chosen.iter().all(|own| own.schedule != candidate.schedule) => {
+                Some(time @ HOPELESS..) => {
+                    slow.extend(candidate.config.map(|config| (config, time)))
+                }
+                Some(_) if chosen.iter().all(|other| other.schedule != candidate.schedule) => {
                     chosen.push(candidate)
                 }
                 _ => {}
@@ -129,12 +135,15 @@ fn measure(
         }
     }
     // A trial's one or two samples are too noisy to tell the good from the best.
-    let times =
-        steady::times(&Vec::from_iter(chosen.iter().map(|own| &*own.schedule)), meter, rng)?;
+    let times = drift::times(
+        &Vec::from_iter(chosen.iter().map(|candidate| &*candidate.schedule)),
+        measurer,
+        rng,
+    )?;
     let timed = chosen
         .into_iter()
         .zip(&times)
-        .filter_map(|(own, time)| Some((own.config?, time / times[0])));
+        .filter_map(|(candidate, time)| Some((candidate.config?, time / times[0])));
     Some(timed.chain(slow).collect()).filter(|trials: &Vec<_>| trials.len() >= ROUND)
 }
 
@@ -143,7 +152,9 @@ fn neighbours(space: &Space, centre: &[u16], target: &Target, rng: &mut Rng) -> 
     let choices = space.choices(centre[0]);
     let free: Vec<_> = (1..choices.len()).filter(|&knob| choices[knob] > 1).collect();
     let rate = |config: &[u16]| {
-        space.outline(config).map(|(schedule, own)| (schedule, space.prior.estimate(&own, target)))
+        space
+            .outline(config)
+            .map(|(schedule, outline)| (schedule, space.prior.estimate(&outline, target)))
     };
     let Some((schedule, cycles)) = rate(centre) else { return Vec::new() };
     let mut seen = HashSet::from([schedule]);
@@ -153,7 +164,8 @@ fn neighbours(space: &Space, centre: &[u16], target: &Target, rng: &mut Rng) -> 
             let knob = *rng.choice(&free)?;
             config[knob] = rng.usize(..choices[knob]) as u16;
         }
-        rate(&config).filter(|own| own.1 < PLAUSIBLE * cycles && seen.insert(own.0))?;
+        rate(&config)
+            .filter(|&(hash, estimate)| estimate < PLAUSIBLE * cycles && seen.insert(hash))?;
         Some(Candidate { schedule: space.schedule(&config)?.to_string(), config: Some(config) })
     });
     draws.take(NEIGHBOURS).collect()

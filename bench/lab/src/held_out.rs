@@ -13,7 +13,8 @@ use crate::fit;
 use crate::samples::{Measured, Sample};
 
 const FOLDS: u64 = 5;
-/// Within a task, a model learns from half of its samples. Across tasks, from so many of each.
+/// Within a task, a model learns from half of its samples. Across tasks, it learns from this many
+/// samples of each.
 const SAMPLES_PER_TASK: usize = 24;
 const ACROSS: Growth =
     Growth { trees: 80, depth: 5, learning_rate: 0.3, ridge: 10.0, ..Growth::QUICK };
@@ -51,24 +52,24 @@ type Scorer = Box<dyn Fn(&Sample) -> f32>;
 
 /// For each ranking and setting, the speed of each held-out task's first choice over its best.
 pub fn study(tasks: &[Measured]) -> Value {
-    let split = |is_taught: &dyn Fn(&Measured) -> bool, is_asked: &dyn Fn(&Measured) -> bool| {
+    let split = |is_train: &dyn Fn(&Measured) -> bool, is_test: &dyn Fn(&Measured) -> bool| {
         (
-            tasks.iter().filter(|own| is_taught(own)).collect(),
-            tasks.iter().filter(|own| is_asked(own)).collect(),
+            tasks.iter().filter(|task| is_train(task)).collect(),
+            tasks.iter().filter(|task| is_test(task)).collect(),
         )
     };
-    let by_shape = |taught: Option<Isa>, asked: Option<Isa>| -> Vec<Split> {
+    let by_shape = |train: Option<Isa>, test: Option<Isa>| -> Vec<Split> {
         let is_on =
             |isa: Option<Isa>, task: &Measured| isa.is_none_or(|isa| isa == task.target.isa);
         let of_fold = |at| {
-            split(&|own| fold(own) != at && is_on(taught, own), &|own| {
-                fold(own) == at && is_on(asked, own)
+            split(&|task| fold(task) != at && is_on(train, task), &|task| {
+                fold(task) == at && is_on(test, task)
             })
         };
         (0..FOLDS).map(of_fold).collect()
     };
     let kinds: BTreeSet<_> = tasks.iter().map(|task| &task.kind).collect();
-    let of_kind = |kind: &String| split(&|own| own.kind != *kind, &|own| own.kind == *kind);
+    let of_kind = |kind: &String| split(&|task| task.kind != *kind, &|task| task.kind == *kind);
     let settings = [
         ("across shapes", by_shape(None, None)),
         ("across operators", kinds.into_iter().map(of_kind).collect()),
@@ -96,29 +97,35 @@ fn within(tasks: &[Measured], ranking: Ranking) -> Vec<f32> {
         let (mut samples, rng): (Vec<_>, _) =
             (task.samples.iter().collect(), &mut Rng::with_seed(0));
         rng.shuffle(&mut samples);
-        let (taught, asked) = samples.split_at(samples.len() / 2);
-        first_choice(asked, &learn(&[taught.to_vec()], ranking, Growth::QUICK, rng))
+        let (train, test) = samples.split_at(samples.len() / 2);
+        first_choice(test, &learn(&[train.to_vec()], ranking, Growth::QUICK, rng))
     };
     tasks.iter().map(of_task).collect()
 }
 
 fn across(splits: &[Split], ranking: Ranking) -> Vec<f32> {
-    let of_split = |(taught, asked): &Split| {
+    let of_split = |(train, test): &Split| {
         let rng = &mut Rng::with_seed(0);
         let scorer: Scorer = if let Ranking::Shipped = ranking {
             let trees =
-                fit::trees(taught, Growth { trees: 64, learning_rate: 0.3, ..fit::GROWTH }, rng);
-            Box::new(move |own| fit::margin(own) + trees.score(&own.features.values))
+                fit::trees(train, Growth { trees: 64, learning_rate: 0.3, ..fit::GROWTH }, rng);
+            Box::new(move |sample| fit::margin(sample) + trees.score(&sample.features.values))
         } else {
             let some =
-                taught.iter().map(|task| rng.choose_multiple(&task.samples, SAMPLES_PER_TASK));
+                train.iter().map(|task| rng.choose_multiple(&task.samples, SAMPLES_PER_TASK));
             learn(&Vec::from_iter(some), ranking, ACROSS, rng)
         };
-        Vec::from_iter(asked.iter().map(|own| first_choice(&Vec::from_iter(&own.samples), &scorer)))
+        Vec::from_iter(
+            test.iter().map(|task| first_choice(&Vec::from_iter(&task.samples), &scorer)),
+        )
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = splits.iter().map(|own| scope.spawn(move || of_split(own))).collect();
-        threads.into_iter().flat_map(|own| own.join().expect("a fit does not panic")).collect()
+        let threads: Vec<_> =
+            splits.iter().map(|split| scope.spawn(move || of_split(split))).collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().expect("a fit does not panic"))
+            .collect()
     })
 }
 
@@ -135,25 +142,25 @@ fn learn(tasks: &[Vec<&Sample>], ranking: Ranking, growth: Growth, rng: &mut Rng
         representation.describe(&sample.features, &knobs)
     };
     let rows: Vec<Vec<_>> =
-        tasks.iter().map(|task| task.iter().map(|own| describe(own)).collect()).collect();
+        tasks.iter().map(|task| task.iter().map(|sample| describe(sample)).collect()).collect();
     let examples = tasks.iter().zip(&rows).map(|(task, rows)| {
-        Vec::from_iter(task.iter().zip(rows).map(|(own, features)| Example {
+        Vec::from_iter(task.iter().zip(rows).map(|(sample, features)| Example {
             features,
-            label: own.speed,
-            margin: trust * fit::margin(own),
+            label: sample.speed,
+            margin: trust * fit::margin(sample),
         }))
     });
     let trees = Growth { loss, ..growth }.fit(&Vec::from_iter(examples), rng);
-    Box::new(move |own| trust * fit::margin(own) + trees.score(&describe(own)))
+    Box::new(move |sample| trust * fit::margin(sample) + trees.score(&describe(sample)))
 }
 
-/// Those that share the highest score count by their mean.
+/// The speed of the top-scored sample relative to the fastest. Ties count by their mean speed.
 fn first_choice(samples: &[&Sample], scorer: &Scorer) -> f32 {
-    let scores: Vec<_> = samples.iter().map(|own| scorer(own)).collect();
+    let scores: Vec<_> = samples.iter().map(|sample| scorer(sample)).collect();
     let highest = scores.iter().copied().fold(f32::MIN, f32::max);
-    let chosen = samples.iter().zip(scores).filter(|own| own.1 == highest);
-    let speeds: Vec<_> = chosen.map(|own| own.0.speed).collect();
-    let best = samples.iter().map(|own| own.speed).fold(0.0, f32::max);
+    let chosen = samples.iter().zip(scores).filter(|&(_, score)| score == highest);
+    let speeds: Vec<_> = chosen.map(|(sample, _)| sample.speed).collect();
+    let best = samples.iter().map(|sample| sample.speed).fold(0.0, f32::max);
     speeds.iter().sum::<f32>() / speeds.len() as f32 / best
 }
 
@@ -161,9 +168,9 @@ fn first_choice(samples: &[&Sample], scorer: &Scorer) -> f32 {
 fn pairs_ordered(splits: &[Split]) -> Value {
     let hierarchy = Hierarchy::measure(splits[0].0[0].target.caches);
     let (mut all, mut heuristic, mut tournament, rng) = (0, 0, 0, &mut Rng::with_seed(0));
-    for (taught, asked) in splits {
-        let network = Tournament::fit(&fit::pairs(taught, rng), fit::TOURNAMENT_BATCHES, rng);
-        for [faster, slower] in fit::pairs(asked, rng) {
+    for (train, test) in splits {
+        let network = Tournament::fit(&fit::pairs(train, rng), fit::TOURNAMENT_BATCHES, rng);
+        for [faster, slower] in fit::pairs(test, rng) {
             all += 1;
             heuristic += u32::from(hierarchy.cost(&faster) < hierarchy.cost(&slower));
             tournament += u32::from(network.chance(&faster, &slower) > 0.5);

@@ -9,7 +9,7 @@ use tunesmith_tuner::{Explorer, STARTING_POINTS, search};
 
 /// All but the first two do without transfer.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Method {
+pub enum SearchMethod {
     /// What `tune` does with an empty database
     Shipped,
     /// The same once another size has been tuned
@@ -30,13 +30,13 @@ pub enum Method {
     Random,
 }
 
-impl Method {
-    /// `lessons` are the trials of another size.
+impl SearchMethod {
+    /// `transfer_samples` holds the trials of another size of the operator.
     pub fn explorer(
         self,
         task: &Task,
         target: Target,
-        lessons: &[Vec<(Features, f64)>],
+        transfer_samples: &[Vec<(Features, f64)>],
         seed: u64,
     ) -> Explorer {
         let (mut space, rng) = (Space::new(task, &target), &mut Rng::with_seed(seed));
@@ -47,7 +47,7 @@ impl Method {
         let trees =
             |loss, acquisition| Box::new(Trees::new(Representation::Local, loss, acquisition));
         match self {
-            Self::Database => model.transfer_from(lessons, rng),
+            Self::Database => model.transfer_from(transfer_samples, rng),
             Self::Treegru | Self::TreegruAlone => model.learner = Box::new(TreeGru::new(rng)),
             Self::Regression => {
                 model.learner = trees(Loss::Squared { scale: model.trust }, Acquisition::Score)

@@ -11,7 +11,7 @@ use tunesmith_schedule::Space;
 use crate::Result;
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct TaskRecord {
     /// The name of the model's file, and the kind of operator.
     pub model: String,
     pub kind: String,
@@ -25,7 +25,7 @@ pub struct Sample {
     pub config: Vec<u16>,
     pub features: Features,
     pub sizes: tunesmith_cost::reuse::Sizes,
-    /// Over the task's best.
+    /// The speed relative to the task's best sample.
     pub speed: f32,
 }
 
@@ -36,15 +36,15 @@ pub struct Measured {
     pub samples: Vec<Sample>,
 }
 
-/// The features are worked out anew, so that they can change without new measurements.
+/// Reads the file and recomputes the features, so that they can change without new measurements.
 pub fn read(path: &Path) -> Result<Vec<Measured>> {
     let text = fs::read_to_string(path).map_err(|why| format!("{}: {why}", path.display()))?;
     text.lines().map(|line| Ok(describe(serde_json::from_str(line)?))).collect()
 }
 
-fn describe(Record { model, kind, task, target, trials, .. }: Record) -> Measured {
+fn describe(TaskRecord { model, kind, task, target, trials, .. }: TaskRecord) -> Measured {
     let space = Space::new(&task, &target);
-    let best = trials.iter().map(|own| own.1).fold(f64::INFINITY, f64::min);
+    let best = trials.iter().map(|&(_, time)| time).fold(f64::INFINITY, f64::min);
     let samples = trials.into_iter().filter_map(|(config, time)| {
         let outline = space.outline(&config)?.1;
         let sizes = tunesmith_cost::reuse::sizes(&outline, &target.caches);

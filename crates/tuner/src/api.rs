@@ -1,4 +1,4 @@
-//! What tuning is told and what it reports.
+//! The public options, events and reports of tuning.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -56,12 +56,12 @@ pub enum CostModel {
     /// Boosted trees, which learn from the trials what the shipped model misses.
     #[default]
     Trees,
-    /// The same with a recurrent network over the tree of loops.
+    /// Like `Trees`, but learns with a recurrent network over the tree of loops.
     TreeGru,
     /// No learning: variants of the best schedule are tried in the order of their working sets,
     /// weighed by the latency and bandwidth of the caches. Only for CPUs.
     Reuse,
-    /// The same with a shipped network that compares the working sets of each pair.
+    /// Like `Reuse`, but a shipped network compares the working sets of each pair of variants.
     Tournament,
     /// Made by [`CostModel::own`].
     Own(Own<Box<dyn Predictor>>),
@@ -150,7 +150,7 @@ pub struct Progress {
     pub layer: String,
     /// The sum of the kernels' times under their default schedules.
     pub before: Duration,
-    /// The same under the best schedules so far.
+    /// The sum of the kernels' times under the best schedules so far.
     pub best: Duration,
 }
 
@@ -160,23 +160,23 @@ pub struct Progress {
 pub struct TuneReport {
     /// The distinct candidates that this run gave the worker to time.
     pub trials: usize,
-    /// How many failed, for every cause.
+    /// The number of failed candidates for each cause.
     pub failures: BTreeMap<FailureCause, usize>,
     /// The model's latency under default schedules; `None` if tuning ended before every layer had
     /// been timed once.
     pub before: Option<Duration>,
-    /// The same under the best schedules known, earlier runs' included.
+    /// The model's latency under the best schedules known, including those of earlier runs.
     pub after: Option<Duration>,
     /// Whether the times are of whole calls, untuned and tuned in alternation. If there was no time
     /// for that, they are of kernels timed alone.
     pub whole_model: bool,
-    /// What lowering and code generation took for the median candidate.
+    /// The median time to lower a candidate and generate its code.
     pub median_compile: Option<Duration>,
     /// The layers that were timed, in the model's order.
     pub layers: Vec<LayerReport>,
 }
 
-/// What tuning did for one task, which like nodes share.
+/// What tuning did for one task. Nodes that compute the same thing share a task.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LayerReport {
@@ -184,14 +184,14 @@ pub struct LayerReport {
     pub name: String,
     /// The shape of its first output.
     pub shape: Vec<i64>,
-    /// The nodes that share it.
+    /// The number of nodes that share the task.
     pub count: usize,
     /// The arithmetic operations that one node's expression calls for, whatever the algorithm.
     pub flops: f64,
     /// The time of one node under the default schedule.
     pub before: Duration,
-    /// The same under the best schedule known.
+    /// The time of one node under the best schedule known.
     pub after: Duration,
-    /// Its share of this run's trials.
+    /// The number of this run's trials that went to the task.
     pub trials: usize,
 }

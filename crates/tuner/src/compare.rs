@@ -1,4 +1,4 @@
-//! The last word: whole calls of the untuned and the tuned model, in alternation.
+//! Compares two versions of a model by timing whole calls of each in alternation.
 
 use std::time::{Duration, Instant};
 
@@ -10,27 +10,29 @@ use tunesmith_schedule::Schedule;
 
 use crate::deadline::{Deadline, Halt};
 
-/// The fewest turns that each side gets.
+/// The versions, or sides, take turns at running. Each gets at least this many.
 const TURNS: usize = 5;
 
-/// How long a turn lasts, if a call is shorter.
+/// A side repeats its call for this long in each turn.
 const TURN: Duration = Duration::from_millis(5);
 
 /// A call cannot be interrupted, so a model with a longer latency than this is not compared whole.
 const LONGEST_CALL: Duration = Duration::from_millis(500);
 
-/// The second side loses with a median ratio over this, and the longer time in this share of turns.
+/// The second side counts as slower if the median ratio of its time to the first's is over this,
+/// and it is the slower one in this share of the turns.
 const LOSING_RATIO: f64 = 1.02;
 const LOSING_SHARE: f64 = 0.85;
 
 /// The largest relative difference between the two sides' outputs.
 const TOLERANCE: f64 = 1e-4;
 
-/// Cautious figures for loading a model: bytes of weights a second, and seconds for each task.
+/// A pessimistic estimate of loading a model: bytes of weights a second, and seconds for each task.
 const LOAD_SPEED: f64 = 200e6;
 const LOAD_PER_TASK: f64 = 5e-3;
 
-/// The time that a comparison needs if its turns are to last about `measuring`.
+/// The time that a comparison needs in order to measure for about `measuring`, or `None` if one
+/// call takes too long.
 pub fn time_needed(
     compiled: &Compiled,
     latency: Duration,
@@ -48,43 +50,46 @@ pub fn time_needed(
 #[derive(Clone)]
 pub struct Latency {
     pub whole: Duration,
-    /// For each layer, the mean over its nodes.
+    /// For each layer, the mean time of its nodes.
     pub layers: Vec<Duration>,
 }
 
-/// Why the second choice must not replace the first.
+/// Why the second side must not replace the first.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Objection {
+pub enum Regression {
     #[error("whole calls were {:.0}% slower with them", 100.0 * (.0 - 1.0))]
     Slower(f64),
     #[error("on the given inputs they change the output `{0}` by more than {TOLERANCE:e}")]
-    Differs(String),
+    OutputDiffers(String),
 }
 
-/// Times the model under two choices of schedules, each a list of layers and what they are to use.
+/// Times the model under two choices of schedules. Each lists layers by position, with a schedule
+/// for each.
 pub fn compare(
     mut compiled: Compiled,
-    choices: [Vec<(usize, Schedule)>; 2],
+    choices: &[Vec<(usize, Schedule)>; 2],
     options: &Options,
     measuring: Duration,
-    limit: Deadline,
-) -> Result<([Latency; 2], Option<Objection>), Halt> {
+    deadline: Deadline,
+) -> Result<([Latency; 2], Option<Regression>), Halt> {
     let (runner, weight_cache) =
         (Runner::new(compiled.target.threads, false)?, WeightCache::default());
     // A plan is not compared with itself: any difference would be noise.
     let count = if choices[0] == choices[1] { 1 } else { 2 };
     let mut sides = Vec::new();
-    for choice in choices.into_iter().take(count) {
-        limit.check()?;
+    for choice in choices.iter().take(count) {
+        deadline.check()?;
         for (position, schedule) in choice {
-            let layer = &mut compiled.layers[position];
-            if layer.program.schedule != schedule {
-                layer.program = Program::compile(&layer.task, schedule, &compiled.target)?.into();
+            let layer = &mut compiled.layers[*position];
+            if layer.program.schedule != *schedule {
+                layer.program =
+                    Program::compile(&layer.task, schedule.clone(), &compiled.target)?.into();
             }
         }
         sides.push(Executable::load(compiled.graph.clone(), &compiled, &runner, &weight_cache)?);
     }
-    let Duel { runs, ratios, objection } = duel(&sides, &runner, options, measuring, limit)?;
+    let Comparison { runs, ratios, regression } =
+        time_alternately(&sides, &runner, options, measuring, deadline)?;
 
     let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
     let running = nodes.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
@@ -95,17 +100,18 @@ pub fn compare(
             layers[layer] += node.time() / compiled.layers[layer].count as u32;
         }
         let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
-        whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Limit)
+        whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Deadline)
     };
-    Ok(([latency(0)?, latency(count - 1)?], objection.or_else(|| loss(&ratios))))
+    Ok(([latency(0)?, latency(count - 1)?], regression.or_else(|| slowdown(&ratios))))
 }
 
-/// Whether whole calls of the second plan are surely faster than the first's, with the same outputs.
+/// Whether whole calls of the second plan are clearly faster than the first's, with the same
+/// outputs.
 pub fn second_wins(
     plans: [Compiled; 2],
     options: &Options,
     measuring: Duration,
-    limit: Deadline,
+    deadline: Deadline,
 ) -> Result<bool, Halt> {
     let (runner, weight_cache) =
         (Runner::new(plans[0].target.threads, false)?, WeightCache::default());
@@ -113,72 +119,79 @@ pub fn second_wins(
         .iter()
         .rev()
         .map(|plan| Executable::load(plan.graph.clone(), plan, &runner, &weight_cache));
-    let Duel { ratios, objection, .. } =
-        duel(&sides.collect::<Result<Vec<_>>>()?, &runner, options, measuring, limit)?;
+    let Comparison { ratios, regression, .. } = time_alternately(
+        &sides.collect::<Result<Vec<_>>>()?,
+        &runner,
+        options,
+        measuring,
+        deadline,
+    )?;
     match ratios.len() {
-        TURNS.. => Ok(objection.is_none() && loss(&ratios).is_some()),
-        _ => Err(Halt::Limit),
+        TURNS.. => Ok(regression.is_none() && slowdown(&ratios).is_some()),
+        _ => Err(Halt::Deadline),
     }
 }
 
-struct Duel {
+struct Comparison {
     /// For each side, the seconds of each call, and the times of each call's kernels.
     runs: Vec<(Vec<f64>, Vec<Vec<Duration>>)>,
     /// For each turn, the last side's time over the first's.
     ratios: Vec<f64>,
-    /// To the outputs.
-    objection: Option<Objection>,
+    /// Set if the sides' outputs differ on the user's inputs.
+    regression: Option<Regression>,
 }
 
-fn duel(
+/// Compares the sides' outputs if the user gave all the inputs, and then times them in turns.
+fn time_alternately(
     sides: &[Executable],
     runner: &Runner,
     options: &Options,
     measuring: Duration,
-    limit: Deadline,
-) -> Result<Duel, Halt> {
+    deadline: Deadline,
+) -> Result<Comparison, Halt> {
     let (mut rng, first) = (fastrand::Rng::with_seed(options.seed), &sides[0]);
     let (mut inputs, mut are_given) = (Vec::new(), true);
-    for (spec, &limit) in first.inputs.iter().zip(&first.index_limits) {
+    for (spec, &index_limit) in first.inputs.iter().zip(&first.index_limits) {
         let given = options
             .inputs
             .get(&spec.name)
-            .filter(|own| (own.0.dtype(), own.shape()) == (spec.dtype, &spec.shape));
+            .filter(|tensor| (tensor.0.dtype(), tensor.shape()) == (spec.dtype, &spec.shape));
         are_given &= given.is_some();
         inputs.push(match given {
             Some(given) => given.0.clone(),
             None => {
-                random::tensor(spec.dtype, &spec.shape, limit, random::unit_float, &mut rng)?.into()
+                random::tensor(spec.dtype, &spec.shape, index_limit, random::unit_float, &mut rng)?
+                    .into()
             }
         });
     }
-    let inputs: Vec<_> = inputs.iter().map(|own| own.bytes()).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| input.bytes()).collect();
     let run = |side: &Executable| -> Result<Tensors> {
         let outputs = side.outputs.iter().zip(side.call(runner, &inputs, &mut || false)?);
         Ok(outputs.map(|(spec, tensor)| (spec.name.clone(), Tensor(tensor.into()))).collect())
     };
-    let objection = match (sides, are_given) {
-        ([first, second], true) => difference(&run(first)?, &run(second)?),
+    let regression = match (sides, are_given) {
+        ([first, second], true) => output_difference(&run(first)?, &run(second)?),
         // Random integers may be out of range once a model has done arithmetic on them.
         (_, false) if first.index_limits.iter().any(Option::is_some) && run(first).is_err() => {
-            return Err(Halt::Limit);
+            return Err(Halt::Deadline);
         }
         _ => None,
     };
-    let stopwatches = sides.iter().map(|side| CallTimer::new(side, runner, &inputs));
-    let mut stopwatches = stopwatches.collect::<Result<Vec<_>, _>>()?;
+    let timers = sides.iter().map(|side| CallTimer::new(side, runner, &inputs));
+    let mut timers = timers.collect::<Result<Vec<_>, _>>()?;
 
     let mut runs = vec![(Vec::new(), Vec::new()); sides.len()];
     let (start, mut ratios, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
-    while (ratios.len() < TURNS || start.elapsed() < measuring) && limit.time_left() > longest {
+    while (ratios.len() < TURNS || start.elapsed() < measuring) && deadline.time_left() > longest {
         let (began, mut medians) = (Instant::now(), Vec::new());
-        for (stopwatch, (wholes, kernels)) in stopwatches.iter_mut().zip(&mut runs) {
+        for (timer, (wholes, kernels)) in timers.iter_mut().zip(&mut runs) {
             // The first call of a turn finds the other side's weights in the caches.
-            stopwatch.time(&mut [])?;
-            limit.check()?;
+            timer.time(&mut [])?;
+            deadline.check()?;
             let (turn, first) = (Instant::now(), wholes.len());
             while turn.elapsed() < TURN {
-                let (whole, calls) = stopwatch.time_kernels()?;
+                let (whole, calls) = timer.time_kernels()?;
                 wholes.push(whole.as_secs_f64());
                 kernels.push(calls);
             }
@@ -188,21 +201,22 @@ fn duel(
         longest = longest.max(began.elapsed());
     }
 
-    Ok(Duel { runs, ratios, objection })
+    Ok(Comparison { runs, ratios, regression })
 }
 
-/// Giving up a tuning for noise would be costly, so a loss must show in nearly every turn.
-fn loss(ratios: &[f64]) -> Option<Objection> {
+/// Whether the second side is slower. That must show in nearly every turn, since it would be costly
+/// to discard a tuning because of noise.
+fn slowdown(ratios: &[f64]) -> Option<Regression> {
     let losses = ratios.iter().filter(|&&ratio| ratio > 1.0).count();
     let is_sure = ratios.len() >= TURNS && losses as f64 >= LOSING_SHARE * ratios.len() as f64;
     median(ratios.iter().copied())
         .filter(|&ratio| is_sure && ratio > LOSING_RATIO)
-        .map(Objection::Slower)
+        .map(Regression::Slower)
 }
 
-fn difference(expected: &Tensors, found: &Tensors) -> Option<Objection> {
+fn output_difference(expected: &Tensors, found: &Tensors) -> Option<Regression> {
     let (name, _) = expected.iter().find(|(name, tensor)| !agree(tensor, &found[*name]))?;
-    Some(Objection::Differs(name.clone()))
+    Some(Regression::OutputDiffers(name.clone()))
 }
 
 /// Floats are compared in the L2 norm. All else, NaNs and infinities too, must be the same.
@@ -227,11 +241,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_steady_loss_counts() {
-        assert_eq!(loss(&[1.2, 1.1, 1.3, 1.25, 1.15]), Some(Objection::Slower(1.2)));
-        assert_eq!(loss(&[1.2, 0.9, 1.3, 1.25, 1.15]), None);
-        assert_eq!(loss(&[1.01; 9]), None);
-        assert_eq!(loss(&[2.0; 2]), None);
+    fn only_a_steady_slowdown_counts() {
+        assert_eq!(slowdown(&[1.2, 1.1, 1.3, 1.25, 1.15]), Some(Regression::Slower(1.2)));
+        assert_eq!(slowdown(&[1.2, 0.9, 1.3, 1.25, 1.15]), None);
+        assert_eq!(slowdown(&[1.01; 9]), None);
+        assert_eq!(slowdown(&[2.0; 2]), None);
     }
 
     #[test]

@@ -1,29 +1,30 @@
-//! What every task's tuning shares: the workers, the database, the limits and the tally.
+//! The state that all tasks share during tuning: the workers, the database, the deadline and the
+//! running totals.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tunesmith_compile::{Records, Result};
+use tunesmith_compile::{Options, Records, Result};
 use tunesmith_cost::Hierarchy;
 use tunesmith_store::{Database, Key, TaskText, Trial};
 
 use crate::deadline::{Deadline, Halt};
-use crate::protocol::{Failure, Request};
+use crate::protocol::{Failure, WorkerRequest};
 use crate::worker_pool::{Answer, Selection, WorkerPool};
-use crate::{Event, FailureCause, Progress};
+use crate::{Event, FailureCause, Progress, TuneOptions};
 
-/// Trials are written in batches, between two of them once the oldest has waited this long. At
-/// twice this they are written at once, even if that disturbs a measurement.
+/// Trials are written in batches, between two measurements, once the oldest has waited this long.
+/// After twice as long they are written at once, even if that disturbs a measurement.
 const WRITE_AFTER: Duration = Duration::from_millis(400);
 
-/// The database, and one task's trials on their way to it.
+/// Buffers one task's trials, and writes them to the database in batches.
 pub struct TrialWriter {
     pub database: Option<Database>,
-    pending: Option<Batch>,
+    pending: Option<PendingTrials>,
 }
 
-struct Batch {
+struct PendingTrials {
     key: Key,
     text: TaskText,
     trials: Vec<Trial>,
@@ -31,7 +32,7 @@ struct Batch {
 }
 
 impl TrialWriter {
-    pub fn new(database: Option<Database>) -> Self {
+    fn new(database: Option<Database>) -> Self {
         Self { database, pending: None }
     }
 
@@ -39,7 +40,7 @@ impl TrialWriter {
         if self.pending.as_ref().is_some_and(|batch| batch.key != *key) {
             self.write()?;
         }
-        let new = || Batch {
+        let new = || PendingTrials {
             key: key.clone(),
             text: text.clone(),
             trials: Vec::new(),
@@ -64,33 +65,59 @@ impl TrialWriter {
 
 pub struct Context<'a> {
     pub workers: WorkerPool,
-    /// Where other tasks' and devices' winners are looked for, if they are wanted.
+    /// The records of other tasks and devices to learn from, or `None` if transfer is off.
     pub transfer: Option<Records>,
-    /// Measured when a cost model first needs it.
+    /// The costs of the workers' caches, measured when a cost model first needs them.
     pub hierarchy: Option<Hierarchy>,
     pub writer: TrialWriter,
-    pub limit: Deadline<'a>,
+    pub deadline: Deadline<'a>,
     pub progress: Progress,
     pub failures: BTreeMap<FailureCause, usize>,
     pub compile_seconds: Vec<f64>,
     pub observe: &'a mut dyn FnMut(Event),
 }
 
-impl Context<'_> {
-    /// The next answer to any job, with its ticket.
+impl<'a> Context<'a> {
+    pub fn new(
+        workers: WorkerPool,
+        options: &Options,
+        tuning: &TuneOptions,
+        deadline: Deadline<'a>,
+        observe: &'a mut dyn FnMut(Event),
+    ) -> Result<Self> {
+        let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
+        Ok(Self {
+            workers,
+            transfer: tuning.transfer.then(|| Records::open(options)).transpose()?,
+            hierarchy: None,
+            writer: TrialWriter::new(database),
+            deadline,
+            progress: Progress {
+                trials: 0,
+                layer: String::new(),
+                before: Duration::ZERO,
+                best: Duration::ZERO,
+            },
+            failures: FailureCause::ALL.map(|cause| (cause, 0)).into(),
+            compile_seconds: Vec::new(),
+            observe,
+        })
+    }
+
+    /// Waits for the next answer to any job, and returns it with the job's ticket.
     pub fn next_answer(&mut self) -> Result<(usize, Answer), Halt> {
         self.workers.next(&mut |notice| {
-            notice.into_iter().for_each(|own| (self.observe)(Event::Notice(own)));
-            self.limit.check()?;
+            notice.into_iter().for_each(|notice| (self.observe)(Event::Notice(notice)));
+            self.deadline.check()?;
             Ok(self.writer.write_if_older(2 * WRITE_AFTER)?)
         })
     }
 
-    /// Has one worker do one job. Answers to jobs that were given up are passed over.
+    /// Submits one job and waits for its answer. Answers to abandoned jobs are dropped.
     pub fn ask(
         &mut self,
         selection: Rc<Selection>,
-        request: Option<Request>,
+        request: Option<WorkerRequest>,
         timeout: Duration,
     ) -> Result<Answer, Halt> {
         let wanted = self.workers.submit(selection, request, timeout);
@@ -102,8 +129,9 @@ impl Context<'_> {
         }
     }
 
-    /// Counts a failure. The first of each cause is shown, for it is likely a fault in the compiler.
-    pub fn count(&mut self, layer: &str, Failure { cause, message }: &Failure) {
+    /// Counts a failure. The first of each cause is shown, since it is likely a bug in the
+    /// compiler.
+    pub fn count_failure(&mut self, layer: &str, Failure { cause, message }: &Failure) {
         let count = self.failures.entry(*cause).or_default();
         *count += 1;
         if *count == 1 {
@@ -111,8 +139,8 @@ impl Context<'_> {
         }
     }
 
-    pub fn notice(&mut self, sentence: String) {
-        (self.observe)(Event::Notice(sentence));
+    pub fn notice(&mut self, notice: String) {
+        (self.observe)(Event::Notice(notice));
     }
 
     pub fn report_progress(&mut self) {

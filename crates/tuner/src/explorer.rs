@@ -1,4 +1,4 @@
-//! What to try next for one task: its space, its searcher, and what has been tried.
+//! Proposes one task's candidates, and remembers which schedules have been tried.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -11,10 +11,10 @@ use twox_hash::XxHash3_128;
 
 use crate::deadline::Deadline;
 use crate::search;
-use crate::search::{Knobs, Space};
+use crate::search::{Space, SpaceProblem};
 
-/// A user's searcher has nothing new left once it has been asked so often in vain.
-const MOST_IN_VAIN: usize = 200;
+/// A user's searcher counts as exhausted after this many calls in a row that give nothing new.
+const MOST_FRUITLESS_ASKS: usize = 200;
 
 enum Proposer {
     BuiltIn(Box<Searcher>),
@@ -24,28 +24,28 @@ enum Proposer {
 /// A schedule to try.
 #[derive(Clone)]
 pub struct Candidate {
-    /// Its text.
+    /// The schedule as text.
     pub schedule: String,
-    /// `None` for one that did not come from this space.
+    /// Its knobs, or `None` if the schedule did not come from this search space.
     pub config: Option<Config>,
 }
 
 /// Proposes each of a task's schedules at most once.
 pub struct Explorer {
-    problem: Knobs,
+    problem: SpaceProblem,
     proposer: Proposer,
-    /// These are measured before the search has any say.
+    /// The configurations to measure before the searcher is first asked.
     starting_points: VecDeque<Config>,
-    /// Winners from elsewhere, which are measured before even those.
+    /// Winners of other sizes and devices, which are measured even before the starting points.
     pub borrowed: Vec<String>,
-    /// The time of every schedule that was ever tried, or `None` if it failed, by its digest.
+    /// The time of every schedule that was ever tried, by its hash, or `None` if it failed.
     tried: HashMap<u64, Option<f64>>,
-    /// Configurations whose schedules are being measured under another.
-    twins: Vec<Candidate>,
+    /// Candidates that have the same schedule as one being measured, and wait for its time.
+    duplicates: Vec<Candidate>,
 }
 
 impl Explorer {
-    /// A search that begins with so many of the prior's best points.
+    /// A built-in search that begins with the `starts` configurations that the prior rates best.
     pub fn built_in(
         space: Space,
         strategy: Strategy,
@@ -64,56 +64,71 @@ impl Explorer {
         }
     }
 
-    pub(super) fn own(space: Space, searcher: Box<dyn search::Searcher>) -> Self {
+    pub(super) fn custom(space: Space, searcher: Box<dyn search::Searcher>) -> Self {
         Self::new(space, Proposer::Own(searcher))
     }
 
     fn new(space: Space, proposer: Proposer) -> Self {
-        let (starting_points, borrowed, tried, twins) = Default::default();
-        Self { problem: Knobs(space), proposer, starting_points, borrowed, tried, twins }
+        let (starting_points, borrowed, tried, duplicates) = Default::default();
+        Self {
+            problem: SpaceProblem(space),
+            proposer,
+            starting_points,
+            borrowed,
+            tried,
+            duplicates,
+        }
     }
 
-    /// Takes in earlier runs' trials, oldest first, and returns those of this space that worked,
-    /// fastest first. With little time the searcher hears only of the fastest; none is tried again.
-    pub(super) fn resume(&mut self, trials: Vec<Trial>, limit: Deadline) -> Vec<(Candidate, f64)> {
-        let (start, allowed) = (Instant::now(), limit.time_left() / 4);
+    /// Loads the trials of earlier runs, given oldest first. Returns the successful ones that are
+    /// in this search space, fastest first. If time is short, the searcher is told only of the
+    /// fastest, but no earlier trial is ever repeated.
+    pub(super) fn resume(
+        &mut self,
+        trials: Vec<Trial>,
+        deadline: Deadline,
+    ) -> Vec<(Candidate, f64)> {
+        let (start, allowed) = (Instant::now(), deadline.time_left() / 4);
         let latest: HashMap<_, _> =
-            trials.iter().map(|t| (&t.schedule, t.outcome.clone().ok())).collect();
+            trials.iter().map(|trial| (&trial.schedule, trial.outcome.clone().ok())).collect();
         let fingerprint = self.fingerprint();
         let points = trials.iter().filter_map(|trial| {
             let point = trial.configuration.as_ref().filter(|point| point.space == fingerprint)?;
             Some((latest[&trial.schedule], &trial.schedule, &point.knobs))
         });
         let mut points: Vec<_> = points.collect();
-        points.sort_by(|a, b| a.0.unwrap_or(f64::MAX).total_cmp(&b.0.unwrap_or(f64::MAX)));
+        points.sort_by(|(a, ..), (b, ..)| a.unwrap_or(f64::MAX).total_cmp(&b.unwrap_or(f64::MAX)));
         let mut timed = Vec::new();
         for (seconds, schedule, config) in points {
-            if start.elapsed() > allowed || limit.check().is_err() {
+            if start.elapsed() > allowed || deadline.check().is_err() {
                 break;
             }
             // Another release's space may have as many knobs, and mean something else by them.
             if let Some(candidate) =
-                self.candidate(config.clone()).filter(|c| c.schedule == *schedule)
+                self.candidate(config.clone()).filter(|candidate| candidate.schedule == *schedule)
             {
-                self.pass_on(config, seconds);
+                self.tell_searcher(config, seconds);
                 timed.extend(seconds.map(|seconds| (candidate, seconds)));
             }
         }
-        self.tried =
-            latest.into_iter().map(|(schedule, seconds)| (digest(schedule), seconds)).collect();
+        self.tried = latest
+            .into_iter()
+            .map(|(schedule, seconds)| (schedule_hash(schedule), seconds))
+            .collect();
         timed
     }
 
-    /// Up to `count` candidates that were never tried. Unless `stop` is set, none means none are left.
+    /// Up to `count` candidates that were never tried. An empty result means that none is left,
+    /// unless `stop` is set. The built-in searcher may think for `time_limit` on each attempt.
     pub fn propose(
         &mut self,
         count: usize,
-        patience: Duration,
+        time_limit: Duration,
         stop: &AtomicBool,
     ) -> Vec<Candidate> {
         let mut candidates = Vec::<Candidate>::new();
         for schedule in self.borrowed.drain(..count.min(self.borrowed.len())) {
-            if let Entry::Vacant(untried) = self.tried.entry(digest(&schedule)) {
+            if let Entry::Vacant(untried) = self.tried.entry(schedule_hash(&schedule)) {
                 untried.insert(None);
                 candidates.push(Candidate { schedule, config: None });
             }
@@ -123,9 +138,9 @@ impl Explorer {
             attempts += 1;
             let configs = match (self.starting_points.len().min(count), &mut self.proposer) {
                 (0, Proposer::BuiltIn(searcher)) => {
-                    searcher.propose(&self.problem, count, Instant::now() + patience, stop)
+                    searcher.propose(&self.problem, count, Instant::now() + time_limit, stop)
                 }
-                (0, Proposer::Own(_)) if attempts > MOST_IN_VAIN => break,
+                (0, Proposer::Own(_)) if attempts > MOST_FRUITLESS_ASKS => break,
                 (0, Proposer::Own(searcher)) => searcher.ask(count),
                 (some, _) => self.starting_points.drain(..some).collect(),
             };
@@ -134,18 +149,18 @@ impl Explorer {
             }
             for config in configs.into_iter().take(count) {
                 let Some(candidate) = self.candidate(config.clone()) else {
-                    self.pass_on(&config, None);
+                    self.tell_searcher(&config, None);
                     continue;
                 };
-                if candidates.iter().any(|own| own.schedule == candidate.schedule) {
-                    // Its time is not known yet, and is told with its twin's.
-                    self.twins.push(candidate);
+                if candidates.iter().any(|other| other.schedule == candidate.schedule) {
+                    // The searcher is told its time once the same schedule has been measured.
+                    self.duplicates.push(candidate);
                     continue;
                 }
-                match self.tried.get(&digest(&candidate.schedule)) {
+                match self.tried.get(&schedule_hash(&candidate.schedule)) {
                     Some(&seconds) => self.tell(&candidate, seconds),
                     None => {
-                        self.tried.insert(digest(&candidate.schedule), None);
+                        self.tried.insert(schedule_hash(&candidate.schedule), None);
                         candidates.push(candidate);
                     }
                 }
@@ -159,17 +174,18 @@ impl Explorer {
         !self.tried.is_empty()
     }
 
-    /// `None` is for a failure.
+    /// Records a candidate's time, or `None` if it failed.
     pub fn tell(&mut self, candidate: &Candidate, seconds: Option<f64>) {
-        self.tried.insert(digest(&candidate.schedule), seconds);
-        let twins = self.twins.extract_if(.., |twin| twin.schedule == candidate.schedule);
-        let configs: Vec<_> = twins.map(|twin| twin.config).collect();
+        self.tried.insert(schedule_hash(&candidate.schedule), seconds);
+        let duplicates =
+            self.duplicates.extract_if(.., |duplicate| duplicate.schedule == candidate.schedule);
+        let configs: Vec<_> = duplicates.map(|duplicate| duplicate.config).collect();
         for config in [&candidate.config].into_iter().chain(&configs).flatten() {
-            self.pass_on(config, seconds);
+            self.tell_searcher(config, seconds);
         }
     }
 
-    fn pass_on(&mut self, config: &[u16], seconds: Option<f64>) {
+    fn tell_searcher(&mut self, config: &[u16], seconds: Option<f64>) {
         match &mut self.proposer {
             Proposer::BuiltIn(searcher) => searcher.tell(&self.problem, config, seconds),
             Proposer::Own(searcher) => searcher.tell(config, seconds),
@@ -190,12 +206,13 @@ impl Explorer {
         Some(Candidate { schedule: self.problem.0.schedule(&config)?, config: Some(config) })
     }
 
+    /// Identifies the search space by the number of choices that each knob has.
     fn fingerprint(&self) -> String {
         self.problem.0.most_choices.iter().map(usize::to_string).collect::<Vec<_>>().join(" ")
     }
 }
 
-/// A hundredth of the text's size. Were two ever equal, one candidate would go untried.
-fn digest(schedule: &str) -> u64 {
+/// Stands for a schedule in a hundredth of its size. A collision only leaves one candidate untried.
+fn schedule_hash(schedule: &str) -> u64 {
     XxHash3_128::oneshot(schedule.as_bytes()) as u64
 }

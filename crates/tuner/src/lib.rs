@@ -8,6 +8,7 @@ mod context;
 mod deadline;
 mod explorer;
 mod failure;
+mod final_check;
 mod layouts;
 mod method;
 pub mod protocol;
@@ -33,7 +34,8 @@ pub use self::worker::{Worker, serve};
 /// Searches for faster schedules for a model's layers, and stores each winner in the
 /// [database](Options::database) as soon as it has been checked. It resumes from what is there.
 ///
-/// `observe` hears of progress. CompileContext `stop` ends it promptly, with a report of what was found.
+/// `observe` is called with each [`Event`]. Setting `stop` ends tuning promptly, with a report of
+/// what was found.
 pub fn tune(
     model: Model,
     options: &Options,
@@ -45,6 +47,6 @@ pub fn tune(
     options.require_database = true;
     stack::deep(|| match tuning.ranges.is_empty() {
         true => rounds::tune_one_size(model, options, tuning, stop, &mut observe),
-        false => ranges::spread(&model, options, tuning, stop, &mut observe),
+        false => ranges::tune_ranges(&model, options, tuning, stop, &mut observe),
     })
 }

@@ -1,4 +1,4 @@
-//! How one task is searched: the options, turned into an explorer.
+//! Turns the options for search, cost model and transfer into each task's [`Explorer`].
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -14,20 +14,22 @@ use tunesmith_store::Key;
 use crate::context::Context;
 use crate::deadline::Halt;
 use crate::explorer::Explorer;
-use crate::protocol::{Reply, Request, Subject};
-use crate::search::{Adapter, Space};
-use crate::worker_pool::{SETUP_PATIENCE, Selection};
+use crate::protocol::{Reply, Subject, WorkerRequest};
+use crate::search::{PredictorLearner, Space};
+use crate::worker_pool::{SETUP_TIMEOUT, Selection};
 use crate::{CostModel, Search, TuneOptions};
 
-/// The prior's best points, which are measured before the search has any say.
+/// How many of the prior's best configurations are measured before the searcher is first asked.
 pub const STARTING_POINTS: usize = 16;
 /// The most winners of other sizes and devices that a task tries.
 const MOST_BORROWED: usize = 6;
-/// A task learns from so many trials of each of so many other sizes, for so long at most.
-const LESSONS: usize = 96;
+/// Transfer learning uses this many trials from each of this many other sizes of the operator, and
+/// spends at most this long on computing their features.
+const TRIALS_PER_RELATIVE: usize = 96;
 const RELATIVES: usize = 4;
 const LEARNING_TIME: Duration = Duration::from_millis(100);
 
+/// The user's options, which decide how each task is searched.
 #[derive(Clone, Copy)]
 pub struct Method<'a> {
     pub options: &'a Options,
@@ -35,8 +37,8 @@ pub struct Method<'a> {
 }
 
 impl Method<'_> {
-    /// Refuses what cannot work, and gives a sentence about what has no effect.
-    pub fn vet(self, target: &Target) -> Result<Option<String>> {
+    /// Refuses options that cannot work on the target. Returns a notice if one has no effect.
+    pub fn validate(self, target: &Target) -> Result<Option<String>> {
         match (&self.tuning.search, &self.tuning.cost_model) {
             (Search::Anneal, CostModel::Reuse | CostModel::Tournament)
                 if target.isa.gpu().is_some() =>
@@ -57,7 +59,7 @@ impl Method<'_> {
         space
     }
 
-    /// For the selected subject, whose reference need not be tried.
+    /// Makes the explorer for the selected task. Its reference schedule is not borrowed again.
     pub fn explorer(
         self,
         key: &Key,
@@ -69,7 +71,7 @@ impl Method<'_> {
         let (mut model, rng) =
             (LearnedModel::new(space.schedules.prior.clone()), &mut Rng::with_seed(seed));
         let (strategy, starts) = match (&self.tuning.search, &self.tuning.cost_model) {
-            (Search::Own(make), _) => return Ok(Explorer::own(space.clone(), make.0(space))),
+            (Search::Own(make), _) => return Ok(Explorer::custom(space.clone(), make.0(space))),
             (Search::Random, _) => (Strategy::Random, 0),
             (Search::Genetic, _) => (Strategy::Genetic, STARTING_POINTS),
             (_, CostModel::Reuse) => {
@@ -79,7 +81,9 @@ impl Method<'_> {
             (_, learned) => {
                 match learned {
                     CostModel::TreeGru => model.learner = Box::new(TreeGru::new(rng)),
-                    CostModel::Own(make) => model.learner = Box::new(Adapter::new(&space, make)),
+                    CostModel::Own(make) => {
+                        model.learner = Box::new(PredictorLearner::new(&space, make))
+                    }
                     _ => {}
                 }
                 (Strategy::Anneal, STARTING_POINTS)
@@ -87,15 +91,16 @@ impl Method<'_> {
         };
         let mut borrowed = Vec::new();
         if let (Some(records), Strategy::Anneal) = (&context.transfer, strategy) {
-            let allowed = LEARNING_TIME.min(context.limit.time_left() / 20);
-            model.transfer_from(&lessons(records, key, &selection.subject, allowed)?, rng);
+            let allowed = LEARNING_TIME.min(context.deadline.time_left() / 20);
+            model.transfer_from(&transfer_samples(records, key, &selection.subject, allowed)?, rng);
             let offers = [
                 records.winners(key, task, target.isa)?,
                 records.neighbours(key, task, target.isa)?,
             ];
-            let rated = offers.iter().flatten().filter_map(|own| own.rate(task, target));
-            let others =
-                rated.map(|own| own.1.to_string()).filter(|own| *own != selection.reference);
+            let rated = offers.iter().flatten().filter_map(|offer| offer.rate(task, target));
+            let others = rated
+                .map(|(_, schedule)| schedule.to_string())
+                .filter(|text| *text != selection.reference);
             borrowed.extend(others.take(MOST_BORROWED));
         }
         let mut explorer = Explorer::built_in(space, strategy, model, starts, seed);
@@ -104,21 +109,22 @@ impl Method<'_> {
     }
 }
 
-/// That of the workers' device, measured once.
+/// The costs of the caches on the workers' device, which are measured only once.
 fn hierarchy(selection: &Rc<Selection>, context: &mut Context) -> Result<Hierarchy, Halt> {
     if let Some(known) = context.hierarchy {
         return Ok(known);
     }
-    let failure = match context.ask(Rc::clone(selection), Some(Request::Probe), SETUP_PATIENCE)? {
-        Ok(Reply::Probed(weights)) => return Ok(*context.hierarchy.insert(Hierarchy(weights))),
-        Ok(other) => other.into_failure(),
-        Err(failure) => failure,
-    };
+    let failure =
+        match context.ask(Rc::clone(selection), Some(WorkerRequest::Probe), SETUP_TIMEOUT)? {
+            Ok(Reply::Probed(weights)) => return Ok(*context.hierarchy.insert(Hierarchy(weights))),
+            Ok(other) => other.into_failure(),
+            Err(failure) => failure,
+        };
     Err(Error::failed(format!("the caches cannot be measured: {}", failure.message)).into())
 }
 
 /// The features and times of trials at other sizes of the same operator, on the same device.
-fn lessons(
+fn transfer_samples(
     records: &Records,
     key: &Key,
     Subject { task, target }: &Subject,
@@ -126,9 +132,10 @@ fn lessons(
 ) -> Result<Vec<Vec<(Features, f64)>>> {
     let start = Instant::now();
     let of_relative = |(relative, mut trials): (Task, Vec<(String, f64)>)| {
-        trials.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let (fast, slow) = trials.split_at(trials.len().min(LESSONS / 3));
-        let sample = slow.iter().step_by(slow.len().div_ceil(LESSONS - fast.len()).max(1));
+        trials.sort_by(|(_, a), (_, b)| a.total_cmp(b));
+        let (fast, slow) = trials.split_at(trials.len().min(TRIALS_PER_RELATIVE / 3));
+        let sample =
+            slow.iter().step_by(slow.len().div_ceil(TRIALS_PER_RELATIVE - fast.len()).max(1));
         let chosen = fast.iter().chain(sample).take_while(|_| start.elapsed() < allowed);
         Vec::from_iter(chosen.filter_map(|(text, seconds)| {
             let outline = outline_of(&relative, &text.parse::<Schedule>().ok()?, target)?;
@@ -167,7 +174,8 @@ mod tests {
             tried(name, device);
         }
         let (key, subject) = tried("c11", "here");
-        let lessons = lessons(&Records::open(&options).unwrap(), &key, &subject, Duration::MAX);
-        assert_eq!(Vec::from_iter(lessons.unwrap().iter().map(Vec::len)), [1]);
+        let samples =
+            transfer_samples(&Records::open(&options).unwrap(), &key, &subject, Duration::MAX);
+        assert_eq!(Vec::from_iter(samples.unwrap().iter().map(Vec::len)), [1]);
     }
 }

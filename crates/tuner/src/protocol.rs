@@ -1,6 +1,6 @@
 //! What the tuner and its worker say to each other: one JSON value on each line.
 //!
-//! The worker starts with a [`Greeting`], then gives one [`Reply`] to each [`Request`].
+//! The worker starts with a [`Greeting`], then gives one [`Reply`] to each [`WorkerRequest`].
 
 use std::io::{self, Write};
 
@@ -43,7 +43,7 @@ impl Greeting {
 
 impl From<HostDescription> for Host {
     fn from(HostDescription { name, model, mut isas, caches, threads }: HostDescription) -> Self {
-        // Sizes are divided by, and multiplied.
+        // The compiler divides by these sizes and multiplies them, so they must be in a sane range.
         let [l1, l2, l3] =
             [caches.l1, caches.l2, caches.l3].map(|bytes| bytes.clamp(1 << 10, 1 << 40));
         for isa in &mut isas {
@@ -86,20 +86,20 @@ impl Subject {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
-    /// Turns the worker to one of its GPUs. It answers with that one's [`Greeting`], or a failure.
+pub enum WorkerRequest {
+    /// Switches the worker to one of its GPUs. It answers with a [`Greeting`] for it, or a failure.
     Open(GpuRequest),
     /// Names the subject of later requests, and the schedule that they are timed against.
-    Select {
-        subject: Box<Subject>,
-        reference: String,
-    },
-    /// Compiles schedules side by side, ahead of the requests about them.
+    Select { subject: Box<Subject>, reference: String },
+    /// Compiles schedules in parallel, ahead of the requests about them.
     Prepare(Vec<String>),
     /// Measures the caches.
     Probe,
+    /// Times a schedule against the reference, for one trial.
     Time(String),
+    /// Times a schedule and the reference in several alternating pairs of runs.
     Race(String),
+    /// Checks that a schedule computes the right result.
     Check(String),
 }
 
@@ -115,19 +115,19 @@ pub enum Reply {
         ratio: f64,
         compile_seconds: f64,
     },
-    /// The same ratio for each pair of runs.
+    /// The schedule's time over the reference's, for each pair of runs.
     Raced {
         ratios: Vec<f64>,
     },
     Prepared,
-    /// Latency over bandwidth, from L1 to memory.
+    /// Latency divided by bandwidth, for L1, L2, L3 and memory.
     Probed([f64; 4]),
     Correct,
     Failed(Failure),
 }
 
 impl Reply {
-    /// For one that is not what was hoped for.
+    /// Turns a reply that is not the expected one into a failure.
     pub fn into_failure(self) -> Failure {
         match self {
             Self::Failed(failure) => failure,
@@ -141,7 +141,7 @@ impl Reply {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
-    #[serde(with = "Cause")]
+    #[serde(with = "FailureCauseDef")]
     pub cause: FailureCause,
     pub message: String,
 }
@@ -152,10 +152,10 @@ impl Failure {
     }
 }
 
-/// Keeps serde out of the public type.
+/// A copy of [`FailureCause`] for serde, so that the public type need not implement its traits.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "FailureCause", rename_all = "snake_case")]
-enum Cause {
+enum FailureCauseDef {
     Compile,
     Crash,
     Timeout,
@@ -172,7 +172,7 @@ pub fn send(output: &mut impl Write, message: &impl Serialize) -> io::Result<()>
 /// How deeply a request may nest. A long formula goes far past the parser's own limit.
 const DEEPEST: i64 = 4096;
 
-pub fn parse_request(line: &str) -> Result<Request, String> {
+pub fn parse_request(line: &str) -> Result<WorkerRequest, String> {
     let depths = line.bytes().scan(0, |depth, byte| {
         *depth += i64::from(b"[{".contains(&byte)) - i64::from(b"]}".contains(&byte));
         Some(*depth)
@@ -182,5 +182,5 @@ pub fn parse_request(line: &str) -> Result<Request, String> {
     }
     let mut parser = serde_json::Deserializer::from_str(line);
     parser.disable_recursion_limit();
-    Request::deserialize(&mut parser).map_err(|error| error.to_string())
+    WorkerRequest::deserialize(&mut parser).map_err(|error| error.to_string())
 }

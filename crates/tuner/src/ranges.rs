@@ -1,4 +1,5 @@
-//! One budget over ranges of sizes. A few sizes are tuned, and the rest borrow from those.
+//! Spreads one budget over ranges of sizes. A few sizes are tuned, and the rest borrow their
+//! winners.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -12,19 +13,21 @@ use crate::{Event, Progress, TuneOptions, TuneReport};
 
 const MOST_POINTS: usize = 64;
 
-type Point = BTreeMap<String, i64>;
+/// A size for each named dimension.
+type DimSizes = BTreeMap<String, i64>;
 
 /// Every combination of the ranges' tuned sizes, smallest first.
-pub fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<Vec<Point>> {
-    let mut points = vec![Point::new()];
+pub fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<Vec<DimSizes>> {
+    let mut points = vec![DimSizes::new()];
     for (name, range) in ranges {
         if range.is_empty() || *range.start() < 0 {
             return Err(Error::refused(format!(
                 "the range of `{name}` must go upward from 0 or more"
             )));
         }
-        let with =
-            |point: &Point, size| point.clone().into_iter().chain([(name.clone(), size)]).collect();
+        let with = |point: &DimSizes, size| {
+            point.clone().into_iter().chain([(name.clone(), size)]).collect()
+        };
         points = points
             .iter()
             .flat_map(|point| sizes(range).into_iter().map(move |size| with(point, size)))
@@ -38,7 +41,7 @@ pub fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<Vec<Poin
     Ok(points)
 }
 
-/// Both ends, and enough between them that each size is the next one's neighbour.
+/// Both ends of the range, and enough sizes between them that every size is near a tuned one.
 fn sizes(range: &RangeInclusive<i64>) -> Vec<i64> {
     let next = |&size: &i64| {
         (size < *range.end()).then(|| size.saturating_mul(FARTHEST).clamp(1, *range.end()))
@@ -46,8 +49,9 @@ fn sizes(range: &RangeInclusive<i64>) -> Vec<i64> {
     std::iter::successors(Some(*range.start()), next).collect()
 }
 
-/// Tunes each point in turn, with an equal share of what is left. Times are summed over the points.
-pub fn spread(
+/// Tunes each combination of sizes in turn, with an equal share of the budget that is left. The
+/// report's times are sums over all of them.
+pub fn tune_ranges(
     model: &Model,
     options: &Options,
     tuning: &TuneOptions,
@@ -64,10 +68,10 @@ pub fn spread(
         let label: String = point.iter().map(|(name, size)| format!(" {name}={size}")).collect();
         let mut relay = |event| {
             observe(match event {
-                Event::Progress(own) => Event::Progress(Progress {
-                    trials: done + own.trials,
-                    layer: own.layer + &label,
-                    ..own
+                Event::Progress(progress) => Event::Progress(Progress {
+                    trials: done + progress.trials,
+                    layer: progress.layer + &label,
+                    ..progress
                 }),
                 other => other,
             })

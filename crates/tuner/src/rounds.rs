@@ -1,44 +1,44 @@
-//! Tuning: one budget, shared among a model's tasks in rounds.
+//! The steps of one tuning run, which shares one budget among a model's tasks in rounds.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{
-    Compiled, GpuRequest, Model, Options, Origin, Purpose, Records, Result, WeightTraffic, targets,
+    Compiled, FusedModel, GpuRequest, Model, Options, Origin, Purpose, Result, WeightTraffic,
+    targets,
 };
 use tunesmith_engine::{LoopLimit, median, whole_model};
 use tunesmith_ir::Target;
+use tunesmith_runtime::Host;
 use tunesmith_search::{Budget, Workload};
-use tunesmith_store::Database;
 
-use crate::compare::{self, Objection};
-use crate::context::{Context, TrialWriter};
-use crate::deadline::{Deadline, Halt};
+use crate::context::Context;
+use crate::deadline::{Deadline, Halt, until_deadline};
+use crate::final_check::FinalCheck;
 use crate::method::Method;
 use crate::protocol::Subject;
 use crate::shard::Shard;
 use crate::task_tuner::TaskTuner;
 use crate::worker_pool::WorkerPool;
-use crate::{
-    Event, FailureCause, LayerReport, Progress, TuneOptions, TuneReport, layouts, shortfall,
-};
+use crate::{Event, LayerReport, TuneOptions, TuneReport, compare, layouts, shortfall};
 
-/// What is kept back from the budget for the last records, for ending the worker and for freeing.
-const WINDING_UP: Duration = Duration::from_millis(100);
+/// Time kept back from the budget to write the last records, end the workers and free memory.
+const SHUTDOWN_TIME: Duration = Duration::from_millis(100);
 
-/// A round has at least and at most this many trials, and lasts about this long. It is shorter
-/// when each task would otherwise get fewer rounds than `ROUNDS_PER_TASK`.
+/// The least and the most trials in a round, and about how long it lasts. Rounds are shorter when
+/// each task would otherwise get fewer than `ROUNDS_PER_TASK`.
 const ROUND_TRIALS: (usize, usize) = (4, 64);
 const ROUND_TIME: Duration = Duration::from_millis(600);
 const ROUNDS_PER_TASK: u32 = 5;
 
-/// A model of several plans is run once to find them. Its loops get this share of the budget.
+/// A model of several plans is run once to find them all. Its loops may take 1/4 of the budget.
 const TRACING_SHARE: u32 = 4;
 
-/// The final comparison measures for this share of the budget, within these bounds.
+/// The final comparison measures for 1/30 of the budget, within these bounds.
 const MEASURING_SHARE: u32 = 30;
 const MEASURING: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
 
+/// Tunes a model whose dimensions each have one size.
 pub fn tune_one_size(
     model: Model,
     options: &Options,
@@ -46,223 +46,241 @@ pub fn tune_one_size(
     stop: &AtomicBool,
     observe: &mut dyn FnMut(Event),
 ) -> Result<TuneReport> {
+    // Start the workers, and compile the model for their device.
     let start = Instant::now();
-    let working = tuning.budget.map(|budget| budget - WINDING_UP.min(budget / 4));
-    let end = Deadline { deadline: working.and_then(|time| start.checked_add(time)), stop };
-    let mut workers = WorkerPool::new(&tuning.workers, GpuRequest::of(options)?);
-    // The GPU may be only on the workers' machines.
-    let here = targets::host(options, Purpose::Run);
-    let started = until_limit(workers.start(&mut |_| end.check()));
-    let (host, here) = match (started, workers.host.clone(), here) {
-        (_, None, Err(error)) | (Err(error), ..) => return Err(error),
-        (_, Some(host), here) => (host, here.ok()),
-        (_, None, Ok(here)) => (workers.host.insert(here.clone()).clone(), Some(here)),
-    };
-    let tracing = LoopLimit::for_tuning(end.time_left() / TRACING_SHARE, stop);
-    let mut fused = whole_model::fuse(model, options, &host, Purpose::Run, tracing)?;
-    let notice = Method { options, tuning }.vet(&fused.context.target)?;
-    notice.into_iter().for_each(|notice| observe(Event::Notice(notice)));
+    let deadline = deadline_after(start, tuning.budget, stop);
+    let (workers, host, is_local_device) = start_workers(options, tuning, deadline)?;
+    let fused = fuse(model, &host, Method { options, tuning }, deadline, observe)?;
     // Whole calls run in this process, so they can judge only for a device like this one.
-    let has_whole_calls =
-        here.is_some_and(|here| here.device_id() == host.device_id()) && tuning.shard.is_none();
-    let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
-    let mut context = Context {
-        workers,
-        transfer: tuning.transfer.then(|| Records::open(options)).transpose()?,
-        hierarchy: None,
-        writer: TrialWriter::new(database),
-        limit: end,
-        progress: Progress {
-            trials: 0,
-            layer: String::new(),
-            before: Duration::ZERO,
-            best: Duration::ZERO,
-        },
-        failures: FailureCause::ALL.map(|cause| (cause, 0)).into(),
-        compile_seconds: Vec::new(),
-        observe,
-    };
-    if has_whole_calls && !fused.context.target.isa.is_source() {
-        until_limit(layouts::choose(&mut fused, options, &mut context))?;
-    }
-    let compiled = fused.compile(options)?;
-    if has_whole_calls {
-        // On all cores, and the worker then finds them in the cache.
-        compiled.build()?;
-    }
-    compiled.skipped.iter().for_each(|notice| context.notice(notice.clone()));
+    let can_run_model = is_local_device && tuning.shard.is_none();
+    let mut context = Context::new(workers, options, tuning, deadline, observe)?;
+    let compiled = choose_layouts_and_compile(fused, options, can_run_model, &mut context)?;
 
-    let work = compiled
-        .layers
-        .iter()
-        .map(|own| (own.count > 0).then(|| own.task.func.flops() * own.count as f64));
-    let shard = Shard::new(tuning.shard.unwrap_or((0, 1)), &Vec::from_iter(work))?;
+    // Time each layer as it stands.
+    let shard = shard_of(&compiled, tuning)?;
     let options = &mut options.clone();
     options.seed = options.seed.wrapping_add(shard.seed);
-    let mut tuners = Vec::new();
-    let surveyed = until_limit(survey(
-        &compiled,
-        &shard,
-        Method { options, tuning },
-        &mut tuners,
-        &mut context,
-    ))?;
-    let preparing = start.elapsed();
-    let all_timed = tuners.len() == compiled.layers.iter().filter(|layer| layer.count > 0).count();
-    let measuring =
-        (tuning.budget.unwrap_or_default() / MEASURING_SHARE).clamp(MEASURING.0, MEASURING.1);
-    let comparing = compare::time_needed(&compiled, context.progress.before, measuring)
-        .filter(|&needed| has_whole_calls && all_timed && needed < end.time_left() / 4);
-    context.limit.deadline = end.deadline.map(|deadline| deadline - comparing.unwrap_or_default());
-    let searched = until_limit(search(&mut tuners, tuning, &mut context));
-    context.writer.write().and(searched)?;
-    if !stop.load(Ordering::Relaxed)
-        && tuning.trials.is_none_or(|most| context.progress.trials < most)
-    {
-        let tuners = surveyed.map(|()| tuners.iter().map(|(_, tuner)| tuner).collect());
-        shortfall::explain(tuners, preparing).into_iter().for_each(|notice| context.notice(notice));
-    }
+    let (method, mut task_tuners) = (Method { options, tuning }, Vec::new());
+    let baselines = time_baselines(&compiled, &shard, method, &mut task_tuners, &mut context);
+    let has_baselines = until_deadline(baselines)?.is_some();
+    let setup_time = start.elapsed();
+    let all_timed =
+        task_tuners.len() == compiled.layers.iter().filter(|layer| layer.count > 0).count();
 
-    let layers: Vec<_> = tuners.iter().map(|(_, tuner)| layer_report(tuner)).collect();
-    let total = |time: fn(&LayerReport) -> Duration| {
-        all_timed.then(|| layers.iter().map(|layer| time(layer) * layer.count as u32).sum())
+    // Search, but leave time for the final check.
+    let measuring = match can_run_model && all_timed {
+        true => reserve_final_check(&compiled, tuning, &mut context),
+        false => None,
     };
-    let mut report = TuneReport {
-        trials: context.progress.trials,
-        before: total(|layer| layer.before),
-        after: total(|layer| layer.after),
-        whole_model: false,
-        median_compile: median(context.compile_seconds).map(Duration::from_secs_f64),
-        failures: context.failures,
-        layers,
-    };
-    // The workers' threads must not compete with the comparison's.
+    let searched = until_deadline(search(&mut task_tuners, tuning, &mut context));
+    context.writer.write().and(searched)?;
+    explain_shortfall(has_baselines.then_some(&task_tuners), setup_time, tuning, &mut context);
+    let mut report = report_from_kernels(&task_tuners, all_timed, &context);
+
+    // Compare whole calls before and after. The workers' threads must not compete with them.
     drop(context.workers);
-    let retractions: Vec<_> = tuners.iter().filter_map(|(_, c)| c.retraction()).collect();
-    let positions: Vec<_> = tuners.iter().map(|(at, c)| (*at, is_unchanged(c))).collect();
-    let choices = tuners.into_iter().map(|(at, c)| ((at, c.default), (at, c.incumbent)));
-    let choices: (Vec<_>, Vec<_>) = choices.unzip();
-    let compared = match comparing {
-        Some(_) => {
-            until_limit(compare::compare(compiled, choices.into(), options, measuring, end))?
-        }
-        None => None,
-    };
-    if has_whole_calls
-        && compared.is_none()
-        && !options.inputs.is_empty()
-        && !retractions.is_empty()
-    {
-        let notice = "there was no time to check the whole model on the given inputs";
-        (context.observe)(Event::Notice(notice.into()));
-    }
-    if let Some(([before, mut after], objection)) = compared {
-        // Hand-written schedules may be slow if their author wants them so.
-        let counts =
-            |why: &Objection| options.schedules.is_none() || !matches!(why, Objection::Slower(_));
-        if let Some(objection) = objection.filter(counts) {
-            if let Some(database) = &context.writer.database {
-                for (key, text, winner, exact_only) in &retractions {
-                    database.add_winner(key, text, winner, *exact_only)?;
-                }
-            }
-            (context.observe)(Event::Notice(format!(
-                "the tuned schedules are not kept: {objection}"
-            )));
-            after = before.clone();
-        }
-        (report.before, report.after, report.whole_model) =
-            (Some(before.whole), Some(after.whole), true);
-        for (layer, (position, unchanged)) in report.layers.iter_mut().zip(positions) {
-            layer.after = after.layers[position];
-            layer.before = if unchanged { layer.after } else { before.layers[position] };
-        }
+    if can_run_model {
+        let (check, database) =
+            (FinalCheck::new(task_tuners, measuring), context.writer.database.as_ref());
+        let notice = check.run(compiled, options, deadline, database, &mut report)?;
+        notice.into_iter().for_each(|notice| (context.observe)(Event::Notice(notice)));
     }
     Ok(report)
 }
 
-/// Reaching a limit is no error.
-fn until_limit<T>(result: Result<T, Halt>) -> Result<Option<T>> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(Halt::Limit) => Ok(None),
-        Err(Halt::Error(error)) => Err(error),
-    }
+/// When work must end so that the whole call stays within its budget.
+fn deadline_after(start: Instant, budget: Option<Duration>, stop: &AtomicBool) -> Deadline<'_> {
+    let working = budget.map(|budget| budget - SHUTDOWN_TIME.min(budget / 4));
+    Deadline { at: working.and_then(|time| start.checked_add(time)), stop }
 }
 
-/// Times each of the shard's layers, and opens its tuner beside its position.
-fn survey<'a>(
+/// Returns the workers, their device, and whether this machine has a device of the same kind. If
+/// the deadline passes before any worker has started, this machine's device stands in.
+fn start_workers(
+    options: &Options,
+    tuning: &TuneOptions,
+    deadline: Deadline,
+) -> Result<(WorkerPool, Host, bool)> {
+    let mut workers = WorkerPool::new(&tuning.workers, GpuRequest::of(options)?);
+    // This may fail without harm, since the GPU may be only on the workers' machines.
+    let local = targets::host(options, Purpose::Run);
+    let started = until_deadline(workers.start(&mut |_| deadline.check()));
+    let (host, local) = match (started, workers.host.clone(), local) {
+        (_, None, Err(error)) | (Err(error), ..) => return Err(error),
+        (_, Some(host), local) => (host, local.ok()),
+        (_, None, Ok(local)) => (workers.host.insert(local.clone()).clone(), Some(local)),
+    };
+    let is_local_device = local.is_some_and(|local| local.device_id() == host.device_id());
+    Ok((workers, host, is_local_device))
+}
+
+/// Imports and fuses the model, and checks that the search options suit its target.
+fn fuse(
+    model: Model,
+    host: &Host,
+    method: Method,
+    deadline: Deadline,
+    observe: &mut dyn FnMut(Event),
+) -> Result<FusedModel> {
+    let tracing = LoopLimit::for_tuning(deadline.time_left() / TRACING_SHARE, deadline.stop);
+    let fused = whole_model::fuse(model, method.options, host, Purpose::Run, tracing)?;
+    let notice = method.validate(&fused.context.target)?;
+    notice.into_iter().for_each(|notice| observe(Event::Notice(notice)));
+    Ok(fused)
+}
+
+fn choose_layouts_and_compile(
+    mut fused: FusedModel,
+    options: &Options,
+    can_run_model: bool,
+    context: &mut Context,
+) -> Result<Compiled> {
+    if can_run_model && !fused.context.target.isa.is_source() {
+        until_deadline(layouts::choose(&mut fused, options, context))?;
+    }
+    let compiled = fused.compile(options)?;
+    if can_run_model {
+        // This builds the kernels on all cores, and the worker then finds them in the cache.
+        compiled.build()?;
+    }
+    compiled.skipped.iter().for_each(|notice| context.notice(notice.clone()));
+    Ok(compiled)
+}
+
+/// The layers that this run tunes. Those that run only when the model is loaded are left out.
+fn shard_of(compiled: &Compiled, tuning: &TuneOptions) -> Result<Shard> {
+    let work = compiled
+        .layers
+        .iter()
+        .map(|layer| (layer.count > 0).then(|| layer.task.func.flops() * layer.count as f64));
+    Shard::new(tuning.shard.unwrap_or((0, 1)), &Vec::from_iter(work))
+}
+
+/// Times each of the shard's layers and adds its [`TaskTuner`] to `task_tuners`, which keeps those
+/// that were done if the deadline passes.
+fn time_baselines<'a>(
     compiled: &'a Compiled,
     shard: &Shard,
     method: Method<'a>,
-    tuners: &mut Vec<(usize, TaskTuner<'a>)>,
+    task_tuners: &mut Vec<TaskTuner<'a>>,
     context: &mut Context,
 ) -> Result<(), Halt> {
     let target = compiled.target;
     let between_uses = WeightTraffic::new(&compiled.graph, compiled).between_uses;
-    for (position, layer) in compiled.layers.iter().enumerate().filter(|own| shard.owns[own.0]) {
+    for (position, layer) in compiled.layers.iter().enumerate().filter(|&(at, _)| shard.owns[at]) {
         let default = match layer.origin {
             Origin::Default if method.tuning.transfer => layer.program.schedule.clone(),
             _ => method.space(&layer.task, &target).default_schedule(),
         };
         let cold = !target.caches.keep_weights(between_uses[position]);
         let subject = Subject { task: layer.task.clone(), target: Target { cold, ..target } };
-        if let Some(tuner) = TaskTuner::open(layer, subject, default, method, context)? {
-            let LayerReport { before, after, count, .. } = layer_report(&tuner);
+        if let Some(task_tuner) =
+            TaskTuner::open(layer, position, subject, default, method, context)?
+        {
+            let LayerReport { before, after, count, .. } = layer_report(&task_tuner);
             context.progress.before += before * count as u32;
             context.progress.best += after * count as u32;
-            tuners.push((position, tuner));
+            task_tuners.push(task_tuner);
         }
     }
     Ok(())
 }
 
-/// Gives each round to the task that promises most, until a limit is reached or none is left.
+/// Ends the search earlier to leave time for the final check, and returns how long that may
+/// measure. Returns `None` if the check would take a quarter of the time left, or more.
+fn reserve_final_check(
+    compiled: &Compiled,
+    tuning: &TuneOptions,
+    context: &mut Context,
+) -> Option<Duration> {
+    let measuring =
+        (tuning.budget.unwrap_or_default() / MEASURING_SHARE).clamp(MEASURING.0, MEASURING.1);
+    let needed = compare::time_needed(compiled, context.progress.before, measuring)
+        .filter(|&needed| needed < context.deadline.time_left() / 4)?;
+    context.deadline.at = context.deadline.at.map(|at| at - needed);
+    Some(measuring)
+}
+
+/// Gives each round to the most promising task, until the time, the trials or the tasks run out.
 fn search(
-    tuners: &mut [(usize, TaskTuner)],
+    task_tuners: &mut [TaskTuner],
     tuning: &TuneOptions,
     context: &mut Context,
 ) -> Result<(), Halt> {
-    let mut budget = Budget::new(tuners.iter().map(|(_, tuner)| Workload {
-        count: tuner.layer.count,
-        flops: tuner.layer.task.func.flops(),
-        seconds: tuner.seconds,
+    let mut budget = Budget::new(task_tuners.iter().map(|task_tuner| Workload {
+        count: task_tuner.layer.count,
+        flops: task_tuner.layer.task.func.flops(),
+        seconds: task_tuner.seconds,
     }));
-    let rounds = ROUNDS_PER_TASK * tuners.len().max(1) as u32;
-    let round_time = ROUND_TIME.min(context.limit.time_left() / rounds).as_secs_f64();
+    let rounds = ROUNDS_PER_TASK * task_tuners.len().max(1) as u32;
+    let round_time = ROUND_TIME.min(context.deadline.time_left() / rounds).as_secs_f64();
     let trials = tuning.trials.unwrap_or(usize::MAX);
     while let Some(task) = budget.next().filter(|_| context.progress.trials < trials) {
-        context.limit.check()?;
-        let (tuner, start) = (&mut tuners[task].1, Instant::now());
-        let count = ((round_time / tuner.trial_cost) as usize).min(trials / rounds as usize);
+        context.deadline.check()?;
+        let (task_tuner, start) = (&mut task_tuners[task], Instant::now());
+        let count = ((round_time / task_tuner.trial_cost) as usize).min(trials / rounds as usize);
         let count = count
             .clamp(ROUND_TRIALS.0, ROUND_TRIALS.1)
             .max(context.workers.width())
-            .max(tuner.compiled_at_once(context))
+            .max(task_tuner.compiled_at_once(context))
             .min(trials - context.progress.trials);
-        if !tuner.round(count, context)? {
+        if !task_tuner.round(count, context)? {
             budget.retire(task);
         }
-        budget.report(task, tuner.seconds, start.elapsed().as_secs_f64());
+        budget.report(task, task_tuner.seconds, start.elapsed().as_secs_f64());
     }
     Ok(())
 }
 
-/// Such a layer gets one time for before and after: any difference would be noise.
-fn is_unchanged(tuner: &TaskTuner) -> bool {
-    tuner.incumbent == tuner.default
+/// Tells the user if the run fell short, unless it was stopped or has made all its trials.
+fn explain_shortfall(
+    task_tuners: Option<&[TaskTuner]>,
+    setup_time: Duration,
+    tuning: &TuneOptions,
+    context: &mut Context,
+) {
+    if !context.deadline.stop.load(Ordering::Relaxed)
+        && tuning.trials.is_none_or(|most| context.progress.trials < most)
+        && let Some(notice) = shortfall::explain(task_tuners, setup_time)
+    {
+        context.notice(notice);
+    }
 }
 
-fn layer_report(tuner: &TaskTuner) -> LayerReport {
-    let before = if is_unchanged(tuner) { tuner.seconds } else { tuner.default_seconds };
-    let func = &tuner.layer.task.func;
+/// A report whose times are those of kernels timed alone.
+fn report_from_kernels(
+    task_tuners: &[TaskTuner],
+    all_timed: bool,
+    context: &Context,
+) -> TuneReport {
+    let layers: Vec<_> = task_tuners.iter().map(layer_report).collect();
+    let total = |time: fn(&LayerReport) -> Duration| {
+        all_timed.then(|| layers.iter().map(|layer| time(layer) * layer.count as u32).sum())
+    };
+    TuneReport {
+        trials: context.progress.trials,
+        before: total(|layer| layer.before),
+        after: total(|layer| layer.after),
+        whole_model: false,
+        median_compile: median(context.compile_seconds.iter().copied())
+            .map(Duration::from_secs_f64),
+        failures: context.failures.clone(),
+        layers,
+    }
+}
+
+fn layer_report(task_tuner: &TaskTuner) -> LayerReport {
+    // Two times for one schedule would differ only by noise.
+    let before =
+        if task_tuner.is_unchanged() { task_tuner.seconds } else { task_tuner.default_seconds };
+    let func = &task_tuner.layer.task.func;
     LayerReport {
-        name: tuner.layer.name.clone(),
+        name: task_tuner.layer.name.clone(),
         shape: func.tensor(func.outputs[0]).shape.clone(),
-        count: tuner.layer.count,
+        count: task_tuner.layer.count,
         flops: func.flops(),
         before: Duration::from_secs_f64(before),
-        after: Duration::from_secs_f64(tuner.seconds),
-        trials: tuner.trials,
+        after: Duration::from_secs_f64(task_tuner.seconds),
+        trials: task_tuner.trials,
     }
 }

@@ -16,11 +16,13 @@ use tunesmith_search::{Learner, Observation, Point, Problem};
 
 /// Proposes one layer's candidates, and hears how they did.
 pub trait Searcher: Send {
-    /// Up to `count` configurations of the layer's [`Space`]. None ends the layer's tuning.
+    /// Up to `count` configurations of the layer's [`Space`]. An empty list ends the layer's
+    /// tuning.
     fn ask(&mut self, count: usize) -> Vec<Vec<u16>>;
 
-    /// The time of a configuration, or `None` if it is not valid or failed. Earlier runs' trials
-    /// are told before the first `ask`, and a winner is told again with a better measurement.
+    /// Receives the time of a configuration, or `None` if it is not valid or failed. Trials of
+    /// earlier runs are told before the first `ask`, and a winner is told again with a better
+    /// measurement.
     fn tell(&mut self, config: &[u16], seconds: Option<f64>);
 }
 
@@ -83,8 +85,9 @@ impl Space {
         Some(self.schedules.schedule(config)?.to_string())
     }
 
-    /// Equally many numbers for each valid configuration. The first is Tunesmith's own estimate of
-    /// its time, in cycles; the others describe its loops and the memory that they touch.
+    /// The features of a valid configuration, always the same number of them. The first is
+    /// Tunesmith's own estimate of its time, in cycles; the others describe its loops and the
+    /// memory that they touch.
     pub fn features(&self, config: &[u16]) -> Option<Vec<f32>> {
         Some(self.row(&Features::new(&self.schedules.outline(config)?.1, &self.target)))
     }
@@ -94,10 +97,10 @@ impl Space {
     }
 }
 
-/// Keeps the internal trait off the public type.
-pub(crate) struct Knobs(pub Space);
+/// Implements the internal [`Problem`] trait, so that the public [`Space`] need not.
+pub(crate) struct SpaceProblem(pub Space);
 
-impl Problem for Knobs {
+impl Problem for SpaceProblem {
     fn knobs(&self) -> &[usize] {
         &self.0.most_choices
     }
@@ -111,15 +114,15 @@ impl Problem for Knobs {
     }
 }
 
-/// A user's model as one of ours.
-pub(crate) struct Adapter {
+/// Adapts a user's [`Predictor`] to the internal [`Learner`] trait.
+pub(crate) struct PredictorLearner {
     space: Space,
     predictor: Box<dyn Predictor>,
     is_fitted: bool,
 }
 
-impl Adapter {
-    /// Annealing takes a prediction of 15% less time for a clear lead.
+impl PredictorLearner {
+    /// Scales log-times to scores, so that annealing treats 15% less time as a clear lead.
     const SCALE: f64 = 6.0;
 
     pub fn new(space: &Space, make: &Own<Box<dyn Predictor>>) -> Self {
@@ -127,14 +130,14 @@ impl Adapter {
     }
 }
 
-impl Learner for Adapter {
+impl Learner for PredictorLearner {
     fn describe(&self, _: &Outline, features: &Features, _: &[u16]) -> Box<[f32]> {
         self.space.row(features).into()
     }
 
     fn fit(&mut self, trials: &[Observation], _: &mut Rng) {
         let rows = trials.iter().map(|trial| {
-            (&*trial.point.features, Some(trial.seconds).filter(|own| own.is_finite()))
+            (&*trial.point.features, Some(trial.seconds).filter(|seconds| seconds.is_finite()))
         });
         let (features, seconds): (Vec<_>, Vec<_>) = rows.unzip();
         if !trials.is_empty() {
@@ -149,7 +152,7 @@ impl Learner for Adapter {
         }
         let features: Vec<_> = points.iter().map(|point| &*point.features).collect();
         let predicted = self.predictor.predict(&features);
-        // What is missing, or no time at all, ranks last.
+        // A prediction that is missing, or is not a positive finite number, ranks last.
         let score = |at: usize| match predicted.get(at) {
             Some(&seconds @ f64::MIN_POSITIVE..=f64::MAX) => (-Self::SCALE * seconds.ln()) as f32,
             _ => f32::MIN,

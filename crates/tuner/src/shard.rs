@@ -6,7 +6,8 @@ use tunesmith_compile::{Error, Result};
 pub struct Shard {
     /// For each task, whether this job tunes it.
     pub owns: Vec<bool>,
-    /// With more jobs than tasks, several get the same ones, and must search differently.
+    /// Added to the search's seed. With more jobs than tasks, several jobs get the same task, and
+    /// they must search differently.
     pub seed: u64,
 }
 
@@ -18,8 +19,8 @@ impl Shard {
             return Err(Error::refused(format!("there is no shard {part} of {parts}")));
         }
         let mut tasks: Vec<_> =
-            work.iter().enumerate().filter_map(|(at, own)| Some((at, (*own)?))).collect();
-        tasks.sort_by(|a, b| b.1.total_cmp(&a.1));
+            work.iter().enumerate().filter_map(|(at, &work)| Some((at, work?))).collect();
+        tasks.sort_by(|(_, a), (_, b)| b.total_cmp(a));
         let (part, mut loads) = (part % parts, vec![0.0f64; parts.min(tasks.len()).max(1)]);
         let mut owns = vec![false; work.len()];
         for (task, work) in tasks {

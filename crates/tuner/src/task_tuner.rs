@@ -13,23 +13,25 @@ use crate::context::Context;
 use crate::deadline::Halt;
 use crate::explorer::{Candidate, Explorer};
 use crate::method::Method;
-use crate::protocol::{Failure, Reply, Request, Subject};
+use crate::protocol::{Failure, Reply, Subject, WorkerRequest};
 use crate::worker::race_pairs;
-use crate::worker_pool::{SETUP_PATIENCE, Selection};
+use crate::worker_pool::{SETUP_TIMEOUT, Selection};
 
 /// The most candidates that race after a round.
 const FINALISTS: usize = 3;
 
-/// A challenger wins with a median ratio under this, and the lead in this share of the pairs.
+/// A challenger wins if the median ratio of its time to the incumbent's is under this, and it is
+/// the faster one in this share of the pairs.
 const WINNING_RATIO: f64 = 0.99;
 const WINNING_SHARE: f64 = 0.7;
 
-/// A candidate hangs if it takes this long more than so many of the incumbent's runs.
-const PATIENCE: Duration = Duration::from_millis(700);
-const PATIENT_RUNS: f64 = 40.0;
+/// A candidate times out after this long, plus the time of this many runs of the incumbent.
+const BASE_TIMEOUT: Duration = Duration::from_millis(700);
+const TIMEOUT_RUNS: f64 = 40.0;
 
-/// What another compiler may take over one candidate, and the most that it works on at once.
-const COMPILER_PATIENCE: Duration = Duration::from_secs(20);
+/// The time that an external compiler may take for one candidate, and the most candidates that are
+/// compiled in parallel.
+const COMPILER_TIMEOUT: Duration = Duration::from_secs(20);
 const MOST_AT_ONCE: usize = 64;
 
 /// A first guess at what a trial costs in seconds, besides its runs.
@@ -38,38 +40,49 @@ const TRIAL_OVERHEAD: f64 = 3e-3;
 /// A task is slow if one run takes this many seconds. A race then costs a good part of a budget.
 const SLOW: f64 = 0.1;
 
-/// How things stand with a task, were tuning to end now.
+/// What a task was doing when tuning ended, for explaining a shortfall to the user.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum TaskStatus {
     /// More time would bring more trials.
-    Open,
+    Searching,
     /// A finalist is racing or being checked.
     InRace,
     /// No candidate is left.
     Exhausted,
-    Unfit,
+    /// The task cannot be prepared, or its default schedule fails.
+    Untunable,
 }
 
 /// Why a round ended early.
-enum Break {
+enum RoundError {
     Halt(Halt),
     /// The task cannot be tuned, for this reason.
-    Unfit(String),
+    Untunable(String),
 }
 
-fn unfit(failure: Failure) -> Break {
-    Break::Unfit(failure.message)
+fn untunable(failure: Failure) -> RoundError {
+    RoundError::Untunable(failure.message)
 }
 
-impl<E: Into<Halt>> From<E> for Break {
+impl<E: Into<Halt>> From<E> for RoundError {
     fn from(halt: E) -> Self {
         Self::Halt(halt.into())
     }
 }
 
-/// One task's tuning.
+/// The record that makes a task's default schedule its winner again.
+pub struct Rollback {
+    pub key: Key,
+    pub text: TaskText,
+    pub winner: Winner,
+    pub exact_only: bool,
+}
+
+/// The state of one task's tuning.
 pub struct TaskTuner<'a> {
     pub layer: &'a Layer,
+    /// The layer's position in the compiled model.
+    pub position: usize,
     method: Method<'a>,
     subject: Subject,
     text: TaskText,
@@ -78,37 +91,44 @@ pub struct TaskTuner<'a> {
     pub incumbent: Schedule,
     /// Whether the database has the incumbent as its winner.
     stored: bool,
-    /// The incumbent's time and the default's, at the speed that the machine had when this run began.
+    /// The incumbent's time and the default's, at the speed that the machine had when this run
+    /// began.
     pub seconds: f64,
     pub default_seconds: f64,
     /// The incumbent's time on the scale of the database's trials, which earlier runs have set.
-    nominal: f64,
+    nominal_seconds: f64,
     /// Made in the first round.
     explorer: Option<Explorer>,
-    /// Those that have not raced, with their nominal times.
+    /// The candidates that have been timed but not raced, with their nominal times.
     contenders: Vec<(Candidate, f64)>,
     pub trials: usize,
     /// The seconds that a trial and a check have lately cost.
     pub trial_cost: f64,
     check_cost: f64,
-    pub ending: Ending,
+    pub status: TaskStatus,
 }
 
 impl<'a> TaskTuner<'a> {
-    /// Times the layer as it stands. `None` if that fails, which is said in a notice.
+    /// Times the layer's current and default schedules. If that fails, it gives a notice and
+    /// `None`.
     pub fn open(
         layer: &'a Layer,
+        position: usize,
         subject: Subject,
         default: Schedule,
         method: Method<'a>,
         context: &mut Context,
     ) -> Result<Option<Self>, Halt> {
-        let is_own =
+        let is_tuned_or_given =
             matches!(layer.origin, Origin::Tuned | Origin::OtherThreads(_) | Origin::HandWritten);
-        let incumbent =
-            if is_own || context.transfer.is_some() { &layer.program.schedule } else { &default };
-        let mut tuner = Self {
+        let incumbent = if is_tuned_or_given || context.transfer.is_some() {
+            &layer.program.schedule
+        } else {
+            &default
+        };
+        let mut task_tuner = Self {
             layer,
+            position,
             method,
             subject,
             text: records::task_text(&layer.task),
@@ -117,46 +137,51 @@ impl<'a> TaskTuner<'a> {
             stored: layer.origin == Origin::Tuned && method.options.records.is_empty(),
             seconds: 0.0,
             default_seconds: 0.0,
-            nominal: 0.0,
+            nominal_seconds: 0.0,
             explorer: None,
             contenders: Vec::new(),
             trials: 0,
             trial_cost: 0.0,
             check_cost: 0.0,
-            ending: Ending::Open,
+            status: TaskStatus::Searching,
         };
-        let surveyed = tuner.survey(context);
-        Ok(tuner.unless_unfit(surveyed, context)?.map(|()| tuner))
+        let timed_baseline = task_tuner.time_baseline(context);
+        Ok(task_tuner.skip_if_untunable(timed_baseline, context)?.map(|()| task_tuner))
     }
 
-    /// The record that makes the default the winner again, unless it still is.
-    pub fn retraction(&self) -> Option<(Key, TaskText, Winner, bool)> {
+    /// The record that would undo this task's tuning, or `None` if it is unchanged.
+    pub fn rollback(&self) -> Option<Rollback> {
         let (schedule, exact) = (self.default.to_string(), self.default.is_exact());
-        let seconds = self.nominal * self.default_seconds / self.seconds;
+        let seconds = self.nominal_seconds * self.default_seconds / self.seconds;
         let (winner, exact_only) =
             (Winner { schedule, seconds, exact }, self.layer.task.func.numerics.keeps_terms());
-        let record = (self.layer.key.clone(), self.text.clone(), winner, exact_only);
-        (self.incumbent != self.default).then_some(record)
+        let (key, text) = (self.layer.key.clone(), self.text.clone());
+        (!self.is_unchanged()).then_some(Rollback { key, text, winner, exact_only })
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        self.incumbent == self.default
     }
 
     /// Tries up to `count` candidates. False if the task should get no more rounds.
     pub fn round(&mut self, count: usize, context: &mut Context) -> Result<bool, Halt> {
         context.progress.layer.clone_from(&self.layer.name);
-        let go_on = self.try_round(count, context);
-        Ok(self.unless_unfit(go_on, context)? == Some(true))
+        let made_progress = self.try_round(count, context);
+        Ok(self.skip_if_untunable(made_progress, context)? == Some(true))
     }
 
-    fn unless_unfit<T>(
+    /// Turns the error of an untunable task into a notice and `None`, so that other tasks go on.
+    fn skip_if_untunable<T>(
         &mut self,
-        result: Result<T, Break>,
+        result: Result<T, RoundError>,
         context: &mut Context,
     ) -> Result<Option<T>, Halt> {
         match result {
             Ok(value) => Ok(Some(value)),
-            Err(Break::Halt(halt)) => Err(halt),
-            Err(Break::Unfit(why)) => {
+            Err(RoundError::Halt(halt)) => Err(halt),
+            Err(RoundError::Untunable(why)) => {
                 context.notice(format!("{} cannot be tuned: {why}", self.layer.name));
-                self.ending = Ending::Unfit;
+                self.status = TaskStatus::Untunable;
                 Ok(None)
             }
         }
@@ -171,56 +196,60 @@ impl<'a> TaskTuner<'a> {
         )?)
     }
 
-    fn survey(&mut self, context: &mut Context) -> Result<(), Break> {
-        self.seconds = match context.ask(self.selection(), None, SETUP_PATIENCE)?.map_err(unfit)? {
-            Reply::Selected { seconds: seconds @ 1e-12..1e6 } => seconds,
-            other => return Err(unfit(other.into_failure())),
-        };
-        (self.nominal, self.default_seconds) = (self.seconds, self.seconds);
+    fn time_baseline(&mut self, context: &mut Context) -> Result<(), RoundError> {
+        self.seconds =
+            match context.ask(self.selection(), None, SETUP_TIMEOUT)?.map_err(untunable)? {
+                Reply::Selected { seconds: seconds @ 1e-12..1e6 } => seconds,
+                other => return Err(untunable(other.into_failure())),
+            };
+        (self.nominal_seconds, self.default_seconds) = (self.seconds, self.seconds);
         self.trial_cost = TRIAL_OVERHEAD + if self.is_slow() { 2.0 } else { 3.0 } * self.seconds;
         if let (true, Some(database)) = (self.stored, &context.writer.database) {
             let winner = self.stored_winner(database)?;
-            self.nominal = winner.map_or(self.seconds, |winner| winner.seconds);
+            self.nominal_seconds = winner.map_or(self.seconds, |winner| winner.seconds);
         }
         if let (Origin::HandWritten, Some(database)) = (self.layer.origin, &context.writer.database)
         {
             // The incumbent will be stored, so the winner that it would displace races first.
             let winner = self.stored_winner(database)?;
-            self.contenders
-                .extend(winner.map(|w| (Candidate { schedule: w.schedule, config: None }, 0.0)));
+            self.contenders.extend(
+                winner.map(|winner| (Candidate { schedule: winner.schedule, config: None }, 0.0)),
+            );
         }
         if self.incumbent != self.default {
-            let request = Request::Time(self.default.to_string());
-            let (ratio, _) = timed(self.ask(request, SETUP_PATIENCE, context)?).map_err(unfit)?;
+            let request = WorkerRequest::Time(self.default.to_string());
+            let (ratio, _) =
+                timed(self.ask(request, SETUP_TIMEOUT, context)?).map_err(untunable)?;
             self.default_seconds *= ratio;
-            // The rules may have got better since the winner was stored. If so, they race first.
+            // The default may have improved since the winner was stored. If so, it races first.
             let default = Candidate { schedule: self.default.to_string(), config: None };
             self.contenders.extend((ratio < 1.0).then_some((default, 0.0)));
         }
         Ok(())
     }
 
-    fn try_round(&mut self, count: usize, context: &mut Context) -> Result<bool, Break> {
+    fn try_round(&mut self, count: usize, context: &mut Context) -> Result<bool, RoundError> {
         let mut explorer = match self.explorer.take() {
             Some(explorer) => explorer,
-            None => self.begin(context)?,
+            None => self.first_round_setup(context)?,
         };
         let (trials_before, mut has_raced) = (self.trials, false);
         if self.has_time_for_a_trial(context) {
-            let patience = Duration::from_secs_f64(self.trial_cost * count as f64)
-                .min(context.limit.time_left())
+            let time_limit = Duration::from_secs_f64(self.trial_cost * count as f64)
+                .min(context.deadline.time_left())
                 / 2;
-            let candidates = explorer.propose(count, patience, context.limit.stop);
-            self.ending = if candidates.is_empty() { Ending::Exhausted } else { Ending::Open };
+            let candidates = explorer.propose(count, time_limit, context.deadline.stop);
+            self.status =
+                if candidates.is_empty() { TaskStatus::Exhausted } else { TaskStatus::Searching };
             self.time_all(candidates, &mut explorer, context)?;
         }
-        self.contenders.sort_by(|a, b| a.1.total_cmp(&b.1));
+        self.contenders.sort_by(|(_, a), (_, b)| a.total_cmp(b));
         for (candidate, seconds) in std::mem::take(&mut self.contenders).into_iter().take(FINALISTS)
         {
             if self.is_finalist(&candidate, seconds) {
-                let ending = std::mem::replace(&mut self.ending, Ending::InRace);
+                let status = std::mem::replace(&mut self.status, TaskStatus::InRace);
                 self.challenge(&candidate, &mut explorer, context)?;
-                (self.ending, has_raced) = (ending, true);
+                (self.status, has_raced) = (status, true);
             }
         }
         if !self.stored && explorer.has_begun() {
@@ -231,31 +260,37 @@ impl<'a> TaskTuner<'a> {
         Ok(self.trials > trials_before || has_raced)
     }
 
-    /// Checks the first incumbent, and takes in earlier runs' trials.
-    fn begin(&mut self, context: &mut Context) -> Result<Explorer, Break> {
+    /// Checks the first incumbent, makes the explorer, and loads the trials of earlier runs.
+    fn first_round_setup(&mut self, context: &mut Context) -> Result<Explorer, RoundError> {
         while let Err(failure) = self.check(self.incumbent.to_string(), context)? {
             if self.incumbent == self.default {
                 *context.failures.entry(failure.cause).or_default() += 1;
-                return Err(Break::Unfit(failure.message));
+                return Err(RoundError::Untunable(failure.message));
             }
             context.notice(format!(
                 "{}: the schedule that it starts from is dropped: {}",
                 self.layer.name, failure.message
             ));
-            self.crown(self.default.clone(), self.default_seconds / self.seconds, context);
+            self.replace_incumbent(
+                self.default.clone(),
+                self.default_seconds / self.seconds,
+                context,
+            );
         }
         let mut explorer = self.method.explorer(&self.layer.key, self.selection(), context)?;
         if let Some(database) = &context.writer.database {
             // The fastest may never have raced, if their run was interrupted.
             self.contenders
-                .extend(explorer.resume(database.trials(&self.layer.key)?, context.limit));
+                .extend(explorer.resume(database.trials(&self.layer.key)?, context.deadline));
         }
         Ok(explorer)
     }
 
-    /// A finalist's own time is noisy, so one that is level with a new winner still races.
+    /// Whether a candidate is fast enough to race. A trial's time is noisy, so one that is level
+    /// with the incumbent still races.
     fn is_finalist(&self, candidate: &Candidate, seconds: f64) -> bool {
-        seconds * WINNING_RATIO < self.nominal && candidate.schedule != self.incumbent.to_string()
+        seconds * WINNING_RATIO < self.nominal_seconds
+            && candidate.schedule != self.incumbent.to_string()
     }
 
     pub fn is_slow(&self) -> bool {
@@ -266,68 +301,71 @@ impl<'a> TaskTuner<'a> {
         TRIAL_OVERHEAD + 2.0 * race_pairs(self.seconds) as f64 * self.seconds
     }
 
-    /// About the seconds that so many trials take, with two races and the checks around them.
+    /// Estimates the seconds for this many trials, with two races and their checks.
     pub fn time_for(&self, trials: f64) -> f64 {
         // The first check runs the task at least twice.
         let check = self.check_cost.max(2.0 * self.seconds);
         trials * self.trial_cost + 2.0 * self.race_cost() + 3.0 * check
     }
 
-    /// Whether there would still be time after it for two races and a check. That could be all of a
-    /// slow task's budget, so it keeps time back only once it has a finalist, and only for that one.
-    /// A trial that comes too late to race is on record for the next run.
+    /// Whether one more trial would leave time for two races and a check. Those could take all of a
+    /// slow task's budget, so a slow task reserves time only once it has a finalist, and only for
+    /// one race. A trial that comes too late to race is on record for the next run.
     fn has_time_for_a_trial(&self, context: &Context) -> bool {
-        let has_finalist = || self.contenders.iter().any(|own| self.is_finalist(&own.0, own.1));
-        let kept = match self.is_slow() {
+        let has_finalist = || {
+            self.contenders.iter().any(|(candidate, seconds)| self.is_finalist(candidate, *seconds))
+        };
+        let reserved = match self.is_slow() {
             false => 2.0 * self.race_cost() + self.check_cost,
             true if has_finalist() => self.race_cost() + self.check_cost,
             true => 0.0,
         };
-        context.limit.time_left().as_secs_f64() > self.trial_cost + kept
+        context.deadline.time_left().as_secs_f64() > self.trial_cost + reserved
     }
 
-    /// Another compiler takes far longer than a trial, so a lone worker runs it on all its cores.
+    /// How many candidates to compile in parallel. An external compiler takes far longer than a
+    /// trial, so a lone worker runs it on all its cores.
     pub fn compiled_at_once(&self, context: &Context) -> usize {
-        let is_slow = self.subject.target.isa.is_source() && context.workers.width() == 1;
+        let is_parallel = self.subject.target.isa.is_source() && context.workers.width() == 1;
         context
             .workers
             .host
             .as_ref()
-            .filter(|_| is_slow)
+            .filter(|_| is_parallel)
             .map_or(1, |host| host.threads.min(MOST_AT_ONCE))
     }
 
-    /// Keeps every worker busy, for as long as there is time. The first candidate is always timed.
+    /// Times candidates on all workers while there is time. The first candidate is always timed.
     fn time_all(
         &mut self,
         candidates: Vec<Candidate>,
         explorer: &mut Explorer,
         context: &mut Context,
-    ) -> Result<(), Break> {
+    ) -> Result<(), RoundError> {
         let (start, selection) = (Instant::now(), self.selection());
         if self.compiled_at_once(context) > 1 {
             let schedules = candidates.iter().map(|candidate| candidate.schedule.clone());
-            let patience = COMPILER_PATIENCE * candidates.len() as u32;
-            self.ask(Request::Prepare(schedules.collect()), patience, context)?;
+            let timeout = COMPILER_TIMEOUT * candidates.len() as u32;
+            self.ask(WorkerRequest::Prepare(schedules.collect()), timeout, context)?;
         }
-        let (mut waiting, mut under_way, mut done) = (candidates.into_iter(), HashMap::new(), 0);
+        let (mut waiting, mut in_flight, mut done) = (candidates.into_iter(), HashMap::new(), 0);
         loop {
-            while under_way.len() < context.workers.width()
+            while in_flight.len() < context.workers.width()
                 && (done == 0 || self.has_time_for_a_trial(context))
                 && let Some(candidate) = waiting.next()
             {
-                let request = Request::Time(candidate.schedule.clone());
-                under_way.insert(
-                    context.workers.submit(Rc::clone(&selection), Some(request), self.patience(1)),
+                let request = WorkerRequest::Time(candidate.schedule.clone());
+                in_flight.insert(
+                    context.workers.submit(Rc::clone(&selection), Some(request), self.timeout(1)),
                     candidate,
                 );
             }
-            if under_way.is_empty() {
+            if in_flight.is_empty() {
                 return Ok(());
             }
             let (ticket, answer) = context.next_answer()?;
-            if let Some(candidate) = under_way.remove(&ticket) {
-                self.count_trial(candidate, answer.map_err(unfit)?, explorer, context)?;
+            if let Some(candidate) = in_flight.remove(&ticket) {
+                self.count_trial(candidate, answer.map_err(untunable)?, explorer, context)?;
                 done += 1;
                 self.trial_cost = start.elapsed().as_secs_f64() / f64::from(done);
             }
@@ -340,12 +378,12 @@ impl<'a> TaskTuner<'a> {
         reply: Reply,
         explorer: &mut Explorer,
         context: &mut Context,
-    ) -> Result<(), Break> {
+    ) -> Result<(), RoundError> {
         self.trials += 1;
         context.progress.trials += 1;
         let outcome = timed(reply).map(|(ratio, compile_seconds)| {
             context.compile_seconds.push(compile_seconds);
-            ratio * self.nominal
+            ratio * self.nominal_seconds
         });
         self.contenders.extend(outcome.as_ref().ok().map(|&seconds| (candidate.clone(), seconds)));
         self.record(&candidate, outcome, explorer, context)?;
@@ -353,6 +391,7 @@ impl<'a> TaskTuner<'a> {
         Ok(())
     }
 
+    /// Gives a candidate's outcome to the explorer and the database.
     fn record(
         &self,
         candidate: &Candidate,
@@ -360,7 +399,8 @@ impl<'a> TaskTuner<'a> {
         explorer: &mut Explorer,
         context: &mut Context,
     ) -> Result<(), Error> {
-        let outcome = outcome.inspect_err(|failure| context.count(&self.layer.name, failure));
+        let outcome =
+            outcome.inspect_err(|failure| context.count_failure(&self.layer.name, failure));
         explorer.tell(candidate, outcome.as_ref().ok().copied());
         let trial = explorer.trial(candidate, outcome.map_err(|failure| failure.cause.to_string()));
         context.writer.add(&self.layer.key, &self.text, trial)
@@ -372,10 +412,10 @@ impl<'a> TaskTuner<'a> {
         candidate: &Candidate,
         explorer: &mut Explorer,
         context: &mut Context,
-    ) -> Result<(), Break> {
-        let patience = self.patience(race_pairs(self.seconds));
+    ) -> Result<(), RoundError> {
+        let timeout = self.timeout(race_pairs(self.seconds));
         let verdict =
-            match self.ask(Request::Race(candidate.schedule.clone()), patience, context)? {
+            match self.ask(WorkerRequest::Race(candidate.schedule.clone()), timeout, context)? {
                 Reply::Raced { ratios } => match winning_ratio(&ratios) {
                     Some(ratio) => self.check(candidate.schedule.clone(), context)?.map(|()| ratio),
                     None => return Ok(()),
@@ -384,9 +424,13 @@ impl<'a> TaskTuner<'a> {
             };
         match verdict {
             Ok(ratio) => {
-                self.crown(candidate.schedule.parse().map_err(Error::failed)?, ratio, context);
+                self.replace_incumbent(
+                    candidate.schedule.parse().map_err(Error::failed)?,
+                    ratio,
+                    context,
+                );
                 // The race has measured it better than its trial did.
-                explorer.tell(candidate, Some(self.nominal));
+                explorer.tell(candidate, Some(self.nominal_seconds));
                 self.store(context)?;
                 context.report_progress();
             }
@@ -399,29 +443,30 @@ impl<'a> TaskTuner<'a> {
         &mut self,
         schedule: String,
         context: &mut Context,
-    ) -> Result<Result<(), Failure>, Break> {
+    ) -> Result<Result<(), Failure>, RoundError> {
         let start = Instant::now();
         // Only the first check in a worker's life waits for the interpreter.
         let first = Duration::from_secs_f64(self.check_cost);
-        let patience = if first.is_zero() { SETUP_PATIENCE } else { self.patience(1) + 20 * first };
-        let reply = self.ask(Request::Check(schedule), patience, context)?;
+        let timeout = if first.is_zero() { SETUP_TIMEOUT } else { self.timeout(1) + 20 * first };
+        let reply = self.ask(WorkerRequest::Check(schedule), timeout, context)?;
         self.check_cost = self.check_cost.max(start.elapsed().as_secs_f64());
         Ok(if let Reply::Correct = reply { Ok(()) } else { Err(reply.into_failure()) })
     }
 
-    fn crown(&mut self, schedule: Schedule, ratio: f64, context: &mut Context) {
+    /// Makes `schedule` the incumbent. `ratio` is its time over that of the old one.
+    fn replace_incumbent(&mut self, schedule: Schedule, ratio: f64, context: &mut Context) {
         let gain = self.layer.count as f64 * self.seconds * (1.0 - ratio);
         context.progress.best =
             Duration::from_secs_f64((context.progress.best.as_secs_f64() - gain).max(0.0));
         (self.incumbent, self.stored) = (schedule, false);
         self.seconds *= ratio;
-        self.nominal *= ratio;
+        self.nominal_seconds *= ratio;
     }
 
     fn store(&mut self, context: &mut Context) -> Result<(), Error> {
         if let Some(database) = &context.writer.database {
             let (schedule, exact) = (self.incumbent.to_string(), self.incumbent.is_exact());
-            let winner = Winner { schedule, seconds: self.nominal, exact };
+            let winner = Winner { schedule, seconds: self.nominal_seconds, exact };
             database.add_winner(
                 &self.layer.key,
                 &self.text,
@@ -436,24 +481,25 @@ impl<'a> TaskTuner<'a> {
     /// Asks one worker about this task.
     fn ask(
         &self,
-        request: Request,
-        patience: Duration,
+        request: WorkerRequest,
+        timeout: Duration,
         context: &mut Context,
-    ) -> Result<Reply, Break> {
-        context.ask(self.selection(), Some(request), patience)?.map_err(unfit)
+    ) -> Result<Reply, RoundError> {
+        context.ask(self.selection(), Some(request), timeout)?.map_err(untunable)
     }
 
-    /// The incumbent is the reference.
+    /// This task, with the incumbent as the reference that candidates are timed against.
     fn selection(&self) -> Rc<Selection> {
         Selection { subject: self.subject.clone(), reference: self.incumbent.to_string() }.into()
     }
 
-    fn patience(&self, samples: usize) -> Duration {
+    /// How long to wait for a request that times this many samples.
+    fn timeout(&self, samples: usize) -> Duration {
         let compiling =
-            if self.subject.target.isa.is_source() { COMPILER_PATIENCE } else { Duration::ZERO };
-        PATIENCE
+            if self.subject.target.isa.is_source() { COMPILER_TIMEOUT } else { Duration::ZERO };
+        BASE_TIMEOUT
             + compiling
-            + Duration::from_secs_f64(self.seconds * (PATIENT_RUNS + 4.0 * samples as f64))
+            + Duration::from_secs_f64(self.seconds * (TIMEOUT_RUNS + 4.0 * samples as f64))
     }
 }
 

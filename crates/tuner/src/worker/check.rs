@@ -9,11 +9,12 @@ use tunesmith_ir::{
 };
 use tunesmith_runtime::{Guard, Memory, Pool};
 
-/// The largest relative error, in the L2 norm, where arithmetic rounds to f32, and where only to f64.
+/// The largest relative error, in the L2 norm, for a task with any f32 arithmetic, and for the
+/// rest.
 const F32_TOLERANCE: f64 = 1e-5;
 const F64_TOLERANCE: f64 = 1e-12;
 
-/// Random points of each output that the interpreter computes, and the most corners.
+/// The interpreter computes this many random points of each output, and up to this many corners.
 const SAMPLES: usize = 16;
 
 /// `f32` holds every whole number up to this.
@@ -26,7 +27,7 @@ enum Floats {
     Whole(i32),
     /// Small multiples of 1/32: sums of their products are still exact, and saturate nothing.
     Fractions,
-    /// Such multiples near one, for tasks that take logarithms, roots or long products.
+    /// Multiples of 1/32 near one, for tasks that take logarithms, roots or long products.
     NearOne,
 }
 
@@ -42,16 +43,17 @@ impl Floats {
 
 /// What one of the task's outputs should be.
 struct Expected {
-    /// As the default schedule computes it.
+    /// The whole output, as the default schedule computes it.
     all: Tensor,
     /// Row-major positions, and what the interpreter computes there.
     samples: Vec<(usize, f64)>,
 }
 
 pub struct Checker {
-    /// In the task's layouts.
+    /// The random arguments, stored in the task's layouts.
     arguments: Vec<Memory>,
     outputs: Vec<Expected>,
+    /// Whether no operation rounds on these arguments, so that exact schedules must match exactly.
     exact: bool,
     tolerance: f64,
 }
@@ -60,7 +62,8 @@ impl Checker {
     /// Fails if the default schedule itself disagrees with the interpreter.
     pub fn new(task: &Task, default: &Program, pool: &Pool) -> Result<Self> {
         let func = &task.func;
-        // The widest range shows most: the maximum of many small numbers is always the same.
+        // The widest range reveals the most faults: the maximum of many small numbers is always the
+        // same.
         let whole = [1024, 128, 16, 4, 1].into_iter().find(|&largest| never_rounds(func, largest));
         let mut floats = whole.map_or(Floats::Fractions, Floats::Whole);
         let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
@@ -74,7 +77,7 @@ impl Checker {
                 plain.push(tensor);
             }
             let results = run(task, default, pool, &arguments)?;
-            if floats != Floats::Fractions || results.iter().all(is_telling) {
+            if floats != Floats::Fractions || results.iter().all(is_informative) {
                 break (plain, arguments, results);
             }
             floats = Floats::NearOne;
@@ -120,7 +123,7 @@ impl Checker {
             };
             let mean_square = compare(result, everywhere, tolerance, 0.0)
                 .map_err(|why| fault("the default's", why))?;
-            // A few points may happen to be small, but their errors are those of typical ones.
+            // The samples may happen to be small, so errors count against the whole output's size.
             compare(result, samples.iter().copied(), tolerance, mean_square)
                 .map_err(|why| fault("the interpreter's", why))?;
         }
@@ -128,8 +131,8 @@ impl Checker {
     }
 }
 
-/// Compares `result` at some positions, and returns the mean square of what was expected, taking
-/// it to be at least `floor`.
+/// Compares `result` at some positions. The error is relative to the mean square of the expected
+/// values, or to `floor` if that is larger. Returns the mean square that it used.
 fn compare(
     result: &Tensor,
     expected: impl Iterator<Item = (usize, f64)>,
@@ -176,10 +179,11 @@ fn values(tensor: &Tensor) -> impl Iterator<Item = f64> {
     (0..count).map(|position| as_f64(tensor.get(position)))
 }
 
-/// Whether a fair part of an output is neither zero nor NaN nor infinite, and so would show a fault.
-fn is_telling(tensor: &Tensor) -> bool {
-    let telling = values(tensor).filter(|value| value.is_normal()).count();
-    !tensor.dtype().is_float() || 4 * telling as i64 >= tensor.shape().iter().product()
+/// Whether a fair part of an output is neither zero nor NaN nor infinite, and so would show a
+/// fault.
+fn is_informative(tensor: &Tensor) -> bool {
+    let informative = values(tensor).filter(|value| value.is_normal()).count();
+    !tensor.dtype().is_float() || 4 * informative as i64 >= tensor.shape().iter().product()
 }
 
 fn sample_positions(shape: &[i64], rng: &mut Rng) -> Vec<usize> {

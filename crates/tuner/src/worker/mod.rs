@@ -17,9 +17,9 @@ use self::check::Checker;
 pub use self::timing::race_pairs;
 use self::timing::{Buffers, Reference, Timer};
 use crate::FailureCause;
-use crate::protocol::{self, Failure, Greeting, Reply, Request, Subject};
+use crate::protocol::{self, Failure, Greeting, Reply, Subject, WorkerRequest};
 
-/// The size of the tensors of earlier subjects at which their buffers are let go.
+/// The buffers of earlier subjects are freed once their tensors add up to this many bytes.
 const KEPT_BYTES: i64 = 512 << 20;
 
 /// Acts as the measuring worker until `input` ends. `tunesmith worker` calls this on standard
@@ -38,11 +38,11 @@ fn answer_all(input: impl BufRead, mut output: impl Write) -> Result<()> {
     }
     for (number, line) in (1..).zip(input.lines()) {
         let request =
-            line.map_err(|error| error.to_string()).and_then(|l| protocol::parse_request(&l));
+            line.map_err(|error| error.to_string()).and_then(|line| protocol::parse_request(&line));
         let request = request
             .map_err(|why| Error::refused(format!("line {number} is not a request: {why}")))?;
         let sent = match request {
-            Request::Open(wanted) => match worker.open(&wanted) {
+            WorkerRequest::Open(wanted) => match worker.open(&wanted) {
                 Ok(greeting) => protocol::send(&mut output, &greeting),
                 Err(error) => protocol::send(&mut output, &Reply::Failed(crash(error))),
             },
@@ -51,7 +51,8 @@ fn answer_all(input: impl BufRead, mut output: impl Write) -> Result<()> {
                 if let Reply::Failed(Failure { cause: FailureCause::Crash, message }) = &reply
                     && worker.host.gpu().is_some()
                 {
-                    // After a kernel's fault, a GPU's driver fails every call until its process ends.
+                    // After a kernel's fault, a GPU's driver fails every call until its process
+                    // ends.
                     return Err(Error::failed(message));
                 }
                 protocol::send(&mut output, &reply)
@@ -64,24 +65,26 @@ fn answer_all(input: impl BufRead, mut output: impl Write) -> Result<()> {
     Ok(())
 }
 
-/// What is made once for a subject and used for all its candidates.
-struct Prepared {
+/// The buffers and checker that are made once for a subject, and used for all its candidates.
+struct SubjectData {
     buffers: Buffers,
     /// Made when the first winner is to be checked.
     checker: Option<Checker>,
 }
 
-struct Current {
+/// The subject that the latest `Select` request named.
+struct SelectedSubject {
     subject: Subject,
-    prepared: Prepared,
+    data: SubjectData,
     timer: Timer,
     reference: Reference,
 }
 
+/// Answers requests, and keeps each subject's buffers from one request to the next.
 pub struct Worker {
     host: Host,
-    earlier: HashMap<Subject, Prepared>,
-    current: Option<Current>,
+    earlier: HashMap<Subject, SubjectData>,
+    current: Option<SelectedSubject>,
 }
 
 impl Default for Worker {
@@ -97,42 +100,49 @@ impl Worker {
         Ok(Greeting::of(&self.host))
     }
 
-    /// One that does not compile fails again when it is asked about.
+    /// Compiles schedules into the cache. Errors are ignored, since a later request repeats them.
     fn prepare(&self, schedules: &[String]) -> Reply {
-        if let Some(Current { subject, .. }) = &self.current {
+        if let Some(SelectedSubject { subject, .. }) = &self.current {
             let build = |schedule: &String| _ = compile(subject, schedule, Keep::InMemory);
             parallel_map(schedules, self.host.threads, build);
         }
         Reply::Prepared
     }
 
-    pub fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+    pub fn answer(&mut self, request: WorkerRequest) -> Result<Reply, Failure> {
         let schedule = match request {
-            Request::Select { subject, reference } => return self.select(*subject, &reference),
-            Request::Prepare(schedules) => return Ok(self.prepare(&schedules)),
-            Request::Probe => return Ok(Reply::Probed(Hierarchy::measure(self.host.caches).0)),
-            Request::Open(_) => unreachable!("it is answered with a greeting"),
-            Request::Time(ref text) | Request::Race(ref text) | Request::Check(ref text) => text,
+            WorkerRequest::Select { subject, reference } => {
+                return self.select(*subject, &reference);
+            }
+            WorkerRequest::Prepare(schedules) => return Ok(self.prepare(&schedules)),
+            WorkerRequest::Probe => {
+                return Ok(Reply::Probed(Hierarchy::measure(self.host.caches).0));
+            }
+            WorkerRequest::Open(_) => unreachable!("it is answered with a greeting"),
+            WorkerRequest::Time(ref text)
+            | WorkerRequest::Race(ref text)
+            | WorkerRequest::Check(ref text) => text,
         };
-        let Some(Current { subject, prepared, timer, reference }) = &mut self.current else {
+        let Some(SelectedSubject { subject, data, timer, reference }) = &mut self.current else {
             return Err(Failure::new(FailureCause::Compile, "no subject is selected"));
         };
         let start = Instant::now();
-        let keep = if let Request::Check(_) = request { Keep::OnDisk } else { Keep::InMemory };
+        let keep =
+            if let WorkerRequest::Check(_) = request { Keep::OnDisk } else { Keep::InMemory };
         let program = compile(subject, schedule, keep)?;
         let compile_seconds = start.elapsed().as_secs_f64();
-        let buffers = &mut prepared.buffers;
+        let buffers = &mut data.buffers;
         match request {
-            Request::Time(_) => {
+            WorkerRequest::Time(_) => {
                 let ratio = timer.ratio(buffers, program, reference).map_err(crash)?;
                 Ok(Reply::Timed { ratio, compile_seconds })
             }
-            Request::Race(_) => {
+            WorkerRequest::Race(_) => {
                 Ok(Reply::Raced { ratios: timer.race(buffers, program, reference).map_err(crash)? })
             }
             _ => {
                 let wrong = |error| Failure::new(FailureCause::WrongResult, error);
-                let checker = match &mut prepared.checker {
+                let checker = match &mut data.checker {
                     Some(checker) => checker,
                     empty => {
                         let plain = Space::plain_schedule(&subject.task, &subject.target);
@@ -148,24 +158,22 @@ impl Worker {
         }
     }
 
-    /// The seconds of the schedules at these positions, unless one of them fails.
+    /// Runs the schedules in `order` and returns each run's seconds, or `None` if one fails.
     pub fn series(&mut self, schedules: &[&str], order: &[usize]) -> Option<Vec<f64>> {
-        let Current { subject, prepared, timer, .. } = self.current.as_mut()?;
+        let SelectedSubject { subject, data, timer, .. } = self.current.as_mut()?;
         let build = |schedule: &&str| compile(subject, schedule, Keep::InMemory).ok();
         let programs = parallel_map(schedules, self.host.threads, build);
-        timer
-            .series(&mut prepared.buffers, programs.into_iter().collect::<Option<_>>()?, order)
-            .ok()
+        timer.series(&mut data.buffers, programs.into_iter().collect::<Option<_>>()?, order).ok()
     }
 
     fn select(&mut self, subject: Subject, reference: &str) -> Result<Reply, Failure> {
-        let unfit = |error| Failure::new(FailureCause::Compile, error);
+        let compile_failure = |error| Failure::new(FailureCause::Compile, error);
         targets::require(&self.host, subject.target.isa)
             .and_then(|()| subject.verify())
-            .map_err(unfit)?;
+            .map_err(compile_failure)?;
         let timer = self.current.take().and_then(|current| {
             let same_threads = current.subject.target.threads == subject.target.threads;
-            self.earlier.insert(current.subject, current.prepared);
+            self.earlier.insert(current.subject, current.data);
             same_threads.then_some(current.timer)
         });
         let mut timer = match timer {
@@ -175,18 +183,20 @@ impl Worker {
                 Timer::new(pool, self.host.caches.l3 as usize)
             }
         };
-        let mut prepared = match self.earlier.remove(&subject) {
-            Some(prepared) => prepared,
-            None => Prepared { buffers: Buffers::new(&subject).map_err(crash)?, checker: None },
+        let mut data = match self.earlier.remove(&subject) {
+            Some(data) => data,
+            None => SubjectData { buffers: Buffers::new(&subject).map_err(crash)?, checker: None },
         };
         let tensors = self.earlier.keys().flat_map(|subject| &subject.task.func.tensors);
-        if tensors.map(|t| t.elements() * t.dtype.bytes() as i64).sum::<i64>() > KEPT_BYTES {
+        if tensors.map(|tensor| tensor.elements() * tensor.dtype.bytes() as i64).sum::<i64>()
+            > KEPT_BYTES
+        {
             self.earlier.clear();
         }
         let program = compile(&subject, reference, Keep::OnDisk)?;
-        let reference = timer.reference(&mut prepared.buffers, program).map_err(crash)?;
+        let reference = timer.reference(&mut data.buffers, program).map_err(crash)?;
         let seconds = reference.seconds();
-        self.current = Some(Current { subject, prepared, timer, reference });
+        self.current = Some(SelectedSubject { subject, data, timer, reference });
         Ok(Reply::Selected { seconds })
     }
 }

@@ -24,19 +24,21 @@ const LONG_RUN: f64 = 1e-3;
 /// The time of a run longer than this, in seconds, is taken from one sample.
 const VERY_LONG_RUN: f64 = 50e-3;
 
-/// A candidate gets its second and third sample only while it is this close to the reference.
-const WORTH_ANOTHER: [f64; 2] = [1.4, 1.12];
+/// A candidate gets a second and a third sample only while its time over the reference's is under
+/// these ratios.
+const RESAMPLE_RATIOS: [f64; 2] = [1.4, 1.12];
 
-/// A sample is disturbed if threads were absent for this part of their shares of the work.
+/// A sample is disturbed if this fraction of the threads' shares of work was begun by another
+/// thread, which happens when the owner has no core.
 const MOST_ABSENCE: f64 = 0.125;
 
-/// Several of the time slices that an operating system gives to a competing process.
+/// How long a disturbed sample is retried: several time slices of the operating system's scheduler.
 const WAIT_FOR_CORES: Duration = Duration::from_millis(20);
 
-/// The candidates between two timings of the reference.
+/// The reference is timed again after at most this many candidates.
 const BETWEEN_REFERENCES: usize = 5;
 
-/// Workspaces that are kept, since a new one's pages must be faulted in.
+/// How many workspaces are kept for reuse, since a new one's pages must be faulted in.
 const KEPT_WORKSPACES: usize = 4;
 
 /// The most memory that weights rotate through, however large the cache.
@@ -52,7 +54,7 @@ pub struct Buffers {
     arguments: Vec<Memory>,
     constant: Vec<bool>,
     outputs: Vec<Memory>,
-    /// Whether values decide which elements are read.
+    /// Whether the task uses values from tensors as indices.
     looks_up: bool,
     cold: bool,
 }
@@ -94,14 +96,15 @@ impl Buffers {
 /// A program that is ready to be timed.
 struct TimedProgram {
     program: Program,
-    alone: StandalonePlan,
-    weights: Weights,
+    standalone: StandalonePlan,
+    weights: WeightSource,
     /// Made for the first sample on a GPU.
     stopwatch: RefCell<Option<gpu::Stopwatch>>,
 }
 
-enum Weights {
-    /// This many bytes of any floats will do, which saves packing: their values cannot change the time.
+enum WeightSource {
+    /// Any floats of this total size will do, since their values cannot change the time. This saves
+    /// packing.
     Any(usize),
     Packed(Written),
 }
@@ -111,7 +114,7 @@ pub struct Reference {
     timed: TimedProgram,
     /// Its last three times, the latest first.
     recent: [f64; 3],
-    /// The candidates since the latest.
+    /// The number of candidates that were timed since the reference last was.
     age: usize,
 }
 
@@ -126,12 +129,12 @@ pub struct Timer {
     workspaces: Vec<Workspace>,
     /// Random floats that stand for weights.
     floats: Option<Memory>,
-    /// Where in them the next cold weights start.
+    /// The offset in `floats` at which the next run's cold weights start.
     cursor: usize,
     /// How far the cursor goes before it starts over: far enough to flush the last-level cache.
     rotation: usize,
-    /// How long a disturbed sample is taken again for.
-    patience: Duration,
+    /// How long a disturbed sample is retried at present.
+    retry_time: Duration,
 }
 
 impl Timer {
@@ -143,7 +146,7 @@ impl Timer {
             floats: None,
             cursor: 0,
             rotation,
-            patience: WAIT_FOR_CORES,
+            retry_time: WAIT_FOR_CORES,
         }
     }
 
@@ -167,7 +170,7 @@ impl Timer {
     ) -> Result<f64> {
         let timed = self.prepare(buffers, program)?;
         let mut seconds = self.first_sample(buffers, &timed)?;
-        for limit in WORTH_ANOTHER {
+        for limit in RESAMPLE_RATIOS {
             if seconds < limit * reference.seconds() && seconds < VERY_LONG_RUN {
                 seconds = seconds.min(self.sample(buffers, &timed)?);
             }
@@ -183,12 +186,9 @@ impl Timer {
             reference.recent.rotate_right(1);
             (reference.recent[0], reference.age) = (latest, 0);
         }
-        Ok(seconds
-            / if leads {
-                reference.seconds().min(reference.recent[0])
-            } else {
-                reference.seconds()
-            })
+        let baseline =
+            if leads { reference.seconds().min(reference.recent[0]) } else { reference.seconds() };
+        Ok(seconds / baseline)
     }
 
     /// The ratios of alternating runs. It ends early when the challenger plainly loses.
@@ -198,15 +198,15 @@ impl Timer {
         program: Program,
         reference: &Reference,
     ) -> Result<Vec<f64>> {
-        let timeds = [&self.prepare(buffers, program)?, &reference.timed];
+        let prepared = [&self.prepare(buffers, program)?, &reference.timed];
         if reference.seconds() < VERY_LONG_RUN {
-            self.first_sample(buffers, timeds[0])?;
+            self.first_sample(buffers, prepared[0])?;
         }
         let mut ratios = Vec::new();
         for pair in 0..race_pairs(reference.seconds()) {
             let mut seconds = [0.0; 2];
             for side in [pair % 2, 1 - pair % 2] {
-                seconds[side] = self.sample(buffers, timeds[side])?;
+                seconds[side] = self.sample(buffers, prepared[side])?;
             }
             ratios.push(seconds[0] / seconds[1]);
             if pair >= 3 && median(ratios.iter().copied()) > Some(1.03) {
@@ -216,38 +216,42 @@ impl Timer {
         Ok(ratios)
     }
 
-    /// The seconds of the programs at these positions, one after another.
+    /// Runs the programs in `order` and returns each run's seconds.
     pub fn series(
         &mut self,
         buffers: &mut Buffers,
         programs: Vec<Program>,
         order: &[usize],
     ) -> Result<Vec<f64>> {
-        let timeds = programs.into_iter().map(|program| self.prepare(buffers, program));
-        let timeds = timeds.collect::<Result<Vec<_>>>()?;
-        order.iter().map(|&at| self.first_sample(buffers, &timeds[at])).collect()
+        let prepared = programs.into_iter().map(|program| self.prepare(buffers, program));
+        let prepared = prepared.collect::<Result<Vec<_>>>()?;
+        order.iter().map(|&at| self.first_sample(buffers, &prepared[at])).collect()
     }
 
     fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<TimedProgram> {
-        let alone = program.standalone(Phase::Run)?;
+        let standalone = program.standalone(Phase::Run)?;
         let stopwatch = RefCell::default();
-        let read = alone.inputs.iter().map(|&position| &program.lowered.buffers[position]);
+        let read = standalone.inputs.iter().map(|&position| &program.lowered.buffers[position]);
         let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
         if buffers.looks_up || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
-            let weights = Weights::Packed(program.pack(&self.pool, &buffers.arguments())?);
-            return Ok(TimedProgram { program, alone, weights, stopwatch });
+            let weights = WeightSource::Packed(program.pack(&self.pool, &buffers.arguments())?);
+            return Ok(TimedProgram { program, standalone, weights, stopwatch });
         }
         let bytes: usize =
             weights.iter().map(|buffer| buffer.bytes().next_multiple_of(ALIGN)).sum();
-        let needed =
-            if buffers.cold && !alone.plan.is_on_gpu() { self.rotation + bytes } else { bytes };
+        let needed = if buffers.cold && !standalone.plan.is_on_gpu() {
+            self.rotation + bytes
+        } else {
+            bytes
+        };
         if self.floats.as_ref().is_none_or(|floats| floats.as_slice().len() < needed) {
             self.floats = None;
             self.floats = Some(random_floats(needed + needed / 2)?);
         }
-        Ok(TimedProgram { program, alone, weights: Weights::Any(bytes), stopwatch })
+        Ok(TimedProgram { program, standalone, weights: WeightSource::Any(bytes), stopwatch })
     }
 
+    /// Takes a sample, after a warm-up if the run is short.
     fn first_sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
         match self.sample(buffers, timed)? {
             seconds @ LONG_RUN.. => Ok(seconds),
@@ -261,32 +265,35 @@ impl Timer {
         let (start, mut best) = (Instant::now(), f64::INFINITY);
         loop {
             let before = self.pool.attendance();
-            best = best.min(self.any_sample(buffers, timed)?);
+            best = best.min(self.raw_sample(buffers, timed)?);
             match self.pool.attendance().absence_since(before) {
-                Some(MOST_ABSENCE..) if start.elapsed() < self.patience => continue,
+                Some(MOST_ABSENCE..) if start.elapsed() < self.retry_time => continue,
                 // With fewer cores than threads, no wait is long enough.
-                Some(MOST_ABSENCE..) => self.patience /= 2,
-                Some(_) => self.patience = WAIT_FOR_CORES,
+                Some(MOST_ABSENCE..) => self.retry_time /= 2,
+                Some(_) => self.retry_time = WAIT_FOR_CORES,
                 None => {}
             }
             return Ok(best);
         }
     }
 
-    fn any_sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
+    /// Takes one sample, whether or not it is disturbed.
+    fn raw_sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
         let TimedProgram {
             program,
-            alone: StandalonePlan { plan, inputs, outputs },
+            standalone: StandalonePlan { plan, inputs, outputs },
             weights,
             stopwatch,
         } = timed;
         if let Some(stopwatch) = &mut *stopwatch.borrow_mut() {
             return stopwatch.time(0..plan.calls().len()).map_err(Error::failed);
         }
-        let Some(workspace) = self.workspaces.iter_mut().rfind(|w| w.fits(plan, &self.pool)) else {
+        let Some(workspace) =
+            self.workspaces.iter_mut().rfind(|workspace| workspace.fits(plan, &self.pool))
+        else {
             self.workspaces.drain(..self.workspaces.len().saturating_sub(KEPT_WORKSPACES - 1));
             self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
-            return self.any_sample(buffers, timed);
+            return self.raw_sample(buffers, timed);
         };
         let kind = |position: usize| program.lowered.buffers[position].kind;
         let is_weight: Vec<_> =
@@ -304,16 +311,18 @@ impl Timer {
         let (start, mut runs, none) = (Instant::now(), 0, Written::new());
         while runs == 0 || start.elapsed() < SHORTEST_SAMPLE {
             let mut offset = 0;
-            if let (Weights::Any(bytes), true) = (weights, buffers.cold && !plan.is_on_gpu()) {
+            if let (WeightSource::Any(bytes), true) = (weights, buffers.cold && !plan.is_on_gpu()) {
                 offset = if self.cursor > self.rotation { 0 } else { self.cursor };
                 self.cursor = offset + bytes;
             }
             read.clear();
             for ((&input, port), is_weight) in inputs.iter().zip(plan.inputs()).zip(&is_weight) {
                 read.push(match weights {
-                    Weights::Packed(packed) => program.contents(input, &arguments, packed),
-                    Weights::Any(_) if !is_weight => program.contents(input, &arguments, &none),
-                    Weights::Any(_) => {
+                    WeightSource::Packed(packed) => program.contents(input, &arguments, packed),
+                    WeightSource::Any(_) if !is_weight => {
+                        program.contents(input, &arguments, &none)
+                    }
+                    WeightSource::Any(_) => {
                         let slice = &floats[offset..][..port.bytes];
                         offset += port.bytes.next_multiple_of(ALIGN);
                         slice
@@ -322,12 +331,12 @@ impl Timer {
             }
             if plan.is_on_gpu() {
                 let is_cold = |at: &usize| {
-                    buffers.cold && is_weight[*at] && matches!(weights, Weights::Any(_))
+                    buffers.cold && is_weight[*at] && matches!(weights, WeightSource::Any(_))
                 };
                 let cold: Vec<_> = (0..inputs.len()).filter(is_cold).collect();
                 stopwatch
                     .replace(Some(gpu::Stopwatch::new(plan, &read, &cold).map_err(Error::failed)?));
-                return self.any_sample(buffers, timed);
+                return self.raw_sample(buffers, timed);
             }
             plan.run(&self.pool, workspace, &read, &mut written).map_err(run_error)?;
             runs += 1;

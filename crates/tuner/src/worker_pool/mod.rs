@@ -13,30 +13,31 @@ use tunesmith_compile::{Error, GpuRequest};
 use tunesmith_runtime::Host;
 
 use self::supervisor::{Job, Supervisor, WorkerEvent};
-pub use self::supervisor::{SETUP_PATIENCE, Selection};
+pub use self::supervisor::{SETUP_TIMEOUT, Selection};
 use crate::deadline::Halt;
-use crate::protocol::{Failure, Reply, Request};
+use crate::protocol::{Failure, Reply, WorkerRequest};
 
 const POLL: Duration = Duration::from_millis(20);
 /// Tuning fails once no worker has started for this long.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
-/// Called while waiting, with any sentences for the user. Its error ends the wait.
-type Meanwhile<'a> = &'a mut dyn FnMut(Option<String>) -> Result<(), Halt>;
+/// Called repeatedly while waiting, with any notice for the user. An error from it ends the wait.
+type WhileWaiting<'a> = &'a mut dyn FnMut(Option<String>) -> Result<(), Halt>;
 
 /// A reply, or why the job's task cannot be prepared.
 pub type Answer = Result<Reply, Failure>;
 
 pub struct WorkerPool {
     supervisors: Vec<Supervisor>,
-    /// That of the first worker in the list that starts.
+    /// The device of the first worker in the list that starts.
     pub host: Option<Host>,
     queue: VecDeque<Job>,
-    news: VecDeque<WorkerEvent>,
+    events: VecDeque<WorkerEvent>,
     tickets: usize,
 }
 
-/// Sleeps until there is news. The cap forgives the time that this process spent suspended.
+/// Sleeps until a worker writes a line or `POLL` has passed, and returns the time slept. That is
+/// capped, so that time for which this process was suspended does not count toward a timeout.
 fn wait() -> Duration {
     let start = Instant::now();
     thread::park_timeout(POLL);
@@ -45,7 +46,7 @@ fn wait() -> Duration {
 
 impl WorkerPool {
     pub fn new(commands: &[Vec<OsString>], gpu: Option<GpuRequest>) -> Self {
-        let (host, queue, news, tickets) = Default::default();
+        let (host, queue, events, tickets) = Default::default();
         Self {
             supervisors: commands
                 .iter()
@@ -53,27 +54,27 @@ impl WorkerPool {
                 .collect(),
             host,
             queue,
-            news,
+            events,
             tickets,
         }
     }
 
-    /// Starts all workers, and waits for one.
-    pub fn start(&mut self, meanwhile: Meanwhile) -> Result<(), Halt> {
-        self.news.extend(self.supervisors.iter_mut().filter_map(Supervisor::revive));
+    /// Starts all workers, and waits until one is ready.
+    pub fn start(&mut self, while_waiting: WhileWaiting) -> Result<(), Halt> {
+        self.events.extend(self.supervisors.iter_mut().filter_map(Supervisor::start_if_down));
         for supervisor in &mut self.supervisors {
             while supervisor.fault.is_none() {
-                meanwhile(None)?;
-                self.news.extend(supervisor.poll(wait(), &mut self.host));
+                while_waiting(None)?;
+                self.events.extend(supervisor.poll(wait(), &mut self.host));
                 if supervisor.is_idle() {
                     return Ok(());
                 }
             }
         }
-        Err(self.outage().into())
+        Err(self.no_worker_error().into())
     }
 
-    fn outage(&self) -> Error {
+    fn no_worker_error(&self) -> Error {
         let faults: Vec<_> =
             self.supervisors.iter().filter_map(|supervisor| supervisor.fault.clone()).collect();
         if faults.is_empty() {
@@ -83,16 +84,16 @@ impl WorkerPool {
         }
     }
 
-    /// How many jobs are worth having under way.
+    /// How many jobs to keep in flight: one for each usable worker, and at least one.
     pub fn width(&self) -> usize {
         self.supervisors.iter().filter(|supervisor| supervisor.fault.is_none()).count().max(1)
     }
 
-    /// Gives the job's ticket.
+    /// Queues a job, and returns the ticket that will come with its answer.
     pub fn submit(
         &mut self,
         selection: Rc<Selection>,
-        request: Option<Request>,
+        request: Option<WorkerRequest>,
         timeout: Duration,
     ) -> usize {
         self.tickets += 1;
@@ -106,37 +107,44 @@ impl WorkerPool {
         self.tickets
     }
 
-    /// The next answer to any job, with its ticket. One must be under way.
-    pub fn next(&mut self, meanwhile: Meanwhile) -> Result<(usize, Answer), Halt> {
+    /// Waits for the next answer to any job, and returns it with its ticket. A job must be in
+    /// flight.
+    pub fn next(&mut self, while_waiting: WhileWaiting) -> Result<(usize, Answer), Halt> {
         let (mut waited, mut last_sign_of_life) = (Duration::ZERO, Instant::now());
         loop {
-            meanwhile(None)?;
-            self.news.extend(
-                self.supervisors.iter_mut().filter_map(|own| own.poll(waited, &mut self.host)),
+            while_waiting(None)?;
+            self.events.extend(
+                self.supervisors
+                    .iter_mut()
+                    .filter_map(|supervisor| supervisor.poll(waited, &mut self.host)),
             );
-            let answer = self.digest(meanwhile)?;
-            self.deal();
+            let answer = self.handle_events(while_waiting)?;
+            self.dispatch();
             if let Some(answer) = answer {
                 return Ok(answer);
             }
             if self.supervisors.iter().any(|supervisor| supervisor.fault.is_none()) {
                 last_sign_of_life = Instant::now();
             } else if last_sign_of_life.elapsed() > LONGEST_OUTAGE
-                || self.supervisors.iter().all(Supervisor::is_dismissed)
+                || self.supervisors.iter().all(Supervisor::is_rejected)
             {
-                return Err(self.outage().into());
+                return Err(self.no_worker_error().into());
             }
             waited = wait();
         }
     }
 
-    /// Goes through the news, up to the first answer.
-    fn digest(&mut self, meanwhile: Meanwhile) -> Result<Option<(usize, Answer)>, Halt> {
-        while let Some(news) = self.news.pop_front() {
-            let (job, answer) = match news {
+    /// Handles queued events, up to the first that answers a job.
+    fn handle_events(
+        &mut self,
+        while_waiting: WhileWaiting,
+    ) -> Result<Option<(usize, Answer)>, Halt> {
+        while let Some(event) = self.events.pop_front() {
+            let (job, answer) = match event {
                 WorkerEvent::Replied(job, reply) => (job, Ok(reply)),
-                WorkerEvent::Unfit(job, why) => (job, Err(why)),
-                // Among several machines, a loss is more likely the machine's fault than the candidate's.
+                WorkerEvent::SetupFailed(job, why) => (job, Err(why)),
+                // Retry once, unless the candidate may have killed the only worker. With several
+                // machines, the fault is more likely the machine's than the candidate's.
                 WorkerEvent::Lost { job, was_asked, .. }
                     if !job.is_retry && (!was_asked || self.supervisors.len() > 1) =>
                 {
@@ -145,8 +153,8 @@ impl WorkerPool {
                 }
                 WorkerEvent::Lost { job, why, was_asked: true } => (job, Ok(Reply::Failed(why))),
                 WorkerEvent::Lost { job, why, .. } => (job, Err(why)),
-                WorkerEvent::Unusable(sentence) => {
-                    meanwhile(Some(sentence))?;
+                WorkerEvent::Unusable(notice) => {
+                    while_waiting(Some(notice))?;
                     continue;
                 }
             };
@@ -155,17 +163,17 @@ impl WorkerPool {
         Ok(None)
     }
 
-    /// A job goes to a worker that has its task ready, if one is idle, and else to the first that is.
-    fn deal(&mut self) {
+    /// Gives queued jobs to idle workers, preferring one that has already selected the job's task.
+    fn dispatch(&mut self) {
         if !self.queue.is_empty() {
-            self.news.extend(self.supervisors.iter_mut().filter_map(Supervisor::revive));
+            self.events.extend(self.supervisors.iter_mut().filter_map(Supervisor::start_if_down));
         }
         while let Some(job) = self.queue.front()
             && let Some(supervisor) = self
                 .supervisors
                 .iter_mut()
-                .filter(|own| own.is_idle())
-                .min_by_key(|own| !own.has_selected(job))
+                .filter(|supervisor| supervisor.is_idle())
+                .min_by_key(|supervisor| !supervisor.has_selected(job))
         {
             supervisor.assign(self.queue.pop_front().expect("it has a front"));
         }

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use tunesmith_runtime::os;
 
-use crate::protocol::{Failure, Request};
+use crate::protocol::{Failure, WorkerRequest};
 use crate::{FailureCause, protocol};
 
 pub const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a process that has ended gets to have its last words read.
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long to wait for the last line of standard error from a process that has ended.
+const STDERR_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Dropping it ends the process.
 pub struct Process {
@@ -22,13 +22,14 @@ pub struct Process {
     input: ChildStdin,
     lines: Receiver<String>,
     /// The last line of its standard error, which is where `ssh` says why it failed.
-    last_words: Receiver<String>,
+    last_error_line: Receiver<String>,
     timeout: Duration,
     waited: Duration,
 }
 
 impl Process {
-    /// The calling thread is unparked whenever there is news. The first line is the greeting.
+    /// Starts the process. The calling thread is unparked whenever the process writes a line or
+    /// ends. The first line is the greeting.
     pub fn spawn(words: &[OsString]) -> io::Result<Self> {
         let (program, arguments) =
             words.split_first().ok_or_else(|| io::Error::other("it is empty"))?;
@@ -38,37 +39,39 @@ impl Process {
         let mut child = os::shield_from_ctrl_c(&mut command).spawn()?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.expect("all three are pipes");
-        let ((line_sender, lines), (word_sender, last_words)) = (mpsc::channel(), mpsc::channel());
+        let ((line_sender, lines), (error_sender, last_error_line)) =
+            (mpsc::channel(), mpsc::channel());
         let process = Self {
             child,
             input,
             lines,
-            last_words,
+            last_error_line,
             timeout: GREETING_TIMEOUT,
             waited: Duration::ZERO,
         };
-        let tuner = thread::current();
+        let caller = thread::current();
         thread::Builder::new().spawn(move || {
             let mut lines = BufReader::new(output).lines().map_while(Result::ok);
-            let _ = lines.try_for_each(|line| line_sender.send(line).map(|()| tuner.unpark()));
+            let _ = lines.try_for_each(|line| line_sender.send(line).map(|()| caller.unpark()));
             drop(line_sender);
-            tuner.unpark();
+            caller.unpark();
         })?;
         thread::Builder::new().spawn(move || {
             let lines = BufReader::new(errors).split(b'\n').map_while(Result::ok);
             let last = lines.filter(|line| !line.trim_ascii().is_empty()).last()?;
-            word_sender.send(String::from_utf8_lossy(last.trim_ascii()).into_owned()).ok()
+            error_sender.send(String::from_utf8_lossy(last.trim_ascii()).into_owned()).ok()
         })?;
         Ok(process)
     }
 
-    pub fn send(&mut self, request: &Request, timeout: Duration) {
+    pub fn send(&mut self, request: &WorkerRequest, timeout: Duration) {
         // If the worker has gone, the end of its output says so.
         let _ = protocol::send(&mut self.input, request);
         (self.timeout, self.waited) = (timeout, Duration::ZERO);
     }
 
-    /// Its next line, or why none will come. `waited` is the time since the last poll.
+    /// The worker's next line, or why none will come, or `None` while it is still awaited. `waited`
+    /// is the time since the last poll.
     pub fn poll(&mut self, waited: Duration) -> Option<Result<String, Failure>> {
         self.waited += waited;
         match self.lines.try_recv() {
@@ -78,7 +81,7 @@ impl Process {
                 Err(Failure::new(FailureCause::Timeout, message))
             }),
             Err(TryRecvError::Disconnected) => {
-                let words = self.last_words.recv_timeout(LAST_WORDS_TIMEOUT);
+                let words = self.last_error_line.recv_timeout(STDERR_TIMEOUT);
                 let words = words.map_or(String::new(), |words| format!(": {words}"));
                 let _ = self.child.kill();
                 let status = self.child.wait().map_or_else(|e| e.to_string(), |s| s.to_string());

@@ -1,5 +1,4 @@
-//! One place where candidates are measured: its worker is started, checked, and replaced when it
-//! dies or hangs.
+//! Supervises one worker: starts it, checks its greeting, and restarts it when it dies or hangs.
 
 use std::ffi::OsString;
 use std::rc::Rc;
@@ -10,12 +9,13 @@ use tunesmith_runtime::Host;
 
 use super::process::{GREETING_TIMEOUT, Process};
 use crate::FailureCause;
-use crate::protocol::{Failure, Greeting, HostDescription, RELEASE, Reply, Request, Subject};
+use crate::protocol::{Failure, Greeting, HostDescription, RELEASE, Reply, Subject, WorkerRequest};
 
-/// For preparing a task and for checking it, which the reference's time says little about.
-pub const SETUP_PATIENCE: Duration = Duration::from_secs(600);
+/// The timeout for preparing a task and for checking it, which the reference's time says little
+/// about.
+pub const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
 /// A worker that does not start is tried again after this long, as its machine may be rebooting.
-const PAUSE: Duration = Duration::from_secs(2);
+const RESTART_DELAY: Duration = Duration::from_secs(2);
 
 /// A task, and the schedule that others are timed against.
 #[derive(PartialEq, Eq)]
@@ -27,8 +27,8 @@ pub struct Selection {
 pub struct Job {
     pub ticket: usize,
     pub selection: Rc<Selection>,
-    /// With none, the reply is the reference's time.
-    pub request: Option<Request>,
+    /// If this is `None`, the job only selects its task, and the reply is the reference's time.
+    pub request: Option<WorkerRequest>,
     pub timeout: Duration,
     pub is_retry: bool,
 }
@@ -36,36 +36,38 @@ pub struct Job {
 pub enum WorkerEvent {
     Replied(Job, Reply),
     /// The task cannot be prepared.
-    Unfit(Job, Failure),
-    /// The worker died, hung or talked nonsense, before the request itself or after it.
+    SetupFailed(Job, Failure),
+    /// The worker died, hung or sent a garbled reply. `was_asked` is false if that happened while
+    /// it selected the task, before it got the job's request.
     Lost {
         job: Job,
         why: Failure,
         was_asked: bool,
     },
-    /// The worker does not start, and will be tried again; or it is of no use.
+    /// A notice that the worker did not start and will be retried, or that it can never be used.
     Unusable(String),
 }
 
-enum State {
+enum WorkerState {
     Down {
         until: Instant,
     },
     Starting(Process),
-    /// It has been asked for a GPU.
+    /// The worker has been asked to open a GPU.
     Opening(Process),
     Idle(Process),
     Selecting(Process, Job),
-    Asked(Process, Job),
-    Dismissed,
+    Requested(Process, Job),
+    /// The worker can never be used: it is of another release, for example, or on another device.
+    Rejected,
 }
 
 pub struct Supervisor {
     command: Vec<OsString>,
     gpu: Option<GpuRequest>,
-    state: State,
+    state: WorkerState,
     selected: Option<Rc<Selection>>,
-    /// Why it last failed to start, unless it has started since.
+    /// Why the worker last failed to start, unless it has started since.
     pub fault: Option<String>,
 }
 
@@ -74,100 +76,105 @@ impl Supervisor {
         Self {
             command,
             gpu,
-            state: State::Down { until: Instant::now() },
+            state: WorkerState::Down { until: Instant::now() },
             selected: None,
             fault: None,
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        matches!(self.state, State::Idle(_))
+        matches!(self.state, WorkerState::Idle(_))
     }
 
-    pub fn is_dismissed(&self) -> bool {
-        matches!(self.state, State::Dismissed)
+    pub fn is_rejected(&self) -> bool {
+        matches!(self.state, WorkerState::Rejected)
     }
 
     pub fn has_selected(&self, job: &Job) -> bool {
         job.request.is_some() && self.selected.as_ref() == Some(&job.selection)
     }
 
-    /// Starts a worker, if it has none and its pause is over.
-    pub fn revive(&mut self) -> Option<WorkerEvent> {
-        matches!(self.state, State::Down { until } if until <= Instant::now()).then_some(())?;
+    /// Starts the worker if it is down and the delay after its last failure is over.
+    pub fn start_if_down(&mut self) -> Option<WorkerEvent> {
+        matches!(self.state, WorkerState::Down { until } if until <= Instant::now())
+            .then_some(())?;
         match Process::spawn(&self.command) {
-            Ok(process) => self.state = State::Starting(process),
+            Ok(process) => self.state = WorkerState::Starting(process),
             Err(error) => return self.fail(error.to_string(), false),
         }
         None
     }
 
-    /// It must be idle.
+    /// Gives the worker a job, selecting the job's task first if need be. The worker must be idle.
     pub fn assign(&mut self, job: Job) {
-        let State::Idle(mut process) = std::mem::replace(&mut self.state, State::Dismissed) else {
+        let WorkerState::Idle(mut process) =
+            std::mem::replace(&mut self.state, WorkerState::Rejected)
+        else {
             unreachable!("only an idle supervisor gets a job")
         };
         self.state = match job.request.as_ref().filter(|_| self.has_selected(&job)) {
             Some(request) => {
                 process.send(request, job.timeout);
-                State::Asked(process, job)
+                WorkerState::Requested(process, job)
             }
             None => {
                 let Selection { subject, reference } = &*job.selection;
-                let request = Request::Select {
+                let request = WorkerRequest::Select {
                     subject: subject.clone().into(),
                     reference: reference.clone(),
                 };
                 process.send(
                     &request,
-                    if job.request.is_some() { SETUP_PATIENCE } else { job.timeout },
+                    if job.request.is_some() { SETUP_TIMEOUT } else { job.timeout },
                 );
                 self.selected = None;
-                State::Selecting(process, job)
+                WorkerState::Selecting(process, job)
             }
         };
     }
 
-    /// The first worker to greet settles `host`, and all others must be the same device.
+    /// Handles the worker's next line, if it has come. The first worker to greet sets `host`, and
+    /// all others must be on the same kind of device.
     pub fn poll(&mut self, waited: Duration, host: &mut Option<Host>) -> Option<WorkerEvent> {
         let line = match &mut self.state {
-            State::Starting(own)
-            | State::Opening(own)
-            | State::Selecting(own, _)
-            | State::Asked(own, _) => own.poll(waited)?,
+            WorkerState::Starting(process)
+            | WorkerState::Opening(process)
+            | WorkerState::Selecting(process, _)
+            | WorkerState::Requested(process, _) => process.poll(waited)?,
             _ => return None,
         };
-        match std::mem::replace(&mut self.state, State::Down { until: Instant::now() }) {
-            State::Starting(mut process) if self.gpu.is_some() => {
+        match std::mem::replace(&mut self.state, WorkerState::Down { until: Instant::now() }) {
+            WorkerState::Starting(mut process) if self.gpu.is_some() => {
                 match line.map(|line| check_greeting(&line, &mut None)) {
                     Ok(Ok(())) => {
                         self.gpu
                             .clone()
-                            .map(Request::Open)
+                            .map(WorkerRequest::Open)
                             .inspect(|request| process.send(request, GREETING_TIMEOUT));
-                        self.state = State::Opening(process);
+                        self.state = WorkerState::Opening(process);
                     }
                     Ok(Err(why)) => return self.fail(why, true),
                     Err(failure) => return self.fail(failure.message, false),
                 }
             }
-            State::Starting(process) | State::Opening(process) => {
+            WorkerState::Starting(process) | WorkerState::Opening(process) => {
                 match line.map(|line| check_greeting(&line, host)) {
                     Ok(Ok(())) => {
-                        (self.state, self.selected, self.fault) = (State::Idle(process), None, None)
+                        (self.state, self.selected, self.fault) =
+                            (WorkerState::Idle(process), None, None)
                     }
                     Ok(Err(why)) => return self.fail(why, true),
                     Err(failure) => return self.fail(failure.message, false),
                 }
             }
-            State::Selecting(process, job) => {
+            WorkerState::Selecting(process, job) => {
                 let reply = match parse(line) {
                     Ok(reply) => reply,
                     Err(why) => return Some(WorkerEvent::Lost { job, why, was_asked: false }),
                 };
-                self.state = State::Idle(process);
+                self.state = WorkerState::Idle(process);
                 let Reply::Selected { .. } = reply else {
-                    return Some(WorkerEvent::Unfit(job, reply.into_failure()));
+                    return Some(WorkerEvent::SetupFailed(job, reply.into_failure()));
                 };
                 self.selected = Some(Rc::clone(&job.selection));
                 if job.request.is_none() {
@@ -175,10 +182,10 @@ impl Supervisor {
                 }
                 self.assign(job);
             }
-            State::Asked(process, job) => {
+            WorkerState::Requested(process, job) => {
                 return Some(match parse(line) {
                     Ok(reply) => {
-                        self.state = State::Idle(process);
+                        self.state = WorkerState::Idle(process);
                         WorkerEvent::Replied(job, reply)
                     }
                     Err(why) => WorkerEvent::Lost { job, why, was_asked: true },
@@ -189,17 +196,17 @@ impl Supervisor {
         None
     }
 
-    /// One outage makes news once.
-    fn fail(&mut self, why: String, is_for_good: bool) -> Option<WorkerEvent> {
-        self.state = if is_for_good {
-            State::Dismissed
+    /// Notes a failure to start. Only the first in a row gives an event, or one that is permanent.
+    fn fail(&mut self, why: String, is_permanent: bool) -> Option<WorkerEvent> {
+        self.state = if is_permanent {
+            WorkerState::Rejected
         } else {
-            State::Down { until: Instant::now() + PAUSE }
+            WorkerState::Down { until: Instant::now() + RESTART_DELAY }
         };
         let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
-        let sentence = format!("cannot use the worker `{}`: {why}", words.join(" "));
-        let is_new = self.fault.replace(sentence.clone()).is_none();
-        (is_new || is_for_good).then_some(WorkerEvent::Unusable(sentence))
+        let notice = format!("cannot use the worker `{}`: {why}", words.join(" "));
+        let is_new = self.fault.replace(notice.clone()).is_none();
+        (is_new || is_permanent).then_some(WorkerEvent::Unusable(notice))
     }
 }
 
@@ -210,7 +217,7 @@ fn parse(line: Result<String, Failure>) -> Result<Reply, Failure> {
 }
 
 fn check_greeting(line: &str, host: &mut Option<Host>) -> Result<(), String> {
-    let stranger = || {
+    let not_a_worker = || {
         format!(
             "it greets with `{}`, unlike a Tunesmith worker",
             String::from_iter(line.chars().take(60))
@@ -220,14 +227,14 @@ fn check_greeting(line: &str, host: &mut Option<Host>) -> Result<(), String> {
         return Err(failure.message);
     }
     let Greeting { tunesmith, device, machine } =
-        serde_json::from_str(line).map_err(|_| stranger())?;
+        serde_json::from_str(line).map_err(|_| not_a_worker())?;
     if tunesmith != RELEASE {
         return Err(format!("it is release {tunesmith} on {device}, not release {RELEASE}"));
     }
-    let own: Host =
-        serde_json::from_value::<HostDescription>(machine).map_err(|_| stranger())?.into();
-    let device = own.device_id();
-    match host.get_or_insert(own).device_id() {
+    let described: Host =
+        serde_json::from_value::<HostDescription>(machine).map_err(|_| not_a_worker())?.into();
+    let device = described.device_id();
+    match host.get_or_insert(described).device_id() {
         wanted if wanted != device => Err(format!(
             "it is on {device}, and its times would not compare with those of {wanted}"
         )),

@@ -4,7 +4,7 @@ use tunesmith_compile::{Model, Options, Purpose};
 use tunesmith_engine::whole_model;
 use tunesmith_ir::{Target, Task};
 use tunesmith_tuner::Worker;
-use tunesmith_tuner::protocol::{Reply, Request, Subject};
+use tunesmith_tuner::protocol::{Reply, Subject, WorkerRequest};
 
 use crate::Result;
 
@@ -16,13 +16,13 @@ pub fn layers(model: Model, options: &Options) -> Result<(Target, Vec<(String, T
 }
 
 #[derive(Default)]
-pub struct Meter(Worker);
+pub struct Measurer(Worker);
 
-impl Meter {
+impl Measurer {
     /// Names the task to time and the schedule to compare with. Gives that schedule's seconds.
     pub fn select(&mut self, task: &Task, target: Target, reference: &str) -> Result<f64> {
         let subject = Subject { task: task.clone(), target }.into();
-        match self.0.answer(Request::Select { subject, reference: reference.into() }) {
+        match self.0.answer(WorkerRequest::Select { subject, reference: reference.into() }) {
             Ok(Reply::Selected { seconds }) => Ok(seconds),
             Ok(other) => Err(other.into_failure().message.into()),
             Err(failure) => Err(failure.message.into()),
@@ -31,7 +31,7 @@ impl Meter {
 
     /// A schedule's time over the reference's, as in a trial.
     pub fn time(&mut self, schedule: &str) -> Option<f64> {
-        match self.0.answer(Request::Time(schedule.into())) {
+        match self.0.answer(WorkerRequest::Time(schedule.into())) {
             Ok(Reply::Timed { ratio, .. }) => Some(ratio),
             _ => None,
         }
@@ -44,7 +44,7 @@ impl Meter {
 
     /// A schedule's time over the reference's, in each of several pairs of runs.
     pub fn race(&mut self, schedule: &str) -> Vec<f64> {
-        match self.0.answer(Request::Race(schedule.into())) {
+        match self.0.answer(WorkerRequest::Race(schedule.into())) {
             Ok(Reply::Raced { ratios }) => ratios,
             _ => Vec::new(),
         }
