@@ -21,7 +21,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub shared: Shared,
+    pub shared: SharedArgs,
 }
 
 #[derive(Subcommand)]
@@ -69,7 +69,7 @@ pub enum Command {
         name: String,
         /// The C compiler that links it [default: CC or cc, or GCC's cross compiler for the target]
         #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
-        cc: Option<Words>,
+        cc: Option<CommandLine>,
     },
     /// Write one self-contained page about a model's tuning
     Report {
@@ -172,18 +172,18 @@ pub struct TuneArgs {
     pub no_transfer: bool,
     /// A command that starts a worker, like 'ssh board tunesmith worker'; may be repeated [default: this program]
     #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
-    pub worker: Vec<Words>,
+    pub worker: Vec<CommandLine>,
     /// Tune only this part of the model, like 2/8; `db merge` joins the results
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     pub shard: Option<(usize, usize)>,
 }
 
-/// A command line. Under this name, clap does not take it for a list of values.
-pub type Words = Vec<OsString>;
+/// A command and its arguments. Behind this alias, clap does not treat the `Vec` as several values.
+pub type CommandLine = Vec<OsString>;
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
-pub struct Shared {
+pub struct SharedArgs {
     /// native, avx512, avx2, neon, c, opencl or cuda
     #[arg(long, global = true, default_value = "native")]
     target: Target,
@@ -222,7 +222,7 @@ pub struct Shared {
     pub json: bool,
 }
 
-impl Shared {
+impl SharedArgs {
     /// The dimensions that have several sizes.
     pub fn ranges(&self) -> BTreeMap<String, RangeInclusive<i64>> {
         self.dim.iter().filter(|(_, sizes)| sizes.start() != sizes.end()).cloned().collect()
@@ -248,11 +248,12 @@ impl Shared {
 }
 
 impl ModelArgs {
-    pub fn open(&self, shared: &Shared) -> Result<(Model, Options)> {
+    pub fn open(&self, shared: &SharedArgs) -> Result<(Model, Options)> {
         let (model, mut options) = (Model::open(&self.source)?, shared.options());
         if let Some(path) = &self.inputs {
             let arrays = npz::read(path)?;
-            options.inputs = fit(arrays, &model, &options).map_err(|e| e.within(path.display()))?;
+            options.inputs =
+                to_model_inputs(arrays, &model, &options).map_err(|e| e.within(path.display()))?;
         }
         options.schedules = self.schedule.as_ref().map(Schedules::open).transpose()?;
         for (name, layouts) in &self.layout {
@@ -266,8 +267,8 @@ pub fn no_database() -> Error {
     Error::refused("this user has no data folder for the database; pass --db or set TUNESMITH_DB")
 }
 
-/// A file's arrays by name, each in the type that the model takes it in.
-fn fit(arrays: Arrays, model: &Model, options: &Options) -> Result<Tensors> {
+/// Names a file's arrays after the model's inputs, and rounds f64 arrays for inputs of f32.
+fn to_model_inputs(arrays: Arrays, model: &Model, options: &Options) -> Result<Tensors> {
     let arrays = match arrays {
         Arrays::Named(arrays) if arrays.is_empty() => {
             return Err(Error::refused("it holds no arrays"));
@@ -276,7 +277,7 @@ fn fit(arrays: Arrays, model: &Model, options: &Options) -> Result<Tensors> {
         Arrays::Lone(array) => [(only_input(model, options)?, array)].into(),
     };
     let dtypes = model.dtypes();
-    let fitted = arrays.into_iter().map(|(name, array)| {
+    let inputs = arrays.into_iter().map(|(name, array)| {
         let array = match dtypes.get(&*name) {
             Some(DType::F32) => {
                 npz::round_to_f32(array).map_err(|e| e.within(format!("array `{name}`")))?
@@ -285,7 +286,7 @@ fn fit(arrays: Arrays, model: &Model, options: &Options) -> Result<Tensors> {
         };
         Ok((name, array))
     });
-    fitted.collect()
+    inputs.collect()
 }
 
 fn only_input(model: &Model, options: &Options) -> Result<String> {
@@ -298,7 +299,7 @@ fn only_input(model: &Model, options: &Options) -> Result<String> {
     }
 }
 
-/// A bare number counts seconds.
+/// Parses a time like `30s` or `2m`. A bare number means seconds.
 fn parse_time(text: &str) -> Result<Duration, String> {
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
@@ -321,7 +322,7 @@ fn parse_dim(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
     Ok((name.to_owned(), parse_size(least)?..=parse_size(most)?))
 }
 
-fn parse_command(text: &str) -> Result<Words, String> {
+fn parse_command(text: &str) -> Result<CommandLine, String> {
     let words = shlex::split(text).filter(|words| !words.is_empty());
     Ok(words
         .ok_or("expected a command, with its quotes closed")?

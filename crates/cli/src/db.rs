@@ -11,11 +11,11 @@ use tunesmith_schedule::Schedule;
 use tunesmith_store::{Body, Counts, Database, Summary, Tally};
 use tunesmith_tuner::ranges;
 
-use crate::args::{Db, Shared, no_database};
+use crate::args::{Db, SharedArgs, no_database};
 use crate::output::{format_ms, note_all, print, save_records, table};
 use crate::t4;
 
-pub fn execute(command: Db, shared: &Shared) -> Result<()> {
+pub fn execute(command: Db, shared: &SharedArgs) -> Result<()> {
     let options = shared.options();
     let path = options.database.as_deref().ok_or_else(no_database)?;
     let (text, json) = match command {
@@ -24,7 +24,7 @@ pub fn execute(command: Db, shared: &Shared) -> Result<()> {
         Db::Export { file, model, t4 } => {
             if file
                 .canonicalize()
-                .is_ok_and(|own| path.canonicalize().is_ok_and(|path| path == own))
+                .is_ok_and(|file| path.canonicalize().is_ok_and(|path| path == file))
             {
                 return Err(Error::refused("that is the database itself").within(file.display()));
             }
@@ -39,7 +39,7 @@ pub fn execute(command: Db, shared: &Shared) -> Result<()> {
         Db::Import { file } => {
             let (tally, faults) = records::import(&Database::open_for_writing(path)?, &file)?;
             note_all(&faults);
-            describe(&tally)
+            describe_import(&tally)
         }
         Db::Merge { others } => {
             // All are opened first, so that a wrong name changes nothing.
@@ -50,12 +50,12 @@ pub fn execute(command: Db, shared: &Shared) -> Result<()> {
                 let Tally { added, known, .. } = database.merge(&other, |_| true)?;
                 (total.added, total.known) = (total.added + added, total.known + known);
             }
-            describe(&total)
+            describe_import(&total)
         }
         Db::Prune { keep, dry_run } => {
             open_existing(path)?;
             let counts = Database::open_for_writing(path)?.prune(keep, dry_run)?;
-            let (text, json) = count(counts);
+            let (text, json) = describe_counts(counts);
             (format!("{} {text}", if dry_run { "would delete" } else { "deleted" }), json)
         }
     };
@@ -69,8 +69,8 @@ fn open_existing(path: &Path) -> Result<Database> {
     Ok(database)
 }
 
-fn describe(Tally { added, known, faults }: &Tally) -> (String, Value) {
-    let lines: Vec<_> = faults.iter().map(|fault| fault.0).collect();
+fn describe_import(Tally { added, known, faults }: &Tally) -> (String, Value) {
+    let lines: Vec<_> = faults.iter().map(|(line, _)| *line).collect();
     (
         format!(
             "added {added} records; {known} were there already, and {} were skipped",
@@ -80,7 +80,7 @@ fn describe(Tally { added, known, faults }: &Tally) -> (String, Value) {
     )
 }
 
-fn count(counts: Counts) -> (String, Value) {
+fn describe_counts(counts: Counts) -> (String, Value) {
     let (Counts { trials, winners, layouts }, records) = (counts, counts.records());
     (
         format!(
@@ -95,10 +95,10 @@ fn list(database: &Database) -> Result<(String, Value)> {
     for Summary { key, expression, trials, seconds } in database.summaries()? {
         let header = expression.lines().next().unwrap_or_default().trim_start_matches("def f(");
         let arguments = header.split(") ->").next().unwrap_or_default();
-        let best = seconds.and_then(|own| Duration::try_from_secs_f64(own).ok());
+        let best = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         rows.push([
             key.task.chars().take(8).collect(),
-            String::from_iter(arguments.chars().filter(|own| !own.is_control()).take(72)),
+            String::from_iter(arguments.chars().filter(|c| !c.is_control()).take(72)),
             key.device.replace(char::is_control, " "),
             key.isa.replace(char::is_control, " "),
             key.threads.to_string(),
@@ -112,7 +112,7 @@ fn list(database: &Database) -> Result<(String, Value)> {
             "target": key.isa,
             "threads": key.threads,
             "trials": trials,
-            "best_ms": seconds.map(|own| own * 1e3),
+            "best_ms": seconds.map(|seconds| seconds * 1e3),
         }));
     }
     let header = ["task", "arguments", "device", "target", "threads", "trials", "best ms"];
@@ -132,7 +132,7 @@ fn check(database: &Database) -> Result<(String, Value)> {
         unreadable += usize::from(schedule.parse::<Schedule>().is_err());
         Ok::<_, Error>(())
     })?;
-    let (mut text, mut json) = count(counts);
+    let (mut text, mut json) = describe_counts(counts);
     json["unreadable"] = unreadable.into();
     if unreadable > 0 {
         text += &format!(
@@ -153,12 +153,12 @@ fn export_all(database: &Database, file: &Path) -> Result<usize> {
     Ok(count)
 }
 
-/// The model's current winners and layouts, on every device and at every thread count.
+/// Exports the model's current winners and layouts, for every device and thread count.
 fn export_winners(
     database: &Database,
     file: &Path,
     model: &Model,
-    shared: &Shared,
+    shared: &SharedArgs,
 ) -> Result<usize> {
     let (mut wanted, mut why, options) = (HashSet::new(), None, shared.options());
     for point in ranges::points(&shared.ranges())? {

@@ -12,14 +12,14 @@ use tunesmith_runtime::{Host, cc, gpu};
 use tunesmith_store::Database;
 use tunesmith_tuner::{Event, TuneOptions};
 
-use crate::args::{Shared, no_database};
+use crate::args::{SharedArgs, no_database};
 use crate::output::print;
-use crate::tune::own_worker;
+use crate::tune::default_worker;
 
 const PROBE: &str =
     "def probe(A: f32[8, 24], B: f32[24, 16]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }";
 
-pub fn doctor(shared: &Shared, itself: &[OsString]) -> Result<()> {
+pub fn doctor(shared: &SharedArgs, self_command: &[OsString]) -> Result<()> {
     let (host, options) = (Host::detect(), shared.options());
     let mut targets: Vec<_> = host.isas.iter().map(ToString::to_string).collect();
     let (mut gpus, mut unavailable) = (Vec::new(), Vec::new());
@@ -39,19 +39,23 @@ pub fn doctor(shared: &Shared, itself: &[OsString]) -> Result<()> {
         }
     }
     let database = options.database.as_deref();
-    let checks = [check_database(database), check_tuning(&options, itself)];
+    let checks = [check_database(database), check_tuning(&options, self_command)];
     let problems: Vec<_> =
         checks.into_iter().filter_map(|check| Some(check.err()?.to_string())).collect();
     let caches = host.caches;
     if shared.json {
+        let gpus = gpus.iter().map(|(target, number, host)| {
+            let (name, device) = (&host.name, host.device_id());
+            json!({ "target": target, "number": number, "name": name, "device": device })
+        });
         print(json!({
             "version": env!("CARGO_PKG_VERSION"),
             "cpu": host.name,
             "device": host.device_id(),
             "targets": targets,
-            "gpus": Vec::from_iter(gpus.iter().map(|(target, number, host)| json!({"target": target, "number": number, "name": host.name, "device": host.device_id()}))),
-        "unavailable": BTreeMap::from_iter(unavailable),
-        "threads": host.threads,
+            "gpus": Vec::from_iter(gpus),
+            "unavailable": BTreeMap::from_iter(unavailable),
+            "threads": host.threads,
             "cache_bytes": [caches.l1, caches.l2, caches.l3],
             "database": database.map(|path| path.display().to_string()),
             "problems": problems,
@@ -97,13 +101,13 @@ fn check_database(path: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// One trial tries executable memory, the threads and the worker, and checks a result.
-fn check_tuning(options: &Options, itself: &[OsString]) -> Result<()> {
+/// Tunes for one trial, which exercises executable memory, the threads, the worker and the checker.
+fn check_tuning(options: &Options, self_command: &[OsString]) -> Result<()> {
     let (mut probe, mut tuning) = (Options::default(), TuneOptions::default());
     (probe.target, probe.threads, probe.database) = (options.target, options.threads, None);
     probe.device.clone_from(&options.device);
     (tuning.trials, tuning.budget) = (Some(1), None);
-    tuning.workers = vec![own_worker(itself)?];
+    tuning.workers = vec![default_worker(self_command)?];
     let mut fault = None;
     tunesmith_tuner::tune(
         Model::from_formula(PROBE)?,

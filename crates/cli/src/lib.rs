@@ -25,23 +25,23 @@ use tunesmith_engine::ExportOptions;
 use tunesmith_runtime::os;
 
 use self::args::{Cli, Command, Db, Zoo};
-use self::output::{note_all, print, save, say, table};
+use self::output::{note_all, print, print_stderr, save, table};
 pub use self::show::{Stage, show};
 
-/// Gives the exit status. `itself` is the command that starts this program again, as a worker;
-/// it is empty if the program's own file does that.
-pub fn main(arguments: Vec<OsString>, itself: Vec<OsString>) -> u8 {
+/// Runs the command line and returns the exit status. `self_command` is the command that starts
+/// this program again, for a worker. If it is empty, the current executable is used.
+pub fn main(arguments: Vec<OsString>, self_command: Vec<OsString>) -> u8 {
     let start = Instant::now();
-    match stack::deep(|| execute(Cli::parse_from(arguments), &itself, start)) {
+    match stack::deep(|| execute(Cli::parse_from(arguments), &self_command, start)) {
         Ok(()) => 0,
         Err(error) => {
-            say(format_args!("error: {}", error.to_string().trim_end()));
+            print_stderr(format_args!("error: {}", error.to_string().trim_end()));
             if error.is_refusal() { 2 } else { 1 }
         }
     }
 }
 
-fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) -> Result<()> {
+fn execute(Cli { command, shared }: Cli, self_command: &[OsString], start: Instant) -> Result<()> {
     let takes_ranges = matches!(command, Command::Tune(_) | Command::Db(Db::Export { .. }));
     if let Some(name) = shared.ranges().into_keys().next().filter(|_| !takes_ranges) {
         return Err(Error::refused(format!(
@@ -69,14 +69,15 @@ fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) ->
                 report.files.iter().map(|file| file.display().to_string()).collect();
             if shared.json { print(json!({ "files": files })) } else { print(files.join("\n")) }
         }
-        Command::Tune(args) => tune::tune(&args, &shared, itself, start),
+        Command::Tune(args) => tune::tune(&args, &shared, self_command, start),
         Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
         Command::Bench { source, runs, profile } => {
             run::bench(&source, runs.map(|runs| runs as usize), profile, &shared)
         }
         Command::Show { source, stage, kernel } => {
             let (model, options) = source.open(&shared)?;
-            let (text, notices) = show::show_apart(model, &options, stage, kernel.as_deref())?;
+            let (text, notices) =
+                show::show_with_notices(model, &options, stage, kernel.as_deref())?;
             note_all(&notices);
             if shared.json { print(json!({ "text": text })) } else { print(text) }
         }
@@ -93,9 +94,10 @@ fn execute(Cli { command, shared }: Cli, itself: &[OsString], start: Instant) ->
             let bytes = zoo::to_onnx(name.strip_prefix("zoo:").unwrap_or(&name))?;
             save(&file, |file| file.write_all(&bytes))
         }
-        Command::Doctor => doctor::doctor(&shared, itself),
+        Command::Doctor => doctor::doctor(&shared, self_command),
         Command::Worker => {
-            // Stuck in a kernel, it would not see its input end when the tuner is killed.
+            // A worker that is stuck in a kernel would not see its input end when the tuner is
+            // killed.
             os::die_with_parent();
             os::forbid_core_dumps();
             tunesmith_tuner::serve(io::stdin().lock(), io::stdout().lock())

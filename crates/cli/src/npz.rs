@@ -60,14 +60,14 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
         (TypeChar::Uint, 4) => read_elements::<u32, _>(file, i64::from),
         (TypeChar::Bool, 1) => read_elements(file, identity::<bool>),
         (class, bytes) => {
-            let came = match class {
+            let found = match class {
                 TypeChar::Float => format!("float{}", bytes * 8),
                 TypeChar::Int => format!("int{}", bytes * 8),
                 TypeChar::Uint => format!("uint{}", bytes * 8),
                 _ => kind.to_string(),
             };
             Err(Error::refused(format!(
-                "expected floats of up to 64 bits, integers that fit int64, or bool, got {came}"
+                "expected floats of up to 64 bits, integers that fit int64, or bool, got {found}"
             )))
         }
     }?;
@@ -85,14 +85,14 @@ pub fn round_to_f32(array: Tensor) -> Result<Tensor> {
     }
 }
 
-/// Elements are converted to the type that a model with them runs in.
+/// Reads an array, converting each element to the type in which Tunesmith computes with it.
 fn read_elements<S: npyz::Deserialize, T: Element + Copy>(
     file: NpyFile<impl Read>,
     mut convert: impl FnMut(S) -> T,
 ) -> Result<Tensor> {
     let shape: Vec<i64> = file.shape().iter().map(|extent| extent.cast_signed()).collect();
     let order = file.order();
-    // Memory follows the elements that are there, not the number that the header claims.
+    // The vector grows as elements are read, since the header may claim far more than there are.
     let mut elements = Vec::new();
     for element in file.data::<S>().map_err(Error::refused)? {
         elements

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tunesmith_compile::{Error, Result};
 use tunesmith_store::{Database, Record};
 
-/// Writes a result to standard output. A reader that has gone, as `head` does, is no failure.
+/// Writes a result to standard output. A closed pipe, as after `| head`, is not an error.
 pub fn print(text: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{}", text.to_string().trim_end()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -19,13 +19,13 @@ pub fn print(text: impl Display) -> Result<()> {
     }
 }
 
-/// Writes a line to standard error, if anyone is still there to read it.
-pub fn say(text: impl Display) {
+/// Writes a line to standard error, and ignores a failure to do so.
+pub fn print_stderr(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
 pub fn note_all(notices: &[String]) {
-    notices.iter().for_each(|notice| say(format_args!("note: {notice}")));
+    notices.iter().for_each(|notice| print_stderr(format_args!("note: {notice}")));
 }
 
 pub fn milliseconds(time: Duration) -> f64 {
@@ -65,7 +65,7 @@ pub fn table<const N: usize>(
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Writes a file that is either whole or as it was before.
+/// Writes a file atomically: after a failure, it is as it was before.
 pub fn save(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
@@ -88,27 +88,27 @@ pub fn save(
     saved.map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
 }
 
-/// A shape as `--shape` takes it.
+/// Formats a shape in the form that `--shape` takes.
 pub fn format_shape(shape: &[i64]) -> String {
     let sizes: Vec<_> = shape.iter().map(i64::to_string).collect();
     if sizes.is_empty() { "scalar".to_owned() } else { sizes.join("x") }
 }
 
-/// Writes what `print` gives for each record, between the two `ends`.
+/// Writes `header`, the text that `print` gives for each record, and `footer`.
 pub fn save_records(
     database: &Database,
     file: &Path,
-    ends: [&str; 2],
+    [header, footer]: [&str; 2],
     mut print: impl FnMut(Record) -> Option<String>,
 ) -> Result<()> {
     // A fault of the database must not be reported as one of the file.
     database.verify()?;
     save(file, |output| {
-        output.write_all(ends[0].as_bytes())?;
+        output.write_all(header.as_bytes())?;
         let mut write = |text: String| output.write_all(text.as_bytes()).map_err(Error::failed);
         database
             .for_each_record(|record| print(record).map_or(Ok(()), &mut write))
             .map_err(io::Error::other)?;
-        output.write_all(ends[1].as_bytes())
+        output.write_all(footer.as_bytes())
     })
 }

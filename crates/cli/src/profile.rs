@@ -8,7 +8,7 @@ use tunesmith_ir::Layout;
 
 use crate::output::{format_ms, format_shape, gflops, milliseconds, table};
 
-/// A node's own kernels, or one of its conversions.
+/// A row of the profile: either a node's own kernels, or one of its layout conversions.
 struct Row<'a> {
     node: &'a NodeProfile,
     name: String,
@@ -25,7 +25,7 @@ impl Row<'_> {
         (!self.conversion).then_some(&self.node.shape)
     }
 
-    /// The share of the roofline's speed that it reaches.
+    /// The fraction of the roofline's speed that the node reaches.
     fn of_roofline(&self) -> Option<f64> {
         (!self.conversion && !self.time().is_zero())
             .then(|| self.node.roofline.div_duration_f64(self.time()))
@@ -36,13 +36,13 @@ impl Row<'_> {
     }
 }
 
-/// In the order that they start to run.
+/// A node's rows, in the order that they start to run.
 fn rows(node: &NodeProfile) -> Vec<Row<'_>> {
     let mut rows: Vec<Row> = Vec::new();
     for kernel in &node.kernels {
         let conversion = kernel.0.ends_with(Layout::CONVERTED);
-        if let Some(own) = rows.iter_mut().find(|row| !conversion && !row.conversion) {
-            own.kernels.push(kernel);
+        if let Some(main_row) = rows.iter_mut().find(|row| !conversion && !row.conversion) {
+            main_row.kernels.push(kernel);
         } else {
             let name =
                 if conversion { format!("{}: {}", node.name, kernel.0) } else { node.name.clone() };
@@ -52,7 +52,7 @@ fn rows(node: &NodeProfile) -> Vec<Row<'_>> {
     rows
 }
 
-/// What part a time is of all the nodes'.
+/// Returns a function that gives a time as a fraction of all the nodes' time.
 fn share_of(nodes: &[NodeProfile]) -> impl Fn(Duration) -> f64 {
     let total: Duration = nodes.iter().map(NodeProfile::time).sum();
     move |time| if total.is_zero() { 0.0 } else { time.div_duration_f64(total) }
@@ -88,8 +88,9 @@ pub fn to_text(nodes: &[NodeProfile]) -> String {
         let origin = if row.conversion { "conversion".into() } else { row.node.origin.to_string() };
         let (time, rate) =
             (row.time(), row.gflops().map_or_else(none, |rate| format!("{rate:.1}")));
-        let near = row.of_roofline().map_or_else(none, |share| format!("{:.0}%", 100.0 * share));
-        lines.push([row.name, shape, origin, format_ms(time), percent(time), rate, near]);
+        let of_roofline =
+            row.of_roofline().map_or_else(none, |share| format!("{:.0}%", 100.0 * share));
+        lines.push([row.name, shape, origin, format_ms(time), percent(time), rate, of_roofline]);
         let kernels = row.kernels.iter().filter(|_| row.kernels.len() > 1);
         lines.extend(kernels.map(|(name, time)| {
             [format!("  {name}"), none(), none(), format_ms(*time), percent(*time), none(), none()]

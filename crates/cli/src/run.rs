@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use tunesmith_compile::{Error, Result, Tensor, list};
 use tunesmith_engine::Session;
 
-use crate::args::{ModelArgs, Shared};
+use crate::args::{ModelArgs, SharedArgs};
 use crate::output::{format_ms, milliseconds, note_all, print, save};
 use crate::{npz, profile};
 
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;
 
-pub fn run(source: &ModelArgs, destination: Option<&Path>, shared: &Shared) -> Result<()> {
+pub fn run(source: &ModelArgs, destination: Option<&Path>, shared: &SharedArgs) -> Result<()> {
     let (model, options) = source.open(shared)?;
     let session = Session::new(model, &options)?;
     let destination = destination.map(|path| Ok::<_, Error>((path, lone_output(path, &session)?)));
@@ -35,18 +35,23 @@ pub fn run(source: &ModelArgs, destination: Option<&Path>, shared: &Shared) -> R
     }
     let described = session.outputs().iter().flat_map(|output| output.among(&outputs));
     if shared.json {
-        let described = described.map(|(name, own)| json!({ "name": name, "dtype": own.dtype().to_string(), "shape": own.shape() }));
+        let described = described.map(|(name, tensor)| {
+json!({ "name": name, "dtype": tensor.dtype().to_string(), "shape": tensor.shape() })
+});
         return print(json!({ "outputs": described.collect::<Value>() }));
     }
-    let lines = described
-        .map(|(name, own)| format!("{name}: {}{:?} = {}", own.dtype(), own.shape(), preview(own)));
+    let lines = described.map(|(name, tensor)| {
+        format!("{name}: {}{:?} = {}", tensor.dtype(), tensor.shape(), preview(tensor))
+    });
     print(lines.collect::<Vec<_>>().join("\n"))
 }
 
-/// The output that goes into a file whose name ends in `.npy`. Any other file is an archive of all.
+/// The name of the one output to save if `path` ends in `.npy`. Any other file gets all outputs.
 fn lone_output<'a>(path: &Path, session: &'a Session) -> Result<Option<&'a String>> {
     match session.outputs() {
-        _ if !path.extension().is_some_and(|own| own.eq_ignore_ascii_case("npy")) => Ok(None),
+        _ if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) => {
+            Ok(None)
+        }
         [only] => Ok(Some(&only.name)),
         outputs => Err(Error::refused(format!(
             "{}: an .npy file holds one array, but the model's outputs are: {}; name an .npz file",
@@ -74,7 +79,7 @@ pub fn bench(
     source: &ModelArgs,
     runs: Option<usize>,
     profile: bool,
-    shared: &Shared,
+    shared: &SharedArgs,
 ) -> Result<()> {
     let start = Instant::now();
     let (model, options) = source.open(shared)?;

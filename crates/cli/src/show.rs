@@ -19,8 +19,8 @@ pub enum Stage {
     Graph,
     /// Each task's index expression.
     Expr,
-    /// Each task's schedule, in the form that [`Schedules`](tunesmith_compile::Schedules) reads, with
-    /// comments on which cache each reuse hits.
+    /// Each task's schedule, in the form that [`Schedules`](tunesmith_compile::Schedules) reads,
+    /// with comments on which cache each reuse hits.
     Schedule,
     /// The loops that the schedule means.
     Loops,
@@ -49,16 +49,16 @@ impl FromStr for Stage {
     }
 }
 
-/// The text of a stage, as a [`Session`](tunesmith_engine::Session) with these options would have it.
-/// After the graph, `node` picks the task of one node by name; by default all are shown.
+/// The text of a stage, as a [`Session`](tunesmith_engine::Session) with these options would have
+/// it. After the graph, `node` picks the task of one node by name; by default all are shown.
 /// Comments at the top name any records, or part of the model, that had to be skipped.
 pub fn show(model: Model, options: &Options, stage: Stage, node: Option<&str>) -> Result<String> {
-    let (text, notices) = show_apart(model, options, stage, node)?;
+    let (text, notices) = show_with_notices(model, options, stage, node)?;
     Ok(notices.iter().map(|notice| comment_in(stage, notice) + "\n").chain([text]).collect())
 }
 
-/// The text, and apart from it the notices.
-pub fn show_apart(
+/// Like [`show`], but returns the notices separately from the text.
+pub fn show_with_notices(
     model: Model,
     options: &Options,
     stage: Stage,
@@ -78,9 +78,9 @@ pub fn show_apart(
 /// A section for each task, or for that of one node.
 fn tasks(compiled: &Compiled, stage: Stage, node: Option<&str>) -> Result<String> {
     let labels = tensor_names::labels(&compiled.graph);
-    let mut sharers = vec![Vec::new(); compiled.layers.len()];
+    let mut labels_by_layer = vec![Vec::new(); compiled.layers.len()];
     for (label, &layer) in labels.iter().zip(&compiled.layer_of) {
-        sharers[layer].push(label);
+        labels_by_layer[layer].push(label);
     }
     let (mut sections, mut shown) = (Vec::new(), HashSet::new());
     for (at, (label, &layer)) in labels.iter().zip(&compiled.layer_of).enumerate() {
@@ -89,13 +89,13 @@ fn tasks(compiled: &Compiled, stage: Stage, node: Option<&str>) -> Result<String
         if !(is_wanted && shown.insert(layer)) {
             continue;
         }
-        let how = match &compiled.layers[layer] {
+        let origin = match &compiled.layers[layer] {
             layer if layer.count == 0 => "run at load".to_owned(),
             layer => layer.origin.to_string(),
         };
         let lines = [
             (stage == Stage::Schedule).then(|| schedules::heading(label)),
-            Some(comment_in(stage, &format!("{} ({how})", list(&sharers[layer])))),
+            Some(comment_in(stage, &format!("{} ({origin})", list(&labels_by_layer[layer])))),
             Some(body(compiled, at, stage)?.trim_end().to_owned()),
         ];
         sections.push(lines.into_iter().flatten().map(|line| line + "\n").collect::<String>());
@@ -163,7 +163,7 @@ fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
     })
 }
 
-/// One line, even if a model's names have line breaks in them.
+/// Makes a comment of one line, even if a model's names have line breaks in them.
 fn comment(text: &str) -> String {
     format!("# {}", text.replace(char::is_control, " "))
 }

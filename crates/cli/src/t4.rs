@@ -1,4 +1,4 @@
-//! The trials in T4, the format of Kernel Tuner's results.
+//! Exports trials in T4, the format of Kernel Tuner's results.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use tunesmith_store::{Body, Database, Record};
 
 use crate::output::save_records;
 
-/// Gives the number of results.
+/// Returns the number of results written.
 pub fn export(database: &Database, file: &Path) -> Result<usize> {
     let mut count = 0;
     save_records(

@@ -10,18 +10,23 @@ use serde_json::{Map, Value, json};
 use tunesmith_compile::{Error, Result};
 use tunesmith_tuner::{Event, LayerReport, Progress, TuneOptions, TuneReport};
 
-use crate::args::{Shared, TuneArgs, no_database};
-use crate::output::{format_ms, format_shape, gflops, milliseconds, print, say, table};
+use crate::args::{SharedArgs, TuneArgs, no_database};
+use crate::output::{format_ms, format_shape, gflops, milliseconds, print, print_stderr, table};
 
 /// The time between lines of progress, where there is no terminal for a bar.
 const LINE_PERIOD: Duration = Duration::from_secs(5);
 
-/// The positions of the bar.
+/// The number of steps in the progress bar.
 const STEPS: u64 = 1000;
 
 static STOP: AtomicBool = AtomicBool::new(false);
 
-pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instant) -> Result<()> {
+pub fn tune(
+    args: &TuneArgs,
+    shared: &SharedArgs,
+    self_command: &[OsString],
+    start: Instant,
+) -> Result<()> {
     // A second Ctrl-C does not wait, and exits as if there were no handler.
     let interrupt = || {
         if STOP.swap(true, Ordering::Relaxed) {
@@ -38,10 +43,13 @@ pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instan
     tuning.trials = args.trials;
     (tuning.transfer, tuning.ranges, tuning.shard) =
         (!args.no_transfer, shared.ranges(), args.shard);
-    tuning.workers =
-        if args.worker.is_empty() { vec![own_worker(itself)?] } else { args.worker.clone() };
+    tuning.workers = if args.worker.is_empty() {
+        vec![default_worker(self_command)?]
+    } else {
+        args.worker.clone()
+    };
     (tuning.search, tuning.cost_model) = (args.search.clone(), args.cost_model.clone());
-    let mut display = Display::new(start, budget, args.trials);
+    let mut display = ProgressDisplay::new(start, budget, args.trials);
     let report =
         tunesmith_tuner::tune(model, &options, &tuning, &STOP, |event| display.show(event));
     display.bar.finish_and_clear();
@@ -49,7 +57,7 @@ pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instan
 
     let interrupted = STOP.load(Ordering::Relaxed);
     if interrupted {
-        say("note: interrupted; what was found is in the database");
+        print_stderr("note: interrupted; what was found is in the database");
     }
     if shared.json {
         print(to_json(&report, seconds, interrupted))
@@ -59,8 +67,8 @@ pub fn tune(args: &TuneArgs, shared: &Shared, itself: &[OsString], start: Instan
 }
 
 /// The command that starts this program as a worker.
-pub fn own_worker(itself: &[OsString]) -> Result<Vec<OsString>> {
-    let mut words = itself.to_vec();
+pub fn default_worker(self_command: &[OsString]) -> Result<Vec<OsString>> {
+    let mut words = self_command.to_vec();
     if words.is_empty() {
         let file = std::env::current_exe()
             .map_err(|e| Error::failed(format!("cannot find this program's file: {e}")))?;
@@ -70,7 +78,7 @@ pub fn own_worker(itself: &[OsString]) -> Result<Vec<OsString>> {
     Ok(words)
 }
 
-struct Display {
+struct ProgressDisplay {
     bar: ProgressBar,
     start: Instant,
     budget: Option<Duration>,
@@ -78,7 +86,7 @@ struct Display {
     next_line: Duration,
 }
 
-impl Display {
+impl ProgressDisplay {
     fn new(start: Instant, budget: Option<Duration>, trials: Option<usize>) -> Self {
         let bar = if io::stderr().is_terminal() {
             ProgressBar::new(STEPS)
@@ -97,7 +105,9 @@ impl Display {
     fn show(&mut self, event: Event) {
         match event {
             Event::Progress(progress) => self.advance(&progress),
-            Event::Notice(notice) => self.bar.suspend(|| say(format_args!("note: {notice}"))),
+            Event::Notice(notice) => {
+                self.bar.suspend(|| print_stderr(format_args!("note: {notice}")))
+            }
             _ => {}
         }
     }
@@ -115,7 +125,7 @@ impl Display {
             self.bar.set_position((done * STEPS as f64) as u64);
             self.bar.set_message(status);
         } else if elapsed >= self.next_line {
-            say(status);
+            print_stderr(status);
             self.next_line = elapsed + LINE_PERIOD;
         }
     }

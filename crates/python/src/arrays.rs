@@ -11,7 +11,7 @@ use twox_hash::XxHash3_128;
 use crate::errors::exception;
 
 /// A borrowed row-major array.
-pub struct Array<'py> {
+pub struct BorrowedArray<'py> {
     shape: Vec<i64>,
     elements: Elements<'py>,
 }
@@ -25,7 +25,7 @@ enum Elements<'py> {
     Bool(PyReadonlyArrayDyn<'py, u8>),
 }
 
-impl<'py> Array<'py> {
+impl<'py> BorrowedArray<'py> {
     pub fn borrow(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
         fn typed<'py, T: Element>(
             array: &Bound<'py, PyUntypedArray>,
@@ -69,22 +69,23 @@ impl<'py> Array<'py> {
 }
 
 /// An array, a list of arrays, or `None`.
-pub fn borrow_value<'py>(value: &Bound<'py, PyAny>) -> PyResult<Value<Array<'py>>> {
+pub fn borrow_value<'py>(value: &Bound<'py, PyAny>) -> PyResult<Value<BorrowedArray<'py>>> {
     if let Ok(array) = value.cast() {
-        return Array::borrow(array).map(Value::Tensor);
+        return BorrowedArray::borrow(array).map(Value::Tensor);
     }
     if value.is_none() {
         return Ok(Value::Absent);
     }
-    let members = value.cast::<PyList>()?.iter().map(|member| Array::borrow(member.cast()?));
+    let members =
+        value.cast::<PyList>()?.iter().map(|member| BorrowedArray::borrow(member.cast()?));
     members.collect::<PyResult<_>>().map(Value::List)
 }
 
-pub fn view_value<'a>(value: &'a Value<Array>) -> PyResult<Value<TensorView<'a>>> {
+pub fn view_value<'a>(value: &'a Value<BorrowedArray>) -> PyResult<Value<TensorView<'a>>> {
     match value {
         Value::Tensor(array) => array.view().map(Value::Tensor),
         Value::List(members) => {
-            members.iter().map(Array::view).collect::<PyResult<_>>().map(Value::List)
+            members.iter().map(BorrowedArray::view).collect::<PyResult<_>>().map(Value::List)
         }
         Value::Absent => Ok(Value::Absent),
     }

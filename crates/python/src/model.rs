@@ -7,7 +7,7 @@ use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use tunesmith::Options;
 
-use crate::arrays::Array;
+use crate::arrays::BorrowedArray;
 use crate::errors::{exception, guarded};
 
 #[pyclass(frozen, module = "tunesmith._native")]
@@ -70,7 +70,7 @@ impl Settings<'_> {
         options.strassen = self.strassen;
         options.seed = self.seed;
         for (name, array) in self.inputs {
-            options.inputs.insert(name, Array::borrow(&array)?.copy()?);
+            options.inputs.insert(name, BorrowedArray::borrow(&array)?.copy()?);
         }
         Ok(options)
     }

@@ -31,39 +31,43 @@ impl Space {
 
     /// The text of a configuration's schedule, or None if it is not valid.
     fn schedule(&self, config: Vec<i64>) -> Option<String> {
-        self.0.schedule(&narrowed(config))
+        self.0.schedule(&to_knobs(config))
     }
 
-    /// Tunesmith's estimate in cycles and then the features of the loops, or None likewise.
+    /// Tunesmith's estimate in cycles and then the features of the loops, or None if it is not
+    /// valid.
     fn features<'py>(
         &self,
         py: Python<'py>,
         config: Vec<i64>,
     ) -> Option<Bound<'py, PyArray1<f32>>> {
-        Some(self.0.features(&narrowed(config))?.into_pyarray(py))
+        Some(self.0.features(&to_knobs(config))?.into_pyarray(py))
     }
 }
 
-/// No knob has the largest value as a choice, so what is out of range stays invalid.
-fn narrowed(config: Vec<i64>) -> Vec<u16> {
+/// Converts knobs to `u16`. One that does not fit becomes `u16::MAX`, which no knob has as a
+/// choice.
+fn to_knobs(config: Vec<i64>) -> Vec<u16> {
     config.into_iter().map(|value| value.try_into().unwrap_or(u16::MAX)).collect()
 }
 
-/// A built-in one's name, or what makes the user's own.
+/// The name of a built-in search or cost model, or a Python callable that makes the user's own.
 #[derive(FromPyObject)]
-pub enum Choice {
+pub enum NameOrFactory {
     Named(String),
     Own(Py<PyAny>),
 }
 
 /// The first exception in the user's code stops the tuning, and is raised when that has ended.
 #[derive(Default)]
-pub struct Alarm {
+pub struct UserError {
     pub stop: AtomicBool,
     pub raised: OnceLock<PyErr>,
 }
 
-impl Alarm {
+impl UserError {
+    /// Calls the user's code, unless that has raised before. An exception is kept, and stops
+    /// tuning.
     fn guard<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Option<T> {
         if self.raised.get().is_some() {
             return None;
@@ -76,67 +80,70 @@ impl Alarm {
     }
 }
 
-impl Choice {
-    pub fn search(self, alarm: &Arc<Alarm>) -> PyResult<Search> {
+impl NameOrFactory {
+    pub fn search(self, user_error: &Arc<UserError>) -> PyResult<Search> {
         match self {
             Self::Named(name) => name.parse().map_err(exception),
-            Self::Own(make) => Ok(Search::own(maker(make, Arc::clone(alarm)))),
+            Self::Own(make) => Ok(Search::own(factory(make, Arc::clone(user_error)))),
         }
     }
 
-    pub fn cost_model(self, alarm: &Arc<Alarm>) -> PyResult<CostModel> {
+    pub fn cost_model(self, user_error: &Arc<UserError>) -> PyResult<CostModel> {
         match self {
             Self::Named(name) => name.parse().map_err(exception),
-            Self::Own(make) => Ok(CostModel::own(maker(make, Arc::clone(alarm)))),
+            Self::Own(make) => Ok(CostModel::own(factory(make, Arc::clone(user_error)))),
         }
     }
 }
 
-fn maker(make: Py<PyAny>, alarm: Arc<Alarm>) -> impl Fn(search::Space) -> Object {
-    move |space| Object {
-        made: alarm.guard(|py| make.call1(py, (Space(space),))),
-        alarm: Arc::clone(&alarm),
+fn factory(make: Py<PyAny>, user_error: Arc<UserError>) -> impl Fn(search::Space) -> UserObject {
+    move |space| UserObject {
+        instance: user_error.guard(|py| make.call1(py, (Space(space),))),
+        user_error: Arc::clone(&user_error),
     }
 }
 
-struct Object {
-    made: Option<Py<PyAny>>,
-    alarm: Arc<Alarm>,
+/// The user's searcher or predictor for one layer. `instance` is `None` if its factory raised.
+struct UserObject {
+    instance: Option<Py<PyAny>>,
+    user_error: Arc<UserError>,
 }
 
-impl Object {
+impl UserObject {
     fn call<T: Default>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> T {
-        let made = self.made.as_ref();
-        made.and_then(|made| self.alarm.guard(|py| call(made.bind(py)))).unwrap_or_default()
+        let instance = self.instance.as_ref();
+        instance
+            .and_then(|instance| self.user_error.guard(|py| call(instance.bind(py))))
+            .unwrap_or_default()
     }
 }
 
-impl Searcher for Object {
+impl Searcher for UserObject {
     fn ask(&mut self, count: usize) -> Vec<Vec<u16>> {
-        self.call(|own| {
-            let configs = own.call_method1("ask", (count,))?.try_iter()?.take(count);
-            configs.map(|config| Ok(narrowed(config?.extract()?))).collect()
+        self.call(|object| {
+            let configs = object.call_method1("ask", (count,))?.try_iter()?.take(count);
+            configs.map(|config| Ok(to_knobs(config?.extract()?))).collect()
         })
     }
 
     fn tell(&mut self, config: &[u16], seconds: Option<f64>) {
-        self.call(|own| own.call_method1("tell", (config, seconds)).map(drop));
+        self.call(|object| object.call_method1("tell", (config, seconds)).map(drop));
     }
 }
 
-impl Predictor for Object {
+impl Predictor for UserObject {
     fn fit(&mut self, features: &[&[f32]], seconds: &[Option<f64>]) {
-        let seconds = seconds.iter().map(|own| own.unwrap_or(f64::INFINITY));
-        self.call(|own| {
-            let seconds = PyArray1::from_iter(own.py(), seconds);
-            own.call_method1("fit", (matrix(own.py(), features)?, seconds)).map(drop)
+        let seconds = seconds.iter().map(|seconds| seconds.unwrap_or(f64::INFINITY));
+        self.call(|object| {
+            let seconds = PyArray1::from_iter(object.py(), seconds);
+            object.call_method1("fit", (matrix(object.py(), features)?, seconds)).map(drop)
         });
     }
 
     fn predict(&self, features: &[&[f32]]) -> Vec<f64> {
-        self.call(|own| {
+        self.call(|object| {
             let predicted: Vec<f64> =
-                own.call_method1("predict", (matrix(own.py(), features)?,))?.extract()?;
+                object.call_method1("predict", (matrix(object.py(), features)?,))?.extract()?;
             let (given, rows) = (predicted.len(), features.len());
             if given != rows {
                 return Err(RefusedError::new_err(format!(

@@ -6,7 +6,7 @@ use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use tunesmith::{Dim, TensorInfo};
 
-use crate::arrays::{Array, borrow_value, into_python, view_value};
+use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
 use crate::errors::guarded;
 use crate::model::{Model, Settings};
 
@@ -40,7 +40,8 @@ impl Session {
         py.detach(|| self.0.notices())
     }
 
-    /// Gives the outputs and the notices so far. Only the main thread has `signals` to answer.
+    /// Returns the outputs and the notices so far. `signals` is true on the main thread, the only
+    /// one that can run signal handlers.
     fn run<'py>(
         &self,
         py: Python<'py>,
@@ -50,7 +51,9 @@ impl Session {
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
         let arrays = inputs.iter().map(borrow_value).collect::<PyResult<Vec<_>>>()?;
         let views = arrays.iter().map(view_value).collect::<PyResult<Vec<_>>>()?;
-        let fed = overrides.iter().map(|(name, array)| Ok((name.as_str(), Array::borrow(array)?)));
+        let fed = overrides
+            .iter()
+            .map(|(name, array)| Ok((name.as_str(), BorrowedArray::borrow(array)?)));
         let fed = fed.collect::<PyResult<Vec<_>>>()?;
         let fed = fed
             .iter()
@@ -75,8 +78,8 @@ impl Session {
     }
 }
 
-/// A tensor's name, its declared type, the type that carries it, its shape, and whether it is a list
-/// and an optional.
+/// A tensor's name, its declared type, the type that it is computed in, its shape, whether it is a
+/// list, and whether it is optional.
 type Description<'a> = (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>, bool, bool);
 
 #[derive(IntoPyObject)]

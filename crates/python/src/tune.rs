@@ -1,4 +1,4 @@
-//! Tuning on a thread of its own, while the caller's answers signals.
+//! Tunes on a separate thread, while the calling thread handles Python's signals.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,10 +13,10 @@ use tunesmith::{Event, TuneOptions};
 
 use crate::errors::{RefusedError, guarded};
 use crate::model::{Model, Settings};
-use crate::search::{Alarm, Choice};
+use crate::search::{NameOrFactory, UserError};
 use crate::session::SIGNAL_PERIOD;
 
-/// Enough that the tuner stays on this stack. It would move to another, where Python cannot run a
+/// Large enough that the tuner need not switch to a new stack, on which Python could not run a
 /// user's searcher.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -28,12 +28,12 @@ pub struct Effort {
     workers: Vec<Vec<OsString>>,
     ranges: BTreeMap<String, (i64, i64)>,
     shard: Option<(usize, usize)>,
-    search: Choice,
-    cost_model: Choice,
+    search: NameOrFactory,
+    cost_model: NameOrFactory,
     transfer: bool,
 }
 
-/// Gives the number of trials, and the seconds of one call before and after.
+/// Returns the number of trials, and the seconds of one call before and after.
 #[pyfunction]
 pub fn tune(
     py: Python,
@@ -49,18 +49,18 @@ pub fn tune(
         ));
     }
     let mut tuning = TuneOptions::default();
-    // A budget too long for a `Duration` is none.
+    // A budget too long for a `Duration` means no limit.
     tuning.budget = effort.budget.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     (tuning.trials, tuning.workers, tuning.shard) = (effort.trials, effort.workers, effort.shard);
     tuning.ranges =
         effort.ranges.into_iter().map(|(name, (least, most))| (name, least..=most)).collect();
 
-    let alarm = Arc::<Alarm>::default();
-    (tuning.search, tuning.transfer) = (effort.search.search(&alarm)?, effort.transfer);
-    tuning.cost_model = effort.cost_model.cost_model(&alarm)?;
+    let user_error = Arc::<UserError>::default();
+    (tuning.search, tuning.transfer) = (effort.search.search(&user_error)?, effort.transfer);
+    tuning.cost_model = effort.cost_model.cost_model(&user_error)?;
 
     let report = py.detach(|| {
-        let (stop, (sender, notices)) = (&alarm.stop, mpsc::channel());
+        let (stop, (sender, notices)) = (&user_error.stop, mpsc::channel());
         let observe = move |event| {
             if let Event::Notice(notice) = event {
                 // Nobody listens after an interruption.
@@ -70,18 +70,18 @@ pub fn tune(
         thread::scope(|scope| {
             let work = || guarded(|| tunesmith::tune(model, &options, &tuning, stop, observe));
             let tuner = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
-            let attended = attend(notices, &notify);
+            let relayed = relay_notices(notices, &notify);
             stop.store(true, Ordering::Relaxed);
-            attended.and(tuner.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+            relayed.and(tuner.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
         })
     });
-    let report = alarm.raised.get().map_or(report, |error| Err(error.clone_ref(py)))?;
+    let report = user_error.raised.get().map_or(report, |error| Err(error.clone_ref(py)))?;
     let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
     Ok((report.trials, seconds(report.before), seconds(report.after)))
 }
 
 /// Passes notices on and runs signal handlers, until tuning ends or one of them raises.
-fn attend(notices: Receiver<String>, notify: &Py<PyAny>) -> PyResult<()> {
+fn relay_notices(notices: Receiver<String>, notify: &Py<PyAny>) -> PyResult<()> {
     loop {
         match notices.recv_timeout(SIGNAL_PERIOD) {
             Ok(notice) => Python::attach(|py| notify.call1(py, (notice,)).map(drop))?,

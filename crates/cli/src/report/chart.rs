@@ -13,7 +13,8 @@ use super::escape;
 const HEIGHT: u32 = 260;
 /// The most ticks on one axis.
 const MOST_TICKS: usize = 8;
-/// Axes reach no further than these magnitudes, so that the arithmetic for ticks stays exact enough.
+/// Axes reach no further than these magnitudes, so that the arithmetic for ticks stays exact
+/// enough.
 const SMALLEST: f64 = 1e-9;
 const LARGEST: f64 = 1e12;
 
@@ -138,8 +139,8 @@ impl Chart {
         )
     }
 
-    /// Draws into `svg`. `plotters` has no tooltips, so this returns markup to lay over the drawing:
-    /// a transparent circle with a `<title>` for each named dot.
+    /// Draws into `svg`. `plotters` has no tooltips, so this returns markup to lay over the
+    /// drawing: a transparent circle with a `<title>` for each named dot.
     fn draw(&self, svg: &mut String) -> Result<String, Box<dyn Error>> {
         let [x, y] = &self.axes;
         let area = SVGBackend::with_string(svg, (self.width, HEIGHT)).into_drawing_area();

@@ -1,4 +1,5 @@
-//! What the records say of each layer's tuning, on a clock that runs only while a tuner does.
+//! Reads each layer's tuning history from the records. Its clock counts seconds of tuning, and
+//! leaves out the pauses between runs.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,28 +9,28 @@ use tunesmith_store::{Body, Key};
 
 /// Records further apart than this many seconds are from different runs.
 const LONGEST_PAUSE: i64 = 10;
-/// The trials that the whole page shows.
+/// About the most trials that the whole page plots.
 const MOST_TRIALS: usize = 3000;
 
 #[derive(Clone, Default)]
-pub struct History {
+pub struct TuningHistory {
     pub trials: usize,
-    /// An even sample of the timed ones.
-    pub sample: Vec<Trial>,
+    /// An evenly spaced sample of the trials that succeeded.
+    pub sample: Vec<TimedTrial>,
     /// When each winner was found, and its seconds.
     pub winners: Vec<[f64; 2]>,
 }
 
 #[derive(Clone)]
-pub struct Trial {
+pub struct TimedTrial {
     pub clock: f64,
     pub seconds: f64,
-    /// As predicted before any trial.
+    /// The cycles that the cost model predicted before any trial.
     pub cycles: Option<f64>,
 }
 
-/// For each layer, and the seconds of tuning in all.
-pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64)> {
+/// Returns each layer's history, and the total seconds of tuning.
+pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<TuningHistory>, f64)> {
     // Layers that differ only in their numerics have one key.
     let mut bodies: HashMap<Key, Vec<_>> =
         compiled.layers.iter().map(|layer| (layer.key.clone(), Vec::new())).collect();
@@ -41,9 +42,9 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64
             isa: record.isa,
             threads: record.threads as usize,
         };
-        if let Some(own) = bodies.get_mut(&key) {
+        if let Some(task_bodies) = bodies.get_mut(&key) {
             clock.insert(record.time, 0.0);
-            own.push((record.time, record.body));
+            task_bodies.push((record.time, record.body));
         }
     })?;
     let (mut total, mut previous) = (0.0, i64::MIN);
@@ -57,22 +58,22 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<History>, f64
     let stride = bodies.values().map(Vec::len).sum::<usize>().div_ceil(MOST_TRIALS).max(1);
     let histories = compiled.layers.iter().map(|layer| {
         let mut bodies = bodies[&layer.key].clone();
-        bodies.sort_by_key(|own| own.0);
-        let mut history = History::default();
+        bodies.sort_by_key(|&(time, _)| time);
+        let mut history = TuningHistory::default();
+        let exact_only = layer.task.func.numerics.keeps_terms();
         for (time, body) in bodies {
             match body {
                 Body::Trial { schedule, seconds, .. } => {
                     if let Some(seconds) = seconds.filter(|_| history.trials % stride == 0) {
-                        let cycles = schedule
-                            .parse()
-                            .ok()
-                            .and_then(|own| estimate(&layer.task, &own, &compiled.target));
-                        history.sample.push(Trial { clock: clock[&time], seconds, cycles });
+                        let cycles = schedule.parse().ok().and_then(|schedule| {
+                            estimate(&layer.task, &schedule, &compiled.target)
+                        });
+                        history.sample.push(TimedTrial { clock: clock[&time], seconds, cycles });
                     }
                     history.trials += 1;
                 }
                 Body::Winner { seconds, exact: is_exact, overall, .. }
-                    if if layer.task.func.numerics.keeps_terms() { is_exact } else { overall } =>
+                    if (exact_only && is_exact) || (!exact_only && overall) =>
                 {
                     history.winners.push([clock[&time], seconds]);
                 }

@@ -1,17 +1,17 @@
 //! One self-contained HTML page about a model's tuning. It has no scripts, and fetches nothing.
 
 mod chart;
-mod facts;
+mod data;
 mod history;
 mod sections;
 
 use tunesmith_compile::{Model, Options, Result};
 
-use self::facts::Facts;
+use self::data::ReportData;
 
 pub fn page(model: Model, options: &Options) -> Result<String> {
-    let facts = Facts::measure(model, options)?;
-    let (name, style) = (escape(&facts.name), include_str!("style.css"));
+    let data = ReportData::measure(model, options)?;
+    let (name, style) = (escape(&data.name), include_str!("style.css"));
     let body = [
         sections::summary,
         sections::curve,
@@ -19,7 +19,7 @@ pub fn page(model: Model, options: &Options) -> Result<String> {
         sections::scatters,
         sections::schedules,
     ];
-    let body = body.map(|section| section(&facts)).join("\n");
+    let body = body.map(|section| section(&data)).join("\n");
     Ok(format!(
         r#"<!doctype html>
 <html lang="en">
@@ -35,7 +35,7 @@ pub fn page(model: Model, options: &Options) -> Result<String> {
     ))
 }
 
-/// For all that comes from a model or a record.
+/// Escapes text for HTML. All text from a model or a record must go through this.
 fn escape(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
     entities.iter().fold(text.to_owned(), |text, (sign, entity)| text.replace(*sign, entity))

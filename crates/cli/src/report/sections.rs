@@ -1,10 +1,10 @@
-//! The parts of the page.
+//! Writes each section of the report as HTML.
 
 use std::time::Duration;
 
 use super::chart::{BLUE, Chart, ChartAxis, DataPoint, GREY};
+use super::data::{LayerData, ReportData};
 use super::escape;
-use super::facts::{Facts, Layer};
 use crate::output::{format_ms, format_shape};
 
 const WIDE: u32 = 1000;
@@ -19,16 +19,17 @@ fn section(title: &str, note: &str, body: &str) -> String {
     format!(r#"<section><h2>{title}</h2><p class="note">{note}</p>{body}</section>"#)
 }
 
-impl Layer {
+impl LayerData {
     fn gflops(&self, seconds: f64) -> f64 {
         if seconds > 0.0 { self.flops / seconds / 1e9 } else { 0.0 }
     }
 
-    /// One node's seconds at a time in the tuning. Each run timed at its own speed, so winners are
-    /// scaled to what the last one takes now, and none counts as slower than the default is now.
+    /// One node's seconds at a moment of the tuning. The machine's speed differs between runs, so
+    /// each winner's time is scaled by what the last winner takes now, and capped at what the
+    /// default takes now.
     fn seconds_at(&self, clock: f64) -> f64 {
         let winners = &self.history.winners;
-        match (winners.iter().rfind(|own| own[0] <= clock), winners.last()) {
+        match (winners.iter().rfind(|&&[found, _]| found <= clock), winners.last()) {
             (Some(then), Some(last)) => {
                 (self.seconds[1] * then[1] / last[1]).min(self.seconds[0].max(self.seconds[1]))
             }
@@ -38,46 +39,48 @@ impl Layer {
     }
 }
 
-pub fn summary(facts: &Facts) -> String {
-    let ([before, after], seconds) = (facts.total, facts.tuning_seconds);
-    let trials: usize = facts.layers.iter().map(|layer| layer.history.trials).sum();
+pub fn summary(data: &ReportData) -> String {
+    let ([before, after], seconds) = (data.total, data.tuning_seconds);
+    let trials: usize = data.layers.iter().map(|layer| layer.history.trials).sum();
     format!(
         r#"<p class="headline"><b>{} ms</b> a call, from {} ms untuned: {:.2}× as fast</p>
 <p class="note">{trials} trials on record, over {seconds} s. {}. Times are sums of kernels, measured when this page was made.</p>"#,
         ms(after),
         ms(before),
         before / after.max(f64::MIN_POSITIVE),
-        escape(&facts.machine),
+        escape(&data.machine),
     )
 }
 
-/// Each value holds until the next, and the last until `end`.
+/// Turns points into a step curve: each value holds until the next, and the last until `end`.
 fn steps(points: &[DataPoint], end: f64) -> Vec<DataPoint> {
     let ends = points.iter().skip(1).map(|point| point[0]).chain([end]);
     points.iter().zip(ends).flat_map(|(&point, end)| [point, [end, point[1]]]).collect()
 }
 
-pub fn curve(facts: &Facts) -> String {
-    if facts.tuning_seconds == 0.0 {
+pub fn curve(data: &ReportData) -> String {
+    if data.tuning_seconds == 0.0 {
         return section(
             "Tuning",
             "Nothing is on record for this device. <code>tunesmith tune</code> changes that.",
             "",
         );
     }
-    let changes = facts.layers.iter().flat_map(|layer| &layer.history.winners).map(|own| own[0]);
+    let changes =
+        data.layers.iter().flat_map(|layer| &layer.history.winners).map(|&[clock, _]| clock);
     let mut clocks: Vec<_> = changes.chain([0.0]).collect();
     clocks.sort_by(f64::total_cmp);
     clocks.dedup();
-    let latency =
-        |clock| facts.layers.iter().map(|own| 1e3 * own.count as f64 * own.seconds_at(clock)).sum();
+    let latency = |clock| {
+        data.layers.iter().map(|layer| 1e3 * layer.count as f64 * layer.seconds_at(clock)).sum()
+    };
     let points: Vec<_> = clocks.into_iter().map(|clock| [clock, latency(clock)]).collect();
     let axes = [
-        ChartAxis::linear(CLOCK, [facts.tuning_seconds]),
-        ChartAxis::linear("ms a call", points.iter().map(|own| own[1])),
+        ChartAxis::linear(CLOCK, [data.tuning_seconds]),
+        ChartAxis::linear("ms a call", points.iter().map(|&[_, ms]| ms)),
     ];
     let mut chart = Chart::new(WIDE, axes);
-    chart.line(BLUE, steps(&points, facts.tuning_seconds));
+    chart.line(BLUE, steps(&points, data.tuning_seconds));
     section(
         "Tuning",
         "The model's time as winners were found, scaled to today's times. Pauses between runs are left out.",
@@ -85,11 +88,11 @@ pub fn curve(facts: &Facts) -> String {
     )
 }
 
-pub fn layers(facts: &Facts) -> String {
-    let totals = |layer: &Layer| layer.seconds.map(|own| own * layer.count as f64);
-    let longest = facts.layers.iter().flat_map(totals).fold(f64::MIN_POSITIVE, f64::max);
-    let row = |layer: &Layer| {
-        let [plain, tuned] = totals(layer).map(|own| 100.0 * own / longest);
+pub fn layers(data: &ReportData) -> String {
+    let totals = |layer: &LayerData| layer.seconds.map(|seconds| seconds * layer.count as f64);
+    let longest = data.layers.iter().flat_map(totals).fold(f64::MIN_POSITIVE, f64::max);
+    let row = |layer: &LayerData| {
+        let [plain, tuned] = totals(layer).map(|seconds| 100.0 * seconds / longest);
         let cells = [
             escape(&layer.name),
             format_shape(&layer.shape),
@@ -107,47 +110,50 @@ pub fn layers(facts: &Facts) -> String {
     let header =
         ["layer", "output", "schedule", "count", "untuned ms", "ms", "GFLOP/s", "all its nodes"]
             .join("</th><th>");
-    let rows: String = facts.layers.iter().map(row).collect();
+    let rows: String = data.layers.iter().map(row).collect();
     let note = "Like nodes share a row. Grey is untuned, and blue is now.";
     section("Layers", note, &format!("<table><tr><th>{header}</th></tr>\n{rows}</table>"))
 }
 
-pub fn scatters(facts: &Facts) -> String {
-    format!(r#"<div class="pair">{}{}</div>"#, roofline(facts), predictions(facts))
+pub fn scatters(data: &ReportData) -> String {
+    format!(r#"<div class="pair">{}{}</div>"#, roofline(data), predictions(data))
 }
 
-fn roofline(facts: &Facts) -> String {
-    let place =
-        |layer: &Layer| [layer.flops / layer.bytes.max(1) as f64, layer.gflops(layer.seconds[1])];
-    let shown: Vec<_> = facts
+fn roofline(data: &ReportData) -> String {
+    let place = |layer: &LayerData| {
+        [layer.flops / layer.bytes.max(1) as f64, layer.gflops(layer.seconds[1])]
+    };
+    let shown: Vec<_> = data
         .layers
         .iter()
         .map(|layer| (layer, place(layer)))
-        .filter(|own| own.1[1] > 0.0)
+        .filter(|&(_, [_, gflops])| gflops > 0.0)
         .collect();
-    let knees = facts.bandwidths.map(|bandwidth| facts.peak / bandwidth);
-    let across = ChartAxis::logarithmic(
+    let knees = data.bandwidths.map(|bandwidth| data.peak / bandwidth);
+    let x_axis = ChartAxis::logarithmic(
         "operations for each byte",
-        shown.iter().map(|own| own.1[0]).chain(knees),
+        shown.iter().map(|&(_, [intensity, _])| intensity).chain(knees),
     );
-    let [least, most] = across.ends();
-    let (peak, floor) = (facts.peak / 1e9, least * facts.bandwidths[1] / 1e9);
-    let up =
-        ChartAxis::logarithmic("GFLOP/s", shown.iter().map(|own| own.1[1]).chain([peak, floor]));
-    let mut chart = Chart::new(NARROW, [across, up]);
+    let [least, most] = x_axis.ends();
+    let (peak, floor) = (data.peak / 1e9, least * data.bandwidths[1] / 1e9);
+    let y_axis = ChartAxis::logarithmic(
+        "GFLOP/s",
+        shown.iter().map(|&(_, [_, gflops])| gflops).chain([peak, floor]),
+    );
+    let mut chart = Chart::new(NARROW, [x_axis, y_axis]);
     for knee in knees {
         chart.line(GREY, [[least, peak * least / knee], [knee, peak], [most, peak]]);
     }
     for (layer, point) in shown {
-        let share = layer.count as f64 * layer.seconds[1] / facts.total[1];
+        let share = layer.count as f64 * layer.seconds[1] / data.total[1];
         chart.named_dot(point, 3.0 + 12.0 * share.sqrt(), &layer.name);
     }
     let note = "Larger dots take more of the time. The slopes are the cache's and the memory's. Winograd's algorithm can pass the roof.";
     section("Roofline", note, &chart.finish())
 }
 
-fn predictions(facts: &Facts) -> String {
-    let points = facts.layers.iter().filter(|layer| layer.flops > 0.0).flat_map(|layer| {
+fn predictions(data: &ReportData) -> String {
+    let points = data.layers.iter().filter(|layer| layer.flops > 0.0).flat_map(|layer| {
         let trials = layer.history.sample.iter();
         trials.filter_map(|trial| Some([layer.flops / trial.cycles?, layer.gflops(trial.seconds)]))
     });
@@ -162,18 +168,20 @@ fn predictions(facts: &Facts) -> String {
     section("Predicted and measured", note, &chart.finish())
 }
 
-pub fn schedules(facts: &Facts) -> String {
-    let entry = |layer: &Layer| {
+pub fn schedules(data: &ReportData) -> String {
+    let entry = |layer: &LayerData| {
         let (name, schedule, history) =
             (escape(&layer.name), escape(&layer.schedule), &layer.history);
         let speed = |[clock, seconds]: DataPoint| [clock, layer.gflops(seconds)];
         let trials: Vec<_> =
-            history.sample.iter().map(|own| speed([own.clock, own.seconds])).collect();
+            history.sample.iter().map(|trial| speed([trial.clock, trial.seconds])).collect();
         let winners: Vec<_> = history.winners.iter().copied().map(speed).collect();
-        let up = ChartAxis::linear("GFLOP/s", trials.iter().chain(&winners).map(|point| point[1]));
-        let mut chart = Chart::new(NARROW, [ChartAxis::linear(CLOCK, [facts.tuning_seconds]), up]);
+        let y_axis =
+            ChartAxis::linear("GFLOP/s", trials.iter().chain(&winners).map(|point| point[1]));
+        let mut chart =
+            Chart::new(NARROW, [ChartAxis::linear(CLOCK, [data.tuning_seconds]), y_axis]);
         trials.iter().for_each(|&point| chart.dot(point));
-        chart.line(BLUE, steps(&winners, facts.tuning_seconds));
+        chart.line(BLUE, steps(&winners, data.tuning_seconds));
         let chart =
             if trials.is_empty() || layer.flops == 0.0 { String::new() } else { chart.finish() };
         format!(
@@ -182,5 +190,5 @@ pub fn schedules(facts: &Facts) -> String {
         )
     };
     let note = "Each layer's schedule, and its trials and winners over time.";
-    section("Schedules", note, &facts.layers.iter().map(entry).collect::<String>())
+    section("Schedules", note, &data.layers.iter().map(entry).collect::<String>())
 }

@@ -1,6 +1,6 @@
 //! The language's functions, comparisons and reductions.
 
-use super::value::{Binding, Index, Value};
+use super::value::{Index, Precedence, Value};
 use crate::DType;
 
 fn call<const N: usize>(function: Value, arguments: [Value; N]) -> Value {
@@ -64,7 +64,7 @@ macro_rules! comparisons {
     ($($name:ident $symbol:literal)*) => {$(
         #[doc = concat!("`a", $symbol, "b`.")]
         pub fn $name(a: impl Into<Value>, b: impl Into<Value>) -> Value {
-            a.into().infix($symbol, Binding::Comparison, b.into())
+            a.into().infix($symbol, Precedence::Comparison, b.into())
         }
     )*};
 }

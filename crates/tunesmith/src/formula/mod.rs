@@ -39,28 +39,29 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use self::functions::*;
 pub use self::value::{Array, Dim, Index, Value, Values};
-use self::value::{Handle, Piece};
+use self::value::{DeclarationId, Token};
 use crate::{DType, Error, Model, Result};
 
-/// What the language would take for a value, where it stands alone.
+/// Words that the language reads as literals, so they cannot name an index or a dimension.
 const LITERALS: [&str; 4] = ["inf", "nan", "true", "false"];
 
-/// A `def` in the making. Names are ASCII letters, digits and `_`, and do not start with a digit.
+/// A `def` that is being built. Names are ASCII letters, digits and `_`, and do not start with a
+/// digit.
 #[derive(Debug)]
 pub struct Formula {
-    /// Tells its handles from those of other formulas.
+    /// Distinguishes this formula's handles from those of other formulas.
     id: u64,
     name: String,
-    symbols: Vec<Symbol>,
+    declarations: Vec<Declaration>,
     parameters: Vec<String>,
     statements: Vec<String>,
-    /// The first mistake that the language could not see.
+    /// The first mistake that the parser would not find in the text. `build` reports it.
     fault: Option<String>,
 }
 
-/// What a handle stands for.
+/// A declared tensor, index or dimension.
 #[derive(Debug)]
-struct Symbol {
+struct Declaration {
     name: String,
     /// The text of an index's extent, if it is given.
     extent: Option<String>,
@@ -70,9 +71,10 @@ impl Formula {
     /// An empty formula. Its node has this name in profiles and schedules.
     pub fn new(name: &str) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (symbols, parameters, statements, fault) = Default::default();
+        let (declarations, parameters, statements, fault) = Default::default();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut formula = Self { id, name: name.into(), symbols, parameters, statements, fault };
+        let mut formula =
+            Self { id, name: name.into(), declarations, parameters, statements, fault };
         formula.check_name(name);
         formula
     }
@@ -94,8 +96,8 @@ impl Formula {
         self.parameter(name, &format!("const {dtype}"), shape.into())
     }
 
-    /// An index whose extent, wherever it is bound, is that of the axes whose whole subscript it
-    /// is. As in the language, indices go by name.
+    /// An index whose extent is inferred, wherever it is bound, from the axes that have it as their
+    /// whole subscript. As in the language, indices with the same name are the same index.
     pub fn index(&mut self, name: &str) -> Index {
         Index(self.bare_symbol(name, None))
     }
@@ -121,7 +123,7 @@ impl Formula {
     /// The model whose outputs are these defined tensors, in this order.
     pub fn build(mut self, outputs: impl IntoIterator<Item = Array>) -> Result<Model> {
         let outputs: Vec<_> =
-            outputs.into_iter().map(|Array(own)| self.spell(own, false)).collect();
+            outputs.into_iter().map(|Array(handle)| self.name_of(handle, false)).collect();
         if outputs.is_empty() {
             self.fault.get_or_insert("there is no output".into());
         }
@@ -139,7 +141,8 @@ impl Formula {
         Array(self.symbol(name, None))
     }
 
-    /// Names are the only text that comes from the caller, so this keeps syntax out.
+    /// Names are the only text that comes from the caller, so checking them rules out injected
+    /// syntax.
     fn check_name(&mut self, name: &str) {
         let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
         if !(starts_well && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')) {
@@ -148,37 +151,39 @@ impl Formula {
         }
     }
 
-    fn symbol(&mut self, name: &str, extent: Option<String>) -> Handle {
+    fn symbol(&mut self, name: &str, extent: Option<String>) -> DeclarationId {
         self.check_name(name);
-        self.symbols.push(Symbol { name: name.into(), extent });
-        Handle { formula: self.id, symbol: self.symbols.len() - 1 }
+        self.declarations.push(Declaration { name: name.into(), extent });
+        DeclarationId { formula: self.id, symbol: self.declarations.len() - 1 }
     }
 
     /// A symbol that is written with no brackets after it.
-    fn bare_symbol(&mut self, name: &str, extent: Option<String>) -> Handle {
+    fn bare_symbol(&mut self, name: &str, extent: Option<String>) -> DeclarationId {
         if LITERALS.contains(&name) {
             self.fault.get_or_insert(format!("`{name}` is a literal, so it cannot be a name"));
         }
         self.symbol(name, extent)
     }
 
-    fn spell(&mut self, handle: Handle, with_extent: bool) -> String {
+    fn name_of(&mut self, handle: DeclarationId, with_extent: bool) -> String {
         if handle.formula != self.id {
             self.fault.get_or_insert("a tensor, index or dimension is another formula's".into());
             return String::new();
         }
-        match &self.symbols[handle.symbol] {
-            Symbol { name, extent: Some(extent) } if with_extent => format!("{name} < {extent}"),
-            Symbol { name, .. } => name.clone(),
+        match &self.declarations[handle.symbol] {
+            Declaration { name, extent: Some(extent) } if with_extent => {
+                format!("{name} < {extent}")
+            }
+            Declaration { name, .. } => name.clone(),
         }
     }
 
     fn text(&mut self, value: &Value) -> String {
-        let pieces = value.pieces().iter().map(|piece| match piece {
-            Piece::Text(text) => text.to_string(),
-            Piece::Name(handle) => self.spell(*handle, false),
-            Piece::Binder(handle) => self.spell(*handle, true),
+        let tokens = value.tokens().iter().map(|token| match token {
+            Token::Text(text) => text.to_string(),
+            Token::Name(handle) => self.name_of(*handle, false),
+            Token::Binder(handle) => self.name_of(*handle, true),
         });
-        pieces.collect()
+        tokens.collect()
     }
 }

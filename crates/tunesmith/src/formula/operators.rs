@@ -2,25 +2,25 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Rem, Sub};
 
-use super::value::{Binding, Dim, Index, Value};
+use super::value::{Dim, Index, Precedence, Value};
 
 /// Implements an operator for each `[generics] left, right`.
 macro_rules! infix {
-    ($trait:ident $method:ident $symbol:literal $binding:ident: $([$($t:ident)?] $left:ty, $right:ty;)*) => {$(
+    ($trait:ident $method:ident $symbol:literal $precedence:ident: $([$($t:ident)?] $left:ty, $right:ty;)*) => {$(
         impl<$($t: Into<Value>)?> $trait<$right> for $left {
             type Output = Value;
 
             fn $method(self, right: $right) -> Value {
-                Value::from(self).infix($symbol, Binding::$binding, right.into())
+                Value::from(self).infix($symbol, Precedence::$precedence, right.into())
             }
         }
     )*};
 }
 
 macro_rules! arithmetic {
-    ($($trait:ident $method:ident $symbol:literal $binding:ident;)*) => {$(
+    ($($trait:ident $method:ident $symbol:literal $precedence:ident;)*) => {$(
         infix! {
-            $trait $method $symbol $binding:
+            $trait $method $symbol $precedence:
             [T] Value, T; [T] &Value, T; [T] Index, T; [T] Dim, T;
             [] i64, Value; [] i64, &Value; [] i64, Index; [] i64, Dim;
             [] f32, Value; [] f32, &Value; [] f32, Index; [] f32, Dim;

@@ -1,35 +1,38 @@
-//! Handles, and values as pieces of text. A flat list can be of any depth without recursion.
+//! Handles to a formula's names, and expressions as flat lists of tokens, so that deep nesting
+//! needs no recursion.
 
 use std::borrow::Cow;
 
-/// A name that a formula has checked.
+/// Refers to a name that a formula has declared and checked.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Handle {
+pub(super) struct DeclarationId {
     pub formula: u64,
     pub symbol: usize,
 }
 
 /// A named dimension, from [`Formula::dim`](super::Formula::dim).
 #[derive(Clone, Copy, Debug)]
-pub struct Dim(pub(super) Handle);
+pub struct Dim(pub(super) DeclarationId);
 
 /// An index, which a statement or a reduction binds. It is also a value.
 #[derive(Clone, Copy, Debug)]
-pub struct Index(pub(super) Handle);
+pub struct Index(pub(super) DeclarationId);
 
 /// One of a formula's tensors: an argument, or what a statement defines.
 #[derive(Clone, Copy, Debug)]
-pub struct Array(pub(super) Handle);
+pub struct Array(pub(super) DeclarationId);
 
 impl Array {
     /// An element: `X[subscripts]`. A subscript may itself be a read of an integer tensor.
     pub fn at(self, subscripts: impl Into<Values>) -> Value {
-        Value::atom(Piece::Name(self.0)).then(Value::list(["[", "]"], subscripts.into().0))
+        Value::atom(Token::Name(self.0)).then(Value::list(["[", "]"], subscripts.into().0))
     }
 
     /// An element, or the literal `fill` outside the tensor: `X[subscripts] ?? fill`.
     pub fn at_or(self, subscripts: impl Into<Values>, fill: impl Into<Value>) -> Value {
-        self.at(subscripts).then(Value::text(" ?? ")).then(fill.into().at_least(Binding::Operand))
+        self.at(subscripts)
+            .then(Value::text(" ?? "))
+            .then(fill.into().at_least(Precedence::Operand))
     }
 }
 
@@ -41,21 +44,21 @@ impl Array {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Value {
-    pieces: Vec<Piece>,
-    binding: Binding,
+    tokens: Vec<Token>,
+    precedence: Precedence,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Piece {
+pub(super) enum Token {
     Text(Cow<'static, str>),
-    Name(Handle),
+    Name(DeclarationId),
     /// An index with its extent, if it has one.
-    Binder(Handle),
+    Binder(DeclarationId),
 }
 
 /// How tightly a value's outermost operator binds, from loosest to tightest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Binding {
+pub(super) enum Precedence {
     Or,
     And,
     Comparison,
@@ -65,20 +68,20 @@ pub(super) enum Binding {
 }
 
 impl Value {
-    fn atom(piece: Piece) -> Self {
-        Self { pieces: vec![piece], binding: Binding::Operand }
+    fn atom(token: Token) -> Self {
+        Self { tokens: vec![token], precedence: Precedence::Operand }
     }
 
     pub(super) fn text(text: impl Into<Cow<'static, str>>) -> Self {
-        Self::atom(Piece::Text(text.into()))
+        Self::atom(Token::Text(text.into()))
     }
 
-    pub(super) fn pieces(&self) -> &[Piece] {
-        &self.pieces
+    pub(super) fn tokens(&self) -> &[Token] {
+        &self.tokens
     }
 
     pub(super) fn then(mut self, next: Self) -> Self {
-        self.pieces.extend(next.pieces);
+        self.tokens.extend(next.tokens);
         self
     }
 
@@ -89,32 +92,36 @@ impl Value {
     }
 
     pub(super) fn binders(indices: impl IntoIterator<Item = Index>) -> Self {
-        Self::list(["[", "]"], indices.into_iter().map(|index| Self::atom(Piece::Binder(index.0))))
+        Self::list(["[", "]"], indices.into_iter().map(|index| Self::atom(Token::Binder(index.0))))
     }
 
-    /// In parentheses, unless it binds this tightly.
-    fn at_least(self, binding: Binding) -> Self {
-        if self.binding >= binding { self } else { Self::list(["(", ")"], [self]) }
+    /// Adds parentheses, unless the value already has at least this precedence.
+    fn at_least(self, precedence: Precedence) -> Self {
+        if self.precedence >= precedence { self } else { Self::list(["(", ")"], [self]) }
     }
 
-    /// Fit to follow the `<` of a binder.
+    /// Adds parentheses if the value needs them after the `<` of a binder.
     pub(super) fn into_extent(self) -> Self {
-        self.at_least(Binding::Sum)
+        self.at_least(Precedence::Sum)
     }
 
     pub(super) fn prefixed(self, symbol: &'static str) -> Self {
-        Self::text(symbol).then(self.at_least(Binding::Operand))
+        Self::text(symbol).then(self.at_least(Precedence::Operand))
     }
 
-    /// Operators group to the left, and comparisons not at all.
-    pub(super) fn infix(self, symbol: &'static str, binding: Binding, right: Self) -> Self {
-        let tighter = |value: Self| match value.binding > binding {
+    /// Joins two values with an operator. Operators are left-associative, but comparisons do not
+    /// chain.
+    pub(super) fn infix(self, symbol: &'static str, precedence: Precedence, right: Self) -> Self {
+        let tighter = |value: Self| match value.precedence > precedence {
             true => value,
             false => Self::list(["(", ")"], [value]),
         };
-        let left =
-            if binding == Binding::Comparison { tighter(self) } else { self.at_least(binding) };
-        Self { binding, ..left.then(Self::text(symbol)).then(tighter(right)) }
+        let left = if precedence == Precedence::Comparison {
+            tighter(self)
+        } else {
+            self.at_least(precedence)
+        };
+        Self { precedence, ..left.then(Self::text(symbol)).then(tighter(right)) }
     }
 }
 
@@ -126,17 +133,17 @@ impl From<&Value> for Value {
 
 impl From<Index> for Value {
     fn from(index: Index) -> Self {
-        Self::atom(Piece::Name(index.0))
+        Self::atom(Token::Name(index.0))
     }
 }
 
 impl From<Dim> for Value {
     fn from(dim: Dim) -> Self {
-        Self::atom(Piece::Name(dim.0))
+        Self::atom(Token::Name(dim.0))
     }
 }
 
-/// A whole number, which takes the type of what it meets.
+/// An integer literal, which takes the type of the other operand.
 impl From<i64> for Value {
     fn from(number: i64) -> Self {
         Self::text(number.to_string())

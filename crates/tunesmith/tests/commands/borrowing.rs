@@ -23,8 +23,8 @@ fn with_winner() -> (Sandbox, Value) {
 #[test]
 fn look_up_goes_from_the_device_outward_and_the_profile_says_so() {
     let (sandbox, mut record) = with_winner();
-    let own = record["device"].as_str().unwrap().to_owned();
-    let vendor = own.split('-').next().unwrap();
+    let this_device = record["device"].as_str().unwrap().to_owned();
+    let vendor = this_device.split('-').next().unwrap();
     record["schedule"] = sandbox
         .exits(0, "show dense.te --dim N=5 --threads 1 --stage schedule")
         .0
@@ -36,8 +36,8 @@ fn look_up_goes_from_the_device_outward_and_the_profile_says_so() {
     for (device, origin) in [
         ("Abacus-1-1".to_owned(), "tuned on another vendor's processor"),
         (format!("{vendor}-99-99"), "tuned on this vendor's processor"),
-        (format!("{own}0"), "tuned on this architecture"),
-        (own.clone(), "tuned"),
+        (format!("{this_device}0"), "tuned on this architecture"),
+        (this_device.clone(), "tuned"),
     ] {
         record["device"] = device.into();
         sandbox.write("next.jsonl", &record.to_string());
@@ -60,7 +60,8 @@ fn an_architecture_takes_the_schedule_that_is_best_across_its_devices() {
             (kind.into(), format!("Y0: split j {factor}").into(), json!(seconds));
         line.to_string()
     };
-    // The first device's winner is far worse on the second, and the second's is nearly as good on the first.
+    // The first device's winner is far worse on the second, and the second's is nearly as good on
+    // the first.
     let lines = [
         line(1, "winner", 2, 1.0),
         line(1, "trial", 4, 1.05),

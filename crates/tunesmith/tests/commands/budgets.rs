@@ -3,7 +3,8 @@
 use crate::tuning::TUNE;
 use crate::{Sandbox, assert_says};
 
-/// Makes one run of the layer seem to take so long, and every candidate slower still.
+/// Rewrites replies so that one run of the layer seems to take `seconds`, and every candidate
+/// longer.
 fn slow(seconds: u32) -> String {
     format!(
         r#"'{{"selected"'*) line='{{"selected":{{"seconds":{seconds}}}}}' ;;
@@ -14,7 +15,7 @@ fn slow(seconds: u32) -> String {
 #[test]
 fn a_slow_layer_gets_trials_though_two_races_would_not_fit() {
     let sandbox = Sandbox::new();
-    sandbox.tamper("", &slow(6));
+    sandbox.write_worker_proxy("", &slow(6));
     let (out, notes) =
         sandbox.exits(0, &format!("{TUNE} --budget 60s --trials 6 --worker ./worker"));
     assert_says(&out, &["6 trials"]);
@@ -24,7 +25,7 @@ fn a_slow_layer_gets_trials_though_two_races_would_not_fit() {
 #[test]
 fn a_layer_too_slow_for_one_trial_is_named_with_a_budget_that_would_do() {
     let sandbox = Sandbox::new();
-    sandbox.tamper("", &slow(100));
+    sandbox.write_worker_proxy("", &slow(100));
     let tune = format!("{TUNE} --trials 2 --worker ./worker");
     let (out, notes) = sandbox.exits(0, &format!("{tune} --budget 60s"));
     assert_says(&out, &["0 trials"]);

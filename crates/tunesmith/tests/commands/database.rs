@@ -1,4 +1,4 @@
-//! `db`, and what real tuners do to a shared, full or abandoned file.
+//! `db`, and how tuning copes with a shared database, a full disk and being killed.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::tuning::{FLATTER, TUNE};
+use crate::tuning::{ALWAYS_FASTER, TUNE};
 use crate::{PROGRAM, Sandbox, assert_says};
 
 impl Sandbox {
-    /// With several winners.
+    /// A sandbox whose database has twelve trials and several winners.
     fn tuned() -> Self {
         let sandbox = Self::new();
-        sandbox.tamper("", FLATTER);
+        sandbox.write_worker_proxy("", ALWAYS_FASTER);
         sandbox.json(&format!("{TUNE} --trials 12 --worker ./worker"));
         sandbox
     }
@@ -117,9 +117,9 @@ fn merging_keeps_the_later_winner_whatever_the_order() {
 fn pruning_keeps_the_winner_and_the_fastest_trials() {
     let sandbox = Sandbox::tuned();
     let (schedule, records) = (sandbox.schedule(), sandbox.records("test.db"));
-    let doomed = sandbox.json("db prune --keep 3 --dry-run");
-    assert_eq!((&doomed["trials"], sandbox.records("test.db")), (&json!(9), records));
-    assert_eq!(sandbox.json("db prune --keep 3"), doomed);
+    let dry_run = sandbox.json("db prune --keep 3 --dry-run");
+    assert_eq!((&dry_run["trials"], sandbox.records("test.db")), (&json!(9), records));
+    assert_eq!(sandbox.json("db prune --keep 3"), dry_run);
     assert_eq!((sandbox.schedule(), sandbox.records("test.db")), (schedule, 4));
 }
 

@@ -1,4 +1,4 @@
-//! The cost models, and what they are told by other tasks.
+//! The choice of cost model, and the comments on cache reuse in a schedule.
 
 use crate::{Sandbox, assert_says};
 
@@ -9,7 +9,10 @@ fn every_cost_model_tunes_to_a_right_result() {
         let report =
             sandbox.json(&format!("tune dense.te --dim N=5 --trials 28 --cost-model {flags}"));
         assert_eq!(report["trials"], 28, "{flags}");
-        assert!(report["failures"].as_object().unwrap().values().all(|own| own == 0), "{report}");
+        assert!(
+            report["failures"].as_object().unwrap().values().all(|count| count == 0),
+            "{report}"
+        );
         assert_eq!(sandbox.run_dense(""), "");
     }
 }

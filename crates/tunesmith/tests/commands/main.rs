@@ -7,8 +7,6 @@ mod budgets;
 #[cfg(unix)]
 mod database;
 mod files;
-#[cfg(unix)]
-mod fleets;
 mod layouts;
 mod learning;
 #[cfg(unix)]
@@ -21,6 +19,8 @@ mod schedules;
 mod targets;
 #[cfg(unix)]
 mod tuning;
+#[cfg(unix)]
+mod workers;
 
 use std::fs;
 use std::io::Write;

@@ -9,7 +9,8 @@ use crate::tuning::TUNE;
 use crate::{DENSE, Sandbox, assert_says};
 
 impl Sandbox {
-    /// The database serves as the default one, and then as one that is named.
+    /// Asserts that inference only warns about an unreadable default database, but that `--db` and
+    /// `tune` fail on it.
     #[track_caller]
     fn goes_on_without_database(&self, why: &str) {
         let before = fs::read(self.path("test.db")).ok();

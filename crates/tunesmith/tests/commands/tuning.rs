@@ -15,12 +15,12 @@ use crate::{PROGRAM, Sandbox, assert_says};
 pub const TUNE: &str = "tune dense.te --dim N=5 --threads 1";
 
 /// Makes every candidate seem twice as fast as the incumbent.
-pub const FLATTER: &str = r#"
+pub const ALWAYS_FASTER: &str = r#"
     '{"timed"'*) line='{"timed":{"ratio":0.5,"compile_seconds":0.001}}' ;;
     '{"raced"'*) line='{"raced":{"ratios":[0.5,0.5,0.5]}}' ;;"#;
 
 /// Makes every candidate lose its race.
-const BELITTLE: &str = r#"'{"raced"'*) line='{"raced":{"ratios":[2,2,2]}}' ;;"#;
+const ALWAYS_LOSES: &str = r#"'{"raced"'*) line='{"raced":{"ratios":[2,2,2]}}' ;;"#;
 
 impl Sandbox {
     /// A number from the database; zero while there is none.
@@ -31,7 +31,7 @@ impl Sandbox {
     }
 
     /// Writes `./worker`: the real one, with shell `case` branches over its requests and replies.
-    pub fn tamper(&self, requests: &str, replies: &str) {
+    pub fn write_worker_proxy(&self, requests: &str, replies: &str) {
         let filter = |branches: &str| {
             format!(
                 r#"while IFS= read -r line; do case "$line" in {branches} esac; printf '%s\n' "$line"; done"#
@@ -131,7 +131,7 @@ fn an_interrupt_keeps_what_was_found_and_reports_it() {
 #[test]
 fn a_worker_that_dies_or_hangs_costs_one_trial() {
     let sandbox = Sandbox::new();
-    sandbox.tamper(r#"'{"time"'*) mkdir died && break; mkdir hung && continue ;;"#, "");
+    sandbox.write_worker_proxy(r#"'{"time"'*) mkdir died && break; mkdir hung && continue ;;"#, "");
     let report = sandbox.json(&format!("{TUNE} --trials 8 --worker ./worker"));
     assert_eq!((&report["trials"], &report["failures"]), (&json!(8), &failures(0, 1, 1, 0)));
     assert_eq!(sandbox.count("SELECT count(seconds) FROM trials"), 6);
@@ -143,18 +143,18 @@ fn a_winner_is_stored_only_if_it_passes_its_check() {
     let sandbox = Sandbox::new();
     let (default, tune) = (sandbox.schedule(), format!("{TUNE} --trials 8 --worker ./worker"));
     // Only the first check, which is the default's, passes.
-    let condemn = r#"'"correct"') mkdir checked || line='{"failed":{"cause":"wrong_result","message":""}}' ;;"#;
-    sandbox.tamper("", &format!("{FLATTER} {condemn}"));
+    let fail_later_checks = r#"'"correct"') mkdir checked || line='{"failed":{"cause":"wrong_result","message":""}}' ;;"#;
+    sandbox.write_worker_proxy("", &format!("{ALWAYS_FASTER} {fail_later_checks}"));
     assert!(sandbox.json(&tune)["failures"]["wrong_result"].as_u64() > Some(0));
     assert_eq!(sandbox.count("SELECT count(*) FROM winners"), 1);
     assert_eq!(sandbox.schedule(), default);
 
-    sandbox.tamper("", FLATTER);
+    sandbox.write_worker_proxy("", ALWAYS_FASTER);
     assert_eq!(sandbox.json(&tune)["failures"], failures(0, 0, 0, 0));
     assert!(sandbox.count("SELECT count(*) FROM winners") > 1);
-    let condemned = "SELECT schedule FROM trials WHERE failure = 'wrong_result'";
+    let failed = "SELECT schedule FROM trials WHERE failure = 'wrong_result'";
     assert_eq!(
-        sandbox.count(&format!("SELECT count(*) FROM winners WHERE schedule IN ({condemned})")),
+        sandbox.count(&format!("SELECT count(*) FROM winners WHERE schedule IN ({failed})")),
         0
     );
     sandbox.run_dense("--threads 1");
@@ -164,14 +164,14 @@ fn a_winner_is_stored_only_if_it_passes_its_check() {
 fn a_hand_written_schedule_is_the_first_incumbent() {
     let sandbox = Sandbox::new();
     sandbox.write("mine.txt", PLAIN);
-    sandbox.tamper("", BELITTLE);
+    sandbox.write_worker_proxy("", ALWAYS_LOSES);
     sandbox.json(&format!("{TUNE} --trials 4 --schedule mine.txt --worker ./worker"));
     assert_eq!(sandbox.schedule(), format!("[dense]{}", PLAIN.replace('\n', "")));
     assert_eq!(sandbox.run_dense("--threads 1"), "");
 
     // The stored winner, which was never a trial, races before another one can replace it.
     sandbox.write("other.txt", "Y: split j 4");
-    sandbox.tamper(r#"'{"race"'*) printf '%s\n' "$line" >> races ;;"#, BELITTLE);
+    sandbox.write_worker_proxy(r#"'{"race"'*) printf '%s\n' "$line" >> races ;;"#, ALWAYS_LOSES);
     sandbox.json(&format!("{TUNE} --trials 4 --schedule other.txt --worker ./worker"));
     assert_says(&fs::read_to_string(sandbox.path("races")).unwrap(), &[r"Y0: parallel i.0\n"]);
 }
@@ -181,7 +181,7 @@ fn a_layer_that_keeps_its_schedule_has_one_time_for_before_and_after() {
     let sandbox = Sandbox::new();
     // Of the model's many layers, only the one that is written by hand differs from its default.
     sandbox.write("mine.txt", "[fc]\noutput: split j 4");
-    sandbox.tamper("", BELITTLE);
+    sandbox.write_worker_proxy("", ALWAYS_LOSES);
     let flags = "--threads 1 --trials 1 --schedule mine.txt --worker ./worker";
     let report = sandbox.json(&format!("tune zoo:resnet18 {flags}"));
     let layers = report["layers"].as_array().unwrap();
@@ -193,7 +193,10 @@ fn a_layer_that_keeps_its_schedule_has_one_time_for_before_and_after() {
 #[test]
 fn a_worker_of_another_release_is_not_used() {
     let sandbox = Sandbox::new();
-    sandbox.tamper("", r#"'{"tunesmith"'*) line='{"tunesmith":"0.0.0","device":"abacus"}' ;;"#);
+    sandbox.write_worker_proxy(
+        "",
+        r#"'{"tunesmith"'*) line='{"tunesmith":"0.0.0","device":"abacus"}' ;;"#,
+    );
     assert_says(
         &sandbox.exits(1, &format!("{TUNE} --worker ./worker")).1,
         &["release 0.0.0 on abacus"],

@@ -6,19 +6,22 @@ use crate::tuning::{TUNE, failures};
 use crate::{PROGRAM, Sandbox, assert_says};
 
 /// Makes the worker seem to be on another processor.
-const DISGUISE: &str = r#"'{"tunesmith"'*) line=$(printf '%s' "$line" | sed 's/"model":"[^"]*"/"model":"Abacus-1-1"/') ;;"#;
+const OTHER_PROCESSOR: &str = r#"'{"tunesmith"'*) line=$(printf '%s' "$line" | sed 's/"model":"[^"]*"/"model":"Abacus-1-1"/') ;;"#;
 
-fn honest() -> String {
+fn real_worker() -> String {
     format!(r#"--worker "'{PROGRAM}' worker""#)
 }
 
 #[test]
 fn a_worker_that_goes_for_good_loses_no_trial() {
     let sandbox = Sandbox::new();
-    // At its third candidate it dies, and takes its own program along.
-    sandbox.tamper(r#"'{"time"'*) mkdir first || mkdir second || { rm worker; break; } ;;"#, "");
+    // At its third candidate the worker dies and deletes its own script, so it cannot restart.
+    sandbox.write_worker_proxy(
+        r#"'{"time"'*) mkdir first || mkdir second || { rm worker; break; } ;;"#,
+        "",
+    );
     let (report, notes) =
-        sandbox.exits(0, &format!("{TUNE} --trials 60 --worker ./worker {} --json", honest()));
+        sandbox.exits(0, &format!("{TUNE} --trials 60 --worker ./worker {} --json", real_worker()));
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     assert_eq!((&report["trials"], &report["failures"]), (&json!(60), &failures(0, 0, 0, 0)));
     assert_says(&notes, &["cannot use the worker `./worker`"]);
@@ -28,7 +31,7 @@ fn a_worker_that_goes_for_good_loses_no_trial() {
 #[test]
 fn the_only_worker_is_waited_for_while_its_machine_reboots() {
     let sandbox = Sandbox::new();
-    sandbox.tamper(r#"'{"time"'*) mkdir died && mkdir rebooting && break ;;"#, "");
+    sandbox.write_worker_proxy(r#"'{"time"'*) mkdir died && mkdir rebooting && break ;;"#, "");
     sandbox.write(
         "board",
         "rmdir rebooting 2>/dev/null && { echo no route to board >&2; exit 255; }; exec ./worker",
@@ -41,9 +44,9 @@ fn the_only_worker_is_waited_for_while_its_machine_reboots() {
 #[test]
 fn records_are_filed_under_the_workers_device_and_unlike_workers_are_left_out() {
     let sandbox = Sandbox::new();
-    sandbox.tamper("", DISGUISE);
-    let (report, notes) =
-        sandbox.exits(0, &format!("{TUNE} --trials 100 --worker ./worker {} --json", honest()));
+    sandbox.write_worker_proxy("", OTHER_PROCESSOR);
+    let (report, notes) = sandbox
+        .exits(0, &format!("{TUNE} --trials 100 --worker ./worker {} --json", real_worker()));
     assert_says(&notes, &["would not compare with those of Abacus-1-1"]);
     assert_says(&report, &[r#""whole_model":false"#]);
     assert_eq!(sandbox.count("SELECT count(*) FROM trials WHERE device LIKE 'Abacus-1-1-%'"), 100);

@@ -1,4 +1,4 @@
-//! What the page shows: the model timed now, tuned and untuned, and its records.
+//! Collects the report's data: the model's times now, tuned and untuned, and its tuning records.
 
 use std::collections::HashMap;
 
@@ -9,39 +9,41 @@ use tunesmith_engine::{Demand, NodeProfile, Roofline, Session, median, whole_mod
 use tunesmith_runtime::Pool;
 
 use super::history;
-use super::history::History;
+use super::history::TuningHistory;
 
 /// The two plans are profiled in alternation, for this many turns of this many calls.
 const TURNS: usize = 3;
 const CALLS: usize = 5;
 
-pub struct Facts {
+pub struct ReportData {
     pub name: String,
     pub machine: String,
     /// The sum of the kernels' seconds, untuned and then tuned.
     pub total: [f64; 2],
-    /// Those that run on every call.
-    pub layers: Vec<Layer>,
+    /// The layers that run on every call.
+    pub layers: Vec<LayerData>,
     pub tuning_seconds: f64,
-    /// Operations a second, and bytes a second from the cache and from memory.
+    /// The machine's peak operations a second.
     pub peak: f64,
+    /// Bytes a second from the L2 cache, and from memory.
     pub bandwidths: [f64; 2],
 }
 
-/// A task. Its figures are for one of its nodes.
-pub struct Layer {
+/// One task of the model. Its figures are for one of the nodes that share it.
+pub struct LayerData {
     pub name: String,
     pub shape: Vec<i64>,
     pub count: usize,
     pub origin: Origin,
     pub flops: f64,
     pub bytes: usize,
+    /// Untuned, and then tuned.
     pub seconds: [f64; 2],
     pub schedule: String,
-    pub history: History,
+    pub history: TuningHistory,
 }
 
-impl Facts {
+impl ReportData {
     pub fn measure(model: Model, options: &Options) -> Result<Self> {
         let compiled = whole_model::compile(model.clone(), options, Purpose::Run)?;
         let (histories, tuning_seconds) = history::read(&compiled, &Records::open(options)?)?;
@@ -62,12 +64,12 @@ impl Facts {
             |(position, (layer, history))| {
                 let (first, demand) = firsts[position]?;
                 let seconds = profiles.each_ref().map(|turns| {
-                    let own = turns.iter().flatten().filter(|node| {
+                    let nodes = turns.iter().flatten().filter(|node| {
                         layer_by_node.get(&(&node.name, &node.shape)) == Some(&position)
                     });
-                    median(own.map(|node| node.time().as_secs_f64())).unwrap_or(0.0)
+                    median(nodes.map(|node| node.time().as_secs_f64())).unwrap_or(0.0)
                 });
-                Some(Layer {
+                Some(LayerData {
                     name: graph.nodes[first].name.clone(),
                     shape: graph.value(graph.nodes[first].outputs[0]).shape.clone(),
                     count: layer.count,
@@ -86,7 +88,7 @@ impl Facts {
         let target = compiled.target;
         let pool = Pool::new(target.threads).map_err(Error::failed)?;
         let mut roofline = Roofline::measure(target, &pool)?;
-        let near = target.caches.l2 as usize / 2 * target.threads;
+        let cached_bytes = target.caches.l2 as usize / 2 * target.threads;
         Ok(Self {
             name: compiled.name.clone(),
             machine: format!(
@@ -99,16 +101,16 @@ impl Facts {
             layers: layers.collect(),
             tuning_seconds,
             peak: roofline.peak,
-            bandwidths: [roofline.bandwidth(near)?, roofline.bandwidth(usize::MAX)?],
+            bandwidths: [roofline.bandwidth(cached_bytes)?, roofline.bandwidth(usize::MAX)?],
         })
     }
 }
 
 /// Each turn's profile, untuned and then tuned.
 fn profile(model: Model, options: &Options) -> Result<[Vec<Vec<NodeProfile>>; 2]> {
-    let mut plain = options.without_records();
-    plain.schedules = None;
-    let sessions = [Session::new(model.clone(), &plain)?, Session::new(model, options)?];
+    let mut untuned = options.without_records();
+    untuned.schedules = None;
+    let sessions = [Session::new(model.clone(), &untuned)?, Session::new(model, options)?];
     let (inputs, mut profiles) = (sessions[0].inputs_of(options)?, [Vec::new(), Vec::new()]);
     sessions[0].require_end(&inputs, options)?;
     for _ in 0..TURNS {
