@@ -146,6 +146,7 @@ impl Chart {
         let area = SVGBackend::with_string(svg, (self.width, HEIGHT)).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
             .margin_top(10)
+            .margin_left(4)
             .margin_right(20)
             .x_label_area_size(42)
             .y_label_area_size(58)
