@@ -10,17 +10,20 @@ use crate::axes::Axes;
 use crate::error::{Result, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// A function of `x`, which has the given float type, and of up to two attributes.
-pub type Formula = fn(Expr, DType, &[f64]) -> Expr;
+/// Builds an activation from `x`, the float type of `x`, and the values of up to two attributes.
+pub type ActivationFormula = fn(Expr, DType, &[f64]) -> Expr;
 
 #[derive(Clone, Copy)]
 pub struct Activation {
     /// Each attribute's name and default.
     pub parameters: &'static [(&'static str, f32)],
-    pub formula: Formula,
+    pub formula: ActivationFormula,
 }
 
-const fn activation(parameters: &'static [(&'static str, f32)], formula: Formula) -> Activation {
+const fn activation(
+    parameters: &'static [(&'static str, f32)],
+    formula: ActivationFormula,
+) -> Activation {
     Activation { parameters, formula }
 }
 
@@ -52,7 +55,7 @@ pub const SWISH: Activation = activation(ALPHA, |x, _, p| swish(x, p[0]));
 pub const THRESHOLDED_RELU: Activation =
     activation(ALPHA, |x, _, p| select(lt(float(p[0]), x.clone()), x, float(0.0)));
 
-/// Those that recurrent layers can name, in any case.
+/// The activations that a recurrent layer can name. Names match regardless of case.
 pub const BY_NAME: [(&str, Activation); 11] = [
     ("Affine", AFFINE),
     ("Elu", ELU),
@@ -96,7 +99,7 @@ pub fn swish(x: Expr, alpha: f64) -> Expr {
     x.clone() * sigmoid(scaled(x, alpha))
 }
 
-/// `exp(x) - 1`, by its series where that would cancel.
+/// `exp(x) - 1`. Near zero, where the subtraction would cancel, it uses the Taylor series.
 fn expm1(x: Expr, dtype: DType) -> Expr {
     let terms = if dtype == DType::F64 { 10 } else { 5 };
     let tail = |tail: Expr, n: i32| float(1.0) + scaled(x.clone(), f64::from(n).recip()) * tail;
@@ -163,15 +166,15 @@ pub fn swi_glu(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 pub fn relu(call: &mut OpCall) -> Result<OpOutput> {
-    let zero = whole(call.input(0, "X")?.dtype, 0);
+    let zero = literal(call.input(0, "X")?.dtype, 0);
     map(call, |x| max(x, zero))
 }
 
-/// Before opset 7, a list of slopes has one for each channel.
+/// Before opset 7, a vector of slopes has one slope for each channel.
 pub fn parametric_relu(call: &mut OpCall) -> Result<OpOutput> {
     let (x, slopes) = (call.operand(0, "A")?, call.input(1, "B")?);
     let formula = |value: Expr, slope: Expr| {
-        select(lt(value.clone(), whole(x.dtype, 0)), value.clone() * slope, value)
+        select(lt(value.clone(), literal(x.dtype, 0)), value.clone() * slope, value)
     };
     if call.opset < 7 && x.shape.get(1..2) == Some(&slopes.shape) {
         let axes = Axes::new(x.shape);
@@ -187,12 +190,12 @@ pub fn shrink(call: &mut OpCall) -> Result<OpOutput> {
     let (dtype, real) = (input.dtype, float_for(input.element));
     map(call, |x| {
         let wide = convert(dtype, real, x.clone());
-        // An integer that moves by a whole number stays exact.
+        // Shift an integer by a whole number in its own type, so that it stays exact.
         let moved = |by: f64| match dtype.is_float() || by.fract() == 0.0 {
             true => x.clone() + Expr::number(dtype, by),
             false => cast(dtype, wide.clone() + float(by)),
         };
-        let high = select(lt(float(limit), wide.clone()), moved(-bias), whole(dtype, 0));
+        let high = select(lt(float(limit), wide.clone()), moved(-bias), literal(dtype, 0));
         wrapped(select(lt(wide.clone(), float(-limit)), moved(bias), high), input.element)
     })
 }

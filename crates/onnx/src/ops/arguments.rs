@@ -2,14 +2,14 @@
 
 use tunesmith_ir::{DType, Expr, Scalar, Tensor, TensorId};
 
-use super::dense;
+use super::host;
 use crate::axes::{Axes, TensorRef, axis_position};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
 impl<'a> OpCall<'a> {
-    /// What `read` makes of an input, if the node has it.
+    /// Calls `read` on the input at `position`, or returns `None` if the node omits that input.
     pub fn optional<T>(
         &mut self,
         position: usize,
@@ -18,8 +18,8 @@ impl<'a> OpCall<'a> {
         self.has_input(position).then(|| read(self, position)).transpose()
     }
 
-    /// An operand of floats, in the type of the first input if that holds floats too.
-    pub fn real(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
+    /// A float operand. If the first input is of another float type, it is converted to that type.
+    pub fn float_operand(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
         let (operand, wanted) = (self.operand(position, name)?, self.input(0, "X")?.dtype);
         let found = operand.dtype;
         require!(found.is_float(), "its input {name} is {found}, but must hold floats");
@@ -29,15 +29,23 @@ impl<'a> OpCall<'a> {
         self.mapped("Converted", operand, |x| Expr::Cast(wanted, x.into()))
     }
 
-    /// The same, with exactly this shape.
-    pub fn shaped(&mut self, position: usize, name: &str, shape: &[i64]) -> Result<TensorRef<'a>> {
-        let operand = self.real(position, name)?;
-        let (own, found) = (&self.input(position, name)?.name, operand.shape);
-        require!(found == shape, "its input {name}, `{own}`, has shape {found:?}, not {shape:?}");
+    /// Like [`Self::float_operand`], for an input that must have exactly this shape.
+    pub fn shaped_operand(
+        &mut self,
+        position: usize,
+        name: &str,
+        shape: &[i64],
+    ) -> Result<TensorRef<'a>> {
+        let operand = self.float_operand(position, name)?;
+        let (value_name, found) = (&self.input(position, name)?.name, operand.shape);
+        require!(
+            found == shape,
+            "its input {name}, `{value_name}`, has shape {found:?}, not {shape:?}"
+        );
         Ok(operand)
     }
 
-    /// An operand of integers.
+    /// An operand that must hold `i32` or `i64` values.
     pub fn integers(&mut self, position: usize, name: &str) -> Result<TensorRef<'a>> {
         let operand = self.operand(position, name)?;
         let is_integer = matches!(operand.dtype, DType::I32 | DType::I64);
@@ -45,16 +53,16 @@ impl<'a> OpCall<'a> {
         Ok(operand)
     }
 
-    /// The first input as floats, with its number of channels.
-    pub fn channelled(&mut self) -> Result<(TensorRef<'a>, i64)> {
-        let x = self.real(0, "X")?;
+    /// The first input as a float operand, with the size of its channel axis.
+    pub fn input_with_channels(&mut self) -> Result<(TensorRef<'a>, i64)> {
+        let x = self.float_operand(0, "X")?;
         let &[_, channels, ..] = x.shape else {
             refuse!("X has shape {:?}, with no channels", x.shape)
         };
         Ok((x, channels))
     }
 
-    /// The value of an input that is a constant with one element.
+    /// The input's value, if it is a constant with one element.
     pub fn constant_number(&mut self, position: usize, name: &str) -> Result<Option<Scalar>> {
         let single = self.input(position, name)?.shape.iter().all(|&size| size == 1);
         Ok(if single { self.constant(position).map(|tensor| tensor.get(0)) } else { None })
@@ -70,27 +78,29 @@ impl<'a> OpCall<'a> {
         Ok(operand.at(vec![0; operand.rank()]))
     }
 
-    /// An input with one element, which decides a shape.
+    /// The value of an input with one element that must be known now, since it decides a shape.
     pub fn known_number(&mut self, position: usize, name: &str) -> Result<Scalar> {
-        dense::single(&*self.known(position, name)?, name)
+        host::single(&*self.known(position, name)?, name)
     }
 
     pub fn known_int(&mut self, position: usize, name: &str) -> Result<i64> {
-        self.known_number(position, name).map(dense::as_integer)
+        self.known_number(position, name).map(host::as_integer)
     }
 
-    /// An optional input of integers. Exporters write an empty list for one that they leave out.
+    /// The values of an optional integer input. An empty list counts as omitted, since exporters
+    /// write omitted inputs that way.
     pub fn known_list(&mut self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
         let values = self.optional(position, |call, at| call.known_ints(at, name))?;
         Ok(values.filter(|values| !values.is_empty()))
     }
 
-    /// The same for an attribute.
+    /// The values of an optional attribute of integers. An empty list counts as omitted.
     pub fn list(&mut self, name: &str) -> Result<Option<&'a [i64]>> {
         Ok(self.ints(name)?.filter(|values| !values.is_empty()))
     }
 
-    /// A default is an `f32` like any attribute, whatever the type of the operands.
+    /// A float attribute or its default. The default is an `f32`, like any attribute, whatever the
+    /// type of the operands.
     pub fn float_or(&mut self, name: &str, default: f32) -> Result<f64> {
         Ok(self.float(name)?.unwrap_or(default).into())
     }
@@ -105,11 +115,11 @@ impl<'a> OpCall<'a> {
         axis_position(self.int("axis")?.unwrap_or(default), rank)
     }
 
-    /// What a text attribute stands for. The first choice is the default.
+    /// Looks a text attribute up in `choices`. The first choice is the default.
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
         let text = self.text(name)?;
-        match choices.iter().find(|choice| text.as_ref().is_none_or(|text| text == choice.0)) {
-            Some(choice) => Ok(choice.1),
+        match choices.iter().find(|(key, _)| text.as_ref().is_none_or(|text| text == key)) {
+            Some(&(_, value)) => Ok(value),
             None => {
                 refuse!("attribute `{name}` has the unknown value `{}`", text.unwrap_or_default())
             }
@@ -121,7 +131,7 @@ impl<'a> OpCall<'a> {
         self.int(name)?.filter(|&code| code != 0).map(Element::from_code).transpose()
     }
 
-    /// Adds a stage whose element is a function of its axes.
+    /// Adds a stage of the given shape. `body` builds its element from its axes.
     pub fn stage_over(
         &mut self,
         name: &str,
@@ -133,7 +143,7 @@ impl<'a> OpCall<'a> {
         self.stage(name, axes, body)
     }
 
-    /// Adds a stage that holds an operand's elements after `change`.
+    /// Adds a stage that applies `change` to each element of `x`.
     pub fn mapped<'b>(
         &mut self,
         name: &str,
@@ -145,22 +155,22 @@ impl<'a> OpCall<'a> {
     }
 
     /// Whether any output but the first is used.
-    pub fn wants_more(&self) -> bool {
+    pub fn wants_extra_outputs(&self) -> bool {
         (1..self.node.output.len()).any(|output| self.wants(output))
     }
 
-    /// Leaves the node to a routine over its first `count` inputs, the first `required` of which
-    /// must be there. A routine takes all sizes from the tensors that it is given.
-    pub fn routine(
+    /// Makes the node a host routine over its first `count` inputs, of which the first `required`
+    /// must be present. The routine must take all sizes from the tensors that it is given.
+    pub fn host_routine(
         &mut self,
         [required, count]: [usize; 2],
-        run: impl Fn(dense::Inputs) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+        run: impl Fn(host::Inputs) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Result<OpOutput> {
         for position in 0..count {
             if position < required || self.has_input(position) {
                 self.input(position, &format!("number {}", position + 1))?;
             }
         }
-        Ok(OpOutput::HostRoutine(Box::new(move |inputs| run(dense::Inputs(inputs)))))
+        Ok(OpOutput::HostRoutine(Box::new(move |inputs| run(host::Inputs(inputs)))))
     }
 }

@@ -3,7 +3,7 @@
 use tunesmith_ir::DType::{Bool, I64};
 use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
 
-use super::dense::resized;
+use super::host::resized;
 use super::reduce::{Reduction, softmax_parts};
 use super::terms::*;
 use super::variadic::choose_part;
@@ -20,14 +20,14 @@ const KEY: Var = Var(3);
 #[derive(Clone, Copy)]
 struct Heads<'a> {
     x: TensorRef<'a>,
-    /// In the first form.
+    /// The shape as `[batch, heads, length, width]`, whichever form `x` has.
     shape: [i64; 4],
 }
 
 impl<'a> Heads<'a> {
-    /// `count` is the attribute that gives the number of heads.
+    /// `count` names the attribute that gives the number of heads.
     fn new(call: &mut OpCall<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
-        let x = call.real(position, name)?;
+        let x = call.float_operand(position, name)?;
         let shape = match (x.shape, call.int(count)?) {
             (&[batch, heads, length, width], _) => [batch, heads, length, width],
             (&[batch, length, all], Some(heads @ 1..)) if all % heads == 0 => {
@@ -45,8 +45,9 @@ impl<'a> Heads<'a> {
         }
     }
 
-    /// A stage in this tensor's form with heads of `width`, from its element in the first form.
-    fn like(
+    /// Adds an output in the same form as this tensor, with heads of `width`. `element` gets the
+    /// subscripts `[batch, head, step, column]`.
+    fn output_like(
         self,
         call: &mut OpCall,
         width: i64,
@@ -68,7 +69,8 @@ impl<'a> Heads<'a> {
     }
 }
 
-/// Keys or values, after those of the past at `position`, as `[batch, heads, length, width]`.
+/// Appends new keys or values to the past ones, which are the optional input at `position`. The
+/// result is `[batch, heads, length, width]`.
 fn present(call: &mut OpCall, new: Heads, position: usize, name: &str) -> Result<TensorId> {
     let point = [0, 1, 2, 3].map(|axis| Var(axis).into());
     let id = call.stage_over(&format!("New{name}"), &new.shape, |_| new.at(point))?;
@@ -76,7 +78,8 @@ fn present(call: &mut OpCall, new: Heads, position: usize, name: &str) -> Result
         return Ok(id);
     }
     let length = call.input(position, name)?.shape.get(2).copied().unwrap_or(0);
-    let past = call.shaped(position, &format!("Past{name}"), &resized(&new.shape, 2, length))?;
+    let past =
+        call.shaped_operand(position, &format!("Past{name}"), &resized(&new.shape, 2, length))?;
     let parts = [(0, past), (length, TensorRef { id, shape: &new.shape, ..new.x })];
     let shape = resized(&new.shape, 2, length + new.shape[2]);
     call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
@@ -86,10 +89,10 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
     let q = Heads::new(call, 0, "Q", "q_num_heads")?;
     let k = Heads::new(call, 1, "K", "kv_num_heads")?;
     let v = Heads::new(call, 2, "V", "kv_num_heads")?;
-    let ([batch, heads, length, width], shared) = (q.shape, k.shape[1]);
+    let ([batch, heads, length, width], kv_heads) = (q.shape, k.shape[1]);
     let agree = [k.shape[0], k.shape[3]] == [batch, width] && k.shape[..3] == v.shape[..3];
     require!(
-        agree && shared >= 1 && heads % shared == 0,
+        agree && kv_heads >= 1 && heads % kv_heads == 0,
         "Q, K and V have heads of shapes {:?}, {:?} and {:?}, which do not agree",
         q.shape,
         k.shape,
@@ -98,7 +101,7 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
     let (keys, values) = (present(call, k, 4, "Keys")?, present(call, v, 5, "Values")?);
     let total = call.shape_of(keys)[2];
     require!(total == call.shape_of(values)[2], "its past keys and values differ in length");
-    let (shape, group) = ([batch, heads, length, total], heads / shared);
+    let (shape, group) = ([batch, heads, length, total], heads / kv_heads);
 
     let scale = call.float("scale")?.map_or((width as f64).sqrt().recip(), f64::from);
     let products = call.stage_over("Products", &shape, |axes| {
@@ -115,22 +118,23 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
     };
     let scores = masked(call, capped, total - k.shape[2])?;
 
-    // A row that is all masked gets zeros: its peak stays finite, and no other total is below 1.
+    // A fully masked row must give zeros. So its maximum is kept finite, and its sum of 0 is raised
+    // to 1, which changes no other row since their sums are at least 1.
     call.element("softmax_precision")?;
     let row = Reduction::new(&shape, |axis| axis == 3, false);
     let [_, weight, all] = softmax_parts(call, scores, &row, Some(-float_limits(scores.dtype).0))?;
     let weights = call.stage_over("Weights", &shape, |_| weight / max(all, float(1.0)))?;
     // The padding of a cache may hold anything, and a weight of 0 would not hide a NaN.
-    let mut seen = values;
+    let mut valid_values = values;
     if let Some(valid) = call.optional(6, |call, at| call.typed(at, "Valid", I64))? {
-        seen = call.stage_over("Unpadded", &v.shape, |axes| {
+        valid_values = call.stage_over("Unpadded", &v.shape, |axes| {
             select(lt(index(Var(2)), valid.at([BATCH])), read(values, axes.point()), float(0.0))
         })?;
     }
-    let y = q.like(call, v.shape[3], |[batch, head, query, column], axes| {
+    let y = q.output_like(call, v.shape[3], |[batch, head, query, column], axes| {
         let (key, (source, _)) = (axes.bind(total), axes.divide(head.clone(), group));
         let weight = read(weights, [batch.clone(), head, query, key.into()]);
-        sum([key], weight * read(seen, [batch, source, key.into(), column]))
+        sum([key], weight * read(valid_values, [batch, source, key.into(), column]))
     })?;
 
     let mode = call.int("qk_matmul_output_mode")?.unwrap_or(0);
@@ -139,9 +143,9 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
         let element = call.input(like, "V")?.element;
         call.declare(output, element);
     }
-    let shown =
+    let qk_output =
         call.wants(3).then_some([products.id, capped.id, scores.id, weights][mode as usize]);
-    Ok(OpOutput::Stages([y, keys, values].into_iter().chain(shown).collect()))
+    Ok(OpOutput::Stages([y, keys, values].into_iter().chain(qk_output).collect()))
 }
 
 /// The scores with the mask added, and minus infinity where a query may not see a key.
@@ -189,26 +193,32 @@ fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: i64) -> Result<Ten
         return Ok(scores);
     }
     call.mapped("Scores", scores, |x| {
-        provided(visible, added.into_iter().fold(x, |x, bias| x + bias), float(f32::NEG_INFINITY))
+        select_if_all(
+            visible,
+            added.into_iter().fold(x, |x, bias| x + bias),
+            float(f32::NEG_INFINITY),
+        )
     })
 }
 
 pub fn rotary_embedding(call: &mut OpCall) -> Result<OpOutput> {
     let x = Heads::new(call, 0, "X", "num_heads")?;
     let [batch, _, length, width] = x.shape;
-    let turned = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);
-    let fits = (2..=width).contains(&turned) && turned % 2 == 0;
-    require!(fits, "it cannot rotate {turned} elements of heads of {width}");
-    let (half, interleaved) = (turned / 2, call.flag("interleaved", false)?);
+    let rotary_width = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);
+    let fits = (2..=width).contains(&rotary_width) && rotary_width % 2 == 0;
+    require!(fits, "it cannot rotate {rotary_width} elements of heads of {width}");
+    let (half, interleaved) = (rotary_width / 2, call.flag("interleaved", false)?);
 
     let positions = call.optional(3, |call, at| call.integers(at, "Positions"))?;
     let rows = call.input(1, "Cos")?.shape.first().copied().unwrap_or(0);
     let mut table = |position, name| {
         let Some(positions) = positions else {
-            return call.shaped(position, name, &[batch, length, half]).map(|table| table.id);
+            return call
+                .shaped_operand(position, name, &[batch, length, half])
+                .map(|table| table.id);
         };
         require!(rows > 0, "its caches are empty");
-        let table = call.shaped(position, name, &[rows, half])?;
+        let table = call.shaped_operand(position, name, &[rows, half])?;
         let row = positions.at(broadcast_subscripts(positions.shape, &[batch, length])?);
         call.stage_over("Picked", &[batch, length, half], |axes| {
             let picked = axes.bind(rows);
@@ -217,9 +227,9 @@ pub fn rotary_embedding(call: &mut OpCall) -> Result<OpOutput> {
     };
     let tables = [table(1, "Cos")?, table(2, "Sin")?];
 
-    let y = x.like(call, width, |[batch, head, step, column], axes| {
+    let y = x.output_like(call, width, |[batch, head, step, column], axes| {
         let at = |column| x.at([batch.clone(), head.clone(), step.clone(), column]);
-        let inside = column.clone().min_with((turned - 1).into(), &axes.ranges());
+        let inside = column.clone().min_with((rotary_width - 1).into(), &axes.ranges());
         let (high, low) = axes.divide(inside, if interleaved { 2 } else { half });
         let (pair, second) = if interleaved { (high, low) } else { (low, high) };
         let first = -second.clone() + 1;
@@ -227,9 +237,14 @@ pub fn rotary_embedding(call: &mut OpCall) -> Result<OpOutput> {
             if interleaved { pair.clone() * 2 + first } else { first * half + pair.clone() };
         let [cos, sin] =
             tables.map(|table| read(table, [batch.clone(), step.clone(), pair.clone()]));
-        let rotated = at(column.clone()) * cos + at(other) * sin * real(x.x.dtype, second * 2 - 1);
-        let partial = turned < width;
-        provided(partial.then(|| lt(index(column.clone()), index(turned))), rotated, at(column))
+        let rotated =
+            at(column.clone()) * cos + at(other) * sin * index_as_float(x.x.dtype, second * 2 - 1);
+        let partial = rotary_width < width;
+        select_if_all(
+            partial.then(|| lt(index(column.clone()), index(rotary_width))),
+            rotated,
+            at(column),
+        )
     })?;
     Ok(OpOutput::Computed(y))
 }

@@ -2,14 +2,15 @@
 
 use tunesmith_ir::{Expr, ReduceOp, Scalar, Tensor, Var};
 
-use super::dense::{self, Lines, as_integer, as_real};
+use super::host::{self, Lines, as_integer, as_real};
 use super::terms::*;
 use crate::axes::{Axes, axis_position};
 use crate::error::{Result, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// An expression adds up every prefix anew. Beyond this many terms in all, a routine is faster.
-const MOST_TERMS: i64 = 1 << 20;
+/// A kernel recomputes every prefix from scratch. Beyond this many terms in total, a host routine
+/// is faster.
+const MAX_TERMS: i64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 struct Direction {
@@ -22,10 +23,10 @@ pub fn cumulative(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     let axis = axis_position(call.known_int(1, "axis")?, input.shape.len())?;
     let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
     let terms = input.shape[axis].saturating_mul(input.shape.iter().product());
-    if terms > MOST_TERMS {
+    if terms > MAX_TERMS {
         let (direction, element) = (Direction { exclusive, reverse }, input.element);
-        return call.routine([2, 2], move |inputs| {
-            Ok(vec![dense::wrapped(in_turn(inputs.get(0)?, axis, direction, op)?, element)?])
+        return call.host_routine([2, 2], move |inputs| {
+            Ok(vec![host::wrapped(host_cumulative(inputs.get(0)?, axis, direction, op)?, element)?])
         });
     }
     let (x, mut axes) = (call.operand(0, "X")?, Axes::new(&input.shape));
@@ -36,7 +37,7 @@ pub fn cumulative(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     call.result(axes, wrapped(reduce(op, [step], term), input.element))
 }
 
-fn in_turn(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Result<Tensor> {
+fn host_cumulative(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Result<Tensor> {
     let adds = op == ReduceOp::Sum;
     if x.dtype().is_float() {
         let step = |all, x| if adds { all + as_real(x) } else { all * as_real(x) };
@@ -54,7 +55,7 @@ pub fn log_cum_sum_exp(call: &mut OpCall) -> Result<OpOutput> {
         x if x == all => all + std::f64::consts::LN_2,
         x => all.max(x) + (-(all - x).abs()).exp().ln_1p(),
     };
-    call.routine([1, 1], move |inputs| {
+    call.host_routine([1, 1], move |inputs| {
         let (x, start) = (inputs.get(0)?, f64::NEG_INFINITY);
         Ok(vec![scan(x, axis, Direction::default(), start, step, Scalar::F64)?])
     })
@@ -68,7 +69,7 @@ fn scan<T: Copy>(
     step: impl Fn(T, Scalar) -> T,
     finish: impl Fn(T) -> Scalar,
 ) -> Result<Tensor> {
-    let (lines, mut results) = (Lines::new(x.shape(), axis), dense::filled(x.shape(), start)?);
+    let (lines, mut results) = (Lines::new(x.shape(), axis), host::filled(x.shape(), start)?);
     for line in 0..lines.count {
         (0..lines.length).fold(start, |before, number| {
             let at = lines.position(line, if reverse { lines.length - 1 - number } else { number });
@@ -77,5 +78,5 @@ fn scan<T: Copy>(
             after
         });
     }
-    dense::build(x.dtype(), x.shape(), |at| finish(results[at]))
+    host::build(x.dtype(), x.shape(), |at| finish(results[at]))
 }

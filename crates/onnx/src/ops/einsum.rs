@@ -14,8 +14,8 @@ use crate::axes::{Axes, read};
 use crate::error::{Error, Result, refuse};
 use crate::op_call::{OpCall, OpOutput};
 
-/// The search for a pair is cubic in the operands, so it looks only at the first so many.
-const MOST_COMPARED: usize = 8;
+/// Choosing pairs takes time cubic in the operands, so only the first this many are compared.
+const MAX_COMPARED: usize = 8;
 
 /// A tensor, and for each of its axes the equation's index, unless the axis is broadcast.
 type Factor = (TensorId, Vec<Option<usize>>);
@@ -34,7 +34,7 @@ pub fn einsum(call: &mut OpCall) -> Result<OpOutput> {
 
     let work = |used: BTreeSet<usize>| used.iter().map(|&at| extents[at] as f64).product::<f64>();
     while factors.len() > 2 {
-        let pairs = (1..factors.len().min(MOST_COMPARED)).flat_map(|b| (0..b).map(move |a| [a, b]));
+        let pairs = (1..factors.len().min(MAX_COMPARED)).flat_map(|b| (0..b).map(move |a| [a, b]));
         let cost = |pair: &[usize; 2]| work(used_by(pair.map(|at| &factors[at])));
         let [a, b] = pairs.min_by(|x, y| cost(x).total_cmp(&cost(y))).unwrap_or([0, 1]);
         let (second, first) = (factors.remove(b), factors.remove(a));
@@ -62,7 +62,7 @@ fn contracted(factors: &[Factor], kept: &[usize], extents: &[i64]) -> (Axes, Exp
     let subscript = |index: &Option<usize>| {
         order
             .iter()
-            .position(|&own| Some(own) == *index)
+            .position(|&other| Some(other) == *index)
             .map_or(Index::from(0), |at| Var(at).into())
     };
     let terms =

@@ -3,26 +3,26 @@
 use tunesmith_ir::DType::{Bool, F32, F64};
 use tunesmith_ir::{BinaryOp, Expr, Scalar, UnaryOp};
 
-use super::dense::{self, as_integer, as_real};
+use super::host::{self, as_integer, as_real};
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, axis_position, broadcast_shape};
 use crate::element::Element;
 use crate::error::{Result, refuse};
 use crate::op_call::{OpCall, OpOutput};
 
-/// A function of each element of the first input.
+/// Applies `formula` to each element of the first input.
 pub fn map(call: &mut OpCall, formula: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     Ok(OpOutput::Computed(call.mapped("Y", x, formula)?.id))
 }
 
-/// As [`map`], where a narrow integer can overflow.
+/// Like [`map`], but wraps the result, for a formula that can overflow a narrow integer.
 pub fn map_wrapping(call: &mut OpCall, formula: fn(Expr) -> Expr) -> Result<OpOutput> {
     let element = call.input(0, "X")?.element;
     map(call, |x| wrapped(formula(x), element))
 }
 
-/// The axes that the operands broadcast to, and the element of each there.
+/// The axes that the operands broadcast to, and each operand's element at those axes.
 pub fn aligned(operands: &[TensorRef]) -> Result<(Axes, Vec<Expr>)> {
     let shape = operands.iter().try_fold(vec![], |shape, x| broadcast_shape(&shape, x.shape))?;
     let axes = Axes::new(&shape);
@@ -39,7 +39,8 @@ pub fn starting_at(b: TensorRef, axis: usize, axes: &Axes) -> Result<Expr> {
     b.broadcast(&Axes::new(leading))
 }
 
-/// Two operands' axes and elements. Before opset 7, an attribute may say where the second starts.
+/// Broadcasts two operands together. Before opset 7, the attribute `axis` may say where the second
+/// one's axes start.
 fn paired(call: &mut OpCall, a: TensorRef, b: TensorRef) -> Result<(Axes, [Expr; 2])> {
     let axis = if call.opset < 7 { call.int("axis")? } else { None };
     if let Some(axis) = axis.filter(|_| !b.is_single()) {
@@ -51,7 +52,7 @@ fn paired(call: &mut OpCall, a: TensorRef, b: TensorRef) -> Result<(Axes, [Expr;
     Ok((axes, [0, 1].map(|at| both[at].clone())))
 }
 
-/// A function of two inputs of one type, which broadcast.
+/// Applies `formula` to the elements of two inputs of one type, which broadcast.
 pub fn zip(call: &mut OpCall, formula: impl FnOnce(Expr, Expr) -> Expr) -> Result<OpOutput> {
     let a = call.operand(0, "A")?;
     let b = call.typed(1, "B", a.dtype)?;
@@ -81,12 +82,12 @@ pub fn modulo(call: &mut OpCall) -> Result<OpOutput> {
             rest if (rest < 0.0) != (b < 0.0) => rest + b,
             rest => rest,
         };
-        return call.routine([2, 2], move |inputs| {
-            dense::zip(inputs, |a, b| Scalar::F64(rest(as_real(a), as_real(b))))
+        return call.host_routine([2, 2], move |inputs| {
+            host::zip(inputs, |a, b| Scalar::F64(rest(as_real(a), as_real(b))))
         });
     }
     zip(call, |a, b| {
-        let (rest, zero) = (a.clone() - quotient(a, b.clone()) * b.clone(), whole(dtype, 0));
+        let (rest, zero) = (a.clone() - quotient(a, b.clone()) * b.clone(), literal(dtype, 0));
         if truncates {
             return rest;
         }
@@ -107,8 +108,8 @@ pub fn raise(call: &mut OpCall) -> Result<OpOutput> {
         }
         Some(fixed @ (1.0 | 2.0 | 3.0)) => return map(call, |x| wrapped(power(x, fixed), element)),
         _ if !base.dtype.is_float() => {
-            return call.routine([2, 2], move |inputs| {
-                dense::zip(inputs, |x, y| Scalar::I64(element.wrap(integer_power(x, y))))
+            return call.host_routine([2, 2], move |inputs| {
+                host::zip(inputs, |x, y| Scalar::I64(element.wrap(integer_power(x, y))))
             });
         }
         _ => {}
@@ -120,7 +121,8 @@ pub fn raise(call: &mut OpCall) -> Result<OpOutput> {
     call.result(axes, convert(wide, x.dtype, result))
 }
 
-/// A whole exponent gives the exact power, which wraps. Other powers are rounded toward zero.
+/// A whole exponent gives the exact power, wrapped to 64 bits. Other powers are rounded toward
+/// zero.
 fn integer_power(base: Scalar, exponent: Scalar) -> i64 {
     let (x, n) = (as_integer(base), as_integer(exponent));
     if exponent.as_float().is_some_and(|real| real != n as f64) || n < 0 && !matches!(x, 1 | -1) {
@@ -132,7 +134,7 @@ fn integer_power(base: Scalar, exponent: Scalar) -> i64 {
 
 pub fn sign(call: &mut OpCall) -> Result<OpOutput> {
     let dtype = call.input(0, "X")?.dtype;
-    let number = |value| whole(dtype, value);
+    let number = |value| literal(dtype, value);
     map(call, |x| {
         let other = select(lt(x.clone(), number(0)), number(-1), x.clone());
         select(lt(number(0), x), number(1), other)
@@ -145,7 +147,7 @@ pub fn is_infinite(call: &mut OpCall) -> Result<OpOutput> {
         sought.extend(call.flag(name, true)?.then_some(float(sign * f64::INFINITY)));
     }
     let tests = |x: Expr| sought.into_iter().map(|infinity| eq(x.clone(), infinity)).reduce(or);
-    map(call, |x| tests(x).unwrap_or(whole(Bool, 0)))
+    map(call, |x| tests(x).unwrap_or(literal(Bool, 0)))
 }
 
 pub fn clip(call: &mut OpCall) -> Result<OpOutput> {
@@ -171,12 +173,12 @@ pub fn cast_like(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 fn conversion(call: &mut OpCall, to: Element) -> Result<OpOutput> {
-    // These matter only for 8-bit floats.
+    // These attributes are accepted and ignored, since they matter only for 8-bit floats.
     call.int("saturate")?;
     call.text("round_mode")?;
     call.declare(0, to);
     let x = call.input(0, "input")?;
-    // Every integer of up to 8 bits is a value of both 16-bit floats.
+    // Integers of up to 8 bits need no rounding, since both 16-bit floats hold them exactly.
     if let Some(format) = to.half().filter(|_| x.element != to && x.element.bits() > 8) {
         let wide = if x.dtype == F64 { F64 } else { F32 };
         let rounded = |value| Expr::unary(UnaryOp::RoundTo(format), convert(x.dtype, wide, value));
@@ -192,9 +194,9 @@ fn conversion(call: &mut OpCall, to: Element) -> Result<OpOutput> {
         let value = convert(x.dtype, to.carrier(), value);
         match to.range().filter(|_| !fits) {
             None => value,
-            // A float out of range has no specified result. These are the ones that NumPy gives.
+            // The specification gives no result for a float out of range, so follow NumPy.
             Some((low, high)) if x.dtype.is_float() && to.bits() < 8 => {
-                let [low, high, zero] = [low, high, 0].map(|number| whole(to.carrier(), number));
+                let [low, high, zero] = [low, high, 0].map(|number| literal(to.carrier(), number));
                 select(between(value.clone(), low, high), value, zero)
             }
             Some(_) => wrapped(value, to),

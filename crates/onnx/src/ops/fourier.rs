@@ -6,8 +6,9 @@ use crate::error::{Result, require};
 
 /// The longest transform.
 const MAX_LENGTH: i64 = 1 << 26;
-/// Splitting takes time in proportion to each prime factor. Beyond this one, a convolution is faster.
-const MOST_FACTOR: usize = 128;
+/// Cooley-Tukey takes time in proportion to each prime factor of the length. With a factor larger
+/// than this, Bluestein's algorithm is faster.
+const MAX_RADIX: usize = 128;
 
 pub type Complex = [f64; 2];
 
@@ -19,20 +20,21 @@ fn conjugate([re, im]: Complex) -> Complex {
     [re, -im]
 }
 
-/// A transform of one length, with no scaling.
-pub struct Transform {
-    splitting: Splitting,
-    chirp: Option<Chirp>,
+/// A planned transform of one length. It does not scale its result.
+pub struct Fft {
+    cooley_tukey: CooleyTukey,
+    bluestein: Option<Bluestein>,
 }
 
-/// Bluestein's form of a transform: a convolution, which is done at a power of two.
-struct Chirp {
+/// Bluestein's algorithm, which turns a transform into a convolution of a power-of-two length.
+struct Bluestein {
+    /// The chirp, by which the signal is multiplied before and after the convolution.
     factors: Vec<Complex>,
-    /// The spectrum of the filter, over its length.
+    /// The spectrum of the filter, divided by its length.
     filter: Vec<Complex>,
 }
 
-impl Transform {
+impl Fft {
     pub fn new(length: i64, inverse: bool) -> Result<Self> {
         require!(
             (1..=MAX_LENGTH).contains(&length),
@@ -40,40 +42,41 @@ impl Transform {
         );
         let length = length as usize;
         let mut rest = length;
-        while let Some(factor) = (2..=MOST_FACTOR).find(|&own| rest.is_multiple_of(own)) {
+        while let Some(factor) = (2..=MAX_RADIX).find(|&radix| rest.is_multiple_of(radix)) {
             rest /= factor;
         }
         if rest == 1 {
-            return Ok(Self { splitting: Splitting::new(length, inverse), chirp: None });
+            return Ok(Self { cooley_tukey: CooleyTukey::new(length, inverse), bluestein: None });
         }
         let (padded, sign) = ((2 * length).next_power_of_two(), if inverse { 1.0 } else { -1.0 });
         let factor = |k: usize| {
             let angle = sign * PI * (k * k % (2 * length)) as f64 / length as f64;
             [angle.cos(), angle.sin()]
         };
-        let (factors, splitting) =
-            (Vec::from_iter((0..length).map(factor)), Splitting::new(padded, false));
-        let filter = splitting.run(|k| {
-            let own = factors.get(k.min(padded - k)).map_or([0.0; 2], |&own| conjugate(own));
-            own.map(|part| part / padded as f64)
+        let (factors, cooley_tukey) =
+            (Vec::from_iter((0..length).map(factor)), CooleyTukey::new(padded, false));
+        let filter = cooley_tukey.run(|k| {
+            let tap = factors.get(k.min(padded - k)).map_or([0.0; 2], |&by| conjugate(by));
+            tap.map(|part| part / padded as f64)
         });
-        Ok(Self { splitting, chirp: Some(Chirp { factors, filter }) })
+        Ok(Self { cooley_tukey, bluestein: Some(Bluestein { factors, filter }) })
     }
 
     pub fn run(&self, signal: impl Fn(usize) -> Complex) -> Vec<Complex> {
-        let Some(Chirp { factors, filter }) = &self.chirp else {
-            return self.splitting.run(signal);
+        let Some(Bluestein { factors, filter }) = &self.bluestein else {
+            return self.cooley_tukey.run(signal);
         };
         let spectrum =
-            self.splitting.run(|k| factors.get(k).map_or([0.0; 2], |&own| times(signal(k), own)));
+            self.cooley_tukey.run(|k| factors.get(k).map_or([0.0; 2], |&by| times(signal(k), by)));
         // The inverse transform is the forward one between two conjugations.
-        let convolved = self.splitting.run(|k| conjugate(times(spectrum[k], filter[k])));
+        let convolved = self.cooley_tukey.run(|k| conjugate(times(spectrum[k], filter[k])));
         let mut result: Vec<_> = convolved
             .into_iter()
             .zip(factors)
-            .map(|(own, &by)| times(conjugate(own), by))
+            .map(|(value, &by)| times(conjugate(value), by))
             .collect();
-        // These bins are plain sums, and those of a real signal must be real.
+        // Compute the first and middle bins as direct sums, so that a real signal's are exactly
+        // real.
         let (length, add) = (result.len(), |[a, b]: Complex, [c, d]: Complex| [a + c, b + d]);
         result[0] = (0..length).map(&signal).fold([0.0; 2], add);
         if length.is_multiple_of(2) {
@@ -84,15 +87,16 @@ impl Transform {
     }
 }
 
-/// Cooley and Tukey's splitting of a length over its prime factors.
-struct Splitting {
+/// The mixed-radix Cooley-Tukey algorithm, which splits a length into its prime factors.
+struct CooleyTukey {
     roots: Vec<Complex>,
 }
 
-impl Splitting {
+impl CooleyTukey {
     fn new(length: usize, inverse: bool) -> Self {
         let step = if inverse { TAU } else { -TAU } / length as f64;
-        // Exact at quarter turns, so that a real signal's middle bin is real: models test its sign.
+        // Roots at quarter turns are made exact, so that a real signal's middle bin is real. Models
+        // test the sign of its imaginary part.
         let root = |k: usize| {
             let root = [(step * k as f64).cos(), (step * k as f64).sin()];
             if (4 * k).is_multiple_of(length) { root.map(f64::round) } else { root }
@@ -107,7 +111,7 @@ impl Splitting {
         result
     }
 
-    /// Transforms as many elements of `signal` as `result` has, evenly spaced.
+    /// Transforms `result.len()` evenly spaced elements of `signal`. `spare` is scratch space.
     fn split(&self, signal: &[Complex], result: &mut [Complex], spare: &mut [Complex]) {
         let (count, all) = (result.len(), self.roots.len());
         if count == 1 {
@@ -115,8 +119,10 @@ impl Splitting {
         }
         let parts = (2..=count.isqrt()).find(|&n| count.is_multiple_of(n)).unwrap_or(count);
         let (each, stride) = (count / parts, all / count);
-        for (part, (own, free)) in spare.chunks_mut(each).zip(result.chunks_mut(each)).enumerate() {
-            self.split(&signal[part * stride..], own, free);
+        for (part, (part_result, free)) in
+            spare.chunks_mut(each).zip(result.chunks_mut(each)).enumerate()
+        {
+            self.split(&signal[part * stride..], part_result, free);
         }
         for (k, total) in result.iter_mut().enumerate() {
             let (mut angle, terms) = (0, spare[k % each..].iter().step_by(each));

@@ -1,20 +1,20 @@
-//! Operators that read where another tensor says.
+//! Operators that read at indices which another tensor gives.
 
 use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Expr, Index, Var};
 
-use super::dense::{self, as_integer};
+use super::host::{self, as_integer};
 use super::terms::*;
 use crate::axes::{Axes, TensorRef};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// Refuses constant indices that are out of range. Others fail the run.
+/// Refuses constant indices that are out of range. Other indices are checked at run time.
 fn check_range(call: &mut OpCall, x: TensorRef, indices: TensorRef, axis: usize) -> Result<()> {
     let size = x.shape[axis];
-    let known = call.constant(1).map(|known| dense::integers(&known, "Indices")).transpose()?;
-    if let Some(stray) = known.iter().flatten().find(|index| !(-size..size).contains(*index)) {
-        refuse!("index {stray} is out of range for axis {axis} of shape {:?}", x.shape);
+    let known = call.constant(1).map(|known| host::integers(&known, "Indices")).transpose()?;
+    if let Some(invalid) = known.iter().flatten().find(|index| !(-size..size).contains(*index)) {
+        refuse!("index {invalid} is out of range for axis {axis} of shape {:?}", x.shape);
     }
     require!(size > 0 || indices.is_empty(), "axis {axis} of shape {:?} is empty", x.shape);
     Ok(())
@@ -49,9 +49,9 @@ pub fn gather_elements(call: &mut OpCall) -> Result<OpOutput> {
     call.result(axes, body)
 }
 
-/// Indices that stand for single elements may be longer than the data only along `axis`.
+/// Checks the shape of element-wise indices, which may be longer than the data only along `axis`.
 pub fn check_within(indices: &[i64], data: &[i64], axis: usize) -> Result<()> {
-    let fits = |own: usize| own == axis || indices[own] <= data[own];
+    let fits = |other: usize| other == axis || indices[other] <= data[other];
     let agree = indices.len() == data.len() && (0..data.len()).all(fits);
     require!(agree, "indices of shape {indices:?} do not fit data of shape {data:?}");
     Ok(())

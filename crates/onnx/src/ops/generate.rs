@@ -1,9 +1,9 @@
-//! Operators that make a tensor from a few numbers, and masks by position.
+//! Operators that generate a tensor from a few numbers, or mask one by position.
 
 use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 
-use super::dense::{self, as_integer, as_real};
+use super::host::{self, as_integer, as_real};
 use super::terms::*;
 use crate::axes::Axes;
 use crate::element::Element;
@@ -50,7 +50,7 @@ pub fn shape(call: &mut OpCall) -> Result<OpOutput> {
 pub fn size(call: &mut OpCall) -> Result<OpOutput> {
     let count = tensors::count(&call.input(0, "data")?.shape)?;
     call.declare(0, Element::Int64);
-    dense::tensor(&[], Data::I64(vec![count])).map(OpOutput::Known)
+    host::tensor(&[], Data::I64(vec![count])).map(OpOutput::Known)
 }
 
 pub fn range(call: &mut OpCall) -> Result<OpOutput> {
@@ -60,7 +60,7 @@ pub fn range(call: &mut OpCall) -> Result<OpOutput> {
     require!(as_real(delta) != 0.0, "its delta is 0");
     if dtype.is_float() {
         let count = ((as_real(limit) - as_real(start)) / as_real(delta)).ceil() as i64;
-        let body = Expr::Const(start) + real(dtype, Var(0)) * Expr::Const(delta);
+        let body = Expr::Const(start) + index_as_float(dtype, Var(0)) * Expr::Const(delta);
         return call.result(Axes::new(&[count.max(0)]), body);
     }
     let [start, limit, delta] = [start, limit, delta].map(as_integer);
@@ -92,7 +92,7 @@ pub fn triangle(call: &mut OpCall) -> Result<OpOutput> {
     let k = call.optional(1, |call, at| call.number(at, "K", I64))?.unwrap_or(index(0));
     let above = diagonal(x.rank());
     let kept = if call.flag("upper", true)? { le(k, above) } else { le(above, k) };
-    call.result(Axes::new(x.shape), select(kept, x.here(), whole(x.dtype, 0)))
+    call.result(Axes::new(x.shape), select(kept, x.here(), literal(x.dtype, 0)))
 }
 
 pub fn one_hot(call: &mut OpCall) -> Result<OpOutput> {

@@ -1,16 +1,16 @@
-//! Operators that sample an image at places that another tensor gives.
+//! Operators that sample an image at coordinates which another tensor gives.
 
 use tunesmith_ir::{DType, Expr, Index, Var};
 
-use super::sampling::{Border, Filter, Sampler, interpolated};
+use super::sampling::{BorderMode, Filter, Interpolator, interpolated};
 use super::terms::*;
-use super::window::{biased, filter_shape, grouped_slides};
+use super::window::{biased, filter_shape, grouped_window_axes};
 use crate::axes::{Axes, flat, read};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
 pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
-    let (mut x, grid) = (call.operand(0, "X")?, call.real(1, "Grid")?);
+    let (mut x, grid) = (call.operand(0, "X")?, call.float_operand(1, "Grid")?);
     let &[_, channels, ref sizes @ ..] = x.shape else {
         refuse!("X has shape {:?}, with no channels", x.shape)
     };
@@ -26,7 +26,7 @@ pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
         x.shape
     );
     let margin = if call.flag("align_corners", false)? { 0.0 } else { 0.5 };
-    // The names changed at opset 20, and converters do not always follow.
+    // Accept the old and the new names, which changed at opset 20, since converters mix them up.
     let filters = [
         ("linear", Filter::Linear),
         ("bilinear", Filter::Linear),
@@ -35,25 +35,32 @@ pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
         ("bicubic", Filter::Cubic(-0.75)),
     ];
     let borders = [
-        ("zeros", Border::Zeros),
-        ("border", Border::Edge),
-        ("reflection", Border::Mirror(margin)),
+        ("zeros", BorderMode::Zeros),
+        ("border", BorderMode::Edge),
+        ("reflection", BorderMode::Mirror(margin)),
     ];
     let (filter, border) = (call.choice("mode", &filters)?, call.choice("padding_mode", &borders)?);
 
     let (points, mut tables) = (&grid.shape[..=rank], Vec::new());
-    let sampler = Sampler { filter, border, shrink: 1.0, places: grid.dtype, values: x.dtype };
+    let interpolator = Interpolator {
+        filter,
+        border,
+        shrink: 1.0,
+        coordinate_type: grid.dtype,
+        element_type: x.dtype,
+    };
     for (axis, &size) in sizes.iter().enumerate() {
-        // The grid lists the last axis first, from -1 to 1.
+        // The grid gives the last axis's coordinate first, and each runs from -1 to 1.
         let part = Index::from((rank - 1 - axis) as i64);
         let given = grid.at(Axes::new(points).point().into_iter().chain([part]));
         let half = ((size - 1) as f64 + 2.0 * margin) / 2.0;
         let mut coordinate = (given + float(1.0)) * float(half) - float(margin);
-        if border == Border::Edge {
-            // Every tap is on the edge from here on, out to infinity.
+        if border == BorderMode::Edge {
+            // Beyond these bounds every tap reads the edge, so clamping changes nothing but makes
+            // an infinite coordinate finite.
             coordinate = clamp(coordinate, float(-2.0), float(size as f64 + 1.0));
         }
-        tables.push(sampler.taps(call, points, coordinate, size)?);
+        tables.push(interpolator.taps(call, points, coordinate, size)?);
     }
     let mut axes = Axes::new(&[&[points[0], channels], &points[1..]].concat());
     let (point, leading) = (axes.point_without(1), [Var(0), Var(1)].map(Index::from));
@@ -69,44 +76,54 @@ pub fn affine_grid(call: &mut OpCall) -> Result<OpOutput> {
     let (size, aligned) = (call.known_ints(1, "size")?, call.flag("align_corners", false)?);
     let &[batch, _, ref sizes @ ..] = &size[..] else { refuse!("its size {size:?} is too short") };
     let rank = sizes.len();
-    let theta = call.shaped(0, "Theta", &[batch, rank as i64, rank as i64 + 1])?;
+    let theta = call.shaped_operand(0, "Theta", &[batch, rank as i64, rank as i64 + 1])?;
     let axes = Axes::checked(&[&[batch], sizes, &[rank as i64]].concat())?;
     let entry =
         |column: usize| theta.at([Var(0).into(), Var(rank + 1).into(), Index::from(column as i64)]);
     let term = |(axis, &size): (usize, &i64)| {
         let step = Index::from(Var(axis + 1)) * 2;
         let place = match aligned {
-            true => real(theta.dtype, step) / float((size - 1).max(1) as f64),
-            false => real(theta.dtype, step + 1) / float(size as f64),
+            true => index_as_float(theta.dtype, step) / float((size - 1).max(1) as f64),
+            false => index_as_float(theta.dtype, step + 1) / float(size as f64),
         };
         entry(rank - 1 - axis) * (place - float(1.0))
     };
     call.result(axes, sizes.iter().enumerate().map(term).fold(entry(rank), |a, b| a + b))
 }
 
-/// Samples what every tap sees, as `[batch, channel, tap, outputs..]`, and multiplies that.
+/// First samples the input under every tap, as `[batch, channel, tap, outputs..]`, and then
+/// multiplies those samples by the weights.
 pub fn deform_conv(call: &mut OpCall) -> Result<OpOutput> {
-    let ((x, channels), w) = (call.channelled()?, call.real(1, "W")?);
+    let ((x, channels), w) = (call.input_with_channels()?, call.float_operand(1, "W")?);
     let ([filters, depth], kernel) = filter_shape(call, w)?;
-    let (slides, per_group) = grouped_slides(call, x, w)?;
+    let (window_axes, per_group) = grouped_window_axes(call, x, w)?;
     let sets = call.int("offset_group")?.unwrap_or(1);
     let fits = (1..=channels).contains(&sets) && channels % sets == 0;
     require!(fits, "{channels} channels are not {sets} offset groups");
     let (batch, taps, rank) = (x.shape[0], kernel.iter().product::<i64>(), kernel.len() as i64);
-    let outputs: Vec<_> = slides.iter().map(|slide| slide.output).collect();
+    let outputs: Vec<_> = window_axes.iter().map(|window_axis| window_axis.output).collect();
     let shape = |leading: &[i64]| [&[batch], leading, &outputs].concat();
     let points = Axes::checked(&shape(&[sets, taps]))?;
-    let offsets = call.shaped(2, "Offsets", &shape(&[sets * taps * rank]))?;
-    let mask = call.optional(4, |call, at| call.shaped(at, "Mask", &shape(&[sets * taps])))?;
+    let offsets = call.shaped_operand(2, "Offsets", &shape(&[sets * taps * rank]))?;
+    let mask =
+        call.optional(4, |call, at| call.shaped_operand(at, "Mask", &shape(&[sets * taps])))?;
 
     let at = |channel: Index| [&[Var(0).into(), channel], &points.point()[3..]].concat();
-    let (own, mut tables) = (flat(&[sets, taps], &points.point()[1..3]), Vec::new());
-    let (filter, border) = (Filter::Linear, Border::Zeros);
-    let sampler = Sampler { filter, border, shrink: 1.0, places: x.dtype, values: x.dtype };
-    for (axis, (slide, tap)) in slides.iter().zip(points.unflatten(Var(2), kernel)).enumerate() {
-        let offset = offsets.at(at(own.clone() * rank + axis as i64));
-        let coordinate = real(x.dtype, slide.position(Var(axis + 3), tap)) + offset;
-        tables.push(sampler.taps(call, &points.shape(), coordinate, slide.input)?);
+    let (flat_tap, mut tables) = (flat(&[sets, taps], &points.point()[1..3]), Vec::new());
+    let (filter, border) = (Filter::Linear, BorderMode::Zeros);
+    let interpolator = Interpolator {
+        filter,
+        border,
+        shrink: 1.0,
+        coordinate_type: x.dtype,
+        element_type: x.dtype,
+    };
+    for (axis, (window_axis, tap)) in
+        window_axes.iter().zip(points.unflatten(Var(2), kernel)).enumerate()
+    {
+        let offset = offsets.at(at(flat_tap.clone() * rank + axis as i64));
+        let coordinate = index_as_float(x.dtype, window_axis.position(Var(axis + 3), tap)) + offset;
+        tables.push(interpolator.taps(call, &points.shape(), coordinate, window_axis.input)?);
     }
     let seen = call.stage_over("Seen", &shape(&[channels, taps]), |axes| {
         let (set, _) = axes.divide(Var(1), channels / sets);

@@ -1,9 +1,9 @@
-//! Matrix products.
+//! Matrix products and determinants.
 
 use tunesmith_ir::DType::{F64, I64};
 use tunesmith_ir::{Expr, Index, Var};
 
-use super::dense;
+use super::host;
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, broadcast_shape, broadcast_subscripts};
 use crate::error::{Result, refuse, require};
@@ -36,7 +36,7 @@ pub fn gemm(call: &mut OpCall) -> Result<OpOutput> {
     };
     let mut body = times(sum([k], term), alpha);
     if call.has_input(2) && beta == 0.0 {
-        call.input(2, "C")?; // It takes no part, even if it holds a NaN.
+        call.input(2, "C")?; // C is ignored, even if it holds a NaN.
     } else if call.has_input(2) {
         body = body + times(call.typed(2, "C", a.dtype)?.broadcast(&axes)?, beta);
     }
@@ -80,7 +80,7 @@ pub fn product(a: TensorRef, b: TensorRef) -> Result<(Axes, Expr)> {
 }
 
 pub fn grouped_mat_mul(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
+    let (x, w) = (call.float_operand(0, "X")?, call.float_operand(1, "W")?);
     let (chosen, swap) = (call.integers(2, "Groups")?, call.flag("transB", false)?);
     let shapes = (x.shape, &swapped(w.shape.to_vec(), swap)[..], chosen.shape);
     let (&[rows, depth], &[groups, w_depth, columns], &[chosen_rows, picks]) = shapes else {
@@ -93,29 +93,29 @@ pub fn grouped_mat_mul(call: &mut OpCall) -> Result<OpOutput> {
     let weight = lookup(group, choice.clone(), w.at(swapped(vec![group, k, Var(2)], swap)));
     let mut body = sum([k], x.at([Var(0), k]) * weight);
     if call.has_input(3) {
-        let (bias, group) = (call.shaped(3, "B", &[groups, columns])?, axes.bind(groups));
+        let (bias, group) = (call.shaped_operand(3, "B", &[groups, columns])?, axes.bind(groups));
         body = body + lookup(group, choice, bias.at([group, Var(2)]));
     }
     call.result(axes, body)
 }
 
 pub fn det(call: &mut OpCall) -> Result<OpOutput> {
-    call.routine([1, 1], |inputs| {
+    call.host_routine([1, 1], |inputs| {
         let x = inputs.get(0)?;
         let (batch, side) = match x.shape() {
             [batch @ .., rows, columns] if rows == columns => (batch, *rows as usize),
             shape => refuse!("X has shape {shape:?}, which is not of square matrices"),
         };
-        let (value, mut results) = (dense::reals(x, "X")?, dense::filled(batch, 1.0)?);
+        let (value, mut results) = (host::reals(x, "X")?, host::filled(batch, 1.0)?);
         for (matrix, result) in results.iter_mut().enumerate() {
             let row = |row| (0..side).map(|at| value((matrix * side + row) * side + at)).collect();
             *result = determinant((0..side).map(row).collect());
         }
-        Ok(vec![dense::rounded(x.dtype(), batch, results)?])
+        Ok(vec![host::rounded(x.dtype(), batch, results)?])
     })
 }
 
-/// By elimination, from the last column to the first, with the largest pivots.
+/// Gaussian elimination with partial pivoting, from the last column to the first.
 fn determinant(mut rows: Vec<Vec<f64>>) -> f64 {
     let mut product = 1.0;
     for last in (0..rows.len()).rev() {
@@ -128,7 +128,7 @@ fn determinant(mut rows: Vec<Vec<f64>>) -> f64 {
         product *= if best == last { pivot[last] } else { -pivot[last] };
         for row in &mut rows {
             let factor = row[last] / pivot[last];
-            row.iter_mut().zip(&pivot).for_each(|(own, pivot)| *own -= factor * pivot);
+            row.iter_mut().zip(&pivot).for_each(|(entry, pivot)| *entry -= factor * pivot);
         }
     }
     product

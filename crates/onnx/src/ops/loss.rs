@@ -9,12 +9,12 @@ use crate::error::{Result, require};
 use crate::op_call::{OpCall, OpOutput};
 
 pub fn negative_log_likelihood(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, _) = call.channelled()?;
+    let (x, _) = call.input_with_channels()?;
     loss(call, x).map(OpOutput::Computed)
 }
 
 pub fn softmax_cross_entropy(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, _) = call.channelled()?;
+    let (x, _) = call.input_with_channels()?;
     let row = Reduction::new(x.shape, |axis| axis == 1, false);
     let id = log_probabilities(call, x, &row)?;
     Ok(OpOutput::Stages(vec![loss(call, TensorRef { id, ..x })?, id]))
@@ -25,26 +25,32 @@ fn loss(call: &mut OpCall, x: TensorRef) -> Result<TensorId> {
     let (target, classes) = (call.integers(1, "Target")?, x.shape[1]);
     let fits = classes > 0 && target.shape == [&x.shape[..1], &x.shape[2..]].concat();
     require!(fits, "targets of shape {:?} do not fit scores of shape {:?}", target.shape, x.shape);
-    let weights = call.optional(2, |call, at| call.shaped(at, "Weights", &[classes]))?;
+    let weights = call.optional(2, |call, at| call.shaped_operand(at, "Weights", &[classes]))?;
     let wide = convert(target.dtype, tunesmith_ir::DType::I64, target.here());
-    let counts = call.int("ignore_index")?.map(|ignored| ne(wide.clone(), index(ignored)));
+    let is_counted = call.int("ignore_index")?.map(|ignored| ne(wide.clone(), index(ignored)));
 
-    // A weighted value for each target's class, or 0 where the target is ignored.
+    // Adds a stage with the weighted `value` of each target's class, or 0 for an ignored target.
     let mut per_target = |name, value: &dyn Fn(Vec<Index>) -> Expr| {
         call.stage_over(name, target.shape, |axes| {
             let (mut point, class) = (axes.point(), axes.bind(classes));
             point.insert(1, class.into());
             let term = weights.into_iter().fold(value(point), |term, all| term * all.at([class]));
-            let picked = lookup(class, provided(counts.clone(), wide.clone(), index(0)), term);
-            provided(counts.clone(), picked, float(0.0))
+            let picked =
+                lookup(class, select_if_all(is_counted.clone(), wide.clone(), index(0)), term);
+            select_if_all(is_counted.clone(), picked, float(0.0))
         })
     };
     let losses = per_target("Losses", &|point| neg(x.at(point)))?;
-    let shares = per_target("Shares", &|_| whole(x.dtype, 1))?;
+    let target_weights = per_target("Shares", &|_| literal(x.dtype, 1))?;
     let modes = [("mean", Some(true)), ("sum", Some(false)), ("none", None)];
     let Some(averages) = call.choice("reduction", &modes)? else { return Ok(losses) };
     let all = Reduction::new(target.shape, |_| true, false);
     let total = |tensor| all.of(ReduceOp::Sum, read(tensor, all.source.clone()));
-    let divisor = averages.then(|| all.stage(call, "Divisor", total(shares))).transpose()?;
-    all.stage(call, "Y", divisor.into_iter().fold(total(losses), |sum, by| sum / all.own(by)))
+    let divisor =
+        averages.then(|| all.stage(call, "Divisor", total(target_weights))).transpose()?;
+    all.stage(
+        call,
+        "Y",
+        divisor.into_iter().fold(total(losses), |sum, by| sum / all.read_result(by)),
+    )
 }

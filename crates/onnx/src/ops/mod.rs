@@ -4,7 +4,8 @@ mod activation;
 mod arguments;
 mod attention;
 mod cumulative;
-mod dense;
+mod deprecated;
+mod detection;
 mod dropout;
 mod einsum;
 mod elementwise;
@@ -12,20 +13,19 @@ mod fourier;
 mod gather;
 mod generate;
 mod grid;
+mod host;
+mod host_elementwise;
 mod linear;
 mod loss;
 mod movement;
-mod noise;
 mod normalize;
 mod pad;
 mod pool;
 mod quantize;
-mod rare;
+mod random;
 mod recurrent;
 mod reduce;
-mod regions;
 mod resize;
-mod retired;
 mod sampling;
 mod scatter;
 mod selection;
@@ -47,31 +47,31 @@ use crate::proto::{NodeProto, is_standard};
 /// operand. Longer lists are split and joined between plans.
 pub const MAX_LIST_MEMBERS: usize = 64;
 
-/// What an operator usually becomes.
+/// How an operator usually runs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OperatorForm {
     /// Index expressions, which are fused and tuned.
     Kernel,
-    /// Plain code between two plans.
+    /// Rust code that runs on the host between two plans.
     HostRoutine,
-    /// A routine that gives other results each time, and so never runs ahead of a call.
+    /// A host routine whose results differ on each call, so it is never evaluated ahead of time.
     Random,
-    /// Nothing that runs: the importer deals with it.
+    /// The importer resolves the operator, so nothing runs for it.
     Import,
 }
 
-/// Only the test that writes the docs' table reads `limits`.
+/// A row of the table of operators. Only the test that writes the docs' table reads `limits`.
 #[cfg_attr(not(test), expect(dead_code))]
 pub struct Operator {
     pub name: &'static str,
     pub form: OperatorForm,
     pub limits: &'static str,
-    /// States a node's outputs in terms of its inputs, by the meaning of `call.opset`.
+    /// Defines a node's outputs in terms of its inputs, with the semantics of `call.opset`.
     define: fn(&mut OpCall) -> Result<OpOutput>,
 }
 
 fn operator(node: &NodeProto) -> Option<&'static Operator> {
-    OPERATORS.iter().find(|own| own.name == node.op_type).filter(|_| is_standard(&node.domain))
+    OPERATORS.iter().find(|row| row.name == node.op_type).filter(|_| is_standard(&node.domain))
 }
 
 pub fn apply(call: &mut OpCall) -> Result<OpOutput> {
@@ -90,6 +90,6 @@ pub fn gives_list(node: &NodeProto) -> bool {
 
 pub fn is_random(node: &NodeProto) -> bool {
     let may_train =
-        node.op_type == "Dropout" && node.input.get(2).is_some_and(|own| !own.is_empty());
-    may_train || operator(node).is_some_and(|own| own.form == OperatorForm::Random)
+        node.op_type == "Dropout" && node.input.get(2).is_some_and(|name| !name.is_empty());
+    may_train || operator(node).is_some_and(|row| row.form == OperatorForm::Random)
 }

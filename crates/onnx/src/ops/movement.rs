@@ -2,13 +2,13 @@
 
 use tunesmith_ir::{Expr, Index, Var};
 
-use super::dense::resized;
+use super::host::resized;
 use crate::axes::{Axes, TensorRef, axis_mask, axis_position, axis_set, broadcast_shape, flat};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 use crate::tensors;
 
-/// The element of `x` at the same row-major position, from axes with as many elements.
+/// The element of `x` with the same row-major position as the point of `axes`, as in a reshape.
 pub fn rearranged(x: TensorRef, axes: &Axes) -> Expr {
     let position = flat(&axes.shape(), &axes.point()).simplify(&axes.ranges());
     x.at(axes.unflatten(position, x.shape))
@@ -112,7 +112,8 @@ pub fn tile(call: &mut OpCall) -> Result<OpOutput> {
     call.result(axes, body)
 }
 
-/// An image, its shape, the side of a block, and whether a channel's blocks are adjacent.
+/// Reads the arguments of DepthToSpace or SpaceToDepth: the image, its shape, the side of a block,
+/// and whether the mode is CRD, in which the elements of one block are adjacent channels.
 fn blocks<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, [i64; 4], i64, bool)> {
     let (x, side) = (call.operand(0, "X")?, call.required_int("blocksize")?);
     let Ok(shape) = x.shape.try_into() else { refuse!("X has shape {:?}, not four axes", x.shape) };

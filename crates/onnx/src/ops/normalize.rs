@@ -1,4 +1,4 @@
-//! Normalisations. A variance is that of the centred values, which does not cancel.
+//! Normalisations. Variances are computed from centred values, which avoids cancellation.
 
 use tunesmith_ir::{Expr, Index, ReduceOp, Scalar, TensorId, Var};
 
@@ -14,10 +14,10 @@ fn epsilon(call: &mut OpCall) -> Result<Expr> {
     call.float_or("epsilon", 1e-5).map(float)
 }
 
-/// Stated as `X * Scale[c] + Shift[c]`. With constant parameters the two factors are stages of
-/// constants only, which later passes can fold into a producer's weights by structure alone.
+/// Defined as `X * Scale[c] + Shift[c]`. With constant parameters, `Scale` and `Shift` are constant
+/// stages, which later passes can fold into a producer's weights by structure alone.
 pub fn batch(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, epsilon) = (call.real(0, "X")?, epsilon(call)?);
+    let (x, epsilon) = (call.float_operand(0, "X")?, epsilon(call)?);
     let momentum = call.float_or("momentum", 0.9)?;
     // Some exporters clear `spatial`, yet give a parameter for each channel.
     let spatial = call.opset >= 9 || call.flag("spatial", true)?;
@@ -30,7 +30,8 @@ pub fn batch(call: &mut OpCall) -> Result<OpOutput> {
             (&x.shape[along.clone()], along.map(|axis| Var(axis).into()).collect())
         }
     };
-    let mut parameter = |position, name| call.shaped(position, name, shape).map(TensorRef::here);
+    let mut parameter =
+        |position, name| call.shaped_operand(position, name, shape).map(TensorRef::here);
     let (gamma, beta) = (parameter(1, "Gamma")?, parameter(2, "Beta")?);
     let stored = [parameter(3, "Mean")?, parameter(4, "Variance")?];
 
@@ -42,7 +43,8 @@ pub fn batch(call: &mut OpCall) -> Result<OpOutput> {
     let mut statistics = stored.clone();
     if trains {
         let over = Reduction::new(x.shape, |axis| !(1..=shape.len()).contains(&axis), false);
-        statistics = moments(call, x, &over, |variance| variance)?.map(|own| over.own(own));
+        statistics =
+            moments(call, x, &over, |variance| variance)?.map(|moment| over.read_result(moment));
     }
     let [mean, variance] = statistics.clone();
     let scale = call.stage_over("Scale", shape, |_| gamma / sqrt(variance + epsilon))?;
@@ -61,7 +63,7 @@ pub fn batch(call: &mut OpCall) -> Result<OpOutput> {
     Ok(OpOutput::Stages(outputs))
 }
 
-/// The mean, and a factor that `invert` makes of the variance.
+/// Adds stages for the mean and for `invert` of the variance.
 fn moments(
     call: &mut OpCall,
     x: TensorRef,
@@ -69,11 +71,12 @@ fn moments(
     invert: impl FnOnce(Expr) -> Expr,
 ) -> Result<[TensorId; 2]> {
     let mean = over.stage(call, "Mean", over.mean(over.term(x)))?;
-    let variance = over.mean(square(over.term(x) - over.own(mean)));
+    let variance = over.mean(square(over.term(x) - over.read_result(mean)));
     Ok([mean, over.stage(call, "Inverse", invert(variance))?])
 }
 
-/// The mean and the inverse deviation, and with them an element of the standardised tensor.
+/// Returns the stages for the mean and the inverse standard deviation, and an element of the
+/// standardised tensor.
 fn standardised(
     call: &mut OpCall,
     x: TensorRef,
@@ -81,34 +84,34 @@ fn standardised(
 ) -> Result<([TensorId; 2], Expr)> {
     let epsilon = epsilon(call)?;
     let [mean, inverse] = moments(call, x, over, |variance| power(variance + epsilon, -0.5))?;
-    Ok(([mean, inverse], (x.here() - over.spread(mean)) * over.spread(inverse)))
+    Ok(([mean, inverse], (x.here() - over.broadcast_result(mean)) * over.broadcast_result(inverse)))
 }
 
 pub fn layer(call: &mut OpCall) -> Result<OpOutput> {
-    let x = call.real(0, "X")?;
+    let x = call.float_operand(0, "X")?;
     let (first, stash) = (call.axis(-1, x.rank())?, call.element("stash_type")?);
-    let over = Reduction::new(x.shape, |axis| axis >= first, call.wants_more());
+    let over = Reduction::new(x.shape, |axis| axis >= first, call.wants_extra_outputs());
     let ([mean, inverse], standard) = standardised(call, x, &over)?;
     let axes = Axes::new(x.shape);
-    let mut body = standard * call.real(1, "Scale")?.broadcast(&axes)?;
+    let mut body = standard * call.float_operand(1, "Scale")?.broadcast(&axes)?;
     if call.has_input(2) {
-        body = body + call.real(2, "B")?.broadcast(&axes)?;
+        body = body + call.float_operand(2, "B")?.broadcast(&axes)?;
     }
-    if !call.wants_more() {
+    if !call.wants_extra_outputs() {
         return call.result(axes, body);
     }
     let (stash, mut outputs) =
         (stash.unwrap_or(Element::Float), vec![call.stage("Y", axes, body)?]);
     for statistic in [mean, inverse] {
         call.declare(outputs.len(), stash);
-        let body = convert(x.dtype, stash.carrier(), over.own(statistic));
+        let body = convert(x.dtype, stash.carrier(), over.read_result(statistic));
         outputs.push(call.stage("Stashed", Axes::new(&over.axes.shape()), body)?);
     }
     Ok(OpOutput::Stages(outputs))
 }
 
 pub fn root_mean_square(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, scale) = (call.real(0, "X")?, call.real(1, "Scale")?);
+    let (x, scale) = (call.float_operand(0, "X")?, call.float_operand(1, "Scale")?);
     let (first, epsilon) = (call.axis(-1, x.rank())?, epsilon(call)?);
     call.element("stash_type")?;
     let element = call.input(1, "Scale")?.element;
@@ -116,7 +119,7 @@ pub fn root_mean_square(call: &mut OpCall) -> Result<OpOutput> {
     let over = Reduction::new(x.shape, |axis| axis >= first, false);
     let inverse = power(over.mean(square(over.term(x))) + epsilon, -0.5);
     let (inverse, axes) = (over.stage(call, "Inverse", inverse)?, Axes::new(x.shape));
-    let body = x.here() * over.spread(inverse) * scale.broadcast(&axes)?;
+    let body = x.here() * over.broadcast_result(inverse) * scale.broadcast(&axes)?;
     call.result(axes, convert(x.dtype, element.carrier(), body))
 }
 
@@ -128,19 +131,20 @@ fn affine(
     count: i64,
     at: Index,
 ) -> Result<OpOutput> {
-    let (scale, bias) = (call.shaped(1, "Scale", &[count])?, call.shaped(2, "B", &[count])?);
+    let (scale, bias) =
+        (call.shaped_operand(1, "Scale", &[count])?, call.shaped_operand(2, "B", &[count])?);
     call.result(Axes::new(x.shape), standard * scale.at([at.clone()]) + bias.at([at]))
 }
 
 pub fn instance(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, channels) = call.channelled()?;
+    let (x, channels) = call.input_with_channels()?;
     let (_, standard) = standardised(call, x, &Reduction::new(x.shape, |axis| axis >= 2, false))?;
     affine(call, x, standard, channels, Var(1).into())
 }
 
-/// Until opset 21, the parameters are those of groups and not of channels.
+/// Before opset 21, there is one scale and bias for each group rather than for each channel.
 pub fn group(call: &mut OpCall) -> Result<OpOutput> {
-    let ((x, channels), groups) = (call.channelled()?, call.required_int("num_groups")?);
+    let ((x, channels), groups) = (call.input_with_channels()?, call.required_int("num_groups")?);
     require!(groups >= 1 && channels % groups == 0, "{channels} channels are not {groups} groups");
     call.element("stash_type")?;
     let shape = [&[x.shape[0], groups, channels / groups], &x.shape[2..]].concat();
@@ -155,7 +159,7 @@ pub fn group(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 pub fn mean_variance(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, epsilon) = (call.real(0, "X")?, float(call.float_or("epsilon", 1e-9)?));
+    let (x, epsilon) = (call.float_operand(0, "X")?, float(call.float_or("epsilon", 1e-9)?));
     let (mut listed, mut divides) = (call.ints("axes")?.unwrap_or(&[0, 2, 3]), true);
     if call.opset < 9 {
         listed = if call.flag("across_channels", false)? { &[] } else { listed };
@@ -165,28 +169,35 @@ pub fn mean_variance(call: &mut OpCall) -> Result<OpOutput> {
     let over = Reduction::new(x.shape, |axis| listed.is_empty() || mask[axis], false);
     if !divides {
         let mean = over.stage(call, "Mean", over.mean(over.term(x)))?;
-        return call.result(Axes::new(x.shape), x.here() - over.spread(mean));
+        return call.result(Axes::new(x.shape), x.here() - over.broadcast_result(mean));
     }
     let invert = |variance| float(1.0) / (sqrt(variance) + epsilon);
     let [mean, inverse] = moments(call, x, &over, invert)?;
-    call.result(Axes::new(x.shape), (x.here() - over.spread(mean)) * over.spread(inverse))
+    call.result(
+        Axes::new(x.shape),
+        (x.here() - over.broadcast_result(mean)) * over.broadcast_result(inverse),
+    )
 }
 
 /// Each line is divided by its largest element first, so that no power overflows.
 pub fn lp(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, p) = (call.real(0, "X")?, order(call)?);
+    let (x, p) = (call.float_operand(0, "X")?, order(call)?);
     let axis = call.axis(-1, x.rank())?;
-    let over = Reduction::new(x.shape, |own| own == axis, false);
+    let over = Reduction::new(x.shape, |other| other == axis, false);
     let (largest, least) = float_limits(x.dtype);
     let peak = over.of(ReduceOp::Max, abs(over.term(x)));
     let peak = over.stage(call, "Peak", clamp(peak, float(least), float(largest)))?;
-    let length = norm(over.term(x) / over.own(peak), p, |term| over.of(ReduceOp::Sum, term));
+    let length =
+        norm(over.term(x) / over.read_result(peak), p, |term| over.of(ReduceOp::Sum, term));
     let length = over.stage(call, "Length", max(length, float(least)))?;
-    call.result(Axes::new(x.shape), x.here() / over.spread(peak) / over.spread(length))
+    call.result(
+        Axes::new(x.shape),
+        x.here() / over.broadcast_result(peak) / over.broadcast_result(length),
+    )
 }
 
 pub fn local_response(call: &mut OpCall) -> Result<OpOutput> {
-    let ((x, _), size) = (call.channelled()?, call.required_int("size")?);
+    let ((x, _), size) = (call.input_with_channels()?, call.required_int("size")?);
     require!((1..=i32::MAX.into()).contains(&size), "attribute `size` is {size}");
     let (alpha, beta) = (call.float_or("alpha", 1e-4)?, call.float_or("beta", 0.75)?);
     let mut axes = Axes::new(x.shape);

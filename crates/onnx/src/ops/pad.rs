@@ -1,4 +1,4 @@
-//! Padding, and cropping as padding by less than nothing.
+//! Padding, and cropping, which is negative padding.
 
 use tunesmith_ir::{Expr, Index, Interval, Scalar, Var};
 
@@ -42,7 +42,7 @@ pub fn pad(call: &mut OpCall) -> Result<OpOutput> {
     for (at, axis) in listed.into_iter().enumerate() {
         pads[axis] = [amounts[at], amounts[at + count]];
     }
-    padded(call, x, &pads, mode, fill.unwrap_or(whole(x.dtype, 0)))
+    padded(call, x, &pads, mode, fill.unwrap_or(literal(x.dtype, 0)))
 }
 
 pub fn center_crop_pad(call: &mut OpCall) -> Result<OpOutput> {
@@ -57,7 +57,7 @@ pub fn center_crop_pad(call: &mut OpCall) -> Result<OpOutput> {
         let growth = size.saturating_sub(x.shape[axis]);
         pads[axis] = [growth / 2, growth - growth / 2];
     }
-    padded(call, x, &pads, Mode::Constant, whole(x.dtype, 0))
+    padded(call, x, &pads, Mode::Constant, literal(x.dtype, 0))
 }
 
 fn padded(
@@ -81,7 +81,7 @@ fn padded(
             inside.push(between(index(position.clone()), index(0), index(size - 1)));
             subscripts.push(position);
         } else {
-            // What is cropped is not repeated.
+            // Crop first, so that the padding repeats only the elements that remain.
             let (cropped, kept) = (-before.min(0), size + before.min(0) + after.min(0));
             require!(kept > 0, "axis {axis} has no elements to repeat");
             subscripts.push(repeated(position - cropped, kept, mode, &ranges) + cropped);
@@ -89,12 +89,12 @@ fn padded(
     }
     let body = match fill {
         Expr::Const(fill) => x.at_or(subscripts, fill, &axes),
-        _ => provided(inside, x.at_or(subscripts, Scalar::from_int(x.dtype, 0), &axes), fill),
+        _ => select_if_all(inside, x.at_or(subscripts, Scalar::from_int(x.dtype, 0), &axes), fill),
     };
     call.result(axes, body)
 }
 
-/// The position below `size` whose element is repeated at `position`.
+/// Maps a position that may lie in the padding to the one in `0..size` whose element it repeats.
 fn repeated(position: Index, size: i64, mode: Mode, ranges: &[Interval]) -> Index {
     let position = match mode {
         Mode::Wrap => position.mod_floor(size, ranges),

@@ -3,9 +3,9 @@
 use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Expr, Index, Interval, ReduceOp, Var};
 
-use super::reduce::{attains, norm, order};
+use super::reduce::{is_extreme, norm, order};
 use super::terms::*;
-use super::window::{Overhang, Slide, bind_taps, output_axes, slides};
+use super::window::{Overhang, WindowAxis, bind_taps, output_axes, window_axes};
 use crate::axes::{Axes, TensorRef, flat, read};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
@@ -18,51 +18,59 @@ pub fn kernel_shape<'a>(call: &mut OpCall<'a>) -> Result<&'a [i64]> {
     Ok(kernel)
 }
 
-/// The stages that reduce each window.
-struct Pool {
-    slides: Vec<Slide>,
+/// The axes and the term of a reduction over each window.
+struct PoolWindows {
+    window_axes: Vec<WindowAxis>,
     axes: Axes,
     taps: Vec<Var>,
-    /// Where a tap is on each spatial axis.
+    /// The input position under a tap, for each spatial axis.
     positions: Vec<Index>,
-    /// The element there; in the padding, one that makes no difference to the reduction.
+    /// The element at those positions, or the reduction's identity in the padding.
     term: Expr,
 }
 
-impl Pool {
+impl PoolWindows {
     fn new(call: &mut OpCall, x: TensorRef, op: ReduceOp) -> Result<Self> {
         let (kernel, ceil_mode) = (kernel_shape(call)?, call.flag("ceil_mode", false)?);
         let overhang = if ceil_mode { Overhang::Kept } else { Overhang::KeptAlone };
-        let slides = slides(call, x, kernel, overhang)?;
-        let mut axes = output_axes(&x.shape[..2], &slides);
-        let (taps, positions) = bind_taps(&mut axes, &slides);
+        let window_axes = window_axes(call, x, kernel, overhang)?;
+        let mut axes = output_axes(&x.shape[..2], &window_axes);
+        let (taps, positions) = bind_taps(&mut axes, &window_axes);
         let term = x.at_or([&axes.point()[..2], &positions].concat(), op.identity(x.dtype), &axes);
-        Ok(Self { slides, axes, taps, positions, term })
+        Ok(Self { window_axes, axes, taps, positions, term })
     }
 }
 
-/// The conditions that taps are on the input, or else on its padding if that counts.
-fn on_input(slides: &[Slide], positions: &[Index], axes: &Axes, padding: bool) -> Vec<Expr> {
-    let condition = |(slide, position): (&Slide, &Index)| {
-        let (before, after) = if padding { (slide.before, slide.after) } else { (0, 0) };
-        let (lo, hi) = (-before, slide.input - 1 + after);
+/// The conditions for a tap to lie on the input or, with `padding`, on the padded input. Those that
+/// always hold are left out.
+fn on_input(
+    window_axes: &[WindowAxis],
+    positions: &[Index],
+    axes: &Axes,
+    padding: bool,
+) -> Vec<Expr> {
+    let condition = |(window_axis, position): (&WindowAxis, &Index)| {
+        let (before, after) =
+            if padding { (window_axis.before, window_axis.after) } else { (0, 0) };
+        let (lo, hi) = (-before, window_axis.input - 1 + after);
         let can_leave = !Interval { lo, hi }.covers(position.bounds(&axes.ranges()));
         can_leave.then(|| between(index(position.clone()), index(lo), index(hi)))
     };
-    slides.iter().zip(positions).filter_map(condition).collect()
+    window_axes.iter().zip(positions).filter_map(condition).collect()
 }
 
 pub fn max_pool(call: &mut OpCall) -> Result<OpOutput> {
     let (x, by_columns) = (call.operand(0, "X")?, call.flag("storage_order", false)?);
-    let Pool { slides, axes, taps, positions, term } = Pool::new(call, x, ReduceOp::Max)?;
+    let PoolWindows { window_axes, axes, taps, positions, term } =
+        PoolWindows::new(call, x, ReduceOp::Max)?;
     let peak = call.stage("Y", axes.clone(), reduce(ReduceOp::Max, taps.clone(), term.clone()))?;
-    if !call.wants_more() {
+    if !call.wants_extra_outputs() {
         return Ok(OpOutput::Computed(peak));
     }
     let (sizes, area) = (&x.shape[2..], x.shape[2..].iter().product::<i64>());
-    let mut found = on_input(&slides, &positions, &axes, false);
-    found.push(attains(term, read(peak, axes.point())));
-    let place = provided(found, index(flat(sizes, &positions)), whole(I64, area - 1));
+    let mut found = on_input(&window_axes, &positions, &axes, false);
+    found.push(is_extreme(term, read(peak, axes.point())));
+    let place = select_if_all(found, index(flat(sizes, &positions)), literal(I64, area - 1));
     let first = call.stage("First", axes.clone(), reduce(ReduceOp::Min, taps, place))?;
     let indices = call.stage_over("Indices", &axes.shape(), |axes| {
         let (place, mut sizes) = (axes.bind(area), sizes.to_vec());
@@ -79,33 +87,37 @@ pub fn max_pool(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 pub fn average_pool(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, padding_counts) = (call.real(0, "X")?, call.flag("count_include_pad", false)?);
-    let Pool { slides, axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
+    let (x, padding_counts) = (call.float_operand(0, "X")?, call.flag("count_include_pad", false)?);
+    let PoolWindows { window_axes, axes, taps, term, .. } =
+        PoolWindows::new(call, x, ReduceOp::Sum)?;
 
-    let overhangs = |slide: &Slide| {
-        let last = (slide.output - 1) * slide.stride + (slide.kernel - 1) * slide.dilation;
-        slide.dilation > 1 && last >= slide.before + slide.input + slide.after
+    let overhangs = |window_axis: &WindowAxis| {
+        let last = (window_axis.output - 1) * window_axis.stride
+            + (window_axis.kernel - 1) * window_axis.dilation;
+        window_axis.dilation > 1
+            && last >= window_axis.before + window_axis.input + window_axis.after
     };
     // ONNX's reference counts the taps beyond the padding, and ONNX Runtime does not.
     require!(
-        !(padding_counts && slides.iter().any(overhangs)),
+        !(padding_counts && window_axes.iter().any(overhangs)),
         "its divisor is unspecified with `dilations`, `ceil_mode` and `count_include_pad` together"
     );
 
-    let mut window = output_axes(&[], &slides);
-    let (counted, positions) = bind_taps(&mut window, &slides);
-    let conditions = on_input(&slides, &positions, &window, padding_counts);
+    let mut window = output_axes(&[], &window_axes);
+    let (counted, positions) = bind_taps(&mut window, &window_axes);
+    let conditions = on_input(&window_axes, &positions, &window, padding_counts);
     let count = if conditions.is_empty() {
-        float(slides.iter().map(|slide| slide.kernel as f64).product::<f64>())
+        float(window_axes.iter().map(|window_axis| window_axis.kernel as f64).product::<f64>())
     } else {
-        let counts = sum(counted, provided(conditions, whole(x.dtype, 1), whole(x.dtype, 0)));
+        let counts =
+            sum(counted, select_if_all(conditions, literal(x.dtype, 1), literal(x.dtype, 0)));
         read(call.stage("Count", window, counts)?, axes.point().split_off(2))
     };
     call.result(axes, sum(taps, term) / count)
 }
 
 pub fn lp_pool(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, p) = (call.real(0, "X")?, order(call)?);
-    let Pool { axes, taps, term, .. } = Pool::new(call, x, ReduceOp::Sum)?;
+    let (x, p) = (call.float_operand(0, "X")?, order(call)?);
+    let PoolWindows { axes, taps, term, .. } = PoolWindows::new(call, x, ReduceOp::Sum)?;
     call.result(axes, norm(term, p, |term| sum(taps, term)))
 }

@@ -3,7 +3,7 @@
 use tunesmith_ir::DType::{F32, I32};
 use tunesmith_ir::{DType, Expr, ReduceOp, Var};
 
-use super::dense::resized;
+use super::host::resized;
 use super::linear::product;
 use super::reduce::Reduction;
 use super::terms::*;
@@ -13,11 +13,11 @@ use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// How a scale or a zero point lies over a tensor.
+/// Which elements of a tensor share a scale or a zero point.
 #[derive(Clone, Copy)]
 struct Granularity {
     axis: i64,
-    /// 0 unless there is one for each block of this size along the axis.
+    /// The size of the blocks along the axis, or 0 if the quantization is not blocked.
     block: i64,
 }
 
@@ -33,7 +33,8 @@ impl Granularity {
         })
     }
 
-    /// The parameter at `position`, for an element of a tensor of this shape.
+    /// Reads the scale or zero point that is input `position`, for an element of a tensor of
+    /// `shape`.
     fn parameter(
         self,
         call: &mut OpCall,
@@ -61,13 +62,13 @@ impl Granularity {
         Ok(convert(dtype, to, value))
     }
 
-    /// An element of `x` less the zero point at `position`, if there is one.
+    /// An element of `x` minus its zero point, which is the optional input at `position`.
     fn centred(self, call: &mut OpCall, x: TensorRef, position: usize, to: DType) -> Result<Expr> {
         let zero = call.optional(position, |call, at| self.parameter(call, at, x.shape, to))?;
         Ok(zero.into_iter().fold(convert(x.dtype, to, x.here()), |x, zero| x - zero))
     }
 
-    /// The input at `position`, less the zero point at `zero`.
+    /// Adds a stage for the input at `position` minus its zero point, the input at `zero`.
     fn operand<'a>(
         self,
         call: &mut OpCall<'a>,
@@ -78,11 +79,12 @@ impl Granularity {
         call.mapped("Centred", x, |_| centred)
     }
 
-    /// The node's result, from `value` in units of its scale and the zero point at `zero`.
+    /// Adds the node's result: `value`, already divided by the scale, is rounded, shifted by the
+    /// zero point at input `zero`, and saturated.
     fn result(self, call: &mut OpCall, axes: Axes, value: Expr, zero: usize) -> Result<OpOutput> {
-        let own =
+        let zero_type =
             call.optional(zero, |call, at| call.input(at, "zero_point"))?.map(|zero| zero.element);
-        let element = own.or(call.element("output_dtype")?).unwrap_or(Element::UInt8);
+        let element = zero_type.or(call.element("output_dtype")?).unwrap_or(Element::UInt8);
         let narrow = element.range().is_some() && element.carrier() == I32;
         require!(narrow, "it cannot quantize to {}", element.name());
         call.declare(0, element);
@@ -115,39 +117,51 @@ pub fn dequantize(call: &mut OpCall) -> Result<OpOutput> {
 pub fn dynamic_quantize(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.typed(0, "X", F32)?;
     let all = Reduction::new(x.shape, |_| true, false);
-    let low =
-        all.own(all.stage(call, "Low", min(all.of(ReduceOp::Min, all.term(x)), float(0.0)))?);
-    let high =
-        all.own(all.stage(call, "High", max(all.of(ReduceOp::Max, all.term(x)), float(0.0)))?);
+    let low = all.read_result(all.stage(
+        call,
+        "Low",
+        min(all.of(ReduceOp::Min, all.term(x)), float(0.0)),
+    )?);
+    let high = all.read_result(all.stage(
+        call,
+        "High",
+        max(all.of(ReduceOp::Max, all.term(x)), float(0.0)),
+    )?);
     let step = (high.clone() - low.clone()) / float(255.0);
     let scale =
         call.stage_over("Scale", &[], |_| select(eq(high, low.clone()), float(1.0), step))?;
     let byte = |value| saturated(value, Element::UInt8);
-    let zero = call.stage_over("Zero", &[], |_| byte(round(neg(low) / all.own(scale))))?;
-    let y = call.mapped("Y", x, |x| byte(round(x / all.own(scale)) + cast(F32, all.own(zero))))?;
+    let zero = call.stage_over("Zero", &[], |_| byte(round(neg(low) / all.read_result(scale))))?;
+    let y = call.mapped("Y", x, |x| {
+        byte(round(x / all.read_result(scale)) + cast(F32, all.read_result(zero)))
+    })?;
     [0, 2].into_iter().for_each(|output| call.declare(output, Element::UInt8));
     Ok(OpOutput::Stages(vec![y.id, scale, zero]))
 }
 
 /// A product of two quantized tensors.
 #[derive(Clone, Copy)]
-pub struct Bilinear {
-    /// The axis along which each factor's parameters may vary, in it and in the result.
+pub struct QuantizedProduct {
+    /// For each factor, the axis along which its parameters may vary: in the factor, and in the
+    /// result.
     axes: [[i64; 2]; 2],
     multiply: fn(&mut OpCall, TensorRef, TensorRef) -> Result<(Axes, Expr)>,
     has_bias: bool,
 }
 
-pub const MAT_MUL: Bilinear =
-    Bilinear { axes: [[-2, -2], [-1, -1]], multiply: |_, a, b| product(a, b), has_bias: false };
-pub const CONV: Bilinear =
-    Bilinear { axes: [[0, 0], [0, 1]], multiply: convolution, has_bias: true };
+pub const MAT_MUL: QuantizedProduct = QuantizedProduct {
+    axes: [[-2, -2], [-1, -1]],
+    multiply: |_, a, b| product(a, b),
+    has_bias: false,
+};
+pub const CONV: QuantizedProduct =
+    QuantizedProduct { axes: [[0, 0], [0, 1]], multiply: convolution, has_bias: true };
 
-impl Bilinear {
-    /// `places` has the positions of each factor and of its zero point.
-    fn multiplied(self, call: &mut OpCall, places: [[usize; 2]; 2]) -> Result<(Axes, Expr)> {
-        let a = Granularity::along(self.axes[0][0]).operand(call, places[0])?;
-        let b = Granularity::along(self.axes[1][0]).operand(call, places[1])?;
+impl QuantizedProduct {
+    /// `inputs` holds the input positions of each factor and of its zero point.
+    fn multiplied(self, call: &mut OpCall, inputs: [[usize; 2]; 2]) -> Result<(Axes, Expr)> {
+        let a = Granularity::along(self.axes[0][0]).operand(call, inputs[0])?;
+        let b = Granularity::along(self.axes[1][0]).operand(call, inputs[1])?;
         (self.multiply)(call, a, b)
     }
 

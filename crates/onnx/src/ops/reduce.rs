@@ -10,35 +10,35 @@ use crate::element::Element;
 use crate::error::{Result, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// The stages that reduce some axes of a tensor.
+/// A builder for the stages that reduce some axes of a tensor.
 pub struct Reduction {
     pub axes: Axes,
     pub vars: Vec<Var>,
-    /// Where a term lies in the tensor.
+    /// The subscripts of a term in the tensor that is reduced.
     pub source: Vec<Index>,
-    /// Where the result for an element lies, from a stage over the whole tensor.
-    home: Vec<Index>,
+    /// The subscripts of an element's result, in a stage that runs over the whole tensor.
+    result_subscripts: Vec<Index>,
 }
 
 impl Reduction {
-    /// A reduced axis stays, with extent 1, if `keep` is set.
+    /// With `keep`, each reduced axis stays in the result, with extent 1.
     pub fn new(shape: &[i64], is_reduced: impl Fn(usize) -> bool, keep: bool) -> Self {
         let stays = |axis: &usize| keep || !is_reduced(*axis);
         let size = |axis: usize| if is_reduced(axis) { 1 } else { shape[axis] };
         let mut axes = Axes::new(&(0..shape.len()).filter(stays).map(size).collect::<Vec<_>>());
-        let (mut vars, mut source, mut home) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut vars, mut source, mut result_subscripts) = (Vec::new(), Vec::new(), Vec::new());
         for (axis, &extent) in shape.iter().enumerate() {
             if is_reduced(axis) {
                 let var = axes.bind(extent);
                 vars.push(var);
                 source.push(var.into());
-                home.extend(keep.then_some(Index::from(0)));
+                result_subscripts.extend(keep.then_some(Index::from(0)));
             } else {
-                source.push(Var(home.len()).into());
-                home.push(Var(axis).into());
+                source.push(Var(result_subscripts.len()).into());
+                result_subscripts.push(Var(axis).into());
             }
         }
-        Self { axes, vars, source, home }
+        Self { axes, vars, source, result_subscripts }
     }
 
     pub fn count(&self) -> i64 {
@@ -61,19 +61,19 @@ impl Reduction {
         call.stage(name, self.axes.clone(), body)
     }
 
-    /// An earlier result, as seen from another of these stages.
-    pub fn own(&self, result: TensorId) -> Expr {
+    /// Reads an earlier result of this reduction, from a stage with the same axes.
+    pub fn read_result(&self, result: TensorId) -> Expr {
         read(result, self.axes.point())
     }
 
-    /// A result, as seen from a stage over the whole tensor.
-    pub fn spread(&self, result: TensorId) -> Expr {
-        read(result, self.home.clone())
+    /// Reads a result of this reduction, from a stage that runs over the whole tensor.
+    pub fn broadcast_result(&self, result: TensorId) -> Expr {
+        read(result, self.result_subscripts.clone())
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum ReduceKind {
     Plain(ReduceOp),
     Mean,
     SumSquare,
@@ -83,12 +83,12 @@ pub enum Kind {
     LogSumExp,
 }
 
-/// The norm of order `p`, given how to add up terms.
+/// The `p`-norm of `x`, where `total` sums a term over the reduced axes.
 pub fn norm(x: Expr, p: f64, total: impl FnOnce(Expr) -> Expr) -> Expr {
     power(total(power(if p == 2.0 { x } else { abs(x) }, p)), p.recip())
 }
 
-/// The attribute `p`, which the first pooling operators had as a float.
+/// The attribute `p`, the order of a norm. Pooling operators have it as a float in opset 1.
 pub fn order(call: &mut OpCall) -> Result<f64> {
     let p = match call.opset < 2 && call.node.op_type.ends_with("Pool") {
         true => call.float_or("p", 2.0)?,
@@ -98,34 +98,36 @@ pub fn order(call: &mut OpCall) -> Result<f64> {
     Ok(p)
 }
 
-fn reduced(call: &mut OpCall, x: TensorRef, over: Reduction, kind: Kind) -> Result<OpOutput> {
+fn reduced(call: &mut OpCall, x: TensorRef, over: Reduction, kind: ReduceKind) -> Result<OpOutput> {
     let (term, total) = (over.term(x), |term| over.of(ReduceOp::Sum, term));
     let element = call.input(0, "X")?.element;
     let wide = float_for(element);
     let real = convert(x.dtype, wide, term.clone());
     let narrowed = |result| wrapped(convert(wide, x.dtype, result), element);
     let body = match kind {
-        Kind::Plain(op) if x.dtype == Bool => lt(whole(I32, 0), over.of(op, cast(I32, term))),
-        // The carrier's identity is out of a narrow type's range.
-        Kind::Plain(op @ (ReduceOp::Max | ReduceOp::Min)) => {
+        ReduceKind::Plain(op) if x.dtype == Bool => {
+            lt(literal(I32, 0), over.of(op, cast(I32, term)))
+        }
+        // Clamp, since the identity of the carrier type is outside a narrow type's range.
+        ReduceKind::Plain(op @ (ReduceOp::Max | ReduceOp::Min)) => {
             element.range().into_iter().fold(over.of(op, term), |result, (low, high)| {
-                clamp(result, whole(x.dtype, low), whole(x.dtype, high))
+                clamp(result, literal(x.dtype, low), literal(x.dtype, high))
             })
         }
-        Kind::Plain(op) => wrapped(over.of(op, term), element),
-        Kind::Mean if x.dtype.is_float() => over.mean(term),
-        Kind::Mean => {
+        ReduceKind::Plain(op) => wrapped(over.of(op, term), element),
+        ReduceKind::Mean if x.dtype.is_float() => over.mean(term),
+        ReduceKind::Mean => {
             let mean = quotient(total(convert(x.dtype, I64, term)), index(over.count()));
             convert(I64, x.dtype, mean)
         }
-        Kind::SumSquare => wrapped(total(square(term)), element),
-        Kind::Norm(1.0) => wrapped(total(abs(term)), element),
-        Kind::Norm(p) => narrowed(norm(real, p, total)),
-        Kind::LogSum => narrowed(log(total(real))),
-        Kind::LogSumExp => {
+        ReduceKind::SumSquare => wrapped(total(square(term)), element),
+        ReduceKind::Norm(1.0) => wrapped(total(abs(term)), element),
+        ReduceKind::Norm(p) => narrowed(norm(real, p, total)),
+        ReduceKind::LogSum => narrowed(log(total(real))),
+        ReduceKind::LogSumExp => {
             let (largest, _) = float_limits(wide);
             let peak = clamp(over.of(ReduceOp::Max, real.clone()), float(-largest), float(largest));
-            let peak = over.own(over.stage(call, "Peak", peak)?);
+            let peak = over.read_result(over.stage(call, "Peak", peak)?);
             let body = log_total(call, &over, real, peak.clone(), wide)? + peak;
             return call.result(Axes::new(&over.axes.shape()), narrowed(body));
         }
@@ -133,35 +135,36 @@ fn reduced(call: &mut OpCall, x: TensorRef, over: Reduction, kind: Kind) -> Resu
     call.result(over.axes, body)
 }
 
-pub fn over_axes(call: &mut OpCall, kind: Kind) -> Result<OpOutput> {
+pub fn over_axes(call: &mut OpCall, kind: ReduceKind) -> Result<OpOutput> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
-    let since = if kind == Kind::Plain(ReduceOp::Sum) { 13 } else { 18 };
-    let none_means_none = call.opset >= since && call.flag("noop_with_empty_axes", false)?;
+    let since = if kind == ReduceKind::Plain(ReduceOp::Sum) { 13 } else { 18 };
+    let empty_means_none = call.opset >= since && call.flag("noop_with_empty_axes", false)?;
     let mask = match &call.axes(since)?[..] {
-        [] => vec![!none_means_none; x.rank()],
+        [] => vec![!empty_means_none; x.rank()],
         axes => axis_set(axes, x.rank())?,
     };
     reduced(call, x, Reduction::new(x.shape, |axis| mask[axis], keep), kind)
 }
 
-pub fn global_pool(call: &mut OpCall, kind: Kind) -> Result<OpOutput> {
-    let (x, _) = call.channelled()?;
+pub fn global_pool(call: &mut OpCall, kind: ReduceKind) -> Result<OpOutput> {
+    let (x, _) = call.input_with_channels()?;
     reduced(call, x, Reduction::new(x.shape, |axis| axis >= 2, true), kind)
 }
 
 pub fn global_lp_pool(call: &mut OpCall) -> Result<OpOutput> {
     let p = order(call)?;
-    global_pool(call, Kind::Norm(p))
+    global_pool(call, ReduceKind::Norm(p))
 }
 
-/// Whether `x` is the extreme that a reduction found. A NaN counts as one.
-pub fn attains(x: Expr, peak: Expr) -> Expr {
+/// Whether `x` equals `peak`, the extreme that a reduction found. A NaN always counts as the
+/// extreme.
+pub fn is_extreme(x: Expr, peak: Expr) -> Expr {
     or(eq(x.clone(), peak), ne(x.clone(), x))
 }
 
 /// The row-major position along the reduced axes of the first extreme, or of the last. It is an
 /// `i32` if that holds every position.
-fn place_of(
+fn extreme_position(
     call: &mut OpCall,
     x: TensorRef,
     over: &Reduction,
@@ -173,7 +176,7 @@ fn place_of(
     let step = |place: Index, var: &Var| place * over.axes.all[var.0].extent + *var;
     let place = convert(I64, dtype, index(over.vars.iter().fold(Index::from(0), step)));
     let pick = if last { ReduceOp::Max } else { ReduceOp::Min };
-    let found = attains(over.term(x), over.own(peak));
+    let found = is_extreme(over.term(x), over.read_result(peak));
     Ok(over.of(pick, select(found, place, Expr::Const(pick.identity(dtype)))))
 }
 
@@ -181,22 +184,24 @@ pub fn arg_extreme(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let (axis, last) = (call.axis(0, x.rank())?, call.flag("select_last_index", false)?);
     require!(x.shape[axis] > 0, "axis {axis} of shape {:?} is empty", x.shape);
-    let over = Reduction::new(x.shape, |own| own == axis, keep);
-    let place = place_of(call, x, &over, op, last)?;
+    let over = Reduction::new(x.shape, |other| other == axis, keep);
+    let place = extreme_position(call, x, &over, op, last)?;
     let place = over.stage(call, "Place", place)?;
     call.declare(0, Element::Int64);
-    call.result(Axes::new(&over.axes.shape()), cast(I64, over.own(place)))
+    call.result(Axes::new(&over.axes.shape()), cast(I64, over.read_result(place)))
 }
 
-/// The rows of a softmax. Until opset 13, every axis from `axis` on is part of them.
+/// A softmax's input, the reduction over its rows, and their first axis. Before opset 13, a row
+/// spans every axis from `axis` on.
 fn rows<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, Reduction, usize)> {
-    let (x, old) = (call.real(0, "X")?, call.opset < 13);
+    let (x, old) = (call.float_operand(0, "X")?, call.opset < 13);
     let first = call.axis(if old { 1 } else { -1 }, x.rank())?;
     Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
 }
 
-/// An element less its row's peak, which is at least `least` if that is given. The exponentials of
-/// those are a stage, so that each is taken once. It gives one of those, and its row's sum.
+/// Returns three expressions: an element minus its row's maximum, the exponential of that, and the
+/// row's sum of exponentials. The maximum is raised to `least`, if given. The exponentials are a
+/// stage, so that each is computed once.
 pub fn softmax_parts(
     call: &mut OpCall,
     x: TensorRef,
@@ -204,10 +209,10 @@ pub fn softmax_parts(
     least: Option<f64>,
 ) -> Result<[Expr; 3]> {
     let peak = least.map(float).into_iter().fold(row.of(ReduceOp::Max, row.term(x)), max);
-    let shifted = x.here() - row.spread(row.stage(call, "Peak", peak)?);
+    let shifted = x.here() - row.broadcast_result(row.stage(call, "Peak", peak)?);
     let weights = call.mapped("Weight", x, |_| exp(shifted.clone()))?;
     let total = row.stage(call, "Total", row.of(ReduceOp::Sum, row.term(weights)))?;
-    Ok([shifted, weights.here(), row.spread(total)])
+    Ok([shifted, weights.here(), row.broadcast_result(total)])
 }
 
 pub fn softmax(call: &mut OpCall) -> Result<OpOutput> {
@@ -216,8 +221,9 @@ pub fn softmax(call: &mut OpCall) -> Result<OpOutput> {
     call.result(Axes::new(x.shape), weight / total)
 }
 
-/// `log(sum(exp(term - peak)))`, for a stage over the results. The peak's own 1 stays out of the sum,
-/// where it would hide terms that are all there is to the result for a near certainty.
+/// `log(sum(exp(term - peak)))`, for a stage over the rows. The peak's term, 1, is left to `log1p`.
+/// In the sum it would swamp the small terms, which make up the whole result when one class is
+/// nearly certain.
 fn log_total(
     call: &mut OpCall,
     row: &Reduction,
@@ -228,16 +234,16 @@ fn log_total(
     let is_peak = eq(term.clone(), peak.clone());
     let ties = row.stage(call, "Ties", row.of(ReduceOp::Sum, cast(dtype, is_peak.clone())))?;
     let rest = row.of(ReduceOp::Sum, select(is_peak, float(0.0), exp(term - peak)));
-    let excess = row.stage(call, "Excess", rest + (row.own(ties) - float(1.0)))?;
-    Ok(log1p(row.own(excess), dtype))
+    let excess = row.stage(call, "Excess", rest + (row.read_result(ties) - float(1.0)))?;
+    Ok(log1p(row.read_result(excess), dtype))
 }
 
 /// The logarithm of a softmax.
 pub fn log_probabilities(call: &mut OpCall, x: TensorRef, row: &Reduction) -> Result<TensorId> {
     let peak = row.stage(call, "Peak", row.of(ReduceOp::Max, row.term(x)))?;
-    let total = log_total(call, row, row.term(x), row.own(peak), x.dtype)?;
+    let total = log_total(call, row, row.term(x), row.read_result(peak), x.dtype)?;
     let total = call.stage_over("LogTotal", &row.axes.shape(), |_| total)?;
-    Ok(call.mapped("Y", x, |x| x - row.spread(peak) - row.spread(total))?.id)
+    Ok(call.mapped("Y", x, |x| x - row.broadcast_result(peak) - row.broadcast_result(total))?.id)
 }
 
 pub fn log_softmax(call: &mut OpCall) -> Result<OpOutput> {
@@ -247,10 +253,11 @@ pub fn log_softmax(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn hardmax(call: &mut OpCall) -> Result<OpOutput> {
     let (x, row, first) = rows(call)?;
-    let place = place_of(call, x, &row, ReduceOp::Max, false)?;
+    let place = extreme_position(call, x, &row, ReduceOp::Max, false)?;
     let place = row.stage(call, "Place", place)?;
     let along = first..first + row.vars.len();
-    let own = along.fold(Index::from(0), |own, axis| own * x.shape[axis] + Var(axis));
-    let own = convert(I64, call.dtype_of(place), index(own));
-    call.result(Axes::new(x.shape), cast(x.dtype, eq(row.spread(place), own)))
+    let position =
+        along.fold(Index::from(0), |position, axis| position * x.shape[axis] + Var(axis));
+    let position = convert(I64, call.dtype_of(place), index(position));
+    call.result(Axes::new(x.shape), cast(x.dtype, eq(row.broadcast_result(place), position)))
 }

@@ -3,8 +3,8 @@
 use tunesmith_ir::DType::{F32, F64};
 use tunesmith_ir::{DType, Expr, Var};
 
-use super::dense::{self, resized};
-use super::sampling::{Border, Filter, MOST_IN_F32, Sampler, interpolated};
+use super::host::{self, resized};
+use super::sampling::{BorderMode, Filter, Interpolator, MAX_EXACT_IN_F32, interpolated};
 use super::terms::*;
 use crate::axes::{axis_list, read};
 use crate::error::{Result, refuse, require};
@@ -12,7 +12,7 @@ use crate::op_call::{OpCall, OpOutput};
 
 /// How a position in the result maps to one in the input.
 #[derive(Clone, Copy, PartialEq)]
-enum Transform {
+enum CoordinateTransform {
     HalfPixel,
     Symmetric,
     Pytorch,
@@ -30,35 +30,41 @@ enum Rounding {
     Up,
 }
 
-/// What becomes of one axis.
+/// How one axis is resized.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct AxisResize {
     axis: usize,
     input: i64,
     output: i64,
-    /// The scale as a fraction, so that positions which should be whole are.
+    /// The scale as a numerator and a denominator, so that positions that should be whole come out
+    /// exact.
     scale: [f64; 2],
+    /// The start and end of the region of interest, as fractions of the input.
     region: [f64; 2],
 }
 
-impl Stretch {
-    fn coordinate(self, transform: Transform, dtype: DType) -> Expr {
+impl AxisResize {
+    fn coordinate(self, transform: CoordinateTransform, dtype: DType) -> Expr {
         let Self { input, output, scale: [up, down], region: [start, end], .. } = self;
-        let (position, last) = (real(dtype, Var(0)), (input - 1) as f64);
+        let (position, last) = (index_as_float(dtype, Var(0)), (input - 1) as f64);
         let unscaled = |x| scaled(x, down) / float(up);
         let centre = unscaled(position.clone() + float(0.5));
         let spread = |x| scaled(x, last) / float((output - 1).max(1) as f64);
         match transform {
-            Transform::Pytorch if output == 1 => whole(dtype, 0),
-            Transform::HalfPixel | Transform::Pytorch => centre - float(0.5),
-            Transform::Symmetric => {
+            CoordinateTransform::Pytorch if output == 1 => literal(dtype, 0),
+            CoordinateTransform::HalfPixel | CoordinateTransform::Pytorch => centre - float(0.5),
+            CoordinateTransform::Symmetric => {
                 centre + float((input as f64 - output as f64 * down / up - 1.0) / 2.0)
             }
-            Transform::AlignCorners => spread(position),
-            Transform::Asymmetric => unscaled(position),
-            Transform::TfHalfPixel => centre,
-            Transform::Crop if output == 1 => Expr::number(dtype, (start + end) / 2.0 * last),
-            Transform::Crop => spread(scaled(position, end - start)) + float(start * last),
+            CoordinateTransform::AlignCorners => spread(position),
+            CoordinateTransform::Asymmetric => unscaled(position),
+            CoordinateTransform::TfHalfPixel => centre,
+            CoordinateTransform::Crop if output == 1 => {
+                Expr::number(dtype, (start + end) / 2.0 * last)
+            }
+            CoordinateTransform::Crop => {
+                spread(scaled(position, end - start)) + float(start * last)
+            }
         }
     }
 
@@ -70,21 +76,26 @@ impl Stretch {
     }
 }
 
-/// The elements of an input of floats, unless it is missing or empty.
+/// The values of an optional float input. An empty tensor counts as omitted.
 fn known_floats(call: &mut OpCall, position: usize, name: &str) -> Result<Option<Vec<f64>>> {
     let Some(tensor) = call.optional(position, |call, at| call.known(at, name))? else {
         return Ok(None);
     };
-    let values: Vec<_> = (0..dense::len(&tensor)).map(dense::reals(&tensor, name)?).collect();
+    let values: Vec<_> = (0..host::len(&tensor)).map(host::reals(&tensor, name)?).collect();
     Ok(Some(values).filter(|values| !values.is_empty()))
 }
 
-fn stretches(call: &mut OpCall, shape: &[i64], transform: Transform) -> Result<Vec<Stretch>> {
+fn axis_resizes(
+    call: &mut OpCall,
+    shape: &[i64],
+    transform: CoordinateTransform,
+) -> Result<Vec<AxisResize>> {
     let axes = axis_list(call.list("axes")?, shape.len())?;
     let (scales, sizes) = match call.opset {
-        ..9 => {
-            (call.floats("scales")?.map(|all| all.iter().map(|&own| own.into()).collect()), None)
-        }
+        ..9 => (
+            call.floats("scales")?.map(|all| all.iter().map(|&scale| scale.into()).collect()),
+            None,
+        ),
         9 | 10 => (known_floats(call, 1, "scales")?, None),
         _ => {
             call.optional(1, |call, at| call.input(at, "roi"))?;
@@ -92,7 +103,8 @@ fn stretches(call: &mut OpCall, shape: &[i64], transform: Transform) -> Result<V
         }
     };
     let count = axes.len();
-    let region = if transform == Transform::Crop { known_floats(call, 1, "roi")? } else { None };
+    let region =
+        if transform == CoordinateTransform::Crop { known_floats(call, 1, "roi")? } else { None };
     let region = region.unwrap_or_else(|| [vec![0.0; count], vec![1.0; count]].concat());
     require!(region.len() == 2 * count, "its roi {region:?} is not for {count} axes");
     let policies = [("stretch", 0.0), ("not_larger", 1.0), ("not_smaller", -1.0)];
@@ -101,23 +113,24 @@ fn stretches(call: &mut OpCall, shape: &[i64], transform: Transform) -> Result<V
     let inputs = axes.iter().map(|&axis| shape[axis]);
     let results: Vec<(i64, [f64; 2])> = match (scales, sizes) {
         (Some(scales), None) if scales.len() == count && scales.iter().all(|&s| s > 0.0) => {
-            // The product is rounded to `f32`, so that 10 by 0.7 is 7.
+            // The product is rounded to `f32`, so that 10 times 0.7 is 7.
             let size = |n: i64, scale: f64| match n as f64 * scale {
-                size if size <= MOST_IN_F32 as f64 => size as f32 as i64,
+                size if size <= MAX_EXACT_IN_F32 as f64 => size as f32 as i64,
                 size => size as i64,
             };
             inputs.zip(scales).map(|(n, scale)| (size(n, scale), [scale, 1.0])).collect()
         }
         (None, Some(sizes)) if sizes.len() == count => {
-            let own: Vec<_> = inputs
+            let requested: Vec<_> = inputs
                 .clone()
                 .zip(sizes)
                 .map(|(n, size)| (size, [size as f64, n as f64]))
                 .collect();
             let key = |[up, down]: &[f64; 2]| policy * up / down;
-            let common = own.iter().map(|own| own.1).min_by(|a, b| key(a).total_cmp(&key(b)));
+            let common =
+                requested.iter().map(|&(_, scale)| scale).min_by(|a, b| key(a).total_cmp(&key(b)));
             match common.filter(|_| policy != 0.0) {
-                None => own,
+                None => requested,
                 Some(scale @ [up, down]) => {
                     let size = |n: i64| (n as f64 * up / down).round() as i64;
                     inputs.map(|n| (size(n), scale)).collect()
@@ -126,19 +139,19 @@ fn stretches(call: &mut OpCall, shape: &[i64], transform: Transform) -> Result<V
         }
         _ => refuse!("it needs either {count} positive scales or {count} sizes"),
     };
-    let stretch = |(at, (axis, (output, scale))): (usize, (usize, _))| Stretch {
+    let resize = |(at, (axis, (output, scale))): (usize, (usize, _))| AxisResize {
         axis,
         input: shape[axis],
         output,
         scale,
         region: [region[at], region[at + count]],
     };
-    Ok(axes.into_iter().zip(results).enumerate().map(stretch).collect())
+    Ok(axes.into_iter().zip(results).enumerate().map(resize).collect())
 }
 
-/// Also Upsample, which is Resize as of opset 10.
+/// Defines Resize, and Upsample, which Resize replaced at opset 10.
 pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
-    use {Rounding::*, Transform::*};
+    use {CoordinateTransform::*, Rounding::*};
     let transforms = [
         ("half_pixel", HalfPixel),
         ("half_pixel_symmetric", Symmetric),
@@ -166,7 +179,8 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
     let modes =
         [("nearest", None), ("linear", linear), ("bilinear", linear), ("cubic", Some(cubic))];
     let smooth = call.choice("mode", &modes)?;
-    let border = if call.flag("exclude_outside", false)? { Border::Excluded } else { Border::Edge };
+    let border =
+        if call.flag("exclude_outside", false)? { BorderMode::Excluded } else { BorderMode::Edge };
     let antialias = call.flag("antialias", false)? && smooth.is_some();
     let beyond = call.float_or("extrapolation_value", 0.0)?;
     let copies = smooth.is_none()
@@ -176,26 +190,29 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
         );
 
     let (mut x, element) = (call.operand(0, "X")?, call.input(0, "X")?.element);
-    let mut stretches = stretches(call, x.shape, transform)?;
-    stretches.retain(|own| {
-        own.output != own.input || own.scale[0] != own.scale[1] || own.region != [0.0, 1.0]
+    let mut resizes = axis_resizes(call, x.shape, transform)?;
+    resizes.retain(|resize| {
+        resize.output != resize.input
+            || resize.scale[0] != resize.scale[1]
+            || resize.region != [0.0, 1.0]
     });
-    if stretches.is_empty() {
+    if resizes.is_empty() {
         return Ok(OpOutput::Input(0));
     }
     let exact = x.dtype.is_float() || smooth.is_none() && transform != Crop;
     if !exact {
         x = call.mapped("Real", x, |x| cast(float_for(element), x))?;
     }
-    // Positions are worked out as ONNX Runtime does, which decides ties, if `f32` can hold them.
-    let is_long = stretches.iter().any(|own| own.input.max(own.output) > MOST_IN_F32);
-    let places = if is_long || x.dtype == F64 && smooth.is_some() { F64 } else { F32 };
-    // The last axis needs gathers, so it goes first, while there is least to do.
-    stretches.sort_by_key(|stretch| std::cmp::Reverse(stretch.axis));
+    // Compute positions in `f32` if it can hold them, as ONNX Runtime does, since the rounding
+    // decides ties.
+    let is_long = resizes.iter().any(|resize| resize.input.max(resize.output) > MAX_EXACT_IN_F32);
+    let coordinate_type = if is_long || x.dtype == F64 && smooth.is_some() { F64 } else { F32 };
+    // Resizing the last axis needs gathers, so do it first, before the other axes have grown.
+    resizes.sort_by_key(|resize| std::cmp::Reverse(resize.axis));
     let (mut y, mut shape) = (x.id, x.shape.to_vec());
-    for stretch @ Stretch { axis, input, output, scale: [up, down], .. } in stretches.clone() {
+    for resize @ AxisResize { axis, input, output, scale: [up, down], .. } in resizes.clone() {
         shape = resized(&shape, axis, output);
-        if let Some(factor) = stretch.factor().filter(|_| copies) {
+        if let Some(factor) = resize.factor().filter(|_| copies) {
             y = call.stage_over("Repeated", &shape, |axes| {
                 read(y, axes.point_with(axis, axes.divide(Var(axis), factor).0))
             })?;
@@ -209,14 +226,19 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
             Up => ceil,
         };
         let shrink = if antialias && up > 0.0 { (up / down).min(1.0) } else { 1.0 };
-        let sampler = Sampler {
+        let interpolator = Interpolator {
             filter: smooth.unwrap_or(Filter::Nearest(round)),
             border,
             shrink,
-            places,
-            values: x.dtype,
+            coordinate_type,
+            element_type: x.dtype,
         };
-        let taps = sampler.taps(call, &[output], stretch.coordinate(transform, places), input)?;
+        let taps = interpolator.taps(
+            call,
+            &[output],
+            resize.coordinate(transform, coordinate_type),
+            input,
+        )?;
         y = call.stage_over("Resized", &shape, |axes| {
             let outer = axes.clone();
             interpolated(axes, &[taps], &[Var(axis).into()], |picked| {
@@ -226,14 +248,15 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
     }
     if transform == Crop {
         let mut inside = Vec::new();
-        for stretch in stretches {
-            let table =
-                call.stage_over("Places", &[stretch.output], |_| stretch.coordinate(Crop, places))?;
-            let last = float((stretch.input - 1) as f64);
-            inside.push(between(read(table, [Var(stretch.axis)]), float(0.0), last));
+        for resize in resizes {
+            let table = call.stage_over("Places", &[resize.output], |_| {
+                resize.coordinate(Crop, coordinate_type)
+            })?;
+            let last = float((resize.input - 1) as f64);
+            inside.push(between(read(table, [Var(resize.axis)]), float(0.0), last));
         }
         y = call.stage_over("Cropped", &shape, |axes| {
-            provided(inside, read(y, axes.point()), float(beyond))
+            select_if_all(inside, read(y, axes.point()), float(beyond))
         })?;
     }
     if !exact {

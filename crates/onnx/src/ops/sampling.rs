@@ -15,51 +15,54 @@ use crate::axes::{Axes, read};
 use crate::error::{Result, require};
 use crate::op_call::OpCall;
 
-/// An `f32` holds every position up to this.
-pub const MOST_IN_F32: i64 = 1 << 24;
+/// An `f32` holds every integer up to this exactly.
+pub const MAX_EXACT_IN_F32: i64 = 1 << 24;
 
 #[derive(Clone, Copy)]
 pub enum Filter {
-    /// With its way to round.
+    /// Nearest neighbour, with the function that rounds a coordinate.
     Nearest(fn(Expr) -> Expr),
     Linear,
-    /// With its coefficient.
+    /// Cubic convolution, with its coefficient `a`.
     Cubic(f64),
 }
 
 /// What lies beyond the ends of an axis.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Border {
+pub enum BorderMode {
     Edge,
     Zeros,
-    /// Nothing: the other weights grow to make up for it.
+    /// Taps outside are dropped, and the other weights are scaled to sum to 1.
     Excluded,
-    /// A mirror, this far outside the first and the last element.
+    /// The axis is reflected, at this distance outside its first and last elements.
     Mirror(f64),
 }
 
+/// The settings from which the tables for an axis are built.
 #[derive(Clone, Copy)]
-pub struct Sampler {
+pub struct Interpolator {
     pub filter: Filter,
-    pub border: Border,
-    /// Below 1, it widens the filter against aliasing.
+    pub border: BorderMode,
+    /// The scale of an antialiased downsampling, which widens the filter. Otherwise it is 1.
     pub shrink: f64,
-    /// The types of the coordinates, and of the elements.
-    pub places: DType,
-    pub values: DType,
+    pub coordinate_type: DType,
+    pub element_type: DType,
 }
 
 /// The tables for one axis.
 pub struct Taps {
     positions: TensorId,
-    /// `None` if all are 1.
+    /// `None` if all weights are 1.
     weights: Option<TensorId>,
+    /// The number of taps for each point.
     count: i64,
+    /// The size of the input's axis.
     size: i64,
 }
 
-impl Sampler {
-    /// `coordinate` is each point's place on an axis of `size`, in terms of the axes of `points`.
+impl Interpolator {
+    /// Builds the tables for an input axis of `size`. `points` is the shape of the points to
+    /// sample, and `coordinate` gives each one's position, in terms of the axes of that shape.
     pub fn taps(
         self,
         call: &mut OpCall,
@@ -67,7 +70,8 @@ impl Sampler {
         coordinate: Expr,
         size: i64,
     ) -> Result<Taps> {
-        let most = if self.places == DType::F64 { i32::MAX.into() } else { MOST_IN_F32 };
+        let most =
+            if self.coordinate_type == DType::F64 { i32::MAX.into() } else { MAX_EXACT_IN_F32 };
         require!(
             (1..=most).contains(&size),
             "it cannot interpolate an axis of {size}; the range is 1 to {most}"
@@ -75,7 +79,11 @@ impl Sampler {
         let tap = Var(points.len());
         let reach = |radius: f64| ((radius / self.shrink).ceil() as i64).clamp(1, most);
         let around = |reach: i64| {
-            (2 * reach, floor(coordinate.clone()), real(self.places, Index::from(tap) + 1 - reach))
+            (
+                2 * reach,
+                floor(coordinate.clone()),
+                index_as_float(self.coordinate_type, Index::from(tap) + 1 - reach),
+            )
         };
         let (count, base, step) = match self.filter {
             Filter::Nearest(round) => (1, round(coordinate.clone()), float(0.0)),
@@ -85,30 +93,34 @@ impl Sampler {
         let position = base.clone() + step.clone();
         let (shape, last) = ([points, &[count]].concat(), (size - 1) as f64);
         let inner = match self.border {
-            Border::Mirror(margin) if size > 1 => mirrored(position.clone(), margin, last),
+            BorderMode::Mirror(margin) if size > 1 => mirrored(position.clone(), margin, last),
             _ => position.clone(),
         };
-        // A NaN can become any integer.
+        // Clamp again after the cast, which may turn a NaN into any integer.
         let inner = cast(I32, clamp(inner, float(0.0), float(last)));
-        let inner = clamp(inner, whole(I32, 0), whole(I32, size - 1));
+        let inner = clamp(inner, literal(I32, 0), literal(I32, size - 1));
         let positions = call.stage_over("Positions", &shape, |_| inner)?;
 
-        // Far from the origin, a step would be lost in the position.
+        // Compute the distance from `step`, since rounding would lose it in a large `position`.
         let distance = scaled(abs(step - (coordinate - base)), self.shrink);
-        let drops = matches!(self.border, Border::Zeros | Border::Excluded);
+        let drops = matches!(self.border, BorderMode::Zeros | BorderMode::Excluded);
         let inside = drops.then(|| between(position, float(0.0), float(last)));
         let weight = match self.filter {
-            Filter::Nearest(_) if self.border != Border::Zeros => {
+            Filter::Nearest(_) if self.border != BorderMode::Zeros => {
                 return Ok(Taps { positions, weights: None, count, size });
             }
-            Filter::Nearest(_) => whole(self.places, 1),
+            Filter::Nearest(_) => literal(self.coordinate_type, 1),
             Filter::Linear => max(float(1.0) - distance, float(0.0)),
             Filter::Cubic(a) => cubic(distance, a),
         };
-        let weight = convert(self.places, self.values, provided(inside, weight, float(0.0)));
+        let weight = convert(
+            self.coordinate_type,
+            self.element_type,
+            select_if_all(inside, weight, float(0.0)),
+        );
         let raw = call.stage_over("Weights", &shape, |_| weight)?;
         let mut weights = raw;
-        if self.border == Border::Excluded || self.shrink < 1.0 {
+        if self.border == BorderMode::Excluded || self.shrink < 1.0 {
             weights = call.stage_over("Shares", &shape, |axes| {
                 let other = axes.bind(count);
                 let total = sum([other], read(raw, axes.point_with(tap.0, other)));
@@ -124,7 +136,7 @@ fn mirrored(position: Expr, margin: f64, last: f64) -> Expr {
     abs(offset.clone() - round(offset / period.clone()) * period) - float(margin)
 }
 
-/// Keys' kernel.
+/// Keys' cubic convolution kernel.
 fn cubic(distance: Expr, a: f64) -> Expr {
     let polynomial = |highest: f64, rest: [f64; 3]| {
         rest.into_iter().fold(float(highest), |sum, next| sum * distance.clone() + float(next))
@@ -135,7 +147,8 @@ fn cubic(distance: Expr, a: f64) -> Expr {
     select(le(distance, float(1.0)), near, far)
 }
 
-/// The value at `point` of the tables. `element` reads the tensor, given a position on each axis.
+/// The interpolated value for entry `point` of the tables. `element` reads the input, given a
+/// position on each interpolated axis.
 pub fn interpolated(
     axes: &mut Axes,
     tables: &[Taps],
@@ -152,7 +165,7 @@ pub fn interpolated(
         factors.extend(taps.weights.map(|weights| read(weights, entry)));
         summed.extend(tap);
     }
-    let counts = factors.iter().map(|factor| ne(factor.clone(), float(0.0)));
-    let term = provided(counts, term, float(0.0));
+    let is_weighted = factors.iter().map(|factor| ne(factor.clone(), float(0.0)));
+    let term = select_if_all(is_weighted, term, float(0.0));
     sum(summed, factors.into_iter().fold(term, |term, factor| term * factor))
 }

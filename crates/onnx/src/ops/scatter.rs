@@ -1,19 +1,19 @@
-//! Operators that write where another tensor says.
+//! Operators that write at indices which another tensor gives.
 
 use std::collections::HashMap;
 
 use tunesmith_ir::DType::I64;
 use tunesmith_ir::{Data, Scalar, Tensor, Var};
 
-use super::dense::{self, as_integer, as_real, resized};
 use super::gather::check_within;
+use super::host::{self, as_integer, as_real, resized};
 use super::terms::*;
 use super::window::Window;
 use crate::axes::Axes;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// How an update meets the element that is there.
+/// How an update is combined with the element that it lands on.
 #[derive(Clone, Copy, PartialEq)]
 enum Merge {
     Replace,
@@ -31,14 +31,14 @@ fn reduction(call: &mut OpCall) -> Result<Merge> {
     call.choice("reduction", &all)
 }
 
-/// Each element becomes the mean of itself and its updates; that of integers is rounded down.
+/// Replaces each element by the mean of itself and its updates. A mean of integers is rounded down.
 fn averaged(
     data: &Tensor,
     updates: &Tensor,
     position: impl Fn(usize) -> Result<usize>,
 ) -> Result<Tensor> {
     let mut groups = HashMap::<usize, Vec<Scalar>>::new();
-    for number in 0..dense::len(updates) {
+    for number in 0..host::len(updates) {
         let at = position(number)?;
         groups.entry(at).or_insert_with(|| vec![data.get(at)]).push(updates.get(number));
     }
@@ -50,24 +50,25 @@ fn averaged(
         let total: i128 = values.map(|value| i128::from(as_integer(value))).sum();
         Scalar::I64(total.div_euclid(count as i128) as i64)
     };
-    dense::build(data.dtype(), data.shape(), |at| groups.get(&at).map_or(data.get(at), mean))
+    host::build(data.dtype(), data.shape(), |at| groups.get(&at).map_or(data.get(at), mean))
 }
 
-/// Any number of updates may meet in one place, so they are added up in double precision.
+/// Adds the updates in double precision, since any number of them may land on one element.
 fn summed(
     data: &Tensor,
     updates: &Tensor,
     position: impl Fn(usize) -> Result<usize>,
 ) -> Result<Tensor> {
-    let (mut totals, update) = (dense::room(data.shape())?, dense::reals(updates, "updates")?);
-    totals.extend((0..dense::len(data)).map(dense::reals(data, "data")?));
-    for number in 0..dense::len(updates) {
+    let (mut totals, update) =
+        (host::with_capacity(data.shape())?, host::reals(updates, "updates")?);
+    totals.extend((0..host::len(data)).map(host::reals(data, "data")?));
+    for number in 0..host::len(updates) {
         totals[position(number)?] += update(number);
     }
-    dense::rounded(data.dtype(), data.shape(), totals)
+    host::rounded(data.dtype(), data.shape(), totals)
 }
 
-/// `data` after each update has gone, in order, to its position.
+/// Applies the updates to `data` in order. `position` maps an update's number to its target.
 fn scattered(
     data: Tensor,
     updates: &Tensor,
@@ -116,23 +117,23 @@ fn scattered(
         }
         _ => refuse!("its data and its updates differ in type"),
     }?;
-    dense::tensor(&shape, data)
+    host::tensor(&shape, data)
 }
 
 pub fn scatter_elements(call: &mut OpCall) -> Result<OpOutput> {
     let data = call.input(0, "data")?;
     let (axis, op, element) = (call.axis(0, data.shape.len())?, reduction(call)?, data.element);
-    call.routine([3, 3], move |inputs| {
+    call.host_routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
         check_within(indices.shape(), data.shape(), axis)?;
         check_updates(updates, indices.shape())?;
-        let indices = dense::integers(indices, "indices")?;
+        let indices = host::integers(indices, "indices")?;
         let result = scattered(data.clone(), updates, op, |number| {
-            let mut point = dense::point(updates.shape(), number);
+            let mut point = host::point(updates.shape(), number);
             point[axis] = indices[number];
-            dense::position(data.shape(), &point)
+            host::position(data.shape(), &point)
         })?;
-        Ok(vec![dense::wrapped(result, element)?])
+        Ok(vec![host::wrapped(result, element)?])
     })
 }
 
@@ -147,7 +148,7 @@ fn check_updates(updates: &Tensor, shape: &[i64]) -> Result<()> {
 
 pub fn scatter_nd(call: &mut OpCall) -> Result<OpOutput> {
     let (op, element) = (reduction(call)?, call.input(0, "data")?.element);
-    call.routine([3, 3], move |inputs| {
+    call.host_routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
         let parts = indices.shape().split_last().and_then(|(&depth, outer)| {
             Some((outer, data.shape().split_at_checked(depth as usize)?))
@@ -160,20 +161,20 @@ pub fn scatter_nd(call: &mut OpCall) -> Result<OpOutput> {
             )
         };
         check_updates(updates, &[outer, inner].concat())?;
-        let (indices, slice) = (dense::integers(indices, "indices")?, dense::size(inner));
-        let start = |at: usize| dense::position(indexed, &indices[at * indexed.len()..]);
+        let (indices, slice) = (host::integers(indices, "indices")?, host::size(inner));
+        let start = |at: usize| host::position(indexed, &indices[at * indexed.len()..]);
         let starts =
-            (0..dense::len(updates) / slice.max(1)).map(start).collect::<Result<Vec<_>>>()?;
+            (0..host::len(updates) / slice.max(1)).map(start).collect::<Result<Vec<_>>>()?;
         let position = |at: usize| Ok(starts[at / slice] * slice + at % slice);
-        Ok(vec![dense::wrapped(scattered(data.clone(), updates, op, position)?, element)?])
+        Ok(vec![host::wrapped(scattered(data.clone(), updates, op, position)?, element)?])
     })
 }
 
 pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, _) = call.channelled()?;
+    let (x, _) = call.input_with_channels()?;
     let kernel = super::pool::kernel_shape(call)?.to_vec();
     let Window { strides, pads, .. } = Window::read(call, x, &kernel)?;
-    call.routine([2, 3], move |inputs| {
+    call.host_routine([2, 3], move |inputs| {
         let (x, indices) = (inputs.get(0)?, inputs.get(1)?);
         check_updates(x, indices.shape())?;
         let mut shape = x.shape().to_vec();
@@ -182,16 +183,16 @@ pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
             *size = (*size - 1).saturating_mul(strides[axis]).saturating_add(margin);
         }
         if let Some(stated) = inputs.optional(2) {
-            shape = dense::integers(stated, "output_shape")?;
+            shape = host::integers(stated, "output_shape")?;
         }
-        let zeros = dense::build(x.dtype(), &shape, |_| Scalar::F32(0.0))?;
-        let count = [dense::len(&zeros) as i64];
-        let position = |at| dense::position(&count, &[as_integer(indices.get(at))]);
+        let zeros = host::build(x.dtype(), &shape, |_| Scalar::F32(0.0))?;
+        let count = [host::len(&zeros) as i64];
+        let position = |at| host::position(&count, &[as_integer(indices.get(at))]);
         Ok(vec![scattered(zeros, x, Merge::Replace, position)?])
     })
 }
 
-/// Stated as what each element of the cache becomes.
+/// Defined as a gather: each element of the result is read from either the update or the cache.
 pub fn tensor_scatter(call: &mut OpCall) -> Result<OpOutput> {
     let cache = call.operand(0, "Cache")?;
     let (update, axis) = (call.typed(1, "Update", cache.dtype)?, call.axis(-2, cache.rank())?);

@@ -4,9 +4,9 @@ use std::f64::consts::TAU;
 
 use tunesmith_ir::{Scalar, Tensor, Var};
 
-use super::dense::{self, Lines, as_integer, as_real, resized};
-use super::fourier::{Complex, Transform};
-use super::terms::{convert, cos, float, float_for, real, scaled};
+use super::fourier::{Complex, Fft};
+use super::host::{self, Lines, as_integer, as_real, resized};
+use super::terms::{convert, cos, float, float_for, index_as_float, scaled};
 use crate::axes::{Axes, axis_position};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
@@ -18,14 +18,17 @@ fn output_type(call: &mut OpCall) -> Result<Element> {
     Ok(element)
 }
 
-/// A sum of cosines of multiples of the angle, with these coefficients.
+/// A cosine-sum window with these coefficients, such as Hann's or Blackman's.
 pub fn window(call: &mut OpCall, coefficients: &[f64]) -> Result<OpOutput> {
     let (size, element) = (call.known_int(0, "size")?, output_type(call)?);
     let period = size.saturating_sub(i64::from(!call.flag("periodic", true)?)) as f64;
     let dtype = float_for(element);
     let term = |(multiple, &factor): (i32, &f64)| match multiple {
         0 => float(factor),
-        _ => scaled(cos(real(dtype, Var(0)) * float(TAU * f64::from(multiple) / period)), factor),
+        _ => scaled(
+            cos(index_as_float(dtype, Var(0)) * float(TAU * f64::from(multiple) / period)),
+            factor,
+        ),
     };
     let body = (0..).zip(coefficients).map(term).fold(float(0.0), |sum, term| sum + term);
     call.result(Axes::new(&[size]), convert(dtype, element.carrier(), body))
@@ -41,8 +44,8 @@ pub fn hamming_window(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn mel_weight_matrix(call: &mut OpCall) -> Result<OpOutput> {
     let dtype = output_type(call)?.carrier();
-    call.routine([5, 5], move |inputs| {
-        let number = |at| inputs.get(at).and_then(|x| dense::single(x, "a parameter")).map(as_real);
+    call.host_routine([5, 5], move |inputs| {
+        let number = |at| inputs.get(at).and_then(|x| host::single(x, "a parameter")).map(as_real);
         let (bands, length, rate) = (number(0)?, number(1)?, number(2)?);
         let [low, high] = [number(3)?, number(4)?].map(|hertz| (hertz / 700.0).ln_1p());
         let bin = |edge: f64| {
@@ -50,23 +53,24 @@ pub fn mel_weight_matrix(call: &mut OpCall) -> Result<OpOutput> {
             ((length + 1.0) * hertz / rate).floor()
         };
         let weight = |at: usize| {
-            let (own, band) = ((at / bands as usize) as f64, (at % bands as usize) as f64);
+            let (row, band) = ((at / bands as usize) as f64, (at % bands as usize) as f64);
             let [start, peak, end] = [band, band + 1.0, band + 2.0].map(bin);
-            let width = if own < peak { peak - start } else { end - peak };
-            Scalar::F64(if own == peak { 1.0 } else { (1.0 - (own - peak).abs() / width).max(0.0) })
+            let width = if row < peak { peak - start } else { end - peak };
+            Scalar::F64(if row == peak { 1.0 } else { (1.0 - (row - peak).abs() / width).max(0.0) })
         };
-        Ok(vec![dense::build(dtype, &[length as i64 / 2 + 1, bands as i64], weight)?])
+        Ok(vec![host::build(dtype, &[length as i64 / 2 + 1, bands as i64], weight)?])
     })
 }
 
-/// A signal's shape without the last axis, and its elements, which that axis makes real or complex.
+/// Returns a signal's shape without its last axis, and a reader of its samples. That axis has size
+/// 1 for a real signal and 2 for a complex one.
 fn samples<'a>(
     signal: &Tensor,
-    whole: &'a [i64],
+    full_shape: &'a [i64],
 ) -> Result<(&'a [i64], impl Fn(usize) -> Complex)> {
-    let value = dense::reals(signal, "signal")?;
-    let Some((&parts @ (1 | 2), shape)) = whole.split_last() else {
-        refuse!("its signal has shape {whole:?}, which must end in 1 or 2")
+    let value = host::reals(signal, "signal")?;
+    let Some((&parts @ (1 | 2), shape)) = full_shape.split_last() else {
+        refuse!("its signal has shape {full_shape:?}, which must end in 1 or 2")
     };
     Ok((shape, move |at: usize| match parts {
         1 => [value(at), 0.0],
@@ -78,21 +82,21 @@ pub fn dft(call: &mut OpCall) -> Result<OpOutput> {
     let (inverse, onesided) = (call.flag("inverse", false)?, call.flag("onesided", false)?);
     let (default, count) =
         if call.opset < 20 { (call.int("axis")?.unwrap_or(1), 2) } else { (-2, 3) };
-    call.routine([1, count], move |inputs| {
+    call.host_routine([1, count], move |inputs| {
         let (shape, sample) = samples(inputs.get(0)?, inputs.get(0)?.shape())?;
         let axis = inputs.number(2, "axis")?.map_or(default, as_integer);
         let axis = axis_position(axis, shape.len() + 1)?;
         require!(axis < shape.len(), "it cannot transform the last axis");
-        // From half of a spectrum, the result is real.
+        // The inverse of a one-sided spectrum is a real signal.
         let to_real = inverse && onesided;
-        let own = if to_real { 2 * (shape[axis] - 1) } else { shape[axis] };
-        let length = inputs.number(1, "dft_length")?.map_or(own, as_integer);
-        let transform = Transform::new(length, inverse)?;
+        let default_length = if to_real { 2 * (shape[axis] - 1) } else { shape[axis] };
+        let length = inputs.number(1, "dft_length")?.map_or(default_length, as_integer);
+        let transform = Fft::new(length, inverse)?;
         let kept = resized(shape, axis, if onesided && !inverse { length / 2 + 1 } else { length });
         let (from, to) = (Lines::new(shape, axis), Lines::new(&kept, axis));
         let (parts, scale) = (2 - usize::from(to_real), if inverse { length as f64 } else { 1.0 });
         let shape = [kept, vec![parts as i64]].concat();
-        let mut y = dense::filled(&shape, 0.0)?;
+        let mut y = host::filled(&shape, 0.0)?;
         for line in 0..to.count {
             let given = |step| {
                 if step < from.length { sample(from.position(line, step)) } else { [0.0; 2] }
@@ -106,29 +110,33 @@ pub fn dft(call: &mut OpCall) -> Result<OpOutput> {
                 (0..parts).for_each(|part| y[at + part] = value[part] / scale);
             }
         }
-        Ok(vec![dense::rounded(inputs.get(0)?.dtype(), &shape, y)?])
+        Ok(vec![host::rounded(inputs.get(0)?.dtype(), &shape, y)?])
     })
 }
 
 pub fn stft(call: &mut OpCall) -> Result<OpOutput> {
     let onesided = call.flag("onesided", true)?;
-    call.routine([2, 4], move |inputs| {
+    call.host_routine([2, 4], move |inputs| {
         let signal = inputs.get(0)?;
         // PyTorch leaves out a real signal's last axis.
         let shape = [signal.shape(), if signal.shape().len() == 2 { &[1] } else { &[] }].concat();
         let (shape, sample) = samples(signal, &shape)?;
         let &[batch, size] = shape else { refuse!("its signal must have three axes") };
         let hop = inputs.number(1, "frame_step")?.map_or(0, as_integer);
-        let window = inputs.optional(2).map(|window| dense::reals(window, "window")).transpose()?;
-        let own = inputs.optional(2).map(|window| dense::len(window) as i64);
-        let length = inputs.number(3, "frame_length")?.map(as_integer).or(own).unwrap_or(size);
-        require!(own.is_none_or(|own| own == length), "its window is not {length} long");
+        let window = inputs.optional(2).map(|window| host::reals(window, "window")).transpose()?;
+        let window_length = inputs.optional(2).map(|window| host::len(window) as i64);
+        let length =
+            inputs.number(3, "frame_length")?.map(as_integer).or(window_length).unwrap_or(size);
+        require!(
+            window_length.is_none_or(|given| given == length),
+            "its window is not {length} long"
+        );
         require!(hop >= 1 && length <= size, "frames of {length}, {hop} apart, do not fit {size}");
-        let transform = Transform::new(length, false)?;
+        let transform = Fft::new(length, false)?;
         let (frames, bins) =
             ((size - length) / hop + 1, if onesided { length / 2 + 1 } else { length });
         let shape = [batch, frames, bins, 2];
-        let mut y = dense::room(&shape)?;
+        let mut y = host::with_capacity(&shape)?;
         for frame in 0..batch * frames {
             let start = (frame / frames * size + frame % frames * hop) as usize;
             let spectrum = transform.run(|step| {
@@ -136,6 +144,6 @@ pub fn stft(call: &mut OpCall) -> Result<OpOutput> {
             });
             y.extend(spectrum[..bins as usize].iter().flatten());
         }
-        Ok(vec![dense::rounded(signal.dtype(), &shape, y)?])
+        Ok(vec![host::rounded(signal.dtype(), &shape, y)?])
     })
 }

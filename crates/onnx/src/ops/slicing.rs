@@ -3,15 +3,15 @@
 use tunesmith_ir::{Index, TensorId, Var};
 
 use super::MAX_LIST_MEMBERS;
-use super::dense::{self, as_integer};
+use super::host::{self, as_integer};
 use super::variadic::{choose_part, cut};
 use crate::axes::{Axes, TensorRef, axis_mask, axis_position, read};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 use crate::values::Array;
 
-/// Compiling a stage takes time that is quadratic in the tensors that it reads.
-const MOST_JOINED: usize = 128;
+/// The most tensors that one stage concatenates, since compile time is quadratic in their number.
+const MAX_JOINED: usize = 128;
 
 pub fn slice(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
@@ -60,10 +60,10 @@ pub fn split(call: &mut OpCall) -> Result<OpOutput> {
     let axis = axis_position(call.int("axis")?.unwrap_or(0), x.rank())?;
     let (size, count) = (x.shape[axis], call.node.output.len() as i64);
     let given = match call.opset {
-        // The first form has its sizes in the type of the data.
+        // In opset 1, the sizes have the same type as the data.
         1 if call.has_input(1) => {
             let sizes = call.known(1, "split")?;
-            Some((0..dense::len(&sizes)).map(|at| as_integer(sizes.get(at))).collect())
+            Some((0..host::len(&sizes)).map(|at| as_integer(sizes.get(at))).collect())
         }
         ..13 => call.list("split")?.map(<[i64]>::to_vec),
         _ => call.known_list(1, "split")?,
@@ -101,7 +101,7 @@ pub fn split_to_sequence(call: &mut OpCall) -> Result<OpOutput> {
             // The specification keeps the axis whenever a size is given, but exporters rely on
             // ONNX Runtime, which drops it for a size of 1.
             keep |= each > 1;
-            let mut sizes = dense::room(&[size / each + 1])?;
+            let mut sizes = host::with_capacity(&[size / each + 1])?;
             sizes.extend((0..size).step_by(each as usize).map(|start| each.min(size - start)));
             sizes
         }
@@ -118,7 +118,7 @@ pub fn split_to_sequence(call: &mut OpCall) -> Result<OpOutput> {
         }
         return Ok(OpOutput::Stages(parts));
     }
-    call.routine([1, 2], move |inputs| {
+    call.host_routine([1, 2], move |inputs| {
         let (x, mut end) = (inputs.get(0)?, 0);
         let whole = Array::Borrowed(x.dtype(), x.shape(), x.bytes());
         let part = |&size: &i64| {
@@ -129,10 +129,10 @@ pub fn split_to_sequence(call: &mut OpCall) -> Result<OpOutput> {
     })
 }
 
-/// A stage that holds earlier ones, whose shapes differ only along `axis`, one after another.
+/// Adds a stage that concatenates earlier stages along `axis`.
 pub fn joined(call: &mut OpCall, name: &str, parts: &[TensorId], axis: usize) -> Result<TensorId> {
-    if parts.len() > MOST_JOINED {
-        let groups = parts.chunks(MOST_JOINED).map(|group| joined(call, name, group, axis));
+    if parts.len() > MAX_JOINED {
+        let groups = parts.chunks(MAX_JOINED).map(|group| joined(call, name, group, axis));
         let groups = groups.collect::<Result<Vec<_>>>()?;
         return joined(call, name, &groups, axis);
     }
@@ -142,7 +142,7 @@ pub fn joined(call: &mut OpCall, name: &str, parts: &[TensorId], axis: usize) ->
         operands.push((length, TensorRef { id, dtype: call.dtype_of(id), shape }));
         length += shape[axis];
     }
-    let axes = Axes::new(&dense::resized(&shapes[0], axis, length));
+    let axes = Axes::new(&host::resized(&shapes[0], axis, length));
     let body = choose_part(&operands, axis, &axes);
     call.stage(name, axes, body)
 }

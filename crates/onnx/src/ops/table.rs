@@ -4,7 +4,7 @@ use tunesmith_ir::{BinaryOp, ReduceOp};
 
 use super::elementwise::{arithmetic, map, map_wrapping, zip};
 use super::recurrent::Cell;
-use super::reduce::{Kind, over_axes};
+use super::reduce::{ReduceKind, over_axes};
 use super::terms::*;
 use super::variadic::{concat, mean, variadic};
 use super::*;
@@ -23,27 +23,27 @@ macro_rules! operators {
 
 operators! {
     Abs Kernel |call| map_wrapping(call, abs);
-    Acos HostRoutine |call| rare::function(call, f64::acos);
-    Acosh HostRoutine |call| rare::function(call, f64::acosh);
+    Acos HostRoutine |call| host_elementwise::function(call, f64::acos);
+    Acosh HostRoutine |call| host_elementwise::function(call, f64::acosh);
     Add Kernel |call| arithmetic(call, BinaryOp::Add);
     Affine Kernel |call| activation::AFFINE.define(call);
     AffineGrid Kernel grid::affine_grid;
     And Kernel |call| zip(call, and);
     ArgMax Kernel |call| reduce::arg_extreme(call, ReduceOp::Max);
     ArgMin Kernel |call| reduce::arg_extreme(call, ReduceOp::Min);
-    Asin HostRoutine |call| rare::function(call, f64::asin);
-    Asinh HostRoutine |call| rare::function(call, f64::asinh);
-    Atan HostRoutine |call| rare::function(call, f64::atan);
-    Atanh HostRoutine |call| rare::function(call, f64::atanh);
+    Asin HostRoutine |call| host_elementwise::function(call, f64::asin);
+    Asinh HostRoutine |call| host_elementwise::function(call, f64::asinh);
+    Atan HostRoutine |call| host_elementwise::function(call, f64::atan);
+    Atanh HostRoutine |call| host_elementwise::function(call, f64::atanh);
     Attention Kernel attention::attention, "the softmax is in the type that the queries run as";
     AveragePool Kernel pool::average_pool, "see [corners](#corners)";
     BatchNormalization Kernel normalize::batch;
-    BitCast HostRoutine rare::bit_cast;
-    BitShift HostRoutine rare::bit_shift;
-    BitwiseAnd HostRoutine |call| rare::bitwise(call, |a, b| a & b);
-    BitwiseNot HostRoutine rare::bitwise_not;
-    BitwiseOr HostRoutine |call| rare::bitwise(call, |a, b| a | b);
-    BitwiseXor HostRoutine |call| rare::bitwise(call, |a, b| a ^ b);
+    BitCast HostRoutine host_elementwise::bit_cast;
+    BitShift HostRoutine host_elementwise::bit_shift;
+    BitwiseAnd HostRoutine |call| host_elementwise::bitwise(call, |a, b| a & b);
+    BitwiseNot HostRoutine host_elementwise::bitwise_not;
+    BitwiseOr HostRoutine |call| host_elementwise::bitwise(call, |a, b| a | b);
+    BitwiseXor HostRoutine |call| host_elementwise::bitwise(call, |a, b| a ^ b);
     BlackmanWindow Kernel |call| signal::window(call, &[0.42, -0.5, 0.08]);
     Cast Kernel elementwise::cast_to;
     CastLike Kernel elementwise::cast_like;
@@ -62,8 +62,8 @@ operators! {
     ConvInteger Kernel |call| quantize::CONV.integer(call), "exact, in 32-bit integers";
     ConvTranspose Kernel transposed::conv_transpose;
     Cos Kernel |call| map(call, cos);
-    Cosh HostRoutine |call| rare::function(call, f64::cosh);
-    Crop Kernel retired::crop;
+    Cosh HostRoutine |call| host_elementwise::function(call, f64::cosh);
+    Crop Kernel deprecated::crop;
     CumProd Kernel |call| cumulative::cumulative(call, ReduceOp::Prod), "a routine when long";
     CumSum Kernel |call| cumulative::cumulative(call, ReduceOp::Sum), "a routine when long";
     DFT HostRoutine signal::dft;
@@ -92,9 +92,9 @@ operators! {
     GeGLU Kernel activation::ge_glu;
     Gelu Kernel activation::gelu;
     Gemm Kernel linear::gemm;
-    GlobalAveragePool Kernel |call| reduce::global_pool(call, Kind::Mean);
+    GlobalAveragePool Kernel |call| reduce::global_pool(call, ReduceKind::Mean);
     GlobalLpPool Kernel reduce::global_lp_pool;
-    GlobalMaxPool Kernel |call| reduce::global_pool(call, Kind::Plain(ReduceOp::Max));
+    GlobalMaxPool Kernel |call| reduce::global_pool(call, ReduceKind::Plain(ReduceOp::Max));
     Greater Kernel |call| zip(call, |a, b| lt(b, a));
     GreaterOrEqual Kernel |call| zip(call, |a, b| le(b, a));
     GridSample Kernel grid::grid_sample;
@@ -107,7 +107,7 @@ operators! {
     Hardmax Kernel reduce::hardmax;
     Identity Import by_importer;
     If Import by_importer;
-    ImageScaler Kernel retired::image_scaler;
+    ImageScaler Kernel deprecated::image_scaler;
     InstanceNormalization Kernel normalize::instance;
     IsInf Kernel elementwise::is_infinite;
     IsNaN Kernel |call| map(call, |x| ne(x.clone(), x));
@@ -139,7 +139,7 @@ operators! {
     Mul Kernel |call| arithmetic(call, BinaryOp::Mul);
     Neg Kernel |call| map_wrapping(call, neg);
     NegativeLogLikelihoodLoss Kernel loss::negative_log_likelihood;
-    NonMaxSuppression HostRoutine regions::non_max_suppression;
+    NonMaxSuppression HostRoutine detection::non_max_suppression;
     NonZero HostRoutine selection::non_zero;
     Not Kernel |call| map(call, not);
     OneHot Kernel generate::one_hot;
@@ -155,28 +155,28 @@ operators! {
     QLinearMatMul Kernel |call| quantize::MAT_MUL.requantized(call), "as `QLinearConv`";
     QuantizeLinear Kernel quantize::quantize, "to integers of 4 to 16 bits";
     RMSNormalization Kernel normalize::root_mean_square;
-    RNN Kernel |call| recurrent::layer(call, Cell::Plain);
-    RandomNormal Random noise::normal;
-    RandomNormalLike Random noise::normal;
-    RandomUniform Random noise::uniform;
-    RandomUniformLike Random noise::uniform;
+    RNN Kernel |call| recurrent::layer(call, Cell::Rnn);
+    RandomNormal Random random::normal;
+    RandomNormalLike Random random::normal;
+    RandomUniform Random random::uniform;
+    RandomUniformLike Random random::uniform;
     Range Kernel generate::range;
     Reciprocal Kernel |call| map(call, |x| float(1.0) / x);
-    ReduceL1 Kernel |call| over_axes(call, Kind::Norm(1.0));
-    ReduceL2 Kernel |call| over_axes(call, Kind::Norm(2.0));
-    ReduceLogSum Kernel |call| over_axes(call, Kind::LogSum);
-    ReduceLogSumExp Kernel |call| over_axes(call, Kind::LogSumExp);
-    ReduceMax Kernel |call| over_axes(call, Kind::Plain(ReduceOp::Max));
-    ReduceMean Kernel |call| over_axes(call, Kind::Mean);
-    ReduceMin Kernel |call| over_axes(call, Kind::Plain(ReduceOp::Min));
-    ReduceProd Kernel |call| over_axes(call, Kind::Plain(ReduceOp::Prod));
-    ReduceSum Kernel |call| over_axes(call, Kind::Plain(ReduceOp::Sum));
-    ReduceSumSquare Kernel |call| over_axes(call, Kind::SumSquare);
+    ReduceL1 Kernel |call| over_axes(call, ReduceKind::Norm(1.0));
+    ReduceL2 Kernel |call| over_axes(call, ReduceKind::Norm(2.0));
+    ReduceLogSum Kernel |call| over_axes(call, ReduceKind::LogSum);
+    ReduceLogSumExp Kernel |call| over_axes(call, ReduceKind::LogSumExp);
+    ReduceMax Kernel |call| over_axes(call, ReduceKind::Plain(ReduceOp::Max));
+    ReduceMean Kernel |call| over_axes(call, ReduceKind::Mean);
+    ReduceMin Kernel |call| over_axes(call, ReduceKind::Plain(ReduceOp::Min));
+    ReduceProd Kernel |call| over_axes(call, ReduceKind::Plain(ReduceOp::Prod));
+    ReduceSum Kernel |call| over_axes(call, ReduceKind::Plain(ReduceOp::Sum));
+    ReduceSumSquare Kernel |call| over_axes(call, ReduceKind::SumSquare);
     Relu Kernel activation::relu;
     Reshape Kernel movement::reshape;
     Resize Kernel resize::resize;
     ReverseSequence Kernel gather::reverse_sequence;
-    RoiAlign HostRoutine regions::roi_align;
+    RoiAlign HostRoutine detection::roi_align;
     RotaryEmbedding Kernel attention::rotary_embedding;
     Round Kernel |call| map(call, round);
     STFT HostRoutine signal::stft;
@@ -199,7 +199,7 @@ operators! {
     Sigmoid Kernel |call| map(call, sigmoid);
     Sign Kernel elementwise::sign;
     Sin Kernel |call| map(call, sin);
-    Sinh HostRoutine |call| rare::function(call, f64::sinh);
+    Sinh HostRoutine |call| host_elementwise::function(call, f64::sinh);
     Size Import generate::size;
     Slice Kernel slicing::slice;
     Softmax Kernel reduce::softmax;
@@ -215,7 +215,7 @@ operators! {
     Sum Kernel |call| variadic(call, BinaryOp::Add);
     SwiGLU Kernel activation::swi_glu;
     Swish Kernel |call| activation::SWISH.define(call);
-    Tan HostRoutine |call| rare::function(call, f64::tan);
+    Tan HostRoutine |call| host_elementwise::function(call, f64::tan);
     Tanh Kernel |call| map(call, tanh);
     TensorScatter Kernel scatter::tensor_scatter, "it copies the cache";
     ThresholdedRelu Kernel |call| activation::THRESHOLDED_RELU.define(call);
@@ -230,7 +230,8 @@ operators! {
     Xor Kernel |call| zip(call, ne);
 }
 
-/// The importer follows subgraphs, lists and optionals itself.
+/// A placeholder for operators on subgraphs, lists and optionals, which the importer handles
+/// itself.
 fn by_importer(_: &mut OpCall) -> Result<OpOutput> {
     refuse!("it has no expression")
 }

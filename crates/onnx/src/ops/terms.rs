@@ -1,4 +1,4 @@
-//! Short spellings of expressions, so that a definition reads like its formula.
+//! Short constructors for expressions, so that an operator's definition reads like its formula.
 
 use tunesmith_ir::{BinaryOp, DType, Expr, Index, ReduceOp, Scalar, UnaryOp, Var};
 
@@ -21,7 +21,7 @@ functions! {
     max Max  min Min  pow Pow  quotient Quotient  lt Lt  le Le  eq Eq  ne Ne  and And  or Or
 }
 
-/// A literal that takes the type of the float beside it. Alone in a stage, it is an `f64`.
+/// A float literal that adopts the type of the operand beside it. Alone in a stage, it is an `f64`.
 pub fn float(value: impl Into<f64>) -> Expr {
     Expr::number(DType::F64, value.into())
 }
@@ -34,19 +34,20 @@ pub fn float_limits(dtype: DType) -> (f64, f64) {
     }
 }
 
-/// The float type that holds an element type's values. Those of an `i64` are held up to 2^53.
+/// The float type that holds an element type's values exactly, or for an `i64` those up to 2^53.
 pub fn float_for(element: Element) -> DType {
     if element.bits() <= 16 || element == Element::Float { DType::F32 } else { DType::F64 }
 }
 
-pub fn whole(dtype: DType, value: i64) -> Expr {
+/// A whole number as a literal of exactly this type.
+pub fn literal(dtype: DType, value: i64) -> Expr {
     Expr::Const(Scalar::from_int(dtype, value))
 }
 
 /// An index as an `i64` value.
 pub fn index(index: impl Into<Index>) -> Expr {
     let index = index.into();
-    index.as_constant().map_or(Expr::Index(index), |value| whole(DType::I64, value))
+    index.as_constant().map_or(Expr::Index(index), |value| literal(DType::I64, value))
 }
 
 pub fn cast(dtype: DType, x: Expr) -> Expr {
@@ -59,7 +60,7 @@ pub fn convert(from: DType, to: DType, x: Expr) -> Expr {
 }
 
 /// An index as a float.
-pub fn real(dtype: DType, at: impl Into<Index>) -> Expr {
+pub fn index_as_float(dtype: DType, at: impl Into<Index>) -> Expr {
     cast(dtype, index(at))
 }
 
@@ -67,8 +68,8 @@ pub fn select(condition: Expr, yes: Expr, no: Expr) -> Expr {
     Expr::Select(condition.into(), yes.into(), no.into())
 }
 
-/// `yes` where all the conditions hold.
-pub fn provided(conditions: impl IntoIterator<Item = Expr>, yes: Expr, no: Expr) -> Expr {
+/// `yes` where all the conditions hold, and `no` elsewhere. With no conditions it is just `yes`.
+pub fn select_if_all(conditions: impl IntoIterator<Item = Expr>, yes: Expr, no: Expr) -> Expr {
     match conditions.into_iter().reduce(and) {
         Some(all) => select(all, yes, no),
         None => yes,
@@ -97,7 +98,7 @@ pub fn scaled(x: Expr, factor: impl Into<f64>) -> Expr {
     if factor == 1.0 { x } else { x * float(factor) }
 }
 
-/// `x` to a fixed power, without a logarithm where that is easy.
+/// `x` to a constant power. Common exponents use products or a square root rather than `pow`.
 pub fn power(x: Expr, exponent: f64) -> Expr {
     match exponent {
         0.5 => sqrt(x),
@@ -120,24 +121,29 @@ pub fn lookup(var: Var, position: Expr, body: Expr) -> Expr {
     Expr::Lookup(var, position.into(), body.into())
 }
 
-/// A position that counts back from `size` if it is negative.
+/// Makes a negative position, which counts back from `size`, count from the start.
 pub fn from_start(position: Expr, dtype: DType, size: i64) -> Expr {
     if dtype == DType::I32 && size > i32::MAX.into() {
         return from_start(cast(DType::I64, position), DType::I64, size);
     }
-    select(lt(position.clone(), whole(dtype, 0)), position.clone() + whole(dtype, size), position)
+    select(
+        lt(position.clone(), literal(dtype, 0)),
+        position.clone() + literal(dtype, size),
+        position,
+    )
 }
 
-/// A value of the carrier, wrapped to the element type: its low bits go to the top and back.
+/// Wraps a value of the carrier type to a narrow integer's range, by shifting its low bits to the
+/// top and back.
 pub fn wrapped(x: Expr, element: Element) -> Expr {
     let Some((low, high)) = element.range() else { return x };
     let (dtype, period) = (element.carrier(), high - low + 1);
-    let shift = whole(dtype, 1 << (8 * dtype.bytes() as u32 - period.ilog2()));
-    let middle = whole(dtype, low + period / 2);
+    let shift = literal(dtype, 1 << (8 * dtype.bytes() as u32 - period.ilog2()));
+    let middle = literal(dtype, low + period / 2);
     quotient((x - middle.clone()) * shift.clone(), shift) + middle
 }
 
-/// The nearest value of a narrow integer type to a whole float.
+/// Converts a float that is a whole number to an integer type, saturating if the type is narrow.
 pub fn saturated(x: Expr, element: Element) -> Expr {
     let clamped = element
         .range()

@@ -1,11 +1,12 @@
-//! The transposed convolution and Col2Im, stated as what each output gathers. With stride 2:
+//! ConvTranspose and Col2Im, defined by what each output gathers. With stride 2:
 //!
 //! ```text
 //! Y[n, k, h] = sum[c, r](select((h + p - r) % 2 == 0, X[n, c, (h + p - r) / 2] ?? 0, 0) * W[c, k, r])
 //! ```
 //!
-//! That multiplies zeros by weights, which is right only if those are finite. With weights that are
-//! not known to be, the products come first, and each output gathers its own:
+//! That multiplies zeros by weights, which is correct only for finite weights. Unless the weights
+//! are known to be finite, the products are computed first, and each output gathers its share of
+//! them:
 //!
 //! ```text
 //! Shares[n, k, r, i] = sum[c](X[n, c, i] * W[c, k, r])
@@ -15,7 +16,7 @@
 use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
 
 use super::terms::*;
-use super::window::{AutoPad, Overhang, Window, biased, filter_shape, parameters, slides};
+use super::window::{AutoPad, Overhang, Window, biased, filter_shape, parameters, window_axes};
 use crate::axes::{Axes, TensorRef, flat};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
@@ -25,7 +26,7 @@ use crate::tensors::count;
 const MAX_REACH: i64 = 1 << 48;
 
 pub fn conv_transpose(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
+    let (x, w) = (call.float_operand(0, "X")?, call.float_operand(1, "W")?);
     let ([channels, filters], kernel) = filter_shape(call, w)?;
     let window = Window::read(call, x, kernel)?;
     let groups = call.int("group")?.unwrap_or(1);
@@ -55,7 +56,7 @@ pub fn conv_transpose(call: &mut OpCall) -> Result<OpOutput> {
         let tap = flat(kernel, &Vec::from_iter(taps.iter().map(|&tap| tap.into())));
         let place = [vec![Var(0).into(), Var(1).into(), tap], positions].concat();
         let share = TensorRef { id, shape: &spread, ..x }.at_or(place, zero, &axes);
-        return biased(call, 2, axes, sum(taps, provided(hits, share, float(0.0))));
+        return biased(call, 2, axes, sum(taps, select_if_all(hits, share, float(0.0))));
     }
     let (n, k, c) = (Var(0), Index::from(Var(1)), axes.bind(depth));
     let taps: Vec<Var> = kernel.iter().map(|&extent| axes.bind(extent)).collect();
@@ -64,7 +65,7 @@ pub fn conv_transpose(call: &mut OpCall) -> Result<OpOutput> {
     let (positions, hits) = sources(&axes, &taps, &crops, &window);
     let pixel = x.at_or([vec![n.into(), channel.clone()], positions].concat(), zero, &axes);
     let weight = w.at([channel, filter].into_iter().chain(taps.iter().map(|&tap| tap.into())));
-    let term = provided(hits, pixel, float(0.0)) * weight;
+    let term = select_if_all(hits, pixel, float(0.0)) * weight;
     biased(call, 2, axes, sum([vec![c], taps].concat(), term))
 }
 
@@ -76,7 +77,8 @@ fn is_finite(weights: &Tensor) -> bool {
     }
 }
 
-/// Where the window stands when a tap is on the output, and the conditions that it ever stands there.
+/// For each spatial axis, the input position that contributes to the output through a tap. Also
+/// returns the conditions for those positions to exist, which under a stride only some do.
 fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<Index>, Vec<Expr>) {
     let (mut positions, mut hits) = (Vec::new(), Vec::new());
     for (axis, (&tap, &crop)) in taps.iter().zip(crops).enumerate() {
@@ -96,9 +98,9 @@ pub fn col2im(call: &mut OpCall) -> Result<OpOutput> {
     };
     let shape = [&[batch, rows / area], &image[..]].concat();
     let (mut axes, y) = (Axes::checked(&shape)?, TensorRef { shape: &shape, ..x });
-    let (window, slides) =
-        (Window::read(call, y, &kernel)?, slides(call, y, &kernel, Overhang::Dropped)?);
-    let blocks: Vec<_> = slides.iter().map(|slide| slide.output).collect();
+    let (window, window_axes) =
+        (Window::read(call, y, &kernel)?, window_axes(call, y, &kernel, Overhang::Dropped)?);
+    let blocks: Vec<_> = window_axes.iter().map(|window_axis| window_axis.output).collect();
     let fits = rows % area == 0 && count(&blocks)? == columns;
     require!(fits, "X of shape {:?} does not hold {blocks:?} blocks of {kernel:?}", x.shape);
 
@@ -110,7 +112,7 @@ pub fn col2im(call: &mut OpCall) -> Result<OpOutput> {
     let row = Index::from(Var(1)) * area + flat(&kernel, &within);
     let (zero, element) = (Scalar::from_int(x.dtype, 0), call.input(0, "X")?.element);
     let term = x.at_or(vec![Var(0).into(), row, flat(&blocks, &positions)], zero, &axes);
-    call.result(axes, wrapped(sum(taps, provided(hits, term, Expr::Const(zero))), element))
+    call.result(axes, wrapped(sum(taps, select_if_all(hits, term, Expr::Const(zero))), element))
 }
 
 /// For each spatial axis, how much is cut from the start of the full result, and the size kept.

@@ -1,8 +1,9 @@
 //! Operators that take any number of inputs, or give any number of outputs.
 //!
-//! Compiling a stage takes more than linear time in the tensors that it reads, and so does running
-//! one that chooses among them. So a *wide* node becomes a tree of small stages, which share a few
-//! tasks. Its pieces are joined or cut along the outermost axis, where they need no kernel at all.
+//! The time to compile a stage grows faster than the number of tensors that it reads, and so does
+//! the time to run one that selects among them. So a *wide* node becomes a tree of small stages,
+//! which share a few tasks. Its parts are concatenated or split along the outermost axis, where
+//! they become views and need no kernel.
 
 use tunesmith_ir::{BinaryOp, DType, Expr, Index, Scalar, TensorId, Var};
 
@@ -12,20 +13,20 @@ use crate::axes::{Axes, TensorRef, axis_position};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// A node with more pieces than this is wide.
-const MOST_PIECES: usize = 32;
+/// A node with more inputs or outputs than this is wide.
+const MAX_PARTS: usize = 32;
 
 /// The most tensors that a stage of a wide node reads.
 const FAN_IN: usize = 16;
 
-/// An operand that may be one of the node's own stages.
-struct Piece {
+/// A [`TensorRef`] that owns its shape, so that it can refer to one of the node's own stages.
+struct OwnedTensorRef {
     id: TensorId,
     dtype: DType,
     shape: Vec<i64>,
 }
 
-impl Piece {
+impl OwnedTensorRef {
     fn of(TensorRef { id, dtype, shape }: TensorRef) -> Self {
         Self { id, dtype, shape: shape.to_vec() }
     }
@@ -43,41 +44,42 @@ impl Piece {
 /// Merges neighbours, level by level, until one stage can read all that are left.
 fn merge_down(
     call: &mut OpCall,
-    mut pieces: Vec<Piece>,
-    merge: impl Fn(&[Piece]) -> Result<(Axes, Expr)>,
+    mut tensors: Vec<OwnedTensorRef>,
+    merge: impl Fn(&[OwnedTensorRef]) -> Result<(Axes, Expr)>,
 ) -> Result<(Axes, Expr)> {
     let mut count = 0;
-    while pieces.len() > FAN_IN {
-        let groups = pieces.chunks(FAN_IN).map(|group| {
+    while tensors.len() > FAN_IN {
+        let groups = tensors.chunks(FAN_IN).map(|group| {
             count += 1;
-            Piece::define(call, &format!("Group{count}"), merge(group)?)
+            OwnedTensorRef::define(call, &format!("Group{count}"), merge(group)?)
         });
-        pieces = groups.collect::<Result<_>>()?;
+        tensors = groups.collect::<Result<_>>()?;
     }
-    merge(&pieces)
+    merge(&tensors)
 }
 
-/// The pieces' elements, combined in a balanced tree.
-fn combined(op: BinaryOp, pieces: &[Piece]) -> Result<(Axes, Expr)> {
+/// Combines the tensors' elements with `op`, in a balanced tree.
+fn combined(op: BinaryOp, tensors: &[OwnedTensorRef]) -> Result<(Axes, Expr)> {
     fn tree(op: BinaryOp, terms: &[Expr]) -> Expr {
         match terms.split_at(terms.len().div_ceil(2)) {
             ([only], []) => only.clone(),
             (low, high) => Expr::binary(op, tree(op, low), tree(op, high)),
         }
     }
-    let (axes, terms) = aligned(&Vec::from_iter(pieces.iter().map(Piece::operand)))?;
+    let (axes, terms) = aligned(&Vec::from_iter(tensors.iter().map(OwnedTensorRef::operand)))?;
     Ok((axes, tree(op, &terms)))
 }
 
 fn combine(call: &mut OpCall, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
     let dtype = call.input(0, "X0")?.dtype;
     let operands = (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), dtype));
-    let pieces = operands.map(|operand| operand.map(Piece::of)).collect::<Result<Vec<_>>>()?;
-    if pieces.len() <= MOST_PIECES {
-        let (axes, body) = combined(op, &pieces)?;
+    let tensors =
+        operands.map(|operand| operand.map(OwnedTensorRef::of)).collect::<Result<Vec<_>>>()?;
+    if tensors.len() <= MAX_PARTS {
+        let (axes, body) = combined(op, &tensors)?;
         return call.result(axes, finish(body));
     }
-    let (axes, body) = merge_down(call, pieces, |group| combined(op, group))?;
+    let (axes, body) = merge_down(call, tensors, |group| combined(op, group))?;
     Ok(OpOutput::Stages(vec![call.stage("Y", axes, finish(body))?]))
 }
 
@@ -110,31 +112,37 @@ pub fn concat(call: &mut OpCall) -> Result<OpOutput> {
     if parts.is_empty() { Ok(OpOutput::Input(0)) } else { join(call, &parts, axis) }
 }
 
-/// One part or more, whose shapes differ only along `axis`, one after another.
+/// Concatenates one or more parts along `axis`.
 pub fn join(call: &mut OpCall, parts: &[TensorRef], axis: usize) -> Result<OpOutput> {
-    let mut pieces: Vec<_> = parts.iter().copied().map(Piece::of).collect();
-    if pieces.len() <= MOST_PIECES {
-        let (axes, body) = side_by_side(&pieces, axis)?;
+    let mut tensors: Vec<_> = parts.iter().copied().map(OwnedTensorRef::of).collect();
+    if tensors.len() <= MAX_PARTS {
+        let (axes, body) = concatenated(&tensors, axis)?;
         return call.result(axes, body);
     }
     let outer = outermost(parts[0].shape, axis);
-    // These copies fuse with what computes the parts. They are made even where nothing moves, as is
-    // the last one, since a model's inputs and outputs can neither lie in a value nor hold one.
-    for (number, piece) in pieces.iter_mut().enumerate() {
-        *piece = Piece::define(call, &format!("Part{number}"), moved(piece, axis, outer))?;
+    // These copies fuse with the stages that compute the parts. Like the final copy, they are made
+    // even if no axis moves, since a model's inputs and outputs can be neither a view nor the whole
+    // that holds one.
+    for (number, tensor) in tensors.iter_mut().enumerate() {
+        *tensor =
+            OwnedTensorRef::define(call, &format!("Part{number}"), move_axis(tensor, axis, outer))?;
     }
-    let whole = merge_down(call, pieces, |group| side_by_side(group, outer))?;
-    let whole = Piece::define(call, "Whole", whole)?;
-    Ok(OpOutput::Stages(vec![Piece::define(call, "Y", moved(&whole, outer, axis))?.id]))
+    let whole = merge_down(call, tensors, |group| concatenated(group, outer))?;
+    let whole = OwnedTensorRef::define(call, "Whole", whole)?;
+    Ok(OpOutput::Stages(vec![
+        OwnedTensorRef::define(call, "Y", move_axis(&whole, outer, axis))?.id,
+    ]))
 }
 
-/// The stretches of `x` with these sizes along `axis`, from its start.
+/// Splits `x` along `axis` into consecutive parts of these sizes.
 pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
-    // Otherwise each part would have its offset in it, and so be a task of its own.
-    let is_wide = sizes.len() > MOST_PIECES;
-    let (mut whole, along) = (Piece::of(x), if is_wide { outermost(x.shape, axis) } else { axis });
+    // A wide split moves the axis outermost, so that its parts become views. Otherwise each part's
+    // expression would hold its offset, and so be a task of its own.
+    let is_wide = sizes.len() > MAX_PARTS;
+    let (mut whole, along) =
+        (OwnedTensorRef::of(x), if is_wide { outermost(x.shape, axis) } else { axis });
     if is_wide {
-        whole = Piece::define(call, "Whole", moved(&whole, axis, along))?;
+        whole = OwnedTensorRef::define(call, "Whole", move_axis(&whole, axis, along))?;
     }
     let (mut start, mut parts) = (0, Vec::new());
     for (number, &size) in sizes.iter().enumerate() {
@@ -142,9 +150,10 @@ pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Resul
         shape[along] = size;
         let axes = Axes::new(&shape);
         let body = whole.operand().at(axes.point_with(along, Index::from(Var(along)) + start));
-        let mut part = Piece::define(call, &format!("Part{number}"), (axes, body))?;
+        let mut part = OwnedTensorRef::define(call, &format!("Part{number}"), (axes, body))?;
         if is_wide {
-            part = Piece::define(call, &format!("Y{number}"), moved(&part, along, axis))?;
+            part =
+                OwnedTensorRef::define(call, &format!("Y{number}"), move_axis(&part, along, axis))?;
         }
         parts.push(part.id);
         start += size;
@@ -152,35 +161,36 @@ pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Resul
     Ok(parts)
 }
 
-fn side_by_side(pieces: &[Piece], axis: usize) -> Result<(Axes, Expr)> {
-    let (mut parts, mut shape) = (Vec::new(), pieces[0].shape.clone());
+fn concatenated(tensors: &[OwnedTensorRef], axis: usize) -> Result<(Axes, Expr)> {
+    let (mut parts, mut shape) = (Vec::new(), tensors[0].shape.clone());
     shape[axis] = 0;
-    for piece in pieces {
-        parts.push((shape[axis], piece.operand()));
-        shape[axis] = shape[axis].saturating_add(piece.shape[axis]);
+    for tensor in tensors {
+        parts.push((shape[axis], tensor.operand()));
+        shape[axis] = shape[axis].saturating_add(tensor.shape[axis]);
     }
     let axes = Axes::checked(&shape)?;
     let body = choose_part(&parts, axis, &axes);
     Ok((axes, body))
 }
 
-/// Where `axis` has to be for the parts along it to be whole stretches of memory.
+/// The position that `axis` must have for the parts along it to be contiguous in memory.
 fn outermost(shape: &[i64], axis: usize) -> usize {
     if shape[..axis].iter().all(|&size| size == 1) { axis } else { 0 }
 }
 
-/// A copy with one axis in another place.
-fn moved(piece: &Piece, from: usize, to: usize) -> (Axes, Expr) {
-    let mut shape = piece.shape.clone();
+/// A copy of `tensor` with axis `from` moved to position `to`.
+fn move_axis(tensor: &OwnedTensorRef, from: usize, to: usize) -> (Axes, Expr) {
+    let mut shape = tensor.shape.clone();
     let size = shape.remove(from);
     shape.insert(to, size);
     let axes = Axes::new(&shape);
     let mut subscripts = axes.point_without(to);
     subscripts.insert(from, Var(to).into());
-    (axes, piece.operand().at(subscripts))
+    (axes, tensor.operand().at(subscripts))
 }
 
-/// A binary search among operands, each given with where it starts along `axis`.
+/// An element of a concatenation, found by binary search. Each part comes with its start along
+/// `axis`.
 pub fn choose_part(parts: &[(i64, TensorRef)], axis: usize, axes: &Axes) -> Expr {
     let mut point = axes.point();
     if let [(start, part)] = *parts {

@@ -14,7 +14,7 @@ const MAX_PARAMETER: i64 = i32::MAX as i64;
 
 /// How the window moves along one spatial axis.
 #[derive(Clone, Copy)]
-pub struct Slide {
+pub struct WindowAxis {
     pub input: i64,
     pub kernel: i64,
     pub stride: i64,
@@ -25,8 +25,8 @@ pub struct Slide {
     pub output: i64,
 }
 
-impl Slide {
-    /// The input position under a tap of the window.
+impl WindowAxis {
+    /// The input position under a tap of the window that computes `output`.
     pub fn position(&self, output: Var, tap: impl Into<Index>) -> Index {
         Index::from(output) * self.stride + tap.into() * self.dilation - self.before
     }
@@ -36,7 +36,7 @@ impl Slide {
 pub struct Window {
     pub strides: Vec<i64>,
     pub dilations: Vec<i64>,
-    /// Those before each axis, then those after.
+    /// The padding before each axis, and then the padding after each.
     pub pads: Vec<i64>,
     pub auto_pad: AutoPad,
 }
@@ -69,7 +69,7 @@ impl Window {
             other => refuse!("attribute `auto_pad` has the unknown value `{other}`"),
         };
         if auto_pad != AutoPad::NotSet {
-            // Older exporters write both.
+            // Older exporters write both `auto_pad` and `pads`, and `auto_pad` wins.
             pads.fill(0);
         }
         Ok(Self { strides, dilations, pads, auto_pad })
@@ -80,7 +80,7 @@ fn in_range(values: &[i64], least: i64) -> bool {
     values.iter().all(|value| (least..=MAX_PARAMETER).contains(value))
 }
 
-/// An attribute of `count` numbers, each of which is `least` by default.
+/// Reads an attribute of `count` integers. `least` is both their minimum and their default.
 pub fn parameters(call: &mut OpCall, name: &str, count: usize, least: i64) -> Result<Vec<i64>> {
     let values = call.list(name)?.map_or_else(|| vec![least; count], <[i64]>::to_vec);
     require!(
@@ -91,7 +91,7 @@ pub fn parameters(call: &mut OpCall, name: &str, count: usize, least: i64) -> Re
     Ok(values)
 }
 
-/// The two channel axes of a convolution's weights, and its kernel.
+/// The sizes of the two channel axes of a convolution's weights, and the shape of its kernel.
 pub fn filter_shape<'a>(call: &mut OpCall, w: TensorRef<'a>) -> Result<([i64; 2], &'a [i64])> {
     let &[first, second, ref kernel @ ..] = w.shape else {
         refuse!("W has shape {:?}, with no channels", w.shape)
@@ -107,7 +107,7 @@ pub fn biased(call: &mut OpCall, position: usize, axes: Axes, sum: Expr) -> Resu
     if !call.has_input(position) {
         return call.result(axes, sum);
     }
-    let bias = call.shaped(position, "B", &[axes.all[1].extent])?;
+    let bias = call.shaped_operand(position, "B", &[axes.all[1].extent])?;
     call.result(axes, sum + bias.at([Var(1)]))
 }
 
@@ -115,20 +115,22 @@ pub fn biased(call: &mut OpCall, position: usize, axes: Axes, sum: Expr) -> Resu
 #[derive(Clone, Copy, PartialEq)]
 pub enum Overhang {
     Dropped,
-    /// It is kept if it is the only one, as in ONNX's shape inference and in ONNX Runtime's pools.
+    /// The window is kept only if there is no other, as in ONNX's shape inference and ONNX
+    /// Runtime's pooling.
     KeptAlone,
+    /// The window is kept, as under `ceil_mode`.
     Kept,
 }
 
-pub fn slides(
+pub fn window_axes(
     call: &mut OpCall,
     x: TensorRef,
     kernel: &[i64],
     overhang: Overhang,
-) -> Result<Vec<Slide>> {
+) -> Result<Vec<WindowAxis>> {
     let Window { strides, dilations, pads, auto_pad } = Window::read(call, x, kernel)?;
     let rank = kernel.len();
-    let slide = |axis: usize| {
+    let window_axis = |axis: usize| {
         let (input, kernel) = (x.shape[axis + 2], kernel[axis]);
         let (stride, dilation) = (strides[axis], dilations[axis]);
         require!(input > 0, "axis {} of X, whose shape is {:?}, is empty", axis + 2, x.shape);
@@ -139,11 +141,14 @@ pub fn slides(
             AutoPad::SameUpper => (same / 2, same - same / 2),
             AutoPad::SameLower => (same - same / 2, same / 2),
         };
-        let room = before + input + after - span;
-        let mut output =
-            1 + if overhang == Overhang::Dropped { room.div_euclid(stride) } else { room / stride };
+        let slack = before + input + after - span;
+        let mut output = 1 + if overhang == Overhang::Dropped {
+            slack.div_euclid(stride)
+        } else {
+            slack / stride
+        };
         if overhang == Overhang::Kept && auto_pad == AutoPad::NotSet {
-            output = (room + stride - 1).div_euclid(stride) + 1;
+            output = (slack + stride - 1).div_euclid(stride) + 1;
             // The last window does not count if it starts after the input.
             output -= i64::from((output - 1) * stride >= before + input);
         }
@@ -153,31 +158,36 @@ pub fn slides(
             axis + 2,
             x.shape
         );
-        Ok(Slide { input, kernel, stride, dilation, before, after, output })
+        Ok(WindowAxis { input, kernel, stride, dilation, before, after, output })
     };
-    (0..rank).map(slide).collect()
+    (0..rank).map(window_axis).collect()
 }
 
-/// The output's axes: `leading`, and then one for each slide.
-pub fn output_axes(leading: &[i64], slides: &[Slide]) -> Axes {
-    let spatial = slides.iter().map(|slide| slide.output);
+/// The output's axes: `leading`, and then the spatial ones.
+pub fn output_axes(leading: &[i64], window_axes: &[WindowAxis]) -> Axes {
+    let spatial = window_axes.iter().map(|window_axis| window_axis.output);
     Axes::new(&leading.iter().copied().chain(spatial).collect::<Vec<_>>())
 }
 
-/// Adds an axis for the window's taps along each slide. Also gives the positions under them.
-pub fn bind_taps(axes: &mut Axes, slides: &[Slide]) -> (Vec<Var>, Vec<Index>) {
-    let outputs = (axes.rank - slides.len()..).map(Var);
-    let tap = |(slide, output): (&Slide, Var)| {
-        let tap = axes.bind(slide.kernel);
-        (tap, slide.position(output, tap))
+/// Adds a reduction axis for the window's taps along each spatial axis. Returns those axes, and the
+/// input positions under the taps.
+pub fn bind_taps(axes: &mut Axes, window_axes: &[WindowAxis]) -> (Vec<Var>, Vec<Index>) {
+    let outputs = (axes.rank - window_axes.len()..).map(Var);
+    let tap = |(window_axis, output): (&WindowAxis, Var)| {
+        let tap = axes.bind(window_axis.kernel);
+        (tap, window_axis.position(output, tap))
     };
-    slides.iter().zip(outputs).map(tap).unzip()
+    window_axes.iter().zip(outputs).map(tap).unzip()
 }
 
 /// How a convolution's window moves, and how many filters each group has.
-pub fn grouped_slides(call: &mut OpCall, x: TensorRef, w: TensorRef) -> Result<(Vec<Slide>, i64)> {
+pub fn grouped_window_axes(
+    call: &mut OpCall,
+    x: TensorRef,
+    w: TensorRef,
+) -> Result<(Vec<WindowAxis>, i64)> {
     let ([filters, depth], kernel) = filter_shape(call, w)?;
-    let slides = slides(call, x, kernel, Overhang::Dropped)?;
+    let window_axes = window_axes(call, x, kernel, Overhang::Dropped)?;
     let groups = call.int("group")?.unwrap_or(1);
     require!(
         groups >= 1 && depth.checked_mul(groups) == Some(x.shape[1]) && filters % groups == 0,
@@ -185,14 +195,14 @@ pub fn grouped_slides(call: &mut OpCall, x: TensorRef, w: TensorRef) -> Result<(
         x.shape,
         w.shape
     );
-    Ok((slides, filters / groups))
+    Ok((window_axes, filters / groups))
 }
 
 pub fn convolution(call: &mut OpCall, x: TensorRef, w: TensorRef) -> Result<(Axes, Expr)> {
-    let (slides, per_group) = grouped_slides(call, x, w)?;
-    let (mut axes, depth) = (output_axes(&[x.shape[0], w.shape[0]], &slides), w.shape[1]);
+    let (window_axes, per_group) = grouped_window_axes(call, x, w)?;
+    let (mut axes, depth) = (output_axes(&[x.shape[0], w.shape[0]], &window_axes), w.shape[1]);
     let (n, k, c) = (Var(0), Var(1), axes.bind(depth));
-    let (taps, positions) = bind_taps(&mut axes, &slides);
+    let (taps, positions) = bind_taps(&mut axes, &window_axes);
     let channel = axes.divide(k, per_group).0 * depth + c;
     let zero = Scalar::from_int(x.dtype, 0);
     let pixel = x.at_or([vec![n.into(), channel], positions].concat(), zero, &axes);
@@ -202,13 +212,13 @@ pub fn convolution(call: &mut OpCall, x: TensorRef, w: TensorRef) -> Result<(Axe
 }
 
 pub fn conv(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
+    let (x, w) = (call.float_operand(0, "X")?, call.float_operand(1, "W")?);
     let (axes, body) = convolution(call, x, w)?;
     biased(call, 2, axes, body)
 }
 
 pub fn causal_conv_with_state(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, w) = (call.real(0, "X")?, call.real(1, "W")?);
+    let (x, w) = (call.float_operand(0, "X")?, call.float_operand(1, "W")?);
     let (&[batch, channels, length], &[filters, 1, kernel]) = (x.shape, w.shape) else {
         refuse!("X and W have shapes {:?} and {:?}, which do not agree", x.shape, w.shape)
     };
@@ -216,12 +226,13 @@ pub fn causal_conv_with_state(call: &mut OpCall) -> Result<OpOutput> {
     let dilation = call.int("dilation")?.unwrap_or(1);
     require!(in_range(&[kernel, dilation], 1), "its kernel or its dilation is out of range");
     let history = (kernel - 1) * dilation;
-    let past = call.optional(3, |call, at| call.shaped(at, "Past", &[batch, channels, history]))?;
+    let past =
+        call.optional(3, |call, at| call.shaped_operand(at, "Past", &[batch, channels, history]))?;
     let parts: Vec<_> = past.map(|past| (0, past)).into_iter().chain([(history, x)]).collect();
     let shape = [batch, channels, history + length];
     let all = call.stage_over("All", &shape, |axes| choose_part(&parts, 2, axes))?;
 
-    let bias = call.optional(2, |call, at| call.shaped(at, "B", &[channels]))?;
+    let bias = call.optional(2, |call, at| call.shaped_operand(at, "B", &[channels]))?;
     let gates = call.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
     let id = call.stage_over("Y", x.shape, |axes| {
         let tap = axes.bind(kernel);

@@ -12,14 +12,14 @@ use crate::proto::{GraphProto, ModelProto};
 const OPSET: i64 = 17;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct ZooEntry {
     pub name: String,
     pub description: String,
 }
 
-type Builder = fn(&mut Network);
+type BuildFn = fn(&mut Network);
 
-const NETWORKS: [(&str, &str, Builder); 5] = [
+const NETWORKS: [(&str, &str, BuildFn); 5] = [
     ("resnet18", "ResNet-18: a 3x224x224 image to 1000 classes", networks::resnet18),
     ("mobilenet", "MobileNet v1: a 3x224x224 image to 1000 classes", networks::mobilenet),
     (
@@ -47,11 +47,14 @@ const CONVOLUTIONS: [(i64, Conv); 12] = [
     (7, conv(512, 512, 3, 1)),
 ];
 
-type Recipe = Box<dyn Fn(&mut Network)>;
+type BoxedBuildFn = Box<dyn Fn(&mut Network)>;
 
-fn catalogue() -> impl Iterator<Item = (Entry, Recipe)> {
+fn catalogue() -> impl Iterator<Item = (ZooEntry, BoxedBuildFn)> {
     let networks = NETWORKS.into_iter().map(|(name, description, build)| {
-        (Entry { name: name.into(), description: description.into() }, Box::new(build) as Recipe)
+        (
+            ZooEntry { name: name.into(), description: description.into() },
+            Box::new(build) as BoxedBuildFn,
+        )
     });
     let layers = CONVOLUTIONS.into_iter().zip(1..).map(|((size, conv), number)| {
         let Conv { from, to, kernel, stride, .. } = conv;
@@ -59,13 +62,13 @@ fn catalogue() -> impl Iterator<Item = (Entry, Recipe)> {
             "{kernel}x{kernel} convolution, stride {stride}, \
              {from} to {to} channels, on {size}x{size}"
         );
-        let recipe: Recipe = Box::new(move |network| lone_conv(network, size, conv));
-        (Entry { name: format!("c{number}"), description }, recipe)
+        let build: BoxedBuildFn = Box::new(move |network| single_conv(network, size, conv));
+        (ZooEntry { name: format!("c{number}"), description }, build)
     });
     networks.chain(layers)
 }
 
-pub fn entries() -> Vec<Entry> {
+pub fn entries() -> Vec<ZooEntry> {
     catalogue().map(|(entry, _)| entry).collect()
 }
 
@@ -74,21 +77,21 @@ pub fn build(name: &str, seed: u64) -> Option<Model> {
     Some(Model::new(&proto(name, seed)?, None).expect("the zoo's models are supported"))
 }
 
-/// The same as the bytes of an ONNX file.
+/// The model that [`build`] gives, as the bytes of an ONNX file.
 pub fn encode(name: &str, seed: u64) -> Option<Vec<u8>> {
     Some(proto(name, seed)?.encode_to_vec())
 }
 
 fn proto(name: &str, seed: u64) -> Option<ModelProto> {
-    let (entry, recipe) = catalogue().find(|(entry, _)| entry.name == name)?;
+    let (entry, build) = catalogue().find(|(entry, _)| entry.name == name)?;
     let graph = GraphProto { name: entry.name, ..GraphProto::default() };
     let mut network = Network { graph, rng: fastrand::Rng::with_seed(seed) };
-    recipe(&mut network);
+    build(&mut network);
     Some(ModelProto::new(network.graph, OPSET))
 }
 
-fn lone_conv(network: &mut Network, size: i64, conv: Conv) {
+fn single_conv(network: &mut Network, size: i64, conv: Conv) {
     let reduced = (size - 1) / conv.stride + 1;
     network.conv("conv", "input", conv, 1.0);
-    network.close(&[1, conv.from, size, size], &[1, conv.to, reduced, reduced]);
+    network.finish(&[1, conv.from, size, size], &[1, conv.to, reduced, reduced]);
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::builder::{int, ints};
 use crate::proto::{GraphProto, TensorProto, ValueInfoProto};
 
-/// A ReLU halves the mean square, which the weights after it restore.
+/// The gain for weights that follow a ReLU, which halves the mean square.
 pub const AFTER_RELU: f32 = 2.0;
 
 /// A square convolution.
@@ -19,12 +19,13 @@ pub struct Conv {
     pub groups: i64,
 }
 
-/// Padded by half its kernel.
+/// An ungrouped convolution that is padded by half its kernel.
 pub const fn conv(from: i64, to: i64, kernel: i64, stride: i64) -> Conv {
     Conv { from, to, kernel, stride, pad: kernel / 2, groups: 1 }
 }
 
-/// A graph in the making. Each method returns the name of what it adds.
+/// A builder of an ONNX graph. Methods that return a string give the name of the value that they
+/// add.
 pub struct Network {
     pub graph: GraphProto,
     pub rng: fastrand::Rng,
@@ -38,7 +39,8 @@ impl Network {
         name.into()
     }
 
-    /// Weights whose sums of so many `terms` have `gain` times the mean square of their inputs.
+    /// Random weights, scaled so that a sum of `terms` products has `gain` times the mean square of
+    /// its inputs.
     pub fn filters(&mut self, name: &str, shape: &[i64], terms: i64, gain: f32) -> String {
         let bound = (3.0 * gain / terms as f32).sqrt();
         self.uniform(name, shape, -bound..bound)
@@ -103,7 +105,7 @@ impl Network {
     }
 
     /// Batch normalisation and a ReLU, named after the layer before them.
-    pub fn activate(&mut self, layer: &str, channels: i64) -> String {
+    pub fn batch_norm_relu(&mut self, layer: &str, channels: i64) -> String {
         let normal = self.batch_norm(&format!("{layer}.bn"), layer, channels, 1.0);
         self.graph.add_node(&format!("{layer}.relu"), "Relu", &[&normal], &[])
     }
@@ -113,11 +115,11 @@ impl Network {
         let x = self.graph.add_node("avgpool", "GlobalAveragePool", &[x], &[]);
         let x = self.graph.add_node("flatten", "Flatten", &[&x], &[]);
         self.dense("fc", &x, [channels, 1000], 1.0);
-        self.close(&[1, 3, 224, 224], &[1, 1000]);
+        self.finish(&[1, 3, 224, 224], &[1, 1000]);
     }
 
     /// Declares the input, and makes the last node's result the output.
-    pub fn close(&mut self, input: &[i64], output: &[i64]) {
+    pub fn finish(&mut self, input: &[i64], output: &[i64]) {
         self.graph.input.push(ValueInfoProto::floats("input", input));
         self.graph.output.push(ValueInfoProto::floats("output", output));
         if let Some(last) = self.graph.node.last_mut() {

@@ -6,7 +6,7 @@ use crate::proto::{TensorProto, ValueInfoProto};
 
 pub fn resnet18(network: &mut Network) {
     let stem = network.conv("conv1", "input", conv(3, 64, 7, 2), 1.0);
-    // Taking the largest of nine will nearly double the size.
+    // Scale down, since the 3x3 max pooling will nearly double the activations.
     let stem = network.batch_norm("bn1", &stem, 64, 0.55);
     let stem = network.graph.add_node("relu", "Relu", &[&stem], &[]);
     let window = [ints("kernel_shape", &[3, 3]), ints("strides", &[2, 2]), ints("pads", &[1; 4])];
@@ -28,7 +28,7 @@ fn basic_block(network: &mut Network, name: &str, x: &str, from: i64, to: i64) -
     let y = network.batch_norm(&part("bn1"), &y, to, 1.0);
     let y = network.graph.add_node(&part("relu1"), "Relu", &[&y], &[]);
     let y = network.conv(&part("conv2"), &y, conv(to, to, 3, 1), AFTER_RELU);
-    // A quiet branch keeps the sum from growing with depth.
+    // A small scale on this branch keeps the residual sum from growing with depth.
     let y = network.batch_norm(&part("bn2"), &y, to, 0.3);
     let mut shortcut = x.to_owned();
     if from != to {
@@ -42,14 +42,14 @@ fn basic_block(network: &mut Network, name: &str, x: &str, from: i64, to: i64) -
 pub fn mobilenet(network: &mut Network) {
     let widths = [64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1024];
     let stem = network.conv("stem", "input", conv(3, 32, 3, 2), 1.0);
-    let (mut x, mut from) = (network.activate(&stem, 32), 32);
+    let (mut x, mut from) = (network.batch_norm_relu(&stem, 32), 32);
     for (number, to) in (1..).zip(widths) {
         let stride = if to > from && number > 1 { 2 } else { 1 };
         let depthwise = Conv { groups: from, ..conv(from, from, 3, stride) };
         x = network.conv(&format!("block{number}.depthwise"), &x, depthwise, AFTER_RELU);
-        x = network.activate(&x, from);
+        x = network.batch_norm_relu(&x, from);
         x = network.conv(&format!("block{number}.pointwise"), &x, conv(from, to, 1, 1), AFTER_RELU);
-        (x, from) = (network.activate(&x, to), to);
+        (x, from) = (network.batch_norm_relu(&x, to), to);
     }
     network.classify(&x, from);
 }
@@ -76,7 +76,7 @@ pub fn lstm(network: &mut Network) {
     let x = network.graph.add_node("projection", "MatMul", &[&x, &weight], &[]);
     let bias = network.bias("projection", &[words]);
     network.graph.add_node("projection.add", "Add", &[&x, &bias], &[]);
-    network.close(&[steps, 1], &[steps, 1, words]);
+    network.finish(&[steps, 1], &[steps, 1, words]);
     network.graph.input = vec![ValueInfoProto::new("input", TensorProto::INT64, &[steps, 1])];
 }
 
@@ -92,7 +92,7 @@ pub fn dqn(network: &mut Network) {
     let x = network.dense("fc1", &x, [64 * 7 * 7, 512], AFTER_RELU);
     let x = network.graph.add_node("relu4", "Relu", &[&x], &[]);
     network.dense("fc2", &x, [512, 18], AFTER_RELU);
-    network.close(&[1, 4, 84, 84], &[1, 18]);
+    network.finish(&[1, 4, 84, 84], &[1, 18]);
 }
 
 pub fn dcgan(network: &mut Network) {
@@ -100,11 +100,11 @@ pub fn dcgan(network: &mut Network) {
     let (mut x, mut from) = (network.transposed_conv("up0", "input", first, 100, 1.0), 1024);
     for (number, to) in (1..).zip([512, 256, 128, 3]) {
         let layer = Conv { pad: 1, ..conv(from, to, 4, 2) };
-        x = network.activate(&x, from);
+        x = network.batch_norm_relu(&x, from);
         // Each output gathers a quarter of the window.
         x = network.transposed_conv(&format!("up{number}"), &x, layer, from * 4, AFTER_RELU);
         from = to;
     }
     network.graph.add_node("tanh", "Tanh", &[&x], &[]);
-    network.close(&[1, 100, 1, 1], &[1, 3, 64, 64]);
+    network.finish(&[1, 100, 1, 1], &[1, 3, 64, 64]);
 }

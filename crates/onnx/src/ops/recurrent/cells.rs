@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tunesmith_ir::{Expr, Index, TensorId, Var};
 
-use super::Layer;
+use super::RecurrentLayer;
 use crate::axes::{Axes, read};
 use crate::error::Result;
 use crate::op_call::OpCall;
@@ -12,7 +12,7 @@ use crate::ops::terms::*;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cell {
-    Plain,
+    Rnn,
     Gru,
     Lstm,
 }
@@ -20,27 +20,28 @@ pub enum Cell {
 impl Cell {
     pub(super) fn gates(self) -> i64 {
         match self {
-            Self::Plain => 1,
+            Self::Rnn => 1,
             Self::Gru => 3,
             Self::Lstm => 4,
         }
     }
 
-    /// The default ones of a direction.
+    /// The default activations of one direction.
     pub(super) fn activations(self) -> &'static [&'static str] {
         match self {
-            Self::Plain => &["Tanh"],
+            Self::Rnn => &["Tanh"],
             Self::Gru => &["Sigmoid", "Tanh"],
             Self::Lstm => &["Sigmoid", "Tanh", "Tanh"],
         }
     }
 }
 
-/// The hidden state, and then an LSTM's cell; `None` stands for zeros.
-type State<'a> = &'a [Option<TensorId>];
+/// The hidden state and, for an LSTM, the cell state. `None` stands for zeros.
+type StateParts<'a> = &'a [Option<TensorId>];
 
-pub(super) struct Step<'a> {
-    pub layer: &'a Layer<'a>,
+/// Builds the stages of one time step in one direction.
+pub(super) struct TimeStep<'a> {
+    pub layer: &'a RecurrentLayer<'a>,
     pub direction: i64,
     pub time: i64,
 }
@@ -50,7 +51,7 @@ fn here(part: TensorId) -> Expr {
     read(part, (0..4).map(Var))
 }
 
-impl Step<'_> {
+impl TimeStep<'_> {
     fn stage(&self, call: &mut OpCall, name: &str, axes: Axes, body: Expr) -> Result<TensorId> {
         call.stage(&format!("{name}{}_{}", self.direction, self.time), axes, body)
     }
@@ -59,7 +60,8 @@ impl Step<'_> {
         self.stage(call, name, self.layer.state_axes(), body)
     }
 
-    /// Where a gate's value for an element of the state is, among all gates'.
+    /// The column that holds `gate`'s value for the current element of the state. All gates lie
+    /// side by side in one row.
     fn column(&self, gate: i64) -> Index {
         Index::from(Var(3)) + gate * self.layer.hidden
     }
@@ -68,26 +70,27 @@ impl Step<'_> {
         read(gates, [Var(2).into(), self.column(gate)])
     }
 
-    /// The direction's activation function with this number.
+    /// Applies this direction's activation with the given number.
     fn apply(&self, number: usize, x: Expr) -> Expr {
         let first = self.direction as usize * self.layer.cell.activations().len();
-        let (formula, parameters) = &self.layer.functions[first + number];
+        let (formula, parameters) = &self.layer.activations[first + number];
         formula(x, self.layer.x.dtype, parameters)
     }
 
+    /// Like [`Self::apply`], but first clips `x` if the layer says so.
     fn activate(&self, number: usize, x: Expr) -> Expr {
         let clipped = self.layer.clip.into_iter().fold(x, |x, by| clamp(x, float(-by), float(by)));
         self.apply(number, clipped)
     }
 
-    /// What a hidden state adds to some of the gates.
+    /// Adds a stage for the hidden state's contribution to a range of the gates.
     fn recurrent(
         &self,
         call: &mut OpCall,
         hidden: TensorId,
         gates: Range<i64>,
     ) -> Result<TensorId> {
-        let Layer { r, bias, cell, batch, hidden: width, .. } = *self.layer;
+        let RecurrentLayer { r, bias, cell, batch, hidden: width, .. } = *self.layer;
         let mut axes = Axes::new(&[batch, (gates.end - gates.start) * width]);
         let (row, k) = (Index::from(Var(1)) + gates.start * width, axes.bind(width));
         let term = read(hidden, [0.into(), 0.into(), Var(0).into(), Index::from(k)])
@@ -99,17 +102,18 @@ impl Step<'_> {
         self.stage(call, &format!("Recurrent{}_", gates.start), axes, body)
     }
 
-    /// The next state, given what the inputs add to the gates at every step.
+    /// Computes the next state. `projected` holds the inputs' contribution to the gates for all
+    /// steps.
     pub fn advance(
         &self,
         call: &mut OpCall,
         projected: TensorId,
-        state: State,
+        state: StateParts,
     ) -> Result<Vec<TensorId>> {
         let (cell, count) = (self.layer.cell, self.layer.cell.gates());
         let axes = Axes::new(&[self.layer.batch, count * self.layer.hidden]);
-        let own = read(projected, [Index::from(self.time), Var(0).into(), Var(1).into()]);
-        let mut gates = self.stage(call, "Own", axes.clone(), own)?;
+        let from_input = read(projected, [Index::from(self.time), Var(0).into(), Var(1).into()]);
+        let mut gates = self.stage(call, "Own", axes.clone(), from_input)?;
         if cell == Cell::Gru {
             return Ok(vec![self.gru(call, gates, state[0])?]);
         }
@@ -124,25 +128,30 @@ impl Step<'_> {
         }
     }
 
-    /// The gates are for the update, the reset and the candidate.
-    fn gru(&self, call: &mut OpCall, own: TensorId, old: Option<TensorId>) -> Result<TensorId> {
+    /// A GRU's step. Its gates are, in order: update, reset and candidate.
+    fn gru(
+        &self,
+        call: &mut OpCall,
+        from_input: TensorId,
+        old: Option<TensorId>,
+    ) -> Result<TensorId> {
         let old =
-            old.map_or_else(|| self.state(call, "Zeros", whole(self.layer.x.dtype, 0)), Ok)?;
+            old.map_or_else(|| self.state(call, "Zeros", literal(self.layer.x.dtype, 0)), Ok)?;
         let resets_last = self.layer.variant;
         let added = self.recurrent(call, old, 0..if resets_last { 3 } else { 2 })?;
         let [update, reset] =
-            [0, 1].map(|at| self.activate(0, self.gate(own, at) + self.gate(added, at)));
+            [0, 1].map(|at| self.activate(0, self.gate(from_input, at) + self.gate(added, at)));
         let remembered = if resets_last {
             reset * self.gate(added, 2)
         } else {
             let kept = self.state(call, "Reset", reset * here(old))?;
             self.gate(self.recurrent(call, kept, 2..3)?, 0)
         };
-        let candidate = self.activate(1, self.gate(own, 2) + remembered);
+        let candidate = self.activate(1, self.gate(from_input, 2) + remembered);
         self.state(call, "Hidden", (float(1.0) - update.clone()) * candidate + update * here(old))
     }
 
-    /// The gates are for the input, the output, forgetting and the candidate.
+    /// An LSTM's step. Its gates are, in order: input, output, forget and candidate.
     fn lstm(
         &self,
         call: &mut OpCall,
@@ -167,19 +176,19 @@ impl Step<'_> {
         Ok(vec![self.state(call, "Hidden", gate(1, Some(cell)) * self.apply(2, here(cell)))?, cell])
     }
 
-    /// Keeps the old state of the sequences that have ended, and gives the step's output, which is
-    /// zero for them. `live` is not zero at the steps that a sequence has.
-    pub fn hold(
+    /// Restores the old state of the sequences that have ended, and returns the step's output,
+    /// which is zero for them. `live` is nonzero at the steps that lie within a sequence.
+    pub fn mask_finished(
         &self,
         call: &mut OpCall,
         live: TensorId,
-        old: State,
+        old: StateParts,
         new: &mut [TensorId],
     ) -> Result<TensorId> {
-        let own = read(live, [Index::from(self.time), Var(0).into()]);
-        let own = self.stage(call, "Live", Axes::new(&[self.layer.batch]), own)?;
+        let live_now = read(live, [Index::from(self.time), Var(0).into()]);
+        let live_now = self.stage(call, "Live", Axes::new(&[self.layer.batch]), live_now)?;
         let mut choose = |name: &str, new, old: Option<TensorId>| {
-            let is_live = lt(float(0.0), read(own, [Var(2)]));
+            let is_live = lt(float(0.0), read(live_now, [Var(2)]));
             self.state(call, name, select(is_live, here(new), old.map_or(float(0.0), here)))
         };
         let output = choose("Output", new[0], None)?;

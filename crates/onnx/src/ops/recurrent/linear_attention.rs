@@ -1,4 +1,4 @@
-//! Linear attention, written out token by token. Each head's state is a matrix `S`:
+//! Linear attention, unrolled token by token. Each head's state is a matrix `S`:
 //!
 //! ```text
 //! D = exp(decay) * S      u = beta * (v - Dᵀ k)      S = D + k uᵀ      o = scale * Sᵀ q
@@ -18,14 +18,14 @@ const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
 
 /// An input of `[batch, time, heads * width]`.
 #[derive(Clone, Copy)]
-struct Packed<'a> {
+struct PackedHeads<'a> {
     x: TensorRef<'a>,
     heads: i64,
 }
 
-impl<'a> Packed<'a> {
+impl<'a> PackedHeads<'a> {
     fn new(call: &mut OpCall<'a>, position: usize, name: &str, heads: i64) -> Result<Self> {
-        let (first, x) = (call.input(0, "Q")?, call.real(position, name)?);
+        let (first, x) = (call.input(0, "Q")?, call.float_operand(position, name)?);
         let fits = matches!(*x.shape, [_, _, all] if heads > 0 && all > 0 && all % heads == 0);
         require!(
             fits && x.shape[..2] == first.shape[..2],
@@ -39,7 +39,8 @@ impl<'a> Packed<'a> {
         self.x.shape[2] / self.heads
     }
 
-    /// One token's part, as `[batch, 1, heads, width]`. Heads and lone elements are repeated to fit.
+    /// Adds a stage for one token, as `[batch, 1, heads, width]`. Heads, and heads of a single
+    /// element, are repeated to fill that shape.
     fn token(
         self,
         call: &mut OpCall,
@@ -62,8 +63,8 @@ fn at(tensor: TensorId, rest: &[Var]) -> Expr {
 pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
     let (queries, keys) = (call.required_int("q_num_heads")?, call.required_int("kv_num_heads")?);
     let heads = call.int("v_num_heads")?.filter(|&count| count != 0).unwrap_or(keys);
-    let (q, k) = (Packed::new(call, 0, "Q", queries)?, Packed::new(call, 1, "K", keys)?);
-    let (v, readers) = (Packed::new(call, 2, "V", heads)?, queries.max(heads));
+    let (q, k) = (PackedHeads::new(call, 0, "Q", queries)?, PackedHeads::new(call, 1, "K", keys)?);
+    let (v, readers) = (PackedHeads::new(call, 2, "V", heads)?, queries.max(heads));
     let (batch, steps, rows, columns) = (q.x.shape[0], q.x.shape[1], k.width(), v.width());
     let agree = queries.min(heads) == keys && readers % keys == 0 && q.width() == rows;
     require!(agree, "its query, key and value heads do not agree");
@@ -76,29 +77,29 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
             ("delta", [false, true]),
         ],
     )?;
-    let decay = decays.then(|| Packed::new(call, 4, "Decay", heads)).transpose()?;
+    let decay = decays.then(|| PackedHeads::new(call, 4, "Decay", heads)).transpose()?;
     let rates = if corrects && call.input(5, "Beta")?.shape.last() == Some(&1) { 1 } else { heads };
-    let beta = corrects.then(|| Packed::new(call, 5, "Beta", rates)).transpose()?;
-    if decay.is_some_and(|own| ![1, rows].contains(&own.width()))
-        || beta.is_some_and(|own| own.width() != 1)
+    let beta = corrects.then(|| PackedHeads::new(call, 5, "Beta", rates)).transpose()?;
+    if decay.is_some_and(|decay| ![1, rows].contains(&decay.width()))
+        || beta.is_some_and(|beta| beta.width() != 1)
     {
         refuse!("its decay or its beta does not fit {heads} heads");
     }
     call.int("chunk_size")?; // It is only a hint.
     let scale = call
         .float("scale")?
-        .filter(|&own| own != 0.0)
+        .filter(|&scale| scale != 0.0)
         .map_or((rows as f64).sqrt().recip(), f64::from);
 
     let (kept, shape) = ([batch, heads, rows, columns], [batch, 1, heads, rows, columns]);
-    let past = call.optional(3, |call, at| call.shaped(at, "Past", &kept))?;
+    let past = call.optional(3, |call, at| call.shaped_operand(at, "Past", &kept))?;
     let element = call.input(if past.is_some() { 3 } else { 0 }, "Past")?.element;
     if steps > call.max_unrolled_steps {
         let (backwards, state) = (&[false], kept.into());
         return Ok(OpOutput::Chunking(Chunking { steps, axis: 1, backwards, element, state }));
     }
     (1..3).for_each(|output| call.declare(output, element));
-    let first = past.map_or(whole(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
+    let first = past.map_or(literal(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
     let mut state = call.stage("Initial", Axes::new(&shape), first)?;
     let (row, column, mut results, mut states) = (Var(3), Var(4), Vec::new(), Vec::new());
     for time in 0..steps {
@@ -134,7 +135,7 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
     }
 
     let mut sequence = |name, parts: &[TensorId], rest: &[i64]| match parts {
-        [] => call.stage(name, Axes::new(&[&[batch, 0], rest].concat()), whole(q.x.dtype, 0)),
+        [] => call.stage(name, Axes::new(&[&[batch, 0], rest].concat()), literal(q.x.dtype, 0)),
         _ => joined(call, name, parts, 1),
     };
     let (results, states) = (

@@ -1,4 +1,5 @@
-//! Recurrent layers, written out step by step. Steps are alike, so they share code and weights.
+//! Recurrent layers, unrolled step by step. The steps are identical, so they share code and
+//! weights.
 
 mod cells;
 mod linear_attention;
@@ -8,7 +9,7 @@ use tunesmith_ir::{Index, TensorId, Var};
 
 pub use self::cells::Cell;
 pub use self::linear_attention::linear_attention;
-use super::activation::{BY_NAME, Formula};
+use super::activation::{ActivationFormula, BY_NAME};
 use super::slicing::joined;
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, read};
@@ -17,20 +18,20 @@ use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
 /// An activation function with its parameters.
-type Function = (Formula, Vec<f64>);
+type BoundActivation = (ActivationFormula, Vec<f64>);
 
-struct Layer<'a> {
+struct RecurrentLayer<'a> {
     cell: Cell,
     x: TensorRef<'a>,
     w: TensorRef<'a>,
     r: TensorRef<'a>,
     bias: Option<TensorRef<'a>>,
     lengths: Option<TensorRef<'a>>,
-    /// For each part of the state.
+    /// The initial value of each part of the state, if the node gives one.
     initial: Vec<Option<TensorRef<'a>>>,
     peepholes: Option<TensorRef<'a>>,
-    /// Those of the first direction, then those of the second.
-    functions: Vec<Function>,
+    /// The activations of the first direction, and then those of the second.
+    activations: Vec<BoundActivation>,
     clip: Option<f32>,
     /// An LSTM's `input_forget`, or a GRU's `linear_before_reset`.
     variant: bool,
@@ -45,7 +46,7 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
     let directions: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
-    let layer = Layer::new(call, cell, backwards.len() as i64)?;
+    let layer = RecurrentLayer::new(call, cell, backwards.len() as i64)?;
     if layer.steps > call.max_unrolled_steps {
         let (axis, element) = (usize::from(layer.batch_first), call.input(0, "X")?.element);
         let mut state = vec![backwards.len() as i64, layer.batch, layer.hidden];
@@ -58,17 +59,17 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
             state,
         }));
     }
-    // A piece runs one direction, and hands the other's state on.
+    // A chunk of a long layer runs only one direction, and passes the other's state through.
     let only = call.optional(DIRECTION_INPUT, |call, at| call.known_int(at, "direction"))?;
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
     for (direction, &backwards) in (0..).zip(backwards) {
         if only.is_some_and(|only| only != direction) {
             let state = layer.initial_state(call, direction)?;
-            results[1..].iter_mut().zip(state).for_each(|(all, own)| all.extend(own));
+            results[1..].iter_mut().zip(state).for_each(|(all, part)| all.extend(part));
             continue;
         }
-        let own = layer.run(call, direction, backwards)?;
-        results.iter_mut().zip(own).for_each(|(all, own)| all.push(own));
+        let outputs = layer.run(call, direction, backwards)?;
+        results.iter_mut().zip(outputs).for_each(|(all, part)| all.push(part));
     }
     let named = ["Y", "Y_h", "Y_c"].into_iter().zip(results);
     named
@@ -77,11 +78,12 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         .map(OpOutput::Stages)
 }
 
-/// Each function that has an alpha or a beta takes the next one of the node's.
-fn functions(call: &mut OpCall, cell: Cell, directions: usize) -> Result<Vec<Function>> {
+/// Reads the activations. Each one that has an alpha or a beta consumes the next value of the
+/// node's `activation_alpha` or `activation_beta`.
+fn activations(call: &mut OpCall, cell: Cell, directions: usize) -> Result<Vec<BoundActivation>> {
     let usual = cell.activations().repeat(directions);
     let mut names = call.texts("activations")?.unwrap_or(usual.iter().map(|&n| n.into()).collect());
-    if cell == Cell::Plain && names.len() == 2 {
+    if cell == Cell::Rnn && names.len() == 2 {
         // The specification's own default has two, whatever the direction.
         names.truncate(directions);
     }
@@ -89,23 +91,23 @@ fn functions(call: &mut OpCall, cell: Cell, directions: usize) -> Result<Vec<Fun
     let given = [call.floats("activation_alpha")?, call.floats("activation_beta")?];
     let mut given = given.map(|values| values.unwrap_or_default().iter().copied());
     let function = |name: &String| {
-        let Some((_, known)) = BY_NAME.iter().find(|known| known.0.eq_ignore_ascii_case(name))
+        let Some((_, known)) = BY_NAME.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))
         else {
             refuse!("the activation `{name}` is not supported")
         };
         let values = known.parameters.iter().zip(&mut given);
         Ok((
             known.formula,
-            values.map(|(own, given)| given.next().unwrap_or(own.1).into()).collect(),
+            values.map(|(&(_, default), given)| given.next().unwrap_or(default).into()).collect(),
         ))
     };
     names.iter().map(function).collect()
 }
 
-impl<'a> Layer<'a> {
+impl<'a> RecurrentLayer<'a> {
     fn new(call: &mut OpCall<'a>, cell: Cell, directions: i64) -> Result<Self> {
         let batch_first = call.opset >= 14 && call.flag("layout", false)?;
-        let (x, r) = (call.real(0, "X")?, call.real(2, "R")?);
+        let (x, r) = (call.float_operand(0, "X")?, call.float_operand(2, "R")?);
         let (&[first, second, inputs], &[.., hidden]) = (x.shape, r.shape) else {
             refuse!("X and R have shapes {:?} and {:?}, but need three axes", x.shape, r.shape)
         };
@@ -116,14 +118,14 @@ impl<'a> Layer<'a> {
             "attribute `hidden_size` is {stated}, but R has {hidden} columns"
         );
         let rows = cell.gates() * hidden;
-        let w = call.shaped(1, "W", &[directions, rows, inputs])?;
-        call.shaped(2, "R", &[directions, rows, hidden])?;
+        let w = call.shaped_operand(1, "W", &[directions, rows, inputs])?;
+        call.shaped_operand(2, "R", &[directions, rows, hidden])?;
         let lengths = call.optional(4, |call, at| call.typed(at, "Lengths", I32))?;
         let fits = lengths.is_none_or(|lengths| lengths.shape == [batch]);
         require!(fits, "its sequence_lens must have shape [{batch}]");
 
         let mut optional = |position, name, shape: &[i64]| {
-            call.optional(position, |call, at| call.shaped(at, name, shape))
+            call.optional(position, |call, at| call.shaped_operand(at, name, shape))
         };
         let state =
             if batch_first { [batch, directions, hidden] } else { [directions, batch, hidden] };
@@ -134,11 +136,11 @@ impl<'a> Layer<'a> {
             peepholes = optional(7, "P", &[directions, 3 * hidden])?;
         }
         let variant = match cell {
-            Cell::Plain => false,
+            Cell::Rnn => false,
             Cell::Gru => call.flag("linear_before_reset", false)?,
             Cell::Lstm => call.flag("input_forget", false)?,
         };
-        let functions = functions(call, cell, directions as usize)?;
+        let activations = activations(call, cell, directions as usize)?;
         // Exporters write 0 for a layer that does not clip.
         let clip = call.float("clip")?.filter(|&limit| limit > 0.0);
         Ok(Self {
@@ -150,7 +152,7 @@ impl<'a> Layer<'a> {
             lengths,
             initial,
             peepholes,
-            functions,
+            activations,
             clip,
             variant,
             batch_first,
@@ -179,13 +181,13 @@ impl<'a> Layer<'a> {
         self.initial.iter().map(part).collect()
     }
 
-    /// One direction's hidden states as `[steps, 1, batch, hidden]`, and then its last state.
-    /// That of a sequence with no steps is zero, as in ONNX Runtime.
+    /// Unrolls one direction. Returns its hidden states as `[steps, 1, batch, hidden]`, and then
+    /// each part of its final state. An empty sequence's final state is zero, as in ONNX Runtime.
     fn run(&self, call: &mut OpCall, direction: i64, backwards: bool) -> Result<Vec<TensorId>> {
         if self.steps == 0 {
             let zeros = |part: usize| {
                 let axes = Axes::new(&[i64::from(part > 0), 1, self.batch, self.hidden]);
-                call.stage("Zeros", axes, whole(self.x.dtype, 0))
+                call.stage("Zeros", axes, literal(self.x.dtype, 0))
             };
             return (0..=self.initial.len()).map(zeros).collect();
         }
@@ -201,10 +203,10 @@ impl<'a> Layer<'a> {
         let mut all = Vec::new();
         for number in 0..self.steps {
             let time = if backwards { self.steps - 1 - number } else { number };
-            let step = cells::Step { layer: self, direction, time };
+            let step = cells::TimeStep { layer: self, direction, time };
             let mut next = step.advance(call, projected, &state)?;
             all.push(match live {
-                Some(live) => step.hold(call, live, &state, &mut next)?,
+                Some(live) => step.mask_finished(call, live, &state, &mut next)?,
                 None => next[0],
             });
             state = next.into_iter().map(Some).collect();
@@ -216,7 +218,7 @@ impl<'a> Layer<'a> {
         let mut last: Vec<_> = state.into_iter().flatten().collect();
         if let Some(lengths) = self.lengths {
             for part in &mut last {
-                let has_steps = lt(whole(I32, 0), lengths.at([Var(2)]));
+                let has_steps = lt(literal(I32, 0), lengths.at([Var(2)]));
                 let body = select(has_steps, read(*part, (0..4).map(Var)), float(0.0));
                 *part = call.stage("Last", self.state_axes(), body)?;
             }
@@ -224,7 +226,8 @@ impl<'a> Layer<'a> {
         Ok([vec![sequence], last].concat())
     }
 
-    /// What the inputs add to the gates does not depend on the state, so all steps' is one product.
+    /// The inputs' contribution to the gates. It does not depend on the state, so one product
+    /// covers all steps.
     fn project_inputs(&self, call: &mut OpCall, direction: i64) -> Result<TensorId> {
         let rows = self.cell.gates() * self.hidden;
         let mut axes = Axes::new(&[self.steps, self.batch, rows]);
@@ -235,7 +238,7 @@ impl<'a> Layer<'a> {
         let mut body = sum([k], term);
         if let Some(bias) = self.bias {
             let half = |start: i64| bias.at([direction.into(), gate.clone() + start]);
-            // A GRU may scale the second half by its reset gate.
+            // A GRU adds the second half of the bias later, since its reset gate may scale it.
             body = body + if self.cell == Cell::Gru { half(0) } else { half(0) + half(rows) };
         }
         call.stage("Projected", axes, body)
@@ -252,7 +255,10 @@ impl<'a> Layer<'a> {
         };
         let shape: Vec<_> = order.iter().map(|&axis| call.shape_of(all)[axis]).collect();
         let place = |axis| {
-            order.iter().position(|&own| own == axis).map_or(Index::from(0), |at| Var(at).into())
+            order
+                .iter()
+                .position(|&other| other == axis)
+                .map_or(Index::from(0), |at| Var(at).into())
         };
         call.stage(name, Axes::new(&shape), read(all, (0..4).map(place)))
     }

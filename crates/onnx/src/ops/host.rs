@@ -1,4 +1,4 @@
-//! What routines use to take row-major tensors apart and to build them.
+//! Helpers with which host routines read and build row-major tensors.
 
 use tunesmith_ir::{DType, Data, Number, Scalar, Tensor};
 
@@ -33,7 +33,7 @@ pub fn len(tensor: &Tensor) -> usize {
     size(tensor.shape())
 }
 
-/// The number of elements in a part of a valid shape.
+/// The product of the sizes. They must come from a valid shape, so that it cannot overflow.
 pub fn size(shape: &[i64]) -> usize {
     shape.iter().product::<i64>() as usize
 }
@@ -74,8 +74,8 @@ pub fn integers(tensor: &Tensor, name: &str) -> Result<Vec<i64>> {
     }
 }
 
-/// An empty vector with room for a tensor of this shape.
-pub fn room<T>(shape: &[i64]) -> Result<Vec<T>> {
+/// An empty vector with capacity for a tensor of this shape, or an error if memory is short.
+pub fn with_capacity<T>(shape: &[i64]) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let fits = values.try_reserve_exact(tensors::count(shape)? as usize).is_ok();
     require!(fits, "there is not enough memory for a tensor of shape {shape:?}");
@@ -83,7 +83,7 @@ pub fn room<T>(shape: &[i64]) -> Result<Vec<T>> {
 }
 
 pub fn filled<T: Clone>(shape: &[i64], value: T) -> Result<Vec<T>> {
-    let mut values = room(shape)?;
+    let mut values = with_capacity(shape)?;
     values.resize(size(shape), value);
     Ok(values)
 }
@@ -98,7 +98,7 @@ pub fn tensor(shape: &[i64], data: Data) -> Result<Tensor> {
 /// A tensor whose elements are a function of their row-major positions.
 pub fn build(dtype: DType, shape: &[i64], at: impl Fn(usize) -> Scalar) -> Result<Tensor> {
     fn collect<T>(shape: &[i64], at: impl Fn(usize) -> T) -> Result<Vec<T>> {
-        let mut values = room(shape)?;
+        let mut values = with_capacity(shape)?;
         values.extend((0..size(shape)).map(at));
         Ok(values)
     }
@@ -112,7 +112,7 @@ pub fn build(dtype: DType, shape: &[i64], at: impl Fn(usize) -> Scalar) -> Resul
     tensor(shape, data)
 }
 
-/// Results that were worked out in double precision, rounded to a type.
+/// A tensor of `dtype`, rounded from values that were computed in double precision.
 pub fn rounded(dtype: DType, shape: &[i64], values: Vec<f64>) -> Result<Tensor> {
     match dtype {
         DType::F64 => tensor(shape, Data::F64(values)),
@@ -120,7 +120,7 @@ pub fn rounded(dtype: DType, shape: &[i64], values: Vec<f64>) -> Result<Tensor> 
     }
 }
 
-/// Results that were worked out in a narrow integer's carrier, wrapped to its range.
+/// Wraps values that were computed in a narrow integer's carrier type to that integer's range.
 pub fn wrapped(x: Tensor, element: Element) -> Result<Tensor> {
     if element.range().is_none() {
         return Ok(x);
@@ -128,15 +128,15 @@ pub fn wrapped(x: Tensor, element: Element) -> Result<Tensor> {
     build(x.dtype(), x.shape(), |at| Scalar::I64(element.wrap(as_integer(x.get(at)))))
 }
 
-/// Combines the elements that broadcasting brings together.
+/// Applies `combine` to the matching elements of the first two inputs, which broadcast.
 pub fn zip(inputs: Inputs, combine: impl Fn(Scalar, Scalar) -> Scalar) -> Result<Vec<Tensor>> {
     let (a, b) = (inputs.get(0)?, inputs.get(1)?);
     let shape = broadcast_shape(a.shape(), b.shape())?;
     let element = |tensor: &Tensor, mut rest: usize| {
         let (mut position, mut stride) = (0, 1);
-        for (&own, &full) in tensor.shape().iter().rev().zip(shape.iter().rev()) {
-            position += rest % own as usize * stride;
-            (rest, stride) = (rest / full as usize, stride * own as usize);
+        for (&extent, &full) in tensor.shape().iter().rev().zip(shape.iter().rev()) {
+            position += rest % extent as usize * stride;
+            (rest, stride) = (rest / full as usize, stride * extent as usize);
         }
         tensor.get(position)
     };
@@ -152,7 +152,7 @@ pub fn point(shape: &[i64], mut position: usize) -> Vec<i64> {
     point
 }
 
-/// The row-major position of subscripts that may count from the end.
+/// The row-major position of `point`. A negative subscript counts from the end of its axis.
 pub fn position(shape: &[i64], point: &[i64]) -> Result<usize> {
     shape.iter().zip(point).try_fold(0, |position, (&size, &at)| {
         require!((-size..size).contains(&at), "index {at} is out of range for a size of {size}");
@@ -163,7 +163,7 @@ pub fn position(shape: &[i64], point: &[i64]) -> Result<usize> {
 /// A tensor seen as lines along one axis.
 #[derive(Clone, Copy)]
 pub struct Lines {
-    /// 0 if the tensor is empty.
+    /// The number of lines, which is 0 if the tensor is empty.
     pub count: usize,
     pub length: usize,
     pub stride: usize,
@@ -179,7 +179,7 @@ impl Lines {
         (line / self.stride * self.length + step) * self.stride + line % self.stride
     }
 
-    /// The line that a position is on, and how far along.
+    /// The inverse of [`Self::position`]: the line that a position is on, and its step along it.
     pub fn locate(self, position: usize) -> (usize, usize) {
         let (rest, inner) = (position / self.stride, position % self.stride);
         (rest / self.length * self.stride + inner, rest % self.length)

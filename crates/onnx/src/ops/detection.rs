@@ -1,25 +1,25 @@
-//! Routines over the boxes of object detectors.
+//! Host routines for object detection: NonMaxSuppression and RoiAlign.
 
 use tunesmith_ir::{DType, Data, Scalar, Tensor};
 
-use super::dense::{self, Inputs, as_integer, as_real};
+use super::host::{self, Inputs, as_integer, as_real};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// The most samples along one side of a bin, which bounds the time that a stray box can take.
-const MOST_SAMPLES: i64 = 4096;
+/// The most samples along one side of a bin, which bounds the time that a huge box can take.
+const MAX_SAMPLES: i64 = 4096;
 
 pub fn non_max_suppression(call: &mut OpCall) -> Result<OpOutput> {
     let centred = call.flag("center_point_box", false)?;
     call.declare(0, Element::Int64);
-    call.routine([2, 5], move |inputs| suppress(inputs, centred))
+    call.host_routine([2, 5], move |inputs| suppress(inputs, centred))
 }
 
-/// The start and the end on each of two axes.
+/// A box, as its start and end on each of two axes.
 type Bounds = [[f32; 2]; 2];
 
-fn overlap(a: Bounds, b: Bounds) -> f32 {
+fn intersection_over_union(a: Bounds, b: Bounds) -> f32 {
     let area =
         |sides: Bounds| sides.iter().map(|[start, end]| (end - start).max(0.0)).product::<f32>();
     let common = area([0, 1].map(|at| [a[at][0].max(b[at][0]), a[at][1].min(b[at][1])]));
@@ -29,53 +29,57 @@ fn overlap(a: Bounds, b: Bounds) -> f32 {
 fn suppress(inputs: Inputs, centred: bool) -> Result<Vec<Tensor>> {
     let (boxes, scores) = (inputs.get(0)?, inputs.get(1)?);
     let (classes, count) = match (boxes.shape(), scores.shape()) {
-        (&[batch, count, 4], &[own, classes, scored]) if (batch, count) == (own, scored) => {
+        (&[batch, count, 4], &[scored_batch, classes, scored])
+            if (batch, count) == (scored_batch, scored) =>
+        {
             (classes as usize, count as usize)
         }
         (boxes, scores) => {
             refuse!("boxes of shape {boxes:?} do not fit scores of shape {scores:?}")
         }
     };
-    let most =
+    let max_boxes =
         inputs.number(2, "max_output_boxes_per_class")?.map_or(0, as_integer).max(0) as usize;
-    let most_overlap = inputs.number(3, "iou_threshold")?.map_or(0.0, as_real) as f32;
-    let least_score = inputs.number(4, "score_threshold")?.map(as_real);
+    let iou_threshold = inputs.number(3, "iou_threshold")?.map_or(0.0, as_real) as f32;
+    let score_threshold = inputs.number(4, "score_threshold")?.map(as_real);
     let bounds = |numbers: &[f32]| -> Bounds {
         [0, 1].map(|axis| match (numbers[axis], numbers[axis + 2]) {
             (centre, size) if centred => [centre - size / 2.0, centre + size / 2.0],
             (a, b) => [a.min(b), a.max(b)],
         })
     };
-    let boxes: Vec<_> = dense::floats(boxes, "boxes")?.chunks(4).map(bounds).collect();
+    let boxes: Vec<_> = host::floats(boxes, "boxes")?.chunks(4).map(bounds).collect();
 
     let mut selected = Vec::new();
-    for (row, scores) in dense::floats(scores, "scores")?.chunks(count.max(1)).enumerate() {
+    for (row, scores) in host::floats(scores, "scores")?.chunks(count.max(1)).enumerate() {
         let (batch, class) = (row / classes, row % classes);
-        let passes = |&at: &usize| least_score.is_none_or(|least| f64::from(scores[at]) > least);
+        let passes =
+            |&at: &usize| score_threshold.is_none_or(|least| f64::from(scores[at]) > least);
         let mut order: Vec<_> = (0..count).filter(passes).collect();
         order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
         let mut kept: Vec<Bounds> = Vec::new();
         for at in order {
-            if kept.len() == most {
+            if kept.len() == max_boxes {
                 break;
             }
-            let own = boxes[batch * count + at];
-            if kept.iter().all(|&other| overlap(own, other) <= most_overlap) {
-                kept.push(own);
+            let candidate = boxes[batch * count + at];
+            if kept.iter().all(|&other| intersection_over_union(candidate, other) <= iou_threshold)
+            {
+                kept.push(candidate);
                 selected.extend([batch, class, at].map(|number| number as i64));
             }
         }
     }
-    Ok(vec![dense::tensor(&[selected.len() as i64 / 3, 3], Data::I64(selected))?])
+    Ok(vec![host::tensor(&[selected.len() as i64 / 3, 3], Data::I64(selected))?])
 }
 
 #[derive(Clone, Copy)]
-struct Align {
+struct RoiAlign {
     bins: [i64; 2],
-    /// Along each side of a bin; 0 for about one to a pixel.
+    /// The number of samples along each side of a bin, or 0 for about one for each pixel.
     samples: i64,
     scale: f64,
-    /// That of the coordinates.
+    /// The type of the regions' coordinates.
     dtype: DType,
     half_pixel: bool,
     takes_max: bool,
@@ -83,7 +87,7 @@ struct Align {
 
 pub fn roi_align(call: &mut OpCall) -> Result<OpOutput> {
     let transforms = [("half_pixel", true), ("output_half_pixel", false)];
-    let align = Align {
+    let align = RoiAlign {
         bins: [call.int("output_height")?.unwrap_or(1), call.int("output_width")?.unwrap_or(1)],
         samples: call.int("sampling_ratio")?.unwrap_or(0),
         scale: call.float_or("spatial_scale", 1.0)?,
@@ -92,13 +96,14 @@ pub fn roi_align(call: &mut OpCall) -> Result<OpOutput> {
             && call.choice("coordinate_transformation_mode", &transforms)?,
         takes_max: call.choice("mode", &[("avg", false), ("max", true)])?,
     };
-    call.routine([3, 3], move |inputs| align.run(inputs))
+    call.host_routine([3, 3], move |inputs| align.run(inputs))
 }
 
-impl Align {
+impl RoiAlign {
     /// For each bin along one axis, the pixels on both sides of its samples, with their weights.
     fn taps(self, [start, end]: [f64; 2], bins: i64, size: i64) -> Result<Vec<Vec<(usize, f64)>>> {
-        // The number of samples, and whether one is on the image, depend on how these round.
+        // Round as the coordinates' type does, since that decides the number of samples and whether
+        // a sample is on the image.
         let rounded = |value| as_real(Scalar::from_float(self.dtype, value));
         let [start, end] = [start, end].map(|corner| rounded(corner * self.scale));
         let (start, length) = match self.half_pixel {
@@ -108,8 +113,8 @@ impl Align {
         let bin = rounded(length / bins as f64);
         let samples = if self.samples > 0 { self.samples } else { bin.ceil() as i64 };
         require!(
-            samples <= MOST_SAMPLES,
-            "a region needs {samples} samples along one bin; the limit is {MOST_SAMPLES}"
+            samples <= MAX_SAMPLES,
+            "a region needs {samples} samples along one bin; the limit is {MAX_SAMPLES}"
         );
         let sides = |place: f64| {
             let counts = f64::from((-1.0..=size as f64).contains(&place));
@@ -120,13 +125,13 @@ impl Align {
         let place = |at: i64, sample| {
             rounded(start + at as f64 * bin + (sample as f64 + 0.5) * bin / samples as f64)
         };
-        let own = |at| (0..samples).flat_map(|sample| sides(place(at, sample))).collect();
-        Ok((0..bins).map(own).collect())
+        let bin_taps = |at| (0..samples).flat_map(|sample| sides(place(at, sample))).collect();
+        Ok((0..bins).map(bin_taps).collect())
     }
 
     fn run(self, inputs: Inputs) -> Result<Vec<Tensor>> {
         let (x, regions) = (inputs.get(0)?, inputs.get(1)?);
-        let images = dense::integers(inputs.get(2)?, "batch_indices")?;
+        let images = host::integers(inputs.get(2)?, "batch_indices")?;
         let &[batch, channels, height @ (1..), width @ (1..)] = x.shape() else {
             refuse!("X has shape {:?}, which is no batch of images", x.shape())
         };
@@ -138,15 +143,15 @@ impl Align {
             self.bins
         );
         let shape = [count, channels, self.bins[0], self.bins[1]];
-        let (pixel, corner) = (dense::reals(x, "X")?, dense::reals(regions, "rois")?);
-        let mut y = dense::room(&shape)?;
+        let (pixel, corner) = (host::reals(x, "X")?, host::reals(regions, "rois")?);
+        let mut y = host::with_capacity(&shape)?;
         for (region, image) in images.into_iter().enumerate() {
             require!((0..batch).contains(&image), "batch index {image} is out of range");
             let ends = |axis: usize| [axis, axis + 2].map(|at| corner(4 * region + at));
             let rows = self.taps(ends(1), self.bins[0], height)?;
             let columns = self.taps(ends(0), self.bins[1], width)?;
             for plane in image * channels..(image + 1) * channels {
-                // A pixel with no weight takes no part, even if it is infinite or NaN.
+                // Skip a pixel with weight 0, since it may be infinite or NaN.
                 let term = |(row, a): (usize, f64), (column, b): (usize, f64)| match a * b {
                     0.0 => 0.0,
                     weight => {
@@ -168,6 +173,6 @@ impl Align {
                 }
             }
         }
-        Ok(vec![dense::rounded(x.dtype(), &shape, y)?])
+        Ok(vec![host::rounded(x.dtype(), &shape, y)?])
     }
 }

@@ -1,4 +1,4 @@
-//! Random tensors, which speech synthesis adds to its signals.
+//! Operators that draw random tensors, such as the noise that speech synthesis adds to its signals.
 
 use std::f64::consts::TAU;
 use std::sync::{Mutex, PoisonError};
@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use fastrand::Rng;
 use tunesmith_ir::DType;
 
-use super::dense;
+use super::host;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
@@ -22,7 +22,7 @@ pub fn normal(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn uniform(call: &mut OpCall) -> Result<OpOutput> {
     let (low, high) = (call.float_or("low", 0.0)?, call.float_or("high", 1.0)?);
-    // A fraction that was drawn in a wider type could round up to 1.
+    // Draw in the output's type, since a fraction drawn in a wider one could round up to 1.
     let fraction =
         |rng: &mut Rng, dtype| if dtype == DType::F64 { rng.f64() } else { rng.f32().into() };
     draw(call, move |rng, dtype| low + (high - low) * fraction(rng, dtype))
@@ -45,8 +45,8 @@ fn draw(
     let state = Mutex::new(seeded.unwrap_or_default());
     Ok(OpOutput::HostRoutine(Box::new(move |_| {
         let mut rng = state.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut values = dense::filled(&shape, 0.0)?;
+        let mut values = host::filled(&shape, 0.0)?;
         values.fill_with(|| one(&mut rng, element.carrier()));
-        Ok(vec![dense::rounded(element.carrier(), &shape, values)?])
+        Ok(vec![host::rounded(element.carrier(), &shape, values)?])
     })))
 }

@@ -1,18 +1,19 @@
-//! Routines for the functions of elements that kernels lack.
+//! Host routines for the elementwise functions that kernels lack, such as `acos` and bit
+//! operations.
 
 use half::{bf16, f16};
 use tunesmith_ir::Scalar;
 
-use super::dense::{self, as_integer, as_real};
+use super::host::{self, as_integer, as_real};
 use crate::element::Element;
 use crate::error::{Result, require};
 use crate::op_call::{OpCall, OpOutput};
 
 pub fn function(call: &mut OpCall, formula: fn(f64) -> f64) -> Result<OpOutput> {
-    call.routine([1, 1], move |inputs| {
+    call.host_routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
-        let value = dense::reals(x, "X")?;
-        Ok(vec![dense::build(x.dtype(), x.shape(), |at| Scalar::F64(formula(value(at))))?])
+        let value = host::reals(x, "X")?;
+        Ok(vec![host::build(x.dtype(), x.shape(), |at| Scalar::F64(formula(value(at))))?])
     })
 }
 
@@ -23,22 +24,23 @@ fn integer_type(call: &mut OpCall) -> Result<Element> {
 
 pub fn bitwise(call: &mut OpCall, op: fn(i64, i64) -> i64) -> Result<OpOutput> {
     let element = integer_type(call)?;
-    call.routine([2, 2], move |inputs| {
-        dense::zip(inputs, |a, b| Scalar::I64(element.wrap(op(as_integer(a), as_integer(b)))))
+    call.host_routine([2, 2], move |inputs| {
+        host::zip(inputs, |a, b| Scalar::I64(element.wrap(op(as_integer(a), as_integer(b)))))
     })
 }
 
 pub fn bitwise_not(call: &mut OpCall) -> Result<OpOutput> {
     let element = integer_type(call)?;
-    call.routine([1, 1], move |inputs| {
+    call.host_routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
         let flipped = |at| Scalar::I64(element.wrap(!as_integer(x.get(at))));
-        Ok(vec![dense::build(x.dtype(), x.shape(), flipped)?])
+        Ok(vec![host::build(x.dtype(), x.shape(), flipped)?])
     })
 }
 
 pub fn bit_shift(call: &mut OpCall) -> Result<OpOutput> {
-    // Carriers extend the sign, so a shift beyond a narrow type's width needs no care.
+    // Carrier types are sign-extended, so a shift beyond a narrow type's width needs no special
+    // case.
     let left: fn(i64, i64) -> i64 = |x, by| if (0..64).contains(&by) { x << by } else { 0 };
     let right: fn(i64, i64) -> i64 = |x, by| x >> if (0..64).contains(&by) { by } else { 63 };
     require!(call.text("direction")?.is_some(), "attribute `direction` is missing");
@@ -61,8 +63,8 @@ pub fn bit_cast(call: &mut OpCall) -> Result<OpOutput> {
         Element::Float | Element::Double => Scalar::from((to.carrier(), bits)),
         _ => Scalar::I64(to.wrap(bits.cast_signed())),
     };
-    call.routine([1, 1], move |inputs| {
+    call.host_routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
-        Ok(vec![dense::build(to.carrier(), x.shape(), |at| value(bits(x.get(at))))?])
+        Ok(vec![host::build(to.carrier(), x.shape(), |at| value(bits(x.get(at))))?])
     })
 }

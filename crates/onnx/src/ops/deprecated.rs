@@ -1,4 +1,5 @@
-//! Operators on images that ONNX dropped at opset 10. Converters of that time wrote them.
+//! Experimental image operators that ONNX dropped at opset 10, but that converters of the time
+//! wrote.
 
 use tunesmith_ir::{Expr, Index, Var};
 
@@ -9,7 +10,7 @@ use crate::op_call::{OpCall, OpOutput};
 
 /// `X * scale + bias[channel]`.
 pub fn image_scaler(call: &mut OpCall) -> Result<OpOutput> {
-    let ((x, channels), scale) = (call.channelled()?, call.float_or("scale", 1.0)?);
+    let ((x, channels), scale) = (call.input_with_channels()?, call.float_or("scale", 1.0)?);
     let (mut body, biases) = (scaled(x.here(), scale), call.floats("bias")?.unwrap_or_default());
     if !biases.is_empty() {
         require!(
@@ -22,7 +23,7 @@ pub fn image_scaler(call: &mut OpCall) -> Result<OpOutput> {
     call.result(Axes::new(x.shape), body)
 }
 
-/// A binary search among values, of which the first is for channel `first`.
+/// Selects the current channel's value by binary search. `values[0]` is for channel `first`.
 fn by_channel(values: &[f32], first: usize) -> Expr {
     if let [only] = values {
         return float(*only);
@@ -36,20 +37,21 @@ fn by_channel(values: &[f32], first: usize) -> Expr {
     )
 }
 
-/// `border` is what goes at the left, top, right and bottom. `scale` is the size that stays.
+/// The attribute `border` gives how much to cut from the left, top, right and bottom. `scale`, if
+/// given, is the size of the result.
 pub fn crop(call: &mut OpCall) -> Result<OpOutput> {
     let (x, border) = (call.operand(0, "X")?, call.ints("border")?.unwrap_or_default());
     let (&[batch, channels, height, width], &[left, top, right, bottom]) = (x.shape, border) else {
         refuse!("it needs an image and four borders, not {:?} and {border:?}", x.shape)
     };
     require!(border.iter().all(|&side| side >= 0), "attribute `border` is {border:?}");
-    let room = [height - top, width - left];
+    let available = [height - top, width - left];
     let [rows, columns] = match call.list("scale")? {
-        None => [room[0].saturating_sub(bottom), room[1].saturating_sub(right)],
+        None => [available[0].saturating_sub(bottom), available[1].saturating_sub(right)],
         Some(&[rows, columns]) => [rows, columns],
         Some(other) => refuse!("attribute `scale` is {other:?}, but must be two sizes"),
     };
-    let fits = (0..=room[0]).contains(&rows) && (0..=room[1]).contains(&columns);
+    let fits = (0..=available[0]).contains(&rows) && (0..=available[1]).contains(&columns);
     require!(fits, "its crop does not fit an image of {height} by {width}");
     let [n, c, row, column] = [0, 1, 2, 3].map(|axis| Index::from(Var(axis)));
     call.result(
