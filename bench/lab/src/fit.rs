@@ -6,14 +6,14 @@ use std::path::Path;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tunesmith_cost::reuse::Sizes;
-use tunesmith_cost::{Example, Growth, Loss, Ranker, Tournament};
+use tunesmith_cost::{BoostingParams, Example, Loss, Ranker, Tournament};
 use tunesmith_search::SAME_KERNEL;
 
 use crate::Result;
 use crate::samples::{Measured, Sample};
 
 /// Squared loss makes the score the logarithm of a speed-up, which estimates in cycles need.
-pub const GROWTH: Growth = Growth {
+pub const GROWTH: BoostingParams = BoostingParams {
     loss: Loss::Squared { scale: 1.0 },
     trees: 320,
     depth: 6,
@@ -43,7 +43,7 @@ pub fn margin(sample: &Sample) -> f32 {
 }
 
 /// Fits the trees whose score is added to the rule of thumb's.
-pub fn trees(tasks: &[&Measured], growth: Growth, rng: &mut Rng) -> Ranker {
+pub fn trees(tasks: &[&Measured], growth: BoostingParams, rng: &mut Rng) -> Ranker {
     let examples = tasks.iter().map(|task| {
         Vec::from_iter(task.samples.iter().map(|sample| Example {
             features: &sample.features.values,

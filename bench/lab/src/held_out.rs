@@ -6,7 +6,7 @@ use std::thread;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tunesmith_cost::{Example, Growth, Hierarchy, Loss, Representation, Tournament};
+use tunesmith_cost::{BoostingParams, Example, Hierarchy, Loss, Representation, Tournament};
 use tunesmith_ir::Isa;
 
 use crate::fit;
@@ -16,8 +16,13 @@ const FOLDS: u64 = 5;
 /// Within a task, a model learns from half of its samples. Across tasks, it learns from this many
 /// samples of each.
 const SAMPLES_PER_TASK: usize = 24;
-const ACROSS: Growth =
-    Growth { trees: 80, depth: 5, learning_rate: 0.3, ridge: 10.0, ..Growth::QUICK };
+const ACROSS: BoostingParams = BoostingParams {
+    trees: 80,
+    depth: 5,
+    learning_rate: 0.3,
+    ridge: 10.0,
+    ..BoostingParams::QUICK
+};
 /// Knobs are cut or padded to one length.
 const KNOBS: usize = 48;
 
@@ -98,7 +103,7 @@ fn within(tasks: &[Measured], ranking: Ranking) -> Vec<f32> {
             (task.samples.iter().collect(), &mut Rng::with_seed(0));
         rng.shuffle(&mut samples);
         let (train, test) = samples.split_at(samples.len() / 2);
-        first_choice(test, &learn(&[train.to_vec()], ranking, Growth::QUICK, rng))
+        first_choice(test, &learn(&[train.to_vec()], ranking, BoostingParams::QUICK, rng))
     };
     tasks.iter().map(of_task).collect()
 }
@@ -107,8 +112,11 @@ fn across(splits: &[Split], ranking: Ranking) -> Vec<f32> {
     let of_split = |(train, test): &Split| {
         let rng = &mut Rng::with_seed(0);
         let scorer: Scorer = if let Ranking::Shipped = ranking {
-            let trees =
-                fit::trees(train, Growth { trees: 64, learning_rate: 0.3, ..fit::GROWTH }, rng);
+            let trees = fit::trees(
+                train,
+                BoostingParams { trees: 64, learning_rate: 0.3, ..fit::GROWTH },
+                rng,
+            );
             Box::new(move |sample| fit::margin(sample) + trees.score(&sample.features.values))
         } else {
             let some =
@@ -129,7 +137,12 @@ fn across(splits: &[Split], ranking: Ranking) -> Vec<f32> {
     })
 }
 
-fn learn(tasks: &[Vec<&Sample>], ranking: Ranking, growth: Growth, rng: &mut Rng) -> Scorer {
+fn learn(
+    tasks: &[Vec<&Sample>],
+    ranking: Ranking,
+    growth: BoostingParams,
+    rng: &mut Rng,
+) -> Scorer {
     let (representation, loss, trust) = match ranking {
         Ranking::Chance => return Box::new(|_| 0.0),
         Ranking::Rule => return Box::new(fit::margin),
@@ -150,7 +163,7 @@ fn learn(tasks: &[Vec<&Sample>], ranking: Ranking, growth: Growth, rng: &mut Rng
             margin: trust * fit::margin(sample),
         }))
     });
-    let trees = Growth { loss, ..growth }.fit(&Vec::from_iter(examples), rng);
+    let trees = BoostingParams { loss, ..growth }.fit(&Vec::from_iter(examples), rng);
     Box::new(move |sample| trust * fit::margin(sample) + trees.score(&describe(sample)))
 }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::Space;
-use tunesmith_search::{Acquisition, Judge, LearnedModel, Strategy, Trees};
+use tunesmith_search::{Acquisition, LearnedModel, Strategy, Trees, VariantRanker};
 use tunesmith_tuner::{Explorer, STARTING_POINTS, search};
 
 /// All but the first two do without transfer.
@@ -67,9 +67,9 @@ impl SearchMethod {
                 (Strategy::Anneal, 0)
             }
             Self::Reuse => {
-                (Strategy::Variants(Judge::Heuristic(Hierarchy::measure(target.caches))), 0)
+                (Strategy::Variants(VariantRanker::Heuristic(Hierarchy::measure(target.caches))), 0)
             }
-            Self::Tournament => (Strategy::Variants(Judge::Tournament), 0),
+            Self::Tournament => (Strategy::Variants(VariantRanker::Tournament), 0),
             Self::Genetic => (Strategy::Genetic, STARTING_POINTS),
             Self::Random => (Strategy::Random, 0),
             _ => (Strategy::Anneal, STARTING_POINTS),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tunesmith_compile::{Error, Model, Purpose, Result, records, targets};
 use tunesmith_engine::{LoopLimit, whole_model};
 use tunesmith_schedule::Schedule;
-use tunesmith_store::{Body, Counts, Database, Summary, Tally};
+use tunesmith_store::{Counts, Database, KeySummary, RecordBody, Tally};
 use tunesmith_tuner::ranges;
 
 use crate::args::{Db, SharedArgs, no_database};
@@ -92,7 +92,7 @@ fn describe_counts(counts: Counts) -> (String, Value) {
 
 fn list(database: &Database) -> Result<(String, Value)> {
     let (mut rows, mut entries) = (Vec::new(), Vec::new());
-    for Summary { key, expression, trials, seconds } in database.summaries()? {
+    for KeySummary { key, expression, trials, seconds } in database.summaries()? {
         let header = expression.lines().next().unwrap_or_default().trim_start_matches("def f(");
         let arguments = header.split(") ->").next().unwrap_or_default();
         let best = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -124,9 +124,9 @@ fn check(database: &Database) -> Result<(String, Value)> {
     let (mut counts, mut unreadable) = (Counts::default(), 0);
     database.for_each_record(|record| {
         let (table, schedule) = match &record.body {
-            Body::Trial { schedule, .. } => (&mut counts.trials, &**schedule),
-            Body::Winner { schedule, .. } => (&mut counts.winners, &**schedule),
-            Body::Layouts { .. } => (&mut counts.layouts, ""),
+            RecordBody::Trial { schedule, .. } => (&mut counts.trials, &**schedule),
+            RecordBody::Winner { schedule, .. } => (&mut counts.winners, &**schedule),
+            RecordBody::Layouts { .. } => (&mut counts.layouts, ""),
         };
         *table += 1;
         unreadable += usize::from(schedule.parse::<Schedule>().is_err());
@@ -174,7 +174,7 @@ fn export_winners(
     }
     let chosen = Database::in_memory(file)?;
     chosen.merge(database, |record| {
-        wanted.contains(&record.task) && !matches!(record.body, Body::Trial { .. })
+        wanted.contains(&record.task) && !matches!(record.body, RecordBody::Trial { .. })
     })?;
     chosen.prune(0, false)?;
     if chosen.summaries()?.is_empty() {

@@ -33,7 +33,7 @@ pub fn run(source: &ModelArgs, destination: Option<&Path>, shared: &SharedArgs) 
         Some((path, None)) => save(path, |file| npz::write(file, &outputs))?,
         None => {}
     }
-    let described = session.outputs().iter().flat_map(|output| output.among(&outputs));
+    let described = session.outputs().iter().flat_map(|output| output.entries_in(&outputs));
     if shared.json {
         let described = described.map(|(name, tensor)| {
 json!({ "name": name, "dtype": tensor.dtype().to_string(), "shape": tensor.shape() })

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tunesmith_compile::Result;
-use tunesmith_store::{Body, Database, Record};
+use tunesmith_store::{Database, Record, RecordBody};
 
 use crate::output::save_records;
 
@@ -25,7 +25,7 @@ pub fn export(database: &Database, file: &Path) -> Result<usize> {
 }
 
 fn result_of(Record { task, device, isa, threads, body, .. }: Record) -> Option<Value> {
-    let Body::Trial { schedule, seconds, failure, .. } = body else { return None };
+    let RecordBody::Trial { schedule, seconds, failure, .. } = body else { return None };
     let invalidity = match failure.as_deref() {
         None => "correct",
         Some(same @ ("compile" | "timeout")) => same,

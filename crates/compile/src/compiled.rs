@@ -6,7 +6,7 @@ use tunesmith_graph::Part;
 use tunesmith_ir::{self as ir, Graph, Node, Task};
 use tunesmith_store::Key;
 
-use crate::program::{Keep, Program};
+use crate::program::{CachePolicy, Program};
 use crate::sync::parallel_map;
 use crate::tensor_names::TaskNames;
 use crate::{Origin, Result, origin};
@@ -55,7 +55,7 @@ impl Compiled {
     pub fn build(&self) -> Result<()> {
         let layers = if self.target.isa.is_source() { &self.layers[..] } else { &[] };
         let build = |Layer { program, name, .. }: &Layer| {
-            program.code(Keep::OnDisk).map(drop).map_err(|error| error.within(name))
+            program.code(CachePolicy::OnDisk).map(drop).map_err(|error| error.within(name))
         };
         parallel_map(layers, self.target.threads, build).into_iter().collect()
     }

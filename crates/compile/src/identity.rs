@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 pub type Identity = u128;
 
 /// The identity of the constant that the computation named `recipe` makes from `sources`.
-pub fn derived(recipe: &str, sources: impl IntoIterator<Item = Identity>) -> Identity {
+pub fn derived_identity(recipe: &str, sources: impl IntoIterator<Item = Identity>) -> Identity {
     let mut bytes: Vec<u8> = recipe.len().to_le_bytes().into_iter().chain(recipe.bytes()).collect();
     bytes.extend(sources.into_iter().flat_map(Identity::to_le_bytes));
     XxHash3_128::oneshot(&bytes)

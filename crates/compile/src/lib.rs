@@ -35,7 +35,7 @@ pub use choose::ExpectedUse;
 pub use compiled::{Compiled, Layer, runs_at_load};
 pub use context::CompileContext;
 pub use error::{Error, Result};
-pub use identity::{Identity, derived};
+pub use identity::{Identity, derived_identity};
 pub use message::{check_names, list};
 pub use model::{Model, zoo};
 pub use options::{Options, Target};
@@ -43,10 +43,11 @@ pub use origin::Origin;
 pub use pipeline::FusedModel;
 pub use placement::Placement;
 pub use program::{
-    ALIGN, Generated, Keep, Program, StandalonePlan, Written, allocate, copy_of, run_error,
+    ALIGN, CachePolicy, Generated, Program, StandalonePlan, WrittenBuffers, allocate, copy_of,
+    run_error,
 };
 pub use recall::Recall;
-pub use records::shape_distance::FARTHEST;
+pub use records::shape_distance::NEARBY_FACTOR;
 pub use records::{Records, layout_choice, task_text};
 pub use schedules::Schedules;
 pub use sync::{lock, parallel_map};

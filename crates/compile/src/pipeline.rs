@@ -37,7 +37,7 @@ pub struct FusedModel {
     pub layout_choices: Option<Vec<LayoutChoice>>,
     /// Whether over a quarter of the weights' bytes are packed in panels, a layout that plans for
     /// all shapes can share.
-    pub is_mostly_panels: bool,
+    pub has_shared_panels: bool,
     /// False if the model has several plans, and the graph joins those that one run has used.
     pub is_whole: bool,
     /// A notice for the user, if that run was stopped because a loop went on too long.
@@ -56,13 +56,13 @@ impl FusedModel {
             memory_limit::require_for_nodes(&optimized.graph)
                 .map_err(|error| error.within(&context.name))?;
         }
-        let is_mostly_panels = context.is_open && pack_panels(&mut optimized, context.target.isa);
+        let has_shared_panels = context.is_open && pack_panels(&mut optimized, context.target.isa);
         Ok(Self {
             layout_choices: stored_layout_choices(&optimized.graph, context, options)?,
             context: context.clone(),
             names,
             optimized,
-            is_mostly_panels,
+            has_shared_panels,
             is_whole: true,
             cut_short: None,
         })
@@ -157,11 +157,11 @@ fn remove_views(
     isa: Isa,
 ) -> (Vec<Task>, Vec<TaskNames>, Vec<Option<Part>>) {
     let alignment = if isa.gpu().is_some() { Gpu::WIDEST } else { 1 };
-    let Views { is_idle, parts } = tunesmith_graph::find_views(graph, alignment);
-    let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(tasks).zip(is_idle);
+    let Views { needs_no_kernel, parts } = tunesmith_graph::find_views(graph, alignment);
+    let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(tasks).zip(needs_no_kernel);
     let (tasks, names);
     (graph.nodes, (tasks, names)) =
-        nodes.filter_map(|(node, is_idle)| (!is_idle).then_some(node)).unzip();
+        nodes.filter_map(|(node, needs_no_kernel)| (!needs_no_kernel).then_some(node)).unzip();
     (tasks, names, parts)
 }
 

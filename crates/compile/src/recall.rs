@@ -14,10 +14,10 @@ use crate::Origin;
 use crate::program::Program;
 use crate::sync::lock;
 
-const MOST_PROGRAMS: usize = 256;
-const MOST_SCHEDULES: usize = 8;
+const MAX_PROGRAMS: usize = 256;
+const MAX_SCHEDULES: usize = 8;
 /// A schedule has not been chosen for a task with more than this many times its own task's work.
-const MOST_GROWTH: f64 = 20.0;
+const MAX_GROWTH: f64 = 20.0;
 /// It needs no second thought within this factor, or if it loses less than this share of its rate.
 const NEAR: f64 = 1.5;
 const SMALL_LOSS: f64 = 0.15;
@@ -51,7 +51,7 @@ pub struct Recall {
 
 impl Default for Recall {
     fn default() -> Self {
-        Self { programs: LruCache::new(MOST_PROGRAMS).into(), lessons: Mutex::default() }
+        Self { programs: LruCache::new(MAX_PROGRAMS).into(), lessons: Mutex::default() }
     }
 }
 
@@ -81,7 +81,7 @@ impl Recall {
                 (Arc::new(Lesson { schedule, is_tuned, work, cycles }), lock(&self.lessons));
             for &node in nodes {
                 let known = lessons.entry(node.to_owned()).or_default();
-                if known.len() == MOST_SCHEDULES {
+                if known.len() == MAX_SCHEDULES {
                     known.pop_front();
                 }
                 known.push_back(Arc::clone(&lesson));
@@ -93,7 +93,7 @@ impl Recall {
     pub fn borrow(&self, node: &str, task: &Task, target: &Target) -> Option<Borrowed> {
         let (lessons, work) = (lock(&self.lessons).get(node)?.clone(), task.func.work());
         let usable = lessons.iter().filter(|lesson| {
-            work <= MOST_GROWTH * lesson.work && lesson.schedule.is_allowed(task, target.isa)
+            work <= MAX_GROWTH * lesson.work && lesson.schedule.is_allowed(task, target.isa)
         });
         let rated = usable.filter_map(|lesson| {
             let trust = if lesson.is_tuned { TRUST_IN_TUNING } else { 1.0 };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tunesmith_ir::{self as ir, Api, Caches, Gpu, Isa};
-use tunesmith_runtime::{Host, MOST_THREADS, cc, gpu};
+use tunesmith_runtime::{Host, MAX_THREADS, cc, gpu};
 
 use crate::message::list;
 use crate::{Error, Options, Result, Target};
@@ -101,9 +101,9 @@ pub fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir:
     }
     let caches = if can_run(host, isa) { host.caches } else { Caches::default() };
     match options.threads.unwrap_or(host.threads) {
-        threads @ 1..=MOST_THREADS => Ok(ir::Target { isa, caches, threads, cold: false }),
+        threads @ 1..=MAX_THREADS => Ok(ir::Target { isa, caches, threads, cold: false }),
         threads => Err(Error::refused(format!(
-            "cannot use {threads} threads: the range is 1 to {MOST_THREADS}"
+            "cannot use {threads} threads: the range is 1 to {MAX_THREADS}"
         ))),
     }
 }

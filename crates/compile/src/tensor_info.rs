@@ -62,7 +62,7 @@ impl TensorInfo {
 impl TensorInfo {
     /// The entries of `tensors` for this input or output, in order: at most one, unless it is a
     /// list.
-    pub fn among<'a>(
+    pub fn entries_in<'a>(
         &self,
         tensors: &'a Tensors,
     ) -> impl Iterator<Item = (&'a String, &'a Tensor)> {

@@ -11,13 +11,13 @@ use crate::tensor_names::{ModelNames, TaskNames};
 use crate::{Error, Result};
 
 /// The most layouts for one tensor.
-const MOST_CANDIDATES: usize = 64;
+const MAX_CANDIDATES: usize = 64;
 
 /// A block may be this long even if its axis is shorter, so that it can fill a few vectors.
 const ANY_AXIS_STEP: i64 = 64;
 
 /// Padding may grow a tensor by this factor, or to `SMALL_ELEMENTS` if that is more.
-const MOST_GROWTH: i64 = 64;
+const MAX_GROWTH: i64 = 64;
 const SMALL_ELEMENTS: i64 = 1 << 16;
 
 /// Returns each node's task, with the `wanted` layouts as its candidates, and the user's names for
@@ -99,9 +99,9 @@ fn is_constant(node: &Node, task: &Task, tensor: usize, constant: &[bool]) -> bo
 
 /// Parses the layouts given for one tensor. The result has at least one, and no repeats.
 fn candidates(name: &str, texts: &[String], shape: &[i64]) -> Result<Vec<Layout>> {
-    if !(1..=MOST_CANDIDATES).contains(&texts.len()) {
+    if !(1..=MAX_CANDIDATES).contains(&texts.len()) {
         return Err(Error::refused(format!(
-            "`{name}` is given {} layouts, but takes 1 to {MOST_CANDIDATES}",
+            "`{name}` is given {} layouts, but takes 1 to {MAX_CANDIDATES}",
             texts.len()
         )));
     }
@@ -128,8 +128,8 @@ fn parse(text: &str, shape: &[i64]) -> Result<Layout, String> {
         }
     }
     let (elements, padded) = (shape.iter().product::<i64>(), layout.elements(shape));
-    if padded > SMALL_ELEMENTS.max(MOST_GROWTH * elements) {
-        return Err(format!("padding would make it more than {MOST_GROWTH} times as large"));
+    if padded > SMALL_ELEMENTS.max(MAX_GROWTH * elements) {
+        return Err(format!("padding would make it more than {MAX_GROWTH} times as large"));
     }
     Ok(layout)
 }

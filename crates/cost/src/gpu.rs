@@ -213,7 +213,7 @@ impl KernelUsage {
                     usage.block_bytes +=
                         4.0 * steps * tile.elements as f64 * (SECTOR_ELEMENTS / run).max(1.0);
                     usage.registers +=
-                        fetches * if gpu.copies_in_background() { 3.0 } else { 3.0 + width };
+                        fetches * if gpu.has_async_copy() { 3.0 } else { 3.0 + width };
                     (read, fetches)
                 }
                 None => {

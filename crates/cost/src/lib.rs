@@ -28,4 +28,4 @@ pub use prior::Prior;
 pub use stride::usual_stride;
 pub use summary::SHORT_STRIDE;
 pub use tournament::Tournament;
-pub use trees::{Growth, Ranker};
+pub use trees::{BoostingParams, Ranker};

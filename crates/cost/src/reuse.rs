@@ -32,14 +32,14 @@ pub struct WorkingSet {
 
 /// The memory level that a working set is assigned to, and the bytes that it takes there.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Placed {
+pub struct PlacedWorkingSet {
     pub set: WorkingSet,
     pub level: usize,
     pub bytes: f64,
 }
 
 /// Assigns a nest's working sets, smallest first, each to the nearest cache that still fits it.
-pub fn place(outline: &Outline, nest: &Nest, caches: &Caches) -> Vec<Placed> {
+pub fn place(outline: &Outline, nest: &Nest, caches: &Caches) -> Vec<PlacedWorkingSet> {
     place_with(nest, &Footprints::new(nest, outline.ranges.len()), caches)
 }
 
@@ -48,13 +48,17 @@ pub fn sizes(outline: &Outline, caches: &Caches) -> Sizes {
     totals(outline.nests.iter().flat_map(|nest| place(outline, nest, caches)))
 }
 
-pub(crate) fn totals(placed: impl IntoIterator<Item = Placed>) -> Sizes {
+pub(crate) fn totals(placed: impl IntoIterator<Item = PlacedWorkingSet>) -> Sizes {
     let mut sizes = [0.0; LEVELS];
-    placed.into_iter().for_each(|Placed { level, bytes, .. }| sizes[level] += bytes);
+    placed.into_iter().for_each(|PlacedWorkingSet { level, bytes, .. }| sizes[level] += bytes);
     sizes
 }
 
-pub(crate) fn place_with(nest: &Nest, footprints: &Footprints, caches: &Caches) -> Vec<Placed> {
+pub(crate) fn place_with(
+    nest: &Nest,
+    footprints: &Footprints,
+    caches: &Caches,
+) -> Vec<PlacedWorkingSet> {
     let mut sets = working_sets(nest, footprints);
     sets.sort_by(|a, b| a.least.total_cmp(&b.least).then(a.most.total_cmp(&b.most)));
     let mut capacity_left = [caches.l1 as f64, caches.l2 as f64, caches.l3 as f64, f64::INFINITY];
@@ -62,7 +66,7 @@ pub(crate) fn place_with(nest: &Nest, footprints: &Footprints, caches: &Caches) 
         let level = capacity_left.iter().position(|&left| set.least <= left).unwrap_or(LEVELS - 1);
         let bytes = if set.most <= capacity_left[level] { set.most } else { set.least };
         capacity_left[level] -= bytes;
-        Placed { set, level, bytes }
+        PlacedWorkingSet { set, level, bytes }
     };
     sets.into_iter().map(place).collect()
 }
@@ -263,7 +267,7 @@ mod tests {
         for seed in 0..50 {
             let nest = convolution(&mut fastrand::Rng::with_seed(seed));
             let mut used = [0.0; LEVELS];
-            for Placed { set, level, bytes } in
+            for PlacedWorkingSet { set, level, bytes } in
                 place_with(&nest, &Footprints::new(&nest, 8), &caches)
             {
                 assert!((0..level).all(|nearer| used[nearer] + set.least > capacities[nearer]));

@@ -18,7 +18,7 @@ const INTERLEAVED_TREES: usize = 8;
 
 /// The hyperparameters for training a [`Ranker`].
 #[derive(Clone, Copy, Debug)]
-pub struct Growth {
+pub struct BoostingParams {
     pub loss: Loss,
     pub trees: usize,
     /// The depth of every tree, at most 7.
@@ -32,7 +32,7 @@ pub struct Growth {
     pub bins: usize,
 }
 
-impl Growth {
+impl BoostingParams {
     /// Settings that fit the few hundred trials of one search in a few milliseconds.
     pub const QUICK: Self = Self {
         loss: Loss::Rank,

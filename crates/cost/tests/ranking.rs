@@ -1,7 +1,7 @@
 //! Tests the boosted trees on functions whose true order is known.
 
 use fastrand::Rng;
-use tunesmith_cost::{Example, Growth, Loss, Ranker};
+use tunesmith_cost::{BoostingParams, Example, Loss, Ranker};
 
 type Row = [f32; 12];
 
@@ -21,7 +21,7 @@ fn fit(count: usize, mut label: impl FnMut(&Row) -> f32, margin: impl Fn(&Row) -
     let examples: Vec<_> = (rows.iter())
         .map(|row| Example { features: row, label: label(row), margin: margin(row) })
         .collect();
-    Growth::QUICK.fit(&[examples], rng)
+    BoostingParams::QUICK.fit(&[examples], rng)
 }
 
 /// The share of pairs of unseen rows that a score orders as the truth does.
@@ -79,7 +79,8 @@ fn tasks_of_unlike_speeds_teach_one_model_which_survives_being_stored() {
     });
     let examples: Vec<_> = examples.collect();
     for loss in [Loss::Rank, Loss::Squared { scale: 3.0 }] {
-        let ranker = Growth { loss, trees: 61, ..Growth::QUICK }.fit(&examples, rng);
+        let ranker =
+            BoostingParams { loss, trees: 61, ..BoostingParams::QUICK }.fit(&examples, rng);
         let stored = Ranker::from_bytes(ranker.to_bytes());
         assert_eq!(stored.score(&tasks[0][0]), ranker.score(&tasks[0][0]));
         let accuracy = accuracy(|row| stored.score(row), speed);

@@ -23,8 +23,11 @@ impl<'a> Arguments<'a> {
         inputs: &[TensorInfo],
         overridable: &[TensorInfo],
     ) -> Result<Self> {
-        let members: HashSet<_> =
-            inputs.iter().flat_map(|input| input.among(tensors)).map(|(name, _)| name).collect();
+        let members: HashSet<_> = inputs
+            .iter()
+            .flat_map(|input| input.entries_in(tensors))
+            .map(|(name, _)| name)
+            .collect();
         let tensors_only = inputs.iter().chain(overridable).filter(|input| !input.is_list);
         let names: Vec<_> = tensors_only.map(|input| input.name.as_str()).collect();
         let others = tensors.keys().filter(|name| !members.contains(name));
@@ -39,7 +42,8 @@ impl<'a> Arguments<'a> {
         check_names("input", others, &names)?;
 
         let value = |input: &TensorInfo| {
-            let views: Vec<_> = input.among(tensors).map(|(_, tensor)| tensor.view()).collect();
+            let views: Vec<_> =
+                input.entries_in(tensors).map(|(_, tensor)| tensor.view()).collect();
             if views.is_empty() && input.is_optional {
                 Ok(Value::Absent)
             } else if input.is_list {
@@ -48,7 +52,7 @@ impl<'a> Arguments<'a> {
                 Ok(Value::Tensor(input.find(tensors)?.view()))
             }
         };
-        let fed = overridable.iter().flat_map(|input| input.among(tensors));
+        let fed = overridable.iter().flat_map(|input| input.entries_in(tensors));
         let overrides = fed.map(|(name, tensor)| (name.as_str(), tensor.view())).collect();
         Ok(Self { inputs: inputs.iter().map(value).collect::<Result<_>>()?, overrides })
     }

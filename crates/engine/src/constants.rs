@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tunesmith_compile::placement::ConstantPlaces;
 use tunesmith_compile::{
-    ALIGN, Compiled, Error, Identity, Result, allocate, derived, runs_at_load,
+    ALIGN, Compiled, Error, Identity, Result, allocate, derived_identity, runs_at_load,
 };
 use tunesmith_ir::loops::{BufferKind, Phase};
 use tunesmith_ir::{Graph, Node, Tensor};
@@ -141,10 +141,12 @@ fn lay_out(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Co
     {
         let (layer, program) = (&compiled.layers[layer], &compiled.layers[layer].program);
         if runs_at_load(node, &compiled.constant) {
-            let node_identity =
-                derived(&layer.key.task, inputs.iter().filter_map(|input| identities[input.0]));
+            let node_identity = derived_identity(
+                &layer.key.task,
+                inputs.iter().filter_map(|input| identities[input.0]),
+            );
             for (number, output) in (0..).zip(outputs) {
-                identities[output.0] = Some(derived("", [node_identity, number]));
+                identities[output.0] = Some(derived_identity("", [node_identity, number]));
             }
             continue;
         }
@@ -153,7 +155,7 @@ fn lay_out(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Co
                 BufferKind::Argument(number) => {
                     match (&graph.value(inputs[number]).data, identities[inputs[number].0]) {
                         // A table is read a few rows at a time, so it gains nothing from a copy.
-                        (Some(table), _) if node.func.looks_up() => {
+                        (Some(table), _) if node.func.has_lookup() => {
                             layout.places.insert((step, position), Place::Table(Arc::clone(table)));
                             continue;
                         }
@@ -167,7 +169,7 @@ fn lay_out(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Co
                             BufferKind::Argument(number) => identities[inputs[number].0],
                             _ => None,
                         });
-                    (derived(&buffer.name, sources.chain([program.packing()])), None)
+                    (derived_identity(&buffer.name, sources.chain([program.packing()])), None)
                 }
                 _ => continue,
             };

@@ -14,9 +14,9 @@ use crate::output_buffer::OutputBuffer;
 use crate::runner::Runner;
 
 /// The longest axis is padded to a multiple of this, or of an eighth of its size if that is more.
-const LEAST_GRANULE: i64 = 64;
+const MIN_GRANULE: i64 = 64;
 /// Padding may cost this many times the work of the shortest length.
-const MOST_WASTE: f64 = 1.2;
+const MAX_WASTE: f64 = 1.2;
 
 /// The shapes that a plan serves.
 pub struct Range {
@@ -37,7 +37,7 @@ impl Range {
         let growing =
             || items.iter().flatten().filter(|line| line.slope == 1).map(|line| line.first);
         let (shortest, longest) = (growing().min()?, growing().max()?);
-        let granule = LEAST_GRANULE.max((1 << longest.ilog2()) / 8);
+        let granule = MIN_GRANULE.max((1 << longest.ilog2()) / 8);
         // An axis of one element broadcasts, so it is not like a longer one.
         let back = ((longest - 1) % granule).min(shortest - 2);
         items.iter_mut().flatten().for_each(|line| line.first -= line.slope * back);
@@ -97,7 +97,7 @@ impl Growing {
         let work =
             |own: &Imported| own.graph.nodes.iter().map(|node| node.func.flops()).sum::<f64>();
         let (first, last) = (import(0).filter(|_| range.steps >= 2)?, import(range.steps)?);
-        let next = (work(&last) <= MOST_WASTE * work(&first)).then(|| import(1))??;
+        let next = (work(&last) <= MAX_WASTE * work(&first)).then(|| import(1))??;
         holds_between([&first, &next, &last], range.steps).then_some(())?;
         let Bounded { mut graph, outputs } =
             bound([&first.graph, &next.graph, &last.graph], range.steps)?;

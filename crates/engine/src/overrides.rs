@@ -8,7 +8,7 @@ use tunesmith_onnx as onnx;
 
 /// Each set of fed inputs needs its own variant of the model. Beyond this many, the least recently
 /// used is evicted.
-const MOST_VARIANTS: usize = 16;
+const MAX_VARIANTS: usize = 16;
 
 pub struct Overrides {
     pub inputs: Vec<TensorInfo>,
@@ -25,7 +25,7 @@ impl Overrides {
         Self {
             model: (!inputs.is_empty()).then(|| model.clone()),
             inputs,
-            variants: LruCache::new(MOST_VARIANTS).into(),
+            variants: LruCache::new(MAX_VARIANTS).into(),
         }
     }
 

@@ -13,7 +13,7 @@ const LENGTHS: [i64; 2] = [128, 32];
 /// The ends of the first two ranges that a growing cache goes through.
 const TOTALS: [i64; 2] = [64, 128];
 /// Trying a role for each named length takes an import, so only so many are tried.
-const MOST_NAMES: usize = 4;
+const MAX_NAMES: usize = 4;
 
 /// A guess that the model refuses is passed over. Each input's first axis is taken for the batch.
 pub fn rehearse(model: &Model, inputs: &[Signature], plans: &Plans) -> Option<()> {
@@ -25,7 +25,7 @@ pub fn rehearse(model: &Model, inputs: &[Signature], plans: &Plans) -> Option<()
     let mut names = Vec::from_iter(BTreeSet::from_iter(uses.iter().copied()));
     // The rarest first: a sum of lengths is on one mask, and a past is on every layer's cache.
     names.sort_by_key(|name| uses.iter().filter(|own| *own == name).count());
-    names.truncate(MOST_NAMES);
+    names.truncate(MAX_NAMES);
     let import = |shapes: &[Vec<i64>]| model.import_first(shapes).ok();
 
     // All lengths equal; or else one of them the sum of two, as a decoder's mask is.
@@ -42,7 +42,7 @@ pub fn rehearse(model: &Model, inputs: &[Signature], plans: &Plans) -> Option<()
         })?;
     let source = plans.fuse(graph).ok()?;
     // Schedules for an image of another size would be a poor start, and would pack otherwise.
-    (open.is_empty() || source.is_mostly_panels).then_some(())?;
+    (open.is_empty() || source.has_shared_panels).then_some(())?;
     plans.add_segment(source, segment, shapes, None).ok()?;
 
     // One step of a decoder: a single new token, a past, and their sum.

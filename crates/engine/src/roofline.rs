@@ -10,10 +10,10 @@ use tunesmith_ir::{Graph, Target, Task, Value, language};
 use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
 use tunesmith_schedule::Space;
 
-/// A probe is repeated for at least this long, and at least `LEAST_RUNS` times. Its fastest run
+/// A probe is repeated for at least this long, and at least `MIN_RUNS` times. Its fastest run
 /// counts.
 const PROBE_TIME: Duration = Duration::from_millis(10);
-const LEAST_RUNS: usize = 3;
+const MIN_RUNS: usize = 3;
 
 /// The least and most bytes that a bandwidth probe reads. A smaller one ends too soon to be timed,
 /// and a larger one has no lower bandwidth.
@@ -50,7 +50,7 @@ impl Demand {
                     flops: node.func.flops(),
                     activations: values.map(|&id| bytes(graph.value(id))).sum(),
                     // A lookup reads only a little of its table.
-                    weights: if node.func.looks_up() { 0 } else { traffic.per_node[layer] },
+                    weights: if node.func.has_lookup() { 0 } else { traffic.per_node[layer] },
                     between_uses: traffic.between_uses[layer],
                 }
             });
@@ -120,7 +120,7 @@ impl<'a> Roofline<'a> {
         let on_gpu = plan.is_on_gpu().then(|| gpu::Stopwatch::new(&plan, &inputs, &[]));
         let mut on_gpu = on_gpu.transpose().map_err(Error::failed)?;
         let (start, mut runs, mut least) = (Instant::now(), 0, f64::INFINITY);
-        while runs < LEAST_RUNS || start.elapsed() < PROBE_TIME {
+        while runs < MIN_RUNS || start.elapsed() < PROBE_TIME {
             let run = Instant::now();
             least = least.min(match &mut on_gpu {
                 Some(stopwatch) => stopwatch.time(0..plan.calls().len()).map_err(Error::failed)?,

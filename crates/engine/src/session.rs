@@ -32,11 +32,11 @@ pub struct Session {
     outputs: Vec<TensorInfo>,
     overrides: Overrides,
     plans: Plans,
-    body: Body,
+    dispatch: Dispatch,
 }
 
 /// How a session finds the plan for a call.
-enum Body {
+enum Dispatch {
     /// One plan serves every call, so the model has been dropped.
     Fixed(Arc<Executable>),
     /// Plans are compiled from the model as calls arrive. The signatures are those of its inputs,
@@ -47,7 +47,7 @@ enum Body {
 impl Session {
     /// Compiles a model, using whatever the database has for it.
     pub fn new(model: Model, options: &Options) -> Result<Self> {
-        stack::deep(|| Self::compile(model.fed(options), options))
+        stack::deep(|| Self::compile(model.with_fed_initializers(options), options))
     }
 
     fn compile(model: Model, options: &Options) -> Result<Self> {
@@ -60,15 +60,16 @@ impl Session {
         let mut outputs: Vec<_> =
             model.outputs(options)?.iter().map(TensorInfo::declared).collect();
         let overrides = Overrides::new(&model);
-        let body = Body::new(model, signatures, &plans).map_err(|error| error.within(name))?;
-        if let Body::Fixed(executable) = &body {
+        let dispatch =
+            Dispatch::new(model, signatures, &plans).map_err(|error| error.within(name))?;
+        if let Dispatch::Fixed(executable) = &dispatch {
             plans.announce(executable);
             outputs
                 .iter_mut()
                 .zip(&executable.outputs)
                 .for_each(|(output, spec)| output.settle(spec));
         }
-        Ok(Self { inputs, outputs, overrides, plans, body })
+        Ok(Self { inputs, outputs, overrides, plans, dispatch })
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
@@ -147,7 +148,7 @@ impl Session {
     ///
     /// It allocates nothing, unless more calls are under way at once than ever before.
     pub fn run_into(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let Body::Fixed(executable) = &self.body else {
+        let Dispatch::Fixed(executable) = &self.dispatch else {
             return Err(
                 self.here(Error::refused("it is not one plan with fixed shapes, so use `call`"))
             );
@@ -179,9 +180,9 @@ impl Session {
                 return run_model(&variant, &Vec::from_iter(all), caller, limit);
             }
             let views = || inputs.iter().flat_map(Value::tensors);
-            let executable = match &self.body {
-                Body::Fixed(executable) => Arc::clone(executable),
-                Body::Open(model, _) => match model.as_onnx() {
+            let executable = match &self.dispatch {
+                Dispatch::Fixed(executable) => Arc::clone(executable),
+                Dispatch::Open(model, _) => match model.as_onnx() {
                     Some(model) => return run_model(model, inputs, caller, limit),
                     None => self.formula_plan(model, &Vec::from_iter(views().copied()))?,
                 },
@@ -229,7 +230,7 @@ fn run_model(
     Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
 }
 
-impl Body {
+impl Dispatch {
     fn new(model: Model, inputs: Vec<Signature>, plans: &Plans) -> Result<Self> {
         match (model.as_onnx(), onnx::Shapes::default().bind(&inputs)) {
             (None, Ok(shapes)) => {

@@ -15,10 +15,10 @@ const SMALL_BYTES: usize = 16 << 10;
 /// The cache holds only weak pointers, so a block of weights is freed with the last plan that uses
 /// it.
 #[derive(Default)]
-pub struct WeightCache(Mutex<Contents>);
+pub struct WeightCache(Mutex<Tables>);
 
 #[derive(Default)]
-struct Contents {
+struct Tables {
     /// The large weights' identities, by address. The weak pointer keeps the address from being
     /// reused.
     weights: HashMap<usize, (Weak<Tensor>, Identity)>,
@@ -33,7 +33,7 @@ impl WeightCache {
         if weight.bytes().len() <= SMALL_BYTES {
             return XxHash3_128::oneshot(weight.bytes());
         }
-        let Contents { weights, last_identity, .. } = &mut *lock(&self.0);
+        let Tables { weights, last_identity, .. } = &mut *lock(&self.0);
         *last_identity += 1;
         weights
             .entry(Arc::as_ptr(weight).addr())
@@ -49,7 +49,7 @@ impl WeightCache {
 
     /// Records where constants lie in a block.
     pub fn put(&self, memory: &Arc<Memory>, offsets: impl IntoIterator<Item = (Identity, usize)>) {
-        let Contents { weights, places, .. } = &mut *lock(&self.0);
+        let Tables { weights, places, .. } = &mut *lock(&self.0);
         weights.retain(|_, (weight, _)| weight.strong_count() > 0);
         places.retain(|_, (block, _)| block.strong_count() > 0);
         places.extend(

@@ -83,7 +83,7 @@ fn is_eligible(graph: &StageGraph, group: &Group) -> bool {
     group.stages.iter().all(|stage| {
         let terms = stage.body.reduction().map_or(Vec::new(), |(.., term)| term.reads());
         !graph.is_constant(stage.output)
-            && !stage.looks_up()
+            && !stage.has_lookup()
             && terms.iter().all(|read| !graph.is_constant(read.tensor))
     })
 }

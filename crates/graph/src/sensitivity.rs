@@ -46,7 +46,7 @@ pub fn numerics(graph: &StageGraph) -> Vec<Numerics> {
         lower_bounds.shifted[output.0] = lower_bounds.is_shifted_exp(body);
     }
     let (mut hazards, mut levels) = (vec![Hazard::None; count], vec![graph.numerics; count]);
-    graph.handed_on.iter().for_each(|output| hazards[output.0] = Hazard::Anywhere);
+    graph.segment_outputs.iter().for_each(|output| hazards[output.0] = Hazard::Anywhere);
     for stage in stages.into_iter().rev() {
         let hazard = hazards[stage.output.0];
         let mut walk = HazardWalk {

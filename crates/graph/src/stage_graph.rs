@@ -30,7 +30,7 @@ pub struct StageGraph {
     /// The loosest numerics that any stage may have.
     pub numerics: Numerics,
     /// The outputs that a later segment of the model reads, and whose rounding it may magnify.
-    pub handed_on: Vec<TensorId>,
+    pub segment_outputs: Vec<TensorId>,
     inputs: Vec<TensorId>,
     weights: HashMap<TensorId, Arc<Tensor>>,
 }
@@ -43,7 +43,7 @@ impl StageGraph {
             groups: Vec::new(),
             outputs: ids(&graph.outputs),
             numerics: graph.nodes.iter().map(|node| node.func.numerics).min().unwrap_or_default(),
-            handed_on: ids(&graph.handed_on),
+            segment_outputs: ids(&graph.segment_outputs),
             inputs: ids(&graph.inputs),
             weights: HashMap::new(),
         };

@@ -13,7 +13,7 @@ use crate::parts::{Part, parts_of};
 
 pub struct Views {
     /// For each node, whether views have replaced it, so that it needs no kernel.
-    pub is_idle: Vec<bool>,
+    pub needs_no_kernel: Vec<bool>,
     /// For each value, where it lies if it is a view. A whole may itself be a part of another
     /// value.
     pub parts: Vec<Option<Part>>,
@@ -29,8 +29,8 @@ pub fn find_views(graph: &Graph, alignment: i64) -> Views {
         .zip(constant_values(graph))
         .for_each(|(eligible, constant)| *eligible &= !constant);
     graph.inputs.iter().chain(&graph.outputs).for_each(|id| is_eligible[id.0] = false);
-    let (is_idle, parts) = (vec![false; graph.nodes.len()], vec![None; graph.values.len()]);
-    let (mut views, partitioned) = (Views { is_idle, parts }, partitioned_values(graph));
+    let (needs_no_kernel, parts) = (vec![false; graph.nodes.len()], vec![None; graph.values.len()]);
+    let (mut views, partitioned) = (Views { needs_no_kernel, parts }, partitioned_values(graph));
     // A value can lie inside only one other, so concatenations of many parts get first pick:
     // copying a value elsewhere costs less than a kernel that selects among many parts.
     let mut nodes: Vec<_> = graph.nodes.iter().enumerate().collect();
@@ -44,7 +44,7 @@ pub fn find_views(graph: &Graph, alignment: i64) -> Views {
             views.parts[value.0].is_none() && part.start % alignment == 0
         };
         let parts = parts.filter(|parts| parts.iter().all(fits));
-        views.is_idle[position] = parts.is_some();
+        views.needs_no_kernel[position] = parts.is_some();
         parts.into_iter().flatten().for_each(|(value, part)| views.parts[value.0] = Some(part));
     }
     views

@@ -32,7 +32,7 @@ impl Stage {
     }
 
     /// Whether any subscript is data-dependent: see [`Expr::Lookup`].
-    pub fn looks_up(&self) -> bool {
+    pub fn has_lookup(&self) -> bool {
         self.body.any(&|node| matches!(node, Expr::Lookup(..)))
     }
 
@@ -94,8 +94,8 @@ impl Func {
     }
 
     /// Whether any subscript is data-dependent: see [`Expr::Lookup`].
-    pub fn looks_up(&self) -> bool {
-        self.stages.iter().any(Stage::looks_up)
+    pub fn has_lookup(&self) -> bool {
+        self.stages.iter().any(Stage::has_lookup)
     }
 
     /// Extracts one stage as a function. Also returns the id in `self` of each of its arguments.

@@ -49,7 +49,7 @@ impl Gpu {
     pub const WIDEST: i64 = 4;
 
     /// Whether the device has asynchronous copies into shared memory.
-    pub fn copies_in_background(self) -> bool {
+    pub fn has_async_copy(self) -> bool {
         self.capability >= 80
     }
 

@@ -111,7 +111,7 @@ impl Request<'_> {
             draft: Draft { mut graph, guards, evaluations, feeds, .. }, notices, ..
         } = importer;
         if self.body != bodies.main() || obstacle.is_some() {
-            graph.handed_on.clone_from(&graph.outputs);
+            graph.segment_outputs.clone_from(&graph.outputs);
         }
         let is_whole = spans_model
             && guards.is_empty()

@@ -19,7 +19,7 @@ impl Compiler {
     }
 
     /// The compiler that the variable `CC` names, or else `cc`.
-    pub fn usual() -> Self {
+    pub fn from_env() -> Self {
         let named = std::env::var("CC").ok().filter(|named| !named.trim().is_empty());
         Self::new(named.as_deref().unwrap_or("cc").split_whitespace())
     }
@@ -54,7 +54,7 @@ impl Native {
     pub fn find() -> Result<&'static Self, String> {
         static FOUND: OnceLock<Result<Native, String>> = OnceLock::new();
         let found = FOUND.get_or_init(|| {
-            let (compiler, here) = (Compiler::usual(), Path::new("."));
+            let (compiler, here) = (Compiler::from_env(), Path::new("."));
             let version = compiler.run(here, &["--version"])?;
             let is_known = |flag: &&str| compiler.run(here, &[*flag, "-E", "-xc", "-"]).is_ok();
             let processor = ["-march=native", "-mcpu=native"].into_iter().find(is_known);

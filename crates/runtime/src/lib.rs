@@ -18,7 +18,7 @@ pub use code::Code;
 pub use host::Host;
 pub use memory::{Guard, Memory};
 pub use plan::{Call, Place, Plan, Port, RunError, Workspace};
-pub use pool::{Attendance, MOST_THREADS, Pool};
+pub use pool::{MAX_THREADS, Pool, StealCounts};
 
 /// Lists and opens GPUs, compiles for them, and times plans on them.
 pub mod gpu {

@@ -1,6 +1,6 @@
 //! Describes in words which cache holds each of a schedule's working sets.
 
-use tunesmith_cost::reuse::{self, LEVELS, Placed};
+use tunesmith_cost::reuse::{self, LEVELS, PlacedWorkingSet};
 use tunesmith_ir::{Target, Task};
 
 use crate::outline::outline;
@@ -17,7 +17,7 @@ pub fn explain(task: &Task, schedule: &Schedule, target: &Target) -> Vec<String>
     let mut lines = Vec::new();
     for nest in &outline.nests {
         let name = |access: usize| scheduled.name(nest.accesses[access].tensor);
-        for Placed { set, level, .. } in reuse::place(&outline, nest, &target.caches) {
+        for PlacedWorkingSet { set, level, .. } in reuse::place(&outline, nest, &target.caches) {
             // Within the tile, the output is in registers.
             if set.access == 0 && nest.loops[nest.tile_start..].contains(&set.carrier) {
                 continue;

@@ -176,7 +176,7 @@ impl RandomScheduler<'_> {
                 self.attempt(stage, [Primitive::Share(step.clone(), operands[..count].to_vec())]);
             }
         }
-        let has_async_copy = self.target.isa.gpu().is_some_and(Gpu::copies_in_background);
+        let has_async_copy = self.target.isa.gpu().is_some_and(Gpu::has_async_copy);
         let buffers = self.rng.i64(1..=if has_async_copy { 4 } else { 2 });
         self.attempt(stage, [Primitive::Pipeline(buffers)]);
     }

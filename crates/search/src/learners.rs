@@ -1,7 +1,7 @@
 //! The models that learn from one task's trials.
 
 use fastrand::Rng;
-use tunesmith_cost::{Example, Features, Growth, Loss, Ranker, Representation, TreeGru};
+use tunesmith_cost::{BoostingParams, Example, Features, Loss, Ranker, Representation, TreeGru};
 use tunesmith_ir::outline::Outline;
 
 use crate::history::Observation;
@@ -76,7 +76,8 @@ impl Learner for Trees {
     }
 
     fn fit(&mut self, trials: &[Observation], rng: &mut Rng) {
-        let (growth, all) = (Growth { loss: self.loss, ..Growth::QUICK }, examples(trials));
+        let (growth, all) =
+            (BoostingParams { loss: self.loss, ..BoostingParams::QUICK }, examples(trials));
         self.forests = match self.acquisition {
             Acquisition::Score => vec![growth.fit(&[all], rng)],
             _ => Vec::from_iter((0..BOOTSTRAPS).map(|_| {

@@ -2,7 +2,7 @@
 //! correction learned from other tasks, and a correction learned from this task's trials.
 
 use fastrand::Rng;
-use tunesmith_cost::{Example, Features, Growth, Prior, Ranker};
+use tunesmith_cost::{BoostingParams, Example, Features, Prior, Ranker};
 use tunesmith_ir::Target;
 
 use crate::Problem;
@@ -49,7 +49,7 @@ impl LearnedModel {
             examples.collect()
         });
         // Results for other sizes carry over only in part, so use fewer trees and half the rate.
-        let growth = Growth { trees: 24, learning_rate: 0.15, ..Growth::QUICK };
+        let growth = BoostingParams { trees: 24, learning_rate: 0.15, ..BoostingParams::QUICK };
         self.transfer = growth.fit(&Vec::from_iter(examples), rng);
     }
 

@@ -15,14 +15,14 @@ use crate::history::{History, Observation};
 use crate::model::LearnedModel;
 use crate::problem::{Config, Problem};
 use crate::sampler::Sampler;
-use crate::variants::{Judge, VariantQueue};
+use crate::variants::{VariantQueue, VariantRanker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strategy {
     /// Simulated annealing on a cost model that learns from the trials.
     Anneal,
     /// Variants of the fastest trial, ranked by their working sets.
-    Variants(Judge),
+    Variants(VariantRanker),
     Genetic,
     Random,
 }

@@ -23,12 +23,12 @@ pub const SAME_KERNEL: f64 = 1.03;
 
 /// How variants are ranked from the sizes of their working sets.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Judge {
+pub enum VariantRanker {
     Heuristic(Hierarchy),
     Tournament,
 }
 
-impl Judge {
+impl VariantRanker {
     /// Scores each variant, higher for those predicted to be faster.
     fn scores(self, sizes: &[Sizes]) -> Vec<f64> {
         match self {
@@ -55,7 +55,7 @@ impl VariantQueue {
         &mut self,
         batch: &mut Batch<impl Problem>,
         count: usize,
-        (judge, centre): (Judge, &[u16]),
+        (judge, centre): (VariantRanker, &[u16]),
         target: &Target,
         rng: &mut Rng,
     ) {

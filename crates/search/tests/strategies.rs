@@ -8,8 +8,8 @@ use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru, 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Index, Interval, Isa, Target, TensorId, Var};
 use tunesmith_search::{
-    Acquisition, Config, Judge, LearnedModel, Learner, Problem, SAME_KERNEL, Searcher, Strategy,
-    Trees,
+    Acquisition, Config, LearnedModel, Learner, Problem, SAME_KERNEL, Searcher, Strategy, Trees,
+    VariantRanker,
 };
 
 const STRATEGIES: [Strategy; 3] = [Strategy::Anneal, Strategy::Genetic, Strategy::Random];
@@ -208,7 +208,7 @@ fn variants_keep_the_microkernel_and_come_in_the_order_of_their_working_sets() {
         (Hierarchy([1.0, 4.0, 30.0, 200.0]), vec![5, 1, 2, 2, 4, 0, 0, 0, 0, 0]);
     let outline = |config: &Config| Matmul.outline(config).unwrap().1;
     let compute = |config: &Config| Features::new(&outline(config), &TARGET).compute;
-    let mut searcher = searcher(Strategy::Variants(Judge::Heuristic(hierarchy)), 0);
+    let mut searcher = searcher(Strategy::Variants(VariantRanker::Heuristic(hierarchy)), 0);
     searcher.first_guess = Some(centre.clone());
     let variants = propose(&mut searcher, &Matmul, 16);
     assert!(variants.iter().all(|config| compute(config) <= SAME_KERNEL * compute(&centre)));

@@ -22,12 +22,12 @@ pub struct Database {
 impl Database {
     /// Opens for reading only. A missing or empty file is a database with no records.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::open_with_patience(path, open::BUSY_TIMEOUT)
+        Self::open_with_timeout(path, open::BUSY_TIMEOUT)
     }
 
     /// Like [`Self::open`], but this call and each later query wait at most `patience` for another
     /// process's lock.
-    pub fn open_with_patience(path: &Path, patience: Duration) -> Result<Self, Error> {
+    pub fn open_with_timeout(path: &Path, patience: Duration) -> Result<Self, Error> {
         Self::new(path, open::for_reading(path, patience))
     }
 

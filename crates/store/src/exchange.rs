@@ -19,8 +19,8 @@ pub struct Record {
     pub release: String,
     pub time: i64,
     #[serde(flatten)]
-    pub body: Body,
-    /// This and `layouts` are empty for [`Body::Layouts`], whose `task` stands for a whole graph.
+    pub body: RecordBody,
+    /// This and `layouts` are empty for [`RecordBody::Layouts`], whose `task` stands for a whole graph.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub expression: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -30,7 +30,7 @@ pub struct Record {
 /// The fields that depend on which table a record belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Body {
+pub enum RecordBody {
     Trial {
         schedule: String,
         space: Option<String>,
@@ -59,11 +59,11 @@ pub struct Tally {
     pub faults: Vec<(usize, String)>,
 }
 
-type BodyReader = fn(&Row) -> rusqlite::Result<Body>;
+type BodyReader = fn(&Row) -> rusqlite::Result<RecordBody>;
 
 const TABLES: [(&str, BodyReader); 3] = [
     ("SELECT * FROM trials JOIN tasks ON key = task ORDER BY id", |row| {
-        Ok(Body::Trial {
+        Ok(RecordBody::Trial {
             schedule: row.get("schedule")?,
             space: row.get("space")?,
             knobs: row.get("knobs")?,
@@ -72,7 +72,7 @@ const TABLES: [(&str, BodyReader); 3] = [
         })
     }),
     ("SELECT * FROM winners JOIN tasks ON key = task ORDER BY id", |row| {
-        Ok(Body::Winner {
+        Ok(RecordBody::Winner {
             schedule: row.get("schedule")?,
             seconds: row.get("seconds")?,
             exact: row.get("exact")?,
@@ -80,7 +80,7 @@ const TABLES: [(&str, BodyReader); 3] = [
         })
     }),
     ("SELECT *, graph AS task, '' AS expression, '' AS layouts FROM layouts ORDER BY id", |row| {
-        Ok(Body::Layouts { sides: row.get("sides")? })
+        Ok(RecordBody::Layouts { sides: row.get("sides")? })
     }),
 ];
 
@@ -118,7 +118,7 @@ impl Database {
 
     /// Adds, in one transaction, the wanted records of `other` that this database lacks.
     pub fn merge(&self, other: &Self, is_wanted: impl Fn(&Record) -> bool) -> Result<Tally, Error> {
-        let (mut importer, mut position) = (Importer::begin(self)?, 0);
+        let (mut importer, mut position) = (RecordImporter::begin(self)?, 0);
         other.for_each_record(|record| {
             position += 1;
             if is_wanted(&record) { importer.offer(position, &record) } else { Ok(()) }
@@ -128,7 +128,7 @@ impl Database {
 }
 
 /// Adds records in one transaction, and skips those that the database already has.
-pub(crate) struct Importer<'a> {
+pub(crate) struct RecordImporter<'a> {
     database: &'a Database,
     transaction: Transaction<'a>,
     /// For each [`identity`], how many stored copies no incoming record has matched yet. Copies are
@@ -145,7 +145,7 @@ fn identity(hasher: &RandomState, record: &Record) -> u64 {
     hasher.hash_one((task, device, isa, threads, release, time, format!("{body:?}")))
 }
 
-impl<'a> Importer<'a> {
+impl<'a> RecordImporter<'a> {
     pub fn begin(database: &'a Database) -> Result<Self, Error> {
         let transaction = database.begin_writing().map_err(|error| database.error(error))?;
         let (mut unmatched, hasher) = (HashMap::new(), RandomState::new());
@@ -178,26 +178,26 @@ impl<'a> Importer<'a> {
         let run = |query, arguments: &[&dyn rusqlite::ToSql]| {
             self.transaction.prepare_cached(query)?.execute(arguments).map(drop)
         };
-        if !matches!(body, Body::Layouts { .. }) {
+        if !matches!(body, RecordBody::Layouts { .. }) {
             run(
                 "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?)",
                 params![task, record.expression, record.layouts],
             )?;
         }
         match body {
-            Body::Trial { schedule, space, knobs, seconds, failure } => run(
+            RecordBody::Trial { schedule, space, knobs, seconds, failure } => run(
                 "INSERT INTO trials
                  (task, device, isa, threads, release, time, schedule, space, knobs, seconds, failure)
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 params![task, device, isa, threads, release, time, schedule, space, knobs, seconds, failure],
             ),
-            Body::Winner { schedule, seconds, exact, overall } => run(
+            RecordBody::Winner { schedule, seconds, exact, overall } => run(
                 "INSERT INTO winners
                  (task, device, isa, threads, release, time, schedule, seconds, exact, overall)
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 params![task, device, isa, threads, release, time, schedule, seconds, exact, overall],
             ),
-            Body::Layouts { sides } => run(
+            RecordBody::Layouts { sides } => run(
                 "INSERT INTO layouts (graph, device, isa, threads, release, time, sides)
                  VALUES (?, ?, ?, ?, ?, ?, ?)",
                 params![task, device, isa, threads, release, time, sides],

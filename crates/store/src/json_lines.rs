@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::exchange::Importer;
+use crate::exchange::RecordImporter;
 use crate::{Cause, Database, Error, Record, Tally, schema};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -29,7 +29,7 @@ impl Database {
     /// Errors refer to the file as `name`.
     pub fn import(&self, name: &Path, file: impl BufRead) -> Result<Tally, Error> {
         let refuse = |cause| Error { path: name.to_owned(), cause };
-        let mut importer = Importer::begin(self)?;
+        let mut importer = RecordImporter::begin(self)?;
         for (number, line) in (1..).zip(file.split(b'\n')) {
             let line = line.map_err(|error| refuse(error.into()))?;
             let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();

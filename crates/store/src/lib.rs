@@ -15,6 +15,6 @@ mod schema;
 
 pub use database::Database;
 pub use error::{Cause, Error};
-pub use exchange::{Body, Record, Tally};
-pub use maintenance::{Counts, Summary};
+pub use exchange::{Record, RecordBody, Tally};
+pub use maintenance::{Counts, KeySummary};
 pub use records::{Configuration, Key, TaskText, Trial, Winner};

@@ -4,7 +4,7 @@ use crate::{Database, Error, Key, format};
 
 /// An overview of the records under one key.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Summary {
+pub struct KeySummary {
     pub key: Key,
     pub expression: String,
     pub trials: usize,
@@ -28,7 +28,7 @@ impl Counts {
 
 impl Database {
     /// A summary of each key, sorted by device, instruction set, threads and task.
-    pub fn summaries(&self) -> Result<Vec<Summary>, Error> {
+    pub fn summaries(&self) -> Result<Vec<KeySummary>, Error> {
         let mut summaries = self.rows(
             "SELECT task, device, isa, threads, expression, sum(is_trial) FROM (
                 SELECT task, device, isa, threads, 1 AS is_trial FROM trials
@@ -39,7 +39,7 @@ impl Database {
                 let (threads, trials) =
                     (row.get::<_, u32>(3)? as usize, row.get::<_, u32>(5)? as usize);
                 let key = Key { task: row.get(0)?, device: row.get(1)?, isa: row.get(2)?, threads };
-                Ok(Summary { key, expression: row.get(4)?, trials, seconds: None })
+                Ok(KeySummary { key, expression: row.get(4)?, trials, seconds: None })
             },
         )?;
         for summary in &mut summaries {

@@ -14,7 +14,7 @@ use crate::search;
 use crate::search::{Space, SpaceProblem};
 
 /// A user's searcher counts as exhausted after this many calls in a row that give nothing new.
-const MOST_FRUITLESS_ASKS: usize = 200;
+const MAX_FRUITLESS_ASKS: usize = 200;
 
 enum Proposer {
     BuiltIn(Box<Searcher>),
@@ -140,7 +140,7 @@ impl Explorer {
                 (0, Proposer::BuiltIn(searcher)) => {
                     searcher.propose(&self.problem, count, Instant::now() + time_limit, stop)
                 }
-                (0, Proposer::Own(_)) if attempts > MOST_FRUITLESS_ASKS => break,
+                (0, Proposer::Own(_)) if attempts > MAX_FRUITLESS_ASKS => break,
                 (0, Proposer::Own(searcher)) => searcher.ask(count),
                 (some, _) => self.starting_points.drain(..some).collect(),
             };

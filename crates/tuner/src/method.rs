@@ -8,7 +8,7 @@ use tunesmith_compile::{Error, Options, Records, Result};
 use tunesmith_cost::{Features, Hierarchy, Prior, TreeGru};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Schedule, outline_of};
-use tunesmith_search::{Judge, LearnedModel, Strategy};
+use tunesmith_search::{LearnedModel, Strategy, VariantRanker};
 use tunesmith_store::Key;
 
 use crate::context::Context;
@@ -22,7 +22,7 @@ use crate::{CostModel, Search, TuneOptions};
 /// How many of the prior's best configurations are measured before the searcher is first asked.
 pub const STARTING_POINTS: usize = 16;
 /// The most winners of other sizes and devices that a task tries.
-const MOST_BORROWED: usize = 6;
+const MAX_BORROWED: usize = 6;
 /// Transfer learning uses this many trials from each of this many other sizes of the operator, and
 /// spends at most this long on computing their features.
 const TRIALS_PER_RELATIVE: usize = 96;
@@ -75,9 +75,9 @@ impl Method<'_> {
             (Search::Random, _) => (Strategy::Random, 0),
             (Search::Genetic, _) => (Strategy::Genetic, STARTING_POINTS),
             (_, CostModel::Reuse) => {
-                (Strategy::Variants(Judge::Heuristic(hierarchy(&selection, context)?)), 0)
+                (Strategy::Variants(VariantRanker::Heuristic(hierarchy(&selection, context)?)), 0)
             }
-            (_, CostModel::Tournament) => (Strategy::Variants(Judge::Tournament), 0),
+            (_, CostModel::Tournament) => (Strategy::Variants(VariantRanker::Tournament), 0),
             (_, learned) => {
                 match learned {
                     CostModel::TreeGru => model.learner = Box::new(TreeGru::new(rng)),
@@ -101,7 +101,7 @@ impl Method<'_> {
             let others = rated
                 .map(|(_, schedule)| schedule.to_string())
                 .filter(|text| *text != selection.reference);
-            borrowed.extend(others.take(MOST_BORROWED));
+            borrowed.extend(others.take(MAX_BORROWED));
         }
         let mut explorer = Explorer::built_in(space, strategy, model, starts, seed);
         explorer.borrowed = borrowed;
@@ -142,7 +142,7 @@ fn transfer_samples(
             Some((Features::new(&outline, target), *seconds))
         }))
     };
-    Ok(records.relatives(key, task, RELATIVES)?.into_iter().map(of_relative).collect())
+    Ok(records.trials_of_other_sizes(key, task, RELATIVES)?.into_iter().map(of_relative).collect())
 }
 
 #[cfg(test)]

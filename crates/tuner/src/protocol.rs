@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 use tunesmith_compile::{Error, GpuRequest, Result};
 use tunesmith_ir::{Caches, Isa, Target, Task};
-use tunesmith_runtime::{Host, MOST_THREADS};
+use tunesmith_runtime::{Host, MAX_THREADS};
 
 use crate::FailureCause;
 
@@ -68,8 +68,7 @@ impl Subject {
     pub fn verify(&self) -> Result<()> {
         let Self { task, target } = self;
         let Caches { l1, l2, l3 } = target.caches;
-        if !(1..=MOST_THREADS).contains(&target.threads)
-            || [l1, l2, l3].iter().any(|&size| size < 1)
+        if !(1..=MAX_THREADS).contains(&target.threads) || [l1, l2, l3].iter().any(|&size| size < 1)
         {
             return Err(Error::refused("the target is impossible"));
         }

@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use tunesmith_compile::{Error, FARTHEST, Model, Options, Result};
+use tunesmith_compile::{Error, Model, NEARBY_FACTOR, Options, Result};
 
 use crate::rounds::tune_one_size;
 use crate::{Event, Progress, TuneOptions, TuneReport};
 
-const MOST_POINTS: usize = 64;
+const MAX_POINTS: usize = 64;
 
 /// A size for each named dimension.
 type DimSizes = BTreeMap<String, i64>;
@@ -32,9 +32,9 @@ pub fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<Vec<DimS
             .iter()
             .flat_map(|point| sizes(range).into_iter().map(move |size| with(point, size)))
             .collect();
-        if points.len() > MOST_POINTS {
+        if points.len() > MAX_POINTS {
             return Err(Error::refused(format!(
-                "the ranges need over {MOST_POINTS} sizes tuned; narrow them"
+                "the ranges need over {MAX_POINTS} sizes tuned; narrow them"
             )));
         }
     }
@@ -44,7 +44,7 @@ pub fn points(ranges: &BTreeMap<String, RangeInclusive<i64>>) -> Result<Vec<DimS
 /// Both ends of the range, and enough sizes between them that every size is near a tuned one.
 fn sizes(range: &RangeInclusive<i64>) -> Vec<i64> {
     let next = |&size: &i64| {
-        (size < *range.end()).then(|| size.saturating_mul(FARTHEST).clamp(1, *range.end()))
+        (size < *range.end()).then(|| size.saturating_mul(NEARBY_FACTOR).clamp(1, *range.end()))
     };
     std::iter::successors(Some(*range.start()), next).collect()
 }

@@ -32,7 +32,7 @@ const TIMEOUT_RUNS: f64 = 40.0;
 /// The time that an external compiler may take for one candidate, and the most candidates that are
 /// compiled in parallel.
 const COMPILER_TIMEOUT: Duration = Duration::from_secs(20);
-const MOST_AT_ONCE: usize = 64;
+const MAX_AT_ONCE: usize = 64;
 
 /// A first guess at what a trial costs in seconds, besides its runs.
 const TRIAL_OVERHEAD: f64 = 3e-3;
@@ -332,7 +332,7 @@ impl<'a> TaskTuner<'a> {
             .host
             .as_ref()
             .filter(|_| is_parallel)
-            .map_or(1, |host| host.threads.min(MOST_AT_ONCE))
+            .map_or(1, |host| host.threads.min(MAX_AT_ONCE))
     }
 
     /// Times candidates on all workers while there is time. The first candidate is always timed.

@@ -12,7 +12,7 @@ use super::escape;
 
 const HEIGHT: u32 = 260;
 /// The most ticks on one axis.
-const MOST_TICKS: usize = 8;
+const MAX_TICKS: usize = 8;
 /// Axes reach no further than these magnitudes, so that the arithmetic for ticks stays exact
 /// enough.
 const SMALLEST: f64 = 1e-9;
@@ -71,7 +71,7 @@ impl ChartAxis {
     /// A logarithmic axis allows at most one tick a decade, so that all fall on whole exponents.
     fn most_ticks(&self) -> usize {
         let powers = (self.range.end - self.range.start) as usize + 1;
-        if self.is_logarithmic { powers.min(MOST_TICKS) } else { MOST_TICKS }
+        if self.is_logarithmic { powers.min(MAX_TICKS) } else { MAX_TICKS }
     }
 
     fn tick_label(&self, position: f64) -> String {

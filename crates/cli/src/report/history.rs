@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use tunesmith_compile::{Compiled, Records, Result};
 use tunesmith_schedule::estimate;
-use tunesmith_store::{Body, Key};
+use tunesmith_store::{Key, RecordBody};
 
 /// Records further apart than this many seconds are from different runs.
 const LONGEST_PAUSE: i64 = 10;
 /// About the most trials that the whole page plots.
-const MOST_TRIALS: usize = 3000;
+const MAX_TRIALS: usize = 3000;
 
 #[derive(Clone, Default)]
 pub struct TuningHistory {
@@ -55,7 +55,7 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<TuningHistory
         (*reading, previous) = (total, time);
     }
 
-    let stride = bodies.values().map(Vec::len).sum::<usize>().div_ceil(MOST_TRIALS).max(1);
+    let stride = bodies.values().map(Vec::len).sum::<usize>().div_ceil(MAX_TRIALS).max(1);
     let histories = compiled.layers.iter().map(|layer| {
         let mut bodies = bodies[&layer.key].clone();
         bodies.sort_by_key(|&(time, _)| time);
@@ -63,7 +63,7 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<TuningHistory
         let exact_only = layer.task.func.numerics.keeps_terms();
         for (time, body) in bodies {
             match body {
-                Body::Trial { schedule, seconds, .. } => {
+                RecordBody::Trial { schedule, seconds, .. } => {
                     if let Some(seconds) = seconds.filter(|_| history.trials % stride == 0) {
                         let cycles = schedule.parse().ok().and_then(|schedule| {
                             estimate(&layer.task, &schedule, &compiled.target)
@@ -72,7 +72,7 @@ pub fn read(compiled: &Compiled, records: &Records) -> Result<(Vec<TuningHistory
                     }
                     history.trials += 1;
                 }
-                Body::Winner { seconds, exact: is_exact, overall, .. }
+                RecordBody::Winner { seconds, exact: is_exact, overall, .. }
                     if (exact_only && is_exact) || (!exact_only && overall) =>
                 {
                     history.winners.push([clock[&time], seconds]);

@@ -32,7 +32,7 @@ const EARLY_START: &str =
 
 impl Dialect for CudaDialect {
     fn prelude(&self, _: i64) -> String {
-        [PRELUDE, if self.0.copies_in_background() { COPIES } else { "" }].concat()
+        [PRELUDE, if self.0.has_async_copy() { COPIES } else { "" }].concat()
     }
 
     fn open(&self, launch: &Launch, buffers: &[KernelBuffer]) -> Vec<String> {

@@ -21,11 +21,11 @@ use crate::{Error, Options, Result, TensorInfo, random, text_file};
 #[derive(Clone, Debug)]
 pub struct Model {
     name: String,
-    contents: Arc<Contents>,
+    kind: Arc<ModelKind>,
 }
 
 #[derive(Debug)]
-enum Contents {
+enum ModelKind {
     Onnx(onnx::Model),
     Formula { definition: Deep<Definition>, text: String },
 }
@@ -43,13 +43,13 @@ impl Model {
         } else {
             onnx::Model::open(path).map_err(|error| onnx_error(error, &name))?
         };
-        Ok(Self { name, contents: Arc::new(Contents::Onnx(model)) })
+        Ok(Self { name, kind: Arc::new(ModelKind::Onnx(model)) })
     }
 
     /// Reads an ONNX model from memory. Its weights must be inside it, not in external files.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
         let model = onnx::Model::decode(bytes).map_err(|error| onnx_error(error, "model"))?;
-        Ok(Self { name: "model".to_owned(), contents: Arc::new(Contents::Onnx(model)) })
+        Ok(Self { name: "model".to_owned(), kind: Arc::new(ModelKind::Onnx(model)) })
     }
 
     /// Parses a formula in the `.te` language.
@@ -75,7 +75,7 @@ impl Model {
     fn formula(name: String, text: String) -> Result<Self> {
         let parsed = stack::deep(|| Definition::parse(&text));
         let definition = Deep::new(parsed.map_err(|e| formula_error(&e, &name, &text))?);
-        Ok(Self { name, contents: Arc::new(Contents::Formula { definition, text }) })
+        Ok(Self { name, kind: Arc::new(ModelKind::Formula { definition, text }) })
     }
 }
 
@@ -87,19 +87,17 @@ impl Model {
     }
 
     pub fn as_onnx(&self) -> Option<&onnx::Model> {
-        if let Contents::Onnx(model) = &*self.contents { Some(model) } else { None }
+        if let ModelKind::Onnx(model) = &*self.kind { Some(model) } else { None }
     }
 
     /// Turns each initializer that has an array in `options.inputs` from a weight into an input.
-    pub fn fed(self, options: &Options) -> Self {
+    pub fn with_fed_initializers(self, options: &Options) -> Self {
         let is_fed = |name: &str| options.inputs.contains_key(name);
         match self
             .as_onnx()
             .filter(|model| model.overridable().iter().any(|input| is_fed(&input.name)))
         {
-            Some(model) => {
-                Self { contents: Arc::new(Contents::Onnx(model.feeding(is_fed))), ..self }
-            }
+            Some(model) => Self { kind: Arc::new(ModelKind::Onnx(model.feeding(is_fed))), ..self },
             None => self,
         }
     }
@@ -111,12 +109,12 @@ impl Model {
 
     /// The type that each input, and each of a formula's `const` arguments, runs as.
     pub fn dtypes(&self) -> BTreeMap<&str, DType> {
-        match &*self.contents {
-            Contents::Onnx(model) => {
+        match &*self.kind {
+            ModelKind::Onnx(model) => {
                 let inputs = model.inputs().iter().chain(model.overridable());
                 inputs.map(|input| (&*input.name, input.element.carrier())).collect()
             }
-            Contents::Formula { definition, .. } => definition
+            ModelKind::Formula { definition, .. } => definition
                 .parameters()
                 .iter()
                 .map(|parameter| (&*parameter.name, parameter.dtype))
@@ -128,20 +126,21 @@ impl Model {
     pub fn inputs(&self, options: &Options) -> Result<Vec<Signature>> {
         let inputs = || {
             let mut shapes = input_shapes(options)?;
-            let inputs = match &*self.contents {
-                Contents::Onnx(model) => {
+            let inputs = match &*self.kind {
+                ModelKind::Onnx(model) => {
                     for list in model
                         .inputs()
                         .iter()
                         .filter(|input| input.is_list)
                         .map(TensorInfo::declared)
                     {
-                        list.among(&options.inputs).for_each(|(name, _)| _ = shapes.remove(name));
+                        list.entries_in(&options.inputs)
+                            .for_each(|(name, _)| _ = shapes.remove(name));
                     }
                     onnx::Shapes { dims: options.dims.clone(), inputs: shapes }
                         .narrow(model.inputs())?
                 }
-                Contents::Formula { definition, .. } => {
+                ModelKind::Formula { definition, .. } => {
                     let sizes = bind_dims(definition.parameters(), &options.dims, &shapes)?;
                     let dim = |dim: &Dim| match dim {
                         Dim::Fixed(size) => onnx::Dim::Fixed(*size),
@@ -169,9 +168,9 @@ impl Model {
 
     /// The outputs of a call, as far as they are known without running it.
     pub fn outputs(&self, options: &Options) -> Result<Vec<Signature>> {
-        let (definition, text) = match &*self.contents {
-            Contents::Onnx(model) => return Ok(model.outputs().to_vec()),
-            Contents::Formula { definition, text } => (definition, text),
+        let (definition, text) = match &*self.kind {
+            ModelKind::Onnx(model) => return Ok(model.outputs().to_vec()),
+            ModelKind::Formula { definition, text } => (definition, text),
         };
         // The outputs' types and ranks do not depend on sizes, so any that the formula accepts will
         // do.
@@ -211,7 +210,7 @@ impl Model {
 
     /// Imports the model as one graph, or refuses it if it is not one plan with fixed shapes.
     pub fn import_whole(mut self, options: &Options) -> Result<ImportedModel> {
-        self = self.fed(options);
+        self = self.with_fed_initializers(options);
         let (signatures, in_model) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
         let shapes = onnx::Shapes::default().bind(&signatures).map_err(in_model)?;
         let (graph, feeds, notices, empty) = match self.as_onnx() {
@@ -245,7 +244,7 @@ impl Model {
 
     /// A formula's graph, with its `const` arguments as weights.
     pub fn formula_graph(&self, options: &Options) -> Result<Graph> {
-        let Contents::Formula { definition, text } = &*self.contents else {
+        let ModelKind::Formula { definition, text } = &*self.kind else {
             return Err(Error::failed("the model is no formula"));
         };
         let in_model = |error: Error| error.within(&self.name);

@@ -18,13 +18,13 @@ use twox_hash::XxHash3_128;
 use crate::sync::lock;
 use crate::{Error, Result};
 
-const MOST_IN_MEMORY: usize = 256;
+const MAX_IN_MEMORY: usize = 256;
 /// The oldest files are deleted when the cache folder holds more than this many bytes.
-const MOST_ON_DISK: u64 = 512 << 20;
+const MAX_ON_DISK: u64 = 512 << 20;
 
 /// Where to cache a compiled binary.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
+pub enum CachePolicy {
     /// In memory only, as suits the tuner's thousands of candidates.
     InMemory,
     /// In memory and in the cache folder.
@@ -38,10 +38,10 @@ struct CacheEntry {
 }
 
 static RECENT: LazyLock<Mutex<LruCache<u128, CacheEntry>>> =
-    LazyLock::new(|| LruCache::new(MOST_IN_MEMORY).into());
+    LazyLock::new(|| LruCache::new(MAX_IN_MEMORY).into());
 
 /// Compiles `source` for `gpu`, or as C if there is none, unless the result is cached.
-pub fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>> {
+pub fn build(source: &Source, gpu: Option<Gpu>, keep: CachePolicy) -> Result<Arc<Code>> {
     let device = gpu.map(Device::open).transpose().map_err(Error::refused)?;
     if let Some(device) = device.filter(|_| source.needs_f64) {
         device.require_f64().map_err(Error::refused)?;
@@ -63,7 +63,8 @@ pub fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>>
     // Some drivers return a binary only if it is requested when compiling. So an entry with an
     // empty binary must be compiled again before it can go to disk.
     let is_enough = |entry: &CacheEntry| {
-        keep == Keep::InMemory || entry.binary.as_ref().is_none_or(|binary| !binary.is_empty())
+        keep == CachePolicy::InMemory
+            || entry.binary.as_ref().is_none_or(|binary| !binary.is_empty())
     };
     let mut entry = match in_memory.filter(is_enough).or_else(on_disk) {
         Some(entry) => entry,
@@ -72,7 +73,7 @@ pub fn build(source: &Source, gpu: Option<Gpu>, keep: Keep) -> Result<Arc<Code>>
             CacheEntry { code: code.into(), binary: Some(binary) }
         }
     };
-    if let Some(binary) = entry.binary.take_if(|_| keep == Keep::OnDisk) {
+    if let Some(binary) = entry.binary.take_if(|_| keep == CachePolicy::OnDisk) {
         write(key, &binary);
     }
     let code = Arc::clone(&entry.code);
@@ -84,11 +85,11 @@ fn compile(
     text: &str,
     source: &Source,
     device: Option<&'static Device>,
-    keep: Keep,
+    keep: CachePolicy,
 ) -> Result<(Code, Vec<u8>), String> {
     match device {
         Some(device) => device
-            .compile(text, &source.launches, keep == Keep::OnDisk)
+            .compile(text, &source.launches, keep == CachePolicy::OnDisk)
             .map(|(module, binary)| (module.into(), binary)),
         None => {
             let binary = cc::Native::find()?.compile(text)?;
@@ -132,7 +133,7 @@ fn write(key: u128, binary: &[u8]) -> Option<()> {
     static PRUNED: Once = Once::new();
     let folder = folder()?;
     fs::create_dir_all(&folder).ok()?;
-    PRUNED.call_once(|| _ = prune(&folder, MOST_ON_DISK));
+    PRUNED.call_once(|| _ = prune(&folder, MAX_ON_DISK));
     let mut file = tempfile::NamedTempFile::new_in(&folder).ok()?;
     file.write_all(&[binary, &hash(binary).to_le_bytes()].concat()).ok()?;
     file.persist(folder.join(format!("{key:032x}.{SUFFIX}"))).ok().map(drop)

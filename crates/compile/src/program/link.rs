@@ -6,7 +6,7 @@ use tunesmith_ir::loops::Phase;
 use tunesmith_runtime::{Call, Place, Plan, Port};
 
 use super::Program;
-use super::binaries::Keep;
+use super::binaries::CachePolicy;
 use crate::Result;
 
 /// Builds a plan from programs for one target.
@@ -43,7 +43,7 @@ impl Linker {
         self.scratch_bytes = self.scratch_bytes.max(program.lowered.scratch_bytes());
         let kernels = program.lowered.kernels.iter().enumerate();
         for (number, kernel) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
-            let (code, args) = (Arc::clone(program.code(Keep::OnDisk)?), places.to_vec());
+            let (code, args) = (Arc::clone(program.code(CachePolicy::OnDisk)?), places.to_vec());
             let entry = program.native().map_or(number, |object| object.entries[number]);
             self.calls.push(Call { code, entry, args, work: kernel.work() });
         }

@@ -12,10 +12,10 @@ use tunesmith_ir::{Isa, Target, Task};
 use tunesmith_runtime::{Code, Host, Memory, RunError};
 use tunesmith_schedule::Schedule;
 
-pub use self::binaries::Keep;
+pub use self::binaries::CachePolicy;
 pub use self::link::Linker;
-pub use self::standalone::{StandalonePlan, Written};
-use crate::identity::{Identity, derived};
+pub use self::standalone::{StandalonePlan, WrittenBuffers};
+use crate::identity::{Identity, derived_identity};
 use crate::{Error, Result};
 
 /// The alignment of buffers that share one block of memory: a cache line.
@@ -90,7 +90,7 @@ impl Program {
 
     /// Loads the code on first use. A program for another kind of CPU is compiled as C instead, so
     /// that an export for that CPU can pack its weights here.
-    pub fn code(&self, keep: Keep) -> Result<&Arc<Code>> {
+    pub fn code(&self, keep: CachePolicy) -> Result<&Arc<Code>> {
         if let Some(code) = self.code.get() {
             return Ok(code);
         }
@@ -117,7 +117,7 @@ impl Program {
     /// A hash of the load kernels, equal for programs that pack their constants in the same way.
     pub fn packing(&self) -> Identity {
         let sizes = self.buffers(Phase::Load).map(|(_, buffer)| buffer.bytes() as Identity);
-        *self.packing.get_or_init(|| derived(&self.lowered.load_text(), sizes))
+        *self.packing.get_or_init(|| derived_identity(&self.lowered.load_text(), sizes))
     }
 }
 

@@ -8,7 +8,7 @@ use super::{ALIGN, Program, allocate, run_error};
 use crate::{Error, Result};
 
 /// The buffers that a phase has written, by their positions in the lowered function.
-pub type Written = std::collections::BTreeMap<usize, Memory>;
+pub type WrittenBuffers = std::collections::BTreeMap<usize, Memory>;
 
 /// A plan that runs one phase of one program.
 pub struct StandalonePlan {
@@ -54,8 +54,8 @@ impl Program {
     }
 
     /// Runs the load kernels, which read only the constant ones among `arguments`.
-    pub fn pack(&self, pool: &Pool, arguments: &[&[u8]]) -> Result<Written> {
-        self.run_phase(Phase::Load, pool, arguments, &Written::new(), allocate)
+    pub fn pack(&self, pool: &Pool, arguments: &[&[u8]]) -> Result<WrittenBuffers> {
+        self.run_phase(Phase::Load, pool, arguments, &WrittenBuffers::new(), allocate)
     }
 
     /// Packs, runs once and returns the task's outputs, whose memory comes from `allocate`.
@@ -73,7 +73,7 @@ impl Program {
             };
             Some((number, memory))
         });
-        Ok(numbered.collect::<Written>().into_values().collect())
+        Ok(numbered.collect::<WrittenBuffers>().into_values().collect())
     }
 
     /// Like [`Self::run_once`], but writes the task's only output to the start of `destination`.
@@ -93,7 +93,7 @@ impl Program {
         &self,
         buffer: usize,
         arguments: &[&'a [u8]],
-        packed: &'a Written,
+        packed: &'a WrittenBuffers,
     ) -> &'a [u8] {
         match self.lowered.buffers[buffer].kind {
             BufferKind::Argument(number) => arguments[number],
@@ -106,9 +106,9 @@ impl Program {
         phase: Phase,
         pool: &Pool,
         arguments: &[&[u8]],
-        packed: &Written,
+        packed: &WrittenBuffers,
         allocate: impl Fn(usize) -> Result<Memory>,
-    ) -> Result<Written> {
+    ) -> Result<WrittenBuffers> {
         let standalone = self.standalone(phase)?;
         let written = standalone.plan.outputs().iter().map(|port| allocate(port.bytes));
         let mut written = written.collect::<Result<Vec<_>>>()?;
@@ -122,7 +122,7 @@ impl Program {
         StandalonePlan { plan, inputs, .. }: &StandalonePlan,
         pool: &Pool,
         arguments: &[&[u8]],
-        packed: &Written,
+        packed: &WrittenBuffers,
         outputs: &mut [&mut [u8]],
     ) -> Result<()> {
         let inputs: Vec<_> = inputs.iter().map(|&b| self.contents(b, arguments, packed)).collect();

@@ -16,7 +16,7 @@ use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
 use self::device_similarity::{ELSEWHERE, Similarity};
 use self::loop_signature::LoopSignature;
-use self::shape_distance::{FARTHEST, ShapeDistance};
+use self::shape_distance::{NEARBY_FACTOR, ShapeDistance};
 use self::store::RecordStore;
 use crate::message::list;
 use crate::{Error, Options, Origin, Result, text_file};
@@ -24,7 +24,7 @@ use crate::{Error, Options, Origin, Result, text_file};
 /// A schedule that a device has never timed is assumed to take this many times its winner's time.
 const UNTIMED_SLOWDOWN: f64 = 1.25;
 /// How many winners of similar tasks are considered for one task.
-const MOST_NEIGHBOURS: usize = 3;
+const MAX_NEIGHBOURS: usize = 3;
 
 /// A schedule from a record. It is unchecked text until it has been compiled.
 pub struct StoredSchedule {
@@ -195,7 +195,7 @@ impl Records {
 
     /// Up to `count` of the nearest other sizes of the task that have trials on the key's device,
     /// instruction set and thread count. Each comes with its successful trials.
-    pub fn relatives(
+    pub fn trials_of_other_sizes(
         &self,
         key: &Key,
         task: &Task,
@@ -232,7 +232,7 @@ impl Records {
     /// Winners of similar tasks, one for each: first of tasks with the same loop signature, and
     /// then of the nearest sizes of the same operator.
     pub fn neighbours(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<StoredSchedule>> {
-        let mut near = self.other_sizes(key, task, FARTHEST as f64)?;
+        let mut near = self.other_sizes(key, task, NEARBY_FACTOR as f64)?;
         near.sort_by(|(a, ..), (b, ..)| a.order(b));
         let near = near
             .into_iter()
@@ -251,7 +251,7 @@ impl Records {
                 }
             }))
         });
-        records.filter_map(Result::transpose).take(MOST_NEIGHBOURS).collect()
+        records.filter_map(Result::transpose).take(MAX_NEIGHBOURS).collect()
     }
 
     /// The hashes of the other stored tasks with the same loop signature.

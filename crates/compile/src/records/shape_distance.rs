@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use tunesmith_store::TaskText;
 
 /// Two sizes count as nearby if no number in them differs by more than this factor.
-pub const FARTHEST: i64 = 2;
+pub const NEARBY_FACTOR: i64 = 2;
 
 #[derive(Debug, PartialEq)]
 pub struct ShapeDistance {
@@ -66,7 +66,7 @@ mod tests {
             ),
             layouts: String::new(),
         };
-        let to = |other| ShapeDistance::between(&text(100, 64, "X0"), &other, FARTHEST as f64);
+        let to = |other| ShapeDistance::between(&text(100, 64, "X0"), &other, NEARBY_FACTOR as f64);
         let twice = ShapeDistance { distance: 2.0 * 2f64.ln(), has_same_weights: true };
         assert_eq!(to(text(200, 64, "X0")), Some(twice));
         assert!(!to(text(100, 96, "X0")).unwrap().has_same_weights);

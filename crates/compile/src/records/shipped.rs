@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use tunesmith_store::{Body, Key, Record, TaskText};
+use tunesmith_store::{Key, Record, RecordBody, TaskText};
 
 use super::device_similarity::Similarity;
 use super::loop_signature::LoopSignature;
@@ -29,7 +29,7 @@ pub fn winners(key: &Key, text: &TaskText) -> Vec<StoredSchedule> {
     }));
     found.sort_by_key(|record| thread_gap(key.threads, record.threads as usize));
     let winners = found.into_iter().filter_map(|record| {
-        let Body::Winner { schedule, .. } = &record.body else { return None };
+        let RecordBody::Winner { schedule, .. } = &record.body else { return None };
         let is_trusted = record.threads as usize >= key.threads;
         Some(StoredSchedule { schedule: schedule.clone(), origin: Origin::Shipped, is_trusted })
     });

@@ -31,7 +31,7 @@ impl RecordStore {
         if options.require_database || options.database != Options::default().database {
             return Ok(Self::required(Database::open(path)?));
         }
-        let (database, fault) = match Database::open_with_patience(path, LOCK_TIMEOUT) {
+        let (database, fault) = match Database::open_with_timeout(path, LOCK_TIMEOUT) {
             Ok(database) => (Some(database), OnceCell::new()),
             Err(error) => (None, error.into()),
         };

@@ -8,9 +8,9 @@ use super::{Records, task_text};
 use crate::Result;
 
 /// How many of the heaviest tasks are looked up.
-const MOST_TASKS: usize = 8;
+const MAX_TASKS: usize = 8;
 /// How many of the nearest sizes are looked up for each of those tasks.
-const MOST_SIZES: usize = 4;
+const MAX_SIZES: usize = 4;
 
 /// Why a winner does not serve a task, from the nearest miss to the widest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ impl Records {
         }
         tasks.sort_by(|(_, a), (_, b)| b.func.work().total_cmp(&a.func.work()));
         let mut misses = Vec::new();
-        for &(key, task) in tasks.iter().take(MOST_TASKS) {
+        for &(key, task) in tasks.iter().take(MAX_TASKS) {
             misses.extend(self.misses(key, task, isa)?.into_iter().min().map(|miss| (miss, key)));
         }
         // The heaviest task decides: other models may well share a light one.
@@ -76,7 +76,7 @@ impl Records {
             });
             let mut near: Vec<_> = near.collect();
             near.sort_by(|(a, ..), (b, ..)| a.order(b));
-            for (distance, hash, other) in near.into_iter().take(MOST_SIZES) {
+            for (distance, hash, other) in near.into_iter().take(MAX_SIZES) {
                 let shapes = || [&other, &text].map(|text| arguments(&text.expression));
                 let is_same = other.expression == text.expression;
                 for stored_key in store.query(|database| database.winner_keys(&hash))? {

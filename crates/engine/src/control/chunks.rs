@@ -6,9 +6,9 @@ use tunesmith_onnx::{self as onnx, Array, BodyNode, Chunking, LiveTensor, Recurr
 
 use super::datum::Datum;
 use super::stacking::{concat, zeros};
-use super::{Driver, LiveValues};
+use super::{BodyWalker, LiveValues};
 
-impl Driver<'_> {
+impl BodyWalker<'_> {
     /// Returns the node's outputs. A per-step output that nothing reads is left absent.
     pub(super) fn run_chunks<'a>(
         &mut self,

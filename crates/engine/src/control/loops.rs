@@ -6,9 +6,9 @@ use tunesmith_onnx::{self as onnx, BodyNode, Element, LiveTensor, Loop, Symbol, 
 
 use super::datum::{Datum, List};
 use super::stacking::{FIRST_AXIS, stack};
-use super::{Driver, LiveValues};
+use super::{BodyWalker, LiveValues};
 
-impl Driver<'_> {
+impl BodyWalker<'_> {
     /// Returns the final carried values, and then the stacked outputs.
     pub(super) fn run_loop<'a>(
         &mut self,

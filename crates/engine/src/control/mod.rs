@@ -46,17 +46,18 @@ pub fn run<'a>(
 ) -> Result<Vec<Value<Array<'a>>>> {
     let (bodies, inputs) = (model.bodies(), inputs.into_iter().zip(model.inputs()));
     let inputs = inputs.map(|(value, declared)| Datum::new(value, declared.element)).collect();
-    let outputs = Driver { bodies, runner }.run_body(bodies.main(), inputs, &LiveValues::new())?;
+    let outputs =
+        BodyWalker { bodies, runner }.run_body(bodies.main(), inputs, &LiveValues::new())?;
     Ok(outputs.into_iter().map(Datum::into_value).collect())
 }
 
 /// Drives one call of a model through its bodies.
-struct Driver<'m> {
+struct BodyWalker<'m> {
     bodies: &'m Bodies,
     runner: &'m mut dyn SegmentRunner,
 }
 
-impl Driver<'_> {
+impl BodyWalker<'_> {
     /// Runs a body on its inputs. `outer` holds the values that it captures from enclosing bodies.
     fn run_body<'a>(
         &mut self,

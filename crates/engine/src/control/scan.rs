@@ -8,12 +8,12 @@ use tunesmith_onnx::{
 
 use super::datum::Datum;
 use super::stacking::{FIRST_AXIS, concat, stack, zeros};
-use super::{Driver, LiveValues};
+use super::{BodyWalker, LiveValues};
 
 /// The axis of the steps in a batched Scan.
 const SECOND_AXIS: ScanAxis = ScanAxis { axis: 1, backwards: false };
 
-impl Driver<'_> {
+impl BodyWalker<'_> {
     /// Returns the final carried values, and then the stacked outputs.
     pub(super) fn run_scan<'a>(
         &mut self,

@@ -18,7 +18,7 @@ use crate::constants;
 use crate::weight_cache::WeightCache;
 
 /// The most packed weights in one library, since its code addresses them with 32-bit offsets.
-const MOST_WEIGHT_BYTES: usize = 2000 << 20;
+const MAX_WEIGHT_BYTES: usize = 2000 << 20;
 
 /// How [`export`] builds a library. Start from [`ExportOptions::default`] and set fields.
 #[derive(Clone, Debug)]
@@ -98,9 +98,9 @@ fn write_library(
         &imported.feeds,
         [&imported.inputs, &imported.outputs],
     );
-    if contents.weights.len() > MOST_WEIGHT_BYTES {
+    if contents.weights.len() > MAX_WEIGHT_BYTES {
         return Err(in_model(Error::refused(
-            "a library can hold at most 2,000 MB of packed weights",
+            "a library can hold at most 2,000 MiB of packed weights",
         )));
     }
     let files = build(name, &contents, &compiler, isa == Isa::C, folder)?;
@@ -116,7 +116,7 @@ fn compiler_for(isa: Isa, words: &[String]) -> Result<Compiler> {
         _ => std::env::consts::ARCH,
     };
     let compiler = match words {
-        [] if architecture == std::env::consts::ARCH => Compiler::usual(),
+        [] if architecture == std::env::consts::ARCH => Compiler::from_env(),
         [] => Compiler::new([format!("{architecture}-linux-gnu-gcc")]),
         _ => Compiler::new(words),
     };

@@ -147,7 +147,7 @@ impl LibraryFiles {
             "{kernels}\
             #define CPU_IS_FIT {is_fit}\n\
             #define WEIGHT_BYTES {}u\n#define ARENA_BYTES {arena}u\n#define SCRATCH_BYTES {scratch}u\n\
-            enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, MOST_ARGUMENTS = {most_args} }};\n\n\
+            enum {{ INPUTS = {inputs}, OUTPUTS = {outputs}, MAX_ARGUMENTS = {most_args} }};\n\n\
             static const place_t places[] = {{\n{places}    {{0}},\n}};\n\n\
             static const call_t calls[] = {{\n{calls}    {{0}},\n}};\n",
             weights.len()

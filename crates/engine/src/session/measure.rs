@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tunesmith_compile::{Result, Tensors};
 use tunesmith_ir::Graph;
 
-use super::{Body, Session};
+use super::{Dispatch, Session};
 use crate::arguments::Arguments;
 use crate::executable::{Executable, NodeProfile};
 use crate::loop_limit::LoopLimit;
@@ -14,14 +14,14 @@ use crate::plans::{Caller, Witness};
 use crate::timing::{CallTimer, repeat};
 
 /// Tracing reports at most this many distinct plans of a call, which is enough to tune or profile.
-const MOST_TRACED: usize = 64;
+const MAX_TRACED: usize = 64;
 
 impl Session {
     /// Warms up, and then returns the latency of each of `runs` whole calls. With `None`, it makes
     /// as many calls as fit in about a second.
     pub fn bench(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<Duration>> {
         let given = self.in_order(inputs)?;
-        if let (Body::Fixed(executable), []) = (&self.body, &given.overrides[..]) {
+        if let (Dispatch::Fixed(executable), []) = (&self.dispatch, &given.overrides[..]) {
             let bytes = given.bytes();
             let mut stopwatch = CallTimer::new(executable, &self.plans.runner, &bytes)?;
             return repeat(runs, || stopwatch.time(&mut [])).map_err(|error| self.here(error));
@@ -47,7 +47,8 @@ impl Session {
     /// On a GPU, the time of a call's kernels alone, by the device's clock.
     #[doc(hidden)]
     pub fn device_time(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Option<Duration>> {
-        let (Body::Fixed(executable), Some(_)) = (&self.body, self.plans.context.target.isa.gpu())
+        let (Dispatch::Fixed(executable), Some(_)) =
+            (&self.dispatch, self.plans.context.target.isa.gpu())
         else {
             return Ok(None);
         };
@@ -76,8 +77,8 @@ impl Session {
     ) -> Result<()> {
         let mut seen: Vec<Arc<Executable>> = Vec::new();
         let witness: &mut Witness = &mut |executable, inputs, request| {
-            let is_new = seen.len() < MOST_TRACED
-                && !seen.iter().any(|other| Arc::ptr_eq(other, executable));
+            let is_new =
+                seen.len() < MAX_TRACED && !seen.iter().any(|other| Arc::ptr_eq(other, executable));
             seen.extend(is_new.then(|| Arc::clone(executable)));
             if is_new { witness(executable, inputs, request) } else { Ok(()) }
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tunesmith_compile::{Error, Options, Result, Tensor, Tensors, member_name, random};
 use tunesmith_onnx::{self as onnx, Imported};
 
-use super::{Body, Session};
+use super::{Dispatch, Session};
 use crate::arguments::{Arguments, named};
 use crate::loop_limit::LoopLimit;
 use crate::plans::Caller;
@@ -17,12 +17,12 @@ impl Session {
     ///
     /// Fails if the shape of an input is left open.
     pub fn random_inputs(&self, seed: u64) -> Result<Tensors> {
-        let (shapes, limits) = match &self.body {
-            Body::Fixed(executable) => (
+        let (shapes, limits) = match &self.dispatch {
+            Dispatch::Fixed(executable) => (
                 executable.inputs.iter().map(|spec| spec.shape.clone()).collect(),
                 executable.index_limits.clone(),
             ),
-            Body::Open(model, signatures) => {
+            Dispatch::Open(model, signatures) => {
                 let shapes =
                     onnx::Shapes::default().bind(signatures).map_err(|e| self.here(e.into()))?;
                 let mut limits = vec![None; shapes.len()];
@@ -56,7 +56,7 @@ impl Session {
             return self.random_inputs(options.seed);
         }
         let mut inputs = options.inputs.clone();
-        let given = self.inputs.iter().flat_map(|input| input.among(&options.inputs));
+        let given = self.inputs.iter().flat_map(|input| input.entries_in(&options.inputs));
         let declared = self.inputs.iter().map(|input| &input.name);
         let names: HashSet<_> = given.map(|(name, _)| name).chain(declared).collect();
         inputs.retain(|name, _| names.contains(name));
@@ -82,8 +82,8 @@ impl Session {
 
     /// Refuses random inputs on which a call does not end. Use it before timing calls.
     pub fn require_end(&self, inputs: &Tensors, options: &Options) -> Result<()> {
-        match self.body {
-            Body::Open(..) if options.inputs.is_empty() => {
+        match self.dispatch {
+            Dispatch::Open(..) if options.inputs.is_empty() => {
                 self.run_to_end(inputs, options).map(drop)
             }
             _ => Ok(()),

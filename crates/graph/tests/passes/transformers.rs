@@ -60,8 +60,8 @@ fn an_activation_that_reads_its_input_twice_is_an_epilogue() {
 #[test]
 fn a_mask_is_widened_outside_the_product_that_it_would_make_scalar() {
     let after = optimized(graph(
-        "def f(X: f32[3, 4, 4], Keep: i64[4]) -> Y {
-            Y[h, i, j] = select(Keep[j] == 1, sum[k](X[h, i, k] * X[h, j, k]), -9)
+        "def f(X: f32[3, 4, 4], CachePolicy: i64[4]) -> Y {
+            Y[h, i, j] = select(CachePolicy[j] == 1, sum[k](X[h, i, k] * X[h, j, k]), -9)
         }",
     ));
     let product = &run_nodes(&after)[1].func;

@@ -43,7 +43,7 @@ pub struct Graph {
     /// The values that the graph returns. Each is computed by a node, and listed once.
     pub outputs: Vec<ValueId>,
     /// The outputs that feed a later segment of the model, which may magnify their rounding errors.
-    pub handed_on: Vec<ValueId>,
+    pub segment_outputs: Vec<ValueId>,
 }
 
 impl Graph {
@@ -73,13 +73,13 @@ impl Graph {
         nodes
             .chain(&mut other.inputs)
             .chain(&mut other.outputs)
-            .chain(&mut other.handed_on)
+            .chain(&mut other.segment_outputs)
             .for_each(|id| id.0 += self.values.len());
         self.values.extend(other.values);
         self.nodes.extend(other.nodes);
         self.inputs.extend(other.inputs);
         self.outputs.extend(other.outputs);
-        self.handed_on.extend(other.handed_on);
+        self.segment_outputs.extend(other.segment_outputs);
     }
 
     pub fn value(&self, id: ValueId) -> &Value {

@@ -9,7 +9,11 @@ impl Module {
     ///
     /// # Safety
     /// The kernels must keep to the buffers, or be run under a checker that stops them.
-    pub unsafe fn run_apart(&self, blocks: &[i64], buffers: &mut [Vec<u8>]) -> Result<bool> {
+    pub unsafe fn run_with_separate_buffers(
+        &self,
+        blocks: &[i64],
+        buffers: &mut [Vec<u8>],
+    ) -> Result<bool> {
         let (device, mut flag) = (self.device(), vec![0; 4]);
         let _queue = lock(&device.queue_lock);
         let mut buffers: Vec<_> = buffers.iter_mut().chain([&mut flag]).collect();

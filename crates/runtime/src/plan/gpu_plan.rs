@@ -12,7 +12,7 @@ use crate::device::{Command, Device, DeviceAddress, Module, Resource, Result, lo
 /// The alignment of each buffer within a device allocation.
 pub(super) const ALIGN: usize = 256;
 /// Inputs and outputs of more bytes than this are copied directly, without pinned memory.
-const MOST_PINNED: usize = 32 << 20;
+const MAX_PINNED: usize = 32 << 20;
 /// The byte that fills new memory. As a float it is NaN, which exposes reads of unwritten memory.
 const UNWRITTEN: u8 = 0xff;
 
@@ -96,7 +96,7 @@ impl GpuPlan {
             launches.push(module.launch_command(call.entry, call.work, arguments));
         }
 
-        let pinned = (end <= MOST_PINNED).then(|| device.allocate_pinned(end)).flatten();
+        let pinned = (end <= MAX_PINNED).then(|| device.allocate_pinned(end)).flatten();
         let mut commands = launches.clone();
         if let Some(Resource { handle, .. }) = pinned {
             commands.insert(0, Command::Upload { to: at(0), from: handle, bytes: first_output });

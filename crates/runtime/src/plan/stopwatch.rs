@@ -9,7 +9,7 @@ use crate::device::{Command, DeviceAddress, Resource, Result, lock};
 /// Short kernels are repeated until one sample takes about this long.
 const SAMPLE_SECONDS: f64 = 150e-6;
 /// More repeats than this would overfill the device's queue.
-const MOST_REPEATS: usize = 32;
+const MAX_REPEATS: usize = 32;
 /// The byte that fills stand-ins for cold inputs. Four of them make a float near 0.01.
 const FILLER: u8 = 0x3c;
 
@@ -65,7 +65,7 @@ impl Stopwatch {
         }
         let mut timed = self.record_range(calls.clone(), 1)?;
         let mut seconds = self.run(&timed)?;
-        if let repeats @ 2.. = ((SAMPLE_SECONDS / seconds) as usize).min(MOST_REPEATS) {
+        if let repeats @ 2.. = ((SAMPLE_SECONDS / seconds) as usize).min(MAX_REPEATS) {
             timed = self.record_range(calls, repeats)?;
             seconds = self.run(&timed)?;
         }

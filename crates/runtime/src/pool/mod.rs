@@ -24,7 +24,7 @@ use self::notifier::Notifier;
 use crate::os::{self, available_threads};
 
 /// More threads than any one machine could use.
-pub const MOST_THREADS: usize = 4096;
+pub const MAX_THREADS: usize = 4096;
 
 /// A chunk is half of what is left of a share, but at least one part in this many of the whole
 /// share. That gives five chunks, of which the last are small enough to even out finishing times.
@@ -53,8 +53,8 @@ impl Pool {
     }
 
     fn start(threads: usize, prepare: fn(usize)) -> io::Result<Self> {
-        if !(1..=MOST_THREADS).contains(&threads) {
-            let message = format!("cannot use {threads} threads: the range is 1 to {MOST_THREADS}");
+        if !(1..=MAX_THREADS).contains(&threads) {
+            let message = format!("cannot use {threads} threads: the range is 1 to {MAX_THREADS}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let state = Arc::new(SharedState::new(threads));
@@ -108,9 +108,9 @@ impl Pool {
         self.state.shares.len()
     }
 
-    pub fn attendance(&self) -> Attendance {
+    pub fn steal_counts(&self) -> StealCounts {
         let shares = self.state.loops_started.load(Relaxed).wrapping_mul(self.threads());
-        Attendance { shares, absences: self.state.absences.load(Relaxed) }
+        StealCounts { shares, absences: self.state.absences.load(Relaxed) }
     }
 
     /// Waits until no other caller is using the workers, and reserves them.
@@ -136,15 +136,15 @@ impl Drop for Pool {
 
 /// Running counts of a pool's shares, and of those that their own thread did not start.
 #[derive(Clone, Copy, Debug)]
-pub struct Attendance {
+pub struct StealCounts {
     shares: usize,
     absences: usize,
 }
 
-impl Attendance {
+impl StealCounts {
     /// The fraction of the shares since `earlier` that a thread other than their owner started, as
     /// happens when the owner has no core. `None` if no work was shared.
-    pub fn absence_since(self, earlier: Self) -> Option<f64> {
+    pub fn stolen_fraction_since(self, earlier: Self) -> Option<f64> {
         let shares = self.shares.wrapping_sub(earlier.shares);
         (shares > 0).then(|| self.absences.wrapping_sub(earlier.absences) as f64 / shares as f64)
     }

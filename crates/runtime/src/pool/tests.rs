@@ -143,14 +143,14 @@ fn pools_that_would_crowd_the_cores_are_shared_while_anyone_has_one() {
 fn a_thread_that_never_comes_is_counted_absent() {
     let (state, region_lock) = (SharedState::new(2).into(), Mutex::new(()));
     let without_workers = Pool { state, workers: Vec::new(), region_lock, process: process::id() };
-    let before = without_workers.attendance();
+    let before = without_workers.steal_counts();
     without_workers.region().parallel_for(1, &|_, _| {});
-    assert_eq!(without_workers.attendance().absence_since(before), None);
+    assert_eq!(without_workers.steal_counts().stolen_fraction_since(before), None);
     without_workers.region().parallel_for(64, &|_, _| {});
-    assert_eq!(without_workers.attendance().absence_since(before), Some(0.5));
+    assert_eq!(without_workers.steal_counts().stolen_fraction_since(before), Some(0.5));
 
     let (pool, both) = (Pool::new(2).unwrap(), Barrier::new(2));
-    let before = pool.attendance();
+    let before = pool.steal_counts();
     pool.region().parallel_for(2, &|_, _| _ = both.wait());
-    assert_eq!(pool.attendance().absence_since(before), Some(0.0));
+    assert_eq!(pool.steal_counts().stolen_fraction_since(before), Some(0.0));
 }

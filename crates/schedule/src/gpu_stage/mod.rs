@@ -189,7 +189,7 @@ impl<'a> GpuStage<'a> {
         }
         let fills_with_zero =
             |tile: &OperandTile| tile.read.fill.is_none_or(|fill| fill.bits() == 0);
-        self.uses_async_copy = gpu.copies_in_background() && tiles.iter().all(fills_with_zero);
+        self.uses_async_copy = gpu.has_async_copy() && tiles.iter().all(fills_with_zero);
         if shared_fetch.buffers > 2 && !self.uses_async_copy {
             return Err("more than two buffers take a device that copies in the background, \
                 and reads whose fill is zero"
@@ -216,7 +216,7 @@ impl<'a> GpuStage<'a> {
             let offset = self.scheduled.offset(read.tensor, &read.subscripts);
             Interval { lo: lo / 2, hi }.covers(offset.bounds(&self.scheduled.ranges))
         };
-        match self.scheduled.stage(self.tensor).looks_up() {
+        match self.scheduled.stage(self.tensor).has_lookup() {
             true if !self.body.reads().iter().all(is_narrow) => {
                 Err("a position that is looked up does not fit 32 bits".into())
             }

@@ -142,7 +142,7 @@ impl GpuKnobs {
             [Vec::new()].into_iter().chain((!operands.is_empty() && !is_cpu).then_some(operands)),
             |tensors| tensors.len() > 1,
         );
-        let most_buffers = if gpu.copies_in_background() { 4 } else { 2 };
+        let most_buffers = if gpu.has_async_copy() { 4 } else { 2 };
         let buffers =
             knobs.add_starting_at(1..=most_buffers, |&buffers| buffers == most_buffers.min(3));
 
@@ -261,7 +261,7 @@ fn packable_reads(scheduled: &ScheduledFunc, stage: TensorId, with_inputs: bool)
             && all.clone().filter(|other| other.tensor == read.tensor).count() == 1
     };
     let is_summed =
-        scheduled.stage(stage).body.reduction().is_some() && !scheduled.stage(stage).looks_up();
+        scheduled.stage(stage).body.reduction().is_some() && !scheduled.stage(stage).has_lookup();
     term_reads(scheduled, stage)
         .into_iter()
         .filter(|_| is_summed)

@@ -8,7 +8,9 @@ use std::io::{BufRead, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use tunesmith_compile::{Error, GpuRequest, Keep, Program, Result, parallel_map, stack, targets};
+use tunesmith_compile::{
+    CachePolicy, Error, GpuRequest, Program, Result, parallel_map, stack, targets,
+};
 use tunesmith_cost::Hierarchy;
 use tunesmith_runtime::{Host, Pool};
 use tunesmith_schedule::Space;
@@ -103,7 +105,7 @@ impl Worker {
     /// Compiles schedules into the cache. Errors are ignored, since a later request repeats them.
     fn prepare(&self, schedules: &[String]) -> Reply {
         if let Some(SelectedSubject { subject, .. }) = &self.current {
-            let build = |schedule: &String| _ = compile(subject, schedule, Keep::InMemory);
+            let build = |schedule: &String| _ = compile(subject, schedule, CachePolicy::InMemory);
             parallel_map(schedules, self.host.threads, build);
         }
         Reply::Prepared
@@ -127,8 +129,11 @@ impl Worker {
             return Err(Failure::new(FailureCause::Compile, "no subject is selected"));
         };
         let start = Instant::now();
-        let keep =
-            if let WorkerRequest::Check(_) = request { Keep::OnDisk } else { Keep::InMemory };
+        let keep = if let WorkerRequest::Check(_) = request {
+            CachePolicy::OnDisk
+        } else {
+            CachePolicy::InMemory
+        };
         let program = compile(subject, schedule, keep)?;
         let compile_seconds = start.elapsed().as_secs_f64();
         let buffers = &mut data.buffers;
@@ -161,7 +166,7 @@ impl Worker {
     /// Runs the schedules in `order` and returns each run's seconds, or `None` if one fails.
     pub fn series(&mut self, schedules: &[&str], order: &[usize]) -> Option<Vec<f64>> {
         let SelectedSubject { subject, data, timer, .. } = self.current.as_mut()?;
-        let build = |schedule: &&str| compile(subject, schedule, Keep::InMemory).ok();
+        let build = |schedule: &&str| compile(subject, schedule, CachePolicy::InMemory).ok();
         let programs = parallel_map(schedules, self.host.threads, build);
         timer.series(&mut data.buffers, programs.into_iter().collect::<Option<_>>()?, order).ok()
     }
@@ -193,7 +198,7 @@ impl Worker {
         {
             self.earlier.clear();
         }
-        let program = compile(&subject, reference, Keep::OnDisk)?;
+        let program = compile(&subject, reference, CachePolicy::OnDisk)?;
         let reference = timer.reference(&mut data.buffers, program).map_err(crash)?;
         let seconds = reference.seconds();
         self.current = Some(SelectedSubject { subject, data, timer, reference });
@@ -205,7 +210,7 @@ impl Worker {
 fn compile(
     Subject { task, target }: &Subject,
     schedule: &str,
-    keep: Keep,
+    keep: CachePolicy,
 ) -> Result<Program, Failure> {
     let compile = AssertUnwindSafe(|| {
         let program = Program::from_text(task, schedule, target)?;

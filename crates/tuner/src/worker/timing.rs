@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tunesmith_compile::{
-    ALIGN, Error, Program, Result, StandalonePlan, Written, allocate, copy_of, random, run_error,
+    ALIGN, Error, Program, Result, StandalonePlan, WrittenBuffers, allocate, copy_of, random,
+    run_error,
 };
 use tunesmith_engine::median;
 use tunesmith_ir::loops::{BufferKind, Phase};
@@ -30,7 +31,7 @@ const RESAMPLE_RATIOS: [f64; 2] = [1.4, 1.12];
 
 /// A sample is disturbed if this fraction of the threads' shares of work was begun by another
 /// thread, which happens when the owner has no core.
-const MOST_ABSENCE: f64 = 0.125;
+const MAX_ABSENCE: f64 = 0.125;
 
 /// How long a disturbed sample is retried: several time slices of the operating system's scheduler.
 const WAIT_FOR_CORES: Duration = Duration::from_millis(20);
@@ -55,7 +56,7 @@ pub struct Buffers {
     constant: Vec<bool>,
     outputs: Vec<Memory>,
     /// Whether the task uses values from tensors as indices.
-    looks_up: bool,
+    has_lookup: bool,
     cold: bool,
 }
 
@@ -79,7 +80,7 @@ impl Buffers {
             arguments: arguments.collect::<Result<_>>()?,
             constant: func.arguments().map(|id| func.tensor(id).role == Role::Constant).collect(),
             outputs: outputs.collect::<Result<_>>()?,
-            looks_up: func.looks_up(),
+            has_lookup: func.has_lookup(),
             cold: target.cold,
         })
     }
@@ -106,7 +107,7 @@ enum WeightSource {
     /// Any floats of this total size will do, since their values cannot change the time. This saves
     /// packing.
     Any(usize),
-    Packed(Written),
+    Packed(WrittenBuffers),
 }
 
 /// The schedule that candidates are compared with.
@@ -233,7 +234,7 @@ impl Timer {
         let stopwatch = RefCell::default();
         let read = standalone.inputs.iter().map(|&position| &program.lowered.buffers[position]);
         let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
-        if buffers.looks_up || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
+        if buffers.has_lookup || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
             let weights = WeightSource::Packed(program.pack(&self.pool, &buffers.arguments())?);
             return Ok(TimedProgram { program, standalone, weights, stopwatch });
         }
@@ -264,12 +265,12 @@ impl Timer {
     fn sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
         let (start, mut best) = (Instant::now(), f64::INFINITY);
         loop {
-            let before = self.pool.attendance();
+            let before = self.pool.steal_counts();
             best = best.min(self.raw_sample(buffers, timed)?);
-            match self.pool.attendance().absence_since(before) {
-                Some(MOST_ABSENCE..) if start.elapsed() < self.retry_time => continue,
+            match self.pool.steal_counts().stolen_fraction_since(before) {
+                Some(MAX_ABSENCE..) if start.elapsed() < self.retry_time => continue,
                 // With fewer cores than threads, no wait is long enough.
-                Some(MOST_ABSENCE..) => self.retry_time /= 2,
+                Some(MAX_ABSENCE..) => self.retry_time /= 2,
                 Some(_) => self.retry_time = WAIT_FOR_CORES,
                 None => {}
             }
@@ -308,7 +309,7 @@ impl Timer {
         let (mut written, mut read): (Vec<_>, Vec<_>) =
             (written.collect(), Vec::with_capacity(inputs.len()));
 
-        let (start, mut runs, none) = (Instant::now(), 0, Written::new());
+        let (start, mut runs, none) = (Instant::now(), 0, WrittenBuffers::new());
         while runs == 0 || start.elapsed() < SHORTEST_SAMPLE {
             let mut offset = 0;
             if let (WeightSource::Any(bytes), true) = (weights, buffers.cold && !plan.is_on_gpu()) {

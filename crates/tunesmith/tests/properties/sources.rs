@@ -54,7 +54,7 @@ pub fn on_gpu(
     let blocks: Vec<_> = lowered.kernels.iter().map(|kernel| kernel.work()).collect();
     // SAFETY: the buffers are the lowered function's. Whether the kernels keep to them is what
     // Oclgrind and NVIDIA's sanitizer test, when this runs under them.
-    match unsafe { module.run_apart(&blocks, buffers) }? {
+    match unsafe { module.run_with_separate_buffers(&blocks, buffers) }? {
         true => Err("a lookup failed".into()),
         false => Ok(()),
     }

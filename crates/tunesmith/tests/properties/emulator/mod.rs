@@ -41,7 +41,7 @@ const CALLEE_SAVED: [Register; 7] = [RBX, RBP, R12, R13, R14, R15, RSP];
 const CALLER_MXCSR: u32 = 0x7f80;
 
 /// A kernel that runs more instructions than this is assumed to loop for ever.
-const MOST_STEPS: u64 = 1 << 30;
+const MAX_STEPS: u64 = 1 << 30;
 
 /// Runs the kernel at `entry` on the work items `begin..end`, and gives what it returns.
 pub fn call(
@@ -97,7 +97,7 @@ struct Cpu<'a> {
 impl Cpu<'_> {
     fn run(&mut self, kernel: &[Instruction]) -> Result {
         let mut position = 0;
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             let instruction = &kernel[position];
             let flow = match instruction.is_vector {
                 true => self.vector_instruction(instruction).map(|()| Flow::Next),
@@ -109,7 +109,7 @@ impl Cpu<'_> {
                 Flow::Return => return Ok(()),
             }
         }
-        Err(format!("the kernel had not returned after {MOST_STEPS} instructions"))
+        Err(format!("the kernel had not returned after {MAX_STEPS} instructions"))
     }
 
     fn get(&self, register: Register) -> u64 {
