@@ -14,7 +14,7 @@ from onnx.backend.test.runner import Runner
 import tunesmith
 import tunesmith.backend
 
-LEAST_PASSES = 1200
+MIN_PASSES = 1200
 
 # Cases whose own tolerance is below the rounding of f32. They must be right to this one, and do
 # not count as passes.
@@ -79,4 +79,4 @@ def test_what_is_refused_is_an_operator_or_an_element_type_that_the_docs_exclude
 
 
 def test_enough_pass():
-    assert sum(shortfall(name) is None for name in CASES) >= LEAST_PASSES
+    assert sum(shortfall(name) is None for name in CASES) >= MIN_PASSES

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 OPSET = 21
-MOST_ELEMENTS = 40_000
+MAX_ELEMENTS = 40_000
 # Each result is also followed with this much error, added and subtracted. A node that turns it into
 # more than STABLE is dropped, so that no rounding, however legal, can explain a mismatch.
 ROUNDING, STABLE = 1e-6, 5e-5
@@ -107,7 +107,7 @@ class Graph:
         return self.give(np.array(numbers, np.int64), is_weight)
 
     def floats(self, shape, scale: float = 1, mean: float = 0, weight: float = 0.8) -> str:
-        if np.prod(shape) > 4 * MOST_ELEMENTS:
+        if np.prod(shape) > 4 * MAX_ELEMENTS:
             raise UnfitError
         drawn = self.numbers.standard_normal(tuple(shape))
         drawn = np.round(2 * drawn) / 2 if self.random.random() < 0.2 else drawn
@@ -127,7 +127,7 @@ class Graph:
         node = helper.make_node(operator, inputs, names, f"{operator}_{names[0]}", **attributes)
         results, *shadows = (evaluate(node, own) for own in (self.case.values, *self.shadows))
         for at, result in enumerate(results):
-            if result.size > MOST_ELEMENTS or not size_of(result) < 1e4:
+            if result.size > MAX_ELEMENTS or not size_of(result) < 1e4:
                 raise UnfitError
             if any(differs(shadow[at], result, STABLE) for shadow in shadows):
                 raise UnfitError

@@ -7,7 +7,7 @@ from pathlib import Path
 from moves import random_case
 from onnx.backend.test.loader import load_model_tests
 
-MOST_BYTES = 4096
+MAX_BYTES = 4096
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
@@ -15,5 +15,5 @@ if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore"):
         models = [case.model for case in load_model_tests(kind="node")]
     for number, model in enumerate(models + [random_case(seed).model() for seed in range(200)]):
-        if model.ByteSize() <= MOST_BYTES:
+        if model.ByteSize() <= MAX_BYTES:
             (folder / str(number)).write_bytes(model.SerializeToString())

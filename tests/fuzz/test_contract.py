@@ -20,7 +20,7 @@ import tunesmith
 SEEDS = range(*map(int, os.environ.get("CONTRACT_SEEDS", "0..150").split("..")))
 ONE_TUNED_IN, ONE_SHIPPED_IN = 50, 75
 TARGETS = ["native", "avx2" if platform.machine() == "x86_64" else "native"]
-MOST_ELEMENTS = 60_000
+MAX_ELEMENTS = 60_000
 SPECIAL = [np.nan, np.inf, -np.inf, 1e6, -1e20, 3e37, 1e-40]
 
 
@@ -28,7 +28,7 @@ def shapes_of_calls(chain, random):
     """A length that grows by one gets a padded plan, and one that jumps borrows schedules."""
     sizes = {"batch": random.choice([1, 1, 2, 3]), "height": random.choice([1, 4, 7, 12])}
     rest = math.prod(sizes.get(size, size) for size in chain.input_shape if size != "length")
-    longest = max(2, MOST_ELEMENTS // rest)
+    longest = max(2, MAX_ELEMENTS // rest)
     match random.randrange(6):
         case 0 if longest > 340:
             first = random.randint(325, min(longest, 500) - 5)

@@ -20,7 +20,7 @@ from .torch_graph import network
 
 # As in Tunesmith's own timing, short kernels are repeated within one graph.
 SAMPLE_MS = 0.15
-MOST_REPEATS = 32
+MAX_REPEATS = 32
 
 
 def captured(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
@@ -57,7 +57,7 @@ class Replayed:
         self.landed, self.output = self.result.numpy(), self.result.numpy().copy()
         self.whole, self.stream = captured(self.exchange), torch.cuda.current_stream()
         once = replay_ms(captured(lambda: forward(*self.resident)))
-        self.repeats = min(max(int(SAMPLE_MS / once), 1), MOST_REPEATS)
+        self.repeats = min(max(int(SAMPLE_MS / once), 1), MAX_REPEATS)
         self.kernels = captured(lambda: [forward(*self.resident) for _ in range(self.repeats)])
 
     def exchange(self) -> None:

@@ -2,7 +2,7 @@
    each thread. A thread takes its own share in shrinking chunks, and then steals from the others,
    so a call never has to wait for a sleeping thread to wake. */
 
-enum { SPIN_NANOSECONDS = 2000000, FINEST_CHUNK = 16, MOST_THREADS = 4096 };
+enum { SPIN_NANOSECONDS = 2000000, FINEST_CHUNK = 16, MAX_THREADS = 4096 };
 enum { PAGE = 4 << 10, HUGE_PAGE = 2 << 20, WORTH_HUGE_PAGES = 128 << 10 };
 
 typedef struct {
@@ -18,7 +18,7 @@ struct PREFIX_session {
     char *arena;
     size_t bytes;
     const call_t *call;
-    void *arguments[MOST_ARGUMENTS];
+    void *arguments[MAX_ARGUMENTS];
     pthread_mutex_t turn, lock;
     pthread_cond_t bell;
     _Atomic int sleepers, closed, failed, callers_cpu;
@@ -191,7 +191,7 @@ static int usable_cores(void) {
 PREFIX_t *PREFIX_create(int threads) {
     int cores = usable_cores();
     threads = threads == 0 ? cores : threads;
-    if (threads < 1 || threads > MOST_THREADS || !(CPU_IS_FIT)) return 0;
+    if (threads < 1 || threads > MAX_THREADS || !(CPU_IS_FIT)) return 0;
     size_t size = sizeof(PREFIX_t) + threads * sizeof(share_t);
     PREFIX_t *session = aligned_alloc(_Alignof(PREFIX_t), size);
     if (!session || !share_weights()) {
