@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import speech, text, vision
+from . import detector, speech, text, vision, voice_detector
 from .files import Arrays
 
 
@@ -15,14 +15,17 @@ def writers(photograph: Path) -> dict[str, Callable[[Path], Arrays]]:
     """By name, what writes a model to a path and returns its inputs."""
     return {
         "resnet18": partial(vision.from_timm, "timm/resnet18.a1_in1k", photograph),
+        "resnet18-open": partial(vision.with_open_size, "timm/resnet18.a1_in1k", photograph),
         "resnet50": partial(vision.from_timm, "timm/resnet50.a1_in1k", photograph),
         "vit": partial(vision.vit, photograph),
         "mobilenetv2": partial(vision.calibrated, "mobilenet_v2", photograph),
+        "yolov8n": partial(detector.yolov8n, photograph),
         "minilm": text.minilm,
         "distilgpt2": text.distilgpt2,
         "distilgpt2-cache": text.distilgpt2_with_cache,
         "whisper-tiny": speech.encoder,
         "whisper-tiny-decoder": speech.decoder,
+        "silero-vad": voice_detector.silero,
         **{name: partial(vision.calibrated, name, photograph) for name in vision.TORCHVISION},
     }
 

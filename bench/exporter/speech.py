@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .files import Adapted, Arrays, export
 from .hub import transformers
@@ -15,15 +16,18 @@ SECONDS = 30
 TOKENS = 32
 
 
-def spectrogram() -> torch.Tensor:
-    """Of harmonics that glide in pitch and swell like syllables, over faint noise."""
+def sound() -> NDArray[np.float64]:
+    """Harmonics that glide in pitch and swell like syllables, over faint noise."""
     time = np.arange(SECONDS * RATE) / RATE
     phase = 2 * np.pi * np.cumsum(140 + 30 * np.sin(4.4 * time)) / RATE
     voice = sum(np.sin(k * phase) * np.cos(0.7 * k * time) / k for k in range(1, 25))
     noise = np.random.default_rng(0).standard_normal(time.size)
-    sound = 0.1 * voice * np.sin(11 * time) ** 2 + 0.002 * noise
+    return np.asarray(0.1 * voice * np.sin(11 * time) ** 2 + 0.002 * noise)
+
+
+def spectrogram() -> torch.Tensor:
     extract = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
-    return extract(sound, sampling_rate=RATE, return_tensors="pt")["input_features"]
+    return extract(sound(), sampling_rate=RATE, return_tensors="pt")["input_features"]
 
 
 def encoder(path: Path) -> Arrays:

@@ -32,10 +32,17 @@ def picture(photograph: Path) -> Image.Image:
         return image.convert("RGB")
 
 
-def from_timm(name: str, photograph: Path, path: Path) -> Arrays:
+def from_timm(name: str, photograph: Path, path: Path, **options: object) -> Arrays:
     model = timm.create_model(f"hf_hub:{name}", pretrained=True)
     preprocess = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return export(model, {"input": preprocess(picture(photograph))[None]}, ["logits"], path)
+    return export(
+        model, {"input": preprocess(picture(photograph))[None]}, ["logits"], path, **options
+    )
+
+
+def with_open_size(name: str, photograph: Path, path: Path) -> Arrays:
+    sides = {2: torch.export.Dim("height"), 3: torch.export.Dim("width")}
+    return from_timm(name, photograph, path, dynamic_shapes=(sides,))
 
 
 def vit(photograph: Path, path: Path) -> Arrays:

@@ -5,13 +5,14 @@ import os
 import sys
 from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from .arrays import Arrays
+from .arrays import Arrays, relative_error
 from .clients.runtime import Figures
 from .contestants import Workload, execute
-from .method import Rounds, rotate
+from .method import Rounds, rotate, tolerated
 from .settings import BENCH
 
 PACKAGES = {"Tunesmith": "tunesmith", "ONNX Runtime": "onnxruntime"}
@@ -27,21 +28,36 @@ def search_path() -> str:
     return str(BENCH)
 
 
-def launch(client: str, package: str, workload: Workload, *options: object) -> Figures:
+def launch(
+    client: str, package: str, workload: Workload, *options: object, cache: Path | None = None
+) -> Figures:
+    """Without a `cache`, Tunesmith gets an empty folder, so that no earlier run helps it."""
     command = (sys.executable, "-P", "-m", "harness.clients", client, package)
     arguments = (workload.source, workload.inputs, workload.threads, *options)
-    return dict(json.loads(execute(*command, *arguments, PYTHONPATH=search_path())))
+    with TemporaryDirectory() as empty:
+        variables = {"PYTHONPATH": search_path(), "TUNESMITH_CACHE": str(cache or empty)}
+        return dict(json.loads(execute(*command, *arguments, **variables)))
 
 
-def outputs(client: str, workload: Workload, scratch: Path) -> list[Arrays]:
+def outputs(
+    client: str, workload: Workload, scratch: Path, cache: Path | None = None
+) -> list[Arrays]:
     """What the calls return under each package, in runs that are not timed."""
     path, results = scratch / "outputs.npz", []
     for package in PACKAGES.values():
         path.unlink(missing_ok=True)
-        launch(client, package, workload, "--outputs", path)
+        launch(client, package, workload, "--outputs", path, cache=cache)
         with np.load(path) as archive:
             results.append(dict(archive))
     return results
+
+
+def check_client(
+    client: str, workload: Workload, scratch: Path, cache: Path | None = None
+) -> float:
+    """Returns Tunesmith's error. A wrong result stops the run, so that it is never timed."""
+    error = relative_error(*outputs(client, workload, scratch, cache))
+    return tolerated(error, "Tunesmith", workload)
 
 
 def figures(client: str, workload: Workload, rounds: int) -> list[list[Figures]]:
@@ -52,3 +68,8 @@ def figures(client: str, workload: Workload, rounds: int) -> list[list[Figures]]
 
 def column(runs: list[Figures], key: str) -> Rounds:
     return [run[key] for run in runs]
+
+
+def since_opening(runs: list[Figures]) -> Rounds:
+    """The milliseconds of opening the session and of all its calls."""
+    return [run["create_ms"] + run["calls_ms"] for run in runs]

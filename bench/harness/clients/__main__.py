@@ -11,13 +11,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ..arrays import Arrays
-from . import generation, lengths
-from .runtime import Figures, Session, timed
+from . import calls, generation, lengths
+from .runtime import Figures, Session, peak_mb, timed
 
 CLIENTS: dict[str, Callable[[Session, Arrays, Arrays | None], Figures]] = {
     "lengths": lengths.run,
     "early-lengths": partial(lengths.run, count=lengths.EARLY),
     "generation": generation.run,
+    "first-answer": partial(calls.run, calls.once),
+    "texts": partial(calls.run, calls.texts),
+    "images": partial(calls.run, calls.images),
+    "clips": partial(calls.run, calls.clips),
 }
 
 
@@ -49,7 +53,7 @@ def main() -> None:
         figures = CLIENTS[arguments.client](session, inputs, kept)
     if kept:
         np.savez(arguments.outputs, allow_pickle=False, **kept)
-    print(json.dumps({"create_ms": create_ms, **figures}))
+    print(json.dumps({"create_ms": create_ms, "peak_mb": peak_mb(), **figures}))
 
 
 if __name__ == "__main__":

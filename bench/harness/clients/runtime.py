@@ -1,7 +1,8 @@
-"""What a client needs of a runtime, and how it is timed."""
+"""What a client needs of a runtime, and how it is measured."""
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ..arrays import Array, Arrays
@@ -19,3 +20,9 @@ def timed(call: Callable[[], T]) -> tuple[T, float]:
     start = time.perf_counter()
     result = call()
     return result, 1e3 * (time.perf_counter() - start)
+
+
+def peak_mb() -> float:
+    """The most memory that this process has held. `getrusage` would count its parent's too."""
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return int(kibibytes) * 1024 / 1e6

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from ..arrays import relative_error
 from ..clients.lengths import EARLY, LENGTHS
 from ..clients.runtime import Figures
 from ..contestants import Workload
-from ..method import Rounds, speedup, tolerated
+from ..method import Rounds, speedup
 from ..models import exported
-from ..packages import PACKAGES, figures, outputs
+from ..packages import PACKAGES, check_client, figures
 from ..page import Row, announced, table
 from ..settings import Settings
 
@@ -32,8 +31,7 @@ def measure(settings: Settings) -> str:
     rows: list[Row] = []
     for threads in settings.threads:
         workload = Workload(*exported("minilm"), threads)
-        error = relative_error(*outputs("lengths", workload, settings.scratch))
-        tolerated(error, "Tunesmith", workload)
+        error = check_client("lengths", workload, settings.scratch)
         sweeps = figures("lengths", workload, rounds=1)
         # A whole sweep is too long for a turn.
         turns = figures("early-lengths", workload, settings.rounds)
