@@ -104,3 +104,26 @@ def test_a_large_scale_does_not_make_terms_overflow():
     w = [[0.7, 0.1], [-0.7, 0.3]]
     run = session([1, 2], "p = MatMul(x, w) y = Div(p, small)", w=w, small=[1e-3, 1])
     assert np.isfinite(run([[2.0**124, 2.0**124]])).all()
+
+
+BATCH_NORM = "y = BatchNormalization(p, gain, zero, zero, one)"
+THREE_SCALES = "a = Mul(p, thirty) b = Mul(a, thirty) y = Mul(b, thirty)"
+
+
+@pytest.mark.parametrize("scaling", [BATCH_NORM, THREE_SCALES], ids=["computed", "chained"])
+def test_scales_that_are_computed_or_chained_do_not_either(scaling):
+    w = [[0.7, 0.1], [-0.7, -0.1]]
+    constants = {"gain": [1e6, 1], "zero": [0, 0], "one": [1, 1], "thirty": 30}
+    run = session([1, 2], f"p = MatMul(x, w) {scaling}", w=w, **constants)
+    assert run([[2.0**118, 2.0**118]]).tolist() == [[0, 0]]
+
+
+def test_a_tiny_divisor_among_other_constants_is_not_inverted():
+    formula = tunesmith.compile(
+        "def f(X: f32[1, 2], W: f32[2, 2], D: const f32[2]) -> Y"
+        "{ Y[i, j] = sum[k](X[i, k] * W[k, j]) / D[1] }"
+    )
+    x, w, d = (
+        np.array(v, np.float32) for v in ([[1, 0]], [[0, 2**-100], [0.7, -0.7]], [1, 2**-130])
+    )
+    assert formula(X=x, W=w, D=d).tolist() == [[0, 2**30]]

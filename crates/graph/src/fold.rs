@@ -12,7 +12,7 @@
 use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Numerics, Read, ReduceOp, Stage, Var};
 
 use crate::expr::{is_pointwise, substitute, variables};
-use crate::scaling::{may_move, may_scale_terms};
+use crate::scaling::{self, is_safe_gain, may_invert};
 use crate::sensitivity;
 use crate::stage_graph::StageGraph;
 
@@ -58,7 +58,7 @@ fn invert_divisors(graph: &mut StageGraph, group_name: &str, stage: &mut Stage) 
             && graph.reads_only_constants(divisor)
             && !divisor.any(&|inner| matches!(inner, Expr::Bound(_)))
             && variables(divisor).is_empty()
-            && may_move(graph, divisor)
+            && may_invert(graph, divisor, axes)
         {
             let inverse = Expr::number(divisor.dtype(&graph.tensors), 1.0) / Expr::clone(divisor);
             *node = Expr::clone(dividend)
@@ -88,6 +88,8 @@ struct Affine {
     sum: Expr,
     scale: Option<Expr>,
     shift: Option<Expr>,
+    /// A bound on the size of the scale.
+    gain: f64,
 }
 
 struct ScaleFolder<'a> {
@@ -102,7 +104,7 @@ struct ScaleFolder<'a> {
 impl ScaleFolder<'_> {
     /// Rewrites the largest part of `expr` that is affine in the sum.
     fn fold_within(&mut self, expr: &mut Expr) {
-        let Some(Affine { mut sum, scale, shift }) = self.affine(expr) else {
+        let Some(Affine { mut sum, scale, shift, .. }) = self.affine(expr) else {
             return expr.children_mut().for_each(|child| self.fold_within(child));
         };
         if let (Some(scale), Expr::Reduce(_, _, term)) = (scale, &mut sum) {
@@ -124,24 +126,26 @@ impl ScaleFolder<'_> {
         use BinaryOp::{Add, Div, Mul, Sub};
         let (op, inner, constant) = match expr {
             Expr::Reduce(..) => {
-                return Some(Affine { sum: expr.clone(), scale: None, shift: None });
+                return Some(Affine { sum: expr.clone(), scale: None, shift: None, gain: 1.0 });
             }
             Expr::Binary(op @ (Add | Mul), left, right) if is_pointwise(left) => (*op, right, left),
             Expr::Binary(op @ (Add | Sub | Mul | Div), left, right) => (*op, left, right),
             _ => return None,
         };
         let constant = self.per_channel(constant)?;
-        (matches!(op, Add | Sub) || may_scale_terms(self.graph, &constant, op == Div))
-            .then_some(())?;
-        let Affine { sum, scale, shift } = self.affine(inner)?;
+        let Affine { sum, scale, shift, mut gain } = self.affine(inner)?;
+        if matches!(op, Mul | Div) {
+            gain *= scaling::gain(self.graph, &constant, self.axes, op == Div);
+            is_safe_gain(gain).then_some(())?;
+        }
         let apply = |value| Expr::binary(op, value, constant.clone());
         let apply_or = |value: Option<Expr>, identity| match (value, op) {
             (None, Add | Mul) => Some(constant.clone()),
             (value, _) => Some(apply(value.unwrap_or(Expr::float(identity)))),
         };
         Some(match op {
-            Add | Sub => Affine { sum, scale, shift: apply_or(shift, 0.0) },
-            _ => Affine { sum, scale: apply_or(scale, 1.0), shift: shift.map(apply) },
+            Add | Sub => Affine { sum, scale, shift: apply_or(shift, 0.0), gain },
+            _ => Affine { sum, scale: apply_or(scale, 1.0), shift: shift.map(apply), gain },
         })
     }
 

@@ -18,7 +18,7 @@ use tunesmith_ir::{BinaryOp, Expr, Numerics, Read, ReduceOp, Stage, TensorId, Un
 use crate::expr::variables;
 use crate::fuse::reduction_overhead;
 use crate::partitioned::partitioned_tensors;
-use crate::scaling::may_scale_terms;
+use crate::scaling::is_safe_gain;
 use crate::sensitivity;
 use crate::stage_graph::StageGraph;
 
@@ -112,9 +112,7 @@ fn unpadded_read(expr: &Expr) -> Option<TensorId> {
 
 /// Whether `expr` is a constant scalar that may leave a sum, which divides the terms by it.
 fn is_scale(graph: &StageGraph, expr: &Expr) -> bool {
-    let is_number = |tensor| graph.is_constant(tensor) && graph.tensor(tensor).elements() == 1;
-    (matches!(expr, Expr::Const(_)) || unpadded_read(expr).is_some_and(is_number))
-        && may_scale_terms(graph, expr, true)
+    graph.number(expr).is_some_and(|number| is_safe_gain(number.abs().recip()))
 }
 
 /// The tensor that a map reads. `None` if `expr` does more than read one tensor and scale it.
