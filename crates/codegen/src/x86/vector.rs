@@ -250,14 +250,8 @@ impl X86 {
             Instruction::StoreLanes(location, ref lanes) => {
                 let staged = self.stage(operands, 1)[0];
                 for &(lane, bytes) in lanes {
-                    let Location::At(pointer, offset) = location else { continue };
                     emit!(self, Mov_r32_rm32, EDX, frame(staged + 4 * lane as i32));
-                    emit!(
-                        self,
-                        Mov_rm32_r32,
-                        self.address(Location::At(pointer, offset + bytes)),
-                        EDX
-                    );
+                    emit!(self, Mov_rm32_r32, self.address(location.offset_by(bytes)), EDX);
                 }
             }
         }
