@@ -13,7 +13,7 @@ from tunesmith._settings import Settings
 
 
 class Runner:
-    def __init__(self, model: _native.Model, settings: Settings) -> None:
+    def __init__(self, model: _native.Model | bytes | str, settings: Settings) -> None:
         self._session = between_forks(_native.Session, model, settings)
         self.inputs = {port[0]: Port(*port) for port in self._session.inputs()}
         self.overridable = {port[0]: Port(*port) for port in self._session.overridable_inputs()}

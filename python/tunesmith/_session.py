@@ -7,7 +7,14 @@ from tunesmith._arrays import Port
 from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
 from tunesmith._notices import tell
 from tunesmith._runner import Runner, unknown
-from tunesmith._settings import FilePath, Settings, list_paths, list_shapes, name_device, read_model
+from tunesmith._settings import (
+    FilePath,
+    Settings,
+    list_paths,
+    list_shapes,
+    model_source,
+    name_device,
+)
 
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
 
@@ -71,7 +78,7 @@ class InferenceSession:
             strassen=strassen,
             pin=pin,
         )
-        self._runner = Runner(read_model(path_or_bytes), settings)
+        self._runner = Runner(model_source(path_or_bytes), settings)
         self._positions = {port.name: at for at, port in enumerate(self._runner.outputs)}
 
     def run(

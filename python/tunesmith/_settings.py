@@ -92,8 +92,14 @@ def list_shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, list[in
 
 
 def read_model(source: FilePath | bytes) -> _native.Model:
+    given = model_source(source)
+    return _native.Model.open(given) if isinstance(given, str) else _native.Model.from_onnx(given)
+
+
+def model_source(source: FilePath | bytes) -> str | bytes:
+    """The path or the contents of a model, in the types that the native module takes."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return _native.Model.from_onnx(bytes(source))
+        return bytes(source)
     if isinstance(source, str | os.PathLike):
-        return _native.Model.open(os.fsdecode(source))
+        return os.fsdecode(source)
     raise TypeError(f"expected a path or the bytes of an ONNX model, got {type(source).__name__}")

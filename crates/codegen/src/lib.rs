@@ -17,6 +17,7 @@ mod select;
 mod source;
 mod x86;
 
+use serde::{Deserialize, Serialize};
 use tunesmith_ir::Isa;
 use tunesmith_ir::loops::LoweredFunc;
 
@@ -39,7 +40,7 @@ pub enum Error {
 /// Each kernel is an `extern "C" fn(args: *const *mut u8, scratch: *mut u8, begin: i64, end: i64)
 /// -> i32` that runs the work items `begin..end`, with the lowered function's buffers in `args`. It
 /// returns non-zero if a lookup was out of range.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub code: Vec<u8>,
     /// The offset in `code` at which each kernel starts.

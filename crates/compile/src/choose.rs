@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tunesmith_ir::Target;
-use tunesmith_schedule::{Schedule, Space, adapt, estimate};
+use tunesmith_schedule::{Schedule, estimate};
 
-use crate::program::Program;
+use crate::cache_folder::CacheFolder;
+use crate::program::{Program, ScheduleRequest};
 use crate::recall::{Recall, TRUST_IN_TUNING};
 use crate::records::{Records, StoredSchedule, shipped, task_text};
 use crate::sync::parallel_map;
@@ -34,6 +35,7 @@ pub struct Chooser<'a> {
     pub target: &'a Target,
     pub records: &'a Records,
     pub recall: &'a Recall,
+    pub cache: CacheFolder,
     /// A notice for each stored schedule that failed to compile.
     pub skipped: Vec<String>,
 }
@@ -94,35 +96,38 @@ impl Chooser<'_> {
         for &(_, position) in worthwhile.take(searches) {
             sources[position] = ScheduleSource::Search(None);
         }
-        let (target, recall) = (self.target, self.recall);
+        let (target, recall, cache) = (self.target, self.recall, &self.cache);
         let compile = |&(shared, source): &(&SharedTask, &ScheduleSource)| {
             let SharedTask { task, key, nodes, .. } = shared;
-            let compile_with = |schedule, origin| {
-                Program::compile(task, schedule, target).map(|program| (program.into(), origin))
+            let compile_with = |request, origin| {
+                Program::cached(task, request, target, cache)
+                    .map(|program| (program.into(), origin))
             };
-            let search = |untrusted: Option<&Rated>| {
-                let default = Space::new(task, target).default_schedule();
-                let beats_default = |(record_cycles, _): &(f64, Schedule)| {
-                    estimate(task, &default, target)
-                        .is_none_or(|cycles| TRUST_IN_TUNING * record_cycles <= cycles)
+            let search = |untrusted: Option<&Rated>| -> Result<Chosen> {
+                let default: Chosen = compile_with(ScheduleRequest::Default, Origin::Default)?;
+                let cycles = |(program, _): &Chosen| estimate(task, &program.schedule, target);
+                let beats_default = |record: &Chosen| {
+                    cycles(record).is_some_and(|record_cycles| {
+                        cycles(&default).is_none_or(|most| TRUST_IN_TUNING * record_cycles <= most)
+                    })
                 };
                 let from_record = untrusted.and_then(|(_, schedule, origin)| {
-                    let (_, adapted) =
-                        adapt(task, schedule.clone(), target).filter(beats_default)?;
-                    compile_with(adapted, *origin).ok()
+                    let adapted =
+                        Program::cached(task, ScheduleRequest::Adapted(schedule), target, cache);
+                    Some((Arc::new(adapted.ok()?), *origin)).filter(beats_default)
                 });
-                from_record.map_or_else(|| compile_with(default, Origin::Default), Ok)
+                Ok(from_record.unwrap_or(default))
             };
             let chosen = match source {
                 ScheduleSource::Recalled(chosen) => return Ok(chosen.clone()),
                 ScheduleSource::Tuned(chosen) => Ok(chosen.clone()),
                 ScheduleSource::Borrowed(schedule, origin) => {
                     // Adapting takes time, so a schedule from an earlier plan is used as it is.
-                    let adapted = (*origin == Origin::NearbyShape)
-                        .then(|| adapt(task, schedule.clone(), target));
-                    let schedule =
-                        adapted.flatten().map_or_else(|| schedule.clone(), |(_, adapted)| adapted);
-                    compile_with(schedule, *origin).or_else(|_| search(None))
+                    let request = match origin {
+                        Origin::NearbyShape => ScheduleRequest::Adapted(schedule),
+                        _ => ScheduleRequest::Exactly(schedule),
+                    };
+                    compile_with(request, *origin).or_else(|_| search(None))
                 }
                 ScheduleSource::Search(untrusted) => search(untrusted.as_ref()),
             };
@@ -152,8 +157,10 @@ impl Chooser<'_> {
             let skip = |why: &Error| {
                 self.skipped.push(format!("{}: a stored schedule is skipped: {why}", nodes[0]))
             };
-            let program = Program::from_text(task, &schedule, self.target).inspect_err(skip);
-            if let Ok(program) = program {
+            let program = schedule.parse().map_err(Error::failed).and_then(|schedule| {
+                Program::cached(task, ScheduleRequest::Exactly(&schedule), self.target, &self.cache)
+            });
+            if let Ok(program) = program.inspect_err(skip) {
                 return Ok(ScheduleSource::Tuned((program.into(), origin)));
             }
         }

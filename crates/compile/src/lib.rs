@@ -3,6 +3,7 @@
 //! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
 
 mod ablation;
+mod cache_folder;
 mod choose;
 mod compiled;
 mod context;

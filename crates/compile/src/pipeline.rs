@@ -18,6 +18,7 @@ use tunesmith_ir::{self as ir, Gpu, Graph, Isa, Node, Numerics, Task};
 use tunesmith_store::Key;
 
 use crate::ablation::is_omitted;
+use crate::cache_folder::CacheFolder;
 use crate::choose::{Chooser, ExpectedUse};
 use crate::compiled::{Compiled, Layer};
 use crate::context::CompileContext;
@@ -100,8 +101,9 @@ impl FusedModel {
         let (tasks, task_names, parts) = remove_views(&mut graph, tasks, target.isa);
         let (tasks, layer_of) = tasks::group(&graph, tasks, &constant, &context);
 
+        let (cache, skipped) = (CacheFolder::from_env(), Vec::new());
         let mut chooser =
-            Chooser { expected_use, target: &target, records: &records, recall, skipped: vec![] };
+            Chooser { expected_use, target: &target, records: &records, recall, cache, skipped };
         let layers = schedule(&graph, tasks, &layer_of, &task_names, options, &mut chooser)?;
         Ok(Compiled {
             why_untuned: why_untuned(&layers, &records, target.isa)?,

@@ -86,7 +86,8 @@ pub fn place<'a>(
             continue;
         }
         let program = &compiled.layers[layer].program;
-        let mut buffers = vec![PendingPlace::Settled(Place::Unused); program.lowered.buffers.len()];
+        let mut buffers =
+            vec![PendingPlace::Settled(Place::Unused); program.interface.buffers.len()];
         for (position, buffer) in program.buffers(Phase::Run) {
             let mut place_of = |value| {
                 port_places

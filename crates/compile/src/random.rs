@@ -33,7 +33,7 @@ pub fn tensor(
     let count = shape.iter().product::<i64>() as usize;
     let limit = limit.unwrap_or(SMALL).min(i32::MAX.into());
     let data = match dtype {
-        DType::F32 => draw(count, || float(rng)).map(Data::F32),
+        DType::F32 => draw(count, || float(rng)).map(|values| Data::F32(values.into())),
         DType::F64 => draw(count, || float(rng).into()).map(Data::F64),
         DType::I32 => draw(count, || rng.i32(0..limit as i32)).map(Data::I32),
         DType::I64 => draw(count, || rng.i64(0..limit)).map(Data::I64),

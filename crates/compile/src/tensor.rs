@@ -74,7 +74,7 @@ mod sealed {
 
             impl Stored for $type {
                 fn wrap(elements: Vec<Self>) -> Data {
-                    Data::$variant(elements)
+                    Data::$variant(elements.into())
                 }
 
                 fn view(data: &Data) -> Option<&[Self]> {
@@ -82,7 +82,7 @@ mod sealed {
                 }
 
                 fn unwrap(data: Data) -> Option<Vec<Self>> {
-                    if let Data::$variant(elements) = data { Some(elements) } else { None }
+                    if let Data::$variant(elements) = data { Some(elements.into()) } else { None }
                 }
             }
         )*};

@@ -1,14 +1,14 @@
 //! Computes and packs the weights that a plan reads, unless an earlier plan has.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use tunesmith_compile::placement::ConstantPlaces;
 use tunesmith_compile::{
     ALIGN, Compiled, Error, Identity, Result, allocate, derived_identity, runs_at_load,
 };
-use tunesmith_ir::loops::{BufferKind, Phase};
-use tunesmith_ir::{Graph, Node, Tensor};
+use tunesmith_ir::loops::{Buffer, BufferKind, Phase};
+use tunesmith_ir::{Data, Graph, Node, Tensor};
 use tunesmith_runtime::{Memory, Place, Pool};
 
 use crate::weight_cache::WeightCache;
@@ -59,35 +59,42 @@ pub fn place(
 ) -> Result<ConstantPlaces> {
     let ConstantLayout { mut places, pending, offsets, bytes, packings, values } =
         lay_out(graph, compiled, weight_cache);
-    let program_of = |step: usize| &compiled.layers[compiled.layer_of[step]].program;
     // Walk backwards to find the nodes that must run now, and the last of them that reads each
     // value.
-    let (mut last_reads, mut steps) = (HashMap::new(), Vec::new());
+    let (mut last_reads, mut must_run) = (HashMap::new(), vec![false; graph.nodes.len()]);
     for (step, node) in graph.nodes.iter().enumerate().rev() {
         let is_wanted =
             |value: usize| values.contains_key(&value) || last_reads.contains_key(&value);
         if packings.contains_key(&step) || node.outputs.iter().any(|output| is_wanted(output.0)) {
             let known = node.inputs.iter().filter(|input| compiled.constant[input.0]);
             known.for_each(|input| _ = last_reads.entry(input.0).or_insert(step));
-            steps.push(step);
+            must_run[step] = true;
         }
     }
 
-    let (mut block, mut constants) = (allocate(bytes)?, HashMap::new());
+    let (mut block, mut constants, mut to_copy) =
+        (allocate(bytes)?, HashMap::new(), HashMap::new());
     let copy_into = |block: &mut Memory, offset: usize, bytes: &[u8]| {
         block.as_mut_slice()[offset..][..bytes.len()].copy_from_slice(bytes);
     };
     for (id, value) in graph.values.iter_mut().enumerate() {
         let Some(weight) = value.data.take() else { continue };
         if let Some(&offset) = values.get(&id) {
-            copy_into(&mut block, offset, weight.bytes());
+            to_copy.insert(id, (offset, Arc::clone(&weight)));
         }
         if last_reads.contains_key(&id) {
             constants.insert(id, Constant::Weight(weight));
         }
     }
-    for step in steps.into_iter().rev() {
-        let (node, program) = (&graph.nodes[step], program_of(step));
+    // The block fills from its start, so it takes its pages only as the raw weights give theirs up.
+    for (step, node) in graph.nodes.iter().enumerate() {
+        for (offset, weight) in node.inputs.iter().filter_map(|input| to_copy.remove(&input.0)) {
+            copy_into(&mut block, offset, weight.bytes());
+        }
+        if !must_run[step] {
+            continue;
+        }
+        let program = &compiled.layers[compiled.layer_of[step]].program;
         let in_node = |error: Error| error.within(&node.name);
         let arguments = node
             .inputs
@@ -95,10 +102,8 @@ pub fn place(
             .map(|input| constants.get(&input.0).map_or(&[][..], Constant::bytes));
         let arguments: Vec<_> = arguments.collect();
         if let Some(wanted) = packings.get(&step) {
-            let packed = program.pack(pool, &arguments).map_err(in_node)?;
-            for &(buffer, offset) in wanted {
-                copy_into(&mut block, offset, packed[&buffer].as_slice());
-            }
+            let destinations = carve(&mut block, wanted, &program.interface.buffers);
+            program.pack_into(pool, &arguments, destinations).map_err(in_node)?;
         } else if let [output] = node.outputs[..]
             && !last_reads.contains_key(&output.0)
         {
@@ -129,6 +134,27 @@ pub fn place(
     Ok(places)
 }
 
+/// The parts of `block` for the `wanted` buffers, which are `(buffer, offset)` in rising order.
+fn carve<'a>(
+    block: &'a mut Memory,
+    wanted: &[(usize, usize)],
+    buffers: &[Buffer],
+) -> BTreeMap<usize, &'a mut [u8]> {
+    let (mut rest, mut parts) = (block.as_mut_slice(), BTreeMap::new());
+    for &(buffer, offset) in wanted.iter().rev() {
+        let part;
+        (rest, part) = rest.split_at_mut(offset);
+        parts.insert(buffer, &mut part[..buffers[buffer].bytes()]);
+    }
+    parts
+}
+
+/// Whether a weight was read into a block with others, all of which it would keep in memory.
+fn shares_its_block(weight: &Tensor) -> bool {
+    let is_in_block = matches!(weight.data(), Data::F32(floats) if floats.is_shared());
+    is_in_block && weight.bytes().len() < tunesmith_onnx::BLOCK_BYTES
+}
+
 /// Finds each constant that the plan reads in the cache, or else gives it an offset in a new block.
 fn lay_out(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> ConstantLayout {
     let weights = graph
@@ -155,7 +181,7 @@ fn lay_out(graph: &Graph, compiled: &Compiled, weight_cache: &WeightCache) -> Co
                 BufferKind::Argument(number) => {
                     match (&graph.value(inputs[number]).data, identities[inputs[number].0]) {
                         // A table is read a few rows at a time, so it gains nothing from a copy.
-                        (Some(table), _) if node.func.has_lookup() => {
+                        (Some(table), _) if node.func.has_lookup() && !shares_its_block(table) => {
                             layout.places.insert((step, position), Place::Table(Arc::clone(table)));
                             continue;
                         }

@@ -84,7 +84,7 @@ impl Executable {
                 }
                 name => name,
             };
-            let kernels = layer.program.lowered.kernels.iter().filter(|k| k.phase == Phase::Run);
+            let kernels = layer.program.interface.kernels.iter().filter(|k| k.phase == Phase::Run);
             NodeProfile {
                 name: node.name.clone(),
                 shape: graph.value(node.outputs[0]).shape.clone(),

@@ -20,7 +20,7 @@ impl OutputBuffer {
             })
         }
         let (data, flags) = match dtype {
-            DType::F32 => (Data::F32(zeros(&shape)?), Vec::new()),
+            DType::F32 => (Data::F32(zeros(&shape)?.into()), Vec::new()),
             DType::F64 => (Data::F64(zeros(&shape)?), Vec::new()),
             DType::I32 => (Data::I32(zeros(&shape)?), Vec::new()),
             DType::I64 => (Data::I64(zeros(&shape)?), Vec::new()),
@@ -31,7 +31,7 @@ impl OutputBuffer {
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         match &mut self.data {
-            Data::F32(values) => bytemuck::cast_slice_mut(values),
+            Data::F32(values) => bytemuck::cast_slice_mut(values.to_mut()),
             Data::F64(values) => bytemuck::cast_slice_mut(values),
             Data::I32(values) => bytemuck::cast_slice_mut(values),
             Data::I64(values) => bytemuck::cast_slice_mut(values),

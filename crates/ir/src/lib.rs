@@ -6,6 +6,7 @@
 mod declaration;
 pub mod einsum;
 mod expr;
+mod floats;
 mod flops;
 mod func;
 mod graph;
@@ -28,6 +29,7 @@ mod verify;
 
 pub use declaration::{Role, TensorDecl, TensorId};
 pub use expr::{Expr, Read};
+pub use floats::Floats;
 pub use func::{Axis, Func, Stage};
 pub use graph::{Graph, Node, Value, ValueId};
 pub use index::{Atom, Index, Interval, Var};

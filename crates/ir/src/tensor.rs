@@ -1,18 +1,18 @@
-//! Row-major arrays that own their elements.
+//! Row-major arrays.
 
-use crate::{DType, Scalar};
+use crate::{DType, Floats, Scalar};
 
 /// A tensor's elements, in row-major order.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
-    F32(Vec<f32>),
+    F32(Floats),
     F64(Vec<f64>),
     I32(Vec<i32>),
     I64(Vec<i64>),
     Bool(Vec<bool>),
 }
 
-/// A row-major array that owns its elements.
+/// A row-major array.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     shape: Vec<i64>,
@@ -33,7 +33,7 @@ impl Tensor {
             return None;
         }
         let data = match dtype {
-            DType::F32 => Data::F32(bytemuck::pod_collect_to_vec(bytes)),
+            DType::F32 => Data::F32(bytemuck::pod_collect_to_vec(bytes).into()),
             DType::F64 => Data::F64(bytemuck::pod_collect_to_vec(bytes)),
             DType::I32 => Data::I32(bytemuck::pod_collect_to_vec(bytes)),
             DType::I64 => Data::I64(bytemuck::pod_collect_to_vec(bytes)),

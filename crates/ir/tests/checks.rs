@@ -18,7 +18,7 @@ fn product() -> Func {
 
 fn ones(shape: &[i64]) -> Tensor {
     let elements = shape.iter().product::<i64>() as usize;
-    Tensor::new(shape.to_vec(), Data::F32(vec![1.0; elements])).unwrap()
+    Tensor::new(shape.to_vec(), Data::F32(vec![1.0; elements].into())).unwrap()
 }
 
 fn set_term(func: &mut Func, term: Expr) {

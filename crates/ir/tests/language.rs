@@ -19,8 +19,8 @@ fn run(statements: &str) -> Result<Data, interpret::Error> {
     let text = source(statements);
     let func = instantiate(&text).unwrap_or_else(|error| panic!("{}", error.render("f.te", &text)));
     let arguments = [
-        Tensor::new(vec![4], Data::F32(vec![1.0, 2.0, 4.0, 8.0])).unwrap(),
-        Tensor::new(vec![2, 3], Data::F32(vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0])).unwrap(),
+        Tensor::new(vec![4], Data::F32(vec![1.0, 2.0, 4.0, 8.0].into())).unwrap(),
+        Tensor::new(vec![2, 3], Data::F32(vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0].into())).unwrap(),
         Tensor::new(vec![4], Data::I32(vec![3, 0, 2, 2])).unwrap(),
         Tensor::new(vec![4], Data::Bool(vec![true, false, false, true])).unwrap(),
     ];
@@ -59,7 +59,7 @@ fn float_statements_have_these_values() {
         ("Y[i < 2] = select(i == 0, erf(0.5), tanh(0.5))", &[0.520_499_9, 0.462_117_17]),
     ];
     for (statements, expected) in cases {
-        assert_eq!(run(statements), Ok(Data::F32(expected.to_vec())), "{statements}");
+        assert_eq!(run(statements), Ok(Data::F32(expected.to_vec().into())), "{statements}");
     }
 }
 
@@ -205,7 +205,10 @@ fn deep_and_long_sources_are_refused_without_overflowing_the_stack() {
         let text = source(&format!("Y[] = {body}"));
         assert!(instantiate(&text).is_err(), "{}", &body[..40]);
     }
-    assert_eq!(run(&format!("Y[] = {}", nested("abs(", ")", 250))), Ok(Data::F32(vec![0.0])));
+    assert_eq!(
+        run(&format!("Y[] = {}", nested("abs(", ")", 250))),
+        Ok(Data::F32(vec![0.0].into()))
+    );
     assert_eq!(run(&format!("Y[] = {}", nested("I[", "]", 250))), Ok(Data::I32(vec![2])));
 }
 

@@ -1,11 +1,10 @@
 //! A model file, decoded and checked as far as it can be without shapes.
 
 use std::collections::HashSet;
+use std::io::Cursor;
 use std::path::Path;
 use std::{fmt, fs};
 
-use prost::Message;
-use prost::bytes::Bytes;
 use tunesmith_ir::Graph;
 
 use crate::bodies::Bodies;
@@ -16,7 +15,7 @@ use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
 use crate::segment::{Imported, Obstacle};
 use crate::values::{Array, LiveTensor};
-use crate::{Shapes, Signature, foreign_formats, resolve};
+use crate::{Shapes, Signature, file, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
@@ -31,32 +30,17 @@ impl Model {
     pub fn open(path: &Path) -> Result<Self> {
         let io = |cause| Error::Io { path: path.to_owned(), cause };
         require!(fs::metadata(path).map_err(io)?.is_file(), "this is not a regular file");
-        Self::from_bytes(fs::read(path).map_err(io)?.into(), path.parent())
+        let mut proto = file::read(fs::File::open(path).map_err(io)?, io)?;
+        if let Some(graph) = &mut proto.graph {
+            file::read_external_weights(graph, path.parent());
+        }
+        Self::new(&proto, path.parent())
     }
 
     /// Reads a model from memory. It must have no external data.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Self::from_bytes(Bytes::copy_from_slice(bytes), None)
-    }
-
-    fn from_bytes(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
-        require!(!bytes.is_empty(), "the file is empty");
-        let decoded = ModelProto::decode(bytes.clone());
-        if !decoded.as_ref().is_ok_and(|proto| proto.graph.is_some())
-            && let Some(why) = foreign_formats::identify(&bytes)
-        {
-            refuse!("{why}");
-        }
-        let proto = match decoded {
-            Ok(proto) => proto,
-            // An ONNX file begins with field 1, its `ir_version`.
-            Err(cause) if matches!(bytes[..], [8, 1..32, ..]) => refuse!(
-                "this ONNX model is cut short or damaged, at {} bytes; download it again ({cause})",
-                bytes.len()
-            ),
-            Err(cause) => refuse!("this is not an ONNX model ({cause})"),
-        };
-        Self::new(&proto, folder)
+        let proto = file::read(Cursor::new(bytes), |cause| Error::Refused(cause.to_string()))?;
+        Self::new(&proto, None)
     }
 
     pub(crate) fn new(proto: &ModelProto, folder: Option<&Path>) -> Result<Self> {

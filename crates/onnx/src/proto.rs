@@ -171,7 +171,7 @@ pub struct TensorProto {
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
-    /// A view of the file's bytes, not a copy.
+    /// A view of the memory that the file was read into, not a copy.
     #[prost(bytes = "bytes", tag = "9")]
     pub raw_data: Bytes,
     #[prost(double, repeated, tag = "10")]
@@ -190,7 +190,8 @@ impl TensorProto {
 
     pub const INT64: i32 = 7;
 
-    // A value of `data_location`.
+    // Values of `data_location`.
+    pub const INLINE: i32 = 0;
     pub const EXTERNAL: i32 = 1;
 }
 

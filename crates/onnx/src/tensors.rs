@@ -2,14 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use half::{bf16, f16};
-use tunesmith_ir::{DType, Data, Tensor};
+use tunesmith_ir::{DType, Data, Floats, Tensor};
 
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::proto::TensorProto;
+
+/// A stored tensor of at least this many bytes is left where it was read, and not copied.
+pub const LARGE_BYTES: u64 = 16 << 10;
 
 const MAX_RANK: usize = 16;
 /// Small enough that the importer's arithmetic on extents cannot overflow.
@@ -39,19 +42,27 @@ pub fn vector(values: Vec<i64>) -> Tensor {
     Tensor::new(vec![values.len() as i64], Data::I64(values)).expect("the shape is the length")
 }
 
-/// Copies a tensor's elements, once, from wherever the model keeps them.
+/// Reads a tensor's elements from wherever the model keeps them, with one copy at most.
 pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
     let (element, shape) = (Element::from_code(proto.data_type.into())?, &proto.dims);
     let (dtype, elements) = (element.carrier(), count(shape)? as usize);
     let data = if proto.data_location == TensorProto::EXTERNAL {
-        read_external(proto, folder, element, elements)?
+        let ExternalData { path, offset, .. } = locate_external(proto, folder)?;
+        let io = |cause| Error::Io { path: path.clone(), cause };
+        let mut file = File::open(&path).map_err(io)?;
+        file.seek(SeekFrom::Start(offset)).map_err(io)?;
+        read(file, element, elements).map_err(io)?
     } else if !proto.raw_data.is_empty() {
         check_length(proto, element, proto.raw_data.len() as u64)?;
-        let data = read(&proto.raw_data[..], element, elements);
-        data.map_err(|cause| Error::Refused(cause.to_string()))?
+        let may_share = element == Element::Float && proto.raw_data.len() as u64 >= LARGE_BYTES;
+        match may_share.then(|| Floats::shared(proto.raw_data.clone())).flatten() {
+            Some(floats) => Data::F32(floats),
+            None => read(&proto.raw_data[..], element, elements)
+                .map_err(|cause| Error::Refused(cause.to_string()))?,
+        }
     } else {
         match element {
-            Element::Float => Data::F32(proto.float_data.clone()),
+            Element::Float => Data::F32(proto.float_data.clone().into()),
             Element::Double => Data::F64(proto.double_data.clone()),
             Element::Int32 => Data::I32(proto.int32_data.clone()),
             Element::Int64 => Data::I64(proto.int64_data.clone()),
@@ -85,12 +96,17 @@ fn check_length(proto: &TensorProto, element: Element, stored: u64) -> Result<()
     Ok(())
 }
 
-fn read_external(
-    proto: &TensorProto,
-    folder: Option<&Path>,
-    element: Element,
-    elements: usize,
-) -> Result<Data> {
+/// Where a tensor's bytes lie in a file beside the model.
+pub struct ExternalData {
+    pub path: PathBuf,
+    pub offset: u64,
+    pub length: u64,
+}
+
+/// Finds a tensor's external data, and checks that its file is long enough.
+pub fn locate_external(proto: &TensorProto, folder: Option<&Path>) -> Result<ExternalData> {
+    let element = Element::from_code(proto.data_type.into())?;
+    check_shape(&proto.dims)?;
     let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key);
     let number = |key: &str, default: u64| match entry(key).map(|entry| &entry.value) {
         None => Ok(default),
@@ -125,9 +141,7 @@ fn read_external(
          the file may be cut short, or a Git LFS pointer",
         metadata.len()
     );
-    let mut file = File::open(&path).map_err(io)?;
-    file.seek(SeekFrom::Start(offset)).map_err(io)?;
-    read(file, element, elements).map_err(io)
+    Ok(ExternalData { path, offset, length })
 }
 
 /// Reads elements straight into their final buffer, unless they must be widened. ONNX is
@@ -147,15 +161,15 @@ fn read(source: impl Read, element: Element, elements: usize) -> io::Result<Data
         Ok(filled(source, elements)?.into_iter().map(widen).collect())
     }
     Ok(match element {
-        Element::Float => Data::F32(filled(source, elements)?),
+        Element::Float => Data::F32(filled(source, elements)?.into()),
         Element::Int32 => Data::I32(filled(source, elements)?),
         Element::Int64 => Data::I64(filled(source, elements)?),
         Element::Bool => Data::Bool(widened(source, elements, |byte: u8| byte != 0)?),
         Element::Float16 => {
-            Data::F32(widened(source, elements, |bits| f16::from_bits(bits).to_f32())?)
+            Data::F32(widened(source, elements, |bits| f16::from_bits(bits).to_f32())?.into())
         }
         Element::BFloat16 => {
-            Data::F32(widened(source, elements, |bits| bf16::from_bits(bits).to_f32())?)
+            Data::F32(widened(source, elements, |bits| bf16::from_bits(bits).to_f32())?.into())
         }
         Element::Double => Data::F64(filled(source, elements)?),
         Element::UInt8 => Data::I32(widened::<u8, _>(source, elements, i32::from)?),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use tunesmith::Options;
 
 use crate::arrays::BorrowedArray;
@@ -34,6 +35,26 @@ impl Model {
     fn from_einsum(equation: &str, shapes: Vec<Vec<i64>>) -> PyResult<Self> {
         let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
         guarded(|| tunesmith::Model::from_einsum(equation, &shapes)).map(Self)
+    }
+}
+
+/// What a session is made from.
+#[derive(FromPyObject)]
+pub enum ModelArgument<'py> {
+    Read(Bound<'py, Model>),
+    Contents(Bound<'py, PyBytes>),
+    Path(PathBuf),
+}
+
+impl ModelArgument<'_> {
+    /// Python holds no reference to a model that is read here. So a session can free each of its
+    /// weights as soon as that has been packed.
+    pub fn into_model(self, py: Python) -> PyResult<tunesmith::Model> {
+        Ok(match self {
+            Self::Read(model) => model.get().0.clone(),
+            Self::Contents(bytes) => Model::from_onnx(py, bytes.as_bytes())?.0,
+            Self::Path(path) => Model::open(py, path)?.0,
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use tunesmith::{Dim, TensorInfo};
 
 use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
 use crate::errors::guarded;
-use crate::model::{Model, Settings};
+use crate::model::{ModelArgument, Settings};
 
 /// How often Python gets to run its signal handlers. Taking the GIL from a busy thread costs 5 ms.
 pub const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
@@ -19,8 +19,8 @@ pub struct Session(tunesmith::Session);
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python, model: &Model, settings: Settings) -> PyResult<Self> {
-        let (model, options) = (model.0.clone(), settings.into_options()?);
+    fn new(py: Python, model: ModelArgument, settings: Settings) -> PyResult<Self> {
+        let (model, options) = (model.into_model(py)?, settings.into_options()?);
         py.detach(|| guarded(|| tunesmith::Session::new(model, &options))).map(Self)
     }
 

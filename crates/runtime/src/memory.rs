@@ -88,6 +88,12 @@ impl Memory {
     }
 }
 
+impl AsRef<[u8]> for Memory {
+    fn as_ref(&self) -> &[u8] {
+        self.as_slice()
+    }
+}
+
 fn map(bytes: usize, slack: usize) -> io::Result<MmapMut> {
     MmapMut::map_anon(bytes.saturating_add(slack)).map_err(|error| {
         let message = format!("cannot allocate {bytes} bytes: {error}");

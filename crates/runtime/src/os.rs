@@ -31,6 +31,34 @@ pub fn forbid_core_dumps() {
     }
 }
 
+/// The user that this process acts as.
+pub fn user_id() -> u32 {
+    #[cfg(unix)]
+    // SAFETY: the call takes nothing and cannot fail.
+    unsafe {
+        libc::geteuid()
+    }
+    #[cfg(not(unix))]
+    0
+}
+
+/// Opens a regular file for reading, if this user owns it and no other may write to it.
+pub fn open_own_file(path: &Path) -> Option<fs::File> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+        // A link could lead to any file of this user's, and opening a pipe would wait for a writer.
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let file = fs::File::options().read(true).custom_flags(flags).open(path).ok()?;
+        // The open file is checked, and not its path, which someone could swap in the meantime.
+        let metadata = file.metadata().ok()?;
+        let is_own = metadata.uid() == user_id() && metadata.mode() & 0o022 == 0;
+        (metadata.is_file() && is_own).then_some(file)
+    }
+    #[cfg(not(unix))]
+    fs::File::open(path).ok()
+}
+
 /// Keeps the terminal's Ctrl-C from reaching the process that `command` spawns, so that its parent
 /// decides when it ends.
 pub fn shield_from_ctrl_c(command: &mut Command) -> &mut Command {

@@ -3,24 +3,19 @@
 //! Those compilers are slow. So recent results stay in memory, and those that a session or a winner
 //! uses are also written to the user's cache folder.
 
-use std::fs;
-use std::io::Write;
-use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, Once};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use hashlink::LruCache;
 use tunesmith_codegen::Source;
 use tunesmith_ir::Gpu;
 use tunesmith_runtime::gpu::Device;
 use tunesmith_runtime::{Code, Host, cc};
-use twox_hash::XxHash3_128;
 
+use crate::cache_folder::CacheFolder;
 use crate::sync::lock;
 use crate::{Error, Result};
 
 const MAX_IN_MEMORY: usize = 256;
-/// The oldest files are deleted when the cache folder holds more than this many bytes.
-const MAX_ON_DISK: u64 = 512 << 20;
 
 /// Where to cache a compiled binary.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,13 +46,16 @@ pub fn build(source: &Source, gpu: Option<Gpu>, keep: CachePolicy) -> Result<Arc
         None => cc::Native::find().map(|cc| cc.version.clone() + &Host::detect().device_id()),
     };
     let (compiler, text) = (compiler.map_err(Error::refused)?, source.text());
-    let key = hash(format!("{} {compiler} {text}", env!("CARGO_PKG_VERSION")).as_bytes());
+    let inputs = format!("{} {compiler} {text}", env!("CARGO_PKG_VERSION"));
+    let (key, cache) = (CacheFolder::key(inputs.as_bytes()), CacheFolder::from_env());
     // A program is loaded on one device, though its binary serves all that are alike.
     let device_key = key ^ u128::from(gpu.map_or(0, |gpu| gpu.ordinal));
 
     let in_memory = lock(&RECENT).remove(&device_key);
     let on_disk = || {
-        let code = load(&read(key)?, source, device).ok()?.into();
+        let code = load(&cache.read(key).filter(|binary| !binary.is_empty())?, source, device)
+            .ok()?
+            .into();
         Some(CacheEntry { code, binary: None })
     };
     // Some drivers return a binary only if it is requested when compiling. So an entry with an
@@ -74,7 +72,7 @@ pub fn build(source: &Source, gpu: Option<Gpu>, keep: CachePolicy) -> Result<Arc
         }
     };
     if let Some(binary) = entry.binary.take_if(|_| keep == CachePolicy::OnDisk) {
-        write(key, &binary);
+        cache.write(key, &binary);
     }
     let code = Arc::clone(&entry.code);
     lock(&RECENT).insert(device_key, entry);
@@ -104,75 +102,8 @@ fn load(binary: &[u8], source: &Source, device: Option<&'static Device>) -> Resu
         Some(device) => device.load(binary, &source.launches).map(Code::from),
         None => {
             // SAFETY: the C compiler made it from rendered kernels, which have no initializers. If
-            // it comes from the user's own cache folder, its checksum has shown it to be whole.
+            // it comes from the cache folder, it is whole, and this user wrote it.
             unsafe { Code::library(binary, &source.launches) }.map_err(|error| error.to_string())
         }
-    }
-}
-
-fn hash(bytes: &[u8]) -> u128 {
-    XxHash3_128::oneshot(bytes)
-}
-
-fn folder() -> Option<PathBuf> {
-    let named = std::env::var_os("TUNESMITH_CACHE").filter(|path| !path.is_empty());
-    named.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("tunesmith")))
-}
-
-const SUFFIX: &str = "kernels";
-
-/// Reads a cached binary. Its file ends with a checksum, which must match.
-fn read(key: u128) -> Option<Vec<u8>> {
-    let bytes = fs::read(folder()?.join(format!("{key:032x}.{SUFFIX}"))).ok()?;
-    let (binary, checksum) = bytes.split_last_chunk()?;
-    (!binary.is_empty() && hash(binary).to_le_bytes() == *checksum).then(|| binary.to_vec())
-}
-
-/// Writes a binary to the cache folder. A failure can be ignored, since it only costs time later.
-fn write(key: u128, binary: &[u8]) -> Option<()> {
-    static PRUNED: Once = Once::new();
-    let folder = folder()?;
-    fs::create_dir_all(&folder).ok()?;
-    PRUNED.call_once(|| _ = prune(&folder, MAX_ON_DISK));
-    let mut file = tempfile::NamedTempFile::new_in(&folder).ok()?;
-    file.write_all(&[binary, &hash(binary).to_le_bytes()].concat()).ok()?;
-    file.persist(folder.join(format!("{key:032x}.{SUFFIX}"))).ok().map(drop)
-}
-
-/// Keeps the newest binaries that fit in `bytes_left`, and deletes the rest.
-fn prune(folder: &std::path::Path, mut bytes_left: u64) -> Option<()> {
-    let paths = fs::read_dir(folder).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
-    let binaries = paths.filter(|path| path.extension().is_some_and(|suffix| suffix == SUFFIX));
-    let dated = binaries.filter_map(|path| {
-        path.metadata().ok().map(|metadata| (metadata.modified().ok(), metadata.len(), path))
-    });
-    let mut files: Vec<_> = dated.collect();
-    files.sort();
-    for (_, bytes, path) in files.into_iter().rev() {
-        bytes_left = bytes_left.saturating_sub(bytes);
-        if bytes_left == 0 {
-            let _ = fs::remove_file(path);
-        }
-    }
-    Some(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::{Duration, SystemTime};
-
-    use super::*;
-
-    #[test]
-    fn pruning_takes_the_oldest_binaries_and_nothing_else() {
-        let folder = tempfile::tempdir().unwrap();
-        let names = ["notes.txt", "a.kernels", "b.kernels", "c.kernels"];
-        for (age, name) in (1..).zip(names) {
-            let mut file = fs::File::create(folder.path().join(name)).unwrap();
-            file.write_all(&[0; 100]).unwrap();
-            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(age)).unwrap();
-        }
-        prune(folder.path(), 250);
-        assert_eq!(names.map(|name| folder.path().join(name).exists()), [true, false, true, true]);
     }
 }

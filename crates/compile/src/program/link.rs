@@ -40,12 +40,12 @@ impl Linker {
             };
             assert!(buffer.bytes() <= capacity, "buffer {} does not fit its place", buffer.name);
         }
-        self.scratch_bytes = self.scratch_bytes.max(program.lowered.scratch_bytes());
-        let kernels = program.lowered.kernels.iter().enumerate();
+        self.scratch_bytes = self.scratch_bytes.max(program.interface.scratch_bytes);
+        let kernels = program.interface.kernels.iter().enumerate();
         for (number, kernel) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
             let (code, args) = (Arc::clone(program.code(CachePolicy::OnDisk)?), places.to_vec());
             let entry = program.native().map_or(number, |object| object.entries[number]);
-            self.calls.push(Call { code, entry, args, work: kernel.work() });
+            self.calls.push(Call { code, entry, args, work: kernel.work });
         }
         Ok(())
     }

@@ -1,18 +1,21 @@
 //! A program: one task's kernels under one schedule, compiled.
 
 mod binaries;
+mod cached;
 mod link;
 mod standalone;
 
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
 use tunesmith_codegen::{Object, Source, render};
-use tunesmith_ir::loops::{Buffer, LoweredFunc, Phase};
+use tunesmith_ir::loops::{Buffer, Kernel, LoweredFunc, Phase};
 use tunesmith_ir::{Isa, Target, Task};
 use tunesmith_runtime::{Code, Host, Memory, RunError};
 use tunesmith_schedule::Schedule;
 
 pub use self::binaries::CachePolicy;
+pub use self::cached::ScheduleRequest;
 pub use self::link::Linker;
 pub use self::standalone::{StandalonePlan, WrittenBuffers};
 use crate::identity::{Identity, derived_identity};
@@ -41,20 +44,62 @@ pub enum Generated {
 /// The prefix of the kernels' names in source text.
 const PREFIX: &str = "kernel";
 
+/// Whether programs for `isa` are machine code that this CPU can run.
+fn is_native(isa: Isa) -> bool {
+    !isa.is_source() && Host::isas().contains(&isa)
+}
+
+/// What a caller must know of a program in order to run its kernels.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Interface {
+    pub buffers: Vec<Buffer>,
+    pub kernels: Vec<KernelInfo>,
+    /// The scratch memory that each thread needs.
+    pub scratch_bytes: usize,
+    /// The positions of the buffers that are used at load, and of those used on every call.
+    used: [Vec<usize>; 2],
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KernelInfo {
+    pub name: String,
+    pub phase: Phase,
+    /// The number of independent work items.
+    pub work: i64,
+}
+
+impl Interface {
+    fn of(lowered: &LoweredFunc) -> Self {
+        let describe = |kernel: &Kernel| KernelInfo {
+            name: kernel.name.clone(),
+            phase: kernel.phase,
+            work: kernel.work(),
+        };
+        let used = [Phase::Load, Phase::Run].map(|phase| {
+            (0..lowered.buffers.len()).filter(|&at| lowered.uses(phase, at)).collect()
+        });
+        Self {
+            buffers: lowered.buffers.clone(),
+            kernels: lowered.kernels.iter().map(describe).collect(),
+            scratch_bytes: lowered.scratch_bytes(),
+            used,
+        }
+    }
+}
+
 /// A task under one schedule, compiled.
 pub struct Program {
     pub schedule: Schedule,
-    /// The loop IR. If this CPU can run the machine code, the bodies of the `Phase::Run` kernels
-    /// are dropped to save memory.
-    pub lowered: LoweredFunc,
+    pub interface: Interface,
     pub generated: Generated,
+    /// The loop IR, which is whole only if this CPU cannot run the machine code. Otherwise it has
+    /// just the load kernels, or nothing in a program from the cache.
+    pub lowered: LoweredFunc,
     isa: Isa,
     /// The loaded code. It is made on first use, since a program that is only shown or exported
     /// need not be able to run here.
     code: OnceLock<Arc<Code>>,
-    /// The positions of the buffers that are used at load, and of those used on every call.
-    used: [Vec<usize>; 2],
-    /// Caches the result of [`Self::packing`].
+    /// The result of [`Self::packing`].
     packing: OnceLock<Identity>,
 }
 
@@ -62,30 +107,25 @@ impl Program {
     pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
         let mut lowered =
             tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
-        let isa = target.isa;
+        let (isa, interface) = (target.isa, Interface::of(&lowered));
         let generated = match isa.is_source() {
             true => Generated::Source(render(&lowered, isa, PREFIX)),
             false => Generated::Machine(
                 tunesmith_codegen::compile(&lowered, isa).map_err(Error::failed)?,
             ),
         };
-        let used = [Phase::Load, Phase::Run].map(|phase| {
-            (0..lowered.buffers.len()).filter(|&at| lowered.uses(phase, at)).collect()
-        });
-        if !isa.is_source() && Host::isas().contains(&isa) {
-            // The bodies take many times the memory of their code, and a session keeps many
-            // programs.
-            let running = lowered.kernels.iter_mut().filter(|kernel| kernel.phase == Phase::Run);
-            running.for_each(|kernel| kernel.body = Vec::new());
+        if is_native(isa) {
+            // The loops take many times the memory of their code, and a session keeps many programs.
+            lowered.kernels.retain(|kernel| kernel.phase == Phase::Load);
         }
         let (code, packing) = Default::default();
-        Ok(Self { schedule, lowered, generated, isa, code, used, packing })
+        Ok(Self { schedule, interface, generated, lowered, isa, code, packing })
     }
 
     /// The program's machine code, if this CPU can run it.
     fn native(&self) -> Option<&Object> {
         let Generated::Machine(object) = &self.generated else { return None };
-        Host::isas().contains(&self.isa).then_some(object)
+        is_native(self.isa).then_some(object)
     }
 
     /// Loads the code on first use. A program for another kind of CPU is compiled as C instead, so
@@ -109,9 +149,9 @@ impl Program {
 
     /// The buffers that the kernels of `phase` use, each with its position.
     pub fn buffers(&self, phase: Phase) -> impl Iterator<Item = (usize, &Buffer)> {
-        self.used[usize::from(phase == Phase::Run)]
+        self.interface.used[usize::from(phase == Phase::Run)]
             .iter()
-            .map(|&position| (position, &self.lowered.buffers[position]))
+            .map(|&position| (position, &self.interface.buffers[position]))
     }
 
     /// A hash of the load kernels, equal for programs that pack their constants in the same way.

@@ -1,5 +1,7 @@
 //! Runs one program by itself: to pack or compute weights, or to time and check a candidate.
 
+use std::collections::BTreeMap;
+
 use tunesmith_ir::loops::{BufferKind, Phase};
 use tunesmith_runtime::{Memory, Place, Plan, Pool, Port, Workspace};
 
@@ -8,7 +10,7 @@ use super::{ALIGN, Program, allocate, run_error};
 use crate::{Error, Result};
 
 /// The buffers that a phase has written, by their positions in the lowered function.
-pub type WrittenBuffers = std::collections::BTreeMap<usize, Memory>;
+pub type WrittenBuffers = BTreeMap<usize, Memory>;
 
 /// A plan that runs one phase of one program.
 pub struct StandalonePlan {
@@ -22,7 +24,7 @@ pub struct StandalonePlan {
 impl Program {
     /// Builds a plan that runs only the kernels of `phase`.
     pub fn standalone(&self, phase: Phase) -> Result<StandalonePlan> {
-        let mut places = vec![Place::Unused; self.lowered.buffers.len()];
+        let mut places = vec![Place::Unused; self.interface.buffers.len()];
         let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
         for (position, buffer) in self.buffers(phase) {
             places[position] = match (buffer.kind, phase) {
@@ -43,7 +45,7 @@ impl Program {
             };
         }
         let ports = |positions: &[usize]| {
-            let buffers = positions.iter().map(|&position| &self.lowered.buffers[position]);
+            let buffers = positions.iter().map(|&position| &self.interface.buffers[position]);
             buffers
                 .map(|buffer| Port { bytes: buffer.bytes(), align: buffer.dtype.bytes() })
                 .collect()
@@ -58,6 +60,27 @@ impl Program {
         self.run_phase(Phase::Load, pool, arguments, &WrittenBuffers::new(), allocate)
     }
 
+    /// Like [`Self::pack`], but writes the wanted buffers into zeroed `destinations`, given by their
+    /// positions, and drops the others.
+    pub fn pack_into(
+        &self,
+        pool: &Pool,
+        arguments: &[&[u8]],
+        destinations: BTreeMap<usize, &mut [u8]>,
+    ) -> Result<()> {
+        let standalone = self.standalone(Phase::Load)?;
+        let mut temporaries = WrittenBuffers::new();
+        for (position, port) in standalone.outputs.iter().zip(standalone.plan.outputs()) {
+            if !destinations.contains_key(position) {
+                temporaries.insert(*position, allocate(port.bytes)?);
+            }
+        }
+        let temporaries = temporaries.iter_mut().map(|(&at, memory)| (at, memory.as_mut_slice()));
+        let mut all: BTreeMap<_, _> = temporaries.chain(destinations).collect();
+        let mut outputs = Vec::from_iter(standalone.outputs.iter().filter_map(|at| all.remove(at)));
+        self.run_standalone(&standalone, pool, arguments, &WrittenBuffers::new(), &mut outputs)
+    }
+
     /// Packs, runs once and returns the task's outputs, whose memory comes from `allocate`.
     pub fn run_once(
         &self,
@@ -68,7 +91,7 @@ impl Program {
         let packed = self.pack(pool, arguments)?;
         let written = self.run_phase(Phase::Run, pool, arguments, &packed, allocate)?;
         let numbered = written.into_iter().filter_map(|(position, memory)| {
-            let BufferKind::Output(number) = self.lowered.buffers[position].kind else {
+            let BufferKind::Output(number) = self.interface.buffers[position].kind else {
                 return None;
             };
             Some((number, memory))
@@ -95,7 +118,7 @@ impl Program {
         arguments: &[&'a [u8]],
         packed: &'a WrittenBuffers,
     ) -> &'a [u8] {
-        match self.lowered.buffers[buffer].kind {
+        match self.interface.buffers[buffer].kind {
             BufferKind::Argument(number) => arguments[number],
             _ => packed[&buffer].as_slice(),
         }

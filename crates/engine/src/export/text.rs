@@ -6,7 +6,7 @@ use std::ptr;
 
 use tunesmith_codegen::render;
 use tunesmith_compile::{ALIGN, Generated, Placement, Program, TensorSpec};
-use tunesmith_ir::loops::{LoweredFunc, Phase};
+use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{DType, Isa};
 use tunesmith_runtime::Place;
 
@@ -70,7 +70,7 @@ impl LibraryBuilder {
     /// Adds a program's code, and returns a C expression for the address of each of its kernels
     /// that runs on every call.
     fn entries(&mut self, program: &Program, name: &str) -> &[String] {
-        let (number, all) = (self.entries.len(), &program.lowered.kernels);
+        let (number, all) = (self.entries.len(), &program.interface.kernels);
         self.entries.entry(ptr::from_ref(program)).or_insert_with(|| match &program.generated {
             Generated::Machine(object) => {
                 let start = append(&mut self.code, &object.code);
@@ -81,9 +81,8 @@ impl LibraryBuilder {
                 running.map(|(_, entry)| format!("{name}_code + {}", start + entry)).collect()
             }
             Generated::Source(_) => {
-                let kernels =
-                    all.iter().filter(|kernel| kernel.phase == Phase::Run).cloned().collect();
-                let lowered = LoweredFunc { buffers: program.lowered.buffers.clone(), kernels };
+                let mut lowered = program.lowered.clone();
+                lowered.kernels.retain(|kernel| kernel.phase == Phase::Run);
                 let source = render(&lowered, Isa::C, &format!("{name}_task{number}"));
                 self.prelude = source.prelude;
                 self.kernels += &(source.kernels + "\n");
@@ -112,22 +111,22 @@ impl LibraryFiles {
                 arguments.iter().map(|place| builder.place(place, [feeds, &results])).collect();
             let _ = writeln!(places, "    {},", listed.join(", "));
             let running =
-                program.lowered.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
+                program.interface.kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
             for (kernel, entry) in running.zip(builder.entries(program, name)) {
                 let _ = writeln!(
                     calls,
                     "    {{{entry}, {}, {first}, {}}},",
-                    kernel.work(),
+                    kernel.work,
                     arguments.len()
                 );
             }
-            for (place, buffer) in arguments.iter().zip(&program.lowered.buffers) {
+            for (place, buffer) in arguments.iter().zip(&program.interface.buffers) {
                 if let Place::Arena(offset) = place {
                     arena = arena.max(offset + buffer.bytes());
                 }
             }
             (first, most_args) = (first + arguments.len(), most_args.max(arguments.len()));
-            scratch = program.lowered.scratch_bytes().max(scratch);
+            scratch = program.interface.scratch_bytes.max(scratch);
         }
         let LibraryBuilder { weights, code, prelude, kernels, .. } = builder;
         let is_fit = match isa {

@@ -30,14 +30,14 @@ fn run(graph: &Graph, inputs: Vec<Arc<Tensor>>) -> Option<Vec<f32>> {
             Some(interpret::run(&node.func, &inputs).ok()?.remove(0).into());
     }
     let Data::F32(values) = tensors[graph.outputs[0].0].as_ref()?.data() else { panic!() };
-    Some(values.clone())
+    Some(values.to_vec())
 }
 
 /// Grows a tensor along its first axis, with values that would spoil any result.
 fn padded(tensor: &Tensor, shape: &[i64]) -> Arc<Tensor> {
     let (mut data, count) = (tensor.data().clone(), shape.iter().product::<i64>() as usize);
     match &mut data {
-        Data::F32(values) => values.resize(count, f32::NAN),
+        Data::F32(values) => values.to_mut().resize(count, f32::NAN),
         Data::I64(values) => values.resize(count, 1 << 40),
         _ => panic!(),
     }

@@ -94,7 +94,7 @@ fn results(graph: &Graph, func_of: impl Fn(&Node) -> Func) -> Vec<f32> {
         }
     }
     let floats = |id: &ValueId| match tensors[id.0].as_ref().unwrap().data() {
-        Data::F32(values) => values.clone(),
+        Data::F32(values) => values.to_vec(),
         other => panic!("an output holds {other:?}"),
     };
     graph.outputs.iter().flat_map(floats).collect()

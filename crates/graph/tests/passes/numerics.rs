@@ -94,7 +94,7 @@ fn one_untrained_filter_in_a_bank_rules_out_winograd() {
         let mut bank = graph(&source("", "V", "Y[k, h, w] = C[k, h, w] + B[k]"));
         let value = bank.values.iter_mut().find(|value| value.name == "V").unwrap();
         let Data::F32(mut weights) = value.data.as_ref().unwrap().data().clone() else { panic!() };
-        weights[5 * 36..6 * 36].fill(weight);
+        weights.to_mut()[5 * 36..6 * 36].fill(weight);
         value.data = Tensor::new(value.shape.clone(), Data::F32(weights)).map(Arc::new);
         assert_eq!(numerics_of(bank).0, numerics);
     }

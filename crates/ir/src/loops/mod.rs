@@ -10,6 +10,8 @@ mod verify;
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 pub use block::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
 
 use crate::{DType, Index, Interval, Var};
@@ -21,7 +23,7 @@ pub struct LoweredFunc {
     pub kernels: Vec<Kernel>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Buffer {
     pub name: String,
     pub dtype: DType,
@@ -29,7 +31,7 @@ pub struct Buffer {
     pub kind: BufferKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BufferKind {
     /// The function's argument at this position.
     Argument(usize),
@@ -52,7 +54,7 @@ impl BufferKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// Runs once, on constants.
     Load,

@@ -12,10 +12,12 @@ use crate::op_call::{OpCall, OpOutput};
 use crate::tensors;
 
 pub fn constant(call: &mut OpCall) -> Result<OpOutput> {
-    let floats = |values: &[f32]| Tensor::new(vec![values.len() as i64], Data::F32(values.into()));
+    let floats =
+        |values: &[f32]| Tensor::new(vec![values.len() as i64], Data::F32(values.to_vec().into()));
     let forms = [
         call.tensor("value")?,
-        call.float("value_float")?.and_then(|value| Tensor::new(vec![], Data::F32(vec![value]))),
+        call.float("value_float")?
+            .and_then(|value| Tensor::new(vec![], Data::F32(vec![value].into()))),
         call.int("value_int")?.and_then(|value| Tensor::new(vec![], Data::I64(vec![value]))),
         call.floats("value_floats")?.and_then(floats),
         call.ints("value_ints")?.map(|values| tensors::vector(values.into())),

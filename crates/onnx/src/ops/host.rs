@@ -103,7 +103,7 @@ pub fn build(dtype: DType, shape: &[i64], at: impl Fn(usize) -> Scalar) -> Resul
         Ok(values)
     }
     let data = match dtype {
-        DType::F32 => Data::F32(collect(shape, |n| as_real(at(n)) as f32)?),
+        DType::F32 => Data::F32(collect(shape, |n| as_real(at(n)) as f32)?.into()),
         DType::F64 => Data::F64(collect(shape, |n| as_real(at(n)))?),
         DType::I32 => Data::I32(collect(shape, |n| as_integer(at(n)) as i32)?),
         DType::I64 => Data::I64(collect(shape, |n| as_integer(at(n)))?),

@@ -105,7 +105,7 @@ fn scattered(
     let (shape, mut data) = (data.shape().to_vec(), data.into_data());
     match (&mut data, updates.data()) {
         (Data::F32(a), Data::F32(b)) => {
-            apply((a, b), position, |a, b| real(a.into(), b.into()) as f32)
+            apply((a.to_mut(), b), position, |a, b| real(a.into(), b.into()) as f32)
         }
         (Data::F64(a), Data::F64(b)) => apply((a, b), position, real),
         (Data::I64(a), Data::I64(b)) => apply((a, b), position, integer),

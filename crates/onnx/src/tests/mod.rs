@@ -34,7 +34,7 @@ fn case(opset: i64) -> Case {
 }
 
 fn tensor(shape: &[i64], values: &[f32]) -> Tensor {
-    Tensor::new(shape.into(), Data::F32(values.into())).unwrap()
+    Tensor::new(shape.into(), Data::F32(values.to_vec().into())).unwrap()
 }
 
 fn float(name: &str, value: f32) -> AttributeProto {

@@ -232,7 +232,7 @@ impl Timer {
     fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<TimedProgram> {
         let standalone = program.standalone(Phase::Run)?;
         let stopwatch = RefCell::default();
-        let read = standalone.inputs.iter().map(|&position| &program.lowered.buffers[position]);
+        let read = standalone.inputs.iter().map(|&position| &program.interface.buffers[position]);
         let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
         if buffers.has_lookup || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
             let weights = WeightSource::Packed(program.pack(&self.pool, &buffers.arguments())?);
@@ -296,7 +296,7 @@ impl Timer {
             self.workspaces.push(Workspace::new(plan, &self.pool).map_err(Error::failed)?);
             return self.raw_sample(buffers, timed);
         };
-        let kind = |position: usize| program.lowered.buffers[position].kind;
+        let kind = |position: usize| program.interface.buffers[position].kind;
         let is_weight: Vec<_> =
             inputs.iter().map(|&input| buffers.is_weight(kind(input))).collect();
         let arguments: Vec<_> = buffers.arguments.iter().map(Memory::as_slice).collect();

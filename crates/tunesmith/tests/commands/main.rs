@@ -5,6 +5,8 @@ mod borrowing;
 #[cfg(unix)]
 mod budgets;
 #[cfg(unix)]
+mod cache;
+#[cfg(unix)]
 mod database;
 mod files;
 mod layouts;

@@ -17,11 +17,13 @@ fn cached(sandbox: &Sandbox) -> Vec<std::path::PathBuf> {
 fn c_runs_and_tunes_and_outlives_a_damaged_cache() {
     let sandbox = Sandbox::new();
     assert_says(&sandbox.run_dense("--target c"), &["nothing is tuned"]);
-    let [file] = &cached(&sandbox)[..] else { panic!("one task makes one file") };
-    let whole = fs::read(file).unwrap();
-    fs::write(file, &whole[..whole.len() / 2]).unwrap();
-    sandbox.run_dense("--target c");
-    assert_eq!(fs::read(file).unwrap().len(), whole.len());
+    let [schedule, binary] = &cached(&sandbox)[..] else { panic!("one task makes two files") };
+    for file in [schedule, binary] {
+        let whole = fs::read(file).unwrap();
+        fs::write(file, &whole[..whole.len() / 2]).unwrap();
+        sandbox.run_dense("--target c");
+        assert_eq!(fs::read(file).unwrap().len(), whole.len());
+    }
 
     let report = sandbox.json("tune dense.te --dim N=5 --target c --trials 4");
     assert_eq!(report["trials"], 4);

@@ -86,8 +86,8 @@ pub fn special_values_in_windows(
 
 fn filled(task: &Task, argument: usize, element: impl FnMut(usize) -> f32) -> Tensor {
     let declared = &task.func.tensors[argument];
-    let elements = (0..declared.elements() as usize).map(element).collect();
-    Tensor::new(declared.shape.clone(), Data::F32(elements)).unwrap()
+    let elements: Vec<f32> = (0..declared.elements() as usize).map(element).collect();
+    Tensor::new(declared.shape.clone(), Data::F32(elements.into())).unwrap()
 }
 
 /// Random schedules that a stored record could hold, and that a session would then use.

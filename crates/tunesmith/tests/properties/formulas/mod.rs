@@ -60,7 +60,7 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
                     floats[rng.usize(..values.len())] = f32::NAN;
                 }
                 match tensor.dtype {
-                    DType::F32 => Data::F32(floats),
+                    DType::F32 => Data::F32(floats.into()),
                     _ => Data::F64(floats.into_iter().map(f64::from).collect()),
                 }
             }

@@ -1,0 +1,87 @@
+//! Reads an ONNX file, so that each large weight is copied only once, into its final memory.
+
+mod blocks;
+mod skeleton;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+pub use self::blocks::BLOCK_BYTES;
+use crate::error::{Error, Result, refuse, require};
+use crate::foreign_formats;
+use crate::proto::{GraphProto, ModelProto, TensorProto};
+use crate::tensors::{self, LARGE_BYTES};
+
+/// Decodes a model. `io_error` describes a failure to read `file`.
+pub fn read(
+    mut file: impl Read + Seek,
+    io_error: impl Fn(io::Error) -> Error,
+) -> Result<ModelProto> {
+    let Ok((mut model @ ModelProto { graph: Some(_), .. }, skipped)) = skeleton::read(&mut file)
+    else {
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(io_error)?;
+        return decode_or_explain(bytes.into());
+    };
+    let lengths: Vec<_> = skipped.iter().map(|(_, range)| range.end - range.start).collect();
+    let contents =
+        blocks::fill(&lengths, |at, bytes| read_at(&mut file, skipped[at].1.start, bytes));
+    let initializers = &mut model.graph.get_or_insert_default().initializer;
+    for ((position, _), bytes) in skipped.iter().zip(contents.map_err(io_error)?) {
+        initializers[*position].raw_data = bytes;
+    }
+    Ok(model)
+}
+
+/// Reads the large `f32` weights that the graph's nodes use from their files beside the model.
+///
+/// A weight that cannot be read is left as it is, so that it is an error only if it is needed.
+pub fn read_external_weights(graph: &mut GraphProto, folder: Option<&Path>) {
+    let used: HashSet<_> = graph.node.iter().flat_map(|node| &node.input).collect();
+    let external = graph.initializer.iter_mut().filter(|tensor| {
+        (tensor.data_location, tensor.data_type) == (TensorProto::EXTERNAL, TensorProto::FLOAT)
+            && used.contains(&tensor.name)
+    });
+    let located = external
+        .filter_map(|tensor| Some((tensors::locate_external(tensor, folder).ok()?, tensor)));
+    let (locations, weights): (Vec<_>, Vec<_>) =
+        located.filter(|(location, _)| location.length >= LARGE_BYTES).unzip();
+    let lengths: Vec<_> = locations.iter().map(|location| location.length).collect();
+    let contents = blocks::fill(&lengths, |at, bytes| {
+        read_at(File::open(&locations[at].path)?, locations[at].offset, bytes)
+    });
+    for (tensor, bytes) in weights.into_iter().zip(contents.unwrap_or_default()) {
+        (tensor.data_location, tensor.raw_data) = (TensorProto::INLINE, bytes);
+    }
+}
+
+fn read_at(mut file: impl Read + Seek, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(bytes)
+}
+
+/// Decodes a whole file at once. This is for files that are not ordinary models, where all the bytes
+/// are needed to say what is wrong.
+fn decode_or_explain(bytes: Bytes) -> Result<ModelProto> {
+    require!(!bytes.is_empty(), "the file is empty");
+    let decoded = ModelProto::decode(bytes.clone());
+    if !decoded.as_ref().is_ok_and(|proto| proto.graph.is_some())
+        && let Some(why) = foreign_formats::identify(&bytes)
+    {
+        refuse!("{why}");
+    }
+    match decoded {
+        Ok(proto) => Ok(proto),
+        // An ONNX file begins with field 1, its `ir_version`.
+        Err(cause) if matches!(bytes[..], [8, 1..32, ..]) => refuse!(
+            "this ONNX model is cut short or damaged, at {} bytes; download it again ({cause})",
+            bytes.len()
+        ),
+        Err(cause) => refuse!("this is not an ONNX model ({cause})"),
+    }
+}
