@@ -20,6 +20,7 @@ __all__ = [
     "RefusedError",
     "Searcher",
     "SessionOptions",
+    "SizeReport",
     "Space",
     "TuneReport",
     "compile",
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from tunesmith._ray import RayRunner
     from tunesmith._search import Predictor, Searcher
     from tunesmith._session import InferenceSession
-    from tunesmith._tune import TuneReport, tune
+    from tunesmith._tune import SizeReport, TuneReport, tune
 else:
     # The command and the worker must not load NumPy, whose threads would disturb their timing.
     def __getattr__(name: str) -> object:

@@ -8,6 +8,9 @@ from tunesmith._settings import Effort, Settings
 
 __all__ = ["VERSION", "Model", "Session", "Space", "fingerprint", "main", "tune"]
 
+# The number of trials, and the seconds of one call before and after.
+_Outcome: TypeAlias = tuple[int, float | None, float | None]
+
 # The name, the declared type, the type that carries it, the shape, and whether it is a list and an
 # optional.
 _Description: TypeAlias = tuple[str, str, str, list[int | str | None] | None, bool, bool]
@@ -51,4 +54,4 @@ def tune(
     settings: Settings,
     effort: Effort,
     notify: Callable[[str], object],
-) -> tuple[int, float | None, float | None]: ...
+) -> tuple[_Outcome, list[tuple[dict[str, int], _Outcome]]]: ...

@@ -50,6 +50,7 @@ class Effort:
     trials: int | None
     workers: list[list[str]]
     ranges: dict[str, tuple[int, int]]
+    lists: dict[str, list[int]]
     shard: tuple[int, int] | None
     search: Search
     cost_model: CostModel
@@ -63,6 +64,9 @@ class Effort:
                 )
         for name, ends in self.ranges.items():
             _check_pair(f"the range of `{name}`", ends)
+        for name, sizes in self.lists.items():
+            for size in sizes:
+                check_count(f"the list of `{name}`", size)
         if self.shard is not None:
             _check_pair("shard", self.shard)
 

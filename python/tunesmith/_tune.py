@@ -19,13 +19,27 @@ _DEFAULT_BUDGET = 60.0
 
 
 @dataclass(frozen=True)
+class SizeReport:
+    """What `tune` did for one combination of the sizes in its ranges and lists."""
+
+    dims: dict[str, int]
+    trials: int
+    before_ms: float | None
+    after_ms: float | None
+
+
+@dataclass(frozen=True)
 class TuneReport:
-    """What `tune` did. The latencies are None if it ended before every layer had been timed."""
+    """What `tune` did. The latencies are None if it ended before every layer had been timed.
+
+    With ranges or lists, `sizes` has each size that was tuned, and the latencies are their sums.
+    """
 
     trials: int
     seconds: float
     before_ms: float | None
     after_ms: float | None
+    sizes: tuple[SizeReport, ...] = ()
 
 
 class Runner(Protocol):
@@ -41,7 +55,7 @@ def tune(
     *,
     trials: int | None = None,
     inputs: Mapping[str, Any] | None = None,
-    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    dims: Mapping[str, int | tuple[int, int] | list[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     threads: int | None = None,
     db: FilePath | None = None,
@@ -67,7 +81,8 @@ def tune(
         budget: Seconds of wall-clock time. By default 60, or no limit if `trials` is given.
         trials: Stops after this many candidates.
         inputs: An array for every input. Shapes follow from them, or from `dims` and `shapes`.
-        dims: A size for each named dimension, or the least and the most to spread the budget over.
+        dims: A size for each named dimension, or several to spread the budget over: a list of
+            sizes, or a range as a tuple of the least and the most.
         seed: Seeds the search.
         search: `anneal`, `genetic` or `random`, or what makes a `Searcher` from each `Space`.
         cost_model: `gbt`, `treegru`, `reuse` or `tournament`, or what makes a `Predictor`.
@@ -84,12 +99,13 @@ def tune(
     if budget is not None and not budget >= 0:
         raise RefusedError(f"budget: expected a number of seconds, got {budget!r}")
 
+    dims = dims or {}
     formula = model if isinstance(model, Formula) else None
     base = formula._settings if formula else Settings()
     settings = Settings(
         threads=base.threads if threads is None else threads,
         db=base.db if db is None else db,
-        dims={name: size for name, size in (dims or {}).items() if not isinstance(size, tuple)},
+        dims={name: size for name, size in dims.items() if not isinstance(size, tuple | list)},
         shapes=list_shapes(shapes),
         inputs={name: take_any(name, widen(value)) for name, value in (inputs or {}).items()},
         target=target or base.target,
@@ -105,18 +121,24 @@ def tune(
         budget=None if budget is None else max(budget - (time.monotonic() - start), 0),
         trials=trials,
         workers=commands or [[*command(), "worker"]],
-        ranges={name: size for name, size in (dims or {}).items() if isinstance(size, tuple)},
+        ranges={name: size for name, size in dims.items() if isinstance(size, tuple)},
+        lists={name: size for name, size in dims.items() if isinstance(size, list)},
         shard=shard,
         search=search,
         cost_model=cost_model,
         transfer=bool(transfer),
     )
     try:
-        made, before, after = _native.tune(source, settings, effort, tell)
+        (made, before, after), outcomes = _native.tune(source, settings, effort, tell)
     finally:
         if formula:
             formula._compiled.clear()
-    return TuneReport(made, time.monotonic() - start, _milliseconds(before), _milliseconds(after))
+    sizes = tuple(
+        SizeReport(point, count, _milliseconds(untuned), _milliseconds(tuned))
+        for point, (count, untuned, tuned) in outcomes
+    )
+    seconds = time.monotonic() - start
+    return TuneReport(made, seconds, _milliseconds(before), _milliseconds(after), sizes)
 
 
 def _milliseconds(seconds: float | None) -> float | None:

@@ -105,6 +105,22 @@ def test_a_range_is_tuned_and_its_exported_winners_serve_a_session(tmp_path, bin
         tunesmith.tune(model, dims={"batch": (1, 2, 3)})
 
 
+def test_a_list_is_tuned_and_exported_without_its_sizes(tmp_path, binary):
+    model, winners = tmp_path / "model.onnx", tmp_path / "winners.jsonl"
+    model.write_bytes(dense("batch"))
+    report = tunesmith.tune(model, trials=6, dims={"batch": [700, 1, 9]})
+    assert {size.dims["batch"]: size.trials for size in report.sizes} == {1: 2, 9: 2, 700: 2}
+    assert report.after_ms == pytest.approx(sum(size.after_ms for size in report.sizes))
+    command = Tunesmith(binary, tmp_path)
+    assert command.call("db", "export", winners, "--model", model).stderr == ""
+    flags = ("--dim", "batch=1,9,700", "--db", "none.db", "--records", winners, "--profile")
+    sizes = command.report("bench", model, "--runs", 1, *flags)["sizes"]
+    assert ["tuned" in [row["schedule"] for row in size["profile"]] for size in sizes] == [True] * 3
+    for wrong in ([], [1, -1], [1.5]):
+        with pytest.raises(tunesmith.RefusedError, match="the list of `batch`"):
+            tunesmith.tune(model, dims={"batch": wrong})
+
+
 def test_only_a_database_that_is_named_has_to_be_readable(database, caplog):
     database.write_text("some notes")
     formula, x = "def f(A: f32[N]) -> Y { Y[i] = A[i] + 1 }", np.ones(2, np.float32)

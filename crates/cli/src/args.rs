@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, value_parser};
 use tunesmith_compile::{Error, Model, Options, Result, Schedules, Target, Tensors, list};
 use tunesmith_ir::DType;
+use tunesmith_tuner::sizes::{self, DimSizes};
 use tunesmith_tuner::{CostModel, Search};
 
 use crate::npz::Arrays;
@@ -99,7 +100,7 @@ pub enum Db {
     /// Write records as JSON Lines
     Export {
         file: PathBuf,
-        /// Only the winners that this model uses, for `--records`
+        /// Only this model's winners, for `--records`: those of every size, unless sizes are given
         #[arg(long, value_name = "SOURCE")]
         model: Option<PathBuf>,
         /// Write the trials in Kernel Tuner's T4 format instead
@@ -178,6 +179,14 @@ pub struct TuneArgs {
     pub shard: Option<(usize, usize)>,
 }
 
+/// What `--dim` gives for one dimension.
+#[derive(Clone)]
+enum Sizes {
+    One(i64),
+    Range(RangeInclusive<i64>),
+    List(Vec<i64>),
+}
+
 /// A command and its arguments. Behind this alias, clap does not treat the `Vec` as several values.
 pub type CommandLine = Vec<OsString>;
 
@@ -199,9 +208,9 @@ pub struct SharedArgs {
     /// A file from `db export` to take schedules from, before the database; may be repeated
     #[arg(long, global = true, value_name = "FILE")]
     records: Vec<PathBuf>,
-    /// The size of a named dimension, like batch=1, or for tune a range, like seq=16..512
+    /// The size of a named dimension, like batch=1, or several, like batch=1,8,32 or seq=16..512
     #[arg(long, global = true, value_name = "NAME=SIZE", value_parser = parse_dim)]
-    dim: Vec<(String, RangeInclusive<i64>)>,
+    dim: Vec<(String, Sizes)>,
     /// The shape of an input, like input=1x3x224x224
     #[arg(long, global = true, value_name = "NAME=SHAPE", value_parser = parse_shape)]
     shape: Vec<(String, Vec<i64>)>,
@@ -223,13 +232,28 @@ pub struct SharedArgs {
 }
 
 impl SharedArgs {
-    /// The dimensions that have several sizes.
-    pub fn ranges(&self) -> BTreeMap<String, RangeInclusive<i64>> {
-        self.dim.iter().filter(|(_, sizes)| sizes.start() != sizes.end()).cloned().collect()
+    /// The dimensions whose sizes `pick` accepts. The last `--dim` for a name counts.
+    fn dims<T>(&self, pick: impl Fn(Sizes) -> Option<T>) -> BTreeMap<String, T> {
+        let latest = BTreeMap::from_iter(self.dim.iter().cloned());
+        latest.into_iter().filter_map(|(name, sizes)| Some((name, pick(sizes)?))).collect()
     }
 
+    pub fn ranges(&self) -> BTreeMap<String, RangeInclusive<i64>> {
+        self.dims(|sizes| if let Sizes::Range(range) = sizes { Some(range) } else { None })
+    }
+
+    pub fn lists(&self) -> BTreeMap<String, Vec<i64>> {
+        self.dims(|sizes| if let Sizes::List(list) = sizes { Some(list) } else { None })
+    }
+
+    /// Each combination of the ranges' and the lists' sizes. Without those, there is one, and it is
+    /// empty.
+    pub fn points(&self) -> Result<Vec<DimSizes>> {
+        sizes::points(&self.ranges(), &self.lists())
+    }
+
+    /// The options, with only the dimensions that have one size.
     pub fn options(&self) -> Options {
-        let fixed = self.dim.iter().filter(|(_, sizes)| sizes.start() == sizes.end());
         let mut options = Options::default();
         options.target = self.target;
         options.device.clone_from(&self.device);
@@ -237,7 +261,8 @@ impl SharedArgs {
         options.database = self.db.clone().or(options.database);
         options.require_database = self.db.is_some();
         options.records.clone_from(&self.records);
-        options.dims = fixed.map(|(name, sizes)| (name.clone(), *sizes.start())).collect();
+        options.dims =
+            self.dims(|sizes| if let Sizes::One(size) = sizes { Some(size) } else { None });
         options.shapes = self.shape.iter().cloned().collect();
         options.pin = self.pin;
         options.exact = self.exact;
@@ -316,10 +341,21 @@ fn parse_size(text: &str) -> Result<i64, String> {
         .ok_or_else(|| format!("`{text}` is not a size of 0 or more"))
 }
 
-fn parse_dim(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
-    let (name, sizes) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
-    let (least, most) = sizes.split_once("..").unwrap_or((sizes, sizes));
-    Ok((name.to_owned(), parse_size(least)?..=parse_size(most)?))
+fn parse_dim(text: &str) -> Result<(String, Sizes), String> {
+    let (name, text) = text.rsplit_once('=').ok_or("expected NAME=SIZE, like batch=1")?;
+    if text.contains("..") && text.contains(',') {
+        return Err("expected a list like 1,8,32 or a range like 16..512, not both".into());
+    }
+    let range = text.split_once("..");
+    let numbers =
+        range.map_or_else(|| text.split(',').collect(), |(least, most)| vec![least, most]);
+    let numbers = numbers.into_iter().map(parse_size).collect::<Result<Vec<_>, _>>()?;
+    let sizes = match numbers[..] {
+        [first, ..] if numbers.iter().all(|&size| size == first) => Sizes::One(first),
+        [least, most] if range.is_some() => Sizes::Range(least..=most),
+        _ => Sizes::List(numbers),
+    };
+    Ok((name.to_owned(), sizes))
 }
 
 fn parse_command(text: &str) -> Result<CommandLine, String> {

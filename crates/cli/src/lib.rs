@@ -3,6 +3,7 @@
 //! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
 
 mod args;
+mod bench;
 mod db;
 mod doctor;
 mod npz;
@@ -42,10 +43,18 @@ pub fn main(arguments: Vec<OsString>, self_command: Vec<OsString>) -> u8 {
 }
 
 fn execute(Cli { command, shared }: Cli, self_command: &[OsString], start: Instant) -> Result<()> {
-    let takes_ranges = matches!(command, Command::Tune(_) | Command::Db(Db::Export { .. }));
-    if let Some(name) = shared.ranges().into_keys().next().filter(|_| !takes_ranges) {
+    let takes_several = matches!(
+        command,
+        Command::Tune(_)
+            | Command::Bench { .. }
+            | Command::Report { .. }
+            | Command::Db(Db::Export { .. })
+    );
+    let mut with_several = shared.ranges().into_keys().chain(shared.lists().into_keys());
+    if let Some(name) = with_several.next().filter(|_| !takes_several) {
         return Err(Error::refused(format!(
-            "`{name}` needs one size here; only `tune` and `db export` take a range"
+            "`{name}` needs one size here; only `tune`, `bench`, `report` and `db export` take \
+             several"
         )));
     }
     match command {
@@ -54,7 +63,7 @@ fn execute(Cli { command, shared }: Cli, self_command: &[OsString], start: Insta
             let (model, mut options) = source.open(&shared)?;
             // The page is about the records, so it cannot do without them.
             options.require_database = true;
-            let page = report::page(model, &options)?;
+            let page = report::page(model, &options, &shared.points()?)?;
             save(&out, |file| file.write_all(page.as_bytes()))
         }
         Command::Export { source, out, name, cc } => {
@@ -72,7 +81,8 @@ fn execute(Cli { command, shared }: Cli, self_command: &[OsString], start: Insta
         Command::Tune(args) => tune::tune(&args, &shared, self_command, start),
         Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
         Command::Bench { source, runs, profile } => {
-            run::bench(&source, runs.map(|runs| runs as usize), profile, &shared)
+            let request = bench::Request { runs: runs.map(|runs| runs as usize), profile };
+            bench::bench(&source, request, &shared)
         }
         Command::Show { source, stage, kernel } => {
             let (model, options) = source.open(&shared)?;

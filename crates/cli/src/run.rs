@@ -1,15 +1,14 @@
-//! `run` and `bench`.
+//! `run`.
 
 use std::path::Path;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 use tunesmith_compile::{Error, Result, Tensor, list};
 use tunesmith_engine::Session;
 
 use crate::args::{ModelArgs, SharedArgs};
-use crate::output::{format_ms, milliseconds, note_all, print, save};
-use crate::{npz, profile};
+use crate::npz;
+use crate::output::{note_all, print, save};
 
 /// How many of an output's elements `run` prints.
 const SHOWN_ELEMENTS: usize = 6;
@@ -73,56 +72,4 @@ fn preview(tensor: &Tensor) -> String {
         .or_else(|| tensor.elements::<i64>().map(first))
         .or_else(|| tensor.elements::<bool>().map(first))
         .unwrap_or_default()
-}
-
-pub fn bench(
-    source: &ModelArgs,
-    runs: Option<usize>,
-    profile: bool,
-    shared: &SharedArgs,
-) -> Result<()> {
-    let start = Instant::now();
-    let (model, options) = source.open(shared)?;
-    let session = Session::new(model, &options)?;
-    let loading = start.elapsed();
-    let inputs = session.inputs_of(&options)?;
-    session.require_end(&inputs, &options)?;
-    let mut times = session.bench(&inputs, runs)?;
-    note_all(&session.notices());
-    times.sort_unstable();
-    let (runs_made, threads) = (times.len(), session.threads());
-    let median = (times[runs_made / 2] + times[(runs_made - 1) / 2]) / 2;
-    let (min, p90) = (times[0], times[(runs_made * 9).div_ceil(10) - 1]);
-    let on_device = session.device_time(&inputs, runs)?;
-    let nodes = profile.then(|| session.profile(&inputs, runs)).transpose()?;
-
-    if shared.json {
-        let mut result = json!({
-            "median_ms": milliseconds(median),
-            "min_ms": milliseconds(min),
-            "p90_ms": milliseconds(p90),
-            "load_ms": milliseconds(loading),
-            "runs": runs_made,
-            "threads": threads,
-        });
-        if let Some(time) = on_device {
-            result["device_ms"] = json!(milliseconds(time));
-        }
-        if let Some(nodes) = nodes {
-            result["profile"] = profile::to_json(&nodes);
-        }
-        return print(result);
-    }
-    if let Some(nodes) = nodes {
-        print(profile::to_text(&nodes))?;
-        print("")?;
-    }
-    let [median, min, p90, loading] = [median, min, p90, loading].map(format_ms);
-    let place = on_device.map_or(format!("threads: {threads}"), |time| {
-        format!("kernels alone: {} ms", format_ms(time))
-    });
-    print(format_args!(
-        "median {median} ms, min {min} ms, p90 {p90} ms (runs: {runs_made}, {place}); \
-         loaded in {loading} ms"
-    ))
 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 use tunesmith_compile::{Error, Result};
-use tunesmith_tuner::{Event, LayerReport, Progress, TuneOptions, TuneReport};
+use tunesmith_tuner::sizes::label;
+use tunesmith_tuner::{Event, LayerReport, Progress, SizeReport, TuneOptions, TuneReport};
 
 use crate::args::{SharedArgs, TuneArgs, no_database};
 use crate::output::{format_ms, format_shape, gflops, milliseconds, print, print_stderr, table};
@@ -41,8 +42,8 @@ pub fn tune(
     let budget = args.budget.or(tuning.budget.filter(|_| args.trials.is_none()));
     tuning.budget = budget.map(|budget| budget.saturating_sub(start.elapsed()));
     tuning.trials = args.trials;
-    (tuning.transfer, tuning.ranges, tuning.shard) =
-        (!args.no_transfer, shared.ranges(), args.shard);
+    (tuning.transfer, tuning.shard) = (!args.no_transfer, args.shard);
+    (tuning.ranges, tuning.lists) = (shared.ranges(), shared.lists());
     tuning.workers = if args.worker.is_empty() {
         vec![default_worker(self_command)?]
     } else {
@@ -136,12 +137,22 @@ fn to_json(report: &TuneReport, seconds: f64, interrupted: bool) -> Value {
     let layers = report.layers.iter().map(|layer| {
         json!({
             "name": layer.name,
+            "dims": layer.dims,
             "shape": layer.shape,
             "count": layer.count,
             "trials": layer.trials,
             "before_ms": milliseconds(layer.before),
             "after_ms": milliseconds(layer.after),
             "gflops": gflops(layer.flops, layer.after),
+        })
+    });
+    let sizes = report.sizes.iter().map(|size| {
+        json!({
+            "dims": size.dims,
+            "trials": size.trials,
+            "before_ms": size.before.map(milliseconds),
+            "after_ms": size.after.map(milliseconds),
+            "whole_model": size.whole_model,
         })
     });
     json!({
@@ -154,44 +165,12 @@ fn to_json(report: &TuneReport, seconds: f64, interrupted: bool) -> Value {
         "failures": failures.collect::<Map<_, _>>(),
         "interrupted": interrupted,
         "layers": layers.collect::<Value>(),
+        "sizes": sizes.collect::<Value>(),
     })
 }
 
 fn to_text(report: &TuneReport, seconds: f64) -> String {
-    let times = |before: Duration, after: Duration, flops: f64, trials: usize| {
-        let (speedup, rate) = (before.div_duration_f64(after), gflops(flops, after));
-        [
-            format_ms(before),
-            format_ms(after),
-            format!("{speedup:.2}x"),
-            format!("{rate:.1}"),
-            trials.to_string(),
-        ]
-    };
-    let row = |[name, shape, count]: [String; 3],
-               [before, after, speedup, rate, trials]: [String; 5]| {
-        [name, shape, count, before, after, speedup, rate, trials]
-    };
-    let layers = report.layers.iter().map(
-        |LayerReport { name, shape, count, flops, before, after, trials, .. }| {
-            row(
-                [name.clone(), format_shape(shape), count.to_string()],
-                times(*before, *after, *flops, *trials),
-            )
-        },
-    );
-    let mut text = String::new();
-    if let Some((before, after)) = report.before.zip(report.after) {
-        let name = if report.whole_model { "whole model" } else { "sum of kernels" };
-        let flops = report.layers.iter().map(|layer| layer.flops * layer.count as f64).sum();
-        let total = row(
-            [name.to_owned(), String::new(), String::new()],
-            times(before, after, flops, report.trials),
-        );
-        text = layer_table(layers.chain([total]).collect());
-    } else if !report.layers.is_empty() {
-        text = layer_table(layers.collect());
-    }
+    let mut text = if report.sizes.is_empty() { layer_table(report) } else { size_table(report) };
     text += &format!("{} trials in {seconds:.1} s", report.trials);
     if let Some(compile) = report.median_compile {
         text += &format!("; the median one compiled in {} ms", format_ms(compile));
@@ -202,14 +181,69 @@ fn to_text(report: &TuneReport, seconds: f64) -> String {
         "; failures: {}",
         if failures.is_empty() { "none".to_owned() } else { failures.join(", ") }
     );
-    if report.before.is_none() {
-        text += "\nNot every layer was timed, so the model's latency is unknown.";
+    match (report.before, &report.sizes[..]) {
+        (None, []) => text + "\nNot every layer was timed, so the model's latency is unknown.",
+        _ => text,
     }
-    text
 }
 
-fn layer_table(rows: Vec<[String; 8]>) -> String {
+/// A row for each layer, and one for the model if its latency is known.
+fn layer_table(report: &TuneReport) -> String {
+    let row = |[name, shape, count]: [String; 3], times, flops, trials| {
+        let [before, after, speedup, rate, trials] = figures(Some(times), flops, trials);
+        [name, shape, count, before, after, speedup, rate, trials]
+    };
+    let layers = report.layers.iter().map(|layer| {
+        let names = [layer.name.clone(), format_shape(&layer.shape), layer.count.to_string()];
+        row(names, (layer.before, layer.after), layer.flops, layer.trials)
+    });
+    let total = report.before.zip(report.after).map(|times| {
+        let names = [what_was_timed(report.whole_model), "", ""].map(str::to_owned);
+        row(names, times, total_flops(&report.layers), report.trials)
+    });
+    let rows: Vec<_> = layers.chain(total).collect();
     let header =
         ["layer", "output", "count", "before ms", "after ms", "speedup", "GFLOP/s", "trials"];
-    table(header, 2, rows) + "\n\n"
+    if rows.is_empty() { String::new() } else { table(header, 2, rows) + "\n\n" }
+}
+
+/// A row for each size, and one for their sum.
+fn size_table(report: &TuneReport) -> String {
+    let row = |name: String, timed: &str, times, flops, trials| {
+        let [before, after, speedup, rate, trials] = figures(times, flops, trials);
+        [name, timed.to_owned(), before, after, speedup, rate, trials]
+    };
+    let sizes = report.sizes.iter().map(|size: &SizeReport| {
+        let times = size.before.zip(size.after);
+        let timed = times.map_or("not every layer", |_| what_was_timed(size.whole_model));
+        let flops = total_flops(report.layers.iter().filter(|layer| layer.dims == size.dims));
+        row(label(&size.dims), timed, times, flops, size.trials)
+    });
+    let times = report.before.zip(report.after);
+    let total = row("total".into(), "", times, total_flops(&report.layers), report.trials);
+    let header = ["size", "timed", "before ms", "after ms", "speedup", "GFLOP/s", "trials"];
+    table(header, 2, sizes.chain([total]).collect()) + "\n\n"
+}
+
+/// The cells that end every row: the times before and after, the speedup, the rate and the trials.
+fn figures(times: Option<(Duration, Duration)>, flops: f64, trials: usize) -> [String; 5] {
+    let Some((before, after)) = times else {
+        return ["-", "-", "-", "-", &trials.to_string()].map(str::to_owned);
+    };
+    let speedup = if before == after { 1.0 } else { before.div_duration_f64(after) };
+    [
+        format_ms(before),
+        format_ms(after),
+        format!("{speedup:.2}x"),
+        format!("{:.1}", gflops(flops, after)),
+        trials.to_string(),
+    ]
+}
+
+fn what_was_timed(whole_model: bool) -> &'static str {
+    if whole_model { "whole model" } else { "sum of kernels" }
+}
+
+fn total_flops<'a>(layers: impl IntoIterator<Item = &'a LayerReport>) -> f64 {
+    layers.into_iter().map(|layer| layer.flops * layer.count as f64).sum()
 }

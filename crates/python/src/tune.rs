@@ -27,13 +27,20 @@ pub struct Effort {
     trials: Option<usize>,
     workers: Vec<Vec<OsString>>,
     ranges: BTreeMap<String, (i64, i64)>,
+    lists: BTreeMap<String, Vec<i64>>,
     shard: Option<(usize, usize)>,
     search: NameOrFactory,
     cost_model: NameOrFactory,
     transfer: bool,
 }
 
-/// Returns the number of trials, and the seconds of one call before and after.
+/// The number of trials, and the seconds of one call before and after.
+type Outcome = (usize, Option<f64>, Option<f64>);
+
+/// A combination of sizes, with what tuning did for it.
+type SizeOutcome = (BTreeMap<String, i64>, Outcome);
+
+/// Returns the outcome of the whole run, and that of each size.
 #[pyfunction]
 pub fn tune(
     py: Python,
@@ -41,7 +48,7 @@ pub fn tune(
     settings: Settings,
     effort: Effort,
     notify: Py<PyAny>,
-) -> PyResult<(usize, Option<f64>, Option<f64>)> {
+) -> PyResult<(Outcome, Vec<SizeOutcome>)> {
     let (model, options) = (model.0.clone(), settings.into_options()?);
     if options.database.is_none() {
         return Err(RefusedError::new_err(
@@ -54,6 +61,7 @@ pub fn tune(
     (tuning.trials, tuning.workers, tuning.shard) = (effort.trials, effort.workers, effort.shard);
     tuning.ranges =
         effort.ranges.into_iter().map(|(name, (least, most))| (name, least..=most)).collect();
+    tuning.lists = effort.lists;
 
     let user_error = Arc::<UserError>::default();
     (tuning.search, tuning.transfer) = (effort.search.search(&user_error)?, effort.transfer);
@@ -77,7 +85,10 @@ pub fn tune(
     });
     let report = user_error.raised.get().map_or(report, |error| Err(error.clone_ref(py)))?;
     let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
-    Ok((report.trials, seconds(report.before), seconds(report.after)))
+    let sizes = report.sizes.into_iter();
+    let sizes =
+        sizes.map(|size| (size.dims, (size.trials, seconds(size.before), seconds(size.after))));
+    Ok(((report.trials, seconds(report.before), seconds(report.after)), sizes.collect()))
 }
 
 /// Passes notices on and runs signal handlers, until tuning ends or one of them raises.

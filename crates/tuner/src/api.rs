@@ -108,8 +108,12 @@ pub struct TuneOptions {
     /// [`serve`](crate::serve), or one like `ssh` that reaches it. Tuning is for the device of the
     /// first that starts. By default `tunesmith worker`, from the `PATH`.
     pub workers: Vec<Vec<OsString>>,
-    /// Named dimensions, each with the sizes that the one budget is spread over.
+    /// Named dimensions, each with a range of sizes that the one budget is spread over. The sizes
+    /// that are tuned double from its start, and include its end.
     pub ranges: BTreeMap<String, RangeInclusive<i64>>,
+    /// Named dimensions, each with the very sizes to tune. With several ranges and lists, every
+    /// combination is tuned, up to 64. A dimension that has both gets the sizes of both.
+    pub lists: BTreeMap<String, Vec<i64>>,
     /// Tunes only part `i` of `n`, for jobs that run apart and whose databases are merged later.
     /// Parts may be counted from 0 or from 1.
     pub shard: Option<(usize, usize)>,
@@ -125,6 +129,7 @@ impl Default for TuneOptions {
             transfer: true,
             workers: vec![vec!["tunesmith".into(), "worker".into()]],
             ranges: BTreeMap::new(),
+            lists: BTreeMap::new(),
             shard: None,
         }
     }
@@ -154,7 +159,8 @@ pub struct Progress {
     pub best: Duration,
 }
 
-/// What a run of tuning did.
+/// What a run of tuning did. A time before and a time after differ only if repeated timings of
+/// both, in alternation, have shown that. With ranges or lists, they are sums over the sizes.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TuneReport {
@@ -172,16 +178,37 @@ pub struct TuneReport {
     pub whole_model: bool,
     /// The median time to lower a candidate and generate its code.
     pub median_compile: Option<Duration>,
-    /// The layers that were timed, in the model's order.
+    /// The layers that were timed, size by size and in the model's order.
     pub layers: Vec<LayerReport>,
+    /// Each size that was tuned, smallest first. It is empty without ranges or lists.
+    pub sizes: Vec<SizeReport>,
+}
+
+/// What tuning did for one combination of the sizes in [`TuneOptions::ranges`] and
+/// [`TuneOptions::lists`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SizeReport {
+    /// The size of each dimension that has a range or a list.
+    pub dims: BTreeMap<String, i64>,
+    /// The number of this run's trials that went to this size.
+    pub trials: usize,
+    /// Like [`TuneReport::before`], for this size.
+    pub before: Option<Duration>,
+    /// Like [`TuneReport::after`], for this size.
+    pub after: Option<Duration>,
+    /// Like [`TuneReport::whole_model`], for this size.
+    pub whole_model: bool,
 }
 
 /// What tuning did for one task. Nodes that compute the same thing share a task.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LayerReport {
-    /// The name of its first node.
+    /// The name of its first node, followed by its `dims`.
     pub name: String,
+    /// The [`SizeReport::dims`] of its size. It is empty without ranges or lists.
+    pub dims: BTreeMap<String, i64>,
     /// The shape of its first output.
     pub shape: Vec<i64>,
     /// The number of nodes that share the task.

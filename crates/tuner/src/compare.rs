@@ -9,6 +9,7 @@ use tunesmith_engine::{CallTimer, Executable, Runner, WeightCache, median};
 use tunesmith_schedule::Schedule;
 
 use crate::deadline::{Deadline, Halt};
+use crate::noise::{MIN_PAIRS, before_and_after};
 
 /// The versions, or sides, take turns at running. Each gets at least this many.
 const TURNS: usize = 5;
@@ -46,12 +47,11 @@ pub fn time_needed(
     (latency <= LONGEST_CALL).then(|| 2 * Duration::from_secs_f64(load) + turns)
 }
 
-/// One side's times.
-#[derive(Clone)]
-pub struct Latency {
-    pub whole: Duration,
+/// The times of the first side and of the second. They are equal where neither was steadily faster.
+pub struct Latencies {
+    pub whole: [Duration; 2],
     /// For each layer, the mean time of its nodes.
-    pub layers: Vec<Duration>,
+    pub layers: Vec<[Duration; 2]>,
 }
 
 /// Why the second side must not replace the first.
@@ -64,14 +64,14 @@ pub enum Regression {
 }
 
 /// Times the model under two choices of schedules. Each lists layers by position, with a schedule
-/// for each.
+/// for each. There are no times if the deadline left too few turns to compare the two.
 pub fn compare(
     mut compiled: Compiled,
     choices: &[Vec<(usize, Schedule)>; 2],
     options: &Options,
     measuring: Duration,
     deadline: Deadline,
-) -> Result<([Latency; 2], Option<Regression>), Halt> {
+) -> Result<(Option<Latencies>, Option<Regression>), Halt> {
     let (runner, weight_cache) =
         (Runner::new(compiled.target.threads, false)?, WeightCache::default());
     // A plan is not compared with itself: any difference would be noise.
@@ -88,21 +88,37 @@ pub fn compare(
         }
         sides.push(Executable::load(compiled.graph.clone(), &compiled, &runner, &weight_cache)?);
     }
-    let Comparison { runs, ratios, regression } =
+    let Comparison { turns, ratios, regression } =
         time_alternately(&sides, &runner, options, measuring, deadline)?;
+    let has_enough = ratios.len() >= if count == 1 { 1 } else { MIN_PAIRS };
+    let ends = [0, count - 1].map(|side| (&sides[side], &turns[side][..]));
+    Ok((has_enough.then(|| latencies(&compiled, ends)), regression.or_else(|| slowdown(&ratios))))
+}
 
+/// Compares two sides turn by turn, as whole calls and for each layer.
+fn latencies(compiled: &Compiled, sides: [(&Executable, &[Turn]); 2]) -> Latencies {
     let nodes = compiled.graph.nodes.iter().zip(&compiled.layer_of);
     let running = nodes.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
-    let latency = |side: usize| {
-        let (wholes, kernels) = &runs[side];
-        let mut layers = vec![Duration::ZERO; compiled.layers.len()];
-        for (node, (_, &layer)) in sides[side].profile_of(kernels).iter().zip(running.clone()) {
-            layers[layer] += node.time() / compiled.layers[layer].count as u32;
+    let wholes = sides.map(|(_, turns)| Vec::from_iter(turns.iter().map(|turn| turn.whole)));
+    let [first_layers, second_layers] = sides.map(|(executable, turns)| {
+        let mut layers = vec![vec![0.0; turns.len()]; compiled.layers.len()];
+        for (at, turn) in turns.iter().enumerate() {
+            let profile = executable.profile_of(&turn.kernels);
+            for (node, (_, &layer)) in profile.iter().zip(running.clone()) {
+                layers[layer][at] +=
+                    node.time().as_secs_f64() / compiled.layers[layer].count as f64;
+            }
         }
-        let whole = median(wholes.iter().copied()).map(Duration::from_secs_f64);
-        whole.map(|whole| Latency { whole, layers }).ok_or(Halt::Deadline)
+        layers
+    });
+    let paired = |first: &[f64], second: &[f64]| {
+        before_and_after([first, second]).map(Duration::from_secs_f64)
     };
-    Ok(([latency(0)?, latency(count - 1)?], regression.or_else(|| slowdown(&ratios))))
+    let layers = first_layers.iter().zip(&second_layers);
+    Latencies {
+        whole: paired(&wholes[0], &wholes[1]),
+        layers: layers.map(|(first, second)| paired(first, second)).collect(),
+    }
 }
 
 /// Whether whole calls of the second plan are clearly faster than the first's, with the same
@@ -132,9 +148,17 @@ pub fn second_wins(
     }
 }
 
+/// What one side did in one turn.
+struct Turn {
+    /// The median seconds of its calls.
+    whole: f64,
+    /// For each call, the times of its kernels.
+    kernels: Vec<Vec<Duration>>,
+}
+
 struct Comparison {
-    /// For each side, the seconds of each call, and the times of each call's kernels.
-    runs: Vec<(Vec<f64>, Vec<Vec<Duration>>)>,
+    /// For each side, its turns.
+    turns: Vec<Vec<Turn>>,
     /// For each turn, the last side's time over the first's.
     ratios: Vec<f64>,
     /// Set if the sides' outputs differ on the user's inputs.
@@ -181,27 +205,28 @@ fn time_alternately(
     let timers = sides.iter().map(|side| CallTimer::new(side, runner, &inputs));
     let mut timers = timers.collect::<Result<Vec<_>, _>>()?;
 
-    let mut runs = vec![(Vec::new(), Vec::new()); sides.len()];
+    let mut turns: Vec<Vec<Turn>> = sides.iter().map(|_| Vec::new()).collect();
     let (start, mut ratios, mut longest) = (Instant::now(), Vec::new(), Duration::ZERO);
     while (ratios.len() < TURNS || start.elapsed() < measuring) && deadline.time_left() > longest {
-        let (began, mut medians) = (Instant::now(), Vec::new());
-        for (timer, (wholes, kernels)) in timers.iter_mut().zip(&mut runs) {
+        let began = Instant::now();
+        for (timer, side_turns) in timers.iter_mut().zip(&mut turns) {
             // The first call of a turn finds the other side's weights in the caches.
             timer.time(&mut [])?;
             deadline.check()?;
-            let (turn, first) = (Instant::now(), wholes.len());
-            while turn.elapsed() < TURN {
+            let (turn, mut wholes, mut kernels) = (Instant::now(), Vec::new(), Vec::new());
+            while wholes.is_empty() || turn.elapsed() < TURN {
                 let (whole, calls) = timer.time_kernels()?;
                 wholes.push(whole.as_secs_f64());
                 kernels.push(calls);
             }
-            medians.extend(median(wholes[first..].iter().copied()));
+            side_turns.extend(median(wholes).map(|whole| Turn { whole, kernels }));
         }
-        ratios.extend(medians.first().zip(medians.last()).map(|(first, second)| second / first));
+        let latest = |side: usize| turns[side][ratios.len()].whole;
+        ratios.push(latest(sides.len() - 1) / latest(0));
         longest = longest.max(began.elapsed());
     }
 
-    Ok(Comparison { runs, ratios, regression })
+    Ok(Comparison { turns, ratios, regression })
 }
 
 /// Whether the second side is slower. That must show in nearly every turn, since it would be costly

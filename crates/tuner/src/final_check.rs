@@ -8,7 +8,7 @@ use tunesmith_schedule::Schedule;
 use tunesmith_store::Database;
 
 use crate::TuneReport;
-use crate::compare::{self, Regression};
+use crate::compare::{self, Latencies, Regression};
 use crate::deadline::{Deadline, until_deadline};
 use crate::task_tuner::{Rollback, TaskTuner};
 
@@ -52,10 +52,21 @@ impl FinalCheck {
             ))?,
             None => None,
         };
-        let Some(([before, mut after], regression)) = compared else {
+        let Some((latencies, regression)) = compared else {
             let notice = "there was no time to check the whole model on the given inputs";
             return Ok((!options.inputs.is_empty() && !rollbacks.is_empty()).then(|| notice.into()));
         };
+        if let Some(Latencies { whole: [before, after], layers }) = latencies {
+            (report.before, report.after, report.whole_model) = (Some(before), Some(after), true);
+            let pairs = schedules[0].iter().zip(&schedules[1]);
+            for (layer, ((position, default), (_, tuned))) in report.layers.iter_mut().zip(pairs) {
+                [layer.before, layer.after] = layers[*position];
+                // Two times for one schedule would differ only by noise.
+                if tuned == default {
+                    layer.before = layer.after;
+                }
+            }
+        }
 
         // Hand-written schedules may be slow if their author wants them so.
         let regression = regression
@@ -66,16 +77,8 @@ impl FinalCheck {
                     database.add_winner(key, text, winner, *exact_only)?;
                 }
             }
-            after = before.clone();
-        }
-
-        (report.before, report.after, report.whole_model) =
-            (Some(before.whole), Some(after.whole), true);
-        let pairs = schedules[0].iter().zip(&schedules[1]);
-        for (layer, ((position, default), (_, tuned))) in report.layers.iter_mut().zip(pairs) {
-            layer.after = after.layers[*position];
-            // Two times for one schedule would differ only by noise.
-            layer.before = if tuned == default { layer.after } else { before.layers[*position] };
+            report.after = report.before;
+            report.layers.iter_mut().for_each(|layer| layer.after = layer.before);
         }
         Ok(regression.map(|why| format!("the tuned schedules are not kept: {why}")))
     }

@@ -11,12 +11,13 @@ mod failure;
 mod final_check;
 mod layouts;
 mod method;
+pub mod noise;
 pub mod protocol;
-pub mod ranges;
 mod rounds;
 pub mod search;
 mod shard;
 mod shortfall;
+pub mod sizes;
 mod task_tuner;
 mod worker;
 mod worker_pool;
@@ -25,7 +26,9 @@ use std::sync::atomic::AtomicBool;
 
 use tunesmith_compile::{Model, Options, Result, stack};
 
-pub use self::api::{CostModel, Event, LayerReport, Progress, Search, TuneOptions, TuneReport};
+pub use self::api::{
+    CostModel, Event, LayerReport, Progress, Search, SizeReport, TuneOptions, TuneReport,
+};
 pub use self::explorer::{Candidate, Explorer};
 pub use self::failure::FailureCause;
 pub use self::method::STARTING_POINTS;
@@ -45,8 +48,15 @@ pub fn tune(
 ) -> Result<TuneReport> {
     let options = &mut options.clone();
     options.require_database = true;
-    stack::deep(|| match tuning.ranges.is_empty() {
-        true => rounds::tune_one_size(model, options, tuning, stop, &mut observe),
-        false => ranges::tune_ranges(&model, options, tuning, stop, &mut observe),
+    stack::deep(|| {
+        if !tuning.ranges.is_empty() || !tuning.lists.is_empty() {
+            return sizes::tune_each_size(&model, options, tuning, stop, &mut observe);
+        }
+        let (report, shortfall) =
+            rounds::tune_one_size(model, options, tuning, stop, &mut observe)?;
+        if let Some(notice) = shortfall::notice(&[(String::new(), shortfall)], tuning.budget) {
+            observe(Event::Notice(notice));
+        }
+        Ok(report)
     })
 }

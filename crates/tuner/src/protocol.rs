@@ -96,8 +96,11 @@ pub enum WorkerRequest {
     Probe,
     /// Times a schedule against the reference, for one trial.
     Time(String),
-    /// Times a schedule and the reference in several alternating pairs of runs.
+    /// Times a schedule and the reference in several alternating pairs of runs, and stops early if
+    /// the schedule plainly loses.
     Race(String),
+    /// Like `Race`, but for a ratio that will be reported, so it never stops early.
+    Compare(String),
     /// Checks that a schedule computes the right result.
     Check(String),
 }

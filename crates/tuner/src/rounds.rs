@@ -1,5 +1,6 @@
 //! The steps of one tuning run, which shares one budget among a model's tasks in rounds.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -18,9 +19,10 @@ use crate::final_check::FinalCheck;
 use crate::method::Method;
 use crate::protocol::Subject;
 use crate::shard::Shard;
+use crate::shortfall::Shortfall;
 use crate::task_tuner::TaskTuner;
 use crate::worker_pool::WorkerPool;
-use crate::{Event, LayerReport, TuneOptions, TuneReport, compare, layouts, shortfall};
+use crate::{Event, LayerReport, TuneOptions, TuneReport, compare, layouts};
 
 /// Time kept back from the budget to write the last records, end the workers and free memory.
 const SHUTDOWN_TIME: Duration = Duration::from_millis(100);
@@ -38,14 +40,14 @@ const TRACING_SHARE: u32 = 4;
 const MEASURING_SHARE: u32 = 30;
 const MEASURING: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
 
-/// Tunes a model whose dimensions each have one size.
+/// Tunes a model whose dimensions each have one size. Also returns how it fell short, if it did.
 pub fn tune_one_size(
     model: Model,
     options: &Options,
     tuning: &TuneOptions,
     stop: &AtomicBool,
     observe: &mut dyn FnMut(Event),
-) -> Result<TuneReport> {
+) -> Result<(TuneReport, Option<Shortfall>)> {
     // Start the workers, and compile the model for their device.
     let start = Instant::now();
     let deadline = deadline_after(start, tuning.budget, stop);
@@ -74,7 +76,7 @@ pub fn tune_one_size(
     };
     let searched = until_deadline(search(&mut task_tuners, tuning, &mut context));
     context.writer.write().and(searched)?;
-    explain_shortfall(has_baselines.then_some(&task_tuners), setup_time, tuning, &mut context);
+    let shortfall = shortfall(has_baselines.then_some(&task_tuners), setup_time, tuning, &context);
     let mut report = report_from_kernels(&task_tuners, all_timed, &context);
 
     // Compare whole calls before and after. The workers' threads must not compete with them.
@@ -85,7 +87,7 @@ pub fn tune_one_size(
         let notice = check.run(compiled, options, deadline, database, &mut report)?;
         notice.into_iter().for_each(|notice| (context.observe)(Event::Notice(notice)));
     }
-    Ok(report)
+    Ok((report, shortfall))
 }
 
 /// When work must end so that the whole call stays within its budget.
@@ -232,19 +234,16 @@ fn search(
     Ok(())
 }
 
-/// Tells the user if the run fell short, unless it was stopped or has made all its trials.
-fn explain_shortfall(
+/// How the run fell short, unless it was stopped or has made all its trials.
+fn shortfall(
     task_tuners: Option<&[TaskTuner]>,
     setup_time: Duration,
     tuning: &TuneOptions,
-    context: &mut Context,
-) {
-    if !context.deadline.stop.load(Ordering::Relaxed)
-        && tuning.trials.is_none_or(|most| context.progress.trials < most)
-        && let Some(notice) = shortfall::explain(task_tuners, setup_time)
-    {
-        context.notice(notice);
-    }
+    context: &Context,
+) -> Option<Shortfall> {
+    let wanted_more = !context.deadline.stop.load(Ordering::Relaxed)
+        && tuning.trials.is_none_or(|most| context.progress.trials < most);
+    Shortfall::of(task_tuners, setup_time).filter(|_| wanted_more)
 }
 
 /// A report whose times are those of kernels timed alone.
@@ -266,6 +265,7 @@ fn report_from_kernels(
             .map(Duration::from_secs_f64),
         failures: context.failures.clone(),
         layers,
+        sizes: Vec::new(),
     }
 }
 
@@ -276,6 +276,7 @@ fn layer_report(task_tuner: &TaskTuner) -> LayerReport {
     let func = &task_tuner.layer.task.func;
     LayerReport {
         name: task_tuner.layer.name.clone(),
+        dims: BTreeMap::new(),
         shape: func.tensor(func.outputs[0]).shape.clone(),
         count: task_tuner.layer.count,
         flops: func.flops(),

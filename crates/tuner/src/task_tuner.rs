@@ -13,8 +13,9 @@ use crate::context::Context;
 use crate::deadline::Halt;
 use crate::explorer::{Candidate, Explorer};
 use crate::method::Method;
+use crate::noise::steady_ratio;
 use crate::protocol::{Failure, Reply, Subject, WorkerRequest};
-use crate::worker::race_pairs;
+use crate::worker::{comparison_pairs, race_pairs};
 use crate::worker_pool::{SETUP_TIMEOUT, Selection};
 
 /// The most candidates that race after a round.
@@ -24,6 +25,10 @@ const FINALISTS: usize = 3;
 /// the faster one in this share of the pairs.
 const WINNING_RATIO: f64 = 0.99;
 const WINNING_SHARE: f64 = 0.7;
+
+/// The first incumbent is compared with the default only if that takes at most this share of the
+/// time left.
+const COMPARISON_SHARE: f64 = 0.25;
 
 /// A candidate times out after this long, plus the time of this many runs of the incumbent.
 const BASE_TIMEOUT: Duration = Duration::from_millis(700);
@@ -216,14 +221,29 @@ impl<'a> TaskTuner<'a> {
                 winner.map(|winner| (Candidate { schedule: winner.schedule, config: None }, 0.0)),
             );
         }
-        if self.incumbent != self.default {
-            let request = WorkerRequest::Time(self.default.to_string());
-            let (ratio, _) =
-                timed(self.ask(request, SETUP_TIMEOUT, context)?).map_err(untunable)?;
-            self.default_seconds *= ratio;
-            // The default may have improved since the winner was stored. If so, it races first.
+        if !self.is_unchanged() {
+            self.compare_with_default(context)?;
+        }
+        Ok(())
+    }
+
+    /// Measures what the first incumbent gains over the default. It counts as no gain if the
+    /// timings are not steady, or if there is no time to repeat them.
+    fn compare_with_default(&mut self, context: &mut Context) -> Result<(), RoundError> {
+        let cost = 2.0 * comparison_pairs(self.seconds) as f64 * self.seconds;
+        if cost > COMPARISON_SHARE * context.deadline.time_left().as_secs_f64() {
+            return Ok(());
+        }
+        let request = WorkerRequest::Compare(self.default.to_string());
+        let ratios = match self.ask(request, SETUP_TIMEOUT, context)? {
+            Reply::Raced { ratios } => ratios,
+            other => return Err(untunable(other.into_failure())),
+        };
+        self.default_seconds *= steady_ratio(&ratios);
+        // The default may have improved since the winner was stored. If so, it races first.
+        if median(ratios).is_some_and(|ratio| ratio < 1.0) {
             let default = Candidate { schedule: self.default.to_string(), config: None };
-            self.contenders.extend((ratio < 1.0).then_some((default, 0.0)));
+            self.contenders.push((default, 0.0));
         }
         Ok(())
     }
@@ -461,6 +481,10 @@ impl<'a> TaskTuner<'a> {
         (self.incumbent, self.stored) = (schedule, false);
         self.seconds *= ratio;
         self.nominal_seconds *= ratio;
+        if self.is_unchanged() {
+            // Later gains count from here, and not from an earlier timing of the same schedule.
+            self.default_seconds = self.seconds;
+        }
     }
 
     fn store(&mut self, context: &mut Context) -> Result<(), Error> {

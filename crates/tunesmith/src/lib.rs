@@ -32,8 +32,8 @@ pub use tunesmith_compile::{
 };
 pub use tunesmith_engine::{ExportOptions, ExportReport, NodeProfile, Session, export};
 pub use tunesmith_tuner::{
-    CostModel, Event, FailureCause, LayerReport, Progress, Search, TuneOptions, TuneReport, search,
-    serve, tune,
+    CostModel, Event, FailureCause, LayerReport, Progress, Search, SizeReport, TuneOptions,
+    TuneReport, search, serve, tune,
 };
 
 #[cfg(doctest)]

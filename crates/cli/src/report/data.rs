@@ -1,22 +1,23 @@
 //! Collects the report's data: the model's times now, tuned and untuned, and its tuning records.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use tunesmith_compile::{
     Error, Model, Options, Origin, Purpose, Records, Result, runs_at_load, targets,
 };
 use tunesmith_engine::{Demand, NodeProfile, Roofline, Session, median, whole_model};
 use tunesmith_runtime::Pool;
+use tunesmith_tuner::noise::before_and_after;
 
 use super::history;
 use super::history::TuningHistory;
 
 /// The two plans are profiled in alternation, for this many turns of this many calls.
-const TURNS: usize = 3;
+const TURNS: usize = 5;
 const CALLS: usize = 5;
 
 pub struct ReportData {
-    pub name: String,
     pub machine: String,
     /// The sum of the kernels' seconds, untuned and then tuned.
     pub total: [f64; 2],
@@ -48,8 +49,10 @@ impl ReportData {
         let compiled = whole_model::compile(model.clone(), options, Purpose::Run)?;
         let (histories, tuning_seconds) = history::read(&compiled, &Records::open(options)?)?;
         let profiles = profile(model, options)?;
-        let total =
-            |turn: &Vec<NodeProfile>| turn.iter().map(|node| node.time().as_secs_f64()).sum();
+        let totals = profiles.each_ref().map(|turns| {
+            let total = |turn: &Vec<NodeProfile>| turn.iter().map(NodeProfile::time).sum();
+            Vec::from_iter(turns.iter().map(total).map(|time: Duration| time.as_secs_f64()))
+        });
 
         let graph = &compiled.graph;
         let running = (0..graph.nodes.len())
@@ -63,12 +66,13 @@ impl ReportData {
         let layers = compiled.layers.iter().zip(histories).enumerate().filter_map(
             |(position, (layer, history))| {
                 let (first, demand) = firsts[position]?;
-                let seconds = profiles.each_ref().map(|turns| {
-                    let nodes = turns.iter().flatten().filter(|node| {
+                let in_turn = |turn: &Vec<NodeProfile>| {
+                    let nodes = turn.iter().filter(|node| {
                         layer_by_node.get(&(&node.name, &node.shape)) == Some(&position)
                     });
                     median(nodes.map(|node| node.time().as_secs_f64())).unwrap_or(0.0)
-                });
+                };
+                let seconds = profiles.each_ref().map(|turns| turns.iter().map(in_turn).collect());
                 Some(LayerData {
                     name: graph.nodes[first].name.clone(),
                     shape: graph.value(graph.nodes[first].outputs[0]).shape.clone(),
@@ -76,7 +80,7 @@ impl ReportData {
                     origin: layer.origin,
                     flops: layer.task.func.flops(),
                     bytes: demand.bytes(),
-                    seconds,
+                    seconds: compare(&seconds, is_changed(layer.origin)),
                     schedule: compiled.task_names[first]
                         .user_schedule(&layer.program.schedule)
                         .to_string(),
@@ -90,20 +94,30 @@ impl ReportData {
         let mut roofline = Roofline::measure(target, &pool)?;
         let cached_bytes = target.caches.l2 as usize / 2 * target.threads;
         Ok(Self {
-            name: compiled.name.clone(),
             machine: format!(
                 "{}, {}, threads: {}",
                 targets::host(options, Purpose::Run)?.name,
                 target.isa,
                 target.threads
             ),
-            total: profiles.each_ref().map(|turns| median(turns.iter().map(total)).unwrap_or(0.0)),
+            total: compare(&totals, compiled.layers.iter().any(|layer| is_changed(layer.origin))),
             layers: layers.collect(),
             tuning_seconds,
             peak: roofline.peak,
             bandwidths: [roofline.bandwidth(cached_bytes)?, roofline.bandwidth(usize::MAX)?],
         })
     }
+}
+
+/// Whether a layer's schedule may differ from the one that it has without records.
+fn is_changed(origin: Origin) -> bool {
+    !matches!(origin, Origin::Default | Origin::Shipped)
+}
+
+/// The seconds untuned and then tuned, from each one's seconds in each turn. If nothing has changed
+/// between the two, they get one time, since two would differ only by noise.
+fn compare([untuned, tuned]: &[Vec<f64>; 2], has_changed: bool) -> [f64; 2] {
+    before_and_after([if has_changed { untuned } else { tuned }, tuned])
 }
 
 /// Each turn's profile, untuned and then tuned.

@@ -6,20 +6,25 @@ mod history;
 mod sections;
 
 use tunesmith_compile::{Model, Options, Result};
+use tunesmith_tuner::sizes::{DimSizes, label};
 
 use self::data::ReportData;
 
-pub fn page(model: Model, options: &Options) -> Result<String> {
-    let data = ReportData::measure(model, options)?;
-    let (name, style) = (escape(&data.name), include_str!("style.css"));
-    let body = [
-        sections::summary,
-        sections::curve,
-        sections::layers,
-        sections::scatters,
-        sections::schedules,
-    ];
-    let body = body.map(|section| section(&data)).join("\n");
+/// `points` has the sizes to show. If there is only one, `options` must have it too.
+pub fn page(model: Model, options: &Options, points: &[DimSizes]) -> Result<String> {
+    let (name, style) = (escape(model.name()), include_str!("style.css"));
+    let body = match points {
+        [_] => sections::all(&ReportData::measure(model, options)?),
+        _ => {
+            let measure = |point: &DimSizes| {
+                let mut options = options.clone();
+                options.dims.extend(point.clone());
+                let data = ReportData::measure(model.clone(), &options);
+                Ok((label(point), data.map_err(|error| error.within(label(point)))?))
+            };
+            sections::sizes(&points.iter().map(measure).collect::<Result<Vec<_>>>()?)
+        }
+    };
     Ok(format!(
         r#"<!doctype html>
 <html lang="en">

@@ -39,7 +39,39 @@ impl LayerData {
     }
 }
 
-pub fn summary(data: &ReportData) -> String {
+/// Every section about one size.
+pub fn all(data: &ReportData) -> String {
+    [summary, curve, layers, scatters, schedules].map(|section| section(data)).join("\n")
+}
+
+/// A table of the labelled sizes, and then each one's sections, folded away.
+pub fn sizes(sizes: &[(String, ReportData)]) -> String {
+    let row = |name: &str, [before, after]: [f64; 2]| {
+        let cells =
+            [escape(name), ms(before), ms(after), format!("{:.2}×", speedup(before, after))];
+        format!("<tr><td>{}</td></tr>\n", cells.join("</td><td>"))
+    };
+    let total = [0, 1].map(|side| sizes.iter().map(|(_, data)| data.total[side]).sum());
+    let rows = sizes.iter().map(|(label, data)| row(label, data.total));
+    let rows: String = rows.chain([row("total", total)]).collect();
+    let header = ["size", "untuned ms", "ms", "speedup"].join("</th><th>");
+    let table = format!("<table class=\"sizes\"><tr><th>{header}</th></tr>\n{rows}</table>");
+    let details = sizes.iter().map(|(label, data)| {
+        format!(
+            "<details class=\"size\"><summary>{}</summary>{}</details>\n",
+            escape(label),
+            all(data)
+        )
+    });
+    let note = "The time of one call at each size. Open a size below for its details.";
+    section("Sizes", note, &table) + &details.collect::<String>()
+}
+
+fn speedup(before: f64, after: f64) -> f64 {
+    if after > 0.0 { before / after } else { 1.0 }
+}
+
+fn summary(data: &ReportData) -> String {
     let ([before, after], seconds) = (data.total, data.tuning_seconds);
     let trials: usize = data.layers.iter().map(|layer| layer.history.trials).sum();
     format!(
@@ -47,7 +79,7 @@ pub fn summary(data: &ReportData) -> String {
 <p class="note">{trials} trials on record, over {seconds} s. {}. Times are sums of kernels, measured when this page was made.</p>"#,
         ms(after),
         ms(before),
-        before / after.max(f64::MIN_POSITIVE),
+        speedup(before, after),
         escape(&data.machine),
     )
 }
@@ -58,7 +90,7 @@ fn steps(points: &[DataPoint], end: f64) -> Vec<DataPoint> {
     points.iter().zip(ends).flat_map(|(&point, end)| [point, [end, point[1]]]).collect()
 }
 
-pub fn curve(data: &ReportData) -> String {
+fn curve(data: &ReportData) -> String {
     if data.tuning_seconds == 0.0 {
         return section(
             "Tuning",
@@ -88,7 +120,7 @@ pub fn curve(data: &ReportData) -> String {
     )
 }
 
-pub fn layers(data: &ReportData) -> String {
+fn layers(data: &ReportData) -> String {
     let totals = |layer: &LayerData| layer.seconds.map(|seconds| seconds * layer.count as f64);
     let longest = data.layers.iter().flat_map(totals).fold(f64::MIN_POSITIVE, f64::max);
     let row = |layer: &LayerData| {
@@ -115,7 +147,7 @@ pub fn layers(data: &ReportData) -> String {
     section("Layers", note, &format!("<table><tr><th>{header}</th></tr>\n{rows}</table>"))
 }
 
-pub fn scatters(data: &ReportData) -> String {
+fn scatters(data: &ReportData) -> String {
     format!(r#"<div class="pair">{}{}</div>"#, roofline(data), predictions(data))
 }
 
@@ -168,7 +200,7 @@ fn predictions(data: &ReportData) -> String {
     section("Predicted and measured", note, &chart.finish())
 }
 
-pub fn schedules(data: &ReportData) -> String {
+fn schedules(data: &ReportData) -> String {
     let entry = |layer: &LayerData| {
         let (name, schedule, history) =
             (escape(&layer.name), escape(&layer.schedule), &layer.history);

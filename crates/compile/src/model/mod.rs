@@ -107,6 +107,15 @@ impl Model {
         self.as_onnx().is_some_and(|model| onnx::Shapes::default().bind(model.inputs()).is_err())
     }
 
+    /// The named dimensions of a formula that `options` give no size, those of its `const`
+    /// arguments included. An ONNX model has none.
+    pub fn open_formula_dims(&self, options: &Options) -> Result<Vec<String>> {
+        let ModelKind::Formula { definition, .. } = &*self.kind else { return Ok(Vec::new()) };
+        let sizes = bind_dims(definition.parameters(), &options.dims, &input_shapes(options)?)?;
+        let names = dim_names(definition.parameters()).into_iter();
+        Ok(names.filter(|&name| !sizes.contains_key(name)).map(str::to_owned).collect())
+    }
+
     /// The type that each input, and each of a formula's `const` arguments, runs as.
     pub fn dtypes(&self) -> BTreeMap<&str, DType> {
         match &*self.kind {

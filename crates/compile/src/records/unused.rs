@@ -3,7 +3,7 @@
 use tunesmith_ir::{Isa, Task};
 use tunesmith_store::{Key, TaskText};
 
-use super::shape_distance::ShapeDistance;
+use super::shape_distance::{NEARBY_FACTOR, ShapeDistance};
 use super::{Records, task_text};
 use crate::Result;
 
@@ -18,10 +18,13 @@ enum Miss {
     Unusable,
     Inexact,
     Device(String),
+    /// The winner is for this other target, at the task's shape or a nearby one.
     Target(String),
     Layouts,
     /// The shapes differ. Holds the arguments of the winner's task, and those of the model's.
     Shape([String; 2]),
+    /// Like `Shape`, but the winner is also for this other target.
+    TargetAndShape(String, [String; 2]),
     /// Like `Shape`, but the weights' shapes differ too, so it is another model.
     Weights([String; 2]),
 }
@@ -57,6 +60,11 @@ impl Records {
             Some((Miss::Shape([theirs, ours]), _)) => {
                 format!("the nearest records are for another shape ({theirs}, not {ours})")
             }
+            Some((Miss::TargetAndShape(isa, [theirs, ours]), key)) => format!(
+                "its records are for another target ({isa}, not {}), and for another shape \
+                 ({theirs}, not {ours})",
+                key.isa
+            ),
             Some((Miss::Weights([theirs, ours]), _)) => format!(
                 "the nearest records are for another model, with weights of another shape \
                  ({theirs}, not {ours})"
@@ -79,15 +87,18 @@ impl Records {
             for (distance, hash, other) in near.into_iter().take(MAX_SIZES) {
                 let shapes = || [&other, &text].map(|text| arguments(&text.expression));
                 let is_same = other.expression == text.expression;
+                let is_near = ShapeDistance::between(&text, &other, NEARBY_FACTOR as f64).is_some();
                 for stored_key in store.query(|database| database.winner_keys(&hash))? {
                     let allowed =
                         |database: &_| super::allowed_winner(database, &stored_key, task, isa);
                     misses.push(if !distance.has_same_weights {
                         Miss::Weights(shapes())
+                    } else if stored_key.isa != key.isa && is_near {
+                        Miss::Target(printable(&stored_key.isa))
+                    } else if stored_key.isa != key.isa {
+                        Miss::TargetAndShape(printable(&stored_key.isa), shapes())
                     } else if !is_same {
                         Miss::Shape(shapes())
-                    } else if stored_key.isa != key.isa {
-                        Miss::Target(printable(&stored_key.isa))
                     } else if hash != key.task {
                         Miss::Layouts
                     } else if stored_key.device != key.device {

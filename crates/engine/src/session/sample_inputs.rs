@@ -1,6 +1,6 @@
 //! Makes random inputs for a session, and runs on them with a limit on loops.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_compile::{Error, Options, Result, Tensor, Tensors, member_name, random};
@@ -17,14 +17,20 @@ impl Session {
     ///
     /// Fails if the shape of an input is left open.
     pub fn random_inputs(&self, seed: u64) -> Result<Tensors> {
+        self.random_inputs_at(&BTreeMap::new(), seed)
+    }
+
+    /// Like [`random_inputs`](Self::random_inputs), with sizes for the dimensions that are open.
+    #[doc(hidden)]
+    pub fn random_inputs_at(&self, dims: &BTreeMap<String, i64>, seed: u64) -> Result<Tensors> {
         let (shapes, limits) = match &self.dispatch {
             Dispatch::Fixed(executable) => (
                 executable.inputs.iter().map(|spec| spec.shape.clone()).collect(),
                 executable.index_limits.clone(),
             ),
             Dispatch::Open(model, signatures) => {
-                let shapes =
-                    onnx::Shapes::default().bind(signatures).map_err(|e| self.here(e.into()))?;
+                let sizes = onnx::Shapes { dims: dims.clone(), inputs: BTreeMap::new() };
+                let shapes = sizes.bind(signatures).map_err(|e| self.here(e.into()))?;
                 let mut limits = vec![None; shapes.len()];
                 if let Some(Ok(Imported { graph, segment, .. })) =
                     model.as_onnx().map(|onnx| onnx.import_first(&shapes))
@@ -32,6 +38,10 @@ impl Session {
                     for (&input, limit) in segment.feeds.iter().zip(random::input_limits(&graph)) {
                         limits[input] = limit;
                     }
+                } else if model.as_onnx().is_none() {
+                    let mut options = self.plans.options.clone();
+                    options.dims.extend(dims.clone());
+                    limits = random::input_limits(&model.formula_graph(&options)?);
                 }
                 (shapes, limits)
             }

@@ -16,8 +16,8 @@ use tunesmith_runtime::{Host, Pool};
 use tunesmith_schedule::Space;
 
 use self::check::Checker;
-pub use self::timing::race_pairs;
 use self::timing::{Buffers, Reference, Timer};
+pub use self::timing::{comparison_pairs, race_pairs};
 use crate::FailureCause;
 use crate::protocol::{self, Failure, Greeting, Reply, Subject, WorkerRequest};
 
@@ -123,6 +123,7 @@ impl Worker {
             WorkerRequest::Open(_) => unreachable!("it is answered with a greeting"),
             WorkerRequest::Time(ref text)
             | WorkerRequest::Race(ref text)
+            | WorkerRequest::Compare(ref text)
             | WorkerRequest::Check(ref text) => text,
         };
         let Some(SelectedSubject { subject, data, timer, reference }) = &mut self.current else {
@@ -144,6 +145,10 @@ impl Worker {
             }
             WorkerRequest::Race(_) => {
                 Ok(Reply::Raced { ratios: timer.race(buffers, program, reference).map_err(crash)? })
+            }
+            WorkerRequest::Compare(_) => {
+                let ratios = timer.compare(buffers, program, reference).map_err(crash)?;
+                Ok(Reply::Raced { ratios })
             }
             _ => {
                 let wrong = |error| Failure::new(FailureCause::WrongResult, error);

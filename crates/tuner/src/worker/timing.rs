@@ -50,6 +50,12 @@ pub fn race_pairs(seconds: f64) -> usize {
     ((20e-3 / seconds) as usize).clamp(if seconds > VERY_LONG_RUN { 3 } else { 7 }, 31)
 }
 
+/// The pairs of runs in a comparison. Each layer may need one before the search begins, so it is
+/// shorter than a race.
+pub fn comparison_pairs(seconds: f64) -> usize {
+    race_pairs(seconds).min(11)
+}
+
 /// A subject's arguments and outputs, which stay in the caches from one candidate to the next.
 pub struct Buffers {
     arguments: Vec<Memory>,
@@ -199,20 +205,43 @@ impl Timer {
         program: Program,
         reference: &Reference,
     ) -> Result<Vec<f64>> {
+        let pairs = race_pairs(reference.seconds());
+        self.alternate(buffers, program, reference, |ratios| {
+            let has_lost = ratios.len() > 3 && median(ratios.iter().copied()) > Some(1.03);
+            has_lost || ratios.len() == pairs
+        })
+    }
+
+    /// The ratios of alternating runs, whichever side leads.
+    pub fn compare(
+        &mut self,
+        buffers: &mut Buffers,
+        program: Program,
+        reference: &Reference,
+    ) -> Result<Vec<f64>> {
+        let pairs = comparison_pairs(reference.seconds());
+        self.alternate(buffers, program, reference, |ratios| ratios.len() == pairs)
+    }
+
+    /// The program's time over the reference's, for one pair of runs after another.
+    fn alternate(
+        &mut self,
+        buffers: &mut Buffers,
+        program: Program,
+        reference: &Reference,
+        is_enough: impl Fn(&[f64]) -> bool,
+    ) -> Result<Vec<f64>> {
         let prepared = [&self.prepare(buffers, program)?, &reference.timed];
         if reference.seconds() < VERY_LONG_RUN {
             self.first_sample(buffers, prepared[0])?;
         }
         let mut ratios = Vec::new();
-        for pair in 0..race_pairs(reference.seconds()) {
-            let mut seconds = [0.0; 2];
-            for side in [pair % 2, 1 - pair % 2] {
+        while !is_enough(&ratios) {
+            let (first, mut seconds) = (ratios.len() % 2, [0.0; 2]);
+            for side in [first, 1 - first] {
                 seconds[side] = self.sample(buffers, prepared[side])?;
             }
             ratios.push(seconds[0] / seconds[1]);
-            if pair >= 3 && median(ratios.iter().copied()) > Some(1.03) {
-                break;
-            }
         }
         Ok(ratios)
     }

@@ -35,6 +35,18 @@ fn a_layer_too_slow_for_one_trial_is_named_with_a_budget_that_would_do() {
 }
 
 #[test]
+fn the_budget_that_is_suggested_for_several_sizes_does_for_each() {
+    let sandbox = Sandbox::new();
+    sandbox.write_worker_proxy("", &slow(100));
+    let tune = "tune dense.te --dim N=5,50,500 --threads 1 --trials 6 --worker ./worker";
+    let notes = sandbox.exits(0, &format!("{tune} --budget 60s")).1;
+    assert_eq!(notes.matches("no time for a trial").count(), 1, "{notes}");
+    let advice = notes.split('`').find(|part| part.starts_with("--budget")).unwrap();
+    let report = sandbox.json(&format!("{tune} {advice}"));
+    assert!(report["sizes"].as_array().unwrap().iter().all(|size| size["trials"] == 2), "{report}");
+}
+
+#[test]
 fn a_budget_that_ends_before_the_first_timing_says_so() {
     let notes = Sandbox::new().exits(0, &format!("{TUNE} --budget 0s --json")).1;
     assert_says(&notes, &["the budget ran out", "try `--budget"]);

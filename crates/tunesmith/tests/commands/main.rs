@@ -17,6 +17,8 @@ mod refusals;
 mod report;
 mod running;
 mod schedules;
+#[cfg(unix)]
+mod sizes;
 #[cfg(target_os = "linux")]
 mod targets;
 #[cfg(unix)]

@@ -84,6 +84,8 @@ fn an_untuned_model_is_told_what_the_records_are_for() {
     for (rest, why) in [
         ("dense.te --dim N=64", "another shape (5x24 and 24x40, not 64x24 and 24x40)"),
         ("dense.te --dim N=5 --target c", "another target ("),
+        ("dense.te --dim N=6 --target c", "not c); `tunesmith tune`"),
+        ("dense.te --dim N=64 --target c", "not c), and for another shape (5x24"),
         ("wider.te --dim N=5", "another model, with weights of another shape"),
         ("other.te", "all for other models"),
     ] {

@@ -187,7 +187,29 @@ fn a_layer_that_keeps_its_schedule_has_one_time_for_before_and_after() {
     let layers = report["layers"].as_array().unwrap();
     let changed = layers.iter().filter(|layer| layer["before_ms"] != layer["after_ms"]);
     assert!(layers.len() > 10);
-    assert_eq!(changed.map(|layer| &layer["name"]).collect::<Vec<_>>(), ["fc"]);
+    assert!(changed.into_iter().all(|layer| layer["name"] == "fc"), "{report}");
+}
+
+#[test]
+fn a_gain_over_the_default_is_reported_only_if_repeated_timings_agree() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.txt", PLAIN);
+    // A shard reports the worker's times, since it never calls the whole model.
+    let tune = format!("{TUNE} --trials 0 --shard 1/1 --schedule mine.txt --worker ./worker");
+    for (ratios, gain) in
+        [("19.9", 1.0), ("19.9,0.9,4.6,0.9,5,1.1,7", 1.0), ("2,2,19.9,2,0.9,2,2", 2.0)]
+    {
+        let replies = format!(
+            r#"'{{"timed"'*) line='{{"timed":{{"ratio":19.9,"compile_seconds":0.001}}}}' ;;
+            '{{"raced"'*) line='{{"raced":{{"ratios":[{ratios}]}}}}' ;;"#
+        );
+        sandbox.write_worker_proxy("", &replies);
+        let report = sandbox.json(&tune);
+        for times in [&report, &report["layers"][0]] {
+            let [before, after] = ["before_ms", "after_ms"].map(|key| times[key].as_f64().unwrap());
+            assert!((before / after - gain).abs() < 0.05, "{ratios}: {report}");
+        }
+    }
 }
 
 #[test]

@@ -1,15 +1,16 @@
 //! `db`: looking after the tuning database, and moving records in and out of it.
 
-use std::collections::HashSet;
+mod probes;
+mod shape_patterns;
+mod winners;
+
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tunesmith_compile::{Error, Model, Purpose, Result, records, targets};
-use tunesmith_engine::{LoopLimit, whole_model};
+use tunesmith_compile::{Error, Model, Result, records};
 use tunesmith_schedule::Schedule;
 use tunesmith_store::{Counts, Database, KeySummary, RecordBody, Tally};
-use tunesmith_tuner::ranges;
 
 use crate::args::{Db, SharedArgs, no_database};
 use crate::output::{format_ms, note_all, print, save_records, table};
@@ -30,7 +31,10 @@ pub fn execute(command: Db, shared: &SharedArgs) -> Result<()> {
             }
             let database = Database::open(path)?;
             let count = match model {
-                Some(model) => export_winners(&database, &file, &Model::open(model)?, shared)?,
+                Some(model) => {
+                    let chosen = winners::of_model(&database, &file, &Model::open(model)?, shared)?;
+                    export_all(&chosen, &file)?
+                }
                 None if t4 => t4::export(&database, &file)?,
                 None => export_all(&database, &file)?,
             };
@@ -151,38 +155,4 @@ fn export_all(database: &Database, file: &Path) -> Result<usize> {
         Some(record.to_line())
     })?;
     Ok(count)
-}
-
-/// Exports the model's current winners and layouts, for every device and thread count.
-fn export_winners(
-    database: &Database,
-    file: &Path,
-    model: &Model,
-    shared: &SharedArgs,
-) -> Result<usize> {
-    let (mut wanted, mut why, options) = (HashSet::new(), None, shared.options());
-    for point in ranges::points(&shared.ranges())? {
-        let mut options = options.clone();
-        options.dims.extend(point);
-        let (host, limit) = (targets::host(&options, Purpose::Read)?, LoopLimit::for_tracing());
-        let fused = whole_model::fuse(model.clone(), &options, &host, Purpose::Read, limit)?;
-        wanted.insert(fused.key().task);
-        let compiled = fused.compile(&options)?;
-        note_all(&compiled.skipped);
-        wanted.extend(compiled.layers.into_iter().map(|layer| layer.key.task));
-        why = why.or(compiled.why_untuned);
-    }
-    let chosen = Database::in_memory(file)?;
-    chosen.merge(database, |record| {
-        wanted.contains(&record.task) && !matches!(record.body, RecordBody::Trial { .. })
-    })?;
-    chosen.prune(0, false)?;
-    if chosen.summaries()?.is_empty() {
-        return Err(Error::refused(format!(
-            "nothing is tuned for {} with these shapes and this target{}",
-            model.name(),
-            why.map_or(String::new(), |why| format!(": {why}"))
-        )));
-    }
-    export_all(&chosen, file)
 }
