@@ -212,17 +212,18 @@ impl Plans {
 }
 
 /// A callback that is given each plan that a call runs, with its inputs and its request.
-pub type Witness<'a> = dyn FnMut(&Arc<Executable>, &[&[u8]], Option<&Request>) -> Result<()> + 'a;
+pub type PlanObserver<'a> =
+    dyn FnMut(&Arc<Executable>, &[&[u8]], Option<&Request>) -> Result<()> + 'a;
 
 /// One call of a model.
-pub struct Caller<'a> {
+pub struct ModelCall<'a> {
     pub plans: &'a Plans,
     pub interrupted: &'a mut dyn FnMut() -> bool,
-    /// If there is a witness, every plan is for exact shapes, and none is a growing plan.
-    pub witness: Option<&'a mut Witness<'a>>,
+    /// If there is an observer, every plan is for exact shapes, and none is a growing plan.
+    pub observer: Option<&'a mut PlanObserver<'a>>,
 }
 
-impl Caller<'_> {
+impl ModelCall<'_> {
     /// Runs a plan that was compiled for exactly these shapes.
     pub fn run_exact(
         &mut self,
@@ -230,19 +231,19 @@ impl Caller<'_> {
         inputs: &[&[u8]],
         request: Option<&Request>,
     ) -> Result<Vec<ir::Tensor>> {
-        self.witness.as_mut().map(|witness| witness(executable, inputs, request)).transpose()?;
+        self.observer.as_mut().map(|observer| observer(executable, inputs, request)).transpose()?;
         self.plans.announce(executable);
         executable.call(&self.plans.runner, inputs, self.interrupted)
     }
 }
 
-impl SegmentRunner for Caller<'_> {
+impl SegmentRunner for ModelCall<'_> {
     fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<ir::Tensor>)> {
         if (self.interrupted)() {
             return Err(Error::failed("interrupted"));
         }
         let shapes = request.shapes();
-        let entry = self.plans.for_request(request, &shapes, self.witness.is_none())?;
+        let entry = self.plans.for_request(request, &shapes, self.observer.is_none())?;
         let segment = entry.segment.clone().expect("a request's entry has a segment");
         let arrays = segment.feeds.iter().map(|&at| &request.tensors[at].array);
         let outputs = match (&entry.executable, &entry.growing) {

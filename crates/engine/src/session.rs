@@ -17,7 +17,7 @@ use crate::control;
 use crate::executable::Executable;
 use crate::loop_limit::{Limited, LoopLimit};
 use crate::overrides::Overrides;
-use crate::plans::{Caller, Plans};
+use crate::plans::{ModelCall, Plans};
 use crate::rehearse::rehearse;
 
 /// A model with its weights packed and its threads started.
@@ -138,7 +138,7 @@ impl Session {
         overrides: &[(&str, TensorView)],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<Value<Tensor>>> {
-        let caller = Caller { plans: &self.plans, interrupted, witness: None };
+        let caller = ModelCall { plans: &self.plans, interrupted, observer: None };
         self.call_as(caller, inputs, overrides, None)
     }
 
@@ -159,7 +159,7 @@ impl Session {
     /// Checks the inputs, and runs the model through `caller`.
     fn call_as(
         &self,
-        mut caller: Caller,
+        mut caller: ModelCall,
         inputs: &[Value<TensorView>],
         overrides: &[(&str, TensorView)],
         limit: Option<&mut LoopLimit>,
@@ -217,7 +217,7 @@ impl Session {
 fn run_model(
     model: &onnx::Model,
     inputs: &[Value<TensorView>],
-    mut caller: Caller,
+    mut caller: ModelCall,
     limit: Option<&mut LoopLimit>,
 ) -> Result<Vec<Value<Tensor>>> {
     let arrays = inputs.iter().cloned().map(|value| {

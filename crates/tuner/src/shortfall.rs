@@ -11,7 +11,7 @@ const WORTHWHILE_TRIALS: f64 = 8.0;
 const NEGLIGIBLE: f64 = 0.1;
 
 /// A suggested budget is at least this many times the one that fell short, whatever the estimate.
-const LEAST_INCREASE: f64 = 2.0;
+const MIN_INCREASE: f64 = 2.0;
 
 /// How the tuning of one size fell short.
 pub struct Shortfall {
@@ -90,7 +90,7 @@ pub fn notice(sizes: &[(String, Option<Shortfall>)], budget: Option<Duration>) -
         return sizes.last()?.1.as_ref().map(|shortfall| shortfall.why.clone());
     };
     // The shares are equal, so each must do for the size that needs most.
-    let least = LEAST_INCREASE * budget.unwrap_or_default().as_secs_f64();
+    let least = MIN_INCREASE * budget.unwrap_or_default().as_secs_f64();
     let advice = format!("try `--budget {}`", rounded_up(least.max(needed * sizes.len() as f64)));
     Some(match sizes.len() {
         1 => format!("{why}; {advice}"),

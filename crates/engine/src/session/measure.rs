@@ -10,7 +10,7 @@ use super::{Dispatch, Session};
 use crate::arguments::Arguments;
 use crate::executable::{Executable, NodeProfile};
 use crate::loop_limit::LoopLimit;
-use crate::plans::{Caller, Witness};
+use crate::plans::{ModelCall, PlanObserver};
 use crate::timing::{CallTimer, repeat};
 
 /// Tracing reports at most this many distinct plans of a call, which is enough to tune or profile.
@@ -68,22 +68,22 @@ impl Session {
         if limit.is_reached() { Ok(graph) } else { traced.map(|()| graph) }
     }
 
-    /// Runs once, and shows `witness` each distinct plan.
+    /// Runs once, and shows `observer` each distinct plan.
     fn trace(
         &self,
         inputs: &Tensors,
         limit: Option<&mut LoopLimit>,
-        witness: &mut Witness,
+        observer: &mut PlanObserver,
     ) -> Result<()> {
         let mut seen: Vec<Arc<Executable>> = Vec::new();
-        let witness: &mut Witness = &mut |executable, inputs, request| {
+        let observer: &mut PlanObserver = &mut |executable, inputs, request| {
             let is_new =
                 seen.len() < MAX_TRACED && !seen.iter().any(|other| Arc::ptr_eq(other, executable));
             seen.extend(is_new.then(|| Arc::clone(executable)));
-            if is_new { witness(executable, inputs, request) } else { Ok(()) }
+            if is_new { observer(executable, inputs, request) } else { Ok(()) }
         };
         let caller =
-            Caller { plans: &self.plans, interrupted: &mut || false, witness: Some(witness) };
+            ModelCall { plans: &self.plans, interrupted: &mut || false, observer: Some(observer) };
         let Arguments { inputs, overrides } = self.in_order(inputs)?;
         self.call_as(caller, &inputs, &overrides, limit).map(drop)
     }

@@ -9,7 +9,7 @@ use tunesmith_onnx::{self as onnx, Imported};
 use super::{Dispatch, Session};
 use crate::arguments::{Arguments, named};
 use crate::loop_limit::LoopLimit;
-use crate::plans::Caller;
+use crate::plans::ModelCall;
 
 impl Session {
     /// Makes random inputs from a seed: floats between -1 and 1, and integers that are in range if
@@ -80,7 +80,7 @@ impl Session {
             return self.run(inputs);
         }
         let mut limit = LoopLimit::for_finishing();
-        let caller = Caller { plans: &self.plans, interrupted: &mut || false, witness: None };
+        let caller = ModelCall { plans: &self.plans, interrupted: &mut || false, observer: None };
         let Arguments { inputs, overrides } = self.in_order(inputs)?;
         match self.call_as(caller, &inputs, &overrides, Some(&mut limit)) {
             Err(error) if limit.is_reached() => Err(Error::refused(format!(
