@@ -9,7 +9,7 @@ use prost::bytes::Bytes;
 use tunesmith_runtime::Memory;
 
 /// Weights share a block up to this size. A larger weight has a block to itself.
-pub const BLOCK_BYTES: usize = 8 << 20;
+pub const BLOCK_BYTES: usize = 16 << 20;
 const ALIGN: usize = 64;
 
 /// Calls `read` with the position and the memory of each weight in turn, and returns their bytes.

@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn a_model_reads_as_the_decoder_reads_it_whole() {
         // Messages that follow each other are merged, and these weights need several blocks.
-        let parts = [model(&[0, 5, 16383, 16384, 5 << 20]), model(&[4 << 20, 9 << 20, 20001])];
+        let parts = [model(&[0, 5, 16383, 16384, 5 << 20]), model(&[12 << 20, 17 << 20, 20001])];
         let bytes = parts.map(|part| part.encode_to_vec()).concat();
         assert_eq!(read(Cursor::new(&bytes)).unwrap().1.len(), 5);
         let pieced = crate::file::read(Cursor::new(&bytes), |cause| panic!("{cause}")).unwrap();
