@@ -9,7 +9,7 @@ from support import Tunesmith
 
 @pytest.fixture(autouse=True)
 def database(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
-    """The default tuning database. No test reads or writes the user's, or the user's cache."""
+    """Gives each test its own default database and cache, so that none touches the user's."""
     path = tmp_path / "tuning.db"
     monkeypatch.setenv("TUNESMITH_DB", str(path))
     monkeypatch.setenv("TUNESMITH_CACHE", str(tmp_path / "cache"))

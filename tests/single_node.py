@@ -1,4 +1,4 @@
-"""Models of one node."""
+"""Builds models of one node, and checks Tunesmith's results on them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,9 +22,10 @@ def f32(*values: Any) -> np.ndarray:
 
 
 class Node:
-    """An operand of None is left out. The first `fed` are inputs, and the others weights.
+    """A model of one node. The first `fed` operands are inputs, and the others are weights.
 
-    The outputs are not declared, so Tunesmith gives them in the types that they run as.
+    An operand of None is omitted. The outputs have no declared types, so Tunesmith returns them in
+    the types that it computes in.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Node:
         return results
 
     def gives(self, *expected: Any, tolerance: float = 0) -> None:
+        """Asserts that Tunesmith's outputs equal `expected`, within the tolerance."""
         compare: Callable[..., None] = np.testing.assert_array_equal
         options = {}
         if tolerance:
@@ -78,4 +80,5 @@ class Node:
             compare(actual, wanted, **options)
 
     def agrees(self, tolerance: float = 1e-5) -> None:
+        """Asserts that Tunesmith's outputs match ONNX Runtime's."""
         self.gives(*self.theirs(), tolerance=tolerance)

@@ -42,6 +42,7 @@ class Tunesmith:
         return json.loads(self.call(*arguments, "--json").stdout)
 
     def refusal(self, *arguments: object) -> str:
+        """Runs a command that must be refused, and returns its error message."""
         result = self.call(*arguments, status=2)
         assert result.stdout == ""
         return result.stderr

@@ -10,7 +10,7 @@ from support import Tunesmith
 
 HEAD = '<ir_version: 10, opset_import: ["" : 20]>'
 
-# It ends on an input with a large element, which no random one has.
+# This loop ends only if the input has a large element, which no random input has.
 LOOP = """
 forever (float[4] x) => (float[4] y) <bool yes = {1}, float large = {2.0}> {
     last = Loop ("", yes, x) <body = step (int64 n, bool was, float[4] a) => (bool is, float[4] b) {
@@ -68,7 +68,7 @@ def test_a_size_of_zero(
     source = (saved(text, tmp_path), *size)
     outputs = tunesmith.report("run", *source, "--outputs", "out.npz")["outputs"]
     assert [output["shape"] for output in outputs] == shapes
-    assert sorted(list(own.shape) for own in np.load(tmp_path / "out.npz").values()) == shapes
+    assert sorted(list(array.shape) for array in np.load(tmp_path / "out.npz").values()) == shapes
     assert tunesmith.report("bench", *source, "--runs", 1, "--profile")["runs"] == 1
     assert tunesmith.report("tune", *source, "--trials", 1)["trials"] == (text == CACHE)
     assert ("def " in tunesmith.report("show", *source, "--stage", "expr")["text"]) == (

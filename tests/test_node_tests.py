@@ -16,7 +16,7 @@ import tunesmith.backend
 
 MIN_PASSES = 1200
 
-# Cases whose own tolerance is below the rounding of f32. They must be right to this one, and do
+# Cases whose tolerance is below the rounding error of f32. They must match within ROUNDING, and do
 # not count as passes.
 ROUNDING = 1e-6
 TOO_STRICT = {

@@ -1,4 +1,4 @@
-"""Layers that are alike but for what rewrites they may have."""
+"""Layers that are identical, except that only one of them may be rewritten inexactly."""
 
 from onnx.helper import make_node
 from support import assert_close, build_model, normal, reference, save

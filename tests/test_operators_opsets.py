@@ -211,10 +211,20 @@ def sequences():
         ("LSTM", 4, {"input_forget": 1}),
         ("LSTM", 4, {"activations": ["Sigmoid", "Softsign", "Relu"] * 2}),
     ]
-    for (name, gates, own), lengths in itertools.product(variants, [None, np.int32([5, 1, 3])]):
+    for (name, gates, extra_attributes), lengths in itertools.product(
+        variants, [None, np.int32([5, 1, 3])]
+    ):
         weights = [floats(2, gates * 19, width, scale=0.3) for width in [7, 19]]
         parts = [floats(5, 3, 7), *weights, floats(2, gates * 38), lengths, floats(2, 3, 19)]
-        yield case(name, 7, *parts, outputs=2, hidden_size=19, direction="bidirectional", **own)
+        yield case(
+            name,
+            7,
+            *parts,
+            outputs=2,
+            hidden_size=19,
+            direction="bidirectional",
+            **extra_attributes,
+        )
     heads, past = [floats(2, 19, width) for width in [96, 48, 34]], floats(2, 2, 5, 24)
     parts = [*heads, floats(19, 24), past, floats(2, 2, 5, 17)]
     yield case("Attention", 23, *parts, outputs=3, q_num_heads=4, kv_num_heads=2, is_causal=1)

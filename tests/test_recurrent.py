@@ -148,7 +148,7 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
 def layer(cell, steps, lengths=None, directions=2, **attributes):
-    """With initial states and peepholes only if it has lengths."""
+    """A recurrent node, which has initial states and peepholes only if `lengths` is given."""
     rows, outputs = 5 * GATES[cell], 3 if cell == "LSTM" else 2
     weights = [floats(directions, rows, 3), floats(directions, rows, 5) / 4]
     rest = [floats(directions, 2 * rows)]

@@ -12,7 +12,7 @@ from .files import Arrays
 
 
 def writers(photograph: Path) -> dict[str, Callable[[Path], Arrays]]:
-    """By name, what writes a model to a path and returns its inputs."""
+    """Maps each model's name to a function that writes it to a path and returns its inputs."""
     return {
         "resnet18": partial(vision.from_timm, "timm/resnet18.a1_in1k", photograph),
         "resnet18-open": partial(vision.with_open_size, "timm/resnet18.a1_in1k", photograph),
@@ -44,7 +44,7 @@ def main() -> None:
     folder: Path = arguments.folder
     folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.names:
-        # Written last, so that its presence means a finished export.
+        # The inputs are written last, so that their presence means that the export finished.
         inputs = folder / f"{name}.npz"
         inputs.unlink(missing_ok=True)
         np.savez(inputs, allow_pickle=False, **known[name](folder / f"{name}.onnx"))

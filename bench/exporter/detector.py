@@ -10,7 +10,7 @@ from .vision import calibrate, picture, torchvision
 SIDE = 640
 CLASSES = 80
 BINS = 16
-"""The distance from a cell to each edge of its box is a distribution over so many values."""
+"""The distance from a cell to each edge of its box is a distribution over this many values."""
 STRIDES = [8, 16, 32]
 
 
@@ -116,7 +116,7 @@ class Head(torch.nn.Module):  # type: ignore[misc]
 
 
 class Detector(torch.nn.Module):  # type: ignore[misc]
-    """A number in a name is the stride of the features, in pixels."""
+    """YOLOv8n. The number in a layer's name is the stride of its features, in pixels."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Whisper's two halves, on 30 seconds of a synthetic voice."""
+"""Whisper's encoder and decoder, on 30 seconds of a synthetic voice."""
 
 from pathlib import Path
 

@@ -42,7 +42,7 @@ def distilgpt2(path: Path) -> Arrays:
 
 
 def distilgpt2_with_cache(path: Path) -> Arrays:
-    """One graph for the prompt and for each later token. The inputs are a prompt's."""
+    """Exports one graph for both the prompt and each later token, and returns a prompt's inputs."""
     gpt = transformers.GPT2LMHeadModel.from_pretrained(DISTILGPT2)
     prompt = tokenize(DISTILGPT2, PROMPT_TOKENS)["input_ids"]
     # The exporter would take a size of 0 or 1 for a constant.

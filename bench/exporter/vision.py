@@ -70,7 +70,7 @@ def calibrate(model: torch.nn.Module, batch: torch.Tensor) -> None:
     hooks = []
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            # Left at their first values, these would hide a lost bias or a lost branch.
+            # At their initial values, these parameters would hide a dropped bias or branch.
             if name.endswith("bias"):
                 parameter.normal_(0, 0.1)
             elif name.endswith("layer_scale"):

@@ -29,7 +29,7 @@ def silero(path: Path) -> Arrays:
 
 
 def inputs() -> Arrays:
-    """As faster-whisper feeds a clip: a row for each window, led by the end of the one before."""
+    """A row for each window, starting with the end of the previous one, as in faster-whisper."""
     samples = sound().astype(np.float32)
     padded = np.pad(samples, (CONTEXT, WINDOW - samples.size % WINDOW))
     rows = np.lib.stride_tricks.sliding_window_view(padded, CONTEXT + WINDOW)[::WINDOW]

@@ -47,7 +47,7 @@ from .sections import (
 )
 from .settings import Settings
 
-# Each section's module, and its peers.
+# Each section's module, and the peers whose versions are printed under its tables.
 SECTIONS = {
     "networks": (networks, ["ONNX Runtime", "OpenVINO", "ncnn"]),
     "serving": (serving, ["ONNX Runtime", "OpenVINO"]),
@@ -155,7 +155,7 @@ def main() -> None:
             try:
                 run(section, settings, command)
             except Exception as error:
-                # The other sections may still be worth their minutes.
+                # Report the failure and go on, since the other sections may still succeed.
                 if not isinstance(error, BenchmarkError | OSError):
                     traceback.print_exc()
                 print(f"error in {section}: {error}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Named tensors, and the distance between two sets of them."""
+"""Named tensors, and the relative error between two sets of them."""
 
 import math
 from typing import Any

@@ -15,7 +15,7 @@ from .corpus import Network
 
 
 class Scaled(Network):
-    """Its activations stay finite, so that outputs can be compared."""
+    """A network with weights scaled to keep activations finite, so that outputs can be compared."""
 
     def weight(self, *shape: int) -> str:
         values = np.random.default_rng(len(self.weights)).standard_normal(shape, np.float32)

@@ -1,4 +1,4 @@
-"""What the method asks of Tunesmith and of its peers."""
+"""The interface through which Tunesmith and its peers are timed and checked."""
 
 import os
 import shlex
@@ -27,17 +27,22 @@ class Workload:
 
 @dataclass(frozen=True)
 class Timing:
-    """The medians of one turn."""
+    """The median times of one turn, which is one contestant's share of a round."""
 
     call_ms: float
     kernel_ms: float
-    """Without layout conversions if the turn was profiled, on a GPU without the copies to and
-    from it, and otherwise the whole call again."""
+    """The time in kernels.
+
+    It excludes layout conversions if the turn was profiled, and copies to and from the device on a
+    GPU. Otherwise it equals `call_ms`.
+    """
 
 
 Timer = Callable[[float], Timing]
-"""Warms up, then times calls for about so many milliseconds, and at least one. Nothing of the
-contestant runs once it has returned."""
+"""Takes one turn: warms up, then times at least one call, for about the given milliseconds.
+
+None of the contestant's threads runs after it returns.
+"""
 
 
 @dataclass(frozen=True)

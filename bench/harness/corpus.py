@@ -17,12 +17,15 @@ ODD_WIDTHS = [48, 80, 112, 176, 208, 272, 400, 528, 784]
 ROUND_WIDTHS = [16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
 USUAL_SIDES, OTHER_SIDES = [7, 14, 28, 56, 112], [6, 10, 12, 13, 18, 24, 26, 36, 48, 52, 72, 96]
 USUAL_ROWS, OTHER_ROWS = [1, 1, 16, 35, 128, 197], [2, 5, 24, 50, 77, 96, 160, 224, 320, 640]
-# In multiply-adds: what a trial times in about 20 µs to 2 ms.
+# The range of multiply-adds in a network's heaviest layer, which then takes about 20 µs to 2 ms.
 WORK = (2e6, 1.5e8)
 
 
 class Network:
-    """A node's name starts with its kind, by which the study holds operators out."""
+    """Builds an ONNX graph.
+
+    Each node's name starts with its kind, which the study uses to hold operators out of training.
+    """
 
     def __init__(self, random: Random) -> None:
         self.random = random
@@ -45,6 +48,7 @@ class Network:
         return self.constant(np.resize(pattern, shape))
 
     def widths(self, count: int, is_usual: bool) -> list[int]:
+        """Draws channel counts. If `is_usual`, every second one is from `ODD_WIDTHS`."""
         first = self.random.randrange(2)
         either = ROUND_WIDTHS * 2 + ODD_WIDTHS
         pools = [ODD_WIDTHS if is_usual and at % 2 == first else either for at in range(count)]
@@ -54,6 +58,7 @@ class Network:
         return chosen
 
     def side(self) -> tuple[int, bool]:
+        """Draws an image's side, and says whether the benchmarks' networks have that size too."""
         is_usual = self.random.random() < 0.5
         return self.random.choice(USUAL_SIDES if is_usual else OTHER_SIDES), is_usual
 
@@ -79,7 +84,9 @@ class Network:
 
     def save(self, input_shape: list[int], path: Path) -> Path:
         ends = [("x", input_shape), (self.nodes[-1].name, None)]
-        x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, own) for name, own in ends)
+        x, y = (
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in ends
+        )
         graph = helper.make_graph(self.nodes, path.stem, [x], [y], self.weights)
         onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), path)
         return path

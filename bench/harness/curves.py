@@ -1,4 +1,4 @@
-"""Searches as the lab has followed them, and plots of their progress."""
+"""Records the progress of searches with the lab program, and plots it."""
 
 import math
 from collections import defaultdict
@@ -19,19 +19,22 @@ class Run:
     """One seed of one method."""
 
     ends: tuple[int, float]
-    """Its trials and its seconds."""
+    """The trials and the seconds that the whole run took."""
     steps: list[tuple[int, float, float]]
-    """The same two for each candidate that seemed to lead, and its share of the best speed."""
+    """For each new best candidate: the trials and seconds so far, and its share of the top speed.
+    """
 
     def speed(self, axis: int, spent: float) -> float:
+        """The best share reached within `spent` trials or seconds, as `axis` selects."""
         return max((step[2] for step in self.steps if step[axis] <= spent), default=0.0)
 
     def needs(self, axis: int, speed: float) -> float:
+        """The trials or seconds spent to reach `speed`, or infinity if it was never reached."""
         return next((step[axis] for step in self.steps if step[2] >= speed), math.inf)
 
 
 Runs = dict[str, list[Run]]
-"""One operator's, by method."""
+"""The runs on one operator, by method."""
 
 
 def follow(source: object, trials: Mapping[str, int], *options: object) -> Runs:
@@ -59,12 +62,12 @@ def plot(cases: Sequence[Runs], labels: Mapping[str, str], path: Path) -> None:
         for method, label in labels.items():
             end = max(run.ends[axis] for runs in cases for run in runs[method])
             spent = np.geomspace(start, end, 60)
-            speeds = [100 * typical_speed(cases, method, axis, own) for own in spent]
+            speeds = [100 * typical_speed(cases, method, axis, amount) for amount in spent]
             panel.plot(spent, speeds, label=label if axis == TRIALS else None)
         panel.set(xscale="log", xlabel=name, ylim=(50, 101))
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("% of the best known speed")
     figure.legend(loc="outside right center", frameon=False)
-    # Text stays text, and the same curves give the same file.
+    # Keep text as text rather than paths, and make the file reproducible.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "curves"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

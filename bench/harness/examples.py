@@ -52,7 +52,7 @@ EXAMPLES = {
         Formula(source("softmax"), references.softmax, several_stages=True),
         Formula(source("layer_norm"), references.layer_norm, several_stages=True),
         Formula(source("transpose"), np.transpose),
-        # Terms with mean 0 cancel, and leave a lone result too small to judge an error by.
+        # With mean 0 the terms would cancel, leaving a sum too small for a relative error.
         Formula(source("dot"), np.dot, mean=0.05),
     ]
 }

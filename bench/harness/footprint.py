@@ -1,6 +1,6 @@
 """Runs a command, and prints its seconds and its peak memory in bytes.
 
-A child's peak counts its parent's memory too, so this small process stands between them.
+A child's peak includes its parent's memory, so the harness starts commands from this small process.
 """
 
 import resource

@@ -1,4 +1,4 @@
-"""A `.te` file together with what NumPy says that it computes."""
+"""A `.te` file paired with a NumPy reference that computes the same result."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from .arrays import Array, Arrays
 
 @dataclass(frozen=True)
 class Formula:
-    """Its arguments are f32 with fixed shapes, and its one output is `Y`."""
+    """A formula whose arguments are f32 with fixed shapes, and whose one output is `Y`."""
 
     source: Path
     reference: Callable[..., Array]
@@ -20,7 +20,7 @@ class Formula:
     terms: Callable[..., int] | None = None
     """For a contraction, counts its useful multiply-adds from its arguments."""
     mean: float = 0.0
-    """Of every input's elements."""
+    """The mean of the random elements of every input."""
 
     def inputs(self) -> Arrays:
         """Seeded normal arrays, in the shapes that the file declares."""
@@ -37,7 +37,7 @@ class Formula:
         return {"Y": np.asarray(self.reference(*arguments))}
 
     def operations(self) -> int:
-        """Two for each useful multiply-add."""
+        """The number of floating-point operations, counting two for each useful multiply-add."""
         if self.terms is None:
             raise ValueError(f"{self.source.name} is no contraction")
         return 2 * self.terms(*self.inputs().values())

@@ -1,4 +1,4 @@
-"""A worker that times nothing and answers at once, so that the tuner's own rate shows."""
+"""A fake worker that answers at once without timing, to measure the tuner's own throughput."""
 
 import json
 import random
@@ -16,7 +16,7 @@ def reply(kind: str) -> object:
 
 
 if __name__ == "__main__":
-    # With no input, the real one only greets.
+    # Let the real worker send the greeting. With no input, it then exits.
     subprocess.run([sys.argv[1], "worker"], stdin=subprocess.DEVNULL, check=True)
     for line in sys.stdin:
         print(json.dumps(reply(line.split('"', 2)[1])), flush=True)

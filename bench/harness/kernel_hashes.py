@@ -25,12 +25,12 @@ TARGETS = {
     "opencl": ["source"],
     "cuda": ["source", "--device", "sm_90"],
 }
-# The comment above a task: its nodes, and where its schedule came from.
+# Matches the comment above a task, which names its nodes and the origin of its schedule.
 HEADING = re.compile(r"^(?:#|//) (.+) \((?:default|run at load|shipped[^)]*)\)$", re.MULTILINE)
 
 
 def hashes(program: Path | str) -> dict[str, str]:
-    """By model, target and the task's first node."""
+    """Returns a hash for each task, keyed by the model, the target and the task's first node."""
     minilm, inputs = exported("minilm")
     models: dict[str, list[object]] = {name: [f"zoo:{name}"] for name in CASES}
     models["minilm"] = [minilm, "--inputs", inputs]

@@ -16,9 +16,9 @@ from .tunesmith import built
 SAMPLES = WORK / "samples.jsonl"
 SHIPPED = BENCH.parent / "crates" / "cost" / "shipped"
 MINUTES = 20
-# After the first, a round measures what the model of the rounds before it would choose.
+# Each round but the first measures the candidates that a model fitted to earlier rounds picks.
 ROUNDS = 3
-# A network's layers take longer than this to measure.
+# A lower bound on the time to measure one network, so that a round never runs out of networks.
 SECONDS_PER_NETWORK = 0.9
 
 

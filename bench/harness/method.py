@@ -1,4 +1,4 @@
-"""The method: check outputs, alternate the contestants, and compare them round by round."""
+"""The benchmark method: check outputs, time the contestants in turns, and compare per round."""
 
 import statistics
 import sys
@@ -46,6 +46,7 @@ def check(contestant: Contestant, workload: Workload, reference: Arrays, scratch
 
 
 def tolerated(error: float, name: str, workload: Workload) -> float:
+    """Returns `error`, or stops the run if it exceeds the tolerance."""
     if error > TOLERANCE:
         raise BenchmarkError(
             f"{name} is wrong on {workload.source.name} with {workload.threads} "
@@ -55,10 +56,10 @@ def tolerated(error: float, name: str, workload: Workload) -> float:
 
 
 def rotate(turns: Sequence[Callable[[], T]], rounds: int) -> list[list[T]]:
-    """Takes every turn once a round, and returns the results of each."""
+    """Calls each function once a round, and returns each function's results."""
     results: list[list[T]] = [[] for _ in turns]
     for first in range(rounds):
-        # The order rotates, so nobody always meets the same part of a periodic disturbance.
+        # The order rotates, so that a periodic disturbance does not always hit one contestant.
         for turn in range(len(turns)):
             position = (first + turn) % len(turns)
             time.sleep(PAUSE_SECONDS)
@@ -88,7 +89,7 @@ def speedup(contestant: Rounds, baseline: Rounds) -> Spread:
 
 
 def over_fastest(contestant: Rounds, *peers: Rounds) -> Spread:
-    """The speed-up over the peer that leaves the least of it."""
+    """The speed-up over the fastest peer, which is the one with the smallest median ratio."""
     return min((speedup(contestant, peer) for peer in peers), key=lambda ratio: ratio.median)
 
 

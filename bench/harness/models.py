@@ -14,12 +14,12 @@ from .rivals import pytorch_python
 from .settings import BENCH, WORK
 from .tunesmith import binary
 
-# The zoo's only integer inputs are the language model's word numbers.
+# The vocabulary size. The zoo's only integer inputs are the language model's word ids.
 WORDS = 10_000
 
 
 def exported(name: str) -> tuple[Path, Path]:
-    """A model of the exporter and its inputs, made on first use."""
+    """The paths of a model from `bench/exporter` and of its inputs, exported on first use."""
     folder = Path(os.environ.get("BENCH_MODELS") or WORK / "models")
     model, inputs = folder / f"{name}.onnx", folder / f"{name}.npz"
     if not (model.exists() and inputs.exists()):
@@ -54,7 +54,7 @@ def with_inputs(model: Path) -> tuple[Path, Path]:
 
 
 def in_batches(model: Path, inputs: Path, size: int) -> tuple[Path, Path]:
-    """A model for one image as one for several, with new random inputs."""
+    """Writes a copy of a batch-1 model with batch `size`, and new random inputs for it."""
     proto, random = onnx.load(model), np.random.default_rng(1)
     for value in [*proto.graph.input, *proto.graph.output]:
         value.type.tensor_type.shape.dim[0].dim_value = size

@@ -1,4 +1,4 @@
-"""The Python packages of Tunesmith and ONNX Runtime, each under a client in fresh processes."""
+"""Runs the clients on the Python packages of Tunesmith and ONNX Runtime, in fresh processes."""
 
 import json
 import os
@@ -20,7 +20,7 @@ PACKAGES = {"Tunesmith": "tunesmith", "ONNX Runtime": "onnxruntime"}
 
 @cache
 def search_path() -> str:
-    """The clients' PYTHONPATH. Installs the checkout's package, unless another is named."""
+    """The clients' PYTHONPATH. Installs the checkout, unless TUNESMITH_PYTHONPATH is set."""
     if folder := os.environ.get("TUNESMITH_PYTHONPATH"):
         return os.pathsep.join([folder, str(BENCH)])
     print("building and installing Tunesmith's Python package", file=sys.stderr)
@@ -31,7 +31,10 @@ def search_path() -> str:
 def launch(
     client: str, package: str, workload: Workload, *options: object, cache: Path | None = None
 ) -> Figures:
-    """Without a `cache`, Tunesmith gets an empty folder, so that no earlier run helps it."""
+    """Runs a client in a new process and returns its figures.
+
+    Without a `cache`, Tunesmith gets an empty cache folder, so that no earlier run helps it.
+    """
     command = (sys.executable, "-P", "-m", "harness.clients", client, package)
     arguments = (workload.source, workload.inputs, workload.threads, *options)
     with TemporaryDirectory() as empty:

@@ -31,13 +31,13 @@ def markdown_row(row: Row) -> str:
 
 
 def announced(row: Row) -> Row:
-    """Shows a row as progress, since its table may be many minutes away."""
+    """Prints a row as progress and returns it, since its table may take many minutes to finish."""
     print(markdown_row(row), file=sys.stderr)
     return row
 
 
 def conditions(command: str, rounds: int, peers: Sequence[str]) -> str:
-    """What a reader needs to repeat a measurement."""
+    """The date, command, machine and versions that a reader needs to repeat a measurement."""
     cpu = cpu_info("model name") or platform.machine()
     return (
         f"Measured on {datetime.now(UTC):%Y-%m-%d} with `{command}`, {rounds} rounds. "

@@ -16,14 +16,14 @@ from .contestants import BenchmarkError, Contestant, Timer, Timing, Workload, ex
 from .cpu import has_avx512
 from .settings import BENCH, WORK
 
-# Freed memory stays in the process, in huge pages, so that a call that allocates does not fault.
+# Makes glibc keep freed memory, in huge pages, so that a call that allocates has no page faults.
 KEEP_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**32}:glibc.malloc.hugetlb=1"
 
 
 @dataclass(frozen=True)
 class Peer(Contestant):
     loader: str
-    """A function in `harness.peers`."""
+    """The function in `harness.peers` that loads the peer, as `MODULE.FUNCTION`."""
     python: str = sys.executable
     environment: Mapping[str, str] = field(default_factory=dict)
     """`{threads}` in a value stands for the number of threads."""
@@ -49,7 +49,7 @@ class Peer(Contestant):
             env=os.environ | variables,
         ) as process:
             try:
-                # An empty request waits for the loading, which must not overlap another's turn.
+                # Wait for the peer to load, so that loading does not overlap another's turn.
                 self._ask(process, {})
                 yield lambda request: self._ask(process, request)
             finally:
@@ -64,7 +64,7 @@ class Peer(Contestant):
         reply = process.stdout.readline()
         if not reply:
             raise BenchmarkError(f"{self.name} exited with {process.wait()}")
-        # A stopped process has no threads that spin.
+        # Stop the process, so that its idle threads cannot spin during other turns.
         process.send_signal(signal.SIGSTOP)
         return json.loads(reply)
 

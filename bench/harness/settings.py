@@ -22,7 +22,7 @@ class Settings:
     against: str
     """The earlier commit to compare with."""
     cases: list[str]
-    """Empty for all."""
+    """The names of the cases to measure. An empty list means all."""
     publishes: bool
     """Whether the docs are rewritten."""
     scratch: Path

@@ -21,7 +21,7 @@ def winners(name: str, thread_counts: list[str], budget: str, scratch: Path) -> 
         print(f"tuning for {budget}: {name} --threads {threads}", file=sys.stderr)
         execute(binary(), "tune", model, "--threads", threads, "--budget", budget, *database)
     execute(binary(), "db", "export", file, "--model", model, *database)
-    # Other layers take too little time to be worth a line.
+    # Keep only the layers that multiply by weights. The others take too little time to matter.
     return [line for line in file.read_text().splitlines() if " * W0[" in line]
 
 
@@ -30,8 +30,12 @@ def main() -> None:
     parser.add_argument("--budget", default="30s", help="for each network and thread count")
     parser.add_argument("--threads", default="1,2", help="thread counts, separated by commas")
     arguments = parser.parse_args()
-    here = device()
-    lines = [own for own in SHIPPED.read_text().splitlines() if json.loads(own)["device"] != here]
+    this_device = device()
+    lines = [
+        line
+        for line in SHIPPED.read_text().splitlines()
+        if json.loads(line)["device"] != this_device
+    ]
     with TemporaryDirectory() as scratch:
         for name in common_layers.NETWORKS:
             lines += winners(name, arguments.threads.split(","), arguments.budget, Path(scratch))

@@ -19,13 +19,13 @@ from .settings import BENCH, WORK
 class Tunesmith(Contestant):
     database: Path
     options: tuple[str, ...] = ()
-    """For every command."""
+    """Options that are passed to every command."""
     without: str = ""
     """A graph pass, or the shipped winners, to leave out."""
     expected_ms: float | None = None
-    """The latency that `tune` reported, which saves a turn to find it out."""
+    """The latency that `tune` reported. It spares a run to find how many calls fit in a turn."""
     program: str | None = None
-    """Another release's binary."""
+    """The binary to run, if it is not this checkout's."""
 
     def timer(self, workload: Workload, profile: bool) -> AbstractContextManager[Timer]:
         call_ms = self.expected_ms or self._time(workload, profile=False, runs=1).call_ms
@@ -73,7 +73,10 @@ def tune(
     search: tuple[str, ...] = (),
     without: str = "",
 ) -> Tuning:
-    """Tunes once, into a fresh database. The winner keeps `options`, but not `search`."""
+    """Tunes once into a fresh database.
+
+    `options` are for every command, `search` only for `tune`.
+    """
     label = " ".join([workload.source.name, "--threads", str(workload.threads), *options, *search])
     print(f"tuning for {budget}: {label}", file=sys.stderr)
     database = Path(mkdtemp(dir=scratch)) / "tuning.db"
@@ -84,7 +87,7 @@ def tune(
 
 
 def nodes_off_the_rule(tuned: Tunesmith) -> str:
-    """How many nodes the layout solver moved, if it ran."""
+    """How many nodes the layout solver moved from the default layout, or a dash if it never ran."""
     with closing(sqlite3.connect(tuned.database)) as connection:
         row = connection.execute("SELECT sides FROM layouts").fetchone()
     return str(sum(word != "bb" for word in row[0].split())) if row else "–"
@@ -92,7 +95,7 @@ def nodes_off_the_rule(tuned: Tunesmith) -> str:
 
 @cache
 def built(package: str, variable: str) -> str:
-    """A package's program, unless the environment variable names another."""
+    """Builds a Cargo package and returns its binary, unless the environment variable names one."""
     if chosen := os.environ.get(variable):
         return chosen
     manifest = BENCH.parent / "Cargo.toml"

@@ -1,4 +1,4 @@
-"""Tunesmith against both runtimes on one ONNX file."""
+"""Checks and times Tunesmith against ONNX Runtime and OpenVINO on one ONNX file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from .tunesmith import Tunesmith
 class Result:
     name: str
     error: float
-    """Relative to ONNX Runtime's outputs."""
+    """The error relative to ONNX Runtime's outputs."""
     rounds: Rounds
     kernel_rounds: Rounds
-    """Without layout conversions, if profiled."""
+    """The time of each round without layout conversions, if the turns were profiled."""
 
 
 def versus_peers(

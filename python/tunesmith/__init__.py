@@ -47,7 +47,8 @@ if TYPE_CHECKING:
     from tunesmith._session import InferenceSession
     from tunesmith._tune import SizeReport, TuneReport, tune
 else:
-    # The command and the worker must not load NumPy, whose threads would disturb their timing.
+    # The names are imported lazily, so that the command and the measuring worker never load NumPy,
+    # whose threads would disturb their timing.
     def __getattr__(name: str) -> object:
         if name == "backend":
             return _import("tunesmith.backend")

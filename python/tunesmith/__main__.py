@@ -8,7 +8,7 @@ from tunesmith._command import command
 
 
 def main() -> int:
-    # Python's handler would wait for the command to end.
+    # Let Ctrl-C end the process. Python's handler would run only after the native call returns.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.main(["tunesmith", *sys.argv[1:]], command())

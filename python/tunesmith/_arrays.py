@@ -1,7 +1,8 @@
-"""Between the caller's arrays and those of the native module.
+"""Converts between the caller's arrays and the arrays that the native module takes and returns.
 
-The latter are row-major, aligned, in this machine's byte order, and of a *carrier* type: float32,
-float64, int32, int64 or bool. A model may declare other types, such as float16, which these carry.
+Native arrays are row-major, aligned, in this machine's byte order, and of a *carrier* type:
+float32, float64, int32, int64 or bool. A model may declare another type, such as float16, whose
+values are then passed in a wider carrier.
 """
 
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ from tunesmith import _native
 from tunesmith._errors import RefusedError
 
 Array: TypeAlias = NDArray[Any]
-# A tensor, a sequence, or an optional that is empty.
+# An ONNX value: a tensor, a sequence of tensors, or None for an empty optional.
 Value: TypeAlias = Array | list[Array] | None
 
 _CARRIERS: dict[str, np.dtype[Any]] = {
@@ -32,7 +33,7 @@ _NOT_IN_NUMPY = ("bfloat16", "int4", "uint4")
 
 
 class Port:
-    """One of a model's inputs or outputs."""
+    """One of a model's inputs or outputs, which converts values to and from its carrier type."""
 
     def __init__(
         self,
@@ -48,32 +49,38 @@ class Port:
         self._carrier = _CARRIERS[carrier]
         self._dtype = _find_dtype(declared, self._carrier)
 
-    def take_value(self, value: object) -> Value:
+    def value_to_native(self, value: object) -> Value:
+        """Converts the caller's tensor, sequence or empty optional for the native module."""
         if value is None and self.is_optional:
             return None
         if not self.is_list:
-            return self.take(value)
+            return self.to_native(value)
         if not isinstance(value, list | tuple):
             raise self._refusal(f"a {type(value).__name__}")
-        return [self.take(member) for member in value]
+        return [self.to_native(member) for member in value]
 
-    def give_value(self, value: Value) -> Value:
+    def value_from_native(self, value: Value) -> Value:
+        """Converts a native output to the type that the model declares."""
         if isinstance(value, list):
-            return [self._give(member) for member in value]
-        return None if value is None else self._give(value)
+            return [self._from_native(member) for member in value]
+        return None if value is None else self._from_native(value)
 
-    def take(self, value: object) -> Array:
-        """Refuses an array of any type but the declared one. Lists and numbers are converted."""
+    def to_native(self, value: object) -> Array:
+        """Converts one tensor for the native module.
+
+        An array must have the declared type. Python lists and numbers are converted to that type.
+        """
         array = np.asarray(value) if hasattr(value, "__array__") else self._convert(value)
         if array.dtype != self._dtype and array.dtype.newbyteorder("=") != self._dtype:
             raise self._refusal(f"{array.dtype.name}{list(array.shape)}")
-        return _carry(array, self._carrier)
+        return _as_carrier(array, self._carrier)
 
-    def _give(self, array: Array) -> Array:
-        # An output that the model does not declare may be of any carrier.
+    def _from_native(self, array: Array) -> Array:
+        # If the model does not declare an output's type, any carrier may come back. It is not cast.
         return _cast(array, self._dtype) if array.dtype == self._carrier else array
 
     def _convert(self, value: object) -> Array:
+        """Makes an array of the declared type from a list or a number, if its values fit."""
         try:
             plain = np.asarray(value)
             if plain.size == 0 or np.can_cast(plain.dtype, self._carrier, "same_kind"):
@@ -84,15 +91,15 @@ class Port:
             raise self._refusal(f"a {type(value).__name__} that is no array: {error}") from None
         raise self._refusal(f"a {type(value).__name__} whose elements it cannot hold")
 
-    def _refusal(self, came: str) -> RefusedError:
+    def _refusal(self, received: str) -> RefusedError:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape or [])
         shape = "" if self.shape is None else f"[{sizes}]"
         wanted = f"{'a list of ' if self.is_list else ''}{self.declared}{shape}"
-        return RefusedError(f"input `{self.name}`: expected {wanted}, got {came}")
+        return RefusedError(f"input `{self.name}`: expected {wanted}, got {received}")
 
 
-def take_any(name: str, value: object) -> Array:
-    """Like `Port.take`, for an input whose type is not known yet. It must be a carrier."""
+def untyped_to_native(name: str, value: object) -> Array:
+    """Converts a tensor for an input with no declared type. It must have a carrier type."""
     array = np.asarray(value)
     carrier = array.dtype.newbyteorder("=")
     if carrier not in _CARRIERS.values():
@@ -100,11 +107,11 @@ def take_any(name: str, value: object) -> Array:
             f"input `{name}`: expected float32, float64, int32, int64 or bool, "
             f"got {array.dtype.name}{list(array.shape)}"
         )
-    return _carry(array, carrier)
+    return _as_carrier(array, carrier)
 
 
 def widen(value: object) -> Array:
-    """An array in the carrier of its own type."""
+    """Casts an array to the carrier of its type, such as float16 to float32."""
     array = np.asarray(value)
     return _cast(array, np.dtype(_CARRIED_BY.get(array.dtype.name, array.dtype)))
 
@@ -114,14 +121,16 @@ def fingerprint(array: Array) -> int:
     return _native.fingerprint(array.ravel().view(np.uint8))
 
 
-def _carry(array: Array, carrier: np.dtype[Any]) -> Array:
+def _as_carrier(array: Array, carrier: np.dtype[Any]) -> Array:
+    """Casts an array to `carrier`, and copies it if it is not row-major and aligned."""
     array = _cast(array, carrier)
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned):
         array = array.copy(order="C")
     if carrier.kind != "b":
         return array
-    # The native module takes bools as bytes. A view of other data may hold more than 0 and 1.
+    # The native module takes bools as bytes of 0 or 1. A bool view of other data may hold larger
+    # bytes, so those are clamped.
     array = array.view(np.uint8)
     return array if array.max(initial=0) <= 1 else np.asarray(np.minimum(array, 1))
 
@@ -134,6 +143,7 @@ def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _find_dtype(name: str, carrier: np.dtype[Any]) -> np.dtype[Any]:
+    """The NumPy type of this name, or `carrier` if it needs `ml_dtypes` and that is missing."""
     if name not in _NOT_IN_NUMPY:
         return np.dtype(name)
     try:

@@ -11,5 +11,5 @@ _ROOT = Path(__file__).absolute().parent.parent
 
 
 def command() -> list[str]:
-    """The command line of this very package, whatever the PATH and the current folder hold."""
+    """The command line that runs this copy of the package, whatever the PATH or current folder."""
     return [sys.executable, "-P", "-S", "-c", _START, str(_ROOT)]

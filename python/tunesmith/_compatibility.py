@@ -5,7 +5,7 @@ from enum import IntEnum
 
 
 def get_available_providers() -> list[str]:
-    """Tunesmith answers to the name of ONNX Runtime's CPU provider."""
+    """Lists only ONNX Runtime's CPU provider, under whose name Tunesmith runs."""
     return ["CPUExecutionProvider"]
 
 
@@ -50,6 +50,6 @@ class NodeArg:
 
     name: str
     type: str
-    """As ONNX spells it, like `tensor(float)`."""
+    """The type in ONNX's notation, like `tensor(float)`."""
     shape: list[int | str | None]
-    """For each axis a size, a name, or None. It is empty if even the rank is unknown."""
+    """A size, a name or None for each axis. The list is empty if the rank is unknown."""

@@ -2,12 +2,12 @@
 
 
 class Error(Exception):
-    """Something could not be done. The message names the place and the cause."""
+    """The base class of Tunesmith's errors. The message says what failed and why."""
 
     __module__ = "tunesmith"
 
 
 class RefusedError(Error, ValueError):
-    """The fault is in what the caller gave: a model, an array or an option."""
+    """The caller passed a model, an array or an option that is invalid or not supported."""
 
     __module__ = "tunesmith"

@@ -1,4 +1,4 @@
-"""Makes `fork` wait for other threads' calls, whose locks would stay held in the child."""
+"""Makes `fork` wait for other threads' native calls, whose locks would stay held in the child."""
 
 import os
 import threading
@@ -9,24 +9,33 @@ from typing import ParamSpec, TypeVar
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_gate = threading.RLock()
-_callers: set[int] = set()
+_fork_lock = threading.RLock()
+_calling_threads: set[int] = set()
 
 
 def between_forks(function: Callable[_P, _T], *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+    """Calls `function`.
+
+    If another thread forks meanwhile, the fork waits until the call returns.
+    """
     caller = threading.get_ident()
     try:
-        with _gate:
-            _callers.add(caller)
+        with _fork_lock:
+            _calling_threads.add(caller)
         return function(*arguments, **keywords)
     finally:
-        _callers.discard(caller)
+        _calling_threads.discard(caller)
 
 
-def _close_gate() -> None:
-    _gate.acquire()
-    while _callers - {threading.get_ident()}:
+def _wait_for_other_callers() -> None:
+    """Blocks new calls, and waits until the calls of all other threads have returned."""
+    _fork_lock.acquire()
+    while _calling_threads - {threading.get_ident()}:
         time.sleep(0.001)
 
 
-os.register_at_fork(before=_close_gate, after_in_parent=_gate.release, after_in_child=_gate.release)
+os.register_at_fork(
+    before=_wait_for_other_callers,
+    after_in_parent=_fork_lock.release,
+    after_in_child=_fork_lock.release,
+)

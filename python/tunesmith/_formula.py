@@ -1,4 +1,4 @@
-"""`compile` and `einsum`."""
+"""Compiles `.te` formulas and einsum equations into functions of NumPy arrays."""
 
 import os
 from collections import OrderedDict
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tunesmith import _native
-from tunesmith._arrays import Array, Port, fingerprint, take_any
+from tunesmith._arrays import Array, Port, fingerprint, untyped_to_native
 from tunesmith._errors import RefusedError
 from tunesmith._runner import Runner
 from tunesmith._settings import FilePath, Settings, name_device
@@ -23,26 +23,28 @@ _EINSUM_SHAPES = 128
 
 
 class Formula:
-    """A function of arrays by name, which `compile` makes."""
+    """A formula from `compile`. Call it with its arrays as keyword arguments."""
 
     def __init__(self, model: _native.Model, settings: Settings) -> None:
         self._model, self._settings = model, settings
-        # For each set of shapes, the code and the fingerprints of the constants packed into it.
+        # An LRU cache that maps the arguments' types and shapes to the compiled code and the
+        # fingerprints of the constants that are packed into it.
         self._compiled: OrderedDict[Hashable, tuple[Runner, dict[str, int]]] = OrderedDict()
 
     def __call__(self, /, **arguments: ArrayLike) -> Any:
-        """The output, or a tuple of them if there are several."""
+        """Returns the output, or a tuple of the outputs if there are several."""
         if not arguments:
-            # The library would make up constants, as it does for tuning.
+            # Given no inputs, the native module would generate the constants, as it does to tune.
             raise RefusedError("expected an array for each of the formula's arguments, got none")
-        arrays = {name: take_any(name, value) for name, value in arguments.items()}
+        arrays = {name: untyped_to_native(name, value) for name, value in arguments.items()}
         runner = self._find_runner(arrays)
         outputs = runner.run([arrays[name] for name in runner.inputs])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _find_runner(self, arrays: dict[str, Array]) -> Runner:
+        """Returns cached code for these arrays, or compiles if a shape or a constant is new."""
         key = frozenset((name, array.dtype, array.shape) for name, array in arrays.items())
-        # Each step on the dictionary is atomic, and a race costs only a compilation.
+        # No lock is needed: each dictionary operation is atomic, and a race only compiles twice.
         entry = self._compiled.get(key)
         if entry is None or any(fingerprint(arrays[n]) != known for n, known in entry[1].items()):
             runner = Runner(self._model, replace(self._settings, inputs=arrays))
@@ -66,7 +68,7 @@ def compile(
     exact: bool = False,
     strassen: bool = False,
 ) -> Formula:
-    """Reads a formula in the `.te` language. The keywords are those of `InferenceSession`.
+    """Compiles a formula in the `.te` language. The keywords are those of `InferenceSession`.
 
     Its `const` arguments are packed on the first call, and again whenever their elements change.
     """
@@ -84,10 +86,12 @@ def compile(
 def einsum(
     equation: str, /, *operands: ArrayLike, threads: int | None = None, db: FilePath | None = None
 ) -> Array:
-    """NumPy's `einsum`, for float32 operands. Messages call them `X0`, `X1` and so on."""
-    arrays = [Port(f"X{at}", "float32", "f32").take(value) for at, value in enumerate(operands)]
+    """NumPy's `einsum`, for float32 operands. Error messages call the operands `X0`, `X1`, etc."""
+    arrays = [
+        Port(f"X{at}", "float32", "f32").to_native(value) for at, value in enumerate(operands)
+    ]
     if not all(array.size for array in arrays):
-        # A formula's axes cannot be empty, and there is nothing to compute.
+        # A formula cannot have an empty axis. There is no arithmetic to do, so NumPy answers.
         try:
             return np.array(np.einsum(equation, *arrays))
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""Sentences for the user, each logged once in a process."""
+"""Logs warnings and advice for the user, each message once per process."""
 
 import logging
 import re
@@ -6,10 +6,10 @@ from functools import lru_cache
 
 _logger = logging.getLogger("tunesmith")
 
-# Advice about speed, which changes no answer. Python shows it only to those who ask.
+# These notices affect only speed, so they are logged as INFO, which Python hides by default.
 _ADVICE = re.compile(r"nothing is tuned|are not tuned yet|for another thread count")
 
 
 @lru_cache(maxsize=4096)
-def tell(notice: str) -> None:
+def log_once(notice: str) -> None:
     _logger.log(logging.INFO if _ADVICE.search(notice) else logging.WARNING, "%s", notice)

@@ -1,4 +1,4 @@
-"""Measuring on a Ray cluster. As a program, it relays between a tuner and one node's worker."""
+"""Measures candidates on a Ray cluster, through one relay process for each node's worker."""
 
 import os
 import subprocess
@@ -13,13 +13,13 @@ _ENTRY = "from tunesmith._ray import relay; relay()"
 
 
 class RayRunner:
-    """For `tune`: one measuring worker on each node that has CPUs. It needs the `ray` extra.
+    """A `runner` for `tune` that starts a worker on each node with CPUs. It needs the `ray` extra.
 
     Each node needs this release of Tunesmith. Tuning is for the device of the first node that
     answers, and nodes of another kind are left out.
 
     Args:
-        address: The cluster's, as `ray.init` takes it.
+        address: The cluster's address, as `ray.init` takes it.
         resource: Uses only the nodes that have this custom resource.
     """
 
@@ -27,14 +27,15 @@ class RayRunner:
         self.address, self.resource = address, resource
 
     def commands(self) -> list[list[str]]:
+        """Returns the command line of a relay for each live node that has the resource."""
         ray = _import_ray()
-        is_borrowed = ray.is_initialized()
-        if not is_borrowed:
+        was_connected = ray.is_initialized()
+        if not was_connected:
             _connect(self.address)
         try:
             nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get(self.resource)]
         finally:
-            if not is_borrowed:
+            if not was_connected:
                 ray.shutdown()
         if not nodes:
             raise RefusedError(f"no node at {self.address} has the resource `{self.resource}`")
@@ -54,14 +55,14 @@ def _connect(address: str) -> None:
 
 
 class _Actor:
-    """The worker is a process of its own, so that a candidate's crash spares Ray's."""
+    """Runs the worker as a child process, so that a crashing candidate cannot crash the actor."""
 
     def __init__(self) -> None:
         pipe = subprocess.PIPE
         self.worker = subprocess.Popen([*command(), "worker"], stdin=pipe, stdout=pipe)
 
     def exchange(self, request: bytes) -> bytes:
-        """Empty once the worker has ended."""
+        """Sends a request to the worker and returns its reply, which is empty if it has exited."""
         assert self.worker.stdin is not None
         assert self.worker.stdout is not None
         self.worker.stdin.write(request)
@@ -70,15 +71,18 @@ class _Actor:
 
 
 def relay() -> None:
-    """Ray ends the actor when this process ends, and the worker goes with the actor."""
+    """Forwards lines between the tuner, on standard input and output, and one node's worker.
+
+    Ray ends the actor when this process exits, and the worker exits with the actor.
+    """
     address, node = sys.argv[1:]
-    # Nothing that Ray prints may reach the tuner.
+    # Redirect standard output to standard error, so that Ray's logs cannot reach the tuner.
     tuner = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     _connect(address)
     ray, strategies = _import_ray(), import_module("ray.util.scheduling_strategies")
-    place = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-    actor = ray.remote(_Actor).options(num_cpus=1, scheduling_strategy=place).remote()
+    on_node = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    actor = ray.remote(_Actor).options(num_cpus=1, scheduling_strategy=on_node).remote()
     request = b""
     while reply := ray.get(actor.exchange.remote(request)):
         tuner.write(reply)

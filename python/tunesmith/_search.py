@@ -1,4 +1,4 @@
-"""What a search or a cost model of one's own must have."""
+"""The protocols that a user's own search strategy or cost model must implement."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeAlias
@@ -10,26 +10,30 @@ from tunesmith._native import Space
 
 
 class Searcher(Protocol):
-    """Proposes one layer's candidates, and hears how they did."""
+    """A search strategy, which proposes candidates for one layer and is told their times."""
 
     def ask(self, count: int, /) -> Iterable[Sequence[int]]:
-        """Up to `count` configurations of the layer's `Space`. None ends the layer's tuning."""
+        """Returns up to `count` configurations of the layer's `Space`.
+
+        An empty result ends the tuning of the layer.
+        """
 
     def tell(self, config: list[int], seconds: float | None, /) -> None:
-        """`seconds` is None for a configuration that is not valid or that failed.
+        """Reports a configuration's time, or None if it was invalid or failed.
 
-        Earlier runs' trials are told before the first `ask`, and a winner is told a second time.
+        Trials from earlier runs are reported before the first `ask`, and a winner is reported a
+        second time.
         """
 
 
 class Predictor(Protocol):
-    """Learns one layer's times, and guides the built-in annealing."""
+    """A cost model, which learns one layer's times and guides the built-in annealing."""
 
     def fit(self, features: NDArray[np.float32], seconds: NDArray[np.float64], /) -> object:
-        """A row of `Space.features` for each trial. A failure took infinitely long."""
+        """Trains on one row of `Space.features` per trial. A failed trial has infinite time."""
 
     def predict(self, features: NDArray[np.float32], /) -> ArrayLike:
-        """The seconds that it expects of each row, or any positive multiple of them."""
+        """Returns the predicted seconds for each row, or any positive multiple of them."""
 
 
 Search: TypeAlias = str | Callable[[Space], Searcher]

@@ -1,12 +1,12 @@
-"""`InferenceSession`."""
+"""`InferenceSession`, which runs a model through ONNX Runtime's interface."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tunesmith._arrays import Port
 from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
-from tunesmith._notices import tell
-from tunesmith._runner import Runner, unknown
+from tunesmith._notices import log_once
+from tunesmith._runner import Runner, unknown_name_error
 from tunesmith._settings import (
     FilePath,
     Settings,
@@ -22,24 +22,24 @@ _ONNX_TYPES = {"float32": "float", "float64": "double"}
 class InferenceSession:
     """A model that is ready to run, with the interface of ONNX Runtime's class of this name.
 
-    It is compiled for each shape as that arrives, with what the tuning database holds.
+    The model is compiled when a new input shape arrives, using the tuning database's schedules.
     Several threads may run one session, and so may the children of a `fork`.
 
     Args:
         path_or_bytes: An ONNX file, its contents, or `zoo:NAME`.
         sess_options: Gives the number of threads, unless `threads` does.
-        providers: Any but `CPUExecutionProvider` is passed over with a warning.
+        providers: Any provider but `CPUExecutionProvider` is ignored with a warning.
         provider_options: Ignored.
-        threads: By default, all that this process may use.
+        threads: The number of threads. By default, one for each CPU that this process may use.
         db: The tuning database. By default `TUNESMITH_DB`, or a file in the user's data folder.
-        records: Files from `tunesmith db export`, which are looked in before the database.
+        records: Files from `tunesmith db export`, which are searched before the database.
         dims: Fixes named dimensions.
         shapes: Fixes the shapes of inputs.
         target: `native`, `avx512`, `avx2`, `neon`, `c`, `opencl` or `cuda`.
         device: Which GPU: its number, or a part of its name. By default, the first.
         exact: Rules out every rewrite that changes rounding, such as Winograd's algorithm.
         strassen: Allows Strassen's algorithm, in which a NaN or an outlier spoils other rows.
-        pin: Keeps each of the session's threads to one CPU.
+        pin: Pins each of the session's threads to one CPU.
     """
 
     def __init__(
@@ -63,7 +63,9 @@ class InferenceSession:
         for provider in [providers] if isinstance(providers, str) else providers or []:
             name = provider if isinstance(provider, str) else provider[0]
             if name not in get_available_providers():
-                tell(f"the provider `{name}` is not available; `target` says where Tunesmith runs")
+                log_once(
+                    f"the provider `{name}` is not available; `target` says where Tunesmith runs"
+                )
         if threads is None and sess_options is not None:
             threads = sess_options.intra_op_num_threads or None
         settings = Settings(
@@ -87,13 +89,14 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: object = None,
     ) -> list[Any]:
-        """The named outputs, or with None all of them, as new arrays. `run_options` is ignored.
+        """Returns the named outputs as new arrays, or all outputs if `output_names` is None.
 
-        In and out, a sequence is a list of arrays, and an optional that is empty is None.
+        In both inputs and outputs, a sequence is a list of arrays and an empty optional is None.
+        `run_options` is ignored.
         """
         for name in output_names or ():
             if name not in self._positions:
-                raise unknown("output", name, self._positions)
+                raise unknown_name_error("output", name, self._positions)
         outputs = self._runner.run_by_name(input_feed)
         if not output_names:
             return outputs
@@ -114,10 +117,10 @@ class InferenceSession:
 
 
 def _describe(ports: Iterable[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, _spell_type(port), list(port.shape or [])) for port in ports]
+    return [NodeArg(port.name, _onnx_type_name(port), list(port.shape or [])) for port in ports]
 
 
-def _spell_type(port: Port) -> str:
+def _onnx_type_name(port: Port) -> str:
     tensor = f"tensor({_ONNX_TYPES.get(port.declared, port.declared)})"
     present = f"seq({tensor})" if port.is_list else tensor
     return f"optional({present})" if port.is_optional else present

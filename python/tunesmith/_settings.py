@@ -1,4 +1,4 @@
-"""What a model is compiled for, and reading it."""
+"""Checks the options for compiling and tuning, and loads a model from a path or from bytes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The native module reads these attributes by name."""
+    """How to compile a model. The native module reads these attributes by name."""
 
     target: str = "native"
     device: str | None = None
@@ -44,7 +44,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """How to tune. The native module reads these attributes by name too."""
+    """How to tune a model. The native module reads these attributes by name."""
 
     budget: float | None
     trials: int | None
@@ -101,7 +101,7 @@ def read_model(source: FilePath | bytes) -> _native.Model:
 
 
 def model_source(source: FilePath | bytes) -> str | bytes:
-    """The path or the contents of a model, in the types that the native module takes."""
+    """Returns a model's path as `str` or its contents as `bytes`, as the native module needs."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""`tune`."""
+"""`tune`, which searches for a model's fastest schedules, and the reports that it returns."""
 
 import shlex
 import time
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tunesmith import _native
-from tunesmith._arrays import take_any, widen
+from tunesmith._arrays import untyped_to_native, widen
 from tunesmith._command import command
 from tunesmith._errors import RefusedError
 from tunesmith._formula import Formula
-from tunesmith._notices import tell
+from tunesmith._notices import log_once
 from tunesmith._search import CostModel, Search
 from tunesmith._settings import Effort, FilePath, Settings, check_count, list_shapes, read_model
 
@@ -20,7 +20,7 @@ _DEFAULT_BUDGET = 60.0
 
 @dataclass(frozen=True)
 class SizeReport:
-    """What `tune` did for one combination of the sizes in its ranges and lists."""
+    """The result of `tune` for one combination of the sizes in its ranges and lists."""
 
     dims: dict[str, int]
     trials: int
@@ -30,9 +30,10 @@ class SizeReport:
 
 @dataclass(frozen=True)
 class TuneReport:
-    """What `tune` did. The latencies are None if it ended before every layer had been timed.
+    """The result of `tune`. The latencies are None if it stopped before timing every layer.
 
-    With ranges or lists, `sizes` has each size that was tuned, and the latencies are their sums.
+    With ranges or lists, `sizes` has a report for each tuned size, and the latencies are the sums
+    over those reports.
     """
 
     trials: int
@@ -43,7 +44,7 @@ class TuneReport:
 
 
 class Runner(Protocol):
-    """Where candidates are measured, such as `RayRunner`."""
+    """Supplies the workers that measure candidates. `RayRunner` is an example."""
 
     def commands(self) -> Sequence[Sequence[str]]:
         """The command line of each worker."""
@@ -77,18 +78,19 @@ def tune(
     `InferenceSession`; for a formula they default to what `compile` was given.
 
     Args:
-        model: An ONNX file or its contents, a `.te` file, `zoo:NAME`, or what `compile` made.
+        model: An ONNX file or its contents, a `.te` file, `zoo:NAME`, or a `Formula`.
         budget: Seconds of wall-clock time. By default 60, or no limit if `trials` is given.
         trials: Stops after this many candidates.
         inputs: An array for every input. Shapes follow from them, or from `dims` and `shapes`.
         dims: A size for each named dimension, or several to spread the budget over: a list of
-            sizes, or a range as a tuple of the least and the most.
+            sizes, or a range as a tuple of the smallest and the largest size.
         seed: Seeds the search.
-        search: `anneal`, `genetic` or `random`, or what makes a `Searcher` from each `Space`.
-        cost_model: `gbt`, `treegru`, `reuse` or `tournament`, or what makes a `Predictor`.
+        search: `anneal`, `genetic` or `random`, or a function from a `Space` to a `Searcher`.
+        cost_model: `gbt`, `treegru`, `reuse` or `tournament`, or a function from a `Space` to a
+            `Predictor`.
         transfer: Whether to use the shipped model and other tasks' records.
         workers: Commands like `ssh board tunesmith worker`, which measure instead of this machine.
-        runner: Supplies such workers.
+        runner: Supplies more such workers, as `RayRunner` does.
         shard: `(i, n)` tunes only part `i` of `n`.
     """
     start = time.monotonic()
@@ -107,7 +109,9 @@ def tune(
         db=base.db if db is None else db,
         dims={name: size for name, size in dims.items() if not isinstance(size, tuple | list)},
         shapes=list_shapes(shapes),
-        inputs={name: take_any(name, widen(value)) for name, value in (inputs or {}).items()},
+        inputs={
+            name: untyped_to_native(name, widen(value)) for name, value in (inputs or {}).items()
+        },
         target=target or base.target,
         device=base.device if device is None else str(device),
         exact=exact or base.exact,
@@ -129,16 +133,16 @@ def tune(
         transfer=bool(transfer),
     )
     try:
-        (made, before, after), outcomes = _native.tune(source, settings, effort, tell)
+        (trial_count, before, after), outcomes = _native.tune(source, settings, effort, log_once)
     finally:
         if formula:
             formula._compiled.clear()
     sizes = tuple(
-        SizeReport(point, count, _milliseconds(untuned), _milliseconds(tuned))
-        for point, (count, untuned, tuned) in outcomes
+        SizeReport(size_dims, count, _milliseconds(untuned), _milliseconds(tuned))
+        for size_dims, (count, untuned, tuned) in outcomes
     )
     seconds = time.monotonic() - start
-    return TuneReport(made, seconds, _milliseconds(before), _milliseconds(after), sizes)
+    return TuneReport(trial_count, seconds, _milliseconds(before), _milliseconds(after), sizes)
 
 
 def _milliseconds(seconds: float | None) -> float | None:

@@ -18,7 +18,7 @@ _NOT_OPTIONS = ("rtol", "atol")
 
 
 class BackendRep(base.BackendRep):
-    """A model that `prepare` made ready."""
+    """A model that is ready to run, as `prepare` returns it."""
 
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
@@ -26,7 +26,10 @@ class BackendRep(base.BackendRep):
         self._outputs = base.namedtupledict("Outputs", [p.name for p in session.get_outputs()])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes arrays by name, in the model's order, or just one. Outputs index by name too."""
+        """Runs on a mapping of names to arrays, a list in the model's order, or a single array.
+
+        The outputs can be indexed by position or by name.
+        """
         return self._outputs(*self._session.run(None, _by_name(inputs, self._inputs)))
 
 
@@ -55,7 +58,7 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Runs one node by the meaning of `opset_version`, which is by default the newest."""
+        """Runs one node under the keyword `opset_version`, which is by default the newest."""
         version = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
         named = _by_name(inputs, [name for name in node.input if name])
         arrays = {name: np.asarray(value) for name, value in named.items()}

@@ -12,11 +12,12 @@ from onnx.reference import ReferenceEvaluator
 
 OPSET = 21
 MAX_ELEMENTS = 40_000
-# Each result is also followed with this much error, added and subtracted. A node that turns it into
-# more than STABLE is dropped, so that no rounding, however legal, can explain a mismatch.
+# Each result has two shadow copies, with ROUNDING added and subtracted. A node that amplifies this
+# error beyond STABLE is dropped, so that no legal rounding can explain a mismatch.
 ROUNDING, STABLE = 1e-6, 5e-5
 TOLERANCE = 1e-3
-# Their results have no rounding error of their own, so ties and thresholds behind them are kept.
+# These operators add no rounding error, so their shadows get none. That keeps the nodes after them
+# that depend on ties and thresholds.
 EXACT = {
     "Abs", "Cast", "Ceil", "Clip", "Concat", "DepthToSpace", "Expand", "Flatten", "Floor", "Gather",
     "GatherElements", "Identity", "Max", "MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin",
@@ -64,7 +65,12 @@ class Case:
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
-    inner = [name for own in node.attribute for each in own.g.node for name in reads(each)]
+    inner = [
+        name
+        for attribute in node.attribute
+        for inner_node in attribute.g.node
+        for name in reads(inner_node)
+    ]
     return [name for name in node.input if name] + inner
 
 
@@ -87,13 +93,14 @@ class Graph:
     def __init__(self, seed: int) -> None:
         self.random, self.numbers, self.case = Random(seed), np.random.default_rng(seed), Case()
         self.shadows: list[dict[str, np.ndarray]] = [{}, {}]
-        # What later nodes may read, newest last.
+        # The names of the values that later nodes may read, oldest first.
         self.results: list[str] = []
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.case.values[name]
 
     def give(self, array: np.ndarray, is_weight: bool) -> str:
+        """Adds an array as a weight or an input, and returns its name."""
         name = f"v{len(self.case.values)}"
         for values in (self.case.values, *self.shadows):
             values[name] = array
@@ -115,17 +122,17 @@ class Graph:
         return self.give(array, self.random.random() < weight)
 
     def pick(self, fits=lambda array: True, dtype=np.float32) -> str:
-        """Mostly a recent value, which makes chains; sometimes an old one, which makes branches."""
+        """Mostly picks the newest value, which makes chains, or else any, which makes branches."""
         names = [name for name in self.results if self[name].dtype == dtype and fits(self[name])]
         if not names:
             raise UnfitError
         return names[-1] if self.random.random() < 0.65 else self.random.choice(names)
 
     def add(self, operator: str, *inputs: str, outputs: int = 1, **attributes) -> str:
-        """Gives the first output's name."""
+        """Adds a node and returns its first output's name, or raises UnfitError."""
         names = [f"v{len(self.case.values) + at}" for at in range(outputs)]
         node = helper.make_node(operator, inputs, names, f"{operator}_{names[0]}", **attributes)
-        results, *shadows = (evaluate(node, own) for own in (self.case.values, *self.shadows))
+        results, *shadows = (evaluate(node, known) for known in (self.case.values, *self.shadows))
         for at, result in enumerate(results):
             if result.size > MAX_ELEMENTS or not size_of(result) < 1e4:
                 raise UnfitError
@@ -136,7 +143,7 @@ class Graph:
             self.case.values[name] = result = results[at]
             error = 0
             if result.dtype == np.float32 and operator not in EXACT:
-                scale = max(size_of(self[own]) for own in (name, inputs[0]))
+                scale = max(size_of(self[operand]) for operand in (name, inputs[0]))
                 error = ROUNDING * scale * self.numbers.choice([-1, 1], result.shape)
             for sign, values, shadow in zip((1, -1), self.shadows, shadows, strict=True):
                 values[name] = np.array(shadow[at] + sign * error, result.dtype)
@@ -145,15 +152,18 @@ class Graph:
         return names[0]
 
     def confirm(self, node: onnx.NodeProto, results: dict[str, np.ndarray]) -> None:
-        """The reference accepts some invalid nodes and gets some valid ones wrong."""
-        has_window = any(own.name == "kernel_shape" for own in node.attribute)
+        """Raises UnfitError unless the node is valid and ONNX Runtime agrees with `results`.
+
+        ONNX's reference evaluator accepts some invalid nodes and gets some valid ones wrong.
+        """
+        has_window = any(attribute.name == "kernel_shape" for attribute in node.attribute)
         if has_window and not all(result.size for result in results.values()):
             raise UnfitError
         alone = Case([node], self.case.values | results, self.case.weights, list(results))
         model = alone.model()
         try:
             onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-            # ONNX Runtime is no judge of empty tensors.
+            # ONNX Runtime is not reliable on empty tensors.
             if any(alone.values[name].size == 0 for name in alone.arguments()):
                 return
             second = run_in_onnx_runtime(model, alone.inputs())
@@ -165,13 +175,15 @@ class Graph:
     def finish(self) -> Case:
         read = {name for node in self.case.nodes for name in reads(node)}
         made = [name for node in self.case.nodes for name in node.output]
-        self.case.outputs = [own for own in made if own not in read or self.random.random() < 0.08]
+        self.case.outputs = [
+            output for output in made if output not in read or self.random.random() < 0.08
+        ]
         return self.case
 
 
 def evaluate(node: onnx.NodeProto, values: dict[str, np.ndarray]) -> list[np.ndarray]:
     given = {name: values[name] for name in reads(node) if name in values}
-    ends = ([onnx.ValueInfoProto(name=name) for name in own] for own in (given, node.output))
+    ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (given, node.output))
     graph = helper.make_graph([node], "node", *ends)
     try:
         with warnings.catch_warnings(action="ignore"):

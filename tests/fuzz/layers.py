@@ -12,7 +12,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from ranges import FLOOR, TOLERANCE, Range, convolve, normalize, over_tiles, softmax, weighted_sum
 
-# Each is a function and where it turns. These round correctly, so they keep a range tight.
+# Each operator's function, and the point where it changes direction, if any. These operators round
+# correctly, so they keep a range tight.
 EXACT = {
     "Abs": (np.abs, 0),
     "Floor": (np.floor, None),
@@ -31,7 +32,7 @@ BEGINNINGS = [[]] * 6 + [["square"], ["Abs"], ["Relu"], ["Abs", "Log"], ["positi
 
 
 class Chain:
-    """`shape` is the input's, with a name for each open size."""
+    """Builds a chain of layers. `shape` is the input's shape, with a name for each open size."""
 
     def __init__(self, seed, shape):
         self.random, self.numbers = Random(seed), np.random.default_rng(seed)
@@ -40,6 +41,7 @@ class Chain:
         self.last = "x"
 
     def allowed(self, x):
+        """The range that the contract allows for each output element, given the input `x`."""
         with np.errstate(all="ignore"):
             found = Range.of(x)
             for step in self.steps:
@@ -72,7 +74,7 @@ class Chain:
             self.elementwise(name)
 
     def weights(self, shape, terms):
-        """Also says whether they are like trained ones."""
+        """Returns random weights, and whether they are distributed like trained ones."""
         kind = self.random.choice(["trained"] * 4 + ["positive", "whole", "ones"])
         drawn = {
             "trained": lambda: self.numbers.standard_normal(shape) / math.sqrt(terms),
@@ -135,13 +137,13 @@ def closely(function, x):
 
 
 def square(x):
-    """Where it follows a sum of products, it may be dropped below the contract's floor."""
+    """The range of a square. After a sum of products, one below FLOOR may be flushed to zero."""
     result = x.through(np.square, 0).rounded()
     return Range(np.where(result.low < FLOOR, 0, result.low), result.high)
 
 
 def reciprocal(x):
-    """Of a rectified value. Its zero may have either sign."""
+    """The range of 1/x after a Relu. It is unknown at zero, which may have either sign."""
     return x.through(np.reciprocal).rounded().unless(x.low == 0)
 
 
@@ -175,7 +177,7 @@ def product(chain, is_sharp, columns=None):
 
 
 def total(chain, is_sharp):
-    """Over one or all of the open axes but the batch."""
+    """Adds a ReduceSum over one or all of the open axes, other than the batch."""
     axes = [at for at, size in enumerate(chain.shape) if at and isinstance(size, str)]
     axes = tuple(chain.random.choice([axes, axes[:1], axes[-1:]]) or [len(chain.shape) - 1])
     chain.add("ReduceSum", None, np.array(axes))

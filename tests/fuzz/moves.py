@@ -48,7 +48,7 @@ def partner(g, x):
         return all(a == b or 1 in (a, b) for a, b in pairs)
 
     if g.random.random() < 0.5:
-        names = [own for own in g.results if g[own].dtype == np.float32 and broadcasts(g[own])]
+        names = [name for name in g.results if g[name].dtype == np.float32 and broadcasts(g[name])]
         return g.random.choice(names or [x])
     kept = g[x].shape[g.random.randint(0, g[x].ndim) :]
     return g.floats([g.random.choice([1, size]) for size in kept], mean=g.random.choice([0, 4]))

@@ -26,10 +26,11 @@ class Range:
         return (self.low < self.high) & (np.isinf(self.low) | np.isinf(self.high))
 
     def unless(self, unknown):
+        """This range, but unknown wherever the mask `unknown` is true."""
         return Range(np.where(unknown, -np.inf, self.low), np.where(unknown, np.inf, self.high))
 
     def middle_and_radius(self):
-        """Both are zero where nothing is known."""
+        """The midpoint and half the width. Both are zero where the range is unknown."""
         is_point = (self.low == self.high) | np.isnan(self.low)
         middle = np.where(is_point, self.low, (self.low + self.high) / 2)
         radius = np.where(is_point, 0, (self.high - self.low) / 2)
@@ -46,7 +47,7 @@ class Range:
         return np.maximum(abs(self.low), abs(self.high))
 
     def through(self, function, turn=None):
-        """The function is monotonic, or is so on either side of `turn`."""
+        """The range of `function`, which must be monotonic, or so on each side of `turn`."""
         ends = [self.low, self.high]
         if turn is not None:
             ends.append(np.clip(turn, self.low, self.high))
@@ -73,7 +74,10 @@ def finite(array):
 
 
 def weighted_sum(x, weights, combine, spread=None):
-    """`combine(data, weights)` is linear in both. `spread` widens sizes to those of tiles."""
+    """The range of `combine(x, weights)`, which must be linear in both arguments.
+
+    `spread` widens the magnitude of each output's terms to that of its Winograd tile.
+    """
     middle, radius = x.middle_and_radius()
     value, absolute = combine(middle, weights), abs(weights)
     if not weights.all():
@@ -102,9 +106,9 @@ def convolve(data, weights, pad):
 
 
 def over_tiles(sizes):
-    """A tile of up to 4×4 outputs reaches three away, within one sample and one filter."""
+    """Sums `sizes` over the outputs that may share a 4×4 tile: those up to three away."""
     for axis in (2, 3):
-        padded = np.pad(sizes, [(3, 3) if own == axis else (0, 0) for own in range(4)])
+        padded = np.pad(sizes, [(3, 3) if at == axis else (0, 0) for at in range(4)])
         sizes = np.lib.stride_tricks.sliding_window_view(padded, 7, axis).sum(axis=-1)
     return sizes
 

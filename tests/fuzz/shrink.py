@@ -17,11 +17,12 @@ def simpler(case: Case) -> Iterator[Case]:
         for output in case.outputs:
             yield pruned(replace(case, outputs=[output]))
         for output in case.outputs:
-            yield pruned(replace(case, outputs=[own for own in case.outputs if own != output]))
+            yield pruned(replace(case, outputs=[name for name in case.outputs if name != output]))
     for node in case.nodes:
-        # Its results become inputs, and if one was an output, what it read takes that place.
-        rest = [own for own in case.nodes if own is not node]
-        made = {name for own in rest for name in own.output}
+        # Remove the node. Its results become inputs, and if one of them was an output, the node's
+        # operands become outputs instead.
+        rest = [other for other in case.nodes if other is not node]
+        made = {name for other in rest for name in other.output}
         handed_on = reads(node) if set(node.output) & set(case.outputs) else []
         outputs = [name for name in dict.fromkeys(case.outputs + handed_on) if name in made]
         if outputs:

@@ -25,7 +25,7 @@ SPECIAL = [np.nan, np.inf, -np.inf, 1e6, -1e20, 3e37, 1e-40]
 
 
 def shapes_of_calls(chain, random):
-    """A length that grows by one gets a padded plan, and one that jumps borrows schedules."""
+    """Picks input shapes. Growing lengths test padded plans, and jumps test borrowed schedules."""
     sizes = {"batch": random.choice([1, 1, 2, 3]), "height": random.choice([1, 4, 7, 12])}
     rest = math.prod(sizes.get(size, size) for size in chain.input_shape if size != "length")
     longest = max(2, MAX_ELEMENTS // rest)
@@ -73,8 +73,8 @@ def fault_of(chain, random, is_tuned):
         return [session.run(None, {"x": x})[0] for x in inputs]
 
     outputs, allowed = calls(inputs), [chain.allowed(x) for x in inputs]
-    for number, (output, own) in enumerate(zip(outputs, allowed, strict=True)):
-        if why := own.stray(output):
+    for number, (output, bounds) in enumerate(zip(outputs, allowed, strict=True)):
+        if why := bounds.stray(output):
             return f"call {number} of {shapes}, with {options}: {why}"
     if random.random() < 0.6:
         (fresh,) = calls(inputs[-1:])
@@ -84,8 +84,8 @@ def fault_of(chain, random, is_tuned):
         if (np.isnan(fresh) != np.isnan(outputs[-1]))[known].any():
             return f"a fresh session on {shapes[-1]}, with {options}, has NaN elsewhere"
     else:
-        spoilt = calls([np.full_like(x, np.nan) for x in inputs[:-1]] + inputs[-1:])[-1]
-        if not np.array_equal(spoilt, outputs[-1], equal_nan=True):
+        after_nans = calls([np.full_like(x, np.nan) for x in inputs[:-1]] + inputs[-1:])[-1]
+        if not np.array_equal(after_nans, outputs[-1], equal_nan=True):
             return f"the last call of {shapes}, with {options}, depends on the earlier ones"
     return None
 

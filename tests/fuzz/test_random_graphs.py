@@ -25,7 +25,7 @@ def fault_of(case, options, is_tuned):
         if is_tuned:
             tunesmith.tune(model, trials=24, inputs=inputs, **options)
         session = tunesmith.InferenceSession(model, **options)
-        # The second call meets what the first has left in the buffers.
+        # The second call checks that nothing left in the buffers by the first affects it.
         runs = [session.run(None, inputs) for _ in range(2)]
     except tunesmith.Error as error:
         return str(error)
@@ -56,7 +56,9 @@ def test_shrinking_keeps_only_what_fails():
     def fails(case):
         return any(node.op_type == "Conv" for node in case.nodes)
 
-    case = next(own for own in map(random_case, range(99)) if len(own.nodes) > 9 and fails(own))
+    case = next(
+        drawn for drawn in map(random_case, range(99)) if len(drawn.nodes) > 9 and fails(drawn)
+    )
     small = shrink(case, fails)
     assert [node.op_type for node in small.nodes] == ["Conv"]
     assert fault_of(small, {}, is_tuned=False) is None

@@ -21,7 +21,7 @@ def parse(graph: str, **weights: np.ndarray) -> bytes:
 
 
 def dense(rows: int | str = 2) -> bytes:
-    """`product` is x times WEIGHT, and `y` its Relu."""
+    """A model with the outputs `product`, which is x times WEIGHT, and `y`, its Relu."""
     return parse(
         f"""dense (float[{rows}, 4] x) => (float[{rows}, 3] y, float[{rows}, 3] product) {{
             product = MatMul(x, w)
@@ -32,7 +32,7 @@ def dense(rows: int | str = 2) -> bytes:
 
 
 def chain(layers: int) -> bytes:
-    """It takes ten milliseconds or more for each layer, from `x0` of 1024 by 1024."""
+    """A slow model whose layers take ten milliseconds or more each. `x0` is 1024 by 1024."""
     body = " ".join(f"p{n} = MatMul(x{n}, x0) x{n + 1} = Tanh(p{n})" for n in range(layers))
     return parse(f"chain (float[1024, 1024] x0) => (float[1024, 1024] x{layers}) {{ {body} }}")
 

@@ -31,8 +31,8 @@ def model(rows):
 @pytest.mark.parametrize("rows", [2, "n"])
 def test_any_of_them_may_be_fed_on_any_call(rows):
     pair = Pair(model(rows))
-    assert [own.name for own in pair.ours.get_inputs()] == ["x"]
-    assert [own.name for own in pair.ours.get_overridable_initializers()] == list(DEFAULTS)
+    assert [port.name for port in pair.ours.get_inputs()] == ["x"]
+    assert [port.name for port in pair.ours.get_overridable_initializers()] == list(DEFAULTS)
     for names in [[], ["gain"], ["w"], ["gain"], ["shape", "w"], [], ["shape", "gain", "w"]]:
         others = {"w": normal(6, 6), "gain": normal(6), "shape": np.array([-1, 2])}
         pair.run(x=normal(2, 6), **{name: others[name] for name in names})

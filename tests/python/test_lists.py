@@ -103,7 +103,9 @@ MAPPED = """g (seq(float[?]) xs, optional(float[1]) gain) => (seq(float[?]) ys, 
 def test_lists_and_optionals_go_in_and_out():
     model, xs, gain = parse(MAPPED), [normal(2), normal(40)], normal(1)
     session, theirs = tunesmith.InferenceSession(model), onnxruntime.InferenceSession(model)
-    assert [own.type for own in session.get_inputs()] == [own.type for own in theirs.get_inputs()]
+    assert [port.type for port in session.get_inputs()] == [
+        port.type for port in theirs.get_inputs()
+    ]
     scaled = [x * gain for x in xs]
     np.testing.assert_equal(session.run(None, {"xs": xs, "gain": gain}), [scaled, gain])
     np.testing.assert_equal(session.run(None, {"xs": xs, "gain": None}), [xs, None])

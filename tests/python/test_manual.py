@@ -46,7 +46,7 @@ def small_encoder() -> bytes:
 
 
 class ByteTokenizer:
-    """Stands in for the `tokenizers` package's, with a token for each byte."""
+    """Stands in for `tokenizers.Tokenizer`, with a token for each byte."""
 
     @classmethod
     def from_file(cls, _path):
@@ -64,7 +64,7 @@ class ByteTokenizer:
 
 
 def test_tutorial(tmp_path, monkeypatch, capsys):
-    """Runs its Python and its `tunesmith` commands, but not its installs and downloads."""
+    """Runs the page's Python and `tunesmith` commands, but not its installs and downloads."""
     monkeypatch.chdir(tmp_path)
     Path("model.onnx").write_bytes(small_encoder())
     tokenizers = SimpleNamespace(Tokenizer=ByteTokenizer, Padding=SimpleNamespace)

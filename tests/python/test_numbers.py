@@ -15,7 +15,7 @@ def normal(*shape):
 
 
 def session(shape, body, result="float", options=None, **constants):
-    """`body` makes y from x."""
+    """`body` is ONNX text that computes y from x."""
     graph = f"g (float[{', '.join(map(str, shape))}] x) => ({result}[] y) {{ {body} }}"
     constants = {name: np.asarray(value, np.float32) for name, value in constants.items()}
     opened = tunesmith.InferenceSession(parse(graph, **constants), **(options or {}))

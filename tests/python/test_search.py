@@ -1,4 +1,4 @@
-"""Searches and cost models of one's own."""
+"""A user's own search strategies and cost models."""
 
 import numpy as np
 import pytest

@@ -25,9 +25,9 @@ class Pair:
 
     def run(self, **feeds):
         found, expected = self.ours.run(None, feeds), self.theirs.run(None, feeds)
-        for own, wanted in zip(found, expected, strict=True):
-            assert (own.dtype, own.shape) == (wanted.dtype, wanted.shape)
-            np.testing.assert_allclose(own, wanted, rtol=1e-4, atol=1e-4)
+        for actual, wanted in zip(found, expected, strict=True):
+            assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+            np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4)
         return found
 
 

@@ -1,4 +1,4 @@
-"""What the tests of other machines share. Each runs its own file again, in new namespaces."""
+"""Helpers for the tests of remote workers. Each test reruns its own file in new namespaces."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ import pytest
 PRODUCT = "def f(A: f32[96, 96], B: f32[96, 96]) -> Y { Y[i, j] = sum[k](A[i, k] * B[k, j]) }"
 TRIALS = 3000
 
-# The network has nothing but loopback, and all that was started inside ends with the script.
+# The namespaces have only a loopback network, and every process in them ends with the script.
 ISOLATE = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
 
 

@@ -22,7 +22,7 @@ def test_tuning_on_ray_survives_a_killed_worker(database):
 
 
 def workers():
-    """Only this test's processes are in its namespace."""
+    """The workers' process ids. In this namespace, /proc has only this test's processes."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:

@@ -26,7 +26,10 @@ CLIENTS: dict[str, Callable[[Session, Arrays, Arrays | None], Figures]] = {
 
 
 def constructor(package: str, model: Path, threads: int, database: Path) -> Callable[[], Session]:
-    """Imports only the one runtime, since the other would count towards its memory."""
+    """Returns a function that opens a session.
+
+    It imports only the chosen runtime, since the other would add to the measured memory.
+    """
     if package == "onnxruntime":
         return partial(import_module("..peers.ort", __package__).start, model, threads)
     session = import_module(package).InferenceSession
@@ -45,14 +48,14 @@ def main() -> None:
 
     with np.load(arguments.inputs) as archive:
         inputs = dict(archive)
-    kept: Arrays | None = {} if arguments.outputs else None
+    saved_outputs: Arrays | None = {} if arguments.outputs else None
     with TemporaryDirectory() as folder:
         database = Path(folder) / "missing.db"
         create = constructor(arguments.package, arguments.model, arguments.threads, database)
         session, create_ms = timed(create)
-        figures = CLIENTS[arguments.client](session, inputs, kept)
-    if kept:
-        np.savez(arguments.outputs, allow_pickle=False, **kept)
+        figures = CLIENTS[arguments.client](session, inputs, saved_outputs)
+    if saved_outputs:
+        np.savez(arguments.outputs, allow_pickle=False, **saved_outputs)
     print(json.dumps({"create_ms": create_ms, "peak_mb": peak_mb(), **figures}))
 
 

@@ -1,4 +1,4 @@
-"""Makes one call, or many calls that each have a shape of their own."""
+"""Clients that make one call, or many calls that each have a different input shape."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -17,17 +17,19 @@ SIDES = range(96, 513)
 WINDOWS = range(32, 9377)
 
 Feeds = Callable[[Arrays], Iterable[Arrays]]
-"""From the model's saved inputs, those of each call."""
+"""Makes the inputs of each call from the model's saved inputs."""
 
 
-def run(feeds: Feeds, session: Session, inputs: Arrays, kept: Arrays | None) -> Figures:
+def run(feeds: Feeds, session: Session, inputs: Arrays, saved_outputs: Arrays | None) -> Figures:
     """Times only the calls, and not the making of their inputs."""
     total_ms = 0.0
     for call, feed in enumerate(feeds(inputs)):
         outputs, ms = timed(partial(session.run, None, feed))
         total_ms += ms
-        if kept is not None:
-            kept |= {f"call {call}, output {n}": array.copy() for n, array in enumerate(outputs)}
+        if saved_outputs is not None:
+            saved_outputs |= {
+                f"call {call}, output {n}": array.copy() for n, array in enumerate(outputs)
+            }
     return {"calls_ms": total_ms}
 
 
@@ -53,7 +55,7 @@ def clips(inputs: Arrays) -> Iterator[Arrays]:
 
 
 def distinct_sizes(*axes: range) -> Iterator[list[int]]:
-    """For each call, a seeded size from each axis. No combination comes twice."""
+    """Yields a seeded random size from each axis, for each call. No combination repeats."""
     counts = [len(axis) for axis in axes]
     for draw in np.random.default_rng(0).choice(math.prod(counts), CALLS, replace=False):
         yield [axis[n] for axis, n in zip(axes, np.unravel_index(draw, counts), strict=True)]

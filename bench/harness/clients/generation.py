@@ -11,20 +11,20 @@ NEW_TOKENS = 128
 REQUESTS = ["first", "second"]
 
 
-def run(session: Session, inputs: Arrays, kept: Arrays | None) -> Figures:
+def run(session: Session, inputs: Arrays, saved_outputs: Arrays | None) -> Figures:
     figures: Figures = {}
     for request in REQUESTS:
-        scores: list[Array] | None = None if kept is None else []
+        scores: list[Array] | None = None if saved_outputs is None else []
         tokens, ms = timed(partial(generate, session, inputs, scores))
         figures |= {f"{request}_ms": ms, f"{request}_tokens": tokens}
-        if kept is not None:
-            kept[request] = np.array(scores)
+        if saved_outputs is not None:
+            saved_outputs[request] = np.array(scores)
     return figures
 
 
 def generate(session: Session, prompt: Arrays, scores: list[Array] | None) -> list[int]:
-    """The new tokens. The logits that chose each are added to `scores`."""
-    # In the order of the outputs that follow the logits.
+    """Returns the new tokens, and appends the logits of each step to `scores` if it is given."""
+    # The cache inputs are in the same order as the outputs that follow the logits.
     cache = [name for name in prompt if name.startswith("past_key_values.")]
     start = prompt["input_ids"].shape[1]
     feeds, tokens = prompt, []

@@ -12,10 +12,12 @@ from .runtime import Figures, Session, timed
 SHORTEST, LONGEST = 4, 512
 LENGTHS = 200
 EARLY = 20
-"""After so many lengths, memory is read for the first time."""
+"""The number of lengths after which `early_mb` is read."""
 
 
-def run(session: Session, inputs: Arrays, kept: Arrays | None, count: int = LENGTHS) -> Figures:
+def run(
+    session: Session, inputs: Arrays, saved_outputs: Arrays | None, count: int = LENGTHS
+) -> Figures:
     lengths = np.random.default_rng(0).permutation(np.arange(SHORTEST, LONGEST + 1))[:count]
     times: dict[str, list[float]] = {"first_ms": [], "repeated_ms": []}
     memory = []
@@ -24,8 +26,8 @@ def run(session: Session, inputs: Arrays, kept: Arrays | None, count: int = LENG
         for call, series in times.items():
             (states,), ms = timed(partial(session.run, None, feeds))
             series.append(ms)
-            if kept is not None:
-                kept[f"{call} {length}"] = states.copy()
+            if saved_outputs is not None:
+                saved_outputs[f"{call} {length}"] = states.copy()
         memory.append(resident_mb())
     return {**times, "early_mb": memory[EARLY - 1], "late_mb": memory[-1]}
 

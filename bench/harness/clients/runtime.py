@@ -1,4 +1,4 @@
-"""What a client needs of a runtime, and how it is measured."""
+"""The session interface that the clients use, and how they measure time and memory."""
 
 import time
 from collections.abc import Callable
@@ -23,6 +23,6 @@ def timed(call: Callable[[], T]) -> tuple[T, float]:
 
 
 def peak_mb() -> float:
-    """The most memory that this process has held. `getrusage` would count its parent's too."""
+    """This process's peak resident memory. `getrusage` would include its parent's peak."""
     kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return int(kibibytes) * 1024 / 1e6

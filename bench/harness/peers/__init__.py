@@ -1,1 +1,1 @@
-"""What runs inside the process of a peer: its engine at its best settings, and a stopwatch."""
+"""The code inside a peer's process, which loads its engine at its best settings and times it."""

@@ -13,7 +13,7 @@ from .session import Session, aligned, median_ms
 
 
 def checked_outputs(session: Session) -> Arrays:
-    """The outputs of the first call, which the others must reproduce."""
+    """Returns the outputs of the first way to call the peer, and checks that the others agree."""
     first, *others = session.calls
     first()
     expected = {name: array.copy() for name, array in session.outputs().items()}
@@ -30,8 +30,8 @@ def timing(session: Session, turn_ms: float, profile: bool) -> dict[str, float]:
     call_ms = kernel_ms = min(median_ms(call, turn_ms) for call in session.calls) / session.repeats
     if profile and session.profile:
         nodes = session.profile(turn_ms)
-        # A profiler adds its own cost to each node. That raises the first figure and lowers the
-        # second, so the lesser of the two does not hold it against the peer.
+        # A profiler adds overhead to each node. That inflates `nodes.kernel_ms` and deflates
+        # `remainder`, so taking the smaller one never charges the overhead to the peer.
         remainder = call_ms - nodes.conversion_ms
         kernel_ms = min(nodes.kernel_ms, remainder) if remainder > 0 else nodes.kernel_ms
     return {"call_ms": call_ms, "kernel_ms": kernel_ms}
@@ -47,7 +47,7 @@ def main() -> None:
 
     with np.load(arguments.inputs) as archive:
         inputs = {name: aligned(array) for name, array in archive.items()}
-    # By name, because no Python has the packages of every peer.
+    # Import only the chosen peer, because no environment has the packages of every peer.
     module, function = arguments.loader.split(".")
     load = getattr(import_module(f".{module}", __package__), function)
     session: Session = load(arguments.source, inputs, arguments.threads)

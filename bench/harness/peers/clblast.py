@@ -9,7 +9,7 @@ from .blas import operands
 from .native import bound, build
 from .session import Call, Session
 
-# A call queues so many products, so that the device does not wait for the host between them.
+# Each call queues this many products, so that the device does not wait for the host between them.
 QUEUED = 4
 # Work-group tiles, threads and vector widths, each for M and N. CLBlast has no entry for PoCL on
 # most processors, and these were the best of a sweep there.
@@ -47,7 +47,7 @@ def shipped(_source: Path, inputs: Arrays, _threads: int) -> Session:
 
 
 def tuned(_source: Path, inputs: Arrays, _threads: int) -> Session:
-    """Under each tiling in turn. CLBlast keeps the program of each."""
+    """A session with one way to call for each tiling. CLBlast caches the program of each."""
     library, session = opened(inputs)
     override(library, "GemmRoutine", XGEMM_MIN_INDIRECT_SIZE=1)
     fixed = {"GEMMK": 0, "KREG": 1, "KWG": 16, "KWI": 2, "SA": 0, "SB": 0, "STRM": 0, "STRN": 0}

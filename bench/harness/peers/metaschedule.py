@@ -45,7 +45,7 @@ def target(threads: int) -> Any:
 
 
 def build(module: Any, machine: Any, _parameters: object = None) -> Any:
-    """TVM's own does this too, after an import that takes longer than its time limit."""
+    """Builds as TVM's default builder does, but without an import that exceeds its time limit."""
     return tvm.driver.build(RemoveWeightLayoutRewriteBlock(True)(module), target=machine)
 
 
@@ -59,9 +59,9 @@ def load(source: Path, inputs: Arrays, threads: int) -> Session:
     def arguments(module: Any) -> list[Any]:
         infos = meta_schedule.arg_info.ArgInfo.from_entry_func(module, remove_preproc=True)
         shapes = [[int(size) for size in info.shape] for info in infos]
-        # Timed weights need only their packed shape.
+        # The weights of a timed call need only the packed shape, not the right values.
         values = [*arrays, np.zeros(1, np.float32)]
-        return [tvm.runtime.tensor(np.resize(*own)) for own in zip(values, shapes, strict=True)]
+        return [tvm.runtime.tensor(np.resize(*pair)) for pair in zip(values, shapes, strict=True)]
 
     def outputs() -> Arrays:
         *_, y = tensors = arguments(tvm.IRModule({"main": plain}))
@@ -73,14 +73,14 @@ def load(source: Path, inputs: Arrays, threads: int) -> Session:
 
 
 def tune(source: Path, inputs: Arrays, threads: int, trials: int) -> dict[str, float]:
-    """The seconds in all, and until the batch with the best trial had been measured."""
+    """Returns the seconds of the whole tuning, and those until the best trial's batch ended."""
     start, best = time.monotonic(), (float("inf"), 0.0)
 
     def apply(_self: object, *arguments: Any) -> None:
         nonlocal best
         for result in arguments[-1]:
             if result.run_secs:
-                seconds = float(np.mean([float(own) for own in result.run_secs]))
+                seconds = float(np.mean([float(run) for run in result.run_secs]))
                 best = min(best, (seconds, time.monotonic() - start))
 
     callbacks = meta_schedule.measure_callback
@@ -103,5 +103,5 @@ if __name__ == "__main__":
     source, inputs, threads, trials = sys.argv[1:]
     with np.load(inputs) as archive:
         report = tune(Path(source), dict(archive), int(threads), int(trials))
-    # Its log goes to standard output too.
+    # TVM logs to standard output too, so the report starts a new line.
     print(f"\n{json.dumps(report)}")

@@ -1,4 +1,4 @@
-"""ncnn, on what its converter pnnx makes of the ONNX file."""
+"""ncnn, running the model that its converter pnnx makes from the ONNX file."""
 
 import shutil
 import subprocess

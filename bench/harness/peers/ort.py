@@ -35,7 +35,7 @@ def start(model: Path, threads: int, trace: Path | None = None) -> ort.Inference
 
 
 def bind(session: ort.InferenceSession, inputs: Arrays) -> tuple[Call, Arrays]:
-    """A call, and the arrays that it writes."""
+    """Binds the inputs and outputs. Returns a call, and the output arrays that it writes."""
     names = [output.name for output in session.get_outputs()]
     outputs = dict(zip(names, map(aligned, session.run(names, inputs)), strict=True))
     binding = session.io_binding()
@@ -48,8 +48,8 @@ def bind(session: ort.InferenceSession, inputs: Arrays) -> tuple[Call, Arrays]:
 
 
 def profile(model: Path, inputs: Arrays, threads: int, turn_ms: float) -> Profile:
-    """From a session of its own: the profiler cannot be turned on and off."""
-    # The other session has threads of its own.
+    """Profiles in a separate session, because the profiler cannot be turned on and off."""
+    # Wait for the threads of the unprofiled session to stop spinning.
     let_threads_rest()
     with TemporaryDirectory() as folder:
         session = start(model, threads, Path(folder) / "trace")

@@ -53,10 +53,11 @@ def bind(compiled: ov.CompiledModel, inputs: Arrays) -> tuple[Call, ov.InferRequ
 def profile(
     compile_anew: Callable[[], ov.CompiledModel], inputs: Arrays, turn_ms: float
 ) -> Profile:
-    """The counters cannot be cleared, and are means over all calls, cold and disturbed ones too.
+    """Profiles calls on a newly compiled model, because OpenVINO's counters cannot be cleared.
 
-    Everybody else reports a median, so they are scaled by the same ratio for the whole calls. That
-    is rough if the ratio is far from 1, so then the steadiest of a few attempts counts.
+    The counters are means over all calls, including cold and disturbed ones, while the other
+    contestants report medians. So they are scaled by the ratio of median to mean for whole calls.
+    That is inexact if the ratio is far from 1, so the steadiest of a few attempts is used.
     """
     attempts = []
     for _ in range(ATTEMPTS):

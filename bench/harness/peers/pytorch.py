@@ -1,4 +1,4 @@
-"""PyTorch's own operators for the examples that memory bounds."""
+"""PyTorch's own operators for the memory-bound examples."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,13 +33,13 @@ def softmax(x: torch.Tensor) -> Session:
 
 
 def layer_norm(x: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> Session:
-    """It has no form that writes in place, so each call allocates its result."""
+    """PyTorch's layer norm has no `out` argument, so each call allocates its result."""
     call = partial(torch.layer_norm, x, scale.shape, scale, shift)
     return Session([call], lambda: {"Y": call().numpy()})
 
 
 def transpose(x: torch.Tensor) -> Session:
-    """A matrix gets a blocked copy on one thread; with a third axis, a plain one on all."""
+    """Tries both of PyTorch's copies: blocked on one thread in 2-D, and plain on all in 3-D."""
     y = torch.from_numpy(unwritten(*x.T.shape))
     return writing(y, partial(y.copy_, x.T), partial(y[None].copy_, x.T[None]))
 

@@ -25,7 +25,7 @@ class Profile:
 
     @classmethod
     def of(cls, nodes: Iterable[tuple[bool, float]]) -> "Profile":
-        """From whether each node converts a layout, and its time."""
+        """Sums nodes, each given as whether it converts a layout and its milliseconds."""
         totals = {False: 0.0, True: 0.0}
         for converts, ms in nodes:
             totals[converts] += ms
@@ -37,10 +37,10 @@ class Session:
     """An engine bound to its inputs and outputs, so that a call copies nothing in Python."""
 
     calls: Sequence[Call]
-    """Ways to get the same outputs. The fastest counts."""
+    """Alternative ways to compute the same outputs. The fastest one is reported."""
     outputs: Callable[[], Arrays] = dict
     profile: Callable[[float], Profile] | None = None
-    """Profiles calls for so many milliseconds."""
+    """Profiles calls for the given number of milliseconds."""
     repeats: int = 1
     """How many times a call does the work."""
 
@@ -85,4 +85,5 @@ def aligned(array: Array) -> Array:
 
 
 def unwritten(*shape: int) -> Array:
+    """An aligned output array of NaN, so that an element that a peer skips fails the check."""
     return aligned(np.full(shape, np.nan, np.float32))

@@ -46,14 +46,14 @@ def replay_ms(graph: torch.cuda.CUDAGraph) -> float:
 
 
 class Replayed:
-    """A function's kernels alone, and a whole call from and to arrays, through pinned memory."""
+    """Times a function as CUDA graphs: its kernels alone, and a whole call with pinned copies."""
 
     def __init__(self, forward: Callable[..., Tensor], inputs: list[Array]) -> None:
         self.forward, self.inputs = forward, inputs
         self.pinned = [torch.tensor(array).pin_memory() for array in inputs]
-        self.resident = [own.cuda() for own in self.pinned]
+        self.resident = [tensor.cuda() for tensor in self.pinned]
         self.result = forward(*self.resident).cpu().pin_memory()
-        self.staged = [own.numpy() for own in self.pinned]
+        self.staged = [tensor.numpy() for tensor in self.pinned]
         self.landed, self.output = self.result.numpy(), self.result.numpy().copy()
         self.whole, self.stream = captured(self.exchange), torch.cuda.current_stream()
         once = replay_ms(captured(lambda: forward(*self.resident)))
@@ -85,7 +85,7 @@ class Replayed:
 
 @cache
 def fastest(workload: Workload) -> Replayed:
-    """A network gets the better of both memory formats, with cuDNN's fusion and without."""
+    """The fastest variant of a network, over both memory formats, with and without cuDNN fusion."""
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
@@ -96,7 +96,8 @@ def fastest(workload: Workload) -> Replayed:
     build = partial(network, workload.source)
     variants = [Replayed(build(*choice), inputs) for choice in product([False, True], repeat=2)]
     return min(
-        variants, key=lambda own: min(replay_ms(own.kernels) for _ in range(9)) / own.repeats
+        variants,
+        key=lambda variant: min(replay_ms(variant.kernels) for _ in range(9)) / variant.repeats,
     )
 
 

@@ -31,19 +31,19 @@ def read(path: Path) -> tuple[list[Node], dict[str, Tensor]]:
             node.op_type,
             list(node.input),
             node.output[0],
-            {own.name: helper.get_attribute_value(own) for own in node.attribute},
+            {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
         )
         for node in graph.node
     ]
-    arrays = {own.name: numpy_helper.to_array(own) for own in graph.initializer}
+    arrays = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
     return nodes, {name: torch.tensor(array).cuda() for name, array in arrays.items()}
 
 
 def absorb(nodes: list[Node], merge: Callable[[Node, Node], bool]) -> list[Node]:
-    """Puts a node's producer in its place, wherever `merge` has made that do the work of both."""
+    """Replaces a node by its producer wherever `merge` has fused the node into it."""
     readers, kept = Counter(name for node in nodes for name in node.inputs), list[Node]()
     for node in nodes:
-        producers = [own for own in kept if own.output == node.inputs[0]]
+        producers = [earlier for earlier in kept if earlier.output == node.inputs[0]]
         if producers and readers[node.inputs[0]] == 1 and merge(producers[0], node):
             kept.remove(producers[0])
             producers[0].output, node = node.output, producers[0]
@@ -65,7 +65,10 @@ def fold_norm(weights: dict[str, Tensor], conv: Node, norm: Node) -> bool:
 
 
 def fuse_epilogue(conv: Node, reader: Node) -> bool:
-    """A sum is taken in only if a ReLU follows, as in all of the zoo."""
+    """Fuses a Relu or an Add into a convolution.
+
+    A Relu must follow an Add, as it does in the zoo.
+    """
     is_dense = conv.attributes.get("group", 1) == 1 and len(conv.inputs) > 2
     if conv.operator != "Conv" or not is_dense or reader.operator not in ("Add", "Relu"):
         return False
@@ -84,8 +87,8 @@ def recurrent(w: Tensor, r: Tensor, bias: Tensor) -> Callable[..., Tensor]:
 
 
 def operation(node: Node, weights: dict[str, Tensor]) -> Callable[..., Tensor]:
-    own = node.attributes
-    stride, pad = own.get("strides", [1, 1]), own.get("pads", [0, 0])[:2]
+    attributes = node.attributes
+    stride, pad = attributes.get("strides", [1, 1]), attributes.get("pads", [0, 0])[:2]
 
     def conv_relu(x: Tensor, w: Tensor, b: Tensor, z: Tensor | None = None) -> Tensor:
         if z is None:
@@ -96,11 +99,11 @@ def operation(node: Node, weights: dict[str, Tensor]) -> Callable[..., Tensor]:
         return recurrent(*(weights[name] for name in node.inputs[1:]))
     operations: dict[str, Callable[..., Tensor]] = {
         "Conv": lambda x, w, b=None: functional.conv2d(
-            x, w, b, stride, pad, 1, own.get("group", 1)
+            x, w, b, stride, pad, 1, attributes.get("group", 1)
         ),
         "ConvRelu": conv_relu,
         "ConvTranspose": lambda x, w, b=None: functional.conv_transpose2d(x, w, b, stride, pad),
-        "MaxPool": lambda x: functional.max_pool2d(x, own["kernel_shape"], stride, pad),
+        "MaxPool": lambda x: functional.max_pool2d(x, attributes["kernel_shape"], stride, pad),
         "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
         "Flatten": lambda x: x.flatten(1),
         "Squeeze": lambda x, _: x.squeeze(1),

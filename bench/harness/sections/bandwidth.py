@@ -1,4 +1,4 @@
-"""The examples that memory bounds, beside a plain pass over the same bytes and beside PyTorch."""
+"""The memory-bound examples, against a plain pass over the same bytes and against PyTorch."""
 
 from statistics import median
 

@@ -1,4 +1,4 @@
-"""A tuning beside a busy process, against two on a quiet machine. All are then timed in quiet."""
+"""Compares a tuning beside a busy process with two on an idle machine, timing all when idle."""
 
 import subprocess
 import sys
@@ -22,14 +22,14 @@ def measure(settings: Settings) -> str:
     for threads in settings.threads:
         for name in settings.chosen(CASES):
             workload = Workload(*from_zoo(name, scratch), threads)
-            tunings = [tune(workload, budget, scratch, search=("--seed", own)) for own in "12"]
-            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+            tunings = [tune(workload, budget, scratch, search=("--seed", seed)) for seed in "12"]
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy_process:
                 try:
                     tunings.append(tune(workload, budget, scratch, search=("--seed", "3")))
                 finally:
-                    rival.kill()
-            contestants = [*(own.winner for own in tunings), untuned(scratch)]
-            entries = [(own, workload) for own in contestants]
+                    busy_process.kill()
+            contestants = [*(tuning.winner for tuning in tunings), untuned(scratch)]
+            entries = [(contestant, workload) for contestant in contestants]
             quiet, *others = alternate(entries, settings.rounds, TURN_MS)
             ratios = [f"{speedup(other, quiet):.2f}" for other in others]
             rows.append(announced([threads, name, f"{median(quiet):.2f}", *ratios]))

@@ -17,7 +17,7 @@ from ..versus import versus_peers
 
 CASES = [f"c{number}" for number in range(1, 13)]
 WINOGRAD_CASES = ["c2", "c6", "c9"]
-# Short, because a turn has its profiled calls too.
+# Turns are short, because each one also makes profiled calls.
 TURN_MS = 40
 COMPARISON = ["tuned ms", "ONNX Runtime ms", "OpenVINO ms", "× the faster"]
 

@@ -19,7 +19,7 @@ def measure(settings: Settings) -> str:
     rows: list[Row] = []
     for name in settings.chosen(CASES):
         workload = Workload(*from_zoo(name, scratch), threads)
-        # One shard of one, since whole calls would only take time from the trials.
+        # `--shard` skips the timing of the whole model, which would take time from the trials.
         runs = [("--shard", "1/1", *worker) for worker in (("--worker", instant), ())]
         tunings = [tune(workload, budget, scratch, search=options) for options in runs]
         alone, real = (tuning.trials / tuning.seconds for tuning in tunings)

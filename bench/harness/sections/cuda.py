@@ -48,7 +48,7 @@ def peer() -> tuple[Contestant, str]:
 
 
 def problem(name: str, settings: Settings) -> tuple[Workload, Arrays]:
-    """The threads only compile, so there are as many as the machine has."""
+    """A case's workload and expected outputs. It gets every CPU, since the threads only compile."""
     if name in PRODUCTS:
         formula = matmul(name, settings.scratch)
         inputs, reference = formula.save(settings.scratch)
@@ -74,9 +74,11 @@ def measure(settings: Settings) -> str:
         budget = settings.operator_budget if name in PRODUCTS else settings.model_budget
         tuning = tune(workload, budget, settings.scratch, *TARGET)
         contestants = [tuning.winner, pytorch, replace(untuned(settings.scratch), options=TARGET)]
-        error, *_ = [check(own, workload, reference, settings.scratch) for own in contestants]
+        error, *_ = [
+            check(contestant, workload, reference, settings.scratch) for contestant in contestants
+        ]
         timings = take_turns(
-            [(own, workload) for own in contestants], settings.rounds, TURN_MS, False
+            [(contestant, workload) for contestant in contestants], settings.rounds, TURN_MS, False
         )
         calls = [[turn.call_ms for turn in turns] for turns in timings]
         kernels = [[turn.kernel_ms for turn in turns] for turns in timings]

@@ -26,20 +26,26 @@ def measure(settings: Settings) -> str:
     for name in settings.chosen(CASES):
         command = [binary(), *COMMANDS[name].split(), "--db", str(settings.scratch / f"{name}.db")]
         samples = []
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as own:
-            while own.poll() is None:
-                samples.append(resident_bytes(own.pid))
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
+            while process.poll() is None:
+                samples.append(resident_bytes(process.pid))
                 time.sleep(SAMPLE_SECONDS)
-        if own.returncode or len(samples) < PARTS:
-            raise BenchmarkError(f"`{COMMANDS[name]}` ended early, with status {own.returncode}")
+        if process.returncode or len(samples) < PARTS:
+            raise BenchmarkError(
+                f"`{COMMANDS[name]}` ended early, with status {process.returncode}"
+            )
         step = len(samples) // PARTS
         medians = [median(samples[part * step :][:step]) / 1e6 for part in range(PARTS)]
-        rows.append(announced([f"`{COMMANDS[name]}`", *(f"{own:.0f}" for own in medians)]))
+        rows.append(
+            announced([f"`{COMMANDS[name]}`", *(f"{megabytes:.0f}" for megabytes in medians)])
+        )
     return f"Resident memory, workers included.\n\n{table(HEADER, rows)}"
 
 
 def resident_bytes(process: int) -> int:
-    """With that of its children. A process may end while it is read."""
+    """The resident memory of a process and its descendants, any of which may exit meanwhile."""
     total, folder = 0, Path("/proc") / str(process)
     with suppress(OSError, IndexError):
         total += 1024 * int((folder / "status").read_text().split("VmRSS:")[1].split()[0])

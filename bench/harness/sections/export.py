@@ -66,7 +66,9 @@ def measure(settings: Settings) -> str:
             contestants = [Example.of(tuned, workload, reference["output"].shape), tuned]
             for contestant in contestants:
                 check(contestant, workload, reference, settings.scratch)
-            times = alternate([(own, workload) for own in contestants], settings.rounds, TURN_MS)
+            times = alternate(
+                [(contestant, workload) for contestant in contestants], settings.rounds, TURN_MS
+            )
             medians = [f"{median(rounds):.2f}" for rounds in times]
             rows.append(announced([threads, name, *medians, f"{speedup(*times):.2f}"]))
     return f"Tuned with `--budget {settings.operator_budget}`.\n\n{table(HEADER, rows)}"

@@ -43,7 +43,10 @@ def measure(settings: Settings) -> str:
 
 
 def logits_error(workload: Workload, settings: Settings) -> float:
-    """The worst step's, while the inputs are the same: a near tie may send the texts apart."""
+    """The largest error in any step's logits.
+
+    Steps are compared only until the runtimes pick different tokens, which a near tie can cause.
+    """
     ours, theirs = outputs("generation", workload, settings.scratch)
     errors = []
     for request in REQUESTS:

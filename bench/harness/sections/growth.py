@@ -1,4 +1,4 @@
-"""What ten times the nodes, a node's inputs, or the records cost in time and memory."""
+"""How time and memory grow with ten times as many nodes, inputs of one node, or records."""
 
 import json
 from collections.abc import Callable
@@ -35,7 +35,7 @@ Command = list[object]
 
 
 def network(kind: str, count: int, scratch: Path) -> Command:
-    """Blocks of four nodes: each after the one before, or all side by side."""
+    """Writes a graph of four-node blocks, chained or side by side. Returns its `run` command."""
     random, nodes, weights, ends = np.random.default_rng(0), [], [], ["x"]
     for at in range(count // 4):
         x, w = ends[-1] if kind == "deep" else "x", f"w{at}"
@@ -49,7 +49,10 @@ def network(kind: str, count: int, scratch: Path) -> Command:
         ]
         ends.append(f"y{at}")
     inputs, outputs = (
-        [helper.make_tensor_value_info(own, TensorProto.FLOAT, [1, CHANNELS, 8, 8]) for own in side]
+        [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, CHANNELS, 8, 8])
+            for name in side
+        ]
         for side in (["x"], ends[-1:] if kind == "deep" else ends[1:])
     )
     graph = helper.make_graph(nodes, kind, inputs, outputs, weights)
@@ -59,7 +62,7 @@ def network(kind: str, count: int, scratch: Path) -> Command:
 
 
 def records(count: int, scratch: Path) -> Path:
-    """Copies of a real tuning's records, as if of many other sizes of its operator."""
+    """Writes copies of a real tuning's records, edited to look like other sizes of its operator."""
     seed, path = scratch / "seed.jsonl", scratch / f"records-{count}.jsonl"
     if not seed.exists():
         database = ("--db", scratch / "seed.db")
@@ -89,12 +92,15 @@ def with_records(count: int, scratch: Path, *command: object) -> Command:
 
 
 SUBJECTS: dict[str, tuple[int, Callable[[int, Path], Command]]] = {
-    "deep graph": (NODES, lambda *own: network("deep", *own)),
-    "wide graph": (NODES, lambda *own: network("wide", *own)),
+    "deep graph": (NODES, lambda *arguments: network("deep", *arguments)),
+    "wide graph": (NODES, lambda *arguments: network("wide", *arguments)),
     "db import": (RECORDS, importing),
-    "db export": (RECORDS, lambda n, own: with_records(n, own, "db", "export", own / "out.jsonl")),
-    "db list": (RECORDS, lambda *own: with_records(*own, "db", "list")),
-    "run with records": (RECORDS, lambda *own: with_records(*own, "run", "zoo:c11")),
+    "db export": (
+        RECORDS,
+        lambda n, scratch: with_records(n, scratch, "db", "export", scratch / "out.jsonl"),
+    ),
+    "db list": (RECORDS, lambda *arguments: with_records(*arguments, "db", "list")),
+    "run with records": (RECORDS, lambda *arguments: with_records(*arguments, "run", "zoo:c11")),
 }
 CASES = [*SUBJECTS, *wide_nodes.MODELS]
 
@@ -104,7 +110,7 @@ def cost(prepare: Callable[[int, Path], Command], count: int, scratch: Path) -> 
 
 
 def load_and_call(model: Path) -> list[float]:
-    """In milliseconds and microseconds."""
+    """The time to load a model in milliseconds, and the time of one call in microseconds."""
     flags = ("--threads", 1, "--db", model.parent / "missing.db", "--json")
     report = json.loads(execute(binary(), "bench", model, *flags))
     return [report["load_ms"], 1e3 * report["median_ms"]]

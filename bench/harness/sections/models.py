@@ -34,7 +34,7 @@ def measure(settings: Settings) -> str:
 
 
 def tables(cases: list[str], settings: Settings) -> str:
-    # All first, so that a failed export wastes no tuning.
+    # Export every model first, so that a failed export wastes no tuning.
     files = {name: exported(name) for name in settings.chosen(cases)}
     rows: list[Row] = []
     ratios: Ratios = defaultdict(dict)

@@ -64,7 +64,10 @@ def compare(workload: Workload, settings: Settings) -> tuple[Spread, Row]:
 
 
 def try_ncnn(workload: Workload, reference: Arrays, settings: Settings) -> tuple[str | None, str]:
-    """Why ncnn cannot take part, if it cannot, and its error. It depends on a converter."""
+    """Returns why ncnn cannot take part, or None, and its relative error.
+
+    It needs the converter pnnx, which may fail or give wrong outputs.
+    """
     try:
         error = relative_error(NCNN.outputs(workload, settings.scratch), reference)
     except BenchmarkError as failure:

@@ -1,4 +1,4 @@
-"""What each representation lets trees learn, within a task and about tasks they have not seen."""
+"""How well boosted trees rank candidates with each feature set, on seen and on unseen tasks."""
 
 from statistics import geometric_mean
 

@@ -40,7 +40,7 @@ def compare(workload: Workload, settings: Settings) -> list[Row]:
     """A row for each strategy, the baseline last."""
     strategies = [*settings.strategies, BASELINE]
     scratch = settings.scratch
-    # Strategies take turns in tuning as in timing, so that a noisy minute hurts them alike.
+    # Strategies alternate in tuning as in timing, so that a noisy minute affects them equally.
     tunings = [
         tune(
             workload,

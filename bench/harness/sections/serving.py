@@ -63,15 +63,18 @@ def batched(tuned: Tunesmith, workload: Workload, settings: Settings) -> Row:
 
 
 def from_cold(tuned: Tunesmith, workload: Workload, settings: Settings) -> Row:
-    def usual(*command: object) -> list[float]:
+    def median_footprint(*command: object) -> list[float]:
         runs = [footprint(*command) for _ in range(settings.rounds)]
         return [median(column) for column in zip(*runs, strict=True)]
 
     source, inputs, threads = workload.source, workload.inputs, workload.threads
     flags = ("--inputs", inputs, "--threads", threads, "--db", tuned.database)
-    seconds, peak = usual(binary(), "run", source, *flags)
+    seconds, peak = median_footprint(binary(), "run", source, *flags)
     script = (sys.executable, "-P", HARNESS / "first_result.py")
-    theirs, imports = usual(*script, source, inputs, threads)[1], usual(*script)[1]
+    theirs, imports = (
+        median_footprint(*script, source, inputs, threads)[1],
+        median_footprint(*script)[1],
+    )
     packed = re.findall(r"(\d+) bytes of weights", tuned.call("show", workload, "--stage", "graph"))
     sizes = [peak, int(packed[0]) - source.stat().st_size, theirs, theirs - imports]
     return [f"{seconds:.2f}", *(f"{size / 1e6:.0f}" for size in sizes)]

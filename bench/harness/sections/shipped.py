@@ -24,7 +24,10 @@ def measure(settings: Settings) -> str:
         for name in settings.chosen(CASES):
             workload = Workload(*with_inputs(common_layers.write(name, scratch)), threads)
             check(shipped, workload, ONNX_RUNTIME.outputs(workload, scratch), scratch)
-            entries = [(own, workload) for own in (shipped, replace(shipped, without="shipped"))]
+            entries = [
+                (contestant, workload)
+                for contestant in (shipped, replace(shipped, without="shipped"))
+            ]
             times = alternate(entries, settings.rounds, TURN_MS)
             cells = [f"{median(times[0]):.1f}", f"{speedup(*times):.2f}"]
             rows.append(announced([threads, name, *cells]))

@@ -61,7 +61,7 @@ def summary(ratios: dict[str, list[Spread]]) -> list[Row]:
 
 
 def compare(workload: Workload, settings: Settings) -> tuple[list[Spread], Row]:
-    """Each process's time over ONNX Runtime's, and the row's cells."""
+    """Each process's time divided by ONNX Runtime's, and the row's cells."""
     # The check also brings the model's files into the page cache.
     with TemporaryDirectory(dir=settings.scratch) as cache:
         errors = [check_client(CLIENT, workload, settings.scratch, Path(cache)) for _ in PROCESSES]

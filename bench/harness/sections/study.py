@@ -12,7 +12,7 @@ from ..page import Row, page_of, table
 from ..settings import Settings
 
 CONVOLUTIONS = [f"c{number}" for number in range(1, 13)]
-# Every method runs on these, each beside another size that `database` has tuned first.
+# Every method runs on these keys. The method `database` first tunes the related size beside each.
 RELATIVES = {"c6": "c9", "c7": "c10", "c11": "c8", "127x251x509": "96x384x384"}
 CASES = [*CONVOLUTIONS, "127x251x509"]
 
@@ -92,7 +92,10 @@ def against_random(cases: Mapping[str, Runs]) -> str:
 
 
 def needed(runs: Runs, method: str, axis: int, speed: float) -> tuple[float, bool]:
-    """What the median seed spent on the way to a speed, and whether it got there."""
+    """The median trials or seconds to reach `speed`, and whether it was reached.
+
+    If it was not, the first is the median length of a whole run.
+    """
     spent = median(run.needs(axis, speed) for run in runs[method])
     is_reached = math.isfinite(spent)
     return spent if is_reached else median(run.ends[axis] for run in runs[method]), is_reached

@@ -23,7 +23,7 @@ from ..tunesmith import tune, untuned
 PRODUCT = "1024x1024x1024"
 CASES = ["c2", "c6", "c7", PRODUCT]
 TRIALS = 256
-# Tried in turn, after no tuning at all.
+# These budgets are tried in order, after a first attempt with no tuning.
 BUDGETS = ["0.5s", "1s", "2s", "4s", "8s"]
 HEADER = [
     "operator",
@@ -65,7 +65,7 @@ def prepare(name: str, threads: int, settings: Settings) -> tuple[Workload, Arra
         return Workload(formula.source, inputs, threads), reference
     workload = Workload(*from_zoo(name, settings.scratch), threads)
     graph = onnx.load(workload.source).graph
-    attributes = {own.name: own.ints for own in graph.node[0].attribute}
+    attributes = {attribute.name: attribute.ints for attribute in graph.node[0].attribute}
     window = {"stride": attributes["strides"][0], "padding": attributes["pads"][0]}
     workload.source.with_suffix(".json").write_text(json.dumps(window))
     np.save(workload.source.with_suffix(".npy"), onnx.numpy_helper.to_array(graph.initializer[0]))
@@ -81,7 +81,7 @@ def catch_up(
         ours = replace(untuned(settings.scratch), options=flags)
         if budget != "none":
             ours = tune(workload, budget, settings.scratch, *flags).winner
-        # Up to a first result.
+        # Our time includes this first run, which also checks the outputs.
         check(ours, workload, reference, settings.scratch)
         seconds = time.monotonic() - start
         times = alternate([(ours, workload), (peer, workload)], settings.rounds)

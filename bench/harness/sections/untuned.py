@@ -30,7 +30,7 @@ def measure(settings: Settings) -> str:
                 ONNX_RUNTIME,
             ]
             ours, *others = alternate(
-                [(own, workload) for own in contestants], settings.rounds, TURN_MS
+                [(contestant, workload) for contestant in contestants], settings.rounds, TURN_MS
             )
             ratios = [speedup(ours, other) for other in others]
             medians.append([ratio.median for ratio in ratios])

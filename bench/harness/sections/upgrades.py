@@ -1,4 +1,4 @@
-"""Each kept database under this release, against the release that wrote it."""
+"""Runs each fixture database under this release and under the release that wrote it."""
 
 import shutil
 import sqlite3
@@ -17,9 +17,9 @@ from ..tunesmith import Tunesmith, built_at, device
 
 FIXTURES = BENCH.parent / "crates" / "tunesmith" / "tests" / "fixtures"
 CASES = sorted(path.stem for path in FIXTURES.glob("*.db"))
-# What every fixture is a tuning of.
+# Every fixture is a tuning of this network with these settings.
 NETWORK, THREADS, OPTIONS = "dqn", 1, ("--target", "avx2")
-KEPT = 0.95
+MIN_SPEED_RATIO = 0.95
 TURN_MS = 200
 HEADER = ["fixture", "tasks with a record", "ms", "× its own release"]
 
@@ -33,16 +33,19 @@ def measure(settings: Settings) -> str:
         new = Tunesmith("this release", as_if_tuned_here(fixture, settings.scratch), OPTIONS)
         old = replace(new, name="its own release", program=str(release_of(fixture)))
         used = [
-            own.call("show", workload, "--stage", "expr").count("(tuned)") for own in (new, old)
+            release.call("show", workload, "--stage", "expr").count("(tuned)")
+            for release in (new, old)
         ]
-        for own in (new, old):
-            check(own, workload, reference, settings.scratch)
+        for release in (new, old):
+            check(release, workload, reference, settings.scratch)
         times = alternate([(new, workload), (old, workload)], settings.rounds, TURN_MS)
         ratio = speedup(*times)
         cells = [f"{used[0]} of {used[1]}", f"{median(times[0]):.3f}", f"{ratio:.2f}"]
         rows.append(announced([name, *cells]))
-        if ratio.median < KEPT or not 0 < used[1] <= used[0]:
-            raise BenchmarkError(f"{name} has lost records, or over {1 - KEPT:.0%} of its speed")
+        if ratio.median < MIN_SPEED_RATIO or not 0 < used[1] <= used[0]:
+            raise BenchmarkError(
+                f"{name} has lost records, or over {1 - MIN_SPEED_RATIO:.0%} of its speed"
+            )
     return table(HEADER, rows)
 
 

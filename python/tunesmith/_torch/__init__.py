@@ -20,7 +20,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Sequence[Any]]:
-    """PyTorch's modes are about its own compiler, and are ignored."""
+    """Returns a function that runs `graph`. `mode` is for PyTorch's own compiler, so is ignored."""
     return _Compiled(graph, example_inputs, Options.parse(options or {})).run
 
 
@@ -45,7 +45,8 @@ class _Compiled:
         except RefusedError as error:
             if not self._options.fallback:
                 raise
-            # If the arguments are at fault, PyTorch raises its own error, and the graph is kept.
+            # Run the graph before giving up on it. If the arguments are at fault, PyTorch raises
+            # its own error here, and later calls still use Tunesmith.
             results = self._graph(*arguments)
             self._refused = True
             self._programs.clear()
@@ -53,9 +54,10 @@ class _Compiled:
             return results
 
     def _find_program(self, arguments: Sequence[Any]) -> Program:
+        """Returns an export that is valid for these arguments, making a new one if none is."""
         signature = self._signature
-        if signature.obstacle:
-            raise RefusedError(signature.obstacle)
+        if signature.refusal:
+            raise RefusedError(signature.refusal)
         programs = self._programs.setdefault(signature.constants(arguments), [])
         for program in programs:
             if program.accepts(arguments):

@@ -1,4 +1,4 @@
-"""From one of Dynamo's graphs to an ONNX model that takes the weights as inputs."""
+"""Exports one of Dynamo's graphs to an ONNX model that takes the weights as inputs."""
 
 import logging
 import warnings
@@ -22,7 +22,7 @@ from tunesmith._torch.state import draws_random_numbers
 class Exported:
     model: onnx.ModelProto
     accepts: Callable[[Sequence[Any]], bool]
-    """Whether the model holds for the shapes of these arguments."""
+    """Tells whether the model is valid for the shapes of a call's arguments."""
 
 
 def input_name(position: int) -> str:
@@ -57,12 +57,12 @@ def export(graph: torch.fx.GraphModule, signature: Signature, arguments: Sequenc
     program = converted.exported_program
     if any(spec.kind != OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
         raise RefusedError("it changes an argument or a buffer in place")
-    return Exported(converted.model_proto, _guard(program, signature.inputs))
+    return Exported(converted.model_proto, _shape_guard(program, signature.inputs))
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter's warnings are about code that the user did not write."""
+    """Silences the exporter, whose warnings are about code that the user did not write."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -74,7 +74,10 @@ def _quietly() -> Iterator[None]:
 
 
 class _TensorsOnly(torch.nn.Module):  # type: ignore[misc]
-    """The graph as a function from inputs and weights to tensors."""
+    """Wraps the graph as a function from input and weight tensors to tensors.
+
+    Its other arguments are either fixed at their current values or read from the inputs' shapes.
+    """
 
     def __init__(
         self, graph: torch.fx.GraphModule, signature: Signature, arguments: Sequence[Any]
@@ -86,7 +89,7 @@ class _TensorsOnly(torch.nn.Module):  # type: ignore[misc]
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         signature = self.signature
         known = self.numbers | dict(zip(signature.inputs + signature.weights, tensors, strict=True))
-        known |= {at: known[of].shape[axis] for at, (of, axis) in signature.sizes.items()}
+        known |= {at: known[source].shape[axis] for at, (source, axis) in signature.sizes.items()}
         with Unfused():
             results = self.graph(*map(known.get, range(signature.count)))
         return tuple(map(_as_tensor, results))
@@ -105,25 +108,28 @@ def _as_tensor(result: Any) -> torch.Tensor:
     raise TypeError(f"it returns a {type(result).__name__}")
 
 
-def _guard(
+def _shape_guard(
     program: torch.export.ExportedProgram, inputs: list[int]
 ) -> Callable[[Sequence[Any]], bool]:
-    """The export may assume more about sizes than Dynamo did, which checks only its own guards."""
+    """Returns a check that a call's input shapes meet what the export assumed about them.
+
+    The export may assume more than Dynamo did, and Dynamo checks only its own guards.
+    """
     names = program.graph_signature.user_inputs[: len(inputs)]
     traced = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
     sizes = [size for name in names for size in traced[name].shape]
     fixed = {at: size for at, size in enumerate(sizes) if isinstance(size, int)}
     symbolic = [at for at in range(len(sizes)) if at not in fixed]
-    shapes = sizes[symbolic[0]].node.shape_env if symbolic else None
-    code = shapes and shapes.produce_guards_expression([sizes[at] for at in symbolic])
+    shape_env = sizes[symbolic[0]].node.shape_env if symbolic else None
+    code = shape_env and shape_env.produce_guards_expression([sizes[at] for at in symbolic])
     compiled = code and compile(code, "<guards>", "eval")
 
     def accepts(arguments: Sequence[Any]) -> bool:
-        came = [size for at in inputs for size in arguments[at].shape]
-        if any(came[at] != size for at, size in fixed.items()):
+        actual = [size for at in inputs for size in arguments[at].shape]
+        if any(actual[at] != size for at, size in fixed.items()):
             return False
-        return not (shapes and compiled) or bool(
-            shapes.evaluate_guards_expression(compiled, [came[at] for at in symbolic])
+        return not (shape_env and compiled) or bool(
+            shape_env.evaluate_guards_expression(compiled, [actual[at] for at in symbolic])
         )
 
     return accepts

@@ -1,4 +1,4 @@
-"""The fused operators of `torch.nn`'s transformers, which the ONNX exporter lacks."""
+"""Decomposes the fused operators of `torch.nn`'s transformers, which the ONNX exporter lacks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-# The `mask_type` of a mask over keys alone. The others broadcast as they are.
+# The `mask_type` of a key padding mask. Masks of other types broadcast without reshaping.
 _KEY_PADDING = 1
 
 
 class Unfused(TorchFunctionMode):  # type: ignore[misc]
-    """Replaces them with plain operators."""
+    """While active, replaces fused attention and encoder layers with plain operators."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

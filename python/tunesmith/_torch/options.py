@@ -1,4 +1,4 @@
-"""What `torch.compile` takes as `options`."""
+"""The `options` that `torch.compile` passes to this back end."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -24,6 +24,6 @@ class Options:
             if name not in known:
                 raise RefusedError(f"the option `{name}` is unknown; use {', '.join(known)}")
         options = cls(**given)
-        # A bad value must be refused now, and not be taken for a fault of the graph.
+        # Check `threads` now. Later, its error would be mistaken for an unsupported graph.
         Settings(threads=options.threads)
         return options

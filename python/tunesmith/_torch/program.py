@@ -25,8 +25,9 @@ class Program:
         self.accepts = exported.accepts
         self._model, self._signature, self._options = exported.model, signature, options
         self._budget = options.budget
-        # Dynamo gives like modules one graph, so there is a session for each place where the
-        # weights lie, with a stamp of what they held.
+        # Dynamo shares one graph among modules of the same structure, so there is a session for
+        # each set of weight tensors, keyed by their ids. An entry holds the weights' stamps, the
+        # session, and the weak references that evict it.
         self._sessions: dict[Hashable, tuple[Hashable, InferenceSession, list[Any]]] = {}
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
@@ -49,18 +50,21 @@ class Program:
         entry = self._sessions.get(key)
         if entry is None or entry[0] != stamp:
             sessions = self._sessions
-            # The packed copy goes when any of the weights does, before its id can be used again.
+            # Drop the session as soon as any weight is freed, before its id can be reused.
             watchers = [weakref.ref(w, lambda _: sessions.pop(key, None)) for w in weights.values()]
             entry = sessions[key] = stamp, self._load(weights, feeds), watchers
         return entry[1]
 
     def _stamp(self, weight: torch.Tensor) -> Hashable:
-        # PyTorch counts no writes through `.data` or NumPy, and none to an inference tensor.
+        """A value that changes when the weight's contents do."""
+        # PyTorch's version counter misses writes through `.data` or NumPy, and inference tensors
+        # have no counter. A hash sees every write.
         if self._options.hash_weights or weight.is_inference():
             return fingerprint(_to_numpy(weight))
         return weight.data_ptr(), weight._version
 
     def _load(self, weights: dict[str, torch.Tensor], feeds: dict[str, Array]) -> InferenceSession:
+        """Opens a session with these weights. The first load also tunes, if there is a budget."""
         options = self._options
         threads = options.threads or torch.get_num_threads()
         with tempfile.TemporaryDirectory(prefix="tunesmith-") as folder:
@@ -74,7 +78,10 @@ class Program:
 
 
 def _save(exported: onnx.ModelProto, weights: dict[str, torch.Tensor], folder: Path) -> Path:
-    """Makes the weights initializers. They are external, since a model's own file ends at 2 GB."""
+    """Saves the model with the weights as initializers.
+
+    They are stored as external data, because an ONNX file cannot exceed 2 GB.
+    """
     model = onnx.ModelProto()
     model.CopyFrom(exported)
     del model.graph.input[:]
@@ -90,8 +97,8 @@ def _save(exported: onnx.ModelProto, weights: dict[str, torch.Tensor], folder: P
                 data_type=value.type.tensor_type.elem_type,
                 data_location=onnx.TensorProto.EXTERNAL,
             )
-            place = {"location": "weights", "offset": file.tell(), "length": array.nbytes}
-            for key, entry in place.items():
+            external_data = {"location": "weights", "offset": file.tell(), "length": array.nbytes}
+            for key, entry in external_data.items():
                 tensor.external_data.add(key=key, value=str(entry))
             file.write(array.ravel().view(np.uint8).data)
     path = folder / "graph.onnx"

@@ -1,4 +1,4 @@
-"""What the arguments and results of one of Dynamo's graphs are."""
+"""Classifies the arguments and results of one of Dynamo's graphs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,16 +10,16 @@ from tunesmith._torch.state import final_grad_mode, find_setter
 
 
 class Signature:
-    """Sorts arguments by position.
+    """The role of each of a graph's arguments, which are identified by position.
 
     Attributes:
         weights: Parameters and buffers, which are packed.
         inputs: The other tensors.
-        sizes: Integers that are the size of an input, each with that input and its axis.
+        sizes: Integers that equal a dynamic size of an input, mapped to that input and axis.
         numbers: Any other numbers, for whose values the graph is specialised.
         open_axes: For each input, the axes whose size may change.
-        grad_mode: What the graph leaves `torch.is_grad_enabled` as, if it sets that.
-        obstacle: Why the graph cannot be run, if that is plain already.
+        grad_mode: The value of `torch.is_grad_enabled` after the graph, or None if it is not set.
+        refusal: Why Tunesmith cannot run the graph, if that is known before exporting it.
     """
 
     def __init__(self, graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> None:
@@ -48,10 +48,10 @@ class Signature:
         results = [_traced(node) for node in graph.graph.output_node().args[0]]
         self.gives_tensor = [isinstance(result, torch.Tensor) for result in results]
         self.grad_mode = final_grad_mode(graph)
-        self.obstacle = _find_obstacle(graph, _tensors(traced), _tensors(results))
+        self.refusal = _find_refusal(graph, _tensors(traced), _tensors(results))
 
     def constants(self, arguments: Sequence[Any]) -> tuple[str, ...]:
-        """The values of the numbers, as text, which tells 0.0 from -0.0 and equates NaNs."""
+        """A cache key for the `numbers`. As text, 0.0 differs from -0.0 and NaN equals NaN."""
         return tuple(repr(number(arguments[at])) for at in self.numbers)
 
 
@@ -73,7 +73,7 @@ def _is_weight(node: torch.fx.Node, example: torch.Tensor) -> bool:
 
 
 def _is_wrapped_number(node: torch.fx.Node, example: torch.Tensor) -> bool:
-    """Dynamo passes a float that may change as a tensor, of which the graph takes the `item`."""
+    """Whether this is a float that Dynamo passes as a tensor, for the graph to call `item` on."""
     return example.dim() == 0 and all(user.target == "item" for user in node.users)
 
 
@@ -85,7 +85,7 @@ def _open_axes(tensor: torch.Tensor) -> list[int]:
     ]
 
 
-def _find_obstacle(
+def _find_refusal(
     graph: torch.fx.GraphModule, arguments: list[torch.Tensor], results: list[torch.Tensor]
 ) -> str | None:
     if setter := find_setter(graph):
