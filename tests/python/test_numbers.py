@@ -118,6 +118,12 @@ def test_scales_that_are_computed_or_chained_do_not_either(scaling):
     assert run([[2.0**118, 2.0**118]]).tolist() == [[0, 0]]
 
 
+def test_nor_do_small_scales_before_a_product():
+    chain = "a = Mul(x, small) b = Mul(a, small) c = Mul(b, small) y = MatMul(c, x)"
+    x = np.full((8, 8), 2.0**66)
+    np.testing.assert_allclose(session([8, 8], chain, small=1 / 16)(x), 2.0**123, rtol=1e-6)
+
+
 def test_a_tiny_divisor_among_other_constants_is_not_inverted():
     formula = tunesmith.compile(
         "def f(X: f32[1, 2], W: f32[2, 2], D: const f32[2]) -> Y"

@@ -59,6 +59,9 @@ pub fn sink_maps(graph: &mut StageGraph) {
                 }
             }
         }
+        if !has_safe_scales(graph, &best) {
+            best = stage.clone();
+        }
         if best != *stage && !is_exact {
             best.body.rewrite(&mut |node| lift_scales(graph, node));
         }
@@ -113,6 +116,13 @@ fn unpadded_read(expr: &Expr) -> Option<TensorId> {
 /// Whether `expr` is a constant scalar that may leave a sum, which divides the terms by it.
 fn is_scale(graph: &StageGraph, expr: &Expr) -> bool {
     graph.number(expr).is_some_and(|number| is_safe_gain(number.abs().recip()))
+}
+
+/// Whether the scales among the factors of a stage's sum may also leave it all together.
+fn has_safe_scales(graph: &StageGraph, stage: &Stage) -> bool {
+    let factors = stage.body.reduction().into_iter().flat_map(|(_, _, term)| term.factors());
+    let scales = factors.filter(|factor| is_scale(graph, factor));
+    is_safe_gain(scales.filter_map(|scale| graph.number(scale)).product::<f64>().abs().recip())
 }
 
 /// The tensor that a map reads. `None` if `expr` does more than read one tensor and scale it.
