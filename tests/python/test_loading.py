@@ -1,6 +1,8 @@
 """Weights are read once, and compiled kernels are kept for later sessions."""
 
 import os
+from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -78,3 +80,16 @@ def test_another_users_entries_are_replaced_and_not_run():
         os.chown(path, 4321, 4321)
     assert_computes(tunesmith.InferenceSession(model.SerializeToString()), function)
     assert {facts.st_uid for facts in entries().values()} == {0}
+
+
+def test_a_forked_child_keeps_the_folder_within_its_limit():
+    model, _ = lookup_and_product(0)
+    tunesmith.InferenceSession(model.SerializeToString())
+    stale = Path(os.environ["TUNESMITH_CACHE"], "stale.kernels")
+    with stale.open("wb") as file:
+        file.truncate(1 << 30)
+    other = lookup_and_product(0, length=5)[0].SerializeToString()
+    child = get_context("fork").Process(target=tunesmith.InferenceSession, args=[other])
+    child.start()
+    child.join()
+    assert (child.exitcode, stale.exists()) == (0, False)

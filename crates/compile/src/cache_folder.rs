@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use tunesmith_runtime::os;
@@ -57,23 +57,31 @@ impl CacheFolder {
     }
 
     pub fn write(&self, key: u128, contents: &[u8]) {
-        static WRITTEN: AtomicU64 = AtomicU64::new(0);
         let write = || {
-            let folder = self.0.as_ref()?;
+            let (folder, bytes) = (self.0.as_ref()?, [contents, &checksum(key, contents)].concat());
+            os::may_write_file_of(bytes.len() as u64).then_some(())?;
             fs::create_dir_all(folder).ok()?;
-            let bytes = MIN_ENTRY_BYTES.max(contents.len() as u64);
-            let before = WRITTEN.fetch_add(bytes, Ordering::Relaxed);
-            if before == 0 || before % PRUNE_PERIOD + bytes >= PRUNE_PERIOD {
+            if is_time_to_prune(bytes.len() as u64) {
                 prune(folder, MAX_BYTES - PRUNE_PERIOD);
             }
             // The file is private from the start, and gets its name only once it is whole. The
             // suffix lets pruning remove what a killed process leaves.
             let mut draft = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(folder).ok()?;
-            draft.write_all(&[contents, &checksum(key, contents)].concat()).ok()?;
+            draft.write_all(&bytes).ok()?;
             draft.persist(self.path(key)?).ok()
         };
         write();
     }
+}
+
+/// Counts an entry that this process is about to write.
+fn is_time_to_prune(bytes: u64) -> bool {
+    static WRITTEN: AtomicU64 = AtomicU64::new(0);
+    // A forked child inherits the count, but is a new process, and may not live to reach a period.
+    static WRITER: AtomicU32 = AtomicU32::new(0);
+    let (bytes, process) = (bytes.max(MIN_ENTRY_BYTES), std::process::id());
+    let is_first = WRITER.swap(process, Ordering::Relaxed) != process;
+    WRITTEN.fetch_add(bytes, Ordering::Relaxed) % PRUNE_PERIOD + bytes >= PRUNE_PERIOD || is_first
 }
 
 /// Covers the key too, so that an entry under another's name is refused.

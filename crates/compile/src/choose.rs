@@ -104,11 +104,12 @@ impl Chooser<'_> {
                     .map(|program| (program.into(), origin))
             };
             let search = |untrusted: Option<&Rated>| -> Result<Chosen> {
-                let default: Chosen = compile_with(ScheduleRequest::Default, Origin::Default)?;
+                let default = compile_with(ScheduleRequest::Default, Origin::Default);
                 let cycles = |(program, _): &Chosen| estimate(task, &program.schedule, target);
                 let beats_default = |record: &Chosen| {
                     cycles(record).is_some_and(|record_cycles| {
-                        cycles(&default).is_none_or(|most| TRUST_IN_TUNING * record_cycles <= most)
+                        let default_cycles = default.as_ref().ok().and_then(cycles);
+                        default_cycles.is_none_or(|most| TRUST_IN_TUNING * record_cycles <= most)
                     })
                 };
                 let from_record = untrusted.and_then(|(_, schedule, origin)| {
@@ -116,7 +117,7 @@ impl Chooser<'_> {
                         Program::cached(task, ScheduleRequest::Adapted(schedule), target, cache);
                     Some((Arc::new(adapted.ok()?), *origin)).filter(beats_default)
                 });
-                Ok(from_record.unwrap_or(default))
+                from_record.map_or(default, Ok)
             };
             let chosen = match source {
                 ScheduleSource::Recalled(chosen) => return Ok(chosen.clone()),

@@ -42,6 +42,20 @@ pub fn user_id() -> u32 {
     0
 }
 
+/// Whether a file of this size is within the process's limit. Writing past it kills the process.
+#[cfg_attr(not(unix), allow(unused_variables))]
+pub fn may_write_file_of(bytes: u64) -> bool {
+    #[cfg(unix)]
+    {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the call writes only to `limit`, which is valid for the length of the call.
+        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+        bytes <= limit.rlim_cur
+    }
+    #[cfg(not(unix))]
+    true
+}
+
 /// Opens a regular file for reading, if this user owns it and no other may write to it.
 pub fn open_own_file(path: &Path) -> Option<fs::File> {
     #[cfg(unix)]

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::process::Command;
 
-use crate::{Sandbox, assert_says};
+use crate::{PROGRAM, Sandbox, assert_says};
 
 /// Each entry's inode, which changes whenever the entry is written.
 fn entries(sandbox: &Sandbox) -> BTreeMap<PathBuf, u64> {
@@ -57,4 +58,15 @@ fn a_folder_that_cannot_be_written_costs_only_time() {
     fs::remove_dir_all(sandbox.path("cache")).unwrap();
     sandbox.write("cache", "a file is in the way");
     assert_eq!(sandbox.run_dense(""), usual);
+}
+
+#[test]
+fn nor_does_a_limit_on_the_size_of_files_end_the_process() {
+    let sandbox = Sandbox::new();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -f 0 && exec "$0" run zoo:dqn"#, PROGRAM]);
+    shell
+        .env("TUNESMITH_DB", sandbox.path("test.db"))
+        .env("TUNESMITH_CACHE", sandbox.path("cache"));
+    assert!(shell.output().unwrap().status.success());
 }
