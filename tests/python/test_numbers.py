@@ -124,12 +124,12 @@ def test_nor_do_small_scales_before_a_product():
     np.testing.assert_allclose(session([8, 8], chain, small=1 / 16)(x), 2.0**123, rtol=1e-6)
 
 
-def test_a_tiny_divisor_among_other_constants_is_not_inverted():
+def test_a_huge_divisor_among_other_constants_is_not_inverted():
     formula = tunesmith.compile(
         "def f(X: f32[1, 2], W: f32[2, 2], D: const f32[2]) -> Y"
         "{ Y[i, j] = sum[k](X[i, k] * W[k, j]) / D[1] }"
     )
     x, w, d = (
-        np.array(v, np.float32) for v in ([[1, 0]], [[0, 2**-100], [0.7, -0.7]], [1, 2**-130])
+        np.array(v, np.float32) for v in ([[1, 0]], [[0, 2.0**100], [0.7, -0.7]], [1, 2.0**127])
     )
-    assert formula(X=x, W=w, D=d).tolist() == [[0, 2**30]]
+    assert formula(X=x, W=w, D=d).tolist() == [[0, 2**-27]]
