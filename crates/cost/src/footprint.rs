@@ -153,11 +153,13 @@ fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
     // The largest power of two that divides every distance between runs.
     let mut period = PAGE_ELEMENTS;
     for &(atom, stride) in terms {
-        let (alignment, steps) = (stride & stride.wrapping_neg(), atom_travel(atom, travel) as f64);
-        let stride = stride as f64;
-        if steps == 0.0 {
+        let steps =
+            if let Atom::Var(var) = atom { travel[var.0] } else { atom_travel(atom, travel) };
+        if steps == 0 {
             continue;
         }
+        let (alignment, steps, stride) =
+            (stride & stride.wrapping_neg(), steps as f64, stride as f64);
         if stride <= spacing * points {
             points += steps * stride / spacing;
         } else {

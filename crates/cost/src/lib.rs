@@ -26,6 +26,6 @@ pub use hierarchy::Hierarchy;
 pub use loss::{Example, Loss};
 pub use prior::Prior;
 pub use stride::usual_stride;
-pub use summary::SHORT_STRIDE;
+pub use summary::{SHORT_STRIDE, least_cycles, tile_cycles};
 pub use tournament::Tournament;
 pub use trees::{BoostingParams, Ranker};

@@ -2,7 +2,7 @@
 //!
 //! Its intermediate quantities are features too, so that the trees need not learn them.
 
-use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
+use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Isa, Target};
 
 use crate::footprint::{Footprints, iterations};
@@ -237,6 +237,22 @@ impl Summary {
     }
 }
 
+/// The time that a CPU would take if it did only the arithmetic that the nests need, on all threads
+/// and in full vectors. No other schedule of the same stages is estimated to be faster.
+pub fn least_cycles(outline: &Outline, target: &Target) -> f64 {
+    let operations = outline.nests.iter().map(|nest| nest.useful_iterations * nest.arithmetic);
+    let width = target.isa.lanes() as f64 * target.threads.max(1) as f64;
+    operations.sum::<f64>() / width / OPERATIONS_PER_CYCLE
+}
+
+/// The cycles for each multiply-add in a register tile of a matrix product, with all data in L1.
+pub fn tile_cycles(vectors: i64, rows: i64) -> f64 {
+    let accumulators = (vectors * rows) as f64;
+    let loads = (vectors + rows) as f64 / accumulators;
+    let issue = (1.0 / OPERATIONS_PER_CYCLE).max(loads / LOADS_PER_CYCLE);
+    (issue + LOAD_OVERHEAD_CYCLES * loads).max(OPERATION_LATENCY / accumulators)
+}
+
 /// Returns the number of loads in the tile's body, and of registers that hold its operands. On NEON
 /// a load takes an issue slot like any other instruction, but it can bring in two vectors, or four
 /// scalars to multiply by.
@@ -317,8 +333,10 @@ fn cycles_per_weight_byte(bytes: f64, target: &Target) -> f64 {
 /// Whether an access's vectors mostly lie across two cache lines.
 fn crosses_cache_lines(access: &Access, nest: &Nest) -> bool {
     let is_aligned = |vector: &Loop| {
-        let (_, start) = access.offset.partition(|var| var == vector.var);
-        start.step() % vector.extent == 0 && start.constant() % vector.extent == 0
+        let terms = access.offset.terms().iter();
+        let others = terms.filter(|(atom, _)| !atom.any_var(&mut |var| var == vector.var));
+        let mut steps = others.map(|&(_, step)| step).chain([access.offset.constant()]);
+        steps.all(|step| step % vector.extent == 0)
     };
     LaneAccess::of(access, nest) == LaneAccess::Contiguous
         && !vector_loop(nest).is_some_and(is_aligned)

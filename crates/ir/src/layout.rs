@@ -39,7 +39,7 @@ impl Layout {
     }
 
     pub fn is_row_major(&self) -> bool {
-        *self == Self::row_major(self.0.len())
+        self.0.iter().enumerate().all(|(axis, &piece)| piece == Piece { axis, step: 1 })
     }
 
     /// The steps of one axis, largest first.
@@ -56,6 +56,10 @@ impl Layout {
             return Err(format!("the tensor has {rank} axes, so none is numbered {}", piece.axis));
         }
         for axis in 0..rank {
+            let pieces = self.0.iter().filter(|piece| piece.axis == axis);
+            if pieces.map(|piece| piece.step).eq([1]) {
+                continue;
+            }
             let steps = self.steps(axis);
             if steps.last() != Some(&1) {
                 return Err(format!("axis {axis} must appear once without a step"));
@@ -75,7 +79,7 @@ impl Layout {
 
     fn extent(&self, piece: Piece, shape: &[i64]) -> i64 {
         let span = self.block_around(piece).unwrap_or(shape[piece.axis]);
-        span.saturating_add(piece.step - 1) / piece.step
+        if piece.step == 1 { span } else { span.saturating_add(piece.step - 1) / piece.step }
     }
 
     /// The elements that a buffer needs, padding included.
@@ -100,7 +104,8 @@ impl Layout {
             }
             stride = stride.saturating_mul(extent);
         }
-        offset.rejoin(ranges)
+        offset.rejoin(ranges);
+        offset
     }
 
     /// Like [`Layout::offset`], for constant subscripts.

@@ -3,6 +3,7 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod adapt;
+mod copy_on_write;
 mod cpu_stage;
 mod explain;
 mod gpu_stage;

@@ -23,6 +23,11 @@ pub fn outline(
             nests.extend((!constants[stage.output.0]).then(|| gpu_nest(&gpu_stage, &constants)));
             continue;
         }
+        // Plain loops are always legal, so a stage that runs at load has only its size to check.
+        let is_plain = constants[stage.output.0] && !scheduled.is_touched(stage.output);
+        if is_plain && scheduled.check_sizes(stage.output).is_ok() {
+            continue;
+        }
         let cpu_stage = CpuStage::new(scheduled, stage.output, isa)?;
         if constants[stage.output.0] {
             continue;

@@ -5,18 +5,23 @@ use tunesmith_ir::{
     Axis, Expr, Func, Index, Interval, Layout, Read, Role, Stage, Task, TensorId, Var,
 };
 
+use crate::copy_on_write::CopyOnWrite;
 use crate::narrow::narrow;
 
 /// These limits on a stage exceed any run that could finish, yet stay far from overflow.
 const MAX_ITERATIONS: i64 = 1 << 56;
 const MAX_ELEMENTS: i64 = 1 << 40;
 
+/// Few stages have more loops around them than this.
+const USUAL_DEPTH: usize = 24;
+
 /// Why a step is illegal.
 pub type Refusal = String;
 
 #[derive(Clone)]
 pub struct ScheduledFunc {
-    pub func: Func,
+    /// A search clones this struct for every estimate, and few steps change the function.
+    pub func: CopyOnWrite<Func>,
     /// Each tensor's layout.
     pub layouts: Vec<Layout>,
     /// Each tensor's loop nest. An argument's nest is empty.
@@ -27,6 +32,8 @@ pub struct ScheduledFunc {
     /// The name and the range of every loop variable, indexed by `Var`.
     pub names: Vec<String>,
     pub ranges: Vec<Interval>,
+    /// If not, every loop's name is empty: see [`forget_names`](Self::forget_names).
+    pub has_names: bool,
     /// Whether any step but `layout`, `inline` and `winograd` has been applied. After that,
     /// `inline` and `winograd` are refused, since they reset every nest.
     pub is_past_rewrites: bool,
@@ -83,12 +90,13 @@ impl ScheduledFunc {
         let Task { func, layouts, .. } = task.clone();
         let (nests, conditions, names, ranges, fallbacks) = Default::default();
         let mut scheduled = Self {
-            func,
+            func: func.into(),
             layouts,
             nests,
             conditions,
             names,
             ranges,
+            has_names: true,
             is_past_rewrites: false,
             fallbacks,
         };
@@ -96,11 +104,28 @@ impl ScheduledFunc {
         scheduled
     }
 
-    /// Refuses if an earlier step relies on the stage's loops, so that they cannot be rebuilt.
-    pub fn require_untouched(&self, stage: TensorId) -> Result<(), Refusal> {
+    /// Stops naming loops, which takes much of the time of a step. Loops can then be referred to
+    /// only by position.
+    pub fn forget_names(&mut self) {
+        self.names.fill(String::new());
+        self.has_names = false;
+    }
+
+    /// The name for a new loop, which is made only if loops have names.
+    pub fn new_name(&self, make: impl FnOnce(&[String]) -> String) -> String {
+        if self.has_names { make(&self.names) } else { String::new() }
+    }
+
+    /// Whether an earlier step relies on the stage's loops.
+    pub fn is_touched(&self, stage: TensorId) -> bool {
         let nest = &self.nests[stage.0];
         let is_used = nest.is_changed || nest.attachment.is_some() || !nest.prefetches.is_empty();
-        match is_used || self.attached_to(stage).next().is_some() {
+        is_used || self.attached_to(stage).next().is_some()
+    }
+
+    /// Refuses if an earlier step relies on the stage's loops, so that they cannot be rebuilt.
+    pub fn require_untouched(&self, stage: TensorId) -> Result<(), Refusal> {
+        match self.is_touched(stage) {
             true => {
                 Err("it makes the stage's loops anew, so it must come before steps on them".into())
             }
@@ -151,13 +176,16 @@ impl ScheduledFunc {
 
     /// Builds a nest with a serial loop for each axis of `shape`, then for each reduction axis.
     pub fn default_nest(&mut self, tensor: TensorId, shape: &[i64]) -> StageNest {
-        let stage = self.stage(tensor);
-        let reduced = stage.body.reduction().map_or(Vec::new(), |(_, vars, _)| vars.to_vec());
+        let func = self.func.clone();
+        let stage = &func.stages[func.stage_of(tensor).expect("the tensor is computed")];
+        let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
         let mut nest = StageNest::default();
-        for (position, axis) in stage.axes.clone().into_iter().enumerate() {
+        nest.loops.reserve(stage.axes.len());
+        nest.axes.reserve(stage.axes.len());
+        for (position, axis) in stage.axes.iter().enumerate() {
             let extent = shape.get(position).copied().unwrap_or(axis.extent);
             let reduces = reduced.contains(&Var(position));
-            let new = self.add_loop(axis.name, extent, reduces);
+            let new = self.add_loop(self.new_name(|_| axis.name.clone()), extent, reduces);
             if reduces || position < shape.len() {
                 nest.loops.push(new);
                 nest.axes.push(value_of(new));
@@ -209,7 +237,7 @@ impl ScheduledFunc {
 
     /// The stages that read a tensor.
     pub fn readers(&self, tensor: TensorId) -> impl Iterator<Item = TensorId> {
-        let reads = move |stage: &&Stage| stage.body.reads().iter().any(|r| r.tensor == tensor);
+        let reads = move |stage: &&Stage| reads_any(stage, |read| read == tensor);
         self.func.stages.iter().filter(reads).map(|stage| stage.output)
     }
 
@@ -223,14 +251,14 @@ impl ScheduledFunc {
 
     /// All loops around the stage's body, outermost first, including those of its consumers.
     pub fn enclosing_loops(&self, stage: TensorId) -> Vec<Loop> {
-        let (mut loops, mut inner) = (self.nests[stage.0].loops.clone(), stage);
-        while let Some(attachment) = &self.nests[inner.0].attachment {
-            loops.splice(
-                ..0,
-                self.nests[attachment.consumer.0].loops[..attachment.depth].iter().copied(),
-            );
-            inner = attachment.consumer;
+        let mut loops = Vec::with_capacity(USUAL_DEPTH);
+        loops.extend(self.nests[stage.0].loops.iter().rev());
+        let mut inner = stage;
+        while let Some(Attachment { consumer, depth, .. }) = self.nests[inner.0].attachment {
+            loops.extend(self.nests[consumer.0].loops[..depth].iter().rev());
+            inner = consumer;
         }
+        loops.reverse();
         loops
     }
 
@@ -247,7 +275,7 @@ impl ScheduledFunc {
         let mut known: Vec<_> =
             self.func.tensors.iter().map(|t| t.role == Role::Constant).collect();
         for stage in self.func.stages.iter().filter(|s| !self.func.outputs.contains(&s.output)) {
-            known[stage.output.0] = stage.body.reads().iter().all(|read| known[read.tensor.0]);
+            known[stage.output.0] = !reads_any(stage, |read| !known[read.0]);
         }
         known
     }
@@ -262,12 +290,14 @@ impl ScheduledFunc {
 
     /// Makes subscripts relative to the origin of the tensor's stored region.
     pub fn stored_subscripts(&self, tensor: TensorId, subscripts: &[Index]) -> Vec<Index> {
-        let Some(attachment) = &self.nests[tensor.0].attachment else { return subscripts.to_vec() };
-        subscripts
-            .iter()
-            .zip(&attachment.origin)
-            .map(|(at, start)| at.clone() - start.clone())
-            .collect()
+        let mut stored = subscripts.to_vec();
+        self.subtract_origin(tensor, &mut stored);
+        stored
+    }
+
+    fn subtract_origin(&self, tensor: TensorId, subscripts: &mut [Index]) {
+        let origin = self.nests[tensor.0].attachment.iter().flat_map(|at| &at.origin);
+        subscripts.iter_mut().zip(origin).for_each(|(at, start)| at.add_scaled(start, -1));
     }
 
     /// The offset of an element in its tensor's buffer.
@@ -283,9 +313,10 @@ impl ScheduledFunc {
 
     /// The offset of one of a stage's reads, as an index over its loops.
     pub fn read_offset(&self, stage: TensorId, read: &Read) -> Index {
-        let subscripts: Vec<_> =
+        let mut subscripts: Vec<_> =
             read.subscripts.iter().map(|at| self.in_loops(stage, at)).collect();
-        self.offset(read.tensor, &self.stored_subscripts(read.tensor, &subscripts))
+        self.subtract_origin(read.tensor, &mut subscripts);
+        self.offset(read.tensor, &subscripts)
     }
 
     /// The tests that must be `>= 0` for a term of the stage's reduction to count.
@@ -298,7 +329,7 @@ impl ScheduledFunc {
 
     /// Rewrites an index over a stage's axes as an index over its loops.
     pub fn in_loops(&self, stage: TensorId, index: &Index) -> Index {
-        index.substitute(&|axis| self.nests[stage.0].axes[axis.0].clone(), &self.ranges)
+        index.substitute_some(&|axis| Some(&self.nests[stage.0].axes[axis.0]), &self.ranges)
     }
 
     /// A stage's expression over its loop variables, with small indices narrowed to `i32`.
@@ -322,6 +353,11 @@ impl ScheduledFunc {
             false => Err("it is too large".into()),
         }
     }
+}
+
+/// Whether the stage reads a tensor that passes the test.
+fn reads_any(stage: &Stage, test: impl Fn(TensorId) -> bool) -> bool {
+    stage.body.any(&|node| matches!(node, Expr::Read(read) if test(read.tensor)))
 }
 
 /// A loop's variable as an index, or zero if the loop runs only once.

@@ -73,21 +73,23 @@ impl Index {
     }
 
     /// Turns each `d * (x / d) + x % d` back into `x`.
-    pub(crate) fn rejoin(mut self, ranges: &[Interval]) -> Self {
+    pub(crate) fn rejoin(&mut self, ranges: &[Interval]) {
         while let Some(change) = self.terms.iter().find_map(|term| self.rejoin_delta(term, ranges))
         {
             self.add_scaled(&change, 1);
         }
-        self
     }
 
     /// If the term is a multiple of `x % d` and the index has the matching multiple of `x / d`,
     /// returns an index that equals zero and, when added, replaces both terms with `x`.
     fn rejoin_delta(&self, (atom, factor): &(Atom, i64), ranges: &[Interval]) -> Option<Self> {
         let Atom::Mod(inner, divisor) = atom else { return None };
+        // Dividing is slow, so first see whether any term has the coefficient.
+        let coefficient = factor.checked_mul(*divisor)?;
+        self.terms.iter().find(|(_, other)| *other == coefficient)?;
         let quotient = inner.div_floor(*divisor, ranges);
         let [(quotient_atom, 1)] = &quotient.terms[..] else { return None };
-        let wanted = (quotient_atom.clone(), factor.checked_mul(*divisor)?);
+        let wanted = (quotient_atom.clone(), coefficient);
         self.terms
             .contains(&wanted)
             .then(|| (Self::clone(inner) - quotient * *divisor - atom.clone()) * *factor)

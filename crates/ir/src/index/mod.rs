@@ -107,6 +107,7 @@ pub struct Index {
 }
 
 impl Index {
+    #[inline]
     pub fn terms(&self) -> &[(Atom, i64)] {
         &self.terms
     }
@@ -129,7 +130,7 @@ impl Index {
 
     /// The coefficient of `var` as a term of the sum. Uses of `var` inside other atoms are ignored.
     pub fn coefficient(&self, var: Var) -> i64 {
-        let term = self.terms.iter().find(|(atom, _)| *atom == Atom::Var(var));
+        let term = self.terms.iter().find(|(atom, _)| matches!(atom, Atom::Var(v) if *v == var));
         term.map_or(0, |(_, factor)| *factor)
     }
 
@@ -145,8 +146,13 @@ impl Index {
         self.terms.iter().any(|(atom, _)| atom.any_var(test))
     }
 
+    #[inline]
     pub fn uses(&self, var: Var) -> bool {
-        self.any_var(&mut |other| other == var)
+        // Nearly all atoms are variables, and those are tested here without a call.
+        self.terms.iter().any(|(atom, _)| match atom {
+            Atom::Var(other) => *other == var,
+            _ => atom.any_var(&mut |other| other == var),
+        })
     }
 
     pub fn for_each_var(&self, mut visit: impl FnMut(Var)) {
@@ -190,16 +196,33 @@ impl Index {
 
     /// Adds `factor * atom`.
     pub fn add_term(&mut self, atom: &Atom, factor: i64) {
-        match self.terms.binary_search_by(|(other, _)| other.cmp(atom)) {
+        match self.search(atom) {
             Ok(at) => {
                 self.terms[at].1 = self.terms[at].1.saturating_add(factor);
                 if self.terms[at].1 == 0 {
                     self.terms.remove(at);
                 }
             }
-            Err(at) if factor != 0 => self.terms.insert(at, (atom.clone(), factor)),
-            Err(_) => {}
+            Err(_) if factor == 0 => {}
+            Err(at) if at == self.terms.len() => self.terms.push((atom.clone(), factor)),
+            Err(at) => self.terms.insert(at, (atom.clone(), factor)),
         }
+    }
+
+    /// The position of the atom's term, or else the position at which to insert it.
+    fn search(&self, atom: &Atom) -> Result<usize, usize> {
+        let Atom::Var(var) = atom else {
+            return self.terms.binary_search_by(|(other, _)| other.cmp(atom));
+        };
+        // Variables sort first and are few, so a scan is quicker than comparing whole atoms.
+        for (at, (other, _)) in self.terms.iter().enumerate() {
+            match other {
+                Atom::Var(other) if other < var => {}
+                Atom::Var(other) if other == var => return Ok(at),
+                _ => return Err(at),
+            }
+        }
+        Err(self.terms.len())
     }
 
     /// Adds `factor * other`.
@@ -228,11 +251,33 @@ impl Index {
 
     /// Replaces every variable. `ranges` describes the variables of the replacements.
     pub fn substitute(&self, replace: &impl Fn(Var) -> Self, ranges: &[Interval]) -> Self {
+        self.rebuild(&|sum, var, factor| sum.add_scaled(&replace(var), factor), ranges)
+    }
+
+    /// Like [`substitute`](Self::substitute), but borrows the replacements, and keeps a variable
+    /// that has none.
+    pub fn substitute_some<'a>(
+        &self,
+        replace: &impl Fn(Var) -> Option<&'a Self>,
+        ranges: &[Interval],
+    ) -> Self {
+        let add = |sum: &mut Self, var, factor| match replace(var) {
+            Some(value) => sum.add_scaled(value, factor),
+            None => sum.add_term(&Atom::Var(var), factor),
+        };
+        self.rebuild(&add, ranges)
+    }
+
+    /// Builds the sum anew. `add` adds a multiple of what a variable stands for.
+    fn rebuild(&self, add: &impl Fn(&mut Self, Var, i64), ranges: &[Interval]) -> Self {
         let mut sum = Self::from(self.constant);
         for (atom, factor) in &self.terms {
-            let inside = |inner: &Self| inner.substitute(replace, ranges);
+            let inside = |inner: &Self| inner.rebuild(add, ranges);
             let replaced = match atom {
-                Atom::Var(var) => replace(*var),
+                Atom::Var(var) => {
+                    add(&mut sum, *var, *factor);
+                    continue;
+                }
                 Atom::Div(inner, divisor) => inside(inner).div_floor(*divisor, ranges),
                 Atom::Mod(inner, divisor) => inside(inner).mod_floor(*divisor, ranges),
                 Atom::Min(a, b) => inside(a).min_with(inside(b), ranges),
@@ -240,7 +285,8 @@ impl Index {
             };
             sum.add_scaled(&replaced, *factor);
         }
-        sum.rejoin(ranges)
+        sum.rejoin(ranges);
+        sum
     }
 
     /// Replaces each variable that has only one possible value with that value, and simplifies.
@@ -254,18 +300,21 @@ impl Index {
 }
 
 impl From<i64> for Index {
+    #[inline]
     fn from(constant: i64) -> Self {
         Self { terms: SmallVec::new(), constant }
     }
 }
 
 impl From<Atom> for Index {
+    #[inline]
     fn from(atom: Atom) -> Self {
         Self { terms: smallvec![(atom, 1)], constant: 0 }
     }
 }
 
 impl From<Var> for Index {
+    #[inline]
     fn from(var: Var) -> Self {
         Atom::Var(var).into()
     }
@@ -289,10 +338,13 @@ impl<T: Into<Index>> Sub<T> for Index {
 
 impl Mul<i64> for Index {
     type Output = Self;
-    fn mul(self, factor: i64) -> Self {
-        let mut product = Self::default();
-        product.add_scaled(&self, factor);
-        product
+    fn mul(mut self, factor: i64) -> Self {
+        if factor == 0 {
+            return Self::default();
+        }
+        let coefficients = self.terms.iter_mut().map(|(_, coefficient)| coefficient);
+        coefficients.chain([&mut self.constant]).for_each(|n| *n = n.saturating_mul(factor));
+        self
     }
 }
 

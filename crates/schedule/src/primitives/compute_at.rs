@@ -6,30 +6,32 @@
 //!     Y[j] = T[j] + T[j + 2]                       for j.1 < 8: Y[j] = T[j.1] + T[j.1 + 2]
 //! ```
 
-use tunesmith_ir::{Index, Interval, TensorId, Var};
+use tunesmith_ir::outline::Loop;
+use tunesmith_ir::{Expr, Index, Interval, Read, TensorId};
 
 use crate::scheduled_func::{Attachment, LoopGuard, Refusal, ScheduledFunc, range_tests};
 
-/// Attaches the stage at the consumer's loop `name`, or else just before its outermost loop.
+/// Attaches the stage inside the consumer's `depth` outermost loops.
 pub fn attach(
     scheduled: &mut ScheduledFunc,
     stage: TensorId,
-    consumer: &str,
-    name: Option<&str>,
+    consumer: TensorId,
+    depth: usize,
 ) -> Result<(), Refusal> {
-    let consumer = scheduled.find_stage(consumer)?;
-    let depth = name.map_or(Ok(0), |name| scheduled.find_loop(consumer, name).map(|at| at + 1))?;
-    check(scheduled, stage, consumer, depth)?;
+    let reads = reads_of(scheduled, stage);
+    check(scheduled, stage, &reads, consumer, depth)?;
     let mut around = scheduled.enclosing_loops(consumer);
     around.truncate(around.len() - scheduled.nests[consumer.0].loops.len() + depth);
-    let around: Vec<Var> = around.iter().map(|each| each.var).collect();
     let whole = scheduled.func.tensor(stage).shape.clone();
     let (origin, shape): (Vec<_>, Vec<_>) =
-        (0..whole.len()).map(|axis| region(scheduled, stage, axis, &around)).unzip();
+        (0..whole.len()).map(|axis| region(scheduled, &reads, axis, &around)).unzip();
 
     let mut nest = scheduled.default_nest(stage, &shape);
     for ((axis, start), extent) in nest.axes.iter_mut().zip(&origin).zip(whole) {
         axis.add_scaled(start, 1);
+        if Interval::below(extent).covers(axis.bounds(&scheduled.ranges)) {
+            continue;
+        }
         let tests = range_tests(axis, extent);
         let open = tests.into_iter().filter(|test| test.bounds(&scheduled.ranges).lo < 0);
         nest.guards.extend(open.map(|test| LoopGuard { test, reduces: false }));
@@ -39,9 +41,22 @@ pub fn attach(
     Ok(())
 }
 
+/// Every read of a tensor, after the stage that makes it.
+fn reads_of(scheduled: &ScheduledFunc, tensor: TensorId) -> Vec<(TensorId, &Read)> {
+    let mut reads = Vec::new();
+    for stage in &scheduled.func.stages {
+        stage.body.visit(&mut |node| match node {
+            Expr::Read(read) if read.tensor == tensor => reads.push((stage.output, read)),
+            _ => {}
+        });
+    }
+    reads
+}
+
 fn check(
     scheduled: &ScheduledFunc,
     stage: TensorId,
+    reads: &[(TensorId, &Read)],
     consumer: TensorId,
     depth: usize,
 ) -> Result<(), Refusal> {
@@ -50,7 +65,7 @@ fn check(
     if scheduled.func.outputs.contains(&stage) {
         return Err(format!("{name} is an output, so all of it must be kept"));
     }
-    if scheduled.readers(stage).next().is_none() {
+    if reads.is_empty() {
         return Err(format!("nothing reads {name}"));
     }
     let constants = scheduled.constants();
@@ -63,33 +78,32 @@ fn check(
             std::iter::successors(scheduled.nests[reader.0].attachment.as_ref(), next);
         *reader == consumer || attachments.any(|at| at.consumer == consumer && at.depth >= depth)
     };
-    match scheduled.readers(stage).find(|reader| !is_inside(reader)) {
+    match reads.iter().map(|&(reader, _)| reader).find(|reader| !is_inside(reader)) {
         Some(reader) => Err(format!("{} reads {name} outside that loop", scheduled.name(reader))),
         None => Ok(()),
     }
 }
 
-/// Bounds inference for one axis: the start and the length of what is read of a tensor during one
+/// Bounds inference for one axis: the start and the length of what the reads touch during one
 /// iteration of the loops `around`.
 fn region(
     scheduled: &ScheduledFunc,
-    tensor: TensorId,
+    reads: &[(TensorId, &Read)],
     axis: usize,
-    around: &[Var],
+    around: &[Loop],
 ) -> (Index, i64) {
-    let mut spans: Vec<(Index, Interval)> = Vec::new();
-    for reader in scheduled.readers(tensor) {
-        for read in scheduled.stage(reader).body.reads().iter().filter(|r| r.tensor == tensor) {
-            let subscript = scheduled.in_loops(reader, &read.subscripts[axis]);
-            let (inner, outer) = subscript.partition(|var| !around.contains(&var));
-            let span = (inner + outer.constant()).bounds(&scheduled.ranges);
-            spans.push((outer.without_constant(), span));
-        }
-    }
-    let (outer, whole) = (&spans[0].0, scheduled.func.tensor(tensor).shape[axis]);
-    let span = spans.iter().fold(spans[0].1, |hull, &(_, span)| hull.hull(span));
-    match spans.iter().all(|(start, _)| start == outer) && span.count() < whole {
-        true => (outer.clone() + span.lo, span.count()),
-        false => (0.into(), whole),
+    let mut spans = reads.iter().map(|&(reader, read)| {
+        let subscript = scheduled.in_loops(reader, &read.subscripts[axis]);
+        let (inner, outer) = subscript.partition(|var| around.iter().all(|each| each.var != var));
+        let shift = outer.constant();
+        (outer - shift, (inner + shift).bounds(&scheduled.ranges))
+    });
+    let (outer, first) = spans.next().expect("something reads the tensor");
+    let span =
+        spans.try_fold(first, |hull, (start, span)| (start == outer).then(|| hull.hull(span)));
+    let whole = scheduled.func.tensor(reads[0].1.tensor).shape[axis];
+    match span.filter(|span| span.count() < whole) {
+        Some(span) => (outer + span.lo, span.count()),
+        None => (0.into(), whole),
     }
 }

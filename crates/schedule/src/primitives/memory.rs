@@ -1,5 +1,6 @@
 //! The primitives that decide where values are kept: pack, prefetch, share, pipeline and inline.
 
+use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Stage, Task, TensorId, Var};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc, SharedFetch};
@@ -56,14 +57,12 @@ pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Res
 pub fn prefetch(
     scheduled: &mut ScheduledFunc,
     stage: TensorId,
-    tensor: &str,
-    consumer: Option<&str>,
-    name: &str,
+    tensor: TensorId,
+    wanted: Loop,
 ) -> Result<(), Refusal> {
-    let is_output = scheduled.name(stage) == tensor;
-    let tensor = if is_output { stage } else { read_by(scheduled, stage, tensor)? };
-    let owner = consumer.map_or(Ok(stage), |consumer| scheduled.find_stage(consumer))?;
-    let wanted = scheduled.nests[owner.0].loops[scheduled.find_loop(owner, name)?];
+    if tensor != stage {
+        require_read(scheduled, stage, tensor)?;
+    }
     if !scheduled.enclosing_loops(stage).contains(&wanted) {
         return Err(format!("{} is not computed inside that loop", scheduled.name(stage)));
     }
@@ -74,10 +73,10 @@ pub fn prefetch(
 pub fn share(
     scheduled: &mut ScheduledFunc,
     stage: TensorId,
-    name: &str,
+    position: usize,
     tensors: &[String],
 ) -> Result<(), Refusal> {
-    let at = scheduled.nests[stage.0].loops[scheduled.find_loop(stage, name)?];
+    let at = scheduled.nests[stage.0].loops[position];
     let tensors = tensors.iter().map(|tensor| read_by(scheduled, stage, tensor));
     let tensors = tensors.collect::<Result<_, _>>()?;
     let nest = &mut scheduled.nests[stage.0];
@@ -129,8 +128,16 @@ pub fn inline(task: &mut Task, stage: TensorId, fallbacks: &mut [Stage]) -> Resu
 /// Finds a tensor by name, and refuses it unless the stage reads it.
 fn read_by(scheduled: &ScheduledFunc, stage: TensorId, name: &str) -> Result<TensorId, Refusal> {
     let tensor = scheduled.find(name)?;
+    require_read(scheduled, stage, tensor).map(|()| tensor)
+}
+
+fn require_read(
+    scheduled: &ScheduledFunc,
+    stage: TensorId,
+    tensor: TensorId,
+) -> Result<(), Refusal> {
     match scheduled.readers(tensor).any(|reader| reader == stage) {
-        true => Ok(tensor),
-        false => Err(format!("{} does not read {name}", scheduled.name(stage))),
+        true => Ok(()),
+        false => Err(format!("{} does not read {}", scheduled.name(stage), scheduled.name(tensor))),
     }
 }

@@ -1,17 +1,17 @@
 //! What each step does to a [`ScheduledFunc`], and when it is refused.
 
-mod compute_at;
+pub mod compute_at;
 mod factor;
 mod im2col;
 mod layout;
-mod loops;
-mod memory;
+pub mod loops;
+pub mod memory;
 mod phases;
 mod split_reduction;
 pub mod strassen;
 pub mod winograd;
 
-use tunesmith_ir::{Axis, Index, Interval, Read, Stage, Task, Var};
+use tunesmith_ir::{Axis, Func, Index, Interval, Read, Stage, Task, Var};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 use crate::{Error, Primitive, Schedule, Step};
@@ -43,12 +43,22 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
                 winograd::rewrite(task, stage, *tile).map(|direct| fallbacks.push(direct))
             });
         }
-        Primitive::Split(name, extents) => loops::split(scheduled, stage, name, extents)?,
-        Primitive::Fuse(names) => loops::fuse(scheduled, stage, names)?,
-        Primitive::Reorder(names) => loops::reorder(scheduled, stage, names)?,
-        Primitive::Mark(kind, names) => loops::mark(scheduled, stage, *kind, names)?,
+        Primitive::Split(name, extents) => {
+            loops::split(scheduled, stage, scheduled.find_loop(stage, name)?, extents)?
+        }
+        Primitive::Fuse(names) => {
+            loops::fuse(scheduled, stage, &loops::find(scheduled, stage, names)?)?
+        }
+        Primitive::Reorder(names) => {
+            loops::reorder(scheduled, stage, &loops::find(scheduled, stage, names)?)?
+        }
+        Primitive::Mark(kind, names) => {
+            loops::mark(scheduled, stage, *kind, &loops::find(scheduled, stage, names)?)?
+        }
         Primitive::Pack(tensor) => memory::pack(scheduled, stage, tensor)?,
-        Primitive::Share(name, tensors) => memory::share(scheduled, stage, name, tensors)?,
+        Primitive::Share(name, tensors) => {
+            memory::share(scheduled, stage, scheduled.find_loop(stage, name)?, tensors)?
+        }
         Primitive::Pipeline(buffers) => memory::pipeline(scheduled, stage, *buffers)?,
         Primitive::SplitReduction(name, terms) => {
             split_reduction::split(scheduled, stage, name, *terms)?
@@ -58,10 +68,14 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         Primitive::Phases => phases::make_dense(scheduled, stage)?,
         Primitive::Strassen(levels) => strassen::rewrite(scheduled, stage, *levels)?,
         Primitive::Prefetch(tensor, consumer, name) => {
-            memory::prefetch(scheduled, stage, tensor, consumer.as_deref(), name)?
+            let owner = consumer.as_ref().map_or(Ok(stage), |name| scheduled.find_stage(name))?;
+            let each = scheduled.nests[owner.0].loops[scheduled.find_loop(owner, name)?];
+            memory::prefetch(scheduled, stage, scheduled.find(tensor)?, each)?
         }
         Primitive::ComputeAt(consumer, name) => {
-            compute_at::attach(scheduled, stage, consumer, name.as_deref())?
+            let consumer = scheduled.find_stage(consumer)?;
+            let at = name.as_ref().map(|name| scheduled.find_loop(consumer, name)).transpose()?;
+            compute_at::attach(scheduled, stage, consumer, at.map_or(0, |at| at + 1))?
         }
     }
     scheduled.is_past_rewrites = true;
@@ -76,8 +90,10 @@ fn rewrite_task(
     if scheduled.is_past_rewrites {
         return Err("it starts all stages afresh, so only `layout` may come before it".into());
     }
-    let mut task =
-        Task { layouts: scheduled.layouts.clone(), ..Task::row_major(scheduled.func.clone()) };
+    let mut task = Task {
+        layouts: scheduled.layouts.clone(),
+        ..Task::row_major(Func::clone(&scheduled.func))
+    };
     let mut fallbacks = scheduled.fallbacks.clone();
     change(&mut task, &mut fallbacks)?;
     *scheduled = ScheduledFunc { fallbacks, ..ScheduledFunc::new(&task) };

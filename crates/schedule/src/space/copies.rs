@@ -172,8 +172,8 @@ pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: CopyOrder) -> Option
 /// Splits each axis where the blocks of either side's layout begin. Returns the loops that index
 /// a literal table, which must be unrolled for the table to fold away.
 fn split_at_blocks(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
-    let (body, mut in_tables) = (sketch.scheduled.stage(stage).body.clone(), Vec::new());
-    body.visit(&mut |node| {
+    let mut in_tables = Vec::new();
+    sketch.scheduled.stage(stage).body.visit(&mut |node| {
         if let Expr::Table(_, index) = node {
             in_tables.extend(index.terms().iter().map(|(atom, _)| atom.clone()));
         }

@@ -4,6 +4,7 @@ use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Atom, Expr, Index, TensorId, Var};
 
 use super::sketch::Sketch;
+use crate::primitives::loops::Few;
 use crate::scheduled_func::ScheduledFunc;
 
 /// In a heavy stage, each element of the largest operand serves at least this many terms.
@@ -23,9 +24,11 @@ pub fn is_heavy(scheduled: &ScheduledFunc, tensor: TensorId) -> bool {
 /// is left inside a tile. Returns the loops that count phases.
 pub fn split_divided(sketch: &mut Sketch, stage: TensorId) -> Option<Vec<Loop>> {
     let (mut phases, loops) = (Vec::new(), sketch.loops(stage).to_vec());
+    let func = sketch.scheduled.func.clone();
+    let reads = func.stages[func.stage_of(stage)?].body.reads();
     for (axis, &whole) in loops.iter().enumerate().filter(|(_, each)| !each.reduces) {
         let mut divisions = Vec::new();
-        for read in sketch.scheduled.stage(stage).body.reads() {
+        for read in &reads {
             read.subscripts.iter().for_each(|at| add_divisions(at, Var(axis), &mut divisions));
         }
         let is_wanted = |&(divisor, is_remainder): &(i64, bool)| {
@@ -87,6 +90,6 @@ pub fn merged(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
 /// Makes one loop of each group.
 pub fn fuse(sketch: &mut Sketch, stage: TensorId, groups: &[Vec<usize>]) -> Option<Vec<Loop>> {
     let loops = sketch.loops(stage).to_vec();
-    let members = groups.iter().map(|group| group.iter().map(|&at| loops[at]).collect::<Vec<_>>());
+    let members = groups.iter().map(|group| group.iter().map(|&at| loops[at]).collect::<Few<_>>());
     members.map(|members| sketch.fuse(stage, &members)).collect()
 }

@@ -241,8 +241,9 @@ impl GpuKnobs {
         let Some(&step) = parts[DEPTH].first().filter(|_| !shared.is_empty()) else {
             return Some(());
         };
-        let names = shared.iter().map(|&tensor| sketch.scheduled.name(tensor).to_owned()).collect();
-        sketch.apply(stage, Primitive::Share(sketch.name(step), names))?;
+        let names: Vec<_> =
+            shared.iter().map(|&tensor| sketch.scheduled.name(tensor).to_owned()).collect();
+        sketch.share(stage, step, &names)?;
         match self.buffers.get(config).min(step.extent) {
             1 => Some(()),
             buffers => sketch.apply(stage, Primitive::Pipeline(buffers)),

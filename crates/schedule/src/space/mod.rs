@@ -14,9 +14,6 @@ mod tiling;
 mod variant;
 mod winograd;
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
 use tunesmith_cost::Prior;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Numerics, Target, Task};
@@ -83,7 +80,7 @@ impl Space {
     pub fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {
         let sketch = self.sketch(config, SketchPurpose::Estimate)?;
         let outline = outline(&sketch.scheduled, self.target.isa, &[]).ok()?;
-        Some((schedule_hash(&sketch), outline))
+        Some((sketch.hash(), outline))
     }
 
     fn sketch(&self, config: &[u16], purpose: SketchPurpose) -> Option<Sketch> {
@@ -95,8 +92,4 @@ impl Space {
         }
         variant.sketch(&variant.stage_knobs, config, purpose)
     }
-}
-
-fn schedule_hash(sketch: &Sketch) -> u64 {
-    FxBuildHasher.hash_one(&sketch.steps)
 }

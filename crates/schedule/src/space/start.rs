@@ -6,9 +6,9 @@ use std::cmp::Ordering;
 use rustc_hash::FxHashMap;
 use tunesmith_cost::Prior;
 
+use super::Space;
 use super::sketch::SketchPurpose;
 use super::variant::{StageKnobs, Variant};
-use super::{Space, schedule_hash};
 use crate::Schedule;
 use crate::outline::outline;
 
@@ -197,7 +197,7 @@ impl Space {
         let mut estimate = |config: &Vec<u16>| {
             allowed = allowed.checked_sub(1)?;
             let sketch = variant.sketch(stage_knobs, config, SketchPurpose::Estimate)?;
-            let schedule_hash = schedule_hash(&sketch);
+            let schedule_hash = sketch.hash();
             if let Some(point) = visited.get(&schedule_hash) {
                 return Some((point.cycles, schedule_hash));
             }

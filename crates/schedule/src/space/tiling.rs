@@ -13,7 +13,6 @@ use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Index, TensorId};
 
 use super::sketch::{Sketch, ceil_div, non_unit};
-use crate::Primitive;
 
 /// One choice of that structure. A dimension is a position in the list of loops that are tiled.
 pub struct Tiling {
@@ -68,7 +67,7 @@ pub struct Tiled {
 
 impl Tiling {
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, dims: &[Loop]) -> Option<Tiled> {
-        let mut parts = Vec::new();
+        let mut parts = Vec::with_capacity(dims.len());
         let (mut vector, mut interleaved) = (Vec::new(), Vec::new());
         for (dim, &whole) in dims.iter().enumerate() {
             let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
@@ -80,7 +79,7 @@ impl Tiling {
             let vectors = ceil_div(whole.extent, lanes);
             let wanted = if is_main && !is_vector { self.unrolled_terms } else { self.copies[dim] };
             let copies = wanted.min(vectors);
-            let block = layout_block(sketch, stage, whole);
+            let block = if is_main { layout_block(sketch, stage, whole) } else { 1 };
             let run =
                 if is_main && block % (copies * lanes) == 0 { block / (copies * lanes) } else { 1 };
             let tiles = ceil_div(ceil_div(vectors, copies * run), self.blocks[dim]);
@@ -181,12 +180,7 @@ impl Tiled {
         else {
             return Some(());
         };
-        let consumer = attachment
-            .filter(|_| outer.contains(&panel))
-            .map(|at| scheduled.name(at.consumer).into());
-        sketch.apply(
-            stage,
-            Primitive::Prefetch(scheduled.name(tensor).into(), consumer, sketch.name(panel)),
-        )
+        let consumer = attachment.filter(|_| outer.contains(&panel)).map(|at| at.consumer);
+        sketch.prefetch(stage, tensor, consumer, panel)
     }
 }

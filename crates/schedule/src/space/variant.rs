@@ -1,7 +1,9 @@
 //! A variant is one recipe together with the knobs of its stages.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use rustc_hash::FxHashMap;
 use tunesmith_ir::{Target, TensorId};
 
 use super::copies::{self, CopyOrder};
@@ -12,6 +14,10 @@ use super::recipes::Recipe;
 use super::sketch::{Sketch, SketchPurpose};
 use super::tiling::Tiled;
 use super::winograd::WinogradKnobs;
+use crate::Primitive;
+
+/// Each stage that Winograd's algorithm computes multiplies the number of rewrites by nine.
+const MAX_KEPT_SKETCHES: usize = 128;
 
 pub struct Variant {
     pub recipe: Recipe,
@@ -19,7 +25,12 @@ pub struct Variant {
     pub knobs: Knobs,
     /// Consumers come first, since a producer can be attached only to loops that are final.
     pub stage_knobs: Vec<StageKnobs>,
+    /// The sketches that estimates start from, by the rewrites that they add to the recipe.
+    rewritten: Mutex<FxHashMap<Rewrites, Arc<Sketch>>>,
 }
+
+/// The steps that rewrite stages, and depend on knobs.
+type Rewrites = Vec<(TensorId, Primitive)>;
 
 /// The knobs of one stage that runs on every call.
 pub struct StageKnobs {
@@ -84,7 +95,7 @@ impl Variant {
             };
             stage_knobs.push(StageKnobs { stage, knobs: first..knobs.sizes.len(), strategy });
         }
-        Self { recipe, knobs, stage_knobs }
+        Self { recipe, knobs, stage_knobs, rewritten: Mutex::default() }
     }
 
     /// Extends the recipe with the steps that `config` gives the stages in `stage_knobs`.
@@ -94,12 +105,14 @@ impl Variant {
         config: &[u16],
         purpose: SketchPurpose,
     ) -> Option<Sketch> {
-        let mut sketch = Sketch { purpose, ..self.recipe.sketch.clone() };
-        for StageKnobs { stage, strategy, .. } in stage_knobs {
-            if let StageStrategy::Winograd(winograd) = strategy {
-                sketch.apply(*stage, winograd.rewrite(config))?;
-            }
-        }
+        let rewrites = stage_knobs.iter().filter_map(|each| match &each.strategy {
+            StageStrategy::Winograd(winograd) => Some((each.stage, winograd.rewrite(config))),
+            _ => None,
+        });
+        let mut sketch = match purpose {
+            SketchPurpose::Run => self.rewrite(&rewrites.collect())?,
+            SketchPurpose::Estimate => Sketch::clone(&*self.rewrite_once(rewrites.collect())?),
+        };
         let mut kernels = Vec::new();
         for &StageKnobs { stage, ref strategy, .. } in stage_knobs {
             match strategy {
@@ -115,13 +128,34 @@ impl Variant {
             }
         }
         // A GPU's stages that are left alone get a plain arrangement when they are lowered.
-        if sketch.target.isa.gpu().is_some() {
+        if sketch.target.isa.gpu().is_some() || purpose == SketchPurpose::Estimate {
             return Some(sketch);
         }
         let (scheduled, constants) = (&self.recipe.sketch.scheduled, sketch.scheduled.constants());
         let stages = scheduled.func.stages.iter().map(|stage| stage.output);
         for stage in stages.filter(|id| constants[id.0] && !self.recipe.operands.contains(id)) {
             copies::arrange(&mut sketch, stage, CopyOrder::Writes)?;
+        }
+        Some(sketch)
+    }
+
+    fn rewrite(&self, rewrites: &Rewrites) -> Option<Sketch> {
+        let mut sketch = self.recipe.sketch.clone();
+        for (stage, primitive) in rewrites {
+            sketch.apply(*stage, primitive.clone())?;
+        }
+        Some(sketch)
+    }
+
+    /// Like [`rewrite`](Self::rewrite), but for estimates, many of which share their rewrites.
+    fn rewrite_once(&self, rewrites: Rewrites) -> Option<Arc<Sketch>> {
+        let mut known = self.rewritten.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(sketch) = known.get(&rewrites) {
+            return Some(sketch.clone());
+        }
+        let sketch = Arc::new(self.rewrite(&rewrites)?.for_estimate());
+        if known.len() < MAX_KEPT_SKETCHES {
+            known.insert(rewrites, sketch.clone());
         }
         Some(sketch)
     }

@@ -105,7 +105,7 @@ impl WinogradKnobs {
         }
         let tiles = sketch.fuse(output, &tile_digits)?;
         let per_block = ceil_div(tiles.extent, self.tile_blocks.get(config));
-        let tiles = sketch.split_exactly(output, tiles, &[per_block])?;
+        let tiles = sketch.split_exactly(output, tiles, &[per_block])?.to_vec();
         let (filters, panel) = (loops[self.window.filter.0], vectors * lanes);
         let per_block =
             panel * ceil_div(ceil_div(filters.extent, panel), self.filter_blocks.get(config));
