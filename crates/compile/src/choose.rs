@@ -21,8 +21,10 @@ const WORTH_A_SEARCH: f64 = 0.03;
 pub type Chosen = (Arc<Program>, Origin);
 
 /// How much a plan is expected to run, which decides how long compiling it may take.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ExpectedUse {
+    /// The plan is the model's only one, so its schedules need not be remembered for others.
+    OnlyPlan,
     /// The plan serves one set of shapes, and may be called only once.
     OneShape,
     /// The plan serves every length in a range, as for a decoder's growing cache.
@@ -86,7 +88,7 @@ impl Chooser<'_> {
         // A new shape gets one search at most, which keeps its first call quick. The other doubtful
         // tasks get theirs when later shapes arrive.
         let searches = match self.expected_use {
-            ExpectedUse::OneShape => usize::from(
+            ExpectedUse::OnlyPlan | ExpectedUse::OneShape => usize::from(
                 !sources.iter().any(|source| matches!(source, ScheduleSource::Search(_))),
             ),
             ExpectedUse::GrowingRange => tasks.len(),
@@ -96,6 +98,7 @@ impl Chooser<'_> {
         for &(_, position) in worthwhile.take(searches) {
             sources[position] = ScheduleSource::Search(None);
         }
+        let has_later_plans = self.expected_use != ExpectedUse::OnlyPlan;
         let (target, recall, cache) = (self.target, self.recall, &self.cache);
         let compile = |&(shared, source): &(&SharedTask, &ScheduleSource)| {
             let SharedTask { task, key, nodes, .. } = shared;
@@ -132,9 +135,11 @@ impl Chooser<'_> {
                 }
                 ScheduleSource::Search(untrusted) => search(untrusted.as_ref()),
             };
-            chosen
-                .inspect(|chosen| recall.remember(&key.task, task, nodes, chosen, target))
-                .map_err(|e| e.within(nodes[0]))
+            let chosen = chosen.map_err(|error| error.within(nodes[0]))?;
+            if has_later_plans {
+                recall.remember(&key.task, task, nodes, &chosen, target);
+            }
+            Ok(chosen)
         };
         let decided: Vec<_> = tasks.iter().copied().zip(&sources).collect();
         parallel_map(&decided, target.threads, compile).into_iter().collect()

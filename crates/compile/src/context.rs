@@ -19,7 +19,7 @@ pub struct CompileContext {
     pub device: String,
     pub(crate) is_formula: bool,
     /// Whether an input's shape is left open, so that plans for several shapes may share weights.
-    pub(crate) is_open: bool,
+    pub is_open: bool,
     /// Whether the model's tensors will lie in this machine's main memory, and so must fit in it.
     pub(crate) runs_here: bool,
 }

@@ -74,9 +74,9 @@ impl FusedModel {
         self.context.key(self.optimized.graph.key())
     }
 
-    /// Compiles a model that has no earlier plans.
+    /// Compiles a model that has no other plans.
     pub fn compile(self, options: &Options) -> Result<Compiled> {
-        self.compile_with(options, &Recall::default(), ExpectedUse::OneShape)
+        self.compile_with(options, &Recall::default(), ExpectedUse::OnlyPlan)
     }
 
     /// Turns the nodes into tasks, and gives each task a schedule and code.

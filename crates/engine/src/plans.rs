@@ -143,8 +143,11 @@ impl Plans {
     ) -> Result<Arc<CachedPlan>> {
         self.add_notices(&segment.notices);
         let has_work = !fused.optimized.graph.outputs.is_empty();
-        let expected_use =
-            if growing.is_some() { ExpectedUse::GrowingRange } else { ExpectedUse::OneShape };
+        let expected_use = match growing {
+            Some(_) => ExpectedUse::GrowingRange,
+            None if segment.is_whole && !self.context.is_open => ExpectedUse::OnlyPlan,
+            None => ExpectedUse::OneShape,
+        };
         let executable = has_work.then(|| self.build(fused, expected_use)).transpose()?;
         Ok(self.add(CachedPlan {
             key: segment.key.clone(),

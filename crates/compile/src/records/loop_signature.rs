@@ -4,6 +4,8 @@
 //! their arithmetic, and how they index an axis of extent 1. So records outlive a change in how the
 //! importer writes an activation, say.
 
+use std::cell::LazyCell;
+
 use tunesmith_ir::{Axis, Index, ReduceOp, Stage, TensorId, language};
 use tunesmith_store::TaskText;
 
@@ -25,9 +27,11 @@ type StoredTensor = (String, Vec<i64>, Option<String>);
 type TensorRead = (StoredTensor, Vec<Index>);
 
 impl LoopSignature {
-    /// Whether both tasks have a signature, and it is the same.
-    pub fn is_shared(first: &TaskText, second: &TaskText) -> bool {
-        Self::of(first).is_some_and(|signature| Some(signature) == Self::of(second))
+    /// A test of whether another task has the same signature as this one.
+    pub fn matcher(task: &TaskText) -> impl Fn(&TaskText) -> bool {
+        // The task is parsed once at most, and not at all if nothing is compared with it.
+        let signature = LazyCell::new(|| Self::of(task));
+        move |other| signature.is_some() && *signature == Self::of(other)
     }
 
     /// Returns `None` if the text does not parse, or if the task has no reduction. Such a task is

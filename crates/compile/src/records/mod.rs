@@ -257,13 +257,12 @@ impl Records {
     /// The hashes of the other stored tasks with the same loop signature.
     fn same_loops(&self, key: &Key, task: &Task) -> Result<Vec<String>> {
         let (text, mut same_loops) = (task_text(task), Vec::new());
+        let has_same_loops = LoopSignature::matcher(&text);
         for store in &self.stores {
             let others = store
                 .query(|database| database.tasks_with(LoopSignature::search_text(&text)))?
                 .into_iter();
-            let alike = others.filter(|(hash, other)| {
-                *hash != key.task && LoopSignature::is_shared(&text, other)
-            });
+            let alike = others.filter(|(hash, other)| *hash != key.task && has_same_loops(other));
             same_loops.extend(alike.map(|(hash, _)| hash));
         }
         Ok(same_loops)

@@ -20,12 +20,13 @@ static RECORDS: LazyLock<Vec<Record>> = LazyLock::new(|| {
 /// key's thread count.
 pub fn winners(key: &Key, text: &TaskText) -> Vec<StoredSchedule> {
     let search_text = LoopSignature::search_text(text);
+    let has_same_loops = LoopSignature::matcher(text);
     let mut found = Vec::from_iter(RECORDS.iter().filter(|record| {
         record.isa == key.isa
             && record.expression.contains(search_text)
             && Similarity::between(&key.device, &record.device) <= Similarity::Architecture
             && !is_omitted("shipped")
-            && LoopSignature::is_shared(text, &task_text_of(record))
+            && has_same_loops(&task_text_of(record))
     }));
     found.sort_by_key(|record| thread_gap(key.threads, record.threads as usize));
     let winners = found.into_iter().filter_map(|record| {
@@ -95,7 +96,7 @@ mod tests {
                 assert!(
                     !RECORDS
                         .iter()
-                        .any(|record| LoopSignature::is_shared(&text, &task_text_of(record))),
+                        .any(|record| LoopSignature::matcher(&text)(&task_text_of(record))),
                     "{name}"
                 );
             }
