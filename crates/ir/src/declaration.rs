@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::DType;
+use crate::{DType, Shape, Size};
 
 /// A position in [`Func::tensors`](crate::Func::tensors).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,12 +23,12 @@ pub enum Role {
 pub struct TensorDecl {
     pub name: String,
     pub dtype: DType,
-    pub shape: Vec<i64>,
+    pub shape: Vec<Size>,
     pub role: Role,
 }
 
 impl TensorDecl {
-    pub fn elements(&self) -> i64 {
-        self.shape.iter().product()
+    pub fn elements(&self) -> Size {
+        self.shape.elements()
     }
 }

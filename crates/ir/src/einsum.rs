@@ -88,8 +88,8 @@ impl Einsum {
             labels.iter().zip(*shape).map(subscript).collect()
         };
         let index = |&(label, extent): &(AxisLabel, i64)| match label {
-            AxisLabel::Batch(position) => Axis { name: format!("batch{}", -position), extent },
-            AxisLabel::Letter(letter) => Axis { name: letter.into(), extent },
+            AxisLabel::Batch(position) => Axis::new(format!("batch{}", -position), extent),
+            AxisLabel::Letter(letter) => Axis::new(letter, extent),
         };
         Ok(Self {
             indices: extents.iter().map(index).collect(),

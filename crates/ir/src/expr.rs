@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, DType, Index, ReduceOp, Scalar, TensorDecl, TensorId, UnaryOp, Var};
+use crate::{BinaryOp, DType, Index, ReduceOp, Scalar, Size, TensorDecl, TensorId, UnaryOp, Var};
 
 /// A read of one element of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,6 +51,26 @@ impl Expr {
     /// A literal in the given type.
     pub fn number(dtype: DType, value: f64) -> Self {
         Self::Const(Scalar::from_float(dtype, value))
+    }
+
+    /// A size as an `i64` value.
+    pub fn size(size: impl Into<Size>) -> Self {
+        let size = size.into();
+        size.fixed().map_or_else(|| Self::Index(size.into()), |n| Self::Const(Scalar::I64(n)))
+    }
+
+    /// The size that the expression is, if it is an `i64` that depends on no variable or tensor.
+    pub fn as_size(&self) -> Option<Size> {
+        match self {
+            Self::Const(Scalar::I64(number)) => Some((*number).into()),
+            Self::Index(index) => index.as_size(),
+            _ => None,
+        }
+    }
+
+    /// Whether any index in the tree has an open size.
+    pub fn is_open(&self) -> bool {
+        self.any(&|node| node.indices().iter().any(Index::is_open))
     }
 
     pub fn read(tensor: TensorId, subscripts: Vec<Index>) -> Self {

@@ -1,11 +1,12 @@
-//! Counts an operator's arithmetic.
+//! Counts an operator's arithmetic. Open sizes count as their typical values.
 
 use crate::{Atom, BinaryOp, Expr, Func, Stage};
 
 impl Func {
     /// The number of operations plus stores in one call, which estimates the interpreter's cost.
     pub fn work(&self) -> f64 {
-        let stores = self.stages.iter().map(|stage| self.tensor(stage.output).elements() as f64);
+        let stores =
+            self.stages.iter().map(|stage| self.tensor(stage.output).elements().typical() as f64);
         self.flops() + stores.sum::<f64>()
     }
 
@@ -13,7 +14,7 @@ impl Func {
     /// one. Reads, casts and index arithmetic are free, and so are the terms of a reduction that a
     /// test like `i % 2 == 0` masks out.
     pub fn flops(&self) -> f64 {
-        let elements = |stage: &Stage| self.tensor(stage.output).elements() as f64;
+        let elements = |stage: &Stage| self.tensor(stage.output).elements().typical() as f64;
         self.stages.iter().map(|stage| elements(stage) * count_operations(&stage.body, stage)).sum()
     }
 }
@@ -28,7 +29,8 @@ fn count_operations(expr: &Expr, stage: &Stage) -> f64 {
             inside + 1.0
         }
         Expr::Reduce(_, vars, term) => {
-            let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent as f64).product();
+            let terms: f64 =
+                vars.iter().map(|var| stage.axes[var.0].extent.typical() as f64).product();
             (inside + 1.0) * terms / remainder_period(term)
         }
         _ => inside,

@@ -2,13 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Expr, Interval, Numerics, Role, TensorDecl, TensorId, Var};
+use crate::{DType, Expr, Interval, Numerics, Role, Shape, Size, TensorDecl, TensorId, Var, sizes};
 
 /// An index that runs over `0..extent`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Axis {
     pub name: String,
-    pub extent: i64,
+    pub extent: Size,
+}
+
+impl Axis {
+    pub fn new(name: impl Into<String>, extent: impl Into<Size>) -> Self {
+        Self { name: name.into(), extent: extent.into() }
+    }
 }
 
 /// The definition of one tensor.
@@ -36,10 +42,16 @@ impl Stage {
         self.body.any(&|node| matches!(node, Expr::Lookup(..)))
     }
 
+    /// Whether an axis or an index has an open size. Such a stage cannot be computed at load, even
+    /// if it reads only constants.
+    pub fn is_open(&self) -> bool {
+        self.axes.iter().any(|axis| axis.extent.is_open()) || self.body.is_open()
+    }
+
     /// Adds an axis named `name`, with a number appended if that name is taken.
-    pub fn add_axis(&mut self, name: &str, extent: i64) -> Var {
+    pub fn add_axis(&mut self, name: &str, extent: impl Into<Size>) -> Var {
         let name = unused_name(name, |name| self.axes.iter().any(|axis| axis.name == name));
-        self.axes.push(Axis { name, extent });
+        self.axes.push(Axis::new(name, extent));
         Var(self.axes.len() - 1)
     }
 }
@@ -60,7 +72,7 @@ pub struct Func {
 
 impl Func {
     /// A function that copies its one input.
-    pub fn copy(dtype: DType, shape: &[i64]) -> Self {
+    pub fn copy(dtype: DType, shape: &[impl Into<Size> + Copy]) -> Self {
         let mut func = Self { name: "Identity".into(), ..Self::default() };
         let source = func.declare("X", dtype, shape, Role::Input);
         func.outputs = vec![func.define_copy("Y", source)];
@@ -98,6 +110,11 @@ impl Func {
         self.stages.iter().any(Stage::has_lookup)
     }
 
+    /// Whether any shape, axis or index has an open size.
+    pub fn is_open(&self) -> bool {
+        self.tensors.iter().any(|t| t.shape.is_open()) || self.stages.iter().any(Stage::is_open)
+    }
+
     /// Extracts one stage as a function. Also returns the id in `self` of each of its arguments.
     pub fn stage_alone(&self, stage: &Stage) -> (Self, Vec<TensorId>) {
         let mut func = Self { name: self.name.clone(), numerics: self.numerics, ..Self::default() };
@@ -118,15 +135,21 @@ impl Func {
     }
 
     /// Declares a tensor named `name`, with a number appended if that name is taken.
-    pub fn declare(&mut self, name: &str, dtype: DType, shape: &[i64], role: Role) -> TensorId {
+    pub fn declare(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[impl Into<Size> + Copy],
+        role: Role,
+    ) -> TensorId {
         let name = unused_name(name, |name| self.find(name).is_some());
-        self.tensors.push(TensorDecl { name, dtype, shape: shape.to_vec(), role });
+        self.tensors.push(TensorDecl { name, dtype, shape: sizes(shape), role });
         TensorId(self.tensors.len() - 1)
     }
 
     /// Appends a stage. The first `rank` of `axes` are those of the new tensor.
     pub fn define(&mut self, name: &str, rank: usize, axes: Vec<Axis>, body: Expr) -> TensorId {
-        let shape: Vec<i64> = axes[..rank].iter().map(|axis| axis.extent).collect();
+        let shape: Vec<Size> = axes[..rank].iter().map(|axis| axis.extent).collect();
         let output = self.declare(name, body.dtype(&self.tensors), &shape, Role::Computed);
         self.stages.push(Stage { output, axes, body });
         output

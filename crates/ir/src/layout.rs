@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, Interval};
+use crate::{Index, Interval, Size};
 
 /// One dimension of the buffer. Moving by one along it moves by `step` along the tensor's `axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -77,32 +77,37 @@ impl Layout {
         larger.map(|p| p.step).min()
     }
 
-    fn extent(&self, piece: Piece, shape: &[i64]) -> i64 {
-        let span = self.block_around(piece).unwrap_or(shape[piece.axis]);
-        if piece.step == 1 { span } else { span.saturating_add(piece.step - 1) / piece.step }
+    fn extent(&self, piece: Piece, shape: &[impl Into<Size> + Copy]) -> Size {
+        let span = self.block_around(piece).map_or(shape[piece.axis].into(), Size::from);
+        if piece.step == 1 { span } else { span.div_ceil(piece.step) }
     }
 
     /// The elements that a buffer needs, padding included.
-    pub fn elements(&self, shape: &[i64]) -> i64 {
-        self.0.iter().fold(1, |count, &piece| count.saturating_mul(self.extent(piece, shape)))
+    pub fn elements(&self, shape: &[impl Into<Size> + Copy]) -> Size {
+        self.0.iter().map(|&piece| self.extent(piece, shape)).product()
     }
 
     /// The offset, in elements, of the element at `subscripts`, which must be in bounds.
-    pub fn offset(&self, shape: &[i64], subscripts: &[Index], ranges: &[Interval]) -> Index {
-        let (mut offset, mut stride) = (Index::default(), 1i64);
+    pub fn offset(
+        &self,
+        shape: &[impl Into<Size> + Copy],
+        subscripts: &[Index],
+        ranges: &[Interval],
+    ) -> Index {
+        let (mut offset, mut stride) = (Index::default(), Size::new(1));
         for &piece in self.0.iter().rev() {
             let extent = self.extent(piece, shape);
             let subscript = &subscripts[piece.axis];
             match (piece.step, self.block_around(piece)) {
-                (1, None) => offset.add_scaled(subscript, stride),
-                (1, Some(_)) => offset.add_scaled(&subscript.mod_floor(extent, ranges), stride),
-                (step, None) => offset.add_scaled(&subscript.div_floor(step, ranges), stride),
+                (1, None) => offset.add_multiple(subscript, stride),
+                (1, Some(_)) => offset.add_multiple(&subscript.mod_floor(extent, ranges), stride),
+                (step, None) => offset.add_multiple(&subscript.div_floor(step, ranges), stride),
                 (step, Some(_)) => {
                     let digit = subscript.div_floor(step, ranges).mod_floor(extent, ranges);
-                    offset.add_scaled(&digit, stride);
+                    offset.add_multiple(&digit, stride);
                 }
             }
-            stride = stride.saturating_mul(extent);
+            stride *= extent;
         }
         offset.rejoin(ranges);
         offset
@@ -111,7 +116,7 @@ impl Layout {
     /// Like [`Layout::offset`], for constant subscripts.
     pub fn position(&self, shape: &[i64], subscripts: &[i64]) -> i64 {
         self.0.iter().fold(0, |position, &piece| {
-            let extent = self.extent(piece, shape);
+            let extent = self.extent(piece, shape).typical();
             position * extent + subscripts[piece.axis] / piece.step % extent
         })
     }

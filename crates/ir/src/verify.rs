@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::{Atom, DType, Expr, Func, Index, Interval, Read, Role, Stage, TensorId, Var};
+use crate::{
+    Atom, DType, Expr, Func, Index, Interval, Read, Role, Shape, Size, Stage, TensorId, Var,
+};
 
 /// The most elements in a tensor or iterations in a stage, and the largest value of an index.
 pub(crate) const MAX_COUNT: i64 = 1 << 48;
@@ -62,7 +64,7 @@ pub(crate) fn check_shape(shape: &[i64]) -> Check {
 /// A bound on every partial sum of the index, in whatever order its terms are added.
 pub(crate) fn magnitude(index: &Index, ranges: &[Interval]) -> i64 {
     index.terms().iter().fold(index.constant().saturating_abs(), |sum, (atom, factor)| {
-        let Interval { lo, hi } = atom.bounds(ranges);
+        let [lo, hi] = Index::from(atom.clone()).span(ranges).map(Size::typical);
         let largest = lo.saturating_abs().max(hi.saturating_abs()).max(1);
         sum.saturating_add(largest.saturating_mul(factor.saturating_abs()))
     })
@@ -70,12 +72,13 @@ pub(crate) fn magnitude(index: &Index, ranges: &[Interval]) -> i64 {
 
 impl Func {
     /// Checks what the fields' docs promise, the types of operands, that reads without a fill stay
-    /// inside their tensors, and that all sizes are far from overflow.
+    /// inside their tensors, and that all sizes are far from overflow. An open size is held
+    /// to those limits at its typical value, and a plan checks it again in each call.
     pub fn verify(&self) -> Result<(), VerifyError> {
         let mut names = HashSet::new();
         for tensor in &self.tensors {
             check_name(&tensor.name, &mut names).map_err(at(&tensor.name))?;
-            check_shape(&tensor.shape).map_err(at(&tensor.name))?;
+            check_shape(&tensor.shape.typical()).map_err(at(&tensor.name))?;
         }
         let mut ready: Vec<bool> = self.tensors.iter().map(|t| t.role != Role::Computed).collect();
         for stage in &self.stages {
@@ -113,11 +116,12 @@ impl Func {
             let name = axis.name.as_str();
             check_name(name, &mut names)?;
             require!(!matches!(name, "inf" | "nan" | "true" | "false"), "`{name}` is a literal");
-            require!((1..=MAX_COUNT).contains(&axis.extent), "`{name}` has extent {}", axis.extent);
+            let extent = axis.extent;
+            require!((1..=MAX_COUNT).contains(&extent.typical()), "`{name}` has extent {extent}");
         }
         let output = self.tensor(stage.output);
         let rank = output.shape.len();
-        let extents: Vec<i64> = stage.axes.iter().take(rank).map(|axis| axis.extent).collect();
+        let extents: Vec<Size> = stage.axes.iter().take(rank).map(|axis| axis.extent).collect();
         require!(extents == output.shape, "the axes {extents:?} are not {:?}", output.shape);
 
         let mut scopes = vec![VarScope::Inside; rank];
@@ -250,29 +254,35 @@ impl StageVerifier<'_> {
     fn iterations(&self) -> i64 {
         let axes = self.stage.axes.iter().zip(&self.scopes);
         axes.filter(|(_, scope)| **scope == VarScope::Inside)
-            .fold(1, |count, (axis, _)| count.saturating_mul(axis.extent))
+            .fold(1, |count, (axis, _)| count.saturating_mul(axis.extent.typical()))
     }
 
     fn index(&mut self, index: &Index, depth: usize) -> Check {
-        for (atom, _) in index.terms() {
-            self.count_node(depth)?;
-            match atom {
-                Atom::Var(var) => {
-                    let bound = self.scope(*var)? == VarScope::Inside;
-                    require!(bound, "`{}` is used outside its scope", self.stage.name_of(*var));
-                }
-                Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) => {
-                    require!((1..=MAX_COUNT).contains(divisor), "an index divides by {divisor}");
-                    self.index(inner, depth + 1)?;
-                }
-                Atom::Min(a, b) | Atom::Max(a, b) => {
-                    self.index(a, depth + 1)?;
-                    self.index(b, depth + 1)?;
-                }
-            }
-        }
+        index.terms().iter().try_for_each(|(atom, _)| self.atom(atom, depth))?;
         require!(magnitude(index, &self.ranges) <= MAX_COUNT, "an index can exceed 2^48");
         Ok(())
+    }
+
+    fn atom(&mut self, atom: &Atom, depth: usize) -> Check {
+        self.count_node(depth)?;
+        match atom {
+            Atom::Var(var) => {
+                let bound = self.scope(*var)? == VarScope::Inside;
+                require!(bound, "`{}` is used outside its scope", self.stage.name_of(*var));
+                Ok(())
+            }
+            Atom::Div(inner, divisor) | Atom::Mod(inner, divisor) => {
+                require!((1..=MAX_COUNT).contains(divisor), "an index divides by {divisor}");
+                self.index(inner, depth + 1)
+            }
+            Atom::OpenDiv(inner, _) | Atom::OpenMod(inner, _) => self.index(inner, depth + 1),
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                self.index(a, depth + 1)?;
+                self.index(b, depth + 1)
+            }
+            Atom::Times(atom, _) => self.atom(atom, depth + 1),
+            Atom::Size(_) => Ok(()),
+        }
     }
 
     fn read(&self, read: &Read) -> Check<DType> {
@@ -284,12 +294,13 @@ impl StageVerifier<'_> {
         require!(read.fill.is_none_or(|f| f.dtype() == dtype), "a fill of `{name}` is not {dtype}");
         let mut offset = 0i64;
         for (axis, (subscript, &extent)) in read.subscripts.iter().zip(&tensor.shape).enumerate() {
-            let bounds @ Interval { lo, hi } = subscript.bounds(&self.ranges);
-            require!(
-                read.fill.is_some() || Interval::below(extent).covers(bounds),
-                "axis {axis} of `{name}` has extent {extent} but is read from {lo} to {hi}"
-            );
-            offset = offset.saturating_mul(extent);
+            if read.fill.is_none() && !subscript.is_below(extent, &self.ranges) {
+                let [lo, hi] = subscript.span(&self.ranges);
+                return Err(format!(
+                    "axis {axis} of `{name}` has extent {extent} but is read from {lo} to {hi}"
+                ));
+            }
+            offset = offset.saturating_mul(extent.typical());
             offset = offset.saturating_add(magnitude(subscript, &self.ranges));
         }
         require!(offset <= MAX_OFFSET, "a read strays too far outside `{name}`");

@@ -5,7 +5,7 @@ mod verify;
 
 use std::sync::Arc;
 
-use crate::{DType, Func, Layout, Role, Tensor, TensorDecl};
+use crate::{DType, Func, Layout, Role, Size, Tensor, TensorDecl, sizes};
 
 /// A position in [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -17,7 +17,7 @@ pub struct Value {
     /// The name from the model file, which need not be an identifier.
     pub name: String,
     pub dtype: DType,
-    pub shape: Vec<i64>,
+    pub shape: Vec<Size>,
     /// The graph's inputs, outputs and weights are always row-major.
     pub layout: Layout,
     /// The elements of a weight.
@@ -94,9 +94,14 @@ impl Graph {
     }
 
     /// Adds a row-major value with no data.
-    pub fn add_value(&mut self, name: &str, dtype: DType, shape: &[i64]) -> ValueId {
+    pub fn add_value(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[impl Into<Size> + Copy],
+    ) -> ValueId {
         let (name, layout) = (name.to_owned(), Layout::row_major(shape.len()));
-        self.values.push(Value { name, dtype, shape: shape.to_vec(), layout, data: None });
+        self.values.push(Value { name, dtype, shape: sizes(shape), layout, data: None });
         ValueId(self.values.len() - 1)
     }
 

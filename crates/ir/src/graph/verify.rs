@@ -69,7 +69,7 @@ fn check_value(value: &Value) -> Check {
     value.layout.check(value.shape.len())?;
     if let Some(data) = &value.data {
         let (dtype, shape) = (data.dtype(), data.shape());
-        require!(dtype == value.dtype && shape == value.shape, "its data is {dtype}{shape:?}");
+        require!(dtype == value.dtype && value.shape == shape, "its data is {dtype}{shape:?}");
         require!(value.layout.is_row_major(), "a weight must be row-major");
     }
     Ok(())

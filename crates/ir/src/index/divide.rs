@@ -4,14 +4,32 @@
 //! the address `(c / 8) * 392 + c % 8` simplifies to `392*co + ci`.
 
 use super::{Atom, Index, Interval};
+use crate::Size;
 
-pub(super) fn gcd(a: i64, b: i64) -> i64 {
+pub(crate) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
 impl Index {
     /// `self / divisor`, rounded down. The divisor must be positive.
-    pub fn div_floor(&self, divisor: i64, ranges: &[Interval]) -> Self {
+    pub fn div_floor(&self, divisor: impl Into<Size>, ranges: &[Interval]) -> Self {
+        let divisor = divisor.into();
+        match divisor.fixed().filter(|_| !self.is_open()) {
+            Some(number) => self.quotient(number, ranges),
+            None => self.open_quotient(divisor, ranges),
+        }
+    }
+
+    /// `self % divisor`, never negative. The divisor must be positive.
+    pub fn mod_floor(&self, divisor: impl Into<Size>, ranges: &[Interval]) -> Self {
+        let divisor = divisor.into();
+        match divisor.fixed().filter(|_| !self.is_open()) {
+            Some(number) => self.remainder(number, ranges),
+            None => self.open_remainder(divisor, ranges),
+        }
+    }
+
+    fn quotient(&self, divisor: i64, ranges: &[Interval]) -> Self {
         let (whole, rest) = self.split_multiples(divisor, ranges);
         if Interval::below(divisor).covers(rest.bounds(ranges)) {
             return whole;
@@ -28,8 +46,7 @@ impl Index {
         whole + Atom::Div(rest.into(), divisor)
     }
 
-    /// `self % divisor`, never negative. The divisor must be positive.
-    pub fn mod_floor(&self, divisor: i64, ranges: &[Interval]) -> Self {
+    fn remainder(&self, divisor: i64, ranges: &[Interval]) -> Self {
         let (_, rest) = self.split_multiples(divisor, ranges);
         if Interval::below(divisor).covers(rest.bounds(ranges)) {
             return rest;
@@ -56,7 +73,10 @@ impl Index {
                 rest.terms.push((atom.clone(), *factor));
             }
         }
-        whole.constant = rest.bounds(ranges).lo.div_euclid(divisor);
+        // Under an open range, the lower bound may not be a number.
+        let lowest = rest.fixed_bounds(ranges).map(|bounds| bounds.lo);
+        let lowest = lowest.or_else(|| rest.span(ranges)[0].fixed());
+        whole.constant = lowest.unwrap_or(rest.constant).div_euclid(divisor);
         rest.constant = rest.constant.saturating_sub(whole.constant.saturating_mul(divisor));
         (whole, rest)
     }
@@ -74,6 +94,9 @@ impl Index {
 
     /// Turns each `d * (x / d) + x % d` back into `x`.
     pub(crate) fn rejoin(&mut self, ranges: &[Interval]) {
+        if self.is_open() {
+            return self.rejoin_open(ranges);
+        }
         while let Some(change) = self.terms.iter().find_map(|term| self.rejoin_delta(term, ranges))
         {
             self.add_scaled(&change, 1);

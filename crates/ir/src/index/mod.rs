@@ -1,6 +1,8 @@
 //! Integer expressions over loop indices: subscripts, addresses, bounds and guards.
 
 mod divide;
+mod open;
+mod open_divide;
 mod print;
 
 use std::ops::{Add, Mul, Neg, Sub};
@@ -8,6 +10,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
+
+use crate::{OpenSize, Size};
+pub(crate) use divide::gcd;
 
 /// An index variable: a position in its owner's table of axes or loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,28 +23,59 @@ pub struct Var(pub usize);
 pub struct Interval {
     pub lo: i64,
     pub hi: i64,
+    /// An open size that the integers also stay below. Then `hi` is reached only in some calls.
+    limit: Option<OpenSize>,
 }
 
 impl Interval {
+    pub const fn new(lo: i64, hi: i64) -> Self {
+        Self { lo, hi, limit: None }
+    }
+
     pub fn point(value: i64) -> Self {
-        Self { lo: value, hi: value }
+        Self::new(value, value)
     }
 
     /// The values of an index with this extent.
-    pub fn below(extent: i64) -> Self {
-        Self { lo: 0, hi: extent - 1 }
+    pub fn below(extent: impl Into<Size>) -> Self {
+        let extent = extent.into();
+        Self { lo: 0, hi: extent.most() - 1, limit: extent.open() }
     }
 
+    /// The most integers that the interval has in any call.
     pub fn count(self) -> i64 {
         self.hi.saturating_sub(self.lo).saturating_add(1)
     }
 
+    /// The number of integers in the interval.
+    pub fn extent(self) -> Size {
+        let [lo, hi] = self.span();
+        hi - lo + 1
+    }
+
+    /// The first and the last integer.
+    pub fn span(self) -> [Size; 2] {
+        let last = match self.limit.map(Size::from) {
+            Some(limit) if self.hi < limit.most() - 1 => (limit - 1).min(self.hi),
+            Some(limit) => limit - 1,
+            None => self.hi.into(),
+        };
+        [self.lo.into(), last]
+    }
+
+    /// Whether it holds all of `other` in every call.
     pub fn covers(self, other: Self) -> bool {
-        self.lo <= other.lo && other.hi <= self.hi
+        let is_below = |limit: OpenSize| other.hi < Size::from(limit).least();
+        self.lo <= other.lo && other.hi <= self.hi && self.limit.is_none_or(is_below)
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        let limit = self.limit.or(other.limit);
+        Self { lo: self.lo.max(other.lo), hi: self.hi.min(other.hi), limit }
     }
 
     pub fn hull(self, other: Self) -> Self {
-        Self { lo: self.lo.min(other.lo), hi: self.hi.max(other.hi) }
+        Self::new(self.lo.min(other.lo), self.hi.max(other.hi))
     }
 }
 
@@ -52,6 +88,12 @@ pub enum Atom {
     Mod(Arc<Index>, i64),
     Min(Arc<Index>, Arc<Index>),
     Max(Arc<Index>, Arc<Index>),
+    OpenDiv(Arc<Index>, OpenSize),
+    OpenMod(Arc<Index>, OpenSize),
+    /// One of the atoms above times a size, which is a product of [factors](crate::Factor).
+    Times(Arc<Atom>, OpenSize),
+    /// Such a size alone.
+    Size(OpenSize),
 }
 
 impl Atom {
@@ -60,31 +102,46 @@ impl Atom {
         match self {
             Self::Var(var) => test(*var),
             Self::Div(inner, _) | Self::Mod(inner, _) => inner.any_var(test),
+            Self::OpenDiv(inner, _) | Self::OpenMod(inner, _) => inner.any_var(test),
+            Self::Times(atom, _) => atom.any_var(test),
+            Self::Size(_) => false,
             Self::Min(a, b) | Self::Max(a, b) => a.any_var(test) || b.any_var(test),
         }
     }
 
     pub fn bounds(&self, ranges: &[Interval]) -> Interval {
+        self.fixed_bounds(ranges).unwrap_or_else(|| around(self.span(ranges)))
+    }
+
+    /// The bounds, unless they involve an open size.
+    #[inline]
+    fn fixed_bounds(&self, ranges: &[Interval]) -> Option<Interval> {
         match self {
-            Self::Var(var) => ranges[var.0],
+            Self::Var(var) => Some(ranges[var.0]).filter(|range| range.limit.is_none()),
             Self::Div(inner, divisor) => {
-                let Interval { lo, hi } = inner.bounds(ranges);
-                Interval { lo: lo.div_euclid(*divisor), hi: hi.div_euclid(*divisor) }
+                let Interval { lo, hi, .. } = inner.fixed_bounds(ranges)?;
+                Some(Interval::new(lo.div_euclid(*divisor), hi.div_euclid(*divisor)))
             }
-            Self::Mod(_, divisor) => Interval::below(*divisor),
+            Self::Mod(_, divisor) => Some(Interval::below(*divisor)),
             Self::Min(a, b) => {
-                let (a, b) = (a.bounds(ranges), b.bounds(ranges));
-                Interval { lo: a.lo.min(b.lo), hi: a.hi.min(b.hi) }
+                let (a, b) = (a.fixed_bounds(ranges)?, b.fixed_bounds(ranges)?);
+                Some(Interval::new(a.lo.min(b.lo), a.hi.min(b.hi)))
             }
             Self::Max(a, b) => {
-                let (a, b) = (a.bounds(ranges), b.bounds(ranges));
-                Interval { lo: a.lo.max(b.lo), hi: a.hi.max(b.hi) }
+                let (a, b) = (a.fixed_bounds(ranges)?, b.fixed_bounds(ranges)?);
+                Some(Interval::new(a.lo.max(b.lo), a.hi.max(b.hi)))
             }
+            Self::OpenDiv(..) | Self::OpenMod(..) | Self::Times(..) | Self::Size(_) => None,
         }
     }
 
     fn eval(&self, values: &[i64]) -> i64 {
+        let typical = |size: &OpenSize| Size::from(*size).typical();
         match self {
+            Self::OpenDiv(inner, divisor) => inner.eval(values).div_euclid(typical(divisor)),
+            Self::OpenMod(inner, divisor) => inner.eval(values).rem_euclid(typical(divisor)),
+            Self::Times(atom, size) => atom.eval(values) * typical(size),
+            Self::Size(size) => typical(size),
             Self::Var(var) => values[var.0],
             Self::Div(inner, divisor) => inner.eval(values).div_euclid(*divisor),
             Self::Mod(inner, divisor) => inner.eval(values).rem_euclid(*divisor),
@@ -92,6 +149,11 @@ impl Atom {
             Self::Max(a, b) => a.eval(values).max(b.eval(values)),
         }
     }
+}
+
+/// The numbers that a span stays within in every call.
+fn around([lo, hi]: [Size; 2]) -> Interval {
+    Interval::new(lo.least(), hi.most())
 }
 
 /// A sum of atoms times constants, plus a constant.
@@ -135,7 +197,7 @@ impl Index {
     }
 
     /// The change in the index per step of `var`, or `None` if `var` is inside a division,
-    /// remainder, minimum or maximum.
+    /// remainder, minimum or maximum, or if the change is an open size.
     pub fn stride(&self, var: Var) -> Option<i64> {
         let is_nonlinear =
             |atom: &Atom| !matches!(atom, Atom::Var(_)) && atom.any_var(&mut |v| v == var);
@@ -176,18 +238,24 @@ impl Index {
 
     /// The greatest common divisor of the coefficients; 0 for a constant.
     pub fn step(&self) -> i64 {
-        self.terms.iter().fold(0, |step, (_, factor)| divide::gcd(step, *factor))
+        self.terms.iter().fold(0, |step, (_, factor)| gcd(step, *factor))
     }
 
     /// An interval that holds every value; exact when no variable appears twice.
     pub fn bounds(&self, ranges: &[Interval]) -> Interval {
-        self.terms.iter().fold(Interval::point(self.constant), |sum, (atom, factor)| {
-            let Interval { lo, hi } = atom.bounds(ranges);
+        self.fixed_bounds(ranges).unwrap_or_else(|| around(self.span(ranges)))
+    }
+
+    /// The bounds, unless they involve an open size.
+    fn fixed_bounds(&self, ranges: &[Interval]) -> Option<Interval> {
+        self.terms.iter().try_fold(Interval::point(self.constant), |sum, (atom, factor)| {
+            let Interval { lo, hi, .. } = atom.fixed_bounds(ranges)?;
             let (a, b) = (lo.saturating_mul(*factor), hi.saturating_mul(*factor));
-            Interval { lo: sum.lo.saturating_add(a.min(b)), hi: sum.hi.saturating_add(a.max(b)) }
+            Some(Interval::new(sum.lo.saturating_add(a.min(b)), sum.hi.saturating_add(a.max(b))))
         })
     }
 
+    /// The value for these values of the variables. An open size has its typical value.
     pub fn eval(&self, values: &[i64]) -> i64 {
         self.terms
             .iter()
@@ -234,6 +302,9 @@ impl Index {
     }
 
     pub fn min_with(self, other: Self, ranges: &[Interval]) -> Self {
+        if let Some((a, b)) = self.both_sizes(&other) {
+            return a.min(b).into();
+        }
         match (self.clone() - other.clone()).bounds(ranges) {
             gap if gap.hi <= 0 => self,
             gap if gap.lo >= 0 => other,
@@ -241,7 +312,15 @@ impl Index {
         }
     }
 
+    /// The two as sizes, if one is open and neither has a variable.
+    fn both_sizes(&self, other: &Self) -> Option<(Size, Size)> {
+        (self.is_open() || other.is_open()).then(|| self.as_size().zip(other.as_size()))?
+    }
+
     pub fn max_with(self, other: Self, ranges: &[Interval]) -> Self {
+        if let Some((a, b)) = self.both_sizes(&other) {
+            return a.max(b).into();
+        }
         match (self.clone() - other.clone()).bounds(ranges) {
             gap if gap.lo >= 0 => self,
             gap if gap.hi <= 0 => other,
@@ -251,7 +330,7 @@ impl Index {
 
     /// Replaces every variable. `ranges` describes the variables of the replacements.
     pub fn substitute(&self, replace: &impl Fn(Var) -> Self, ranges: &[Interval]) -> Self {
-        self.rebuild(&|sum, var, factor| sum.add_scaled(&replace(var), factor), ranges)
+        self.rebuild(&|sum, var, factor| sum.add_scaled(&replace(var), factor), &|n| n, ranges)
     }
 
     /// Like [`substitute`](Self::substitute), but borrows the replacements, and keeps a variable
@@ -265,14 +344,21 @@ impl Index {
             Some(value) => sum.add_scaled(value, factor),
             None => sum.add_term(&Atom::Var(var), factor),
         };
-        self.rebuild(&add, ranges)
+        self.rebuild(&add, &|size| size, ranges)
     }
 
-    /// Builds the sum anew. `add` adds a multiple of what a variable stands for.
-    fn rebuild(&self, add: &impl Fn(&mut Self, Var, i64), ranges: &[Interval]) -> Self {
+    /// Builds the sum anew. `add` adds a multiple of what a variable stands for, and `resize` gives
+    /// what an open size stands for.
+    fn rebuild(
+        &self,
+        add: &impl Fn(&mut Self, Var, i64),
+        resize: &impl Fn(Size) -> Size,
+        ranges: &[Interval],
+    ) -> Self {
         let mut sum = Self::from(self.constant);
         for (atom, factor) in &self.terms {
-            let inside = |inner: &Self| inner.rebuild(add, ranges);
+            let inside = |inner: &Self| inner.rebuild(add, resize, ranges);
+            let size = |size: &OpenSize| resize((*size).into());
             let replaced = match atom {
                 Atom::Var(var) => {
                     add(&mut sum, *var, *factor);
@@ -282,6 +368,10 @@ impl Index {
                 Atom::Mod(inner, divisor) => inside(inner).mod_floor(*divisor, ranges),
                 Atom::Min(a, b) => inside(a).min_with(inside(b), ranges),
                 Atom::Max(a, b) => inside(a).max_with(inside(b), ranges),
+                Atom::OpenDiv(inner, divisor) => inside(inner).div_floor(size(divisor), ranges),
+                Atom::OpenMod(inner, divisor) => inside(inner).mod_floor(size(divisor), ranges),
+                Atom::Times(atom, times) => inside(&Atom::clone(atom).into()) * size(times),
+                Atom::Size(alone) => size(alone).into(),
             };
             sum.add_scaled(&replaced, *factor);
         }
@@ -292,7 +382,7 @@ impl Index {
     /// Replaces each variable that has only one possible value with that value, and simplifies.
     pub fn simplify(&self, ranges: &[Interval]) -> Self {
         let known = |var: Var| match ranges[var.0] {
-            Interval { lo, hi } if lo == hi => lo.into(),
+            Interval { lo, hi, .. } if lo == hi => lo.into(),
             _ => var.into(),
         };
         self.substitute(&known, ranges)
@@ -336,9 +426,15 @@ impl<T: Into<Index>> Sub<T> for Index {
     }
 }
 
-impl Mul<i64> for Index {
+impl<T: Into<Size>> Mul<T> for Index {
     type Output = Self;
-    fn mul(mut self, factor: i64) -> Self {
+    fn mul(mut self, factor: T) -> Self {
+        let size = factor.into();
+        let Some(factor) = size.fixed() else {
+            let mut product = Self::default();
+            product.add_multiple(&self, size);
+            return product;
+        };
         if factor == 0 {
             return Self::default();
         }

@@ -1,6 +1,7 @@
 //! The text form of an index, as the `.te` language writes subscripts.
 
 use super::{Atom, Index, Var};
+use crate::{OpenSize, Size};
 
 impl Index {
     /// The index as text, with variables named by `name`.
@@ -10,7 +11,7 @@ impl Index {
             let bare = *factor == 1 || (*factor == -1 && !text.is_empty());
             push_sign(&mut text, *factor);
             let mut shown = atom.render(name);
-            if !bare && matches!(atom, Atom::Div(..) | Atom::Mod(..)) {
+            if !bare && (atom.as_quotient().is_some() || atom.as_remainder().is_some()) {
                 shown = format!("({shown})");
             }
             if factor.unsigned_abs() != 1 {
@@ -41,10 +42,17 @@ impl Atom {
             Some(var) => name(var).to_owned(),
             None => format!("({})", inner.render(name)),
         };
+        let factor = |size: &OpenSize| Size::from(*size).as_operand();
         match self {
             Self::Var(var) => name(*var).to_owned(),
             Self::Div(inner, divisor) => format!("{} / {divisor}", operand(inner)),
             Self::Mod(inner, divisor) => format!("{} % {divisor}", operand(inner)),
+            Self::OpenDiv(inner, by) => format!("{} / {}", operand(inner), factor(by)),
+            Self::OpenMod(inner, by) => format!("{} % {}", operand(inner), factor(by)),
+            Self::Times(atom, size) => {
+                format!("{}*{}", factor(size), operand(&Self::clone(atom).into()))
+            }
+            Self::Size(size) => factor(size),
             Self::Min(a, b) => format!("min({}, {})", a.render(name), b.render(name)),
             Self::Max(a, b) => format!("max({}, {})", a.render(name), b.render(name)),
         }

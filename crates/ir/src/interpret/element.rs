@@ -60,7 +60,7 @@ impl<'a> Evaluator<'a> {
     pub fn element(&mut self, position: usize) -> Result<Evaluation, Error> {
         let output = self.func.tensor(self.stage.output);
         let mut rest = position as i64;
-        for (axis, extent) in output.shape.iter().enumerate().rev() {
+        for (axis, extent) in output.shape.iter().map(|size| size.typical()).enumerate().rev() {
             (self.point[axis], rest) = (rest % extent, rest / extent);
         }
         let value = self.value(&self.stage.body);
@@ -71,7 +71,7 @@ impl<'a> Evaluator<'a> {
                 Ok(Evaluation::Missing(std::mem::take(&mut self.missing)))
             }
             Some((var, value)) => {
-                let extent = self.stage.axes[var.0].extent;
+                let extent = self.stage.axes[var.0].extent.typical();
                 Err(Error::Lookup { tensor: output.name.clone(), value, extent })
             }
             None => Ok(Evaluation::Value(value)),
@@ -104,7 +104,7 @@ impl<'a> Evaluator<'a> {
             Expr::Bound(_) => self.let_value,
             Expr::Lookup(var, position, body) => {
                 let mut value = self.value(position).as_i64();
-                if !(0..self.stage.axes[var.0].extent).contains(&value) {
+                if !(0..self.stage.axes[var.0].extent.typical()).contains(&value) {
                     self.bad_lookup.get_or_insert((*var, value));
                     value = 0;
                 }
@@ -128,7 +128,7 @@ impl<'a> Evaluator<'a> {
     fn advance(&mut self, vars: &[Var]) -> bool {
         for &Var(var) in vars.iter().rev() {
             self.point[var] += 1;
-            if self.point[var] < self.stage.axes[var].extent {
+            if self.point[var] < self.stage.axes[var].extent.typical() {
                 return true;
             }
             self.point[var] = 0;
@@ -139,8 +139,8 @@ impl<'a> Evaluator<'a> {
     fn read(&mut self, read: &Read) -> Number {
         let tensor = self.func.tensor(read.tensor);
         let mut position = 0;
-        for (subscript, &extent) in read.subscripts.iter().zip(&tensor.shape) {
-            let at = subscript.eval(&self.point);
+        for (subscript, extent) in read.subscripts.iter().zip(&tensor.shape) {
+            let (at, extent) = (subscript.eval(&self.point), extent.typical());
             if !(0..extent).contains(&at) {
                 return read.fill.expect("a verified read without a fill stays inside").into();
             }

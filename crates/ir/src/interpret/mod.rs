@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use element::{Evaluation, Evaluator, KnownElements};
 pub use number::Number;
 
-use crate::{DType, Data, Func, Tensor, TensorDecl, TensorId, VerifyError};
+use crate::{DType, Data, Func, Shape, Tensor, TensorDecl, TensorId, VerifyError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -27,6 +27,8 @@ pub enum Error {
     Lookup { tensor: String, value: i64, extent: i64 },
     #[error("there is not enough memory to hold `{0}`")]
     OutOfMemory(String),
+    #[error("the function has open sizes, which must be given values first")]
+    Open,
 }
 
 /// Computes every element of every output, in row-major order.
@@ -34,7 +36,7 @@ pub fn evaluate_all(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Vec<Number
     let mut known = bind_arguments(func, arguments)?;
     for stage in &func.stages {
         let output = func.tensor(stage.output);
-        let (mut elements, count) = (Vec::new(), output.elements() as usize);
+        let (mut elements, count) = (Vec::new(), output.elements().typical() as usize);
         elements.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(output.name.clone()))?;
         let mut evaluator = Evaluator::new(func, stage, &known);
         for position in 0..count {
@@ -61,7 +63,8 @@ pub fn evaluate_at(
 ) -> Result<Vec<Number>, Error> {
     let mut known = bind_arguments(func, arguments)?;
     let mut evaluate = |position: usize| {
-        let has_position = |id: &&TensorId| position < func.tensor(**id).elements() as usize;
+        let has_position =
+            |id: &&TensorId| position < func.tensor(**id).elements().typical() as usize;
         let tensor = func.outputs.get(output).filter(has_position);
         let tensor = *tensor.ok_or(Error::NoSuchElement { output, position })?;
         evaluate_on_demand(func, &mut known, tensor, position)
@@ -80,6 +83,9 @@ fn bind_arguments<'a>(
     arguments: &[&'a Tensor],
 ) -> Result<Vec<KnownElements<'a>>, Error> {
     func.verify()?;
+    if func.is_open() {
+        return Err(Error::Open);
+    }
     let (wanted, given) = (func.arguments().count(), arguments.len());
     if wanted != given {
         return Err(Error::ArgumentCount { wanted, given });
@@ -88,7 +94,7 @@ fn bind_arguments<'a>(
         func.tensors.iter().map(|_| KnownElements::Sampled(HashMap::new())).collect();
     for (id, &argument) in func.arguments().zip(arguments) {
         let TensorDecl { name, dtype, shape, .. } = func.tensor(id);
-        if argument.dtype() != *dtype || argument.shape() != shape {
+        if argument.dtype() != *dtype || shape != argument.shape() {
             return Err(Error::ArgumentType {
                 name: name.clone(),
                 wanted: format!("{dtype}{shape:?}"),
@@ -138,5 +144,5 @@ fn to_tensor(tensor: &TensorDecl, elements: &[Number]) -> Tensor {
         DType::I64 => Data::I64(elements.map(|number| number.as_i64()).collect()),
         DType::Bool => Data::Bool(elements.map(|number| number.is_true()).collect()),
     };
-    Tensor::new(tensor.shape.clone(), data).expect("every element was computed")
+    Tensor::new(tensor.shape.typical(), data).expect("every element was computed")
 }

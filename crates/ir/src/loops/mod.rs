@@ -14,20 +14,24 @@ use serde::{Deserialize, Serialize};
 
 pub use block::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
 
-use crate::{DType, Index, Interval, Var};
+use crate::{DType, Index, Interval, Size, Var};
 
 /// Everything that one task runs: kernels in order, with a barrier after each.
 #[derive(Clone, Debug, Default)]
 pub struct LoweredFunc {
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
+    /// The open sizes that the kernels read, in their order in the [`BufferKind::Sizes`] buffer.
+    pub parameters: Vec<Size>,
+    /// The kernels may run only in calls where none of these is negative.
+    pub requirements: Vec<Size>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Buffer {
     pub name: String,
     pub dtype: DType,
-    pub elements: i64,
+    pub elements: Size,
     pub kind: BufferKind,
 }
 
@@ -45,6 +49,8 @@ pub enum BufferKind {
     Scratch,
     /// Lies in the shared memory of a GPU's block, at this offset in bytes.
     Local(usize),
+    /// The parameter block, which has an `i64` for each of [`LoweredFunc::parameters`].
+    Sizes,
 }
 
 impl BufferKind {
@@ -134,20 +140,38 @@ pub struct Launch {
 }
 
 impl Buffer {
+    /// The number of bytes, for a buffer whose size is fixed.
     pub fn bytes(&self) -> usize {
-        self.elements as usize * self.dtype.bytes()
+        self.size().fixed().expect("the buffer's size is fixed") as usize
+    }
+
+    /// The number of bytes.
+    pub fn size(&self) -> Size {
+        self.elements * self.dtype.bytes() as i64
     }
 }
 
 impl LoweredFunc {
-    /// Where a scratch buffer starts in a thread's scratch memory.
-    pub fn scratch_offset(&self, buffer: usize) -> usize {
-        let earlier = self.buffers[..buffer].iter().filter(|b| b.kind == BufferKind::Scratch);
-        earlier.map(|buffer| buffer.bytes().next_multiple_of(64)).sum()
+    /// Where a scratch buffer starts in a thread's scratch memory. Those of fixed size come first,
+    /// so that their offsets are fixed too.
+    pub fn scratch_offset(&self, buffer: usize) -> Size {
+        let order = |at: usize| (self.buffers[at].elements.is_open(), at);
+        self.scratch_bytes_of(|at| order(at) < order(buffer))
     }
 
-    pub fn scratch_bytes(&self) -> usize {
-        self.scratch_offset(self.buffers.len())
+    pub fn scratch_bytes(&self) -> Size {
+        self.scratch_bytes_of(|_| true)
+    }
+
+    fn scratch_bytes_of(&self, is_counted: impl Fn(usize) -> bool) -> Size {
+        let buffers = self.buffers.iter().enumerate();
+        let counted = buffers.filter(|&(at, b)| b.kind == BufferKind::Scratch && is_counted(at));
+        counted.map(|(_, buffer)| buffer.size().div_ceil(64) * 64).sum()
+    }
+
+    /// The position of the parameter block among the buffers, if there is one.
+    pub fn parameter_block(&self) -> Option<usize> {
+        self.buffers.iter().position(|buffer| buffer.kind == BufferKind::Sizes)
     }
 
     pub fn launch(&self, kernel: &Kernel, name: String) -> Launch {
@@ -171,8 +195,8 @@ impl LoweredFunc {
 
 impl Kernel {
     /// The number of independent work items.
-    pub fn work(&self) -> i64 {
-        self.grid.iter().map(|var| self.ranges[var.0].count()).product()
+    pub fn work(&self) -> Size {
+        self.grid.iter().map(|var| self.ranges[var.0].extent()).product()
     }
 
     pub fn thread_count(&self) -> i64 {

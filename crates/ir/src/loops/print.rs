@@ -17,6 +17,7 @@ impl Display for LoweredFunc {
                 BufferKind::Shared => "shared",
                 BufferKind::Scratch => "scratch",
                 BufferKind::Local(_) => "local",
+                BufferKind::Sizes => "parameter",
             };
             writeln!(f, "{kind} {}: {}[{}]", buffer.name, buffer.dtype, buffer.elements)?;
         }
@@ -44,7 +45,7 @@ impl Display for Printer<'_> {
             write!(f, ", may flush subnormals")?;
         }
         for var in &kernel.grid {
-            write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;
+            write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].extent())?;
         }
         for var in &kernel.threads {
             write!(f, ", thread {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;

@@ -137,7 +137,7 @@ impl KernelVerifier<'_> {
 
     fn may_write(&self, kind: BufferKind) -> bool {
         match kind {
-            BufferKind::Argument(_) => false,
+            BufferKind::Argument(_) | BufferKind::Sizes => false,
             BufferKind::Packed => self.kernel.phase == Phase::Load,
             BufferKind::Output(_) | BufferKind::Shared => self.kernel.phase == Phase::Run,
             BufferKind::Scratch | BufferKind::Local(_) => true,
@@ -189,7 +189,8 @@ mod tests {
     }
 
     fn verify(grid: Vec<Var>, ops: Vec<Op>) -> Result<(), String> {
-        let buffer = |kind| Buffer { name: "B".into(), dtype: DType::F32, elements: 64, kind };
+        let buffer =
+            |kind| Buffer { name: "B".into(), dtype: DType::F32, elements: 64.into(), kind };
         let insts = ops.into_iter().map(|op| Inst { op, dtype: DType::F32 }).collect();
         let kernel = Kernel {
             name: "copy".into(),
@@ -204,7 +205,7 @@ mod tests {
             body: vec![Stmt::Block(Block { insts })],
         };
         let buffers = vec![buffer(BufferKind::Argument(0)), buffer(BufferKind::Output(0))];
-        LoweredFunc { buffers, kernels: vec![kernel] }.verify()
+        LoweredFunc { buffers, kernels: vec![kernel], ..LoweredFunc::default() }.verify()
     }
 
     #[test]

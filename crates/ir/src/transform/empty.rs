@@ -10,7 +10,8 @@ impl Func {
     /// Removes the empty tensors, outputs included. Returns each tensor's new id, or `None` for one
     /// that was removed.
     pub fn remove_empty_tensors(&mut self) -> Result<Vec<Option<TensorId>>, VerifyError> {
-        let is_empty: Vec<bool> = self.tensors.iter().map(|t| t.shape.contains(&0)).collect();
+        let is_empty: Vec<bool> =
+            self.tensors.iter().map(|t| t.shape.contains(&0.into())).collect();
         for stage in self.stages.iter_mut().filter(|stage| !is_empty[stage.output.0]) {
             let (axes, output) = (&stage.axes, &self.tensors[stage.output.0]);
             let binds_empty_axis =

@@ -11,7 +11,7 @@ use crate::{Expr, Func, Index, Read, Role, Stage, TensorId, Var};
 struct ReadSite<'a> {
     reader: &'a Stage,
     read: &'a Read,
-    /// How many times the read is evaluated in one call.
+    /// How many times the read is evaluated in a typical call.
     evaluations: i64,
     in_reduction: bool,
     in_lookup: bool,
@@ -60,7 +60,7 @@ impl Func {
         match &sites[..] {
             _ if is_copy(&producer.body) => true,
             [only] if producer.body.reduction().is_some() => self.is_epilogue(only),
-            [only] => only.evaluations <= self.tensor(producer.output).elements(),
+            [only] => only.evaluations <= self.tensor(producer.output).elements().typical(),
             _ => false,
         }
     }
@@ -83,7 +83,7 @@ impl Func {
         let mut constant: Vec<bool> = self.tensors.iter().map(|t| t.role != Role::Input).collect();
         for stage in &self.stages {
             let varies = |node: &Expr| matches!(node, Expr::Read(read) if !constant[read.tensor.0]);
-            constant[stage.output.0] = !stage.body.any(&varies);
+            constant[stage.output.0] = !stage.body.any(&varies) && !stage.is_open();
         }
         constant
     }
@@ -91,7 +91,7 @@ impl Func {
     fn read_sites(&self, tensor: TensorId) -> Vec<ReadSite<'_>> {
         let mut sites = Vec::new();
         for reader in self.stages.iter().filter(|stage| stage.body.reads_from(tensor)) {
-            let elements = self.tensor(reader.output).elements();
+            let elements = self.tensor(reader.output).elements().typical();
             let mut pending = vec![(&reader.body, elements, false, false)];
             while let Some((node, mut evaluations, mut in_reduction, mut in_lookup)) = pending.pop()
             {
@@ -100,7 +100,8 @@ impl Func {
                         sites.push(ReadSite { reader, read, evaluations, in_reduction, in_lookup });
                     }
                     Expr::Reduce(_, vars, _) => {
-                        vars.iter().for_each(|var| evaluations *= reader.axes[var.0].extent);
+                        vars.iter()
+                            .for_each(|var| evaluations *= reader.axes[var.0].extent.typical());
                         in_reduction = true;
                     }
                     Expr::Lookup(..) => in_lookup = true,

@@ -6,7 +6,7 @@
 //! ```
 
 use crate::verify::{MAX_AXES, MAX_NODES};
-use crate::{BinaryOp, Expr, Func, Index, Interval, Read, Scalar, Stage, TensorId, Var};
+use crate::{BinaryOp, Expr, Func, Interval, Read, Scalar, Size, Stage, TensorId, Var};
 
 /// Why a tensor, named in each variant, was not inlined.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,8 +102,7 @@ impl Func {
     }
 
     fn may_be_out_of_bounds(&self, read: &Read, ranges: &[Interval]) -> bool {
-        let mut axes = read.subscripts.iter().zip(&self.tensor(read.tensor).shape);
-        axes.any(|(subscript, &extent)| !Interval::below(extent).covers(subscript.bounds(ranges)))
+        !read.stays_inside(&self.tensor(read.tensor).shape, ranges)
     }
 
     /// The condition under which `read` gives the producer's value instead of its fill, or `None`
@@ -114,34 +113,37 @@ impl Func {
         producer: &Stage,
         ranges: &[Interval],
     ) -> Option<Expr> {
-        let constant = |value| Expr::Const(Scalar::I64(value));
         let mut conditions = Vec::new();
         for (axis, subscript) in read.subscripts.iter().enumerate() {
-            let (bounds, extent) = (subscript.bounds(ranges), producer.axes[axis].extent);
-            let unfilled_range = self.unfilled_range(producer, Var(axis), read.fill);
+            let extent = producer.axes[axis].extent;
+            let spans =
+                [Some(subscript.span(ranges)), self.unfilled_span(producer, axis, read.fill)];
             let position = || Expr::Index(subscript.clone());
-            if bounds.lo.max(unfilled_range.lo) < 0 {
-                conditions.push(Expr::binary(BinaryOp::Le, constant(0), position()));
+            if !spans.iter().flatten().any(|[lo, _]| lo.least() >= 0) {
+                conditions.push(Expr::binary(BinaryOp::Le, Expr::size(0), position()));
             }
-            if bounds.hi.min(unfilled_range.hi) >= extent {
-                conditions.push(Expr::binary(BinaryOp::Lt, position(), constant(extent)));
+            if !spans.iter().flatten().any(|&[_, hi]| (hi + 1).is_at_most(extent)) {
+                conditions.push(Expr::binary(BinaryOp::Lt, position(), Expr::size(extent)));
             }
         }
         conditions.into_iter().reduce(|a, b| Expr::binary(BinaryOp::And, a, b))
     }
 
-    /// The range of `var` outside which the producer's expression gives `fill` anyway, because it
+    /// The span of an axis outside which the producer's expression gives `fill` anyway, because it
     /// is a shifted copy that is out of its source's bounds there. This is why padding a padded
-    /// tensor needs no guard. For any other producer the range is unbounded.
-    fn unfilled_range(&self, producer: &Stage, var: Var, fill: Option<Scalar>) -> Interval {
-        if let Expr::Read(source) = &producer.body
-            && (source.fill.is_none() || source.fill == fill)
-            && let Some(axis) =
-                source.subscripts.iter().position(|s| s.without_constant() == Index::from(var))
-        {
-            let shift = source.subscripts[axis].constant();
-            return Interval { lo: -shift, hi: self.tensor(source.tensor).shape[axis] - 1 - shift };
-        }
-        Interval { lo: i64::MIN, hi: i64::MAX }
+    /// tensor needs no guard. Any other producer has no such span.
+    fn unfilled_span(
+        &self,
+        producer: &Stage,
+        axis: usize,
+        fill: Option<Scalar>,
+    ) -> Option<[Size; 2]> {
+        let Expr::Read(source) = &producer.body else { return None };
+        (source.fill.is_none() || source.fill == fill).then_some(())?;
+        let shape = &self.tensor(source.tensor).shape;
+        source.subscripts.iter().zip(shape).find_map(|(subscript, &extent)| {
+            let shift = (subscript.clone() - Var(axis)).as_size()?;
+            Some([-shift, extent - 1 - shift])
+        })
     }
 }

@@ -8,6 +8,7 @@ mod inline;
 mod normalize;
 mod order;
 mod prune;
+mod resize;
 
 pub use inline::InlineError;
 

@@ -76,7 +76,7 @@ impl ReductionHoister<'_> {
 
     /// Defines a tensor that holds `expr` for all values of `free`, and returns a read of it.
     fn materialize(&mut self, name: &str, free: &[Var], expr: &Expr) -> Expr {
-        let shape: Vec<i64> = free.iter().map(|var| self.axes[var.0].extent).collect();
+        let shape: Vec<_> = free.iter().map(|var| self.axes[var.0].extent).collect();
         let dtype = expr.dtype(&self.func.tensors);
         let tensor = self.func.declare(name, dtype, &shape, Role::Computed);
         self.func.push_normalized(Stage::from_expr(tensor, free, self.axes, expr));

@@ -13,7 +13,7 @@ use super::span::Span;
 use super::syntax::{Binder, Name, Statement, Term, TermKind};
 use super::{Definition, Dim, Parameter};
 use crate::verify::{MAX_AXES, MAX_COUNT, check_shape};
-use crate::{DType, Expr, Func, Role, Stage, TensorId, Var};
+use crate::{DType, Expr, Func, Role, Shape, Stage, TensorId, Var};
 
 type Dims = BTreeMap<String, i64>;
 
@@ -73,7 +73,7 @@ fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Di
     let (_, body) = builder.bind(binders, body, |builder| builder.default_typed_value(body))?;
     let axes = builder.stage.axes;
 
-    let shape: Vec<i64> = axes[..binders.len()].iter().map(|axis| axis.extent).collect();
+    let shape: Vec<i64> = axes[..binders.len()].iter().map(|axis| axis.extent.typical()).collect();
     check_shape(&shape).map_err(|cause| Error::new(&tensor.span, cause))?;
     func.define(&tensor.text, binders.len(), axes, body);
     Ok(())
@@ -173,7 +173,7 @@ impl<'a> StageBuilder<'a> {
             pending.extend(term.operands.iter().rev());
             let TermKind::Read(tensor, _) = &term.kind else { continue };
             let shape = &self.func.tensor(self.tensor_read(tensor, term)?).shape;
-            for (subscript, &extent) in term.operands.iter().zip(shape) {
+            for (subscript, extent) in term.operands.iter().zip(shape.typical()) {
                 if !matches!(&subscript.kind, TermKind::Index(name) if name == text) {
                     continue;
                 }

@@ -3,7 +3,7 @@
 use super::types::InferredType;
 use super::{Error, Name, Result, StageBuilder, Term};
 use crate::print::commas;
-use crate::{BinaryOp, DType, Expr, Interval, Read, Scalar, TensorDecl, TensorId};
+use crate::{BinaryOp, DType, Expr, Interval, Read, Scalar, Shape, TensorDecl, TensorId};
 
 impl<'a> StageBuilder<'a> {
     /// Finds the tensor that a read names, and checks that the read has one subscript for each
@@ -42,7 +42,7 @@ impl<'a> StageBuilder<'a> {
         let fill = fill.map(|fill| self.fill(fill, tensor.dtype)).transpose()?;
         let mut read = Read { tensor: id, subscripts: Vec::new(), fill: None };
         let mut lookups = Vec::new();
-        for (subscript, &extent) in term.operands.iter().zip(&tensor.shape) {
+        for (subscript, extent) in term.operands.iter().zip(tensor.shape.typical()) {
             if let InferredType::Fixed(_) = self.type_of(subscript)? {
                 let var = self.add_axis("position", extent, &subscript.span)?;
                 lookups.push((var, subscript, extent));
@@ -86,7 +86,7 @@ impl<'a> StageBuilder<'a> {
         bounds: Interval,
         extent: i64,
     ) -> Error {
-        let (Interval { lo, hi }, last) = (bounds, extent - 1);
+        let (Interval { lo, hi, .. }, last) = (bounds, extent - 1);
         Error::new(&subscript.span, format!("this read can leave `{}`", name.text))
             .label(
                 &subscript.span,

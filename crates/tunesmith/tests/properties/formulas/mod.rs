@@ -10,7 +10,7 @@ mod statements;
 mod value;
 
 use fastrand::Rng;
-use tunesmith_ir::{DType, Data, Expr, Func, Role, Tensor, TensorId};
+use tunesmith_ir::{DType, Data, Expr, Func, Role, Shape, Tensor, TensorId};
 use value::{DeclaredTensor, NamedAxis};
 
 const ITERATIONS: i64 = 40_000;
@@ -52,7 +52,8 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
     let mut argument = |id: TensorId| {
         let tensor = func.tensor(id);
         let range = lookup_extent(func, id).map_or(-SMALL..SMALL + 1, |extent| 0..extent);
-        let values: Vec<i64> = (0..tensor.elements()).map(|_| rng.i64(range.clone())).collect();
+        let values: Vec<i64> =
+            (0..tensor.elements().typical()).map(|_| rng.i64(range.clone())).collect();
         let data = match tensor.dtype {
             DType::F32 | DType::F64 => {
                 let mut floats: Vec<f32> = values.iter().map(|&value| value as f32).collect();
@@ -68,7 +69,7 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
             DType::I64 => Data::I64(values),
             DType::Bool => Data::Bool(values.iter().map(|&value| value > 0).collect()),
         };
-        Tensor::new(tensor.shape.clone(), data).unwrap()
+        Tensor::new(tensor.shape.typical(), data).unwrap()
     };
     func.arguments().map(&mut argument).collect()
 }
@@ -81,7 +82,7 @@ fn lookup_extent(func: &Func, tensor: TensorId) -> Option<i64> {
             if let Expr::Lookup(var, position, _) = node
                 && matches!(&**position, Expr::Read(read) if read.tensor == tensor)
             {
-                extents.push(stage.axes[var.0].extent);
+                extents.push(stage.axes[var.0].extent.typical());
             }
         });
     }
