@@ -46,13 +46,13 @@ pub struct LoopScope {
     pub is_innermost: bool,
 }
 
-/// Returns the scopes of the grid and of each loop, in program order, and the buffers that are
-/// used.
-pub fn plan(kernel: &Kernel, registers: usize, frame: &mut Frame) -> (Vec<LoopScope>, Vec<usize>) {
+/// Returns the scopes of the grid and of each loop, in program order, and the cursors that depend
+/// on no loop, from which all others are computed.
+pub fn plan(kernel: &Kernel, registers: usize, frame: &mut Frame) -> (Vec<LoopScope>, Vec<Cursor>) {
     let mut planner = Planner { kernel, registers, frame, scopes: Vec::new() };
     let mut outside = CursorDemand::default();
     planner.scope(&kernel.grid, &kernel.body, &mut outside);
-    (planner.scopes, outside.nested.iter().filter_map(|cursor| cursor.buffer).collect())
+    (planner.scopes, outside.nested)
 }
 
 /// The cursors that a loop's body needs the loop to provide.

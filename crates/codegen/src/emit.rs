@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tunesmith_ir::loops::{Block, BufferKind, Kernel, LoweredFunc, Op, Stmt, for_each_block};
-use tunesmith_ir::{Atom, Index, Var};
+use tunesmith_ir::{Atom, Index, Size, Var};
 
 use crate::cursors::{self, Cursor, LoopScope};
 use crate::machine::{Comparand, Frame, Home, KernelArguments, Machine};
@@ -18,7 +18,7 @@ pub fn kernel<M: Machine>(
         return Err(Error::Lanes(kernel.lanes, machine.isa()));
     }
     let (entry, arguments, mut frame) = machine.enter(kernel.may_flush);
-    let (scopes, buffers) = cursors::plan(kernel, M::SCALAR_REGISTERS, &mut frame);
+    let (scopes, outermost) = cursors::plan(kernel, M::SCALAR_REGISTERS, &mut frame);
     let (scopes, flag) = (scopes.into_iter(), arguments.flag);
     let mut emitter = Emitter {
         machine,
@@ -30,7 +30,8 @@ pub fn kernel<M: Machine>(
         known: Vec::new(),
         accumulators: 0,
     };
-    emitter.find_buffers(&buffers, &arguments);
+    emitter.read_parameters(&arguments);
+    emitter.set_outermost(outermost, &arguments)?;
     emitter.grid(&arguments)?;
     emitter.machine.leave(emitter.frame);
     Ok(entry)
@@ -66,17 +67,39 @@ fn accumulator_registers(tile: &[Stmt]) -> usize {
 }
 
 impl<M: Machine> Emitter<'_, M> {
-    fn find_buffers(&mut self, buffers: &[usize], arguments: &KernelArguments) {
-        for &buffer in buffers {
+    fn read_parameters(&mut self, arguments: &KernelArguments) {
+        let Some(buffer) = self.lowered.parameter_block() else { return };
+        let block = self.frame.scalar();
+        self.machine.load_pointer(block, arguments.buffers, buffer);
+        for (position, size) in self.lowered.parameters_of(self.kernel) {
             let home = self.frame.scalar();
-            if self.lowered.buffers[buffer].kind == BufferKind::Scratch {
-                let offset = self.lowered.scratch_offset(buffer) as i64;
-                self.machine.linear_combination(home, &[(arguments.scratch, 1)], offset);
-            } else {
-                self.machine.load_pointer(home, arguments.buffers, buffer);
-            }
-            self.known.push((Cursor { buffer: Some(buffer), index: Index::default() }, home));
+            self.machine.load_pointer(home, block, position);
+            self.known.push((Cursor::number(&Atom::Size(size).into()), home));
         }
+    }
+
+    /// Computes the cursors that depend on no loop. Each is a buffer's start, plus open sizes.
+    fn set_outermost(
+        &mut self,
+        cursors: Vec<Cursor>,
+        arguments: &KernelArguments,
+    ) -> Result<(), Error> {
+        for cursor in cursors {
+            let (home, scale) = (self.frame.scalar(), self.scale(&cursor));
+            match cursor.buffer {
+                Some(buffer) if self.lowered.buffers[buffer].kind == BufferKind::Scratch => {
+                    let offset = self.lowered.scratch_offset(buffer).into();
+                    self.evaluate(home, Some(arguments.scratch), &offset, 1)?;
+                }
+                Some(buffer) => self.machine.load_pointer(home, arguments.buffers, buffer),
+                None => {}
+            }
+            if !cursor.index.terms().is_empty() {
+                self.evaluate(home, cursor.buffer.map(|_| home), &cursor.index, scale)?;
+            }
+            self.known.push((cursor, home));
+        }
+        Ok(())
     }
 
     fn next_scope(&mut self) -> LoopScope {
@@ -95,13 +118,29 @@ impl<M: Machine> Emitter<'_, M> {
         let (rest, quotient) = (self.frame.scalar(), self.frame.scalar());
         self.machine.linear_combination(rest, &[(item, 1)], 0);
         for (var, (_, home)) in kernel.grid.iter().zip(&scope.vars).rev() {
-            let extent = kernel.ranges[var.0].count();
-            kernel.work().checked_mul(extent).ok_or(Error::TooLarge("a parallel loop"))?;
-            self.machine.divide(quotient, rest, extent);
-            self.machine.linear_combination(*home, &[(rest, 1), (quotient, -extent)], 0);
+            let extent = kernel.ranges[var.0].extent();
+            match extent.fixed() {
+                Some(extent) => {
+                    let most = kernel.work().most();
+                    most.checked_mul(extent).ok_or(Error::TooLarge("a parallel loop"))?;
+                    self.machine.divide(quotient, rest, extent);
+                    self.machine.linear_combination(*home, &[(rest, 1), (quotient, -extent)], 0);
+                }
+                // What is left of the item's number is the outermost variable.
+                None if *var == kernel.grid[0] => {
+                    self.machine.linear_combination(*home, &[(rest, 1)], 0);
+                    break;
+                }
+                None => {
+                    let extent = self.value(&extent.into())?;
+                    self.machine.quotient(quotient, rest, extent);
+                    self.remainder(*home, rest, quotient, extent);
+                }
+            }
             self.machine.linear_combination(rest, &[(quotient, 1)], 0);
         }
         self.known.extend(scope.vars);
+        self.share_quotients(scope.cursors.iter().map(|(cursor, _)| cursor), &kernel.grid)?;
         for (cursor, home) in &scope.cursors {
             self.set_cursor(cursor, *home, &kernel.grid)?;
         }
@@ -183,36 +222,79 @@ impl<M: Machine> Emitter<'_, M> {
         }
         self.known.extend(scope.vars);
 
-        let stride = |cursor: &Cursor| cursor.index.stride(var);
+        // Each cursor either moves by a step in each iteration, or is computed anew.
+        let (mut stepped, mut recomputed) = (Vec::new(), Vec::new());
         for (cursor, home) in &scope.cursors {
-            match (stride(cursor), start.as_constant()) {
-                (Some(stride), Some(start)) => {
+            let Some(stride) = cursor.index.open_stride(var) else {
+                recomputed.push((cursor, *home));
+                continue;
+            };
+            match start.as_constant() {
+                Some(start) => {
                     let (from, scale) = self.origin(&cursor.split(&[var]).1);
                     self.evaluate(*home, from, &(stride * start).into(), scale)?;
                 }
-                (Some(_), None) => self.set_cursor(cursor, *home, &[var])?,
-                (None, _) => {}
+                None => self.set_cursor(cursor, *home, &[var])?,
             }
+            stepped.push((*home, self.operand(stride * self.scale(cursor))?));
         }
         if scope.is_innermost {
             self.machine.align();
         }
         self.machine.place_label(top);
-        for (cursor, home) in scope.cursors.iter().filter(|(cursor, _)| stride(cursor).is_none()) {
-            self.set_cursor(cursor, *home, &[var])?;
+        self.share_quotients(recomputed.iter().map(|&(cursor, _)| cursor), &[var])?;
+        for (cursor, home) in recomputed {
+            self.set_cursor(cursor, home, &[var])?;
         }
         self.known.extend(scope.cursors.iter().cloned());
         self.body(body)?;
         self.known.truncate(outer);
-        for (cursor, home) in &scope.cursors {
-            if let Some(stride) = stride(cursor).filter(|&stride| stride != 0) {
-                self.machine.linear_combination(*home, &[(*home, 1)], stride * self.scale(cursor));
+        for (home, step) in stepped {
+            match step {
+                Comparand::Constant(0) => {}
+                Comparand::Constant(step) => {
+                    self.machine.linear_combination(home, &[(home, 1)], step);
+                }
+                Comparand::In(step) => {
+                    self.machine.linear_combination(home, &[(home, 1), (step, 1)], 0);
+                }
             }
         }
         self.machine.linear_combination(counter, &[(counter, 1)], 1);
         self.machine.jump_if_less(counter, limit, true, top);
         self.machine.place_label(done);
         Ok(())
+    }
+
+    fn operand(&mut self, size: Size) -> Result<Comparand, Error> {
+        Ok(match size.fixed() {
+            Some(number) => Comparand::Constant(number),
+            None => Comparand::In(self.value(&size.into())?),
+        })
+    }
+
+    /// Divides by open sizes once for all the cursors, since a division is slow. Only the divisions
+    /// that change with `vars` are made.
+    fn share_quotients<'c>(
+        &mut self,
+        cursors: impl Iterator<Item = &'c Cursor>,
+        vars: &[Var],
+    ) -> Result<(), Error> {
+        for cursor in cursors.filter(|cursor| cursor.index.is_open()) {
+            for (atom, _) in cursor.split(vars).0.grouped().0 {
+                if let Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) = atom {
+                    let quotient = Atom::OpenDiv(inner.clone(), *divisor);
+                    let home = self.atom(&quotient)?;
+                    self.known.push((Cursor::number(&quotient.into()), home));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn remainder(&mut self, result: Home, dividend: Home, quotient: Home, divisor: Home) {
+        self.machine.product(result, quotient, divisor);
+        self.machine.linear_combination(result, &[(dividend, 1), (result, -1)], 0);
     }
 
     /// What a cursor's value grows by when its index grows by 1: the element size for a pointer.
@@ -284,6 +366,30 @@ impl<M: Machine> Emitter<'_, M> {
                         &[(dividend, 1), (result, -divisor)],
                         0,
                     ),
+                }
+                Ok(result)
+            }
+            Atom::Size(_) => {
+                Ok(find(&self.known, None, &atom.clone().into()).expect("it is a parameter"))
+            }
+            Atom::Times(inner, size) => {
+                let (inner, size) = (self.atom(inner)?, self.atom(&Atom::Size(*size))?);
+                let result = self.frame.scalar();
+                self.machine.product(result, inner, size);
+                Ok(result)
+            }
+            Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
+                if let Some(shared) = find(&self.known, None, &atom.clone().into()) {
+                    return Ok(shared);
+                }
+                let (dividend, by) =
+                    (self.value(inner)?, self.value(&Size::from(*divisor).into())?);
+                let result = self.frame.scalar();
+                if atom.as_quotient().is_some() {
+                    self.machine.quotient(result, dividend, by);
+                } else {
+                    let quotient = self.atom(&Atom::OpenDiv(inner.clone(), *divisor))?;
+                    self.remainder(result, dividend, quotient, by);
                 }
                 Ok(result)
             }

@@ -297,9 +297,12 @@ pub trait Machine {
     /// Divides by a constant. The value must not be negative, and its product with the divisor must
     /// be below 2⁶³.
     fn divide(&mut self, result: Home, value: Home, divisor: i64);
+    fn product(&mut self, result: Home, a: Home, b: Home);
+    /// Divides by a positive scalar, rounding down.
+    fn quotient(&mut self, result: Home, value: Home, divisor: Home);
     /// Replaces `result` by the maximum of it and `other` if `greater`, and otherwise the minimum.
     fn extremum(&mut self, result: Home, other: Home, greater: bool);
-    /// Reads an entry of an array of pointers.
+    /// Reads an entry of an array of pointers, or of `i64`.
     fn load_pointer(&mut self, result: Home, array: Home, entry: usize);
 
     /// Adds one or more whole vectors, given lane by lane, to the constants that follow the code.

@@ -192,6 +192,7 @@ fn atom_travel(atom: &Atom, travel: &[i64]) -> i64 {
         Atom::Div(inner, divisor) => of(inner) / divisor,
         Atom::Mod(inner, divisor) => of(inner).min(divisor - 1),
         Atom::Min(a, b) | Atom::Max(a, b) => of(a).max(of(b)),
+        _ => unreachable!("the cost model sees only fixed sizes"),
     }
 }
 

@@ -9,6 +9,7 @@ pub fn usual_stride(index: &Index, var: Var) -> f64 {
         Atom::Div(inner, divisor) => (usual_stride(inner, var) / *divisor as f64).floor(),
         Atom::Mod(inner, divisor) => usual_stride(inner, var) % *divisor as f64,
         Atom::Min(a, b) | Atom::Max(a, b) => usual_stride(a, var).max(usual_stride(b, var)),
+        _ => unreachable!("the cost model sees only fixed sizes"),
     };
     index.terms().iter().map(|(atom, factor)| of_atom(atom) * (*factor as f64).abs()).sum()
 }

@@ -169,7 +169,8 @@ impl CpuStage {
     /// lanes. `moving` holds the lane's variable, then the lookups that vary with it.
     fn lanes_reach(&self, scheduled: &ScheduledFunc, read: &Read, moving: &[Var]) -> bool {
         let tensor = read.tensor;
-        if scheduled.layouts[tensor.0].elements(scheduled.stored_shape(tensor)) <= i32::MAX.into() {
+        let elements = scheduled.layouts[tensor.0].elements(scheduled.stored_shape(tensor));
+        if elements.typical() <= i32::MAX.into() {
             return true;
         }
         let offset =

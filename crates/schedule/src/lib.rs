@@ -6,6 +6,7 @@ mod adapt;
 mod copy_on_write;
 mod cpu_stage;
 mod explain;
+mod generalize;
 mod gpu_stage;
 mod lower;
 mod narrow;
@@ -23,6 +24,7 @@ use tunesmith_ir::{Target, Task};
 
 pub use adapt::adapt;
 pub use explain::explain;
+pub use generalize::generalize;
 pub use random::{random_layout, random_schedule};
 pub use schedule::{Primitive, Schedule, Step};
 pub use space::Space;
@@ -41,12 +43,17 @@ pub enum Error {
 
 /// Replays a schedule on a task, checking each step, and returns the verified loops.
 pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<LoweredFunc, Error> {
+    if target.isa.gpu().is_some() && task.func.is_open() {
+        let (stage, why) = (task.func.name.clone(), "a GPU's kernels need fixed sizes".into());
+        return Err(Error::Stage { stage, why });
+    }
     let lowered = lower::lowered(&replay(task, schedule, target)?, target.isa)?;
     lowered.verify().map_err(Error::Invalid)?;
     Ok(lowered)
 }
 
-/// The cycles that the shipped cost model predicts, or `None` if the schedule is illegal.
+/// The cycles that the shipped cost model predicts, or `None` if the schedule is illegal. Like
+/// a [`Space`], it needs a task with fixed sizes.
 pub fn estimate(task: &Task, schedule: &Schedule, target: &Target) -> Option<f64> {
     Some(Prior::shipped(target.isa).estimate(&outline_of(task, schedule, target)?, target))
 }

@@ -4,10 +4,42 @@
 //! compared, converted or looked up, and their values are small, they are made `i32` first.
 
 use tunesmith_ir::{
-    Atom, BinaryOp, DType, Expr, Index, Interval, Scalar, TensorDecl, UnaryOp, Var,
+    Atom, BinaryOp, DType, Expr, Index, Interval, Scalar, Size, TensorDecl, UnaryOp, Var,
 };
 
-pub const I32_RANGE: Interval = Interval { lo: i32::MIN as i64, hi: i32::MAX as i64 };
+pub const I32_RANGE: Interval = Interval::new(i32::MIN as i64, i32::MAX as i64);
+
+/// Whether an index fits in 32 bits. One that depends on open sizes need only fit at their typical
+/// values, since lowering makes the rest [a requirement](requirements) of the kernel.
+fn fits(index: &Index, ranges: &[Interval]) -> bool {
+    I32_RANGE.covers(index.bounds(ranges))
+        || index.span(ranges).iter().all(|end| i32::try_from(end.typical()).is_ok())
+}
+
+/// The sizes that must not be negative for an index and all its parts to fit in 32 bits.
+pub fn requirements(index: &Index, ranges: &[Interval]) -> Vec<Size> {
+    let mut sizes = Vec::new();
+    if !I32_RANGE.covers(index.bounds(ranges)) {
+        let [lo, hi] = index.span(ranges);
+        sizes.extend([lo - I32_RANGE.lo, -hi + I32_RANGE.hi]);
+    }
+    let operands = index.terms().iter().flat_map(|(atom, _)| operands(atom));
+    sizes.extend(operands.flat_map(|operand| requirements(&operand, ranges)));
+    sizes
+}
+
+/// The indices that an atom is computed from.
+fn operands(atom: &Atom) -> Vec<Index> {
+    match atom {
+        Atom::Var(_) | Atom::Size(_) => Vec::new(),
+        Atom::Div(a, _) | Atom::Mod(a, _) => vec![Index::clone(a)],
+        Atom::OpenDiv(a, by) | Atom::OpenMod(a, by) => {
+            vec![Index::clone(a), Size::from(*by).into()]
+        }
+        Atom::Min(a, b) | Atom::Max(a, b) => vec![Index::clone(a), Index::clone(b)],
+        Atom::Times(atom, _) => operands(atom),
+    }
+}
 
 /// Folds `i64` arithmetic into indices, and casts the indices that fit to `i32`.
 pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
@@ -17,7 +49,7 @@ pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
             Expr::Const(Scalar::I64(value)) => (*value).into(),
             _ => return None,
         };
-        I32_RANGE.covers(index.bounds(ranges)).then_some(index)
+        fits(&index, ranges).then_some(index)
     };
     let narrowed = |index: Index| Expr::Cast(DType::I32, Expr::Index(index).into());
     body.rewrite(&mut |node| match node {
@@ -28,7 +60,7 @@ pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
         }
         Expr::Binary(op, a, b) => {
             let Some((a, b)) = small(a).zip(small(b)) else { return };
-            *node = match (*op, a.as_constant(), b.as_constant()) {
+            *node = match (*op, a.as_size(), b.as_size()) {
                 (BinaryOp::Add, ..) => Expr::Index(a + b),
                 (BinaryOp::Sub, ..) => Expr::Index(a - b),
                 (BinaryOp::Mul, Some(factor), _) => Expr::Index(b * factor),
@@ -50,16 +82,11 @@ pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
 
 /// The narrowest integer type in which an index and all its subexpressions can be computed.
 pub fn index_type(index: &Index, ranges: &[Interval]) -> DType {
-    let is_narrow = |index: &Index| I32_RANGE.covers(index.bounds(ranges));
-    let fits = is_narrow(index)
-        && index.terms().iter().all(|(atom, _)| match atom {
-            Atom::Var(_) => true,
-            Atom::Div(a, _) | Atom::Mod(a, _) => index_type(a, ranges) == DType::I32,
-            Atom::Min(a, b) | Atom::Max(a, b) => {
-                [a, b].iter().all(|operand| index_type(operand, ranges) == DType::I32)
-            }
-        });
-    if fits { DType::I32 } else { DType::I64 }
+    let mut operands = index.terms().iter().flat_map(|(atom, _)| operands(atom));
+    match fits(index, ranges) && operands.all(|part| index_type(&part, ranges) == DType::I32) {
+        true => DType::I32,
+        false => DType::I64,
+    }
 }
 
 /// Whether every value that varies with the variable `lane` fits in a vector lane.

@@ -1,7 +1,7 @@
 //! Summarises a scheduled function as the `Outline` that cost models score.
 
 use tunesmith_ir::outline::{Access, Nest, Outline, SharedTile, Staging};
-use tunesmith_ir::{BinaryOp, Expr, Index, Isa, TensorId, UnaryOp, Var};
+use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Shape, TensorId, UnaryOp, Var};
 
 use crate::Error;
 use crate::cpu_stage::CpuStage;
@@ -47,7 +47,7 @@ pub fn outline(
             if fetched.contains(&(kernel, tensor)) {
                 offset = offset.partition(|var| loops[shared..].iter().any(|l| l.var == var)).0;
             }
-            let (shape, constant) = (scheduled.stored_shape(tensor).to_vec(), constants[tensor.0]);
+            let (shape, constant) = (scheduled.stored_shape(tensor).typical(), constants[tensor.0]);
             let mut prefetches = scheduled.nests[stage.output.0].prefetches.iter();
             let prefetch =
                 prefetches.find(|(prefetched, _)| *prefetched == tensor).map(|&(_, var)| var);
@@ -81,15 +81,15 @@ pub fn outline(
 fn useful_iterations(scheduled: &ScheduledFunc, tensor: TensorId) -> f64 {
     let stage = scheduled.stage(tensor);
     let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
-    let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent as f64);
-    scheduled.func.tensor(tensor).elements() as f64 * terms.product::<f64>()
+    let terms = reduced.iter().map(|&Var(axis)| stage.axes[axis].extent.typical() as f64);
+    scheduled.func.tensor(tensor).elements().typical() as f64 * terms.product::<f64>()
 }
 
 fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
     let GpuStage { scheduled, tensor, .. } = *gpu_stage;
     let access = |tensor: TensorId, subscripts: &[Index]| Access {
         tensor,
-        shape: scheduled.func.tensor(tensor).shape.clone(),
+        shape: scheduled.func.tensor(tensor).shape.typical(),
         subscripts: subscripts.to_vec(),
         offset: scheduled.offset(tensor, subscripts),
         constant: constants[tensor.0],

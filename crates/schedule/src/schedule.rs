@@ -26,6 +26,9 @@ pub struct Step {
 pub enum Primitive {
     /// Replaces loop `i` by `i.0`, `i.1` and so on. The numbers are the extents of all but `i.0`.
     Split(String, Vec<i64>),
+    /// Like `Split`, but `i.0` runs a multiple of the first number of times, and `i.1` as few times
+    /// as will then do. Its extent in the list is the most that it may have.
+    SplitEvenly(String, i64, Vec<i64>),
     /// Replaces loops `i` and `j` by one, `i*j`.
     Fuse(Vec<String>),
     /// Puts the named loops in this order. The other loops keep their positions.
@@ -114,6 +117,10 @@ impl fmt::Display for Step {
                 write!(f, "split {name}")?;
                 extents.iter().try_for_each(|extent| write!(f, " {extent}"))
             }
+            Primitive::SplitEvenly(name, multiple, extents) => {
+                write!(f, "split_evenly {name} {multiple}")?;
+                extents.iter().try_for_each(|extent| write!(f, " {extent}"))
+            }
             Primitive::Fuse(names) => write!(f, "fuse {}", names.join(" ")),
             Primitive::Reorder(names) => write!(f, "reorder {}", names.join(" ")),
             Primitive::Mark(kind, names) => {
@@ -171,6 +178,10 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("split", [name, extents @ ..], _) if !extents.is_empty() => {
             Primitive::Split((*name).into(), extents.iter().map(number).collect::<Result<_, _>>()?)
         }
+        ("split_evenly", [name, multiple, extents @ ..], _) if !extents.is_empty() => {
+            let extents = extents.iter().map(number).collect::<Result<_, _>>()?;
+            Primitive::SplitEvenly((*name).into(), number(multiple)?, extents)
+        }
         ("fuse", [_, _, ..], _) => Primitive::Fuse(names()),
         ("reorder", [_, ..], _) => Primitive::Reorder(names()),
         (_, [_, ..], Some(&(_, kind))) => Primitive::Mark(kind, names()),
@@ -206,6 +217,7 @@ fn parse_step(text: &str) -> Result<Step, String> {
 fn usage(word: &str) -> String {
     let operands = match word {
         "split" => "a loop and the extents of its inner parts",
+        "split_evenly" => "a loop, a multiple, and the most that its inner parts may run",
         "fuse" => "two or more loops",
         "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" | "block" | "thread"
         | "virtual" => "one or more loops",

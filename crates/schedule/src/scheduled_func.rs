@@ -2,7 +2,7 @@
 
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{
-    Axis, Expr, Func, Index, Interval, Layout, Read, Role, Stage, Task, TensorId, Var,
+    Axis, Expr, Func, Index, Interval, Layout, Read, Role, Size, Stage, Task, TensorId, Var,
 };
 
 use crate::copy_on_write::CopyOnWrite;
@@ -80,9 +80,9 @@ pub struct Attachment {
     pub consumer: TensorId,
     /// How many of the consumer's loops enclose the producer.
     pub depth: usize,
-    /// The region of the producer's tensor that is computed there: its first element and its shape.
+    /// The region of the producer's tensor that is kept there: its first element and its shape.
     pub origin: Vec<Index>,
-    pub shape: Vec<i64>,
+    pub shape: Vec<Size>,
 }
 
 impl ScheduledFunc {
@@ -175,7 +175,7 @@ impl ScheduledFunc {
     }
 
     /// Builds a nest with a serial loop for each axis of `shape`, then for each reduction axis.
-    pub fn default_nest(&mut self, tensor: TensorId, shape: &[i64]) -> StageNest {
+    pub fn default_nest(&mut self, tensor: TensorId, shape: &[Size]) -> StageNest {
         let func = self.func.clone();
         let stage = &func.stages[func.stage_of(tensor).expect("the tensor is computed")];
         let reduced = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
@@ -197,10 +197,16 @@ impl ScheduledFunc {
     }
 
     /// Declares a new loop variable. The caller puts the loop in a nest.
-    pub fn add_loop(&mut self, name: String, extent: i64, reduces: bool) -> Loop {
+    pub fn add_loop(&mut self, name: String, extent: Size, reduces: bool) -> Loop {
         self.names.push(name);
         self.ranges.push(Interval::below(extent));
-        Loop { var: Var(self.names.len() - 1), extent, kind: LoopKind::Serial, reduces }
+        let var = Var(self.names.len() - 1);
+        Loop { var, extent: extent.most(), kind: LoopKind::Serial, reduces }
+    }
+
+    /// A loop's extent. If that is open, [`Loop::extent`] is only the most that it can be.
+    pub fn extent(&self, each: Loop) -> Size {
+        self.ranges[each.var.0].extent()
     }
 
     pub fn find(&self, tensor: &str) -> Result<TensorId, Refusal> {
@@ -275,13 +281,13 @@ impl ScheduledFunc {
         let mut known: Vec<_> =
             self.func.tensors.iter().map(|t| t.role == Role::Constant).collect();
         for stage in self.func.stages.iter().filter(|s| !self.func.outputs.contains(&s.output)) {
-            known[stage.output.0] = !reads_any(stage, |read| !known[read.0]);
+            known[stage.output.0] = !reads_any(stage, |read| !known[read.0]) && !stage.is_open();
         }
         known
     }
 
     /// The shape of the part of a tensor that is in memory at one time.
-    pub fn stored_shape(&self, tensor: TensorId) -> &[i64] {
+    pub fn stored_shape(&self, tensor: TensorId) -> &[Size] {
         self.nests[tensor.0]
             .attachment
             .as_ref()
@@ -347,8 +353,9 @@ impl ScheduledFunc {
 
     pub fn check_sizes(&self, tensor: TensorId) -> Result<(), Refusal> {
         let elements = self.layouts[tensor.0].elements(self.stored_shape(tensor));
-        match elements <= MAX_ELEMENTS && iterations(&self.nests[tensor.0].loops) <= MAX_ITERATIONS
-        {
+        let iterations = self.nests[tensor.0].loops.iter().map(|&each| self.extent(each).typical());
+        let iterations = iterations.fold(1, i64::saturating_mul);
+        match elements.typical() <= MAX_ELEMENTS && iterations <= MAX_ITERATIONS {
             true => Ok(()),
             false => Err("it is too large".into()),
         }
@@ -365,12 +372,12 @@ pub fn value_of(each: Loop) -> Index {
     if each.extent == 1 { 0.into() } else { each.var.into() }
 }
 
-/// The product of the loops' extents.
+/// The product of the loops' extents, or the most that it can be if they are open.
 pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> i64 {
     loops.into_iter().fold(1, |count, each| count.saturating_mul(each.extent))
 }
 
 /// The two tests, each `>= 0` when it holds, that an index lies in `0..extent`.
-pub fn range_tests(index: &Index, extent: i64) -> [Index; 2] {
+pub fn range_tests(index: &Index, extent: Size) -> [Index; 2] {
     [index.clone(), -index.clone() + (extent - 1)]
 }

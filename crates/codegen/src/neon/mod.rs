@@ -330,6 +330,23 @@ impl Machine for Neon {
         self.write(result, 16);
     }
 
+    fn product(&mut self, result: Home, a: Home, b: Home) {
+        let (a, b) = (self.read(a, 16), self.read(b, 17));
+        asm!(self.code; mul x16, X(a), X(b));
+        self.write(result, 16);
+    }
+
+    fn quotient(&mut self, result: Home, value: Home, divisor: Home) {
+        let (value, divisor) = (self.read(value, 16), self.read(divisor, 17));
+        // A negative remainder shows that the quotient was rounded up.
+        asm!(self.code
+            ; sdiv x30, X(value), X(divisor)
+            ; msub x16, x30, X(divisor), X(value)
+            ; add x16, x30, x16, asr 63
+        );
+        self.write(result, 16);
+    }
+
     fn extremum(&mut self, result: Home, other: Home, greater: bool) {
         let (a, b) = (self.read(result, 16), self.read(other, 17));
         let (if_less, otherwise) = if greater { (b, a) } else { (a, b) };

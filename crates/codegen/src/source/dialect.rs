@@ -12,7 +12,7 @@ pub struct KernelBuffer<'a> {
     pub is_written: bool,
     /// Whether the buffer holds packed weights, which no kernel of the same run writes.
     pub is_constant: bool,
-    pub scratch_offset: usize,
+    pub scratch_offset: String,
 }
 
 pub trait Dialect {

@@ -2,7 +2,7 @@
 //! 64-bit arithmetic is slow there.
 
 use tunesmith_ir::loops::Position;
-use tunesmith_ir::{Atom, Index};
+use tunesmith_ir::{Atom, Index, Size};
 
 use super::Writer;
 
@@ -60,6 +60,21 @@ impl Writer<'_> {
                 let result =
                     format!("(i{bits})((u{bits})({}) {sign} {divisor})", self.index(&inner));
                 if raised > 0 && sign == '/' { format!("({result} - {raised})") } else { result }
+            }
+            Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
+                let (a, b) = (self.index(inner), self.index(&Size::from(*divisor).into()));
+                match atom.as_quotient() {
+                    Some(_) => format!("(({a}) / ({b}) - (({a}) % ({b}) < 0))"),
+                    None => format!("((({a}) % ({b}) + ({b})) % ({b}))"),
+                }
+            }
+            Atom::Times(atom, size) => {
+                format!("{} * {}", self.atom(&Atom::Size(*size)), self.atom(atom))
+            }
+            Atom::Size(size) => {
+                let mut parameters = self.lowered.parameters.iter();
+                let position = parameters.position(|parameter| parameter.open() == Some(*size));
+                format!("size{}", position.expect("it is a parameter"))
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let sign = if matches!(atom, Atom::Min(..)) { '<' } else { '>' };

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use tunesmith_ir::loops::{
     Block, BufferKind, Kernel, Launch, LoweredFunc, Op, Phase, Stmt, for_each_block,
 };
-use tunesmith_ir::{Api, DType, Index, Isa, Var};
+use tunesmith_ir::{Api, DType, Index, Isa, Shape, Size, Var};
 
 use dialect::{Dialect, KernelBuffer};
 use syntax::{identifier, value_type};
@@ -122,12 +122,17 @@ impl Writer<'_> {
                 kind: buffer.kind,
                 is_written,
                 is_constant: buffer.kind == BufferKind::Packed && kernel.phase == Phase::Run,
-                scratch_offset: lowered.scratch_offset(position),
+                scratch_offset: self.index(&lowered.scratch_offset(position).into()),
             }
         });
-        for line in self.dialect.open(launch, &named.collect::<Vec<_>>()) {
-            self.line(line);
+        let mut lines = self.dialect.open(launch, &named.collect::<Vec<_>>());
+        // Only C has parameters. They come first, since the offsets of scratch buffers use them.
+        if let Some(block) = lowered.parameter_block() {
+            let declare =
+                |(at, _)| format!("const i64 size{at} = ((i64 *)buffers[{block}])[{at}];");
+            lines.splice(1..1, lowered.parameters_of(kernel).into_iter().map(declare));
         }
+        lines.into_iter().for_each(|line| self.line(line));
         if kernel.any_op(|op| matches!(op, Op::Flag(_))) {
             self.line("i32 flagged = 0;");
         }
@@ -139,14 +144,20 @@ impl Writer<'_> {
 
     /// Defines `vars` from `number`, which counts their combinations in row-major order.
     fn delinearize(&mut self, vars: &[Var], number: &str) {
-        let extents: Vec<_> = vars.iter().map(|var| self.kernel.ranges[var.0].count()).collect();
+        let extents: Vec<_> = vars.iter().map(|var| self.kernel.ranges[var.0].extent()).collect();
+        let operand = |writer: &Self, size: &Size| match writer.index(&(*size).into()) {
+            text if size.is_open() => format!("({text})"),
+            text => text,
+        };
         for (depth, &var) in vars.iter().enumerate() {
             let mut value = number.to_owned();
-            if let inside @ 2.. = extents[depth + 1..].iter().product::<i64>() {
-                value += &format!(" / {inside}");
+            let (open, fixed): (Vec<Size>, Vec<Size>) =
+                extents[depth + 1..].iter().partition(|extent| extent.is_open());
+            for inside in open.iter().chain(&[fixed.elements()]).filter(|&&inside| inside != 1) {
+                value += &format!(" / {}", operand(self, inside));
             }
             if depth > 0 {
-                value += &format!(" % {}", extents[depth]);
+                value += &format!(" % {}", operand(self, &extents[depth]));
             }
             let kind = self.index_type(&var.into());
             self.line(format!("const {kind} {} = {value};", self.vars[var.0]));

@@ -276,6 +276,11 @@ impl Machine for X86 {
             }
             return;
         }
+        if let (Home::Register(number), &[(first, 1), (step, 1)], 0) = (result, terms, constant)
+            && first == result
+        {
+            return at_home!(step, |step| emit!(self, Add_r64_rm64, HOMES[number], step));
+        }
         let sum = match result {
             Home::Register(number) if terms.iter().all(|&(home, _)| home != result) => {
                 HOMES[number]
@@ -311,6 +316,22 @@ impl Machine for X86 {
             at_home!(value, |value| emit!(self, Mul_rm64, value));
         }
         self.write(result, RDX);
+    }
+
+    fn product(&mut self, result: Home, a: Home, b: Home) {
+        self.read(RAX, a);
+        at_home!(b, |b| emit!(self, Imul_r64_rm64, RAX, b));
+        self.write(result, RAX);
+    }
+
+    fn quotient(&mut self, result: Home, value: Home, divisor: Home) {
+        self.read(RAX, value);
+        emit!(self, Cqo);
+        at_home!(divisor, |divisor| emit!(self, Idiv_rm64, divisor));
+        // A negative remainder shows that the quotient was rounded up.
+        emit!(self, Shr_rm64_imm8, RDX, 63);
+        emit!(self, Sub_r64_rm64, RAX, RDX);
+        self.write(result, RAX);
     }
 
     fn extremum(&mut self, result: Home, other: Home, greater: bool) {

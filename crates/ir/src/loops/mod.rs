@@ -5,6 +5,7 @@
 //! memory or accumulators.
 
 mod block;
+mod parameters;
 mod print;
 mod verify;
 

@@ -10,7 +10,7 @@
 mod tile;
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Interval, Read, ReduceOp, TensorId};
+use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Interval, Read, ReduceOp, Size, TensorId};
 
 use crate::Error;
 use crate::narrow::I32_RANGE;
@@ -55,7 +55,7 @@ pub fn select_loops(loops: &[Loop], terms: bool) -> Vec<Loop> {
 /// used.
 pub fn read_tests(scheduled: &ScheduledFunc, read: &Read) -> Vec<Index> {
     let shape = &scheduled.func.tensor(read.tensor).shape;
-    let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
+    let within = |(at, &extent): (&Index, &Size)| range_tests(at, extent);
     let mut tests = match read.fill {
         Some(_) => read.subscripts.iter().zip(shape).flat_map(within).collect(),
         None => {
@@ -212,9 +212,9 @@ impl<'a> GpuStage<'a> {
             }
         }
         let is_narrow = |read: &&Read| {
-            let Interval { lo, hi } = I32_RANGE;
+            let Interval { lo, hi, .. } = I32_RANGE;
             let offset = self.scheduled.offset(read.tensor, &read.subscripts);
-            Interval { lo: lo / 2, hi }.covers(offset.bounds(&self.scheduled.ranges))
+            Interval::new(lo / 2, hi).covers(offset.bounds(&self.scheduled.ranges))
         };
         match self.scheduled.stage(self.tensor).has_lookup() {
             true if !self.body.reads().iter().all(is_narrow) => {

@@ -1,13 +1,15 @@
 //! Interns the scalar base indices that a kernel's addresses and tests refer to by number.
 
 use rustc_hash::FxHashMap;
-use tunesmith_ir::Index;
+use tunesmith_ir::{Index, Size};
 
 /// A kernel's bases, without duplicates.
 #[derive(Default)]
 pub struct Bases {
     list: Vec<Index>,
     numbers: FxHashMap<Index, usize>,
+    /// The sizes that must not be negative for the kernel's 32-bit indices to fit.
+    pub requirements: Vec<Size>,
 }
 
 impl Bases {

@@ -115,7 +115,13 @@ impl BlockBuilder {
     pub fn clamp_lookup(&mut self, index: Value, last: i64) -> (Value, Value) {
         let dtype = self.dtype(index);
         let last = if dtype == DType::I32 { last.min(i32::MAX.into()) } else { last };
-        let [first, last] = [0, last].map(|end| self.integer(dtype, end));
+        let [_, last] = [0, last].map(|end| self.integer(dtype, end));
+        self.clamp_lookup_to(index, last)
+    }
+
+    /// Like [`Self::clamp_lookup`], for an end that is known only at run time.
+    pub fn clamp_lookup_to(&mut self, index: Value, last: Value) -> (Value, Value) {
+        let first = self.integer(self.dtype(index), 0);
         let raised = self.binary(BinaryOp::Max, index, first);
         let clamped = self.binary(BinaryOp::Min, raised, last);
         (clamped, self.binary(BinaryOp::Ne, clamped, index))
@@ -126,8 +132,20 @@ impl BlockBuilder {
         if self.dtype(value) == DType::I32 {
             return self.pure(Op::Divide(value, divisor.min(i32::MAX.into()) as i32), DType::I32);
         }
-        // `Quotient` rounds toward zero, so a negative dividend is first lowered by `divisor - 1`.
-        let [zero, slack, divisor] = [0, divisor - 1, divisor].map(|n| self.integer(DType::I64, n));
+        let operands = [0, divisor - 1, divisor].map(|n| self.integer(DType::I64, n));
+        self.floored_quotient(value, operands)
+    }
+
+    /// Flooring division of an integer by a positive value.
+    pub fn divide_by(&mut self, value: Value, divisor: Value) -> Value {
+        let [zero, one] = [0, 1].map(|n| self.integer(self.dtype(value), n));
+        let slack = self.binary(BinaryOp::Sub, divisor, one);
+        self.floored_quotient(value, [zero, slack, divisor])
+    }
+
+    /// `Quotient` rounds toward zero, so a negative dividend is first lowered by the `slack`, which
+    /// is one less than the divisor.
+    fn floored_quotient(&mut self, value: Value, [zero, slack, divisor]: [Value; 3]) -> Value {
         let (is_negative, lowered) =
             (self.binary(BinaryOp::Lt, value, zero), self.binary(BinaryOp::Sub, value, slack));
         let dividend = self.select(is_negative, lowered, value);

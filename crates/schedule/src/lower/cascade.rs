@@ -15,7 +15,7 @@
 use tunesmith_ir::loops::{
     Address, Block, Buffer, BufferKind, Kernel, Op, Position, Spread, Stmt, Value,
 };
-use tunesmith_ir::{BinaryOp, DType, Index, Interval, Scalar, UnaryOp, Var};
+use tunesmith_ir::{BinaryOp, DType, Index, Interval, Scalar, Size, UnaryOp, Var};
 
 use super::bases::Bases;
 use super::builder::BlockBuilder;
@@ -66,7 +66,7 @@ impl Cascade {
         buffers.extend(["sums", "next_sums"].map(|part| Buffer {
             name: format!("{}.{part}", kernel.name),
             dtype: DType::F32,
-            elements: (2 * count * lanes) as i64,
+            elements: ((2 * count * lanes) as i64).into(),
             kind: BufferKind::Scratch,
         }));
         Self::new(count, terms, SlotStorage::Scratch { buffer, lanes }, kernel)
@@ -81,7 +81,7 @@ impl Cascade {
     fn new(count: usize, terms: i64, storage: SlotStorage, kernel: &mut Kernel) -> Self {
         let vars = ["chunk", "group"].map(|name| {
             kernel.names.push(name.into());
-            kernel.ranges.push(Interval::below(terms));
+            kernel.ranges.push(Interval::below(terms.min(Size::LIMIT)));
             Var(kernel.ranges.len() - 1)
         });
         Self { count, storage, vars, ranges: kernel.ranges.clone() }
@@ -312,13 +312,15 @@ impl ChainSplitter<'_> {
         let trips = self.trips(var, &start, &end);
         let count = (trips + most - 1) / most;
         let size = (trips + count - 1) / count;
+        let [_, longest] = (end.clone() - start.clone()).span(self.ranges);
+        let chunks = if longest.is_open() { longest.div_ceil(size) } else { count.into() };
         let first = start.clone() + Index::from(self.var) * size;
         let last = match (end.clone() - start).as_constant() == Some(count * size) {
             true => first.clone() + size,
             false => (first.clone() + size).min_with(end, self.ranges),
         };
         let inner = Stmt::For { var, start: first, end: last, body };
-        self.emptying_loop(self.var, 0.into(), count.into(), vec![inner])
+        self.emptying_loop(self.var, 0.into(), chunks.into(), vec![inner])
     }
 
     /// A loop that empties the sums between its iterations.

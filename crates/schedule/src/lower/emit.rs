@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Address, Op, Position, Spread, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
+use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size, Var};
 
 use super::bases::Bases;
 use super::builder::BlockBuilder;
@@ -140,12 +140,30 @@ impl VectorEmitter<'_> {
                     (self.compute(inner, dtype), self.compute(&multiple, dtype));
                 self.builder.binary(BinaryOp::Sub, whole, multiple)
             }
+            Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
+                let (whole, divisor) = (self.compute(inner, dtype), self.size(*divisor, dtype));
+                let quotient = self.builder.divide_by(whole, divisor);
+                if atom.as_quotient().is_some() {
+                    return quotient;
+                }
+                let multiple = self.builder.binary(BinaryOp::Mul, quotient, divisor);
+                self.builder.binary(BinaryOp::Sub, whole, multiple)
+            }
+            Atom::Times(atom, size) => {
+                let (atom, size) = (self.atom(atom, dtype), self.size(*size, dtype));
+                self.builder.binary(BinaryOp::Mul, atom, size)
+            }
+            Atom::Size(size) => self.size(*size, dtype),
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
                 let (a, b) = (self.compute(a, dtype), self.compute(b, dtype));
                 self.builder.binary(op, a, b)
             }
         }
+    }
+
+    fn size(&mut self, size: impl Into<Size>, dtype: DType) -> Value {
+        self.compute(&size.into().into(), dtype)
     }
 
     fn computed_part(&mut self, split: &SplitIndex) -> Option<Value> {
@@ -264,7 +282,14 @@ impl VectorEmitter<'_> {
 
     /// Clamps a looked-up index so that reads stay safe, and fails the run if it was out of range.
     fn lookup(&mut self, var: Var, index: Value) -> Value {
-        let (clamped, failed) = self.builder.clamp_lookup(index, self.scheduled.ranges[var.0].hi);
+        let [_, last] = self.scheduled.ranges[var.0].span();
+        let (clamped, failed) = match last.fixed() {
+            Some(last) => self.builder.clamp_lookup(index, last),
+            None => {
+                let last = self.size(last, self.builder.dtype(index));
+                self.builder.clamp_lookup_to(index, last)
+            }
+        };
         let mut failed = Some(failed);
         for tests in self.guards {
             let mask = self.mask(tests);

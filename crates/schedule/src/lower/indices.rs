@@ -1,12 +1,12 @@
 //! Splits each index of a statement into parts once, so that each unrolled copy is cheap to emit.
 
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{DType, Index, Interval, Read, TensorId, Var};
+use tunesmith_ir::{DType, Index, Interval, Read, Size, TensorId, Var};
 
 use super::bases::Bases;
 use super::known_bounds::without_division;
 use crate::cpu_stage::CpuStage;
-use crate::narrow::index_type;
+use crate::narrow::{index_type, requirements};
 use crate::scheduled_func::{Refusal, ScheduledFunc, range_tests};
 
 /// An index as the sum of four parts.
@@ -71,7 +71,7 @@ impl<'a> IndexSplitter<'a> {
         let mut fixed = Index::from(index.constant());
         for (atom, factor) in index.terms() {
             let part: &mut Index = match atom {
-                _ if !atom.any_var(&mut |var| !is_fixed(var)) => &mut fixed,
+                _ if !atom.any_var(&mut |var| !is_fixed(var)) && !atom.is_open() => &mut fixed,
                 _ if atom.any_var(&mut |var| is_lane(var) || self.lookups.contains(&var)) => {
                     &mut computed
                 }
@@ -81,10 +81,10 @@ impl<'a> IndexSplitter<'a> {
             part.add_term(atom, *factor);
         }
         let computed_type = index_type(&computed, &self.scheduled.ranges);
-        if computed.any_var(&mut |var| is_lane(var)) {
+        let uses_lane = index.any_var(&mut |var| is_lane(var));
+        if computed_type == DType::I32 || computed.any_var(&mut |var| is_lane(var)) {
             self.require_narrow(&computed)?;
         }
-        let uses_lane = index.any_var(&mut |var| is_lane(var));
         Ok(SplitIndex {
             base: self.bases.number(&base),
             fixed,
@@ -95,11 +95,14 @@ impl<'a> IndexSplitter<'a> {
         })
     }
 
-    fn require_narrow(&self, index: &Index) -> Result<(), Refusal> {
-        match index_type(index, &self.scheduled.ranges) == DType::I32 {
-            true => Ok(()),
-            false => Err("an index that is needed in vector lanes does not fit 32 bits".into()),
+    /// Refuses an index that does not fit in 32 bits. If that depends on open sizes, it becomes a
+    /// requirement of the kernel.
+    pub fn require_narrow(&mut self, index: &Index) -> Result<(), Refusal> {
+        if index_type(index, &self.scheduled.ranges) != DType::I32 {
+            return Err("an index that is needed in vector lanes does not fit 32 bits".into());
         }
+        self.bases.requirements.extend(requirements(index, &self.scheduled.ranges));
+        Ok(())
     }
 
     /// Splits the tests that can fail, and drops the others.
@@ -132,15 +135,14 @@ impl<'a> IndexSplitter<'a> {
         let stored = scheduled.stored_subscripts(tensor, &read.subscripts);
         let offset = scheduled.offset(tensor, &stored);
         let elements = scheduled.layouts[tensor.0].elements(scheduled.stored_shape(tensor));
-        let inside =
-            |offset: &Index| Interval::below(elements).covers(offset.bounds(&scheduled.ranges));
+        let inside = |offset: &Index| offset.is_below(elements, &scheduled.ranges);
         let idle_lanes = self.lane.filter(|lane| offset.stride(lane.var) == Some(1));
         let idle_lanes = idle_lanes.map_or(0, |lane| self.lanes - lane.extent);
         let is_safe = inside(&offset) && inside(&(offset.clone() + idle_lanes));
 
         // Without a fill, a value read outside the tensor is unused, so it only must not fault.
         let mut tests = Vec::new();
-        let within = |(at, &extent): (&Index, &i64)| range_tests(at, extent);
+        let within = |(at, &extent): (&Index, &Size)| range_tests(at, extent);
         if read.fill.is_some() {
             let shape = &scheduled.func.tensor(tensor).shape;
             tests.extend(read.subscripts.iter().zip(shape).flat_map(within));

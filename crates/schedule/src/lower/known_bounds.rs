@@ -1,6 +1,9 @@
 //! The bounds on loop variables, and on sums of them, that the enclosing branches have established.
 
-use tunesmith_ir::{Atom, Index, Interval};
+use tunesmith_ir::{Atom, Index, Interval, Size};
+
+/// Bounds of this magnitude or more may have been clamped.
+const UNKNOWN: i64 = Size::LIMIT;
 
 #[derive(Clone)]
 pub struct KnownBounds {
@@ -36,10 +39,6 @@ pub fn without_division(test: Index) -> Index {
     without_division(if *sign > 0 { rest + inner } else { rest - inner + (divisor - 1) })
 }
 
-fn intersection(a: Interval, b: Interval) -> Interval {
-    Interval { lo: a.lo.max(b.lo), hi: a.hi.min(b.hi) }
-}
-
 impl KnownBounds {
     pub fn new(ranges: &[Interval]) -> Self {
         Self { ranges: ranges.to_vec(), sums: Vec::new() }
@@ -57,8 +56,16 @@ impl KnownBounds {
                 Some((_, coefficient)) => {
                     let factor = coefficient / unit;
                     let rest = (index.clone() - form.clone() * factor).bounds(&self.ranges);
-                    let (a, b) = (values.lo * factor, values.hi * factor);
-                    intersection(known, Interval { lo: rest.lo + a.min(b), hi: rest.hi + a.max(b) })
+                    let (a, b) =
+                        (values.lo.saturating_mul(factor), values.hi.saturating_mul(factor));
+                    // A bound at the limit of open sizes is no bound, and adding to it proves nothing.
+                    let add = |x: i64, y: i64, unknown: i64| match x.abs().max(y.saturating_abs()) {
+                        ..UNKNOWN => x + y,
+                        _ => unknown,
+                    };
+                    let (lo, hi) =
+                        (add(rest.lo, a.min(b), known.lo), add(rest.hi, a.max(b), known.hi));
+                    known.intersection(Interval::new(lo, hi))
                 }
             }
         })
@@ -66,9 +73,9 @@ impl KnownBounds {
 
     /// These bounds, with `form`, a sum in normal form, further limited to `values`.
     pub fn with(&self, form: &Index, values: Interval) -> Self {
-        let (mut narrowed, values) = (self.clone(), intersection(self.bounds(form), values));
+        let (mut narrowed, values) = (self.clone(), self.bounds(form).intersection(values));
         match form.as_var() {
-            Some(var) => narrowed.ranges[var.0] = values,
+            Some(var) => narrowed.ranges[var.0] = self.ranges[var.0].intersection(values),
             None => narrowed.sums.push((form.clone(), values)),
         }
         narrowed

@@ -50,7 +50,7 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
 
     let direct = isa.gpu().is_none().then(|| fallback::direct_form(scheduled, isa)).flatten();
     let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(scheduled);
-    let mut kernels = Vec::new();
+    let (mut kernels, mut requirements) = (Vec::new(), Vec::new());
     let is_root = |tensor: &TensorId| scheduled.nests[tensor.0].attachment.is_none();
     for tensor in func.stages.iter().map(|stage| stage.output).filter(is_root) {
         let mut bases = Bases::default();
@@ -77,9 +77,17 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
             kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);
             kernel.grid = nest.grid();
         }
+        requirements.append(&mut bases.requirements);
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });
     }
-    Ok(LoweredFunc { buffers, kernels })
+    let mut lowered = LoweredFunc { buffers, kernels, requirements, parameters: Vec::new() };
+    if func.is_open() {
+        // Proofs about a loop hold only if it has an iteration.
+        let axes = func.stages.iter().flat_map(|stage| &stage.axes);
+        lowered.requirements.extend(axes.map(|axis| axis.extent - 1));
+        lowered.declare_parameters();
+    }
+    Ok(lowered)
 }
 
 /// Whether a kernel may flush subnormals to zero. Only a sum of products may, and that is where

@@ -10,7 +10,8 @@
 //!         if 4*i.0 + i.1 < 10: f(i)          f(8), f(9)
 //! ```
 //!
-//! Where that would make too much code, the remaining tests become masks.
+//! Where that would make too much code, the remaining tests become masks. At the end of an open
+//! extent, any number of copies may be left, so its versions are a ladder of smaller tiles.
 
 use tunesmith_ir::loops::Stmt;
 use tunesmith_ir::{Index, Interval, Isa, TensorId, Var};
@@ -26,12 +27,18 @@ use crate::scheduled_func::{ScheduledFunc, iterations};
 /// Limits on code size: the copies of a statement over all versions of a block, and the versions.
 const MAX_COPIES: i64 = 4096;
 const MAX_VERSIONS: i64 = 96;
+/// Every version at the end of an open extent may be needed, so there are far more of them.
+const MAX_OPEN_VERSIONS: i64 = 24;
 
 /// The `cuts` are the values of `form`, a sum of outer loop variables, at which a test changes its
 /// result for some copy or lane.
 struct PartitionPoints {
     form: Index,
     cuts: Vec<i64>,
+    /// For an open form, the cuts that are worth a version: beyond each, a whole copy is ruled out.
+    rungs: Vec<i64>,
+    /// Whether the first test on the form holds for its large values, and not for its small ones.
+    holds_above: bool,
 }
 
 /// The tests that a nest makes on its outputs, or else on its terms.
@@ -106,9 +113,16 @@ impl<'a> NestLowering<'a> {
                 .collect(),
             partitions: Vec::new(),
         });
-        tile.tests(false).into_iter().for_each(|split| outputs.add_partition(split, bases, ranges));
+        let lane = tile.stage.vector_loop().map(|each| each.var);
+        // Only a tile with accumulators does enough work to repay a ladder's code.
+        let ladder = (tile.stage.accumulators() > 0).then_some(lane);
+        for split in tile.tests(false) {
+            outputs.add_partition(split, ladder, bases, ranges);
+        }
         let of_terms = if tile.stage.accumulators() == 0 { &mut outputs } else { &mut terms };
-        tile.tests(true).into_iter().for_each(|split| of_terms.add_partition(split, bases, ranges));
+        for split in tile.tests(true) {
+            of_terms.add_partition(split, ladder, bases, ranges);
+        }
         Ok(Self { tile, ranges, producers: Vec::new(), fallback: None, outputs, terms })
     }
 
@@ -120,7 +134,10 @@ impl<'a> NestLowering<'a> {
     /// The statements inside the parallel loops.
     pub fn statements(&self, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let copies = iterations(self.tile.stage.unrolled_loops());
-        self.in_versions((MAX_COPIES / copies).min(MAX_VERSIONS), known, bases)
+        let mut partitions = self.outputs.partitions.iter().chain(&self.terms.partitions);
+        let is_open = partitions.any(|partition| partition.form.is_open());
+        let most = if is_open { MAX_OPEN_VERSIONS } else { MAX_VERSIONS };
+        self.in_versions((MAX_COPIES / copies).min(most), known, bases)
     }
 
     fn in_versions(&self, versions: i64, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
@@ -146,9 +163,9 @@ impl<'a> NestLowering<'a> {
             if let Some((factor, form)) = normal_form(&best).filter(|_| bounds.lo < 0) {
                 let (cut, all) = (threshold(factor, best.constant()), form.bounds(self.ranges));
                 let kept = if factor > 0 {
-                    Interval { lo: cut, ..all }
+                    Interval::new(cut, all.hi)
                 } else {
-                    Interval { hi: cut - 1, ..all }
+                    Interval::new(all.lo, cut - 1)
                 };
                 let narrowed = known.with(&form, kept);
                 // A test that the known bounds cannot express is left to the masks.
@@ -213,7 +230,8 @@ impl<'a> NestLowering<'a> {
             Some(each) => {
                 let inside = Descent { depth: level.depth + 1, producers_done: false, ..level };
                 let body = self.descend(inside, known, bases);
-                serial_loop(each.var, 0.into(), each.extent.into(), body, self.ranges)
+                let end = self.ranges[each.var.0].extent().into();
+                serial_loop(each.var, 0.into(), end, body, self.ranges)
             }
             None if level.in_tile => self.tile.accumulate(known, bases),
             None => self.tile.all_at_once(known, bases),
@@ -222,7 +240,14 @@ impl<'a> NestLowering<'a> {
 }
 
 impl NestTests {
-    fn add_partition(&mut self, split: &SplitIndex, bases: &Bases, ranges: &[Interval]) {
+    /// `ladder` is present if open forms get one, and then has the vector loop's variable, if any.
+    fn add_partition(
+        &mut self,
+        split: &SplitIndex,
+        ladder: Option<Option<Var>>,
+        bases: &Bases,
+        ranges: &[Interval],
+    ) {
         let Some((factor, form)) =
             normal_form(bases.get(split.base)).filter(|_| split.is_separable())
         else {
@@ -231,14 +256,24 @@ impl NestTests {
         let at =
             self.partitions.iter().position(|partition| partition.form == form).unwrap_or_else(
                 || {
-                    self.partitions.push(PartitionPoints { form, cuts: Vec::new() });
+                    let (cuts, rungs, holds_above) = (Vec::new(), Vec::new(), factor > 0);
+                    self.partitions.push(PartitionPoints { form, cuts, rungs, holds_above });
                     self.partitions.len() - 1
                 },
             );
-        let cuts = &mut self.partitions[at].cuts;
-        cuts.extend(all_values(&split.fixed, ranges).into_iter().map(|c| threshold(factor, c)));
-        cuts.sort_unstable();
-        cuts.dedup();
+        let PartitionPoints { form, cuts, rungs, .. } = &mut self.partitions[at];
+        let add = |list: &mut Vec<i64>, values: Vec<i64>| {
+            list.extend(values.into_iter().map(|value| threshold(factor, value)));
+            list.sort_unstable();
+            list.dedup();
+        };
+        add(cuts, all_values(&split.fixed, ranges));
+        if let Some(lane) = ladder.filter(|_| form.is_open()) {
+            let (of_lane, of_copy) = split.fixed.partition(|var| Some(var) == lane);
+            if !of_lane.any_var(&mut |var| Some(var) != lane) {
+                add(rungs, all_values(&(of_copy + of_lane.bounds(ranges).hi), ranges));
+            }
+        }
     }
 }
 
@@ -252,10 +287,23 @@ impl PartitionPoints {
                 .into_iter()
                 .chain(inside())
                 .zip(ends)
-                .map(|(lo, hi)| Interval { lo, hi })
+                .map(|(lo, hi)| Interval::new(lo, hi))
                 .collect()
         };
         let all = between(&self.cuts);
+        if self.form.is_open() {
+            // The interior gets a version first, and the rungs share what is left.
+            let interior = all[if self.holds_above { all.len() - 1 } else { 0 }];
+            let mut cuts = vec![interior.lo, interior.hi + 1];
+            let spare = most - between(&cuts).len() as i64;
+            let is_needed =
+                |cut: &i64| values.lo < *cut && *cut <= values.hi && !cuts.contains(cut);
+            let rungs = Vec::from_iter(self.rungs.iter().copied().filter(is_needed));
+            let wanted = spare.clamp(0, rungs.len() as i64) as usize;
+            cuts.extend((1..=wanted).map(|n| rungs[n * (rungs.len() + 1) / (wanted + 1) - 1]));
+            cuts.sort_unstable();
+            return if spare >= 0 { between(&cuts) } else { vec![values] };
+        }
         match all.iter().max_by_key(|interval| interval.count()) {
             _ if all.len() as i64 <= most => all,
             // The interior is where the time goes, so it alone gets a version.

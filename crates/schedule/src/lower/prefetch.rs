@@ -41,12 +41,15 @@ pub fn offsets(
     let inner = &stage.loops[position + 1..];
     let is_inner = |var| inner.iter().any(|each| each.var == var);
     let (moving, start) = offset.partition(is_inner);
+    // A prefetch may go anywhere, so it can assume that open loops have their typical extents.
+    let typical = |each: &Loop| Loop { extent: scheduled.extent(*each).typical().max(1), ..*each };
+    let inner = Vec::from_iter(inner.iter().map(typical));
     let touched = iterations(inner.iter().filter(|each| offset.uses(each.var)));
-    let is_dense =
-        |&stride: &i64| moving.bounds(&scheduled.ranges).count() <= stride && stride / 2 <= touched;
+    let [lo, hi] = moving.span(&scheduled.ranges);
+    let is_dense = |&stride: &i64| (hi - lo).typical() < stride && stride / 2 <= touched;
     let offsets = match offset.stride(var).filter(is_dense) {
         Some(stride) if in_term.is_some() => {
-            share_of_range(start + stride, stride, &rolled[position + 1..], line)
+            share_of_range(start + stride, stride, &inner[..rolled.len() - position - 1], line)
         }
         _ => lines_of_block(scheduled, stage, &offset, var, line),
     };
@@ -72,7 +75,7 @@ fn lines_of_block(
     let written_out = &stage.loops[stage.unrolled_start..];
     let is_written_out = |var| written_out.iter().any(|each| each.var == var);
     let (mut within, rest) = offset.partition(is_written_out);
-    if within.any_var(&mut |var| !is_written_out(var)) {
+    if within.any_var(&mut |var| !is_written_out(var)) || within.is_open() {
         within = Index::default();
     }
     let next = |other| Index::from(other) + i64::from(other == var);

@@ -7,9 +7,14 @@
 //! ```
 
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Expr, Index, Interval, Read, TensorId};
+use tunesmith_ir::{Expr, Index, Read, Shape, Size, TensorId};
 
 use crate::scheduled_func::{Attachment, LoopGuard, Refusal, ScheduledFunc, range_tests};
+
+/// An open region gets room for its largest size if that is within these limits, on one axis and in
+/// all. Its strides are then fixed.
+const MAX_PADDED_EXTENT: i64 = 1024;
+const MAX_PADDED_ELEMENTS: i64 = 1 << 21;
 
 /// Attaches the stage inside the consumer's `depth` outermost loops.
 pub fn attach(
@@ -29,16 +34,23 @@ pub fn attach(
     let mut nest = scheduled.default_nest(stage, &shape);
     for ((axis, start), extent) in nest.axes.iter_mut().zip(&origin).zip(whole) {
         axis.add_scaled(start, 1);
-        if Interval::below(extent).covers(axis.bounds(&scheduled.ranges)) {
+        if axis.is_below(extent, &scheduled.ranges) {
             continue;
         }
         let tests = range_tests(axis, extent);
         let open = tests.into_iter().filter(|test| test.bounds(&scheduled.ranges).lo < 0);
         nest.guards.extend(open.map(|test| LoopGuard { test, reduces: false }));
     }
-    nest.attachment = Some(Attachment { consumer, depth, origin, shape });
+    nest.attachment = Some(Attachment { consumer, depth, origin, shape: padded(shape) });
     scheduled.nests[stage.0] = nest;
     Ok(())
+}
+
+fn padded(shape: Vec<Size>) -> Vec<Size> {
+    let pad =
+        |&size: &Size| if size.most() <= MAX_PADDED_EXTENT { size.most().into() } else { size };
+    let padded = shape.is_open().then(|| Vec::from_iter(shape.iter().map(pad)));
+    padded.filter(|padded| padded.elements().typical() <= MAX_PADDED_ELEMENTS).unwrap_or(shape)
 }
 
 /// Every read of a tensor, after the stage that makes it.
@@ -91,19 +103,20 @@ fn region(
     reads: &[(TensorId, &Read)],
     axis: usize,
     around: &[Loop],
-) -> (Index, i64) {
+) -> (Index, Size) {
     let mut spans = reads.iter().map(|&(reader, read)| {
         let subscript = scheduled.in_loops(reader, &read.subscripts[axis]);
         let (inner, outer) = subscript.partition(|var| around.iter().all(|each| each.var != var));
         let shift = outer.constant();
-        (outer - shift, (inner + shift).bounds(&scheduled.ranges))
+        (outer - shift, (inner + shift).span(&scheduled.ranges))
     });
     let (outer, first) = spans.next().expect("something reads the tensor");
-    let span =
-        spans.try_fold(first, |hull, (start, span)| (start == outer).then(|| hull.hull(span)));
+    let span = spans.try_fold(first, |[lo, hi], (start, span)| {
+        (start == outer).then(|| [lo.min(span[0]), hi.max(span[1])])
+    });
     let whole = scheduled.func.tensor(reads[0].1.tensor).shape[axis];
-    match span.filter(|span| span.count() < whole) {
-        Some(span) => (outer + span.lo, span.count()),
+    match span.filter(|&[lo, hi]| !whole.is_at_most(hi - lo + 1)) {
+        Some([lo, hi]) => (outer + lo, hi - lo + 1),
         None => (0.into(), whole),
     }
 }

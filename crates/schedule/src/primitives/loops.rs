@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Atom, Index, TensorId, Var};
+use tunesmith_ir::{Index, Size, TensorId, Var};
 
 use crate::scheduled_func::{LoopGuard, Refusal, ScheduledFunc, value_of};
 
@@ -26,6 +26,43 @@ pub fn split(
     position: usize,
     inner: &[i64],
 ) -> Result<(), Refusal> {
+    let tile = check_split(scheduled, stage, position, inner)?;
+    let outer = scheduled.extent(scheduled.nests[stage.0].loops[position]).div_ceil(tile);
+    let extents = [outer].into_iter().chain(inner.iter().map(|&extent| extent.into()));
+    cut(scheduled, stage, position, &extents.collect::<Few<_>>());
+    Ok(())
+}
+
+/// ```text
+/// for i < 10: f(i)    split_evenly i 2 4    for i.0 < 4: for i.1 < 3: if 3*i.0 + i.1 < 10: ..
+/// ```
+pub fn split_evenly(
+    scheduled: &mut ScheduledFunc,
+    stage: TensorId,
+    position: usize,
+    multiple: i64,
+    inner: &[i64],
+) -> Result<(), Refusal> {
+    let tile = check_split(scheduled, stage, position, inner)?;
+    let (Some((&most, rest)), 1..=MAX_OVERHANG) = (inner.split_first(), multiple) else {
+        return Err(format!("the multiple must be from 1 to {MAX_OVERHANG}"));
+    };
+    let tiles = scheduled.extent(scheduled.nests[stage.0].loops[position]).div_ceil(tile / most);
+    let blocks = tiles.div_ceil(multiple * most) * multiple;
+    // The minimum changes no value. It states a bound that could not be proved otherwise.
+    let extents = [blocks, tiles.div_ceil(blocks).min(most)].into_iter();
+    let extents = extents.chain(rest.iter().map(|&extent| extent.into()));
+    cut(scheduled, stage, position, &extents.collect::<Few<_>>());
+    Ok(())
+}
+
+/// Refuses a split that cannot be made, or returns the product of its inner extents.
+fn check_split(
+    scheduled: &ScheduledFunc,
+    stage: TensorId,
+    position: usize,
+    inner: &[i64],
+) -> Result<i64, Refusal> {
     require_replaceable(scheduled, stage, &[position])?;
     let old = scheduled.nests[stage.0].loops[position];
     let tile = inner.iter().fold(1i64, |tile, &extent| tile.saturating_mul(extent));
@@ -38,27 +75,30 @@ pub fn split(
     if scheduled.nests[stage.0].loops.len() + inner.len() > MAX_LOOPS {
         return Err(format!("a stage may have at most {MAX_LOOPS} loops"));
     }
+    Ok(tile)
+}
 
-    let extents = [(old.extent + tile - 1) / tile].into_iter().chain(inner.iter().copied());
-    let part = |(at, extent)| {
+/// Replaces a loop by loops with these extents, whose product must be at least its own.
+fn cut(scheduled: &mut ScheduledFunc, stage: TensorId, position: usize, extents: &[Size]) {
+    let old = scheduled.nests[stage.0].loops[position];
+    let part = |(at, &extent): (usize, &Size)| {
         let name = scheduled.new_name(|names| format!("{}.{at}", names[old.var.0]));
         scheduled.add_loop(name, extent, old.reduces)
     };
-    let parts: Few<Loop> = extents.enumerate().map(part).collect();
-    let (mut value, mut stride) = (Index::default(), tile * parts[0].extent);
-    for part in parts.iter().filter(|part| part.extent > 1) {
-        stride /= part.extent;
-        value.add_term(&Atom::Var(part.var), stride);
+    let parts: Few<Loop> = extents.iter().enumerate().map(part).collect();
+    let (mut value, mut stride) = (Index::default(), Size::new(1));
+    for (part, &extent) in parts.iter().zip(extents).rev() {
+        value.add_multiple(&value_of(*part), stride);
+        stride *= extent;
     }
-    let values = [(old.var, value)];
+    let (values, extent) = ([(old.var, value)], scheduled.extent(old));
     replace(scheduled, stage, &values);
     let nest = &mut scheduled.nests[stage.0];
-    if old.extent % tile != 0 {
+    if stride != extent {
         let [(_, value)] = values;
-        nest.guards.push(LoopGuard { test: -value + (old.extent - 1), reduces: old.reduces });
+        nest.guards.push(LoopGuard { test: -value + (extent - 1), reduces: old.reduces });
     }
     nest.loops.splice(position..=position, parts.iter().copied());
-    Ok(())
 }
 
 /// ```text
@@ -74,18 +114,21 @@ pub fn fuse(
     if parts.iter().any(|part| part.reduces != parts[0].reduces) {
         return Err("a reduction's loop cannot be fused with a loop over outputs".into());
     }
-    let extent = parts.iter().try_fold(1i64, |extent, part| extent.checked_mul(part.extent));
-    let extent = extent.filter(|&extent| extent < 1 << 48).ok_or("the loop would be too long")?;
+    let extents: Few<Size> = parts.iter().map(|&part| scheduled.extent(part)).collect();
+    let extent: Size = extents.iter().copied().product();
+    if extent.typical() >= 1 << 48 {
+        return Err("the loop would be too long".into());
+    }
 
     let name = scheduled
         .new_name(|names| Vec::from_iter(parts.iter().map(|part| &*names[part.var.0])).join("*"));
     let fused = scheduled.add_loop(name, extent, parts[0].reduces);
-    let (ranges, mut inside) = (&scheduled.ranges, extent);
-    let digit = |part: &Loop| {
-        inside /= part.extent;
-        (part.var, value_of(fused).div_floor(inside, ranges).mod_floor(part.extent, ranges))
+    let ranges = &scheduled.ranges;
+    let digit = |(at, part): (usize, &Loop)| {
+        let inside: Size = extents[at + 1..].iter().copied().product();
+        (part.var, value_of(fused).div_floor(inside, ranges).mod_floor(extents[at], ranges))
     };
-    let digits: Vec<_> = parts.iter().map(digit).collect();
+    let digits: Vec<_> = parts.iter().enumerate().map(digit).collect();
     replace(scheduled, stage, &digits);
     let loops = &mut scheduled.nests[stage.0].loops;
     loops[positions[0]] = fused;
@@ -118,6 +161,12 @@ pub fn mark(
         let name = &scheduled.names[nest.loops[at].var.0];
         match (kind, nest.loops[at]) {
             (_, each) if each.kind != LoopKind::Serial => Err(format!("{name} is marked already")),
+            (_, each)
+                if kind != LoopKind::Parallel
+                    && scheduled.ranges[each.var.0].extent().is_open() =>
+            {
+                Err(format!("{name} has an open extent; split it first"))
+            }
             (LoopKind::Virtual, Loop { reduces: true, .. }) => {
                 Err(format!("{name} runs over a reduction; unroll it"))
             }

@@ -1,7 +1,7 @@
 //! The primitives that decide where values are kept: pack, prefetch, share, pipeline and inline.
 
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Axis, Expr, Index, Interval, Read, Stage, Task, TensorId, Var};
+use tunesmith_ir::{Axis, Expr, Index, Read, Size, Stage, Task, TensorId, Var};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc, SharedFetch};
 
@@ -25,16 +25,16 @@ pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Res
     let fill = reads.iter().find_map(|read| read.fill);
     // The copy can include the padding only if all reads agree on the fill value.
     let pads = reads.iter().all(|read| read.fill.is_none() || read.fill == fill);
-    let span = |(axis, &extent): (usize, &i64)| {
-        let spans = reads.iter().map(|read| read.subscripts[axis].bounds(&ranges));
-        spans.reduce(Interval::hull).filter(|_| pads).unwrap_or(Interval::below(extent))
+    let span = |(axis, &extent): (usize, &Size)| {
+        let spans = reads.iter().map(|read| read.subscripts[axis].span(&ranges));
+        let hull = spans.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+        hull.filter(|_| pads).unwrap_or([0.into(), extent - 1])
     };
     let spans: Vec<_> = scheduled.func.tensor(source).shape.iter().enumerate().map(span).collect();
 
-    let axis =
-        |(at, span): (usize, &Interval)| Axis { name: format!("a{at}"), extent: span.count() };
+    let axis = |(at, &[lo, hi]): (usize, &[Size; 2])| Axis::new(format!("a{at}"), hi - lo + 1);
     let axes: Vec<_> = spans.iter().enumerate().map(axis).collect();
-    let subscripts = spans.iter().enumerate().map(|(at, s)| Index::from(Var(at)) + s.lo).collect();
+    let subscripts = spans.iter().enumerate().map(|(at, s)| Index::from(Var(at)) + s[0]).collect();
     let body = Expr::Read(Read { tensor: source, subscripts, fill: fill.filter(|_| pads) });
     let position = scheduled.func.stage_of(stage).expect("the stage is computed");
     let copy = scheduled.func.define(&format!("{tensor}.packed"), axes.len(), axes, body);
@@ -44,7 +44,7 @@ pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Res
         {
             (read.tensor, read.fill) = (copy, read.fill.filter(|_| !pads));
             for (subscript, span) in read.subscripts.iter_mut().zip(&spans) {
-                subscript.add_scaled(&span.lo.into(), -1);
+                subscript.add_scaled(&span[0].into(), -1);
             }
         }
     });

@@ -46,6 +46,10 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         Primitive::Split(name, extents) => {
             loops::split(scheduled, stage, scheduled.find_loop(stage, name)?, extents)?
         }
+        Primitive::SplitEvenly(name, multiple, extents) => {
+            let position = scheduled.find_loop(stage, name)?;
+            loops::split_evenly(scheduled, stage, position, *multiple, extents)?
+        }
         Primitive::Fuse(names) => {
             loops::fuse(scheduled, stage, &loops::find(scheduled, stage, names)?)?
         }

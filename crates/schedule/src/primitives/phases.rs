@@ -34,7 +34,7 @@ pub fn make_dense(scheduled: &mut ScheduledFunc, output: TensorId) -> Result<(),
         take_test(&mut term, &constants, &|test| solve(test, &stage, &vars)).filter(|_| !has_lookup)
     {
         let extent = stage.axes[axis.0].extent;
-        stage.axes[axis.0].extent = (extent + period - 1) / period;
+        stage.axes[axis.0].extent = extent.div_ceil(period);
         let (ranges, position) = (stage.ranges(), Index::from(axis) * period + phase);
         let value = |var: Var| if var == axis { position.clone() } else { var.into() };
         term.map_indices(&|index| index.substitute(&value, &ranges));

@@ -21,16 +21,16 @@ pub fn split(
     let &axis = (vars.iter().find(|var| stage.axes[var.0].name == name))
         .ok_or_else(|| format!("the stage's reduction does not run over {name}"))?;
     let extent = stage.axes[axis.0].extent;
-    if !(1..extent).contains(&terms) {
-        return Err(format!("a part must have from 1 to {} terms", extent - 1));
+    if !(1..extent.most()).contains(&terms) {
+        return Err(format!("a part must have from 1 to {} terms", extent.most() - 1));
     }
     let (vars, mut term) = (vars.to_vec(), term.clone());
-    let part = stage.add_axis("part", (extent + terms - 1) / terms);
+    let part = stage.add_axis("part", extent.div_ceil(terms));
 
     // The new stage has the same axes, with the parts moved to the front.
     let moved = |var: Var| Var(var.0 + 1);
     let mut partial = Stage { body: Expr::float(0.0), ..stage.clone() };
-    partial.axes[axis.0].extent = terms;
+    partial.axes[axis.0].extent = terms.into();
     partial.axes.rotate_right(1);
     let (ranges, position) = (partial.ranges(), Index::from(Var(0)) * terms + moved(axis));
     let value = |var: Var| if var == axis { position.clone() } else { moved(var).into() };

@@ -77,7 +77,7 @@ impl<'a> MatrixProduct<'a> {
         let uses = |read: &Read, var| read.subscripts.iter().any(|at| at.uses(var));
         let longest_unshared = |read, other| {
             let axes = (0..rank).map(Var).filter(|&var| uses(read, var) && !uses(other, var));
-            axes.max_by_key(|var| stage.axes[var.0].extent)
+            axes.max_by_key(|var| stage.axes[var.0].extent.typical())
         };
         let (rows, columns) = (longest_unshared(a, b)?, longest_unshared(b, a)?);
         // The columns are the later axis, which is the likelier to be contiguous.
@@ -123,7 +123,7 @@ pub fn rewrite(
     let mut blocks = whole.clone();
     let which = blocks.add_axis("p", 7i64.pow(levels));
     let counters = ["u", "v"].map(|name| blocks.add_axis(name, side));
-    let size = |var: Var| (whole.axes[var.0].extent + side - 1) / side;
+    let size = |var: Var| whole.axes[var.0].extent.div_ceil(side);
     [rows, terms, columns].into_iter().for_each(|var| blocks.axes[var.0].extent = size(var));
     let entry = |table, which: Var, row: Index, column: Index| {
         Expr::Table(entries(table, levels), (Index::from(which) * side + row) * side + column)

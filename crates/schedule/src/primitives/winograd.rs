@@ -18,7 +18,7 @@
 use std::sync::Arc;
 
 use tunesmith_ir::{
-    Axis, BinaryOp, DType, Expr, Func, Index, Interval, Layout, Read, ReduceOp, Role, Scalar,
+    Axis, BinaryOp, DType, Expr, Func, Index, Interval, Layout, Read, ReduceOp, Role, Scalar, Size,
     Stage, Task, TensorId, Var,
 };
 
@@ -70,7 +70,7 @@ impl SlidingWindow {
                 && stage.axes[tap.0].extent == TAPS
                 && [uses(data, slide), uses(data, tap), uses(weights, slide)] == [1, 1, 0];
             // The last tile may overhang, and must not meet elements there that no output reads.
-            let reaches_the_end = at.bounds(&stage.ranges()).hi >= size - 1;
+            let reaches_the_end = (size - 1).is_at_most(at.span(&stage.ranges())[1]);
             (slides && reaches_the_end).then_some((slide, tap))
         });
         let [(h, r), (w, s)] = sliding.collect::<Vec<_>>()[..] else { return None };
@@ -139,7 +139,12 @@ impl TransformTables {
     }
 }
 
-fn entry(table: &Arc<[Scalar]>, columns: i64, row: impl Into<Index>, column: Var) -> Expr {
+fn entry(
+    table: &Arc<[Scalar]>,
+    columns: impl Into<Size>,
+    row: impl Into<Index>,
+    column: Var,
+) -> Expr {
     Expr::Table(table.clone(), row.into() * columns + column)
 }
 
@@ -167,19 +172,19 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     // covers along that axis, and the number of tiles along it.
     let batch = window.batch.iter().map(|&var| (var, 1));
     let digits = batch.chain(window.slides.into_iter().zip(tile));
-    let digits: Vec<_> = digits.map(|(v, step)| (v, step, (extent(v) + step - 1) / step)).collect();
-    let tiles = ("t", digits.iter().map(|&(.., count)| count).product());
-    let (a, b) = (("a", down.size), ("b", across.size));
+    let digits: Vec<_> = digits.map(|(v, step)| (v, step, extent(v).div_ceil(step))).collect();
+    let tiles = ("t", digits.iter().map(|&(.., count)| count).product::<Size>());
+    let (a, b) = (("a", Size::from(down.size)), ("b", Size::from(across.size)));
     let (k, c) = (("k", extent(window.filter)), ("c", extent(window.channel)));
 
-    let mut define = |part: &str, axes: &[(&str, i64)], term: Expr| {
+    let mut define = |part: &str, axes: &[(&str, Size)], term: Expr| {
         let reduced = (4..axes.len()).map(Var).collect();
         let axes = axes.iter().map(|&(name, extent)| Axis { name: name.into(), extent }).collect();
         task.layouts.push(Layout::row_major(4));
         let body = Expr::Reduce(ReduceOp::Sum, reduced, term.into());
         func.define(&format!("{name}.{part}"), 4, axes, body)
     };
-    let substituted = |read: &Read, axes: &[(&str, i64)], values: &[(Var, Index)]| {
+    let substituted = |read: &Read, axes: &[(&str, Size)], values: &[(Var, Index)]| {
         let ranges: Vec<_> = axes.iter().map(|&(_, extent)| Interval::below(extent)).collect();
         let value = |var| {
             values.iter().find(|(old, _)| *old == var).map_or(0.into(), |(_, new)| new.clone())
@@ -189,7 +194,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     };
     let v = [0, 1, 2, 3, 4, 5].map(Var);
 
-    let axes = [a, b, k, c, ("r", TAPS), ("s", TAPS)];
+    let axes = [a, b, k, c, ("r", TAPS.into()), ("s", TAPS.into())];
     let roles = [window.filter, window.channel, window.taps[0], window.taps[1]];
     let values: Vec<_> = roles.into_iter().zip(v[2..].iter().map(|&var| var.into())).collect();
     let factor = entry(&down.filter, TAPS, v[0], v[4]) * entry(&across.filter, TAPS, v[1], v[5]);
@@ -199,9 +204,9 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let axes = [tiles, a, ("j", b.1), c, ("i", a.1)];
     let roles = [(window.taps[1], v[2]), (window.channel, v[3]), (window.taps[0], v[4])];
     let mut values = roles.map(|(role, var)| (role, var.into())).to_vec();
-    let (range, mut inside) = ([Interval::below(tiles.1)], tiles.1);
-    for &(var, step, count) in &digits {
-        inside /= count;
+    let range = [Interval::below(tiles.1)];
+    for (at, &(var, step, count)) in digits.iter().enumerate() {
+        let inside: Size = digits[at + 1..].iter().map(|&(.., count)| count).product();
         let digit = Index::from(v[0]).div_floor(inside, &range).mod_floor(count, &range);
         values.push((var, digit * step));
     }
@@ -216,7 +221,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let products = define("products", &[tiles, a, b, k, c], term);
 
     let term = entry(&down.output, a.1, v[1], v[4]) * read(products, [v[0], v[4], v[2], v[3]]);
-    let columns = define("columns", &[tiles, ("i", down.outputs), b, k, a], term);
+    let columns = define("columns", &[tiles, ("i", down.outputs.into()), b, k, a], term);
 
     stage.axes.truncate(func.tensor(output).shape.len());
     let (column, ranges) = (stage.add_axis("b", b.1), stage.ranges());

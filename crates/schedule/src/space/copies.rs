@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tunesmith_cost::SHORT_STRIDE;
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, TensorId, Var};
+use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, Shape, TensorId, Var};
 
 use super::dimensions;
 use super::sketch::{Sketch, SketchPurpose, non_unit};
@@ -105,8 +105,9 @@ fn steps_nest(blocks: &[(Option<usize>, Piece)]) -> bool {
 /// The longest axis of a copy along which its source is contiguous, or nearly.
 fn contiguous_axis(sketch: &Sketch, copy: TensorId) -> Option<usize> {
     let (scheduled, stage) = (&sketch.scheduled, sketch.scheduled.stage(copy));
-    let (read, shape) = (*stage.body.reads().first()?, scheduled.stored_shape(copy));
-    let is_running = |piece: &&Piece| piece.step < scheduled.stored_shape(read.tensor)[piece.axis];
+    let (read, shape) = (*stage.body.reads().first()?, scheduled.stored_shape(copy).typical());
+    let is_running =
+        |piece: &&Piece| piece.step < scheduled.stored_shape(read.tensor)[piece.axis].typical();
     let innermost =
         &read.subscripts[scheduled.layouts[read.tensor.0].0.iter().rfind(is_running)?.axis];
     (0..shape.len()).filter(|&axis| innermost.uses(Var(axis))).max_by_key(|&axis| shape[axis])

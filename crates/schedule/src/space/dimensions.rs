@@ -14,8 +14,8 @@ const HEAVY_REUSE: f64 = 4.0;
 pub fn is_heavy(scheduled: &ScheduledFunc, tensor: TensorId) -> bool {
     let stage = scheduled.stage(tensor);
     let Some((_, vars, term)) = stage.body.reduction() else { return false };
-    let elements = |id: TensorId| scheduled.func.tensor(id).elements() as f64;
-    let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent as f64).product();
+    let elements = |id: TensorId| scheduled.func.tensor(id).elements().typical() as f64;
+    let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent.typical() as f64).product();
     let largest = term.reads().iter().map(|read| elements(read.tensor)).fold(0.0, f64::max);
     elements(tensor) * terms >= HEAVY_REUSE * largest.max(elements(tensor))
 }

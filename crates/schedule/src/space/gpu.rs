@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 
 use tunesmith_cost::usual_stride;
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, TensorId};
+use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, Shape, TensorId};
 
 use super::dimensions::split_divided;
 use super::knobs::{Knob, Knobs};
@@ -67,8 +67,9 @@ fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
         loops
     };
     // Weights can be laid out to suit, so the largest of the other operands sets the terms' order.
-    let size =
-        |read: &&&Read| (!constants[read.tensor.0], scheduled.func.tensor(read.tensor).elements());
+    let size = |read: &&&Read| {
+        (!constants[read.tensor.0], scheduled.func.tensor(read.tensor).elements().typical())
+    };
     let main =
         reads.iter().max_by_key(size).map_or(0.into(), |read| scheduled.read_offset(stage, read));
     let (mut outputs, depth) =
@@ -258,7 +259,7 @@ fn packable_reads(scheduled: &ScheduledFunc, stage: TensorId, with_inputs: bool)
     let is_exclusive = |read: &&Read| {
         let declared = scheduled.func.tensor(read.tensor);
         (declared.role == Role::Constant || (with_inputs && declared.role == Role::Input))
-            && declared.shape.iter().filter(|&&extent| extent > 1).count() > 1
+            && declared.shape.typical().iter().filter(|&&extent| extent > 1).count() > 1
             && all.clone().filter(|other| other.tensor == read.tensor).count() == 1
     };
     let is_summed =
@@ -281,7 +282,7 @@ fn lay_out(
     panel: Option<i64>,
 ) -> Option<TensorId> {
     let (scheduled, copy) = (&sketch.scheduled, TensorId(sketch.scheduled.func.tensors.len()));
-    let shape = &scheduled.func.tensor(read.tensor).shape;
+    let shape = scheduled.func.tensor(read.tensor).shape.typical();
     let mut axes: Vec<usize> = (0..shape.len()).collect();
     axes.sort_by_key(|&axis| {
         let subscript = scheduled.in_loops(stage, &read.subscripts[axis]);

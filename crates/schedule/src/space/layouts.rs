@@ -1,6 +1,6 @@
 //! The layouts in which a task may work on its tensors.
 
-use tunesmith_ir::{Layout, Read, Role, Target, Task, TensorId, Var};
+use tunesmith_ir::{Layout, Read, Role, Shape, Target, Task, TensorId, Var};
 
 use super::copies::{self, CopyOrder};
 use super::dimensions::is_heavy;
@@ -54,7 +54,7 @@ fn blocked_channels(scheduled: &ScheduledFunc, lanes: i64) -> [Layouts; 3] {
         _ => 0,
     };
     let mut block = |is_heavy: bool, tensor: TensorId, axis: Option<usize>| {
-        let (shape, name) = (&scheduled.func.tensor(tensor).shape, scheduled.name(tensor));
+        let (shape, name) = (scheduled.func.tensor(tensor).shape.typical(), scheduled.name(tensor));
         let pays = |&axis: &usize| shape[axis] >= lanes && shape[axis + 1..].iter().any(|&n| n > 1);
         let is_new = found.iter().flatten().all(|(other, _): &(String, _)| other != name);
         // A light stage cannot pay for a conversion, and only an intermediate needs none.
@@ -85,9 +85,9 @@ fn blocked_channels(scheduled: &ScheduledFunc, lanes: i64) -> [Layouts; 3] {
             channels.iter().map(|var| var.0).filter(|&at| at < rank).max(),
         );
         for read in data {
-            let extent = |axis: usize| scheduled.func.tensor(read.tensor).shape[axis];
+            let extent = |axis: usize| scheduled.func.tensor(read.tensor).shape[axis].typical();
             let axes = (0..read.subscripts.len()).filter(|&axis| {
-                let is_long = |var: Var| stage.axes[var.0].extent >= lanes;
+                let is_long = |var: Var| stage.axes[var.0].extent.typical() >= lanes;
                 read.subscripts[axis].any_var(&mut |var| channels.contains(&var) && is_long(var))
             });
             block(is_heavy, read.tensor, axes.max_by_key(|&axis| extent(axis)));

@@ -65,7 +65,7 @@ impl OperandKnobs {
                 3
             };
             // Large weights come from memory, since a model has more of them than any cache holds.
-            let bytes = scheduled.func.tensor(tensor).elements() * 4;
+            let bytes = scheduled.func.tensor(tensor).elements().typical() * 4;
             let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l1;
             // A second pass over a row hits the cache, so it has time to prefetch the next row.
             let is_passed_again = scheduled.readers(tensor).next() != Some(stage)

@@ -1,6 +1,6 @@
 //! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
 
-use tunesmith_ir::{Axis, Expr, Gpu, Layout, Numerics, Piece, Target, Task, TensorId};
+use tunesmith_ir::{Axis, Expr, Gpu, Layout, Numerics, Piece, Shape, Target, Task, TensorId};
 
 use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
@@ -158,13 +158,13 @@ impl Recipe {
             (Self { is_fused: true, ..self.clone() }, self.sketch.target.isa.lanes());
         let producers: Vec<_> = stages.iter().copied().filter(can_move).collect();
         // Pad the largest producers' rows to whole vectors, so that none straddles a cache line.
-        let elements = |id: &TensorId| scheduled.func.tensor(*id).elements();
+        let elements = |id: &TensorId| scheduled.func.tensor(*id).elements().typical();
         let most = producers.iter().map(elements).max()?;
         for &producer in producers
             .iter()
             .filter(|id| elements(id) == most && scheduled.layouts[id.0].is_row_major())
         {
-            if let [_, .., row] = scheduled.func.tensor(producer).shape[..]
+            if let [_, .., row] = scheduled.func.tensor(producer).shape.typical()[..]
                 && row > 2 * lanes
                 && row % lanes != 0
             {
@@ -235,10 +235,10 @@ fn axis_to_split(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, 
     let stage = scheduled.stage(tensor);
     let (_, reduced, _) = stage.body.reduction()?;
     let axes = reduced.iter().map(|var| &stage.axes[var.0]);
-    let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
-    let has_few_outputs = scheduled.func.tensor(tensor).elements() < LONG_REDUCTION;
+    let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent.typical()));
+    let has_few_outputs = scheduled.func.tensor(tensor).elements().typical() < LONG_REDUCTION;
     axes.rev()
-        .max_by_key(|axis| axis.extent.min(ENOUGH_PARTS))
+        .max_by_key(|axis| axis.extent.typical().min(ENOUGH_PARTS))
         .filter(|_| has_few_outputs)
         .zip(Some(terms))
 }
@@ -246,17 +246,18 @@ fn axis_to_split(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<(&Axis, 
 /// Splits a very long reduction, for accuracy.
 fn short_parts(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (axis, terms) = axis_to_split(&sketch.scheduled, stage)?;
-    let length = (TERMS_IN_A_PART / (terms / axis.extent)).max(1);
+    let length = (TERMS_IN_A_PART / (terms / axis.extent.typical())).max(1);
     (terms >= INACCURATE_REDUCTION).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
 
 /// Splits a long reduction into one part for each thread.
 fn parts_for_threads(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (axis, _) = axis_to_split(&sketch.scheduled, stage)
-        .filter(|(axis, _)| axis.extent >= LONG_REDUCTION)?;
+        .filter(|(axis, _)| axis.extent.typical() >= LONG_REDUCTION)?;
     let has_parts =
         sketch.steps.iter().any(|s| matches!(s.primitive, Primitive::SplitReduction(..)));
-    let terms = (axis.extent as usize).div_ceil(sketch.target.threads).next_multiple_of(256);
+    let terms =
+        (axis.extent.typical() as usize).div_ceil(sketch.target.threads).next_multiple_of(256);
     (!has_parts).then(|| Primitive::SplitReduction(axis.name.clone(), terms as i64))
 }
 
@@ -270,13 +271,14 @@ fn parts_for_blocks(
     let stage = scheduled.stage(tensor);
     let (_, reduced, _) = stage.body.reduction()?;
     let axes = reduced.iter().map(|var| &stage.axes[var.0]);
-    let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent));
-    let axis = axes.max_by_key(|axis| axis.extent)?;
-    let length =
-        (axis.extent as u64).div_ceil(parts as u64).next_multiple_of(Gpu::WIDEST as u64) as i64;
+    let terms = axes.clone().fold(1i64, |terms, axis| terms.saturating_mul(axis.extent.typical()));
+    let axis = axes.max_by_key(|axis| axis.extent.typical())?;
+    let length = (axis.extent.typical() as u64)
+        .div_ceil(parts as u64)
+        .next_multiple_of(Gpu::WIDEST as u64) as i64;
     let pays = terms / parts >= MIN_TERMS_PER_PART
-        && length < axis.extent
-        && scheduled.func.tensor(tensor).elements()
+        && length < axis.extent.typical()
+        && scheduled.func.tensor(tensor).elements().typical()
             <= i64::from(gpu.units) * OUTPUTS_PER_UNIT / parts;
     (pays && gpu.warp > 1).then(|| Primitive::SplitReduction(axis.name.clone(), length))
 }
@@ -284,7 +286,8 @@ fn parts_for_blocks(
 fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
     let (product, axes) =
         (MatrixProduct::find(&sketch.scheduled, stage)?, &sketch.scheduled.stage(stage).axes);
-    let is_large = product.axes.iter().all(|var| axes[var.0].extent >= STRASSEN_EXTENT * LEVELS);
+    let is_large =
+        product.axes.iter().all(|var| axes[var.0].extent.typical() >= STRASSEN_EXTENT * LEVELS);
     is_large.then_some(Primitive::Strassen(LEVELS))
 }
 
@@ -298,7 +301,7 @@ fn distinct_values(scheduled: &ScheduledFunc, stage: TensorId, exprs: &[&Expr]) 
     axes.iter()
         .zip(is_used)
         .filter(|&(_, is_used)| is_used)
-        .map(|(axis, _)| axis.extent as f64)
+        .map(|(axis, _)| axis.extent.typical() as f64)
         .product()
 }
 

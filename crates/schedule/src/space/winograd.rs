@@ -8,7 +8,7 @@
 //! ```
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Isa, Layout, Piece, TensorId};
+use tunesmith_ir::{Isa, Layout, Piece, Shape, TensorId};
 
 use super::copies::{self, CopyOrder};
 use super::direct::add_shapes;
@@ -58,7 +58,7 @@ impl WinogradKnobs {
         isa: Isa,
         knobs: &mut Knobs,
     ) -> Self {
-        let shape = &scheduled.func.tensor(stage).shape;
+        let shape = scheduled.func.tensor(stage).shape.typical();
         let (filters, outputs) = (shape[window.filter.0], shape.iter().product::<i64>());
         let tiles = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
         let transforms = [false, true].map(|is_unrolled| {
@@ -166,7 +166,7 @@ impl WinogradKnobs {
 
     /// Lays out a transformed tensor with padded rows of channels.
     fn set_layout(&self, sketch: &mut Sketch, tensor: TensorId, config: &[u16]) -> Option<()> {
-        let channels = sketch.scheduled.stored_shape(tensor)[3];
+        let channels = sketch.scheduled.stored_shape(tensor)[3].typical();
         let row = Piece { axis: 3, step: (ceil_div(channels, ROW_PADDING) | 1) * ROW_PADDING };
         let order = if self.tiles_first.get(config) { [0, 1, 2, 3] } else { [1, 2, 0, 3] };
         let pieces = [row].into_iter().chain(order.map(|axis| Piece { axis, step: 1 }));

@@ -122,6 +122,7 @@ impl<'a> ScalarEmitter<'a> {
                 let (a, b) = (self.integer(a, dtype), self.integer(b, dtype));
                 self.builder.binary(op, a, b)
             }
+            _ => unreachable!("the kernels of a GPU have fixed sizes"),
         }
     }
 

@@ -34,13 +34,13 @@ pub fn fill(kernel: &mut Kernel, stage: &GpuStage, buffers: &mut Vec<Buffer>, ba
     let (first_local, mut start) = (buffers.len(), 0);
     for tile in &stage.tiles {
         let name = format!("{}.tile", stage.scheduled.name(tile.read.tensor));
-        let (elements, kind) = (tile.elements * stage.buffers, BufferKind::Local(start));
+        let (elements, kind) = ((tile.elements * stage.buffers).into(), BufferKind::Local(start));
         buffers.push(Buffer { name, dtype: tile.dtype, elements, kind });
         start += (tile.bytes() * stage.buffers) as usize;
     }
     if let (Some((.., dtype)), elements @ 1..) = (stage.reduction(), stage.partials()) {
         let name = format!("{}.partials", kernel.name);
-        buffers.push(Buffer { name, dtype, elements, kind: BufferKind::Local(0) });
+        buffers.push(Buffer { name, dtype, elements: elements.into(), kind: BufferKind::Local(0) });
     }
     let step = Var(kernel.ranges.len());
     kernel.names.push("step".into());

@@ -17,6 +17,7 @@ use super::known_bounds::KnownBounds;
 use super::{Declarations, prefetch, shuffles};
 use crate::Error;
 use crate::cpu_stage::CpuStage;
+use crate::narrow::index_type;
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 
 pub struct RegisterTile<'a> {
@@ -122,6 +123,15 @@ impl<'a> RegisterTile<'a> {
                 Expr::Read(read) => _ = split_expr.reads.insert(read, splitter.read(read)?),
                 Expr::Index(index) | Expr::Table(_, index) => {
                     split_expr.indices.insert(index, splitter.split(index)?);
+                }
+                Expr::Cast(DType::I32, value) => match &**value {
+                    Expr::Index(index) if index_type(index, &scheduled.ranges) == DType::I32 => {
+                        splitter.require_narrow(index)?;
+                    }
+                    _ => {}
+                },
+                Expr::Lookup(var, ..) if scheduled.ranges[var.0].extent().is_open() => {
+                    splitter.require_narrow(&(*var).into())?;
                 }
                 _ => {}
             }

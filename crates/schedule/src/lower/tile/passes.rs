@@ -2,7 +2,7 @@
 //! pass, and the output buffer holds the partial results between passes.
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Op, Phase, Stmt, Value};
-use tunesmith_ir::{BinaryOp, Index, Scalar, TensorId};
+use tunesmith_ir::{BinaryOp, Index, Scalar, Size, TensorId};
 
 use super::RegisterTile;
 use crate::lower::Declarations;
@@ -73,8 +73,8 @@ impl RegisterTile<'_> {
             self.store_result(emitter, Some(sum));
         });
         let passes = self.stage.outer_reductions();
-        let (done, last) = passes.fold((Index::default(), 0), |(done, last), each| {
-            (done + each.var, last + each.extent - 1)
+        let (done, last) = passes.fold((Index::default(), Size::new(0)), |(done, last), each| {
+            (done + each.var, last + self.scheduled.extent(*each) - 1)
         });
         vec![
             Stmt::If { test: done.clone() - 1, then: later, otherwise: first },

@@ -1,0 +1,213 @@
+//! Turns a schedule for a task's typical sizes into one for all of its sizes.
+//!
+//! Searches and records know only fixed sizes. The register tile and the order of the loops carry
+//! over as they are, and three things change:
+//!
+//! ```text
+//! Y[b < $0, i < $1, j < $2]    for $0 = 1, $1 = 128, $2 = 16
+//!
+//! split i 8 8        split_evenly i 2 10 8     blocks shrink, so that threads stay even
+//! vectorize j        split j 16                an open loop cannot be unrolled or vectorized
+//!                    vectorize j.1
+//! parallel i.0       parallel i.0 b j.0        loops that ran once need a place
+//! ```
+
+use std::collections::HashMap;
+
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Layout, Target, Task, TensorId};
+
+use crate::primitives;
+use crate::scheduled_func::ScheduledFunc;
+use crate::{Error, Primitive, Schedule, Step};
+
+/// The schedule for `task`, given one for [`Task::at_typical_sizes`].
+pub fn generalize(task: &Task, schedule: &Schedule, target: &Target) -> Result<Schedule, Error> {
+    let mut generalizer = Generalizer {
+        scheduled: ScheduledFunc::new(task),
+        steps: Vec::new(),
+        threads: target.threads as i64,
+        renamed: HashMap::new(),
+        settled: Vec::new(),
+        varying_blocks: Vec::new(),
+    };
+    for (at, step) in schedule.steps.iter().enumerate() {
+        generalizer.step(step, &schedule.steps[at + 1..])?;
+    }
+    for stage in Vec::from_iter(generalizer.scheduled.func.stages.iter().map(|stage| stage.output))
+    {
+        generalizer.settle(stage)?;
+    }
+    Ok(Schedule { steps: generalizer.steps })
+}
+
+struct Generalizer {
+    scheduled: ScheduledFunc,
+    steps: Vec<Step>,
+    threads: i64,
+    /// The inner parts of the loops that had to be split, by the names of the stage and the loop.
+    renamed: HashMap<(String, String), String>,
+    /// The stages whose loops all have their place.
+    settled: Vec<TensorId>,
+    /// The lengths that the blocks had which now vary.
+    varying_blocks: Vec<i64>,
+}
+
+impl Generalizer {
+    fn apply(&mut self, stage: &str, primitive: Primitive) -> Result<(), Error> {
+        let step = Step { stage: stage.into(), primitive };
+        let applied = primitives::apply(&mut self.scheduled, &step);
+        applied.map_err(|why| Error::Step { step: step.to_string(), why })?;
+        self.steps.push(step);
+        Ok(())
+    }
+
+    fn name(&self, stage: &str, old: &str) -> String {
+        self.renamed.get(&(stage.into(), old.into())).map_or(old, String::as_str).into()
+    }
+
+    /// The typical extent of a loop, if the loop exists and is open.
+    fn open_loop(&self, stage: &str, name: &str) -> Option<(Loop, i64)> {
+        let stage = self.scheduled.find_stage(stage).ok()?;
+        let each =
+            self.scheduled.nests[stage.0].loops[self.scheduled.find_loop(stage, name).ok()?];
+        let extent = self.scheduled.extent(each);
+        extent.is_open().then_some((each, extent.typical()))
+    }
+
+    /// Applies one step in its general form. `later` are the steps that follow it.
+    fn step(&mut self, Step { stage, primitive }: &Step, later: &[Step]) -> Result<(), Error> {
+        let general = match primitive {
+            Primitive::Split(name, extents) => self.split(stage, name, extents, later),
+            Primitive::Mark(kind, names) => {
+                for name in names.iter().filter(|_| *kind != LoopKind::Parallel) {
+                    if let Some((_, typical)) = self.open_loop(stage, name) {
+                        self.apply(stage, Primitive::Split(name.clone(), vec![typical]))?;
+                        self.renamed.insert((stage.clone(), name.clone()), format!("{name}.1"));
+                    }
+                }
+                Primitive::Mark(*kind, names.iter().map(|name| self.name(stage, name)).collect())
+            }
+            Primitive::Reorder(names) => {
+                Primitive::Reorder(names.iter().map(|name| self.name(stage, name)).collect())
+            }
+            Primitive::ComputeAt(consumer, at) => {
+                let Ok(id) = self.scheduled.find_stage(consumer) else {
+                    return self.apply(stage, primitive.clone());
+                };
+                self.settle(id)?;
+                Primitive::ComputeAt(consumer.clone(), self.attachment_point(id, at.as_deref()))
+            }
+            Primitive::Prefetch(tensor, consumer, name) => {
+                let name = self.name(consumer.as_ref().unwrap_or(stage), name);
+                Primitive::Prefetch(tensor.clone(), consumer.clone(), name)
+            }
+            Primitive::Layout(layout) => Primitive::Layout(self.without_varying(stage, layout)),
+            _ => primitive.clone(),
+        };
+        self.apply(stage, general)
+    }
+
+    /// A split into blocks of tiles becomes an even one. Its blocks may grow a little beyond those
+    /// that were chosen, or to twice that if one block held everything.
+    fn split(&mut self, stage: &str, name: &str, extents: &[i64], later: &[Step]) -> Primitive {
+        let plain = Primitive::Split(name.into(), extents.into());
+        let Some((whole, typical)) = self.open_loop(stage, name) else { return plain };
+        let of_stage = || later.iter().filter(|step| step.stage == stage).map(|s| &s.primitive);
+        let [outer, tiles] = [0, 1].map(|part| format!("{name}.{part}"));
+        let is_serial = |part: &String| {
+            !of_stage().any(|primitive| match primitive {
+                Primitive::Mark(_, names) | Primitive::Fuse(names) => names.contains(part),
+                Primitive::Split(name, _) => name == part,
+                _ => false,
+            })
+        };
+        let is_parallel = of_stage().any(|primitive| {
+            matches!(primitive, Primitive::Mark(LoopKind::Parallel, names) if names.contains(&outer))
+        });
+        let length: i64 = extents.iter().product();
+        let blocks = (typical + length - 1) / length;
+        if whole.reduces || extents[0] == 1 || !is_serial(&tiles) || !(is_parallel || blocks == 1) {
+            return plain;
+        }
+        self.varying_blocks.push(length);
+        let multiple = (1..=self.threads).rfind(|n| blocks % n == 0 && self.threads % n == 0);
+        let most = if blocks == 1 { 2 * extents[0] } else { extents[0] + extents[0] / 4 };
+        Primitive::SplitEvenly(
+            name.into(),
+            multiple.unwrap_or(1),
+            [&[most], &extents[1..]].concat(),
+        )
+    }
+
+    /// A layout without the pieces that followed blocks which now vary, since those would put a
+    /// division into every address.
+    fn without_varying(&self, tensor: &str, layout: &Layout) -> Layout {
+        let mut layout = layout.clone();
+        if let Ok(tensor) = self.scheduled.find(tensor) {
+            let shape = &self.scheduled.func.tensor(tensor).shape;
+            let is_open = |axis: usize| shape.get(axis).is_some_and(|size| size.is_open());
+            layout
+                .0
+                .retain(|piece| !is_open(piece.axis) || !self.varying_blocks.contains(&piece.step));
+        }
+        layout
+    }
+
+    /// The loop to attach a producer at. Loops that were moved outward are now around it.
+    fn attachment_point(&self, consumer: TensorId, at: Option<&str>) -> Option<String> {
+        let loops = &self.scheduled.nests[consumer.0].loops;
+        let named = at.map(|name| self.name(self.scheduled.name(consumer), name));
+        let position =
+            named.as_ref().and_then(|name| self.scheduled.find_loop(consumer, name).ok());
+        let is_outer = |each: &Loop| {
+            each.kind == LoopKind::Parallel || (self.ran_once(*each) && !each.reduces)
+        };
+        match loops.iter().rposition(is_outer).filter(|&last| Some(last) > position) {
+            Some(last) => Some(self.scheduled.names[loops[last].var.0].clone()),
+            None => named,
+        }
+    }
+
+    /// Whether a loop is open, but runs only once at the typical sizes, so that no step names it.
+    fn ran_once(&self, each: Loop) -> bool {
+        let extent = self.scheduled.extent(each);
+        each.extent > 1 && extent.is_open() && extent.typical() <= 1
+    }
+
+    /// Places the loops that ran once: those over outputs outermost, and those over terms just
+    /// outside the unrolled loops. A lone stage that was too small for threads gets them too.
+    fn settle(&mut self, stage: TensorId) -> Result<(), Error> {
+        if self.settled.contains(&stage) {
+            return Ok(());
+        }
+        self.settled.push(stage);
+        let nest = &self.scheduled.nests[stage.0];
+        let is_root = nest.attachment.is_none() && self.threads > 1;
+        let loops = Vec::from_iter(nest.loops.iter().copied().filter(|each| each.extent > 1));
+        let mut order = loops.clone();
+        order.sort_by_key(|each| match each.kind {
+            LoopKind::Serial if self.ran_once(*each) => 2 * u8::from(each.reduces),
+            LoopKind::Serial | LoopKind::Parallel => 1,
+            _ => 3,
+        });
+        let is_unshared = |each: &&Loop| each.kind == LoopKind::Serial && !each.reduces && is_root;
+        let mut shared =
+            Vec::from_iter(order.iter().filter(is_unshared).filter(|l| self.ran_once(**l)));
+        if shared.is_empty() && self.scheduled.func.stages.len() == 1 {
+            let is_open = |each: &&Loop| self.scheduled.extent(**each).is_open();
+            shared.extend(order.first().filter(is_unshared).filter(is_open));
+        }
+        let name = |each: &Loop| self.scheduled.names[each.var.0].clone();
+        let (names, shared) = (order.iter().map(name), shared.into_iter().map(name));
+        let (names, shared) = (Vec::from_iter(names), Vec::from_iter(shared));
+        let stage = self.scheduled.name(stage).to_owned();
+        if order != loops {
+            self.apply(&stage, Primitive::Reorder(names))?;
+        }
+        match shared.is_empty() {
+            true => Ok(()),
+            false => self.apply(&stage, Primitive::Mark(LoopKind::Parallel, shared)),
+        }
+    }
+}
