@@ -7,14 +7,17 @@ use tunesmith_ir::{self as ir, Graph, Node, Task};
 use tunesmith_store::Key;
 
 use crate::program::{CachePolicy, Program};
+use crate::samples::Sample;
 use crate::sync::parallel_map;
 use crate::tensor_names::TaskNames;
 use crate::{Origin, Result, origin};
 
 /// A distinct task and its program, which any number of nodes share.
+#[derive(Clone)]
 pub struct Layer {
     /// The name of the first node that runs the task.
     pub name: String,
+    /// The task, at the sizes that its schedule was chosen for.
     pub task: Task,
     pub key: Key,
     /// How many nodes run the task on every call. Nodes that run once, at load, are not counted.
@@ -23,7 +26,17 @@ pub struct Layer {
     pub origin: Origin,
 }
 
+/// When a call runs a node of a graph with open sizes. Such a graph has a copy of a node for each
+/// of its task's samples, and a call runs the copy whose sample is nearest.
+#[derive(Clone)]
+pub struct Choice {
+    pub sample: Sample,
+    /// Whether the node is a copy of the one before it.
+    pub is_alternative: bool,
+}
+
 /// A model as machine code, not yet loaded.
+#[derive(Clone)]
 pub struct Compiled {
     /// The model's name in messages.
     pub name: String,
@@ -35,6 +48,8 @@ pub struct Compiled {
     pub layers: Vec<Layer>,
     /// For each node, its position in `layers`.
     pub layer_of: Vec<usize>,
+    /// For each node, when it runs. It is empty if the graph's sizes are fixed.
+    pub choices: Vec<Choice>,
     /// For each node, the user's names for its task's tensors.
     pub task_names: Vec<TaskNames>,
     pub target: ir::Target,
@@ -58,6 +73,25 @@ impl Compiled {
             program.code(CachePolicy::OnDisk).map(drop).map_err(|error| error.within(name))
         };
         parallel_map(layers, self.target.threads, build).into_iter().collect()
+    }
+
+    /// What remains of a model with open sizes in one call: the `nodes` that it runs, and the
+    /// shapes that follow from its `symbols`.
+    pub fn in_call(&self, symbols: &[i64], nodes: &[usize]) -> Self {
+        fn pick<T: Clone>(all: &[T], nodes: &[usize]) -> Vec<T> {
+            nodes.iter().map(|&at| all[at].clone()).collect()
+        }
+        let mut call = Self {
+            layer_of: pick(&self.layer_of, nodes),
+            task_names: pick(&self.task_names, nodes),
+            choices: Vec::new(),
+            ..self.clone()
+        };
+        call.graph.nodes = pick(&self.graph.nodes, nodes);
+        call.graph.map_sizes(&|symbol| symbols[symbol.number].into());
+        call.layers.iter_mut().for_each(|layer| layer.count = 0);
+        call.layer_of.iter().for_each(|&layer| call.layers[layer].count += 1);
+        call
     }
 
     /// What a user should know about the records that were and were not used.

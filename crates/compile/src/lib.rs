@@ -12,14 +12,16 @@ mod identity;
 pub mod memory_limit;
 mod message;
 mod model;
+pub mod open_plan;
 mod options;
 mod origin;
 mod pipeline;
 pub mod placement;
 mod program;
 pub mod random;
-mod recall;
 pub mod records;
+mod samples;
+pub mod size_program;
 pub mod schedules;
 pub mod stack;
 mod sync;
@@ -32,7 +34,7 @@ mod text_file;
 pub mod user_layouts;
 mod weight_traffic;
 
-pub use choose::ExpectedUse;
+
 pub use compiled::{Compiled, Layer, runs_at_load};
 pub use context::CompileContext;
 pub use error::{Error, Result};
@@ -47,7 +49,7 @@ pub use program::{
     ALIGN, CachePolicy, Generated, Program, StandalonePlan, WrittenBuffers, allocate, copy_of,
     run_error,
 };
-pub use recall::Recall;
+pub use samples::Sample;
 pub use records::shape_distance::NEARBY_FACTOR;
 pub use records::{Records, layout_choice, task_text};
 pub use schedules::Schedules;

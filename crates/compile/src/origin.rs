@@ -28,8 +28,6 @@ pub enum Origin {
     Shipped,
     /// It is the winner of the same operator at a nearby size.
     NearbyShape,
-    /// The layer had it at another shape, earlier in the same session.
-    OtherShape,
     /// The caller gave it in [`Options::schedules`](crate::Options::schedules).
     HandWritten,
 }
@@ -37,7 +35,7 @@ pub enum Origin {
 impl Origin {
     /// Whether the schedule owes nothing to the user's records or hand-written schedules.
     pub(crate) fn is_untuned(self) -> bool {
-        matches!(self, Self::Default | Self::Shipped | Self::OtherShape)
+        matches!(self, Self::Default | Self::Shipped)
     }
 }
 
@@ -53,7 +51,6 @@ impl fmt::Display for Origin {
             Self::SameLoops => "tuned for the same loops",
             Self::Shipped => "shipped for this architecture",
             Self::NearbyShape => "tuned for a nearby shape",
-            Self::OtherShape => "from another shape",
             Self::HandWritten => "hand-written",
         })
     }

@@ -4,13 +4,14 @@
 //! | --- | --- | --- |
 //! | import | a graph of index expressions | `model/` |
 //! | fold, fuse, block layouts | a [`FusedModel`] | [`FusedModel::new`] |
-//! | settle layouts, drop views, group nodes | distinct tasks | [`FusedModel::compile_with`] |
+//! | settle layouts, drop views, sample open sizes, group nodes | distinct tasks | [`FusedModel::compile`] |
 //! | schedule, lower, generate code | a [`Compiled`] model | `choose.rs`, `program/` |
 //! | pack weights | constant buffers | the engine's `constants.rs` |
-//! | plan the arena, link | a plan | `placement.rs` |
+//! | plan the arena, link | a plan | `placement.rs`, or for open sizes `open_plan.rs` |
 //!
 //! The tuner steps in between the second pass and the third, to measure other layouts.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use tunesmith_graph::{LayoutChoice, Omitted, Optimized, Part, Views};
@@ -19,10 +20,10 @@ use tunesmith_store::Key;
 
 use crate::ablation::is_omitted;
 use crate::cache_folder::CacheFolder;
-use crate::choose::{Chooser, ExpectedUse};
-use crate::compiled::{Compiled, Layer};
+use crate::choose::Chooser;
+use crate::compiled::{Choice, Compiled, Layer};
 use crate::context::CompileContext;
-use crate::recall::Recall;
+use crate::samples::{self, Sample};
 use crate::records::{Records, layout_choice};
 use crate::tasks::{self, SharedTask};
 use crate::tensor_names::{self, ModelNames, TaskNames};
@@ -36,9 +37,6 @@ pub struct FusedModel {
     pub optimized: Optimized,
     /// For each node, whether it keeps its blocked layouts. `None` until that has been measured.
     pub layout_choices: Option<Vec<LayoutChoice>>,
-    /// Whether over a quarter of the weights' bytes are packed in panels, a layout that plans for
-    /// all shapes can share.
-    pub has_shared_panels: bool,
     /// False if the model has several plans, and the graph joins those that one run has used.
     pub is_whole: bool,
     /// A notice for the user, if that run was stopped because a loop went on too long.
@@ -53,17 +51,19 @@ impl FusedModel {
         let omitted = Omitted { fusion: is_omitted("fusion"), layouts: is_omitted("layouts") };
         let mut optimized = tunesmith_graph::optimize_without(omitted, graph, &context.target);
         names.restore(&mut optimized);
-        if context.runs_here {
+        // An open plan's memory is checked when it is bound to a call's sizes.
+        if context.runs_here && !optimized.graph.is_open() {
             memory_limit::require_for_nodes(&optimized.graph)
                 .map_err(|error| error.within(&context.name))?;
         }
-        let has_shared_panels = context.is_open && pack_panels(&mut optimized, context.target.isa);
+        if context.is_open && context.target.isa.gpu().is_none() {
+            tunesmith_graph::pack_panels(&mut optimized, context.target.isa);
+        }
         Ok(Self {
             layout_choices: stored_layout_choices(&optimized.graph, context, options)?,
             context: context.clone(),
             names,
             optimized,
-            has_shared_panels,
             is_whole: true,
             cut_short: None,
         })
@@ -74,18 +74,8 @@ impl FusedModel {
         self.context.key(self.optimized.graph.key())
     }
 
-    /// Compiles a model that has no other plans.
-    pub fn compile(self, options: &Options) -> Result<Compiled> {
-        self.compile_with(options, &Recall::default(), ExpectedUse::OnlyPlan)
-    }
-
     /// Turns the nodes into tasks, and gives each task a schedule and code.
-    pub fn compile_with(
-        self,
-        options: &Options,
-        recall: &Recall,
-        expected_use: ExpectedUse,
-    ) -> Result<Compiled> {
+    pub fn compile(self, options: &Options) -> Result<Compiled> {
         let Self { context, names, mut optimized, layout_choices, cut_short, .. } = self;
         let (records, target) = (Records::open(options)?, context.target);
         if let Some(choices) = &layout_choices {
@@ -98,12 +88,17 @@ impl FusedModel {
             .map_err(|error| error.within(&context.name))?;
         // Views come after all layouts, since only row-major values can lie inside each other.
         let mut graph = optimized.graph;
-        let (tasks, task_names, parts) = remove_views(&mut graph, tasks, target.isa);
+        let is_open = graph.is_open();
+        let (mut tasks, mut task_names, parts) = remove_views(&mut graph, tasks, target.isa);
+        let mut choices = Vec::new();
+        if is_open {
+            (tasks, (task_names, choices)) =
+                copy_for_samples(&mut graph, tasks, task_names, &records, &context)?;
+        }
         let (tasks, layer_of) = tasks::group(&graph, tasks, &constant, &context);
 
         let (cache, skipped) = (CacheFolder::from_env(), Vec::new());
-        let mut chooser =
-            Chooser { expected_use, target: &target, records: &records, recall, cache, skipped };
+        let mut chooser = Chooser { target: &target, records: &records, cache, skipped };
         let layers = schedule(&graph, tasks, &layer_of, &task_names, options, &mut chooser)?;
         Ok(Compiled {
             why_untuned: why_untuned(&layers, &records, target.isa)?,
@@ -114,6 +109,7 @@ impl FusedModel {
             parts,
             layers,
             layer_of,
+            choices,
             task_names,
             target,
         })
@@ -130,14 +126,6 @@ fn set_numerics(graph: &mut Graph, options: &Options) {
     }
 }
 
-/// On a CPU, packs weights in panels that plans for all shapes can share. Returns whether that
-/// covers over a quarter of their bytes.
-fn pack_panels(optimized: &mut Optimized, isa: Isa) -> bool {
-    let weights = optimized.graph.values.iter().filter_map(|value| value.data.as_ref());
-    let bytes: usize = weights.map(|data| data.bytes().len()).sum();
-    isa.gpu().is_none() && 4 * tunesmith_graph::pack_panels(optimized, isa) > bytes
-}
-
 /// The layout choices that tuning has stored for this graph, if it has any blocked layouts.
 fn stored_layout_choices(
     graph: &Graph,
@@ -147,7 +135,11 @@ fn stored_layout_choices(
     if graph.values.iter().all(|value: &ir::Value| value.layout.is_row_major()) {
         return Ok(None);
     }
-    let stored = Records::open(options)?.layouts(&context.key(graph.key()))?;
+    let mut typical = Cow::Borrowed(graph);
+    if graph.is_open() {
+        typical.to_mut().map_sizes(&|symbol| symbol.typical.into());
+    }
+    let stored = Records::open(options)?.layouts(&context.key(typical.key()))?;
     Ok(stored.and_then(|text| layout_choice::parse(&text, graph.nodes.len())))
 }
 
@@ -167,6 +159,31 @@ fn remove_views(
     (tasks, names, parts)
 }
 
+/// Replaces each node of a graph with open sizes by a copy for each of its task's samples. Gives the
+/// new nodes' tasks, names and choices.
+#[expect(clippy::type_complexity, reason = "three lists, as `unzip` gives them")]
+fn copy_for_samples(
+    graph: &mut Graph,
+    tasks: Vec<Task>,
+    names: Vec<TaskNames>,
+    records: &Records,
+    context: &CompileContext,
+) -> Result<(Vec<Task>, (Vec<TaskNames>, Vec<Choice>))> {
+    let (mut known, mut copies) = (HashMap::new(), Vec::new());
+    for (node, (task, names)) in std::mem::take(&mut graph.nodes).iter().zip(tasks.iter().zip(names)) {
+        if !known.contains_key(task) {
+            let only = || Ok(vec![(task.clone(), Sample { extents: Vec::new(), handicap: 1 })]);
+            let all = if task.func.is_open() { samples::of(task, records, context) } else { only() };
+            known.insert(task, all?);
+        }
+        for (at, (task, sample)) in known[task].iter().cloned().enumerate() {
+            graph.nodes.push(node.clone());
+            copies.push((task, (names.clone(), Choice { sample, is_alternative: at > 0 })));
+        }
+    }
+    Ok(copies.into_iter().unzip())
+}
+
 /// Compiles each task under the user's hand-written schedule, or else the chooser's.
 fn schedule(
     graph: &Graph,
@@ -184,7 +201,7 @@ fn schedule(
     let unwritten = (0..tasks.len()).filter(|at| !written.contains_key(at)).map(|at| &tasks[at]);
     let mut chosen = chooser.choose(&Vec::from_iter(unwritten))?.into_iter();
     let mut layers = Vec::new();
-    for (at, SharedTask { task, key, nodes, count }) in tasks.into_iter().enumerate() {
+    for (at, SharedTask { typical: task, key, nodes, count, .. }) in tasks.into_iter().enumerate() {
         let (program, origin) = match written.get(&at) {
             Some(&(node, section)) => (
                 section.compile(&task, &task_names[node], chooser.target, options.exact)?.into(),

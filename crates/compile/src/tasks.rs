@@ -11,6 +11,8 @@ use crate::context::CompileContext;
 /// A distinct task that has no schedule yet.
 pub struct SharedTask<'a> {
     pub task: Task,
+    /// The task at its typical sizes, which is what records and searches know.
+    pub typical: Task,
     pub key: Key,
     /// The names of the nodes that run it.
     pub nodes: Vec<&'a str>,
@@ -28,8 +30,9 @@ pub fn group<'a>(
     let (mut distinct, mut task_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
     for (node, task) in graph.nodes.iter().zip(tasks) {
         let position = *positions.entry(task).or_insert_with_key(|task: &Task| {
-            let key = context.key(task.key());
-            distinct.push(SharedTask { task: task.clone(), key, nodes: Vec::new(), count: 0 });
+            let (task, typical) = (task.clone(), task.at_typical_sizes());
+            let key = context.key(typical.key());
+            distinct.push(SharedTask { task, typical, key, nodes: Vec::new(), count: 0 });
             distinct.len() - 1
         });
         distinct[position].nodes.push(&node.name);

@@ -73,6 +73,28 @@ pub fn plan_memory(buffers: &[Lifetime]) -> MemoryPlan {
     plan
 }
 
+/// Lists the buffers from the bottom of the arena up, each with those that lie directly below it at
+/// some step of its life. If each starts above all of those, no live buffers overlap at any sizes.
+pub fn buffers_below(buffers: &[Lifetime], plan: &MemoryPlan) -> Vec<(usize, Vec<usize>)> {
+    let mut order: Vec<usize> = (0..buffers.len()).collect();
+    order.sort_by_key(|&at| plan.offsets[at]);
+    // The topmost buffer so far, from each of these steps until the next.
+    let mut skyline = BTreeMap::from([(0, None)]);
+    let stack = |at: usize| {
+        let steps = buffers[at].first_step..buffers[at].last_step + 1;
+        for step in [steps.start, steps.end] {
+            let top = skyline.range(..=step).next_back().and_then(|(_, &top)| top);
+            skyline.insert(step, top);
+        }
+        let covered = Vec::from_iter(skyline.range(steps.clone()).map(|(&step, _)| step));
+        let below = covered.iter().filter_map(|step| skyline.remove(step).flatten());
+        let below = BTreeSet::from_iter(below).into_iter().collect();
+        skyline.insert(steps.start, Some(at));
+        (at, below)
+    };
+    order.into_iter().map(stack).collect()
+}
+
 impl MemoryPlan {
     fn place(&mut self, at: usize, offset: usize, buffer: &Lifetime) -> Range<usize> {
         let end = offset.saturating_add(buffer.aligned_bytes());
@@ -185,6 +207,23 @@ mod tests {
         let (planned, least) = check_plan(buffers.collect());
         assert!(planned < least + least / 2, "{planned} bytes where {least} are alive at once");
         assert_eq!(plan_memory(&[lifetime(usize::MAX / 1100, 0, 0); 1200]).bytes, usize::MAX);
+    }
+
+    #[test]
+    fn buffers_that_keep_their_order_do_not_overlap_at_other_sizes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let steps = 0..200;
+        let buffers = steps.map(|step| lifetime(rng.usize(..2000), step, step + rng.usize(..9)));
+        let buffers = Vec::from_iter(buffers);
+        let mut spans = vec![0..0; buffers.len()];
+        for (at, below) in buffers_below(&buffers, &plan_memory(&buffers)) {
+            let start = below.iter().map(|&other| spans[other].end).max().unwrap_or(0);
+            spans[at] = start..start + rng.usize(1..2000);
+        }
+        for (a, b) in (0..buffers.len()).flat_map(|a| (0..a).map(move |b| (a, b))) {
+            let is_apart = spans[a].end <= spans[b].start || spans[b].end <= spans[a].start;
+            assert!(is_apart || !buffers[a].overlaps(&buffers[b]), "{a} and {b}");
+        }
     }
 
     /// Plans buffers that start in order, and checks that live ones never overlap. Returns the

@@ -37,6 +37,7 @@ impl ScheduleRequest<'_> {
     }
 
     fn resolve(self, task: &Task, target: &Target) -> Schedule {
+        let task = &task.at_typical_sizes();
         match self {
             Self::Exactly(schedule) => schedule.clone(),
             Self::Adapted(schedule) => adapt(task, schedule.clone(), target)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tunesmith_ir::Size;
 use tunesmith_ir::loops::Phase;
 use tunesmith_runtime::{Call, Place, Plan, Port};
 
@@ -23,29 +24,47 @@ impl Linker {
         Self { calls: Vec::new(), inputs, outputs, arena_bytes: 0, scratch_bytes: 0 }
     }
 
-    /// Appends the kernels of `phase`, given where each of the program's buffers is.
+    /// Appends the kernels of `phase`, given where each of the program's buffers is. Their sizes
+    /// must be fixed, as those of the kernels that run at load always are.
     pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) -> Result<()> {
+        assert!(phase == Phase::Load || program.interface.parameters.is_empty(), "sizes are open");
+        let sizes = Vec::from_iter(program.interface.sizes().map(Size::typical));
+        self.add_sized(program, phase, places, &sizes)
+    }
+
+    /// Like [`Self::add`], with the values of [`Interface::sizes`](super::Interface::sizes). They,
+    /// and the parameter block among the places, must be for the same values of the symbols.
+    pub(crate) fn add_sized(
+        &mut self,
+        program: &Program,
+        phase: Phase,
+        places: &[Place],
+        sizes: &[i64],
+    ) -> Result<()> {
+        let (bytes, rest) = sizes.split_at(program.interface.buffers.len());
+        let (work, scratch_bytes) = rest.split_at(program.interface.kernels.len());
         for (position, buffer) in program.buffers(phase) {
+            let bytes = bytes[position] as usize;
             let capacity = match places[position] {
                 Place::Input(input) => self.inputs[input].bytes,
                 Place::Output(output) => self.outputs[output].bytes,
                 Place::Constant(ref memory, offset) => memory.as_slice().len() - offset,
                 Place::Table(ref tensor) => tensor.bytes().len(),
                 Place::Arena(offset) => {
-                    self.arena_bytes = self.arena_bytes.max(offset + buffer.bytes());
-                    buffer.bytes()
+                    self.arena_bytes = self.arena_bytes.max(offset + bytes);
+                    bytes
                 }
                 Place::Unused if !buffer.kind.is_passed() => continue,
                 Place::Unused => 0,
             };
-            assert!(buffer.bytes() <= capacity, "buffer {} does not fit its place", buffer.name);
+            assert!(bytes <= capacity, "buffer {} does not fit its place", buffer.name);
         }
-        self.scratch_bytes = self.scratch_bytes.max(program.interface.scratch_bytes);
+        self.scratch_bytes = self.scratch_bytes.max(scratch_bytes[0] as usize);
         let kernels = program.interface.kernels.iter().enumerate();
-        for (number, kernel) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
+        for (number, _) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
             let (code, args) = (Arc::clone(program.code(CachePolicy::OnDisk)?), places.to_vec());
             let entry = program.native().map_or(number, |object| object.entries[number]);
-            self.calls.push(Call { code, entry, args, work: kernel.work });
+            self.calls.push(Call { code, entry, args, work: work[number] });
         }
         Ok(())
     }

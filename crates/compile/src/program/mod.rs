@@ -10,9 +10,9 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use tunesmith_codegen::{Object, Source, render};
 use tunesmith_ir::loops::{Buffer, Kernel, LoweredFunc, Phase};
-use tunesmith_ir::{Isa, Target, Task};
+use tunesmith_ir::{Isa, Size, Target, Task};
 use tunesmith_runtime::{Code, Host, Memory, RunError};
-use tunesmith_schedule::Schedule;
+use tunesmith_schedule::{Schedule, generalize, lower};
 
 pub use self::binaries::CachePolicy;
 pub use self::cached::ScheduleRequest;
@@ -55,7 +55,10 @@ pub struct Interface {
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<KernelInfo>,
     /// The scratch memory that each thread needs.
-    pub scratch_bytes: usize,
+    pub scratch_bytes: Size,
+    /// As in [`LoweredFunc`]. Both are empty if the task's sizes are fixed.
+    pub parameters: Vec<Size>,
+    pub requirements: Vec<Size>,
     /// The positions of the buffers that are used at load, and of those used on every call.
     used: [Vec<usize>; 2],
 }
@@ -65,7 +68,7 @@ pub struct KernelInfo {
     pub name: String,
     pub phase: Phase,
     /// The number of independent work items.
-    pub work: i64,
+    pub work: Size,
 }
 
 impl Interface {
@@ -82,13 +85,22 @@ impl Interface {
             buffers: lowered.buffers.clone(),
             kernels: lowered.kernels.iter().map(describe).collect(),
             scratch_bytes: lowered.scratch_bytes(),
+            parameters: lowered.parameters.clone(),
+            requirements: lowered.requirements.clone(),
             used,
         }
+    }
+
+    /// The bytes of each buffer, then the work of each kernel, and last the bytes of scratch memory.
+    pub fn sizes(&self) -> impl Iterator<Item = Size> {
+        let work = self.kernels.iter().map(|kernel| kernel.work);
+        self.buffers.iter().map(Buffer::size).chain(work).chain([self.scratch_bytes])
     }
 }
 
 /// A task under one schedule, compiled.
 pub struct Program {
+    /// If the task's sizes are open, this is the schedule for their typical values.
     pub schedule: Schedule,
     pub interface: Interface,
     pub generated: Generated,
@@ -105,8 +117,11 @@ pub struct Program {
 
 impl Program {
     pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
-        let mut lowered =
-            tunesmith_schedule::lower(task, &schedule, target).map_err(Error::failed)?;
+        let lowered = match task.func.is_open() {
+            true => generalize(task, &schedule, target).and_then(|any| lower(task, &any, target)),
+            false => lower(task, &schedule, target),
+        };
+        let mut lowered = lowered.map_err(Error::failed)?;
         let (isa, interface) = (target.isa, Interface::of(&lowered));
         let generated = match isa.is_source() {
             true => Generated::Source(render(&lowered, isa, PREFIX)),

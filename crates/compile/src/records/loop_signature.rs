@@ -6,7 +6,7 @@
 
 use std::cell::LazyCell;
 
-use tunesmith_ir::{Axis, Index, ReduceOp, Stage, TensorId, language};
+use tunesmith_ir::{Axis, Index, ReduceOp, Size, Stage, TensorId, language};
 use tunesmith_store::TaskText;
 
 #[derive(Debug, PartialEq)]
@@ -21,7 +21,7 @@ struct StageLoops {
 }
 
 /// A tensor's name, its shape and, unless the schedule chooses it, its layout.
-type StoredTensor = (String, Vec<i64>, Option<String>);
+type StoredTensor = (String, Vec<Size>, Option<String>);
 
 /// A read, with its subscripts.
 type TensorRead = (StoredTensor, Vec<Index>);

@@ -8,9 +8,10 @@ pub mod shipped;
 mod store;
 mod unused;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use tunesmith_ir::{Isa, Target, Task, language};
+use tunesmith_ir::{Isa, Shape, Target, Task, language};
 use tunesmith_schedule::{Schedule, estimate};
 use tunesmith_store::{Database, Key, Record, Tally, TaskText, Winner};
 
@@ -191,6 +192,27 @@ impl Records {
             }));
         }
         Ok(near)
+    }
+
+    /// The shapes, by tensor name, at which the task has a trusted winner: its own, and those of
+    /// its other sizes with the same weights.
+    pub fn tuned_shapes(
+        &self,
+        key: &Key,
+        task: &Task,
+        isa: Isa,
+    ) -> Result<BTreeSet<BTreeMap<String, Vec<i64>>>> {
+        let others = self.other_sizes(key, task, f64::INFINITY)?.into_iter();
+        let others = others.filter(|(distance, ..)| distance.has_same_weights);
+        let others = others.filter_map(|(_, hash, text)| Some((hash, language::parse(&text.expression).ok()?)));
+        let mut shapes = BTreeSet::new();
+        for (hash, func) in others.chain([(key.task.clone(), task.func.clone())]) {
+            let winners = self.winners(&Key { task: hash, ..key.clone() }, task, isa)?;
+            if winners.iter().any(|winner| winner.is_trusted) {
+                shapes.insert(func.tensors.iter().map(|t| (t.name.clone(), t.shape.typical())).collect());
+            }
+        }
+        Ok(shapes)
     }
 
     /// Up to `count` of the nearest other sizes of the task that have trials on the key's device,

@@ -1,0 +1,174 @@
+//! A plan for all the sizes of a model with open shapes.
+//!
+//! It holds compiled kernels, and a slot of a [`SizeProgram`] wherever a plan for fixed shapes
+//! holds a number. Binding it to a call's sizes runs that program and links the kernels, which
+//! takes microseconds and compiles nothing.
+
+use std::sync::Arc;
+
+use tunesmith_graph::{buffers_below, plan_memory};
+use tunesmith_ir::loops::{BufferKind, Phase};
+use tunesmith_ir::{DType, Data, Graph, Tensor, ValueId};
+use tunesmith_runtime::{Place, Plan, Port};
+
+use crate::compiled::Compiled;
+use crate::placement::{self, ConstantPlaces, PendingPlace};
+use crate::program::{ALIGN, Linker, Program};
+use crate::samples::Sample;
+use crate::size_program::{SizeProgram, SizeProgramBuilder, SizeStep, Slot};
+use crate::{Result, memory_limit};
+
+pub struct OpenPlan {
+    pub sizes: SizeProgram,
+    pub programs: Vec<OpenProgram>,
+    /// For each node, the steps of which a call runs one.
+    pub steps: Vec<Vec<OpenStep>>,
+    pub inputs: Vec<OpenPort>,
+    pub outputs: Vec<OpenPort>,
+    pub arena_bytes: Slot,
+}
+
+/// A program, with a slot for each of its sizes.
+pub struct OpenProgram {
+    pub program: Arc<Program>,
+    /// The slots of [`Interface::sizes`](crate::program::Interface::sizes).
+    pub sizes: Vec<Slot>,
+    pub parameters: Vec<Slot>,
+    pub requirements: Vec<Slot>,
+}
+
+pub struct OpenStep {
+    /// The position of its node in the compiled graph.
+    pub node: usize,
+    /// A position in [`OpenPlan::programs`].
+    pub program: usize,
+    pub sample: Sample<Slot>,
+    pub places: Vec<OpenPlace>,
+}
+
+pub enum OpenPlace {
+    Settled(Place),
+    /// At this offset in the arena.
+    Arena(Slot),
+    /// The program's parameter block.
+    Parameters,
+}
+
+pub struct OpenPort {
+    pub dtype: DType,
+    pub shape: Vec<Slot>,
+    pub bytes: Slot,
+}
+
+/// An open plan at one call's sizes.
+pub struct BoundPlan {
+    pub plan: Plan,
+    /// The positions in the compiled graph of the nodes that it runs.
+    pub nodes: Vec<usize>,
+    /// The value of each slot.
+    pub values: Vec<i64>,
+}
+
+impl OpenPlan {
+    /// Plans the arena for all buffers but the `constants`. `graph` is the graph of `compiled`.
+    pub fn new(graph: &Graph, compiled: &Compiled, constants: ConstantPlaces) -> Self {
+        let (arena, pending) = placement::assign(graph, compiled, constants);
+        let mut sizes = SizeProgramBuilder::default();
+
+        // The typical sizes decide which buffer lies above which, and the offsets follow from that.
+        let zero = sizes.size(0.into());
+        let (mut starts, mut ends) = (vec![zero; arena.bytes.len()], vec![zero; arena.bytes.len()]);
+        for (buffer, below) in buffers_below(&arena.lifetimes, &plan_memory(&arena.lifetimes)) {
+            let below = Vec::from_iter(below.into_iter().map(|other| ends[other]));
+            let bytes = sizes.size(arena.bytes[buffer].div_ceil(ALIGN as i64) * ALIGN as i64);
+            starts[buffer] = sizes.fold(SizeStep::Max, &below, 0);
+            ends[buffer] = sizes.step(SizeStep::Add(starts[buffer], bytes));
+        }
+
+        let mut steps: Vec<Vec<OpenStep>> = Vec::new();
+        for (node, places) in pending {
+            let (program, choice) = (compiled.layer_of[node], &compiled.choices[node]);
+            let buffers = &compiled.layers[program].program.interface.buffers;
+            let places = places.into_iter().zip(buffers).map(|(place, buffer)| match place {
+                _ if buffer.kind == BufferKind::Sizes => OpenPlace::Parameters,
+                PendingPlace::Settled(place) => OpenPlace::Settled(place),
+                PendingPlace::Arena(buffer, start) => {
+                    let start = sizes.size(start);
+                    OpenPlace::Arena(sizes.step(SizeStep::Add(starts[buffer], start)))
+                }
+            });
+            let places = places.collect();
+            let extents = choice.sample.extents.iter().map(|&(size, n)| (sizes.size(size), n));
+            let sample = Sample { extents: extents.collect(), handicap: choice.sample.handicap };
+            let step = OpenStep { node, program, sample, places };
+            match steps.last_mut().filter(|_| choice.is_alternative) {
+                Some(alternatives) => alternatives.push(step),
+                None => steps.push(vec![step]),
+            }
+        }
+
+        let programs = compiled.layers.iter().map(|layer| {
+            let interface = &layer.program.interface;
+            OpenProgram {
+                program: Arc::clone(&layer.program),
+                sizes: sizes.sizes(interface.sizes()),
+                parameters: sizes.sizes(interface.parameters.iter().copied()),
+                requirements: sizes.sizes(interface.requirements.iter().copied()),
+            }
+        });
+        let programs = programs.collect();
+        let [inputs, outputs] = [&graph.inputs, &graph.outputs].map(|ids| {
+            let port = |&id: &ValueId| {
+                let value = graph.value(id);
+                let shape = sizes.sizes(value.shape.iter().copied());
+                OpenPort { dtype: value.dtype, shape, bytes: sizes.size(placement::bytes_of(value)) }
+            };
+            Vec::from_iter(ids.iter().map(port))
+        });
+        let arena_bytes = sizes.fold(SizeStep::Max, &ends, 0);
+        Self { sizes: sizes.finish(), programs, steps, inputs, outputs, arena_bytes }
+    }
+
+    /// The plan for these values of the symbols, which must be within the symbols' ranges. Returns
+    /// `None` if the sizes are too large for the kernels' indices, or for memory.
+    pub fn bind(&self, symbols: &[i64]) -> Result<Option<BoundPlan>> {
+        let Some(values) = self.sizes.run(symbols) else { return Ok(None) };
+        let of = |slots: &[Slot]| Vec::from_iter(slots.iter().map(|slot| values[slot.0]));
+        let ports = self.inputs.iter().chain(&self.outputs).map(|port| port.bytes);
+        let bytes: i64 = ports.chain([self.arena_bytes]).map(|slot| values[slot.0]).sum();
+        if memory_limit::limit().is_some_and(|limit| bytes as u64 > limit) {
+            return Ok(None);
+        }
+
+        let [inputs, outputs] = [&self.inputs, &self.outputs].map(|ports| {
+            let port = |port: &OpenPort| Port {
+                bytes: values[port.bytes.0] as usize,
+                align: port.dtype.bytes(),
+            };
+            ports.iter().map(port).collect()
+        });
+        let (mut linker, mut nodes) = (Linker::new(inputs, outputs), Vec::new());
+        let mut bound = vec![None; self.programs.len()];
+        for alternatives in &self.steps {
+            let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
+            let step = alternatives.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
+            let step = step.expect("a node has a step");
+            let OpenProgram { program, sizes, parameters, requirements } = &self.programs[step.program];
+            if requirements.iter().any(|slot| values[slot.0] < 0) {
+                return Ok(None);
+            }
+            let (sizes, block) = bound[step.program].get_or_insert_with(|| {
+                let block = Tensor::new(vec![parameters.len() as i64], Data::I64(of(parameters)));
+                (of(sizes), Arc::new(block.expect("it has an element for each")))
+            });
+            let places = step.places.iter().map(|place| match place {
+                OpenPlace::Settled(place) => place.clone(),
+                OpenPlace::Arena(slot) => Place::Arena(values[slot.0] as usize),
+                OpenPlace::Parameters => Place::Table(Arc::clone(block)),
+            });
+            linker.add_sized(program, Phase::Run, &Vec::from_iter(places), sizes)?;
+            nodes.push(step.node);
+        }
+        Ok(Some(BoundPlan { plan: linker.finish(), nodes, values }))
+    }
+}
