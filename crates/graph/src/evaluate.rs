@@ -16,7 +16,8 @@ pub fn evaluate_small_constants(graph: &mut Graph) {
         let arguments = node.inputs.iter().map(|&input| graph.value(input).data.as_deref());
         let is_inner = !node.outputs.iter().any(|output| is_output[output.0]);
         let known = arguments.collect::<Option<Vec<_>>>();
-        let known = known.filter(|_| is_inner && node.func.work() <= MAX_WORK);
+        let known =
+            known.filter(|_| is_inner && !node.func.is_open() && node.func.work() <= MAX_WORK);
         // If a lookup is out of range, keep the node, which reports the error when it runs.
         match known.and_then(|arguments| interpret::run(&node.func, &arguments).ok()) {
             Some(results) => {

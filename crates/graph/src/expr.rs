@@ -1,6 +1,8 @@
 //! Small queries and rewrites on expressions that several passes share.
 
-use tunesmith_ir::{Axis, Expr, Index, Interval, Var};
+use std::borrow::Cow;
+
+use tunesmith_ir::{Axis, Expr, Index, Interval, Stage, Var};
 
 /// The distinct variables in an expression's indices, sorted.
 pub fn variables(expr: &Expr) -> Vec<Var> {
@@ -19,9 +21,23 @@ pub fn substitute(expr: &mut Expr, axes: &[Axis], replace: impl Fn(Var) -> Index
     expr.map_indices(&|index| index.substitute(&replace, &ranges));
 }
 
-/// The number of points that `vars` run over.
+/// The number of points that `vars` run over in a typical call.
 pub fn points(axes: &[Axis], vars: impl IntoIterator<Item = Var>) -> i64 {
-    vars.into_iter().fold(1, |count, var| count.saturating_mul(axes[var.0].extent))
+    vars.into_iter().fold(1, |count, var| count.saturating_mul(axes[var.0].extent.typical()))
+}
+
+/// The stage with the axes and indices that it has in a typical call. Only heuristics may use it.
+pub fn typical_stage(stage: &Stage) -> Cow<'_, Stage> {
+    if !stage.is_open() {
+        return Cow::Borrowed(stage);
+    }
+    let mut stage = stage.clone();
+    stage.axes.iter_mut().for_each(|axis| axis.extent = axis.extent.typical().into());
+    let ranges = stage.ranges();
+    stage.body.map_indices(&|index| {
+        index.map_sizes(&|symbol| symbol.typical.into(), &ranges).simplify(&ranges)
+    });
+    Cow::Owned(stage)
 }
 
 /// Whether the expression binds no variable: it has no reduction and no lookup.

@@ -9,7 +9,9 @@
 //!          run:   Y[k, i] = sum[c](X[c, i] * V[k, c]) + C[k]
 //! ```
 
-use tunesmith_ir::{Axis, BinaryOp, DType, Expr, Index, Numerics, Read, ReduceOp, Stage, Var};
+use tunesmith_ir::{
+    Axis, BinaryOp, DType, Expr, Index, Numerics, Read, ReduceOp, Size, Stage, Var,
+};
 
 use crate::expr::{is_pointwise, substitute, variables};
 use crate::scaling::{self, is_safe_gain, may_invert};
@@ -33,7 +35,7 @@ fn fold_stage(graph: &mut StageGraph, group_name: &str, stage: &mut Stage) {
     let Some(weights) = constant_operand(graph, stage) else { return };
     let rank = graph.tensor(stage.output).shape.len();
     let shape = &graph.tensor(weights.tensor).shape;
-    let channel = |(subscript, &extent): (&Index, &i64)| {
+    let channel = |(subscript, &extent): (&Index, &Size)| {
         subscript.as_var().filter(|var| var.0 < rank && stage.axes[var.0].extent == extent)
     };
     let channels = weights.subscripts.iter().zip(shape).map(channel).collect();
@@ -55,7 +57,7 @@ fn invert_divisors(graph: &mut StageGraph, group_name: &str, stage: &mut Stage) 
         if let Expr::Binary(BinaryOp::Div, dividend, divisor) = node
             && dividend.any(&|inner| matches!(inner, Expr::Reduce(..) | Expr::Bound(_)))
             && is_pointwise(divisor)
-            && graph.reads_only_constants(divisor)
+            && graph.is_known_at_load(divisor, axes)
             && !divisor.any(&|inner| matches!(inner, Expr::Bound(_)))
             && variables(divisor).is_empty()
             && may_invert(graph, divisor, axes)
@@ -153,7 +155,7 @@ impl ScaleFolder<'_> {
     fn per_channel(&self, expr: &Expr) -> Option<Expr> {
         let is_channel = |var| self.channels.contains(&Some(var));
         let allowed = |var: Var| is_channel(var) || self.axes[var.0].extent == 1;
-        let constant = is_pointwise(expr) && self.graph.reads_only_constants(expr);
+        let constant = is_pointwise(expr) && self.graph.is_known_at_load(expr, self.axes);
         (constant && variables(expr).into_iter().all(allowed)).then(|| {
             let mut expr = expr.clone();
             let replace = |var| if is_channel(var) { Index::from(var) } else { Index::from(0) };

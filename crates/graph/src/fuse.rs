@@ -13,9 +13,9 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use tunesmith_ir::{Atom, Expr, Index, Read, Role, Stage, TensorId, Var};
+use tunesmith_ir::{Atom, BinaryOp, Expr, Index, Read, Role, Shape, Stage, TensorId, Var};
 
-use crate::expr::{is_pointwise, points};
+use crate::expr::{is_pointwise, points, typical_stage};
 use crate::partitioned::partitioned_tensors;
 use crate::parts::contiguous_slice;
 use crate::stage_graph::{Group, StageGraph};
@@ -56,7 +56,8 @@ fn slices_of_split_tensors(graph: &StageGraph) -> HashSet<TensorId> {
     for stage in graph.groups.iter().flat_map(|group| &group.stages) {
         if let Some((source, _)) = contiguous_slice(stage, |id| &graph.tensor(id).shape)
             && graph.tensor(source).role == Role::Computed
-            && graph.tensor(stage.output).elements() < graph.tensor(source).elements()
+            && graph.tensor(stage.output).elements().typical()
+                < graph.tensor(source).elements().typical()
         {
             by_source.entry(source).or_default().push(stage.output);
         }
@@ -85,7 +86,7 @@ struct Fusion {
 impl Fuser<'_> {
     fn next_fusion(&self, group: &Group) -> Option<Fusion> {
         group.stages.iter().enumerate().find_map(|(position, reader)| {
-            if size(&reader.body) > MAX_SIZE {
+            if size(reader) > MAX_SIZE {
                 return None;
             }
             let reads = reader.body.reads();
@@ -121,8 +122,9 @@ impl Fuser<'_> {
         let (graph, tensor) = (&*self.graph, producer.output);
         let mut reads = reader.body.reads();
         reads.retain(|read| read.tensor == tensor);
-        let is_index_map = matches!(producer.body, Expr::Read(_) | Expr::Const(_));
-        let is_cheap = reads.len().saturating_sub(1) * size(&producer.body) <= MAX_REPEATED_SIZE
+        let is_index_map = matches!(producer.body, Expr::Read(_) | Expr::Const(_))
+            || is_made_of_sizes(graph, producer);
+        let is_cheap = reads.len().saturating_sub(1) * size(producer) <= MAX_REPEATED_SIZE
             && is_pointwise(&producer.body);
         // A producer that is too costly to repeat is computed once and bound by a `Let`.
         let with_binding = (reads.len() > 1 && !is_cheap && !is_index_map)
@@ -141,16 +143,17 @@ impl Fuser<'_> {
                 && self.repeats_no_work(producer, reader, reads[0])
                 && (is_epilogue || producer.body.reduction().is_none())
         };
-        if !worthwhile || size(&producer.body) > MAX_SIZE {
+        if !worthwhile || size(producer) > MAX_SIZE {
             return None;
         }
         let stage = graph.inline(producer, with_binding.flatten().as_ref().unwrap_or(reader))?;
         let overhead = reduction_overhead(producer) + reduction_overhead(reader);
-        (size(&stage.body) <= MAX_SIZE && reduction_overhead(&stage) <= overhead).then_some(stage)
+        (size(&stage) <= MAX_SIZE && reduction_overhead(&stage) <= overhead).then_some(stage)
     }
 
+    /// The tensor's elements in a typical call.
     fn elements(&self, tensor: TensorId) -> i64 {
-        self.graph.tensor(tensor).elements()
+        self.graph.tensor(tensor).elements().typical()
     }
 
     /// Whether the group's last tensor has exactly `reads_of_last` reads, and no other tensor of
@@ -174,7 +177,7 @@ impl Fuser<'_> {
             loops.extend(vars);
         }
         let moves = |&var: &Var| {
-            reader.axes[var.0].extent == 1 || read.subscripts.iter().any(|s| s.uses(var))
+            reader.axes[var.0].extent.typical() == 1 || read.subscripts.iter().any(|s| s.uses(var))
         };
         loops.iter().all(moves) && points(&reader.axes, loops) <= self.elements(producer.output)
     }
@@ -225,16 +228,33 @@ fn with_let(graph: &StageGraph, reader: &Stage, reads: &[&Read]) -> Option<Stage
     Some(Stage { body: Expr::Let(read.into(), stage.body.into()), ..stage })
 }
 
-/// The number of operations in an expression, counting the divisions in its indices.
-fn size(expr: &Expr) -> usize {
+/// Whether an open stage is a range of numbers, or a short list of sizes. With fixed sizes it would
+/// be a constant. As it is, its readers compute it for less than a kernel of its own would cost.
+fn is_made_of_sizes(graph: &StageGraph, stage: &Stage) -> bool {
+    use BinaryOp::{Add, Mul, Sub};
+    let is_list = !graph.tensor(stage.output).shape.is_open();
+    let is_costly = |node: &Expr| match node {
+        Expr::Const(_) | Expr::Index(_) | Expr::Cast(..) | Expr::Binary(Add | Sub | Mul, ..) => {
+            false
+        }
+        Expr::Select(..) => !is_list,
+        Expr::Binary(op, ..) => !(is_list && op.is_comparison()),
+        _ => true,
+    };
+    !stage.body.any(&is_costly) && stage.is_open() && (is_list || size(stage) <= MAX_REPEATED_SIZE)
+}
+
+/// The number of operations in a stage, counting the divisions that its indices typically have.
+fn size(stage: &Stage) -> usize {
     let mut operations = 0;
-    expr.visit(&mut |_| operations += 1);
-    operations + divisions(expr)
+    stage.body.visit(&mut |_| operations += 1);
+    operations + divisions(&typical_stage(stage).body)
 }
 
 /// The number of index divisions and selects in the term of a stage's reduction. They run for every
 /// term, so one more of them costs far more than the copy that fusion saves.
 pub fn reduction_overhead(stage: &Stage) -> usize {
+    let stage = typical_stage(stage);
     let Some((_, _, term)) = stage.body.reduction() else { return 0 };
     let mut selections = 0;
     term.visit(&mut |node| selections += usize::from(matches!(node, Expr::Select(..))));
@@ -243,13 +263,17 @@ pub fn reduction_overhead(stage: &Stage) -> usize {
 
 /// The number of divisions, remainders and clamps in an expression's indices.
 fn divisions(expr: &Expr) -> usize {
-    fn within(index: &Index) -> usize {
-        let count = |(atom, _): &(Atom, i64)| match atom {
-            Atom::Var(_) => 0,
+    fn in_atom(atom: &Atom) -> usize {
+        match atom {
+            Atom::Var(_) | Atom::Size(_) => 0,
+            Atom::Times(atom, _) => in_atom(atom),
             Atom::Div(inner, _) | Atom::Mod(inner, _) => 1 + within(inner),
+            Atom::OpenDiv(inner, _) | Atom::OpenMod(inner, _) => 1 + within(inner),
             Atom::Min(a, b) | Atom::Max(a, b) => 1 + within(a) + within(b),
-        };
-        index.terms().iter().map(count).sum()
+        }
+    }
+    fn within(index: &Index) -> usize {
+        index.terms().iter().map(|(atom, _)| in_atom(atom)).sum()
     }
     expr.indices().iter().map(within).chain(expr.children().map(divisions)).sum()
 }

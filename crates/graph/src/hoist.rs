@@ -41,9 +41,9 @@ fn hoist_within(graph: &mut StageGraph, group_name: &str, expr: &mut Expr, axes:
 /// Whether `expr` does arithmetic on constants alone, and its table would be no larger than the
 /// largest of them. An outer product, for example, is cheaper to compute than to load.
 fn is_worth_a_table(graph: &StageGraph, expr: &Expr, axes: &[Axis]) -> bool {
-    let fits = |tensor| graph.tensor(tensor).elements() >= points(axes, variables(expr));
+    let fits = |tensor| graph.tensor(tensor).elements().typical() >= points(axes, variables(expr));
     expr.children().next().is_some()
         && is_pointwise(expr)
-        && graph.reads_only_constants(expr)
+        && graph.is_known_at_load(expr, axes)
         && expr.reads().iter().any(|read| fits(read.tensor))
 }

@@ -32,9 +32,11 @@ pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
         for stage in &func.stages {
             let shape = &func.tensor(stage.output).shape;
             let axis = channel_axis(func, stage).or_else(|| carried_axis(func, stage, &blocked));
-            // If all later axes have extent 1, blocking would move no element.
+            // If all later axes have extent 1, blocking would move no element. An open axis is
+            // never blocked, since its last block would be partial in most calls.
             let is_profitable = |&axis: &usize| {
-                shape[axis] % lanes == 0 && shape[axis + 1..].iter().any(|&extent| extent > 1)
+                shape[axis].fixed().is_some_and(|extent| extent % lanes == 0)
+                    && shape[axis + 1..].iter().any(|extent| extent.typical() > 1)
             };
             blocked.extend(axis.filter(is_profitable).map(|axis| (stage.output, axis)));
         }
@@ -64,7 +66,7 @@ fn channel_axis(func: &Func, stage: &Stage) -> Option<usize> {
     };
     let shape = &func.tensor(stage.output).shape;
     (0..shape.len())
-        .filter(|&axis| shape[axis] > 1 && indexes(&constants, axis))
+        .filter(|&axis| shape[axis].typical() > 1 && indexes(&constants, axis))
         .max_by_key(|&axis| !indexes(&others, axis))
 }
 

@@ -4,7 +4,6 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
-mod bounded;
 mod evaluate;
 mod expr;
 mod fold;
@@ -13,6 +12,7 @@ mod hoist;
 mod layout_choice;
 mod layouts;
 mod memory;
+mod merge_axes;
 mod pair;
 mod panels;
 mod partitioned;
@@ -30,9 +30,9 @@ mod widen;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
-pub use bounded::{Bounded, Line, bound};
 pub use layout_choice::{LayoutChoice, apply_layouts, cheapest_layouts};
 pub use memory::{Lifetime, MemoryPlan, plan_memory};
+pub use merge_axes::merge_open_axes;
 pub use panels::pack_panels;
 pub use parts::Part;
 pub use views::{Views, find_views};
@@ -59,6 +59,9 @@ pub struct Omitted {
 /// once when the model is loaded. It declares its arguments as inputs, and other nodes declare its
 /// outputs as constants. The strictest [numerics](tunesmith_ir::Func::numerics) of any node apply
 /// to all nodes, and a node whose rounding errors the model would magnify gets stricter ones still.
+///
+/// The result is right for every value of the graph's open sizes. What is fused, and which layouts
+/// are chosen, follows their typical values.
 pub fn optimize(graph: Graph, target: &Target) -> Optimized {
     optimize_without(Omitted::default(), graph, target)
 }
@@ -101,13 +104,14 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
 }
 
 /// Whether each value is known at load: a weight, or the output of a node that reads only such
-/// values and writes no output of the graph.
+/// values, has no open size, and writes no output of the graph.
 pub fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut constant: Vec<bool> = graph.values.iter().map(|value| value.data.is_some()).collect();
     let is_output = graph.output_flags();
     for node in &graph.nodes {
         let at_load = node.inputs.iter().all(|input| constant[input.0])
-            && !node.outputs.iter().any(|output| is_output[output.0]);
+            && !node.outputs.iter().any(|output| is_output[output.0])
+            && !node.func.is_open();
         node.outputs.iter().for_each(|output| constant[output.0] = at_load);
     }
     constant

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 
 use tunesmith_ir::{Read, Stage, TensorId};
 
-use crate::expr::points;
+use crate::expr::{points, typical_stage};
 use crate::stage_graph::{Group, StageGraph};
 
 /// A smaller tensor stays in the cache anyway.
@@ -27,13 +27,14 @@ pub fn pair_reductions(graph: &mut StageGraph) {
     let (reads, mut group_of) = (graph.read_counts(), HashMap::<TensorId, usize>::new());
     for position in 0..graph.groups.len() {
         let [reader] = &graph.groups[position].stages[..] else { continue };
+        let reader = typical_stage(reader);
         let Some((.., term)) = reader.body.reduction() else { continue };
         let output = reader.output;
         let partner = term.reads().into_iter().find_map(|read| {
             let producer_group =
                 *group_of.get(&read.tensor).filter(|_| reads[read.tensor.0] == 1)?;
-            is_profitable(graph, &graph.groups[producer_group].stages[0], reader, read)
-                .then_some(producer_group)
+            let producer = typical_stage(&graph.groups[producer_group].stages[0]);
+            is_profitable(graph, &producer, &reader, read).then_some(producer_group)
         });
         match partner {
             Some(producer_group) => {
@@ -60,7 +61,7 @@ fn is_profitable(graph: &StageGraph, producer: &Stage, reader: &Stage, read: &Re
         |stage: &'_ Stage| stage.body.reduction().map_or(0, |(.., term)| term.reads().len());
     let has_window = producer.body.reads().iter().any(|read| slides(producer, read));
     let is_pooling = is_short(reader) && term_reads(reader) == 1 && slides(reader, read);
-    graph.tensor(producer.output).elements() >= LARGE_ELEMENTS
+    graph.tensor(producer.output).elements().typical() >= LARGE_ELEMENTS
         && (is_pooling || (is_short(producer) && has_window && !slides(reader, read)))
 }
 

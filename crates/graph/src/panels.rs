@@ -35,7 +35,7 @@ pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usiz
                     Layout(pieces.map(|(axis, step)| Piece { axis, step }).into());
                 let mut func = Func::copy(value.dtype, &value.shape);
                 func.canonicalize();
-                bytes += func.tensors[0].elements() as usize * value.dtype.bytes();
+                bytes += func.tensors[0].elements().typical() as usize * value.dtype.bytes();
                 names.push(vec![value.name, name.clone()]);
                 graph.nodes.push(Node { name, func, inputs: vec![source], outputs: vec![copy] });
                 copy
@@ -53,8 +53,8 @@ fn column_axis(func: &Func, matrix: TensorId) -> Option<usize> {
     let declared = func.tensor(matrix);
     let reads = func.stages.iter().flat_map(|stage| stage.body.reads());
     let is_read_once = reads.filter(|read| read.tensor == matrix).count() == 1;
-    (declared.role == Role::Constant && declared.elements() >= LARGE_ELEMENTS && is_read_once)
-        .then_some(())?;
+    let is_large = declared.elements().fixed().is_some_and(|count| count >= LARGE_ELEMENTS);
+    (declared.role == Role::Constant && is_large && is_read_once).then_some(())?;
     func.stages.iter().find_map(|stage| {
         let (ReduceOp::Sum, &[depth], term) = stage.body.reduction()? else { return None };
         term.factors().into_iter().find_map(|factor| match factor {

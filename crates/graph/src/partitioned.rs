@@ -10,7 +10,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
-use tunesmith_ir::{Graph, Role, TensorId, ValueId};
+use tunesmith_ir::{Graph, Role, Shape, TensorId, ValueId};
 
 use crate::parts::{parts_in, parts_of};
 use crate::stage_graph::StageGraph;
@@ -23,13 +23,14 @@ pub fn partitioned_tensors(graph: &StageGraph) -> HashSet<TensorId> {
     let parts = stages.flat_map(|stage| parts_in(stage, |id| &graph.tensor(id).shape)).flatten();
     let is_proper = |&(part, whole): &(TensorId, TensorId)| {
         let whole = graph.tensor(whole);
-        whole.role == Role::Computed && graph.tensor(part).elements() < whole.elements()
+        whole.role == Role::Computed
+            && graph.tensor(part).elements().typical() < whole.elements().typical()
     };
     with_many_parts(parts.map(|(part, whole, _)| (part, whole)).filter(is_proper).collect())
 }
 
 pub fn partitioned_values(graph: &Graph) -> HashSet<ValueId> {
-    let elements = |id| graph.value(id).shape.iter().product::<i64>();
+    let elements = |id| graph.value(id).shape.elements().typical();
     let parts = graph.nodes.iter().flat_map(parts_of).flatten().map(|(id, part)| (id, part.whole));
     with_many_parts(parts.filter(|&(part, whole)| elements(part) < elements(whole)).collect())
 }

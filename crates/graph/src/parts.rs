@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use tunesmith_ir::{
-    BinaryOp, Expr, Index, Layout, Node, Read, Scalar, Stage, TensorId, ValueId, Var,
+    BinaryOp, Expr, Index, Layout, Node, Read, Shape, Size, Stage, TensorId, ValueId, Var,
 };
 
 /// The location of a value inside `whole`, `start` elements from its beginning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
     pub whole: ValueId,
-    pub start: i64,
+    pub start: Size,
 }
 
 /// If the node only slices or concatenates, each value that could lie inside another and where.
@@ -32,23 +32,24 @@ pub fn parts_of(Node { func, inputs, outputs, .. }: &Node) -> Option<Vec<(ValueI
 /// each part.
 pub fn parts_in<'a>(
     stage: &Stage,
-    shape_of: impl Fn(TensorId) -> &'a [i64],
-) -> Option<Vec<(TensorId, TensorId, i64)>> {
+    shape_of: impl Fn(TensorId) -> &'a [Size],
+) -> Option<Vec<(TensorId, TensorId, Size)>> {
     if let Some((source, start)) = contiguous_slice(stage, &shape_of) {
         return Some(vec![(stage.output, source, start)]);
     }
     let shape = shape_of(stage.output);
-    let axis = shape.iter().position(|&extent| extent > 1)?;
+    // An open axis counts even if it is typically 1, since parts along a later axis interleave.
+    let axis = shape.iter().position(|&extent| extent != 1)?;
     let mut operands = Vec::new();
-    collect_operands(&stage.body, axis, 0..shape[axis], &mut operands)?;
-    let (ranges, stride) = (stage.ranges(), shape[axis + 1..].iter().product::<i64>());
+    collect_operands(&stage.body, axis, 0.into()..shape[axis], &mut operands)?;
+    let (ranges, stride) = (stage.ranges(), shape[axis + 1..].elements());
     let mut parts = Vec::new();
     for (read, span) in operands {
         let mut expected = shape.to_vec();
         expected[axis] = span.end - span.start;
         let is_shifted = |(at, subscript): (usize, &Index)| {
             let shift = (Index::from(Var(at)) - subscript.clone()).simplify(&ranges);
-            shift.as_constant() == Some(if at == axis { span.start } else { 0 })
+            shift.as_size() == Some(if at == axis { span.start } else { 0.into() })
         };
         let fits =
             shape_of(read.tensor) == expected && read.subscripts.iter().enumerate().all(is_shifted);
@@ -61,8 +62,8 @@ pub fn parts_in<'a>(
 /// range's start.
 pub fn contiguous_slice<'a>(
     stage: &Stage,
-    shape_of: impl Fn(TensorId) -> &'a [i64],
-) -> Option<(TensorId, i64)> {
+    shape_of: impl Fn(TensorId) -> &'a [Size],
+) -> Option<(TensorId, Size)> {
     let Expr::Read(read) = &stage.body else { return None };
     let ranges = stage.ranges();
     let offset = |tensor, subscripts: &[Index]| {
@@ -71,7 +72,7 @@ pub fn contiguous_slice<'a>(
     let identity: Vec<Index> =
         (0..shape_of(stage.output).len()).map(|axis| Var(axis).into()).collect();
     let distance = offset(read.tensor, &read.subscripts) - offset(stage.output, &identity);
-    Some((read.tensor, distance.simplify(&ranges).as_constant().filter(|_| read.fill.is_none())?))
+    Some((read.tensor, distance.simplify(&ranges).as_size().filter(|_| read.fill.is_none())?))
 }
 
 /// Collects the operands of a concatenation, which is a tree of selects on the position along
@@ -79,18 +80,18 @@ pub fn contiguous_slice<'a>(
 fn collect_operands<'a>(
     expr: &'a Expr,
     axis: usize,
-    span: Range<i64>,
-    operands: &mut Vec<(&'a Read, Range<i64>)>,
+    span: Range<Size>,
+    operands: &mut Vec<(&'a Read, Range<Size>)>,
 ) -> Option<()> {
     match expr {
         Expr::Read(read) => operands.push((read, span)),
         Expr::Select(test, low, high) => {
             let Expr::Binary(BinaryOp::Lt, position, cut) = &**test else { return None };
-            let (Expr::Index(position), &Expr::Const(Scalar::I64(cut))) = (&**position, &**cut)
-            else {
+            let (Expr::Index(position), Some(cut)) = (&**position, cut.as_size()) else {
                 return None;
             };
-            (position.as_var() == Some(Var(axis)) && span.contains(&cut)).then_some(())?;
+            let is_inside = span.start.is_at_most(cut) && cut.is_at_most(span.end);
+            (position.as_var() == Some(Var(axis)) && is_inside).then_some(())?;
             collect_operands(low, axis, span.start..cut, operands)?;
             collect_operands(high, axis, cut..span.end, operands)?;
         }

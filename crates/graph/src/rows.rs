@@ -98,6 +98,6 @@ fn row_reads(stage: &Stage) -> Vec<&Read> {
         }
         None => false,
     };
-    let is_long = |Var(axis): Var| stage.axes[axis].extent > 1;
+    let is_long = |Var(axis): Var| stage.axes[axis].extent.typical() > 1;
     term.reads().into_iter().filter(|read| is_long(along) && is_row(read)).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tunesmith_ir::{Axis, Expr, Func, Index, Role, Tensor, TensorId, Var, interpret};
+use tunesmith_ir::{Axis, Expr, Func, Index, Role, Size, Tensor, TensorId, Var, interpret};
 
 use crate::expr::{substitute, variables};
 use crate::stage_graph::StageGraph;
@@ -57,7 +57,8 @@ impl<'a> Evaluator<'a> {
         if let Expr::Read(read) = expr
             && read.fill.is_none()
             && read.subscripts.iter().all(|at| at.as_var().is_some() || *at == Index::from(0))
-            && self.graph.tensor(read.tensor).elements() == axes.iter().map(|a| a.extent).product()
+            && self.graph.tensor(read.tensor).elements()
+                == axes.iter().map(|a| a.extent).product::<Size>()
         {
             return self.tensor(read.tensor);
         }

@@ -38,7 +38,8 @@ enum Hazard {
 /// For each tensor, the loosest numerics that the stage which computes it may have.
 pub fn numerics(graph: &StageGraph) -> Vec<Numerics> {
     let stages: Vec<&Stage> = graph.groups.iter().flat_map(|group| &group.stages).collect();
-    let (count, weights) = (graph.tensors.len(), Weights::new(graph, &stages));
+    let independent = graph.input_independent();
+    let (count, weights) = (graph.tensors.len(), Weights::new(graph, &stages, &independent));
     let mut lower_bounds =
         LowerBounds { graph, least: vec![f64::NEG_INFINITY; count], shifted: vec![false; count] };
     for Stage { output, body, .. } in &stages {
@@ -51,6 +52,7 @@ pub fn numerics(graph: &StageGraph) -> Vec<Numerics> {
         let hazard = hazards[stage.output.0];
         let mut walk = HazardWalk {
             lower_bounds: &lower_bounds,
+            independent: &independent,
             hazards: &mut hazards,
             level: graph.numerics.min(weights.numerics(stage)),
             bound: Vec::new(),
@@ -74,7 +76,7 @@ fn has_fast_algorithm(stage: &Stage) -> bool {
         [a, b] => {
             let (of_a, of_b) = (variables(a), variables(b));
             let is_group = |var: &Var| {
-                !vars.contains(var) && of_b.contains(var) && stage.axes[var.0].extent > 1
+                !vars.contains(var) && of_b.contains(var) && stage.axes[var.0].extent.typical() > 1
             };
             vars.len() > 2 && !of_a.iter().any(is_group)
         }
@@ -116,6 +118,9 @@ impl LowerBounds<'_> {
                 self.least[tensor.0].min(fill)
             }
             Expr::Bound(_) => bound,
+            Expr::Index(index) if index.is_open() => {
+                index.as_size().map_or(UNKNOWN, |size| size.least() as f64)
+            }
             Expr::Let(value, body) => self.least(body, least(value)),
             Expr::Unary(UnaryOp::Sqrt, a) => least(a).max(0.0).sqrt(),
             Expr::Unary(UnaryOp::Abs | UnaryOp::Exp | UnaryOp::Sigmoid, _) => 0.0,
@@ -146,6 +151,8 @@ impl LowerBounds<'_> {
 /// stage's level on the way.
 struct HazardWalk<'a> {
     lower_bounds: &'a LowerBounds<'a>,
+    /// Whether each tensor is [independent of the inputs](StageGraph::input_independent).
+    independent: &'a [bool],
     hazards: &'a mut [Hazard],
     level: Numerics,
     /// For each enclosing `Let`, its value's lower bound and its hazard so far.
@@ -229,12 +236,20 @@ impl HazardWalk<'_> {
             .least(expr, self.bound.last().map_or(f64::NEG_INFINITY, |&(least, _)| least))
     }
 
+    /// Whether no input affects the expression, so that it has no noise to magnify.
+    fn is_independent(&self, expr: &Expr) -> bool {
+        !expr.any(&|node| match node {
+            Expr::Read(read) => !self.independent[read.tensor.0],
+            _ => matches!(node, Expr::Bound(_)),
+        })
+    }
+
     /// Visits the operand of a function that is singular at zero.
     fn visit_pole(&mut self, operand: &Expr, hazard: Hazard) {
         let graph = self.lower_bounds.graph;
         let is_clear = match graph.number(operand) {
             Some(number) => number.abs() >= f32::MIN_POSITIVE.into(),
-            None => is_constant(graph, operand) || self.least(operand) >= CLEAR_OF_ZERO,
+            None => self.is_independent(operand) || self.least(operand) >= CLEAR_OF_ZERO,
         };
         match is_clear {
             true if hazard < Hazard::Anywhere => self.visit(operand, Hazard::None),
@@ -256,10 +271,6 @@ impl HazardWalk<'_> {
         self.level = Numerics::Exact;
         self.visit(operand, hazard);
     }
-}
-
-fn is_constant(graph: &StageGraph, expr: &Expr) -> bool {
-    graph.reads_only_constants(expr) && !expr.any(&|node| matches!(node, Expr::Bound(_)))
 }
 
 /// Whether a select joins two pieces of one continuous function, as in a leaky ReLU. If they meet

@@ -74,7 +74,7 @@ impl StageGraph {
                 self.declare(TensorDecl { name: format!("{name}.{}", local.name), ..local.clone() })
             });
             renumber(stage, |id| global[&id]);
-            let constant = self.reads_only_constants(&stage.body);
+            let constant = self.runs_at_load(&stage.body, &stage.axes);
             let constant = constant && !self.outputs.contains(&stage.output);
             self.tensors[stage.output.0].role =
                 if constant { Role::Constant } else { Role::Computed };
@@ -111,14 +111,45 @@ impl StageGraph {
         }
     }
 
-    pub fn reads_only_constants(&self, expr: &Expr) -> bool {
+    fn reads_only_constants(&self, expr: &Expr) -> bool {
         expr.reads().iter().all(|read| self.is_constant(read.tensor))
+    }
+
+    /// Whether a stage with this body and these axes can be computed at load, when no open size has
+    /// a value yet.
+    fn runs_at_load(&self, body: &Expr, axes: &[Axis]) -> bool {
+        self.reads_only_constants(body)
+            && !body.is_open()
+            && !axes.iter().any(|axis| axis.extent.is_open())
+    }
+
+    /// Whether [`tabulate`](Self::tabulate) would make a constant of this part of a stage.
+    pub fn is_known_at_load(&self, expr: &Expr, axes: &[Axis]) -> bool {
+        self.runs_at_load(expr, &[])
+            && !variables(expr).iter().any(|var| axes[var.0].extent.is_open())
+    }
+
+    /// For each tensor, whether no input's elements affect it. These are the constants, and what
+    /// would be constant if the open sizes were fixed.
+    pub fn input_independent(&self) -> Vec<bool> {
+        let mut independent = Vec::from_iter(self.tensors.iter().map(|t| t.role == Role::Constant));
+        let mut is_open = vec![false; self.tensors.len()];
+        let stages = self.groups.iter().flat_map(|group| &group.stages);
+        for stage in stages.filter(|stage| !self.is_constant(stage.output)) {
+            let reads = stage.body.reads();
+            if reads.iter().all(|read| independent[read.tensor.0])
+                && (stage.is_open() || reads.iter().any(|read| is_open[read.tensor.0]))
+            {
+                (independent[stage.output.0], is_open[stage.output.0]) = (true, true);
+            }
+        }
+        independent
     }
 
     /// Appends a group that computes a new tensor, with an element for each point of `axes`.
     pub fn define(&mut self, name: String, axes: Vec<Axis>, body: Expr) -> TensorId {
         let (dtype, shape) = (body.dtype(&self.tensors), axes.iter().map(|a| a.extent).collect());
-        let role = if self.reads_only_constants(&body) { Role::Constant } else { Role::Computed };
+        let role = if self.runs_at_load(&body, &axes) { Role::Constant } else { Role::Computed };
         let output = self.declare(TensorDecl { name, dtype, shape, role });
         self.add_group(Stage { output, axes, body });
         output

@@ -20,7 +20,7 @@ pub struct Views {
 }
 
 /// Only row-major values take part, and no constants, inputs or outputs of the graph. A part must
-/// start at a multiple of `alignment` elements.
+/// start at a multiple of `alignment` elements in every call.
 pub fn find_views(graph: &Graph, alignment: i64) -> Views {
     let mut is_eligible: Vec<_> =
         graph.values.iter().map(|value| value.layout.is_row_major()).collect();
@@ -41,7 +41,7 @@ pub fn find_views(graph: &Graph, alignment: i64) -> Views {
         let is_allowed = node.inputs.iter().chain(&node.outputs).all(|value| is_eligible[value.0]);
         let parts = is_allowed.then(|| parts_of(node)).flatten();
         let fits = |(value, part): &(ValueId, Part)| {
-            views.parts[value.0].is_none() && part.start % alignment == 0
+            views.parts[value.0].is_none() && part.start.div_exact(alignment).is_some()
         };
         let parts = parts.filter(|parts| parts.iter().all(fits));
         views.needs_no_kernel[position] = parts.is_some();

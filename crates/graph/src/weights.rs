@@ -22,13 +22,18 @@ pub struct Weights<'a> {
     graph: &'a StageGraph,
     /// The stages that run at load, each with its position among all stages.
     computed: HashMap<TensorId, (usize, &'a Stage)>,
+    /// The stages that would run at load if the open sizes were fixed.
+    open: HashMap<TensorId, &'a Stage>,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(graph: &'a StageGraph, stages: &[&'a Stage]) -> Self {
+    pub fn new(graph: &'a StageGraph, stages: &[&'a Stage], independent: &[bool]) -> Self {
         let at_load =
             stages.iter().enumerate().filter(|(_, stage)| graph.is_constant(stage.output));
-        Self { graph, computed: at_load.map(|(at, &stage)| (stage.output, (at, stage))).collect() }
+        let computed = at_load.map(|(at, &stage)| (stage.output, (at, stage))).collect();
+        let is_open = |id: TensorId| independent[id.0] && !graph.is_constant(id);
+        let open = stages.iter().map(|&stage| (stage.output, stage)).filter(|&(id, _)| is_open(id));
+        Self { graph, computed, open: open.collect() }
     }
 
     /// The loosest numerics that the constant factors of a stage's sum allow.
@@ -38,15 +43,24 @@ impl<'a> Weights<'a> {
         else {
             return Numerics::Loose;
         };
+        if self.graph.is_constant(stage.output) || self.open.contains_key(&stage.output) {
+            return Numerics::Loose;
+        }
         let levels = term.factors().into_iter().filter_map(|factor| {
             let Expr::Read(Read { tensor, subscripts, .. }) = factor else { return None };
-            let declared = self.graph.tensor(*tensor);
-            if !self.graph.is_constant(*tensor) || self.graph.is_constant(stage.output) {
-                return None;
+            // An open slice is as trained as its source. Other open tensors cannot be sampled.
+            let mut tensor = tensor;
+            while let Some(stage) = self.open.get(tensor) {
+                let Expr::Read(source) = &stage.body else { return Some(Numerics::Exact) };
+                tensor = &source.tensor;
             }
+            let declared =
+                Some(self.graph.tensor(*tensor)).filter(|_| self.graph.is_constant(*tensor))?;
             let (stages, stored) = self.sources(*tensor);
             let is_untrained = match self.graph.stored(*tensor) {
-                Some(weights) => looks_untrained(elements(weights, 0..declared.elements())),
+                Some(weights) => {
+                    looks_untrained(elements(weights, 0..declared.elements().typical()))
+                }
                 None => {
                     self.sample(stages).is_none_or(|sample| looks_untrained(sample.into_iter()))
                 }
@@ -56,7 +70,9 @@ impl<'a> Weights<'a> {
             // ones.
             let is_reduced =
                 Vec::from_iter(subscripts.iter().map(|at| vars.iter().any(|&var| at.uses(var))));
-            let mut banks = stored.into_iter().filter(|bank| bank.shape() == declared.shape);
+            let mut banks = stored.into_iter().filter(|bank| {
+                declared.shape == bank.shape() && bank.shape().len() == subscripts.len()
+            });
             Some(match is_untrained {
                 true => Numerics::Exact,
                 false
@@ -99,7 +115,7 @@ impl<'a> Weights<'a> {
         let arguments = func.arguments().map(|id| self.graph.stored(ids[id.0]));
         let arguments = arguments.collect::<Option<Vec<_>>>()?;
         // Stepping by the golden ratio keeps the positions from lining up with rows or columns.
-        let count = func.tensor(func.outputs[0]).elements() as f64;
+        let count = func.tensor(func.outputs[0]).elements().typical() as f64;
         let position =
             |number: usize| ((number as f64 * 0.618_033_988_75).fract() * count) as usize;
         let positions = Vec::from_iter((0..SAMPLES).map(position));

@@ -74,29 +74,6 @@ impl Tensor {
         }
     }
 
-    /// Extrapolates linearly: returns `self + steps * (next - self)`. Returns `None` if the shapes
-    /// differ, an integer overflows, or the tensors differ and are not integers of one type.
-    pub fn in_line_with(&self, next: &Self, steps: i64) -> Option<Self> {
-        fn extend<T: Copy + Into<i64> + TryFrom<i64>>(
-            a: &[T],
-            b: &[T],
-            steps: i64,
-        ) -> Option<Vec<T>> {
-            let one = |(&a, &b): (&T, &T)| {
-                let change = b.into().checked_sub(a.into())?.checked_mul(steps)?;
-                change.checked_add(a.into())?.try_into().ok()
-            };
-            a.iter().zip(b).map(one).collect()
-        }
-        let data = match (&self.data, &next.data) {
-            _ if self.shape != next.shape => return None,
-            (Data::I32(a), Data::I32(b)) => Data::I32(extend(a, b, steps)?),
-            (Data::I64(a), Data::I64(b)) => Data::I64(extend(a, b, steps)?),
-            _ => (self.bytes() == next.bytes()).then(|| self.data.clone())?,
-        };
-        Some(Self { shape: self.shape.clone(), data })
-    }
-
     /// The element at a row-major position.
     pub fn get(&self, position: usize) -> Scalar {
         match &self.data {

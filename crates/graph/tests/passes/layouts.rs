@@ -77,8 +77,7 @@ fn solved(conversion: f64, kernel: impl Fn(&str, [bool; 2]) -> f64) -> Graph {
         });
     apply_layouts(&mut after, &choices);
     after.graph.verify().unwrap();
-    let outputs = |graph| results(graph, |node| node.func.clone());
-    assert_eq!(outputs(&after.graph), outputs(&before));
+    assert_eq!(results(&after.graph), results(&before));
     after.graph
 }
 

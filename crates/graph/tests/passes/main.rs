@@ -1,23 +1,24 @@
 //! Tests of the graph passes. Each writes a graph as a function with one line for each node.
 //! [`optimized`] checks that the passes keep its results, and the test asserts which nodes remain.
 
-mod bounds;
 mod constants;
 mod fusion;
 mod layouts;
+mod merged_axes;
 mod numerics;
+mod open_sizes;
 mod random;
 mod resnet;
 mod transformers;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use tunesmith_graph::{constant_values, optimize, task_of};
+use tunesmith_graph::{constant_values, merge_open_axes, optimize, task_of};
 use tunesmith_ir::{
-    Caches, DType, Data, Expr, Func, Graph, Isa, Node, Role, Target, Tensor, TensorId, ValueId,
-    interpret, language,
+    Caches, DType, Data, Expr, Func, Graph, Isa, Node, Role, Shape, Size, SizeSymbol, Target,
+    Tensor, TensorId, ValueId, interpret, language,
 };
 
 const TARGET: Target = Target {
@@ -37,15 +38,31 @@ fn random_tensor(dtype: DType, shape: &[i64], rng: &mut fastrand::Rng) -> Arc<Te
     Arc::new(Tensor::new(shape.to_vec(), data).unwrap())
 }
 
+/// The values that an open graph is run with, for `B` and for `S`. The first are the typical ones.
+const CALLS: [[i64; 2]; 5] = [[1, 4], [1, 1], [3, 1], [2, 3], [3, 8]];
+
+/// Parses a function, in which the dimensions `B` and `S` are open. `S` is at most 8.
 fn parse(source: &str) -> Func {
-    language::parse(source).unwrap_or_else(|error| panic!("{}", error.render("test.te", source)))
+    let symbols = [SizeSymbol::new(0, 1), SizeSymbol { most: 8, ..SizeSymbol::new(1, 4) }];
+    let dims =
+        BTreeMap::from_iter(["B", "S"].map(String::from).into_iter().zip(symbols.map(Size::from)));
+    let func =
+        language::Definition::parse(source).and_then(|parsed| parsed.instantiate_open(&dims));
+    func.unwrap_or_else(|error| panic!("{}", error.render("test.te", source)))
+}
+
+/// The graph with these values for its symbols.
+fn fixed(graph: &Graph, call: [i64; 2]) -> Graph {
+    let mut graph = graph.clone();
+    graph.map_sizes(&|symbol| call[symbol.number].into());
+    graph
 }
 
 /// Parses a function into a graph with a single node.
 fn one_node(source: &str) -> Graph {
     let (func, mut rng) = (parse(source), fastrand::Rng::with_seed(1));
     let constants = func.tensors.iter().filter(|tensor| tensor.role == Role::Constant);
-    let weights = constants.map(|w| random_tensor(w.dtype, &w.shape, &mut rng)).collect();
+    let weights = constants.map(|w| random_tensor(w.dtype, &w.shape.typical(), &mut rng)).collect();
     Graph::from_func(func, weights)
 }
 
@@ -76,20 +93,23 @@ fn graph(source: &str) -> Graph {
     graph
 }
 
-/// The graph's outputs for seeded inputs, found by interpreting `func_of` each node.
-fn results(graph: &Graph, func_of: impl Fn(&Node) -> Func) -> Vec<f32> {
+/// The graph's outputs for seeded inputs, found by interpreting each node.
+fn results(graph: &Graph) -> Vec<f32> {
     let mut rng = fastrand::Rng::with_seed(2);
     let mut tensors: Vec<_> = graph.values.iter().map(|value| value.data.clone()).collect();
     for &id in &graph.inputs {
         tensors[id.0] =
-            Some(random_tensor(graph.value(id).dtype, &graph.value(id).shape, &mut rng));
+            Some(random_tensor(graph.value(id).dtype, &graph.value(id).shape.typical(), &mut rng));
     }
     for node in &graph.nodes {
-        let inputs: Vec<_> =
-            node.inputs.iter().map(|id| tensors[id.0].as_deref().unwrap()).collect();
-        for (id, tensor) in
-            node.outputs.iter().zip(interpret::run(&func_of(node), &inputs).unwrap())
-        {
+        // An argument whose axes are merged has the value's elements in another shape.
+        let reshaped = |(argument, id): (TensorId, &ValueId)| {
+            let data = tensors[id.0].as_ref().unwrap().data().clone();
+            Tensor::new(node.func.tensor(argument).shape.typical(), data).unwrap()
+        };
+        let inputs = Vec::from_iter(node.func.arguments().zip(&node.inputs).map(reshaped));
+        let inputs = Vec::from_iter(&inputs);
+        for (id, tensor) in node.outputs.iter().zip(interpret::run(&node.func, &inputs).unwrap()) {
             tensors[id.0] = Some(Arc::new(tensor));
         }
     }
@@ -114,6 +134,7 @@ fn optimized(before: Graph) -> Graph {
 
     let constant = constant_values(&after);
     for node in &after.nodes {
+        assert!(!(constant[node.outputs[0].0] && node.func.is_open()), "{after}");
         for (argument, input) in node.func.arguments().zip(&node.inputs) {
             let declared = node.func.tensor(argument).role == Role::Constant;
             assert_eq!(declared, constant[input.0] && !constant[node.outputs[0].0], "{after}");
@@ -121,11 +142,25 @@ fn optimized(before: Graph) -> Graph {
         }
     }
 
-    let expected = results(&before, |node| node.func.clone());
-    let actual = results(&after, |node| task_of(&after, node).func);
-    let tolerance = 1e-4 * expected.iter().fold(1e-2, |largest, value| value.abs().max(largest));
-    for (expected, actual) in expected.iter().zip(actual) {
-        assert!((expected - actual).abs() <= tolerance, "{expected} became {actual}\n{after}");
+    // A plan makes its tasks once, before it knows the sizes.
+    let mut tasks = after.clone();
+    for node in &mut tasks.nodes {
+        let mut task = task_of(&after, node);
+        let key = task.at_typical_sizes().key();
+        merge_open_axes(&mut task);
+        assert_eq!(task.at_typical_sizes().key(), key, "{}", node.func);
+        node.func = task.func;
+    }
+    for &call in &CALLS[..if before.is_open() { CALLS.len() } else { 1 }] {
+        let expected = results(&fixed(&before, call));
+        let actual = results(&fixed(&tasks, call));
+        assert_eq!(expected.len(), actual.len());
+        let tolerance =
+            1e-4 * expected.iter().fold(1e-2, |largest, value| value.abs().max(largest));
+        for (expected, actual) in expected.iter().zip(actual) {
+            let is_near = (expected - actual).abs() <= tolerance;
+            assert!(is_near, "{expected} became {actual} at {call:?}\n{after}");
+        }
     }
     after
 }
@@ -143,5 +178,5 @@ fn stored(graph: &Graph) -> String {
 }
 
 fn keys(graph: &Graph) -> Vec<String> {
-    run_nodes(graph).into_iter().map(|node| task_of(graph, node).key()).collect()
+    run_nodes(graph).into_iter().map(|node| task_of(graph, node).at_typical_sizes().key()).collect()
 }

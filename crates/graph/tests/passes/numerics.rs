@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tunesmith_graph::optimize;
 use tunesmith_ir::Numerics::{self, Direct, Exact, Guarded};
-use tunesmith_ir::{Data, Graph, Tensor};
+use tunesmith_ir::{Data, Graph, Shape, Tensor};
 
 use crate::{TARGET, graph, one_node, run_nodes};
 
@@ -95,7 +95,7 @@ fn one_untrained_filter_in_a_bank_rules_out_winograd() {
         let value = bank.values.iter_mut().find(|value| value.name == "V").unwrap();
         let Data::F32(mut weights) = value.data.as_ref().unwrap().data().clone() else { panic!() };
         weights.to_mut()[5 * 36..6 * 36].fill(weight);
-        value.data = Tensor::new(value.shape.clone(), Data::F32(weights)).map(Arc::new);
+        value.data = Tensor::new(value.shape.typical(), Data::F32(weights)).map(Arc::new);
         assert_eq!(numerics_of(bank).0, numerics);
     }
 }

@@ -25,28 +25,71 @@ const OPERATORS: &[&str] = &[
     "0.5",
 ];
 
+/// Definitions of a tensor of shape `[B, S, 4]`.
+const OPEN_OPERATORS: &[&str] = &[
+    "sum[c](#[b, s, c] * V[c, k]) * 0.25",
+    "sum[c](#[b, s, c] * V[c, k]) / S",
+    "sum[c](#[b, s, c] * V[c, k]) * P[s, 0] + C[k]",
+    "sum[t < S](#[b, t, k] * P[t, s]) * C[k] / 2",
+    "sum[r < 3](#[b, s + r - 1, k] ?? 0 * V[r, k])",
+    "sum[t < S](#[b, t, k] * #[b, s, 0]) / S",
+    "max[r < 2](#[b, s + r, k] ?? -2)",
+    "#[b, s, k] - sum[a < B](#[a, s, k]) / B",
+    "sum[c < 4](#[0, s, c]) * 0.25",
+    "#[b, s, k] * C[k] + V[k, 1]",
+    "#[b, s, k] + P[s, k] * C[k]",
+    "#[b, s, k] * (C[k] / (B + S))",
+    "#[b, s, k] + #[b, s, k]",
+    "tanh(#[b, s, k] * #[b, s, k])",
+    "#[b, s, k]",
+    "#[B - 1 - b, S - 1 - s, k]",
+    "#[0, s, k]",
+    "#[b + 1, s - 1, k] ?? 1",
+    "#[(b + B*s) / S, (b + B*s) % S, k] ?? 0",
+    "#[b, (s + S*k) / 4, (s + S*k) % 4] ?? 0",
+    "#[b, s, I[k]]",
+    "select(s < S / 2, #[b, s, k], 0.5)",
+    "select(I[k] < 1, #[b, s, k], 0.5)",
+    "P[s, k]",
+    "P[8 - S + s, k]",
+    "exp(C[k])",
+    "f32(s + S)",
+    "0.5",
+];
+
 #[test]
 fn random_graphs_keep_their_results() {
+    let parameters =
+        "X: f32[8, 4], W: const f32[8, 4], V: const f32[8, 8], B: const f32[8], I: i64[4]";
+    check_random_graphs(parameters, "k < 8, h < 4", OPERATORS);
+}
+
+#[test]
+fn random_open_graphs_keep_their_results_at_every_size() {
+    let parameters = "W: f32[B, S, 4], X: f32[B, S, 4], V: const f32[4, 4], P: const f32[8, 8],
+                      C: const f32[4], I: i64[4]";
+    check_random_graphs(parameters, "b < B, s < S, k < 4", OPEN_OPERATORS);
+}
+
+/// Each tensor has `axes`, and is one of `operators` on earlier ones or the parameters `W` and `X`.
+fn check_random_graphs(parameters: &str, axes: &str, operators: &[&str]) {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..400 {
         let (mut names, mut lines) = (vec!["W".to_owned(), "X".to_owned()], String::new());
         for number in 0..rng.usize(1..12) {
-            let mut body = rng.choice(OPERATORS).unwrap().to_string();
+            let mut body = rng.choice(operators).unwrap().to_string();
             while body.contains('#') {
                 // Prefer the latest tensor, which builds chains that can fuse.
                 let at = if rng.u8(..3) > 0 { names.len() - 1 } else { rng.usize(..names.len()) };
                 body = body.replacen('#', &names[at], 1);
             }
-            lines += &format!("T{number}[k < 8, h < 4] = {body}\n");
+            lines += &format!("T{number}[{axes}] = {body}\n");
             names.push(format!("T{number}"));
         }
         let last = names.pop().unwrap();
         let others = names.drain(2..).filter(|_| rng.u8(..6) == 0);
         let outputs = [last].into_iter().chain(others).collect::<Vec<_>>().join(", ");
-        let source = format!(
-            "def f(X: f32[8, 4], W: const f32[8, 4], V: const f32[8, 8], B: const f32[8],
-                   I: i64[4]) -> {outputs} {{\n{lines}}}"
-        );
+        let source = format!("def f({parameters}) -> {outputs} {{\n{lines}}}");
         println!("{source}");
         optimized(graph(&source));
         optimized(one_node(&source));

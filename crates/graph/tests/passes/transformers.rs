@@ -83,9 +83,6 @@ fn a_large_matrix_gets_the_same_panels_whatever_multiplies_it() {
         let after = after.graph;
         after.verify().unwrap();
         assert_eq!(task_of(&after, &after.nodes[1]).layouts[1].to_string(), layout);
-        assert_eq!(
-            results(&before, |node| node.func.clone()),
-            results(&after, |node| node.func.clone())
-        );
+        assert_eq!(results(&before), results(&after));
     }
 }

@@ -36,6 +36,32 @@ fn the_steps_over_a_tensors_rows_read_them_in_place_and_share_a_task() {
 }
 
 #[test]
+fn open_ranges_are_views_only_if_they_are_contiguous_in_every_call() {
+    let after = |line: &str| {
+        graph(&format!(
+            "def f(X: f32[S, 6], Z: f32[B, 6]) -> Y {{
+                A[i, j] = exp(X[i, j])
+                C[i, j] = -Z[i, j]
+                D[i, j] = Z[i, j] + 1
+                {line}
+                Y[] = sum[i, j](V[i, j])
+            }}"
+        ))
+    };
+    let joined = after("V[i < S + B, j] = select(i < S, A[i, j] ?? 0, C[i - S, j] ?? 0)");
+    assert_eq!(parts(&joined), ["A = V + 0", "C = V + 6*$1"]);
+    // The typical start, 24, is a multiple of 4, but that of other calls is not.
+    assert!(find_views(&joined, 4).parts.iter().all(Option::is_none));
+    assert_eq!(parts(&after("V[i < 1, j] = A[S - 1, j]")), ["V = A + 6*$1 - 6"]);
+    // These are contiguous only while the batch is 1.
+    for copied in
+        ["V[i, j < 3] = C[i, j]", "V[i, j < 12] = select(j < 6, C[i, j] ?? 0, D[i, j - 6] ?? 0)"]
+    {
+        assert!(parts(&after(copied)).is_empty(), "{copied}");
+    }
+}
+
+#[test]
 fn only_contiguous_ranges_inside_the_graph_are_views() {
     let parts_after = |lines: &str| {
         parts(&graph(&format!(

@@ -5,6 +5,7 @@
 
 mod elaborate;
 mod error;
+mod least;
 mod lexer;
 mod parser;
 mod span;
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 pub use error::Error;
 use syntax::{Name, Statement};
 
-use crate::{DType, Func};
+use crate::{DType, Func, Size};
 
 /// Parses a printed [`Func`]. It has no named dimensions, and it may use `let`, which compiler
 /// passes introduce but users cannot write.
@@ -63,6 +64,14 @@ impl Definition {
     /// Builds and verifies the function for these values of the named dimensions. Entries of `dims`
     /// that the definition does not use are ignored.
     pub fn instantiate(&self, dims: &BTreeMap<String, i64>) -> Result<Func, Error> {
+        let sizes = dims.iter().map(|(name, &size)| (name.clone(), size.into()));
+        self.instantiate_open(&sizes.collect())
+    }
+
+    /// Like [`instantiate`](Self::instantiate), but a dimension may be open. It is an error if the
+    /// function cannot be proved valid for every value of the symbols, even if it is valid for
+    /// some. [`least_dims`](Self::least_dims) finds the ranges that the symbols need.
+    pub fn instantiate_open(&self, dims: &BTreeMap<String, Size>) -> Result<Func, Error> {
         elaborate::function(self, dims)
     }
 }

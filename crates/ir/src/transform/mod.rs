@@ -9,6 +9,7 @@ mod normalize;
 mod order;
 mod prune;
 mod resize;
+mod unit_axes;
 
 pub use inline::InlineError;
 

@@ -10,7 +10,7 @@
 
 use std::cmp::Reverse;
 
-use crate::{Expr, Index, Role, Stage, TensorDecl, Var};
+use crate::{Expr, Index, Role, Size, Stage, TensorDecl, Var};
 
 /// The class of an expression is the first of these that it contains. Operands are sorted by class,
 /// then with the larger first, and then by [`structure_key`].
@@ -56,6 +56,8 @@ fn order(expr: &mut Expr, tensors: &[TensorDecl], rank: usize) -> (OperandClass,
             class = OperandClass::Weight
         }
         Expr::Read(_) | Expr::Bound(_) => class = OperandClass::Input,
+        // This is one literal once the size is fixed.
+        Expr::Cast(_, size) if size.as_size().is_some_and(Size::is_open) => return (class, 1),
         _ => {}
     }
     children.iter().fold((class, 1), |(class, nodes), &(child_class, child_nodes)| {
@@ -74,7 +76,7 @@ fn structure_key(expr: &Expr, rank: usize) -> Vec<impl Ord + use<>> {
     let mut nodes = Vec::new();
     expr.visit(&mut |node| {
         let places = Vec::from_iter(node.indices().iter().map(outer_axes));
-        let offsets = Vec::from_iter(node.indices().iter().map(Index::constant));
+        let offsets = Vec::from_iter(node.indices().iter().map(typical_constant));
         let mut axes = places.concat();
         axes.sort_unstable();
         let word = match node {
@@ -88,6 +90,15 @@ fn structure_key(expr: &Expr, rank: usize) -> Vec<impl Ord + use<>> {
     nodes
 }
 
+fn typical_constant(index: &Index) -> i64 {
+    if index.is_open() { index.grouped().1.typical() } else { index.constant() }
+}
+
+fn typical_coefficient(index: &Index, var: Var) -> i64 {
+    let open = index.is_open().then(|| index.open_stride(var)).flatten();
+    open.map_or_else(|| index.coefficient(var), Size::typical)
+}
+
 /// Lists the term's variables from left to right, and within one index by decreasing coefficient.
 fn vars_by_first_use(term: &Expr) -> Vec<Var> {
     let mut vars = Vec::new();
@@ -95,7 +106,8 @@ fn vars_by_first_use(term: &Expr) -> Vec<Var> {
         for index in node.indices() {
             let first = vars.len();
             index.for_each_var(|var| vars.push(var));
-            vars[first..].sort_by_key(|&var| Reverse(index.coefficient(var).unsigned_abs()));
+            vars[first..]
+                .sort_by_key(|&var| Reverse(typical_coefficient(index, var).unsigned_abs()));
         }
     });
     vars

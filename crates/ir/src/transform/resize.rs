@@ -6,11 +6,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Expr, Func, Graph, Interval, Scalar, Size, SizeSymbol, Task};
+use crate::{Expr, Func, Graph, Interval, Scalar, Size, SizeSymbol, Task, Var};
 
 impl Func {
     /// Replaces every symbol, and simplifies the indices. A read that can no longer leave its
-    /// tensor loses its fill.
+    /// tensor loses its fill, and an axis that becomes 1 is
+    /// [respelled](crate::Stage::respell_unit_axis).
     pub fn map_sizes(&mut self, replace: &impl Fn(SizeSymbol) -> Size) {
         if !self.is_open() {
             return;
@@ -18,8 +19,19 @@ impl Func {
         let shapes = self.tensors.iter_mut().flat_map(|tensor| &mut tensor.shape);
         shapes.for_each(|size| *size = size.substitute(replace));
         for stage in &mut self.stages {
+            let rank = self.tensors[stage.output.0].shape.len();
+            let open = Vec::from_iter((0..rank).filter(|&at| stage.axes[at].extent.is_open()));
             stage.axes.iter_mut().for_each(|axis| axis.extent = axis.extent.substitute(replace));
             let ranges = stage.ranges();
+            // A converted size becomes one literal, as it is where it was fixed all along.
+            stage.body.rewrite(&mut |node| {
+                if let Expr::Cast(dtype, operand) = node
+                    && let Some(size) = operand.as_size().filter(|size| size.is_open())
+                    && let Some(number) = size.substitute(replace).fixed()
+                {
+                    *node = Expr::Const(Scalar::from_int(*dtype, number));
+                }
+            });
             stage.body.rewrite(&mut |node| match node {
                 Expr::Index(index) => match index.as_size().filter(|size| size.is_open()) {
                     Some(size) => *node = Expr::size(size.substitute(replace)),
@@ -33,6 +45,11 @@ impl Func {
                 }
                 _ => {}
             });
+            for axis in open {
+                if stage.axes[axis].extent == 1 {
+                    stage.respell_unit_axis(Var(axis), &self.tensors);
+                }
+            }
         }
     }
 

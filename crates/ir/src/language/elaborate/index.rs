@@ -12,8 +12,8 @@ impl StageBuilder<'_> {
     fn index_within(&self, term: &Term, ranges: &[Interval]) -> Result<Index> {
         let refuse = |message: &str| Error::new(&term.span, message);
         let operand = |position: usize| self.index_within(&term.operands[position], ranges);
-        let divisor = || match operand(1)?.as_constant() {
-            Some(divisor @ 1..) => Ok(divisor),
+        let divisor = || match operand(1)?.as_size() {
+            Some(divisor) if divisor.least() >= 1 => Ok(divisor),
             _ => Err(Error::new(
                 &term.operands[1].span,
                 "an index divides only by a positive constant",
@@ -29,8 +29,8 @@ impl StageBuilder<'_> {
             TermKind::Binary(BinaryOp::Sub) => operand(0)? - operand(1)?,
             TermKind::Binary(BinaryOp::Mul) => {
                 let (a, b) = (operand(0)?, operand(1)?);
-                let product = b.as_constant().map(|factor| a.clone() * factor);
-                let product = product.or_else(|| a.as_constant().map(|factor| b * factor));
+                let product = b.as_size().map(|factor| a.clone() * factor);
+                let product = product.or_else(|| a.as_size().map(|factor| b * factor));
                 product
                     .ok_or_else(|| refuse("an index can be multiplied only by a constant here"))?
             }

@@ -12,10 +12,10 @@ use super::error::{Error, Result};
 use super::span::Span;
 use super::syntax::{Binder, Name, Statement, Term, TermKind};
 use super::{Definition, Dim, Parameter};
-use crate::verify::{MAX_AXES, MAX_COUNT, check_shape};
-use crate::{DType, Expr, Func, Role, Shape, Stage, TensorId, Var};
+use crate::verify::{MAX_AXES, check_shape};
+use crate::{DType, Expr, Func, Role, Shape, Size, Stage, TensorId, Var};
 
-type Dims = BTreeMap<String, i64>;
+type Dims = BTreeMap<String, Size>;
 
 pub(super) fn function(definition: &Definition, dims: &Dims) -> Result<Func> {
     let mut func = Func { name: definition.name.text.clone(), ..Func::default() };
@@ -46,20 +46,28 @@ fn check_unused(func: &Func, name: &str, span: &Span) -> Result<()> {
     }
 }
 
-fn shape(parameter: &Parameter, dims: &Dims) -> Result<Vec<i64>> {
+fn shape(parameter: &Parameter, dims: &Dims) -> Result<Vec<Size>> {
     let refuse = |message| Error::new(&parameter.span, message);
     let size = |dim: &Dim| match dim {
-        Dim::Fixed(size) => Ok(*size),
+        Dim::Fixed(size) => Ok(Size::new(*size)),
         Dim::Named(name) => match dims.get(name) {
-            Some(&size @ 1..) => Ok(size),
-            Some(size) => Err(refuse(format!("`{name}` must be at least 1, not {size}"))),
+            Some(&size) if size.least() >= 1 => Ok(size),
+            Some(size) => Err(refuse(format!("`{name}` {}", too_small(*size)))),
             None => Err(refuse(format!("the dimension `{name}` has no value"))
                 .help(format!("give it with `--dim {name}=..`, or pass inputs that have it"))),
         },
     };
     let shape = parameter.shape.iter().map(size).collect::<Result<Vec<_>>>()?;
-    check_shape(&shape).map_err(refuse)?;
+    check_shape(&shape.typical()).map_err(refuse)?;
     Ok(shape)
+}
+
+/// Ends the message about an extent that is less than 1, or could be.
+fn too_small(extent: Size) -> String {
+    match extent.is_open() {
+        true => format!("must be at least 1, but {extent} may be less"),
+        false => format!("must be at least 1, not {extent}"),
+    }
 }
 
 fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Dims) -> Result<()> {
@@ -120,7 +128,7 @@ impl<'a> StageBuilder<'a> {
         if text.len() <= 40 && !text.contains('\n') { text } else { ".." }
     }
 
-    fn add_axis(&mut self, name: &str, extent: i64, span: &Span) -> Result<Var> {
+    fn add_axis(&mut self, name: &str, extent: Size, span: &Span) -> Result<Var> {
         if self.stage.axes.len() == MAX_AXES {
             let message = format!("this statement has more than {MAX_AXES} indices");
             return Err(Error::new(span, message));
@@ -154,26 +162,24 @@ impl<'a> StageBuilder<'a> {
         Ok((self.scope.drain(outer..).map(|(_, var)| var).collect(), expr))
     }
 
-    fn given_extent(&self, term: &Term) -> Result<i64> {
-        match self.index(term)?.as_constant() {
-            Some(extent @ 1..=MAX_COUNT) => Ok(extent),
-            Some(extent) => {
-                Err(Error::new(&term.span, format!("an extent must be at least 1, not {extent}")))
-            }
+    fn given_extent(&self, term: &Term) -> Result<Size> {
+        match self.index(term)?.as_size() {
+            Some(extent) if extent.least() >= 1 => Ok(extent),
+            Some(extent) => Err(Error::new(&term.span, format!("an extent {}", too_small(extent)))),
             None => Err(Error::new(&term.span, "an extent cannot depend on an index")
                 .help("run over the whole range and mask it, as in `select(j <= i, .., 0)`")),
         }
     }
 
     /// Infers an index's extent from the reads that use it as a whole subscript, which must agree.
-    fn inferred_extent(&self, Name { text, span }: &Name, body: &Term) -> Result<i64> {
-        let mut first: Option<(i64, &Span)> = None;
+    fn inferred_extent(&self, Name { text, span }: &Name, body: &Term) -> Result<Size> {
+        let mut first: Option<(Size, &Span)> = None;
         let mut pending = vec![body];
         while let Some(term) = pending.pop() {
             pending.extend(term.operands.iter().rev());
             let TermKind::Read(tensor, _) = &term.kind else { continue };
             let shape = &self.func.tensor(self.tensor_read(tensor, term)?).shape;
-            for (subscript, extent) in term.operands.iter().zip(shape.typical()) {
+            for (subscript, &extent) in term.operands.iter().zip(shape) {
                 if !matches!(&subscript.kind, TermKind::Index(name) if name == text) {
                     continue;
                 }

@@ -1,9 +1,10 @@
 //! Builds reads: their subscripts, bounds checks, fills and lookups.
 
 use super::types::InferredType;
+use super::value::index_to_expr;
 use super::{Error, Name, Result, StageBuilder, Term};
 use crate::print::commas;
-use crate::{BinaryOp, DType, Expr, Interval, Read, Scalar, Shape, TensorDecl, TensorId};
+use crate::{BinaryOp, DType, Expr, Index, Read, Scalar, Size, TensorDecl, TensorId};
 
 impl<'a> StageBuilder<'a> {
     /// Finds the tensor that a read names, and checks that the read has one subscript for each
@@ -42,7 +43,7 @@ impl<'a> StageBuilder<'a> {
         let fill = fill.map(|fill| self.fill(fill, tensor.dtype)).transpose()?;
         let mut read = Read { tensor: id, subscripts: Vec::new(), fill: None };
         let mut lookups = Vec::new();
-        for (subscript, extent) in term.operands.iter().zip(tensor.shape.typical()) {
+        for (subscript, &extent) in term.operands.iter().zip(&tensor.shape) {
             if let InferredType::Fixed(_) = self.type_of(subscript)? {
                 let var = self.add_axis("position", extent, &subscript.span)?;
                 lookups.push((var, subscript, extent));
@@ -50,10 +51,9 @@ impl<'a> StageBuilder<'a> {
                 continue;
             }
             let index = self.index(subscript)?;
-            let bounds = index.bounds(&self.stage.ranges());
-            if !Interval::below(extent).covers(bounds) {
+            if !index.is_below(extent, &self.stage.ranges()) {
                 read.fill = Some(fill.ok_or_else(|| {
-                    self.out_of_bounds_error(name, term, subscript, bounds, extent)
+                    self.out_of_bounds_error(name, term, subscript, &index, extent)
                 })?);
             }
             read.subscripts.push(index);
@@ -83,10 +83,10 @@ impl<'a> StageBuilder<'a> {
         name: &Name,
         read: &Term,
         subscript: &Term,
-        bounds: Interval,
-        extent: i64,
+        index: &Index,
+        extent: Size,
     ) -> Error {
-        let (Interval { lo, hi, .. }, last) = (bounds, extent - 1);
+        let ([lo, hi], last) = (index.span(&self.stage.ranges()), extent - 1);
         Error::new(&subscript.span, format!("this read can leave `{}`", name.text))
             .label(
                 &subscript.span,
@@ -118,12 +118,13 @@ impl<'a> StageBuilder<'a> {
     }
 
     /// Builds a data-dependent subscript that is clamped to `0..extent`.
-    fn clamped(&mut self, term: &'a Term, extent: i64) -> Result<Expr> {
+    fn clamped(&mut self, term: &'a Term, extent: Size) -> Result<Expr> {
         let position = self.position(term)?;
         let dtype = position.dtype(&self.func.tensors);
-        let last = if dtype == DType::I32 { (extent - 1).min(i32::MAX.into()) } else { extent - 1 };
-        let constant = |value| Expr::Const(Scalar::from_int(dtype, value));
-        let above_zero = Expr::binary(BinaryOp::Max, position, constant(0));
+        let last =
+            if dtype == DType::I32 { (extent - 1).min(i64::from(i32::MAX)) } else { extent - 1 };
+        let constant = |value: Size| index_to_expr(value.into(), dtype);
+        let above_zero = Expr::binary(BinaryOp::Max, position, constant(0.into()));
         Ok(Expr::binary(BinaryOp::Min, above_zero, constant(last)))
     }
 }

@@ -135,7 +135,7 @@ fn has_division(term: &Term) -> bool {
     }
 }
 
-fn index_to_expr(index: Index, dtype: DType) -> Expr {
+pub(super) fn index_to_expr(index: Index, dtype: DType) -> Expr {
     match index.as_constant() {
         Some(value) => Expr::Const(Scalar::from_int(dtype, value)),
         None if dtype == DType::I64 => Expr::Index(index),
