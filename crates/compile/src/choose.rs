@@ -51,7 +51,8 @@ impl Chooser<'_> {
     /// 4. the winner of a nearby shape;
     /// 5. the better of an untrusted record and the cost model's default.
     pub fn choose(&mut self, tasks: &[&SharedTask]) -> Result<Vec<Chosen>> {
-        let sources = tasks.iter().map(|shared| self.look_up(shared)).collect::<Result<Vec<_>>>()?;
+        let sources =
+            tasks.iter().map(|shared| self.look_up(shared)).collect::<Result<Vec<_>>>()?;
         let (target, cache) = (self.target, &self.cache);
         let compile = |&(shared, source): &(&SharedTask, &ScheduleSource)| {
             let SharedTask { task, typical, nodes, .. } = shared;

@@ -21,8 +21,8 @@ mod program;
 pub mod random;
 pub mod records;
 mod samples;
-pub mod size_program;
 pub mod schedules;
+pub mod size_program;
 pub mod stack;
 mod sync;
 pub mod targets;
@@ -33,7 +33,6 @@ pub mod tensor_names;
 mod text_file;
 pub mod user_layouts;
 mod weight_traffic;
-
 
 pub use compiled::{Compiled, Layer, runs_at_load};
 pub use context::CompileContext;
@@ -49,9 +48,9 @@ pub use program::{
     ALIGN, CachePolicy, Generated, Program, StandalonePlan, WrittenBuffers, allocate, copy_of,
     run_error,
 };
-pub use samples::Sample;
 pub use records::shape_distance::NEARBY_FACTOR;
 pub use records::{Records, layout_choice, task_text};
+pub use samples::Sample;
 pub use schedules::Schedules;
 pub use sync::{lock, parallel_map};
 pub use targets::{GpuRequest, Purpose};

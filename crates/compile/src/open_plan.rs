@@ -121,7 +121,11 @@ impl OpenPlan {
             let port = |&id: &ValueId| {
                 let value = graph.value(id);
                 let shape = sizes.sizes(value.shape.iter().copied());
-                OpenPort { dtype: value.dtype, shape, bytes: sizes.size(placement::bytes_of(value)) }
+                OpenPort {
+                    dtype: value.dtype,
+                    shape,
+                    bytes: sizes.size(placement::bytes_of(value)),
+                }
             };
             Vec::from_iter(ids.iter().map(port))
         });
@@ -153,7 +157,8 @@ impl OpenPlan {
             let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
             let step = alternatives.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
             let step = step.expect("a node has a step");
-            let OpenProgram { program, sizes, parameters, requirements } = &self.programs[step.program];
+            let OpenProgram { program, sizes, parameters, requirements } =
+                &self.programs[step.program];
             if requirements.iter().any(|slot| values[slot.0] < 0) {
                 return Ok(None);
             }

@@ -23,8 +23,8 @@ use crate::cache_folder::CacheFolder;
 use crate::choose::Chooser;
 use crate::compiled::{Choice, Compiled, Layer};
 use crate::context::CompileContext;
-use crate::samples::{self, Sample};
 use crate::records::{Records, layout_choice};
+use crate::samples::{self, Sample};
 use crate::tasks::{self, SharedTask};
 use crate::tensor_names::{self, ModelNames, TaskNames};
 use crate::{Options, Origin, Result, memory_limit, user_layouts};
@@ -170,10 +170,13 @@ fn copy_for_samples(
     context: &CompileContext,
 ) -> Result<(Vec<Task>, (Vec<TaskNames>, Vec<Choice>))> {
     let (mut known, mut copies) = (HashMap::new(), Vec::new());
-    for (node, (task, names)) in std::mem::take(&mut graph.nodes).iter().zip(tasks.iter().zip(names)) {
+    for (node, (task, names)) in
+        std::mem::take(&mut graph.nodes).iter().zip(tasks.iter().zip(names))
+    {
         if !known.contains_key(task) {
             let only = || Ok(vec![(task.clone(), Sample { extents: Vec::new(), handicap: 1 })]);
-            let all = if task.func.is_open() { samples::of(task, records, context) } else { only() };
+            let all =
+                if task.func.is_open() { samples::of(task, records, context) } else { only() };
             known.insert(task, all?);
         }
         for (at, (task, sample)) in known[task].iter().cloned().enumerate() {

@@ -128,7 +128,8 @@ pub fn place<'a>(
     let MemoryPlan { offsets, bytes } = plan_memory(&arena.lifetimes);
     if compiled.target.isa.gpu().is_none() {
         let ports = graph.inputs.iter().chain(&graph.outputs).map(|&id| graph.value(id));
-        let port_bytes = ports.map(|port| memory_limit::bytes_of(port.dtype, &port.shape.typical()));
+        let port_bytes =
+            ports.map(|port| memory_limit::bytes_of(port.dtype, &port.shape.typical()));
         let bytes = bytes as f64 + port_bytes.sum::<f64>();
         memory_limit::require(bytes, || format!("{}: the tensors of one call", compiled.name))?;
     }

@@ -58,11 +58,18 @@ pub fn of(task: &Task, records: &Records, context: &CompileContext) -> Result<Ve
         samples.extend(fitting.map(|task| sampled(task, 1)));
     }
     samples.sort_by(|(a, _), (b, _)| a.func.work().total_cmp(&b.func.work()));
-    let (count, most) = (samples.len(), if is_repacked { MAX_TUNED_IF_REPACKED } else { MAX_TUNED });
+    let (count, most) =
+        (samples.len(), if is_repacked { MAX_TUNED_IF_REPACKED } else { MAX_TUNED });
     let mut positions = 0..;
-    samples.retain(|_| positions.next().is_some_and(|at| (at * most).div_ceil(count) != ((at + 1) * most).div_ceil(count)));
+    samples.retain(|_| {
+        positions
+            .next()
+            .is_some_and(|at| (at * most).div_ceil(count) != ((at + 1) * most).div_ceil(count))
+    });
 
-    for (task, sample) in ladder(merged, is_repacked).into_iter().map(|task| sampled(task, UNTUNED_HANDICAP)) {
+    for (task, sample) in
+        ladder(merged, is_repacked).into_iter().map(|task| sampled(task, UNTUNED_HANDICAP))
+    {
         let values: BTreeMap<_, _> =
             task.func.symbols().iter().map(|symbol| (symbol.number, symbol.typical)).collect();
         let value = |size: Size| size.substitute(&|symbol| values[&symbol.number].into()).typical();
@@ -167,7 +174,11 @@ fn fit(task: &Task, shapes: &BTreeMap<String, Vec<i64>>) -> Option<Task> {
         while low < high {
             let middle = low + (high - low) / 2;
             values.insert(symbol.number, middle);
-            (low, high) = if at(size, &values).typical() < wanted { (middle + 1, high) } else { (low, middle) };
+            (low, high) = if at(size, &values).typical() < wanted {
+                (middle + 1, high)
+            } else {
+                (low, middle)
+            };
         }
         values.extend(unknown_others(size, symbol, &values));
         values.insert(symbol.number, low);
@@ -177,7 +188,11 @@ fn fit(task: &Task, shapes: &BTreeMap<String, Vec<i64>>) -> Option<Task> {
 }
 
 /// The other symbols of a size that have no value yet, each at its least.
-fn unknown_others(size: Size, solved: SizeSymbol, values: &BTreeMap<usize, i64>) -> Vec<(usize, i64)> {
+fn unknown_others(
+    size: Size,
+    solved: SizeSymbol,
+    values: &BTreeMap<usize, i64>,
+) -> Vec<(usize, i64)> {
     let mut others = Vec::new();
     size.for_each_symbol(&mut |symbol| {
         let is_unknown = symbol != solved && !values.contains_key(&symbol.number);

@@ -37,7 +37,9 @@ impl SizeProgram {
                 SizeStep::Number(number) => number,
                 SizeStep::Add(a, b) => values[a.0] + values[b.0],
                 SizeStep::Mul(a, b) => values[a.0].checked_mul(values[b.0])?,
-                SizeStep::Div(a, b) => (values[b.0] > 0).then(|| values[a.0].div_euclid(values[b.0]))?,
+                SizeStep::Div(a, b) => {
+                    (values[b.0] > 0).then(|| values[a.0].div_euclid(values[b.0]))?
+                }
                 SizeStep::Min(a, b) => values[a.0].min(values[b.0]),
                 SizeStep::Max(a, b) => values[a.0].max(values[b.0]),
             };
@@ -68,7 +70,12 @@ impl SizeProgramBuilder {
     }
 
     /// Combines the slots from left to right. With no slots, the result is the number `empty`.
-    pub fn fold(&mut self, combine: fn(Slot, Slot) -> SizeStep, slots: &[Slot], empty: i64) -> Slot {
+    pub fn fold(
+        &mut self,
+        combine: fn(Slot, Slot) -> SizeStep,
+        slots: &[Slot],
+        empty: i64,
+    ) -> Slot {
         let folded = slots.iter().copied().reduce(|a, b| self.step(combine(a, b)));
         folded.unwrap_or_else(|| self.step(SizeStep::Number(empty)))
     }

@@ -31,7 +31,7 @@ mod widen;
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
 pub use layout_choice::{LayoutChoice, apply_layouts, cheapest_layouts};
-pub use memory::{Lifetime, MemoryPlan, plan_memory};
+pub use memory::{Lifetime, MemoryPlan, buffers_below, plan_memory};
 pub use merge_axes::merge_open_axes;
 pub use panels::pack_panels;
 pub use parts::Part;

@@ -17,9 +17,9 @@ use crate::Optimized;
 /// A smaller matrix is left for each plan to pack in the layout that its schedule wants.
 const LARGE_ELEMENTS: i64 = 1 << 14;
 
-/// Packs into panels as wide as the usual register tile, and returns the bytes of weights packed.
-pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usize {
-    let (mut packed, mut bytes) = (HashMap::new(), 0);
+/// Packs into panels as wide as the usual register tile.
+pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) {
+    let mut packed = HashMap::new();
     let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(std::mem::take(names));
     for (mut node, node_names) in nodes {
         for (position, argument) in node.func.arguments().enumerate().collect::<Vec<_>>() {
@@ -35,7 +35,6 @@ pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usiz
                     Layout(pieces.map(|(axis, step)| Piece { axis, step }).into());
                 let mut func = Func::copy(value.dtype, &value.shape);
                 func.canonicalize();
-                bytes += func.tensors[0].elements().typical() as usize * value.dtype.bytes();
                 names.push(vec![value.name, name.clone()]);
                 graph.nodes.push(Node { name, func, inputs: vec![source], outputs: vec![copy] });
                 copy
@@ -44,7 +43,6 @@ pub fn pack_panels(Optimized { graph, names }: &mut Optimized, isa: Isa) -> usiz
         graph.nodes.push(node);
         names.push(node_names);
     }
-    bytes
 }
 
 /// The axis of a large constant matrix that runs along the outputs. The matrix must be read just

@@ -15,7 +15,7 @@
 use std::collections::HashMap;
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Layout, Target, Task, TensorId};
+use tunesmith_ir::{Layout, Piece, Target, Task, TensorId};
 
 use crate::primitives;
 use crate::scheduled_func::ScheduledFunc;
@@ -25,6 +25,7 @@ use crate::{Error, Primitive, Schedule, Step};
 pub fn generalize(task: &Task, schedule: &Schedule, target: &Target) -> Result<Schedule, Error> {
     let mut generalizer = Generalizer {
         scheduled: ScheduledFunc::new(task),
+        typical: primitives::replay(&task.at_typical_sizes(), schedule)?,
         steps: Vec::new(),
         threads: target.threads as i64,
         renamed: HashMap::new(),
@@ -43,6 +44,8 @@ pub fn generalize(task: &Task, schedule: &Schedule, target: &Target) -> Result<S
 
 struct Generalizer {
     scheduled: ScheduledFunc,
+    /// The task at its typical sizes, under the whole schedule.
+    typical: ScheduledFunc,
     steps: Vec<Step>,
     threads: i64,
     /// The inner parts of the loops that had to be split, by the names of the stage and the loop.
@@ -102,7 +105,7 @@ impl Generalizer {
                 let name = self.name(consumer.as_ref().unwrap_or(stage), name);
                 Primitive::Prefetch(tensor.clone(), consumer.clone(), name)
             }
-            Primitive::Layout(layout) => Primitive::Layout(self.without_varying(stage, layout)),
+            Primitive::Layout(layout) => Primitive::Layout(self.layout(stage, layout.clone())),
             _ => primitive.clone(),
         };
         self.apply(stage, general)
@@ -140,17 +143,28 @@ impl Generalizer {
         )
     }
 
-    /// A layout without the pieces that followed blocks which now vary, since those would put a
-    /// division into every address.
-    fn without_varying(&self, tensor: &str, layout: &Layout) -> Layout {
-        let mut layout = layout.clone();
-        if let Ok(tensor) = self.scheduled.find(tensor) {
-            let shape = &self.scheduled.func.tensor(tensor).shape;
-            let is_open = |axis: usize| shape.get(axis).is_some_and(|size| size.is_open());
-            layout
-                .0
-                .retain(|piece| !is_open(piece.axis) || !self.varying_blocks.contains(&piece.step));
+    /// A layout for the open form of a tensor.
+    fn layout(&self, tensor: &str, mut layout: Layout) -> Layout {
+        let (Ok(open), Ok(typical)) = (self.scheduled.find(tensor), self.typical.find(tensor))
+        else {
+            return layout;
+        };
+        let shape = &self.scheduled.func.tensor(open).shape;
+        // A stage that a rewrite made may have lacked the axes that ran once. They go outermost.
+        if shape.len() > self.typical.func.tensor(typical).shape.len() {
+            let (axes, fewer) =
+                (&self.scheduled.stage(open).axes, &self.typical.stage(typical).axes);
+            for piece in &mut layout.0 {
+                let name = &fewer[piece.axis].name;
+                piece.axis = axes.iter().position(|axis| axis.name == *name).unwrap_or(piece.axis);
+            }
+            let missing = (0..shape.len()).filter(|&axis| layout.steps(axis).is_empty());
+            let missing = Vec::from_iter(missing.map(|axis| Piece { axis, step: 1 }));
+            layout.0.splice(..0, missing);
         }
+        // A piece that followed a block which now varies would put a division into every address.
+        let is_open = |axis: usize| shape.get(axis).is_some_and(|size| size.is_open());
+        layout.0.retain(|piece| !is_open(piece.axis) || !self.varying_blocks.contains(&piece.step));
         layout
     }
 

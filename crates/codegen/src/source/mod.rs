@@ -122,7 +122,10 @@ impl Writer<'_> {
                 kind: buffer.kind,
                 is_written,
                 is_constant: buffer.kind == BufferKind::Packed && kernel.phase == Phase::Run,
-                scratch_offset: self.index(&lowered.scratch_offset(position).into()),
+                scratch_offset: match buffer.kind {
+                    BufferKind::Scratch => self.index(&lowered.scratch_offset(position).into()),
+                    _ => String::new(),
+                },
             }
         });
         let mut lines = self.dialect.open(launch, &named.collect::<Vec<_>>());

@@ -41,7 +41,9 @@ impl Program {
                     arena += buffer.bytes().next_multiple_of(ALIGN);
                     Place::Arena(offset)
                 }
-                (BufferKind::Scratch | BufferKind::Local(_) | BufferKind::Sizes, _) => Place::Unused,
+                (BufferKind::Scratch | BufferKind::Local(_) | BufferKind::Sizes, _) => {
+                    Place::Unused
+                }
             };
         }
         let ports = |positions: &[usize]| {

@@ -204,12 +204,15 @@ impl Records {
     ) -> Result<BTreeSet<BTreeMap<String, Vec<i64>>>> {
         let others = self.other_sizes(key, task, f64::INFINITY)?.into_iter();
         let others = others.filter(|(distance, ..)| distance.has_same_weights);
-        let others = others.filter_map(|(_, hash, text)| Some((hash, language::parse(&text.expression).ok()?)));
+        let others = others
+            .filter_map(|(_, hash, text)| Some((hash, language::parse(&text.expression).ok()?)));
         let mut shapes = BTreeSet::new();
         for (hash, func) in others.chain([(key.task.clone(), task.func.clone())]) {
             let winners = self.winners(&Key { task: hash, ..key.clone() }, task, isa)?;
             if winners.iter().any(|winner| winner.is_trusted) {
-                shapes.insert(func.tensors.iter().map(|t| (t.name.clone(), t.shape.typical())).collect());
+                shapes.insert(
+                    func.tensors.iter().map(|t| (t.name.clone(), t.shape.typical())).collect(),
+                );
             }
         }
         Ok(shapes)

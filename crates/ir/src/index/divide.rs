@@ -4,11 +4,7 @@
 //! the address `(c / 8) * 392 + c % 8` simplifies to `392*co + ci`.
 
 use super::{Atom, Index, Interval};
-use crate::Size;
-
-pub(crate) fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
-}
+use crate::size::{Size, gcd};
 
 impl Index {
     /// `self / divisor`, rounded down. The divisor must be positive.

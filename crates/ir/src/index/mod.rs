@@ -11,8 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{OpenSize, Size};
-pub(crate) use divide::gcd;
+use crate::size::{OpenSize, Size, gcd};
 
 /// An index variable: a position in its owner's table of axes or loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,7 +2,10 @@
 //! however it was reached: `((n - 1) / 2 + 1 - 1) / 2 + 1` and `(n + 3) / 4` are one form.
 
 use super::{Factor, Polynomial, Size};
-use crate::index::gcd;
+
+pub(crate) fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
 
 impl Size {
     /// `self / divisor`, rounded down. The divisor must be positive in every call that runs.

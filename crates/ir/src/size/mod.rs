@@ -17,6 +17,7 @@ use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub(crate) use divide::gcd;
 pub use polynomial::Factor;
 use polynomial::Polynomial;
 

@@ -102,7 +102,8 @@ impl Task {
 
 impl Graph {
     pub fn is_open(&self) -> bool {
-        self.nodes.iter().any(|node| node.func.is_open())
+        self.inputs.iter().any(|&id| self.value(id).shape.iter().any(|size| size.is_open()))
+            || self.nodes.iter().any(|node| node.func.is_open())
     }
 
     /// Replaces every symbol, in the values' shapes and the nodes' functions.

@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use tunesmith_ir::interpret::{Number, evaluate_all};
-use tunesmith_ir::{Data, Target, Task, Tensor};
+use tunesmith_ir::{Data, Shape, Target, Task, Tensor};
 use tunesmith_schedule::{Schedule, Space, lower, random_schedule};
 
 use crate::execute::{Executor, execute};
@@ -86,8 +86,8 @@ pub fn special_values_in_windows(
 
 fn filled(task: &Task, argument: usize, element: impl FnMut(usize) -> f32) -> Tensor {
     let declared = &task.func.tensors[argument];
-    let elements: Vec<f32> = (0..declared.elements() as usize).map(element).collect();
-    Tensor::new(declared.shape.clone(), Data::F32(elements.into())).unwrap()
+    let elements: Vec<f32> = (0..declared.elements().typical() as usize).map(element).collect();
+    Tensor::new(declared.shape.typical(), Data::F32(elements.into())).unwrap()
 }
 
 /// Random schedules that a stored record could hold, and that a session would then use.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tunesmith_ir::loops::{BufferKind, LoweredFunc};
-use tunesmith_ir::{Isa, Layout, Target, Task, Tensor};
+use tunesmith_ir::{Interval, Isa, Layout, Shape, Size, Target, Task, Tensor};
 use tunesmith_runtime::gpu::Device;
 use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, Workspace, cc};
 
@@ -31,8 +31,34 @@ pub fn execute(
     arguments: &[Tensor],
     executor: Executor,
 ) -> Result<Vec<Tensor>, String> {
-    let object = || tunesmith_codegen::compile(lowered, target.isa).map_err(|e| e.to_string());
+    execute_at(task, lowered, &[], target, arguments, executor)
+}
+
+/// Like [`execute`], for kernels with open sizes. `task` has the sizes that the `symbols` give.
+pub fn execute_at(
+    task: &Task,
+    open: &LoweredFunc,
+    symbols: &[i64],
+    target: &Target,
+    arguments: &[Tensor],
+    executor: Executor,
+) -> Result<Vec<Tensor>, String> {
+    let object = || tunesmith_codegen::compile(open, target.isa).map_err(|e| e.to_string());
+    let value = |size: &Size| size.eval(symbols).unwrap();
+    if let Some(unmet) = open.requirements.iter().find(|size| value(size) < 0) {
+        return Err(format!("it requires that {unmet} is not negative"));
+    }
+    // This copy only tells the sizes of the buffers and of the grids.
+    let lowered = &mut open.clone();
+    lowered.buffers.iter_mut().for_each(|buffer| buffer.elements = value(&buffer.elements).into());
+    for range in lowered.kernels.iter_mut().flat_map(|kernel| &mut kernel.ranges) {
+        *range = Interval::below(value(&range.extent()));
+    }
     let mut buffers: Vec<_> = lowered.buffers.iter().map(|b| vec![UNWRITTEN; b.bytes()]).collect();
+    if let Some(block) = open.parameter_block() {
+        buffers[block] =
+            open.parameters.iter().flat_map(|size| value(size).to_le_bytes()).collect();
+    }
     let buffer_of = |kind| lowered.buffers.iter().position(|buffer| buffer.kind == kind).unwrap();
     for (number, (id, tensor)) in task.func.arguments().zip(arguments).enumerate() {
         let (buffer, size) = (buffer_of(BufferKind::Argument(number)), tensor.dtype().bytes());
@@ -46,7 +72,7 @@ pub fn execute(
     match executor {
         Executor::Cpu(pool, guard) => {
             let (code, entries) = match target.isa {
-                Isa::C => compile_c(lowered)?,
+                Isa::C => compile_c(open)?,
                 _ => object().map(|object| (Code::load(&object.code).unwrap(), object.entries))?,
             };
             on_cpu(lowered, code, &entries, &mut buffers, pool, guard)?
@@ -59,14 +85,14 @@ pub fn execute(
         Executor::Emulator => {
             let object = object()?;
             for (kernel, &entry) in lowered.kernels.iter().zip(&object.entries) {
-                let mut scratch = vec![UNWRITTEN; lowered.scratch_bytes()];
+                let mut scratch = vec![UNWRITTEN; lowered.scratch_bytes().typical() as usize];
                 if emulator::call(
                     &object.code,
                     entry,
                     &mut buffers,
                     &mut scratch,
                     0,
-                    kernel.work(),
+                    kernel.work().typical(),
                 )? != 0
                 {
                     return Err("a lookup failed".into());
@@ -78,10 +104,10 @@ pub fn execute(
     let output = |(number, id): (usize, &tunesmith_ir::TensorId)| {
         let (declared, buffer) =
             (task.func.tensor(*id), &buffers[buffer_of(BufferKind::Output(number))]);
-        let (size, places) =
-            (declared.dtype.bytes(), positions(&task.layouts[id.0], &declared.shape));
+        let (size, shape) = (declared.dtype.bytes(), declared.shape.typical());
+        let places = positions(&task.layouts[id.0], &shape);
         let bytes: Vec<u8> = places.flat_map(|at| &buffer[at * size..][..size]).copied().collect();
-        Tensor::from_bytes(declared.dtype, declared.shape.clone(), &bytes).unwrap()
+        Tensor::from_bytes(declared.dtype, shape.clone(), &bytes).unwrap()
     };
     Ok(task.func.outputs.iter().enumerate().map(output).collect())
 }
@@ -122,13 +148,19 @@ fn on_cpu(
         code: code.clone(),
         entry,
         args: args.clone(),
-        work: kernel.work(),
+        work: kernel.work().typical(),
     });
     let ports = lowered.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
     // SAFETY: the code is this lowered function's, each buffer has its full size, and the CPU has
     // the instructions. Whether the code keeps to its buffers is what the guard pages test.
     let plan = unsafe {
-        Plan::new(calls.collect(), Vec::new(), ports.collect(), 0, lowered.scratch_bytes())
+        Plan::new(
+            calls.collect(),
+            Vec::new(),
+            ports.collect(),
+            0,
+            lowered.scratch_bytes().typical() as usize,
+        )
     };
 
     let mut guarded: Vec<_> =

@@ -11,6 +11,7 @@ mod emulator;
 mod execute;
 mod formulas;
 mod functions;
+mod open_sizes;
 mod products;
 mod qemu;
 mod shrink;
@@ -32,13 +33,15 @@ use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout,
 type Property = fn(&mut Rng, &Target, Executor) -> Result<(), String>;
 
 /// Each property, with its number of cases on the CPU. Slower back ends run a fraction of them.
-const PROPERTIES: [(&str, Property, u64); 9] = [
+const PROPERTIES: [(&str, Property, u64); 11] = [
     ("long_sums", contract::long_sums, 240),
     ("special_values_in_windows", contract::special_values_in_windows, 150),
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
     ("rewrites", rewrites, 600),
+    ("open_formulas", open_sizes::of_formulas, 900),
+    ("open_layers", open_sizes::of_layers, 240),
     ("f64_sums", doubles::keep_their_digits, 60),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 2),
@@ -97,6 +100,12 @@ fn main() {
         for (backend_name, backend, one_in) in backends {
             // The manual's examples need vectors of eight lanes.
             if name == "examples_in_the_manual" && backend_name.starts_with("neon") {
+                continue;
+            }
+            // A GPU's kernels have fixed sizes.
+            let is_gpu =
+                ["opencl", "cuda", "nvrtc"].iter().any(|api| backend_name.starts_with(api));
+            if name.starts_with("open_") && is_gpu {
                 continue;
             }
             let run = move || {

@@ -31,11 +31,11 @@ pub fn run(
     let number = |value: usize| (value as u64).to_le_bytes().to_vec();
     let sized = |bytes: &[u8]| [&number(bytes.len()), bytes].concat();
     let mut request = vec![number((guard == Guard::After).into()), sized(&object.code)];
-    request.extend([buffers.len(), lowered.scratch_bytes()].map(number));
+    request.extend([buffers.len(), lowered.scratch_bytes().typical() as usize].map(number));
     request.extend(buffers.iter().map(|buffer| sized(buffer)));
     request.push(number(lowered.kernels.len()));
     for (kernel, &entry) in lowered.kernels.iter().zip(&object.entries) {
-        request.extend([entry, kernel.work() as usize].map(number));
+        request.extend([entry, kernel.work().typical() as usize].map(number));
     }
     let mut qemu = Command::new("qemu-aarch64");
     qemu.args(["-cpu", "cortex-a53"]).arg(program).stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -51,7 +51,7 @@ pub fn on_gpu(
     let rough = if isa.gpu() == device.host.gpu() { "" } else { "#define ROUGH_DIVISION\n" };
     let compiled = device.compile(&format!("{rough}{}", source.text()), &source.launches, false);
     let (module, _) = compiled.map_err(|why| format!("{why}\n{}", source.text()))?;
-    let blocks: Vec<_> = lowered.kernels.iter().map(|kernel| kernel.work()).collect();
+    let blocks: Vec<_> = lowered.kernels.iter().map(|kernel| kernel.work().typical()).collect();
     // SAFETY: the buffers are the lowered function's. Whether the kernels keep to them is what
     // Oclgrind and NVIDIA's sanitizer test, when this runs under them.
     match unsafe { module.run_with_separate_buffers(&blocks, buffers) }? {

@@ -101,7 +101,7 @@ impl<'a> RegisterTile<'a> {
                     declarations.buffers,
                 ));
             }
-            if passes > MAX_CHUNKS && passes + terms > MAX_CHAIN {
+            if passes > MAX_CHUNKS && passes.saturating_add(terms) > MAX_CHAIN {
                 tile.residuals = Some(passes::add_residuals(tensor, declarations));
             }
         }
