@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use crate::Axis;
+use crate::{Axis, Size, sizes};
 
 /// An error says what is wrong with the equation.
 type Result<T> = std::result::Result<T, String>;
+
+type Equal<'a> = dyn Fn(Size, Size) -> bool + 'a;
 
 /// An equation that fits the shapes of its operands.
 pub struct Einsum {
@@ -66,6 +68,15 @@ impl Subscripts {
 
 impl Einsum {
     pub fn parse(equation: &str, shapes: &[&[i64]]) -> Result<Self> {
+        let shapes: Vec<_> = shapes.iter().map(|shape| sizes(shape)).collect();
+        Self::parse_open(equation, &Vec::from_iter(shapes.iter().map(Vec::as_slice)), &|a, b| {
+            a == b
+        })
+    }
+
+    /// Like [`Self::parse`], for shapes that may be open. `equal` decides whether two sizes are
+    /// equal.
+    pub fn parse_open(equation: &str, shapes: &[&[Size]], equal: &Equal) -> Result<Self> {
         let equation: String = equation.split_whitespace().collect();
         let (left, right) =
             equation.split_once("->").map_or((&*equation, None), |(a, b)| (a, Some(b)));
@@ -76,18 +87,19 @@ impl Einsum {
         }
         let (mut operands, mut extents) = (Vec::new(), Vec::new());
         for (number, (text, shape)) in left.split(',').zip(shapes).enumerate() {
-            let labels = operand_labels(text, shape, &mut extents);
+            let labels = operand_labels(text, shape, &mut extents, equal);
             operands.push(labels.map_err(|error| format!("operand {number}: {error}"))?);
         }
         let output =
             output_labels(right, &operands).map_err(|error| format!("the output: {error}"))?;
 
         let find = |label| extents.iter().position(|&(known, _)| known == label);
-        let subscripts = |(labels, shape): (&Vec<AxisLabel>, &&[i64])| {
-            let subscript = |(&label, &size)| find(label).filter(|&at| extents[at].1 == size);
+        let subscripts = |(labels, shape): (&Vec<AxisLabel>, &&[Size])| {
+            let fills = |size: Size, extent| size == extent || size != 1 && equal(size, extent);
+            let subscript = |(&label, &size)| find(label).filter(|&at| fills(size, extents[at].1));
             labels.iter().zip(*shape).map(subscript).collect()
         };
-        let index = |&(label, extent): &(AxisLabel, i64)| match label {
+        let index = |&(label, extent): &(AxisLabel, Size)| match label {
             AxisLabel::Batch(position) => Axis::new(format!("batch{}", -position), extent),
             AxisLabel::Letter(letter) => Axis::new(letter, extent),
         };
@@ -102,8 +114,9 @@ impl Einsum {
 /// Returns an operand's labels and merges their sizes into `extents`. A size of 1 broadcasts.
 fn operand_labels(
     text: &str,
-    shape: &[i64],
-    extents: &mut Vec<(AxisLabel, i64)>,
+    shape: &[Size],
+    extents: &mut Vec<(AxisLabel, Size)>,
+    equal: &Equal,
 ) -> Result<Vec<AxisLabel>> {
     let subscripts = Subscripts::parse(text)?;
     let labels = subscripts.labels(shape.len().saturating_sub(subscripts.letters.len()));
@@ -112,14 +125,15 @@ fn operand_labels(
     }
     for (axis, (&label, &size)) in labels.iter().zip(shape).enumerate() {
         let first = labels.iter().position(|&other| other == label).unwrap_or(axis);
-        if shape[first] != size {
+        if !equal(shape[first], size) {
             let why = format!("the diagonal {label} has sides of {} and {size}", shape[first]);
             return Err(why);
         }
         match extents.iter_mut().find(|(other, _)| *other == label) {
             None => extents.push((label, size)),
-            Some((_, extent @ 1)) => *extent = size,
-            Some((_, extent)) if *extent == size || size == 1 => {}
+            Some((_, extent)) if *extent == 1 => *extent = size,
+            Some((_, extent)) if size == 1 || equal(*extent, size) || equal(size, 1.into()) => {}
+            Some((_, extent)) if equal(*extent, 1.into()) => *extent = size,
             Some((_, extent)) => {
                 let why =
                     format!("{label} has the size {size}, but {extent} in an earlier operand");

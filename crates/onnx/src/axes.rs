@@ -1,16 +1,18 @@
 //! Axes and subscripts, with ONNX's conventions: broadcasting, and axes counted from the end.
 
-use tunesmith_ir::{Axis, DType, Expr, Index, Interval, Read, Scalar, TensorId, Var};
+use tunesmith_ir::{
+    Axis, DType, Expr, Index, Interval, Read, Scalar, Shape, Size, TensorId, Var, sizes,
+};
 
 use crate::error::{Result, refuse, require};
-use crate::tensors;
+use crate::witness::Witness;
 
 /// A tensor that a stage can read: an argument of the function, or an earlier stage.
 #[derive(Clone, Copy)]
 pub struct TensorRef<'a> {
     pub id: TensorId,
     pub dtype: DType,
-    pub shape: &'a [i64],
+    pub shape: &'a [Size],
 }
 
 impl TensorRef<'_> {
@@ -19,10 +21,10 @@ impl TensorRef<'_> {
     }
 
     pub fn is_empty(self) -> bool {
-        self.shape.contains(&0)
+        self.shape.contains(&0.into())
     }
 
-    /// Whether the tensor has exactly one element.
+    /// Whether the tensor has exactly one element in every call.
     pub fn is_single(self) -> bool {
         self.shape.iter().all(|&size| size == 1)
     }
@@ -43,14 +45,14 @@ impl TensorRef<'_> {
             return Expr::Const(fill);
         }
         let ranges = axes.ranges();
-        let inside = |(at, &size): (&Index, _)| Interval::below(size).covers(at.bounds(&ranges));
+        let inside = |(at, &size): (&Index, &Size)| at.is_below(size, &ranges);
         let fill = (!subscripts.iter().zip(self.shape).all(inside)).then_some(fill);
         Expr::Read(Read { tensor: self.id, subscripts, fill })
     }
 
     /// Reads the tensor, broadcast to the stage's output shape.
-    pub fn broadcast(self, axes: &Axes) -> Result<Expr> {
-        Ok(self.at(broadcast_subscripts(self.shape, &axes.shape())?))
+    pub fn broadcast(self, witness: &Witness, axes: &Axes) -> Result<Expr> {
+        Ok(self.at(broadcast_subscripts(witness, self.shape, &axes.shape())?))
     }
 }
 
@@ -59,7 +61,7 @@ pub fn read(tensor: TensorId, subscripts: impl IntoIterator<Item = impl Into<Ind
 }
 
 /// The row-major position of subscripts in `shape`.
-pub fn flat(shape: &[i64], subscripts: &[Index]) -> Index {
+pub fn flat(shape: &[impl Into<Size> + Copy], subscripts: &[Index]) -> Index {
     shape
         .iter()
         .zip(subscripts)
@@ -67,23 +69,33 @@ pub fn flat(shape: &[i64], subscripts: &[Index]) -> Index {
 }
 
 /// The shape that two shapes broadcast to.
-pub fn broadcast_shape(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
+pub fn broadcast_shape(witness: &Witness, a: &[Size], b: &[Size]) -> Result<Vec<Size>> {
     let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
     let mut shape = long.to_vec();
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        let agree = *size == other || *size == 1 || other == 1;
-        require!(agree, "shapes {a:?} and {b:?} do not broadcast");
-        *size = if *size == 1 { other } else { *size };
+        // An open size is asked whether it is 1 only as a last resort, since that guard would split
+        // off the calls in which it happens to be.
+        *size = match *size {
+            size if size == 1 => other,
+            size if other == 1 || witness.equal(size, other) || witness.equal(other, 1) => size,
+            size if witness.equal(size, 1) => other,
+            _ => refuse!("shapes {a:?} and {b:?} do not broadcast"),
+        };
     }
     Ok(shape)
 }
 
 /// The subscripts that broadcast a tensor of `shape` over a stage whose output shape is `target`.
-pub fn broadcast_subscripts(shape: &[i64], target: &[i64]) -> Result<Vec<Index>> {
-    let fits = broadcast_shape(shape, target)? == target;
+pub fn broadcast_subscripts(
+    witness: &Witness,
+    shape: &[Size],
+    target: &[Size],
+) -> Result<Vec<Index>> {
+    let fits = witness.same_shape(&broadcast_shape(witness, shape, target)?, target);
     require!(fits, "shape {shape:?} does not broadcast to {target:?}");
-    let subscript = |(&size, axis): (&i64, usize)| {
-        if size == target[axis] { Var(axis).into() } else { Index::from(0) }
+    let subscript = |(&size, axis): (&Size, usize)| {
+        let fills = size == target[axis] || size != 1 && witness.equal(size, target[axis]);
+        if fills { Var(axis).into() } else { Index::from(0) }
     };
     Ok(shape.iter().zip(target.len() - shape.len()..).map(subscript).collect())
 }
@@ -97,18 +109,18 @@ pub struct Axes {
 }
 
 impl Axes {
-    pub fn new(shape: &[i64]) -> Self {
+    pub fn new(shape: &[Size]) -> Self {
         let axis = |(number, &extent)| Axis { name: format!("i{number}"), extent };
         Self { all: shape.iter().enumerate().map(axis).collect(), rank: shape.len() }
     }
 
     /// Like [`Self::new`], but first checks the shape against the limits. Use it on a shape from a
     /// model, before any arithmetic on its sizes.
-    pub fn checked(shape: &[i64]) -> Result<Self> {
-        tensors::count(shape).map(|_| Self::new(shape))
+    pub fn checked(witness: &Witness, shape: &[Size]) -> Result<Self> {
+        witness.count(shape).map(|_| Self::new(shape))
     }
 
-    pub fn shape(&self) -> Vec<i64> {
+    pub fn shape(&self) -> Vec<Size> {
         self.all[..self.rank].iter().map(|axis| axis.extent).collect()
     }
 
@@ -131,13 +143,17 @@ impl Axes {
 
     /// Returns the quotient and the remainder. A divisor of 0 occurs only in an empty stage, and is
     /// treated as 1.
-    pub fn divide(&self, index: impl Into<Index>, divisor: i64) -> (Index, Index) {
-        let (index, ranges) = (index.into(), self.ranges());
-        (index.div_floor(divisor.max(1), &ranges), index.mod_floor(divisor.max(1), &ranges))
+    pub fn divide(&self, index: impl Into<Index>, divisor: impl Into<Size>) -> (Index, Index) {
+        let (index, divisor, ranges) = (index.into(), positive(divisor.into()), self.ranges());
+        (index.div_floor(divisor, &ranges), index.mod_floor(divisor, &ranges))
     }
 
     /// The subscripts of a row-major position in `shape`.
-    pub fn unflatten(&self, position: impl Into<Index>, shape: &[i64]) -> Vec<Index> {
+    pub fn unflatten(
+        &self,
+        position: impl Into<Index>,
+        shape: &[impl Into<Size> + Copy],
+    ) -> Vec<Index> {
         let (mut rest, mut subscripts) = (position.into(), vec![Index::from(0); shape.len()]);
         for (subscript, &size) in subscripts.iter_mut().zip(shape).rev() {
             (rest, *subscript) = self.divide(rest, size);
@@ -146,15 +162,20 @@ impl Axes {
     }
 
     /// Adds an axis for a reduction or a lookup.
-    pub fn bind(&mut self, extent: i64) -> Var {
-        self.all.push(Axis { name: format!("r{}", self.all.len() - self.rank), extent });
+    pub fn bind(&mut self, extent: impl Into<Size>) -> Var {
+        self.all.push(Axis::new(format!("r{}", self.all.len() - self.rank), extent));
         Var(self.all.len() - 1)
     }
 
     /// The interval of each axis. An empty axis is treated as having size 1.
     pub fn ranges(&self) -> Vec<Interval> {
-        self.all.iter().map(|axis| Interval::below(axis.extent.max(1))).collect()
+        self.all.iter().map(|axis| Interval::below(positive(axis.extent))).collect()
     }
+}
+
+/// An extent, or 1 if it is a number below that. An open extent is positive wherever it is used.
+pub fn positive(extent: Size) -> Size {
+    extent.fixed().map_or(extent, |number| number.max(1).into())
 }
 
 /// Converts an axis number, which may count from the end, to a position below `rank`.
@@ -198,18 +219,32 @@ pub fn concat_shape(
     axis: i64,
     is_new: bool,
 ) -> Result<(Vec<i64>, usize)> {
+    let shapes: Vec<_> = parts.iter().map(|(_, shape)| sizes(shape)).collect();
+    let parts: Vec<_> =
+        parts.iter().zip(&shapes).map(|(part, shape)| (part.0, &shape[..])).collect();
+    let (shape, axis) = concat_sizes(&Witness::default(), &parts, axis, is_new)?;
+    Ok((shape.typical(), axis))
+}
+
+/// Like [`concat_shape`], for shapes that may be open.
+pub fn concat_sizes(
+    witness: &Witness,
+    parts: &[(DType, &[Size])],
+    axis: i64,
+    is_new: bool,
+) -> Result<(Vec<Size>, usize)> {
     let Some(&(dtype, first)) = parts.first() else { refuse!("there is nothing to join") };
     let (axis, mut shape) =
         (axis_position(axis, first.len() + usize::from(is_new))?, first.to_vec());
-    let mut length = 0i64;
+    let mut length = Size::new(0);
     for &(part_type, part) in parts {
-        let is_alike = |at: usize| part[at] == first[at] || at == axis && !is_new;
+        let is_alike = |at: usize| at == axis && !is_new || witness.equal(part[at], first[at]);
         let agree =
             part_type == dtype && part.len() == first.len() && (0..part.len()).all(is_alike);
         require!(agree, "{dtype}{first:?} and {part_type}{part:?} cannot be joined on axis {axis}");
-        length = length.saturating_add(if is_new { 1 } else { part[axis] });
+        length += if is_new { 1.into() } else { part[axis] };
     }
     shape.splice(axis..axis + usize::from(!is_new), [length]);
-    tensors::check_shape(&shape)?;
+    witness.count(&shape)?;
     Ok((shape, axis))
 }

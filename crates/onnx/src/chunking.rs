@@ -11,9 +11,13 @@
 
 use std::ops::Range;
 
+use tunesmith_ir::Size;
+
 use crate::bodies::{Bodies, Body, BodyNode, Symbol};
 use crate::element::Element;
 use crate::error::{Result, require};
+use crate::openness::Openness;
+use crate::tensors::evaluate;
 
 /// The most steps that are unrolled in one plan.
 pub const MAX_UNROLLED_STEPS: i64 = 256;
@@ -81,9 +85,10 @@ impl RecurrentPorts {
     }
 }
 
-/// A recurrent node that has too many steps for one plan, as its operator's definition sees it.
+/// A recurrent node that has too many steps for one plan, or an open number of them. Its sizes are
+/// over the symbols of the segment that it ends.
 pub struct Chunking {
-    pub steps: i64,
+    pub steps: Size,
     /// The axis of the steps, in inputs and outputs alike. Directions are joined along the next.
     pub axis: usize,
     /// For each direction, whether it starts from the last step.
@@ -91,10 +96,27 @@ pub struct Chunking {
     /// The element type of each state tensor.
     pub element: Element,
     /// The shape of each state tensor.
-    pub state: Vec<i64>,
+    pub state: Vec<Size>,
+    /// Which dimensions of each state tensor are open.
+    pub state_openness: Openness,
 }
 
 impl Chunking {
+    pub(crate) fn new(
+        steps: Size,
+        axis: usize,
+        backwards: &'static [bool],
+        element: Element,
+        state: Vec<Size>,
+    ) -> Self {
+        Self { steps, axis, backwards, element, state, state_openness: Openness::default() }
+    }
+
+    /// The shape of each state tensor, for these values of the symbols.
+    pub fn state_shape(&self, values: &[i64]) -> Result<Vec<i64>> {
+        evaluate(&self.state, values)
+    }
+
     /// The position of the body that runs one chunk of a recurrent node.
     ///
     /// It takes the chunk's slice of each stepped input that the node has, the whole state, the
@@ -105,14 +127,19 @@ impl Chunking {
         body
     }
 
-    /// The steps of each chunk, in the order in which a direction runs them.
-    pub fn ranges(&self, backwards: bool) -> impl Iterator<Item = Range<i64>> {
-        let mut done = 0;
-        std::iter::from_fn(move || {
-            let length = 1 << (self.steps - done).min(MAX_CHUNK_STEPS).checked_ilog2()?;
+    /// The steps of each chunk for these values of the symbols, in the order in which a direction
+    /// runs them.
+    pub fn ranges(
+        &self,
+        values: &[i64],
+        backwards: bool,
+    ) -> Result<impl Iterator<Item = Range<i64>> + use<>> {
+        let (steps, mut done) = (evaluate(&[self.steps], values)?[0], 0);
+        Ok(std::iter::from_fn(move || {
+            let length = 1 << (steps - done).min(MAX_CHUNK_STEPS).checked_ilog2()?;
             done += length;
-            let start = if backwards { self.steps - done } else { done - length };
+            let start = if backwards { steps - done } else { done - length };
             Some(start..start + length)
-        })
+        }))
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A [`Model`] is a decoded file, whose graph and subgraphs are its [`Bodies`]. A [`Request`]
 //! imports one [`Segment`] of a body for given shapes: each operator becomes index expressions,
-//! after which nothing knows the operator's name.
+//! after which nothing knows the operator's name. The dimensions that a tensor's [`Openness`] labels
+//! stay symbols, so the segment serves a whole [`Domain`] of requests.
 //!
 //! This crate runs no model. A segment's [`Obstacle`] describes the node that ends it, such as a
 //! loop or a host routine, and the engine runs that node.
@@ -14,12 +15,12 @@ mod bodies;
 mod builder;
 mod chunking;
 mod control;
+mod domain;
 mod draft;
 mod element;
 mod error;
 mod file;
 mod foreign_formats;
-mod growth;
 mod import;
 mod inputs;
 mod lists;
@@ -27,32 +28,39 @@ mod literals;
 mod log_softmax;
 mod model;
 mod op_call;
+mod openness;
 mod ops;
 mod order;
 mod proto;
 mod request;
 mod resolve;
+mod sample_shapes;
 mod segment;
+mod settle;
 mod tensors;
 #[cfg(test)]
 mod tests;
 mod upgrade;
 mod values;
+mod witness;
 pub mod zoo;
 
 pub use axes::{axis_position, concat_shape};
 pub use bodies::{Bodies, Body, BodyNode, Symbol};
 pub use chunking::{Chunking, RecurrentPorts};
 pub use control::{Control, Loop, Scan, ScanAxis, condition_value};
+pub use domain::{Domain, Guard, Place, Relation, SymbolSource};
 pub use element::Element;
 pub use error::{Error, Result};
 pub use file::BLOCK_BYTES;
-pub use growth::holds_between;
 pub use inputs::{Dim, Shapes, Signature};
 pub use lists::{ListOperation, check_member_type, concat_axis};
 pub use model::Model;
 pub use op_call::HostRoutine;
+pub use openness::Openness;
 pub use request::{NonTensor, Request};
-pub use segment::{Imported, LiveOut, Obstacle, ResultSource, RoutineCall, Segment, SymbolValue};
+pub use segment::{
+    Imported, LiveOut, Obstacle, ResultSource, ResultTensor, RoutineCall, Segment, SymbolValue,
+};
 pub use tensors::check_shape;
 pub use values::{Array, LiveTensor, Value};

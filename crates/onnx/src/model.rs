@@ -8,11 +8,13 @@ use std::{fmt, fs};
 use tunesmith_ir::Graph;
 
 use crate::bodies::Bodies;
-use crate::chunking::{MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
+use crate::chunking::{MAX_UNROLLED_STEPS, MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
+use crate::openness::Openness;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
+use crate::sample_shapes::sample_shapes;
 use crate::segment::{Imported, Obstacle};
 use crate::values::{Array, LiveTensor};
 use crate::{Shapes, Signature, file, resolve};
@@ -119,27 +121,63 @@ impl Model {
     /// Imports the first segment from the inputs' shapes alone. Fails with [`Error::Undecided`] if
     /// the segment needs an input's elements, or if an input is a list or an optional.
     pub fn import_first(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
+        let openness = vec![Openness::default(); self.inputs.len()];
+        self.import_start(&openness, |request, max_steps| request.import_fixed(shapes, max_steps))
+    }
+
+    /// Like [`Self::import_first`], but what `inputs` leave open stays open. They are the model's
+    /// inputs, with any sizes filled in. The segment serves the shapes of `witness`; without those,
+    /// it serves the first guess that the model accepts. If the model has no open form at the
+    /// witness, the segment is fixed.
+    pub fn import_open(
+        &self,
+        inputs: &[Signature],
+        witness: Option<&[Vec<i64>]>,
+    ) -> Result<Imported> {
+        let openness = Openness::of_inputs(inputs);
+        let guesses = match witness {
+            Some(shapes) => vec![shapes.to_vec()],
+            None => sample_shapes(inputs, &openness)?,
+        };
+        let count = self.inputs.len();
+        require!([inputs.len(), guesses[0].len()] == [count; 2], "the model has {count} inputs");
+        self.import_start(&openness, |request, max_steps| {
+            let open = guesses.iter().find_map(|shapes| request.try_import_open(shapes, max_steps));
+            open.map_or_else(|| request.import_fixed(&guesses[0], max_steps), Ok)
+        })
+    }
+
+    /// Imports the first segment with `import`, which gets the most steps that it may unroll.
+    fn import_start(
+        &self,
+        openness: &[Openness],
+        import: impl Fn(&Request, i64) -> Result<Imported>,
+    ) -> Result<Imported> {
         if !self.inputs.iter().all(Signature::is_tensor) {
             return Err(Error::Undecided);
         }
-        let placeholder = |input: &Signature| {
-            LiveTensor::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
+        let placeholder = |(input, openness): (&Signature, &Openness)| LiveTensor {
+            openness: openness.clone(),
+            ..LiveTensor::new(Array::Borrowed(input.element.carrier(), &[0], &[]), input.element)
         };
-        let (bodies, tensors) = (&self.bodies, Vec::from_iter(self.inputs.iter().map(placeholder)));
+        let tensors = Vec::from_iter(self.inputs.iter().zip(openness).map(placeholder));
+        let bodies = &self.bodies;
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
         let request =
             Request { bodies, body, position: 0, symbols, tensors: &tensors, non_tensors: &[] };
-        let first = request.import(shapes)?;
+        let first = import(&request, MAX_UNROLLED_STEPS)?;
         // Unrolling recurrent layers further is worth it only if the model then is one segment.
         let may_fit = match &first.segment.obstacle {
-            Some(Obstacle::Chunking(chunking)) => chunking.steps <= MAX_UNROLLED_STEPS_IF_WHOLE,
+            Some(Obstacle::Chunking(chunking)) => {
+                chunking.steps.fixed().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS_IF_WHOLE)
+            }
             Some(Obstacle::Control(_)) => {
                 let mut nodes = bodies.list.iter().flat_map(|body| &body.nodes);
                 nodes.any(|node| RecurrentPorts::of(node).is_some())
             }
             _ => false,
         };
-        let unroll = || request.import_unrolling(shapes, MAX_UNROLLED_STEPS_IF_WHOLE).ok();
+        let unroll = || import(&request, MAX_UNROLLED_STEPS_IF_WHOLE).ok();
         let unrolled = may_fit.then(unroll).flatten();
         Ok(unrolled.filter(|imported| imported.segment.obstacle.is_none()).unwrap_or(first))
     }
@@ -161,7 +199,7 @@ impl Model {
             Some(Obstacle::Control(_)) => "is a loop or a branch that depends on data",
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
             Some(Obstacle::Chunking(_)) => "has too many steps for one plan",
-            None if !segment.guards.is_empty() => return Err(Error::Undecided),
+            None if segment.domain.depends_on_elements() => return Err(Error::Undecided),
             None if graph.outputs.len() + segment.empty_outputs().count() == body.outputs.len() => {
                 return Ok(imported);
             }

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Data, Expr, Func, Role, Stage, Tensor, TensorDecl, TensorId};
+use tunesmith_ir::{DType, Data, Expr, Func, Role, Size, Stage, Tensor, TensorDecl, TensorId};
 
 use crate::axes::{Axes, TensorRef};
 use crate::bodies::Symbol;
@@ -15,6 +15,7 @@ use crate::chunking::Chunking;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
+use crate::witness::Witness;
 use crate::{literals, tensors};
 
 /// The type and shape of one of a node's inputs.
@@ -23,13 +24,15 @@ pub struct InputInfo {
     pub name: String,
     pub dtype: DType,
     pub element: Element,
-    pub shape: Vec<i64>,
+    /// An open extent is never zero.
+    pub shape: Vec<Size>,
     pub is_weight: bool,
 }
 
-/// Where a call gets its inputs' elements; see [`OpCall::constant`] and [`OpCall::known`].
+/// Where a call gets its inputs' elements; see the methods of [`OpCall`] with the same names.
 pub trait ElementSource {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
+    fn open_sizes(&mut self, symbol: Symbol) -> Option<Vec<Size>>;
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>>;
 }
 
@@ -44,6 +47,8 @@ pub struct BuiltFunc {
     pub arguments: Vec<usize>,
     /// The element types that were [declared](OpCall::declare), by output.
     pub declared: Vec<Option<Element>>,
+    /// The shapes that a host routine [expects](OpCall::expect_shape), by output.
+    pub shapes: Vec<Vec<Option<Size>>>,
 }
 
 /// What an operator's definition returns: how the node's outputs are obtained.
@@ -68,6 +73,8 @@ pub struct OpCall<'a> {
     /// The most steps of a recurrent layer that may be unrolled.
     pub max_unrolled_steps: i64,
     pub node: &'a NodeProto,
+    /// Decides every question about sizes that their forms do not settle.
+    pub witness: &'a Witness,
     inputs: &'a [Option<InputInfo>],
     /// For each output, whether anything reads it.
     wanted: Vec<bool>,
@@ -87,14 +94,16 @@ impl<'a> OpCall<'a> {
         max_unrolled_steps: i64,
         inputs: &'a [Option<InputInfo>],
         wanted: Vec<bool>,
+        witness: &'a Witness,
         elements: &'a mut dyn ElementSource,
     ) -> Self {
         let func = Func { name: node.op_type.clone(), ..Func::default() };
-        let (arguments, declared) = Default::default();
+        let (arguments, declared, shapes) = Default::default();
         Self {
             opset,
             max_unrolled_steps,
             node,
+            witness,
             inputs,
             wanted,
             elements,
@@ -102,7 +111,7 @@ impl<'a> OpCall<'a> {
             attributes_asked: Vec::new(),
             operands: HashMap::new(),
             names: HashSet::new(),
-            built: BuiltFunc { func, arguments, declared },
+            built: BuiltFunc { func, arguments, declared, shapes },
         }
     }
 
@@ -117,6 +126,20 @@ impl<'a> OpCall<'a> {
         let declared = &mut self.built.declared;
         declared.resize(declared.len().max(output + 1), None);
         declared[output] = Some(element);
+    }
+
+    /// Says what shape a host routine's output will have, so that the next segment knows which of
+    /// its dimensions are open. `None` is an extent that depends on data, or that only the routine
+    /// works out. Axes at the end that are fixed may be left out. By default, the first output has
+    /// the shape of the first input.
+    pub fn expect_shape(
+        &mut self,
+        output: usize,
+        shape: impl IntoIterator<Item = impl Into<Option<Size>>>,
+    ) {
+        let shapes = &mut self.built.shapes;
+        shapes.resize(shapes.len().max(output + 1), Vec::new());
+        shapes[output] = shape.into_iter().map(Into::into).collect();
     }
 
     pub fn has_input(&self, position: usize) -> bool {
@@ -160,7 +183,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// An input's elements, if it is a weight, is cheap to compute from weights, or is a single
-    /// number that follows from shapes.
+    /// number that follows from fixed shapes.
     pub fn constant(&mut self, position: usize) -> Option<Arc<Tensor>> {
         let tensor = self.elements.constant(self.inputs.get(position)?.as_ref()?.symbol)?;
         self.inputs_asked[position] = true;
@@ -168,7 +191,8 @@ impl<'a> OpCall<'a> {
     }
 
     /// The elements of an input that decides a shape. The caller must propagate the error, which
-    /// may only mean that the segment has to end before this node.
+    /// may only mean that the segment has to end before this node. It pins any open size that they
+    /// follow from.
     pub fn known(&mut self, position: usize, name: &str) -> Result<Arc<Tensor>> {
         let symbol = self.input(position, name)?.symbol;
         self.elements.known(symbol)
@@ -182,6 +206,28 @@ impl<'a> OpCall<'a> {
             Data::I32(values) => Ok(values.iter().map(|&value| value.into()).collect()),
             _ => refuse!("its input {name} is {}, but must hold integers", tensor.dtype()),
         }
+    }
+
+    /// The elements of an input that decides a shape, if they are whole numbers that may be open.
+    pub fn open_sizes(&mut self, position: usize, name: &str) -> Result<Option<Vec<Size>>> {
+        let symbol = self.input(position, name)?.symbol;
+        Ok(self.elements.open_sizes(symbol))
+    }
+
+    /// Like [`Self::known_ints`], but open sizes stay open. They may have any sign.
+    pub fn known_sizes(&mut self, position: usize, name: &str) -> Result<Vec<Size>> {
+        if !self.input(position, name)?.dtype.is_float()
+            && let Some(sizes) = self.open_sizes(position, name)?
+        {
+            return Ok(sizes);
+        }
+        Ok(tunesmith_ir::sizes(&self.known_ints(position, name)?))
+    }
+
+    /// Like [`Self::known_sizes`], but only positive sizes stay open.
+    pub fn known_extents(&mut self, position: usize, name: &str) -> Result<Vec<Size>> {
+        let sizes = self.known_sizes(position, name)?;
+        Ok(sizes.into_iter().map(|size| self.witness.extent(size)).collect())
     }
 
     /// The axes of an operator that took them as an attribute until `opset`, and as its second
@@ -242,8 +288,9 @@ impl<'a> OpCall<'a> {
     }
 
     /// Adds a stage that later ones read.
-    pub fn stage(&mut self, name: &str, axes: Axes, mut body: Expr) -> Result<TensorId> {
-        tensors::check_shape(&axes.shape())?;
+    pub fn stage(&mut self, name: &str, mut axes: Axes, mut body: Expr) -> Result<TensorId> {
+        axes.all.iter_mut().for_each(|axis| axis.extent = self.witness.extent(axis.extent));
+        self.witness.count(&axes.shape())?;
         literals::match_operand_types(&mut body, &self.built.func.tensors);
         let func = &mut self.built.func;
         let dtype = body.dtype(&func.tensors);
@@ -252,7 +299,7 @@ impl<'a> OpCall<'a> {
         Ok(output)
     }
 
-    pub fn shape_of(&self, tensor: TensorId) -> &[i64] {
+    pub fn shape_of(&self, tensor: TensorId) -> &[Size] {
         &self.built.func.tensor(tensor).shape
     }
 
@@ -286,7 +333,7 @@ fn declare(
     taken: &mut HashSet<String>,
     name: &str,
     dtype: DType,
-    shape: Vec<i64>,
+    shape: Vec<Size>,
     role: Role,
 ) -> TensorId {
     let (mut unique, mut number) = (name.to_owned(), 1);

@@ -2,20 +2,22 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tunesmith_ir::{Func, Role, ValueId};
+use tunesmith_ir::{Func, Role, Shape, ValueId};
 
 use crate::bodies::{Bodies, Symbol};
 use crate::chunking::MAX_UNROLLED_STEPS;
-use crate::draft::Draft;
-use crate::element::Element;
+use crate::draft::{Draft, MAX_SMALL_ELEMENTS};
 use crate::error::{Error, Result};
 use crate::import::{Binding, Contents, Importer};
-use crate::segment::{Imported, LiveOut, Obstacle, ResultSource, Segment, SymbolValue};
-use crate::tensors;
+use crate::segment::{
+    Imported, LiveOut, Obstacle, ResultSource, ResultTensor, Segment, SymbolValue,
+};
+use crate::settle::settle;
 use crate::values::LiveTensor;
+use crate::witness::Witness;
 
-/// A value that follows from shapes stays known in the next segment if it is no larger than this.
-const MAX_FIXED_ELEMENTS: i64 = 64;
+/// The most passes of an open import. Each but the last has replaced a symbol.
+const MAX_PASSES: usize = 16;
 
 /// A request for the segment that starts at a node, with the values that are live before that node.
 pub struct Request<'a> {
@@ -42,15 +44,14 @@ pub enum NonTensor {
 }
 
 impl Request<'_> {
-    /// A key for the position in the model. Requests that differ only in their tensors' shapes and
-    /// elements have the same key.
+    /// A key for the position in the model, and for which sizes are open there. Requests that differ
+    /// only in their tensors' extents and elements have the same key.
     pub fn key(&self) -> Vec<i64> {
-        let kinds = self
-            .tensors
-            .iter()
-            .map(|tensor| 2 * tensor.element as i64 + i64::from(tensor.is_fixed));
         let mut key = vec![self.body as i64, self.position as i64, self.tensors.len() as i64];
-        key.extend(kinds);
+        for tensor in self.tensors {
+            key.push(2 * tensor.element as i64 + i64::from(tensor.is_fixed));
+            tensor.openness.extend_key(&mut key);
+        }
         for &(symbol, kind) in self.non_tensors {
             key.push(2 * symbol.number() + i64::from(kind == NonTensor::Absent));
         }
@@ -64,20 +65,61 @@ impl Request<'_> {
         self.tensors.iter().map(|tensor| tensor.array.shape().to_vec()).collect()
     }
 
-    /// Imports the segment that starts here, as if the live tensors had these shapes.
+    /// Imports the segment that starts here, as if the live tensors had these shapes. Every size in
+    /// it is fixed.
     pub fn import(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
-        self.import_unrolling(shapes, MAX_UNROLLED_STEPS)
+        self.import_fixed(shapes, MAX_UNROLLED_STEPS)
+    }
+
+    /// Imports the segment that starts here, with symbols for the open dimensions and for the
+    /// integers that decide a shape. If that fails, the result is that of [`Self::import`].
+    pub fn import_open(&self) -> Result<Imported> {
+        let shapes = self.shapes();
+        self.try_import_open(&shapes, MAX_UNROLLED_STEPS).map_or_else(|| self.import(&shapes), Ok)
     }
 
     /// Like [`Self::import`], with a limit on the steps of a recurrent layer that is unrolled.
-    pub(crate) fn import_unrolling(&self, shapes: &[Vec<i64>], max_steps: i64) -> Result<Imported> {
+    pub(crate) fn import_fixed(&self, shapes: &[Vec<i64>], max_steps: i64) -> Result<Imported> {
+        let witness = self.with_shapes(Witness::default(), shapes);
+        let imported = self.import_once(&witness, max_steps)?;
+        Ok(self.settle(imported, witness).expect("a fixed import has no guards to fail"))
+    }
+
+    /// Imports the segment with open sizes, and with these shapes as the witness.
+    pub(crate) fn try_import_open(&self, shapes: &[Vec<i64>], max_steps: i64) -> Option<Imported> {
+        let witness = self.with_shapes(Witness::open(), shapes);
+        for _ in 0..MAX_PASSES {
+            let before = witness.replacements();
+            let imported = self.import_once(&witness, max_steps);
+            if witness.replacements() == before {
+                return self.settle(imported.ok()?, witness);
+            }
+        }
+        None
+    }
+
+    fn with_shapes(&self, witness: Witness, shapes: &[Vec<i64>]) -> Witness {
+        for (tensor, shape) in self.tensors.iter().zip(shapes) {
+            witness.add_tensor(shape, &tensor.openness);
+        }
+        witness
+    }
+
+    fn settle(&self, imported: Imported, witness: Witness) -> Option<Imported> {
+        settle(imported, witness, self.tensors, [self.body, self.position])
+    }
+
+    /// One pass over the nodes. The result has yet to be settled.
+    fn import_once(&self, witness: &Witness, max_steps: i64) -> Result<Imported> {
         let (bodies, body) = (self.bodies, &self.bodies.list[self.body]);
-        let mut importer = Importer::new(bodies, Draft::new(self.tensors), max_steps);
-        for (at, (&symbol, shape)) in self.symbols.iter().zip(shapes).enumerate() {
+        let mut importer = Importer::new(bodies, Draft::new(self.tensors, witness), max_steps);
+        for (at, &symbol) in self.symbols.iter().enumerate() {
             let (name, element) = (&bodies[symbol].name, self.tensors[at].element);
-            let contents = match tensors::count(shape).map_err(|e| e.within(format!("`{name}`")))? {
-                0 => Contents::Known(tensors::empty(element.carrier(), shape).into()),
-                _ => Contents::Value(importer.draft.add_input(name, at, shape)),
+            let shape = witness.shape_of(at);
+            let count = witness.count(&shape).map_err(|e| e.within(format!("`{name}`")))?;
+            let contents = match count == 0 {
+                true => Contents::empty(element.carrier(), shape),
+                false => Contents::Value(importer.draft.add_input(name, at, &shape)),
             };
             importer.define(symbol, SymbolValue::Tensor(Binding { element, contents }));
         }
@@ -107,19 +149,16 @@ impl Request<'_> {
             true => model_outputs(&mut importer)?,
             false => self.live_outs(&mut importer, end, obstacle.as_ref())?,
         };
-        let Importer {
-            draft: Draft { mut graph, guards, evaluations, feeds, .. }, notices, ..
-        } = importer;
+        let Importer { draft: Draft { mut graph, feeds, .. }, notices, .. } = importer;
         if self.body != bodies.main() || obstacle.is_some() {
             graph.segment_outputs.clone_from(&graph.outputs);
         }
         let is_whole = spans_model
-            && guards.is_empty()
             && (feeds.len(), graph.outputs.len()) == (self.tensors.len(), body.outputs.len());
         let notices = notices.into_iter().collect();
-        let segment =
-            Segment { key: self.key(), feeds, guards, is_whole, notices, results, end, obstacle };
-        Ok(Imported { graph, segment, evaluations })
+        let (key, domain) = (self.key(), Default::default());
+        let segment = Segment { key, feeds, domain, is_whole, notices, results, end, obstacle };
+        Ok(Imported { graph, segment })
     }
 
     /// The values that are read from position `end` on. Constants are left out unless the obstacle
@@ -167,7 +206,8 @@ impl Request<'_> {
 fn evaluate_if_small(importer: &mut Importer, symbol: Symbol, binding: Binding) -> Result<Binding> {
     if let Contents::Value(id) = binding.contents
         && importer.draft.request_index_of(id).is_none()
-        && importer.draft.graph.value(id).shape.iter().product::<i64>() <= MAX_FIXED_ELEMENTS
+        && !importer.draft.is_sized(id)
+        && importer.draft.graph.value(id).shape.elements().is_at_most(MAX_SMALL_ELEMENTS)
         && let Some(tensor) = importer.decided(symbol)?
     {
         return Ok(Binding { contents: Contents::Known(tensor), ..binding });
@@ -181,20 +221,22 @@ fn source_of(
     draft: &mut Draft,
     Binding { element, contents }: Binding,
     positions: &mut HashMap<ValueId, usize>,
-) -> (Element, ResultSource) {
+) -> ResultTensor {
     let source = match contents {
         Contents::Known(tensor) => ResultSource::Known(tensor),
-        Contents::Value(id) => {
-            draft.request_index_of(id).map(ResultSource::Input).unwrap_or_else(|| {
-                let outputs = &mut draft.graph.outputs;
-                ResultSource::Output(*positions.entry(id).or_insert_with(|| {
-                    outputs.push(id);
-                    outputs.len() - 1
-                }))
-            })
-        }
+        Contents::Empty(_, shape) => ResultSource::Sizes { shape, elements: Vec::new() },
+        Contents::Value(id) => match (draft.request_index_of(id), draft.known_sizes(id)) {
+            (Some(index), _) => ResultSource::Input(index),
+            (None, Some(elements)) => {
+                ResultSource::Sizes { shape: draft.graph.value(id).shape.clone(), elements }
+            }
+            (None, None) => ResultSource::Output(*positions.entry(id).or_insert_with(|| {
+                draft.graph.outputs.push(id);
+                draft.graph.outputs.len() - 1
+            })),
+        },
     };
-    (element, source)
+    ResultTensor::new(element, source)
 }
 
 /// Makes the model's outputs those of the graph. Each needs a computed value of its own, so an
@@ -204,10 +246,11 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<LiveOut>> {
     for (symbol, declared) in &bodies.list[bodies.main()].outputs {
         let name = declared.as_ref().map_or(&bodies[*symbol].name, |declared| &declared.name);
         let Binding { element, contents } = importer.binding(*symbol)?;
-        if let Contents::Known(tensor) = contents
-            && tensor.bytes().is_empty()
+        let result = |source| (*symbol, SymbolValue::Tensor(ResultTensor::new(element, source)));
+        if importer.shape_of(&contents).contains(&0.into())
+            && let Some(tensor) = importer.decided(*symbol)?
         {
-            results.push((*symbol, SymbolValue::Tensor((element, ResultSource::Known(tensor)))));
+            results.push(result(ResultSource::Known(tensor)));
             continue;
         }
         let mut id = importer.graph_value(*symbol)?;
@@ -222,10 +265,7 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<LiveOut>> {
         let graph = &mut importer.draft.graph;
         // After an Identity node, the value still has the name of that node's input.
         graph.values[id.0].name.clone_from(name);
-        results.push((
-            *symbol,
-            SymbolValue::Tensor((element, ResultSource::Output(graph.outputs.len()))),
-        ));
+        results.push(result(ResultSource::Output(graph.outputs.len())));
         graph.outputs.push(id);
     }
     Ok(results)

@@ -5,16 +5,19 @@
 
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Graph, Tensor};
+use tunesmith_ir::{DType, Data, Graph, Size, Tensor};
 
 use crate::bodies::Symbol;
 use crate::chunking::Chunking;
 use crate::control::Control;
-use crate::draft::Evaluation;
+use crate::domain::Domain;
 use crate::element::Element;
+use crate::error::Result;
 use crate::lists::ListOperation;
 use crate::op_call::HostRoutine;
-use crate::values::LiveTensor;
+use crate::openness::Openness;
+use crate::tensors::{self, evaluate};
+use crate::values::{Array, LiveTensor};
 
 /// How a segment's graph connects to the rest of the model. The graph itself is in [`Imported`].
 pub struct Segment {
@@ -22,9 +25,8 @@ pub struct Segment {
     pub key: Vec<i64>,
     /// For each of the graph's inputs, the position of its tensor in the request.
     pub feeds: Vec<usize>,
-    /// The request's tensors whose elements the importer relied on, by position, with those
-    /// elements. The segment is valid only for requests that have the same.
-    pub guards: Vec<(usize, Arc<Tensor>)>,
+    /// The requests with that key which it serves.
+    pub domain: Domain,
     /// Whether it is the whole model, with the graph's inputs and outputs as the model's.
     pub is_whole: bool,
     /// Remarks for the user, such as that half-precision arithmetic runs in `f32`.
@@ -42,11 +44,18 @@ pub struct Imported {
     /// The graph has no outputs if nothing needs computing.
     pub graph: Graph,
     pub segment: Segment,
-    pub(crate) evaluations: Vec<Evaluation>,
 }
 
-/// A symbol that is live after a segment, with the type and the source of each of its tensors.
-pub type LiveOut = (Symbol, SymbolValue<(Element, ResultSource)>);
+/// A symbol that is live after a segment, with its tensors.
+pub type LiveOut = (Symbol, SymbolValue<ResultTensor>);
+
+/// A tensor that is live after a segment.
+#[derive(Clone, PartialEq)]
+pub struct ResultTensor {
+    pub element: Element,
+    pub source: ResultSource,
+    pub openness: Openness,
+}
 
 /// What a symbol stands for within a segment, with a `T` for each tensor.
 #[derive(Clone, PartialEq)]
@@ -66,8 +75,10 @@ pub enum ResultSource {
     Input(usize),
     /// The graph's output at this position.
     Output(usize),
-    /// ElementSource that the importer worked out.
+    /// Elements that the importer worked out.
     Known(Arc<Tensor>),
+    /// Integers that follow from open sizes, or an empty tensor whose shape does.
+    Sizes { shape: Vec<Size>, elements: Vec<Size> },
 }
 
 /// Why a node could not join a segment's graph, with what is needed to run it between plans.
@@ -82,7 +93,7 @@ pub enum Obstacle {
     /// The node works on a list whose members, or the position in it, are known only at run time,
     /// or joins a list that is too long for a graph.
     List(ListOperation),
-    /// The node is a recurrent layer with too many steps to unroll.
+    /// The node is a recurrent layer with too many steps to unroll, or an open number of them.
     Chunking(Chunking),
 }
 
@@ -93,9 +104,17 @@ pub struct RoutineCall {
     pub gives_list: bool,
     /// The element types that the operator's definition declared, by output.
     pub(crate) declared: Vec<Option<Element>>,
+    /// The shapes that it [expects](crate::op_call::OpCall::expect_shape), by output.
+    pub(crate) shapes: Vec<Vec<Option<Size>>>,
+    pub(crate) openness: Vec<Openness>,
 }
 
 impl RoutineCall {
+    /// Which dimensions of an output are open. For a list, those of its members.
+    pub fn output_openness(&self, output: usize) -> Openness {
+        self.openness.get(output).cloned().unwrap_or_default()
+    }
+
     /// The element type of an output that is stored as `dtype`, given the types of the inputs.
     pub fn output_element(
         &self,
@@ -107,18 +126,53 @@ impl RoutineCall {
     }
 }
 
+impl ResultTensor {
+    pub(crate) fn new(element: Element, source: ResultSource) -> Self {
+        Self { element, source, openness: Openness::default() }
+    }
+
+    /// The tensor in one call, given the request's tensors, the values that [`Segment::bind`] gave
+    /// for them, and the graph's outputs.
+    pub fn live<'a>(
+        &self,
+        inputs: &[LiveTensor<'a>],
+        values: &[i64],
+        outputs: &[Arc<Tensor>],
+    ) -> Result<LiveTensor<'a>> {
+        let (array, is_fixed) = match &self.source {
+            ResultSource::Input(at) => (inputs[*at].array.clone(), inputs[*at].is_fixed),
+            ResultSource::Output(at) => (Array::Shared(Arc::clone(&outputs[*at])), false),
+            ResultSource::Known(tensor) => (Array::Shared(Arc::clone(tensor)), true),
+            ResultSource::Sizes { shape, elements } => {
+                let (shape, elements) = (evaluate(shape, values)?, evaluate(elements, values)?);
+                tensors::check_shape(&shape)?;
+                let tensor = match self.element.carrier() {
+                    dtype if elements.is_empty() => Tensor::from_bytes(dtype, shape, &[]),
+                    DType::I32 => {
+                        Tensor::new(shape, Data::I32(elements.iter().map(|&n| n as i32).collect()))
+                    }
+                    _ => Tensor::new(shape, Data::I64(elements)),
+                };
+                (Array::Shared(tensor.expect("the elements fill the shape").into()), true)
+            }
+        };
+        Ok(LiveTensor { array, element: self.element, is_fixed, openness: self.openness.clone() })
+    }
+}
+
 impl Segment {
-    /// Whether a request's tensors satisfy the guards.
-    pub fn holds_for(&self, tensors: &[LiveTensor]) -> bool {
-        self.guards.iter().all(|(index, tensor)| tensors[*index].array.bytes() == tensor.bytes())
+    /// The values of the graph's symbols by number, if the segment serves a request with its key and
+    /// these tensors.
+    pub fn bind(&self, tensors: &[LiveTensor]) -> Option<Vec<i64>> {
+        self.domain.bind(tensors)
     }
 
     /// For a segment that is a whole model, the outputs that have no elements, each with its
     /// position. The graph lacks these.
     pub fn empty_outputs(&self) -> impl Iterator<Item = (usize, &Tensor)> {
         self.results.iter().enumerate().filter_map(|(at, (_, value))| match value {
-            SymbolValue::Tensor((_, ResultSource::Known(tensor))) if tensor.bytes().is_empty() => {
-                Some((at, &**tensor))
+            SymbolValue::Tensor(ResultTensor { source: ResultSource::Known(tensor), .. }) => {
+                tensor.bytes().is_empty().then_some((at, &**tensor))
             }
             _ => None,
         })

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use half::{bf16, f16};
-use tunesmith_ir::{DType, Data, Floats, Tensor};
+use tunesmith_ir::{DType, Data, Floats, Size, Tensor};
 
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
@@ -14,7 +14,7 @@ use crate::proto::TensorProto;
 /// A stored tensor of at least this many bytes is left where it was read, and not copied.
 pub const LARGE_BYTES: u64 = 16 << 10;
 
-const MAX_RANK: usize = 16;
+pub const MAX_RANK: usize = 16;
 /// Small enough that the importer's arithmetic on extents cannot overflow.
 const MAX_ELEMENTS: i64 = 1 << 40;
 
@@ -31,6 +31,14 @@ pub fn count(shape: &[i64]) -> Result<i64> {
 /// Checks a shape against the limits.
 pub fn check_shape(shape: &[i64]) -> Result<()> {
     count(shape).map(drop)
+}
+
+/// The values of sizes, for these values of their symbols.
+pub fn evaluate(sizes: &[Size], values: &[i64]) -> Result<Vec<i64>> {
+    let Some(numbers) = sizes.iter().map(|size| size.eval(values)).collect() else {
+        refuse!("a size is too large; the limit is 2^40 elements")
+    };
+    Ok(numbers)
 }
 
 /// A tensor of a shape that has no elements.

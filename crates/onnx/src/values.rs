@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tunesmith_ir::{DType, Data, Tensor};
 
 use crate::element::Element;
+use crate::openness::Openness;
 
 /// One of a model's inputs or outputs. A non-empty optional is represented by its tensor or list.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +55,8 @@ pub struct LiveTensor<'a> {
     pub element: Element,
     /// Whether it follows from shapes and constants, so that a plan may be specialized on it.
     pub is_fixed: bool,
+    /// Which of its sizes may differ between calls.
+    pub openness: Openness,
 }
 
 impl Array<'_> {
@@ -75,6 +78,16 @@ impl Array<'_> {
         match self {
             Self::Borrowed(.., bytes) => bytes,
             Self::Shared(tensor) => tensor.bytes(),
+        }
+    }
+
+    /// The element at a row-major position, if there is one and it is an integer.
+    pub(crate) fn integer(&self, position: usize) -> Option<i64> {
+        let bytes = self.bytes().get(position * self.dtype().bytes()..)?;
+        match self.dtype() {
+            DType::I32 => Some(i32::from_ne_bytes(*bytes.first_chunk()?).into()),
+            DType::I64 => Some(i64::from_ne_bytes(*bytes.first_chunk()?)),
+            _ => None,
         }
     }
 
@@ -106,7 +119,7 @@ impl Array<'_> {
 
 impl<'a> LiveTensor<'a> {
     pub fn new(array: Array<'a>, element: Element) -> Self {
-        Self { array, element, is_fixed: false }
+        Self { array, element, is_fixed: false, openness: Openness::default() }
     }
 
     pub fn owning(tensor: Tensor, element: Element) -> Self {

@@ -31,7 +31,7 @@ impl Number {
         }
     }
 
-    pub(super) fn as_i64(self) -> i64 {
+    pub fn as_i64(self) -> i64 {
         match self {
             Self::Float(value) => value as i64,
             Self::I32(value) => value.into(),
@@ -44,7 +44,7 @@ impl Number {
         self.as_f64() != 0.0
     }
 
-    pub(super) fn cast(self, from: DType, to: DType) -> Self {
+    pub fn cast(self, from: DType, to: DType) -> Self {
         match (self, to) {
             _ if from == to => self,
             // The cast is between `f32` and `f64`, so either way the value fits in an `f32`.
@@ -63,7 +63,7 @@ impl Number {
         }
     }
 
-    pub(super) fn unary(self, op: UnaryOp) -> Self {
+    pub fn unary(self, op: UnaryOp) -> Self {
         let x = self.as_f64();
         Self::Float(match (op, self) {
             (UnaryOp::Not, _) => return Self::Bool(!self.is_true()),
@@ -87,7 +87,7 @@ impl Number {
     }
 
     #[inline]
-    pub(super) fn binary(self, op: BinaryOp, other: Self) -> Self {
+    pub fn binary(self, op: BinaryOp, other: Self) -> Self {
         let arithmetic =
             |float: fn(f64, f64) -> f64, integer: fn(i64, i64) -> i64| match (self, other) {
                 (Self::Float(a), Self::Float(b)) => Self::Float(float(a, b)),

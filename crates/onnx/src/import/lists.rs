@@ -3,17 +3,16 @@
 //! A list that is made within a segment is only a list of the graph's values, so it costs nothing
 //! and hinders no fusion. An operation on a list from outside, as in a loop, ends the segment.
 
-use tunesmith_ir::{DType, Data, Func, Role};
+use tunesmith_ir::{DType, Data, Func, Role, Size};
 
 use super::{Binding, Contents, Importer};
-use crate::axes::{Axes, TensorRef, concat_shape};
+use crate::axes::{Axes, TensorRef, concat_sizes};
 use crate::bodies::BodyNode;
 use crate::element::Element;
 use crate::error::{Error, Result, refuse};
 use crate::lists::{ListOperation, ListOperator, check_member_type, concat_axis};
 use crate::ops::{MAX_LIST_MEMBERS, choose_part};
 use crate::segment::{Obstacle, SymbolValue};
-use crate::tensors;
 use crate::values::LiveTensor;
 
 fn known(tensor: LiveTensor) -> SymbolValue<Binding> {
@@ -104,23 +103,25 @@ impl Importer<'_> {
     /// Adds the graph node of a ConcatFromSequence.
     fn add_concat(&mut self, node: &BodyNode, members: &[Binding]) -> Result<Contents> {
         let shapes: Vec<_> = members.iter().map(|member| self.shape_of(&member.contents)).collect();
-        let described: Vec<(DType, &[i64])> = members
+        let described: Vec<(DType, &[Size])> = members
             .iter()
             .zip(&shapes)
             .map(|(member, shape)| (member.element.carrier(), &shape[..]))
             .collect();
         let (axis, is_new) = concat_axis(node)?;
-        let ((shape, axis), dtype) = (concat_shape(&described, axis, is_new)?, described[0].0);
-        if shape.contains(&0) {
-            return Ok(Contents::Known(tensors::empty(dtype, &shape).into()));
+        let witness = self.draft.witness;
+        let ((shape, axis), dtype) =
+            (concat_sizes(witness, &described, axis, is_new)?, described[0].0);
+        if shape.contains(&0.into()) {
+            return Ok(Contents::empty(dtype, shape));
         }
         let (name, mut func) =
             (node.proto.label(), Func { name: "Concat".into(), ..Func::default() });
-        let (mut inputs, mut parts, mut start) = (Vec::new(), Vec::new(), 0);
-        for (member, member_shape) in
-            members.iter().zip(&shapes).filter(|(_, member_shape)| !member_shape.contains(&0))
-        {
+        let (mut inputs, mut parts, mut start) = (Vec::new(), Vec::new(), Size::new(0));
+        for (member, member_shape) in members.iter().zip(&shapes) {
             let (value, role) = match &member.contents {
+                Contents::Empty(..) => continue,
+                Contents::Known(tensor) if tensor.bytes().is_empty() => continue,
                 Contents::Value(id) => (*id, Role::Input),
                 Contents::Known(tensor) => {
                     (self.draft.add_weight(name, tensor.clone()), Role::Constant)
@@ -131,7 +132,7 @@ impl Importer<'_> {
                 member_shape.clone(),
             );
             if is_new {
-                part.insert(axis, 1);
+                part.insert(axis, 1.into());
                 let axes = Axes::new(&part);
                 let body =
                     TensorRef { id, dtype, shape: member_shape }.at(axes.point_without(axis));
@@ -149,7 +150,7 @@ impl Importer<'_> {
         let axes = Axes::new(&shape);
         let body = choose_part(&parts, axis, &axes);
         func.outputs = vec![func.define("Y", axes.rank, axes.all, body)];
-        func.verify().map_err(|cause| Error::Refused(cause.to_string()))?;
+        witness.verify(&func).map_err(|cause| Error::Refused(cause.to_string()))?;
         Ok(Contents::Value(self.draft.add_node(name, func, inputs, &node.proto.output[0])))
     }
 }

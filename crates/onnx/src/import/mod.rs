@@ -5,11 +5,11 @@ mod lists;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tunesmith_ir::{Func, Tensor, TensorId, ValueId};
+use tunesmith_ir::{DType, Func, Shape, Size, Tensor, TensorId, ValueId};
 
 use crate::bodies::{Bodies, BodyNode, Symbol, SymbolOrigin};
 use crate::control::Control;
-use crate::draft::{Draft, Evaluation, MAX_EVALUATED_WORK};
+use crate::draft::{Draft, MAX_EVALUATED_WORK};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse};
 use crate::lists::ListOperator;
@@ -33,10 +33,22 @@ pub struct Binding {
 #[derive(Clone)]
 pub enum Contents {
     /// Elements that are known on import. They join the graph as a weight only if a node reads
-    /// them. Every empty tensor is known.
+    /// them. Every empty tensor of a fixed shape is known.
     Known(Arc<Tensor>),
+    /// An empty tensor of an open shape.
+    Empty(DType, Vec<Size>),
     /// A value of the graph.
     Value(ValueId),
+}
+
+impl Contents {
+    /// A tensor of a shape that has no elements.
+    pub fn empty(dtype: DType, shape: Vec<Size>) -> Self {
+        match shape.fixed() {
+            Some(shape) => Self::Known(tensors::empty(dtype, &shape).into()),
+            None => Self::Empty(dtype, shape),
+        }
+    }
 }
 
 /// Builds one segment's graph.
@@ -103,24 +115,38 @@ impl<'a> Importer<'a> {
 
     pub fn describe(&mut self, symbol: Symbol) -> Result<InputInfo> {
         let Binding { element, contents } = self.binding(symbol)?;
-        let (shape, is_weight) = (self.shape_of(&contents), matches!(contents, Contents::Known(_)));
+        let (shape, is_weight) =
+            (self.shape_of(&contents), !matches!(contents, Contents::Value(_)));
         let name = self.bodies[symbol].name.clone();
         Ok(InputInfo { symbol, name, dtype: element.carrier(), element, shape, is_weight })
     }
 
-    pub fn shape_of(&self, contents: &Contents) -> Vec<i64> {
+    pub fn shape_of(&self, contents: &Contents) -> Vec<Size> {
+        let witness = self.draft.witness;
         match contents {
-            Contents::Known(tensor) => tensor.shape().to_vec(),
-            Contents::Value(id) => self.draft.graph.value(*id).shape.clone(),
+            Contents::Known(tensor) => tunesmith_ir::sizes(tensor.shape()),
+            Contents::Empty(_, shape) => witness.simplest_shape(shape),
+            Contents::Value(id) => witness.simplest_shape(&self.draft.graph.value(*id).shape),
         }
     }
 
     /// A symbol's value in the graph. A known tensor is added as a weight on first use.
     pub fn graph_value(&mut self, symbol: Symbol) -> Result<ValueId> {
+        if let Contents::Value(id) = self.binding(symbol)?.contents {
+            return Ok(id);
+        }
+        let tensor = self.known(symbol)?;
+        Ok(*(self.weights.entry(symbol))
+            .or_insert_with(|| self.draft.add_weight(&self.bodies[symbol].name, tensor)))
+    }
+
+    /// Whether a symbol's elements or its emptiness involve an open size, which
+    /// [`Self::decided`] would pin.
+    fn is_sized(&mut self, symbol: Symbol) -> Result<bool> {
         Ok(match self.binding(symbol)?.contents {
-            Contents::Value(id) => id,
-            Contents::Known(tensor) => *(self.weights.entry(symbol))
-                .or_insert_with(|| self.draft.add_weight(&self.bodies[symbol].name, tensor)),
+            Contents::Known(_) => false,
+            Contents::Empty(..) => true,
+            Contents::Value(id) => self.draft.is_sized(id),
         })
     }
 
@@ -132,10 +158,13 @@ impl<'a> Importer<'a> {
             || self.bodies.is_constant(symbol) && self.draft.is_decided(id, self.constant_limit()))
     }
 
-    /// The elements of a symbol, if it is decided.
+    /// The elements of a symbol, if it is decided. This pins the open sizes that they follow from.
     pub fn decided(&mut self, symbol: Symbol) -> Result<Option<Arc<Tensor>>> {
         match self.binding(symbol)?.contents {
             Contents::Known(tensor) => Ok(Some(tensor)),
+            Contents::Empty(dtype, shape) => {
+                Ok(Some(tensors::empty(dtype, &self.draft.witness.fixed_shape(&shape)).into()))
+            }
             Contents::Value(id) => {
                 self.is_decided(symbol)?.then(|| self.draft.evaluate(id)).transpose()
             }
@@ -192,10 +221,11 @@ impl<'a> Importer<'a> {
         let is_read =
             |output: &Option<Symbol>| output.is_some_and(|symbol| self.bodies[symbol].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
+        let (witness, max_steps) = (self.draft.witness, self.max_unrolled_steps);
         let mut call =
-            OpCall::new(&node.proto, node.opset, self.max_unrolled_steps, &inputs, wanted, self);
+            OpCall::new(&node.proto, node.opset, max_steps, &inputs, wanted, witness, self);
         let outcome = ops::apply(&mut call)?;
-        let BuiltFunc { func, arguments, declared } = call.finish()?;
+        let BuiltFunc { func, arguments, declared, mut shapes } = call.finish()?;
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
         let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
@@ -209,8 +239,12 @@ impl<'a> Importer<'a> {
             OpOutput::HostRoutine(routine) => match self.run_on_import(node, &routine)? {
                 Some(results) => results.into_iter().map(Contents::Known).collect(),
                 None => {
+                    if let (true, Some(Some(first))) = (shapes.is_empty(), inputs.first()) {
+                        shapes.push(first.shape.iter().copied().map(Some).collect());
+                    }
                     let gives_list = ops::gives_list(&node.proto);
-                    let call = RoutineCall { routine, gives_list, declared };
+                    let call =
+                        RoutineCall { routine, gives_list, declared, shapes, openness: Vec::new() };
                     return Ok(Some(Obstacle::HostRoutine(call)));
                 }
             },
@@ -219,6 +253,7 @@ impl<'a> Importer<'a> {
         let bindings = all_contents.into_iter().enumerate().map(|(number, contents)| {
             let dtype = match &contents {
                 Contents::Known(tensor) => tensor.dtype(),
+                Contents::Empty(dtype, _) => *dtype,
                 Contents::Value(id) => self.draft.graph.value(*id).dtype,
             };
             let operands = inputs.iter().flatten().map(|input| input.element);
@@ -244,7 +279,7 @@ impl<'a> Importer<'a> {
         Ok(None)
     }
 
-    /// Runs a host routine now, if it is not random and all its inputs are decided.
+    /// Runs a host routine now, if it is not random and all its inputs are decided and fixed.
     fn run_on_import(
         &mut self,
         node: &BodyNode,
@@ -254,7 +289,7 @@ impl<'a> Importer<'a> {
             return Ok(None);
         }
         for &input in node.inputs.iter().flatten() {
-            if !self.is_decided(input)? {
+            if !self.is_decided(input)? || self.is_sized(input)? {
                 return Ok(None);
             }
         }
@@ -262,10 +297,7 @@ impl<'a> Importer<'a> {
             node.inputs.iter().map(|input| input.map_or(Ok(None), |symbol| self.decided(symbol)));
         let given = given.collect::<Result<Vec<_>>>()?;
         let results = routine(&given.iter().map(Option::as_deref).collect::<Vec<_>>())?;
-        let results: Vec<_> = results.into_iter().map(Arc::new).collect();
-        let arguments = given.into_iter().flatten().collect();
-        self.draft.evaluations.push(Evaluation { func: None, arguments, results: results.clone() });
-        Ok(Some(results))
+        Ok(Some(results.into_iter().map(Arc::new).collect()))
     }
 
     /// Adds the function to the graph as one node, or as a node for each stage. Returns its
@@ -285,7 +317,7 @@ impl<'a> Importer<'a> {
 
         let mut values = HashMap::new();
         if !func.outputs.is_empty() {
-            func.verify().map_err(invalid)?;
+            self.draft.witness.verify(&func).map_err(invalid)?;
             for (argument, &symbol) in given.into_iter().zip(arguments) {
                 if let Some(argument) = kept[argument.0] {
                     values.insert(argument, self.graph_value(symbol)?);
@@ -319,8 +351,11 @@ impl<'a> Importer<'a> {
             }
         }
         let contents = |output: &TensorId| match (kept[output.0], &declared[output.0]) {
-            (Some(output), _) => Contents::Value(values[&output]),
-            (None, tensor) => Contents::Known(tensors::empty(tensor.dtype, &tensor.shape).into()),
+            (Some(output), _) => {
+                let id = values[&output];
+                self.draft.folded(id).map_or(Contents::Value(id), Contents::Known)
+            }
+            (None, tensor) => Contents::empty(tensor.dtype, tensor.shape.clone()),
         };
         Ok(outputs.iter().map(contents).collect())
     }
@@ -330,6 +365,8 @@ impl ElementSource for Importer<'_> {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>> {
         match self.binding(symbol).ok()?.contents {
             Contents::Known(tensor) => Some(tensor),
+            Contents::Empty(..) => None,
+            Contents::Value(id) if self.draft.is_sized(id) => None,
             Contents::Value(id) => {
                 let is_number = self.draft.graph.value(id).shape.iter().all(|&size| size == 1);
                 let is_wanted = is_number || self.bodies.is_constant(symbol);
@@ -338,6 +375,11 @@ impl ElementSource for Importer<'_> {
                     .ok()
             }
         }
+    }
+
+    fn open_sizes(&mut self, symbol: Symbol) -> Option<Vec<Size>> {
+        let Contents::Value(id) = self.binding(symbol).ok()?.contents else { return None };
+        self.draft.open_sizes(id)
     }
 
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>> {

@@ -151,7 +151,10 @@ pub fn gelu(call: &mut OpCall) -> Result<OpOutput> {
 
 fn gated(call: &mut OpCall, gate: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
     let (a, b) = (&call.input(0, "A")?.shape, &call.input(1, "B")?.shape);
-    require!(a == b, "A and B have shapes {a:?} and {b:?}, but must have the same");
+    require!(
+        call.witness.same_shape(a, b),
+        "A and B have shapes {a:?} and {b:?}, but must have the same"
+    );
     zip(call, |a, b| gate(a) * b)
 }
 
@@ -176,9 +179,11 @@ pub fn parametric_relu(call: &mut OpCall) -> Result<OpOutput> {
     let formula = |value: Expr, slope: Expr| {
         select(lt(value.clone(), literal(x.dtype, 0)), value.clone() * slope, value)
     };
-    if call.opset < 7 && x.shape.get(1..2) == Some(&slopes.shape) {
+    let witness = call.witness;
+    if call.opset < 7 && x.shape.get(1..2).is_some_and(|own| witness.same_shape(own, &slopes.shape))
+    {
         let axes = Axes::new(x.shape);
-        let slope = starting_at(call.typed(1, "B", x.dtype)?, 1, &axes)?;
+        let slope = starting_at(witness, call.typed(1, "B", x.dtype)?, 1, &axes)?;
         return call.result(axes, formula(x.here(), slope));
     }
     zip(call, formula)

@@ -1,6 +1,6 @@
 //! Common ways to read a node's inputs and attributes.
 
-use tunesmith_ir::{DType, Expr, Scalar, Tensor, TensorId};
+use tunesmith_ir::{DType, Expr, Scalar, Size, Tensor, TensorId};
 
 use super::host;
 use crate::axes::{Axes, TensorRef, axis_position};
@@ -34,12 +34,12 @@ impl<'a> OpCall<'a> {
         &mut self,
         position: usize,
         name: &str,
-        shape: &[i64],
+        shape: &[Size],
     ) -> Result<TensorRef<'a>> {
         let operand = self.float_operand(position, name)?;
         let (value_name, found) = (&self.input(position, name)?.name, operand.shape);
         require!(
-            found == shape,
+            self.witness.same_shape(found, shape),
             "its input {name}, `{value_name}`, has shape {found:?}, not {shape:?}"
         );
         Ok(operand)
@@ -54,7 +54,7 @@ impl<'a> OpCall<'a> {
     }
 
     /// The first input as a float operand, with the size of its channel axis.
-    pub fn input_with_channels(&mut self) -> Result<(TensorRef<'a>, i64)> {
+    pub fn input_with_channels(&mut self) -> Result<(TensorRef<'a>, Size)> {
         let x = self.float_operand(0, "X")?;
         let &[_, channels, ..] = x.shape else {
             refuse!("X has shape {:?}, with no channels", x.shape)
@@ -74,7 +74,8 @@ impl<'a> OpCall<'a> {
             return Ok(Expr::Const(value));
         }
         let operand = self.typed(position, name, dtype)?;
-        require!(operand.is_single(), "{name} has shape {:?}, not one element", operand.shape);
+        let is_single = operand.shape.iter().all(|&size| self.witness.equal(size, 1));
+        require!(is_single, "{name} has shape {:?}, not one element", operand.shape);
         Ok(operand.at(vec![0; operand.rank()]))
     }
 
@@ -85,6 +86,20 @@ impl<'a> OpCall<'a> {
 
     pub fn known_int(&mut self, position: usize, name: &str) -> Result<i64> {
         self.known_number(position, name).map(host::as_integer)
+    }
+
+    /// Like [`Self::known_int`], but an open size stays open.
+    pub fn known_size(&mut self, position: usize, name: &str) -> Result<Size> {
+        match self.open_sizes(position, name)?.as_deref() {
+            Some(&[size]) => Ok(size),
+            _ => self.known_int(position, name).map(Size::from),
+        }
+    }
+
+    /// Like [`Self::known_list`], but positive sizes stay open.
+    pub fn known_extent_list(&mut self, position: usize, name: &str) -> Result<Option<Vec<Size>>> {
+        let sizes = self.optional(position, |call, at| call.known_extents(at, name))?;
+        Ok(sizes.filter(|sizes| !sizes.is_empty()))
     }
 
     /// The values of an optional integer input. An empty list counts as omitted, since exporters
@@ -135,7 +150,7 @@ impl<'a> OpCall<'a> {
     pub fn stage_over(
         &mut self,
         name: &str,
-        shape: &[i64],
+        shape: &[Size],
         body: impl FnOnce(&mut Axes) -> Expr,
     ) -> Result<TensorId> {
         let mut axes = Axes::new(shape);
@@ -172,5 +187,21 @@ impl<'a> OpCall<'a> {
             }
         }
         Ok(OpOutput::HostRoutine(Box::new(move |inputs| run(host::Inputs(inputs)))))
+    }
+
+    /// Makes the node a host routine that combines the matching elements of two inputs, which
+    /// broadcast.
+    pub fn host_zip(
+        &mut self,
+        combine: impl Fn(Scalar, Scalar) -> Scalar + Send + Sync + 'static,
+    ) -> Result<OpOutput> {
+        let routine = self.host_routine([2, 2], move |inputs| host::zip(inputs, &combine))?;
+        let (a, b) = (&self.input(0, "A")?.shape, &self.input(1, "B")?.shape);
+        let (mut shape, short) = if a.len() < b.len() { (b.clone(), a) } else { (a.clone(), b) };
+        for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+            *size = if *size == 1 { other } else { *size };
+        }
+        self.expect_shape(0, shape);
+        Ok(routine)
     }
 }

@@ -1,7 +1,7 @@
 //! Scaled dot-product attention, and the rotation of its queries and keys by position.
 
 use tunesmith_ir::DType::{Bool, I64};
-use tunesmith_ir::{Expr, Index, Scalar, TensorId, Var};
+use tunesmith_ir::{Expr, Index, Scalar, Size, TensorId, Var};
 
 use super::host::resized;
 use super::reduce::{Reduction, softmax_parts};
@@ -20,18 +20,22 @@ const KEY: Var = Var(3);
 #[derive(Clone, Copy)]
 struct Heads<'a> {
     x: TensorRef<'a>,
-    /// The shape as `[batch, heads, length, width]`, whichever form `x` has.
-    shape: [i64; 4],
+    /// The shape as `[batch, heads, length, width]`, whichever form `x` has. The number of heads and
+    /// their width are pinned.
+    shape: [Size; 4],
 }
 
 impl<'a> Heads<'a> {
     /// `count` names the attribute that gives the number of heads.
     fn new(call: &mut OpCall<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
-        let x = call.float_operand(position, name)?;
-        let shape = match (x.shape, call.int(count)?) {
-            (&[batch, heads, length, width], _) => [batch, heads, length, width],
-            (&[batch, length, all], Some(heads @ 1..)) if all % heads == 0 => {
-                [batch, heads, length, all / heads]
+        let (x, heads) = (call.float_operand(position, name)?, call.int(count)?);
+        let fixed = |size| call.witness.fixed(size);
+        let shape = match (x.shape, heads) {
+            (&[batch, heads, length, width], _) => {
+                [batch, fixed(heads).into(), length, fixed(width).into()]
+            }
+            (&[batch, length, all], Some(heads @ 1..)) if fixed(all) % heads == 0 => {
+                [batch, heads.into(), length, (fixed(all) / heads).into()]
             }
             _ => refuse!("{name} has shape {:?}, which `{count}` does not cut into heads", x.shape),
         };
@@ -50,7 +54,7 @@ impl<'a> Heads<'a> {
     fn output_like(
         self,
         call: &mut OpCall,
-        width: i64,
+        width: Size,
         element: impl FnOnce([Index; 4], &mut Axes) -> Expr,
     ) -> Result<TensorId> {
         let [batch, heads, length, _] = self.shape;
@@ -62,7 +66,7 @@ impl<'a> Heads<'a> {
         let point = [0, 2, 1, 3].map(|axis| Var(axis).into());
         let apart =
             call.stage_over("Apart", &[batch, length, heads, width], |axes| element(point, axes))?;
-        call.stage_over("Y", &[batch, length, heads.saturating_mul(width)], |axes| {
+        call.stage_over("Y", &[batch, length, heads * width], |axes| {
             let (head, column) = axes.divide(Var(2), width);
             read(apart, [Var(0).into(), Var(1).into(), head, column])
         })
@@ -77,10 +81,10 @@ fn present(call: &mut OpCall, new: Heads, position: usize, name: &str) -> Result
     if !call.has_input(position) {
         return Ok(id);
     }
-    let length = call.input(position, name)?.shape.get(2).copied().unwrap_or(0);
+    let length = call.input(position, name)?.shape.get(2).copied().unwrap_or_default();
     let past =
         call.shaped_operand(position, &format!("Past{name}"), &resized(&new.shape, 2, length))?;
-    let parts = [(0, past), (length, TensorRef { id, shape: &new.shape, ..new.x })];
+    let parts = [(0.into(), past), (length, TensorRef { id, shape: &new.shape, ..new.x })];
     let shape = resized(&new.shape, 2, length + new.shape[2]);
     call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
 }
@@ -90,9 +94,11 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
     let k = Heads::new(call, 1, "K", "kv_num_heads")?;
     let v = Heads::new(call, 2, "V", "kv_num_heads")?;
     let ([batch, heads, length, width], kv_heads) = (q.shape, k.shape[1]);
-    let agree = [k.shape[0], k.shape[3]] == [batch, width] && k.shape[..3] == v.shape[..3];
+    let witness = call.witness;
+    let agree = witness.same_shape(&[k.shape[0], k.shape[3]], &[batch, width])
+        && witness.same_shape(&k.shape[..3], &v.shape[..3]);
     require!(
-        agree && kv_heads >= 1 && heads % kv_heads == 0,
+        agree && kv_heads != 0 && heads.div_exact(kv_heads).is_some(),
         "Q, K and V have heads of shapes {:?}, {:?} and {:?}, which do not agree",
         q.shape,
         k.shape,
@@ -100,10 +106,12 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
     );
     let (keys, values) = (present(call, k, 4, "Keys")?, present(call, v, 5, "Values")?);
     let total = call.shape_of(keys)[2];
-    require!(total == call.shape_of(values)[2], "its past keys and values differ in length");
-    let (shape, group) = ([batch, heads, length, total], heads / kv_heads);
+    let agree = witness.equal(total, call.shape_of(values)[2]);
+    require!(agree, "its past keys and values differ in length");
+    let (shape, group) = ([batch, heads, length, total], heads.div_floor(kv_heads));
 
-    let scale = call.float("scale")?.map_or((width as f64).sqrt().recip(), f64::from);
+    let scale =
+        call.float("scale")?.map_or((witness.fixed(width) as f64).sqrt().recip(), f64::from);
     let products = call.stage_over("Products", &shape, |axes| {
         let (column, (head, _)) = (axes.bind(width), axes.divide(HEAD, group));
         let key = read(keys, [BATCH.into(), head, KEY.into(), column.into()]);
@@ -149,16 +157,18 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 /// The scores with the mask added, and minus infinity where a query may not see a key.
-fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: i64) -> Result<TensorRef<'a>> {
-    let (axes, shape) = (Axes::new(scores.shape), scores.shape);
+fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: Size) -> Result<TensorRef<'a>> {
+    let (axes, shape, witness) = (Axes::new(scores.shape), scores.shape, call.witness);
     let (mut visible, mut added) = (Vec::new(), None);
     if let Some(mask) = call.optional(3, |call, at| call.operand(at, "Mask"))? {
         // A mask that is too short hides the keys beyond it.
         let outer = &mask.shape[..mask.rank().saturating_sub(1)];
-        let mut subscripts = broadcast_subscripts(outer, &shape[..3])?;
+        let mut subscripts = broadcast_subscripts(witness, outer, &shape[..3])?;
         if let Some(&length) = mask.shape.last() {
-            require!(length <= shape[3], "its mask is for {length} keys, not {}", shape[3]);
-            let is_broadcast = length == 1 && call.opset < 24;
+            let is_whole = length != 1 && witness.equal(length, shape[3]);
+            let fits = is_whole || witness.at_most(length, shape[3]);
+            require!(fits, "its mask is for {length} keys, not {}", shape[3]);
+            let is_broadcast = !is_whole && call.opset < 24 && witness.equal(length, 1);
             subscripts.push(if is_broadcast { 0.into() } else { KEY.into() });
         }
         if mask.dtype == Bool {
@@ -174,7 +184,8 @@ fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: i64) -> Result<Ten
     }
     let mut offset = index(past);
     if let Some(valid) = call.optional(6, |call, at| call.typed(at, "Valid", I64))? {
-        require!(valid.shape == &shape[..1], "nonpad_kv_seqlen has shape {:?}", valid.shape);
+        let fits = witness.same_shape(valid.shape, &shape[..1]);
+        require!(fits, "nonpad_kv_seqlen has shape {:?}", valid.shape);
         require!(!call.has_input(4), "nonpad_kv_seqlen and past_key cannot both be given");
         visible.push(lt(index(KEY), valid.at([BATCH])));
         offset = valid.at([BATCH]) - index(shape[2]);
@@ -183,7 +194,7 @@ fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: i64) -> Result<Ten
     let mut window = |name| -> Result<Option<i64>> {
         let size = call.int(name)?.unwrap_or(-1);
         require!(size >= -1, "attribute `{name}` is {size}");
-        Ok((size >= 0).then_some(size.min(shape[2] + shape[3])))
+        Ok((size >= 0).then_some(size.min((shape[2] + shape[3]).most())))
     };
     let (left, right) = (window("left_window_size")?, window("right_window_size")?);
     let right = if call.flag("is_causal", false)? { Some(0) } else { right };
@@ -203,31 +214,32 @@ fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: i64) -> Result<Ten
 
 pub fn rotary_embedding(call: &mut OpCall) -> Result<OpOutput> {
     let x = Heads::new(call, 0, "X", "num_heads")?;
-    let [batch, _, length, width] = x.shape;
+    let ([batch, _, length, width], witness) = (x.shape, call.witness);
+    let width = witness.fixed(width);
     let rotary_width = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);
     let fits = (2..=width).contains(&rotary_width) && rotary_width % 2 == 0;
     require!(fits, "it cannot rotate {rotary_width} elements of heads of {width}");
     let (half, interleaved) = (rotary_width / 2, call.flag("interleaved", false)?);
 
     let positions = call.optional(3, |call, at| call.integers(at, "Positions"))?;
-    let rows = call.input(1, "Cos")?.shape.first().copied().unwrap_or(0);
+    let rows = call.input(1, "Cos")?.shape.first().copied().unwrap_or_default();
     let mut table = |position, name| {
         let Some(positions) = positions else {
             return call
-                .shaped_operand(position, name, &[batch, length, half])
+                .shaped_operand(position, name, &[batch, length, half.into()])
                 .map(|table| table.id);
         };
-        require!(rows > 0, "its caches are empty");
-        let table = call.shaped_operand(position, name, &[rows, half])?;
-        let row = positions.at(broadcast_subscripts(positions.shape, &[batch, length])?);
-        call.stage_over("Picked", &[batch, length, half], |axes| {
+        require!(rows != 0, "its caches are empty");
+        let table = call.shaped_operand(position, name, &[rows, half.into()])?;
+        let row = positions.at(broadcast_subscripts(witness, positions.shape, &[batch, length])?);
+        call.stage_over("Picked", &[batch, length, half.into()], |axes| {
             let picked = axes.bind(rows);
             lookup(picked, row, table.at([picked, Var(2)]))
         })
     };
     let tables = [table(1, "Cos")?, table(2, "Sin")?];
 
-    let y = x.output_like(call, width, |[batch, head, step, column], axes| {
+    let y = x.output_like(call, width.into(), |[batch, head, step, column], axes| {
         let at = |column| x.at([batch.clone(), head.clone(), step.clone(), column]);
         let inside = column.clone().min_with((rotary_width - 1).into(), &axes.ranges());
         let (high, low) = axes.divide(inside, if interleaved { 2 } else { half });

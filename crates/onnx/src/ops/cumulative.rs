@@ -1,6 +1,6 @@
 //! Running sums and products along an axis.
 
-use tunesmith_ir::{Expr, ReduceOp, Scalar, Tensor, Var};
+use tunesmith_ir::{Expr, ReduceOp, Scalar, Shape, Tensor, Var};
 
 use super::host::{self, Lines, as_integer, as_real};
 use super::terms::*;
@@ -22,8 +22,8 @@ pub fn cumulative(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     let input = call.input(0, "X")?;
     let axis = axis_position(call.known_int(1, "axis")?, input.shape.len())?;
     let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
-    let terms = input.shape[axis].saturating_mul(input.shape.iter().product());
-    if terms > MAX_TERMS {
+    let terms = input.shape[axis] * input.shape.elements();
+    if !call.witness.at_most(terms, MAX_TERMS) {
         let (direction, element) = (Direction { exclusive, reverse }, input.element);
         return call.host_routine([2, 2], move |inputs| {
             Ok(vec![host::wrapped(host_cumulative(inputs.get(0)?, axis, direction, op)?, element)?])

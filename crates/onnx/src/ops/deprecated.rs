@@ -14,7 +14,7 @@ pub fn image_scaler(call: &mut OpCall) -> Result<OpOutput> {
     let (mut body, biases) = (scaled(x.here(), scale), call.floats("bias")?.unwrap_or_default());
     if !biases.is_empty() {
         require!(
-            biases.len() as i64 == channels,
+            call.witness.equal(biases.len() as i64, channels),
             "it has {} biases for {channels} channels",
             biases.len()
         );
@@ -47,11 +47,12 @@ pub fn crop(call: &mut OpCall) -> Result<OpOutput> {
     require!(border.iter().all(|&side| side >= 0), "attribute `border` is {border:?}");
     let available = [height - top, width - left];
     let [rows, columns] = match call.list("scale")? {
-        None => [available[0].saturating_sub(bottom), available[1].saturating_sub(right)],
-        Some(&[rows, columns]) => [rows, columns],
+        None => [available[0] - bottom, available[1] - right],
+        Some(&[rows, columns]) => [rows.into(), columns.into()],
         Some(other) => refuse!("attribute `scale` is {other:?}, but must be two sizes"),
     };
-    let fits = (0..=available[0]).contains(&rows) && (0..=available[1]).contains(&columns);
+    let fits = call.witness.between(rows, 0, available[0])
+        && call.witness.between(columns, 0, available[1]);
     require!(fits, "its crop does not fit an image of {height} by {width}");
     let [n, c, row, column] = [0, 1, 2, 3].map(|axis| Index::from(Var(axis)));
     call.result(

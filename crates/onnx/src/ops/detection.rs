@@ -13,6 +13,7 @@ const MAX_SAMPLES: i64 = 4096;
 pub fn non_max_suppression(call: &mut OpCall) -> Result<OpOutput> {
     let centred = call.flag("center_point_box", false)?;
     call.declare(0, Element::Int64);
+    call.expect_shape(0, [None, Some(3.into())]);
     call.host_routine([2, 5], move |inputs| suppress(inputs, centred))
 }
 
@@ -96,6 +97,8 @@ pub fn roi_align(call: &mut OpCall) -> Result<OpOutput> {
             && call.choice("coordinate_transformation_mode", &transforms)?,
         takes_max: call.choice("mode", &[("avg", false), ("max", true)])?,
     };
+    let (regions, image) = (&call.input(1, "rois")?.shape, &call.input(0, "number 1")?.shape);
+    call.expect_shape(0, [regions.first().copied(), image.get(1).copied()]);
     call.host_routine([3, 3], move |inputs| align.run(inputs))
 }
 

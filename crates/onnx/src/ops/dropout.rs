@@ -39,6 +39,8 @@ fn training_dropout(call: &mut OpCall, ratio: f64, seed: Option<i64>) -> Result<
     let state = Mutex::new(MersenneTwister::new(
         seed.map_or_else(|| fastrand::u32(..), |seed| seed as u32),
     ));
+    let shape = &call.input(0, "X")?.shape;
+    (0..2).for_each(|output| call.expect_shape(output, shape.clone()));
     call.host_routine([1, 3], move |inputs| {
         let (x, mut twister) =
             (inputs.get(0)?, state.lock().unwrap_or_else(PoisonError::into_inner));

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use tunesmith_ir::einsum::Einsum;
-use tunesmith_ir::{Expr, Index, TensorId, Var};
+use tunesmith_ir::{Expr, Index, Size, TensorId, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, read};
@@ -28,11 +28,14 @@ pub fn einsum(call: &mut OpCall) -> Result<OpOutput> {
     let operands = operands.collect::<Result<Vec<_>>>()?;
     let shapes: Vec<_> = operands.iter().map(|operand| operand.shape).collect();
     let Einsum { indices, operands: subscripts, output } =
-        Einsum::parse(&equation, &shapes).map_err(Error::Refused)?;
+        Einsum::parse_open(&equation, &shapes, &|a, b| call.witness.equal(a, b))
+            .map_err(Error::Refused)?;
     let extents: Vec<_> = indices.iter().map(|index| index.extent).collect();
     let mut factors: Vec<Factor> = operands.iter().map(|x| x.id).zip(subscripts).collect();
 
-    let work = |used: BTreeSet<usize>| used.iter().map(|&at| extents[at] as f64).product::<f64>();
+    let work = |used: BTreeSet<usize>| {
+        used.iter().map(|&at| extents[at].typical() as f64).product::<f64>()
+    };
     while factors.len() > 2 {
         let pairs = (1..factors.len().min(MAX_COMPARED)).flat_map(|b| (0..b).map(move |a| [a, b]));
         let cost = |pair: &[usize; 2]| work(used_by(pair.map(|at| &factors[at])));
@@ -54,7 +57,7 @@ fn used_by<'a>(factors: impl IntoIterator<Item = &'a Factor>) -> BTreeSet<usize>
 }
 
 /// The product of the factors, summed over their indices that are not `kept`.
-fn contracted(factors: &[Factor], kept: &[usize], extents: &[i64]) -> (Axes, Expr) {
+fn contracted(factors: &[Factor], kept: &[usize], extents: &[Size]) -> (Axes, Expr) {
     let mut axes = Axes::new(&kept.iter().map(|&at| extents[at]).collect::<Vec<_>>());
     let mut order = kept.to_vec();
     order.extend(used_by(factors).into_iter().filter(|index| !kept.contains(index)));

@@ -3,12 +3,13 @@
 use tunesmith_ir::DType::{Bool, F32, F64};
 use tunesmith_ir::{BinaryOp, Expr, Scalar, UnaryOp};
 
-use super::host::{self, as_integer, as_real};
+use super::host::{as_integer, as_real};
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, axis_position, broadcast_shape};
 use crate::element::Element;
 use crate::error::{Result, refuse};
 use crate::op_call::{OpCall, OpOutput};
+use crate::witness::Witness;
 
 /// Applies `formula` to each element of the first input.
 pub fn map(call: &mut OpCall, formula: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
@@ -23,20 +24,21 @@ pub fn map_wrapping(call: &mut OpCall, formula: fn(Expr) -> Expr) -> Result<OpOu
 }
 
 /// The axes that the operands broadcast to, and each operand's element at those axes.
-pub fn aligned(operands: &[TensorRef]) -> Result<(Axes, Vec<Expr>)> {
-    let shape = operands.iter().try_fold(vec![], |shape, x| broadcast_shape(&shape, x.shape))?;
+pub fn aligned(witness: &Witness, operands: &[TensorRef]) -> Result<(Axes, Vec<Expr>)> {
+    let shape =
+        operands.iter().try_fold(vec![], |shape, x| broadcast_shape(witness, &shape, x.shape))?;
     let axes = Axes::new(&shape);
-    let elements = operands.iter().map(|x| x.broadcast(&axes)).collect::<Result<_>>()?;
+    let elements = operands.iter().map(|x| x.broadcast(witness, &axes)).collect::<Result<_>>()?;
     Ok((axes, elements))
 }
 
 /// The element of an operand whose first axis lies along `axis` of the output.
-pub fn starting_at(b: TensorRef, axis: usize, axes: &Axes) -> Result<Expr> {
+pub fn starting_at(witness: &Witness, b: TensorRef, axis: usize, axes: &Axes) -> Result<Expr> {
     let shape = axes.shape();
     let Some(leading) = shape.get(..axis + b.rank()) else {
         refuse!("shape {:?} does not fit {shape:?} from axis {axis} on", b.shape)
     };
-    b.broadcast(&Axes::new(leading))
+    b.broadcast(witness, &Axes::new(leading))
 }
 
 /// Broadcasts two operands together. Before opset 7, the attribute `axis` may say where the second
@@ -45,10 +47,10 @@ fn paired(call: &mut OpCall, a: TensorRef, b: TensorRef) -> Result<(Axes, [Expr;
     let axis = if call.opset < 7 { call.int("axis")? } else { None };
     if let Some(axis) = axis.filter(|_| !b.is_single()) {
         let axes = Axes::new(a.shape);
-        let second = starting_at(b, axis_position(axis, a.rank())?, &axes)?;
+        let second = starting_at(call.witness, b, axis_position(axis, a.rank())?, &axes)?;
         return Ok((axes, [a.here(), second]));
     }
-    let (axes, both) = aligned(&[a, b])?;
+    let (axes, both) = aligned(call.witness, &[a, b])?;
     Ok((axes, [0, 1].map(|at| both[at].clone())))
 }
 
@@ -69,7 +71,7 @@ pub fn arithmetic(call: &mut OpCall, op: BinaryOp) -> Result<OpOutput> {
 
 pub fn choose(call: &mut OpCall) -> Result<OpOutput> {
     let (condition, yes) = (call.typed(0, "Condition", Bool)?, call.operand(1, "A")?);
-    let (axes, all) = aligned(&[condition, yes, call.typed(2, "B", yes.dtype)?])?;
+    let (axes, all) = aligned(call.witness, &[condition, yes, call.typed(2, "B", yes.dtype)?])?;
     call.result(axes, select(all[0].clone(), all[1].clone(), all[2].clone()))
 }
 
@@ -82,9 +84,7 @@ pub fn modulo(call: &mut OpCall) -> Result<OpOutput> {
             rest if (rest < 0.0) != (b < 0.0) => rest + b,
             rest => rest,
         };
-        return call.host_routine([2, 2], move |inputs| {
-            host::zip(inputs, |a, b| Scalar::F64(rest(as_real(a), as_real(b))))
-        });
+        return call.host_zip(move |a, b| Scalar::F64(rest(as_real(a), as_real(b))));
     }
     zip(call, |a, b| {
         let (rest, zero) = (a.clone() - quotient(a, b.clone()) * b.clone(), literal(dtype, 0));
@@ -108,9 +108,7 @@ pub fn raise(call: &mut OpCall) -> Result<OpOutput> {
         }
         Some(fixed @ (1.0 | 2.0 | 3.0)) => return map(call, |x| wrapped(power(x, fixed), element)),
         _ if !base.dtype.is_float() => {
-            return call.host_routine([2, 2], move |inputs| {
-                host::zip(inputs, |x, y| Scalar::I64(element.wrap(integer_power(x, y))))
-            });
+            return call.host_zip(move |x, y| Scalar::I64(element.wrap(integer_power(x, y))));
         }
         _ => {}
     }
@@ -134,7 +132,7 @@ fn integer_power(base: Scalar, exponent: Scalar) -> i64 {
 
 pub fn sign(call: &mut OpCall) -> Result<OpOutput> {
     let dtype = call.input(0, "X")?.dtype;
-    let number = |value| literal(dtype, value);
+    let number = |value: i64| literal(dtype, value);
     map(call, |x| {
         let other = select(lt(x.clone(), number(0)), number(-1), x.clone());
         select(lt(number(0), x), number(1), other)

@@ -1,22 +1,33 @@
 //! Operators that read at indices which another tensor gives.
 
 use tunesmith_ir::DType::I64;
-use tunesmith_ir::{Expr, Index, Var};
+use tunesmith_ir::{Expr, Index, Size, Var};
 
 use super::host::{self, as_integer};
 use super::terms::*;
 use crate::axes::{Axes, TensorRef};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
+use crate::witness::Witness;
+
+/// Whether an index, which may count from the end, is within an axis.
+fn is_within(witness: &Witness, index: i64, size: Size) -> bool {
+    witness.at_most(if index < 0 { index.saturating_neg() } else { index.saturating_add(1) }, size)
+}
 
 /// Refuses constant indices that are out of range. Other indices are checked at run time.
 fn check_range(call: &mut OpCall, x: TensorRef, indices: TensorRef, axis: usize) -> Result<()> {
     let size = x.shape[axis];
     let known = call.constant(1).map(|known| host::integers(&known, "Indices")).transpose()?;
-    if let Some(invalid) = known.iter().flatten().find(|index| !(-size..size).contains(*index)) {
+    let (mut known, is_invalid) =
+        (known.iter().flatten(), |index: &&i64| !is_within(call.witness, **index, size));
+    // Testing the extremes first takes two guards, and not one for each index.
+    if [known.clone().min(), known.clone().max()].iter().flatten().any(is_invalid)
+        && let Some(invalid) = known.find(is_invalid)
+    {
         refuse!("index {invalid} is out of range for axis {axis} of shape {:?}", x.shape);
     }
-    require!(size > 0 || indices.is_empty(), "axis {axis} of shape {:?} is empty", x.shape);
+    require!(size != 0 || indices.is_empty(), "axis {axis} of shape {:?} is empty", x.shape);
     Ok(())
 }
 
@@ -27,8 +38,9 @@ pub fn gather(call: &mut OpCall) -> Result<OpOutput> {
     let (mut axes, size) = (Axes::new(&shape), x.shape[axis]);
     let mut subscripts = axes.point();
     let fixed = call.constant_number(1, "Indices")?.map(as_integer);
-    if let Some(fixed) = fixed.filter(|fixed| (-size..size).contains(fixed)) {
-        subscripts.splice(axis..axis + rank, [fixed.rem_euclid(size).into()]);
+    if let Some(fixed) = fixed.filter(|&fixed| is_within(call.witness, fixed, size)) {
+        let position = if fixed < 0 { size + fixed } else { fixed.into() };
+        subscripts.splice(axis..axis + rank, [position.into()]);
         return call.result(axes, x.at(subscripts));
     }
     let (indices, picked) = (call.integers(1, "Indices")?, axes.bind(size));
@@ -40,7 +52,7 @@ pub fn gather(call: &mut OpCall) -> Result<OpOutput> {
 pub fn gather_elements(call: &mut OpCall) -> Result<OpOutput> {
     let (x, indices) = (call.operand(0, "X")?, call.integers(1, "Indices")?);
     let axis = call.axis(0, x.rank())?;
-    check_within(indices.shape, x.shape, axis)?;
+    check_within(call.witness, indices.shape, x.shape, axis)?;
     check_range(call, x, indices, axis)?;
     let mut axes = Axes::new(indices.shape);
     let picked = axes.bind(x.shape[axis]);
@@ -50,8 +62,8 @@ pub fn gather_elements(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 /// Checks the shape of element-wise indices, which may be longer than the data only along `axis`.
-pub fn check_within(indices: &[i64], data: &[i64], axis: usize) -> Result<()> {
-    let fits = |other: usize| other == axis || indices[other] <= data[other];
+pub fn check_within(witness: &Witness, indices: &[Size], data: &[Size], axis: usize) -> Result<()> {
+    let fits = |other: usize| other == axis || witness.at_most(indices[other], data[other]);
     let agree = indices.len() == data.len() && (0..data.len()).all(fits);
     require!(agree, "indices of shape {indices:?} do not fit data of shape {data:?}");
     Ok(())
@@ -60,16 +72,19 @@ pub fn check_within(indices: &[i64], data: &[i64], axis: usize) -> Result<()> {
 pub fn gather_nd(call: &mut OpCall) -> Result<OpOutput> {
     let (x, indices) = (call.operand(0, "X")?, call.integers(1, "Indices")?);
     let batch = usize::try_from(call.int("batch_dims")?.unwrap_or(0)).unwrap_or(usize::MAX);
-    let (depth, outer) = indices.shape.split_last().map_or((0, &[][..]), |(&n, o)| (n as usize, o));
+    let (depth, outer) = match indices.shape.split_last() {
+        Some((&depth, outer)) => (call.witness.fixed(depth) as usize, outer),
+        None => (0, &[][..]),
+    };
     let fits = depth > 0 && batch <= outer.len() && batch + depth <= x.rank();
     require!(
-        fits && outer[..batch] == x.shape[..batch],
+        fits && call.witness.same_shape(&outer[..batch], &x.shape[..batch]),
         "indices of shape {:?} do not fit data of shape {:?}",
         indices.shape,
         x.shape
     );
     (batch..batch + depth).try_for_each(|axis| {
-        require!(x.shape[axis] > 0 || indices.is_empty(), "axis {axis} of its data is empty");
+        require!(x.shape[axis] != 0 || indices.is_empty(), "axis {axis} of its data is empty");
         Ok(())
     })?;
     let mut axes = Axes::new(&[outer, &x.shape[batch + depth..]].concat());
@@ -90,7 +105,7 @@ pub fn reverse_sequence(call: &mut OpCall) -> Result<OpOutput> {
     require!(matches!((batch, time), (0, 1) | (1, 0)), "its batch and time axes must be 0 and 1");
     let (batch, time) = (batch as usize, time as usize);
     require!(
-        x.rank() >= 2 && lengths.shape == [x.shape[batch]],
+        x.rank() >= 2 && call.witness.same_shape(lengths.shape, &[x.shape[batch]]),
         "lengths of shape {:?} do not fit X of shape {:?}",
         lengths.shape,
         x.shape

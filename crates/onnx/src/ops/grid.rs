@@ -1,6 +1,6 @@
 //! Operators that sample an image at coordinates which another tensor gives.
 
-use tunesmith_ir::{DType, Expr, Index, Var};
+use tunesmith_ir::{DType, Expr, Index, Size, Var};
 
 use super::sampling::{BorderMode, Filter, Interpolator, interpolated};
 use super::terms::*;
@@ -20,7 +20,8 @@ pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
     }
     require!(
         grid.rank() == x.rank()
-            && [grid.shape[0], grid.shape[rank + 1]] == [x.shape[0], rank as i64],
+            && call.witness.equal(grid.shape[0], x.shape[0])
+            && call.witness.equal(grid.shape[rank + 1], rank as i64),
         "a grid of shape {:?} does not fit X of shape {:?}",
         grid.shape,
         x.shape
@@ -53,12 +54,12 @@ pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
         // The grid gives the last axis's coordinate first, and each runs from -1 to 1.
         let part = Index::from((rank - 1 - axis) as i64);
         let given = grid.at(Axes::new(points).point().into_iter().chain([part]));
-        let half = ((size - 1) as f64 + 2.0 * margin) / 2.0;
-        let mut coordinate = (given + float(1.0)) * float(half) - float(margin);
+        let half = float_affine(size - 1, 0.5, margin);
+        let mut coordinate = (given + float(1.0)) * half - float(margin);
         if border == BorderMode::Edge {
             // Beyond these bounds every tap reads the edge, so clamping changes nothing but makes
             // an infinite coordinate finite.
-            coordinate = clamp(coordinate, float(-2.0), float(size as f64 + 1.0));
+            coordinate = clamp(coordinate, float(-2.0), float_size(size + 1));
         }
         tables.push(interpolator.taps(call, points, coordinate, size)?);
     }
@@ -73,18 +74,18 @@ pub fn grid_sample(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 pub fn affine_grid(call: &mut OpCall) -> Result<OpOutput> {
-    let (size, aligned) = (call.known_ints(1, "size")?, call.flag("align_corners", false)?);
+    let (size, aligned) = (call.known_extents(1, "size")?, call.flag("align_corners", false)?);
     let &[batch, _, ref sizes @ ..] = &size[..] else { refuse!("its size {size:?} is too short") };
-    let rank = sizes.len();
-    let theta = call.shaped_operand(0, "Theta", &[batch, rank as i64, rank as i64 + 1])?;
-    let axes = Axes::checked(&[&[batch], sizes, &[rank as i64]].concat())?;
+    let (rank, parts) = (sizes.len(), Size::from(sizes.len() as i64));
+    let theta = call.shaped_operand(0, "Theta", &[batch, parts, parts + 1])?;
+    let axes = Axes::checked(call.witness, &[&[batch], sizes, &[parts]].concat())?;
     let entry =
         |column: usize| theta.at([Var(0).into(), Var(rank + 1).into(), Index::from(column as i64)]);
-    let term = |(axis, &size): (usize, &i64)| {
+    let term = |(axis, &size): (usize, &Size)| {
         let step = Index::from(Var(axis + 1)) * 2;
         let place = match aligned {
-            true => index_as_float(theta.dtype, step) / float((size - 1).max(1) as f64),
-            false => index_as_float(theta.dtype, step + 1) / float(size as f64),
+            true => index_as_float(theta.dtype, step) / float_size((size - 1).max(1)),
+            false => index_as_float(theta.dtype, step + 1) / float_size(size),
         };
         entry(rank - 1 - axis) * (place - float(1.0))
     };
@@ -96,14 +97,15 @@ pub fn affine_grid(call: &mut OpCall) -> Result<OpOutput> {
 pub fn deform_conv(call: &mut OpCall) -> Result<OpOutput> {
     let ((x, channels), w) = (call.input_with_channels()?, call.float_operand(1, "W")?);
     let ([filters, depth], kernel) = filter_shape(call, w)?;
+    let (kernel, channels) = (&kernel[..], call.witness.fixed(channels));
     let (window_axes, per_group) = grouped_window_axes(call, x, w)?;
     let sets = call.int("offset_group")?.unwrap_or(1);
     let fits = (1..=channels).contains(&sets) && channels % sets == 0;
     require!(fits, "{channels} channels are not {sets} offset groups");
     let (batch, taps, rank) = (x.shape[0], kernel.iter().product::<i64>(), kernel.len() as i64);
     let outputs: Vec<_> = window_axes.iter().map(|window_axis| window_axis.output).collect();
-    let shape = |leading: &[i64]| [&[batch], leading, &outputs].concat();
-    let points = Axes::checked(&shape(&[sets, taps]))?;
+    let shape = |leading: &[i64]| [&[batch], &tunesmith_ir::sizes(leading)[..], &outputs].concat();
+    let points = Axes::checked(call.witness, &shape(&[sets, taps]))?;
     let offsets = call.shaped_operand(2, "Offsets", &shape(&[sets * taps * rank]))?;
     let mask =
         call.optional(4, |call, at| call.shaped_operand(at, "Mask", &shape(&[sets * taps])))?;

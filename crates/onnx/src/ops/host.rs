@@ -1,11 +1,12 @@
 //! Helpers with which host routines read and build row-major tensors.
 
-use tunesmith_ir::{DType, Data, Number, Scalar, Tensor};
+use tunesmith_ir::{DType, Data, Number, Scalar, Shape, Tensor, sizes};
 
 use crate::axes::broadcast_shape;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::tensors;
+use crate::witness::Witness;
 
 /// A routine's inputs, by position.
 #[derive(Clone, Copy)]
@@ -131,7 +132,8 @@ pub fn wrapped(x: Tensor, element: Element) -> Result<Tensor> {
 /// Applies `combine` to the matching elements of the first two inputs, which broadcast.
 pub fn zip(inputs: Inputs, combine: impl Fn(Scalar, Scalar) -> Scalar) -> Result<Vec<Tensor>> {
     let (a, b) = (inputs.get(0)?, inputs.get(1)?);
-    let shape = broadcast_shape(a.shape(), b.shape())?;
+    let shape =
+        broadcast_shape(&Witness::default(), &sizes(a.shape()), &sizes(b.shape()))?.typical();
     let element = |tensor: &Tensor, mut rest: usize| {
         let (mut position, mut stride) = (0, 1);
         for (&extent, &full) in tensor.shape().iter().rev().zip(shape.iter().rev()) {
@@ -187,6 +189,6 @@ impl Lines {
 }
 
 /// A shape with one size changed.
-pub fn resized(shape: &[i64], axis: usize, size: i64) -> Vec<i64> {
+pub fn resized<T: Copy>(shape: &[T], axis: usize, size: T) -> Vec<T> {
     [&shape[..axis], &[size], &shape[axis + 1..]].concat()
 }

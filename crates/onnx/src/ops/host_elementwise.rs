@@ -24,9 +24,7 @@ fn integer_type(call: &mut OpCall) -> Result<Element> {
 
 pub fn bitwise(call: &mut OpCall, op: fn(i64, i64) -> i64) -> Result<OpOutput> {
     let element = integer_type(call)?;
-    call.host_routine([2, 2], move |inputs| {
-        host::zip(inputs, |a, b| Scalar::I64(element.wrap(op(as_integer(a), as_integer(b)))))
-    })
+    call.host_zip(move |a, b| Scalar::I64(element.wrap(op(as_integer(a), as_integer(b)))))
 }
 
 pub fn bitwise_not(call: &mut OpCall) -> Result<OpOutput> {

@@ -8,6 +8,7 @@ use super::terms::*;
 use crate::axes::{Axes, TensorRef, broadcast_shape, broadcast_subscripts};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
+use crate::witness::Witness;
 
 /// `alpha * A * B + beta * C`. A may have any rank from opset 29.
 pub fn gemm(call: &mut OpCall) -> Result<OpOutput> {
@@ -21,7 +22,10 @@ pub fn gemm(call: &mut OpCall) -> Result<OpOutput> {
     let (true, [rows @ .., depth], [b_depth, columns]) = (ranked, &left[..], &right[..]) else {
         refuse!("A and B have shapes {:?} and {:?}, but must be matrices", a.shape, b.shape)
     };
-    require!(depth == b_depth, "shapes {left:?} and {right:?} cannot be multiplied");
+    require!(
+        call.witness.equal(*depth, *b_depth),
+        "shapes {left:?} and {right:?} cannot be multiplied"
+    );
 
     let mut axes = Axes::new(&[rows, &[*columns]].concat());
     let (column, k) = (Var(rows.len()), axes.bind(*depth));
@@ -38,7 +42,7 @@ pub fn gemm(call: &mut OpCall) -> Result<OpOutput> {
     if call.has_input(2) && beta == 0.0 {
         call.input(2, "C")?; // C is ignored, even if it holds a NaN.
     } else if call.has_input(2) {
-        body = body + times(call.typed(2, "C", a.dtype)?.broadcast(&axes)?, beta);
+        body = body + times(call.typed(2, "C", a.dtype)?.broadcast(call.witness, &axes)?, beta);
     }
     if wide != a.dtype {
         body = convert(I64, a.dtype, cast(I64, body));
@@ -56,26 +60,28 @@ fn swapped<T>(mut items: Vec<T>, swap: bool) -> Vec<T> {
 
 pub fn mat_mul(call: &mut OpCall) -> Result<OpOutput> {
     let (a, element) = (call.operand(0, "A")?, call.input(0, "A")?.element);
-    let (axes, body) = product(a, call.typed(1, "B", a.dtype)?)?;
+    let (axes, body) = product(call.witness, a, call.typed(1, "B", a.dtype)?)?;
     call.result(axes, wrapped(body, element))
 }
 
 /// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column in the result.
-pub fn product(a: TensorRef, b: TensorRef) -> Result<(Axes, Expr)> {
+pub fn product(witness: &Witness, a: TensorRef, b: TensorRef) -> Result<(Axes, Expr)> {
     let (a_batch, a_matrix) = a.shape.split_at(a.rank().saturating_sub(2));
     let (b_batch, b_matrix) = b.shape.split_at(b.rank().saturating_sub(2));
     let ([rows @ .., depth], [b_depth, columns @ ..]) = (a_matrix, b_matrix) else {
         refuse!("it cannot multiply a scalar")
     };
-    require!(depth == b_depth, "shapes {:?} and {:?} cannot be multiplied", a.shape, b.shape);
+    let agree = witness.equal(*depth, *b_depth);
+    require!(agree, "shapes {:?} and {:?} cannot be multiplied", a.shape, b.shape);
 
-    let batch = broadcast_shape(a_batch, b_batch)?;
+    let batch = broadcast_shape(witness, a_batch, b_batch)?;
     let mut axes = Axes::new(&[&batch, rows, columns].concat());
     let (point, k) = (axes.point(), axes.bind(*depth));
     let (row, column) = point[batch.len()..].split_at(rows.len());
     let inner = [Index::from(k)];
-    let left = a.at([&broadcast_subscripts(a_batch, &batch)?, row, &inner].concat());
-    let right = b.at([&broadcast_subscripts(b_batch, &batch)?, &inner[..], column].concat());
+    let left = a.at([&broadcast_subscripts(witness, a_batch, &batch)?, row, &inner].concat());
+    let right =
+        b.at([&broadcast_subscripts(witness, b_batch, &batch)?, &inner[..], column].concat());
     Ok((axes, sum([k], left * right)))
 }
 
@@ -86,7 +92,8 @@ pub fn grouped_mat_mul(call: &mut OpCall) -> Result<OpOutput> {
     let (&[rows, depth], &[groups, w_depth, columns], &[chosen_rows, picks]) = shapes else {
         refuse!("its inputs have shapes {shapes:?}, but need two, three and two axes")
     };
-    let agree = [rows, depth] == [chosen_rows, w_depth] && (groups > 0 || chosen.is_empty());
+    let agree = call.witness.same_shape(&[rows, depth], &[chosen_rows, w_depth])
+        && (groups != 0 || chosen.is_empty());
     require!(agree, "shapes {shapes:?} cannot be multiplied");
     let mut axes = Axes::new(&[rows, picks, columns]);
     let (k, group, choice) = (axes.bind(depth), axes.bind(groups), chosen.at([Var(0), Var(1)]));
@@ -100,6 +107,8 @@ pub fn grouped_mat_mul(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 pub fn det(call: &mut OpCall) -> Result<OpOutput> {
+    let shape = &call.input(0, "number 1")?.shape;
+    call.expect_shape(0, shape[..shape.len().saturating_sub(2)].to_vec());
     call.host_routine([1, 1], |inputs| {
         let x = inputs.get(0)?;
         let (batch, side) = match x.shape() {

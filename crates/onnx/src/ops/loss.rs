@@ -23,7 +23,8 @@ pub fn softmax_cross_entropy(call: &mut OpCall) -> Result<OpOutput> {
 /// `x` holds the logarithms of probabilities, with the classes on its second axis.
 fn loss(call: &mut OpCall, x: TensorRef) -> Result<TensorId> {
     let (target, classes) = (call.integers(1, "Target")?, x.shape[1]);
-    let fits = classes > 0 && target.shape == [&x.shape[..1], &x.shape[2..]].concat();
+    let fits = classes != 0
+        && call.witness.same_shape(target.shape, &[&x.shape[..1], &x.shape[2..]].concat());
     require!(fits, "targets of shape {:?} do not fit scores of shape {:?}", target.shape, x.shape);
     let weights = call.optional(2, |call, at| call.shaped_operand(at, "Weights", &[classes]))?;
     let wide = convert(target.dtype, tunesmith_ir::DType::I64, target.here());

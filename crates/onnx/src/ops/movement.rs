@@ -1,12 +1,13 @@
 //! Operators that rearrange elements without arithmetic on them.
 
-use tunesmith_ir::{Expr, Index, Var};
+use tunesmith_ir::{Expr, Index, Shape, Size, Var, sizes};
 
 use super::host::resized;
-use crate::axes::{Axes, TensorRef, axis_mask, axis_position, axis_set, broadcast_shape, flat};
+use crate::axes::{
+    Axes, TensorRef, axis_mask, axis_position, axis_set, broadcast_shape, flat, positive,
+};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
-use crate::tensors;
 
 /// The element of `x` with the same row-major position as the point of `axes`, as in a reshape.
 pub fn rearranged(x: TensorRef, axes: &Axes) -> Expr {
@@ -14,8 +15,8 @@ pub fn rearranged(x: TensorRef, axes: &Axes) -> Expr {
     x.at(axes.unflatten(position, x.shape))
 }
 
-fn reshaped(call: &mut OpCall, x: TensorRef, shape: &[i64]) -> Result<OpOutput> {
-    let axes = Axes::checked(shape)?;
+fn reshaped(call: &mut OpCall, x: TensorRef, shape: &[Size]) -> Result<OpOutput> {
+    let axes = Axes::checked(call.witness, shape)?;
     let body = rearranged(x, &axes);
     call.result(axes, body)
 }
@@ -23,21 +24,23 @@ fn reshaped(call: &mut OpCall, x: TensorRef, shape: &[i64]) -> Result<OpOutput> 
 pub fn reshape(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let wanted = match call.opset {
-        ..5 => call.ints("shape")?.unwrap_or_default().to_vec(),
-        _ => call.known_ints(1, "shape")?,
+        ..5 => sizes(call.ints("shape")?.unwrap_or_default()),
+        _ => call.known_extents(1, "shape")?,
     };
-    let zero_copies = !call.flag("allowzero", false)?;
-    let size = |(axis, &size): (usize, &i64)| match size {
-        0 if zero_copies => x.shape.get(axis).copied().unwrap_or(0),
-        size => size,
+    let (witness, zero_copies) = (call.witness, !call.flag("allowzero", false)?);
+    let size = |(axis, &size): (usize, &Size)| match size == 0 && zero_copies {
+        true => x.shape.get(axis).copied().unwrap_or(size),
+        false => size,
     };
     let mut shape: Vec<_> = wanted.iter().enumerate().map(size).collect();
-    let elements = tensors::count(x.shape)?;
-    if let Some(open) = shape.iter().position(|&size| size == -1) {
-        shape[open] = 1;
-        shape[open] = elements / tensors::count(&shape)?.max(1);
+    let elements = witness.count(x.shape)?;
+    if let Some(inferred) = shape.iter().position(|&size| size == -1) {
+        shape[inferred] = 1.into();
+        let others = positive(witness.count(&shape)?);
+        shape[inferred] = witness.divide(elements, others).unwrap_or(elements.div_floor(others));
     }
-    require!(tensors::count(&shape)? == elements, "shape {:?} cannot become {wanted:?}", x.shape);
+    let fits = witness.equal(witness.count(&shape)?, elements);
+    require!(fits, "shape {:?} cannot become {wanted:?}", x.shape);
     reshaped(call, x, &shape)
 }
 
@@ -47,18 +50,19 @@ pub fn flatten(call: &mut OpCall) -> Result<OpOutput> {
         axis if axis == x.rank() as i64 => x.shape.split_at(x.rank()),
         axis => x.shape.split_at(axis_position(axis, x.rank())?),
     };
-    reshaped(call, x, &[outer.iter().product(), inner.iter().product()])
+    reshaped(call, x, &[outer.elements(), inner.elements()])
 }
 
 pub fn squeeze(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let dropped = match &call.axes(13)?[..] {
-        [] => x.shape.iter().map(|&size| size == 1).collect(),
+        [] => x.shape.iter().map(|&size| call.witness.equal(size, 1)).collect(),
         axes => axis_set(axes, x.rank())?,
     };
     let mut shape = Vec::new();
     for (axis, (&size, dropped)) in x.shape.iter().zip(dropped).enumerate() {
-        require!(!dropped || size == 1, "axis {axis} of shape {:?} is not 1", x.shape);
+        let fits = !dropped || call.witness.equal(size, 1);
+        require!(fits, "axis {axis} of shape {:?} is not 1", x.shape);
         shape.extend((!dropped).then_some(size));
     }
     reshaped(call, x, &shape)
@@ -71,15 +75,16 @@ pub fn unsqueeze(call: &mut OpCall) -> Result<OpOutput> {
     let axes = call.axes(13)?;
     let mut sizes = x.shape.iter().copied();
     let added = axis_mask(&axes, x.rank() + axes.len())?.into_iter();
-    let shape: Vec<_> = added.filter_map(|new| if new { Some(1) } else { sizes.next() }).collect();
+    let shape: Vec<_> =
+        added.filter_map(|new| if new { Some(1.into()) } else { sizes.next() }).collect();
     reshaped(call, x, &shape)
 }
 
 pub fn expand(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, wanted) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
-    tensors::count(&wanted)?;
-    let axes = Axes::new(&broadcast_shape(x.shape, &wanted)?);
-    let body = x.broadcast(&axes)?;
+    let (x, wanted) = (call.operand(0, "X")?, call.known_extents(1, "shape")?);
+    call.witness.count(&wanted)?;
+    let axes = Axes::new(&broadcast_shape(call.witness, x.shape, &wanted)?);
+    let body = x.broadcast(call.witness, &axes)?;
     call.result(axes, body)
 }
 
@@ -100,21 +105,20 @@ pub fn tile(call: &mut OpCall) -> Result<OpOutput> {
     let x = call.operand(0, "X")?;
     let repeats = if call.opset < 6 && call.has_input(2) {
         let axis = axis_position(call.known_int(2, "axis")?, x.rank())?;
-        resized(&vec![1; x.rank()], axis, call.known_int(1, "tiles")?)
+        resized(&vec![1.into(); x.rank()], axis, call.known_size(1, "tiles")?)
     } else {
-        call.known_ints(1, "repeats")?
+        call.known_extents(1, "repeats")?
     };
     require!(repeats.len() == x.rank(), "its repeats {repeats:?} do not fit shape {:?}", x.shape);
-    let shape: Vec<_> =
-        x.shape.iter().zip(repeats).map(|(size, n)| size.saturating_mul(n)).collect();
-    let axes = Axes::checked(&shape)?;
+    let shape: Vec<_> = x.shape.iter().zip(repeats).map(|(&size, n)| size * n).collect();
+    let axes = Axes::checked(call.witness, &shape)?;
     let body = x.at(x.shape.iter().enumerate().map(|(axis, &size)| axes.divide(Var(axis), size).1));
     call.result(axes, body)
 }
 
 /// Reads the arguments of DepthToSpace or SpaceToDepth: the image, its shape, the side of a block,
 /// and whether the mode is CRD, in which the elements of one block are adjacent channels.
-fn blocks<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, [i64; 4], i64, bool)> {
+fn blocks<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, [Size; 4], i64, bool)> {
     let (x, side) = (call.operand(0, "X")?, call.required_int("blocksize")?);
     let Ok(shape) = x.shape.try_into() else { refuse!("X has shape {:?}, not four axes", x.shape) };
     require!((1..1 << 11).contains(&side), "attribute `blocksize` is {side}");
@@ -124,19 +128,24 @@ fn blocks<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, [i64; 4], i64, bo
 pub fn depth_to_space(call: &mut OpCall) -> Result<OpOutput> {
     let (x, [batch, depth, height, width], side, adjacent) = blocks(call)?;
     let (area, channel) = (side * side, Index::from(Var(1)));
-    require!(depth % area == 0, "{depth} channels are not blocks of {side} by {side}");
-    let axes = Axes::new(&[batch, depth / area, height * side, width * side]);
+    let Some(channels) = call.witness.divide(depth, area) else {
+        refuse!("{depth} channels are not blocks of {side} by {side}")
+    };
+    let axes = Axes::new(&[batch, channels, height * side, width * side]);
     let [(row, down), (column, across)] = [2, 3].map(|axis| axes.divide(Var(axis), side));
     let within = down * side + across;
-    let deep = if adjacent { channel * area + within } else { within * (depth / area) + channel };
+    let deep = if adjacent { channel * area + within } else { within * channels + channel };
     call.result(axes, x.at([Var(0).into(), deep, row, column]))
 }
 
 pub fn space_to_depth(call: &mut OpCall) -> Result<OpOutput> {
     let (x, [batch, channels, height, width], side, adjacent) = blocks(call)?;
-    require!(height % side == 0 && width % side == 0, "blocks of {side} do not tile {:?}", x.shape);
-    let axes = Axes::new(&[batch, channels * side * side, height / side, width / side]);
-    let (high, low) = axes.divide(Var(1), if adjacent { side * side } else { channels });
+    let [Some(rows), Some(columns)] = [height, width].map(|size| call.witness.divide(size, side))
+    else {
+        refuse!("blocks of {side} do not tile {:?}", x.shape)
+    };
+    let axes = Axes::new(&[batch, channels * side * side, rows, columns]);
+    let (high, low) = axes.divide(Var(1), if adjacent { (side * side).into() } else { channels });
     let (channel, within) = if adjacent { (high, low) } else { (low, high) };
     let (down, across) = axes.divide(within, side);
     let [row, column] = [2, 3].map(|axis| Index::from(Var(axis)) * side);

@@ -1,6 +1,6 @@
 //! Normalisations. Variances are computed from centred values, which avoids cancellation.
 
-use tunesmith_ir::{Expr, Index, ReduceOp, Scalar, TensorId, Var};
+use tunesmith_ir::{Expr, Index, ReduceOp, Scalar, Size, TensorId, Var};
 
 use super::movement::rearranged;
 use super::reduce::{Reduction, norm, order};
@@ -24,7 +24,7 @@ pub fn batch(call: &mut OpCall) -> Result<OpOutput> {
     let spatial = spatial || call.input(1, "Gamma")?.shape.len() == 1;
     let (shape, place): (_, Vec<Index>) = match x.rank() {
         0 => refuse!("X is a scalar, with no batch"),
-        1 => (&[1][..], vec![0.into()]),
+        1 => (&const { [Size::new(1)] }[..], vec![0.into()]),
         rank => {
             let along = 1..if spatial { 2 } else { rank };
             (&x.shape[along.clone()], along.map(|axis| Var(axis).into()).collect())
@@ -93,9 +93,9 @@ pub fn layer(call: &mut OpCall) -> Result<OpOutput> {
     let over = Reduction::new(x.shape, |axis| axis >= first, call.wants_extra_outputs());
     let ([mean, inverse], standard) = standardised(call, x, &over)?;
     let axes = Axes::new(x.shape);
-    let mut body = standard * call.float_operand(1, "Scale")?.broadcast(&axes)?;
+    let mut body = standard * call.float_operand(1, "Scale")?.broadcast(call.witness, &axes)?;
     if call.has_input(2) {
-        body = body + call.float_operand(2, "B")?.broadcast(&axes)?;
+        body = body + call.float_operand(2, "B")?.broadcast(call.witness, &axes)?;
     }
     if !call.wants_extra_outputs() {
         return call.result(axes, body);
@@ -119,7 +119,7 @@ pub fn root_mean_square(call: &mut OpCall) -> Result<OpOutput> {
     let over = Reduction::new(x.shape, |axis| axis >= first, false);
     let inverse = power(over.mean(square(over.term(x))) + epsilon, -0.5);
     let (inverse, axes) = (over.stage(call, "Inverse", inverse)?, Axes::new(x.shape));
-    let body = x.here() * over.broadcast_result(inverse) * scale.broadcast(&axes)?;
+    let body = x.here() * over.broadcast_result(inverse) * scale.broadcast(call.witness, &axes)?;
     call.result(axes, convert(x.dtype, element.carrier(), body))
 }
 
@@ -128,7 +128,7 @@ fn affine(
     call: &mut OpCall,
     x: TensorRef,
     standard: Expr,
-    count: i64,
+    count: Size,
     at: Index,
 ) -> Result<OpOutput> {
     let (scale, bias) =
@@ -145,9 +145,10 @@ pub fn instance(call: &mut OpCall) -> Result<OpOutput> {
 /// Before opset 21, there is one scale and bias for each group rather than for each channel.
 pub fn group(call: &mut OpCall) -> Result<OpOutput> {
     let ((x, channels), groups) = (call.input_with_channels()?, call.required_int("num_groups")?);
+    let channels = call.witness.fixed(channels);
     require!(groups >= 1 && channels % groups == 0, "{channels} channels are not {groups} groups");
     call.element("stash_type")?;
-    let shape = [&[x.shape[0], groups, channels / groups], &x.shape[2..]].concat();
+    let shape = [&[x.shape[0], groups.into(), (channels / groups).into()], &x.shape[2..]].concat();
     let id = call.stage_over("Grouped", &shape, |axes| rearranged(x, axes))?;
     let over = Reduction::new(&shape, |axis| axis >= 2, false);
     let (statistics, _) = standardised(call, TensorRef { id, shape: &shape, ..x }, &over)?;
@@ -155,7 +156,7 @@ pub fn group(call: &mut OpCall) -> Result<OpOutput> {
     let group = Index::from(Var(1)).div_floor((channels / groups).max(1), &ranges);
     let [mean, inverse] = statistics.map(|tensor| read(tensor, [Var(0).into(), group.clone()]));
     let (count, at) = if call.opset < 21 { (groups, group) } else { (channels, Var(1).into()) };
-    affine(call, x, (x.here() - mean) * inverse, count, at)
+    affine(call, x, (x.here() - mean) * inverse, count.into(), at)
 }
 
 pub fn mean_variance(call: &mut OpCall) -> Result<OpOutput> {

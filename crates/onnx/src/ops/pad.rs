@@ -1,6 +1,6 @@
 //! Padding, and cropping, which is negative padding.
 
-use tunesmith_ir::{Expr, Index, Interval, Scalar, Var};
+use tunesmith_ir::{Expr, Index, Interval, Scalar, Size, Var, sizes};
 
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, axis_list};
@@ -25,10 +25,10 @@ pub fn pad(call: &mut OpCall) -> Result<OpOutput> {
     let mode = call.choice("mode", &modes)?;
     let (amounts, fill) = if call.opset < 11 {
         let Some(amounts) = call.ints("pads")? else { refuse!("attribute `pads` is missing") };
-        (amounts.to_vec(), Some(Expr::number(x.dtype, call.float_or("value", 0.0)?)))
+        (sizes(amounts), Some(Expr::number(x.dtype, call.float_or("value", 0.0)?)))
     } else {
         let fill = call.optional(2, |call, at| call.number(at, "Value", x.dtype))?;
-        (call.known_ints(1, "pads")?, fill)
+        (call.known_sizes(1, "pads")?, fill)
     };
     let listed = call.optional(3, |call, at| call.known_ints(at, "axes"))?;
     let listed = listed.filter(|axes| !axes.is_empty() || amounts.is_empty());
@@ -38,7 +38,7 @@ pub fn pad(call: &mut OpCall) -> Result<OpOutput> {
         amounts.len() == 2 * count,
         "its pads {amounts:?} are not two for each of {count} axes"
     );
-    let mut pads = vec![[0; 2]; x.rank()];
+    let mut pads = vec![[Size::new(0); 2]; x.rank()];
     for (at, axis) in listed.into_iter().enumerate() {
         pads[axis] = [amounts[at], amounts[at + count]];
     }
@@ -46,16 +46,17 @@ pub fn pad(call: &mut OpCall) -> Result<OpOutput> {
 }
 
 pub fn center_crop_pad(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, sizes) = (call.operand(0, "X")?, call.known_ints(1, "shape")?);
+    let (x, sizes) = (call.operand(0, "X")?, call.known_sizes(1, "shape")?);
     let listed = axis_list(
         call.ints("axes")?.filter(|axes| !axes.is_empty() || sizes.is_empty()),
         x.rank(),
     )?;
     require!(sizes.len() == listed.len(), "its shape {sizes:?} is not for {} axes", listed.len());
-    let mut pads = vec![[0; 2]; x.rank()];
+    let mut pads = vec![[Size::new(0); 2]; x.rank()];
     for (axis, size) in listed.into_iter().zip(sizes) {
-        let growth = size.saturating_sub(x.shape[axis]);
-        pads[axis] = [growth / 2, growth - growth / 2];
+        let growth = size - x.shape[axis];
+        let before = call.witness.truncate(growth, 2);
+        pads[axis] = [before, growth - before];
     }
     padded(call, x, &pads, Mode::Constant, literal(x.dtype, 0))
 }
@@ -63,28 +64,37 @@ pub fn center_crop_pad(call: &mut OpCall) -> Result<OpOutput> {
 fn padded(
     call: &mut OpCall,
     x: TensorRef,
-    pads: &[[i64; 2]],
+    pads: &[[Size; 2]],
     mode: Mode,
     fill: Expr,
 ) -> Result<OpOutput> {
-    let sane = pads.iter().flatten().all(|pad| (-MAX_PAD..=MAX_PAD).contains(pad));
+    let witness = call.witness;
+    let sane = pads.iter().flatten().all(|&pad| witness.between(pad, -MAX_PAD, MAX_PAD));
     require!(sane, "its pads {pads:?} are too large; the limit is 2^40");
-    let shape: Vec<_> = x.shape.iter().zip(pads).map(|(size, [a, b])| size + a + b).collect();
-    let axes = Axes::checked(&shape)?;
+    let shape: Vec<_> = x.shape.iter().zip(pads).map(|(&size, &[a, b])| size + a + b).collect();
+    let axes = Axes::checked(call.witness, &shape)?;
     let ranges = axes.ranges();
     let (mut subscripts, mut inside) = (Vec::new(), Vec::new());
     for (axis, (&size, &[before, after])) in x.shape.iter().zip(pads).enumerate() {
         let position = Index::from(Var(axis)) - before;
-        if before <= 0 && after <= 0 {
+        if before.is_at_most(0) && after.is_at_most(0) {
             subscripts.push(position);
         } else if mode == Mode::Constant {
             inside.push(between(index(position.clone()), index(0), index(size - 1)));
             subscripts.push(position);
         } else {
             // Crop first, so that the padding repeats only the elements that remain.
-            let (cropped, kept) = (-before.min(0), size + before.min(0) + after.min(0));
-            require!(kept > 0, "axis {axis} has no elements to repeat");
-            subscripts.push(repeated(position - cropped, kept, mode, &ranges) + cropped);
+            let [cropped, lost] = [before, after].map(|pad| -witness.min(pad, 0));
+            let (position, kept) = (position - cropped, size - cropped - lost);
+            require!(witness.at_most(1, kept), "axis {axis} has no elements to repeat");
+            let reflects_once = mode == Mode::Reflect
+                && kept.is_open()
+                && [before, after].iter().all(|&pad| witness.at_most(pad + 1, kept));
+            let inside = match reflects_once {
+                true => reflected_once(position, kept, &ranges),
+                false => repeated(position, kept, mode, &ranges),
+            };
+            subscripts.push(inside + cropped);
         }
     }
     let body = match fill {
@@ -94,13 +104,21 @@ fn padded(
     call.result(axes, body)
 }
 
+/// Like [`repeated`] for a reflection, if each pad is shorter than the axis. It spares every element
+/// a division by an open size.
+fn reflected_once(position: Index, size: Size, ranges: &[Interval]) -> Index {
+    let distance = position.clone().max_with(-position, ranges);
+    distance.clone().min_with(-distance + (size * 2 - 2), ranges).max_with(0.into(), ranges)
+}
+
 /// Maps a position that may lie in the padding to the one in `0..size` whose element it repeats.
-fn repeated(position: Index, size: i64, mode: Mode, ranges: &[Interval]) -> Index {
+fn repeated(position: Index, size: Size, mode: Mode, ranges: &[Interval]) -> Index {
     let position = match mode {
         Mode::Wrap => position.mod_floor(size, ranges),
-        Mode::Reflect if size > 1 => {
-            let phase = position.mod_floor(2 * size - 2, ranges);
-            phase.clone().min_with(-phase + (2 * size - 2), ranges)
+        Mode::Reflect if size != 1 => {
+            let period = (size * 2 - 2).max(1);
+            let phase = position.mod_floor(period, ranges);
+            phase.clone().min_with(-phase + period, ranges)
         }
         _ => position.max_with(0.into(), ranges),
     };

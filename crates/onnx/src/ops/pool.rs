@@ -1,7 +1,7 @@
 //! Reductions over sliding windows.
 
 use tunesmith_ir::DType::I64;
-use tunesmith_ir::{Expr, Index, Interval, ReduceOp, Var};
+use tunesmith_ir::{Expr, Index, ReduceOp, Shape, Size, Var};
 
 use super::reduce::{is_extreme, norm, order};
 use super::terms::*;
@@ -50,10 +50,13 @@ fn on_input(
     padding: bool,
 ) -> Vec<Expr> {
     let condition = |(window_axis, position): (&WindowAxis, &Index)| {
-        let (before, after) =
-            if padding { (window_axis.before, window_axis.after) } else { (0, 0) };
+        let (before, after) = if padding {
+            (window_axis.before, window_axis.after)
+        } else {
+            <(Size, Size)>::default()
+        };
         let (lo, hi) = (-before, window_axis.input - 1 + after);
-        let can_leave = !Interval { lo, hi }.covers(position.bounds(&axes.ranges()));
+        let can_leave = !(position.clone() - lo).is_below(hi - lo + 1, &axes.ranges());
         can_leave.then(|| between(index(position.clone()), index(lo), index(hi)))
     };
     window_axes.iter().zip(positions).filter_map(condition).collect()
@@ -67,7 +70,7 @@ pub fn max_pool(call: &mut OpCall) -> Result<OpOutput> {
     if !call.wants_extra_outputs() {
         return Ok(OpOutput::Computed(peak));
     }
-    let (sizes, area) = (&x.shape[2..], x.shape[2..].iter().product::<i64>());
+    let (sizes, area) = (&x.shape[2..], x.shape[2..].elements());
     let mut found = on_input(&window_axes, &positions, &axes, false);
     found.push(is_extreme(term, read(peak, axes.point())));
     let place = select_if_all(found, index(flat(sizes, &positions)), literal(I64, area - 1));
@@ -95,7 +98,9 @@ pub fn average_pool(call: &mut OpCall) -> Result<OpOutput> {
         let last = (window_axis.output - 1) * window_axis.stride
             + (window_axis.kernel - 1) * window_axis.dilation;
         window_axis.dilation > 1
-            && last >= window_axis.before + window_axis.input + window_axis.after
+            && call
+                .witness
+                .at_most(window_axis.before + window_axis.input + window_axis.after, last)
     };
     // ONNX's reference counts the taps beyond the padding, and ONNX Runtime does not.
     require!(

@@ -1,7 +1,7 @@
 //! Quantized operators. Sums of products are exact, in 32-bit integers, and scales apply in `f32`.
 
 use tunesmith_ir::DType::{F32, I32};
-use tunesmith_ir::{DType, Expr, ReduceOp, Var};
+use tunesmith_ir::{DType, Expr, ReduceOp, Size, Var};
 
 use super::host::resized;
 use super::linear::product;
@@ -39,7 +39,7 @@ impl Granularity {
         self,
         call: &mut OpCall,
         position: usize,
-        shape: &[i64],
+        shape: &[Size],
         to: DType,
     ) -> Result<Expr> {
         let (name, dtype) = (format!("Parameter{position}"), call.input(position, "scale")?.dtype);
@@ -48,13 +48,13 @@ impl Granularity {
         }
         let (values, axes) = (call.operand(position, &name)?, Axes::new(shape));
         let axis = axis_position(self.axis, shape.len())?;
-        let blocks = |block: i64| resized(shape, axis, (shape[axis] - 1).div_euclid(block) + 1);
+        let blocks = |block: i64| resized(shape, axis, shape[axis].div_ceil(block));
+        let has_shape = |shape: &[Size]| call.witness.same_shape(values.shape, shape);
         let value = match self.block {
-            0 if values.shape == [shape[axis]] => values.at([Var(axis)]),
-            0 if values.rank() > 1 => values.broadcast(&axes)?,
-            block @ 1.. if values.shape == blocks(block) => {
-                values.at(axes.point_with(axis, axes.divide(Var(axis), block.min(shape[axis])).0))
-            }
+            0 if has_shape(&[shape[axis]]) => values.at([Var(axis)]),
+            0 if values.rank() > 1 => values.broadcast(call.witness, &axes)?,
+            block @ 1.. if has_shape(&blocks(block)) => values
+                .at(axes.point_with(axis, axes.divide(Var(axis), block.min(shape[axis].most())).0)),
             _ => {
                 refuse!("a scale or zero point of shape {:?} does not fit {shape:?}", values.shape)
             }
@@ -151,7 +151,7 @@ pub struct QuantizedProduct {
 
 pub const MAT_MUL: QuantizedProduct = QuantizedProduct {
     axes: [[-2, -2], [-1, -1]],
-    multiply: |_, a, b| product(a, b),
+    multiply: |call, a, b| product(call.witness, a, b),
     has_bias: false,
 };
 pub const CONV: QuantizedProduct =
@@ -179,7 +179,7 @@ impl QuantizedProduct {
         if self.has_bias && call.has_input(8) {
             let bias = call.typed(8, "B", I32)?;
             require!(
-                bias.shape == &shape[1..2],
+                call.witness.same_shape(bias.shape, &shape[1..2]),
                 "B has shape {:?}, not [{}]",
                 bias.shape,
                 shape[1]

@@ -32,21 +32,25 @@ fn draw(
     call: &mut OpCall,
     one: impl Fn(&mut Rng, DType) -> f64 + Send + Sync + 'static,
 ) -> Result<OpOutput> {
-    let (shape, usual) = if call.node.op_type.ends_with("Like") {
-        call.input(0, "input").map(|input| (input.shape.clone(), input.element))?
+    let (stated, usual) = if call.node.op_type.ends_with("Like") {
+        call.input(0, "input").map(|input| (None, input.element))?
     } else {
         let Some(shape) = call.ints("shape")? else { refuse!("attribute `shape` is missing") };
-        (shape.to_vec(), Element::Float)
+        (Some(shape.to_vec()), Element::Float)
     };
     let element = call.element("dtype")?.unwrap_or(usual);
     require!(element.carrier().is_float(), "it cannot draw {}", element.name());
     call.declare(0, element);
     let seeded = call.float("seed")?.map(|seed| Rng::with_seed(seed.to_bits().into()));
     let state = Mutex::new(seeded.unwrap_or_default());
-    Ok(OpOutput::HostRoutine(Box::new(move |_| {
+    Ok(OpOutput::HostRoutine(Box::new(move |inputs| {
+        let shape = match &stated {
+            Some(shape) => shape,
+            None => host::Inputs(inputs).get(0)?.shape(),
+        };
         let mut rng = state.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut values = host::filled(&shape, 0.0)?;
+        let mut values = host::filled(shape, 0.0)?;
         values.fill_with(|| one(&mut rng, element.carrier()));
-        Ok(vec![host::rounded(element.carrier(), &shape, values)?])
+        Ok(vec![host::rounded(element.carrier(), shape, values)?])
     })))
 }

@@ -1,7 +1,7 @@
 //! Operators that reduce over whole axes.
 
 use tunesmith_ir::DType::{Bool, I32, I64};
-use tunesmith_ir::{DType, Expr, Index, ReduceOp, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Index, ReduceOp, Size, TensorId, Var};
 
 use super::activation::log1p;
 use super::terms::*;
@@ -22,9 +22,9 @@ pub struct Reduction {
 
 impl Reduction {
     /// With `keep`, each reduced axis stays in the result, with extent 1.
-    pub fn new(shape: &[i64], is_reduced: impl Fn(usize) -> bool, keep: bool) -> Self {
+    pub fn new(shape: &[Size], is_reduced: impl Fn(usize) -> bool, keep: bool) -> Self {
         let stays = |axis: &usize| keep || !is_reduced(*axis);
-        let size = |axis: usize| if is_reduced(axis) { 1 } else { shape[axis] };
+        let size = |axis: usize| if is_reduced(axis) { 1.into() } else { shape[axis] };
         let mut axes = Axes::new(&(0..shape.len()).filter(stays).map(size).collect::<Vec<_>>());
         let (mut vars, mut source, mut result_subscripts) = (Vec::new(), Vec::new(), Vec::new());
         for (axis, &extent) in shape.iter().enumerate() {
@@ -41,7 +41,7 @@ impl Reduction {
         Self { axes, vars, source, result_subscripts }
     }
 
-    pub fn count(&self) -> i64 {
+    pub fn count(&self) -> Size {
         self.vars.iter().map(|var| self.axes.all[var.0].extent).product()
     }
 
@@ -54,7 +54,7 @@ impl Reduction {
     }
 
     pub fn mean(&self, term: Expr) -> Expr {
-        self.of(ReduceOp::Sum, term) / float(self.count() as f64)
+        self.of(ReduceOp::Sum, term) / float_size(self.count())
     }
 
     pub fn stage(&self, call: &mut OpCall, name: &str, body: Expr) -> Result<TensorId> {
@@ -171,7 +171,7 @@ fn extreme_position(
     op: ReduceOp,
     last: bool,
 ) -> Result<Expr> {
-    let dtype = if over.count() <= i32::MAX.into() { I32 } else { I64 };
+    let dtype = if call.witness.at_most(over.count(), i64::from(i32::MAX)) { I32 } else { I64 };
     let peak = over.stage(call, "Peak", over.of(op, over.term(x)))?;
     let step = |place: Index, var: &Var| place * over.axes.all[var.0].extent + *var;
     let place = convert(I64, dtype, index(over.vars.iter().fold(Index::from(0), step)));
@@ -183,7 +183,7 @@ fn extreme_position(
 pub fn arg_extreme(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
     let (x, keep) = (call.operand(0, "X")?, call.flag("keepdims", true)?);
     let (axis, last) = (call.axis(0, x.rank())?, call.flag("select_last_index", false)?);
-    require!(x.shape[axis] > 0, "axis {axis} of shape {:?} is empty", x.shape);
+    require!(x.shape[axis] != 0, "axis {axis} of shape {:?} is empty", x.shape);
     let over = Reduction::new(x.shape, |other| other == axis, keep);
     let place = extreme_position(call, x, &over, op, last)?;
     let place = over.stage(call, "Place", place)?;

@@ -1,14 +1,18 @@
 //! Resizing, one axis after another.
 
 use tunesmith_ir::DType::{F32, F64};
-use tunesmith_ir::{DType, Expr, Var};
+use tunesmith_ir::{DType, Expr, Size, Var};
 
 use super::host::{self, resized};
 use super::sampling::{BorderMode, Filter, Interpolator, MAX_EXACT_IN_F32, interpolated};
 use super::terms::*;
-use crate::axes::{axis_list, read};
+use crate::axes::{axis_list, positive, read};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
+use crate::witness::Witness;
+
+/// The largest denominator of a scale that is recognised as a fraction.
+const MAX_DENOMINATOR: i64 = 1024;
 
 /// How a position in the result maps to one in the input.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,45 +38,117 @@ enum Rounding {
 #[derive(Clone, Copy)]
 struct AxisResize {
     axis: usize,
-    input: i64,
-    output: i64,
+    input: Size,
+    output: Size,
     /// The scale as a numerator and a denominator, so that positions that should be whole come out
-    /// exact.
-    scale: [f64; 2],
+    /// exact. It is `None` if it is open, and then it is the output over the input.
+    scale: Option<[f64; 2]>,
     /// The start and end of the region of interest, as fractions of the input.
     region: [f64; 2],
 }
 
 impl AxisResize {
+    /// The sizes must be fixed if [`Self::needs_numbers`] says so.
     fn coordinate(self, transform: CoordinateTransform, dtype: DType) -> Expr {
-        let Self { input, output, scale: [up, down], region: [start, end], .. } = self;
-        let (position, last) = (index_as_float(dtype, Var(0)), (input - 1) as f64);
-        let unscaled = |x| scaled(x, down) / float(up);
+        let Self { input, output, scale, region: [start, end], .. } = self;
+        let position = index_as_float(dtype, Var(0));
+        let times = |x, size: Size| if size == 1 { x } else { x * float_size(size) };
+        let unscaled = |x| match scale {
+            Some([up, down]) => scaled(x, down) / float(up),
+            None => times(x, input) / float_size(output),
+        };
         let centre = unscaled(position.clone() + float(0.5));
-        let spread = |x| scaled(x, last) / float((output - 1).max(1) as f64);
-        match transform {
-            CoordinateTransform::Pytorch if output == 1 => literal(dtype, 0),
-            CoordinateTransform::HalfPixel | CoordinateTransform::Pytorch => centre - float(0.5),
-            CoordinateTransform::Symmetric => {
-                centre + float((input as f64 - output as f64 * down / up - 1.0) / 2.0)
+        let spread = |x| times(x, input - 1) / float_size((output - 1).max(1));
+        let numbers = input.fixed().zip(output.fixed()).map(|(a, b)| (a as f64, b as f64));
+        match (transform, numbers, scale) {
+            (CoordinateTransform::Pytorch, ..) if output == 1 => literal(dtype, 0),
+            (CoordinateTransform::Pytorch, ..) if output.is_open() && output.least() <= 1 => {
+                select(eq(index(output), index(1)), float(0.0), centre - float(0.5))
             }
-            CoordinateTransform::AlignCorners => spread(position),
-            CoordinateTransform::Asymmetric => unscaled(position),
-            CoordinateTransform::TfHalfPixel => centre,
-            CoordinateTransform::Crop if output == 1 => {
-                Expr::number(dtype, (start + end) / 2.0 * last)
+            (CoordinateTransform::HalfPixel | CoordinateTransform::Pytorch, ..) => {
+                centre - float(0.5)
             }
-            CoordinateTransform::Crop => {
-                spread(scaled(position, end - start)) + float(start * last)
+            (CoordinateTransform::Symmetric, Some((input, output)), Some([up, down])) => {
+                centre + float((input - output * down / up - 1.0) / 2.0)
+            }
+            (CoordinateTransform::Symmetric, ..) => centre - float(0.5),
+            (CoordinateTransform::AlignCorners, ..) => spread(position),
+            (CoordinateTransform::Asymmetric, ..) => unscaled(position),
+            (CoordinateTransform::TfHalfPixel, ..) => centre,
+            (CoordinateTransform::Crop, Some((input, 1.0)), _) => {
+                Expr::number(dtype, (start + end) / 2.0 * (input - 1.0))
+            }
+            (CoordinateTransform::Crop, ..) => {
+                let offset = numbers.map_or(0.0, |(input, _)| start * (input - 1.0));
+                spread(scaled(position, end - start)) + float(offset)
+            }
+        }
+    }
+
+    /// Whether the coordinates or the filter have a constant that is worked out from the sizes.
+    fn needs_numbers(self, transform: CoordinateTransform, antialias: bool) -> bool {
+        match (transform, self.scale) {
+            (CoordinateTransform::Crop, _) => true,
+            (CoordinateTransform::Symmetric, Some([up, down])) => {
+                up.fract() != 0.0 || self.input * up as i64 != self.output * down as i64
+            }
+            (_, scale) => antialias && scale.is_none(),
+        }
+    }
+
+    /// Whether the axis stays as it is.
+    fn is_identity(self, witness: &Witness, transform: CoordinateTransform) -> bool {
+        match self.scale {
+            Some([up, down]) => {
+                up == down && self.output == self.input && self.region == [0.0, 1.0]
+            }
+            // Every other transform maps each position to itself when the sizes happen to be equal.
+            None => {
+                transform == CoordinateTransform::TfHalfPixel
+                    && witness.equal(self.output, self.input)
             }
         }
     }
 
     /// The scale, if it is a whole number.
     fn factor(self) -> Option<i64> {
-        let factor = self.output / self.input.max(1);
-        (factor as f64 * self.scale[1] == self.scale[0] && factor * self.input == self.output)
-            .then_some(factor)
+        let (factor, [up, down]) =
+            (self.output.div_floor(positive(self.input)).fixed()?, self.scale?);
+        (factor as f64 * down == up && self.input * factor == self.output).then_some(factor)
+    }
+}
+
+/// The size of an axis that is scaled. The product is rounded to `f32`, so that 10 times 0.7 is 7.
+fn scaled_size(witness: &Witness, size: Size, scale: f64) -> Size {
+    if size.is_open() && scale.fract() == 0.0 && scale <= MAX_EXACT_IN_F32 as f64 {
+        return size * scale as i64;
+    }
+    // Within these errors, the rounded product has the same whole part as that of the fraction.
+    let fraction = |down: i64| {
+        let up = (scale * down as f64).round();
+        let error = (scale * down as f64 / up - 1.0) * MAX_EXACT_IN_F32 as f64;
+        (error > -0.5 && error <= 1.0).then_some((up as i64, down))
+    };
+    if size.is_open()
+        && let Some((up, down)) = (2..=MAX_DENOMINATOR).find_map(fraction)
+        && witness.at_most(size * up, MAX_EXACT_IN_F32 / 4)
+    {
+        return (size * up).div_floor(down);
+    }
+    Size::from(match witness.fixed(size) as f64 * scale {
+        size if size <= MAX_EXACT_IN_F32 as f64 => size as f32 as i64,
+        size => size as i64,
+    })
+}
+
+/// The scale from one size to another, unless it is open.
+fn scale_between(input: Size, output: Size) -> Option<[f64; 2]> {
+    let ratio = |a: Size, b: Size| Some(a.div_exact(b)?.fixed()? as f64);
+    match (input.fixed(), output.fixed()) {
+        (Some(input), Some(output)) => Some([output as f64, input as f64]),
+        _ => ratio(output, input)
+            .map(|up| [up, 1.0])
+            .or(ratio(input, output).map(|down| [1.0, down])),
     }
 }
 
@@ -87,7 +163,7 @@ fn known_floats(call: &mut OpCall, position: usize, name: &str) -> Result<Option
 
 fn axis_resizes(
     call: &mut OpCall,
-    shape: &[i64],
+    shape: &[Size],
     transform: CoordinateTransform,
 ) -> Result<Vec<AxisResize>> {
     let axes = axis_list(call.list("axes")?, shape.len())?;
@@ -99,7 +175,7 @@ fn axis_resizes(
         9 | 10 => (known_floats(call, 1, "scales")?, None),
         _ => {
             call.optional(1, |call, at| call.input(at, "roi"))?;
-            (known_floats(call, 2, "scales")?, call.known_list(3, "sizes")?)
+            (known_floats(call, 2, "scales")?, call.known_extent_list(3, "sizes")?)
         }
     };
     let count = axes.len();
@@ -110,39 +186,29 @@ fn axis_resizes(
     let policies = [("stretch", 0.0), ("not_larger", 1.0), ("not_smaller", -1.0)];
     let policy: f64 = call.choice("keep_aspect_ratio_policy", &policies)?;
 
-    let inputs = axes.iter().map(|&axis| shape[axis]);
-    let results: Vec<(i64, [f64; 2])> = match (scales, sizes) {
+    let (inputs, witness) = (axes.iter().map(|&axis| shape[axis]), call.witness);
+    let results: Vec<(Size, Option<[f64; 2]>)> = match (scales, sizes) {
         (Some(scales), None) if scales.len() == count && scales.iter().all(|&s| s > 0.0) => {
-            // The product is rounded to `f32`, so that 10 times 0.7 is 7.
-            let size = |n: i64, scale: f64| match n as f64 * scale {
-                size if size <= MAX_EXACT_IN_F32 as f64 => size as f32 as i64,
-                size => size as i64,
-            };
-            inputs.zip(scales).map(|(n, scale)| (size(n, scale), [scale, 1.0])).collect()
+            let result = |(size, scale)| (scaled_size(witness, size, scale), Some([scale, 1.0]));
+            inputs.zip(scales).map(result).collect()
+        }
+        (None, Some(sizes)) if sizes.len() == count && policy == 0.0 => {
+            inputs.zip(sizes).map(|(input, size)| (size, scale_between(input, size))).collect()
         }
         (None, Some(sizes)) if sizes.len() == count => {
-            let requested: Vec<_> = inputs
-                .clone()
-                .zip(sizes)
-                .map(|(n, size)| (size, [size as f64, n as f64]))
-                .collect();
+            let number = |size| witness.fixed(size) as f64;
+            let scales = inputs.clone().zip(sizes).map(|(input, size)| [size, input].map(number));
             let key = |[up, down]: &[f64; 2]| policy * up / down;
-            let common =
-                requested.iter().map(|&(_, scale)| scale).min_by(|a, b| key(a).total_cmp(&key(b)));
-            match common.filter(|_| policy != 0.0) {
-                None => requested,
-                Some(scale @ [up, down]) => {
-                    let size = |n: i64| (n as f64 * up / down).round() as i64;
-                    inputs.map(|n| (size(n), scale)).collect()
-                }
-            }
+            let [up, down] = scales.min_by(|a, b| key(a).total_cmp(&key(b))).unwrap_or([1.0; 2]);
+            let size = |input| Size::from((number(input) * up / down).round() as i64);
+            inputs.map(|input| (size(input), Some([up, down]))).collect()
         }
         _ => refuse!("it needs either {count} positive scales or {count} sizes"),
     };
-    let resize = |(at, (axis, (output, scale))): (usize, (usize, _))| AxisResize {
+    let resize = |(at, (axis, (output, scale))): (usize, (usize, (Size, _)))| AxisResize {
         axis,
         input: shape[axis],
-        output,
+        output: witness.extent(output),
         scale,
         region: [region[at], region[at + count]],
     };
@@ -191,11 +257,13 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
 
     let (mut x, element) = (call.operand(0, "X")?, call.input(0, "X")?.element);
     let mut resizes = axis_resizes(call, x.shape, transform)?;
-    resizes.retain(|resize| {
-        resize.output != resize.input
-            || resize.scale[0] != resize.scale[1]
-            || resize.region != [0.0, 1.0]
-    });
+    let witness = call.witness;
+    resizes.retain(|resize| !resize.is_identity(witness, transform));
+    for resize in resizes.iter_mut().filter(|resize| resize.needs_numbers(transform, antialias)) {
+        [resize.input, resize.output] =
+            [resize.input, resize.output].map(|size| witness.fixed(size).into());
+        resize.scale = resize.scale.or(scale_between(resize.input, resize.output));
+    }
     if resizes.is_empty() {
         return Ok(OpOutput::Input(0));
     }
@@ -205,12 +273,17 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
     }
     // Compute positions in `f32` if it can hold them, as ONNX Runtime does, since the rounding
     // decides ties.
-    let is_long = resizes.iter().any(|resize| resize.input.max(resize.output) > MAX_EXACT_IN_F32);
+    let is_long = resizes
+        .iter()
+        .flat_map(|resize| [resize.input, resize.output])
+        .any(|size| !witness.at_most(size, MAX_EXACT_IN_F32));
     let coordinate_type = if is_long || x.dtype == F64 && smooth.is_some() { F64 } else { F32 };
     // Resizing the last axis needs gathers, so do it first, before the other axes have grown.
     resizes.sort_by_key(|resize| std::cmp::Reverse(resize.axis));
     let (mut y, mut shape) = (x.id, x.shape.to_vec());
-    for resize @ AxisResize { axis, input, output, scale: [up, down], .. } in resizes.clone() {
+    for resize @ AxisResize { axis, input, output, scale, .. } in resizes.clone() {
+        // An open scale does not come with an old opset or with antialiasing.
+        let [up, down] = scale.unwrap_or([1.0; 2]);
         shape = resized(&shape, axis, output);
         if let Some(factor) = resize.factor().filter(|_| copies) {
             y = call.stage_over("Repeated", &shape, |axes| {
@@ -252,7 +325,7 @@ pub fn resize(call: &mut OpCall) -> Result<OpOutput> {
             let table = call.stage_over("Places", &[resize.output], |_| {
                 resize.coordinate(Crop, coordinate_type)
             })?;
-            let last = float((resize.input - 1) as f64);
+            let last = float_size(resize.input - 1);
             inside.push(between(read(table, [Var(resize.axis)]), float(0.0), last));
         }
         y = call.stage_over("Cropped", &shape, |axes| {

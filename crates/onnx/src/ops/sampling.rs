@@ -8,7 +8,7 @@
 //! An element whose weight is 0 is left out, since it may be infinite or NaN.
 
 use tunesmith_ir::DType::I32;
-use tunesmith_ir::{DType, Expr, Index, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Index, Size, TensorId, Var};
 
 use super::terms::*;
 use crate::axes::{Axes, read};
@@ -57,7 +57,7 @@ pub struct Taps {
     /// The number of taps for each point.
     count: i64,
     /// The size of the input's axis.
-    size: i64,
+    size: Size,
 }
 
 impl Interpolator {
@@ -66,14 +66,14 @@ impl Interpolator {
     pub fn taps(
         self,
         call: &mut OpCall,
-        points: &[i64],
+        points: &[Size],
         coordinate: Expr,
-        size: i64,
+        size: Size,
     ) -> Result<Taps> {
         let most =
             if self.coordinate_type == DType::F64 { i32::MAX.into() } else { MAX_EXACT_IN_F32 };
         require!(
-            (1..=most).contains(&size),
+            call.witness.between(size, 1, most),
             "it cannot interpolate an axis of {size}; the range is 1 to {most}"
         );
         let tap = Var(points.len());
@@ -91,20 +91,22 @@ impl Interpolator {
             Filter::Cubic(_) => around(reach(2.0)),
         };
         let position = base.clone() + step.clone();
-        let (shape, last) = ([points, &[count]].concat(), (size - 1) as f64);
+        let (shape, last) = ([points, &[count.into()]].concat(), float_size(size - 1));
         let inner = match self.border {
-            BorderMode::Mirror(margin) if size > 1 => mirrored(position.clone(), margin, last),
+            BorderMode::Mirror(margin) if call.witness.at_most(2, size) => {
+                mirrored(position.clone(), margin, size)
+            }
             _ => position.clone(),
         };
         // Clamp again after the cast, which may turn a NaN into any integer.
-        let inner = cast(I32, clamp(inner, float(0.0), float(last)));
+        let inner = cast(I32, clamp(inner, float(0.0), last.clone()));
         let inner = clamp(inner, literal(I32, 0), literal(I32, size - 1));
         let positions = call.stage_over("Positions", &shape, |_| inner)?;
 
         // Compute the distance from `step`, since rounding would lose it in a large `position`.
         let distance = scaled(abs(step - (coordinate - base)), self.shrink);
         let drops = matches!(self.border, BorderMode::Zeros | BorderMode::Excluded);
-        let inside = drops.then(|| between(position, float(0.0), float(last)));
+        let inside = drops.then(|| between(position, float(0.0), last));
         let weight = match self.filter {
             Filter::Nearest(_) if self.border != BorderMode::Zeros => {
                 return Ok(Taps { positions, weights: None, count, size });
@@ -131,8 +133,8 @@ impl Interpolator {
     }
 }
 
-fn mirrored(position: Expr, margin: f64, last: f64) -> Expr {
-    let (offset, period) = (position + float(margin), float(2.0 * (last + 2.0 * margin)));
+fn mirrored(position: Expr, margin: f64, size: Size) -> Expr {
+    let (offset, period) = (position + float(margin), float_affine(size - 1, 2.0, 4.0 * margin));
     abs(offset.clone() - round(offset / period.clone()) * period) - float(margin)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tunesmith_ir::DType::I64;
-use tunesmith_ir::{Data, Scalar, Tensor, Var};
+use tunesmith_ir::{Data, Scalar, Tensor, Var, sizes};
 
 use super::gather::check_within;
 use super::host::{self, as_integer, as_real, resized};
@@ -12,6 +12,7 @@ use super::window::Window;
 use crate::axes::Axes;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
+use crate::witness::Witness;
 
 /// How an update is combined with the element that it lands on.
 #[derive(Clone, Copy, PartialEq)]
@@ -125,7 +126,7 @@ pub fn scatter_elements(call: &mut OpCall) -> Result<OpOutput> {
     let (axis, op, element) = (call.axis(0, data.shape.len())?, reduction(call)?, data.element);
     call.host_routine([3, 3], move |inputs| {
         let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
-        check_within(indices.shape(), data.shape(), axis)?;
+        check_within(&Witness::default(), &sizes(indices.shape()), &sizes(data.shape()), axis)?;
         check_updates(updates, indices.shape())?;
         let indices = host::integers(indices, "indices")?;
         let result = scattered(data.clone(), updates, op, |number| {
@@ -174,6 +175,9 @@ pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
     let (x, _) = call.input_with_channels()?;
     let kernel = super::pool::kernel_shape(call)?.to_vec();
     let Window { strides, pads, .. } = Window::read(call, x, &kernel)?;
+    let is_stated = call.has_input(2);
+    let extent = |(axis, &size)| Some(size).filter(|_| axis < 2 || !is_stated);
+    call.expect_shape(0, x.shape.iter().enumerate().map(extent));
     call.host_routine([2, 3], move |inputs| {
         let (x, indices) = (inputs.get(0)?, inputs.get(1)?);
         check_updates(x, indices.shape())?;
@@ -196,16 +200,19 @@ pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
 pub fn tensor_scatter(call: &mut OpCall) -> Result<OpOutput> {
     let cache = call.operand(0, "Cache")?;
     let (update, axis) = (call.typed(1, "Update", cache.dtype)?, call.axis(-2, cache.rank())?);
-    let (size, length) = (cache.shape[axis], update.shape.get(axis).copied().unwrap_or(0));
+    let (size, length) = (cache.shape[axis], update.shape.get(axis).copied().unwrap_or_default());
+    let witness = call.witness;
     require!(
-        axis > 0 && length <= size && update.shape == resized(cache.shape, axis, length),
+        axis > 0
+            && witness.at_most(length, size)
+            && witness.same_shape(update.shape, &resized(cache.shape, axis, length)),
         "an update of shape {:?} does not fit axis {axis} of a cache of shape {:?}",
         update.shape,
         cache.shape
     );
     let circular = call.choice("mode", &[("linear", false), ("circular", true)])?;
     let starts = call.optional(2, |call, at| call.typed(at, "Starts", I64))?;
-    let fits = starts.is_none_or(|starts| starts.shape == &cache.shape[..1]);
+    let fits = starts.is_none_or(|starts| witness.same_shape(starts.shape, &cache.shape[..1]));
     require!(fits, "its write_indices must have one element for each of the batch");
     if length == 0 {
         return Ok(OpOutput::Input(0));

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use tunesmith_ir::{DType, Scalar, Tensor};
+use tunesmith_ir::{DType, Scalar, Shape, Size, Tensor};
 
 use super::host::{self, Lines, as_integer, as_real, resized};
 use crate::axes::axis_position;
@@ -28,6 +28,13 @@ fn along(x: &Tensor, axis: Option<i64>) -> Result<(Vec<i64>, usize)> {
     })
 }
 
+/// The expected shape of slices of the first input, whose number depends on data.
+fn expected_slices(call: &mut OpCall, axis: Option<i64>) -> Result<Vec<Option<Size>>> {
+    let shape = Vec::from_iter(call.input(0, "number 1")?.shape.iter().copied().map(Some));
+    let axis = axis.and_then(|axis| axis_position(axis, shape.len()).ok());
+    Ok(axis.map_or(vec![None], |axis| resized(&shape, axis, None)))
+}
+
 /// The slices at `steps` along an axis.
 fn take(x: &Tensor, shape: &[i64], axis: usize, steps: &[usize]) -> Result<Tensor> {
     let taken = resized(shape, axis, steps.len() as i64);
@@ -44,6 +51,12 @@ pub fn top_k(call: &mut OpCall) -> Result<OpOutput> {
     call.int("sorted")?; // The result is always sorted.
     let stated = (call.opset < 10).then(|| call.required_int("k")).transpose()?;
     call.declare(1, Element::Int64);
+    let mut shape = expected_slices(call, Some(axis as i64))?;
+    if stated.is_some() || call.has_input(1) && call.constant_number(1, "K")?.is_some() {
+        // Only whether the extent is open matters.
+        shape[axis] = Some(1.into());
+    }
+    (0..2).for_each(|output| call.expect_shape(output, shape.clone()));
     call.host_routine([if stated.is_some() { 1 } else { 2 }; 2], move |inputs| {
         let x = inputs.get(0)?;
         let k = inputs.number(1, "K")?.map(as_integer).or(stated).unwrap_or(0);
@@ -72,6 +85,8 @@ fn nonzero_positions(x: &Tensor) -> Vec<usize> {
 
 pub fn non_zero(call: &mut OpCall) -> Result<OpOutput> {
     call.declare(0, Element::Int64);
+    let rank = call.input(0, "number 1")?.shape.len() as i64;
+    call.expect_shape(0, [Some(rank.into()), None]);
     call.host_routine([1, 1], |inputs| {
         let x = inputs.get(0)?;
         let (found, rank) = (nonzero_positions(x), x.shape().len());
@@ -84,6 +99,8 @@ pub fn non_zero(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn compress(call: &mut OpCall) -> Result<OpOutput> {
     let axis = call.int("axis")?;
+    let shape = expected_slices(call, axis)?;
+    call.expect_shape(0, shape);
     call.host_routine([2, 2], move |inputs| {
         let (x, steps) = (inputs.get(0)?, nonzero_positions(inputs.get(1)?));
         let (shape, axis) = along(x, axis)?;
@@ -96,6 +113,16 @@ pub fn compress(call: &mut OpCall) -> Result<OpOutput> {
 pub fn unique(call: &mut OpCall) -> Result<OpOutput> {
     let (axis, sorted) = (call.int("axis")?, call.flag("sorted", true)?);
     (1..4).for_each(|output| call.declare(output, Element::Int64));
+    let shape = expected_slices(call, axis)?;
+    // The third output has an element for each slice of the input.
+    let input = &call.input(0, "number 1")?.shape;
+    let slices = shape.iter().position(Option::is_none).and_then(|at| axis.and(input.get(at)));
+    let slices = slices.copied().unwrap_or(input.elements());
+    for (output, shape) in
+        [shape, vec![None], vec![Some(slices)], vec![None]].into_iter().enumerate()
+    {
+        call.expect_shape(output, shape);
+    }
     call.host_routine([1, 1], move |inputs| {
         let x = inputs.get(0)?;
         let (shape, axis) = along(x, axis)?;

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use tunesmith_ir::{Scalar, Tensor, Var};
+use tunesmith_ir::{Scalar, Shape, Size, Tensor, Var};
 
 use super::fourier::{Complex, Fft};
 use super::host::{self, Lines, as_integer, as_real, resized};
@@ -31,7 +31,7 @@ pub fn window(call: &mut OpCall, coefficients: &[f64]) -> Result<OpOutput> {
         ),
     };
     let body = (0..).zip(coefficients).map(term).fold(float(0.0), |sum, term| sum + term);
-    call.result(Axes::new(&[size]), convert(dtype, element.carrier(), body))
+    call.result(Axes::new(&[size.into()]), convert(dtype, element.carrier(), body))
 }
 
 pub fn hamming_window(call: &mut OpCall) -> Result<OpOutput> {
@@ -44,6 +44,7 @@ pub fn hamming_window(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn mel_weight_matrix(call: &mut OpCall) -> Result<OpOutput> {
     let dtype = output_type(call)?.carrier();
+    call.expect_shape(0, [None, None]);
     call.host_routine([5, 5], move |inputs| {
         let number = |at| inputs.get(at).and_then(|x| host::single(x, "a parameter")).map(as_real);
         let (bands, length, rate) = (number(0)?, number(1)?, number(2)?);
@@ -78,10 +79,26 @@ fn samples<'a>(
     }))
 }
 
+/// The expected extent of an axis that follows from these sizes and from the inputs at `positions`.
+fn expected(call: &mut OpCall, sizes: &[Size], positions: &[usize]) -> Option<Size> {
+    let is_constant = |&at: &usize| !call.has_input(at) || call.constant(at).is_some();
+    (!sizes.is_open() && positions.iter().all(is_constant)).then_some(1.into())
+}
+
 pub fn dft(call: &mut OpCall) -> Result<OpOutput> {
     let (inverse, onesided) = (call.flag("inverse", false)?, call.flag("onesided", false)?);
     let (default, count) =
         if call.opset < 20 { (call.int("axis")?.unwrap_or(1), 2) } else { (-2, 3) };
+    let input = &call.input(0, "number 1")?.shape;
+    let stated =
+        (count > 2).then(|| call.constant(2)).flatten().filter(|axis| host::len(axis) == 1);
+    let axis = axis_position(stated.map_or(default, |axis| as_integer(axis.get(0))), input.len());
+    if let Ok(axis) = axis {
+        let source = if call.has_input(1) { &[] } else { &input[axis..=axis] };
+        let shape = Vec::from_iter(input.iter().copied().map(Some));
+        let length = expected(call, source, &[1]);
+        call.expect_shape(0, resized(&shape, axis, length));
+    }
     call.host_routine([1, count], move |inputs| {
         let (shape, sample) = samples(inputs.get(0)?, inputs.get(0)?.shape())?;
         let axis = inputs.number(2, "axis")?.map_or(default, as_integer);
@@ -116,6 +133,15 @@ pub fn dft(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn stft(call: &mut OpCall) -> Result<OpOutput> {
     let onesided = call.flag("onesided", true)?;
+    let signal = &call.input(0, "number 1")?.shape;
+    let samples_axis = signal.get(1..2).unwrap_or_default();
+    let window = call.optional(2, |call, at| call.input(at, "window"))?;
+    let bins = match (call.has_input(3), window) {
+        (true, _) => expected(call, &[], &[3]),
+        (false, window) => expected(call, window.map_or(samples_axis, |window| &window.shape), &[]),
+    };
+    let frames = bins.and(expected(call, samples_axis, &[1]));
+    call.expect_shape(0, [signal.first().copied(), frames, bins]);
     call.host_routine([2, 4], move |inputs| {
         let signal = inputs.get(0)?;
         // PyTorch leaves out a real signal's last axis.

@@ -1,6 +1,6 @@
 //! Short constructors for expressions, so that an operator's definition reads like its formula.
 
-use tunesmith_ir::{BinaryOp, DType, Expr, Index, ReduceOp, Scalar, UnaryOp, Var};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, ReduceOp, Scalar, Size, UnaryOp, Var};
 
 use crate::element::Element;
 
@@ -26,6 +26,19 @@ pub fn float(value: impl Into<f64>) -> Expr {
     Expr::number(DType::F64, value.into())
 }
 
+/// A size as a float that adopts the type of the operand beside it, like a [`float`].
+pub fn float_size(size: Size) -> Expr {
+    size.fixed().map_or_else(|| cast(DType::F64, Expr::size(size)), |number| float(number as f64))
+}
+
+/// `size * factor + offset` as such a float. It is one literal if the size is fixed.
+pub fn float_affine(size: Size, factor: f64, offset: f64) -> Expr {
+    match size.fixed() {
+        Some(number) => float(number as f64 * factor + offset),
+        None => scaled(float_size(size), factor) + float(offset),
+    }
+}
+
 /// The largest finite value of a float type, and its least normal one.
 pub fn float_limits(dtype: DType) -> (f64, f64) {
     match dtype {
@@ -39,9 +52,13 @@ pub fn float_for(element: Element) -> DType {
     if element.bits() <= 16 || element == Element::Float { DType::F32 } else { DType::F64 }
 }
 
-/// A whole number as a literal of exactly this type.
-pub fn literal(dtype: DType, value: i64) -> Expr {
-    Expr::Const(Scalar::from_int(dtype, value))
+/// A whole number or a size as a value of exactly this type.
+pub fn literal(dtype: DType, value: impl Into<Size>) -> Expr {
+    let size = value.into();
+    match size.fixed() {
+        Some(number) => Expr::Const(Scalar::from_int(dtype, number)),
+        None => convert(DType::I64, dtype, Expr::size(size)),
+    }
 }
 
 /// An index as an `i64` value.
@@ -122,8 +139,8 @@ pub fn lookup(var: Var, position: Expr, body: Expr) -> Expr {
 }
 
 /// Makes a negative position, which counts back from `size`, count from the start.
-pub fn from_start(position: Expr, dtype: DType, size: i64) -> Expr {
-    if dtype == DType::I32 && size > i32::MAX.into() {
+pub fn from_start(position: Expr, dtype: DType, size: Size) -> Expr {
+    if dtype == DType::I32 && !size.is_at_most(i64::from(i32::MAX)) {
         return from_start(cast(DType::I64, position), DType::I64, size);
     }
     select(

@@ -13,7 +13,7 @@
 //! Y[n, k, h] = sum[r](select((h + p - r) % 2 == 0, Shares[n, k, r, (h + p - r) / 2] ?? 0, 0))
 //! ```
 
-use tunesmith_ir::{Data, Expr, Index, Scalar, Tensor, Var};
+use tunesmith_ir::{Data, Expr, Index, Scalar, Size, Tensor, Var, sizes};
 
 use super::terms::*;
 use super::window::{AutoPad, Overhang, Window, biased, filter_shape, parameters, window_axes};
@@ -28,22 +28,23 @@ const MAX_REACH: i64 = 1 << 48;
 pub fn conv_transpose(call: &mut OpCall) -> Result<OpOutput> {
     let (x, w) = (call.float_operand(0, "X")?, call.float_operand(1, "W")?);
     let ([channels, filters], kernel) = filter_shape(call, w)?;
+    let kernel = &kernel[..];
     let window = Window::read(call, x, kernel)?;
     let groups = call.int("group")?.unwrap_or(1);
     require!(
-        channels == x.shape[1] && groups >= 1 && channels % groups == 0,
+        call.witness.equal(channels, x.shape[1]) && groups >= 1 && channels % groups == 0,
         "X of shape {:?} and W of shape {:?} do not agree with `group` = {groups}",
         x.shape,
         w.shape
     );
     let (crops, sizes): (Vec<_>, Vec<_>) = crops(call, x, kernel, &window)?.into_iter().unzip();
-    let shape = [vec![x.shape[0], filters.saturating_mul(groups)], sizes].concat();
+    let shape = [vec![x.shape[0], filters.saturating_mul(groups).into()], sizes].concat();
 
-    let (mut axes, depth) = (Axes::checked(&shape)?, channels / groups);
+    let (mut axes, depth) = (Axes::checked(call.witness, &shape)?, channels / groups);
     let zero = Scalar::from_int(x.dtype, 0);
     if !call.constant(1).is_some_and(|weights| is_finite(&weights)) {
         let (area, rank) = (count(kernel)?, kernel.len());
-        let spread = [&shape[..2], &[area], &x.shape[2..]].concat();
+        let spread = [&shape[..2], &[area.into()], &x.shape[2..]].concat();
         let id = call.stage_over("Shares", &spread, |axes| {
             let (c, (group, filter)) = (axes.bind(depth), axes.divide(Var(1), filters));
             let channel = group * depth + c;
@@ -79,7 +80,7 @@ fn is_finite(weights: &Tensor) -> bool {
 
 /// For each spatial axis, the input position that contributes to the output through a tap. Also
 /// returns the conditions for those positions to exist, which under a stride only some do.
-fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<Index>, Vec<Expr>) {
+fn sources(axes: &Axes, taps: &[Var], crops: &[Size], window: &Window) -> (Vec<Index>, Vec<Expr>) {
     let (mut positions, mut hits) = (Vec::new(), Vec::new());
     for (axis, (&tap, &crop)) in taps.iter().zip(crops).enumerate() {
         let start = Index::from(Var(axis + 2)) + crop - Index::from(tap) * window.dilations[axis];
@@ -91,22 +92,24 @@ fn sources(axes: &Axes, taps: &[Var], crops: &[i64], window: &Window) -> (Vec<In
 }
 
 pub fn col2im(call: &mut OpCall) -> Result<OpOutput> {
-    let (x, image) = (call.operand(0, "X")?, call.known_ints(1, "image_shape")?);
+    let (x, image) = (call.operand(0, "X")?, call.known_extents(1, "image_shape")?);
     let kernel = call.known_ints(2, "block_shape")?;
     let (&[batch, rows, columns], area @ 1..) = (x.shape, count(&kernel)?) else {
         refuse!("X of shape {:?} does not hold blocks of {kernel:?}", x.shape)
     };
-    let shape = [&[batch, rows / area], &image[..]].concat();
-    let (mut axes, y) = (Axes::checked(&shape)?, TensorRef { shape: &shape, ..x });
+    let rows = call.witness.fixed(rows);
+    let shape = [&[batch, (rows / area).into()], &image[..]].concat();
+    let (mut axes, y) = (Axes::checked(call.witness, &shape)?, TensorRef { shape: &shape, ..x });
     let (window, window_axes) =
         (Window::read(call, y, &kernel)?, window_axes(call, y, &kernel, Overhang::Dropped)?);
     let blocks: Vec<_> = window_axes.iter().map(|window_axis| window_axis.output).collect();
-    let fits = rows % area == 0 && count(&blocks)? == columns;
+    let fits = rows % area == 0 && call.witness.equal(call.witness.count(&blocks)?, columns);
     require!(fits, "X of shape {:?} does not hold {blocks:?} blocks of {kernel:?}", x.shape);
 
     let taps: Vec<Var> = kernel.iter().map(|&extent| axes.bind(extent)).collect();
-    let (positions, mut hits) = sources(&axes, &taps, &window.pads, &window);
-    let inside = |(at, size): (&Index, &i64)| between(index(at.clone()), index(0), index(size - 1));
+    let (positions, mut hits) = sources(&axes, &taps, &sizes(&window.pads), &window);
+    let inside =
+        |(at, &size): (&Index, &Size)| between(index(at.clone()), index(0), index(size - 1));
     hits.extend(positions.iter().zip(&blocks).map(inside));
     let within: Vec<Index> = taps.iter().map(|&tap| tap.into()).collect();
     let row = Index::from(Var(1)) * area + flat(&kernel, &within);
@@ -121,7 +124,7 @@ fn crops(
     x: TensorRef,
     kernel: &[i64],
     window: &Window,
-) -> Result<Vec<(i64, i64)>> {
+) -> Result<Vec<(Size, Size)>> {
     let rank = kernel.len();
     let extra = parameters(call, "output_padding", rank, 0)?;
     let stated = match call.list("output_shape")? {
@@ -139,25 +142,27 @@ fn crops(
             extra[axis] < stride.max(dilation),
             "attribute `output_padding` is {extra:?}, but must be less than the stride or the dilation"
         );
-        let same = x.shape[axis + 2].saturating_mul(stride);
+        let same = x.shape[axis + 2] * stride;
         let span = (kernel[axis] - 1) * dilation + 1;
         require!(
-            same.max(span) <= MAX_REACH,
+            span <= MAX_REACH && call.witness.at_most(same, MAX_REACH),
             "axis {} of the result is longer than 2^48",
             axis + 2
         );
         let full = same - stride + span + extra[axis];
         let size = match (stated, window.auto_pad) {
-            (Some(shape), _) => shape[axis],
+            (Some(shape), _) => shape[axis].into(),
             (None, AutoPad::SameUpper | AutoPad::SameLower) => same.min(full),
             (None, AutoPad::NotSet | AutoPad::Valid) => {
                 let size = full - window.pads[axis] - window.pads[axis + rank];
-                require!(size > 0, "the pads leave nothing of axis {} of the result", axis + 2);
-                return Ok((window.pads[axis], size));
+                let is_left = call.witness.at_most(1, size);
+                require!(is_left, "the pads leave nothing of axis {} of the result", axis + 2);
+                return Ok((window.pads[axis].into(), size));
             }
         };
         let cut = (full - size).max(0);
-        Ok((if window.auto_pad == AutoPad::SameUpper { cut / 2 } else { cut - cut / 2 }, size))
+        let half = cut.div_floor(2);
+        Ok((if window.auto_pad == AutoPad::SameUpper { half } else { cut - half }, size))
     };
     (0..rank).map(crop).collect()
 }

@@ -5,13 +5,14 @@
 //! which share a few tasks. Its parts are concatenated or split along the outermost axis, where
 //! they become views and need no kernel.
 
-use tunesmith_ir::{BinaryOp, DType, Expr, Index, Scalar, TensorId, Var};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Scalar, Size, TensorId, Var};
 
 use super::elementwise::aligned;
 use super::terms::{float, index, lt, select};
 use crate::axes::{Axes, TensorRef, axis_position};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
+use crate::witness::Witness;
 
 /// A node with more inputs or outputs than this is wide.
 const MAX_PARTS: usize = 32;
@@ -23,7 +24,7 @@ const FAN_IN: usize = 16;
 struct OwnedTensorRef {
     id: TensorId,
     dtype: DType,
-    shape: Vec<i64>,
+    shape: Vec<Size>,
 }
 
 impl OwnedTensorRef {
@@ -59,27 +60,28 @@ fn merge_down(
 }
 
 /// Combines the tensors' elements with `op`, in a balanced tree.
-fn combined(op: BinaryOp, tensors: &[OwnedTensorRef]) -> Result<(Axes, Expr)> {
+fn combined(witness: &Witness, op: BinaryOp, tensors: &[OwnedTensorRef]) -> Result<(Axes, Expr)> {
     fn tree(op: BinaryOp, terms: &[Expr]) -> Expr {
         match terms.split_at(terms.len().div_ceil(2)) {
             ([only], []) => only.clone(),
             (low, high) => Expr::binary(op, tree(op, low), tree(op, high)),
         }
     }
-    let (axes, terms) = aligned(&Vec::from_iter(tensors.iter().map(OwnedTensorRef::operand)))?;
+    let (axes, terms) =
+        aligned(witness, &Vec::from_iter(tensors.iter().map(OwnedTensorRef::operand)))?;
     Ok((axes, tree(op, &terms)))
 }
 
 fn combine(call: &mut OpCall, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<OpOutput> {
-    let dtype = call.input(0, "X0")?.dtype;
+    let (dtype, witness) = (call.input(0, "X0")?.dtype, call.witness);
     let operands = (0..call.node.input.len()).map(|at| call.typed(at, &format!("X{at}"), dtype));
     let tensors =
         operands.map(|operand| operand.map(OwnedTensorRef::of)).collect::<Result<Vec<_>>>()?;
     if tensors.len() <= MAX_PARTS {
-        let (axes, body) = combined(op, &tensors)?;
+        let (axes, body) = combined(witness, op, &tensors)?;
         return call.result(axes, finish(body));
     }
-    let (axes, body) = merge_down(call, tensors, |group| combined(op, group))?;
+    let (axes, body) = merge_down(call, tensors, |group| combined(witness, op, group))?;
     Ok(OpOutput::Stages(vec![call.stage("Y", axes, finish(body))?]))
 }
 
@@ -96,16 +98,16 @@ pub fn concat(call: &mut OpCall) -> Result<OpOutput> {
     let first = call.input(0, "X0")?;
     let Some(axis) = call.int("axis")? else { refuse!("attribute `axis` is missing") };
     let axis = axis_position(axis, first.shape.len())?;
-    let across =
-        |shape: &[i64]| (shape.get(..axis).map(Vec::from), shape.get(axis + 1..).map(Vec::from));
+    let witness = call.witness;
 
     let mut parts = Vec::new();
     for position in 0..call.node.input.len() {
         let name = format!("X{position}");
         let shape = &call.input(position, &name)?.shape;
-        let agree = across(shape) == across(&first.shape);
+        let is_alike = |at: usize| at == axis || witness.equal(shape[at], first.shape[at]);
+        let agree = shape.len() == first.shape.len() && (0..shape.len()).all(is_alike);
         require!(agree, "shapes {:?} and {shape:?} cannot be joined on axis {axis}", first.shape);
-        if shape[axis] > 0 {
+        if shape[axis] != 0 {
             parts.push(call.typed(position, &name, first.dtype)?);
         }
     }
@@ -114,9 +116,10 @@ pub fn concat(call: &mut OpCall) -> Result<OpOutput> {
 
 /// Concatenates one or more parts along `axis`.
 pub fn join(call: &mut OpCall, parts: &[TensorRef], axis: usize) -> Result<OpOutput> {
+    let witness = call.witness;
     let mut tensors: Vec<_> = parts.iter().copied().map(OwnedTensorRef::of).collect();
     if tensors.len() <= MAX_PARTS {
-        let (axes, body) = concatenated(&tensors, axis)?;
+        let (axes, body) = concatenated(witness, &tensors, axis)?;
         return call.result(axes, body);
     }
     let outer = outermost(parts[0].shape, axis);
@@ -127,7 +130,7 @@ pub fn join(call: &mut OpCall, parts: &[TensorRef], axis: usize) -> Result<OpOut
         *tensor =
             OwnedTensorRef::define(call, &format!("Part{number}"), move_axis(tensor, axis, outer))?;
     }
-    let whole = merge_down(call, tensors, |group| concatenated(group, outer))?;
+    let whole = merge_down(call, tensors, |group| concatenated(witness, group, outer))?;
     let whole = OwnedTensorRef::define(call, "Whole", whole)?;
     Ok(OpOutput::Stages(vec![
         OwnedTensorRef::define(call, "Y", move_axis(&whole, outer, axis))?.id,
@@ -135,7 +138,7 @@ pub fn join(call: &mut OpCall, parts: &[TensorRef], axis: usize) -> Result<OpOut
 }
 
 /// Splits `x` along `axis` into consecutive parts of these sizes.
-pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Result<Vec<TensorId>> {
+pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[Size]) -> Result<Vec<TensorId>> {
     // A wide split moves the axis outermost, so that its parts become views. Otherwise each part's
     // expression would hold its offset, and so be a task of its own.
     let is_wide = sizes.len() > MAX_PARTS;
@@ -144,7 +147,7 @@ pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Resul
     if is_wide {
         whole = OwnedTensorRef::define(call, "Whole", move_axis(&whole, axis, along))?;
     }
-    let (mut start, mut parts) = (0, Vec::new());
+    let (mut start, mut parts) = (Size::new(0), Vec::new());
     for (number, &size) in sizes.iter().enumerate() {
         let mut shape = whole.shape.clone();
         shape[along] = size;
@@ -161,20 +164,24 @@ pub fn cut(call: &mut OpCall, x: TensorRef, axis: usize, sizes: &[i64]) -> Resul
     Ok(parts)
 }
 
-fn concatenated(tensors: &[OwnedTensorRef], axis: usize) -> Result<(Axes, Expr)> {
+fn concatenated(
+    witness: &Witness,
+    tensors: &[OwnedTensorRef],
+    axis: usize,
+) -> Result<(Axes, Expr)> {
     let (mut parts, mut shape) = (Vec::new(), tensors[0].shape.clone());
-    shape[axis] = 0;
+    shape[axis] = 0.into();
     for tensor in tensors {
         parts.push((shape[axis], tensor.operand()));
-        shape[axis] = shape[axis].saturating_add(tensor.shape[axis]);
+        shape[axis] += tensor.shape[axis];
     }
-    let axes = Axes::checked(&shape)?;
+    let axes = Axes::checked(witness, &shape)?;
     let body = choose_part(&parts, axis, &axes);
     Ok((axes, body))
 }
 
 /// The position that `axis` must have for the parts along it to be contiguous in memory.
-fn outermost(shape: &[i64], axis: usize) -> usize {
+fn outermost(shape: &[Size], axis: usize) -> usize {
     if shape[..axis].iter().all(|&size| size == 1) { axis } else { 0 }
 }
 
@@ -191,7 +198,7 @@ fn move_axis(tensor: &OwnedTensorRef, from: usize, to: usize) -> (Axes, Expr) {
 
 /// An element of a concatenation, found by binary search. Each part comes with its start along
 /// `axis`.
-pub fn choose_part(parts: &[(i64, TensorRef)], axis: usize, axes: &Axes) -> Expr {
+pub fn choose_part(parts: &[(Size, TensorRef)], axis: usize, axes: &Axes) -> Expr {
     let mut point = axes.point();
     if let [(start, part)] = *parts {
         point[axis] = Index::from(Var(axis)) - start;

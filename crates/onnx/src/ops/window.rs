@@ -1,6 +1,6 @@
 //! Windows that slide over the axes after batch and channel, and convolutions with them.
 
-use tunesmith_ir::{Expr, Index, Scalar, Var};
+use tunesmith_ir::{Expr, Index, Scalar, Size, Var};
 
 use super::activation::swish;
 use super::terms::sum;
@@ -15,14 +15,14 @@ const MAX_PARAMETER: i64 = i32::MAX as i64;
 /// How the window moves along one spatial axis.
 #[derive(Clone, Copy)]
 pub struct WindowAxis {
-    pub input: i64,
+    pub input: Size,
     pub kernel: i64,
     pub stride: i64,
     pub dilation: i64,
     /// The padding on each side. Under `ceil_mode` the last window may reach beyond it.
-    pub before: i64,
-    pub after: i64,
-    pub output: i64,
+    pub before: Size,
+    pub after: Size,
+    pub output: Size,
 }
 
 impl WindowAxis {
@@ -92,14 +92,15 @@ pub fn parameters(call: &mut OpCall, name: &str, count: usize, least: i64) -> Re
 }
 
 /// The sizes of the two channel axes of a convolution's weights, and the shape of its kernel.
-pub fn filter_shape<'a>(call: &mut OpCall, w: TensorRef<'a>) -> Result<([i64; 2], &'a [i64])> {
-    let &[first, second, ref kernel @ ..] = w.shape else {
+/// They are all pinned.
+pub fn filter_shape(call: &mut OpCall, w: TensorRef) -> Result<([i64; 2], Vec<i64>)> {
+    let [first, second, ref kernel @ ..] = call.witness.fixed_shape(w.shape)[..] else {
         refuse!("W has shape {:?}, with no channels", w.shape)
     };
     if let Some(stated) = call.list("kernel_shape")? {
         require!(stated == kernel, "attribute `kernel_shape` is {stated:?}, but W has {kernel:?}");
     }
-    Ok(([first, second], kernel))
+    Ok(([first, second], kernel.to_vec()))
 }
 
 /// The last stage of a convolution: `sum`, plus the bias at `position` if there is one.
@@ -129,31 +130,34 @@ pub fn window_axes(
     overhang: Overhang,
 ) -> Result<Vec<WindowAxis>> {
     let Window { strides, dilations, pads, auto_pad } = Window::read(call, x, kernel)?;
-    let rank = kernel.len();
+    let (rank, witness) = (kernel.len(), call.witness);
     let window_axis = |axis: usize| {
         let (input, kernel) = (x.shape[axis + 2], kernel[axis]);
         let (stride, dilation) = (strides[axis], dilations[axis]);
-        require!(input > 0, "axis {} of X, whose shape is {:?}, is empty", axis + 2, x.shape);
+        require!(input != 0, "axis {} of X, whose shape is {:?}, is empty", axis + 2, x.shape);
         let span = (kernel - 1) * dilation + 1;
-        let same = ((input - 1) / stride * stride + span - input).max(0);
-        let (before, after) = match auto_pad {
-            AutoPad::NotSet | AutoPad::Valid => (pads[axis], pads[axis + rank]),
-            AutoPad::SameUpper => (same / 2, same - same / 2),
-            AutoPad::SameLower => (same - same / 2, same / 2),
-        };
-        let slack = before + input + after - span;
-        let mut output = 1 + if overhang == Overhang::Dropped {
-            slack.div_euclid(stride)
-        } else {
-            slack / stride
-        };
-        if overhang == Overhang::Kept && auto_pad == AutoPad::NotSet {
-            output = (slack + stride - 1).div_euclid(stride) + 1;
-            // The last window does not count if it starts after the input.
-            output -= i64::from((output - 1) * stride >= before + input);
+        if let AutoPad::SameUpper | AutoPad::SameLower = auto_pad {
+            let output = input.div_ceil(stride);
+            let padding = ((output - 1) * stride + span - input).max(0);
+            let half = padding.div_floor(2);
+            let before = if auto_pad == AutoPad::SameUpper { half } else { padding - half };
+            let after = padding - before;
+            return Ok(WindowAxis { input, kernel, stride, dilation, before, after, output });
         }
+        let [before, after] = [pads[axis], pads[axis + rank]].map(Size::from);
+        let slack = before + input + after - span;
+        let output = match overhang {
+            Overhang::Dropped => slack.div_floor(stride) + 1,
+            Overhang::Kept if auto_pad == AutoPad::NotSet => {
+                // The last window does not count if it starts after the input.
+                let last = slack.div_ceil(stride);
+                last + i64::from(!witness.at_most(before + input, last * stride))
+            }
+            _ => witness.truncate(slack, stride) + 1,
+        };
+        let output = witness.extent(output);
         require!(
-            output > 0 || output == 0 && overhang != Overhang::Dropped,
+            witness.at_most(i64::from(overhang == Overhang::Dropped), output),
             "a window that spans {span} does not fit axis {} of X, whose shape is {:?}",
             axis + 2,
             x.shape
@@ -164,7 +168,7 @@ pub fn window_axes(
 }
 
 /// The output's axes: `leading`, and then the spatial ones.
-pub fn output_axes(leading: &[i64], window_axes: &[WindowAxis]) -> Axes {
+pub fn output_axes(leading: &[Size], window_axes: &[WindowAxis]) -> Axes {
     let spatial = window_axes.iter().map(|window_axis| window_axis.output);
     Axes::new(&leading.iter().copied().chain(spatial).collect::<Vec<_>>())
 }
@@ -187,10 +191,12 @@ pub fn grouped_window_axes(
     w: TensorRef,
 ) -> Result<(Vec<WindowAxis>, i64)> {
     let ([filters, depth], kernel) = filter_shape(call, w)?;
-    let window_axes = window_axes(call, x, kernel, Overhang::Dropped)?;
+    let window_axes = window_axes(call, x, &kernel, Overhang::Dropped)?;
     let groups = call.int("group")?.unwrap_or(1);
     require!(
-        groups >= 1 && depth.checked_mul(groups) == Some(x.shape[1]) && filters % groups == 0,
+        groups >= 1
+            && call.witness.equal(depth.saturating_mul(groups), x.shape[1])
+            && filters % groups == 0,
         "X of shape {:?} and W of shape {:?} do not agree with `group` = {groups}",
         x.shape,
         w.shape
@@ -219,16 +225,22 @@ pub fn conv(call: &mut OpCall) -> Result<OpOutput> {
 
 pub fn causal_conv_with_state(call: &mut OpCall) -> Result<OpOutput> {
     let (x, w) = (call.float_operand(0, "X")?, call.float_operand(1, "W")?);
-    let (&[batch, channels, length], &[filters, 1, kernel]) = (x.shape, w.shape) else {
+    let (&[batch, channels, length], &[filters, 1, kernel]) =
+        (x.shape, &call.witness.fixed_shape(w.shape)[..])
+    else {
         refuse!("X and W have shapes {:?} and {:?}, which do not agree", x.shape, w.shape)
     };
-    require!(filters == channels, "W has {filters} filters for {channels} channels");
+    require!(
+        call.witness.equal(filters, channels),
+        "W has {filters} filters for {channels} channels"
+    );
     let dilation = call.int("dilation")?.unwrap_or(1);
     require!(in_range(&[kernel, dilation], 1), "its kernel or its dilation is out of range");
-    let history = (kernel - 1) * dilation;
+    let history = Size::from((kernel - 1) * dilation);
     let past =
         call.optional(3, |call, at| call.shaped_operand(at, "Past", &[batch, channels, history]))?;
-    let parts: Vec<_> = past.map(|past| (0, past)).into_iter().chain([(history, x)]).collect();
+    let parts: Vec<_> =
+        past.map(|past| (0.into(), past)).into_iter().chain([(history, x)]).collect();
     let shape = [batch, channels, history + length];
     let all = call.stage_over("All", &shape, |axes| choose_part(&parts, 2, axes))?;
 

@@ -1,7 +1,9 @@
 //! Tests of how nodes, inputs and outputs are connected, and of the zoo.
 
+use tunesmith_ir::Shape;
+
 use super::*;
-use crate::zoo;
+use crate::{ResultSource, ResultTensor, SymbolValue, zoo};
 
 #[test]
 fn every_unsupported_operator_is_listed() {
@@ -77,7 +79,7 @@ fn open_sum(dims: &[(&str, i64)], inputs: &[(&str, &[i64])]) -> Result<Vec<i64>>
         inputs: inputs.iter().map(|&(name, shape)| (name.into(), shape.into())).collect(),
     };
     let graph = Model::decode(&model.bytes())?.import(&shapes)?.unwrap();
-    Ok(graph.value(graph.outputs[0]).shape.clone())
+    Ok(graph.value(graph.outputs[0]).shape.typical())
 }
 
 #[test]
@@ -111,7 +113,10 @@ fn a_small_file_cannot_make_the_importer_work_out_a_vast_constant() {
     let scattered = zeros(1 << 23).node("at = Cast x", &[int("to", 7)]);
     let scattered = scattered.node("y = ScatterElements zeros at x", &[]);
     let first = Model::decode(&scattered.bytes()).unwrap().import_first(&[vec![2]]).unwrap();
-    assert!(first.evaluations.is_empty());
+    let is_computed = |(_, value): &crate::LiveOut| {
+        matches!(value, SymbolValue::Tensor(ResultTensor { source: ResultSource::Output(_), .. }))
+    };
+    assert_eq!(first.segment.results.iter().filter(|result| is_computed(result)).count(), 2);
 }
 
 #[test]
@@ -121,7 +126,8 @@ fn the_zoo_survives_encoding_and_declares_its_true_shapes() {
         let model = Model::decode(&zoo::encode(&entry.name, 0).unwrap()).unwrap();
         let graph = model.import(&Shapes::default()).unwrap().unwrap();
         graph.verify().unwrap();
-        let sizes = graph.value(graph.outputs[0]).shape.iter().map(|&size| crate::Dim::Fixed(size));
+        let sizes =
+            graph.value(graph.outputs[0]).shape.typical().into_iter().map(crate::Dim::Fixed);
         assert_eq!(model.outputs()[0].dims, Some(sizes.collect()));
         if entry.name == "resnet18" {
             // Its 11,689,512 trained parameters, and two statistics for each of 4,800 channels.

@@ -2,6 +2,7 @@
 
 mod files;
 mod graphs;
+mod open;
 mod operators;
 
 use std::collections::HashMap;

@@ -91,7 +91,7 @@ impl TimeStep<'_> {
         gates: Range<i64>,
     ) -> Result<TensorId> {
         let RecurrentLayer { r, bias, cell, batch, hidden: width, .. } = *self.layer;
-        let mut axes = Axes::new(&[batch, (gates.end - gates.start) * width]);
+        let mut axes = Axes::new(&[batch, ((gates.end - gates.start) * width).into()]);
         let (row, k) = (Index::from(Var(1)) + gates.start * width, axes.bind(width));
         let term = read(hidden, [0.into(), 0.into(), Var(0).into(), Index::from(k)])
             * r.at([self.direction.into(), row.clone(), k.into()]);
@@ -111,7 +111,7 @@ impl TimeStep<'_> {
         state: StateParts,
     ) -> Result<Vec<TensorId>> {
         let (cell, count) = (self.layer.cell, self.layer.cell.gates());
-        let axes = Axes::new(&[self.layer.batch, count * self.layer.hidden]);
+        let axes = Axes::new(&[self.layer.batch, (count * self.layer.hidden).into()]);
         let from_input = read(projected, [Index::from(self.time), Var(0).into(), Var(1).into()]);
         let mut gates = self.stage(call, "Own", axes.clone(), from_input)?;
         if cell == Cell::Gru {

@@ -5,7 +5,7 @@ mod cells;
 mod linear_attention;
 
 use tunesmith_ir::DType::{F32, I32, I64};
-use tunesmith_ir::{Index, TensorId, Var};
+use tunesmith_ir::{Index, Size, TensorId, Var, sizes};
 
 pub use self::cells::Cell;
 pub use self::linear_attention::linear_attention;
@@ -37,8 +37,8 @@ struct RecurrentLayer<'a> {
     variant: bool,
     /// Whether the batch is the first axis, and not the second.
     batch_first: bool,
-    steps: i64,
-    batch: i64,
+    steps: Size,
+    batch: Size,
     hidden: i64,
 }
 
@@ -47,18 +47,12 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
     let layer = RecurrentLayer::new(call, cell, backwards.len() as i64)?;
-    if layer.steps > call.max_unrolled_steps {
+    let Some(steps) = unrolled_steps(call, layer.steps) else {
         let (axis, element) = (usize::from(layer.batch_first), call.input(0, "X")?.element);
-        let mut state = vec![backwards.len() as i64, layer.batch, layer.hidden];
+        let mut state = vec![(backwards.len() as i64).into(), layer.batch, layer.hidden.into()];
         state.swap(0, axis);
-        return Ok(OpOutput::Chunking(Chunking {
-            steps: layer.steps,
-            axis,
-            backwards,
-            element,
-            state,
-        }));
-    }
+        return Ok(OpOutput::Chunking(Chunking::new(layer.steps, axis, backwards, element, state)));
+    };
     // A chunk of a long layer runs only one direction, and passes the other's state through.
     let only = call.optional(DIRECTION_INPUT, |call, at| call.known_int(at, "direction"))?;
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
@@ -68,7 +62,7 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
             results[1..].iter_mut().zip(state).for_each(|(all, part)| all.extend(part));
             continue;
         }
-        let outputs = layer.run(call, direction, backwards)?;
+        let outputs = layer.run(call, steps, direction, backwards)?;
         results.iter_mut().zip(outputs).for_each(|(all, part)| all.push(part));
     }
     let named = ["Y", "Y_h", "Y_c"].into_iter().zip(results);
@@ -76,6 +70,14 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         .map(|(name, parts)| layer.output(call, name, &parts))
         .collect::<Result<_>>()
         .map(OpOutput::Stages)
+}
+
+/// The number of steps, if the layer is to be unrolled. That of a chunk is pinned, since it cannot be
+/// split again.
+fn unrolled_steps(call: &OpCall, steps: Size) -> Option<i64> {
+    let is_chunk = call.has_input(START_INPUT);
+    let steps = if is_chunk { Some(call.witness.fixed(steps)) } else { steps.fixed() };
+    steps.filter(|&steps| steps <= call.max_unrolled_steps)
 }
 
 /// Reads the activations. Each one that has an alpha or a beta consumes the next value of the
@@ -112,28 +114,29 @@ impl<'a> RecurrentLayer<'a> {
             refuse!("X and R have shapes {:?} and {:?}, but need three axes", x.shape, r.shape)
         };
         let (steps, batch) = if batch_first { (second, first) } else { (first, second) };
+        let (witness, hidden) = (call.witness, call.witness.fixed(hidden));
         let stated = call.int("hidden_size")?.unwrap_or(hidden);
         require!(
             stated == hidden,
             "attribute `hidden_size` is {stated}, but R has {hidden} columns"
         );
         let rows = cell.gates() * hidden;
-        let w = call.shaped_operand(1, "W", &[directions, rows, inputs])?;
-        call.shaped_operand(2, "R", &[directions, rows, hidden])?;
+        let w = call.shaped_operand(1, "W", &[directions.into(), rows.into(), inputs])?;
+        call.shaped_operand(2, "R", &sizes(&[directions, rows, hidden]))?;
         let lengths = call.optional(4, |call, at| call.typed(at, "Lengths", I32))?;
-        let fits = lengths.is_none_or(|lengths| lengths.shape == [batch]);
+        let fits = lengths.is_none_or(|lengths| witness.same_shape(lengths.shape, &[batch]));
         require!(fits, "its sequence_lens must have shape [{batch}]");
 
-        let mut optional = |position, name, shape: &[i64]| {
+        let mut optional = |position, name, shape: &[Size]| {
             call.optional(position, |call, at| call.shaped_operand(at, name, shape))
         };
-        let state =
-            if batch_first { [batch, directions, hidden] } else { [directions, batch, hidden] };
-        let bias = optional(3, "B", &[directions, 2 * rows])?;
+        let mut state = [directions.into(), batch, hidden.into()];
+        state.swap(0, usize::from(batch_first));
+        let bias = optional(3, "B", &sizes(&[directions, 2 * rows]))?;
         let (mut initial, mut peepholes) = (vec![optional(5, "initial_h", &state)?], None);
         if cell == Cell::Lstm {
             initial.push(optional(6, "initial_c", &state)?);
-            peepholes = optional(7, "P", &[directions, 3 * hidden])?;
+            peepholes = optional(7, "P", &sizes(&[directions, 3 * hidden]))?;
         }
         let variant = match cell {
             Cell::Rnn => false,
@@ -169,7 +172,7 @@ impl<'a> RecurrentLayer<'a> {
 
     /// The axes of each part of the state.
     fn state_axes(&self) -> Axes {
-        Axes::new(&[1, 1, self.batch, self.hidden])
+        Axes::new(&[1.into(), 1.into(), self.batch, self.hidden.into()])
     }
 
     fn initial_state(&self, call: &mut OpCall, direction: i64) -> Result<Vec<Option<TensorId>>> {
@@ -183,10 +186,17 @@ impl<'a> RecurrentLayer<'a> {
 
     /// Unrolls one direction. Returns its hidden states as `[steps, 1, batch, hidden]`, and then
     /// each part of its final state. An empty sequence's final state is zero, as in ONNX Runtime.
-    fn run(&self, call: &mut OpCall, direction: i64, backwards: bool) -> Result<Vec<TensorId>> {
-        if self.steps == 0 {
+    fn run(
+        &self,
+        call: &mut OpCall,
+        steps: i64,
+        direction: i64,
+        backwards: bool,
+    ) -> Result<Vec<TensorId>> {
+        if steps == 0 {
             let zeros = |part: usize| {
-                let axes = Axes::new(&[i64::from(part > 0), 1, self.batch, self.hidden]);
+                let mut axes = self.state_axes();
+                axes.all[0].extent = i64::from(part > 0).into();
                 call.stage("Zeros", axes, literal(self.x.dtype, 0))
             };
             return (0..=self.initial.len()).map(zeros).collect();
@@ -201,8 +211,8 @@ impl<'a> RecurrentLayer<'a> {
         let live = self.lengths.map(is_live).transpose()?;
         let mut state = self.initial_state(call, direction)?;
         let mut all = Vec::new();
-        for number in 0..self.steps {
-            let time = if backwards { self.steps - 1 - number } else { number };
+        for number in 0..steps {
+            let time = if backwards { steps - 1 - number } else { number };
             let step = cells::TimeStep { layer: self, direction, time };
             let mut next = step.advance(call, projected, &state)?;
             all.push(match live {
@@ -230,7 +240,7 @@ impl<'a> RecurrentLayer<'a> {
     /// covers all steps.
     fn project_inputs(&self, call: &mut OpCall, direction: i64) -> Result<TensorId> {
         let rows = self.cell.gates() * self.hidden;
-        let mut axes = Axes::new(&[self.steps, self.batch, rows]);
+        let mut axes = Axes::new(&[self.steps, self.batch, rows.into()]);
         let (gate, k) = (Index::from(Var(2)), axes.bind(self.x.shape[2]));
         let [first, second] = self.leading(Var(0), Var(1));
         let term = self.x.at([first, second, k.into()])

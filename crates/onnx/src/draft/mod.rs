@@ -1,28 +1,27 @@
 //! A graph under construction, whose values can be evaluated on import if a shape depends on them.
 
+mod sized;
+mod symbolic;
+mod term;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tunesmith_ir::{Func, Graph, Node, Tensor, ValueId, interpret};
+use tunesmith_ir::{Func, Graph, Node, Shape, Size, Tensor, ValueId, interpret};
 
+use self::sized::SizedValue;
 use crate::error::{Error, Result};
 use crate::values::LiveTensor;
+use crate::witness::Witness;
 
 /// The most operations in one node that the interpreter runs on import to avoid ending a segment.
 pub const MAX_EVALUATED_WORK: f64 = (1 << 18) as f64;
-
-/// A record of a node that was evaluated on import. `func` is `None` for a host routine.
-pub struct Evaluation {
-    pub func: Option<Func>,
-    pub arguments: Vec<Arc<Tensor>>,
-    pub results: Vec<Arc<Tensor>>,
-}
+/// The most elements of a value that is followed as sizes, or that stays known in the next segment.
+pub const MAX_SMALL_ELEMENTS: i64 = 64;
 
 pub struct Draft<'a> {
     pub graph: Graph,
-    /// The request's tensors whose elements were used, by position, with those elements.
-    pub guards: Vec<(usize, Arc<Tensor>)>,
-    pub evaluations: Vec<Evaluation>,
+    pub witness: &'a Witness,
     /// The request's tensors.
     live: &'a [LiveTensor<'a>],
     /// For each of the graph's inputs, the position of its tensor in the request.
@@ -33,20 +32,24 @@ pub struct Draft<'a> {
     producers: HashMap<ValueId, usize>,
     /// The elements of the weights, and of the values that have been evaluated.
     elements: HashMap<ValueId, Arc<Tensor>>,
+    sized: HashMap<ValueId, SizedValue>,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(live: &'a [LiveTensor<'a>]) -> Self {
-        let (graph, guards, evaluations, feeds, work, producers, elements) = Default::default();
-        Self { graph, guards, evaluations, live, feeds, work, producers, elements }
+    pub fn new(live: &'a [LiveTensor<'a>], witness: &'a Witness) -> Self {
+        let (graph, feeds, work, producers, elements, sized) = Default::default();
+        Self { graph, witness, live, feeds, work, producers, elements, sized }
     }
 
     /// Adds a graph input for the request's tensor at `index`.
-    pub fn add_input(&mut self, name: &str, index: usize, shape: &[i64]) -> ValueId {
+    pub fn add_input(&mut self, name: &str, index: usize, shape: &[Size]) -> ValueId {
         let id = self.graph.add_value(name, self.live[index].array.dtype(), shape);
         self.graph.inputs.push(id);
         self.feeds.push(index);
-        self.work.extend(self.live[index].is_fixed.then_some((id, 0.0)));
+        if self.live[index].is_fixed && !shape.is_open() {
+            self.work.insert(id, 0.0);
+            self.add_sized_input(id, index);
+        }
         id
     }
 
@@ -69,10 +72,26 @@ impl<'a> Draft<'a> {
         let id = self.graph.add_value(output, result.dtype, &result.shape);
         let before =
             inputs.iter().try_fold(0f64, |most, input| Some(most.max(*self.work.get(input)?)));
-        self.work.extend(before.map(|before| (id, before.max(func.work()))));
+        if let Some(before) = before
+            && self.can_follow(id, &func, &inputs, before)
+        {
+            self.work.insert(id, before.max(func.work()));
+        }
         self.producers.insert(id, self.graph.nodes.len());
         self.graph.nodes.push(Node { name: name.to_owned(), func, inputs, outputs: vec![id] });
         id
+    }
+
+    /// Whether a node can be evaluated on import, given that its inputs can with this much work.
+    fn can_follow(&mut self, id: ValueId, func: &Func, inputs: &[ValueId], work: f64) -> bool {
+        let is_open = || func.is_open() || inputs.iter().any(|&input| self.is_sized(input));
+        if !self.witness.is_open() || !is_open() {
+            return true;
+        }
+        let mut axes = func.stages.iter().flat_map(|stage| &stage.axes);
+        work <= MAX_EVALUATED_WORK
+            && !axes.any(|axis| axis.extent.is_open())
+            && self.add_sized(id, func, inputs)
     }
 
     /// If the value is a graph input, the position of its tensor in the request.
@@ -87,8 +106,11 @@ impl<'a> Draft<'a> {
     }
 
     /// Computes the elements of a value that is decided or is a graph input. Each graph input that
-    /// they depend on gets a guard.
+    /// they depend on gets a guard, and each open size is pinned.
     pub fn evaluate(&mut self, id: ValueId) -> Result<Arc<Tensor>> {
+        if self.is_sized(id) {
+            return self.pinned(id);
+        }
         let (mut pending, mut needed) = (vec![id], BTreeSet::new());
         while let Some(value) = pending.pop() {
             if self.elements.contains_key(&value) {
@@ -96,11 +118,11 @@ impl<'a> Draft<'a> {
             }
             if let Some(index) = self.request_index_of(value) {
                 let array = &self.live[index].array;
-                if array.shape() != self.graph.value(value).shape {
+                if array.shape() != self.witness.fixed_shape(&self.graph.value(value).shape) {
                     return Err(Error::Undecided);
                 }
                 let tensor = array.to_shared();
-                self.guards.push((index, Arc::clone(&tensor)));
+                self.witness.assume_elements(index, &tensor);
                 self.elements.insert(value, tensor);
                 self.work.insert(value, 0.0);
             } else if needed.insert(self.producers[&value]) {
@@ -110,15 +132,11 @@ impl<'a> Draft<'a> {
         for Node { name, func, inputs, outputs } in
             needed.into_iter().map(|at| &self.graph.nodes[at])
         {
-            let arguments: Vec<_> =
-                inputs.iter().map(|id| Arc::clone(&self.elements[id])).collect();
-            let results =
-                interpret::run(func, &arguments.iter().map(|tensor| &**tensor).collect::<Vec<_>>());
+            let arguments: Vec<_> = inputs.iter().map(|id| &*self.elements[id]).collect();
+            let results = interpret::run(func, &arguments);
             let results =
                 results.map_err(|cause| Error::Refused(format!("node `{name}`: {cause}")))?;
-            let results: Vec<_> = results.into_iter().map(Arc::new).collect();
-            self.elements.extend(outputs.iter().copied().zip(results.iter().cloned()));
-            self.evaluations.push(Evaluation { func: Some(func.clone()), arguments, results });
+            self.elements.extend(outputs.iter().copied().zip(results.into_iter().map(Arc::new)));
         }
         Ok(Arc::clone(&self.elements[&id]))
     }
