@@ -96,9 +96,21 @@ impl Compiled {
 
     /// What a user should know about the records that were and were not used.
     pub fn notices(&self) -> Vec<String> {
-        let running = self.layers.iter().filter(|layer| layer.count > 0);
+        self.notices_about(self.layers.iter().map(|layer| layer.count))
+    }
+
+    /// Like [`Self::notices`], for a call that runs only these nodes.
+    pub fn notices_for(&self, nodes: &[usize]) -> Vec<String> {
+        let mut counts = vec![0; self.layers.len()];
+        nodes.iter().for_each(|&node| counts[self.layer_of[node]] += 1);
+        self.notices_about(counts.into_iter())
+    }
+
+    /// `counts` says how many times a call runs each layer.
+    fn notices_about(&self, counts: impl Iterator<Item = usize>) -> Vec<String> {
+        let running = self.layers.iter().zip(counts).filter(|&(_, count)| count > 0);
         let tasks =
-            running.map(|layer| (layer.origin, layer.task.func.work() * layer.count as f64));
+            running.map(|(layer, count)| (layer.origin, layer.task.func.work() * count as f64));
         let (tasks, why) = (Vec::from_iter(tasks), self.why_untuned.as_deref());
         [self.skipped.clone(), origin::notices(&tasks, self.target.threads, why)].concat()
     }

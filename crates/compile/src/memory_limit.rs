@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tunesmith_ir::{DType, Graph};
+use tunesmith_ir::{Shape, DType, Graph};
 use tunesmith_runtime::os;
 
 use crate::message::list;
@@ -41,7 +41,7 @@ pub fn require_for_nodes(graph: &Graph) -> Result<()> {
         ids.sort_by_key(|id| id.0);
         ids.dedup();
         let values = || ids.iter().map(|&id| graph.value(id));
-        require(values().map(|value| bytes_of(value.dtype, &value.shape)).sum(), || {
+        require(values().map(|value| bytes_of(value.dtype, &value.shape.typical())).sum(), || {
             let described =
                 values().map(|value| format!("`{}` {}{:?}", value.name, value.dtype, value.shape));
             list(described)

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use tunesmith_ir::{Func, Role, Size, SizeSymbol, Task};
+use tunesmith_ir::{Func, Role, Shape, Size, SizeSymbol, Task};
 
 use crate::Result;
 use crate::context::CompileContext;
@@ -17,6 +17,8 @@ use crate::records::Records;
 const LADDER: [i64; 3] = [1, 16, 128];
 /// A product whose weights serve this many rows gains little from a schedule for more.
 const ENOUGH_ROWS: f64 = 48.0;
+/// A task with this many operations has a schedule that suits any larger size.
+const ENOUGH_WORK: f64 = 65536.0;
 /// Each sample may pack its own copy of weights that the graph has not packed. A task with more
 /// bytes of those than this gets no ladder, and few tuned samples.
 const MAX_REPACKED_BYTES: i64 = 1 << 19;
@@ -96,14 +98,20 @@ fn repacked_bytes(Task { func, layouts, .. }: &Task) -> i64 {
     weights.map(|(tensor, _)| tensor.elements().typical() * tensor.dtype.bytes() as i64).sum()
 }
 
-/// The task at its typical sizes and, if it is a product with one open number of rows, at the other
+/// The task at its typical sizes and, if it has one open number of rows, at the other
 /// rungs of the ladder that are worth a schedule.
 fn ladder(task: Task, is_repacked: bool) -> Vec<Task> {
     let Some(rows) = row_symbol(&task.func).filter(|_| !is_repacked) else { return vec![task] };
+    let mut rungs = Vec::from_iter(LADDER.into_iter().filter(|_| is_product(&task.func)));
+    // Rows that are each too small for vectors or threads must be scheduled together.
+    let many = rows.typical * (ENOUGH_WORK / task.func.work()) as i64;
+    rungs.extend((many > 2 * rungs.last().unwrap_or(&LADDER[1])).then_some(many));
     let mut tasks = vec![task.clone()];
-    for rung in LADDER.into_iter().filter(|rung| (rows.least..=rows.most).contains(rung)) {
-        let has_enough = |task: &Task| rows_per_weight(&task.func) >= ENOUGH_ROWS;
-        if rung < rows.typical || !tasks.iter().any(has_enough) {
+    for rung in rungs.into_iter().filter(|rung| (rows.least..=rows.most).contains(rung)) {
+        let is_enough = |Task { func, .. }: &Task| {
+            rows_per_weight(func) >= ENOUGH_ROWS && 8.0 * func.work() >= ENOUGH_WORK
+        };
+        if rung < rows.typical || !tasks.iter().any(is_enough) {
             let rung = with_typical(&task, &BTreeMap::from([(rows.number, rung)]));
             tasks.extend(rung.func.verify().is_ok().then_some(rung));
         }
@@ -111,12 +119,19 @@ fn ladder(task: Task, is_repacked: bool) -> Vec<Task> {
     tasks
 }
 
-/// If the function has a sum of products, the symbol that the number of its output's rows follows.
-/// An image has several such symbols, and so has none.
-fn row_symbol(func: &Func) -> Option<SizeSymbol> {
+fn is_product(func: &Func) -> bool {
     let mut terms = func.stages.iter().filter_map(|stage| stage.body.reduction());
-    terms.find(|(.., term)| term.reads().len() > 1 && term.reads()[0] != term.reads()[1])?;
-    let mut open = func.tensor(func.stages.last()?.output).shape.clone();
+    terms.any(|(.., term)| term.reads().windows(2).any(|pair| pair[0] != pair[1]))
+}
+
+/// The symbol that the number of the output's rows follows, or else the number of its terms. An
+/// image has several such symbols, and so has none.
+fn row_symbol(func: &Func) -> Option<SizeSymbol> {
+    let last = func.stages.last()?;
+    let mut open = func.tensor(last.output).shape.clone();
+    if !open.is_open() {
+        open = last.axes.iter().map(|axis| axis.extent).collect();
+    }
     open.retain(|extent| extent.is_open());
     open.dedup();
     let rows = match Vec::from_iter(open.iter().filter(|extent| extent.typical() > 1))[..] {

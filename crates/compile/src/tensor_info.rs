@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tunesmith_ir as ir;
+use tunesmith_ir::{self as ir, Shape};
 use tunesmith_onnx::{self as onnx, Signature, Value};
 
 use crate::message::list;
@@ -166,7 +166,7 @@ pub struct TensorSpec {
 
 impl TensorSpec {
     pub fn of(value: &ir::Value) -> Self {
-        Self { name: value.name.clone(), dtype: value.dtype, shape: value.shape.clone() }
+        Self { name: value.name.clone(), dtype: value.dtype, shape: value.shape.typical() }
     }
 
     pub fn bytes(&self) -> usize {

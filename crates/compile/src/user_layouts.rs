@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tunesmith_graph::{Optimized, traced_task_of};
-use tunesmith_ir::{Expr, Layout, Node, Role, Task, TensorId, Var};
+use tunesmith_ir::{Shape, Expr, Layout, Node, Role, Task, TensorId, Var};
 
 use crate::compiled::runs_at_load;
 use crate::message::list;

@@ -1,12 +1,13 @@
 //! A loaded plan, with the names and shapes that its callers and its errors need.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tunesmith_compile::{
-    Compiled, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load, user_layouts,
+    Compiled, Layer, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load, user_layouts,
 };
 use tunesmith_ir::loops::Phase;
-use tunesmith_ir::{self as ir, Graph, ValueId};
+use tunesmith_ir::{self as ir, Graph, Node, Shape, ValueId};
 use tunesmith_runtime::{Plan, RunError};
 
 use crate::constants;
@@ -48,6 +49,8 @@ pub struct Executable {
     pub(crate) plan: Plan,
     pub inputs: Vec<TensorSpec>,
     pub outputs: Vec<TensorSpec>,
+    /// For each of the plan's calls, the name of its node.
+    owners: Vec<Arc<str>>,
     /// For each input that is used as indices, the exclusive upper bound of its integers.
     pub index_limits: Vec<Option<i64>>,
     /// The nodes that run on every call, with zero times. Their kernels, in order, are the plan's
@@ -60,6 +63,28 @@ pub struct Executable {
     pub notices: Vec<String>,
 }
 
+/// The operations of a node's task. A layer that was scheduled for other sizes cannot tell them.
+fn flops_of(node: &Node, layer: &Layer) -> f64 {
+    match layer.program.interface.parameters.is_empty() {
+        true => layer.task.func.flops(),
+        false => node.func.flops(),
+    }
+}
+
+/// For each kernel that some nodes run in a call, the name of its node. The nodes are given by
+/// their positions and names.
+pub(crate) fn owners_of_calls(
+    nodes: impl Iterator<Item = (usize, Arc<str>)>,
+    compiled: &Compiled,
+) -> Vec<Arc<str>> {
+    let of_node = |(node, name): (usize, Arc<str>)| {
+        let kernels = &compiled.layers[compiled.layer_of[node]].program.interface.kernels;
+        let running = kernels.iter().filter(|kernel| kernel.phase == Phase::Run);
+        running.map(move |_| Arc::clone(&name))
+    };
+    nodes.flat_map(of_node).collect()
+}
+
 impl Executable {
     /// Packs the weights and links the plan. `graph` is the graph of `compiled`, passed by value so
     /// that each weight can be freed once it is packed.
@@ -69,10 +94,31 @@ impl Executable {
         runner: &Runner,
         weight_cache: &WeightCache,
     ) -> Result<Self> {
+        compiled.build()?;
+        let constants = constants::place(&mut graph, compiled, &*runner.pool()?, weight_cache)?;
+        let plan = placement::place(&graph, compiled, constants)?.link()?;
+        runner.prepare(&plan)?;
+        Ok(Self::described(plan, &graph, compiled))
+    }
+
+    /// An executable with only what a call needs. It cannot be profiled.
+    pub(crate) fn runnable(
+        plan: Plan,
+        inputs: Vec<TensorSpec>,
+        outputs: Vec<TensorSpec>,
+        owners: Vec<Arc<str>>,
+        target: ir::Target,
+    ) -> Self {
+        let (index_limits, nodes, demands, notices) = Default::default();
+        Self { plan, inputs, outputs, owners, index_limits, nodes, demands, target, notices }
+    }
+
+    /// The executable for a plan that was linked from `compiled`, whose graph is `graph`.
+    pub(crate) fn described(plan: Plan, graph: &Graph, compiled: &Compiled) -> Self {
         let describe =
             |values: &[ValueId]| values.iter().map(|&id| TensorSpec::of(graph.value(id))).collect();
         let (inputs, outputs) = (describe(&graph.inputs), describe(&graph.outputs));
-        let index_limits = random::input_limits(&graph);
+        let index_limits = random::input_limits(graph);
         let layers = compiled.layer_of.iter().map(|&layer| &compiled.layers[layer]);
         let running = graph.nodes.iter().zip(layers.zip(&compiled.task_names));
         let running = running.filter(|(node, _)| !runs_at_load(node, &compiled.constant));
@@ -87,29 +133,23 @@ impl Executable {
             let kernels = layer.program.interface.kernels.iter().filter(|k| k.phase == Phase::Run);
             NodeProfile {
                 name: node.name.clone(),
-                shape: graph.value(node.outputs[0]).shape.clone(),
-                flops: layer.task.func.flops(),
+                shape: graph.value(node.outputs[0]).shape.typical(),
+                flops: flops_of(node, layer),
                 roofline: Duration::ZERO,
                 origin: layer.origin,
                 kernels: kernels.map(|kernel| (name(&kernel.name), Duration::ZERO)).collect(),
             }
         });
-        let nodes = nodes.collect();
-        let demands = Demand::of_nodes(&graph, compiled);
-        compiled.build()?;
-        let constants = constants::place(&mut graph, compiled, &*runner.pool()?, weight_cache)?;
-        let plan = placement::place(&graph, compiled, constants)?.link()?;
-        runner.prepare(&plan)?;
-        Ok(Self {
-            plan,
-            inputs,
-            outputs,
+        let named = graph.nodes.iter().enumerate();
+        let named = named.filter(|(_, node)| !runs_at_load(node, &compiled.constant));
+        let owners = owners_of_calls(named.map(|(at, node)| (at, node.name.as_str().into())), compiled);
+        Self {
             index_limits,
-            nodes,
-            demands,
-            target: compiled.target,
+            nodes: nodes.collect(),
+            demands: Demand::of_nodes(graph, compiled),
             notices: compiled.notices(),
-        })
+            ..Self::runnable(plan, inputs, outputs, owners, compiled.target)
+        }
     }
 
     /// Runs once, and returns the outputs in new arrays.
@@ -137,10 +177,8 @@ impl Executable {
         goes_on: &mut dyn FnMut(usize) -> bool,
     ) -> Result<()> {
         runner.run(&self.plan, inputs, outputs, goes_on)?.map_err(|error| {
-            let mut owners =
-                self.nodes.iter().flat_map(|node| node.kernels.iter().map(move |_| node));
-            match if let RunError::Lookup { call } = error { owners.nth(call) } else { None } {
-                Some(node) => run_error(error).within(format!("node `{}`", node.name)),
+            match if let RunError::Lookup { call } = error { self.owners.get(call) } else { None } {
+                Some(node) => run_error(error).within(format!("node `{node}`")),
                 None => run_error(error),
             }
         })

@@ -1,5 +1,5 @@
-//! Runs a model: a [`Session`] keeps its plans and packed weights, and compiles more as shapes
-//! arrive. [`export`] writes a plan as a library instead.
+//! Runs a model: a [`Session`] keeps its plans and packed weights, and binds them to each call's
+//! shapes. [`export`] writes a plan as a library instead.
 //!
 //! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
 
@@ -8,12 +8,11 @@ mod constants;
 mod control;
 mod executable;
 mod export;
-mod growing;
 mod loop_limit;
+mod open_executable;
 mod output_buffer;
 mod overrides;
 mod plans;
-mod rehearse;
 mod roofline;
 mod runner;
 mod session;

@@ -1,15 +1,13 @@
 //! Aborts a call whose loops go on too long. A `Loop` may never end, above all on random inputs.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Error, Options, Result, memory_limit};
-use tunesmith_ir::Tensor;
-use tunesmith_onnx::{Request, Segment};
+use tunesmith_onnx::Request;
 
-use crate::control::SegmentRunner;
+use crate::control::{SegmentRun, SegmentRunner};
 
 /// The limits for a call that only has to show which plans it runs. The first steps show most of
 /// them.
@@ -118,12 +116,12 @@ impl<'a> LoopLimit<'a> {
 pub struct Limited<'a, 'b, R>(pub R, pub &'a mut LoopLimit<'b>);
 
 impl<R: SegmentRunner> SegmentRunner for Limited<'_, '_, R> {
-    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)> {
+    fn run(&mut self, request: &Request) -> Result<SegmentRun> {
         let Self(runner, limit) = self;
         limit.admit(request.key())?;
-        let (segment, outputs) = runner.run(request)?;
-        limit.count_output(outputs.iter().map(|output| output.bytes().len()).sum());
-        Ok((segment, outputs))
+        let run = runner.run(request)?;
+        limit.count_output(run.outputs.iter().map(|output| output.bytes().len()).sum());
+        Ok(run)
     }
 }
 

@@ -1,17 +1,17 @@
-//! A session's plans: one for each segment of the model and each set of shapes that has arrived.
+//! A session's plans. There is one for each segment of the model, and more only where a segment's
+//! guards, or a target that needs fixed shapes, divide the shapes that arrive.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once};
 
 use hashlink::LruCache;
-use tunesmith_compile::{
-    CompileContext, Compiled, Error, ExpectedUse, FusedModel, Options, Recall, Result, lock, stack,
-};
+use tunesmith_compile::{CompileContext, Error, FusedModel, Model, Options, Result, lock, stack};
 use tunesmith_ir::{self as ir, Graph};
-use tunesmith_onnx::{Imported, Request, Segment};
+use tunesmith_onnx::{Domain, Imported, LiveTensor, Request, Segment};
 
-use crate::control::SegmentRunner;
+use crate::control::{SegmentRun, SegmentRunner};
 use crate::executable::Executable;
-use crate::growing::{Growing, Range};
+use crate::open_executable::{Detail, OpenExecutable};
 use crate::runner::Runner;
 use crate::weight_cache::WeightCache;
 
@@ -23,29 +23,71 @@ pub struct Plans {
     pub context: CompileContext,
     pub options: Options,
     pub runner: Runner,
-    recall: Recall,
     weight_cache: WeightCache,
     /// The plans, keyed by their addresses, since a lookup asks each whether it serves the call.
     /// Compiling happens outside the lock, so that it holds up no other call.
     entries: Mutex<LruCache<usize, Arc<CachedPlan>>>,
-    /// The bound of the last range for which a growing plan turned out impossible or wasteful, so
-    /// that it is not tried again.
-    refused_growth: Mutex<i64>,
+    /// How many plans have been compiled.
+    pub compiled: AtomicUsize,
     pub notices: Mutex<Vec<String>>,
     announced: Once,
 }
 
 /// A compiled plan, and the calls that it serves.
 pub struct CachedPlan {
-    /// The key of the segment's request. It is empty for a formula.
-    key: Vec<i64>,
-    /// `None` for a formula.
-    segment: Option<Arc<Segment>>,
-    /// The input shapes that the plan was made for. A growing plan serves others too.
-    shapes: Vec<Vec<i64>>,
-    growing: Option<Growing>,
-    /// `None` if the segment has nothing to compute.
-    pub executable: Option<Arc<Executable>>,
+    served: Served,
+    attempt: Attempt,
+    code: Code,
+}
+
+/// The calls that a plan serves.
+enum Served {
+    Segment(Arc<Segment>),
+    /// A formula has one open plan at most, which has no domain if it could not be made.
+    Formula(Option<Domain>),
+}
+
+/// Which of the two ways to compile a call made a plan. A call takes the exact one only if the open
+/// one cannot run it, so earlier calls have no say in which plan it gets.
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    Open,
+    Exact,
+}
+
+enum Code {
+    /// The segment has nothing to compute.
+    Empty,
+    Fixed(Arc<Executable>),
+    Open(Box<OpenExecutable>),
+    /// The graph did not compile with open sizes.
+    Failed,
+}
+
+/// A plan that is ready for one call.
+struct Ready {
+    entry: Arc<CachedPlan>,
+    symbols: Vec<i64>,
+    /// `None` if there is nothing to compute.
+    executable: Option<Arc<Executable>>,
+}
+
+impl CachedPlan {
+    /// Whether this plan is what its attempt would make for a request.
+    fn is_for(&self, key: &[i64], tensors: &[LiveTensor]) -> bool {
+        match &self.served {
+            Served::Segment(segment) => segment.key == key && self.bind(tensors).is_some(),
+            Served::Formula(_) => self.attempt == Attempt::Open || self.bind(tensors).is_some(),
+        }
+    }
+
+    /// The values of the plan's symbols, if it serves the tensors.
+    fn bind(&self, tensors: &[LiveTensor]) -> Option<Vec<i64>> {
+        match &self.served {
+            Served::Segment(segment) => segment.bind(tensors),
+            Served::Formula(domain) => domain.as_ref()?.bind(tensors),
+        }
+    }
 }
 
 impl Plans {
@@ -56,39 +98,45 @@ impl Plans {
         }
         let runner = Runner::new(context.target.threads, options.pin)?;
         let entries = LruCache::new(MAX_PLANS).into();
-        let (recall, weight_cache, refused_growth, notices) = Default::default();
-        Ok(Self {
-            context,
-            options,
-            runner,
-            recall,
-            weight_cache,
-            entries,
-            refused_growth,
-            notices,
-            announced: Once::new(),
-        })
+        let (weight_cache, compiled, notices) = Default::default();
+        let announced = Once::new();
+        Ok(Self { context, options, runner, weight_cache, entries, compiled, notices, announced })
     }
 
-    pub fn fuse(&self, graph: Graph) -> Result<FusedModel> {
-        FusedModel::new(graph, &self.context, &self.options)
+    /// Whether plans may have open sizes. A GPU's kernels cannot, and the user's own schedules and
+    /// layouts are for the tasks of exact shapes.
+    fn may_be_open(&self) -> bool {
+        let Options { schedules, layouts, .. } = &self.options;
+        self.context.target.isa.gpu().is_none() && schedules.is_none() && layouts.is_empty()
     }
 
-    fn build(&self, fused: FusedModel, expected_use: ExpectedUse) -> Result<Arc<Executable>> {
-        let mut compiled: Compiled =
-            fused.compile_with(&self.options, &self.recall, expected_use)?;
-        self.add_notices(&compiled.skipped);
-        let graph = std::mem::take(&mut compiled.graph);
-        Executable::load(graph, &compiled, &self.runner, &self.weight_cache).map(Arc::new)
+    fn build(&self, graph: Graph) -> Result<Code> {
+        if graph.outputs.is_empty() {
+            return Ok(Code::Empty);
+        }
+        self.compiled.fetch_add(1, Ordering::Relaxed);
+        let is_open = graph.is_open();
+        let built = stack::deep(|| {
+            let fused = FusedModel::new(graph, &self.context, &self.options)?;
+            let mut compiled = fused.compile(&self.options)?;
+            self.add_notices(&compiled.skipped);
+            let (runner, weights) = (&self.runner, &self.weight_cache);
+            if compiled.graph.is_open() {
+                return Ok(Code::Open(OpenExecutable::load(compiled, runner, weights)?.into()));
+            }
+            let graph = std::mem::take(&mut compiled.graph);
+            Ok(Code::Fixed(Executable::load(graph, &compiled, runner, weights)?.into()))
+        });
+        // If the fault is not in the open sizes, the exact plan reports it.
+        built.or_else(|error| if is_open { Ok(Code::Failed) } else { Err(error) })
     }
 
-    /// Adds a plan's notices, such as what is untuned, if it is the first plan to run. Plans that
-    /// were compiled before it may have been for guessed shapes.
-    pub fn announce(&self, executable: &Executable) {
-        self.announced.call_once(|| self.add_notices(&executable.notices));
+    /// Adds a plan's notices, such as what is untuned, if it is the first plan to run.
+    fn announce(&self, notices: impl FnOnce() -> Vec<String>) {
+        self.announced.call_once(|| self.add_notices(&notices()));
     }
 
-    fn add_notices(&self, new_notices: &[String]) {
+    pub fn add_notices(&self, new_notices: &[String]) {
         let mut notices = lock(&self.notices);
         for notice in new_notices {
             if !notices.contains(notice) {
@@ -97,120 +145,72 @@ impl Plans {
         }
     }
 
-    /// The most recently used plan that `serves` accepts, which is then marked as used.
-    fn find(&self, serves: impl Fn(&CachedPlan) -> bool) -> Option<Arc<CachedPlan>> {
+    fn add(&self, graph: Graph, served: Served, attempt: Attempt) -> Result<Arc<CachedPlan>> {
+        if let Served::Segment(segment) = &served {
+            self.add_notices(&segment.notices);
+        }
+        let entry = Arc::new(CachedPlan { served, attempt, code: self.build(graph)? });
+        lock(&self.entries).insert(Arc::as_ptr(&entry).addr(), Arc::clone(&entry));
+        Ok(entry)
+    }
+
+    /// The most recently used plan that `is_wanted` accepts, which is then marked as used.
+    fn find(&self, is_wanted: impl Fn(&CachedPlan) -> bool) -> Option<Arc<CachedPlan>> {
         let mut entries = lock(&self.entries);
-        let (&address, _) = entries.iter().rfind(|(_, entry)| serves(entry))?;
+        let (&address, _) = entries.iter().rfind(|(_, entry)| is_wanted(entry))?;
         entries.get(&address).cloned()
     }
 
-    fn add(&self, entry: CachedPlan) -> Arc<CachedPlan> {
-        let entry = Arc::new(entry);
-        lock(&self.entries).insert(Arc::as_ptr(&entry).addr(), Arc::clone(&entry));
-        entry
-    }
-
-    /// Finds or compiles a formula's plan for these input shapes.
-    pub fn for_shapes(
-        &self,
-        shapes: Vec<Vec<i64>>,
-        graph: impl FnOnce() -> Result<Graph>,
-    ) -> Result<Arc<Executable>> {
-        if let Some(executable) =
-            self.find(|entry| entry.shapes == shapes).and_then(|entry| entry.executable.clone())
-        {
-            return Ok(executable);
-        }
-        let executable = stack::deep(|| self.build(self.fuse(graph()?)?, ExpectedUse::OneShape))?;
-        let (key, segment, growing) = Default::default();
-        self.add(CachedPlan {
-            key,
-            segment,
-            shapes,
-            growing,
-            executable: Some(Arc::clone(&executable)),
-        });
+    /// Compiles a graph of fixed shapes that is a whole model.
+    pub fn add_only(&self, graph: Graph) -> Result<Arc<Executable>> {
+        let Code::Fixed(executable) = self.build(graph)? else {
+            return Err(Error::refused("it has nothing to compute"));
+        };
+        self.announce(|| executable.notices.clone());
         Ok(executable)
     }
 
-    /// Compiles a segment's graph, and caches the plan.
-    pub fn add_segment(
-        &self,
-        fused: FusedModel,
-        segment: Segment,
-        shapes: Vec<Vec<i64>>,
-        growing: Option<Growing>,
-    ) -> Result<Arc<CachedPlan>> {
-        self.add_notices(&segment.notices);
-        let has_work = !fused.optimized.graph.outputs.is_empty();
-        let expected_use = match growing {
-            Some(_) => ExpectedUse::GrowingRange,
-            None if segment.is_whole && !self.context.is_open => ExpectedUse::OnlyPlan,
-            None => ExpectedUse::OneShape,
-        };
-        let executable = has_work.then(|| self.build(fused, expected_use)).transpose()?;
-        Ok(self.add(CachedPlan {
-            key: segment.key.clone(),
-            segment: Some(segment.into()),
-            shapes,
-            growing,
-            executable,
-        }))
+    /// Compiles a segment of fixed shapes before any call asks for it.
+    pub fn add_segment(&self, Imported { graph, segment }: Imported) -> Result<()> {
+        let attempt = if self.may_be_open() { Attempt::Open } else { Attempt::Exact };
+        self.add(graph, Served::Segment(segment.into()), attempt).map(drop)
     }
 
-    /// A range of shapes to compile a growing plan for, if an earlier range or the last call shows
-    /// that the shapes are growing.
-    fn range_for(
+    /// Finds or compiles the plan for some tensors. `key` is their request's, or empty for a formula.
+    /// `import` makes the graph for an attempt.
+    fn ready(
         &self,
-        shapes: &[Vec<i64>],
-        is_same_segment: impl Fn(&CachedPlan) -> bool,
-    ) -> Option<Range> {
-        let entries = lock(&self.entries);
-        let earlier =
-            || entries.iter().rev().map(|(_, entry)| entry).filter(|entry| is_same_segment(entry));
-        let continued = earlier().find_map(|entry| entry.growing.as_ref()?.range.continued(shapes));
-        continued.or_else(|| Range::around(shapes, &earlier().next()?.shapes))
-    }
-
-    /// Finds or compiles the plan for a request. It can be a growing plan only if `may_pad` is set.
-    fn for_request(
-        &self,
-        request: &Request,
-        shapes: &[Vec<i64>],
-        may_pad: bool,
-    ) -> Result<Arc<CachedPlan>> {
-        let key = request.key();
-        let is_same_segment = |entry: &CachedPlan| {
-            entry.key == key
-                && entry.segment.as_ref().is_some_and(|segment| segment.holds_for(request.tensors))
-        };
-        let serves = |entry: &CachedPlan| match &entry.growing {
-            Some(growing) => {
-                may_pad && is_same_segment(entry) && growing.range.step_of(shapes).is_some()
-            }
-            None => entry.shapes == shapes && is_same_segment(entry),
-        };
-        if let Some(entry) = self.find(serves) {
-            return Ok(entry);
-        }
-        if let Some(range) = may_pad.then(|| self.range_for(shapes, is_same_segment)).flatten()
-            && let bound = range.bound()
-            && bound != *lock(&self.refused_growth)
-        {
-            match Growing::import(range, |shapes| request.import(shapes).ok()) {
-                Some((graph, segment, growing)) => {
-                    return self.add_segment(
-                        self.fuse(graph)?,
-                        segment,
-                        shapes.to_vec(),
-                        Some(growing),
-                    );
+        key: &[i64],
+        tensors: &[LiveTensor],
+        detail: Detail,
+        import: impl Fn(Attempt) -> Result<(Graph, Served)>,
+    ) -> Result<Ready> {
+        let attempts = self.may_be_open().then_some(Attempt::Open).into_iter();
+        for attempt in attempts.chain([Attempt::Exact]) {
+            let entry = match self.find(|entry| entry.attempt == attempt && entry.is_for(key, tensors)) {
+                Some(entry) => entry,
+                None => {
+                    let (graph, served) = stack::deep(|| import(attempt))?;
+                    self.add(graph, served, attempt)?
                 }
-                None => *lock(&self.refused_growth) = bound,
-            }
+            };
+            let Some(symbols) = entry.bind(tensors) else { continue };
+            let executable = match &entry.code {
+                Code::Empty => None,
+                Code::Fixed(executable) => {
+                    self.announce(|| executable.notices.clone());
+                    Some(Arc::clone(executable))
+                }
+                Code::Open(open) => {
+                    let Some(executable) = open.at(&symbols, detail)? else { continue };
+                    self.announce(|| open.notices(&symbols));
+                    Some(executable)
+                }
+                Code::Failed => continue,
+            };
+            return Ok(Ready { entry, symbols, executable });
         }
-        let Imported { graph, segment, .. } = request.import(shapes)?;
-        self.add_segment(self.fuse(graph)?, segment, shapes.to_vec(), None)
+        Err(Error::failed("internal error: a plan does not serve the shapes that it was made for"))
     }
 }
 
@@ -222,47 +222,68 @@ pub type PlanObserver<'a> =
 pub struct ModelCall<'a> {
     pub plans: &'a Plans,
     pub interrupted: &'a mut dyn FnMut() -> bool,
-    /// If there is an observer, every plan is for exact shapes, and none is a growing plan.
     pub observer: Option<&'a mut PlanObserver<'a>>,
 }
 
 impl ModelCall<'_> {
-    /// Runs a plan that was compiled for exactly these shapes.
-    pub fn run_exact(
+    pub fn run_plan(
         &mut self,
         executable: &Arc<Executable>,
         inputs: &[&[u8]],
         request: Option<&Request>,
     ) -> Result<Vec<ir::Tensor>> {
         self.observer.as_mut().map(|observer| observer(executable, inputs, request)).transpose()?;
-        self.plans.announce(executable);
         executable.call(&self.plans.runner, inputs, self.interrupted)
+    }
+
+    fn detail(&self) -> Detail {
+        if self.observer.is_some() { Detail::Described } else { Detail::Runnable }
+    }
+
+    /// The plan of a formula whose dimensions the options leave open. `names` are its inputs'.
+    pub fn formula_plan<'n>(
+        &self,
+        model: &Model,
+        names: impl Iterator<Item = &'n String> + Clone,
+        inputs: &[LiveTensor],
+    ) -> Result<Arc<Executable>> {
+        let import = |attempt| {
+            let imported = match attempt {
+                Attempt::Open => model.open_formula_graph(&self.plans.options)?,
+                Attempt::Exact => {
+                    let mut options = self.plans.options.clone();
+                    let shapes = || inputs.iter().map(|input| input.array.shape());
+                    options.shapes.extend(names.clone().cloned().zip(shapes().map(Vec::from)));
+                    let domain = Domain { shapes: shapes().map(ir::sizes).collect(), ..Domain::default() };
+                    Some((model.formula_graph(&options)?, domain))
+                }
+            };
+            let (graph, domain) = imported.unzip();
+            Ok((graph.unwrap_or_default(), Served::Formula(domain)))
+        };
+        let ready = self.plans.ready(&[], inputs, self.detail(), import)?;
+        Ok(ready.executable.expect("a formula has outputs"))
     }
 }
 
 impl SegmentRunner for ModelCall<'_> {
-    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<ir::Tensor>)> {
+    fn run(&mut self, request: &Request) -> Result<SegmentRun> {
         if (self.interrupted)() {
             return Err(Error::failed("interrupted"));
         }
-        let shapes = request.shapes();
-        let entry = self.plans.for_request(request, &shapes, self.observer.is_none())?;
-        let segment = entry.segment.clone().expect("a request's entry has a segment");
-        let arrays = segment.feeds.iter().map(|&at| &request.tensors[at].array);
-        let outputs = match (&entry.executable, &entry.growing) {
-            (None, _) => Vec::new(),
-            (Some(executable), None) => self.run_exact(
-                executable,
-                &Vec::from_iter(arrays.map(|array| array.bytes())),
-                Some(request),
-            )?,
-            (Some(executable), Some(growing)) => {
-                let step =
-                    growing.range.step_of(&shapes).expect("the range is around these shapes");
-                let inputs: Vec<_> = arrays.map(|array| (array.shape(), array.bytes())).collect();
-                growing.run(executable, &self.plans.runner, step, &inputs, self.interrupted)?
-            }
+        let import = |attempt| {
+            let Imported { graph, segment } = match attempt {
+                Attempt::Open => request.import_open()?,
+                Attempt::Exact => request.import(&request.shapes())?,
+            };
+            Ok((graph, Served::Segment(segment.into())))
         };
-        Ok((segment, outputs))
+        let Ready { entry, symbols, executable } =
+            self.plans.ready(&request.key(), request.tensors, self.detail(), import)?;
+        let Served::Segment(segment) = &entry.served else { unreachable!("a model is no formula") };
+        let inputs = Vec::from_iter(segment.feeds.iter().map(|&at| request.tensors[at].array.bytes()));
+        let outputs = executable.map(|executable| self.run_plan(&executable, &inputs, Some(request)));
+        let outputs = outputs.transpose()?.unwrap_or_default();
+        Ok(SegmentRun { segment: Arc::clone(segment), symbols, outputs })
     }
 }

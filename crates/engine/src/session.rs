@@ -5,12 +5,13 @@ mod sample_inputs;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tunesmith_compile::{
     CompileContext, Error, Model, Options, Purpose, Result, Tensor, TensorInfo, TensorView,
     Tensors, Value, lock, stack, targets,
 };
-use tunesmith_onnx::{self as onnx, Array, Imported, Signature};
+use tunesmith_onnx::{self as onnx, Array, LiveTensor, Openness, Signature};
 
 use crate::arguments::{Arguments, named};
 use crate::control;
@@ -18,12 +19,12 @@ use crate::executable::Executable;
 use crate::loop_limit::{Limited, LoopLimit};
 use crate::overrides::Overrides;
 use crate::plans::{ModelCall, Plans};
-use crate::rehearse::rehearse;
+
 
 /// A model with its weights packed and its threads started.
 ///
-/// Shapes that the model and the [`Options`] leave open may differ from call to call. The session
-/// compiles a plan when a shape first arrives, and keeps the latest 256; they share their weights.
+/// Shapes that the model and the [`Options`] leave open may differ from call to call. The first call
+/// compiles a plan whose kernels read their sizes at run time, and it serves the later calls too.
 ///
 /// Several threads may run one session at once. Sessions that each use more than half of the cores
 /// share their threads, and their runs take turns.
@@ -31,6 +32,8 @@ pub struct Session {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
     overrides: Overrides,
+    /// Which dimensions of each input are open.
+    openness: Vec<Openness>,
     plans: Plans,
     dispatch: Dispatch,
 }
@@ -60,16 +63,16 @@ impl Session {
         let mut outputs: Vec<_> =
             model.outputs(options)?.iter().map(TensorInfo::declared).collect();
         let overrides = Overrides::new(&model);
+        let openness = Openness::of_inputs(&signatures);
         let dispatch =
             Dispatch::new(model, signatures, &plans).map_err(|error| error.within(name))?;
         if let Dispatch::Fixed(executable) = &dispatch {
-            plans.announce(executable);
             outputs
                 .iter_mut()
                 .zip(&executable.outputs)
                 .for_each(|(output, spec)| output.settle(spec));
         }
-        Ok(Self { inputs, outputs, overrides, plans, dispatch })
+        Ok(Self { inputs, outputs, overrides, openness, plans, dispatch })
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
@@ -99,6 +102,11 @@ impl Session {
     /// records were skipped. A call that compiles may add some.
     pub fn notices(&self) -> Vec<String> {
         lock(&self.plans.notices).clone()
+    }
+
+    /// How many plans the session has compiled so far.
+    pub fn plans_compiled(&self) -> usize {
+        self.plans.compiled.load(Ordering::Relaxed)
     }
 
     /// Runs once, on an array for each of [`inputs`](Self::inputs), and for any of
@@ -157,11 +165,11 @@ impl Session {
     }
 
     /// Checks the inputs, and runs the model through `caller`.
-    fn call_as(
+    fn call_as<'a>(
         &self,
         mut caller: ModelCall,
-        inputs: &[Value<TensorView>],
-        overrides: &[(&str, TensorView)],
+        inputs: &[Value<TensorView<'a>>],
+        overrides: &[(&str, TensorView<'a>)],
         limit: Option<&mut LoopLimit>,
     ) -> Result<Vec<Value<Tensor>>> {
         let call = || {
@@ -177,30 +185,44 @@ impl Session {
                 .try_for_each(|(input, value)| input.check_value(value))?;
             if let Some((variant, fed)) = self.overrides.variant(overrides)? {
                 let all = inputs.iter().cloned().chain(fed.into_iter().map(Value::Tensor));
-                return run_model(&variant, &Vec::from_iter(all), caller, limit);
+                return self.run_model(&variant, &Vec::from_iter(all), caller, limit);
             }
             let views = || inputs.iter().flat_map(Value::tensors);
             let executable = match &self.dispatch {
                 Dispatch::Fixed(executable) => Arc::clone(executable),
                 Dispatch::Open(model, _) => match model.as_onnx() {
-                    Some(model) => return run_model(model, inputs, caller, limit),
-                    None => self.formula_plan(model, &Vec::from_iter(views().copied()))?,
+                    Some(model) => return self.run_model(model, inputs, caller, limit),
+                    None => {
+                        let live = |view: &TensorView<'a>| {
+                            LiveTensor::new(array_of(*view), onnx::Element::of(view.dtype().ir()))
+                        };
+                        let names = self.inputs.iter().map(|input| &input.name);
+                        caller.formula_plan(model, names, &Vec::from_iter(views().map(live)))?
+                    }
                 },
             };
             let bytes: Vec<_> = views().map(|view| view.bytes()).collect();
-            let outputs = caller.run_exact(&executable, &bytes, None)?;
+            let outputs = caller.run_plan(&executable, &bytes, None)?;
             Ok(outputs.into_iter().map(|output| Value::Tensor(Tensor(output.into()))).collect())
         };
         call().map_err(|error| self.here(error))
     }
 
-    fn formula_plan(&self, model: &Model, inputs: &[TensorView]) -> Result<Arc<Executable>> {
-        let shapes = || inputs.iter().map(|view| view.shape().to_vec());
-        self.plans.for_shapes(shapes().collect(), || {
-            let mut options = self.plans.options.clone();
-            options.shapes.extend(self.inputs.iter().map(|input| input.name.clone()).zip(shapes()));
-            model.formula_graph(&options)
-        })
+    fn run_model(
+        &self,
+        model: &onnx::Model,
+        inputs: &[Value<TensorView>],
+        mut caller: ModelCall,
+        limit: Option<&mut LoopLimit>,
+    ) -> Result<Vec<Value<Tensor>>> {
+        // The arrays for overridable inputs come last, and count as fixed.
+        let openness = self.openness.iter().cloned().chain(std::iter::repeat(Openness::default()));
+        let arrays = inputs.iter().cloned().map(|value| value.map(array_of)).zip(openness);
+        let outputs = match limit {
+            Some(limit) => control::run(model, arrays, &mut Limited(caller, limit))?,
+            None => control::run(model, arrays, &mut caller)?,
+        };
+        Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
     }
 
     fn in_order<'a>(&self, tensors: &'a Tensors) -> Result<Arguments<'a>> {
@@ -214,45 +236,26 @@ impl Session {
     }
 }
 
-fn run_model(
-    model: &onnx::Model,
-    inputs: &[Value<TensorView>],
-    mut caller: ModelCall,
-    limit: Option<&mut LoopLimit>,
-) -> Result<Vec<Value<Tensor>>> {
-    let arrays = inputs.iter().cloned().map(|value| {
-        value.map(|view| Array::Borrowed(view.dtype().ir(), view.shape(), view.bytes()))
-    });
-    let outputs = match limit {
-        Some(limit) => control::run(model, arrays, &mut Limited(caller, limit))?,
-        None => control::run(model, arrays, &mut caller)?,
-    };
-    Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
+fn array_of(view: TensorView) -> Array {
+    Array::Borrowed(view.dtype().ir(), view.shape(), view.bytes())
 }
 
 impl Dispatch {
+    /// Compiles what the options' shapes allow, so that a model that cannot run is refused early.
     fn new(model: Model, inputs: Vec<Signature>, plans: &Plans) -> Result<Self> {
         match (model.as_onnx(), onnx::Shapes::default().bind(&inputs)) {
-            (None, Ok(shapes)) => {
-                return plans
-                    .for_shapes(shapes, || model.formula_graph(&plans.options))
-                    .map(Self::Fixed);
-            }
-            (None, Err(_)) => {}
+            (_, Err(_)) => {}
+            (None, Ok(_)) => return plans.add_only(model.formula_graph(&plans.options)?).map(Self::Fixed),
             (Some(onnx_model), Ok(shapes)) => match onnx_model.import_first(&shapes) {
                 Err(onnx::Error::Undecided) => {}
-                imported => {
-                    let Imported { graph, segment, .. } = imported?;
+                Ok(imported) if imported.segment.is_whole => {
                     // Dropping the model first lets each weight be freed once it has been packed.
-                    let model = (!segment.is_whole).then_some(model);
-                    let entry = plans.add_segment(plans.fuse(graph)?, segment, shapes, None)?;
-                    return Ok(match model {
-                        Some(model) => Self::Open(model, inputs),
-                        None => Self::Fixed(entry.executable.clone().expect("a model has outputs")),
-                    });
+                    drop(model);
+                    plans.add_notices(&imported.segment.notices);
+                    return plans.add_only(imported.graph).map(Self::Fixed);
                 }
+                imported => plans.add_segment(imported?)?,
             },
-            (Some(onnx_model), Err(_)) => _ = rehearse(onnx_model, &inputs, plans),
         }
         Ok(Self::Open(model, inputs))
     }

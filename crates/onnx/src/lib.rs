@@ -57,7 +57,7 @@ pub use inputs::{Dim, Shapes, Signature};
 pub use lists::{ListOperation, check_member_type, concat_axis};
 pub use model::Model;
 pub use op_call::HostRoutine;
-pub use openness::Openness;
+pub use openness::{Openness, TYPICAL_LENGTH};
 pub use request::{NonTensor, Request};
 pub use segment::{
     Imported, LiveOut, Obstacle, ResultSource, ResultTensor, RoutineCall, Segment, SymbolValue,

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tunesmith_ir::language::{self, Definition, Dim};
-use tunesmith_ir::{DType, Graph, Role};
+use tunesmith_ir::{Func,Shape,SizeSymbol, DType, Graph, Role};
 use tunesmith_onnx::{self as onnx, Signature};
 
 use self::sizes::{bind_dims, dim_names, input_shapes};
@@ -253,20 +253,56 @@ impl Model {
 
     /// A formula's graph, with its `const` arguments as weights.
     pub fn formula_graph(&self, options: &Options) -> Result<Graph> {
+        let (definition, text, dims) = self.sized_formula(options)?;
+        let func = definition.instantiate(&dims);
+        self.with_constants(func.map_err(|error| formula_error(&error, &self.name, text))?, options)
+    }
+
+    /// Like [`Self::formula_graph`], with a symbol for each dimension that the options leave open.
+    /// Returns `None` if a `const` argument has such a dimension, or if the formula cannot be proved
+    /// valid for all sizes from some small one up.
+    pub fn open_formula_graph(&self, options: &Options) -> Result<Option<(Graph, onnx::Domain)>> {
+        let (definition, _, fixed) = self.sized_formula(options)?;
+        let Some(least) = definition.least_dims(&fixed) else { return Ok(None) };
+        let symbols = Vec::from_iter(least.iter().enumerate().map(|(number, (name, &least))| {
+            (name, SizeSymbol { least, ..SizeSymbol::new(number, onnx::TYPICAL_LENGTH) })
+        }));
+        let open = symbols.iter().map(|&(name, symbol)| (name.clone(), symbol.into()));
+        let dims = fixed.iter().map(|(name, &size)| (name.clone(), size.into())).chain(open);
+        let Ok(func) = definition.instantiate_open(&dims.collect()) else { return Ok(None) };
+        if func.tensors.iter().any(|t| t.role == Role::Constant && t.shape.is_open()) {
+            return Ok(None);
+        }
+        let graph = self.with_constants(func, options)?;
+        let shapes = Vec::from_iter(graph.inputs.iter().map(|&id| graph.value(id).shape.clone()));
+        let source = |&(_, symbol): &(_, SizeSymbol)| {
+            shapes.iter().enumerate().find_map(|(tensor, shape)| {
+                let axis = shape.iter().position(|size| size.as_symbol() == Some(symbol))?;
+                Some(onnx::SymbolSource { symbol, tensor, place: onnx::Place::Axis(axis), divisor: 1 })
+            })
+        };
+        let symbols = symbols.iter().map(source).collect::<Option<_>>();
+        Ok(symbols.map(|symbols| (graph, onnx::Domain { symbols, shapes, ..Default::default() })))
+    }
+
+    /// A formula's definition and text, and the sizes that the options give its dimensions.
+    fn sized_formula(&self, options: &Options) -> Result<(&Definition, &str, BTreeMap<String, i64>)> {
         let ModelKind::Formula { definition, text } = &*self.kind else {
             return Err(Error::failed("the model is no formula"));
         };
-        let in_model = |error: Error| error.within(&self.name);
         let dims = input_shapes(options)
             .and_then(|shapes| bind_dims(definition.parameters(), &options.dims, &shapes));
-        let func = definition.instantiate(&dims.map_err(in_model)?);
-        let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
+        Ok((definition, text, dims.map_err(|error| error.within(&self.name))?))
+    }
+
+    fn with_constants(&self, func: Func, options: &Options) -> Result<Graph> {
+        let in_model = |error: Error| error.within(&self.name);
         let limits = random::index_limits(&func, &[]);
         // The seed differs from that of the random inputs, or weights and inputs would be equal.
         let mut rng = fastrand::Rng::with_seed(!options.seed);
         let constants = func.tensors.iter().zip(limits).filter(|(t, _)| t.role == Role::Constant);
         let constants = constants.map(|(tensor, limit)| {
-            let (dtype, shape) = (tensor.dtype, &tensor.shape);
+            let (dtype, shape) = (tensor.dtype, &tensor.shape.typical());
             if options.inputs.is_empty() {
                 random::tensor(dtype, shape, limit, random::unit_float, &mut rng).map(Arc::new)
             } else {

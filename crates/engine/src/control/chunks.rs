@@ -13,6 +13,7 @@ impl BodyWalker<'_> {
     pub(super) fn run_chunks<'a>(
         &mut self,
         chunking: &Chunking,
+        symbols: &[i64],
         node: &BodyNode,
         live: &LiveValues<'a>,
     ) -> Result<Vec<Datum<'a>>> {
@@ -30,8 +31,12 @@ impl BodyWalker<'_> {
         // Between chunks, the state is kept at its outputs' positions in `results`. The per-step
         // outputs are filled in at the end.
         let mut results = vec![Datum::Absent; outputs.len()];
-        let zero_state = zeros(chunking.element.carrier(), &chunking.state).map_err(here)?;
-        let zero_state = Datum::Tensor(LiveTensor::owning(zero_state, chunking.element));
+        let shape = chunking.state_shape(symbols).map_err(here)?;
+        let zero_state = zeros(chunking.element.carrier(), &shape).map_err(here)?;
+        let zero_state = Datum::Tensor(LiveTensor {
+            openness: chunking.state_openness.clone(),
+            ..LiveTensor::owning(zero_state, chunking.element)
+        });
         for (result, at) in results[1..].iter_mut().zip(ports.state) {
             *result = input(at).unwrap_or(&zero_state).unfixed();
         }
@@ -40,9 +45,10 @@ impl BodyWalker<'_> {
         for (direction, &backwards) in (0..).zip(chunking.backwards) {
             // For each output, a tensor from each chunk.
             let mut by_chunk = vec![Vec::new(); outputs.len()];
-            for range in chunking.ranges(backwards) {
-                let slice = |input: &&LiveTensor| {
-                    LiveTensor::owning(input.array.slice(axis, range.clone(), true), input.element)
+            for range in chunking.ranges(symbols, backwards).map_err(here)? {
+                let slice = |input: &&LiveTensor| LiveTensor {
+                    openness: input.openness.with_axis(axis, false),
+                    ..LiveTensor::owning(input.array.slice(axis, range.clone(), true), input.element)
                 };
                 let start = LiveTensor::scalar(Data::I64(vec![range.start]));
                 let direction =
@@ -68,6 +74,8 @@ impl BodyWalker<'_> {
         }
         for (result, directions) in results.iter_mut().zip(by_direction) {
             if let Some(whole) = concat_if_any(directions, axis + 1).map_err(here)? {
+                let openness = whole.openness.with_axis(axis, chunking.steps.is_open());
+                let whole = LiveTensor { openness, ..whole };
                 *result = Datum::Tensor(whole);
             }
         }
@@ -81,5 +89,6 @@ fn concat_if_any(mut parts: Vec<LiveTensor>, axis: usize) -> onnx::Result<Option
         return Ok(parts.pop());
     }
     let arrays: Vec<Array> = parts.iter().map(|part| part.array.clone()).collect();
-    Ok(Some(LiveTensor::owning(concat(&arrays, axis as i64, false)?, parts[0].element)))
+    let whole = LiveTensor::owning(concat(&arrays, axis as i64, false)?, parts[0].element);
+    Ok(Some(LiveTensor { openness: parts[0].openness.clone(), ..whole }))
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tunesmith_ir::Tensor;
-use tunesmith_onnx::{Array, Element, LiveTensor, Result, Value, condition_value, refuse};
+use tunesmith_onnx::{Array, Element, LiveTensor, Openness, Result, Value, condition_value, refuse};
 
 /// Any value while the model runs. Plans see only tensors, so no plan depends on a list's length.
 #[derive(Clone)]
@@ -20,16 +20,22 @@ pub enum Datum<'a> {
 #[derive(Clone)]
 pub struct List {
     pub element: Element,
-    buffer: Rc<RefCell<Vec<Arc<Tensor>>>>,
+    buffer: Rc<RefCell<Vec<Member>>>,
     length: usize,
 }
 
+/// A list's tensor, and which of its dimensions are open.
+pub type Member = (Arc<Tensor>, Openness);
+
 impl<'a> Datum<'a> {
-    pub fn new(value: Value<Array<'a>>, element: Element) -> Self {
+    pub fn new(value: Value<Array<'a>>, element: Element, openness: Openness) -> Self {
         match value {
-            Value::Tensor(array) => Self::Tensor(LiveTensor::new(array, element)),
+            Value::Tensor(array) => {
+                Self::Tensor(LiveTensor { openness, ..LiveTensor::new(array, element) })
+            }
             Value::List(arrays) => {
-                Self::List(List::new(element, arrays.iter().map(Array::to_shared).collect()))
+                let members = arrays.iter().map(|array| (array.to_shared(), openness.clone()));
+                Self::List(List::new(element, members.collect()))
             }
             Value::Absent => Self::Absent,
         }
@@ -66,8 +72,13 @@ impl<'a> Datum<'a> {
 }
 
 impl List {
-    pub fn new(element: Element, members: Vec<Arc<Tensor>>) -> Self {
+    pub fn new(element: Element, members: Vec<Member>) -> Self {
         Self { element, length: members.len(), buffer: Rc::new(members.into()) }
+    }
+
+    /// A tensor in the form that a list keeps it.
+    pub fn keep(tensor: &LiveTensor) -> Member {
+        (tensor.array.to_shared(), tensor.openness.clone())
     }
 
     pub fn len(&self) -> usize {
@@ -75,7 +86,8 @@ impl List {
     }
 
     pub fn member<'a>(&self, at: usize) -> LiveTensor<'a> {
-        LiveTensor::new(Array::Shared(Arc::clone(&self.buffer.borrow()[at])), self.element)
+        let (tensor, openness) = self.buffer.borrow()[at].clone();
+        LiveTensor { openness, ..LiveTensor::new(Array::Shared(tensor), self.element) }
     }
 
     pub fn arrays<'a>(&self) -> Vec<Array<'a>> {
@@ -88,7 +100,7 @@ impl List {
         if at != buffer.borrow().len() {
             buffer = Rc::new(self.buffer.borrow()[..self.length].to_vec().into());
         }
-        buffer.borrow_mut().insert(at, member.array.to_shared());
+        buffer.borrow_mut().insert(at, Self::keep(member));
         Self { element: member.element, buffer, length: self.length + 1 }
     }
 

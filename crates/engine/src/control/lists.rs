@@ -7,7 +7,7 @@ use tunesmith_onnx::{
 
 use super::LiveValues;
 use super::datum::Datum;
-use super::stacking::concat;
+use super::stacking::{concat, joined};
 
 /// Applies the operation to the node's inputs, and returns its one output.
 pub fn run<'a>(operation: ListOperation, node: &BodyNode, live: &LiveValues) -> Result<Datum<'a>> {
@@ -24,7 +24,8 @@ pub fn run<'a>(operation: ListOperation, node: &BodyNode, live: &LiveValues) -> 
         }
         ListOperation::Concat => {
             let (axis, is_new) = concat_axis(node)?;
-            Datum::Tensor(LiveTensor::owning(concat(&list.arrays(), axis, is_new)?, list.element))
+            let whole = concat(&list.arrays(), axis, is_new)?;
+            Datum::Tensor(joined(whole, &list.member(0), axis, is_new)?)
         }
         ListOperation::Erase => Datum::List(list.erased(position()?)),
         ListOperation::Insert => {

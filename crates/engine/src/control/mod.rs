@@ -23,7 +23,7 @@ use std::sync::Arc;
 use tunesmith_compile::Result;
 use tunesmith_ir::Tensor;
 use tunesmith_onnx::{
-    Array, Bodies, Control, Element, LiveTensor, Model, NonTensor, Obstacle, Request, ResultSource,
+    Array, Bodies, Control, Model, NonTensor, Obstacle, Openness, Request, ResultTensor,
     Segment, Symbol, SymbolValue, Value,
 };
 
@@ -31,8 +31,14 @@ use self::datum::{Datum, List};
 
 /// Compiles and runs segments.
 pub trait SegmentRunner {
-    /// Returns a segment that is valid for the request, and the outputs of its graph.
-    fn run(&mut self, request: &Request) -> Result<(Arc<Segment>, Vec<Tensor>)>;
+    fn run(&mut self, request: &Request) -> Result<SegmentRun>;
+}
+
+/// A segment that is valid for a request, the values of its symbols, and the outputs of its graph.
+pub struct SegmentRun {
+    pub segment: Arc<Segment>,
+    pub symbols: Vec<i64>,
+    pub outputs: Vec<Tensor>,
 }
 
 /// The values that a later node or an output will read.
@@ -41,11 +47,12 @@ type LiveValues<'a> = BTreeMap<Symbol, Datum<'a>>;
 /// Runs a model on values of the types that [`Model::inputs`] calls for.
 pub fn run<'a>(
     model: &Model,
-    inputs: impl IntoIterator<Item = Value<Array<'a>>>,
+    inputs: impl IntoIterator<Item = (Value<Array<'a>>, Openness)>,
     runner: &mut dyn SegmentRunner,
 ) -> Result<Vec<Value<Array<'a>>>> {
     let (bodies, inputs) = (model.bodies(), inputs.into_iter().zip(model.inputs()));
-    let inputs = inputs.map(|(value, declared)| Datum::new(value, declared.element)).collect();
+    let inputs = inputs.map(|((value, open), declared)| Datum::new(value, declared.element, open));
+    let inputs = inputs.collect();
     let outputs =
         BodyWalker { bodies, runner }.run_body(bodies.main(), inputs, &LiveValues::new())?;
     Ok(outputs.into_iter().map(Datum::into_value).collect())
@@ -70,8 +77,8 @@ impl BodyWalker<'_> {
         live.extend(body.captured.iter().map(|symbol| (*symbol, outer[symbol].clone())));
         let mut position = 0;
         loop {
-            let segment;
-            (segment, live) = self.run_segment(body_index, position, live)?;
+            let (segment, symbols);
+            (segment, symbols, live) = self.run_segment(body_index, position, live)?;
             position = segment.end;
             let Some(obstacle) = &segment.obstacle else {
                 return Ok(body.outputs.iter().map(|(symbol, _)| live[symbol].clone()).collect());
@@ -95,7 +102,7 @@ impl BodyWalker<'_> {
                 Obstacle::Control(Control::SequenceMap { body, inputs }) => {
                     self.run_sequence_map(*body, inputs, node, &live)?
                 }
-                Obstacle::Chunking(chunking) => self.run_chunks(chunking, node, &live)?,
+                Obstacle::Chunking(chunking) => self.run_chunks(chunking, &symbols, node, &live)?,
             };
             let outputs = node.outputs.iter().zip(results);
             live.extend(outputs.filter_map(|(symbol, datum)| Some(((*symbol)?, datum))));
@@ -105,13 +112,14 @@ impl BodyWalker<'_> {
         }
     }
 
-    /// Runs the segment that starts at a position in a body. Returns it and what is live after it.
+    /// Runs the segment that starts at a position in a body. Returns it, the values of its symbols,
+    /// and what is live after it.
     fn run_segment<'a>(
         &mut self,
         body: usize,
         position: usize,
         mut live: LiveValues<'a>,
-    ) -> Result<(Arc<Segment>, LiveValues<'a>)> {
+    ) -> Result<(Arc<Segment>, Vec<i64>, LiveValues<'a>)> {
         // The tensors move into the request. The lists stay in `live`, for the segment to pass on.
         let (mut symbols, mut tensors, mut non_tensors) = (Vec::new(), Vec::new(), Vec::new());
         for (&symbol, datum) in &mut live {
@@ -127,29 +135,23 @@ impl BodyWalker<'_> {
         let (symbols, tensors, non_tensors) = (&symbols[..], &tensors[..], &non_tensors[..]);
         let request =
             Request { bodies: self.bodies, body, position, symbols, tensors, non_tensors };
-        let (segment, outputs) = self.runner.run(&request)?;
+        let SegmentRun { segment, symbols: sizes, outputs } = self.runner.run(&request)?;
 
         let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
-        let tensor = |&(element, ref source): &(Element, ResultSource)| match source {
-            ResultSource::Input(at) => LiveTensor { element, ..tensors[*at].clone() },
-            ResultSource::Output(at) => {
-                LiveTensor::new(Array::Shared(Arc::clone(&outputs[*at])), element)
-            }
-            ResultSource::Known(known) => {
-                LiveTensor { array: Array::Shared(Arc::clone(known)), element, is_fixed: true }
-            }
-        };
-        let datum = |value: &SymbolValue<_>| match value {
-            SymbolValue::Tensor(result) => Datum::Tensor(tensor(result)),
-            SymbolValue::List(element, members) => {
-                let members = members.iter().map(|member| tensor(member).array.to_shared());
-                Datum::List(List::new(*element, members.collect()))
-            }
-            SymbolValue::OpaqueList(symbol) => live[symbol].clone(),
-            SymbolValue::Absent => Datum::Absent,
-        };
-        let live_out =
-            segment.results.iter().map(|(symbol, value)| (*symbol, datum(value))).collect();
-        Ok((segment, live_out))
+        let tensor = |result: &ResultTensor| result.live(tensors, &sizes, &outputs);
+        let mut live_out = LiveValues::new();
+        for (symbol, value) in &segment.results {
+            let datum = match value {
+                SymbolValue::Tensor(result) => Datum::Tensor(tensor(result)?),
+                SymbolValue::List(element, members) => {
+                    let members = members.iter().map(|member| Ok(List::keep(&tensor(member)?)));
+                    Datum::List(List::new(*element, members.collect::<Result<_>>()?))
+                }
+                SymbolValue::OpaqueList(symbol) => live[symbol].clone(),
+                SymbolValue::Absent => Datum::Absent,
+            };
+            live_out.insert(*symbol, datum);
+        }
+        Ok((segment, sizes, live_out))
     }
 }

@@ -23,13 +23,15 @@ pub fn run<'a>(
     let input_elements = || inputs.iter().flatten().map(|input| input.element);
     if let Some(element) = input_elements().next().filter(|_| call.gives_list) {
         bodies.check_outputs(node, 1)?;
-        let members = results.into_iter().map(Arc::new).collect();
+        let members = results.into_iter().map(|member| (Arc::new(member), call.output_openness(0)));
+        let members = members.collect();
         return Ok(vec![Datum::List(List::new(element, members))]);
     }
     bodies.check_outputs(node, results.len())?;
     let outputs = results.into_iter().enumerate().map(|(output, tensor)| {
         let element = call.output_element(output, tensor.dtype(), input_elements());
-        Datum::Tensor(LiveTensor::owning(tensor, element))
+        let openness = call.output_openness(output);
+        Datum::Tensor(LiveTensor { openness, ..LiveTensor::owning(tensor, element) })
     });
     Ok(outputs.collect())
 }

@@ -133,7 +133,8 @@ fn slice_at<'a>(
     let shape = tensor.array.shape();
     let axis = axis_position(axis, shape.len())?;
     let at = if backwards { shape[axis] - 1 - step } else { step };
-    Ok(LiveTensor::owning(tensor.array.slice(axis, at..at + 1, false), tensor.element))
+    let slice = LiveTensor::owning(tensor.array.slice(axis, at..at + 1, false), tensor.element);
+    Ok(LiveTensor { openness: tensor.openness.without_axis(axis), ..slice })
 }
 
 /// Appends zeros to a tensor's first axis, up to `length`.

@@ -31,7 +31,18 @@ pub fn stack<'a>(
     if backwards {
         arrays.reverse();
     }
-    Ok(Datum::Tensor(LiveTensor::owning(concat(&arrays, axis, true)?, first.tensor()?.element)))
+    Ok(Datum::Tensor(joined(concat(&arrays, axis, true)?, first.tensor()?, axis, true)?))
+}
+
+/// The result of [`concat`] as a live tensor, given one of its parts. The next call may have another
+/// number of parts, so the axis that they were joined along is open.
+pub fn joined<'a>(whole: Tensor, part: &LiveTensor, axis: i64, is_new: bool) -> Result<LiveTensor<'a>> {
+    let axis = axis_position(axis, whole.shape().len())?;
+    let openness = match is_new {
+        true => part.openness.with_new_axis(axis, true),
+        false => part.openness.with_axis(axis, true),
+    };
+    Ok(LiveTensor { openness, ..LiveTensor::owning(whole, part.element) })
 }
 
 /// Concatenates arrays along `axis`, which is a new axis if `is_new` is set.
