@@ -2,8 +2,8 @@
 //!
 //! A [`Model`] is a decoded file, whose graph and subgraphs are its [`Bodies`]. A [`Request`]
 //! imports one [`Segment`] of a body for given shapes: each operator becomes index expressions,
-//! after which nothing knows the operator's name. The dimensions that a tensor's [`Openness`] labels
-//! stay symbols, so the segment serves a whole [`Domain`] of requests.
+//! after which nothing knows the operator's name. The dimensions that a tensor's [`Openness`]
+//! labels stay symbols, so the segment serves a whole [`Domain`] of requests.
 //!
 //! This crate runs no model. A segment's [`Obstacle`] describes the node that ends it, such as a
 //! loop or a host routine, and the engine runs that node.

@@ -44,8 +44,8 @@ pub enum NonTensor {
 }
 
 impl Request<'_> {
-    /// A key for the position in the model, and for which sizes are open there. Requests that differ
-    /// only in their tensors' extents and elements have the same key.
+    /// A key for the position in the model, and for which sizes are open there. Requests that
+    /// differ only in their tensors' extents and elements have the same key.
     pub fn key(&self) -> Vec<i64> {
         let mut key = vec![self.body as i64, self.position as i64, self.tensors.len() as i64];
         for tensor in self.tensors {

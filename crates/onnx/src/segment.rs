@@ -161,8 +161,8 @@ impl ResultTensor {
 }
 
 impl Segment {
-    /// The values of the graph's symbols by number, if the segment serves a request with its key and
-    /// these tensors.
+    /// The values of the graph's symbols by number, if the segment serves a request with its key
+    /// and these tensors.
     pub fn bind(&self, tensors: &[LiveTensor]) -> Option<Vec<i64>> {
         self.domain.bind(tensors)
     }

@@ -7,8 +7,8 @@ use crate::segment::{Imported, Obstacle, ResultSource, ResultTensor, SymbolValue
 use crate::values::LiveTensor;
 use crate::witness::{Settled, Witness};
 
-/// Settles the segment that starts with these tensors, at a position in a body. Returns `None` if it
-/// has no valid open form.
+/// Settles the segment that starts with these tensors, at a position in a body. Returns `None` if
+/// it has no valid open form.
 pub fn settle(
     imported: Imported,
     witness: Witness,
@@ -80,8 +80,14 @@ fn settle_graph(graph: &mut Graph, replace: &impl Fn(SizeSymbol) -> Size) -> Opt
     }
     graph.nodes.retain(|node| is_needed[node.outputs[0].0]);
     graph.map_sizes(replace);
-    graph.nodes.iter_mut().for_each(|node| node.func.fill_unproven_reads());
-    graph.verify().ok()
+    for node in &mut graph.nodes {
+        // Nearly all reads are proved to stay inside, and this proves each of them only once.
+        if node.func.verify().is_err() {
+            node.func.fill_unproven_reads();
+            node.func.verify().ok()?;
+        }
+    }
+    Some(())
 }
 
 /// Gives equal sizes the same class.

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Data, Func, Number, Shape, Size, Tensor, ValueId};
+use tunesmith_ir::{DType, Data, Func, Number, Shape, Size, Tensor, ValueId, sizes};
 
 use super::symbolic::Evaluator;
 use super::term::{Arithmetic, Term};
@@ -51,8 +51,9 @@ impl Draft<'_> {
         true
     }
 
-    /// Binds symbols to the elements of a graph input that is a few integers. If the input is fixed,
-    /// only its labelled elements are open. If it depends on data, its positive elements are.
+    /// Binds symbols to the elements of a graph input that is a few integers. If the input is
+    /// fixed, only its labelled elements are open. If it depends on data, its positive elements
+    /// are.
     pub(super) fn add_sized_input(&mut self, id: ValueId, index: usize) {
         let (live, value) = (&self.live[index], self.graph.value(id));
         let (labels, count) = (live.openness.elements(), value.shape.elements().typical());
@@ -98,6 +99,8 @@ impl Draft<'_> {
             && !self.is_sized(id)
             && !self.elements.contains_key(&id)
         {
+            let shape = &mut self.graph.values[id.0].shape;
+            *shape = sizes(&self.witness.fixed_shape(shape));
             self.add_sized_input(id, index);
         }
         let positions = 0..self.sized.get(&id)?.terms.len();

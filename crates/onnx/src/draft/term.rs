@@ -5,8 +5,8 @@ use tunesmith_ir::{BinaryOp, DType, Number, Scalar, Size, UnaryOp};
 
 use crate::witness::Witness;
 
-/// The bound on both parts of a ratio. Within it, an `f32` holds the ratio exactly if the divisor is
-/// a power of two, and otherwise still lies between the same whole numbers.
+/// The bound on both parts of a ratio. Within it, an `f32` holds the ratio exactly if the divisor
+/// is a power of two, and otherwise still lies between the same whole numbers.
 const MAX_RATIO_PART: i64 = 1 << 22;
 /// The most uses of symbols in one size, so that a long chain of arithmetic cannot grow it without
 /// bound.

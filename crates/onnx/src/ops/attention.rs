@@ -20,8 +20,8 @@ const KEY: Var = Var(3);
 #[derive(Clone, Copy)]
 struct Heads<'a> {
     x: TensorRef<'a>,
-    /// The shape as `[batch, heads, length, width]`, whichever form `x` has. The number of heads and
-    /// their width are pinned.
+    /// The shape as `[batch, heads, length, width]`, whichever form `x` has. The number of heads
+    /// and their width are pinned.
     shape: [Size; 4],
 }
 

@@ -104,8 +104,8 @@ fn padded(
     call.result(axes, body)
 }
 
-/// Like [`repeated`] for a reflection, if each pad is shorter than the axis. It spares every element
-/// a division by an open size.
+/// Like [`repeated`] for a reflection, if each pad is shorter than the axis. It spares every
+/// element a division by an open size.
 fn reflected_once(position: Index, size: Size, ranges: &[Interval]) -> Index {
     let distance = position.clone().max_with(-position, ranges);
     distance.clone().min_with(-distance + (size * 2 - 2), ranges).max_with(0.into(), ranges)

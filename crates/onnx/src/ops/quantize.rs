@@ -55,6 +55,9 @@ impl Granularity {
             0 if values.rank() > 1 => values.broadcast(call.witness, &axes)?,
             block @ 1.. if has_shape(&blocks(block)) => values
                 .at(axes.point_with(axis, axes.divide(Var(axis), block.min(shape[axis].most())).0)),
+            _ if values.shape.iter().all(|&size| call.witness.equal(size, 1)) => {
+                values.at(vec![0; values.rank()])
+            }
             _ => {
                 refuse!("a scale or zero point of shape {:?} does not fit {shape:?}", values.shape)
             }

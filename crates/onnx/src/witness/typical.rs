@@ -2,7 +2,7 @@
 //! which is why they follow a fixed rule and not the request that happened to come first.
 
 use super::solve::symbols_of;
-use crate::domain::{Guard, SymbolSource};
+use crate::domain::{Guard, Relation, SymbolSource};
 
 /// What a size is taken to be if its label's value fails the guards. The nearest is tried first.
 const OTHER_VALUES: [i64; 14] = [4096, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1, 672, 3];
@@ -34,7 +34,14 @@ pub fn choose(symbols: &[SymbolSource], preferred: &[i64], guards: &[Guard]) -> 
         if number == symbols.len() {
             return Some(values);
         }
-        let Some(&value) = candidates[number].get(tried[number]) else {
+        let value = match root(&tests[number], &mut values) {
+            Some(root) => {
+                let symbol = symbols[number].symbol;
+                (tried[number] == 0).then_some(root.clamp(symbol.least, symbol.most))
+            }
+            None => candidates[number].get(tried[number]).copied(),
+        };
+        let Some(value) = value else {
             tried[number] = 0;
             values.pop()?;
             continue;
@@ -46,4 +53,20 @@ pub fn choose(symbols: &[SymbolSource], preferred: &[i64], guards: &[Guard]) -> 
         }
     }
     None
+}
+
+/// The one value that is worth trying for the next symbol, if an equality among the guards is
+/// linear in it.
+fn root(guards: &[Guard], values: &mut Vec<i64>) -> Option<i64> {
+    guards.iter().filter(|guard| guard.relation == Relation::Zero).find_map(|guard| {
+        let [a, b, c] = [1, 2, 3].map(|value| {
+            values.push(value);
+            let result = guard.size.eval(values);
+            values.pop();
+            result
+        });
+        let slope =
+            b?.checked_sub(a?).filter(|&slope| Some(slope) == c.and_then(|c| c.checked_sub(b?)))?;
+        1i64.checked_sub(a?.checked_div(slope)?)
+    })
 }

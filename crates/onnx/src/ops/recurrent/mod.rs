@@ -72,8 +72,8 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         .map(OpOutput::Stages)
 }
 
-/// The number of steps, if the layer is to be unrolled. That of a chunk is pinned, since it cannot be
-/// split again.
+/// The number of steps, if the layer is to be unrolled. That of a chunk is pinned, since it cannot
+/// be split again.
 fn unrolled_steps(call: &OpCall, steps: Size) -> Option<i64> {
     let is_chunk = call.has_input(START_INPUT);
     let steps = if is_chunk { Some(call.witness.fixed(steps)) } else { steps.fixed() };

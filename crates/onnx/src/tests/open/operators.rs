@@ -24,8 +24,8 @@ fn elementwise_operators_broadcast_without_guards() {
 
 #[test]
 fn reductions_and_normalisations_count_open_axes() {
-    let operators = "ReduceMean ReduceMax ReduceL2 ReduceLogSumExp ArgMax Softmax LogSoftmax Hardmax \
-                     LpNormalization Trilu EyeLike Transpose Flatten";
+    let operators = "ReduceMean ReduceMax ReduceL2 ReduceLogSumExp ArgMax Softmax LogSoftmax \
+                     Hardmax LpNormalization Trilu EyeLike Transpose Flatten";
     for operator in operators.split_whitespace() {
         matrix().node(&format!("y = {operator} x"), &[]).serves(MATRICES);
     }

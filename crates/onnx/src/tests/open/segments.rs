@@ -90,6 +90,19 @@ fn an_integer_that_decides_a_shape_becomes_a_symbol() {
 }
 
 #[test]
+fn a_shape_that_is_an_input_is_open_but_for_its_length() {
+    let model = case(13).counting(&[24]).open_typed("shape", TensorProto::INT64, "?");
+    let model = model.node("y = Reshape x shape", &[]).model();
+    let mut segments = Vec::new();
+    for (shape, made) in [(&[2, 3, 4][..], 1), (&[1, 24, 1], 1), (&[4, 6], 2)] {
+        let mut inputs = live(&model, &[&[24], &[1]]);
+        inputs[1].array = crate::Array::Shared(crate::tensors::vector(shape.into()).into());
+        assert_eq!(call(&model, inputs, &mut segments).shape(), shape);
+        assert_eq!(segments.len(), made);
+    }
+}
+
+#[test]
 fn a_recurrent_layer_of_open_length_runs_in_chunks() {
     let model = case(14).open("x", "steps,batch,2").random("w", &[1, 2, 2]);
     let model = model.node("y = RNN x w w", &[]).model();
