@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use tunesmith_ir::{Shape, DType, Graph};
+use tunesmith_ir::{DType, Graph, Shape};
 use tunesmith_runtime::os;
 
 use crate::message::list;

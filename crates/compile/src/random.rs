@@ -61,7 +61,10 @@ pub fn index_limits(func: &Func, outputs: &[Option<i64>]) -> Vec<Option<i64>> {
             match expr {
                 Expr::Read(read) => tighten(&mut limits[read.tensor.0], limit),
                 Expr::Lookup(var, index, body) => {
-                    pending.extend([(&**index, Some(stage.axes[var.0].extent.typical())), (body, limit)]);
+                    pending.extend([
+                        (&**index, Some(stage.axes[var.0].extent.typical())),
+                        (body, limit),
+                    ]);
                 }
                 _ => pending.extend(expr.children().map(|child| (child, limit))),
             }

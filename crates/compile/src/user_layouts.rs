@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tunesmith_graph::{Optimized, traced_task_of};
-use tunesmith_ir::{Shape, Expr, Layout, Node, Role, Task, TensorId, Var};
+use tunesmith_ir::{Expr, Layout, Node, Role, Shape, Task, TensorId, Var};
 
 use crate::compiled::runs_at_load;
 use crate::message::list;
@@ -34,7 +34,7 @@ pub fn tasks(
         if let Some(texts) =
             wanted.get(&value.name).filter(|_| !is_input_or_output() && !constant[id])
         {
-            value.layout = candidates(&value.name, texts, &value.shape)?.swap_remove(0);
+            value.layout = candidates(&value.name, texts, &value.shape.typical())?.swap_remove(0);
         }
     }
     let (mut tasks, mut usable, mut constants) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
@@ -49,7 +49,7 @@ pub fn tasks(
             } else if names.contains(name) {
                 usable.insert(name);
                 if let Some(texts) = wanted.get(name) {
-                    let layouts = candidates(name, texts, &task.func.tensors[id].shape)?;
+                    let layouts = candidates(name, texts, &task.func.tensors[id].shape.typical())?;
                     task.candidates.push((TensorId(id), layouts));
                 }
             }
@@ -127,7 +127,7 @@ fn parse(text: &str, shape: &[i64]) -> Result<Layout, String> {
             return Err(format!("a step of axis {} can be at most {most}", piece.axis));
         }
     }
-    let (elements, padded) = (shape.iter().product::<i64>(), layout.elements(shape));
+    let (elements, padded) = (shape.iter().product::<i64>(), layout.elements(shape).typical());
     if padded > SMALL_ELEMENTS.max(MAX_GROWTH * elements) {
         return Err(format!("padding would make it more than {MAX_GROWTH} times as large"));
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tunesmith_compile::{
-    Compiled, Layer, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load, user_layouts,
+    Compiled, Layer, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load,
+    user_layouts,
 };
 use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{self as ir, Graph, Node, Shape, ValueId};
@@ -142,7 +143,8 @@ impl Executable {
         });
         let named = graph.nodes.iter().enumerate();
         let named = named.filter(|(_, node)| !runs_at_load(node, &compiled.constant));
-        let owners = owners_of_calls(named.map(|(at, node)| (at, node.name.as_str().into())), compiled);
+        let owners =
+            owners_of_calls(named.map(|(at, node)| (at, node.name.as_str().into())), compiled);
         Self {
             index_limits,
             nodes: nodes.collect(),

@@ -187,13 +187,14 @@ impl Plans {
     ) -> Result<Ready> {
         let attempts = self.may_be_open().then_some(Attempt::Open).into_iter();
         for attempt in attempts.chain([Attempt::Exact]) {
-            let entry = match self.find(|entry| entry.attempt == attempt && entry.is_for(key, tensors)) {
-                Some(entry) => entry,
-                None => {
-                    let (graph, served) = stack::deep(|| import(attempt))?;
-                    self.add(graph, served, attempt)?
-                }
-            };
+            let entry =
+                match self.find(|entry| entry.attempt == attempt && entry.is_for(key, tensors)) {
+                    Some(entry) => entry,
+                    None => {
+                        let (graph, served) = stack::deep(|| import(attempt))?;
+                        self.add(graph, served, attempt)?
+                    }
+                };
             let Some(symbols) = entry.bind(tensors) else { continue };
             let executable = match &entry.code {
                 Code::Empty => None,
@@ -254,7 +255,8 @@ impl ModelCall<'_> {
                     let mut options = self.plans.options.clone();
                     let shapes = || inputs.iter().map(|input| input.array.shape());
                     options.shapes.extend(names.clone().cloned().zip(shapes().map(Vec::from)));
-                    let domain = Domain { shapes: shapes().map(ir::sizes).collect(), ..Domain::default() };
+                    let domain =
+                        Domain { shapes: shapes().map(ir::sizes).collect(), ..Domain::default() };
                     Some((model.formula_graph(&options)?, domain))
                 }
             };
@@ -281,8 +283,10 @@ impl SegmentRunner for ModelCall<'_> {
         let Ready { entry, symbols, executable } =
             self.plans.ready(&request.key(), request.tensors, self.detail(), import)?;
         let Served::Segment(segment) = &entry.served else { unreachable!("a model is no formula") };
-        let inputs = Vec::from_iter(segment.feeds.iter().map(|&at| request.tensors[at].array.bytes()));
-        let outputs = executable.map(|executable| self.run_plan(&executable, &inputs, Some(request)));
+        let inputs =
+            Vec::from_iter(segment.feeds.iter().map(|&at| request.tensors[at].array.bytes()));
+        let outputs =
+            executable.map(|executable| self.run_plan(&executable, &inputs, Some(request)));
         let outputs = outputs.transpose()?.unwrap_or_default();
         Ok(SegmentRun { segment: Arc::clone(segment), symbols, outputs })
     }

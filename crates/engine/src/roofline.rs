@@ -40,8 +40,9 @@ impl Demand {
     /// The demand of each node that runs on every call.
     pub fn of_nodes(graph: &Graph, compiled: &Compiled) -> Vec<Self> {
         let (traffic, constant) = (WeightTraffic::new(graph, compiled), &compiled.constant);
-        let bytes =
-            |value: &Value| value.layout.elements(&value.shape) as usize * value.dtype.bytes();
+        let bytes = |value: &Value| {
+            value.layout.elements(&value.shape).typical() as usize * value.dtype.bytes()
+        };
         let nodes = graph.nodes.iter().zip(&compiled.layer_of);
         let demands =
             nodes.filter(|(node, _)| !runs_at_load(node, constant)).map(|(node, &layer)| {

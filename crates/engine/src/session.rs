@@ -20,7 +20,6 @@ use crate::loop_limit::{Limited, LoopLimit};
 use crate::overrides::Overrides;
 use crate::plans::{ModelCall, Plans};
 
-
 /// A model with its weights packed and its threads started.
 ///
 /// Shapes that the model and the [`Options`] leave open may differ from call to call. The first call
@@ -245,7 +244,9 @@ impl Dispatch {
     fn new(model: Model, inputs: Vec<Signature>, plans: &Plans) -> Result<Self> {
         match (model.as_onnx(), onnx::Shapes::default().bind(&inputs)) {
             (_, Err(_)) => {}
-            (None, Ok(_)) => return plans.add_only(model.formula_graph(&plans.options)?).map(Self::Fixed),
+            (None, Ok(_)) => {
+                return plans.add_only(model.formula_graph(&plans.options)?).map(Self::Fixed);
+            }
             (Some(onnx_model), Ok(shapes)) => match onnx_model.import_first(&shapes) {
                 Err(onnx::Error::Undecided) => {}
                 Ok(imported) if imported.segment.is_whole => {

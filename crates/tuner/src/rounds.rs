@@ -9,7 +9,7 @@ use tunesmith_compile::{
     targets,
 };
 use tunesmith_engine::{LoopLimit, median, whole_model};
-use tunesmith_ir::Target;
+use tunesmith_ir::{Shape, Target};
 use tunesmith_runtime::Host;
 use tunesmith_search::{Budget, Workload};
 
@@ -277,7 +277,7 @@ fn layer_report(task_tuner: &TaskTuner) -> LayerReport {
     LayerReport {
         name: task_tuner.layer.name.clone(),
         dims: BTreeMap::new(),
-        shape: func.tensor(func.outputs[0]).shape.clone(),
+        shape: func.tensor(func.outputs[0]).shape.typical(),
         count: task_tuner.layer.count,
         flops: func.flops(),
         before: Duration::from_secs_f64(before),

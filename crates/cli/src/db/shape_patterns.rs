@@ -10,7 +10,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tunesmith_graph::Optimized;
-use tunesmith_ir::{Func, Role, language};
+use tunesmith_ir::{Func, Role, Shape, Size, language};
 
 /// The extent of each axis, or `None` if it changes with the model's sizes.
 type Pattern = Vec<Option<i64>>;
@@ -34,8 +34,8 @@ impl ShapePatterns {
             {
                 let pattern: &mut Pattern = by_tensor
                     .entry((name, tensor.shape.len(), tensor.role == Role::Constant))
-                    .or_insert_with(|| tensor.shape.iter().copied().map(Some).collect());
-                for (known, &size) in pattern.iter_mut().zip(&tensor.shape) {
+                    .or_insert_with(|| tensor.shape.typical().into_iter().map(Some).collect());
+                for (known, size) in pattern.iter_mut().zip(tensor.shape.typical()) {
                     known.take_if(|known| *known != size);
                 }
             }
@@ -63,19 +63,19 @@ impl ShapePatterns {
 
 /// The shape of the largest weight that a reduction reads. Weights outside reductions do not count,
 /// since a winner also serves tasks with another epilogue.
-fn largest_reduced_weight(func: &Func) -> Option<&[i64]> {
+fn largest_reduced_weight(func: &Func) -> Option<&[Size]> {
     let reductions = func.stages.iter().filter_map(|stage| stage.body.reduction());
     let read = reductions.flat_map(|(.., term)| term.reads()).map(|read| func.tensor(read.tensor));
-    let weights = read.filter(|tensor| tensor.role == Role::Constant && tensor.elements() > 1);
-    Some(&weights.max_by_key(|tensor| tensor.elements())?.shape)
+    let weights = read.filter(|tensor| tensor.role == Role::Constant && tensor.elements() != 1);
+    Some(&weights.max_by_key(|tensor| tensor.elements().typical())?.shape)
 }
 
-fn fits(patterns: &HashSet<Pattern>, shape: &[i64]) -> bool {
+fn fits(patterns: &HashSet<Pattern>, shape: &[Size]) -> bool {
     patterns.iter().any(|pattern| {
         pattern.len() == shape.len()
             && pattern
                 .iter()
                 .zip(shape)
-                .all(|(known, &size)| known.is_none_or(|known| known == size))
+                .all(|(known, &size)| known.is_none_or(|known| size == known))
     })
 }

@@ -7,6 +7,7 @@ use tunesmith_compile::{
     Error, Model, Options, Origin, Purpose, Records, Result, runs_at_load, targets,
 };
 use tunesmith_engine::{Demand, NodeProfile, Roofline, Session, median, whole_model};
+use tunesmith_ir::Shape;
 use tunesmith_runtime::Pool;
 use tunesmith_tuner::noise::before_and_after;
 
@@ -60,7 +61,7 @@ impl ReportData {
         let (mut layer_by_node, mut firsts) = (HashMap::new(), vec![None; compiled.layers.len()]);
         for (at, demand) in running.zip(Demand::of_nodes(graph, &compiled)) {
             let (node, layer) = (&graph.nodes[at], compiled.layer_of[at]);
-            layer_by_node.insert((&node.name, &graph.value(node.outputs[0]).shape), layer);
+            layer_by_node.insert((&node.name, graph.value(node.outputs[0]).shape.typical()), layer);
             firsts[layer].get_or_insert((at, demand));
         }
         let layers = compiled.layers.iter().zip(histories).enumerate().filter_map(
@@ -68,14 +69,14 @@ impl ReportData {
                 let (first, demand) = firsts[position]?;
                 let in_turn = |turn: &Vec<NodeProfile>| {
                     let nodes = turn.iter().filter(|node| {
-                        layer_by_node.get(&(&node.name, &node.shape)) == Some(&position)
+                        layer_by_node.get(&(&node.name, node.shape.clone())) == Some(&position)
                     });
                     median(nodes.map(|node| node.time().as_secs_f64())).unwrap_or(0.0)
                 };
                 let seconds = profiles.each_ref().map(|turns| turns.iter().map(in_turn).collect());
                 Some(LayerData {
                     name: graph.nodes[first].name.clone(),
-                    shape: graph.value(graph.nodes[first].outputs[0]).shape.clone(),
+                    shape: graph.value(graph.nodes[first].outputs[0]).shape.typical(),
                     count: layer.count,
                     origin: layer.origin,
                     flops: layer.task.func.flops(),

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tunesmith_ir::language::{self, Definition, Dim};
-use tunesmith_ir::{Func,Shape,SizeSymbol, DType, Graph, Role};
+use tunesmith_ir::{DType, Func, Graph, Role, Shape, SizeSymbol};
 use tunesmith_onnx::{self as onnx, Signature};
 
 use self::sizes::{bind_dims, dim_names, input_shapes};
@@ -278,7 +278,12 @@ impl Model {
         let source = |&(_, symbol): &(_, SizeSymbol)| {
             shapes.iter().enumerate().find_map(|(tensor, shape)| {
                 let axis = shape.iter().position(|size| size.as_symbol() == Some(symbol))?;
-                Some(onnx::SymbolSource { symbol, tensor, place: onnx::Place::Axis(axis), divisor: 1 })
+                Some(onnx::SymbolSource {
+                    symbol,
+                    tensor,
+                    place: onnx::Place::Axis(axis),
+                    divisor: 1,
+                })
             })
         };
         let symbols = symbols.iter().map(source).collect::<Option<_>>();
@@ -286,7 +291,10 @@ impl Model {
     }
 
     /// A formula's definition and text, and the sizes that the options give its dimensions.
-    fn sized_formula(&self, options: &Options) -> Result<(&Definition, &str, BTreeMap<String, i64>)> {
+    fn sized_formula(
+        &self,
+        options: &Options,
+    ) -> Result<(&Definition, &str, BTreeMap<String, i64>)> {
         let ModelKind::Formula { definition, text } = &*self.kind else {
             return Err(Error::failed("the model is no formula"));
         };

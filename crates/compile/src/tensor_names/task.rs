@@ -88,6 +88,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             }
             // These are listed so that a new primitive cannot be overlooked.
             Primitive::Split(..)
+            | Primitive::SplitEvenly(..)
             | Primitive::Fuse(_)
             | Primitive::Reorder(_)
             | Primitive::Mark(..)
@@ -112,7 +113,7 @@ mod tests {
     fn task_names(wanted: &[&str]) -> TaskNames {
         let mut func = Func::default();
         for number in 0..wanted.len() {
-            func.declare(&format!("X{number}"), DType::F32, &[], Role::Input);
+            func.declare(&format!("X{number}"), DType::F32, &[1], Role::Input);
         }
         TaskNames::new(&Task::row_major(func), wanted)
     }

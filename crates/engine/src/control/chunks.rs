@@ -48,7 +48,10 @@ impl BodyWalker<'_> {
             for range in chunking.ranges(symbols, backwards).map_err(here)? {
                 let slice = |input: &&LiveTensor| LiveTensor {
                     openness: input.openness.with_axis(axis, false),
-                    ..LiveTensor::owning(input.array.slice(axis, range.clone(), true), input.element)
+                    ..LiveTensor::owning(
+                        input.array.slice(axis, range.clone(), true),
+                        input.element,
+                    )
                 };
                 let start = LiveTensor::scalar(Data::I64(vec![range.start]));
                 let direction =

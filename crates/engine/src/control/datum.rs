@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tunesmith_ir::Tensor;
-use tunesmith_onnx::{Array, Element, LiveTensor, Openness, Result, Value, condition_value, refuse};
+use tunesmith_onnx::{
+    Array, Element, LiveTensor, Openness, Result, Value, condition_value, refuse,
+};
 
 /// Any value while the model runs. Plans see only tensors, so no plan depends on a list's length.
 #[derive(Clone)]
@@ -68,6 +70,23 @@ impl<'a> Datum<'a> {
             Self::Tensor(tensor) => Self::Tensor(LiveTensor { is_fixed: false, ..tensor.clone() }),
             other => other.clone(),
         }
+    }
+
+    /// The value as a loop carries it into its next trip, given what it was in this one. An axis that
+    /// has changed is open from now on, so that a growing tensor needs one plan.
+    pub fn carried(&self, before: &Self) -> Self {
+        let (Self::Tensor(tensor), Self::Tensor(before)) = (self, before) else {
+            return self.unfixed();
+        };
+        let (shape, old_shape) = (tensor.array.shape(), before.array.shape());
+        let is_open = |axis: usize| {
+            tensor.openness.is_open(axis) || old_shape.get(axis) != Some(&shape[axis])
+        };
+        let openness = match shape == old_shape {
+            true => before.openness.clone(),
+            false => Openness::of_axes((0..shape.len()).map(is_open)),
+        };
+        Self::Tensor(LiveTensor { is_fixed: false, openness, ..tensor.clone() })
     }
 }
 

@@ -29,10 +29,10 @@ impl BodyWalker<'_> {
         let (mut slices, mut trip) = (vec![Vec::new(); stacked_outputs.len()], 0);
         while goes_on && max_trips.is_none_or(|max_trips| trip < max_trips) {
             let counters = [Data::I64(vec![trip]), Data::Bool(vec![true])].map(LiveTensor::scalar);
-            let inputs = counters.into_iter().map(Datum::Tensor).chain(state).collect();
+            let inputs = counters.into_iter().map(Datum::Tensor).chain(state.clone()).collect();
             let results = self.run_body(*body, inputs, live)?;
             goes_on = is_counted || holds(&results[0])?;
-            state = results[1..=carried.len()].iter().map(Datum::unfixed).collect();
+            state = results[1..].iter().zip(&state).map(|(new, old)| new.carried(old)).collect();
             let new_slices = results.into_iter().skip(1 + carried.len());
             slices.iter_mut().zip(new_slices).for_each(|(slices, slice)| slices.push(slice));
             trip += 1;

@@ -23,8 +23,8 @@ use std::sync::Arc;
 use tunesmith_compile::Result;
 use tunesmith_ir::Tensor;
 use tunesmith_onnx::{
-    Array, Bodies, Control, Model, NonTensor, Obstacle, Openness, Request, ResultTensor,
-    Segment, Symbol, SymbolValue, Value,
+    Array, Bodies, Control, Model, NonTensor, Obstacle, Openness, Request, ResultTensor, Segment,
+    Symbol, SymbolValue, Value,
 };
 
 use self::datum::{Datum, List};

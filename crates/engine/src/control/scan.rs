@@ -86,8 +86,9 @@ impl BodyWalker<'_> {
                 let slice = input.tensor().and_then(|tensor| slice_at(tensor, axis, step));
                 state.push(Datum::Tensor(slice.map_err(here)?));
             }
-            let results = self.run_body(scan.body, state, live)?;
-            state = results[..carried].iter().map(Datum::unfixed).collect();
+            let results = self.run_body(scan.body, state.clone(), live)?;
+            state =
+                results.iter().zip(&state[..carried]).map(|(new, old)| new.carried(old)).collect();
             let new_slices = results.into_iter().skip(carried);
             slices.iter_mut().zip(new_slices).for_each(|(slices, slice)| slices.push(slice));
         }

@@ -36,7 +36,12 @@ pub fn stack<'a>(
 
 /// The result of [`concat`] as a live tensor, given one of its parts. The next call may have another
 /// number of parts, so the axis that they were joined along is open.
-pub fn joined<'a>(whole: Tensor, part: &LiveTensor, axis: i64, is_new: bool) -> Result<LiveTensor<'a>> {
+pub fn joined<'a>(
+    whole: Tensor,
+    part: &LiveTensor,
+    axis: i64,
+    is_new: bool,
+) -> Result<LiveTensor<'a>> {
     let axis = axis_position(axis, whole.shape().len())?;
     let openness = match is_new {
         true => part.openness.with_new_axis(axis, true),

@@ -126,7 +126,7 @@ impl LibraryFiles {
                 }
             }
             (first, most_args) = (first + arguments.len(), most_args.max(arguments.len()));
-            scratch = program.interface.scratch_bytes.max(scratch);
+            scratch = (program.interface.scratch_bytes.typical() as usize).max(scratch);
         }
         let LibraryBuilder { weights, code, prelude, kernels, .. } = builder;
         let is_fit = match isa {

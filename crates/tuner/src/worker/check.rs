@@ -5,7 +5,7 @@ use fastrand::Rng;
 use tunesmith_compile::{Error, Program, Result, random};
 use tunesmith_ir::interpret::{self, Number};
 use tunesmith_ir::{
-    BinaryOp, DType, Expr, Func, Layout, ReduceOp, Scalar, Stage, Task, Tensor, UnaryOp,
+    BinaryOp, DType, Expr, Func, Layout, ReduceOp, Scalar, Shape, Stage, Task, Tensor, UnaryOp,
 };
 use tunesmith_runtime::{Guard, Memory, Pool};
 
@@ -71,8 +71,13 @@ impl Checker {
             let (mut plain, mut arguments) = (Vec::new(), Vec::new());
             for id in func.arguments() {
                 let (dtype, shape) = (func.tensor(id).dtype, &func.tensor(id).shape);
-                let tensor =
-                    random::tensor(dtype, shape, limits[id.0], |rng| floats.draw(rng), &mut rng)?;
+                let tensor = random::tensor(
+                    dtype,
+                    &shape.typical(),
+                    limits[id.0],
+                    |rng| floats.draw(rng),
+                    &mut rng,
+                )?;
                 arguments.push(lay_out(&tensor, &task.layouts[id.0])?);
                 plain.push(tensor);
             }
@@ -214,21 +219,21 @@ fn run(task: &Task, program: &Program, pool: &Pool, arguments: &[Memory]) -> Res
     let plain = task.func.outputs.iter().zip(outputs).map(|(&id, memory)| {
         let (dtype, shape) = (task.func.tensor(id).dtype, &task.func.tensor(id).shape);
         if task.layouts[id.0].is_row_major() {
-            return Tensor::from_bytes(dtype, shape.clone(), memory.as_slice())
+            return Tensor::from_bytes(dtype, shape.typical(), memory.as_slice())
                 .expect("it has this size");
         }
         let (source, mut bytes) = (memory.as_slice(), Vec::new());
-        for position in positions(&task.layouts[id.0], shape) {
+        for position in positions(&task.layouts[id.0], &shape.typical()) {
             bytes.extend_from_slice(&source[position * dtype.bytes()..][..dtype.bytes()]);
         }
-        Tensor::from_bytes(dtype, shape.clone(), &bytes).expect("every element was gathered")
+        Tensor::from_bytes(dtype, shape.typical(), &bytes).expect("every element was gathered")
     });
     Ok(plain.collect())
 }
 
 fn lay_out(tensor: &Tensor, layout: &Layout) -> Result<Memory> {
     let size = tensor.dtype().bytes();
-    let mut memory = poisoned(layout.elements(tensor.shape()) as usize * size)?;
+    let mut memory = poisoned(layout.elements(tensor.shape()).typical() as usize * size)?;
     if layout.is_row_major() {
         memory.as_mut_slice().copy_from_slice(tensor.bytes());
     } else {
@@ -289,9 +294,9 @@ fn exact_bound(expr: &Expr, stage: &Stage, tensors: &[f64]) -> Option<f64> {
         Expr::Read(read) => tensors[read.tensor.0].max(read.fill.map_or(Some(0.0), literal)?),
         Expr::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) => of(a)? + of(b)?,
         Expr::Binary(BinaryOp::Mul, a, b) => of(a)? * of(b)?,
-        Expr::Reduce(ReduceOp::Sum, vars, term) => {
-            vars.iter().fold(of(term)?, |bound, var| bound * stage.axes[var.0].extent as f64)
-        }
+        Expr::Reduce(ReduceOp::Sum, vars, term) => vars
+            .iter()
+            .fold(of(term)?, |bound, var| bound * stage.axes[var.0].extent.typical() as f64),
         Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, operand) => of(operand)?,
         Expr::Unary(..)
         | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..)

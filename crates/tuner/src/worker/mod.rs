@@ -198,7 +198,9 @@ impl Worker {
             None => SubjectData { buffers: Buffers::new(&subject).map_err(crash)?, checker: None },
         };
         let tensors = self.earlier.keys().flat_map(|subject| &subject.task.func.tensors);
-        if tensors.map(|tensor| tensor.elements() * tensor.dtype.bytes() as i64).sum::<i64>()
+        if tensors
+            .map(|tensor| tensor.elements().typical() * tensor.dtype.bytes() as i64)
+            .sum::<i64>()
             > KEPT_BYTES
         {
             self.earlier.clear();

@@ -74,13 +74,19 @@ impl Buffers {
         let arguments = func.arguments().map(|id| {
             let (dtype, elements) = size(id);
             copy_of(
-                random::tensor(dtype, &[elements], limits[id.0], random::unit_float, &mut rng)?
-                    .bytes(),
+                random::tensor(
+                    dtype,
+                    &[elements.typical()],
+                    limits[id.0],
+                    random::unit_float,
+                    &mut rng,
+                )?
+                .bytes(),
             )
         });
         let outputs = func.outputs.iter().map(|&id| {
             let (dtype, elements) = size(id);
-            Memory::resident(elements as usize * dtype.bytes()).map_err(Error::failed)
+            Memory::resident(elements.typical() as usize * dtype.bytes()).map_err(Error::failed)
         });
         Ok(Self {
             arguments: arguments.collect::<Result<_>>()?,
