@@ -94,7 +94,8 @@ impl Layout {
         subscripts: &[Index],
         ranges: &[Interval],
     ) -> Index {
-        let (mut offset, mut stride) = (Index::default(), Size::new(1));
+        let terms = subscripts.iter().map(|subscript| subscript.terms().len()).sum();
+        let (mut offset, mut stride) = (Index::with_capacity(terms), Size::new(1));
         for &piece in self.0.iter().rev() {
             let extent = self.extent(piece, shape);
             let subscript = &subscripts[piece.axis];

@@ -1,8 +1,11 @@
 //! The search spaces find the expected structure in formulas, without knowing any operator by name.
 
+use std::collections::{HashMap, HashSet};
+
+use tunesmith_cost::cycles;
 use tunesmith_ir::outline::{LoopKind, Nest};
 use tunesmith_ir::{Caches, Isa, Target, Task, language};
-use tunesmith_schedule::{Space, lower};
+use tunesmith_schedule::{Space, estimate, lower, outline_of};
 
 const TARGET: Target = Target {
     isa: Isa::Avx512,
@@ -116,5 +119,71 @@ fn a_long_sum_is_shared_among_threads() {
             "def f(X: f32[{shape}]) -> Y {{ Y[] = sum[{axes}](X[{axes}]) }}"
         ));
         assert_eq!(nest.loops[0].kind, LoopKind::Parallel, "{shape}");
+    }
+}
+
+const SMALL_IMAGE: &str = "def f(X: f32[1, 256, 14, 14], W: const f32[256, 256, 3, 3]) -> Y {
+    Y[n, k, h < 14, w < 14] = sum[c, r, s](X[n, c, h + r - 1, w + s - 1] ?? 0 * W[k, c, r, s])
+}";
+const SOFTMAX: &str = "def f(X: f32[300, 500]) -> Y {
+    Top[i] = max[j](X[i, j])
+    Total[i] = sum[j](exp(X[i, j] - Top[i]))
+    Y[i, j] = exp(X[i, j] - Top[i]) / Total[i]
+}";
+
+#[test]
+fn the_default_is_estimated_about_as_fast_as_the_best_starting_point() {
+    for source in [SMALL_IMAGE, MATMUL, SOFTMAX] {
+        for (isa, threads) in [(Isa::Avx512, 2), (Isa::Avx2, 16), (Isa::Neon, 1)] {
+            let (task, target) = (task(source), Target { isa, threads, ..TARGET });
+            let space = Space::new(&task, &target);
+            let start = space.schedule(&space.starting_points(1)[0]).unwrap();
+            let [default, start] =
+                [space.default_schedule(), start].map(|it| estimate(&task, &it, &target).unwrap());
+            assert!(default < 1.15 * start, "{isa}, {threads}: {default} > {start}: {source}");
+        }
+    }
+}
+
+/// Estimates skip the steps' text and share their rewrites, so they could drift from the schedule.
+#[test]
+fn a_configuration_is_estimated_like_its_schedule() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for task in [CONVOLUTION, MATMUL, SOFTMAX].map(task) {
+        let (space, mut hashes) = (Space::new(&task, &TARGET), HashMap::new());
+        for mut config in space.starting_points(16).into_iter().cycle().take(200) {
+            let knob = rng.usize(1..config.len());
+            config[knob] = rng.usize(..space.choices(config[0])[knob]) as u16;
+            let Some(schedule) = space.schedule(&config) else { continue };
+            let (hash, outline) = space.outline(&config).unwrap();
+            let replayed = outline_of(&task, &schedule.to_string().parse().unwrap(), &TARGET);
+            assert_eq!(
+                cycles(&outline, &TARGET),
+                cycles(&replayed.unwrap(), &TARGET),
+                "{schedule}"
+            );
+            assert_eq!(*hashes.entry(schedule).or_insert(hash), hash);
+        }
+        assert_eq!(hashes.values().collect::<HashSet<_>>().len(), hashes.len());
+    }
+}
+
+#[test]
+fn a_default_tile_does_not_straddle_the_panels_of_packed_weights() {
+    for (rows, depth, columns) in [(128, 1536, 384), (64, 96, 192), (200, 768, 576)] {
+        let mut task = task(&format!(
+            "def f(A: f32[{rows}, {depth}], W: const f32[{depth}, {columns}]) -> Y {{
+                Y[i, j] = sum[k](A[i, k] * W[k, j])
+            }}"
+        ));
+        task.layouts[1] = "1/64 0 1".parse().unwrap();
+        let space = Space::new(&task, &TARGET);
+        let (_, outline) = space.outline(&space.default_config().unwrap()).unwrap();
+        let nest = outline.nests.last().unwrap();
+        let weights = nest.accesses.iter().find(|access| access.constant).unwrap();
+        let tile = nest.loops[nest.tile_start..].iter().filter(|each| !each.reduces);
+        let across = tile.filter(|each| weights.offset.uses(each.var));
+        let width: i64 = across.map(|each| each.extent).product();
+        assert!(width % 64 == 0 || 64 % width == 0, "{width}");
     }
 }

@@ -168,6 +168,11 @@ pub struct Index {
 }
 
 impl Index {
+    /// Zero, with room for this many terms.
+    pub(crate) fn with_capacity(terms: usize) -> Self {
+        Self { terms: SmallVec::with_capacity(terms), constant: 0 }
+    }
+
     #[inline]
     pub fn terms(&self) -> &[(Atom, i64)] {
         &self.terms
@@ -226,9 +231,12 @@ impl Index {
     /// Splits the sum in two: the terms that have a variable that passes `test`, and the other
     /// terms plus the constant.
     pub fn partition(&self, mut test: impl FnMut(Var) -> bool) -> (Self, Self) {
-        let (with, without) =
-            self.terms.iter().cloned().partition(|(atom, _)| atom.any_var(&mut test));
-        (Self { terms: with, constant: 0 }, Self { terms: without, constant: self.constant })
+        let (mut with, mut without) = (Self::default(), Self::from(self.constant));
+        for term in &self.terms {
+            let side = if term.0.any_var(&mut test) { &mut with } else { &mut without };
+            side.terms.push(term.clone());
+        }
+        (with, without)
     }
 
     pub fn without_constant(&self) -> Self {

@@ -26,7 +26,7 @@ use crate::scheduled_func::Refusal;
 
 /// The interpolation points, besides infinity. More points would lose too much accuracy.
 const POINTS: [f64; 5] = [0.0, 1.0, -1.0, 2.0, -2.0];
-const TAPS: i64 = 3;
+pub const TAPS: i64 = 3;
 pub const TILE_SIZES: std::ops::RangeInclusive<i64> = 2..=4;
 
 /// The role of each of a stage's axes in a 3×3 convolution.

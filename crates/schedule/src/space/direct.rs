@@ -3,11 +3,12 @@
 use tunesmith_ir::{Expr, Isa, TensorId};
 
 use super::dimensions;
-use super::knobs::{Knob, Knobs, block_counts};
+use super::knobs::{Knob, Knobs, block_counts, with_choice};
 use super::operands::OperandKnobs;
 use super::recipes::Recipe;
+use super::shortlist::Shortlist;
 use super::sketch::Sketch;
-use super::tiling::{Tiled, Tiling, WindowPosition};
+use super::tiling::{Dims, Tiled, Tiling, WindowPosition, layout_block};
 
 /// Only this many of the last dimensions are permuted in the search for a loop order.
 const PERMUTED_DIMS: usize = 3;
@@ -26,6 +27,11 @@ pub struct DirectKnobs {
     role: FusionRole,
     /// The stage's loops that make up each dimension, by position.
     dims: Vec<Vec<usize>>,
+    /// Each dimension's extent, when the whole stage is computed at once.
+    extents: Vec<i64>,
+    /// Each dimension's block in the layouts that the operands arrive in, or else 1.
+    layout_blocks: Vec<i64>,
+    is_heavy: bool,
     /// The dimensions over outputs that may be in the register tile, and those that count phases.
     outputs: Vec<usize>,
     phases: Vec<usize>,
@@ -156,6 +162,11 @@ impl DirectKnobs {
             window: knobs.add(WindowPosition::ALL.into_iter().take(if_any(reductions.len() > 1))),
             operands: OperandKnobs::all(recipe, stage, is_heavy, knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
+            extents: (0..dims.len()).map(extent).collect(),
+            layout_blocks: (0..dims.len())
+                .map(|dim| layout_block(&sketch, stage, first(dim)))
+                .collect(),
+            is_heavy,
             role,
             dims,
             outputs,
@@ -175,6 +186,39 @@ impl DirectKnobs {
         }
         tiled.prefetch(sketch, stage, stage, self.output_prefetch.get(config))?;
         Some(tiled)
+    }
+
+    /// Narrows down the choices of one of these knobs. `sketch` is that of `config`.
+    pub fn narrow(
+        &self,
+        mut list: Shortlist,
+        knob: usize,
+        config: &[u16],
+        (sketch, stage): (&Sketch, TensorId),
+    ) -> Shortlist {
+        if !(self.shape.position..=self.unrolled_terms.position).contains(&knob) {
+            return list;
+        }
+        let mut dims = Dims { extents: self.extents.clone(), isa: sketch.target.isa };
+        if let Some(attachment) = &sketch.scheduled.nests[stage.0].attachment {
+            // A producer's dimensions are its axes, of which it computes only a region.
+            for (extent, axes) in dims.extents.iter_mut().zip(&self.dims) {
+                *extent = attachment.shape.get(axes[0]).copied().unwrap_or(*extent);
+            }
+        }
+        let tiling = |choice| self.tiling(&with_choice(config, knob, choice));
+        list.is_scale = self.blocks.iter().any(|blocks| blocks.position == knob);
+        list = list.distinct(config[knob], tiling, &dims);
+        if !(self.is_heavy && knob == self.shape.position) {
+            return list;
+        }
+        // A tile that straddles an operand's panels is slower than either cost model expects.
+        let panel = self.sides.get(config).0.map_or(1, |dim| self.layout_blocks[dim]);
+        list.choices.retain(|&choice| {
+            let width = self.shape.get(&with_choice(config, knob, choice)).0 * dims.isa.lanes();
+            width % panel == 0 || panel % width == 0
+        });
+        list.fastest_tiles(tiling, &dims)
     }
 
     fn tiling(&self, config: &[u16]) -> Tiling {

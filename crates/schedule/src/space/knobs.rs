@@ -39,6 +39,13 @@ pub fn block_counts(extent: i64) -> impl Iterator<Item = i64> {
     some.chain([extent])
 }
 
+/// A copy of a configuration with one knob changed.
+pub fn with_choice(config: &[u16], knob: usize, choice: u16) -> Vec<u16> {
+    let mut changed = config.to_vec();
+    changed[knob] = choice;
+    changed
+}
+
 impl<T: Clone> Knob<T> {
     pub fn get(&self, config: &[u16]) -> T {
         self.choices[usize::from(config[self.position])].clone()

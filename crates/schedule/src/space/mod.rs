@@ -1,6 +1,8 @@
 //! The schedules worth searching for a task, derived from its expression.
 
 mod copies;
+mod default;
+mod descent;
 mod dimensions;
 mod direct;
 mod gpu;
@@ -8,6 +10,7 @@ mod knobs;
 mod layouts;
 mod operands;
 mod recipes;
+mod shortlist;
 mod sketch;
 mod start;
 mod tiling;

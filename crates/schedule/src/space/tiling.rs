@@ -9,10 +9,17 @@
 //!           lanes                           ┘
 //! ```
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Index, TensorId};
+use tunesmith_ir::{Index, Isa, TensorId};
 
 use super::sketch::{Sketch, ceil_div, non_unit};
+use crate::primitives::loops::Few;
+
+/// Guards skip most of the work where a tile overhangs, and leave about this fraction of its time.
+const OVERHANG_COST: f64 = 0.3;
 
 /// One choice of that structure. A dimension is a position in the list of loops that are tiled.
 pub struct Tiling {
@@ -36,7 +43,7 @@ pub struct Tiling {
 }
 
 /// Where the other reductions go, such as a convolution's rows and columns.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum WindowPosition {
     /// Inside the main reduction, but outside its run within one block of a blocked layout.
     Inside,
@@ -65,25 +72,62 @@ pub struct Tiled {
     pub tiles: Vec<Loop>,
 }
 
+/// What is known of a stage's dimensions before it is tiled.
+pub struct Dims {
+    pub extents: Vec<i64>,
+    pub isa: Isa,
+}
+
 impl Tiling {
+    /// The extents of a dimension's loops inside one of its blocks: over tiles, over the run within
+    /// a layout's `block`, over unrolled copies, and over lanes.
+    fn cut(&self, dim: usize, extent: i64, block: i64, isa: Isa) -> [i64; 4] {
+        let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
+        let has_lanes = is_vector || (is_main && self.is_staggered);
+        let lanes = if has_lanes { isa.lanes().min(extent) } else { 1 };
+        let vectors = ceil_div(extent, lanes);
+        let wanted = if is_main && !is_vector { self.unrolled_terms } else { self.copies[dim] };
+        let copies = wanted.min(vectors);
+        let run = if block % (copies * lanes) == 0 { block / (copies * lanes) } else { 1 };
+        [ceil_div(ceil_div(vectors, copies * run), self.blocks[dim]), run, copies, lanes]
+    }
+
+    /// A hash that is equal for tilings that give the same loops, if no layout is blocked. Many do,
+    /// since a short dimension limits its tile and its blocks.
+    pub fn fingerprint(&self, Dims { extents, isa }: &Dims) -> u64 {
+        let cut = |(dim, &extent)| self.cut(dim, extent, 1, *isa);
+        let cuts: Few<_> = extents.iter().enumerate().map(cut).collect();
+        let has_blocks = |dim: &&usize| cuts[**dim].iter().product::<i64>() < extents[**dim];
+        let blocks: Few<_> = self.block_order.iter().filter(has_blocks).collect();
+        // The tiles' order also orders unrolled loops of one length, which no estimate depends on.
+        let tiles: Few<_> = self.tile_order.iter().filter(|&&dim| cuts[dim][0] > 1).collect();
+        FxBuildHasher.hash_one((&cuts, blocks, tiles, self.vector, self.window))
+    }
+
+    /// A rough cost of the register tile for each useful multiply-add, from its shape and its
+    /// overhang. `None` if it has too many accumulators.
+    pub fn tile_cycles(&self, Dims { extents, isa }: &Dims) -> Option<f64> {
+        let (mut vectors, mut rows, mut overhang) = (1, 1, 1.0);
+        for (dim, &extent) in extents.iter().enumerate().filter(|&(dim, _)| self.copies[dim] > 1) {
+            let [.., copies, lanes] = self.cut(dim, extent, 1, *isa);
+            let needed = ceil_div(extent, lanes);
+            overhang *= (ceil_div(needed, copies) * copies) as f64 / needed as f64;
+            *(if self.vector == Some(dim) { &mut vectors } else { &mut rows }) *= copies;
+        }
+        let fits = vectors * rows <= isa.accumulators() as i64;
+        fits.then(|| {
+            tunesmith_cost::tile_cycles(vectors, rows) * (1.0 + OVERHANG_COST * (overhang - 1.0))
+        })
+    }
+
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, dims: &[Loop]) -> Option<Tiled> {
         let mut parts = Vec::with_capacity(dims.len());
         let (mut vector, mut interleaved) = (Vec::new(), Vec::new());
         for (dim, &whole) in dims.iter().enumerate() {
             let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
-            let lanes = if is_vector || (is_main && self.is_staggered) {
-                sketch.target.isa.lanes().min(whole.extent)
-            } else {
-                1
-            };
-            let vectors = ceil_div(whole.extent, lanes);
-            let wanted = if is_main && !is_vector { self.unrolled_terms } else { self.copies[dim] };
-            let copies = wanted.min(vectors);
             let block = if is_main { layout_block(sketch, stage, whole) } else { 1 };
-            let run =
-                if is_main && block % (copies * lanes) == 0 { block / (copies * lanes) } else { 1 };
-            let tiles = ceil_div(ceil_div(vectors, copies * run), self.blocks[dim]);
-            let split = sketch.split(stage, whole, &[tiles, run, copies, lanes])?;
+            let cut = self.cut(dim, whole.extent, block, sketch.target.isa);
+            let split = sketch.split(stage, whole, &cut)?;
             vector.extend(is_vector.then_some(split[4]));
             interleaved.extend((is_vector && whole.reduces).then_some(split[3]));
             parts.push(split);
@@ -133,7 +177,7 @@ impl Tiling {
 }
 
 /// The smallest block along a loop in the layouts of what the stage reads, or else 1.
-fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
+pub fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
     let scheduled = &sketch.scheduled;
     let is_along = |at: &Index| {
         scheduled.in_loops(stage, at).coefficient(each.var) == 1

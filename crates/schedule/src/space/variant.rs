@@ -11,6 +11,7 @@ use super::direct::{DirectKnobs, FusionRole};
 use super::gpu::GpuKnobs;
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
+use super::shortlist::Shortlist;
 use super::sketch::{Sketch, SketchPurpose};
 use super::tiling::Tiled;
 use super::winograd::WinogradKnobs;
@@ -139,6 +140,17 @@ impl Variant {
         Some(sketch)
     }
 
+    /// The choices of a knob that are worth an estimate. `sketch` is that of `config`.
+    pub fn shortlist(&self, knob: usize, config: &[u16], sketch: &Sketch) -> Shortlist {
+        let all = Shortlist::all(self.knobs.sizes[knob]);
+        let owner = self.stage_knobs.iter().find(|each| each.knobs.contains(&knob));
+        match owner.map(|each| (&each.strategy, (sketch, each.stage))) {
+            Some((StageStrategy::Direct(direct, _), at)) => direct.narrow(all, knob, config, at),
+            Some((StageStrategy::Winograd(winograd), at)) => winograd.narrow(all, knob, config, at),
+            _ => all,
+        }
+    }
+
     fn rewrite(&self, rewrites: &Rewrites) -> Option<Sketch> {
         let mut sketch = self.recipe.sketch.clone();
         for (stage, primitive) in rewrites {
@@ -159,6 +171,11 @@ impl Variant {
         }
         Some(sketch)
     }
+}
+
+/// The positions of these stages' knobs.
+pub fn knobs_of<'a>(stages: impl IntoIterator<Item = &'a StageKnobs>) -> Vec<usize> {
+    stages.into_iter().flat_map(|each| each.knobs.clone()).collect()
 }
 
 impl ComputeLocation {

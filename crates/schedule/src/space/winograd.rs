@@ -12,11 +12,12 @@ use tunesmith_ir::{Isa, Layout, Piece, Shape, TensorId};
 
 use super::copies::{self, CopyOrder};
 use super::direct::add_shapes;
-use super::knobs::{Knob, Knobs, block_counts};
+use super::knobs::{Knob, Knobs, block_counts, with_choice};
+use super::shortlist::Shortlist;
 use super::sketch::{Sketch, ceil_div};
-use super::tiling::{Tiling, WindowPosition};
+use super::tiling::{Dims, Tiling, WindowPosition};
 use crate::Primitive;
-use crate::primitives::winograd::{SlidingWindow, TILE_SIZES};
+use crate::primitives::winograd::{SlidingWindow, TAPS, TILE_SIZES};
 use crate::scheduled_func::ScheduledFunc;
 
 /// Rows of channels are padded to an odd multiple of this, to spread them over the cache's sets.
@@ -48,6 +49,14 @@ struct TransformSchedule {
     vectors: i64,
     /// Whether both dimensions of a tile are unrolled, and not one.
     is_unrolled: bool,
+}
+
+impl TransformSchedule {
+    /// How many of `all` vectors are done together. The number divides them, since an overhang
+    /// would make the stages before this one compute more than is needed.
+    fn vectors_of(self, all: i64) -> i64 {
+        (1..=self.vectors).rfind(|vectors| all % vectors == 0).unwrap_or(1)
+    }
 }
 
 impl WinogradKnobs {
@@ -88,9 +97,7 @@ impl WinogradKnobs {
 
     /// Schedules the stages that the rewrite made.
     pub fn apply(&self, sketch: &mut Sketch, output: TensorId, config: &[u16]) -> Option<()> {
-        let position = sketch.scheduled.func.stage_of(output)?;
-        let [weights, rows, inputs, products, columns] =
-            [5, 4, 3, 2, 1].map(|back| sketch.scheduled.func.stages[position - back].output);
+        let [weights, rows, inputs, products, columns] = new_stages(&sketch.scheduled, output);
         let (lanes, (vectors, _)) = (sketch.target.isa.lanes(), self.shape.get(config));
         let shares_inputs = self.shares_inputs.get(config);
 
@@ -125,7 +132,7 @@ impl WinogradKnobs {
 
         sketch.compute_at(products, output, &blocks)?;
         let dims = sketch.loops(products).to_vec();
-        let tiled = self.multiplication(&dims, config).apply(sketch, products, &dims)?;
+        let tiled = self.multiplication(config).apply(sketch, products, &dims)?;
         self.set_layout(sketch, products, config)?;
         copies::follow_reader(sketch, weights, products, copies::Streams::One)?;
         copies::arrange(sketch, weights, CopyOrder::Writes)?;
@@ -147,14 +154,48 @@ impl WinogradKnobs {
         arrange_first_half(sketch, rows, transform)
     }
 
+    /// Narrows down the choices of one of these knobs. `sketch` is that of `config`.
+    pub fn narrow(
+        &self,
+        mut list: Shortlist,
+        knob: usize,
+        config: &[u16],
+        (sketch, output): (&Sketch, TensorId),
+    ) -> Shortlist {
+        list.is_scale = [self.tile_blocks.position, self.filter_blocks.position].contains(&knob);
+        let (scheduled, isa) = (&sketch.scheduled, sketch.target.isa);
+        let [_, _, inputs, products, _] = new_stages(scheduled, output);
+        let (channels, filters) =
+            (scheduled.stored_shape(inputs)[3], scheduled.func.tensor(products).shape[3]);
+        let is_input = knob == self.input_transform.position;
+        if knob == self.shape.position {
+            let mut extents = [scheduled.stored_shape(products), &[channels]].concat();
+            extents[3] = ceil_div(filters, self.filter_blocks.get(config));
+            let tiling = |choice| self.multiplication(&with_choice(config, knob, choice));
+            let dims = Dims { extents, isa };
+            list = list.distinct(config[knob], tiling, &dims).fastest_tiles(tiling, &dims);
+        } else if is_input || knob == self.output_transform.position {
+            let (transform, channels) = match is_input {
+                true => (&self.input_transform, channels),
+                false => (&self.output_transform, scheduled.stored_shape(products)[3]),
+            };
+            list = list.distinct_by(config[knob], |choice| {
+                let transform = transform.get(&with_choice(config, knob, choice));
+                (transform.vectors_of(ceil_div(channels, isa.lanes())), transform.is_unrolled)
+            });
+        }
+        list
+    }
+
     /// The tiling of the products. Its dimensions are the tiles, the row and the column within a
     /// tile, the filters and the channels.
-    fn multiplication(&self, dims: &[Loop], config: &[u16]) -> Tiling {
+    fn multiplication(&self, config: &[u16]) -> Tiling {
         let (vectors, rows) = self.shape.get(config);
+        let [down, across] = self.tile.get(config).map(|outputs| outputs + TAPS - 1);
         Tiling {
             vector: Some(3),
             copies: vec![rows, 1, 1, vectors, 1],
-            blocks: vec![1, dims[1].extent, dims[2].extent, 1, self.channel_blocks.get(config)],
+            blocks: vec![1, down, across, 1, self.channel_blocks.get(config)],
             block_order: vec![1, 2],
             tile_order: if self.filters_outside.get(config) { vec![3, 0] } else { vec![0, 3] },
             main_reduction: Some(4),
@@ -172,6 +213,12 @@ impl WinogradKnobs {
         let pieces = [row].into_iter().chain(order.map(|axis| Piece { axis, step: 1 }));
         sketch.apply(tensor, Primitive::Layout(Layout(pieces.collect())))
     }
+}
+
+/// The stages that the rewrite of `output` made, in order.
+fn new_stages(scheduled: &ScheduledFunc, output: TensorId) -> [TensorId; 5] {
+    let position = scheduled.func.stage_of(output).expect("the tensor is computed");
+    [5, 4, 3, 2, 1].map(|back| scheduled.func.stages[position - back].output)
 }
 
 /// The loops of the second half of a transform, which combines the elements along a tile's rows.
@@ -192,9 +239,7 @@ impl TransformLoops {
         transform: TransformSchedule,
     ) -> Option<Vec<Loop>> {
         let lanes = sketch.target.isa.lanes().min(self.channels.extent);
-        // An overhang here would make the stages before this one compute more than is needed.
-        let all = ceil_div(self.channels.extent, lanes);
-        let vectors = (1..=transform.vectors).rfind(|vectors| all % vectors == 0)?;
+        let vectors = transform.vectors_of(ceil_div(self.channels.extent, lanes));
         let parts = sketch.split(stage, self.channels, &[vectors, lanes])?;
         let mut around = [blocks, &[parts[0], self.tiles]].concat();
         let shared = if blocks.is_empty() { around.len() } else { blocks.len() };
