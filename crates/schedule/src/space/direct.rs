@@ -203,7 +203,7 @@ impl DirectKnobs {
         if let Some(attachment) = &sketch.scheduled.nests[stage.0].attachment {
             // A producer's dimensions are its axes, of which it computes only a region.
             for (extent, axes) in dims.extents.iter_mut().zip(&self.dims) {
-                *extent = attachment.shape.get(axes[0]).copied().unwrap_or(*extent);
+                *extent = attachment.shape.get(axes[0]).map_or(*extent, |size| size.typical());
             }
         }
         let tiling = |choice| self.tiling(&with_choice(config, knob, choice));

@@ -165,11 +165,13 @@ impl WinogradKnobs {
         list.is_scale = [self.tile_blocks.position, self.filter_blocks.position].contains(&knob);
         let (scheduled, isa) = (&sketch.scheduled, sketch.target.isa);
         let [_, _, inputs, products, _] = new_stages(scheduled, output);
-        let (channels, filters) =
-            (scheduled.stored_shape(inputs)[3], scheduled.func.tensor(products).shape[3]);
+        let (channels, filters) = (
+            scheduled.stored_shape(inputs)[3].typical(),
+            scheduled.func.tensor(products).shape[3].typical(),
+        );
         let is_input = knob == self.input_transform.position;
         if knob == self.shape.position {
-            let mut extents = [scheduled.stored_shape(products), &[channels]].concat();
+            let mut extents = [scheduled.stored_shape(products).typical(), vec![channels]].concat();
             extents[3] = ceil_div(filters, self.filter_blocks.get(config));
             let tiling = |choice| self.multiplication(&with_choice(config, knob, choice));
             let dims = Dims { extents, isa };
@@ -177,7 +179,7 @@ impl WinogradKnobs {
         } else if is_input || knob == self.output_transform.position {
             let (transform, channels) = match is_input {
                 true => (&self.input_transform, channels),
-                false => (&self.output_transform, scheduled.stored_shape(products)[3]),
+                false => (&self.output_transform, scheduled.stored_shape(products)[3].typical()),
             };
             list = list.distinct_by(config[knob], |choice| {
                 let transform = transform.get(&with_choice(config, knob, choice));
