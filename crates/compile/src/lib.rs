@@ -34,12 +34,12 @@ mod text_file;
 pub mod user_layouts;
 mod weight_traffic;
 
-pub use compiled::{Compiled, Layer, runs_at_load};
+pub use compiled::{Choice, Compiled, Layer, runs_at_load};
 pub use context::CompileContext;
 pub use error::{Error, Result};
 pub use identity::{Identity, derived_identity};
 pub use message::{check_names, list};
-pub use model::{Model, zoo};
+pub use model::{Dimension, Dimensions, ImportedModel, Model, ModelPort, zoo};
 pub use options::{Options, Target};
 pub use origin::Origin;
 pub use pipeline::FusedModel;

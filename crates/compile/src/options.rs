@@ -79,7 +79,7 @@ pub struct Options {
     pub shapes: BTreeMap<String, Vec<i64>>,
     /// Sample inputs: either an array for every input, or none at all. They fix the inputs' shapes,
     /// and give a formula's `const` arguments their values. Without them those values are random,
-    /// which is good enough for tuning.
+    /// which is good enough for tuning. An export needs no array for an input that is not `const`.
     pub inputs: Tensors,
     /// Hand-written schedules, which take precedence over the database's. Tuning starts from them.
     pub schedules: Option<Schedules>,

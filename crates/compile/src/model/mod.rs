@@ -1,7 +1,9 @@
 //! Reads a model from a file, the zoo or a formula, and imports it as a graph for given shapes.
 
+mod dimensions;
 mod einsum;
 mod sizes;
+mod whole;
 pub mod zoo;
 
 use std::collections::BTreeMap;
@@ -12,9 +14,10 @@ use tunesmith_ir::language::{self, Definition, Dim};
 use tunesmith_ir::{DType, Func, Graph, Role, Shape, SizeSymbol};
 use tunesmith_onnx::{self as onnx, Signature};
 
+pub use self::dimensions::{Dimension, Dimensions};
 use self::sizes::{bind_dims, dim_names, input_shapes};
+pub use self::whole::{ImportedModel, ModelPort};
 use crate::stack::{self, Deep};
-use crate::tensor_info::TensorSpec;
 use crate::{Error, Options, Result, TensorInfo, random, text_file};
 
 /// An ONNX model or a formula, read but not yet compiled. Clones share their weights.
@@ -133,6 +136,15 @@ impl Model {
 
     /// The inputs of a call, with the sizes that `options` give.
     pub fn inputs(&self, options: &Options) -> Result<Vec<Signature>> {
+        self.sized_inputs(options, |_| !options.inputs.is_empty())
+    }
+
+    /// Like [`Self::inputs`]. `needs_array` says which of them must have an array in `options`.
+    fn sized_inputs(
+        &self,
+        options: &Options,
+        needs_array: impl Fn(&TensorInfo) -> bool,
+    ) -> Result<Vec<Signature>> {
         let inputs = || {
             let mut shapes = input_shapes(options)?;
             let inputs = match &*self.kind {
@@ -165,10 +177,9 @@ impl Model {
                     .collect()
                 }
             };
-            for input in
-                inputs.iter().filter(|input| input.is_tensor() && !options.inputs.is_empty())
-            {
-                TensorInfo::declared(input).find(&options.inputs)?;
+            let tensors = inputs.iter().filter(|input| input.is_tensor()).map(TensorInfo::declared);
+            for input in tensors.filter(&needs_array) {
+                input.find(&options.inputs)?;
             }
             Ok(inputs)
         };
@@ -215,40 +226,6 @@ impl Model {
             Err(onnx::Error::Undecided) => Ok(None),
             Err(error) => Err(in_model(error)),
         }
-    }
-
-    /// Imports the model as one graph, or refuses it if it is not one plan with fixed shapes.
-    pub fn import_whole(mut self, options: &Options) -> Result<ImportedModel> {
-        self = self.with_fed_initializers(options);
-        let (signatures, in_model) = (self.inputs(options)?, |error| onnx_error(error, &self.name));
-        let shapes = onnx::Shapes::default().bind(&signatures).map_err(in_model)?;
-        let (graph, feeds, notices, empty) = match self.as_onnx() {
-            Some(model) => {
-                let onnx::Imported { graph, segment, .. } =
-                    model.import_whole(&shapes).map_err(in_model)?;
-                let empty = Vec::from_iter(segment.empty_outputs().map(|(at, tensor)| {
-                    let name = model.outputs()[at].name.clone();
-                    (at, TensorSpec { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec() })
-                }));
-                (graph, segment.feeds, segment.notices, empty)
-            }
-            None => (self.formula_graph(options)?, (0..shapes.len()).collect(), vec![], vec![]),
-        };
-        let mut outputs =
-            Vec::from_iter(graph.outputs.iter().map(|&id| TensorSpec::of(graph.value(id))));
-        empty.into_iter().for_each(|(at, spec)| outputs.insert(at, spec));
-        let spec = |(input, shape): (onnx::Signature, _)| TensorSpec {
-            name: input.name,
-            dtype: input.element.carrier(),
-            shape,
-        };
-        Ok(ImportedModel {
-            graph,
-            feeds,
-            inputs: signatures.into_iter().zip(shapes).map(spec).collect(),
-            outputs,
-            notices,
-        })
     }
 
     /// A formula's graph, with its `const` arguments as weights.
@@ -329,18 +306,6 @@ fn signature(name: &str, dtype: DType, dims: impl Iterator<Item = onnx::Dim>) ->
 fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {
     // The code that prints the message adds its own prefix.
     Error::refused(error.render(name, text).trim_start_matches("Error: "))
-}
-
-/// A whole model as one graph with fixed shapes.
-pub struct ImportedModel {
-    pub graph: Graph,
-    /// The model's inputs.
-    pub inputs: Vec<TensorSpec>,
-    /// For each of the graph's inputs, its position in `inputs`.
-    pub feeds: Vec<usize>,
-    /// The model's outputs. The graph has only those that are not empty.
-    pub outputs: Vec<TensorSpec>,
-    pub notices: Vec<String>,
 }
 
 fn onnx_error(error: onnx::Error, name: &str) -> Error {

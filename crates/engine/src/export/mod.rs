@@ -1,15 +1,19 @@
 //! Exports a model as a C library that runs without Tunesmith.
 
+mod contents;
+mod describe;
+mod tables;
 mod text;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tunesmith_compile::open_plan::{OpenPlan, OpenStep};
 use tunesmith_compile::{
-    CompileContext, Error, FusedModel, GpuRequest, Model, Options, Purpose, Result, placement,
-    stack,
+    Choice, CompileContext, Compiled, Error, FusedModel, GpuRequest, ImportedModel, Model, Options,
+    Purpose, Result, Sample, memory_limit, stack,
 };
-use tunesmith_ir::Isa;
+use tunesmith_ir::{Isa, Shape};
 use tunesmith_runtime::cc::{self, Compiler};
 use tunesmith_runtime::{Host, Pool};
 
@@ -53,8 +57,10 @@ pub struct ExportReport {
 /// C header, a static library, a shared library and an example program. For `Target::C` it also
 /// writes the library's source and its file of weights.
 ///
-/// The model must be one plan with fixed shapes, and the target must not be a GPU. Existing files
-/// in `folder` are replaced only after everything has been built.
+/// Dimensions that `options` give no size stay open, and each call of the library gives them one.
+///
+/// The model must be one plan, and the target must not be a GPU. Existing files in `folder` are
+/// replaced only after everything has been built.
 pub fn export(
     model: Model,
     options: &Options,
@@ -84,27 +90,69 @@ fn write_library(
     let context = CompileContext::new(&model, options, &Host::detect(), Purpose::Read)?;
     let (isa, in_model) = (context.target.isa, |error: Error| error.within(&context.name));
     let compiler = compiler_for(isa, &export_options.compiler)?;
-    let imported = model.import_whole(options)?;
-    let mut compiled = FusedModel::new(imported.graph, &context, options)?.compile(options)?;
+    let mut imported = model.import_whole(options)?;
+    let mut compiled = compile(&mut imported, &context, options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;
     let constants = constants::place(&mut graph, &compiled, &pool, &WeightCache::default())
         .map_err(in_model)?;
-    let placement = placement::place(&graph, &compiled, constants).map_err(in_model)?;
-    let contents = LibraryFiles::new(
-        name,
-        isa,
-        &placement,
-        &imported.feeds,
-        [&imported.inputs, &imported.outputs],
-    );
+    let plan = OpenPlan::new(&graph, &compiled, constants);
+    let nodes = typical_call(&imported, &plan).map_err(in_model)?;
+    let contents = LibraryFiles::new(name, isa, &imported, &plan);
     if contents.weights.len() > MAX_WEIGHT_BYTES {
         return Err(in_model(Error::refused(
             "a library can hold at most 2,000 MiB of packed weights",
         )));
     }
     let files = build(name, &contents, &compiler, isa == Isa::C, folder)?;
-    Ok(ExportReport { files, notices: [imported.notices, compiled.notices()].concat() })
+    let limits = Vec::from_iter(describe::limits_notice(&imported.dimensions));
+    Ok(ExportReport {
+        files,
+        notices: [imported.notices, limits, compiled.notices_for(&nodes)].concat(),
+    })
+}
+
+/// Takes the graph out of the model, and compiles it.
+fn compile(
+    model: &mut ImportedModel,
+    context: &CompileContext,
+    options: &Options,
+) -> Result<Compiled> {
+    let graph = std::mem::take(&mut model.graph);
+    let is_open = graph.is_open();
+    let compiled =
+        FusedModel::new(graph, context, options).and_then(|fused| fused.compile(options));
+    let mut compiled = compiled.map_err(|error| match is_open {
+        true => {
+            let flags = model.dimensions.ask_for(|_| true);
+            Error::refused(format!("{error}; to compile for fixed shapes instead, {flags}"))
+        }
+        false => error,
+    })?;
+    // A graph of fixed shapes becomes an open plan too, in which each step has one variant.
+    let only =
+        Choice { sample: Sample { extents: Vec::new(), handicap: 1 }, is_alternative: false };
+    compiled.choices.resize(compiled.graph.nodes.len(), only);
+    Ok(compiled)
+}
+
+/// The nodes that a call at the typical sizes runs. If the shapes are fixed, that is every call, so
+/// it is refused unless its tensors fit in memory.
+fn typical_call(model: &ImportedModel, plan: &OpenPlan) -> Result<Vec<usize>> {
+    let Some(values) = plan.sizes.run(&model.dimensions.symbols.typical()) else {
+        return Err(Error::refused("the tensors of one call would take more than 1 TiB"));
+    };
+    if model.dimensions.list.is_empty() {
+        let ports = plan.inputs.iter().chain(&plan.outputs).map(|port| port.bytes);
+        let bytes = ports.chain([plan.arena_bytes]).map(|slot| values[slot.0] as f64).sum();
+        memory_limit::require(bytes, || "the tensors of one call".into())?;
+    }
+    let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
+    let nearest = plan
+        .steps
+        .iter()
+        .filter_map(|variants| variants.iter().min_by(|a, b| distance(a).total_cmp(&distance(b))));
+    Ok(nearest.map(|step| step.node).collect())
 }
 
 /// The C compiler that `words` name, or else the usual one for `isa`. Refuses one for another

@@ -1,4 +1,4 @@
-/* The thread pool that runs the table of calls. Each call's work items are split into one share for
+/* A session's memory and its thread pool. Each call's work items are split into one share for
    each thread. A thread takes its own share in shrinking chunks, and then steals from the others,
    so a call never has to wait for a sleeping thread to wake. */
 
@@ -17,7 +17,15 @@ struct PREFIX_session {
     int threads, started, spins;
     char *arena;
     size_t bytes;
-    const call_t *call;
+    /* The sizes of the latest run, and the plan at those sizes. */
+    int is_bound;
+    int64_t dims[UPPER_DIMS + 1];
+    struct binding binding;
+    /* The current run's arrays, and its current call. */
+    const void *const *inputs;
+    void *const *outputs;
+    const void *code;
+    int64_t work;
     void *arguments[MAX_ARGUMENTS];
     pthread_mutex_t turn, lock;
     pthread_cond_t bell;
@@ -35,6 +43,15 @@ static int weights_users;
 static size_t mapped_size(size_t bytes) {
     size_t unit = bytes < WORTH_HUGE_PAGES ? PAGE : HUGE_PAGE;
     return (bytes / unit + 1) * unit;
+}
+
+/* The system may grant more memory than the machine has, and then kill the process that uses it. */
+static int may_fit(uint64_t bytes) {
+#ifdef _SC_PHYS_PAGES
+    long pages = sysconf(_SC_PHYS_PAGES);
+    if (pages > 0 && bytes / sysconf(_SC_PAGESIZE) > (uint64_t)pages) return 0;
+#endif
+    return bytes <= PTRDIFF_MAX;
 }
 
 static char *allocate(size_t bytes) {
@@ -109,16 +126,16 @@ static void wait_until_over(PREFIX_t *session, int64_t step) {
 }
 
 static int64_t share_start(const PREFIX_t *session, int thread) {
-    int64_t work = session->call->work, rest = work % session->threads;
+    int64_t work = session->work, rest = work % session->threads;
     return thread * (work / session->threads) + (thread < rest ? thread : rest);
 }
 
 static void run_items(PREFIX_t *session, int thread, int64_t begin, int64_t end) {
-    kernel_t *kernel = (kernel_t *)session->call->code;
+    kernel_function *kernel = (kernel_function *)session->code;
     if (kernel(session->arguments, session->shares[thread].scratch, begin, end)) session->failed = 1;
 }
 
-/* Runs chunks until none is left. A thread reads `session->call` only while it holds a chunk, and
+/* Runs chunks until none is left. A thread reads the current call only while it holds a chunk, and
    the call cannot change while any chunk is unfinished. */
 static void take_part(PREFIX_t *session, int thread, int64_t step) {
     for (int turn = 0; turn < session->threads; turn++) {
@@ -165,7 +182,7 @@ static void *serve(void *own) {
 
 /* Splits the current call among the threads, works on it, and waits until it is done. */
 static void deal(PREFIX_t *session) {
-    session->pending = session->call->work;
+    session->pending = session->work;
     for (int owner = 0; owner < session->threads; owner++) {
         int64_t items = share_start(session, owner + 1) - share_start(session, owner);
         session->shares[owner].grain = items > 0 ? (items - 1) / FINEST_CHUNK + 1 : 1;
@@ -184,82 +201,4 @@ static int usable_cores(void) {
 #endif
     long online = sysconf(_SC_NPROCESSORS_ONLN);
     return online > 0 ? (int)online : 1;
-}
-
-#pragma GCC visibility pop
-
-PREFIX_t *PREFIX_create(int threads) {
-    int cores = usable_cores();
-    threads = threads == 0 ? cores : threads;
-    if (threads < 1 || threads > MAX_THREADS || !(CPU_IS_FIT)) return 0;
-    size_t size = sizeof(PREFIX_t) + threads * sizeof(share_t);
-    PREFIX_t *session = aligned_alloc(_Alignof(PREFIX_t), size);
-    if (!session || !share_weights()) {
-        free(session);
-        return 0;
-    }
-    memset(session, 0, size);
-    session->threads = threads;
-    session->started = 1;
-    session->spins = threads <= cores;
-    pthread_mutex_init(&session->turn, 0);
-    pthread_mutex_init(&session->lock, 0);
-    pthread_cond_init(&session->bell, 0);
-    session->bytes = ARENA_BYTES + threads * (size_t)SCRATCH_BYTES;
-    session->arena = allocate(session->bytes);
-    for (int thread = 0; session->arena && thread < threads; thread++) {
-        session->shares[thread].session = session;
-        session->shares[thread].scratch = session->arena + ARENA_BYTES + thread * (size_t)SCRATCH_BYTES;
-    }
-    for (; session->arena && session->started < threads; session->started++) {
-        share_t *share = &session->shares[session->started];
-        if (pthread_create(&share->thread, 0, serve, share)) break;
-    }
-    if (session->arena && session->started == threads) return session;
-    PREFIX_destroy(session);
-    return 0;
-}
-
-int PREFIX_run(PREFIX_t *session, const void *const *inputs, void *const *outputs) {
-    static const size_t bytes[] = UPPER_BYTES;
-    int is_whole = session && (inputs || INPUTS == 0) && outputs;
-    for (int at = 0; is_whole && at < INPUTS; at++) is_whole = inputs[at] || !bytes[at];
-    for (int at = 0; is_whole && at < OUTPUTS; at++) is_whole = outputs[at] || !bytes[INPUTS + at];
-    if (!is_whole) return 1;
-    pthread_mutex_lock(&session->turn);
-    session->failed = 0;
-#ifdef CPU_COUNT
-    session->callers_cpu = sched_getcpu();
-#endif
-    for (const call_t *call = calls; call->code && !session->failed; call++) {
-        for (int at = 0; at < call->count; at++) {
-            place_t place = places[call->first + at];
-            session->arguments[at] = place.region == INPUT    ? (void *)inputs[place.at]
-                                     : place.region == OUTPUT ? outputs[place.at]
-                                     : place.region == ARENA  ? session->arena + place.at
-                                                              : weights + place.at;
-        }
-        session->call = call;
-        if (session->threads > 1 && call->work > 1) {
-            deal(session);
-        } else {
-            run_items(session, 0, 0, call->work);
-        }
-    }
-    int status = session->failed ? 2 : 0;
-    pthread_mutex_unlock(&session->turn);
-    return status;
-}
-
-void PREFIX_destroy(PREFIX_t *session) {
-    if (!session) return;
-    session->closed = 1;
-    ring(session);
-    for (int thread = 1; thread < session->started; thread++) pthread_join(session->shares[thread].thread, 0);
-    pthread_cond_destroy(&session->bell);
-    pthread_mutex_destroy(&session->lock);
-    pthread_mutex_destroy(&session->turn);
-    if (session->arena) munmap(session->arena, mapped_size(session->bytes));
-    free(session);
-    leave_weights();
 }

@@ -13,6 +13,8 @@ mod layouts;
 mod learning;
 #[cfg(unix)]
 mod notices;
+#[cfg(target_os = "linux")]
+mod open_export;
 mod refusals;
 mod report;
 mod running;

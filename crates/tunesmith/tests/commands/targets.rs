@@ -192,7 +192,7 @@ fn a_refused_export_writes_nothing() {
         ("--dim N=5 --name 'a b'", "`a b` must be a letter"),
         ("--dim N=5 --target cuda", "cannot be exported"),
         ("--dim N=5 --cc no-such-cc", "`no-such-cc`"),
-        ("", "--dim N=SIZE"),
+        ("--layout W=1,0", "--dim N=SIZE"),
     ] {
         assert_says(&sandbox.exits(2, &format!("export dense.te --out out {flags}")).1, &[says]);
         assert!(!sandbox.path("out").exists());
