@@ -142,8 +142,9 @@ impl Writer<'_> {
             Op::Load(ref address, Some(mask))
                 if is_contiguous(address) && values.is_scalar[mask.0] =>
             {
+                // GCC refuses a choice between vectors of which only one may alias.
                 format!(
-                    "{mask} ? *(const {kind}_anywhere *)&{} : ({kind}){{0}}",
+                    "{mask} ? *(const {kind}_anywhere *)&{} : ({kind}_anywhere){{0}}",
                     self.element(values, address, "0")
                 )
             }
