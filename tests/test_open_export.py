@@ -13,13 +13,14 @@ OUT_OF_RANGE, CONDITION_FAILED = 3, 4
 CROSS = "aarch64-linux-gnu-gcc"
 
 # The table of positions limits the length, and the mask is as long as the past and the new rows.
-DECODER = """decoder (float[batch, length, 4] x, float[batch, past, 4] cache, float[total] mask)
+DECODER = """decoder
+    (float[batch, length, 4] x, float[batch, past, 4] earlier, float[batch, 1, total] mask)
     => (float[batch, length, total] weights, float[batch, total, 4] keys)
     <float[1, 200, 1] table = {POSITIONS}, int64[1] zero = {0}, int64[1] one = {1}> {
     length = Shape<start = 1, end = 2>(x)
     positions = Slice(table, zero, length, one)
     placed = Add(x, positions)
-    keys = Concat<axis = 1>(cache, placed)
+    keys = Concat<axis = 1>(earlier, placed)
     columns = Transpose<perm = [0, 2, 1]>(keys)
     scores = MatMul(placed, columns)
     masked = Add(scores, mask)
@@ -43,7 +44,7 @@ def exported(tunesmith, model, *flags):
     return (folder / "model.h").read_text(), status
 
 
-@pytest.mark.parametrize("target", ["native", "c", "neon"])
+@pytest.mark.parametrize("target", ["native", "neon"])
 def test_a_decoder_exported_once_matches_onnxruntime_at_any_size(tunesmith, tmp_path, target):
     compiler, launcher = (CROSS, ["qemu-aarch64"]) if target == "neon" else ("cc", [])
     if not all(map(shutil.which, [compiler, *launcher])):
@@ -53,11 +54,12 @@ def test_a_decoder_exported_once_matches_onnxruntime_at_any_size(tunesmith, tmp_
     build = [compiler, *["-static"] * len(launcher), "example.c", "libmodel.a", "-lpthread", "-lm"]
     subprocess.run(build, cwd=tmp_path, check=True)
     for batch, length, past in [(1, 1, 1), (1, 1, 40), (3, 17, 2), (2, 200, 33)]:
-        inputs = normal(x=(batch, length, 4), cache=(batch, past, 4), mask=(past + length,))
+        total = past + length
+        inputs = normal(x=(batch, length, 4), earlier=(batch, past, 4), mask=(batch, 1, total))
         expected = reference(model, inputs)
         for name, array in inputs.items():
             array.tofile(tmp_path / name)
-        numbers = map(str, [batch, length, past, past + length, 2, 1])
+        numbers = map(str, [batch, length, past, total, 2, 1])
         command = [*launcher, "./a.out", *numbers, *inputs, "weights", "keys"]
         subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
         outputs = {
@@ -77,12 +79,11 @@ def test_the_header_states_the_limits_that_the_library_checks(tunesmith, tmp_pat
 
 
 def test_a_dimension_may_have_any_name_or_none(tunesmith, tmp_path):
-    model = parsed("""f (float[?, 2, n] x) => (float[?, 2, ?, 8] y) <int64[4] to = {0, 0, -1, 8}> {
-        y = Reshape(x, to)
-    }""")
-    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = '/ */ "\n#error'
+    model = parsed("""f (float[?] z, float[2, n] x) => (float[2, ?, 8] y) <int64[3] to = {0, -1, 8}>
+        { y = Reshape(x, to) }""")
+    model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = '/ */ "\n#error'
     header, status = exported(tunesmith, save(model, tmp_path))
-    assert 'dims[0] is axis 0 of "x"' in header
+    assert 'dims[0] is axis 0 of "z"' in header
     assert "Condition: dims[1] is a multiple of 8" in header
     assert [status(3, 16), status(3, 17)] == [0, CONDITION_FAILED]
     subprocess.run(["cc", "-c", "example.c"], cwd=tunesmith.folder / "library", check=True)

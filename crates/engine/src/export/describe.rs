@@ -55,10 +55,11 @@ pub fn header_lines(upper: &str, model: &ImportedModel) -> String {
 pub fn limits_notice(dimensions: &Dimensions) -> Option<String> {
     let ranges = dimensions.list.iter().filter_map(|dimension| {
         let name = label(dimension);
-        match (dimension.symbol.least, dimension.symbol.most) {
-            (1, SizeSymbol::MAX) => None,
-            (least, SizeSymbol::MAX) => Some(format!("{name} is at least {least}")),
-            (least, most) => Some(format!("{name} is from {least} to {most}")),
+        let SizeSymbol { least, most, .. } = dimension.symbol;
+        // A bound this high only follows from the limit that all sizes have.
+        match most < SizeSymbol::MAX / 2 {
+            true => Some(format!("{name} is from {least} to {most}")),
+            false => (least > 1).then(|| format!("{name} is at least {least}")),
         }
     });
     let conditions = dimensions.guards.iter().map(|&guard| condition(guard, dimensions));

@@ -56,7 +56,8 @@ fn one_export_gives_a_sessions_bits_at_every_size() {
     let sandbox = Sandbox::new();
     sandbox.write("block.te", BLOCK);
     let sizes = [[1, 1], [1, 17], [3, 128], [5, 1], [2, 300], [1, 17]];
-    for (flag, target) in [("native", Target::Native), ("c", Target::C)] {
+    // A session compiles C for this processor, which may fuse multiplications and additions.
+    for (flag, target) in [("native", Target::Native), ("c --cc 'cc -march=native'", Target::C)] {
         sandbox.exits(0, &format!("export block.te --threads 2 --target {flag} --out out"));
         assert_says(
             &sandbox.read("out/model.h"),
@@ -70,7 +71,8 @@ fn one_export_gives_a_sessions_bits_at_every_size() {
             let x = Tensor::new(&[batch, length, 32], x).unwrap();
             session.call(&[x.view()], &mut || false).unwrap()[0].bytes().to_vec()
         });
-        assert!(run_c(&sandbox, AT_EACH_SIZE, sizes.as_flattened()) == Vec::from_iter(expected));
+        let output = run_c(&sandbox, AT_EACH_SIZE, sizes.as_flattened());
+        assert!(output == Vec::from_iter(expected), "the bits differ for {flag}");
     }
 }
 
