@@ -9,7 +9,7 @@
 //! split i 8 8        split_evenly i 2 10 8     blocks shrink, so that threads stay even
 //! vectorize j        split j 16                an open loop cannot be unrolled or vectorized
 //!                    vectorize j.1
-//! parallel i.0       parallel i.0 b j.0        loops that ran once need a place
+//! parallel i.0       parallel i.0 b            a loop that ran once needs a place
 //! ```
 
 use std::collections::HashMap;
@@ -174,9 +174,8 @@ impl Generalizer {
         let named = at.map(|name| self.name(self.scheduled.name(consumer), name));
         let position =
             named.as_ref().and_then(|name| self.scheduled.find_loop(consumer, name).ok());
-        let is_outer = |each: &Loop| {
-            each.kind == LoopKind::Parallel || (self.ran_once(*each) && !each.reduces)
-        };
+        let is_outer =
+            |each: &Loop| each.kind == LoopKind::Parallel || self.is_batch(consumer, *each);
         match loops.iter().rposition(is_outer).filter(|&last| Some(last) > position) {
             Some(last) => Some(self.scheduled.names[loops[last].var.0].clone()),
             None => named,
@@ -189,31 +188,48 @@ impl Generalizer {
         each.extent > 1 && extent.is_open() && extent.typical() <= 1
     }
 
-    /// Places the loops that ran once: those over outputs outermost, and those over terms just
-    /// outside the unrolled loops. A lone stage that was too small for threads gets them too.
+    /// Whether a loop over outputs ran once, and is not the rest of one that was written out whole.
+    fn is_batch(&self, stage: TensorId, each: Loop) -> bool {
+        let whole = self.scheduled.names[each.var.0].strip_suffix(".0").unwrap_or_default();
+        let was_whole =
+            self.renamed.contains_key(&(self.scheduled.name(stage).into(), whole.into()));
+        self.ran_once(each) && !each.reduces && !was_whole
+    }
+
+    /// Places the loops that ran once. A batch goes outermost. The rest of a loop that was written
+    /// out goes just outside the register tile, so that its tiles share their other operands. Terms
+    /// go just outside the unrolled loops. A lone stage that was too small for threads gets them.
     fn settle(&mut self, stage: TensorId) -> Result<(), Error> {
         if self.settled.contains(&stage) {
             return Ok(());
         }
         self.settled.push(stage);
         let nest = &self.scheduled.nests[stage.0];
-        let is_root = nest.attachment.is_none() && self.threads > 1;
         let loops = Vec::from_iter(nest.loops.iter().copied().filter(|each| each.extent > 1));
-        let mut order = loops.clone();
-        order.sort_by_key(|each| match each.kind {
-            LoopKind::Serial if self.ran_once(*each) => 2 * u8::from(each.reduces),
-            LoopKind::Serial | LoopKind::Parallel => 1,
-            _ => 3,
-        });
-        let is_unshared = |each: &&Loop| each.kind == LoopKind::Serial && !each.reduces && is_root;
-        let mut shared =
-            Vec::from_iter(order.iter().filter(is_unshared).filter(|l| self.ran_once(**l)));
-        if shared.is_empty() && self.scheduled.func.stages.len() == 1 {
-            let is_open = |each: &&Loop| self.scheduled.extent(**each).is_open();
-            shared.extend(order.first().filter(is_unshared).filter(is_open));
-        }
+        let is_rolled = |each: &Loop| matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
+        let is_new = |each: &Loop| each.kind == LoopKind::Serial && self.ran_once(*each);
+        let tile_start = loops.iter().rposition(|l| is_rolled(l) && !is_new(l) && !l.reduces);
+        let rank = |(at, each): &(usize, Loop)| match is_new(each) {
+            true if self.is_batch(stage, *each) => 0,
+            false if Some(*at) <= tile_start => 1,
+            true if !each.reduces => 2,
+            false if is_rolled(each) => 3,
+            true => 4,
+            false => 5,
+        };
+        let mut ranked = Vec::from_iter(loops.iter().copied().enumerate());
+        ranked.sort_by_key(rank);
+        let is_lone = self.scheduled.func.stages.len() == 1;
+        let is_shared = |(position, entry): &(usize, &(usize, Loop))| {
+            let each = entry.1;
+            let is_first = is_lone && *position == 0 && self.scheduled.extent(each).is_open();
+            let may_share = each.kind == LoopKind::Serial && !each.reduces && self.threads > 1;
+            may_share && nest.attachment.is_none() && (rank(entry) == 0 || is_first)
+        };
+        let shared = ranked.iter().enumerate().filter(is_shared).map(|(_, (_, each))| each);
+        let order = Vec::from_iter(ranked.iter().map(|&(_, each)| each));
         let name = |each: &Loop| self.scheduled.names[each.var.0].clone();
-        let (names, shared) = (order.iter().map(name), shared.into_iter().map(name));
+        let (names, shared) = (order.iter().map(name), shared.map(name));
         let (names, shared) = (Vec::from_iter(names), Vec::from_iter(shared));
         let stage = self.scheduled.name(stage).to_owned();
         if order != loops {

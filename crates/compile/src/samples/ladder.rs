@@ -5,8 +5,9 @@ use tunesmith_ir::{Func, Role, Shape, SizeSymbol, Task};
 
 use super::{Values, symbols_of, with_typical};
 
-/// The numbers of rows for a product with weights: one, a few, and many.
-const ROWS: [i64; 3] = [1, 16, 128];
+/// The numbers of rows for a product with weights: one, one register tile, and many. A few tiles
+/// would be a poor sample, since its threads might share the rows, which fits only that number.
+const ROWS: [i64; 3] = [1, 6, 512];
 /// A product whose weights serve this many rows gains little from a schedule for more.
 const ENOUGH_ROWS: f64 = 48.0;
 /// A task with this many operations has a schedule that suits any larger size.
@@ -15,7 +16,7 @@ const ENOUGH_WORK: f64 = 65536.0;
 /// any cache, so a schedule does not store it whole.
 const LONG: i64 = 2048;
 
-/// The task at its typical sizes, and then at its other rungs.
+/// The task at each of its rungs.
 pub fn rungs(task: Task) -> Vec<Task> {
     let Some(rows) = row_symbol(&task.func) else { return vec![task] };
     let at = |rung: i64| {
@@ -24,12 +25,17 @@ pub fn rungs(task: Task) -> Vec<Task> {
         task.filter(|task| task.func.verify().is_ok())
     };
     let mut tasks = vec![task.clone()];
-    if rows_per_weight(&task.func).is_some() {
+    if let Some(typical_rows) = rows_per_weight(&task.func) {
         let has_few_rows = |task: &Task| rows_per_weight(&task.func) < Some(ENOUGH_ROWS);
-        for rung in ROWS {
-            let needs_more = rung > rows.typical && tasks.iter().all(has_few_rows);
-            tasks.extend(at(rung).filter(|task| needs_more || has_few_rows(task)));
+        let mut rungs =
+            Vec::from_iter(ROWS[..2].iter().filter_map(|&n| at(n)).filter(has_few_rows));
+        // If the symbol counts the rows themselves, a larger sample brings blocks for the caches.
+        if typical_rows < 2.0 * rows.typical as f64 || has_few_rows(&task) {
+            let many = (ROWS[2] * rows.typical / (typical_rows as i64).max(1)).min(rows.most);
+            rungs.extend(at(many));
+            tasks.retain(|_| rows.typical == 1 || rows.typical == many);
         }
+        tasks.extend(rungs);
     } else if is_product(&task.func) {
         tasks.extend(at(1).filter(|task| task.func.work() >= ENOUGH_WORK));
     }
@@ -39,6 +45,7 @@ pub fn rungs(task: Task) -> Vec<Task> {
         tasks.extend(at((rows.typical * (ENOUGH_WORK / task.func.work()) as i64).min(rows.most)));
     }
     tasks.extend(has_square_temporary(&task.func, rows).then(|| at(LONG)).flatten());
+    tasks.extend(tasks.is_empty().then(|| task.clone()));
     tasks
 }
 

@@ -92,8 +92,9 @@ impl Index {
 
     /// Adds a multiple of an atom that [`grouped`](Self::grouped) has given, or else of 1.
     pub(super) fn add_product(&mut self, atom: Option<&Atom>, factor: Size) {
-        for (factors, times) in factor.terms() {
-            match (atom, factors.into_iter().map(Size::from).product::<Size>().open()) {
+        let number = [(None, factor.typical())];
+        for &(product, times) in factor.open().map_or(&number[..], |open| open.products()) {
+            match (atom, product) {
                 (None, None) => self.constant = self.constant.saturating_add(times),
                 (None, Some(size)) => self.add_term(&Atom::Size(size), times),
                 (Some(atom), None) => self.add_term(atom, times),

@@ -12,7 +12,7 @@ impl LoweredFunc {
         let mut found = Found::default();
         self.kernels.iter().for_each(|kernel| found.add_kernel(self, kernel));
         let divisors = found.divisors.into_iter().map(|divisor| Size::from(divisor) - 1);
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = rustc_hash::FxHashSet::default();
         self.requirements.extend(divisors);
         self.requirements.retain(|&size| size.least() < 0 && seen.insert(size));
         self.parameters = found.products.into_iter().map(Size::from).collect();

@@ -1,7 +1,7 @@
 //! Division of sizes. Quotients are brought to a normal form, so that the same size is recognised
 //! however it was reached: `((n - 1) / 2 + 1 - 1) / 2 + 1` and `(n + 3) / 4` are one form.
 
-use super::{Factor, Polynomial, Size};
+use super::{Factor, Operation, Polynomial, Size, remembered};
 
 pub(crate) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
@@ -13,17 +13,10 @@ impl Size {
         let divisor = divisor.into();
         match (self.fixed(), divisor.fixed()) {
             (Some(a), Some(b)) => a.div_euclid(b.max(1)).into(),
-            (None, Some(number)) => self.divided_by_number(number.max(1)),
-            (_, None) => {
-                let (whole, rest) = self.polynomial().divide(&divisor.polynomial());
-                let (whole, rest) = (whole.intern(), rest.intern());
-                match rest.least() >= 0 && (rest + 1).is_at_most(divisor.max(1)) {
-                    true => whole,
-                    false if rest == -1 => whole - 1,
-                    false if rest.least() >= 0 => whole + Factor::Quotient(rest, divisor),
-                    false => Factor::Quotient(self, divisor).into(),
-                }
-            }
+            (_, number) => remembered(Operation::Div, self, divisor, || match number {
+                Some(number) => self.divided_by_number(number.max(1)),
+                None => self.divided_by_open(divisor),
+            }),
         }
     }
 
@@ -46,6 +39,17 @@ impl Size {
         }
         let (whole, rest) = self.polynomial().divide(&divisor.polynomial());
         (rest.as_constant() == Some(0) && divisor != 0).then(|| whole.intern())
+    }
+
+    fn divided_by_open(self, divisor: Self) -> Self {
+        let (whole, rest) = self.polynomial().divide(&divisor.polynomial());
+        let (whole, rest) = (whole.intern(), rest.intern());
+        match rest.least() {
+            0.. if (rest + 1).is_at_most(divisor.max(1)) => whole,
+            0.. => whole + Factor::Quotient(rest, divisor),
+            _ if rest == -1 => whole - 1,
+            _ => Factor::Quotient(self, divisor).into(),
+        }
     }
 
     fn divided_by_number(self, divisor: i64) -> Self {

@@ -7,17 +7,18 @@
 
 mod bounds;
 mod divide;
+mod intern;
 mod polynomial;
 mod print;
 
-use std::collections::HashSet;
 use std::iter::{Product, Sum};
 use std::ops::{Add, AddAssign, Mul, MulAssign, Neg, Sub, SubAssign};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use divide::gcd;
+pub use intern::OpenSize;
+use intern::{Operation, remembered};
 pub use polynomial::Factor;
 use polynomial::Polynomial;
 
@@ -52,23 +53,6 @@ pub struct Size {
     typical: i64,
     open: Option<OpenSize>,
 }
-
-/// A size that is not a number. Each distinct one is interned for the life of the process, so that
-/// sizes can be copied and compared as cheaply as numbers.
-#[derive(Clone, Copy)]
-pub struct OpenSize(&'static Interned);
-
-struct Interned {
-    polynomial: Polynomial,
-    typical: i64,
-    least: OnceLock<i64>,
-    most: OnceLock<i64>,
-}
-
-static INTERNED: LazyLock<Mutex<HashSet<ByPolynomial>>> = LazyLock::new(Mutex::default);
-
-/// An entry of the table of interned sizes, which is looked up by its polynomial.
-struct ByPolynomial(OpenSize);
 
 impl Size {
     /// The bounds of an open size are clamped to this magnitude, so that sums of them cannot
@@ -245,22 +229,6 @@ impl From<Factor> for Size {
     }
 }
 
-impl Polynomial {
-    fn intern(self) -> Size {
-        if let Some(number) = self.as_constant() {
-            return number.into();
-        }
-        let mut table = INTERNED.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(ByPolynomial(open)) = table.get(&self) {
-            return (*open).into();
-        }
-        let (typical, least, most) = (self.typical(), OnceLock::new(), OnceLock::new());
-        let open = OpenSize(Box::leak(Interned { polynomial: self, typical, least, most }.into()));
-        table.insert(ByPolynomial(open));
-        open.into()
-    }
-}
-
 impl PartialEq<i64> for Size {
     fn eq(&self, number: &i64) -> bool {
         self.fixed() == Some(*number)
@@ -275,7 +243,9 @@ macro_rules! arithmetic {
             fn $method(self, other: T) -> Self {
                 match other.into() {
                     other if self.is_open() || other.is_open() => {
-                        self.polynomial().$method(&other.polynomial()).intern()
+                        remembered(Operation::$name, self, other, || {
+                            self.polynomial().$method(&other.polynomial()).intern()
+                        })
                     }
                     other => self.typical.$on_numbers(other.typical).into(),
                 }
@@ -311,58 +281,6 @@ impl Sum for Size {
 impl Product for Size {
     fn product<I: Iterator<Item = Self>>(sizes: I) -> Self {
         sizes.fold(1.into(), Mul::mul)
-    }
-}
-
-// An interned size is compared by address. Its order and its hash follow its polynomial, so that
-// neither depends on what the process has compiled before.
-
-impl PartialEq for OpenSize {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.0, other.0)
-    }
-}
-
-impl Eq for OpenSize {}
-
-impl Ord for OpenSize {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        match self == other {
-            true => std::cmp::Ordering::Equal,
-            false => self.0.polynomial.cmp(&other.0.polynomial),
-        }
-    }
-}
-
-impl PartialOrd for OpenSize {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl std::hash::Hash for OpenSize {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.polynomial.hash(state);
-    }
-}
-
-impl std::borrow::Borrow<Polynomial> for ByPolynomial {
-    fn borrow(&self) -> &Polynomial {
-        &self.0.0.polynomial
-    }
-}
-
-impl PartialEq for ByPolynomial {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.0.polynomial == other.0.0.polynomial
-    }
-}
-
-impl Eq for ByPolynomial {}
-
-impl std::hash::Hash for ByPolynomial {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.hash(state);
     }
 }
 

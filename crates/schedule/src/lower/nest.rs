@@ -114,14 +114,15 @@ impl<'a> NestLowering<'a> {
             partitions: Vec::new(),
         });
         let lane = tile.stage.vector_loop().map(|each| each.var);
-        // Only a tile with accumulators does enough work to repay a ladder's code.
-        let ladder = (tile.stage.accumulators() > 0).then_some(lane);
+        // A ladder's code is repaid in a tile with accumulators, and by skipping whole vectors.
+        let ladder =
+            |split: &SplitIndex| (tile.stage.accumulators() > 0 || split.uses_lane).then_some(lane);
         for split in tile.tests(false) {
-            outputs.add_partition(split, ladder, bases, ranges);
+            outputs.add_partition(split, ladder(split), bases, ranges);
         }
         let of_terms = if tile.stage.accumulators() == 0 { &mut outputs } else { &mut terms };
         for split in tile.tests(true) {
-            of_terms.add_partition(split, ladder, bases, ranges);
+            of_terms.add_partition(split, ladder(split), bases, ranges);
         }
         Ok(Self { tile, ranges, producers: Vec::new(), fallback: None, outputs, terms })
     }
