@@ -5,9 +5,9 @@ use tunesmith_ir::{Func, Role, Shape, SizeSymbol, Task};
 
 use super::{Values, symbols_of, with_typical};
 
-/// The numbers of rows for a product with weights: one, one register tile, and many. A few tiles
-/// would be a poor sample, since its threads might share the rows, which fits only that number.
-const ROWS: [i64; 3] = [1, 6, 512];
+/// The numbers of rows for a product with weights: one, a few, and many. The few are a prime, so that
+/// their schedule cannot rely on dividing them evenly.
+const ROWS: [i64; 3] = [1, 23, 512];
 /// A product whose weights serve this many rows gains little from a schedule for more.
 const ENOUGH_ROWS: f64 = 48.0;
 /// A task with this many operations has a schedule that suits any larger size.

@@ -23,6 +23,8 @@ const MAX_TUNED: usize = 12;
 const MAX_TUNED_IF_REPACKED: usize = 3;
 /// An untuned sample counts as this many times further away than it is.
 const UNTUNED_HANDICAP: i64 = 2;
+/// The ratio to an extent that is 1 in a sample counts this many times.
+const ONE_ROW_POWER: usize = 4;
 
 /// The values of some symbols, by their numbers.
 type Values = BTreeMap<usize, i64>;
@@ -81,6 +83,9 @@ fn sampled(task: Task, handicap: i64) -> (Task, Sample) {
         let extent = (axis.extent, axis.extent.typical());
         extents.extend((axis.extent.is_open() && !extents.contains(&extent)).then_some(extent));
     }
+    // A schedule for one row shares no operand between rows, so it is far from even two.
+    let ones = Vec::from_iter(extents.iter().copied().filter(|&(_, sampled)| sampled == 1));
+    extents.extend(ones.repeat(ONE_ROW_POWER - 1));
     (task, Sample { extents, handicap })
 }
 

@@ -27,7 +27,7 @@ use crate::scheduled_func::{ScheduledFunc, iterations};
 /// Limits on code size: the copies of a statement over all versions of a block, and the versions.
 const MAX_COPIES: i64 = 4096;
 const MAX_VERSIONS: i64 = 96;
-/// Every version at the end of an open extent may be needed, so there are far more of them.
+/// An open extent has far more kinds of edge, and in a tile without accumulators masks cost little.
 const MAX_OPEN_VERSIONS: i64 = 24;
 
 /// The `cuts` are the values of `form`, a sum of outer loop variables, at which a test changes its
@@ -137,7 +137,8 @@ impl<'a> NestLowering<'a> {
         let copies = iterations(self.tile.stage.unrolled_loops());
         let mut partitions = self.outputs.partitions.iter().chain(&self.terms.partitions);
         let is_open = partitions.any(|partition| partition.form.is_open());
-        let most = if is_open { MAX_OPEN_VERSIONS } else { MAX_VERSIONS };
+        let is_light = self.tile.stage.accumulators() == 0;
+        let most = if is_open && is_light { MAX_OPEN_VERSIONS } else { MAX_VERSIONS };
         self.in_versions((MAX_COPIES / copies).min(most), known, bases)
     }
 
