@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tunesmith_graph::Part;
-use tunesmith_ir::{self as ir, Graph, Node, Task};
+use tunesmith_ir::{self as ir, Blocks, Graph, Node, Task};
 use tunesmith_store::Key;
 
 use crate::program::{CachePolicy, Program};
@@ -20,7 +20,7 @@ pub struct Layer {
     /// The task, at the sizes that its schedule was chosen for.
     pub task: Task,
     pub key: Key,
-    /// How many nodes run the task on every call. Nodes that run once, at load, are not counted.
+    /// How often a typical call runs the task. Nodes that run once, at load, are not counted.
     pub count: usize,
     pub program: Arc<Program>,
     pub origin: Origin,
@@ -45,6 +45,8 @@ pub struct Compiled {
     pub constant: Vec<bool>,
     /// For each value that is a view, where it lies inside another value.
     pub parts: Vec<Option<Part>>,
+    /// The nodes are in the order of their blocks.
+    pub blocks: Blocks,
     pub layers: Vec<Layer>,
     /// For each node, its position in `layers`.
     pub layer_of: Vec<usize>,

@@ -3,11 +3,13 @@
 //! Internal to Tunesmith: only what the `tunesmith` crate exports is stable.
 
 mod ablation;
+mod arena;
 mod cache_folder;
 mod choose;
 mod compiled;
 mod context;
 mod error;
+mod flow;
 mod identity;
 pub mod memory_limit;
 mod message;

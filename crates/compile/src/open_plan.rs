@@ -4,15 +4,18 @@
 //! holds a number. Binding it to a call's sizes runs that program and links the kernels, which
 //! takes microseconds and compiles nothing.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use tunesmith_graph::{buffers_below, plan_memory};
 use tunesmith_ir::loops::{BufferKind, Phase};
-use tunesmith_ir::{DType, Data, Graph, Tensor, ValueId};
+use tunesmith_ir::{DType, Data, Graph, Size, Tensor, ValueId};
+use tunesmith_runtime::step::{Step, StepMap};
 use tunesmith_runtime::{Place, Plan, Port};
 
+use crate::arena::{PendingPlace, bytes_of};
 use crate::compiled::Compiled;
-use crate::placement::{self, ConstantPlaces, PendingPlace};
+use crate::placement::{self, ConstantPlaces, PendingPlan};
 use crate::program::{ALIGN, Linker, Program};
 use crate::samples::Sample;
 use crate::size_program::{SizeProgram, SizeProgramBuilder, SizeStep, Slot};
@@ -23,6 +26,8 @@ pub struct OpenPlan {
     pub programs: Vec<OpenProgram>,
     /// For each node, the steps of which a call runs one.
     pub steps: Vec<Vec<OpenStep>>,
+    /// The order in which the nodes run. Its calls are positions in `steps`.
+    pub flow: Vec<Step<OpenPlace, Slot>>,
     pub inputs: Vec<OpenPort>,
     pub outputs: Vec<OpenPort>,
     pub arena_bytes: Slot,
@@ -72,7 +77,7 @@ pub struct BoundPlan {
 impl OpenPlan {
     /// Plans the arena for all buffers but the `constants`. `graph` is the graph of `compiled`.
     pub fn new(graph: &Graph, compiled: &Compiled, constants: ConstantPlaces) -> Self {
-        let (arena, pending) = placement::assign(graph, compiled, constants);
+        let PendingPlan { arena, nodes, flow } = placement::assign(graph, compiled, constants);
         let mut sizes = SizeProgramBuilder::default();
 
         // The typical sizes decide which buffer lies above which, and the offsets follow from that.
@@ -85,17 +90,25 @@ impl OpenPlan {
             ends[buffer] = sizes.step(SizeStep::Add(starts[buffer], bytes));
         }
 
+        let open_place = |sizes: &mut SizeProgramBuilder, place: &PendingPlace| match *place {
+            PendingPlace::Settled(ref place) => OpenPlace::Settled(place.clone()),
+            PendingPlace::Arena(buffer, start) => {
+                let start = sizes.size(start);
+                OpenPlace::Arena(sizes.step(SizeStep::Add(starts[buffer], start)))
+            }
+        };
+        let shared = RefCell::new(&mut sizes);
+        let place = &mut |place: &PendingPlace| open_place(&mut shared.borrow_mut(), place);
+        let number = &mut |size: &Size| shared.borrow_mut().size(*size);
+        let flow = StepMap { place, number, call: &|at| at }.apply(&flow);
+
         let mut steps: Vec<Vec<OpenStep>> = Vec::new();
-        for (node, places) in pending {
+        for (node, places) in nodes {
             let (program, choice) = (compiled.layer_of[node], &compiled.choices[node]);
             let buffers = &compiled.layers[program].program.interface.buffers;
-            let places = places.into_iter().zip(buffers).map(|(place, buffer)| match place {
-                _ if buffer.kind == BufferKind::Sizes => OpenPlace::Parameters,
-                PendingPlace::Settled(place) => OpenPlace::Settled(place),
-                PendingPlace::Arena(buffer, start) => {
-                    let start = sizes.size(start);
-                    OpenPlace::Arena(sizes.step(SizeStep::Add(starts[buffer], start)))
-                }
+            let places = places.iter().zip(buffers).map(|(place, buffer)| match buffer.kind {
+                BufferKind::Sizes => OpenPlace::Parameters,
+                _ => open_place(&mut sizes, place),
             });
             let places = places.collect();
             let extents = choice.sample.extents.iter().map(|&(size, n)| (sizes.size(size), n));
@@ -121,16 +134,12 @@ impl OpenPlan {
             let port = |&id: &ValueId| {
                 let value = graph.value(id);
                 let shape = sizes.sizes(value.shape.iter().copied());
-                OpenPort {
-                    dtype: value.dtype,
-                    shape,
-                    bytes: sizes.size(placement::bytes_of(value)),
-                }
+                OpenPort { dtype: value.dtype, shape, bytes: sizes.size(bytes_of(value)) }
             };
             Vec::from_iter(ids.iter().map(port))
         });
         let arena_bytes = sizes.fold(SizeStep::Max, &ends, 0);
-        Self { sizes: sizes.finish(), programs, steps, inputs, outputs, arena_bytes }
+        Self { sizes: sizes.finish(), programs, steps, flow, inputs, outputs, arena_bytes }
     }
 
     /// The plan for these values of the symbols, which must be within the symbols' ranges. Returns
@@ -151,7 +160,15 @@ impl OpenPlan {
             };
             ports.iter().map(port).collect()
         });
-        let (mut linker, mut nodes) = (Linker::new(inputs, outputs), Vec::new());
+        let bound_place = |place: &OpenPlace| match place {
+            OpenPlace::Settled(place) => place.clone(),
+            OpenPlace::Arena(slot) => Place::Arena(values[slot.0] as usize),
+            OpenPlace::Parameters => Place::Unused,
+        };
+        let number = &mut |slot: &Slot| values[slot.0] as usize;
+        let flow =
+            StepMap { place: &mut { bound_place }, number, call: &|at| at }.apply(&self.flow);
+        let (mut linker, mut nodes) = (Linker::with_flow(inputs, outputs, flow), Vec::new());
         let mut bound = vec![None; self.programs.len()];
         for alternatives in &self.steps {
             let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
@@ -167,9 +184,8 @@ impl OpenPlan {
                 (of(sizes), Arc::new(block.expect("it has an element for each")))
             });
             let places = step.places.iter().map(|place| match place {
-                OpenPlace::Settled(place) => place.clone(),
-                OpenPlace::Arena(slot) => Place::Arena(values[slot.0] as usize),
                 OpenPlace::Parameters => Place::Table(Arc::clone(block)),
+                _ => bound_place(place),
             });
             linker.add_sized(program, Phase::Run, &Vec::from_iter(places), sizes)?;
             nodes.push(step.node);

@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use tunesmith_graph::{LayoutChoice, Omitted, Optimized, Part, Views};
-use tunesmith_ir::{self as ir, Gpu, Graph, Isa, Node, Numerics, Task};
+use tunesmith_ir::{self as ir, Blocks, Gpu, Graph, Isa, Node, Numerics, Task};
 use tunesmith_store::Key;
 
 use crate::ablation::is_omitted;
@@ -81,6 +81,7 @@ impl FusedModel {
         if let Some(choices) = &layout_choices {
             tunesmith_graph::apply_layouts(&mut optimized, choices);
         }
+        let blocks = sort_by_block(&mut optimized);
         let constant = tunesmith_graph::constant_values(&optimized.graph);
         // The user's layouts are part of a task's key, so its records stay apart from those of the
         // same task without them.
@@ -95,7 +96,7 @@ impl FusedModel {
             (tasks, (task_names, choices)) =
                 copy_for_samples(&mut graph, tasks, task_names, &records, &context)?;
         }
-        let (tasks, layer_of) = tasks::group(&graph, tasks, &constant, &context);
+        let (tasks, layer_of) = tasks::group(&graph, tasks, &constant, &blocks, &context);
 
         let (cache, skipped) = (CacheFolder::from_env(), Vec::new());
         let mut chooser = Chooser { target: &target, records: &records, cache, skipped };
@@ -107,6 +108,7 @@ impl FusedModel {
             graph,
             constant,
             parts,
+            blocks,
             layers,
             layer_of,
             choices,
@@ -141,6 +143,17 @@ fn stored_layout_choices(
     }
     let stored = Records::open(options)?.layouts(&context.key(typical.key()))?;
     Ok(stored.and_then(|text| layout_choice::parse(&text, graph.nodes.len())))
+}
+
+/// Puts the nodes in the order of their blocks, which is the order of a plan's calls.
+fn sort_by_block(Optimized { graph, names }: &mut Optimized) -> Blocks {
+    let blocks = Blocks::of(graph);
+    if !graph.regions.is_empty() {
+        let mut nodes = Vec::from_iter(graph.nodes.drain(..).zip(names.drain(..)));
+        nodes.sort_by_key(|(node, _)| blocks.of_node(node));
+        (graph.nodes, *names) = nodes.into_iter().unzip();
+    }
+    blocks
 }
 
 /// Removes the nodes that need no kernel, because their values can lie inside others. Gives the

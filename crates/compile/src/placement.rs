@@ -2,69 +2,33 @@
 
 use std::collections::HashMap;
 
-use tunesmith_graph::{Lifetime, MemoryPlan, Part, plan_memory};
+use tunesmith_graph::{MemoryPlan, plan_memory};
 use tunesmith_ir::loops::{BufferKind, Phase};
-use tunesmith_ir::{Graph, Shape, Size, Value, ValueId};
+use tunesmith_ir::{Graph, Shape, Size, ValueId};
+use tunesmith_runtime::step::{Step, StepMap};
 use tunesmith_runtime::{Place, Plan, Port};
 
+use crate::arena::{Arena, PendingPlace, bytes_of};
 use crate::compiled::{Compiled, runs_at_load};
+use crate::flow::{FlowPlacer, PendingStep};
 use crate::program::{Linker, Program};
 use crate::{Result, memory_limit};
 
 /// The places of constant buffers, by the position of the node and of the buffer in its program.
 pub type ConstantPlaces = HashMap<(usize, usize), Place>;
 
-/// Where a buffer will be, once the arena is planned.
-#[derive(Clone)]
-pub(crate) enum PendingPlace {
-    Settled(Place),
-    /// In the arena: a position in `Arena::lifetimes`, and a byte offset within that buffer.
-    Arena(usize, Size),
-}
-
-/// The buffers in the arena. Values that lie inside another share its buffer.
-pub(crate) struct Arena<'a> {
-    graph: &'a Graph,
-    parts: &'a [Option<Part>],
-    /// Each buffer's life, with its typical size.
-    pub lifetimes: Vec<Lifetime>,
-    pub bytes: Vec<Size>,
-    buffers: HashMap<ValueId, usize>,
-}
-
-impl Arena<'_> {
-    /// Adds a buffer that is live only during `step`, and returns its position.
-    fn add(&mut self, size: Size, step: usize) -> usize {
-        let bytes = size.typical() as usize;
-        self.bytes.push(size);
-        self.lifetimes.push(Lifetime { bytes, first_step: step, last_step: step });
-        self.lifetimes.len() - 1
-    }
-
-    /// Extends the lifetime of a value's buffer to `step`, and returns the value's place.
-    fn keep_alive(&mut self, mut value: ValueId, step: usize) -> PendingPlace {
-        let mut start = Size::new(0);
-        while let Some(part) = self.parts[value.0] {
-            (value, start) = (part.whole, start + part.start);
-        }
-        let (whole, known) = (self.graph.value(value), self.buffers.get(&value).copied());
-        let buffer = known.unwrap_or_else(|| self.add(bytes_of(whole), step));
-        self.buffers.insert(value, buffer);
-        self.lifetimes[buffer].last_step = step;
-        PendingPlace::Arena(buffer, start * whole.dtype.bytes() as i64)
-    }
-}
-
-/// The programs that a call runs, in order, each with the places of its buffers.
+/// The programs that a call runs, each with the places of its buffers.
 pub struct Placement<'a> {
     pub steps: Vec<(&'a Program, Vec<Place>)>,
+    /// The order in which they run. Its calls are positions in `steps`.
+    pub flow: Vec<Step<Place>>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
 }
 
 impl Placement<'_> {
     pub fn link(self) -> Result<Plan> {
-        let mut linker = Linker::new(self.inputs, self.outputs);
+        let mut linker = Linker::with_flow(self.inputs, self.outputs, self.flow);
         for (program, places) in &self.steps {
             linker.add(program, Phase::Run, places)?;
         }
@@ -72,49 +36,63 @@ impl Placement<'_> {
     }
 }
 
-pub(crate) fn bytes_of(value: &Value) -> Size {
-    value.layout.elements(&value.shape) * value.dtype.bytes() as i64
+/// A plan whose arena has yet to be planned.
+pub(crate) struct PendingPlan<'a> {
+    pub arena: Arena<'a>,
+    /// The position of each node that runs on every call, with the places of its program's buffers.
+    pub nodes: Vec<(usize, Vec<PendingPlace>)>,
+    /// The order in which they run. Its calls count those nodes that are not alternatives.
+    pub flow: Vec<PendingStep>,
 }
 
-/// Finds the buffers that lie in the arena. Also returns the position of each node that runs on
-/// every call, with the places of its program's buffers.
+/// Gives each buffer a place, and finds those that lie in the arena.
 pub(crate) fn assign<'a>(
     graph: &'a Graph,
     compiled: &'a Compiled,
     mut constants: ConstantPlaces,
-) -> (Arena<'a>, Vec<(usize, Vec<PendingPlace>)>) {
-    let inputs = graph.inputs.iter().enumerate().map(|(n, &value)| (value, Place::Input(n)));
-    let outputs = graph.outputs.iter().enumerate().map(|(n, &value)| (value, Place::Output(n)));
-    let port_places: HashMap<ValueId, Place> = inputs.chain(outputs).collect();
-    let ((lifetimes, bytes, buffers), mut steps) = (Default::default(), Vec::new());
-    let mut arena = Arena { graph, parts: &compiled.parts, lifetimes, bytes, buffers };
-    for (step, (node, &layer)) in graph.nodes.iter().zip(&compiled.layer_of).enumerate() {
-        if runs_at_load(node, &compiled.constant) {
-            continue;
+) -> PendingPlan<'a> {
+    let mut blocks = vec![Vec::new(); compiled.blocks.count()];
+    for (position, node) in graph.nodes.iter().enumerate() {
+        if !runs_at_load(node, &compiled.constant) {
+            blocks[compiled.blocks.of_node(node)].push(position);
         }
-        let program = &compiled.layers[layer].program;
-        let mut buffers =
-            vec![PendingPlace::Settled(Place::Unused); program.interface.buffers.len()];
-        for (position, buffer) in program.buffers(Phase::Run) {
-            let mut place_of = |value| {
-                port_places
-                    .get(&value)
-                    .cloned()
-                    .map_or_else(|| arena.keep_alive(value, step), PendingPlace::Settled)
-            };
-            buffers[position] = match (constants.remove(&(step, position)), buffer.kind) {
-                (Some(place), _) => PendingPlace::Settled(place),
-                (_, BufferKind::Argument(number)) => place_of(node.inputs[number]),
-                (_, BufferKind::Output(number)) => place_of(node.outputs[number]),
-                (_, BufferKind::Shared) => {
-                    PendingPlace::Arena(arena.add(buffer.size(), step), 0.into())
-                }
-                _ => continue,
-            };
-        }
-        steps.push((step, buffers));
     }
-    (arena, steps)
+    let (mut blocks, mut nodes, mut calls) = (blocks.into_iter(), Vec::new(), 0);
+    let mut next_block = |arena: &mut Arena| {
+        let first = calls;
+        for position in blocks.next().expect("the regions have not changed") {
+            nodes.push((position, place_node(arena, graph, compiled, position, &mut constants)));
+            calls +=
+                usize::from(compiled.choices.get(position).is_none_or(|it| !it.is_alternative));
+            arena.advance();
+        }
+        Step::Calls(first..calls)
+    };
+    let mut arena = Arena::new(graph, &compiled.parts);
+    let flow = FlowPlacer::new(&mut arena, &mut next_block).body(&graph.regions, Vec::new());
+    PendingPlan { arena, nodes, flow }
+}
+
+/// The places of the buffers of the program that a node runs.
+fn place_node(
+    arena: &mut Arena,
+    graph: &Graph,
+    compiled: &Compiled,
+    at: usize,
+    constants: &mut ConstantPlaces,
+) -> Vec<PendingPlace> {
+    let (node, program) = (&graph.nodes[at], &compiled.layers[compiled.layer_of[at]].program);
+    let mut places = vec![PendingPlace::Settled(Place::Unused); program.interface.buffers.len()];
+    for (position, buffer) in program.buffers(Phase::Run) {
+        places[position] = match (constants.remove(&(at, position)), buffer.kind) {
+            (Some(place), _) => PendingPlace::Settled(place),
+            (_, BufferKind::Argument(number)) => arena.place_of(node.inputs[number]),
+            (_, BufferKind::Output(number)) => arena.place_of(node.outputs[number]),
+            (_, BufferKind::Shared) => arena.add(buffer.size()),
+            _ => continue,
+        };
+    }
+    places
 }
 
 /// Plans the arena for all buffers but the `constants`. `graph` is the graph of `compiled`, and its
@@ -124,7 +102,7 @@ pub fn place<'a>(
     compiled: &'a Compiled,
     constants: ConstantPlaces,
 ) -> Result<Placement<'a>> {
-    let (arena, steps) = assign(graph, compiled, constants);
+    let PendingPlan { arena, nodes, flow } = assign(graph, compiled, constants);
     let MemoryPlan { offsets, bytes } = plan_memory(&arena.lifetimes);
     if compiled.target.isa.gpu().is_none() {
         let ports = graph.inputs.iter().chain(&graph.outputs).map(|&id| graph.value(id));
@@ -133,18 +111,20 @@ pub fn place<'a>(
         let bytes = bytes as f64 + port_bytes.sum::<f64>();
         memory_limit::require(bytes, || format!("{}: the tensors of one call", compiled.name))?;
     }
-    let place = |pending: PendingPlace| match pending {
-        PendingPlace::Settled(place) => place,
+    let place = |pending: &PendingPlace| match *pending {
+        PendingPlace::Settled(ref place) => place.clone(),
         PendingPlace::Arena(buffer, start) => {
             Place::Arena(offsets[buffer].saturating_add(start.typical() as usize))
         }
     };
-    let steps = steps.into_iter().map(|(node, places)| {
+    let number = &mut |size: &Size| size.typical() as usize;
+    let flow = StepMap { place: &mut { place }, number, call: &|at| at }.apply(&flow);
+    let steps = nodes.into_iter().map(|(node, places)| {
         let program = &*compiled.layers[compiled.layer_of[node]].program;
-        (program, places.into_iter().map(place).collect())
+        (program, places.iter().map(place).collect())
     });
     let (inputs, outputs) = (ports(graph, &graph.inputs), ports(graph, &graph.outputs));
-    Ok(Placement { steps: steps.collect(), inputs, outputs })
+    Ok(Placement { steps: steps.collect(), flow, inputs, outputs })
 }
 
 /// The size and alignment of each of these inputs or outputs of the graph.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tunesmith_ir::{Graph, Task};
+use tunesmith_ir::{Blocks, Graph, Task};
 use tunesmith_store::Key;
 
 use crate::compiled::runs_at_load;
@@ -16,7 +16,7 @@ pub struct SharedTask<'a> {
     pub key: Key,
     /// The names of the nodes that run it.
     pub nodes: Vec<&'a str>,
-    /// How many of those nodes run on every call. The others run once, at load.
+    /// How often a typical call runs those nodes. It is 0 if they all run at load.
     pub count: usize,
 }
 
@@ -25,6 +25,7 @@ pub fn group<'a>(
     graph: &'a Graph,
     tasks: Vec<Task>,
     constant: &[bool],
+    blocks: &Blocks,
     context: &CompileContext,
 ) -> (Vec<SharedTask<'a>>, Vec<usize>) {
     let (mut distinct, mut task_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
@@ -36,7 +37,8 @@ pub fn group<'a>(
             distinct.len() - 1
         });
         distinct[position].nodes.push(&node.name);
-        distinct[position].count += usize::from(!runs_at_load(node, constant));
+        distinct[position].count +=
+            if runs_at_load(node, constant) { 0 } else { blocks.runs(node) };
         task_of.push(position);
     }
     (distinct, task_of)

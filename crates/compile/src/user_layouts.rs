@@ -28,12 +28,10 @@ pub fn tasks(
     names: &ModelNames,
     wanted: &BTreeMap<String, Vec<String>>,
 ) -> Result<Vec<(Task, TaskNames)>> {
+    let ports = Vec::from_iter(graph.ports());
     for (id, value) in graph.values.iter_mut().enumerate() {
-        let is_input_or_output =
-            || graph.inputs.iter().chain(&graph.outputs).any(|port| port.0 == id);
-        if let Some(texts) =
-            wanted.get(&value.name).filter(|_| !is_input_or_output() && !constant[id])
-        {
+        let is_port = || ports.iter().any(|port| port.0 == id);
+        if let Some(texts) = wanted.get(&value.name).filter(|_| !is_port() && !constant[id]) {
             value.layout = candidates(&value.name, texts, &value.shape.typical())?.swap_remove(0);
         }
     }

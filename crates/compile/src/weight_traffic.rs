@@ -31,7 +31,8 @@ impl WeightTraffic {
             (HashMap::<_, usize>::new(), vec![0; compiled.layers.len()]);
         for (node, &layer) in graph.nodes.iter().zip(&compiled.layer_of) {
             if !runs_at_load(node, &compiled.constant) {
-                *users.entry(sharing_key(node, layer, &compiled.constant)).or_default() += 1;
+                *users.entry(sharing_key(node, layer, &compiled.constant)).or_default() +=
+                    compiled.blocks.runs(node);
                 let bytes = weight_bytes(node, &compiled.layers[layer].program, &compiled.constant);
                 per_node[layer] = bytes.max(per_node[layer]);
             }

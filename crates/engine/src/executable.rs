@@ -9,7 +9,7 @@ use tunesmith_compile::{
 };
 use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{self as ir, Graph, Node, Shape, ValueId};
-use tunesmith_runtime::{Plan, RunError};
+use tunesmith_runtime::{Plan, Progress, RunError};
 
 use crate::constants;
 use crate::output_buffer::OutputBuffer;
@@ -26,7 +26,7 @@ pub struct NodeProfile {
     /// The shape of its first output.
     pub shape: Vec<i64>,
     /// The number of arithmetic operations in the node's expression. It does not depend on the
-    /// algorithm that computes them.
+    /// algorithm that computes them. Like the times, it covers all the trips of a loop.
     pub flops: f64,
     /// The roofline bound: the least time that this machine's measured peak rate and bandwidth
     /// allow for the node's operations and data. An algorithm that saves operations can beat it.
@@ -161,22 +161,32 @@ impl Executable {
         inputs: &[&[u8]],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<ir::Tensor>> {
+        self.call_watched(runner, inputs, &mut |_| !interrupted())
+    }
+
+    /// Like [`Self::call`], with the callback of [`Self::run`].
+    pub(crate) fn call_watched(
+        &self,
+        runner: &Runner,
+        inputs: &[&[u8]],
+        goes_on: &mut dyn FnMut(Progress) -> bool,
+    ) -> Result<Vec<ir::Tensor>> {
         let buffers =
             self.outputs.iter().map(|spec| OutputBuffer::new(spec.dtype, spec.shape.clone()));
         let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
         let mut outputs: Vec<_> = buffers.iter_mut().map(OutputBuffer::bytes_mut).collect();
-        self.run(runner, inputs, &mut outputs, &mut |_| !interrupted())?;
+        self.run(runner, inputs, &mut outputs, goes_on)?;
         Ok(buffers.into_iter().map(OutputBuffer::finish).collect())
     }
 
-    /// Runs once into `outputs`. After each kernel it calls `goes_on` with the kernel's position,
-    /// and stops if that returns false.
+    /// Runs once into `outputs`. After each kernel and each trip of a loop it calls `goes_on`, and
+    /// stops if that returns false.
     pub fn run(
         &self,
         runner: &Runner,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        goes_on: &mut dyn FnMut(usize) -> bool,
+        goes_on: &mut dyn FnMut(Progress) -> bool,
     ) -> Result<()> {
         runner.run(&self.plan, inputs, outputs, goes_on)?.map_err(|error| {
             match if let RunError::Lookup { call } = error { self.owners.get(call) } else { None } {

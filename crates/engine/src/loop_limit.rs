@@ -5,9 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Error, Options, Result, memory_limit};
-use tunesmith_onnx::Request;
-
-use crate::control::{SegmentRun, SegmentRunner};
 
 /// The limits for a call that only has to show which plans it runs. The first steps show most of
 /// them.
@@ -21,7 +18,7 @@ const TRACING_MEMORY_SHARE: u64 = 4;
 const FINISHING_TIME: Duration = Duration::from_secs(20);
 
 /// A budget for the loops of one call. Only *steps* count against it: runs of a segment that has
-/// run before in the same call. So a model without loops is never cut short.
+/// run before in the same call, and trips of a loop within a plan. So a model without loops is never cut short.
 pub struct LoopLimit<'a> {
     budget: Usage,
     stop: Option<&'a AtomicBool>,
@@ -30,6 +27,8 @@ pub struct LoopLimit<'a> {
     visited: HashSet<Vec<i64>>,
     /// When the current step began.
     step_start: Option<Instant>,
+    /// The trips within plans. They keep nothing, so only their time is limited.
+    trips: u64,
     is_reached: bool,
 }
 
@@ -42,8 +41,8 @@ struct Usage {
 
 impl<'a> LoopLimit<'a> {
     fn new(budget: Usage) -> Self {
-        let (stop, spent, visited, step_start, is_reached) = Default::default();
-        Self { budget, stop, spent, visited, step_start, is_reached }
+        let (stop, spent, visited, step_start, trips, is_reached) = Default::default();
+        Self { budget, stop, spent, visited, step_start, trips, is_reached }
     }
 
     /// The limit for a call that only has to show which plans it runs.
@@ -65,12 +64,29 @@ impl<'a> LoopLimit<'a> {
 
     /// Records that the segment with this key is about to run. Fails if that is a step and the
     /// budget is spent.
-    fn admit(&mut self, key: Vec<i64>) -> Result<()> {
+    pub(crate) fn admit(&mut self, key: Vec<i64>) -> Result<()> {
+        let now = self.end_step();
+        if !self.visited.insert(key) {
+            self.begin_step(now)?;
+            self.spent.steps += 1;
+        }
+        Ok(())
+    }
+
+    /// Records that a loop within a plan has made a trip. Fails if the budget is spent.
+    pub(crate) fn admit_trip(&mut self) -> Result<()> {
+        self.trips += 1;
+        let now = self.end_step();
+        self.begin_step(now)
+    }
+
+    fn end_step(&mut self) -> Instant {
         let now = Instant::now();
         self.spent.time += self.step_start.take().map_or(Duration::ZERO, |start| now - start);
-        if self.visited.insert(key) {
-            return Ok(());
-        }
+        now
+    }
+
+    fn begin_step(&mut self, now: Instant) -> Result<()> {
         let Self { budget, spent, stop, .. } = &*self;
         self.is_reached = spent.time >= budget.time
             || spent.steps >= budget.steps
@@ -79,12 +95,12 @@ impl<'a> LoopLimit<'a> {
         if self.is_reached {
             return Err(Error::refused(self.message()));
         }
-        (self.step_start, self.spent.steps) = (Some(now), self.spent.steps + 1);
+        self.step_start = Some(now);
         Ok(())
     }
 
     /// Records the size of a segment's outputs, if its run was a step.
-    fn count_output(&mut self, bytes: usize) {
+    pub(crate) fn count_output(&mut self, bytes: usize) {
         if self.step_start.is_some() {
             self.spent.bytes = self.spent.bytes.saturating_add(bytes as u64);
         }
@@ -95,7 +111,7 @@ impl<'a> LoopLimit<'a> {
     }
 
     fn message(&self) -> String {
-        let Usage { time, steps, .. } = self.spent;
+        let (time, steps) = (self.spent.time, self.spent.steps + self.trips);
         format!("a Loop or Scan had not ended after {steps} steps and {:.1} s", time.as_secs_f64())
     }
 
@@ -109,19 +125,6 @@ impl<'a> LoopLimit<'a> {
                 self.message()
             )
         })
-    }
-}
-
-/// A segment runner that fails once a limit is reached.
-pub struct Limited<'a, 'b, R>(pub R, pub &'a mut LoopLimit<'b>);
-
-impl<R: SegmentRunner> SegmentRunner for Limited<'_, '_, R> {
-    fn run(&mut self, request: &Request) -> Result<SegmentRun> {
-        let Self(runner, limit) = self;
-        limit.admit(request.key())?;
-        let run = runner.run(request)?;
-        limit.count_output(run.outputs.iter().map(|output| output.bytes().len()).sum());
-        Ok(run)
     }
 }
 

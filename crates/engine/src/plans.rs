@@ -8,9 +8,11 @@ use hashlink::LruCache;
 use tunesmith_compile::{CompileContext, Error, FusedModel, Model, Options, Result, lock, stack};
 use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{Domain, Imported, LiveTensor, Request, Segment};
+use tunesmith_runtime::Progress;
 
 use crate::control::{SegmentRun, SegmentRunner};
 use crate::executable::Executable;
+use crate::loop_limit::LoopLimit;
 use crate::open_executable::{Detail, OpenExecutable};
 use crate::runner::Runner;
 use crate::weight_cache::WeightCache;
@@ -220,13 +222,14 @@ pub type PlanObserver<'a> =
     dyn FnMut(&Arc<Executable>, &[&[u8]], Option<&Request>) -> Result<()> + 'a;
 
 /// One call of a model.
-pub struct ModelCall<'a> {
+pub struct ModelCall<'a, 'l> {
     pub plans: &'a Plans,
     pub interrupted: &'a mut dyn FnMut() -> bool,
     pub observer: Option<&'a mut PlanObserver<'a>>,
+    pub limit: Option<&'a mut LoopLimit<'l>>,
 }
 
-impl ModelCall<'_> {
+impl ModelCall<'_, '_> {
     pub fn run_plan(
         &mut self,
         executable: &Arc<Executable>,
@@ -234,7 +237,14 @@ impl ModelCall<'_> {
         request: Option<&Request>,
     ) -> Result<Vec<ir::Tensor>> {
         self.observer.as_mut().map(|observer| observer(executable, inputs, request)).transpose()?;
-        executable.call(&self.plans.runner, inputs, self.interrupted)
+        let mut within_limit = Ok(());
+        let outputs = executable.call_watched(&self.plans.runner, inputs, &mut |progress| {
+            if let (Progress::Trip, Some(limit)) = (progress, &mut self.limit) {
+                within_limit = limit.admit_trip();
+            }
+            within_limit.is_ok() && !(self.interrupted)()
+        });
+        within_limit.and(outputs)
     }
 
     fn detail(&self) -> Detail {
@@ -268,11 +278,13 @@ impl ModelCall<'_> {
     }
 }
 
-impl SegmentRunner for ModelCall<'_> {
+impl SegmentRunner for ModelCall<'_, '_> {
     fn run(&mut self, request: &Request) -> Result<SegmentRun> {
         if (self.interrupted)() {
             return Err(Error::failed("interrupted"));
         }
+        let key = request.key();
+        self.limit.as_mut().map(|limit| limit.admit(key.clone())).transpose()?;
         let import = |attempt| {
             let Imported { graph, segment } = match attempt {
                 Attempt::Open => request.import_open()?,
@@ -281,13 +293,16 @@ impl SegmentRunner for ModelCall<'_> {
             Ok((graph, Served::Segment(segment.into())))
         };
         let Ready { entry, symbols, executable } =
-            self.plans.ready(&request.key(), request.tensors, self.detail(), import)?;
+            self.plans.ready(&key, request.tensors, self.detail(), import)?;
         let Served::Segment(segment) = &entry.served else { unreachable!("a model is no formula") };
         let inputs =
             Vec::from_iter(segment.feeds.iter().map(|&at| request.tensors[at].array.bytes()));
         let outputs =
             executable.map(|executable| self.run_plan(&executable, &inputs, Some(request)));
         let outputs = outputs.transpose()?.unwrap_or_default();
+        if let Some(limit) = &mut self.limit {
+            limit.count_output(outputs.iter().map(|output| output.bytes().len()).sum());
+        }
         Ok(SegmentRun { segment: Arc::clone(segment), symbols, outputs })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tunesmith_compile::{Error, Result, lock};
-use tunesmith_runtime::{Plan, Pool, RunError, Workspace};
+use tunesmith_runtime::{Plan, Pool, Progress, RunError, Workspace};
 
 pub struct Runner {
     pool: Mutex<Arc<Pool>>,
@@ -48,10 +48,10 @@ impl Runner {
         plan: &Plan,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        after_call: &mut dyn FnMut(usize) -> bool,
+        goes_on: &mut dyn FnMut(Progress) -> bool,
     ) -> Result<Result<(), RunError>> {
         self.with_workspace(plan, |pool, workspace| {
-            plan.run_watched(pool, workspace, inputs, outputs, after_call)
+            plan.run_watched(pool, workspace, inputs, outputs, goes_on)
         })
     }
 

@@ -16,7 +16,6 @@ use tunesmith_onnx::{self as onnx, Array, LiveTensor, Openness, Signature};
 use crate::arguments::{Arguments, named};
 use crate::control;
 use crate::executable::Executable;
-use crate::loop_limit::{Limited, LoopLimit};
 use crate::overrides::Overrides;
 use crate::plans::{ModelCall, Plans};
 
@@ -56,6 +55,7 @@ impl Session {
         let host = targets::host(options, Purpose::Run)?;
         let context = CompileContext::new(&model, options, &host, Purpose::Run)?;
         targets::require_compiler(context.target.isa)?;
+        let model = model.for_target(&context.target);
         let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
         let inputs = signatures.iter().map(TensorInfo::declared).collect();
         let plans = Plans::new(context, options.clone())?;
@@ -145,13 +145,13 @@ impl Session {
         overrides: &[(&str, TensorView)],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<Value<Tensor>>> {
-        let caller = ModelCall { plans: &self.plans, interrupted, observer: None };
-        self.call_as(caller, inputs, overrides, None)
+        let caller = ModelCall { plans: &self.plans, interrupted, observer: None, limit: None };
+        self.call_as(caller, inputs, overrides)
     }
 
     /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and
     /// [`outputs`](Self::outputs), each aligned for its elements. The model must be one plan: with
-    /// fixed shapes, and no shape that depends on data, loop or host routine.
+    /// fixed shapes, and no node that runs between plans.
     ///
     /// It allocates nothing, unless more calls are under way at once than ever before.
     pub fn run_into(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -169,7 +169,6 @@ impl Session {
         mut caller: ModelCall,
         inputs: &[Value<TensorView<'a>>],
         overrides: &[(&str, TensorView<'a>)],
-        limit: Option<&mut LoopLimit>,
     ) -> Result<Vec<Value<Tensor>>> {
         let call = || {
             let (wanted, given) = (self.inputs.len(), inputs.len());
@@ -184,13 +183,13 @@ impl Session {
                 .try_for_each(|(input, value)| input.check_value(value))?;
             if let Some((variant, fed)) = self.overrides.variant(overrides)? {
                 let all = inputs.iter().cloned().chain(fed.into_iter().map(Value::Tensor));
-                return self.run_model(&variant, &Vec::from_iter(all), caller, limit);
+                return self.run_model(&variant, &Vec::from_iter(all), caller);
             }
             let views = || inputs.iter().flat_map(Value::tensors);
             let executable = match &self.dispatch {
                 Dispatch::Fixed(executable) => Arc::clone(executable),
                 Dispatch::Open(model, _) => match model.as_onnx() {
-                    Some(model) => return self.run_model(model, inputs, caller, limit),
+                    Some(model) => return self.run_model(model, inputs, caller),
                     None => {
                         let live = |view: &TensorView<'a>| {
                             LiveTensor::new(array_of(*view), onnx::Element::of(view.dtype().ir()))
@@ -212,15 +211,11 @@ impl Session {
         model: &onnx::Model,
         inputs: &[Value<TensorView>],
         mut caller: ModelCall,
-        limit: Option<&mut LoopLimit>,
     ) -> Result<Vec<Value<Tensor>>> {
         // The arrays for overridable inputs come last, and count as fixed.
         let openness = self.openness.iter().cloned().chain(std::iter::repeat(Openness::default()));
         let arrays = inputs.iter().cloned().map(|value| value.map(array_of)).zip(openness);
-        let outputs = match limit {
-            Some(limit) => control::run(model, arrays, &mut Limited(caller, limit))?,
-            None => control::run(model, arrays, &mut caller)?,
-        };
+        let outputs = control::run(model, arrays, &mut caller)?;
         Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Error, Result, allocate, copy_of};
-use tunesmith_runtime::{Memory, gpu};
+use tunesmith_runtime::{Memory, Progress, gpu};
 
 use crate::executable::{Executable, NodeProfile};
 use crate::roofline::Roofline;
@@ -30,8 +30,12 @@ impl Executable {
         let runs = repeat(runs, || stopwatch.time_kernels().map(|(_, kernels)| kernels))?;
         let (mut nodes, mut roofline) =
             (self.profile_of(&runs), Roofline::measure(self.target, &pool)?);
+        let (counts, mut first_call) = (stopwatch.count_calls()?, 0);
         for (node, &demand) in nodes.iter_mut().zip(&self.demands) {
-            node.roofline = roofline.least_time(demand)?;
+            let count = counts.get(first_call).map_or(1.0, |&count| count as f64);
+            node.roofline = roofline.least_time(demand)?.mul_f64(count);
+            node.flops *= count;
+            first_call += node.kernels.len();
         }
         Ok(nodes)
     }
@@ -96,17 +100,34 @@ impl<'a> CallTimer<'a> {
         Ok((self.time(&mut calls)?, calls))
     }
 
-    /// Times one call. Each kernel's time goes to `calls`, which may be empty if they are not
+    /// How often one run makes each of the plan's calls, which loops and branches decide.
+    fn count_calls(&mut self) -> Result<Vec<usize>> {
+        let plan = &self.executable.plan;
+        let mut counts = vec![usize::from(plan.is_on_gpu()); plan.calls().len()];
+        let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
+        let mut outputs: Vec<_> = self.outputs.iter_mut().map(Memory::as_mut_slice).collect();
+        self.executable.run(self.runner, &inputs, &mut outputs, &mut |progress| {
+            if let Progress::Call(call) = progress {
+                counts[call] += 1;
+            }
+            true
+        })?;
+        Ok(counts)
+    }
+
+    /// Times one call. Each kernel's time is added to `calls`, which may be empty if they are not
     /// wanted.
     pub fn time(&mut self, calls: &mut [Duration]) -> Result<Duration> {
         let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
         let mut outputs: Vec<_> = self.outputs.iter_mut().map(Memory::as_mut_slice).collect();
         let start = Instant::now();
         let mut lap = start;
-        self.executable.run(self.runner, &inputs, &mut outputs, &mut |call| {
-            if let Some(time) = calls.get_mut(call) {
-                *time = lap.elapsed();
-                lap += *time;
+        self.executable.run(self.runner, &inputs, &mut outputs, &mut |progress| {
+            if let Progress::Call(call) = progress
+                && let Some(time) = calls.get_mut(call)
+            {
+                let elapsed = lap.elapsed();
+                (*time, lap) = (*time + elapsed, lap + elapsed);
             }
             true
         })?;

@@ -1,6 +1,6 @@
 //! All of a model's tasks in one graph, for tuning it or showing it.
 //!
-//! A model with control flow, or with shapes that depend on data, has several plans. They can only
+//! A model with a host routine, or with shapes that depend on data, has several plans. They can only
 //! be found by running it, which is why this is the engine's job and not the compiler's.
 
 use tunesmith_compile::{
@@ -27,7 +27,7 @@ pub fn fuse(
     mut limit: LoopLimit,
 ) -> Result<FusedModel> {
     let context = CompileContext::new(&model, options, host, purpose)?;
-    let model = model.with_fed_initializers(options);
+    let model = model.with_fed_initializers(options).for_target(&context.target);
     if let Some(graph) = model.import_if_one_plan(options)? {
         // The graph's passes free the weights that they fold, unless the model still holds them.
         drop(model);

@@ -22,7 +22,7 @@ use crate::partitioned::partitioned_values;
 pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
     let lanes = isa.lanes();
     let mut fixed = constant_values(graph);
-    graph.outputs.iter().chain(&partitioned_values(graph)).for_each(|value| fixed[value.0] = true);
+    graph.ports().chain(partitioned_values(graph)).for_each(|value| fixed[value.0] = true);
     let mut blocked_values = HashMap::new();
     for node in &graph.nodes {
         let func = &node.func;

@@ -12,8 +12,7 @@ use crate::stage_graph::StageGraph;
 /// Drops dead nodes. This runs before all else, since most of a model's arithmetic on shapes is
 /// dead once it is imported.
 pub fn prune_nodes(graph: &mut Graph) {
-    let mut needed = vec![false; graph.values.len()];
-    graph.outputs.iter().for_each(|output| needed[output.0] = true);
+    let mut needed = graph.output_flags();
     for node in graph.nodes.iter().rev() {
         if node.outputs.iter().any(|output| needed[output.0]) {
             node.inputs.iter().for_each(|input| needed[input.0] = true);

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use tunesmith_ir::region::Region;
 use tunesmith_ir::{
     Axis, Expr, Func, Graph, Index, Node, Numerics, Read, Role, Stage, Tensor, TensorDecl,
     TensorId, ValueId, Var,
@@ -26,25 +27,29 @@ pub struct StageGraph {
     /// constant.
     pub tensors: Vec<TensorDecl>,
     pub groups: Vec<Group>,
+    /// The graph's outputs, and then the tensors that its regions read.
     pub outputs: Vec<TensorId>,
     /// The loosest numerics that any stage may have.
     pub numerics: Numerics,
-    /// The outputs that a later segment of the model reads, and whose rounding it may magnify.
+    /// The outputs that a region or a later segment reads, and whose rounding it may magnify.
     pub segment_outputs: Vec<TensorId>,
     inputs: Vec<TensorId>,
+    regions: Vec<Region>,
     weights: HashMap<TensorId, Arc<Tensor>>,
 }
 
 impl StageGraph {
     pub fn new(graph: Graph) -> Self {
         let ids = |values: &[ValueId]| values.iter().map(|value| TensorId(value.0)).collect();
+        let region_reads = Vec::from_iter(graph.region_reads());
         let mut this = Self {
             tensors: Vec::new(),
             groups: Vec::new(),
-            outputs: ids(&graph.outputs),
+            outputs: ids(&[&graph.outputs[..], &region_reads].concat()),
             numerics: graph.nodes.iter().map(|node| node.func.numerics).min().unwrap_or_default(),
-            segment_outputs: ids(&graph.segment_outputs),
+            segment_outputs: ids(&[graph.segment_outputs, region_reads].concat()),
             inputs: ids(&graph.inputs),
+            regions: graph.regions,
             weights: HashMap::new(),
         };
         for value in graph.values {
@@ -219,7 +224,13 @@ impl StageGraph {
             names.push(ids.iter().map(|&id| self.tensor(id).name.clone()).collect());
             graph.nodes.push(Node { name: group.name.clone(), func, inputs, outputs });
         }
-        graph.outputs = values_of(&mut graph, &self.outputs);
+        let mut regions = self.regions.clone();
+        for region in &mut regions {
+            region.renumber(|id| values_of(&mut graph, &[TensorId(id.0)])[0]);
+        }
+        graph.regions = regions;
+        let outputs = &self.outputs[..self.outputs.len() - graph.region_reads().count()];
+        graph.outputs = values_of(&mut graph, outputs);
         declare_constant_arguments(&mut graph);
         Optimized { graph, names }
     }

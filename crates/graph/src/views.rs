@@ -19,7 +19,7 @@ pub struct Views {
     pub parts: Vec<Option<Part>>,
 }
 
-/// Only row-major values take part, and no constants, inputs or outputs of the graph. A part must
+/// Only row-major values take part, and no constants or [ports](Graph::ports). A part must
 /// start at a multiple of `alignment` elements in every call.
 pub fn find_views(graph: &Graph, alignment: i64) -> Views {
     let mut is_eligible: Vec<_> =
@@ -28,7 +28,7 @@ pub fn find_views(graph: &Graph, alignment: i64) -> Views {
         .iter_mut()
         .zip(constant_values(graph))
         .for_each(|(eligible, constant)| *eligible &= !constant);
-    graph.inputs.iter().chain(&graph.outputs).for_each(|id| is_eligible[id.0] = false);
+    graph.ports().for_each(|id| is_eligible[id.0] = false);
     let (needs_no_kernel, parts) = (vec![false; graph.nodes.len()], vec![None; graph.values.len()]);
     let (mut views, partitioned) = (Views { needs_no_kernel, parts }, partitioned_values(graph));
     // A value can lie inside only one other, so concatenations of many parts get first pick:

@@ -32,7 +32,7 @@ pub use declaration::{Role, TensorDecl, TensorId};
 pub use expr::{Expr, Read};
 pub use floats::Floats;
 pub use func::{Axis, Func, Stage};
-pub use graph::{Graph, Node, Value, ValueId};
+pub use graph::{Blocks, Graph, Node, Value, ValueId, region};
 pub use index::{Atom, Index, Interval, Var};
 pub use interpret::Number;
 pub use layout::{Layout, Piece};

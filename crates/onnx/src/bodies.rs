@@ -77,6 +77,8 @@ pub struct Bodies {
     homes: Vec<Option<usize>>,
     /// The initializers that the caller feeds. They follow the main graph's other inputs.
     pub(crate) fed: Vec<Symbol>,
+    /// Whether every loop, and every branch on data, must end its segment.
+    pub(crate) forbids_regions: bool,
     symbols: Vec<SymbolInfo>,
 }
 
@@ -173,6 +175,7 @@ impl Bodies {
         let (symbols, fed) = (self.symbols.clone(), [&self.fed[..], &newly_fed].concat());
         let (mut new, mut moved) =
             (Self { symbols, fed, ..Self::default() }, vec![Vec::new(); self.list.len()]);
+        new.forbids_regions = self.forbids_regions;
         newly_fed.iter().for_each(|&symbol| new[symbol].origin = SymbolOrigin::Body);
         for (node, &home) in self.constants.iter().zip(&self.homes) {
             if node.inputs.iter().flatten().all(|&input| new.is_constant(input)) {

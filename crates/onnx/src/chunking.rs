@@ -1,4 +1,4 @@
-//! Splits a long recurrent layer into chunks of steps.
+//! Splits a long recurrent layer into chunks of steps, where it cannot be a loop within a plan.
 //!
 //! An unrolled layer has a few graph nodes for each step. So that no plan grows with the sequence
 //! length, each recurrent node gets a body that holds a copy of it, whose inputs are a chunk of the

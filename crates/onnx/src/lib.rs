@@ -6,7 +6,7 @@
 //! labels stay symbols, so the segment serves a whole [`Domain`] of requests.
 //!
 //! This crate runs no model. A segment's [`Obstacle`] describes the node that ends it, such as a
-//! loop or a host routine, and the engine runs that node.
+//! host routine or a loop whose shapes change, and the engine runs that node.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
@@ -37,6 +37,7 @@ mod resolve;
 mod sample_shapes;
 mod segment;
 mod settle;
+mod stage_loop;
 mod tensors;
 #[cfg(test)]
 mod tests;

@@ -84,6 +84,14 @@ impl Model {
         }
     }
 
+    /// A copy of the model whose graphs have no regions, for a target that cannot run them. The copy
+    /// shares this model's weights.
+    pub fn without_regions(&self) -> Self {
+        let mut copy = self.feeding(|_| false);
+        copy.bodies.forbids_regions = true;
+        copy
+    }
+
     /// An estimate of the size of the weights, at four bytes an element.
     pub fn weight_bytes(&self) -> usize {
         self.bodies.weight_elements().saturating_mul(4)
@@ -168,6 +176,7 @@ impl Model {
         let first = import(&request, MAX_UNROLLED_STEPS)?;
         // Unrolling recurrent layers further is worth it only if the model then is one segment.
         let may_fit = match &first.segment.obstacle {
+            _ if !bodies.forbids_regions => false,
             Some(Obstacle::Chunking(chunking)) => {
                 chunking.steps.fixed().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS_IF_WHOLE)
             }
@@ -196,7 +205,7 @@ impl Model {
         let why = match segment.obstacle {
             Some(Obstacle::Undecided) => "has a shape that depends on data",
             Some(Obstacle::HostRoutine(_)) => "is a plain routine, with no form in C",
-            Some(Obstacle::Control(_)) => "is a loop or a branch that depends on data",
+            Some(Obstacle::Control(_)) => "is a loop or a branch that runs between plans",
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
             Some(Obstacle::Chunking(_)) => "has too many steps for one plan",
             None if segment.domain.depends_on_elements() => return Err(Error::Undecided),

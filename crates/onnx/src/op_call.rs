@@ -15,6 +15,7 @@ use crate::chunking::Chunking;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
+use crate::stage_loop::StageLoop;
 use crate::witness::Witness;
 use crate::{literals, tensors};
 
@@ -44,7 +45,9 @@ pub type HostRoutine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + S
 pub struct BuiltFunc {
     pub func: Func,
     /// For each argument of the function, the position of the node's input that it stands for.
-    pub arguments: Vec<usize>,
+    /// A placeholder has none.
+    pub arguments: Vec<Option<usize>>,
+    pub loops: Vec<StageLoop>,
     /// The element types that were [declared](OpCall::declare), by output.
     pub declared: Vec<Option<Element>>,
     /// The shapes that a host routine [expects](OpCall::expect_shape), by output.
@@ -67,11 +70,18 @@ pub enum OpOutput {
     Chunking(Chunking),
 }
 
+/// What may become of the steps of a recurrent layer.
+#[derive(Clone, Copy)]
+pub struct Unrolling {
+    /// The most steps that may be unrolled.
+    pub max_steps: i64,
+    pub allows_loops: bool,
+}
+
 /// One application of an operator, as its definition sees it.
 pub struct OpCall<'a> {
     pub opset: i64,
-    /// The most steps of a recurrent layer that may be unrolled.
-    pub max_unrolled_steps: i64,
+    pub unrolling: Unrolling,
     pub node: &'a NodeProto,
     /// Decides every question about sizes that their forms do not settle.
     pub witness: &'a Witness,
@@ -91,17 +101,17 @@ impl<'a> OpCall<'a> {
     pub fn new(
         node: &'a NodeProto,
         opset: i64,
-        max_unrolled_steps: i64,
+        unrolling: Unrolling,
         inputs: &'a [Option<InputInfo>],
         wanted: Vec<bool>,
         witness: &'a Witness,
         elements: &'a mut dyn ElementSource,
     ) -> Self {
         let func = Func { name: node.op_type.clone(), ..Func::default() };
-        let (arguments, declared, shapes) = Default::default();
+        let (arguments, loops, declared, shapes) = Default::default();
         Self {
             opset,
-            max_unrolled_steps,
+            unrolling,
             node,
             witness,
             inputs,
@@ -111,7 +121,7 @@ impl<'a> OpCall<'a> {
             attributes_asked: Vec::new(),
             operands: HashMap::new(),
             names: HashSet::new(),
-            built: BuiltFunc { func, arguments, declared, shapes },
+            built: BuiltFunc { func, arguments, loops, declared, shapes },
         }
     }
 
@@ -161,7 +171,7 @@ impl<'a> OpCall<'a> {
         let value = self.input(position, name)?;
         let id = *self.operands.entry(value.symbol).or_insert_with(|| {
             let role = if value.is_weight { Role::Constant } else { Role::Input };
-            self.built.arguments.push(position);
+            self.built.arguments.push(Some(position));
             declare(
                 &mut self.built.func,
                 &mut self.names,
@@ -297,6 +307,24 @@ impl<'a> OpCall<'a> {
         let output = declare(func, &mut self.names, name, dtype, axes.shape(), Role::Computed);
         func.stages.push(Stage { output, axes: axes.all, body });
         Ok(output)
+    }
+
+    /// Declares a tensor that a loop defines, and that stages can read.
+    pub fn placeholder(&mut self, name: &str, dtype: DType, shape: &[Size]) -> Result<TensorId> {
+        self.witness.count(shape)?;
+        self.built.arguments.push(None);
+        Ok(declare(&mut self.built.func, &mut self.names, name, dtype, shape.to_vec(), Role::Input))
+    }
+
+    /// Starts a loop whose body is the stages from here until [`Self::end_loop`].
+    pub fn begin_loop(&self, trips: Size, backwards: bool) -> StageLoop {
+        StageLoop::new(trips, backwards, self.built.func.stages.len())
+    }
+
+    /// The operator must then return [`OpOutput::Stages`].
+    pub fn end_loop(&mut self, mut this: StageLoop) {
+        this.stages.end = self.built.func.stages.len();
+        self.built.loops.push(this);
     }
 
     pub fn shape_of(&self, tensor: TensorId) -> &[Size] {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tunesmith_ir::{Func, Role, Shape, ValueId};
+use tunesmith_ir::{Shape, ValueId};
 
 use crate::bodies::{Bodies, Symbol};
 use crate::chunking::MAX_UNROLLED_STEPS;
@@ -231,6 +231,8 @@ fn source_of(
                 ResultSource::Sizes { shape: draft.graph.value(id).shape.clone(), elements }
             }
             (None, None) => ResultSource::Output(*positions.entry(id).or_insert_with(|| {
+                let name = draft.graph.value(id).name.clone();
+                let id = if draft.must_stay_constant(id) { draft.add_copy(id, &name) } else { id };
                 draft.graph.outputs.push(id);
                 draft.graph.outputs.len() - 1
             })),
@@ -254,13 +256,10 @@ fn model_outputs(importer: &mut Importer) -> Result<Vec<LiveOut>> {
             continue;
         }
         let mut id = importer.graph_value(*symbol)?;
-        let (draft, value) = (&importer.draft, importer.draft.graph.value(id));
-        if value.data.is_some() || draft.request_index_of(id).is_some() || !taken.insert(id) {
-            let mut func = Func::copy(value.dtype, &value.shape);
-            if value.data.is_some() {
-                func.tensors[0].role = Role::Constant;
-            }
-            id = importer.draft.add_node(name, func, vec![id], name);
+        let draft = &mut importer.draft;
+        let is_given = draft.graph.value(id).data.is_some() || draft.request_index_of(id).is_some();
+        if is_given || draft.must_stay_constant(id) || !taken.insert(id) {
+            id = draft.add_copy(id, name);
         }
         let graph = &mut importer.draft.graph;
         // After an Identity node, the value still has the name of that node's input.

@@ -1,7 +1,7 @@
 //! A segment: the nodes of a body that one plan can run, from some position on.
 //!
 //! Most models are one segment. A segment ends before an [`Obstacle`], such as a node whose shape
-//! depends on data, a host routine, or a loop.
+//! depends on data, a host routine, or a loop that cannot be a region of the graph.
 
 use std::sync::Arc;
 
@@ -88,12 +88,12 @@ pub enum Obstacle {
     Undecided,
     /// The node runs as host code.
     HostRoutine(RoutineCall),
-    /// The node is a loop, or an If whose branch has an obstacle inside.
+    /// The node is a loop or an If that can be neither inlined nor a region.
     Control(Control),
     /// The node works on a list whose members, or the position in it, are known only at run time,
     /// or joins a list that is too long for a graph.
     List(ListOperation),
-    /// The node is a recurrent layer with too many steps to unroll, or an open number of them.
+    /// The node is a recurrent layer that can be neither unrolled nor a region.
     Chunking(Chunking),
 }
 

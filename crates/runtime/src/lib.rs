@@ -17,7 +17,7 @@ mod pool;
 pub use code::Code;
 pub use host::Host;
 pub use memory::{Guard, Memory};
-pub use plan::{Call, Place, Plan, Port, RunError, Workspace};
+pub use plan::{Call, Place, Plan, Port, Progress, RunError, Workspace, step};
 pub use pool::{MAX_THREADS, Pool, StealCounts};
 
 /// Lists and opens GPUs, compiles for them, and times plans on them.

@@ -8,7 +8,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::thread;
 
-use tunesmith_runtime::{Call, Code, Guard, Memory, Place, Plan, Pool, Port, RunError, Workspace};
+use tunesmith_runtime::step::{Cursor, Loop, Motion, Step, Trips};
+use tunesmith_runtime::{
+    Call, Code, Guard, Memory, Place, Plan, Pool, Port, Progress, RunError, Workspace,
+};
 
 const ITEMS: usize = 200;
 
@@ -176,6 +179,8 @@ fn a_watched_run_reports_every_call_and_allocates_nothing() {
     let mut workspace = Workspace::new(&plan, &pool).unwrap();
     let (mut seen, before) = ([false; 3], ALLOCATIONS.get());
     let mut run = |should_continue: &mut dyn FnMut(usize) -> bool| {
+        let should_continue =
+            &mut |progress| matches!(progress, Progress::Call(call) if should_continue(call));
         plan.run_watched(
             &pool,
             &mut workspace,
@@ -187,4 +192,43 @@ fn a_watched_run_reports_every_call_and_allocates_nothing() {
     run(&mut |call| !std::mem::replace(&mut seen[call], true)).unwrap();
     assert_eq!((ALLOCATIONS.get(), seen), (before, [true; 3]));
     assert!(matches!(run(&mut |call| call < 1), Err(RunError::Interrupted)));
+}
+
+#[test]
+fn a_loop_moves_its_cursors_and_allocates_nothing() {
+    const TRIPS: usize = 3;
+    let [even, odd] = [0, 256].map(Place::Arena);
+    let motions = [
+        Motion::Backwards(Place::Input(0)),
+        Motion::Alternating([even.clone(), odd.clone()]),
+        Motion::Alternating([odd, even.clone()]),
+        Motion::Forwards(Place::Output(0)),
+    ];
+    let [slice, current, next, stacked] = [0, 1, 2, 3].map(Place::Cursor);
+    let cursor = |(number, motion)| Cursor { number, bytes: ITEMS, motion };
+    let copy = |from, to| Step::Copy { from, to, bytes: ITEMS };
+    let sums = Loop {
+        trips: Trips::Count(TRIPS),
+        condition: None,
+        counter: None,
+        cursors: motions.into_iter().enumerate().map(cursor).collect(),
+        body: vec![Step::Calls(0..1), copy(next.clone(), stacked)],
+    };
+    let steps = vec![copy(Place::Input(0), even), Step::Loop(sums)];
+    let calls = vec![call(add_reversed, vec![slice, Place::Unused, current, next])];
+    let ports = vec![Port { bytes: TRIPS * ITEMS, align: 1 }];
+    // SAFETY: every cursor has `ITEMS` bytes on each trip, and the call writes what it does not read.
+    let plan = unsafe { Plan::with_steps(calls, steps, ports.clone(), ports, 256 + ITEMS, 1) };
+
+    let pool = Pool::new(2).unwrap();
+    let mut workspace = Workspace::guarded(&plan, &pool, Guard::After).unwrap();
+    let (x, mut y) = ([[1; ITEMS], [10; ITEMS], [100; ITEMS]].concat(), vec![0; TRIPS * ITEMS]);
+    let (mut trips, before) = (0, ALLOCATIONS.get());
+    let count = &mut |progress| {
+        trips += usize::from(progress == Progress::Trip);
+        true
+    };
+    plan.run_watched(&pool, &mut workspace, &[&x], &mut [&mut y], count).unwrap();
+    assert_eq!((ALLOCATIONS.get(), trips), (before, TRIPS));
+    assert_eq!(y, [[101; ITEMS], [111; ITEMS], [112; ITEMS]].concat());
 }

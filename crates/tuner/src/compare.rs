@@ -86,13 +86,20 @@ pub fn compare(
                     Program::compile(&layer.task, schedule.clone(), &compiled.target)?.into();
             }
         }
-        sides.push(Executable::load(compiled.graph.clone(), &compiled, &runner, &weight_cache)?);
+        sides.push(load(&compiled, &runner, &weight_cache)?);
     }
     let Comparison { turns, ratios, regression } =
         time_alternately(&sides, &runner, options, measuring, deadline)?;
     let has_enough = ratios.len() >= if count == 1 { 1 } else { MIN_PAIRS };
     let ends = [0, count - 1].map(|side| (&sides[side], &turns[side][..]));
     Ok((has_enough.then(|| latencies(&compiled, ends)), regression.or_else(|| slowdown(&ratios))))
+}
+
+/// Loads a model so that its calls end, which a loop on random inputs might not.
+fn load(compiled: &Compiled, runner: &Runner, weight_cache: &WeightCache) -> Result<Executable> {
+    let mut graph = compiled.graph.clone();
+    graph.regions.iter_mut().for_each(tunesmith_ir::region::Region::bound_loops);
+    Executable::load(graph, compiled, runner, weight_cache)
 }
 
 /// Compares two sides turn by turn, as whole calls and for each layer.
@@ -131,10 +138,7 @@ pub fn second_wins(
 ) -> Result<bool, Halt> {
     let (runner, weight_cache) =
         (Runner::new(plans[0].target.threads, false)?, WeightCache::default());
-    let sides = plans
-        .iter()
-        .rev()
-        .map(|plan| Executable::load(plan.graph.clone(), plan, &runner, &weight_cache));
+    let sides = plans.iter().rev().map(|plan| load(plan, &runner, &weight_cache));
     let Comparison { ratios, regression, .. } = time_alternately(
         &sides.collect::<Result<Vec<_>>>()?,
         &runner,

@@ -85,6 +85,10 @@ fn write_library(
     let (isa, in_model) = (context.target.isa, |error: Error| error.within(&context.name));
     let compiler = compiler_for(isa, &export_options.compiler)?;
     let imported = model.import_whole(options)?;
+    if let Some(region) = imported.graph.regions.first() {
+        let message = format!("node `{}` is a loop or a branch, with no form in C", region.name);
+        return Err(in_model(Error::refused(message)));
+    }
     let mut compiled = FusedModel::new(imported.graph, &context, options)?.compile(options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;

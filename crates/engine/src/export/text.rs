@@ -63,6 +63,7 @@ impl LibraryBuilder {
                 format!("{{WEIGHTS, {}}}", self.weight(block.as_slice()) + offset)
             }
             Place::Table(table) => format!("{{WEIGHTS, {}}}", self.weight(table.bytes())),
+            Place::Cursor(_) => unreachable!("a model with a loop has been refused"),
             Place::Unused => "{ARENA, 0}".into(),
         }
     }

@@ -34,7 +34,8 @@ impl Session {
     }
 
     /// Like [`bench`](Self::bench), but times each kernel, and returns the medians node by node. A
-    /// plan that runs several times in a loop is reported once.
+    /// node's time covers all trips of the loops in its plan. A plan that runs several times is
+    /// reported once.
     pub fn profile(&self, inputs: &Tensors, runs: Option<usize>) -> Result<Vec<NodeProfile>> {
         let mut nodes = Vec::new();
         self.trace(inputs, None, &mut |executable, inputs, _| {
@@ -82,9 +83,13 @@ impl Session {
             seen.extend(is_new.then(|| Arc::clone(executable)));
             if is_new { observer(executable, inputs, request) } else { Ok(()) }
         };
-        let caller =
-            ModelCall { plans: &self.plans, interrupted: &mut || false, observer: Some(observer) };
+        let caller = ModelCall {
+            plans: &self.plans,
+            interrupted: &mut || false,
+            observer: Some(observer),
+            limit,
+        };
         let Arguments { inputs, overrides } = self.in_order(inputs)?;
-        self.call_as(caller, &inputs, &overrides, limit).map(drop)
+        self.call_as(caller, &inputs, &overrides).map(drop)
     }
 }

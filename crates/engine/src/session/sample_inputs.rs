@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tunesmith_compile::{Error, Options, Result, Tensor, Tensors, member_name, random};
 use tunesmith_onnx::{self as onnx, Imported};
+use tunesmith_runtime::step::Step;
 
 use super::{Dispatch, Session};
 use crate::arguments::{Arguments, named};
@@ -80,9 +81,14 @@ impl Session {
             return self.run(inputs);
         }
         let mut limit = LoopLimit::for_finishing();
-        let caller = ModelCall { plans: &self.plans, interrupted: &mut || false, observer: None };
+        let caller = ModelCall {
+            plans: &self.plans,
+            interrupted: &mut || false,
+            observer: None,
+            limit: Some(&mut limit),
+        };
         let Arguments { inputs, overrides } = self.in_order(inputs)?;
-        match self.call_as(caller, &inputs, &overrides, Some(&mut limit)) {
+        match self.call_as(caller, &inputs, &overrides) {
             Err(error) if limit.is_reached() => Err(Error::refused(format!(
                 "{error} on random inputs; with `--inputs` there is no limit"
             ))),
@@ -92,11 +98,13 @@ impl Session {
 
     /// Refuses random inputs on which a call does not end. Use it before timing calls.
     pub fn require_end(&self, inputs: &Tensors, options: &Options) -> Result<()> {
-        match self.dispatch {
-            Dispatch::Open(..) if options.inputs.is_empty() => {
-                self.run_to_end(inputs, options).map(drop)
-            }
-            _ => Ok(()),
+        let may_loop = match &self.dispatch {
+            Dispatch::Fixed(executable) => !Step::loops(executable.plan.steps()).is_empty(),
+            Dispatch::Open(..) => true,
+        };
+        if may_loop && options.inputs.is_empty() {
+            self.run_to_end(inputs, options)?;
         }
+        Ok(())
     }
 }

@@ -1,17 +1,21 @@
 //! A model: operators joined by the tensors that they pass.
 
+mod blocks;
 mod print;
+pub mod region;
 mod verify;
 
 use std::sync::Arc;
 
+pub use self::blocks::Blocks;
+use self::region::{Access, Region};
 use crate::{DType, Func, Layout, Role, Size, Tensor, TensorDecl, sizes};
 
 /// A position in [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(pub usize);
 
-/// A tensor between nodes: a graph input, a weight, or the output of exactly one node.
+/// A tensor between nodes: a graph input, a weight, or the result of exactly one node or region.
 #[derive(Clone, Debug)]
 pub struct Value {
     /// The name from the model file, which need not be an identifier.
@@ -40,10 +44,12 @@ pub struct Graph {
     /// The nodes in topological order: each reads only inputs, weights and earlier nodes' outputs.
     pub nodes: Vec<Node>,
     pub inputs: Vec<ValueId>,
-    /// The values that the graph returns. Each is computed by a node, and listed once.
+    /// The values that the graph returns. Each comes from a node or a region, and is listed once.
     pub outputs: Vec<ValueId>,
     /// The outputs that feed a later segment of the model, which may magnify their rounding errors.
     pub segment_outputs: Vec<ValueId>,
+    /// The outermost loops and branches, in the order in which they run.
+    pub regions: Vec<Region>,
 }
 
 impl Graph {
@@ -75,6 +81,10 @@ impl Graph {
             .chain(&mut other.outputs)
             .chain(&mut other.segment_outputs)
             .for_each(|id| id.0 += self.values.len());
+        for region in &mut other.regions {
+            region.renumber(|id| ValueId(id.0 + self.values.len()));
+        }
+        self.regions.extend(other.regions);
         self.values.extend(other.values);
         self.nodes.extend(other.nodes);
         self.inputs.extend(other.inputs);
@@ -86,10 +96,31 @@ impl Graph {
         &self.values[id.0]
     }
 
-    /// For each value, whether it is an output of the graph.
+    fn region_ports(&self) -> impl Iterator<Item = (Access, ValueId)> {
+        self.regions.iter().flat_map(Region::nested).flat_map(Region::ports)
+    }
+
+    /// The values that regions define. To the nodes, they are like inputs of the graph.
+    pub fn region_definitions(&self) -> impl Iterator<Item = ValueId> {
+        self.region_ports().filter_map(|(access, id)| (access == Access::Defines).then_some(id))
+    }
+
+    /// The values that regions read. To the nodes, they are like outputs of the graph.
+    pub fn region_reads(&self) -> impl Iterator<Item = ValueId> {
+        self.region_ports().filter_map(|(access, id)| (access != Access::Defines).then_some(id))
+    }
+
+    /// The values that must be whole and row-major: the inputs, the outputs, and those that regions
+    /// read or define.
+    pub fn ports(&self) -> impl Iterator<Item = ValueId> {
+        let of_regions = self.region_ports().map(|(_, id)| id);
+        self.inputs.iter().chain(&self.outputs).copied().chain(of_regions)
+    }
+
+    /// For each value, whether it is an output of the graph or a region reads it.
     pub fn output_flags(&self) -> Vec<bool> {
         let mut flags = vec![false; self.values.len()];
-        self.outputs.iter().for_each(|output| flags[output.0] = true);
+        self.outputs.iter().copied().chain(self.region_reads()).for_each(|id| flags[id.0] = true);
         flags
     }
 

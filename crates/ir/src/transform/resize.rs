@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::region::Region;
 use crate::{Expr, Func, Graph, Interval, Scalar, Size, SizeSymbol, Task, Var};
 
 impl Func {
@@ -104,6 +105,7 @@ impl Graph {
     pub fn is_open(&self) -> bool {
         self.inputs.iter().any(|&id| self.value(id).shape.iter().any(|size| size.is_open()))
             || self.nodes.iter().any(|node| node.func.is_open())
+            || self.regions.iter().flat_map(Region::nested).any(Region::is_open)
     }
 
     /// Replaces every symbol, in the values' shapes and the nodes' functions.
@@ -111,5 +113,6 @@ impl Graph {
         let shapes = self.values.iter_mut().flat_map(|value| &mut value.shape);
         shapes.for_each(|size| *size = size.substitute(replace));
         self.nodes.iter_mut().for_each(|node| node.func.map_sizes(replace));
+        self.regions.iter_mut().for_each(|region| region.map_sizes(replace));
     }
 }

@@ -1,10 +1,11 @@
 //! A graph under construction, whose values can be evaluated on import if a shape depends on them.
 
+mod regions;
 mod sized;
 mod symbolic;
 mod term;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_ir::{Func, Graph, Node, Shape, Size, Tensor, ValueId, interpret};
@@ -19,6 +20,7 @@ pub const MAX_EVALUATED_WORK: f64 = (1 << 18) as f64;
 /// The most elements of a value that is followed as sizes, or that stays known in the next segment.
 pub const MAX_SMALL_ELEMENTS: i64 = 64;
 
+#[derive(Clone)]
 pub struct Draft<'a> {
     pub graph: Graph,
     pub witness: &'a Witness,
@@ -33,12 +35,14 @@ pub struct Draft<'a> {
     /// The elements of the weights, and of the values that have been evaluated.
     elements: HashMap<ValueId, Arc<Tensor>>,
     sized: HashMap<ValueId, SizedValue>,
+    /// The values that will be known at load.
+    constants: HashSet<ValueId>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(live: &'a [LiveTensor<'a>], witness: &'a Witness) -> Self {
-        let (graph, feeds, work, producers, elements, sized) = Default::default();
-        Self { graph, witness, live, feeds, work, producers, elements, sized }
+        let (graph, feeds, work, producers, elements, sized, constants) = Default::default();
+        Self { graph, witness, live, feeds, work, producers, elements, sized, constants }
     }
 
     /// Adds a graph input for the request's tensor at `index`.
@@ -57,6 +61,7 @@ impl<'a> Draft<'a> {
         let id = self.graph.add_weight(name, Arc::clone(&tensor));
         self.work.insert(id, 0.0);
         self.elements.insert(id, tensor);
+        self.constants.insert(id);
         id
     }
 
@@ -76,6 +81,9 @@ impl<'a> Draft<'a> {
             && self.can_follow(id, &func, &inputs, before)
         {
             self.work.insert(id, before.max(func.work()));
+        }
+        if inputs.iter().all(|input| self.constants.contains(input)) && !func.is_open() {
+            self.constants.insert(id);
         }
         self.producers.insert(id, self.graph.nodes.len());
         self.graph.nodes.push(Node { name: name.to_owned(), func, inputs, outputs: vec![id] });

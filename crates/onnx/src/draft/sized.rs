@@ -20,6 +20,7 @@ const MAX_STAGES: usize = 16;
 /// The longest chain of nodes that wait for guards, which bounds the depth of recursion.
 const MAX_DEPTH: usize = 32;
 
+#[derive(Clone)]
 pub struct SizedValue {
     /// The elements. One is `None` until a guard that it needs has been taken.
     terms: Vec<Option<Term>>,

@@ -1,21 +1,26 @@
 //! Turns nodes into index expressions, one after another, for as long as their shapes are known.
 
+mod control;
 mod lists;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use tunesmith_ir::{DType, Func, Shape, Size, Tensor, TensorId, ValueId};
+use tunesmith_ir::region::RegionKind;
+use tunesmith_ir::{DType, Func, Shape, Size, Tensor, TensorDecl, TensorId, ValueId};
 
 use crate::bodies::{Bodies, BodyNode, Symbol, SymbolOrigin};
-use crate::control::Control;
+use crate::control::is_control;
 use crate::draft::{Draft, MAX_EVALUATED_WORK};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse};
 use crate::lists::ListOperator;
-use crate::op_call::{BuiltFunc, ElementSource, HostRoutine, InputInfo, OpCall, OpOutput};
+use crate::op_call::{
+    BuiltFunc, ElementSource, HostRoutine, InputInfo, OpCall, OpOutput, Unrolling,
+};
 use crate::segment::{Obstacle, RoutineCall, SymbolValue};
-use crate::{control, ops, tensors};
+use crate::stage_loop::StageLoop;
+use crate::{ops, tensors};
 
 /// The most operations in one node that the interpreter runs for a constant. This happens before
 /// any check of memory, so a small file must not be able to demand much.
@@ -55,17 +60,20 @@ impl Contents {
 pub struct Importer<'a> {
     pub bodies: &'a Bodies,
     pub draft: Draft<'a>,
-    max_unrolled_steps: i64,
+    unrolling: Unrolling,
     scope: HashMap<Symbol, SymbolValue<Binding>>,
     pub notices: BTreeSet<String>,
     /// The graph's weight for each known symbol that a node has read.
     weights: HashMap<Symbol, ValueId>,
+    /// The first body of each node that has failed to become a region, so that none is tried twice.
+    unsuitable: HashSet<usize>,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(bodies: &'a Bodies, draft: Draft<'a>, max_unrolled_steps: i64) -> Self {
-        let (scope, notices, weights) = Default::default();
-        Self { bodies, draft, max_unrolled_steps, scope, notices, weights }
+    pub fn new(bodies: &'a Bodies, draft: Draft<'a>, max_steps: i64) -> Self {
+        let unrolling = Unrolling { max_steps, allows_loops: !bodies.forbids_regions };
+        let (scope, notices, weights, unsuitable) = Default::default();
+        Self { bodies, draft, unrolling, scope, notices, weights, unsuitable }
     }
 
     pub fn define(&mut self, symbol: Symbol, value: SymbolValue<Binding>) {
@@ -186,32 +194,13 @@ impl<'a> Importer<'a> {
     pub fn add_node(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
         let added = match ListOperator::of(&node.proto) {
             Some(operator) => self.add_list_operator(node, operator),
-            None if control::is_control(&node.proto) => self.add_control(node),
+            None if is_control(&node.proto) => self.add_control(node),
             None => self.add_operator(node),
         };
         match added {
             Err(Error::Undecided) => Ok(Some(Obstacle::Undecided)),
             added => added.map_err(|error| node.locate(error)),
         }
-    }
-
-    /// Imports an If by inlining the branch that is taken, so that it fuses with its neighbours.
-    /// Every other control-flow node is an obstacle.
-    fn add_control(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
-        let control = Control::of(node, self.bodies)?;
-        let Control::If { condition, branches } = control else {
-            return Ok(Some(Obstacle::Control(control)));
-        };
-        let holds = control::condition_value(&*self.known(condition)?)?;
-        let branch = &self.bodies.list[branches[usize::from(holds)]];
-        for inner in &branch.nodes {
-            if self.add_node(inner)?.is_some() {
-                return Ok(Some(Obstacle::Control(control)));
-            }
-        }
-        let results = branch.outputs.iter().map(|&(symbol, _)| self.value_of(symbol));
-        let results = results.collect::<Result<_>>()?;
-        self.define_outputs(node, results)
     }
 
     fn add_operator(&mut self, node: &'a BodyNode) -> Result<Option<Obstacle>> {
@@ -221,21 +210,23 @@ impl<'a> Importer<'a> {
         let is_read =
             |output: &Option<Symbol>| output.is_some_and(|symbol| self.bodies[symbol].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
-        let (witness, max_steps) = (self.draft.witness, self.max_unrolled_steps);
+        let (witness, unrolling) = (self.draft.witness, self.unrolling);
         let mut call =
-            OpCall::new(&node.proto, node.opset, max_steps, &inputs, wanted, witness, self);
+            OpCall::new(&node.proto, node.opset, unrolling, &inputs, wanted, witness, self);
         let outcome = ops::apply(&mut call)?;
-        let BuiltFunc { func, arguments, declared, mut shapes } = call.finish()?;
+        let BuiltFunc { func, arguments, loops, declared, mut shapes } = call.finish()?;
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
-        let arguments: Vec<Symbol> = arguments.into_iter().map(symbol_at).collect();
+        let arguments = Vec::from_iter(arguments.into_iter().map(|at| at.map(symbol_at)));
         let all_contents = match outcome {
             OpOutput::Known(tensor) => vec![Contents::Known(tensor.into())],
             OpOutput::Input(position) => vec![self.binding(symbol_at(position))?.contents],
             OpOutput::Computed(output) => {
-                self.add_func(node, func, &arguments, vec![output], false)?
+                self.add_func(node, func, &arguments, vec![output], None)?
             }
-            OpOutput::Stages(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
+            OpOutput::Stages(outputs) => {
+                self.add_func(node, func, &arguments, outputs, Some(&loops))?
+            }
             OpOutput::HostRoutine(routine) => match self.run_on_import(node, &routine)? {
                 Some(results) => results.into_iter().map(Contents::Known).collect(),
                 None => {
@@ -300,18 +291,19 @@ impl<'a> Importer<'a> {
         Ok(Some(results.into_iter().map(Arc::new).collect()))
     }
 
-    /// Adds the function to the graph as one node, or as a node for each stage. Returns its
-    /// outputs.
+    /// Adds the function to the graph as one node or, given the `loops` among its stages, as a node
+    /// for each stage. Returns its outputs.
     fn add_func(
         &mut self,
         node: &BodyNode,
         mut func: Func,
-        arguments: &[Symbol],
+        arguments: &[Option<Symbol>],
         outputs: Vec<TensorId>,
-        node_per_stage: bool,
+        loops: Option<&[StageLoop]>,
     ) -> Result<Vec<Contents>> {
         let invalid = |cause: tunesmith_ir::VerifyError| Error::Refused(cause.to_string());
         let (declared, given) = (func.tensors.clone(), Vec::from_iter(func.arguments()));
+        let stage_outputs = Vec::from_iter(func.stages.iter().map(|stage| stage.output));
         func.outputs = BTreeSet::from_iter(outputs.iter().copied()).into_iter().collect();
         let kept = func.remove_empty_tensors().map_err(invalid)?;
 
@@ -320,12 +312,19 @@ impl<'a> Importer<'a> {
             self.draft.witness.verify(&func).map_err(invalid)?;
             for (argument, &symbol) in given.into_iter().zip(arguments) {
                 if let Some(argument) = kept[argument.0] {
-                    values.insert(argument, self.graph_value(symbol)?);
+                    let TensorDecl { name, dtype, shape, .. } = func.tensor(argument);
+                    let name = || format!("{}.{name}", node.proto.label());
+                    let value = match symbol {
+                        Some(symbol) => self.graph_value(symbol)?,
+                        None => self.draft.graph.add_value(&name(), *dtype, shape),
+                    };
+                    values.insert(argument, value);
                 }
             }
             let (label, names) = (node.proto.label(), &node.proto.output);
             let numbers = outputs.iter().enumerate().rev();
             let numbers: HashMap<_, _> = numbers.map(|(at, output)| (kept[output.0], at)).collect();
+            let first_node = self.draft.graph.nodes.len();
             let mut add = |name: &str, func: Func, arguments: &[TensorId], result: TensorId| {
                 let number = numbers.get(&Some(result)).copied();
                 let output_name =
@@ -339,11 +338,19 @@ impl<'a> Importer<'a> {
                 );
                 values.insert(result, value);
             };
-            if node_per_stage {
+            if let Some(loops) = loops {
                 for stage in &func.stages {
                     let (stage_func, arguments) = func.stage_alone(stage);
                     let name = format!("{label}.{}", func.tensor(stage.output).name);
                     add(&name, stage_func, &arguments, stage.output);
+                }
+                let node_of = |stage: usize| {
+                    first_node + stage_outputs[..stage].iter().flat_map(|id| kept[id.0]).count()
+                };
+                for this in loops {
+                    let value = |id: TensorId| values[&kept[id.0].expect("it is not empty")];
+                    let inside = node_of(this.stages.start)..node_of(this.stages.end);
+                    self.draft.add_region(label, RegionKind::Loop(this.over(value)), inside);
                 }
             } else {
                 let (arguments, result) = (Vec::from_iter(func.arguments()), func.outputs[0]);

@@ -29,13 +29,13 @@ use crate::openness::{Label, Openness};
 use crate::tensors;
 
 /// The default witness is that of a fixed import. It makes no symbols.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Witness {
     is_open: bool,
     state: RefCell<State>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     /// All that has been assumed, in every pass. Its symbols include those that were replaced.
     domain: Domain,
@@ -57,6 +57,11 @@ impl Witness {
 
     pub fn is_open(&self) -> bool {
         self.is_open
+    }
+
+    /// Forgets all that was assumed since an earlier copy was made.
+    pub fn roll_back(&self, earlier: Self) {
+        self.state.replace(earlier.state.into_inner());
     }
 
     /// Gives sizes to the dimensions of the request's next tensor.

@@ -86,7 +86,9 @@ impl GpuPlan {
                         upload_constant(data.clone(), data.as_slice(), *offset)?
                     }
                     Place::Table(tensor) => upload_constant(tensor.clone(), tensor.bytes(), 0)?,
-                    Place::Unused => return Err("a kernel's buffer has no place".into()),
+                    Place::Cursor(_) | Place::Unused => {
+                        return Err("a kernel's buffer has no place".into());
+                    }
                 });
             }
             if launch.can_fail {

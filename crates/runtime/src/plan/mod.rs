@@ -1,27 +1,22 @@
-//! A plan is a list of kernel calls. This module checks a run's buffers and makes the calls.
+//! A plan is a list of kernel calls, and the steps that make them. This module checks a run's
+//! buffers against it.
 
 mod gpu_plan;
+mod run;
+pub mod step;
 mod stopwatch;
 mod workspace;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{mem, ptr};
 
 use tunesmith_ir::Tensor;
 
 use crate::{Code, Memory, Pool};
 use gpu_plan::GpuPlan;
+use run::Run;
+use step::Step;
 pub use stopwatch::Stopwatch;
 pub use workspace::Workspace;
-
-/// A kernel, which runs the work items `begin..end`. It returns non-zero if a looked-up index was
-/// out of range.
-#[cfg(target_arch = "x86_64")]
-type KernelFn = unsafe extern "sysv64" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
-#[cfg(not(target_arch = "x86_64"))]
-type KernelFn = unsafe extern "C" fn(*const *mut u8, *mut u8, begin: i64, end: i64) -> i32;
 
 /// Where one of a kernel's buffers is. Offsets are in bytes.
 #[derive(Clone, Debug)]
@@ -29,6 +24,8 @@ pub enum Place {
     Input(usize),
     Output(usize),
     Arena(usize),
+    /// Wherever the [cursor](step::Cursor) with this number points.
+    Cursor(usize),
     Constant(Arc<Memory>, usize),
     /// A constant that is read straight from the model's tensor, without a copy.
     Table(Arc<Tensor>),
@@ -53,6 +50,15 @@ pub struct Port {
     pub bytes: usize,
     /// The buffer's address must be a multiple of this, which is the size of an element.
     pub align: usize,
+}
+
+/// What a run has just finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The call at this position, with its barrier.
+    Call(usize),
+    /// One trip of a loop.
+    Trip,
 }
 
 /// Why a run did not start, or did not finish. `side` is "input" or "output".
@@ -83,6 +89,10 @@ pub struct Plan {
     /// A copy of all the calls' arguments in one array. Reading them from each call's own
     /// allocation would cost a cache miss for each call, which matters when kernels are short.
     places: Vec<Place>,
+    /// For each call, the position of its first argument in `places`.
+    first_places: Vec<usize>,
+    steps: Vec<Step<Place>>,
+    cursors: usize,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     arena_bytes: usize,
@@ -94,6 +104,22 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Makes a plan that makes each call once, in order.
+    ///
+    /// # Safety
+    /// As for [`Self::with_steps`].
+    pub unsafe fn new(
+        calls: Vec<Call>,
+        inputs: Vec<Port>,
+        outputs: Vec<Port>,
+        arena_bytes: usize,
+        scratch_bytes: usize,
+    ) -> Self {
+        let steps = vec![Step::Calls(0..calls.len())];
+        // SAFETY: the contract is the same.
+        unsafe { Self::with_steps(calls, steps, inputs, outputs, arena_bytes, scratch_bytes) }
+    }
+
     /// Makes a plan. This is where generated code comes to be trusted: running the plan is safe.
     ///
     /// # Safety
@@ -107,18 +133,25 @@ impl Plan {
     /// - outside `scratch`, write no byte that another of the call's work items reads or writes;
     /// - assume that a place is aligned for its elements only, and `scratch` to 64 bytes.
     ///
+    /// Each place in `steps` must have the bytes that its step reads or writes there, and no step may
+    /// write to an input or a constant. A cursor counts as the buffers that it moves over. It may be
+    /// used only inside its loop or, if it alternates, right after it.
+    ///
     /// Alternatively, all calls are to modules on one GPU, whose kernels keep the same rules when
     /// launched on `work` blocks as their `Launch` says. They may assume 16-byte alignment.
     ///
     /// # Panics
-    /// If an entry lies outside its code, or a place outside its buffer.
-    pub unsafe fn new(
+    /// If an entry lies outside its code, or a place outside its buffer, or if a plan for a GPU has
+    /// more steps than one.
+    pub unsafe fn with_steps(
         calls: Vec<Call>,
+        steps: Vec<Step<Place>>,
         inputs: Vec<Port>,
         outputs: Vec<Port>,
         arena_bytes: usize,
         scratch_bytes: usize,
     ) -> Self {
+        let cursors = Step::loops(&steps).iter().map(|this| this.cursors.len()).sum();
         for (position, call) in calls.iter().enumerate() {
             assert!(call.code.has(call.entry), "call {position} has no code");
             for place in &call.args {
@@ -126,6 +159,7 @@ impl Plan {
                     Place::Input(input) => input < inputs.len(),
                     Place::Output(output) => output < outputs.len(),
                     Place::Arena(offset) => offset <= arena_bytes,
+                    Place::Cursor(number) => number < cursors,
                     Place::Constant(ref memory, offset) => offset <= memory.as_slice().len(),
                     Place::Table(_) | Place::Unused => true,
                 };
@@ -134,10 +168,19 @@ impl Plan {
         }
         let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
         let gpu_plan = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
+        let is_straight = matches!(steps[..], [Step::Calls(_)]);
+        assert!(is_straight || Option::is_none(&gpu_plan), "a GPU runs no loop or branch");
+        let first_places = calls
+            .iter()
+            .scan(0, |next, call| Some(std::mem::replace(next, *next + call.args.len())));
+        let first_places = first_places.collect();
         let places = calls.iter().flat_map(|call| &call.args).cloned().collect();
         Self {
             calls,
             places,
+            first_places,
+            steps,
+            cursors,
             inputs,
             outputs,
             arena_bytes,
@@ -175,6 +218,10 @@ impl Plan {
         &self.calls
     }
 
+    pub fn steps(&self) -> &[Step<Place>] {
+        &self.steps
+    }
+
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
     }
@@ -196,7 +243,7 @@ impl Plan {
         self.most_arguments
     }
 
-    /// Makes the calls in order, allocating nothing.
+    /// Takes the steps in order, allocating nothing.
     pub fn run(
         &self,
         pool: &Pool,
@@ -207,15 +254,15 @@ impl Plan {
         self.run_watched(pool, workspace, inputs, outputs, &mut |_| true)
     }
 
-    /// Like [`run`](Self::run), but after each call and its barrier it passes the call's position
-    /// to `should_continue`, and stops if that returns false. On a GPU it is never called.
+    /// Like [`run`](Self::run), but after each call and each trip of a loop it asks
+    /// `should_continue`, and stops if that returns false. On a GPU it is never called.
     pub fn run_watched(
         &self,
         pool: &Pool,
         workspace: &mut Workspace,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        should_continue: &mut dyn FnMut(usize) -> bool,
+        should_continue: &mut dyn FnMut(Progress) -> bool,
     ) -> Result<(), RunError> {
         check_buffers("input", &self.inputs, inputs)?;
         check_buffers("output", &self.outputs, outputs)?;
@@ -226,43 +273,8 @@ impl Plan {
         if !workspace.fits(self, pool) {
             return Err(RunError::Workspace);
         }
-        let (mut region, mut places) = (pool.region(), self.places.iter());
-        for (position, call) in self.calls.iter().enumerate() {
-            for (argument, place) in
-                workspace.arguments[..call.args.len()].iter_mut().zip(&mut places)
-            {
-                *argument.get_mut() = match *place {
-                    Place::Input(input) => inputs[input].as_ptr().cast_mut(),
-                    Place::Output(output) => outputs[output].as_mut_ptr(),
-                    Place::Arena(offset) => workspace.arena.get_mut().wrapping_add(offset),
-                    Place::Constant(ref memory, offset) => memory.start().wrapping_add(offset),
-                    Place::Table(ref tensor) => tensor.bytes().as_ptr().cast_mut(),
-                    Place::Unused => ptr::null_mut(),
-                };
-            }
-            let entry = call.code.address(call.entry).expect("`new` saw that it is there");
-            // SAFETY: the caller of `new` vouched that a function of this type is there.
-            let kernel = unsafe { mem::transmute::<*const u8, KernelFn>(entry) };
-            let Workspace { arguments, scratch, .. } = &*workspace;
-            let failed = AtomicBool::new(false);
-            region.parallel_for(call.work, &|thread, items| {
-                let (arguments, scratch) =
-                    (arguments.as_ptr().cast(), scratch[thread].load(Relaxed));
-                // SAFETY: this is the call that `new` describes. The buffers' sizes and alignments
-                // are checked above, those that may be written are borrowed exclusively, and the
-                // pool gives each work item, and each thread number, to one thread at a time.
-                if unsafe { kernel(arguments, scratch, items.start, items.end) } != 0 {
-                    failed.store(true, Relaxed);
-                }
-            });
-            if failed.into_inner() {
-                return Err(RunError::Lookup { call: position });
-            }
-            if !should_continue(position) {
-                return Err(RunError::Interrupted);
-            }
-        }
-        Ok(())
+        let region = pool.region();
+        Run { plan: self, region, workspace, inputs, outputs, should_continue }.steps(&self.steps)
     }
 }
 

@@ -27,17 +27,20 @@ pub struct Workspace {
     pub(super) scratch: Vec<AtomicPtr<u8>>,
     /// The table of pointers that is passed to a kernel, refilled for each call.
     pub(super) arguments: Vec<AtomicPtr<u8>>,
+    /// Where each of the plan's cursors points now.
+    pub(super) cursors: Vec<AtomicPtr<u8>>,
     capacity: Capacity,
     /// Owns what `arena` and `scratch` point into.
     _blocks: Vec<Memory>,
 }
 
-/// The bytes of the arena and of a scratch block, and the entries in the table of arguments.
+/// The bytes of the arena and of a scratch block, and the numbers of arguments and cursors.
 #[derive(Clone, Copy, Debug)]
 struct Capacity {
     arena: usize,
     scratch: usize,
     arguments: usize,
+    cursors: usize,
 }
 
 impl Capacity {
@@ -46,6 +49,7 @@ impl Capacity {
             arena: if plan.is_on_gpu() { 0 } else { plan.arena_bytes() },
             scratch: plan.scratch_bytes(),
             arguments: plan.most_arguments(),
+            cursors: plan.cursors,
         }
     }
 }
@@ -66,6 +70,7 @@ impl Workspace {
             arena: current.arena.max(wanted.arena),
             scratch: current.scratch.max(wanted.scratch),
             arguments: current.arguments.max(wanted.arguments),
+            cursors: current.cursors.max(wanted.cursors),
         };
         Self::with_capacity(capacity, pool)
     }
@@ -108,6 +113,7 @@ impl Workspace {
             arena,
             scratch,
             arguments: (0..capacity.arguments).map(|_| AtomicPtr::default()).collect(),
+            cursors: (0..capacity.cursors).map(|_| AtomicPtr::default()).collect(),
             capacity,
             _blocks: blocks,
         }
@@ -119,6 +125,7 @@ impl Workspace {
             && self.capacity.scratch >= plan.scratch_bytes()
             && self.scratch.len() >= pool.threads()
             && self.arguments.len() >= plan.most_arguments()
+            && self.cursors.len() >= plan.cursors
     }
 }
 

@@ -40,10 +40,15 @@ impl Cell {
 type StateParts<'a> = &'a [Option<TensorId>];
 
 /// Builds the stages of one time step in one direction.
+#[derive(Clone, Copy)]
 pub(super) struct TimeStep<'a> {
     pub layer: &'a RecurrentLayer<'a>,
     pub direction: i64,
     pub time: i64,
+    /// The inputs' contribution to the gates, for all steps.
+    pub projected: TensorId,
+    /// If the sequences have lengths, a tensor that is nonzero at the steps within each.
+    pub live: Option<TensorId>,
 }
 
 /// An element of a part of the state.
@@ -102,17 +107,22 @@ impl TimeStep<'_> {
         self.stage(call, &format!("Recurrent{}_", gates.start), axes, body)
     }
 
-    /// Computes the next state. `projected` holds the inputs' contribution to the gates for all
-    /// steps.
-    pub fn advance(
-        &self,
-        call: &mut OpCall,
-        projected: TensorId,
-        state: StateParts,
-    ) -> Result<Vec<TensorId>> {
+    /// Returns the step's output, and the next state.
+    pub fn take(&self, call: &mut OpCall, state: StateParts) -> Result<(TensorId, Vec<TensorId>)> {
+        let mut next = self.advance(call, state)?;
+        let output = match self.live {
+            Some(live) => self.mask_finished(call, live, state, &mut next)?,
+            None => next[0],
+        };
+        Ok((output, next))
+    }
+
+    /// Computes the next state, as if no sequence had ended.
+    fn advance(&self, call: &mut OpCall, state: StateParts) -> Result<Vec<TensorId>> {
         let (cell, count) = (self.layer.cell, self.layer.cell.gates());
         let axes = Axes::new(&[self.layer.batch, (count * self.layer.hidden).into()]);
-        let from_input = read(projected, [Index::from(self.time), Var(0).into(), Var(1).into()]);
+        let from_input =
+            read(self.projected, [Index::from(self.time), Var(0).into(), Var(1).into()]);
         let mut gates = self.stage(call, "Own", axes.clone(), from_input)?;
         if cell == Cell::Gru {
             return Ok(vec![self.gru(call, gates, state[0])?]);
@@ -177,8 +187,8 @@ impl TimeStep<'_> {
     }
 
     /// Restores the old state of the sequences that have ended, and returns the step's output,
-    /// which is zero for them. `live` is nonzero at the steps that lie within a sequence.
-    pub fn mask_finished(
+    /// which is zero for them.
+    fn mask_finished(
         &self,
         call: &mut OpCall,
         live: TensorId,

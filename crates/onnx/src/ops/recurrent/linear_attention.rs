@@ -1,4 +1,4 @@
-//! Linear attention, unrolled token by token. Each head's state is a matrix `S`:
+//! Linear attention, token by token. Each head's state is a matrix `S`:
 //!
 //! ```text
 //! D = exp(decay) * S      u = beta * (v - Dᵀ k)      S = D + k uᵀ      o = scale * Sᵀ q
@@ -6,13 +6,14 @@
 
 use tunesmith_ir::{Expr, Index, Size, TensorId, Var, sizes};
 
-use super::unrolled_steps;
+use super::Steps;
 use crate::axes::{Axes, TensorRef, read};
 use crate::chunking::Chunking;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 use crate::ops::slicing::joined;
 use crate::ops::terms::*;
+use crate::stage_loop::StageLoop;
 
 /// Every stage of a step starts with these axes, and the one for time has extent 1.
 const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
@@ -106,22 +107,47 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
         (batched(batch, &[heads, rows, columns]), batched(batch, &[1, heads, rows, columns]));
     let past = call.optional(3, |call, at| call.shaped_operand(at, "Past", &kept))?;
     let element = call.input(if past.is_some() { 3 } else { 0 }, "Past")?.element;
-    let Some(steps) = unrolled_steps(call, steps) else {
+    let Some(steps) = Steps::choose(call, steps, &kept) else {
         return Ok(OpOutput::Chunking(Chunking::new(steps, 1, &[false], element, kept)));
     };
     (1..3).for_each(|output| call.declare(output, element));
     let first = past.map_or(literal(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
-    let mut state = call.stage("Initial", Axes::new(&shape), first)?;
-    let (row, column, mut results, mut states) = (Var(3), Var(4), Vec::new(), Vec::new());
-    for time in 0..steps {
+    let initial = call.stage("Initial", Axes::new(&shape), first)?;
+    let layer = Layer { inputs: [Some(q), Some(k), Some(v), decay, beta], shape, readers, scale };
+    let [y, state, states] = match steps {
+        Steps::Unrolled(steps) => layer.unroll(call, initial, steps)?,
+        Steps::Looped => layer.repeat(call, initial)?,
+    };
+    let last =
+        read(state, [Var(0).into(), Index::from(0), Var(1).into(), Var(2).into(), Var(3).into()]);
+    Ok(OpOutput::Stages(vec![y, call.stage("Present", Axes::new(&kept), last)?, states]))
+}
+
+struct Layer<'a> {
+    /// The queries, keys and values, and then the decay and beta if there are any.
+    inputs: [Option<PackedHeads<'a>>; 5],
+    /// The shape of the state, with an axis for time.
+    shape: Vec<Size>,
+    /// The number of heads of the result.
+    readers: i64,
+    scale: f64,
+}
+
+impl<'a> Layer<'a> {
+    fn required(&self) -> [PackedHeads<'a>; 3] {
+        [0, 1, 2].map(|at| self.inputs[at].expect("every layer has it"))
+    }
+
+    /// Adds the stages of one step. Returns the next state, and the result.
+    fn step(&self, call: &mut OpCall, mut state: TensorId, time: i64) -> Result<[TensorId; 2]> {
+        let ([q, k, v], [.., decay, beta]) = (self.required(), self.inputs);
+        let (batch, heads, rows, columns) = (self.shape[0], v.heads, k.width, v.width);
+        let (row, column, readers) = (Var(3), Var(4), self.readers);
         let name = |name: &str| format!("{name}{time}");
         if let Some(decay) = decay {
             let factor = exp(at(decay.token(call, "Decay", time, [heads, rows])?, &[row]));
-            state = call.stage(
-                &name("Decayed"),
-                Axes::new(&shape),
-                factor * at(state, &[row, column]),
-            )?;
+            let decayed = factor * at(state, &[row, column]);
+            state = call.stage(&name("Decayed"), Axes::new(&self.shape), decayed)?;
         }
         let key = k.token(call, "Key", time, [heads, rows])?;
         let mut value = v.token(call, "Value", time, [heads, columns])?;
@@ -135,38 +161,89 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
                 })?;
         }
         let next = at(state, &[row, column]) + at(key, &[row]) * at(value, &[column]);
-        state = call.stage(&name("State"), Axes::new(&shape), next)?;
-        states.push(state);
+        state = call.stage(&name("State"), Axes::new(&self.shape), next)?;
         let query = q.token(call, "Query", time, [readers, rows])?;
-        results.push(call.stage_over(
-            &name("Result"),
-            &batched(batch, &[1, readers, columns]),
-            |axes| {
+        let result =
+            call.stage_over(&name("Result"), &batched(batch, &[1, readers, columns]), |axes| {
                 let (row, (head, _)) = (axes.bind(rows), axes.divide(Var(2), readers / heads));
                 let entry =
                     read(state, [Var(0).into(), Index::from(0), head, row.into(), Var(3).into()]);
-                scaled(sum([row], at(query, &[row]) * entry), scale)
-            },
-        )?);
+                scaled(sum([row], at(query, &[row]) * entry), self.scale)
+            })?;
+        Ok([state, result])
     }
 
-    let mut sequence = |name, parts: &[TensorId], rest: &[i64]| match parts {
-        [] => call.stage(
-            name,
-            Axes::new(&batched(batch, &[&[0], rest].concat())),
-            literal(q.x.dtype, 0),
-        ),
-        _ => joined(call, name, parts, 1),
-    };
-    let (results, states) = (
-        sequence("Results", &results, &[readers, columns])?,
-        sequence("States", &states, &[heads, rows, columns])?,
-    );
-    let y = call.stage_over("Y", &batched(batch, &[steps, readers * columns]), |axes| {
-        let (head, column) = axes.divide(Var(2), columns);
-        read(results, [Var(0).into(), Var(1).into(), head, column])
-    })?;
-    let last =
-        read(state, [Var(0).into(), Index::from(0), Var(1).into(), Var(2).into(), Var(3).into()]);
-    Ok(OpOutput::Stages(vec![y, call.stage("Present", Axes::new(&kept), last)?, states]))
+    /// Adds the output `Y`. The first two subscripts of `results` are `leading`.
+    fn output(&self, call: &mut OpCall, results: TensorId, leading: [Var; 2]) -> Result<TensorId> {
+        let [q, _, v] = self.required();
+        let shape = [q.x.shape[0], q.x.shape[1], (self.readers * v.width).into()];
+        call.stage_over("Y", &shape, |axes| {
+            let (head, column) = axes.divide(Var(2), v.width);
+            read(results, [leading[0].into(), leading[1].into(), head, column])
+        })
+    }
+
+    /// Adds stages for each step. Returns `Y`, the last state, and the state after each step.
+    fn unroll(&self, call: &mut OpCall, mut state: TensorId, steps: i64) -> Result<[TensorId; 3]> {
+        let ([q, k, v], mut results, mut states) = (self.required(), Vec::new(), Vec::new());
+        for time in 0..steps {
+            let result;
+            [state, result] = self.step(call, state, time)?;
+            states.push(state);
+            results.push(result);
+        }
+        let mut sequence = |name, parts: &[TensorId], rest: &[i64]| match parts {
+            [] => {
+                let shape = batched(self.shape[0], &[&[0], rest].concat());
+                call.stage(name, Axes::new(&shape), literal(q.x.dtype, 0))
+            }
+            _ => joined(call, name, parts, 1),
+        };
+        let results = sequence("Results", &results, &[self.readers, v.width])?;
+        let states = sequence("States", &states, &[v.heads, k.width, v.width])?;
+        Ok([self.output(call, results, [Var(0), Var(1)])?, state, states])
+    }
+
+    /// Like [`Self::unroll`], with a loop around one step. The loop needs time as the first axis.
+    fn repeat(&self, call: &mut OpCall, initial: TensorId) -> Result<[TensorId; 3]> {
+        let [q, _, v] = self.required();
+        let (batch, steps, dtype) = (q.x.shape[0], q.x.shape[1], q.x.dtype);
+        let shapes = self.inputs.map(|input| input.map(|it| [batch, 1.into(), it.x.shape[2]]));
+        let (mut inputs, mut scanned) = (self.inputs, Vec::new());
+        for (input, shape) in inputs.iter_mut().flatten().zip(shapes.iter().flatten()) {
+            let axes = Axes::new(&[steps, batch, shape[2]]);
+            let whole = call.stage("Tokens", axes, input.x.at([1, 0, 2].map(Var)))?;
+            input.x = TensorRef {
+                id: call.placeholder("Token", input.x.dtype, shape)?,
+                shape,
+                ..input.x
+            };
+            scanned.push([whole, input.x.id]);
+        }
+        let mut this = StageLoop { scanned, ..call.begin_loop(steps, false) };
+        let current = call.placeholder("Before", call.dtype_of(initial), &self.shape)?;
+        let last = call.placeholder("After", call.dtype_of(initial), &self.shape)?;
+        let [next, result] =
+            Layer { inputs, shape: self.shape.clone(), ..*self }.step(call, current, 0)?;
+        this.carried.push([initial, current, next, last]);
+        let results = call.placeholder(
+            "Results",
+            dtype,
+            &[steps, batch, self.readers.into(), v.width.into()],
+        )?;
+        this.stacked.push([results, result]);
+
+        let (mut shape, mut states) = (self.shape.clone(), None);
+        shape[..2].copy_from_slice(&[steps, batch]);
+        if call.wants(2) {
+            states = Some(call.placeholder("Stacked", dtype, &shape)?);
+            this.stacked.extend(states.map(|states| [states, next]));
+        }
+        call.end_loop(this);
+        shape.swap(0, 1);
+        let states = states.map(|states| read(states, [1, 0, 2, 3, 4].map(Var)));
+        let y = self.output(call, results, [Var(1), Var(0)])?;
+        // An output that nothing reads may be any tensor.
+        Ok([y, last, states.map_or(Ok(y), |body| call.stage("States", Axes::new(&shape), body))?])
+    }
 }

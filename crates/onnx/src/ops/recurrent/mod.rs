@@ -1,14 +1,17 @@
-//! Recurrent layers, unrolled step by step. The steps are identical, so they share code and
-//! weights.
+//! Recurrent layers. A short one is unrolled, and its identical steps share code and weights. Any
+//! other is a loop around one step.
 
 mod cells;
 mod linear_attention;
+mod sequence;
 
 use tunesmith_ir::DType::{F32, I32, I64};
 use tunesmith_ir::{Index, Size, TensorId, Var, sizes};
 
 pub use self::cells::Cell;
+use self::cells::TimeStep;
 pub use self::linear_attention::linear_attention;
+use self::sequence::{repeat, unroll};
 use super::activation::{ActivationFormula, BY_NAME};
 use super::slicing::joined;
 use super::terms::*;
@@ -16,6 +19,17 @@ use crate::axes::{Axes, TensorRef, read};
 use crate::chunking::{Chunking, DIRECTION_INPUT, START_INPUT};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
+
+/// The most steps that are unrolled where a loop is allowed. Unrolled steps need no copies of their
+/// first and last state, but each takes time to load.
+const MAX_SHORT_STEPS: i64 = 64;
+
+/// How a layer's steps are expressed.
+#[derive(Clone, Copy)]
+enum Steps {
+    Unrolled(i64),
+    Looped,
+}
 
 /// An activation function with its parameters.
 type BoundActivation = (ActivationFormula, Vec<f64>);
@@ -47,7 +61,7 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
     let layer = RecurrentLayer::new(call, cell, backwards.len() as i64)?;
-    let Some(steps) = unrolled_steps(call, layer.steps) else {
+    let Some(steps) = Steps::choose(call, layer.steps, &[layer.batch, layer.hidden.into()]) else {
         let (axis, element) = (usize::from(layer.batch_first), call.input(0, "X")?.element);
         let mut state = vec![(backwards.len() as i64).into(), layer.batch, layer.hidden.into()];
         state.swap(0, axis);
@@ -72,12 +86,18 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         .map(OpOutput::Stages)
 }
 
-/// The number of steps, if the layer is to be unrolled. That of a chunk is pinned, since it cannot
-/// be split again.
-fn unrolled_steps(call: &OpCall, steps: Size) -> Option<i64> {
-    let is_chunk = call.has_input(START_INPUT);
-    let steps = if is_chunk { Some(call.witness.fixed(steps)) } else { steps.fixed() };
-    steps.filter(|&steps| steps <= call.max_unrolled_steps)
+impl Steps {
+    /// Returns `None` if the layer must run in chunks. The steps of a chunk are pinned, since it
+    /// cannot be split again. `state` has the extents of the layer's state.
+    fn choose(call: &OpCall, steps: Size, state: &[Size]) -> Option<Self> {
+        let is_chunk = call.has_input(START_INPUT);
+        let fixed = if is_chunk { Some(call.witness.fixed(steps)) } else { steps.fixed() };
+        if call.unrolling.allows_loops && !state.contains(&0.into()) {
+            let short = fixed.filter(|&steps| steps <= MAX_SHORT_STEPS);
+            return Some(short.map_or(Self::Looped, Self::Unrolled));
+        }
+        fixed.filter(|&steps| steps <= call.unrolling.max_steps).map(Self::Unrolled)
+    }
 }
 
 /// Reads the activations. Each one that has an alpha or a beta consumes the next value of the
@@ -184,16 +204,16 @@ impl<'a> RecurrentLayer<'a> {
         self.initial.iter().map(part).collect()
     }
 
-    /// Unrolls one direction. Returns its hidden states as `[steps, 1, batch, hidden]`, and then
+    /// Runs one direction. Returns its hidden states as `[steps, 1, batch, hidden]`, and then
     /// each part of its final state. An empty sequence's final state is zero, as in ONNX Runtime.
     fn run(
         &self,
         call: &mut OpCall,
-        steps: i64,
+        steps: Steps,
         direction: i64,
         backwards: bool,
     ) -> Result<Vec<TensorId>> {
-        if steps == 0 {
+        if let Steps::Unrolled(0) = steps {
             let zeros = |part: usize| {
                 let mut axes = self.state_axes();
                 axes.all[0].extent = i64::from(part > 0).into();
@@ -209,23 +229,12 @@ impl<'a> RecurrentLayer<'a> {
             call.stage("Live", Axes::new(&[self.steps, self.batch]), live)
         };
         let live = self.lengths.map(is_live).transpose()?;
-        let mut state = self.initial_state(call, direction)?;
-        let mut all = Vec::new();
-        for number in 0..steps {
-            let time = if backwards { steps - 1 - number } else { number };
-            let step = cells::TimeStep { layer: self, direction, time };
-            let mut next = step.advance(call, projected, &state)?;
-            all.push(match live {
-                Some(live) => step.mask_finished(call, live, &state, &mut next)?,
-                None => next[0],
-            });
-            state = next.into_iter().map(Some).collect();
-        }
-        if backwards {
-            all.reverse();
-        }
-        let sequence = joined(call, "Sequence", &all, 0)?;
-        let mut last: Vec<_> = state.into_iter().flatten().collect();
+        let state = self.initial_state(call, direction)?;
+        let step = TimeStep { layer: self, direction, time: 0, projected, live };
+        let (sequence, mut last) = match steps {
+            Steps::Unrolled(steps) => unroll(call, step, state, steps, backwards)?,
+            Steps::Looped => repeat(call, step, state, backwards)?,
+        };
         if let Some(lengths) = self.lengths {
             for part in &mut last {
                 let has_steps = lt(literal(I32, 0), lengths.at([Var(2)]));
