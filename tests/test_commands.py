@@ -21,6 +21,11 @@ forever (float[4] x) => (float[4] y) <bool yes = {1}, float large = {2.0}> {
     y = Neg(last)
 }"""
 
+# The same loop runs between plans if its body has a routine.
+HOST_LOOP = LOOP.replace("b = Abs(a)", "c = Abs(a)\n b, at = TopK(c, four)").replace(
+    "<bool yes", "<int64[1] four = {4}, bool yes"
+)
+
 CACHE = """
 step (float[1, past, 4] cache, float[1, 1, 4] token) => (float[1, ?, 4] all, float[1, 1, 4] y)
 <int64[1] axes = {1}> {
@@ -37,13 +42,19 @@ def saved(text: str, folder: Path) -> Path:
 
 
 def test_an_endless_loop_is_tuned_as_far_as_it_goes(tunesmith: Tunesmith, tmp_path: Path) -> None:
-    result = tunesmith.call("tune", saved(LOOP, tmp_path), "--budget", "8s", "--trials", 2)
+    result = tunesmith.call("tune", saved(HOST_LOOP, tmp_path), "--budget", "8s", "--trials", 2)
     assert "on random inputs, a Loop or Scan had not ended" in result.stderr
     assert "2 trials" in result.stdout
 
 
+def test_an_endless_loop_in_one_plan_is_tuned_whole(tunesmith: Tunesmith, tmp_path: Path) -> None:
+    result = tunesmith.call("tune", saved(LOOP, tmp_path), "--budget", "8s", "--trials", 2)
+    assert "had not ended" not in result.stderr
+    assert "2 trials" in result.stdout
+
+
 def test_an_endless_loop_is_shown_as_far_as_it_goes(tunesmith: Tunesmith, tmp_path: Path) -> None:
-    show = ("show", saved(LOOP, tmp_path), "--stage", "expr")
+    show = ("show", saved(HOST_LOOP, tmp_path), "--stage", "expr")
     endless = tunesmith.call(*show)
     assert "had not ended" in endless.stderr
     np.save(tmp_path / "large.npy", np.full(4, 3, np.float32))

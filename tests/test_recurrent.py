@@ -207,9 +207,26 @@ def test_a_clip_of_zero_is_none(cell):
     node.gives(*expected, tolerance=1e-5)
 
 
+def test_a_long_layer_has_the_nodes_of_one_step(tunesmith, tmp_path):
+    def graph(steps):
+        path = save(layer("LSTM", steps).model, tmp_path)
+        return tunesmith.call("show", path, "--stage", "graph").stdout
+
+    short, long = graph(300), graph(30_000)
+    assert long.count("30000 trips") == 2
+    assert long.count("\n") == short.count("\n")
+
+
+def test_a_profile_covers_every_step(tunesmith, tmp_path):
+    def flops(steps):
+        path = save(layer("RNN", steps, directions=1).model, tmp_path)
+        rows = tunesmith.report("bench", path, "--profile", "--runs", 2)["profile"]
+        return sum(row["flops"] for row in rows)
+
+    assert flops(200) == 2 * flops(100)
+
+
 def test_a_layer_of_fixed_shape_stays_one_plan_that_can_be_exported(tunesmith, tmp_path):
     node = layer("RNN", 300)
     node.agrees(1e-4)
     tunesmith.call("export", save(node.model, tmp_path), "--out", "library")
-    too_long = save(layer("RNN", 4097).model, tmp_path)
-    assert "too many steps for one plan" in tunesmith.refusal("export", too_long, "--out", "other")

@@ -40,6 +40,10 @@ impl Session {
         py.detach(|| self.0.notices())
     }
 
+    fn plans_compiled(&self) -> usize {
+        self.0.plans_compiled()
+    }
+
     /// Returns the outputs and the notices so far. `signals` is true on the main thread, the only
     /// one that can run signal handlers.
     fn run<'py>(

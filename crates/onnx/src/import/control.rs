@@ -4,8 +4,8 @@
 //! Only importing a body can tell whether that holds, so a failed attempt is rolled back. The node
 //! is then an obstacle, which the engine runs between plans.
 
-use tunesmith_ir::region::{Arm, Branch, Carried, Loop, RegionKind, Slices, Trips};
-use tunesmith_ir::{DType, Data, Func, Role, Size, Tensor, ValueId, Var};
+use tunesmith_ir::region::{Arm, Branch, Carried, Loop, Region, RegionKind, Slices, Trips};
+use tunesmith_ir::{DType, Data, Func, Number, Role, Size, Tensor, ValueId, Var};
 
 use super::{Binding, Contents, Importer};
 use crate::axes::{Axes, axis_position, read};
@@ -24,11 +24,13 @@ struct Operand {
 }
 
 /// Why a node did not become a region.
+#[derive(PartialEq)]
 enum Failure {
     /// It cannot be one. If the model is at fault, the engine finds that when it runs the node.
     Unsuitable,
-    /// It makes no trip in this request. The guards that say so must stay.
-    NoTrips,
+    /// It is a loop that makes no trip in this request, or that refuses its shapes. The guards stay,
+    /// so that other requests still get a region.
+    NotInThisRequest,
     /// It needs a number of trips that only the next segment can know.
     Undecided,
 }
@@ -88,7 +90,9 @@ impl<'a> Importer<'a> {
         let symbols = (self.scope.clone(), self.weights.clone(), self.notices.clone());
         let name = node.proto.label();
         let attempt = match control {
-            Control::If { condition, branches } => self.add_branch(name, *condition, *branches),
+            Control::If { condition, branches } => {
+                self.add_branch(name, *condition, *branches).or(Err(Failure::Unsuitable))
+            }
             Control::Loop(this) => self.add_loop(name, this),
             Control::Scan(scan) if !scan.is_batched => self.add_scan(name, scan),
             Control::Scan(_) | Control::SequenceMap { .. } => Err(Failure::Unsuitable),
@@ -99,13 +103,14 @@ impl<'a> Importer<'a> {
         };
         self.draft.roll_back(draft);
         (self.scope, self.weights, self.notices) = symbols;
-        match failure {
-            Failure::NoTrips => return Ok(None),
-            Failure::Unsuitable => _ = self.unsuitable.insert(key),
-            Failure::Undecided => {}
+        if failure != Failure::NotInThisRequest {
+            self.draft.witness.roll_back(guards);
         }
-        self.draft.witness.roll_back(guards);
-        if matches!(failure, Failure::Undecided) { Err(Error::Undecided) } else { Ok(None) }
+        if failure == Failure::Undecided {
+            return Err(Error::Undecided);
+        }
+        self.unsuitable.insert(key);
+        Ok(None)
     }
 
     fn add_branch(
@@ -131,7 +136,8 @@ impl<'a> Importer<'a> {
     fn add_loop(&mut self, name: &str, this: &control::Loop) -> Attempt<Vec<Operand>> {
         let body = &self.bodies.list[this.body];
         let count = this.max_trips.map(|count| self.single(count, DType::I64)).transpose()?;
-        let holds = Contents::Known(Tensor::new(vec![], Data::Bool(vec![true])).unwrap().into());
+        let holds = Tensor::new(Vec::new(), Data::Bool(vec![true])).expect("it has one element");
+        let holds = Contents::Known(holds.into());
         self.define(body.inputs[1], Binding { element: Element::Bool, contents: holds }.into());
         let starts = self.single(this.condition.unwrap_or(body.inputs[1]), DType::Bool)?;
         let counter_name = &self.bodies[body.inputs[0]].name;
@@ -173,7 +179,9 @@ impl<'a> Importer<'a> {
             let axis = axis_position(axis, self.shape(whole).len())?;
             let whole = self.move_axis(whole, axis, 0);
             let shape = self.shape(whole);
-            require(witness.equal(shape[0], *count.get_or_insert(shape[0])))?;
+            if !witness.equal(shape[0], *count.get_or_insert(shape[0])) {
+                return Err(Failure::NotInThisRequest);
+            }
             let slice = self.add_value(&self.bodies[input].name, whole.element, &shape[1..]);
             self.define(input, slice.into());
             scanned.push(Slices { whole: whole.id, slice: slice.id, backwards });
@@ -198,10 +206,10 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports a body's nodes, and returns the regions among them.
-    fn add_body(&mut self, body: usize) -> Attempt<Vec<tunesmith_ir::region::Region>> {
+    fn add_body(&mut self, body: usize) -> Attempt<Vec<Region>> {
         let (bodies, earlier) = (self.bodies, self.draft.graph.regions.len());
         for node in &bodies.list[body].nodes {
-            require(self.add_node(node)?.is_none())?;
+            require(self.add_node(node).or(Err(Failure::NotInThisRequest))?.is_none())?;
         }
         Ok(self.draft.graph.regions.split_off(earlier))
     }
@@ -263,10 +271,14 @@ impl<'a> Importer<'a> {
             Some(sizes) => sizes[0],
             None => match self.known(symbol) {
                 Err(Error::Undecided) => return Err(Failure::Undecided),
-                known => tunesmith_ir::Number::from(known?.get(0)).as_i64().into(),
+                known => Number::from(known?.get(0)).as_i64().into(),
             },
         };
-        if self.draft.witness.at_most(1, count) { Ok(count) } else { Err(Failure::NoTrips) }
+        if self.draft.witness.at_most(1, count) {
+            Ok(count)
+        } else {
+            Err(Failure::NotInThisRequest)
+        }
     }
 
     /// Whether a bool is known to be true in every call.

@@ -1,0 +1,183 @@
+"""Loops, branches and recurrent layers that run inside one plan, against ONNX Runtime."""
+
+import signal
+
+import numpy as np
+import pytest
+from samples import parse
+from test_shapes import Pair, normal
+
+import tunesmith
+
+
+def plans(pair):
+    return pair.ours._runner._session.plans_compiled()
+
+
+@pytest.mark.parametrize(("cell", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_recurrent_layer_has_one_plan_for_all_lengths_and_batches(cell, gates):
+    pair = Pair(
+        parse(
+            f"""g (float[T, B, 3] x, int32[B] lengths, float[2, B, 5] h)
+                    => (float[T, 2, B, 5] y, float[2, B, 5] last) {{
+                y, last = {cell}<hidden_size = 5, direction = "bidirectional">
+                    (x, w, r, , lengths, h)
+            }}""",
+            w=normal(2, 5 * gates, 3),
+            r=normal(2, 5 * gates, 5) / 4,
+        )
+    )
+    for steps, batch in [(7, 2), (1, 1), (300, 3), (2, 1), (65, 17)]:
+        lengths = np.linspace(steps, 0, batch).astype(np.int32)
+        pair.run(x=normal(steps, batch, 3), lengths=lengths, h=normal(2, batch, 5))
+    assert plans(pair) == 1
+
+
+def test_a_loop_stops_at_its_count_or_its_condition():
+    pair = Pair(
+        parse(
+            """g (float[N] x, int64 trips, bool start) => (float[N] a, float[N] b, int64 made)
+                <float limit = {100}, int64 zero = {0}, int64 one = {1}> {
+                step = Abs(x)
+                a, b, made = Loop<body = b (int64 i, bool on, float[N] p, float[N] q, int64 n)
+                    => (bool again, float[N] p2, float[N] q2, int64 n2) {
+                    p2 = Identity(q)
+                    q2 = Add(p, step)
+                    n2 = Add(i, one)
+                    most = ReduceMax<keepdims = 0>(q2)
+                    again = Less(most, limit)
+                }>(trips, start, x, step, zero)
+            }"""
+        )
+    )
+    for size, trips, start in [
+        (4, 3, 1),
+        (9, 2**62, 1),
+        (1, 0, 1),
+        (2, -4, 1),
+        (3, 1, 1),
+        (5, 6, 0),
+    ]:
+        pair.run(x=normal(size), trips=np.array(trips), start=np.array(bool(start)))
+    assert plans(pair) == 1
+
+
+ROWS = """g (float[T, 4] x, int64 trips) => (float[4] sum, float[?, 4] sums, float[?, 4] same)
+    <bool yes = {1}, float[4] zeros = {0, 0, 0, 0}> {
+    sum, sums, same = Loop<body = b (int64 i, bool on, float[4] s)
+        => (bool again, float[4] next, float[4] row, float[4] weight) {
+        again = Identity(on)
+        picked = Gather(x, i)
+        product = MatMul(picked, w)
+        next = Add(s, product)
+        row = Identity(next)
+        weight = Exp(zeros)
+    }>(trips, yes, zeros)
+}"""
+
+
+def test_a_counted_loop_indexes_by_its_trip_and_stacks():
+    pair = Pair(parse(ROWS, w=normal(4, 4)))
+    for rows, trips in [(5, 5), (1, 1), (200, 131), (3, 2)]:
+        pair.run(x=normal(rows, 4), trips=np.array(trips))
+    assert plans(pair) == 1
+    pair.run(x=normal(3, 4), trips=np.array(0))
+    with pytest.raises(tunesmith.RefusedError, match=r"node `.*out of range"):
+        pair.ours.run(None, {"x": normal(3, 4), "trips": np.array(4)})
+
+
+def test_regions_nest():
+    pair = Pair(
+        parse(
+            """g (float[S, T, 3] x, float[3] h) => (float[3] e, float[S, T, 3] y, float[3, 3] table)
+                <float zero = {0}, int64 two = {2}> {
+                table = Tanh(w)
+                gain = Sigmoid(h)
+                e, y = Scan<num_scan_inputs = 1, scan_input_directions = [1],
+                    body = outer (float[3] a, float[T, 3] rows) => (float[3] b, float[T, 3] c) {
+                    b, c = Scan<num_scan_inputs = 1, scan_output_directions = [1],
+                        body = inner (float[3] p, float[3] row) => (float[3] q, float[3] r) {
+                        total = ReduceSum<keepdims = 0>(row)
+                        positive = Greater(total, zero)
+                        q, r = If<
+                            then_branch = t () => (float[3] t1, float[3] t2) {
+                                t1 = Loop<body = l (int64 i, bool on, float[3] v)
+                                    => (bool again, float[3] u) {
+                                    again = Identity(on)
+                                    mixed = MatMul(v, table)
+                                    moved = Add(mixed, row)
+                                    u = Mul(moved, gain)
+                                }>(two, , p)
+                                t2 = Neg(t1)
+                            },
+                            else_branch = f () => (float[3] f1, float[3] f2) {
+                                f1 = Identity(p)
+                                f2 = Identity(gain)
+                            }
+                        >(positive)
+                    }>(a, rows)
+                }>(h, x)
+            }""",
+            w=normal(3, 3) / 3,
+        )
+    )
+    for outer, inner in [(3, 4), (1, 1), (2, 9), (8, 1)]:
+        pair.run(x=normal(outer, inner, 3), h=normal(3))
+    assert plans(pair) == 1
+
+
+def test_a_branch_that_is_not_taken_does_not_run():
+    pair = Pair(
+        parse(
+            """g (float[N] x, int64 at) => (float y) {
+                size = Size(x)
+                inside = Less(at, size)
+                y = If<
+                    then_branch = t () => (float a) { a = Gather(x, at) },
+                    else_branch = e () => (float b) { b = Constant<value = float {-1}>() }
+                >(inside)
+            }"""
+        )
+    )
+    for size, at in [(3, 1), (3, 7), (9, 7), (1, 1)]:
+        pair.run(x=normal(size), at=np.array(at))
+    assert plans(pair) == 1
+
+
+def test_a_refused_call_does_not_keep_later_ones_from_a_region():
+    pair = Pair(
+        parse(
+            """g (float[S, 2] a, float[T, 2] b) => (float[S, 2] y) {
+                y = Scan<num_scan_inputs = 2, body = s (float[2] p, float[2] q) => (float[2] r) {
+                    r = Mul(p, q)
+                }>(a, b)
+            }"""
+        )
+    )
+    with pytest.raises(tunesmith.RefusedError, match=r"lengths \[2, 3\]"):
+        pair.ours.run(None, {"a": normal(2, 2), "b": normal(3, 2)})
+    for steps in [4, 1, 50]:
+        pair.run(a=normal(steps, 2), b=normal(steps, 2))
+    assert plans(pair) == 1
+
+
+def test_a_signal_stops_a_loop_that_has_no_kernel():
+    session = tunesmith.InferenceSession(
+        parse(
+            """g (float[2] x, bool start) => (float[2] y) {
+                y = Loop<body = b (int64 i, bool on, float[2] v) => (bool again, float[2] u) {
+                    again = Identity(start)
+                    u = Identity(v)
+                }>("", start, x)
+            }"""
+        )
+    )
+    x = normal(2)
+    np.testing.assert_array_equal(session.run(None, {"x": x, "start": np.array(False)})[0], x)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            session.run(None, {"x": x, "start": np.array(True)})
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
