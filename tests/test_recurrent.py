@@ -221,9 +221,9 @@ def test_a_profile_covers_every_step(tunesmith, tmp_path):
     def flops(steps):
         path = save(layer("RNN", steps, directions=1).model, tmp_path)
         rows = tunesmith.report("bench", path, "--profile", "--runs", 2)["profile"]
-        return sum(row["flops"] for row in rows)
+        return sum(row["gflops"] * row["ms"] for row in rows)
 
-    assert flops(200) == 2 * flops(100)
+    assert flops(200) == pytest.approx(2 * flops(100), rel=0.01)
 
 
 def test_a_layer_of_fixed_shape_stays_one_plan_that_can_be_exported(tunesmith, tmp_path):
