@@ -27,8 +27,11 @@ pub struct OpenExecutable {
     /// The name of each node.
     names: Vec<Arc<str>>,
     /// The latest executable, since shapes often repeat.
-    latest: Mutex<Option<(Vec<i64>, Detail, Arc<Executable>)>>,
+    latest: Mutex<Option<Bound>>,
 }
+
+/// An executable, after the values of the symbols and the detail that it was made for.
+type Bound = (Vec<i64>, Detail, Arc<Executable>);
 
 impl OpenExecutable {
     /// Packs the weights, for all of the nodes that any call may run.

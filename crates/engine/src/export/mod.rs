@@ -91,6 +91,10 @@ fn write_library(
     let (isa, in_model) = (context.target.isa, |error: Error| error.within(&context.name));
     let compiler = compiler_for(isa, &export_options.compiler)?;
     let mut imported = model.import_whole(options)?;
+    if let Some(region) = imported.graph.regions.first() {
+        let message = format!("node `{}` is a loop or a branch, with no form in C", region.name);
+        return Err(Error::refused(message));
+    }
     let mut compiled = compile(&mut imported, &context, options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;

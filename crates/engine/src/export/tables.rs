@@ -220,6 +220,7 @@ impl StepWriter<'_> {
                 }
                 Place::Unused => "UNUSED, 0".into(),
                 Place::Arena(_) => unreachable!("an offset in the arena is a slot"),
+                Place::Cursor(_) => unreachable!("a model with a loop has been refused"),
             },
         }
     }
