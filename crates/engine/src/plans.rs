@@ -29,6 +29,8 @@ pub struct Plans {
     /// The plans, keyed by their addresses, since a lookup asks each whether it serves the call.
     /// Compiling happens outside the lock, so that it holds up no other call.
     entries: Mutex<LruCache<usize, Arc<CachedPlan>>>,
+    /// Whether nothing but these plans reads the model's weights.
+    pub owns_weights: bool,
     /// How many plans have been compiled.
     pub compiled: AtomicUsize,
     pub notices: Mutex<Vec<String>>,
@@ -101,8 +103,18 @@ impl Plans {
         let runner = Runner::new(context.target.threads, options.pin)?;
         let entries = LruCache::new(MAX_PLANS).into();
         let (weight_cache, compiled, notices) = Default::default();
-        let announced = Once::new();
-        Ok(Self { context, options, runner, weight_cache, entries, compiled, notices, announced })
+        let (announced, owns_weights) = (Once::new(), false);
+        Ok(Self {
+            context,
+            options,
+            runner,
+            weight_cache,
+            entries,
+            owns_weights,
+            compiled,
+            notices,
+            announced,
+        })
     }
 
     /// Whether plans may have open sizes. A GPU's kernels cannot, and the user's own schedules and
@@ -290,6 +302,13 @@ impl SegmentRunner for ModelCall<'_, '_> {
                 Attempt::Open => request.import_open()?,
                 Attempt::Exact => request.import(&request.shapes())?,
             };
+            // No ordinary call will import again, so each weight can go once it has been packed.
+            if self.plans.owns_weights
+                && segment.is_whole
+                && segment.domain.is_total(request.tensors)
+            {
+                request.bodies.release_weights();
+            }
             Ok((graph, Served::Segment(segment.into())))
         };
         let Ready { entry, symbols, executable } =

@@ -58,10 +58,11 @@ impl Session {
         let model = model.for_target(&context.target);
         let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
         let inputs = signatures.iter().map(TensorInfo::declared).collect();
-        let plans = Plans::new(context, options.clone())?;
+        let mut plans = Plans::new(context, options.clone())?;
         let mut outputs: Vec<_> =
             model.outputs(options)?.iter().map(TensorInfo::declared).collect();
         let overrides = Overrides::new(&model);
+        plans.owns_weights = !model.is_shared();
         let openness = Openness::of_inputs(&signatures);
         let dispatch =
             Dispatch::new(model, signatures, &plans).map_err(|error| error.within(name))?;

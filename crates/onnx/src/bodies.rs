@@ -4,11 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use tunesmith_ir::Tensor;
-
 use crate::Signature;
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
+use crate::file::Weight;
 use crate::proto::NodeProto;
 
 /// A value of the model. Unlike a name, it means the same in every subgraph and function.
@@ -34,7 +33,7 @@ pub enum SymbolOrigin {
     /// The symbol is an input of a body, or an output of one of its nodes.
     Body,
     /// The symbol is an initializer, or the tensor of a `Constant` node.
-    Weight(Arc<Tensor>, Element),
+    Weight(Arc<Weight>, Element),
     /// The symbol is an output of the node at this position in [`Bodies::constants`].
     Constant(usize),
 }
@@ -137,12 +136,22 @@ impl Bodies {
         Symbol(self.symbols.len() - 1)
     }
 
+    pub(crate) fn weights(&self) -> impl Iterator<Item = &Weight> {
+        self.symbols.iter().filter_map(|info| match &info.origin {
+            SymbolOrigin::Weight(weight, _) => Some(&**weight),
+            _ => None,
+        })
+    }
+
+    /// Lets the large weights leave memory once no graph holds them. A later import reads them from
+    /// the model's files again.
+    pub fn release_weights(&self) {
+        self.weights().for_each(Weight::release);
+    }
+
     /// The number of elements in the initializers that are read and in the `Constant` nodes.
     pub(crate) fn weight_elements(&self) -> usize {
-        let stored = self.symbols.iter().filter_map(|info| match &info.origin {
-            SymbolOrigin::Weight(tensor, _) => Some(tensor.shape()),
-            _ => None,
-        });
+        let stored = self.weights().map(|weight| &weight.shape[..]);
         let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);
         let inline = attributes.filter_map(|attribute| Some(&attribute.t.as_ref()?.dims[..]));
         let elements = |shape: &[i64]| shape.iter().map(|&size| size as f64).product::<f64>();

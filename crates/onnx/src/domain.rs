@@ -116,6 +116,23 @@ impl Domain {
         holds.then_some(values)
     }
 
+    /// Whether it has no guards, and leaves open each dimension that these tensors' labels do. It then
+    /// lacks only the requests that are empty or beyond a symbol's range.
+    pub fn is_total(&self, tensors: &[LiveTensor]) -> bool {
+        let stays_open = |(tensor, shape): (&LiveTensor, &Vec<Size>)| {
+            shape
+                .iter()
+                .enumerate()
+                .all(|(axis, size)| size.is_open() == tensor.openness.is_open(axis))
+        };
+        let is_multiple = |source: &SymbolSource| source.divisor != 1;
+        !(self.symbols.is_empty()
+            || self.symbols.iter().any(is_multiple)
+            || self.depends_on_elements())
+            && self.guards.is_empty()
+            && tensors.iter().zip(&self.shapes).all(stays_open)
+    }
+
     /// Whether anything is required of a tensor's elements, and not only of shapes.
     pub fn depends_on_elements(&self) -> bool {
         !self.sizes.is_empty() || !self.constants.is_empty()

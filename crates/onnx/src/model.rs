@@ -1,8 +1,9 @@
 //! A model file, decoded and checked as far as it can be without shapes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Cursor;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::{fmt, fs};
 
 use tunesmith_ir::Graph;
@@ -11,6 +12,7 @@ use crate::bodies::Bodies;
 use crate::chunking::{MAX_UNROLLED_STEPS, MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
+use crate::file::Source;
 use crate::openness::Openness;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
@@ -32,16 +34,25 @@ impl Model {
     pub fn open(path: &Path) -> Result<Self> {
         let io = |cause| Error::Io { path: path.to_owned(), cause };
         require!(fs::metadata(path).map_err(io)?.is_file(), "this is not a regular file");
-        let mut proto = file::read(fs::File::open(path).map_err(io)?, io)?;
+        let file = fs::File::open(path).map_err(io)?;
+        let (mut proto, offsets) = file::read(&file, io)?;
+        let file = Arc::new(Mutex::new(file));
+        let source = |(address, offset)| (address, Source { file: Arc::clone(&file), offset });
+        let mut sources: HashMap<_, _> = offsets.into_iter().map(source).collect();
         if let Some(graph) = &mut proto.graph {
-            file::read_external_weights(graph, path.parent());
+            sources.extend(file::read_external_weights(graph, path.parent()));
         }
-        Self::new(&proto, path.parent())
+        let model = Self::new(&proto, path.parent())?;
+        for weight in model.bodies.weights() {
+            let address = weight.get()?.bytes().as_ptr().addr();
+            sources.remove(&address).map(|source| weight.source.set(source));
+        }
+        Ok(model)
     }
 
     /// Reads a model from memory. It must have no external data.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let proto = file::read(Cursor::new(bytes), |cause| Error::Refused(cause.to_string()))?;
+        let (proto, _) = file::read(Cursor::new(bytes), |cause| Error::Refused(cause.to_string()))?;
         Self::new(&proto, None)
     }
 

@@ -10,6 +10,7 @@ use crate::bodies::{Bodies, Body, BodyNode, Symbol, SymbolOrigin};
 use crate::chunking::RecurrentPorts;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
+use crate::file::Weight;
 use crate::lists::ListOperator;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
 use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
@@ -179,7 +180,8 @@ impl<'a> Resolver<'a> {
                 let within = |error: crate::Error| error.within(format!("initializer `{name}`"));
                 let tensor = tensors::load(proto, self.folder).map_err(within)?;
                 let element = Element::from_code(proto.data_type.into())?;
-                self.bodies[symbol].origin = SymbolOrigin::Weight(tensor.into(), element);
+                self.bodies[symbol].origin =
+                    SymbolOrigin::Weight(Weight::new(tensor).into(), element);
                 symbol
             }
         };

@@ -84,6 +84,11 @@ impl Model {
 
 #[doc(hidden)]
 impl Model {
+    /// Whether it has a clone.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.kind) > 1
+    }
+
     /// The model's name in messages.
     pub fn name(&self) -> &str {
         &self.name

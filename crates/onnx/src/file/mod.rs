@@ -2,46 +2,59 @@
 
 mod blocks;
 mod skeleton;
+mod weight;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use prost::Message;
 use prost::bytes::Bytes;
 
 pub use self::blocks::BLOCK_BYTES;
+pub use self::weight::{Source, Weight};
 use crate::error::{Error, Result, refuse, require};
 use crate::foreign_formats;
 use crate::proto::{GraphProto, ModelProto, TensorProto};
 use crate::tensors::{self, LARGE_BYTES};
 
-/// Decodes a model. `io_error` describes a failure to read `file`.
+/// The most files of external data that are kept open. A model may have one for each weight.
+const MAX_OPEN_FILES: usize = 8;
+
+/// Decodes a model. `io_error` describes a failure to read `file`. Also returns the address that
+/// each large weight was read to, with its offset in the file.
 pub fn read(
     mut file: impl Read + Seek,
     io_error: impl Fn(io::Error) -> Error,
-) -> Result<ModelProto> {
+) -> Result<(ModelProto, Vec<(usize, u64)>)> {
     let Ok((mut model @ ModelProto { graph: Some(_), .. }, skipped)) = skeleton::read(&mut file)
     else {
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(io_error)?;
-        return decode_or_explain(bytes.into());
+        return Ok((decode_or_explain(bytes.into())?, Vec::new()));
     };
     let lengths: Vec<_> = skipped.iter().map(|(_, range)| range.end - range.start).collect();
     let contents =
         blocks::fill(&lengths, |at, bytes| read_at(&mut file, skipped[at].1.start, bytes));
     let initializers = &mut model.graph.get_or_insert_default().initializer;
-    for ((position, _), bytes) in skipped.iter().zip(contents.map_err(io_error)?) {
+    let mut offsets = Vec::new();
+    for ((position, range), bytes) in skipped.iter().zip(contents.map_err(io_error)?) {
+        offsets.push((bytes.as_ptr().addr(), range.start));
         initializers[*position].raw_data = bytes;
     }
-    Ok(model)
+    Ok((model, offsets))
 }
 
 /// Reads the large `f32` weights that the graph's nodes use from their files beside the model.
 ///
 /// A weight that cannot be read is left as it is, so that it is an error only if it is needed.
-pub fn read_external_weights(graph: &mut GraphProto, folder: Option<&Path>) {
+/// Returns the addresses that weights were read to, with their sources.
+pub fn read_external_weights(
+    graph: &mut GraphProto,
+    folder: Option<&Path>,
+) -> Vec<(usize, Source)> {
     let used: HashSet<_> = graph.node.iter().flat_map(|node| &node.input).collect();
     let external = graph.initializer.iter_mut().filter(|tensor| {
         (tensor.data_location, tensor.data_type) == (TensorProto::EXTERNAL, TensorProto::FLOAT)
@@ -55,9 +68,18 @@ pub fn read_external_weights(graph: &mut GraphProto, folder: Option<&Path>) {
     let contents = blocks::fill(&lengths, |at, bytes| {
         read_at(File::open(&locations[at].path)?, locations[at].offset, bytes)
     });
-    for (tensor, bytes) in weights.into_iter().zip(contents.unwrap_or_default()) {
+    let (mut files, mut sources) = (HashMap::new(), Vec::new());
+    let contents = contents.unwrap_or_default();
+    for ((tensor, bytes), location) in weights.into_iter().zip(contents).zip(&locations) {
+        let has_room = files.len() < MAX_OPEN_FILES;
+        let open = || File::open(&location.path).ok().map(|file| Arc::new(Mutex::new(file)));
+        if let Some(file) = files.entry(&location.path).or_insert_with(|| has_room.then(open)?) {
+            let source = Source { file: Arc::clone(file), offset: location.offset };
+            sources.push((bytes.as_ptr().addr(), source));
+        }
         (tensor.data_location, tensor.raw_data) = (TensorProto::INLINE, bytes);
     }
+    sources
 }
 
 fn read_at(mut file: impl Read + Seek, offset: u64, bytes: &mut [u8]) -> io::Result<()> {

@@ -152,7 +152,7 @@ mod tests {
         let parts = [model(&[0, 5, 16383, 16384, 5 << 20]), model(&[12 << 20, 17 << 20, 20001])];
         let bytes = parts.map(|part| part.encode_to_vec()).concat();
         assert_eq!(read(Cursor::new(&bytes)).unwrap().1.len(), 5);
-        let pieced = crate::file::read(Cursor::new(&bytes), |cause| panic!("{cause}")).unwrap();
+        let pieced = crate::file::read(Cursor::new(&bytes), |cause| panic!("{cause}")).unwrap().0;
         assert!(pieced.encode_to_vec() == ModelProto::decode(&bytes[..]).unwrap().encode_to_vec());
     }
 

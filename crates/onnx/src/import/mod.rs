@@ -100,8 +100,8 @@ impl<'a> Importer<'a> {
         while let Some(next) = pending.pop() {
             match bodies[next].origin {
                 _ if self.scope.contains_key(&next) => {}
-                SymbolOrigin::Weight(ref tensor, element) => {
-                    let contents = Contents::Known(Arc::clone(tensor));
+                SymbolOrigin::Weight(ref weight, element) => {
+                    let contents = Contents::Known(weight.get()?);
                     self.define(next, SymbolValue::Tensor(Binding { element, contents }));
                 }
                 SymbolOrigin::Constant(node) if needed.insert(node) => {
