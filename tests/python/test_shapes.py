@@ -57,20 +57,28 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 >> 20
 
 
-def test_plans_share_their_weights():
+def test_new_shapes_take_no_more_memory():
     session = tunesmith.InferenceSession(encoder(2048), threads=2)
     session.run(None, {"x": normal(1, 90, 2048)})
     before = resident_megabytes()
     for length in range(2, 82, 2):
         session.run(None, {"x": normal(1, length, 2048)})
-    # A copy of the weights for each plan would be 640 MB.
+    # A copy of the weights for each shape would be 640 MB.
     assert resident_megabytes() - before < 64
 
 
 def test_an_evicted_plan_is_made_again():
-    pair = Pair(parse("g (float[N] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"))
-    for length in [*range(600, 0, -2), 600, 598]:
-        pair.run(x=normal(length))
+    pair = Pair(
+        parse(
+            """g (float[600] x, int64[1] step) => (float[?] y)
+                <int64[1] zero = {0}, int64[1] end = {600}> {
+                y = Slice(x, zero, end, zero, step)
+            }"""
+        )
+    )
+    for step in [*range(1, 300), 1, 2]:
+        pair.run(x=normal(600), step=np.array([step]))
+    assert pair.ours._runner._session.plans_compiled() == 301
 
 
 def decoder(ending="y = Identity(o)"):
