@@ -1,4 +1,4 @@
-/* Runs the plan's steps, and defines the functions of the header. */
+/* Defines the functions of the header. */
 
 /* Binds the session to these sizes unless it is already, and gives it the memory that they need. */
 static int prepare(PREFIX_t *session, const int64_t *dims) {
@@ -11,7 +11,7 @@ static int prepare(PREFIX_t *session, const int64_t *dims) {
 
     const int64_t *values = session->binding.values;
     int64_t arena = (values[ARENA_SLOT] + PAGE - 1) / PAGE * PAGE, scratch = 0;
-    for (int at = 0; at < STEPS; at++) {
+    for (int at = 0; at < NODE_COUNT; at++) {
         int64_t own = values[programs[variants[session->binding.chosen[at]].program].scratch];
         scratch = own > scratch ? (own + PAGE - 1) / PAGE * PAGE : scratch;
     }
@@ -28,41 +28,6 @@ static int prepare(PREFIX_t *session, const int64_t *dims) {
     for (int at = 0; at < UPPER_DIMS; at++) session->dims[at] = dims[at];
     session->is_bound = 1;
     return UPPER_OK;
-}
-
-static void *address_of(PREFIX_t *session, struct place place) {
-    switch (place.region) {
-    case INPUT: return (void *)session->inputs[place.at];
-    case OUTPUT: return session->outputs[place.at];
-    case ARENA: return session->arena + session->binding.values[place.at];
-    case WEIGHTS: return weights + place.at;
-    case VALUES: return session->binding.values + place.at;
-    default: return session->arena;
-    }
-}
-
-static void run_variant(PREFIX_t *session, const struct variant *variant) {
-    struct range own = variant->places, kernels = programs[variant->program].calls;
-    for (int at = own.first; at < own.end; at++) {
-        session->arguments[at - own.first] = address_of(session, places[at]);
-    }
-    for (int at = kernels.first; at < kernels.end && !session->failed; at++) {
-        session->code = calls[at].code;
-        session->work = session->binding.values[calls[at].work];
-        if (session->threads > 1 && session->work > 1) {
-            deal(session);
-        } else {
-            run_items(session, 0, 0, session->work);
-        }
-    }
-}
-
-static void run_steps(PREFIX_t *session, struct range range) {
-    for (int at = range.first; at < range.end && !session->failed; at++) {
-        switch (steps[at].kind) {
-        case RUN_PROGRAM: run_variant(session, &variants[session->binding.chosen[at]]); break;
-        }
-    }
 }
 
 /* Whether every input and output that has elements has an array. */
@@ -137,7 +102,7 @@ int PREFIX_run_sized(PREFIX_t *session, const int64_t *dims, const void *const *
 #ifdef CPU_COUNT
         session->callers_cpu = sched_getcpu();
 #endif
-        run_steps(session, (struct range){0, STEPS});
+        run_steps(session, main_steps);
         if (session->failed) status = UPPER_INDEX_OUT_OF_RANGE;
     }
     pthread_mutex_unlock(&session->turn);

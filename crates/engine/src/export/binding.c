@@ -1,10 +1,10 @@
 /* Binds the plan to a call's sizes: checks them, computes every other size from them, and chooses
-   each step's variant. It decides as a Tunesmith session does, so both give the same bits. */
+   each node's variant. It decides as a Tunesmith session does, so both give the same bits. */
 
 struct binding {
     int64_t values[SLOTS + 1];
-    /* For each step, a position in `variants`. */
-    int chosen[STEPS + 1];
+    /* For each node, a position in `variants`. */
+    int chosen[NODE_COUNT + 1];
 };
 
 /* Computes a range of slots. Every value stays within `limit`, so no sum can overflow. */
@@ -72,8 +72,8 @@ static int bind_plan(struct binding *binding, const int64_t *dims) {
         if (!guard_holds(guards[at], values)) status = UPPER_CONDITION_FAILED;
     }
     if (!status) status = evaluate((struct range){GUARD_SLOTS, SLOTS}, dims, values);
-    for (int at = 0; !status && at < STEPS; at++) {
-        binding->chosen[at] = nearest_variant(steps[at].variants, values);
+    for (int at = 0; !status && at < NODE_COUNT; at++) {
+        binding->chosen[at] = nearest_variant(nodes[at].variants, values);
         struct range required = programs[variants[binding->chosen[at]].program].requirements;
         for (int slot = required.first; slot < required.end; slot++) {
             if (values[slot] < 0) status = UPPER_TOO_LARGE;

@@ -91,10 +91,6 @@ fn write_library(
     let (isa, in_model) = (context.target.isa, |error: Error| error.within(&context.name));
     let compiler = compiler_for(isa, &export_options.compiler)?;
     let mut imported = model.import_whole(options)?;
-    if let Some(region) = imported.graph.regions.first() {
-        let message = format!("node `{}` is a loop or a branch, with no form in C", region.name);
-        return Err(Error::refused(message));
-    }
     let mut compiled = compile(&mut imported, &context, options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;
@@ -140,7 +136,7 @@ fn compile(
     Ok(compiled)
 }
 
-/// The nodes that a call at the typical sizes runs. If the shapes are fixed, that is every call, so
+/// The nodes that a call at the typical sizes may run. If the shapes are fixed, that is every call, so
 /// it is refused unless its tensors fit in memory.
 fn typical_call(model: &ImportedModel, plan: &OpenPlan) -> Result<Vec<usize>> {
     let Some(values) = plan.sizes.run(&model.dimensions.symbols.typical()) else {

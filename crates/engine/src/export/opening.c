@@ -68,9 +68,10 @@ struct program {
 };
 
 /* A buffer. `at` is the number of an input or an output, the slot of a byte offset into the arena,
-   a byte offset into the weights, or the first of the slots that a kernel reads its sizes from. */
+   a byte offset into the weights, the first of some slots that are read as sizes, or the number of
+   a cursor. */
 struct place {
-    enum { UNUSED, INPUT, OUTPUT, ARENA, WEIGHTS, VALUES } region;
+    enum { UNUSED, INPUT, OUTPUT, ARENA, WEIGHTS, VALUES, CURSOR } region;
     size_t at;
 };
 
@@ -87,10 +88,42 @@ struct variant {
     int handicap;
 };
 
-/* A step of the plan. RUN_PROGRAM runs the one of its variants that is nearest to the call. */
-struct step {
-    enum { RUN_PROGRAM } kind;
+/* A node of the graph. It runs the one of its variants that is nearest to the call. */
+struct node {
     struct range variants;
+};
+
+/* An address that moves with each trip of a loop: over the slices of its first place, or between its
+   two places. `bytes` is the slot of a slice's size. */
+struct cursor {
+    int number, bytes;
+    enum { FORWARDS, BACKWARDS, ALTERNATING } motion;
+    struct place places[2];
+};
+
+/* `trips` holds the most trips, the byte at `condition` ends the loop if it is zero before a trip,
+   and `counter` gets the number of each trip. Each may be UNUSED. */
+struct loop {
+    struct place trips, condition, counter;
+    struct range cursors, body;
+};
+
+/* A step of the plan. A loop's body and a branch's arms are ranges of other steps. A branch takes its
+   first arm if the byte at `condition` is zero. */
+struct step {
+    enum { NODES, TRANSFER, LOOP, BRANCH } kind;
+    union {
+        struct range nodes;
+        struct {
+            struct place from, to;
+            int bytes;
+        } transfer;
+        struct loop loop;
+        struct {
+            struct place condition;
+            struct range arms[2];
+        } branch;
+    };
 };
 
 #if defined(__x86_64__)

@@ -21,12 +21,13 @@ struct PREFIX_session {
     int is_bound;
     int64_t dims[UPPER_DIMS + 1];
     struct binding binding;
-    /* The current run's arrays, and its current call. */
+    /* The current run's arrays, its current call, and where its cursors point. */
     const void *const *inputs;
     void *const *outputs;
     const void *code;
     int64_t work;
     void *arguments[MAX_ARGUMENTS];
+    char *cursors[CURSORS + 1];
     pthread_mutex_t turn, lock;
     pthread_cond_t bell;
     _Atomic int sleepers, closed, failed, callers_cpu;

@@ -14,6 +14,7 @@ use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{Shape, Size};
 use tunesmith_onnx::Relation;
 use tunesmith_runtime::Place;
+use tunesmith_runtime::step::{Cursor, Loop, Motion, Step, Trips};
 
 use super::contents::Contents;
 
@@ -93,19 +94,23 @@ pub fn write(model: &ImportedModel, plan: &OpenPlan, contents: &mut Contents) ->
         written: HashMap::new(),
         tables: PlanTables::default(),
     };
-    plan.steps.iter().for_each(|variants| writer.add_step(variants));
+    plan.steps.iter().for_each(|variants| writer.add_node(variants));
+    let main_steps = writer.steps(&plan.flow);
 
     let StepWriter { operations, tables, .. } = writer;
-    let PlanTables { steps, variants, extents, places, programs, calls } = tables;
+    let PlanTables { steps, cursors, nodes, variants, extents, places, programs, calls } = tables;
     let most_arguments = plan.steps.iter().flatten().map(|step| step.places.len()).max();
     let constants = format!(
         "#define SIZE_LIMIT {}\n\
-        enum {{ SLOTS = {}, ARENA_SLOT = {}, STEPS = {}, MAX_ARGUMENTS = {} }};\n",
+        enum {{ SLOTS = {}, ARENA_SLOT = {}, MAX_ARGUMENTS = {} }};\n\
+        enum {{ NODE_COUNT = {}, CURSORS = {} }};\n\
+        static const struct range main_steps = {main_steps};\n",
         Size::LIMIT,
         operations.table.0.len(),
         operations.slot(plan.arena_bytes),
-        steps.0.len(),
         most_arguments.unwrap_or(1),
+        nodes.0.len(),
+        cursors.0.len(),
     );
     [
         constants,
@@ -116,6 +121,8 @@ pub fn write(model: &ImportedModel, plan: &OpenPlan, contents: &mut Contents) ->
         places.define("place", "places"),
         extents.define("extent", "extents"),
         variants.define("variant", "variants"),
+        nodes.define("node", "nodes"),
+        cursors.define("cursor", "cursors"),
         steps.define("step", "steps"),
     ]
     .join("\n")
@@ -164,6 +171,8 @@ fn write_interface(model: &ImportedModel, operations: &mut Operations) -> (Strin
 #[derive(Default)]
 struct PlanTables {
     steps: Table,
+    cursors: Table,
+    nodes: Table,
     variants: Table,
     extents: Table,
     places: Table,
@@ -191,10 +200,58 @@ struct StepWriter<'a> {
 }
 
 impl StepWriter<'_> {
-    fn add_step(&mut self, variants: &[OpenStep]) {
+    /// Writes some steps side by side, after those inside them, and returns their range.
+    fn steps(&mut self, steps: &[Step<OpenPlace, Slot>]) -> String {
+        let rows = Vec::from_iter(steps.iter().map(|step| self.step(step)));
+        self.tables.steps.extend(rows)
+    }
+
+    fn step(&mut self, step: &Step<OpenPlace, Slot>) -> String {
+        match step {
+            Step::Calls(nodes) => format!("NODES, .nodes = {{{}, {}}}", nodes.start, nodes.end),
+            Step::Copy { from, to, bytes } => {
+                let [from, to] = [from, to].map(|place| self.flow_place(Some(place)));
+                format!("TRANSFER, .transfer = {{{from}, {to}, {}}}", self.operations.slot(*bytes))
+            }
+            Step::Loop(Loop { trips, condition, counter, cursors, body }) => {
+                let trips = match trips {
+                    Trips::Count(count) => format!("{{VALUES, {}}}", self.operations.slot(*count)),
+                    Trips::At(place) => self.flow_place(Some(place)),
+                    Trips::Unlimited => self.flow_place(None),
+                };
+                let [condition, counter] =
+                    [condition, counter].map(|place| self.flow_place(place.as_ref()));
+                let cursors = Vec::from_iter(cursors.iter().map(|cursor| self.cursor(cursor)));
+                let (cursors, body) = (self.tables.cursors.extend(cursors), self.steps(body));
+                format!("LOOP, .loop = {{{trips}, {condition}, {counter}, {cursors}, {body}}}")
+            }
+            Step::Branch { condition, arms } => {
+                let condition = self.flow_place(Some(condition));
+                let [first, second] = arms.each_ref().map(|arm| self.steps(arm));
+                format!("BRANCH, .branch = {{{condition}, {{{first}, {second}}}}}")
+            }
+        }
+    }
+
+    fn cursor(&mut self, Cursor { number, bytes, motion }: &Cursor<OpenPlace, Slot>) -> String {
+        let (motion, places) = match motion {
+            Motion::Forwards(whole) => ("FORWARDS", [Some(whole), None]),
+            Motion::Backwards(whole) => ("BACKWARDS", [Some(whole), None]),
+            Motion::Alternating(pair) => ("ALTERNATING", pair.each_ref().map(Some)),
+        };
+        let [first, second] = places.map(|place| self.flow_place(place));
+        format!("{number}, {}, {motion}, {{{first}, {second}}}", self.operations.slot(*bytes))
+    }
+
+    /// The initializer of a place that a step names. No such place is a parameter block.
+    fn flow_place(&mut self, place: Option<&OpenPlace>) -> String {
+        format!("{{{}}}", self.place(place.unwrap_or(&OpenPlace::Settled(Place::Unused)), 0))
+    }
+
+    fn add_node(&mut self, variants: &[OpenStep]) {
         let rows = Vec::from_iter(variants.iter().map(|variant| self.variant(variant)));
         let range = self.tables.variants.extend(rows);
-        self.tables.steps.0.push(format!("RUN_PROGRAM, {range}"));
+        self.tables.nodes.0.push(range);
     }
 
     fn variant(&mut self, OpenStep { program, sample, places, .. }: &OpenStep) -> String {
@@ -218,9 +275,9 @@ impl StepWriter<'_> {
                 Place::Table(table) => {
                     format!("WEIGHTS, {}", self.contents.add_weights(table.bytes()))
                 }
+                Place::Cursor(number) => format!("CURSOR, {number}"),
                 Place::Unused => "UNUSED, 0".into(),
                 Place::Arena(_) => unreachable!("an offset in the arena is a slot"),
-                Place::Cursor(_) => unreachable!("a model with a loop has been refused"),
             },
         }
     }

@@ -53,6 +53,7 @@ impl LibraryFiles {
                 middle,
                 fill_in(include_str!("binding.c")),
                 fill_in(include_str!("runtime.c")),
+                fill_in(include_str!("steps.c")),
                 fill_in(include_str!("api.c")),
             ]
             .join("\n"),
