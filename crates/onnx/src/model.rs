@@ -14,7 +14,7 @@ use crate::error::{Error, Result, refuse, require};
 use crate::openness::Openness;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
-use crate::sample_shapes::sample_shapes;
+use crate::sample_shapes::{most_open, sample_shapes};
 use crate::segment::{Imported, Obstacle};
 use crate::values::{Array, LiveTensor};
 use crate::{Shapes, Signature, file, resolve};
@@ -135,8 +135,8 @@ impl Model {
 
     /// Like [`Self::import_first`], but what `inputs` leave open stays open. They are the model's
     /// inputs, with any sizes filled in. The segment serves the shapes of `witness`; without those,
-    /// it serves the first guess that the model accepts. If the model has no open form at the
-    /// witness, the segment is fixed.
+    /// it serves the first guess that leaves the most dimensions open. If the model has no open form
+    /// at the witness, the segment is fixed.
     pub fn import_open(
         &self,
         inputs: &[Signature],
@@ -150,7 +150,8 @@ impl Model {
         let count = self.inputs.len();
         require!([inputs.len(), guesses[0].len()] == [count; 2], "the model has {count} inputs");
         self.import_start(&openness, |request, max_steps| {
-            let open = guesses.iter().find_map(|shapes| request.try_import_open(shapes, max_steps));
+            let open =
+                most_open(&guesses, &openness, |shapes| request.try_import_open(shapes, max_steps));
             open.map_or_else(|| request.import_fixed(&guesses[0], max_steps), Ok)
         })
     }

@@ -182,6 +182,7 @@ impl Witness {
     pub fn divide(&self, size: Size, divisor: impl Into<Size>) -> Option<Size> {
         let (size, divisor) = (self.simplest(size), self.simplest(divisor));
         size.div_exact(divisor).or_else(|| {
+            let (size, divisor) = solve::cancelled(size, divisor);
             let quotient = size.div_floor(divisor);
             self.equal(quotient * divisor, size).then(|| self.simplest(quotient))
         })

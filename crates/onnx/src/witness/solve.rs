@@ -72,6 +72,21 @@ pub fn reduced(size: Size) -> Size {
     symbols_of(size).into_iter().fold(size, |size, symbol| size.div_exact(symbol).unwrap_or(size))
 }
 
+/// A fraction without the open factors that its two sides share. The divisor must be positive, so
+/// none of its factors is zero.
+pub fn cancelled(size: Size, divisor: Size) -> (Size, Size) {
+    let cancel = |(size, divisor): (Size, Size), common: Size| {
+        let both = size.div_exact(common).zip(divisor.div_exact(common));
+        both.filter(|_| common.least() >= 0).unwrap_or((size, divisor))
+    };
+    let factors = divisor.terms().into_iter().flat_map(|(factors, _)| factors);
+    let (size, divisor) = factors.map(Size::from).fold((size, divisor), cancel);
+    // What remains may be a multiple of a sum, like `8 * past + 8 * n`.
+    let least = divisor.terms().into_iter().map(|(_, times)| times.saturating_abs()).min();
+    let sum = least.and_then(|times| divisor.div_exact(times));
+    sum.map_or((size, divisor), |sum| cancel((size, divisor), sum))
+}
+
 /// The value of the symbol that makes the size zero, if that is a size without the symbol.
 fn isolate(zero: Size, symbol: SizeSymbol) -> Option<Size> {
     let is_alone = |(factors, _): &(Vec<Factor>, i64)| factors[..] == [Factor::Symbol(symbol)];

@@ -1,6 +1,8 @@
 //! Chooses the symbols' typical values. They decide schedules and so the last bits of results,
 //! which is why they follow a fixed rule and not the request that happened to come first.
 
+use tunesmith_ir::SizeSymbol;
+
 use super::solve::symbols_of;
 use crate::domain::{Guard, Relation, SymbolSource};
 
@@ -34,11 +36,8 @@ pub fn choose(symbols: &[SymbolSource], preferred: &[i64], guards: &[Guard]) -> 
         if number == symbols.len() {
             return Some(values);
         }
-        let value = match root(&tests[number], &mut values) {
-            Some(root) => {
-                let symbol = symbols[number].symbol;
-                (tried[number] == 0).then_some(root.clamp(symbol.least, symbol.most))
-            }
+        let value = match root(&tests[number], symbols[number].symbol, &mut values) {
+            Some(root) => (tried[number] == 0).then_some(root),
             None => candidates[number].get(tried[number]).copied(),
         };
         let Some(value) = value else {
@@ -56,8 +55,8 @@ pub fn choose(symbols: &[SymbolSource], preferred: &[i64], guards: &[Guard]) -> 
 }
 
 /// The one value that is worth trying for the next symbol, if an equality among the guards is
-/// linear in it.
-fn root(guards: &[Guard], values: &mut Vec<i64>) -> Option<i64> {
+/// linear in it. A remainder looks linear at small values too, but then has no root in range.
+fn root(guards: &[Guard], symbol: SizeSymbol, values: &mut Vec<i64>) -> Option<i64> {
     guards.iter().filter(|guard| guard.relation == Relation::Zero).find_map(|guard| {
         let [a, b, c] = [1, 2, 3].map(|value| {
             values.push(value);
@@ -67,6 +66,7 @@ fn root(guards: &[Guard], values: &mut Vec<i64>) -> Option<i64> {
         });
         let slope =
             b?.checked_sub(a?).filter(|&slope| Some(slope) == c.and_then(|c| c.checked_sub(b?)))?;
-        1i64.checked_sub(a?.checked_div(slope)?)
+        let root = 1i64.checked_sub(a?.checked_div(slope)?)?;
+        (symbol.least..=symbol.most).contains(&root).then_some(root)
     })
 }

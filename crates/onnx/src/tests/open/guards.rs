@@ -113,3 +113,45 @@ fn a_fixed_import_serves_only_its_shapes() {
     let bound = [&[2][..], &[3], &[2, 1]].map(|shape| segment.bind(&live(&model, &[shape])));
     assert_eq!(bound, [Some(vec![]), None, None]);
 }
+
+#[test]
+fn a_multiple_is_found_beside_the_open_axes_that_a_reshape_keeps() {
+    let heads = |given: Case| given.list("to", &[0, 0, -1, 8]).node("y = Reshape x to", &[]);
+    let model = heads(case(13).open("x", "?,2,n"));
+    let imported = model.serves(&[&[&[3, 2, 16]], &[&[1, 2, 8]]]);
+    assert_eq!(output_shape(&imported), "[$0, 2, $1, 8]");
+    assert!(imported.segment.domain.guards.is_empty());
+    model.separates(&[&[2, 2, 16]], &[&[&[2, 2, 12]]]);
+
+    let joined = case(13).open("a", "b,p,n").open("c", "b,q,n");
+    let model = heads(joined.node("x = Concat a c", &[int("axis", 1)]));
+    let imported = model.serves(&[&[&[2, 1, 16], &[2, 3, 16]], &[&[1, 1, 8], &[1, 1, 8]]]);
+    assert!(imported.segment.domain.guards.is_empty());
+}
+
+#[test]
+fn a_product_that_must_be_a_multiple_is_a_guard() {
+    let model = case(13).open("x", "m,n").list("to", &[-1, 8]).node("y = Reshape x to", &[]);
+    let imported = model.serves(&[&[&[2, 4]], &[&[1, 16]], &[&[8, 1]]]);
+    assert_eq!(ranges(&imported), [[1, 1, MAX], [1, 128, MAX]]);
+    model.separates(&[&[2, 4]], &[&[&[2, 5]]]);
+}
+
+#[test]
+fn a_guess_that_pins_a_dimension_gives_way_to_one_that_does_not() {
+    let guessed = |case: Case| {
+        let model = case.model();
+        format!("{:?}", model.import_open(model.inputs(), None).unwrap().segment.domain.shapes)
+    };
+    let masked = |given: Case, mask| given.open("mask", mask).node("y = Add x mask", &[]);
+    assert_eq!(guessed(masked(case(13).open("x", "b,n"), "total")), "[[$0, $1], [$1]]");
+    let square = masked(case(13).open("x", "b,m,n"), "rows,columns");
+    assert_eq!(guessed(square), "[[$0, $1, $2], [$1, $2]]");
+    let joined = case(13).open("new", "b,n").open("old", "b,past");
+    let decoder = masked(joined.node("x = Concat old new", &[int("axis", 1)]), "total");
+    assert_eq!(guessed(decoder), "[[$0, $1], [$0, $2], [$2 + $1]]");
+
+    // Every guess pins the batch, and the best pins nothing else.
+    let single = case(13).open("z", "b,n").list("first", &[0]).node("x = Squeeze z first", &[]);
+    assert_eq!(guessed(masked(single, "total")), "[[1, $0], [$0]]");
+}
