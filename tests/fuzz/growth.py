@@ -36,8 +36,8 @@ class Case:
     values: dict[str, np.ndarray] = field(default_factory=dict)
     weights: set[str] = field(default_factory=set)
     outputs: list[str] = field(default_factory=list)
-    # The inputs whose sizes the model does not declare.
-    open_inputs: set[str] = field(default_factory=set)
+    # How the model declares a value that is an input, if not by its sizes. None has no name.
+    dims: dict[str, list[int | str | None]] = field(default_factory=dict)
 
     def arguments(self) -> list[str]:
         made = {name for node in self.nodes for name in node.output}
@@ -53,8 +53,7 @@ class Case:
             return helper.make_tensor_value_info(name, element, shape)
 
         inputs = [
-            declare(name, [None] * array.ndim if name in self.open_inputs else array.shape)
-            for name, array in self.inputs().items()
+            declare(name, self.dims.get(name, array.shape)) for name, array in self.inputs().items()
         ]
         outputs = [declare(name, None) for name in self.outputs]
         stored = [name for name in self.arguments() if name in self.weights]
@@ -107,7 +106,7 @@ class Graph:
         if is_weight:
             self.case.weights.add(name)
         elif self.random.random() < 0.15:
-            self.case.open_inputs.add(name)
+            self.case.dims[name] = [None] * array.ndim
         return name
 
     def ints(self, numbers, is_weight: bool = True) -> str:
@@ -171,6 +170,12 @@ class Graph:
             raise UnfitError from error
         if any(map(differs, second, results.values())):
             raise UnfitError
+
+    def open_dimensions(self) -> None:
+        """Declares most dimensions of every input open. Those of one size mostly share a name."""
+        for name, array in self.case.inputs().items():
+            forms = ([size, None, f"n{size}", f"n{size}"] for size in array.shape)
+            self.case.dims[name] = list(map(self.random.choice, forms))
 
     def finish(self) -> Case:
         read = {name for node in self.case.nodes for name in reads(node)}

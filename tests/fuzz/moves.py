@@ -8,6 +8,7 @@ from growth import Case, Graph, UnfitError
 from onnx import TensorProto, helper
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33]
+OPEN_SHARE = 0.3
 CHANNELS = [1, 3, 4, 8, 16, 16, 19, 24, 32, 48]
 UNARY = [
     "Abs", "Ceil", "Celu", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish",
@@ -393,4 +394,7 @@ def random_case(seed: int) -> Case:
         [move] = g.random.choices(list(MOVES), list(MOVES.values())) if g.results else [new_input]
         with suppress(UnfitError):
             move(g)
-    return g.finish()
+    case = g.finish()
+    if g.random.random() < OPEN_SHARE:
+        g.open_dimensions()
+    return case

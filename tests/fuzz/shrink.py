@@ -27,8 +27,6 @@ def simpler(case: Case) -> Iterator[Case]:
         outputs = [name for name in dict.fromkeys(case.outputs + handed_on) if name in made]
         if outputs:
             yield pruned(replace(case, nodes=rest, outputs=outputs))
-    if case.open_inputs:
-        yield replace(case, open_inputs=set())
 
 
 def pruned(case: Case) -> Case:
