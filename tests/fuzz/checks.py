@@ -35,6 +35,8 @@ def fault_of(calls: list[Case], options: dict, is_tuned: bool, is_one_plan: bool
         return str(error)
     if plans[-1] > (1 if is_one_plan else plans[-2]):
         return f"the session fell back on more plans: after each call it had compiled {plans}"
+    if plans[-1] > plans[0]:
+        print(f"later sizes took more plans, {plans}:", *(node.op_type for node in calls[0].nodes))
     return None
 
 
