@@ -30,6 +30,7 @@ pub struct OpenPlan {
     pub flow: Vec<Step<OpenPlace, Slot>>,
     pub inputs: Vec<OpenPort>,
     pub outputs: Vec<OpenPort>,
+    /// The bytes of the arena that every call needs.
     pub arena_bytes: Slot,
 }
 
@@ -49,6 +50,8 @@ pub struct OpenStep {
     pub program: usize,
     pub sample: Sample<Slot>,
     pub places: Vec<OpenPlace>,
+    /// The bytes of the arena that a call needs if it runs this step.
+    pub arena_bytes: Slot,
 }
 
 pub enum OpenPlace {
@@ -77,13 +80,32 @@ pub struct BoundPlan {
 impl OpenPlan {
     /// Plans the arena for all buffers but the `constants`. `graph` is the graph of `compiled`.
     pub fn new(graph: &Graph, compiled: &Compiled, constants: ConstantPlaces) -> Self {
-        let PendingPlan { arena, nodes, flow } = placement::assign(graph, compiled, constants);
+        let PendingPlan { mut arena, nodes, flow } = placement::assign(graph, compiled, constants);
         let mut sizes = SizeProgramBuilder::default();
+
+        // One of a node's programs may store what is far too large at the sizes that another is for.
+        // So their temporaries lie on top, where they take no room in a call that does not run them.
+        let has_rival = |node: usize| {
+            let mut choices = compiled.choices.iter().skip(node).take(2);
+            choices.any(|choice| choice.is_alternative)
+        };
+        let temporaries = |node: usize, places: &[PendingPlace]| {
+            let buffers = &compiled.layers[compiled.layer_of[node]].program.interface.buffers;
+            let of_kind = places.iter().zip(buffers).filter_map(|(place, buffer)| match place {
+                PendingPlace::Arena(at, _) if buffer.kind == BufferKind::Shared => Some(*at),
+                _ => None,
+            });
+            Vec::from_iter(of_kind.filter(|_| has_rival(node)))
+        };
+        let on_top = Vec::from_iter(nodes.iter().flat_map(|(node, at)| temporaries(*node, at)));
+        on_top.iter().for_each(|&buffer| arena.lifetimes[buffer].bytes = 0);
+        let mut memory = plan_memory(&arena.lifetimes);
+        on_top.iter().for_each(|&buffer| memory.offsets[buffer] = usize::MAX);
 
         // The typical sizes decide which buffer lies above which, and the offsets follow from that.
         let zero = sizes.size(0.into());
         let (mut starts, mut ends) = (vec![zero; arena.bytes.len()], vec![zero; arena.bytes.len()]);
-        for (buffer, below) in buffers_below(&arena.lifetimes, &plan_memory(&arena.lifetimes)) {
+        for (buffer, below) in buffers_below(&arena.lifetimes, &memory) {
             let below = Vec::from_iter(below.into_iter().map(|other| ends[other]));
             let bytes = sizes.size(arena.bytes[buffer].div_ceil(ALIGN as i64) * ALIGN as i64);
             starts[buffer] = sizes.fold(SizeStep::Max, &below, 0);
@@ -106,6 +128,8 @@ impl OpenPlan {
         for (node, places) in nodes {
             let (program, choice) = (compiled.layer_of[node], &compiled.choices[node]);
             let buffers = &compiled.layers[program].program.interface.buffers;
+            let tops = Vec::from_iter(temporaries(node, &places).into_iter().map(|at| ends[at]));
+            let arena_bytes = sizes.fold(SizeStep::Max, &tops, 0);
             let places = places.iter().zip(buffers).map(|(place, buffer)| match buffer.kind {
                 BufferKind::Sizes => OpenPlace::Parameters,
                 _ => open_place(&mut sizes, place),
@@ -113,7 +137,7 @@ impl OpenPlan {
             let places = places.collect();
             let extents = choice.sample.extents.iter().map(|&(size, n)| (sizes.size(size), n));
             let sample = Sample { extents: extents.collect(), handicap: choice.sample.handicap };
-            let step = OpenStep { node, program, sample, places };
+            let step = OpenStep { node, program, sample, places, arena_bytes };
             match steps.last_mut().filter(|_| choice.is_alternative) {
                 Some(alternatives) => alternatives.push(step),
                 None => steps.push(vec![step]),
@@ -138,8 +162,26 @@ impl OpenPlan {
             };
             Vec::from_iter(ids.iter().map(port))
         });
+        on_top.iter().for_each(|&buffer| ends[buffer] = zero);
         let arena_bytes = sizes.fold(SizeStep::Max, &ends, 0);
         Self { sizes: sizes.finish(), programs, steps, flow, inputs, outputs, arena_bytes }
+    }
+
+    /// The step of each node that a call runs, given the values of the slots.
+    pub fn steps_at(&self, values: &[i64]) -> Vec<&OpenStep> {
+        let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
+        let nearest = self.steps.iter().filter_map(|alternatives| {
+            alternatives.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
+        });
+        nearest.collect()
+    }
+
+    /// The bytes of the inputs, the outputs and the arena in a call that runs these steps.
+    pub fn bytes_at(&self, values: &[i64], steps: &[&OpenStep]) -> u64 {
+        let of = |slot: Slot| values[slot.0] as u64;
+        let arena =
+            steps.iter().map(|step| of(step.arena_bytes)).fold(of(self.arena_bytes), u64::max);
+        self.inputs.iter().chain(&self.outputs).map(|port| of(port.bytes)).sum::<u64>() + arena
     }
 
     /// The plan for these values of the symbols, which must be within the symbols' ranges. Returns
@@ -147,9 +189,8 @@ impl OpenPlan {
     pub fn bind(&self, symbols: &[i64]) -> Result<Option<BoundPlan>> {
         let Some(values) = self.sizes.run(symbols) else { return Ok(None) };
         let of = |slots: &[Slot]| Vec::from_iter(slots.iter().map(|slot| values[slot.0]));
-        let ports = self.inputs.iter().chain(&self.outputs).map(|port| port.bytes);
-        let bytes: i64 = ports.chain([self.arena_bytes]).map(|slot| values[slot.0]).sum();
-        if memory_limit::limit().is_some_and(|limit| bytes as u64 > limit) {
+        let steps = self.steps_at(&values);
+        if memory_limit::limit().is_some_and(|limit| self.bytes_at(&values, &steps) > limit) {
             return Ok(None);
         }
 
@@ -170,10 +211,7 @@ impl OpenPlan {
             StepMap { place: &mut { bound_place }, number, call: &|at| at }.apply(&self.flow);
         let (mut linker, mut nodes) = (Linker::with_flow(inputs, outputs, flow), Vec::new());
         let mut bound = vec![None; self.programs.len()];
-        for alternatives in &self.steps {
-            let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
-            let step = alternatives.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)));
-            let step = step.expect("a node has a step");
+        for step in steps {
             let OpenProgram { program, sizes, parameters, requirements } =
                 &self.programs[step.program];
             if requirements.iter().any(|slot| values[slot.0] < 0) {

@@ -8,7 +8,7 @@ use hashlink::LruCache;
 use tunesmith_compile::{CompileContext, Error, FusedModel, Model, Options, Result, lock, stack};
 use tunesmith_ir::{self as ir, Graph};
 use tunesmith_onnx::{Domain, Imported, LiveTensor, Request, Segment};
-use tunesmith_runtime::Progress;
+use tunesmith_runtime::{Progress, os};
 
 use crate::control::{SegmentRun, SegmentRunner};
 use crate::executable::Executable;
@@ -141,6 +141,10 @@ impl Plans {
             let graph = std::mem::take(&mut compiled.graph);
             Ok(Code::Fixed(Executable::load(graph, &compiled, runner, weights)?.into()))
         });
+        // The first call's tensors would otherwise come on top of all that compiling has freed.
+        if is_open {
+            os::release_free_memory();
+        }
         // If the fault is not in the open sizes, the exact plan reports it.
         built.or_else(|error| if is_open { Ok(Code::Failed) } else { Err(error) })
     }

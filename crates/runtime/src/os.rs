@@ -31,6 +31,15 @@ pub fn forbid_core_dumps() {
     }
 }
 
+/// Gives back to the system the pages that the allocator holds free, as it does after compiling.
+pub fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call touches only the allocator's own state, under its locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The user that this process acts as.
 pub fn user_id() -> u32 {
     #[cfg(unix)]

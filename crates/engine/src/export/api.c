@@ -10,11 +10,14 @@ static int prepare(PREFIX_t *session, const int64_t *dims) {
     if (status) return status;
 
     const int64_t *values = session->binding.values;
-    int64_t arena = (values[ARENA_SLOT] + PAGE - 1) / PAGE * PAGE, scratch = 0;
+    int64_t arena = values[ARENA_SLOT], scratch = 0;
     for (int at = 0; at < NODE_COUNT; at++) {
-        int64_t own = values[programs[variants[session->binding.chosen[at]].program].scratch];
+        const struct variant *variant = &variants[session->binding.chosen[at]];
+        int64_t own = values[programs[variant->program].scratch];
         scratch = own > scratch ? (own + PAGE - 1) / PAGE * PAGE : scratch;
+        arena = values[variant->arena] > arena ? values[variant->arena] : arena;
     }
+    arena = (arena + PAGE - 1) / PAGE * PAGE;
     uint64_t bytes = arena + session->threads * scratch;
     if (!session->arena || bytes > mapped_size(session->bytes)) {
         if (!may_fit(bytes)) return UPPER_OUT_OF_MEMORY;

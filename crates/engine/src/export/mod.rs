@@ -8,7 +8,7 @@ mod text;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tunesmith_compile::open_plan::{OpenPlan, OpenStep};
+use tunesmith_compile::open_plan::OpenPlan;
 use tunesmith_compile::{
     Choice, CompileContext, Compiled, Error, FusedModel, GpuRequest, ImportedModel, Model, Options,
     Purpose, Result, Sample, memory_limit, stack,
@@ -142,17 +142,12 @@ fn typical_call(model: &ImportedModel, plan: &OpenPlan) -> Result<Vec<usize>> {
     let Some(values) = plan.sizes.run(&model.dimensions.symbols.typical()) else {
         return Err(Error::refused("the tensors of one call would take more than 1 TiB"));
     };
+    let steps = plan.steps_at(&values);
     if model.dimensions.list.is_empty() {
-        let ports = plan.inputs.iter().chain(&plan.outputs).map(|port| port.bytes);
-        let bytes = ports.chain([plan.arena_bytes]).map(|slot| values[slot.0] as f64).sum();
+        let bytes = plan.bytes_at(&values, &steps) as f64;
         memory_limit::require(bytes, || "the tensors of one call".into())?;
     }
-    let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
-    let nearest = plan
-        .steps
-        .iter()
-        .filter_map(|variants| variants.iter().min_by(|a, b| distance(a).total_cmp(&distance(b))));
-    Ok(nearest.map(|step| step.node).collect())
+    Ok(steps.iter().map(|step| step.node).collect())
 }
 
 /// The C compiler that `words` name, or else the usual one for `isa`. Refuses one for another

@@ -81,11 +81,12 @@ struct extent {
     int64_t sampled;
 };
 
-/* A program with its arguments. It is right for all sizes, and fastest near its extents. */
+/* A program with its arguments. It is right for all sizes, and fastest near its extents.
+   `arena` is the slot of the bytes that the arena needs if it runs. */
 struct variant {
     int program;
     struct range places, extents;
-    int handicap;
+    int handicap, arena;
 };
 
 /* A node of the graph. It runs the one of its variants that is nearest to the call. */

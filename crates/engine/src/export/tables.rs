@@ -254,12 +254,15 @@ impl StepWriter<'_> {
         self.tables.nodes.0.push(range);
     }
 
-    fn variant(&mut self, OpenStep { program, sample, places, .. }: &OpenStep) -> String {
+    fn variant(&mut self, step: &OpenStep) -> String {
+        let OpenStep { program, sample, places, arena_bytes, .. } = step;
         let WrittenProgram { row, parameters } = self.program(*program);
         let places = Vec::from_iter(places.iter().map(|place| self.place(place, parameters)));
         let extent = |&(slot, sampled): &_| format!("{}, {sampled}", self.operations.slot(slot));
         let extents = self.tables.extents.extend(sample.extents.iter().map(extent));
-        format!("{row}, {}, {extents}, {}", self.tables.places.extend(places), sample.handicap)
+        let (places, arena) =
+            (self.tables.places.extend(places), self.operations.slot(*arena_bytes));
+        format!("{row}, {places}, {extents}, {}, {arena}", sample.handicap)
     }
 
     fn place(&mut self, place: &OpenPlace, parameters: usize) -> String {
