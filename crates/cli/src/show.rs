@@ -4,12 +4,16 @@ use std::collections::HashSet;
 use std::str::FromStr;
 
 use tunesmith_compile::{
-    Compiled, Error, Generated, Model, Options, Program, Purpose, Result, WeightTraffic, list,
-    schedules, stack, task_text, tensor_names,
+    CompileContext, Compiled, Error, FusedModel, Generated, Model, Options, Program, Purpose,
+    Result, WeightTraffic, list, schedules, stack, targets, task_text, tensor_names,
 };
 use tunesmith_engine::whole_model;
-use tunesmith_ir::{Api, Isa, Task};
+use tunesmith_ir::{Api, Isa, Shape, Task};
 use tunesmith_runtime::gpu::nvrtc;
+use tunesmith_schedule::generalize;
+
+use crate::db::probes;
+use crate::output::format_shape;
 
 /// A stage of compilation. The text of each is for people, and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +69,7 @@ pub fn show_with_notices(
     node: Option<&str>,
 ) -> Result<(String, Vec<String>)> {
     stack::deep(|| {
-        let compiled = whole_model::compile(model, options, Purpose::Read)?;
+        let compiled = compile(model, options)?;
         let text = match (stage, node) {
             (Stage::Graph, None) => graph(&compiled),
             (Stage::Graph, Some(_)) => return Err(Error::refused("the graph is only shown whole")),
@@ -75,9 +79,26 @@ pub fn show_with_notices(
     })
 }
 
+/// Compiles the model with the dimensions open that have no size, if a session would.
+fn compile(model: Model, options: &Options) -> Result<Compiled> {
+    let host = targets::host(options, Purpose::Read)?;
+    if host.gpu().is_none()
+        && options.inputs.is_empty()
+        && probes::is_open(&model, options)?
+        && let Ok(imported) = model.clone().import_whole(options)
+    {
+        let context = CompileContext::new(&model, options, &host, Purpose::Read)?;
+        return FusedModel::new(imported.graph, &context, options)?.compile(options);
+    }
+    whole_model::compile(model, options, Purpose::Read)
+}
+
 /// A section for each task, or for that of one node.
 fn tasks(compiled: &Compiled, stage: Stage, node: Option<&str>) -> Result<String> {
-    let labels = tensor_names::labels(&compiled.graph);
+    let mut labels = tensor_names::labels(&compiled.graph);
+    for at in (0..compiled.choices.len()).filter(|&at| compiled.choices[at].is_alternative) {
+        labels[at] = labels[at - 1].clone();
+    }
     let mut labels_by_layer = vec![Vec::new(); compiled.layers.len()];
     for (label, &layer) in labels.iter().zip(&compiled.layer_of) {
         labels_by_layer[layer].push(label);
@@ -91,6 +112,11 @@ fn tasks(compiled: &Compiled, stage: Stage, node: Option<&str>) -> Result<String
         }
         let origin = match &compiled.layers[layer] {
             layer if layer.count == 0 => "run at load".to_owned(),
+            layer if layer.open.is_some() => {
+                let func = &layer.task.func;
+                let shape = format_shape(&func.tensor(func.outputs[0]).shape.typical());
+                format!("{}, scheduled for {shape}", layer.origin)
+            }
             layer => layer.origin.to_string(),
         };
         let lines = [
@@ -111,13 +137,20 @@ fn tasks(compiled: &Compiled, stage: Stage, node: Option<&str>) -> Result<String
 
 /// The nodes, the values that no node computes because they lie inside others, and the weights.
 fn graph(compiled: &Compiled) -> String {
-    let Compiled { graph, parts, .. } = compiled;
+    let Compiled { parts, choices, .. } = compiled;
+    // A node with open sizes has a copy for each of its schedules.
+    let (mut graph, mut choices) = (compiled.graph.clone(), choices.iter());
+    graph.nodes.retain(|_| choices.next().is_none_or(|choice| !choice.is_alternative));
+    let graph = &graph;
     let parts = graph.values.iter().zip(parts).filter_map(|(value, &part)| {
         let (whole, start) = (&graph.value(part?.whole).name, part?.start);
         Some(comment(&format!("{} lies in {whole}, from element {start}", value.name)) + "\n")
     });
-    let weights =
-        format!("# a call reads {} bytes of weights\n", WeightTraffic::new(graph, compiled).bytes);
+    let bytes = WeightTraffic::new(&compiled.graph, compiled).bytes;
+    let weights = match graph.is_open() {
+        true => String::new(),
+        false => format!("# a call reads {bytes} bytes of weights\n"),
+    };
     parts.fold(graph.to_string(), |text, line| text + &line) + &weights
 }
 
@@ -125,18 +158,23 @@ fn graph(compiled: &Compiled) -> String {
 fn body(compiled: &Compiled, node: usize, stage: Stage) -> Result<String> {
     let (layer, task_names) =
         (&compiled.layers[compiled.layer_of[node]], &compiled.task_names[node]);
-    let mut task = task_names.user_task(&layer.task);
+    let mut task = task_names.user_task(layer.open.as_ref().map_or(&layer.task, |it| &it.task));
     task.func.name.clone_from(&compiled.graph.nodes[node].name);
     let schedule = task_names.user_schedule(&layer.program.schedule);
+    let general = || match task.func.is_open() {
+        true => generalize(&task, &schedule, &compiled.target).map_err(Error::failed),
+        false => Ok(schedule.clone()),
+    };
     Ok(match stage {
         Stage::Graph | Stage::Expr => {
             format!("# {}\n{}{}", task_text(&task).layouts, candidates(&task), task.func)
         }
         Stage::Schedule => {
-            let reuses = tunesmith_schedule::explain(&task, &schedule, &compiled.target);
-            reuses.iter().fold(schedule.to_string(), |text, line| text + &comment(line) + "\n")
+            let reuses =
+                tunesmith_schedule::explain(&task.at_typical_sizes(), &schedule, &compiled.target);
+            reuses.iter().fold(general()?.to_string(), |text, line| text + &comment(line) + "\n")
         }
-        Stage::Loops => tunesmith_schedule::lower(&task, &schedule, &compiled.target)
+        Stage::Loops => tunesmith_schedule::lower(&task, &general()?, &compiled.target)
             .map_err(Error::failed)?
             .to_string(),
         Stage::Asm | Stage::Source => {

@@ -9,6 +9,7 @@ use crate::cache_folder::CacheFolder;
 use crate::program::{Program, ScheduleRequest};
 
 use crate::records::{Records, StoredSchedule, shipped, task_text};
+use crate::samples::{Source, Variant};
 use crate::sync::parallel_map;
 use crate::tasks::SharedTask;
 use crate::{Error, Origin, Result};
@@ -50,12 +51,14 @@ impl Chooser<'_> {
     /// 3. a shipped winner;
     /// 4. the winner of a nearby shape;
     /// 5. the better of an untrusted record and the cost model's default.
+    ///
+    /// A sample of an open task has no records but the one that its [`Source`] names.
     pub fn choose(&mut self, tasks: &[&SharedTask]) -> Result<Vec<Chosen>> {
         let sources =
             tasks.iter().map(|shared| self.look_up(shared)).collect::<Result<Vec<_>>>()?;
         let (target, cache) = (self.target, &self.cache);
         let compile = |&(shared, source): &(&SharedTask, &ScheduleSource)| {
-            let SharedTask { task, typical, nodes, .. } = shared;
+            let SharedTask { variant: Variant { task, .. }, typical, nodes, .. } = shared;
             let compile_with = |request, origin| {
                 Program::cached(task, request, target, cache)
                     .map(|program| (program.into(), origin))
@@ -96,13 +99,16 @@ impl Chooser<'_> {
     /// Looks for the task among the records and the shipped winners.
     fn look_up(
         &mut self,
-        SharedTask { task: open, typical: task, key, nodes, .. }: &SharedTask,
+        SharedTask { variant, typical: task, key, nodes, .. }: &SharedTask,
     ) -> Result<ScheduleSource> {
-        let (trusted, untrusted): (Vec<_>, Vec<_>) = self
-            .records
-            .winners(key, task, self.target.isa)?
-            .into_iter()
-            .partition(|record| record.is_trusted);
+        let (open, none) = (&variant.task, Records::default());
+        let records = if variant.source == Source::Records { self.records } else { &none };
+        let mut winners = records.winners(key, task, self.target.isa)?;
+        if let Source::Stored(schedule, origin) = variant.source.clone() {
+            winners.push(StoredSchedule { schedule, origin, is_trusted: true });
+        }
+        let (trusted, untrusted): (Vec<_>, Vec<_>) =
+            winners.into_iter().partition(|record| record.is_trusted);
         // A record may be illegal or stale, so take the first one that compiles.
         for StoredSchedule { schedule, origin, .. } in trusted {
             let skip = |why: &Error| {
@@ -125,7 +131,7 @@ impl Chooser<'_> {
         };
         let shipped = shipped::winners(key, &task_text(task));
         // A shipped winner was timed at this very size, so it ranks above a nearby shape's winner.
-        let mut neighbours = self.records.neighbours(key, task, self.target.isa)?;
+        let mut neighbours = records.neighbours(key, task, self.target.isa)?;
         let nearby = neighbours
             .extract_if(.., |record| record.origin == Origin::NearbyShape)
             .collect::<Vec<_>>();

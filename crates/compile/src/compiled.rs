@@ -24,6 +24,17 @@ pub struct Layer {
     pub count: usize,
     pub program: Arc<Program>,
     pub origin: Origin,
+    /// `None` if the task's sizes are fixed.
+    pub open: Option<OpenTask>,
+}
+
+/// The task that a program with open sizes computes.
+#[derive(Clone)]
+pub struct OpenTask {
+    /// Its typical sizes are those that the program's schedule is for.
+    pub task: Task,
+    /// The key of its [`Thresholds`](crate::samples::Thresholds), which all its samples share.
+    pub thresholds: Key,
 }
 
 /// When a call runs a node of a graph with open sizes. Such a graph has a copy of a node for each

@@ -22,7 +22,7 @@ pub mod placement;
 mod program;
 pub mod random;
 pub mod records;
-mod samples;
+pub mod samples;
 pub mod schedules;
 pub mod size_program;
 pub mod stack;
@@ -36,7 +36,7 @@ mod text_file;
 pub mod user_layouts;
 mod weight_traffic;
 
-pub use compiled::{Choice, Compiled, Layer, runs_at_load};
+pub use compiled::{Choice, Compiled, Layer, OpenTask, runs_at_load};
 pub use context::CompileContext;
 pub use error::{Error, Result};
 pub use identity::{Identity, derived_identity};
@@ -44,7 +44,7 @@ pub use message::{check_names, list};
 pub use model::{Dimension, Dimensions, ImportedModel, Model, ModelPort, zoo};
 pub use options::{Options, Target};
 pub use origin::Origin;
-pub use pipeline::FusedModel;
+pub use pipeline::{FusedModel, compile_tasks};
 pub use placement::Placement;
 pub use program::{
     ALIGN, CachePolicy, Generated, Program, StandalonePlan, WrittenBuffers, allocate, copy_of,

@@ -6,7 +6,7 @@ use crate::message::list;
 
 /// Where a layer's schedule came from. A *winner* is a schedule that tuning found fastest, checked
 /// and stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Origin {
     /// The cost model chose it, because no record serves the layer.

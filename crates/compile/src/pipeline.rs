@@ -20,11 +20,11 @@ use tunesmith_store::Key;
 
 use crate::ablation::is_omitted;
 use crate::cache_folder::CacheFolder;
-use crate::choose::Chooser;
-use crate::compiled::{Choice, Compiled, Layer};
+use crate::choose::{Chooser, Chosen};
+use crate::compiled::{Choice, Compiled, Layer, OpenTask};
 use crate::context::CompileContext;
 use crate::records::{Records, layout_choice};
-use crate::samples::{self, Sample};
+use crate::samples::{self, Sample, Source, Variant};
 use crate::tasks::{self, SharedTask};
 use crate::tensor_names::{self, ModelNames, TaskNames};
 use crate::{Options, Origin, Result, memory_limit, user_layouts};
@@ -90,12 +90,11 @@ impl FusedModel {
         // Views come after all layouts, since only row-major values can lie inside each other.
         let mut graph = optimized.graph;
         let is_open = graph.is_open();
-        let (mut tasks, mut task_names, parts) = remove_views(&mut graph, tasks, target.isa);
-        let mut choices = Vec::new();
-        if is_open {
-            (tasks, (task_names, choices)) =
-                copy_for_samples(&mut graph, tasks, task_names, &records, &context)?;
-        }
+        let (tasks, task_names, parts) = remove_views(&mut graph, tasks, target.isa);
+        let (tasks, (task_names, choices)) = match is_open {
+            true => copy_for_samples(&mut graph, tasks, task_names, &records, &context)?,
+            false => (tasks.into_iter().map(Variant::fixed).collect(), (task_names, Vec::new())),
+        };
         let (tasks, layer_of) = tasks::group(&graph, tasks, &constant, &blocks, &context);
 
         let (cache, skipped) = (CacheFolder::from_env(), Vec::new());
@@ -181,13 +180,14 @@ fn copy_for_samples(
     names: Vec<TaskNames>,
     records: &Records,
     context: &CompileContext,
-) -> Result<(Vec<Task>, (Vec<TaskNames>, Vec<Choice>))> {
+) -> Result<(Vec<Variant>, (Vec<TaskNames>, Vec<Choice>))> {
     let (mut known, mut copies) = (HashMap::new(), Vec::new());
     for (node, (task, names)) in
         std::mem::take(&mut graph.nodes).iter().zip(tasks.iter().zip(names))
     {
         if !known.contains_key(task) {
-            let only = || Ok(vec![(task.clone(), Sample { extents: Vec::new(), handicap: 1 })]);
+            let always = Sample { extents: Vec::new(), handicap: 1 };
+            let only = || Ok(vec![(Variant::fixed(task.clone()), always)]);
             let all =
                 if task.func.is_open() { samples::of(task, records, context) } else { only() };
             known.insert(task, all?);
@@ -217,17 +217,42 @@ fn schedule(
     let unwritten = (0..tasks.len()).filter(|at| !written.contains_key(at)).map(|at| &tasks[at]);
     let mut chosen = chooser.choose(&Vec::from_iter(unwritten))?.into_iter();
     let mut layers = Vec::new();
-    for (at, SharedTask { typical: task, key, nodes, count, .. }) in tasks.into_iter().enumerate() {
-        let (program, origin) = match written.get(&at) {
+    for (at, shared) in tasks.into_iter().enumerate() {
+        let task = &shared.typical;
+        let chosen = match written.get(&at) {
             Some(&(node, section)) => (
-                section.compile(&task, &task_names[node], chooser.target, options.exact)?.into(),
+                section.compile(task, &task_names[node], chooser.target, options.exact)?.into(),
                 Origin::HandWritten,
             ),
             None => chosen.next().expect("each of the other tasks has a choice"),
         };
-        layers.push(Layer { name: nodes[0].to_owned(), task, key, count, program, origin });
+        layers.push(layer(shared, chosen));
     }
     Ok(layers)
+}
+
+fn layer(shared: SharedTask, (program, origin): Chosen) -> Layer {
+    let SharedTask { variant, typical: task, key, nodes, count } = shared;
+    let origin = if variant.source == Source::Confirmed { Origin::Tuned } else { origin };
+    let open = variant.thresholds.map(|thresholds| OpenTask { task: variant.task, thresholds });
+    Layer { name: nodes[0].to_owned(), task, key, count, program, origin, open }
+}
+
+/// Compiles tasks of fixed sizes apart from any graph. Each comes with its name and its count.
+pub fn compile_tasks(
+    tasks: Vec<(&str, Task, usize)>,
+    context: &CompileContext,
+    options: &Options,
+) -> Result<Vec<Layer>> {
+    let tasks = Vec::from_iter(tasks.into_iter().map(|(name, task, count)| SharedTask {
+        nodes: vec![name],
+        count,
+        ..SharedTask::new(Variant::fixed(task), context)
+    }));
+    let (records, cache, skipped) = (&Records::open(options)?, CacheFolder::from_env(), Vec::new());
+    let mut chooser = Chooser { target: &context.target, records, cache, skipped };
+    let chosen = chooser.choose(&Vec::from_iter(&tasks))?;
+    Ok(tasks.into_iter().zip(chosen).map(|(shared, chosen)| layer(shared, chosen)).collect())
 }
 
 /// If there are records but none serves a layer that runs on every call, a clause that says why.

@@ -7,10 +7,11 @@ use tunesmith_store::Key;
 
 use crate::compiled::runs_at_load;
 use crate::context::CompileContext;
+use crate::samples::Variant;
 
 /// A distinct task that has no schedule yet.
 pub struct SharedTask<'a> {
-    pub task: Task,
+    pub variant: Variant,
     /// The task at its typical sizes, which is what records and searches know.
     pub typical: Task,
     pub key: Key,
@@ -20,20 +21,26 @@ pub struct SharedTask<'a> {
     pub count: usize,
 }
 
+impl SharedTask<'_> {
+    /// A task that no node runs yet.
+    pub fn new(variant: Variant, context: &CompileContext) -> Self {
+        let typical = variant.task.at_typical_sizes();
+        Self { key: context.key(typical.key()), variant, typical, nodes: Vec::new(), count: 0 }
+    }
+}
+
 /// Given each node's task, returns the distinct tasks, and each node's position among them.
 pub fn group<'a>(
     graph: &'a Graph,
-    tasks: Vec<Task>,
+    tasks: Vec<Variant>,
     constant: &[bool],
     blocks: &Blocks,
     context: &CompileContext,
 ) -> (Vec<SharedTask<'a>>, Vec<usize>) {
     let (mut distinct, mut task_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
     for (node, task) in graph.nodes.iter().zip(tasks) {
-        let position = *positions.entry(task).or_insert_with_key(|task: &Task| {
-            let (task, typical) = (task.clone(), task.at_typical_sizes());
-            let key = context.key(typical.key());
-            distinct.push(SharedTask { task, typical, key, nodes: Vec::new(), count: 0 });
+        let position = *positions.entry(task).or_insert_with_key(|task: &Variant| {
+            distinct.push(SharedTask::new(task.clone(), context));
             distinct.len() - 1
         });
         distinct[position].nodes.push(&node.name);

@@ -23,6 +23,7 @@ pub mod whole_model;
 pub use executable::{Executable, NodeProfile};
 pub use export::{ExportOptions, ExportReport, export};
 pub use loop_limit::LoopLimit;
+pub use open_executable::{Detail, OpenExecutable};
 pub use roofline::{Demand, Roofline};
 pub use runner::Runner;
 pub use session::Session;

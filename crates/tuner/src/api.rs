@@ -109,7 +109,7 @@ pub struct TuneOptions {
     /// first that starts. By default `tunesmith worker`, from the `PATH`.
     pub workers: Vec<Vec<OsString>>,
     /// Named dimensions, each with a range of sizes that the one budget is spread over. The sizes
-    /// that are tuned double from its start, and include its end.
+    /// that are reported double from its start, and include its end.
     pub ranges: BTreeMap<String, RangeInclusive<i64>>,
     /// Named dimensions, each with the very sizes to tune. With several ranges and lists, every
     /// combination is tuned, up to 64. A dimension that has both gets the sizes of both.

@@ -18,7 +18,7 @@ const TURNS: usize = 5;
 const TURN: Duration = Duration::from_millis(5);
 
 /// A call cannot be interrupted, so a model with a longer latency than this is not compared whole.
-const LONGEST_CALL: Duration = Duration::from_millis(500);
+pub const LONGEST_CALL: Duration = Duration::from_millis(500);
 
 /// The second side counts as slower if the median ratio of its time to the first's is over this,
 /// and it is the slower one in this share of the turns.
@@ -89,10 +89,25 @@ pub fn compare(
         sides.push(load(&compiled, &runner, &weight_cache)?);
     }
     let Comparison { turns, ratios, regression } =
-        time_alternately(&sides, &runner, options, measuring, deadline)?;
+        time_alternately(&Vec::from_iter(&sides), &runner, options, measuring, deadline)?;
     let has_enough = ratios.len() >= if count == 1 { 1 } else { MIN_PAIRS };
     let ends = [0, count - 1].map(|side| (&sides[side], &turns[side][..]));
     Ok((has_enough.then(|| latencies(&compiled, ends)), regression.or_else(|| slowdown(&ratios))))
+}
+
+/// Like [`compare`], for two loaded plans, and with only the times of whole calls.
+pub fn whole_calls(
+    sides: [&Executable; 2],
+    runner: &Runner,
+    options: &Options,
+    measuring: Duration,
+    deadline: Deadline,
+) -> Result<(Option<[Duration; 2]>, Option<Regression>), Halt> {
+    let Comparison { turns, ratios, regression } =
+        time_alternately(&sides, runner, options, measuring, deadline)?;
+    let wholes = [0, 1].map(|side| Vec::from_iter(turns[side].iter().map(|turn| turn.whole)));
+    let times = before_and_after([&wholes[0], &wholes[1]]).map(Duration::from_secs_f64);
+    Ok(((ratios.len() >= MIN_PAIRS).then_some(times), regression.or_else(|| slowdown(&ratios))))
 }
 
 /// Loads a model so that its calls end, which a loop on random inputs might not.
@@ -140,7 +155,7 @@ pub fn second_wins(
         (Runner::new(plans[0].target.threads, false)?, WeightCache::default());
     let sides = plans.iter().rev().map(|plan| load(plan, &runner, &weight_cache));
     let Comparison { ratios, regression, .. } = time_alternately(
-        &sides.collect::<Result<Vec<_>>>()?,
+        &Vec::from_iter(&sides.collect::<Result<Vec<_>>>()?),
         &runner,
         options,
         measuring,
@@ -171,13 +186,13 @@ struct Comparison {
 
 /// Compares the sides' outputs if the user gave all the inputs, and then times them in turns.
 fn time_alternately(
-    sides: &[Executable],
+    sides: &[&Executable],
     runner: &Runner,
     options: &Options,
     measuring: Duration,
     deadline: Deadline,
 ) -> Result<Comparison, Halt> {
-    let (mut rng, first) = (fastrand::Rng::with_seed(options.seed), &sides[0]);
+    let (mut rng, first) = (fastrand::Rng::with_seed(options.seed), sides[0]);
     let (mut inputs, mut are_given) = (Vec::new(), true);
     for (spec, &index_limit) in first.inputs.iter().zip(&first.index_limits) {
         let given = options

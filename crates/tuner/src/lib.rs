@@ -12,6 +12,7 @@ mod final_check;
 mod layouts;
 mod method;
 pub mod noise;
+pub mod open;
 pub mod protocol;
 mod rounds;
 pub mod search;
@@ -49,6 +50,9 @@ pub fn tune(
     let options = &mut options.clone();
     options.require_database = true;
     stack::deep(|| {
+        if let Some(report) = open::tune(&model, options, tuning, stop, &mut observe)? {
+            return Ok(report);
+        }
         if !tuning.ranges.is_empty() || !tuning.lists.is_empty() {
             return sizes::tune_each_size(&model, options, tuning, stop, &mut observe);
         }

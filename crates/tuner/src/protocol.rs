@@ -103,6 +103,18 @@ pub enum WorkerRequest {
     Compare(String),
     /// Checks that a schedule computes the right result.
     Check(String),
+    /// Times programs with open sizes in alternation. The subject is their task at these values of
+    /// its symbols. Those that plainly lose to the first drop out early.
+    Rank { programs: Vec<OpenProgram>, symbols: Vec<i64> },
+    /// Like `Check`, for a program with open sizes.
+    CheckOpen { program: Box<OpenProgram>, symbols: Vec<i64> },
+}
+
+/// A task with open sizes, and a schedule for its typical ones.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OpenProgram {
+    pub task: Task,
+    pub schedule: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -120,6 +132,10 @@ pub enum Reply {
     /// The schedule's time over the reference's, for each pair of runs.
     Raced {
         ratios: Vec<f64>,
+    },
+    /// Each program's time in each turn that it ran in. One that cannot run has no times.
+    Ranked {
+        seconds: Vec<Vec<f64>>,
     },
     Prepared,
     /// Latency divided by bandwidth, for L1, L2, L3 and memory.

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{
-    Compiled, FusedModel, GpuRequest, Model, Options, Origin, Purpose, Result, WeightTraffic,
-    targets,
+    Compiled, FusedModel, GpuRequest, Layer, Model, Options, Origin, Purpose, Result,
+    WeightTraffic, targets,
 };
 use tunesmith_engine::{LoopLimit, median, whole_model};
 use tunesmith_ir::{Shape, Target};
@@ -91,14 +91,14 @@ pub fn tune_one_size(
 }
 
 /// When work must end so that the whole call stays within its budget.
-fn deadline_after(start: Instant, budget: Option<Duration>, stop: &AtomicBool) -> Deadline<'_> {
+pub fn deadline_after(start: Instant, budget: Option<Duration>, stop: &AtomicBool) -> Deadline<'_> {
     let working = budget.map(|budget| budget - SHUTDOWN_TIME.min(budget / 4));
     Deadline { at: working.and_then(|time| start.checked_add(time)), stop }
 }
 
 /// Returns the workers, their device, and whether this machine has a device of the same kind. If
 /// the deadline passes before any worker has started, this machine's device stands in.
-fn start_workers(
+pub fn start_workers(
     options: &Options,
     tuning: &TuneOptions,
     deadline: Deadline,
@@ -170,22 +170,32 @@ fn time_baselines<'a>(
     let target = compiled.target;
     let between_uses = WeightTraffic::new(&compiled.graph, compiled).between_uses;
     for (position, layer) in compiled.layers.iter().enumerate().filter(|&(at, _)| shard.owns[at]) {
-        let default = match layer.origin {
-            Origin::Default if method.tuning.transfer => layer.program.schedule.clone(),
-            _ => method.space(&layer.task, &target).default_schedule(),
-        };
         let cold = !target.caches.keep_weights(between_uses[position]);
-        let subject = Subject { task: layer.task.clone(), target: Target { cold, ..target } };
-        if let Some(task_tuner) =
-            TaskTuner::open(layer, position, subject, default, method, context)?
-        {
-            let LayerReport { before, after, count, .. } = layer_report(&task_tuner);
-            context.progress.before += before * count as u32;
-            context.progress.best += after * count as u32;
-            task_tuners.push(task_tuner);
-        }
+        task_tuners.extend(time_baseline(layer, position, &target, cold, method, context)?);
     }
     Ok(())
+}
+
+/// Times one layer as it stands, with weights that are `cold` or not. Returns `None` if it cannot be tuned.
+pub fn time_baseline<'a>(
+    layer: &'a Layer,
+    position: usize,
+    target: &Target,
+    cold: bool,
+    method: Method<'a>,
+    context: &mut Context,
+) -> Result<Option<TaskTuner<'a>>, Halt> {
+    let default = match layer.origin {
+        Origin::Default if method.tuning.transfer => layer.program.schedule.clone(),
+        _ => method.space(&layer.task, target).default_schedule(),
+    };
+    let subject = Subject { task: layer.task.clone(), target: Target { cold, ..*target } };
+    let task_tuner = TaskTuner::open(layer, position, subject, default, method, context)?;
+    if let Some(LayerReport { before, after, count, .. }) = task_tuner.as_ref().map(layer_report) {
+        context.progress.before += before * count as u32;
+        context.progress.best += after * count as u32;
+    }
+    Ok(task_tuner)
 }
 
 /// Ends the search earlier to leave time for the final check, and returns how long that may
@@ -204,7 +214,7 @@ fn reserve_final_check(
 }
 
 /// Gives each round to the most promising task, until the time, the trials or the tasks run out.
-fn search(
+pub fn search(
     task_tuners: &mut [TaskTuner],
     tuning: &TuneOptions,
     context: &mut Context,
@@ -235,7 +245,7 @@ fn search(
 }
 
 /// How the run fell short, unless it was stopped or has made all its trials.
-fn shortfall(
+pub fn shortfall(
     task_tuners: Option<&[TaskTuner]>,
     setup_time: Duration,
     tuning: &TuneOptions,
@@ -247,7 +257,7 @@ fn shortfall(
 }
 
 /// A report whose times are those of kernels timed alone.
-fn report_from_kernels(
+pub fn report_from_kernels(
     task_tuners: &[TaskTuner],
     all_timed: bool,
     context: &Context,
@@ -269,7 +279,7 @@ fn report_from_kernels(
     }
 }
 
-fn layer_report(task_tuner: &TaskTuner) -> LayerReport {
+pub fn layer_report(task_tuner: &TaskTuner) -> LayerReport {
     // Two times for one schedule would differ only by noise.
     let before =
         if task_tuner.is_unchanged() { task_tuner.seconds } else { task_tuner.default_seconds };

@@ -1,5 +1,5 @@
-//! Spreads one budget over ranges and lists of sizes. A few sizes are tuned, and the rest borrow
-//! their winners.
+//! The sizes that ranges and lists stand for, and how a model that needs fixed shapes is tuned at
+//! each of them. `open/` tunes the other models.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;

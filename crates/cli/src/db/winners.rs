@@ -6,6 +6,7 @@ use std::path::Path;
 use tunesmith_compile::{Error, Model, Options, Purpose, Result, targets};
 use tunesmith_engine::{LoopLimit, whole_model};
 use tunesmith_store::{Database, Record, RecordBody};
+use tunesmith_tuner::open::threshold_keys;
 
 use super::probes;
 use super::shape_patterns::ShapePatterns;
@@ -28,7 +29,12 @@ pub fn of_model(
     let chosen = Database::in_memory(name)?;
     let why_none = match probes::is_open(model, &sizes[0])? {
         true => copy_for_any_size(database, &chosen, model, &shared.options())?,
-        false => copy_for_sizes(database, &chosen, model, &sizes)?,
+        false => {
+            let (ranges, lists) = (shared.ranges(), shared.lists());
+            let varying = Vec::from_iter(ranges.keys().chain(lists.keys()));
+            let thresholds = threshold_keys(model, &shared.options(), &varying)?;
+            copy_for_sizes(database, &chosen, model, &sizes, thresholds)?
+        }
     };
     chosen.prune(0, false)?;
     if !chosen.has_winners()? {
@@ -37,14 +43,16 @@ pub fn of_model(
     Ok(chosen)
 }
 
-/// Copies the records of the model's very tasks. Returns what to say if there are none.
+/// Copies the records of the model's very tasks, and its `thresholds`.
+/// Returns what to say if there are none.
 fn copy_for_sizes(
     database: &Database,
     chosen: &Database,
     model: &Model,
     sizes: &[Options],
+    thresholds: Vec<String>,
 ) -> Result<String> {
-    let (mut wanted, mut why) = (HashSet::new(), None);
+    let (mut wanted, mut why) = (HashSet::<_>::from_iter(thresholds), None);
     for options in sizes {
         let (host, limit) = (targets::host(options, Purpose::Read)?, LoopLimit::for_tracing());
         let fused = whole_model::fuse(model.clone(), options, &host, Purpose::Read, limit)?;
@@ -84,6 +92,7 @@ fn copy_for_any_size(
 
     // A choice of layouts is filed under a hash of the graph at one size, which does not show whose
     // it is. The winners are of no use without theirs, so all those of their devices go along.
+    // The thresholds of open tasks are records of the same kind.
     let keys = chosen.summaries()?.into_iter().map(|summary| summary.key);
     let devices: HashSet<_> = keys.map(|key| (key.device, key.isa)).collect();
     chosen.merge(database, |Record { body, device, isa, .. }| {

@@ -89,8 +89,8 @@ impl Program {
             return Self::compile(task, schedule, target).ok();
         };
         let (generated, isa, packing) = (Generated::Machine(object), target.isa, packing.into());
-        let (lowered, code) = Default::default();
-        Some(Self { schedule, interface, generated, lowered, isa, code, packing })
+        let (lowered, code, symbols) = Default::default();
+        Some(Self { schedule, interface, generated, lowered, isa, code, packing, symbols })
     }
 }
 

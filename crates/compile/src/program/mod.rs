@@ -36,6 +36,7 @@ pub fn copy_of(bytes: &[u8]) -> Result<Memory> {
 }
 
 /// What code generation gives: machine code, or source text for another compiler.
+#[derive(Clone)]
 pub enum Generated {
     Machine(Object),
     Source(Source),
@@ -99,6 +100,7 @@ impl Interface {
 }
 
 /// A task under one schedule, compiled.
+#[derive(Clone)]
 pub struct Program {
     /// If the task's sizes are open, this is the schedule for their typical values.
     pub schedule: Schedule,
@@ -113,6 +115,8 @@ pub struct Program {
     code: OnceLock<Arc<Code>>,
     /// The result of [`Self::packing`].
     packing: OnceLock<Identity>,
+    /// The values of the symbols that it runs by itself with, if its sizes are open.
+    symbols: Vec<i64>,
 }
 
 impl Program {
@@ -133,8 +137,8 @@ impl Program {
             // The loops take many times the memory of their code, and a session keeps many programs.
             lowered.kernels.retain(|kernel| kernel.phase == Phase::Load);
         }
-        let (code, packing) = Default::default();
-        Ok(Self { schedule, interface, generated, lowered, isa, code, packing })
+        let (code, packing, symbols) = Default::default();
+        Ok(Self { schedule, interface, generated, lowered, isa, code, packing, symbols })
     }
 
     /// The program's machine code, if this CPU can run it.

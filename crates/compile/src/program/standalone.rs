@@ -1,8 +1,10 @@
 //! Runs one program by itself: to pack or compute weights, or to time and check a candidate.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tunesmith_ir::loops::{BufferKind, Phase};
+use tunesmith_ir::{Data, Size, Tensor};
 use tunesmith_runtime::{Memory, Place, Plan, Pool, Port, Workspace};
 
 use super::link::Linker;
@@ -22,8 +24,27 @@ pub struct StandalonePlan {
 }
 
 impl Program {
+    /// A copy of a program with open sizes that runs by itself with these values of its symbols.
+    /// Returns `None` if they are out of their ranges, or too large for its kernels.
+    pub fn bound_to(&self, symbols: &[i64]) -> Option<Self> {
+        let (interface, mut is_in_range) = (&self.interface, true);
+        for size in interface.sizes().chain(interface.parameters.iter().copied()) {
+            size.for_each_symbol(&mut |symbol| {
+                let value = symbols.get(symbol.number);
+                is_in_range &= value.is_some_and(|n| (symbol.least..=symbol.most).contains(n));
+            });
+            size.eval(symbols)?;
+        }
+        let is_met = |size: &Size| size.eval(symbols).is_some_and(|slack| slack >= 0);
+        let can_run = is_in_range && interface.requirements.iter().all(is_met);
+        can_run.then(|| Self { symbols: symbols.into(), ..self.clone() })
+    }
+
     /// Builds a plan that runs only the kernels of `phase`.
     pub fn standalone(&self, phase: Phase) -> Result<StandalonePlan> {
+        let is_bound = !self.symbols.is_empty();
+        let value = |size: Size| size.eval(&self.symbols).unwrap_or(size.typical());
+        let sizes = Vec::from_iter(self.interface.sizes().map(value));
         let mut places = vec![Place::Unused; self.interface.buffers.len()];
         let (mut inputs, mut outputs, mut arena) = (Vec::new(), Vec::new(), 0);
         for (position, buffer) in self.buffers(phase) {
@@ -38,7 +59,7 @@ impl Program {
                 }
                 (BufferKind::Shared, _) => {
                     let offset = arena;
-                    arena += buffer.bytes().next_multiple_of(ALIGN);
+                    arena += (sizes[position] as usize).next_multiple_of(ALIGN);
                     Place::Arena(offset)
                 }
                 (BufferKind::Scratch | BufferKind::Local(_) | BufferKind::Sizes, _) => {
@@ -46,14 +67,26 @@ impl Program {
                 }
             };
         }
+        let mut buffers = self.interface.buffers.iter();
+        if let Some(position) = buffers.position(|buffer| buffer.kind == BufferKind::Sizes)
+            && is_bound
+        {
+            let block = Vec::from_iter(self.interface.parameters.iter().copied().map(value));
+            let block = Tensor::new(vec![block.len() as i64], Data::I64(block));
+            places[position] = Place::Table(Arc::new(block.expect("it has an element for each")));
+        }
         let ports = |positions: &[usize]| {
-            let buffers = positions.iter().map(|&position| &self.interface.buffers[position]);
-            buffers
-                .map(|buffer| Port { bytes: buffer.bytes(), align: buffer.dtype.bytes() })
+            let align = |at: usize| self.interface.buffers[at].dtype.bytes();
+            positions
+                .iter()
+                .map(|&at| Port { bytes: sizes[at] as usize, align: align(at) })
                 .collect()
         };
         let mut linker = Linker::new(ports(&inputs), ports(&outputs));
-        linker.add(self, phase, &places)?;
+        match is_bound {
+            true => linker.add_sized(self, phase, &places, &sizes)?,
+            false => linker.add(self, phase, &places)?,
+        }
         Ok(StandalonePlan { plan: linker.finish(), inputs, outputs })
     }
 

@@ -47,6 +47,7 @@ impl StoredSchedule {
 }
 
 /// Everywhere that records are read from: the user's files of records, and then the database.
+#[derive(Default)]
 pub struct Records {
     stores: Vec<RecordStore>,
     /// A notice for each line of those files that could not be read.
@@ -108,7 +109,7 @@ impl Records {
             .collect()
     }
 
-    /// The stored layout choices of the graph with this key, as text.
+    /// The text that is stored under a key: a graph's layout choices, or an open task's thresholds.
     pub fn layouts(&self, key: &Key) -> Result<Option<String>> {
         self.stores
             .iter()

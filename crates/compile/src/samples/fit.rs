@@ -1,19 +1,15 @@
 //! Finds the values of an open task's symbols at which it is a task that has been tuned.
 
-use std::collections::BTreeMap;
-
 use tunesmith_ir::{Size, Task};
 
+use super::bounds::extents;
 use super::{Values, symbols_of, with_typical};
 
-/// The task with typical values at which its tensors have these shapes, if any are found. Symbols
+/// The task with typical values at which its tensors have these [`extents`], if any are found. Symbols
 /// are solved for one extent at a time, and an extent is assumed to grow with its symbols.
-pub fn to(task: &Task, shapes: &BTreeMap<String, Vec<i64>>) -> Option<Task> {
-    let mut equations = Vec::new();
-    for tensor in &task.func.tensors {
-        let shape = shapes.get(&tensor.name).filter(|shape| shape.len() == tensor.shape.len())?;
-        equations.extend(tensor.shape.iter().copied().zip(shape.iter().copied()));
-    }
+pub fn to(task: &Task, wanted: &[i64]) -> Option<Task> {
+    let extents = Some(extents(task)).filter(|extents| extents.len() == wanted.len())?;
+    let equations = Vec::from_iter(extents.into_iter().zip(wanted.iter().copied()));
     let mut values = Values::new();
     let at = |size: Size, values: &Values| size.substitute(&|symbol| values[&symbol.number].into());
     loop {

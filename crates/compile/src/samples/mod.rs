@@ -2,32 +2,40 @@
 //!
 //! No one schedule suits one row and a thousand, so a task is compiled for a few *samples* of its
 //! sizes. Each of those programs is right for all sizes, and a call runs the one whose sample is
-//! nearest. The samples are the sizes that have been tuned, and a short ladder of others. They do
-//! not depend on any call, so neither does a result.
+//! nearest. Every task has a short ladder of untuned samples. A tuned sample is the nearest within
+//! its bounds and never outside them, so tuning changes nothing for other sizes. The samples do not
+//! depend on any call, so neither does a result.
 
+mod bounds;
 mod fit;
 mod ladder;
+mod thresholds;
+mod winners;
 
 use std::collections::BTreeMap;
 
 use tunesmith_ir::{Role, Size, SizeSymbol, Task};
+use tunesmith_schedule::Schedule;
+use tunesmith_store::Key;
 
-use crate::Result;
+pub use self::bounds::Bounds;
+pub use self::thresholds::{Thresholds, TunedProgram};
 use crate::context::CompileContext;
 use crate::records::Records;
+use crate::{Origin, Result};
 
 /// Each sample may pack its own copy of weights that the graph has not packed. A task with more
 /// bytes of those than this gets no ladder, and few tuned samples.
 const MAX_REPACKED_BYTES: i64 = 1 << 19;
 const MAX_TUNED: usize = 12;
-const MAX_TUNED_IF_REPACKED: usize = 3;
-/// An untuned sample counts as this many times further away than it is.
+const MAX_TUNED_IF_REPACKED: usize = 2;
+/// An untuned sample counts as this many times further away than it is, so a tuned one wins a tie.
 const UNTUNED_HANDICAP: i64 = 2;
 /// The ratio to an extent that is 1 in a sample counts this many times.
 const ONE_ROW_POWER: usize = 4;
 
 /// The values of some symbols, by their numbers.
-type Values = BTreeMap<usize, i64>;
+pub type Values = BTreeMap<usize, i64>;
 
 /// The sizes that one of a task's programs was scheduled for.
 #[derive(Clone, Debug)]
@@ -49,35 +57,82 @@ impl<S: Copy> Sample<S> {
     }
 }
 
+/// A task, and how it gets its schedule. Nodes with equal variants share a program.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub task: Task,
+    pub source: Source,
+    /// The key of the task's [`Thresholds`], if its sizes are open.
+    pub thresholds: Option<Key>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// The best of the records, or else the default.
+    Records,
+    /// The schedule that it would have with no records.
+    Untuned,
+    /// Like `Untuned`, for a task in which tuning has left it the sizes where nothing beat it.
+    Confirmed,
+    /// This schedule, which is unchecked text.
+    Stored(String, Origin),
+}
+
+impl Variant {
+    pub fn fixed(task: Task) -> Self {
+        Self { task, source: Source::Records, thresholds: None }
+    }
+}
+
+/// The most tuned programs that an open task may have, given the memory that each takes.
+pub fn max_tuned(task: &Task) -> usize {
+    if repacked_bytes(task) > MAX_REPACKED_BYTES { MAX_TUNED_IF_REPACKED } else { MAX_TUNED }
+}
+
 /// The task at each of its samples, whose values have become its symbols' typical ones.
-pub fn of(task: &Task, records: &Records, context: &CompileContext) -> Result<Vec<(Task, Sample)>> {
+pub(crate) fn of(
+    task: &Task,
+    records: &Records,
+    context: &CompileContext,
+) -> Result<Vec<(Variant, Sample)>> {
     let mut merged = task.clone();
     tunesmith_graph::merge_open_axes(&mut merged);
-    let is_repacked = repacked_bytes(task) > MAX_REPACKED_BYTES;
+    let (key, most) = (context.key(task.at_typical_sizes().key()), max_tuned(task));
+    let thresholds = Thresholds::stored(records, &key)?;
+    let measured = thresholds.iter().flat_map(|known| &known.programs).filter_map(|program| {
+        let (task, text) = (program.instance_of(&merged)?, &program.schedule);
+        let is_barred = text.parse().is_ok_and(|schedule: Schedule| {
+            !schedule.is_allowed(&task.at_typical_sizes(), context.target.isa)
+        });
+        let sample = bounds::sample_within(&merged, &program.runs).filter(|_| !is_barred)?;
+        Some((task, Source::Stored(text.clone(), Origin::Tuned), sample))
+    });
+    let mut samples = Vec::from_iter(measured.take(most));
+    if let room @ 1.. = most - samples.len() {
+        samples.extend(winners::of([&merged, task], thresholds.as_ref(), room, records, context)?);
+    }
+    let source = if thresholds.is_some() { Source::Confirmed } else { Source::Untuned };
+    samples
+        .extend(untuned(merged).into_iter().map(|(task, sample)| (task, source.clone(), sample)));
+    let variant = |task, source| Variant { task, source, thresholds: Some(key.clone()) };
+    Ok(samples.into_iter().map(|(task, source, sample)| (variant(task, source), sample)).collect())
+}
 
-    let typical = task.at_typical_sizes();
-    let shapes = records.tuned_shapes(&context.key(typical.key()), &typical, context.target.isa)?;
-    // A record for a batch has a loop over it, which merging would remove.
-    let fitting = |shapes| [&merged, task].into_iter().find_map(|form| fit::to(form, shapes));
-    let mut tuned = Vec::from_iter(shapes.iter().filter_map(fitting));
-    tuned.sort_by(|a, b| a.func.work().total_cmp(&b.func.work()));
-    let most = if is_repacked { MAX_TUNED_IF_REPACKED } else { MAX_TUNED };
-    let stride = tuned.len().div_ceil(most).max(1);
-    let kept = tuned.into_iter().rev().step_by(stride);
-    let mut samples = Vec::from_iter(kept.map(|task| sampled(task, 1)));
-
+fn untuned(merged: Task) -> Vec<(Task, Sample)> {
+    let is_repacked = repacked_bytes(&merged) > MAX_REPACKED_BYTES;
+    let mut samples = Vec::<(Task, Sample)>::new();
     for task in if is_repacked { vec![merged] } else { ladder::rungs(merged) } {
         let symbols = task.func.symbols().into_iter();
         let values = Values::from_iter(symbols.map(|symbol| (symbol.number, symbol.typical)));
         let value = |size: Size| size.substitute(&|symbol| values[&symbol.number].into()).typical();
         if samples.iter().all(|(_, other)| other.distance(value) > UNTUNED_HANDICAP as f64) {
-            samples.push(sampled(task, UNTUNED_HANDICAP));
+            samples.push(sampled(task));
         }
     }
-    Ok(samples)
+    samples
 }
 
-fn sampled(task: Task, handicap: i64) -> (Task, Sample) {
+fn sampled(task: Task) -> (Task, Sample) {
     let mut extents = Vec::new();
     for axis in task.func.stages.last().iter().flat_map(|stage| &stage.axes) {
         let extent = (axis.extent, axis.extent.typical());
@@ -86,7 +141,7 @@ fn sampled(task: Task, handicap: i64) -> (Task, Sample) {
     // A schedule for one row shares no operand between rows, so it is far from even two.
     let ones = Vec::from_iter(extents.iter().copied().filter(|&(_, sampled)| sampled == 1));
     extents.extend(ones.repeat(ONE_ROW_POWER - 1));
-    (task, Sample { extents, handicap })
+    (task, Sample { extents, handicap: UNTUNED_HANDICAP })
 }
 
 /// The bytes of the weights that a schedule may pack.
@@ -97,7 +152,7 @@ fn repacked_bytes(Task { func, layouts, .. }: &Task) -> i64 {
 }
 
 /// The task with other typical values for the symbols that are listed.
-fn with_typical(task: &Task, values: &Values) -> Task {
+pub fn with_typical(task: &Task, values: &Values) -> Task {
     let mut task = task.clone();
     task.func.map_sizes(&|symbol| {
         let typical = values.get(&symbol.number).copied().unwrap_or(symbol.typical);

@@ -19,7 +19,7 @@ use self::check::Checker;
 use self::timing::{Buffers, Reference, Timer};
 pub use self::timing::{comparison_pairs, race_pairs};
 use crate::FailureCause;
-use crate::protocol::{self, Failure, Greeting, Reply, Subject, WorkerRequest};
+use crate::protocol::{self, Failure, Greeting, OpenProgram, Reply, Subject, WorkerRequest};
 
 /// The buffers of earlier subjects are freed once their tensors add up to this many bytes.
 const KEPT_BYTES: i64 = 512 << 20;
@@ -82,16 +82,35 @@ struct SelectedSubject {
     reference: Reference,
 }
 
+impl SelectedSubject {
+    fn check(&mut self, program: &Program) -> Result<Reply, Failure> {
+        let Self { subject, data, timer, .. } = self;
+        let wrong = |error| Failure::new(FailureCause::WrongResult, error);
+        let checker = match &mut data.checker {
+            Some(checker) => checker,
+            empty => {
+                let plain = Space::plain_schedule(&subject.task, &subject.target);
+                let default = compile(subject, &plain.to_string(), CachePolicy::OnDisk)?;
+                empty.insert(Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?)
+            }
+        };
+        checker.check(&subject.task, program, &timer.pool).map_err(wrong)?;
+        Ok(Reply::Correct)
+    }
+}
+
 /// Answers requests, and keeps each subject's buffers from one request to the next.
 pub struct Worker {
     host: Host,
     earlier: HashMap<Subject, SubjectData>,
     current: Option<SelectedSubject>,
+    /// The programs with open sizes, which are each run at many sizes.
+    open: HashMap<OpenProgram, Program>,
 }
 
 impl Default for Worker {
     fn default() -> Self {
-        Self { host: Host::detect(), earlier: HashMap::new(), current: None }
+        Self { host: Host::detect(), earlier: HashMap::new(), current: None, open: HashMap::new() }
     }
 }
 
@@ -120,15 +139,19 @@ impl Worker {
             WorkerRequest::Probe => {
                 return Ok(Reply::Probed(Hierarchy::measure(self.host.caches).0));
             }
+            WorkerRequest::Rank { programs, symbols } => return self.rank(&programs, &symbols),
+            WorkerRequest::CheckOpen { program, symbols } => {
+                let program = self.bind(&program, &symbols)?;
+                return self.selected()?.check(&program);
+            }
             WorkerRequest::Open(_) => unreachable!("it is answered with a greeting"),
             WorkerRequest::Time(ref text)
             | WorkerRequest::Race(ref text)
             | WorkerRequest::Compare(ref text)
             | WorkerRequest::Check(ref text) => text,
         };
-        let Some(SelectedSubject { subject, data, timer, reference }) = &mut self.current else {
-            return Err(Failure::new(FailureCause::Compile, "no subject is selected"));
-        };
+        let selected = self.selected()?;
+        let SelectedSubject { subject, data, timer, reference } = selected;
         let start = Instant::now();
         let keep = if let WorkerRequest::Check(_) = request {
             CachePolicy::OnDisk
@@ -150,22 +173,41 @@ impl Worker {
                 let ratios = timer.compare(buffers, program, reference).map_err(crash)?;
                 Ok(Reply::Raced { ratios })
             }
-            _ => {
-                let wrong = |error| Failure::new(FailureCause::WrongResult, error);
-                let checker = match &mut data.checker {
-                    Some(checker) => checker,
-                    empty => {
-                        let plain = Space::plain_schedule(&subject.task, &subject.target);
-                        let default = compile(subject, &plain.to_string(), keep)?;
-                        empty.insert(
-                            Checker::new(&subject.task, &default, &timer.pool).map_err(wrong)?,
-                        )
-                    }
-                };
-                checker.check(&subject.task, &program, &timer.pool).map_err(wrong)?;
-                Ok(Reply::Correct)
-            }
+            _ => selected.check(&program),
         }
+    }
+
+    /// Compiles a program with open sizes, or finds it, and binds it to the selected subject's.
+    fn bind(&mut self, program: &OpenProgram, symbols: &[i64]) -> Result<Program, Failure> {
+        let failure = |why: String| Failure::new(FailureCause::Compile, why);
+        if !self.open.contains_key(program) {
+            let target = self.selected()?.subject.target;
+            let subject = Subject { task: program.task.clone(), target };
+            subject.verify().map_err(|error| failure(error.to_string()))?;
+            let compiled = compile(&subject, &program.schedule, CachePolicy::OnDisk)?;
+            self.open.insert(program.clone(), compiled);
+        }
+        self.open[program]
+            .bound_to(symbols)
+            .ok_or_else(|| failure("its sizes are too large".into()))
+    }
+
+    fn rank(&mut self, programs: &[OpenProgram], symbols: &[i64]) -> Result<Reply, Failure> {
+        let bound = Vec::from_iter(programs.iter().map(|program| self.bind(program, symbols)));
+        if let Some(Err(failure)) = bound.first() {
+            return Err(failure.clone());
+        }
+        let can_run = Vec::from_iter(bound.iter().map(Result::is_ok));
+        let SelectedSubject { data, timer, .. } = self.selected()?;
+        let ranked = timer.rank(&mut data.buffers, bound.into_iter().flatten().collect());
+        let mut ranked = ranked.map_err(crash)?.into_iter();
+        let times = can_run.into_iter().map(|ran| ran.then(|| ranked.next()).flatten());
+        Ok(Reply::Ranked { seconds: times.map(Option::unwrap_or_default).collect() })
+    }
+
+    fn selected(&mut self) -> Result<&mut SelectedSubject, Failure> {
+        let missing = || Failure::new(FailureCause::Compile, "no subject is selected");
+        self.current.as_mut().ok_or_else(missing)
     }
 
     /// Runs the schedules in `order` and returns each run's seconds, or `None` if one fails.

@@ -29,6 +29,9 @@ const VERY_LONG_RUN: f64 = 50e-3;
 /// these ratios.
 const RESAMPLE_RATIOS: [f64; 2] = [1.4, 1.12];
 
+/// A schedule has plainly lost if its median time over the reference's is above this.
+const LOSING_RATIO: f64 = 1.03;
+
 /// A sample is disturbed if this fraction of the threads' shares of work was begun by another
 /// thread, which happens when the owner has no core.
 const MAX_ABSENCE: f64 = 0.125;
@@ -40,7 +43,7 @@ const WAIT_FOR_CORES: Duration = Duration::from_millis(20);
 const BETWEEN_REFERENCES: usize = 5;
 
 /// How many workspaces are kept for reuse, since a new one's pages must be faulted in.
-const KEPT_WORKSPACES: usize = 4;
+const KEPT_WORKSPACES: usize = 8;
 
 /// The most memory that weights rotate through, however large the cache.
 const LARGEST_ROTATION: usize = 512 << 20;
@@ -213,7 +216,7 @@ impl Timer {
     ) -> Result<Vec<f64>> {
         let pairs = race_pairs(reference.seconds());
         self.alternate(buffers, program, reference, |ratios| {
-            let has_lost = ratios.len() > 3 && median(ratios.iter().copied()) > Some(1.03);
+            let has_lost = ratios.len() > 3 && median(ratios.iter().copied()) > Some(LOSING_RATIO);
             has_lost || ratios.len() == pairs
         })
     }
@@ -250,6 +253,31 @@ impl Timer {
             ratios.push(seconds[0] / seconds[1]);
         }
         Ok(ratios)
+    }
+
+    /// Each program's time in one turn after another. One that plainly loses to the first drops out.
+    pub fn rank(&mut self, buffers: &mut Buffers, programs: Vec<Program>) -> Result<Vec<Vec<f64>>> {
+        let prepared = programs.into_iter().map(|program| self.prepare(buffers, program));
+        let prepared = prepared.collect::<Result<Vec<_>>>()?;
+        let mut seconds = vec![Vec::new(); prepared.len()];
+        let mut running = Vec::from_iter(0..prepared.len());
+        let Some(first) = prepared.first() else { return Ok(seconds) };
+        let turns = race_pairs(self.first_sample(buffers, first)?);
+        for turn in 0..turns {
+            for &at in &running {
+                // The program before it has taken the caches, so a short run needs a warm-up.
+                seconds[at].push(self.first_sample(buffers, &prepared[at])?);
+            }
+            running.retain(|&at| {
+                let ratios = seconds[at].iter().zip(&seconds[0]).map(|(own, first)| own / first);
+                turn < 3 || median(ratios) <= Some(LOSING_RATIO)
+            });
+            running.reverse();
+            if turn >= 3 && running.len() == 1 {
+                break;
+            }
+        }
+        Ok(seconds)
     }
 
     /// Runs the programs in `order` and returns each run's seconds.

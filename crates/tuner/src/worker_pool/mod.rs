@@ -74,6 +74,11 @@ impl WorkerPool {
         Err(self.no_worker_error().into())
     }
 
+    /// Ends all workers. No job may follow.
+    pub fn shut_down(&mut self) {
+        self.supervisors.clear();
+    }
+
     fn no_worker_error(&self) -> Error {
         let faults: Vec<_> =
             self.supervisors.iter().filter_map(|supervisor| supervisor.fault.clone()).collect();
