@@ -7,6 +7,7 @@ mod bench;
 mod db;
 mod doctor;
 mod npz;
+mod open_sizes;
 mod output;
 mod profile;
 mod report;

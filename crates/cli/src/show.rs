@@ -12,7 +12,7 @@ use tunesmith_ir::{Api, Isa, Shape, Task};
 use tunesmith_runtime::gpu::nvrtc;
 use tunesmith_schedule::generalize;
 
-use crate::db::probes;
+use crate::open_sizes::is_open;
 use crate::output::format_shape;
 
 /// A stage of compilation. The text of each is for people, and may change between releases.
@@ -84,7 +84,7 @@ fn compile(model: Model, options: &Options) -> Result<Compiled> {
     let host = targets::host(options, Purpose::Read)?;
     if host.gpu().is_none()
         && options.inputs.is_empty()
-        && probes::is_open(&model, options)?
+        && is_open(&model, options)?
         && let Ok(imported) = model.clone().import_whole(options)
     {
         let context = CompileContext::new(&model, options, &host, Purpose::Read)?;

@@ -20,6 +20,9 @@ const TURN: Duration = Duration::from_millis(5);
 /// A call cannot be interrupted, so a model with a longer latency than this is not compared whole.
 pub const LONGEST_CALL: Duration = Duration::from_millis(500);
 
+/// A call that takes this many seconds is hardly changed by what the caches held before it.
+const LONG_CALL: f64 = 50e-3;
+
 /// The second side counts as slower if the median ratio of its time to the first's is over this,
 /// and it is the slower one in this share of the turns.
 const LOSING_RATIO: f64 = 1.02;
@@ -230,7 +233,9 @@ fn time_alternately(
         let began = Instant::now();
         for (timer, side_turns) in timers.iter_mut().zip(&mut turns) {
             // The first call of a turn finds the other side's weights in the caches.
-            timer.time(&mut [])?;
+            if side_turns.last().is_none_or(|turn| turn.whole < LONG_CALL) {
+                timer.time(&mut [])?;
+            }
             deadline.check()?;
             let (turn, mut wholes, mut kernels) = (Instant::now(), Vec::new(), Vec::new());
             while wholes.is_empty() || turn.elapsed() < TURN {

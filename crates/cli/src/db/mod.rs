@@ -1,6 +1,6 @@
 //! `db`: looking after the tuning database, and moving records in and out of it.
 
-pub mod probes;
+mod probes;
 mod shape_patterns;
 mod winners;
 

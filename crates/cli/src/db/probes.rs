@@ -31,14 +31,6 @@ const GUESSES: [Guess; 6] = [
 /// Trying a name as the sum of two lengths takes an import, so only so many are tried.
 const MAX_SUMS: usize = 4;
 
-/// Whether `options` leave any of the model's sizes open.
-pub fn is_open(model: &Model, options: &Options) -> Result<bool> {
-    let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
-    let has_open_input =
-        inputs(model, options)?.iter().any(|input| !input.shape.as_deref().is_some_and(is_fixed));
-    Ok(has_open_input || !model.open_formula_dims(options)?.is_empty())
-}
-
 /// The model's fused graph at each guess that it accepts. Returns `None` if those cannot stand for
 /// all sizes: if it has several plans, of which a guess need not reach all, or if some open
 /// dimension has the same size in all of them.

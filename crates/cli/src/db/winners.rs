@@ -6,11 +6,12 @@ use std::path::Path;
 use tunesmith_compile::{Error, Model, Options, Purpose, Result, targets};
 use tunesmith_engine::{LoopLimit, whole_model};
 use tunesmith_store::{Database, Record, RecordBody};
-use tunesmith_tuner::open::threshold_keys;
+use tunesmith_tuner::open::record_keys;
 
 use super::probes;
 use super::shape_patterns::ShapePatterns;
 use crate::args::SharedArgs;
+use crate::open_sizes::is_open;
 use crate::output::{note_all, print_stderr};
 
 /// A database in memory with the model's current winners and layouts, for every device and thread
@@ -27,13 +28,11 @@ pub fn of_model(
         options
     }));
     let chosen = Database::in_memory(name)?;
-    let why_none = match probes::is_open(model, &sizes[0])? {
+    let why_none = match is_open(model, &sizes[0])? {
         true => copy_for_any_size(database, &chosen, model, &shared.options())?,
         false => {
-            let (ranges, lists) = (shared.ranges(), shared.lists());
-            let varying = Vec::from_iter(ranges.keys().chain(lists.keys()));
-            let thresholds = threshold_keys(model, &shared.options(), &varying)?;
-            copy_for_sizes(database, &chosen, model, &sizes, thresholds)?
+            let open_keys = record_keys(model, &shared.options(), shared.points()?)?;
+            copy_for_sizes(database, &chosen, model, &sizes, open_keys)?
         }
     };
     chosen.prune(0, false)?;
@@ -43,16 +42,16 @@ pub fn of_model(
     Ok(chosen)
 }
 
-/// Copies the records of the model's very tasks, and its `thresholds`.
+/// Copies the records of the model's very tasks, and those under the keys of its open form.
 /// Returns what to say if there are none.
 fn copy_for_sizes(
     database: &Database,
     chosen: &Database,
     model: &Model,
     sizes: &[Options],
-    thresholds: Vec<String>,
+    open_keys: Vec<String>,
 ) -> Result<String> {
-    let (mut wanted, mut why) = (HashSet::<_>::from_iter(thresholds), None);
+    let (mut wanted, mut why) = (HashSet::<_>::from_iter(open_keys), None);
     for options in sizes {
         let (host, limit) = (targets::host(options, Purpose::Read)?, LoopLimit::for_tracing());
         let fused = whole_model::fuse(model.clone(), options, &host, Purpose::Read, limit)?;

@@ -22,6 +22,7 @@ use tunesmith_compile::{
     CompileContext, Compiled, Dimensions, FusedModel, GpuRequest, ImportedModel, Model, Options,
     Purpose, Records, Result, targets,
 };
+use tunesmith_ir::Graph;
 
 use self::contest::Contest;
 use self::form::ModelTask;
@@ -37,27 +38,46 @@ use crate::{Event, SizeReport, TuneOptions, TuneReport, rounds, shortfall};
 
 /// The share of the time left that each step may take: the search, the timing of open programs, and
 /// their checks. Whole calls get the rest.
-const SEARCH_SHARE: f64 = 0.68;
+const SEARCH_SHARE: f64 = 0.64;
 const TIMING_SHARE: f64 = 0.6;
-const CHECKING_SHARE: f64 = 0.6;
+const CHECKING_SHARE: f64 = 0.5;
 
 /// A range is searched at this many sizes, or at more if each then has this long.
 const SEARCHED_SIZES: usize = 3;
 const TIME_PER_SIZE: Duration = Duration::from_secs(20);
 
-/// The hashes that a model's thresholds are filed under, if it is tuned with `varying` open.
-pub fn threshold_keys(
-    model: &Model,
-    options: &Options,
-    varying: &[&String],
-) -> Result<Vec<String>> {
+/// The hashes that tuning at these sizes files an open model's thresholds and winners under. There
+/// are none if the model is tuned with fixed shapes.
+pub fn record_keys(model: &Model, options: &Options, asked: Vec<DimSizes>) -> Result<Vec<String>> {
     let host = targets::host(options, Purpose::Read)?;
+    let method = Method { options, tuning: &TuneOptions::default() };
+    let Some((graph, sizes)) = open_form(model, asked, method)? else { return Ok(Vec::new()) };
     let context = CompileContext::new(model, options, &host, Purpose::Read)?;
-    let imported = host.gpu().is_none().then(|| form::import(model, options, varying)).flatten();
-    let Some(imported) = imported else { return Ok(Vec::new()) };
-    let fused = FusedModel::new(imported.graph, &context, options)?;
-    let layers = fused.compile(&options.without_records())?.layers.into_iter();
-    Ok(layers.filter_map(|layer| Some(layer.open?.thresholds.task)).collect())
+    let untuned = FusedModel::new(graph, &context, options)?.compile(&options.without_records())?;
+    let mut keys = Vec::new();
+    for task in ModelTask::all(&untuned) {
+        let at = |point| task.at(&sizes.symbols(point)).at_typical_sizes().key();
+        keys.extend((0..sizes.asked.len()).map(at));
+        keys.extend(task.thresholds.map(|key| key.task));
+    }
+    Ok(keys)
+}
+
+/// The open graph that serves the sizes, if they come from ranges, lists or sample inputs.
+fn open_form(
+    model: &Model,
+    asked: Vec<DimSizes>,
+    method: Method,
+) -> Result<Option<(Graph, Sizes)>> {
+    let (options, varying) = (method.options, Vec::from_iter(asked[0].keys()));
+    if (varying.is_empty() && options.inputs.is_empty()) || GpuRequest::of(options)?.is_some() {
+        return Ok(None);
+    }
+    Ok(form::import(model, options, &varying).and_then(
+        |ImportedModel { graph, dimensions, .. }| {
+            Some((graph, Sizes::new(model, asked, dimensions, method)?))
+        },
+    ))
 }
 
 /// The sizes that the user asked for, as points of a grid over the model's open dimensions.
@@ -112,15 +132,11 @@ pub(crate) fn tune(
 ) -> Result<Option<TuneReport>> {
     let deadline = rounds::deadline_after(Instant::now(), tuning.budget, stop);
     let (method, asked) = (Method { options, tuning }, points(&tuning.ranges, &tuning.lists)?);
-    let varying = Vec::from_iter(asked[0].keys());
     // Thresholds compare all of a task's winners, and reach a session only through the database.
-    let may_be_open = !(varying.is_empty() && options.inputs.is_empty())
-        && tuning.shard.is_none()
-        && options.database.is_some()
-        && GpuRequest::of(options)?.is_none();
-    let imported = may_be_open.then(|| form::import(model, options, &varying)).flatten();
-    let Some(ImportedModel { graph, dimensions, .. }) = imported else { return Ok(None) };
-    let Some(sizes) = Sizes::new(model, asked, dimensions, method) else { return Ok(None) };
+    if tuning.shard.is_some() || options.database.is_none() {
+        return Ok(None);
+    }
+    let Some((graph, sizes)) = open_form(model, asked, method)? else { return Ok(None) };
     let (workers, host, true) = rounds::start_workers(options, tuning, deadline)? else {
         return Ok(None);
     };
@@ -184,8 +200,8 @@ fn search_sizes(
 ) -> Result<Vec<Found>> {
     let affordable = tuning.budget.map_or(0, |all| all.div_duration_f64(TIME_PER_SIZE) as usize);
     let most = if tuning.ranges.is_empty() { usize::MAX } else { affordable.max(SEARCHED_SIZES) };
-    let count = sizes.asked.len();
-    let searched = Vec::from_iter((0..count).rev().step_by(count.div_ceil(most)));
+    let (count, most) = (sizes.asked.len(), most.min(sizes.asked.len()));
+    let searched = Vec::from_iter((0..most).map(|at| count - 1 - at * count / most));
     let deadline = part_of(context.deadline, SEARCH_SHARE);
     let mut found = Vec::from_iter(sizes.asked.iter().map(|_| Found::default()));
     for (later, &point) in searched.iter().enumerate().rev() {

@@ -270,10 +270,14 @@ impl Timer {
             }
             running.retain(|&at| {
                 let ratios = seconds[at].iter().zip(&seconds[0]).map(|(own, first)| own / first);
-                turn < 3 || median(ratios) <= Some(LOSING_RATIO)
+                match turn {
+                    0 => true,
+                    1 | 2 => ratios.fold(f64::INFINITY, f64::min) < RESAMPLE_RATIOS[1],
+                    _ => median(ratios) <= Some(LOSING_RATIO),
+                }
             });
             running.reverse();
-            if turn >= 3 && running.len() == 1 {
+            if turn > 0 && running.len() == 1 {
                 break;
             }
         }

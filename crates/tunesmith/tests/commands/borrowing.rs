@@ -82,7 +82,7 @@ fn a_distant_record_that_looks_slow_is_passed_over() {
 }
 
 #[test]
-fn one_budget_covers_a_range_and_the_sizes_between_borrow() {
+fn the_winners_of_a_range_serve_fixed_shapes_too() {
     let sandbox = Sandbox::new();
     let report = sandbox.json("tune dense.te --dim N=4..12 --threads 1 --trials 9");
     let names: Vec<_> =
@@ -95,7 +95,7 @@ fn one_budget_covers_a_range_and_the_sizes_between_borrow() {
         ["tuned", "tuned for a nearby shape", "tuned for a nearby shape", "default"]
     );
     assert_eq!(sandbox.run_dense("--threads 1"), "");
-    assert_eq!(sandbox.json("db export all.jsonl --model dense.te --dim N=4..12")["records"], 3);
+    assert_eq!(sandbox.json("db export all.jsonl --model dense.te --dim N=4..12")["records"], 4);
     assert_says(&sandbox.exits(2, "run dense.te --dim N=4..12").1, &["`N` needs one size"]);
     assert_says(&sandbox.exits(2, "tune dense.te --dim N=9..4").1, &["must go upward"]);
 }

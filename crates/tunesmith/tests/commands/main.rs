@@ -24,6 +24,8 @@ mod sizes;
 #[cfg(target_os = "linux")]
 mod targets;
 #[cfg(unix)]
+mod thresholds;
+#[cfg(unix)]
 mod tuning;
 #[cfg(unix)]
 mod workers;

@@ -35,7 +35,7 @@ fn a_shared_budget_that_is_too_short_gets_one_note() {
     let (text, notes) =
         Sandbox::new().exits(0, "tune dense.te --dim N=1..8 --threads 1 --budget 0s");
     assert_says(&text, &["N=4", "not every layer", "total"]);
-    assert_says(&notes, &["4 sizes share the budget", "too short for 4 of them", "try `--budget"]);
+    assert_says(&notes, &["3 sizes share the budget", "too short for 3 of them", "try `--budget"]);
     assert_eq!(notes.matches("note:").count(), 1, "{notes}");
 }
 
