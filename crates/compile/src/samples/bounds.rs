@@ -59,9 +59,11 @@ impl Bounds {
         parts
     }
 
-    /// Whether equal extents can have a value within the bounds of each.
-    pub(super) fn is_reachable(&self, extents: &[Size]) -> bool {
-        self.by_extent(extents).is_some()
+    /// The bounds with one range for equal extents, unless no call is within them.
+    pub(super) fn tightened(&self, extents: &[Size]) -> Option<Self> {
+        let ranges = self.by_extent(extents)?;
+        let range = |extent: &Size| Some(ranges.iter().find(|(other, _)| other == extent)?.1);
+        extents.iter().map(range).collect::<Option<_>>().map(Self)
     }
 
     /// The range of each distinct extent, unless no call is within the bounds.

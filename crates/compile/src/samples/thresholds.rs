@@ -80,5 +80,5 @@ impl Thresholds {
 
 fn subtract(all: &mut Vec<Bounds>, cut: &Bounds, task: &Task) {
     let (extents, parts) = (extents(task), all.drain(..).flat_map(|bounds| bounds.without(cut)));
-    *all = parts.filter(|part| part.is_reachable(&extents)).collect();
+    *all = parts.filter_map(|part| part.tightened(&extents)).collect();
 }

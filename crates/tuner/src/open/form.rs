@@ -13,8 +13,8 @@ use crate::protocol::OpenProgram;
 /// Imports the model with the `varying` dimensions open, and those that only sample inputs fix.
 /// Returns `None` if that is not one graph with open sizes.
 ///
-/// A dimension of size 1 is opened too if it can be. The tasks then keep their keys, so the result
-/// serves sessions that fix it and sessions that do not.
+/// A dimension of size 1 is opened too if it can be, since most sessions leave it open. If 1 is also
+/// its typical size, as for a batch, the tasks have the same keys in a session that fixes it.
 pub fn import(model: &Model, options: &Options, varying: &[&String]) -> Option<ImportedModel> {
     let (model, mut options) = (model.clone().with_fed_initializers(options), options.clone());
     for input in model.inputs(&options).ok()? {

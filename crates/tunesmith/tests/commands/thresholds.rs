@@ -90,11 +90,10 @@ fn a_batch_of_one_serves_sessions_that_fix_it_and_sessions_that_do_not() {
     let sandbox = Sandbox::new();
     sandbox.write("dense.te", BATCHED);
     sandbox.json("tune dense.te --dim B=1 --dim N=8..16 --threads 1 --trials 4");
-    for flags in ["", "--dim B=1"] {
-        let line = format!("show dense.te --stage schedule --threads 1 {flags}");
-        let shown = sandbox.exits(0, &line).0;
-        assert!(shown.contains("(tuned, ") && !shown.contains("(default"), "{shown}");
-    }
+    let shown =
+        |flags| sandbox.exits(0, &format!("show dense.te --stage schedule --threads 1 {flags}")).0;
+    assert!(!shown("").contains("(default"), "{}", shown(""));
+    assert_says(&shown("--dim B=1"), &["(tuned, scheduled for 1x16x40)"]);
 }
 
 #[test]
