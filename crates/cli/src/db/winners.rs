@@ -6,10 +6,12 @@ use std::path::Path;
 use tunesmith_compile::{Error, Model, Options, Purpose, Result, targets};
 use tunesmith_engine::{LoopLimit, whole_model};
 use tunesmith_store::{Database, Record, RecordBody};
+use tunesmith_tuner::open::record_keys;
 
 use super::probes;
 use super::shape_patterns::ShapePatterns;
 use crate::args::SharedArgs;
+use crate::open_sizes::is_open;
 use crate::output::{note_all, print_stderr};
 
 /// A database in memory with the model's current winners and layouts, for every device and thread
@@ -26,9 +28,12 @@ pub fn of_model(
         options
     }));
     let chosen = Database::in_memory(name)?;
-    let why_none = match probes::is_open(model, &sizes[0])? {
+    let why_none = match is_open(model, &sizes[0])? {
         true => copy_for_any_size(database, &chosen, model, &shared.options())?,
-        false => copy_for_sizes(database, &chosen, model, &sizes)?,
+        false => {
+            let open_keys = record_keys(model, &shared.options(), shared.points()?)?;
+            copy_for_sizes(database, &chosen, model, &sizes, open_keys)?
+        }
     };
     chosen.prune(0, false)?;
     if !chosen.has_winners()? {
@@ -37,14 +42,16 @@ pub fn of_model(
     Ok(chosen)
 }
 
-/// Copies the records of the model's very tasks. Returns what to say if there are none.
+/// Copies the records of the model's very tasks, and those under the keys of its open form.
+/// Returns what to say if there are none.
 fn copy_for_sizes(
     database: &Database,
     chosen: &Database,
     model: &Model,
     sizes: &[Options],
+    open_keys: Vec<String>,
 ) -> Result<String> {
-    let (mut wanted, mut why) = (HashSet::new(), None);
+    let (mut wanted, mut why) = (HashSet::<_>::from_iter(open_keys), None);
     for options in sizes {
         let (host, limit) = (targets::host(options, Purpose::Read)?, LoopLimit::for_tracing());
         let fused = whole_model::fuse(model.clone(), options, &host, Purpose::Read, limit)?;
@@ -84,6 +91,7 @@ fn copy_for_any_size(
 
     // A choice of layouts is filed under a hash of the graph at one size, which does not show whose
     // it is. The winners are of no use without theirs, so all those of their devices go along.
+    // The thresholds of open tasks are records of the same kind.
     let keys = chosen.summaries()?.into_iter().map(|summary| summary.key);
     let devices: HashSet<_> = keys.map(|key| (key.device, key.isa)).collect();
     chosen.merge(database, |Record { body, device, isa, .. }| {
