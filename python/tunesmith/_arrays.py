@@ -48,6 +48,7 @@ class Port:
         self.is_list, self.is_optional = is_list, is_optional
         self._carrier = _CARRIERS[carrier]
         self._dtype = _find_dtype(declared, self._carrier)
+        self.takes_float32 = self._dtype == np.float32 and not is_list
 
     def value_to_native(self, value: object) -> Value:
         """Converts the caller's tensor, sequence or empty optional for the native module."""

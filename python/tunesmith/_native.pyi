@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from tunesmith._settings import Effort, Settings
 
-__all__ = ["VERSION", "Model", "Session", "Space", "fingerprint", "main", "tune"]
+__all__ = ["VERSION", "Model", "Session", "Space", "State", "fingerprint", "main", "tune"]
 
 # The number of trials, and the seconds of one call before and after.
 _Outcome: TypeAlias = tuple[int, float | None, float | None]
@@ -38,8 +38,15 @@ class Session:
     def notices(self) -> list[str]: ...
     def plans_compiled(self) -> int: ...
     def run(
-        self, inputs: Sequence[_Value], overrides: Sequence[tuple[str, NDArray[Any]]], signals: bool
-    ) -> tuple[list[_Value], list[str]]: ...
+        self,
+        inputs: Sequence[_Value | State],
+        overrides: Sequence[tuple[str, NDArray[Any]]],
+        signals: bool,
+    ) -> tuple[list[_Value | State], list[str]]: ...
+
+@final
+class State:
+    def memory(self) -> tuple[int, list[int], list[int]]: ...
 
 @final
 class Space:

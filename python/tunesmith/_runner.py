@@ -10,6 +10,7 @@ from tunesmith._errors import RefusedError
 from tunesmith._fork import between_forks
 from tunesmith._notices import log_once
 from tunesmith._settings import Settings
+from tunesmith._state import StateExchange
 
 
 class Runner:
@@ -33,20 +34,30 @@ class Runner:
             for name, port in self.inputs.items():
                 if name not in feeds and not port.is_optional:
                     raise RefusedError(f"input `{name}` is missing (there came: {_list(feeds)})")
-        values = [port.value_to_native(feeds.get(name)) for name, port in self.inputs.items()]
-        return self.run(values, overrides)
+        states, values = StateExchange(), []
+        for name, port in self.inputs.items():
+            value = feeds.get(name)
+            state = states.offer(value) if port.takes_float32 else None
+            values.append(state or port.value_to_native(value))
+        return self.run(values, overrides, states)
 
     def run(
-        self, values: Sequence[Value], overrides: Sequence[tuple[str, Array]] = ()
+        self,
+        values: Sequence[Value | _native.State],
+        overrides: Sequence[tuple[str, Array]] = (),
+        states: StateExchange | None = None,
     ) -> list[Any]:
         """Runs on converted inputs and returns every output, both in the model's order."""
         checks_signals = threading.current_thread() is threading.main_thread()
         outputs, notices = between_forks(self._session.run, values, overrides, checks_signals)
         for notice in notices:
             log_once(notice)
-        return [
-            port.value_from_native(value) for port, value in zip(self.outputs, outputs, strict=True)
-        ]
+        results = []
+        for port, value in zip(self.outputs, outputs, strict=True):
+            if isinstance(value, _native.State):
+                value = (states or StateExchange()).receive(value)
+            results.append(port.value_from_native(value))
+        return results
 
 
 def unknown_name_error(what: str, name: str, known: Iterable[str]) -> RefusedError:

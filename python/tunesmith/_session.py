@@ -92,7 +92,8 @@ class InferenceSession:
         """Returns the named outputs as new arrays, or all outputs if `output_names` is None.
 
         In both inputs and outputs, a sequence is a list of arrays and an empty optional is None.
-        `run_options` is ignored.
+        A key/value cache that is fed back may become read-only, and share memory with its
+        successor. `run_options` is ignored.
         """
         for name in output_names or ():
             if name not in self._positions:

@@ -1,4 +1,4 @@
-"""Greedy decoding with a key/value cache, twice from the same prompt."""
+"""Greedy decoding with a key/value cache, three times from the same prompt."""
 
 from functools import partial
 
@@ -7,28 +7,28 @@ import numpy as np
 from ..arrays import Array, Arrays
 from .runtime import Figures, Session, timed
 
-NEW_TOKENS = 128
-REQUESTS = ["first", "second"]
+# How many tokens each request generates.
+REQUESTS = {"first": 128, "second": 128, "long": 1000}
 
 
 def run(session: Session, inputs: Arrays, saved_outputs: Arrays | None) -> Figures:
     figures: Figures = {}
-    for request in REQUESTS:
+    for request, count in REQUESTS.items():
         scores: list[Array] | None = None if saved_outputs is None else []
-        tokens, ms = timed(partial(generate, session, inputs, scores))
+        tokens, ms = timed(partial(generate, session, inputs, count, scores))
         figures |= {f"{request}_ms": ms, f"{request}_tokens": tokens}
         if saved_outputs is not None:
             saved_outputs[request] = np.array(scores)
     return figures
 
 
-def generate(session: Session, prompt: Arrays, scores: list[Array] | None) -> list[int]:
+def generate(session: Session, prompt: Arrays, count: int, scores: list[Array] | None) -> list[int]:
     """Returns the new tokens, and appends the logits of each step to `scores` if it is given."""
     # The cache inputs are in the same order as the outputs that follow the logits.
     cache = [name for name in prompt if name.startswith("past_key_values.")]
     start = prompt["input_ids"].shape[1]
     feeds, tokens = prompt, []
-    for position in range(start, start + NEW_TOKENS):
+    for position in range(start, start + count):
         logits, *present = session.run(None, feeds)
         tokens.append(int(logits[0, -1].argmax()))
         if scores is not None:

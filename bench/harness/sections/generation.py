@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from ..arrays import relative_error
-from ..clients.generation import NEW_TOKENS, REQUESTS
+from ..clients.generation import REQUESTS
 from ..contestants import Workload
 from ..method import speedup, tolerated
 from ..models import exported
@@ -15,8 +15,7 @@ from ..settings import Settings
 CASES = ["distilgpt2-cache"]
 STEPS = {
     "creating the session": "create_ms",
-    "first request": "first_ms",
-    "second request": "second_ms",
+    **{f"{name} request, {count:,} tokens": f"{name}_ms" for name, count in REQUESTS.items()},
 }
 TIMES = ["threads", "step", "ms", "ONNX Runtime ms", "× ONNX Runtime"]
 AGREEMENT = ["threads", "tokens equal to ONNX Runtime's", "error"]
@@ -33,12 +32,15 @@ def measure(settings: Settings) -> str:
             rounds = column(ours, key), column(theirs, key)
             medians = [f"{median(ms):.0f}" for ms in rounds]
             times.append(announced([threads, step, *medians, f"{speedup(*rounds):.2f}"]))
-        equal = min(
-            common_prefix(run[f"{request}_tokens"], theirs[0]["first_tokens"])
-            for run in ours
+        equal = {
+            request: min(
+                common_prefix(run[f"{request}_tokens"], theirs[0][f"{request}_tokens"])
+                for run in ours
+            )
             for request in REQUESTS
-        )
-        agreement.append(announced([threads, f"{equal} of {NEW_TOKENS}", f"{error:.1e}"]))
+        }
+        counts = ", ".join(f"{equal[request]} of {count}" for request, count in REQUESTS.items())
+        agreement.append(announced([threads, counts, f"{error:.1e}"]))
     return f"{table(TIMES, times)}\n\n{table(AGREEMENT, agreement)}"
 
 

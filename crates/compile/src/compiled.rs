@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tunesmith_graph::Part;
+use tunesmith_graph::{Append, Part};
 use tunesmith_ir::{self as ir, Blocks, Graph, Node, Task};
 use tunesmith_store::Key;
 
@@ -45,6 +45,8 @@ pub struct Compiled {
     pub constant: Vec<bool>,
     /// For each value that is a view, where it lies inside another value.
     pub parts: Vec<Option<Part>>,
+    /// The outputs whose first rows the caller must fill with an input's.
+    pub appends: Vec<Append>,
     /// The nodes are in the order of their blocks.
     pub blocks: Blocks,
     pub layers: Vec<Layer>,

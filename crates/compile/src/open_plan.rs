@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use tunesmith_graph::{buffers_below, plan_memory};
+use tunesmith_graph::{Append, buffers_below, plan_memory};
 use tunesmith_ir::loops::{BufferKind, Phase};
 use tunesmith_ir::{DType, Data, Graph, Size, Tensor, ValueId};
 use tunesmith_runtime::step::{Step, StepMap};
@@ -130,7 +130,7 @@ impl OpenPlan {
             }
         });
         let programs = programs.collect();
-        let [inputs, outputs] = [&graph.inputs, &graph.outputs].map(|ids| {
+        let [mut inputs, mut outputs] = [&graph.inputs, &graph.outputs].map(|ids| {
             let port = |&id: &ValueId| {
                 let value = graph.value(id);
                 let shape = sizes.sizes(value.shape.iter().copied());
@@ -138,6 +138,12 @@ impl OpenPlan {
             };
             Vec::from_iter(ids.iter().map(port))
         });
+        // The kernels never see an input that is appended to, and its output has slack.
+        for &Append { input, output, axis, slack, .. } in &compiled.appends {
+            let mut value = graph.value(graph.outputs[output]).clone();
+            value.shape[axis] += slack;
+            (inputs[input].bytes, outputs[output].bytes) = (zero, sizes.size(bytes_of(&value)));
+        }
         let arena_bytes = sizes.fold(SizeStep::Max, &ends, 0);
         Self { sizes: sizes.finish(), programs, steps, flow, inputs, outputs, arena_bytes }
     }

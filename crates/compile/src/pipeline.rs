@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | import | a graph of index expressions | `model/` |
 //! | fold, fuse, block layouts | a [`FusedModel`] | [`FusedModel::new`] |
-//! | settle layouts, drop views, sample open sizes, group nodes | distinct tasks | [`FusedModel::compile`] |
+//! | settle layouts, append in place, drop views, sample open sizes, group nodes | distinct tasks | [`FusedModel::compile`] |
 //! | schedule, lower, generate code | a [`Compiled`] model | `choose.rs`, `program/` |
 //! | pack weights | constant buffers | the engine's `constants.rs` |
 //! | plan the arena, link | a plan | `placement.rs`, or for open sizes `open_plan.rs` |
@@ -41,6 +41,8 @@ pub struct FusedModel {
     pub is_whole: bool,
     /// A notice for the user, if that run was stopped because a loop went on too long.
     pub cut_short: Option<String>,
+    /// The number of a call's symbols, if whoever runs the plan can serve [`Compiled::appends`].
+    pub append_symbols: Option<usize>,
 }
 
 impl FusedModel {
@@ -66,6 +68,7 @@ impl FusedModel {
             optimized,
             is_whole: true,
             cut_short: None,
+            append_symbols: None,
         })
     }
 
@@ -76,17 +79,24 @@ impl FusedModel {
 
     /// Turns the nodes into tasks, and gives each task a schedule and code.
     pub fn compile(self, options: &Options) -> Result<Compiled> {
-        let Self { context, names, mut optimized, layout_choices, cut_short, .. } = self;
+        let Self {
+            context, names, mut optimized, layout_choices, cut_short, append_symbols, ..
+        } = self;
         let (records, target) = (Records::open(options)?, context.target);
         if let Some(choices) = &layout_choices {
             tunesmith_graph::apply_layouts(&mut optimized, choices);
         }
         let blocks = sort_by_block(&mut optimized);
+        let append = |symbols| tunesmith_graph::append_in_place(&mut optimized, symbols);
+        let appends = append_symbols.map(append).unwrap_or_default();
         let constant = tunesmith_graph::constant_values(&optimized.graph);
         // The user's layouts are part of a task's key, so its records stay apart from those of the
         // same task without them.
-        let tasks = user_layouts::tasks(&mut optimized, &constant, &names, &options.layouts)
+        let mut tasks = user_layouts::tasks(&mut optimized, &constant, &names, &options.layouts)
             .map_err(|error| error.within(&context.name))?;
+        for (node, (task, _)) in optimized.graph.nodes.iter().zip(&mut tasks) {
+            task.embeddings = tunesmith_graph::embeddings(&optimized.graph, node, &appends);
+        }
         // Views come after all layouts, since only row-major values can lie inside each other.
         let mut graph = optimized.graph;
         let is_open = graph.is_open();
@@ -108,6 +118,7 @@ impl FusedModel {
             graph,
             constant,
             parts,
+            appends,
             blocks,
             layers,
             layer_of,

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tunesmith_ir as ir;
+use tunesmith_onnx::Array;
 
 use crate::{Error, Result};
 
@@ -135,7 +136,11 @@ impl Tensor {
 
     /// Borrows the tensor as a [`TensorView`].
     pub fn view(&self) -> TensorView<'_> {
-        TensorView { dtype: self.dtype(), shape: self.shape(), bytes: self.bytes() }
+        let elements = match self.0.source() {
+            Some(_) => ViewElements::Deferred(&self.0),
+            None => ViewElements::Bytes(self.bytes()),
+        };
+        TensorView { dtype: self.dtype(), shape: self.shape(), elements }
     }
 }
 
@@ -144,7 +149,14 @@ impl Tensor {
 pub struct TensorView<'a> {
     dtype: DType,
     shape: &'a [i64],
-    bytes: &'a [u8],
+    elements: ViewElements<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum ViewElements<'a> {
+    Bytes(&'a [u8]),
+    /// Asking for this tensor's bytes may copy them.
+    Deferred(&'a Arc<ir::Tensor>),
 }
 
 impl<'a> TensorView<'a> {
@@ -167,7 +179,7 @@ impl<'a> TensorView<'a> {
                 "an array of {dtype} is not aligned to {size} bytes"
             )));
         }
-        Ok(Self { dtype, shape, bytes })
+        Ok(Self { dtype, shape, elements: ViewElements::Bytes(bytes) })
     }
 
     /// The type of the elements.
@@ -182,6 +194,18 @@ impl<'a> TensorView<'a> {
 
     /// The elements as raw bytes, in this machine's byte order.
     pub fn bytes(&self) -> &'a [u8] {
-        self.bytes
+        match self.elements {
+            ViewElements::Bytes(bytes) => bytes,
+            ViewElements::Deferred(tensor) => tensor.bytes(),
+        }
+    }
+
+    /// The view as an input of a model, made without asking for deferred elements.
+    #[doc(hidden)]
+    pub fn array(self) -> Array<'a> {
+        match self.elements {
+            ViewElements::Bytes(bytes) => Array::Borrowed(self.dtype.ir(), self.shape, bytes),
+            ViewElements::Deferred(tensor) => Array::Shared(Arc::clone(tensor)),
+        }
     }
 }

@@ -9,12 +9,14 @@ use tunesmith_compile::{
 };
 use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{self as ir, Graph, Node, Shape, ValueId};
+use tunesmith_onnx::Array;
 use tunesmith_runtime::{Plan, Progress, RunError};
 
 use crate::constants;
 use crate::output_buffer::OutputBuffer;
 use crate::roofline::Demand;
 use crate::runner::Runner;
+use crate::state::{BoundAppend, PendingState, WritableBytes};
 use crate::weight_cache::WeightCache;
 
 /// The time that one node of the optimized graph takes within a whole call.
@@ -50,6 +52,8 @@ pub struct Executable {
     pub(crate) plan: Plan,
     pub inputs: Vec<TensorSpec>,
     pub outputs: Vec<TensorSpec>,
+    /// The outputs whose first rows must be an input's before the plan runs.
+    pub(crate) appends: Vec<BoundAppend>,
     /// For each of the plan's calls, the name of its node.
     owners: Vec<Arc<str>>,
     /// For each input that is used as indices, the exclusive upper bound of its integers.
@@ -62,6 +66,12 @@ pub struct Executable {
     pub(crate) target: ir::Target,
     /// Notices about the records that were and were not used.
     pub notices: Vec<String>,
+}
+
+/// An output that a call is about to write.
+enum Output {
+    Plain(OutputBuffer),
+    State(PendingState),
 }
 
 /// The operations of a node's task. A layer that was scheduled for other sizes cannot tell them.
@@ -110,8 +120,19 @@ impl Executable {
         owners: Vec<Arc<str>>,
         target: ir::Target,
     ) -> Self {
-        let (index_limits, nodes, demands, notices) = Default::default();
-        Self { plan, inputs, outputs, owners, index_limits, nodes, demands, target, notices }
+        let (appends, index_limits, nodes, demands, notices) = Default::default();
+        Self {
+            plan,
+            inputs,
+            outputs,
+            appends,
+            owners,
+            index_limits,
+            nodes,
+            demands,
+            target,
+            notices,
+        }
     }
 
     /// The executable for a plan that was linked from `compiled`, whose graph is `graph`.
@@ -161,22 +182,43 @@ impl Executable {
         inputs: &[&[u8]],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<ir::Tensor>> {
-        self.call_watched(runner, inputs, &mut |_| !interrupted())
+        self.call_watched(runner, inputs, &[], &mut |_| !interrupted())
     }
 
-    /// Like [`Self::call`], with the callback of [`Self::run`].
+    /// Like [`Self::call`], with the input of each append, and the callback of [`Self::run`].
     pub(crate) fn call_watched(
         &self,
         runner: &Runner,
         inputs: &[&[u8]],
+        pasts: &[&Array],
         goes_on: &mut dyn FnMut(Progress) -> bool,
     ) -> Result<Vec<ir::Tensor>> {
-        let buffers =
-            self.outputs.iter().map(|spec| OutputBuffer::new(spec.dtype, spec.shape.clone()));
-        let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
-        let mut outputs: Vec<_> = buffers.iter_mut().map(OutputBuffer::bytes_mut).collect();
+        let buffer = |(at, spec): (usize, &TensorSpec)| match self
+            .appends
+            .iter()
+            .zip(pasts)
+            .find(|(append, _)| append.output == at)
+        {
+            Some((append, past)) => {
+                PendingState::new(append, past, &spec.shape, runner).map(Output::State)
+            }
+            None => OutputBuffer::new(spec.dtype, spec.shape.clone()).map(Output::Plain),
+        };
+        let mut buffers =
+            self.outputs.iter().enumerate().map(buffer).collect::<Result<Vec<_>>>()?;
+        // Every copy of a past has been made by now, so this call waits for no lock of its own.
+        let mut borrowed = Vec::from_iter(buffers.iter_mut().map(|buffer| match buffer {
+            Output::Plain(buffer) => WritableBytes::Exclusive(buffer.bytes_mut()),
+            Output::State(state) => state.bytes_mut(),
+        }));
+        let mut outputs = Vec::from_iter(borrowed.iter_mut().map(WritableBytes::get));
         self.run(runner, inputs, &mut outputs, goes_on)?;
-        Ok(buffers.into_iter().map(OutputBuffer::finish).collect())
+        drop(borrowed);
+        let finish = |buffer| match buffer {
+            Output::Plain(buffer) => buffer.finish(),
+            Output::State(state) => state.finish(),
+        };
+        Ok(buffers.into_iter().map(finish).collect())
     }
 
     /// Runs once into `outputs`. After each kernel and each trip of a loop it calls `goes_on`, and

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 use tunesmith_compile::open_plan::{BoundPlan, OpenPlan, OpenPort};
 use tunesmith_compile::{Compiled, Result, TensorSpec, lock};
 use tunesmith_ir::ValueId;
+use tunesmith_onnx::Array;
 
 use crate::constants;
 use crate::executable::{Executable, owners_of_calls};
 use crate::runner::Runner;
+use crate::state::{self, BoundAppend};
 use crate::weight_cache::WeightCache;
 
 /// How much of an [`Executable`] is wanted.
@@ -45,8 +47,26 @@ impl OpenExecutable {
         Ok(Self { plan, compiled, names, latest: Mutex::default() })
     }
 
-    /// The executable for these values of the symbols, unless they are too large for the plan.
-    pub fn at(&self, symbols: &[i64], detail: Detail) -> Result<Option<Arc<Executable>>> {
+    /// The executable for a call's symbols and inputs, unless they are too large for the plan.
+    pub fn for_call<'t, 'a: 't>(
+        &self,
+        symbols: &[i64],
+        input: impl Fn(usize) -> &'t Array<'a>,
+        detail: Detail,
+    ) -> Result<Option<Arc<Executable>>> {
+        let appends = &self.compiled.appends;
+        // A described executable is timed on buffers of its own, which have no slack.
+        if detail == Detail::Runnable
+            && let Some(roomy) = state::with_slack(appends, symbols, input)
+            && let Some(executable) = self.at(&roomy, detail)?
+        {
+            return Ok(Some(executable));
+        }
+        self.at(&state::without_slack(appends, symbols), detail)
+    }
+
+    /// Here the slacks follow the other symbols.
+    fn at(&self, symbols: &[i64], detail: Detail) -> Result<Option<Arc<Executable>>> {
         if let Some((latest, its_detail, executable)) = &*lock(&self.latest)
             && latest == symbols
             && *its_detail >= detail
@@ -56,7 +76,7 @@ impl OpenExecutable {
         let Some(BoundPlan { plan, nodes, values }) = self.plan.bind(symbols)? else {
             return Ok(None);
         };
-        let executable = Arc::new(if detail == Detail::Described {
+        let mut executable = if detail == Detail::Described {
             let call = self.compiled.in_call(symbols, &nodes);
             Executable::described(plan, &call.graph, &call)
         } else {
@@ -77,14 +97,18 @@ impl OpenExecutable {
                 owners_of_calls(running, &self.compiled),
                 self.compiled.target,
             )
-        });
+        };
+        let bound = |append| BoundAppend::new(append, symbols);
+        executable.appends = self.compiled.appends.iter().map(bound).collect();
+        let executable = Arc::new(executable);
         *lock(&self.latest) = Some((symbols.to_vec(), detail, Arc::clone(&executable)));
         Ok(Some(executable))
     }
 
     /// The notices about the records that a call with these symbols does and does not use.
     pub fn notices(&self, symbols: &[i64]) -> Vec<String> {
-        let bound = self.plan.bind(symbols).ok().flatten();
+        let symbols = state::without_slack(&self.compiled.appends, symbols);
+        let bound = self.plan.bind(&symbols).ok().flatten();
         bound.map_or(Vec::new(), |bound| self.compiled.notices_for(&bound.nodes))
     }
 }

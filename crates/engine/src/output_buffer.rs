@@ -11,14 +11,14 @@ pub struct OutputBuffer {
     flags: Vec<u8>,
 }
 
+pub fn zeros<T: bytemuck::Zeroable>(shape: &[i64]) -> Result<Vec<T>> {
+    let elements = bytemuck::try_zeroed_vec(shape.iter().product::<i64>() as usize);
+    elements
+        .map_err(|()| Error::failed(format!("there is no memory for an output of shape {shape:?}")))
+}
+
 impl OutputBuffer {
     pub fn new(dtype: DType, shape: Vec<i64>) -> Result<Self> {
-        fn zeros<T: bytemuck::Zeroable>(shape: &[i64]) -> Result<Vec<T>> {
-            let elements = bytemuck::try_zeroed_vec(shape.iter().product::<i64>() as usize);
-            elements.map_err(|()| {
-                Error::failed(format!("there is no memory for an output of shape {shape:?}"))
-            })
-        }
         let (data, flags) = match dtype {
             DType::F32 => (Data::F32(zeros(&shape)?.into()), Vec::new()),
             DType::F64 => (Data::F64(zeros(&shape)?), Vec::new()),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Once};
 use hashlink::LruCache;
 use tunesmith_compile::{CompileContext, Error, FusedModel, Model, Options, Result, lock, stack};
 use tunesmith_ir::{self as ir, Graph};
-use tunesmith_onnx::{Domain, Imported, LiveTensor, Request, Segment};
+use tunesmith_onnx::{Array, Domain, Imported, LiveTensor, Request, Segment};
 use tunesmith_runtime::Progress;
 
 use crate::control::{SegmentRun, SegmentRunner};
@@ -15,6 +15,7 @@ use crate::executable::Executable;
 use crate::loop_limit::LoopLimit;
 use crate::open_executable::{Detail, OpenExecutable};
 use crate::runner::Runner;
+use crate::state;
 use crate::weight_cache::WeightCache;
 
 /// The most plans that a session keeps. Beyond that, the least recently used one is dropped.
@@ -83,6 +84,14 @@ impl CachedPlan {
         }
     }
 
+    /// The array for one of the graph's inputs.
+    fn input<'t, 'a>(&self, tensors: &'t [LiveTensor<'a>], input: usize) -> &'t Array<'a> {
+        match &self.served {
+            Served::Segment(segment) => &tensors[segment.feeds[input]].array,
+            Served::Formula(_) => &tensors[input].array,
+        }
+    }
+
     /// The values of the plan's symbols, if it serves the tensors.
     fn bind(&self, tensors: &[LiveTensor]) -> Option<Vec<i64>> {
         match &self.served {
@@ -112,7 +121,8 @@ impl Plans {
         self.context.target.isa.gpu().is_none() && schedules.is_none() && layouts.is_empty()
     }
 
-    fn build(&self, graph: Graph) -> Result<Code> {
+    /// With the number of the graph's `symbols`, its outputs may be appended to in place.
+    fn build(&self, graph: Graph, symbols: Option<usize>) -> Result<Code> {
         if graph.outputs.is_empty() {
             return Ok(Code::Empty);
         }
@@ -120,6 +130,7 @@ impl Plans {
         let is_open = graph.is_open();
         let built = stack::deep(|| {
             let fused = FusedModel::new(graph, &self.context, &self.options)?;
+            let fused = FusedModel { append_symbols: symbols.filter(|_| is_open), ..fused };
             let mut compiled = fused.compile(&self.options)?;
             self.add_notices(&compiled.skipped);
             let (runner, weights) = (&self.runner, &self.weight_cache);
@@ -148,10 +159,12 @@ impl Plans {
     }
 
     fn add(&self, graph: Graph, served: Served, attempt: Attempt) -> Result<Arc<CachedPlan>> {
+        let mut symbols = None;
         if let Served::Segment(segment) = &served {
             self.add_notices(&segment.notices);
+            symbols = Some(segment.domain.symbols.len());
         }
-        let entry = Arc::new(CachedPlan { served, attempt, code: self.build(graph)? });
+        let entry = Arc::new(CachedPlan { served, attempt, code: self.build(graph, symbols)? });
         lock(&self.entries).insert(Arc::as_ptr(&entry).addr(), Arc::clone(&entry));
         Ok(entry)
     }
@@ -165,7 +178,7 @@ impl Plans {
 
     /// Compiles a graph of fixed shapes that is a whole model.
     pub fn add_only(&self, graph: Graph) -> Result<Arc<Executable>> {
-        let Code::Fixed(executable) = self.build(graph)? else {
+        let Code::Fixed(executable) = self.build(graph, None)? else {
             return Err(Error::refused("it has nothing to compute"));
         };
         self.announce(|| executable.notices.clone());
@@ -205,7 +218,10 @@ impl Plans {
                     Some(Arc::clone(executable))
                 }
                 Code::Open(open) => {
-                    let Some(executable) = open.at(&symbols, detail)? else { continue };
+                    let input = |at| entry.input(tensors, at);
+                    let Some(executable) = open.for_call(&symbols, input, detail)? else {
+                        continue;
+                    };
                     self.announce(|| open.notices(&symbols));
                     Some(executable)
                 }
@@ -230,15 +246,23 @@ pub struct ModelCall<'a, 'l> {
 }
 
 impl ModelCall<'_, '_> {
+    /// `pasts` has the input of each of the executable's appends, which is empty in `inputs`.
     pub fn run_plan(
         &mut self,
         executable: &Arc<Executable>,
         inputs: &[&[u8]],
+        pasts: &[&Array],
         request: Option<&Request>,
     ) -> Result<Vec<ir::Tensor>> {
-        self.observer.as_mut().map(|observer| observer(executable, inputs, request)).transpose()?;
+        if let Some(observer) = &mut self.observer {
+            let mut inputs = inputs.to_vec();
+            for (append, past) in executable.appends.iter().zip(pasts) {
+                inputs[append.input] = past.bytes();
+            }
+            observer(executable, &inputs, request)?;
+        }
         let mut within_limit = Ok(());
-        let outputs = executable.call_watched(&self.plans.runner, inputs, &mut |progress| {
+        let outputs = executable.call_watched(&self.plans.runner, inputs, pasts, &mut |progress| {
             if let (Progress::Trip, Some(limit)) = (progress, &mut self.limit) {
                 within_limit = limit.admit_trip();
             }
@@ -295,13 +319,14 @@ impl SegmentRunner for ModelCall<'_, '_> {
         let Ready { entry, symbols, executable } =
             self.plans.ready(&key, request.tensors, self.detail(), import)?;
         let Served::Segment(segment) = &entry.served else { unreachable!("a model is no formula") };
-        let inputs =
-            Vec::from_iter(segment.feeds.iter().map(|&at| request.tensors[at].array.bytes()));
-        let outputs =
-            executable.map(|executable| self.run_plan(&executable, &inputs, Some(request)));
+        let outputs = executable.map(|executable| {
+            let arrays = segment.feeds.iter().map(|&at| &request.tensors[at].array);
+            let (inputs, pasts) = state::split_inputs(&executable.appends, &Vec::from_iter(arrays));
+            self.run_plan(&executable, &inputs, &pasts, Some(request))
+        });
         let outputs = outputs.transpose()?.unwrap_or_default();
         if let Some(limit) = &mut self.limit {
-            limit.count_output(outputs.iter().map(|output| output.bytes().len()).sum());
+            limit.count_output(outputs.iter().map(ir::Tensor::byte_count).sum());
         }
         Ok(SegmentRun { segment: Arc::clone(segment), symbols, outputs })
     }

@@ -11,7 +11,7 @@ use tunesmith_compile::{
     CompileContext, Error, Model, Options, Purpose, Result, Tensor, TensorInfo, TensorView,
     Tensors, Value, lock, stack, targets,
 };
-use tunesmith_onnx::{self as onnx, Array, LiveTensor, Openness, Signature};
+use tunesmith_onnx::{self as onnx, LiveTensor, Openness, Signature};
 
 use crate::arguments::{Arguments, named};
 use crate::control;
@@ -192,7 +192,7 @@ impl Session {
                     Some(model) => return self.run_model(model, inputs, caller),
                     None => {
                         let live = |view: &TensorView<'a>| {
-                            LiveTensor::new(array_of(*view), onnx::Element::of(view.dtype().ir()))
+                            LiveTensor::new(view.array(), onnx::Element::of(view.dtype().ir()))
                         };
                         let names = self.inputs.iter().map(|input| &input.name);
                         caller.formula_plan(model, names, &Vec::from_iter(views().map(live)))?
@@ -200,7 +200,7 @@ impl Session {
                 },
             };
             let bytes: Vec<_> = views().map(|view| view.bytes()).collect();
-            let outputs = caller.run_plan(&executable, &bytes, None)?;
+            let outputs = caller.run_plan(&executable, &bytes, &[], None)?;
             Ok(outputs.into_iter().map(|output| Value::Tensor(Tensor(output.into()))).collect())
         };
         call().map_err(|error| self.here(error))
@@ -214,7 +214,7 @@ impl Session {
     ) -> Result<Vec<Value<Tensor>>> {
         // The arrays for overridable inputs come last, and count as fixed.
         let openness = self.openness.iter().cloned().chain(std::iter::repeat(Openness::default()));
-        let arrays = inputs.iter().cloned().map(|value| value.map(array_of)).zip(openness);
+        let arrays = inputs.iter().cloned().map(|value| value.map(TensorView::array)).zip(openness);
         let outputs = control::run(model, arrays, &mut caller)?;
         Ok(outputs.into_iter().map(|value| value.map(|array| Tensor(array.to_shared()))).collect())
     }
@@ -228,10 +228,6 @@ impl Session {
     fn here(&self, error: Error) -> Error {
         error.within(&self.plans.context.name)
     }
-}
-
-fn array_of(view: TensorView) -> Array {
-    Array::Borrowed(view.dtype().ir(), view.shape(), view.bytes())
 }
 
 impl Dispatch {

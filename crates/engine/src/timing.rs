@@ -71,15 +71,16 @@ pub struct CallTimer<'a> {
 
 impl<'a> CallTimer<'a> {
     pub fn new(executable: &'a Executable, runner: &'a Runner, inputs: &[&[u8]]) -> Result<Self> {
-        let inputs = inputs.iter().map(|bytes| copy_of(bytes)).collect::<Result<_>>()?;
+        let mut inputs = inputs.iter().map(|bytes| copy_of(bytes)).collect::<Result<Vec<_>>>()?;
         let outputs = executable.outputs.iter().map(|spec| allocate(spec.bytes()));
-        Ok(Self {
-            executable,
-            runner,
-            inputs,
-            outputs: outputs.collect::<Result<_>>()?,
-            gpu_kernel_times: None,
-        })
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        for append in &executable.appends {
+            let past = std::mem::replace(&mut inputs[append.input], allocate(0)?);
+            let shape = &executable.inputs[append.input].shape;
+            let output = outputs[append.output].as_mut_slice();
+            append.copy_past(shape, past.as_slice(), output, &*runner.pool()?);
+        }
+        Ok(Self { executable, runner, inputs, outputs, gpu_kernel_times: None })
     }
 
     /// The time of one call, and of each kernel in it.

@@ -4,6 +4,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod append;
 mod evaluate;
 mod expr;
 mod fold;
@@ -30,6 +31,7 @@ mod widen;
 
 use tunesmith_ir::{Graph, Node, Target, Task, TensorId};
 
+pub use append::{Append, append_in_place, embeddings};
 pub use layout_choice::{LayoutChoice, apply_layouts, cheapest_layouts};
 pub use memory::{Lifetime, MemoryPlan, buffers_below, plan_memory};
 pub use merge_axes::merge_open_axes;

@@ -7,7 +7,7 @@
 //! after    Y[b < 1, s < B*S, j] = sum[k](X[b, s, k] * W[k, j]) + R[s, j]
 //! ```
 
-use tunesmith_ir::{Expr, Index, Layout, Piece, Size, Stage, Task, TensorDecl, Var};
+use tunesmith_ir::{Embedding, Expr, Index, Layout, Piece, Size, Stage, Task, TensorDecl, Var};
 
 /// Merges each open axis that is typically 1 into the next axis, if the task uses the two only
 /// together. The shapes of tensors change, but no element moves in memory, and the task keeps its
@@ -39,6 +39,12 @@ fn merged(task: &Task, pair @ [batch, rows]: [Size; 2]) -> Option<Task> {
     layouts
         .all(|(tensor, layout)| batch_axes[tensor].is_none_or(|axis| is_contiguous(layout, axis)))
         .then_some(())?;
+    // The items of an embedded tensor have gaps between them.
+    let has_gaps = |embedding: &Embedding| {
+        let batch_axis = batch_axes[embedding.tensor(&task.func).0];
+        batch_axis.is_some_and(|axis| (axis..=axis + 1).contains(&embedding.axis))
+    };
+    (!task.embeddings.iter().any(has_gaps)).then_some(())?;
 
     let mut task = task.clone();
     for (tensor, axis) in task.func.tensors.iter_mut().zip(&batch_axes) {

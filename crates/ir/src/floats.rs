@@ -1,7 +1,10 @@
 //! The `f32` elements of a tensor, which may lie in a block of memory that holds other tensors too.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -15,9 +18,27 @@ enum FloatStorage {
     Owned(Vec<f32>),
     /// Always aligned for `f32`, and a whole number of elements long.
     Shared(Bytes),
+    Deferred(Arc<dyn FloatSource>),
+}
+
+/// Holds elements in a form of its own, and puts them in row-major order only when asked.
+pub trait FloatSource: Any + Send + Sync + RefUnwindSafe {
+    /// The number of elements.
+    fn count(&self) -> usize;
+    fn elements(&self) -> &[f32];
+    fn into_elements(self: Arc<Self>) -> Vec<f32>;
 }
 
 impl Floats {
+    pub fn deferred(source: impl FloatSource) -> Self {
+        Self(FloatStorage::Deferred(Arc::new(source)))
+    }
+
+    /// The source of deferred elements.
+    pub fn source(&self) -> Option<&Arc<dyn FloatSource>> {
+        if let FloatStorage::Deferred(source) = &self.0 { Some(source) } else { None }
+    }
+
     /// Uses the bytes where they are. `None` if they are misaligned or end within an element.
     pub fn shared(bytes: Bytes) -> Option<Self> {
         let is_valid = bytemuck::try_cast_slice::<u8, f32>(&bytes).is_ok();
@@ -31,12 +52,16 @@ impl Floats {
 
     /// Copies the elements first if they are shared.
     pub fn to_mut(&mut self) -> &mut Vec<f32> {
-        if self.is_shared() {
-            *self = self.to_vec().into();
-        }
+        self.0 = FloatStorage::Owned(
+            match std::mem::replace(&mut self.0, FloatStorage::Owned(Vec::new())) {
+                FloatStorage::Owned(values) => values,
+                FloatStorage::Shared(bytes) => bytemuck::cast_slice(&bytes).to_vec(),
+                FloatStorage::Deferred(source) => source.into_elements(),
+            },
+        );
         match &mut self.0 {
             FloatStorage::Owned(values) => values,
-            FloatStorage::Shared(_) => unreachable!("shared elements have just been copied"),
+            _ => unreachable!("the elements have just been taken"),
         }
     }
 }
@@ -48,6 +73,7 @@ impl Deref for Floats {
         match &self.0 {
             FloatStorage::Owned(values) => values,
             FloatStorage::Shared(bytes) => bytemuck::cast_slice(bytes),
+            FloatStorage::Deferred(source) => source.elements(),
         }
     }
 }

@@ -30,7 +30,7 @@ mod verify;
 
 pub use declaration::{Role, TensorDecl, TensorId};
 pub use expr::{Expr, Read};
-pub use floats::Floats;
+pub use floats::{FloatSource, Floats};
 pub use func::{Axis, Func, Stage};
 pub use graph::{Blocks, Graph, Node, Value, ValueId, region};
 pub use index::{Atom, Index, Interval, Var};
@@ -41,7 +41,7 @@ pub use operators::{BinaryOp, HalfFloat, ReduceOp, UnaryOp};
 pub use scalar::{DType, Scalar};
 pub use size::{Factor, OpenSize, Shape, Size, SizeSymbol, sizes};
 pub use target::{Api, Caches, Gpu, Isa, Target};
-pub use task::Task;
+pub use task::{Embedding, Task};
 pub use tensor::{Data, Tensor};
 pub use transform::InlineError;
 pub use verify::VerifyError;

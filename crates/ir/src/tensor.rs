@@ -1,6 +1,8 @@
 //! Row-major arrays.
 
-use crate::{DType, Floats, Scalar};
+use std::sync::Arc;
+
+use crate::{DType, FloatSource, Floats, Scalar};
 
 /// A tensor's elements, in row-major order.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +26,17 @@ impl Tensor {
     pub fn new(shape: Vec<i64>, data: Data) -> Option<Self> {
         let wanted = shape.iter().try_fold(1usize, |n, &e| n.checked_mul(e.try_into().ok()?))?;
         let tensor = Self { shape, data };
-        (tensor.bytes().len() / tensor.dtype().bytes() == wanted).then_some(tensor)
+        (tensor.byte_count() / tensor.dtype().bytes() == wanted).then_some(tensor)
+    }
+
+    /// The source of the elements, if they are [deferred](Floats::deferred).
+    pub fn source(&self) -> Option<&Arc<dyn FloatSource>> {
+        if let Data::F32(values) = &self.data { values.source() } else { None }
+    }
+
+    /// The length of [`Self::bytes`], found without asking for deferred elements.
+    pub fn byte_count(&self) -> usize {
+        self.source().map_or_else(|| self.bytes().len(), |source| source.count() * size_of::<f32>())
     }
 
     /// Reads elements in this machine's byte order; any non-zero byte is a true `bool`.

@@ -6,6 +6,7 @@ mod errors;
 mod model;
 mod search;
 mod session;
+mod state;
 mod tune;
 
 use pyo3::prelude::*;
@@ -17,7 +18,10 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::{arrays::fingerprint, model::Model, search::Space, session::Session, tune::tune};
+    use crate::{
+        arrays::fingerprint, model::Model, search::Space, session::Session, state::State,
+        tune::tune,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use tunesmith::{Dim, TensorInfo};
+use tunesmith::{Dim, TensorInfo, TensorView, Value};
+use tunesmith_engine::ExposedState;
 
 use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
 use crate::errors::guarded;
 use crate::model::{ModelArgument, Settings};
+use crate::state::State;
 
 /// How often Python gets to run its signal handlers. Taking the GIL from a busy thread costs 5 ms.
 pub const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
@@ -53,8 +55,8 @@ impl Session {
         overrides: Vec<(String, Bound<'py, PyUntypedArray>)>,
         signals: bool,
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
-        let arrays = inputs.iter().map(borrow_value).collect::<PyResult<Vec<_>>>()?;
-        let views = arrays.iter().map(view_value).collect::<PyResult<Vec<_>>>()?;
+        let arrays = inputs.iter().map(Input::borrow).collect::<PyResult<Vec<_>>>()?;
+        let views = arrays.iter().map(Input::view).collect::<PyResult<Vec<_>>>()?;
         let fed = overrides
             .iter()
             .map(|(name, array)| Ok((name.as_str(), BorrowedArray::borrow(array)?)));
@@ -77,8 +79,35 @@ impl Session {
             });
             raised.map_or(result, Err)
         })?;
-        let outputs = outputs.into_iter().map(|value| into_python(py, value));
+        let outputs = outputs.into_iter().map(|value| match value {
+            Value::Tensor(tensor) => match ExposedState::new(tensor) {
+                Ok(state) => Ok(Bound::new(py, State(state))?.into_any()),
+                Err(tensor) => into_python(py, Value::Tensor(tensor)),
+            },
+            value => into_python(py, value),
+        });
         Ok((outputs.collect::<PyResult<_>>()?, notices))
+    }
+}
+
+enum Input<'a, 'py> {
+    Arrays(Value<BorrowedArray<'py>>),
+    State(&'a State),
+}
+
+impl<'a, 'py> Input<'a, 'py> {
+    fn borrow(value: &'a Bound<'py, PyAny>) -> PyResult<Self> {
+        match value.cast::<State>() {
+            Ok(state) => Ok(Self::State(state.get())),
+            Err(_) => borrow_value(value).map(Self::Arrays),
+        }
+    }
+
+    fn view(&self) -> PyResult<Value<TensorView<'_>>> {
+        match self {
+            Self::Arrays(value) => view_value(value),
+            Self::State(State(state)) => Ok(Value::Tensor(state.tensor.view())),
+        }
     }
 }
 

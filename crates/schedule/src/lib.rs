@@ -43,7 +43,7 @@ pub enum Error {
 
 /// Replays a schedule on a task, checking each step, and returns the verified loops.
 pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<LoweredFunc, Error> {
-    if target.isa.gpu().is_some() && task.func.is_open() {
+    if target.isa.gpu().is_some() && task.is_open() {
         let (stage, why) = (task.func.name.clone(), "a GPU's kernels need fixed sizes".into());
         return Err(Error::Stage { stage, why });
     }

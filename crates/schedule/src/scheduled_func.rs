@@ -2,7 +2,8 @@
 
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{
-    Axis, Expr, Func, Index, Interval, Layout, Read, Role, Size, Stage, Task, TensorId, Var,
+    Axis, Embedding, Expr, Func, Index, Interval, Layout, Read, Role, Size, Stage, Task, TensorId,
+    Var,
 };
 
 use crate::copy_on_write::CopyOnWrite;
@@ -24,6 +25,8 @@ pub struct ScheduledFunc {
     pub func: CopyOnWrite<Func>,
     /// Each tensor's layout.
     pub layouts: Vec<Layout>,
+    /// The task's embeddings, each with the shape of its larger array.
+    pub embeddings: Vec<(Embedding, Vec<Size>)>,
     /// Each tensor's loop nest. An argument's nest is empty.
     pub nests: Vec<StageNest>,
     /// For each tensor, indices over its stage's axes. A term of the reduction counts only where
@@ -87,11 +90,13 @@ pub struct Attachment {
 
 impl ScheduledFunc {
     pub fn new(task: &Task) -> Self {
-        let Task { func, layouts, .. } = task.clone();
+        let Task { func, layouts, embeddings, .. } = task.clone();
+        let embeddings = embeddings.iter().map(|each| (*each, each.outer_shape(&func))).collect();
         let (nests, conditions, names, ranges, fallbacks) = Default::default();
         let mut scheduled = Self {
             func: func.into(),
             layouts,
+            embeddings,
             nests,
             conditions,
             names,
@@ -286,8 +291,16 @@ impl ScheduledFunc {
         known
     }
 
-    /// The shape of the part of a tensor that is in memory at one time.
+    fn embedding(&self, tensor: TensorId) -> Option<&(Embedding, Vec<Size>)> {
+        self.embeddings.iter().find(|(embedding, _)| embedding.tensor(&self.func) == tensor)
+    }
+
+    /// The shape of a tensor's buffer: of the part that is in memory at one time, or of the array
+    /// that it is embedded in.
     pub fn stored_shape(&self, tensor: TensorId) -> &[Size] {
+        if let Some((_, shape)) = self.embedding(tensor) {
+            return shape;
+        }
         self.nests[tensor.0]
             .attachment
             .as_ref()
@@ -304,6 +317,9 @@ impl ScheduledFunc {
     fn subtract_origin(&self, tensor: TensorId, subscripts: &mut [Index]) {
         let origin = self.nests[tensor.0].attachment.iter().flat_map(|at| &at.origin);
         subscripts.iter_mut().zip(origin).for_each(|(at, start)| at.add_scaled(start, -1));
+        if let Some((Embedding { axis, before, .. }, _)) = self.embedding(tensor) {
+            subscripts[*axis].add_scaled(&(*before).into(), 1);
+        }
     }
 
     /// The offset of an element in its tensor's buffer.

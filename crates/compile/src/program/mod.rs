@@ -117,7 +117,7 @@ pub struct Program {
 
 impl Program {
     pub fn compile(task: &Task, schedule: Schedule, target: &Target) -> Result<Self> {
-        let lowered = match task.func.is_open() {
+        let lowered = match task.is_open() {
             true => generalize(task, &schedule, target).and_then(|any| lower(task, &any, target)),
             false => lower(task, &schedule, target),
         };

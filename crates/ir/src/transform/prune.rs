@@ -17,7 +17,7 @@ impl Func {
 
     /// Removes the tensors that fail `keep`, with their stages, and renumbers the rest. No
     /// remaining stage may read a removed tensor.
-    pub(super) fn retain_tensors(&mut self, keep: impl Fn(TensorId) -> bool) {
+    pub fn retain_tensors(&mut self, keep: impl Fn(TensorId) -> bool) {
         let mut renumbered = Vec::new();
         for (position, tensor) in std::mem::take(&mut self.tensors).into_iter().enumerate() {
             renumbered.push(TensorId(self.tensors.len()));

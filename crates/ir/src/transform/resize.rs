@@ -97,6 +97,7 @@ impl Task {
     pub fn at_typical_sizes(&self) -> Self {
         let mut task = self.clone();
         task.func.map_sizes(&|symbol| symbol.typical.into());
+        task.embeddings.clear();
         task
     }
 }

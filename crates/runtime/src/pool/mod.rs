@@ -108,6 +108,14 @@ impl Pool {
         self.state.shares.len()
     }
 
+    /// Calls `body` on each item, in parallel.
+    pub fn for_each<T: Send>(&self, items: impl Iterator<Item = T>, body: impl Fn(T) + Sync) {
+        let items = Vec::from_iter(items.map(|item| Mutex::new(Some(item))));
+        self.region().parallel_for(items.len() as i64, &|_, range| {
+            range.filter_map(|at| items[at as usize].lock().ok()?.take()).for_each(&body);
+        });
+    }
+
     pub fn steal_counts(&self) -> StealCounts {
         let shares = self.state.loops_started.load(Relaxed).wrapping_mul(self.threads());
         StealCounts { shares, absences: self.state.absences.load(Relaxed) }

@@ -81,7 +81,7 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });
     }
     let mut lowered = LoweredFunc { buffers, kernels, requirements, parameters: Vec::new() };
-    if func.is_open() {
+    if func.is_open() || !scheduled.embeddings.is_empty() {
         // Proofs about a loop hold only if it has an iteration.
         let axes = func.stages.iter().flat_map(|stage| &stage.axes);
         lowered.requirements.extend(axes.map(|axis| axis.extent - 1));

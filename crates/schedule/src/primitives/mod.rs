@@ -96,6 +96,7 @@ fn rewrite_task(
     }
     let mut task = Task {
         layouts: scheduled.layouts.clone(),
+        embeddings: scheduled.embeddings.iter().map(|(embedding, _)| *embedding).collect(),
         ..Task::row_major(Func::clone(&scheduled.func))
     };
     let mut fallbacks = scheduled.fallbacks.clone();
