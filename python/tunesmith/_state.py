@@ -79,6 +79,9 @@ class StateExchange:
         """The array for an output. A fed array whose memory it shares becomes read-only."""
         owner = _Owner(state, self._fed)
         array = np.asarray(owner)
+        # A loop inside the model may have fed the state back, though the caller has not.
+        if not self._offered and not array.flags.c_contiguous:
+            return array.copy()
         owner.array = weakref.ref(array)
         if (past := self._offered.get(owner.address)) is not None:
             past.flags.writeable = False

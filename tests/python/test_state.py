@@ -1,4 +1,4 @@
-"""A key/value cache that is fed back grows in place, and the caller cannot tell but by its speed."""
+"""A key/value cache that is fed back grows in place, and behaves as if it were copied."""
 
 import os
 import pickle
@@ -85,7 +85,9 @@ def test_a_long_generation_is_right_and_seldom_moves(session: Any, batch: int) -
         rows = 7 if seed % 50 == 0 else 1
         before = addresses(cache)
         expected_y, theirs = step(reference, theirs, seed, rows)
-        np.testing.assert_allclose(step(session, copied(cache), seed, rows)[0], expected_y, atol=1e-5)
+        np.testing.assert_allclose(
+            step(session, copied(cache), seed, rows)[0], expected_y, atol=1e-5
+        )
         cache = checked_step(session, cache, seed, rows)
         moves += addresses(cache) != before
     for pair in zip(cache, theirs, strict=True):
@@ -211,6 +213,7 @@ def test_a_forked_child_appends_to_its_own_memory(session: Any) -> None:
         "present = Concat<axis = 1>(past, x, past) y = ReduceSum(x)",
         "present = Concat<axis = 1>(past, row) y = ReduceSum(present)",
         "present = Concat<axis = 1>(past, x) z = MatMul(present, w) y = ReduceSum(z)",
+        "present = Concat<axis = 1>(past, x) z = Relu(present) u = MatMul(z, w) y = ReduceMax(u)",
         "present = Concat<axis = 1>(past, x) z = Pad(present, pads) y = ReduceSum(z)",
         "present = Concat<axis = 1>(past, x) z = NonZero(present) f = Cast<to = 1>(z) "
         "a = ReduceSum(f) b = ReduceSum(present) y = Add(a, b)",
@@ -218,7 +221,7 @@ def test_a_forked_child_appends_to_its_own_memory(session: Any) -> None:
 )
 def test_other_concatenations_equal_onnx_runtime(body: str) -> None:
     model = parse(
-        f"""f (float[2, p, 5] past, float[2, s, 5] x) => (float[2, t, 5] present, float[1, 1, 1] y)
+        f"""f (float[b, p, 5] past, float[b, s, 5] x) => (float[b, t, 5] present, float[1, 1, 1] y)
             {{ {body} }}""",
         row=np.ones((2, 1, 5), np.float32),
         w=np.arange(35, dtype=np.float32).reshape(5, 7),
@@ -232,3 +235,40 @@ def test_other_concatenations_equal_onnx_runtime(body: str) -> None:
         expected, expected_y = theirs.run(None, feeds)
         np.testing.assert_array_equal(past, expected)
         np.testing.assert_allclose(y, expected_y, rtol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["native", "c"])
+def test_a_convolution_may_read_a_cache(target: str) -> None:
+    random = np.random.default_rng(0)
+    model = parse(
+        """f (float[b, 32, p, 12] past, float[b, 32, s, 12] x)
+            => (float[b, 32, t, 12] present, float[b, 32, t, 12] y) {
+            present = Concat<axis = 2>(past, x)
+            y = Conv<pads = [1, 1, 1, 1]>(present, w)
+        }""",
+        w=random.standard_normal((32, 32, 3, 3), np.float32),
+    )
+    ours = tunesmith.InferenceSession(model, target=target)
+    theirs = onnxruntime.InferenceSession(model)
+    past = random.standard_normal((2, 32, 9, 12), np.float32)
+    for _ in range(6):
+        feeds = {"past": past, "x": random.standard_normal((2, 32, 3, 12), np.float32)}
+        past, y = ours.run(None, feeds)
+        np.testing.assert_allclose(y, theirs.run(["y"], feeds)[0], atol=1e-3)
+    assert not past.flags.c_contiguous
+
+
+def test_a_tensor_that_a_loop_has_grown_is_row_major() -> None:
+    model = parse(
+        """f (int64 n, float[2, 1, 3] x) => (float[2, t, 3] y) {
+            y = Loop(n, , x) <body = b (int64 i, bool c, float[2, p, 3] past)
+                => (bool d, float[2, q, 3] present) {
+                d = Identity(c)
+                present = Concat<axis = 1>(past, x)
+            }>
+        }"""
+    )
+    x = np.arange(6, dtype=np.float32).reshape(2, 1, 3)
+    (y,) = tunesmith.InferenceSession(model).run(None, {"n": np.array(99), "x": x})
+    assert y.flags.c_contiguous
+    np.testing.assert_array_equal(y, x.repeat(100, axis=1))
