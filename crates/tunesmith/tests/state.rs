@@ -21,7 +21,10 @@ fn session() -> Session {
     };
     let axis = field(5, &[&text(1, "axis"), &[24, 1, 160, 1, 2]]);
     let graph = [
-        field(1, &[&text(1, "past"), &text(1, "x"), &text(2, "present"), &text(4, "Concat"), &axis]),
+        field(
+            1,
+            &[&text(1, "past"), &text(1, "x"), &text(2, "present"), &text(4, "Concat"), &axis],
+        ),
         field(1, &[&text(1, "present"), &text(2, "y"), &text(4, "Relu")]),
         port(11, "past", "p"),
         port(11, "x", "s"),
