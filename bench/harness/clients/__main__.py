@@ -11,12 +11,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ..arrays import Arrays
-from . import calls, generation, lengths
+from . import calls, generation
 from .runtime import Figures, Session, peak_mb, timed
 
 CLIENTS: dict[str, Callable[[Session, Arrays, Arrays | None], Figures]] = {
-    "lengths": lengths.run,
-    "early-lengths": partial(lengths.run, count=lengths.EARLY),
     "generation": generation.run,
     "first-answer": partial(calls.run, calls.once),
     "texts": partial(calls.run, calls.texts),
