@@ -1,6 +1,7 @@
 """One plan serves every shape, and earlier calls have no say in a result."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -65,7 +66,7 @@ def test_an_input_gives_the_same_bits_whatever_came_before(case):
 
 
 def peak_megabytes():
-    with open("/proc/self/status") as status:
+    with Path("/proc/self/status").open() as status:
         return next(int(line.split()[1]) for line in status if "VmHWM" in line) >> 10
 
 
@@ -73,13 +74,13 @@ def test_long_attention_does_not_store_its_scores():
     session = tunesmith.InferenceSession(encoder(16), threads=2)
     x = normal(1, 16384, 16)
     session.run(None, {"x": x[:, :9]})
-    with open("/proc/self/clear_refs", "w") as reset:
-        reset.write("5")
+    Path("/proc/self/clear_refs").write_text("5")
     before = peak_megabytes()
     (y,) = session.run(None, {"x": x})
     # The scores would take 1,024 MB.
     assert peak_megabytes() - before < 128
-    assert np.isfinite(y).all() and plans_compiled(session) == 1
+    assert np.isfinite(y).all()
+    assert plans_compiled(session) == 1
 
 
 def saved_product(folder, is_external):

@@ -65,8 +65,8 @@ impl OpenExecutable {
         self.at(&state::without_slack(appends, symbols), detail)
     }
 
-    /// Here the slacks follow the other symbols.
-    fn at(&self, symbols: &[i64], detail: Detail) -> Result<Option<Arc<Executable>>> {
+    /// The executable for these values of the symbols, which the slacks of any appends follow.
+    pub fn at(&self, symbols: &[i64], detail: Detail) -> Result<Option<Arc<Executable>>> {
         if let Some((latest, its_detail, executable)) = &*lock(&self.latest)
             && latest == symbols
             && *its_detail >= detail
