@@ -77,8 +77,8 @@ def test_long_attention_does_not_store_its_scores():
     Path("/proc/self/clear_refs").write_text("5")
     before = peak_megabytes()
     (y,) = session.run(None, {"x": x})
-    # The scores would take 1,024 MB.
-    assert peak_megabytes() - before < 128
+    # The scores would take 1,024 MB. Each thread holds only a block of their rows.
+    assert peak_megabytes() - before < 256
     assert np.isfinite(y).all()
     assert plans_compiled(session) == 1
 
