@@ -90,8 +90,8 @@ fn each_fault_has_its_code_and_leaves_the_session_usable() {
     let notices = sandbox.exits(0, "export pairs.te --threads 2 --out out").1;
     assert_says(&notices, &["the library runs only if N is at least 3"]);
     let main = r#"
-        static float x[1 << 16], y[1];
-        static int32_t positions[1];
+        static float x[1 << 16], y[128];
+        static int32_t positions[128];
 
         static int run(model_t *session, int64_t n, int64_t m) {
             const void *inputs[] = {x, positions};
@@ -114,7 +114,8 @@ fn each_fault_has_its_code_and_leaves_the_session_usable() {
             positions[0] = 4;
             assert(run(session, 4, 1) == MODEL_INDEX_OUT_OF_RANGE);
             assert(setrlimit(RLIMIT_AS, &(struct rlimit){1 << 30, 1 << 30}) == 0);
-            assert(run(session, 20000, 1) == MODEL_OUT_OF_MEMORY);
+            /* The program for many positions stores E. */
+            assert(run(session, 20000, 128) == MODEL_OUT_OF_MEMORY);
             y[0] = 0;
             assert(run(session, 8, 1) == MODEL_OK && y[0] == 1);
             model_destroy(session);
