@@ -207,7 +207,11 @@ impl Generalizer {
         let nest = &self.scheduled.nests[stage.0];
         let loops = Vec::from_iter(nest.loops.iter().copied().filter(|each| each.extent > 1));
         let is_rolled = |each: &Loop| matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
-        let is_new = |each: &Loop| each.kind == LoopKind::Serial && self.ran_once(*each);
+        // A loop inside the unrolled ones ran once too, as when its consumer read a single row.
+        let unrolled = &loops[loops.iter().take_while(|each| is_rolled(each)).count()..];
+        let is_new = |each: &Loop| {
+            each.kind == LoopKind::Serial && (self.ran_once(*each) || unrolled.contains(each))
+        };
         let tile_start = loops.iter().rposition(|l| is_rolled(l) && !is_new(l) && !l.reduces);
         let rank = |(at, each): &(usize, Loop)| match is_new(each) {
             true if self.is_batch(stage, *each) => 0,
