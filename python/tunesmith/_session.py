@@ -22,7 +22,7 @@ _ONNX_TYPES = {"float32": "float", "float64": "double"}
 class InferenceSession:
     """A model that is ready to run, with the interface of ONNX Runtime's class of this name.
 
-    The model is compiled when a new input shape arrives, using the tuning database's schedules.
+    The model is compiled once, for all input shapes on a CPU, with the tuning database's schedules.
     Several threads may run one session, and so may the children of a `fork`.
 
     Args:
