@@ -9,7 +9,7 @@ use crate::cache_folder::CacheFolder;
 use crate::program::{Program, ScheduleRequest};
 
 use crate::records::{Records, StoredSchedule, shipped, task_text};
-use crate::samples::{Source, Variant};
+use crate::samples::{TaskVariant, VariantSource};
 use crate::sync::parallel_map;
 use crate::tasks::SharedTask;
 use crate::{Error, Origin, Result};
@@ -52,13 +52,13 @@ impl Chooser<'_> {
     /// 4. the winner of a nearby shape;
     /// 5. the better of an untrusted record and the cost model's default.
     ///
-    /// A sample of an open task has no records but the one that its [`Source`] names.
+    /// A sample of an open task has no records but the one that its [`VariantSource`] names.
     pub fn choose(&mut self, tasks: &[&SharedTask]) -> Result<Vec<Chosen>> {
         let sources =
             tasks.iter().map(|shared| self.look_up(shared)).collect::<Result<Vec<_>>>()?;
         let (target, cache) = (self.target, &self.cache);
         let compile = |&(shared, source): &(&SharedTask, &ScheduleSource)| {
-            let SharedTask { variant: Variant { task, .. }, typical, nodes, .. } = shared;
+            let SharedTask { variant: TaskVariant { task, .. }, typical, nodes, .. } = shared;
             let compile_with = |request, origin| {
                 Program::cached(task, request, target, cache)
                     .map(|program| (program.into(), origin))
@@ -102,9 +102,9 @@ impl Chooser<'_> {
         SharedTask { variant, typical: task, key, nodes, .. }: &SharedTask,
     ) -> Result<ScheduleSource> {
         let (open, none) = (&variant.task, Records::default());
-        let records = if variant.source == Source::Records { self.records } else { &none };
+        let records = if variant.source == VariantSource::Records { self.records } else { &none };
         let mut winners = records.winners(key, task, self.target.isa)?;
-        if let Source::Stored(schedule, origin) = variant.source.clone() {
+        if let VariantSource::Stored(schedule, origin) = variant.source.clone() {
             winners.push(StoredSchedule { schedule, origin, is_trusted: true });
         }
         let (trusted, untrusted): (Vec<_>, Vec<_>) =

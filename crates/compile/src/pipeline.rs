@@ -24,7 +24,7 @@ use crate::choose::{Chooser, Chosen};
 use crate::compiled::{Choice, Compiled, Layer, OpenTask};
 use crate::context::CompileContext;
 use crate::records::{Records, layout_choice};
-use crate::samples::{self, Sample, Source, Variant};
+use crate::samples::{self, Sample, TaskVariant, VariantSource};
 use crate::tasks::{self, SharedTask};
 use crate::tensor_names::{self, ModelNames, TaskNames};
 use crate::{Options, Origin, Result, memory_limit, user_layouts};
@@ -103,7 +103,9 @@ impl FusedModel {
         let (tasks, task_names, parts) = remove_views(&mut graph, tasks, target.isa);
         let (tasks, (task_names, choices)) = match is_open {
             true => copy_for_samples(&mut graph, tasks, task_names, &records, &context)?,
-            false => (tasks.into_iter().map(Variant::fixed).collect(), (task_names, Vec::new())),
+            false => {
+                (tasks.into_iter().map(TaskVariant::fixed).collect(), (task_names, Vec::new()))
+            }
         };
         let (tasks, layer_of) = tasks::group(&graph, tasks, &constant, &blocks, &context);
 
@@ -191,14 +193,14 @@ fn copy_for_samples(
     names: Vec<TaskNames>,
     records: &Records,
     context: &CompileContext,
-) -> Result<(Vec<Variant>, (Vec<TaskNames>, Vec<Choice>))> {
+) -> Result<(Vec<TaskVariant>, (Vec<TaskNames>, Vec<Choice>))> {
     let (mut known, mut copies) = (HashMap::new(), Vec::new());
     for (node, (task, names)) in
         std::mem::take(&mut graph.nodes).iter().zip(tasks.iter().zip(names))
     {
         if !known.contains_key(task) {
             let always = Sample { extents: Vec::new(), handicap: 1 };
-            let only = || Ok(vec![(Variant::fixed(task.clone()), always)]);
+            let only = || Ok(vec![(TaskVariant::fixed(task.clone()), always)]);
             let all =
                 if task.func.is_open() { samples::of(task, records, context) } else { only() };
             known.insert(task, all?);
@@ -244,7 +246,7 @@ fn schedule(
 
 fn layer(shared: SharedTask, (program, origin): Chosen) -> Layer {
     let SharedTask { variant, typical: task, key, nodes, count } = shared;
-    let origin = if variant.source == Source::Confirmed { Origin::Tuned } else { origin };
+    let origin = if variant.source == VariantSource::Confirmed { Origin::Tuned } else { origin };
     let open = variant.thresholds.map(|thresholds| OpenTask { task: variant.task, thresholds });
     Layer { name: nodes[0].to_owned(), task, key, count, program, origin, open }
 }
@@ -258,7 +260,7 @@ pub fn compile_tasks(
     let tasks = Vec::from_iter(tasks.into_iter().map(|(name, task, count)| SharedTask {
         nodes: vec![name],
         count,
-        ..SharedTask::new(Variant::fixed(task), context)
+        ..SharedTask::new(TaskVariant::fixed(task), context)
     }));
     let (records, cache, skipped) = (&Records::open(options)?, CacheFolder::from_env(), Vec::new());
     let mut chooser = Chooser { target: &context.target, records, cache, skipped };

@@ -7,11 +7,11 @@ use tunesmith_store::Key;
 
 use crate::compiled::runs_at_load;
 use crate::context::CompileContext;
-use crate::samples::Variant;
+use crate::samples::TaskVariant;
 
 /// A distinct task that has no schedule yet.
 pub struct SharedTask<'a> {
-    pub variant: Variant,
+    pub variant: TaskVariant,
     /// The task at its typical sizes, which is what records and searches know.
     pub typical: Task,
     pub key: Key,
@@ -23,7 +23,7 @@ pub struct SharedTask<'a> {
 
 impl SharedTask<'_> {
     /// A task that no node runs yet.
-    pub fn new(variant: Variant, context: &CompileContext) -> Self {
+    pub fn new(variant: TaskVariant, context: &CompileContext) -> Self {
         let typical = variant.task.at_typical_sizes();
         Self { key: context.key(typical.key()), variant, typical, nodes: Vec::new(), count: 0 }
     }
@@ -32,14 +32,14 @@ impl SharedTask<'_> {
 /// Given each node's task, returns the distinct tasks, and each node's position among them.
 pub fn group<'a>(
     graph: &'a Graph,
-    tasks: Vec<Variant>,
+    tasks: Vec<TaskVariant>,
     constant: &[bool],
     blocks: &Blocks,
     context: &CompileContext,
 ) -> (Vec<SharedTask<'a>>, Vec<usize>) {
     let (mut distinct, mut task_of, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
     for (node, task) in graph.nodes.iter().zip(tasks) {
-        let position = *positions.entry(task).or_insert_with_key(|task: &Variant| {
+        let position = *positions.entry(task).or_insert_with_key(|task: &TaskVariant| {
             distinct.push(SharedTask::new(task.clone(), context));
             distinct.len() - 1
         });

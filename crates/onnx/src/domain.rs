@@ -30,14 +30,14 @@ pub struct Domain {
 pub struct SymbolSource {
     pub symbol: SizeSymbol,
     pub tensor: usize,
-    pub place: Place,
+    pub place: SymbolPlace,
     /// It is above 1 if the model needs a size to be a multiple, as a U-Net does. It is negative if
     /// the place is an element that is negative.
     pub divisor: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum SymbolPlace {
     /// The extent of this axis.
     Axis(usize),
     /// The element at this row-major position.
@@ -91,8 +91,8 @@ impl Domain {
         let value = |source: &SymbolSource| {
             let array = &tensors.get(source.tensor)?.array;
             let value = source.value(match source.place {
-                Place::Axis(axis) => *array.shape().get(axis)?,
-                Place::Element(position) => array.integer(position)?,
+                SymbolPlace::Axis(axis) => *array.shape().get(axis)?,
+                SymbolPlace::Element(position) => array.integer(position)?,
             });
             (source.symbol.least..=source.symbol.most).contains(&value).then_some(value)
         };

@@ -50,7 +50,7 @@ pub use axes::{axis_position, concat_shape};
 pub use bodies::{Bodies, Body, BodyNode, Symbol};
 pub use chunking::{Chunking, RecurrentPorts};
 pub use control::{Control, Loop, Scan, ScanAxis, condition_value};
-pub use domain::{Domain, Guard, Place, Relation, SymbolSource};
+pub use domain::{Domain, Guard, Relation, SymbolPlace, SymbolSource};
 pub use element::Element;
 pub use error::{Error, Result};
 pub use file::BLOCK_BYTES;

@@ -12,7 +12,7 @@ use crate::bodies::Bodies;
 use crate::chunking::{MAX_UNROLLED_STEPS, MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
-use crate::file::Source;
+use crate::file::WeightLocation;
 use crate::openness::Openness;
 use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
@@ -37,7 +37,8 @@ impl Model {
         let file = fs::File::open(path).map_err(io)?;
         let (mut proto, offsets) = file::read(&file, io)?;
         let file = Arc::new(Mutex::new(file));
-        let source = |(address, offset)| (address, Source { file: Arc::clone(&file), offset });
+        let source =
+            |(address, offset)| (address, WeightLocation { file: Arc::clone(&file), offset });
         let mut sources: HashMap<_, _> = offsets.into_iter().map(source).collect();
         if let Some(graph) = &mut proto.graph {
             sources.extend(file::read_external_weights(graph, path.parent()));

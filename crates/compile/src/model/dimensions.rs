@@ -7,7 +7,7 @@
 //! ```
 
 use tunesmith_ir::{Size, SizeSymbol};
-use tunesmith_onnx::{Dim, Domain, Guard, Place, Relation, Signature};
+use tunesmith_onnx::{Dim, Domain, Guard, Relation, Signature, SymbolPlace};
 
 /// A dimension that the inputs leave open. All axes of one name are one dimension.
 pub struct Dimension {
@@ -81,7 +81,9 @@ impl Dimensions {
 
         let mut guards = Vec::new();
         for source in &domain.symbols {
-            let Place::Axis(axis) = source.place else { unreachable!("no element is a size") };
+            let SymbolPlace::Axis(axis) = source.place else {
+                unreachable!("no element is a size")
+            };
             let value = shapes[source.tensor][axis].div_ceil(source.divisor);
             self.symbols.push(value);
             let slacks = [value - source.symbol.least, -value + source.symbol.most];

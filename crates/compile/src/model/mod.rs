@@ -273,7 +273,7 @@ impl Model {
                 Some(onnx::SymbolSource {
                     symbol,
                     tensor,
-                    place: onnx::Place::Axis(axis),
+                    place: onnx::SymbolPlace::Axis(axis),
                     divisor: 1,
                 })
             })

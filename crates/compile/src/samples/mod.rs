@@ -59,15 +59,15 @@ impl<S: Copy> Sample<S> {
 
 /// A task, and how it gets its schedule. Nodes with equal variants share a program.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Variant {
+pub struct TaskVariant {
     pub task: Task,
-    pub source: Source,
+    pub source: VariantSource,
     /// The key of the task's [`Thresholds`], if its sizes are open.
     pub thresholds: Option<Key>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum VariantSource {
     /// The best of the records, or else the default.
     Records,
     /// The schedule that it would have with no records.
@@ -78,9 +78,9 @@ pub enum Source {
     Stored(String, Origin),
 }
 
-impl Variant {
+impl TaskVariant {
     pub fn fixed(task: Task) -> Self {
-        Self { task, source: Source::Records, thresholds: None }
+        Self { task, source: VariantSource::Records, thresholds: None }
     }
 }
 
@@ -94,7 +94,7 @@ pub(crate) fn of(
     task: &Task,
     records: &Records,
     context: &CompileContext,
-) -> Result<Vec<(Variant, Sample)>> {
+) -> Result<Vec<(TaskVariant, Sample)>> {
     let mut merged = task.clone();
     tunesmith_graph::merge_open_axes(&mut merged);
     let (key, most) = (context.key(task.at_typical_sizes().key()), max_tuned(task));
@@ -105,16 +105,17 @@ pub(crate) fn of(
             !schedule.is_allowed(&task.at_typical_sizes(), context.target.isa)
         });
         let sample = bounds::sample_within(&merged, &program.runs).filter(|_| !is_barred)?;
-        Some((task, Source::Stored(text.clone(), Origin::Tuned), sample))
+        Some((task, VariantSource::Stored(text.clone(), Origin::Tuned), sample))
     });
     let mut samples = Vec::from_iter(measured.take(most));
     if let room @ 1.. = most - samples.len() {
         samples.extend(winners::of([&merged, task], thresholds.as_ref(), room, records, context)?);
     }
-    let source = if thresholds.is_some() { Source::Confirmed } else { Source::Untuned };
+    let source =
+        if thresholds.is_some() { VariantSource::Confirmed } else { VariantSource::Untuned };
     samples
         .extend(untuned(merged).into_iter().map(|(task, sample)| (task, source.clone(), sample)));
-    let variant = |task, source| Variant { task, source, thresholds: Some(key.clone()) };
+    let variant = |task, source| TaskVariant { task, source, thresholds: Some(key.clone()) };
     Ok(samples.into_iter().map(|(task, source, sample)| (variant(task, source), sample)).collect())
 }
 

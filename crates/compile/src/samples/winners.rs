@@ -7,7 +7,7 @@ use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Schedule, estimate};
 
 use super::bounds::{Bounds, sample_within};
-use super::{Sample, Source, Thresholds, Values, fit, with_typical};
+use super::{Sample, Thresholds, Values, VariantSource, fit, with_typical};
 use crate::Result;
 use crate::context::CompileContext;
 use crate::records::Records;
@@ -24,7 +24,7 @@ pub fn of(
     most: usize,
     records: &Records,
     context: &CompileContext,
-) -> Result<Vec<(Task, Source, Sample)>> {
+) -> Result<Vec<(Task, VariantSource, Sample)>> {
     let (typical, target) = (forms[1].at_typical_sizes(), &context.target);
     let shapes = records.tuned_shapes(&context.key(typical.key()), &typical, target.isa)?;
     // A record for a batch has a loop over it, which merging would remove.
@@ -48,7 +48,7 @@ pub fn of(
             farthest(&task, &schedule, steps, target).filter(|end| !is_measured(end))
         });
         let bounds = Bounds::spanning([&least, &most].map(|end| end.as_ref().unwrap_or(&task)));
-        let source = Source::Stored(winner.schedule, winner.origin);
+        let source = VariantSource::Stored(winner.schedule, winner.origin);
         samples.extend(sample_within(&task, &[bounds]).map(|sample| (task, source, sample)));
     }
     Ok(samples)

@@ -14,7 +14,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 pub use self::blocks::BLOCK_BYTES;
-pub use self::weight::{Source, Weight};
+pub use self::weight::{Weight, WeightLocation};
 use crate::error::{Error, Result, refuse, require};
 use crate::foreign_formats;
 use crate::proto::{GraphProto, ModelProto, TensorProto};
@@ -54,7 +54,7 @@ pub fn read(
 pub fn read_external_weights(
     graph: &mut GraphProto,
     folder: Option<&Path>,
-) -> Vec<(usize, Source)> {
+) -> Vec<(usize, WeightLocation)> {
     let used: HashSet<_> = graph.node.iter().flat_map(|node| &node.input).collect();
     let external = graph.initializer.iter_mut().filter(|tensor| {
         (tensor.data_location, tensor.data_type) == (TensorProto::EXTERNAL, TensorProto::FLOAT)
@@ -74,7 +74,7 @@ pub fn read_external_weights(
         let has_room = files.len() < MAX_OPEN_FILES;
         let open = || File::open(&location.path).ok().map(|file| Arc::new(Mutex::new(file)));
         if let Some(file) = files.entry(&location.path).or_insert_with(|| has_room.then(open)?) {
-            let source = Source { file: Arc::clone(file), offset: location.offset };
+            let source = WeightLocation { file: Arc::clone(file), offset: location.offset };
             sources.push((bytes.as_ptr().addr(), source));
         }
         (tensor.data_location, tensor.raw_data) = (TensorProto::INLINE, bytes);

@@ -11,7 +11,7 @@ use crate::error::{Result, refuse};
 
 /// Where a weight's bytes are. The file is kept open, so it may be renamed or deleted.
 #[derive(Clone)]
-pub struct Source {
+pub struct WeightLocation {
     pub file: Arc<Mutex<File>>,
     pub offset: u64,
 }
@@ -19,11 +19,11 @@ pub struct Source {
 pub struct Weight {
     pub shape: Vec<i64>,
     /// It is set only for `f32` weights whose elements are the file's bytes as they are.
-    pub source: OnceLock<Source>,
-    state: Mutex<State>,
+    pub source: OnceLock<WeightLocation>,
+    state: Mutex<Residence>,
 }
 
-enum State {
+enum Residence {
     Held(Arc<Tensor>),
     /// The elements last only while something else holds them. They had this hash.
     Released(Weak<Tensor>, u128),
@@ -32,35 +32,36 @@ enum State {
 impl Weight {
     pub fn new(tensor: Tensor) -> Self {
         let shape = tensor.shape().to_vec();
-        Self { shape, source: OnceLock::new(), state: State::Held(tensor.into()).into() }
+        Self { shape, source: OnceLock::new(), state: Residence::Held(tensor.into()).into() }
     }
 
     /// The elements. If they were released they are read again, and are then kept.
     pub fn get(&self) -> Result<Arc<Tensor>> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let tensor = match &*state {
-            State::Held(tensor) => return Ok(Arc::clone(tensor)),
-            State::Released(weak, hash) => {
+            Residence::Held(tensor) => return Ok(Arc::clone(tensor)),
+            Residence::Released(weak, hash) => {
                 weak.upgrade().or_else(|| self.read(*hash).map(Arc::new))
             }
         };
         let Some(tensor) = tensor else {
             refuse!("these shapes need the weights again, but their file has changed; open it anew")
         };
-        *state = State::Held(Arc::clone(&tensor));
+        *state = Residence::Held(Arc::clone(&tensor));
         Ok(tensor)
     }
 
     /// Lets go of the elements, if they can be read again.
     pub fn release(&self) {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if let (State::Held(tensor), Some(_)) = (&*state, self.source.get()) {
-            *state = State::Released(Arc::downgrade(tensor), XxHash3_128::oneshot(tensor.bytes()));
+        if let (Residence::Held(tensor), Some(_)) = (&*state, self.source.get()) {
+            *state =
+                Residence::Released(Arc::downgrade(tensor), XxHash3_128::oneshot(tensor.bytes()));
         }
     }
 
     fn read(&self, hash: u128) -> Option<Tensor> {
-        let Source { file, offset } = self.source.get()?;
+        let WeightLocation { file, offset } = self.source.get()?;
         let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
         let length = self.shape.iter().product::<i64>() as u64 * size_of::<f32>() as u64;
         let bytes = blocks::fill(&[length], |_, bytes| read_at(&mut *file, *offset, bytes));

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use tunesmith_ir::{Func, Shape, Size, SizeSymbol, Tensor, VerifyError};
 
 pub use self::settle::Settled;
-use crate::domain::{Domain, Guard, Place, Relation, SymbolSource};
+use crate::domain::{Domain, Guard, Relation, SymbolPlace, SymbolSource};
 use crate::error::Result;
 use crate::openness::{Label, Openness};
 use crate::tensors;
@@ -32,11 +32,11 @@ use crate::tensors;
 #[derive(Clone, Default)]
 pub struct Witness {
     is_open: bool,
-    state: RefCell<State>,
+    state: RefCell<Assumptions>,
 }
 
 #[derive(Clone, Default)]
-struct State {
+struct Assumptions {
     /// All that has been assumed, in every pass. Its symbols include those that were replaced.
     domain: Domain,
     /// For each symbol, its value in the request.
@@ -70,7 +70,7 @@ impl Witness {
         let tensor = state.domain.shapes.len();
         let size = |(axis, &extent): (usize, &i64)| match openness.axis(axis) {
             Some(label) if self.is_open && extent > 0 => {
-                state.size_at(tensor, Place::Axis(axis), extent, label)
+                state.size_at(tensor, SymbolPlace::Axis(axis), extent, label)
             }
             _ => extent.into(),
         };
@@ -90,7 +90,7 @@ impl Witness {
             return sizes.iter().map(|&size| state.simplest(size)).collect();
         }
         let size = |(position, &(value, label)): (usize, &(i64, Option<Label>))| match label {
-            Some(label) => state.size_at(tensor, Place::Element(position), value, label),
+            Some(label) => state.size_at(tensor, SymbolPlace::Element(position), value, label),
             None => value.into(),
         };
         let sizes: Vec<_> = elements.iter().enumerate().map(size).collect();
@@ -239,7 +239,7 @@ impl Witness {
     }
 }
 
-impl State {
+impl Assumptions {
     fn simplest(&self, size: Size) -> Size {
         match self.replacements {
             0 => size,
@@ -255,7 +255,7 @@ impl State {
 
     /// The size that stands for an open number of the request. Equal numbers of one class share a
     /// symbol.
-    fn size_at(&mut self, tensor: usize, place: Place, number: i64, label: Label) -> Size {
+    fn size_at(&mut self, tensor: usize, place: SymbolPlace, number: i64, label: Label) -> Size {
         let (value, divisor) = (number.saturating_abs(), number.signum());
         if !(1..=SizeSymbol::MAX).contains(&value) {
             return number.into();

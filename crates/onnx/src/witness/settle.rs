@@ -2,7 +2,7 @@
 
 use tunesmith_ir::{Size, SizeSymbol};
 
-use super::{State, Witness, ranges, typical};
+use super::{Assumptions, Witness, ranges, typical};
 use crate::domain::{Domain, Guard, SymbolSource};
 
 pub struct Settled {
@@ -19,7 +19,7 @@ impl Witness {
         let state = self.state.into_inner();
         let simplest = |guard: &Guard| Guard { size: state.simplest(guard.size), ..*guard };
         let mut guards = Vec::from_iter(state.domain.guards.iter().map(simplest));
-        let State { mut domain, values, labels, meanings, has_overflowed: false, .. } = state
+        let Assumptions { mut domain, values, labels, meanings, has_overflowed: false, .. } = state
         else {
             return None;
         };

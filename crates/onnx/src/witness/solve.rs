@@ -9,14 +9,14 @@ use std::collections::BTreeSet;
 
 use tunesmith_ir::{Factor, Size, SizeSymbol};
 
-use super::State;
+use super::Assumptions;
 use crate::domain::{Relation, SymbolSource};
 use crate::openness::Label;
 
 /// The longest period of a size whose zeros are searched for.
 const MAX_PERIOD: i64 = 4096;
 
-impl State {
+impl Assumptions {
     /// Solves the equalities that can be solved. One solution may make another possible.
     pub(super) fn solve_equalities(&mut self) {
         let mut position = 0;
