@@ -26,7 +26,7 @@ pub use adapt::adapt;
 pub use explain::explain;
 pub use generalize::generalize;
 pub use random::{random_layout, random_schedule};
-pub use schedule::{Primitive, Schedule, Step};
+pub use schedule::{Merge, Primitive, Schedule, Step};
 pub use space::Space;
 
 #[derive(Debug, thiserror::Error)]

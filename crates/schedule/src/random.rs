@@ -5,9 +5,9 @@ use tunesmith_ir::outline::{Loop, LoopKind, Outline};
 use tunesmith_ir::{Gpu, Layout, Piece, Target, Task, TensorId};
 
 use crate::outline::outline;
-use crate::primitives::apply;
+use crate::primitives::{apply, online};
 use crate::scheduled_func::{ScheduledFunc, iterations};
-use crate::{Primitive, Schedule, Step};
+use crate::{Merge, Primitive, Schedule, Step};
 
 const MAX_ITERATIONS: i64 = 1 << 21;
 
@@ -24,6 +24,7 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
         };
         scheduler.attempt(stage, [rewrite]);
     }
+    scheduler.carry_values();
     for _ in 0..3 {
         scheduler.rewrite_a_stage();
     }
@@ -77,6 +78,21 @@ impl RandomScheduler<'_> {
     fn any_operand(&mut self, stage: TensorId) -> Option<String> {
         let read = self.rng.choice(self.scheduled.stage(stage).body.reads())?;
         Some(self.scheduled.name(read.tensor).into())
+    }
+
+    /// Makes most of the reductions that can go online do so.
+    fn carry_values(&mut self) {
+        let stages = Vec::from_iter(self.scheduled.func.stages.iter().map(|stage| stage.output));
+        for (stage, merge) in stages.into_iter().flat_map(|id| Merge::ALL.map(|merge| (id, merge))) {
+            if !online::followers(&self.scheduled.func, stage, merge).is_empty()
+                && self.rng.u8(..4) > 0
+            {
+                let loops = self.loops(stage).into_iter().filter(|(_, each)| each.reduces);
+                let name = self.rng.choice(Vec::from_iter(loops)).map(|(name, _)| name);
+                let terms = self.rng.i64(1..20);
+                self.attempt(stage, name.map(|name| Primitive::Online(merge, name, terms)));
+            }
+        }
     }
 
     /// Tries a random algorithm on a random stage. Most are refused, since each suits few stages.

@@ -51,6 +51,9 @@ pub enum Primitive {
     Winograd([i64; 2]),
     /// Cuts this reduction axis into parts of the given length, which a new stage reduces first.
     SplitReduction(String, i64),
+    /// Like `SplitReduction`, together with the reductions that need this one's result. Each part
+    /// carries a value for all of them, so their terms take one pass.
+    Online(Merge, String, i64),
     /// Makes the reduction read a copy of the tensor that has an element for each term.
     Im2col(String),
     /// Multiplies these two factors of the term in a stage of their own.
@@ -64,6 +67,41 @@ pub enum Primitive {
     Share(String, Vec<String>),
     /// Gives each shared tile this number of buffers, so that fetches overlap with computation.
     Pipeline(i64),
+}
+
+/// How the values that the parts of a reduction carry are merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Merge {
+    /// A maximum, with sums that are weighted by exponentials relative to it.
+    Softmax,
+    /// A mean, with the squared distances from it.
+    Variance,
+    /// An extreme, with where it lies.
+    Position,
+}
+
+impl Merge {
+    pub const ALL: [Self; 3] = [Self::Softmax, Self::Variance, Self::Position];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Softmax => "softmax",
+            Self::Variance => "variance",
+            Self::Position => "position",
+        }
+    }
+
+    pub(crate) fn example(self) -> &'static str {
+        match self {
+            Self::Softmax => "`sum[j](exp(X[j] - M[]) * V[j])`, where M is the maximum of X",
+            Self::Variance => "`sum[j]((X[j] - M[]) * (X[j] - M[]))`, where M is the mean of X",
+            Self::Position => "`min[j](select(X[j] == M[], i32(j), 2147483647))`",
+        }
+    }
+
+    pub(crate) fn numerics(self) -> Numerics {
+        if self == Self::Position { Numerics::Exact } else { Numerics::Guarded }
+    }
 }
 
 const MARKS: [(&str, LoopKind); 7] = [
@@ -97,6 +135,7 @@ impl Primitive {
     fn numerics(&self) -> Numerics {
         match self {
             Self::Winograd(_) | Self::Factor(_) => Numerics::Guarded,
+            Self::Online(merge, ..) => merge.numerics(),
             Self::Strassen(_) => Numerics::Loose,
             _ => Numerics::Exact,
         }
@@ -142,6 +181,9 @@ impl fmt::Display for Step {
             Primitive::Pipeline(buffers) => write!(f, "pipeline {buffers}"),
             Primitive::Inline => write!(f, "inline"),
             Primitive::SplitReduction(name, terms) => write!(f, "split_reduction {name} {terms}"),
+            Primitive::Online(merge, name, terms) => {
+                write!(f, "online {} {name} {terms}", merge.word())
+            }
             Primitive::Im2col(tensor) => write!(f, "im2col {tensor}"),
             Primitive::Factor([first, second]) => write!(f, "factor {first} {second}"),
             Primitive::Phases => write!(f, "phases"),
@@ -204,6 +246,10 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("split_reduction", [name, terms], _) => {
             Primitive::SplitReduction((*name).into(), number(terms)?)
         }
+        ("online", [merge, name, terms], _) => {
+            let merge = Merge::ALL.into_iter().find(|each| each.word() == *merge);
+            Primitive::Online(merge.ok_or_else(|| usage(word))?, (*name).into(), number(terms)?)
+        }
         ("im2col", &[tensor], _) => Primitive::Im2col(tensor.into()),
         ("factor", &[first, second], _) => Primitive::Factor([first.into(), second.into()]),
         ("phases", [], _) => Primitive::Phases,
@@ -225,6 +271,7 @@ fn usage(word: &str) -> String {
         "pipeline" => "a number of buffers",
         "pack" | "im2col" => "a tensor",
         "split_reduction" => "an axis of the reduction and the terms in a part",
+        "online" => "`softmax`, `variance` or `position`, an axis, and the terms in a part",
         "factor" => "two tensors",
         "strassen" => "a number of levels",
         "compute_at" => "a stage, and perhaps one of its loops",

@@ -96,6 +96,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Inline
             | Primitive::Pipeline(_)
             | Primitive::SplitReduction(..)
+            | Primitive::Online(..)
             | Primitive::Phases
             | Primitive::Strassen(_)
             | Primitive::Winograd(_) => {}

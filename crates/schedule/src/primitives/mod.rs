@@ -6,6 +6,7 @@ mod im2col;
 mod layout;
 pub mod loops;
 pub mod memory;
+pub mod online;
 mod phases;
 mod split_reduction;
 pub mod strassen;
@@ -65,7 +66,10 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         }
         Primitive::Pipeline(buffers) => memory::pipeline(scheduled, stage, *buffers)?,
         Primitive::SplitReduction(name, terms) => {
-            split_reduction::split(scheduled, stage, name, *terms)?
+            split_reduction::split(scheduled, stage, name, *terms)?;
+        }
+        Primitive::Online(merge, name, terms) => {
+            online::rewrite(scheduled, stage, *merge, name, *terms)?
         }
         Primitive::Im2col(tensor) => im2col::unfold(scheduled, stage, tensor)?,
         Primitive::Factor(pair) => factor::hoist(scheduled, stage, pair)?,

@@ -9,12 +9,13 @@ use tunesmith_ir::{Expr, Index, Stage, TensorId, Var};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 
+/// Returns the new stage.
 pub fn split(
     scheduled: &mut ScheduledFunc,
     output: TensorId,
     name: &str,
     terms: i64,
-) -> Result<(), Refusal> {
+) -> Result<TensorId, Refusal> {
     scheduled.require_untouched(output)?;
     let mut stage = scheduled.stage(output).clone();
     let (op, vars, term) = stage.body.reduction().ok_or("the stage has no reduction")?;
@@ -54,5 +55,5 @@ pub fn split(
         Expr::read(partial, subscripts).into(),
     ));
     scheduled.redefine(stage, Vec::new());
-    Ok(())
+    Ok(partial)
 }

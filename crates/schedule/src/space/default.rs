@@ -26,6 +26,9 @@ impl Space {
 
     fn default_point(&self) -> Option<(Vec<u16>, Schedule)> {
         let safe = self.variants.iter().filter(|variant| !variant.recipe.needs_measurement);
+        // Neither cost model sees what one stage leaves in the caches for the next.
+        let goes_online = safe.clone().any(|variant| variant.recipe.should_go_online());
+        let safe = safe.filter(|variant| variant.recipe.online.is_some() == goes_online);
         // A GPU's tile improves only when several knobs change together, so it gets no shortcuts.
         let points = match self.target.isa.gpu() {
             Some(_) => self.points(safe, 1).into_iter().map(|(_, point)| point).collect(),

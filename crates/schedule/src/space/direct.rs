@@ -7,7 +7,8 @@ use super::knobs::{Knob, Knobs, block_counts, with_choice};
 use super::operands::OperandKnobs;
 use super::recipes::Recipe;
 use super::shortlist::Shortlist;
-use super::sketch::Sketch;
+use super::online::MAX_BLOCK_ROWS;
+use super::sketch::{Sketch, ceil_div};
 use super::tiling::{Dims, Tiled, Tiling, WindowPosition, layout_block};
 
 /// Only this many of the last dimensions are permuted in the search for a loop order.
@@ -125,6 +126,18 @@ impl DirectKnobs {
             !reads.iter().all(|read| scheduled.read_offset(stage, read).uses(first(dim).var))
         });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
+        // An online reduction takes one part at a time, of a few rows.
+        let fewest_blocks = |dim: usize| match recipe.online {
+            Some(online) if online.carrier == stage && dim == 0 => extent(dim),
+            Some(online) if online.is_heavy && role == FusionRole::Consumer => {
+                if outputs.iter().copied().max_by_key(|&dim| extent(dim)) == Some(dim) {
+                    ceil_div(extent(dim), MAX_BLOCK_ROWS)
+                } else {
+                    1
+                }
+            }
+            _ => 1,
+        };
         let has_blocks = is_heavy || role != FusionRole::Producer;
         // Start fused row-wise stages at one row a block. Coordinate descent would not get there
         // from one large block, since it unfuses the producers first.
@@ -138,11 +151,13 @@ impl DirectKnobs {
             layers: knobs.add((1..=4).take(if_any(outputs.len() > 2))),
             blocks: (0..dims.len())
                 .map(|dim| {
+                    let fewest = fewest_blocks(dim);
                     let is_cut = outputs.contains(&dim) || main_reduction == Some(dim);
                     let extent = if is_cut && has_blocks { extent(dim) } else { 1 };
                     let is_across_rows =
                         is_row_wise && outputs.contains(&dim) && outputs.last() != Some(&dim);
-                    knobs.add_starting_at(block_counts(extent), |&n| !is_across_rows || n == extent)
+                    let more = block_counts(extent).filter(|&n| n > fewest);
+                    knobs.add_starting_at([fewest].into_iter().chain(more), |&n| !is_across_rows || n == extent)
                 })
                 .collect(),
             block_order: knobs

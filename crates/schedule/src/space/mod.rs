@@ -8,6 +8,7 @@ mod direct;
 mod gpu;
 mod knobs;
 mod layouts;
+mod online;
 mod operands;
 mod recipes;
 mod shortlist;

@@ -4,6 +4,7 @@ use tunesmith_ir::{Axis, Expr, Gpu, Layout, Numerics, Piece, Shape, Target, Task
 
 use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
+use super::online::{self, Online};
 use super::sketch::Sketch;
 use crate::Primitive;
 use crate::primitives::strassen::MatrixProduct;
@@ -35,6 +36,7 @@ pub struct Recipe {
     pub windows: Vec<(TensorId, SlidingWindow)>,
     /// Whether stages may be computed inside their readers.
     pub is_fused: bool,
+    pub online: Option<Online>,
     /// Whether only a measurement can show that the recipe is good, so it is never the default.
     pub needs_measurement: bool,
 }
@@ -58,6 +60,7 @@ pub fn all(task: &Task, target: &Target, numerics: Numerics) -> Vec<Recipe> {
             recipes.extend(recipe.with_algorithms(numerics, is_first));
         }
     }
+    recipes.extend(plain.online(numerics).filter(|_| task.candidates.is_empty()));
     if recipes.is_empty() { vec![plain] } else { recipes }
 }
 
@@ -79,8 +82,8 @@ fn inlined(plain: &Recipe) -> Option<Recipe> {
 
 impl Recipe {
     fn new(sketch: Sketch) -> Self {
-        let (copies, operands, windows) = Default::default();
-        Self { sketch, copies, operands, windows, is_fused: false, needs_measurement: false }
+        let (copies, operands, windows, is_fused, online, needs_measurement) = Default::default();
+        Self { sketch, copies, operands, windows, is_fused, online, needs_measurement }
     }
 
     /// The stages that run on every call and are neither copies nor prepared operands.
@@ -141,6 +144,18 @@ impl Recipe {
             others.extend(rules.map(|rule| self.rewritten(rule).map(Self::needing_measurement)));
         }
         [self].into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    fn online(&self, numerics: Numerics) -> Option<Self> {
+        self.sketch.target.isa.gpu().is_none().then_some(())?;
+        let (sketch, online) = online::sketch(&self.sketch, numerics)?;
+        Some(Self { is_fused: true, online: Some(online), ..Self::new(sketch) })
+    }
+
+    /// Whether the recipe is online, and two passes would store a square or read a row from afar.
+    pub fn should_go_online(&self) -> bool {
+        let near = self.sketch.target.caches.l3 / 8;
+        self.online.is_some_and(|online| online.is_heavy || 4 * online.terms > near)
     }
 
     fn needing_measurement(self) -> Self {

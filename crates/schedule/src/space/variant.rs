@@ -10,6 +10,7 @@ use super::copies::{self, CopyOrder};
 use super::direct::{DirectKnobs, FusionRole};
 use super::gpu::GpuKnobs;
 use super::knobs::{Knob, Knobs};
+use super::online::Online;
 use super::recipes::Recipe;
 use super::shortlist::Shortlist;
 use super::sketch::{Sketch, SketchPurpose};
@@ -85,10 +86,16 @@ impl Variant {
                     (true, _) => FusionRole::Consumer,
                     _ => FusionRole::Alone,
                 };
-                let locations =
-                    [ComputeLocation::InBlocks, ComputeLocation::InPasses, ComputeLocation::Root];
-                let location =
-                    knobs.add(locations.into_iter().skip(if is_producer { 0 } else { 2 }));
+                // Apart, an online reduction's stages would store what it is meant to save.
+                let is_online = recipe.online.is_some_and(|Online { carrier, is_heavy, .. }| {
+                    is_heavy || scheduled.func.stage_of(stage) < scheduled.func.stage_of(carrier)
+                });
+                let locations: &[_] = match (is_producer, is_online) {
+                    (false, _) => &[ComputeLocation::Root],
+                    (true, true) => &[ComputeLocation::InBlocks],
+                    (true, false) => &ComputeLocation::ALL,
+                };
+                let location = knobs.add(locations.iter().copied());
                 StageStrategy::Direct(
                     DirectKnobs::new(&recipe, stage, role, &mut knobs).into(),
                     location,
@@ -123,7 +130,8 @@ impl Variant {
                 StageStrategy::Winograd(winograd) => winograd.apply(&mut sketch, stage, config)?,
                 StageStrategy::Gpu(gpu_knobs) => gpu_knobs.apply(&mut sketch, stage, config)?,
                 StageStrategy::Direct(direct, location) => {
-                    location.get(config).apply(&mut sketch, stage, &kernels)?;
+                    let carrier = self.recipe.online.map(|online| online.carrier);
+                    location.get(config).apply(&mut sketch, stage, &kernels, carrier)?;
                     kernels.push((stage, direct.apply(&mut sketch, stage, config)?));
                 }
             }
@@ -179,15 +187,23 @@ pub fn knobs_of<'a>(stages: impl IntoIterator<Item = &'a StageKnobs>) -> Vec<usi
 }
 
 impl ComputeLocation {
-    /// Attaches the stage to its consumer. A stage with readers in several kernels stays a root.
+    const ALL: [Self; 3] = [Self::InBlocks, Self::InPasses, Self::Root];
+
+    /// Attaches the stage to its consumer: the `carrier` if that holds its readers, or else their
+    /// kernel. A stage with readers in several of those stays a root.
     fn apply(
         self,
         sketch: &mut Sketch,
         stage: TensorId,
         tiled: &[(TensorId, Tiled)],
+        carrier: Option<TensorId>,
     ) -> Option<()> {
         let scheduled = &sketch.scheduled;
-        let mut kernels = scheduled.readers(stage).map(|reader| scheduled.kernel_of(reader));
+        let mut kernels = scheduled.readers(stage).map(|reader| {
+            let around = scheduled.nests[reader.0].attachment.as_ref().map(|at| at.consumer);
+            let is_inside = |&carrier: &TensorId| reader == carrier || around == Some(carrier);
+            carrier.filter(is_inside).unwrap_or_else(|| scheduled.kernel_of(reader))
+        });
         let consumer = kernels.next().filter(|&first| kernels.all(|other| other == first));
         drop(kernels);
         match (self, tiled.iter().find(|&&(id, _)| Some(id) == consumer)) {

@@ -11,6 +11,7 @@ mod emulator;
 mod execute;
 mod formulas;
 mod functions;
+mod online;
 mod open_sizes;
 mod products;
 mod qemu;
@@ -28,20 +29,23 @@ use tunesmith_ir::interpret::{Number, evaluate_all};
 use tunesmith_ir::{Api, Caches, DType, Func, Gpu, Isa, Role, Target, Task, Tensor, language};
 use tunesmith_runtime::gpu::{self, Device};
 use tunesmith_runtime::{Guard, Host, Pool, cc};
-use tunesmith_schedule::{Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
+use tunesmith_schedule::{Merge, Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
 
 type Property = fn(&mut Rng, &Target, Executor) -> Result<(), String>;
 
 /// Each property, with its number of cases on the CPU. Slower back ends run a fraction of them.
-const PROPERTIES: [(&str, Property, u64); 11] = [
+const PROPERTIES: [(&str, Property, u64); 14] = [
     ("long_sums", contract::long_sums, 240),
     ("special_values_in_windows", contract::special_values_in_windows, 150),
     ("random_schedules", random_schedules, 3000),
     ("points_of_the_space", points_of_the_space, 600),
     ("sliding_windows", sliding_windows, 240),
     ("rewrites", rewrites, 600),
+    ("online_reductions", online::equal_two_passes, 240),
+    ("online_in_the_space", online::in_the_space, 12),
     ("open_formulas", open_sizes::of_formulas, 900),
     ("open_layers", open_sizes::of_layers, 240),
+    ("open_parts", open_sizes::of_parts, 120),
     ("f64_sums", doubles::keep_their_digits, 60),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 2),
@@ -102,10 +106,10 @@ fn main() {
             if name == "examples_in_the_manual" && backend_name.starts_with("neon") {
                 continue;
             }
-            // A GPU's kernels have fixed sizes.
+            // A GPU's kernels have fixed sizes, and none is computed inside another.
             let is_gpu =
                 ["opencl", "cuda", "nvrtc"].iter().any(|api| backend_name.starts_with(api));
-            if name.starts_with("open_") && is_gpu {
+            if (name.starts_with("open_") || name == "online_in_the_space") && is_gpu {
                 continue;
             }
             let run = move || {
@@ -197,8 +201,11 @@ fn points_of_the_space(rng: &mut Rng, target: &Target, executor: Executor) -> Re
 /// a sum, which magnifies any error. Of Winograd's tiles only 2×2 is exact on small integers;
 /// `sliding_windows` tests the others.
 fn never_rounding(draw: impl FnMut() -> Schedule) -> Schedule {
-    let rounds =
-        |step: &Step| matches!(step.primitive, Primitive::Winograd(tile) if tile != [2, 2]);
+    let rounds = |step: &Step| match step.primitive {
+        Primitive::Winograd(tile) => tile != [2, 2],
+        Primitive::Online(merge, ..) => merge != Merge::Position,
+        _ => false,
+    };
     let mut drawn = std::iter::repeat_with(draw).take(100);
     drawn.find(|schedule| !schedule.steps.iter().any(rounds)).unwrap_or_default()
 }
@@ -285,13 +292,23 @@ fn equals_interpreter(
     {
         arguments = formulas::random_arguments(&task.func, rng);
     }
+    equals_interpreter_on(task, schedule, &arguments, target, executor)
+}
+
+fn equals_interpreter_on(
+    task: &Task,
+    schedule: &Schedule,
+    arguments: &[Tensor],
+    target: &Target,
+    executor: Executor,
+) -> Result<(), String> {
     assert_eq!(schedule.to_string().parse::<Schedule>().as_ref().ok(), Some(schedule));
     // The outer error means that the case could not be judged, and the inner one that it failed.
     let compare = |Case { task, schedule }: &Case| -> Result<Result<(), String>, String> {
         let lowered = lower(task, schedule, target).map_err(|error| error.to_string())?;
-        let expected = evaluate_all(&task.func, &Vec::from_iter(&arguments));
+        let expected = evaluate_all(&task.func, &Vec::from_iter(arguments));
         let expected = expected.map_err(|error| error.to_string())?;
-        Ok(execute(task, &lowered, target, &arguments, executor).and_then(|outputs| {
+        Ok(execute(task, &lowered, target, arguments, executor).and_then(|outputs| {
             outputs.iter().zip(&expected).try_for_each(|(output, expected)| agree(output, expected))
         }))
     };

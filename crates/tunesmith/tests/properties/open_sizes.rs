@@ -6,10 +6,10 @@ use fastrand::Rng;
 use tunesmith_ir::interpret::evaluate_all;
 use tunesmith_ir::language::Definition;
 use tunesmith_ir::{Role, Shape, Size, SizeSymbol, Target, Task};
-use tunesmith_schedule::{Space, generalize, lower, random_layout, random_schedule};
+use tunesmith_schedule::{Schedule, Space, generalize, lower, random_layout, random_schedule};
 
 use crate::execute::{Executor, execute_at};
-use crate::{agree, formulas, never_rounding, random_point, task_of};
+use crate::{agree, formulas, never_rounding, online, random_point, task_of};
 
 /// Random formulas, in which the extents of one or two lengths have been opened.
 pub fn of_formulas(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
@@ -36,6 +36,17 @@ pub fn of_formulas(rng: &mut Rng, target: &Target, executor: Executor) -> Result
     let symbols = opened.iter().map(|length| rng.i64(1..=length.typical() + 3));
     let symbols = Vec::from_iter(symbols);
     check(&task, &symbols, rng, target, executor)
+}
+
+/// Online reductions, whose last part and number of parts follow the size.
+pub fn of_parts(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
+    let typical = [("M", rng.i64(1..4)), ("N", rng.i64(21..60))].into_iter().enumerate();
+    let dims =
+        typical.map(|(at, (name, typical))| (name.into(), SizeSymbol::new(at, typical).into()));
+    let definition = Definition::parse(&online::formula(rng, "M", "N")).unwrap();
+    let task = Task::row_major(definition.instantiate_open(&BTreeMap::from_iter(dims)).unwrap());
+    let schedule = online::schedule(&task.at_typical_sizes(), target, rng)?;
+    check_schedule(&task, &schedule, false, &[rng.i64(1..6), rng.i64(1..150)], rng, (target, executor))
 }
 
 /// Layers as models have them, at sizes from far below to far above the typical ones.
@@ -85,8 +96,19 @@ fn check(
         true => never_rounding(|| random_point(&Space::new(&typical, target), rng)),
         false => never_rounding(|| random_schedule(&typical, target, rng)),
     };
+    check_schedule(task, &schedule, is_from_space, symbols, rng, (target, executor))
+}
+
+fn check_schedule(
+    task: &Task,
+    schedule: &Schedule,
+    is_from_space: bool,
+    symbols: &[i64],
+    rng: &mut Rng,
+    (target, executor): (&Target, Executor),
+) -> Result<(), String> {
     let describe = |why: String| format!("{why}\n{}\n{schedule}at {symbols:?}", task.func);
-    let general = generalize(task, &schedule, target);
+    let general = generalize(task, schedule, target);
     let lowered = match general.and_then(|general| lower(task, &general, target)) {
         Ok(lowered) => lowered,
         // A random schedule may rely on its sizes in any way. One that a search finds must not.
