@@ -2,7 +2,7 @@
 
 Native arrays are row-major, aligned, in this machine's byte order, and of a *carrier* type:
 float32, float64, int32, int64 or bool. A model may declare another type, such as float16, whose
-values are then passed in a wider carrier.
+values are then passed in a wider carrier. Only a formula's narrow arrays are passed as they are.
 """
 
 from typing import Any, TypeAlias
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from tunesmith import _native
 from tunesmith._errors import RefusedError
+from tunesmith._narrow import NARROW, Packed, pack, unpack
 
 Array: TypeAlias = NDArray[Any]
 # An ONNX value: a tensor, a sequence of tensors, or None for an empty optional.
 Value: TypeAlias = Array | list[Array] | None
+NativeValue: TypeAlias = Value | tuple[str, tuple[int, ...], NDArray[np.uint8]]
 
 _CARRIERS: dict[str, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
@@ -46,22 +48,28 @@ class Port:
     ) -> None:
         self.name, self.declared, self.shape = name, declared, shape
         self.is_list, self.is_optional = is_list, is_optional
-        self._carrier = _CARRIERS[carrier]
+        self._narrow = carrier if carrier in NARROW else None
+        self._carrier = np.dtype(NARROW[carrier][1]) if self._narrow else _CARRIERS[carrier]
         self._dtype = _find_dtype(declared, self._carrier)
-        self.takes_float32 = self._dtype == np.float32 and not is_list
+        self.takes_float32 = self._dtype == np.float32 and carrier == "f32" and not is_list
 
-    def value_to_native(self, value: object) -> Value:
+    def value_to_native(self, value: object) -> NativeValue:
         """Converts the caller's tensor, sequence or empty optional for the native module."""
         if value is None and self.is_optional:
             return None
+        if self._narrow:
+            array = value if hasattr(value, "__array__") else self._convert(value)
+            return pack(self.name, self._narrow, array)
         if not self.is_list:
             return self.to_native(value)
         if not isinstance(value, list | tuple):
             raise self._refusal(f"a {type(value).__name__}")
         return [self.to_native(member) for member in value]
 
-    def value_from_native(self, value: Value) -> Value:
+    def value_from_native(self, value: NativeValue) -> Value:
         """Converts a native output to the type that the model declares."""
+        if isinstance(value, tuple):
+            value = unpack(Packed(*value))
         if isinstance(value, list):
             return [self._from_native(member) for member in value]
         return None if value is None else self._from_native(value)
@@ -111,15 +119,21 @@ def untyped_to_native(name: str, value: object) -> Array:
     return _as_carrier(array, carrier)
 
 
+def argument_to_native(name: str, dtype: str | None, value: object) -> Array | Packed:
+    """Converts a tensor for an argument that is passed as `dtype`, if the model has it at all."""
+    return pack(name, dtype, value) if dtype in NARROW else untyped_to_native(name, value)
+
+
 def widen(value: object) -> Array:
     """Casts an array to the carrier of its type, such as float16 to float32."""
     array = np.asarray(value)
     return _cast(array, np.dtype(_CARRIED_BY.get(array.dtype.name, array.dtype)))
 
 
-def fingerprint(array: Array) -> int:
+def fingerprint(array: Array | Packed) -> int:
     """A 128-bit hash of the elements."""
-    return _native.fingerprint(array.ravel().view(np.uint8))
+    data = array.data if isinstance(array, Packed) else array.ravel().view(np.uint8)
+    return _native.fingerprint(data)
 
 
 def _as_carrier(array: Array, carrier: np.dtype[Any]) -> Array:

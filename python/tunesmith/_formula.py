@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tunesmith import _native
-from tunesmith._arrays import Array, Port, fingerprint, untyped_to_native
+from tunesmith._arrays import Array, Port, argument_to_native, fingerprint
 from tunesmith._errors import RefusedError
+from tunesmith._narrow import Packed
 from tunesmith._runner import Runner
 from tunesmith._settings import FilePath, Settings, name_device
 
@@ -26,7 +27,7 @@ class Formula:
     """A formula from `compile`. Call it with its arrays as keyword arguments."""
 
     def __init__(self, model: _native.Model, settings: Settings) -> None:
-        self._model, self._settings = model, settings
+        self._model, self._settings, self._dtypes = model, settings, model.dtypes()
         # An LRU cache that maps the arguments' types and shapes to the compiled code and the
         # fingerprints of the constants that are packed into it.
         self._compiled: OrderedDict[Hashable, tuple[Runner, dict[str, int]]] = OrderedDict()
@@ -36,12 +37,15 @@ class Formula:
         if not arguments:
             # Given no inputs, the native module would generate the constants, as it does to tune.
             raise RefusedError("expected an array for each of the formula's arguments, got none")
-        arrays = {name: untyped_to_native(name, value) for name, value in arguments.items()}
+        arrays = {
+            name: argument_to_native(name, self._dtypes.get(name), value)
+            for name, value in arguments.items()
+        }
         runner = self._find_runner(arrays)
         outputs = runner.run([arrays[name] for name in runner.inputs])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _find_runner(self, arrays: dict[str, Array]) -> Runner:
+    def _find_runner(self, arrays: dict[str, Array | Packed]) -> Runner:
         """Returns cached code for these arrays, or compiles if a shape or a constant is new."""
         key = frozenset((name, array.dtype, array.shape) for name, array in arrays.items())
         # No lock is needed: each dictionary operation is atomic, and a race only compiles twice.

@@ -14,7 +14,9 @@ _Outcome: TypeAlias = tuple[int, float | None, float | None]
 # The name, the declared type, the type that carries it, the shape, and whether it is a list and an
 # optional.
 _Description: TypeAlias = tuple[str, str, str, list[int | str | None] | None, bool, bool]
-_Value: TypeAlias = NDArray[Any] | list[NDArray[Any]] | None
+# A narrow array is the name of its type, its shape and its bytes.
+_Tensor: TypeAlias = NDArray[Any] | tuple[str, tuple[int, ...], NDArray[np.uint8]]
+_Value: TypeAlias = _Tensor | list[NDArray[Any]] | None
 
 VERSION: str
 
@@ -26,6 +28,7 @@ class Model:
     def from_onnx(data: bytes) -> Model: ...
     @staticmethod
     def from_formula(text: str) -> Model: ...
+    def dtypes(self) -> dict[str, str]: ...
     @staticmethod
     def from_einsum(equation: str, shapes: Sequence[Sequence[int]]) -> Model: ...
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tunesmith import _native
-from tunesmith._arrays import Array, Port, Value
+from tunesmith._arrays import Array, NativeValue, Port
 from tunesmith._errors import RefusedError
 from tunesmith._fork import between_forks
 from tunesmith._notices import log_once
@@ -43,7 +43,7 @@ class Runner:
 
     def run(
         self,
-        values: Sequence[Value | _native.State],
+        values: Sequence[NativeValue | _native.State],
         overrides: Sequence[tuple[str, Array]] = (),
         states: StateExchange | None = None,
     ) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from tunesmith import _native
 from tunesmith._arrays import Array
 from tunesmith._errors import RefusedError
+from tunesmith._narrow import Packed
 from tunesmith._search import CostModel, Search
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -26,7 +27,7 @@ class Settings:
     records: list[FilePath] = field(default_factory=list)
     dims: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
-    inputs: dict[str, Array] = field(default_factory=dict)
+    inputs: dict[str, Array | Packed] = field(default_factory=dict)
     exact: bool = False
     strassen: bool = False
     seed: int = 0

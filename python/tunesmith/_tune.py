@@ -11,6 +11,7 @@ from tunesmith._arrays import untyped_to_native, widen
 from tunesmith._command import command
 from tunesmith._errors import RefusedError
 from tunesmith._formula import Formula
+from tunesmith._narrow import NARROW, pack
 from tunesmith._notices import log_once
 from tunesmith._search import CostModel, Search
 from tunesmith._settings import Effort, FilePath, Settings, check_count, list_shapes, read_model
@@ -104,13 +105,18 @@ def tune(
     dims = dims or {}
     formula = model if isinstance(model, Formula) else None
     base = formula._settings if formula else Settings()
+    source = model._model if isinstance(model, Formula) else read_model(model)
+    dtypes = source.dtypes()
     settings = Settings(
         threads=base.threads if threads is None else threads,
         db=base.db if db is None else db,
         dims={name: size for name, size in dims.items() if not isinstance(size, tuple | list)},
         shapes=list_shapes(shapes),
         inputs={
-            name: untyped_to_native(name, widen(value)) for name, value in (inputs or {}).items()
+            name: pack(name, dtypes[name], value)
+            if dtypes.get(name) in NARROW
+            else untyped_to_native(name, widen(value))
+            for name, value in (inputs or {}).items()
         },
         target=target or base.target,
         device=base.device if device is None else str(device),
@@ -118,7 +124,7 @@ def tune(
         strassen=strassen or base.strassen,
         seed=seed,
     )
-    source = model._model if isinstance(model, Formula) else read_model(model)
+
     commands = [shlex.split(line) for line in ([workers] if isinstance(workers, str) else workers)]
     commands += [list(words) for words in runner.commands()] if runner else []
     effort = Effort(

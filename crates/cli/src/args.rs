@@ -193,7 +193,8 @@ pub type CommandLine = Vec<OsString>;
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct SharedArgs {
-    /// native, avx512, avx2, neon, c, opencl or cuda
+    /// native, avx512, avx2, neon, c, opencl or cuda; with dot products, avx512+vnni, avx512+bf16,
+    /// avx2+vnni or neon+dot
     #[arg(long, global = true, default_value = "native")]
     target: Target,
     /// Which GPU: its number or a part of its name, as `doctor` lists them [default: the first]
@@ -304,12 +305,11 @@ fn to_model_inputs(arrays: Arrays, model: &Model, options: &Options) -> Result<T
     let dtypes = model.dtypes();
     let inputs = arrays.into_iter().map(|(name, array)| {
         let array = match dtypes.get(&*name) {
-            Some(DType::F32) => {
-                npz::round_to_f32(array).map_err(|e| e.within(format!("array `{name}`")))?
-            }
-            _ => array,
+            Some(DType::F32) => npz::round_to_f32(array),
+            Some(&dtype) if dtype.is_narrow() => npz::narrow(array, dtype),
+            _ => Ok(array),
         };
-        Ok((name, array))
+        array.map_err(|error| error.within(format!("array `{name}`"))).map(|array| (name, array))
     });
     inputs.collect()
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use npyz::half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
 use tunesmith_compile::{Element, Error, Result, Tensor, Tensors};
-use tunesmith_ir::DType;
+use tunesmith_ir::{DType, Number};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -85,6 +85,21 @@ pub fn round_to_f32(array: Tensor) -> Result<Tensor> {
     }
 }
 
+/// Stores an array as a formula's narrow argument. Floats are rounded, and integers must fit.
+pub fn narrow(array: Tensor, dtype: DType) -> Result<Tensor> {
+    if array.0.dtype().is_float() != dtype.is_float() {
+        return Err(Error::refused(format!("expected {dtype}, got {}", array.dtype())));
+    }
+    let narrow = array.0.converted(dtype);
+    for position in 0..array.shape().iter().product::<i64>() as usize {
+        let [old, new] = [&*array.0, &narrow].map(|it| Number::from(it.get(position)).as_f64());
+        if if dtype.is_float() { old.is_finite() && new.is_infinite() } else { old != new } {
+            return Err(Error::refused(format!("{dtype} cannot hold {old}")));
+        }
+    }
+    Ok(Tensor(narrow.into()))
+}
+
 /// Reads an array, converting each element to the type in which Tunesmith computes with it.
 fn read_elements<S: npyz::Deserialize, T: Element + Copy>(
     file: NpyFile<impl Read>,
@@ -130,22 +145,29 @@ pub fn write(file: impl Write + Seek, tensors: &Tensors) -> io::Result<()> {
 
 pub fn write_array(file: impl Write, tensor: &Tensor) -> io::Result<()> {
     match tensor.dtype().ir() {
-        DType::F32 => write_elements::<f32>(file, tensor),
-        DType::F64 => write_elements::<f64>(file, tensor),
-        DType::I32 => write_elements::<i32>(file, tensor),
-        DType::I64 => write_elements::<i64>(file, tensor),
-        DType::Bool => write_elements::<bool>(file, tensor),
+        DType::F32 => write_elements(file, tensor, identity::<f32>),
+        DType::F64 => write_elements(file, tensor, identity::<f64>),
+        DType::I32 => write_elements(file, tensor, identity::<i32>),
+        DType::I64 => write_elements(file, tensor, identity::<i64>),
+        DType::Bool => write_elements(file, tensor, identity::<bool>),
+        DType::I16 => write_elements(file, tensor, identity::<i16>),
+        DType::U8 => write_elements(file, tensor, identity::<u8>),
+        DType::I8 => write_elements(file, tensor, identity::<i8>),
+        DType::F16 => write_elements(file, &Tensor(tensor.0.widened()), f16::from_f32),
+        // NumPy lacks these types.
+        DType::Bf16 | DType::U4 | DType::I4 => write_array(file, &Tensor(tensor.0.widened())),
     }
 }
 
-fn write_elements<T>(entry: impl Write, tensor: &Tensor) -> io::Result<()>
-where
-    T: Element + npyz::AutoSerialize + Copy,
-{
+fn write_elements<S: Element + Copy, T: npyz::AutoSerialize>(
+    entry: impl Write,
+    tensor: &Tensor,
+    convert: impl Fn(S) -> T,
+) -> io::Result<()> {
     let shape: Vec<u64> = tensor.shape().iter().map(|extent| extent.cast_unsigned()).collect();
     let options = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape);
     let mut writer = options.writer(io::BufWriter::new(entry)).begin_nd()?;
-    writer.extend(tensor.elements::<T>().unwrap_or_default().iter().copied())?;
+    writer.extend(tensor.elements::<S>().unwrap_or_default().iter().copied().map(convert))?;
     writer.finish()
 }
 

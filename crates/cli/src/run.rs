@@ -66,6 +66,7 @@ fn preview(tensor: &Tensor) -> String {
         let rest = (elements.len() > SHOWN_ELEMENTS).then(|| "...".to_owned());
         shown.chain(rest).collect::<Vec<_>>().join(", ")
     }
+    let tensor = Tensor(tensor.0.widened());
     (tensor.elements::<f32>().map(first))
         .or_else(|| tensor.elements::<f64>().map(first))
         .or_else(|| tensor.elements::<i32>().map(first))

@@ -183,7 +183,8 @@ impl<M: Machine> Emitter<'_, M> {
 
     fn block(&mut self, block: &Block) -> Result<(), Error> {
         let home = |buffer, base: usize| find(&self.known, buffer, &self.kernel.bases[base]);
-        let code = select::block(self.machine, block, self.accumulators, &home)?;
+        let extensions = self.lowered.extensions;
+        let code = select::block(self.machine, block, self.accumulators, extensions, &home)?;
         regalloc::emit(self.machine, &code, &mut self.frame);
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! The interface between the shared passes and an instruction set: the [`Machine`] trait, and the
 //! instructions and operands that it must encode.
 
-use tunesmith_ir::{DType, Isa};
+use tunesmith_ir::loops::Packing;
+use tunesmith_ir::{DType, Dot, Isa};
 
 /// The home location of a 64-bit scalar, such as a loop counter or a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +83,35 @@ pub enum Alu {
     And,
     Or,
     Xor,
+    /// Subtracts each half, or each byte, of a lane separately.
+    SubHalves,
+    SubBytes,
+    /// x86 only: multiplies the signed halves of a lane, and adds the two products.
+    MulAddHalves,
+    /// x86 only: multiplies unsigned bytes by signed ones, and adds pairs into saturating halves.
+    MulAddBytes,
+}
+
+/// Where in memory the lanes of a narrow load or store are.
+#[derive(Clone, Debug)]
+pub enum NarrowLanes {
+    /// All the lanes, one after another.
+    Contiguous,
+    /// For a load, one place for all the lanes.
+    Broadcast,
+    /// Each listed lane at its own byte offset.
+    Listed(Vec<(usize, i64)>),
+    /// The last two operands are the offsets in elements, and the mask.
+    Computed,
+}
+
+#[derive(Clone, Debug)]
+pub struct NarrowAccess {
+    pub location: Location,
+    pub packing: Packing,
+    pub lanes: NarrowLanes,
+    /// Whether the last operand is a mask that is the same in all lanes. Never with lane access.
+    pub is_guarded: bool,
 }
 
 /// An operation on `i64` scalars, which are kept broadcast in vector registers.
@@ -131,16 +161,21 @@ pub enum Instruction {
     MulAdd,
     /// `c`, `a`, `b`: like `MulAdd`, with this lane of `b` broadcast. Needs lane access.
     MulAddLane(u32),
+    /// `c`, `a`, `b`: adds the dot product to `c`, on a processor that has the extension for it.
+    Dot(Dot),
     /// `mask`, `no`, `yes`: takes `yes` where the mask is true, and `no` elsewhere.
     Blend,
     Sqrt,
     /// Rounds to the nearest whole number, which stays a float.
     Round,
     ToInt,
+    /// `Round`, and then `ToInt`.
+    RoundToInt,
     ToFloat,
     ShiftLeft(u8),
     /// A logical shift, which fills with zeros.
     ShiftRight(u8),
+    ShiftRightSigned(u8),
     /// Divides by a constant, rounding down.
     IntDivide(i32),
     /// `a`, `b`: `a / b`, rounded toward zero, where `b` is neither 0 nor -1.
@@ -173,6 +208,10 @@ pub enum Instruction {
     Gather(Location),
     /// Like `Gather`, for a scalar `i64`, `f64` or `bool`.
     LoadScalar(Location, DType),
+    /// Lanes that are not loaded get any value.
+    LoadNarrow(NarrowAccess),
+    /// The first operand is the value.
+    StoreNarrow(NarrowAccess),
     /// `value`: stores this many of the first lanes to consecutive elements.
     Store(Location, usize),
     /// `value`, `mask`: stores consecutive elements where the mask is true.
@@ -193,14 +232,24 @@ impl Instruction {
         use Instruction::*;
         !matches!(
             self,
-            Store(..) | StoreMasked(_) | StoreLanes(..) | Scatter(..) | Prefetch(_) | Fail | Flag
+            Store(..)
+                | StoreNarrow(_)
+                | StoreMasked(_)
+                | StoreLanes(..)
+                | Scatter(..)
+                | Prefetch(_)
+                | Fail
+                | Flag
         )
     }
 
     /// Whether the result takes the register of the first operand.
     pub fn overwrites(&self) -> bool {
         use Instruction::*;
-        matches!(self, MulAdd | MulAddLane(_) | UnlessNan(_) | Double(self::Double::MulAdd))
+        matches!(
+            self,
+            MulAdd | MulAddLane(_) | Dot(_) | UnlessNan(_) | Double(self::Double::MulAdd)
+        )
     }
 
     /// Whether the last two operands may trade places.
@@ -208,8 +257,9 @@ impl Instruction {
         use Alu::*;
         match self {
             Self::Alu(op) | Self::Double(Double::Alu(op)) => {
-                matches!(op, Add | Mul | IntAdd | IntMul | And | Or | Xor)
+                matches!(op, Add | Mul | IntAdd | IntMul | And | Or | Xor | MulAddHalves)
             }
+            Self::Dot(kind) => *kind != Dot::U8ByI8,
             _ => matches!(self, Self::MulAdd | Self::Double(Double::MulAdd)),
         }
     }

@@ -28,7 +28,7 @@ pub(crate) struct Arena<'a> {
 }
 
 pub(crate) fn bytes_of(value: &Value) -> Size {
-    value.layout.elements(&value.shape) * value.dtype.bytes() as i64
+    value.dtype.bytes_for(value.layout.elements(&value.shape))
 }
 
 impl<'a> Arena<'a> {

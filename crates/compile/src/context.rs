@@ -33,8 +33,11 @@ impl CompileContext {
             !target.caches.keep_weights(model.as_onnx().map_or(0, |onnx| onnx.weight_bytes()));
         // A named database that cannot be read is refused before any work is done.
         Records::open(options)?;
-        let device =
-            if targets::can_run(host, target.isa) { host.device_id() } else { ELSEWHERE.into() };
+        let device = if targets::can_run(host, target.isa, target.extensions) {
+            host.device_id()
+        } else {
+            ELSEWHERE.into()
+        };
         let runs_here = purpose == Purpose::Run && target.isa.gpu().is_none();
         Ok(Self { name, target, device, is_formula, is_open, runs_here })
     }

@@ -31,7 +31,7 @@ pub fn require(bytes: f64, what: impl FnOnce() -> String) -> Result<()> {
 
 /// A tensor's size in bytes, as a float so that a huge shape cannot overflow.
 pub fn bytes_of(dtype: DType, shape: &[i64]) -> f64 {
-    shape.iter().fold(dtype.bytes() as f64, |bytes, &size| bytes * size as f64)
+    shape.iter().fold(dtype.bits() as f64 / 8.0, |bytes, &size| bytes * size as f64)
 }
 
 /// Refuses a graph if some node's inputs and outputs do not fit together, whatever its schedule.

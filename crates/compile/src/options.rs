@@ -10,15 +10,23 @@ use crate::{Error, Result, Schedules, Tensors};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
-    /// The best instruction set that this CPU has, or else [`C`](Self::C).
+    /// The best instruction set that this CPU has, with its dot products, or else [`C`](Self::C).
     #[default]
     Native,
     /// x86-64 with AVX-512 F, DQ, BW and VL.
     Avx512,
-    /// x86-64 with AVX2 and FMA.
+    /// [`Avx512`](Self::Avx512) with VNNI.
+    Avx512Vnni,
+    /// [`Avx512`](Self::Avx512) with VNNI and BF16.
+    Avx512Bf16,
+    /// x86-64 with AVX2, FMA and F16C.
     Avx2,
+    /// [`Avx2`](Self::Avx2) with AVX-VNNI.
+    Avx2Vnni,
     /// AArch64 with Neon.
     Neon,
+    /// [`Neon`](Self::Neon) with `sdot` and `udot`.
+    NeonDot,
     /// C with vector types, through the system's compiler.
     C,
     /// A GPU, or any other device, with an OpenCL driver.
@@ -34,13 +42,18 @@ impl FromStr for Target {
         Ok(match name {
             "native" => Self::Native,
             "avx512" => Self::Avx512,
+            "avx512+vnni" => Self::Avx512Vnni,
+            "avx512+bf16" => Self::Avx512Bf16,
             "avx2" => Self::Avx2,
+            "avx2+vnni" => Self::Avx2Vnni,
             "neon" => Self::Neon,
+            "neon+dot" => Self::NeonDot,
             "c" => Self::C,
             "opencl" => Self::OpenCl,
             "cuda" => Self::Cuda,
             _ => {
-                let known = "native, avx512, avx2, neon, c, opencl or cuda";
+                let known = "native, avx512, avx512+vnni, avx512+bf16, avx2, avx2+vnni, neon, \
+                             neon+dot, c, opencl or cuda";
                 return Err(Error::refused(format!("the target `{name}` is unknown; use {known}")));
             }
         })

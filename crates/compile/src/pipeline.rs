@@ -59,7 +59,7 @@ impl FusedModel {
                 .map_err(|error| error.within(&context.name))?;
         }
         if context.is_open && context.target.isa.gpu().is_none() {
-            tunesmith_graph::pack_panels(&mut optimized, context.target.isa);
+            tunesmith_graph::pack_panels(&mut optimized, &context.target);
         }
         Ok(Self {
             layout_choices: stored_layout_choices(&optimized.graph, context, options)?,

@@ -1,7 +1,7 @@
 //! Seeded random arrays that are valid inputs: their integers are in range as indices.
 
 use fastrand::Rng;
-use tunesmith_ir::{DType, Data, Expr, Func, Graph, Tensor, TensorId};
+use tunesmith_ir::{BinaryOp, DType, Data, Expr, Func, Graph, NarrowData, Tensor, TensorId};
 
 use crate::{Error, Result, memory_limit};
 
@@ -13,7 +13,8 @@ pub fn unit_float(rng: &mut Rng) -> f32 {
     rng.f32() * 2.0 - 1.0
 }
 
-/// An array of floats drawn by `float`, or of integers from 0 up to `limit`.
+/// An array of floats drawn by `float`, or of integers from 0 up to `limit`. Without a limit,
+/// integers of a narrow type take its whole range.
 pub fn tensor(
     dtype: DType,
     shape: &[i64],
@@ -31,6 +32,8 @@ pub fn tensor(
         format!("an array {dtype}{shape:?}")
     })?;
     let count = shape.iter().product::<i64>() as usize;
+    let range =
+        dtype.range().map(|all| limit.map_or(all.lo..all.hi + 1, |end| 0..end.min(all.hi + 1)));
     let limit = limit.unwrap_or(SMALL).min(i32::MAX.into());
     let data = match dtype {
         DType::F32 => draw(count, || float(rng)).map(|values| Data::F32(values.into())),
@@ -38,6 +41,13 @@ pub fn tensor(
         DType::I32 => draw(count, || rng.i32(0..limit as i32)).map(Data::I32),
         DType::I64 => draw(count, || rng.i64(0..limit)).map(Data::I64),
         DType::Bool => draw(count, || rng.bool()).map(Data::Bool),
+        _ => {
+            let next = |_| match range.clone() {
+                Some(range) => rng.i64(range) as f64,
+                None => float(rng).into(),
+            };
+            Some(Data::Narrow(NarrowData::encode(dtype, (0..count).map(next))))
+        }
     };
     data.and_then(|data| Tensor::new(shape.to_vec(), data))
         .ok_or_else(|| Error::failed(format!("there is no memory for an array {dtype}{shape:?}")))
@@ -65,6 +75,10 @@ pub fn index_limits(func: &Func, outputs: &[Option<i64>]) -> Vec<Option<i64>> {
                         (&**index, Some(stage.axes[var.0].extent.typical())),
                         (body, limit),
                     ]);
+                }
+                // Each nibble of a word counts.
+                Expr::Binary(BinaryOp::Nibble, word, _) => {
+                    pending.push((word, Some(i32::MAX.into())))
                 }
                 _ => pending.extend(expr.children().map(|child| (child, limit))),
             }

@@ -1,7 +1,7 @@
 //! Resolves the target and device in the options to the processor that code is generated for.
 
 use serde::{Deserialize, Serialize};
-use tunesmith_ir::{self as ir, Api, Caches, Gpu, Isa};
+use tunesmith_ir::{self as ir, Api, Caches, Extensions, Gpu, Isa};
 use tunesmith_runtime::{Host, MAX_THREADS, cc, gpu};
 
 use crate::message::list;
@@ -87,39 +87,50 @@ pub fn host(options: &Options, purpose: Purpose) -> Result<Host> {
 
 /// The instruction set, caches and thread count to compile for on `host`.
 pub fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir::Target> {
-    let isa = match options.target {
+    let (none, dot) = (Extensions::NONE, Extensions { dot: true, bf16: false });
+    let (isa, extensions) = match options.target {
         Target::Native | Target::Cuda | Target::OpenCl => {
-            host.isas.first().copied().unwrap_or(Isa::C)
+            let isa = host.isas.first().copied().unwrap_or(Isa::C);
+            (isa, host.extensions_of(isa))
         }
-        Target::Avx512 => Isa::Avx512,
-        Target::Avx2 => Isa::Avx2,
-        Target::Neon => Isa::Neon,
-        Target::C => Isa::C,
+        Target::Avx512 => (Isa::Avx512, none),
+        Target::Avx512Vnni => (Isa::Avx512, dot),
+        Target::Avx512Bf16 => (Isa::Avx512, Extensions { bf16: true, ..dot }),
+        Target::Avx2 => (Isa::Avx2, none),
+        Target::Avx2Vnni => (Isa::Avx2, dot),
+        Target::Neon => (Isa::Neon, none),
+        Target::NeonDot => (Isa::Neon, dot),
+        Target::C => (Isa::C, none),
     };
     if purpose == Purpose::Run {
-        require(host, isa)?;
+        require(host, isa, extensions)?;
     }
-    let caches = if can_run(host, isa) { host.caches } else { Caches::default() };
+    let caches = if can_run(host, isa, extensions) { host.caches } else { Caches::default() };
     match options.threads.unwrap_or(host.threads) {
-        threads @ 1..=MAX_THREADS => Ok(ir::Target { isa, caches, threads, cold: false }),
+        threads @ 1..=MAX_THREADS => {
+            Ok(ir::Target { isa, extensions, caches, threads, cold: false })
+        }
         threads => Err(Error::refused(format!(
             "cannot use {threads} threads: the range is 1 to {MAX_THREADS}"
         ))),
     }
 }
 
-pub fn can_run(host: &Host, isa: Isa) -> bool {
-    host.isas.contains(&isa) || (isa == Isa::C && host.gpu().is_none())
+pub fn can_run(host: &Host, isa: Isa, extensions: Extensions) -> bool {
+    (host.isas.contains(&isa) || (isa == Isa::C && host.gpu().is_none()))
+        && host.extensions_of(isa).includes(extensions)
 }
 
-/// Refuses an instruction set that the processor lacks.
-pub fn require(host: &Host, isa: Isa) -> Result<()> {
-    if can_run(host, isa) {
+/// Refuses instructions that the processor lacks.
+pub fn require(host: &Host, isa: Isa, extensions: Extensions) -> Result<()> {
+    if can_run(host, isa, extensions) {
         return Ok(());
     }
-    let (cpu, usable) = (&host.name, list(host.isas.iter().chain([&Isa::C])));
+    let fullest = |&isa: &Isa| format!("{isa}{}", host.extensions_of(isa).suffix(isa));
+    let (cpu, usable) = (&host.name, list(host.isas.iter().chain([&Isa::C]).map(fullest)));
+    let suffix = extensions.suffix(isa);
     Err(Error::refused(format!(
-        "this CPU ({cpu}) cannot run the target {isa}; it can run: {usable}"
+        "this CPU ({cpu}) cannot run the target {isa}{suffix}; it can run: {usable}"
     )))
 }
 

@@ -26,30 +26,41 @@ pub enum DType {
     Bool,
     /// A 64-bit float.
     F64,
+    /// A 16-bit IEEE float.
+    F16,
+    /// The upper 16 bits of an `f32`.
+    Bf16,
+    /// An 8-bit unsigned integer.
+    U8,
+    /// An 8-bit signed integer.
+    I8,
+    /// A 16-bit signed integer.
+    I16,
+    /// A 4-bit unsigned integer. Two share a byte, with the first in its low half.
+    U4,
+    /// A 4-bit signed integer, packed like [`U4`](Self::U4).
+    I4,
 }
 
-#[doc(hidden)]
-impl DType {
-    pub fn of(dtype: ir::DType) -> Self {
-        match dtype {
-            ir::DType::F32 => Self::F32,
-            ir::DType::F64 => Self::F64,
-            ir::DType::I32 => Self::I32,
-            ir::DType::I64 => Self::I64,
-            ir::DType::Bool => Self::Bool,
-        }
-    }
+macro_rules! conversions {
+    ($($variant:ident),*) => {
+        #[doc(hidden)]
+        impl DType {
+            pub fn of(dtype: ir::DType) -> Self {
+                match dtype {
+                    $(ir::DType::$variant => Self::$variant),*
+                }
+            }
 
-    pub fn ir(self) -> ir::DType {
-        match self {
-            Self::F32 => ir::DType::F32,
-            Self::F64 => ir::DType::F64,
-            Self::I32 => ir::DType::I32,
-            Self::I64 => ir::DType::I64,
-            Self::Bool => ir::DType::Bool,
+            pub fn ir(self) -> ir::DType {
+                match self {
+                    $(Self::$variant => ir::DType::$variant),*
+                }
+            }
         }
-    }
+    };
 }
+conversions!(F32, F64, I32, I64, Bool, F16, Bf16, U8, I8, I16, U4, I4);
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -57,11 +68,12 @@ impl fmt::Display for DType {
     }
 }
 
-/// A type that tensors hold: `f32`, `f64`, `i32`, `i64` or `bool`. The trait is sealed.
+/// A type that tensors hold: `f32`, `f64`, `i32`, `i64`, `bool`, `u8`, `i8` or `i16`. The trait is
+/// sealed. For the other types, see [`Tensor::from_bytes`].
 pub trait Element: sealed::Stored {}
 
 mod sealed {
-    use tunesmith_ir::Data;
+    use tunesmith_ir::{DType, Data, NarrowData};
 
     pub trait Stored: Sized {
         fn wrap(elements: Vec<Self>) -> Data;
@@ -89,6 +101,28 @@ mod sealed {
         )*};
     }
     elements!(f32: F32, f64: F64, i32: I32, i64: I64, bool: Bool);
+
+    macro_rules! narrow_elements {
+        ($($type:ty: $dtype:ident),*) => {$(
+            impl super::Element for $type {}
+
+            impl Stored for $type {
+                fn wrap(elements: Vec<Self>) -> Data {
+                    Data::Narrow(NarrowData::copied(DType::$dtype, bytemuck::cast_slice(&elements)))
+                }
+
+                fn view(data: &Data) -> Option<&[Self]> {
+                    let Data::Narrow(data) = data else { return None };
+                    (data.dtype() == DType::$dtype).then(|| bytemuck::cast_slice(data.bytes()))
+                }
+
+                fn unwrap(data: Data) -> Option<Vec<Self>> {
+                    Self::view(&data).map(<[Self]>::to_vec)
+                }
+            }
+        )*};
+    }
+    narrow_elements!(u8: U8, i8: I8, i16: I16);
 }
 
 /// An immutable row-major array. Clones share their elements.
@@ -107,6 +141,15 @@ impl Tensor {
                 Err(Error::refused(format!("{count} elements do not make the shape {shape:?}")))
             }
         }
+    }
+
+    /// Copies elements of any type from their bytes, in this machine's byte order.
+    ///
+    /// Fails if the number of bytes does not match `shape`.
+    pub fn from_bytes(dtype: DType, shape: &[i64], bytes: &[u8]) -> Result<Self> {
+        let tensor = ir::Tensor::from_bytes(dtype.ir(), shape.to_vec(), bytes);
+        let tensor = tensor.ok_or_else(|| wrong_length(dtype, shape, bytes))?;
+        Ok(Self(tensor.into()))
     }
 
     /// The type of the elements.
@@ -144,6 +187,10 @@ impl Tensor {
     }
 }
 
+fn wrong_length(dtype: DType, shape: &[i64], bytes: &[u8]) -> Error {
+    Error::refused(format!("{} bytes do not make {dtype}{shape:?}", bytes.len()))
+}
+
 /// A row-major array that borrows the caller's memory, so that passing it needs no copy.
 #[derive(Clone, Copy, Debug)]
 pub struct TensorView<'a> {
@@ -165,14 +212,8 @@ impl<'a> TensorView<'a> {
     /// Fails if they are not aligned for `dtype`, or if their length does not match `shape`.
     pub fn new(dtype: DType, shape: &'a [i64], bytes: &'a [u8]) -> Result<Self> {
         let size = dtype.ir().bytes();
-        let wanted = shape
-            .iter()
-            .try_fold(size, |bytes, &extent| bytes.checked_mul(extent.try_into().ok()?));
-        if wanted != Some(bytes.len()) {
-            return Err(Error::refused(format!(
-                "{} bytes do not make {dtype}{shape:?}",
-                bytes.len()
-            )));
+        if dtype.ir().bytes_in(shape) != Some(bytes.len()) {
+            return Err(wrong_length(dtype, shape, bytes));
         }
         if !bytes.is_empty() && !bytes.as_ptr().addr().is_multiple_of(size) {
             return Err(Error::refused(format!(

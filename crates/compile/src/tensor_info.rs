@@ -37,8 +37,8 @@ pub struct TensorInfo {
     pub name: String,
     /// The type of the elements in the arrays that a call takes or returns.
     pub dtype: DType,
-    /// The type that the model declares, as NumPy names it. A narrow type like `float16` or `uint8`
-    /// is passed as the wider `dtype`, which can hold all of its values.
+    /// The type that the model declares, as NumPy names it. In an ONNX model, a narrow type like
+    /// `float16` or `uint8` is passed as the wider `dtype`, which can hold all of its values.
     pub declared: &'static str,
     /// The extent of each axis, or `None` if the model does not even give the rank.
     pub shape: Option<Vec<Dim>>,
@@ -51,10 +51,11 @@ pub struct TensorInfo {
 impl TensorInfo {
     /// The tensor's size in bytes, or `None` if its shape is not fixed.
     pub fn bytes(&self) -> Option<usize> {
-        self.shape.as_ref()?.iter().try_fold(self.dtype.ir().bytes(), |bytes, dim| match dim {
-            Dim::Fixed(size) => bytes.checked_mul(usize::try_from(*size).ok()?),
+        let sizes = self.shape.as_ref()?.iter().map(|dim| match dim {
+            Dim::Fixed(size) => Some(*size),
             _ => None,
-        })
+        });
+        self.dtype.ir().bytes_in(&sizes.collect::<Option<Vec<_>>>()?)
     }
 }
 
@@ -72,12 +73,12 @@ impl TensorInfo {
     }
 
     pub fn new(name: &str, dtype: ir::DType, shape: &[i64]) -> Self {
-        let dims = Some(shape.iter().copied().map(onnx::Dim::Fixed).collect());
-        Self::declared(&Signature::tensor(name, onnx::Element::of(dtype), dims))
+        let dims = shape.iter().copied().map(onnx::Dim::Fixed).collect();
+        Self::declared(&Signature::stored(name, dtype, dims))
     }
 
     pub fn declared(signature: &Signature) -> Self {
-        let &Signature { ref name, element, ref dims, is_list, is_optional } = signature;
+        let &Signature { ref name, element, dtype, ref dims, is_list, is_optional } = signature;
         let dim = |dim: &onnx::Dim| match dim {
             onnx::Dim::Fixed(size) => Dim::Fixed(*size),
             onnx::Dim::Named(name) => Dim::Named(name.clone()),
@@ -86,7 +87,7 @@ impl TensorInfo {
         let shape = dims.as_ref().map(|dims| dims.iter().map(dim).collect());
         Self {
             name: name.clone(),
-            dtype: DType::of(element.carrier()),
+            dtype: DType::of(dtype),
             declared: element.name(),
             shape,
             is_list,
@@ -170,6 +171,6 @@ impl TensorSpec {
     }
 
     pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<i64>() as usize * self.dtype.bytes()
+        self.dtype.bytes_for(self.shape.iter().product::<i64>()).typical() as usize
     }
 }

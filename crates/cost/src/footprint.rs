@@ -4,12 +4,11 @@ use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
 use tunesmith_ir::{Atom, Index};
 
 const LINE_BYTES: f64 = 64.0;
-/// An outline has no element types; nearly everything that it touches is 32 bits wide.
-const LINE_ELEMENTS: i64 = 16;
+
 /// Conflicts and the replacement policy evict data before a cache is full.
 const USABLE_CACHE: f64 = 0.75;
-/// Addresses that are this many elements apart map to the same cache set.
-const PAGE_ELEMENTS: i64 = 1024;
+/// Addresses that are this many bytes apart map to the same cache set.
+const PAGE_BYTES: i64 = 4096;
 
 /// The distinct memory that one access touches while some loops run and the others are held fixed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,8 +27,7 @@ pub struct Footprint {
 pub struct Footprints<'a> {
     /// The loops that run more than once, innermost first.
     pub loops: Vec<Loop>,
-    /// The terms of each access's offset with their strides, shortest stride first.
-    terms: Vec<Vec<(&'a Atom, i64)>>,
+    terms: Vec<Terms<'a>>,
     /// A row for each number of running loops, from none to all, and a column for each access.
     table: Vec<Footprint>,
     variables: usize,
@@ -37,12 +35,18 @@ pub struct Footprints<'a> {
     pub tile_depth: usize,
 }
 
+/// The terms of an access's offset with their strides, shortest stride first.
+struct Terms<'a> {
+    strides: Vec<(&'a Atom, i64)>,
+    element_bytes: i64,
+}
+
 impl<'a> Footprints<'a> {
     pub fn new(nest: &'a Nest, variables: usize) -> Self {
         let loops: Vec<Loop> = nest.loops.iter().rev().filter(|l| l.extent > 1).copied().collect();
         let terms: Vec<_> = nest.accesses.iter().map(terms_by_stride).collect();
         let mut table = Vec::with_capacity((loops.len() + 1) * terms.len());
-        table.resize(terms.len(), footprint(&[], &[]));
+        table.resize(terms.len(), footprint(&Terms { strides: Vec::new(), element_bytes: 4 }, &[]));
         let mut travel = vec![0; variables];
         for running in &loops {
             travel[running.var.0] = running.extent - 1;
@@ -134,11 +138,11 @@ pub fn iterations<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> f64 {
     loops.into_iter().map(|each| each.extent as f64).product()
 }
 
-fn terms_by_stride(access: &Access) -> Vec<(&Atom, i64)> {
+fn terms_by_stride(access: &Access) -> Terms<'_> {
     let terms = access.offset.terms().iter();
     let mut terms: Vec<_> = terms.map(|(atom, factor)| (atom, factor.saturating_abs())).collect();
     terms.sort_unstable_by_key(|&(_, stride)| stride);
-    terms
+    Terms { strides: terms, element_bytes: access.bytes }
 }
 
 /// Computes the footprint of an offset when each variable `v` runs over `0..=travel[v]`.
@@ -146,13 +150,14 @@ fn terms_by_stride(access: &Access) -> Vec<(&Atom, i64)> {
 /// Terms come shortest stride first. A term whose stride stays within or next to the points so far,
 /// as a sliding window's does, extends a sequence of evenly spaced points. Any other term repeats
 /// the whole pattern so far.
-fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
+fn footprint(terms: &Terms, travel: &[i64]) -> Footprint {
+    let line_elements = LINE_BYTES / terms.element_bytes as f64;
     let (mut repeats, mut spacing, mut points) = (1.0, 1.0, 1.0);
     // The span of the first run of memory with no gap of a whole line, and the elements used in it.
     let (mut run_span, mut used) = (1.0, 1.0);
     // The largest power of two that divides every distance between runs.
-    let mut period = PAGE_ELEMENTS;
-    for &(atom, stride) in terms {
+    let mut period = PAGE_BYTES / terms.element_bytes;
+    for &(atom, stride) in &terms.strides {
         let steps =
             if let Atom::Var(var) = atom { travel[var.0] } else { atom_travel(atom, travel) };
         if steps == 0 {
@@ -165,17 +170,16 @@ fn footprint(terms: &[(&Atom, i64)], travel: &[i64]) -> Footprint {
         } else {
             (repeats, spacing, points) = (repeats * points, stride, steps + 1.0);
         }
-        if stride < run_span + LINE_ELEMENTS as f64 {
+        if stride < run_span + line_elements {
             (run_span, used) = (run_span + steps * stride, repeats * points);
         } else {
             period = period.min(alignment);
         }
     }
     let elements = repeats * points;
-    let (lines, runs) = ((run_span / LINE_ELEMENTS as f64).ceil(), elements / used);
+    let (lines, runs) = ((run_span / line_elements).ceil(), elements / used);
     let bytes = lines * runs * LINE_BYTES;
-    let conflict_factor =
-        if runs > 1.0 { period as f64 / LINE_ELEMENTS as f64 / lines } else { 1.0 };
+    let conflict_factor = if runs > 1.0 { period as f64 / line_elements / lines } else { 1.0 };
     Footprint { elements, bytes, occupied: bytes * conflict_factor.max(1.0), runs }
 }
 
@@ -215,9 +219,10 @@ mod tests {
             };
             offsets.insert(offset.eval(&extents.iter().map(digit).collect::<Vec<_>>()));
         }
-        let lines: BTreeSet<_> = offsets.iter().map(|offset| offset / LINE_ELEMENTS).collect();
+        let lines: BTreeSet<_> = offsets.iter().map(|offset| offset / 16).collect();
         let expected = (offsets.len() as f64, lines.len() as f64 * LINE_BYTES);
         let access = Access {
+            bytes: 4,
             tensor: TensorId(0),
             shape: vec![],
             subscripts: vec![],

@@ -170,6 +170,7 @@ mod tests {
         let (w, c, r, s) = (var(4), var(5), var(6), var(7));
         let (row, column) = (h.clone() * stride + r.clone(), w.clone() * stride + s.clone());
         let access = |subscripts: Vec<Index>| Access {
+            bytes: 4,
             tensor: TensorId(0),
             shape: vec![64; subscripts.len()],
             offset: subscripts.iter().cloned().reduce(|sum, next| sum * 64 + next).unwrap(),

@@ -351,6 +351,13 @@ fn shuffle_cycles(access: &Access, nest: &Nest) -> f64 {
     let beside = nest.loops.iter().filter(is_beside).map(|l| l.extent).max().unwrap_or(1) as f64;
     let lanes = vector.extent as f64;
     match access.offset.stride(vector.var) {
+        // Narrow elements move one by one, unless those of neighbouring copies make up words.
+        Some(stride)
+            if access.bytes < 4 && stride as f64 == beside && stride * access.bytes <= 4 =>
+        {
+            0.5
+        }
+        _ if access.bytes < 4 => 2.0 * lanes,
         Some(stride) if stride.abs() <= SHORT_STRIDE => stride.abs() as f64,
         Some(_) if beside > 2.0 => (lanes / beside).max(1.0) * TRANSPOSE_CYCLES,
         _ => 2.0 * lanes,

@@ -1,14 +1,18 @@
 //! Memory for one of a call's outputs, which becomes a tensor with no copy.
 
 use tunesmith_compile::{Error, Result};
-use tunesmith_ir::{self as ir, DType, Data};
+use tunesmith_ir::{self as ir, DType, Data, NarrowData};
 
 /// An output that is yet to be written.
 pub struct OutputBuffer {
     pub shape: Vec<i64>,
-    /// The elements. Bools are written to `flags` instead, since a Rust `bool` must be 0 or 1.
-    data: Data,
-    flags: Vec<u8>,
+    elements: Elements,
+}
+
+enum Elements {
+    Typed(Data),
+    /// Bools, since a Rust `bool` must be 0 or 1, or a narrow type. The words align this many bytes.
+    Raw(DType, Vec<u32>, usize),
 }
 
 pub fn zeros<T: bytemuck::Zeroable>(shape: &[i64]) -> Result<Vec<T>> {
@@ -19,30 +23,42 @@ pub fn zeros<T: bytemuck::Zeroable>(shape: &[i64]) -> Result<Vec<T>> {
 
 impl OutputBuffer {
     pub fn new(dtype: DType, shape: Vec<i64>) -> Result<Self> {
-        let (data, flags) = match dtype {
-            DType::F32 => (Data::F32(zeros(&shape)?.into()), Vec::new()),
-            DType::F64 => (Data::F64(zeros(&shape)?), Vec::new()),
-            DType::I32 => (Data::I32(zeros(&shape)?), Vec::new()),
-            DType::I64 => (Data::I64(zeros(&shape)?), Vec::new()),
-            DType::Bool => (Data::Bool(Vec::new()), zeros(&shape)?),
+        let elements = match dtype {
+            DType::F32 => Elements::Typed(Data::F32(zeros(&shape)?.into())),
+            DType::F64 => Elements::Typed(Data::F64(zeros(&shape)?)),
+            DType::I32 => Elements::Typed(Data::I32(zeros(&shape)?)),
+            DType::I64 => Elements::Typed(Data::I64(zeros(&shape)?)),
+            _ => {
+                let bytes = dtype.bytes_for(shape.iter().product::<i64>());
+                let words = zeros(&[bytes.div_ceil(4).typical()])?;
+                Elements::Raw(dtype, words, bytes.typical() as usize)
+            }
         };
-        Ok(Self { shape, data, flags })
+        Ok(Self { shape, elements })
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        match &mut self.data {
-            Data::F32(values) => bytemuck::cast_slice_mut(values.to_mut()),
-            Data::F64(values) => bytemuck::cast_slice_mut(values),
-            Data::I32(values) => bytemuck::cast_slice_mut(values),
-            Data::I64(values) => bytemuck::cast_slice_mut(values),
-            Data::Bool(_) => &mut self.flags,
+        match &mut self.elements {
+            Elements::Typed(Data::F32(values)) => bytemuck::cast_slice_mut(values.to_mut()),
+            Elements::Typed(Data::F64(values)) => bytemuck::cast_slice_mut(values),
+            Elements::Typed(Data::I32(values)) => bytemuck::cast_slice_mut(values),
+            Elements::Typed(Data::I64(values)) => bytemuck::cast_slice_mut(values),
+            Elements::Typed(_) => unreachable!("the other types are raw"),
+            Elements::Raw(_, words, bytes) => &mut bytemuck::cast_slice_mut(words)[..*bytes],
         }
     }
 
     pub fn finish(self) -> ir::Tensor {
-        let tensor = match self.data {
-            Data::Bool(_) => ir::Tensor::from_bytes(DType::Bool, self.shape, &self.flags),
-            data => ir::Tensor::new(self.shape, data),
+        let tensor = match self.elements {
+            Elements::Typed(data) => ir::Tensor::new(self.shape, data),
+            Elements::Raw(DType::Bool, words, bytes) => {
+                let flags = &bytemuck::cast_slice(&words)[..bytes];
+                ir::Tensor::from_bytes(DType::Bool, self.shape, flags)
+            }
+            Elements::Raw(dtype, words, bytes) => ir::Tensor::new(
+                self.shape,
+                Data::Narrow(NarrowData::from_words(dtype, words, bytes)),
+            ),
         };
         tensor.expect("it was made for this shape")
     }

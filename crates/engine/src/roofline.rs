@@ -41,7 +41,7 @@ impl Demand {
     pub fn of_nodes(graph: &Graph, compiled: &Compiled) -> Vec<Self> {
         let (traffic, constant) = (WeightTraffic::new(graph, compiled), &compiled.constant);
         let bytes = |value: &Value| {
-            value.layout.elements(&value.shape).typical() as usize * value.dtype.bytes()
+            value.dtype.bytes_for(value.layout.elements(&value.shape)).typical() as usize
         };
         let nodes = graph.nodes.iter().zip(&compiled.layer_of);
         let demands =

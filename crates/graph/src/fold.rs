@@ -14,6 +14,7 @@ use tunesmith_ir::{
 };
 
 use crate::expr::{is_pointwise, substitute, variables};
+use crate::quantized::is_large_and_narrow;
 use crate::scaling::{self, is_safe_gain, may_invert};
 use crate::sensitivity;
 use crate::stage_graph::StageGraph;
@@ -78,7 +79,9 @@ fn constant_operand(graph: &StageGraph, stage: &Stage) -> Option<Read> {
         return None;
     }
     term.children().find_map(|factor| match factor {
-        Expr::Read(read @ Read { fill: None, .. }) if graph.is_constant(read.tensor) => {
+        Expr::Read(read @ Read { fill: None, .. })
+            if graph.is_constant(read.tensor) && !is_large_and_narrow(graph, read.tensor) =>
+        {
             Some(read.clone())
         }
         _ => None,

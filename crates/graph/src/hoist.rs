@@ -12,6 +12,7 @@
 use tunesmith_ir::{Axis, Expr};
 
 use crate::expr::{is_pointwise, points, variables};
+use crate::quantized::is_large_and_narrow;
 use crate::stage_graph::StageGraph;
 
 pub fn hoist_constants(graph: &mut StageGraph) {
@@ -44,6 +45,7 @@ fn is_worth_a_table(graph: &StageGraph, expr: &Expr, axes: &[Axis]) -> bool {
     let fits = |tensor| graph.tensor(tensor).elements().typical() >= points(axes, variables(expr));
     expr.children().next().is_some()
         && is_pointwise(expr)
+        && !expr.reads().iter().any(|read| is_large_and_narrow(graph, read.tensor))
         && graph.is_known_at_load(expr, axes)
         && expr.reads().iter().any(|read| fits(read.tensor))
 }

@@ -13,7 +13,8 @@
 use std::collections::HashMap;
 
 use tunesmith_ir::{
-    BinaryOp, Expr, Func, Graph, Isa, Layout, Read, ReduceOp, Role, Stage, TensorId, Var,
+    BinaryOp, Expr, Func, Graph, Isa, Layout, Read, ReduceOp, Role, Stage, TensorDecl, TensorId,
+    Var,
 };
 
 use crate::constant_values;
@@ -30,12 +31,13 @@ pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
             .filter_map(|(argument, value)| Some((argument, *blocked_values.get(value)?)))
             .collect();
         for stage in &func.stages {
-            let shape = &func.tensor(stage.output).shape;
+            let TensorDecl { shape, dtype, .. } = func.tensor(stage.output);
             let axis = channel_axis(func, stage).or_else(|| carried_axis(func, stage, &blocked));
             // If all later axes have extent 1, blocking would move no element. An open axis is
             // never blocked, since its last block would be partial in most calls.
             let is_profitable = |&axis: &usize| {
-                shape[axis].fixed().is_some_and(|extent| extent % lanes == 0)
+                shape[axis].fixed().is_some_and(|extent| extent % lanes == 0 || dtype.is_narrow())
+                    && dtype.bits() > 4
                     && shape[axis + 1..].iter().any(|extent| extent.typical() > 1)
             };
             blocked.extend(axis.filter(is_profitable).map(|axis| (stage.output, axis)));
@@ -43,8 +45,8 @@ pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
         for (output, &id) in func.outputs.iter().zip(&node.outputs) {
             if let (Some(&axis), false) = (blocked.get(output), fixed[id.0]) {
                 let value = &mut graph.values[id.0];
-                value.layout = Layout::blocked(value.shape.len(), axis, lanes);
-                if isa.gpu().is_some() {
+                value.layout = Layout::for_channels(value.shape.len(), axis, value.dtype, lanes);
+                if isa.gpu().is_some() && !value.dtype.is_narrow() {
                     value.layout.0.remove(axis);
                 }
                 blocked_values.insert(id, axis);

@@ -20,6 +20,7 @@ mod partitioned;
 mod parts;
 mod pbqp;
 mod prune;
+mod quantized;
 mod rows;
 mod scaling;
 mod sensitivity;
@@ -74,7 +75,9 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
     let mut stages = stage_graph::StageGraph::new(graph);
-    // Prune first, so that a dead reader does not keep a value from being fused.
+    // This comes first, while each conversion is still a stage of its own.
+    quantized::keep_narrow(&mut stages, target);
+    // Prune now, so that a dead reader does not keep a value from being fused.
     prune::prune(&mut stages);
     if !omitted.fusion {
         sink::sink_maps(&mut stages);
@@ -86,6 +89,7 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
         fuse::fuse(&mut stages);
         // Fold after fusion, which brings a sum and its scale into one expression.
         fold::fold_scales(&mut stages);
+        quantized::fold_requantization(&mut stages);
         // Pair after fusion, so that both reductions already have their epilogues.
         if is_for_cpu {
             pair::pair_reductions(&mut stages);
@@ -130,12 +134,16 @@ pub fn task_of(graph: &Graph, node: &Node) -> Task {
 pub fn traced_task_of(graph: &Graph, node: &Node) -> (Task, Vec<Option<TensorId>>) {
     let mut func = node.func.clone();
     func.fuse_stages();
-    let sources = func.tensors.iter().map(|tensor| node.func.find(&tensor.name)).collect();
+    let mut sources: Vec<_> =
+        func.tensors.iter().map(|tensor| node.func.find(&tensor.name)).collect();
     func.canonicalize();
     let mut task = Task::row_major(func);
     let tensors = task.func.arguments().chain(task.func.outputs.iter().copied());
     for (tensor, &value) in tensors.zip(node.inputs.iter().chain(&node.outputs)) {
         task.layouts[tensor.0] = graph.value(value).layout.clone();
     }
+    task.pack_nibbles();
+
+    sources.resize(task.func.tensors.len(), None);
     (task, sources)
 }

@@ -208,10 +208,8 @@ impl HazardWalk<'_> {
                 }
                 self.visit(b, hazard);
             }
-            Expr::Unary(Floor | Round, a)
-            | Expr::Cast(DType::I32 | DType::I64 | DType::Bool, a) => {
-                self.visit_step(a);
-            }
+            Expr::Unary(Floor | Round, a) => self.visit_step(a),
+            Expr::Cast(dtype, a) if !dtype.is_float() => self.visit_step(a),
             Expr::Select(test, yes, no) => {
                 match is_continuous(graph, test, [yes, no]) {
                     true => test.children().for_each(|side| self.visit(side, hazard)),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tunesmith_ir::region::Region;
 use tunesmith_ir::{
-    Axis, Expr, Func, Graph, Index, Node, Numerics, Read, Role, Stage, Tensor, TensorDecl,
-    TensorId, ValueId, Var,
+    Axis, DType, Expr, Func, Graph, Index, Node, Numerics, Read, Role, Scalar, Stage, Tensor,
+    TensorDecl, TensorId, ValueId, Var,
 };
 
 use crate::expr::{substitute, variables};
@@ -116,6 +116,19 @@ impl StageGraph {
         }
     }
 
+    /// The value of `expr` if it is a literal, or reads a stored tensor whose elements are all equal.
+    pub fn uniform(&self, expr: &Expr) -> Option<Scalar> {
+        match expr {
+            Expr::Const(value) => Some(*value),
+            Expr::Read(Read { tensor, fill: None, .. }) => {
+                let (stored, count) =
+                    (self.stored(*tensor)?, self.tensor(*tensor).elements().typical());
+                (1..count as usize).all(|at| stored.get(at) == stored.get(0)).then(|| stored.get(0))
+            }
+            _ => None,
+        }
+    }
+
     fn reads_only_constants(&self, expr: &Expr) -> bool {
         expr.reads().iter().all(|read| self.is_constant(read.tensor))
     }
@@ -153,7 +166,39 @@ impl StageGraph {
 
     /// Appends a group that computes a new tensor, with an element for each point of `axes`.
     pub fn define(&mut self, name: String, axes: Vec<Axis>, body: Expr) -> TensorId {
-        let (dtype, shape) = (body.dtype(&self.tensors), axes.iter().map(|a| a.extent).collect());
+        let dtype = body.dtype(&self.tensors);
+        self.define_as(name, axes.len(), axes, body, dtype)
+    }
+
+    /// The read of a tensor's element in a stage that has the same axes.
+    pub fn whole_read(&self, tensor: TensorId) -> Expr {
+        Expr::read(tensor, (0..self.tensor(tensor).shape.len()).map(|at| Var(at).into()).collect())
+    }
+
+    /// Defines `SOURCE.PART`, which has the shape of `source`.
+    pub fn define_like(
+        &mut self,
+        source: TensorId,
+        part: &str,
+        body: Expr,
+        dtype: DType,
+    ) -> TensorId {
+        let TensorDecl { name, shape, .. } = self.tensor(source);
+        let axis = |(at, &extent)| Axis::new(format!("a{at}"), extent);
+        let axes = Vec::from_iter(shape.iter().enumerate().map(axis));
+        self.define_as(format!("{name}.{part}"), axes.len(), axes, body, dtype)
+    }
+
+    /// Like [`Self::define`], for a tensor of this type that has the first `rank` of the axes.
+    pub fn define_as(
+        &mut self,
+        name: String,
+        rank: usize,
+        axes: Vec<Axis>,
+        body: Expr,
+        dtype: DType,
+    ) -> TensorId {
+        let shape = axes[..rank].iter().map(|axis| axis.extent).collect();
         let role = if self.runs_at_load(&body, &axes) { Role::Constant } else { Role::Computed };
         let output = self.declare(TensorDecl { name, dtype, shape, role });
         self.add_group(Stage { output, axes, body });

@@ -38,7 +38,9 @@ pub fn find_views(graph: &Graph, alignment: i64) -> Views {
         !(node.inputs.len() > 1 && partitioned.contains(&node.outputs[0]))
     });
     for (position, node) in nodes {
-        let is_allowed = node.inputs.iter().chain(&node.outputs).all(|value| is_eligible[value.0]);
+        let dtype = graph.value(node.outputs[0]).dtype;
+        let is_alike = |&id: &ValueId| is_eligible[id.0] && graph.value(id).dtype == dtype;
+        let is_allowed = node.inputs.iter().chain(&node.outputs).all(is_alike) && dtype.bits() > 4;
         let parts = is_allowed.then(|| parts_of(node)).flatten();
         let fits = |(value, part): &(ValueId, Part)| {
             views.parts[value.0].is_none() && part.start.div_exact(alignment).is_some()

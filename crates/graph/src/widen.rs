@@ -39,7 +39,7 @@ struct Owner<'a> {
 
 /// `work` is the number of points in the stage. A mask with as many points gains nothing by moving.
 fn widen_within(graph: &mut StageGraph, owner: Owner, expr: &mut Expr, axes: &[Axis], work: i64) {
-    let is_wide = |dtype| matches!(dtype, DType::F32 | DType::I32);
+    let is_wide = |dtype: DType| matches!(dtype.wide(), DType::F32 | DType::I32);
     let reads = expr.reads();
     let are_narrow = reads.iter().all(|read| !is_wide(graph.tensor(read.tensor).dtype));
     let is_mask = are_narrow

@@ -29,7 +29,8 @@ pub enum Expr {
     /// The condition, the value where it holds, and the value elsewhere. All three are evaluated.
     Select(Box<Expr>, Box<Expr>, Box<Expr>),
     /// A cast from a float to an integer rounds toward zero, and is unspecified out of range. A
-    /// cast to bool means `!= 0`.
+    /// cast to bool means `!= 0`. A cast to a narrow type wraps or rounds the value to that type,
+    /// and gives it in the wide one.
     Cast(DType, Box<Expr>),
     /// Combines the term over all values of the variables.
     Reduce(ReduceOp, Vec<Var>, Box<Expr>),
@@ -85,14 +86,15 @@ impl Expr {
         Self::Binary(op, left.into(), right.into())
     }
 
+    /// The type of the value, which is never narrow. See also [`Self::storage`].
     pub fn dtype(&self, tensors: &[TensorDecl]) -> DType {
         match self {
             Self::Const(value) => value.dtype(),
             Self::Index(_) => DType::I64,
-            Self::Read(read) => tensors[read.tensor.0].dtype,
+            Self::Read(read) => tensors[read.tensor.0].dtype.wide(),
             Self::Table(..) => DType::F32,
             Self::Binary(op, ..) if op.is_comparison() => DType::Bool,
-            Self::Cast(dtype, _) | Self::Bound(dtype) => *dtype,
+            Self::Cast(dtype, _) | Self::Bound(dtype) => dtype.wide(),
             Self::Unary(_, value)
             | Self::Binary(_, value, _)
             | Self::Select(_, value, _)

@@ -84,7 +84,7 @@ impl Func {
         let axis = |(at, &extent)| Axis { name: format!("a{at}"), extent };
         let axes: Vec<_> = self.tensor(source).shape.iter().enumerate().map(axis).collect();
         let body = Expr::read(source, (0..axes.len()).map(|axis| Var(axis).into()).collect());
-        self.define(name, axes.len(), axes, body)
+        self.define_narrow(name, axes.len(), axes, body)
     }
 
     pub fn tensor(&self, id: TensorId) -> &TensorDecl {
@@ -131,6 +131,7 @@ impl Func {
         let output = self.tensor(stage.output);
         func.outputs =
             vec![func.define(&output.name, output.shape.len(), stage.axes.clone(), body)];
+        func.tensors[func.outputs[0].0].dtype = output.dtype;
         (func, arguments)
     }
 
@@ -152,6 +153,20 @@ impl Func {
         let shape: Vec<Size> = axes[..rank].iter().map(|axis| axis.extent).collect();
         let output = self.declare(name, body.dtype(&self.tensors), &shape, Role::Computed);
         self.stages.push(Stage { output, axes, body });
+        output
+    }
+
+    /// Like [`Self::define`], but the tensor has the expression's [storage](Expr::storage) type.
+    pub fn define_narrow(
+        &mut self,
+        name: &str,
+        rank: usize,
+        axes: Vec<Axis>,
+        body: Expr,
+    ) -> TensorId {
+        let storage = body.storage(&self.tensors);
+        let output = self.define(name, rank, axes, body);
+        self.tensors[output.0].dtype = storage;
         output
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, Interval, Size};
+use crate::{DType, Index, Interval, Size};
 
 /// One dimension of the buffer. Moving by one along it moves by `step` along the tensor's `axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,6 +35,16 @@ impl Layout {
         let mut layout = Self::row_major(rank);
         layout.0[axis].step = block;
         layout.0.push(Piece { axis, step: 1 });
+        layout
+    }
+
+    /// The usual layout for a tensor with channels along `axis`: blocks of one vector. Narrow
+    /// elements have all their channels innermost, since a block of them would be only a few bytes.
+    pub fn for_channels(rank: usize, axis: usize, dtype: DType, lanes: i64) -> Self {
+        let mut layout = Self::blocked(rank, axis, lanes);
+        if dtype.is_narrow() {
+            layout.0.remove(axis);
+        }
         layout
     }
 

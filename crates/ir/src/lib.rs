@@ -4,6 +4,8 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod declaration;
+mod dot;
+mod dtype;
 pub mod einsum;
 mod expr;
 mod floats;
@@ -16,12 +18,14 @@ mod key;
 pub mod language;
 mod layout;
 pub mod loops;
+mod narrow_data;
 mod numerics;
 mod operators;
 pub mod outline;
 mod print;
 mod scalar;
 mod size;
+mod storage;
 mod target;
 mod task;
 mod tensor;
@@ -29,6 +33,8 @@ mod transform;
 mod verify;
 
 pub use declaration::{Role, TensorDecl, TensorId};
+pub use dot::{Dot, Product};
+pub use dtype::DType;
 pub use expr::{Expr, Read};
 pub use floats::{FloatSource, Floats};
 pub use func::{Axis, Func, Stage};
@@ -36,11 +42,12 @@ pub use graph::{Blocks, Graph, Node, Value, ValueId, region};
 pub use index::{Atom, Index, Interval, Var};
 pub use interpret::Number;
 pub use layout::{Layout, Piece};
+pub use narrow_data::NarrowData;
 pub use numerics::Numerics;
 pub use operators::{BinaryOp, HalfFloat, ReduceOp, UnaryOp};
-pub use scalar::{DType, Scalar};
+pub use scalar::Scalar;
 pub use size::{Factor, OpenSize, Shape, Size, SizeSymbol, sizes};
-pub use target::{Api, Caches, Gpu, Isa, Target};
+pub use target::{Api, Caches, Extensions, Gpu, Isa, Target};
 pub use task::{Embedding, Task};
 pub use tensor::{Data, Tensor};
 pub use transform::InlineError;

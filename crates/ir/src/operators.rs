@@ -61,7 +61,7 @@ impl HalfFloat {
 }
 
 /// An operator of two operands of the same type: a float for `Div` and `Pow`, an integer for
-/// `Quotient`, bool for `And` and `Or`, any type for `Eq` and `Ne`, and otherwise any number.
+/// `Quotient`, `i32` for `Nibble`, bool for `And` and `Or`, any type for `Eq` and `Ne`, and otherwise any number.
 /// Integers wrap on overflow. `Max` and `Min` propagate NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BinaryOp {
@@ -80,6 +80,8 @@ pub enum BinaryOp {
     Or,
     /// Integer division, rounded toward zero. Division by zero gives 0.
     Quotient,
+    /// The four bits of the first operand that start at four times the second, taken modulo 8.
+    Nibble,
 }
 
 impl BinaryOp {
@@ -87,6 +89,7 @@ impl BinaryOp {
         match self {
             Self::Div | Self::Pow => dtype.is_float(),
             Self::Quotient => matches!(dtype, DType::I32 | DType::I64),
+            Self::Nibble => dtype == DType::I32,
             Self::And | Self::Or => dtype == DType::Bool,
             Self::Eq | Self::Ne => true,
             _ => dtype != DType::Bool,
@@ -124,15 +127,15 @@ impl ReduceOp {
 
     /// The result of a reduction over no terms.
     pub fn identity(self, dtype: DType) -> Scalar {
-        match (self, dtype) {
+        match (self, dtype.wide()) {
             (Self::Sum, _) | (Self::Max, DType::Bool) => Scalar::from_int(dtype, 0),
             (Self::Prod, _) | (Self::Min, DType::Bool) => Scalar::from_int(dtype, 1),
             (Self::Max, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::NEG_INFINITY),
-            (Self::Max, DType::I32) => Scalar::I32(i32::MIN),
             (Self::Max, DType::I64) => Scalar::I64(i64::MIN),
+            (Self::Max, _) => Scalar::I32(i32::MIN),
             (Self::Min, DType::F32 | DType::F64) => Scalar::from_float(dtype, f64::INFINITY),
-            (Self::Min, DType::I32) => Scalar::I32(i32::MAX),
             (Self::Min, DType::I64) => Scalar::I64(i64::MAX),
+            (Self::Min, _) => Scalar::I32(i32::MAX),
         }
     }
 }

@@ -17,6 +17,8 @@ pub enum LoopKind {
     Interleaved,
     /// One iteration in each lane of a vector.
     Vector,
+    /// A reduction's loop whose terms one dot-product instruction sums in each lane.
+    Dot,
     /// One iteration for each block of a GPU's grid.
     Block,
     /// One iteration for each thread of a GPU's block.
@@ -44,6 +46,9 @@ pub struct Access {
     pub subscripts: Vec<Index>,
     /// The offset in memory, in elements, in terms of the loop variables.
     pub offset: Index,
+    /// The size of those elements, counting none as more than 4 bytes. For a factor of a dot
+    /// product, an element is all that one lane takes.
+    pub bytes: i64,
     /// Whether the tensor is a weight.
     pub constant: bool,
     /// The loop in which each iteration prefetches the next iteration's data, if there is one.

@@ -67,6 +67,7 @@ impl BinaryOp {
             Self::Min => "min",
             Self::Pow => "pow",
             Self::Quotient => "quotient",
+            Self::Nibble => "nibble",
             Self::Lt => "<",
             Self::Le => "<=",
             Self::Eq => "==",
@@ -84,7 +85,7 @@ impl BinaryOp {
             Self::Lt | Self::Le | Self::Eq | Self::Ne => Some(Precedence::Comparison),
             Self::Add | Self::Sub => Some(Precedence::Sum),
             Self::Mul | Self::Div => Some(Precedence::Product),
-            Self::Max | Self::Min | Self::Pow | Self::Quotient => None,
+            Self::Max | Self::Min | Self::Pow | Self::Quotient | Self::Nibble => None,
         }
     }
 }
@@ -120,7 +121,11 @@ impl fmt::Display for Func {
         for stage in &self.stages {
             let (output, printer) = (self.tensor(stage.output), Printer { func: self, stage });
             let axes = printer.binders((0..output.shape.len()).map(Var));
-            writeln!(f, "    {}[{axes}] = {}", output.name, printer.unbracketed(&stage.body))?;
+            let mut body = printer.unbracketed(&stage.body);
+            if stage.body.storage(&self.tensors) != output.dtype {
+                body = format!("{}({body})", output.dtype);
+            }
+            writeln!(f, "    {}[{axes}] = {body}", output.name)?;
         }
         writeln!(f, "}}")
     }

@@ -1,52 +1,11 @@
-//! Element types, and single values of those types.
+//! Single values of the types that arithmetic is done in.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum DType {
-    F32,
-    I32,
-    I64,
-    Bool,
-    F64,
-}
-
-impl DType {
-    pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
-    }
-
-    /// The number of CPU registers that hold a vector of this type. Vectors of all types have the
-    /// same number of lanes, so one of `f64` takes two.
-    pub fn registers(self) -> usize {
-        if self == Self::F64 { 2 } else { 1 }
-    }
-
-    /// The size of one element in memory.
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::F32 | Self::I32 => 4,
-            Self::I64 | Self::F64 => 8,
-            Self::Bool => 1,
-        }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::Bool => "bool",
-        })
-    }
-}
+use crate::DType;
 
 /// A single value. Two are equal if their types and bits are, so NaN equals itself and 0 is not -0.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -69,25 +28,34 @@ impl Scalar {
         <(DType, u64)>::from(self).1
     }
 
-    /// A whole number in the given type.
+    /// A whole number in the given type, or for a narrow type in its wide one.
     pub fn from_int(dtype: DType, value: i64) -> Self {
-        match dtype {
+        match dtype.wide() {
             DType::F32 => Self::F32(value as f32),
             DType::F64 => Self::F64(value as f64),
-            DType::I32 => Self::I32(value as i32),
             DType::I64 => Self::I64(value),
             DType::Bool => Self::Bool(value != 0),
+            _ => Self::I32(value as i32),
         }
     }
 
     /// Converts a number to the given type, rounding to the nearest float or toward zero for an
     /// integer.
     pub fn from_float(dtype: DType, value: f64) -> Self {
-        match dtype {
+        match dtype.wide() {
             DType::F32 => Self::F32(value as f32),
             DType::F64 => Self::F64(value),
             DType::Bool => Self::Bool(value != 0.0),
-            DType::I32 | DType::I64 => Self::from_int(dtype, value as i64),
+            _ => Self::from_int(dtype, value as i64),
+        }
+    }
+
+    /// The value, if it is an integer.
+    pub fn as_integer(self) -> Option<i64> {
+        match self {
+            Self::I32(value) => Some(value.into()),
+            Self::I64(value) => Some(value),
+            _ => None,
         }
     }
 

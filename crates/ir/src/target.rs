@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub enum Isa {
     /// AVX-512 F, DQ, BW and VL.
     Avx512,
-    /// AVX2 with FMA.
+    /// AVX2 with FMA and F16C.
     Avx2,
     /// AArch64's vectors.
     Neon,
@@ -17,6 +17,33 @@ pub enum Isa {
     /// machine with 32 registers of 4 lanes.
     C,
     Gpu(Gpu),
+}
+
+/// The optional instructions that a CPU has beyond its instruction set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Extensions {
+    /// Dot products of bytes: AVX-VNNI, AVX-512 VNNI, or NEON's `sdot` and `udot`.
+    pub dot: bool,
+    /// AVX-512's dot product of `bf16`.
+    pub bf16: bool,
+}
+
+impl Extensions {
+    pub const NONE: Self = Self { dot: false, bf16: false };
+
+    pub fn includes(self, other: Self) -> bool {
+        self.dot >= other.dot && self.bf16 >= other.bf16
+    }
+
+    /// What follows the instruction set in a target's name, like `+vnni`.
+    pub fn suffix(self, isa: Isa) -> &'static str {
+        match (self, isa) {
+            (Self { bf16: true, .. }, _) => "+bf16",
+            (Self { dot: true, .. }, Isa::Neon) => "+dot",
+            (Self { dot: true, .. }, _) => "+vnni",
+            _ => "",
+        }
+    }
 }
 
 /// The API that drives a GPU.
@@ -138,6 +165,7 @@ impl Default for Caches {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {
     pub isa: Isa,
+    pub extensions: Extensions,
     pub caches: Caches,
     pub threads: usize,
     /// Whether other layers push a task's weights out of the caches between two of its runs.

@@ -130,7 +130,8 @@ impl Func {
         let mut verifier =
             StageVerifier { func: self, stage, ready, ranges, scopes, nodes: 0, let_type: None };
         let dtype = verifier.expr(&stage.body, 0)?;
-        require!(dtype == output.dtype, "it is declared {} but computes {dtype}", output.dtype);
+        let fits = stage.body.fits(output.dtype, &self.tensors);
+        require!(fits, "it is declared {} but computes {dtype}", output.dtype);
         match verifier.scopes.iter().position(|scope| *scope == VarScope::Before) {
             Some(unbound) => Err(format!("nothing binds `{}`", stage.axes[unbound].name)),
             None => Ok(()),
@@ -196,7 +197,7 @@ impl StageVerifier<'_> {
                 require!(a == b, "`select` chooses between {a} and {b}");
                 Ok(a)
             }
-            Expr::Cast(dtype, operand) => self.expr(operand, depth).map(|_| *dtype),
+            Expr::Cast(dtype, operand) => self.expr(operand, depth).map(|_| dtype.wide()),
             Expr::Let(value, body) => {
                 let inner = Some(self.expr(value, depth)?);
                 self.with_let_type(inner, |verifier| verifier.expr(body, depth))
@@ -287,7 +288,7 @@ impl StageVerifier<'_> {
 
     fn read(&self, read: &Read) -> Check<DType> {
         let tensor = self.func.tensors.get(read.tensor.0).ok_or("it reads an undeclared tensor")?;
-        let (name, rank, dtype) = (&tensor.name, tensor.shape.len(), tensor.dtype);
+        let (name, rank, dtype) = (&tensor.name, tensor.shape.len(), tensor.dtype.wide());
         require!((self.ready)(read.tensor), "`{name}` is read before it is defined");
         let given = read.subscripts.len();
         require!(given == rank, "`{name}` has {rank} axes but is read with {given} subscripts");

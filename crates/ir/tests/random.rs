@@ -41,7 +41,10 @@ fn same(a: &[Number], b: &[Number]) -> bool {
 fn cases() -> impl Iterator<Item = Case> {
     (0..FORMULAS).map(|seed| {
         let mut rng = Rng::with_seed(seed);
-        let text = formulas::random_formula(&mut rng);
+        let text = match seed % 4 {
+            0 => formulas::random_narrow_formula(&mut rng),
+            _ => formulas::random_formula(&mut rng),
+        };
         let func = language::parse(&text).unwrap_or_else(|e| panic!("{}", e.render("f.te", &text)));
         let arguments = formulas::random_arguments(&func, &mut rng);
         let expected = evaluate_all(&func, &arguments.iter().collect::<Vec<_>>()).unwrap();

@@ -149,13 +149,16 @@ impl Bodies {
         self.weights().for_each(Weight::release);
     }
 
-    /// The number of elements in the initializers that are read and in the `Constant` nodes.
-    pub(crate) fn weight_elements(&self) -> usize {
-        let stored = self.weights().map(|weight| &weight.shape[..]);
+    /// The bytes of the initializers that are read and of the `Constant` nodes, at 4 or fewer for
+    /// each element.
+    pub(crate) fn weight_bytes(&self) -> usize {
+        let stored = self.weights().map(|weight| (&weight.shape[..], weight.dtype.bits().min(32)));
         let attributes = self.constants.iter().flat_map(|node| &node.proto.attribute);
-        let inline = attributes.filter_map(|attribute| Some(&attribute.t.as_ref()?.dims[..]));
-        let elements = |shape: &[i64]| shape.iter().map(|&size| size as f64).product::<f64>();
-        stored.chain(inline).map(elements).sum::<f64>() as usize
+        let inline = attributes.filter_map(|attribute| Some((&attribute.t.as_ref()?.dims[..], 32)));
+        let bytes = |(shape, bits): (&[i64], usize)| {
+            shape.iter().fold(bits as f64 / 8.0, |bytes, &size| bytes * size as f64)
+        };
+        stored.chain(inline).map(bytes).sum::<f64>() as usize
     }
 
     pub(crate) fn add_constant(&mut self, node: BodyNode) {

@@ -1,4 +1,5 @@
-//! ONNX's element types. Each is stored and computed in one of five IR types, its *carrier*.
+//! ONNX's element types. Each is computed in one of five IR types, its *carrier*. Weights keep
+//! their own type, where the IR has it.
 
 use tunesmith_ir::{DType, HalfFloat};
 
@@ -42,6 +43,16 @@ const TYPES: [(Element, &str, usize, DType); 14] = [
     (Element::UInt32, "uint32", 32, DType::I64),
 ];
 
+const NARROW: [(Element, DType); 7] = [
+    (Element::Float16, DType::F16),
+    (Element::BFloat16, DType::Bf16),
+    (Element::UInt8, DType::U8),
+    (Element::Int8, DType::I8),
+    (Element::Int16, DType::I16),
+    (Element::UInt4, DType::U4),
+    (Element::Int4, DType::I4),
+];
+
 const UNSUPPORTED: [(i64, &str); 10] = [
     (0, "undefined"),
     (8, "string"),
@@ -76,8 +87,8 @@ impl Element {
 
     /// The element type that is identical to an IR type.
     pub fn of(dtype: DType) -> Self {
-        let row = TYPES.iter().find(|&&(.., carrier)| carrier == dtype);
-        let &(element, ..) = row.expect("each carrier has a row");
+        let row = TYPES.iter().find(|&&(element, ..)| element.storage() == dtype);
+        let &(element, ..) = row.expect("each type has a row");
         element
     }
 
@@ -104,7 +115,12 @@ impl Element {
         self.row().2
     }
 
-    /// The IR type in which elements of this type are stored and computed.
+    /// The IR type that is identical to this one if there is one, and otherwise the carrier.
+    pub fn storage(self) -> DType {
+        NARROW.iter().find(|&&(element, _)| element == self).map_or(self.carrier(), |row| row.1)
+    }
+
+    /// The IR type in which elements of this type are computed, and passed between plans.
     pub fn carrier(self) -> DType {
         self.row().3
     }

@@ -32,6 +32,8 @@ impl fmt::Display for Dim {
 pub struct Signature {
     pub name: String,
     pub element: Element,
+    /// The type of the arrays that a call takes or returns.
+    pub dtype: tunesmith_ir::DType,
     /// The shape, or `None` if the model does not even give the rank. For a list, its members'
     /// shape.
     pub dims: Option<Vec<Dim>>,
@@ -50,7 +52,13 @@ pub struct Shapes {
 
 impl Signature {
     pub fn tensor(name: &str, element: Element, dims: Option<Vec<Dim>>) -> Self {
-        Self { name: name.to_owned(), element, dims, is_list: false, is_optional: false }
+        let (name, dtype) = (name.to_owned(), element.carrier());
+        Self { name, element, dtype, dims, is_list: false, is_optional: false }
+    }
+
+    /// A tensor that is passed as its own type, even if that is narrow.
+    pub fn stored(name: &str, dtype: tunesmith_ir::DType, dims: Vec<Dim>) -> Self {
+        Self { dtype, ..Self::tensor(name, Element::of(dtype), Some(dims)) }
     }
 
     /// Whether the value is always one tensor, and so neither a list nor an optional.
@@ -75,11 +83,9 @@ impl Signature {
         };
         let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
         Ok(Self {
-            name: info.name.clone(),
-            element: Element::from_code(tensor.elem_type.into())?,
-            dims,
             is_list: list.is_some(),
             is_optional: optional.is_some(),
+            ..Self::tensor(&info.name, Element::from_code(tensor.elem_type.into())?, dims)
         })
     }
 

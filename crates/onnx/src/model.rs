@@ -106,7 +106,7 @@ impl Model {
 
     /// An estimate of the size of the weights, at four bytes an element.
     pub fn weight_bytes(&self) -> usize {
-        self.bodies.weight_elements().saturating_mul(4)
+        self.bodies.weight_bytes()
     }
 
     /// The inputs that have an initializer. They are weights, and not among [`Self::inputs`].

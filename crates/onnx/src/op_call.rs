@@ -33,6 +33,7 @@ pub struct InputInfo {
 /// Where a call gets its inputs' elements; see the methods of [`OpCall`] with the same names.
 pub trait ElementSource {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
+    fn is_stored_narrow(&mut self, symbol: Symbol) -> bool;
     fn open_sizes(&mut self, symbol: Symbol) -> Option<Vec<Size>>;
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>>;
 }
@@ -184,6 +185,28 @@ impl<'a> OpCall<'a> {
         Ok(TensorRef { id, dtype: value.dtype, shape: &value.shape })
     }
 
+    /// Makes a weight of bytes an argument whose elements have another narrow type or shape. `None`
+    /// if the input is computed.
+    pub fn viewed<'s>(
+        &mut self,
+        position: usize,
+        name: &str,
+        dtype: DType,
+        shape: &'s [Size],
+    ) -> Result<Option<TensorRef<'s>>> {
+        let value = self.input(position, name)?;
+        if !value.is_weight
+            || value.element != Element::UInt8
+            || !self.elements.is_stored_narrow(value.symbol)
+        {
+            return Ok(None);
+        }
+        self.built.arguments.push(Some(position));
+        let (func, names) = (&mut self.built.func, &mut self.names);
+        let id = declare(func, names, name, dtype, shape.to_vec(), Role::Constant);
+        Ok(Some(TensorRef { id, dtype: dtype.wide(), shape }))
+    }
+
     /// Like [`Self::operand`], for an input that must have the given type.
     pub fn typed(&mut self, position: usize, name: &str, dtype: DType) -> Result<TensorRef<'a>> {
         let operand = self.operand(position, name)?;
@@ -294,7 +317,7 @@ impl<'a> OpCall<'a> {
         let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|a| a.t.as_ref());
         let Some(proto) = proto else { return Ok(None) };
         self.declare(0, Element::from_code(proto.data_type.into())?);
-        tensors::load(proto, None).map(Some)
+        Ok(Some(Arc::unwrap_or_clone(Arc::new(tensors::load(proto, None)?).widened())))
     }
 
     /// Adds a stage that later ones read.

@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
-use half::{bf16, f16};
-use tunesmith_ir::{DType, Data, Floats, Size, Tensor};
+use tunesmith_ir::{DType, Data, NarrowData, Size, Tensor};
 
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
@@ -50,7 +49,8 @@ pub fn vector(values: Vec<i64>) -> Tensor {
     Tensor::new(vec![values.len() as i64], Data::I64(values)).expect("the shape is the length")
 }
 
-/// Reads a tensor's elements from wherever the model keeps them, with one copy at most.
+/// Reads a tensor's elements from wherever the model keeps them, with one copy at most. They have
+/// the type's [storage](Element::storage).
 pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
     let (element, shape) = (Element::from_code(proto.data_type.into())?, &proto.dims);
     let (dtype, elements) = (element.carrier(), count(shape)? as usize);
@@ -62,9 +62,10 @@ pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
         read(file, element, elements).map_err(io)?
     } else if !proto.raw_data.is_empty() {
         check_length(proto, element, proto.raw_data.len() as u64)?;
-        let may_share = element == Element::Float && proto.raw_data.len() as u64 >= LARGE_BYTES;
-        match may_share.then(|| Floats::shared(proto.raw_data.clone())).flatten() {
-            Some(floats) => Data::F32(floats),
+        let is_large = proto.raw_data.len() as u64 >= LARGE_BYTES;
+        let may_share = is_large && element == Element::of(element.storage());
+        match may_share.then(|| Data::shared(element.storage(), proto.raw_data.clone())).flatten() {
+            Some(data) => data,
             None => read(&proto.raw_data[..], element, elements)
                 .map_err(|cause| Error::Refused(cause.to_string()))?,
         }
@@ -173,24 +174,14 @@ fn read(source: impl Read, element: Element, elements: usize) -> io::Result<Data
         Element::Int32 => Data::I32(filled(source, elements)?),
         Element::Int64 => Data::I64(filled(source, elements)?),
         Element::Bool => Data::Bool(widened(source, elements, |byte: u8| byte != 0)?),
-        Element::Float16 => {
-            Data::F32(widened(source, elements, |bits| f16::from_bits(bits).to_f32())?.into())
-        }
-        Element::BFloat16 => {
-            Data::F32(widened(source, elements, |bits| bf16::from_bits(bits).to_f32())?.into())
-        }
         Element::Double => Data::F64(filled(source, elements)?),
-        Element::UInt8 => Data::I32(widened::<u8, _>(source, elements, i32::from)?),
-        Element::Int8 => Data::I32(widened::<i8, _>(source, elements, i32::from)?),
+
         Element::UInt16 => Data::I32(widened::<u16, _>(source, elements, i32::from)?),
-        Element::Int16 => Data::I32(widened::<i16, _>(source, elements, i32::from)?),
+
         Element::UInt32 => Data::I64(widened::<u32, _>(source, elements, i64::from)?),
-        Element::UInt4 | Element::Int4 => {
-            let pairs = filled::<u8>(source, elements.div_ceil(2))?.into_iter();
-            let halves =
-                pairs.flat_map(|pair| [pair & 15, pair >> 4]).take(elements).map(i32::from);
-            let sign = if element == Element::Int4 { 8 } else { 0 };
-            Data::I32(halves.map(|half| (half ^ sign) - sign).collect())
+        _ => {
+            let bytes = filled::<u8>(source, (elements * element.bits()).div_ceil(8))?;
+            Data::Narrow(NarrowData::new(element.storage(), bytes.into()))
         }
     })
 }

@@ -23,10 +23,22 @@ enum Elements<'py> {
     I64(PyReadonlyArrayDyn<'py, i64>),
     /// These come as bytes, because NumPy does not promise that a `bool` is 0 or 1.
     Bool(PyReadonlyArrayDyn<'py, u8>),
+    Narrow(DType, PyReadonlyArray1<'py, u8>),
 }
 
+/// The type's name, the shape and the bytes of a narrow array: `tunesmith._narrow.Packed`.
+type Packed<'py> = (String, Vec<i64>, PyReadonlyArray1<'py, u8>);
+
 impl<'py> BorrowedArray<'py> {
-    pub fn borrow(array: &Bound<'py, PyUntypedArray>) -> PyResult<Self> {
+    pub fn borrow(value: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let Ok(array) = value.cast::<PyUntypedArray>() else {
+            let (name, shape, bytes): Packed = value.extract()?;
+            let dtype = tunesmith_ir::DType::ALL
+                .into_iter()
+                .find(|dtype| dtype.is_narrow() && dtype.name() == name);
+            let dtype = dtype.ok_or_else(|| PyTypeError::new_err("expected a narrow type"))?;
+            return Ok(Self { shape, elements: Elements::Narrow(DType::of(dtype), bytes) });
+        };
         fn typed<'py, T: Element>(
             array: &Bound<'py, PyUntypedArray>,
         ) -> Option<PyReadonlyArrayDyn<'py, T>> {
@@ -49,35 +61,26 @@ impl<'py> BorrowedArray<'py> {
             Elements::I32(array) => (DType::I32, bytemuck::cast_slice(array.as_slice()?)),
             Elements::I64(array) => (DType::I64, bytemuck::cast_slice(array.as_slice()?)),
             Elements::Bool(array) => (DType::Bool, array.as_slice()?),
+            Elements::Narrow(dtype, bytes) => (*dtype, bytes.as_slice()?),
         };
         TensorView::new(dtype, &self.shape, bytes).map_err(exception)
     }
 
     pub fn copy(&self) -> PyResult<Tensor> {
-        let shape = &self.shape;
-        let tensor = match &self.elements {
-            Elements::F32(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
-            Elements::F64(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
-            Elements::I32(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
-            Elements::I64(array) => Tensor::new(shape, array.as_slice()?.to_vec()),
-            Elements::Bool(array) => {
-                Tensor::new(shape, array.as_slice()?.iter().map(|&byte| byte != 0).collect())
-            }
-        };
-        tensor.map_err(exception)
+        let view = self.view()?;
+        Tensor::from_bytes(view.dtype(), view.shape(), view.bytes()).map_err(exception)
     }
 }
 
 /// An array, a list of arrays, or `None`.
 pub fn borrow_value<'py>(value: &Bound<'py, PyAny>) -> PyResult<Value<BorrowedArray<'py>>> {
-    if let Ok(array) = value.cast() {
-        return BorrowedArray::borrow(array).map(Value::Tensor);
-    }
     if value.is_none() {
         return Ok(Value::Absent);
     }
-    let members =
-        value.cast::<PyList>()?.iter().map(|member| BorrowedArray::borrow(member.cast()?));
+    let Ok(list) = value.cast::<PyList>() else {
+        return BorrowedArray::borrow(value).map(Value::Tensor);
+    };
+    let members = list.iter().map(|member| BorrowedArray::borrow(&member));
     members.collect::<PyResult<_>>().map(Value::List)
 }
 
@@ -117,7 +120,10 @@ fn into_numpy(py: Python, tensor: Tensor) -> PyResult<Bound<PyAny>> {
         DType::I32 => typed::<i32>(py, tensor),
         DType::I64 => typed::<i64>(py, tensor),
         DType::Bool => typed::<bool>(py, tensor),
-        other => Err(PyTypeError::new_err(format!("no NumPy type is known for {other}"))),
+        narrow => {
+            let bytes = PyArray1::from_slice(py, tensor.bytes());
+            Ok((narrow.to_string(), tensor.shape(), bytes).into_pyobject(py)?.into_any())
+        }
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tunesmith::Options;
@@ -29,6 +28,11 @@ impl Model {
     #[staticmethod]
     fn from_formula(text: &str) -> PyResult<Self> {
         guarded(|| tunesmith::Model::from_formula(text)).map(Self)
+    }
+
+    /// The name of the type that each argument is passed as.
+    fn dtypes(&self) -> BTreeMap<&str, &'static str> {
+        self.0.dtypes().into_iter().map(|(name, dtype)| (name, dtype.name())).collect()
     }
 
     #[staticmethod]
@@ -69,7 +73,7 @@ pub struct Settings<'py> {
     records: Vec<PathBuf>,
     dims: BTreeMap<String, i64>,
     shapes: BTreeMap<String, Vec<i64>>,
-    inputs: BTreeMap<String, Bound<'py, PyUntypedArray>>,
+    inputs: BTreeMap<String, Bound<'py, PyAny>>,
     exact: bool,
     strassen: bool,
     seed: u64,

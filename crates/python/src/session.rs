@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use tunesmith::{Dim, TensorInfo, TensorView, Value};
 use tunesmith_engine::ExposedState;
@@ -52,7 +51,7 @@ impl Session {
         &self,
         py: Python<'py>,
         inputs: Vec<Bound<'py, PyAny>>,
-        overrides: Vec<(String, Bound<'py, PyUntypedArray>)>,
+        overrides: Vec<(String, Bound<'py, PyAny>)>,
         signals: bool,
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
         let arrays = inputs.iter().map(Input::borrow).collect::<PyResult<Vec<_>>>()?;

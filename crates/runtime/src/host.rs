@@ -1,6 +1,6 @@
 //! Detects the processor's model, instruction sets and cache sizes.
 
-use tunesmith_ir::{Caches, Gpu, Isa};
+use tunesmith_ir::{Caches, Extensions, Gpu, Isa};
 
 use crate::os::{self, available_threads};
 
@@ -13,6 +13,8 @@ pub struct Host {
     pub model: String,
     /// The instruction sets that the processor and the system support, best first. May be empty.
     pub isas: Vec<Isa>,
+    /// The optional instructions of each of those.
+    pub extensions: Vec<Extensions>,
     pub caches: Caches,
     /// How many threads can run at once, given this process's CPU mask and cgroup quota.
     pub threads: usize,
@@ -31,6 +33,7 @@ impl Host {
             name: cpu::name().unwrap_or_else(|| model.clone()),
             model,
             isas: Self::isas(),
+            extensions: Self::isas().into_iter().map(cpu::extensions).collect(),
             caches: Caches {
                 l1: cache(1).unwrap_or(assumed.l1),
                 l2: cache(2).unwrap_or(assumed.l2),
@@ -45,12 +48,23 @@ impl Host {
         cpu::isas()
     }
 
+    /// Whether this CPU runs machine code with these instructions.
+    pub fn runs(isa: Isa, extensions: Extensions) -> bool {
+        Self::isas().contains(&isa) && cpu::extensions(isa).includes(extensions)
+    }
+
+    pub fn extensions_of(&self, isa: Isa) -> Extensions {
+        let mut all = self.isas.iter().zip(&self.extensions);
+        all.find(|(other, _)| **other == isa).map_or(Extensions::NONE, |(_, found)| *found)
+    }
+
     /// Describes a GPU. `threads` still counts the CPU's threads, since those compile its kernels.
     pub fn of_gpu(name: &str, model: String, gpu: Gpu, caches: Caches) -> Self {
         Self {
             name: name.into(),
             model,
             isas: vec![Isa::Gpu(gpu)],
+            extensions: Vec::new(),
             caches,
             threads: available_threads(),
         }
@@ -78,7 +92,7 @@ mod cpu {
     use std::is_x86_feature_detected as has;
 
     use raw_cpuid::{CacheType, CpuId};
-    use tunesmith_ir::Isa;
+    use tunesmith_ir::{Extensions, Isa};
 
     pub fn name() -> Option<String> {
         Some(CpuId::new().get_processor_brand_string()?.as_str().trim().to_owned())
@@ -92,10 +106,15 @@ mod cpu {
 
     /// Asks the standard library, which also checks that the system saves the wide registers.
     pub fn isas() -> Vec<Isa> {
-        let avx2 = has!("avx2") && has!("fma");
+        let avx2 = has!("avx2") && has!("fma") && has!("f16c");
         let avx512 =
             avx2 && has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
         [avx512.then_some(Isa::Avx512), avx2.then_some(Isa::Avx2)].into_iter().flatten().collect()
+    }
+
+    pub fn extensions(isa: Isa) -> Extensions {
+        let dot = if isa == Isa::Avx512 { has!("avx512vnni") } else { has!("avxvnni") };
+        Extensions { dot, bf16: dot && isa == Isa::Avx512 && has!("avx512bf16") }
     }
 
     pub fn cache_bytes(level: u8) -> Option<i64> {
@@ -109,7 +128,7 @@ mod cpu {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod cpu {
-    use tunesmith_ir::Isa;
+    use tunesmith_ir::{Extensions, Isa};
 
     pub fn name() -> Option<String> {
         None
@@ -123,6 +142,14 @@ mod cpu {
 
     pub fn isas() -> Vec<Isa> {
         cfg!(target_arch = "aarch64").then_some(Isa::Neon).into_iter().collect()
+    }
+
+    pub fn extensions(_isa: Isa) -> Extensions {
+        #[cfg(target_arch = "aarch64")]
+        let dot = std::arch::is_aarch64_feature_detected!("dotprod");
+        #[cfg(not(target_arch = "aarch64"))]
+        let dot = false;
+        Extensions { dot, bf16: false }
     }
 
     pub fn cache_bytes(_level: u8) -> Option<i64> {
@@ -142,6 +169,7 @@ mod tests {
             name: "Some Xeon".into(),
             model: "GenuineIntel-6-85".into(),
             isas: vec![Isa::Avx512, Isa::Avx2],
+            extensions: Vec::new(),
             caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 33 << 20 },
             threads: 2,
         };

@@ -52,7 +52,13 @@ mod tests {
 
     #[test]
     fn a_block_shrinks_until_every_thread_has_one_and_a_fitting_one_stays() {
-        let target = Target { isa: Isa::Neon, caches: Caches::default(), threads: 2, cold: true };
+        let target = Target {
+            isa: Isa::Neon,
+            extensions: tunesmith_ir::Extensions::NONE,
+            caches: Caches::default(),
+            threads: 2,
+            cold: true,
+        };
         let adapted = |rows: i64, text: &str| {
             let source = format!("def f(A: f32[{rows}, 512]) -> Y {{ Y[i] = sum[k](A[i, k]) }}");
             let task = Task::row_major(language::parse(&source).unwrap());

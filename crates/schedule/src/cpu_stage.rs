@@ -3,12 +3,12 @@
 //! The stage's loops must come in this order:
 //!
 //! ```text
-//! parallel ..  serial ..  serial reductions ..  unrolled or interleaved ..  vector
-//!                         └──────────────── the register tile ────────────────────┘
+//! parallel ..  serial ..  serial reductions ..  unrolled or interleaved ..  vector  dot
+//!                         └──────────────── the register tile ─────────────────────────┘
 //! ```
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{DType, Expr, Index, Isa, Read, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Index, Isa, Product, Read, TensorId, Var};
 
 use crate::Error;
 use crate::narrow::{index_type, varying};
@@ -18,8 +18,9 @@ use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 pub const MAX_UNROLLED: i64 = 1024;
 pub struct CpuStage {
     pub tensor: TensorId,
-    /// The stage's loops that run more than once.
+    /// The stage's loops that run more than once, other than `dot`.
     pub loops: Vec<Loop>,
+    pub dot: Option<Loop>,
     /// The positions in `loops` of the first serial loop, the tile, and the first unrolled loop.
     pub serial_start: usize,
     pub tile_start: usize,
@@ -34,7 +35,8 @@ impl CpuStage {
     pub fn new(scheduled: &ScheduledFunc, tensor: TensorId, isa: Isa) -> Result<Self, Error> {
         let all = &scheduled.nests[tensor.0].loops;
         let non_unit = |count: usize| all[..count].iter().filter(|each| each.extent > 1);
-        let loops: Vec<Loop> = non_unit(all.len()).copied().collect();
+        let mut loops: Vec<Loop> = non_unit(all.len()).copied().collect();
+        let dot = loops.pop_if(|each| each.kind == LoopKind::Dot);
         let producers = scheduled
             .attached_to(tensor)
             .map(|(producer, at)| (non_unit(at.depth).count(), producer));
@@ -48,7 +50,7 @@ impl CpuStage {
 
         let body = scheduled.body_in_loops(tensor);
         let stage =
-            Self { tensor, loops, serial_start, tile_start, unrolled_start, producers, body };
+            Self { tensor, loops, dot, serial_start, tile_start, unrolled_start, producers, body };
         let checked = stage.check_order(scheduled).and_then(|()| stage.check_tile(scheduled, isa));
         let checked = checked.and_then(|()| scheduled.check_sizes(tensor));
         checked.map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })?;
@@ -115,6 +117,9 @@ impl CpuStage {
                 LoopKind::Vector if at + 1 < self.loops.len() => {
                     Err(format!("{} is vectorized, so it must be the innermost loop", name(each)))
                 }
+                LoopKind::Dot => {
+                    Err(format!("{} is a dot product, so it must come last", name(each)))
+                }
                 _ => Ok(()),
             }?;
         }
@@ -146,6 +151,15 @@ impl CpuStage {
             return Err("its reduction has another type than its output, so partial results \
                 cannot wait there; move the reduction's loops inward"
                 .into());
+        }
+        let product =
+            self.dot.and(self.body.reduction()).and_then(|(.., term)| Product::of(term, tensors));
+        let scales = product.and_then(|product| product.scales).unwrap_or_default();
+        let moves = |node: &Expr| {
+            node.indices().iter().any(|at| self.dot.is_some_and(|dot| at.uses(dot.var)))
+        };
+        if scales.iter().any(|scale| scale.any(&moves)) {
+            return Err("the terms of its dot product have different scales".into());
         }
         let Some(Loop { var, extent, reduces, .. }) = self.vector_loop() else { return Ok(()) };
         if extent > isa.lanes() {

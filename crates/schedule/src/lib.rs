@@ -3,8 +3,10 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod adapt;
+mod arithmetic;
 mod copy_on_write;
 mod cpu_stage;
+mod dot;
 mod explain;
 mod generalize;
 mod gpu_stage;
@@ -47,7 +49,7 @@ pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<Lowere
         let (stage, why) = (task.func.name.clone(), "a GPU's kernels need fixed sizes".into());
         return Err(Error::Stage { stage, why });
     }
-    let lowered = lower::lowered(&replay(task, schedule, target)?, target.isa)?;
+    let lowered = lower::lowered(&replay(task, schedule, target)?, target)?;
     lowered.verify().map_err(Error::Invalid)?;
     Ok(lowered)
 }
@@ -69,5 +71,7 @@ fn replay(
     schedule: &Schedule,
     target: &Target,
 ) -> Result<scheduled_func::ScheduledFunc, Error> {
-    Ok(space::arrange_conversions(primitives::replay(task, schedule)?, target))
+    let scheduled = primitives::replay(task, schedule)?;
+    dot::check(&scheduled, target)?;
+    Ok(space::arrange_conversions(scheduled, target))
 }

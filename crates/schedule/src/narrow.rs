@@ -71,7 +71,8 @@ pub fn narrow(body: &mut Expr, ranges: &[Interval]) {
                 _ => return,
             };
         }
-        Expr::Cast(DType::F32 | DType::F64 | DType::Bool, value) | Expr::Lookup(_, value, _) => {
+        Expr::Cast(DType::I32 | DType::I64, _) => {}
+        Expr::Cast(_, value) | Expr::Lookup(_, value, _) => {
             if let Some(index) = small(value) {
                 **value = narrowed(index);
             }
@@ -128,7 +129,7 @@ fn varies(expr: &Expr, vars: &mut Vec<Var>, tensors: &[TensorDecl]) -> Option<bo
     let fits = match expr.dtype(tensors) {
         DType::I64 => false,
         DType::Bool => !matches!(expr, Expr::Read(_)),
-        DType::F32 | DType::F64 | DType::I32 => true,
+        _ => true,
     };
     (fits || !moves).then_some(moves)
 }

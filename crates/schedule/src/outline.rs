@@ -1,9 +1,10 @@
 //! Summarises a scheduled function as the `Outline` that cost models score.
 
-use tunesmith_ir::outline::{Access, Nest, Outline, SharedTile, Staging};
-use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Shape, TensorId, UnaryOp, Var};
+use tunesmith_ir::outline::{Access, Loop, Nest, Outline, SharedTile, Staging};
+use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Shape, TensorId, Var};
 
 use crate::Error;
+use crate::arithmetic::{self, instructions};
 use crate::cpu_stage::CpuStage;
 use crate::gpu_stage::{GpuStage, OperandTile};
 use crate::scheduled_func::{LoopGuard, ScheduledFunc, iterations};
@@ -33,7 +34,7 @@ pub fn outline(
             continue;
         }
         let mut loops = scheduled.enclosing_loops(stage.output);
-        loops.retain(|each| each.extent > 1);
+        loops.retain(|each| each.extent > 1 && Some(*each) != cpu_stage.dot);
         let from_consumers = loops.len() - cpu_stage.loops.len();
         let shared = from_consumers
             .max(cpu_stage.producers.iter().map(|&(depth, _)| depth).min().unwrap_or(0));
@@ -42,6 +43,18 @@ pub fn outline(
         let access = |tensor: TensorId, subscripts: &[Index]| {
             let subscripts = scheduled.stored_subscripts(tensor, subscripts);
             let mut offset = scheduled.offset(tensor, &subscripts);
+            let mut bytes = scheduled.func.tensor(tensor).dtype.bytes().min(4) as i64;
+            // The terms of a dot product count as one, which is a word if they lie side by side.
+            if let Some(Loop { var, extent, .. }) = cpu_stage.dot.filter(|dot| offset.uses(dot.var))
+            {
+                let (is_word, first) = (offset.stride(var) == Some(1), Index::default());
+                offset =
+                    offset.substitute_some(&|it| (it == var).then_some(&first), &scheduled.ranges);
+                if is_word {
+                    offset = in_words(&offset, extent);
+                    bytes = (bytes * extent).min(4);
+                }
+            }
             // An earlier stage of this kernel has just read the tensor, so it is cached like
             // scratch memory. Dropping the shared outer loops from the offset says so.
             if fetched.contains(&(kernel, tensor)) {
@@ -51,7 +64,7 @@ pub fn outline(
             let mut prefetches = scheduled.nests[stage.output.0].prefetches.iter();
             let prefetch =
                 prefetches.find(|(prefetched, _)| *prefetched == tensor).map(|&(_, var)| var);
-            Access { tensor, shape, offset, subscripts, constant, prefetch }
+            Access { tensor, shape, offset, bytes, subscripts, constant, prefetch }
         };
         let term = cpu_stage.body.reduction().map_or(&cpu_stage.body, |(.., term)| term);
         let (mut accesses, mut reads) =
@@ -66,15 +79,25 @@ pub fn outline(
 
         nests.push(Nest {
             tile_start: cpu_stage.tile_start + from_consumers,
-            useful_iterations: useful_iterations(scheduled, stage.output),
+            useful_iterations: useful_iterations(scheduled, stage.output)
+                / iterations(&cpu_stage.dot) as f64,
             skipped: skipped_share(scheduled, &cpu_stage),
-            arithmetic: instructions(term).max(1.0),
+            arithmetic: arithmetic::in_tile(scheduled, &cpu_stage, term),
             loops,
             accesses,
             staging: Staging::default(),
         });
     }
     Ok(Outline { nests, ranges: scheduled.ranges.clone() })
+}
+
+/// An offset in units of `count` elements. Strides that are not whole units are rounded up.
+fn in_words(offset: &Index, count: i64) -> Index {
+    let mut words = Index::from(offset.constant() / count);
+    for (atom, stride) in offset.terms() {
+        words.add_term(atom, (stride.abs() + count - 1) / count * stride.signum());
+    }
+    words
 }
 
 /// The iterations that the stage's definition needs, without overhang or recomputation.
@@ -92,6 +115,7 @@ fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
         shape: scheduled.func.tensor(tensor).shape.typical(),
         subscripts: subscripts.to_vec(),
         offset: scheduled.offset(tensor, subscripts),
+        bytes: 4,
         constant: constants[tensor.0],
         prefetch: None,
     };
@@ -137,19 +161,4 @@ fn skipped_share(scheduled: &ScheduledFunc, cpu_stage: &CpuStage) -> f64 {
         (inside as f64 / bounds.count() as f64).clamp(0.0, 1.0)
     };
     1.0 - scheduled.nests[cpu_stage.tensor.0].guards.iter().map(kept).product::<f64>()
-}
-
-/// The rough cost of evaluating an expression, in units of one multiply-add.
-fn instructions(expr: &Expr) -> f64 {
-    let cost = match expr {
-        Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::Round, _) => 1.0,
-        Expr::Binary(BinaryOp::Quotient, ..) => 100.0,
-        Expr::Unary(..) | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..) => 12.0,
-        Expr::Binary(_, a, b) if a == b => return 1.0 + instructions(a),
-        // Most entries of a table are zero, and fold away with their terms.
-        Expr::Binary(_, a, _) if matches!(**a, Expr::Table(..)) => 0.0,
-        Expr::Binary(..) | Expr::Select(..) => 1.0,
-        _ => 0.0,
-    };
-    cost + expr.children().map(instructions).sum::<f64>()
 }

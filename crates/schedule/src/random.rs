@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use tunesmith_ir::outline::{Loop, LoopKind, Outline};
-use tunesmith_ir::{Gpu, Layout, Piece, Target, Task, TensorId};
+use tunesmith_ir::{DType, Gpu, Layout, Piece, Target, Task, TensorId};
 
 use crate::outline::outline;
 use crate::primitives::{apply, online};
 use crate::scheduled_func::{ScheduledFunc, iterations};
-use crate::{Merge, Primitive, Schedule, Step};
+use crate::{Merge, Primitive, Schedule, Step, dot};
 
 const MAX_ITERATIONS: i64 = 1 << 21;
 
@@ -58,6 +58,7 @@ impl RandomScheduler<'_> {
         let step = |primitive| Step { stage: name.into(), primitive };
         let steps: Vec<_> = primitives.into_iter().map(step).collect();
         if steps.iter().all(|step| apply(&mut scheduled, step).is_ok())
+            && dot::check(&scheduled, self.target).is_ok()
             && outline(&scheduled, self.target.isa, &[]).is_ok_and(|outline| is_quick(&outline))
         {
             self.scheduled = scheduled;
@@ -66,7 +67,8 @@ impl RandomScheduler<'_> {
     }
 
     fn loops(&self, stage: TensorId) -> Vec<(String, Loop)> {
-        let loops = self.scheduled.nests[stage.0].loops.iter();
+        let loops =
+            self.scheduled.nests[stage.0].loops.iter().filter(|it| it.kind != LoopKind::Dot);
         loops.map(|&each| (self.scheduled.names[each.var.0].clone(), each)).collect()
     }
 
@@ -83,7 +85,8 @@ impl RandomScheduler<'_> {
     /// Makes most of the reductions that can go online do so.
     fn carry_values(&mut self) {
         let stages = Vec::from_iter(self.scheduled.func.stages.iter().map(|stage| stage.output));
-        for (stage, merge) in stages.into_iter().flat_map(|id| Merge::ALL.map(|merge| (id, merge))) {
+        for (stage, merge) in stages.into_iter().flat_map(|id| Merge::ALL.map(|merge| (id, merge)))
+        {
             if !online::followers(&self.scheduled.func, stage, merge).is_empty()
                 && self.rng.u8(..4) > 0
             {
@@ -128,6 +131,11 @@ impl RandomScheduler<'_> {
             let layout = random_layout(self.scheduled.func.tensor(stage).shape.len(), self.rng);
             self.attempt(stage, [Primitive::Layout(layout)]);
         }
+        if self.scheduled.func.tensor(stage).dtype.is_narrow() {
+            let dtype = DType::ALL[self.rng.usize(..DType::ALL.len())];
+            self.attempt(stage, [Primitive::Storage(dtype)]);
+        }
+        self.add_dot(stage);
         for _ in 0..self.rng.u8(..6) {
             let Some(((name, _), (other, _))) = self.any_loop(stage).zip(self.any_loop(stage))
             else {
@@ -160,6 +168,27 @@ impl RandomScheduler<'_> {
             let consumer = (owner != stage).then(|| self.scheduled.name(owner).into());
             self.attempt(stage, [Primitive::Prefetch(fetched, consumer, name)]);
         }
+    }
+
+    /// Usually splits a dot product off one of the reduction's loops, if the target has one for it.
+    fn add_dot(&mut self, stage: TensorId) {
+        let instructions = dot::instructions(&self.scheduled, stage, self.target);
+        let Some(instruction) = self.rng.choice(instructions).filter(|_| self.rng.u8(..8) > 0)
+        else {
+            return;
+        };
+        let (inner, terms): (Vec<_>, Vec<_>) =
+            self.loops(stage).into_iter().partition(|(_, each)| !each.reduces);
+        let Some((name, _)) = self.rng.choice(&terms).cloned() else { return };
+        let (step, dot) = (self.rng.i64(1..=4), format!("{name}.1"));
+        let split = [instruction.kind.terms()].into_iter().chain((step % 2 == 0).then_some(step));
+        let split = Vec::from_iter(split);
+        let mut order = Vec::from_iter(inner.into_iter().chain(terms).map(|(name, _)| name));
+        order.retain(|other| *other != name);
+        order.extend([0, 2].into_iter().take(split.len()).map(|part| format!("{name}.{part}")));
+        order.push(dot.clone());
+        let mark = Primitive::Mark(LoopKind::Dot, vec![dot]);
+        self.attempt(stage, [Primitive::Split(name, split), Primitive::Reorder(order), mark]);
     }
 
     /// Marks the loops at random for a GPU, and puts some operands in shared memory.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use tunesmith_ir::outline::LoopKind;
-use tunesmith_ir::{Isa, Layout, Numerics, Task};
+use tunesmith_ir::{DType, Isa, Layout, Numerics, Task};
 
 use crate::Error;
 
@@ -39,6 +39,8 @@ pub enum Primitive {
     Pack(String),
     /// Sets a tensor's layout. An argument or output `X` gets a conversion named `X.converted`.
     Layout(Layout),
+    /// Stores an intermediate tensor in another type, which must hold its values.
+    Storage(DType),
     /// Computes the stage inside a consumer, at the named loop or else before its outermost one.
     /// Only the region that is read there is computed.
     ComputeAt(String, Option<String>),
@@ -104,11 +106,12 @@ impl Merge {
     }
 }
 
-const MARKS: [(&str, LoopKind); 7] = [
+const MARKS: [(&str, LoopKind); 8] = [
     ("parallel", LoopKind::Parallel),
     ("unroll", LoopKind::Unrolled),
     ("interleave", LoopKind::Interleaved),
     ("vectorize", LoopKind::Vector),
+    ("dot", LoopKind::Dot),
     ("block", LoopKind::Block),
     ("thread", LoopKind::Thread),
     ("virtual", LoopKind::Virtual),
@@ -171,6 +174,7 @@ impl fmt::Display for Step {
             }
             Primitive::Pack(tensor) => write!(f, "pack {tensor}"),
             Primitive::Layout(layout) => write!(f, "layout {layout}"),
+            Primitive::Storage(dtype) => write!(f, "storage {dtype}"),
             Primitive::ComputeAt(consumer, None) => write!(f, "compute_at {consumer}"),
             Primitive::ComputeAt(consumer, Some(name)) => write!(f, "compute_at {consumer} {name}"),
             Primitive::Prefetch(tensor, None, name) => write!(f, "prefetch {tensor} {name}"),
@@ -229,6 +233,10 @@ fn parse_step(text: &str) -> Result<Step, String> {
         (_, [_, ..], Some(&(_, kind))) => Primitive::Mark(kind, names()),
         ("pack", &[tensor], _) => Primitive::Pack(tensor.into()),
         ("layout", ..) => Primitive::Layout(operands.join(" ").parse()?),
+        ("storage", &[name], _) => {
+            let dtype = DType::ALL.into_iter().find(|dtype| dtype.name() == name);
+            Primitive::Storage(dtype.ok_or_else(|| usage(word))?)
+        }
         ("compute_at", &[consumer], _) => Primitive::ComputeAt(consumer.into(), None),
         ("compute_at", &[consumer, name], _) => {
             Primitive::ComputeAt(consumer.into(), Some(name.into()))
@@ -265,13 +273,14 @@ fn usage(word: &str) -> String {
         "split" => "a loop and the extents of its inner parts",
         "split_evenly" => "a loop, a multiple, and the most that its inner parts may run",
         "fuse" => "two or more loops",
-        "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" | "block" | "thread"
-        | "virtual" => "one or more loops",
+        "reorder" | "parallel" | "unroll" | "interleave" | "vectorize" | "dot" | "block"
+        | "thread" | "virtual" => "one or more loops",
         "share" => "a loop and one or more tensors",
         "pipeline" => "a number of buffers",
         "pack" | "im2col" => "a tensor",
         "split_reduction" => "an axis of the reduction and the terms in a part",
         "online" => "`softmax`, `variance` or `position`, an axis, and the terms in a part",
+        "storage" => "an element type",
         "factor" => "two tensors",
         "strassen" => "a number of levels",
         "compute_at" => "a stage, and perhaps one of its loops",

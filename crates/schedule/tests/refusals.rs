@@ -19,7 +19,13 @@ fn assert_refused(source: &str, cases: &[(&str, &str)]) {
 
 fn assert_refused_on(isa: Isa, source: &str, cases: &[(&str, &str)]) {
     let task = Task::row_major(language::parse(source).unwrap());
-    let target = Target { isa, caches: Caches::default(), threads: 2, cold: true };
+    let target = Target {
+        isa,
+        extensions: tunesmith_ir::Extensions::NONE,
+        caches: Caches::default(),
+        threads: 2,
+        cold: true,
+    };
     for (steps, reason) in cases {
         let schedule = steps.replace("; ", "\n").parse::<Schedule>();
         let error = schedule.and_then(|schedule| lower(&task, &schedule, &target)).err();

@@ -9,6 +9,7 @@ use tunesmith_schedule::{Space, estimate, lower, outline_of};
 
 const TARGET: Target = Target {
     isa: Isa::Avx512,
+    extensions: tunesmith_ir::Extensions::NONE,
     caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 16 << 20 },
     threads: 2,
     cold: true,

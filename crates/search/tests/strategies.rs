@@ -16,6 +16,7 @@ const STRATEGIES: [Strategy; 3] = [Strategy::Anneal, Strategy::Genetic, Strategy
 
 const TARGET: Target = Target {
     isa: Isa::Avx2,
+    extensions: tunesmith_ir::Extensions::NONE,
     caches: Caches { l1: 32 << 10, l2: 256 << 10, l3: 8 << 20 },
     threads: 2,
     cold: true,
@@ -96,6 +97,7 @@ impl Problem for Matmul {
         let j = (var(1) * block[1] + var(4)) * tile[1] + var(7) * 8 + var(8);
         let k = var(2) * tile[2] + var(5);
         let access = |row: &Index, column: &Index, shape: [i64; 2]| Access {
+            bytes: 4,
             tensor: TensorId(0),
             shape: shape.into(),
             subscripts: vec![row.clone(), column.clone()],

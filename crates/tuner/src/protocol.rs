@@ -29,20 +29,24 @@ pub struct HostDescription {
     name: String,
     model: String,
     isas: Vec<Isa>,
+    extensions: Vec<tunesmith_ir::Extensions>,
     caches: Caches,
     threads: usize,
 }
 
 impl Greeting {
     pub fn of(host: &Host) -> Self {
-        let Host { name, model, isas, caches, threads } = host.clone();
-        let machine = serde_json::json!(HostDescription { name, model, isas, caches, threads });
+        let Host { name, model, isas, extensions, caches, threads } = host.clone();
+        let machine =
+            serde_json::json!(HostDescription { name, model, isas, extensions, caches, threads });
         Self { tunesmith: RELEASE.to_owned(), device: host.device_id(), machine }
     }
 }
 
 impl From<HostDescription> for Host {
-    fn from(HostDescription { name, model, mut isas, caches, threads }: HostDescription) -> Self {
+    fn from(
+        HostDescription { name, model, mut isas, extensions, caches, threads }: HostDescription,
+    ) -> Self {
         // The compiler divides by these sizes and multiplies them, so they must be in a sane range.
         let [l1, l2, l3] =
             [caches.l1, caches.l2, caches.l3].map(|bytes| bytes.clamp(1 << 10, 1 << 40));
@@ -52,7 +56,7 @@ impl From<HostDescription> for Host {
                     [gpu.units, gpu.warp, gpu.threads].map(|count| count.clamp(1, 1 << 16));
             }
         }
-        Self { name, model, isas, caches: Caches { l1, l2, l3 }, threads }
+        Self { name, model, isas, extensions, caches: Caches { l1, l2, l3 }, threads }
     }
 }
 

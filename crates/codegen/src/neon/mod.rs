@@ -17,6 +17,7 @@ macro_rules! asm {
 
 mod assembler;
 mod double;
+mod narrow;
 mod scalarized;
 mod vector;
 
@@ -218,7 +219,12 @@ impl Machine for Neon {
         use Instruction::*;
         matches!(
             instruction,
-            Alu(self::Alu::Unordered) | LoadMasked(_) | Gather(_) | Double(self::Double::Gather(_))
+            Alu(self::Alu::Unordered)
+                | LoadMasked(_)
+                | LoadNarrow(_)
+                | StoreNarrow(_)
+                | Gather(_)
+                | Double(self::Double::Gather(_))
         )
     }
 

@@ -58,7 +58,7 @@ impl Neon {
 
     /// For each lane whose mask is true, emits `access` with the address of its element in `x17`.
     /// Without `offsets`, the elements are consecutive.
-    fn for_each_lane(
+    pub(super) fn for_each_lane(
         &mut self,
         (location, dtype): (Location, DType),
         (lanes, offsets, mask): (u32, Option<u8>, u8),
@@ -122,7 +122,7 @@ impl Neon {
                 asm!(neon.code; umov w16, V(value).S[lane]; neg w16, w16; strb w16, [x17])
             }
             DType::I64 | DType::F64 => asm!(neon.code; st1 {V(value).D * 1}[lane], [x17]),
-            DType::F32 | DType::I32 => asm!(neon.code; st1 {V(value).S * 1}[lane], [x17]),
+            _ => asm!(neon.code; st1 {V(value).S * 1}[lane], [x17]),
         });
     }
 }

@@ -30,7 +30,7 @@ impl Neon {
     mover!(emit_store, str, stur);
 
     /// Loads the first `bytes` of a register, and zeroes the rest.
-    fn load_bytes(&mut self, location: Location, register: u8, bytes: i64) {
+    pub(super) fn load_bytes(&mut self, location: Location, register: u8, bytes: i64) {
         let (base, offset) = self.address(location, bytes);
         if !(bytes == 16 && self.code.pair_with_last(register.into(), base, offset)) {
             self.emit_load(register, (base, offset), bytes);
@@ -114,6 +114,9 @@ impl Neon {
             Alu::And => on!(and B16 a b),
             Alu::Or => on!(orr B16 a b),
             Alu::Xor => on!(eor B16 a b),
+            Alu::SubHalves => on!(sub H8 a b),
+            Alu::SubBytes => on!(sub B16 a b),
+            Alu::MulAddHalves | Alu::MulAddBytes => unreachable!("only x86 has {op:?}"),
         }
     }
 
@@ -145,6 +148,15 @@ impl Neon {
             Instruction::Sqrt => asm!(self.code; fsqrt V(result).S4, V(a).S4),
             Instruction::Round => asm!(self.code; frintn V(result).S4, V(a).S4),
             Instruction::ToInt => asm!(self.code; fcvtzs V(result).S4, V(a).S4),
+            Instruction::RoundToInt => asm!(self.code; fcvtns V(result).S4, V(a).S4),
+            Instruction::ShiftRightSigned(bits) => {
+                asm!(self.code; sshr V(result).S4, V(a).S4, u32::from(bits))
+            }
+            Instruction::Dot(kind) => self.dot(kind, result, [b, c]),
+            Instruction::LoadNarrow(ref access) => self.load_narrow(access, result, [a, b]),
+            Instruction::StoreNarrow(ref access) => {
+                self.store_narrow(access, sources, operands.spare as u8)
+            }
             Instruction::ToFloat => asm!(self.code; scvtf V(result).S4, V(a).S4),
             Instruction::ShiftLeft(bits) => {
                 asm!(self.code; shl V(result).S4, V(a).S4, u32::from(bits))

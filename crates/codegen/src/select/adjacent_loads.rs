@@ -14,7 +14,9 @@ pub struct AdjacentLoads(FxHashMap<ElementKey, Option<u32>>);
 
 fn scalar_load(inst: &Inst) -> Option<(ElementKey, &Address)> {
     let Inst { op: Op::Load(address, None), dtype: DType::F32 } = inst else { return None };
-    let is_scalar = address.position.spread == Spread::NONE && address.indirect.is_none();
+    let is_scalar = address.position.spread == Spread::NONE
+        && address.indirect.is_none()
+        && address.packing.is_none();
     is_scalar.then_some(((address.buffer, address.position.base, address.position.offset), address))
 }
 

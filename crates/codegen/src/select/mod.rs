@@ -2,11 +2,12 @@
 
 mod adjacent_loads;
 mod doubles;
+mod narrow;
 mod operations;
 
 use smallvec::SmallVec;
 use tunesmith_ir::loops::{Address, Block, Inst, Op, Position, Spread, Value};
-use tunesmith_ir::{BinaryOp, DType, Scalar};
+use tunesmith_ir::{BinaryOp, DType, Extensions, Scalar, UnaryOp};
 
 use crate::Error;
 use crate::machine::{Alu, Home, Instruction, Loadable, Location, Machine};
@@ -40,6 +41,7 @@ pub fn block<M: Machine>(
     machine: &mut M,
     block: &Block,
     accumulators: usize,
+    extensions: Extensions,
     homes: HomeLookup,
 ) -> Result<SelectedBlock, Error> {
     let mut selector = Selector {
@@ -47,6 +49,7 @@ pub fn block<M: Machine>(
         machine,
         block,
         homes,
+        extensions,
         definitions: (0..accumulators).map(|_| Definition::Incoming).collect(),
         outgoing: (0..accumulators).map(Some).collect(),
         results: Vec::with_capacity(block.insts.len()),
@@ -65,13 +68,30 @@ pub fn block<M: Machine>(
         let result = if live { selector.inst(inst)? } else { VirtualReg::MAX };
         selector.results.push(result);
     }
+    remove_unused(&mut selector.definitions, &selector.outgoing);
     Ok(SelectedBlock { definitions: selector.definitions, outgoing: selector.outgoing })
+}
+
+/// Drops the roundings that a conversion has absorbed.
+fn remove_unused(definitions: &mut [Definition], outgoing: &[Option<VirtualReg>]) {
+    let mut is_used = vec![false; definitions.len()];
+    outgoing.iter().flatten().for_each(|&value| is_used[value] = true);
+    for (at, definition) in definitions.iter_mut().enumerate().rev() {
+        match definition {
+            Definition::Run(Instruction::Round, _) if !is_used[at] => {
+                *definition = Definition::Fetch(Loadable::Zero);
+            }
+            Definition::Run(_, sources) => sources.iter().for_each(|&value| is_used[value] = true),
+            _ => {}
+        }
+    }
 }
 
 pub struct Selector<'a, M> {
     pub machine: &'a mut M,
     block: &'a Block,
     homes: HomeLookup<'a>,
+    extensions: Extensions,
     pub lanes: usize,
     pub definitions: Vec<Definition>,
     pub outgoing: Vec<Option<VirtualReg>>,
@@ -155,6 +175,17 @@ impl<M: Machine> Selector<'_, M> {
             Op::Const(value) => self.scalar(value),
             Op::Lanes(bits) => self.constant(|lane| 0u32.wrapping_sub(bits >> lane & 1)),
             Op::Index(ref position) => self.index(position, dtype)?,
+            Op::Load(ref address @ Address { packing: Some(packing), .. }, mask) => {
+                self.load_narrow(address, packing, mask)?
+            }
+            Op::Store(ref address @ Address { packing: Some(packing), .. }, value, mask) => {
+                self.store_narrow(address, packing, get(value), mask)?
+            }
+            Op::Dot(kind, a, b, sum) => self.dot(kind, [a, b], sum),
+            Op::Field(a, field) => self.field(get(a), field),
+            Op::Join(low, high, bits) => self.join(low, high, bits),
+            Op::SubtractParts(a, b, parts) => self.subtract_parts(get(a), get(b), parts),
+            Op::Mask(a, b) => self.alu(Alu::And, get(a), get(b)),
             Op::Load(ref address, mask) => self.load(address, mask, dtype)?,
             Op::Store(ref address, value, mask) => self.store(address, get(value), mask, dtype)?,
             Op::Unary(op, a) => self.unary(op, dtype, get(a)),
@@ -163,9 +194,12 @@ impl<M: Machine> Selector<'_, M> {
             Op::Divide(a, divisor) => self.run(Instruction::IntDivide(divisor), &[get(a)]),
             Op::Select(mask, yes, no) if self.is_cleared_outside(mask, yes, no) => get(yes),
             Op::Select(mask, yes, no) => self.choose(get(mask), get(yes), get(no)),
-            Op::Cast(a) => {
-                self.cast(get(a), self.block.insts[a.0].dtype, dtype, self.is_scalar[a.0])
-            }
+            Op::Cast(a) => match (dtype, &self.block.insts[a.0]) {
+                (DType::I32, &Inst { op: Op::Unary(UnaryOp::Round, x), dtype: DType::F32 }) => {
+                    self.run(Instruction::RoundToInt, &[get(x)])
+                }
+                (_, operand) => self.cast(get(a), operand.dtype, dtype, self.is_scalar[a.0]),
+            },
             Op::Across(op, a) => (0..self.lanes.ilog2()).rev().fold(get(a), |folded, level| {
                 let swapped = self.run(Instruction::Swap(1 << level), &[folded]);
                 self.binary(op.combiner(), dtype, folded, swapped)
@@ -178,7 +212,7 @@ impl<M: Machine> Selector<'_, M> {
             Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
             Op::Copy { .. } => unreachable!("only a GPU has shared memory"),
             Op::Prefetch(ref address) => {
-                let location = self.location(address, dtype);
+                let location = self.location(address, address.packing.map_or(dtype, |it| it.dtype));
                 self.run(Instruction::Prefetch(location), &[])
             }
             Op::Flag(mask) => self.run(Instruction::Flag, &[get(mask)]),

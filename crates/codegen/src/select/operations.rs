@@ -132,6 +132,7 @@ impl<M: Machine> Selector<'_, M> {
             (Div, _) => self.float_alu(Alu::Div, dtype, a, b),
             (Pow, _) => self.math(dtype, [a, b], |[a, b]| a.pow(b)),
             (Quotient, _) => self.quotient(dtype, a, b),
+            (Nibble, _) => unreachable!("lowering makes it a field"),
             (Max | Min, F32) if self.machine.has_mask_registers() || M::HAS_LANE_ACCESS => self
                 .run(Instruction::UnlessNan(if op == Max { Alu::Max } else { Alu::Min }), &[a, b]),
             (Max | Min, F32) => {
@@ -202,6 +203,7 @@ impl<M: Machine> Selector<'_, M> {
             (I32, I64) => self.i64_op(I64Op::FromI32, &[value]),
             (I64, F32) => self.i64_op(I64Op::ToF32, &[value]),
             (I64, I32) => self.i64_op(I64Op::ToI32, &[value]),
+            _ => unreachable!("no value has a narrow type"),
         }
     }
 }

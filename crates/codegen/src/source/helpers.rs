@@ -15,11 +15,33 @@ use crate::math::{Arithmetic, Real, RealOp};
 pub enum HelperFunction {
     Pow,
     RoundTo(HalfFloat),
+    /// These two convert between the bits of an `f16` and a float that has the same value.
+    FromF16,
+    ToF16,
 }
+
+const FROM_F16: &str = "(u32 h) {
+  const u32 m = (h & 0x7fff) << 13;
+  const float x = m >= 0x0f800000 ? as_f32(m | 0x7f800000)
+    : m >= 0x00800000 ? as_f32(m + 0x38000000) : (h & 0x3ff) / 16777216.0f;
+  return as_f32(as_u32(x) | (h & 0x8000) << 16);
+}
+";
+const TO_F16: &str = "(float x) {
+  const u32 m = as_u32(x) & 0x7fffffff;
+  const u32 h = m > 0x7f800000 ? 0x7e00 : m == 0x7f800000 ? 0x7c00
+    : m >= 0x38800000 ? (m - 0x38000000) >> 13 : (u32)(as_f32(m) * 16777216.0f);
+  return h | (as_u32(x) >> 16 & 0x8000);
+}
+";
 
 impl HelperFunction {
     pub(super) fn of(inst: &Inst, dialect: &dyn Dialect) -> Option<Self> {
+        let packing = inst.op.address().and_then(|address| address.packing);
+        let is_f16 = packing.is_some_and(|packing| packing.dtype == DType::F16);
         match inst.op {
+            Op::Load(..) if is_f16 => Some(Self::FromF16),
+            Op::Store(..) if is_f16 => Some(Self::ToF16),
             Op::Binary(BinaryOp::Pow, ..) if !dialect.has_exact_pow() => Some(Self::Pow),
             Op::Unary(UnaryOp::RoundTo(format), _) => Some(Self::RoundTo(format)),
             _ => None,
@@ -31,6 +53,8 @@ impl HelperFunction {
     pub fn name(self, dtype: DType, prefix: &str) -> String {
         match self {
             Self::Pow => format!("{prefix}_pow_{dtype}"),
+            Self::FromF16 => format!("{prefix}_from_f16"),
+            Self::ToF16 => format!("{prefix}_to_f16"),
             Self::RoundTo(format) => {
                 format!("{prefix}_{}_{dtype}", UnaryOp::RoundTo(format).symbol())
             }
@@ -42,12 +66,14 @@ impl HelperFunction {
         let (body, kind) =
             (HelperBody { dialect, names, lines: RefCell::default() }, value_type(dtype));
         let [x, y] = [0, 1].map(|value| Real::new(&body, dtype, value));
+        let (qualifier, name) = (dialect.function_qualifier(), self.name(dtype, prefix));
         let (parameters, result) = match self {
+            Self::FromF16 => return format!("{qualifier} float {name}{FROM_F16}"),
+            Self::ToF16 => return format!("{qualifier} u32 {name}{TO_F16}"),
             Self::Pow => (format!("{kind} x, {kind} y"), x.pow(y).value),
             Self::RoundTo(format) => (format!("{kind} x"), x.round_to(format).value),
         };
-        let (name, lines) = (self.name(dtype, prefix), body.lines.take());
-        let (qualifier, result) = (dialect.function_qualifier(), &body.names.borrow()[result]);
+        let (lines, result) = (body.lines.take(), &body.names.borrow()[result]);
         format!("{qualifier} {kind} {name}({parameters}) {{\n{lines}  return {result};\n}}\n")
     }
 }

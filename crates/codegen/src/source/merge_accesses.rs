@@ -17,7 +17,7 @@ pub fn vectors(kernel: &Kernel, block: &Block, live: &[bool]) -> FxHashMap<usize
             Op::Copy { to, from, exists, inside } => (to, Some(from), [*exists, *inside]),
             _ => continue,
         };
-        if inst.dtype.bytes() == 4 && first.indirect.is_none() {
+        if inst.dtype.bytes() == 4 && first.indirect.is_none() && first.packing.is_none() {
             let offset = first.position.offset;
             let relative = |Address { buffer, position, .. }: &Address| {
                 (*buffer, position.base, position.offset - offset)

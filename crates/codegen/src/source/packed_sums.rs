@@ -39,7 +39,9 @@ fn consecutive_loads<'a>(
     block: &'a Block,
     values: &[Value],
 ) -> Option<(&'a Address, Option<Value>)> {
-    let Op::Load(first, mask) = &block.insts[values[0].0].op else { return None };
+    let Op::Load(first @ Address { packing: None, .. }, mask) = &block.insts[values[0].0].op else {
+        return None;
+    };
     let is_in_line = |(lane, value): (i64, &Value)| {
         let mut expected = first.clone();
         expected.position.offset += lane;

@@ -1,7 +1,7 @@
 //! Writes scalar operations as C. They keep the interpreter's meaning where C's differs or is
 //! undefined: integers wrap, NaN passes through `max`, and nothing divides by zero.
 
-use tunesmith_ir::loops::{Block, Inst, Op, Value};
+use tunesmith_ir::loops::{Address, Block, Field, Inst, Op, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
 use super::Writer;
@@ -29,8 +29,34 @@ impl Writer<'_> {
             Op::MulAdd(a, b, c) => self.dialect.mul_add(inst.dtype, &text(a), &text(b), &text(c)),
             Op::Divide(a, divisor) => format!("{0} / {divisor} - ({0} % {divisor} < 0)", text(a)),
             Op::Select(mask, a, b) => format!("{} ? {} : {}", text(mask), text(a), text(b)),
+            Op::Field(a, Field { shift, bits, signed, parts: 1 }) => {
+                let kind = if signed { "i32" } else { "u32" };
+                format!("({kind})((u32){} << {}) >> {}", text(a), 32 - shift - bits, 32 - bits)
+            }
             Op::Cast(a) => cast(&text(a), dtype_of(a), inst.dtype),
             _ => unreachable!("{:?} does more than compute", inst.op),
+        }
+    }
+
+    /// The value of an element that was loaded from the address.
+    pub(super) fn widened(&self, address: &Address, element: String) -> String {
+        match address.packing.map(|packing| packing.dtype) {
+            Some(DType::F16) => {
+                format!("{}({element})", HelperFunction::FromF16.name(DType::F32, self.prefix))
+            }
+            Some(DType::Bf16) => format!("as_f32((u32){element} << 16)"),
+            _ => element,
+        }
+    }
+
+    /// The element to store at the address for a value.
+    pub(super) fn narrowed(&self, address: &Address, value: String) -> String {
+        match address.packing.map(|packing| packing.dtype) {
+            Some(DType::F16) => {
+                format!("{}({value})", HelperFunction::ToF16.name(DType::F32, self.prefix))
+            }
+            Some(DType::Bf16) => format!("as_u32({value}) >> 16"),
+            _ => value,
         }
     }
 
@@ -115,6 +141,7 @@ impl Writer<'_> {
             (Ne, _) => "!=",
             (And, _) => "&",
             (Or, _) => "|",
+            (Nibble, _) => unreachable!("lowering makes it a field"),
         };
         format!("{a} {sign} {b}")
     }

@@ -11,8 +11,13 @@ pub fn identifier(name: &str, number: usize) -> String {
     }
 }
 
+/// The type of a value, or of the elements of a narrow buffer. A 16-bit float is held as its bits.
 pub fn value_type(dtype: DType) -> &'static str {
     match dtype {
+        DType::U8 | DType::U4 | DType::I4 => "u8",
+        DType::I8 => "signed char",
+        DType::I16 => "short",
+        DType::F16 | DType::Bf16 => "unsigned short",
         DType::F32 => "float",
         DType::F64 => "double",
         DType::I32 => "i32",

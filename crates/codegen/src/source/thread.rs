@@ -45,9 +45,11 @@ impl Writer<'_> {
                 }
                 Op::Load(address, mask) => {
                     let zero = vector(&vec![literal(Scalar::from_int(inst.dtype, 0)); lanes.len()]);
-                    let value = mask.map_or(access(address), |mask| {
-                        format!("{} ? {} : {zero}", name(mask), access(address))
-                    });
+                    let loaded = self.widened(address, access(address));
+                    let value = match mask {
+                        Some(mask) => format!("{} ? {loaded} : {zero}", name(*mask)),
+                        None => loaded,
+                    };
                     let kind = if lanes.len() > 1 {
                         vector_type(inst.dtype, lanes.len())
                     } else {
@@ -67,7 +69,7 @@ impl Writer<'_> {
                         "{}{} = {};",
                         when(*mask),
                         access(address),
-                        vector(&stored.collect::<Vec<_>>())
+                        self.narrowed(address, vector(&stored.collect::<Vec<_>>()))
                     )
                 }
                 Op::Copy { to, from, exists, inside } => {

@@ -83,7 +83,7 @@ impl Writer<'_> {
     fn element(
         &self,
         values: &Values,
-        Address { buffer, position, indirect }: &Address,
+        Address { buffer, position, indirect, .. }: &Address,
         lane: &str,
     ) -> String {
         let at = match (lane.parse(), &position.spread) {
@@ -105,12 +105,12 @@ impl Writer<'_> {
         match &inst.op {
             Op::Index(position) => self.position(position, 0),
             Op::Take(number) => format!("a{number}"),
-            Op::Load(address, None) => self.element(values, address, lane),
+            Op::Load(address, None) => self.widened(address, self.element(values, address, lane)),
             // Without `volatile`, GCC 12 turns a loop of these into a load of the whole vector.
             Op::Load(address, Some(mask)) => {
                 let (mask, element) =
                     (values.lane(*mask, lane), self.element(values, address, lane));
-                format!("{mask} ? {} : 0", volatile(&element))
+                format!("{mask} ? {} : 0", self.widened(address, volatile(&element)))
             }
             Op::Permute(a, _) => a.to_string(),
             &Op::Across(op, a) => {
@@ -201,7 +201,8 @@ impl Writer<'_> {
                 let element = self.element(values, address, lane);
                 // GCC 12 may merge masked stores into one instruction that faults in other lanes.
                 let element = if mask.is_some() { volatile(&element) } else { element };
-                format!("{each}{}{element} = {};", when(mask, lane), values.lane(value, lane))
+                let value = self.narrowed(address, values.lane(value, lane));
+                format!("{each}{}{element} = {value};", when(mask, lane))
             }
             Op::Prefetch(ref address) => {
                 format!("__builtin_prefetch(&{});", self.element(values, address, "0"))
@@ -218,7 +219,9 @@ fn volatile(element: &str) -> String {
 }
 
 fn is_contiguous(address: &Address) -> bool {
-    address.position.spread == Spread::Stride(1) && address.indirect.is_none()
+    address.position.spread == Spread::Stride(1)
+        && address.indirect.is_none()
+        && address.packing.is_none()
 }
 
 fn has_operator(op: BinaryOp, dtype: DType) -> bool {
@@ -227,6 +230,6 @@ fn has_operator(op: BinaryOp, dtype: DType) -> bool {
         Add | Sub | Mul | Div => dtype.is_float(),
         Lt | Le => dtype != DType::Bool,
         Eq | Ne | And | Or => true,
-        Max | Min | Pow | Quotient => false,
+        Max | Min | Pow | Quotient | Nibble => false,
     }
 }

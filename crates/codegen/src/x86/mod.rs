@@ -64,6 +64,7 @@ macro_rules! last_source {
 
 mod assembler;
 mod double;
+mod narrow;
 mod scalarized;
 mod vector;
 
@@ -184,12 +185,18 @@ impl Machine for X86 {
 
     fn folds(&self, instruction: &Instruction, memory: Loadable) -> bool {
         use Instruction::*;
-        let single = matches!(instruction, Alu(_) | MulAdd | Blend | Permute | UnlessNan(_));
+
+        use crate::machine::Alu::{MulAddBytes, MulAddHalves, SubBytes, SubHalves};
+        let single =
+            matches!(instruction, Alu(_) | MulAdd | Dot(_) | Blend | Permute | UnlessNan(_));
+        // Instructions on bytes and halves cannot broadcast.
+        let is_on_parts =
+            matches!(instruction, Alu(SubHalves | SubBytes | MulAddHalves | MulAddBytes));
         let double = matches!(instruction, Double(self::Double::Alu(_) | self::Double::MulAdd));
         match memory {
             Loadable::Zero | Loadable::First(_) => false,
             Loadable::Vector(_) => single || double,
-            Loadable::Splat(_) => single && self.isa == Isa::Avx512,
+            Loadable::Splat(_) => single && !is_on_parts && self.isa == Isa::Avx512,
             Loadable::SplatDouble(_) => double && self.isa == Isa::Avx512,
         }
     }
@@ -197,6 +204,7 @@ impl Machine for X86 {
     fn needs_spare(&self, instruction: &Instruction) -> bool {
         match instruction {
             Instruction::Gather(_) | Instruction::Double(Double::Gather(_)) => true,
+            Instruction::StoreNarrow(access) => access.packing.bytes() < 4,
             Instruction::Store(_, lanes) => self.isa == Isa::Avx2 && (5..8).contains(lanes),
             _ => false,
         }

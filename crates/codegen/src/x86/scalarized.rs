@@ -113,7 +113,13 @@ impl X86 {
 
     /// Puts an element's address in `rax`, or jumps to the returned label if its mask is false.
     /// `offset` and `mask` are frame offsets, at which those two values are stored.
-    fn locate(&mut self, location: Location, dtype: DType, offset: i32, mask: i32) -> Label {
+    pub(super) fn locate(
+        &mut self,
+        location: Location,
+        dtype: DType,
+        offset: i32,
+        mask: i32,
+    ) -> Label {
         let skip = self.new_label();
         emit!(self, Cmp_rm32_imm8, frame(mask), 0);
         self.assembler.jump(Je_rel32_64, skip);
@@ -161,7 +167,7 @@ impl X86 {
                     emit!(self, Mov_rm8_r8, element, DL);
                 }
                 DType::I64 | DType::F64 => emit!(self, Mov_rm64_r64, element, RDX),
-                DType::F32 | DType::I32 => emit!(self, Mov_rm32_r32, element, EDX),
+                _ => emit!(self, Mov_rm32_r32, element, EDX),
             }
             self.place_label(skip);
         }

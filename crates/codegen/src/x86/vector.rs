@@ -39,6 +39,10 @@ fn alu_codes(op: Alu) -> (Code, Code) {
         Alu::And => (VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32),
         Alu::Or => (VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32),
         Alu::Xor => (VEX_Vxorps_ymm_ymm_ymmm256, EVEX_Vxorps_zmm_k1z_zmm_zmmm512b32),
+        Alu::SubHalves => (VEX_Vpsubw_ymm_ymm_ymmm256, EVEX_Vpsubw_zmm_k1z_zmm_zmmm512),
+        Alu::SubBytes => (VEX_Vpsubb_ymm_ymm_ymmm256, EVEX_Vpsubb_zmm_k1z_zmm_zmmm512),
+        Alu::MulAddHalves => (VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512),
+        Alu::MulAddBytes => (VEX_Vpmaddubsw_ymm_ymm_ymmm256, EVEX_Vpmaddubsw_zmm_k1z_zmm_zmmm512),
     }
 }
 
@@ -48,7 +52,7 @@ pub fn float_predicate(op: Alu) -> Option<i32> {
     predicates.iter().position(|&known| known == op).map(|predicate| predicate as i32)
 }
 
-fn shifted(address: MemoryOperand, bytes: usize) -> MemoryOperand {
+pub fn shifted(address: MemoryOperand, bytes: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(address.base, address.displacement + bytes as i64)
 }
 
@@ -172,6 +176,18 @@ impl X86 {
                     self.pick(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae);
                 emit!(self, code, result, a);
             }
+            Instruction::RoundToInt => {
+                let code =
+                    self.pick(VEX_Vcvtps2dq_ymm_ymmm256, EVEX_Vcvtps2dq_zmm_k1z_zmmm512b32_er);
+                emit!(self, code, result, a);
+            }
+            Instruction::ShiftRightSigned(bits) => {
+                let code = self.pick(VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8);
+                emit!(self, code, result, a, i32::from(bits));
+            }
+            Instruction::Dot(kind) => self.dot(kind, operands),
+            Instruction::LoadNarrow(ref access) => self.load_narrow(access, operands),
+            Instruction::StoreNarrow(ref access) => self.store_narrow(access, operands),
             Instruction::ToFloat => {
                 let code =
                     self.pick(VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er);

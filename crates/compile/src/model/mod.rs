@@ -139,7 +139,7 @@ impl Model {
         match &*self.kind {
             ModelKind::Onnx(model) => {
                 let inputs = model.inputs().iter().chain(model.overridable());
-                inputs.map(|input| (&*input.name, input.element.carrier())).collect()
+                inputs.map(|input| (&*input.name, input.dtype)).collect()
             }
             ModelKind::Formula { definition, .. } => definition
                 .parameters()
@@ -315,7 +315,7 @@ impl Model {
 }
 
 fn signature(name: &str, dtype: DType, dims: impl Iterator<Item = onnx::Dim>) -> Signature {
-    Signature::tensor(name, onnx::Element::of(dtype), Some(dims.collect()))
+    Signature::stored(name, dtype, dims.collect())
 }
 
 fn formula_error(error: &language::Error, name: &str, text: &str) -> Error {

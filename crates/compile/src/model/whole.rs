@@ -61,7 +61,7 @@ impl Model {
 
         let input = |(input, shape): (Signature, _)| ModelPort {
             name: input.name,
-            dtype: input.element.carrier(),
+            dtype: input.dtype,
             shape,
         };
         let inputs = signatures.into_iter().zip(shapes).map(input).collect();

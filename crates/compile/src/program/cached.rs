@@ -84,13 +84,12 @@ impl Program {
     fn restore(stored: StoredProgram, task: &Task, target: &Target) -> Option<Self> {
         let schedule = stored.schedule.parse().ok()?;
         // Machines of several kinds may share one cache folder.
-        let Some((interface, object, packing)) = stored.native.filter(|_| is_native(target.isa))
-        else {
+        let Some((interface, object, packing)) = stored.native.filter(|_| is_native(target)) else {
             return Self::compile(task, schedule, target).ok();
         };
-        let (generated, isa, packing) = (Generated::Machine(object), target.isa, packing.into());
+        let (generated, target, packing) = (Generated::Machine(object), *target, packing.into());
         let (lowered, code, symbols) = Default::default();
-        Some(Self { schedule, interface, generated, lowered, isa, code, packing, symbols })
+        Some(Self { schedule, interface, generated, lowered, target, code, packing, symbols })
     }
 }
 
@@ -106,7 +105,13 @@ mod tests {
             "def f(A: f32[{rows}, 8], W: const f32[16, 8]) -> Y {{ Y[i, j] = sum[k](A[i, k] * W[j, k]) }}"
         );
         let isa = Host::isas().first().copied().unwrap_or(Isa::C);
-        let target = Target { isa, caches: Caches::default(), threads: 2, cold: false };
+        let target = Target {
+            isa,
+            extensions: tunesmith_ir::Extensions::NONE,
+            caches: Caches::default(),
+            threads: 2,
+            cold: false,
+        };
         (Task::row_major(language::parse(&formula).unwrap()), target)
     }
 

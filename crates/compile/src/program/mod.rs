@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use tunesmith_codegen::{Object, Source, render};
 use tunesmith_ir::loops::{Buffer, Kernel, LoweredFunc, Phase};
-use tunesmith_ir::{Isa, Size, Target, Task};
+use tunesmith_ir::{Size, Target, Task};
 use tunesmith_runtime::{Code, Host, Memory, RunError};
 use tunesmith_schedule::{Schedule, generalize, lower};
 
@@ -45,9 +45,9 @@ pub enum Generated {
 /// The prefix of the kernels' names in source text.
 const PREFIX: &str = "kernel";
 
-/// Whether programs for `isa` are machine code that this CPU can run.
-fn is_native(isa: Isa) -> bool {
-    !isa.is_source() && Host::isas().contains(&isa)
+/// Whether programs for `target` are machine code that this CPU can run.
+fn is_native(target: &Target) -> bool {
+    !target.isa.is_source() && Host::runs(target.isa, target.extensions)
 }
 
 /// What a caller must know of a program in order to run its kernels.
@@ -109,7 +109,7 @@ pub struct Program {
     /// The loop IR, which is whole only if this CPU cannot run the machine code. Otherwise it has
     /// just the load kernels, or nothing in a program from the cache.
     pub lowered: LoweredFunc,
-    isa: Isa,
+    target: Target,
     /// The loaded code. It is made on first use, since a program that is only shown or exported
     /// need not be able to run here.
     code: OnceLock<Arc<Code>>,
@@ -133,18 +133,27 @@ impl Program {
                 tunesmith_codegen::compile(&lowered, isa).map_err(Error::failed)?,
             ),
         };
-        if is_native(isa) {
+        if is_native(target) {
             // The loops take many times the memory of their code, and a session keeps many programs.
             lowered.kernels.retain(|kernel| kernel.phase == Phase::Load);
         }
         let (code, packing, symbols) = Default::default();
-        Ok(Self { schedule, interface, generated, lowered, isa, code, packing, symbols })
+        Ok(Self {
+            schedule,
+            interface,
+            generated,
+            lowered,
+            target: *target,
+            code,
+            packing,
+            symbols,
+        })
     }
 
     /// The program's machine code, if this CPU can run it.
     fn native(&self) -> Option<&Object> {
         let Generated::Machine(object) = &self.generated else { return None };
-        is_native(self.isa).then_some(object)
+        is_native(&self.target).then_some(object)
     }
 
     /// Loads the code on first use. A program for another kind of CPU is compiled as C instead, so
@@ -155,8 +164,8 @@ impl Program {
         }
         let code = match (self.native(), &self.generated) {
             (Some(object), _) => Code::load(&object.code).map_err(Error::failed)?.into(),
-            (_, Generated::Source(source)) => binaries::build(source, self.isa.gpu(), keep)?,
-            _ => binaries::build(&render(&self.lowered, self.isa, PREFIX), None, keep)?,
+            (_, Generated::Source(source)) => binaries::build(source, self.target.isa.gpu(), keep)?,
+            _ => binaries::build(&render(&self.lowered, self.target.isa, PREFIX), None, keep)?,
         };
         Ok(self.code.get_or_init(|| code))
     }

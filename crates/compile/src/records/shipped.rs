@@ -73,7 +73,13 @@ mod tests {
             task.func.numerics = Numerics::Loose;
             let isa = [Isa::Avx2, Isa::Avx512].into_iter().find(|isa| isa.to_string() == key.isa);
             let caches = Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 };
-            let target = Target { isa: isa.unwrap(), caches, threads: key.threads, cold: true };
+            let target = Target {
+                isa: isa.unwrap(),
+                extensions: tunesmith_ir::Extensions::NONE,
+                caches,
+                threads: key.threads,
+                cold: true,
+            };
             let best = &winners(&key, &text)[0];
             assert!(best.is_trusted && best.rate(&task, &target).is_some(), "{record:?}");
 

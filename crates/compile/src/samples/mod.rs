@@ -149,7 +149,7 @@ fn sampled(task: Task) -> (Task, Sample) {
 fn repacked_bytes(Task { func, layouts, .. }: &Task) -> i64 {
     let weights = func.tensors.iter().zip(layouts);
     let weights = weights.filter(|(tensor, at)| tensor.role == Role::Constant && at.is_row_major());
-    weights.map(|(tensor, _)| tensor.elements().typical() * tensor.dtype.bytes() as i64).sum()
+    weights.map(|(tensor, _)| tensor.dtype.bytes_for(tensor.elements()).typical()).sum()
 }
 
 /// The task with other typical values for the symbols that are listed.

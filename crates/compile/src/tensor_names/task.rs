@@ -93,6 +93,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Reorder(_)
             | Primitive::Mark(..)
             | Primitive::Layout(_)
+            | Primitive::Storage(_)
             | Primitive::Inline
             | Primitive::Pipeline(_)
             | Primitive::SplitReduction(..)

@@ -7,6 +7,7 @@ use super::*;
 
 const TARGET: Target = Target {
     isa: Isa::Avx2,
+    extensions: tunesmith_ir::Extensions::NONE,
     caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 },
     threads: 2,
     cold: true,
@@ -31,6 +32,7 @@ fn matmul() -> Outline {
     let var = |at| Index::from(Var(at));
     let (i, j, k) = (var(0) * 6 + var(4), var(1) * 16 + var(5) * 8 + var(6), var(3));
     let access = |row: &Index, column: &Index, shape: [i64; 2], constant| Access {
+        bytes: 4,
         tensor: TensorId(0),
         shape: shape.into(),
         subscripts: vec![row.clone(), column.clone()],

@@ -43,7 +43,7 @@ pub fn header_lines(upper: &str, model: &ImportedModel) -> String {
     let rank = ports().map(|port| port.shape.len()).fold(1, usize::max);
     let _ = writeln!(text, "#define {upper}_MAX_RANK {rank}");
     if dimensions.list.is_empty() {
-        let bytes = ports().map(|port| port.shape.elements() * port.dtype.bytes() as i64);
+        let bytes = ports().map(|port| port.dtype.bytes_for(port.shape.elements()));
         let bytes = Vec::from_iter(bytes.map(|bytes| format!("{bytes}u"))).join(", ");
         text += "/* The size of each input, and then of each output. */\n";
         let _ = writeln!(text, "#define {upper}_BYTES {{{bytes}}}");
@@ -78,7 +78,13 @@ fn c_type(dtype: DType) -> &'static str {
         DType::F64 => "double",
         DType::I32 => "int32_t",
         DType::I64 => "int64_t",
-        DType::Bool => "uint8_t",
+        DType::Bool | DType::U8 => "uint8_t",
+        DType::I8 => "int8_t",
+        DType::I16 => "int16_t",
+        DType::F16 => "_Float16",
+        DType::Bf16 => "__bf16",
+        DType::U4 => "unsigned nibbles, the first low in its byte ",
+        DType::I4 => "signed nibbles, the first low in its byte ",
     }
 }
 

@@ -93,12 +93,16 @@ fn write_library(
     let mut imported = model.import_whole(options)?;
     let mut compiled = compile(&mut imported, &context, options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
+    // Only narrow types use the optional instructions, so other libraries run on more machines.
+    let is_narrow =
+        graph.nodes.iter().flat_map(|node| &node.func.tensors).any(|it| it.dtype.is_narrow());
+    let extensions = if is_narrow { context.target.extensions } else { Default::default() };
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;
     let constants = constants::place(&mut graph, &compiled, &pool, &WeightCache::default())
         .map_err(in_model)?;
     let plan = OpenPlan::new(&graph, &compiled, constants);
     let nodes = typical_call(&imported, &plan).map_err(in_model)?;
-    let contents = LibraryFiles::new(name, isa, &imported, &plan);
+    let contents = LibraryFiles::new(name, isa, extensions, &imported, &plan);
     if contents.weights.len() > MAX_WEIGHT_BYTES {
         return Err(in_model(Error::refused(
             "a library can hold at most 2,000 MiB of packed weights",

@@ -130,12 +130,25 @@ struct step {
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* Whether the CPU has FMA and these features of leaf 7, and the system saves these registers. */
+/* Whether the CPU has FMA, F16C and these features of leaf 7, and the system saves these
+   registers. */
 __attribute__((unused)) static int x86_has(unsigned features, unsigned registers) {
-    unsigned a, b, c, d, basics = bit_FMA | bit_OSXSAVE | bit_AVX;
+    unsigned a, b, c, d, basics = bit_FMA | bit_F16C | bit_OSXSAVE | bit_AVX;
     if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basics) != basics) return 0;
     __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
     if ((a & registers) != registers) return 0;
     return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & features) == features;
 }
+
+/* One bit of a subleaf of leaf 7, whose words are EAX to EDX. Older compilers lack the names. */
+__attribute__((unused)) static int x86_bit(unsigned subleaf, int word, int bit) {
+    unsigned words[4];
+    return __get_cpuid_count(7, subleaf, words, words + 1, words + 2, words + 3) &&
+           (words[word] >> bit & 1);
+}
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+/* Bit 20 is HWCAP_ASIMDDP. */
+__attribute__((unused)) static int arm_has_dot(void) { return getauxval(AT_HWCAP) >> 20 & 1; }
 #endif

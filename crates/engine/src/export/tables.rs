@@ -150,7 +150,7 @@ fn write_interface(model: &ImportedModel, operations: &mut Operations) -> (Strin
 
     let symbols = sizes.sizes(dimensions.symbols.iter().copied());
     let port_slots = |ModelPort { dtype, shape, .. }: &ModelPort| {
-        let bytes = sizes.size(shape.elements() * dtype.bytes() as i64);
+        let bytes = sizes.size(dtype.bytes_for(shape.elements()));
         (sizes.sizes(shape.iter().copied()), bytes)
     };
     let ports = Vec::from_iter(model.inputs.iter().chain(&model.outputs).map(port_slots));

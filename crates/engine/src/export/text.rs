@@ -2,7 +2,7 @@
 
 use tunesmith_compile::ImportedModel;
 use tunesmith_compile::open_plan::OpenPlan;
-use tunesmith_ir::Isa;
+use tunesmith_ir::{Extensions, Isa};
 
 use super::contents::Contents;
 use super::{describe, tables};
@@ -18,7 +18,13 @@ pub struct LibraryFiles {
 }
 
 impl LibraryFiles {
-    pub fn new(name: &str, isa: Isa, model: &ImportedModel, plan: &OpenPlan) -> Self {
+    pub fn new(
+        name: &str,
+        isa: Isa,
+        extensions: Extensions,
+        model: &ImportedModel,
+        plan: &OpenPlan,
+    ) -> Self {
         let mut contents = Contents::new(name);
         let tables = tables::write(model, plan, &mut contents);
         let Contents { weights, code, prelude, kernels, .. } = contents;
@@ -29,6 +35,14 @@ impl LibraryFiles {
             Isa::Avx2 => "x86_has(bit_AVX2, 0x6)",
             _ => "1",
         };
+        let optional = [
+            (extensions.dot && isa == Isa::Avx512, " && x86_bit(0, 2, 11)"),
+            (extensions.dot && isa == Isa::Avx2, " && x86_bit(1, 0, 4)"),
+            (extensions.dot && isa == Isa::Neon, " && arm_has_dot()"),
+            (extensions.bf16, " && x86_bit(1, 0, 5)"),
+        ];
+        let optional = optional.into_iter().filter_map(|(is_used, test)| is_used.then_some(test));
+        let is_fit = String::from_iter([is_fit].into_iter().chain(optional));
         let kernels = match isa {
             Isa::C => format!("{prelude}\n{kernels}"),
             _ => format!("INCLUDE({name}_code, \".text\", \"{name}.code\");\n\n"),

@@ -23,6 +23,7 @@ use tunesmith_ir::{
 
 const TARGET: Target = Target {
     isa: Isa::Avx2,
+    extensions: tunesmith_ir::Extensions::NONE,
     caches: Caches { l1: 32 << 10, l2: 1 << 20, l3: 8 << 20 },
     threads: 1,
     cold: true,

@@ -79,7 +79,7 @@ fn a_large_matrix_gets_the_same_panels_whatever_multiplies_it() {
             }}"
         ));
         let mut after = optimize(before.clone(), &TARGET);
-        pack_panels(&mut after, TARGET.isa);
+        pack_panels(&mut after, &TARGET);
         let after = after.graph;
         after.verify().unwrap();
         assert_eq!(task_of(&after, &after.nodes[1]).layouts[1].to_string(), layout);

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use element::{Evaluation, Evaluator, KnownElements};
 pub use number::Number;
 
-use crate::{DType, Data, Func, Shape, Tensor, TensorDecl, TensorId, VerifyError};
+use crate::{Data, Func, Shape, Tensor, TensorDecl, TensorId, VerifyError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -136,13 +136,6 @@ fn evaluate_on_demand(
 }
 
 fn to_tensor(tensor: &TensorDecl, elements: &[Number]) -> Tensor {
-    let elements = elements.iter();
-    let data = match tensor.dtype {
-        DType::F32 => Data::F32(elements.map(|number| number.as_f64() as f32).collect()),
-        DType::F64 => Data::F64(elements.map(|number| number.as_f64()).collect()),
-        DType::I32 => Data::I32(elements.map(|number| number.as_i64() as i32).collect()),
-        DType::I64 => Data::I64(elements.map(|number| number.as_i64()).collect()),
-        DType::Bool => Data::Bool(elements.map(|number| number.is_true()).collect()),
-    };
+    let data = Data::collect(tensor.dtype, elements.iter().copied());
     Tensor::new(tensor.shape.typical(), data).expect("every element was computed")
 }

@@ -47,6 +47,12 @@ impl Number {
     pub fn cast(self, from: DType, to: DType) -> Self {
         match (self, to) {
             _ if from == to => self,
+            (_, DType::F16 | DType::Bf16) => {
+                // A float is rounded once, and an integer passes through `f32`.
+                let wide = if from.is_float() { self } else { self.cast(from, DType::F32) };
+                to.half().map_or(wide, |format| wide.unary(UnaryOp::RoundTo(format)))
+            }
+            _ if to.is_narrow() => Self::I32(to.wrap(self.as_i64()) as i32),
             // The cast is between `f32` and `f64`, so either way the value fits in an `f32`.
             (Self::Float(value), DType::F32 | DType::F64) => Scalar::F32(value as f32).into(),
             (_, DType::Bool) => Self::Bool(self.is_true()),
@@ -105,6 +111,7 @@ impl Number {
                 0 => 0,
                 divisor => self.as_i64().wrapping_div(divisor),
             }),
+            BinaryOp::Nibble => self.with_integer(self.as_i64() >> (4 * (other.as_i64() & 7)) & 15),
             BinaryOp::Lt => Self::Bool(self < other),
             BinaryOp::Le => Self::Bool(self <= other),
             BinaryOp::Eq => Self::Bool(self == other),

@@ -12,11 +12,10 @@ use crate::{BinaryOp, DType, HalfFloat, ReduceOp, UnaryOp};
 /// The limit on the number of parameters, and on the number of statements.
 const MAX_TENSORS: usize = 1024;
 
-const DTYPES: [DType; 5] = [DType::F32, DType::F64, DType::I32, DType::I64, DType::Bool];
 const REDUCTIONS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
 
 /// Each function's name, meaning and number of arguments.
-static FUNCTIONS: [(&str, TermKind, usize); 23] = [
+static FUNCTIONS: [(&str, TermKind, usize); 31] = [
     ("abs", TermKind::Unary(UnaryOp::Abs), 1),
     ("sqrt", TermKind::Unary(UnaryOp::Sqrt), 1),
     ("exp", TermKind::Unary(UnaryOp::Exp), 1),
@@ -40,6 +39,14 @@ static FUNCTIONS: [(&str, TermKind, usize); 23] = [
     ("i32", TermKind::Cast(DType::I32), 1),
     ("i64", TermKind::Cast(DType::I64), 1),
     ("bool", TermKind::Cast(DType::Bool), 1),
+    ("f16", TermKind::Cast(DType::F16), 1),
+    ("bf16", TermKind::Cast(DType::Bf16), 1),
+    ("u8", TermKind::Cast(DType::U8), 1),
+    ("i8", TermKind::Cast(DType::I8), 1),
+    ("i16", TermKind::Cast(DType::I16), 1),
+    ("u4", TermKind::Cast(DType::U4), 1),
+    ("i4", TermKind::Cast(DType::I4), 1),
+    ("nibble", TermKind::Binary(BinaryOp::Nibble), 2),
 ];
 
 pub(super) fn parse(text: &str, allows_let: bool) -> Result<Definition> {
@@ -157,8 +164,11 @@ impl<'a> Parser<'a> {
         let name = self.take(TokenClass::Name, "a parameter, like `X: f32[8, 8]`")?;
         self.expect(":").map_err(|error| error.help("write `X: f32[8]` or `W: const f32[8]`"))?;
         let constant = self.eat("const");
-        let dtype = DTYPES.into_iter().find(|dtype| self.eat(&dtype.to_string()));
-        let dtype = dtype.ok_or_else(|| self.expected("`f32`, `f64`, `i32`, `i64` or `bool`"))?;
+        let dtype = DType::ALL.into_iter().find(|dtype| self.eat(dtype.name()));
+        let dtype = dtype.ok_or_else(|| {
+            let names = DType::ALL.map(DType::name).join(", ");
+            self.expected("an element type").help(format!("the types are {names}"))
+        })?;
         if self.peek().text != "[" {
             return Err(self.expected("a shape").help(format!("a scalar is `{dtype}[]`")));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
+use crate::{BinaryOp, DType, Dot, ReduceOp, Scalar, UnaryOp};
 
 /// The number of 32-bit lanes in 128 bits. Shuffles are cheapest when they stay within such a group
 /// of lanes, or move whole groups.
@@ -40,6 +40,15 @@ pub enum Op {
     Binary(BinaryOp, Value, Value),
     /// `a * b + c` on floats, rounded once.
     MulAdd(Value, Value, Value),
+    /// Adds the dot product of the packed elements in each lane of the first two to the third.
+    Dot(Dot, Value, Value, Value),
+    Field(Value, Field),
+    /// Keeps so many low bits of the first value, and puts the second above them.
+    Join(Value, Value, u8),
+    /// Subtracts each of so many equal parts of a lane separately.
+    SubtractParts(Value, Value, u8),
+    /// Keeps the bits that the second value has.
+    Mask(Value, Value),
     /// Flooring division of an `i32` by a positive constant.
     Divide(Value, i32),
     Select(Value, Value, Value),
@@ -79,6 +88,36 @@ pub enum Op {
     Flag(Value),
 }
 
+/// Some bits of an `i32`, as a number. If the lane is cut into several `parts`, each is replaced by
+/// that field of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Field {
+    pub shift: u8,
+    pub bits: u8,
+    pub signed: bool,
+    pub parts: u8,
+}
+
+/// How a lane's value lies in a buffer of a narrow type. It is `count` consecutive elements, each
+/// of which has an equal part of the lane. Loads widen them to fit, and stores drop the excess.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Packing {
+    pub dtype: DType,
+    pub count: u8,
+}
+
+impl Packing {
+    /// One element for each lane, if the type is narrow.
+    pub fn of(dtype: DType) -> Option<Self> {
+        dtype.is_narrow().then_some(Self { dtype, count: 1 })
+    }
+
+    /// The memory that one lane accesses.
+    pub fn bytes(self) -> usize {
+        self.dtype.bytes() * usize::from(self.count)
+    }
+}
+
 /// An integer for each lane: `kernel.bases[base] + offset + spread.at(lane)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
@@ -101,6 +140,8 @@ pub struct Address {
     pub position: Position,
     /// An `i32` or an `i64` that is added to the position.
     pub indirect: Option<Value>,
+    /// Present if the buffer's type is narrow.
+    pub packing: Option<Packing>,
 }
 
 impl Spread {
@@ -139,9 +180,15 @@ impl Op {
             Self::Store(ref address, value, mask) => [address.indirect, Some(value), mask],
             Self::Unary(_, a) | Self::Divide(a, _) | Self::Cast(a) => [Some(a), None, None],
             Self::Across(_, a) | Self::Set(_, a) | Self::Fail(a) => [Some(a), None, None],
-            Self::Permute(a, _) | Self::Flag(a) => [Some(a), None, None],
-            Self::Binary(_, a, b) | Self::Unzip { a, b, .. } => [Some(a), Some(b), None],
-            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+            Self::Permute(a, _) | Self::Flag(a) | Self::Field(a, _) => [Some(a), None, None],
+            Self::Binary(_, a, b)
+            | Self::Unzip { a, b, .. }
+            | Self::Join(a, b, _)
+            | Self::SubtractParts(a, b, _)
+            | Self::Mask(a, b) => [Some(a), Some(b), None],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) | Self::Dot(_, a, b, c) => {
+                [Some(a), Some(b), Some(c)]
+            }
         };
         operands.into_iter().flatten()
     }
@@ -162,9 +209,16 @@ impl Op {
             | Self::Set(_, a)
             | Self::Fail(a)
             | Self::Flag(a)
+            | Self::Field(a, _)
             | Self::Permute(a, _) => [Some(a), None, None],
-            Self::Binary(_, a, b) | Self::Unzip { a, b, .. } => [Some(a), Some(b), None],
-            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+            Self::Binary(_, a, b)
+            | Self::Unzip { a, b, .. }
+            | Self::Join(a, b, _)
+            | Self::SubtractParts(a, b, _)
+            | Self::Mask(a, b) => [Some(a), Some(b), None],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) | Self::Dot(_, a, b, c) => {
+                [Some(a), Some(b), Some(c)]
+            }
         };
         operands.into_iter().flatten().for_each(|operand| *operand = change(*operand));
         op

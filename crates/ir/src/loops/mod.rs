@@ -13,9 +13,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use block::{Address, Block, GROUP_LANES, Inst, Op, Position, Spread, Value};
+pub use block::{Address, Block, Field, GROUP_LANES, Inst, Op, Packing, Position, Spread, Value};
 
-use crate::{DType, Index, Interval, Size, Var};
+use crate::{DType, Extensions, Index, Interval, Size, Var};
 
 /// Everything that one task runs: kernels in order, with a barrier after each.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,8 @@ pub struct LoweredFunc {
     pub parameters: Vec<Size>,
     /// The kernels may run only in calls where none of these is negative.
     pub requirements: Vec<Size>,
+    /// The optional instructions that the kernels may use.
+    pub extensions: Extensions,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

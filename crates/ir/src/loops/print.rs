@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Address, Block, BufferKind, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt, Sync, Value,
+    Address, Block, BufferKind, Field, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt,
+    Sync, Value,
 };
 use crate::Index;
 
@@ -117,6 +118,14 @@ impl Printer<'_> {
                 Op::Unary(op, a) => format!("{}({a})", lowercase(op)),
                 Op::Binary(op, a, b) => format!("{}({a}, {b})", lowercase(op)),
                 Op::MulAdd(a, b, c) => format!("{a} * {b} + {c}"),
+                Op::Dot(kind, a, b, c) => format!("dot_{}({a}, {b}) + {c}", lowercase(kind)),
+                Op::Field(a, Field { shift, bits, signed, parts }) => {
+                    let (sign, of) = (if *signed { 'i' } else { 'u' }, 32 / parts);
+                    format!("{sign}{bits} at bit {shift} of each {of} in {a}")
+                }
+                Op::Join(a, b, bits) => format!("join{bits}({a}, {b})"),
+                Op::SubtractParts(a, b, parts) => format!("sub{}({a}, {b})", 32 / parts),
+                Op::Mask(a, b) => format!("{a} & {b}"),
                 Op::Divide(a, divisor) => format!("{a} / {divisor}"),
                 Op::Select(a, b, c) => format!("select({a}, {b}, {c})"),
                 Op::Cast(a) => format!("{}({a})", inst.dtype),
@@ -149,7 +158,9 @@ impl Printer<'_> {
     fn address(&self, address: &Address) -> String {
         let indirect = address.indirect.map_or(String::new(), |value| format!(" + {value}"));
         let name = &self.lowered.buffers[address.buffer].name;
-        format!("{name}[{}{indirect}]", self.position(&address.position))
+        let count = address.packing.filter(|packing| packing.count > 1);
+        let count = count.map_or(String::new(), |packing| format!(", {} wide", packing.count));
+        format!("{name}[{}{indirect}{count}]", self.position(&address.position))
     }
 
     fn position(&self, position: &Position) -> String {

@@ -1,7 +1,7 @@
 //! Checks the invariants of the loop IR, which back ends rely on.
 
 use super::{
-    Block, BufferKind, Inst, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt, Value,
+    Block, BufferKind, Inst, Kernel, LoweredFunc, Op, Packing, Phase, Position, Spread, Stmt, Value,
 };
 use crate::{DType, Index, UnaryOp, Var};
 
@@ -104,7 +104,14 @@ impl KernelVerifier<'_> {
                         let is_store = inst.op.is_effect();
                         let first_use = *stores[address.buffer].get_or_insert(is_store);
                         require(first_use == is_store, "the block reads what it writes")?;
-                        require(buffer.dtype == inst.dtype, "the buffer has another type")?;
+                        let (stored, value) = match address.packing {
+                            Some(Packing { dtype, count: 1 }) => (dtype, dtype.wide()),
+                            Some(Packing { dtype, .. }) => (dtype, DType::I32),
+                            None => (inst.dtype, inst.dtype),
+                        };
+                        let fits =
+                            (stored, value) == (buffer.dtype, inst.dtype) && stored.bits() > 4;
+                        require(fits, "the buffer has another type")?;
                         require(
                             !is_store || self.may_write(buffer.kind),
                             "the buffer is read-only",
@@ -171,6 +178,12 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
                 inst.op.operands().all(same) && inst.dtype.bytes() == 4
             }
             Op::MulAdd(..) => inst.op.operands().all(same) && inst.dtype.is_float(),
+            Op::Dot(_, a, b, sum) => is(a, DType::I32) && is(b, DType::I32) && same(sum),
+            Op::Field(..) | Op::SubtractParts(..) | Op::Mask(..) => {
+                inst.op.operands().all(same) && inst.dtype == DType::I32
+            }
+            // Floats are joined as `bf16`.
+            Op::Join(..) => inst.dtype == DType::I32,
             Op::Divide(a, divisor) => same(a) && inst.dtype == DType::I32 && divisor > 0,
             Op::Select(mask, a, b) => is(mask, DType::Bool) && same(a) && same(b),
             Op::Cast(_) | Op::Take(_) | Op::Prefetch(_) => true,
@@ -185,7 +198,7 @@ mod tests {
 
     fn element(buffer: usize) -> Address {
         let position = Position { base: 0, offset: 0, spread: Spread::Stride(1) };
-        Address { buffer, position, indirect: None }
+        Address { buffer, position, indirect: None, packing: None }
     }
 
     fn verify(grid: Vec<Var>, ops: Vec<Op>) -> Result<(), String> {

@@ -117,7 +117,8 @@ impl Func {
 /// Whether the expression only moves or converts a value.
 fn is_copy(expr: &Expr) -> bool {
     match expr {
-        Expr::Cast(_, operand) => is_copy(operand),
+        // A stage that narrows is there to be stored.
+        Expr::Cast(dtype, operand) => !dtype.is_narrow() && is_copy(operand),
         _ => matches!(expr, Expr::Read(_) | Expr::Const(_)),
     }
 }

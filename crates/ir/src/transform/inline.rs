@@ -87,7 +87,7 @@ impl Func {
         let ranges = reader.ranges();
         value.rewrite(&mut |node| {
             if let Expr::Read(inner) = node {
-                let dtype = self.tensor(inner.tensor).dtype;
+                let dtype = self.tensor(inner.tensor).dtype.wide();
                 let fill = inner.fill.or(read.fill.filter(|fill| fill.dtype() == dtype));
                 let fill = fill.unwrap_or(Scalar::from_int(dtype, 0));
                 inner.fill = self.may_be_out_of_bounds(inner, &ranges).then_some(fill);

@@ -5,6 +5,7 @@ mod canonicalize;
 mod empty;
 mod fuse;
 mod inline;
+mod nibbles;
 mod normalize;
 mod order;
 mod prune;

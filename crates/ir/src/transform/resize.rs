@@ -27,6 +27,7 @@ impl Func {
             // A converted size becomes one literal, as it is where it was fixed all along.
             stage.body.rewrite(&mut |node| {
                 if let Expr::Cast(dtype, operand) = node
+                    && !dtype.is_narrow()
                     && let Some(size) = operand.as_size().filter(|size| size.is_open())
                     && let Some(number) = size.substitute(replace).fixed()
                 {

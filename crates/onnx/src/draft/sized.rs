@@ -150,14 +150,8 @@ impl Draft<'_> {
     }
 
     fn tensor(&self, id: ValueId, numbers: Vec<Number>) -> Option<Arc<Tensor>> {
-        let (value, numbers) = (self.graph.value(id), numbers.into_iter());
-        let data = match value.dtype {
-            DType::F32 => Data::F32(numbers.map(|number| number.as_f64() as f32).collect()),
-            DType::F64 => Data::F64(numbers.map(Number::as_f64).collect()),
-            DType::I32 => Data::I32(numbers.map(|number| number.as_i64() as i32).collect()),
-            DType::I64 => Data::I64(numbers.map(Number::as_i64).collect()),
-            DType::Bool => Data::Bool(numbers.map(|number| number.as_i64() != 0).collect()),
-        };
+        let value = self.graph.value(id);
+        let data = Data::collect(value.dtype, numbers.into_iter());
         Tensor::new(value.shape.fixed()?, data).map(Arc::new)
     }
 }

@@ -15,6 +15,7 @@ use prost::bytes::Bytes;
 
 pub use self::blocks::BLOCK_BYTES;
 pub use self::weight::{Weight, WeightLocation};
+use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::foreign_formats;
 use crate::proto::{GraphProto, ModelProto, TensorProto};
@@ -47,7 +48,7 @@ pub fn read(
     Ok((model, offsets))
 }
 
-/// Reads the large `f32` weights that the graph's nodes use from their files beside the model.
+/// Reads the large `f32` and narrow weights that the graph's nodes use from their files beside the model.
 ///
 /// A weight that cannot be read is left as it is, so that it is an error only if it is needed.
 /// Returns the addresses that weights were read to, with their sources.
@@ -57,7 +58,9 @@ pub fn read_external_weights(
 ) -> Vec<(usize, WeightLocation)> {
     let used: HashSet<_> = graph.node.iter().flat_map(|node| &node.input).collect();
     let external = graph.initializer.iter_mut().filter(|tensor| {
-        (tensor.data_location, tensor.data_type) == (TensorProto::EXTERNAL, TensorProto::FLOAT)
+        let is_shared = |it: Element| it == Element::Float || it.storage().is_narrow();
+        tensor.data_location == TensorProto::EXTERNAL
+            && Element::from_code(tensor.data_type.into()).is_ok_and(is_shared)
             && used.contains(&tensor.name)
     });
     let located = external

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
-use tunesmith_ir::{Data, Floats, Tensor};
+use tunesmith_ir::{DType, Data, Tensor};
 use twox_hash::XxHash3_128;
 
 use super::{blocks, read_at};
@@ -18,7 +18,8 @@ pub struct WeightLocation {
 
 pub struct Weight {
     pub shape: Vec<i64>,
-    /// It is set only for `f32` weights whose elements are the file's bytes as they are.
+    pub dtype: DType,
+    /// It is set only for weights whose elements are the file's bytes as they are.
     pub source: OnceLock<WeightLocation>,
     state: Mutex<Residence>,
 }
@@ -31,8 +32,8 @@ enum Residence {
 
 impl Weight {
     pub fn new(tensor: Tensor) -> Self {
-        let shape = tensor.shape().to_vec();
-        Self { shape, source: OnceLock::new(), state: Residence::Held(tensor.into()).into() }
+        let (shape, dtype) = (tensor.shape().to_vec(), tensor.dtype());
+        Self { shape, dtype, source: OnceLock::new(), state: Residence::Held(tensor.into()).into() }
     }
 
     /// The elements. If they were released they are read again, and are then kept.
@@ -63,9 +64,9 @@ impl Weight {
     fn read(&self, hash: u128) -> Option<Tensor> {
         let WeightLocation { file, offset } = self.source.get()?;
         let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
-        let length = self.shape.iter().product::<i64>() as u64 * size_of::<f32>() as u64;
+        let length = self.dtype.bytes_in(&self.shape)? as u64;
         let bytes = blocks::fill(&[length], |_, bytes| read_at(&mut *file, *offset, bytes));
         let bytes = bytes.ok()?.pop().filter(|bytes| XxHash3_128::oneshot(bytes) == hash)?;
-        Tensor::new(self.shape.clone(), Data::F32(Floats::shared(bytes)?))
+        Tensor::new(self.shape.clone(), Data::shared(self.dtype, bytes)?)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use tunesmith_ir::region::RegionKind;
-use tunesmith_ir::{DType, Func, Shape, Size, Tensor, TensorDecl, TensorId, ValueId};
+use tunesmith_ir::{DType, Data, Func, Shape, Size, Tensor, TensorDecl, TensorId, ValueId};
 
 use crate::bodies::{Bodies, BodyNode, Symbol, SymbolOrigin};
 use crate::control::is_control;
@@ -25,8 +25,8 @@ use crate::{ops, tensors};
 /// The most operations in one node that the interpreter runs for a constant. This happens before
 /// any check of memory, so a small file must not be able to demand much.
 const MAX_CONSTANT_WORK: f64 = (1 << 24) as f64;
-/// How much that limit rises for each element of the model's weights.
-const WORK_PER_WEIGHT: f64 = 16.0;
+/// How much that limit rises for each byte of the model's weights.
+const WORK_PER_WEIGHT_BYTE: f64 = 16.0;
 
 /// What a symbol that is a tensor is bound to within the segment.
 #[derive(Clone)]
@@ -38,12 +38,21 @@ pub struct Binding {
 #[derive(Clone)]
 pub enum Contents {
     /// Elements that are known on import. They join the graph as a weight only if a node reads
-    /// them. Every empty tensor of a fixed shape is known.
+    /// them. Every empty tensor of a fixed shape is known. Those of a weight may be narrow.
     Known(Arc<Tensor>),
     /// An empty tensor of an open shape.
     Empty(DType, Vec<Size>),
     /// A value of the graph.
     Value(ValueId),
+}
+
+impl Binding {
+    fn widened(self) -> Self {
+        match self.contents {
+            Contents::Known(tensor) => Self { contents: Contents::Known(tensor.widened()), ..self },
+            _ => self,
+        }
+    }
 }
 
 impl Contents {
@@ -64,7 +73,7 @@ pub struct Importer<'a> {
     scope: HashMap<Symbol, SymbolValue<Binding>>,
     pub notices: BTreeSet<String>,
     /// The graph's weight for each known symbol that a node has read.
-    weights: HashMap<Symbol, ValueId>,
+    weights: HashMap<(Symbol, DType), ValueId>,
     /// The first body of each node that has failed to become a region, so that none is tried twice.
     unsuitable: HashSet<usize>,
 }
@@ -85,7 +94,12 @@ impl<'a> Importer<'a> {
 
     /// A symbol's tensor, or a refusal if it is a list or an empty optional.
     pub fn binding(&mut self, symbol: Symbol) -> Result<Binding> {
-        let (value, name) = (self.value_of(symbol)?, &self.bodies[symbol].name);
+        self.stored_binding(symbol).map(Binding::widened)
+    }
+
+    /// Like [`Self::binding`], but leaves a narrow weight narrow.
+    fn stored_binding(&mut self, symbol: Symbol) -> Result<Binding> {
+        let (value, name) = (self.stored_value_of(symbol)?, &self.bodies[symbol].name);
         match value {
             SymbolValue::Tensor(binding) => Ok(binding),
             SymbolValue::Absent => refuse!("`{name}` is an empty optional, not a tensor"),
@@ -93,9 +107,16 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// What a symbol stands for. A constant is imported when it is first asked for, after the
-    /// constants that it reads.
+    /// What a symbol stands for, with any known elements in their carrier type.
     pub fn value_of(&mut self, symbol: Symbol) -> Result<SymbolValue<Binding>> {
+        Ok(match self.stored_value_of(symbol)? {
+            SymbolValue::Tensor(binding) => SymbolValue::Tensor(binding.widened()),
+            other => other,
+        })
+    }
+
+    /// A constant is imported when it is first asked for, after the constants that it reads.
+    fn stored_value_of(&mut self, symbol: Symbol) -> Result<SymbolValue<Binding>> {
         let (bodies, mut pending, mut needed) = (self.bodies, vec![symbol], BTreeSet::new());
         while let Some(next) = pending.pop() {
             match bodies[next].origin {
@@ -122,7 +143,7 @@ impl<'a> Importer<'a> {
     }
 
     pub fn describe(&mut self, symbol: Symbol) -> Result<InputInfo> {
-        let Binding { element, contents } = self.binding(symbol)?;
+        let Binding { element, contents } = self.stored_binding(symbol)?;
         let (shape, is_weight) =
             (self.shape_of(&contents), !matches!(contents, Contents::Value(_)));
         let name = self.bodies[symbol].name.clone();
@@ -144,14 +165,37 @@ impl<'a> Importer<'a> {
             return Ok(id);
         }
         let tensor = self.known(symbol)?;
-        Ok(*(self.weights.entry(symbol))
-            .or_insert_with(|| self.draft.add_weight(&self.bodies[symbol].name, tensor)))
+        Ok(self.weight(symbol, tensor))
+    }
+
+    fn weight(&mut self, symbol: Symbol, tensor: Arc<Tensor>) -> ValueId {
+        let name = &self.bodies[symbol].name;
+        let entry = self.weights.entry((symbol, tensor.dtype()));
+        *entry.or_insert_with(|| self.draft.add_weight(name, tensor))
+    }
+
+    /// The value that a function's argument stands for. If it is a narrow weight, the argument takes
+    /// its type, or else sees its bytes as the narrow type that the argument has.
+    fn argument_value(&mut self, symbol: Symbol, argument: &mut TensorDecl) -> Result<ValueId> {
+        let Contents::Known(tensor) = self.stored_binding(symbol)?.contents else {
+            return self.graph_value(symbol);
+        };
+        let Data::Narrow(data) = tensor.data() else { return self.graph_value(symbol) };
+        if !argument.dtype.is_narrow() {
+            argument.dtype = data.dtype();
+            return Ok(self.weight(symbol, tensor));
+        }
+        let (name, shape) = (&self.bodies[symbol].name, argument.shape.typical());
+        match Tensor::new(shape.clone(), Data::Narrow(data.viewed_as(argument.dtype))) {
+            Some(view) => Ok(self.draft.add_weight(name, view.into())),
+            None => refuse!("`{name}` does not have the bytes of {}{shape:?}", argument.dtype),
+        }
     }
 
     /// Whether a symbol's elements or its emptiness involve an open size, which
     /// [`Self::decided`] would pin.
     fn is_sized(&mut self, symbol: Symbol) -> Result<bool> {
-        Ok(match self.binding(symbol)?.contents {
+        Ok(match self.stored_binding(symbol)?.contents {
             Contents::Known(_) => false,
             Contents::Empty(..) => true,
             Contents::Value(id) => self.draft.is_sized(id),
@@ -161,7 +205,7 @@ impl<'a> Importer<'a> {
     /// Whether a symbol is *decided*: its elements follow from constants and shapes with little
     /// work.
     fn is_decided(&mut self, symbol: Symbol) -> Result<bool> {
-        let Contents::Value(id) = self.binding(symbol)?.contents else { return Ok(true) };
+        let Contents::Value(id) = self.stored_binding(symbol)?.contents else { return Ok(true) };
         Ok(self.draft.is_decided(id, MAX_EVALUATED_WORK)
             || self.bodies.is_constant(symbol) && self.draft.is_decided(id, self.constant_limit()))
     }
@@ -180,7 +224,7 @@ impl<'a> Importer<'a> {
     }
 
     fn constant_limit(&self) -> f64 {
-        MAX_CONSTANT_WORK + WORK_PER_WEIGHT * self.bodies.weight_elements() as f64
+        MAX_CONSTANT_WORK + WORK_PER_WEIGHT_BYTE * self.bodies.weight_bytes() as f64
     }
 
     fn too_much_work(&self, what: &str) -> Error {
@@ -220,7 +264,7 @@ impl<'a> Importer<'a> {
         let arguments = Vec::from_iter(arguments.into_iter().map(|at| at.map(symbol_at)));
         let all_contents = match outcome {
             OpOutput::Known(tensor) => vec![Contents::Known(tensor.into())],
-            OpOutput::Input(position) => vec![self.binding(symbol_at(position))?.contents],
+            OpOutput::Input(position) => vec![self.stored_binding(symbol_at(position))?.contents],
             OpOutput::Computed(output) => {
                 self.add_func(node, func, &arguments, vec![output], None)?
             }
@@ -243,7 +287,7 @@ impl<'a> Importer<'a> {
         };
         let bindings = all_contents.into_iter().enumerate().map(|(number, contents)| {
             let dtype = match &contents {
-                Contents::Known(tensor) => tensor.dtype(),
+                Contents::Known(tensor) => tensor.dtype().wide(),
                 Contents::Empty(dtype, _) => *dtype,
                 Contents::Value(id) => self.draft.graph.value(*id).dtype,
             };
@@ -252,7 +296,9 @@ impl<'a> Importer<'a> {
         });
         let results = match inputs.iter().flatten().next().filter(|_| ops::gives_list(&node.proto))
         {
-            Some(whole) => vec![SymbolValue::List(whole.element, bindings.collect())],
+            Some(whole) => {
+                vec![SymbolValue::List(whole.element, bindings.map(Binding::widened).collect())]
+            }
             None => bindings.map(SymbolValue::Tensor).collect(),
         };
         self.define_outputs(node, results)
@@ -312,11 +358,13 @@ impl<'a> Importer<'a> {
             self.draft.witness.verify(&func).map_err(invalid)?;
             for (argument, &symbol) in given.into_iter().zip(arguments) {
                 if let Some(argument) = kept[argument.0] {
-                    let TensorDecl { name, dtype, shape, .. } = func.tensor(argument);
-                    let name = || format!("{}.{name}", node.proto.label());
+                    let tensor = &mut func.tensors[argument.0];
                     let value = match symbol {
-                        Some(symbol) => self.graph_value(symbol)?,
-                        None => self.draft.graph.add_value(&name(), *dtype, shape),
+                        Some(symbol) => self.argument_value(symbol, tensor)?,
+                        None => {
+                            let name = format!("{}.{}", node.proto.label(), tensor.name);
+                            self.draft.graph.add_value(&name, tensor.dtype, &tensor.shape)
+                        }
                     };
                     values.insert(argument, value);
                 }
@@ -384,8 +432,13 @@ impl ElementSource for Importer<'_> {
         }
     }
 
+    fn is_stored_narrow(&mut self, symbol: Symbol) -> bool {
+        let contents = self.stored_binding(symbol).map(|binding| binding.contents);
+        matches!(contents, Ok(Contents::Known(tensor)) if tensor.dtype().is_narrow())
+    }
+
     fn open_sizes(&mut self, symbol: Symbol) -> Option<Vec<Size>> {
-        let Contents::Value(id) = self.binding(symbol).ok()?.contents else { return None };
+        let Contents::Value(id) = self.stored_binding(symbol).ok()?.contents else { return None };
         self.draft.open_sizes(id)
     }
 

@@ -109,6 +109,7 @@ pub fn build(dtype: DType, shape: &[i64], at: impl Fn(usize) -> Scalar) -> Resul
         DType::I32 => Data::I32(collect(shape, |n| as_integer(at(n)) as i32)?),
         DType::I64 => Data::I64(collect(shape, |n| as_integer(at(n)))?),
         DType::Bool => Data::Bool(collect(shape, |n| as_real(at(n)) != 0.0)?),
+        _ => Data::collect(dtype, (0..size(shape)).map(|n| at(n).into())),
     };
     tensor(shape, data)
 }

@@ -3,6 +3,7 @@
 mod activation;
 mod arguments;
 mod attention;
+mod block_quantized;
 mod cumulative;
 mod deprecated;
 mod detection;
@@ -37,7 +38,7 @@ mod transposed;
 mod variadic;
 mod window;
 
-pub use self::table::OPERATORS;
+pub use self::table::{MICROSOFT_OPERATORS, OPERATORS};
 pub use self::variadic::choose_part;
 use crate::error::{Result, refuse};
 use crate::op_call::{OpCall, OpOutput};
@@ -46,6 +47,9 @@ use crate::proto::{NodeProto, is_standard};
 /// The longest list that is split or joined inside a graph, where each member costs a node or an
 /// operand. Longer lists are split and joined between plans.
 pub const MAX_LIST_MEMBERS: usize = 64;
+
+/// The domain of ONNX Runtime's own operators.
+pub const MICROSOFT: &str = "com.microsoft";
 
 /// How an operator usually runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +75,11 @@ pub struct Operator {
 }
 
 fn operator(node: &NodeProto) -> Option<&'static Operator> {
-    OPERATORS.iter().find(|row| row.name == node.op_type).filter(|_| is_standard(&node.domain))
+    let table = match node.domain.as_str() {
+        MICROSOFT => MICROSOFT_OPERATORS,
+        domain => is_standard(domain).then_some(OPERATORS)?,
+    };
+    table.iter().find(|row| row.name == node.op_type)
 }
 
 pub fn apply(call: &mut OpCall) -> Result<OpOutput> {

@@ -1,7 +1,7 @@
 //! Quantized operators. Sums of products are exact, in 32-bit integers, and scales apply in `f32`.
 
 use tunesmith_ir::DType::{F32, I32};
-use tunesmith_ir::{DType, Expr, ReduceOp, Size, Var};
+use tunesmith_ir::{DType, Expr, ReduceOp, Scalar, Size, Var};
 
 use super::host::resized;
 use super::linear::product;
@@ -65,10 +65,17 @@ impl Granularity {
         Ok(convert(dtype, to, value))
     }
 
-    /// An element of `x` minus its zero point, which is the optional input at `position`.
-    fn centred(self, call: &mut OpCall, x: TensorRef, position: usize, to: DType) -> Result<Expr> {
-        let zero = call.optional(position, |call, at| self.parameter(call, at, x.shape, to))?;
-        Ok(zero.into_iter().fold(convert(x.dtype, to, x.here()), |x, zero| x - zero))
+    /// An element of `x`, the input at `position`, minus the optional input at `zero`.
+    fn centred(
+        self,
+        call: &mut OpCall,
+        x: TensorRef,
+        [position, zero]: [usize; 2],
+    ) -> Result<Expr> {
+        // The cast changes no value. It tells later passes the range of one that arrives wide.
+        let storage = call.input(position, "x")?.element.storage();
+        let zero = call.optional(zero, |call, at| self.parameter(call, at, x.shape, I32))?;
+        Ok(zero.into_iter().fold(convert(I32, storage, x.here()), |x, zero| x - zero))
     }
 
     /// Adds a stage for the input at `position` minus its zero point, the input at `zero`.
@@ -78,7 +85,7 @@ impl Granularity {
         [position, zero]: [usize; 2],
     ) -> Result<TensorRef<'a>> {
         let x = call.typed(position, &format!("Quantized{position}"), I32)?;
-        let centred = self.centred(call, x, zero, I32)?;
+        let centred = self.centred(call, x, [position, zero])?;
         call.mapped("Centred", x, |_| centred)
     }
 
@@ -91,12 +98,23 @@ impl Granularity {
         let narrow = element.range().is_some() && element.carrier() == I32;
         require!(narrow, "it cannot quantize to {}", element.name());
         call.declare(0, element);
-        let zero = call.optional(zero, |call, at| self.parameter(call, at, &axes.shape(), F32))?;
-        call.result(
-            axes,
-            saturated(zero.into_iter().fold(round(value), |x, zero| x + zero), element),
-        )
+        let zero = call.optional(zero, |call, at| self.parameter(call, at, &axes.shape(), I32))?;
+        call.result(axes, quantized(value, zero, element))
     }
+}
+
+/// Rounds a value, adds the zero point, and saturates. Clamping first gives the same, and leaves the
+/// rest to integers.
+fn quantized(value: Expr, zero: Option<Expr>, element: Element) -> Expr {
+    let (low, high) = element.range().expect("a quantized type is narrow");
+    let zero = zero.filter(|zero| *zero != literal(I32, 0));
+    let [low, high] = [low, high].map(|end| match &zero {
+        None => literal(F32, end),
+        Some(Expr::Const(Scalar::I32(zero))) => literal(F32, end - i64::from(*zero)),
+        Some(zero) => literal(F32, end) - cast(F32, zero.clone()),
+    });
+    let whole = cast(I32, round(clamp(value, low, high)));
+    convert(I32, element.storage(), zero.into_iter().fold(whole, |whole, zero| whole + zero))
 }
 
 pub fn quantize(call: &mut OpCall) -> Result<OpOutput> {
@@ -113,7 +131,7 @@ pub fn dequantize(call: &mut OpCall) -> Result<OpOutput> {
     require!(element.carrier() == F32, "it cannot dequantize to {}", element.name());
     call.declare(0, element);
     let scale = granularity.parameter(call, 1, x.shape, F32)?;
-    let body = granularity.centred(call, x, 2, F32)? * scale;
+    let body = cast(F32, granularity.centred(call, x, [0, 2])?) * scale;
     call.result(Axes::new(x.shape), body)
 }
 
@@ -136,7 +154,7 @@ pub fn dynamic_quantize(call: &mut OpCall) -> Result<OpOutput> {
     let byte = |value| saturated(value, Element::UInt8);
     let zero = call.stage_over("Zero", &[], |_| byte(round(neg(low) / all.read_result(scale))))?;
     let y = call.mapped("Y", x, |x| {
-        byte(round(x / all.read_result(scale)) + cast(F32, all.read_result(zero)))
+        quantized(x / all.read_result(scale), Some(all.read_result(zero)), Element::UInt8)
     })?;
     [0, 2].into_iter().for_each(|output| call.declare(output, Element::UInt8));
     Ok(OpOutput::Stages(vec![y.id, scale, zero]))

@@ -11,8 +11,8 @@ use super::*;
 
 /// A row is a name, how the operator runs, its definition, and any limits worth stating.
 macro_rules! operators {
-    ($($name:ident $form:ident $definition:expr $(, $limits:literal)?;)*) => {
-        pub const OPERATORS: &[Operator] = &[$(Operator {
+    ($table:ident: $($name:ident $form:ident $definition:expr $(, $limits:literal)?;)*) => {
+        pub const $table: &[Operator] = &[$(Operator {
             name: stringify!($name),
             form: OperatorForm::$form,
             define: $definition,
@@ -22,6 +22,12 @@ macro_rules! operators {
 }
 
 operators! {
+    MICROSOFT_OPERATORS:
+    MatMulNBits Kernel block_quantized::mat_mul_n_bits, "2, 4 or 8 bits; no `g_idx`; `accuracy_level` 4 quantizes A, and the others sum in `f32`";
+}
+
+operators! {
+    OPERATORS:
     Abs Kernel |call| map_wrapping(call, abs);
     Acos HostRoutine |call| host_elementwise::function(call, f64::acos);
     Acosh HostRoutine |call| host_elementwise::function(call, f64::acosh);

@@ -154,6 +154,9 @@ pub fn from_start(position: Expr, dtype: DType, size: Size) -> Expr {
 /// top and back.
 pub fn wrapped(x: Expr, element: Element) -> Expr {
     let Some((low, high)) = element.range() else { return x };
+    if element.storage().is_narrow() {
+        return cast(element.storage(), x);
+    }
     let (dtype, period) = (element.carrier(), high - low + 1);
     let shift = literal(dtype, 1 << (8 * dtype.bytes() as u32 - period.ilog2()));
     let middle = literal(dtype, low + period / 2);
@@ -165,5 +168,5 @@ pub fn saturated(x: Expr, element: Element) -> Expr {
     let clamped = element
         .range()
         .map_or(x.clone(), |(low, high)| clamp(x, float(low as f64), float(high as f64)));
-    cast(element.carrier(), clamped)
+    cast(element.storage(), clamped)
 }

@@ -1,7 +1,7 @@
 //! Tests of operators against values worked out from its specification.
 
 use super::*;
-use crate::ops::{OPERATORS, Operator, OperatorForm};
+use crate::ops::{MICROSOFT, MICROSOFT_OPERATORS, OPERATORS, Operator, OperatorForm};
 
 #[test]
 fn conv_pads_strides_and_adds_its_bias() {
@@ -235,17 +235,21 @@ fn shape_arithmetic_does_not_split_the_plan() {
 
 #[test]
 fn the_docs_have_the_table_of_operators() {
-    let row = |operator: &Operator| {
+    let row = |prefix: &str, operator: &Operator| {
         let form = match operator.form {
             OperatorForm::Kernel => "kernel",
             OperatorForm::HostRoutine => "routine",
             OperatorForm::Random => "random",
             OperatorForm::Import => "import",
         };
-        format!("| `{}` | {form} | {} |\n", operator.name, operator.limits).replace("  ", " ")
+        format!("| `{prefix}{}` | {form} | {} |\n", operator.name, operator.limits)
+            .replace("  ", " ")
     };
-    assert!(OPERATORS.is_sorted_by(|a, b| a.name < b.name), "the table is out of order");
-    let rows: String = OPERATORS.iter().map(row).collect();
+    let mut rows = String::new();
+    for (prefix, table) in [("", OPERATORS), (&format!("{MICROSOFT}."), MICROSOFT_OPERATORS)] {
+        assert!(table.is_sorted_by(|a, b| a.name < b.name), "the table is out of order");
+        rows.extend(table.iter().map(|operator| row(prefix, operator)));
+    }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
     let page = std::fs::read_to_string(path).unwrap();
     let (start, end) = ("<!-- table -->\n", "<!-- end -->");

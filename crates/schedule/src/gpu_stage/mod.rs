@@ -105,7 +105,7 @@ impl<'a> GpuStage<'a> {
                     &mut steps
                 }
                 LoopKind::Serial => &mut within_step,
-                LoopKind::Parallel | LoopKind::Interleaved | LoopKind::Vector => {
+                LoopKind::Parallel | LoopKind::Interleaved | LoopKind::Vector | LoopKind::Dot => {
                     let marks = "block, thread, virtual or unroll";
                     return Err(format!("{name} is marked for a CPU; on a GPU use {marks}"));
                 }
@@ -189,10 +189,14 @@ impl<'a> GpuStage<'a> {
         }
         let fills_with_zero =
             |tile: &OperandTile| tile.read.fill.is_none_or(|fill| fill.bits() == 0);
-        self.uses_async_copy = gpu.has_async_copy() && tiles.iter().all(fills_with_zero);
+        // A narrow operand is widened on its way to shared memory.
+        let is_wide =
+            |tile: &OperandTile| self.scheduled.func.tensor(tile.read.tensor).dtype == tile.dtype;
+        self.uses_async_copy =
+            gpu.has_async_copy() && tiles.iter().all(|tile| fills_with_zero(tile) && is_wide(tile));
         if shared_fetch.buffers > 2 && !self.uses_async_copy {
             return Err("more than two buffers take a device that copies in the background, \
-                and reads whose fill is zero"
+                and reads of 32 bits whose fill is zero"
                 .into());
         }
         (self.tiles, self.buffers) = (tiles, shared_fetch.buffers.min(iterations(&self.steps)));

@@ -33,7 +33,8 @@ pub struct OperandTile {
 impl OperandTile {
     pub fn new(stage: &GpuStage, read: &Read) -> Result<Self, Refusal> {
         let scheduled = stage.scheduled;
-        let (dtype, name) = (scheduled.func.tensor(read.tensor).dtype, scheduled.name(read.tensor));
+        let (dtype, name) =
+            (scheduled.func.tensor(read.tensor).dtype.wide(), scheduled.name(read.tensor));
         let is_loop = |var: Var| scheduled.nests[stage.tensor.0].loops.iter().any(|l| l.var == var);
         if dtype.bytes() != 4 || read.subscripts.iter().any(|at| at.any_var(&mut |v| !is_loop(v))) {
             return Err(format!(

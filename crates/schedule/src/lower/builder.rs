@@ -1,7 +1,7 @@
 //! Builds a basic block, with common subexpression elimination and a few peephole rewrites.
 
 use rustc_hash::FxHashMap;
-use tunesmith_ir::loops::{Block, Inst, Op, Spread, Value};
+use tunesmith_ir::loops::{Address, Block, Inst, Op, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, Numerics, Scalar, UnaryOp};
 
 #[derive(Default)]
@@ -10,6 +10,8 @@ pub struct BlockBuilder {
     known: FxHashMap<Inst, Value>,
     /// Whether fused multiply-adds are forbidden, other than for the terms of a reduction.
     rounds_products: bool,
+    /// The narrow stores that wait for their neighbours, each with its value and its mask.
+    pub(super) waiting: Vec<(Address, Value, Option<Value>)>,
 }
 
 impl BlockBuilder {
@@ -17,8 +19,15 @@ impl BlockBuilder {
         Self { rounds_products: numerics == Numerics::Exact, ..Self::default() }
     }
 
-    pub fn finish(self) -> Block {
+    pub fn finish(mut self) -> Block {
+        for (address, value, mask) in std::mem::take(&mut self.waiting) {
+            self.append(Op::Store(address, value, mask), self.dtype(value));
+        }
         self.block
+    }
+
+    pub fn op(&self, value: Value) -> &Op {
+        &self.block.insts[value.0].op
     }
 
     pub fn dtype(&self, value: Value) -> DType {
@@ -78,6 +87,10 @@ impl BlockBuilder {
                 self.pure(Op::MulAdd(x, y, a), dtype)
             }
             (BinaryOp::Pow, _, &Op::Const(exponent)) => self.power(a, exponent),
+            (BinaryOp::Nibble, _, &Op::Const(at)) => {
+                self.field(a, 4 * (at.bits() as u8 & 7), 4, false)
+            }
+            (BinaryOp::Nibble, ..) => self.nibble(a, b),
             _ => self.pure(Op::Binary(op, a, b), dtype),
         }
     }
@@ -167,7 +180,19 @@ impl BlockBuilder {
     }
 
     pub fn cast(&mut self, value: Value, dtype: DType) -> Value {
-        if self.dtype(value) == dtype { value } else { self.pure(Op::Cast(value), dtype) }
+        let from = self.dtype(value);
+        if let Some(format) = dtype.half() {
+            let wide = if from.is_float() { value } else { self.cast(value, DType::F32) };
+            let rounded = self.pure(Op::Unary(UnaryOp::RoundTo(format), wide), self.dtype(wide));
+            self.cast(rounded, DType::F32)
+        } else if dtype.is_narrow() {
+            let wide = self.cast(value, DType::I32);
+            self.field(wide, 0, dtype.bits() as u8, dtype.is_signed())
+        } else if from == dtype {
+            value
+        } else {
+            self.pure(Op::Cast(value), dtype)
+        }
     }
 
     /// The sum of values times constant factors, in few operations.

@@ -230,7 +230,12 @@ impl AccumulatorSlots<'_> {
     fn address(&self, slot: SumSlot, first_buffer: usize, lanes: usize) -> Address {
         let offset = (self.position(slot as usize % 2) * lanes) as i64;
         let position = Position { base: self.base, offset, spread: Spread::Stride(1) };
-        Address { buffer: first_buffer + slot as usize / 2, position, indirect: None }
+        Address {
+            buffer: first_buffer + slot as usize / 2,
+            position,
+            indirect: None,
+            packing: None,
+        }
     }
 }
 
@@ -242,6 +247,7 @@ fn additions(block: &Block) -> i64 {
         let depth = match inst.op {
             Op::Take(number) => Some(held.get(&number).copied().unwrap_or(0)),
             Op::MulAdd(.., sum) => depths[sum.0].map(|depth| depth + 1),
+            Op::Dot(kind, .., sum) => depths[sum.0].map(|depth| depth + kind.terms()),
             Op::Binary(BinaryOp::Add, a, b) => depths[a.0].max(depths[b.0]).map(|depth| depth + 1),
             Op::Set(number, sum) => held.insert(number, depths[sum.0].unwrap_or(0)).and(None),
             _ => None,

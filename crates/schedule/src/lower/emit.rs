@@ -1,7 +1,7 @@
 //! Emits the vector instructions for one unrolled copy of an expression, on a CPU.
 
 use rustc_hash::FxHashMap;
-use tunesmith_ir::loops::{Address, Op, Position, Spread, Value};
+use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Value};
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size, Var};
 
@@ -183,7 +183,8 @@ impl VectorEmitter<'_> {
     pub fn address(&mut self, access: &SplitAccess) -> Address {
         let (position, indirect) =
             (self.position(&access.offset), self.computed_part(&access.offset));
-        Address { buffer: access.tensor.0, position, indirect }
+        let packing = Packing::of(self.scheduled.func.tensor(access.tensor).dtype);
+        Address { buffer: access.tensor.0, position, indirect, packing }
     }
 
     fn bounds_of_base(&mut self, base: usize) -> Interval {
@@ -240,7 +241,7 @@ impl VectorEmitter<'_> {
     fn read(&mut self, read: &Read) -> Value {
         let access = &self.split_expr.reads[&std::ptr::from_ref(read)];
         let (dtype, mask) =
-            (self.scheduled.func.tensor(read.tensor).dtype, self.mask(&access.tests));
+            (self.scheduled.func.tensor(read.tensor).dtype.wide(), self.mask(&access.tests));
         let fill = read.fill.unwrap_or(Scalar::from_int(dtype, 0));
         if mask.lanes == 0 {
             return self.builder.constant(fill);
@@ -318,6 +319,21 @@ impl VectorEmitter<'_> {
                 let a = self.value(a);
                 self.builder.pure(Op::Unary(*op, a), self.builder.dtype(a))
             }
+            Expr::Binary(BinaryOp::Nibble, word, position) => {
+                let word = self.value(word);
+                let known = match &**position {
+                    Expr::Cast(DType::I32, index) if matches!(**index, Expr::Index(_)) => {
+                        index.indices().first()
+                    }
+                    _ => None,
+                };
+                let position = match known.and_then(|index| self.in_this_copy(index).as_constant())
+                {
+                    Some(number) => self.builder.integer(DType::I32, number),
+                    None => self.value(position),
+                };
+                self.builder.binary(BinaryOp::Nibble, word, position)
+            }
             Expr::Binary(op, a, b) => {
                 let (a, b) = (self.value(a), self.value(b));
                 self.builder.binary(*op, a, b)
@@ -328,6 +344,9 @@ impl VectorEmitter<'_> {
             }
             Expr::Cast(dtype, a) => match (dtype, &**a) {
                 (DType::I32, Expr::Index(index)) => self.index(split(index), DType::I32),
+                _ if dtype.is_narrow() && a.fits(*dtype, &self.scheduled.func.tensors) => {
+                    self.value(a)
+                }
                 _ => {
                     let a = self.value(a);
                     self.builder.cast(a, *dtype)

@@ -60,7 +60,8 @@ impl<'a> IndexSplitter<'a> {
         bases: &'a mut Bases,
     ) -> Self {
         let lookups = stage.lookups();
-        let unrolled = stage.unrolled_loops().iter().map(|each| each.var).collect();
+        let unrolled =
+            stage.unrolled_loops().iter().chain(&stage.dot).map(|each| each.var).collect();
         Self { scheduled, bases, unrolled, lane: stage.vector_loop(), lookups, lanes }
     }
 

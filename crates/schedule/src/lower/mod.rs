@@ -12,9 +12,10 @@ mod nest;
 mod prefetch;
 mod shuffles;
 mod tile;
+mod words;
 
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, LoweredFunc, Phase};
-use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, TensorId};
+use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, Target, TensorId};
 
 use crate::Error;
 use crate::gpu_stage::GpuStage;
@@ -28,11 +29,13 @@ struct Declarations<'a> {
     kernel: &'a mut Kernel,
     buffers: &'a mut Vec<Buffer>,
     bases: &'a mut Bases,
+    target: &'a Target,
 }
 
 /// Makes a kernel of each root stage. Each tensor's buffer has the tensor's number, and the buffers
 /// that lowering adds come after those.
-pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error> {
+pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc, Error> {
+    let &Target { isa, extensions, .. } = target;
     let (func, constants) = (&scheduled.func, scheduled.constants());
     let buffer = |id: TensorId| {
         let argument = func.arguments().position(|argument| argument == id);
@@ -70,8 +73,12 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
             let stage = GpuStage::new(scheduled, tensor, limits)?;
             gpu::fill(&mut kernel, &stage, &mut buffers, &mut bases);
         } else {
-            let mut declarations =
-                Declarations { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases };
+            let mut declarations = Declarations {
+                kernel: &mut kernel,
+                buffers: &mut buffers,
+                bases: &mut bases,
+                target,
+            };
             let nest =
                 NestLowering::new(scheduled, direct.as_ref(), tensor, isa, &mut declarations)?;
             kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);
@@ -80,7 +87,8 @@ pub fn lowered(scheduled: &ScheduledFunc, isa: Isa) -> Result<LoweredFunc, Error
         requirements.append(&mut bases.requirements);
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });
     }
-    let mut lowered = LoweredFunc { buffers, kernels, requirements, parameters: Vec::new() };
+    let mut lowered =
+        LoweredFunc { buffers, kernels, requirements, parameters: Vec::new(), extensions };
     if func.is_open() || !scheduled.embeddings.is_empty() {
         // Proofs about a loop hold only if it has an iteration.
         let axes = func.stages.iter().flat_map(|stage| &stage.axes);

@@ -25,6 +25,10 @@ pub fn offsets(
     let subscripts = read.map_or(stage.subscripts(scheduled), |read| &read.subscripts);
     let offset = scheduled.offset(tensor, &scheduled.stored_subscripts(tensor, subscripts));
 
+    // A dot product's terms lie side by side, so the first stands for them all.
+    let first = Index::default();
+    let is_dot = |var| stage.dot.is_some_and(|dot| dot.var == var);
+    let offset = offset.substitute_some(&|var| is_dot(var).then_some(&first), &scheduled.ranges);
     let rolled = &stage.loops[..stage.unrolled_start];
     let enclosing = scheduled.enclosing_loops(stage.tensor);
     let is_lookup = offset.any_var(&mut |var| !enclosing.iter().any(|each| each.var == var));
@@ -44,7 +48,7 @@ pub fn offsets(
     // A prefetch may go anywhere, so it can assume that open loops have their typical extents.
     let typical = |each: &Loop| Loop { extent: scheduled.extent(*each).typical().max(1), ..*each };
     let inner = Vec::from_iter(inner.iter().map(typical));
-    let touched = iterations(inner.iter().filter(|each| offset.uses(each.var)));
+    let touched = iterations(inner.iter().filter(|each| offset.uses(each.var)).chain(&stage.dot));
     let [lo, hi] = moving.span(&scheduled.ranges);
     let is_dense = |&stride: &i64| (hi - lo).typical() < stride && stride / 2 <= touched;
     let offsets = match offset.stride(var).filter(is_dense) {

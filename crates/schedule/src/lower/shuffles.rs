@@ -74,7 +74,7 @@ fn find_runs(block: &Block, width: usize) -> Vec<AccessRun> {
             Some(&Op::Lanes(bits @ 1..)) => bits,
             Some(_) => continue,
         };
-        if address.indirect.is_none() && inst.dtype.bytes() == 4 {
+        if address.indirect.is_none() && address.packing.is_none() && inst.dtype.bytes() == 4 {
             kinds.entry((address.buffer, *base, spread, bits)).or_default().push((*offset, at));
         }
     }

@@ -32,8 +32,10 @@ pub fn unfold(
     }
 
     let (axes, read) = over_axes(&stage, &used, read, &[]);
+    let storage = Expr::Read(read.clone()).storage(&scheduled.func.tensors);
     let copy =
         scheduled.add_stage(output, "unfolded", axes.len(), axes, Expr::Read(read), Vec::new());
+    scheduled.func.tensors[copy.0].dtype = storage;
     let subscripts: Vec<_> = used.into_iter().map(Index::from).collect();
     term.rewrite(&mut |node| {
         if matches!(node, Expr::Read(Read { tensor, .. }) if *tensor == source) {

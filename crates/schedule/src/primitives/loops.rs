@@ -173,7 +173,7 @@ pub fn mark(
             (LoopKind::Parallel | LoopKind::Block, Loop { reduces: true, .. }) => {
                 Err(format!("{name} runs over a reduction, so threads would race on its outputs"))
             }
-            (LoopKind::Interleaved, Loop { reduces: false, .. }) => {
+            (LoopKind::Interleaved | LoopKind::Dot, Loop { reduces: false, .. }) => {
                 Err(format!("{name} does not run over a reduction; unroll it"))
             }
             _ => Ok(()),

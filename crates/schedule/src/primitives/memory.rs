@@ -1,7 +1,8 @@
-//! The primitives that decide where values are kept: pack, prefetch, share, pipeline and inline.
+//! The primitives that decide where values are kept: pack, storage, prefetch, share, pipeline and
+//! inline.
 
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Axis, Expr, Index, Read, Size, Stage, Task, TensorId, Var};
+use tunesmith_ir::{Axis, DType, Expr, Index, Read, Size, Stage, Task, TensorId, Var};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc, SharedFetch};
 
@@ -37,7 +38,7 @@ pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Res
     let subscripts = spans.iter().enumerate().map(|(at, s)| Index::from(Var(at)) + s[0]).collect();
     let body = Expr::Read(Read { tensor: source, subscripts, fill: fill.filter(|_| pads) });
     let position = scheduled.func.stage_of(stage).expect("the stage is computed");
-    let copy = scheduled.func.define(&format!("{tensor}.packed"), axes.len(), axes, body);
+    let copy = scheduled.func.define_narrow(&format!("{tensor}.packed"), axes.len(), axes, body);
     scheduled.func.stages[position].body.rewrite(&mut |node| {
         if let Expr::Read(read) = node
             && read.tensor == source
@@ -51,6 +52,25 @@ pub fn pack(scheduled: &mut ScheduledFunc, stage: TensorId, tensor: &str) -> Res
     scheduled.func.stages[position..].rotate_right(1);
     scheduled.layouts.push(scheduled.layouts[source.0].clone());
     scheduled.add_default_nests();
+    Ok(())
+}
+
+pub fn set_storage(
+    scheduled: &mut ScheduledFunc,
+    stage: TensorId,
+    dtype: DType,
+) -> Result<(), Refusal> {
+    let name = scheduled.name(stage);
+    if scheduled.func.outputs.contains(&stage) {
+        return Err(format!("{name} is an output, so its type is fixed"));
+    }
+    if dtype.bits() < 8 {
+        return Err("an intermediate tensor needs a whole byte for each element".into());
+    }
+    if !scheduled.stage(stage).body.fits(dtype, &scheduled.func.tensors) {
+        return Err(format!("{dtype} may not hold every value of {name}"));
+    }
+    scheduled.func.tensors[stage.0].dtype = dtype;
     Ok(())
 }
 

@@ -60,6 +60,7 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         Primitive::Mark(kind, names) => {
             loops::mark(scheduled, stage, *kind, &loops::find(scheduled, stage, names)?)?
         }
+        Primitive::Storage(dtype) => memory::set_storage(scheduled, stage, *dtype)?,
         Primitive::Pack(tensor) => memory::pack(scheduled, stage, tensor)?,
         Primitive::Share(name, tensors) => {
             memory::share(scheduled, stage, scheduled.find_loop(stage, name)?, tensors)?

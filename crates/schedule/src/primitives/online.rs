@@ -41,7 +41,9 @@ pub fn followers(func: &Func, leader: TensorId, merge: Merge) -> Vec<Follower> {
     let suits = match (merge, lead.body.reduction()) {
         (Merge::Softmax, Some((ReduceOp::Max, _, term))) => term.dtype(&func.tensors).is_float(),
         (Merge::Variance, Some((ReduceOp::Sum, _, term))) => term.dtype(&func.tensors).is_float(),
-        (Merge::Position, _) => matches!(lead.body, Expr::Reduce(ReduceOp::Max | ReduceOp::Min, ..)),
+        (Merge::Position, _) => {
+            matches!(lead.body, Expr::Reduce(ReduceOp::Max | ReduceOp::Min, ..))
+        }
         _ => false,
     };
     let stages = func.stages.iter().filter(|_| suits && !lead.has_lookup());
@@ -64,7 +66,8 @@ fn follower(func: &Func, lead: &Stage, stage: &Stage, merge: Merge) -> Option<Fo
     let mut columns = Vec::from_iter((0..func.tensor(stage.output).shape.len()).map(Var));
     columns.retain(|var| stage.axes[var.0].extent != 1);
     for (at, axis) in read.subscripts.iter().zip(&lead.axes).filter(|(_, axis)| axis.extent != 1) {
-        let is_row = |var: &Var| at.as_var() == Some(*var) && stage.axes[var.0].extent == axis.extent;
+        let is_row =
+            |var: &Var| at.as_var() == Some(*var) && stage.axes[var.0].extent == axis.extent;
         columns.remove(columns.iter().position(is_row)?);
     }
     let column = columns.pop();
@@ -96,7 +99,8 @@ fn follower(func: &Func, lead: &Stage, stage: &Stage, merge: Merge) -> Option<Fo
         }
         (Merge::Variance, ReduceOp::Sum, _) => {
             let two = Expr::number(x.dtype(&func.tensors), 2.0);
-            let squares = [centred.clone() * centred.clone(), Expr::binary(BinaryOp::Pow, centred, two)];
+            let squares =
+                [centred.clone() * centred.clone(), Expr::binary(BinaryOp::Pow, centred, two)];
             squares.iter().any(|square| is(term, square)).then_some(term)?
         }
         (Merge::Position, ReduceOp::Max | ReduceOp::Min, Expr::Select(test, place, none)) => {
@@ -113,9 +117,9 @@ fn follower(func: &Func, lead: &Stage, stage: &Stage, merge: Merge) -> Option<Fo
 /// Whether a test holds just where `x` equals the extreme, and perhaps also where `x` is NaN.
 fn is_extreme(test: &Expr, x: &Expr, extreme: &Expr) -> bool {
     let is_equal = |test: &Expr| {
-        [[x, extreme], [extreme, x]].into_iter().any(|[a, b]| {
-            *test == Expr::binary(BinaryOp::Eq, a.clone(), b.clone())
-        })
+        [[x, extreme], [extreme, x]]
+            .into_iter()
+            .any(|[a, b]| *test == Expr::binary(BinaryOp::Eq, a.clone(), b.clone()))
     };
     let is_nan = Expr::binary(BinaryOp::Ne, x.clone(), x.clone());
     match test {
@@ -146,7 +150,8 @@ pub fn rewrite(
     let (mut new, lead) = (scheduled.clone(), scheduled.stage(leader).clone());
     let partial = split_reduction::split(&mut new, leader, name, length)?;
     let (_, vars, _) = lead.body.reduction().expect("it was just split");
-    let axis = vars.iter().position(|var| lead.axes[var.0].name == name).expect("it was just split");
+    let axis =
+        vars.iter().position(|var| lead.axes[var.0].name == name).expect("it was just split");
     let mut parts = Parts { scheduled: new, lead, partial, axis, length, values: Vec::new() };
     let local = match merge {
         Merge::Softmax => parts.add_weights(),
@@ -221,7 +226,8 @@ impl Parts {
     /// The number of terms in a part, as a float.
     fn terms_in(&self, part: Var, ranges: &[Interval]) -> Expr {
         let extent = self.lead.axes[Self::vars(&self.lead)[self.axis].0].extent;
-        let length = (Index::from(part) * -self.length + extent).min_with(self.length.into(), ranges);
+        let length =
+            (Index::from(part) * -self.length + extent).min_with(self.length.into(), ranges);
         Expr::Cast(self.dtype(), Expr::Index(length * self.breadth()).into())
     }
 
@@ -269,10 +275,11 @@ impl Parts {
         let of_part = Expr::read(local, self.in_part(stage, row.clone()));
         let terms = match merge {
             Merge::Softmax => {
-                let own = |axis: usize| match Self::vars(&self.lead).iter().position(|v| v.0 == axis) {
-                    Some(at) => vars[at].into(),
-                    None => row[axis].clone(),
-                };
+                let own =
+                    |axis: usize| match Self::vars(&self.lead).iter().position(|v| v.0 == axis) {
+                        Some(at) => vars[at].into(),
+                        None => row[axis].clone(),
+                    };
                 let weight = Expr::read(local, (0..self.lead.axes.len()).map(own).collect());
                 vec![replaced(term, dependent, &weight)]
             }
@@ -290,7 +297,8 @@ impl Parts {
             local.body.replace_reduction(Expr::Reduce(op, vars.to_vec(), term.into()));
             self.scheduled.redefine(local, Vec::new());
             let name = &stage.axes[vars[self.axis].0].name;
-            let tensor = split_reduction::split(&mut self.scheduled, stage.output, name, self.length)?;
+            let tensor =
+                split_reduction::split(&mut self.scheduled, stage.output, name, self.length)?;
 
             let (start, value) = (self.count(), Var(self.rank() + 1));
             let subscript = |var: Var| match row.iter().position(|at| at.as_var() == Some(var)) {
@@ -333,13 +341,24 @@ impl Parts {
         let body = self.values.iter().rev().fold(last, |later, each| {
             let end = Expr::size(each.start + each.count);
             let is_here = Expr::binary(BinaryOp::Lt, Expr::Index(value.into()), end);
-            Expr::Select(is_here.into(), read(each.tensor, each.subscripts.clone()).into(), later.into())
+            Expr::Select(
+                is_here.into(),
+                read(each.tensor, each.subscripts.clone()).into(),
+                later.into(),
+            )
         });
         Ok(self.add_stage("carried", stage.axes, body))
     }
 
     /// Reads one value of the part that a merging stage has reached, in the type of `like`.
-    fn value(&self, carried: TensorId, stage: &Stage, row: &[Index], at: Index, like: TensorId) -> Expr {
+    fn value(
+        &self,
+        carried: TensorId,
+        stage: &Stage,
+        row: &[Index],
+        at: Index,
+        like: TensorId,
+    ) -> Expr {
         let subscripts = [&[Self::vars(stage)[0].into()], row, &[at]].concat();
         let [from, to] = [carried, like].map(|tensor| self.scheduled.func.tensor(tensor).dtype);
         converted(Expr::read(carried, subscripts), from, to)
@@ -381,7 +400,8 @@ impl Parts {
             }
             Merge::Position => {
                 let is_nan = Expr::binary(BinaryOp::Ne, local.clone(), local.clone());
-                let found = Expr::binary(BinaryOp::Or, Expr::binary(BinaryOp::Eq, local, whole), is_nan);
+                let found =
+                    Expr::binary(BinaryOp::Or, Expr::binary(BinaryOp::Eq, local, whole), is_nan);
                 let (op, _, term) = stage.body.reduction().expect("it merges parts");
                 let none = Expr::Const(op.identity(term.dtype(&self.scheduled.func.tensors)));
                 Expr::Select(found.into(), own[0].clone().into(), none.into())

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tunesmith_cost::SHORT_STRIDE;
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Atom, Expr, Index, Layout, Piece, Shape, TensorId, Var};
+use tunesmith_ir::{Atom, DType, Expr, Index, Layout, Piece, Shape, TensorId, Var};
 
 use super::dimensions;
 use super::sketch::{Sketch, SketchPurpose, non_unit};
@@ -53,7 +53,11 @@ pub fn follow_reader(
         scheduled.stage(reader).body.reads().into_iter().find(|read| read.tensor == tensor)?;
     let subscripts: Vec<_> =
         read.subscripts.iter().map(|at| scheduled.in_loops(reader, at)).collect();
-    let depth = |var: Var| loops.iter().position(|each| each.var == var);
+    // The terms of a dot product stay innermost, however other loops move.
+    let depth = |var: Var| {
+        let at = loops.iter().position(|each| each.var == var)?;
+        Some(if loops[at].kind == LoopKind::Dot { at + 2 * loops.len() } else { at })
+    };
 
     let mut pieces = Vec::new();
     for (axis, subscript) in scheduled.stored_subscripts(tensor, &subscripts).iter().enumerate() {
@@ -135,14 +139,33 @@ pub fn arrange(sketch: &mut Sketch, stage: TensorId, order: CopyOrder) -> Option
     let fits_lanes = |each: &Loop| {
         let (tensors, axes) = (&scheduled.func.tensors, &scheduled.nests[stage.0].axes);
         let mut moved = (0..axes.len()).filter(|&axis| axes[axis].uses(each.var));
-        tensors[stage.0].dtype.bytes() == 4 * tensors[stage.0].dtype.registers()
+        !matches!(tensors[stage.0].dtype, DType::I64 | DType::Bool)
             && moved.all(|axis| check_lanes(body, Var(axis), tensors))
     };
     let along = outputs.iter().position(|each| stride(&written, each) == 1 && fits_lanes(each));
-    let is_strided = along.is_some_and(|at| stride(&read, &outputs[at]) > SHORT_STRIDE);
+    let dtype = scheduled.func.tensor(stage).dtype;
+    let is_strided =
+        along.is_some_and(|at| stride(&read, &outputs[at]) > SHORT_STRIDE) && !dtype.is_narrow();
     let across = (0..outputs.len()).filter(|&at| is_strided && stride(&read, &outputs[at]) == 1);
     let across = across.max_by_key(|&at| outputs[at].extent).filter(|_| unrolled.is_empty());
 
+    // Narrow elements move a word in each lane: the last loop, or a part of it.
+    let per_word =
+        if dtype.is_narrow() && dtype != DType::F16 { 4 / dtype.bytes() as i64 } else { 1 };
+    let mut along = along;
+    if let Some(at) = along.filter(|_| per_word > 1 && unrolled.is_empty()) {
+        let (run, is_copy) = (outputs[at].extent, matches!(body, Expr::Read(_)));
+        let next =
+            outputs.iter().position(|each| stride(&written, each) == run && fits_lanes(each));
+        if per_word % run == 0 && next.is_some() {
+            unrolled.push(outputs[at]);
+            (outputs[at].extent, along) = (1, next);
+        } else if is_copy && stride(&read, &outputs[at]) == 1 && run >= per_word * lanes {
+            let parts = sketch.split(stage, outputs[at], &[per_word])?;
+            outputs[at] = parts[0];
+            unrolled.push(parts[1]);
+        }
+    }
     let mut vector = Vec::new();
     for (at, inner) in [(across, &mut unrolled), (along, &mut vector)] {
         if let Some(at) = at {

@@ -1,6 +1,6 @@
 //! The dimensions along which a stage is tiled, which need not be its axes.
 
-use tunesmith_ir::outline::Loop;
+use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Atom, Expr, Index, TensorId, Var};
 
 use super::sketch::Sketch;
@@ -57,10 +57,11 @@ fn add_divisions(index: &Index, var: Var, divisions: &mut Vec<(i64, bool)>) {
     }
 }
 
-/// The positions of the stage's loops that run more than once, each in a group of its own.
+/// The positions of the stage's unmarked loops that run more than once, each in a group of its own.
 pub fn separate(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Vec<usize>> {
     let loops = &scheduled.nests[stage.0].loops;
-    (0..loops.len()).filter(|&at| loops[at].extent > 1).map(|at| vec![at]).collect()
+    let is_free = |&at: &usize| loops[at].extent > 1 && loops[at].kind == LoopKind::Serial;
+    (0..loops.len()).filter(is_free).map(|at| vec![at]).collect()
 }
 
 /// Like [`separate`], but groups adjacent loops that every index walks as if they were one loop.

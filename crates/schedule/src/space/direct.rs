@@ -4,11 +4,12 @@ use tunesmith_ir::{Expr, Isa, TensorId};
 
 use super::dimensions;
 use super::knobs::{Knob, Knobs, block_counts, with_choice};
+use super::online::MAX_BLOCK_ROWS;
 use super::operands::OperandKnobs;
 use super::recipes::Recipe;
 use super::shortlist::Shortlist;
-use super::online::MAX_BLOCK_ROWS;
 use super::sketch::{Sketch, ceil_div};
+use super::terms::TermSplit;
 use super::tiling::{Dims, Tiled, Tiling, WindowPosition, layout_block};
 
 /// Only this many of the last dimensions are permuted in the search for a loop order.
@@ -26,6 +27,7 @@ pub enum FusionRole {
 
 pub struct DirectKnobs {
     role: FusionRole,
+    term_split: Option<TermSplit>,
     /// The stage's loops that make up each dimension, by position.
     dims: Vec<Vec<usize>>,
     /// Each dimension's extent, when the whole stage is computed at once.
@@ -65,15 +67,16 @@ pub fn add_shapes(knobs: &mut Knobs, isa: Isa, registers: i64) -> Knob<(i64, i64
 }
 
 /// Adds the shape knob of a light stage, which needs only enough copies to hide latency or to fill
-/// a square for transposing. With weights it may be wider, since memory serves many panels faster.
+/// a square for transposing. It may be wider with weights, since memory serves many panels faster,
+/// and with lookups, which its vectors share.
 fn add_light_shapes(
     knobs: &mut Knobs,
     isa: Isa,
-    reduces: bool,
-    has_weights: bool,
+    accumulators: Option<usize>,
+    is_wide: bool,
 ) -> Knob<(i64, i64)> {
-    let most = if reduces { isa.accumulators() as i64 } else { 2 * isa.lanes() };
-    let widths = [1, 2, 4, 8, 12, 24].into_iter().filter(|&v| v <= 8 || has_weights);
+    let most = accumulators.map_or(2 * isa.lanes(), |count| count as i64);
+    let widths = [1, 2, 4, 8, 12, 24].into_iter().filter(|&v| v <= 8 || is_wide);
     let shapes = widths.flat_map(|v| [1, 2, 4, 7, 8, 16].map(|rows| (v, rows)));
     knobs.add_starting_at(shapes.filter(|(v, rows)| v * rows <= most), |&shape| shape == (4, 1))
 }
@@ -83,6 +86,8 @@ impl DirectKnobs {
         let (mut sketch, isa) = (recipe.sketch.clone(), recipe.sketch.target.isa);
         let phases =
             (role != FusionRole::Producer).then(|| dimensions::split_divided(&mut sketch, stage));
+        let term_split =
+            TermSplit::of(&sketch, stage).filter(|split| split.apply(&mut sketch, stage).is_some());
         let (scheduled, loops) = (&sketch.scheduled, sketch.loops(stage));
         let dims = match role {
             FusionRole::Alone => dimensions::merged(scheduled, stage),
@@ -119,6 +124,10 @@ impl DirectKnobs {
 
         let constants = scheduled.constants();
         let registers = term.map_or(1, |term| term.dtype(&scheduled.func.tensors).registers());
+        let is_scaled = term_split.as_ref().is_some_and(|split| split.is_scaled);
+        let registers = if is_scaled { 2 } else { registers };
+        let is_unrolled = term_split.as_ref().is_some_and(TermSplit::has_unrolled);
+        let dot_terms = term_split.as_ref().map_or(1, TermSplit::dot_terms);
         let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
         // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
         let mut by_reuse = outputs.clone();
@@ -146,7 +155,12 @@ impl DirectKnobs {
             sides: knobs.add(sides),
             shape: match is_heavy {
                 true => add_shapes(knobs, isa, registers as i64),
-                false => add_light_shapes(knobs, isa, term.is_some(), has_weights),
+                false => {
+                    let accumulators =
+                        term.map(|_| isa.accumulators() / if is_unrolled { 3 } else { 1 });
+                    let is_wide = has_weights || scheduled.stage(stage).has_lookup();
+                    add_light_shapes(knobs, isa, accumulators, is_wide)
+                }
             },
             layers: knobs.add((1..=4).take(if_any(outputs.len() > 2))),
             blocks: (0..dims.len())
@@ -157,7 +171,9 @@ impl DirectKnobs {
                     let is_across_rows =
                         is_row_wise && outputs.contains(&dim) && outputs.last() != Some(&dim);
                     let more = block_counts(extent).filter(|&n| n > fewest);
-                    knobs.add_starting_at([fewest].into_iter().chain(more), |&n| !is_across_rows || n == extent)
+                    knobs.add_starting_at([fewest].into_iter().chain(more), |&n| {
+                        !is_across_rows || n == extent
+                    })
                 })
                 .collect(),
             block_order: knobs
@@ -165,17 +181,17 @@ impl DirectKnobs {
                     *order == by_reuse
                 }),
             tile_order: knobs.add(orders(&outputs)),
-            unrolled_terms: knobs
-                .add_starting_at([1, 2, 4, 8].into_iter().take(if_any(term.is_some())), |&n| {
-                    n == 4
-                }),
+            unrolled_terms: knobs.add_starting_at(
+                [1, 2, 4, 8].into_iter().take(if_any(term.is_some() && !is_unrolled)),
+                |&n| n == 4,
+            ),
             is_staggered: knobs.add(
                 [false, true]
                     .into_iter()
                     .take(if_any(main_reduction.is_some_and(|dim| slides(dim) && !is_short(dim)))),
             ),
             window: knobs.add(WindowPosition::ALL.into_iter().take(if_any(reductions.len() > 1))),
-            operands: OperandKnobs::all(recipe, stage, is_heavy, knobs),
+            operands: OperandKnobs::all(recipe, stage, is_heavy, dot_terms, knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
             extents: (0..dims.len()).map(extent).collect(),
             layout_blocks: (0..dims.len())
@@ -183,6 +199,7 @@ impl DirectKnobs {
                 .collect(),
             is_heavy,
             role,
+            term_split,
             dims,
             outputs,
             phases,
@@ -194,6 +211,7 @@ impl DirectKnobs {
         if self.role != FusionRole::Producer {
             dimensions::split_divided(sketch, stage)?;
         }
+        self.term_split.iter().try_for_each(|split| split.apply(sketch, stage))?;
         let dims = dimensions::fuse(sketch, stage, &self.dims)?;
         let tiled = self.tiling(config).apply(sketch, stage, &dims)?;
         for operand in &self.operands {

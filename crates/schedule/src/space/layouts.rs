@@ -55,6 +55,7 @@ fn blocked_channels(scheduled: &ScheduledFunc, lanes: i64) -> [Layouts; 3] {
     };
     let mut block = |is_heavy: bool, tensor: TensorId, axis: Option<usize>| {
         let (shape, name) = (scheduled.func.tensor(tensor).shape.typical(), scheduled.name(tensor));
+        let dtype = scheduled.func.tensor(tensor).dtype;
         let pays = |&axis: &usize| shape[axis] >= lanes && shape[axis + 1..].iter().any(|&n| n > 1);
         let is_new = found.iter().flatten().all(|(other, _): &(String, _)| other != name);
         // A light stage cannot pay for a conversion, and only an intermediate needs none.
@@ -63,7 +64,8 @@ fn blocked_channels(scheduled: &ScheduledFunc, lanes: i64) -> [Layouts; 3] {
             && scheduled.layouts[tensor.0].is_row_major()
             && is_affordable
         {
-            found[side(tensor)].push((name.into(), Layout::blocked(shape.len(), axis, lanes)));
+            found[side(tensor)]
+                .push((name.into(), Layout::for_channels(shape.len(), axis, dtype, lanes)));
         }
     };
     for stage in &scheduled.func.stages {

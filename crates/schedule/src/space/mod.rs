@@ -14,6 +14,7 @@ mod recipes;
 mod shortlist;
 mod sketch;
 mod start;
+mod terms;
 mod tiling;
 mod variant;
 mod winograd;

@@ -38,7 +38,8 @@ pub fn sketch(plain: &Sketch, numerics: Numerics) -> Option<(Sketch, Online)> {
         for reader in scheduled.readers(leader) {
             if scheduled.stage(reader).body.reduction().is_none() {
                 // Inlining renumbers the tensors, so they are found by name.
-                sketch.apply(sketch.scheduled.find(scheduled.name(reader)).ok()?, Primitive::Inline);
+                sketch
+                    .apply(sketch.scheduled.find(scheduled.name(reader)).ok()?, Primitive::Inline);
             }
         }
         let leader = sketch.scheduled.find(scheduled.name(leader)).ok()?;

@@ -1,6 +1,6 @@
 //! The knobs for a tiled stage's operands: packing and prefetching.
 
-use tunesmith_ir::{Expr, Read, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Product, Read, Role, TensorId, Var};
 
 use super::copies::{self, CopyOrder, Streams};
 use super::knobs::{Knob, Knobs};
@@ -24,6 +24,8 @@ pub struct OperandKnobs {
     tensor: TensorId,
     /// Whether a rewrite made the tensor for this stage, so that it needs no further copy.
     is_copy: bool,
+    /// Whether the tensor has bytes that a dot product takes as 16-bit halves.
+    is_widened: bool,
     streams: Knob<Streams>,
     pack_level: Knob<PackLevel>,
     order: Knob<CopyOrder>,
@@ -32,7 +34,13 @@ pub struct OperandKnobs {
 
 impl OperandKnobs {
     /// Adds knobs for each operand. Only a heavy stage can afford to pack one on every call.
-    pub fn all(recipe: &Recipe, stage: TensorId, is_heavy: bool, knobs: &mut Knobs) -> Vec<Self> {
+    pub fn all(
+        recipe: &Recipe,
+        stage: TensorId,
+        is_heavy: bool,
+        dot_terms: i64,
+        knobs: &mut Knobs,
+    ) -> Vec<Self> {
         let (scheduled, mut operands) = (&recipe.sketch.scheduled, Vec::<Self>::new());
         let (body, constants) = (&scheduled.stage(stage).body, scheduled.constants());
         let term = body.reduction().map(|(.., term)| term);
@@ -44,6 +52,15 @@ impl OperandKnobs {
             let may_be_producer = recipe.is_fused && recipe.stages().contains(&tensor);
             let has_table = is_copy
                 && scheduled.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
+            let dtype = scheduled.func.tensor(tensor).dtype;
+            // Arithmetic on a widened value would no longer be known to fit 16 bits.
+            let is_factor =
+                |factor: &&Expr| matches!(factor, Expr::Read(it) if it.tensor == tensor);
+            let product = term.and_then(|term| Product::of(term, &scheduled.func.tensors));
+            let is_widened = (dot_terms, dtype.bytes()) == (2, 1)
+                && product.is_some_and(|product| product.factors.iter().any(is_factor))
+                && is_heavy
+                && !is_constant;
             let pack_levels: &[_] = match () {
                 () if term.is_none() => &[PackLevel::None],
                 // The graph has packed it already.
@@ -65,7 +82,8 @@ impl OperandKnobs {
                 3
             };
             // Large weights come from memory, since a model has more of them than any cache holds.
-            let bytes = scheduled.func.tensor(tensor).elements().typical() * 4;
+            let bytes =
+                scheduled.func.tensor(tensor).elements().typical() * dtype.bytes().min(4) as i64;
             let is_streamed = is_constant && is_heavy && bytes > recipe.sketch.target.caches.l1;
             // A second pass over a row hits the cache, so it has time to prefetch the next row.
             let is_passed_again = scheduled.readers(tensor).next() != Some(stage)
@@ -97,9 +115,10 @@ impl OperandKnobs {
             operands.push(Self {
                 tensor,
                 is_copy,
+                is_widened: is_widened && !scheduled.func.outputs.contains(&tensor),
                 streams: knobs.add(streams.iter().copied()),
                 pack_level: knobs.add_starting_at(pack_levels.iter().copied(), |&level| {
-                    !is_across || level == PackLevel::ByBlock
+                    !(is_across || is_widened) || level == PackLevel::ByBlock
                 }),
                 order: knobs.add(orders.take(if is_copied_often { 2 } else { 1 })),
                 prefetch: knobs.add_starting_at(0..=farthest, |&reach| reach == first_reach),
@@ -128,6 +147,11 @@ impl OperandKnobs {
             if pack_level != PackLevel::Whole {
                 sketch.compute_at(tensor, stage, &around)?;
             }
+        }
+        if self.is_widened && sketch.scheduled.func.tensor(tensor).role == Role::Computed {
+            sketch.apply(tensor, Primitive::Storage(DType::I16))?;
+        }
+        if pack_level != PackLevel::None {
             copies::follow_reader(sketch, tensor, stage, self.streams.get(config))?;
             copies::arrange(sketch, tensor, self.order.get(config))?;
         }

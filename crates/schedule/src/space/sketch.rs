@@ -169,12 +169,17 @@ impl Sketch {
         for &(kind, group) in groups {
             let group = rest.split_off(..group.iter().filter(is_real).count())?;
             if kind != LoopKind::Serial && !group.is_empty() {
-                let positions = self.positions(stage, group)?;
-                loops::mark(&mut self.scheduled, stage, kind, &positions).ok()?;
-                let primitive = |sketch: &Self| Primitive::Mark(kind, sketch.names(group));
-                self.record(stage, ("mark", kind, &positions), primitive);
+                self.mark(stage, kind, group)?;
             }
         }
+        Some(())
+    }
+
+    pub fn mark(&mut self, stage: TensorId, kind: LoopKind, group: &[Loop]) -> Option<()> {
+        let positions = self.positions(stage, group)?;
+        loops::mark(&mut self.scheduled, stage, kind, &positions).ok()?;
+        let primitive = |sketch: &Self| Primitive::Mark(kind, sketch.names(group));
+        self.record(stage, ("mark", kind, &positions), primitive);
         Some(())
     }
 

@@ -162,14 +162,24 @@ impl Tiling {
 
         let (blocks, passes, tiles) =
             (level(&self.block_order, 0), level(&main, 0), level(&self.tile_order, 1));
+        // The loops that a split into words has marked only need their place.
+        let marked =
+            |kind| Vec::from_iter(sketch.loops(stage).iter().copied().filter(|it| it.kind == kind));
+        let (in_words, dot) = (marked(LoopKind::Unrolled), marked(LoopKind::Dot));
+        if in_words.is_empty() {
+            terms.append(&mut outputs);
+        }
         sketch.arrange(
             stage,
             &[
                 (sketch.outermost_kind(stage), &blocks),
                 (LoopKind::Serial, &[&passes[..], &tiles, &reduction.concat(), &stagger].concat()),
                 (LoopKind::Interleaved, &interleaved),
-                (LoopKind::Unrolled, &[terms, outputs].concat()),
+                (LoopKind::Unrolled, &terms),
+                (LoopKind::Serial, &in_words),
+                (LoopKind::Unrolled, &outputs),
                 (LoopKind::Vector, &vector),
+                (LoopKind::Serial, &dot),
             ],
         )?;
         Some(Tiled { blocks, passes, tiles })

@@ -87,9 +87,11 @@ impl Variant {
                     _ => FusionRole::Alone,
                 };
                 // Apart, an online reduction's stages would store what it is meant to save.
-                let is_online = recipe.online.is_some_and(|Online { carrier, is_heavy, .. }| {
-                    is_heavy || scheduled.func.stage_of(stage) < scheduled.func.stage_of(carrier)
-                });
+                let is_online =
+                    recipe.online.is_some_and(|Online { carrier, is_heavy, .. }| {
+                        is_heavy
+                            || scheduled.func.stage_of(stage) < scheduled.func.stage_of(carrier)
+                    });
                 let locations: &[_] = match (is_producer, is_online) {
                     (false, _) => &[ComputeLocation::Root],
                     (true, true) => &[ComputeLocation::InBlocks],

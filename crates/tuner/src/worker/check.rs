@@ -5,7 +5,8 @@ use fastrand::Rng;
 use tunesmith_compile::{Error, Program, Result, random};
 use tunesmith_ir::interpret::{self, Number};
 use tunesmith_ir::{
-    BinaryOp, DType, Expr, Func, Layout, ReduceOp, Scalar, Shape, Stage, Task, Tensor, UnaryOp,
+    BinaryOp, DType, Data, Expr, Func, Layout, ReduceOp, Scalar, Shape, Stage, Task, Tensor,
+    TensorId, UnaryOp,
 };
 use tunesmith_runtime::{Guard, Memory, Pool};
 
@@ -13,6 +14,10 @@ use tunesmith_runtime::{Guard, Memory, Pool};
 /// rest.
 const F32_TOLERANCE: f64 = 1e-5;
 const F64_TOLERANCE: f64 = 1e-12;
+
+/// For a task that rounds floats to a narrow type, where the last bit of one may decide a whole
+/// step: against the default schedule, and against the interpreter, which computes in `f64`.
+const QUANTIZED_TOLERANCES: [f64; 2] = [1e-3, 2e-2];
 
 /// The interpreter computes this many random points of each output, and up to this many corners.
 const SAMPLES: usize = 16;
@@ -56,6 +61,7 @@ pub struct Checker {
     /// Whether no operation rounds on these arguments, so that exact schedules must match exactly.
     exact: bool,
     tolerance: f64,
+    is_quantized: bool,
 }
 
 impl Checker {
@@ -65,19 +71,32 @@ impl Checker {
         // The widest range reveals the most faults: the maximum of many small numbers is always the
         // same.
         let whole = [1024, 128, 16, 4, 1].into_iter().find(|&largest| never_rounds(func, largest));
+        let is_narrow = |&id: &TensorId| func.tensor(id).dtype.is_narrow();
+        let whole = whole.filter(|_| !func.outputs.iter().any(is_narrow));
         let mut floats = whole.map_or(Floats::Fractions, Floats::Whole);
         let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
+        let any = |test: &dyn Fn(&Expr) -> bool| func.stages.iter().any(|it| it.body.any(&test));
+        let has_f32 = any(&|node| node.dtype(&func.tensors) == DType::F32);
+        let is_quantized =
+            has_f32 && any(&|node| matches!(node, Expr::Cast(to, _) if to.is_narrow()));
         let (plain, arguments, results) = loop {
             let (mut plain, mut arguments) = (Vec::new(), Vec::new());
             for id in func.arguments() {
                 let (dtype, shape) = (func.tensor(id).dtype, &func.tensor(id).shape);
-                let tensor = random::tensor(
-                    dtype,
-                    &shape.typical(),
-                    limits[id.0],
-                    |rng| floats.draw(rng),
-                    &mut rng,
-                )?;
+                let tensor =
+                    match dtype.range().filter(|_| dtype.is_narrow() && limits[id.0].is_none()) {
+                        // Sums over the whole range would saturate every quantized output.
+                        Some(range) if has_f32 => {
+                            small_integers(dtype, shape.typical(), range.lo, &mut rng)
+                        }
+                        _ => random::tensor(
+                            dtype,
+                            &shape.typical(),
+                            limits[id.0],
+                            |rng| floats.draw(rng),
+                            &mut rng,
+                        )?,
+                    };
                 arguments.push(lay_out(&tensor, &task.layouts[id.0])?);
                 plain.push(tensor);
             }
@@ -94,14 +113,14 @@ impl Checker {
             let values = values.map_err(Error::failed)?.into_iter().map(Number::as_f64);
             Ok(Expected { all, samples: positions.into_iter().zip(values).collect() })
         });
-        let is_f32 = |node: &Expr| node.dtype(&func.tensors) == DType::F32;
-        let has_f32 = func.stages.iter().any(|stage| stage.body.any(&is_f32));
+
         let tolerance = if has_f32 { F32_TOLERANCE } else { F64_TOLERANCE };
         let checker = Self {
             arguments,
             outputs: outputs.collect::<Result<_>>()?,
             exact: whole.is_some(),
             tolerance,
+            is_quantized,
         };
         let results = checker.outputs.iter().map(|output| &output.all);
         checker.compare_all(results, true).map_err(|error| error.within("the default schedule"))?;
@@ -120,20 +139,30 @@ impl Checker {
     ) -> Result<()> {
         for (number, (result, Expected { all, samples })) in results.zip(&self.outputs).enumerate()
         {
-            let exact = self.exact && exact_schedule || !result.dtype().is_float();
-            let tolerance = if exact { 0.0 } else { self.tolerance };
+            let is_whole = !result.dtype().is_float() && !self.is_quantized;
+            let [to_default, to_interpreter] = match () {
+                () if self.exact && exact_schedule || is_whole => [0.0; 2],
+                () if self.is_quantized => QUANTIZED_TOLERANCES,
+                () => [self.tolerance; 2],
+            };
             let everywhere = values(all).enumerate();
             let fault = |source, why| {
                 Error::failed(format!("output {number} differs from {source}: {why}"))
             };
-            let mean_square = compare(result, everywhere, tolerance, 0.0)
+            let mean_square = compare(result, everywhere, to_default, 0.0)
                 .map_err(|why| fault("the default's", why))?;
             // The samples may happen to be small, so errors count against the whole output's size.
-            compare(result, samples.iter().copied(), tolerance, mean_square)
+            compare(result, samples.iter().copied(), to_interpreter, mean_square)
                 .map_err(|why| fault("the interpreter's", why))?;
         }
         Ok(())
     }
+}
+
+fn small_integers(dtype: DType, shape: Vec<i64>, least: i64, rng: &mut Rng) -> Tensor {
+    let range = least.max(1 - random::SMALL)..random::SMALL;
+    let numbers = (0..shape.iter().product()).map(|_: i64| Number::I64(rng.i64(range.clone())));
+    Tensor::new(shape, Data::collect(dtype, numbers)).expect("it has this many elements")
 }
 
 /// Compares `result` at some positions. The error is relative to the mean square of the expected
@@ -267,7 +296,7 @@ fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
 fn never_rounds(func: &Func, largest: i32) -> bool {
     let limits = func.tensors.iter().zip(random::index_limits(func, &[]));
     let bounds = limits.map(|(tensor, limit)| match tensor.dtype {
-        DType::F32 | DType::F64 => largest.into(),
+        dtype if dtype.is_float() => largest.into(),
         _ => limit.unwrap_or(random::SMALL) as f64,
     });
     let mut bounds: Vec<f64> = bounds.collect();
@@ -294,6 +323,10 @@ fn exact_bound(expr: &Expr, stage: &Stage, tensors: &[f64]) -> Option<f64> {
         Expr::Read(read) => tensors[read.tensor.0].max(read.fill.map_or(Some(0.0), literal)?),
         Expr::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) => of(a)? + of(b)?,
         Expr::Binary(BinaryOp::Mul, a, b) => of(a)? * of(b)?,
+        Expr::Binary(BinaryOp::Nibble, ..) => 15.0,
+        Expr::Cast(to, operand) if to.is_narrow() => {
+            of(operand).and(to.range()).map(|range| (range.hi + 1) as f64)?
+        }
         Expr::Reduce(ReduceOp::Sum, vars, term) => vars
             .iter()
             .fold(of(term)?, |bound, var| bound * stage.axes[var.0].extent.typical() as f64),
@@ -327,6 +360,7 @@ mod tests {
     fn program(task: &Task) -> Program {
         let target = Target {
             isa: Host::detect().isas[0],
+            extensions: tunesmith_ir::Extensions::NONE,
             caches: Caches::default(),
             threads: 1,
             cold: true,

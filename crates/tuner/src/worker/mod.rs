@@ -220,7 +220,7 @@ impl Worker {
 
     fn select(&mut self, subject: Subject, reference: &str) -> Result<Reply, Failure> {
         let compile_failure = |error| Failure::new(FailureCause::Compile, error);
-        targets::require(&self.host, subject.target.isa)
+        targets::require(&self.host, subject.target.isa, subject.target.extensions)
             .and_then(|()| subject.verify())
             .map_err(compile_failure)?;
         let timer = self.current.take().and_then(|current| {

@@ -14,7 +14,13 @@ fn target(name: &str) -> Target {
     };
     let isas = [Isa::Avx2, Isa::Avx512, Isa::Neon, Isa::C, gpu(Api::Cuda, 90), gpu(Api::OpenCl, 0)];
     let isa = isas.into_iter().find(|isa| isa.to_string() == name).expect(name);
-    Target { isa, caches: Caches::default(), threads: 2, cold: false }
+    Target {
+        isa,
+        extensions: tunesmith_ir::Extensions::NONE,
+        caches: Caches::default(),
+        threads: 2,
+        cold: false,
+    }
 }
 
 fn listing(task: &Task, schedule: &Schedule, target: &Target) -> String {

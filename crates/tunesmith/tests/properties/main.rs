@@ -11,6 +11,7 @@ mod emulator;
 mod execute;
 mod formulas;
 mod functions;
+mod narrow;
 mod online;
 mod open_sizes;
 mod products;
@@ -26,15 +27,19 @@ use fastrand::Rng;
 use libtest_mimic::{Arguments, Failed, Trial};
 use shrink::Case;
 use tunesmith_ir::interpret::{Number, evaluate_all};
-use tunesmith_ir::{Api, Caches, DType, Func, Gpu, Isa, Role, Target, Task, Tensor, language};
+use tunesmith_ir::{
+    Api, Caches, DType, Extensions, Func, Gpu, Isa, Role, Target, Task, Tensor, language,
+};
 use tunesmith_runtime::gpu::{self, Device};
 use tunesmith_runtime::{Guard, Host, Pool, cc};
-use tunesmith_schedule::{Merge, Primitive, Schedule, Space, Step, lower, random_layout, random_schedule};
+use tunesmith_schedule::{
+    Merge, Primitive, Schedule, Space, Step, lower, random_layout, random_schedule,
+};
 
 type Property = fn(&mut Rng, &Target, Executor) -> Result<(), String>;
 
 /// Each property, with its number of cases on the CPU. Slower back ends run a fraction of them.
-const PROPERTIES: [(&str, Property, u64); 14] = [
+const PROPERTIES: [(&str, Property, u64); 18] = [
     ("long_sums", contract::long_sums, 240),
     ("special_values_in_windows", contract::special_values_in_windows, 150),
     ("random_schedules", random_schedules, 3000),
@@ -46,6 +51,10 @@ const PROPERTIES: [(&str, Property, u64); 14] = [
     ("open_formulas", open_sizes::of_formulas, 900),
     ("open_layers", open_sizes::of_layers, 240),
     ("open_parts", open_sizes::of_parts, 120),
+    ("narrow_formulas", narrow::of_formulas, 900),
+    ("narrow_layers", narrow::of_layers, 600),
+    ("open_narrow_layers", narrow::of_open_layers, 120),
+    ("narrow_defaults", narrow::get_dot_products, 24),
     ("f64_sums", doubles::keep_their_digits, 60),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 2),
@@ -147,8 +156,18 @@ fn check(property: Property, (isa, backend): (Isa, Backend), cases: u64) -> Resu
     let pool = Pool::new(3)?;
     for seed in seeds(cases) {
         let mut rng = Rng::with_seed(seed);
+        // The cases take turns with each set of optional instructions that the back end can run.
+        let all = [(true, false), (false, false), (true, true)];
+        let all = all.map(|(dot, bf16)| Extensions { dot, bf16 }).into_iter();
+        let usable = Vec::from_iter(all.filter(|&extensions| match backend {
+            _ if extensions == Extensions::NONE => true,
+            Backend::Cpu => Host::runs(isa, extensions),
+            Backend::Emulator | Backend::Qemu(_) => !extensions.bf16 || isa == Isa::Avx512,
+            Backend::Gpu(_) | Backend::Nvrtc => false,
+        }));
         let target = Target {
             isa,
+            extensions: usable[(seed + seed / 6) as usize % usable.len()],
             caches: Caches::default(),
             threads: rng.usize(1..=3),
             cold: seed % 3 > 0,

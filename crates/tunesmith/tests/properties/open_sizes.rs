@@ -46,7 +46,14 @@ pub fn of_parts(rng: &mut Rng, target: &Target, executor: Executor) -> Result<()
     let definition = Definition::parse(&online::formula(rng, "M", "N")).unwrap();
     let task = Task::row_major(definition.instantiate_open(&BTreeMap::from_iter(dims)).unwrap());
     let schedule = online::schedule(&task.at_typical_sizes(), target, rng)?;
-    check_schedule(&task, &schedule, false, &[rng.i64(1..6), rng.i64(1..150)], rng, (target, executor))
+    check_schedule(
+        &task,
+        &schedule,
+        false,
+        &[rng.i64(1..6), rng.i64(1..150)],
+        rng,
+        (target, executor),
+    )
 }
 
 /// Layers as models have them, at sizes from far below to far above the typical ones.
@@ -84,7 +91,7 @@ pub fn of_layers(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(
     check(&task, &symbols, rng, target, executor)
 }
 
-fn check(
+pub fn check(
     task: &Task,
     symbols: &[i64],
     rng: &mut Rng,

@@ -1,4 +1,4 @@
-//! Runs NEON code on an emulated Cortex-A53, through the small program in `qemu.c`.
+//! Runs NEON code on an emulated Cortex-A53 or A76, through the small program in `qemu.c`.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -38,7 +38,8 @@ pub fn run(
         request.extend([entry, kernel.work().typical() as usize].map(number));
     }
     let mut qemu = Command::new("qemu-aarch64");
-    qemu.args(["-cpu", "cortex-a53"]).arg(program).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let cpu = if lowered.extensions.dot { "cortex-a76" } else { "cortex-a53" };
+    qemu.args(["-cpu", cpu]).arg(program).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = qemu.spawn().unwrap();
     child.stdin.take().unwrap().write_all(&request.concat()).unwrap();
     let output = child.wait_with_output().unwrap();

@@ -83,7 +83,7 @@ fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Di
 
     let shape: Vec<i64> = axes[..binders.len()].iter().map(|axis| axis.extent.typical()).collect();
     check_shape(&shape).map_err(|cause| Error::new(&tensor.span, cause))?;
-    func.define(&tensor.text, binders.len(), axes, body);
+    func.define_narrow(&tensor.text, binders.len(), axes, body);
     Ok(())
 }
 

@@ -40,7 +40,7 @@ impl<'a> StageBuilder<'a> {
     ) -> Result<Expr> {
         let id = self.tensor_read(name, term)?;
         let tensor = self.func.tensor(id);
-        let fill = fill.map(|fill| self.fill(fill, tensor.dtype)).transpose()?;
+        let fill = fill.map(|fill| self.fill(fill, tensor.dtype.wide())).transpose()?;
         let mut read = Read { tensor: id, subscripts: Vec::new(), fill: None };
         let mut lookups = Vec::new();
         for (subscript, &extent) in term.operands.iter().zip(&tensor.shape) {

@@ -34,11 +34,12 @@ impl InferredType {
             Self::Whole => 0,
             Self::Index => 1,
             Self::Fixed(DType::Bool) => 2,
-            Self::Fixed(DType::I32) => 3,
+
             Self::Fixed(DType::I64) => 4,
             Self::Real => 5,
             Self::Fixed(DType::F32) => 6,
             Self::Fixed(DType::F64) => 7,
+            Self::Fixed(_) => 3,
         }
     }
 
@@ -55,9 +56,10 @@ impl StageBuilder<'_> {
             TermKind::Dimension(_) => InferredType::Whole,
             TermKind::Index(_) => InferredType::Index,
             TermKind::Read(name, _) => {
-                InferredType::Fixed(self.func.tensor(self.tensor_read(name, term)?).dtype)
+                InferredType::Fixed(self.func.tensor(self.tensor_read(name, term)?).dtype.wide())
             }
-            TermKind::Cast(dtype) => InferredType::Fixed(*dtype),
+            TermKind::Cast(dtype) => InferredType::Fixed(dtype.wide()),
+            TermKind::Binary(BinaryOp::Nibble) => InferredType::Fixed(DType::I32),
             TermKind::Bool(_) | TermKind::Unary(UnaryOp::Not) => InferredType::Fixed(DType::Bool),
             TermKind::Binary(BinaryOp::Quotient) => match self.common_type(operands)? {
                 InferredType::Fixed(DType::I32) => InferredType::Fixed(DType::I32),

@@ -72,7 +72,7 @@ impl<'a> StageBuilder<'a> {
                 Expr::Let(value.into(), body.into())
             }
             TermKind::Bound => Expr::Bound(self.let_type.get()),
-            TermKind::Cast(_) => self.cast(&operands[0], dtype)?,
+            TermKind::Cast(to) => self.cast(&operands[0], *to)?,
             TermKind::Reduce(op, binders) => {
                 let body = &operands[0];
                 let (vars, term) = self.bind(binders, body, |this| this.value(body, dtype))?;
@@ -100,12 +100,14 @@ impl<'a> StageBuilder<'a> {
 
     fn cast(&mut self, operand: &'a Term, dtype: DType) -> Result<Expr> {
         let from = match self.type_of(operand)? {
-            InferredType::Whole if dtype != DType::Bool => dtype,
-            InferredType::Real if dtype.is_float() => dtype,
+            InferredType::Whole if dtype != DType::Bool => dtype.wide(),
+            InferredType::Real if dtype.is_float() => dtype.wide(),
             ty => ty.default_dtype(),
         };
         let value = self.value(operand, from)?;
-        Ok(if from == dtype { value } else { Expr::Cast(dtype, value.into()) })
+        // A cast to the wide type is kept where it stops a tensor from being narrow.
+        let is_needless = from == dtype && value.storage(&self.func.tensors) == dtype;
+        Ok(if is_needless { value } else { Expr::Cast(dtype, value.into()) })
     }
 
     /// Refuses arithmetic whose result would be a bool.
@@ -148,8 +150,9 @@ fn number(text: &str, dtype: DType) -> Option<Scalar> {
     match dtype {
         DType::F32 => text.parse().ok().map(Scalar::F32).filter(fits),
         DType::F64 => text.parse().ok().map(Scalar::F64).filter(fits),
-        DType::I32 => text.parse().ok().map(Scalar::I32),
+
         DType::I64 => text.parse().ok().map(Scalar::I64),
         DType::Bool => Some(Scalar::Bool(text == "1")),
+        _ => text.parse().ok().map(Scalar::I32),
     }
 }

@@ -3,7 +3,7 @@
 //! Neighbouring accesses get one base and one mask wherever they can, so that a back end can merge
 //! them into a vector.
 
-use tunesmith_ir::loops::{Address, Op, Position, Spread, Stmt, Value};
+use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Stmt, Value};
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
 
@@ -128,7 +128,9 @@ impl<'a> ScalarEmitter<'a> {
 
     pub fn address(&mut self, buffer: usize, offset: &Index) -> Address {
         let (position, indirect) = self.split(&self.in_this_copy(offset));
-        Address { buffer, position, indirect }
+        // The buffers that lowering adds come after the tensors, and are never narrow.
+        let packing = self.scheduled.func.tensors.get(buffer).and_then(|it| Packing::of(it.dtype));
+        Address { buffer, position, indirect, packing }
     }
 
     /// The mask that says whether all the tests hold in the current copy, or `None` if they must.
@@ -181,7 +183,7 @@ impl<'a> ScalarEmitter<'a> {
 
     fn read(&mut self, read: &Read) -> Value {
         let (scheduled, tensor) = (self.scheduled, read.tensor);
-        let dtype = scheduled.func.tensor(tensor).dtype;
+        let dtype = scheduled.func.tensor(tensor).dtype.wide();
         if let Some((_, buffer, offset)) =
             self.shared.iter().find(|(shared, ..)| *shared == read).cloned()
         {

@@ -1,5 +1,6 @@
 //! Emits the basic blocks of a stage's register tile, with all its unrolled copies written out.
 
+mod dots;
 mod passes;
 
 use std::ptr;
@@ -17,6 +18,7 @@ use super::known_bounds::KnownBounds;
 use super::{Declarations, prefetch, shuffles};
 use crate::Error;
 use crate::cpu_stage::CpuStage;
+use crate::dot::{self, DotInstruction};
 use crate::narrow::index_type;
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
 
@@ -24,6 +26,10 @@ pub struct RegisterTile<'a> {
     scheduled: &'a ScheduledFunc,
     /// Boxed, because `split_expr` refers to the nodes of the stage's body by address.
     pub stage: Box<CpuStage>,
+    dot: Option<DotInstruction>,
+    /// The loops whose every iteration a block has a copy for.
+    written_out: Vec<Loop>,
+    isa: Isa,
     width: usize,
     split_expr: SplitExpr,
     store: SplitAccess,
@@ -47,13 +53,14 @@ pub struct RegisterTile<'a> {
 const GROUP_TERMS: i64 = 32;
 
 /// A reduction's result so far within a block.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct PartialResult {
     /// The total of the groups that are complete.
     done: Option<Value>,
     /// The sum of the current group, and the number of its terms.
     sum: Value,
     terms: i64,
+    unscaled: Option<dots::Unscaled>,
 }
 
 /// Calls `visit` for each combination of the loops' values, with its number.
@@ -88,9 +95,11 @@ impl<'a> RegisterTile<'a> {
         let splitter = IndexSplitter::new(scheduled, &stage, isa.lanes(), declarations.bases);
         let mut tile = Self::prepare(scheduled, stage, splitter, isa)
             .map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })?;
+        tile.dot = dot::instruction(scheduled, tensor, declarations.target)?;
         if tile.is_f32_sum() {
             let stage = &tile.stage;
-            let terms = chain_length(&stage.loops[stage.tile_start..]);
+            let terms = chain_length(&stage.loops[stage.tile_start..])
+                .saturating_mul(iterations(&stage.dot));
             let passes = iterations(stage.outer_reductions());
             if terms > MAX_CHAIN && stage.accumulators() > 0 {
                 let count = stage.accumulators();
@@ -159,6 +168,9 @@ impl<'a> RegisterTile<'a> {
         let has_fallback = scheduled.fallbacks.iter().any(|sum| sum.output == stage.tensor);
         Ok(Self {
             scheduled,
+            dot: None,
+            written_out: stage.unrolled_loops().iter().chain(&stage.dot).copied().collect(),
+            isa,
             stage,
             width,
             split_expr,
@@ -215,7 +227,7 @@ impl<'a> RegisterTile<'a> {
             bases,
             vector: self.stage.vector_loop(),
             width: self.width,
-            unrolled: self.stage.unrolled_loops(),
+            unrolled: &self.written_out,
             point: vec![0; self.scheduled.ranges.len()],
             guards: [&self.store.tests, &self.term_guards],
             lookups: Vec::new(),
@@ -269,7 +281,8 @@ impl<'a> RegisterTile<'a> {
     }
 
     fn goes_in_groups(&self) -> bool {
-        self.is_f32_sum() && chain_length(self.stage.unrolled_loops()) > 4 * GROUP_TERMS
+        let terms = chain_length(self.stage.unrolled_loops()) * iterations(&self.stage.dot);
+        self.is_f32_sum() && terms > 4 * GROUP_TERMS
     }
 
     fn reduces_lanes(&self) -> bool {
@@ -278,11 +291,16 @@ impl<'a> RegisterTile<'a> {
 
     /// The mask of the current copy's term: `None` if the term never counts, and `Some(None)` if it
     /// always does.
-    fn term_mask(&self, emitter: &mut VectorEmitter) -> Option<Option<Value>> {
+    fn member_mask(&self, emitter: &mut VectorEmitter) -> Option<Option<Value>> {
         let mut cancelling = self.cancelling.iter().map(|read| &self.split_expr.reads[read].tests);
         let mask = emitter.mask(&self.term_guards);
         let counts = mask.lanes != 0 && cancelling.all(|tests| emitter.mask(tests).lanes != 0);
         counts.then(|| emitter.mask_value(mask, self.reduces_lanes()))
+    }
+
+    /// The same for a copy's whole dot product, if the stage has one.
+    fn term_mask(&self, emitter: &mut VectorEmitter) -> Option<Option<Value>> {
+        if self.dot.is_some() { self.any_member(emitter) } else { self.member_mask(emitter) }
     }
 
     fn add_term(&self, emitter: &mut VectorEmitter, sum: Value, mask: Option<Value>) -> Value {
@@ -303,7 +321,8 @@ impl<'a> RegisterTile<'a> {
 
     fn empty_chain(&self, emitter: &mut VectorEmitter) -> PartialResult {
         let (op, _, dtype) = self.reduction();
-        PartialResult { done: None, sum: emitter.builder.constant(op.identity(dtype)), terms: 0 }
+        let sum = emitter.builder.constant(op.identity(dtype));
+        PartialResult { done: None, sum, terms: 0, unscaled: None }
     }
 
     /// Adds a term to the current group, after starting a new group if that one is full.
@@ -319,18 +338,16 @@ impl<'a> RegisterTile<'a> {
                 ..self.empty_chain(emitter)
             };
         }
-        PartialResult {
-            sum: self.add_term(emitter, chain.sum, mask),
-            terms: chain.terms + 1,
-            ..chain
+        match self.dot {
+            Some(instruction) => self.add_dot(emitter, instruction, &mut chain),
+            None => chain.sum = self.add_term(emitter, chain.sum, mask),
         }
+        PartialResult { terms: chain.terms + 1, ..chain }
     }
 
-    fn total(
-        &self,
-        emitter: &mut VectorEmitter,
-        PartialResult { done, sum, .. }: PartialResult,
-    ) -> Value {
+    fn total(&self, emitter: &mut VectorEmitter, mut chain: PartialResult) -> Value {
+        dots::apply_scales(emitter, &mut chain);
+        let PartialResult { done, sum, .. } = chain;
         done.map_or(sum, |done| emitter.builder.binary(BinaryOp::Add, done, sum))
     }
 
@@ -345,7 +362,7 @@ impl<'a> RegisterTile<'a> {
 
     fn store_in(&self, emitter: &mut VectorEmitter, buffer: usize, value: Value) {
         let (address, mask) = self.element_of(emitter, buffer);
-        emitter.builder.append(Op::Store(address, value, mask), emitter.builder.dtype(value));
+        emitter.builder.store(address, value, mask, !self.isa.is_source());
     }
 
     /// The address and mask of the current output, in a buffer that is laid out like the stage's.
@@ -388,7 +405,7 @@ impl<'a> RegisterTile<'a> {
         for access in &self.prefetches[usize::from(of_terms)] {
             let (address, tensor) =
                 (emitter.address(access), self.scheduled.func.tensor(access.tensor));
-            emitter.builder.append(Op::Prefetch(address), tensor.dtype);
+            emitter.builder.append(Op::Prefetch(address), tensor.dtype.wide());
         }
     }
 
@@ -420,12 +437,13 @@ impl<'a> RegisterTile<'a> {
             {
                 weighted.push((factor, emitter.value(other)));
             } else {
-                chain = self.extend(emitter, chain, mask);
+                chain = self.extend(emitter, chain.clone(), mask);
             }
         });
+        let has_terms = chain.terms > 0;
         let mut sum = self.total(emitter, chain);
         if !weighted.is_empty() {
-            weighted.extend((chain.terms > 0).then_some((1.0, sum)));
+            weighted.extend(has_terms.then_some((1.0, sum)));
             sum = emitter.builder.weighted_sum(weighted);
         }
         self.across_lanes(emitter, sum)
@@ -462,13 +480,14 @@ impl<'a> RegisterTile<'a> {
                     let digit =
                         |number, each: &Loop| number * each.extent + emitter.point[each.var.0];
                     let number = separate.iter().fold(0, digit) as usize;
-                    let chain = chains[number].unwrap_or_else(|| {
+                    let chain = chains[number].take().unwrap_or_else(|| {
                         let sum = emitter.builder.append(Op::Take(number), dtype);
                         // Marking the group as full makes the first term start a new one.
                         PartialResult {
                             done: None,
                             sum,
                             terms: if in_groups { GROUP_TERMS } else { 0 },
+                            unscaled: None,
                         }
                     });
                     chains[number] = Some(self.extend(emitter, chain, mask));

@@ -21,6 +21,7 @@ mod decode;
 mod double;
 mod float;
 mod memory;
+mod narrow;
 mod scalar;
 mod vector;
 

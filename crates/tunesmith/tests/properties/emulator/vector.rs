@@ -133,6 +133,9 @@ impl Cpu<'_> {
             Vcvttps2dq => {
                 lanes!(source, |a @ 1| float::to_integer(f32::from_bits(a).into(), 4) as u32)
             }
+            Vcvtps2dq => mode()
+                .and(source(1))?
+                .map(|a| float::to_integer(f32::from_bits(a).round_ties_even().into(), 4) as u32),
             Vcvtdq2ps => mode().and(source(1))?.map(|a| (a.cast_signed() as f32).to_bits()),
             Vcvtsi2ss => {
                 let mut result = mode().and(whole(1))?;
@@ -154,7 +157,10 @@ impl Cpu<'_> {
             }
             Vpcmpeqd => lanes!(source, |a @ 1, b @ 2| truth(a == b)),
             Vpcmpgtd => lanes!(source, |a @ 1, b @ 2| truth(a.cast_signed() > b.cast_signed())),
-            Vpslld | Vpsrld => match (instruction.mnemonic, instruction.operands[2]) {
+            Vpslld | Vpsrld | Vpsrad => match (instruction.mnemonic, instruction.operands[2]) {
+                (Vpsrad, DecodedOperand::Immediate(count)) => {
+                    lanes!(source, |a @ 1| (a.cast_signed() >> count.min(31)).cast_unsigned())
+                }
                 (Vpslld, DecodedOperand::Immediate(count)) => {
                     lanes!(source, |a @ 1| a.unbounded_shl(count as u32))
                 }
@@ -204,7 +210,7 @@ impl Cpu<'_> {
                 let sources = [whole(1)?, whole(2)?];
                 from_fn(|at| sources[at / 8][choice(order, at / 4) * 4 + at % 4])
             }
-            _ => return unknown(),
+            _ => return self.compute_narrow(instruction),
         })
     }
 

@@ -24,9 +24,19 @@ const INTEGERS: [DType; 2] = [DType::I32, DType::I64];
 
 /// Generates a valid source with no named dimensions.
 pub fn random_formula(rng: &mut Rng) -> String {
+    generate(rng, false)
+}
+
+/// Like [`random_formula`], but most tensors are stored in narrow types.
+pub fn random_narrow_formula(rng: &mut Rng) -> String {
+    generate(rng, true)
+}
+
+fn generate(rng: &mut Rng, is_narrow: bool) -> String {
     let stages = [1, 1, 1, 2, 2, 3, 4][rng.usize(..7)];
     let mut generator = Generator {
         float: if rng.u8(..5) == 0 { DType::F64 } else { DType::F32 },
+        is_narrow,
         rng,
         budget: ITERATIONS / stages,
         parameters: Vec::new(),
@@ -51,7 +61,10 @@ pub fn random_formula(rng: &mut Rng) -> String {
 pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
     let mut argument = |id: TensorId| {
         let tensor = func.tensor(id);
-        let range = lookup_extent(func, id).map_or(-SMALL..SMALL + 1, |extent| 0..extent);
+        let least = if tensor.dtype.is_narrow() && !tensor.dtype.is_signed() { 0 } else { -SMALL };
+        let range = lookup_extent(func, id).map_or(least..SMALL + 1, |extent| 0..extent);
+        let range =
+            range.start..tensor.dtype.range().map_or(range.end, |all| range.end.min(all.hi + 1));
         let values: Vec<i64> =
             (0..tensor.elements().typical()).map(|_| rng.i64(range.clone())).collect();
         let data = match tensor.dtype {
@@ -68,6 +81,7 @@ pub fn random_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
             DType::I32 => Data::I32(values.iter().map(|&value| value as i32).collect()),
             DType::I64 => Data::I64(values),
             DType::Bool => Data::Bool(values.iter().map(|&value| value > 0).collect()),
+            narrow => Data::collect(narrow, values.into_iter().map(tunesmith_ir::Number::I64)),
         };
         Tensor::new(tensor.shape.typical(), data).unwrap()
     };
@@ -93,6 +107,7 @@ struct Generator<'a> {
     rng: &'a mut Rng,
     /// The type that most values have.
     float: DType,
+    is_narrow: bool,
     /// The most loop iterations that one statement should take.
     budget: i64,
     parameters: Vec<String>,

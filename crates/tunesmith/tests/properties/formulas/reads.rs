@@ -34,10 +34,21 @@ impl Generator<'_> {
         chosen
     }
 
+    /// A type that stores values which are computed in `dtype`.
+    pub fn storage(&mut self, dtype: DType) -> DType {
+        match self.is_narrow {
+            true => {
+                self.pick(&Vec::from_iter(DType::ALL.into_iter().filter(|it| it.wide() == dtype)))
+            }
+            false => dtype,
+        }
+    }
+
     fn argument(&mut self, dtype: DType, shape: Vec<i64>, constant: bool) -> DeclaredTensor {
         let text = format!("{}{}", if constant { "W" } else { "X" }, self.parameters.len());
         let marker = if constant { "const " } else { "" };
-        self.parameters.push(format!("{text}: {marker}{dtype}{shape:?}"));
+        let stored = self.storage(dtype);
+        self.parameters.push(format!("{text}: {marker}{stored}{shape:?}"));
         DeclaredTensor { value: Snippet { text, dtype, bound: SMALL, exact: true }, shape }
     }
 
@@ -69,6 +80,7 @@ impl Generator<'_> {
         };
         self.arrays.last().filter(fits).cloned().unwrap_or_else(|| {
             let dtype = if self.one_in(6) { self.pick(&NUMBERS) } else { self.float };
+            let dtype = if self.is_narrow && self.rng.bool() { DType::I32 } else { dtype };
             let rank = self.rng.usize(ranks);
             let shape = self.extents(rank, most_points);
             let array = self.argument(dtype, shape, false);

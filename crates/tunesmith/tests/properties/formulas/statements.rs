@@ -15,10 +15,22 @@ impl Generator<'_> {
             _ => self.free_form(),
         };
         let body = if body.dtype == DType::Bool { body } else { self.epilogue(body) };
+        let body = self.stored(body);
         let statement = format!("    {name}[{}] = {}\n", binders(&self.scope), body.text);
         let shape = self.scope.drain(..).map(|axis| axis.extent).collect();
         self.arrays.push(DeclaredTensor { value: Snippet { text: name, ..body }, shape });
         statement
+    }
+
+    /// Perhaps casts an exact value to a narrow type, which wraps it or rounds it to a whole number.
+    fn stored(&mut self, value: Snippet) -> Snippet {
+        let dtype = self.storage(value.dtype);
+        if !dtype.is_narrow() || !value.exact {
+            return value;
+        }
+        let value = if dtype.is_float() { value.clamped(30_000) } else { value };
+        let bound = dtype.range().map_or(2 * value.bound, |range| range.hi + 1);
+        value.with(format!("{dtype}({})", value.text), bound)
     }
 
     fn free_form(&mut self) -> Snippet {

@@ -1,0 +1,136 @@
+//! `MatMulNBits`: a product with weights that have a scale for each block of terms.
+
+use tunesmith_ir::DType::{F32, I8, I32, I64, U4, U8};
+use tunesmith_ir::{BinaryOp, Expr, Index, ReduceOp, Scalar, Shape, Size, TensorId, Var};
+
+use super::movement::rearranged;
+use super::terms::*;
+use crate::axes::{Axes, TensorRef, read};
+use crate::element::Element;
+use crate::error::{Result, refuse, require};
+use crate::op_call::{OpCall, OpOutput};
+
+/// At this `accuracy_level`, the rows of A may be quantized to 8 bits.
+const INT8_LEVEL: i64 = 4;
+const MAX_EXTENT: i64 = i32::MAX as i64;
+
+pub fn mat_mul_n_bits(call: &mut OpCall) -> Result<OpOutput> {
+    let a = call.typed(0, "A", F32)?;
+    let (depth, columns) = (call.required_int("K")?, call.required_int("N")?);
+    let (bits, block) = (call.int("bits")?.unwrap_or(4), call.required_int("block_size")?);
+    let level = call.int("accuracy_level")?.unwrap_or(0);
+    require!(matches!(bits, 2 | 4 | 8), "attribute `bits` is {bits}, but must be 2, 4 or 8");
+    require!(
+        (16..=MAX_EXTENT).contains(&block) && block.count_ones() == 1,
+        "attribute `block_size` is {block}, but must be a power of 2 from 16"
+    );
+    let is_extent = |extent| (1..=MAX_EXTENT).contains(&extent);
+    require!(
+        is_extent(depth) && is_extent(columns),
+        "K = {depth} or N = {columns} is out of range"
+    );
+    let [rows @ .., last] = a.shape else { refuse!("A is a scalar") };
+    require!(call.witness.equal(*last, depth), "A has shape {:?}, but K is {depth}", a.shape);
+
+    let blocks = Size::from(depth).div_ceil(block);
+    let (of_weights, of_blocks) = ([columns.into(), blocks * block], [columns.into(), blocks]);
+    let weights = unpacked(call, 1, "B", bits, &of_weights)?;
+    let scales = reshaped(call, 2, "Scales", &of_blocks)?;
+    let zeros = call.optional(3, |call, at| match call.input(at, "Zeros")?.dtype {
+        F32 => reshaped(call, at, "Zeros", &of_blocks),
+        _ => unpacked(call, at, "Zeros", bits, &of_blocks),
+    })?;
+
+    let mut axes = Axes::new(&[rows, &[columns.into()]].concat());
+    let (row, column, k) = (axes.point()[..rows.len()].to_vec(), Var(rows.len()), axes.bind(depth));
+    let (weight, part) = (read(weights, [column, k]), axes.divide(k, block).0);
+    let of_block = |tensor| read(tensor, [column.into(), part.clone()]);
+    let has_float_zeros = zeros.is_some_and(|zeros| call.dtype_of(zeros) == F32);
+    let zero = zeros.map_or(literal(I32, 1 << (bits - 1)), of_block);
+    let element = [row.clone(), vec![k.into()]].concat();
+    let term = if has_float_zeros {
+        a.at(element) * ((cast(F32, weight) - zero) * of_block(scales))
+    } else if level == INT8_LEVEL {
+        let (bytes, steps) = quantized_rows(call, a, block)?;
+        let step = read(steps, [row, vec![part.clone()]].concat());
+        cast(F32, read(bytes, element) * (weight - zero)) * step * of_block(scales)
+    } else {
+        a.at(element) * (cast(F32, weight - zero) * of_block(scales))
+    };
+    let bias = call.optional(5, |call, at| call.shaped_operand(at, "Bias", &[columns.into()]))?;
+    call.result(axes, bias.into_iter().fold(sum([k], term), |sum, bias| sum + bias.at([column])))
+}
+
+/// An input of any shape, as a matrix.
+fn reshaped(call: &mut OpCall, position: usize, name: &str, shape: &[Size]) -> Result<TensorId> {
+    let x = call.operand(position, name)?;
+    let fits = call.witness.equal(x.shape.elements(), shape.elements());
+    require!(
+        fits,
+        "its input {name} has shape {:?}, but needs {} elements",
+        x.shape,
+        shape.elements()
+    );
+    match x.shape == shape {
+        true => Ok(x.id),
+        false => call.stage_over(name, shape, |axes| rearranged(x, axes)),
+    }
+}
+
+/// The matrix whose rows an input of bytes holds, with so many bits for each element. Each row
+/// starts at a new byte.
+fn unpacked(
+    call: &mut OpCall,
+    position: usize,
+    name: &str,
+    bits: i64,
+    shape @ &[rows, length]: &[Size; 2],
+) -> Result<TensorId> {
+    let element = call.input(position, name)?.element;
+    require!(
+        element == Element::UInt8,
+        "its input {name} is {}, but must be uint8",
+        element.name()
+    );
+    let per_byte = 8 / bits;
+    if bits > 2
+        && length.div_exact(per_byte).is_some()
+        && let Some(view) = call.viewed(position, name, if bits == 4 { U4 } else { U8 }, shape)?
+    {
+        return Ok(view.id);
+    }
+    let bytes = reshaped(call, position, name, &[rows, length.div_ceil(per_byte)])?;
+    call.stage_over(name, shape, |axes| {
+        let (byte, place) = axes.divide(Var(1), per_byte);
+        let byte = read(bytes, [Var(0).into(), byte]);
+        let nibble = |at: Index| Expr::binary(BinaryOp::Nibble, byte.clone(), cast(I32, index(at)));
+        match bits {
+            8 => cast(U8, byte),
+            4 => cast(U4, nibble(place)),
+            _ => {
+                let (half, quarter) =
+                    (place.div_floor(2, &axes.ranges()), place.mod_floor(2, &axes.ranges()));
+                let upper = quotient(nibble(half.clone()), literal(I32, 4));
+                let lower = nibble(half) - upper.clone() * literal(I32, 4);
+                cast(U4, select(eq(index(quarter), literal(I64, 0)), lower, upper))
+            }
+        }
+    })
+}
+
+/// Quantizes each block of A's rows to signed bytes. Returns those, and each block's step.
+fn quantized_rows(call: &mut OpCall, a: TensorRef, block: i64) -> Result<(TensorId, TensorId)> {
+    let last = a.rank() - 1;
+    let shape = [&a.shape[..last], &[a.shape[last].div_ceil(block)]].concat();
+    let steps = call.stage_over("Step", &shape, |axes| {
+        let within = axes.bind(block);
+        let at = axes.point_with(last, Index::from(Var(last)) * block + within);
+        reduce(ReduceOp::Max, [within], abs(a.at_or(at, Scalar::F32(0.0), axes))) / float(127.0)
+    })?;
+    let bytes = call.stage_over("Bytes", a.shape, |axes| {
+        let step = read(steps, axes.point_with(last, axes.divide(Var(last), block).0));
+        // A block of zeros has a step of zero, and one of subnormals may have.
+        cast(I8, round(a.here() / max(step, float(f32::MIN_POSITIVE))))
+    })?;
+    Ok((bytes, steps))
+}
