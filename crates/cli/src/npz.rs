@@ -155,7 +155,9 @@ pub fn write_array(file: impl Write, tensor: &Tensor) -> io::Result<()> {
         DType::I8 => write_elements(file, tensor, identity::<i8>),
         DType::F16 => write_elements(file, &Tensor(tensor.0.widened()), f16::from_f32),
         // NumPy lacks these types.
-        DType::Bf16 | DType::U4 | DType::I4 => write_array(file, &Tensor(tensor.0.widened())),
+        DType::Bf16 | DType::U4 | DType::I4 | DType::ReducedI8 => {
+            write_array(file, &Tensor(tensor.0.widened()))
+        }
     }
 }
 

@@ -48,7 +48,8 @@ macro_rules! conversions {
         impl DType {
             pub fn of(dtype: ir::DType) -> Self {
                 match dtype {
-                    $(ir::DType::$variant => Self::$variant),*
+                    $(ir::DType::$variant => Self::$variant,)*
+                    ir::DType::ReducedI8 => Self::I8,
                 }
             }
 

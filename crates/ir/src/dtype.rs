@@ -25,9 +25,13 @@ pub enum DType {
     /// Two elements share a byte, with the first in its low half.
     U4,
     I4,
+    /// Signed bytes from -64 to 64, as a quantizer's reduced range gives. Two of their products with
+    /// bytes fit 16 bits. Only the compiler makes such a tensor, from weights that it has checked.
+    ReducedI8,
 }
 
 impl DType {
+    /// The types that a user can name.
     pub const ALL: [Self; 12] = {
         use DType::*;
         [F32, F64, I32, I64, Bool, F16, Bf16, U8, I8, I16, U4, I4]
@@ -47,6 +51,7 @@ impl DType {
             Self::I16 => "i16",
             Self::U4 => "u4",
             Self::I4 => "i4",
+            Self::ReducedI8 => "reduced_i8",
         }
     }
 
@@ -54,7 +59,7 @@ impl DType {
     pub fn wide(self) -> Self {
         match self {
             Self::F16 | Self::Bf16 => Self::F32,
-            Self::U8 | Self::I8 | Self::I16 | Self::U4 | Self::I4 => Self::I32,
+            Self::U8 | Self::I8 | Self::I16 | Self::U4 | Self::I4 | Self::ReducedI8 => Self::I32,
             _ => self,
         }
     }
@@ -80,6 +85,7 @@ impl DType {
     pub fn range(self) -> Option<Interval> {
         let count = || 1i64 << self.bits();
         match self {
+            Self::ReducedI8 => Some(Interval::new(-64, 64)),
             Self::U4 | Self::U8 => Some(Interval::new(0, count() - 1)),
             Self::I4 | Self::I8 | Self::I16 | Self::I32 => {
                 Some(Interval::new(-count() / 2, count() / 2 - 1))
@@ -94,7 +100,7 @@ impl DType {
 
     /// Keeps the low bits of an integer that this type has room for.
     pub fn wrap(self, value: i64) -> i64 {
-        let Some(Interval { lo, hi, .. }) = self.range() else { return value };
+        let Some(Interval { lo, hi, .. }) = self.in_memory().range() else { return value };
         (value.wrapping_sub(lo) & (hi - lo)) + lo
     }
 
@@ -107,6 +113,11 @@ impl DType {
         }
     }
 
+    /// The type whose bits these elements have.
+    pub fn in_memory(self) -> Self {
+        if self == Self::ReducedI8 { Self::I8 } else { self }
+    }
+
     /// The number of CPU registers that hold a vector of this type. Vectors of all types have the
     /// same number of lanes, so one of `f64` takes two.
     pub fn registers(self) -> usize {
@@ -116,7 +127,7 @@ impl DType {
     pub fn bits(self) -> usize {
         match self {
             Self::U4 | Self::I4 => 4,
-            Self::Bool | Self::U8 | Self::I8 => 8,
+            Self::Bool | Self::U8 | Self::I8 | Self::ReducedI8 => 8,
             Self::F16 | Self::Bf16 | Self::I16 => 16,
             Self::F32 | Self::I32 => 32,
             Self::I64 | Self::F64 => 64,

@@ -22,7 +22,7 @@ pub enum Expr {
     /// An index used as an `i64` value.
     Index(Index),
     Read(Read),
-    /// An entry of a small literal table of `f32`, which folds away when its loops are unrolled.
+    /// An entry of a small literal table of one type, which folds away when its loops are unrolled.
     Table(Arc<[Scalar]>, Index),
     Unary(UnaryOp, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
@@ -92,7 +92,7 @@ impl Expr {
             Self::Const(value) => value.dtype(),
             Self::Index(_) => DType::I64,
             Self::Read(read) => tensors[read.tensor.0].dtype.wide(),
-            Self::Table(..) => DType::F32,
+            Self::Table(entries, _) => entries.first().map_or(DType::F32, |entry| entry.dtype()),
             Self::Binary(op, ..) if op.is_comparison() => DType::Bool,
             Self::Cast(dtype, _) | Self::Bound(dtype) => dtype.wide(),
             Self::Unary(_, value)

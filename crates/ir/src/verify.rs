@@ -176,9 +176,10 @@ impl StageVerifier<'_> {
             Expr::Read(read) => self.read(read),
             Expr::Table(entries, index) => {
                 let inside = Interval::below(entries.len() as i64);
-                require!(entries.iter().all(|e| e.dtype() == DType::F32), "a table is not all f32");
+                let dtype = entries.first().map_or(DType::F32, |entry| entry.dtype());
+                require!(entries.iter().all(|e| e.dtype() == dtype), "a table has several types");
                 require!(inside.covers(index.bounds(&self.ranges)), "an index can leave its table");
-                Ok(DType::F32)
+                Ok(dtype)
             }
             Expr::Unary(op, operand) => {
                 let dtype = self.expr(operand, depth)?;

@@ -1,7 +1,7 @@
 //! Estimates what a stage's arithmetic costs, in units of one multiply-add.
 
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{BinaryOp, DType, Expr, Product, UnaryOp};
+use tunesmith_ir::{BinaryOp, DType, Expr, Product, Scalar, UnaryOp};
 
 use crate::cpu_stage::CpuStage;
 use crate::scheduled_func::{ScheduledFunc, iterations};
@@ -24,7 +24,10 @@ pub fn instructions(expr: &Expr) -> f64 {
 fn own_cost(expr: &Expr) -> f64 {
     match expr {
         Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::Round, _) => 1.0,
-        Expr::Binary(BinaryOp::Quotient, ..) => 100.0,
+        Expr::Binary(BinaryOp::Quotient, _, divisor) => match **divisor {
+            Expr::Const(Scalar::I32(divisor)) if divisor.count_ones() == 1 => 4.0,
+            _ => 100.0,
+        },
         Expr::Unary(..) | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..) => 12.0,
         // Most entries of a table are zero, and fold away with their terms.
         Expr::Binary(_, a, _) if matches!(**a, Expr::Table(..)) => 0.0,

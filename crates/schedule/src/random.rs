@@ -5,6 +5,7 @@ use tunesmith_ir::outline::{Loop, LoopKind, Outline};
 use tunesmith_ir::{DType, Gpu, Layout, Piece, Target, Task, TensorId};
 
 use crate::outline::outline;
+use crate::primitives::winograd::SlidingWindow;
 use crate::primitives::{apply, online};
 use crate::scheduled_func::{ScheduledFunc, iterations};
 use crate::{Merge, Primitive, Schedule, Step, dot};
@@ -19,7 +20,11 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
         let stage = stages[scheduler.rng.usize(..stages.len())].output;
         let rewrite = match scheduler.rng.u8(..4) {
             0 => Primitive::Inline,
-            1 => Primitive::Winograd([scheduler.rng.i64(2..=4), scheduler.rng.i64(2..=4)]),
+            1 => {
+                let tile = [scheduler.rng.i64(2..=4), scheduler.rng.i64(2..=4)];
+                let window = SlidingWindow::find(&scheduler.scheduled.func, stage);
+                window.map_or(Primitive::Winograd(tile), |window| window.primitive(tile))
+            }
             _ => continue,
         };
         scheduler.attempt(stage, [rewrite]);

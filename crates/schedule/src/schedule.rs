@@ -51,6 +51,8 @@ pub enum Primitive {
     Inline,
     /// Winograd's algorithm, with output tiles of this height and width.
     Winograd([i64; 2]),
+    /// The same for integers, where it is exact.
+    IntegerWinograd([i64; 2]),
     /// Cuts this reduction axis into parts of the given length, which a new stage reduces first.
     SplitReduction(String, i64),
     /// Like `SplitReduction`, together with the reductions that need this one's result. Each part
@@ -192,6 +194,9 @@ impl fmt::Display for Step {
             Primitive::Factor([first, second]) => write!(f, "factor {first} {second}"),
             Primitive::Phases => write!(f, "phases"),
             Primitive::Strassen(levels) => write!(f, "strassen {levels}"),
+            Primitive::IntegerWinograd([height, width]) => {
+                write!(f, "integer_winograd {height} {width}")
+            }
             Primitive::Winograd([height, width]) => write!(f, "winograd {height} {width}"),
         }
     }
@@ -262,6 +267,9 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("factor", &[first, second], _) => Primitive::Factor([first.into(), second.into()]),
         ("phases", [], _) => Primitive::Phases,
         ("strassen", [levels], _) => Primitive::Strassen(number(levels)?),
+        ("integer_winograd", [height, width], _) => {
+            Primitive::IntegerWinograd([number(height)?, number(width)?])
+        }
         ("winograd", [height, width], _) => Primitive::Winograd([number(height)?, number(width)?]),
         _ => return Err(usage(word)),
     };
@@ -286,7 +294,7 @@ fn usage(word: &str) -> String {
         "compute_at" => "a stage, and perhaps one of its loops",
         "prefetch" => "a tensor, perhaps an enclosing stage, and a loop",
         "inline" | "phases" => "nothing more",
-        "winograd" => "a tile's height and width",
+        "winograd" | "integer_winograd" => "a tile's height and width",
         _ => return format!("there is no primitive `{word}`"),
     };
     format!("`{word}` takes {operands}")

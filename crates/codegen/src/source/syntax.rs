@@ -15,7 +15,7 @@ pub fn identifier(name: &str, number: usize) -> String {
 pub fn value_type(dtype: DType) -> &'static str {
     match dtype {
         DType::U8 | DType::U4 | DType::I4 => "u8",
-        DType::I8 => "signed char",
+        DType::I8 | DType::ReducedI8 => "signed char",
         DType::I16 => "short",
         DType::F16 | DType::Bf16 => "unsigned short",
         DType::F32 => "float",

@@ -100,6 +100,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Online(..)
             | Primitive::Phases
             | Primitive::Strassen(_)
+            | Primitive::IntegerWinograd(_)
             | Primitive::Winograd(_) => {}
         }
     }

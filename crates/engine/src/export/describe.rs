@@ -79,7 +79,7 @@ fn c_type(dtype: DType) -> &'static str {
         DType::I32 => "int32_t",
         DType::I64 => "int64_t",
         DType::Bool | DType::U8 => "uint8_t",
-        DType::I8 => "int8_t",
+        DType::I8 | DType::ReducedI8 => "int8_t",
         DType::I16 => "int16_t",
         DType::F16 => "_Float16",
         DType::Bf16 => "__bf16",

@@ -108,13 +108,21 @@ struct IntegerSum<'a> {
 }
 
 impl IntegerSum<'_> {
-    fn in_integers(&mut self, data: Affine, weights: Affine, target: &Target) -> Expr {
+    fn in_integers(&mut self, data: Affine, mut weights: Affine, target: &Target) -> Expr {
+        // Without VNNI, x86 multiplies bytes exactly only if the weights are small.
+        let is_reduced = !target.extensions.dot
+            && matches!(target.isa, Isa::Avx2 | Isa::Avx512)
+            && data.dtype.bits() == 8
+            && weights.fill.is_none()
+            && self.reduce_range(&mut weights.read);
         // Byte instructions take signed weights, with unsigned data on x86 and signed data on NEON.
         let wanted = match (target.extensions.dot, target.isa) {
+            _ if is_reduced => DType::U8,
             (false, _) => data.dtype,
             (true, Isa::Neon) => DType::I8,
             (true, _) => DType::U8,
         };
+        weights.dtype = if is_reduced { DType::ReducedI8 } else { weights.dtype };
         let ((a, y), (b, z)) = (self.operand(data, wanted), self.operand(weights, DType::I8));
         let mut total = self.sum(a.clone() * b.clone());
         if let Some(y) = &y {
@@ -126,6 +134,25 @@ impl IntegerSum<'_> {
             total = total - z * centred;
         }
         total
+    }
+
+    /// Makes a read of stored signed bytes one of a copy in the reduced range, if they all lie in it.
+    fn reduce_range(&mut self, read: &mut Read) -> bool {
+        let (source, dtype) = (read.tensor, DType::ReducedI8);
+        let Some((stored, range)) = self.graph.stored(source).zip(dtype.range()) else {
+            return false;
+        };
+        let is_inside = |&byte: &u8| (range.lo..=range.hi).contains(&byte.cast_signed().into());
+        if stored.dtype() != DType::I8 || !stored.bytes().iter().all(is_inside) {
+            return false;
+        }
+        let graph = &mut *self.graph;
+        read.tensor = *self.copies.entry((source, dtype)).or_insert_with(|| {
+            let raised = Expr::binary(BinaryOp::Max, graph.whole_read(source), integer(range.lo));
+            let body = Expr::binary(BinaryOp::Min, raised, integer(range.hi));
+            graph.define_like(source, "reduced", body, dtype)
+        });
+        true
     }
 
     /// For a short window whose data no two outputs share, as in a depthwise convolution. No

@@ -164,7 +164,8 @@ impl<'a> Parser<'a> {
         let name = self.take(TokenClass::Name, "a parameter, like `X: f32[8, 8]`")?;
         self.expect(":").map_err(|error| error.help("write `X: f32[8]` or `W: const f32[8]`"))?;
         let constant = self.eat("const");
-        let dtype = DType::ALL.into_iter().find(|dtype| self.eat(dtype.name()));
+        let internal = self.allows_let.then_some(DType::ReducedI8);
+        let dtype = DType::ALL.into_iter().chain(internal).find(|dtype| self.eat(dtype.name()));
         let dtype = dtype.ok_or_else(|| {
             let names = DType::ALL.map(DType::name).join(", ");
             self.expected("an element type").help(format!("the types are {names}"))

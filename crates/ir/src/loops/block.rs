@@ -109,7 +109,7 @@ pub struct Packing {
 impl Packing {
     /// One element for each lane, if the type is narrow.
     pub fn of(dtype: DType) -> Option<Self> {
-        dtype.is_narrow().then_some(Self { dtype, count: 1 })
+        dtype.is_narrow().then_some(Self { dtype: dtype.in_memory(), count: 1 })
     }
 
     /// The memory that one lane accesses.

@@ -109,8 +109,8 @@ impl KernelVerifier<'_> {
                             Some(Packing { dtype, .. }) => (dtype, DType::I32),
                             None => (inst.dtype, inst.dtype),
                         };
-                        let fits =
-                            (stored, value) == (buffer.dtype, inst.dtype) && stored.bits() > 4;
+                        let fits = (stored, value) == (buffer.dtype.in_memory(), inst.dtype)
+                            && stored.bits() > 4;
                         require(fits, "the buffer has another type")?;
                         require(
                             !is_store || self.may_write(buffer.kind),

@@ -91,6 +91,15 @@ impl BlockBuilder {
                 self.field(a, 4 * (at.bits() as u8 & 7), 4, false)
             }
             (BinaryOp::Nibble, ..) => self.nibble(a, b),
+            (BinaryOp::Quotient, _, &Op::Const(Scalar::I32(divisor @ 2..)))
+                if divisor.count_ones() == 1 =>
+            {
+                // A shift rounds down, so a negative value is first raised by `divisor - 1`.
+                let (shift, sign) = (divisor.ilog2() as u8, self.field(a, 31, 1, true));
+                let bias = self.field(sign, 0, shift, false);
+                let raised = self.binary(BinaryOp::Add, a, bias);
+                self.field(raised, shift, 32 - shift, true)
+            }
             _ => self.pure(Op::Binary(op, a, b), dtype),
         }
     }
@@ -171,7 +180,7 @@ impl BlockBuilder {
 
     /// The entry of a literal table at an `i32` index, by a chain of selects. It is zero outside.
     pub fn table_entry(&mut self, entries: &[Scalar], index: Value) -> Value {
-        let zero = self.constant(Scalar::F32(0.0));
+        let zero = self.integer(entries[0].dtype(), 0);
         (0..).zip(entries).fold(zero, |otherwise, (at, &entry)| {
             let (at, entry) = (self.integer(DType::I32, at), self.constant(entry));
             let is_here = self.binary(BinaryOp::Eq, index, at);
@@ -200,6 +209,7 @@ impl BlockBuilder {
     /// Terms whose factors have equal magnitude are added in pairs first, since the rows of a
     /// symmetric table can share those pairs.
     pub fn weighted_sum(&mut self, mut terms: Vec<(f32, Value)>) -> Value {
+        let dtype = self.dtype(terms[0].1);
         terms.retain(|&(factor, value)| factor != 0.0 && self.as_float(value) != Some(0.0));
         let mut paired = Vec::new();
         while let Some((factor, value)) = terms.pop() {
@@ -213,17 +223,20 @@ impl BlockBuilder {
         // A first term with a factor of 1 costs nothing.
         paired.sort_by_key(|&(factor, _)| factor != 1.0);
         let sum = paired.into_iter().fold(None, |sum, (factor, value)| {
-            let constant = self.constant(Scalar::F32(factor));
+            let constant = self.constant(Scalar::from_float(dtype, factor.into()));
             let op = match (sum, factor) {
                 (None, 1.0) => return Some(value),
                 (None, -1.0) => Op::Unary(UnaryOp::Neg, value),
                 (None, _) => Op::Binary(BinaryOp::Mul, value, constant),
                 (Some(sum), 1.0) => Op::Binary(BinaryOp::Add, sum, value),
                 (Some(sum), -1.0) => Op::Binary(BinaryOp::Sub, sum, value),
-                (Some(sum), _) => Op::MulAdd(value, constant, sum),
+                (Some(sum), _) if dtype.is_float() => Op::MulAdd(value, constant, sum),
+                (Some(sum), _) => {
+                    Op::Binary(BinaryOp::Add, sum, self.binary(BinaryOp::Mul, value, constant))
+                }
             };
-            Some(self.pure(op, DType::F32))
+            Some(self.pure(op, dtype))
         });
-        sum.unwrap_or_else(|| self.constant(Scalar::F32(0.0)))
+        sum.unwrap_or_else(|| self.integer(dtype, 0))
     }
 }

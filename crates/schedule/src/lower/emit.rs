@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size, Var};
+use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Number, Read, Scalar, Size, Var};
 
 use super::bases::Bases;
 use super::builder::BlockBuilder;
@@ -269,10 +269,8 @@ impl VectorEmitter<'_> {
                 let is_fixed = split.is_separable() && !split.uses_lane;
                 let at = (is_fixed && self.bases.get(split.base).terms().is_empty())
                     .then(|| split.fixed.eval(&self.point))?;
-                match entries.get(at as usize) {
-                    Some(Scalar::F32(entry)) => Some(*entry),
-                    _ => Some(0.0),
-                }
+                let entry = entries.get(at as usize).map(|&entry| Number::from(entry).as_f64());
+                Some(entry.unwrap_or(0.0) as f32)
             }
             Expr::Binary(BinaryOp::Mul, a, b) => {
                 Some(self.table_factor(a)? * self.table_factor(b)?)
@@ -309,7 +307,9 @@ impl VectorEmitter<'_> {
             Expr::Index(index) => self.index(split(index), DType::I64),
             Expr::Read(read) => self.read(read),
             Expr::Table(entries, index) => match self.table_factor(expr) {
-                Some(entry) => self.builder.constant(Scalar::F32(entry)),
+                Some(entry) => {
+                    self.builder.constant(Scalar::from_float(entries[0].dtype(), entry.into()))
+                }
                 None => {
                     let index = self.index(split(index), DType::I32);
                     self.builder.table_entry(entries, index)

@@ -11,6 +11,7 @@ mod phases;
 mod split_reduction;
 pub mod strassen;
 pub mod winograd;
+mod winograd_tables;
 
 use tunesmith_ir::{Axis, Func, Index, Interval, Read, Stage, Task, Var};
 
@@ -41,7 +42,12 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         }
         Primitive::Winograd(tile) => {
             return rewrite_task(scheduled, |task, fallbacks| {
-                winograd::rewrite(task, stage, *tile).map(|direct| fallbacks.push(direct))
+                winograd::rewrite(task, stage, *tile, false).map(|direct| fallbacks.push(direct))
+            });
+        }
+        Primitive::IntegerWinograd(tile) => {
+            return rewrite_task(scheduled, |task, _| {
+                winograd::rewrite(task, stage, *tile, true).map(drop)
             });
         }
         Primitive::Split(name, extents) => {

@@ -14,6 +14,9 @@
 //! Y.columns[t, i, b, k]  = sum[a](A[i, a] * Y.products[t, a, b, k])
 //! Y[k, h, w]             = f(sum[b](A[w % n, b] * Y.columns[tile(h, w), h % m, b, k]))
 //! ```
+//!
+//! On integers the tables are whole, the transformed operands have 16 bits, and the last sum is a
+//! multiple of the true one. Sums may wrap on the way, and the result is still exact.
 
 use std::sync::Arc;
 
@@ -22,11 +25,11 @@ use tunesmith_ir::{
     Stage, Task, TensorId, Var,
 };
 
+pub use super::winograd_tables::TAPS;
+use super::winograd_tables::TransformTables;
+use crate::Primitive;
 use crate::scheduled_func::Refusal;
 
-/// The interpolation points, besides infinity. More points would lose too much accuracy.
-const POINTS: [f64; 5] = [0.0, 1.0, -1.0, 2.0, -2.0];
-pub const TAPS: i64 = 3;
 pub const TILE_SIZES: std::ops::RangeInclusive<i64> = 2..=4;
 
 /// The role of each of a stage's axes in a 3×3 convolution.
@@ -42,6 +45,9 @@ pub struct SlidingWindow {
     channel: Var,
     /// The other output axes.
     pub batch: Vec<Var>,
+    /// For a window of integers, the largest magnitudes of the data and of the weights, and the
+    /// number of terms.
+    magnitudes: Option<[i64; 3]>,
 }
 
 impl SlidingWindow {
@@ -55,10 +61,18 @@ impl SlidingWindow {
         let is_constant = |read: &Read| func.tensor(read.tensor).role == Role::Constant;
         let (data, weights) = if is_constant(b) { (a, b) } else { (b, a) };
         let rank = func.tensor(tensor).shape.len();
+        let dtype = func.tensor(data.tensor).dtype.wide();
+        let magnitude = |read: &Read| {
+            let range = Expr::Read(read.clone()).range(&func.tensors);
+            range.hi.max(-range.lo)
+        };
+        let terms: Size = vars.iter().map(|var| stage.axes[var.0].extent).product();
+        let magnitudes =
+            (dtype == DType::I32).then(|| [magnitude(data), magnitude(weights), terms.most()]);
         let is_plain = is_constant(weights)
             && weights.fill.is_none()
-            && data.fill.is_none_or(|fill| fill == Scalar::F32(0.0))
-            && func.tensor(data.tensor).dtype == DType::F32
+            && (dtype == DType::I32
+                || dtype == DType::F32 && data.fill.is_none_or(|fill| fill == Scalar::F32(0.0)))
             && (vars.len(), stage.axes.len()) == (3, rank + 3);
 
         let uses = |read: &Read, var| read.subscripts.iter().filter(|at| at.uses(var)).count();
@@ -86,57 +100,45 @@ impl SlidingWindow {
             filter,
             channel,
             batch,
+            magnitudes,
         })
     }
-}
 
-/// The tables for one dimension, by the Cook-Toom construction.
-struct TransformTables {
-    outputs: i64,
-    /// The number of inputs that a tile reads, which is also its number of multiplications.
-    size: i64,
-    output: Arc<[Scalar]>,
-    input: Arc<[Scalar]>,
-    filter: Arc<[Scalar]>,
-}
-
-impl TransformTables {
-    fn new(outputs: i64) -> Self {
-        let size = (outputs + TAPS - 1) as usize;
-        let points = &POINTS[..size - 1];
-        let others = |j: usize| {
-            points.iter().enumerate().filter(move |&(at, _)| at != j).map(|(_, &point)| point)
-        };
-        // At infinity, only a polynomial's leading coefficient counts.
-        let power = |j: usize, exponent: usize, terms: i64| match points.get(j) {
-            Some(point) => point.powi(exponent as i32),
-            None => f64::from(exponent as i64 == terms - 1),
-        };
-        let scale = |j: usize| points.get(j).map_or(1.0, |at| others(j).map(|p| at - p).product());
-        let vanishing = |j: usize| {
-            others(j).fold(
-                (0..size).map(|i| f64::from(i == 0)).collect(),
-                |poly: Vec<f64>, root| {
-                    (0..size)
-                        .map(|i| if i == 0 { 0.0 } else { poly[i - 1] } - root * poly[i])
-                        .collect()
-                },
-            )
-        };
-        let table = |rows: usize, columns: usize, entry: &dyn Fn(usize, usize) -> f64| {
-            (0..rows * columns)
-                .map(|at| Scalar::F32(entry(at / columns, at % columns) as f32))
-                .collect()
-        };
-        let polynomials: Vec<_> = (0..size).map(vanishing).collect();
-        Self {
-            outputs,
-            size: size as i64,
-            output: table(outputs as usize, size, &|i, j| power(j, i, outputs)),
-            input: table(size, size, &|j, i| polynomials[j][i]),
-            filter: table(size, TAPS as usize, &|j, r| power(j, r, TAPS) / scale(j)),
-        }
+    pub fn is_integer(&self) -> bool {
+        self.magnitudes.is_some()
     }
+
+    pub fn primitive(&self, tile: [i64; 2]) -> Primitive {
+        if self.is_integer() { Primitive::IntegerWinograd(tile) } else { Primitive::Winograd(tile) }
+    }
+
+    /// The tiles that it may use, which on integers are those that cannot overflow.
+    pub fn tiles(&self) -> Vec<[i64; 2]> {
+        let all = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
+        let Some([data, weights, terms]) = self.magnitudes else { return all.collect() };
+        let tables =
+            Vec::from_iter(TILE_SIZES.map(|outputs| TransformTables::new(outputs, DType::I32)));
+        let fits = |tile: &[i64; 2]| {
+            let [down, across] =
+                tile.map(|outputs| &tables[(outputs - TILE_SIZES.start()) as usize]);
+            let grown = |side: usize, value: i64| value * down.gains()[side] * across.gains()[side];
+            // An odd factor can be divided out of a sum that has wrapped, but a factor of two cannot.
+            let room = i64::from(i32::MAX) >> (down.multiple * across.multiple).trailing_zeros();
+            grown(0, data).max(grown(1, weights)) <= i16::MAX.into()
+                && (data * weights).saturating_mul(terms) <= room
+        };
+        all.filter(fits).collect()
+    }
+}
+
+/// Divides a multiple of an integer, which may have wrapped, by `factor`.
+fn divided(multiple: Expr, factor: i64) -> Expr {
+    let (twos, odd) = (1 << factor.trailing_zeros(), (factor >> factor.trailing_zeros()) as i32);
+    // Each step of Newton's method doubles the inverse's correct bits, of which `odd` has three.
+    let step = |inverse: i32, _| inverse.wrapping_mul(2i32.wrapping_sub(odd.wrapping_mul(inverse)));
+    let inverse = Expr::Const(Scalar::I32((0..4).fold(odd, step)));
+    let even = if odd == 1 { multiple } else { multiple * inverse };
+    Expr::binary(BinaryOp::Quotient, even, Expr::Const(Scalar::I32(twos)))
 }
 
 fn entry(
@@ -153,12 +155,26 @@ fn read<const N: usize>(tensor: TensorId, subscripts: [Var; N]) -> Expr {
 }
 
 /// Rewrites the stage, and returns the direct sum that it replaces, without the epilogue.
-pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stage, Refusal> {
+pub fn rewrite(
+    task: &mut Task,
+    output: TensorId,
+    tile: [i64; 2],
+    is_integer: bool,
+) -> Result<Stage, Refusal> {
     if !tile.iter().all(|size| TILE_SIZES.contains(size)) {
         return Err("a tile's sides must be 2, 3 or 4".into());
     }
     let window = SlidingWindow::find(&task.func, output)
         .ok_or("the stage is not a 3×3 window of constant weights that slides by one")?;
+    if window.is_integer() != is_integer {
+        return Err("`winograd` is for floats, and `integer_winograd` is for integers".into());
+    }
+    if !window.tiles().contains(&tile) {
+        return Err(
+            "with this tile, an operand could exceed 16 bits or a sum could lose its top".into()
+        );
+    }
+    let dtype = if is_integer { DType::I32 } else { DType::F32 };
     let func = &mut task.func;
     let position = func.stage_of(output).expect("the stage is computed");
     let (mut stage, name) = (func.stages[position].clone(), func.tensor(output).name.clone());
@@ -166,7 +182,7 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let body = Expr::Reduce(op, vars.to_vec(), term.clone().into());
     let direct = Stage { body, ..stage.clone() };
     let extent = |var: Var| stage.axes[var.0].extent;
-    let [down, across] = tile.map(TransformTables::new);
+    let [down, across] = tile.map(|outputs| TransformTables::new(outputs, dtype));
 
     // Tiles are numbered in mixed radix. Each digit has an output axis, the outputs that a tile
     // covers along that axis, and the number of tiles along it.
@@ -181,8 +197,11 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
         let reduced = (4..axes.len()).map(Var).collect();
         let axes = axes.iter().map(|&(name, extent)| Axis { name: name.into(), extent }).collect();
         task.layouts.push(Layout::row_major(4));
-        let body = Expr::Reduce(ReduceOp::Sum, reduced, term.into());
-        func.define(&format!("{name}.{part}"), 4, axes, body)
+        let (name, sum) =
+            (format!("{name}.{part}"), Expr::Reduce(ReduceOp::Sum, reduced, term.into()));
+        let is_narrow = is_integer && matches!(part, "weights" | "tiles");
+        let body = if is_narrow { Expr::Cast(DType::I16, sum.into()) } else { sum };
+        func.define_narrow(&name, 4, axes, body)
     };
     let substituted = |read: &Read, axes: &[(&str, Size)], values: &[(Var, Index)]| {
         let ranges: Vec<_> = axes.iter().map(|&(_, extent)| Interval::below(extent)).collect();
@@ -211,7 +230,8 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
         values.push((var, digit * step));
     }
     // The last tiles may overhang even where the window itself does not.
-    let data = Read { fill: Some(Scalar::F32(0.0)), ..substituted(&window.data, &axes, &values) };
+    let fill = window.data.fill.or(Some(Scalar::from_int(dtype, 0)));
+    let data = Read { fill, ..substituted(&window.data, &axes, &values) };
     let rows = define("rows", &axes, entry(&down.input, a.1, v[1], v[4]) * Expr::Read(data));
 
     let term = entry(&across.input, b.1, v[2], v[4]) * read(rows, [v[0], v[1], v[4], v[3]]);
@@ -231,7 +251,9 @@ pub fn rewrite(task: &mut Task, output: TensorId, tile: [i64; 2]) -> Result<Stag
     let [i, j] = [0, 1].map(|d| Index::from(window.slides[d]).mod_floor(tile[d], &ranges));
     let subscripts = vec![number, i, column.into(), window.filter.into()];
     let term = entry(&across.output, b.1, j, column) * Expr::read(columns, subscripts);
-    stage.body.replace_reduction(Expr::Reduce(ReduceOp::Sum, vec![column], term.into()));
+    let sum = Expr::Reduce(ReduceOp::Sum, vec![column], term.into());
+    let multiple = down.multiple * across.multiple;
+    stage.body.replace_reduction(if is_integer { divided(sum, multiple) } else { sum });
     func.stages[position] = stage;
     func.stages[position..].rotate_right(5);
     Ok(direct)

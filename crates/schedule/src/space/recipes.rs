@@ -1,6 +1,6 @@
 //! The ways to begin a task's schedule: what to inline, which layouts, and which algorithm.
 
-use tunesmith_ir::{Axis, Expr, Gpu, Layout, Numerics, Piece, Shape, Target, Task, TensorId};
+use tunesmith_ir::{Axis, Expr, Gpu, Isa, Layout, Numerics, Piece, Shape, Target, Task, TensorId};
 
 use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
@@ -136,8 +136,9 @@ impl Recipe {
         if with_copying {
             others.push(self.rewritten(im2col).map(Self::needing_measurement));
         }
+        others.push(self.by_winograd(exact));
         if !exact {
-            others.extend([self.by_winograd(), self.rewritten(factor)]);
+            others.push(self.rewritten(factor));
         }
         if numerics == Numerics::Loose && with_copying {
             let rules: [Rule; 2] = [strassen::<1>, strassen::<2>];
@@ -210,9 +211,16 @@ impl Recipe {
         (recipe.sketch.steps.len() > self.sketch.steps.len()).then_some(recipe)
     }
 
-    fn by_winograd(&self) -> Option<Self> {
+    fn by_winograd(&self, exact: bool) -> Option<Self> {
+        // Only x86 has a dot product for the 16-bit operands that integers become.
+        let has_dot = matches!(self.sketch.target.isa, Isa::Avx2 | Isa::Avx512);
+        let suits = |window: &SlidingWindow| match window.is_integer() {
+            true => has_dot && !window.tiles().is_empty(),
+            false => !exact,
+        };
         let scheduled = &self.sketch.scheduled;
-        let window = |stage| Some((stage, SlidingWindow::find(&scheduled.func, stage)?));
+        let window =
+            |stage| Some((stage, SlidingWindow::find(&scheduled.func, stage).filter(suits)?));
         let windows: Vec<_> = self.stages().into_iter().filter_map(window).collect();
         (!windows.is_empty() && !scheduled.is_past_rewrites)
             .then(|| Self { windows, ..self.clone() })

@@ -15,13 +15,14 @@ use super::direct::add_shapes;
 use super::knobs::{Knob, Knobs, block_counts, with_choice};
 use super::shortlist::Shortlist;
 use super::sketch::{Sketch, ceil_div};
+use super::terms::TermSplit;
 use super::tiling::{Dims, Tiling, WindowPosition};
 use crate::Primitive;
-use crate::primitives::winograd::{SlidingWindow, TAPS, TILE_SIZES};
+use crate::primitives::winograd::{SlidingWindow, TAPS};
 use crate::scheduled_func::ScheduledFunc;
 
 /// Rows of channels are padded to an odd multiple of this, to spread them over the cache's sets.
-const ROW_PADDING: i64 = 16;
+const LINE_BYTES: i64 = 64;
 
 pub struct WinogradKnobs {
     window: SlidingWindow,
@@ -69,13 +70,17 @@ impl WinogradKnobs {
     ) -> Self {
         let shape = scheduled.func.tensor(stage).shape.typical();
         let (filters, outputs) = (shape[window.filter.0], shape.iter().product::<i64>());
-        let tiles = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
+        let tiles = window.tiles();
+        let largest = tiles
+            .iter()
+            .copied()
+            .max_by_key(|&[height, width]| (height.min(width), height * width));
         let transforms = [false, true].map(|is_unrolled| {
             [1, 2, 4, 8, 64].map(|vectors| TransformSchedule { vectors, is_unrolled })
         });
         let is_initial = |transform: &TransformSchedule| transform.vectors == 4;
         Self {
-            tile: knobs.add_starting_at(tiles, |&tile| tile == [4, 4]),
+            tile: knobs.add_starting_at(tiles, |&tile| Some(tile) == largest),
             shape: add_shapes(knobs, isa, 1),
             tile_blocks: knobs.add(block_counts(ceil_div(outputs / filters, 16))),
             filter_blocks: knobs.add(block_counts(ceil_div(filters, isa.lanes()))),
@@ -92,7 +97,7 @@ impl WinogradKnobs {
     }
 
     pub fn rewrite(&self, config: &[u16]) -> Primitive {
-        Primitive::Winograd(self.tile.get(config))
+        self.window.primitive(self.tile.get(config))
     }
 
     /// Schedules the stages that the rewrite made.
@@ -131,7 +136,11 @@ impl WinogradKnobs {
         arrange_first_half(sketch, columns, transform)?;
 
         sketch.compute_at(products, output, &blocks)?;
-        let dims = sketch.loops(products).to_vec();
+        if let Some(split) = TermSplit::of(sketch, products) {
+            split.apply(sketch, products)?;
+        }
+        let mut dims = sketch.loops(products).to_vec();
+        dims.retain(|each| each.kind != LoopKind::Dot);
         let tiled = self.multiplication(config).apply(sketch, products, &dims)?;
         self.set_layout(sketch, products, config)?;
         copies::follow_reader(sketch, weights, products, copies::Streams::One)?;
@@ -210,7 +219,8 @@ impl WinogradKnobs {
     /// Lays out a transformed tensor with padded rows of channels.
     fn set_layout(&self, sketch: &mut Sketch, tensor: TensorId, config: &[u16]) -> Option<()> {
         let channels = sketch.scheduled.stored_shape(tensor)[3].typical();
-        let row = Piece { axis: 3, step: (ceil_div(channels, ROW_PADDING) | 1) * ROW_PADDING };
+        let line = LINE_BYTES / sketch.scheduled.func.tensor(tensor).dtype.bytes() as i64;
+        let row = Piece { axis: 3, step: (ceil_div(channels, line) | 1) * line };
         let order = if self.tiles_first.get(config) { [0, 1, 2, 3] } else { [1, 2, 0, 3] };
         let pieces = [row].into_iter().chain(order.map(|axis| Piece { axis, step: 1 }));
         sketch.apply(tensor, Primitive::Layout(Layout(pieces.collect())))

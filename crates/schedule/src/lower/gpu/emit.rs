@@ -195,7 +195,7 @@ impl<'a> ScalarEmitter<'a> {
     }
 
     fn table(&mut self, entries: &[Scalar], index: &Index) -> Value {
-        let (index, zero) = (self.in_this_copy(index), Scalar::F32(0.0));
+        let (index, zero) = (self.in_this_copy(index), Scalar::from_int(entries[0].dtype(), 0));
         if let Some(at) = index.as_constant() {
             return self.builder.constant(entries.get(at as usize).copied().unwrap_or(zero));
         }
