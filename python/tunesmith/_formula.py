@@ -71,6 +71,7 @@ def compile(
     device: int | str | None = None,
     exact: bool = False,
     strassen: bool = False,
+    precision: str = "f32",
 ) -> Formula:
     """Compiles a formula in the `.te` language. The keywords are those of `InferenceSession`.
 
@@ -83,6 +84,7 @@ def compile(
         device=name_device(device),
         exact=exact,
         strassen=strassen,
+        precision=precision,
     )
     return Formula(_native.Model.from_formula(source), settings)
 

@@ -35,10 +35,12 @@ class InferenceSession:
         records: Files from `tunesmith db export`, which are searched before the database.
         dims: Fixes named dimensions.
         shapes: Fixes the shapes of inputs.
-        target: `native`, `avx512`, `avx2`, `neon`, `c`, `opencl` or `cuda`.
+        target: `native`, `avx512`, `avx2`, `neon`, `c`, `opencl` or `cuda`; or one with dot
+            products, like `avx512+vnni`.
         device: Which GPU: its number, or a part of its name. By default, the first.
         exact: Rules out every rewrite that changes rounding, such as Winograd's algorithm.
         strassen: Allows Strassen's algorithm, in which a NaN or an outlier spoils other rows.
+        precision: `f32`, or `bf16` to round the operands of products with weights.
         pin: Pins each of the session's threads to one CPU.
     """
 
@@ -58,6 +60,7 @@ class InferenceSession:
         device: int | str | None = None,
         exact: bool = False,
         strassen: bool = False,
+        precision: str = "f32",
         pin: bool = False,
     ) -> None:
         for provider in [providers] if isinstance(providers, str) else providers or []:
@@ -78,6 +81,7 @@ class InferenceSession:
             device=name_device(device),
             exact=exact,
             strassen=strassen,
+            precision=precision,
             pin=pin,
         )
         self._runner = Runner(model_source(path_or_bytes), settings)

@@ -30,6 +30,7 @@ class Settings:
     inputs: dict[str, Array | Packed] = field(default_factory=dict)
     exact: bool = False
     strassen: bool = False
+    precision: str = "f32"
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -65,6 +65,7 @@ def tune(
     device: int | str | None = None,
     exact: bool = False,
     strassen: bool = False,
+    precision: str | None = None,
     seed: int = 0,
     search: Search = "anneal",
     cost_model: CostModel = "gbt",
@@ -122,6 +123,7 @@ def tune(
         device=base.device if device is None else str(device),
         exact=exact or base.exact,
         strassen=strassen or base.strassen,
+        precision=precision or base.precision,
         seed=seed,
     )
 

@@ -224,6 +224,9 @@ pub struct SharedArgs {
     /// Allow Strassen's algorithm, in which a NaN or an outlier spoils other rows
     #[arg(long, global = true, conflicts_with = "exact")]
     strassen: bool,
+    /// f32, or bf16 to round the operands of products with weights; `tune` reports the error
+    #[arg(long, global = true, value_name = "TYPE", default_value = "f32")]
+    precision: tunesmith_compile::Precision,
     /// Seeds the search and the random inputs
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -268,6 +271,7 @@ impl SharedArgs {
         options.pin = self.pin;
         options.exact = self.exact;
         options.strassen = self.strassen;
+        options.precision = self.precision;
         options.seed = self.seed;
         options
     }

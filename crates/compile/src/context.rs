@@ -31,6 +31,9 @@ impl CompileContext {
         let mut target = target_on(host, options, purpose)?;
         target.cold =
             !target.caches.keep_weights(model.as_onnx().map_or(0, |onnx| onnx.weight_bytes()));
+        if options.exact && options.precision != crate::Precision::F32 {
+            return Err(crate::Error::refused("`exact` rules out a precision other than f32"));
+        }
         // A named database that cannot be read is refused before any work is done.
         Records::open(options)?;
         let device = if targets::can_run(host, target.isa, target.extensions) {

@@ -42,7 +42,7 @@ pub use error::{Error, Result};
 pub use identity::{Identity, derived_identity};
 pub use message::{check_names, list};
 pub use model::{Dimension, Dimensions, ImportedModel, Model, ModelPort, zoo};
-pub use options::{Options, Target};
+pub use options::{Options, Precision, Target};
 pub use origin::Origin;
 pub use pipeline::{FusedModel, compile_tasks};
 pub use placement::Placement;

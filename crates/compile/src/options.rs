@@ -60,6 +60,29 @@ impl FromStr for Target {
     }
 }
 
+/// The narrowest type that the operands of `f32` products may be rounded to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Nothing is rounded.
+    #[default]
+    F32,
+    /// Operands keep 8 significant bits. Sums are still taken in `f32`.
+    Bf16,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f32" => Ok(Self::F32),
+            "bf16" => Ok(Self::Bf16),
+            _ => Err(Error::refused(format!("the precision `{name}` is unknown; use f32 or bf16"))),
+        }
+    }
+}
+
 /// How a model is compiled: for which processor and shapes, and with which schedules. Start from
 /// [`Options::default`] and set fields.
 #[derive(Clone, Debug)]
@@ -104,6 +127,8 @@ pub struct Options {
     /// Allows Strassen's algorithm. With it, a NaN or an outlier can spoil output rows that do not
     /// depend on it.
     pub strassen: bool,
+    /// Lets products with weights use narrower operands. It cannot be combined with `exact`.
+    pub precision: Precision,
     /// Seeds the search and random arrays. The zoo's weights do not depend on it.
     pub seed: u64,
 }
@@ -127,6 +152,7 @@ impl Default for Options {
             layouts: BTreeMap::new(),
             exact: false,
             strassen: false,
+            precision: Precision::F32,
             seed: 0,
         }
     }

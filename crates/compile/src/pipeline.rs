@@ -14,7 +14,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use tunesmith_graph::{LayoutChoice, Omitted, Optimized, Part, Views};
+use tunesmith_graph::{LayoutChoice, Optimized, Part, Passes, Views};
 use tunesmith_ir::{self as ir, Blocks, Gpu, Graph, Isa, Node, Numerics, Task};
 use tunesmith_store::Key;
 
@@ -27,7 +27,7 @@ use crate::records::{Records, layout_choice};
 use crate::samples::{self, Sample, TaskVariant, VariantSource};
 use crate::tasks::{self, SharedTask};
 use crate::tensor_names::{self, ModelNames, TaskNames};
-use crate::{Options, Origin, Result, memory_limit, user_layouts};
+use crate::{Options, Origin, Precision, Result, memory_limit, user_layouts};
 
 /// A model whose nodes are final, though the layouts between them may still change.
 #[derive(Clone)]
@@ -50,8 +50,12 @@ impl FusedModel {
     pub fn new(mut graph: Graph, context: &CompileContext, options: &Options) -> Result<Self> {
         let names = ModelNames::of(&graph, context.is_formula);
         set_numerics(&mut graph, options);
-        let omitted = Omitted { fusion: is_omitted("fusion"), layouts: is_omitted("layouts") };
-        let mut optimized = tunesmith_graph::optimize_without(omitted, graph, &context.target);
+        let passes = Passes {
+            fusion: !is_omitted("fusion"),
+            layouts: !is_omitted("layouts"),
+            bf16: options.precision == Precision::Bf16,
+        };
+        let mut optimized = tunesmith_graph::optimize_with(passes, graph, &context.target);
         names.restore(&mut optimized);
         // An open plan's memory is checked when it is bound to a call's sizes.
         if context.runs_here && !optimized.graph.is_open() {

@@ -1,6 +1,6 @@
 //! The graph passes, which turn a graph of operators into the nodes that are compiled: constant
 //! folding, fusion, layouts and the memory plan. Every pass matches the structure of expressions,
-//! never an operator's name. [`optimize_without`] lists the passes in order.
+//! never an operator's name. [`optimize_with`] lists the passes in order.
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
@@ -49,11 +49,13 @@ pub struct Optimized {
     pub names: Vec<Vec<String>>,
 }
 
-/// Passes to skip, so that their benefit can be measured.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Omitted {
+/// The optional passes. The first two are left out only to measure their benefit.
+#[derive(Clone, Copy, Debug)]
+pub struct Passes {
     pub fusion: bool,
     pub layouts: bool,
+    /// Whether the operands of products may be rounded to `bf16`.
+    pub bf16: bool,
 }
 
 /// Rewrites a verified graph into one with the same inputs and outputs that does less work per run.
@@ -66,26 +68,26 @@ pub struct Omitted {
 /// The result is right for every value of the graph's open sizes. What is fused, and which layouts
 /// are chosen, follows their typical values.
 pub fn optimize(graph: Graph, target: &Target) -> Optimized {
-    optimize_without(Omitted::default(), graph, target)
+    optimize_with(Passes { fusion: true, layouts: true, bf16: false }, graph, target)
 }
 
-/// Like [`optimize`], but skips the `omitted` passes.
-pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> Optimized {
+/// Like [`optimize`], with a choice of passes.
+pub fn optimize_with(passes: Passes, mut graph: Graph, target: &Target) -> Optimized {
     let is_for_cpu = target.isa.gpu().is_none();
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
     let mut stages = stage_graph::StageGraph::new(graph);
     // This comes first, while each conversion is still a stage of its own.
-    quantized::keep_narrow(&mut stages, target);
+    quantized::keep_narrow(&mut stages, target, passes.bf16);
     // Prune now, so that a dead reader does not keep a value from being fused.
     prune::prune(&mut stages);
-    if !omitted.fusion {
+    if passes.fusion {
         sink::sink_maps(&mut stages);
         prune::prune(&mut stages);
     }
     // Hoist before fusion, so that fusion sees only the stages that run on every call.
     hoist::hoist_constants(&mut stages);
-    if !omitted.fusion {
+    if passes.fusion {
         fuse::fuse(&mut stages);
         // Fold after fusion, which brings a sum and its scale into one expression.
         fold::fold_scales(&mut stages);
@@ -103,7 +105,7 @@ pub fn optimize_without(omitted: Omitted, mut graph: Graph, target: &Target) -> 
     let numerics = sensitivity::numerics(&stages);
     let mut optimized = stages.into_graph(&numerics);
     // Layouts come last, since only the values that remain between nodes need one.
-    if !omitted.layouts {
+    if passes.layouts {
         layouts::choose_layouts(&mut optimized.graph, target.isa);
     }
     optimized

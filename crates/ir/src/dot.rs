@@ -41,6 +41,8 @@ pub struct Product<'a> {
     pub factors: [&'a Expr; 2],
     /// Present if the factors are integers and the term is a float, as in `f32(A * W) * S`.
     pub scales: Option<Vec<&'a Expr>>,
+    /// What is subtracted before the scales apply, as in `(f32(A * W) - C) * S`.
+    pub offset: Option<&'a Expr>,
 }
 
 impl<'a> Product<'a> {
@@ -56,12 +58,19 @@ impl<'a> Product<'a> {
             }
             _ => None,
         };
-        let mut scales = term.factors();
-        match scales.iter().position(|factor| of_integers(factor).is_some()) {
-            Some(at) => {
-                Some(Self { factors: of_integers(scales.remove(at))?, scales: Some(scales) })
+        let shifted = |factor: &'a Expr| match factor {
+            Expr::Binary(BinaryOp::Sub, product, offset) => {
+                Some((of_integers(product)?, Some(&**offset)))
             }
-            None => Some(Self { factors: pair(term)?, scales: None }),
+            _ => Some((of_integers(factor)?, None)),
+        };
+        let mut scales = term.factors();
+        match scales.iter().position(|factor| shifted(factor).is_some()) {
+            Some(at) => {
+                let (factors, offset) = shifted(scales.remove(at))?;
+                Some(Self { factors, scales: Some(scales), offset })
+            }
+            None => Some(Self { factors: pair(term)?, scales: None, offset: None }),
         }
     }
 

@@ -76,6 +76,7 @@ pub struct Settings<'py> {
     inputs: BTreeMap<String, Bound<'py, PyAny>>,
     exact: bool,
     strassen: bool,
+    precision: String,
     seed: u64,
 }
 
@@ -93,6 +94,7 @@ impl Settings<'_> {
         options.shapes = self.shapes;
         options.exact = self.exact;
         options.strassen = self.strassen;
+        options.precision = self.precision.parse().map_err(exception)?;
         options.seed = self.seed;
         for (name, array) in self.inputs {
             options.inputs.insert(name, BorrowedArray::borrow(&array)?.copy()?);

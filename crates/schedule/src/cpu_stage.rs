@@ -154,7 +154,9 @@ impl CpuStage {
         }
         let product =
             self.dot.and(self.body.reduction()).and_then(|(.., term)| Product::of(term, tensors));
-        let scales = product.and_then(|product| product.scales).unwrap_or_default();
+        let offset = product.as_ref().and_then(|product| product.offset);
+        let mut scales = product.and_then(|product| product.scales).unwrap_or_default();
+        scales.extend(offset);
         let moves = |node: &Expr| {
             node.indices().iter().any(|at| self.dot.is_some_and(|dot| at.uses(dot.var)))
         };

@@ -13,6 +13,7 @@ mod layouts;
 mod method;
 pub mod noise;
 pub mod open;
+mod precision;
 pub mod protocol;
 mod rounds;
 pub mod search;
@@ -23,9 +24,9 @@ mod task_tuner;
 mod worker;
 mod worker_pool;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tunesmith_compile::{Model, Options, Result, stack};
+use tunesmith_compile::{Model, Options, Precision, Result, stack};
 
 pub use self::api::{
     CostModel, Event, LayerReport, Progress, Search, SizeReport, TuneOptions, TuneReport,
@@ -49,7 +50,8 @@ pub fn tune(
 ) -> Result<TuneReport> {
     let options = &mut options.clone();
     options.require_database = true;
-    stack::deep(|| {
+    let rounded = (options.precision != Precision::F32).then(|| model.clone());
+    let report = stack::deep(|| {
         if let Some(report) = open::tune(&model, options, tuning, stop, &mut observe)? {
             return Ok(report);
         }
@@ -62,5 +64,10 @@ pub fn tune(
             observe(Event::Notice(notice));
         }
         Ok(report)
-    })
+    })?;
+    if let Some(model) = rounded.filter(|_| !stop.load(Ordering::Relaxed)) {
+        let unmeasured = |error| format!("the error of bf16 was not measured: {error}");
+        observe(Event::Notice(precision::notice(model, options).unwrap_or_else(unmeasured)));
+    }
+    Ok(report)
 }

@@ -27,8 +27,8 @@ pub mod formula;
 
 pub use tunesmith_cli::{Stage, show};
 pub use tunesmith_compile::{
-    DType, Dim, Element, Error, Model, Options, Origin, Result, Schedules, Target, Tensor,
-    TensorInfo, TensorView, Tensors, Value, zoo,
+    DType, Dim, Element, Error, Model, Options, Origin, Precision, Result, Schedules, Target,
+    Tensor, TensorInfo, TensorView, Tensors, Value, zoo,
 };
 pub use tunesmith_engine::{ExportOptions, ExportReport, NodeProfile, Session, export};
 pub use tunesmith_tuner::{

@@ -1,7 +1,7 @@
 //! Writes scalar operations as C. They keep the interpreter's meaning where C's differs or is
 //! undefined: integers wrap, NaN passes through `max`, and nothing divides by zero.
 
-use tunesmith_ir::loops::{Address, Block, Field, Inst, Op, Value};
+use tunesmith_ir::loops::{Address, Block, Field, Inst, Op, Packing, Value};
 use tunesmith_ir::{BinaryOp, DType, Scalar, UnaryOp};
 
 use super::Writer;
@@ -11,6 +11,21 @@ use super::syntax::{literal, value_type};
 fn wrapping(dtype: DType, a: &str, sign: char, b: &str) -> String {
     let bits = 8 * dtype.bytes();
     format!("(i{bits})((u{bits}){a} {sign} (u{bits}){b})")
+}
+
+fn field(value: &str, shift: u8, bits: u8, signed: bool) -> String {
+    let kind = if signed { "i32" } else { "u32" };
+    format!("(i32)(({kind})((u32){value} << {}) >> {})", 32 - shift - bits, 32 - bits)
+}
+
+/// Gives each of several values an equal part of 32 bits. `part` is told its lowest bit.
+fn word(parts: u8, part: impl Fn(u8) -> String) -> String {
+    if parts == 1 {
+        return part(0);
+    }
+    let bits = 32 / parts;
+    let placed = |low| format!("((u32)({}) & {}) << {low}", part(low), (1u32 << bits) - 1);
+    format!("(i32)({})", Vec::from_iter((0..32).step_by(bits.into()).map(placed)).join(" | "))
 }
 
 impl Writer<'_> {
@@ -29,9 +44,38 @@ impl Writer<'_> {
             Op::MulAdd(a, b, c) => self.dialect.mul_add(inst.dtype, &text(a), &text(b), &text(c)),
             Op::Divide(a, divisor) => format!("{0} / {divisor} - ({0} % {divisor} < 0)", text(a)),
             Op::Select(mask, a, b) => format!("{} ? {} : {}", text(mask), text(a), text(b)),
-            Op::Field(a, Field { shift, bits, signed, parts: 1 }) => {
-                let kind = if signed { "i32" } else { "u32" };
-                format!("({kind})((u32){} << {}) >> {}", text(a), 32 - shift - bits, 32 - bits)
+            Op::Field(a, Field { shift, bits, signed, parts }) => {
+                word(parts, |low| field(&text(a), low + shift, bits, signed))
+            }
+            // The rest come from the schedule of another CPU, whose weights are packed here.
+            Op::Join(low, high, bits) if dtype_of(low) == DType::F32 => {
+                format!("(i32)(as_u32({}) >> {bits} | as_u32({}))", text(low), text(high))
+            }
+            Op::Join(low, high, bits) => {
+                format!(
+                    "(i32)((u32)({}) | (u32){} << {bits})",
+                    field(&text(low), 0, bits, false),
+                    text(high)
+                )
+            }
+            Op::SubtractParts(a, b, parts) => word(parts, |low| {
+                format!("((u32){} >> {low}) - ((u32){} >> {low})", text(a), text(b))
+            }),
+            Op::Mask(a, b) => format!("{} & {}", text(a), text(b)),
+            Op::Dot(kind, a, b, sum) => {
+                let bits = 32 / kind.terms() as u8;
+                (0..32).step_by(bits.into()).fold(text(sum), |sum, low| {
+                    let [x, y] = [0, 1].map(|side| {
+                        let dtype = kind.operands()[side];
+                        let part = field(&text([a, b][side]), low, bits, dtype.is_signed());
+                        if dtype.is_float() {
+                            format!("as_f32((u32)({part}) << 16)")
+                        } else {
+                            format!("({part})")
+                        }
+                    });
+                    self.binary(BinaryOp::Add, inst.dtype, &sum, &format!("({x} * {y})"))
+                })
             }
             Op::Cast(a) => cast(&text(a), dtype_of(a), inst.dtype),
             _ => unreachable!("{:?} does more than compute", inst.op),
@@ -40,6 +84,9 @@ impl Writer<'_> {
 
     /// The value of an element that was loaded from the address.
     pub(super) fn widened(&self, address: &Address, element: String) -> String {
+        if let Some(Packing { count: count @ 2.., .. }) = address.packing {
+            return word(count, |low| format!("(&{element})[{}]", low / (32 / count)));
+        }
         match address.packing.map(|packing| packing.dtype) {
             Some(DType::F16) => {
                 format!("{}({element})", HelperFunction::FromF16.name(DType::F32, self.prefix))

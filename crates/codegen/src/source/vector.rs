@@ -2,7 +2,7 @@
 //! operation that those types lack is written as a loop over lanes. A vector of bools has all ones
 //! or all zeros in each lane.
 
-use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Spread, Value};
+use tunesmith_ir::loops::{Address, Block, GROUP_LANES, Inst, Op, Packing, Spread, Value};
 use tunesmith_ir::{BinaryOp, DType, UnaryOp};
 
 use super::Writer;
@@ -201,6 +201,16 @@ impl Writer<'_> {
                 let element = self.element(values, address, lane);
                 // GCC 12 may merge masked stores into one instruction that faults in other lanes.
                 let element = if mask.is_some() { volatile(&element) } else { element };
+                if let Some(Packing { count: count @ 2.., .. }) = address.packing {
+                    let (value, bits) = (values.lane(value, lane), 32 / count);
+                    let parts = (0..count)
+                        .map(|at| format!("(&{element})[{at}] = {value} >> {}", at * bits));
+                    return format!(
+                        "{each}{}{};",
+                        when(mask, lane),
+                        Vec::from_iter(parts).join(", ")
+                    );
+                }
                 let value = self.narrowed(address, values.lane(value, lane));
                 format!("{each}{}{element} = {value};", when(mask, lane))
             }

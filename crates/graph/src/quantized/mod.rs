@@ -12,6 +12,7 @@
 
 mod affine;
 mod pools;
+mod precision;
 mod products;
 mod requantize;
 mod widening;
@@ -28,10 +29,11 @@ use crate::stage_graph::{Group, StageGraph};
 /// The pointwise stages so far, by the tensors that they define.
 type Definitions = HashMap<TensorId, Stage>;
 
-pub fn keep_narrow(graph: &mut StageGraph, target: &Target) {
+pub fn keep_narrow(graph: &mut StageGraph, target: &Target, to_bf16: bool) {
     let stages = || graph.groups.iter().flat_map(|group| &group.stages);
     let narrows = |node: &Expr| matches!(node, Expr::Cast(dtype, _) if dtype.is_narrow());
-    if !graph.tensors.iter().any(|tensor| tensor.dtype.is_narrow())
+    if !to_bf16
+        && !graph.tensors.iter().any(|tensor| tensor.dtype.is_narrow())
         && !stages().any(|stage| stage.body.any(&narrows))
     {
         return;
@@ -47,6 +49,9 @@ pub fn keep_narrow(graph: &mut StageGraph, target: &Target) {
                 products::make_integer(graph, &mut stage, &definitions, &mut copies, target);
                 pools::make_integer(graph, &mut stage, &definitions);
                 widenings.inline_into(graph, &mut stage, &definitions);
+                if to_bf16 {
+                    precision::round_operands(graph, &mut stage, &mut copies, target);
+                }
             }
             store_narrow(graph, &stage);
             if is_pointwise(&stage.body) {

@@ -17,7 +17,7 @@ use crate::expr::is_pointwise;
 use crate::stage_graph::StageGraph;
 
 /// A smaller constant may as well be widened once, at load.
-const LARGE_ELEMENTS: i64 = 1 << 14;
+pub const LARGE_ELEMENTS: i64 = 1 << 14;
 
 /// Whether a tensor is one whose widening must not be hoisted.
 pub fn is_large_and_narrow(graph: &StageGraph, tensor: TensorId) -> bool {

@@ -161,7 +161,7 @@ impl<'a> Importer<'a> {
 
     /// A symbol's value in the graph. A known tensor is added as a weight on first use.
     pub fn graph_value(&mut self, symbol: Symbol) -> Result<ValueId> {
-        if let Contents::Value(id) = self.binding(symbol)?.contents {
+        if let Contents::Value(id) = self.stored_binding(symbol)?.contents {
             return Ok(id);
         }
         let tensor = self.known(symbol)?;

@@ -52,8 +52,17 @@ pub fn mat_mul_n_bits(call: &mut OpCall) -> Result<OpOutput> {
         a.at(element) * ((cast(F32, weight) - zero) * of_block(scales))
     } else if level == INT8_LEVEL {
         let (bytes, steps) = quantized_rows(call, a, block)?;
-        let step = read(steps, [row, vec![part.clone()]].concat());
-        cast(F32, read(bytes, element) * (weight - zero)) * step * of_block(scales)
+        let step = read(steps, [row.clone(), vec![part.clone()]].concat());
+        let product = match blocks * block == depth {
+            // Byte instructions take unsigned weights, so the zero point comes off each block's sum.
+            true => {
+                let means = block_means(call, bytes, a.shape, block)?;
+                let mean = read(means, [row, vec![part.clone()]].concat());
+                cast(F32, read(bytes, element) * weight) - cast(F32, zero) * mean
+            }
+            false => cast(F32, read(bytes, element) * (weight - zero)),
+        };
+        product * step * of_block(scales)
     } else {
         a.at(element) * (cast(F32, weight - zero) * of_block(scales))
     };
@@ -115,6 +124,17 @@ fn unpacked(
                 cast(U4, select(eq(index(quarter), literal(I64, 0)), lower, upper))
             }
         }
+    })
+}
+
+/// The mean of each block of bytes. It is exact, since a block's size is a power of two.
+fn block_means(call: &mut OpCall, bytes: TensorId, shape: &[Size], block: i64) -> Result<TensorId> {
+    let last = shape.len() - 1;
+    let shape = [&shape[..last], &[shape[last].div_ceil(block)]].concat();
+    call.stage_over("Mean", &shape, |axes| {
+        let within = axes.bind(block);
+        let at = axes.point_with(last, Index::from(Var(last)) * block + within);
+        cast(F32, sum([within], read(bytes, at))) * float(1.0 / block as f64)
     })
 }
 

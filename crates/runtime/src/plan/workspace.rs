@@ -17,6 +17,8 @@ const PAGE: usize = 4096;
 /// A workspace of at least this size is padded until it gets huge pages. It is the most used memory
 /// of a run, and small pages map to the sets of L2 at random, which makes its speed vary.
 const WORTH_HUGE_PAGES: usize = 128 << 10;
+/// A larger workspace gets its pages in the first run, from all threads, and not at load from one.
+const MAX_RESIDENT: usize = 16 << 20;
 
 /// A plan's arena and each thread's scratch block. One run uses it at a time; it carries nothing
 /// from one run to the next, and serves any plan that it [fits](Self::fits).
@@ -81,7 +83,8 @@ impl Workspace {
             bytes @ ..WORTH_HUGE_PAGES => bytes,
             bytes => bytes.max(memory::LARGE),
         };
-        let block = Memory::resident(bytes)?;
+        let block =
+            if bytes > MAX_RESIDENT { Memory::zeroed(bytes) } else { Memory::resident(bytes) }?;
         let at = |offset| AtomicPtr::new(block.start().wrapping_add(offset));
         let scratch = (0..pool.threads()).map(|thread| at(arena + thread * scratch)).collect();
         Ok(Self::assemble(capacity, at(0), scratch, vec![block]))

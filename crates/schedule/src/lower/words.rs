@@ -23,6 +23,16 @@ impl BlockBuilder {
         let each = |operand: &dyn Fn(&Op) -> Option<Value>| -> Option<Vec<Value>> {
             ops.iter().map(operand).collect()
         };
+        // A part keeps only low bits, which a cast to as many bits leaves as they are.
+        let uncast = each(&|op| match *op {
+            Op::Field(source, Field { shift: 0, bits: kept, parts: 1, .. }) if kept >= bits => {
+                Some(source)
+            }
+            _ => None,
+        });
+        if let Some(sources) = uncast {
+            return self.word(&sources);
+        }
         match ops[0] {
             Op::Const(_) if ops.iter().all(|op| matches!(op, Op::Const(_))) => {
                 let part = |op: &Op| match *op {
@@ -49,6 +59,7 @@ impl BlockBuilder {
                     return self.pure(Op::Field(source, Field { parts, ..field }), DType::I32);
                 }
             }
+
             Op::Select(mask, ..) => {
                 let branch = |is_yes: bool| {
                     each(&|op| match *op {

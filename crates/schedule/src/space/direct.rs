@@ -114,7 +114,11 @@ impl DirectKnobs {
             .iter()
             .copied()
             .max_by_key(|&dim| (!(slides(dim) && is_short(dim)), extent(dim)));
-        let in_lanes = outputs.iter().copied().rev().chain(main_reduction).map(Some).chain([None]);
+        // Lanes along a reduction would lie a whole block of unrolled terms apart.
+        let is_unrolled = term_split.as_ref().is_some_and(TermSplit::has_unrolled);
+        let has_lanes = is_unrolled && outputs.iter().any(|&dim| extent(dim) >= isa.lanes());
+        let in_terms = main_reduction.filter(|_| !has_lanes);
+        let in_lanes = outputs.iter().copied().rev().chain(in_terms).map(Some).chain([None]);
         let sides = in_lanes.flat_map(|vector| {
             let rows: Vec<_> =
                 outputs.iter().rev().map(|&dim| Some(dim)).filter(|&row| row != vector).collect();
@@ -126,7 +130,6 @@ impl DirectKnobs {
         let registers = term.map_or(1, |term| term.dtype(&scheduled.func.tensors).registers());
         let is_scaled = term_split.as_ref().is_some_and(|split| split.is_scaled);
         let registers = if is_scaled { 2 } else { registers };
-        let is_unrolled = term_split.as_ref().is_some_and(TermSplit::has_unrolled);
         let dot_terms = term_split.as_ref().map_or(1, TermSplit::dot_terms);
         let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
         // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
@@ -154,6 +157,14 @@ impl DirectKnobs {
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
+                // Unpacking a word takes registers, and is repaid by the rows that share it.
+                true if is_unrolled && !is_scaled => {
+                    let most = isa.accumulators() as i64 * 2 / 3;
+                    let shapes = [1, 2, 3, 4]
+                        .into_iter()
+                        .flat_map(|v| (1..=most / v).map(move |rows| (v, rows)));
+                    knobs.add_starting_at(shapes, |&shape| shape == (1, 8))
+                }
                 true => add_shapes(knobs, isa, registers as i64),
                 false => {
                     let accumulators =

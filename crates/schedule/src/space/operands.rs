@@ -25,7 +25,7 @@ pub struct OperandKnobs {
     /// Whether a rewrite made the tensor for this stage, so that it needs no further copy.
     is_copy: bool,
     /// Whether the tensor has bytes that a dot product takes as 16-bit halves.
-    is_widened: bool,
+    is_widened: Knob<bool>,
     streams: Knob<Streams>,
     pack_level: Knob<PackLevel>,
     order: Knob<CopyOrder>,
@@ -53,14 +53,19 @@ impl OperandKnobs {
             let has_table = is_copy
                 && scheduled.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
             let dtype = scheduled.func.tensor(tensor).dtype;
-            // Arithmetic on a widened value would no longer be known to fit 16 bits.
-            let is_factor =
-                |factor: &&Expr| matches!(factor, Expr::Read(it) if it.tensor == tensor);
+            // Arithmetic on a widened value, or another reader, would no longer know its range.
+            let is_factor = |factor: &&Expr| {
+                matches!(factor, Expr::Read(_) | Expr::Cast(DType::I16, _))
+                    || factor.reads().iter().all(|read| read.tensor != tensor)
+            };
             let product = term.and_then(|term| Product::of(term, &scheduled.func.tensors));
-            let is_widened = (dot_terms, dtype.bytes()) == (2, 1)
-                && product.is_some_and(|product| product.factors.iter().any(is_factor))
-                && is_heavy
-                && !is_constant;
+            let may_widen = (dot_terms, dtype.bytes()) == (2, 1)
+                && product
+                    .is_some_and(|it| it.scales.is_none() && it.factors.iter().all(is_factor))
+                && (!may_be_producer || scheduled.readers(tensor).count() == 1)
+                && !scheduled.func.outputs.contains(&tensor)
+                && is_heavy;
+            let is_widened = may_widen && !is_constant;
             let pack_levels: &[_] = match () {
                 () if term.is_none() => &[PackLevel::None],
                 // The graph has packed it already.
@@ -115,7 +120,15 @@ impl OperandKnobs {
             operands.push(Self {
                 tensor,
                 is_copy,
-                is_widened: is_widened && !scheduled.func.outputs.contains(&tensor),
+                // Widened weights take twice the memory, so only small ones may be.
+                is_widened: knobs.add(match (may_widen, is_constant) {
+                    (false, _) => vec![false],
+                    (true, false) => vec![true],
+                    (true, true) if bytes <= recipe.sketch.target.caches.l2 / 4 => {
+                        vec![true, false]
+                    }
+                    (true, true) => vec![false],
+                }),
                 streams: knobs.add(streams.iter().copied()),
                 pack_level: knobs.add_starting_at(pack_levels.iter().copied(), |&level| {
                     !(is_across || is_widened) || level == PackLevel::ByBlock
@@ -148,7 +161,9 @@ impl OperandKnobs {
                 sketch.compute_at(tensor, stage, &around)?;
             }
         }
-        if self.is_widened && sketch.scheduled.func.tensor(tensor).role == Role::Computed {
+        if self.is_widened.get(config)
+            && sketch.scheduled.func.tensor(tensor).role == Role::Computed
+        {
             sketch.apply(tensor, Primitive::Storage(DType::I16))?;
         }
         if pack_level != PackLevel::None {

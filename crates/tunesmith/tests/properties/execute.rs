@@ -13,6 +13,8 @@ use crate::{emulator, qemu, sources};
 #[derive(Clone, Copy)]
 pub enum Executor<'a> {
     Cpu(&'a Pool, Guard),
+    /// Runs any CPU's loops through the C compiler.
+    AsC(&'a Pool, Guard),
     Emulator,
     Qemu(&'a Path, Guard),
     Gpu(&'static Device),
@@ -70,11 +72,13 @@ pub fn execute_at(
     }
 
     match executor {
-        Executor::Cpu(pool, guard) => {
-            let (code, entries) = match target.isa {
-                Isa::C => compile_c(open)?,
-                _ => object().map(|object| (Code::load(&object.code).unwrap(), object.entries))?,
-            };
+        Executor::Cpu(pool, guard) | Executor::AsC(pool, guard) => {
+            let (code, entries) =
+                match target.isa == Isa::C || matches!(executor, Executor::AsC(..)) {
+                    true => compile_c(open, target.isa)?,
+                    false => object()
+                        .map(|object| (Code::load(&object.code).unwrap(), object.entries))?,
+                };
             on_cpu(lowered, code, &entries, &mut buffers, pool, guard)?
         }
         Executor::Qemu(program, guard) => {
@@ -124,8 +128,8 @@ fn positions(layout: &Layout, shape: &[i64]) -> impl Iterator<Item = usize> {
 }
 
 #[allow(unsafe_code, reason = "it loads generated code")]
-fn compile_c(lowered: &LoweredFunc) -> Result<(Code, Vec<usize>), String> {
-    let source = tunesmith_codegen::render(lowered, Isa::C, "kernel");
+fn compile_c(lowered: &LoweredFunc, isa: Isa) -> Result<(Code, Vec<usize>), String> {
+    let source = tunesmith_codegen::render(lowered, isa, "kernel");
     let library = cc::Native::find()?.compile(&source.text())?;
     // SAFETY: the library has only the kernels, and no initializers.
     let code = unsafe { Code::library(&library, &source.launches) }.unwrap();

@@ -39,7 +39,7 @@ use tunesmith_schedule::{
 type Property = fn(&mut Rng, &Target, Executor) -> Result<(), String>;
 
 /// Each property, with its number of cases on the CPU. Slower back ends run a fraction of them.
-const PROPERTIES: [(&str, Property, u64); 18] = [
+const PROPERTIES: [(&str, Property, u64); 19] = [
     ("long_sums", contract::long_sums, 240),
     ("special_values_in_windows", contract::special_values_in_windows, 150),
     ("random_schedules", random_schedules, 3000),
@@ -55,6 +55,7 @@ const PROPERTIES: [(&str, Property, u64); 18] = [
     ("narrow_layers", narrow::of_layers, 600),
     ("open_narrow_layers", narrow::of_open_layers, 120),
     ("narrow_defaults", narrow::get_dot_products, 24),
+    ("foreign_narrow_layers", narrow::of_foreign_layers, 960),
     ("f64_sums", doubles::keep_their_digits, 60),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 2),
@@ -113,6 +114,9 @@ fn main() {
         for (backend_name, backend, one_in) in backends {
             // The manual's examples need vectors of eight lanes.
             if name == "examples_in_the_manual" && backend_name.starts_with("neon") {
+                continue;
+            }
+            if name.starts_with("foreign_") && backend_name != "c" {
                 continue;
             }
             // A GPU's kernels have fixed sizes, and none is computed inside another.

@@ -49,6 +49,18 @@ pub fn get_dot_products(rng: &mut Rng, target: &Target, executor: Executor) -> R
     equals_interpreter_on(&task, &schedule, &extreme_arguments(&task.func, rng), target, executor)
 }
 
+/// An export for another CPU packs its weights here, by running that CPU's loops as C.
+pub fn of_foreign_layers(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
+    let Executor::Cpu(pool, guard) = executor else { return Err("C runs only on the CPU".into()) };
+    let (isa, bf16) = [(Isa::Avx2, false), (Isa::Avx512, true), (Isa::Neon, false)][rng.usize(..3)];
+    let target = Target {
+        isa,
+        extensions: tunesmith_ir::Extensions { dot: bf16 || rng.bool(), bf16 },
+        ..*target
+    };
+    of_layers(rng, &target, Executor::AsC(pool, guard))
+}
+
 /// A layer with `m` rows. Its floats are exact, since every scale is a small power of two.
 fn layer(rng: &mut Rng, m: &str) -> String {
     let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
@@ -92,6 +104,14 @@ fn layer(rng: &mut Rng, m: &str) -> String {
             format!(
                 "Y[c, {rows}] = {}",
                 requantized(&format!("sum[r, s](X[c, {window}] ?? 9 * W[c, r, s])"))
+            ),
+        ),
+        5 if zero.is_empty() => (
+            format!(
+                "X: i8[{m}, 64], C: f32[{m}, 4], W: const {nibble}[{n}, 64], S: const {half}[{n}, 4]"
+            ),
+            format!(
+                "Y[i, j] = sum[k]((f32(X[i, k] * W[j, k]) - C[i, k / {block}]) * S[j, k / {block}])"
             ),
         ),
         5 => (

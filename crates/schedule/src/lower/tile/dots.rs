@@ -15,6 +15,10 @@ use crate::lower::emit::VectorEmitter;
 pub(super) struct Unscaled {
     sum: Value,
     scales: Vec<Value>,
+    offset: Option<Value>,
+    /// The number of terms that always count, and the masks of the others.
+    terms: i64,
+    masks: Vec<Value>,
 }
 
 impl RegisterTile<'_> {
@@ -41,7 +45,7 @@ impl RegisterTile<'_> {
         chain: &mut PartialResult,
     ) {
         let (_, term, dtype) = self.reduction();
-        let Product { mut factors, scales } =
+        let Product { mut factors, scales, offset } =
             Product::of(term, &self.scheduled.func.tensors).expect("it has an instruction");
         if is_swapped {
             factors.reverse();
@@ -66,20 +70,25 @@ impl RegisterTile<'_> {
             return;
         };
         let mut scales = Vec::from_iter(scales.into_iter().map(|scale| emitter.value(scale)));
+        let mut offset = offset.map(|offset| emitter.value(offset));
         // A term that does not count may read a scale that is not finite.
-        if let Some(Some(counts)) = self.any_member(emitter).filter(|_| !scales.is_empty()) {
+        if let Some(Some(counts)) = self.any_member(emitter) {
             let zero = emitter.builder.integer(dtype, 0);
-            scales
-                .iter_mut()
-                .for_each(|scale| *scale = emitter.builder.select(counts, *scale, zero));
+            for value in scales.iter_mut().chain(&mut offset) {
+                *value = emitter.builder.select(counts, *value, zero);
+            }
         }
-        if chain.unscaled.as_ref().is_some_and(|unscaled| unscaled.scales != scales) {
+        if chain.unscaled.as_ref().is_some_and(|it| (&it.scales, it.offset) != (&scales, offset)) {
             apply_scales(emitter, chain);
         }
-        let zero = emitter.builder.integer(DType::I32, 0);
-        let so_far = chain.unscaled.take().map_or(zero, |unscaled| unscaled.sum);
-        let sum = emitter.builder.append(Op::Dot(kind, a, b, so_far), DType::I32);
-        chain.unscaled = Some(Unscaled { sum, scales });
+        let sum = emitter.builder.integer(DType::I32, 0);
+        let fresh = Unscaled { sum, scales, offset, terms: 0, masks: Vec::new() };
+        let unscaled = chain.unscaled.get_or_insert(fresh);
+        unscaled.sum = emitter.builder.append(Op::Dot(kind, a, b, unscaled.sum), DType::I32);
+        for mask in self.for_each_member(emitter, |emitter| self.member_mask(emitter)) {
+            unscaled.terms += i64::from(mask == Some(None));
+            unscaled.masks.extend(mask.flatten());
+        }
     }
 
     /// The mask of the lanes in which any term of the dot product counts, in the form of
@@ -95,9 +104,19 @@ impl RegisterTile<'_> {
 
 /// Adds the integer sum so far, if there is one, to the float sum.
 pub(super) fn apply_scales(emitter: &mut VectorEmitter, chain: &mut PartialResult) {
-    let Some(Unscaled { sum, scales }) = chain.unscaled.take() else { return };
+    let Some(Unscaled { sum, scales, offset, terms, masks }) = chain.unscaled.take() else {
+        return;
+    };
     let builder = &mut emitter.builder;
     let mut value = builder.cast(sum, DType::F32);
+    if let Some(offset) = offset {
+        let [zero, times] = [0, -terms].map(|number| builder.integer(DType::F32, number));
+        value = builder.pure(Op::MulAdd(offset, times, value), DType::F32);
+        for mask in masks {
+            let counted = builder.select(mask, offset, zero);
+            value = builder.binary(BinaryOp::Sub, value, counted);
+        }
+    }
     let op = match scales.split_last() {
         Some((&last, others)) => {
             value = others
