@@ -21,6 +21,7 @@ def writers(photograph: Path) -> dict[str, Callable[[Path], Arrays]]:
         "mobilenetv2": partial(vision.calibrated, "mobilenet_v2", photograph),
         "yolov8n": partial(detector.yolov8n, photograph),
         "minilm": text.minilm,
+        "minilm-int8": partial(text.minilm, file="model_quantized.onnx"),
         "distilgpt2": text.distilgpt2,
         "distilgpt2-cache": text.distilgpt2_with_cache,
         "whisper-tiny": speech.encoder,

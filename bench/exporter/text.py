@@ -29,8 +29,8 @@ def tokenize(model: str, length: int) -> dict[str, torch.Tensor]:
     return dict(tokenizer(PARAGRAPH, max_length=length, truncation=True, return_tensors="pt"))
 
 
-def minilm(path: Path) -> Arrays:
-    shutil.copyfile(huggingface_hub.hf_hub_download(MINILM, "onnx/model.onnx"), path)
+def minilm(path: Path, file: str = "model.onnx") -> Arrays:
+    shutil.copyfile(huggingface_hub.hf_hub_download(MINILM, f"onnx/{file}"), path)
     inputs = tokenize(MINILM, TOKENS)
     return arrays(inputs | {"token_type_ids": torch.zeros_like(inputs["input_ids"])})
 

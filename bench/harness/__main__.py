@@ -16,6 +16,7 @@ from .sections import (
     ablation,
     avx2,
     bandwidth,
+    blocks,
     contention,
     contractions,
     convolutions,
@@ -30,6 +31,7 @@ from .sections import (
     models,
     networks,
     opencl,
+    quantized,
     ranges,
     regression,
     representations,
@@ -53,6 +55,8 @@ SECTIONS = {
     "ablation": (ablation, []),
     "models": (models, ["ONNX Runtime", "OpenVINO"]),
     "vision": (vision, ["ONNX Runtime", "OpenVINO"]),
+    "quantized": (quantized, ["ONNX Runtime", "OpenVINO"]),
+    "blocks": (blocks, ["ONNX Runtime", "OpenVINO"]),
     "startup": (startup, ["ONNX Runtime"]),
     "shapes": (shapes, ["ONNX Runtime"]),
     "generation": (generation, ["ONNX Runtime"]),
@@ -109,6 +113,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=counts, default="1,2", help="thread counts, separated by commas")
     add("--rounds", type=count, default=FEWEST_ROUNDS, help="fewer than the default only print")
     add("--model-budget", default="120s", help="for each tuning of a whole network")
+    add("--quantized-budget", default="30s", help="for each tuning of a quantized model")
     add("--variant-budget", default="60s", help="for a network under other options or shapes")
     add("--search-budget", default="5s", help="for each seed of each search strategy")
     add("--operator-budget", default="20s", help="for each convolution, product, example or length")
@@ -140,6 +145,7 @@ def main() -> None:
             strategies=["anneal", "genetic"] if arguments.genetic else ["anneal"],
             seeds=arguments.seeds,
             model_budget=arguments.model_budget,
+            quantized_budget=arguments.quantized_budget,
             variant_budget=arguments.variant_budget,
             search_budget=arguments.search_budget,
             operator_budget=arguments.operator_budget,

@@ -15,6 +15,7 @@ class Settings:
     strategies: list[str]
     seeds: int
     model_budget: str
+    quantized_budget: str
     variant_budget: str
     search_budget: str
     operator_budget: str

@@ -4,6 +4,7 @@ NumPy has no 4-bit types and no bfloat16. Those of `ml_dtypes` are accepted, and
 with the same values.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +54,11 @@ def pack(name: str, dtype: str, value: object) -> Packed:
 
 
 def unpack(packed: Packed) -> NDArray[Any]:
-    """An output as an array of its plain type. No output has 4 bits."""
+    """An output as an array of its plain type."""
     dtype, shape, data = packed
+    if dtype in _NIBBLES:
+        raised = np.stack([data << 4, data], axis=1).view(NARROW[dtype][1])
+        return (raised >> 4).reshape(-1)[: math.prod(shape)].reshape(shape)
     if dtype == "bf16":
         return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(shape)
     return data.view(NARROW[dtype][1]).reshape(shape)

@@ -1,7 +1,7 @@
 //! The dimensions along which a stage is tiled, which need not be its axes.
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Atom, Expr, Index, TensorId, Var};
+use tunesmith_ir::{Atom, BinaryOp, Expr, Index, TensorId, Var};
 
 use super::sketch::Sketch;
 use crate::primitives::loops::Few;
@@ -16,7 +16,15 @@ pub fn is_heavy(scheduled: &ScheduledFunc, tensor: TensorId) -> bool {
     let Some((_, vars, term)) = stage.body.reduction() else { return false };
     let elements = |id: TensorId| scheduled.func.tensor(id).elements().typical() as f64;
     let terms: f64 = vars.iter().map(|var| stage.axes[var.0].extent.typical() as f64).product();
-    let largest = term.reads().iter().map(|read| elements(read.tensor)).fold(0.0, f64::max);
+    let mut largest = term.reads().iter().map(|read| elements(read.tensor)).fold(0.0, f64::max);
+    term.visit(&mut |node| {
+        if let Expr::Binary(BinaryOp::Nibble, word, _) = node
+            && let Expr::Read(read) = &**word
+        {
+            let nibbles = scheduled.func.tensor(read.tensor).dtype.bits() / 4;
+            largest = largest.max(elements(read.tensor) * nibbles as f64);
+        }
+    });
     elements(tensor) * terms >= HEAVY_REUSE * largest.max(elements(tensor))
 }
 

@@ -130,7 +130,7 @@ impl DirectKnobs {
         let registers = term.map_or(1, |term| term.dtype(&scheduled.func.tensors).registers());
         let is_scaled = term_split.as_ref().is_some_and(|split| split.is_scaled);
         let registers = if is_scaled { 2 } else { registers };
-        let dot_terms = term_split.as_ref().map_or(1, TermSplit::dot_terms);
+
         let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
         // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
         let mut by_reuse = outputs.clone();
@@ -167,8 +167,8 @@ impl DirectKnobs {
                 }
                 true => add_shapes(knobs, isa, registers as i64),
                 false => {
-                    let accumulators =
-                        term.map(|_| isa.accumulators() / if is_unrolled { 3 } else { 1 });
+                    let accumulators = term
+                        .map(|_| isa.accumulators() / if is_unrolled { 1 + registers } else { 1 });
                     let is_wide = has_weights || scheduled.stage(stage).has_lookup();
                     add_light_shapes(knobs, isa, accumulators, is_wide)
                 }
@@ -202,7 +202,7 @@ impl DirectKnobs {
                     .take(if_any(main_reduction.is_some_and(|dim| slides(dim) && !is_short(dim)))),
             ),
             window: knobs.add(WindowPosition::ALL.into_iter().take(if_any(reductions.len() > 1))),
-            operands: OperandKnobs::all(recipe, stage, is_heavy, dot_terms, knobs),
+            operands: OperandKnobs::all(recipe, stage, is_heavy, term_split.as_ref(), knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
             extents: (0..dims.len()).map(extent).collect(),
             layout_blocks: (0..dims.len())

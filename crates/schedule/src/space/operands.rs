@@ -6,6 +6,7 @@ use super::copies::{self, CopyOrder, Streams};
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
 use super::sketch::{Sketch, non_unit};
+use super::terms::TermSplit;
 use super::tiling::Tiled;
 use crate::Primitive;
 
@@ -38,12 +39,14 @@ impl OperandKnobs {
         recipe: &Recipe,
         stage: TensorId,
         is_heavy: bool,
-        dot_terms: i64,
+        term_split: Option<&TermSplit>,
         knobs: &mut Knobs,
     ) -> Vec<Self> {
         let (scheduled, mut operands) = (&recipe.sketch.scheduled, Vec::<Self>::new());
         let (body, constants) = (&scheduled.stage(stage).body, scheduled.constants());
         let term = body.reduction().map(|(.., term)| term);
+        let dot_terms = term_split.map_or(1, TermSplit::dot_terms);
+        let is_unrolled = term_split.is_some_and(TermSplit::has_unrolled);
         for tensor in term.unwrap_or(body).reads().into_iter().map(|read| read.tensor) {
             if operands.iter().any(|operand| operand.tensor == tensor) {
                 continue;
@@ -55,7 +58,7 @@ impl OperandKnobs {
             let dtype = scheduled.func.tensor(tensor).dtype;
             // Arithmetic on a widened value, or another reader, would no longer know its range.
             let is_factor = |factor: &&Expr| {
-                matches!(factor, Expr::Read(_) | Expr::Cast(DType::I16, _))
+                matches!(factor, Expr::Read(_))
                     || factor.reads().iter().all(|read| read.tensor != tensor)
             };
             let product = term.and_then(|term| Product::of(term, &scheduled.func.tensors));
@@ -75,7 +78,13 @@ impl OperandKnobs {
                 // A table folds away only where all of its rows are written out together.
                 () if is_constant || has_table => &[PackLevel::Whole],
                 () if is_copy => &[PackLevel::Whole, PackLevel::ByBlock, PackLevel::ByPanel],
+                // The terms of a dot product lie apart in the source, as the nibbles of a word do.
+                () if is_unrolled && dot_terms > 1 && dtype.is_narrow() && !may_be_producer => {
+                    &[PackLevel::Whole, PackLevel::ByBlock]
+                }
                 () if may_be_producer || !is_heavy => &[PackLevel::None],
+                // A tile of many rows would otherwise read them at strides that share cache sets.
+                () if is_unrolled && dot_terms == 1 => &[PackLevel::Whole, PackLevel::ByBlock],
                 () => &[PackLevel::None, PackLevel::ByBlock, PackLevel::ByPanel, PackLevel::Whole],
             };
             // A light stage's tiles are too short to hide a fetch, so it may prefetch further out.
