@@ -49,7 +49,8 @@ def int8(name: str) -> Path:
 def block_products(model: Path, rows: int, level: int, layers: int, side: int, block: int) -> Path:
     """Writes a chain of square `MatMulNBits` with random 4-bit weights, and returns its inputs."""
     random, blocks = np.random.default_rng(0), side // block
-    nodes, weights = [], []
+    nodes: list[onnx.NodeProto] = []
+    weights: list[onnx.TensorProto] = []
     for at in range(layers):
         nibbles = random.integers(256, size=(side, blocks, block // 2), dtype=np.uint8)
         # Scales of this size keep the activations near unit size.

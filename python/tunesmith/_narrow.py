@@ -41,7 +41,7 @@ def pack(name: str, dtype: str, value: object) -> Packed:
         raise RefusedError(
             f"input `{name}`: expected {wanted}, got {array.dtype.name}{list(array.shape)}"
         )
-    flat = np.require(array.astype(plain, copy=False), requirements="CA").reshape(-1)
+    flat = np.require(array.astype(plain, copy=False), requirements=["C", "A"]).reshape(-1)
     if dtype == "bf16":
         flat = _round_to_bfloat16(flat)
     elif dtype in _NIBBLES:
@@ -58,7 +58,7 @@ def unpack(packed: Packed) -> NDArray[Any]:
     dtype, shape, data = packed
     if dtype in _NIBBLES:
         raised = np.stack([data << 4, data], axis=1).view(NARROW[dtype][1])
-        return (raised >> 4).reshape(-1)[: math.prod(shape)].reshape(shape)
+        return np.reshape((raised >> 4).reshape(-1)[: math.prod(shape)], shape)
     if dtype == "bf16":
         return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(shape)
     return data.view(NARROW[dtype][1]).reshape(shape)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Compiled, Error, Program, Result, WeightTraffic, run_error, runs_at_load};
 use tunesmith_ir::loops::Phase;
-use tunesmith_ir::{Graph, Target, Task, Value, language};
+use tunesmith_ir::{DType, Func, Graph, Product, Target, Task, Value, language};
 use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
 use tunesmith_schedule::Space;
 
@@ -19,10 +19,25 @@ const MIN_RUNS: usize = 3;
 /// and a larger one has no lower bandwidth.
 const FOOTPRINTS: (usize, usize) = (1 << 16, 1 << 28);
 
+type Operands = [DType; 2];
+const FLOATS: Operands = [DType::F32; 2];
+
+/// The narrow types of the first product in a function that has a dot-product instruction's form.
+fn operands_of(func: &Func) -> Operands {
+    let narrow = func.stages.iter().find_map(|stage| {
+        let factors = Product::of(stage.body.reduction()?.2, &func.tensors)?.factors;
+        let types = factors.map(|factor| factor.storage(&func.tensors));
+        types.iter().all(|dtype| dtype.is_narrow()).then_some(types)
+    });
+    narrow.unwrap_or(FLOATS)
+}
+
 /// A node's arithmetic and memory traffic.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
     flops: f64,
+    /// The types that it multiplies, whose peak rate bounds it.
+    operands: Operands,
     /// The bytes of its inputs and outputs that are not constant.
     activations: usize,
     /// The bytes of weights that it reads.
@@ -49,6 +64,7 @@ impl Demand {
                 let values = node.inputs.iter().chain(&node.outputs).filter(|id| !constant[id.0]);
                 Self {
                     flops: node.func.flops(),
+                    operands: operands_of(&node.func),
                     activations: values.map(|&id| bytes(graph.value(id))).sum(),
                     // A lookup reads only a little of its table.
                     weights: if node.func.has_lookup() { 0 } else { traffic.per_node[layer] },
@@ -62,25 +78,38 @@ impl Demand {
 pub struct Roofline<'a> {
     target: Target,
     pool: &'a Pool,
-    /// The peak arithmetic rate, in operations a second.
+    /// The peak rate of `f32` arithmetic, in operations a second.
     pub peak: f64,
+    /// The peak rates measured so far, by the types that are multiplied.
+    peaks: HashMap<Operands, f64>,
     /// The bandwidths measured so far, in bytes a second, by the size of the working set.
     bandwidths: HashMap<usize, f64>,
 }
 
 impl<'a> Roofline<'a> {
     pub fn measure(target: Target, pool: &'a Pool) -> Result<Self> {
-        let mut roofline = Self { target, pool, peak: 0.0, bandwidths: HashMap::new() };
+        let (peaks, bandwidths) = Default::default();
+        let mut roofline = Self { target, pool, peak: 0.0, peaks, bandwidths };
+        roofline.peak = roofline.peak_of(FLOATS)?;
+        Ok(roofline)
+    }
+
+    fn peak_of(&mut self, operands @ [a, b]: Operands) -> Result<f64> {
+        if let Some(&known) = self.peaks.get(&operands) {
+            return Ok(known);
+        }
         // These sizes give whole register tiles on any instruction set, and operands that stay in
         // each core's cache.
-        let batch = target.isa.gpu().map_or(4 * target.threads, |gpu| 16 * gpu.units as usize);
-        let seconds = roofline.time(&format!(
-            "def peak(A: f32[{batch}, 48, 256], B: const f32[256, 192]) -> Y {{
+        let Target { isa, threads, .. } = self.target;
+        let batch = isa.gpu().map_or(4 * threads, |gpu| 16 * gpu.units as usize);
+        let seconds = self.time(&format!(
+            "def peak(A: {a}[{batch}, 48, 256], B: const {b}[256, 192]) -> Y {{
                 Y[b, i, j] = sum[k](A[b, i, k] * B[k, j])
             }}"
         ))?;
-        roofline.peak = (2 * batch * 48 * 256 * 192) as f64 / seconds;
-        Ok(roofline)
+        let rate = (2 * batch * 48 * 256 * 192) as f64 / seconds;
+        self.peaks.insert(operands, rate);
+        Ok(rate)
     }
 
     /// The longest of the times that the node's arithmetic, its activations and its weights need.
@@ -89,7 +118,7 @@ impl<'a> Roofline<'a> {
         if demand.weights > 0 {
             seconds = seconds.max(demand.weights as f64 / self.bandwidth(demand.between_uses)?);
         }
-        Ok(Duration::from_secs_f64(seconds.max(demand.flops / self.peak)))
+        Ok(Duration::from_secs_f64(seconds.max(demand.flops / self.peak_of(demand.operands)?)))
     }
 
     /// The bandwidth in bytes a second when `footprint` bytes are read over and over.
@@ -107,7 +136,9 @@ impl<'a> Roofline<'a> {
 
     /// Compiles a probe's formula, and returns the seconds of its fastest run.
     fn time(&self, source: &str) -> Result<f64> {
-        let task = Task::row_major(language::parse(source).expect("the probe is a valid formula"));
+        let mut task =
+            Task::row_major(language::parse(source).expect("the probe is a valid formula"));
+        task.pack_nibbles();
         let schedule = Space::plain_schedule(&task, &self.target);
         let plan = Program::compile(&task, schedule, &self.target)?.standalone(Phase::Run)?.plan;
         let [inputs, outputs] = [plan.inputs(), plan.outputs()].map(|ports| {

@@ -6,7 +6,7 @@
 
 use std::cell::LazyCell;
 
-use tunesmith_ir::{Axis, Index, ReduceOp, Size, Stage, TensorId, language};
+use tunesmith_ir::{Axis, DType, Index, ReduceOp, Size, Stage, TensorId, language};
 use tunesmith_store::TaskText;
 
 #[derive(Debug, PartialEq)]
@@ -23,8 +23,8 @@ struct StageLoops {
 /// A tensor's name, its shape and, unless the schedule chooses it, its layout.
 type StoredTensor = (String, Vec<Size>, Option<String>);
 
-/// A read, with its subscripts.
-type TensorRead = (StoredTensor, Vec<Index>);
+/// A read, with its subscripts, and its type if that is narrow and so has instructions of its own.
+type TensorRead = (StoredTensor, Vec<Index>, Option<DType>);
 
 impl LoopSignature {
     /// A test of whether another task has the same signature as this one.
@@ -50,7 +50,8 @@ impl LoopSignature {
             let reduction = stage.body.reduction().map(|(op, _, term)| {
                 let reads = term.reads().into_iter().map(|read| {
                     let subscripts = read.subscripts.iter().map(|index| index.simplify(&ranges));
-                    (storage(read.tensor), subscripts.collect())
+                    let narrow = Some(func.tensor(read.tensor).dtype).filter(|it| it.is_narrow());
+                    (storage(read.tensor), subscripts.collect(), narrow)
                 });
                 (op, reads.collect())
             });

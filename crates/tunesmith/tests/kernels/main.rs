@@ -3,7 +3,7 @@
 //! They show what a change does to generated code. If the change is meant, accept the new
 //! snapshots with `INSTA_UPDATE=always cargo test --test kernels`, and read their diff.
 
-use tunesmith_ir::{Api, Caches, Gpu, Isa, Target, Task, language};
+use tunesmith_ir::{Api, Caches, Extensions, Gpu, Isa, Target, Task, language};
 use tunesmith_schedule::Schedule;
 use twox_hash::XxHash3_128;
 
@@ -13,14 +13,10 @@ fn target(name: &str) -> Target {
         Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes })
     };
     let isas = [Isa::Avx2, Isa::Avx512, Isa::Neon, Isa::C, gpu(Api::Cuda, 90), gpu(Api::OpenCl, 0)];
+    let (name, suffix) = name.split_once('+').unwrap_or((name, ""));
     let isa = isas.into_iter().find(|isa| isa.to_string() == name).expect(name);
-    Target {
-        isa,
-        extensions: tunesmith_ir::Extensions::NONE,
-        caches: Caches::default(),
-        threads: 2,
-        cold: false,
-    }
+    let extensions = Extensions { dot: !suffix.is_empty(), bf16: suffix == "bf16" };
+    Target { isa, extensions, caches: Caches::default(), threads: 2, cold: false }
 }
 
 fn listing(task: &Task, schedule: &Schedule, target: &Target) -> String {

@@ -271,11 +271,12 @@ fn examples_in_the_manual(
 ) -> Result<(), String> {
     let manual = include_str!("../../../../docs/schedules.md");
     let wanted = if target.isa.gpu().is_some() { "gpu-schedule" } else { "schedule" };
+    let is_x86 = matches!(target.isa, Isa::Avx2 | Isa::Avx512);
     let (mut task, mut count) = (None, 0);
     for block in manual.split("```").skip(1).step_by(2) {
         match block.split_once('\n') {
             Some(("te", source)) => task = Some(Task::row_major(language::parse(source).unwrap())),
-            Some((kind, text)) if kind == wanted => {
+            Some((kind, text)) if kind == wanted || (kind == "x86-schedule" && is_x86) => {
                 let schedule = text.parse().map_err(|error| format!("{error}\n{text}"))?;
                 equals_interpreter(task.as_ref().unwrap(), &schedule, rng, target, executor)?;
                 count += 1;
