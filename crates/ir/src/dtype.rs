@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HalfFloat, Interval, Size};
+use crate::{Interval, Size};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -157,5 +157,29 @@ impl DType {
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+/// A 16-bit floating-point format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum HalfFloat {
+    F16,
+    Bf16,
+}
+
+impl HalfFloat {
+    /// The stored bits of the significand.
+    pub fn fraction_bits(self) -> i32 {
+        if self == Self::F16 { 10 } else { 7 }
+    }
+
+    /// The range of exponents of the format's normal numbers.
+    pub fn exponents(self) -> std::ops::RangeInclusive<i32> {
+        if self == Self::F16 { -14..=15 } else { -126..=127 }
+    }
+
+    /// The largest finite value.
+    pub fn largest(self) -> f64 {
+        (2.0 - 2f64.powi(-self.fraction_bits())) * 2f64.powi(*self.exponents().end())
     }
 }

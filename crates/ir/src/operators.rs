@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Scalar};
+use crate::{DType, HalfFloat, Scalar};
 
 /// An operator of one operand. `Neg` and `Abs` take any number, `Not` a bool, and the rest a float.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,30 +33,6 @@ impl UnaryOp {
             Self::Not => dtype == DType::Bool,
             _ => dtype.is_float(),
         }
-    }
-}
-
-/// A 16-bit floating-point format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum HalfFloat {
-    F16,
-    Bf16,
-}
-
-impl HalfFloat {
-    /// The stored bits of the significand.
-    pub fn fraction_bits(self) -> i32 {
-        if self == Self::F16 { 10 } else { 7 }
-    }
-
-    /// The range of exponents of the format's normal numbers.
-    pub fn exponents(self) -> std::ops::RangeInclusive<i32> {
-        if self == Self::F16 { -14..=15 } else { -126..=127 }
-    }
-
-    /// The largest finite value.
-    pub fn largest(self) -> f64 {
-        (2.0 - 2f64.powi(-self.fraction_bits())) * 2f64.powi(*self.exponents().end())
     }
 }
 

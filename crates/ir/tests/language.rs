@@ -150,7 +150,7 @@ fn mistakes_in_signatures_are_explained() {
         ("", "expected `def`"),
         ("def f(X: f32[B]) -> Y { Y[i] = X[i] }", "`--dim B=..`"),
         ("def f(X: f32[0]) -> Y { Y[i] = X[i] }", "a size must be"),
-        ("def f(X: f16[2]) -> Y { Y[i] = X[i] }", "found `f16`"),
+        ("def f(X: f8[2]) -> Y { Y[i] = X[i] }", "found `f8`"),
         ("def f(X: f32) -> Y { Y[] = X[] }", "a scalar is `f32[]`"),
         ("def f(X: f32[], X: f32[]) -> Y { Y[] = X[] }", "`X` is already defined"),
         ("def f(X: f32[]) -> X { }", "is an argument"),

@@ -78,6 +78,13 @@ impl Generalizer {
         extent.is_open().then_some((each, extent.typical()))
     }
 
+    /// A loop's extent when its schedule was chosen. That is less than its typical extent if only
+    /// fixed sizes bound the part of the stage that its reader needs.
+    fn chosen_extent(&self, stage: &str, name: &str) -> Option<i64> {
+        let stage = self.typical.find_stage(stage).ok()?;
+        Some(self.typical.nests[stage.0].loops[self.typical.find_loop(stage, name).ok()?].extent)
+    }
+
     /// Applies one step in its general form. `later` are the steps that follow it.
     fn step(&mut self, Step { stage, primitive }: &Step, later: &[Step]) -> Result<(), Error> {
         let general = match primitive {
@@ -85,7 +92,9 @@ impl Generalizer {
             Primitive::Mark(kind, names) => {
                 for name in names.iter().filter(|_| *kind != LoopKind::Parallel) {
                     if let Some((_, typical)) = self.open_loop(stage, name) {
-                        self.apply(stage, Primitive::Split(name.clone(), vec![typical]))?;
+                        let extent =
+                            self.chosen_extent(stage, name).map_or(typical, |it| it.min(typical));
+                        self.apply(stage, Primitive::Split(name.clone(), vec![extent]))?;
                         self.renamed.insert((stage.clone(), name.clone()), format!("{name}.1"));
                     }
                 }

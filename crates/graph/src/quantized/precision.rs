@@ -39,7 +39,7 @@ pub fn round_operands(
     let has_dot = target.extensions.bf16 && reuse >= MIN_REUSE;
     let is_large =
         graph.tensor([a, b][weights].tensor).shape.elements().typical() >= LARGE_ELEMENTS;
-    if !has_dot && !(is_large && vars.len() == 1) {
+    if !(has_dot || is_large && vars.len() == 1) {
         return;
     }
     let mut reads = [a.clone(), b.clone()];

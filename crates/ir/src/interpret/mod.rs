@@ -4,12 +4,11 @@
 //! stage, so that its own rounding errors are negligible beside those of an `f32` kernel.
 
 mod element;
-mod number;
 
 use std::collections::HashMap;
 
+pub use crate::Number;
 use element::{Evaluation, Evaluator, KnownElements};
-pub use number::Number;
 
 use crate::{Data, Func, Shape, Tensor, TensorDecl, TensorId, VerifyError};
 

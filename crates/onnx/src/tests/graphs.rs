@@ -102,7 +102,7 @@ fn a_small_file_cannot_make_the_importer_work_out_a_vast_constant() {
         let model = case(13).counting(&[2]).integers("size", &[1], &[size]);
         model.node("zeros = ConstantOfShape size", &[])
     };
-    let limit = "where the limit is 16777232 operations";
+    let limit = "where the limit is 16777280 operations";
     let shaped = zeros(1 << 30).node("shape = Cast zeros", &[int("to", 7)]);
     shaped.node("y = Reshape x shape", &[]).is_refused(limit);
     zeros(1 << 30).node("y = NonZero zeros", &[]).is_refused(limit);

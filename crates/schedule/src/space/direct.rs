@@ -139,14 +139,13 @@ impl DirectKnobs {
         });
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
         // An online reduction takes one part at a time, of a few rows.
+        let longest = outputs.iter().copied().max_by_key(|&dim| extent(dim));
         let fewest_blocks = |dim: usize| match recipe.online {
             Some(online) if online.carrier == stage && dim == 0 => extent(dim),
-            Some(online) if online.is_heavy && role == FusionRole::Consumer => {
-                if outputs.iter().copied().max_by_key(|&dim| extent(dim)) == Some(dim) {
-                    ceil_div(extent(dim), MAX_BLOCK_ROWS)
-                } else {
-                    1
-                }
+            Some(online)
+                if online.is_heavy && role == FusionRole::Consumer && longest == Some(dim) =>
+            {
+                ceil_div(extent(dim), MAX_BLOCK_ROWS)
             }
             _ => 1,
         };

@@ -40,7 +40,7 @@ impl Number {
         }
     }
 
-    pub(super) fn is_true(self) -> bool {
+    pub(crate) fn is_true(self) -> bool {
         self.as_f64() != 0.0
     }
 
