@@ -194,7 +194,7 @@ pub type CommandLine = Vec<OsString>;
 #[command(next_help_heading = "Shared options")]
 pub struct SharedArgs {
     /// native, avx512, avx2, neon, c, opencl or cuda; with dot products, avx512+vnni, avx512+bf16,
-    /// avx2+vnni or neon+dot
+    /// avx512+amx, avx2+vnni or neon+dot
     #[arg(long, global = true, default_value = "native")]
     target: Target,
     /// Which GPU: its number or a part of its name, as `doctor` lists them [default: the first]

@@ -9,7 +9,7 @@
 //! A *cursor* is such a pointer or index. Inner loops get their registers first, and the cursors of
 //! outer loops live in the frame once the registers run out.
 
-use tunesmith_ir::loops::{Kernel, Op, Stmt};
+use tunesmith_ir::loops::{Inst, Kernel, Stmt};
 use tunesmith_ir::{Index, Var};
 
 use crate::machine::{Frame, Home};
@@ -117,12 +117,11 @@ impl Planner<'_> {
             match stmt {
                 Stmt::Block(block) => {
                     let mut used = Vec::new();
-                    for inst in &block.insts {
-                        let key @ (buffer, base) = match (&inst.op, inst.op.address()) {
-                            (Op::Index(position), _) => (None, position.base),
-                            (_, Some(address)) => (Some(address.buffer), address.position.base),
-                            _ => continue,
-                        };
+                    let keys = block.insts.iter().flat_map(|Inst { op, .. }| {
+                        let pointer = op.address().map(|at| (Some(at.buffer), at.position.base));
+                        op.number().map(|position| (None, position.base)).into_iter().chain(pointer)
+                    });
+                    for key @ (buffer, base) in keys {
                         if !used.contains(&key) {
                             used.push(key);
                             let index = self.kernel.bases[base].clone();

@@ -152,6 +152,17 @@ pub enum Double {
     Gather(Location),
 }
 
+/// The loop IR's `MatrixOp`. Rows are apart by a constant, plus the scalar in the home if there is one.
+#[derive(Clone, Copy, Debug)]
+pub enum Matrix {
+    Configure(Location),
+    Zero(u8),
+    Load(u8, Location, Option<Home>, i64),
+    Store(u8, Location, Option<Home>, i64),
+    /// The sum's register, and those of the two factors.
+    MulAdd([u8; 3], [DType; 2]),
+}
+
 /// A vector instruction without its registers. A comment starts with the operands, in order, where
 /// those are not obvious.
 #[derive(Clone, Debug)]
@@ -220,6 +231,7 @@ pub enum Instruction {
     StoreLanes(Location, Vec<(usize, i64)>),
     /// `value`, `offsets`, `mask`: the store that matches `Gather`, for this many lanes.
     Scatter(Location, DType, usize),
+    Matrix(Matrix),
     Prefetch(Location),
     /// `mask`: makes the kernel report a failed lookup if any lane is true.
     Fail,
@@ -237,6 +249,7 @@ impl Instruction {
                 | StoreMasked(_)
                 | StoreLanes(..)
                 | Scatter(..)
+                | Matrix(_)
                 | Prefetch(_)
                 | Fail
                 | Flag

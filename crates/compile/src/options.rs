@@ -19,6 +19,8 @@ pub enum Target {
     Avx512Vnni,
     /// [`Avx512`](Self::Avx512) with VNNI and BF16.
     Avx512Bf16,
+    /// [`Avx512Bf16`](Self::Avx512Bf16) with AMX.
+    Avx512Amx,
     /// x86-64 with AVX2, FMA and F16C.
     Avx2,
     /// [`Avx2`](Self::Avx2) with AVX-VNNI.
@@ -44,6 +46,7 @@ impl FromStr for Target {
             "avx512" => Self::Avx512,
             "avx512+vnni" => Self::Avx512Vnni,
             "avx512+bf16" => Self::Avx512Bf16,
+            "avx512+amx" => Self::Avx512Amx,
             "avx2" => Self::Avx2,
             "avx2+vnni" => Self::Avx2Vnni,
             "neon" => Self::Neon,
@@ -52,8 +55,8 @@ impl FromStr for Target {
             "opencl" => Self::OpenCl,
             "cuda" => Self::Cuda,
             _ => {
-                let known = "native, avx512, avx512+vnni, avx512+bf16, avx2, avx2+vnni, neon, \
-                             neon+dot, c, opencl or cuda";
+                let known = "native, avx512, avx512+vnni, avx512+bf16, avx512+amx, avx2, \
+                             avx2+vnni, neon, neon+dot, c, opencl or cuda";
                 return Err(Error::refused(format!("the target `{name}` is unknown; use {known}")));
             }
         })

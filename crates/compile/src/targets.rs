@@ -87,7 +87,7 @@ pub fn host(options: &Options, purpose: Purpose) -> Result<Host> {
 
 /// The instruction set, caches and thread count to compile for on `host`.
 pub fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir::Target> {
-    let (none, dot) = (Extensions::NONE, Extensions { dot: true, bf16: false });
+    let (none, dot) = (Extensions::NONE, Extensions::DOT);
     let (isa, extensions) = match options.target {
         Target::Native | Target::Cuda | Target::OpenCl => {
             let isa = host.isas.first().copied().unwrap_or(Isa::C);
@@ -95,7 +95,8 @@ pub fn target_on(host: &Host, options: &Options, purpose: Purpose) -> Result<ir:
         }
         Target::Avx512 => (Isa::Avx512, none),
         Target::Avx512Vnni => (Isa::Avx512, dot),
-        Target::Avx512Bf16 => (Isa::Avx512, Extensions { bf16: true, ..dot }),
+        Target::Avx512Bf16 => (Isa::Avx512, Extensions::BF16),
+        Target::Avx512Amx => (Isa::Avx512, Extensions::AMX),
         Target::Avx2 => (Isa::Avx2, none),
         Target::Avx2Vnni => (Isa::Avx2, dot),
         Target::Neon => (Isa::Neon, none),

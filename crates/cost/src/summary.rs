@@ -17,6 +17,9 @@ const OPERATIONS_PER_CYCLE: f64 = 2.0;
 const LOADS_PER_CYCLE: f64 = 2.0;
 /// The latency of a multiply-add, plus one cycle, since a tile with no slack stalls on late loads.
 const OPERATION_LATENCY: f64 = 5.0;
+/// Intel's figures for AMX: the latency of a product, and the throughput of a tile's load.
+const MATRIX_LATENCY: f64 = 52.0;
+const MATRIX_LOAD_CYCLES: f64 = 8.0;
 const L1_FILL_BYTES_PER_CYCLE: f64 = 48.0;
 const L2_FILL_BYTES_PER_CYCLE: f64 = 16.0;
 const L3_FILL_BYTES_PER_CYCLE: f64 = 8.0;
@@ -189,8 +192,17 @@ impl Summary {
             + across
             + nest.accesses.first().map_or(0.0, |output| shuffle_cycles(output, nest)))
             * if passes > 1.0 { 1.5 } else { 1.0 };
-        let compute = operations * (issue.max(stall) + shuffling) * (1.0 + body / LONG_BODY)
-            + operations / body / 2.0
+        let in_matrix = iterations(tile.iter().filter(|l| l.kind == LoopKind::Matrix));
+        let per_operation = match tile.iter().find(|l| l.kind == LoopKind::Matrix) {
+            // An instruction takes a cycle for each row of its sum.
+            Some(rows) => {
+                let loads = MATRIX_LOAD_CYCLES * per_operation(&|_| 1.0);
+                (rows.extent as f64).max(loads).max(MATRIX_LATENCY / accumulators) / in_matrix
+            }
+            None => issue.max(stall) + shuffling,
+        };
+        let compute = operations * per_operation * (1.0 + body / LONG_BODY)
+            + operations / body / in_matrix / 2.0
             + per_store * stores;
         let compute = compute * (1.0 - SAVED_AT_EDGES * nest.skipped);
         // Memory time: the traffic into each cache, and the stalls that prefetching does not hide.

@@ -82,7 +82,7 @@ impl<'a> Product<'a> {
         numerics: Numerics,
         target: &Target,
     ) -> Vec<(Dot, [&'a Expr; 2])> {
-        let ([a, b], Extensions { dot, bf16 }) = (self.factors, target.extensions);
+        let ([a, b], Extensions { dot, bf16, .. }) = (self.factors, target.extensions);
         let is_x86 = matches!(target.isa, Isa::Avx2 | Isa::Avx512);
         // Without VNNI, x86 adds pairs of products of bytes in 16 bits, and would saturate.
         let pairs_fit = || {

@@ -44,7 +44,7 @@ pub use index::{Atom, Index, Interval, Var};
 pub use layout::{Layout, Piece};
 pub use narrow_data::NarrowData;
 pub use number::Number;
-pub use numerics::Numerics;
+pub use numerics::{MAX_CHAIN, Numerics};
 pub use operators::{BinaryOp, ReduceOp, UnaryOp};
 pub use scalar::Scalar;
 pub use size::{Factor, OpenSize, Shape, Size, SizeSymbol, sizes};

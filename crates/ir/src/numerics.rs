@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Each `f32` addition may lose 2⁻²⁴ of the sum, so a chain this long stays within the promised 10⁻⁵.
+pub const MAX_CHAIN: i64 = 160;
+
 /// The rewrites of floating-point arithmetic that are allowed. Each level includes the earlier
 /// ones.
 #[derive(

@@ -19,6 +19,8 @@ pub enum LoopKind {
     Vector,
     /// A reduction's loop whose terms one dot-product instruction sums in each lane.
     Dot,
+    /// The rows of a matrix register, or the words of a dot product that lie in one of its rows.
+    Matrix,
     /// One iteration for each block of a GPU's grid.
     Block,
     /// One iteration for each thread of a GPU's block.

@@ -26,18 +26,25 @@ pub struct Extensions {
     pub dot: bool,
     /// AVX-512's dot product of `bf16`.
     pub bf16: bool,
+    /// AMX's matrix registers, with their products of bytes and of `bf16`.
+    pub amx: bool,
 }
 
 impl Extensions {
-    pub const NONE: Self = Self { dot: false, bf16: false };
+    pub const NONE: Self = Self { dot: false, bf16: false, amx: false };
+    /// Each of these sets includes the one before it, as the processors that have them do.
+    pub const DOT: Self = Self { dot: true, ..Self::NONE };
+    pub const BF16: Self = Self { bf16: true, ..Self::DOT };
+    pub const AMX: Self = Self { amx: true, ..Self::BF16 };
 
     pub fn includes(self, other: Self) -> bool {
-        self.dot >= other.dot && self.bf16 >= other.bf16
+        self.dot >= other.dot && self.bf16 >= other.bf16 && self.amx >= other.amx
     }
 
     /// What follows the instruction set in a target's name, like `+vnni`.
     pub fn suffix(self, isa: Isa) -> &'static str {
         match (self, isa) {
+            (Self { amx: true, .. }, _) => "+amx",
             (Self { bf16: true, .. }, _) => "+bf16",
             (Self { dot: true, .. }, Isa::Neon) => "+dot",
             (Self { dot: true, .. }, _) => "+vnni",

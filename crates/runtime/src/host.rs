@@ -90,9 +90,16 @@ impl Host {
 #[cfg(target_arch = "x86_64")]
 mod cpu {
     use std::is_x86_feature_detected as has;
+    use std::sync::LazyLock;
 
     use raw_cpuid::{CacheType, CpuId};
     use tunesmith_ir::{Extensions, Isa};
+
+    static HAS_AMX: LazyLock<bool> = LazyLock::new(|| {
+        let features = CpuId::new().get_extended_feature_info();
+        features.is_some_and(|it| it.has_amx_tile() && it.has_amx_int8() && it.has_amx_bf16())
+            && crate::os::request_tiles()
+    });
 
     pub fn name() -> Option<String> {
         Some(CpuId::new().get_processor_brand_string()?.as_str().trim().to_owned())
@@ -114,7 +121,8 @@ mod cpu {
 
     pub fn extensions(isa: Isa) -> Extensions {
         let dot = if isa == Isa::Avx512 { has!("avx512vnni") } else { has!("avxvnni") };
-        Extensions { dot, bf16: dot && isa == Isa::Avx512 && has!("avx512bf16") }
+        let bf16 = dot && isa == Isa::Avx512 && has!("avx512bf16");
+        Extensions { dot, bf16, amx: bf16 && *HAS_AMX }
     }
 
     pub fn cache_bytes(level: u8) -> Option<i64> {
@@ -149,7 +157,7 @@ mod cpu {
         let dot = std::arch::is_aarch64_feature_detected!("dotprod");
         #[cfg(not(target_arch = "aarch64"))]
         let dot = false;
-        Extensions { dot, bf16: false }
+        Extensions { dot, ..Extensions::NONE }
     }
 
     pub fn cache_bytes(_level: u8) -> Option<i64> {

@@ -40,6 +40,20 @@ pub fn release_free_memory() {
     }
 }
 
+/// Asks for the use of AMX's tiles by all of this process's threads, and says whether it is granted.
+#[cfg(target_arch = "x86_64")]
+pub fn request_tiles() -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+        const XFEATURE_XTILEDATA: libc::c_long = 18;
+        // SAFETY: this request takes a feature's number and touches no memory.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 /// The user that this process acts as.
 pub fn user_id() -> u32 {
     #[cfg(unix)]

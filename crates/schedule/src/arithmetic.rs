@@ -12,6 +12,8 @@ const LOOKUP: f64 = 100.0;
 const VARYING_NIBBLE: f64 = 12.0;
 /// Putting one more value into a word, where the values do not lie side by side.
 const JOIN: f64 = 3.0;
+/// Matrix registers sum 16 vectors of dot products in a cycle, where vector units sum two.
+const MATRIX_TERM: f64 = 0.125;
 
 /// The cost of evaluating an expression once.
 pub fn instructions(expr: &Expr) -> f64 {
@@ -39,6 +41,9 @@ fn own_cost(expr: &Expr) -> f64 {
 /// The cost of a term on a CPU, for one unrolled copy. The copies of a register tile share the
 /// widening of an operand and the checking of a lookup, as they share loads.
 pub fn in_tile(scheduled: &ScheduledFunc, stage: &CpuStage, term: &Expr) -> f64 {
+    if stage.matrix.is_some() {
+        return MATRIX_TERM;
+    }
     let (tile, tensors) = (Tile { scheduled, stage }, &scheduled.func.tensors);
     let mut lookups = 0.0;
     term.visit(&mut |node| {

@@ -57,8 +57,14 @@ pub fn instruction(
     found.map(Some)
 }
 
-/// Refuses a `dot` loop for which the target has no instruction.
+/// Refuses a `dot` or `matrix` loop for which the target has no instruction.
 pub fn check(scheduled: &ScheduledFunc, target: &Target) -> Result<(), Error> {
-    let mut stages = scheduled.func.stages.iter();
-    stages.try_for_each(|stage| instruction(scheduled, stage.output, target).map(drop))
+    scheduled.func.stages.iter().try_for_each(|stage| {
+        let mut loops = scheduled.nests[stage.output.0].loops.iter();
+        if !target.extensions.amx && loops.any(|each| each.kind == LoopKind::Matrix) {
+            let why = format!("this {} target has no matrix registers", target.isa);
+            return Err(Error::Stage { stage: scheduled.name(stage.output).into(), why });
+        }
+        instruction(scheduled, stage.output, target).map(drop)
+    })
 }

@@ -108,12 +108,13 @@ impl Merge {
     }
 }
 
-const MARKS: [(&str, LoopKind); 8] = [
+const MARKS: [(&str, LoopKind); 9] = [
     ("parallel", LoopKind::Parallel),
     ("unroll", LoopKind::Unrolled),
     ("interleave", LoopKind::Interleaved),
     ("vectorize", LoopKind::Vector),
     ("dot", LoopKind::Dot),
+    ("matrix", LoopKind::Matrix),
     ("block", LoopKind::Block),
     ("thread", LoopKind::Thread),
     ("virtual", LoopKind::Virtual),

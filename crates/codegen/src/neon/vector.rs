@@ -212,6 +212,7 @@ impl Neon {
             Instruction::Scatter(location, dtype, lanes) => {
                 self.scatter(location, dtype, lanes as u32, (a, Some(b), c))
             }
+            Instruction::Matrix(_) => unreachable!("only x86 has matrix registers"),
             Instruction::Prefetch(location) => {
                 let (base, offset) = self.address(location, NEVER_SCALED);
                 asm!(self.code; prfum 0, [XSP(base), offset as i32]);

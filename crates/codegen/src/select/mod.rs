@@ -6,11 +6,13 @@ mod narrow;
 mod operations;
 
 use smallvec::SmallVec;
-use tunesmith_ir::loops::{Address, Block, Inst, Op, Position, Spread, Value};
+use tunesmith_ir::loops::{
+    Address, Block, Inst, MatrixOp, MatrixRows, Op, Position, Spread, Value,
+};
 use tunesmith_ir::{BinaryOp, DType, Extensions, Scalar, UnaryOp};
 
 use crate::Error;
-use crate::machine::{Alu, Home, Instruction, Loadable, Location, Machine};
+use crate::machine::{Alu, Home, Instruction, Loadable, Location, Machine, Matrix};
 use adjacent_loads::AdjacentLoads;
 
 /// A virtual register, named by the position of its [`Definition`].
@@ -211,6 +213,7 @@ impl<M: Machine> Selector<'_, M> {
             Op::Take(number) => self.outgoing[number].take().expect("an accumulator is taken once"),
             Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
             Op::Copy { .. } => unreachable!("only a GPU has shared memory"),
+            Op::Matrix(ref op) => self.matrix(op, dtype),
             Op::Prefetch(ref address) => {
                 let location = self.location(address, address.packing.map_or(dtype, |it| it.dtype));
                 self.run(Instruction::Prefetch(location), &[])
@@ -218,6 +221,29 @@ impl<M: Machine> Selector<'_, M> {
             Op::Flag(mask) => self.run(Instruction::Flag, &[get(mask)]),
             Op::Fail(mask) => self.run(Instruction::Fail, &[get(mask)]),
         })
+    }
+
+    /// `dtype` is the type of the buffer that the operation accesses.
+    fn matrix(&mut self, op: &MatrixOp, dtype: DType) -> VirtualReg {
+        let mut rows = |MatrixRows { first, stride }: &MatrixRows| {
+            (self.location(first, dtype), (self.homes)(None, stride.base), stride.offset)
+        };
+        let instruction = match *op {
+            MatrixOp::Load(register, ref from) => {
+                let (first, home, bytes) = rows(from);
+                Matrix::Load(register, first, home, bytes)
+            }
+            MatrixOp::Store(register, ref to) => {
+                let (first, home, bytes) = rows(to);
+                Matrix::Store(register, first, home, bytes)
+            }
+            MatrixOp::Configure(ref shapes) => Matrix::Configure(self.location(shapes, dtype)),
+            MatrixOp::Zero(register) => Matrix::Zero(register),
+            MatrixOp::MulAdd { sum, left, right, elements } => {
+                Matrix::MulAdd([sum, left, right], elements)
+            }
+        };
+        self.run(Instruction::Matrix(instruction), &[])
     }
 
     pub fn permute(&mut self, source: VirtualReg, order: impl Fn(usize) -> u8) -> VirtualReg {

@@ -6,6 +6,7 @@ mod cuda;
 mod dialect;
 mod helpers;
 mod index;
+mod matrix;
 mod merge_accesses;
 mod opencl;
 mod packed_sums;
@@ -139,6 +140,9 @@ impl Writer<'_> {
         if kernel.any_op(|op| matches!(op, Op::Flag(_))) {
             self.line("i32 flagged = 0;");
         }
+        if kernel.any_op(|op| matches!(op, Op::Matrix(_))) {
+            self.line(matrix::DECLARATION);
+        }
         self.delinearize(&kernel.grid, "item");
         self.delinearize(&kernel.threads, "thread");
         self.body(&kernel.body);
@@ -235,11 +239,7 @@ impl Writer<'_> {
         let (live, mut bases) = (block.live(), Vec::new());
         for (inst, _) in block.insts.iter().zip(&live).filter(|&(_, &is_live)| is_live) {
             bases.extend(inst.op.addresses().map(|address| address.position.base));
-            bases.extend(if let Op::Index(position) = &inst.op {
-                Some(position.base)
-            } else {
-                None
-            });
+            bases.extend(inst.op.number().map(|position| position.base));
         }
         bases.sort_unstable();
         bases.dedup();

@@ -214,6 +214,11 @@ impl Writer<'_> {
                 let value = self.narrowed(address, values.lane(value, lane));
                 format!("{each}{}{element} = {value};", when(mask, lane))
             }
+            Op::Matrix(ref op) => super::matrix::statement(
+                op,
+                |address| self.element(values, address, "0"),
+                |position| self.position(position, 0),
+            ),
             Op::Prefetch(ref address) => {
                 format!("__builtin_prefetch(&{});", self.element(values, address, "0"))
             }

@@ -64,6 +64,7 @@ macro_rules! last_source {
 
 mod assembler;
 mod double;
+mod matrix;
 mod narrow;
 mod scalarized;
 mod vector;
@@ -111,11 +112,14 @@ pub struct X86 {
     frame_reservation: usize,
     /// The masks that were loaded into mask registers since the last label, oldest first.
     fixed_masks: Vec<u32>,
+    /// Whether the current kernel uses AMX's tiles.
+    has_tiles: bool,
 }
 
 impl X86 {
     pub fn new(isa: Isa) -> Self {
-        Self { isa, assembler: Assembler::new(), frame_reservation: 0, fixed_masks: Vec::new() }
+        let (frame_reservation, fixed_masks, has_tiles) = Default::default();
+        Self { isa, assembler: Assembler::new(), frame_reservation, fixed_masks, has_tiles }
     }
 
     pub fn finish(self) -> Result<(Vec<u8>, usize), Error> {
@@ -240,6 +244,10 @@ impl Machine for X86 {
         emit!(self, Mov_r32_rm32, EAX, frame(FAILED));
         self.read(RSP, Home::Frame(CALLER_STACK));
         CALLEE_SAVED.into_iter().rev().for_each(|register| emit!(self, Pop_r64, register));
+        // Tiles in use would add 8 KiB to every switch of context.
+        if std::mem::take(&mut self.has_tiles) {
+            emit!(self, VEX_Tilerelease);
+        }
         emit!(self, VEX_Vzeroupper);
         emit!(self, Retnq);
     }

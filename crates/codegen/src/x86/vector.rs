@@ -236,6 +236,7 @@ impl X86 {
                 let mask = self.computed_mask(b);
                 self.store_masked(mask, location, a);
             }
+            Instruction::Matrix(instruction) => self.matrix(instruction),
             Instruction::Prefetch(location) => emit!(self, Prefetcht1_m8, self.address(location)),
             Instruction::Fail | Instruction::Flag => {
                 match avx2 {

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 use tunesmith_codegen::Object;
-use tunesmith_ir::{Target, Task};
+use tunesmith_ir::{Extensions, Target, Task};
 use tunesmith_schedule::{Schedule, Space, adapt};
 
 use super::{Generated, Interface, Program, is_native};
@@ -68,7 +68,18 @@ impl Program {
         if let Some(program) = stored.and_then(|stored| Self::restore(stored, task, target)) {
             return Ok(program);
         }
-        let program = Self::compile(task, request.resolve(task, target), target)?;
+        let program = match Self::compile(task, request.resolve(task, target), target) {
+            // Matrix registers need whole words and even strides, which open sizes may not give.
+            Err(_) if target.extensions.amx && task.is_open() => {
+                let extensions = Extensions { amx: false, ..target.extensions };
+                Self::compile(
+                    task,
+                    request.resolve(task, &Target { extensions, ..*target }),
+                    target,
+                )
+            }
+            first => first,
+        }?;
         let native = program.native();
         let saves_work = native.is_some() || !matches!(request, ScheduleRequest::Exactly(_));
         let stored = StoredProgram {

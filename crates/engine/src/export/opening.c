@@ -146,6 +146,14 @@ __attribute__((unused)) static int x86_bit(unsigned subleaf, int word, int bit) 
     return __get_cpuid_count(7, subleaf, words, words + 1, words + 2, words + 3) &&
            (words[word] >> bit & 1);
 }
+
+#include <sys/syscall.h>
+
+/* Whether the CPU has AMX's tiles, with bytes and bf16, and Linux grants the request for them. */
+__attribute__((unused)) static int x86_has_amx(void) {
+    return x86_bit(0, 3, 22) && x86_bit(0, 3, 24) && x86_bit(0, 3, 25) &&
+           syscall(SYS_arch_prctl, 0x1023L, 18L) == 0;
+}
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 

@@ -40,6 +40,7 @@ impl LibraryFiles {
             (extensions.dot && isa == Isa::Avx2, " && x86_bit(1, 0, 4)"),
             (extensions.dot && isa == Isa::Neon, " && arm_has_dot()"),
             (extensions.bf16, " && x86_bit(1, 0, 5)"),
+            (extensions.amx, " && x86_has_amx()"),
         ];
         let optional = optional.into_iter().filter_map(|(is_used, test)| is_used.then_some(test));
         let is_fit = String::from_iter([is_fit].into_iter().chain(optional));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::MatrixOp;
 use crate::{BinaryOp, DType, Dot, ReduceOp, Scalar, UnaryOp};
 
 /// The number of 32-bit lanes in 128 bits. Shuffles are cheapest when they stay within such a group
@@ -80,6 +81,7 @@ pub enum Op {
         exists: Option<Value>,
         inside: Option<Value>,
     },
+    Matrix(Box<MatrixOp>),
     /// A prefetch hint, whose address may be out of bounds.
     Prefetch(Address),
     /// Makes the kernel report a bad lookup if any lane is true.
@@ -161,7 +163,25 @@ impl Op {
             Self::Load(address, _) | Self::Store(address, ..) | Self::Prefetch(address) => {
                 Some(address)
             }
+            Self::Matrix(op) => op.address(),
             _ => None,
+        }
+    }
+
+    /// The position that the operation uses as a number, and not in an address.
+    pub fn number(&self) -> Option<&Position> {
+        match self {
+            Self::Index(position) => Some(position),
+            Self::Matrix(op) => op.rows().map(|rows| &rows.stride),
+            _ => None,
+        }
+    }
+
+    /// Whether the operation writes to its first address.
+    pub fn is_store(&self) -> bool {
+        match self {
+            Self::Matrix(op) => matches!(**op, MatrixOp::Store(..)),
+            _ => matches!(self, Self::Store(..) | Self::Copy { .. }),
         }
     }
 
@@ -174,6 +194,7 @@ impl Op {
     pub fn operands(&self) -> impl Iterator<Item = Value> + use<> {
         let operands = match *self {
             Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None; 3],
+            Self::Matrix(_) => [None; 3],
             Self::Prefetch(ref address) => [address.indirect, None, None],
             Self::Copy { exists, inside, .. } => [exists, inside, None],
             Self::Load(ref address, mask) => [address.indirect, mask, None],
@@ -198,6 +219,7 @@ impl Op {
         let mut op = self.clone();
         let operands = match &mut op {
             Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None, None, None],
+            Self::Matrix(_) => [None, None, None],
             Self::Prefetch(at) => [at.indirect.as_mut(), None, None],
             Self::Copy { exists, inside, .. } => [exists.as_mut(), inside.as_mut(), None],
             Self::Load(at, mask) => [at.indirect.as_mut(), mask.as_mut(), None],
@@ -227,7 +249,7 @@ impl Op {
     /// Whether the operation has a side effect instead of a result.
     pub fn is_effect(&self) -> bool {
         use Op::*;
-        matches!(self, Set(..) | Store(..) | Copy { .. } | Prefetch(_) | Fail(_) | Flag(_))
+        self.is_store() || matches!(self, Set(..) | Matrix(_) | Prefetch(_) | Fail(_) | Flag(_))
     }
 }
 

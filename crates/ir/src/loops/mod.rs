@@ -5,6 +5,7 @@
 //! memory or accumulators.
 
 mod block;
+mod matrix;
 mod parameters;
 mod print;
 mod verify;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use block::{Address, Block, Field, GROUP_LANES, Inst, Op, Packing, Position, Spread, Value};
+pub use matrix::{MATRIX_REGISTERS, MATRIX_SIDE, MatrixOp, MatrixRows};
 
 use crate::{DType, Extensions, Index, Interval, Size, Var};
 
@@ -212,8 +214,7 @@ impl Kernel {
         for_each_block(&self.body, &mut |block| {
             for Inst { op, .. } in &block.insts {
                 for (number, address) in op.addresses().enumerate() {
-                    let writes = number == 0 && matches!(op, Op::Store(..) | Op::Copy { .. });
-                    *buffers.entry(address.buffer).or_default() |= writes;
+                    *buffers.entry(address.buffer).or_default() |= number == 0 && op.is_store();
                 }
             }
         });

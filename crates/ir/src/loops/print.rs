@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Address, Block, BufferKind, Field, Kernel, LoweredFunc, Op, Phase, Position, Spread, Stmt,
-    Sync, Value,
+    Address, Block, BufferKind, Field, Kernel, LoweredFunc, MatrixOp, MatrixRows, Op, Phase,
+    Position, Spread, Stmt, Sync, Value,
 };
 use crate::Index;
 
@@ -143,6 +143,7 @@ impl Printer<'_> {
                         (self.address(to) + &masked(exists), self.address(from) + &masked(inside));
                     format!("copy {from} to {to}")
                 }
+                Op::Matrix(op) => self.matrix(op),
                 Op::Prefetch(address) => format!("prefetch {}", self.address(address)),
                 Op::Fail(a) => format!("fail if {a}"),
                 Op::Flag(a) => format!("flag if {a}"),
@@ -153,6 +154,21 @@ impl Printer<'_> {
             }
         }
         Ok(())
+    }
+
+    fn matrix(&self, op: &MatrixOp) -> String {
+        let rows = |MatrixRows { first, stride }: &MatrixRows| {
+            format!("{}, rows {} bytes apart", self.address(first), self.position(stride))
+        };
+        match op {
+            MatrixOp::Configure(shapes) => format!("shape matrices by {}", self.address(shapes)),
+            MatrixOp::Zero(number) => format!("m{number} = 0"),
+            MatrixOp::Load(number, from) => format!("m{number} = {}", rows(from)),
+            MatrixOp::Store(number, to) => format!("store m{number} at {}", rows(to)),
+            MatrixOp::MulAdd { sum, left, right, elements: [a, b] } => {
+                format!("m{sum} += {a}(m{left}) * {b}(m{right})")
+            }
+        }
     }
 
     fn address(&self, address: &Address) -> String {

@@ -121,6 +121,14 @@ impl KernelVerifier<'_> {
                         self.position(&address.position)
                     }
                     Op::Prefetch(address) => self.position(&address.position),
+                    Op::Matrix(op) => {
+                        require(self.lowered.extensions.amx, "there are no matrix registers")?;
+                        let first = op.address().map(|address| &address.position);
+                        first
+                            .into_iter()
+                            .chain(inst.op.number())
+                            .try_for_each(|at| self.position(at))
+                    }
                     Op::Copy { to, from, .. } => {
                         let kind = self.lowered.buffers.get(to.buffer).map(|buffer| buffer.kind);
                         require(
@@ -186,7 +194,7 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
             Op::Join(..) => inst.dtype == DType::I32,
             Op::Divide(a, divisor) => same(a) && inst.dtype == DType::I32 && divisor > 0,
             Op::Select(mask, a, b) => is(mask, DType::Bool) && same(a) && same(b),
-            Op::Cast(_) | Op::Take(_) | Op::Prefetch(_) => true,
+            Op::Cast(_) | Op::Take(_) | Op::Matrix(_) | Op::Prefetch(_) => true,
         }
 }
 

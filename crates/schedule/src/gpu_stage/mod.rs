@@ -105,7 +105,11 @@ impl<'a> GpuStage<'a> {
                     &mut steps
                 }
                 LoopKind::Serial => &mut within_step,
-                LoopKind::Parallel | LoopKind::Interleaved | LoopKind::Vector | LoopKind::Dot => {
+                LoopKind::Parallel
+                | LoopKind::Interleaved
+                | LoopKind::Vector
+                | LoopKind::Dot
+                | LoopKind::Matrix => {
                     let marks = "block, thread, virtual or unroll";
                     return Err(format!("{name} is marked for a CPU; on a GPU use {marks}"));
                 }

@@ -12,6 +12,7 @@
 //! If there are many chunks, `S` is in turn added to a total, and keeps the rounding error of that
 //! addition. This is Kahan's summation, whose error does not grow with the length.
 
+use tunesmith_ir::MAX_CHAIN;
 use tunesmith_ir::loops::{
     Address, Block, Buffer, BufferKind, Kernel, Op, Position, Spread, Stmt, Value,
 };
@@ -20,9 +21,7 @@ use tunesmith_ir::{BinaryOp, DType, Index, Interval, Scalar, Size, UnaryOp, Var}
 use super::bases::Bases;
 use super::builder::BlockBuilder;
 
-/// Each addition may lose 2⁻²⁴ of the sum, so a chain this long stays within the promised 10⁻⁵.
-pub const MAX_CHAIN: i64 = 160;
-/// A longer chain is cut into chunks. The terms of a chunk and the chunks share the limit above.
+/// A long chain is cut into chunks. The terms of a chunk and the chunks share [`MAX_CHAIN`].
 const MAX_TERMS: i64 = 128;
 pub const MAX_CHUNKS: i64 = MAX_CHAIN - MAX_TERMS;
 

@@ -8,6 +8,7 @@ mod fallback;
 mod gpu;
 mod indices;
 mod known_bounds;
+mod matrix;
 mod nest;
 mod prefetch;
 mod shuffles;

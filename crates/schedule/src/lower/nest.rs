@@ -185,6 +185,11 @@ impl<'a> NestLowering<'a> {
             let here = self.producers.iter().filter(|(depth, _)| *depth == level.depth);
             let mut statements: Vec<_> =
                 here.flat_map(|(_, producer)| producer.statements(known, bases)).collect();
+            // A producer may have shaped the matrix registers for itself.
+            let depths = self.producers.iter().map(|&(depth, _)| depth);
+            if level.depth == depths.fold(stage.serial_start, usize::max) {
+                statements.extend(self.tile.matrix.iter().flat_map(|it| it.configure_whole(bases)));
+            }
             let next = Descent { producers_done: true, ..level };
             statements.extend(self.descend(next, known, bases));
             if let Some((_, fallback)) =
@@ -233,8 +238,11 @@ impl<'a> NestLowering<'a> {
                 let inside = Descent { depth: level.depth + 1, producers_done: false, ..level };
                 let body = self.descend(inside, known, bases);
                 let end = self.ranges[each.var.0].extent().into();
-                serial_loop(each.var, 0.into(), end, body, self.ranges)
+                let matrix = self.tile.matrix.iter().filter(|it| it.tile.rows.var == each.var);
+                let sums = matrix.flat_map(|it| it.statements(known, bases));
+                sums.chain(serial_loop(each.var, 0.into(), end, body, self.ranges)).collect()
             }
+            None if self.tile.matrix.is_some() => Vec::new(),
             None if level.in_tile => self.tile.accumulate(known, bases),
             None => self.tile.all_at_once(known, bases),
         }

@@ -1,6 +1,7 @@
 //! The knobs of a CPU stage that is tiled as it is written, without Winograd's algorithm.
 
-use tunesmith_ir::{Expr, Isa, TensorId};
+use tunesmith_ir::loops::MATRIX_SIDE;
+use tunesmith_ir::{Expr, Isa, Read, TensorId};
 
 use super::dimensions;
 use super::knobs::{Knob, Knobs, block_counts, with_choice};
@@ -42,6 +43,8 @@ pub struct DirectKnobs {
     sides: Knob<(Option<usize>, Option<usize>)>,
     /// The register tile's numbers of vectors and of rows.
     shape: Knob<(i64, i64)>,
+    /// With matrix registers: whether they get fewer rows if that divides the dimension evenly.
+    has_even_rows: Option<Knob<bool>>,
     /// The register tile's copies along a third dimension.
     layers: Knob<i64>,
     blocks: Vec<Knob<i64>>,
@@ -86,8 +89,11 @@ impl DirectKnobs {
         let (mut sketch, isa) = (recipe.sketch.clone(), recipe.sketch.target.isa);
         let phases =
             (role != FusionRole::Producer).then(|| dimensions::split_divided(&mut sketch, stage));
-        let term_split =
-            TermSplit::of(&sketch, stage).filter(|split| split.apply(&mut sketch, stage).is_some());
+        let for_matrices = recipe.matrices.iter().find(|(id, _)| *id == stage);
+        let term_split = for_matrices.map(|(_, split)| split.clone());
+        let term_split = (term_split.or_else(|| TermSplit::of(&sketch, stage)))
+            .filter(|split| split.apply(&mut sketch, stage).is_some());
+        let has_matrices = term_split.as_ref().is_some_and(TermSplit::has_matrices);
         let (scheduled, loops) = (&sketch.scheduled, sketch.loops(stage));
         let dims = match role {
             FusionRole::Alone => dimensions::merged(scheduled, stage),
@@ -127,6 +133,20 @@ impl DirectKnobs {
         });
 
         let constants = scheduled.constants();
+        let mut sides = Vec::from_iter(sides);
+        if has_matrices {
+            // Each factor spans one side. Weights go along the lanes, which takes the harder packing.
+            let users = |dim: Option<usize>| {
+                let uses = |read: &&&Read| {
+                    dim.is_some_and(|dim| scheduled.read_offset(stage, read).uses(first(dim).var))
+                };
+                Vec::from_iter(reads.iter().filter(uses).map(|read| read.tensor))
+            };
+            sides.sort_by_key(|&(vector, row)| match (&users(vector)[..], &users(row)[..]) {
+                ([right], [left]) if right != left => usize::from(constants[left.0]),
+                _ => 2,
+            });
+        }
         let registers = term.map_or(1, |term| term.dtype(&scheduled.func.tensors).registers());
         let is_scaled = term_split.as_ref().is_some_and(|split| split.is_scaled);
         let registers = if is_scaled { 2 } else { registers };
@@ -156,6 +176,7 @@ impl DirectKnobs {
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
+                true if has_matrices => knobs.add([(2, 2), (2, 1), (1, 2), (1, 3), (1, 1)]),
                 // Unpacking a word takes registers, and is repaid by the rows that share it.
                 true if is_unrolled && !is_scaled => {
                     let most = isa.accumulators() as i64 * 2 / 3;
@@ -172,6 +193,7 @@ impl DirectKnobs {
                     add_light_shapes(knobs, isa, accumulators, is_wide)
                 }
             },
+            has_even_rows: has_matrices.then(|| knobs.add([true, false])),
             layers: knobs.add((1..=4).take(if_any(outputs.len() > 2))),
             blocks: (0..dims.len())
                 .map(|dim| {
@@ -193,7 +215,7 @@ impl DirectKnobs {
             tile_order: knobs.add(orders(&outputs)),
             unrolled_terms: knobs.add_starting_at(
                 [1, 2, 4, 8].into_iter().take(if_any(term.is_some() && !is_unrolled)),
-                |&n| n == 4,
+                |&n| n == if has_matrices { 1 } else { 4 },
             ),
             is_staggered: knobs.add(
                 [false, true]
@@ -252,7 +274,7 @@ impl DirectKnobs {
         let tiling = |choice| self.tiling(&with_choice(config, knob, choice));
         list.is_scale = self.blocks.iter().any(|blocks| blocks.position == knob);
         list = list.distinct(config[knob], tiling, &dims);
-        if !(self.is_heavy && knob == self.shape.position) {
+        if !(self.is_heavy && knob == self.shape.position && self.has_even_rows.is_none()) {
             return list;
         }
         // A tile that straddles an operand's panels is slower than either cost model expects.
@@ -271,8 +293,13 @@ impl DirectKnobs {
         for (dim, count) in [(vector, vectors), (row, rows), (layer, self.layers.get(config))] {
             dim.into_iter().for_each(|dim| copies[dim] = count);
         }
+        let matrix_rows = row.zip(self.has_even_rows.as_ref()).map(|(dim, is_even)| {
+            let even = (MATRIX_SIDE / 2..=MATRIX_SIDE).rfind(|rows| self.extents[dim] % rows == 0);
+            (dim, even.filter(|_| is_even.get(config)).unwrap_or(MATRIX_SIDE))
+        });
         Tiling {
             vector,
+            matrix_rows,
             copies,
             blocks: self.blocks.iter().map(|blocks| blocks.get(config)).collect(),
             block_order: self.block_order.get(config),

@@ -47,6 +47,7 @@ impl OperandKnobs {
         let term = body.reduction().map(|(.., term)| term);
         let dot_terms = term_split.map_or(1, TermSplit::dot_terms);
         let is_unrolled = term_split.is_some_and(TermSplit::has_unrolled);
+        let has_matrices = term_split.is_some_and(TermSplit::has_matrices);
         for tensor in term.unwrap_or(body).reads().into_iter().map(|read| read.tensor) {
             if operands.iter().any(|operand| operand.tensor == tensor) {
                 continue;
@@ -88,7 +89,7 @@ impl OperandKnobs {
                 () => &[PackLevel::None, PackLevel::ByBlock, PackLevel::ByPanel, PackLevel::Whole],
             };
             // A light stage's tiles are too short to hide a fetch, so it may prefetch further out.
-            let farthest = if may_be_producer {
+            let farthest = if may_be_producer || has_matrices {
                 0
             } else if is_heavy || is_constant {
                 1
@@ -113,9 +114,10 @@ impl OperandKnobs {
                         !inner.uses(last) && outer.iter().any(|at| at.uses(last))
                     })
             };
-            let is_across = !is_copy && body.reads().iter().any(runs_across);
+            let is_across = has_matrices || !is_copy && body.reads().iter().any(runs_across);
             let is_copied_often = !is_constant && pack_levels != [PackLevel::None];
             let streams: &[_] = match (is_constant, is_heavy) {
+                _ if has_matrices => &[Streams::One],
                 (false, _) => &[Streams::OfSource],
                 (true, false)
                     if pack_levels != [PackLevel::None]

@@ -6,6 +6,7 @@ use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
 use super::online::{self, Online};
 use super::sketch::Sketch;
+use super::terms::TermSplit;
 use crate::Primitive;
 use crate::primitives::strassen::MatrixProduct;
 use crate::primitives::winograd::SlidingWindow;
@@ -34,6 +35,8 @@ pub struct Recipe {
     pub operands: Vec<TensorId>,
     /// Stages left to Winograd's algorithm, whose rewrite depends on a knob.
     pub windows: Vec<(TensorId, SlidingWindow)>,
+    /// Stages that are summed in matrix registers, each with the split of its reduction.
+    pub matrices: Vec<(TensorId, TermSplit)>,
     /// Whether stages may be computed inside their readers.
     pub is_fused: bool,
     pub online: Option<Online>,
@@ -82,8 +85,9 @@ fn inlined(plain: &Recipe) -> Option<Recipe> {
 
 impl Recipe {
     fn new(sketch: Sketch) -> Self {
-        let (copies, operands, windows, is_fused, online, needs_measurement) = Default::default();
-        Self { sketch, copies, operands, windows, is_fused, online, needs_measurement }
+        let (copies, operands, windows, matrices) = Default::default();
+        let (is_fused, online, needs_measurement) = Default::default();
+        Self { sketch, copies, operands, windows, matrices, is_fused, online, needs_measurement }
     }
 
     /// The stages that run on every call and are neither copies nor prepared operands.
@@ -136,7 +140,7 @@ impl Recipe {
         if with_copying {
             others.push(self.rewritten(im2col).map(Self::needing_measurement));
         }
-        others.push(self.by_winograd(exact));
+        others.extend([self.by_winograd(exact), self.in_matrices()]);
         if !exact {
             others.push(self.rewritten(factor));
         }
@@ -209,6 +213,14 @@ impl Recipe {
             }
         }
         (recipe.sketch.steps.len() > self.sketch.steps.len()).then_some(recipe)
+    }
+
+    fn in_matrices(&self) -> Option<Self> {
+        let sketch = Some(&self.sketch).filter(|sketch| sketch.target.extensions.amx)?;
+        let heavy = self.stages().into_iter().filter(|&stage| is_heavy(&sketch.scheduled, stage));
+        let split = |stage| Some((stage, TermSplit::for_matrices(sketch, stage)?));
+        let matrices = Vec::from_iter(heavy.filter_map(split));
+        (!matrices.is_empty()).then(|| Self { matrices, ..self.clone() })
     }
 
     fn by_winograd(&self, exact: bool) -> Option<Self> {

@@ -77,12 +77,15 @@ impl Space {
     }
 
     /// Whether there is a learned model, and it can rank these variants. It scores only the
-    /// heaviest loop nest in detail, and a row-wise task has several nests of like weight.
+    /// heaviest loop nest in detail, and a row-wise task has several nests of like weight. Nor has
+    /// it seen matrix registers.
     pub(super) fn suits_learned_model<'a>(
         &self,
         mut variants: impl Iterator<Item = &'a Variant>,
     ) -> bool {
-        self.prior.is_learned() && !variants.any(|variant| variant.recipe.is_row_wise())
+        self.prior.is_learned()
+            && variants
+                .all(|Variant { recipe, .. }| !recipe.is_row_wise() && recipe.matrices.is_empty())
     }
 
     /// Up to `count` valid points of one variant, by the rule of thumb. Stages that are not fused

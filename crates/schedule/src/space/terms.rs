@@ -10,10 +10,12 @@
 //! k.3    4 nibbles apart            unrolled
 //! ```
 
+use tunesmith_ir::loops::MATRIX_SIDE;
 use tunesmith_ir::outline::LoopKind;
 use tunesmith_ir::{Atom, BinaryOp, Expr, Index, Product, Read, TensorId, Var};
 
 use super::sketch::{Sketch, ceil_div};
+use crate::cpu_stage::matrix::element_type;
 use crate::dot;
 
 /// The nibbles in a word.
@@ -21,6 +23,8 @@ const NIBBLES: i64 = 8;
 /// The most terms that are unrolled because they share a scale, with and without a dot product.
 const MAX_SCALED_TERMS: i64 = 64;
 const MAX_TERMS: i64 = 16;
+/// With fewer words in a row, matrix registers are no faster than vectors.
+const MIN_WORDS: i64 = 4;
 
 #[derive(Clone)]
 pub struct TermSplit {
@@ -72,6 +76,23 @@ impl TermSplit {
         ];
         let parts = Vec::from_iter(parts.into_iter().filter(|&(extent, _)| extent > 1));
         (!parts.is_empty()).then_some(Self { axis, parts, is_scaled })
+    }
+
+    /// The split for matrix registers, if they can take the stage's factors.
+    pub fn for_matrices(sketch: &Sketch, tensor: TensorId) -> Option<Self> {
+        let (scheduled, stage) = (&sketch.scheduled, sketch.scheduled.stage(tensor));
+        let (.., term @ Expr::Binary(BinaryOp::Mul, a, b)) = stage.body.reduction()? else { None? };
+        let bytes = element_type(scheduled, b).and(element_type(scheduled, a))?.bytes() as i64;
+        let terms = dot::instructions(scheduled, tensor, &sketch.target).first()?.kind.terms();
+        let axis = dot_axis(sketch, tensor, terms).filter(|_| terms * bytes == 4)?;
+        let extent = stage.axes[axis.0].extent.typical();
+        let words = (MIN_WORDS..=MATRIX_SIDE).rfind(|words| extent % (words * terms) == 0)?;
+        let parts = vec![(words, LoopKind::Matrix), (terms, LoopKind::Dot)];
+        divisors(term, axis).is_empty().then_some(Self { axis, parts, is_scaled: false })
+    }
+
+    pub fn has_matrices(&self) -> bool {
+        self.parts.iter().any(|(_, kind)| *kind == LoopKind::Matrix)
     }
 
     /// The terms of one dot product, or 1 if there is none.

@@ -25,6 +25,8 @@ const OVERHANG_COST: f64 = 0.3;
 pub struct Tiling {
     /// The dimension that is vectorized.
     pub vector: Option<usize>,
+    /// The dimension in the rows of matrix registers, and how many rows they have.
+    pub matrix_rows: Option<(usize, i64)>,
     /// For each dimension, its unrolled copies in the register tile. Along a vectorized reduction,
     /// the copies are separate accumulators.
     pub copies: Vec<i64>,
@@ -84,7 +86,8 @@ impl Tiling {
     fn cut(&self, dim: usize, extent: i64, block: i64, isa: Isa) -> [i64; 4] {
         let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
         let has_lanes = is_vector || (is_main && self.is_staggered);
-        let lanes = if has_lanes { isa.lanes().min(extent) } else { 1 };
+        let rows = self.matrix_rows.filter(|&(of, _)| of == dim).map_or(1, |(_, rows)| rows);
+        let lanes = if has_lanes { isa.lanes() } else { rows }.min(extent);
         let vectors = ceil_div(extent, lanes);
         let wanted = if is_main && !is_vector { self.unrolled_terms } else { self.copies[dim] };
         let copies = wanted.min(vectors);
@@ -125,7 +128,11 @@ impl Tiling {
         let (mut vector, mut interleaved) = (Vec::new(), Vec::new());
         for (dim, &whole) in dims.iter().enumerate() {
             let (is_vector, is_main) = (self.vector == Some(dim), self.main_reduction == Some(dim));
-            let block = if is_main { layout_block(sketch, stage, whole) } else { 1 };
+            let block = if is_main && self.matrix_rows.is_none() {
+                layout_block(sketch, stage, whole)
+            } else {
+                1
+            };
             let cut = self.cut(dim, whole.extent, block, sketch.target.isa);
             let split = sketch.split(stage, whole, &cut)?;
             vector.extend(is_vector.then_some(split[4]));
@@ -166,6 +173,8 @@ impl Tiling {
         let marked =
             |kind| Vec::from_iter(sketch.loops(stage).iter().copied().filter(|it| it.kind == kind));
         let (in_words, dot) = (marked(LoopKind::Unrolled), marked(LoopKind::Dot));
+        let rows = Vec::from_iter(self.matrix_rows.map(|(dim, _)| parts[dim][4]));
+        let words = marked(LoopKind::Matrix);
         if in_words.is_empty() {
             terms.append(&mut outputs);
         }
@@ -178,6 +187,8 @@ impl Tiling {
                 (LoopKind::Unrolled, &terms),
                 (LoopKind::Serial, &in_words),
                 (LoopKind::Unrolled, &outputs),
+                (LoopKind::Matrix, &rows),
+                (LoopKind::Serial, &words),
                 (LoopKind::Vector, &vector),
                 (LoopKind::Serial, &dot),
             ],

@@ -205,6 +205,7 @@ impl WinogradKnobs {
         let [down, across] = self.tile.get(config).map(|outputs| outputs + TAPS - 1);
         Tiling {
             vector: Some(3),
+            matrix_rows: None,
             copies: vec![rows, 1, 1, vectors, 1],
             blocks: vec![1, down, across, 1, self.channel_blocks.get(config)],
             block_order: vec![1, 2],

@@ -15,7 +15,12 @@ fn target(name: &str) -> Target {
     let isas = [Isa::Avx2, Isa::Avx512, Isa::Neon, Isa::C, gpu(Api::Cuda, 90), gpu(Api::OpenCl, 0)];
     let (name, suffix) = name.split_once('+').unwrap_or((name, ""));
     let isa = isas.into_iter().find(|isa| isa.to_string() == name).expect(name);
-    let extensions = Extensions { dot: !suffix.is_empty(), bf16: suffix == "bf16" };
+    let extensions = match suffix {
+        "" => Extensions::NONE,
+        "bf16" => Extensions::BF16,
+        "amx" => Extensions::AMX,
+        _ => Extensions::DOT,
+    };
     Target { isa, extensions, caches: Caches::default(), threads: 2, cold: false }
 }
 

@@ -11,6 +11,7 @@ mod emulator;
 mod execute;
 mod formulas;
 mod functions;
+mod matrices;
 mod narrow;
 mod online;
 mod open_sizes;
@@ -59,6 +60,13 @@ const PROPERTIES: [(&str, Property, u64); 19] = [
     ("f64_sums", doubles::keep_their_digits, 60),
     ("examples_in_the_manual", examples_in_the_manual, 3),
     ("elementary_functions", functions::are_accurate, 2),
+];
+
+/// The properties of AMX, which runs in the emulator, as C, and on a CPU that has it.
+const OF_MATRICES: [(&str, Property, u64); 3] = [
+    ("matrix_layers", matrices::of_layers, 120),
+    ("open_matrix_layers", matrices::of_open_layers, 60),
+    ("matrix_defaults", matrices::are_the_default, 12),
 ];
 
 /// Where a target's code runs.
@@ -125,13 +133,27 @@ fn main() {
             if (name.starts_with("open_") || name == "online_in_the_space") && is_gpu {
                 continue;
             }
-            let run = move || {
-                check(property, backend.ok_or("it cannot run here")?, cases.div_ceil(one_in))
-            };
-            trials.push(
-                Trial::test(format!("{name}::{backend_name}"), run)
-                    .with_ignored_flag(backend.is_none()),
-            );
+            trials.push(trial(
+                format!("{name}::{backend_name}"),
+                property,
+                backend,
+                cases.div_ceil(one_in),
+            ));
+        }
+    }
+    let has_amx = Host::runs(Isa::Avx512, Extensions::AMX);
+    for (name, property, cases) in OF_MATRICES {
+        for (backend_name, backend, one_in) in [
+            ("amx", on_cpu(Isa::Avx512).filter(|_| has_amx), 1),
+            ("amx_emulated", Some((Isa::Avx512, Backend::Emulator)), 3),
+            ("c", cc::Native::find().ok().map(|_| (Isa::C, Backend::Cpu)), 30),
+        ] {
+            trials.push(trial(
+                format!("{name}::{backend_name}"),
+                property,
+                backend,
+                cases.div_ceil(one_in),
+            ));
         }
     }
     for name in ["dqn", "resnet18", "mobilenet", "lstm", "dcgan"] {
@@ -149,6 +171,12 @@ fn main() {
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
+/// A test that shows as ignored if its back end is missing.
+fn trial(name: String, property: Property, backend: Option<(Isa, Backend)>, cases: u64) -> Trial {
+    let run = move || check(property, backend.ok_or("it cannot run here")?, cases);
+    Trial::test(name, run).with_ignored_flag(backend.is_none())
+}
+
 fn seeds(cases: u64) -> Range<u64> {
     std::env::var("PROPERTY_SEEDS").map_or(0..cases, |text| {
         let (first, end) = text.split_once("..").expect("PROPERTY_SEEDS is FIRST..END");
@@ -161,8 +189,7 @@ fn check(property: Property, (isa, backend): (Isa, Backend), cases: u64) -> Resu
     for seed in seeds(cases) {
         let mut rng = Rng::with_seed(seed);
         // The cases take turns with each set of optional instructions that the back end can run.
-        let all = [(true, false), (false, false), (true, true)];
-        let all = all.map(|(dot, bf16)| Extensions { dot, bf16 }).into_iter();
+        let all = [Extensions::DOT, Extensions::NONE, Extensions::BF16].into_iter();
         let usable = Vec::from_iter(all.filter(|&extensions| match backend {
             _ if extensions == Extensions::NONE => true,
             Backend::Cpu => Host::runs(isa, extensions),
@@ -276,6 +303,11 @@ fn examples_in_the_manual(
     for block in manual.split("```").skip(1).step_by(2) {
         match block.split_once('\n') {
             Some(("te", source)) => task = Some(Task::row_major(language::parse(source).unwrap())),
+            Some(("amx-schedule", text)) if matches!(executor, Executor::Emulator) => {
+                let (schedule, (target, _)) =
+                    (text.parse().unwrap(), matrices::with_amx(target, executor));
+                equals_interpreter(task.as_ref().unwrap(), &schedule, rng, &target, executor)?;
+            }
             Some((kind, text)) if kind == wanted || (kind == "x86-schedule" && is_x86) => {
                 let schedule = text.parse().map_err(|error| format!("{error}\n{text}"))?;
                 equals_interpreter(task.as_ref().unwrap(), &schedule, rng, target, executor)?;

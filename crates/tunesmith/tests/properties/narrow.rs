@@ -6,7 +6,9 @@ use fastrand::Rng;
 use tunesmith_ir::interpret::{Number, evaluate_all};
 use tunesmith_ir::language::{self, Definition};
 use tunesmith_ir::outline::LoopKind;
-use tunesmith_ir::{DType, Data, Func, Isa, Layout, Shape, SizeSymbol, Target, Task, Tensor};
+use tunesmith_ir::{
+    DType, Data, Extensions, Func, Isa, Layout, Shape, SizeSymbol, Target, Task, Tensor,
+};
 use tunesmith_schedule::{Primitive, Space, Step, random_schedule};
 
 use crate::execute::Executor;
@@ -52,12 +54,12 @@ pub fn get_dot_products(rng: &mut Rng, target: &Target, executor: Executor) -> R
 /// An export for another CPU packs its weights here, by running that CPU's loops as C.
 pub fn of_foreign_layers(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let Executor::Cpu(pool, guard) = executor else { return Err("C runs only on the CPU".into()) };
-    let (isa, bf16) = [(Isa::Avx2, false), (Isa::Avx512, true), (Isa::Neon, false)][rng.usize(..3)];
-    let target = Target {
-        isa,
-        extensions: tunesmith_ir::Extensions { dot: bf16 || rng.bool(), bf16 },
-        ..*target
+    let isa = [Isa::Avx2, Isa::Avx512, Isa::Neon][rng.usize(..3)];
+    let extensions = match isa {
+        Isa::Avx512 => Extensions::BF16,
+        _ => Extensions { dot: rng.bool(), ..Extensions::NONE },
     };
+    let target = Target { isa, extensions, ..*target };
     of_layers(rng, &target, Executor::AsC(pool, guard))
 }
 
@@ -131,7 +133,7 @@ fn layer(rng: &mut Rng, m: &str) -> String {
 }
 
 /// Most integers are at one end of their range, where sums in 16 bits would saturate.
-fn extreme_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
+pub fn extreme_arguments(func: &Func, rng: &mut Rng) -> Vec<Tensor> {
     let argument = |id| {
         let tensor = func.tensor(id);
         let element = |_| match tensor.dtype.range() {

@@ -106,7 +106,7 @@ pub fn check(
     check_schedule(task, &schedule, is_from_space, symbols, rng, (target, executor))
 }
 
-fn check_schedule(
+pub fn check_schedule(
     task: &Task,
     schedule: &Schedule,
     is_from_space: bool,

@@ -5,12 +5,13 @@ mod cross_thread;
 mod emit;
 mod fetch;
 
+use tunesmith_ir::MAX_CHAIN;
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Op, Stmt, Sync, Value};
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{DType, Expr, Index, Interval, ReduceOp, Scalar, Var};
 
 use super::bases::Bases;
-use super::cascade::{Cascade, MAX_CHAIN};
+use super::cascade::Cascade;
 use crate::gpu_stage::{GpuStage, select_loops};
 use crate::scheduled_func::iterations;
 use emit::ScalarEmitter;

@@ -7,14 +7,17 @@ use std::ptr;
 
 use tunesmith_ir::loops::{Address, Op, Stmt, Value};
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, DType, Expr, Isa, Read, ReduceOp, Scalar, TensorId, UnaryOp};
+use tunesmith_ir::{
+    BinaryOp, DType, Expr, Isa, MAX_CHAIN, Read, ReduceOp, Scalar, TensorId, UnaryOp,
+};
 
 use super::bases::Bases;
 use super::builder::BlockBuilder;
-use super::cascade::{Cascade, MAX_CHAIN, MAX_CHUNKS, is_finite};
+use super::cascade::{Cascade, MAX_CHUNKS, is_finite};
 use super::emit::{SplitExpr, VectorEmitter};
 use super::indices::{IndexSplitter, SplitAccess, SplitIndex};
 use super::known_bounds::KnownBounds;
+use super::matrix::MatrixLowering;
 use super::{Declarations, prefetch, shuffles};
 use crate::Error;
 use crate::cpu_stage::CpuStage;
@@ -27,6 +30,8 @@ pub struct RegisterTile<'a> {
     /// Boxed, because `split_expr` refers to the nodes of the stage's body by address.
     pub stage: Box<CpuStage>,
     dot: Option<DotInstruction>,
+    /// Present if matrix registers make the sums, and this tile only finishes them.
+    pub matrix: Option<MatrixLowering<'a>>,
     /// The loops whose every iteration a block has a copy for.
     written_out: Vec<Loop>,
     isa: Isa,
@@ -91,11 +96,13 @@ impl<'a> RegisterTile<'a> {
         isa: Isa,
         declarations: &mut Declarations,
     ) -> Result<Self, Error> {
-        let stage = Box::new(CpuStage::new(scheduled, tensor, isa)?);
+        let stage = Box::new(CpuStage::new(scheduled, tensor, isa)?.after_matrices());
         let splitter = IndexSplitter::new(scheduled, &stage, isa.lanes(), declarations.bases);
         let mut tile = Self::prepare(scheduled, stage, splitter, isa)
             .map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })?;
         tile.dot = dot::instruction(scheduled, tensor, declarations.target)?;
+        let matrix = tile.stage.matrix.clone();
+        tile.matrix = matrix.map(|it| MatrixLowering::new(it, &scheduled.ranges, declarations));
         if tile.is_f32_sum() {
             let stage = &tile.stage;
             let terms = chain_length(&stage.loops[stage.tile_start..])
@@ -169,6 +176,7 @@ impl<'a> RegisterTile<'a> {
         Ok(Self {
             scheduled,
             dot: None,
+            matrix: None,
             written_out: stage.unrolled_loops().iter().chain(&stage.dot).copied().collect(),
             isa,
             stage,
@@ -449,14 +457,18 @@ impl<'a> RegisterTile<'a> {
         self.across_lanes(emitter, sum)
     }
 
-    /// Sets the accumulators to the reduction's identity.
+    /// Sets the accumulators to the reduction's identity, or to a row of the matrix registers' sums.
     pub fn start(&self, known: &KnownBounds, bases: &mut Bases) -> Vec<Stmt> {
         let (op, _, dtype) = self.reduction();
         self.block(known, bases, |emitter| {
             self.prefetch(emitter, false);
             let identity = emitter.builder.constant(op.identity(dtype));
             for number in 0..self.stage.accumulators() {
-                emitter.builder.append(Op::Set(number, identity), dtype);
+                let first = self.matrix.as_ref().map_or(identity, |matrix| {
+                    let row = matrix.sum(number as i64, matrix.tile.rows.var.into(), emitter.bases);
+                    emitter.builder.pure(Op::Load(row, None), dtype)
+                });
+                emitter.builder.append(Op::Set(number, first), dtype);
             }
         })
     }

@@ -20,6 +20,7 @@ pub enum DecodedOperand {
         bytes: usize,
     },
     Mask(usize),
+    Tile(usize),
     /// Memory at the instruction's address, of which it has at most one.
     Memory {
         bytes: usize,
@@ -133,6 +134,7 @@ fn register(register: Register) -> Result<DecodedOperand> {
         Register::AH | Register::BH | Register::CH | Register::DH => unknown(),
         _ if register.is_gpr() => Ok(DecodedOperand::General { number, bytes }),
         _ if register.is_vector_register() => Ok(DecodedOperand::Vector { number, bytes }),
+        _ if register.is_tmm() => Ok(DecodedOperand::Tile(number)),
         _ if register.is_k() => Ok(DecodedOperand::Mask(number)),
         _ => unknown(),
     }

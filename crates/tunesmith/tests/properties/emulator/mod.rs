@@ -23,6 +23,7 @@ mod float;
 mod memory;
 mod narrow;
 mod scalar;
+mod tiles;
 mod vector;
 
 use iced_x86::Register::{self, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
@@ -61,6 +62,7 @@ pub fn call(
         general: std::array::from_fn(|number| 0xdead_0000_dead_0000 + number as u64),
         vectors: [[0x7fc0_dead; 16]; 32],
         masks: [0x5a5a; 8],
+        tiles: Vec::new(),
         flags: None,
         mxcsr: CALLER_MXCSR,
         memory: AddressSpace::new(code, code_end, buffers, scratch),
@@ -82,6 +84,9 @@ pub fn call(
     if cpu.mxcsr != CALLER_MXCSR {
         return Err("the kernel did not restore MXCSR".into());
     }
+    if !cpu.tiles.is_empty() {
+        return Err("the kernel did not release its tiles".into());
+    }
     Ok(cpu.get(RAX) as i32)
 }
 
@@ -89,6 +94,8 @@ struct Cpu<'a> {
     general: [u64; 16],
     vectors: [Vector; 32],
     masks: [u16; 8],
+    /// Empty until they are configured.
+    tiles: Vec<tiles::Tile>,
     /// `None` while any flag is undefined.
     flags: Option<Flags>,
     mxcsr: u32,
@@ -101,6 +108,9 @@ impl Cpu<'_> {
         for _ in 0..MAX_STEPS {
             let instruction = &kernel[position];
             let flow = match instruction.is_vector {
+                true if tiles::is_on_tiles(instruction.mnemonic) => {
+                    self.tile_instruction(instruction).map(|()| Flow::Next)
+                }
                 true => self.vector_instruction(instruction).map(|()| Flow::Next),
                 false => self.scalar_instruction(instruction),
             };
@@ -143,7 +153,9 @@ impl Cpu<'_> {
                 self.memory.load(self.address(instruction), bytes)?
             }
             DecodedOperand::Immediate(value) => value,
-            DecodedOperand::Target(_) | DecodedOperand::Absent => return unknown(),
+            DecodedOperand::Tile(_) | DecodedOperand::Target(_) | DecodedOperand::Absent => {
+                return unknown();
+            }
         })
     }
 

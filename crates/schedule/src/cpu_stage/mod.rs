@@ -7,12 +7,15 @@
 //!                         └──────────────── the register tile ─────────────────────────┘
 //! ```
 
+pub mod matrix;
+
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{DType, Expr, Index, Isa, Product, Read, TensorId, Var};
 
 use crate::Error;
 use crate::narrow::{index_type, varying};
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
+use matrix::MatrixTile;
 
 /// The most copies of a statement that unrolling may make.
 pub const MAX_UNROLLED: i64 = 1024;
@@ -21,6 +24,7 @@ pub struct CpuStage {
     /// The stage's loops that run more than once, other than `dot`.
     pub loops: Vec<Loop>,
     pub dot: Option<Loop>,
+    pub matrix: Option<MatrixTile>,
     /// The positions in `loops` of the first serial loop, the tile, and the first unrolled loop.
     pub serial_start: usize,
     pub tile_start: usize,
@@ -49,12 +53,29 @@ impl CpuStage {
         let tile_start = producer_depths.fold(last_spatial.map_or(0, |at| at + 1), usize::max);
 
         let body = scheduled.body_in_loops(tensor);
-        let stage =
-            Self { tensor, loops, dot, serial_start, tile_start, unrolled_start, producers, body };
-        let checked = stage.check_order(scheduled).and_then(|()| stage.check_tile(scheduled, isa));
-        let checked = checked.and_then(|()| scheduled.check_sizes(tensor));
-        checked.map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })?;
-        Ok(stage)
+        let matrix = None;
+        let stage = Self {
+            tensor,
+            loops,
+            dot,
+            matrix,
+            serial_start,
+            tile_start,
+            unrolled_start,
+            producers,
+            body,
+        };
+        stage
+            .checked(scheduled, isa)
+            .map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })
+    }
+
+    fn checked(mut self, scheduled: &ScheduledFunc, isa: Isa) -> Result<Self, Refusal> {
+        self.check_order(scheduled)?;
+        self.matrix = MatrixTile::of(scheduled, &self)?;
+        self.check_tile(scheduled, isa)?;
+        scheduled.check_sizes(self.tensor)?;
+        Ok(self)
     }
 
     pub fn vector_loop(&self) -> Option<Loop> {
@@ -62,7 +83,9 @@ impl CpuStage {
     }
 
     pub fn unrolled_loops(&self) -> &[Loop] {
-        &self.loops[self.unrolled_start..self.loops.len() - self.vector_loop().iter().len()]
+        let inner = self.loops[self.unrolled_start..].iter();
+        let is_copied = |each: &&Loop| !matches!(each.kind, LoopKind::Matrix | LoopKind::Vector);
+        &self.loops[self.unrolled_start..][..inner.take_while(is_copied).count()]
     }
 
     /// The reduction loops outside the tile. Partial results are stored between their iterations.
@@ -77,6 +100,7 @@ impl CpuStage {
             each.reduces && matches!(each.kind, LoopKind::Serial | LoopKind::Interleaved)
         });
         let separate = |each: &&Loop| !each.reduces || each.kind == LoopKind::Interleaved;
+        let carried = carried || self.matrix.is_some();
         if carried { iterations(self.unrolled_loops().iter().filter(separate)) as usize } else { 0 }
     }
 
