@@ -45,12 +45,19 @@ class Port:
         shape: list[int | str | None] | None = None,
         is_list: bool = False,
         is_optional: bool = False,
+        keys: list[int] | list[str] | None = None,
     ) -> None:
         self.name, self.declared, self.shape = name, declared, shape
-        self.is_list, self.is_optional = is_list, is_optional
+        self.is_list, self.is_optional, self.keys = is_list, is_optional, keys
+        self.has_strings = declared == "str"
         self._narrow = carrier if carrier in NARROW else None
         self._carrier = np.dtype(NARROW[carrier][1]) if self._narrow else _CARRIERS[carrier]
-        self._dtype = _find_dtype(declared, self._carrier)
+        self._dtype = self._carrier if self.has_strings else _find_dtype(declared, self._carrier)
+        is_plain = self._dtype == self._carrier and not (
+            self._narrow or is_list or keys or self.has_strings
+        )
+        # An array of this type needs no conversion. Bools do, on their way in.
+        self.plain_dtype = self._dtype if is_plain and carrier != "bool" else None
         self.takes_float32 = self._dtype == np.float32 and carrier == "f32" and not is_list
 
     def value_to_native(self, value: object) -> NativeValue:

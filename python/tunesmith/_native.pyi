@@ -13,7 +13,9 @@ _Outcome: TypeAlias = tuple[int, float | None, float | None]
 
 # The name, the declared type, the type that carries it, the shape, and whether it is a list and an
 # optional.
-_Description: TypeAlias = tuple[str, str, str, list[int | str | None] | None, bool, bool]
+_Description: TypeAlias = tuple[
+    str, str, str, list[int | str | None] | None, bool, bool, list[int] | list[str] | None
+]
 # A narrow array is the name of its type, its shape and its bytes.
 _Tensor: TypeAlias = NDArray[Any] | tuple[str, tuple[int, ...], NDArray[np.uint8]]
 _Value: TypeAlias = _Tensor | list[NDArray[Any]] | None
@@ -39,6 +41,7 @@ class Session:
     def overridable_inputs(self) -> list[_Description]: ...
     def outputs(self) -> list[_Description]: ...
     def notices(self) -> list[str]: ...
+    def strings(self) -> list[str]: ...
     def plans_compiled(self) -> int: ...
     def run(
         self,

@@ -1,8 +1,11 @@
 """Wraps a native session, converting the caller's arrays on the way in and out."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tunesmith import _native
 from tunesmith._arrays import Array, NativeValue, Port
@@ -11,6 +14,7 @@ from tunesmith._fork import between_forks
 from tunesmith._notices import log_once
 from tunesmith._settings import Settings
 from tunesmith._state import StateExchange
+from tunesmith._strings import StringExchange, Vocabulary
 
 
 class Runner:
@@ -19,16 +23,22 @@ class Runner:
         self.inputs = {port[0]: Port(*port) for port in self._session.inputs()}
         self.overridable = {port[0]: Port(*port) for port in self._session.overridable_inputs()}
         self.outputs = [Port(*port) for port in self._session.outputs()]
+        ports = [*self.inputs.values(), *self.overridable.values(), *self.outputs]
+        has_strings = any(port.has_strings for port in ports)
+        self._vocabulary = Vocabulary(self._session.strings()) if has_strings else None
         for notice in self._session.notices():
             log_once(notice)
 
     def run_by_name(self, feeds: Mapping[str, object]) -> list[Any]:
         """Checks and converts the caller's named inputs, and runs. Optional ones may be absent."""
         overrides = []
+        strings = StringExchange(self._vocabulary) if self._vocabulary else None
         if feeds.keys() != self.inputs.keys():
             for name, value in feeds.items():
                 if name in self.overridable:
-                    overrides.append((name, self.overridable[name].to_native(value)))
+                    port = self.overridable[name]
+                    given = strings.encode(name, value) if strings and port.has_strings else value
+                    overrides.append((name, port.to_native(given)))
                 elif name not in self.inputs:
                     raise unknown_name_error("input", name, self.inputs)
             for name, port in self.inputs.items():
@@ -37,9 +47,16 @@ class Runner:
         states, values = StateExchange(), []
         for name, port in self.inputs.items():
             value = feeds.get(name)
+            if strings and port.has_strings:
+                value = _each_tensor(partial(strings.encode, name), value, port)
             state = states.offer(value) if port.takes_float32 else None
             values.append(state or port.value_to_native(value))
-        return self.run(values, overrides, states)
+        outputs = self.run(values, overrides, states)
+        if strings:
+            for at, port in enumerate(self.outputs):
+                if port.has_strings:
+                    outputs[at] = _each_tensor(strings.decode, outputs[at], port)
+        return outputs
 
     def run(
         self,
@@ -56,8 +73,17 @@ class Runner:
         for port, value in zip(self.outputs, outputs, strict=True):
             if isinstance(value, _native.State):
                 value = (states or StateExchange()).receive(value)
+            elif port.keys and isinstance(value, np.ndarray):
+                results.append([dict(zip(port.keys, row, strict=True)) for row in value.tolist()])
+                continue
             results.append(port.value_from_native(value))
         return results
+
+
+def _each_tensor(convert: Callable[[Any], Array], value: Any, port: Port) -> object:
+    if value is None:
+        return None
+    return [convert(member) for member in value] if port.is_list else convert(value)
 
 
 def unknown_name_error(what: str, name: str, known: Iterable[str]) -> RefusedError:

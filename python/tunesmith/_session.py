@@ -16,7 +16,7 @@ from tunesmith._settings import (
     name_device,
 )
 
-_ONNX_TYPES = {"float32": "float", "float64": "double"}
+_ONNX_TYPES = {"float32": "float", "float64": "double", "str": "string"}
 
 
 class InferenceSession:
@@ -122,10 +122,15 @@ class InferenceSession:
 
 
 def _describe(ports: Iterable[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, _onnx_type_name(port), list(port.shape or [])) for port in ports]
+    return [
+        NodeArg(port.name, _onnx_type_name(port), [] if port.keys else list(port.shape or []))
+        for port in ports
+    ]
 
 
 def _onnx_type_name(port: Port) -> str:
     tensor = f"tensor({_ONNX_TYPES.get(port.declared, port.declared)})"
+    if port.keys:
+        return f"seq(map({'string' if isinstance(port.keys[0], str) else 'int64'},{tensor}))"
     present = f"seq({tensor})" if port.is_list else tensor
     return f"optional({present})" if port.is_optional else present

@@ -14,6 +14,7 @@ use tunesmith_tuner::{CostModel, Search};
 
 use crate::npz::Arrays;
 use crate::{Stage, npz};
+use tunesmith_compile::Strings;
 
 /// A self-tuning tensor compiler.
 #[derive(Parser)]
@@ -279,9 +280,15 @@ impl SharedArgs {
 
 impl ModelArgs {
     pub fn open(&self, shared: &SharedArgs) -> Result<(Model, Options)> {
+        self.open_with_strings(shared).map(|(model, options, _)| (model, options))
+    }
+
+    /// Also returns the model's strings, followed by the others in its inputs.
+    pub fn open_with_strings(&self, shared: &SharedArgs) -> Result<(Model, Options, Strings)> {
         let (model, mut options) = (Model::open(&self.source)?, shared.options());
+        let mut strings = model.strings();
         if let Some(path) = &self.inputs {
-            let arrays = npz::read(path)?;
+            let arrays = npz::read(path, &mut strings)?;
             options.inputs =
                 to_model_inputs(arrays, &model, &options).map_err(|e| e.within(path.display()))?;
         }
@@ -289,7 +296,7 @@ impl ModelArgs {
         for (name, layouts) in &self.layout {
             options.layouts.entry(name.clone()).or_default().extend_from_slice(layouts);
         }
-        Ok((model, options))
+        Ok((model, options, strings))
     }
 }
 

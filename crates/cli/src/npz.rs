@@ -7,6 +7,7 @@ use std::path::Path;
 
 use npyz::half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
+use tunesmith_compile::Strings;
 use tunesmith_compile::{Element, Error, Result, Tensor, Tensors};
 use tunesmith_ir::{DType, Number};
 use zip::write::SimpleFileOptions;
@@ -17,18 +18,19 @@ pub enum Arrays {
     Lone(Tensor),
 }
 
-pub fn read(path: &Path) -> Result<Arrays> {
-    let read = || {
+/// Reads a file. An array of strings becomes their numbers in `strings`.
+pub fn read(path: &Path, strings: &mut Strings) -> Result<Arrays> {
+    let mut read = || {
         let mut file = BufReader::new(File::open(path).map_err(Error::refused)?);
         match file.fill_buf().map_err(Error::refused)?.starts_with(b"\x93NUMPY") {
-            true => read_array(file).map(Arrays::Lone),
-            false => read_archive(file).map(Arrays::Named),
+            true => read_array(file, strings).map(Arrays::Lone),
+            false => read_archive(file, strings).map(Arrays::Named),
         }
     };
     read().map_err(|error| error.within(path.display()))
 }
 
-fn read_archive(file: impl Read + Seek) -> Result<Tensors> {
+fn read_archive(file: impl Read + Seek, strings: &mut Strings) -> Result<Tensors> {
     let mut archive = ZipArchive::new(file).map_err(|error| {
         Error::refused(format!("not an .npz or .npy file from NumPy, or cut short: {error}"))
     })?;
@@ -36,13 +38,13 @@ fn read_archive(file: impl Read + Seek) -> Result<Tensors> {
         let entry = archive.by_index(position).map_err(Error::refused)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
         let name = name.strip_suffix(".npy").unwrap_or(&name);
-        let array = read_array(BufReader::new(entry));
+        let array = read_array(BufReader::new(entry), strings);
         Ok((name.to_owned(), array.map_err(|error| error.within(format!("array `{name}`")))?))
     });
     entries.collect()
 }
 
-fn read_array(mut entry: impl Read) -> Result<Tensor> {
+fn read_array(mut entry: impl Read, strings: &mut Strings) -> Result<Tensor> {
     let file = NpyFile::new(&mut entry).map_err(Error::refused)?;
     let npyz::DType::Plain(kind) = file.dtype() else {
         return Err(Error::refused("expected plain numbers, got a structured type"));
@@ -59,6 +61,7 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
         (TypeChar::Uint, 2) => read_elements::<u16, _>(file, i32::from),
         (TypeChar::Uint, 4) => read_elements::<u32, _>(file, i64::from),
         (TypeChar::Bool, 1) => read_elements(file, identity::<bool>),
+        (TypeChar::UnicodeStr, _) => read_elements(file, |text: String| strings.number(&text)),
         (class, bytes) => {
             let found = match class {
                 TypeChar::Float => format!("float{}", bytes * 8),
@@ -67,7 +70,7 @@ fn read_array(mut entry: impl Read) -> Result<Tensor> {
                 _ => kind.to_string(),
             };
             Err(Error::refused(format!(
-                "expected floats of up to 64 bits, integers that fit int64, or bool, got {found}"
+                "expected floats of up to 64 bits, integers that fit int64, bool or str, got {found}"
             )))
         }
     }?;
@@ -131,19 +134,37 @@ fn to_row_major<T: Copy>(column_major: &[T], shape: &[i64]) -> Vec<T> {
     (0..column_major.len()).map(|position| column_major[source(position)]).collect()
 }
 
-pub fn write(file: impl Write + Seek, tensors: &Tensors) -> io::Result<()> {
+/// `strings` gives the strings that the array of a name stands for, if it does.
+pub fn write<'a>(
+    file: impl Write + Seek,
+    tensors: &Tensors,
+    strings: impl Fn(&str) -> Option<Vec<&'a str>>,
+) -> io::Result<()> {
     let mut archive = ZipWriter::new(file);
     for (name, tensor) in tensors {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
             .large_file(tensor.bytes().len() > 1 << 31);
         archive.start_file(format!("{name}.npy"), options)?;
-        write_array(&mut archive, tensor)?;
+        write_array(&mut archive, tensor, strings(name))?;
     }
     archive.finish()?.flush()
 }
 
-pub fn write_array(file: impl Write, tensor: &Tensor) -> io::Result<()> {
+pub fn write_array(
+    file: impl Write,
+    tensor: &Tensor,
+    strings: Option<Vec<&str>>,
+) -> io::Result<()> {
+    if let Some(strings) = strings {
+        let longest = strings.iter().map(|text| text.chars().count()).max().unwrap_or(0).max(1);
+        let kind = format!("<U{longest}").parse().map_err(io::Error::other)?;
+        let options = npyz::WriteOptions::<str>::new().dtype(npyz::DType::Plain(kind));
+        let mut writer =
+            options.shape(&shape_of(tensor)).writer(io::BufWriter::new(file)).begin_nd()?;
+        strings.into_iter().try_for_each(|text| writer.push(text))?;
+        return writer.finish();
+    }
     match tensor.dtype().ir() {
         DType::F32 => write_elements(file, tensor, identity::<f32>),
         DType::F64 => write_elements(file, tensor, identity::<f64>),
@@ -156,7 +177,7 @@ pub fn write_array(file: impl Write, tensor: &Tensor) -> io::Result<()> {
         DType::F16 => write_elements(file, &Tensor(tensor.0.widened()), f16::from_f32),
         // NumPy lacks these types.
         DType::Bf16 | DType::U4 | DType::I4 | DType::ReducedI8 => {
-            write_array(file, &Tensor(tensor.0.widened()))
+            write_array(file, &Tensor(tensor.0.widened()), None)
         }
     }
 }
@@ -166,11 +187,14 @@ fn write_elements<S: Element + Copy, T: npyz::AutoSerialize>(
     tensor: &Tensor,
     convert: impl Fn(S) -> T,
 ) -> io::Result<()> {
-    let shape: Vec<u64> = tensor.shape().iter().map(|extent| extent.cast_unsigned()).collect();
-    let options = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape);
+    let options = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape_of(tensor));
     let mut writer = options.writer(io::BufWriter::new(entry)).begin_nd()?;
     writer.extend(tensor.elements::<S>().unwrap_or_default().iter().copied().map(convert))?;
     writer.finish()
+}
+
+fn shape_of(tensor: &Tensor) -> Vec<u64> {
+    tensor.shape().iter().map(|extent| extent.cast_unsigned()).collect()
 }
 
 #[cfg(test)]
@@ -185,7 +209,7 @@ mod tests {
         archive
             .write_all(&[b"\x93NUMPY\x01\0", &length[..], header.as_bytes(), data].concat())
             .unwrap();
-        read_archive(archive.finish().unwrap())
+        read_archive(archive.finish().unwrap(), &mut Strings::default())
     }
 
     #[test]
@@ -199,8 +223,8 @@ mod tests {
             ("mask".to_owned(), Tensor::new(&[2], vec![true, false]).unwrap()),
         ]);
         let mut file = io::Cursor::new(Vec::new());
-        write(&mut file, &tensors).unwrap();
-        assert_eq!(read_archive(file).unwrap(), tensors);
+        write(&mut file, &tensors, |_| None).unwrap();
+        assert_eq!(read_archive(file, &mut Strings::default()).unwrap(), tensors);
     }
 
     #[test]

@@ -58,5 +58,5 @@ pub use sync::{lock, parallel_map};
 pub use targets::{GpuRequest, Purpose};
 pub use tensor::{DType, Element, Tensor, TensorView, Tensors};
 pub use tensor_info::{Dim, TensorInfo, TensorSpec, member_name};
-pub use tunesmith_onnx::Value;
+pub use tunesmith_onnx::{Keys, Strings, Value};
 pub use weight_traffic::WeightTraffic;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tunesmith_ir::{self as ir, Shape};
-use tunesmith_onnx::{self as onnx, Signature, Value};
+use tunesmith_onnx::{self as onnx, Keys, Signature, Value};
 
 use crate::message::list;
 use crate::{DType, Error, Result, Tensor, TensorView, Tensors};
@@ -39,6 +39,7 @@ pub struct TensorInfo {
     pub dtype: DType,
     /// The type that the model declares, as NumPy names it. In an ONNX model, a narrow type like
     /// `float16` or `uint8` is passed as the wider `dtype`, which can hold all of its values.
+    /// `str` is passed as `i32`, by `Session::strings`.
     pub declared: &'static str,
     /// The extent of each axis, or `None` if the model does not even give the rank.
     pub shape: Option<Vec<Dim>>,
@@ -46,6 +47,8 @@ pub struct TensorInfo {
     pub is_list: bool,
     /// Whether it may be [absent](Value::Absent).
     pub is_optional: bool,
+    /// Present if the model declares it as a sequence of maps, as a classifier's probabilities are.
+    pub keys: Option<Keys>,
 }
 
 impl TensorInfo {
@@ -78,7 +81,8 @@ impl TensorInfo {
     }
 
     pub fn declared(signature: &Signature) -> Self {
-        let &Signature { ref name, element, dtype, ref dims, is_list, is_optional } = signature;
+        let &Signature { ref name, element, dtype, ref dims, is_list, is_optional, ref keys } =
+            signature;
         let dim = |dim: &onnx::Dim| match dim {
             onnx::Dim::Fixed(size) => Dim::Fixed(*size),
             onnx::Dim::Named(name) => Dim::Named(name.clone()),
@@ -92,6 +96,7 @@ impl TensorInfo {
             shape,
             is_list,
             is_optional,
+            keys: keys.clone(),
         }
     }
 
@@ -99,7 +104,7 @@ impl TensorInfo {
     pub fn settle(&mut self, spec: &TensorSpec) {
         let actual = Self::new(&self.name, spec.dtype, &spec.shape);
         let declared = if actual.dtype == self.dtype { self.declared } else { actual.declared };
-        *self = Self { declared, is_optional: self.is_optional, ..actual };
+        *self = Self { declared, is_optional: self.is_optional, keys: self.keys.take(), ..actual };
     }
 
     /// Refuses an input of another type or shape.

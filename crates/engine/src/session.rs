@@ -30,6 +30,7 @@ pub struct Session {
     inputs: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
     overrides: Overrides,
+    strings: onnx::Strings,
     /// Which dimensions of each input are open.
     openness: Vec<Openness>,
     plans: Plans,
@@ -61,7 +62,7 @@ impl Session {
         let mut plans = Plans::new(context, options.clone())?;
         let mut outputs: Vec<_> =
             model.outputs(options)?.iter().map(TensorInfo::declared).collect();
-        let overrides = Overrides::new(&model);
+        let (overrides, strings) = (Overrides::new(&model), model.strings());
         plans.owns_weights = !model.is_shared();
         let openness = Openness::of_inputs(&signatures);
         let dispatch =
@@ -72,7 +73,7 @@ impl Session {
                 .zip(&executable.outputs)
                 .for_each(|(output, spec)| output.settle(spec));
         }
-        Ok(Self { inputs, outputs, overrides, openness, plans, dispatch })
+        Ok(Self { inputs, outputs, overrides, strings, openness, plans, dispatch })
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.
@@ -91,6 +92,12 @@ impl Session {
     /// the file declares them.
     pub fn outputs(&self) -> &[TensorInfo] {
         &self.outputs
+    }
+
+    /// The strings that the model mentions. An array of strings is passed as `i32`, with each string's
+    /// position in this list. Give any other string a number past the end, the same for equal ones.
+    pub fn strings(&self) -> &[String] {
+        self.strings.list()
     }
 
     /// The threads that work on a run, the caller's included.

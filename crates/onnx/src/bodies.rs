@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use crate::Signature;
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::file::Weight;
 use crate::proto::NodeProto;
+use crate::{Keys, Signature, Strings};
 
 /// A value of the model. Unlike a name, it means the same in every subgraph and function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,6 +26,8 @@ pub struct SymbolInfo {
     pub name: String,
     pub origin: SymbolOrigin,
     pub is_read: bool,
+    /// Present if the value is a sequence of maps.
+    pub keys: Option<Arc<Keys>>,
 }
 
 #[derive(Clone)]
@@ -78,6 +80,7 @@ pub struct Bodies {
     pub(crate) fed: Vec<Symbol>,
     /// Whether every loop, and every branch on data, must end its segment.
     pub(crate) forbids_regions: bool,
+    pub strings: Strings,
     symbols: Vec<SymbolInfo>,
 }
 
@@ -132,7 +135,12 @@ impl Body {
 
 impl Bodies {
     pub(crate) fn add_symbol(&mut self, name: String) -> Symbol {
-        self.symbols.push(SymbolInfo { name, origin: SymbolOrigin::Body, is_read: false });
+        self.symbols.push(SymbolInfo {
+            name,
+            origin: SymbolOrigin::Body,
+            is_read: false,
+            keys: None,
+        });
         Symbol(self.symbols.len() - 1)
     }
 
@@ -187,7 +195,7 @@ impl Bodies {
         let (symbols, fed) = (self.symbols.clone(), [&self.fed[..], &newly_fed].concat());
         let (mut new, mut moved) =
             (Self { symbols, fed, ..Self::default() }, vec![Vec::new(); self.list.len()]);
-        new.forbids_regions = self.forbids_regions;
+        (new.forbids_regions, new.strings) = (self.forbids_regions, self.strings.clone());
         newly_fed.iter().for_each(|&symbol| new[symbol].origin = SymbolOrigin::Body);
         for (node, &home) in self.constants.iter().zip(&self.homes) {
             if node.inputs.iter().flatten().all(|&input| new.is_constant(input)) {

@@ -1,4 +1,4 @@
-//! Constructors for ONNX's protobuf messages, used by the zoo, the upgrader and the tests.
+//! Constructors for ONNX's protobuf messages, used by the zoo, expansions, the upgrader and the tests.
 
 use crate::proto::{AttributeProto, AttributeType, Dimension, GraphProto, NodeProto, TensorProto};
 use crate::proto::{
@@ -78,4 +78,12 @@ pub fn int(name: &str, value: i64) -> AttributeProto {
 
 pub fn ints(name: &str, values: &[i64]) -> AttributeProto {
     AttributeProto { ints: values.into(), ..AttributeProto::new(name, AttributeType::Ints) }
+}
+
+pub fn float(name: &str, value: f32) -> AttributeProto {
+    AttributeProto { f: Some(value), ..AttributeProto::new(name, AttributeType::Float) }
+}
+
+pub fn text(name: &str, value: &str) -> AttributeProto {
+    AttributeProto { s: value.into(), ..AttributeProto::new(name, AttributeType::String) }
 }

@@ -20,8 +20,17 @@ pub struct Domain {
     pub sizes: Vec<(usize, Vec<Size>)>,
     /// The tensors whose elements were used as constants, with the elements that they must have.
     pub constants: Vec<(usize, Arc<Tensor>)>,
+    pub uniform: Vec<Uniform>,
     /// The conditions that the symbols' ranges do not express.
     pub guards: Vec<Guard>,
+}
+
+/// Whether all the elements of an integer tensor have a value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Uniform {
+    pub tensor: usize,
+    pub value: Size,
+    pub holds: bool,
 }
 
 /// Where a symbol's value comes from: it is the number at a place in a tensor, divided by `divisor`
@@ -108,11 +117,15 @@ impl Domain {
         let has_constants = |(index, tensor): &(usize, Arc<Tensor>)| {
             tensors[*index].array.bytes() == tensor.bytes()
         };
+        let is_uniform = |&Uniform { tensor, value, holds }: &Uniform| {
+            value.eval(&values).is_some_and(|value| tensors[tensor].array.is_all(value) == holds)
+        };
         let holds = tensors.len() == self.shapes.len()
             && tensors.iter().zip(&self.shapes).all(has_shape)
             && self.guards.iter().all(|guard| guard.holds(&values))
             && self.sizes.iter().all(has_sizes)
-            && self.constants.iter().all(has_constants);
+            && self.constants.iter().all(has_constants)
+            && self.uniform.iter().all(is_uniform);
         holds.then_some(values)
     }
 
@@ -135,6 +148,6 @@ impl Domain {
 
     /// Whether anything is required of a tensor's elements, and not only of shapes.
     pub fn depends_on_elements(&self) -> bool {
-        !self.sizes.is_empty() || !self.constants.is_empty()
+        !self.sizes.is_empty() || !self.constants.is_empty() || !self.uniform.is_empty()
     }
 }

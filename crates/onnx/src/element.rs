@@ -15,6 +15,8 @@ pub enum Element {
     Int16 = 5,
     Int32 = 6,
     Int64 = 7,
+    /// Held as numbers in a table of [`Strings`](crate::Strings).
+    String = 8,
     Bool = 9,
     Float16 = 10,
     Double = 11,
@@ -26,7 +28,7 @@ pub enum Element {
 
 /// Each type with NumPy's name for it, its bits in a file, and its carrier. The first row with a
 /// carrier is the type that is identical to that carrier.
-const TYPES: [(Element, &str, usize, DType); 14] = [
+const TYPES: [(Element, &str, usize, DType); 15] = [
     (Element::Float, "float32", 32, DType::F32),
     (Element::Int32, "int32", 32, DType::I32),
     (Element::Int64, "int64", 64, DType::I64),
@@ -41,6 +43,7 @@ const TYPES: [(Element, &str, usize, DType); 14] = [
     (Element::UInt16, "uint16", 16, DType::I32),
     (Element::Int16, "int16", 16, DType::I32),
     (Element::UInt32, "uint32", 32, DType::I64),
+    (Element::String, "str", 32, DType::I32),
 ];
 
 const NARROW: [(Element, DType); 7] = [
@@ -53,9 +56,8 @@ const NARROW: [(Element, DType); 7] = [
     (Element::Int4, DType::I4),
 ];
 
-const UNSUPPORTED: [(i64, &str); 10] = [
+const UNSUPPORTED: [(i64, &str); 9] = [
     (0, "undefined"),
-    (8, "string"),
     (13, "uint64"),
     (14, "complex64"),
     (15, "complex128"),

@@ -27,6 +27,25 @@ impl fmt::Display for Dim {
     }
 }
 
+/// The keys of an output that ONNX declares as a sequence of maps. It is returned as a matrix, with a
+/// row for each map and a column for each key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Keys {
+    /// Keys that are numbers, such as the classes 0 and 1.
+    Integers(Vec<i64>),
+    /// Keys that are names.
+    Strings(Vec<String>),
+}
+
+impl Keys {
+    pub(crate) fn count(&self) -> usize {
+        match self {
+            Self::Integers(keys) => keys.len(),
+            Self::Strings(keys) => keys.len(),
+        }
+    }
+}
+
 /// What a model declares of an input or an output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signature {
@@ -39,6 +58,7 @@ pub struct Signature {
     pub dims: Option<Vec<Dim>>,
     pub is_list: bool,
     pub is_optional: bool,
+    pub keys: Option<Keys>,
 }
 
 /// Sizes for the dimensions that a model leaves open.
@@ -53,7 +73,7 @@ pub struct Shapes {
 impl Signature {
     pub fn tensor(name: &str, element: Element, dims: Option<Vec<Dim>>) -> Self {
         let (name, dtype) = (name.to_owned(), element.carrier());
-        Self { name, element, dtype, dims, is_list: false, is_optional: false }
+        Self { name, element, dtype, dims, is_list: false, is_optional: false, keys: None }
     }
 
     /// A tensor that is passed as its own type, even if that is narrow.

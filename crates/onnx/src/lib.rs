@@ -10,6 +10,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod attributes;
 mod axes;
 mod bodies;
 mod builder;
@@ -19,6 +20,7 @@ mod domain;
 mod draft;
 mod element;
 mod error;
+mod expand;
 mod file;
 mod foreign_formats;
 mod import;
@@ -38,9 +40,11 @@ mod sample_shapes;
 mod segment;
 mod settle;
 mod stage_loop;
+mod strings;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 mod upgrade;
 mod values;
 mod witness;
@@ -54,7 +58,7 @@ pub use domain::{Domain, Guard, Relation, SymbolPlace, SymbolSource};
 pub use element::Element;
 pub use error::{Error, Result};
 pub use file::BLOCK_BYTES;
-pub use inputs::{Dim, Shapes, Signature};
+pub use inputs::{Dim, Keys, Shapes, Signature};
 pub use lists::{ListOperation, check_member_type, concat_axis};
 pub use model::Model;
 pub use op_call::HostRoutine;
@@ -63,5 +67,6 @@ pub use request::{NonTensor, Request};
 pub use segment::{
     Imported, LiveOut, Obstacle, ResultSource, ResultTensor, RoutineCall, Segment, SymbolValue,
 };
+pub use strings::Strings;
 pub use tensors::check_shape;
 pub use values::{Array, LiveTensor, Value};

@@ -8,7 +8,7 @@ use std::{fmt, fs};
 
 use tunesmith_ir::Graph;
 
-use crate::bodies::Bodies;
+use crate::bodies::{Bodies, Symbol};
 use crate::chunking::{MAX_UNROLLED_STEPS, MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
@@ -19,7 +19,7 @@ use crate::request::Request;
 use crate::sample_shapes::{most_open, sample_shapes};
 use crate::segment::{Imported, Obstacle};
 use crate::values::{Array, LiveTensor};
-use crate::{Shapes, Signature, file, resolve};
+use crate::{Dim, Keys, Shapes, Signature, file, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
@@ -66,20 +66,25 @@ impl Model {
         let inputs =
             graph.fed_inputs().map(|info| signature(info, "input")).collect::<Result<_>>()?;
         // An output need not be declared; a caller then learns its type by running.
-        let outputs = graph.output.iter().map(|info| match &info.r#type {
-            Some(_) => signature(info, "output"),
-            None => Ok(Signature::tensor(&info.name, Element::Float, None)),
-        });
+        let symbols = bodies.list[bodies.main()].outputs.iter().map(|&(symbol, _)| symbol);
+        let output = |(info, symbol): (&ValueInfoProto, Symbol)| match (
+            &bodies[symbol].keys,
+            &info.r#type,
+        ) {
+            (Some(keys), _) => {
+                let dims = Some(vec![Dim::Unknown, Dim::Fixed(keys.count() as i64)]);
+                let matrix = Signature::tensor(&info.name, Element::Float, dims);
+                Ok(Signature { keys: Some(Keys::clone(keys)), ..matrix })
+            }
+            (None, Some(_)) => signature(info, "output"),
+            (None, None) => Ok(Signature::tensor(&info.name, Element::Float, None)),
+        };
+        let outputs = graph.output.iter().zip(symbols).map(output).collect::<Result<_>>()?;
         let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
         let overridable = graph.input.iter().filter(|info| stored.contains(&info.name));
         let overridable =
             overridable.filter_map(|info| Signature::of(info).ok().filter(Signature::is_tensor));
-        Ok(Self {
-            bodies,
-            inputs,
-            overridable: overridable.collect(),
-            outputs: outputs.collect::<Result<_>>()?,
-        })
+        Ok(Self { bodies, inputs, overridable: overridable.collect(), outputs })
     }
 
     /// A copy of the model in which the `chosen` ones of the [`overridable`](Self::overridable)

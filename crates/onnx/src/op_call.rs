@@ -5,16 +5,18 @@
 //! change a result is skipped silently.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use tunesmith_ir::{DType, Data, Expr, Func, Role, Size, Stage, Tensor, TensorDecl, TensorId};
 
+use crate::attributes::Attributes;
 use crate::axes::{Axes, TensorRef};
 use crate::bodies::Symbol;
 use crate::chunking::Chunking;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
-use crate::proto::{AttributeProto, AttributeType, NodeProto};
+use crate::proto::NodeProto;
 use crate::stage_loop::StageLoop;
 use crate::witness::Witness;
 use crate::{literals, tensors};
@@ -33,7 +35,8 @@ pub struct InputInfo {
 /// Where a call gets its inputs' elements; see the methods of [`OpCall`] with the same names.
 pub trait ElementSource {
     fn constant(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
-    fn is_stored_narrow(&mut self, symbol: Symbol) -> bool;
+    fn narrow_weight(&mut self, symbol: Symbol) -> Option<Arc<Tensor>>;
+    fn presumes_all(&mut self, symbol: Symbol, value: Size) -> bool;
     fn open_sizes(&mut self, symbol: Symbol) -> Option<Vec<Size>>;
     fn known(&mut self, symbol: Symbol) -> Result<Arc<Tensor>>;
 }
@@ -91,11 +94,25 @@ pub struct OpCall<'a> {
     wanted: Vec<bool>,
     elements: &'a mut dyn ElementSource,
     inputs_asked: Vec<bool>,
-    attributes_asked: Vec<&'a str>,
+    attributes: Attributes<'a>,
     operands: HashMap<Symbol, TensorId>,
     /// The names of the function's tensors. A wide node has too many for a linear search.
     names: HashSet<String>,
     built: BuiltFunc,
+}
+
+impl<'a> Deref for OpCall<'a> {
+    type Target = Attributes<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.attributes
+    }
+}
+
+impl DerefMut for OpCall<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.attributes
+    }
 }
 
 impl<'a> OpCall<'a> {
@@ -119,7 +136,7 @@ impl<'a> OpCall<'a> {
             wanted,
             elements,
             inputs_asked: vec![false; inputs.len()],
-            attributes_asked: Vec::new(),
+            attributes: Attributes::of(node),
             operands: HashMap::new(),
             names: HashSet::new(),
             built: BuiltFunc { func, arguments, loops, declared, shapes },
@@ -151,6 +168,10 @@ impl<'a> OpCall<'a> {
         let shapes = &mut self.built.shapes;
         shapes.resize(shapes.len().max(output + 1), Vec::new());
         shapes[output] = shape.into_iter().map(Into::into).collect();
+    }
+
+    pub fn has_strings(&self) -> bool {
+        self.inputs.iter().flatten().any(|input| input.element == Element::String)
     }
 
     pub fn has_input(&self, position: usize) -> bool {
@@ -195,16 +216,25 @@ impl<'a> OpCall<'a> {
         shape: &'s [Size],
     ) -> Result<Option<TensorRef<'s>>> {
         let value = self.input(position, name)?;
-        if !value.is_weight
-            || value.element != Element::UInt8
-            || !self.elements.is_stored_narrow(value.symbol)
-        {
+        if value.element != Element::UInt8 || self.narrow_weight(position).is_none() {
             return Ok(None);
         }
         self.built.arguments.push(Some(position));
         let (func, names) = (&mut self.built.func, &mut self.names);
         let id = declare(func, names, name, dtype, shape.to_vec(), Role::Constant);
         Ok(Some(TensorRef { id, dtype: dtype.wide(), shape }))
+    }
+
+    /// An input's elements as the file stores them, if it is a weight of a narrow type.
+    pub fn narrow_weight(&mut self, position: usize) -> Option<Arc<Tensor>> {
+        self.elements.narrow_weight(self.inputs.get(position)?.as_ref()?.symbol)
+    }
+
+    /// Whether the definition may take it that each element of an integer input has this value. The
+    /// segment then serves only the requests that make it so. It is false if no request shows that.
+    pub fn presumes_all(&mut self, position: usize, name: &str, value: Size) -> Result<bool> {
+        let symbol = self.input(position, name)?.symbol;
+        Ok(self.elements.presumes_all(symbol, value))
     }
 
     /// Like [`Self::operand`], for an input that must have the given type.
@@ -272,50 +302,9 @@ impl<'a> OpCall<'a> {
         Ok(self.known_list(1, "axes")?.unwrap_or_default())
     }
 
-    fn attribute(&mut self, name: &str, kind: AttributeType) -> Result<Option<&'a AttributeProto>> {
-        let mut named = self.node.attribute.iter().filter(|attribute| attribute.name == name);
-        let Some(attribute) = named.next() else { return Ok(None) };
-        require!(named.next().is_none(), "attribute `{name}` is given twice");
-        require!(attribute.r#type() == kind, "attribute `{name}` must have type {kind:?}");
-        self.attributes_asked.push(&attribute.name);
-        Ok(Some(attribute))
-    }
-
-    pub fn int(&mut self, name: &str) -> Result<Option<i64>> {
-        Ok(self.attribute(name, AttributeType::Int)?.map(AttributeProto::i))
-    }
-
-    pub fn flag(&mut self, name: &str, default: bool) -> Result<bool> {
-        Ok(self.int(name)?.map_or(default, |value| value != 0))
-    }
-
-    pub fn ints(&mut self, name: &str) -> Result<Option<&'a [i64]>> {
-        Ok(self.attribute(name, AttributeType::Ints)?.map(|attribute| &attribute.ints[..]))
-    }
-
-    pub fn float(&mut self, name: &str) -> Result<Option<f32>> {
-        Ok(self.attribute(name, AttributeType::Float)?.map(AttributeProto::f))
-    }
-
-    pub fn floats(&mut self, name: &str) -> Result<Option<&'a [f32]>> {
-        Ok(self.attribute(name, AttributeType::Floats)?.map(|attribute| &attribute.floats[..]))
-    }
-
-    pub fn text(&mut self, name: &str) -> Result<Option<String>> {
-        let attribute = self.attribute(name, AttributeType::String)?;
-        Ok(attribute.map(|attribute| String::from_utf8_lossy(&attribute.s).into()))
-    }
-
-    pub fn texts(&mut self, name: &str) -> Result<Option<Vec<String>>> {
-        let attribute = self.attribute(name, AttributeType::Strings)?;
-        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into();
-        Ok(attribute.map(|attribute| attribute.strings.iter().map(text).collect()))
-    }
-
     /// Reads a tensor attribute, and declares its element type as that of the first output.
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
-        let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|a| a.t.as_ref());
-        let Some(proto) = proto else { return Ok(None) };
+        let Some(proto) = self.tensor_proto(name)? else { return Ok(None) };
         self.declare(0, Element::from_code(proto.data_type.into())?);
         Ok(Some(Arc::unwrap_or_clone(Arc::new(tensors::load(proto, None)?).widened())))
     }
@@ -365,12 +354,9 @@ impl<'a> OpCall<'a> {
 
     /// Returns the function, after refusing any attribute or input that the definition did not ask
     /// for.
-    pub fn finish(self) -> Result<BuiltFunc> {
+    pub fn finish(mut self) -> Result<BuiltFunc> {
         let opset = self.opset;
-        for name in self.node.attribute.iter().map(|attribute| attribute.name.as_str()) {
-            let asked = self.attributes_asked.contains(&name);
-            require!(asked, "attribute `{name}` is not supported at opset {opset}");
-        }
+        self.attributes.refuse_rest(opset)?;
         for (name, asked) in self.node.input.iter().zip(self.inputs_asked) {
             require!(asked || name.is_empty(), "input `{name}` is one too many at opset {opset}");
         }

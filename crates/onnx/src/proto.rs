@@ -89,6 +89,16 @@ pub struct NodeProto {
     pub overload: String,
 }
 
+impl ModelProto {
+    /// The function that a node calls, if it calls one.
+    pub fn function_of(&self, node: &NodeProto) -> Option<&FunctionProto> {
+        self.functions.iter().find(|function| {
+            (&function.name, &function.domain, &function.overload)
+                == (&node.op_type, &node.domain, &node.overload)
+        })
+    }
+}
+
 impl GraphProto {
     /// The inputs that have no initializer, and so must be fed.
     pub fn fed_inputs(&self) -> impl Iterator<Item = &ValueInfoProto> {
@@ -167,6 +177,8 @@ pub struct TensorProto {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    pub string_data: Vec<Vec<u8>>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]

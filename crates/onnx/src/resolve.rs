@@ -15,7 +15,7 @@ use crate::lists::ListOperator;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
 use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
 use crate::upgrade::upgrade;
-use crate::{Signature, control, log_softmax, ops, order, tensors};
+use crate::{Signature, control, expand, log_softmax, ops, order, tensors, unsupported};
 
 /// The supported opsets. A later one may change what an operator means, so it is refused until its
 /// changes have been reviewed.
@@ -56,12 +56,12 @@ struct Resolver<'a> {
 /// Resolves a model's `graph`, which becomes the last body. `folder` is where external data lies.
 pub fn resolve(model: &ModelProto, graph: &GraphProto, folder: Option<&Path>) -> Result<Bodies> {
     let mut resolver = Resolver { model, folder, bodies: Bodies::default(), nodes: 0 };
-    resolver.check_supported(graph)?;
+    unsupported::check(model, graph)?;
     // Files had no list of opsets before version 3 of the format.
     let opset =
         standard_opset(&model.opset_import)?.or(matches!(model.ir_version, 1 | 2).then_some(1));
     require!(
-        opset.is_some() || !model.functions.is_empty(),
+        opset.is_some() || !model.opset_import.is_empty() || !model.functions.is_empty(),
         "the model names no ONNX opset; it may be cut short"
     );
     let (names, prefix) = Default::default();
@@ -107,39 +107,6 @@ impl<'a> NameScope<'a, '_> {
 }
 
 impl<'a> Resolver<'a> {
-    fn function(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
-        self.model.functions.iter().find(|function| {
-            (&function.name, &function.domain, &function.overload)
-                == (&node.op_type, &node.domain, &node.overload)
-        })
-    }
-
-    /// Refuses a model that has unsupported operators, and lists them all, including those in
-    /// subgraphs and functions.
-    fn check_supported(&self, graph: &GraphProto) -> Result<()> {
-        let mut counts = std::collections::BTreeMap::<(&str, &str), usize>::new();
-        let (mut nodes, mut called) = (Vec::from_iter(&graph.node), Vec::new());
-        while let Some(node) = nodes.pop() {
-            nodes.extend(node.subgraphs().flat_map(|graph| &graph.node));
-            if let Some(function) = self.function(node) {
-                if !called.contains(&std::ptr::from_ref(function)) {
-                    called.push(function);
-                    nodes.extend(&function.node);
-                }
-            } else if !ops::is_supported(node) {
-                let domain = if is_standard(&node.domain) { "" } else { &node.domain };
-                *counts.entry((domain, &node.op_type)).or_default() += 1;
-            }
-        }
-        let describe = |((domain, name), count): ((&str, &str), usize)| {
-            let dot = if domain.is_empty() { "" } else { "." };
-            format!("{domain}{dot}{name} ({count} node{})", if count == 1 { "" } else { "s" })
-        };
-        let list: Vec<_> = counts.into_iter().map(describe).collect();
-        require!(list.is_empty(), "the model uses unsupported operators: {}", list.join(", "));
-        Ok(())
-    }
-
     fn add_body(&mut self, graph: &'a GraphProto, outer: &NameScope<'a, '_>) -> Result<usize> {
         require!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         let (names, prefix, depth) = (HashMap::new(), outer.prefix.clone(), outer.depth + 1);
@@ -178,8 +145,12 @@ impl<'a> Resolver<'a> {
             Some(NameBinding::Stored(symbol, _)) if self.bodies[symbol].is_read => symbol,
             Some(NameBinding::Stored(symbol, proto)) => {
                 let within = |error: crate::Error| error.within(format!("initializer `{name}`"));
-                let tensor = tensors::load(proto, self.folder).map_err(within)?;
-                let element = Element::from_code(proto.data_type.into())?;
+                let element = Element::from_code(proto.data_type.into()).map_err(within)?;
+                let tensor = match element {
+                    Element::String => self.bodies.strings.load(proto),
+                    _ => tensors::load(proto, self.folder),
+                };
+                let tensor = tensor.map_err(within)?;
                 self.bodies[symbol].origin =
                     SymbolOrigin::Weight(Weight::new(tensor).into(), element);
                 symbol
@@ -223,7 +194,7 @@ impl<'a> Resolver<'a> {
         }
         let inputs = proto.input.iter().map(|name| self.read(name, scope));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let outputs = match self.function(proto) {
+        let outputs = match self.model.function_of(proto) {
             Some(function) => self.expand(function, proto, &inputs, scope, nodes)?,
             None => self.add_operator(proto, inputs, scope, nodes)?,
         };
@@ -276,7 +247,9 @@ impl<'a> Resolver<'a> {
         scope: &NameScope<'a, '_>,
         nodes: &mut Vec<BodyNode>,
     ) -> Result<Vec<Option<Symbol>>> {
-        let Some(opset) = scope.opset else { refuse!("the model names no ONNX opset") };
+        // A file whose operators are all of other domains need not name one.
+        let implied = (!is_standard(&proto.domain)).then_some(*OPSETS.end());
+        let Some(opset) = scope.opset.or(implied) else { refuse!("the model names no ONNX opset") };
         let (mut attribute, mut subgraphs) = (Vec::new(), Vec::new());
         for (name, given) in scope.attributes(proto) {
             if let (Some(graph), true) = (&given.g, control::is_control(proto)) {
@@ -303,7 +276,22 @@ impl<'a> Resolver<'a> {
             overload: String::new(),
         };
         upgrade(&mut proto, opset)?;
-        let mut node = BodyNode { proto, opset, inputs, outputs: outputs.clone(), subgraphs };
+        let node = BodyNode { proto, opset, inputs, outputs: outputs.clone(), subgraphs };
+        if let ("Identity", &[Some(from)], &[Some(to)]) =
+            (&*node.proto.op_type, &node.inputs[..], &outputs[..])
+        {
+            self.bodies[to].keys = self.bodies[from].keys.clone();
+        }
+        let parts = match expand::find(&node.proto) {
+            Some(operator) => expand::expanded(operator, &node, &mut self.bodies)?,
+            None => vec![node],
+        };
+        parts.into_iter().try_for_each(|part| self.place(part, nodes))?;
+        Ok(outputs)
+    }
+
+    /// Adds a node to its body's `nodes`, or to the constants.
+    fn place(&mut self, mut node: BodyNode, nodes: &mut Vec<BodyNode>) -> Result<()> {
         if control::is_control(&node.proto) {
             control::Control::of(&node, &self.bodies)?;
         } else if let Some(ports) = RecurrentPorts::of(&node) {
@@ -321,6 +309,6 @@ impl<'a> Resolver<'a> {
         } else {
             nodes.push(node);
         }
-        Ok(outputs)
+        Ok(())
     }
 }

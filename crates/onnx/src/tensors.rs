@@ -53,6 +53,7 @@ pub fn vector(values: Vec<i64>) -> Tensor {
 /// the type's [storage](Element::storage).
 pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
     let (element, shape) = (Element::from_code(proto.data_type.into())?, &proto.dims);
+    require!(element != Element::String, "a tensor of strings is not supported here");
     let (dtype, elements) = (element.carrier(), count(shape)? as usize);
     let data = if proto.data_location == TensorProto::EXTERNAL {
         let ExternalData { path, offset, .. } = locate_external(proto, folder)?;

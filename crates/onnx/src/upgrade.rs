@@ -3,7 +3,7 @@
 //! What depends on shapes, like the `axis` at which an operand broadcasts, is left to the
 //! operator's definition.
 
-use crate::builder::int;
+use crate::builder::{float, int};
 use crate::element::Element;
 use crate::error::Result;
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
@@ -37,8 +37,7 @@ pub fn upgrade(node: &mut NodeProto, opset: i64) -> Result<()> {
         }
         "Selu" if opset < 6 => {
             for (name, value) in [("alpha", 1.6732), ("gamma", 1.0507)] {
-                let blank = AttributeProto::new(name, AttributeType::Float);
-                set_default(attributes, AttributeProto { f: Some(value), ..blank });
+                set_default(attributes, float(name, value));
             }
         }
         "Upsample" => {

@@ -91,6 +91,11 @@ impl Array<'_> {
         }
     }
 
+    /// Whether it holds integers that all have this value.
+    pub(crate) fn is_all(&self, value: i64) -> bool {
+        (0..self.bytes().len() / self.dtype().bytes()).all(|at| self.integer(at) == Some(value))
+    }
+
     /// The array as a shared tensor. A borrowed array is copied.
     pub fn to_shared(&self) -> Arc<Tensor> {
         match self {

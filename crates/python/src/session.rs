@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use tunesmith::{Dim, TensorInfo, TensorView, Value};
+use tunesmith::{Dim, Keys, TensorInfo, TensorView, Value};
 use tunesmith_engine::ExposedState;
 
 use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
@@ -39,6 +39,10 @@ impl Session {
 
     fn notices(&self, py: Python) -> Vec<String> {
         py.detach(|| self.0.notices())
+    }
+
+    fn strings(&self) -> Vec<String> {
+        self.0.strings().to_vec()
     }
 
     fn plans_compiled(&self) -> usize {
@@ -111,8 +115,15 @@ impl<'a, 'py> Input<'a, 'py> {
 }
 
 /// A tensor's name, its declared type, the type that it is computed in, its shape, whether it is a
-/// list, and whether it is optional.
-type Description<'a> = (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>, bool, bool);
+/// list, whether it is optional, and its keys if it is a list of maps.
+type Description<'a> =
+    (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>, bool, bool, Option<MapKeys>);
+
+#[derive(IntoPyObject)]
+enum MapKeys {
+    Integers(Vec<i64>),
+    Strings(Vec<String>),
+}
 
 #[derive(IntoPyObject)]
 enum Extent<'a> {
@@ -129,5 +140,9 @@ fn describe(info: &TensorInfo) -> Description<'_> {
         }
     }
     let shape = info.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
-    (&info.name, info.declared, info.dtype.to_string(), shape, info.is_list, info.is_optional)
+    let keys = info.keys.clone().map(|keys| match keys {
+        Keys::Integers(keys) => MapKeys::Integers(keys),
+        Keys::Strings(keys) => MapKeys::Strings(keys),
+    });
+    (&info.name, info.declared, info.dtype.to_string(), shape, info.is_list, info.is_optional, keys)
 }

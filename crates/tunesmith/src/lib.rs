@@ -27,7 +27,7 @@ pub mod formula;
 
 pub use tunesmith_cli::{Stage, show};
 pub use tunesmith_compile::{
-    DType, Dim, Element, Error, Model, Options, Origin, Precision, Result, Schedules, Target,
+    DType, Dim, Element, Error, Keys, Model, Options, Origin, Precision, Result, Schedules, Target,
     Tensor, TensorInfo, TensorView, Tensors, Value, zoo,
 };
 pub use tunesmith_engine::{ExportOptions, ExportReport, NodeProfile, Session, export};

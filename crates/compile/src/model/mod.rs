@@ -98,6 +98,11 @@ impl Model {
         if let ModelKind::Onnx(model) = &*self.kind { Some(model) } else { None }
     }
 
+    /// The strings that the model mentions.
+    pub fn strings(&self) -> onnx::Strings {
+        self.as_onnx().map(|model| model.bodies().strings.clone()).unwrap_or_default()
+    }
+
     /// Turns each initializer that has an array in `options.inputs` from a weight into an input.
     pub fn with_fed_initializers(self, options: &Options) -> Self {
         let is_fed = |name: &str| options.inputs.contains_key(name);

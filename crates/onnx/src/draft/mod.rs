@@ -4,6 +4,7 @@ mod regions;
 mod sized;
 mod symbolic;
 mod term;
+mod uniform;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;

@@ -20,6 +20,7 @@ use crate::op_call::{
 };
 use crate::segment::{Obstacle, RoutineCall, SymbolValue};
 use crate::stage_loop::StageLoop;
+use crate::values::Array;
 use crate::{ops, tensors};
 
 /// The most operations in one node that the interpreter runs for a constant. This happens before
@@ -432,9 +433,26 @@ impl ElementSource for Importer<'_> {
         }
     }
 
-    fn is_stored_narrow(&mut self, symbol: Symbol) -> bool {
-        let contents = self.stored_binding(symbol).map(|binding| binding.contents);
-        matches!(contents, Ok(Contents::Known(tensor)) if tensor.dtype().is_narrow())
+    fn narrow_weight(&mut self, symbol: Symbol) -> Option<Arc<Tensor>> {
+        let Contents::Known(tensor) = self.stored_binding(symbol).ok()?.contents else {
+            return None;
+        };
+        tensor.dtype().is_narrow().then_some(tensor)
+    }
+
+    fn presumes_all(&mut self, symbol: Symbol, value: Size) -> bool {
+        let witness = self.draft.witness;
+        match (self.is_decided(symbol), self.stored_binding(symbol).map(|it| it.contents)) {
+            (Ok(false), Ok(Contents::Value(id))) => self.draft.presumes_all(id, value),
+            _ => match self.open_sizes(symbol) {
+                Some(sizes) => sizes.into_iter().all(|size| witness.equal(size, value)),
+                None => self
+                    .decided(symbol)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|tensor| Array::Shared(tensor).is_all(witness.fixed(value))),
+            },
+        }
     }
 
     fn open_sizes(&mut self, symbol: Symbol) -> Option<Vec<Size>> {

@@ -3,8 +3,7 @@
 use tunesmith_ir::{DType, Expr, Scalar, Size, Tensor, TensorId};
 
 use super::host;
-use crate::axes::{Axes, TensorRef, axis_position};
-use crate::element::Element;
+use crate::axes::{Axes, TensorRef};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
@@ -107,43 +106,6 @@ impl<'a> OpCall<'a> {
     pub fn known_list(&mut self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
         let values = self.optional(position, |call, at| call.known_ints(at, name))?;
         Ok(values.filter(|values| !values.is_empty()))
-    }
-
-    /// The values of an optional attribute of integers. An empty list counts as omitted.
-    pub fn list(&mut self, name: &str) -> Result<Option<&'a [i64]>> {
-        Ok(self.ints(name)?.filter(|values| !values.is_empty()))
-    }
-
-    /// A float attribute or its default. The default is an `f32`, like any attribute, whatever the
-    /// type of the operands.
-    pub fn float_or(&mut self, name: &str, default: f32) -> Result<f64> {
-        Ok(self.float(name)?.unwrap_or(default).into())
-    }
-
-    pub fn required_int(&mut self, name: &str) -> Result<i64> {
-        let Some(value) = self.int(name)? else { refuse!("attribute `{name}` is missing") };
-        Ok(value)
-    }
-
-    /// The attribute `axis`, as a position below `rank`.
-    pub fn axis(&mut self, default: i64, rank: usize) -> Result<usize> {
-        axis_position(self.int("axis")?.unwrap_or(default), rank)
-    }
-
-    /// Looks a text attribute up in `choices`. The first choice is the default.
-    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let text = self.text(name)?;
-        match choices.iter().find(|(key, _)| text.as_ref().is_none_or(|text| text == key)) {
-            Some(&(_, value)) => Ok(value),
-            None => {
-                refuse!("attribute `{name}` has the unknown value `{}`", text.unwrap_or_default())
-            }
-        }
-    }
-
-    /// The element type that an attribute names, unless it is missing or 0.
-    pub fn element(&mut self, name: &str) -> Result<Option<Element>> {
-        self.int(name)?.filter(|&code| code != 0).map(Element::from_code).transpose()
     }
 
     /// Adds a stage of the given shape. `body` builds its element from its axes.

@@ -1,11 +1,12 @@
-//! `MatMulNBits`: a product with weights that have a scale for each block of terms.
+//! Products and lookups with weights that have a scale for each block of elements.
 
 use tunesmith_ir::DType::{F32, I8, I32, I64, U4, U8};
 use tunesmith_ir::{BinaryOp, Expr, Index, ReduceOp, Scalar, Shape, Size, TensorId, Var};
 
+use super::host::resized;
 use super::movement::rearranged;
 use super::terms::*;
-use crate::axes::{Axes, TensorRef, read};
+use crate::axes::{Axes, TensorRef, axis_position, flat, read};
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
@@ -17,13 +18,9 @@ const MAX_EXTENT: i64 = i32::MAX as i64;
 pub fn mat_mul_n_bits(call: &mut OpCall) -> Result<OpOutput> {
     let a = call.typed(0, "A", F32)?;
     let (depth, columns) = (call.required_int("K")?, call.required_int("N")?);
-    let (bits, block) = (call.int("bits")?.unwrap_or(4), call.required_int("block_size")?);
+    let (bits, block) = (bits(call)?, block_size(call.required_int("block_size")?)?);
     let level = call.int("accuracy_level")?.unwrap_or(0);
-    require!(matches!(bits, 2 | 4 | 8), "attribute `bits` is {bits}, but must be 2, 4 or 8");
-    require!(
-        (16..=MAX_EXTENT).contains(&block) && block.count_ones() == 1,
-        "attribute `block_size` is {block}, but must be a power of 2 from 16"
-    );
+    require!(!call.flag("weight_prepacked", false)?, "its weights are packed for CUDA");
     let is_extent = |extent| (1..=MAX_EXTENT).contains(&extent);
     require!(
         is_extent(depth) && is_extent(columns),
@@ -68,6 +65,64 @@ pub fn mat_mul_n_bits(call: &mut OpCall) -> Result<OpOutput> {
     };
     let bias = call.optional(5, |call, at| call.shaped_operand(at, "Bias", &[columns.into()]))?;
     call.result(axes, bias.into_iter().fold(sum([k], term), |sum, bias| sum + bias.at([column])))
+}
+
+fn bits(call: &mut OpCall) -> Result<i64> {
+    let bits = call.int("bits")?.unwrap_or(4);
+    require!(matches!(bits, 2 | 4 | 8), "attribute `bits` is {bits}, but must be 2, 4 or 8");
+    Ok(bits)
+}
+
+fn block_size(block: i64) -> Result<i64> {
+    require!(
+        (16..=MAX_EXTENT).contains(&block) && block.count_ones() == 1,
+        "attribute `block_size` is {block}, but must be a power of 2 from 16"
+    );
+    Ok(block)
+}
+
+/// `GatherBlockQuantized`. An index that is out of range gives zeros.
+pub fn gather(call: &mut OpCall) -> Result<OpOutput> {
+    let (data, indices) = (call.input(0, "Data")?, call.integers(1, "Indices")?);
+    let (rank, bits) = (data.shape.len(), bits(call)?);
+    let mut axis = |name, default| axis_position(call.int(name)?.unwrap_or(default), rank);
+    let (gathered, blocked) = (axis("gather_axis", 0)?, axis("quantize_axis", 1)?);
+    let block = block_size(call.int("block_size")?.unwrap_or(128))?;
+    // Bytes hold several elements of the last axis.
+    let (is_packed, last) = (data.element == Element::UInt8, rank - 1);
+    let whole = resized(&data.shape, last, data.shape[last] * if is_packed { 8 / bits } else { 1 });
+    require!(whole[gathered] != 0, "axis {gathered} of shape {whole:?} is empty");
+    let blocks = resized(&whole, blocked, whole[blocked].div_ceil(block));
+
+    let mut axes = Axes::new(&[&whole[..gathered], indices.shape, &whole[gathered + 1..]].concat());
+    let (mut point, picked) = (axes.point(), axes.bind(whole[gathered]));
+    let position = indices.at(point.splice(gathered..gathered + indices.rank(), [picked.into()]));
+    let mut of_block = point.clone();
+    of_block[blocked] = axes.divide(point[blocked].clone(), block).0;
+    let data_has_zeros = call.has_input(3);
+    let mut integer = |position, name, shape: &[Size], at: &[Index]| -> Result<Expr> {
+        if !is_packed {
+            let x = call.typed(position, name, I32)?;
+            require!(x.shape == shape, "its input {name} has shape {:?}, not {shape:?}", x.shape);
+            return Ok(x.at(at.to_vec()));
+        }
+        let matrix =
+            unpacked(call, position, name, bits, &[shape[..last].elements(), shape[last]])?;
+        Ok(read(matrix, [flat(&shape[..last], at), at[last].clone()]))
+    };
+    let value = integer(0, "Data", &whole, &point)?;
+    let zero = match data_has_zeros {
+        true => integer(3, "Zeros", &blocks, &of_block)?,
+        false => literal(I32, if is_packed { 1 << (bits - 1) } else { 0 }),
+    };
+    let value = cast(F32, value - zero) * call.shaped_operand(2, "Scales", &blocks)?.at(of_block);
+    let position = from_start(position, indices.dtype, whole[gathered]);
+    let [first, end] = [0.into(), whole[gathered] - 1].map(|end| literal(indices.dtype, end));
+    let exists = between(position.clone(), first.clone(), end.clone());
+    call.result(
+        axes,
+        select(exists, lookup(picked, clamp(position, first, end), value), float(0.0)),
+    )
 }
 
 /// An input of any shape, as a matrix.

@@ -176,6 +176,9 @@ fn conversion(call: &mut OpCall, to: Element) -> Result<OpOutput> {
     call.text("round_mode")?;
     call.declare(0, to);
     let x = call.input(0, "input")?;
+    if (x.element == Element::String) != (to == Element::String) {
+        refuse!("it cannot convert between strings and numbers");
+    }
     // Integers of up to 8 bits need no rounding, since both 16-bit floats hold them exactly.
     if let Some(format) = to.half().filter(|_| x.element != to && x.element.bits() > 8) {
         let wide = if x.dtype == F64 { F64 } else { F32 };

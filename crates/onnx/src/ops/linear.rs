@@ -64,6 +64,32 @@ pub fn mat_mul(call: &mut OpCall) -> Result<OpOutput> {
     call.result(axes, wrapped(body, element))
 }
 
+/// `alpha * A * B`, where each factor may be transposed, and may have its first axis as its rows.
+pub fn fused_mat_mul(call: &mut OpCall) -> Result<OpOutput> {
+    let mut factor = |position, name: &str| -> Result<_> {
+        let x = call.float_operand(position, name)?;
+        let mut order = Vec::from_iter(0..x.rank());
+        if call.flag(&format!("transBatch{name}"), false)? && x.rank() > 2 {
+            order[..x.rank() - 1].rotate_left(1);
+        }
+        let order = swapped(order, call.flag(&format!("trans{name}"), false)?);
+        let shape = Vec::from_iter(order.iter().map(|&axis| x.shape[axis]));
+        let mut subscripts = Vec::from_iter((0..x.rank()).map(Var));
+        subscripts.sort_by_key(|var| order[var.0]);
+        let id = match order.is_sorted() {
+            true => x.id,
+            false => call.stage_over("Turned", &shape, |_| x.at(subscripts))?,
+        };
+        Ok((x, id, shape))
+    };
+    let factors = [factor(0, "A")?, factor(1, "B")?];
+    let [a, b] =
+        factors.each_ref().map(|(x, id, shape)| TensorRef { id: *id, dtype: x.dtype, shape });
+    let (axes, body) = product(call.witness, a, b)?;
+    let body = scaled(body, call.float_or("alpha", 1.0)?);
+    Ok(OpOutput::Stages(vec![call.stage("Y", axes, body)?]))
+}
+
 /// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column in the result.
 pub fn product(witness: &Witness, a: TensorRef, b: TensorRef) -> Result<(Axes, Expr)> {
     let (a_batch, a_matrix) = a.shape.split_at(a.rank().saturating_sub(2));

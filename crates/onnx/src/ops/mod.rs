@@ -16,6 +16,7 @@ mod generate;
 mod grid;
 mod host;
 mod host_elementwise;
+mod internal;
 mod linear;
 mod loss;
 mod movement;
@@ -38,6 +39,8 @@ mod transposed;
 mod variadic;
 mod window;
 
+pub use self::activation::BY_NAME as ACTIVATIONS;
+use self::table::INTERNAL_OPERATORS;
 pub use self::table::{MICROSOFT_OPERATORS, OPERATORS};
 pub use self::variadic::choose_part;
 use crate::error::{Result, refuse};
@@ -50,6 +53,34 @@ pub const MAX_LIST_MEMBERS: usize = 64;
 
 /// The domain of ONNX Runtime's own operators.
 pub const MICROSOFT: &str = "com.microsoft";
+
+/// The domain of the operators that only expansions use.
+pub const INTERNAL: &str = "tunesmith";
+
+/// The operators that take strings. They only move or compare them, so their numbers will do.
+const ON_STRINGS: [&str; 21] = [
+    "Cast",
+    "CastLike",
+    "Compress",
+    "Concat",
+    "Equal",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Reshape",
+    "Search",
+    "Shape",
+    "Size",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+    "Where",
+];
 
 /// How an operator usually runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,6 +108,7 @@ pub struct Operator {
 fn operator(node: &NodeProto) -> Option<&'static Operator> {
     let table = match node.domain.as_str() {
         MICROSOFT => MICROSOFT_OPERATORS,
+        INTERNAL => INTERNAL_OPERATORS,
         domain => is_standard(domain).then_some(OPERATORS)?,
     };
     table.iter().find(|row| row.name == node.op_type)
@@ -84,11 +116,14 @@ fn operator(node: &NodeProto) -> Option<&'static Operator> {
 
 pub fn apply(call: &mut OpCall) -> Result<OpOutput> {
     let Some(operator) = operator(call.node) else { refuse!("the operator is not supported") };
+    if call.has_strings() && !ON_STRINGS.contains(&operator.name) {
+        refuse!("it is not supported on strings");
+    }
     (operator.define)(call)
 }
 
 pub fn is_supported(node: &NodeProto) -> bool {
-    operator(node).is_some()
+    node.domain != INTERNAL && operator(node).is_some()
 }
 
 /// Whether all the results of the node's definition make up one list.

@@ -1,6 +1,6 @@
 //! Operators that rearrange elements without arithmetic on them.
 
-use tunesmith_ir::{Expr, Index, Shape, Size, Var, sizes};
+use tunesmith_ir::{Expr, Index, Shape, Size, Tensor, Var, sizes};
 
 use super::host::resized;
 use crate::axes::{
@@ -17,6 +17,12 @@ pub fn rearranged(x: TensorRef, axes: &Axes) -> Expr {
 
 fn reshaped(call: &mut OpCall, x: TensorRef, shape: &[Size]) -> Result<OpOutput> {
     let axes = Axes::checked(call.witness, shape)?;
+    // A kernel would widen a narrow weight, which can keep its bytes as they are.
+    let stored = call.narrow_weight(0).zip(shape.fixed());
+    if let Some(view) = stored.and_then(|(weight, shape)| Tensor::new(shape, weight.data().clone()))
+    {
+        return Ok(OpOutput::Known(view));
+    }
     let body = rearranged(x, &axes);
     call.result(axes, body)
 }

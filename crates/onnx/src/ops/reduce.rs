@@ -199,7 +199,7 @@ fn rows<'a>(call: &mut OpCall<'a>) -> Result<(TensorRef<'a>, Reduction, usize)> 
     Ok((x, Reduction::new(x.shape, |axis| axis == first || old && axis > first, false), first))
 }
 
-/// Returns three expressions: an element minus its row's maximum, the exponential of that, and the
+/// Returns three expressions: a row's maximum, the exponential of an element minus that, and the
 /// row's sum of exponentials. The maximum is raised to `least`, if given. The exponentials are a
 /// stage, so that each is computed once.
 pub fn softmax_parts(
@@ -209,10 +209,10 @@ pub fn softmax_parts(
     least: Option<f64>,
 ) -> Result<[Expr; 3]> {
     let peak = least.map(float).into_iter().fold(row.of(ReduceOp::Max, row.term(x)), max);
-    let shifted = x.here() - row.broadcast_result(row.stage(call, "Peak", peak)?);
-    let weights = call.mapped("Weight", x, |_| exp(shifted.clone()))?;
+    let peak = row.broadcast_result(row.stage(call, "Peak", peak)?);
+    let weights = call.mapped("Weight", x, |x| exp(x - peak.clone()))?;
     let total = row.stage(call, "Total", row.of(ReduceOp::Sum, row.term(weights)))?;
-    Ok([shifted, weights.here(), row.broadcast_result(total)])
+    Ok([peak, weights.here(), row.broadcast_result(total)])
 }
 
 pub fn softmax(call: &mut OpCall) -> Result<OpOutput> {

@@ -22,8 +22,26 @@ macro_rules! operators {
 }
 
 operators! {
+    INTERNAL_OPERATORS:
+    AsFloat Kernel internal::as_float;
+    Couple HostRoutine internal::couple;
+    Search Kernel internal::search;
+    WalkTrees Kernel internal::walk_trees;
+}
+
+operators! {
     MICROSOFT_OPERATORS:
+    DequantizeLinear Kernel quantize::dequantize;
+    FusedMatMul Kernel linear::fused_mat_mul;
+    GatherBlockQuantized Kernel block_quantized::gather, "integers only";
+    Gelu Kernel activation::gelu;
+    GroupQueryAttention Kernel attention::group_query_attention, "no quantized or windowed cache, and no `query_seqlens`";
     MatMulNBits Kernel block_quantized::mat_mul_n_bits, "2, 4 or 8 bits; no `g_idx`; `accuracy_level` 4 quantizes A, and the others sum in `f32`";
+    MultiHeadAttention Kernel attention::multi_head_attention, "no shared buffer for the past and the present";
+    QuantizeLinear Kernel quantize::quantize;
+    RotaryEmbedding Kernel attention::rotary_embedding_from_offset;
+    TransposeMatMul Kernel linear::fused_mat_mul;
+    Trilu Kernel generate::triangle;
 }
 
 operators! {
@@ -204,6 +222,7 @@ operators! {
     Shrink Kernel activation::shrink;
     Sigmoid Kernel |call| map(call, sigmoid);
     Sign Kernel elementwise::sign;
+    SimplifiedLayerNormalization Kernel normalize::root_mean_square, "ONNX Runtime's; no `inv_std_var`";
     Sin Kernel |call| map(call, sin);
     Sinh HostRoutine |call| host_elementwise::function(call, f64::sinh);
     Size Import generate::size;

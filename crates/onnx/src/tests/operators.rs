@@ -1,6 +1,7 @@
 //! Tests of operators against values worked out from its specification.
 
 use super::*;
+use crate::expand::Composite;
 use crate::ops::{MICROSOFT, MICROSOFT_OPERATORS, OPERATORS, Operator, OperatorForm};
 
 #[test]
@@ -249,6 +250,12 @@ fn the_docs_have_the_table_of_operators() {
     for (prefix, table) in [("", OPERATORS), (&format!("{MICROSOFT}."), MICROSOFT_OPERATORS)] {
         assert!(table.is_sorted_by(|a, b| a.name < b.name), "the table is out of order");
         rows.extend(table.iter().map(|operator| row(prefix, operator)));
+    }
+    for (domain, table) in crate::expand::TABLES {
+        assert!(table.is_sorted_by(|a, b| a.name < b.name), "the table is out of order");
+        let row =
+            |it: &Composite| format!("| `{domain}.{}` | expansion | {} |\n", it.name, it.limits);
+        rows.extend(table.iter().map(|operator| row(operator).replace("  ", " ")));
     }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
     let page = std::fs::read_to_string(path).unwrap();

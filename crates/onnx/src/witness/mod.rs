@@ -23,7 +23,7 @@ use std::sync::Arc;
 use tunesmith_ir::{Func, Shape, Size, SizeSymbol, Tensor, VerifyError};
 
 pub use self::settle::Settled;
-use crate::domain::{Domain, Guard, Relation, SymbolPlace, SymbolSource};
+use crate::domain::{Domain, Guard, Relation, SymbolPlace, SymbolSource, Uniform};
 use crate::error::Result;
 use crate::openness::{Label, Openness};
 use crate::tensors;
@@ -104,6 +104,16 @@ impl Witness {
         if constants.iter().all(|(other, _)| *other != tensor) {
             constants.push((tensor, Arc::clone(elements)));
         }
+    }
+
+    pub fn assume_uniform(&self, condition: Uniform) {
+        let uniform = &mut self.state.borrow_mut().domain.uniform;
+        uniform.extend((!uniform.contains(&condition)).then_some(condition));
+    }
+
+    /// A size in this request. Nothing may be decided by it without a guard.
+    pub fn value(&self, size: Size) -> i64 {
+        size.eval(&self.state.borrow().values).unwrap_or(i64::MAX)
     }
 
     /// How many symbols have been replaced so far.

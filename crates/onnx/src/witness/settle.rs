@@ -51,7 +51,8 @@ impl Witness {
         domain.guards.iter_mut().for_each(|guard| guard.size = finish(guard.size));
         let sizes = Vec::from_iter(meanings.into_iter().map(|size| finish(rename(size))));
         let elements = domain.sizes.iter_mut().map(|(_, sizes)| sizes);
-        for size in domain.shapes.iter_mut().chain(elements).flatten() {
+        let uniform = domain.uniform.iter_mut().map(|uniform| &mut uniform.value);
+        for size in domain.shapes.iter_mut().chain(elements).flatten().chain(uniform) {
             *size = size.substitute(&|symbol| sizes[symbol.number]);
         }
         domain.symbols = sources;

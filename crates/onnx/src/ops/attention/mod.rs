@@ -1,8 +1,15 @@
-//! Scaled dot-product attention, and the rotation of its queries and keys by position.
+//! Scaled dot-product attention: the parts that all of its operators share, and ONNX's own.
+
+mod grouped;
+mod multi_head;
+mod rotary;
 
 use tunesmith_ir::DType::{Bool, I64};
 use tunesmith_ir::{Expr, Index, Scalar, Size, TensorId, Var};
 
+pub use self::grouped::group_query_attention;
+pub use self::multi_head::multi_head_attention;
+pub use self::rotary::{rotary_embedding, rotary_embedding_from_offset};
 use super::host::resized;
 use super::reduce::{Reduction, softmax_parts};
 use super::terms::*;
@@ -23,12 +30,18 @@ struct Heads<'a> {
     /// The shape as `[batch, heads, length, width]`, whichever form `x` has. The number of heads
     /// and their width are pinned.
     shape: [Size; 4],
+    /// The first of its heads in `x`, which may hold queries, keys and values side by side.
+    first: i64,
 }
 
 impl<'a> Heads<'a> {
     /// `count` names the attribute that gives the number of heads.
     fn new(call: &mut OpCall<'a>, position: usize, name: &str, count: &str) -> Result<Self> {
         let (x, heads) = (call.float_operand(position, name)?, call.int(count)?);
+        Self::of(call, x, heads, name)
+    }
+
+    fn of(call: &OpCall, x: TensorRef<'a>, heads: Option<i64>, name: &str) -> Result<Self> {
         let fixed = |size| call.witness.fixed(size);
         let shape = match (x.shape, heads) {
             (&[batch, heads, length, width], _) => {
@@ -37,12 +50,16 @@ impl<'a> Heads<'a> {
             (&[batch, length, all], Some(heads @ 1..)) if fixed(all) % heads == 0 => {
                 [batch, heads.into(), length, (fixed(all) / heads).into()]
             }
-            _ => refuse!("{name} has shape {:?}, which `{count}` does not cut into heads", x.shape),
+            (_, Some(heads)) => {
+                refuse!("{name} has shape {:?}, which is not {heads} heads", x.shape)
+            }
+            _ => refuse!("{name} has shape {:?}, and no attribute gives its heads", x.shape),
         };
-        Ok(Self { x, shape })
+        Ok(Self { x, shape, first: 0 })
     }
 
     fn at(self, [batch, head, step, column]: [Index; 4]) -> Expr {
+        let head = head + self.first;
         match self.x.rank() {
             4 => self.x.at([batch, head, step, column]),
             _ => self.x.at([batch, step, head * self.shape[3] + column]),
@@ -89,11 +106,8 @@ fn present(call: &mut OpCall, new: Heads, position: usize, name: &str) -> Result
     call.stage_over(&format!("All{name}"), &shape, |axes| choose_part(&parts, 2, axes))
 }
 
-pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
-    let q = Heads::new(call, 0, "Q", "q_num_heads")?;
-    let k = Heads::new(call, 1, "K", "kv_num_heads")?;
-    let v = Heads::new(call, 2, "V", "kv_num_heads")?;
-    let ([batch, heads, length, width], kv_heads) = (q.shape, k.shape[1]);
+fn check_heads(call: &OpCall, q: Heads, k: Heads, v: Heads) -> Result<()> {
+    let ([batch, heads, _, width], kv_heads) = (q.shape, k.shape[1]);
     let witness = call.witness;
     let agree = witness.same_shape(&[k.shape[0], k.shape[3]], &[batch, width])
         && witness.same_shape(&k.shape[..3], &v.shape[..3]);
@@ -104,34 +118,91 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
         k.shape,
         v.shape
     );
-    let (keys, values) = (present(call, k, 4, "Keys")?, present(call, v, 5, "Values")?);
-    let total = call.shape_of(keys)[2];
-    let agree = witness.equal(total, call.shape_of(values)[2]);
-    require!(agree, "its past keys and values differ in length");
-    let (shape, group) = ([batch, heads, length, total], heads.div_floor(kv_heads));
+    Ok(())
+}
 
-    let scale =
-        call.float("scale")?.map_or((witness.fixed(width) as f64).sqrt().recip(), f64::from);
-    let products = call.stage_over("Products", &shape, |axes| {
+/// The shape of the scores, for keys and values of `[batch, heads, length, width]`.
+fn shape_of_scores(call: &OpCall, q: Heads, [keys, values]: [TensorId; 2]) -> Result<[Size; 4]> {
+    let ([batch, heads, length, _], total) = (q.shape, call.shape_of(keys)[2]);
+    let agree = call.witness.equal(total, call.shape_of(values)[2]);
+    require!(agree, "its past keys and values differ in length");
+    Ok([batch, heads, length, total])
+}
+
+/// The scaled products of queries and keys, and the same after the attribute `softcap`.
+fn products<'s>(
+    call: &mut OpCall,
+    q: Heads,
+    keys: TensorId,
+    shape: &'s [Size; 4],
+    scale: Option<f32>,
+) -> Result<[TensorRef<'s>; 2]> {
+    let (width, group) = (q.shape[3], shape[1].div_floor(call.shape_of(keys)[1]));
+    let scale = scale.map_or((call.witness.fixed(width) as f64).sqrt().recip(), f64::from);
+    let id = call.stage_over("Products", shape, |axes| {
         let (column, (head, _)) = (axes.bind(width), axes.divide(HEAD, group));
         let key = read(keys, [BATCH.into(), head, KEY.into(), column.into()]);
         scaled(sum([column], q.at([BATCH, HEAD, QUERY, column].map(Index::from)) * key), scale)
     })?;
-    let products = TensorRef { id: products, dtype: q.x.dtype, shape: &shape };
+    let products = TensorRef { id, dtype: q.x.dtype, shape };
     let capped = match call.float_or("softcap", 0.0)? {
         cap if cap > 0.0 => {
             call.mapped("Capped", products, |x| tanh(x / float(cap)) * float(cap))?
         }
         _ => products,
     };
-    let scores = masked(call, capped, total - k.shape[2])?;
+    Ok([products, capped])
+}
 
+/// The softmax of each row of scores. A `sink` is one more score in the row, which has no key.
+fn weights(call: &mut OpCall, scores: TensorRef, sink: Option<Expr>) -> Result<TensorId> {
     // A fully masked row must give zeros. So its maximum is kept finite, and its sum of 0 is raised
     // to 1, which changes no other row since their sums are at least 1.
+    let row = Reduction::new(scores.shape, |axis| axis == 3, false);
+    let least = Some(-float_limits(scores.dtype).0);
+    let [peak, weight, all] = softmax_parts(call, scores, &row, least)?;
+    let all = sink.into_iter().fold(all, |all, sink| all + exp(sink - peak.clone()));
+    call.stage_over("Weights", scores.shape, |_| weight / max(all, float(1.0)))
+}
+
+/// The weighted sums of the values, in the form of `q`.
+fn attend(call: &mut OpCall, q: Heads, weights: TensorId, values: TensorId) -> Result<TensorId> {
+    let [_, kv_heads, total, width] = [0, 1, 2, 3].map(|axis| call.shape_of(values)[axis]);
+    q.output_like(call, width, |[batch, head, query, column], axes| {
+        let (source, _) = axes.divide(head.clone(), q.shape[1].div_floor(kv_heads));
+        let key = axes.bind(total);
+        let weight = read(weights, [batch.clone(), head, query, key.into()]);
+        sum([key], weight * read(values, [batch, source, key.into(), column]))
+    })
+}
+
+/// The scores plus the `biases`, and minus infinity where a test of `visible` fails.
+fn with_mask<'s>(
+    call: &mut OpCall,
+    scores: TensorRef<'s>,
+    biases: Vec<Expr>,
+    visible: Vec<Expr>,
+) -> Result<TensorRef<'s>> {
+    if visible.is_empty() && biases.is_empty() {
+        return Ok(scores);
+    }
+    call.mapped("Scores", scores, |x| {
+        let biased = biases.into_iter().fold(x, |x, bias| x + bias);
+        select_if_all(visible, biased, float(f32::NEG_INFINITY))
+    })
+}
+
+pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
+    let q = Heads::new(call, 0, "Q", "q_num_heads")?;
+    let k = Heads::new(call, 1, "K", "kv_num_heads")?;
+    let v = Heads::new(call, 2, "V", "kv_num_heads")?;
+    check_heads(call, q, k, v)?;
+    let (keys, values) = (present(call, k, 4, "Keys")?, present(call, v, 5, "Values")?);
+    let (shape, scale) = (shape_of_scores(call, q, [keys, values])?, call.float("scale")?);
+    let [products, capped] = products(call, q, keys, &shape, scale)?;
+    let scores = masked(call, capped, shape[3] - k.shape[2])?;
     call.element("softmax_precision")?;
-    let row = Reduction::new(&shape, |axis| axis == 3, false);
-    let [_, weight, all] = softmax_parts(call, scores, &row, Some(-float_limits(scores.dtype).0))?;
-    let weights = call.stage_over("Weights", &shape, |_| weight / max(all, float(1.0)))?;
+    let weights = weights(call, scores, None)?;
     // The padding of a cache may hold anything, and a weight of 0 would not hide a NaN.
     let mut valid_values = values;
     if let Some(valid) = call.optional(6, |call, at| call.typed(at, "Valid", I64))? {
@@ -139,11 +210,7 @@ pub fn attention(call: &mut OpCall) -> Result<OpOutput> {
             select(lt(index(Var(2)), valid.at([BATCH])), read(values, axes.point()), float(0.0))
         })?;
     }
-    let y = q.output_like(call, v.shape[3], |[batch, head, query, column], axes| {
-        let (key, (source, _)) = (axes.bind(total), axes.divide(head.clone(), group));
-        let weight = read(weights, [batch.clone(), head, query, key.into()]);
-        sum([key], weight * read(valid_values, [batch, source, key.into(), column]))
-    })?;
+    let y = attend(call, q, weights, valid_values)?;
 
     let mode = call.int("qk_matmul_output_mode")?.unwrap_or(0);
     require!((0..4).contains(&mode), "attribute `qk_matmul_output_mode` is {mode}");
@@ -200,63 +267,5 @@ fn masked<'a>(call: &mut OpCall, scores: TensorRef<'a>, past: Size) -> Result<Te
     let right = if call.flag("is_causal", false)? { Some(0) } else { right };
     visible.extend(left.map(|left| le(offset.clone(), index(ahead.clone() + left))));
     visible.extend(right.map(|right| le(index(ahead - right), offset)));
-    if visible.is_empty() && added.is_none() {
-        return Ok(scores);
-    }
-    call.mapped("Scores", scores, |x| {
-        select_if_all(
-            visible,
-            added.into_iter().fold(x, |x, bias| x + bias),
-            float(f32::NEG_INFINITY),
-        )
-    })
-}
-
-pub fn rotary_embedding(call: &mut OpCall) -> Result<OpOutput> {
-    let x = Heads::new(call, 0, "X", "num_heads")?;
-    let ([batch, _, length, width], witness) = (x.shape, call.witness);
-    let width = witness.fixed(width);
-    let rotary_width = call.int("rotary_embedding_dim")?.filter(|&size| size != 0).unwrap_or(width);
-    let fits = (2..=width).contains(&rotary_width) && rotary_width % 2 == 0;
-    require!(fits, "it cannot rotate {rotary_width} elements of heads of {width}");
-    let (half, interleaved) = (rotary_width / 2, call.flag("interleaved", false)?);
-
-    let positions = call.optional(3, |call, at| call.integers(at, "Positions"))?;
-    let rows = call.input(1, "Cos")?.shape.first().copied().unwrap_or_default();
-    let mut table = |position, name| {
-        let Some(positions) = positions else {
-            return call
-                .shaped_operand(position, name, &[batch, length, half.into()])
-                .map(|table| table.id);
-        };
-        require!(rows != 0, "its caches are empty");
-        let table = call.shaped_operand(position, name, &[rows, half.into()])?;
-        let row = positions.at(broadcast_subscripts(witness, positions.shape, &[batch, length])?);
-        call.stage_over("Picked", &[batch, length, half.into()], |axes| {
-            let picked = axes.bind(rows);
-            lookup(picked, row, table.at([picked, Var(2)]))
-        })
-    };
-    let tables = [table(1, "Cos")?, table(2, "Sin")?];
-
-    let y = x.output_like(call, width.into(), |[batch, head, step, column], axes| {
-        let at = |column| x.at([batch.clone(), head.clone(), step.clone(), column]);
-        let inside = column.clone().min_with((rotary_width - 1).into(), &axes.ranges());
-        let (high, low) = axes.divide(inside, if interleaved { 2 } else { half });
-        let (pair, second) = if interleaved { (high, low) } else { (low, high) };
-        let first = -second.clone() + 1;
-        let other =
-            if interleaved { pair.clone() * 2 + first } else { first * half + pair.clone() };
-        let [cos, sin] =
-            tables.map(|table| read(table, [batch.clone(), step.clone(), pair.clone()]));
-        let rotated =
-            at(column.clone()) * cos + at(other) * sin * index_as_float(x.x.dtype, second * 2 - 1);
-        let partial = rotary_width < width;
-        select_if_all(
-            partial.then(|| lt(index(column.clone()), index(rotary_width))),
-            rotated,
-            at(column),
-        )
-    })?;
-    Ok(OpOutput::Computed(y))
+    with_mask(call, scores, Vec::from_iter(added), visible)
 }
