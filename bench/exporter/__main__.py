@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import detector, speech, text, vision, voice_detector
+from . import classical, detector, language, speech, text, vision, voice_detector
 from .files import Arrays
 
 
@@ -26,6 +26,9 @@ def writers(photograph: Path) -> dict[str, Callable[[Path], Arrays]]:
         "distilgpt2-cache": text.distilgpt2_with_cache,
         "whisper-tiny": speech.encoder,
         "whisper-tiny-decoder": speech.decoder,
+        "smollm2": language.smollm2,
+        "sklearn-pipeline": classical.pipeline,
+        **{name: partial(classical.boosted, name) for name in ("lightgbm", "xgboost")},
         "silero-vad": voice_detector.silero,
         **{name: partial(vision.calibrated, name, photograph) for name in vision.TORCHVISION},
     }

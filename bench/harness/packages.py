@@ -13,6 +13,7 @@ from .arrays import Arrays, relative_error
 from .clients.runtime import Figures
 from .contestants import Workload, execute
 from .method import Rounds, rotate, tolerated
+from .rivals import llama_python
 from .settings import BENCH
 
 PACKAGES = {"Tunesmith": "tunesmith", "ONNX Runtime": "onnxruntime"}
@@ -35,24 +36,29 @@ def launch(
 
     Without a `cache`, Tunesmith gets an empty cache folder, so that no earlier run helps it.
     """
-    command = (sys.executable, "-P", "-m", "harness.clients", client, package)
+    python = llama_python() if package == "llama_cpp" else sys.executable
+    command = (python, "-P", "-m", "harness.clients", client, package)
     arguments = (workload.source, workload.inputs, workload.threads, *options)
     with TemporaryDirectory() as empty:
         variables = {"PYTHONPATH": search_path(), "TUNESMITH_CACHE": str(cache or empty)}
         return dict(json.loads(execute(*command, *arguments, **variables)))
 
 
+def output_of(
+    client: str, package: str, workload: Workload, scratch: Path, cache: Path | None = None
+) -> Arrays:
+    """What the calls return, in a run that is not timed."""
+    path = scratch / "outputs.npz"
+    path.unlink(missing_ok=True)
+    launch(client, package, workload, "--outputs", path, cache=cache)
+    with np.load(path) as archive:
+        return dict(archive)
+
+
 def outputs(
     client: str, workload: Workload, scratch: Path, cache: Path | None = None
 ) -> list[Arrays]:
-    """What the calls return under each package, in runs that are not timed."""
-    path, results = scratch / "outputs.npz", []
-    for package in PACKAGES.values():
-        path.unlink(missing_ok=True)
-        launch(client, package, workload, "--outputs", path, cache=cache)
-        with np.load(path) as archive:
-            results.append(dict(archive))
-    return results
+    return [output_of(client, name, workload, scratch, cache) for name in PACKAGES.values()]
 
 
 def check_client(

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import numpy as np
 
 from .contestants import execute
-from .rivals import metaschedule, pytorch_python
+from .rivals import llama_python, metaschedule, pytorch_python
 
 PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn", "MKL": "mkl"}
 
@@ -22,6 +22,8 @@ def release(peer: str) -> str:
         number = execute("pkg-config", "--modversion", "clblast").strip()
     elif peer == "PyTorch":
         number = version_under(pytorch_python(), "torch")
+    elif peer == "llama-cpp-python":
+        number = version_under(llama_python(), peer)
     elif peer == "TVM":
         number = version_under(metaschedule().python, "apache-tvm")
     else:

@@ -109,6 +109,13 @@ def pytorch_python() -> str:
 
 
 @cache
+def llama_python() -> str:
+    install = (BENCH / "make-venv", WORK / "llama", BENCH / "requirements-llama.txt")
+    execute(*install, CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF")
+    return str(WORK / "llama" / "bin" / "python")
+
+
+@cache
 def metaschedule() -> Peer:
     execute(BENCH / "make-venv", WORK / "tvm", BENCH / "requirements-tvm.txt")
     python = str(WORK / "tvm" / "bin" / "python")

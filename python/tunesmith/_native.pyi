@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from tunesmith._settings import Effort, Settings
 
-__all__ = ["VERSION", "Model", "Session", "Space", "State", "fingerprint", "main", "tune"]
+__all__ = ["VERSION", "Model", "Session", "Space", "State", "fingerprint", "main", "rows_by_key", "tune"]
 
 # The number of trials, and the seconds of one call before and after.
 _Outcome: TypeAlias = tuple[int, float | None, float | None]
@@ -52,7 +52,7 @@ class Session:
 
 @final
 class State:
-    def memory(self) -> tuple[int, list[int], list[int]]: ...
+    def memory(self) -> tuple[int, tuple[int, ...], tuple[int, ...]]: ...
 
 @final
 class Space:
@@ -62,6 +62,9 @@ class Space:
     def features(self, config: Sequence[int]) -> NDArray[np.float32] | None: ...
 
 def fingerprint(data: NDArray[np.uint8]) -> int: ...
+def rows_by_key(
+    keys: Sequence[int | str], matrix: NDArray[np.float32]
+) -> list[dict[int | str, float]]: ...
 def main(arguments: Sequence[str], command: Sequence[str]) -> int: ...
 def tune(
     model: Model,

@@ -44,13 +44,20 @@ class Runner:
             for name, port in self.inputs.items():
                 if name not in feeds and not port.is_optional:
                     raise RefusedError(f"input `{name}` is missing (there came: {_list(feeds)})")
-        states, values = StateExchange(), []
+        states = StateExchange()
+        values: list[NativeValue | _native.State] = []
         for name, port in self.inputs.items():
             value = feeds.get(name)
+            if type(value) is np.ndarray and value.dtype is port.plain_dtype:
+                if port.takes_float32 and (state := states.offer(value)):
+                    values.append(state)
+                    continue
+                if (flags := value.flags).c_contiguous and flags.aligned:
+                    values.append(value)
+                    continue
             if strings and port.has_strings:
                 value = _each_tensor(partial(strings.encode, name), value, port)
-            state = states.offer(value) if port.takes_float32 else None
-            values.append(state or port.value_to_native(value))
+            values.append(port.value_to_native(value))
         outputs = self.run(values, overrides, states)
         if strings:
             for at, port in enumerate(self.outputs):
@@ -65,18 +72,20 @@ class Runner:
         states: StateExchange | None = None,
     ) -> list[Any]:
         """Runs on converted inputs and returns every output, both in the model's order."""
-        checks_signals = threading.current_thread() is threading.main_thread()
+        checks_signals = threading.get_ident() == threading.main_thread().ident
         outputs, notices = between_forks(self._session.run, values, overrides, checks_signals)
         for notice in notices:
             log_once(notice)
-        results = []
+        results: list[Any] = []
         for port, value in zip(self.outputs, outputs, strict=True):
-            if isinstance(value, _native.State):
+            if type(value) is _native.State:
                 value = (states or StateExchange()).receive(value)
-            elif port.keys and isinstance(value, np.ndarray):
-                results.append([dict(zip(port.keys, row, strict=True)) for row in value.tolist()])
-                continue
-            results.append(port.value_from_native(value))
+            if type(value) is np.ndarray and value.dtype is port.plain_dtype:
+                results.append(value)
+            elif port.keys and type(value) is np.ndarray:
+                results.append(_native.rows_by_key(port.keys, value))
+            else:
+                results.append(port.value_from_native(value))
         return results
 
 

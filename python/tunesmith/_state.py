@@ -17,6 +17,7 @@ from tunesmith import _native
 from tunesmith._arrays import Array
 
 _FLOAT32 = np.dtype(np.float32)
+_TYPE_TEXT = _FLOAT32.str
 
 
 class _Owner:
@@ -25,10 +26,11 @@ class _Owner:
     `predecessors` are the states' arrays that were fed to the call that made this one.
     """
 
+    __slots__ = ("address", "array", "first_feed", "predecessors", "shape", "state", "strides")
+
     def __init__(self, state: _native.State, predecessors: Sequence[weakref.ref[Array]]) -> None:
         self.state, self.predecessors = state, predecessors
-        self.address, shape, strides = state.memory()
-        self.shape, self.strides = tuple(shape), tuple(strides)
+        self.address, self.shape, self.strides = state.memory()
         self.array: weakref.ref[Array] | None = None
         # Of several threads that feed the array, only one can acquire this.
         self.first_feed = threading.Lock()
@@ -37,7 +39,7 @@ class _Owner:
     def __array_interface__(self) -> dict[str, Any]:
         return {
             "version": 3,
-            "typestr": _FLOAT32.str,
+            "typestr": _TYPE_TEXT,
             "data": (self.address, False),
             "shape": self.shape,
             "strides": self.strides,
@@ -59,19 +61,21 @@ class StateExchange:
         self._fed: list[weakref.ref[Array]] = []
         # The arrays whose states were fed, by address.
         self._offered: dict[int, Array] = {}
+        # The predecessors that were last seen to be gone. The outputs of one call share theirs.
+        self._gone: Sequence[weakref.ref[Array]] | None = None
 
-    def offer(self, value: object) -> _native.State | None:
+    def offer(self, value: Array) -> _native.State | None:
         """The state to feed for a value, if the call's outputs may share its memory."""
-        if type(value) is not np.ndarray or not isinstance(owner := value.base, _Owner):
-            return None
-        if not owner.is_unchanged(value):
+        if not isinstance(owner := value.base, _Owner) or not owner.is_unchanged(value):
             return None
         self._fed.append(weakref.ref(value))
         # An array that is fed twice is one that the caller keeps.
         if not owner.first_feed.acquire(blocking=False):
             return None
-        if not owner.predecessors or any(old() is not None for old in owner.predecessors):
-            return None
+        if owner.predecessors is not self._gone:
+            if not owner.predecessors or any(old() is not None for old in owner.predecessors):
+                return None
+            self._gone = owner.predecessors
         self._offered[owner.address] = value
         return owner.state
 
@@ -84,5 +88,5 @@ class StateExchange:
             return array.copy()
         owner.array = weakref.ref(array)
         if (past := self._offered.get(owner.address)) is not None:
-            past.flags.writeable = False
+            past.setflags(write=False)
         return array

@@ -11,11 +11,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ..arrays import Arrays
-from . import calls, generation
+from . import calls, generation, language, tables
 from .runtime import Figures, Session, peak_mb, timed
 
 CLIENTS: dict[str, Callable[[Session, Arrays, Arrays | None], Figures]] = {
     "generation": generation.run,
+    "language": language.run,
+    "tables": tables.run,
     "first-answer": partial(calls.run, calls.once),
     "texts": partial(calls.run, calls.texts),
     "images": partial(calls.run, calls.images),
@@ -30,6 +32,8 @@ def constructor(package: str, model: Path, threads: int, database: Path) -> Call
     """
     if package == "onnxruntime":
         return partial(import_module("..peers.ort", __package__).start, model, threads)
+    if package == "llama_cpp":
+        return partial(import_module("..peers.llama", __package__).Session, model, threads)
     session = import_module(package).InferenceSession
     return partial(session, str(model), threads=threads, db=str(database))
 
@@ -37,7 +41,7 @@ def constructor(package: str, model: Path, threads: int, database: Path) -> Call
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("client", choices=CLIENTS)
-    parser.add_argument("package", choices=["tunesmith", "onnxruntime"])
+    parser.add_argument("package", choices=["tunesmith", "onnxruntime", "llama_cpp"])
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", type=Path)
     parser.add_argument("threads", type=int)

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tunesmith_compile::{Dim, Model, Options, Result, TensorInfo, Tensors};
+use tunesmith_compile::{Decoder, Dim, Model, Options, Result, TensorInfo, Tensors};
 use tunesmith_engine::{NodeProfile, Session};
 use tunesmith_tuner::sizes::{DimSizes, label};
 
 use crate::args::{ModelArgs, SharedArgs};
 use crate::output::{format_ms, milliseconds, note_all, print};
-use crate::profile;
+use crate::{generation, profile};
 
 /// What to measure.
 #[derive(Clone, Copy)]
@@ -24,6 +24,9 @@ pub fn bench(source: &ModelArgs, request: Request, shared: &SharedArgs) -> Resul
     let (model, options) = source.open(shared)?;
     if points.len() > 1 {
         return bench_each_size(&model, &options, &points, request, start, shared.json);
+    }
+    if let Some(decoder) = Decoder::of(&model, &options) {
+        return generation::bench(model, &decoder, request, start, shared.json);
     }
     let session = Session::new(model, &options)?;
     let loading = start.elapsed();

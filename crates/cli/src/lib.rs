@@ -6,6 +6,7 @@ mod args;
 mod bench;
 mod db;
 mod doctor;
+mod generation;
 mod npz;
 mod open_sizes;
 mod output;

@@ -86,6 +86,8 @@ pub enum Alu {
     /// Subtracts each half, or each byte, of a lane separately.
     SubHalves,
     SubBytes,
+    /// x86 only: adds each half of a lane separately.
+    AddHalves,
     /// x86 only: multiplies the signed halves of a lane, and adds the two products.
     MulAddHalves,
     /// x86 only: multiplies unsigned bytes by signed ones, and adds pairs into saturating halves.

@@ -41,7 +41,7 @@ pub use context::CompileContext;
 pub use error::{Error, Result};
 pub use identity::{Identity, derived_identity};
 pub use message::{check_names, list};
-pub use model::{Dimension, Dimensions, ImportedModel, Model, ModelPort, zoo};
+pub use model::{Decoder, Dimension, Dimensions, ImportedModel, Model, ModelPort, zoo};
 pub use options::{Options, Precision, Target};
 pub use origin::Origin;
 pub use pipeline::{FusedModel, compile_tasks};

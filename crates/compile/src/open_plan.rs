@@ -231,7 +231,7 @@ impl OpenPlan {
                 OpenPlace::Parameters => Place::Table(Arc::clone(block)),
                 _ => bound_place(place),
             });
-            linker.add_sized(program, Phase::Run, &Vec::from_iter(places), sizes)?;
+            linker.add_sized(program, Phase::Run, places, sizes)?;
             nodes.push(step.node);
         }
         Ok(Some(BoundPlan { plan: linker.finish(), nodes, values }))

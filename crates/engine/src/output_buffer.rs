@@ -2,6 +2,7 @@
 
 use tunesmith_compile::{Error, Result};
 use tunesmith_ir::{self as ir, DType, Data, NarrowData};
+use tunesmith_runtime::os;
 
 /// An output that is yet to be written.
 pub struct OutputBuffer {
@@ -15,10 +16,13 @@ enum Elements {
     Raw(DType, Vec<u32>, usize),
 }
 
-pub fn zeros<T: bytemuck::Zeroable>(shape: &[i64]) -> Result<Vec<T>> {
-    let elements = bytemuck::try_zeroed_vec(shape.iter().product::<i64>() as usize);
-    elements
-        .map_err(|()| Error::failed(format!("there is no memory for an output of shape {shape:?}")))
+pub fn zeros<T: bytemuck::Pod>(shape: &[i64]) -> Result<Vec<T>> {
+    let no_memory =
+        |()| Error::failed(format!("there is no memory for an output of shape {shape:?}"));
+    let count = shape.iter().product::<i64>() as usize;
+    let mut elements = bytemuck::try_zeroed_vec(count).map_err(no_memory)?;
+    os::prefer_huge_pages(bytemuck::cast_slice_mut(&mut elements));
+    Ok(elements)
 }
 
 impl OutputBuffer {

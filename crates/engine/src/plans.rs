@@ -134,7 +134,7 @@ impl Plans {
     }
 
     /// With the number of the graph's `symbols`, its outputs may be appended to in place.
-    fn build(&self, graph: Graph, symbols: Option<usize>) -> Result<Code> {
+    fn build(&self, graph: Graph, symbols: Option<usize>, weights: &WeightCache) -> Result<Code> {
         if graph.outputs.is_empty() {
             return Ok(Code::Empty);
         }
@@ -145,7 +145,7 @@ impl Plans {
             let fused = FusedModel { append_symbols: symbols.filter(|_| is_open), ..fused };
             let mut compiled = fused.compile(&self.options)?;
             self.add_notices(&compiled.skipped);
-            let (runner, weights) = (&self.runner, &self.weight_cache);
+            let runner = &self.runner;
             if compiled.graph.is_open() {
                 return Ok(Code::Open(OpenExecutable::load(compiled, runner, weights)?.into()));
             }
@@ -180,7 +180,8 @@ impl Plans {
             self.add_notices(&segment.notices);
             symbols = Some(segment.domain.symbols.len());
         }
-        let entry = Arc::new(CachedPlan { served, attempt, code: self.build(graph, symbols)? });
+        let code = self.build(graph, symbols, &self.weight_cache)?;
+        let entry = Arc::new(CachedPlan { served, attempt, code });
         lock(&self.entries).insert(Arc::as_ptr(&entry).addr(), Arc::clone(&entry));
         Ok(entry)
     }
@@ -194,7 +195,7 @@ impl Plans {
 
     /// Compiles a graph of fixed shapes that is a whole model.
     pub fn add_only(&self, graph: Graph) -> Result<Arc<Executable>> {
-        let Code::Fixed(executable) = self.build(graph, None)? else {
+        let Code::Fixed(executable) = self.build(graph, None, &WeightCache::for_one_plan())? else {
             return Err(Error::refused("it has nothing to compute"));
         };
         self.announce(|| executable.notices.clone());

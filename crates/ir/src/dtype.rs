@@ -178,6 +178,14 @@ impl HalfFloat {
         if self == Self::F16 { -14..=15 } else { -126..=127 }
     }
 
+    /// Whether a number is zero, or is exactly one of the format's normal numbers.
+    pub fn holds(self, number: f32) -> bool {
+        let (bits, stored) = (number.abs().to_bits(), f32::MANTISSA_DIGITS as i32 - 1);
+        let exponent = (bits >> stored) as i32 - (f32::MAX_EXP - 1);
+        let is_short = bits.trailing_zeros() as i32 >= stored - self.fraction_bits();
+        bits == 0 || (is_short && self.exponents().contains(&exponent))
+    }
+
     /// The largest finite value.
     pub fn largest(self) -> f64 {
         (2.0 - 2f64.powi(-self.fraction_bits())) * 2f64.powi(*self.exponents().end())

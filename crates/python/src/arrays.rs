@@ -4,7 +4,7 @@ use numpy::prelude::*;
 use numpy::{Element, PyArray1, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArray};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyDict, PyList};
 use tunesmith::{DType, Tensor, TensorView, Value};
 use twox_hash::XxHash3_128;
 
@@ -125,6 +125,20 @@ fn into_numpy(py: Python, tensor: Tensor) -> PyResult<Bound<PyAny>> {
             Ok((narrow.to_string(), tensor.shape(), bytes).into_pyobject(py)?.into_any())
         }
     }
+}
+
+/// A dictionary for each row of a matrix, which has a column for each key.
+#[pyfunction]
+pub fn rows_by_key<'py>(
+    py: Python<'py>,
+    keys: Vec<Bound<'py, PyAny>>,
+    matrix: PyReadonlyArrayDyn<f32>,
+) -> PyResult<Vec<Bound<'py, PyDict>>> {
+    let by_key = |row: &[f32]| {
+        let map = PyDict::new(py);
+        keys.iter().zip(row).try_for_each(|(key, &value)| map.set_item(key, value)).map(|()| map)
+    };
+    matrix.as_slice()?.chunks(keys.len().max(1)).map(by_key).collect()
 }
 
 /// A 128-bit hash, at about the speed of reading memory.

@@ -19,7 +19,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        arrays::fingerprint, model::Model, search::Space, session::Session, state::State,
+        arrays::{fingerprint, rows_by_key}, model::Model, search::Space, session::Session, state::State,
         tune::tune,
     };
 

@@ -8,7 +8,7 @@ use memmap2::{MmapMut, MmapRaw};
 use crate::os;
 
 const SMALL_PAGE: usize = 4 << 10;
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// A buffer of at least this size gets huge pages. Rounding it up to whole pages at most doubles
 /// it.

@@ -178,6 +178,22 @@ pub(crate) fn advise_huge_pages(map: &MmapMut, offset: usize, bytes: usize) {
     let _ = map.advise_range(memmap2::Advice::HugePage, offset, bytes);
 }
 
+/// Asks for huge pages behind a large buffer from the allocator, which has yet to be written.
+/// Faulting in small ones can take longer than computing what goes in them.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn prefer_huge_pages(buffer: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    {
+        let skipped = buffer.as_ptr().addr().wrapping_neg() % crate::memory::HUGE_PAGE;
+        let pages = buffer.get_mut(skipped..).unwrap_or_default();
+        let bytes = pages.len() - pages.len() % crate::memory::HUGE_PAGE;
+        if bytes > 0 {
+            // SAFETY: these pages are within the buffer, and the advice changes none of their bytes.
+            unsafe { libc::madvise(pages.as_mut_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
+        }
+    }
+}
+
 /// Makes any access to `pages` fault.
 ///
 /// # Safety

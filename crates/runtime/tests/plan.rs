@@ -46,7 +46,7 @@ unsafe extern "sysv64" fn refuse_255(
     (begin..end).any(|i| unsafe { *(*args).add(i as usize) } == 255).into()
 }
 
-fn call(kernel: KernelFn, args: Vec<Place>) -> Call {
+fn call(kernel: KernelFn, args: std::ops::Range<usize>) -> Call {
     // int3; mov rax, kernel; jmp rax
     let bytes = [&[0xcc, 0x48, 0xb8][..], &(kernel as usize).to_le_bytes(), &[0xff, 0xe0]].concat();
     Call { code: Arc::new(Code::load(&bytes).unwrap()), entry: 1, args, work: ITEMS as i64 }
@@ -57,14 +57,11 @@ fn plan() -> Plan {
     let mut threes = Memory::zeroed(8 + ITEMS).unwrap();
     threes.as_mut_slice()[8..].fill(3);
     let (x, t, threes) = (Place::Input(0), Place::Arena(64), Place::Constant(Arc::new(threes), 8));
-    let calls = vec![
-        call(add_reversed, vec![x.clone(), Place::Unused, threes, t.clone()]),
-        call(refuse_255, vec![x.clone()]),
-        call(add_reversed, vec![x, Place::Unused, t, Place::Output(0)]),
-    ];
+    let places = [[x.clone(), Place::Unused, threes, t.clone()], [x, Place::Unused, t, Place::Output(0)]];
+    let calls = vec![call(add_reversed, 0..4), call(refuse_255, 0..4), call(add_reversed, 4..8)];
     let ports = vec![Port { bytes: ITEMS, align: 4 }];
     // SAFETY: every place has `ITEMS` bytes, and item `i` writes byte `i` of one that none reads.
-    unsafe { Plan::new(calls, ports.clone(), ports, 64 + ITEMS, 1) }
+    unsafe { Plan::new(calls, places.concat(), ports.clone(), ports, 64 + ITEMS, 1) }
 }
 
 fn buffer() -> Memory {
@@ -139,7 +136,7 @@ fn unfit_buffers_and_workspaces_are_refused() {
 #[test]
 fn a_workspace_fits_plans_no_larger_than_its_own_and_may_be_too_large_to_make() {
     // SAFETY: there are no calls.
-    let empty = |arena, scratch| unsafe { Plan::new(vec![], vec![], vec![], arena, scratch) };
+    let empty = |arena, scratch| unsafe { Plan::new(vec![], vec![], vec![], vec![], arena, scratch) };
     let pool = Pool::new(2).unwrap();
     let workspace = Workspace::new(&empty(1000, 100), &pool).unwrap();
     let plans = [empty(0, 100), empty(1001, 0), empty(0, 101), plan()];
@@ -215,10 +212,10 @@ fn a_loop_moves_its_cursors_and_allocates_nothing() {
         body: vec![Step::Calls(0..1), copy(next.clone(), stacked)],
     };
     let steps = vec![copy(Place::Input(0), even), Step::Loop(sums)];
-    let calls = vec![call(add_reversed, vec![slice, Place::Unused, current, next])];
+    let (calls, places) = (vec![call(add_reversed, 0..4)], vec![slice, Place::Unused, current, next]);
     let ports = vec![Port { bytes: TRIPS * ITEMS, align: 1 }];
     // SAFETY: every cursor has `ITEMS` bytes on each trip, and the call writes what it does not read.
-    let plan = unsafe { Plan::with_steps(calls, steps, ports.clone(), ports, 256 + ITEMS, 1) };
+    let plan = unsafe { Plan::with_steps(calls, places, steps, ports.clone(), ports, 256 + ITEMS, 1) };
 
     let pool = Pool::new(2).unwrap();
     let mut workspace = Workspace::guarded(&plan, &pool, Guard::After).unwrap();

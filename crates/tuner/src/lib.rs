@@ -26,7 +26,7 @@ mod worker_pool;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tunesmith_compile::{Model, Options, Precision, Result, stack};
+use tunesmith_compile::{Decoder, Model, Options, Precision, Result, stack};
 
 pub use self::api::{
     CostModel, Event, LayerReport, Progress, Search, SizeReport, TuneOptions, TuneReport,
@@ -52,11 +52,17 @@ pub fn tune(
     options.require_database = true;
     let rounded = (options.precision != Precision::F32).then(|| model.clone());
     let report = stack::deep(|| {
+        let has_sizes = !tuning.ranges.is_empty() || !tuning.lists.is_empty();
+        if !has_sizes && let Some(decoder) = Decoder::of(&model, options) {
+            let calls = sizes::prompt_and_step(&decoder)?;
+            return sizes::tune_each_size(&model, calls, tuning, stop, &mut observe);
+        }
         if let Some(report) = open::tune(&model, options, tuning, stop, &mut observe)? {
             return Ok(report);
         }
-        if !tuning.ranges.is_empty() || !tuning.lists.is_empty() {
-            return sizes::tune_each_size(&model, options, tuning, stop, &mut observe);
+        if has_sizes {
+            let calls = sizes::with_options(options, tuning)?;
+            return sizes::tune_each_size(&model, calls, tuning, stop, &mut observe);
         }
         let (report, shortfall) =
             rounds::tune_one_size(model, options, tuning, stop, &mut observe)?;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use tunesmith_compile::{Error, Model, NEARBY_FACTOR, Options, Result};
+use tunesmith_compile::{Decoder, Error, Model, NEARBY_FACTOR, Options, Result};
 
 use crate::rounds::tune_one_size;
 use crate::{Event, Progress, SizeReport, TuneOptions, TuneReport, shortfall};
@@ -67,21 +67,43 @@ fn tuned_sizes(range: &RangeInclusive<i64>) -> Vec<i64> {
     std::iter::successors(Some(*range.start()), next).collect()
 }
 
+/// Each combination of the ranges' and the lists' sizes, with the options that fix it.
+pub(crate) fn with_options(
+    options: &Options,
+    tuning: &TuneOptions,
+) -> Result<Vec<(DimSizes, Options)>> {
+    let fixing = |point: DimSizes| {
+        let mut options = options.clone();
+        options.dims.extend(point.clone());
+        (point, options)
+    };
+    Ok(points(&tuning.ranges, &tuning.lists)?.into_iter().map(fixing).collect())
+}
+
+/// The two kinds of call that generate text: a step from the middle of an answer, and a prompt.
+pub(crate) fn prompt_and_step(decoder: &Decoder) -> Result<Vec<(DimSizes, Options)>> {
+    let call = |(new, past)| {
+        let mut options = decoder.options.clone();
+        options.inputs = decoder.inputs(new, past, None)?;
+        Ok(([("new".into(), new), ("past".into(), past)].into(), options))
+    };
+    [(1, decoder.prompt + Decoder::STEPS / 2), (decoder.prompt, 0)].into_iter().map(call).collect()
+}
+
 /// Tunes each combination of sizes in turn, with an equal share of the budget that is left. The
 /// report's times are sums over all of them.
 pub(crate) fn tune_each_size(
     model: &Model,
-    options: &Options,
+    points: Vec<(DimSizes, Options)>,
     tuning: &TuneOptions,
     stop: &AtomicBool,
     observe: &mut dyn FnMut(Event),
 ) -> Result<TuneReport> {
-    let (start, points) = (Instant::now(), points(&tuning.ranges, &tuning.lists)?);
+    let start = Instant::now();
     let (mut total, mut shortfalls, mut said) = (None::<TuneReport>, Vec::new(), HashSet::new());
-    for (point, left) in points.iter().zip((1..=points.len()).rev()) {
-        let (mut options, mut share) = (options.clone(), tuning.clone());
+    for ((point, options), left) in points.iter().zip((1..=points.len()).rev()) {
+        let mut share = tuning.clone();
         let done = total.as_ref().map_or(0, |total| total.trials);
-        options.dims.extend(point.clone());
         share.budget = tuning.budget.map(|all| all.saturating_sub(start.elapsed()) / left as u32);
         share.trials = tuning.trials.map(|all| all.saturating_sub(done) / left);
         let label = label(point);
@@ -95,7 +117,7 @@ pub(crate) fn tune_each_size(
             other => observe(other),
         };
         let (mut report, shortfall) =
-            tune_one_size(model.clone(), &options, &share, stop, &mut relay)?;
+            tune_one_size(model.clone(), options, &share, stop, &mut relay)?;
         for layer in &mut report.layers {
             (layer.name, layer.dims) = (format!("{} {label}", layer.name), point.clone());
         }

@@ -1,9 +1,12 @@
 //! Instruction selection: rewrites a block as machine instructions on virtual registers.
 
 mod adjacent_loads;
+mod dots;
 mod doubles;
 mod narrow;
 mod operations;
+
+use std::collections::HashMap;
 
 use smallvec::SmallVec;
 use tunesmith_ir::loops::{
@@ -14,6 +17,7 @@ use tunesmith_ir::{BinaryOp, DType, Extensions, Scalar, UnaryOp};
 use crate::Error;
 use crate::machine::{Alu, Home, Instruction, Loadable, Location, Machine, Matrix};
 use adjacent_loads::AdjacentLoads;
+use dots::HalfSums;
 
 /// A virtual register, named by the position of its [`Definition`].
 pub type VirtualReg = usize;
@@ -64,6 +68,7 @@ pub fn block<M: Machine>(
             AdjacentLoads::default()
         },
         factors: Vec::new(),
+        half_sums: HashMap::new(),
     };
     for (inst, live) in block.insts.iter().zip(block.live()) {
         selector.is_scalar.push(inst.is_scalar(&selector.is_scalar));
@@ -74,13 +79,17 @@ pub fn block<M: Machine>(
     Ok(SelectedBlock { definitions: selector.definitions, outgoing: selector.outgoing })
 }
 
-/// Drops the roundings that a conversion has absorbed.
+/// Drops the roundings that a conversion has absorbed, and the widenings of sums that went on in
+/// halves.
 fn remove_unused(definitions: &mut [Definition], outgoing: &[Option<VirtualReg>]) {
     let mut is_used = vec![false; definitions.len()];
     outgoing.iter().flatten().for_each(|&value| is_used[value] = true);
     for (at, definition) in definitions.iter_mut().enumerate().rev() {
         match definition {
-            Definition::Run(Instruction::Round, _) if !is_used[at] => {
+            Definition::Run(
+                Instruction::Round | Instruction::Alu(Alu::MulAddHalves | Alu::IntAdd),
+                _,
+            ) if !is_used[at] => {
                 *definition = Definition::Fetch(Loadable::Zero);
             }
             Definition::Run(_, sources) => sources.iter().for_each(|&value| is_used[value] = true),
@@ -105,6 +114,8 @@ pub struct Selector<'a, M> {
     adjacent_loads: AdjacentLoads,
     /// The loads that by-lane multiplications share.
     factors: Vec<(Loadable, VirtualReg)>,
+    /// How each dot product of bytes that took several instructions was summed.
+    half_sums: HashMap<VirtualReg, HalfSums>,
 }
 
 impl<M: Machine> Selector<'_, M> {

@@ -1,7 +1,7 @@
-//! Instruction selection for narrow types: their loads and stores, fields of bits, and dot products.
+//! Instruction selection for narrow types: their loads and stores, and fields of bits.
 
-use tunesmith_ir::loops::{Address, Field, Op, Packing, Spread, Value};
-use tunesmith_ir::{DType, Dot};
+use tunesmith_ir::DType;
+use tunesmith_ir::loops::{Address, Field, Packing, Spread, Value};
 
 use super::{Definition, Selector, VirtualReg};
 use crate::Error;
@@ -110,21 +110,5 @@ impl<M: Machine> Selector<'_, M> {
         let low = self.field(self.results[low.0], field);
         let high = self.shifted(self.results[high.0], Instruction::ShiftLeft, bits - field.shift);
         self.alu(Alu::Or, low, high)
-    }
-
-    pub fn dot(&mut self, kind: Dot, operands: [Value; 2], sum: Value) -> VirtualReg {
-        let [a, b] = operands.map(|value| self.results[value.0]);
-        if self.extensions.dot || kind == Dot::Bf16 {
-            return self.run(Instruction::Dot(kind), &[self.results[sum.0], a, b]);
-        }
-        let [a, b] = match kind {
-            Dot::U8ByI8 => [self.alu(Alu::MulAddBytes, a, b), self.bits(0x0001_0001)],
-            _ => [a, b],
-        };
-        let products = self.alu(Alu::MulAddHalves, a, b);
-        match self.block.insts[sum.0].op {
-            Op::Const(zero) if zero.bits() == 0 => products,
-            _ => self.alu(Alu::IntAdd, self.results[sum.0], products),
-        }
     }
 }

@@ -190,12 +190,12 @@ impl Machine for X86 {
     fn folds(&self, instruction: &Instruction, memory: Loadable) -> bool {
         use Instruction::*;
 
-        use crate::machine::Alu::{MulAddBytes, MulAddHalves, SubBytes, SubHalves};
+        use crate::machine::Alu::{AddHalves, MulAddBytes, MulAddHalves, SubBytes, SubHalves};
         let single =
             matches!(instruction, Alu(_) | MulAdd | Dot(_) | Blend | Permute | UnlessNan(_));
         // Instructions on bytes and halves cannot broadcast.
         let is_on_parts =
-            matches!(instruction, Alu(SubHalves | SubBytes | MulAddHalves | MulAddBytes));
+            matches!(instruction, Alu(AddHalves | SubHalves | SubBytes | MulAddHalves | MulAddBytes));
         let double = matches!(instruction, Double(self::Double::Alu(_) | self::Double::MulAdd));
         match memory {
             Loadable::Zero | Loadable::First(_) => false,

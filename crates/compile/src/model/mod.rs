@@ -1,5 +1,6 @@
 //! Reads a model from a file, the zoo or a formula, and imports it as a graph for given shapes.
 
+mod decoder;
 mod dimensions;
 mod einsum;
 mod sizes;
@@ -14,6 +15,7 @@ use tunesmith_ir::language::{self, Definition, Dim};
 use tunesmith_ir::{DType, Func, Graph, Role, Shape, SizeSymbol};
 use tunesmith_onnx::{self as onnx, Signature};
 
+pub use self::decoder::Decoder;
 pub use self::dimensions::{Dimension, Dimensions};
 use self::sizes::{bind_dims, dim_names, input_shapes};
 pub use self::whole::{ImportedModel, ModelPort};

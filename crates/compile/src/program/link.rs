@@ -14,6 +14,7 @@ use crate::Result;
 /// Builds a plan from programs for one target.
 pub struct Linker {
     calls: Vec<Call>,
+    places: Vec<Place>,
     /// The position of each program's first call.
     first_calls: Vec<usize>,
     /// The order in which the programs run, unless each runs once, in the order of adding.
@@ -28,9 +29,9 @@ pub struct Linker {
 
 impl Linker {
     pub fn new(inputs: Vec<Port>, outputs: Vec<Port>) -> Self {
-        let (calls, first_calls, flow, cursor_bytes, arena_bytes, scratch_bytes) =
+        let (calls, places, first_calls, flow, cursor_bytes, arena_bytes, scratch_bytes) =
             Default::default();
-        Self { calls, first_calls, flow, cursor_bytes, inputs, outputs, arena_bytes, scratch_bytes }
+        Self { calls, places, first_calls, flow, cursor_bytes, inputs, outputs, arena_bytes, scratch_bytes }
     }
 
     /// A linker for programs that run in this order. Its calls count the programs as they are added.
@@ -103,7 +104,7 @@ impl Linker {
     pub fn add(&mut self, program: &Program, phase: Phase, places: &[Place]) -> Result<()> {
         assert!(phase == Phase::Load || program.interface.parameters.is_empty(), "sizes are open");
         let sizes = Vec::from_iter(program.interface.sizes().map(Size::typical));
-        self.add_sized(program, phase, places, &sizes)
+        self.add_sized(program, phase, places.iter().cloned(), &sizes)
     }
 
     /// Like [`Self::add`], with the values of [`Interface::sizes`](super::Interface::sizes). They,
@@ -112,9 +113,13 @@ impl Linker {
         &mut self,
         program: &Program,
         phase: Phase,
-        places: &[Place],
+        places: impl Iterator<Item = Place>,
         sizes: &[i64],
     ) -> Result<()> {
+        let mut all_places = std::mem::take(&mut self.places);
+        let first = all_places.len();
+        all_places.extend(places);
+        let (args, places) = (first..all_places.len(), &all_places[first..]);
         let (bytes, rest) = sizes.split_at(program.interface.buffers.len());
         let (work, scratch_bytes) = rest.split_at(program.interface.kernels.len());
         for (position, buffer) in program.buffers(phase) {
@@ -122,11 +127,12 @@ impl Linker {
                 self.reserve(&places[position], bytes[position] as usize, &buffer.name);
             }
         }
+        self.places = all_places;
         self.first_calls.push(self.calls.len());
         self.scratch_bytes = self.scratch_bytes.max(scratch_bytes[0] as usize);
         let kernels = program.interface.kernels.iter().enumerate();
         for (number, _) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
-            let (code, args) = (Arc::clone(program.code(CachePolicy::OnDisk)?), places.to_vec());
+            let (code, args) = (Arc::clone(program.code(CachePolicy::OnDisk)?), args.clone());
             let entry = program.native().map_or(number, |object| object.entries[number]);
             self.calls.push(Call { code, entry, args, work: work[number] });
         }
@@ -135,8 +141,8 @@ impl Linker {
 
     #[allow(unsafe_code, reason = "the one place where generated code comes to be trusted")]
     pub fn finish(self) -> Plan {
-        let Self { calls, first_calls, flow, inputs, outputs, arena_bytes, scratch_bytes, .. } =
-            self;
+        let Self { calls, places, first_calls, flow, inputs, outputs, .. } = self;
+        let Self { arena_bytes, scratch_bytes, .. } = self;
         let call = &|program: usize| first_calls.get(program).copied().unwrap_or(calls.len());
         let steps = match flow {
             Some(flow) => {
@@ -148,6 +154,6 @@ impl Linker {
         // for it, and such code keeps to its buffers. `reserve` saw that each of those fits its
         // place, and did the same for the steps. They come from `flow.rs`, which writes only to the
         // arena and the outputs, and gives a cursor only to the values inside its loop.
-        unsafe { Plan::with_steps(calls, steps, inputs, outputs, arena_bytes, scratch_bytes) }
+        unsafe { Plan::with_steps(calls, places, steps, inputs, outputs, arena_bytes, scratch_bytes) }
     }
 }

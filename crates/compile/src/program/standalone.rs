@@ -84,7 +84,7 @@ impl Program {
         };
         let mut linker = Linker::new(ports(&inputs), ports(&outputs));
         match is_bound {
-            true => linker.add_sized(self, phase, &places, &sizes)?,
+            true => linker.add_sized(self, phase, places.into_iter(), &sizes)?,
             false => linker.add(self, phase, &places)?,
         }
         Ok(StandalonePlan { plan: linker.finish(), inputs, outputs })

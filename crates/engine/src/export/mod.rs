@@ -98,7 +98,7 @@ fn write_library(
         graph.nodes.iter().flat_map(|node| &node.func.tensors).any(|it| it.dtype.is_narrow());
     let extensions = if is_narrow { context.target.extensions } else { Default::default() };
     let pool = Pool::new(context.target.threads).map_err(Error::failed)?;
-    let constants = constants::place(&mut graph, &compiled, &pool, &WeightCache::default())
+    let constants = constants::place(&mut graph, &compiled, &pool, &WeightCache::for_one_plan())
         .map_err(in_model)?;
     let plan = OpenPlan::new(&graph, &compiled, constants);
     let nodes = typical_call(&imported, &plan).map_err(in_model)?;

@@ -1,7 +1,9 @@
 //! Products and lookups with weights that have a scale for each block of elements.
 
-use tunesmith_ir::DType::{F32, I8, I32, I64, U4, U8};
-use tunesmith_ir::{BinaryOp, Expr, Index, ReduceOp, Scalar, Shape, Size, TensorId, Var};
+use tunesmith_ir::DType::{Bf16, F16, F32, I8, I32, I64, U4, U8};
+use tunesmith_ir::{
+    BinaryOp, Data, Expr, HalfFloat, Index, ReduceOp, Scalar, Shape, Size, TensorId, Var,
+};
 
 use super::host::resized;
 use super::movement::rearranged;
@@ -32,7 +34,7 @@ pub fn mat_mul_n_bits(call: &mut OpCall) -> Result<OpOutput> {
     let blocks = Size::from(depth).div_ceil(block);
     let (of_weights, of_blocks) = ([columns.into(), blocks * block], [columns.into(), blocks]);
     let weights = unpacked(call, 1, "B", bits, &of_weights)?;
-    let scales = reshaped(call, 2, "Scales", &of_blocks)?;
+    let scales = narrowest_scales(call, &of_blocks)?;
     let zeros = call.optional(3, |call, at| match call.input(at, "Zeros")?.dtype {
         F32 => reshaped(call, at, "Zeros", &of_blocks),
         _ => unpacked(call, at, "Zeros", bits, &of_blocks),
@@ -53,9 +55,11 @@ pub fn mat_mul_n_bits(call: &mut OpCall) -> Result<OpOutput> {
         let product = match blocks * block == depth {
             // Byte instructions take unsigned weights, so the zero point comes off each block's sum.
             true => {
-                let means = block_means(call, bytes, a.shape, block)?;
+                let times = if zeros.is_some() { 1 } else { 1 << (bits - 1) };
+                let means = block_means(call, bytes, a.shape, block, times)?;
                 let mean = read(means, [row, vec![part.clone()]].concat());
-                cast(F32, read(bytes, element) * weight) - cast(F32, zero) * mean
+                let offset = if zeros.is_some() { cast(F32, zero) * mean } else { mean };
+                cast(F32, read(bytes, element) * weight) - offset
             }
             false => cast(F32, read(bytes, element) * (weight - zero)),
         };
@@ -182,14 +186,38 @@ fn unpacked(
     })
 }
 
-/// The mean of each block of bytes. It is exact, since a block's size is a power of two.
-fn block_means(call: &mut OpCall, bytes: TensorId, shape: &[Size], block: i64) -> Result<TensorId> {
+/// The scales, in 16 bits if that changes none. It often does not, since they are some of the
+/// original model's 16-bit weights over a power of two. They are a fifth of what a product reads.
+fn narrowest_scales(call: &mut OpCall, shape: &[Size]) -> Result<TensorId> {
+    let scales = reshaped(call, 2, "Scales", shape)?;
+    let narrow = call.narrow_weight(2).map(|stored| stored.dtype()).or_else(|| {
+        let known = call.constant(2)?;
+        let Data::F32(all) = known.data() else { return None };
+        let holds_all = |format: HalfFloat| all.iter().all(|&scale| format.holds(scale));
+        [Bf16, F16].into_iter().find(|dtype| dtype.half().is_some_and(holds_all))
+    });
+    match narrow {
+        Some(narrow) => {
+            call.stage_over("Scales", shape, |axes| cast(narrow, read(scales, axes.point())))
+        }
+        None => Ok(scales),
+    }
+}
+
+/// A multiple of the mean of each block of bytes. It is exact, since a block's size is a power of two.
+fn block_means(
+    call: &mut OpCall,
+    bytes: TensorId,
+    shape: &[Size],
+    block: i64,
+    times: i64,
+) -> Result<TensorId> {
     let last = shape.len() - 1;
     let shape = [&shape[..last], &[shape[last].div_ceil(block)]].concat();
     call.stage_over("Mean", &shape, |axes| {
         let within = axes.bind(block);
         let at = axes.point_with(last, Index::from(Var(last)) * block + within);
-        cast(F32, sum([within], read(bytes, at))) * float(1.0 / block as f64)
+        cast(F32, sum([within], read(bytes, at))) * float(times as f64 / block as f64)
     })
 }
 

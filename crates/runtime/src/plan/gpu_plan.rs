@@ -78,7 +78,7 @@ impl GpuPlan {
                     constants.push(device.upload_constant(owner, bytes)?);
                     Result::Ok(DeviceAddress(constants[constants.len() - 1].handle, offset))
                 };
-                arguments.push(match &call.args[buffer] {
+                arguments.push(match &plan.arguments(call)[buffer] {
                     Place::Input(input) => at(inputs[*input]),
                     Place::Output(output) => at(outputs[*output]),
                     Place::Arena(offset) => at(arena + offset),

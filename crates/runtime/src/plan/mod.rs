@@ -7,6 +7,7 @@ pub mod step;
 mod stopwatch;
 mod workspace;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tunesmith_ir::Tensor;
@@ -39,7 +40,8 @@ pub struct Call {
     pub code: Arc<Code>,
     /// The kernel's entry in `code`.
     pub entry: usize,
-    pub args: Vec<Place>,
+    /// Where its arguments are among the plan's places. Calls may share them.
+    pub args: Range<usize>,
     /// The number of independent work items.
     pub work: i64,
 }
@@ -86,11 +88,9 @@ pub enum RunError {
 #[derive(Clone, Debug)]
 pub struct Plan {
     calls: Vec<Call>,
-    /// A copy of all the calls' arguments in one array. Reading them from each call's own
-    /// allocation would cost a cache miss for each call, which matters when kernels are short.
+    /// All the calls' arguments, in one array. An allocation for each call would cost it a cache
+    /// miss, which matters when kernels are short.
     places: Vec<Place>,
-    /// For each call, the position of its first argument in `places`.
-    first_places: Vec<usize>,
     steps: Vec<Step<Place>>,
     cursors: usize,
     inputs: Vec<Port>,
@@ -110,6 +110,7 @@ impl Plan {
     /// As for [`Self::with_steps`].
     pub unsafe fn new(
         calls: Vec<Call>,
+        places: Vec<Place>,
         inputs: Vec<Port>,
         outputs: Vec<Port>,
         arena_bytes: usize,
@@ -117,7 +118,7 @@ impl Plan {
     ) -> Self {
         let steps = vec![Step::Calls(0..calls.len())];
         // SAFETY: the contract is the same.
-        unsafe { Self::with_steps(calls, steps, inputs, outputs, arena_bytes, scratch_bytes) }
+        unsafe { Self::with_steps(calls, places, steps, inputs, outputs, arena_bytes, scratch_bytes) }
     }
 
     /// Makes a plan. This is where generated code comes to be trusted: running the plan is safe.
@@ -145,6 +146,7 @@ impl Plan {
     /// more steps than one.
     pub unsafe fn with_steps(
         calls: Vec<Call>,
+        places: Vec<Place>,
         steps: Vec<Step<Place>>,
         inputs: Vec<Port>,
         outputs: Vec<Port>,
@@ -154,31 +156,26 @@ impl Plan {
         let cursors = Step::loops(&steps).iter().map(|this| this.cursors.len()).sum();
         for (position, call) in calls.iter().enumerate() {
             assert!(call.code.has(call.entry), "call {position} has no code");
-            for place in &call.args {
-                let exists = match *place {
-                    Place::Input(input) => input < inputs.len(),
-                    Place::Output(output) => output < outputs.len(),
-                    Place::Arena(offset) => offset <= arena_bytes,
-                    Place::Cursor(number) => number < cursors,
-                    Place::Constant(ref memory, offset) => offset <= memory.as_slice().len(),
-                    Place::Table(_) | Place::Unused => true,
-                };
-                assert!(exists, "call {position} refers to {place:?}, which does not exist");
-            }
+            assert!(call.args.end <= places.len(), "call {position} has no arguments");
+        }
+        for place in &places {
+            let exists = match *place {
+                Place::Input(input) => input < inputs.len(),
+                Place::Output(output) => output < outputs.len(),
+                Place::Arena(offset) => offset <= arena_bytes,
+                Place::Cursor(number) => number < cursors,
+                Place::Constant(ref memory, offset) => offset <= memory.as_slice().len(),
+                Place::Table(_) | Place::Unused => true,
+            };
+            assert!(exists, "a call refers to {place:?}, which does not exist");
         }
         let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
         let gpu_plan = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
         let is_straight = matches!(steps[..], [Step::Calls(_)]);
         assert!(is_straight || Option::is_none(&gpu_plan), "a GPU runs no loop or branch");
-        let first_places = calls
-            .iter()
-            .scan(0, |next, call| Some(std::mem::replace(next, *next + call.args.len())));
-        let first_places = first_places.collect();
-        let places = calls.iter().flat_map(|call| &call.args).cloned().collect();
         Self {
             calls,
             places,
-            first_places,
             steps,
             cursors,
             inputs,
@@ -216,6 +213,10 @@ impl Plan {
 
     pub fn calls(&self) -> &[Call] {
         &self.calls
+    }
+
+    fn arguments(&self, call: &Call) -> &[Place] {
+        &self.places[call.args.clone()]
     }
 
     pub fn steps(&self) -> &[Step<Place>] {

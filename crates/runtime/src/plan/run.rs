@@ -1,5 +1,6 @@
 //! One run of a plan on the CPU. All of its steps, loops included, share one parallel region.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
@@ -29,7 +30,7 @@ impl Run<'_, '_> {
     pub fn steps(&mut self, steps: &[Step<Place>]) -> Result<(), RunError> {
         for step in steps {
             match step {
-                Step::Calls(calls) => calls.clone().try_for_each(|call| self.call(call))?,
+                Step::Calls(calls) => self.calls(calls.clone())?,
                 Step::Copy { from, to, bytes } => {
                     let (from, to) = (self.address(from), self.address(to));
                     // SAFETY: the caller of `with_steps` vouched that both places have these bytes,
@@ -103,12 +104,24 @@ impl Run<'_, '_> {
         *self.workspace.cursors[cursor.number].get_mut() = address;
     }
 
-    fn call(&mut self, position: usize) -> Result<(), RunError> {
-        let (plan, call) = (self.plan, &self.plan.calls[position]);
-        let places = &plan.places[plan.first_places[position]..][..call.args.len()];
-        for (argument, place) in places.iter().enumerate() {
-            *self.workspace.arguments[argument].get_mut() = self.address(place);
+    fn calls(&mut self, positions: Range<usize>) -> Result<(), RunError> {
+        let (plan, mut passed) = (self.plan, None);
+        for position in positions {
+            let call = &plan.calls[position];
+            // While the table stays as it is, the other threads keep it in their caches.
+            if passed.replace(&call.args) != Some(&call.args) {
+                for (argument, place) in plan.arguments(call).iter().enumerate() {
+                    *self.workspace.arguments[argument].get_mut() = self.address(place);
+                }
+            }
+            self.call(position)?;
         }
+        Ok(())
+    }
+
+    /// Makes a call whose arguments are in the workspace's table.
+    fn call(&mut self, position: usize) -> Result<(), RunError> {
+        let call = &self.plan.calls[position];
         let entry = call.code.address(call.entry).expect("`with_steps` saw that it is there");
         // SAFETY: the caller of `with_steps` vouched that a function of this type is there.
         let kernel = unsafe { mem::transmute::<*const u8, KernelFn>(entry) };

@@ -151,7 +151,7 @@ fn on_cpu(
     let calls = calls.map(|(kernel, &entry)| Call {
         code: code.clone(),
         entry,
-        args: args.clone(),
+        args: 0..buffers.len(),
         work: kernel.work().typical(),
     });
     let ports = lowered.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
@@ -160,6 +160,7 @@ fn on_cpu(
     let plan = unsafe {
         Plan::new(
             calls.collect(),
+            args,
             Vec::new(),
             ports.collect(),
             0,

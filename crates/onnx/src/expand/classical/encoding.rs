@@ -155,7 +155,8 @@ pub fn one_hot(x: &mut Expansion) -> Result<Vec<Wire>> {
 
 pub fn zip_map(x: &mut Expansion) -> Result<Vec<Wire>> {
     let (input, keys) = (x.input(0), x.keys("classlabels_int64s", "classlabels_strings")?);
-    let rows = x.op_with("Flatten", &[input], &[int("axis", -1)]);
+    let scores = x.cast(input, Element::Float);
+    let rows = x.op_with("Flatten", &[scores], &[int("axis", -1)]);
     // The reshape refuses rows of another length.
     let rows = x.along("Reshape", rows, &[0, keys.count() as i64], &[]);
     x.bodies[rows.expect("a node gave it")].keys = Some(keys.into());

@@ -71,6 +71,7 @@ impl Cpu<'_> {
                 from_fn(|at| a[at / 8 * 8 + 2 * unsigned(b, 2, at / 2 % 4) as usize + at % 2])
             }
             Vpsubb => collect(8, 64, |at| signed(a, 8, at) - signed(b, 8, at)),
+            Vpaddw => collect(16, 32, |at| signed(a, 16, at) + signed(b, 16, at)),
             Vpsubw => collect(16, 32, |at| signed(a, 16, at) - signed(b, 16, at)),
             Vpmaddwd => collect(32, 16, |at| sum(&halves, 2, at)),
             Vpmaddubsw => collect(16, 32, |at| sum(&bytes, 2, at).clamp(-0x8000, 0x7fff)),
