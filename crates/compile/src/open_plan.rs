@@ -24,6 +24,8 @@ use crate::{Result, memory_limit};
 pub struct OpenPlan {
     pub sizes: SizeProgram,
     pub programs: Vec<OpenProgram>,
+    /// The distinct samples of the steps.
+    pub samples: Vec<Sample<Slot>>,
     /// For each node, the steps of which a call runs one.
     pub steps: Vec<Vec<OpenStep>>,
     /// The order in which the nodes run. Its calls are positions in `steps`.
@@ -48,7 +50,8 @@ pub struct OpenStep {
     pub node: usize,
     /// A position in [`OpenPlan::programs`].
     pub program: usize,
-    pub sample: Sample<Slot>,
+    /// A position in [`OpenPlan::samples`].
+    pub sample: usize,
     pub places: Vec<OpenPlace>,
     /// The bytes of the arena that a call needs if it runs this step.
     pub arena_bytes: Slot,
@@ -124,7 +127,7 @@ impl OpenPlan {
         let number = &mut |size: &Size| shared.borrow_mut().size(*size);
         let flow = StepMap { place, number, call: &|at| at }.apply(&flow);
 
-        let mut steps: Vec<Vec<OpenStep>> = Vec::new();
+        let (mut steps, mut samples) = (Vec::<Vec<OpenStep>>::new(), Vec::new());
         for (node, places) in nodes {
             let (program, choice) = (compiled.layer_of[node], &compiled.choices[node]);
             let buffers = &compiled.layers[program].program.interface.buffers;
@@ -137,6 +140,10 @@ impl OpenPlan {
             let places = places.collect();
             let extents = choice.sample.extents.iter().map(|&(size, n)| (sizes.size(size), n));
             let sample = Sample { extents: extents.collect(), handicap: choice.sample.handicap };
+            let sample = samples.iter().position(|known| *known == sample).unwrap_or_else(|| {
+                samples.push(sample);
+                samples.len() - 1
+            });
             let step = OpenStep { node, program, sample, places, arena_bytes };
             match steps.last_mut().filter(|_| choice.is_alternative) {
                 Some(alternatives) => alternatives.push(step),
@@ -170,12 +177,14 @@ impl OpenPlan {
             (inputs[input].bytes, outputs[output].bytes) = (zero, sizes.size(bytes_of(&value)));
         }
         let arena_bytes = sizes.fold(SizeStep::Max, &ends, 0);
-        Self { sizes: sizes.finish(), programs, steps, flow, inputs, outputs, arena_bytes }
+        Self { sizes: sizes.finish(), programs, samples, steps, flow, inputs, outputs, arena_bytes }
     }
 
     /// The step of each node that a call runs, given the values of the slots.
     pub fn steps_at(&self, values: &[i64]) -> Vec<&OpenStep> {
-        let distance = |step: &OpenStep| step.sample.distance(|slot| values[slot.0]);
+        let distances = self.samples.iter().map(|sample| sample.distance(|slot| values[slot.0]));
+        let distances = Vec::from_iter(distances);
+        let distance = |step: &OpenStep| distances[step.sample];
         let nearest = self.steps.iter().filter_map(|alternatives| {
             alternatives.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))
         });
@@ -215,7 +224,12 @@ impl OpenPlan {
         let number = &mut |slot: &Slot| values[slot.0] as usize;
         let flow =
             StepMap { place: &mut { bound_place }, number, call: &|at| at }.apply(&self.flow);
-        let (mut linker, mut nodes) = (Linker::with_flow(inputs, outputs, flow), Vec::new());
+        let mut linker = Linker::with_flow(inputs, outputs, flow);
+        let kernels =
+            |step: &&OpenStep| self.programs[step.program].program.interface.kernels.len();
+        linker
+            .expect(steps.iter().map(kernels).sum(), steps.iter().map(|it| it.places.len()).sum());
+        let nodes = Vec::from_iter(steps.iter().map(|step| step.node));
         let mut bound = vec![None; self.programs.len()];
         for step in steps {
             let OpenProgram { program, sizes, parameters, requirements } =
@@ -232,7 +246,6 @@ impl OpenPlan {
                 _ => bound_place(place),
             });
             linker.add_sized(program, Phase::Run, places, sizes)?;
-            nodes.push(step.node);
         }
         Ok(Some(BoundPlan { plan: linker.finish(), nodes, values }))
     }

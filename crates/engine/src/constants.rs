@@ -151,7 +151,10 @@ fn carve<'a>(
 
 /// Whether a weight was read into a block with others, all of which it would keep in memory.
 fn shares_its_block(weight: &Tensor) -> bool {
-    let is_in_block = matches!(weight.data(), Data::F32(floats) if floats.is_shared());
+    let is_in_block = match weight.data() {
+        Data::F32(floats) => floats.is_shared(),
+        other => matches!(other, Data::Narrow(_)),
+    };
     is_in_block && weight.bytes().len() < tunesmith_onnx::BLOCK_BYTES
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tunesmith_compile::{
-    CompileContext, Error, Model, Options, Purpose, Result, Tensor, TensorInfo, TensorView,
-    Tensors, Value, lock, stack, targets,
+    CompileContext, Decoder, Error, Model, Options, Purpose, Result, Tensor, TensorInfo,
+    TensorView, Tensors, Value, lock, stack, targets,
 };
 use tunesmith_onnx::{self as onnx, LiveTensor, Openness, Signature};
 
@@ -73,7 +73,23 @@ impl Session {
                 .zip(&executable.outputs)
                 .for_each(|(output, spec)| output.settle(spec));
         }
-        Ok(Self { inputs, outputs, overrides, strings, openness, plans, dispatch })
+        let session = Self { inputs, outputs, overrides, strings, openness, plans, dispatch };
+        session.prepare_generation();
+        Ok(session)
+    }
+
+    /// Compiles both plans of a language model, the prompt's and the steps', so that its weights can
+    /// leave memory before any logits enter it. If that fails, the call that needs them says why.
+    fn prepare_generation(&self) {
+        let Dispatch::Open(model, _) = &self.dispatch else { return };
+        let Some(decoder) = Decoder::of(model, &self.plans.options) else { return };
+        let runs = |past| decoder.inputs(2, past, None).and_then(|it| self.run(&it)).is_ok();
+        if let Some(file) = model.as_onnx()
+            && [0, 3].into_iter().all(runs)
+            && self.plans.owns_weights
+        {
+            file.release_weights();
+        }
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.

@@ -143,6 +143,11 @@ impl Model {
         Ok(segment.is_whole.then_some(graph))
     }
 
+    /// Lets the large weights leave memory. A later import reads them from the model's files again.
+    pub fn release_weights(&self) {
+        self.bodies.release_weights();
+    }
+
     /// Imports the first segment from the inputs' shapes alone. Fails with [`Error::Undecided`] if
     /// the segment needs an input's elements, or if an input is a list or an optional.
     pub fn import_first(&self, shapes: &[Vec<i64>]) -> Result<Imported> {

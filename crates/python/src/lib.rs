@@ -19,7 +19,11 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        arrays::{fingerprint, rows_by_key}, model::Model, search::Space, session::Session, state::State,
+        arrays::{fingerprint, rows_by_key},
+        model::Model,
+        search::Space,
+        session::Session,
+        state::State,
         tune::tune,
     };
 

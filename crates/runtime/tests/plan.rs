@@ -57,7 +57,8 @@ fn plan() -> Plan {
     let mut threes = Memory::zeroed(8 + ITEMS).unwrap();
     threes.as_mut_slice()[8..].fill(3);
     let (x, t, threes) = (Place::Input(0), Place::Arena(64), Place::Constant(Arc::new(threes), 8));
-    let places = [[x.clone(), Place::Unused, threes, t.clone()], [x, Place::Unused, t, Place::Output(0)]];
+    let places =
+        [[x.clone(), Place::Unused, threes, t.clone()], [x, Place::Unused, t, Place::Output(0)]];
     let calls = vec![call(add_reversed, 0..4), call(refuse_255, 0..4), call(add_reversed, 4..8)];
     let ports = vec![Port { bytes: ITEMS, align: 4 }];
     // SAFETY: every place has `ITEMS` bytes, and item `i` writes byte `i` of one that none reads.
@@ -136,7 +137,8 @@ fn unfit_buffers_and_workspaces_are_refused() {
 #[test]
 fn a_workspace_fits_plans_no_larger_than_its_own_and_may_be_too_large_to_make() {
     // SAFETY: there are no calls.
-    let empty = |arena, scratch| unsafe { Plan::new(vec![], vec![], vec![], vec![], arena, scratch) };
+    let empty =
+        |arena, scratch| unsafe { Plan::new(vec![], vec![], vec![], vec![], arena, scratch) };
     let pool = Pool::new(2).unwrap();
     let workspace = Workspace::new(&empty(1000, 100), &pool).unwrap();
     let plans = [empty(0, 100), empty(1001, 0), empty(0, 101), plan()];
@@ -212,10 +214,12 @@ fn a_loop_moves_its_cursors_and_allocates_nothing() {
         body: vec![Step::Calls(0..1), copy(next.clone(), stacked)],
     };
     let steps = vec![copy(Place::Input(0), even), Step::Loop(sums)];
-    let (calls, places) = (vec![call(add_reversed, 0..4)], vec![slice, Place::Unused, current, next]);
+    let (calls, places) =
+        (vec![call(add_reversed, 0..4)], vec![slice, Place::Unused, current, next]);
     let ports = vec![Port { bytes: TRIPS * ITEMS, align: 1 }];
     // SAFETY: every cursor has `ITEMS` bytes on each trip, and the call writes what it does not read.
-    let plan = unsafe { Plan::with_steps(calls, places, steps, ports.clone(), ports, 256 + ITEMS, 1) };
+    let plan =
+        unsafe { Plan::with_steps(calls, places, steps, ports.clone(), ports, 256 + ITEMS, 1) };
 
     let pool = Pool::new(2).unwrap();
     let mut workspace = Workspace::guarded(&plan, &pool, Guard::After).unwrap();

@@ -116,7 +116,9 @@ impl Neon {
             Alu::Xor => on!(eor B16 a b),
             Alu::SubHalves => on!(sub H8 a b),
             Alu::SubBytes => on!(sub B16 a b),
-            Alu::AddHalves | Alu::MulAddHalves | Alu::MulAddBytes => unreachable!("only x86 has {op:?}"),
+            Alu::AddHalves | Alu::MulAddHalves | Alu::MulAddBytes => {
+                unreachable!("only x86 has {op:?}")
+            }
         }
     }
 

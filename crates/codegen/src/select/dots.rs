@@ -43,7 +43,12 @@ impl<M: Machine> Selector<'_, M> {
         widened
     }
 
-    fn add_products(&mut self, rest: Option<VirtualReg>, a: VirtualReg, b: VirtualReg) -> VirtualReg {
+    fn add_products(
+        &mut self,
+        rest: Option<VirtualReg>,
+        a: VirtualReg,
+        b: VirtualReg,
+    ) -> VirtualReg {
         let products = self.alu(Alu::MulAddHalves, a, b);
         rest.map_or(products, |rest| self.alu(Alu::IntAdd, rest, products))
     }

@@ -194,8 +194,10 @@ impl Machine for X86 {
         let single =
             matches!(instruction, Alu(_) | MulAdd | Dot(_) | Blend | Permute | UnlessNan(_));
         // Instructions on bytes and halves cannot broadcast.
-        let is_on_parts =
-            matches!(instruction, Alu(AddHalves | SubHalves | SubBytes | MulAddHalves | MulAddBytes));
+        let is_on_parts = matches!(
+            instruction,
+            Alu(AddHalves | SubHalves | SubBytes | MulAddHalves | MulAddBytes)
+        );
         let double = matches!(instruction, Double(self::Double::Alu(_) | self::Double::MulAdd));
         match memory {
             Loadable::Zero | Loadable::First(_) => false,

@@ -88,7 +88,12 @@ impl Decoder {
                 Role::Mask => vec![self.batch, past.saturating_add(new)],
                 Role::Branch => vec![1],
                 Role::Past => {
-                    vec![self.batch, given(1).unwrap_or(1), past, given(3).unwrap_or(self.head_size)]
+                    vec![
+                        self.batch,
+                        given(1).unwrap_or(1),
+                        past,
+                        given(3).unwrap_or(self.head_size),
+                    ]
                 }
             }
         };
@@ -107,9 +112,10 @@ impl Decoder {
             let drawn =
                 random::tensor(input.dtype, &shape, Some(TOKEN_IDS), random::unit_float, &mut rng)?;
             let filled = |value: &dyn Fn(i64) -> i64| {
-                let all = (0..shape.iter().product()).map(|at| Scalar::from_int(input.dtype, value(at)));
+                let all =
+                    (0..shape.iter().product()).map(|at| Scalar::from_int(input.dtype, value(at)));
                 let data = Data::collect(input.dtype, all.map(Into::into));
-ir::Tensor::new(shape.clone(), data).expect("it has an element for each place")
+                ir::Tensor::new(shape.clone(), data).expect("it has an element for each place")
             };
             let tensor = match role {
                 Role::Tokens | Role::Past => drawn,

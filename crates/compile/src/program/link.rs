@@ -31,7 +31,17 @@ impl Linker {
     pub fn new(inputs: Vec<Port>, outputs: Vec<Port>) -> Self {
         let (calls, places, first_calls, flow, cursor_bytes, arena_bytes, scratch_bytes) =
             Default::default();
-        Self { calls, places, first_calls, flow, cursor_bytes, inputs, outputs, arena_bytes, scratch_bytes }
+        Self {
+            calls,
+            places,
+            first_calls,
+            flow,
+            cursor_bytes,
+            inputs,
+            outputs,
+            arena_bytes,
+            scratch_bytes,
+        }
     }
 
     /// A linker for programs that run in this order. Its calls count the programs as they are added.
@@ -39,6 +49,12 @@ impl Linker {
         let mut this = Self::new(inputs, outputs);
         this.reserve_for_steps(&flow);
         Self { flow: Some(flow), ..this }
+    }
+
+    /// Allocates for this many calls and places at once, since an open plan links at every new size.
+    pub(crate) fn expect(&mut self, calls: usize, places: usize) {
+        self.calls.reserve(calls);
+        self.places.reserve(places);
     }
 
     /// Makes room for some bytes at a place in the arena, or checks that another place has them.
@@ -154,6 +170,8 @@ impl Linker {
         // for it, and such code keeps to its buffers. `reserve` saw that each of those fits its
         // place, and did the same for the steps. They come from `flow.rs`, which writes only to the
         // arena and the outputs, and gives a cursor only to the values inside its loop.
-        unsafe { Plan::with_steps(calls, places, steps, inputs, outputs, arena_bytes, scratch_bytes) }
+        unsafe {
+            Plan::with_steps(calls, places, steps, inputs, outputs, arena_bytes, scratch_bytes)
+        }
     }
 }

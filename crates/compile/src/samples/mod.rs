@@ -12,7 +12,7 @@ mod ladder;
 mod thresholds;
 mod winners;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tunesmith_ir::{Role, Size, SizeSymbol, Task};
 use tunesmith_schedule::Schedule;
@@ -38,7 +38,7 @@ const ONE_ROW_POWER: usize = 4;
 pub type Values = BTreeMap<usize, i64>;
 
 /// The sizes that one of a task's programs was scheduled for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sample<S = Size> {
     /// The open extents that tell the task's samples apart, each with its value in this one.
     pub extents: Vec<(S, i64)>,
@@ -145,9 +145,11 @@ fn sampled(task: Task) -> (Task, Sample) {
     (task, Sample { extents, handicap: UNTUNED_HANDICAP })
 }
 
-/// The bytes of the weights that a schedule may pack.
+/// The bytes of the weights that a schedule may pack, which are those in the terms of reductions.
 fn repacked_bytes(Task { func, layouts, .. }: &Task) -> i64 {
-    let weights = func.tensors.iter().zip(layouts);
+    let terms = func.stages.iter().filter_map(|stage| stage.body.reduction());
+    let read = BTreeSet::from_iter(terms.flat_map(|(.., term)| term.reads()).map(|it| it.tensor.0));
+    let weights = read.into_iter().map(|id| (&func.tensors[id], &layouts[id]));
     let weights = weights.filter(|(tensor, at)| tensor.role == Role::Constant && at.is_row_major());
     weights.map(|(tensor, _)| tensor.dtype.bytes_for(tensor.elements()).typical()).sum()
 }

@@ -256,6 +256,7 @@ impl StepWriter<'_> {
 
     fn variant(&mut self, step: &OpenStep) -> String {
         let OpenStep { program, sample, places, arena_bytes, .. } = step;
+        let sample = &self.plan.samples[*sample];
         let WrittenProgram { row, parameters } = self.program(*program);
         let places = Vec::from_iter(places.iter().map(|place| self.place(place, parameters)));
         let extent = |&(slot, sampled): &_| format!("{}, {sampled}", self.operations.slot(slot));

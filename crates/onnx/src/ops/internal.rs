@@ -65,14 +65,15 @@ pub fn walk_trees(call: &mut OpCall) -> Result<OpOutput> {
     let links = call.typed(2, "Links", I32)?;
     let [used, unused] = if x.dtype == F64 { [4, 3] } else { [3, 4] };
     let (bounds, _) = (call.operand(used, "Bounds")?, call.input(unused, "Bounds")?);
-    let (depth, stride) = (call.required_int("depth")?, call.required_int("stride")?);
+    let (depth, link_limit) = (call.required_int("depth")?, call.required_int("link_limit")?);
+    let stride = call.witness.fixed(x.shape[1]);
     let axes = Axes::new(&[&x.shape[..1], roots.shape].concat());
     repeated(call, &axes, roots.at([Var(1), Var(2)]), depth, |_, from, axes| {
-        let (slot, column) = (axes.bind(links.shape[0]), axes.bind(x.shape[1]));
-        let back = quotient(links.at([slot]), literal(I32, stride));
-        let tested = links.at([slot]) - back.clone() * literal(I32, stride);
-        let holds = le(lookup(column, tested, x.at([Var(0), column])), bounds.at([slot]));
-        lookup(slot, from, cast(I32, index(slot)) - back + cast(I32, holds))
+        let (slot, link) = (axes.bind(links.shape[0]), axes.bind(link_limit));
+        let (back, column) = axes.divide(link, stride);
+        let holds = le(x.at([Var(0).into(), column]), bounds.at([slot]));
+        let next = cast(I32, index(Index::from(slot) - back)) + cast(I32, holds);
+        lookup(slot, from, lookup(link, links.at([slot]), next))
     })
 }
 

@@ -118,7 +118,9 @@ impl Plan {
     ) -> Self {
         let steps = vec![Step::Calls(0..calls.len())];
         // SAFETY: the contract is the same.
-        unsafe { Self::with_steps(calls, places, steps, inputs, outputs, arena_bytes, scratch_bytes) }
+        unsafe {
+            Self::with_steps(calls, places, steps, inputs, outputs, arena_bytes, scratch_bytes)
+        }
     }
 
     /// Makes a plan. This is where generated code comes to be trusted: running the plan is safe.

@@ -152,6 +152,10 @@ impl BlockBuilder {
     /// Flooring division of an integer by a positive constant.
     pub fn divide(&mut self, value: Value, divisor: i64) -> Value {
         if self.dtype(value) == DType::I32 {
+            if (2..=1 << 30).contains(&divisor) && divisor.count_ones() == 1 {
+                let shift = divisor.ilog2() as u8;
+                return self.field(value, shift, 32 - shift, true);
+            }
             return self.pure(Op::Divide(value, divisor.min(i32::MAX.into()) as i32), DType::I32);
         }
         let operands = [0, divisor - 1, divisor].map(|n| self.integer(DType::I64, n));

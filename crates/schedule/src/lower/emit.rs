@@ -111,10 +111,18 @@ impl VectorEmitter<'_> {
             Some(constant) => self.builder.integer(dtype, constant),
             None => self.builder.pure(Op::Index(position), dtype),
         };
+        let zero = self.builder.integer(dtype, 0);
         vector.terms().iter().fold(start, |sum, (atom, factor)| {
-            let (atom, factor) = (self.atom(atom, dtype), self.builder.integer(dtype, *factor));
-            let term = self.builder.binary(BinaryOp::Mul, atom, factor);
-            self.builder.binary(BinaryOp::Add, sum, term)
+            let mut term = self.atom(atom, dtype);
+            if factor.abs() != 1 {
+                let times = self.builder.integer(dtype, factor.abs());
+                term = self.builder.binary(BinaryOp::Mul, term, times);
+            }
+            match *factor > 0 {
+                true if sum == zero => term,
+                true => self.builder.binary(BinaryOp::Add, sum, term),
+                false => self.builder.binary(BinaryOp::Sub, sum, term),
+            }
         })
     }
 

@@ -172,11 +172,12 @@ impl Tables {
         Ok((self.slots.len() - 1, depth))
     }
 
-    /// The inputs of `WalkTrees` but the roots, and the stride of the links.
+    /// The inputs of `WalkTrees` but the roots, and a number above every link.
     fn weights(&self, x: &mut Expansion) -> Result<([Wire; 4], i64)> {
         let mut columns = Vec::from_iter(self.columns.iter().map(|(&column, &at)| (at, column)));
         columns.sort_unstable();
-        columns.resize(columns.len().max(1), (0, (0, false)));
+        // The columns are the stride of the links, which a shift can then take apart.
+        columns.resize(columns.len().next_power_of_two(), (0, (0, false)));
         let features = Vec::from_iter(columns.iter().map(|&(_, (feature, _))| feature));
         require!(features.iter().all(|&feature| feature >= 0), "a feature's number is negative");
         let signs = columns.iter().map(|&(_, (_, is_negated))| if is_negated { -1.0 } else { 1.0 });
@@ -189,7 +190,7 @@ impl Tables {
             x.op("CastLike", &[signs, input]),
         ];
 
-        let (stride, count) = (columns.len().next_power_of_two(), [self.slots.len()]);
+        let (stride, count) = (columns.len(), [self.slots.len()]);
         let fields = self.slots.iter().enumerate().map(|(slot, entry)| match *entry {
             Entry::Leaf(_) => Some((0, f64::NAN)),
             Entry::Test { column, bound, first_child } => {
@@ -205,13 +206,14 @@ impl Tables {
             near => near,
         };
         let narrow = Vec::from_iter(bounds.iter().map(rounded_down));
+        let link_limit = links.iter().max().map_or(0, |&link| i64::from(link)) + 1;
         let inputs = [
             x.op("Mul", &factors),
             x.table("nodes", &count, Data::I32(links))?,
             x.table("nodes", &count, Data::F32(narrow.into()))?,
             x.table("nodes", &count, Data::F64(bounds))?,
         ];
-        Ok((inputs, stride as i64))
+        Ok((inputs, link_limit))
     }
 }
 
@@ -239,7 +241,7 @@ impl Forest {
         };
         let leaves = self.leaves(&tables, width, aggregate, identity)?;
         let leaves = x.table("weights", &[tables.slots.len(), width], leaves)?;
-        let ([rows, links, narrow, wide], stride) = tables.weights(x)?;
+        let ([rows, links, narrow, wide], link_limit) = tables.weights(x)?;
         let longest = lists.iter().map(Vec::len).max().unwrap_or(0).max(1);
         let tree =
             |list: &Vec<(usize, usize)>, at: usize| list.get(at).copied().unwrap_or_default();
@@ -254,7 +256,7 @@ impl Forest {
                 lists.iter().flat_map(|list| (start..end).map(|at| tree(list, at).0 as i32));
             let roots =
                 x.table("nodes", &[lists.len(), end - start], Data::I32(roots.collect()))?;
-            let attributes = [int("depth", depth as i64), int("stride", stride)];
+            let attributes = [int("depth", depth as i64), int("link_limit", link_limit)];
             let ends =
                 x.op_with("tunesmith.WalkTrees", &[rows, roots, links, narrow, wide], &attributes);
             let weights = x.op("Gather", &[leaves, ends]);
