@@ -6,7 +6,17 @@ from numpy.typing import NDArray
 
 from tunesmith._settings import Effort, Settings
 
-__all__ = ["VERSION", "Model", "Session", "Space", "State", "fingerprint", "main", "rows_by_key", "tune"]
+__all__ = [
+    "VERSION",
+    "Model",
+    "Session",
+    "Space",
+    "State",
+    "fingerprint",
+    "main",
+    "rows_by_key",
+    "tune",
+]
 
 # The number of trials, and the seconds of one call before and after.
 _Outcome: TypeAlias = tuple[int, float | None, float | None]

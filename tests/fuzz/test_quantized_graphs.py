@@ -14,7 +14,6 @@ import pytest
 from checks import random_options
 from onnx import helper, numpy_helper
 
-
 import tunesmith
 
 SEEDS = range(*map(int, os.environ.get("QUANTIZED_SEEDS", "0..60").split("..")))

@@ -1,5 +1,7 @@
 """ONNX Runtime's own operators, on random attributes, against ONNX Runtime."""
 
+from itertools import chain
+
 import numpy as np
 import onnx
 import pytest
@@ -173,7 +175,7 @@ def test_dynamic_lstm(draw):
     weights = [Weight(draw.bytes(np.int8, count, depth, 20)) for depth in (6, 5)]
     scales = [[Weight(draw.scales(*shape) / 9), Weight(np.zeros(shape, np.int8))] for _ in "WR"]
     bias, state = draw.maybe(Weight(draw.floats(count, 40))), draw.floats(count, 2, 5) / 2
-    inputs = [draw.floats(4, 2, 6), *weights, bias, None, state, state, None, *sum(scales, [])]
+    inputs = [draw.floats(4, 2, 6), *weights, bias, None, state, state, None, *chain(*scales)]
     # ONNX Runtime also rounds the activations to bytes, which adds this much noise.
     agree(
         MS + "DynamicQuantizeLSTM",

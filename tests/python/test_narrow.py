@@ -292,3 +292,15 @@ def test_a_value_that_a_narrow_argument_cannot_hold_is_refused(tmp_path):
         "i4 cannot hold 8"
         in command("run", tmp_path / "f.te", "--inputs", tmp_path / "in.npz").stderr
     )
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize(
+    ("activations", "weights", "a", "w"),
+    [("i8", "u4", -128, 15), ("i8", "u4", 127, 15), ("u8", "i4", 255, -8), ("u8", "i4", 255, 7)],
+)
+def test_sums_of_4_bit_products_are_exact_at_their_extremes(activations, weights, a, w, rows):
+    types = (np.int8, np.uint8) if activations == "i8" else (np.uint8, np.int8)
+    operator = tunesmith.compile(PRODUCT.format(activations, weights))
+    result = operator(A=np.full((rows, 512), a, types[0]), W=np.full((512, 32), w, types[1]))
+    np.testing.assert_array_equal(result, np.full((rows, 32), 512 * a * w))

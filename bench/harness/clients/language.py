@@ -14,7 +14,8 @@ def run(session: Session, inputs: Arrays, saved_outputs: Arrays | None) -> Figur
     cache = [name for name in inputs if name.startswith("past_key_values.")]
     figures: Figures = {}
     for request in ("first", "second"):
-        (logits, *present), prompt_ms = timed(partial(session.run, None, inputs))
+        outputs, prompt_ms = timed(partial(session.run, None, inputs))
+        logits, *present = outputs
         scores, steps_ms = [logits[0, -1].copy()], 0.0
         for length, token in enumerate(following, inputs["input_ids"].size + 1):
             feeds = {
@@ -22,7 +23,8 @@ def run(session: Session, inputs: Arrays, saved_outputs: Arrays | None) -> Figur
                 "attention_mask": np.ones((1, length), np.int64),
                 **dict(zip(cache, present, strict=False)),
             }
-            (logits, *present), ms = timed(partial(session.run, None, feeds))
+            outputs, ms = timed(partial(session.run, None, feeds))
+            logits, *present = outputs
             steps_ms += ms
             if saved_outputs is not None:
                 scores.append(logits[0, -1].copy())

@@ -35,7 +35,8 @@ pub struct Plans {
     /// How many plans have been compiled.
     pub compiled: AtomicUsize,
     pub notices: Mutex<Vec<String>>,
-    announced: Once,
+    /// Whether a plan has said what is tuned.
+    pub announced: Once,
 }
 
 /// A compiled plan, and the calls that it serves.

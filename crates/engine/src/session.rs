@@ -4,8 +4,8 @@ mod measure;
 mod sample_inputs;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Once};
 
 use tunesmith_compile::{
     CompileContext, Decoder, Error, Model, Options, Purpose, Result, Tensor, TensorInfo,
@@ -73,16 +73,18 @@ impl Session {
                 .zip(&executable.outputs)
                 .for_each(|(output, spec)| output.settle(spec));
         }
-        let session = Self { inputs, outputs, overrides, strings, openness, plans, dispatch };
+        let mut session = Self { inputs, outputs, overrides, strings, openness, plans, dispatch };
         session.prepare_generation();
         Ok(session)
     }
 
     /// Compiles both plans of a language model, the prompt's and the steps', so that its weights can
     /// leave memory before any logits enter it. If that fails, the call that needs them says why.
-    fn prepare_generation(&self) {
+    fn prepare_generation(&mut self) {
         let Dispatch::Open(model, _) = &self.dispatch else { return };
         let Some(decoder) = Decoder::of(model, &self.plans.options) else { return };
+        // What is tuned depends on the sizes, so it is for the first real call to say.
+        self.plans.announced.call_once(|| ());
         let runs = |past| decoder.inputs(2, past, None).and_then(|it| self.run(&it)).is_ok();
         if let Some(file) = model.as_onnx()
             && [0, 3].into_iter().all(runs)
@@ -90,6 +92,7 @@ impl Session {
         {
             file.release_weights();
         }
+        self.plans.announced = Once::new();
     }
 
     /// What a run takes, in the model's order. A formula's `const` arguments are not among them.

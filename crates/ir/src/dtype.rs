@@ -179,6 +179,7 @@ impl HalfFloat {
     }
 
     /// Whether a number is zero, or is exactly one of the format's normal numbers.
+    #[inline]
     pub fn holds(self, number: f32) -> bool {
         let (bits, stored) = (number.abs().to_bits(), f32::MANTISSA_DIGITS as i32 - 1);
         let exponent = (bits >> stored) as i32 - (f32::MAX_EXP - 1);
