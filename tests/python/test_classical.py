@@ -141,6 +141,8 @@ def test_every_comparison_at_its_edges(draw):
     trees, ids = np.divmod(np.arange(45), 15)
     is_leaf = ids >= 7
     modes = np.where(is_leaf, "LEAF", draw.random.choice(MODES, 45))
+    # Against the specification, ONNX Runtime gives no base value to a target that no leaf adds to.
+    targets, bases = draw.pick((draw.integers(0, 2, 24), None), (trees[is_leaf] % 2, [0.5, -1.0]))
     agree(
         ML + "TreeEnsembleRegressor",
         [on_edges(draw, draw.pick(np.float32, np.float64))],
@@ -148,7 +150,7 @@ def test_every_comparison_at_its_edges(draw):
         n_targets=2,
         aggregate_function=draw.pick("SUM", "AVERAGE", "MIN", "MAX"),
         post_transform=draw.pick("NONE", "LOGISTIC", "SOFTMAX"),
-        base_values=draw.maybe([0.5, -1.0]),
+        base_values=bases,
         nodes_treeids=trees,
         nodes_nodeids=ids,
         nodes_modes=modes.tolist(),
@@ -159,7 +161,7 @@ def test_every_comparison_at_its_edges(draw):
         nodes_falsenodeids=np.where(is_leaf, 0, 2 * ids + 2),
         target_treeids=trees[is_leaf],
         target_nodeids=ids[is_leaf],
-        target_ids=draw.pick(draw.integers(0, 2, 24), trees[is_leaf] % 2),
+        target_ids=targets,
         target_weights=draw.floats(24).tolist(),
     )
 

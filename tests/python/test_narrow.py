@@ -1,6 +1,7 @@
 """Quantized models, 16-bit floats and narrow formulas, beside ONNX Runtime and NumPy."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -102,6 +103,23 @@ def test_a_dynamic_model_gives_what_its_file_spells(tmp_path, weights):
     kind = quantization.QuantType[weights]
     quantization.quantize_dynamic(network(tmp_path / "f.onnx"), model, weight_type=kind)
     assert error(tunesmith.InferenceSession(model).run(None, x)[0], oracle(model, x)) < 0.01
+
+
+@pytest.mark.parametrize("target", ["native", "neon+dot"])
+def test_an_exported_static_model_gives_what_its_file_spells(tmp_path, target):
+    compiler, *launcher = (
+        ["cc"] if target == "native" else ["aarch64-linux-gnu-gcc", "qemu-aarch64"]
+    )
+    if not all(map(shutil.which, [compiler, *launcher])):
+        pytest.skip("needs a cross compiler and QEMU")
+    model, x = tmp_path / "q.onnx", normal(1, 3, 24, 24)
+    quantization.quantize_static(network(tmp_path / "f.onnx", 24), model, Calibration(x))
+    assert command("export", model, "--target", target, "--out", tmp_path).returncode == 0
+    build = [compiler, *["-static"] * len(launcher), "example.c", "libmodel.a", "-lpthread", "-lm"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    x.tofile(tmp_path / "x")
+    subprocess.run([*launcher, "./a.out", "2", "1", "x", "y"], cwd=tmp_path, check=True)
+    assert error(np.fromfile(tmp_path / "y", np.float32), oracle(str(model), {"x": x})) < 0.01
 
 
 def test_a_static_model_stays_in_bytes_and_tunes_without_failures(tmp_path):

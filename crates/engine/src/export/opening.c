@@ -10,6 +10,10 @@
 #include <time.h>
 #include <unistd.h>
 #include <math.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#endif
 
 #include "PREFIX.h"
 
@@ -147,16 +151,16 @@ __attribute__((unused)) static int x86_bit(unsigned subleaf, int word, int bit) 
            (words[word] >> bit & 1);
 }
 
-#include <sys/syscall.h>
-
 /* Whether the CPU has AMX's tiles, with bytes and bf16, and Linux grants the request for them. */
 __attribute__((unused)) static int x86_has_amx(void) {
+#ifdef __linux__
     return x86_bit(0, 3, 22) && x86_bit(0, 3, 24) && x86_bit(0, 3, 25) &&
            syscall(SYS_arch_prctl, 0x1023L, 18L) == 0;
+#else
+    return 0;
+#endif
 }
 #elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-
 /* Bit 20 is HWCAP_ASIMDDP. */
 __attribute__((unused)) static int arm_has_dot(void) { return getauxval(AT_HWCAP) >> 20 & 1; }
 #endif

@@ -24,7 +24,8 @@ fn stored_elements_must_match_their_shape_and_type() {
     holding(|y| y.dims = vec![1 << 62; 2]).is_refused("too large");
     holding(|y| y.dims = vec![1; 99]).is_refused("99 axes");
     holding(|y| y.dims = vec![-2]).is_refused("negative size");
-    holding(|y| y.data_type = 8).is_refused("element type string is not supported");
+    holding(|y| y.data_type = 8).is_refused("it does not hold 2 strings");
+    holding(|y| y.data_type = 14).is_refused("element type complex64 is not supported");
 }
 
 #[test]

@@ -108,7 +108,8 @@ fn listed_forest(x: &mut Expansion, prefix: &str, targets: usize) -> Result<Fore
         }
     }
     // A tree's first node is its root.
-    let roots: BTreeMap<_, _> = trees.iter().zip(0..trees.len()).rev().collect();
+    let roots: BTreeMap<_, _> =
+        trees.iter().enumerate().map(|(at, tree)| (tree, at)).rev().collect();
     Ok(Forest { nodes, roots: roots.into_values().collect(), targets, dtype })
 }
 

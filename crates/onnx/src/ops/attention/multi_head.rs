@@ -12,7 +12,7 @@ pub fn multi_head_attention(call: &mut OpCall) -> Result<OpOutput> {
     let mut heads = |position, name| -> Result<Heads> {
         let x = call.float_operand(position, name)?;
         let (mut heads, start) = (Heads::of(call, x, Some(count), name)?, taken);
-        taken = taken + heads.shape[1] * heads.shape[3];
+        taken += heads.shape[1] * heads.shape[3];
         // Keys and values that come in heads have had their bias already.
         if let Some(bias) = bias.filter(|_| x.rank() == 3) {
             let fits = matches!(bias.shape, &[all] if call.witness.at_most(taken, all));
