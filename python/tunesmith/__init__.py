@@ -11,38 +11,64 @@ __version__ = _VERSION
 __all__ = [
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "Formula",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
+    "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "Predictor",
     "RayRunner",
     "RefusedError",
+    "RunOptions",
     "Searcher",
     "SessionOptions",
     "SizeReport",
     "Space",
     "TuneReport",
     "compile",
+    "disable_telemetry_events",
     "einsum",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
+    "get_version_string",
+    "preload_dlls",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
     "tune",
 ]
 
 if TYPE_CHECKING:
     from tunesmith import backend as backend
-    from tunesmith._compatibility import (
-        ExecutionMode,
-        GraphOptimizationLevel,
-        NodeArg,
-        SessionOptions,
+    from tunesmith._binding import IOBinding, OrtValue
+    from tunesmith._descriptions import ModelMetadata, NodeArg
+    from tunesmith._environment import (
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
         get_available_providers,
         get_device,
+        get_version_string,
+        preload_dlls,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
     )
     from tunesmith._formula import Formula, compile, einsum
     from tunesmith._native import Space
+    from tunesmith._options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+    )
     from tunesmith._ray import RayRunner
+    from tunesmith._replacement import replace_onnxruntime
     from tunesmith._search import Predictor, Searcher
     from tunesmith._session import InferenceSession
     from tunesmith._tune import SizeReport, TuneReport, tune
@@ -53,7 +79,8 @@ else:
         if name == "backend":
             return _import("tunesmith.backend")
         if name in __all__:
-            for module in ("_compatibility", "_session", "_formula", "_tune", "_search", "_ray"):
+            light = ("_environment", "_replacement", "_options")
+            for module in (*light, "_session", "_formula", "_tune", "_search", "_ray"):
                 if found := getattr(_import(f"tunesmith.{module}"), name, None):
                     return globals().setdefault(name, found)
         raise AttributeError(f"module 'tunesmith' has no attribute {name!r}")

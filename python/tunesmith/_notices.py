@@ -4,7 +4,7 @@ import logging
 import re
 from functools import lru_cache
 
-_logger = logging.getLogger("tunesmith")
+logger = logging.getLogger("tunesmith")
 
 # These notices affect only speed, so they are logged as INFO, which Python hides by default.
 _ADVICE = re.compile(r"nothing is tuned|are not tuned yet|for another thread count")
@@ -12,4 +12,4 @@ _ADVICE = re.compile(r"nothing is tuned|are not tuned yet|for another thread cou
 
 @lru_cache(maxsize=4096)
 def log_once(notice: str) -> None:
-    _logger.log(logging.INFO if _ADVICE.search(notice) else logging.WARNING, "%s", notice)
+    logger.log(logging.INFO if _ADVICE.search(notice) else logging.WARNING, "%s", notice)

@@ -29,7 +29,10 @@ class Runner:
         for notice in self._session.notices():
             log_once(notice)
 
-    def run_by_name(self, feeds: Mapping[str, object]) -> list[Any]:
+    def metadata(self) -> dict[str, Any]:
+        return self._session.metadata()
+
+    def run_by_name(self, feeds: Mapping[str, object], stop: _native.Stop | None) -> list[Any]:
         """Checks and converts the caller's named inputs, and runs. Optional ones may be absent."""
         overrides = []
         strings = StringExchange(self._vocabulary) if self._vocabulary else None
@@ -58,7 +61,7 @@ class Runner:
             if strings and port.has_strings:
                 value = _each_tensor(partial(strings.encode, name), value, port)
             values.append(port.value_to_native(value))
-        outputs = self.run(values, overrides, states)
+        outputs = self.run(values, overrides, states, stop)
         if strings:
             for at, port in enumerate(self.outputs):
                 if port.has_strings:
@@ -70,10 +73,11 @@ class Runner:
         values: Sequence[NativeValue | _native.State],
         overrides: Sequence[tuple[str, Array]] = (),
         states: StateExchange | None = None,
+        stop: _native.Stop | None = None,
     ) -> list[Any]:
         """Runs on converted inputs and returns every output, both in the model's order."""
         checks_signals = threading.get_ident() == threading.main_thread().ident
-        outputs, notices = between_forks(self._session.run, values, overrides, checks_signals)
+        outputs, notices = between_forks(self._session.run, values, overrides, checks_signals, stop)
         for notice in notices:
             log_once(notice)
         results: list[Any] = []

@@ -1,11 +1,28 @@
 """`InferenceSession`, which runs a model through ONNX Runtime's interface."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import os
+import shutil
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from tunesmith._arrays import Port
-from tunesmith._compatibility import NodeArg, SessionOptions, get_available_providers
+from tunesmith._binding import IOBinding, OrtValue, unwrapped
+from tunesmith._descriptions import ModelMetadata, NodeArg, describe
+from tunesmith._environment import CPU_PROVIDER
+from tunesmith._errors import (
+    Error,
+    FailError,
+    InvalidArgumentError,
+    InvalidModelError,
+    NoSuchFileError,
+    RefusedError,
+)
 from tunesmith._notices import log_once
+from tunesmith._options import RunOptions, SessionOptions
 from tunesmith._runner import Runner, unknown_name_error
 from tunesmith._settings import (
     FilePath,
@@ -15,8 +32,9 @@ from tunesmith._settings import (
     model_source,
     name_device,
 )
+from tunesmith._watchers import Recording, Trace
 
-_ONNX_TYPES = {"float32": "float", "float64": "double", "str": "string"}
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
 
 
 class InferenceSession:
@@ -27,7 +45,7 @@ class InferenceSession:
 
     Args:
         path_or_bytes: An ONNX file, its contents, or `zoo:NAME`.
-        sess_options: Gives the number of threads, unless `threads` does.
+        sess_options: ONNX Runtime's options. `threads` and `dims` come before theirs.
         providers: Any provider but `CPUExecutionProvider` is ignored with a warning.
         provider_options: Ignored.
         threads: The number of threads. By default, one for each CPU that this process may use.
@@ -42,13 +60,14 @@ class InferenceSession:
         strassen: Allows Strassen's algorithm, in which a NaN or an outlier spoils other rows.
         precision: `f32`, or `bf16` to round the operands of products with weights.
         pin: Pins each of the session's threads to one CPU.
+        disabled_optimizers, enable_fallback, read_config_from_model: Ignored.
     """
 
     def __init__(
         self,
         path_or_bytes: FilePath | bytes,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
+        providers: Providers = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
         threads: int | None = None,
@@ -62,20 +81,21 @@ class InferenceSession:
         strassen: bool = False,
         precision: str = "f32",
         pin: bool = False,
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
+        read_config_from_model: object = None,
     ) -> None:
-        for provider in [providers] if isinstance(providers, str) else providers or []:
-            name = provider if isinstance(provider, str) else provider[0]
-            if name not in get_available_providers():
-                log_once(
-                    f"the provider `{name}` is not available; `target` says where Tunesmith runs"
-                )
-        if threads is None and sess_options is not None:
-            threads = sess_options.intra_op_num_threads or None
+        self.set_providers(providers)
+        # ONNX Runtime's own options are taken too.
+        options = self._sess_options = sess_options or SessionOptions()
+        if threads is None:
+            threads = options.intra_op_num_threads or None
         settings = Settings(
             threads=threads,
             db=db,
             records=list_paths(records),
             dims=dict(dims or {}),
+            free_dims=dict(getattr(options, "_free_dimensions", {})),
             shapes=list_shapes(shapes),
             target=target,
             device=name_device(device),
@@ -84,8 +104,24 @@ class InferenceSession:
             precision=precision,
             pin=pin,
         )
-        self._runner = Runner(model_source(path_or_bytes), settings)
+        source = model_source(path_or_bytes)
+        self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
+        start = time.perf_counter_ns()
+        self._runner = _open(source, settings)
+        if self._trace:
+            self._trace.add("session_initialization", start, time.perf_counter_ns())
+        if options.optimized_model_filepath:
+            _save_copy(source, Path(options.optimized_model_filepath))
+        self._recording = None
+        if folder := os.environ.get("TUNESMITH_RECORD"):
+            self._recording = Recording(Path(folder).absolute(), source, threads)
+            weakref.finalize(self, self._recording.save)
         self._positions = {port.name: at for at, port in enumerate(self._runner.outputs)}
+
+        # These are private in ONNX Runtime, but its clients read them.
+        self._model_path = source if isinstance(source, str) else None
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
+        self._inputs_meta, self._outputs_meta = self.get_inputs(), self.get_outputs()
 
     def run(
         self,
@@ -97,40 +133,119 @@ class InferenceSession:
 
         In both inputs and outputs, a sequence is a list of arrays and an empty optional is None.
         A key/value cache that is fed back may become read-only, and share memory with its
-        successor. `run_options` is ignored.
+        successor.
         """
-        for name in output_names or ():
-            if name not in self._positions:
-                raise unknown_name_error("output", name, self._positions)
-        outputs = self._runner.run_by_name(input_feed)
+        stop = run_options._stop if isinstance(run_options, RunOptions) else None
+        start = time.perf_counter_ns()
+        try:
+            for name in output_names or ():
+                if name not in self._positions:
+                    raise unknown_name_error("output", name, self._positions)
+            outputs = self._runner.run_by_name(input_feed, stop)
+        except Error as error:
+            raise (InvalidArgumentError if isinstance(error, RefusedError) else FailError)(
+                error
+            ) from None
+        if trace := self._trace:
+            trace.add("model_run", start, time.perf_counter_ns())
+        if self._recording:
+            self._recording.add(input_feed, start, time.perf_counter_ns())
         if not output_names:
             return outputs
         return [outputs[self._positions[name]] for name in output_names]
 
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: object,
+        run_options: object = None,
+    ) -> None:
+        """Runs on another thread, which calls back with the outputs, `user_data` and any error."""
+        feeds = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error) or repr(error)
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=work).start()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: object = None,
+    ) -> list[OrtValue]:
+        outputs = self.run(output_names, unwrapped(input_dict_ort_values), run_options)
+        return [OrtValue(output) for output in outputs]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        iobinding._run(lambda names, feeds: self.run(names, feeds, run_options))
+
     def get_inputs(self) -> list[NodeArg]:
-        return _describe(self._runner.inputs.values())
+        return describe(self._runner.inputs.values())
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default. `run` takes them too, but `get_inputs` omits them."""
-        return _describe(self._runner.overridable.values())
+        return describe(self._runner.overridable.values())
 
     def get_outputs(self) -> list[NodeArg]:
-        return _describe(self._runner.outputs)
+        return describe(self._runner.outputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**self._runner.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return get_available_providers()
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(self, providers: Providers = None, provider_options: object = None) -> None:
+        """Changes nothing, and warns of any provider but the CPU's."""
+        for provider in [providers] if isinstance(providers, str) else providers or []:
+            name = provider if isinstance(provider, str) else provider[0]
+            if name != CPU_PROVIDER:
+                log_once(
+                    f"the provider `{name}` is not available; `target` says where Tunesmith runs"
+                )
+
+    def disable_fallback(self) -> None:
+        """Has no effect, since there is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """Writes the trace and returns its path, which is empty unless profiling was under way."""
+        trace, self._trace = self._trace, None
+        return trace.save() if trace else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._trace.start_ns if self._trace else 0
 
 
-def _describe(ports: Iterable[Port]) -> list[NodeArg]:
-    return [
-        NodeArg(port.name, _onnx_type_name(port), [] if port.keys else list(port.shape or []))
-        for port in ports
-    ]
+def _open(source: str | bytes, settings: Settings) -> Runner:
+    try:
+        return Runner(source, settings)
+    except RefusedError as error:
+        is_missing = isinstance(source, str) and not Path(source).exists()
+        raise (NoSuchFileError if is_missing else InvalidModelError)(error) from None
 
 
-def _onnx_type_name(port: Port) -> str:
-    tensor = f"tensor({_ONNX_TYPES.get(port.declared, port.declared)})"
-    if port.keys:
-        return f"seq(map({'string' if isinstance(port.keys[0], str) else 'int64'},{tensor}))"
-    present = f"seq({tensor})" if port.is_list else tensor
-    return f"optional({present})" if port.is_optional else present
+def _save_copy(source: str | bytes, path: Path) -> None:
+    log_once("`optimized_model_filepath` gets the model as it is, without any external data")
+    if isinstance(source, bytes):
+        path.write_bytes(source)
+        return
+    with suppress(shutil.SameFileError):
+        shutil.copyfile(source, path)

@@ -26,6 +26,8 @@ class Settings:
     db: FilePath | None = None
     records: list[FilePath] = field(default_factory=list)
     dims: dict[str, int] = field(default_factory=dict)
+    # Like `dims`, but a model need not have them.
+    free_dims: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
     inputs: dict[str, Array | Packed] = field(default_factory=dict)
     exact: bool = False
@@ -37,7 +39,7 @@ class Settings:
         if self.threads is not None:
             check_count("threads", self.threads, least=1)
         check_count("seed", self.seed)
-        for name, size in self.dims.items():
+        for name, size in (self.free_dims | self.dims).items():
             check_count(f"dimension `{name}`", size)
         for name, shape in self.shapes.items():
             for size in shape:

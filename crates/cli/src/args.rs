@@ -49,6 +49,15 @@ pub enum Command {
         #[arg(long)]
         profile: bool,
     },
+    /// Run a Python program with Tunesmith in ONNX Runtime's place
+    Exec {
+        /// Keep the models and the shapes that it uses, for `tune --recorded`
+        #[arg(long)]
+        record: bool,
+        /// The program and its arguments, after `--`
+        #[arg(required = true, last = true, value_name = "COMMAND")]
+        command: Vec<OsString>,
+    },
     /// Print a stage of compilation
     Show {
         #[command(flatten)]
@@ -154,9 +163,13 @@ pub struct ModelArgs {
 }
 
 #[derive(Args)]
+#[command(mut_arg("source", |source| source.required(false).required_unless_present("recorded")))]
 pub struct TuneArgs {
     #[command(flatten)]
-    pub source: ModelArgs,
+    pub source: Option<ModelArgs>,
+    /// Tune the models and the shapes that `exec --record` has seen, in place of a SOURCE
+    #[arg(long, conflicts_with_all = ["ModelArgs", "dim", "shape"])]
+    recorded: bool,
     /// Wall-clock time from start to exit, like 90s or 2m [default: 60s, or no limit with --trials]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub budget: Option<Duration>,

@@ -6,11 +6,13 @@ mod args;
 mod bench;
 mod db;
 mod doctor;
+mod exec;
 mod generation;
 mod npz;
 mod open_sizes;
 mod output;
 mod profile;
+mod recorded;
 mod report;
 mod run;
 mod show;
@@ -19,6 +21,7 @@ mod tune;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Parser;
@@ -32,10 +35,11 @@ use self::output::{note_all, print, print_stderr, save, table};
 pub use self::show::{Stage, show};
 
 /// Runs the command line and returns the exit status. `self_command` is the command that starts
-/// this program again, for a worker. If it is empty, the current executable is used.
-pub fn main(arguments: Vec<OsString>, self_command: Vec<OsString>) -> u8 {
+/// this program again, for a worker. If it is empty, the current executable is used. The Python
+/// package gives its `startup` folder, for `exec`.
+pub fn main(arguments: Vec<OsString>, self_command: Vec<OsString>, startup: Option<PathBuf>) -> u8 {
     let start = Instant::now();
-    match stack::deep(|| execute(Cli::parse_from(arguments), &self_command, start)) {
+    match stack::deep(|| execute(Cli::parse_from(arguments), &self_command, startup, start)) {
         Ok(()) => 0,
         Err(error) => {
             print_stderr(format_args!("error: {}", error.to_string().trim_end()));
@@ -44,7 +48,12 @@ pub fn main(arguments: Vec<OsString>, self_command: Vec<OsString>) -> u8 {
     }
 }
 
-fn execute(Cli { command, shared }: Cli, self_command: &[OsString], start: Instant) -> Result<()> {
+fn execute(
+    Cli { command, shared }: Cli,
+    self_command: &[OsString],
+    startup: Option<PathBuf>,
+    start: Instant,
+) -> Result<()> {
     let takes_several = matches!(
         command,
         Command::Tune(_)
@@ -81,6 +90,7 @@ fn execute(Cli { command, shared }: Cli, self_command: &[OsString], start: Insta
             if shared.json { print(json!({ "files": files })) } else { print(files.join("\n")) }
         }
         Command::Tune(args) => tune::tune(&args, &shared, self_command, start),
+        Command::Exec { record, command } => exec::exec(&command, record, startup, &shared),
         Command::Run { source, outputs } => run::run(&source, outputs.as_deref(), &shared),
         Command::Bench { source, runs, profile } => {
             let request = bench::Request { runs: runs.map(|runs| runs as usize), profile };

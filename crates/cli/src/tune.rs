@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
-use tunesmith_compile::{Error, Result};
+use tunesmith_compile::{Error, Model, Options, Result};
 use tunesmith_tuner::sizes::label;
 use tunesmith_tuner::{Event, LayerReport, Progress, SizeReport, TuneOptions, TuneReport};
 
 use crate::args::{SharedArgs, TuneArgs, no_database};
 use crate::output::{format_ms, format_shape, gflops, milliseconds, print, print_stderr, table};
+use crate::recorded;
 
 /// The time between lines of progress, where there is no terminal for a bar.
 const LINE_PERIOD: Duration = Duration::from_secs(5);
@@ -35,13 +36,9 @@ pub fn tune(
         }
     };
     ctrlc::set_handler(interrupt).map_err(Error::failed)?;
-    let (model, options) = args.source.open(shared)?;
-    options.database.as_ref().ok_or_else(no_database)?;
-
     let mut tuning = TuneOptions::default();
     let budget = args.budget.or(tuning.budget.filter(|_| args.trials.is_none()));
-    tuning.budget = budget.map(|budget| budget.saturating_sub(start.elapsed()));
-    tuning.trials = args.trials;
+    (tuning.budget, tuning.trials) = (budget, args.trials);
     (tuning.transfer, tuning.shard) = (!args.no_transfer, args.shard);
     (tuning.ranges, tuning.lists) = (shared.ranges(), shared.lists());
     tuning.workers = if args.worker.is_empty() {
@@ -50,21 +47,70 @@ pub fn tune(
         args.worker.clone()
     };
     (tuning.search, tuning.cost_model) = (args.search.clone(), args.cost_model.clone());
-    let mut display = ProgressDisplay::new(start, budget, args.trials);
-    let report =
-        tunesmith_tuner::tune(model, &options, &tuning, &STOP, |event| display.show(event));
-    display.bar.finish_and_clear();
-    let (report, seconds) = (report?, start.elapsed().as_secs_f64());
+    let Some(source) = &args.source else { return tune_recorded(&tuning, shared, start) };
 
-    let interrupted = STOP.load(Ordering::Relaxed);
-    if interrupted {
+    let (model, options) = source.open(shared)?;
+    options.database.as_ref().ok_or_else(no_database)?;
+    let report = search(model, &options, tuning, start)?;
+    let seconds = start.elapsed().as_secs_f64();
+    if shared.json { print(to_json(&report, seconds)) } else { print(to_text(&report, seconds)) }
+}
+
+/// Tunes one model, with a display of its progress. The budget began at `start`.
+fn search(
+    model: Model,
+    options: &Options,
+    mut tuning: TuneOptions,
+    start: Instant,
+) -> Result<TuneReport> {
+    let mut display = ProgressDisplay::new(start, tuning.budget, tuning.trials);
+    tuning.budget = tuning.budget.map(|budget| budget.saturating_sub(start.elapsed()));
+    let report = tunesmith_tuner::tune(model, options, &tuning, &STOP, |event| display.show(event));
+    display.bar.finish_and_clear();
+    if report.is_ok() && STOP.load(Ordering::Relaxed) {
         print_stderr("note: interrupted; what was found is in the database");
     }
-    if shared.json {
-        print(to_json(&report, seconds, interrupted))
-    } else {
-        print(to_text(&report, seconds))
+    report
+}
+
+/// Shares the budget and the trials among the recorded jobs, by the time that each took.
+fn tune_recorded(tuning: &TuneOptions, shared: &SharedArgs, start: Instant) -> Result<()> {
+    let (jobs, mut trials) = (recorded::jobs(&shared.options())?, 0);
+    let (mut rows, mut entries) = (Vec::new(), Vec::new());
+    for (at, job) in jobs.iter().enumerate().take_while(|_| !STOP.load(Ordering::Relaxed)) {
+        let share = job.seconds / jobs[at..].iter().map(|job| job.seconds).sum::<f64>();
+        let (mut part, begun) = (tuning.clone(), Instant::now());
+        part.budget = tuning.budget.map(|all| all.saturating_sub(start.elapsed()).mul_f64(share));
+        part.trials = tuning.trials.map(|all| (all.saturating_sub(trials) as f64 * share) as usize);
+        let tuned = job
+            .open(&shared.options())
+            .and_then(|(model, options)| search(model, &options, part, begun));
+        let report = match tuned {
+            Ok(report) => report,
+            // One model that cannot run on random inputs should not keep the others untuned.
+            Err(error) if error.is_refusal() && (at + 1 < jobs.len() || !rows.is_empty()) => {
+                print_stderr(format_args!("note: a recorded model is skipped: {error}"));
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        trials += report.trials;
+        let mut entry = to_json(&report, begun.elapsed().as_secs_f64());
+        (entry["model"], entry["shapes"]) = (json!(job.model.to_string_lossy()), json!(job.shapes));
+        entries.push(entry);
+        let name = job.model.file_name().unwrap_or_default().display().to_string();
+        let shape = job.shapes.values().max_by_key(|shape| shape.len());
+        let shape = shape.map_or(String::new(), |shape| format_shape(shape));
+        let (times, flops) = (report.before.zip(report.after), total_flops(&report.layers));
+        let [before, after, speedup, rate, trials] = figures(times, flops, report.trials);
+        rows.push([name, shape, before, after, speedup, rate, trials]);
     }
+    let seconds = start.elapsed().as_secs_f64();
+    if shared.json {
+        return print(json!({ "trials": trials, "seconds": seconds, "models": entries }));
+    }
+    let header = ["model", "input", "before ms", "after ms", "speedup", "GFLOP/s", "trials"];
+    print(format!("{}\n\n{trials} trials in {seconds:.1} s", table(header, 2, rows)))
 }
 
 /// The command that starts this program as a worker.
@@ -132,7 +178,7 @@ impl ProgressDisplay {
     }
 }
 
-fn to_json(report: &TuneReport, seconds: f64, interrupted: bool) -> Value {
+fn to_json(report: &TuneReport, seconds: f64) -> Value {
     let failures = report.failures.iter().map(|(cause, count)| (cause.to_string(), json!(count)));
     let layers = report.layers.iter().map(|layer| {
         json!({
@@ -163,7 +209,7 @@ fn to_json(report: &TuneReport, seconds: f64, interrupted: bool) -> Value {
         "whole_model": report.whole_model,
         "median_compile_ms": report.median_compile.map(milliseconds),
         "failures": failures.collect::<Map<_, _>>(),
-        "interrupted": interrupted,
+        "interrupted": STOP.load(Ordering::Relaxed),
         "layers": layers.collect::<Value>(),
         "sizes": sizes.collect::<Value>(),
     })

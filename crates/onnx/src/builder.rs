@@ -33,7 +33,7 @@ impl ModelProto {
             producer_name: "tunesmith".into(),
             graph: Some(graph),
             opset_import: vec![OperatorSetIdProto { domain: String::new(), version: opset }],
-            functions: Vec::new(),
+            ..Self::default()
         }
     }
 }

@@ -19,10 +19,11 @@ use crate::request::Request;
 use crate::sample_shapes::{most_open, sample_shapes};
 use crate::segment::{Imported, Obstacle};
 use crate::values::{Array, LiveTensor};
-use crate::{Dim, Keys, Shapes, Signature, file, resolve};
+use crate::{Dim, Keys, Metadata, Shapes, Signature, file, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
+    pub metadata: Metadata,
     bodies: Bodies,
     inputs: Vec<Signature>,
     overridable: Vec<Signature>,
@@ -84,7 +85,13 @@ impl Model {
         let overridable = graph.input.iter().filter(|info| stored.contains(&info.name));
         let overridable =
             overridable.filter_map(|info| Signature::of(info).ok().filter(Signature::is_tensor));
-        Ok(Self { bodies, inputs, overridable: overridable.collect(), outputs })
+        Ok(Self {
+            metadata: Metadata::of(proto, graph),
+            bodies,
+            inputs,
+            overridable: overridable.collect(),
+            outputs,
+        })
     }
 
     /// A copy of the model in which the `chosen` ones of the [`overridable`](Self::overridable)
@@ -94,6 +101,7 @@ impl Model {
             self.overridable.iter().cloned().partition(|input| chosen(&input.name));
         let bodies = self.bodies.feeding(&Vec::from_iter(fed.iter().map(|input| &*input.name)));
         Self {
+            metadata: self.metadata.clone(),
             bodies,
             inputs: [self.inputs.clone(), fed].concat(),
             overridable,

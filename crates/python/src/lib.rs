@@ -7,6 +7,7 @@ mod model;
 mod search;
 mod session;
 mod state;
+mod stop;
 mod tune;
 
 use pyo3::prelude::*;
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
 
@@ -24,6 +26,7 @@ mod _native {
         search::Space,
         session::Session,
         state::State,
+        stop::Stop,
         tune::tune,
     };
 
@@ -31,8 +34,9 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     /// Runs the command line, and gives its exit status. `command` starts it again, as a worker.
+    /// `startup` is the folder that `exec` puts on a program's path.
     #[pyfunction]
-    fn main(py: Python, arguments: Vec<OsString>, command: Vec<OsString>) -> u8 {
-        py.detach(|| tunesmith_cli::main(arguments, command))
+    fn main(py: Python, arguments: Vec<OsString>, command: Vec<OsString>, startup: PathBuf) -> u8 {
+        py.detach(|| tunesmith_cli::main(arguments, command, Some(startup)))
     }
 }

@@ -72,6 +72,7 @@ pub struct Settings<'py> {
     db: Option<PathBuf>,
     records: Vec<PathBuf>,
     dims: BTreeMap<String, i64>,
+    pub free_dims: BTreeMap<String, i64>,
     shapes: BTreeMap<String, Vec<i64>>,
     inputs: BTreeMap<String, Bound<'py, PyAny>>,
     exact: bool,

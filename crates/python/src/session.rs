@@ -3,26 +3,56 @@
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
 use tunesmith::{Dim, Keys, TensorInfo, TensorView, Value};
 use tunesmith_engine::ExposedState;
+use tunesmith_onnx::Metadata;
 
 use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
 use crate::errors::guarded;
 use crate::model::{ModelArgument, Settings};
 use crate::state::State;
+use crate::stop::Stop;
 
 /// How often Python gets to run its signal handlers. Taking the GIL from a busy thread costs 5 ms.
 pub const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
 
 #[pyclass(frozen, module = "tunesmith._native")]
-pub struct Session(tunesmith::Session);
+pub struct Session(tunesmith::Session, Metadata);
 
 #[pymethods]
 impl Session {
     #[new]
     fn new(py: Python, model: ModelArgument, settings: Settings) -> PyResult<Self> {
-        let (model, options) = (model.into_model(py)?, settings.into_options()?);
-        py.detach(|| guarded(|| tunesmith::Session::new(model, &options))).map(Self)
+        let free_dims = settings.free_dims.clone();
+        let (model, mut options) = (model.into_model(py)?, settings.into_options()?);
+        let file = model.as_onnx();
+        let inputs = file.iter().flat_map(|file| file.inputs()).map(TensorInfo::declared);
+        for dim in inputs.flat_map(|input| input.shape).flatten() {
+            if let Dim::Named(name) = dim
+                && let Some(&size) = free_dims.get(&name)
+            {
+                options.dims.entry(name).or_insert(size);
+            }
+        }
+        let metadata = file.map(|file| file.metadata.clone()).unwrap_or_default();
+        let session = py.detach(|| guarded(|| tunesmith::Session::new(model, &options)))?;
+        Ok(Self(session, metadata))
+    }
+
+    /// The fields of `ModelMetadata`.
+    fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let Self(_, metadata) = self;
+        let texts = [
+            ("producer_name", &metadata.producer),
+            ("domain", &metadata.domain),
+            ("description", &metadata.description),
+            ("graph_name", &metadata.graph_name),
+            ("graph_description", &metadata.graph_description),
+        ];
+        let fields = texts.into_py_dict(py)?;
+        fields.set_item("version", metadata.version)?;
+        fields.set_item("custom_metadata_map", &metadata.properties).map(|()| fields)
     }
 
     fn inputs(&self) -> Vec<Description<'_>> {
@@ -57,6 +87,7 @@ impl Session {
         inputs: Vec<Bound<'py, PyAny>>,
         overrides: Vec<(String, Bound<'py, PyAny>)>,
         signals: bool,
+        stop: Option<&Stop>,
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
         let arrays = inputs.iter().map(Input::borrow).collect::<PyResult<Vec<_>>>()?;
         let views = arrays.iter().map(Input::view).collect::<PyResult<Vec<_>>>()?;
@@ -75,7 +106,7 @@ impl Session {
                     raised = Python::attach(|py| py.check_signals()).err();
                     checked = Instant::now();
                 }
-                raised.is_some()
+                raised.is_some() || stop.is_some_and(Stop::is_set)
             };
             let result = guarded(|| {
                 Ok((self.0.call_values(&views, &fed, &mut interrupted)?, self.0.notices()))

@@ -3,5 +3,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    ExitCode::from(tunesmith_cli::main(std::env::args_os().collect(), Vec::new()))
+    ExitCode::from(tunesmith_cli::main(std::env::args_os().collect(), Vec::new(), None))
 }
