@@ -7,7 +7,6 @@ mod bench;
 mod db;
 mod doctor;
 mod exec;
-mod generation;
 mod npz;
 mod open_sizes;
 mod output;

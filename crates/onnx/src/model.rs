@@ -23,7 +23,7 @@ use crate::{Dim, Keys, Metadata, Shapes, Signature, file, resolve};
 
 /// A model whose operators are all supported, with its weights in memory.
 pub struct Model {
-    pub metadata: Metadata,
+    pub metadata: Arc<Metadata>,
     bodies: Bodies,
     inputs: Vec<Signature>,
     overridable: Vec<Signature>,
@@ -86,7 +86,7 @@ impl Model {
         let overridable =
             overridable.filter_map(|info| Signature::of(info).ok().filter(Signature::is_tensor));
         Ok(Self {
-            metadata: Metadata::of(proto, graph),
+            metadata: Metadata::of(proto, graph).into(),
             bodies,
             inputs,
             overridable: overridable.collect(),
@@ -101,7 +101,7 @@ impl Model {
             self.overridable.iter().cloned().partition(|input| chosen(&input.name));
         let bodies = self.bodies.feeding(&Vec::from_iter(fed.iter().map(|input| &*input.name)));
         Self {
-            metadata: self.metadata.clone(),
+            metadata: Arc::clone(&self.metadata),
             bodies,
             inputs: [self.inputs.clone(), fed].concat(),
             overridable,

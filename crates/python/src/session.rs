@@ -1,5 +1,6 @@
 //! Running a model with the GIL released.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
@@ -18,7 +19,7 @@ use crate::stop::Stop;
 pub const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
 
 #[pyclass(frozen, module = "tunesmith._native")]
-pub struct Session(tunesmith::Session, Metadata);
+pub struct Session(tunesmith::Session, Arc<Metadata>);
 
 #[pymethods]
 impl Session {
@@ -35,7 +36,7 @@ impl Session {
                 options.dims.entry(name).or_insert(size);
             }
         }
-        let metadata = file.map(|file| file.metadata.clone()).unwrap_or_default();
+        let metadata = file.map(|file| Arc::clone(&file.metadata)).unwrap_or_default();
         let session = py.detach(|| guarded(|| tunesmith::Session::new(model, &options)))?;
         Ok(Self(session, metadata))
     }

@@ -5,10 +5,9 @@ use std::{io, ptr, slice};
 
 use memmap2::{MmapMut, MmapRaw};
 
-use crate::os;
+use crate::os::{self, HUGE_PAGE};
 
 const SMALL_PAGE: usize = 4 << 10;
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// A buffer of at least this size gets huge pages. Rounding it up to whole pages at most doubles
 /// it.

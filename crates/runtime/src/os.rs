@@ -9,6 +9,8 @@ use std::{fs, io, thread};
 
 use memmap2::MmapMut;
 
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// Makes the system kill this process when its parent is gone, even if it is stuck in a kernel.
 ///
 /// Linux takes the parent to be the *thread* that spawned this process, so that thread must
@@ -184,9 +186,9 @@ pub(crate) fn advise_huge_pages(map: &MmapMut, offset: usize, bytes: usize) {
 pub fn prefer_huge_pages(buffer: &mut [u8]) {
     #[cfg(target_os = "linux")]
     {
-        let skipped = buffer.as_ptr().addr().wrapping_neg() % crate::memory::HUGE_PAGE;
+        let skipped = buffer.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         let pages = buffer.get_mut(skipped..).unwrap_or_default();
-        let bytes = pages.len() - pages.len() % crate::memory::HUGE_PAGE;
+        let bytes = pages.len() - pages.len() % HUGE_PAGE;
         if bytes > 0 {
             // SAFETY: these pages are within the buffer, and the advice changes none of their bytes.
             unsafe { libc::madvise(pages.as_mut_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };

@@ -5,7 +5,6 @@
 //! memory or accumulators.
 
 mod block;
-mod matrix;
 mod parameters;
 mod print;
 mod verify;
@@ -14,8 +13,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use block::{Address, Block, Field, GROUP_LANES, Inst, Op, Packing, Position, Spread, Value};
-pub use matrix::{MATRIX_REGISTERS, MATRIX_SIDE, MatrixOp, MatrixRows};
+pub use block::{
+    Address, Block, Field, GROUP_LANES, Inst, MATRIX_REGISTERS, MATRIX_SIDE, MatrixOp, MatrixRows,
+    Op, Packing, Position, Spread, Value,
+};
 
 use crate::{DType, Extensions, Index, Interval, Size, Var};
 

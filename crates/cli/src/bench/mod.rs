@@ -1,5 +1,7 @@
 //! `bench`.
 
+mod generation;
+
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -9,7 +11,7 @@ use tunesmith_tuner::sizes::{DimSizes, label};
 
 use crate::args::{ModelArgs, SharedArgs};
 use crate::output::{format_ms, milliseconds, note_all, print};
-use crate::{generation, profile};
+use crate::profile;
 
 /// What to measure.
 #[derive(Clone, Copy)]

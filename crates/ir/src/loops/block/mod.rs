@@ -1,8 +1,10 @@
 //! Straight-line vector code in single-assignment form.
 
+mod matrix;
+
 use std::sync::Arc;
 
-use super::MatrixOp;
+pub use self::matrix::{MATRIX_REGISTERS, MATRIX_SIDE, MatrixOp, MatrixRows};
 use crate::{BinaryOp, DType, Dot, ReduceOp, Scalar, UnaryOp};
 
 /// The number of 32-bit lanes in 128 bits. Shuffles are cheapest when they stay within such a group

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tunesmith_compile::{Decoder, Model, Result, Tensors};
 use tunesmith_engine::{NodeProfile, Session, median};
 
-use crate::bench::Request;
+use super::Request;
 use crate::output::{format_ms, milliseconds, note_all, print};
 use crate::profile;
 
