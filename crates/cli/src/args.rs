@@ -7,14 +7,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, value_parser};
-use tunesmith_compile::{Error, Model, Options, Result, Schedules, Target, Tensors, list};
+use tunesmith_compile::{Error, Model, Options, Result, Schedules, Strings, Target, Tensors, list};
 use tunesmith_ir::DType;
 use tunesmith_tuner::sizes::{self, DimSizes};
 use tunesmith_tuner::{CostModel, Search};
 
 use crate::npz::Arrays;
 use crate::{Stage, npz};
-use tunesmith_compile::Strings;
 
 /// A self-tuning tensor compiler.
 #[derive(Parser)]

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use npyz::half::f16;
 use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
-use tunesmith_compile::Strings;
-use tunesmith_compile::{Element, Error, Result, Tensor, Tensors};
+use tunesmith_compile::{Element, Error, Result, Strings, Tensor, Tensors};
 use tunesmith_ir::{DType, Number};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};

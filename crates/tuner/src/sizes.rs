@@ -87,7 +87,7 @@ pub(crate) fn prompt_and_step(decoder: &Decoder) -> Result<Vec<(DimSizes, Option
         options.inputs = decoder.inputs(new, past, None)?;
         Ok(([("new".into(), new), ("past".into(), past)].into(), options))
     };
-    [(1, decoder.prompt + Decoder::STEPS / 2), (decoder.prompt, 0)].into_iter().map(call).collect()
+    [(1, decoder.middle_past()), (decoder.prompt, 0)].into_iter().map(call).collect()
 }
 
 /// Tunes each combination of sizes in turn, with an equal share of the budget that is left. The

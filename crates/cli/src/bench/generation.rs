@@ -44,7 +44,7 @@ pub fn bench(
     };
     let phases = [
         phase(0, "prompt", decoder.prompt, [decoder.prompt, 0])?,
-        phase(1, "steps", Decoder::STEPS, [1, decoder.prompt + Decoder::STEPS / 2])?,
+        phase(1, "steps", Decoder::STEPS, [1, decoder.middle_past()])?,
     ];
     note_all(&session.notices());
     let threads = session.threads();

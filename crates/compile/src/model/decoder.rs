@@ -44,6 +44,11 @@ impl Decoder {
     /// How many steps are taken to follow a prompt.
     pub const STEPS: i64 = 64;
 
+    /// The length of the past halfway through those steps, which stands for all of them.
+    pub fn middle_past(&self) -> i64 {
+        self.prompt + Self::STEPS / 2
+    }
+
     /// `None` for any other model, or if the options say how long the past is.
     pub fn of(model: &Model, options: &Options) -> Option<Self> {
         let file = model.as_onnx().filter(|_| options.inputs.is_empty())?;

@@ -69,7 +69,7 @@ impl Expansion<'_> {
         })
     }
 
-    fn vector_of(&mut self, element: Element, numbers: Vec<Number>) -> Wire {
+    pub(super) fn vector_of(&mut self, element: Element, numbers: Vec<Number>) -> Wire {
         let shape = vec![numbers.len() as i64];
         let tensor = Tensor::new(shape, Data::collect(element.carrier(), numbers.into_iter()));
         self.weight_of(element, tensor.expect("the shape is the length"))

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use tunesmith_ir::{Data, Number, Tensor};
+use tunesmith_ir::Number;
 
 use crate::Keys;
 use crate::builder::int;
@@ -82,10 +82,7 @@ impl Expansion<'_> {
 
     /// A vector of integers or of strings, from their numbers.
     pub(super) fn key_vector(&mut self, element: Element, numbers: &[i64]) -> Wire {
-        let data = Data::collect(element.carrier(), numbers.iter().map(|&it| Number::I64(it)));
-        let tensor =
-            Tensor::new(vec![numbers.len() as i64], data).expect("the shape is the length");
-        self.weight_of(element, tensor)
+        self.vector_of(element, numbers.iter().copied().map(Number::I64).collect())
     }
 
     fn label_at(&mut self, classes: &Keys, position: Wire) -> Wire {
