@@ -31,6 +31,10 @@ def prepare(folder: Path) -> None:
     """Makes what the jobs read, so that none of them downloads or draws anything."""
     for file in (VOICE, f"{VOICE}.json"):
         link(download("rhasspy/piper-voices", file), folder / Path(file).name)
+    link(download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), folder / "kokoro.onnx")
+    # Kokoro's own voices are not needed to compare two runtimes: any small style vector speaks.
+    style = np.random.default_rng(0).normal(0, 0.1, (1, 1, 256)).astype(np.float32)
+    np.savez(folder / "voices.npz", random=style)
     tokenizer = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
     for file in ("onnx/model.onnx", "config.json", *tokenizer):
         link(download("Xenova/all-MiniLM-L6-v2", file), folder / "minilm" / Path(file).name)
@@ -45,6 +49,19 @@ def prepare(folder: Path) -> None:
     np.save(folder / "speech.npy", np.pad(at_16_khz, 48_000).astype(np.float32))
 
 
+def prepare_torch(folder: Path) -> None:
+    classes, name = import_module("optimum.onnxruntime"), "distilbert/distilgpt2"
+    if not (folder / "gpt2").exists():
+        classes.ORTModelForCausalLM.from_pretrained(name, export=True).save_pretrained(folder / "gpt2")
+        import_module("transformers").AutoTokenizer.from_pretrained(name).save_pretrained(folder / "gpt2")
+
+
+def paragraphs(count: int) -> list[str]:
+    """The first paragraphs of the manual."""
+    pages = (page.read_text("utf-8") for page in sorted((ROOT / "docs").glob("*.md")))
+    return "\n\n".join(pages).split("\n\n")[:count]
+
+
 def link(target: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
@@ -52,12 +69,9 @@ def link(target: str, path: Path) -> None:
 
 
 def fastembed(folder: Path) -> Results:
-    """Embeds the paragraphs of the manual."""
     name, model = "sentence-transformers/all-MiniLM-L6-v2", str(folder / "minilm")
     embedder = import_module("fastembed").TextEmbedding(name, specific_model_path=model)
-    pages = (page.read_text("utf-8") for page in sorted((ROOT / "docs").glob("*.md")))
-    paragraphs = "\n\n".join(pages).split("\n\n")[:256]
-    return {"embeddings": np.array(list(embedder.embed(paragraphs, batch_size=16)))}
+    return {"embeddings": np.array(list(embedder.embed(paragraphs(256), batch_size=16)))}
 
 
 def rapidocr(folder: Path) -> Results:
@@ -94,21 +108,52 @@ def piper(folder: Path) -> Results:
     return {"audio": np.concatenate([chunk.audio_float_array for chunk in chunks])}
 
 
+def kokoro_onnx(folder: Path) -> Results:
+    library = import_module("kokoro_onnx")
+    speaker = library.Kokoro(str(folder / "kokoro.onnx"), str(folder / "voices.npz"))
+    clips = [speaker.create(sentence, "random", trim=False)[0] for sentence in SENTENCES[:3]]
+    return {"lengths": np.array([len(clip) for clip in clips]), "audio": np.concatenate(clips)}
+
+
+def silero_vad(folder: Path) -> Results:
+    """Finds the speech in a recording of 20 minutes, with one call for every 32 ms."""
+    library, speech = import_module("silero_vad"), np.tile(np.load(folder / "speech.npy"), 40)
+    model = library.load_silero_vad(onnx=True)
+    spans = library.get_speech_timestamps(import_module("torch").from_numpy(speech), model)
+    return {"spans": np.array([(span["start"], span["end"]) for span in spans])}
+
+
+def optimum(folder: Path) -> Results:
+    """Embeds paragraphs with one `ORTModel`, and continues sentences with another."""
+    classes = import_module("optimum.onnxruntime")
+    load_tokenizer = import_module("transformers").AutoTokenizer.from_pretrained
+    encoder = classes.ORTModelForFeatureExtraction.from_pretrained(folder / "minilm")
+    tokenize = load_tokenizer(folder / "minilm")
+    batches = (tokenize(text, truncation=True, return_tensors="pt") for text in paragraphs(64))
+    means = [encoder(**batch).last_hidden_state.mean(1).numpy() for batch in batches]
+    decoder = classes.ORTModelForCausalLM.from_pretrained(folder / "gpt2")
+    tokenize = load_tokenizer(folder / "gpt2")
+    prompts = (tokenize(sentence, return_tensors="pt") for sentence in SENTENCES[:3])
+    tokens = [decoder.generate(**prompt, max_new_tokens=64)[0].numpy() for prompt in prompts]
+    return {"embeddings": np.concatenate(means), "tokens": np.concatenate(tokens)}
+
+
+STEPS = {"prepare": prepare, "prepare-torch": prepare_torch}
 JOBS: dict[str, Callable[[Path], Results]] = {
     job.__name__.replace("_", "-"): job
-    for job in (fastembed, rapidocr, magika, faster_whisper, piper)
+    for job in (fastembed, rapidocr, magika, faster_whisper, silero_vad, piper, kokoro_onnx, optimum)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["prepare", *JOBS])
+    parser.add_argument("job", choices=[*STEPS, *JOBS])
     parser.add_argument("folder", type=Path, help="of the jobs' inputs")
     parser.add_argument("--tunesmith", action="store_true")
     parser.add_argument("--results", type=Path)
     arguments = parser.parse_args()
     if arguments.tunesmith:
         import_module("tunesmith").replace_onnxruntime()
-    if arguments.job == "prepare":
-        prepare(arguments.folder)
+    if arguments.job in STEPS:
+        STEPS[arguments.job](arguments.folder)
     elif (results := JOBS[arguments.job](arguments.folder)) and arguments.results:
         np.savez(arguments.results, allow_pickle=False, **results)

@@ -37,6 +37,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "preload_dlls",
+    "provider_library",
     "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
@@ -68,7 +69,7 @@ if TYPE_CHECKING:
         SessionOptions,
     )
     from tunesmith._ray import RayRunner
-    from tunesmith._replacement import replace_onnxruntime
+    from tunesmith._replacement import provider_library, replace_onnxruntime
     from tunesmith._search import Predictor, Searcher
     from tunesmith._session import InferenceSession
     from tunesmith._tune import SizeReport, TuneReport, tune

@@ -1,6 +1,7 @@
 """Makes `fork` wait for other threads' native calls, whose locks would stay held in the child."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -34,8 +35,9 @@ def _wait_for_other_callers() -> None:
         time.sleep(0.001)
 
 
-os.register_at_fork(
-    before=_wait_for_other_callers,
-    after_in_parent=_fork_lock.release,
-    after_in_child=_fork_lock.release,
-)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_wait_for_other_callers,
+        after_in_parent=_fork_lock.release,
+        after_in_child=_fork_lock.release,
+    )

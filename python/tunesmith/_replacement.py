@@ -1,11 +1,11 @@
-"""Puts Tunesmith in ONNX Runtime's place among the process's modules."""
+"""Puts Tunesmith in ONNX Runtime's place among the process's modules, or among its providers."""
 
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from tunesmith import _errors
+from tunesmith import _errors, _native
 from tunesmith._environment import API_VERSION
 from tunesmith._notices import log_once
 
@@ -23,6 +23,11 @@ class _StandIn(ModuleType):
         if name in package.__all__:
             return getattr(package, name)
         raise AttributeError(f"Tunesmith stands in for {self.__name__}, and has no {name!r}")
+
+
+def provider_library() -> str:
+    """The path to give `onnxruntime.register_execution_provider_library` in a Python program."""
+    return _native.__file__
 
 
 def replace_onnxruntime() -> None:

@@ -13,19 +13,22 @@ from ..packages import search_path
 from ..page import Row, announced, table
 from ..settings import BENCH, WORK, Settings
 
-CASES = ["fastembed", "rapidocr", "magika", "faster-whisper", "piper"]
+CASES = ["fastembed", "rapidocr", "magika", "faster-whisper", "piper", "kokoro-onnx"]
+NEED_TORCH = ["silero-vad", "optimum"]
 # Piper's waveform is the result of a long chain of layers, through which rounding errors grow.
 TOLERANCE = 1e-3
 HEADER = ["library", "s", "ONNX Runtime s", "× ONNX Runtime", "error"]
-FOLDER = WORK / "libraries"
 
 
 def measure(settings: Settings) -> str:
-    execute(BENCH / "make-venv", FOLDER, BENCH / "libraries" / "requirements.txt")
-    run("prepare", settings)
+    names = settings.chosen(CASES + NEED_TORCH)
+    for suffix in ["", "-torch"] if set(names) & set(NEED_TORCH) else [""]:
+        requirements = BENCH / "libraries" / f"requirements{suffix}.txt"
+        execute(BENCH / "make-venv", WORK / f"libraries{suffix}", requirements)
+        run(f"prepare{suffix}", settings)
     rows: list[Row] = []
     ratios = []
-    for name in settings.chosen(CASES):
+    for name in names:
         error = checked_error(name, settings)
         turns = [partial(run, name, settings, "--tunesmith"), partial(run, name, settings)]
         times = rotate(turns, settings.rounds)
@@ -42,7 +45,8 @@ def run(job: str, settings: Settings, *options: object) -> float:
         "TUNESMITH_CACHE": str(settings.scratch / "cache"),
         "TUNESMITH_DB": str(settings.scratch / "missing.db"),
     }
-    command = (FOLDER / "bin" / "python", "-P", BENCH / "libraries" / "jobs.py")
+    folder = WORK / ("libraries-torch" if job in [*NEED_TORCH, "prepare-torch"] else "libraries")
+    command = (folder / "bin" / "python", "-P", BENCH / "libraries" / "jobs.py")
     start = time.perf_counter()
     execute(*command, job, settings.scratch / "libraries", *options, **variables)
     return time.perf_counter() - start

@@ -382,6 +382,8 @@ fn parse_dim(text: &str) -> Result<(String, Sizes), String> {
 }
 
 fn parse_command(text: &str) -> Result<CommandLine, String> {
+    // On Windows a backslash is part of a path, and escapes nothing.
+    let text = if cfg!(windows) { &text.replace('\\', r"\\") } else { text };
     let words = shlex::split(text).filter(|words| !words.is_empty());
     Ok(words
         .ok_or("expected a command, with its quotes closed")?

@@ -44,6 +44,8 @@ fn become_program(mut command: Command) -> std::io::Error {
 
 #[cfg(not(unix))]
 fn become_program(mut command: Command) -> std::io::Error {
+    // Ctrl-C reaches the program too, which decides what it means.
+    let _ = ctrlc::set_handler(|| ());
     match command.status() {
         Ok(status) => std::process::exit(status.code().unwrap_or(1)),
         Err(error) => error,

@@ -39,7 +39,8 @@ pub enum Error {
 ///
 /// Each kernel is an `extern "C" fn(args: *const *mut u8, scratch: *mut u8, begin: i64, end: i64)
 /// -> i32` that runs the work items `begin..end`, with the lowered function's buffers in `args`. It
-/// returns non-zero if a lookup was out of range.
+/// returns non-zero if a lookup was out of range. On x86-64 the convention is System V's on every
+/// system, so the same code runs on Windows, whose callers save what that does not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub code: Vec<u8>,

@@ -130,6 +130,12 @@ impl Session {
         lock(&self.plans.notices).clone()
     }
 
+    /// Whether one plan, which is compiled already, serves every call.
+    #[doc(hidden)]
+    pub fn is_one_plan(&self) -> bool {
+        matches!(self.dispatch, Dispatch::Fixed(_))
+    }
+
     /// How many plans the session has compiled so far.
     pub fn plans_compiled(&self) -> usize {
         self.plans.compiled.load(Ordering::Relaxed)

@@ -34,7 +34,7 @@ mod op_call;
 mod openness;
 mod ops;
 mod order;
-mod proto;
+pub mod proto;
 mod request;
 mod resolve;
 mod sample_shapes;

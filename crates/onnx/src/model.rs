@@ -55,10 +55,15 @@ impl Model {
     /// Reads a model from memory. It must have no external data.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let (proto, _) = file::read(Cursor::new(bytes), |cause| Error::Refused(cause.to_string()))?;
-        Self::new(&proto, None)
+        Self::from_proto(&proto)
     }
 
-    pub(crate) fn new(proto: &ModelProto, folder: Option<&Path>) -> Result<Self> {
+    /// Reads a model that has been decoded already. It shares the large weights of `proto`.
+    pub fn from_proto(proto: &ModelProto) -> Result<Self> {
+        Self::new(proto, None)
+    }
+
+    fn new(proto: &ModelProto, folder: Option<&Path>) -> Result<Self> {
         let Some(graph) = &proto.graph else {
             refuse!("this is not an ONNX model, or it is cut short (it has no graph)")
         };

@@ -1,8 +1,10 @@
 //! Checks shapes against the limits, and loads the tensors that a model stores.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use tunesmith_ir::{DType, Data, NarrowData, Size, Tensor};
 
@@ -93,6 +95,32 @@ pub fn load(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
     match Tensor::new(shape.clone(), data) {
         Some(tensor) => Ok(tensor),
         None => refuse!("it does not hold the {elements} elements of {dtype}{shape:?}"),
+    }
+}
+
+impl Element {
+    /// Converts elements from the form that ONNX stores to the carrier, unless the two are the same.
+    pub fn widen(self, shape: &[i64], bytes: &[u8]) -> Result<Option<Arc<Tensor>>> {
+        if self == Self::of(self.carrier()) {
+            return Ok(None);
+        }
+        let data = read(bytes, self, count(shape)? as usize).ok();
+        let Some(tensor) = data.and_then(|data| Tensor::new(shape.to_vec(), data)) else {
+            refuse!("{} bytes do not make {}{shape:?}", bytes.len(), self.name())
+        };
+        Ok(Some(Arc::new(tensor).widened()))
+    }
+
+    /// The inverse of [`Self::widen`].
+    pub fn narrow(self, tensor: &Tensor) -> Cow<'_, [u8]> {
+        let (bytes, wide) = (tensor.bytes(), self.carrier().bytes());
+        match self.bits() {
+            bits if bits == 8 * wide => bytes.into(),
+            bits if bits == 4 || self.half().is_some() => {
+                tensor.converted(self.storage()).bytes().to_vec().into()
+            }
+            bits => bytes.chunks_exact(wide).flat_map(|it| &it[..bits / 8]).copied().collect(),
+        }
     }
 }
 

@@ -11,6 +11,8 @@ mod stop;
 mod tune;
 
 use pyo3::prelude::*;
+// This library exports the provider's entry points too, so that the wheel has one copy of the code.
+use tunesmith_provider as _;
 
 #[pymodule]
 mod _native {

@@ -142,10 +142,8 @@ mod cpu {
         None
     }
 
-    /// The implementer and part number from the ID register: `ARM-65-3331` for a Cortex-A53.
     pub fn model() -> Option<String> {
-        let id = crate::os::arm_core_id()?;
-        Some(format!("ARM-{}-{}", id >> 24 & 0xff, id >> 4 & 0xfff))
+        crate::os::arm_model()
     }
 
     pub fn isas() -> Vec<Isa> {

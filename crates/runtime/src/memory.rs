@@ -41,9 +41,9 @@ impl Memory {
             return Ok(Self { map: map(bytes, 0)?.into(), range: 0..bytes });
         }
         // The slack is never touched, so it costs only address space.
-        let map = map(bytes, 2 * HUGE_PAGE)?;
+        let mut map = map(bytes, 2 * HUGE_PAGE)?;
         let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        os::advise_huge_pages(&map, start, bytes.next_multiple_of(HUGE_PAGE));
+        os::prefer_huge_pages(&mut map[start..][..bytes.next_multiple_of(HUGE_PAGE)]);
         Ok(Self { map: map.into(), range: start..start + bytes })
     }
 

@@ -18,6 +18,11 @@ typedef i64 i64v __attribute__((vector_size(8 * LANES)));
 typedef f64v f64v_anywhere __attribute__((aligned(8), may_alias));
 typedef f32v f32v_anywhere __attribute__((aligned(4), may_alias));
 typedef i32v i32v_anywhere __attribute__((aligned(4), may_alias));
+#ifdef _WIN32
+#define KERNEL __attribute__((sysv_abi))
+#else
+#define KERNEL
+#endif
 #define as_f32(x) ((union { u32 from; float to; }){x}.to)
 #define as_u32(x) ((union { float from; u32 to; }){x}.to)
 #define as_f64(x) ((union { u64 from; double to; }){x}.to)
@@ -36,8 +41,9 @@ impl Dialect for CDialect {
 
     fn open(&self, launch: &Launch, buffers: &[KernelBuffer]) -> Vec<String> {
         let name = &launch.name;
-        let mut lines =
-            vec![format!("i32 {name}(void *const *buffers, char *scratch, i64 begin, i64 end) {{")];
+        let mut lines = vec![format!(
+            "KERNEL i32 {name}(void *const *buffers, char *scratch, i64 begin, i64 end) {{"
+        )];
         for KernelBuffer { name, element, position, kind, scratch_offset, .. } in buffers {
             lines.push(match kind {
                 BufferKind::Scratch => {

@@ -1,5 +1,7 @@
 //! Encodes instructions, and resolves labels and references to constants.
 
+use std::ops::Range;
+
 use iced_x86::{
     Code, Decoder, DecoderOptions, Encoder, Formatter, IcedError, Instruction, IntelFormatter,
 };
@@ -20,6 +22,9 @@ const NOPS: [&[u8]; 8] = [
     &[0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
 ];
 
+/// The opcode of a jump with a 32-bit distance.
+const JUMP: u8 = 0xe9;
+
 /// Encodes each jump target and constant as if it lay at position 0. `finish` adds the real
 /// position.
 pub struct Assembler {
@@ -37,6 +42,8 @@ enum Patch {
     Label(Label),
     Constants,
     Value(usize),
+    /// The field is a jump's, which replaces an instruction of this length.
+    Detour(Label, usize),
 }
 
 impl Assembler {
@@ -91,6 +98,11 @@ impl Assembler {
         self.patches.push((end - 4, Patch::Value(value)));
     }
 
+    /// Overwrites an instruction of five bytes or more with a jump.
+    pub fn detour(&mut self, instruction: Range<usize>, to: Label) {
+        self.patches.push((instruction.start + 1, Patch::Detour(to, instruction.len())));
+    }
+
     pub fn align(&mut self, boundary: usize) {
         while !self.position.is_multiple_of(boundary) {
             let nop = NOPS[(boundary - self.position % boundary).min(NOPS.len()) - 1];
@@ -122,6 +134,11 @@ impl Assembler {
                 Patch::Label(label) => self.labels[label.0],
                 Patch::Constants => self.position,
                 Patch::Value(value) => value,
+                Patch::Detour(label, length) => {
+                    code[at - 1..][..length].fill(NOPS[0][0]);
+                    code[at - 1..at + 4].copy_from_slice(&[JUMP, 0, 0, 0, 0]);
+                    self.labels[label.0].wrapping_sub(at + 4)
+                }
             };
             let field = code[at..].first_chunk_mut().expect("a patch lies inside the code");
             *field = u32::from_le_bytes(*field).wrapping_add(addend as u32).to_le_bytes();

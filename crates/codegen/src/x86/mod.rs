@@ -69,6 +69,8 @@ mod narrow;
 mod scalarized;
 mod vector;
 
+use std::ops::Range;
+
 pub use assembler::disassemble;
 use iced_x86::Code::*;
 use iced_x86::Register::*;
@@ -96,6 +98,9 @@ const FLAG: i32 = 48;
 const STAGING: [i32; 3] = [64, 128, 192];
 const FIXED_FRAME: i32 = 256;
 
+/// Windows grows a stack only when its next page is touched, and other systems guard only that page.
+const PAGE: usize = 4096;
+
 /// The MXCSR that kernels run with: exceptions masked, and rounding to nearest.
 const KERNEL_MXCSR: i32 = 0x1f80;
 /// The bits that flush subnormals, on output and on input.
@@ -108,8 +113,8 @@ fn frame(offset: i32) -> MemoryOperand {
 pub struct X86 {
     isa: Isa,
     assembler: Assembler,
-    /// Where the instruction that reserves the current kernel's frame ends.
-    frame_reservation: usize,
+    /// Where the instruction that reserves the current kernel's frame lies.
+    frame_reservation: Range<usize>,
     /// The masks that were loaded into mask registers since the last label, oldest first.
     fixed_masks: Vec<u32>,
     /// Whether the current kernel uses AMX's tiles.
@@ -124,6 +129,24 @@ impl X86 {
 
     pub fn finish(self) -> Result<(Vec<u8>, usize), Error> {
         self.assembler.finish()
+    }
+
+    /// Gives the kernel that has just ended its frame. A large one is reserved page by page, by code
+    /// that follows the kernel.
+    fn reserve_frame(&mut self, bytes: usize) {
+        let Range { start, end } = self.frame_reservation;
+        // Aligning the stack has used up to 64 bytes of the first page.
+        if bytes + 64 <= PAGE {
+            return self.assembler.patch_immediate(end, bytes);
+        }
+        let probes = self.assembler.new_label();
+        self.assembler.detour(start..end, probes);
+        self.assembler.place_label(probes);
+        for reserved in (0..bytes).step_by(PAGE / 2) {
+            emit!(self, Sub_rm64_imm32, RSP, (bytes - reserved).min(PAGE / 2) as i32);
+            self.write(Home::Frame(0), RAX);
+        }
+        self.assembler.emit(iced_x86::Instruction::with_branch(Jmp_rel32_64, end as u64));
     }
 
     fn read(&mut self, into: Register, home: Home) {
@@ -223,8 +246,9 @@ impl Machine for X86 {
         CALLEE_SAVED.into_iter().for_each(|register| emit!(self, Push_r64, register));
         emit!(self, Mov_r64_rm64, RAX, RSP);
         emit!(self, And_rm64_imm8, RSP, -64);
+        let start = self.assembler.position();
         emit!(self, Sub_rm64_imm32, RSP, 0);
-        self.frame_reservation = self.assembler.position();
+        self.frame_reservation = start..self.assembler.position();
         self.write(Home::Frame(CALLER_STACK), RAX);
         let homes = ARGUMENTS.map(Home::Frame);
         homes.into_iter().zip([RDI, RSI, RDX, RCX]).for_each(|(home, from)| self.write(home, from));
@@ -240,8 +264,6 @@ impl Machine for X86 {
     }
 
     fn leave(&mut self, used: Frame) {
-        let bytes = (used.peak as usize).next_multiple_of(64);
-        self.assembler.patch_immediate(self.frame_reservation, bytes);
         emit!(self, VEX_Vldmxcsr_m32, frame(CALLER_MXCSR));
         emit!(self, Mov_r32_rm32, EAX, frame(FAILED));
         self.read(RSP, Home::Frame(CALLER_STACK));
@@ -252,6 +274,7 @@ impl Machine for X86 {
         }
         emit!(self, VEX_Vzeroupper);
         emit!(self, Retnq);
+        self.reserve_frame((used.peak as usize).next_multiple_of(64));
     }
 
     fn new_label(&mut self) -> Label {

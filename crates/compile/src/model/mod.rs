@@ -54,7 +54,7 @@ impl Model {
     /// Reads an ONNX model from memory. Its weights must be inside it, not in external files.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
         let model = onnx::Model::decode(bytes).map_err(|error| onnx_error(error, "model"))?;
-        Ok(Self { name: "model".to_owned(), kind: Arc::new(ModelKind::Onnx(model)) })
+        Ok(Self::from_imported(model))
     }
 
     /// Parses a formula in the `.te` language.
@@ -86,6 +86,10 @@ impl Model {
 
 #[doc(hidden)]
 impl Model {
+    pub fn from_imported(model: onnx::Model) -> Self {
+        Self { name: "model".to_owned(), kind: Arc::new(ModelKind::Onnx(model)) }
+    }
+
     /// Whether it has a clone.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.kind) > 1

@@ -21,7 +21,7 @@ static int prepare(PREFIX_t *session, const int64_t *dims) {
     uint64_t bytes = arena + session->threads * scratch;
     if (!session->arena || bytes > mapped_size(session->bytes)) {
         if (!may_fit(bytes)) return UPPER_OUT_OF_MEMORY;
-        if (session->arena) munmap(session->arena, mapped_size(session->bytes));
+        if (session->arena) unmap_pages(session->arena, mapped_size(session->bytes));
         session->arena = allocate(session->bytes = bytes);
         if (!session->arena) return UPPER_OUT_OF_MEMORY;
     }
@@ -49,19 +49,19 @@ static PREFIX_shape_t shape_of(struct port port, const int64_t *values) {
     return shape;
 }
 
+static size_t session_size(int threads) { return sizeof(PREFIX_t) + threads * sizeof(share_t); }
+
 #pragma GCC visibility pop
 
 PREFIX_t *PREFIX_create(int threads) {
     int cores = usable_cores();
     threads = threads == 0 ? cores : threads;
     if (threads < 1 || threads > MAX_THREADS || !(CPU_IS_FIT)) return 0;
-    size_t size = sizeof(PREFIX_t) + threads * sizeof(share_t);
-    PREFIX_t *session = aligned_alloc(_Alignof(PREFIX_t), size);
+    PREFIX_t *session = (PREFIX_t *)map_pages(session_size(threads));
     if (!session || !share_weights()) {
-        free(session);
+        if (session) unmap_pages(session, session_size(threads));
         return 0;
     }
-    memset(session, 0, size);
     session->threads = threads;
     session->started = 1;
     session->spins = threads <= cores;
@@ -139,7 +139,7 @@ void PREFIX_destroy(PREFIX_t *session) {
     pthread_cond_destroy(&session->bell);
     pthread_mutex_destroy(&session->lock);
     pthread_mutex_destroy(&session->turn);
-    if (session->arena) munmap(session->arena, mapped_size(session->bytes));
-    free(session);
+    if (session->arena) unmap_pages(session->arena, mapped_size(session->bytes));
+    unmap_pages(session, session_size(session->threads));
     leave_weights();
 }

@@ -14,7 +14,7 @@ use tunesmith_compile::{
     Purpose, Result, Sample, memory_limit, stack,
 };
 use tunesmith_ir::{Isa, Shape};
-use tunesmith_runtime::cc::{self, Compiler};
+use tunesmith_runtime::cc::{Compiler, ObjectFormat, Platform};
 use tunesmith_runtime::{Host, Pool};
 
 use self::text::LibraryFiles;
@@ -89,7 +89,7 @@ fn write_library(
     }
     let context = CompileContext::new(&model, options, &Host::detect(), Purpose::Read)?;
     let (isa, in_model) = (context.target.isa, |error: Error| error.within(&context.name));
-    let compiler = compiler_for(isa, &export_options.compiler)?;
+    let (compiler, platform) = compiler_for(isa, &export_options.compiler)?;
     let mut imported = model.import_whole(options)?;
     let mut compiled = compile(&mut imported, &context, options)?;
     let mut graph = std::mem::take(&mut compiled.graph);
@@ -108,7 +108,7 @@ fn write_library(
             "a library can hold at most 2,000 MiB of packed weights",
         )));
     }
-    let files = build(name, &contents, &compiler, isa == Isa::C, folder)?;
+    let files = build(name, &contents, &compiler, &platform, isa == Isa::C, folder)?;
     let limits = Vec::from_iter(describe::limits_notice(&imported.dimensions));
     Ok(ExportReport {
         files,
@@ -156,7 +156,7 @@ fn typical_call(model: &ImportedModel, plan: &OpenPlan) -> Result<Vec<usize>> {
 
 /// The C compiler that `words` name, or else the usual one for `isa`. Refuses one for another
 /// architecture.
-fn compiler_for(isa: Isa, words: &[String]) -> Result<Compiler> {
+fn compiler_for(isa: Isa, words: &[String]) -> Result<(Compiler, Platform)> {
     let architecture = match isa {
         Isa::Neon => "aarch64",
         Isa::Avx2 | Isa::Avx512 => "x86_64",
@@ -167,16 +167,15 @@ fn compiler_for(isa: Isa, words: &[String]) -> Result<Compiler> {
         [] => Compiler::new([format!("{architecture}-linux-gnu-gcc")]),
         _ => Compiler::new(words),
     };
-    let machine = compiler
-        .run(Path::new("."), &["-dumpmachine"])
-        .map_err(|why| Error::refused(format!("{why}, or in --cc")))?;
+    let platform =
+        compiler.platform().map_err(|why| Error::refused(format!("{why}, or in --cc")))?;
+    let machine = &platform.triple;
     if isa != Isa::C && !machine.starts_with(architecture) {
-        let machine = machine.trim();
         return Err(Error::refused(format!(
             "the C compiler is for {machine}, but {isa} needs one for {architecture}; name it in --cc"
         )));
     }
-    Ok(compiler)
+    Ok((compiler, platform))
 }
 
 /// Builds the library in a temporary folder, and then moves the results into `folder`.
@@ -184,6 +183,7 @@ fn build(
     name: &str,
     contents: &LibraryFiles,
     compiler: &Compiler,
+    platform: &Platform,
     with_source: bool,
     folder: &Path,
 ) -> Result<Vec<PathBuf>> {
@@ -192,8 +192,18 @@ fn build(
     fs::create_dir_all(folder).map_err(unwritable)?;
     let draft = tempfile::Builder::new().prefix(".draft").tempdir_in(folder).map_err(unwritable)?;
     let [header, weights, code] = ["h", "weights", "code"].map(|suffix| format!("{name}.{suffix}"));
-    let [source, object, archive, shared] =
-        ["c", "o", "a", "so"].map(|suffix| format!("lib{name}.{suffix}"));
+    let [source, object, archive] = ["c", "o", "a"].map(|suffix| format!("lib{name}.{suffix}"));
+    let import_library = (platform.format == ObjectFormat::Pe).then(|| format!("{name}.lib"));
+    let (shared, linking) = match platform.format {
+        ObjectFormat::Elf => (format!("lib{name}.so"), vec![format!("-Wl,-soname,lib{name}.so")]),
+        ObjectFormat::MachO => {
+            (format!("lib{name}.dylib"), vec![format!("-Wl,-install_name,@rpath/lib{name}.dylib")])
+        }
+        // With MinGW's threads inside it, the library needs no other file.
+        ObjectFormat::Pe => {
+            (format!("{name}.dll"), vec!["-static".into(), format!("-Wl,--out-implib,{name}.lib")])
+        }
+    };
     let example = "example.c".to_owned();
     for (file, bytes) in [
         (&header, contents.header.as_bytes()),
@@ -207,9 +217,10 @@ fn build(
     let run = |tool: &Compiler, arguments: &[&str]| {
         tool.run(draft.path(), arguments).map_err(Error::failed)
     };
-    run(compiler, &[&cc::FLAGS[..], &["-pthread", "-c", &source, "-o", &object]].concat())?;
-    let soname = format!("-Wl,-soname,{shared}");
-    run(compiler, &["-shared", "-pthread", &soname, &object, "-o", &shared, "-lm"])?;
+    run(compiler, &[&platform.flags()[..], &["-pthread", "-c", &source, "-o", &object]].concat())?;
+    let mut arguments = vec!["-shared", "-pthread", &object, "-o", &shared, "-lm"];
+    arguments.extend(linking.iter().map(String::as_str));
+    run(compiler, &arguments)?;
     let archiver = Compiler::new([run(compiler, &["-print-prog-name=ar"])?.trim()]);
     run(&archiver, &["rcs", &archive, &object])?;
 
@@ -218,5 +229,6 @@ fn build(
         fs::rename(draft.path().join(&file), folder.join(&file)).map_err(unwritable)?;
         Ok(folder.join(file))
     };
-    [header, archive, shared, example].into_iter().chain(sources).map(keep).collect()
+    let files = [header, archive, shared].into_iter().chain(import_library).chain([example]);
+    files.chain(sources).map(keep).collect()
 }

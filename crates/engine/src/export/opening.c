@@ -1,33 +1,11 @@
-/* Written by `tunesmith export`. Compile it in the folder that has PREFIX.weights. */
-#define _GNU_SOURCE
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <time.h>
-#include <unistd.h>
-#include <math.h>
-#ifdef __linux__
-#include <sys/auxv.h>
-#include <sys/syscall.h>
-#endif
-
-#include "PREFIX.h"
+/* The types of the tables that describe the plan. */
 
 #pragma GCC visibility push(hidden)
 
-#define INCLUDE(name, section, file)                                                            \
-    __asm__(".pushsection " section "\n.balign 64\n.globl " #name "\n.hidden " #name "\n" #name \
-            ":\n.incbin \"" file "\"\n.popsection");                                            \
-    extern const char name[]
-
-INCLUDE(PREFIX_weights, ".rodata", "PREFIX.weights");
+INCLUDE(PREFIX_weights, CONSTANTS, "PREFIX.weights");
 
 /* Runs the work items from `begin` to before `end`. Non-zero means an index out of range. */
-typedef int32_t kernel_function(void *const *buffers, char *scratch, int64_t begin, int64_t end);
+typedef KERNEL int32_t kernel_function(void *const *buffers, char *scratch, int64_t begin, int64_t end);
 
 /* The rows of another table, from `first` to before `end`. */
 struct range {
@@ -130,37 +108,3 @@ struct step {
         } branch;
     };
 };
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-
-/* Whether the CPU has FMA, F16C and these features of leaf 7, and the system saves these
-   registers. */
-__attribute__((unused)) static int x86_has(unsigned features, unsigned registers) {
-    unsigned a, b, c, d, basics = bit_FMA | bit_F16C | bit_OSXSAVE | bit_AVX;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basics) != basics) return 0;
-    __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-    if ((a & registers) != registers) return 0;
-    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & features) == features;
-}
-
-/* One bit of a subleaf of leaf 7, whose words are EAX to EDX. Older compilers lack the names. */
-__attribute__((unused)) static int x86_bit(unsigned subleaf, int word, int bit) {
-    unsigned words[4];
-    return __get_cpuid_count(7, subleaf, words, words + 1, words + 2, words + 3) &&
-           (words[word] >> bit & 1);
-}
-
-/* Whether the CPU has AMX's tiles, with bytes and bf16, and Linux grants the request for them. */
-__attribute__((unused)) static int x86_has_amx(void) {
-#ifdef __linux__
-    return x86_bit(0, 3, 22) && x86_bit(0, 3, 24) && x86_bit(0, 3, 25) &&
-           syscall(SYS_arch_prctl, 0x1023L, 18L) == 0;
-#else
-    return 0;
-#endif
-}
-#elif defined(__aarch64__) && defined(__linux__)
-/* Bit 20 is HWCAP_ASIMDDP. */
-__attribute__((unused)) static int arm_has_dot(void) { return getauxval(AT_HWCAP) >> 20 & 1; }
-#endif

@@ -3,7 +3,7 @@
    so a call never has to wait for a sleeping thread to wake. */
 
 enum { SPIN_NANOSECONDS = 2000000, FINEST_CHUNK = 16, MAX_THREADS = 4096 };
-enum { PAGE = 4 << 10, HUGE_PAGE = 2 << 20, WORTH_HUGE_PAGES = 128 << 10 };
+enum { WORTH_HUGE_PAGES = 128 << 10 };
 
 typedef struct {
     _Alignas(128) _Atomic int64_t left;
@@ -46,26 +46,9 @@ static size_t mapped_size(size_t bytes) {
     return (bytes / unit + 1) * unit;
 }
 
-/* The system may grant more memory than the machine has, and then kill the process that uses it. */
-static int may_fit(uint64_t bytes) {
-#ifdef _SC_PHYS_PAGES
-    long pages = sysconf(_SC_PHYS_PAGES);
-    if (pages > 0 && bytes / sysconf(_SC_PAGESIZE) > (uint64_t)pages) return 0;
-#endif
-    return bytes <= PTRDIFF_MAX;
-}
-
 static char *allocate(size_t bytes) {
-    size_t size = mapped_size(bytes);
-    char *start = mmap(0, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) return 0;
-    size_t skipped = -(uintptr_t)start % HUGE_PAGE;
-    if (skipped) munmap(start, skipped);
-    munmap(start + skipped + size, HUGE_PAGE - skipped);
-#ifdef MADV_HUGEPAGE
-    madvise(start + skipped, size, MADV_HUGEPAGE);
-#endif
-    return memset(start + skipped, 0, bytes);
+    char *start = map_pages(mapped_size(bytes));
+    return start ? memset(start, 0, bytes) : 0;
 }
 
 static int share_weights(void) {
@@ -80,7 +63,7 @@ static int share_weights(void) {
 static void leave_weights(void) {
     pthread_mutex_lock(&weights_lock);
     if (--weights_users == 0) {
-        munmap(weights, mapped_size(WEIGHT_BYTES));
+        unmap_pages(weights, mapped_size(WEIGHT_BYTES));
         weights = 0;
     }
     pthread_mutex_unlock(&weights_lock);
@@ -193,13 +176,4 @@ static void deal(PREFIX_t *session) {
     ring(session);
     take_part(session, 0, step);
     wait_until_over(session, -1);
-}
-
-static int usable_cores(void) {
-#ifdef CPU_COUNT
-    cpu_set_t set;
-    if (sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);
-#endif
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (int)online : 1;
 }

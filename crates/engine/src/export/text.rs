@@ -46,7 +46,7 @@ impl LibraryFiles {
         let is_fit = String::from_iter([is_fit].into_iter().chain(optional));
         let kernels = match isa {
             Isa::C => format!("{prelude}\n{kernels}"),
-            _ => format!("INCLUDE({name}_code, \".text\", \"{name}.code\");\n\n"),
+            _ => format!("INCLUDE({name}_code, INSTRUCTIONS, \"{name}.code\");\n\n"),
         };
         let middle = format!(
             "{kernels}#define CPU_IS_FIT {is_fit}\n#define WEIGHT_BYTES {}u\n{tables}",
@@ -64,6 +64,7 @@ impl LibraryFiles {
             header: [fill_in(above), describe::header_lines(&upper, model), fill_in(below)]
                 .concat(),
             source: [
+                fill_in(include_str!("system.c")),
                 fill_in(include_str!("opening.c")),
                 middle,
                 fill_in(include_str!("binding.c")),

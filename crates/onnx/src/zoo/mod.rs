@@ -74,7 +74,7 @@ pub fn entries() -> Vec<ZooEntry> {
 
 /// The named model, which takes `input` and gives `output`. One seed always gives the same weights.
 pub fn build(name: &str, seed: u64) -> Option<Model> {
-    Some(Model::new(&proto(name, seed)?, None).expect("the zoo's models are supported"))
+    Some(Model::from_proto(&proto(name, seed)?).expect("the zoo's models are supported"))
 }
 
 /// The model that [`build`] gives, as the bytes of an ONNX file.

@@ -36,7 +36,7 @@ impl Process {
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // The terminal's Ctrl-C would look like a candidate's crash.
-        let mut child = os::shield_from_ctrl_c(&mut command).spawn()?;
+        let mut child = os::spawn_worker(&mut command)?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.expect("all three are pipes");
         let ((line_sender, lines), (error_sender, last_error_line)) =
