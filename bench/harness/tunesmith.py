@@ -94,15 +94,15 @@ def nodes_off_the_rule(tuned: Tunesmith) -> str:
 
 
 @cache
-def built(package: str, variable: str) -> str:
-    """Builds a Cargo package and returns its binary, unless the environment variable names one."""
+def built(package: str, variable: str, file: str = "") -> str:
+    """Builds a Cargo package and returns its binary or `file`, unless the variable names one."""
     if chosen := os.environ.get(variable):
         return chosen
     manifest = BENCH.parent / "Cargo.toml"
     print(f"building {package}", file=sys.stderr)
     execute("cargo", "build", "--release", "-p", package, "--manifest-path", manifest)
     target = Path(os.environ.get("CARGO_TARGET_DIR") or manifest.with_name("target"))
-    return str(target / "release" / package)
+    return str(target / "release" / (file or package))
 
 
 def built_at(revision: str) -> Path:

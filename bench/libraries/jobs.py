@@ -1,6 +1,8 @@
 """Jobs for libraries that are built on ONNX Runtime, written as their users would write them."""
 
 import argparse
+import subprocess
+import tarfile
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -32,9 +34,7 @@ def prepare(folder: Path) -> None:
     for file in (VOICE, f"{VOICE}.json"):
         link(download("rhasspy/piper-voices", file), folder / Path(file).name)
     link(download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), folder / "kokoro.onnx")
-    # Kokoro's own voices are not needed to compare two runtimes: any small style vector speaks.
-    style = np.random.default_rng(0).normal(0, 0.1, (1, 1, 256)).astype(np.float32)
-    np.savez(folder / "voices.npz", random=style)
+    np.savez(folder / "voices.npz", heart=kokoro_voice(folder))
     tokenizer = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
     for file in ("onnx/model.onnx", "config.json", *tokenizer):
         link(download("Xenova/all-MiniLM-L6-v2", file), folder / "minilm" / Path(file).name)
@@ -49,11 +49,24 @@ def prepare(folder: Path) -> None:
     np.save(folder / "speech.npy", np.pad(at_16_khz, 48_000).astype(np.float32))
 
 
+def kokoro_voice(folder: Path) -> NDArray[np.float32]:
+    """One of the voices that Kokoro's makers publish in their package for JavaScript."""
+    if not (archive := folder / "kokoro-js-1.2.1.tgz").exists():
+        subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=folder, check=True)
+    with tarfile.open(archive) as files:
+        voice = files.extractfile("package/voices/af_heart.bin")
+        return np.frombuffer(voice.read() if voice else b"", np.float32).reshape(-1, 1, 256)
+
+
 def prepare_torch(folder: Path) -> None:
     classes, name = import_module("optimum.onnxruntime"), "distilbert/distilgpt2"
     if not (folder / "gpt2").exists():
-        classes.ORTModelForCausalLM.from_pretrained(name, export=True).save_pretrained(folder / "gpt2")
-        import_module("transformers").AutoTokenizer.from_pretrained(name).save_pretrained(folder / "gpt2")
+        classes.ORTModelForCausalLM.from_pretrained(name, export=True).save_pretrained(
+            folder / "gpt2"
+        )
+        import_module("transformers").AutoTokenizer.from_pretrained(name).save_pretrained(
+            folder / "gpt2"
+        )
 
 
 def paragraphs(count: int) -> list[str]:
@@ -109,10 +122,12 @@ def piper(folder: Path) -> Results:
 
 
 def kokoro_onnx(folder: Path) -> Results:
+    """Gives spectra, since the model turns rounding errors into shifts of the waveform's phase."""
     library = import_module("kokoro_onnx")
     speaker = library.Kokoro(str(folder / "kokoro.onnx"), str(folder / "voices.npz"))
-    clips = [speaker.create(sentence, "random", trim=False)[0] for sentence in SENTENCES[:3]]
-    return {"lengths": np.array([len(clip) for clip in clips]), "audio": np.concatenate(clips)}
+    clips = [speaker.create(sentence, "heart", trim=False)[0] for sentence in SENTENCES[:3]]
+    spectra = np.abs(np.fft.rfft(np.concatenate(clips).reshape(-1, 600) * np.hanning(600)))
+    return {"lengths": np.array([len(clip) for clip in clips]), "spectra": spectra}
 
 
 def silero_vad(folder: Path) -> Results:
@@ -141,7 +156,16 @@ def optimum(folder: Path) -> Results:
 STEPS = {"prepare": prepare, "prepare-torch": prepare_torch}
 JOBS: dict[str, Callable[[Path], Results]] = {
     job.__name__.replace("_", "-"): job
-    for job in (fastembed, rapidocr, magika, faster_whisper, silero_vad, piper, kokoro_onnx, optimum)
+    for job in (
+        fastembed,
+        rapidocr,
+        magika,
+        faster_whisper,
+        silero_vad,
+        piper,
+        kokoro_onnx,
+        optimum,
+    )
 }
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ class SessionOptions:
         self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
         self._entries: dict[str, str] = {}
         self._free_dimensions: dict[str, int] = {}
+        self._denoted_dimensions: dict[str, int] = {}
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Keeps an entry, which has no effect."""
@@ -67,7 +68,8 @@ class SessionOptions:
         self._free_dimensions[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Has no effect: the dimensions stay open."""
+        """Fixes the open dimensions that the model denotes like `DATA_BATCH`."""
+        self._denoted_dimensions[denotation.lower()] = size
 
     def register_custom_ops_library(self, path: str) -> None:
         """Has no effect: a model that uses the library's operators is refused."""

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from tunesmith._notices import log_once
 from tunesmith._settings import Settings
 from tunesmith._state import StateExchange
 from tunesmith._strings import StringExchange, Vocabulary
+
+# Each node that ran, with the nanoseconds from the call's start to its own start and end.
+Spans: TypeAlias = list[tuple[str, int, int]]
 
 
 class Runner:
@@ -32,7 +35,13 @@ class Runner:
     def metadata(self) -> dict[str, Any]:
         return self._session.metadata()
 
-    def run_by_name(self, feeds: Mapping[str, object], stop: _native.Stop | None) -> list[Any]:
+    @cached_property
+    def inferred_outputs(self) -> list[Port]:
+        return [Port(*port) for port in between_forks(self._session.inferred_outputs)]
+
+    def run_by_name(
+        self, feeds: Mapping[str, object], stop: _native.Stop | None, spans: Spans | None
+    ) -> list[Any]:
         """Checks and converts the caller's named inputs, and runs. Optional ones may be absent."""
         overrides = []
         strings = StringExchange(self._vocabulary) if self._vocabulary else None
@@ -61,7 +70,7 @@ class Runner:
             if strings and port.has_strings:
                 value = _each_tensor(partial(strings.encode, name), value, port)
             values.append(port.value_to_native(value))
-        outputs = self.run(values, overrides, states, stop)
+        outputs = self.run(values, overrides, states, stop, spans)
         if strings:
             for at, port in enumerate(self.outputs):
                 if port.has_strings:
@@ -74,10 +83,13 @@ class Runner:
         overrides: Sequence[tuple[str, Array]] = (),
         states: StateExchange | None = None,
         stop: _native.Stop | None = None,
+        spans: Spans | None = None,
     ) -> list[Any]:
         """Runs on converted inputs and returns every output, both in the model's order."""
         checks_signals = threading.get_ident() == threading.main_thread().ident
-        outputs, notices = between_forks(self._session.run, values, overrides, checks_signals, stop)
+        outputs, notices = between_forks(
+            self._session.run, values, overrides, checks_signals, stop, spans
+        )
         for notice in notices:
             log_once(notice)
         results: list[Any] = []

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,7 +24,7 @@ from tunesmith._errors import (
 )
 from tunesmith._notices import log_once
 from tunesmith._options import RunOptions, SessionOptions
-from tunesmith._runner import Runner, unknown_name_error
+from tunesmith._runner import Runner, Spans, unknown_name_error
 from tunesmith._settings import (
     FilePath,
     Settings,
@@ -96,6 +97,7 @@ class InferenceSession:
             records=list_paths(records),
             dims=dict(dims or {}),
             free_dims=dict(getattr(options, "_free_dimensions", {})),
+            denoted_dims=dict(getattr(options, "_denoted_dimensions", {})),
             shapes=list_shapes(shapes),
             target=target,
             device=name_device(device),
@@ -121,7 +123,11 @@ class InferenceSession:
         # These are private in ONNX Runtime, but its clients read them.
         self._model_path = source if isinstance(source, str) else None
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
-        self._inputs_meta, self._outputs_meta = self.get_inputs(), self.get_outputs()
+        self._inputs_meta = self.get_inputs()
+
+    @cached_property
+    def _outputs_meta(self) -> list[NodeArg]:
+        return self.get_outputs()
 
     def run(
         self,
@@ -136,18 +142,21 @@ class InferenceSession:
         successor.
         """
         stop = run_options._stop if isinstance(run_options, RunOptions) else None
-        start = time.perf_counter_ns()
+        trace, start = self._trace, time.perf_counter_ns()
+        spans: Spans | None = [] if trace else None
         try:
             for name in output_names or ():
                 if name not in self._positions:
                     raise unknown_name_error("output", name, self._positions)
-            outputs = self._runner.run_by_name(input_feed, stop)
+            outputs = self._runner.run_by_name(input_feed, stop, spans)
         except Error as error:
             raise (InvalidArgumentError if isinstance(error, RefusedError) else FailError)(
                 error
             ) from None
-        if trace := self._trace:
+        if trace:
             trace.add("model_run", start, time.perf_counter_ns())
+            for node, begun, ended in spans or ():
+                trace.add(node, start + begun, start + ended, is_node=True)
         if self._recording:
             self._recording.add(input_feed, start, time.perf_counter_ns())
         if not output_names:
@@ -197,7 +206,7 @@ class InferenceSession:
         return describe(self._runner.overridable.values())
 
     def get_outputs(self) -> list[NodeArg]:
-        return describe(self._runner.outputs)
+        return describe(self._runner.inferred_outputs)
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**self._runner.metadata())

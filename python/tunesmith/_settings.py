@@ -28,6 +28,8 @@ class Settings:
     dims: dict[str, int] = field(default_factory=dict)
     # Like `dims`, but a model need not have them.
     free_dims: dict[str, int] = field(default_factory=dict)
+    # Sizes by the denotations of axes, in lower case.
+    denoted_dims: dict[str, int] = field(default_factory=dict)
     shapes: dict[str, list[int]] = field(default_factory=dict)
     inputs: dict[str, Array | Packed] = field(default_factory=dict)
     exact: bool = False
@@ -39,7 +41,7 @@ class Settings:
         if self.threads is not None:
             check_count("threads", self.threads, least=1)
         check_count("seed", self.seed)
-        for name, size in (self.free_dims | self.dims).items():
+        for name, size in (self.denoted_dims | self.free_dims | self.dims).items():
             check_count(f"dimension `{name}`", size)
         for name, shape in self.shapes.items():
             for size in shape:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tunesmith._environment import CPU_PROVIDER
 from tunesmith._notices import log_once
 
 # A session's further shapes and calls are left out, so that a server's memory stays bounded.
@@ -23,24 +24,29 @@ _SAVE_PERIOD_NS = 10**9
 
 
 class Trace:
-    """The times of a session's loading and calls, in the format of Chrome's tracing."""
+    """The times of a session's loading, calls and nodes, in the format of Chrome's tracing."""
 
     def __init__(self, prefix: str) -> None:
         self.start_ns, self._origin_ns = time.time_ns(), time.perf_counter_ns()
         self._path = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}.json"
-        self._events: list[tuple[str, int, int, int]] = []
+        self._events: list[tuple[str, bool, int, int, int]] = []
 
-    def add(self, name: str, start_ns: int, end_ns: int) -> None:
+    def add(self, name: str, start_ns: int, end_ns: int, *, is_node: bool = False) -> None:
         if len(self._events) < _MAX_EVENTS:
-            self._events.append((name, threading.get_native_id(), start_ns, end_ns))
+            self._events.append((name, is_node, threading.get_native_id(), start_ns, end_ns))
 
     def save(self) -> str:
-        common = {"cat": "Session", "ph": "X", "pid": os.getpid(), "args": {}}
+        def label(name: str, is_node: bool) -> dict[str, object]:
+            if not is_node:
+                return {"cat": "Session", "name": name, "args": {}}
+            arguments = {"op_name": name, "provider": CPU_PROVIDER}
+            return {"cat": "Node", "name": f"{name}_kernel_time", "args": arguments}
+
         events = [
-            common
-            | {"name": name, "tid": thread}
+            label(name, is_node)
+            | {"ph": "X", "pid": os.getpid(), "tid": thread}
             | {"ts": (start - self._origin_ns) // 1000, "dur": (end - start) // 1000}
-            for name, thread, start, end in self._events
+            for name, is_node, thread, start, end in self._events
         ]
         Path(self._path).write_text(json.dumps(events), encoding="utf-8")
         return self._path

@@ -170,3 +170,58 @@ def test_the_saved_model_runs(tmp_path):
     for source in (dense(), options.optimized_model_filepath):
         tunesmith.InferenceSession(source, options)
         assert (tmp_path / "saved.onnx").read_bytes() == dense()
+
+
+def test_a_profile_has_each_node_within_its_call(tmp_path):
+    options = tunesmith.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    session = tunesmith.InferenceSession(dense("batch"), options)
+    session.run(None, {"x": np.ones((5, 4), np.float32)})
+    _, call, *nodes = json.loads(Path(session.end_profiling()).read_text())
+    assert {node["cat"] for node in nodes} == {"Node"}
+    assert "product_kernel_time" in [node["name"] for node in nodes]
+    assert all(call["ts"] <= node["ts"] <= call["ts"] + call["dur"] for node in nodes)
+
+
+def test_open_dimensions_have_the_same_names_and_overrides():
+    graph = "g (float[n, 4] x, float[a, b] u) => (float[] y, float[c, d] v) {"
+    model = onnx.load_from_string(parse(f"{graph} y = Concat<axis = 1>(x, x) v = Neg(u) }}"))
+    for port in (model.graph.input[1], model.graph.output[1]):
+        for axis in port.type.tensor_type.shape.dim:
+            axis.dim_param = "?"
+    model.graph.input[1].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+
+    def shapes(library, batch):
+        options = library.SessionOptions()
+        if batch:
+            options.add_free_dimension_override_by_denotation("Data_Batch", batch)
+        session = library.InferenceSession(model.SerializeToString(), options)
+        return [port.shape for port in session.get_inputs() + session.get_outputs()]
+
+    assert shapes(tunesmith, None) == [["n", 4], ["?", "?"], ["n", 8], ["?", "?"]]
+    assert shapes(tunesmith, 3)[1] == [3, "?"]
+    for batch in (None, 3):
+        assert shapes(tunesmith, batch) == shapes(onnxruntime, batch)
+
+
+@pytest.mark.parametrize(("length", "phase"), [(20, np.pi), (16, -np.pi)])
+def test_the_phase_of_a_negative_constant_is_on_the_same_side_of_the_cut(length, phase):
+    model = parse(
+        """angle (float[1, 40, 1] x) => (float[] y) {
+            s = STFT(x, length, , length)
+            re = Gather<axis = 3>(s, first)
+            im = Gather<axis = 3>(s, second)
+            ratio = Div(im, re)
+            a = Atan(ratio)
+            up = Add(a, pi)
+            down = Sub(a, pi)
+            above = Greater(im, zero)
+            y = Where(above, up, down)
+        }""",
+        **dict(zip(["length", "first", "second"], map(np.array, [length, 0, 1]), strict=True)),
+        pi=np.array(np.pi, np.float32),
+        zero=np.array(0, np.float32),
+    )
+    for library in (tunesmith, onnxruntime):
+        (y,) = library.InferenceSession(model).run(None, {"x": np.full((1, 40, 1), -1, np.float32)})
+        np.testing.assert_allclose(y[0, :, 0], phase, 1e-5)

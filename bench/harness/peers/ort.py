@@ -1,6 +1,7 @@
 """ONNX Runtime."""
 
 import json
+import os
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,17 @@ from .session import Call, Profile, Session, aligned, let_threads_rest, turn
 def load(model: Path, inputs: Arrays, threads: int) -> Session:
     call, outputs = bind(start(model, threads), inputs)
     return Session([call], lambda: outputs, partial(profile, model, inputs, threads))
+
+
+def load_with_provider(model: Path, inputs: Arrays, threads: int) -> Session:
+    """With Tunesmith plugged in, from the library that PROVIDER_LIBRARY names."""
+    ort.register_execution_provider_library("tunesmith", os.environ["PROVIDER_LIBRARY"])
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    providers = [("TunesmithExecutionProvider", {"threads": str(threads)})]
+    session = ort.InferenceSession(model, options, providers, enable_fallback=False)
+    call, outputs = bind(session, inputs)
+    return Session([call], lambda: outputs)
 
 
 def start(model: Path, threads: int, trace: Path | None = None) -> ort.InferenceSession:

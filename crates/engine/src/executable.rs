@@ -55,7 +55,7 @@ pub struct Executable {
     /// The outputs whose first rows must be an input's before the plan runs.
     pub(crate) appends: Vec<BoundAppend>,
     /// For each of the plan's calls, the name of its node.
-    owners: Vec<Arc<str>>,
+    pub(crate) owners: Vec<Arc<str>>,
     /// For each input that is used as indices, the exclusive upper bound of its integers.
     pub index_limits: Vec<Option<i64>>,
     /// The nodes that run on every call, with zero times. Their kernels, in order, are the plan's

@@ -29,5 +29,5 @@ pub use roofline::{Demand, Roofline};
 pub use runner::Runner;
 pub use session::Session;
 pub use state::ExposedState;
-pub use timing::{CallTimer, median};
+pub use timing::{CallTimer, Timeline, median};
 pub use weight_cache::WeightCache;

@@ -16,6 +16,7 @@ use crate::loop_limit::LoopLimit;
 use crate::open_executable::{Detail, OpenExecutable};
 use crate::runner::Runner;
 use crate::state;
+use crate::timing::Timeline;
 use crate::weight_cache::WeightCache;
 
 /// The most plans that a session keeps. Beyond that, the least recently used one is dropped.
@@ -261,9 +262,14 @@ pub struct ModelCall<'a, 'l> {
     pub interrupted: &'a mut dyn FnMut() -> bool,
     pub observer: Option<&'a mut PlanObserver<'a>>,
     pub limit: Option<&'a mut LoopLimit<'l>>,
+    pub timeline: Option<&'a mut Timeline>,
 }
 
-impl ModelCall<'_, '_> {
+impl<'a> ModelCall<'a, '_> {
+    pub fn new(plans: &'a Plans, interrupted: &'a mut dyn FnMut() -> bool) -> Self {
+        Self { plans, interrupted, observer: None, limit: None, timeline: None }
+    }
+
     /// `pasts` has the input of each of the executable's appends, which is empty in `inputs`.
     pub fn run_plan(
         &mut self,
@@ -280,9 +286,13 @@ impl ModelCall<'_, '_> {
             observer(executable, &inputs, request)?;
         }
         let mut within_limit = Ok(());
+        self.timeline.iter_mut().for_each(|timeline| timeline.resume());
         let outputs = executable.call_watched(&self.plans.runner, inputs, pasts, &mut |progress| {
             if let (Progress::Trip, Some(limit)) = (progress, &mut self.limit) {
                 within_limit = limit.admit_trip();
+            }
+            if let (Progress::Call(call), Some(timeline)) = (progress, &mut self.timeline) {
+                timeline.end_kernel(&executable.owners[call]);
             }
             within_limit.is_ok() && !(self.interrupted)()
         });

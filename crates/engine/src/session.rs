@@ -113,6 +113,18 @@ impl Session {
         &self.outputs
     }
 
+    /// Like [`outputs`](Self::outputs), with what the file leaves out of their shapes inferred.
+    #[doc(hidden)]
+    pub fn inferred_outputs(&self) -> Vec<TensorInfo> {
+        if let Dispatch::Open(model, inputs) = &self.dispatch
+            && let Some(file) = model.as_onnx()
+        {
+            let outputs = stack::deep(|| file.inferred_outputs(inputs));
+            return outputs.iter().map(TensorInfo::declared).collect();
+        }
+        self.outputs.clone()
+    }
+
     /// The strings that the model mentions. An array of strings is passed as `i32`, with each string's
     /// position in this list. Give any other string a number past the end, the same for equal ones.
     pub fn strings(&self) -> &[String] {
@@ -178,8 +190,7 @@ impl Session {
         overrides: &[(&str, TensorView)],
         interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<Vec<Value<Tensor>>> {
-        let caller = ModelCall { plans: &self.plans, interrupted, observer: None, limit: None };
-        self.call_as(caller, inputs, overrides)
+        self.call_as(ModelCall::new(&self.plans, interrupted), inputs, overrides)
     }
 
     /// Runs once, on row-major buffers in the order of [`inputs`](Self::inputs) and

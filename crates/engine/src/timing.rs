@@ -1,6 +1,7 @@
 //! Times a plan's calls and its kernels.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Error, Result, allocate, copy_of};
@@ -56,6 +57,32 @@ impl Executable {
             *time = Duration::from_secs_f64(median(times).unwrap_or(0.0));
         }
         nodes
+    }
+}
+
+/// When each node of a call ran.
+#[derive(Default)]
+pub struct Timeline {
+    pub nodes: Vec<(Arc<str>, Range<Instant>)>,
+    /// When the current kernel began.
+    since: Option<Instant>,
+}
+
+impl Timeline {
+    /// A loop could otherwise fill the memory.
+    const MAX_NODES: usize = 100_000;
+
+    pub(crate) fn resume(&mut self) {
+        self.since = Some(Instant::now());
+    }
+
+    pub(crate) fn end_kernel(&mut self, node: &Arc<str>) {
+        let (now, has_room) = (Instant::now(), self.nodes.len() < Self::MAX_NODES);
+        let start = self.since.replace(now).unwrap_or(now);
+        match self.nodes.last_mut() {
+            Some((last, span)) if last == node && span.end == start => span.end = now,
+            _ => self.nodes.extend(has_room.then(|| (Arc::clone(node), start..now))),
+        }
     }
 }
 

@@ -44,7 +44,7 @@ impl ValueInfoProto {
     }
 
     pub fn new(name: &str, elem_type: i32, shape: &[i64]) -> Self {
-        let dim = |&size| Dimension { dim_value: Some(size), dim_param: String::new() };
+        let dim = |&size| Dimension { dim_value: Some(size), ..Default::default() };
         let shape = Some(TensorShapeProto { dim: shape.iter().map(dim).collect() });
         let tensor_type = Some(TensorType { elem_type, shape });
         Self { name: name.into(), r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }) }

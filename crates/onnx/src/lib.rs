@@ -41,6 +41,7 @@ mod sample_shapes;
 mod segment;
 mod settle;
 mod stage_loop;
+mod stft_phase;
 mod strings;
 mod tensors;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::proto::{GraphProto, ModelProto, PropertyProto};
+use crate::proto::{Dimension, GraphProto, ModelProto, PropertyProto};
 
 #[derive(Clone, Debug, Default)]
 pub struct Metadata {
@@ -13,6 +13,8 @@ pub struct Metadata {
     pub graph_name: String,
     pub graph_description: String,
     pub properties: BTreeMap<String, String>,
+    /// How the file writes each axis of the inputs and outputs that are tensors, by their names.
+    pub axes: BTreeMap<String, Vec<Dimension>>,
 }
 
 impl Metadata {
@@ -20,7 +22,12 @@ impl Metadata {
         // Text that no result depends on is no reason to refuse a model.
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let property = |it: &PropertyProto| (text(&it.key), text(&it.value));
+        let axes = graph.input.iter().chain(&graph.output).filter_map(|info| {
+            let shape = info.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?;
+            Some((info.name.clone(), shape.dim.clone()))
+        });
         Self {
+            axes: axes.collect(),
             producer: model.producer_name.clone(),
             domain: text(&model.domain),
             // ONNX Runtime's clients see this for a model that has no version.

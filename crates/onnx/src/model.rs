@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fmt, fs};
 
-use tunesmith_ir::Graph;
+use tunesmith_ir::{Graph, Size};
 
 use crate::bodies::{Bodies, Symbol};
 use crate::chunking::{MAX_UNROLLED_STEPS, MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
@@ -14,7 +14,7 @@ use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::file::WeightLocation;
 use crate::openness::Openness;
-use crate::proto::{ModelProto, NodeProto, ValueInfoProto};
+use crate::proto::{Dimension, ModelProto, NodeProto, ValueInfoProto};
 use crate::request::Request;
 use crate::sample_shapes::{most_open, sample_shapes};
 use crate::segment::{Imported, Obstacle};
@@ -120,6 +120,48 @@ impl Model {
         let mut copy = self.feeding(|_| false);
         copy.bodies.forbids_regions = true;
         copy
+    }
+
+    /// A copy of the model in which each open axis of an input has the size that `size_of` gives
+    /// it, if any. The copy shares this model's weights.
+    pub fn with_sizes(&self, size_of: impl Fn(&Dimension) -> Option<i64>) -> Self {
+        let mut copy = self.feeding(|_| false);
+        for input in &mut copy.inputs {
+            let written = self.metadata.axes.get(&input.name).into_iter().flatten();
+            for (dim, written) in input.dims.iter_mut().flatten().zip(written) {
+                if let (Dim::Named(_) | Dim::Unknown, Some(size)) = (&dim, size_of(written)) {
+                    *dim = Dim::Fixed(size);
+                }
+            }
+        }
+        copy
+    }
+
+    /// The outputs, with what the file leaves out of their shapes inferred where that holds for all
+    /// sizes of `inputs`. An axis that is as long as an input's gets its name.
+    pub fn inferred_outputs(&self, inputs: &[Signature]) -> Vec<Signature> {
+        let mut outputs = self.outputs.clone();
+        let is_complete =
+            |it: &Signature| it.dims.as_ref().is_some_and(|it| !it.contains(&Dim::Unknown));
+        let imported = (!outputs.iter().all(is_complete)).then(|| self.import_open(inputs, None));
+        let Some(Ok(Imported { graph, segment })) = imported else { return outputs };
+        let declared = inputs.iter().flat_map(|input| input.dims.iter().flatten());
+        let sizes = Vec::from_iter(declared.zip(segment.domain.shapes.iter().flatten()));
+        let is_pinned =
+            |(dim, size): &(&Dim, &Size)| !matches!(dim, Dim::Fixed(_)) && size.fixed().is_some();
+        if !segment.is_whole || segment.domain.depends_on_elements() || sizes.iter().any(is_pinned)
+        {
+            return outputs;
+        }
+        for (output, &id) in outputs.iter_mut().zip(&graph.outputs) {
+            let shape = &graph.value(id).shape;
+            let dims = output.dims.get_or_insert_with(|| vec![Dim::Unknown; shape.len()]);
+            for (dim, size) in dims.iter_mut().zip(shape).filter(|(dim, _)| **dim == Dim::Unknown) {
+                let equal = sizes.iter().find(|(_, other)| *other == size).map(|(dim, _)| *dim);
+                *dim = size.fixed().map(Dim::Fixed).or(equal.cloned()).unwrap_or(Dim::Unknown);
+            }
+        }
+        outputs
     }
 
     /// An estimate of the size of the weights, at four bytes an element.

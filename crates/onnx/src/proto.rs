@@ -279,4 +279,6 @@ pub struct Dimension {
     pub dim_value: Option<i64>,
     #[prost(string, tag = "2")]
     pub dim_param: String,
+    #[prost(string, tag = "3")]
+    pub denotation: String,
 }

@@ -15,7 +15,9 @@ use crate::lists::ListOperator;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto};
 use crate::proto::{OperatorSetIdProto, TensorProto, is_standard};
 use crate::upgrade::upgrade;
-use crate::{Signature, control, expand, log_softmax, ops, order, tensors, unsupported};
+use crate::{
+    Signature, control, expand, log_softmax, ops, order, stft_phase, tensors, unsupported,
+};
 
 /// The supported opsets. A later one may change what an operator means, so it is refused until its
 /// changes have been reviewed.
@@ -131,6 +133,7 @@ impl<'a> Resolver<'a> {
             outputs.push((symbol, Signature::of(output).ok()));
         }
         log_softmax::rewrite(&mut nodes);
+        stft_phase::rewrite(&mut nodes, &self.bodies);
         let body = Body::new(inputs, nodes, outputs, &self.bodies);
         Ok(self.bodies.add_body(body, earlier))
     }

@@ -2,6 +2,7 @@
 //! stated in `_native.pyi` there.
 
 mod arrays;
+mod descriptions;
 mod errors;
 mod model;
 mod search;

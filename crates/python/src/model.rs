@@ -73,6 +73,7 @@ pub struct Settings<'py> {
     records: Vec<PathBuf>,
     dims: BTreeMap<String, i64>,
     pub free_dims: BTreeMap<String, i64>,
+    pub denoted_dims: BTreeMap<String, i64>,
     shapes: BTreeMap<String, Vec<i64>>,
     inputs: BTreeMap<String, Bound<'py, PyAny>>,
     exact: bool,

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
-use tunesmith::{Dim, Keys, TensorInfo, TensorView, Value};
-use tunesmith_engine::ExposedState;
+use pyo3::types::{IntoPyDict, PyDict, PyList};
+use tunesmith::{Dim, TensorInfo, TensorView, Value};
+use tunesmith_engine::{ExposedState, Timeline};
 use tunesmith_onnx::Metadata;
 
 use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
+use crate::descriptions::{Description, describe};
 use crate::errors::guarded;
 use crate::model::{ModelArgument, Settings};
 use crate::state::State;
@@ -25,8 +26,11 @@ pub struct Session(tunesmith::Session, Arc<Metadata>);
 impl Session {
     #[new]
     fn new(py: Python, model: ModelArgument, settings: Settings) -> PyResult<Self> {
-        let free_dims = settings.free_dims.clone();
-        let (model, mut options) = (model.into_model(py)?, settings.into_options()?);
+        let (free_dims, denoted) = (settings.free_dims.clone(), settings.denoted_dims.clone());
+        let (mut model, mut options) = (model.into_model(py)?, settings.into_options()?);
+        if !denoted.is_empty() {
+            model = model.with_sizes(|axis| denoted.get(&axis.denotation.to_lowercase()).copied());
+        }
         let file = model.as_onnx();
         let inputs = file.iter().flat_map(|file| file.inputs()).map(TensorInfo::declared);
         for dim in inputs.flat_map(|input| input.shape).flatten() {
@@ -56,16 +60,20 @@ impl Session {
         fields.set_item("custom_metadata_map", &metadata.properties).map(|()| fields)
     }
 
-    fn inputs(&self) -> Vec<Description<'_>> {
-        self.0.inputs().iter().map(describe).collect()
+    fn inputs(&self) -> Vec<Description> {
+        describe(self.0.inputs(), &self.1)
     }
 
-    fn overridable_inputs(&self) -> Vec<Description<'_>> {
-        self.0.overridable_inputs().iter().map(describe).collect()
+    fn overridable_inputs(&self) -> Vec<Description> {
+        describe(self.0.overridable_inputs(), &self.1)
     }
 
-    fn outputs(&self) -> Vec<Description<'_>> {
-        self.0.outputs().iter().map(describe).collect()
+    fn outputs(&self) -> Vec<Description> {
+        describe(self.0.outputs(), &self.1)
+    }
+
+    fn inferred_outputs(&self, py: Python) -> PyResult<Vec<Description>> {
+        Ok(describe(&py.detach(|| guarded(|| Ok(self.0.inferred_outputs())))?, &self.1))
     }
 
     fn notices(&self, py: Python) -> Vec<String> {
@@ -81,7 +89,8 @@ impl Session {
     }
 
     /// Returns the outputs and the notices so far. `signals` is true on the main thread, the only
-    /// one that can run signal handlers.
+    /// one that can run signal handlers. `spans` gets each node's name, with the nanoseconds from the
+    /// call's start to the node's start and end.
     fn run<'py>(
         &self,
         py: Python<'py>,
@@ -89,6 +98,7 @@ impl Session {
         overrides: Vec<(String, Bound<'py, PyAny>)>,
         signals: bool,
         stop: Option<&Stop>,
+        spans: Option<&Bound<'py, PyList>>,
     ) -> PyResult<(Vec<Bound<'py, PyAny>>, Vec<String>)> {
         let arrays = inputs.iter().map(Input::borrow).collect::<PyResult<Vec<_>>>()?;
         let views = arrays.iter().map(Input::view).collect::<PyResult<Vec<_>>>()?;
@@ -100,6 +110,7 @@ impl Session {
             .iter()
             .map(|(name, array)| Ok((*name, array.view()?)))
             .collect::<PyResult<Vec<_>>>()?;
+        let mut timeline = spans.map(|_| (Instant::now(), Timeline::default()));
         let (outputs, notices) = py.detach(|| {
             let (mut checked, mut raised) = (Instant::now(), None);
             let mut interrupted = || {
@@ -110,10 +121,17 @@ impl Session {
                 raised.is_some() || stop.is_some_and(Stop::is_set)
             };
             let result = guarded(|| {
-                Ok((self.0.call_values(&views, &fed, &mut interrupted)?, self.0.notices()))
+                let timeline = timeline.as_mut().map(|(_, timeline)| timeline);
+                Ok((self.0.call_timed(&views, &fed, &mut interrupted, timeline)?, self.0.notices()))
             });
             raised.map_or(result, Err)
         })?;
+        if let Some((spans, (start, timeline))) = spans.zip(timeline) {
+            for (node, span) in timeline.nodes {
+                let [from, to] = [span.start, span.end].map(|time| (time - start).as_nanos());
+                spans.append((&*node, from, to))?;
+            }
+        }
         let outputs = outputs.into_iter().map(|value| match value {
             Value::Tensor(tensor) => match ExposedState::new(tensor) {
                 Ok(state) => Ok(Bound::new(py, State(state))?.into_any()),
@@ -144,37 +162,4 @@ impl<'a, 'py> Input<'a, 'py> {
             Self::State(State(state)) => Ok(Value::Tensor(state.tensor.view())),
         }
     }
-}
-
-/// A tensor's name, its declared type, the type that it is computed in, its shape, whether it is a
-/// list, whether it is optional, and its keys if it is a list of maps.
-type Description<'a> =
-    (&'a str, &'a str, String, Option<Vec<Option<Extent<'a>>>>, bool, bool, Option<MapKeys>);
-
-#[derive(IntoPyObject)]
-enum MapKeys {
-    Integers(Vec<i64>),
-    Strings(Vec<String>),
-}
-
-#[derive(IntoPyObject)]
-enum Extent<'a> {
-    Fixed(i64),
-    Named(&'a str),
-}
-
-fn describe(info: &TensorInfo) -> Description<'_> {
-    fn extent(dim: &Dim) -> Option<Extent<'_>> {
-        match dim {
-            Dim::Fixed(size) => Some(Extent::Fixed(*size)),
-            Dim::Named(name) => Some(Extent::Named(name)),
-            _ => None,
-        }
-    }
-    let shape = info.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
-    let keys = info.keys.clone().map(|keys| match keys {
-        Keys::Integers(keys) => MapKeys::Integers(keys),
-        Keys::Strings(keys) => MapKeys::Strings(keys),
-    });
-    (&info.name, info.declared, info.dtype.to_string(), shape, info.is_list, info.is_optional, keys)
 }

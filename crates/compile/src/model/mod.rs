@@ -121,6 +121,14 @@ impl Model {
         }
     }
 
+    /// Fixes the open axes of an ONNX model's inputs that `size_of` gives a size.
+    pub fn with_sizes(self, size_of: impl Fn(&onnx::proto::Dimension) -> Option<i64>) -> Self {
+        match self.as_onnx().map(|model| model.with_sizes(size_of)) {
+            Some(model) => Self { kind: Arc::new(ModelKind::Onnx(model)), ..self },
+            None => self,
+        }
+    }
+
     /// The model as a target needs it. A GPU's plans have no loops or branches.
     pub fn for_target(self, target: &tunesmith_ir::Target) -> Self {
         match self.as_onnx().filter(|_| target.isa.gpu().is_some()) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tunesmith_compile::{Result, Tensors};
+use tunesmith_compile::{Result, Tensor, TensorView, Tensors, Value};
 use tunesmith_ir::Graph;
 
 use super::{Dispatch, Session};
@@ -11,7 +11,7 @@ use crate::arguments::Arguments;
 use crate::executable::{Executable, NodeProfile};
 use crate::loop_limit::LoopLimit;
 use crate::plans::{ModelCall, PlanObserver};
-use crate::timing::{CallTimer, repeat};
+use crate::timing::{CallTimer, Timeline, repeat};
 
 /// Tracing reports at most this many distinct plans of a call, which is enough to tune or profile.
 const MAX_TRACED: usize = 64;
@@ -43,6 +43,19 @@ impl Session {
             Ok(())
         })?;
         Ok(nodes)
+    }
+
+    /// Like [`call_values`](Self::call_values), and notes when each node ran.
+    #[doc(hidden)]
+    pub fn call_timed(
+        &self,
+        inputs: &[Value<TensorView>],
+        overrides: &[(&str, TensorView)],
+        interrupted: &mut dyn FnMut() -> bool,
+        timeline: Option<&mut Timeline>,
+    ) -> Result<Vec<Value<Tensor>>> {
+        let caller = ModelCall { timeline, ..ModelCall::new(&self.plans, interrupted) };
+        self.call_as(caller, inputs, overrides)
     }
 
     /// On a GPU, the time of a call's kernels alone, by the device's clock.
@@ -83,11 +96,11 @@ impl Session {
             seen.extend(is_new.then(|| Arc::clone(executable)));
             if is_new { observer(executable, inputs, request) } else { Ok(()) }
         };
+        let mut never = || false;
         let caller = ModelCall {
-            plans: &self.plans,
-            interrupted: &mut || false,
             observer: Some(observer),
             limit,
+            ..ModelCall::new(&self.plans, &mut never)
         };
         let Arguments { inputs, overrides } = self.in_order(inputs)?;
         self.call_as(caller, &inputs, &overrides).map(drop)

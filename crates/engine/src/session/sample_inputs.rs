@@ -81,12 +81,9 @@ impl Session {
             return self.run(inputs);
         }
         let mut limit = LoopLimit::for_finishing();
-        let caller = ModelCall {
-            plans: &self.plans,
-            interrupted: &mut || false,
-            observer: None,
-            limit: Some(&mut limit),
-        };
+        let mut never = || false;
+        let caller =
+            ModelCall { limit: Some(&mut limit), ..ModelCall::new(&self.plans, &mut never) };
         let Arguments { inputs, overrides } = self.in_order(inputs)?;
         match self.call_as(caller, &inputs, &overrides) {
             Err(error) if limit.is_reached() => Err(Error::refused(format!(

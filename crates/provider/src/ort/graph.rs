@@ -222,6 +222,7 @@ impl<'a> ValueInfo<'a> {
             let dim = Vec::from_iter(sizes.into_iter().zip(names).map(|(size, name)| Dimension {
                 dim_value: (size >= 0).then_some(size),
                 dim_param: text(name),
+                ..Default::default()
             }));
             let shape = (!dim.is_empty()).then_some(TensorShapeProto { dim });
             Ok(Some(TensorType { elem_type: element_code(&*tensor)?, shape }))
