@@ -131,8 +131,8 @@ def kokoro_onnx(folder: Path) -> Results:
 
 
 def silero_vad(folder: Path) -> Results:
-    """Finds the speech in a recording of 20 minutes, with one call for every 32 ms."""
-    library, speech = import_module("silero_vad"), np.tile(np.load(folder / "speech.npy"), 40)
+    """Finds the speech in a recording of ten minutes, with one call for every 32 ms."""
+    library, speech = import_module("silero_vad"), np.tile(np.load(folder / "speech.npy"), 20)
     model = library.load_silero_vad(onnx=True)
     spans = library.get_speech_timestamps(import_module("torch").from_numpy(speech), model)
     return {"spans": np.array([(span["start"], span["end"]) for span in spans])}

@@ -86,8 +86,9 @@ impl Number {
             (UnaryOp::Erf, _) => libm::erf(x),
             (UnaryOp::Floor, _) => x.floor(),
             (UnaryOp::Round, _) => x.round_ties_even(),
-            (UnaryOp::Sin, _) => x.sin(),
-            (UnaryOp::Cos, _) => x.cos(),
+            // MinGW reduces large angles with too few digits.
+            (UnaryOp::Sin, _) => libm::sin(x),
+            (UnaryOp::Cos, _) => libm::cos(x),
             (UnaryOp::RoundTo(format), _) => round_to(format, x),
         })
     }

@@ -5,6 +5,7 @@ use std::fs;
 use crate::{DENSE, Sandbox, assert_says};
 
 #[test]
+#[cfg_attr(windows, ignore = "no file there can have this name")]
 fn the_page_has_every_part_and_names_stay_text() {
     let sandbox = Sandbox::new();
     sandbox.write("<img src=x>&.te", DENSE);

@@ -72,6 +72,8 @@ pub fn function(code: &[u8], entry: usize) -> Result<Vec<Instruction>> {
     let code = code.get(entry..).unwrap_or_default();
     let mut decoder = Decoder::with_ip(64, code, entry as u64, DecoderOptions::NONE);
     let (mut body, mut furthest_target) = (Vec::new(), 0);
+    // The probes of a large frame follow the return, and end with a jump back.
+    let is_return = |it: &iced_x86::Instruction| it.mnemonic() == Mnemonic::Ret;
     loop {
         let decoded = decoder.decode();
         if decoded.is_invalid() {
@@ -79,7 +81,8 @@ pub fn function(code: &[u8], entry: usize) -> Result<Vec<Instruction>> {
         }
         body.push(decoded);
         furthest_target = decoded.near_branch_target().max(furthest_target);
-        if decoded.mnemonic() == Mnemonic::Ret && furthest_target <= decoded.ip() {
+        let ends = matches!(decoded.mnemonic(), Mnemonic::Ret | Mnemonic::Jmp);
+        if ends && furthest_target <= decoded.ip() && body.iter().any(is_return) {
             break;
         }
     }
