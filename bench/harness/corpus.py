@@ -1,10 +1,11 @@
-"""Small random networks, from whose layers the shipped cost model learns.
+"""Random networks, from whose layers the shipped cost model learns.
 
 No layer has the sizes of one in the benchmarks' networks. Either its images or its sequence have a
 size that those never have, or else every layer has a width from `ODD_WIDTHS` on one side.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -17,15 +18,12 @@ ODD_WIDTHS = [48, 80, 112, 176, 208, 272, 400, 528, 784]
 ROUND_WIDTHS = [16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
 USUAL_SIDES, OTHER_SIDES = [7, 14, 28, 56, 112], [6, 10, 12, 13, 18, 24, 26, 36, 48, 52, 72, 96]
 USUAL_ROWS, OTHER_ROWS = [1, 1, 16, 35, 128, 197], [2, 5, 24, 50, 77, 96, 160, 224, 320, 640]
-# The range of multiply-adds in a network's heaviest layer, which then takes about 20 µs to 2 ms.
-WORK = (2e6, 1.5e8)
+# The range of multiply-adds in a network's heaviest layer, which then takes about 20 µs to 6 ms.
+WORK = (4e6, 3e8)
 
 
 class Network:
-    """Builds an ONNX graph.
-
-    Each node's name starts with its kind, which the study uses to hold operators out of training.
-    """
+    """Builds an ONNX graph. Each node's name starts with its kind."""
 
     def __init__(self, random: Random) -> None:
         self.random = random
@@ -46,6 +44,10 @@ class Network:
         # Equal constants would be merged, and weights of one sign would rule out Winograd.
         pattern = np.array([1, -1, -1, 1, -1], np.float32) * self.random.random()
         return self.constant(np.resize(pattern, shape))
+
+    def integers(self, *shape: int, dtype: type[np.integer[Any]] = np.int8) -> str:
+        pattern = np.array([self.random.randint(-127, 127) for _ in range(251)])
+        return self.constant(np.resize(pattern.astype(dtype), shape))
 
     def widths(self, count: int, is_usual: bool) -> list[int]:
         """Draws channel counts. If `is_usual`, every second one is from `ODD_WIDTHS`."""
@@ -88,7 +90,8 @@ class Network:
             helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in ends
         )
         graph = helper.make_graph(self.nodes, path.stem, [x], [y], self.weights)
-        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), path)
+        opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+        onnx.save(helper.make_model(graph, opset_imports=opsets), path)
         return path
 
 
@@ -185,14 +188,61 @@ def batched(network: Network) -> list[int]:
     return [batch, rows, depth]
 
 
+def audio(network: Network) -> list[int]:
+    """Convolutions of one dimension."""
+    choose, widths = network.random.choice, network.widths(3, False)
+    x, length = "x", choose([100, 300, 500, 1200, 4000])
+    for channels, filters in pairwise(widths):
+        size, dilation = choose([(3, 1), (3, 1), (5, 1), (7, 1), (3, 3), (11, 1)])
+        inputs = (x, network.weight(filters, channels, size), network.weight(filters))
+        window = {"dilations": [dilation], "pads": [size // 2 * dilation] * 2}
+        x = network.node("audio", "LeakyRelu", network.node("audio", "Conv", *inputs, **window))
+        network.heaviest = max(network.heaviest, channels * filters * size * length)
+    return [1, widths[0], length]
+
+
+def quantized(network: Network) -> list[int]:
+    """Statically quantized convolutions."""
+    (side, _), widths = network.side(), network.widths(3, False)
+    scale = [network.constant(np.array(0.02, np.float32)), network.constant(np.array(3, np.uint8))]
+    of_weights = [scale[0], network.constant(np.array(0, np.int8))]
+    x = network.node("quantized", "QuantizeLinear", "x", *scale)
+    is_separable = network.random.random() < 0.4
+    middle = (widths[1], widths[1], 3, widths[1] if is_separable else 1)
+    for channels, filters, size, groups in [(*widths[:2], 1, 1), middle, (*widths[1:], 1, 1)]:
+        weights = network.integers(filters, channels // groups, size, size)
+        inputs = (x, *scale, weights, *of_weights, *scale)
+        x = network.node("quantized", "QLinearConv", *inputs, group=groups, pads=[size // 2] * 4)
+        work = channels // groups * filters * (size * side) ** 2
+        network.heaviest = max(network.heaviest, work)
+    network.node("quantized", "DequantizeLinear", x, *scale)
+    return [1, widths[0], side, side]
+
+
+def narrow_products(network: Network) -> list[int]:
+    """A dynamically quantized product, and one with 4-bit weights."""
+    rows = network.random.choice(USUAL_ROWS + OTHER_ROWS)
+    first, wide, last = (network.random.choice(ROUND_WIDTHS[3:]) * n for n in (1, 2, 1))
+    inputs = ("x", network.integers(first, wide), network.constant(np.array(0.02, np.float32)))
+    x = network.node("quantized", "DynamicQuantizeMatMul", *inputs, domain="com.microsoft")
+    blocks = (network.integers(last, wide // 32, 16, dtype=np.uint8), network.weight(last * wide // 32))
+    sizes = {"K": wide, "N": last, "bits": 4, "block_size": 32}
+    level = network.random.choice([0, 4])
+    network.node("quantized", "MatMulNBits", x, *blocks, domain="com.microsoft", accuracy_level=level, **sizes)
+    network.heaviest = max(rows, 12) * wide * max(first, last)
+    return [1, rows, first]
+
+
 RECIPES: list[Callable[[Network], list[int]]] = [
+    *[audio, quantized, narrow_products, quantized],
     *[residual, separable, perceptron, residual, stem, separable],
     *[generator, batched, residual, attention, separable, perceptron, batched],
 ]
 
 
 def write(seed: int, folder: Path) -> Path:
-    random, recipe = Random(seed), RECIPES[seed % len(RECIPES)]
+    # The step spreads recipes of one kind over a run.
+    random, recipe = Random(seed), RECIPES[7 * seed % len(RECIPES)]
     while True:
         shape = recipe(network := Network(random))
         if WORK[0] < network.heaviest < WORK[1]:

@@ -3,23 +3,26 @@
 import argparse
 import json
 import math
+import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from . import corpus
+from . import corpus, held_out
 from .contestants import BenchmarkError, execute
 from .settings import BENCH, WORK
-from .tunesmith import built
+from .tunesmith import built, device
 
-SAMPLES = WORK / "samples.jsonl"
+SAMPLES = BENCH / "lab" / "data"
 SHIPPED = BENCH.parent / "crates" / "cost" / "shipped"
 MINUTES = 20
 # Each round but the first measures the candidates that a model fitted to earlier rounds picks.
 ROUNDS = 3
 # A lower bound on the time to measure one network, so that a round never runs out of networks.
-SECONDS_PER_NETWORK = 0.9
+SECONDS_PER_NETWORK = 1.5
+# No held-out network is left unmeasured for lack of time.
+HELD_OUT_SECONDS = 3600
 
 
 def lab(*arguments: object) -> Any:
@@ -27,21 +30,24 @@ def lab(*arguments: object) -> Any:
 
 
 def gather(minutes: float) -> None:
-    """Replaces the samples, once all rounds have succeeded."""
+    """Replaces this processor's samples, once all rounds have succeeded."""
     seconds = math.ceil(60 * minutes / ROUNDS)
     count = math.ceil(seconds / SECONDS_PER_NETWORK)
     WORK.mkdir(exist_ok=True)
     with TemporaryDirectory(dir=WORK) as name:
         folder = Path(name)
-        samples = folder / SAMPLES.name
+        scoring = held_out.sources(folder)
         for number in range(ROUNDS):
             print(f"gathering for {seconds} s: round {number + 1} of {ROUNDS}", file=sys.stderr)
             networks = [corpus.write(number * count + at, folder) for at in range(count)]
             if number:
-                lab("fit", samples, folder)
-            trees = ["--trees", folder / "trees.bin"] if number else []
-            lab("gather", samples, *networks, "--seconds", seconds, *trees)
-        samples.replace(SAMPLES)
+                lab("fit", folder, folder)
+            options = ["--seconds", seconds, *(["--trees", folder] if number else [])]
+            lab("gather", folder, *networks, *options, "--except", *scoring)
+        print("measuring the held-out networks", file=sys.stderr)
+        lab("gather", folder, *scoring, "--seconds", HELD_OUT_SECONDS, "--held-out")
+        SAMPLES.mkdir(exist_ok=True)
+        shutil.copy(folder / f"{device()}.jsonl.gz", SAMPLES)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 from .contestants import Contestant, Timer, Timing, Workload, execute
 from .settings import BENCH, WORK
@@ -58,6 +59,7 @@ class Tuning:
     seconds: float
     median_compile_ms: float | None
     """None if no trial succeeded."""
+    layers: list[dict[str, Any]]
 
 
 def untuned(scratch: Path) -> Tunesmith:
@@ -78,12 +80,13 @@ def tune(
     `options` are for every command, `search` only for `tune`.
     """
     label = " ".join([workload.source.name, "--threads", str(workload.threads), *options, *search])
-    print(f"tuning for {budget}: {label}", file=sys.stderr)
+    print(f"tuning for {budget}: {label:.200}", file=sys.stderr)
     database = Path(mkdtemp(dir=scratch)) / "tuning.db"
     winner = Tunesmith("Tunesmith, tuned", database, options, without)
     report = json.loads(winner.call("tune", workload, "--budget", budget, *search, "--json"))
     winner = replace(winner, expected_ms=report["after_ms"])
-    return Tuning(winner, report["trials"], report["seconds"], report["median_compile_ms"])
+    keys = ("trials", "seconds", "median_compile_ms", "layers")
+    return Tuning(winner, *(report[key] for key in keys))
 
 
 def nodes_off_the_rule(tuned: Tunesmith) -> str:

@@ -1,7 +1,10 @@
-"""How many trials one tuner can propose and record, and so how many workers it can feed."""
+"""How busy one tuner keeps many simulated workers."""
 
 import shlex
+import subprocess
 import sys
+from pathlib import Path
+from tempfile import mkdtemp
 
 from ..contestants import Workload
 from ..models import from_zoo
@@ -10,20 +13,38 @@ from ..settings import Settings
 from ..tunesmith import binary, tune
 
 CASES = ["c6", "resnet18"]
-HEADER = ["model", "trials/s, instant worker", "trials/s, real worker", "ratio"]
+WORKERS = 64
+TRIAL_MS = [200, 50]
+HEADER = ["model", "ms for a trial", "trials/s", "busy", "busy with trials"]
+WORKER = Path(__file__).parent.with_name("simulated_worker.py")
 
 
 def measure(settings: Settings) -> str:
     threads, budget, scratch = min(settings.threads), settings.operator_budget, settings.scratch
-    instant = shlex.join([sys.executable, "-m", "harness.instant_worker", binary()])
+    # With no input, a real worker sends its greeting and ends.
+    greeting = subprocess.check_output([binary(), "worker"], stdin=subprocess.DEVNULL, text=True)
     rows: list[Row] = []
     for name in settings.chosen(CASES):
-        workload = Workload(*from_zoo(name, scratch), threads)
-        # `--shard` skips the timing of the whole model, which would take time from the trials.
-        runs = [("--shard", "1/1", *worker) for worker in (("--worker", instant), ())]
-        tunings = [tune(workload, budget, scratch, search=options) for options in runs]
-        alone, real = (tuning.trials / tuning.seconds for tuning in tunings)
-        rows.append(announced([name, f"{alone:.0f}", f"{real:.0f}", f"{alone / real:.0f}"]))
-    return (
-        f"Each tuned once, with `--threads {threads} --budget {budget}`.\n\n{table(HEADER, rows)}"
-    )
+        for ms in TRIAL_MS:
+            logs = mkdtemp(dir=scratch)
+            words = [sys.executable, "-S", str(WORKER), greeting.strip(), str(ms / 1000), logs]
+            # `--shard` skips the timing of the whole model, which these workers cannot speed up.
+            options = ("--shard", "1/1", *("--worker", shlex.join(words)) * WORKERS)
+            tune(Workload(*from_zoo(name, scratch), threads), budget, scratch, search=options)
+            rows.append(announced([name, ms, *occupancy(Path(logs))]))
+    preamble = f"{WORKERS} workers, with `--threads {threads} --budget {budget}`."
+    return f"{preamble}\n\n{table(HEADER, rows)}"
+
+
+def occupancy(folder: Path) -> Row:
+    """The rate of trials and the shares of the workers' time, from the first trial to the last."""
+    lines = (line.split() for log in folder.iterdir() for line in log.read_text().splitlines())
+    jobs = [(kind, float(start), float(end)) for kind, start, end in lines]
+    trials = [job for job in jobs if job[0] == "time"]
+    first, last = min(start for _, start, _ in trials), max(start for _, start, _ in trials)
+
+    def share(some: list[tuple[str, float, float]]) -> str:
+        spent = sum(max(0, min(end, last) - max(start, first)) for _, start, end in some)
+        return f"{spent / WORKERS / (last - first):.0%}"
+
+    return [f"{len(trials) / (last - first):.0f}", share(jobs), share(trials)]

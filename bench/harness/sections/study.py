@@ -5,11 +5,13 @@ import sys
 from collections.abc import Mapping
 from statistics import geometric_mean, median
 
-from ..curves import SECONDS, TRIALS, Runs, follow, plot, typical_speed
+from ..curves import SECONDS, TRIALS, Run, Runs, follow, plot, typical_speed
 from ..formulas import matmul
+from ..learning import lab
 from ..method import Spread
 from ..page import Row, page_of, table
 from ..settings import Settings
+from .representations import SCORES, summarized
 
 CONVOLUTIONS = [f"c{number}" for number in range(1, 13)]
 # Every method runs on these keys. The method `database` first tunes the related size beside each.
@@ -63,8 +65,9 @@ def measure(settings: Settings) -> str:
             parts.append(f"![Speed against trials and seconds, for the {name}]({name}.svg)")
         parts += [f"Over {', '.join(deep)}:", methods_table(deep), against_random(deep)]
     if wide := {name: runs for name, runs in cases.items() if name in CONVOLUTIONS}:
-        parts += ["Trials to reach 95%:", transfer(wide)]
-        parts += [f"The best of the top {TOP_FEW}, and the seconds to reach 90%:", polydl(wide)]
+        parts += ["Trials for each run that reaches 95%, and the runs that do:", transfer(wide)]
+        parts += ["The outer loops round one microkernel:", outer_loops([*wide], threads)]
+        parts += [f"In the whole space, the best of the top {TOP_FEW}, and the seconds to reach 90%:", polydl(wide)]
     return "\n\n".join(parts)
 
 
@@ -112,14 +115,26 @@ def mean_spending(cases: Mapping[str, Runs], method: str, axis: int, speed: floa
 
 
 def transfer(cases: Mapping[str, Runs]) -> str:
+    def cell(runs: list[Run]) -> str:
+        """A run that never arrives adds all its trials to those of the runs that do."""
+        arrivals = sum(math.isfinite(run.needs(TRIALS, 0.95)) for run in runs)
+        spent = sum(min(run.needs(TRIALS, 0.95), run.ends[TRIALS]) for run in runs)
+        return f"{f'{spent / arrivals:.0f}' if arrivals else '–'} ({arrivals} of {len(runs)})"
+
     methods = ["shipped", "gbt", "gbt-alone"]
-    rows: list[Row] = [
-        [name, *(spending(runs, method, TRIALS, 0.95) for method in methods)]
-        for name, runs in cases.items()
-    ]
-    means = [mean_spending(cases, method, TRIALS, 0.95) for method in methods]
+    rows: list[Row] = [[name, *(cell(runs[it]) for it in methods)] for name, runs in cases.items()]
+    totals = [cell([run for runs in cases.values() for run in runs[it]]) for it in methods]
     header = ["operator", "with transfer", "`--no-transfer`", "trees alone"]
-    return table(header, [*rows, ["geometric mean", *means]])
+    return table(header, [*rows, ["all", *totals]])
+
+
+def outer_loops(names: list[str], threads: int) -> str:
+    studies = [lab("outer-loops", f"zoo:{name}", "--threads", threads) for name in names]
+    rows: list[Row] = []
+    for ranking in studies[0]:
+        scores = [study[ranking] for study in studies]
+        rows.append([ranking, *summarized(scores), f"{min(it['top'][1] for it in scores):.1%}"])
+    return table(["ranking", *SCORES, "least top 5"], rows)
 
 
 def polydl(cases: Mapping[str, Runs]) -> str:

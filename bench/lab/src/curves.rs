@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tunesmith_compile::{Model, Options};
 use tunesmith_cost::{Features, cycles};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Space, outline_of};
@@ -119,11 +118,7 @@ pub fn follow(args: &CurvesArgs) -> Result<Value> {
 
 /// Selects a model's heaviest layer for measuring.
 fn select(source: &Path, threads: usize, measurer: &mut Measurer) -> Result<StudiedTask> {
-    let mut options = Options::default();
-    (options.database, options.threads) = (None, Some(threads));
-    let (target, layers) = measurer::layers(Model::open(source)?, &options)?;
-    let tasks = layers.into_iter().map(|(_, task)| task);
-    let task = tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?;
+    let (task, target) = measurer::heaviest_layer(source, threads)?;
     let space = Space::new(&task, &target);
     let default = space.default_schedule();
     measurer.select(&task, target, &default.to_string())?;

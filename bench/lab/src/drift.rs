@@ -4,14 +4,18 @@ use fastrand::Rng;
 
 use crate::measurer::Measurer;
 
-const PASSES: usize = 5;
 /// The machine's speed at a sample is estimated from this many samples on each side of it.
 const WINDOW: usize = 5;
 
 /// Each schedule's seconds. All are timed in several shuffled passes. Each sample is then divided
 /// by how much slower than usual the samples around it were.
-pub fn times(schedules: &[&str], measurer: &mut Measurer, rng: &mut Rng) -> Option<Vec<f64>> {
-    let mut order: Vec<_> = (0..PASSES).flat_map(|_| 0..schedules.len()).collect();
+pub fn times(
+    schedules: &[&str],
+    passes: usize,
+    measurer: &mut Measurer,
+    rng: &mut Rng,
+) -> Option<Vec<f64>> {
+    let mut order: Vec<_> = (0..passes).flat_map(|_| 0..schedules.len()).collect();
     order.chunks_mut(schedules.len()).for_each(|pass| rng.shuffle(pass));
     let samples = measurer.series(schedules, &order)?;
     let medians = |slowness: &[f64]| {

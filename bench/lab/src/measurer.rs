@@ -1,5 +1,7 @@
 //! Finds a model's tasks, and times schedules for them as a worker does, but in this process.
 
+use std::path::Path;
+
 use tunesmith_compile::{Model, Options, Purpose};
 use tunesmith_engine::whole_model;
 use tunesmith_ir::{Target, Task};
@@ -13,6 +15,14 @@ pub fn layers(model: Model, options: &Options) -> Result<(Target, Vec<(String, T
     let compiled = whole_model::compile(model, options, Purpose::Run)?;
     let layers = compiled.layers.into_iter().filter(|layer| layer.count > 0);
     Ok((compiled.target, layers.map(|layer| (layer.name, layer.task)).collect()))
+}
+
+pub fn heaviest_layer(source: &Path, threads: usize) -> Result<(Task, Target)> {
+    let mut options = Options::default();
+    (options.database, options.threads) = (None, Some(threads));
+    let (target, layers) = layers(Model::open(source)?, &options)?;
+    let tasks = layers.into_iter().map(|(_, task)| task);
+    Ok((tasks.max_by(|a, b| a.func.flops().total_cmp(&b.func.flops())).ok_or("no layer")?, target))
 }
 
 #[derive(Default)]

@@ -43,11 +43,13 @@ impl SearchMethod {
         if !matches!(self, Self::Shipped | Self::Database) {
             space.prior = Prior::default();
         }
+        if self == Self::Database {
+            space.prior.transfer_from(transfer_samples, rng);
+        }
         let mut model = LearnedModel::new(space.prior.clone());
         let trees =
             |loss, acquisition| Box::new(Trees::new(Representation::Local, loss, acquisition));
         match self {
-            Self::Database => model.transfer_from(transfer_samples, rng),
             Self::Treegru | Self::TreegruAlone => model.learner = Box::new(TreeGru::new(rng)),
             Self::Regression => {
                 model.learner = trees(Loss::Squared { scale: model.trust }, Acquisition::Score)

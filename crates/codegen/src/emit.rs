@@ -183,8 +183,9 @@ impl<M: Machine> Emitter<'_, M> {
 
     fn block(&mut self, block: &Block) -> Result<(), Error> {
         let home = |buffer, base: usize| find(&self.known, buffer, &self.kernel.bases[base]);
-        let extensions = self.lowered.extensions;
-        let code = select::block(self.machine, block, self.accumulators, extensions, &home)?;
+        let (extensions, streamed) = (self.lowered.extensions, self.kernel.streamed);
+        let code =
+            select::block(self.machine, block, self.accumulators, extensions, streamed, &home)?;
         regalloc::emit(self.machine, &code, &mut self.frame);
         Ok(())
     }

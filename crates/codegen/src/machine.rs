@@ -227,6 +227,8 @@ pub enum Instruction {
     StoreNarrow(NarrowAccess),
     /// `value`: stores this many of the first lanes to consecutive elements.
     Store(Location, usize),
+    /// `value`: stores all lanes, past the caches if the machine can and the location is aligned.
+    Stream(Location),
     /// `value`, `mask`: stores consecutive elements where the mask is true.
     StoreMasked(Location),
     /// `value`: stores each listed lane at its own byte offset from the location.
@@ -247,6 +249,7 @@ impl Instruction {
         !matches!(
             self,
             Store(..)
+                | Stream(_)
                 | StoreNarrow(_)
                 | StoreMasked(_)
                 | StoreLanes(..)

@@ -14,9 +14,6 @@ use crate::sync::parallel_map;
 use crate::tasks::SharedTask;
 use crate::{Error, Origin, Result};
 
-/// A prediction does not see all that tuning has found, so that of a record is scaled by this.
-const TRUST_IN_TUNING: f64 = 0.85;
-
 /// A task's compiled program, and where its schedule came from.
 pub type Chosen = (Arc<Program>, Origin);
 
@@ -33,10 +30,10 @@ pub struct Chooser<'a> {
 enum ScheduleSource {
     /// A trusted winner of this very task, which has compiled.
     Tuned(Chosen),
-    /// A shipped schedule, or that of a similar task. It is not compiled yet.
+    /// A schedule that was measured on the same loops and threads. It is not compiled yet.
     Borrowed(Schedule, Origin),
     /// The cost model searches for a default. An untrusted record, if there is one, is used instead
-    /// unless the default is predicted to be clearly faster.
+    /// if it is predicted to be at least as fast.
     Search(Option<Rated>),
 }
 
@@ -46,11 +43,10 @@ type Rated = (f64, Schedule, Origin);
 impl Chooser<'_> {
     /// Compiles each task with the first of these that exists:
     ///
-    /// 1. its winner on this device or architecture;
-    /// 2. the winner of a task with the same loops;
+    /// 1. its winner on this device or architecture, at this thread count;
+    /// 2. such a winner of a task with the same loops;
     /// 3. a shipped winner;
-    /// 4. the winner of a nearby shape;
-    /// 5. the better of an untrusted record and the cost model's default.
+    /// 4. the better of the cost model's default and any other record.
     ///
     /// A sample of an open task has no records but the one that its [`VariantSource`] names.
     pub fn choose(&mut self, tasks: &[&SharedTask]) -> Result<Vec<Chosen>> {
@@ -69,7 +65,7 @@ impl Chooser<'_> {
                 let beats_default = |record: &Chosen| {
                     cycles(record).is_some_and(|record_cycles| {
                         let default_cycles = default.as_ref().ok().and_then(cycles);
-                        default_cycles.is_none_or(|most| TRUST_IN_TUNING * record_cycles <= most)
+                        default_cycles.is_none_or(|most| record_cycles <= most)
                     })
                 };
                 let from_record = untrusted.and_then(|(_, schedule, origin)| {
@@ -82,11 +78,8 @@ impl Chooser<'_> {
             let chosen = match source {
                 ScheduleSource::Tuned(chosen) => Ok(chosen.clone()),
                 ScheduleSource::Borrowed(schedule, origin) => {
-                    let request = match origin {
-                        Origin::NearbyShape => ScheduleRequest::Adapted(schedule),
-                        _ => ScheduleRequest::Exactly(schedule),
-                    };
-                    compile_with(request, *origin).or_else(|_| search(None))
+                    compile_with(ScheduleRequest::Exactly(schedule), *origin)
+                        .or_else(|_| search(None))
                 }
                 ScheduleSource::Search(untrusted) => search(untrusted.as_ref()),
             };
@@ -125,20 +118,20 @@ impl Chooser<'_> {
             let (cycles, schedule) = record.rate(task, self.target)?;
             Some((cycles, schedule, record.origin))
         };
-        let best = |records: &[StoredSchedule]| {
-            let rated = records.iter().filter(|record| record.is_trusted).filter_map(rate);
-            rated.min_by(|(a, ..), (b, ..)| a.total_cmp(b))
-        };
-        let shipped = shipped::winners(key, &task_text(task));
-        // A shipped winner was timed at this very size, so it ranks above a nearby shape's winner.
-        let mut neighbours = records.neighbours(key, task, self.target.isa)?;
-        let nearby = neighbours
-            .extract_if(.., |record| record.origin == Origin::NearbyShape)
-            .collect::<Vec<_>>();
-        let first_shipped = || shipped.iter().filter(|record| record.is_trusted).find_map(rate);
-        Ok(match best(&neighbours).or_else(first_shipped).or_else(|| best(&nearby)) {
-            Some((_, schedule, origin)) => ScheduleSource::Borrowed(schedule, origin),
-            None => ScheduleSource::Search(untrusted.iter().chain(&shipped).find_map(rate)),
-        })
+        let by_cycles = |(a, ..): &Rated, (b, ..): &Rated| a.total_cmp(b);
+        let (shipped, neighbours) = (
+            shipped::winners(key, &task_text(task)),
+            records.neighbours(key, task, self.target.isa)?,
+        );
+        let is_trusted = |record: &&StoredSchedule| record.is_trusted;
+        let same_loops = neighbours.iter().filter(is_trusted).filter_map(rate).min_by(by_cycles);
+        if let Some((_, schedule, origin)) =
+            same_loops.or_else(|| shipped.iter().filter(is_trusted).find_map(rate))
+        {
+            return Ok(ScheduleSource::Borrowed(schedule, origin));
+        }
+        let nearest = untrusted.iter().chain(&shipped).find_map(rate);
+        let others = nearest.into_iter().chain(neighbours.iter().filter_map(rate));
+        Ok(ScheduleSource::Search(others.min_by(by_cycles)))
     }
 }

@@ -8,8 +8,8 @@
 //! need only distinct numbers. Sizes that matter relative to a cache are given as fractions of that
 //! cache, so that what is learned on one machine carries over to another.
 //!
-//! To add a feature, push it in one of the `push_` methods, raise its section's count below, and
-//! refit the shipped model with `bench/learn`.
+//! To add a feature, push it in one of the `push_` methods, and raise its section's count below.
+//! Shipped trees that read these features must then be refitted with `bench/learn`.
 
 use std::ops::Range;
 
@@ -17,6 +17,7 @@ use tunesmith_ir::outline::{LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Target};
 
 use crate::footprint::{Footprints, iterations};
+use crate::nest_features::NestFeatures;
 use crate::relation::{self, LoopContext, relations};
 use crate::stride::usual_stride;
 use crate::summary::{LaneAccess, Summary};
@@ -42,8 +43,6 @@ const RELATIONS_START: usize = LOOPS_START + LOOPS * LOOP_FEATURES;
 /// The subset of the features and knobs that a learner gets as input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Representation {
-    /// Only the knobs' values.
-    Knobs,
     /// Only the features of each loop, as in AutoTVM.
     Flattened,
     /// Only AutoTVM's context relation features.
@@ -58,14 +57,13 @@ pub enum Representation {
 
 impl Representation {
     pub fn describe(self, features: &Features, config: &[u16]) -> Box<[f32]> {
-        let knobs = if matches!(self, Self::Knobs | Self::Local) { config } else { &[] };
+        let knobs = if self == Self::Local { config } else { &[] };
         let values = features.values[self.range()].iter().copied();
         values.chain(knobs.iter().map(|&knob| f32::from(knob))).collect()
     }
 
     fn range(self) -> Range<usize> {
         match self {
-            Self::Knobs => 0..0,
             Self::Flattened => LOOPS_START..RELATIONS_START,
             Self::Relation => RELATIONS_START..Features::COUNT,
             Self::Derived => 0..LOOPS_START,
@@ -82,14 +80,19 @@ pub struct Features {
     pub values: Vec<f32>,
     /// The run time by the rule of thumb, an analytical model. It is always positive.
     pub cycles: f64,
-    /// The cycles that the microkernels would take with all their data in L1.
-    pub compute: f64,
+    /// Each nest's own features. There are none on a GPU.
+    pub nests: Vec<NestFeatures>,
 }
 
-struct NestAnalysis<'a> {
-    nest: &'a Nest,
-    summary: Summary,
-    footprints: Footprints<'a>,
+pub(crate) struct NestAnalysis<'a> {
+    pub nest: &'a Nest,
+    pub summary: Summary,
+    pub footprints: Footprints<'a>,
+}
+
+/// Each nest's features, without the cost of building those of the whole.
+pub(crate) fn of_nests(outline: &Outline, target: &Target) -> Vec<NestFeatures> {
+    NestFeatures::of_all(&Vec::from_iter(analyse(outline, target)), outline, target)
 }
 
 fn analyse<'a>(outline: &'a Outline, target: &Target) -> impl Iterator<Item = NestAnalysis<'a>> {
@@ -119,13 +122,14 @@ impl Features {
         if let Some(limits) = target.isa.gpu() {
             let (cycles, values) = gpu::features(outline, limits, target);
             let padded = values.into_iter().map(|value| value as f32).chain(std::iter::repeat(0.0));
-            return Self { values: padded.take(Self::COUNT).collect(), cycles, compute: cycles };
+            return Self { values: padded.take(Self::COUNT).collect(), cycles, nests: Vec::new() };
         }
         let mut nests: Vec<_> = analyse(outline, target).collect();
         let cycles = nests.iter().map(|analysis| analysis.summary.cycles).sum::<f64>().max(1.0);
-        let compute = nests.iter().map(|analysis| analysis.summary.parts.compute).sum();
+        let of_nests = NestFeatures::of_all(&nests, outline, target);
         nests.sort_by(|a, b| b.nest.useful_iterations.total_cmp(&a.nest.useful_iterations));
-        let mut features = Self { values: Vec::with_capacity(Self::COUNT), cycles, compute };
+        let mut features =
+            Self { values: Vec::with_capacity(Self::COUNT), cycles, nests: of_nests };
         features.push_totals(&mut nests, target);
         if let Some(heaviest @ NestAnalysis { nest, summary, footprints }) = nests.first() {
             let operands = operands(nest);
@@ -173,7 +177,7 @@ impl Features {
             l2 as f64,
             l3 as f64,
             light_cycles / cycles,
-            self.compute / cycles,
+            sum_from(0, |nest| nest.parts.compute) / cycles,
             sum_from(0, |nest| nest.l2_bytes) / cycles,
             nests.first().map_or(0.0, |first| iterations(&first.nest.loops[..shared.unwrap_or(0)])),
             block.map(|footprint| footprint.bytes).sum::<f64>() / l2 as f64,
@@ -233,12 +237,20 @@ impl Features {
         self.push(sizes);
     }
 
-    fn push_working_sets(&mut self, heaviest: &NestAnalysis, caches: &Caches) {
-        let placed = reuse::place_with(heaviest.nest, &heaviest.footprints, caches);
-        let beyond = |level| placed.iter().filter(|set| set.level > level).count() as f64;
-        self.push([beyond(0), beyond(1)]);
-        let (sizes, Caches { l1, l2, l3 }) = (reuse::totals(placed), *caches);
-        self.push::<4>(std::array::from_fn(|at| sizes[at] / [l1, l2, l3, l3][at] as f64));
+    /// Fills the caches with the working sets, smallest first, as if none overlapped. Pushes how
+    /// many pass L1 and L2, and how full each level gets.
+    fn push_working_sets(&mut self, heaviest: &NestAnalysis, &Caches { l1, l2, l3 }: &Caches) {
+        let sets = reuse::sorted_working_sets(heaviest.nest, &heaviest.footprints);
+        let capacities = [l1 as f64, l2 as f64, l3 as f64, f64::INFINITY];
+        let (mut used, mut counts) = ([0.0; 4], [0.0; 4]);
+        for set in sets {
+            let fits = |bytes: f64, level: usize| used[level] + bytes <= capacities[level];
+            let level = (0..4).find(|&level| fits(set.least, level)).unwrap_or(3);
+            used[level] += if fits(set.most, level) { set.most } else { set.least };
+            counts[level] += 1.0;
+        }
+        self.push([counts[1..].iter().sum(), counts[2..].iter().sum()]);
+        self.push::<4>(std::array::from_fn(|at| used[at] / [l1, l2, l3, l3][at] as f64));
     }
 
     /// Pushes, for each operand, its footprints, how often the caches reload it, and how much of it

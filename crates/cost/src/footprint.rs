@@ -18,7 +18,7 @@ pub struct Footprint {
     pub bytes: f64,
     /// The cache capacity that the footprint uses up. This exceeds `bytes` if its rows map to only
     /// a few cache sets.
-    occupied: f64,
+    pub occupied: f64,
     /// The number of separate contiguous runs of memory in the footprint.
     pub runs: f64,
 }

@@ -29,7 +29,7 @@ impl Hierarchy {
         }))
     }
 
-    /// PolyDL's cost for working sets of these sizes. Lower means faster.
+    /// PolyDL's cost for a schedule whose levels serve these bytes. Lower means faster.
     pub fn cost(&self, sizes: &Sizes) -> f64 {
         sizes.iter().zip(self.0).map(|(bytes, weight)| bytes * weight).sum()
     }

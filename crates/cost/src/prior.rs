@@ -2,48 +2,105 @@
 
 use std::sync::{Arc, LazyLock};
 
+use fastrand::Rng;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Isa, Target};
 
-use crate::{Features, Ranker, cycles};
+use crate::{BoostingParams, Correction, Example, Features, Loss, Scope, cycles, features};
 
-/// The shipped model. `bench/learn` writes the file, and must be rerun when the features change.
-static SHIPPED: LazyLock<Arc<Ranker>> =
-    LazyLock::new(|| Ranker::from_bytes(include_bytes!("../shipped/trees.bin")).into());
+/// The shipped models. `bench/learn` writes the files, and must be rerun when the features change.
+static AVX2: LazyLock<Prior> = LazyLock::new(|| stored(include_bytes!("../shipped/avx2.bin")));
+static AVX512: LazyLock<Prior> = LazyLock::new(|| stored(include_bytes!("../shipped/avx512.bin")));
 
-/// The rule of thumb, with an optional learned correction. The default has no correction.
+/// Results for other sizes carry over only in part, so there are few trees, with short steps.
+const TRANSFER: BoostingParams = BoostingParams {
+    loss: Loss::Squared { scale: 1.0 },
+    trees: 24,
+    learning_rate: 0.12,
+    ridge: 6.0,
+    ..BoostingParams::QUICK
+};
+/// Fewer trials than this teach nothing but noise.
+const MIN_TRANSFERRED: usize = 16;
+
+fn stored(bytes: &[u8]) -> Prior {
+    Correction::from_bytes(bytes).map_or_else(Prior::default, Prior::corrected_by)
+}
+
+/// The rule of thumb, with any learned corrections. The default has none.
 #[derive(Clone, Debug, Default)]
 pub struct Prior {
-    /// Gives the logarithm of how much faster a schedule is than the rule of thumb says.
-    correction: Option<Arc<Ranker>>,
+    /// Each corrects those before it. Only the first may be for single nests.
+    corrections: Vec<Arc<Correction>>,
 }
 
 impl Prior {
-    /// Uses the shipped model as the correction, if it was trained on this instruction set.
+    /// Uses the shipped model as the correction, if there is one for this instruction set.
     pub fn shipped(isa: Isa) -> Self {
-        Self { correction: matches!(isa, Isa::Avx512 | Isa::Avx2).then(|| SHIPPED.clone()) }
+        match isa {
+            Isa::Avx2 => AVX2.clone(),
+            Isa::Avx512 => AVX512.clone(),
+            _ => Self::default(),
+        }
     }
 
-    pub fn corrected_by(trees: Ranker) -> Self {
-        Self { correction: Some(trees.into()) }
+    pub fn corrected_by(correction: Correction) -> Self {
+        Self { corrections: vec![correction.into()] }
+    }
+
+    /// Learns its errors on other tasks, given the features and seconds of each one's trials.
+    pub fn transfer_from(&mut self, tasks: &[Vec<(Features, f64)>], rng: &mut Rng) {
+        let examples = Vec::from_iter(tasks.iter().map(|trials| {
+            let best = trials.iter().map(|(_, seconds)| *seconds).fold(f64::INFINITY, f64::min);
+            Vec::from_iter(trials.iter().map(|(features, seconds)| Example {
+                features: &features.values,
+                label: (best / seconds) as f32,
+                margin: -self.cycles(features).ln() as f32,
+            }))
+        }));
+        if examples.iter().map(Vec::len).sum::<usize>() >= MIN_TRANSFERRED {
+            let trees = TRANSFER.fit(&examples, rng);
+            self.corrections.push(Correction { scope: Scope::Outline, trees }.into());
+        }
     }
 
     pub fn is_learned(&self) -> bool {
-        self.correction.is_some()
+        !self.corrections.is_empty()
+    }
+
+    /// Whether it has learned about every nest, and not only about the heaviest.
+    pub fn sees_every_nest(&self) -> bool {
+        self.corrections.first().is_some_and(|first| first.scope == Scope::Nests)
     }
 
     /// The predicted time. Only ratios within one task are meant to be right.
     pub fn cycles(&self, features: &Features) -> f64 {
-        let gain = self.correction.as_ref().map_or(0.0, |trees| trees.score(&features.values));
-        features.cycles * f64::from(-gain).exp()
+        self.corrections.iter().fold(features.cycles, |cycles, correction| match correction.scope {
+            Scope::Nests => correction.cycles(&features.nests),
+            Scope::Outline => cycles * f64::from(-correction.trees.score(&features.values)).exp(),
+        })
     }
 
-    /// Like [`Prior::cycles`], but builds the feature vector only if there is a correction to
-    /// apply.
+    /// Like [`Prior::cycles`], but builds only the features that it needs.
     pub fn estimate(&self, outline: &Outline, target: &Target) -> f64 {
-        match self.correction {
-            Some(_) => self.cycles(&Features::new(outline, target)),
-            None => cycles(outline, target),
+        match &self.corrections[..] {
+            [] => cycles(outline, target),
+            [only] if only.scope == Scope::Nests => {
+                only.cycles(&features::of_nests(outline, target))
+            }
+            _ => self.cycles(&Features::new(outline, target)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_models_were_fitted_to_these_features() {
+        for isa in [Isa::Avx2, Isa::Avx512] {
+            assert!(Prior::shipped(isa).is_learned(), "refit the model for {isa} with bench/learn");
         }
     }
 }

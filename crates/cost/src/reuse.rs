@@ -5,17 +5,17 @@
 //! iteration up to that later one. Unrolled and vector loops belong to the microkernel, so their
 //! reuse is ignored.
 
-use tunesmith_ir::Caches;
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
+use tunesmith_ir::{Caches, Target};
 
-use crate::footprint::{Footprint, Footprints};
+use crate::footprint::{Footprint, Footprints, iterations};
 use crate::stride::usual_stride;
 
 const ELEMENT_BYTES: f64 = 4.0;
 
 /// The number of memory levels: L1, L2, L3 and main memory.
 pub const LEVELS: usize = 4;
-/// The bytes of working sets that live at each level.
+/// The bytes that each level serves to the microkernel.
 pub type Sizes = [f64; LEVELS];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,45 +30,68 @@ pub struct WorkingSet {
     pub most: f64,
 }
 
-/// The memory level that a working set is assigned to, and the bytes that it takes there.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PlacedWorkingSet {
-    pub set: WorkingSet,
-    pub level: usize,
-    pub bytes: f64,
+/// The nearest level that holds a working set. Sets overlap, so none takes room from another.
+pub fn level(bytes: f64, &Caches { l1, l2, l3 }: &Caches) -> usize {
+    [l1, l2, l3].iter().position(|&size| bytes <= size as f64).unwrap_or(LEVELS - 1)
 }
 
-/// Assigns a nest's working sets, smallest first, each to the nearest cache that still fits it.
-pub fn place(outline: &Outline, nest: &Nest, caches: &Caches) -> Vec<PlacedWorkingSet> {
-    place_with(nest, &Footprints::new(nest, outline.ranges.len()), caches)
+/// A nest's working sets, smallest first.
+pub fn working_sets_of(outline: &Outline, nest: &Nest) -> Vec<WorkingSet> {
+    sorted_working_sets(nest, &Footprints::new(nest, outline.ranges.len()))
 }
 
-/// The total bytes assigned to each level, over all nests.
-pub fn sizes(outline: &Outline, caches: &Caches) -> Sizes {
-    totals(outline.nests.iter().flat_map(|nest| place(outline, nest, caches)))
+pub(crate) fn sorted_working_sets(nest: &Nest, footprints: &Footprints) -> Vec<WorkingSet> {
+    let mut sets = working_sets(nest, footprints);
+    sets.sort_by(|a, b| a.least.total_cmp(&b.least).then(a.most.total_cmp(&b.most)));
+    sets
 }
 
-pub(crate) fn totals(placed: impl IntoIterator<Item = PlacedWorkingSet>) -> Sizes {
+/// The bytes that each level serves, over all nests. A reuse counts as often as it happens, at the
+/// level of its working set. What a loop reuses is what its iterations touch, less what it touches
+/// in all, so no byte is counted by two loops.
+pub fn sizes(outline: &Outline, target: &Target) -> Sizes {
     let mut sizes = [0.0; LEVELS];
-    placed.into_iter().for_each(|PlacedWorkingSet { level, bytes, .. }| sizes[level] += bytes);
+    for nest in &outline.nests {
+        let footprints = Footprints::new(nest, outline.ranges.len());
+        let loops = &footprints.loops;
+        let touched = |access: usize, depth: usize| {
+            footprints.at(depth)[access].elements * ELEMENT_BYTES * iterations(&loops[depth..])
+        };
+        for WorkingSet { access, carrier, least, .. } in working_sets(nest, &footprints) {
+            let depth = loops.iter().position(|each| *each == carrier).expect("it is the nest's");
+            // Within the tile, the output is in registers.
+            if access > 0 || depth >= footprints.tile_depth {
+                let reused = touched(access, depth) - touched(access, depth + 1);
+                sizes[level(least, &target.caches)] += reused.max(0.0);
+            }
+        }
+        // A first touch finds what the last call left.
+        let firsts = (0..nest.accesses.len()).map(|access| touched(access, loops.len()));
+        let all = level(firsts.clone().sum(), &target.caches);
+        for (access, bytes) in nest.accesses.iter().zip(firsts) {
+            sizes[if access.constant && target.cold { LEVELS - 1 } else { all }] += bytes;
+        }
+    }
     sizes
 }
 
-pub(crate) fn place_with(
-    nest: &Nest,
-    footprints: &Footprints,
-    caches: &Caches,
-) -> Vec<PlacedWorkingSet> {
-    let mut sets = working_sets(nest, footprints);
-    sets.sort_by(|a, b| a.least.total_cmp(&b.least).then(a.most.total_cmp(&b.most)));
-    let mut capacity_left = [caches.l1 as f64, caches.l2 as f64, caches.l3 as f64, f64::INFINITY];
-    let place = |set: WorkingSet| {
-        let level = capacity_left.iter().position(|&left| set.least <= left).unwrap_or(LEVELS - 1);
-        let bytes = if set.most <= capacity_left[level] { set.most } else { set.least };
-        capacity_left[level] -= bytes;
-        PlacedWorkingSet { set, level, bytes }
-    };
-    sets.into_iter().map(place).collect()
+/// A value that is equal for two outlines of one task if they differ only in the loops around their
+/// microkernels: each nest has the same unrolled and vector loops, which walk its operands alike.
+pub fn microkernel(outline: &Outline) -> Vec<i64> {
+    let mut parts = Vec::new();
+    for nest in &outline.nests {
+        let is_inside = |each: &&Loop| !matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);
+        for each in nest.loops.iter().filter(is_inside) {
+            parts.extend([each.extent, each.kind as i64]);
+            let step = |access: &Access| match usual_stride(&access.offset, each.var) {
+                stride @ ..=1.0 => stride as i64,
+                _ => 2,
+            };
+            parts.extend(nest.accesses.iter().map(step));
+        }
+        parts.extend(nest.accesses.iter().map(|access| -i64::from(access.prefetch.is_some())));
+    }
+    parts
 }
 
 fn working_sets(nest: &Nest, footprints: &Footprints) -> Vec<WorkingSet> {
@@ -203,6 +226,7 @@ mod tests {
             skipped: 0.0,
             arithmetic: 1.0,
             staging: Default::default(),
+            details: Default::default(),
         }
     }
 
@@ -261,23 +285,10 @@ mod tests {
     }
 
     #[test]
-    fn a_set_lives_in_the_nearest_cache_with_capacity_left() {
-        let caches = Caches { l1: 100, l2: 400, l3: 800 };
-        let capacities = [100.0, 400.0, 800.0, f64::INFINITY];
-        let mut seen = BTreeSet::new();
-        for seed in 0..50 {
-            let nest = convolution(&mut fastrand::Rng::with_seed(seed));
-            let mut used = [0.0; LEVELS];
-            for PlacedWorkingSet { set, level, bytes } in
-                place_with(&nest, &Footprints::new(&nest, 8), &caches)
-            {
-                assert!((0..level).all(|nearer| used[nearer] + set.least > capacities[nearer]));
-                assert!(bytes == set.most || used[level] + set.most > capacities[level]);
-                used[level] += bytes;
-                assert!(used[level] <= capacities[level]);
-                seen.insert(level);
-            }
-        }
-        assert_eq!(seen.len(), LEVELS);
+    fn every_access_is_served_by_exactly_one_level() {
+        use crate::probe::{TARGET, matmul};
+        // Each of 28 tiles reads 6 rows of X and 16 columns of W, and writes its outputs once.
+        let (x, w, y) = (4.0 * 42.0 * 256.0, 4.0 * 256.0 * 64.0, 4.0 * 42.0 * 64.0);
+        assert_eq!(sizes(&matmul(), &TARGET), [3.0 * x, 6.0 * w + x + y, 0.0, w]);
     }
 }

@@ -45,6 +45,8 @@ const NEAR_STREAM_CYCLES: f64 = 1.5;
 const FAR_STREAM_CYCLES: f64 = 14.0;
 /// The cycles lost at a new run of memory that the schedule prefetches.
 const PREFETCH_CYCLES: f64 = 4.0;
+/// The cycles lost when a part of a line is stored past the caches.
+const PARTIAL_LINE_CYCLES: f64 = 100.0;
 /// The cycles for each vector of a transposition.
 const TRANSPOSE_CYCLES: f64 = 4.0;
 /// Up to this stride between lanes, lowering uses contiguous loads and shuffles to fetch a vector.
@@ -216,6 +218,7 @@ impl Summary {
                     * if access.prefetch.is_some() { PREFETCH_CYCLES } else { FAR_STREAM_CYCLES }
             });
         let starts = far_starts.sum::<f64>()
+            + partial_lines(nest, footprints) * PARTIAL_LINE_CYCLES
             + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES;
         let at_peak = operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped);
         let cold = cold_cycles(nest, footprints, at_peak, target);
@@ -293,6 +296,18 @@ fn neon_operands(nest: &Nest, tile: &[Loop]) -> (f64, f64) {
     })
 }
 
+/// The number of lines that a streaming nest leaves unfinished at the end of a tile, and that the
+/// next tile does not go on with.
+fn partial_lines(nest: &Nest, footprints: &Footprints) -> f64 {
+    if !nest.details.is_streamed {
+        return 0.0;
+    }
+    let (depth, loops) = (footprints.tile_depth, &footprints.loops);
+    let [tile, next] = [depth, loops.len().min(depth + 1)].map(|depth| footprints.at(depth)[0]);
+    let is_whole = tile.elements * nest.accesses[0].bytes as f64 == tile.bytes;
+    if is_whole || next.runs == 1.0 { 0.0 } else { tile.runs * iterations(&loops[depth..]) }
+}
+
 /// Combines the two times with a soft maximum, since prefetchers hide most of the shorter one.
 fn overlapped(compute: f64, memory: f64) -> f64 {
     (compute.powi(3) + memory.powi(3)).cbrt()
@@ -343,7 +358,7 @@ fn cycles_per_weight_byte(bytes: f64, target: &Target) -> f64 {
 }
 
 /// Whether an access's vectors mostly lie across two cache lines.
-fn crosses_cache_lines(access: &Access, nest: &Nest) -> bool {
+pub fn crosses_cache_lines(access: &Access, nest: &Nest) -> bool {
     let is_aligned = |vector: &Loop| {
         let terms = access.offset.terms().iter();
         let others = terms.filter(|(atom, _)| !atom.any_var(&mut |var| var == vector.var));

@@ -83,9 +83,11 @@ impl Tournament {
 
     fn forward(&self, first: &Sizes, second: &Sizes) -> Activations {
         let mut activations = [[0.0; MAX_WIDTH]; WIDTHS.len()];
-        // Sizes range from bytes to gigabytes, so the inputs are their scaled logarithms.
+        // As in the paper, sizes are relative to the pair's total. They differ by orders of
+        // magnitude, so the inputs are scaled logarithms.
+        let total = first.iter().chain(second).sum::<f64>().max(1.0);
         for (input, bytes) in activations[0].iter_mut().zip(first.iter().chain(second)) {
-            *input = (1.0 + bytes / 1024.0).log2() as f32 / 4.0 - 1.5;
+            *input = (bytes / total + 1e-4).log2() as f32 / 3.0 + 2.0;
         }
         for (at, layer) in self.layers.iter().enumerate() {
             let (earlier, later) = activations.split_at_mut(at + 1);

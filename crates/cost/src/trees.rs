@@ -47,19 +47,28 @@ impl BoostingParams {
     /// Fits trees to the examples, which are grouped by task. All must have the same number of
     /// features.
     pub fn fit(&self, tasks: &[Vec<Example>], rng: &mut Rng) -> Ranker {
-        let examples = tasks.concat();
-        let mut columns = BinnedFeature::informative(&examples, self.bins);
+        self.boost(&tasks.concat(), rng, |scores, rng| {
+            let mut derivatives = Vec::with_capacity(scores.len());
+            for task in tasks {
+                let scores = &scores[derivatives.len()..][..task.len()];
+                derivatives.extend(self.loss.derivatives(task, scores, rng));
+            }
+            derivatives
+        })
+    }
+
+    /// Fits trees to any loss, given its derivatives at the examples' scores.
+    pub(crate) fn boost(
+        &self,
+        examples: &[Example],
+        rng: &mut Rng,
+        derivatives_at: impl Fn(&[f32], &mut Rng) -> Vec<Derivatives>,
+    ) -> Ranker {
+        let mut columns = BinnedFeature::informative(examples, self.bins);
         let mut ranker = Ranker { depth: self.depth, nodes: Vec::new() };
         let mut scores: Vec<f32> = examples.iter().map(|example| example.margin).collect();
         for _ in 0..if columns.is_empty() { 0 } else { self.trees } {
-            let mut derivatives = Vec::with_capacity(scores.len());
-            for task in tasks {
-                derivatives.extend(self.loss.derivatives(
-                    task,
-                    &scores[derivatives.len()..][..task.len()],
-                    rng,
-                ));
-            }
+            let derivatives = derivatives_at(&scores, rng);
             rng.shuffle(&mut columns);
             let columns = &columns[..columns.len().min(self.columns)];
             ranker.nodes.extend(self.grow(columns, &derivatives, &mut scores));

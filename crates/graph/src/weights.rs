@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use tunesmith_ir::interpret::{self, Number};
-use tunesmith_ir::{BinaryOp, Expr, Numerics, Read, ReduceOp, Stage, Tensor, TensorId};
+use tunesmith_ir::{BinaryOp, Expr, Index, Numerics, Read, ReduceOp, Stage, Tensor, TensorId};
 
 use crate::expr::points;
 use crate::stage_graph::StageGraph;
@@ -65,9 +65,10 @@ impl<'a> Weights<'a> {
                     self.sample(stages).is_none_or(|sample| looks_untrained(sample.into_iter()))
                 }
             };
-            // Winograd's algorithm applies to sums over channels and a window, so over three axes
-            // or more. There each filter is checked too, since a bank may mix trained and untrained
-            // ones.
+            // Winograd's algorithm applies to sums over channels and a window. There each filter is
+            // checked too, since a bank may mix trained and untrained ones.
+            let slides = |at: &Index| at.terms().len() > 1 && vars.iter().any(|&var| at.uses(var));
+            let has_window = term.reads().iter().any(|read| read.subscripts.iter().any(slides));
             let is_reduced =
                 Vec::from_iter(subscripts.iter().map(|at| vars.iter().any(|&var| at.uses(var))));
             let mut banks = stored.into_iter().filter(|bank| {
@@ -76,7 +77,7 @@ impl<'a> Weights<'a> {
             Some(match is_untrained {
                 true => Numerics::Exact,
                 false
-                    if vars.len() > 2
+                    if (vars.len() > 2 || vars.len() == 2 && has_window)
                         && banks.any(|bank| has_untrained_filter(bank, &is_reduced)) =>
                 {
                     Numerics::Direct

@@ -77,6 +77,24 @@ pub struct Nest {
     pub arithmetic: f64,
     /// On a GPU, the tiles that each block keeps in shared memory.
     pub staging: Staging,
+    pub details: Details,
+}
+
+/// What a CPU's nest does besides the arithmetic of its terms.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Details {
+    /// The cost of what is done to each sum before it is stored, in multiply-adds, and its reads.
+    pub epilogue: f64,
+    pub epilogue_reads: usize,
+    /// The number of tests that keep a tile from overhanging.
+    pub guards: usize,
+    /// The number of reads that may fall outside their tensors.
+    pub padded_reads: usize,
+    /// The number of terms that one instruction sums in each lane.
+    pub dot_terms: i64,
+    pub is_in_scratch: bool,
+    /// Whether its stores pass the caches by.
+    pub is_streamed: bool,
 }
 
 /// How a GPU kernel stages its operands in shared memory.

@@ -1,6 +1,6 @@
 //! Describes in words which cache holds each of a schedule's working sets.
 
-use tunesmith_cost::reuse::{self, LEVELS, PlacedWorkingSet};
+use tunesmith_cost::reuse::{self, LEVELS};
 use tunesmith_ir::{Target, Task};
 
 use crate::outline::outline;
@@ -17,7 +17,7 @@ pub fn explain(task: &Task, schedule: &Schedule, target: &Target) -> Vec<String>
     let mut lines = Vec::new();
     for nest in &outline.nests {
         let name = |access: usize| scheduled.name(nest.accesses[access].tensor);
-        for PlacedWorkingSet { set, level, .. } in reuse::place(&outline, nest, &target.caches) {
+        for set in reuse::working_sets_of(&outline, nest) {
             // Within the tile, the output is in registers.
             if set.access == 0 && nest.loops[nest.tile_start..].contains(&set.carrier) {
                 continue;
@@ -26,7 +26,7 @@ pub fn explain(task: &Task, schedule: &Schedule, target: &Target) -> Vec<String>
             let (operand, size) = (name(set.access), size(set.least));
             let line = format!(
                 "{stage}: {carrier} reuses {operand} after {size}: in {}",
-                LEVEL_NAMES[level]
+                LEVEL_NAMES[reuse::level(set.least, &target.caches)]
             );
             lines.extend((!lines.contains(&line)).then_some(line));
         }

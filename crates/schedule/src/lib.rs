@@ -15,6 +15,7 @@ mod narrow;
 mod outline;
 mod primitives;
 mod random;
+mod sample;
 mod schedule;
 mod scheduled_func;
 mod space;
@@ -28,6 +29,7 @@ pub use adapt::adapt;
 pub use explain::explain;
 pub use generalize::generalize;
 pub use random::{random_layout, random_schedule};
+pub use sample::lower_sample;
 pub use schedule::{Merge, Primitive, Schedule, Step};
 pub use space::Space;
 

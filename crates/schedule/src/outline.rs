@@ -1,7 +1,7 @@
 //! Summarises a scheduled function as the `Outline` that cost models score.
 
-use tunesmith_ir::outline::{Access, Loop, Nest, Outline, SharedTile, Staging};
-use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Shape, TensorId, Var};
+use tunesmith_ir::outline::{Access, Details, Loop, Nest, Outline, SharedTile, Staging};
+use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Read, Shape, TensorId, Var};
 
 use crate::Error;
 use crate::arithmetic::{self, instructions};
@@ -86,9 +86,26 @@ pub fn outline(
             loops,
             accesses,
             staging: Staging::default(),
+            details: details(scheduled, &cpu_stage, &reads),
         });
     }
     Ok(Outline { nests, ranges: scheduled.ranges.clone() })
+}
+
+/// `reads` are those of the stage's term.
+fn details(scheduled: &ScheduledFunc, stage: &CpuStage, reads: &[&Read]) -> Details {
+    let nest = &scheduled.nests[stage.tensor.0];
+    let term = stage.body.reduction().map_or(&stage.body, |(.., term)| term);
+    let is_padded = |read: &&&Read| read.fill.is_some();
+    Details {
+        epilogue: instructions(&stage.body) - instructions(term),
+        epilogue_reads: stage.body.reads().len() - term.reads().len(),
+        guards: nest.guards.len(),
+        padded_reads: reads.iter().filter(is_padded).count(),
+        dot_terms: iterations(&stage.dot),
+        is_in_scratch: nest.attachment.is_some(),
+        is_streamed: nest.is_streamed,
+    }
 }
 
 /// An offset in units of `count` elements. Strides that are not whole units are rounded up.
@@ -142,6 +159,7 @@ fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
         useful_iterations: useful_iterations(scheduled, tensor),
         skipped: 0.0,
         arithmetic: instructions(term) + f64::from(!is_product),
+        details: Details::default(),
         staging: Staging {
             tiles: gpu_stage.tiles.iter().map(describe).collect(),
             steps: iterations(steps),

@@ -21,9 +21,11 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
         let rewrite = match scheduler.rng.u8(..4) {
             0 => Primitive::Inline,
             1 => {
-                let tile = [scheduler.rng.i64(2..=4), scheduler.rng.i64(2..=4)];
                 let window = SlidingWindow::find(&scheduler.scheduled.func, stage);
-                window.map_or(Primitive::Winograd(tile), |window| window.primitive(tile))
+                let tiles = window.iter().flat_map(|window| {
+                    window.tiles().into_iter().map(|tile| window.primitive(tile))
+                });
+                scheduler.rng.choice(Vec::from_iter(tiles)).unwrap_or(Primitive::Winograd([2, 2]))
             }
             _ => continue,
         };
@@ -172,6 +174,9 @@ impl RandomScheduler<'_> {
         if let Some((name, _)) = self.any_loop(owner).filter(|_| self.rng.u8(..5) == 0) {
             let consumer = (owner != stage).then(|| self.scheduled.name(owner).into());
             self.attempt(stage, [Primitive::Prefetch(fetched, consumer, name)]);
+        }
+        if self.rng.u8(..6) == 0 {
+            self.attempt(stage, [Primitive::Stream]);
         }
     }
 

@@ -47,6 +47,8 @@ pub enum Primitive {
     /// During each iteration of the loop, fetches the part of the tensor that the next one reads.
     /// The loop is the stage's own, or that of a stage that it is computed inside.
     Prefetch(String, Option<String>, String),
+    /// Stores the stage's vectors past the caches, on a processor that can.
+    Stream,
     /// Substitutes the stage's expression into its readers.
     Inline,
     /// Winograd's algorithm, with output tiles of this height and width.
@@ -186,6 +188,7 @@ impl fmt::Display for Step {
             }
             Primitive::Share(name, tensors) => write!(f, "share {name} {}", tensors.join(" ")),
             Primitive::Pipeline(buffers) => write!(f, "pipeline {buffers}"),
+            Primitive::Stream => write!(f, "stream"),
             Primitive::Inline => write!(f, "inline"),
             Primitive::SplitReduction(name, terms) => write!(f, "split_reduction {name} {terms}"),
             Primitive::Online(merge, name, terms) => {
@@ -256,6 +259,7 @@ fn parse_step(text: &str) -> Result<Step, String> {
             operands[1..].iter().map(|&tensor| tensor.into()).collect(),
         ),
         ("pipeline", [buffers], _) => Primitive::Pipeline(number(buffers)?),
+        ("stream", [], _) => Primitive::Stream,
         ("inline", [], _) => Primitive::Inline,
         ("split_reduction", [name, terms], _) => {
             Primitive::SplitReduction((*name).into(), number(terms)?)
@@ -294,7 +298,7 @@ fn usage(word: &str) -> String {
         "strassen" => "a number of levels",
         "compute_at" => "a stage, and perhaps one of its loops",
         "prefetch" => "a tensor, perhaps an enclosing stage, and a loop",
-        "inline" | "phases" => "nothing more",
+        "inline" | "phases" | "stream" => "nothing more",
         "winograd" | "integer_winograd" => "a tile's height and width",
         _ => return format!("there is no primitive `{word}`"),
     };

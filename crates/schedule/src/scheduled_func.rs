@@ -57,6 +57,7 @@ pub struct StageNest {
     /// The tensors to prefetch, each with the loop whose next iteration is fetched.
     pub prefetches: Vec<(TensorId, Var)>,
     pub shared_fetch: Option<SharedFetch>,
+    pub is_streamed: bool,
     /// Whether a step has changed the loops.
     pub is_changed: bool,
 }

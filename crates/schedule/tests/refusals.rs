@@ -101,7 +101,7 @@ fn algorithms_that_do_not_apply() {
             ("Y: split_reduction i 4", "does not run over i"),
             ("Y: split_reduction k 50", "from 1 to 49"),
             ("Y: factor A A", "no read of A is left"),
-            ("Y: winograd 2 2", "3×3"),
+            ("Y: winograd 2 2", "not a window"),
         ],
     );
     assert_refused(STAGES, &[("Z: strassen 1", "not a product"), ("Y: im2col E", "no reduction")]);

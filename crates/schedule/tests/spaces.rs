@@ -76,6 +76,48 @@ fn algorithms_are_offered_only_where_the_numerics_allow_them() {
 }
 
 #[test]
+fn winograd_is_offered_for_wide_strided_and_one_dimensional_windows() {
+    let window = |input: &str, taps: &str, output: &str, read: &str| {
+        let terms = if taps.contains(',') { "c, r, s" } else { "c, r" };
+        let mut task = task(&format!(
+            "def f(X: f32[64, {input}], W: const f32[64, 64, {taps}]) -> Y {{
+                Y[k, {output}] = sum[{terms}](X[c, {read}] ?? 0 * W[k, {terms}])
+            }}"
+        ));
+        task.func.numerics = tunesmith_ir::Numerics::Guarded;
+        starting_schedules(&task).concat()
+    };
+    let square = "h < 28, w < 28";
+    assert!(window("28, 28", "5, 5", square, "h + r - 2, w + s - 2").contains("winograd 2 2"));
+    assert!(window("56, 56", "3, 3", square, "2 * h + r - 1, 2 * w + s - 1").contains("winograd"));
+    assert!(window("900", "5", "w < 900", "w + r - 2").contains("winograd 1 4"));
+    assert!(!window("900", "3", "w < 900", "w + 2 * r - 2").contains("winograd"));
+}
+
+#[test]
+fn a_move_to_another_variant_keeps_the_choices_of_the_knobs_that_both_have() {
+    let mut task = task(CONVOLUTION);
+    task.func.numerics = tunesmith_ir::Numerics::Guarded;
+    let space = Space::new(&task, &TARGET);
+    let text = |config: &[u16]| space.schedule(config).map(|schedule| schedule.to_string());
+    let start = space.default_config().unwrap();
+    let tiled = (1..start.len())
+        .flat_map(|knob| (0..space.choices(start[0])[knob]).map(move |to| (knob, to)));
+    let mut tiled =
+        tiled.map(|(knob, to)| [&start[..knob], &[to as u16], &start[knob + 1..]].concat());
+    let odd =
+        tiled.find(|config| text(config).is_some_and(|it| it.contains("winograd 2 3"))).unwrap();
+    let others = (0..space.knobs()[0] as u16).filter(|&variant| variant != odd[0]);
+    let moved = Vec::from_iter(others.map(|variant| text(&space.moved(&odd, variant)).unwrap()));
+    let with_winograd = Vec::from_iter(moved.iter().filter(|it| it.contains("winograd")));
+    assert!(
+        !with_winograd.is_empty() && with_winograd.iter().all(|it| it.contains("winograd 2 3"))
+    );
+    // The others have nothing in common with it, and still get work for both threads.
+    assert!(moved.iter().all(|schedule| schedule.contains("parallel")));
+}
+
+#[test]
 fn every_schedule_has_one_of_the_candidate_layouts() {
     let mut task = task(CONVOLUTION);
     let layouts = ["0 2 3 1", "0 1/8 2 3 1"];

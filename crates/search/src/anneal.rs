@@ -26,6 +26,8 @@ const MAX_STEPS: usize = 500;
 const RESTART_POINTS: usize = 8;
 /// The size of the shortlist for a diverse batch, as a multiple of the number of proposals.
 const SHORTLIST_FACTOR: usize = 4;
+/// A larger batch is diverse enough as it is, and choosing would take longer than measuring.
+const MAX_DIVERSE_BATCH: usize = 64;
 /// One proposal in this many is a one-knob change to one of the fastest trials.
 const NEIGHBOUR_PERIOD: usize = 4;
 
@@ -90,10 +92,13 @@ impl Annealer {
             found.into_iter().for_each(|found| self.score_cache.merge(found));
         }
         let wanted = count.saturating_sub(batch.configs.len());
-        let shortlist_length =
-            wanted.saturating_mul(if model.is_diverse { SHORTLIST_FACTOR } else { 1 });
-        let shortlist = self.score_cache.best(shortlist_length, batch.seen_schedules);
-        for chosen in diversity::select(shortlist, wanted) {
+        let chosen = if model.is_diverse && wanted <= MAX_DIVERSE_BATCH {
+            let shortlist = self.score_cache.best(wanted * SHORTLIST_FACTOR, batch.seen_schedules);
+            diversity::select(shortlist, wanted)
+        } else {
+            self.score_cache.best(wanted, batch.seen_schedules)
+        };
+        for chosen in chosen {
             batch.add(chosen.config.to_vec(), chosen.schedule);
         }
         // Trim now, since every task of a model keeps its cache while it waits for its next round.

@@ -26,4 +26,4 @@ pub use model::LearnedModel;
 pub use point::Point;
 pub use problem::{Config, Problem};
 pub use searcher::{Searcher, Strategy};
-pub use variants::{SAME_KERNEL, VariantRanker};
+pub use variants::{VariantRanker, variants_around};

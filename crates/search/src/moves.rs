@@ -26,13 +26,10 @@ pub fn mutate_one_knob(config: &mut [u16], problem: &impl Problem, rng: &mut Rng
     } else {
         old - 1
     };
-    config[knob] = new as u16;
-    // If the first knob changed, the new variant may have fewer choices for the others.
-    let knobs = problem.choices(config[0]);
-    config
-        .iter_mut()
-        .zip(knobs)
-        .for_each(|(value, &choices)| *value = (*value).min(choices as u16 - 1));
+    match knob {
+        0 => config.copy_from_slice(&problem.moved(config, new as u16)),
+        _ => config[knob] = new as u16,
+    }
 }
 
 /// Changes one knob, or sometimes two, since a tile can often grow along one axis only by shrinking

@@ -8,6 +8,6 @@ pub struct Point {
     pub features: Box<[f32]>,
     /// The run time that the prior predicts.
     pub cycles: f64,
-    /// The base score from the prior and from other tasks, to which the learner adds.
+    /// The base score from the prior, to which the learner adds.
     pub margin: f32,
 }

@@ -16,6 +16,12 @@ pub trait Problem: Sync {
         self.knobs()
     }
 
+    /// The configuration that is most like `config`, but has another value for the first knob.
+    /// Override this along with `choices`, since the other knobs then change their meanings.
+    fn moved(&self, config: &[u16], first: u16) -> Config {
+        [&[first], &config[1..]].concat()
+    }
+
     /// Returns a configuration's schedule id and outline, or `None` if it is not valid. The id must
     /// be equal for configurations that give the same schedule.
     fn outline(&self, config: &[u16]) -> Option<(u64, Outline)>;

@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use rustc_hash::FxHashSet;
 use tunesmith_cost::reuse::{self, Sizes};
-use tunesmith_cost::{Features, Hierarchy, Tournament};
+use tunesmith_cost::{Hierarchy, Tournament};
 use tunesmith_ir::Target;
 
 use crate::batch::Batch;
@@ -17,9 +17,6 @@ const ATTEMPTS: usize = 8 * VARIANTS;
 const TIMED_VARIANTS: usize = 16;
 /// A random walk returns to the centre after this many steps.
 const WALK_STEPS: usize = 12;
-/// A variant counts as keeping the microkernel if its predicted compute time, with all data in L1,
-/// is at most this many times the original's.
-pub const SAME_KERNEL: f64 = 1.03;
 
 /// How variants are ranked from the sizes of their working sets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +27,7 @@ pub enum VariantRanker {
 
 impl VariantRanker {
     /// Scores each variant, higher for those predicted to be faster.
-    fn scores(self, sizes: &[Sizes]) -> Vec<f64> {
+    pub fn scores(self, sizes: &[Sizes]) -> Vec<f64> {
         match self {
             Self::Heuristic(hierarchy) => {
                 sizes.iter().map(|bytes| -hierarchy.cost(bytes)).collect()
@@ -61,8 +58,10 @@ impl VariantQueue {
     ) {
         while batch.configs.len() < count {
             if self.pending.is_empty() {
-                let (variants, sizes): (Vec<_>, Vec<_>) =
-                    draw_variants(batch, centre, target, rng).into_iter().unzip();
+                let drawn = variants_around(batch.problem, centre, target, rng)
+                    .take_while(|_| !batch.stop_condition.is_reached())
+                    .filter(|((_, schedule), _)| !batch.seen_schedules.contains(schedule));
+                let (variants, sizes): (Vec<_>, Vec<_>) = drawn.take(VARIANTS).unzip();
                 let mut ranked: Vec<_> = judge.scores(&sizes).into_iter().zip(variants).collect();
                 ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
                 self.pending = ranked
@@ -78,32 +77,23 @@ impl VariantQueue {
     }
 }
 
-/// Draws untried variants of `centre` by short random walks that keep its microkernel. Returns each
-/// with its schedule id and the sizes of its working sets.
-fn draw_variants(
-    batch: &Batch<impl Problem>,
+/// Draws distinct variants of `centre` by short random walks that keep its microkernel. Each comes
+/// with its schedule id and the bytes that each level of memory serves.
+pub fn variants_around(
+    problem: &impl Problem,
     centre: &[u16],
     target: &Target,
     rng: &mut Rng,
-) -> Vec<((Config, u64), Sizes)> {
-    let (mut variants, mut drawn, mut config) = (Vec::new(), FxHashSet::default(), centre.to_vec());
-    let Some((_, outline)) = batch.problem.outline(centre) else { return variants };
-    let (max_compute, mut steps) = (SAME_KERNEL * Features::new(&outline, target).compute, 0);
-    for _ in (0..ATTEMPTS).take_while(|_| !batch.stop_condition.is_reached()) {
-        let next = moves::mutate(&config, batch.problem, rng);
-        if next.first() == centre.first()
-            && let Some((schedule, outline)) = batch.problem.outline(&next)
-            && Features::new(&outline, target).compute <= max_compute
-        {
-            if !batch.seen_schedules.contains(&schedule) && drawn.insert(schedule) {
-                variants.push(((next.clone(), schedule), reuse::sizes(&outline, &target.caches)));
-            }
-            steps += 1;
-            config = if steps % WALK_STEPS == 0 { centre.to_vec() } else { next };
-        }
-        if variants.len() == VARIANTS {
-            break;
-        }
-    }
-    variants
+) -> impl Iterator<Item = ((Config, u64), Sizes)> {
+    let kernel = problem.outline(centre).map(|(_, outline)| reuse::microkernel(&outline));
+    let (mut drawn, mut config, mut steps) = (FxHashSet::default(), centre.to_vec(), 0);
+    (0..ATTEMPTS).filter_map(move |_| {
+        let next =
+            Some(moves::mutate(&config, problem, rng)).filter(|it| it.first() == centre.first())?;
+        let (schedule, outline) = problem.outline(&next)?;
+        (kernel.as_ref()? == &reuse::microkernel(&outline)).then_some(())?;
+        steps += 1;
+        config = if steps % WALK_STEPS == 0 { centre.to_vec() } else { next.clone() };
+        drawn.insert(schedule).then(|| ((next, schedule), reuse::sizes(&outline, target)))
+    })
 }

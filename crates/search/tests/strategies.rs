@@ -8,8 +8,7 @@ use tunesmith_cost::{Features, Hierarchy, Loss, Prior, Representation, TreeGru, 
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Index, Interval, Isa, Target, TensorId, Var};
 use tunesmith_search::{
-    Acquisition, Config, LearnedModel, Learner, Problem, SAME_KERNEL, Searcher, Strategy, Trees,
-    VariantRanker,
+    Acquisition, Config, LearnedModel, Learner, Problem, Searcher, Strategy, Trees, VariantRanker,
 };
 
 const STRATEGIES: [Strategy; 3] = [Strategy::Anneal, Strategy::Genetic, Strategy::Random];
@@ -117,6 +116,7 @@ impl Problem for Matmul {
             arithmetic: 1.0,
             skipped: 0.0,
             staging: Default::default(),
+            details: Default::default(),
             useful_iterations: 196.0 * 256.0 * 512.0,
         };
         let schedule = config[..9].iter().fold(0, |number, value| number * 16 + u64::from(*value));
@@ -196,7 +196,7 @@ fn another_tasks_trials_improve_the_first_round() {
     let first_rounds = |trials: &[Vec<_>]| {
         let first_round = |seed| {
             let mut model = LearnedModel { trust: 0.0, ..LearnedModel::new(Prior::default()) };
-            model.transfer_from(trials, &mut fastrand::Rng::with_seed(seed));
+            model.prior.transfer_from(trials, &mut fastrand::Rng::with_seed(seed));
             run_rounds(Searcher::guided(Strategy::Anneal, model, &TARGET, seed), seed, 1)
         };
         median_seconds(&[1, 2, 3].map(first_round).concat())
@@ -209,12 +209,11 @@ fn variants_keep_the_microkernel_and_come_in_the_order_of_their_working_sets() {
     let (hierarchy, centre) =
         (Hierarchy([1.0, 4.0, 30.0, 200.0]), vec![5, 1, 2, 2, 4, 0, 0, 0, 0, 0]);
     let outline = |config: &Config| Matmul.outline(config).unwrap().1;
-    let compute = |config: &Config| Features::new(&outline(config), &TARGET).compute;
     let mut searcher = searcher(Strategy::Variants(VariantRanker::Heuristic(hierarchy)), 0);
     searcher.first_guess = Some(centre.clone());
     let variants = propose(&mut searcher, &Matmul, 16);
-    assert!(variants.iter().all(|config| compute(config) <= SAME_KERNEL * compute(&centre)));
-    let cost = |config| hierarchy.cost(&reuse::sizes(&outline(config), &TARGET.caches));
+    assert!(variants.iter().all(|config| config[..2] == centre[..2]));
+    let cost = |config| hierarchy.cost(&reuse::sizes(&outline(config), &TARGET));
     assert!(variants.is_sorted_by_key(cost) && cost(&variants[0]) < cost(&centre));
 }
 

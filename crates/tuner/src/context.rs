@@ -1,8 +1,8 @@
 //! The state that all tasks share during tuning: the workers, the database, the deadline and the
 //! running totals.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Options, Records, Result};
@@ -11,7 +11,7 @@ use tunesmith_store::{Database, Key, TaskText, Trial};
 
 use crate::deadline::{Deadline, Halt};
 use crate::protocol::{Failure, WorkerRequest};
-use crate::worker_pool::{Answer, Selection, WorkerPool};
+use crate::worker_pool::{Answer, Answered, Selection, WorkerPool};
 use crate::{Event, FailureCause, Progress, TuneOptions};
 
 /// Trials are written in batches, between two measurements, once the oldest has waited this long.
@@ -65,6 +65,8 @@ impl TrialWriter {
 
 pub struct Context<'a> {
     pub workers: WorkerPool,
+    /// The answers that came while another was awaited.
+    inbox: VecDeque<Answered>,
     /// The records of other tasks and devices to learn from, or `None` if transfer is off.
     pub transfer: Option<Records>,
     /// The costs of the workers' caches, measured when a cost model first needs them.
@@ -88,6 +90,7 @@ impl<'a> Context<'a> {
         let database = options.database.as_deref().map(Database::open_for_writing).transpose()?;
         Ok(Self {
             workers,
+            inbox: VecDeque::new(),
             transfer: tuning.transfer.then(|| Records::open(options)).transpose()?,
             hierarchy: None,
             writer: TrialWriter::new(database),
@@ -104,8 +107,12 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// Waits for the next answer to any job, and returns it with the job's ticket.
-    pub fn next_answer(&mut self) -> Result<(usize, Answer), Halt> {
+    /// Waits for the next answer to any job.
+    pub fn next_answer(&mut self) -> Result<Answered, Halt> {
+        self.inbox.pop_front().map_or_else(|| self.wait_for_answer(), Ok)
+    }
+
+    fn wait_for_answer(&mut self) -> Result<Answered, Halt> {
         self.workers.next(&mut |notice| {
             notice.into_iter().for_each(|notice| (self.observe)(Event::Notice(notice)));
             self.deadline.check()?;
@@ -113,18 +120,18 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// Submits one job and waits for its answer. Answers to abandoned jobs are dropped.
+    /// Submits one job and waits for its answer.
     pub fn ask(
         &mut self,
-        selection: Rc<Selection>,
+        selection: Arc<Selection>,
         request: Option<WorkerRequest>,
         timeout: Duration,
     ) -> Result<Answer, Halt> {
         let wanted = self.workers.submit(selection, request, timeout);
         loop {
-            match self.next_answer()? {
-                (ticket, answer) if ticket == wanted => return Ok(answer),
-                _ => {}
+            match self.wait_for_answer()? {
+                Answered { ticket, answer, .. } if ticket == wanted => return Ok(answer),
+                other => self.inbox.push_back(other),
             }
         }
     }

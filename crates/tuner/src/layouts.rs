@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use tunesmith_compile::{FusedModel, Options, layout_choice};
-use tunesmith_graph::{LayoutChoice, cheapest_layouts};
-use tunesmith_schedule::Space;
+use tunesmith_compile::{FusedModel, Options, layout_choice, parallel_map};
+use tunesmith_graph::{LayoutChoice, cheapest_layouts, task_of};
+use tunesmith_ir::{Graph, Task};
+use tunesmith_schedule::{Schedule, Space, estimate};
 
 use crate::compare;
 use crate::context::Context;
@@ -13,11 +14,13 @@ use crate::deadline::{Deadline, Halt};
 use crate::protocol::{Reply, Subject};
 use crate::worker_pool::Selection;
 
-/// Layouts are measured only if that should take at most 1/8 of the time left. The work is
-/// abandoned once it has taken twice that.
+/// Layouts are chosen only if finding the tasks' default schedules should take at most 1/8 of the
+/// time left. The work is abandoned once it has taken twice that.
 const SHARE: u32 = 8;
-/// About what it takes to find a task's default schedule and to time it.
-const TIME_PER_TASK: Duration = Duration::from_millis(120);
+/// About what it takes to find a task's default schedule.
+const TIME_PER_TASK: Duration = Duration::from_millis(15);
+/// A node's other layouts are timed only if they would be chosen with their estimates scaled by this.
+const OPTIMISM: f64 = 0.85;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whole calls under the old and the new layouts are compared for this long.
@@ -41,17 +44,32 @@ pub fn choose(
     // A dry run of the solver, which only collects the tasks that would need timing.
     cheapest_layouts(graph, |_, task| f64::from(tasks.insert(task.clone())));
     let allowed = context.deadline.time_left() / SHARE;
-    let has_time = context.deadline.at.is_some() && TIME_PER_TASK * tasks.len() as u32 <= allowed;
+    let (tasks, target) = (Vec::from_iter(tasks), fused.context.target);
+    let needed = TIME_PER_TASK * tasks.len().div_ceil(target.threads) as u32;
+    let has_time = context.deadline.at.is_some() && needed <= allowed;
     if tasks.is_empty() || !has_time {
         return Ok(());
     }
 
     let deadline = Deadline { at: Some(Instant::now() + 2 * allowed), ..context.deadline };
+    let defaults = parallel_map(&tasks, target.threads, |task| {
+        deadline.check().ok()?;
+        let schedule = Space::new(task, &target).default_schedule();
+        Some((estimate(task, &schedule, &target).unwrap_or(f64::INFINITY), schedule))
+    });
+    deadline.check()?;
+    let defaults: HashMap<_, _> = tasks.iter().zip(defaults.into_iter().flatten()).collect();
+    let is_in_doubt = nodes_in_doubt(graph, |task| defaults[task].0);
+
     let (mut times, mut halt) = (HashMap::new(), None);
-    let mut chosen = cheapest_layouts(graph, |_, task| {
+    let mut chosen = cheapest_layouts(graph, |node, task| {
+        if !is_in_doubt[node] {
+            return if is_default(graph, node, task) { 0.0 } else { f64::INFINITY };
+        }
         *times.entry(task.clone()).or_insert_with(|| {
-            let subject = Subject { task: task.clone(), target: fused.context.target };
-            let timed = deadline.check().and_then(|()| time_default(subject, context));
+            let (subject, (_, schedule)) =
+                (Subject { task: task.clone(), target }, &defaults[task]);
+            let timed = deadline.check().and_then(|()| time(subject, schedule, context));
             timed.map_err(|why| halt = Some(why)).ok().flatten().unwrap_or(f64::INFINITY)
         })
     });
@@ -73,9 +91,25 @@ pub fn choose(
     Ok(())
 }
 
-/// The time of a task's default schedule, unless that fails.
-fn time_default(subject: Subject, context: &mut Context) -> Result<Option<f64>, Halt> {
-    let reference = Space::new(&subject.task, &subject.target).default_schedule().to_string();
+fn is_default(graph: &Graph, node: usize, task: &Task) -> bool {
+    *task == task_of(graph, &graph.nodes[node])
+}
+
+/// For each node, whether estimates suggest other layouts for it or for a node that it reads from.
+fn nodes_in_doubt(graph: &Graph, cycles: impl Fn(&Task) -> f64) -> Vec<bool> {
+    let hoped = cheapest_layouts(graph, |node, task| {
+        cycles(task) * if is_default(graph, node, task) { 1.0 } else { OPTIMISM }
+    });
+    let is_changed = |node: usize| hoped[node] != LayoutChoice::default();
+    let changed = (0..hoped.len()).filter(|&node| is_changed(node));
+    let written: HashSet<_> = changed.flat_map(|node| &graph.nodes[node].outputs).collect();
+    let reads_one = |node: usize| graph.nodes[node].inputs.iter().any(|id| written.contains(id));
+    (0..hoped.len()).map(|node| is_changed(node) || reads_one(node)).collect()
+}
+
+/// The time of a schedule, unless it fails.
+fn time(subject: Subject, schedule: &Schedule, context: &mut Context) -> Result<Option<f64>, Halt> {
+    let reference = schedule.to_string();
     Ok(match context.ask(Selection { subject, reference }.into(), None, TIMEOUT)? {
         Ok(Reply::Selected { seconds }) => Some(seconds),
         _ => None,

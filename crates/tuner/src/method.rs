@@ -1,6 +1,6 @@
 //! Turns the options for search, cost model and transfer into each task's [`Explorer`].
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -63,13 +63,18 @@ impl Method<'_> {
     pub fn explorer(
         self,
         key: &Key,
-        selection: Rc<Selection>,
+        selection: Arc<Selection>,
         context: &mut Context,
     ) -> Result<Explorer, Halt> {
         let (Subject { task, target }, seed) = (&selection.subject, self.options.seed);
-        let space = Space::new(self.space(task, target), *target);
-        let (mut model, rng) =
-            (LearnedModel::new(space.schedules.prior.clone()), &mut Rng::with_seed(seed));
+        let (mut schedules, rng) = (self.space(task, target), &mut Rng::with_seed(seed));
+        if let (Some(records), Search::Anneal) = (&context.transfer, &self.tuning.search) {
+            let allowed = LEARNING_TIME.min(context.deadline.time_left() / 20);
+            let samples = transfer_samples(records, key, &selection.subject, allowed)?;
+            schedules.prior.transfer_from(&samples, rng);
+        }
+        let (mut model, space) =
+            (LearnedModel::new(schedules.prior.clone()), Space::new(schedules, *target));
         let (strategy, starts) = match (&self.tuning.search, &self.tuning.cost_model) {
             (Search::Own(make), _) => return Ok(Explorer::custom(space.clone(), make.0(space))),
             (Search::Random, _) => (Strategy::Random, 0),
@@ -91,8 +96,6 @@ impl Method<'_> {
         };
         let mut borrowed = Vec::new();
         if let (Some(records), Strategy::Anneal) = (&context.transfer, strategy) {
-            let allowed = LEARNING_TIME.min(context.deadline.time_left() / 20);
-            model.transfer_from(&transfer_samples(records, key, &selection.subject, allowed)?, rng);
             let offers = [
                 records.winners(key, task, target.isa)?,
                 records.neighbours(key, task, target.isa)?,
@@ -110,12 +113,12 @@ impl Method<'_> {
 }
 
 /// The costs of the caches on the workers' device, which are measured only once.
-fn hierarchy(selection: &Rc<Selection>, context: &mut Context) -> Result<Hierarchy, Halt> {
+fn hierarchy(selection: &Arc<Selection>, context: &mut Context) -> Result<Hierarchy, Halt> {
     if let Some(known) = context.hierarchy {
         return Ok(known);
     }
     let failure =
-        match context.ask(Rc::clone(selection), Some(WorkerRequest::Probe), SETUP_TIMEOUT)? {
+        match context.ask(Arc::clone(selection), Some(WorkerRequest::Probe), SETUP_TIMEOUT)? {
             Ok(Reply::Probed(weights)) => return Ok(*context.hierarchy.insert(Hierarchy(weights))),
             Ok(other) => other.into_failure(),
             Err(failure) => failure,

@@ -33,6 +33,10 @@ const ROUND_TRIALS: (usize, usize) = (4, 64);
 const ROUND_TIME: Duration = Duration::from_millis(600);
 const ROUNDS_PER_TASK: u32 = 5;
 
+/// With several workers, a round has this many trials for each, so that selecting its task is
+/// repaid. The next round is chosen while as many are still to be timed.
+const TRIALS_PER_WORKER: usize = 4;
+
 /// A model of several plans is run once to find them all. Its loops may take 1/4 of the budget.
 const TRACING_SHARE: u32 = 4;
 
@@ -103,10 +107,10 @@ pub fn start_workers(
     tuning: &TuneOptions,
     deadline: Deadline,
 ) -> Result<(WorkerPool, Host, bool)> {
-    let mut workers = WorkerPool::new(&tuning.workers, GpuRequest::of(options)?);
+    let mut workers = WorkerPool::new(&tuning.workers, GpuRequest::of(options)?)?;
     // This may fail without harm, since the GPU may be only on the workers' machines.
     let local = targets::host(options, Purpose::Run);
-    let started = until_deadline(workers.start(&mut |_| deadline.check()));
+    let started = until_deadline(workers.wait_for_one(&mut |_| deadline.check()));
     let (host, local) = match (started, workers.host.clone(), local) {
         (_, None, Err(error)) | (Err(error), ..) => return Err(error),
         (_, Some(host), local) => (host, local.ok()),
@@ -219,6 +223,18 @@ pub fn search(
     tuning: &TuneOptions,
     context: &mut Context,
 ) -> Result<(), Halt> {
+    let searched = run_rounds(task_tuners, tuning, context);
+    context.workers.cancel();
+    searched
+}
+
+/// A lone worker may share this machine, so it finishes a round before the next is chosen. Several
+/// workers have rounds in flight all the time.
+fn run_rounds(
+    task_tuners: &mut [TaskTuner],
+    tuning: &TuneOptions,
+    context: &mut Context,
+) -> Result<(), Halt> {
     let mut budget = Budget::new(task_tuners.iter().map(|task_tuner| Workload {
         count: task_tuner.layer.count,
         flops: task_tuner.layer.task.func.flops(),
@@ -227,21 +243,41 @@ pub fn search(
     let rounds = ROUNDS_PER_TASK * task_tuners.len().max(1) as u32;
     let round_time = ROUND_TIME.min(context.deadline.time_left() / rounds).as_secs_f64();
     let trials = tuning.trials.unwrap_or(usize::MAX);
-    while let Some(task) = budget.next().filter(|_| context.progress.trials < trials) {
-        context.deadline.check()?;
-        let (task_tuner, start) = (&mut task_tuners[task], Instant::now());
-        let count = ((round_time / task_tuner.trial_cost) as usize).min(trials / rounds as usize);
-        let count = count
-            .clamp(ROUND_TRIALS.0, ROUND_TRIALS.1)
-            .max(context.workers.width())
-            .max(task_tuner.compiled_at_once(context))
-            .min(trials - context.progress.trials);
-        if !task_tuner.round(count, context)? {
-            budget.retire(task);
+    let mut latest: Option<(usize, Instant)> = None;
+    loop {
+        let width = context.workers.width();
+        let backlog = if width > 1 { TRIALS_PER_WORKER * width } else { 0 };
+        let jobs: usize = task_tuners.iter().map(TaskTuner::jobs).sum();
+        if jobs <= backlog {
+            if let Some((task, start)) = latest.take() {
+                budget.report(task, task_tuners[task].seconds, start.elapsed().as_secs_f64());
+            }
+            let untimed: usize = task_tuners.iter().map(TaskTuner::untimed).sum();
+            let left = trials - context.progress.trials - untimed;
+            if let Some(task) = budget.next().filter(|_| left > 0) {
+                context.deadline.check()?;
+                let task_tuner = &mut task_tuners[task];
+                let count = task_tuner.trials_in(round_time).min(trials / rounds as usize);
+                let count = count
+                    .clamp(ROUND_TRIALS.0, ROUND_TRIALS.1)
+                    .max(backlog)
+                    .max(task_tuner.compiled_at_once(context))
+                    .min(left);
+                latest = Some((task, Instant::now()));
+                if !task_tuner.begin_round(count, context)? {
+                    budget.retire(task);
+                }
+                continue;
+            }
+            if jobs == 0 {
+                return Ok(());
+            }
         }
-        budget.report(task, task_tuner.seconds, start.elapsed().as_secs_f64());
+        let answered = context.next_answer()?;
+        if let Some(task_tuner) = task_tuners.iter_mut().find(|it| it.awaits(answered.ticket)) {
+            task_tuner.receive(answered, context)?;
+        }
     }
-    Ok(())
 }
 
 /// How the run fell short, unless it was stopped or has made all its trials.

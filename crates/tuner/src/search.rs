@@ -98,7 +98,8 @@ impl Space {
 }
 
 /// Implements the internal [`Problem`] trait, so that the public [`Space`] need not.
-pub(crate) struct SpaceProblem(pub Space);
+#[doc(hidden)]
+pub struct SpaceProblem(pub Space);
 
 impl Problem for SpaceProblem {
     fn knobs(&self) -> &[usize] {
@@ -107,6 +108,10 @@ impl Problem for SpaceProblem {
 
     fn choices(&self, variant: u16) -> &[usize] {
         self.0.choices(variant)
+    }
+
+    fn moved(&self, config: &[u16], variant: u16) -> Vec<u16> {
+        self.0.schedules.moved(config, variant)
     }
 
     fn outline(&self, config: &[u16]) -> Option<(u64, Outline)> {

@@ -197,6 +197,7 @@ impl Neon {
             Instruction::LoadScalar(location, dtype) => {
                 self.load_scalar(location, dtype, result, [a, b])
             }
+            Instruction::Stream(location) => self.store_bytes(location, a, 16),
             Instruction::Store(_, 0) => {}
             Instruction::Store(location, 3) => {
                 self.store_bytes(location, a, 8);

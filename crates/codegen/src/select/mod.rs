@@ -48,6 +48,7 @@ pub fn block<M: Machine>(
     block: &Block,
     accumulators: usize,
     extensions: Extensions,
+    streamed: Option<usize>,
     homes: HomeLookup,
 ) -> Result<SelectedBlock, Error> {
     let mut selector = Selector {
@@ -56,6 +57,7 @@ pub fn block<M: Machine>(
         block,
         homes,
         extensions,
+        streamed,
         definitions: (0..accumulators).map(|_| Definition::Incoming).collect(),
         outgoing: (0..accumulators).map(Some).collect(),
         results: Vec::with_capacity(block.insts.len()),
@@ -103,6 +105,8 @@ pub struct Selector<'a, M> {
     block: &'a Block,
     homes: HomeLookup<'a>,
     extensions: Extensions,
+    /// The buffer that is stored past the caches.
+    streamed: Option<usize>,
     pub lanes: usize,
     pub definitions: Vec<Definition>,
     pub outgoing: Vec<Option<VirtualReg>>,
@@ -438,6 +442,9 @@ impl<M: Machine> Selector<'_, M> {
         let (location, spread) = (self.location(address, dtype), &address.position.spread);
         let direct = dtype.bytes() == 4 && address.indirect.is_none();
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
+            (Spread::Stride(1), None, _) if direct && self.streamed == Some(address.buffer) => {
+                self.run(Instruction::Stream(location), &[value])
+            }
             (Spread::Stride(0), None, _) if direct => {
                 self.run(Instruction::Store(location, 1), &[value])
             }

@@ -119,12 +119,15 @@ pub struct X86 {
     fixed_masks: Vec<u32>,
     /// Whether the current kernel uses AMX's tiles.
     has_tiles: bool,
+    /// Whether the current kernel has non-temporal stores.
+    has_streams: bool,
 }
 
 impl X86 {
     pub fn new(isa: Isa) -> Self {
-        let (frame_reservation, fixed_masks, has_tiles) = Default::default();
-        Self { isa, assembler: Assembler::new(), frame_reservation, fixed_masks, has_tiles }
+        let (frame_reservation, fixed_masks, has_tiles, has_streams) = Default::default();
+        let assembler = Assembler::new();
+        Self { isa, assembler, frame_reservation, fixed_masks, has_tiles, has_streams }
     }
 
     pub fn finish(self) -> Result<(Vec<u8>, usize), Error> {
@@ -271,6 +274,10 @@ impl Machine for X86 {
         // Tiles in use would add 8 KiB to every switch of context.
         if std::mem::take(&mut self.has_tiles) {
             emit!(self, VEX_Tilerelease);
+        }
+        // Without a fence, another thread could see the kernel end before it sees these stores.
+        if std::mem::take(&mut self.has_streams) {
+            emit!(self, Sfence);
         }
         emit!(self, VEX_Vzeroupper);
         emit!(self, Retnq);

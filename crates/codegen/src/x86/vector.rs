@@ -5,7 +5,7 @@
 //! registers.
 
 use iced_x86::Code::*;
-use iced_x86::Register::{EAX, EDX, K1, K2, K3, K4, K5, K6, K7, XMM0, YMM0, ZMM0};
+use iced_x86::Register::{AL, EAX, EDX, K1, K2, K3, K4, K5, K6, K7, RAX, XMM0, YMM0, ZMM0};
 use iced_x86::{Code, IcedError, Instruction as Encoded, MemoryOperand, Register};
 use tunesmith_ir::Isa;
 
@@ -230,6 +230,7 @@ impl X86 {
             }
             Instruction::Gather(location) => self.gather(location, operands),
             Instruction::Store(location, lanes) => self.store(location, lanes, operands),
+            Instruction::Stream(location) => self.stream(location, operands.sources[0]),
             Instruction::StoreMasked(location) if avx2 => {
                 emit!(self, VEX_Vmaskmovps_m256_ymm_ymm, self.address(location), b, a);
             }
@@ -332,6 +333,22 @@ impl X86 {
             let gather = Encoded::with2(EVEX_Vgatherdps_zmm_k1_vm32z, result, address);
             self.emit_masked(gather, mask, false);
         }
+    }
+
+    /// A non-temporal store faults unless it is aligned, and a caller's buffer may not be.
+    fn stream(&mut self, location: Location, source: VectorReg) {
+        let [aligned, done] = [(); 2].map(|()| self.assembler.new_label());
+        let address = MemoryOperand::with_base(RAX);
+        emit!(self, Lea_r64_m, RAX, self.address(location));
+        emit!(self, Test_AL_imm8, AL, 4 * self.isa.lanes() as i32 - 1);
+        self.assembler.jump(Je_rel32_64, aligned);
+        self.store_vector(address, source);
+        self.assembler.jump(Jmp_rel32_64, done);
+        self.assembler.place_label(aligned);
+        let code = self.pick(VEX_Vmovntps_m256_ymm, EVEX_Vmovntps_m512_zmm);
+        emit!(self, code, address, self.full(source));
+        self.assembler.place_label(done);
+        self.has_streams = true;
     }
 
     fn store(&mut self, location: Location, lanes: usize, operands: Operands) {

@@ -12,7 +12,7 @@ use tunesmith_codegen::{Object, Source, render};
 use tunesmith_ir::loops::{Buffer, Kernel, LoweredFunc, Phase};
 use tunesmith_ir::{Size, Target, Task};
 use tunesmith_runtime::{Code, Host, Memory, RunError};
-use tunesmith_schedule::{Schedule, generalize, lower};
+use tunesmith_schedule::{Schedule, generalize, lower, lower_sample};
 
 pub use self::binaries::CachePolicy;
 pub use self::cached::ScheduleRequest;
@@ -125,7 +125,23 @@ impl Program {
             true => generalize(task, &schedule, target).and_then(|any| lower(task, &any, target)),
             false => lower(task, &schedule, target),
         };
-        let mut lowered = lowered.map_err(Error::failed)?;
+        Self::of_loops(lowered.map_err(Error::failed)?, schedule, target)
+    }
+
+    /// A program that does about `share` of a task's work, for timing only. It comes with the
+    /// factors that [`lower_sample`] gives.
+    pub fn sample(
+        task: &Task,
+        schedule: Schedule,
+        target: &Target,
+        share: f64,
+    ) -> Result<(Self, Vec<f64>)> {
+        let (lowered, scales) =
+            lower_sample(task, &schedule, target, share).map_err(Error::failed)?;
+        Ok((Self::of_loops(lowered, schedule, target)?, scales))
+    }
+
+    fn of_loops(mut lowered: LoweredFunc, schedule: Schedule, target: &Target) -> Result<Self> {
         let (isa, interface) = (target.isa, Interface::of(&lowered));
         let generated = match isa.is_source() {
             true => Generated::Source(render(&lowered, isa, PREFIX)),

@@ -31,8 +31,8 @@ const MAX_NEIGHBOURS: usize = 3;
 pub struct StoredSchedule {
     pub schedule: String,
     pub origin: Origin,
-    /// Whether it was tuned under conditions so close to ours that it can be used without being
-    /// compared with the default.
+    /// Whether it was measured on the same loops, with the same threads and kind of core. Any other
+    /// is used only if it is predicted to be as fast as the default.
     pub is_trusted: bool,
 }
 
@@ -150,8 +150,8 @@ impl Records {
             let (similarity, threads) = (similarity(&group[0]), group[0].key.threads);
             let (origin, is_trusted) = match similarity {
                 Similarity::Device if threads == key.threads => (Origin::Tuned, true),
-                Similarity::Device => (Origin::OtherThreads(threads), true),
-                Similarity::Architecture => (Origin::SameArchitecture, threads >= key.threads),
+                Similarity::Device => (Origin::OtherThreads(threads), false),
+                Similarity::Architecture => (Origin::SameArchitecture, threads == key.threads),
                 Similarity::Vendor => (Origin::SameVendor, false),
                 Similarity::Generic => (Origin::OtherVendor, key.device == ELSEWHERE),
             };
@@ -260,21 +260,13 @@ impl Records {
     pub fn neighbours(&self, key: &Key, task: &Task, isa: Isa) -> Result<Vec<StoredSchedule>> {
         let mut near = self.other_sizes(key, task, NEARBY_FACTOR as f64)?;
         near.sort_by(|(a, ..), (b, ..)| a.order(b));
-        let near = near
-            .into_iter()
-            .map(|(distance, hash, _)| (hash, Origin::NearbyShape, distance.has_same_weights));
-        let same_loops =
-            self.same_loops(key, task)?.into_iter().map(|hash| (hash, Origin::SameLoops, true));
-        let records = same_loops.chain(near).map(|(hash, origin, is_alike)| {
+        let near = near.into_iter().map(|(_, hash, _)| (hash, Origin::NearbyShape));
+        let same_loops = self.same_loops(key, task)?.into_iter().map(|it| (it, Origin::SameLoops));
+        let records = same_loops.chain(near).map(|(hash, origin)| {
             let winners = self.winners(&Key { task: hash, ..key.clone() }, task, isa)?;
             Ok(winners.into_iter().next().map(|record| {
-                let has_enough_threads =
-                    !matches!(record.origin, Origin::OtherThreads(n) if n < key.threads);
-                StoredSchedule {
-                    origin,
-                    is_trusted: record.is_trusted && has_enough_threads && is_alike,
-                    ..record
-                }
+                let is_trusted = record.is_trusted && origin == Origin::SameLoops;
+                StoredSchedule { origin, is_trusted, ..record }
             }))
         });
         records.filter_map(Result::transpose).take(MAX_NEIGHBOURS).collect()

@@ -31,7 +31,7 @@ pub fn winners(key: &Key, text: &TaskText) -> Vec<StoredSchedule> {
     found.sort_by_key(|record| thread_gap(key.threads, record.threads as usize));
     let winners = found.into_iter().filter_map(|record| {
         let RecordBody::Winner { schedule, .. } = &record.body else { return None };
-        let is_trusted = record.threads as usize >= key.threads;
+        let is_trusted = record.threads as usize == key.threads;
         Some(StoredSchedule { schedule: schedule.clone(), origin: Origin::Shipped, is_trusted })
     });
     winners.collect()

@@ -94,6 +94,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Mark(..)
             | Primitive::Layout(_)
             | Primitive::Storage(_)
+            | Primitive::Stream
             | Primitive::Inline
             | Primitive::Pipeline(_)
             | Primitive::SplitReduction(..)

@@ -82,6 +82,8 @@ pub struct Kernel {
     pub lanes: usize,
     /// Whether subnormals may be flushed to zero, which avoids a slow path on some processors.
     pub may_flush: bool,
+    /// The buffer whose whole vectors may be stored past the caches.
+    pub streamed: Option<usize>,
     /// The name of each variable, by position.
     pub names: Vec<String>,
     /// The range of each variable, by position.

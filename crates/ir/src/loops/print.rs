@@ -45,6 +45,9 @@ impl Display for Printer<'_> {
         if kernel.may_flush {
             write!(f, ", may flush subnormals")?;
         }
+        if let Some(buffer) = kernel.streamed {
+            write!(f, ", streams {}", self.lowered.buffers[buffer].name)?;
+        }
         for var in &kernel.grid {
             write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].extent())?;
         }

@@ -218,6 +218,7 @@ mod tests {
             phase: Phase::Run,
             lanes: 8,
             may_flush: false,
+            streamed: None,
             names: vec!["i".into()],
             ranges: vec![Interval::below(8)],
             bases: vec![Index::from(Var(0)) * 8],

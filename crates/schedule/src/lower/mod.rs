@@ -63,6 +63,7 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
             phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
             lanes: isa.lanes() as usize,
             may_flush: may_flush(scheduled, tensor),
+            streamed: scheduled.nests[tensor.0].is_streamed.then_some(tensor.0),
             names: names.clone(),
             ranges: ranges.clone(),
             bases: Vec::new(),

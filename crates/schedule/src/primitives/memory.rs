@@ -1,5 +1,5 @@
-//! The primitives that decide where values are kept: pack, storage, prefetch, share, pipeline and
-//! inline.
+//! The primitives that decide where values are kept: pack, storage, stream, prefetch, share,
+//! pipeline and inline.
 
 use tunesmith_ir::outline::Loop;
 use tunesmith_ir::{Axis, DType, Expr, Index, Read, Size, Stage, Task, TensorId, Var};
@@ -71,6 +71,15 @@ pub fn set_storage(
         return Err(format!("{dtype} may not hold every value of {name}"));
     }
     scheduled.func.tensors[stage.0].dtype = dtype;
+    Ok(())
+}
+
+pub fn stream(scheduled: &mut ScheduledFunc, stage: TensorId) -> Result<(), Refusal> {
+    let nest = &mut scheduled.nests[stage.0];
+    if nest.attachment.is_some() {
+        return Err("it is computed inside its reader, which needs it in a cache".into());
+    }
+    (nest.is_streamed, nest.is_changed) = (true, true);
     Ok(())
 }
 

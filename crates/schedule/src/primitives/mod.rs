@@ -67,6 +67,7 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
             loops::mark(scheduled, stage, *kind, &loops::find(scheduled, stage, names)?)?
         }
         Primitive::Storage(dtype) => memory::set_storage(scheduled, stage, *dtype)?,
+        Primitive::Stream => memory::stream(scheduled, stage)?,
         Primitive::Pack(tensor) => memory::pack(scheduled, stage, tensor)?,
         Primitive::Share(name, tensors) => {
             memory::share(scheduled, stage, scheduled.find_loop(stage, name)?, tensors)?

@@ -1,4 +1,4 @@
-//! Winograd's minimal filtering, for a sum of products over a 3×3 window that slides by one.
+//! Winograd's minimal filtering, for a sum of products over a small window that slides by one or two.
 //!
 //! ```text
 //! Y[k, h, w] = f(sum[c, r, s](X[c, h + r, w + s] * W[k, c, r, s]))
@@ -15,6 +15,8 @@
 //! Y[k, h, w]             = f(sum[b](A[w % n, b] * Y.columns[tile(h, w), h % m, b, k]))
 //! ```
 //!
+//! A window of one dimension has tiles of height 1.
+//!
 //! On integers the tables are whole, the transformed operands have 16 bits, and the last sum is a
 //! multiple of the true one. Sums may wrap on the way, and the result is still exact.
 
@@ -25,26 +27,38 @@ use tunesmith_ir::{
     Stage, Task, TensorId, Var,
 };
 
-pub use super::winograd_tables::TAPS;
-use super::winograd_tables::TransformTables;
+use super::winograd_tables::{Slide, TransformTables};
 use crate::Primitive;
+use crate::cpu_stage::MAX_UNROLLED;
 use crate::scheduled_func::Refusal;
 
-pub const TILE_SIZES: std::ops::RangeInclusive<i64> = 2..=4;
+const TILE_SIZES: std::ops::RangeInclusive<i64> = 2..=4;
+const MAX_STRIDE: i64 = 2;
+/// More interpolation points would lose too much accuracy. The losses of two dimensions multiply,
+/// and integers cannot have the last two points, which are fractions.
+const MAX_POINTS: i64 = 6;
+const MAX_POINTS_IN_ONE_DIMENSION: i64 = 8;
 
-/// The role of each of a stage's axes in a 3×3 convolution.
+/// One dimension of a window: the output axis that slides, and the reduction axis that moves with it.
+#[derive(Clone, Copy)]
+struct Dimension {
+    output: Var,
+    tap: Var,
+    slide: Slide,
+}
+
+/// The role of each of a stage's axes in a convolution.
 #[derive(Clone)]
 pub struct SlidingWindow {
     data: Read,
     weights: Read,
-    /// The output axes that slide, and the reduction axes that move with them.
-    pub slides: [Var; 2],
-    taps: [Var; 2],
+    /// A window of one dimension has only the second.
+    dimensions: [Option<Dimension>; 2],
     /// The axes over output channels and input channels. The second is a reduction axis.
-    pub filter: Var,
+    filter: Var,
     channel: Var,
     /// The other output axes.
-    pub batch: Vec<Var>,
+    batch: Vec<Var>,
     /// For a window of integers, the largest magnitudes of the data and of the weights, and the
     /// number of terms.
     magnitudes: Option<[i64; 3]>,
@@ -73,30 +87,39 @@ impl SlidingWindow {
             && weights.fill.is_none()
             && (dtype == DType::I32
                 || dtype == DType::F32 && data.fill.is_none_or(|fill| fill == Scalar::F32(0.0)))
-            && (vars.len(), stage.axes.len()) == (3, rank + 3);
+            && stage.axes.len() == rank + vars.len();
 
         let uses = |read: &Read, var| read.subscripts.iter().filter(|at| at.uses(var)).count();
         let sliding = data.subscripts.iter().zip(&func.tensor(data.tensor).shape);
         let sliding = sliding.filter_map(|(at, &size)| {
-            let slide = (0..rank).map(Var).find(|&var| at.uses(var))?;
+            let output = (0..rank).map(Var).find(|&var| at.uses(var))?;
             let tap = *vars.iter().find(|&&var| at.uses(var))?;
-            let slides = at.without_constant() == Index::from(slide) + tap
-                && stage.axes[tap.0].extent == TAPS
-                && [uses(data, slide), uses(data, tap), uses(weights, slide)] == [1, 1, 0];
+            let (taps, stride) = (stage.axes[tap.0].extent.fixed()?, at.coefficient(output));
+            let slides = at.without_constant() == Index::from(output) * stride + tap
+                && (1..=MAX_STRIDE.min(taps - 1)).contains(&stride)
+                && [uses(data, output), uses(data, tap), uses(weights, output)] == [1, 1, 0];
             // The last tile may overhang, and must not meet elements there that no output reads.
             let reaches_the_end = (size - 1).is_at_most(at.span(&stage.ranges())[1]);
-            (slides && reaches_the_end).then_some((slide, tap))
+            let slide = Slide { taps, stride };
+            (slides && reaches_the_end).then_some(Dimension { output, tap, slide })
         });
-        let [(h, r), (w, s)] = sliding.collect::<Vec<_>>()[..] else { return None };
-        let others = (0..rank).map(Var).filter(|var| ![h, w].contains(var));
+        let sliding = Vec::from_iter(sliding);
+        let dimensions = match sliding[..] {
+            [only] => [None, Some(only)],
+            [down, across] => [Some(down), Some(across)],
+            _ => return None,
+        };
+        let others = (0..rank).map(Var).filter(|&var| sliding.iter().all(|it| it.output != var));
         let (filters, batch): (Vec<_>, _) = others.partition(|&var| uses(weights, var) > 0);
         let [filter] = filters[..] else { return None };
-        let channel = *vars.iter().find(|var| ![r, s].contains(var))?;
-        (is_plain && uses(data, filter) == 0).then(|| Self {
+        let summed = vars.iter().copied().filter(|&var| sliding.iter().all(|it| it.tap != var));
+        let is_long = |var: &Var| stage.axes[var.0].extent != 1;
+        let channel = summed.clone().find(is_long).or(summed.clone().next())?;
+        let has_one_channel = summed.filter(is_long).count() <= 1;
+        (is_plain && has_one_channel && uses(data, filter) == 0).then(|| Self {
             data: data.clone(),
             weights: weights.clone(),
-            slides: [h, w],
-            taps: [r, s],
+            dimensions,
             filter,
             channel,
             batch,
@@ -112,15 +135,32 @@ impl SlidingWindow {
         if self.is_integer() { Primitive::IntegerWinograd(tile) } else { Primitive::Winograd(tile) }
     }
 
-    /// The tiles that it may use, which on integers are those that cannot overflow.
+    fn slides(&self) -> [Slide; 2] {
+        self.dimensions.map(|each| each.map_or(Slide::NONE, |each| each.slide))
+    }
+
+    fn tables(&self, tile: [i64; 2]) -> [TransformTables; 2] {
+        let dtype = if self.is_integer() { DType::I32 } else { DType::F32 };
+        [0, 1].map(|at| TransformTables::new(tile[at], self.slides()[at], dtype))
+    }
+
+    /// The tiles that it may use, smallest first. On integers, those that could overflow are left out.
     pub fn tiles(&self) -> Vec<[i64; 2]> {
-        let all = TILE_SIZES.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
+        let has_two = self.dimensions[0].is_some();
+        let most =
+            if has_two || self.is_integer() { MAX_POINTS } else { MAX_POINTS_IN_ONE_DIMENSION };
+        let heights = if has_two { TILE_SIZES } else { 1..=1 };
+        let all = heights.flat_map(|height| TILE_SIZES.map(move |width| [height, width]));
+        let all = all.filter(|&tile| {
+            let sides = self.slides().into_iter().zip(tile);
+            // The weights' transform is written out whole.
+            let terms = sides.clone().map(|(slide, outputs)| slide.size(outputs) * slide.taps);
+            sides.clone().all(|(slide, outputs)| slide.points(outputs) <= most)
+                && terms.product::<i64>() <= MAX_UNROLLED
+        });
         let Some([data, weights, terms]) = self.magnitudes else { return all.collect() };
-        let tables =
-            Vec::from_iter(TILE_SIZES.map(|outputs| TransformTables::new(outputs, DType::I32)));
-        let fits = |tile: &[i64; 2]| {
-            let [down, across] =
-                tile.map(|outputs| &tables[(outputs - TILE_SIZES.start()) as usize]);
+        let fits = |&tile: &[i64; 2]| {
+            let [down, across] = self.tables(tile);
             let grown = |side: usize, value: i64| value * down.gains()[side] * across.gains()[side];
             // An odd factor can be divided out of a sum that has wrapped, but a factor of two cannot.
             let room = i64::from(i32::MAX) >> (down.multiple * across.multiple).trailing_zeros();
@@ -161,18 +201,21 @@ pub fn rewrite(
     tile: [i64; 2],
     is_integer: bool,
 ) -> Result<Stage, Refusal> {
-    if !tile.iter().all(|size| TILE_SIZES.contains(size)) {
-        return Err("a tile's sides must be 2, 3 or 4".into());
-    }
     let window = SlidingWindow::find(&task.func, output)
-        .ok_or("the stage is not a 3×3 window of constant weights that slides by one")?;
+        .ok_or("the stage is not a window of constant weights that slides by one or two")?;
     if window.is_integer() != is_integer {
         return Err("`winograd` is for floats, and `integer_winograd` is for integers".into());
     }
-    if !window.tiles().contains(&tile) {
-        return Err(
-            "with this tile, an operand could exceed 16 bits or a sum could lose its top".into()
-        );
+    let tiles = window.tiles();
+    if !tiles.contains(&tile) {
+        let listed =
+            Vec::from_iter(tiles.iter().map(|[height, width]| format!("{height} {width}")));
+        let listed = if listed.is_empty() { "none".into() } else { listed.join(", ") };
+        let limit = match is_integer {
+            true => "that keep its operands within 16 bits and its sums whole",
+            false => "that are accurate enough",
+        };
+        return Err(format!("this window's tiles {limit} are: {listed}"));
     }
     let dtype = if is_integer { DType::I32 } else { DType::F32 };
     let func = &mut task.func;
@@ -182,12 +225,16 @@ pub fn rewrite(
     let body = Expr::Reduce(op, vars.to_vec(), term.clone().into());
     let direct = Stage { body, ..stage.clone() };
     let extent = |var: Var| stage.axes[var.0].extent;
-    let [down, across] = tile.map(|outputs| TransformTables::new(outputs, dtype));
+    let [down, across] = window.tables(tile);
+    let taps = |vars: [Var; 2]| {
+        window.dimensions.into_iter().zip(vars).filter_map(|(each, var)| Some((each?.tap, var)))
+    };
 
     // Tiles are numbered in mixed radix. Each digit has an output axis, the outputs that a tile
     // covers along that axis, and the number of tiles along it.
     let batch = window.batch.iter().map(|&var| (var, 1));
-    let digits = batch.chain(window.slides.into_iter().zip(tile));
+    let sliding = window.dimensions.into_iter().zip(tile);
+    let digits = batch.chain(sliding.filter_map(|(each, size)| Some((each?.output, size))));
     let digits: Vec<_> = digits.map(|(v, step)| (v, step, extent(v).div_ceil(step))).collect();
     let tiles = ("t", digits.iter().map(|&(.., count)| count).product::<Size>());
     let (a, b) = (("a", Size::from(down.size)), ("b", Size::from(across.size)));
@@ -213,16 +260,17 @@ pub fn rewrite(
     };
     let v = [0, 1, 2, 3, 4, 5].map(Var);
 
-    let axes = [a, b, k, c, ("r", TAPS.into()), ("s", TAPS.into())];
-    let roles = [window.filter, window.channel, window.taps[0], window.taps[1]];
-    let values: Vec<_> = roles.into_iter().zip(v[2..].iter().map(|&var| var.into())).collect();
-    let factor = entry(&down.filter, TAPS, v[0], v[4]) * entry(&across.filter, TAPS, v[1], v[5]);
+    let axes = [a, b, k, c, ("r", down.taps.into()), ("s", across.taps.into())];
+    let roles = taps([v[4], v[5]]).chain([(window.filter, v[2]), (window.channel, v[3])]);
+    let values = Vec::from_iter(roles.map(|(role, var)| (role, var.into())));
+    let factor =
+        entry(&down.filter, down.taps, v[0], v[4]) * entry(&across.filter, across.taps, v[1], v[5]);
     let weight = Expr::Read(substituted(&window.weights, &axes, &values));
     let weights = define("weights", &axes, factor * weight);
 
     let axes = [tiles, a, ("j", b.1), c, ("i", a.1)];
-    let roles = [(window.taps[1], v[2]), (window.channel, v[3]), (window.taps[0], v[4])];
-    let mut values = roles.map(|(role, var)| (role, var.into())).to_vec();
+    let roles = taps([v[4], v[2]]).chain([(window.channel, v[3])]);
+    let mut values = Vec::from_iter(roles.map(|(role, var)| (role, var.into())));
     let range = [Interval::below(tiles.1)];
     for (at, &(var, step, count)) in digits.iter().enumerate() {
         let inside: Size = digits[at + 1..].iter().map(|&(.., count)| count).product();
@@ -248,7 +296,10 @@ pub fn rewrite(
     let number = digits.iter().fold(Index::default(), |number, &(var, step, count)| {
         number * count + Index::from(var).div_floor(step, &ranges)
     });
-    let [i, j] = [0, 1].map(|d| Index::from(window.slides[d]).mod_floor(tile[d], &ranges));
+    let [i, j] = [0, 1].map(|at| {
+        let position = window.dimensions[at].map_or(0.into(), |each| Index::from(each.output));
+        position.mod_floor(tile[at], &ranges)
+    });
     let subscripts = vec![number, i, column.into(), window.filter.into()];
     let term = entry(&across.output, b.1, j, column) * Expr::read(columns, subscripts);
     let sum = Expr::Reduce(ReduceOp::Sum, vec![column], term.into());

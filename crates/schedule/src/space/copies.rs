@@ -15,14 +15,14 @@ use crate::narrow::check_lanes;
 const ITEMS_PER_THREAD: i64 = 16;
 
 /// Which side of a copy goes through memory in order.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum CopyOrder {
     Writes,
     Reads,
 }
 
 /// How far a packed layout departs from the order in which it is read.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Streams {
     /// The layout follows the reader exactly, as one sequential stream.
     One,

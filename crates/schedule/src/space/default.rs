@@ -80,8 +80,11 @@ impl Space {
     }
 }
 
-/// The knobs of the heavy stages, which take most of the time, or else those of all stages.
+/// The knobs of the heavy stages, which take most of the time, or else those of all stages. The
+/// stages of a rewrite count as one.
 fn knobs_to_refine(Variant { recipe, stage_knobs, .. }: &Variant) -> Vec<usize> {
-    let heavy = stage_knobs.iter().filter(|each| is_heavy(&recipe.sketch.scheduled, each.stage));
+    let heavy = stage_knobs.iter().filter(|each| {
+        !recipe.rewrites.is_empty() || is_heavy(&recipe.sketch.scheduled, each.stage)
+    });
     Some(knobs_of(heavy)).filter(|knobs| !knobs.is_empty()).unwrap_or_else(|| knobs_of(stage_knobs))
 }

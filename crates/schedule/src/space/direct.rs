@@ -1,4 +1,4 @@
-//! The knobs of a CPU stage that is tiled as it is written, without Winograd's algorithm.
+//! The knobs of a CPU stage that is cut into blocks and register tiles.
 
 use tunesmith_ir::loops::MATRIX_SIDE;
 use tunesmith_ir::{Expr, Isa, Read, TensorId};
@@ -12,9 +12,14 @@ use super::shortlist::Shortlist;
 use super::sketch::{Sketch, ceil_div};
 use super::terms::TermSplit;
 use super::tiling::{Dims, Tiled, Tiling, WindowPosition, layout_block};
+use crate::Primitive;
 
 /// Only this many of the last dimensions are permuted in the search for a loop order.
 const PERMUTED_DIMS: usize = 3;
+/// An output of this many bytes may be stored past the caches, however large they are. Other cores
+/// share the last one.
+const STREAMED_BYTES: i64 = 8 << 20;
+const LINE_WORDS: i64 = 16;
 
 /// A stage's role in the fusion of its task's stages.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +41,8 @@ pub struct DirectKnobs {
     /// Each dimension's block in the layouts that the operands arrive in, or else 1.
     layout_blocks: Vec<i64>,
     is_heavy: bool,
-    /// The dimensions over outputs that may be in the register tile, and those that count phases.
+    /// The dimensions over outputs that may be in the register tile, and those that stay outside
+    /// all tiles, since each of their positions has weights of its own.
     outputs: Vec<usize>,
     phases: Vec<usize>,
     /// The dimensions of the register tile: the one in the lanes, and the one in the rows.
@@ -56,11 +62,13 @@ pub struct DirectKnobs {
     window: Knob<WindowPosition>,
     operands: Vec<OperandKnobs>,
     output_prefetch: Knob<usize>,
+    /// If the output is stored past the caches, the number of vectors in a cache line.
+    streamed: Knob<Option<i64>>,
 }
 
 /// Adds a knob for the shapes of register tile that fit, as vectors by rows. The initial shape is
 /// the squarest that leaves a register for each operand. `registers` is the size of one vector.
-pub fn add_shapes(knobs: &mut Knobs, isa: Isa, registers: i64) -> Knob<(i64, i64)> {
+fn add_shapes(knobs: &mut Knobs, isa: Isa, registers: i64) -> Knob<(i64, i64)> {
     let most = isa.accumulators() as i64 / registers;
     let shapes =
         [1, 2, 3, 4, 6, 8].into_iter().flat_map(|v| (1..=most / v).map(move |rows| (v, rows)));
@@ -103,11 +111,19 @@ impl DirectKnobs {
         let extent = |dim: usize| dims[dim].iter().map(|&at| loops[at].extent).product::<i64>();
         let (reductions, outputs): (Vec<_>, Vec<_>) =
             (0..dims.len()).partition(|&dim| first(dim).reduces);
-        let is_phase = |&dim: &usize| phases.iter().flatten().flatten().any(|&p| p == first(dim));
-        let (phases, outputs): (Vec<_>, Vec<_>) = outputs.into_iter().partition(is_phase);
         let term = scheduled.stage(stage).body.reduction().map(|(.., term)| term);
         let (reads, is_heavy) =
             (term.map_or(Vec::new(), Expr::reads), dimensions::is_heavy(scheduled, stage));
+        // Nothing is reused along a dimension that all operands have.
+        let is_batch = |dim: usize| {
+            reads.iter().all(|read| scheduled.read_offset(stage, read).uses(first(dim).var))
+        };
+        // The stage that a rewrite's products serve has cut them into blocks already.
+        let is_inner = recipe.inner.contains(&stage);
+        let is_phase = |&dim: &usize| {
+            phases.iter().flatten().flatten().any(|&p| p == first(dim)) || is_inner && is_batch(dim)
+        };
+        let (phases, outputs): (Vec<_>, Vec<_>) = outputs.into_iter().partition(is_phase);
 
         let slides = |dim: usize| {
             let subscripts = reads.iter().flat_map(|read| &read.subscripts);
@@ -152,11 +168,8 @@ impl DirectKnobs {
         let registers = if is_scaled { 2 } else { registers };
 
         let has_weights = reads.iter().any(|read| constants[read.tensor.0]);
-        // Nothing is reused along a dimension that all operands have, so its blocks go outermost.
         let mut by_reuse = outputs.clone();
-        by_reuse.sort_by_key(|&dim| {
-            !reads.iter().all(|read| scheduled.read_offset(stage, read).uses(first(dim).var))
-        });
+        by_reuse.sort_by_key(|&dim| !is_batch(dim));
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
         // An online reduction takes one part at a time, of a few rows.
         let longest = outputs.iter().copied().max_by_key(|&dim| extent(dim));
@@ -169,7 +182,13 @@ impl DirectKnobs {
             }
             _ => 1,
         };
-        let has_blocks = is_heavy || role != FusionRole::Producer;
+        let has_blocks = (is_heavy || role != FusionRole::Producer) && !is_inner;
+        let (name, output) = (scheduled.name(stage), scheduled.func.tensor(stage));
+        let may_stream = !is_heavy
+            && role != FusionRole::Producer
+            && matches!(isa, Isa::Avx2 | Isa::Avx512)
+            && output.dtype.bytes() == 4
+            && 4 * output.elements().typical() >= STREAMED_BYTES.min(sketch.target.caches.l3 / 2);
         // Start fused row-wise stages at one row a block. Coordinate descent would not get there
         // from one large block, since it unfuses the producers first.
         let is_row_wise = role == FusionRole::Consumer && recipe.is_row_wise();
@@ -198,21 +217,28 @@ impl DirectKnobs {
             blocks: (0..dims.len())
                 .map(|dim| {
                     let fewest = fewest_blocks(dim);
-                    let is_cut = outputs.contains(&dim) || main_reduction == Some(dim);
-                    let extent = if is_cut && has_blocks { extent(dim) } else { 1 };
+                    let is_main = main_reduction == Some(dim);
+                    let is_cut =
+                        has_blocks && outputs.contains(&dim) || is_main && (has_blocks || is_heavy);
+                    let extent = if is_cut { extent(dim) } else { 1 };
                     let is_across_rows =
                         is_row_wise && outputs.contains(&dim) && outputs.last() != Some(&dim);
                     let more = block_counts(extent).filter(|&n| n > fewest);
+                    knobs.about((name, &scheduled.names[first(dim).var.0]));
                     knobs.add_starting_at([fewest].into_iter().chain(more), |&n| {
                         !is_across_rows || n == extent
                     })
                 })
                 .collect(),
             block_order: knobs
+                .about(name)
                 .add_starting_at(orders(&outputs).into_iter().take(if_any(has_blocks)), |order| {
                     *order == by_reuse
                 }),
-            tile_order: knobs.add(orders(&outputs)),
+            // A rewrite's weights are large, so each panel of them serves all the rows in turn.
+            tile_order: knobs.add_starting_at(orders(&outputs), |order| {
+                !is_inner || order.first() == outputs.last()
+            }),
             unrolled_terms: knobs.add_starting_at(
                 [1, 2, 4, 8].into_iter().take(if_any(term.is_some() && !is_unrolled)),
                 |&n| n == if has_matrices { 1 } else { 4 },
@@ -225,6 +251,8 @@ impl DirectKnobs {
             window: knobs.add(WindowPosition::ALL.into_iter().take(if_any(reductions.len() > 1))),
             operands: OperandKnobs::all(recipe, stage, is_heavy, term_split.as_ref(), knobs),
             output_prefetch: knobs.add((0..=2).take(if_any(has_blocks))),
+            streamed: knobs
+                .add([None, Some(LINE_WORDS / isa.lanes())].into_iter().take(if_any(may_stream))),
             extents: (0..dims.len()).map(extent).collect(),
             layout_blocks: (0..dims.len())
                 .map(|dim| layout_block(&sketch, stage, first(dim)))
@@ -249,7 +277,10 @@ impl DirectKnobs {
         for operand in &self.operands {
             operand.apply(sketch, stage, &tiled, config)?;
         }
-        tiled.prefetch(sketch, stage, stage, self.output_prefetch.get(config))?;
+        match self.streamed.get(config).is_some() {
+            true => sketch.apply(stage, Primitive::Stream)?,
+            false => tiled.prefetch(sketch, stage, stage, self.output_prefetch.get(config))?,
+        }
         Some(tiled)
     }
 
@@ -288,6 +319,9 @@ impl DirectKnobs {
 
     fn tiling(&self, config: &[u16]) -> Tiling {
         let ((vector, row), (vectors, rows)) = (self.sides.get(config), self.shape.get(config));
+        // A store of half a line past the caches is many times slower than a plain one.
+        let vectors =
+            self.streamed.get(config).map_or(vectors, |line| ceil_div(vectors, line) * line);
         let layer = self.outputs.iter().copied().rfind(|&dim| ![vector, row].contains(&Some(dim)));
         let mut copies = vec![1; self.dims.len()];
         for (dim, count) in [(vector, vectors), (row, rows), (layer, self.layers.get(config))] {
@@ -303,7 +337,6 @@ impl DirectKnobs {
             copies,
             blocks: self.blocks.iter().map(|blocks| blocks.get(config)).collect(),
             block_order: self.block_order.get(config),
-            // Each phase has weights of its own, so it keeps them for a whole block.
             tile_order: [self.phases.clone(), self.tile_order.get(config)].concat(),
             main_reduction: self.main_reduction,
             unrolled_terms: self.unrolled_terms.get(config),

@@ -41,7 +41,7 @@ pub struct GpuKnobs {
 }
 
 /// How weights are laid out.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 enum WeightLayout {
     AlongOutputs,
     AlongDepth,

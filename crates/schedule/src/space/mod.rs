@@ -14,10 +14,10 @@ mod recipes;
 mod shortlist;
 mod sketch;
 mod start;
+mod tables;
 mod terms;
 mod tiling;
 mod variant;
-mod winograd;
 
 use tunesmith_cost::Prior;
 use tunesmith_ir::outline::Outline;
@@ -25,6 +25,7 @@ use tunesmith_ir::{Numerics, Target, Task};
 
 use crate::Schedule;
 use crate::outline::outline;
+use descent::Effort;
 pub(crate) use layouts::arrange_conversions;
 use sketch::{Sketch, SketchPurpose};
 use variant::Variant;
@@ -73,6 +74,21 @@ impl Space {
     /// The number of choices that each knob has when the first knob picks this variant.
     pub fn choices(&self, variant: u16) -> &[usize] {
         self.variants.get(usize::from(variant)).map_or(&[], |each| &each.knobs.sizes)
+    }
+
+    /// The configuration of another variant that is most like `config`. Knobs that both variants
+    /// have keep their choices, and the others take those of a good point of the new variant.
+    pub fn moved(&self, config: &[u16], variant: u16) -> Vec<u16> {
+        let [from, to] = [config[0], variant].map(|number| &self.variants[usize::from(number)]);
+        let mut moved = to
+            .good_point
+            .get_or_init(|| {
+                let point = self.ranked(to, 1, Effort::Rough).pop();
+                point.map_or_else(|| to.knobs.initial.clone(), |point| point.config)
+            })
+            .clone();
+        from.knobs.carry(config, &to.knobs, &mut moved);
+        moved
     }
 
     pub fn schedule(&self, config: &[u16]) -> Option<Schedule> {

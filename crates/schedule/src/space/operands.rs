@@ -11,7 +11,7 @@ use super::tiling::Tiled;
 use crate::Primitive;
 
 /// How much of an operand is copied into a packed layout at a time.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum PackLevel {
     None,
     /// Each row or column of tiles copies its own part, into scratch memory.
@@ -53,7 +53,7 @@ impl OperandKnobs {
                 continue;
             }
             let (is_copy, is_constant) = (recipe.operands.contains(&tensor), constants[tensor.0]);
-            let may_be_producer = recipe.is_fused && recipe.stages().contains(&tensor);
+            let may_be_producer = recipe.is_producer(tensor);
             let has_table = is_copy
                 && scheduled.stage(tensor).body.any(&|node| matches!(node, Expr::Table(..)));
             let dtype = scheduled.func.tensor(tensor).dtype;

@@ -6,6 +6,7 @@ use super::dimensions::is_heavy;
 use super::layouts::{self, Layouts};
 use super::online::{self, Online};
 use super::sketch::Sketch;
+use super::tables::TableSum;
 use super::terms::TermSplit;
 use crate::Primitive;
 use crate::primitives::strassen::MatrixProduct;
@@ -33,8 +34,10 @@ pub struct Recipe {
     pub copies: Vec<TensorId>,
     /// Stages that prepare an operand for their one reader, which schedules them.
     pub operands: Vec<TensorId>,
-    /// Stages left to Winograd's algorithm, whose rewrite depends on a knob.
-    pub windows: Vec<(TensorId, SlidingWindow)>,
+    /// Stages whose rewrite depends on a knob, each with its choices. The last is the likeliest.
+    pub rewrites: Vec<(TensorId, Vec<Primitive>)>,
+    /// The stages that those rewrites make and that have knobs. They are producers in any recipe.
+    pub inner: Vec<TensorId>,
     /// Stages that are summed in matrix registers, each with the split of its reduction.
     pub matrices: Vec<(TensorId, TermSplit)>,
     /// Whether stages may be computed inside their readers.
@@ -85,9 +88,40 @@ fn inlined(plain: &Recipe) -> Option<Recipe> {
 
 impl Recipe {
     fn new(sketch: Sketch) -> Self {
-        let (copies, operands, windows, matrices) = Default::default();
+        let (copies, operands, rewrites, inner, matrices) = Default::default();
         let (is_fused, online, needs_measurement) = Default::default();
-        Self { sketch, copies, operands, windows, matrices, is_fused, online, needs_measurement }
+        Self {
+            sketch,
+            copies,
+            operands,
+            rewrites,
+            inner,
+            matrices,
+            is_fused,
+            online,
+            needs_measurement,
+        }
+    }
+
+    /// Applies the first choice of each rewrite, consumers first, and gives the new stages their roles.
+    pub fn with_first_rewrites(mut self) -> Self {
+        for (stage, choices) in self.rewrites.clone().into_iter().rev() {
+            let made = self.apply(stage, choices[0].clone()).expect("each choice is legal");
+            let (scheduled, constants) =
+                (&self.sketch.scheduled, self.sketch.scheduled.constants());
+            let has_table = |id: TensorId| TableSum::of(scheduled, id).is_some();
+            for id in made {
+                let follows =
+                    constants[id.0] || has_table(id) && scheduled.readers(id).all(has_table);
+                if follows { &mut self.operands } else { &mut self.inner }.push(id);
+            }
+        }
+        self
+    }
+
+    /// Whether the stage's reader may have it computed in its own loops.
+    pub fn is_producer(&self, stage: TensorId) -> bool {
+        self.inner.contains(&stage) || self.is_fused && self.stages().contains(&stage)
     }
 
     /// The stages that run on every call and are neither copies nor prepared operands.
@@ -226,16 +260,16 @@ impl Recipe {
     fn by_winograd(&self, exact: bool) -> Option<Self> {
         // Only x86 has a dot product for the 16-bit operands that integers become.
         let has_dot = matches!(self.sketch.target.isa, Isa::Avx2 | Isa::Avx512);
-        let suits = |window: &SlidingWindow| match window.is_integer() {
-            true => has_dot && !window.tiles().is_empty(),
-            false => !exact,
-        };
+        let suits = |window: &SlidingWindow| if window.is_integer() { has_dot } else { !exact };
         let scheduled = &self.sketch.scheduled;
-        let window =
-            |stage| Some((stage, SlidingWindow::find(&scheduled.func, stage).filter(suits)?));
-        let windows: Vec<_> = self.stages().into_iter().filter_map(window).collect();
-        (!windows.is_empty() && !scheduled.is_past_rewrites)
-            .then(|| Self { windows, ..self.clone() })
+        let choices = |stage| {
+            let window = SlidingWindow::find(&scheduled.func, stage).filter(suits)?;
+            let choices = Vec::from_iter(window.tiles().into_iter().map(|it| window.primitive(it)));
+            (!choices.is_empty()).then_some((stage, choices))
+        };
+        let rewrites = Vec::from_iter(self.stages().into_iter().filter_map(choices));
+        (!rewrites.is_empty() && !scheduled.is_past_rewrites)
+            .then(|| Self { rewrites, ..self.clone() })
     }
 
     /// The recipe with the rule applied to every stage that it suits, or `None` if it suits none.

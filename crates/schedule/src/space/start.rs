@@ -8,9 +8,10 @@ use super::descent::{Descent, Effort, ScoredConfig, by_cycles};
 use super::variant::{StageKnobs, Variant, knobs_of};
 
 /// How many times slower than the best estimate a starting point may be. Each variant's best point
-/// has the wider limit.
+/// has the wider limit, and a learned model is trusted further than the rule of thumb.
 const MAX_SLOWDOWN_OF_OTHERS: f64 = 1.5;
 const MAX_SLOWDOWN_OF_BEST: f64 = 4.0;
+const MAX_LEARNED_SLOWDOWN_OF_BEST: f64 = 1.6;
 
 /// This many of the best variants are refined, if they are this close to the best.
 pub const REFINED_VARIANTS: usize = 2;
@@ -31,9 +32,19 @@ impl Space {
     pub fn starting_points(&self, count: usize) -> Vec<Vec<u16>> {
         let mut points = self.points(self.variants.iter(), count);
         let least = points.first().map_or(0.0, |(_, point)| point.cycles);
+        let of_best = match self.suits_learned_model(self.variants.iter()) {
+            true => MAX_LEARNED_SLOWDOWN_OF_BEST,
+            false => MAX_SLOWDOWN_OF_BEST,
+        };
         points.retain(|(rank, point)| {
-            point.cycles
-                <= least * if *rank == 0 { MAX_SLOWDOWN_OF_BEST } else { MAX_SLOWDOWN_OF_OTHERS }
+            // A variant that only a measurement can judge always gets one.
+            let is_unknown = self.variants[usize::from(point.config[0])].recipe.needs_measurement;
+            let limit = match rank {
+                0 if is_unknown => MAX_SLOWDOWN_OF_BEST,
+                0 => of_best,
+                _ => MAX_SLOWDOWN_OF_OTHERS,
+            };
+            point.cycles <= least * limit
         });
         points.into_iter().map(|(_, point)| point.config).take(count).collect()
     }
@@ -76,16 +87,17 @@ impl Space {
         interleave(lists.into_iter().map(|(_, points)| points))
     }
 
-    /// Whether there is a learned model, and it can rank these variants. It scores only the
-    /// heaviest loop nest in detail, and a row-wise task has several nests of like weight. Nor has
-    /// it seen matrix registers.
+    /// Whether there is a learned model, and it can rank these variants. None has seen matrix
+    /// registers, and a row-wise task has several nests of like weight.
     pub(super) fn suits_learned_model<'a>(
         &self,
         mut variants: impl Iterator<Item = &'a Variant>,
     ) -> bool {
         self.prior.is_learned()
-            && variants
-                .all(|Variant { recipe, .. }| !recipe.is_row_wise() && recipe.matrices.is_empty())
+            && variants.all(|Variant { recipe, .. }| {
+                (self.prior.sees_every_nest() || !recipe.is_row_wise())
+                    && recipe.matrices.is_empty()
+            })
     }
 
     /// Up to `count` valid points of one variant, by the rule of thumb. Stages that are not fused
@@ -96,7 +108,8 @@ impl Space {
         count: usize,
         effort: Effort,
     ) -> Vec<ScoredConfig> {
-        let together = if variant.recipe.is_fused { variant.stage_knobs.len().max(1) } else { 1 };
+        let is_fused = variant.recipe.is_fused || !variant.recipe.inner.is_empty();
+        let together = if is_fused { variant.stage_knobs.len().max(1) } else { 1 };
         let groups = variant.stage_knobs.chunks(together);
         let groups: Vec<_> = groups
             .map(|stage_knobs| (stage_knobs, self.descents(variant, stage_knobs, count, effort)))

@@ -215,6 +215,10 @@ pub fn layout_block(sketch: &Sketch, stage: TensorId, each: Loop) -> i64 {
 }
 
 impl Tiled {
+    pub fn of_blocks(blocks: Vec<Loop>) -> Self {
+        Self { blocks, passes: Vec::new(), tiles: Vec::new() }
+    }
+
     pub fn around_tiles(&self) -> Vec<Loop> {
         [&self.blocks[..], &self.passes].concat()
     }

@@ -1,7 +1,7 @@
 //! A variant is one recipe together with the knobs of its stages.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 use tunesmith_ir::{Target, TensorId};
@@ -14,15 +14,20 @@ use super::online::Online;
 use super::recipes::Recipe;
 use super::shortlist::Shortlist;
 use super::sketch::{Sketch, SketchPurpose};
+use super::tables::{self, TableKnobs, TableSum};
 use super::tiling::Tiled;
-use super::winograd::WinogradKnobs;
 use crate::Primitive;
 
 /// Each stage that Winograd's algorithm computes multiplies the number of rewrites by nine.
 const MAX_KEPT_SKETCHES: usize = 128;
 
 pub struct Variant {
+    /// The recipe with the first choice of each rewrite. The other choices make the same stages.
     pub recipe: Recipe,
+    before_rewrites: Sketch,
+    rewrites: Vec<(TensorId, Knob<Primitive>)>,
+    /// A configuration that the rule of thumb likes. It is found when a search first moves here.
+    pub good_point: OnceLock<Vec<u16>>,
     /// All of the variant's knobs. The first stands for the choice of the variant itself.
     pub knobs: Knobs,
     /// Consumers come first, since a producer can be attached only to loops that are final.
@@ -38,19 +43,23 @@ type Rewrites = Vec<(TensorId, Primitive)>;
 pub struct StageKnobs {
     pub stage: TensorId,
     pub knobs: Range<usize>,
+    /// A stage without one is a kernel of its own.
+    location: Option<Knob<ComputeLocation>>,
     strategy: StageStrategy,
+    /// For a stage that a rewrite made: whether its items come first in memory.
+    has_items_first: Option<Knob<bool>>,
 }
 
 /// How a stage is scheduled, with the knobs for that.
 enum StageStrategy {
     Copy(Knob<CopyOrder>),
-    Direct(Box<DirectKnobs>, Knob<ComputeLocation>),
-    Winograd(Box<WinogradKnobs>),
+    Direct(Box<DirectKnobs>),
+    Table(Box<TableKnobs>),
     Gpu(Box<GpuKnobs>),
 }
 
 /// Where a stage is computed, relative to the kernel that holds its readers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 enum ComputeLocation {
     /// In a kernel of its own.
     Root,
@@ -62,50 +71,46 @@ enum ComputeLocation {
 
 impl Variant {
     pub fn new(recipe: Recipe, target: &Target) -> Self {
-        let (mut knobs, mut stage_knobs) = (Knobs::default(), Vec::new());
+        let (mut knobs, mut stage_knobs, mut rewrites) = (Knobs::default(), Vec::new(), Vec::new());
         knobs.add([()]);
+        let (before_rewrites, recipe) = (recipe.sketch.clone(), recipe.with_first_rewrites());
         let (scheduled, with_knobs) = (&recipe.sketch.scheduled, recipe.stages());
         let constants = scheduled.constants();
         for stage in scheduled.func.stages.iter().rev().map(|stage| stage.output) {
             if recipe.operands.contains(&stage) || constants[stage.0] {
                 continue;
             }
-            let first = knobs.sizes.len();
+            let (first, is_inner) = (knobs.sizes.len(), recipe.inner.contains(&stage));
+            knobs.about(scheduled.name(stage));
+            let choices = recipe.rewrites.iter().find(|(id, _)| *id == stage);
+            if let Some((_, choices)) = choices {
+                let is_last = |choice: &Primitive| Some(choice) == choices.last();
+                rewrites.push((stage, knobs.add_starting_at(choices.clone(), is_last)));
+            }
+            let has_table = TableSum::of(scheduled, stage).is_some();
+            let locations = ComputeLocation::choices(&recipe, stage, has_table);
+            let location = locations.map(|locations| knobs.add(locations.iter().copied()));
+            let has_items_first = is_inner.then(|| knobs.add([false, true]));
             let strategy = if let Some(gpu) = target.isa.gpu() {
                 StageStrategy::Gpu(GpuKnobs::new(&recipe.sketch, stage, gpu, &mut knobs).into())
             } else if !with_knobs.contains(&stage) {
                 StageStrategy::Copy(knobs.add([CopyOrder::Writes, CopyOrder::Reads]))
-            } else if let Some((_, window)) = recipe.windows.iter().find(|(id, _)| *id == stage) {
-                let winograd =
-                    WinogradKnobs::new(scheduled, stage, window.clone(), target.isa, &mut knobs);
-                StageStrategy::Winograd(winograd.into())
+            } else if has_table && (is_inner || choices.is_some()) {
+                let table = TableKnobs::new(&recipe.sketch, stage, !is_inner, &mut knobs);
+                StageStrategy::Table(table.into())
             } else {
-                let is_producer = recipe.is_fused && !scheduled.func.outputs.contains(&stage);
-                let role = match (recipe.is_fused, is_producer) {
+                let role = match (recipe.is_fused, location.is_some()) {
                     (_, true) => FusionRole::Producer,
                     (true, _) => FusionRole::Consumer,
                     _ => FusionRole::Alone,
                 };
-                // Apart, an online reduction's stages would store what it is meant to save.
-                let is_online =
-                    recipe.online.is_some_and(|Online { carrier, is_heavy, .. }| {
-                        is_heavy
-                            || scheduled.func.stage_of(stage) < scheduled.func.stage_of(carrier)
-                    });
-                let locations: &[_] = match (is_producer, is_online) {
-                    (false, _) => &[ComputeLocation::Root],
-                    (true, true) => &[ComputeLocation::InBlocks],
-                    (true, false) => &ComputeLocation::ALL,
-                };
-                let location = knobs.add(locations.iter().copied());
-                StageStrategy::Direct(
-                    DirectKnobs::new(&recipe, stage, role, &mut knobs).into(),
-                    location,
-                )
+                StageStrategy::Direct(DirectKnobs::new(&recipe, stage, role, &mut knobs).into())
             };
-            stage_knobs.push(StageKnobs { stage, knobs: first..knobs.sizes.len(), strategy });
+            let knobs = first..knobs.sizes.len();
+            stage_knobs.push(StageKnobs { stage, knobs, location, strategy, has_items_first });
         }
-        Self { recipe, knobs, stage_knobs, rewritten: Mutex::default() }
+        let (good_point, rewritten) = Default::default();
+        Self { recipe, before_rewrites, rewrites, good_point, knobs, stage_knobs, rewritten }
     }
 
     /// Extends the recipe with the steps that `config` gives the stages in `stage_knobs`.
@@ -115,27 +120,30 @@ impl Variant {
         config: &[u16],
         purpose: SketchPurpose,
     ) -> Option<Sketch> {
-        let rewrites = stage_knobs.iter().filter_map(|each| match &each.strategy {
-            StageStrategy::Winograd(winograd) => Some((each.stage, winograd.rewrite(config))),
-            _ => None,
-        });
+        let rewrites = self.rewrites.iter().map(|(stage, knob)| (*stage, knob.get(config)));
         let mut sketch = match purpose {
             SketchPurpose::Run => self.rewrite(&rewrites.collect())?,
             SketchPurpose::Estimate => Sketch::clone(&*self.rewrite_once(rewrites.collect())?),
         };
-        let mut kernels = Vec::new();
-        for &StageKnobs { stage, ref strategy, .. } in stage_knobs {
-            match strategy {
+        let (mut kernels, carrier) = (Vec::new(), self.recipe.online.map(|online| online.carrier));
+        for each @ &StageKnobs { stage, .. } in stage_knobs {
+            if let Some(location) = &each.location {
+                location.get(config).apply(&mut sketch, stage, &kernels, carrier)?;
+            }
+            match &each.strategy {
                 StageStrategy::Copy(order) => {
                     copies::arrange(&mut sketch, stage, order.get(config))?
                 }
-                StageStrategy::Winograd(winograd) => winograd.apply(&mut sketch, stage, config)?,
                 StageStrategy::Gpu(gpu_knobs) => gpu_knobs.apply(&mut sketch, stage, config)?,
-                StageStrategy::Direct(direct, location) => {
-                    let carrier = self.recipe.online.map(|online| online.carrier);
-                    location.get(config).apply(&mut sketch, stage, &kernels, carrier)?;
-                    kernels.push((stage, direct.apply(&mut sketch, stage, config)?));
+                StageStrategy::Table(table) => {
+                    kernels.push((stage, table.apply(&mut sketch, stage, config)?))
                 }
+                StageStrategy::Direct(direct) => {
+                    kernels.push((stage, direct.apply(&mut sketch, stage, config)?))
+                }
+            }
+            if let Some(has_items_first) = &each.has_items_first {
+                tables::pad_rows(&mut sketch, stage, has_items_first.get(config))?;
             }
         }
         // A GPU's stages that are left alone get a plain arrangement when they are lowered.
@@ -155,14 +163,16 @@ impl Variant {
         let all = Shortlist::all(self.knobs.sizes[knob]);
         let owner = self.stage_knobs.iter().find(|each| each.knobs.contains(&knob));
         match owner.map(|each| (&each.strategy, (sketch, each.stage))) {
-            Some((StageStrategy::Direct(direct, _), at)) => direct.narrow(all, knob, config, at),
-            Some((StageStrategy::Winograd(winograd), at)) => winograd.narrow(all, knob, config, at),
+            Some((StageStrategy::Direct(direct), at)) => direct.narrow(all, knob, config, at),
+            Some((StageStrategy::Table(table), _)) => {
+                Shortlist { is_scale: table.is_scale(knob), ..all }
+            }
             _ => all,
         }
     }
 
     fn rewrite(&self, rewrites: &Rewrites) -> Option<Sketch> {
-        let mut sketch = self.recipe.sketch.clone();
+        let mut sketch = self.before_rewrites.clone();
         for (stage, primitive) in rewrites {
             sketch.apply(*stage, primitive.clone())?;
         }
@@ -189,7 +199,24 @@ pub fn knobs_of<'a>(stages: impl IntoIterator<Item = &'a StageKnobs>) -> Vec<usi
 }
 
 impl ComputeLocation {
-    const ALL: [Self; 3] = [Self::InBlocks, Self::InPasses, Self::Root];
+    /// Where the stage may be computed, or `None` if it is no producer in the recipe.
+    fn choices(recipe: &Recipe, stage: TensorId, has_table: bool) -> Option<&'static [Self]> {
+        let func = &recipe.sketch.scheduled.func;
+        // Apart, an online reduction's stages would store what it is meant to save.
+        let is_online = recipe.online.is_some_and(|Online { carrier, is_heavy, .. }| {
+            is_heavy || func.stage_of(stage) < func.stage_of(carrier)
+        });
+        let is_producer =
+            recipe.is_fused && !func.outputs.contains(&stage) && !recipe.copies.contains(&stage);
+        match (recipe.inner.contains(&stage), is_producer) {
+            // Several blocks of channels may share one transform of the input.
+            (true, _) if has_table => Some(&[Self::InBlocks, Self::Root]),
+            (true, _) => Some(&[Self::InBlocks]),
+            (_, true) if is_online => Some(&[Self::InBlocks]),
+            (_, true) => Some(&[Self::InBlocks, Self::InPasses, Self::Root]),
+            _ => None,
+        }
+    }
 
     /// Attaches the stage to its consumer: the `carrier` if that holds its readers, or else their
     /// kernel. A stage with readers in several of those stays a root.

@@ -1,7 +1,7 @@
 //! Finds one open task's thresholds: times its programs at a grid's points, and gives each cell to
 //! one of a few that beat the untuned program all around it.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tunesmith_compile::Dimensions;
@@ -72,8 +72,11 @@ impl<'a> Contest<'a> {
         let task = self.task.at(&self.symbols(point)).at_typical_sizes();
         let reference = Space::plain_schedule(&task, &self.target).to_string();
         let subject = Subject { task, target: self.target };
-        let answer =
-            context.ask(Rc::new(Selection { subject, reference }), Some(request), SETUP_TIMEOUT)?;
+        let answer = context.ask(
+            Arc::new(Selection { subject, reference }),
+            Some(request),
+            SETUP_TIMEOUT,
+        )?;
         Ok(answer.unwrap_or_else(Reply::Failed))
     }
 

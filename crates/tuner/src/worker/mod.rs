@@ -1,6 +1,7 @@
 //! The process that runs candidates, so that a crash or a hang costs the tuner only one trial.
 
 mod check;
+mod sampling;
 mod timing;
 
 use std::collections::HashMap;
@@ -16,13 +17,18 @@ use tunesmith_runtime::{Host, Pool};
 use tunesmith_schedule::Space;
 
 use self::check::Checker;
-use self::timing::{Buffers, Reference, Timer};
+use self::sampling::sampled_share;
+pub use self::sampling::trial_seconds;
+use self::timing::{Buffers, Reference, Runnable, Timer};
 pub use self::timing::{comparison_pairs, race_pairs};
 use crate::FailureCause;
 use crate::protocol::{self, Failure, Greeting, OpenProgram, Reply, Subject, WorkerRequest};
 
 /// The buffers of earlier subjects are freed once their tensors add up to this many bytes.
 const KEPT_BYTES: i64 = 512 << 20;
+
+/// A finalist that is timed on samples races in whole runs if any of its ratios is under this.
+const WORTH_WHOLE_RUNS: f64 = 0.99;
 
 /// Acts as the measuring worker until `input` ends. `tunesmith worker` calls this on standard
 /// input and output, and so may any program that names itself among the
@@ -80,6 +86,8 @@ struct SelectedSubject {
     data: SubjectData,
     timer: Timer,
     reference: Reference,
+    /// For a long task, the share of the work that trials run, and that much of the reference.
+    sampled: Option<(f64, Reference)>,
 }
 
 impl SelectedSubject {
@@ -151,8 +159,23 @@ impl Worker {
             | WorkerRequest::Check(ref text) => text,
         };
         let selected = self.selected()?;
-        let SelectedSubject { subject, data, timer, reference } = selected;
-        let start = Instant::now();
+        let SelectedSubject { subject, data, timer, reference, sampled } = selected;
+        let (buffers, start) = (&mut data.buffers, Instant::now());
+        if let (WorkerRequest::Time(_) | WorkerRequest::Race(_), Some((share, reference))) =
+            (&request, sampled)
+        {
+            let sample = compile_sample(subject, schedule, *share)?;
+            if let WorkerRequest::Time(_) = request {
+                let compile_seconds = start.elapsed().as_secs_f64();
+                let ratio = timer.ratio(buffers, sample, reference).map_err(crash)?;
+                return Ok(Reply::Timed { ratio, compile_seconds });
+            }
+            // Only whole runs can win a race, but samples are enough to lose it.
+            let ratios = timer.race(buffers, sample, reference).map_err(crash)?;
+            if ratios.iter().all(|&ratio| ratio > WORTH_WHOLE_RUNS) {
+                return Ok(Reply::Raced { ratios });
+            }
+        }
         let keep = if let WorkerRequest::Check(_) = request {
             CachePolicy::OnDisk
         } else {
@@ -160,17 +183,16 @@ impl Worker {
         };
         let program = compile(subject, schedule, keep)?;
         let compile_seconds = start.elapsed().as_secs_f64();
-        let buffers = &mut data.buffers;
         match request {
             WorkerRequest::Time(_) => {
-                let ratio = timer.ratio(buffers, program, reference).map_err(crash)?;
+                let ratio = timer.ratio(buffers, program.into(), reference).map_err(crash)?;
                 Ok(Reply::Timed { ratio, compile_seconds })
             }
-            WorkerRequest::Race(_) => {
-                Ok(Reply::Raced { ratios: timer.race(buffers, program, reference).map_err(crash)? })
-            }
+            WorkerRequest::Race(_) => Ok(Reply::Raced {
+                ratios: timer.race(buffers, program.into(), reference).map_err(crash)?,
+            }),
             WorkerRequest::Compare(_) => {
-                let ratios = timer.compare(buffers, program, reference).map_err(crash)?;
+                let ratios = timer.compare(buffers, program.into(), reference).map_err(crash)?;
                 Ok(Reply::Raced { ratios })
             }
             _ => selected.check(&program),
@@ -248,25 +270,45 @@ impl Worker {
             self.earlier.clear();
         }
         let program = compile(&subject, reference, CachePolicy::OnDisk)?;
-        let reference = timer.reference(&mut data.buffers, program).map_err(crash)?;
-        let seconds = reference.seconds();
-        self.current = Some(SelectedSubject { subject, data, timer, reference });
+        let whole = timer.reference(&mut data.buffers, program.into()).map_err(crash)?;
+        let (seconds, mut sampled) = (whole.seconds(), None);
+        if let Some(share) = sampled_share(&subject, seconds) {
+            let sample = compile_sample(&subject, reference, share)?;
+            sampled = Some((share, timer.reference(&mut data.buffers, sample).map_err(crash)?));
+        }
+        self.current = Some(SelectedSubject { subject, data, timer, reference: whole, sampled });
         Ok(Reply::Selected { seconds })
     }
 }
 
-/// A panic in the compiler is one more way for a candidate not to compile.
 fn compile(
     Subject { task, target }: &Subject,
     schedule: &str,
     keep: CachePolicy,
 ) -> Result<Program, Failure> {
-    let compile = AssertUnwindSafe(|| {
+    without_panic(|| {
         let program = Program::from_text(task, schedule, target)?;
         program.code(keep)?;
         Ok(program)
-    });
-    let program = panic::catch_unwind(compile).unwrap_or_else(|panic| {
+    })
+}
+
+fn compile_sample(
+    Subject { task, target }: &Subject,
+    schedule: &str,
+    share: f64,
+) -> Result<Runnable, Failure> {
+    without_panic(|| {
+        let schedule = schedule.parse().map_err(Error::failed)?;
+        let (program, scales) = Program::sample(task, schedule, target, share)?;
+        program.code(CachePolicy::InMemory)?;
+        Ok(Runnable { program, scales })
+    })
+}
+
+/// A panic in the compiler is one more way for a candidate not to compile.
+fn without_panic<T>(compile: impl FnOnce() -> Result<T>) -> Result<T, Failure> {
+    let program = panic::catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str);
         let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
         Err(Error::failed(format!("the compiler panicked: {message}")))

@@ -11,7 +11,7 @@ use tunesmith_compile::{
 use tunesmith_engine::median;
 use tunesmith_ir::loops::{BufferKind, Phase};
 use tunesmith_ir::{DType, Role, Task, TensorId};
-use tunesmith_runtime::{Memory, Pool, Workspace, gpu};
+use tunesmith_runtime::{Memory, Pool, Progress, Workspace, gpu};
 
 use crate::protocol::Subject;
 
@@ -109,9 +109,23 @@ impl Buffers {
     }
 }
 
+/// A whole program, or one that runs a sample of its blocks.
+pub struct Runnable {
+    pub program: Program,
+    /// For a sample, how many times longer each kernel would take as a whole. Otherwise empty.
+    pub scales: Vec<f64>,
+}
+
+impl From<Program> for Runnable {
+    fn from(program: Program) -> Self {
+        Self { program, scales: Vec::new() }
+    }
+}
+
 /// A program that is ready to be timed.
 struct TimedProgram {
     program: Program,
+    scales: Vec<f64>,
     standalone: StandalonePlan,
     weights: WeightSource,
     /// Made for the first sample on a GPU.
@@ -166,7 +180,7 @@ impl Timer {
         }
     }
 
-    pub fn reference(&mut self, buffers: &mut Buffers, program: Program) -> Result<Reference> {
+    pub fn reference(&mut self, buffers: &mut Buffers, program: Runnable) -> Result<Reference> {
         let timed = self.prepare(buffers, program)?;
         let mut recent = [self.first_sample(buffers, &timed)?; 3];
         if recent[0] < VERY_LONG_RUN {
@@ -181,7 +195,7 @@ impl Timer {
     pub fn ratio(
         &mut self,
         buffers: &mut Buffers,
-        program: Program,
+        program: Runnable,
         reference: &mut Reference,
     ) -> Result<f64> {
         let timed = self.prepare(buffers, program)?;
@@ -211,7 +225,7 @@ impl Timer {
     pub fn race(
         &mut self,
         buffers: &mut Buffers,
-        program: Program,
+        program: Runnable,
         reference: &Reference,
     ) -> Result<Vec<f64>> {
         let pairs = race_pairs(reference.seconds());
@@ -225,7 +239,7 @@ impl Timer {
     pub fn compare(
         &mut self,
         buffers: &mut Buffers,
-        program: Program,
+        program: Runnable,
         reference: &Reference,
     ) -> Result<Vec<f64>> {
         let pairs = comparison_pairs(reference.seconds());
@@ -236,7 +250,7 @@ impl Timer {
     fn alternate(
         &mut self,
         buffers: &mut Buffers,
-        program: Program,
+        program: Runnable,
         reference: &Reference,
         is_enough: impl Fn(&[f64]) -> bool,
     ) -> Result<Vec<f64>> {
@@ -257,7 +271,7 @@ impl Timer {
 
     /// Each program's time in one turn after another. One that plainly loses to the first drops out.
     pub fn rank(&mut self, buffers: &mut Buffers, programs: Vec<Program>) -> Result<Vec<Vec<f64>>> {
-        let prepared = programs.into_iter().map(|program| self.prepare(buffers, program));
+        let prepared = programs.into_iter().map(|program| self.prepare(buffers, program.into()));
         let prepared = prepared.collect::<Result<Vec<_>>>()?;
         let mut seconds = vec![Vec::new(); prepared.len()];
         let mut running = Vec::from_iter(0..prepared.len());
@@ -291,19 +305,23 @@ impl Timer {
         programs: Vec<Program>,
         order: &[usize],
     ) -> Result<Vec<f64>> {
-        let prepared = programs.into_iter().map(|program| self.prepare(buffers, program));
+        let prepared = programs.into_iter().map(|program| self.prepare(buffers, program.into()));
         let prepared = prepared.collect::<Result<Vec<_>>>()?;
         order.iter().map(|&at| self.first_sample(buffers, &prepared[at])).collect()
     }
 
-    fn prepare(&mut self, buffers: &Buffers, program: Program) -> Result<TimedProgram> {
+    fn prepare(
+        &mut self,
+        buffers: &Buffers,
+        Runnable { program, scales }: Runnable,
+    ) -> Result<TimedProgram> {
         let standalone = program.standalone(Phase::Run)?;
         let stopwatch = RefCell::default();
         let read = standalone.inputs.iter().map(|&position| &program.interface.buffers[position]);
         let weights: Vec<_> = read.filter(|buffer| buffers.is_weight(buffer.kind)).collect();
         if buffers.has_lookup || weights.iter().any(|buffer| buffer.dtype != DType::F32) {
             let weights = WeightSource::Packed(program.pack(&self.pool, &buffers.arguments())?);
-            return Ok(TimedProgram { program, standalone, weights, stopwatch });
+            return Ok(TimedProgram { program, scales, standalone, weights, stopwatch });
         }
         let bytes: usize =
             weights.iter().map(|buffer| buffer.bytes().next_multiple_of(ALIGN)).sum();
@@ -316,7 +334,13 @@ impl Timer {
             self.floats = None;
             self.floats = Some(random_floats(needed + needed / 2)?);
         }
-        Ok(TimedProgram { program, standalone, weights: WeightSource::Any(bytes), stopwatch })
+        Ok(TimedProgram {
+            program,
+            scales,
+            standalone,
+            weights: WeightSource::Any(bytes),
+            stopwatch,
+        })
     }
 
     /// Takes a sample, after a warm-up if the run is short.
@@ -349,6 +373,7 @@ impl Timer {
     fn raw_sample(&mut self, buffers: &mut Buffers, timed: &TimedProgram) -> Result<f64> {
         let TimedProgram {
             program,
+            scales,
             standalone: StandalonePlan { plan, inputs, outputs },
             weights,
             stopwatch,
@@ -377,6 +402,8 @@ impl Timer {
             (written.collect(), Vec::with_capacity(inputs.len()));
 
         let (start, mut runs, none) = (Instant::now(), 0, WrittenBuffers::new());
+        // The seconds that the blocks which a sample leaves out would have taken.
+        let mut left_out = 0.0;
         while runs == 0 || start.elapsed() < SHORTEST_SAMPLE {
             let mut offset = 0;
             if let (WeightSource::Any(bytes), true) = (weights, buffers.cold && !plan.is_on_gpu()) {
@@ -406,10 +433,21 @@ impl Timer {
                     .replace(Some(gpu::Stopwatch::new(plan, &read, &cold).map_err(Error::failed)?));
                 return self.raw_sample(buffers, timed);
             }
-            plan.run(&self.pool, workspace, &read, &mut written).map_err(run_error)?;
+            let mut last = Instant::now();
+            let mut extrapolate = |progress| {
+                if let Progress::Call(at) = progress
+                    && let Some(scale) = scales.get(at)
+                {
+                    let since = std::mem::replace(&mut last, Instant::now());
+                    left_out += (scale - 1.0) * (last - since).as_secs_f64();
+                }
+                true
+            };
+            plan.run_watched(&self.pool, workspace, &read, &mut written, &mut extrapolate)
+                .map_err(run_error)?;
             runs += 1;
         }
-        Ok(start.elapsed().as_secs_f64() / f64::from(runs))
+        Ok((start.elapsed().as_secs_f64() + left_out) / f64::from(runs))
     }
 }
 

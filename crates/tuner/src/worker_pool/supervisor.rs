@@ -1,7 +1,7 @@
 //! Supervises one worker: starts it, checks its greeting, and restarts it when it dies or hangs.
 
 use std::ffi::OsString;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::GpuRequest;
@@ -26,11 +26,13 @@ pub struct Selection {
 
 pub struct Job {
     pub ticket: usize,
-    pub selection: Rc<Selection>,
+    pub selection: Arc<Selection>,
     /// If this is `None`, the job only selects its task, and the reply is the reference's time.
     pub request: Option<WorkerRequest>,
     pub timeout: Duration,
     pub is_retry: bool,
+    /// When a worker took it.
+    pub started: Instant,
 }
 
 pub enum WorkerEvent {
@@ -66,7 +68,7 @@ pub struct Supervisor {
     command: Vec<OsString>,
     gpu: Option<GpuRequest>,
     state: WorkerState,
-    selected: Option<Rc<Selection>>,
+    selected: Option<Arc<Selection>>,
     /// Why the worker last failed to start, unless it has started since.
     pub fault: Option<String>,
 }
@@ -176,7 +178,7 @@ impl Supervisor {
                 let Reply::Selected { .. } = reply else {
                     return Some(WorkerEvent::SetupFailed(job, reply.into_failure()));
                 };
-                self.selected = Some(Rc::clone(&job.selection));
+                self.selected = Some(Arc::clone(&job.selection));
                 if job.request.is_none() {
                     return Some(WorkerEvent::Replied(job, reply));
                 }

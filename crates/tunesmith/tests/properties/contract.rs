@@ -49,10 +49,13 @@ pub fn special_values_in_windows(
     let mut pick = |sizes: &[i64]| sizes[rng.usize(..sizes.len())];
     let (n, c, k) = (pick(&[1, 2]), pick(&[1, 3, 8, 19]), pick(&[1, 5, 16, 24]));
     let (h, w, pad) = (pick(&[3, 6, 11]), pick(&[4, 5, 13]), pick(&[0, 1, 1]));
-    let (rows, columns) = (h + 2 * pad - 2 - pick(&[0, 0, 0, 1]).min(h / 6), w + 2 * pad - 2);
-    let sum = format!("sum[c, r, s](X[n, c, h + r - {pad}, w + s - {pad}] ?? 0 * W[k, c, r, s])");
+    let (r, s, step) = (pick(&[3, 3, 1]), pick(&[3, 3, 4]), pick(&[1, 1, 2]));
+    let rows = (h + 2 * pad - r) / step + 1 - pick(&[0, 0, 0, 1]).min(h / 6);
+    let columns = (w + 2 * pad - s) / step + 1;
+    let pixel = format!("X[n, c, {step} * h + r - {pad}, {step} * w + s - {pad}] ?? 0");
+    let sum = format!("sum[c, r, s]({pixel} * W[k, c, r, s])");
     let source = format!(
-        "def f(X: f32[{n}, {c}, {h}, {w}], W: const f32[{k}, {c}, 3, 3]) -> Y {{
+        "def f(X: f32[{n}, {c}, {h}, {w}], W: const f32[{k}, {c}, {r}, {s}]) -> Y {{
             Y[n, k, h < {rows}, w < {columns}] = {sum}
         }}"
     );

@@ -236,23 +236,29 @@ fn task_of(source: &str, rng: &mut Rng) -> Task {
 
 fn random_schedules(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
-    let schedule = never_rounding(|| random_schedule(&task, target, rng));
+    let schedule = never_rounding(&task, || random_schedule(&task, target, rng));
     equals_interpreter(&task, &schedule, rng, target, executor)
 }
 
 fn points_of_the_space(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let task = task_of(&formulas::random_formula(rng), rng);
     let space = Space::new(&task, target);
-    let schedule = never_rounding(|| random_point(&space, rng));
+    let schedule = never_rounding(&task, || random_point(&space, rng));
     equals_interpreter(&task, &schedule, rng, target, executor)
 }
 
 /// Draws a schedule that adds no rounding, since a random formula may take the root or the sign of
-/// a sum, which magnifies any error. Of Winograd's tiles only 2×2 is exact on small integers;
-/// `sliding_windows` tests the others.
-fn never_rounding(draw: impl FnMut() -> Schedule) -> Schedule {
+/// a sum, which magnifies any error. Winograd's algorithm is exact on small integers only with tiles
+/// of two outputs and three taps; `sliding_windows` tests the others.
+fn never_rounding(task: &Task, draw: impl FnMut() -> Schedule) -> Schedule {
+    let has_wide_window = task.func.stages.iter().any(|stage| {
+        let taps = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
+        let wide = || taps.iter().filter(|tap| stage.axes[tap.0].extent.typical() > 3);
+        let mut subscripts = stage.body.reads().into_iter().flat_map(|read| &read.subscripts);
+        subscripts.any(|at| at.terms().len() > 1 && wide().any(|&tap| at.uses(tap)))
+    });
     let rounds = |step: &Step| match step.primitive {
-        Primitive::Winograd(tile) => tile != [2, 2],
+        Primitive::Winograd(tile) => has_wide_window || tile.iter().any(|&side| side > 2),
         Primitive::Online(merge, ..) => merge != Merge::Position,
         _ => false,
     };
@@ -264,12 +270,16 @@ fn never_rounding(draw: impl FnMut() -> Schedule) -> Schedule {
 fn sliding_windows(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let mut pick = |sizes: &[i64]| sizes[rng.usize(..sizes.len())];
     let (n, c, k) = (pick(&[1, 1, 2]), pick(&[1, 3, 8, 16, 19]), pick(&[1, 5, 16, 24, 37]));
-    let (h, w, pad) = (pick(&[3, 4, 7]), pick(&[3, 5, 8, 13]), pick(&[0, 1, 1, 2]));
-    let (rows, columns) = (h + 2 * pad - 2, w + 2 * pad - 2);
+    let (r, s) = [(3, 3), (3, 3), (2, 2), (5, 5), (4, 3), (1, 3), (1, 7), (5, 1)]
+        [pick(&[0, 1, 2, 3, 4, 5, 6, 7]) as usize];
+    let (h, w) = (r + pick(&[0, 1, 4]), s + pick(&[0, 2, 5, 10]));
+    let (pad, step) = (pick(&[0, 1, 1, 2]), pick(&[1, 1, 2]));
+    let (rows, columns) = ((h + 2 * pad - r) / step + 1, (w + 2 * pad - s) / step + 1);
+    let pixel = format!("X[n, c, {step} * h + r - {pad}, {step} * w + s - {pad}] ?? 0");
     let source = format!(
-        "def f(X: f32[{n}, {c}, {h}, {w}], W: const f32[{k}, {c}, 3, 3], B: const f32[{k}]) -> Y {{
+        "def f(X: f32[{n}, {c}, {h}, {w}], W: const f32[{k}, {c}, {r}, {s}], B: const f32[{k}]) -> Y {{
             Y[n, k, h < {rows}, w < {columns}] =
-                max(B[k] + sum[c, r, s](X[n, c, h + r - {pad}, w + s - {pad}] ?? 0 * W[k, c, r, s]), 0)
+                max(B[k] + sum[c, r, s]({pixel} * W[k, c, r, s]), 0)
         }}"
     );
     let task = task_of(&source.replace("=\n", "="), rng);

@@ -55,6 +55,10 @@ impl Cpu<'_> {
                 self.set_flags(number(0)? - number(1)?, bytes);
                 return Ok(Flow::Next);
             }
+            Test => {
+                self.set_flags(number(0)? & number(1)?, bytes);
+                return Ok(Flow::Next);
+            }
             Pop if bytes == 8 => {
                 let top = self.memory.load(self.get(RSP), 8)?;
                 self.set_general(RSP.number(), self.get(RSP) + 8);
@@ -75,7 +79,7 @@ impl Cpu<'_> {
     /// The instructions that do not write to an operand.
     fn implicit_destination(&mut self, instruction: &Instruction) -> Result {
         match (instruction.mnemonic, instruction.operands[0].bytes()) {
-            (Nop | Prefetcht1, _) => {}
+            (Nop | Prefetcht1 | Sfence, _) => {}
             (Push, 8) => {
                 let value = self.read(instruction, 0)?;
                 self.set_general(RSP.number(), self.get(RSP).wrapping_sub(8));

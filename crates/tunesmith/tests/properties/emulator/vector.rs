@@ -94,7 +94,7 @@ impl Cpu<'_> {
         let is_store = matches!(instruction.operands[0], DecodedOperand::Memory { .. });
         Ok(match instruction.mnemonic {
             Vmovups => source(1)?,
-            Vmovaps => {
+            Vmovaps | Vmovntps => {
                 let bytes = instruction.decoded.memory_size().size() as u64;
                 let in_memory =
                     is_store || matches!(instruction.operands[1], DecodedOperand::Memory { .. });

@@ -1,7 +1,9 @@
-//! One task's rounds: time a batch, race its best against the incumbent, check and store a winner.
+//! One task's tuning: its incumbent, what its steps cost, and what is stored. `round.rs` has the
+//! steps of a round.
 
-use std::collections::HashMap;
-use std::rc::Rc;
+mod round;
+
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::{Error, Layer, Origin, records};
@@ -9,22 +11,15 @@ use tunesmith_engine::median;
 use tunesmith_schedule::Schedule;
 use tunesmith_store::{Database, Key, TaskText, Winner};
 
+use self::round::Rounds;
 use crate::context::Context;
 use crate::deadline::Halt;
 use crate::explorer::{Candidate, Explorer};
 use crate::method::Method;
 use crate::noise::steady_ratio;
 use crate::protocol::{Failure, Reply, Subject, WorkerRequest};
-use crate::worker::{comparison_pairs, race_pairs};
+use crate::worker::{comparison_pairs, race_pairs, trial_seconds};
 use crate::worker_pool::{SETUP_TIMEOUT, Selection};
-
-/// The most candidates that race after a round.
-const FINALISTS: usize = 3;
-
-/// A challenger wins if the median ratio of its time to the incumbent's is under this, and it is
-/// the faster one in this share of the pairs.
-const WINNING_RATIO: f64 = 0.99;
-const WINNING_SHARE: f64 = 0.7;
 
 /// The first incumbent is compared with the default only if that takes at most this share of the
 /// time left.
@@ -104,11 +99,12 @@ pub struct TaskTuner<'a> {
     nominal_seconds: f64,
     /// Made in the first round.
     explorer: Option<Explorer>,
+    rounds: Rounds,
     /// The candidates that have been timed but not raced, with their nominal times.
     contenders: Vec<(Candidate, f64)>,
     pub trials: usize,
     /// The seconds that a trial and a check have lately cost.
-    pub trial_cost: f64,
+    trial_cost: f64,
     check_cost: f64,
     pub status: TaskStatus,
 }
@@ -144,6 +140,7 @@ impl<'a> TaskTuner<'a> {
             default_seconds: 0.0,
             nominal_seconds: 0.0,
             explorer: None,
+            rounds: Rounds::default(),
             contenders: Vec::new(),
             trials: 0,
             trial_cost: 0.0,
@@ -168,13 +165,6 @@ impl<'a> TaskTuner<'a> {
         self.incumbent == self.default
     }
 
-    /// Tries up to `count` candidates. False if the task should get no more rounds.
-    pub fn round(&mut self, count: usize, context: &mut Context) -> Result<bool, Halt> {
-        context.progress.layer.clone_from(&self.layer.name);
-        let made_progress = self.try_round(count, context);
-        Ok(self.skip_if_untunable(made_progress, context)? == Some(true))
-    }
-
     /// Turns the error of an untunable task into a notice and `None`, so that other tasks go on.
     fn skip_if_untunable<T>(
         &mut self,
@@ -186,7 +176,7 @@ impl<'a> TaskTuner<'a> {
             Err(RoundError::Halt(halt)) => Err(halt),
             Err(RoundError::Untunable(why)) => {
                 context.notice(format!("{} cannot be tuned: {why}", self.layer.name));
-                self.status = TaskStatus::Untunable;
+                (self.status, self.rounds) = (TaskStatus::Untunable, Rounds::default());
                 Ok(None)
             }
         }
@@ -208,7 +198,7 @@ impl<'a> TaskTuner<'a> {
                 other => return Err(untunable(other.into_failure())),
             };
         (self.nominal_seconds, self.default_seconds) = (self.seconds, self.seconds);
-        self.trial_cost = TRIAL_OVERHEAD + if self.is_slow() { 2.0 } else { 3.0 } * self.seconds;
+        self.trial_cost = TRIAL_OVERHEAD + trial_seconds(&self.subject, self.seconds);
         if let (true, Some(database)) = (self.stored, &context.writer.database) {
             let winner = self.stored_winner(database)?;
             self.nominal_seconds = winner.map_or(self.seconds, |winner| winner.seconds);
@@ -248,38 +238,6 @@ impl<'a> TaskTuner<'a> {
         Ok(())
     }
 
-    fn try_round(&mut self, count: usize, context: &mut Context) -> Result<bool, RoundError> {
-        let mut explorer = match self.explorer.take() {
-            Some(explorer) => explorer,
-            None => self.first_round_setup(context)?,
-        };
-        let (trials_before, mut has_raced) = (self.trials, false);
-        if self.has_time_for_a_trial(context) {
-            let time_limit = Duration::from_secs_f64(self.trial_cost * count as f64)
-                .min(context.deadline.time_left())
-                / 2;
-            let candidates = explorer.propose(count, time_limit, context.deadline.stop);
-            self.status =
-                if candidates.is_empty() { TaskStatus::Exhausted } else { TaskStatus::Searching };
-            self.time_all(candidates, &mut explorer, context)?;
-        }
-        self.contenders.sort_by(|(_, a), (_, b)| a.total_cmp(b));
-        for (candidate, seconds) in std::mem::take(&mut self.contenders).into_iter().take(FINALISTS)
-        {
-            if self.is_finalist(&candidate, seconds) {
-                let status = std::mem::replace(&mut self.status, TaskStatus::InRace);
-                self.challenge(&candidate, &mut explorer, context)?;
-                (self.status, has_raced) = (status, true);
-            }
-        }
-        if !self.stored && explorer.has_begun() {
-            self.store(context)?;
-        }
-        context.writer.write()?;
-        self.explorer = Some(explorer);
-        Ok(self.trials > trials_before || has_raced)
-    }
-
     /// Checks the first incumbent, makes the explorer, and loads the trials of earlier runs.
     fn first_round_setup(&mut self, context: &mut Context) -> Result<Explorer, RoundError> {
         while let Err(failure) = self.check(self.incumbent.to_string(), context)? {
@@ -306,13 +264,6 @@ impl<'a> TaskTuner<'a> {
         Ok(explorer)
     }
 
-    /// Whether a candidate is fast enough to race. A trial's time is noisy, so one that is level
-    /// with the incumbent still races.
-    fn is_finalist(&self, candidate: &Candidate, seconds: f64) -> bool {
-        seconds * WINNING_RATIO < self.nominal_seconds
-            && candidate.schedule != self.incumbent.to_string()
-    }
-
     pub fn is_slow(&self) -> bool {
         self.seconds >= SLOW
     }
@@ -328,19 +279,10 @@ impl<'a> TaskTuner<'a> {
         trials * self.trial_cost + 2.0 * self.race_cost() + 3.0 * check
     }
 
-    /// Whether one more trial would leave time for two races and a check. Those could take all of a
-    /// slow task's budget, so a slow task reserves time only once it has a finalist, and only for
-    /// one race. A trial that comes too late to race is on record for the next run.
-    fn has_time_for_a_trial(&self, context: &Context) -> bool {
-        let has_finalist = || {
-            self.contenders.iter().any(|(candidate, seconds)| self.is_finalist(candidate, *seconds))
-        };
-        let reserved = match self.is_slow() {
-            false => 2.0 * self.race_cost() + self.check_cost,
-            true if has_finalist() => self.race_cost() + self.check_cost,
-            true => 0.0,
-        };
-        context.deadline.time_left().as_secs_f64() > self.trial_cost + reserved
+    /// The number of trials that take this long. A slow task's round lasts as long as its race.
+    pub fn trials_in(&self, seconds: f64) -> usize {
+        let least = if self.is_slow() { self.race_cost() + self.check_cost } else { 0.0 };
+        (seconds.max(least) / self.trial_cost) as usize
     }
 
     /// How many candidates to compile in parallel. An external compiler takes far longer than a
@@ -355,122 +297,25 @@ impl<'a> TaskTuner<'a> {
             .map_or(1, |host| host.threads.min(MAX_AT_ONCE))
     }
 
-    /// Times candidates on all workers while there is time. The first candidate is always timed.
-    fn time_all(
-        &mut self,
-        candidates: Vec<Candidate>,
-        explorer: &mut Explorer,
-        context: &mut Context,
-    ) -> Result<(), RoundError> {
-        let (start, selection) = (Instant::now(), self.selection());
-        if self.compiled_at_once(context) > 1 {
-            let schedules = candidates.iter().map(|candidate| candidate.schedule.clone());
-            let timeout = COMPILER_TIMEOUT * candidates.len() as u32;
-            self.ask(WorkerRequest::Prepare(schedules.collect()), timeout, context)?;
-        }
-        let (mut waiting, mut in_flight, mut done) = (candidates.into_iter(), HashMap::new(), 0);
-        loop {
-            while in_flight.len() < context.workers.width()
-                && (done == 0 || self.has_time_for_a_trial(context))
-                && let Some(candidate) = waiting.next()
-            {
-                let request = WorkerRequest::Time(candidate.schedule.clone());
-                in_flight.insert(
-                    context.workers.submit(Rc::clone(&selection), Some(request), self.timeout(1)),
-                    candidate,
-                );
-            }
-            if in_flight.is_empty() {
-                return Ok(());
-            }
-            let (ticket, answer) = context.next_answer()?;
-            if let Some(candidate) = in_flight.remove(&ticket) {
-                self.count_trial(candidate, answer.map_err(untunable)?, explorer, context)?;
-                done += 1;
-                self.trial_cost = start.elapsed().as_secs_f64() / f64::from(done);
-            }
-        }
-    }
-
-    fn count_trial(
-        &mut self,
-        candidate: Candidate,
-        reply: Reply,
-        explorer: &mut Explorer,
-        context: &mut Context,
-    ) -> Result<(), RoundError> {
-        self.trials += 1;
-        context.progress.trials += 1;
-        let outcome = timed(reply).map(|(ratio, compile_seconds)| {
-            context.compile_seconds.push(compile_seconds);
-            ratio * self.nominal_seconds
-        });
-        self.contenders.extend(outcome.as_ref().ok().map(|&seconds| (candidate.clone(), seconds)));
-        self.record(&candidate, outcome, explorer, context)?;
-        context.report_progress();
-        Ok(())
-    }
-
-    /// Gives a candidate's outcome to the explorer and the database.
-    fn record(
-        &self,
-        candidate: &Candidate,
-        outcome: Result<f64, Failure>,
-        explorer: &mut Explorer,
-        context: &mut Context,
-    ) -> Result<(), Error> {
-        let outcome =
-            outcome.inspect_err(|failure| context.count_failure(&self.layer.name, failure));
-        explorer.tell(candidate, outcome.as_ref().ok().copied());
-        let trial = explorer.trial(candidate, outcome.map_err(|failure| failure.cause.to_string()));
-        context.writer.add(&self.layer.key, &self.text, trial)
-    }
-
-    /// Races a candidate, and if it wins and is right, makes it the incumbent and stores it.
-    fn challenge(
-        &mut self,
-        candidate: &Candidate,
-        explorer: &mut Explorer,
-        context: &mut Context,
-    ) -> Result<(), RoundError> {
-        let timeout = self.timeout(race_pairs(self.seconds));
-        let verdict =
-            match self.ask(WorkerRequest::Race(candidate.schedule.clone()), timeout, context)? {
-                Reply::Raced { ratios } => match winning_ratio(&ratios) {
-                    Some(ratio) => self.check(candidate.schedule.clone(), context)?.map(|()| ratio),
-                    None => return Ok(()),
-                },
-                other => Err(other.into_failure()),
-            };
-        match verdict {
-            Ok(ratio) => {
-                self.replace_incumbent(
-                    candidate.schedule.parse().map_err(Error::failed)?,
-                    ratio,
-                    context,
-                );
-                // The race has measured it better than its trial did.
-                explorer.tell(candidate, Some(self.nominal_seconds));
-                self.store(context)?;
-                context.report_progress();
-            }
-            Err(failure) => self.record(candidate, Err(failure), explorer, context)?,
-        }
-        Ok(())
-    }
-
     fn check(
         &mut self,
         schedule: String,
         context: &mut Context,
     ) -> Result<Result<(), Failure>, RoundError> {
         let start = Instant::now();
-        // Only the first check in a worker's life waits for the interpreter.
+        let reply = self.ask(WorkerRequest::Check(schedule), self.check_timeout(), context)?;
+        Ok(self.checked(reply, start.elapsed()))
+    }
+
+    /// Only the first check in a worker's life waits for the interpreter.
+    fn check_timeout(&self) -> Duration {
         let first = Duration::from_secs_f64(self.check_cost);
-        let timeout = if first.is_zero() { SETUP_TIMEOUT } else { self.timeout(1) + 20 * first };
-        let reply = self.ask(WorkerRequest::Check(schedule), timeout, context)?;
-        self.check_cost = self.check_cost.max(start.elapsed().as_secs_f64());
-        Ok(if let Reply::Correct = reply { Ok(()) } else { Err(reply.into_failure()) })
+        if first.is_zero() { SETUP_TIMEOUT } else { self.timeout(1) + 20 * first }
+    }
+
+    fn checked(&mut self, reply: Reply, took: Duration) -> Result<(), Failure> {
+        self.check_cost = self.check_cost.max(took.as_secs_f64());
+        if let Reply::Correct = reply { Ok(()) } else { Err(reply.into_failure()) }
     }
 
     /// Makes `schedule` the incumbent. `ratio` is its time over that of the old one.
@@ -513,7 +358,7 @@ impl<'a> TaskTuner<'a> {
     }
 
     /// This task, with the incumbent as the reference that candidates are timed against.
-    fn selection(&self) -> Rc<Selection> {
+    fn selection(&self) -> Arc<Selection> {
         Selection { subject: self.subject.clone(), reference: self.incumbent.to_string() }.into()
     }
 
@@ -524,36 +369,5 @@ impl<'a> TaskTuner<'a> {
         BASE_TIMEOUT
             + compiling
             + Duration::from_secs_f64(self.seconds * (TIMEOUT_RUNS + 4.0 * samples as f64))
-    }
-}
-
-/// A timed candidate's ratio to the reference, and the seconds that compiling it took.
-fn timed(reply: Reply) -> Result<(f64, f64), Failure> {
-    match reply {
-        Reply::Timed { ratio: ratio @ 1e-9..1e9, compile_seconds: compile_seconds @ 0.0..1e9 } => {
-            Ok((ratio, compile_seconds))
-        }
-        other => Err(other.into_failure()),
-    }
-}
-
-/// A challenger's time over the incumbent's, if it won by more than noise.
-fn winning_ratio(ratios: &[f64]) -> Option<f64> {
-    let leads = ratios.iter().filter(|&&ratio| ratio < 1.0).count();
-    median(ratios.iter().copied()).filter(|&ratio| {
-        ratio < WINNING_RATIO && leads as f64 >= WINNING_SHARE * ratios.len() as f64
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::winning_ratio;
-
-    #[test]
-    fn a_win_takes_a_margin_and_most_of_the_pairs() {
-        assert_eq!(winning_ratio(&[0.9, 0.95, 3.0, 0.96, 0.94]), Some(0.95));
-        assert_eq!(winning_ratio(&[0.995; 7]), None);
-        assert_eq!(winning_ratio(&[0.8, 1.2, 0.8, 1.2, 0.8]), None);
-        assert_eq!(winning_ratio(&[]), None);
     }
 }
