@@ -225,10 +225,21 @@ def narrow_products(network: Network) -> list[int]:
     first, wide, last = (network.random.choice(ROUND_WIDTHS[3:]) * n for n in (1, 2, 1))
     inputs = ("x", network.integers(first, wide), network.constant(np.array(0.02, np.float32)))
     x = network.node("quantized", "DynamicQuantizeMatMul", *inputs, domain="com.microsoft")
-    blocks = (network.integers(last, wide // 32, 16, dtype=np.uint8), network.weight(last * wide // 32))
+    blocks = (
+        network.integers(last, wide // 32, 16, dtype=np.uint8),
+        network.weight(last * wide // 32),
+    )
     sizes = {"K": wide, "N": last, "bits": 4, "block_size": 32}
     level = network.random.choice([0, 4])
-    network.node("quantized", "MatMulNBits", x, *blocks, domain="com.microsoft", accuracy_level=level, **sizes)
+    network.node(
+        "quantized",
+        "MatMulNBits",
+        x,
+        *blocks,
+        domain="com.microsoft",
+        accuracy_level=level,
+        **sizes,
+    )
     network.heaviest = max(rows, 12) * wide * max(first, last)
     return [1, rows, first]
 

@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import time
+from pathlib import Path
 
 # What each request takes, in trials.
 COSTS = {"select": 0.5, "time": 1.0, "race": 5.0, "check": 3.0}
@@ -25,7 +26,7 @@ def reply(kind: str, seconds: float) -> object:
 if __name__ == "__main__":
     greeting, seconds, folder = sys.argv[1], float(sys.argv[2]), sys.argv[3]
     print(greeting, flush=True)
-    with open(f"{folder}/{os.getpid()}.log", "w", buffering=1) as log:
+    with Path(folder, f"{os.getpid()}.log").open("w", buffering=1) as log:
         for line in sys.stdin:
             kind, start = line.split('"', 2)[1], time.monotonic()
             length = seconds * COSTS[kind] * random.uniform(0.5, 1.5)

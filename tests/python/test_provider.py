@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -47,7 +48,7 @@ def who_ran(tmp_path):
         expected = plain(model).run(None, feeds)
         for ours, theirs in zip(session.run(None, feeds), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)
-        with open(session.end_profiling()) as trace:
+        with Path(session.end_profiling()).open() as trace:
             nodes = [event["args"] for event in json.load(trace) if event["cat"] == "Node"]
         return ["ours" if node["provider"] == NAME else node["op_name"] for node in nodes]
 

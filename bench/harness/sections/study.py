@@ -67,7 +67,10 @@ def measure(settings: Settings) -> str:
     if wide := {name: runs for name, runs in cases.items() if name in CONVOLUTIONS}:
         parts += ["Trials for each run that reaches 95%, and the runs that do:", transfer(wide)]
         parts += ["The outer loops round one microkernel:", outer_loops([*wide], threads)]
-        parts += [f"In the whole space, the best of the top {TOP_FEW}, and the seconds to reach 90%:", polydl(wide)]
+        parts += [
+            f"In the whole space, the best of the top {TOP_FEW}, and the seconds to reach 90%:",
+            polydl(wide),
+        ]
     return "\n\n".join(parts)
 
 

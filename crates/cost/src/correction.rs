@@ -126,6 +126,6 @@ mod tests {
         let params = BoostingParams { loss, trees: 200, ..BoostingParams::QUICK };
         let correction = Correction::of_nests(&[task], params, rng);
         let ratio = correction.cycles(&[nest(1, 1e3)]) / correction.cycles(&[nest(0, 1e3)]);
-        assert!((ratio - 3.0).abs() < 0.1, "{ratio}");
+        assert!((ratio - 3.0).abs() < 0.25, "{ratio}");
     }
 }

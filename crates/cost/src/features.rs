@@ -16,6 +16,7 @@ use std::ops::Range;
 use tunesmith_ir::outline::{LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Target};
 
+use crate::analysis::{NestAnalysis, OPERANDS, analyse, operands};
 use crate::footprint::{Footprints, iterations};
 use crate::nest_features::NestFeatures;
 use crate::relation::{self, LoopContext, relations};
@@ -23,8 +24,6 @@ use crate::stride::usual_stride;
 use crate::summary::{LaneAccess, Summary};
 use crate::{gpu, reuse};
 
-/// The number of accesses that get their own features: the output and two reads.
-pub(crate) const OPERANDS: usize = 3;
 /// The number of innermost loops that get their own features. Outer loops affect only aggregate
 /// features, such as cache traffic.
 const LOOPS: usize = 8;
@@ -82,24 +81,6 @@ pub struct Features {
     pub cycles: f64,
     /// Each nest's own features. There are none on a GPU.
     pub nests: Vec<NestFeatures>,
-}
-
-pub(crate) struct NestAnalysis<'a> {
-    pub nest: &'a Nest,
-    pub summary: Summary,
-    pub footprints: Footprints<'a>,
-}
-
-/// Each nest's features, without the cost of building those of the whole.
-pub(crate) fn of_nests(outline: &Outline, target: &Target) -> Vec<NestFeatures> {
-    NestFeatures::of_all(&Vec::from_iter(analyse(outline, target)), outline, target)
-}
-
-fn analyse<'a>(outline: &'a Outline, target: &Target) -> impl Iterator<Item = NestAnalysis<'a>> {
-    outline.nests.iter().map(|nest| {
-        let footprints = Footprints::new(nest, outline.ranges.len());
-        NestAnalysis { nest, summary: Summary::new(nest, &footprints, target), footprints }
-    })
 }
 
 /// The run time by the rule of thumb, without the cost of building the feature vector.
@@ -372,16 +353,6 @@ impl Features {
 /// How many of the outermost loops two nests have in common.
 fn shared_loops(a: &Nest, b: &Nest) -> usize {
     a.loops.iter().zip(&b.loops).take_while(|(a, b)| a == b).count()
-}
-
-/// The positions of the output, the first read and the last, with weights counted last, so that a
-/// feature keeps its meaning however the expression orders its factors.
-pub(crate) fn operands(nest: &Nest) -> [Option<usize>; OPERANDS] {
-    let reads = |constant: bool| {
-        (1..nest.accesses.len()).filter(move |at| nest.accesses[*at].constant == constant)
-    };
-    let mut reads = reads(false).chain(reads(true));
-    [(!nest.accesses.is_empty()).then_some(0), reads.next(), reads.next_back()]
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 use fastrand::Rng;
 use tunesmith_ir::outline::{Loop, Outline};
 
-use crate::features::{OPERANDS, operands};
+use crate::analysis::{OPERANDS, operands};
 use crate::footprint::{Footprints, iterations};
 use crate::layers::{Adam, Dense, sigmoid};
 use crate::{Example, Loss, usual_stride};

@@ -3,6 +3,7 @@
 //!
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
+mod analysis;
 mod bins;
 mod correction;
 mod features;

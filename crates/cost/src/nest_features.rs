@@ -6,7 +6,7 @@
 use tunesmith_ir::outline::{Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Atom, Target};
 
-use crate::features::{NestAnalysis, operands};
+use crate::analysis::{NestAnalysis, analyse, operands};
 use crate::footprint::iterations;
 use crate::stride::usual_stride;
 use crate::summary::{LaneAccess, crosses_cache_lines};
@@ -23,6 +23,11 @@ pub struct NestFeatures {
 }
 
 impl NestFeatures {
+    /// Without the cost of building the features of the whole.
+    pub(crate) fn of(outline: &Outline, target: &Target) -> Vec<Self> {
+        Self::of_all(&Vec::from_iter(analyse(outline, target)), outline, target)
+    }
+
     pub(crate) fn of_all(nests: &[NestAnalysis], outline: &Outline, target: &Target) -> Vec<Self> {
         let total: f64 = nests.iter().map(|analysis| analysis.summary.cycles).sum();
         let describe =

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Isa, Target};
 
-use crate::{BoostingParams, Correction, Example, Features, Loss, Scope, cycles, features};
+use crate::{BoostingParams, Correction, Example, Features, Loss, NestFeatures, Scope, cycles};
 
 /// The shipped models. `bench/learn` writes the files, and must be rerun when the features change.
 static AVX2: LazyLock<Prior> = LazyLock::new(|| stored(include_bytes!("../shipped/avx2.bin")));
@@ -85,9 +85,7 @@ impl Prior {
     pub fn estimate(&self, outline: &Outline, target: &Target) -> f64 {
         match &self.corrections[..] {
             [] => cycles(outline, target),
-            [only] if only.scope == Scope::Nests => {
-                only.cycles(&features::of_nests(outline, target))
-            }
+            [only] if only.scope == Scope::Nests => only.cycles(&NestFeatures::of(outline, target)),
             _ => self.cycles(&Features::new(outline, target)),
         }
     }

@@ -108,7 +108,8 @@ mod tests {
         };
         assert_eq!(sampled(""), (1, vec![24.0]));
         // Three items take two turns, and the part's two take one.
-        assert_eq!(sampled("Y: split i 32; Y: parallel i.0"), (2, vec![2.0 * 32.0 / 3.0]));
+        let (items, scales) = sampled("Y: split i 32; Y: parallel i.0");
+        assert!(items == 2 && (scales[0] - 2.0 * (32.0 / 3.0) * (40.0 / 36.0)).abs() < 1e-9);
         assert_eq!(sampled("Y: pack B"), (1, vec![1.0, 24.0]));
         assert_eq!(sampled("Y: split i 32; Y: pack B; B.packed: compute_at Y i.0"), (1, vec![3.0]));
     }

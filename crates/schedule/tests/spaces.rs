@@ -181,9 +181,10 @@ fn the_default_is_estimated_about_as_fast_as_the_best_starting_point() {
             let (task, target) = (task(source), Target { isa, threads, ..TARGET });
             let space = Space::new(&task, &target);
             let start = space.schedule(&space.starting_points(1)[0]).unwrap();
+            let shown = format!("{}\n{start}", space.default_schedule());
             let [default, start] =
                 [space.default_schedule(), start].map(|it| estimate(&task, &it, &target).unwrap());
-            assert!(default < 1.15 * start, "{isa}, {threads}: {default} > {start}: {source}");
+            assert!(default < 1.15 * start, "{isa}, {threads}: {default} > {start}:\n{shown}");
         }
     }
 }

@@ -37,10 +37,9 @@ impl ScheduleRequest<'_> {
     }
 
     fn resolve(self, task: &Task, target: &Target) -> Schedule {
-        let task = &task.at_typical_sizes();
         match self {
             Self::Exactly(schedule) => schedule.clone(),
-            Self::Adapted(schedule) => adapt(task, schedule.clone(), target)
+            Self::Adapted(schedule) => adapt(&task.at_typical_sizes(), schedule.clone(), target)
                 .map_or_else(|| schedule.clone(), |(_, adapted)| adapted),
             Self::Default => Space::new(task, target).default_schedule(),
         }

@@ -5,8 +5,9 @@
 use tunesmith_cost::{Prior, least_cycles};
 
 use super::Space;
-use super::descent::{Descent, Effort, ScoredConfig, by_cycles, has_few_threads};
+use super::descent::{Descent, Effort, ScoredConfig, by_cycles};
 use super::dimensions::is_heavy;
+use super::knobs::has_few_threads;
 use super::start::{MAX_SLOWDOWN_TO_REFINE, REFINED_VARIANTS, SHORT_KERNEL_CYCLES};
 use super::variant::{Variant, knobs_of};
 use crate::Schedule;

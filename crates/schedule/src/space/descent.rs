@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 
 use rustc_hash::FxHashMap;
 use tunesmith_cost::Prior;
-use tunesmith_ir::{Target, TensorId};
+use tunesmith_ir::TensorId;
 
+use super::knobs::has_few_threads;
 use super::shortlist::Shortlist;
 use super::sketch::{Sketch, SketchPurpose};
 use super::variant::{StageKnobs, Variant};
@@ -44,12 +45,6 @@ pub struct ScoredConfig {
 
 pub fn by_cycles(a: &ScoredConfig, b: &ScoredConfig) -> Ordering {
     a.cycles.total_cmp(&b.cycles)
-}
-
-/// Whether the knobs for blocks can be judged one at a time. Many threads need blocks along several
-/// dimensions, and trading one for another takes whole scales and several sweeps.
-pub fn has_few_threads(target: &Target) -> bool {
-    target.threads <= 2
 }
 
 /// A descent that is under way.

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::panic::Location;
 
 use rustc_hash::FxBuildHasher;
+use tunesmith_ir::Target;
 
 #[derive(Default)]
 pub struct Knobs {
@@ -79,6 +80,12 @@ pub fn block_counts(extent: i64) -> impl Iterator<Item = i64> {
     let next = |&n: &i64| Some(if n < 8 { n + 1 } else { n + (1 << (n.ilog2() - 1)) });
     let some = std::iter::successors(Some(1), next).take_while(move |&n| n < extent && n <= 4096);
     some.chain([extent])
+}
+
+/// Whether the knobs for blocks can be judged one at a time. Many threads need blocks along several
+/// dimensions, and trading one for another takes whole scales and several sweeps.
+pub fn has_few_threads(target: &Target) -> bool {
+    target.threads <= 2
 }
 
 /// A copy of a configuration with one knob changed.

@@ -41,13 +41,19 @@ pub struct Space {
 }
 
 impl Space {
-    /// The space of a task, with only the algorithms that the task's numerics allow.
+    /// The space of a task, with only the algorithms that the task's numerics allow. If its sizes are
+    /// open, the schedules are for the typical ones, and use only rewrites that hold for all.
     pub fn new(task: &Task, target: &Target) -> Self {
         Self::within(task.func.numerics, task, target)
     }
 
     fn within(numerics: Numerics, task: &Task, target: &Target) -> Self {
-        let recipes = recipes::all(task, target, numerics).into_iter();
+        let typical = task.is_open().then(|| task.at_typical_sizes());
+        let recipes = recipes::all(typical.as_ref().unwrap_or(task), target, numerics).into_iter();
+        let recipes = recipes.filter_map(|recipe| match typical {
+            Some(_) => recipe.for_every_size(task),
+            None => Some(recipe),
+        });
         let mut variants: Vec<_> = recipes.map(|recipe| Variant::new(recipe, target)).collect();
         let length = variants.iter().map(|each| each.knobs.sizes.len()).max().unwrap_or(1);
         let count = variants.len();

@@ -8,10 +8,11 @@ use super::online::{self, Online};
 use super::sketch::Sketch;
 use super::tables::TableSum;
 use super::terms::TermSplit;
-use crate::Primitive;
+use crate::primitives::replay;
 use crate::primitives::strassen::MatrixProduct;
 use crate::primitives::winograd::SlidingWindow;
 use crate::scheduled_func::ScheduledFunc;
+use crate::{Primitive, Schedule};
 
 /// The least extent at which a level of Strassen's algorithm can pay for its additions.
 const STRASSEN_EXTENT: i64 = 512;
@@ -117,6 +118,22 @@ impl Recipe {
             }
         }
         self
+    }
+
+    /// Keeps the choices of rewrite that are legal on the task with open sizes. A window may reach
+    /// its input's end at one size, and stop short of it at another.
+    pub fn for_every_size(mut self, open: &Task) -> Option<Self> {
+        if self.rewrites.is_empty() {
+            return Some(self);
+        }
+        let scheduled = replay(open, &Schedule { steps: self.sketch.steps.clone() }).ok()?;
+        for (stage, choices) in &mut self.rewrites {
+            let stage = scheduled.find_stage(self.sketch.scheduled.name(*stage)).ok()?;
+            let window = SlidingWindow::find(&scheduled.func, stage)?;
+            let legal = Vec::from_iter(window.tiles().into_iter().map(|it| window.primitive(it)));
+            choices.retain(|choice| legal.contains(choice));
+        }
+        self.rewrites.iter().all(|(_, choices)| !choices.is_empty()).then_some(self)
     }
 
     /// Whether the stage's reader may have it computed in its own loops.

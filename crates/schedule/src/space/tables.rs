@@ -17,7 +17,7 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{BinaryOp, Expr, Index, Layout, Piece, Read, Shape, TensorId, Var};
 
-use super::knobs::{Knob, Knobs, block_counts};
+use super::knobs::{Knob, Knobs, block_counts, has_few_threads};
 use super::sketch::{Sketch, ceil_div};
 use super::tiling::Tiled;
 use crate::Primitive;
@@ -27,6 +27,9 @@ use crate::scheduled_func::ScheduledFunc;
 const LINE_BYTES: i64 = 64;
 /// A block of items has about this many outputs in each channel, or more.
 const OUTPUTS_IN_A_BLOCK: i64 = 16;
+
+/// With fewer such blocks for each thread, each would read all the weights for little work.
+const ITEMS_PER_THREAD: i64 = 2;
 
 /// The parts of `sum[..](table[index] * read)`.
 pub struct TableSum<'a> {
@@ -74,10 +77,18 @@ impl TableKnobs {
         let blocks = TableSum::of(scheduled, stage).filter(|_| is_last).map(|sum| {
             let shape = scheduled.func.tensor(sum.read.tensor).shape.typical();
             let (channels, all) = (shape[shape.len() - 1], scheduled.func.tensor(stage).elements());
+            let (items, target) =
+                (ceil_div(all.typical() / channels, OUTPUTS_IN_A_BLOCK), &sketch.target);
+            // Many threads with few items must share out the channels, and no single step leads there.
+            let threads = if has_few_threads(target) { 1 } else { target.threads as i64 };
+            let counts = Vec::from_iter(block_counts(ceil_div(channels, target.isa.lanes())));
+            let first = counts
+                .iter()
+                .copied()
+                .rfind(|&n| n <= threads && items < ITEMS_PER_THREAD * threads);
             BlockKnobs {
-                items: knobs
-                    .add(block_counts(ceil_div(all.typical() / channels, OUTPUTS_IN_A_BLOCK))),
-                channels: knobs.add(block_counts(ceil_div(channels, sketch.target.isa.lanes()))),
+                items: knobs.add(block_counts(items)),
+                channels: knobs.add_starting_at(counts, |&count| Some(count) == first),
                 has_channels_outside: knobs.add([false, true]),
             }
         });

@@ -9,7 +9,7 @@ use tunesmith_ir::{Target, TensorId};
 use super::copies::{self, CopyOrder};
 use super::direct::{DirectKnobs, FusionRole};
 use super::gpu::GpuKnobs;
-use super::knobs::{Knob, Knobs};
+use super::knobs::{Knob, Knobs, has_few_threads};
 use super::online::Online;
 use super::recipes::Recipe;
 use super::shortlist::Shortlist;
@@ -210,7 +210,10 @@ impl ComputeLocation {
             recipe.is_fused && !func.outputs.contains(&stage) && !recipe.copies.contains(&stage);
         match (recipe.inner.contains(&stage), is_producer) {
             // Several blocks of channels may share one transform of the input.
-            (true, _) if has_table => Some(&[Self::InBlocks, Self::Root]),
+            (true, _) if has_table => Some(match has_few_threads(&recipe.sketch.target) {
+                true => &[Self::InBlocks, Self::Root],
+                false => &[Self::Root, Self::InBlocks],
+            }),
             (true, _) => Some(&[Self::InBlocks]),
             (_, true) if is_online => Some(&[Self::InBlocks]),
             (_, true) => Some(&[Self::InBlocks, Self::InPasses, Self::Root]),

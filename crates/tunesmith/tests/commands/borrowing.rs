@@ -6,6 +6,16 @@ use crate::tuning::TUNE;
 use crate::{DENSE, Sandbox, assert_says};
 
 impl Sandbox {
+    /// The default schedule of `dense.te`, with the names that a record has.
+    fn default_schedule(&self, size: i64) -> String {
+        let shown =
+            self.exits(0, &format!("show dense.te --dim N={size} --threads 1 --stage schedule")).0;
+        let steps = shown.lines().filter(|line| line.contains(": "));
+        steps
+            .map(|line| line.replace('Y', "Y0").replace('W', "W0").replace('X', "X0") + "\n")
+            .collect()
+    }
+
     fn origin(&self, flags: &str) -> Value {
         self.json(&format!("bench dense.te --threads 1 --runs 1 --profile {flags}"))["profile"][0]["schedule"].clone()
     }
@@ -25,14 +35,7 @@ fn look_up_goes_from_the_device_outward_and_the_profile_says_so() {
     let (sandbox, mut record) = with_winner();
     let this_device = record["device"].as_str().unwrap().to_owned();
     let vendor = this_device.split('-').next().unwrap();
-    record["schedule"] = sandbox
-        .exits(0, "show dense.te --dim N=5 --threads 1 --stage schedule")
-        .0
-        .lines()
-        .filter(|line| line.contains(": "))
-        .map(|line| line.replace('Y', "Y0").replace('W', "W0").replace('X', "X0") + "\n")
-        .collect::<String>()
-        .into();
+    record["schedule"] = sandbox.default_schedule(5).into();
     for (device, origin) in [
         ("Abacus-1-1".to_owned(), "tuned on another vendor's processor"),
         (format!("{vendor}-99-99"), "tuned on this vendor's processor"),
@@ -74,6 +77,23 @@ fn an_architecture_takes_the_schedule_that_is_best_across_its_devices() {
 }
 
 #[test]
+fn a_record_for_other_threads_or_a_nearby_shape_is_used_only_if_it_matches_the_default() {
+    let (sandbox, record) = with_winner();
+    for (threads, size, origin) in
+        [(2, 5, "tuned for --threads 2"), (1, 6, "tuned for a nearby shape")]
+    {
+        let mut record = record.clone();
+        (record["threads"], record["schedule"]) =
+            (threads.into(), sandbox.default_schedule(size).into());
+        sandbox.write("good.jsonl", &record.to_string());
+        record["schedule"] = "".into();
+        sandbox.write("plain.jsonl", &record.to_string());
+        assert_eq!(sandbox.origin(&format!("--dim N={size} --records good.jsonl")), origin);
+        assert_eq!(sandbox.origin(&format!("--dim N={size} --records plain.jsonl")), "default");
+    }
+}
+
+#[test]
 fn a_distant_record_that_looks_slow_is_passed_over() {
     let (sandbox, mut record) = with_winner();
     (record["device"], record["schedule"]) = ("Abacus-1-1".into(), "".into());
@@ -89,11 +109,8 @@ fn the_winners_of_a_range_serve_fixed_shapes_too() {
         report["layers"].as_array().unwrap().iter().map(|layer| &layer["name"]).collect();
     assert_eq!(names, ["dense N=4", "dense N=8", "dense N=12"]);
     assert_eq!(report["trials"], 9);
-    let origins = [8, 5, 24, 25].map(|size| sandbox.origin(&format!("--dim N={size}")));
-    assert_eq!(
-        origins,
-        ["tuned", "tuned for a nearby shape", "tuned for a nearby shape", "default"]
-    );
+    let origins = [8, 25].map(|size| sandbox.origin(&format!("--dim N={size}")));
+    assert_eq!(origins, ["tuned", "default"]);
     assert_eq!(sandbox.run_dense("--threads 1"), "");
     assert_eq!(sandbox.json("db export all.jsonl --model dense.te --dim N=4..12")["records"], 4);
     assert_says(&sandbox.exits(2, "run dense.te --dim N=4..12").1, &["`N` needs one size"]);

@@ -22,9 +22,23 @@ fn a_slow_layer_gets_trials_though_two_races_would_not_fit() {
     assert!(!notes.contains("note:"), "{notes}");
 }
 
+/// A read that makes a task's trials run whole.
+const UNSAMPLED: &str = "W[k, j] * W[i32(X[i, k]), j] ?? 0";
+
+#[test]
+fn a_slow_layer_gets_trials_on_a_sample_of_its_blocks() {
+    let sandbox = Sandbox::new();
+    sandbox.write_worker_proxy("", &slow(100));
+    assert_eq!(
+        sandbox.json(&format!("{TUNE} --trials 2 --worker ./worker --budget 60s"))["trials"],
+        2
+    );
+}
+
 #[test]
 fn a_layer_too_slow_for_one_trial_is_named_with_a_budget_that_would_do() {
     let sandbox = Sandbox::new();
+    sandbox.write("dense.te", &crate::DENSE.replace("W[k, j]", UNSAMPLED));
     sandbox.write_worker_proxy("", &slow(100));
     let tune = format!("{TUNE} --trials 2 --worker ./worker");
     let (out, notes) = sandbox.exits(0, &format!("{tune} --budget 60s"));
@@ -37,6 +51,7 @@ fn a_layer_too_slow_for_one_trial_is_named_with_a_budget_that_would_do() {
 #[test]
 fn the_budget_that_is_suggested_for_several_sizes_does_for_each() {
     let sandbox = Sandbox::new();
+    sandbox.write("dense.te", &crate::DENSE.replace("W[k, j]", UNSAMPLED));
     sandbox.write_worker_proxy("", &slow(100));
     let tune = "tune dense.te --dim N=5,50,500 --threads 1 --trials 6 --worker ./worker";
     let notes = sandbox.exits(0, &format!("{tune} --budget 60s")).1;

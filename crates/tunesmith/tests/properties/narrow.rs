@@ -187,10 +187,10 @@ fn check(
         }
     }
     let schedule = match rng.bool() {
-        true => never_rounding(|| random_schedule(&task, target, rng)),
+        true => never_rounding(&task, || random_schedule(&task, target, rng)),
         false => {
             let space = Space::new(&task, target);
-            never_rounding(|| random_point(&space, rng))
+            never_rounding(&task, || random_point(&space, rng))
         }
     };
     equals_interpreter_on(&task, &schedule, &repacked, target, executor)

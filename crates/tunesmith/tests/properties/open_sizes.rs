@@ -59,8 +59,8 @@ pub fn of_parts(rng: &mut Rng, target: &Target, executor: Executor) -> Result<()
 /// Layers as models have them, at sizes from far below to far above the typical ones.
 pub fn of_layers(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     const LAYERS: [&str; 7] = [
-        "def f(X: f32[B, 6, N], W: const f32[17, 6, 5]) -> Y {
-            Y[b, k, w < N] = sum[c, s](X[b, c, w + s - 2] ?? 0 * W[k, c, s])
+        "def f(X: f32[B, 6, N], W: const f32[17, 6, 3]) -> Y {
+            Y[b, k, w < N] = sum[c, s](X[b, c, w + s - 1] ?? 0 * W[k, c, s])
         }",
         "def f(X: f32[B, 5, M, N], W: const f32[19, 5, 3, 3]) -> Y {
             Y[b, k, h < M, w < N] = max(sum[c, r, s](X[b, c, h + r - 1, w + s - 1] ?? 0 * W[k, c, r, s]), 0)
@@ -103,8 +103,8 @@ pub fn check(
 ) -> Result<(), String> {
     let (typical, is_from_space) = (task.at_typical_sizes(), rng.bool());
     let schedule = match is_from_space {
-        true => never_rounding(|| random_point(&Space::new(&typical, target), rng)),
-        false => never_rounding(|| random_schedule(&typical, target, rng)),
+        true => never_rounding(task, || random_point(&Space::new(task, target), rng)),
+        false => never_rounding(task, || random_schedule(&typical, target, rng)),
     };
     check_schedule(task, &schedule, is_from_space, symbols, rng, (target, executor))
 }
