@@ -34,8 +34,10 @@ const ROUND_TIME: Duration = Duration::from_millis(600);
 const ROUNDS_PER_TASK: u32 = 5;
 
 /// With several workers, a round has this many trials for each, so that selecting its task is
-/// repaid. The next round is chosen while as many are still to be timed.
+/// repaid. The next round is chosen while this many rounds are still to be timed, since a task's
+/// first round waits for a check.
 const TRIALS_PER_WORKER: usize = 4;
+const ROUNDS_AHEAD: usize = 2;
 
 /// A model of several plans is run once to find them all. Its loops may take 1/4 of the budget.
 const TRACING_SHARE: u32 = 4;
@@ -246,9 +248,9 @@ fn run_rounds(
     let mut latest: Option<(usize, Instant)> = None;
     loop {
         let width = context.workers.width();
-        let backlog = if width > 1 { TRIALS_PER_WORKER * width } else { 0 };
+        let least = if width > 1 { TRIALS_PER_WORKER * width } else { 0 };
         let jobs: usize = task_tuners.iter().map(TaskTuner::jobs).sum();
-        if jobs <= backlog {
+        if jobs <= ROUNDS_AHEAD * least {
             if let Some((task, start)) = latest.take() {
                 budget.report(task, task_tuners[task].seconds, start.elapsed().as_secs_f64());
             }
@@ -260,7 +262,7 @@ fn run_rounds(
                 let count = task_tuner.trials_in(round_time).min(trials / rounds as usize);
                 let count = count
                     .clamp(ROUND_TRIALS.0, ROUND_TRIALS.1)
-                    .max(backlog)
+                    .max(least)
                     .max(task_tuner.compiled_at_once(context))
                     .min(left);
                 latest = Some((task, Instant::now()));

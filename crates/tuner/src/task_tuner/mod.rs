@@ -198,7 +198,8 @@ impl<'a> TaskTuner<'a> {
                 other => return Err(untunable(other.into_failure())),
             };
         (self.nominal_seconds, self.default_seconds) = (self.seconds, self.seconds);
-        self.trial_cost = TRIAL_OVERHEAD + trial_seconds(&self.subject, self.seconds);
+        self.trial_cost = (TRIAL_OVERHEAD + trial_seconds(&self.subject, self.seconds))
+            / context.workers.width() as f64;
         if let (true, Some(database)) = (self.stored, &context.writer.database) {
             let winner = self.stored_winner(database)?;
             self.nominal_seconds = winner.map_or(self.seconds, |winner| winner.seconds);

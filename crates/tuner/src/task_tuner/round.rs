@@ -92,7 +92,16 @@ impl TaskTuner<'_> {
             let time_limit = Duration::from_secs_f64(self.trial_cost * count as f64)
                 .min(context.deadline.time_left())
                 / 2;
-            candidates = self.explorer().propose(count, time_limit, context.deadline.stop);
+            let stop = context.deadline.stop;
+            candidates = self.explorer().propose(count, time_limit, stop);
+            // A lone worker times the first candidates before more are chosen. Many cannot wait.
+            while context.workers.width() > 1 && (1..count / 2).contains(&candidates.len()) {
+                let more = self.explorer().propose(count - candidates.len(), time_limit / 2, stop);
+                if more.is_empty() {
+                    break;
+                }
+                candidates.extend(more);
+            }
             if self.status != TaskStatus::InRace {
                 self.status = if candidates.is_empty() {
                     TaskStatus::Exhausted
