@@ -36,6 +36,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "get_version_string",
+    "grad",
     "preload_dlls",
     "provider_library",
     "replace_onnxruntime",
@@ -46,6 +47,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from tunesmith import backend as backend
+    from tunesmith import torch as torch
     from tunesmith._binding import IOBinding, OrtValue
     from tunesmith._descriptions import ModelMetadata, NodeArg
     from tunesmith._environment import (
@@ -59,7 +61,7 @@ if TYPE_CHECKING:
         set_default_logger_severity,
         set_default_logger_verbosity,
     )
-    from tunesmith._formula import Formula, compile, einsum
+    from tunesmith._formula import Formula, compile, einsum, grad
     from tunesmith._native import Space
     from tunesmith._options import (
         ExecutionMode,
@@ -77,8 +79,8 @@ else:
     # The names are imported lazily, so that the command and the measuring worker never load NumPy,
     # whose threads would disturb their timing.
     def __getattr__(name: str) -> object:
-        if name == "backend":
-            return _import("tunesmith.backend")
+        if name in ("backend", "torch"):
+            return _import(f"tunesmith.{name}")
         if name in __all__:
             light = ("_environment", "_replacement", "_options")
             for module in (*light, "_session", "_formula", "_tune", "_search", "_ray"):

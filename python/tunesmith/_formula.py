@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -87,6 +87,15 @@ def compile(
         precision=precision,
     )
     return Formula(_native.Model.from_formula(source), settings)
+
+
+def grad(source: str, wrt: str | Sequence[str]) -> str:
+    """The formula of a formula's vector-Jacobian product.
+
+    It takes the same arguments, and `dY` for each float output `Y`. It gives `dX` for each `X` in
+    `wrt`, in that order.
+    """
+    return _native.Model.from_formula(source).gradient([wrt] if isinstance(wrt, str) else wrt)
 
 
 def einsum(

@@ -68,6 +68,14 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         kernel: Option<String>,
     },
+    /// Print the formula of a formula's gradient
+    Grad {
+        #[arg(value_name = "FILE.te")]
+        source: PathBuf,
+        /// The arguments to differentiate by, separated by commas
+        #[arg(long, value_name = "X,W", required = true, value_delimiter = ',')]
+        wrt: Vec<String>,
+    },
     /// Write a library that needs no Tunesmith
     Export {
         #[command(flatten)]

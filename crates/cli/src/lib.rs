@@ -25,7 +25,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use serde_json::{Value, json};
-use tunesmith_compile::{Error, Result, stack, zoo};
+use tunesmith_compile::{Error, Model, Result, stack, zoo};
 use tunesmith_engine::ExportOptions;
 use tunesmith_runtime::os;
 
@@ -101,6 +101,11 @@ fn execute(
                 show::show_with_notices(model, &options, stage, kernel.as_deref())?;
             note_all(&notices);
             if shared.json { print(json!({ "text": text })) } else { print(text) }
+        }
+        Command::Grad { source, wrt } => {
+            let wrt = Vec::from_iter(wrt.iter().map(|name| name.trim()));
+            let text = Model::open(source)?.gradient(&wrt)?;
+            if shared.json { print(json!({ "text": text })) } else { print(text.trim_end()) }
         }
         Command::Zoo(Zoo::List) if shared.json => {
             let entry = |(name, description)| json!({ "name": name, "description": description });

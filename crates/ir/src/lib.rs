@@ -11,6 +11,7 @@ mod expr;
 mod floats;
 mod flops;
 mod func;
+mod gradient;
 mod graph;
 mod index;
 pub mod interpret;

@@ -35,6 +35,18 @@ impl Model {
         self.0.dtypes().into_iter().map(|(name, dtype)| (name, dtype.name())).collect()
     }
 
+    fn gradient(&self, wrt: Vec<String>) -> PyResult<String> {
+        guarded(|| self.0.gradient(&Vec::from_iter(wrt.iter().map(String::as_str))))
+    }
+
+    fn formula_names(&self) -> PyResult<[Vec<&str>; 2]> {
+        guarded(|| self.0.formula_names())
+    }
+
+    fn formula_outputs(&self, shapes: Vec<Vec<i64>>) -> PyResult<Vec<(&'static str, Vec<i64>)>> {
+        guarded(|| self.0.formula_outputs(&shapes))
+    }
+
     #[staticmethod]
     fn from_einsum(equation: &str, shapes: Vec<Vec<i64>>) -> PyResult<Self> {
         let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();

@@ -3,6 +3,7 @@
 mod decoder;
 mod dimensions;
 mod einsum;
+mod gradient;
 mod sizes;
 mod whole;
 pub mod zoo;

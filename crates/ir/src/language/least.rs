@@ -6,7 +6,7 @@ use super::{Definition, Dim};
 use crate::{Size, SizeSymbol};
 
 /// The largest lower bound that is tried. It is a power of two.
-const MAX_LEAST: i64 = 64;
+pub const MAX_LEAST: i64 = 64;
 
 impl Definition {
     /// For each named dimension that is not in `fixed`, the smallest [`SizeSymbol::least`] with

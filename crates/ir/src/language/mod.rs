@@ -5,6 +5,7 @@
 
 mod elaborate;
 mod error;
+mod gradient;
 mod least;
 mod lexer;
 mod parser;
@@ -59,6 +60,10 @@ impl Definition {
 
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(|name| name.text.as_str())
     }
 
     /// Builds and verifies the function for these values of the named dimensions. Entries of `dims`
