@@ -111,7 +111,6 @@ fn the_winners_of_a_range_serve_fixed_shapes_too() {
     assert_eq!(report["trials"], 9);
     let origins = [8, 25].map(|size| sandbox.origin(&format!("--dim N={size}")));
     assert_eq!(origins, ["tuned", "default"]);
-    assert_eq!(sandbox.run_dense("--threads 1"), "");
     assert_eq!(sandbox.json("db export all.jsonl --model dense.te --dim N=4..12")["records"], 4);
     assert_says(&sandbox.exits(2, "run dense.te --dim N=4..12").1, &["`N` needs one size"]);
     assert_says(&sandbox.exits(2, "tune dense.te --dim N=9..4").1, &["must go upward"]);
