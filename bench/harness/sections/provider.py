@@ -4,10 +4,12 @@ import math
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from ..arrays import Arrays
@@ -45,7 +47,9 @@ class Example(Contestant):
     def _time(self, workload: Workload, runs: int) -> Timing:
         inputs: list[object] = []
         with np.load(workload.inputs) as archive:
-            for number, array in enumerate(archive.values()):
+            # The program takes the inputs in the model's order.
+            for number, name in enumerate(input_names(workload.source)):
+                array = archive[name]
                 array.tofile(path := self.program.with_name(f"input-{number}"))
                 inputs += ["x".join(map(str, array.shape)), path]
         model = (self.variables["PROVIDER_LIBRARY"], workload.source, workload.threads, runs)
@@ -55,11 +59,16 @@ class Example(Contestant):
         return Timing(ms, ms)
 
 
+@cache
+def input_names(model: Path) -> list[str]:
+    return [tensor.name for tensor in onnx.load(model, load_external_data=False).graph.input]
+
+
 def build_example(scratch: Path) -> Path:
     """Links with the Python package's library. That has no header, so conda-forge gives one."""
     if not (headers := WORK / "onnxruntime-cpp").exists():
         create = ("create", "--yes", "--no-deps", "--prefix", headers, "--channel", "conda-forge")
-        execute("micromamba", *create, "onnxruntime-cpp=1.26")
+        execute("micromamba", *create, "onnxruntime-cpp=1.24.2=*_cpu")
     (library,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
     (scratch / "libonnxruntime.so.1").symlink_to(library)
     source, include = BENCH.parent / "examples" / "provider.c", "include/onnxruntime/core/session"
