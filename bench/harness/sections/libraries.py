@@ -13,8 +13,8 @@ from ..packages import search_path
 from ..page import Row, announced, table
 from ..settings import BENCH, WORK, Settings
 
-CASES = ["fastembed", "rapidocr", "magika", "faster-whisper", "piper", "kokoro-onnx"]
 NEED_TORCH = ["silero-vad", "optimum"]
+CASES = ["fastembed", "rapidocr", "magika", "faster-whisper", "piper", "kokoro-onnx", *NEED_TORCH]
 # Piper's waveform is the result of a long chain of layers, through which rounding errors grow.
 TOLERANCE = 1e-3
 # Kokoro takes the sine of angles near 20,000, and the phase of bins that hold only rounding errors.
@@ -24,7 +24,7 @@ HEADER = ["library", "s", "ONNX Runtime s", "× ONNX Runtime", "error"]
 
 
 def measure(settings: Settings) -> str:
-    names = settings.chosen(CASES + NEED_TORCH)
+    names = settings.chosen(CASES)
     for suffix in ["", "-torch"] if set(names) & set(NEED_TORCH) else [""]:
         requirements = BENCH / "libraries" / f"requirements{suffix}.txt"
         execute(BENCH / "make-venv", WORK / f"libraries{suffix}", requirements)
