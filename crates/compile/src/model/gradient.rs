@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use tunesmith_ir::Shape;
-use tunesmith_ir::language::{Definition, Dim};
+use tunesmith_ir::language::Definition;
 
+use super::sizes::bind_dims;
 use super::{Model, ModelKind, formula_error};
 use crate::{Error, Result, stack};
 
@@ -42,12 +43,9 @@ impl Model {
     #[doc(hidden)]
     pub fn formula_outputs(&self, shapes: &[Vec<i64>]) -> Result<Vec<(&'static str, Vec<i64>)>> {
         let (definition, text) = self.definition()?;
-        let declared = definition.parameters().iter().zip(shapes);
-        let sizes = declared.flat_map(|(parameter, shape)| parameter.shape.iter().zip(shape));
-        let dims = BTreeMap::from_iter(sizes.filter_map(|(dim, &size)| match dim {
-            Dim::Named(name) => Some((name.clone(), size)),
-            Dim::Fixed(_) => None,
-        }));
+        let names = definition.parameters().iter().map(|parameter| parameter.name.clone());
+        let shapes = names.zip(shapes.iter().cloned()).collect();
+        let dims = bind_dims(definition.parameters(), &BTreeMap::new(), &shapes)?;
         stack::deep(|| {
             let func = definition.instantiate(&dims);
             let func = func.map_err(|error| formula_error(&error, &self.name, text))?;
