@@ -17,6 +17,8 @@ const MAX_SIZES: usize = 4;
 enum Miss {
     Unusable,
     Inexact,
+    /// The winner is for this other number of threads, and is not predicted to beat the default.
+    Threads(usize),
     Device(String),
     /// The winner is for this other target, at the task's shape or a nearby one.
     Target(String),
@@ -50,6 +52,11 @@ impl Records {
             Some((Miss::Inexact, _)) => {
                 "its winners change rounding more than is allowed here (see `--exact` and `--strassen`)".into()
             }
+            Some((Miss::Threads(threads), key)) => format!(
+                "its records are for another thread count ({threads}, not {}), and look no faster \
+                 than the default",
+                key.threads
+            ),
             Some((Miss::Device(device), key)) => {
                 format!("its records are for another processor ({device}, not {})", key.device)
             }
@@ -105,6 +112,8 @@ impl Records {
                         Miss::Device(printable(&stored_key.device))
                     } else if store.query(allowed)?.is_none() {
                         Miss::Inexact
+                    } else if stored_key.threads != key.threads {
+                        Miss::Threads(stored_key.threads)
                     } else {
                         Miss::Unusable
                     });

@@ -28,11 +28,15 @@ pub fn threshold(factor: i64, constant: i64) -> i64 {
 
 /// An index that is `>= 0` exactly where `test` is, free of a division if it can be.
 pub fn without_division(test: Index) -> Index {
-    // Fusing a fixed axis with an open one gives such a test, which is the fused loop's own.
-    if let [(Atom::OpenDiv(inner, divisor), sign @ (1 | -1))] = test.terms() {
+    // Fusing any axis with an open one gives such a test, which is the fused loop's own.
+    if test.is_open()
+        && let (terms, rest) = test.grouped()
+        && let [(Atom::OpenDiv(inner, divisor), sign)] = terms[..]
+        && let Some(sign @ (1 | -1)) = sign.fixed()
+    {
         let divisor = Size::from(*divisor);
-        let (rest, inner) = (Index::from(divisor * test.constant()), Index::clone(inner));
-        let whole = if *sign > 0 { rest + inner } else { rest - inner + Index::from(divisor - 1) };
+        let (rest, inner) = (Index::from(divisor * rest), Index::clone(inner));
+        let whole = if sign > 0 { rest + inner } else { rest - inner + Index::from(divisor - 1) };
         return without_division(whole);
     }
     let mut divisions = test.terms().iter().filter(|(atom, _)| matches!(atom, Atom::Div(..)));

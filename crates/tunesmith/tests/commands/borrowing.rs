@@ -90,6 +90,12 @@ fn a_record_for_other_threads_or_a_nearby_shape_is_used_only_if_it_matches_the_d
         sandbox.write("plain.jsonl", &record.to_string());
         assert_eq!(sandbox.origin(&format!("--dim N={size} --records good.jsonl")), origin);
         assert_eq!(sandbox.origin(&format!("--dim N={size} --records plain.jsonl")), "default");
+        if threads == 2 {
+            let notes = |file| sandbox.run_dense(&format!("--threads 1 --records {file}.jsonl"));
+            let other_count = "another thread count (2, not 1)";
+            assert_says(&notes("good"), &[other_count, "they are used"]);
+            assert_says(&notes("plain"), &[other_count, "no faster than the default"]);
+        }
     }
 }
 

@@ -75,15 +75,9 @@ fn tuning_resumes_and_never_measures_a_schedule_twice() {
 }
 
 #[test]
-fn records_for_another_thread_count_are_used_and_named() {
-    let sandbox = Sandbox::new();
-    assert_says(
-        &sandbox.exits(0, &format!("{TUNE} --trials 4")).0,
-        &["dense", "GFLOP/s", "4 trials"],
-    );
-    assert_says(&sandbox.run_dense("--threads 2"), &["another thread count (1, not 2)"]);
-    let bench = sandbox.json("bench dense.te --dim N=5 --threads 2 --runs 1 --profile");
-    assert_eq!(bench["profile"][0]["schedule"], "tuned for --threads 1");
+fn a_report_names_the_layers_and_counts_the_trials() {
+    let report = Sandbox::new().exits(0, &format!("{TUNE} --trials 4")).0;
+    assert_says(&report, &["dense", "GFLOP/s", "4 trials"]);
 }
 
 #[test]
