@@ -52,13 +52,13 @@ class Port:
         self.has_strings = declared == "str"
         self._narrow = carrier if carrier in NARROW else None
         self._carrier = np.dtype(NARROW[carrier][1]) if self._narrow else _CARRIERS[carrier]
-        self._dtype = self._carrier if self.has_strings else _find_dtype(declared, self._carrier)
-        is_plain = self._dtype == self._carrier and not (
+        self.dtype = self._carrier if self.has_strings else _find_dtype(declared, self._carrier)
+        is_plain = self.dtype == self._carrier and not (
             self._narrow or is_list or keys or self.has_strings
         )
         # An array of this type needs no conversion. Bools do, on their way in.
-        self.plain_dtype = self._dtype if is_plain and carrier != "bool" else None
-        self.takes_float32 = self._dtype == np.float32 and carrier == "f32" and not is_list
+        self.plain_dtype = self.dtype if is_plain and carrier != "bool" else None
+        self.takes_float32 = self.dtype == np.float32 and carrier == "f32" and not is_list
 
     def value_to_native(self, value: object) -> NativeValue:
         """Converts the caller's tensor, sequence or empty optional for the native module."""
@@ -87,20 +87,20 @@ class Port:
         An array must have the declared type. Python lists and numbers are converted to that type.
         """
         array = np.asarray(value) if hasattr(value, "__array__") else self._convert(value)
-        if array.dtype != self._dtype and array.dtype.newbyteorder("=") != self._dtype:
+        if array.dtype != self.dtype and array.dtype.newbyteorder("=") != self.dtype:
             raise self._refusal(f"{array.dtype.name}{list(array.shape)}")
         return _as_carrier(array, self._carrier)
 
     def _from_native(self, array: Array) -> Array:
         # If the model does not declare an output's type, any carrier may come back. It is not cast.
-        return _cast(array, self._dtype) if array.dtype == self._carrier else array
+        return _cast(array, self.dtype) if array.dtype == self._carrier else array
 
     def _convert(self, value: object) -> Array:
         """Makes an array of the declared type from a list or a number, if its values fit."""
         try:
             plain = np.asarray(value)
             if plain.size == 0 or np.can_cast(plain.dtype, self._carrier, "same_kind"):
-                converted = _cast(plain, self._dtype)
+                converted = _cast(plain, self.dtype)
                 if self._carrier.kind == "f" or np.array_equal(converted, plain):
                     return converted
         except (ValueError, TypeError) as error:
@@ -128,7 +128,17 @@ def untyped_to_native(name: str, value: object) -> Array:
 
 def argument_to_native(name: str, dtype: str | None, value: object) -> Array | Packed:
     """Converts a tensor for an argument that is passed as `dtype`, if the model has it at all."""
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        value = from_dlpack(f"input `{name}`", value)
     return pack(name, dtype, value) if dtype in NARROW else untyped_to_native(name, value)
+
+
+def from_dlpack(what: str, value: Any) -> Array:
+    """An array that shares the memory of another library's."""
+    try:
+        return np.from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+        raise RefusedError(f"{what}: expected an array in the CPU's memory: {error}") from None
 
 
 def widen(value: object) -> Array:

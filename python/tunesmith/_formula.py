@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tunesmith import _native
-from tunesmith._arrays import Array, Port, argument_to_native, fingerprint
+from tunesmith._arrays import Array, Port, argument_to_native, fingerprint, from_dlpack
 from tunesmith._errors import RefusedError
 from tunesmith._narrow import Packed
 from tunesmith._runner import Runner
@@ -32,8 +32,12 @@ class Formula:
         # fingerprints of the constants that are packed into it.
         self._compiled: OrderedDict[Hashable, tuple[Runner, dict[str, int]]] = OrderedDict()
 
-    def __call__(self, /, **arguments: ArrayLike) -> Any:
-        """Returns the output, or a tuple of the outputs if there are several."""
+    def __call__(self, /, **arguments: Any) -> Any:
+        """Returns the output, or a tuple of the outputs if there are several.
+
+        With `out`, an array or a tuple of them, it writes the outputs there and returns `out`.
+        """
+        out = None if "out" in self._dtypes else arguments.pop("out", None)
         if not arguments:
             # Given no inputs, the native module would generate the constants, as it does to tune.
             raise RefusedError("expected an array for each of the formula's arguments, got none")
@@ -42,8 +46,17 @@ class Formula:
             for name, value in arguments.items()
         }
         runner = self._find_runner(arrays)
-        outputs = runner.run([arrays[name] for name in runner.inputs])
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        values = [arrays[name] for name in runner.inputs]
+        if out is None:
+            outputs = runner.run(values)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        targets = _targets(out, runner.outputs)
+        if _may_write_directly(targets, values, runner.outputs):
+            runner.run_into(values, targets)
+        else:
+            for target, output in zip(targets, runner.run(values), strict=True):
+                target[...] = output
+        return out
 
     def _find_runner(self, arrays: dict[str, Array | Packed]) -> Runner:
         """Returns cached code for these arrays, or compiles if a shape or a constant is new."""
@@ -62,9 +75,40 @@ class Formula:
         return entry[0]
 
 
+def _targets(out: object, ports: list[Port]) -> list[Array]:
+    """The caller's arrays for the outputs, which must have their types and shapes."""
+    given = out if isinstance(out, tuple | list) else [out]
+    if len(given) != len(ports):
+        raise RefusedError(f"out: expected {len(ports)} arrays, got {len(given)}")
+    targets = [it if isinstance(it, np.ndarray) else from_dlpack("out", it) for it in given]
+    for target, port in zip(targets, ports, strict=True):
+        if (target.dtype, list(target.shape)) != (port.dtype, port.shape):
+            raise RefusedError(
+                f"out: expected {port.dtype.name}{port.shape} for `{port.name}`, "
+                f"got {target.dtype.name}{list(target.shape)}"
+            )
+        if not target.flags.writeable:
+            raise RefusedError(f"out: the array for `{port.name}` is read-only")
+    return targets
+
+
+def _may_write_directly(
+    targets: list[Array], inputs: list[Array | Packed], ports: list[Port]
+) -> bool:
+    """Kernels write in any order, so they need plain memory that nothing else uses."""
+    others = [it.data if isinstance(it, Packed) else it for it in inputs]
+    return all(port.plain_dtype is not None for port in ports) and all(
+        target.flags.c_contiguous
+        and target.flags.aligned
+        and not any(np.may_share_memory(target, it) for it in [*others, *targets[:at]])
+        for at, target in enumerate(targets)
+    )
+
+
 def compile(
     source: str,
     *,
+    dims: Mapping[str, int] | None = None,
     threads: int | None = None,
     db: FilePath | None = None,
     target: str = "native",
@@ -76,8 +120,10 @@ def compile(
     """Compiles a formula in the `.te` language. The keywords are those of `InferenceSession`.
 
     Its `const` arguments are packed on the first call, and again whenever their elements change.
+    `dims` has the sizes that no argument's shape gives.
     """
     settings = Settings(
+        dims=dict(dims or {}),
         threads=threads,
         db=db,
         target=target,

@@ -11,6 +11,7 @@ from tunesmith import _native
 from tunesmith._arrays import Array, NativeValue, Port
 from tunesmith._errors import RefusedError
 from tunesmith._fork import between_forks
+from tunesmith._narrow import Packed
 from tunesmith._notices import log_once
 from tunesmith._settings import Settings
 from tunesmith._state import StateExchange
@@ -76,6 +77,10 @@ class Runner:
                 if port.has_strings:
                     outputs[at] = _each_tensor(strings.decode, outputs[at], port)
         return outputs
+
+    def run_into(self, values: Sequence[Array | Packed], outputs: Sequence[Array]) -> None:
+        """Writes a formula's outputs into row-major arrays that overlap with no other."""
+        between_forks(self._session.run_into, values, [it.ravel().view(np.uint8) for it in outputs])
 
     def run(
         self,

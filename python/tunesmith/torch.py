@@ -1,6 +1,7 @@
 """Formulas as differentiable PyTorch operators."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -27,37 +28,37 @@ _DTYPES = {
 
 
 @dataclass(frozen=True)
-class _Key:
-    """A formula and how it is run. Its fields are the operator's first arguments."""
-
-    source: str
-    threads: int | None
-    db: str | None
+class _Compiled:
+    formula: _formula.Formula
+    model: _native.Model
+    arguments: list[str]
+    dims: dict[str, int]
 
 
 @cache
-def _compiled(key: _Key) -> tuple[_formula.Formula, _native.Model]:
-    formula = _formula.compile(key.source, threads=key.threads, db=key.db)
-    return formula, _native.Model.from_formula(key.source)
+def _compiled(source: str, settings: str) -> _Compiled:
+    """`settings` holds the keywords of `op` as JSON, since an operator takes only plain values."""
+    model, keywords = _native.Model.from_formula(source), json.loads(settings)
+    arguments, own_dims = model.formula_names()
+    # A gradient may not need all of its formula's dimensions.
+    dims = {name: size for name, size in keywords.pop("dims").items() if name in own_dims}
+    return _Compiled(_formula.compile(source, dims=dims, **keywords), model, arguments, dims)
 
 
 _gradient = cache(_formula.grad)
 
 
-def _compute(
-    source: str, threads: int | None, db: str | None, tensors: Sequence[torch.Tensor]
-) -> list[torch.Tensor]:
-    formula, model = _compiled(_Key(source, threads, db))
-    names, _ = model.formula_names()
-    results = formula(**{n: it.detach().numpy() for n, it in zip(names, tensors, strict=True)})
+def _compute(source: str, settings: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    compiled = _compiled(source, settings)
+    arrays = (tensor.detach().numpy() for tensor in tensors)
+    results = compiled.formula(**dict(zip(compiled.arguments, arrays, strict=True)))
     return [torch.from_numpy(it) for it in (results if isinstance(results, tuple) else [results])]
 
 
-def _shapes(
-    source: str, threads: int | None, db: str | None, tensors: Sequence[torch.Tensor]
-) -> list[torch.Tensor]:
-    _, model = _compiled(_Key(source, threads, db))
-    outputs = model.formula_outputs([[int(size) for size in tensor.shape] for tensor in tensors])
+def _shapes(source: str, settings: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    compiled = _compiled(source, settings)
+    shapes = [[int(size) for size in tensor.shape] for tensor in tensors]
+    outputs = compiled.model.formula_outputs(shapes, compiled.dims)
     return [tensors[0].new_empty(shape, dtype=_DTYPES[dtype]) for dtype, shape in outputs]
 
 
@@ -68,15 +69,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor]) -> None
 
 
 def _backward(ctx: Any, adjoints: list[torch.Tensor]) -> tuple[Any, ...]:
-    (source, *settings), tensors = ctx.key, ctx.saved_tensors
-    names, _ = _compiled(_Key(*ctx.key))[1].formula_names()
-    wrt = tuple(name for name, it in zip(names, ctx.needs_input_grad[3], strict=True) if it)
+    (source, settings), tensors = ctx.key, ctx.saved_tensors
+    names = _compiled(source, settings).arguments
+    wrt = tuple(name for name, it in zip(names, ctx.needs_input_grad[2], strict=True) if it)
     seeds = [it for it, is_float in zip(adjoints, ctx.is_float, strict=True) if is_float]
     # The adjoint of a 16-bit output is passed in 32 bits.
     seeds = [it.float() if it.dtype == torch.float16 else it for it in seeds]
-    found = _run(_gradient(source, wrt), *settings, [*tensors, *seeds])
+    found = _run(_gradient(source, wrt), settings, [*tensors, *seeds])
     by_name = dict(zip(wrt, found, strict=True))
-    return None, None, None, [by_name.get(name) for name in names]
+    return None, None, [by_name.get(name) for name in names]
 
 
 # One operator serves all formulas, and takes the text. So a graph that PyTorch has cached or saved
@@ -87,20 +88,25 @@ _run.register_autograd(_backward, setup_context=_save)
 
 
 def op(
-    source: str, *, threads: int | None = None, db: FilePath | None = None
+    source: str,
+    *,
+    dims: Mapping[str, int] | None = None,
+    threads: int | None = None,
+    db: FilePath | None = None,
 ) -> Callable[..., Any]:
     """A differentiable operator on CPU tensors, which also works under `torch.compile`.
 
     It takes the formula's arguments in order or by name, and returns its output or a tuple of them.
     """
-    path = None if db is None else str(db)
-    names, _ = _compiled(_Key(source, threads, path))[1].formula_names()
+    keywords = {"dims": dict(dims or {}), "threads": threads, "db": None if db is None else str(db)}
+    settings = json.dumps(keywords, default=int)
+    names = _compiled(source, settings).arguments
 
     def call(*positional: torch.Tensor, **named: torch.Tensor) -> Any:
         rest = names[len(positional) :]
         if len(positional) > len(names) or sorted(named) != sorted(rest):
             raise RefusedError(f"expected one tensor for each of {', '.join(names)}")
-        outputs = _run(source, threads, path, [*positional, *(named[name] for name in rest)])
+        outputs = _run(source, settings, [*positional, *(named[name] for name in rest)])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     return call

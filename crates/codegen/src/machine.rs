@@ -212,6 +212,8 @@ pub enum Instruction {
     Double(Double),
     /// Broadcasts a constant, plus the scalar in the home if there is one.
     Splat(Option<Home>, i64, DType),
+    /// Loads at this very point, which a location whose pointer will change needs.
+    Load(Loadable),
     /// Loads consecutive elements into the lanes whose bits are set, and zeroes the others. Needs
     /// mask registers or lane access.
     LoadLanes(Location, u32),

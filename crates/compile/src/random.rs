@@ -66,7 +66,10 @@ pub fn index_limits(func: &Func, outputs: &[Option<i64>]) -> Vec<Option<i64>> {
         limits[output.0] = limit;
     }
     for stage in func.stages.iter().rev() {
-        let mut pending = vec![(&stage.body, limits[stage.output.0])];
+        let targets = stage.scatter(&func.tensors).map_or(Vec::new(), |scatter| scatter.targets);
+        let positions =
+            targets.iter().map(|(var, at)| (at, Some(stage.axes[var.0].extent.typical())));
+        let mut pending = Vec::from_iter(positions.chain([(&stage.body, limits[stage.output.0])]));
         while let Some((expr, limit)) = pending.pop() {
             match expr {
                 Expr::Read(read) => tighten(&mut limits[read.tensor.0], limit),

@@ -18,12 +18,17 @@ use tunesmith_ir::{
 };
 
 use crate::constant_values;
+use crate::ordered::is_ordered;
 use crate::partitioned::partitioned_values;
 
 pub fn choose_layouts(graph: &mut Graph, isa: Isa) {
     let lanes = isa.lanes();
     let mut fixed = constant_values(graph);
     graph.ports().chain(partitioned_values(graph)).for_each(|value| fixed[value.0] = true);
+    let ordered = graph.nodes.iter().filter(|node| is_ordered(&node.func));
+    ordered
+        .flat_map(|node| node.inputs.iter().chain(&node.outputs))
+        .for_each(|it| fixed[it.0] = true);
     let mut blocked_values = HashMap::new();
     for node in &graph.nodes {
         let func = &node.func;

@@ -14,6 +14,7 @@ mod layout_choice;
 mod layouts;
 mod memory;
 mod merge_axes;
+mod ordered;
 mod pair;
 mod panels;
 mod partitioned;
@@ -76,6 +77,7 @@ pub fn optimize_with(passes: Passes, mut graph: Graph, target: &Target) -> Optim
     let is_for_cpu = target.isa.gpu().is_none();
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
+    ordered::separate(&mut graph, target.isa);
     let mut stages = stage_graph::StageGraph::new(graph);
     // This comes first, while each conversion is still a stage of its own.
     quantized::keep_narrow(&mut stages, target, passes.bf16);
@@ -135,7 +137,9 @@ pub fn task_of(graph: &Graph, node: &Node) -> Task {
 /// there is one.
 pub fn traced_task_of(graph: &Graph, node: &Node) -> (Task, Vec<Option<TensorId>>) {
     let mut func = node.func.clone();
-    func.fuse_stages();
+    if !ordered::is_ordered(&func) {
+        func.fuse_stages();
+    }
     let mut sources: Vec<_> =
         func.tensors.iter().map(|tensor| node.func.find(&tensor.name)).collect();
     func.canonicalize();

@@ -13,6 +13,9 @@ use tunesmith_ir::{Embedding, Expr, Index, Layout, Piece, Size, Stage, Task, Ten
 /// together. The shapes of tensors change, but no element moves in memory, and the task keeps its
 /// key [at typical sizes](Task::at_typical_sizes).
 pub fn merge_open_axes(task: &mut Task) {
+    if crate::ordered::is_ordered(&task.func) {
+        return;
+    }
     while let Some(merged) = pairs(task).into_iter().find_map(|pair| merged(task, pair)) {
         *task = merged;
     }

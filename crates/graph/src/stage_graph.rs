@@ -2,6 +2,7 @@
 //! a stage can move from one node to another without being renumbered.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::repeat;
 use std::sync::Arc;
 
 use tunesmith_ir::region::Region;
@@ -11,6 +12,7 @@ use tunesmith_ir::{
 };
 
 use crate::expr::{substitute, variables};
+use crate::ordered::is_ordered;
 use crate::{Optimized, constant_values};
 
 /// A fusion group: the stages that will become one node.
@@ -27,13 +29,17 @@ pub struct StageGraph {
     /// constant.
     pub tensors: Vec<TensorDecl>,
     pub groups: Vec<Group>,
-    /// The graph's outputs, and then the tensors that its regions read.
+    /// The graph's outputs, and then the tensors that its regions and its ordered groups read.
     pub outputs: Vec<TensorId>,
     /// The loosest numerics that any stage may have.
     pub numerics: Numerics,
     /// The outputs that a region or a later segment reads, and whose rounding it may magnify.
     pub segment_outputs: Vec<TensorId>,
     inputs: Vec<TensorId>,
+    /// How many of `outputs` the graph returns.
+    returned: usize,
+    /// The recurrences and scatters. To the passes, what they compute is like an input.
+    ordered: Vec<Group>,
     regions: Vec<Region>,
     weights: HashMap<TensorId, Arc<Tensor>>,
 }
@@ -49,6 +55,8 @@ impl StageGraph {
             numerics: graph.nodes.iter().map(|node| node.func.numerics).min().unwrap_or_default(),
             segment_outputs: ids(&[graph.segment_outputs, region_reads].concat()),
             inputs: ids(&graph.inputs),
+            returned: graph.outputs.len(),
+            ordered: Vec::new(),
             regions: graph.regions,
             weights: HashMap::new(),
         };
@@ -68,7 +76,11 @@ impl StageGraph {
             let constant = self.is_constant(TensorId(value.0));
             func.tensors[argument.0].role = if constant { Role::Constant } else { Role::Input };
         }
-        func.fuse_stages();
+        let (is_ordered, arguments) =
+            (is_ordered(&func), Vec::from_iter(inputs.iter().map(|it| TensorId(it.0))));
+        if !is_ordered {
+            func.fuse_stages();
+        }
         let interface =
             func.arguments().zip(inputs).chain(func.outputs.iter().copied().zip(outputs));
         let mut global: HashMap<_, _> =
@@ -78,13 +90,23 @@ impl StageGraph {
                 let local = &func.tensors[stage.output.0];
                 self.declare(TensorDecl { name: format!("{name}.{}", local.name), ..local.clone() })
             });
-            renumber(stage, |id| global[&id]);
+            stage.renumber(|id| global[&id]);
             let constant = self.runs_at_load(&stage.body, &stage.axes);
             let constant = constant && !self.outputs.contains(&stage.output);
-            self.tensors[stage.output.0].role =
-                if constant { Role::Constant } else { Role::Computed };
+            self.tensors[stage.output.0].role = match (is_ordered, constant) {
+                (true, _) => Role::Input,
+                (_, true) => Role::Constant,
+                _ => Role::Computed,
+            };
         }
-        self.groups.push(Group { name, operator: func.name, stages: func.stages });
+        let group = Group { name, operator: func.name, stages: func.stages };
+        if is_ordered {
+            self.outputs.extend(&arguments);
+            self.segment_outputs.extend(arguments);
+            self.ordered.push(group);
+        } else {
+            self.groups.push(group);
+        }
     }
 
     fn declare(&mut self, tensor: TensorDecl) -> TensorId {
@@ -239,7 +261,9 @@ impl StageGraph {
     /// Converts back to a graph with row-major values, no unused weights, and operands in canonical
     /// order. `numerics` gives the level of each tensor's stage; a node takes the strictest of its
     /// stages.
-    pub fn into_graph(self, numerics: &[Numerics]) -> Optimized {
+    pub fn into_graph(mut self, numerics: &[Numerics]) -> Optimized {
+        let mut numerics = numerics.to_vec();
+        self.restore_ordered(&mut numerics);
         let (mut graph, mut values) = (Graph::default(), HashMap::new());
         let mut values_of = |graph: &mut Graph, ids: &[TensorId]| -> Vec<ValueId> {
             let mut add = |id: TensorId| match (self.tensor(id), self.weights.get(&id)) {
@@ -274,10 +298,37 @@ impl StageGraph {
             region.renumber(|id| values_of(&mut graph, &[TensorId(id.0)])[0]);
         }
         graph.regions = regions;
-        let outputs = &self.outputs[..self.outputs.len() - graph.region_reads().count()];
-        graph.outputs = values_of(&mut graph, outputs);
+        graph.outputs = values_of(&mut graph, &self.outputs[..self.returned]);
         declare_constant_arguments(&mut graph);
         Optimized { graph, names }
+    }
+
+    /// Puts the ordered groups among the others, each group after those that it reads.
+    fn restore_ordered(&mut self, numerics: &mut [Numerics]) {
+        if self.ordered.is_empty() {
+            return;
+        }
+        let outputs = |group: &Group| Vec::from_iter(group.stages.iter().map(|stage| stage.output));
+        for output in self.ordered.iter().flat_map(outputs) {
+            numerics[output.0] = self.numerics.min(Numerics::Direct);
+        }
+        let all = Vec::from_iter(self.groups.drain(..).chain(self.ordered.drain(..)));
+        let producers =
+            all.iter().enumerate().flat_map(|(at, it)| outputs(it).into_iter().zip(repeat(at)));
+        let producers: HashMap<TensorId, usize> = producers.collect();
+        let mut waiting = Vec::from_iter(all.into_iter().map(Some));
+        let mut pending = Vec::from_iter((0..waiting.len()).rev());
+        while let Some(at) = pending.pop() {
+            let stages = waiting[at].iter().flat_map(|group| &group.stages);
+            let mut needed =
+                stages.flat_map(|it| it.body.reads()).filter_map(|it| producers.get(&it.tensor));
+            let first = needed.find(|&&other| other != at && waiting[other].is_some()).copied();
+            drop(needed);
+            match first {
+                Some(other) => pending.extend([at, other]),
+                None => self.groups.extend(waiting[at].take()),
+            }
+        }
     }
 
     /// `reader` with the definition of `producer` in place of each read of it, if that is legal.
@@ -287,7 +338,7 @@ impl StageGraph {
         func.inline(inlined).ok()?;
         ids.remove(inlined.0);
         let mut stage = func.stages.pop()?;
-        renumber(&mut stage, |id| ids[id.0]);
+        stage.renumber(|id| ids[id.0]);
         Some(stage)
     }
 
@@ -303,7 +354,7 @@ impl StageGraph {
         ids.extend(computed);
 
         let local: HashMap<_, _> = ids.iter().zip((0..).map(TensorId)).collect();
-        stages.iter_mut().for_each(|stage| renumber(stage, |id| local[&id]));
+        stages.iter_mut().for_each(|stage| stage.renumber(|id| local[&id]));
         let declare = |(position, &id)| TensorDecl {
             name: format!("V{position}"),
             role: if position < arguments { Role::Input } else { Role::Computed },
@@ -327,13 +378,4 @@ fn declare_constant_arguments(graph: &mut Graph) {
         func.canonicalize();
         func.name = operator;
     }
-}
-
-fn renumber(stage: &mut Stage, new_id: impl Fn(TensorId) -> TensorId) {
-    stage.output = new_id(stage.output);
-    stage.body.rewrite(&mut |expr| {
-        if let Expr::Read(read) = expr {
-            read.tensor = new_id(read.tensor);
-        }
-    });
 }

@@ -60,6 +60,15 @@ impl Expr {
         size.fixed().map_or_else(|| Self::Index(size.into()), |n| Self::Const(Scalar::I64(n)))
     }
 
+    /// An index as a value of the given type.
+    pub fn from_index(index: Index, dtype: DType) -> Self {
+        match index.as_constant() {
+            Some(value) => Self::Const(Scalar::from_int(dtype, value)),
+            None if dtype == DType::I64 => Self::Index(index),
+            None => Self::Cast(dtype, Self::Index(index).into()),
+        }
+    }
+
     /// The size that the expression is, if it is an `i64` that depends on no variable or tensor.
     pub fn as_size(&self) -> Option<Size> {
         match self {
@@ -147,6 +156,15 @@ impl Expr {
     /// Whether any node in the tree passes `test`.
     pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
         test(self) || self.children().any(|child| child.any(test))
+    }
+
+    /// Whether any index in the tree has the variable.
+    pub fn uses(&self, var: Var) -> bool {
+        self.any(&|node| node.indices().iter().any(|index| index.uses(var)))
+    }
+
+    pub fn reads_from(&self, tensor: TensorId) -> bool {
+        self.any(&|node| matches!(node, Self::Read(read) if read.tensor == tensor))
     }
 
     /// The indices in this node, not counting those in its children.

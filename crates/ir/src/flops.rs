@@ -5,16 +5,20 @@ use crate::{Atom, BinaryOp, Expr, Func, Stage};
 impl Func {
     /// The number of operations plus stores in one call, which estimates the interpreter's cost.
     pub fn work(&self) -> f64 {
-        let stores =
-            self.stages.iter().map(|stage| self.tensor(stage.output).elements().typical() as f64);
-        self.flops() + stores.sum::<f64>()
+        let elements = |stage: &Stage| self.tensor(stage.output).elements().typical() as f64;
+        let of_stage = |stage| elements(stage) * (count_operations(&stage.body, stage) + 1.0);
+        self.stages.iter().map(of_stage).sum()
     }
 
     /// The number of arithmetic operations in one call. A multiply-add counts as two, and `exp` as
     /// one. Reads, casts and index arithmetic are free, and so are the terms of a reduction that a
-    /// test like `i % 2 == 0` masks out.
+    /// test like `i % 2 == 0` masks out. A scatter's terms count once each.
     pub fn flops(&self) -> f64 {
-        let elements = |stage: &Stage| self.tensor(stage.output).elements().typical() as f64;
+        let elements = |stage: &Stage| {
+            let targets = stage.scatter(&self.tensors).into_iter().flat_map(|it| it.targets);
+            let positions = targets.map(|(var, _)| stage.axes[var.0].extent.typical() as f64);
+            self.tensor(stage.output).elements().typical() as f64 / positions.product::<f64>()
+        };
         self.stages.iter().map(|stage| elements(stage) * count_operations(&stage.body, stage)).sum()
     }
 }

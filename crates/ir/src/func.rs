@@ -48,6 +48,16 @@ impl Stage {
         self.axes.iter().any(|axis| axis.extent.is_open()) || self.body.is_open()
     }
 
+    /// Replaces the id of each tensor that the stage defines or reads.
+    pub fn renumber(&mut self, new_id: impl Fn(TensorId) -> TensorId) {
+        self.output = new_id(self.output);
+        self.body.rewrite(&mut |expr| {
+            if let Expr::Read(read) = expr {
+                read.tensor = new_id(read.tensor);
+            }
+        });
+    }
+
     /// Adds an axis named `name`, with a number appended if that name is taken.
     pub fn add_axis(&mut self, name: &str, extent: impl Into<Size>) -> Var {
         let name = unused_name(name, |name| self.axes.iter().any(|axis| axis.name == name));
@@ -61,7 +71,8 @@ pub struct Func {
     pub name: String,
     /// The arguments and the computed tensors. Their names are distinct identifiers.
     pub tensors: Vec<TensorDecl>,
-    /// One stage for each computed tensor. A stage reads only arguments and earlier stages.
+    /// One stage for each computed tensor. A stage reads only arguments, earlier stages and, in a
+    /// [recurrence](crate::Recurrence), itself.
     pub stages: Vec<Stage>,
     /// The computed tensors that the function returns, with no repeats.
     pub outputs: Vec<TensorId>,
@@ -115,23 +126,31 @@ impl Func {
         self.tensors.iter().any(|t| t.shape.is_open()) || self.stages.iter().any(Stage::is_open)
     }
 
-    /// Extracts one stage as a function. Also returns the id in `self` of each of its arguments.
-    pub fn stage_alone(&self, stage: &Stage) -> (Self, Vec<TensorId>) {
+    /// Extracts some stages as a function whose output is the last. Also returns the id in `self` of
+    /// each of its arguments.
+    pub fn stages_alone(&self, stages: &[Stage]) -> (Self, Vec<TensorId>) {
         let mut func = Self { name: self.name.clone(), numerics: self.numerics, ..Self::default() };
-        let (mut body, mut arguments) = (stage.body.clone(), Vec::new());
-        body.rewrite(&mut |node| {
-            let Expr::Read(read) = node else { return };
-            let known =
-                arguments.iter().position(|&argument| argument == read.tensor).map(TensorId);
-            let TensorDecl { name, dtype, shape, role } = self.tensor(read.tensor);
-            arguments.extend(known.is_none().then_some(read.tensor));
-            let role = if *role == Role::Constant { Role::Constant } else { Role::Input };
-            read.tensor = known.unwrap_or_else(|| func.declare(name, *dtype, shape, role));
-        });
-        let output = self.tensor(stage.output);
-        func.outputs =
-            vec![func.define(&output.name, output.shape.len(), stage.axes.clone(), body)];
-        func.tensors[func.outputs[0].0].dtype = output.dtype;
+        let (computed, mut ids) = (Vec::from_iter(stages.iter().map(|it| it.output)), Vec::new());
+        for id in stages.iter().flat_map(|stage| stage.body.reads()).map(|read| read.tensor) {
+            ids.extend((!computed.contains(&id) && !ids.contains(&id)).then_some(id));
+        }
+        let arguments = ids.clone();
+        ids.extend(&computed);
+        for id in &ids {
+            let TensorDecl { name, dtype, shape, role } = self.tensor(*id);
+            let role = match role {
+                _ if computed.contains(id) => Role::Computed,
+                Role::Constant => Role::Constant,
+                _ => Role::Input,
+            };
+            func.declare(name, *dtype, shape, role);
+        }
+        let local = |id| TensorId(ids.iter().position(|&other| other == id).expect("it is listed"));
+        for mut stage in stages.iter().cloned() {
+            stage.renumber(local);
+            func.outputs = vec![stage.output];
+            func.stages.push(stage);
+        }
         (func, arguments)
     }
 

@@ -89,6 +89,10 @@ impl Number {
             // MinGW reduces large angles with too few digits.
             (UnaryOp::Sin, _) => libm::sin(x),
             (UnaryOp::Cos, _) => libm::cos(x),
+            (UnaryOp::Asin, _) => x.asin(),
+            (UnaryOp::Acos, _) => x.acos(),
+            (UnaryOp::Log1p, _) => x.ln_1p(),
+            (UnaryOp::Expm1, _) => x.exp_m1(),
             (UnaryOp::RoundTo(format), _) => round_to(format, x),
         })
     }
@@ -108,6 +112,7 @@ impl Number {
             BinaryOp::Min => arithmetic(|a, b| if a < b || a.is_nan() { a } else { b }, i64::min),
             BinaryOp::Div => Self::Float(self.as_f64() / other.as_f64()),
             BinaryOp::Pow => Self::Float(self.as_f64().powf(other.as_f64())),
+            BinaryOp::Atan2 => Self::Float(self.as_f64().atan2(other.as_f64())),
             BinaryOp::Quotient => self.with_integer(match other.as_i64() {
                 0 => 0,
                 divisor => self.as_i64().wrapping_div(divisor),

@@ -21,6 +21,11 @@ pub enum UnaryOp {
     Round,
     Sin,
     Cos,
+    Asin,
+    Acos,
+    /// `log(1 + x)` and `exp(x) - 1`, which keep their accuracy near zero.
+    Log1p,
+    Expm1,
     /// Rounds to the nearest value of the 16-bit format, with ties to even, and to infinity past
     /// its range. The result keeps the operand's type.
     RoundTo(HalfFloat),
@@ -36,7 +41,7 @@ impl UnaryOp {
     }
 }
 
-/// An operator of two operands of the same type: a float for `Div` and `Pow`, an integer for
+/// An operator of two operands of the same type: a float for `Div`, `Pow` and `Atan2`, an integer for
 /// `Quotient`, `i32` for `Nibble`, bool for `And` and `Or`, any type for `Eq` and `Ne`, and otherwise any number.
 /// Integers wrap on overflow. `Max` and `Min` propagate NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,6 +53,8 @@ pub enum BinaryOp {
     Max,
     Min,
     Pow,
+    /// The angle of the point whose height is the first operand, from -π to π.
+    Atan2,
     Lt,
     Le,
     Eq,
@@ -63,7 +70,7 @@ pub enum BinaryOp {
 impl BinaryOp {
     pub(crate) fn accepts(self, dtype: DType) -> bool {
         match self {
-            Self::Div | Self::Pow => dtype.is_float(),
+            Self::Div | Self::Pow | Self::Atan2 => dtype.is_float(),
             Self::Quotient => matches!(dtype, DType::I32 | DType::I64),
             Self::Nibble => dtype == DType::I32,
             Self::And | Self::Or => dtype == DType::Bool,

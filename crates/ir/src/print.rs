@@ -49,6 +49,10 @@ impl UnaryOp {
             Self::Round => "round",
             Self::Sin => "sin",
             Self::Cos => "cos",
+            Self::Asin => "asin",
+            Self::Acos => "acos",
+            Self::Log1p => "log1p",
+            Self::Expm1 => "expm1",
             Self::RoundTo(HalfFloat::F16) => "round_f16",
             Self::RoundTo(HalfFloat::Bf16) => "round_bf16",
         }
@@ -66,6 +70,7 @@ impl BinaryOp {
             Self::Max => "max",
             Self::Min => "min",
             Self::Pow => "pow",
+            Self::Atan2 => "atan2",
             Self::Quotient => "quotient",
             Self::Nibble => "nibble",
             Self::Lt => "<",
@@ -85,7 +90,7 @@ impl BinaryOp {
             Self::Lt | Self::Le | Self::Eq | Self::Ne => Some(Precedence::Comparison),
             Self::Add | Self::Sub => Some(Precedence::Sum),
             Self::Mul | Self::Div => Some(Precedence::Product),
-            Self::Max | Self::Min | Self::Pow | Self::Quotient | Self::Nibble => None,
+            Self::Max | Self::Min | Self::Pow | Self::Atan2 | Self::Quotient | Self::Nibble => None,
         }
     }
 }

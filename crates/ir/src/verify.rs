@@ -88,8 +88,8 @@ impl Func {
             if ready[stage.output.0] {
                 return Err(at(&output.name)("a stage defines it, but it has a value".into()));
             }
-            self.check_stage(stage, &|id| ready[id.0]).map_err(at(&output.name))?;
             ready[stage.output.0] = true;
+            self.check_stage(stage, &|id| ready[id.0]).map_err(at(&output.name))?;
         }
         if let Some(undefined) = ready.iter().position(|ready| !ready) {
             return Err(at(&self.tensors[undefined].name)("no stage defines it".into()));
@@ -132,6 +132,7 @@ impl Func {
         let dtype = verifier.expr(&stage.body, 0)?;
         let fits = stage.body.fits(output.dtype, &self.tensors);
         require!(fits, "it is declared {} but computes {dtype}", output.dtype);
+        stage.find_order()?;
         match verifier.scopes.iter().position(|scope| *scope == VarScope::Before) {
             Some(unbound) => Err(format!("nothing binds `{}`", stage.axes[unbound].name)),
             None => Ok(()),

@@ -91,6 +91,38 @@ fn windows_lookups_and_reductions() {
     }
 }
 
+#[test]
+fn recurrences_scatters_and_triangles() {
+    let rng = &mut Rng::with_seed(0);
+    for statements in [
+        "Y[i, t] = W[i, 0] * Y[i, t - 1] ?? 1 + X[i, t]",
+        "Y[i, t] = tanh(X[i, t] * Y[i, t + 1] ?? 0 - W[i, 1] * Y[i, t + 2] ?? 0.5)",
+        "H[i, t, n] = exp(X[i, t] * W[i, n]) * H[i, t - 1, n] ?? 0 + X[i, t]\nY[i, t] = sum[n](H[i, t, n] * W[i, n])",
+        "Y[t < N, s < M] = X[s, t] + max[r < M](Y[t - 1, r] ?? 0 + W[r, s % 3] * X[s, 0])",
+        "Y[t < N, s < M] = X[s, t] + log(sum[r](exp(Y[t - 1, r] ?? 0 + W[r, s % 3]))) - max[r](Y[t - 1, r] ?? 0)",
+        "D[i, j] = X[i, j] * W[i, 0] + min(D[i - 1, j] ?? 0, D[i, j - 1] ?? 0.25)\nY[] = D[M - 1, N - 1]",
+        "Y[s < 4, i] = sum[j](select(I[j] == s, X[i, j] * W[i, 0], 0))",
+        "Y[s < 2] = max[i, j](select(I[j] == s, X[i, j] + W[i, 1], -9))",
+        "Y[i, t < N] = sum[j < t + 1](X[i, t - j] * X[i, j]) * W[i, 2]",
+        "Y[i, j] = asin(X[i, j] / 2) * acos(W[i, 0] / 2) + atan2(X[i, j], W[i, 1] + 2) * log1p(expm1(X[i, j]) / pi)",
+    ] {
+        (0..4).for_each(|_| check(statements, rng));
+    }
+}
+
+#[test]
+fn the_gradients_of_scatters_and_lookups_take_time_in_proportion_to_their_terms() {
+    let dims = BTreeMap::from([("N".into(), 1000), ("S".into(), 1000)]);
+    for (statement, wrt) in
+        [("Y[s < S] = sum[i](select(I[i] == s, X[i], 0))", "X"), ("Y[i] = T[I[i]]", "T")]
+    {
+        let text = format!("def f(X: f32[N], T: f32[S], I: i64[N]) -> Y {{ {statement} }}");
+        let written = Definition::parse(&text).unwrap().gradient(&[wrt]).unwrap();
+        let flops = Definition::parse(&written).unwrap().instantiate(&dims).unwrap().flops();
+        assert!(flops < 20_000.0, "{written}");
+    }
+}
+
 /// An expression over these indices, whose derivatives stay moderate.
 fn expression(indices: &[&str], depth: usize, rng: &mut Rng) -> String {
     let subscript = |rng: &mut Rng| {
@@ -130,6 +162,22 @@ fn random_formulas() {
         let rng = &mut Rng::with_seed(seed);
         let body = expression(&["i", "j"], 3, rng);
         check(&format!("Y[i < M, j < N - 1] = {body}"), rng);
+    }
+}
+
+#[test]
+fn random_recurrences() {
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let [first, second] = [(); 2].map(|()| expression(&["i", "j"], 2, rng));
+        let (step, other) =
+            (["j - 1", "j + 1", "j - 2"][rng.usize(..3)], ["i", "i + 1", "0"][rng.usize(..3)]);
+        let earlier = match rng.u8(..3) {
+            0 => format!("sum[k < M](Y[k, {step}] ?? 0 * W[k, 1]) / 2"),
+            1 => format!("max(Y[i - 1, j] ?? 0.3, Y[i, {step}] ?? -0.2)"),
+            _ => format!("Y[{other}, {step}] ?? 0.5"),
+        };
+        check(&format!("Y[i < M, j < N] = tanh({first} * {earlier}) + {second}"), rng);
     }
 }
 

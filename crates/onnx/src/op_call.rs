@@ -321,6 +321,21 @@ impl<'a> OpCall<'a> {
         Ok(output)
     }
 
+    /// Adds a stage that reads its own tensor, which `body` is given.
+    pub fn recurrence(
+        &mut self,
+        name: &str,
+        mut axes: Axes,
+        dtype: DType,
+        body: impl FnOnce(TensorId) -> Expr,
+    ) -> Result<TensorId> {
+        axes.all.iter_mut().for_each(|axis| axis.extent = self.witness.extent(axis.extent));
+        let func = &mut self.built.func;
+        let output = declare(func, &mut self.names, name, dtype, axes.shape(), Role::Computed);
+        func.stages.push(Stage { output, axes: axes.all, body: body(output) });
+        Ok(output)
+    }
+
     /// Declares a tensor that a loop defines, and that stages can read.
     pub fn placeholder(&mut self, name: &str, dtype: DType, shape: &[Size]) -> Result<TensorId> {
         self.witness.count(shape)?;

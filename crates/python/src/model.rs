@@ -43,8 +43,12 @@ impl Model {
         guarded(|| self.0.formula_names())
     }
 
-    fn formula_outputs(&self, shapes: Vec<Vec<i64>>) -> PyResult<Vec<(&'static str, Vec<i64>)>> {
-        guarded(|| self.0.formula_outputs(&shapes))
+    fn formula_outputs(
+        &self,
+        shapes: Vec<Vec<i64>>,
+        dims: BTreeMap<String, i64>,
+    ) -> PyResult<Vec<(&'static str, Vec<i64>)>> {
+        guarded(|| self.0.formula_outputs(&shapes, &dims))
     }
 
     #[staticmethod]

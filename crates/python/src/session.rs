@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use numpy::PyReadwriteArray1;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList};
 use tunesmith::{Dim, TensorInfo, TensorView, Value};
@@ -140,6 +141,21 @@ impl Session {
             value => into_python(py, value),
         });
         Ok((outputs.collect::<PyResult<_>>()?, notices))
+    }
+
+    /// Runs a model of one plan, and writes its outputs into the caller's bytes.
+    fn run_into<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Vec<Bound<'py, PyAny>>,
+        mut outputs: Vec<PyReadwriteArray1<'py, u8>>,
+    ) -> PyResult<()> {
+        let arrays = inputs.iter().map(BorrowedArray::borrow).collect::<PyResult<Vec<_>>>()?;
+        let inputs =
+            arrays.iter().map(|it| Ok(it.view()?.bytes())).collect::<PyResult<Vec<_>>>()?;
+        let mut outputs =
+            outputs.iter_mut().map(|it| it.as_slice_mut()).collect::<Result<Vec<_>, _>>()?;
+        py.detach(|| guarded(|| self.0.run_into(&inputs, &mut outputs)))
     }
 }
 

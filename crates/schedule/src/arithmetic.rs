@@ -30,6 +30,7 @@ fn own_cost(expr: &Expr) -> f64 {
             Expr::Const(Scalar::I32(divisor)) if divisor.count_ones() == 1 => 4.0,
             _ => 100.0,
         },
+        Expr::Unary(UnaryOp::Asin | UnaryOp::Acos, _) | Expr::Binary(BinaryOp::Atan2, ..) => 60.0,
         Expr::Unary(..) | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..) => 12.0,
         // Most entries of a table are zero, and fold away with their terms.
         Expr::Binary(_, a, _) if matches!(**a, Expr::Table(..)) => 0.0,
@@ -83,9 +84,8 @@ impl Tile<'_> {
         let (func, dot) = (&self.scheduled.func, self.stage.dot);
         let own = match expr {
             Expr::Read(read) => {
-                let stored = self.scheduled.stored_subscripts(read.tensor, &read.subscripts);
-                let (offset, dtype) =
-                    (self.scheduled.offset(read.tensor, &stored), func.tensor(read.tensor).dtype);
+                let offset = self.scheduled.element_offset(read.tensor, &read.subscripts);
+                let dtype = func.tensor(read.tensor).dtype;
                 let is_spread =
                     self.stage.vector_loop().is_some_and(|lanes| offset.uses(lanes.var));
                 // A load that widens needs the shuffle unit, and once more if it also broadcasts.

@@ -17,9 +17,9 @@ use std::collections::HashMap;
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Layout, Piece, Target, Task, TensorId};
 
-use crate::primitives;
 use crate::scheduled_func::ScheduledFunc;
 use crate::{Error, Primitive, Schedule, Step};
+use crate::{order, primitives};
 
 /// The schedule for `task`, given one for [`Task::at_typical_sizes`].
 pub fn generalize(task: &Task, schedule: &Schedule, target: &Target) -> Result<Schedule, Error> {
@@ -236,7 +236,10 @@ impl Generalizer {
         let is_shared = |(position, entry): &(usize, &(usize, Loop))| {
             let each = entry.1;
             let is_first = is_lone && *position == 0 && self.scheduled.extent(each).is_open();
-            let may_share = each.kind == LoopKind::Serial && !each.reduces && self.threads > 1;
+            let may_share = each.kind == LoopKind::Serial
+                && !each.reduces
+                && self.threads > 1
+                && order::is_free(&self.scheduled, stage, each);
             may_share && nest.attachment.is_none() && (rank(entry) == 0 || is_first)
         };
         let shared = ranked.iter().enumerate().filter(is_shared).map(|(_, (_, each))| each);

@@ -12,6 +12,7 @@ mod generalize;
 mod gpu_stage;
 mod lower;
 mod narrow;
+mod order;
 mod outline;
 mod primitives;
 mod random;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tunesmith_ir::outline::{Loop, LoopKind, Outline};
-use tunesmith_ir::{DType, Gpu, Layout, Piece, Target, Task, TensorId};
+use tunesmith_ir::{DType, Gpu, Layout, Piece, Read, Target, Task, TensorId};
 
 use crate::outline::outline;
 use crate::primitives::winograd::SlidingWindow;
@@ -32,6 +32,7 @@ pub fn random_schedule(task: &Task, target: &Target, rng: &mut Rng) -> Schedule 
         scheduler.attempt(stage, [rewrite]);
     }
     scheduler.carry_values();
+    scheduler.use_structure();
     for _ in 0..3 {
         scheduler.rewrite_a_stage();
     }
@@ -101,6 +102,44 @@ impl RandomScheduler<'_> {
                 let name = self.rng.choice(Vec::from_iter(loops)).map(|(name, _)| name);
                 let terms = self.rng.i64(1..20);
                 self.attempt(stage, name.map(|name| Primitive::Online(merge, name, terms)));
+            }
+        }
+    }
+
+    /// Takes many of the steps that need a recurrence, a scatter or a triangular sum, where there is one.
+    fn use_structure(&mut self) {
+        for stage in self.scheduled.func.stages.clone() {
+            let is_scatter = stage.scatter(&self.scheduled.func.tensors).is_some();
+            let is_masked = stage.body.reduction().is_some_and(|(.., it)| it.as_masked().is_some());
+            let mut tensor = stage.output;
+            if is_scatter && self.rng.bool() {
+                let (name, terms) =
+                    (self.loops(tensor).pop().map(|(name, _)| name), self.rng.i64(1..9));
+                self.attempt(tensor, name.map(|name| Primitive::SplitReduction(name, terms)));
+                let partial = format!("{}.partial", self.scheduled.name(tensor));
+                tensor = self.scheduled.find(&partial).unwrap_or(tensor);
+            }
+            let steps = [
+                (Primitive::Wavefront, stage.is_recurrent(), 2),
+                (Primitive::Fold, stage.is_recurrent(), 2),
+                (Primitive::Triangle, is_masked, 2),
+                (Primitive::Scatter, is_scatter, 8),
+            ];
+            for (step, suits, odds) in steps {
+                if suits && self.rng.u8(..odds) > 0 {
+                    self.attempt(tensor, [step]);
+                }
+            }
+            let reads_recurrence = |read: &&Read| {
+                self.scheduled
+                    .func
+                    .stages
+                    .iter()
+                    .any(|it| it.output == read.tensor && it.is_recurrent())
+            };
+            if stage.body.reads().iter().any(reads_recurrence) && self.rng.u8(..3) == 0 {
+                let name = self.any_loop(stage.output).map(|(name, _)| name);
+                self.attempt(stage.output, name.map(Primitive::Reverse));
             }
         }
     }

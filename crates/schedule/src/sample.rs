@@ -24,6 +24,11 @@ pub fn lower_sample(
 ) -> Result<(LoweredFunc, Vec<f64>), Error> {
     let (mut lowered, scheduled) =
         (lower(task, schedule, target)?, replay(task, schedule, target)?);
+    // A scatter has two kernels, and one that is cut short would leave the other nothing to add to.
+    if scheduled.nests.iter().any(|nest| nest.scatter_start.is_some()) {
+        let running = lowered.kernels.iter().filter(|kernel| kernel.phase == Phase::Run).count();
+        return Ok((lowered, vec![1.0; running]));
+    }
     let constants = scheduled.constants();
     let stages = scheduled.func.stages.iter().map(|stage| stage.output);
     let stages = Vec::from_iter(stages.filter(|stage| !constants[stage.0]));

@@ -33,6 +33,8 @@ pub enum Primitive {
     Fuse(Vec<String>),
     /// Puts the named loops in this order. The other loops keep their positions.
     Reorder(Vec<String>),
+    /// Makes a loop over outputs run from its end.
+    Reverse(String),
     /// Sets how the named loops run: in parallel, unrolled, vectorized and so on.
     Mark(LoopKind, Vec<String>),
     /// Makes the stage read a copy of tensor `X`, named `X.packed`.
@@ -66,6 +68,14 @@ pub enum Primitive {
     Factor([String; 2]),
     /// Skips the terms that a test on a remainder makes zero.
     Phases,
+    /// Skips the terms that a comparison of indices rules out.
+    Triangle,
+    /// Lets each term of the reduction update the one output that it counts for.
+    Scatter,
+    /// Computes a recurrence along two axes one diagonal at a time.
+    Wavefront,
+    /// Keeps only the steps of a recurrence that are still to be read.
+    Fold,
     /// Strassen's algorithm, with this number of levels.
     Strassen(i64),
     /// In each iteration of the loop, a GPU's block fetches what it reads of these tensors into
@@ -197,6 +207,11 @@ impl fmt::Display for Step {
             Primitive::Im2col(tensor) => write!(f, "im2col {tensor}"),
             Primitive::Factor([first, second]) => write!(f, "factor {first} {second}"),
             Primitive::Phases => write!(f, "phases"),
+            Primitive::Reverse(name) => write!(f, "reverse {name}"),
+            Primitive::Triangle => write!(f, "triangle"),
+            Primitive::Scatter => write!(f, "scatter"),
+            Primitive::Wavefront => write!(f, "wavefront"),
+            Primitive::Fold => write!(f, "fold"),
             Primitive::Strassen(levels) => write!(f, "strassen {levels}"),
             Primitive::IntegerWinograd([height, width]) => {
                 write!(f, "integer_winograd {height} {width}")
@@ -271,6 +286,11 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("im2col", &[tensor], _) => Primitive::Im2col(tensor.into()),
         ("factor", &[first, second], _) => Primitive::Factor([first.into(), second.into()]),
         ("phases", [], _) => Primitive::Phases,
+        ("reverse", &[name], _) => Primitive::Reverse(name.into()),
+        ("triangle", [], _) => Primitive::Triangle,
+        ("scatter", [], _) => Primitive::Scatter,
+        ("wavefront", [], _) => Primitive::Wavefront,
+        ("fold", [], _) => Primitive::Fold,
         ("strassen", [levels], _) => Primitive::Strassen(number(levels)?),
         ("integer_winograd", [height, width], _) => {
             Primitive::IntegerWinograd([number(height)?, number(width)?])
@@ -298,7 +318,10 @@ fn usage(word: &str) -> String {
         "strassen" => "a number of levels",
         "compute_at" => "a stage, and perhaps one of its loops",
         "prefetch" => "a tensor, perhaps an enclosing stage, and a loop",
-        "inline" | "phases" | "stream" => "nothing more",
+        "reverse" => "a loop",
+        "inline" | "phases" | "stream" | "triangle" | "scatter" | "wavefront" | "fold" => {
+            "nothing more"
+        }
         "winograd" | "integer_winograd" => "a tile's height and width",
         _ => return format!("there is no primitive `{word}`"),
     };

@@ -2,8 +2,8 @@
 
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{
-    Axis, Embedding, Expr, Func, Index, Interval, Layout, Read, Role, Size, Stage, Task, TensorId,
-    Var,
+    Axis, Embedding, Expr, Func, Index, Interval, Layout, Read, Role, Scalar, Size, Stage, Task,
+    TensorId, Var,
 };
 
 use crate::copy_on_write::CopyOnWrite;
@@ -58,8 +58,21 @@ pub struct StageNest {
     pub prefetches: Vec<(TensorId, Var)>,
     pub shared_fetch: Option<SharedFetch>,
     pub is_streamed: bool,
+    pub fold: Option<Fold>,
+    /// For a stage that a scatter's terms update, the value that its elements start from.
+    pub scatter_start: Option<Scalar>,
     /// Whether a step has changed the loops.
     pub is_changed: bool,
+}
+
+/// Says that a recurrence's steps take turns in a few places.
+#[derive(Clone)]
+pub struct Fold {
+    pub axis: usize,
+    /// The shape of the buffer, which has the number of places on that axis.
+    pub shape: Vec<Size>,
+    /// Whether the loop over the steps is its consumer's.
+    pub slides: bool,
 }
 
 /// The tensors that a GPU's block fetches into shared memory in each iteration of the loop `at`.
@@ -180,7 +193,8 @@ impl ScheduledFunc {
         }
     }
 
-    /// Builds a nest with a serial loop for each axis of `shape`, then for each reduction axis.
+    /// Builds a nest with a serial loop for each axis of `shape`, then for each reduction axis. A
+    /// recurrence's loops come in an order and a direction that it allows.
     pub fn default_nest(&mut self, tensor: TensorId, shape: &[Size]) -> StageNest {
         let func = self.func.clone();
         let stage = &func.stages[func.stage_of(tensor).expect("the tensor is computed")];
@@ -198,6 +212,18 @@ impl ScheduledFunc {
             } else {
                 nest.axes.push(new.var.into());
             }
+        }
+        if let Some(recurrence) = stage.recurrence() {
+            for carried in recurrence.carried.iter().filter(|carried| carried.is_backwards) {
+                nest.axes[carried.axis] =
+                    -nest.axes[carried.axis].clone() + (shape[carried.axis] - 1);
+            }
+            let first = nest.loops[0].var.0;
+            nest.loops[..shape.len()].sort_by_key(|each| {
+                let axis = each.var.0 - first;
+                let place = recurrence.carried.iter().position(|carried| carried.axis == axis);
+                (!recurrence.is_free(axis), place.unwrap_or(usize::MAX))
+            });
         }
         nest
     }
@@ -247,9 +273,10 @@ impl ScheduledFunc {
         })
     }
 
-    /// The stages that read a tensor.
+    /// The other stages that read a tensor.
     pub fn readers(&self, tensor: TensorId) -> impl Iterator<Item = TensorId> {
-        let reads = move |stage: &&Stage| reads_any(stage, |read| read == tensor);
+        let reads =
+            move |stage: &&Stage| stage.output != tensor && reads_any(stage, |read| read == tensor);
         self.func.stages.iter().filter(reads).map(|stage| stage.output)
     }
 
@@ -302,10 +329,11 @@ impl ScheduledFunc {
         if let Some((_, shape)) = self.embedding(tensor) {
             return shape;
         }
-        self.nests[tensor.0]
-            .attachment
-            .as_ref()
-            .map_or(&self.func.tensor(tensor).shape, |at| &at.shape)
+        match &self.nests[tensor.0] {
+            StageNest { fold: Some(Fold { shape, .. }), .. }
+            | StageNest { attachment: Some(Attachment { shape, .. }), .. } => shape,
+            _ => &self.func.tensor(tensor).shape,
+        }
     }
 
     /// Makes subscripts relative to the origin of the tensor's stored region.
@@ -318,6 +346,9 @@ impl ScheduledFunc {
     fn subtract_origin(&self, tensor: TensorId, subscripts: &mut [Index]) {
         let origin = self.nests[tensor.0].attachment.iter().flat_map(|at| &at.origin);
         subscripts.iter_mut().zip(origin).for_each(|(at, start)| at.add_scaled(start, -1));
+        if let Some(Fold { axis, shape, .. }) = &self.nests[tensor.0].fold {
+            subscripts[*axis] = subscripts[*axis].mod_floor(shape[*axis], &self.ranges);
+        }
         if let Some((Embedding { axis, before, .. }, _)) = self.embedding(tensor) {
             subscripts[*axis].add_scaled(&(*before).into(), 1);
         }
@@ -328,10 +359,15 @@ impl ScheduledFunc {
         self.layouts[tensor.0].offset(self.stored_shape(tensor), stored_subscripts, &self.ranges)
     }
 
+    /// The same, for subscripts of the whole tensor.
+    pub fn element_offset(&self, tensor: TensorId, subscripts: &[Index]) -> Index {
+        self.offset(tensor, &self.stored_subscripts(tensor, subscripts))
+    }
+
     /// The offset that a stage writes to, as an index over its loops.
     pub fn write_offset(&self, stage: TensorId) -> Index {
         let subscripts = &self.nests[stage.0].axes[..self.func.tensor(stage).shape.len()];
-        self.offset(stage, &self.stored_subscripts(stage, subscripts))
+        self.element_offset(stage, subscripts)
     }
 
     /// The offset of one of a stage's reads, as an index over its loops.

@@ -191,6 +191,7 @@ impl Neon {
                 }
                 self.splat(result, dtype);
             }
+            Instruction::Load(memory) => self.load(result.into(), memory),
             Instruction::LoadLanes(location, lanes) => self.load_lanes(location, result, lanes),
             Instruction::LoadMasked(location) => self.gather(location, DType::F32, result, None, a),
             Instruction::Gather(location) => self.gather(location, DType::F32, result, Some(a), b),

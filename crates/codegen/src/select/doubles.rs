@@ -146,16 +146,14 @@ impl<M: Machine> Selector<'_, M> {
         mask: Option<Value>,
     ) -> Result<VirtualReg, Error> {
         let location = self.location(address, DType::F64);
-        let spread = address.indirect.is_none().then_some(&address.position.spread);
+        let spread = self.is_direct(address).then_some(&address.position.spread);
         let loads_lanes = self.machine.has_mask_registers() || M::HAS_LANE_ACCESS;
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
             (Some(Spread::Stride(0)), _, Some(1..)) => {
-                self.push(Definition::Fetch(Loadable::SplatDouble(location)))
+                self.fetch(address, Loadable::SplatDouble(location))
             }
             (Some(Spread::Stride(1)), None, _) => self.pair(|selector, half| {
-                selector.push(Definition::Fetch(Loadable::Vector(
-                    selector.location_of_half(location, half),
-                )))
+                selector.fetch(address, Loadable::Vector(selector.location_of_half(location, half)))
             }),
             (Some(Spread::Stride(1)), _, Some(bits)) if loads_lanes => {
                 self.pair(|selector, half| {
@@ -194,7 +192,7 @@ impl<M: Machine> Selector<'_, M> {
         mask: Option<Value>,
     ) -> Result<VirtualReg, Error> {
         let (location, values) = (self.location(address, DType::F64), self.halves(value));
-        let spread = address.indirect.is_none().then_some(&address.position.spread);
+        let spread = self.is_direct(address).then_some(&address.position.spread);
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
             (Some(Spread::Stride(0)), None, _) => {
                 self.run(Instruction::Store(location, 2), &values[..1])

@@ -6,7 +6,7 @@ mod doubles;
 mod narrow;
 mod operations;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use smallvec::SmallVec;
 use tunesmith_ir::loops::{
@@ -64,6 +64,15 @@ pub fn block<M: Machine>(
         is_scalar: Vec::with_capacity(block.insts.len()),
         splats: Vec::new(),
         pointers: Vec::new(),
+        looked_up: Vec::new(),
+        in_frame: None,
+        stored: block
+            .insts
+            .iter()
+            .filter(|it| it.op.is_store())
+            .flat_map(|it| it.op.address())
+            .map(|it| it.buffer)
+            .collect(),
         adjacent_loads: if M::HAS_LANE_ACCESS {
             AdjacentLoads::of(block)
         } else {
@@ -115,6 +124,11 @@ pub struct Selector<'a, M> {
     pub is_scalar: Vec<bool>,
     splats: Vec<(u64, VirtualReg)>,
     pointers: Vec<((usize, usize), Home)>,
+    /// The pointers that indirect offsets have moved, and the one that the frame holds now.
+    looked_up: Vec<((usize, usize, Value), VirtualReg)>,
+    in_frame: Option<VirtualReg>,
+    /// The buffers that the block writes.
+    stored: HashSet<usize>,
     adjacent_loads: AdjacentLoads,
     /// The loads that by-lane multiplications share.
     factors: Vec<(Loadable, VirtualReg)>,
@@ -313,8 +327,8 @@ impl<M: Machine> Selector<'_, M> {
         })
     }
 
-    /// The location of an access's first element. An `i64` indirect offset is added to the pointer
-    /// here.
+    /// The location of an access's first element. An indirect offset may be added to the pointer
+    /// here, and the location then holds only until the next such access.
     pub fn location(&mut self, address: &Address, dtype: DType) -> Location {
         let key @ (buffer, base) = (address.buffer, address.position.base);
         let known = self.pointers.iter().find(|&&(cursor, _)| cursor == key).map(|&(_, home)| home);
@@ -324,21 +338,45 @@ impl<M: Machine> Selector<'_, M> {
             home
         });
         let bytes = dtype.bytes() as i64;
-        let Some(wide_offset) = address.indirect.filter(|&offset| self.is_wide_offset(offset))
-        else {
+        let Some(offset) = address.indirect.filter(|_| self.is_direct(address)) else {
             return Location::At(home, address.position.offset * bytes);
         };
-        let start = Instruction::Splat(Some(home), address.position.offset * bytes, DType::I64);
-        let (start, bytes) = (self.run(start, &[]), self.scalar(Scalar::I64(bytes)));
-        let distance = self.binary(BinaryOp::Mul, DType::I64, self.results[wide_offset.0], bytes);
-        let pointer = self.binary(BinaryOp::Add, DType::I64, start, distance);
-        self.run(Instruction::Store(Location::Frame(M::POINTER), 2), &[pointer]);
-        Location::At(Home::Frame(M::POINTER), 0)
+        let known = self.looked_up.iter().find(|&&(key, _)| key == (buffer, base, offset));
+        let pointer = known.map(|&(_, pointer)| pointer).unwrap_or_else(|| {
+            let start = self.run(Instruction::Splat(Some(home), 0, DType::I64), &[]);
+            let elements = match self.block.insts[offset.0].dtype {
+                DType::I64 => self.results[offset.0],
+                narrow => self.cast(self.results[offset.0], narrow, DType::I64, true),
+            };
+            let bytes = self.scalar(Scalar::I64(bytes));
+            let distance = self.binary(BinaryOp::Mul, DType::I64, elements, bytes);
+            let pointer = self.binary(BinaryOp::Add, DType::I64, start, distance);
+            self.looked_up.push(((buffer, base, offset), pointer));
+            pointer
+        });
+        if self.in_frame.replace(pointer) != Some(pointer) {
+            self.run(Instruction::Store(Location::Frame(M::POINTER), 2), &[pointer]);
+        }
+        Location::At(Home::Frame(M::POINTER), address.position.offset * bytes)
     }
 
-    /// Whether an indirect offset is too wide for a gather, and so goes into the pointer.
-    fn is_wide_offset(&self, offset: Value) -> bool {
-        self.block.insts[offset.0].dtype == DType::I64
+    /// Whether an access needs no offsets beyond its location. An indirect offset goes into the
+    /// pointer if it is too wide for a gather, or if all lanes share it and that saves a gather of a
+    /// row, or a scatter.
+    fn is_direct(&self, address: &Address) -> bool {
+        address.indirect.is_none_or(|offset| {
+            let pays = address.position.spread == Spread::Stride(1)
+                || self.stored.contains(&address.buffer);
+            self.block.insts[offset.0].dtype == DType::I64 || (self.is_scalar[offset.0] && pays)
+        })
+    }
+
+    /// A load that waits until its value is used, unless its pointer may have changed by then.
+    fn fetch(&mut self, address: &Address, memory: Loadable) -> VirtualReg {
+        match address.indirect {
+            None => self.push(Definition::Fetch(memory)),
+            Some(_) => self.run(Instruction::Load(memory), &[]),
+        }
     }
 
     /// A bit for each lane that a mask enables, if the mask is known at compile time.
@@ -387,7 +425,7 @@ impl<M: Machine> Selector<'_, M> {
     ) -> Result<[VirtualReg; 2], Error> {
         let indirect = address
             .indirect
-            .filter(|&offset| !self.is_wide_offset(offset))
+            .filter(|_| !self.is_direct(address))
             .map(|offset| self.results[offset.0]);
         let offsets = self.add_spread(indirect, &address.position.spread)?;
         Ok([offsets, mask.map(|mask| self.results[mask.0]).unwrap_or_else(|| self.bits(!0))])
@@ -400,10 +438,10 @@ impl<M: Machine> Selector<'_, M> {
         dtype: DType,
     ) -> Result<VirtualReg, Error> {
         let location = self.location(address, dtype);
-        let direct = dtype.bytes() == 4 && address.indirect.is_none();
+        let direct = dtype.bytes() == 4 && self.is_direct(address);
         Ok(match (&address.position.spread, mask, self.fixed_lanes(mask)) {
             (Spread::Stride(0), _, Some(1..)) if direct => {
-                self.push(Definition::Fetch(Loadable::Splat(location)))
+                self.fetch(address, Loadable::Splat(location))
             }
             (Spread::Stride(0), Some(mask), _) if direct && self.is_uniform(mask) => {
                 let first = self.constant(|lane| if lane == 0 { !0 } else { 0 });
@@ -412,7 +450,7 @@ impl<M: Machine> Selector<'_, M> {
                 self.permute(loaded, |_| 0)
             }
             (Spread::Stride(1), None, _) if direct => {
-                self.push(Definition::Fetch(Loadable::Vector(location)))
+                self.fetch(address, Loadable::Vector(location))
             }
             (Spread::Stride(1), _, Some(bits))
                 if direct && (self.machine.has_mask_registers() || M::HAS_LANE_ACCESS) =>
@@ -440,7 +478,7 @@ impl<M: Machine> Selector<'_, M> {
         dtype: DType,
     ) -> Result<VirtualReg, Error> {
         let (location, spread) = (self.location(address, dtype), &address.position.spread);
-        let direct = dtype.bytes() == 4 && address.indirect.is_none();
+        let direct = dtype.bytes() == 4 && self.is_direct(address);
         Ok(match (spread, mask, self.fixed_lanes(mask)) {
             (Spread::Stride(1), None, _) if direct && self.streamed == Some(address.buffer) => {
                 self.run(Instruction::Stream(location), &[value])

@@ -48,7 +48,7 @@ impl<M: Machine> Selector<'_, M> {
     ) -> Result<(NarrowAccess, Vec<VirtualReg>), Error> {
         let (location, spread) = (self.location(address, packing.dtype), &address.position.spread);
         let guard = mask.filter(|&mask| self.is_scalar[mask.0] && !M::HAS_LANE_ACCESS);
-        let is_direct = address.indirect.is_none_or(|offset| self.is_wide_offset(offset));
+        let is_direct = self.is_direct(address);
         let bits = self.fixed_lanes(if guard.is_some() { None } else { mask });
         let lanes = match bits.filter(|_| is_direct) {
             None => {

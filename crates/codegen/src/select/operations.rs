@@ -99,6 +99,9 @@ impl<M: Machine> Selector<'_, M> {
             UnaryOp::Floor => self.math(dtype, [a], |[x]| x.floor()),
             UnaryOp::Round => self.math(dtype, [a], |[x]| x.round()),
             UnaryOp::RoundTo(format) => self.math(dtype, [a], |[x]| x.round_to(format)),
+            UnaryOp::Asin | UnaryOp::Acos | UnaryOp::Log1p | UnaryOp::Expm1 => {
+                unreachable!("lowering builds it from other operations")
+            }
             UnaryOp::Sin => self.trig(TrigFunction::Sine, dtype, a),
             UnaryOp::Cos => self.trig(TrigFunction::Cosine, dtype, a),
         }
@@ -122,6 +125,7 @@ impl<M: Machine> Selector<'_, M> {
     ) -> VirtualReg {
         use {BinaryOp::*, DType::*};
         match (op, dtype) {
+            (Atan2, _) => unreachable!("lowering builds it from other operations"),
             (Ne, _) => {
                 let equal = self.binary(Eq, dtype, a, b);
                 self.not(equal)

@@ -144,6 +144,9 @@ impl Writer<'_> {
                     HelperFunction::RoundTo(format).name(dtype, self.prefix)
                 );
             }
+            (UnaryOp::Asin | UnaryOp::Acos | UnaryOp::Log1p | UnaryOp::Expm1, _) => {
+                unreachable!("lowering builds it from other operations")
+            }
             (UnaryOp::Sin, _) => "sin",
             (UnaryOp::Cos, _) => "cos",
         };
@@ -153,6 +156,7 @@ impl Writer<'_> {
     pub(super) fn binary(&self, op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         use BinaryOp::*;
         let sign = match (op, dtype) {
+            (Atan2, _) => unreachable!("lowering builds it from other operations"),
             (Add, DType::I32 | DType::I64) => return wrapping(dtype, a, '+', b),
             (Sub, DType::I32 | DType::I64) => return wrapping(dtype, a, '-', b),
             (Mul, DType::I32 | DType::I64) => return wrapping(dtype, a, '*', b),

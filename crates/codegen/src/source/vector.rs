@@ -245,6 +245,6 @@ fn has_operator(op: BinaryOp, dtype: DType) -> bool {
         Add | Sub | Mul | Div => dtype.is_float(),
         Lt | Le => dtype != DType::Bool,
         Eq | Ne | And | Or => true,
-        Max | Min | Pow | Quotient | Nibble => false,
+        Max | Min | Pow | Atan2 | Quotient | Nibble => false,
     }
 }

@@ -217,6 +217,7 @@ impl X86 {
                     last_source!(self, operands[1], |b| Encoded::with3(code, result, a, b));
                 self.emit_masked(picked, K2, false);
             }
+            Instruction::Load(memory) => self.load(operands.result, memory),
             Instruction::LoadLanes(location, lanes) => {
                 let mask = self.fixed_mask(lanes);
                 self.load_masked(mask, result, location);

@@ -31,21 +31,26 @@ impl Model {
         stack::deep(|| definition.gradient(wrt)).map_err(|it| formula_error(&it, &self.name, text))
     }
 
-    /// The names of a formula's arguments in order, and of its outputs.
+    /// The names of a formula's arguments in order, and of its dimensions.
     #[doc(hidden)]
     pub fn formula_names(&self) -> Result<[Vec<&str>; 2]> {
         let (definition, _) = self.definition()?;
         let arguments = definition.parameters().iter().map(|parameter| parameter.name.as_str());
-        Ok([arguments.collect(), definition.outputs().collect()])
+        Ok([arguments.collect(), definition.dims().into_iter().collect()])
     }
 
-    /// The type and the shape of each of a formula's outputs, given the shapes of its arguments.
+    /// The type and the shape of each of a formula's outputs, given the shapes of its arguments
+    /// and the sizes of its other dimensions.
     #[doc(hidden)]
-    pub fn formula_outputs(&self, shapes: &[Vec<i64>]) -> Result<Vec<(&'static str, Vec<i64>)>> {
+    pub fn formula_outputs(
+        &self,
+        shapes: &[Vec<i64>],
+        dims: &BTreeMap<String, i64>,
+    ) -> Result<Vec<(&'static str, Vec<i64>)>> {
         let (definition, text) = self.definition()?;
         let names = definition.parameters().iter().map(|parameter| parameter.name.clone());
         let shapes = names.zip(shapes.iter().cloned()).collect();
-        let dims = bind_dims(definition.parameters(), &BTreeMap::new(), &shapes)?;
+        let dims = bind_dims(definition, dims, &shapes)?;
         stack::deep(|| {
             let func = definition.instantiate(&dims);
             let func = func.map_err(|error| formula_error(&error, &self.name, text))?;

@@ -18,7 +18,7 @@ use tunesmith_onnx::{self as onnx, Signature};
 
 pub use self::decoder::Decoder;
 pub use self::dimensions::{Dimension, Dimensions};
-use self::sizes::{bind_dims, dim_names, input_shapes};
+use self::sizes::{bind_dims, input_shapes};
 pub use self::whole::{ImportedModel, ModelPort};
 use crate::stack::{self, Deep};
 use crate::{Error, Options, Result, TensorInfo, random, text_file};
@@ -149,8 +149,8 @@ impl Model {
     /// arguments included. An ONNX model has none.
     pub fn open_formula_dims(&self, options: &Options) -> Result<Vec<String>> {
         let ModelKind::Formula { definition, .. } = &*self.kind else { return Ok(Vec::new()) };
-        let sizes = bind_dims(definition.parameters(), &options.dims, &input_shapes(options)?)?;
-        let names = dim_names(definition.parameters()).into_iter();
+        let sizes = bind_dims(definition, &options.dims, &input_shapes(options)?)?;
+        let names = definition.dims().into_iter();
         Ok(names.filter(|&name| !sizes.contains_key(name)).map(str::to_owned).collect())
     }
 
@@ -197,7 +197,7 @@ impl Model {
                         .narrow(model.inputs())?
                 }
                 ModelKind::Formula { definition, .. } => {
-                    let sizes = bind_dims(definition.parameters(), &options.dims, &shapes)?;
+                    let sizes = bind_dims(definition, &options.dims, &shapes)?;
                     let dim = |dim: &Dim| match dim {
                         Dim::Fixed(size) => onnx::Dim::Fixed(*size),
                         Dim::Named(name) => sizes
@@ -229,10 +229,11 @@ impl Model {
         };
         // The outputs' types and ranks do not depend on sizes, so any that the formula accepts will
         // do.
-        let sizes = bind_dims(definition.parameters(), &options.dims, &input_shapes(options)?)?;
+        let sizes = bind_dims(definition, &options.dims, &input_shapes(options)?)?;
         let guessed = [64, 1, 4096].into_iter().find_map(|guess| {
             let mut sizes = sizes.clone();
-            dim_names(definition.parameters())
+            definition
+                .dims()
                 .into_iter()
                 .for_each(|name| _ = sizes.entry(name.to_owned()).or_insert(guess));
             definition.instantiate(&sizes).ok()
@@ -310,8 +311,8 @@ impl Model {
         let ModelKind::Formula { definition, text } = &*self.kind else {
             return Err(Error::failed("the model is no formula"));
         };
-        let dims = input_shapes(options)
-            .and_then(|shapes| bind_dims(definition.parameters(), &options.dims, &shapes));
+        let dims =
+            input_shapes(options).and_then(|shapes| bind_dims(definition, &options.dims, &shapes));
         Ok((definition, text, dims.map_err(|error| error.within(&self.name))?))
     }
 

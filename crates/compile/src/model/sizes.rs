@@ -1,8 +1,8 @@
 //! Finds the sizes of a model's inputs and dimensions in the options.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use tunesmith_ir::language::{Dim, Parameter};
+use tunesmith_ir::language::{Definition, Dim, Parameter};
 
 use crate::message::{check_names, list};
 use crate::{Error, Options, Result};
@@ -25,11 +25,12 @@ pub fn input_shapes(options: &Options) -> Result<BTreeMap<String, Vec<i64>>> {
 
 /// The size of each of a formula's named dimensions.
 pub fn bind_dims(
-    parameters: &[Parameter],
+    definition: &Definition,
     dims: &BTreeMap<String, i64>,
     shapes: &BTreeMap<String, Vec<i64>>,
 ) -> Result<BTreeMap<String, i64>> {
-    check_names("dimension", dims.keys(), &dim_names(parameters))?;
+    let parameters = definition.parameters();
+    check_names("dimension", dims.keys(), &Vec::from_iter(definition.dims()))?;
     check_names("input", shapes.keys(), &parameters.iter().map(|p| &*p.name).collect::<Vec<_>>())?;
 
     let mut sizes = dims.clone();
@@ -54,12 +55,4 @@ pub fn bind_dims(
         }
     }
     Ok(sizes)
-}
-
-/// The names of a formula's dimensions, sorted and without repeats.
-pub fn dim_names(parameters: &[Parameter]) -> Vec<&str> {
-    let dims = parameters.iter().flat_map(|parameter| &parameter.shape);
-    let named =
-        dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None });
-    BTreeSet::from_iter(named).into_iter().collect()
 }

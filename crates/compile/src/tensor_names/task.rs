@@ -100,6 +100,11 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::SplitReduction(..)
             | Primitive::Online(..)
             | Primitive::Phases
+            | Primitive::Reverse(_)
+            | Primitive::Triangle
+            | Primitive::Scatter
+            | Primitive::Wavefront
+            | Primitive::Fold
             | Primitive::Strassen(_)
             | Primitive::IntegerWinograd(_)
             | Primitive::Winograd(_) => {}

@@ -1,8 +1,9 @@
 //! Carries an adjoint from the root of an expression to each of its reads.
 
+use std::collections::BTreeSet;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use crate::{BinaryOp, Expr, Read, TensorDecl, UnaryOp, Var};
+use crate::{BinaryOp, Expr, Read, TensorDecl, TensorId, UnaryOp, Var};
 
 /// The adjoint of one node of an expression.
 #[derive(Clone)]
@@ -34,11 +35,11 @@ impl Flow {
 pub fn flows<'a>(
     expr: &'a Expr,
     flow: Flow,
-    is_active: &[bool],
+    active: &BTreeSet<TensorId>,
     tensors: &[TensorDecl],
 ) -> Vec<(&'a Read, Flow)> {
     let dtype = expr.dtype(tensors);
-    if !dtype.is_float() || !expr.reads().iter().any(|read| is_active[read.tensor.0]) {
+    if !dtype.is_float() || !expr.reads().iter().any(|read| active.contains(&read.tensor)) {
         return Vec::new();
     }
     let number = |value: f64| Expr::number(dtype, value);
@@ -67,6 +68,13 @@ pub fn flows<'a>(
                 UnaryOp::Erf => flow.map(|it| {
                     it * number(FRAC_2_SQRT_PI) * of(UnaryOp::Exp, negated(operand() * operand()))
                 }),
+                UnaryOp::Asin | UnaryOp::Acos => flow.map(|it| {
+                    let square = (number(1.0) - operand()) * (number(1.0) + operand());
+                    let it = if *op == UnaryOp::Asin { it } else { negated(it) };
+                    it / of(UnaryOp::Sqrt, square)
+                }),
+                UnaryOp::Log1p => flow.map(|it| it / (number(1.0) + operand())),
+                UnaryOp::Expm1 => flow.map(|it| it * of(UnaryOp::Exp, operand())),
                 UnaryOp::Sin => flow.map(|it| it * of(UnaryOp::Cos, operand())),
                 UnaryOp::Cos => flow.map(|it| negated(it) * of(UnaryOp::Sin, operand())),
             };
@@ -80,6 +88,13 @@ pub fn flows<'a>(
                 BinaryOp::Mul => [flow.map(|it| it * right()), flow.map(|it| it * left())],
                 BinaryOp::Div => {
                     [flow.map(|it| it / right()), flow.map(|it| negated(it) * result() / right())]
+                }
+                BinaryOp::Atan2 => {
+                    let square = || left() * left() + right() * right();
+                    [
+                        flow.map(|it| it * right() / square()),
+                        flow.map(|it| negated(it) * left() / square()),
+                    ]
                 }
                 BinaryOp::Pow => {
                     let lowered = Expr::binary(BinaryOp::Pow, left(), right() - number(1.0));
@@ -121,5 +136,5 @@ pub fn flows<'a>(
             unreachable!("a formula has no tables or bound values, and its reductions are hoisted")
         }
     };
-    children.into_iter().flat_map(|(child, flow)| flows(child, flow, is_active, tensors)).collect()
+    children.into_iter().flat_map(|(child, flow)| flows(child, flow, active, tensors)).collect()
 }

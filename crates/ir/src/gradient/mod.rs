@@ -2,16 +2,17 @@
 //!
 //! Each reduction first gets a stage of its own. The stages are then visited last to first. Each
 //! read of a tensor adds a term to that tensor's adjoint: the chain rule gives its value, and
-//! `transpose` turns the read's subscripts inside out.
+//! `transpose` turns the read's subscripts inside out. A recurrence's adjoint is a recurrence that
+//! runs the other way.
 
 mod chain_rule;
 mod stages;
 mod transpose;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chain_rule::{Flow, flows};
-use stages::{StageParts, hoist_reductions};
+use stages::{StageParts, push_hoisted};
 
 use crate::{BinaryOp, Expr, Func, ReduceOp, Role, Stage, TensorId, Var};
 
@@ -19,47 +20,28 @@ use crate::{BinaryOp, Expr, Func, ReduceOp, Role, Stage, TensorId, Var};
 /// for each `X` in `wrt`. It is meant to be printed: tensors that it does not need stay declared.
 pub fn gradient(func: &Func, wrt: &[&str]) -> Result<Func, String> {
     let wanted = wanted(func, wrt)?;
-    let mut func = hoist_reductions(func);
+    let (original, mut func) = (&func.stages, Func { stages: Vec::new(), ..func.clone() });
+    for stage in original {
+        match stage.is_recurrent() {
+            true => func.stages.push(stage.clone()),
+            false => push_hoisted(&mut func, stage),
+        }
+    }
     let is_float = |id: &TensorId| func.tensor(*id).dtype.wide().is_float();
     let outputs = Vec::from_iter(func.outputs.iter().copied().filter(is_float));
-    let mut is_active = vec![false; func.tensors.len()];
-    wanted.iter().for_each(|id| is_active[id.0] = true);
-    for Stage { output, body, .. } in &func.stages {
-        is_active[output.0] =
-            is_float(output) && body.reads().iter().any(|it| is_active[it.tensor.0]);
-    }
     let [seed_names, result_names] = [&outputs, &wanted]
         .map(|ids| Vec::from_iter(ids.iter().map(|&id| format!("d{}", func.tensor(id).name))));
     free_names(&mut func, &[&seed_names[..], &result_names].concat())?;
 
-    // For each tensor, the terms of its adjoint that have been found.
-    let mut terms: Vec<Vec<StageParts>> = vec![Vec::new(); func.tensors.len()];
-    let mut seeds = vec![None; func.tensors.len()];
+    let forward = func.stages.clone();
+    let mut adjoints = Adjoints { active: wanted.iter().copied().collect(), ..Adjoints::default() };
     for (&output, name) in outputs.iter().zip(&seed_names) {
         let (dtype, shape) = (func.tensor(output).dtype.wide(), func.tensor(output).shape.clone());
-        seeds[output.0] = Some(func.declare(name, dtype, &shape, Role::Input));
+        adjoints.seeds.insert(output, func.declare(name, dtype, &shape, Role::Input));
     }
-    for stage in func.stages.clone().iter().rev().filter(|stage| is_active[stage.output.0]) {
-        let (output, mut own) = (stage.output, std::mem::take(&mut terms[stage.output.0]));
-        let rank = func.tensor(output).shape.len();
-        let adjoint = match (seeds[output.0], own.is_empty()) {
-            (None, true) => continue,
-            (Some(seed), true) => seed,
-            (seed, false) => {
-                let axes = stage.axes[..rank].to_vec();
-                own.extend(seed.map(|seed| StageParts { axes, body: element(seed, rank) }));
-                let name = format!("d{}_total", func.tensor(output).name);
-                let name = if seed.is_some() { &name } else { name.trim_end_matches("_total") };
-                stages::define(&mut func, name, rank, own)
-            }
-        };
-        let (term, flow) = through_reduction(&mut func, stage, element(adjoint, rank));
-        for (read, flow) in flows(term, flow, &is_active, &func.tensors) {
-            terms[read.tensor.0].push(transpose::term(&func, stage, read, flow));
-        }
-    }
+    adjoints.accumulate(&mut func, &forward)?;
     let results = wanted.iter().zip(&result_names).map(|(&id, name)| {
-        let (mut own, declared) = (std::mem::take(&mut terms[id.0]), func.tensor(id));
+        let (mut own, declared) = (adjoints.terms.remove(&id).unwrap_or_default(), func.tensor(id));
         let (axes, body) = (stages::axes_of(declared), Expr::number(declared.dtype.wide(), 0.0));
         own.extend(own.is_empty().then_some(StageParts { axes, body }));
         let rank = declared.shape.len();
@@ -69,6 +51,87 @@ pub fn gradient(func: &Func, wrt: &[&str]) -> Result<Func, String> {
     func.name += "_grad";
     drop_unused_stages(&mut func);
     Ok(func)
+}
+
+#[derive(Default)]
+struct Adjoints {
+    /// The float tensors that depend on what is differentiated by.
+    active: BTreeSet<TensorId>,
+    /// The tensors that hold what reaches some tensors from outside.
+    seeds: BTreeMap<TensorId, TensorId>,
+    /// For each tensor, the other terms of its adjoint that have been found.
+    terms: BTreeMap<TensorId, Vec<StageParts>>,
+}
+
+impl Adjoints {
+    /// Carries adjoints back through these stages. Returns the tensors that it defines for them.
+    fn accumulate(&mut self, func: &mut Func, stages: &[Stage]) -> Result<Vec<TensorId>, String> {
+        for Stage { output, body, .. } in stages {
+            let is_float = func.tensor(*output).dtype.wide().is_float();
+            if is_float && body.reads().iter().any(|read| self.active.contains(&read.tensor)) {
+                self.active.insert(*output);
+            }
+        }
+        let mut defined = Vec::new();
+        for stage in stages.iter().rev() {
+            let (output, seed) = (stage.output, self.seeds.get(&stage.output).copied());
+            let mut own = self.terms.remove(&output).unwrap_or_default();
+            if !self.active.contains(&output) || (seed.is_none() && own.is_empty()) {
+                continue;
+            }
+            let (rank, is_only_seed) = (func.tensor(output).shape.len(), own.is_empty());
+            let axes = stage.axes[..rank].to_vec();
+            own.extend(seed.map(|seed| StageParts { axes, body: element(seed, rank) }));
+            let name = format!("d{}_total", func.tensor(output).name);
+            let name = if seed.is_some() { &name } else { name.trim_end_matches("_total") };
+            if stage.is_recurrent() {
+                self.through_recurrence(func, stage, name, own)?;
+                continue;
+            }
+            let adjoint = seed.filter(|_| is_only_seed).unwrap_or_else(|| {
+                defined.push(stages::define(func, name, rank, own));
+                defined[defined.len() - 1]
+            });
+            let (term, flow) = through_reduction(func, stage, element(adjoint, rank));
+            for (read, flow) in flows(term, flow, &self.active, &func.tensors) {
+                let term = transpose::term(func, stage, read, flow);
+                self.terms.entry(read.tensor).or_default().push(term);
+            }
+        }
+        Ok(defined)
+    }
+
+    /// Defines a recurrence's adjoint, given the terms that its readers have added.
+    ///
+    /// Once the tensor is complete, its steps can all be repeated at once, as ordinary stages. What
+    /// flows back through those to the tensor is the part of the adjoint that reads itself.
+    fn through_recurrence(
+        &mut self,
+        func: &mut Func,
+        stage: &Stage,
+        name: &str,
+        mut terms: Vec<StageParts>,
+    ) -> Result<(), String> {
+        let (declared, first) = (func.tensor(stage.output).clone(), func.stages.len());
+        let [adjoint, again] = [name, &format!("{}_step", declared.name)]
+            .map(|name| func.declare(name, declared.dtype, &declared.shape, Role::Computed));
+        push_hoisted(func, &Stage { output: again, ..stage.clone() });
+        self.seeds.insert(again, adjoint);
+        let repeated = func.stages[first..].to_vec();
+        let parts = self.accumulate(func, &repeated)?;
+        terms.extend(self.terms.remove(&stage.output).unwrap_or_default());
+        let (axes, body) = stages::sum_of(func, declared.shape.len(), terms);
+
+        // The adjoints of the step's parts need this one whole, so it has its own copies of them.
+        let mut own = Stage { output: adjoint, axes, body };
+        for part in parts.iter().rev().filter_map(|&id| func.stage_of(id)) {
+            own = func.substituted(&func.stages[part], &own).map_err(|error| error.to_string())?;
+        }
+        let (mut later, mut earlier) = (func.stages.split_off(first), Vec::new());
+        earlier.extend(later.extract_if(.., |stage| !parts.contains(&stage.output)));
+        func.stages.extend(earlier.into_iter().chain([own]).chain(later));
+        Ok(())
+    }
 }
 
 fn wanted(func: &Func, wrt: &[&str]) -> Result<Vec<TensorId>, String> {

@@ -20,7 +20,7 @@ pub fn define(func: &mut Func, name: &str, rank: usize, terms: Vec<StageParts>) 
     func.define(name, rank, axes, body)
 }
 
-fn sum_of(func: &Func, rank: usize, terms: Vec<StageParts>) -> (Vec<Axis>, Expr) {
+pub fn sum_of(func: &Func, rank: usize, terms: Vec<StageParts>) -> (Vec<Axis>, Expr) {
     let mut stage = Stage { output: TensorId(0), axes: Vec::new(), body: Expr::float(0.0) };
     terms[0].axes[..rank].iter().for_each(|axis| _ = stage.add_axis(&axis.name, axis.extent));
     let bodies = terms.into_iter().map(|StageParts { axes, mut body }| {
@@ -72,39 +72,26 @@ fn rebind(expr: &mut Expr, axes: &[Axis], vars: &mut Vec<Var>, stage: &mut Stage
     }
 }
 
-/// The same function, in which a reduction is always the whole of a stage.
-pub fn hoist_reductions(original: &Func) -> Func {
-    let mut func = Func { stages: Vec::new(), ..original.clone() };
-    for Stage { output, axes, body } in &original.stages {
-        let (declared, mut body) = (original.tensor(*output), body.clone());
-        let mut hoist = |node: &mut Expr| {
-            if let Expr::Reduce(..) = node {
-                *node = hoisted(&mut func, &format!("{}_part", declared.name), axes, node);
-            }
-        };
-        match &mut body {
-            Expr::Reduce(_, _, term) => term.rewrite(&mut hoist),
-            _ => body.rewrite(&mut hoist),
+/// Appends stages that compute `stage`, in each of which a reduction is the whole body.
+pub fn push_hoisted(func: &mut Func, Stage { output, axes, body }: &Stage) {
+    let (declared, mut body) = (func.tensor(*output).clone(), body.clone());
+    let mut hoist = |node: &mut Expr| {
+        if let Expr::Reduce(..) = node {
+            *node = hoisted(func, &format!("{}_part", declared.name), axes, node);
         }
-        let parts = StageParts { axes: axes.clone(), body };
-        let (axes, body) = sum_of(&func, declared.shape.len(), vec![parts]);
-        func.stages.push(Stage { output: *output, axes, body });
+    };
+    match &mut body {
+        Expr::Reduce(_, _, term) => term.rewrite(&mut hoist),
+        _ => body.rewrite(&mut hoist),
     }
-    func
+    let parts = StageParts { axes: axes.clone(), body };
+    let (axes, body) = sum_of(func, declared.shape.len(), vec![parts]);
+    func.stages.push(Stage { output: *output, axes, body });
 }
 
 /// Defines a tensor over the indices that a reduction leaves free, and returns a read of it.
 fn hoisted(func: &mut Func, name: &str, axes: &[Axis], reduction: &Expr) -> Expr {
-    let is_free = |&var: &Var| {
-        let binds = |node: &Expr| match node {
-            Expr::Reduce(_, bound, _) => bound.contains(&var),
-            Expr::Lookup(bound, ..) => *bound == var,
-            _ => false,
-        };
-        reduction.any(&|node| node.indices().iter().any(|at| at.uses(var)))
-            && !reduction.any(&binds)
-    };
-    let free = Vec::from_iter((0..axes.len()).map(Var).filter(is_free));
+    let free = reduction.free_vars(axes.len());
     let mut stage = Stage { output: TensorId(0), axes: Vec::new(), body: reduction.clone() };
     let (mut vars, mut body) = (vec![Var(0); axes.len()], reduction.clone());
     free.iter().for_each(|var| vars[var.0] = stage.add_axis(&axes[var.0].name, axes[var.0].extent));

@@ -9,7 +9,9 @@
 
 use super::chain_rule::Flow;
 use super::stages::{StageParts, axes_of};
-use crate::{BinaryOp, DType, Expr, Func, Index, Interval, Read, ReduceOp, Stage, Var};
+use crate::{
+    Axis, BinaryOp, DType, Expr, Func, Index, Interval, Read, ReduceOp, Scalar, Stage, Var,
+};
 
 pub fn term(func: &Func, stage: &Stage, read: &Read, flow: Flow) -> StageParts {
     // The tensor's axes come first, and then all of the stage's.
@@ -74,10 +76,15 @@ pub fn term(func: &Func, stage: &Stage, read: &Read, flow: Flow) -> StageParts {
     };
     let Flow { value, conditions, lookups } = flow;
     let zero = Expr::number(value.dtype(&func.tensors), 0.0);
-    let all = tests.into_iter().chain(conditions.into_iter().map(moved));
-    let mut body = moved(value);
-    if let Some(test) = all.reduce(|a, b| Expr::binary(BinaryOp::And, a, b)) {
-        body = Expr::Select(test.into(), body.into(), zero.clone().into());
+    tests.extend(conditions.into_iter().map(moved));
+    let mut pinned = Vec::new();
+    // The stage's own lookups go outside these, so their positions must not need a pinned index.
+    if lookups.is_empty() {
+        pinned = take_pinned(&mut summed, &tests, &axes, func);
+    }
+    let mut body = moved(value).masked(tests, Scalar::from_int(zero.dtype(&func.tensors), 0));
+    for (var, position) in pinned {
+        body = Expr::Lookup(var, position.into(), body.into());
     }
     for (var, position) in lookups.into_iter().rev() {
         let Expr::Lookup(var, position, _) =
@@ -91,6 +98,27 @@ pub fn term(func: &Func, stage: &Stage, read: &Read, flow: Flow) -> StageParts {
         body = Expr::Reduce(ReduceOp::Sum, summed, body.into());
     }
     StageParts { axes, body }
+}
+
+/// Takes out of the sum the indices that a test pins to a position which data gives, as a scatter's
+/// test does. Looking that position up costs one term, where the sum would cost the whole axis.
+fn take_pinned(
+    summed: &mut Vec<Var>,
+    tests: &[Expr],
+    axes: &[Axis],
+    func: &Func,
+) -> Vec<(Var, Expr)> {
+    let mut pinned = Vec::<(Var, Expr)>::new();
+    summed.retain(|&var| {
+        let conjuncts = tests.iter().flat_map(Expr::conjuncts);
+        let found = conjuncts.filter_map(|it| it.solved_for(var, &func.tensors)).find(|position| {
+            !position.reads().is_empty() && pinned.iter().all(|(other, _)| !position.uses(*other))
+        });
+        let Some(position) = found else { return true };
+        pinned.push((var, position.clamped(axes[var.0].extent, &func.tensors)));
+        false
+    });
+    pinned
 }
 
 /// Whether the adjoint is a product of reads, of which one gives its fill of zero wherever the
@@ -113,6 +141,5 @@ fn clamped(position: &Expr, stage: &Stage, var: Var, func: &Func) -> Expr {
         DType::I64 => position.clone(),
         _ => Expr::Cast(DType::I64, position.clone().into()),
     };
-    let above = Expr::binary(BinaryOp::Max, wide, Expr::size(0));
-    Expr::binary(BinaryOp::Min, above, Expr::size(stage.axes[var.0].extent - 1))
+    wide.clamped(stage.axes[var.0].extent, &func.tensors)
 }

@@ -26,7 +26,7 @@ impl KnownElements<'_> {
 /// The result of trying to compute one element.
 pub(super) enum Evaluation {
     Value(Number),
-    /// These elements of earlier stages must be computed first.
+    /// These other elements must be computed first.
     Missing(BTreeSet<(TensorId, usize)>),
 }
 

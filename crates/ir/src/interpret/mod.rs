@@ -37,11 +37,19 @@ pub fn evaluate_all(func: &Func, arguments: &[&Tensor]) -> Result<Vec<Vec<Number
         let output = func.tensor(stage.output);
         let (mut elements, count) = (Vec::new(), output.elements().typical() as usize);
         elements.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(output.name.clone()))?;
-        let mut evaluator = Evaluator::new(func, stage, &known);
-        for position in 0..count {
-            match evaluator.element(position)? {
-                Evaluation::Value(value) => elements.push(value),
-                Evaluation::Missing(_) => unreachable!("earlier stages are complete"),
+        if stage.is_recurrent() {
+            for position in 0..count {
+                let value =
+                    evaluate_on_demand(func, &mut known, (stage.output, position), usize::MAX)?;
+                elements.extend(value);
+            }
+        } else {
+            let mut evaluator = Evaluator::new(func, stage, &known);
+            for position in 0..count {
+                match evaluator.element(position)? {
+                    Evaluation::Value(value) => elements.push(value),
+                    Evaluation::Missing(_) => unreachable!("earlier stages are complete"),
+                }
             }
         }
         known[stage.output.0] = KnownElements::All(elements);
@@ -60,13 +68,25 @@ pub fn evaluate_at(
     output: usize,
     positions: &[usize],
 ) -> Result<Vec<Number>, Error> {
+    let values = evaluate_within(func, arguments, (output, positions), usize::MAX)?;
+    Ok(values.into_iter().flatten().collect())
+}
+
+/// Like [`evaluate_at`], but gives up on an element that takes more than `most_steps` steps of
+/// recurrences. One element of a recurrence may depend on all the others.
+pub fn evaluate_within(
+    func: &Func,
+    arguments: &[&Tensor],
+    (output, positions): (usize, &[usize]),
+    most_steps: usize,
+) -> Result<Vec<Option<Number>>, Error> {
     let mut known = bind_arguments(func, arguments)?;
     let mut evaluate = |position: usize| {
         let has_position =
             |id: &&TensorId| position < func.tensor(**id).elements().typical() as usize;
         let tensor = func.outputs.get(output).filter(has_position);
         let tensor = *tensor.ok_or(Error::NoSuchElement { output, position })?;
-        evaluate_on_demand(func, &mut known, tensor, position)
+        evaluate_on_demand(func, &mut known, (tensor, position), most_steps)
     };
     positions.iter().map(|&position| evaluate(position)).collect()
 }
@@ -110,9 +130,9 @@ fn bind_arguments<'a>(
 fn evaluate_on_demand(
     func: &Func,
     known: &mut [KnownElements],
-    tensor: TensorId,
-    position: usize,
-) -> Result<Number, Error> {
+    (tensor, position): (TensorId, usize),
+    mut steps_left: usize,
+) -> Result<Option<Number>, Error> {
     let mut pending = vec![(tensor, position)];
     while let Some((tensor, position)) = pending.pop() {
         if known[tensor.0].get(position).is_some() {
@@ -126,12 +146,15 @@ fn evaluate_on_demand(
                 }
             }
             Evaluation::Missing(missing) => {
+                let is_step = missing.iter().any(|&(other, _)| other == tensor);
+                let Some(left) = steps_left.checked_sub(is_step.into()) else { return Ok(None) };
+                steps_left = left;
                 pending.push((tensor, position));
                 pending.extend(missing);
             }
         }
     }
-    Ok(known[tensor.0].get(position).expect("it was just computed"))
+    Ok(known[tensor.0].get(position))
 }
 
 fn to_tensor(tensor: &TensorDecl, elements: &[Number]) -> Tensor {

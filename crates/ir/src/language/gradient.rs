@@ -3,18 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::least::MAX_LEAST;
-use super::{Definition, Dim, Error};
+use super::{Definition, Error};
 use crate::gradient::gradient;
 use crate::{Size, SizeSymbol};
 
 impl Definition {
     /// The text of the vector-Jacobian product with respect to these arguments.
     pub fn gradient(&self, wrt: &[&str]) -> Result<String, Error> {
-        let dims = self.parameters.iter().flat_map(|parameter| &parameter.shape);
-        let large = dims.filter_map(|dim| match dim {
-            Dim::Named(name) => Some((name.clone(), MAX_LEAST)),
-            Dim::Fixed(_) => None,
-        });
+        let large = self.dims().into_iter().map(|name| (name.to_owned(), MAX_LEAST));
         // Without bounds that will do, instantiating says what is wrong.
         let least = self.least_dims(&BTreeMap::new()).unwrap_or_else(|| large.collect());
         let symbol =

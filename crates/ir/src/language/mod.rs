@@ -6,16 +6,17 @@
 mod elaborate;
 mod error;
 mod gradient;
+mod hints;
 mod least;
 mod lexer;
 mod parser;
 mod span;
 mod syntax;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use error::Error;
-use syntax::{Name, Statement};
+use syntax::{Name, Statement, TermKind};
 
 use crate::{DType, Func, Size};
 
@@ -60,6 +61,29 @@ impl Definition {
 
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
+    }
+
+    /// The names of the dimensions in the parameters' shapes.
+    pub fn shape_dims(&self) -> BTreeSet<&str> {
+        let dims = self.parameters.iter().flat_map(|parameter| &parameter.shape);
+        dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None })
+            .collect()
+    }
+
+    /// The names of all the dimensions. No argument can give one that is in no shape, like a
+    /// window's radius.
+    pub fn dims(&self) -> BTreeSet<&str> {
+        let mut names = self.shape_dims();
+        for Statement { binders, body, .. } in &self.statements {
+            for term in binders.iter().flat_map(|binder| &binder.extent).chain([body]) {
+                term.visit(&mut |term| {
+                    if let TermKind::Dimension(name) = &term.kind {
+                        names.insert(name);
+                    }
+                });
+            }
+        }
+        names
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &str> {

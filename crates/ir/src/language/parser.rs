@@ -1,6 +1,7 @@
 //! A recursive-descent parser, with precedence climbing for operators.
 
 use super::error::{Error, Result};
+use super::hints;
 use super::lexer::{self, Token, TokenClass};
 use super::span::Span;
 use super::syntax::{Binder, Name, Statement, Term, TermKind};
@@ -15,7 +16,7 @@ const MAX_TENSORS: usize = 1024;
 const REDUCTIONS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min];
 
 /// Each function's name, meaning and number of arguments.
-static FUNCTIONS: [(&str, TermKind, usize); 31] = [
+static FUNCTIONS: [(&str, TermKind, usize); 36] = [
     ("abs", TermKind::Unary(UnaryOp::Abs), 1),
     ("sqrt", TermKind::Unary(UnaryOp::Sqrt), 1),
     ("exp", TermKind::Unary(UnaryOp::Exp), 1),
@@ -27,6 +28,11 @@ static FUNCTIONS: [(&str, TermKind, usize); 31] = [
     ("round", TermKind::Unary(UnaryOp::Round), 1),
     ("sin", TermKind::Unary(UnaryOp::Sin), 1),
     ("cos", TermKind::Unary(UnaryOp::Cos), 1),
+    ("asin", TermKind::Unary(UnaryOp::Asin), 1),
+    ("acos", TermKind::Unary(UnaryOp::Acos), 1),
+    ("atan2", TermKind::Binary(BinaryOp::Atan2), 2),
+    ("log1p", TermKind::Unary(UnaryOp::Log1p), 1),
+    ("expm1", TermKind::Unary(UnaryOp::Expm1), 1),
     ("round_f16", TermKind::Unary(UnaryOp::RoundTo(HalfFloat::F16)), 1),
     ("round_bf16", TermKind::Unary(UnaryOp::RoundTo(HalfFloat::Bf16)), 1),
     ("quotient", TermKind::Binary(BinaryOp::Quotient), 2),
@@ -297,10 +303,9 @@ impl<'a> Parser<'a> {
             "inf" | "nan" => TermKind::Number(name),
             "it" if self.open_lets > 0 => TermKind::Bound,
             "true" | "false" => TermKind::Bool(name == "true"),
-            _ if self.dimensions.contains(&name) && !self.indices.contains(&name) => {
-                TermKind::Dimension(name)
-            }
-            _ => TermKind::Index(name),
+            _ if self.indices.contains(&name) => TermKind::Index(name),
+            "pi" if !self.dimensions.contains(&name) => TermKind::Number(name),
+            _ => TermKind::Dimension(name),
         }
     }
 
@@ -320,8 +325,11 @@ impl<'a> Parser<'a> {
         let Some((_, kind, count)) = FUNCTIONS.iter().find(|(name, ..)| *name == text) else {
             let names = FUNCTIONS.iter().map(|(name, ..)| *name);
             let error = Error::new(&span, format!("there is no function `{text}`"));
-            return Err(match text.as_str() {
-                "sum" | "prod" => error.help(format!("name the indices, as in `{text}[k](..)`")),
+            return Err(match (text.as_str(), hints::spelling(&text)) {
+                ("sum" | "prod" | "argmax" | "argmin", _) => {
+                    error.help(format!("name the indices, as in `{text}[k](..)`"))
+                }
+                (_, Some(spelling)) => error.help(spelling),
                 _ => error
                     .help(format!("the functions are {}", commas(names.clone())))
                     .suggest(&text, names),
@@ -345,8 +353,11 @@ impl<'a> Parser<'a> {
     fn subscripted(&mut self, name: Name) -> Result<(TermKind, Vec<Term>)> {
         let items = self.list(["[", "]"], Self::term)?;
         let reduction = REDUCTIONS.into_iter().find(|op| op.symbol() == name.text);
+        let extreme = [ReduceOp::Max, ReduceOp::Min]
+            .into_iter()
+            .find(|op| name.text.strip_prefix("arg") == Some(op.symbol()));
         if self.peek().text != "(" {
-            if reduction.is_some()
+            if reduction.or(extreme).is_some()
                 && self.peek().class == TokenClass::Name
                 && !self.peek().starts_line
             {
@@ -356,19 +367,21 @@ impl<'a> Parser<'a> {
             let fill = self.eat("??").then(|| self.climb(Precedence::Prefix)).transpose()?;
             return Ok((TermKind::Read(name, fill.map(Box::new)), items));
         }
-        if reduction.is_none() && name.text != "lookup" {
+        if reduction.or(extreme).is_none() && name.text != "lookup" {
             let error = Error::new(&name.span, format!("there is no reduction `{}`", name.text));
-            return Err(error.help("the reductions are sum, prod, max and min"));
+            let known = || "the reductions are sum, prod, max, min, argmax and argmin".into();
+            return Err(error.help(hints::spelling(&name.text).unwrap_or_else(known)));
         }
         let mut binders = binders(items)?;
-        let count = if reduction.is_some() { 1 } else { 2 };
+        let count = if name.text == "lookup" { 2 } else { 1 };
         let operands = self.with_indices(&binders, |parser| parser.arguments(&name, count))?;
-        match reduction {
-            Some(op) => Ok((TermKind::Reduce(op, binders), operands)),
-            None if binders.len() == 1 => {
-                Ok((TermKind::Lookup(binders.remove(0).into()), operands))
+        match (reduction, extreme) {
+            (Some(op), _) => Ok((TermKind::Reduce(op, binders), operands)),
+            _ if binders.len() != 1 => {
+                Err(Error::new(&name.span, format!("`{}` binds exactly one index", name.text)))
             }
-            None => Err(Error::new(&name.span, "`lookup` binds exactly one index")),
+            (_, Some(op)) => Ok((TermKind::Position(op, binders.remove(0).into()), operands)),
+            _ => Ok((TermKind::Lookup(binders.remove(0).into()), operands)),
         }
     }
 }
@@ -389,21 +402,36 @@ fn infix(symbol: &str) -> Option<(TermKind, Precedence)> {
 /// Converts terms like `i` and `i < 8` to binders. They are parsed as terms first, because they
 /// look like subscripts until the parser sees what follows the brackets.
 fn binders(terms: Vec<Term>) -> Result<Vec<Binder>> {
+    let mut earlier = Vec::new();
     let binder = |mut term: Term| {
         let mut extent = None;
         if let TermKind::Binary(BinaryOp::Lt) = term.kind {
             extent = term.operands.pop();
             term = term.operands.remove(0);
         }
-        match term.kind {
-            TermKind::Index(text) | TermKind::Dimension(text) => {
-                Ok(Binder { name: Name { text, span: term.span }, extent })
+        let text = match term.kind {
+            TermKind::Index(text) | TermKind::Dimension(text) => text,
+            TermKind::Number(text) if text == "pi" => text,
+            _ => {
+                return Err(Error::new(&term.span, "expected a new index, like `i` or `i < 8`")
+                    .help("arithmetic on an index belongs in the subscripts that read with it"));
             }
-            _ => Err(Error::new(&term.span, "expected a new index, like `i` or `i < 8`")
-                .help("arithmetic on an index belongs in the subscripts that read with it")),
-        }
+        };
+        extent.iter_mut().for_each(|extent| mark_indices(extent, &earlier));
+        earlier.push(text.clone());
+        Ok(Binder { name: Name { text, span: term.span }, extent })
     };
     terms.into_iter().map(binder).collect()
+}
+
+/// Makes indices of the names in an extent that earlier binders of its list have bound.
+fn mark_indices(term: &mut Term, bound: &[String]) {
+    match &term.kind {
+        TermKind::Dimension(name) if bound.contains(name) => {
+            term.kind = TermKind::Index(name.clone())
+        }
+        _ => term.operands.iter_mut().for_each(|operand| mark_indices(operand, bound)),
+    }
 }
 
 fn too_deep(span: &Span) -> Error {

@@ -38,6 +38,7 @@ pub(super) enum TermKind {
     /// A literal, kept as text with its sign, because its type depends on its context.
     Number(String),
     Bool(bool),
+    /// A name that no index around it has.
     Dimension(String),
     Index(String),
     /// The tensor and the fill. The operands are the subscripts.
@@ -48,6 +49,8 @@ pub(super) enum TermKind {
     Select,
     Cast(DType),
     Reduce(ReduceOp, Vec<Binder>),
+    /// `argmax` or `argmin`: the first position at which this reduction has its result.
+    Position(ReduceOp, Box<Binder>),
     /// The operands are the index's value and the expression that uses it.
     Lookup(Box<Binder>),
     /// The operands are a value and the expression in which [`TermKind::Bound`] stands for it.
@@ -61,8 +64,16 @@ impl TermKind {
         match self {
             Self::Read(_, fill) => fill.as_deref().into_iter().collect(),
             Self::Reduce(_, binders) => binders.iter().flat_map(|binder| &binder.extent).collect(),
-            Self::Lookup(binder) => binder.extent.iter().collect(),
+            Self::Lookup(binder) | Self::Position(_, binder) => binder.extent.iter().collect(),
             _ => Vec::new(),
         }
+    }
+}
+
+impl Term {
+    /// Visits the term and every term inside it.
+    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.operands.iter().chain(self.kind.terms()).for_each(|term| term.visit(visit));
     }
 }

@@ -84,6 +84,8 @@ pub struct Kernel {
     pub may_flush: bool,
     /// The buffer whose whole vectors may be stored past the caches.
     pub streamed: Option<usize>,
+    /// The buffers of recurrences and scatters, which a block may both read and write.
+    pub updated: Vec<usize>,
     /// The name of each variable, by position.
     pub names: Vec<String>,
     /// The range of each variable, by position.

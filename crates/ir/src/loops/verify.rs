@@ -12,7 +12,8 @@ impl LoweredFunc {
     /// - operands are earlier results of the same block, with the types that the operation needs;
     /// - `i64` values, and `bool` elements in memory, are scalars;
     /// - accumulators are used only inside a tile that has them, and tiles do not nest;
-    /// - no block reads a buffer that it writes, and no kernel writes an argument;
+    /// - no block reads a buffer that it writes, but for the kernel's `updated` ones;
+    /// - no kernel writes an argument;
     /// - all of a block's threads reach each barrier;
     /// - packed buffers are written only at load, and outputs and shared ones never then.
     pub fn verify(&self) -> Result<(), String> {
@@ -103,7 +104,11 @@ impl KernelVerifier<'_> {
                         let buffer = buffer.ok_or("no such buffer")?;
                         let is_store = inst.op.is_effect();
                         let first_use = *stores[address.buffer].get_or_insert(is_store);
-                        require(first_use == is_store, "the block reads what it writes")?;
+                        let is_updated = self.kernel.updated.contains(&address.buffer);
+                        require(
+                            first_use == is_store || is_updated,
+                            "the block reads what it writes",
+                        )?;
                         let (stored, value) = match address.packing {
                             Some(Packing { dtype, count: 1 }) => (dtype, dtype.wide()),
                             Some(Packing { dtype, .. }) => (dtype, DType::I32),
@@ -219,6 +224,7 @@ mod tests {
             lanes: 8,
             may_flush: false,
             streamed: None,
+            updated: Vec::new(),
             names: vec!["i".into()],
             ranges: vec![Interval::below(8)],
             bases: vec![Index::from(Var(0)) * 8],

@@ -46,6 +46,10 @@ impl Func {
     fn is_free_to_inline(&self, producer: &Stage) -> bool {
         let sites = self.read_sites(producer.output);
         let constant = self.constant_tensors();
+        // A recurrence's steps wait for each other, so a reduction is quicker outside them.
+        if producer.body.reduction().is_some() && sites.iter().any(|it| it.reader.is_recurrent()) {
+            return false;
+        }
         let runs_at_load = constant[producer.output.0] && !producer.body.reads().is_empty();
         if runs_at_load && sites.iter().any(|site| !constant[site.reader.output.0]) {
             return false;

@@ -17,6 +17,8 @@ pub enum InlineError {
     Output(String),
     #[error("`{0}` is read outside its bounds, where its lookup or table has no value")]
     UndefinedOutside(String),
+    #[error("`{0}` is a recurrence, so it must be stored")]
+    Recurrent(String),
     #[error("inlining `{0}` would make a reader too large")]
     TooLarge(String),
 }
@@ -29,6 +31,9 @@ impl Func {
         let position = self.stage_of(tensor).ok_or_else(|| InlineError::Argument(name()))?;
         if self.outputs.contains(&tensor) {
             return Err(InlineError::Output(name()));
+        }
+        if self.stages[position].is_recurrent() {
+            return Err(InlineError::Recurrent(name()));
         }
         let stages = self.stages.iter().enumerate();
         let readers: Vec<_> = stages
@@ -43,7 +48,11 @@ impl Func {
     }
 
     /// Returns `reader` with the producer's definition in place of each read of the producer.
-    fn substituted(&self, producer: &Stage, reader: &Stage) -> Result<Stage, InlineError> {
+    pub(crate) fn substituted(
+        &self,
+        producer: &Stage,
+        reader: &Stage,
+    ) -> Result<Stage, InlineError> {
         let tensor = self.tensor(producer.output);
         let too_large = || InlineError::TooLarge(tensor.name.clone());
         let mut reads = reader.body.reads();

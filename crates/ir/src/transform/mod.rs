@@ -14,7 +14,7 @@ mod unit_axes;
 
 pub use inline::InlineError;
 
-use crate::{Axis, Expr, Index, Stage, TensorId, Var};
+use crate::{Axis, Expr, Func, Index, Role, Stage, TensorId, Var};
 
 impl Expr {
     /// The variables that this node itself binds.
@@ -26,8 +26,31 @@ impl Expr {
         }
     }
 
-    fn reads_from(&self, tensor: TensorId) -> bool {
-        self.any(&|node| matches!(node, Self::Read(read) if read.tensor == tensor))
+    /// The variables that the expression uses and does not bind, out of the first `count`.
+    pub fn free_vars(&self, count: usize) -> Vec<Var> {
+        let (mut used, mut bound) = (vec![false; count], Vec::new());
+        self.visit(&mut |node| {
+            bound.extend_from_slice(node.bound_vars());
+            node.indices().iter().for_each(|index| index.for_each_var(|var| used[var.0] = true));
+        });
+        (0..count).map(Var).filter(|var| used[var.0] && !bound.contains(var)).collect()
+    }
+}
+
+impl Func {
+    /// Declares a tensor that holds `expr`, whose variables refer to `axes`, for all values of
+    /// `free`. Returns its stage, which the caller must place, and a read of it.
+    pub fn tabulate(
+        &mut self,
+        name: &str,
+        free: &[Var],
+        axes: &[Axis],
+        expr: &Expr,
+    ) -> (Stage, Expr) {
+        let shape: Vec<_> = free.iter().map(|var| axes[var.0].extent).collect();
+        let tensor = self.declare(name, expr.dtype(&self.tensors), &shape, Role::Computed);
+        let read = Expr::read(tensor, free.iter().copied().map(Index::from).collect());
+        (Stage::from_expr(tensor, free, axes, expr), read)
     }
 }
 
@@ -43,14 +66,14 @@ impl Stage {
     }
 
     /// Drops the axes that the body no longer binds.
-    fn drop_unused_axes(&mut self, rank: usize) {
+    pub fn drop_unused_axes(&mut self, rank: usize) {
         let outer: Vec<Var> = (0..rank).map(Var).collect();
         *self = Self::from_expr(self.output, &outer, &self.axes, &self.body);
     }
 
     /// Copies `expr`, whose variables refer to `axes`, for use in this stage. Its free variables
     /// are replaced as `free` says, and the variables that it binds get new axes in this stage.
-    fn import_expr(
+    pub(crate) fn import_expr(
         &mut self,
         expr: &Expr,
         axes: &[Axis],

@@ -1,6 +1,6 @@
 //! Removes the stages that no output needs.
 
-use crate::{Expr, Func, Role, TensorId};
+use crate::{Func, Role, TensorId};
 
 impl Func {
     /// Drops the stages that no output needs, with their tensors. Arguments stay.
@@ -25,13 +25,6 @@ impl Func {
         }
         self.stages.retain(|stage| keep(stage.output));
         self.outputs.iter_mut().for_each(|id| *id = renumbered[id.0]);
-        for stage in &mut self.stages {
-            stage.output = renumbered[stage.output.0];
-            stage.body.rewrite(&mut |node| {
-                if let Expr::Read(read) = node {
-                    read.tensor = renumbered[read.tensor.0];
-                }
-            });
-        }
+        self.stages.iter_mut().for_each(|stage| stage.renumber(|id| renumbered[id.0]));
     }
 }

@@ -389,7 +389,7 @@ impl<'a> Importer<'a> {
             };
             if let Some(loops) = loops {
                 for stage in &func.stages {
-                    let (stage_func, arguments) = func.stage_alone(stage);
+                    let (stage_func, arguments) = func.stages_alone(std::slice::from_ref(stage));
                     let name = format!("{label}.{}", func.tensor(stage.output).name);
                     add(&name, stage_func, &arguments, stage.output);
                 }

@@ -1,50 +1,31 @@
 //! Running sums and products along an axis.
 
-use tunesmith_ir::{Expr, ReduceOp, Scalar, Shape, Tensor, Var};
+use tunesmith_ir::{DType, Expr, Index, MAX_CHAIN, Read, ReduceOp, Scalar, Var};
 
-use super::host::{self, Lines, as_integer, as_real};
+use super::host::{self, Lines, as_real};
 use super::terms::*;
-use crate::axes::{Axes, axis_position};
+use crate::axes::{Axes, axis_position, read};
 use crate::error::{Result, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// A kernel recomputes every prefix from scratch. Beyond this many terms in total, a host routine
-/// is faster.
-const MAX_TERMS: i64 = 1 << 20;
-
-#[derive(Clone, Copy, Default)]
-struct Direction {
-    exclusive: bool,
-    reverse: bool,
-}
-
 pub fn cumulative(call: &mut OpCall, op: ReduceOp) -> Result<OpOutput> {
-    let input = call.input(0, "X")?;
-    let axis = axis_position(call.known_int(1, "axis")?, input.shape.len())?;
+    let (element, x) = (call.input(0, "X")?.element, call.operand(0, "X")?);
+    let axis = axis_position(call.known_int(1, "axis")?, x.rank())?;
     let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
-    let terms = input.shape[axis] * input.shape.elements();
-    if !call.witness.at_most(terms, MAX_TERMS) {
-        let (direction, element) = (Direction { exclusive, reverse }, input.element);
-        return call.host_routine([2, 2], move |inputs| {
-            Ok(vec![host::wrapped(host_cumulative(inputs.get(0)?, axis, direction, op)?, element)?])
-        });
-    }
-    let (x, mut axes) = (call.operand(0, "X")?, Axes::new(&input.shape));
-    let step = axes.bind(x.shape[axis]);
-    let [low, high] = if reverse { [Var(axis), step] } else { [step, Var(axis)] }.map(index);
-    let counts = if exclusive { lt(low, high) } else { le(low, high) };
-    let term = select(counts, x.at(axes.point_with(axis, step)), Expr::Const(op.identity(x.dtype)));
-    call.result(axes, wrapped(reduce(op, [step], term), input.element))
-}
-
-fn host_cumulative(x: &Tensor, axis: usize, direction: Direction, op: ReduceOp) -> Result<Tensor> {
-    let adds = op == ReduceOp::Sum;
-    if x.dtype().is_float() {
-        let step = |all, x| if adds { all + as_real(x) } else { all * as_real(x) };
-        return scan(x, axis, direction, f64::from(!adds), step, Scalar::F64);
-    }
-    let combine = if adds { i64::wrapping_add } else { i64::wrapping_mul };
-    scan(x, axis, direction, i64::from(!adds), |all, x| combine(all, as_integer(x)), Scalar::I64)
+    // A running sum cannot be cut into short chains, so a long one is kept in double precision.
+    let is_long = x.dtype == DType::F32 && x.shape[axis].most() > MAX_CHAIN;
+    let (dtype, axes) = (if is_long { DType::F64 } else { x.dtype }, Axes::new(x.shape));
+    let (here, before) = (
+        axes.point(),
+        axes.point_with(axis, Index::from(Var(axis)) + if reverse { 1 } else { -1 }),
+    );
+    let term =
+        if exclusive { x.at_or(before.clone(), op.identity(x.dtype), &axes) } else { x.here() };
+    let running = call.recurrence("Running", axes, dtype, |tensor| {
+        let earlier = Read { tensor, subscripts: before, fill: Some(op.identity(dtype)) };
+        Expr::binary(op.combiner(), Expr::Read(earlier), convert(x.dtype, dtype, term))
+    })?;
+    call.result(Axes::new(x.shape), wrapped(convert(dtype, x.dtype, read(running, here)), element))
 }
 
 pub fn log_cum_sum_exp(call: &mut OpCall) -> Result<OpOutput> {
@@ -56,27 +37,17 @@ pub fn log_cum_sum_exp(call: &mut OpCall) -> Result<OpOutput> {
         x => all.max(x) + (-(all - x).abs()).exp().ln_1p(),
     };
     call.host_routine([1, 1], move |inputs| {
-        let (x, start) = (inputs.get(0)?, f64::NEG_INFINITY);
-        Ok(vec![scan(x, axis, Direction::default(), start, step, Scalar::F64)?])
+        let x = inputs.get(0)?;
+        let (lines, mut results) = (Lines::new(x.shape(), axis), host::filled(x.shape(), 0.0)?);
+        for line in 0..lines.count {
+            (0..lines.length).map(|number| lines.position(line, number)).fold(
+                f64::NEG_INFINITY,
+                |all, at| {
+                    results[at] = step(all, x.get(at));
+                    results[at]
+                },
+            );
+        }
+        Ok(vec![host::build(x.dtype(), x.shape(), |at| Scalar::F64(results[at]))?])
     })
-}
-
-fn scan<T: Copy>(
-    x: &Tensor,
-    axis: usize,
-    Direction { exclusive, reverse }: Direction,
-    start: T,
-    step: impl Fn(T, Scalar) -> T,
-    finish: impl Fn(T) -> Scalar,
-) -> Result<Tensor> {
-    let (lines, mut results) = (Lines::new(x.shape(), axis), host::filled(x.shape(), start)?);
-    for line in 0..lines.count {
-        (0..lines.length).fold(start, |before, number| {
-            let at = lines.position(line, if reverse { lines.length - 1 - number } else { number });
-            let after = step(before, x.get(at));
-            results[at] = if exclusive { before } else { after };
-            after
-        });
-    }
-    host::build(x.dtype(), x.shape(), |at| finish(results[at]))
 }

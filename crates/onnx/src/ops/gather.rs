@@ -16,7 +16,7 @@ fn is_within(witness: &Witness, index: i64, size: Size) -> bool {
 }
 
 /// Refuses constant indices that are out of range. Other indices are checked at run time.
-fn check_range(call: &mut OpCall, x: TensorRef, indices: TensorRef, axis: usize) -> Result<()> {
+pub fn check_range(call: &mut OpCall, x: TensorRef, indices: TensorRef, axis: usize) -> Result<()> {
     let size = x.shape[axis];
     let known = call.constant(1).map(|known| host::integers(&known, "Indices")).transpose()?;
     let (mut known, is_invalid) =

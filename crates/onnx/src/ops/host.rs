@@ -3,7 +3,6 @@
 use tunesmith_ir::{DType, Data, Number, Scalar, Shape, Tensor, sizes};
 
 use crate::axes::broadcast_shape;
-use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::tensors;
 use crate::witness::Witness;
@@ -122,14 +121,6 @@ pub fn rounded(dtype: DType, shape: &[i64], values: Vec<f64>) -> Result<Tensor> 
     }
 }
 
-/// Wraps values that were computed in a narrow integer's carrier type to that integer's range.
-pub fn wrapped(x: Tensor, element: Element) -> Result<Tensor> {
-    if element.range().is_none() {
-        return Ok(x);
-    }
-    build(x.dtype(), x.shape(), |at| Scalar::I64(element.wrap(as_integer(x.get(at)))))
-}
-
 /// Applies `combine` to the matching elements of the first two inputs, which broadcast.
 pub fn zip(inputs: Inputs, combine: impl Fn(Scalar, Scalar) -> Scalar) -> Result<Vec<Tensor>> {
     let (a, b) = (inputs.get(0)?, inputs.get(1)?);
@@ -144,15 +135,6 @@ pub fn zip(inputs: Inputs, combine: impl Fn(Scalar, Scalar) -> Scalar) -> Result
         tensor.get(position)
     };
     Ok(vec![build(a.dtype(), &shape, |at| combine(element(a, at), element(b, at)))?])
-}
-
-/// The subscripts of a row-major position.
-pub fn point(shape: &[i64], mut position: usize) -> Vec<i64> {
-    let mut point = vec![0; shape.len()];
-    for (subscript, &size) in point.iter_mut().zip(shape).rev() {
-        (*subscript, position) = (position as i64 % size, position / size as usize);
-    }
-    point
 }
 
 /// The row-major position of `point`. A negative subscript counts from the end of its axis.

@@ -1,174 +1,187 @@
 //! Operators that write at indices which another tensor gives.
 
-use std::collections::HashMap;
+use tunesmith_ir::DType::{Bool, I32, I64};
+use tunesmith_ir::{Expr, Index, Read, ReduceOp, Scalar, Shape, Size, Var};
 
-use tunesmith_ir::DType::I64;
-use tunesmith_ir::{Data, Scalar, Tensor, Var, sizes};
-
-use super::gather::check_within;
-use super::host::{self, as_integer, as_real, resized};
+use super::gather::{check_range, check_within};
+use super::host::{self, as_integer, resized};
 use super::terms::*;
 use super::window::Window;
-use crate::axes::Axes;
+use crate::axes::{Axes, TensorRef, flat};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
-use crate::witness::Witness;
 
 /// How an update is combined with the element that it lands on.
 #[derive(Clone, Copy, PartialEq)]
 enum Merge {
     Replace,
-    Add,
-    Mul,
-    Max,
-    Min,
+    Reduce(ReduceOp),
     Mean,
 }
 
-fn reduction(call: &mut OpCall) -> Result<Merge> {
-    use Merge::*;
-    let all =
-        [("none", Replace), ("add", Add), ("mul", Mul), ("max", Max), ("min", Min), ("mean", Mean)];
-    call.choice("reduction", &all)
+/// Where a scatter's updates go. The updates run over the `terms` of a reduction, whose variables
+/// follow the output's axes.
+struct Placement<'a> {
+    /// The part of the data that updates can reach, from its start.
+    reached: Vec<Size>,
+    terms: Vec<Size>,
+    /// How many of the leading axes decide which update an element gets.
+    deciding: usize,
+    /// The axes that indices address, each with its index, given the subscripts of the terms.
+    indices: &'a dyn Fn(&[Index]) -> Vec<(usize, Expr)>,
+    update: &'a dyn Fn(&[Index]) -> Expr,
 }
 
-/// Replaces each element by the mean of itself and its updates. A mean of integers is rounded down.
-fn averaged(
-    data: &Tensor,
-    updates: &Tensor,
-    position: impl Fn(usize) -> Result<usize>,
-) -> Result<Tensor> {
-    let mut groups = HashMap::<usize, Vec<Scalar>>::new();
-    for number in 0..host::len(updates) {
-        let at = position(number)?;
-        groups.entry(at).or_insert_with(|| vec![data.get(at)]).push(updates.get(number));
+impl Placement<'_> {
+    /// Adds a stage over the first `rank` axes that reduces a value for each update that lands there.
+    /// Returns a read of it, for a stage over all of the data.
+    fn reduce(
+        &self,
+        call: &mut OpCall,
+        (name, rank): (&str, usize),
+        (op, identity): (ReduceOp, Scalar),
+        value: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<Expr> {
+        let mut axes = Axes::new(&self.reached[..rank]);
+        let (here, vars) =
+            (axes.point(), Vec::from_iter(self.terms.iter().map(|&size| axes.bind(size))));
+        let terms = Vec::from_iter(vars.iter().map(|&var| Index::from(var)));
+        let indices = (self.indices)(&terms);
+        let picked = Vec::from_iter(indices.iter().map(|&(axis, _)| axes.bind(self.reached[axis])));
+        let lands =
+            indices.iter().zip(&picked).map(|(&(axis, _), &var)| eq(index(var), index(Var(axis))));
+        let term = value(&terms).masked(lands, identity);
+        let term = indices
+            .into_iter()
+            .zip(picked)
+            .fold(term, |body, ((_, at), var)| lookup(var, at, body));
+        let tensor = call.stage(name, axes, reduce(op, vars, term))?;
+        let is_whole = call.input(0, "data")?.shape.starts_with(&self.reached[..rank]);
+        Ok(Expr::Read(Read { tensor, subscripts: here, fill: (!is_whole).then_some(identity) }))
     }
-    let mean = |group: &Vec<Scalar>| {
-        let (values, count) = (group.iter().copied(), group.len());
-        if data.dtype().is_float() {
-            return Scalar::F64(values.map(as_real).sum::<f64>() / count as f64);
+}
+
+fn scatter(call: &mut OpCall, data: TensorRef, placement: &Placement) -> Result<OpOutput> {
+    use ReduceOp::*;
+    let reductions = [("add", Sum), ("mul", Prod), ("max", Max), ("min", Min)];
+    let reductions = reductions.map(|(name, op)| (name, Merge::Reduce(op)));
+    let all = [&[("none", Merge::Replace)], &reductions[..], &[("mean", Merge::Mean)]].concat();
+    let (merge, element) = (call.choice("reduction", &all)?, call.input(0, "data")?.element);
+    if placement.terms.contains(&0.into()) || placement.reached.contains(&0.into()) {
+        return Ok(OpOutput::Input(0));
+    }
+    let (mut axes, everywhere) = (Axes::new(data.shape), ("Updates", data.rank()));
+    let dtype = if data.dtype == Bool { I32 } else { data.dtype };
+    let (old, update) = (convert(data.dtype, dtype, data.here()), |terms: &[Index]| {
+        convert(data.dtype, dtype, (placement.update)(terms))
+    });
+    let result = match merge {
+        Merge::Reduce(op) => {
+            let updates = placement.reduce(call, everywhere, (op, op.identity(dtype)), update)?;
+            convert(dtype, data.dtype, Expr::binary(op.combiner(), old, updates))
         }
-        let total: i128 = values.map(|value| i128::from(as_integer(value))).sum();
-        Scalar::I64(total.div_euclid(count as i128) as i64)
+        // The mean of an element and its updates. That of integers is rounded down.
+        Merge::Mean => {
+            let wide = if dtype.is_float() { dtype } else { I64 };
+            let widened = |terms: &[Index]| convert(dtype, wide, update(terms));
+            let total = placement.reduce(call, everywhere, (Sum, Sum.identity(wide)), widened)?;
+            let counted = ("Counts", placement.deciding);
+            let count =
+                placement.reduce(call, counted, (Sum, Sum.identity(wide)), |_| literal(wide, 1))?;
+            let (total, count) = (convert(dtype, wide, old) + total, count + literal(wide, 1));
+            let mean = if dtype.is_float() {
+                total / count
+            } else {
+                let rounded = quotient(total.clone(), count.clone());
+                rounded.clone() - cast(I64, lt(total, rounded * count))
+            };
+            convert(wide, data.dtype, mean)
+        }
+        // Of several updates to one element, the last in row-major order stays.
+        Merge::Replace => {
+            let count = placement.terms.elements();
+            let numbers = if call.witness.at_most(count, i64::from(i32::MAX)) { I32 } else { I64 };
+            let number = |terms: &[Index]| Expr::from_index(flat(&placement.terms, terms), numbers);
+            let last = placement.reduce(
+                call,
+                ("Last", placement.deciding),
+                (Max, Max.identity(numbers)),
+                number,
+            )?;
+            let picked = axes.bind(count);
+            let new = (placement.update)(&axes.unflatten(picked, &placement.terms));
+            let new = with_fills(call, new, &axes);
+            let new = lookup(picked, max(last.clone(), literal(numbers, 0)), new);
+            select(lt(last, literal(numbers, 0)), data.here(), new)
+        }
     };
-    host::build(data.dtype(), data.shape(), |at| groups.get(&at).map_or(data.get(at), mean))
+    call.result(axes, if merge == Merge::Replace { result } else { wrapped(result, element) })
 }
 
-/// Adds the updates in double precision, since any number of them may land on one element.
-fn summed(
-    data: &Tensor,
-    updates: &Tensor,
-    position: impl Fn(usize) -> Result<usize>,
-) -> Result<Tensor> {
-    let (mut totals, update) =
-        (host::with_capacity(data.shape())?, host::reals(updates, "updates")?);
-    totals.extend((0..host::len(data)).map(host::reals(data, "data")?));
-    for number in 0..host::len(updates) {
-        totals[position(number)?] += update(number);
+/// Gives a fill to a read of updates that are shorter than the data. Its value is never used.
+fn with_fills(call: &OpCall, mut update: Expr, axes: &Axes) -> Expr {
+    if let Expr::Read(read) = &mut update
+        && !read.stays_inside(call.shape_of(read.tensor), &axes.ranges())
+    {
+        read.fill = Some(Scalar::from_int(call.dtype_of(read.tensor).wide(), 0));
     }
-    host::rounded(data.dtype(), data.shape(), totals)
+    update
 }
 
-/// Applies the updates to `data` in order. `position` maps an update's number to its target.
-fn scattered(
-    data: Tensor,
-    updates: &Tensor,
-    op: Merge,
-    position: impl Fn(usize) -> Result<usize>,
-) -> Result<Tensor> {
-    fn apply<T: Copy>(
-        (data, updates): (&mut [T], &[T]),
-        position: impl Fn(usize) -> Result<usize>,
-        combine: impl Fn(T, T) -> T,
-    ) -> Result<()> {
-        updates.iter().enumerate().try_for_each(|(number, &update)| {
-            position(number).map(|at| data[at] = combine(data[at], update))
-        })
-    }
-    let integer = |old: i64, new: i64| match op {
-        Merge::Add => old.wrapping_add(new),
-        Merge::Mul => old.wrapping_mul(new),
-        Merge::Max => old.max(new),
-        Merge::Min => old.min(new),
-        _ => new,
-    };
-    let real = |old: f64, new: f64| match op {
-        Merge::Mul => old * new,
-        Merge::Max if old > new || old.is_nan() => old,
-        Merge::Min if old < new || old.is_nan() => old,
-        _ => new,
-    };
-    match op {
-        Merge::Mean => return averaged(&data, updates, position),
-        Merge::Add if data.dtype().is_float() => return summed(&data, updates, position),
-        _ => {}
-    }
-    let (shape, mut data) = (data.shape().to_vec(), data.into_data());
-    match (&mut data, updates.data()) {
-        (Data::F32(a), Data::F32(b)) => {
-            apply((a.to_mut(), b), position, |a, b| real(a.into(), b.into()) as f32)
-        }
-        (Data::F64(a), Data::F64(b)) => apply((a, b), position, real),
-        (Data::I64(a), Data::I64(b)) => apply((a, b), position, integer),
-        (Data::I32(a), Data::I32(b)) => {
-            apply((a, b), position, |a, b| integer(a.into(), b.into()) as i32)
-        }
-        (Data::Bool(a), Data::Bool(b)) => {
-            apply((a, b), position, |a, b| integer(a.into(), b.into()) != 0)
-        }
-        _ => refuse!("its data and its updates differ in type"),
-    }?;
-    host::tensor(&shape, data)
+fn operands<'a>(call: &mut OpCall<'a>) -> Result<[TensorRef<'a>; 3]> {
+    let (data, indices) = (call.operand(0, "data")?, call.integers(1, "indices")?);
+    Ok([data, indices, call.typed(2, "updates", data.dtype)?])
 }
 
-pub fn scatter_elements(call: &mut OpCall) -> Result<OpOutput> {
-    let data = call.input(0, "data")?;
-    let (axis, op, element) = (call.axis(0, data.shape.len())?, reduction(call)?, data.element);
-    call.host_routine([3, 3], move |inputs| {
-        let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
-        check_within(&Witness::default(), &sizes(indices.shape()), &sizes(data.shape()), axis)?;
-        check_updates(updates, indices.shape())?;
-        let indices = host::integers(indices, "indices")?;
-        let result = scattered(data.clone(), updates, op, |number| {
-            let mut point = host::point(updates.shape(), number);
-            point[axis] = indices[number];
-            host::position(data.shape(), &point)
-        })?;
-        Ok(vec![host::wrapped(result, element)?])
-    })
-}
-
-fn check_updates(updates: &Tensor, shape: &[i64]) -> Result<()> {
-    require!(
-        updates.shape() == shape,
-        "its updates have shape {:?}, not {shape:?}",
-        updates.shape()
-    );
+fn check_updates(call: &OpCall, updates: TensorRef, shape: &[Size]) -> Result<()> {
+    let fits = call.witness.same_shape(updates.shape, shape);
+    require!(fits, "its updates have shape {:?}, not {shape:?}", updates.shape);
     Ok(())
 }
 
+pub fn scatter_elements(call: &mut OpCall) -> Result<OpOutput> {
+    let [data, indices, updates] = operands(call)?;
+    let axis = call.axis(0, data.rank())?;
+    check_within(call.witness, indices.shape, data.shape, axis)?;
+    check_updates(call, updates, indices.shape)?;
+    check_range(call, data, indices, axis)?;
+    let (size, axes) = (data.shape[axis], Axes::new(data.shape));
+    let at = |terms: &[Index]| axes.point_with(axis, terms[0].clone());
+    let placement = Placement {
+        reached: resized(indices.shape, axis, size),
+        terms: vec![indices.shape[axis]],
+        deciding: data.rank(),
+        indices: &|terms| vec![(axis, from_start(indices.at(at(terms)), indices.dtype, size))],
+        update: &|terms| updates.at(at(terms)),
+    };
+    scatter(call, data, &placement)
+}
+
 pub fn scatter_nd(call: &mut OpCall) -> Result<OpOutput> {
-    let (op, element) = (reduction(call)?, call.input(0, "data")?.element);
-    call.host_routine([3, 3], move |inputs| {
-        let (data, indices, updates) = (inputs.get(0)?, inputs.get(1)?, inputs.get(2)?);
-        let parts = indices.shape().split_last().and_then(|(&depth, outer)| {
-            Some((outer, data.shape().split_at_checked(depth as usize)?))
-        });
-        let Some((outer, (indexed, inner))) = parts else {
-            refuse!(
-                "indices of shape {:?} do not fit data of shape {:?}",
-                indices.shape(),
-                data.shape()
-            )
-        };
-        check_updates(updates, &[outer, inner].concat())?;
-        let (indices, slice) = (host::integers(indices, "indices")?, host::size(inner));
-        let start = |at: usize| host::position(indexed, &indices[at * indexed.len()..]);
-        let starts =
-            (0..host::len(updates) / slice.max(1)).map(start).collect::<Result<Vec<_>>>()?;
-        let position = |at: usize| Ok(starts[at / slice] * slice + at % slice);
-        Ok(vec![host::wrapped(scattered(data.clone(), updates, op, position)?, element)?])
-    })
+    let [data, indices, updates] = operands(call)?;
+    let parts = indices
+        .shape
+        .split_last()
+        .map(|(&depth, outer)| (call.witness.fixed(depth) as usize, outer));
+    let Some((depth, outer)) = parts.filter(|&(depth, _)| depth <= data.rank()) else {
+        refuse!("indices of shape {:?} do not fit data of shape {:?}", indices.shape, data.shape)
+    };
+    check_updates(call, updates, &[outer, &data.shape[depth..]].concat())?;
+    let is_addressed = indices.is_empty() || !data.shape[..depth].contains(&0.into());
+    require!(is_addressed, "an axis of its data is empty");
+    let position = |terms: &[Index], axis: usize| {
+        let at = indices.at([terms, &[(axis as i64).into()]].concat());
+        (axis, from_start(at, indices.dtype, data.shape[axis]))
+    };
+    let inner = Axes::new(data.shape).point().split_off(depth);
+    let placement = Placement {
+        reached: data.shape.to_vec(),
+        terms: outer.to_vec(),
+        deciding: depth,
+        indices: &|terms| (0..depth).map(|axis| position(terms, axis)).collect(),
+        update: &|terms| updates.at([terms, &inner].concat()),
+    };
+    scatter(call, data, &placement)
 }
 
 pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
@@ -180,7 +193,8 @@ pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
     call.expect_shape(0, x.shape.iter().enumerate().map(extent));
     call.host_routine([2, 3], move |inputs| {
         let (x, indices) = (inputs.get(0)?, inputs.get(1)?);
-        check_updates(x, indices.shape())?;
+        let fits = x.shape() == indices.shape();
+        require!(fits, "its indices have shape {:?}, not {:?}", indices.shape(), x.shape());
         let mut shape = x.shape().to_vec();
         for (axis, size) in shape[2..].iter_mut().enumerate() {
             let margin = kernel[axis] - pads[axis] - pads[axis + kernel.len()];
@@ -189,10 +203,12 @@ pub fn max_unpool(call: &mut OpCall) -> Result<OpOutput> {
         if let Some(stated) = inputs.optional(2) {
             shape = host::integers(stated, "output_shape")?;
         }
-        let zeros = host::build(x.dtype(), &shape, |_| Scalar::F32(0.0))?;
-        let count = [host::len(&zeros) as i64];
-        let position = |at| host::position(&count, &[as_integer(indices.get(at))]);
-        Ok(vec![scattered(zeros, x, Merge::Replace, position)?])
+        let mut values = host::filled(&shape, 0.0)?;
+        let (count, value) = ([values.len() as i64], host::reals(x, "X")?);
+        for at in 0..host::len(x) {
+            values[host::position(&count, &[as_integer(indices.get(at))])?] = value(at);
+        }
+        Ok(vec![host::rounded(x.dtype(), &shape, values)?])
     })
 }
 

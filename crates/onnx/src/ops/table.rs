@@ -47,7 +47,7 @@ operators! {
 operators! {
     OPERATORS:
     Abs Kernel |call| map_wrapping(call, abs);
-    Acos HostRoutine |call| host_elementwise::function(call, f64::acos);
+    Acos Kernel |call| map(call, acos);
     Acosh HostRoutine |call| host_elementwise::function(call, f64::acosh);
     Add Kernel |call| arithmetic(call, BinaryOp::Add);
     Affine Kernel |call| activation::AFFINE.define(call);
@@ -55,9 +55,9 @@ operators! {
     And Kernel |call| zip(call, and);
     ArgMax Kernel |call| reduce::arg_extreme(call, ReduceOp::Max);
     ArgMin Kernel |call| reduce::arg_extreme(call, ReduceOp::Min);
-    Asin HostRoutine |call| host_elementwise::function(call, f64::asin);
+    Asin Kernel |call| map(call, asin);
     Asinh HostRoutine |call| host_elementwise::function(call, f64::asinh);
-    Atan HostRoutine |call| host_elementwise::function(call, f64::atan);
+    Atan Kernel |call| map(call, |x| atan2(x, float(1.0)));
     Atanh HostRoutine |call| host_elementwise::function(call, f64::atanh);
     Attention Kernel attention::attention, "the softmax is in the type that the queries run as";
     AveragePool Kernel pool::average_pool, "see [corners](#corners)";
@@ -88,8 +88,8 @@ operators! {
     Cos Kernel |call| map(call, cos);
     Cosh HostRoutine |call| host_elementwise::function(call, f64::cosh);
     Crop Kernel deprecated::crop;
-    CumProd Kernel |call| cumulative::cumulative(call, ReduceOp::Prod), "a routine when long";
-    CumSum Kernel |call| cumulative::cumulative(call, ReduceOp::Sum), "a routine when long";
+    CumProd Kernel |call| cumulative::cumulative(call, ReduceOp::Prod);
+    CumSum Kernel |call| cumulative::cumulative(call, ReduceOp::Sum);
     DFT HostRoutine signal::dft;
     DeformConv Kernel grid::deform_conv;
     DepthToSpace Kernel movement::depth_to_space;
@@ -207,9 +207,9 @@ operators! {
     Scale Kernel |call| activation::SCALE.define(call);
     ScaledTanh Kernel |call| activation::SCALED_TANH.define(call);
     Scan Import by_importer;
-    Scatter HostRoutine scatter::scatter_elements;
-    ScatterElements HostRoutine scatter::scatter_elements;
-    ScatterND HostRoutine scatter::scatter_nd;
+    Scatter Kernel scatter::scatter_elements;
+    ScatterElements Kernel scatter::scatter_elements;
+    ScatterND Kernel scatter::scatter_nd;
     Selu Kernel |call| activation::SELU.define(call);
     SequenceAt Import by_importer;
     SequenceConstruct Import by_importer;

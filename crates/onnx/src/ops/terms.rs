@@ -17,8 +17,8 @@ macro_rules! functions {
 
 functions! {
     neg Neg  abs Abs  not Not  sqrt Sqrt  exp Exp  log Log  tanh Tanh  sigmoid Sigmoid  erf Erf
-    floor Floor  round Round  sin Sin  cos Cos;
-    max Max  min Min  pow Pow  quotient Quotient  lt Lt  le Le  eq Eq  ne Ne  and And  or Or
+    floor Floor  round Round  sin Sin  cos Cos  asin Asin  acos Acos;
+    max Max  min Min  pow Pow  atan2 Atan2  quotient Quotient  lt Lt  le Le  eq Eq  ne Ne  and And  or Or
 }
 
 /// A float literal that adopts the type of the operand beside it. Alone in a stage, it is an `f64`.

@@ -12,9 +12,9 @@ pub mod matrix;
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{DType, Expr, Index, Isa, Product, Read, TensorId, Var};
 
-use crate::Error;
 use crate::narrow::{index_type, varying};
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations};
+use crate::{Error, order};
 use matrix::MatrixTile;
 
 /// The most copies of a statement that unrolling may make.
@@ -72,6 +72,7 @@ impl CpuStage {
 
     fn checked(mut self, scheduled: &ScheduledFunc, isa: Isa) -> Result<Self, Refusal> {
         self.check_order(scheduled)?;
+        order::check(scheduled, self.tensor, &self.loops)?;
         self.matrix = MatrixTile::of(scheduled, &self)?;
         self.check_tile(scheduled, isa)?;
         scheduled.check_sizes(self.tensor)?;

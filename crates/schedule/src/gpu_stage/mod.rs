@@ -12,9 +12,9 @@ mod tile;
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Interval, Read, ReduceOp, Size, TensorId};
 
-use crate::Error;
 use crate::narrow::I32_RANGE;
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations, range_tests};
+use crate::{Error, order};
 pub use tile::OperandTile;
 
 /// Limits for one thread on unrolled copies of a term, on accumulators, and on fetched elements.
@@ -59,8 +59,9 @@ pub fn read_tests(scheduled: &ScheduledFunc, read: &Read) -> Vec<Index> {
     let mut tests = match read.fill {
         Some(_) => read.subscripts.iter().zip(shape).flat_map(within).collect(),
         None => {
-            let elements = scheduled.layouts[read.tensor.0].elements(shape);
-            within((&scheduled.offset(read.tensor, &read.subscripts), &elements)).to_vec()
+            let elements =
+                scheduled.layouts[read.tensor.0].elements(scheduled.stored_shape(read.tensor));
+            within((&scheduled.element_offset(read.tensor, &read.subscripts), &elements)).to_vec()
         }
     };
     tests.retain(|test| test.bounds(&scheduled.ranges).lo < 0);
@@ -209,6 +210,9 @@ impl<'a> GpuStage<'a> {
 
     fn check_loops(&self, gpu: Gpu) -> Result<(), Refusal> {
         self.scheduled.check_sizes(self.tensor)?;
+        let Self { blocks, threads, serial_outputs, steps, within_step, unrolled, .. } = self;
+        let nested = [&blocks[..], threads, serial_outputs, steps, within_step, unrolled].concat();
+        order::check(self.scheduled, self.tensor, &nested)?;
         for (what, wanted, most) in [
             ("blocks", iterations(&self.blocks), i32::MAX.into()),
             ("threads in a block", iterations(&self.threads), gpu.threads.into()),
@@ -221,7 +225,7 @@ impl<'a> GpuStage<'a> {
         }
         let is_narrow = |read: &&Read| {
             let Interval { lo, hi, .. } = I32_RANGE;
-            let offset = self.scheduled.offset(read.tensor, &read.subscripts);
+            let offset = self.scheduled.element_offset(read.tensor, &read.subscripts);
             Interval::new(lo / 2, hi).covers(offset.bounds(&self.scheduled.ranges))
         };
         match self.scheduled.stage(self.tensor).has_lookup() {

@@ -41,7 +41,7 @@ impl OperandTile {
                 "{name} is looked up, or not 32 bits wide, so it cannot be shared"
             ));
         }
-        let source = scheduled.offset(read.tensor, &read.subscripts);
+        let source = scheduled.element_offset(read.tensor, &read.subscripts);
         let inner = [&stage.within_step[..], &stage.unrolled, &stage.threads].concat();
         let is_used = |each: &Loop| read.subscripts.iter().any(|at| at.uses(each.var));
         let (mut loops, unused): (Vec<Loop>, Vec<Loop>) = inner.into_iter().partition(is_used);

@@ -86,6 +86,7 @@ impl BlockBuilder {
             (BinaryOp::Add, _, &Op::Binary(BinaryOp::Mul, x, y)) if dtype.is_float() => {
                 self.pure(Op::MulAdd(x, y, a), dtype)
             }
+            (BinaryOp::Atan2, ..) => self.atan2(a, b),
             (BinaryOp::Pow, _, &Op::Const(exponent)) => self.power(a, exponent),
             (BinaryOp::Nibble, _, &Op::Const(at)) => {
                 self.field(a, 4 * (at.bits() as u8 & 7), 4, false)

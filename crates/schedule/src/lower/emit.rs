@@ -307,6 +307,18 @@ impl VectorEmitter<'_> {
         clamped
     }
 
+    /// Makes the lookups that an expression starts with, and returns what is inside them. The caller
+    /// must take them off `lookups` again.
+    pub fn enter_lookups<'e>(&mut self, mut expr: &'e Expr) -> &'e Expr {
+        while let Expr::Lookup(var, index, body) = expr {
+            let index = self.value(index);
+            let checked = self.lookup(*var, index);
+            self.lookups.push((*var, checked));
+            expr = body;
+        }
+        expr
+    }
+
     pub fn value(&mut self, expr: &Expr) -> Value {
         let split_expr = self.split_expr;
         let split = |index| &split_expr.indices[&std::ptr::from_ref::<Index>(index)];
@@ -325,7 +337,7 @@ impl VectorEmitter<'_> {
             },
             Expr::Unary(op, a) => {
                 let a = self.value(a);
-                self.builder.pure(Op::Unary(*op, a), self.builder.dtype(a))
+                self.builder.unary(*op, a)
             }
             Expr::Binary(BinaryOp::Nibble, word, position) => {
                 let word = self.value(word);
@@ -369,12 +381,10 @@ impl VectorEmitter<'_> {
                 result
             }
             Expr::Bound(_) => *self.let_values.last().expect("a verified expression has its `Let`"),
-            Expr::Lookup(var, index, body) => {
-                let index = self.value(index);
-                let checked = self.lookup(*var, index);
-                self.lookups.push((*var, checked));
+            Expr::Lookup(..) => {
+                let (outer, body) = (self.lookups.len(), self.enter_lookups(expr));
                 let value = self.value(body);
-                self.lookups.pop();
+                self.lookups.truncate(outer);
                 value
             }
         }

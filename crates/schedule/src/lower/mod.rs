@@ -3,6 +3,7 @@
 mod bases;
 mod builder;
 mod cascade;
+mod derived;
 mod emit;
 mod fallback;
 mod gpu;
@@ -20,7 +21,9 @@ use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, Target, TensorId};
 
 use crate::Error;
 use crate::gpu_stage::GpuStage;
+use crate::primitives::scatter;
 use crate::scheduled_func::ScheduledFunc;
+use crate::space::arrange_plainly;
 use bases::Bases;
 use known_bounds::KnownBounds;
 use nest::NestLowering;
@@ -53,13 +56,22 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
     let mut buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
 
     let direct = isa.gpu().is_none().then(|| fallback::direct_form(scheduled, isa)).flatten();
-    let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(scheduled);
     let (mut kernels, mut requirements) = (Vec::new(), Vec::new());
     let is_root = |tensor: &TensorId| scheduled.nests[tensor.0].attachment.is_none();
-    for tensor in func.stages.iter().map(|stage| stage.output).filter(is_root) {
+    let roots = func.stages.iter().map(|stage| stage.output).filter(is_root).flat_map(|tensor| {
+        let start = scatter::start_form(scheduled, tensor);
+        let start = start.map(|form| (tensor, Some(arrange_plainly(form, &[tensor], target))));
+        start.into_iter().chain([(tensor, None)])
+    });
+    for (tensor, start) in roots {
+        let (direct, suffix) = if start.is_some() { (&None, ".start") } else { (&direct, "") };
+        let scheduled = start.as_ref().unwrap_or(scheduled);
+        let ScheduledFunc { names, ranges, .. } = direct.as_ref().unwrap_or(scheduled);
+        let recurrent = scheduled.func.stages.iter().filter(|stage| stage.is_recurrent());
         let mut bases = Bases::default();
         let mut kernel = Kernel {
-            name: scheduled.name(tensor).into(),
+            name: format!("{}{suffix}", scheduled.name(tensor)),
+            updated: recurrent.map(|stage| stage.output.0).collect(),
             phase: if constants[tensor.0] { Phase::Load } else { Phase::Run },
             lanes: isa.lanes() as usize,
             may_flush: may_flush(scheduled, tensor),

@@ -5,11 +5,14 @@
 //! for j.0 < 8: for j.1 < 8:            =>          for i < 10: T[i] = .. at 8*j.0 + i
 //!     Y[j] = T[j] + T[j + 2]                       for j.1 < 8: Y[j] = T[j.1] + T[j.1 + 2]
 //! ```
+//!
+//! A recurrence that is computed inside its reader's loop over its steps *slides*: it makes one step
+//! in each iteration, and keeps only those that it will read again.
 
-use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Expr, Index, Read, Shape, Size, TensorId};
+use tunesmith_ir::outline::{Loop, LoopKind};
+use tunesmith_ir::{Expr, Index, Read, Recurrence, Shape, Size, TensorId};
 
-use crate::scheduled_func::{Attachment, LoopGuard, Refusal, ScheduledFunc, range_tests};
+use crate::scheduled_func::{Attachment, Fold, LoopGuard, Refusal, ScheduledFunc, range_tests};
 
 /// An open region gets room for its largest size if that is within these limits, on one axis and in
 /// all. Its strides are then fixed.
@@ -28,8 +31,19 @@ pub fn attach(
     let mut around = scheduled.enclosing_loops(consumer);
     around.truncate(around.len() - scheduled.nests[consumer.0].loops.len() + depth);
     let whole = scheduled.func.tensor(stage).shape.clone();
-    let (origin, shape): (Vec<_>, Vec<_>) =
-        (0..whole.len()).map(|axis| region(scheduled, &reads, axis, &around)).unzip();
+    let mut regions =
+        Vec::from_iter((0..whole.len()).map(|axis| region(scheduled, &reads, axis, &around)));
+    let mut fold = None;
+    if let Some(recurrence) = scheduled.stage(stage).recurrence() {
+        let innermost = around.last().copied().filter(|_| depth > 0);
+        let slides =
+            innermost.is_some_and(|each| slides(scheduled, &recurrence, &regions, &whole, each));
+        fold = slides.then(|| (recurrence.carried[0].axis, recurrence.history() + 1));
+        let is_whole =
+            |&axis: &usize| !recurrence.is_free(axis) && fold.is_none_or(|(it, _)| it != axis);
+        (0..whole.len()).filter(is_whole).for_each(|axis| regions[axis] = (0.into(), whole[axis]));
+    }
+    let (mut origin, shape): (Vec<_>, Vec<_>) = regions.into_iter().unzip();
 
     let mut nest = scheduled.default_nest(stage, &shape);
     for ((axis, start), extent) in nest.axes.iter_mut().zip(&origin).zip(whole) {
@@ -41,9 +55,33 @@ pub fn attach(
         let open = tests.into_iter().filter(|test| test.bounds(&scheduled.ranges).lo < 0);
         nest.guards.extend(open.map(|test| LoopGuard { test, reduces: false }));
     }
-    nest.attachment = Some(Attachment { consumer, depth, origin, shape: padded(shape) });
+    let shape = padded(shape);
+    nest.fold = fold.map(|(axis, length)| {
+        let mut shape = shape.clone();
+        (origin[axis], shape[axis]) = (0.into(), length.into());
+        Fold { axis, shape, slides: true }
+    });
+    nest.attachment = Some(Attachment { consumer, depth, origin, shape });
     scheduled.nests[stage.0] = nest;
     Ok(())
+}
+
+/// Whether each iteration of the loop reads the next step of the recurrence, from its first to its
+/// last, and the same part of it.
+fn slides(
+    scheduled: &ScheduledFunc,
+    recurrence: &Recurrence,
+    regions: &[(Index, Size)],
+    whole: &[Size],
+    each: Loop,
+) -> bool {
+    let (carried, step) = (recurrence.carried[0], Index::from(each.var));
+    let step = if carried.is_backwards { -step + (whole[carried.axis] - 1) } else { step };
+    let stays = |axis: usize| !recurrence.is_free(axis) || !regions[axis].0.uses(each.var);
+    each.kind == LoopKind::Serial
+        && scheduled.extent(each) == whole[carried.axis]
+        && regions[carried.axis] == (step, 1.into())
+        && (0..whole.len()).all(stays)
 }
 
 fn padded(shape: Vec<Size>) -> Vec<Size> {
@@ -53,10 +91,10 @@ fn padded(shape: Vec<Size>) -> Vec<Size> {
     padded.filter(|padded| padded.elements().typical() <= MAX_PADDED_ELEMENTS).unwrap_or(shape)
 }
 
-/// Every read of a tensor, after the stage that makes it.
+/// Every read of a tensor by another stage, after the stage that makes it.
 fn reads_of(scheduled: &ScheduledFunc, tensor: TensorId) -> Vec<(TensorId, &Read)> {
     let mut reads = Vec::new();
-    for stage in &scheduled.func.stages {
+    for stage in scheduled.func.stages.iter().filter(|stage| stage.output != tensor) {
         stage.body.visit(&mut |node| match node {
             Expr::Read(read) if read.tensor == tensor => reads.push((stage.output, read)),
             _ => {}

@@ -1,7 +1,7 @@
 //! Split, fuse, reorder, and the marks that say how a loop runs.
 //!
-//! A stage's outputs are independent and its terms may be combined in any order, so every order of
-//! its loops is legal.
+//! A stage's terms may be combined in any order, and most stages' outputs are independent, so every
+//! order of their loops is legal. [`crate::order`] checks the others.
 
 use smallvec::SmallVec;
 use tunesmith_ir::outline::{Loop, LoopKind};
@@ -133,6 +133,24 @@ pub fn fuse(
     let loops = &mut scheduled.nests[stage.0].loops;
     loops[positions[0]] = fused;
     loops.retain(|each| !parts.contains(each));
+    Ok(())
+}
+
+/// ```text
+/// for i < 10: f(i)    reverse i    for i < 10: f(9 - i)
+/// ```
+pub fn reverse(
+    scheduled: &mut ScheduledFunc,
+    stage: TensorId,
+    position: usize,
+) -> Result<(), Refusal> {
+    require_replaceable(scheduled, stage, &[position])?;
+    let each = scheduled.nests[stage.0].loops[position];
+    if each.reduces {
+        return Err("a reduction's terms have no order".into());
+    }
+    let value = -value_of(each) + (scheduled.extent(each) - 1);
+    replace(scheduled, stage, &[(each.var, value)]);
     Ok(())
 }
 

@@ -2,18 +2,22 @@
 
 pub mod compute_at;
 mod factor;
+mod fold;
 mod im2col;
 mod layout;
 pub mod loops;
 pub mod memory;
 pub mod online;
 mod phases;
+pub mod scatter;
 mod split_reduction;
 pub mod strassen;
+mod triangle;
+mod wavefront;
 pub mod winograd;
 mod winograd_tables;
 
-use tunesmith_ir::{Axis, Func, Index, Interval, Read, Stage, Task, Var};
+use tunesmith_ir::{Axis, Func, Index, Interval, Read, Stage, Task, TensorId, Var};
 
 use crate::scheduled_func::{Refusal, ScheduledFunc};
 use crate::{Error, Primitive, Schedule, Step};
@@ -33,6 +37,7 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         Primitive::Layout(_) => scheduled.find(&step.stage)?,
         _ => scheduled.find_stage(&step.stage)?,
     };
+    check_dependence(scheduled, stage, &step.primitive)?;
     match &step.primitive {
         Primitive::Layout(new) => return layout::set(scheduled, stage, new),
         Primitive::Inline => {
@@ -60,6 +65,13 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         Primitive::Fuse(names) => {
             loops::fuse(scheduled, stage, &loops::find(scheduled, stage, names)?)?
         }
+        Primitive::Reverse(name) => {
+            loops::reverse(scheduled, stage, scheduled.find_loop(stage, name)?)?
+        }
+        Primitive::Scatter => scatter::rewrite(scheduled, stage)?,
+        Primitive::Wavefront => wavefront::skew(scheduled, stage)?,
+        Primitive::Fold => fold::fold(scheduled, stage)?,
+        Primitive::Triangle => triangle::skip_terms(scheduled, stage)?,
         Primitive::Reorder(names) => {
             loops::reorder(scheduled, stage, &loops::find(scheduled, stage, names)?)?
         }
@@ -96,6 +108,29 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
     }
     scheduled.is_past_rewrites = true;
     Ok(())
+}
+
+/// Refuses the steps that would make another stage, or a copy, read a recurrence before it is
+/// complete. Steps on loops are checked once the nest is final, in [`crate::order`].
+fn check_dependence(
+    scheduled: &ScheduledFunc,
+    stage: TensorId,
+    primitive: &Primitive,
+) -> Result<(), Refusal> {
+    use Primitive::*;
+    let is_own = |tensor: &String| tensor == scheduled.name(stage);
+    let breaks_order = match primitive {
+        Online(..) => scheduled.func.stages.iter().any(Stage::is_recurrent),
+        Winograd(_) | IntegerWinograd(_) | SplitReduction(..) | Im2col(_) | Factor(_) | Phases
+        | Strassen(_) => scheduled.stage(stage).is_recurrent(),
+        Pack(tensor) => is_own(tensor),
+        Share(_, tensors) => tensors.iter().any(is_own),
+        _ => false,
+    };
+    match breaks_order {
+        true => Err("it would read elements of a recurrence before they are computed".into()),
+        false => Ok(()),
+    }
 }
 
 /// Applies a rewrite of the task's expression, and resets every stage to its default loops.

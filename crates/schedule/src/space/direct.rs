@@ -12,7 +12,7 @@ use super::shortlist::Shortlist;
 use super::sketch::{Sketch, ceil_div};
 use super::terms::TermSplit;
 use super::tiling::{Dims, Tiled, Tiling, WindowPosition, layout_block};
-use crate::Primitive;
+use crate::{Primitive, order};
 
 /// Only this many of the last dimensions are permuted in the search for a loop order.
 const PERMUTED_DIMS: usize = 3;
@@ -32,7 +32,6 @@ pub enum FusionRole {
 }
 
 pub struct DirectKnobs {
-    role: FusionRole,
     term_split: Option<TermSplit>,
     /// The stage's loops that make up each dimension, by position.
     dims: Vec<Vec<usize>>,
@@ -45,6 +44,10 @@ pub struct DirectKnobs {
     /// all tiles, since each of their positions has weights of its own.
     outputs: Vec<usize>,
     phases: Vec<usize>,
+    /// The dimensions that must run in order, as a recurrence's steps do.
+    serial: Vec<usize>,
+    /// Whether axes that subscripts divide are split first.
+    splits_divided: bool,
     /// The dimensions of the register tile: the one in the lanes, and the one in the rows.
     sides: Knob<(Option<usize>, Option<usize>)>,
     /// The register tile's numbers of vectors and of rows.
@@ -95,22 +98,30 @@ fn add_light_shapes(
 impl DirectKnobs {
     pub fn new(recipe: &Recipe, stage: TensorId, role: FusionRole, knobs: &mut Knobs) -> Self {
         let (mut sketch, isa) = (recipe.sketch.clone(), recipe.sketch.target.isa);
-        let phases =
-            (role != FusionRole::Producer).then(|| dimensions::split_divided(&mut sketch, stage));
+        let sliding = recipe.sliding.filter(|sliding| sliding.reader == stage);
+        let is_ordered = order::is_ordered(&sketch.scheduled, stage) || sliding.is_some();
+        let splits_divided = role != FusionRole::Producer && !is_ordered;
+        let phases = splits_divided.then(|| dimensions::split_divided(&mut sketch, stage));
         let for_matrices = recipe.matrices.iter().find(|(id, _)| *id == stage);
         let term_split = for_matrices.map(|(_, split)| split.clone());
         let term_split = (term_split.or_else(|| TermSplit::of(&sketch, stage)))
-            .filter(|split| split.apply(&mut sketch, stage).is_some());
+            .filter(|split| !is_ordered && split.apply(&mut sketch, stage).is_some());
         let has_matrices = term_split.as_ref().is_some_and(TermSplit::has_matrices);
         let (scheduled, loops) = (&sketch.scheduled, sketch.loops(stage));
         let dims = match role {
-            FusionRole::Alone => dimensions::merged(scheduled, stage),
-            FusionRole::Consumer | FusionRole::Producer => dimensions::separate(scheduled, stage),
+            FusionRole::Alone if !is_ordered => dimensions::merged(scheduled, stage),
+            _ => dimensions::separate(scheduled, stage),
         };
         let first = |dim: usize| loops[dims[dim][0]];
         let extent = |dim: usize| dims[dim].iter().map(|&at| loops[at].extent).product::<i64>();
         let (reductions, outputs): (Vec<_>, Vec<_>) =
             (0..dims.len()).partition(|&dim| first(dim).reduces);
+        let serial = sliding
+            .map_or_else(|| order::serial_loops(scheduled, stage), |it| vec![loops[it.axis]]);
+        let serial =
+            serial.into_iter().filter_map(|each| (0..dims.len()).find(|&dim| first(dim) == each));
+        let serial = Vec::from_iter(serial);
+        let outputs = Vec::from_iter(outputs.into_iter().filter(|dim| !serial.contains(dim)));
         let term = scheduled.stage(stage).body.reduction().map(|(.., term)| term);
         let (reads, is_heavy) =
             (term.map_or(Vec::new(), Expr::reads), dimensions::is_heavy(scheduled, stage));
@@ -185,13 +196,14 @@ impl DirectKnobs {
         let has_blocks = (is_heavy || role != FusionRole::Producer) && !is_inner;
         let (name, output) = (scheduled.name(stage), scheduled.func.tensor(stage));
         let may_stream = !is_heavy
+            && !is_ordered
             && role != FusionRole::Producer
             && matches!(isa, Isa::Avx2 | Isa::Avx512)
             && output.dtype.bytes() == 4
             && 4 * output.elements().typical() >= STREAMED_BYTES.min(sketch.target.caches.l3 / 2);
         // Start fused row-wise stages at one row a block. Coordinate descent would not get there
         // from one large block, since it unfuses the producers first.
-        let is_row_wise = role == FusionRole::Consumer && recipe.is_row_wise();
+        let is_row_wise = role == FusionRole::Consumer && recipe.is_row_wise() && !is_ordered;
         Self {
             sides: knobs.add(sides),
             shape: match is_heavy {
@@ -218,8 +230,9 @@ impl DirectKnobs {
                 .map(|dim| {
                     let fewest = fewest_blocks(dim);
                     let is_main = main_reduction == Some(dim);
-                    let is_cut =
-                        has_blocks && outputs.contains(&dim) || is_main && (has_blocks || is_heavy);
+                    let is_free =
+                        outputs.contains(&dim) && order::is_free(scheduled, stage, first(dim));
+                    let is_cut = has_blocks && is_free || is_main && (has_blocks || is_heavy);
                     let extent = if is_cut { extent(dim) } else { 1 };
                     let is_across_rows =
                         is_row_wise && outputs.contains(&dim) && outputs.last() != Some(&dim);
@@ -258,17 +271,18 @@ impl DirectKnobs {
                 .map(|dim| layout_block(&sketch, stage, first(dim)))
                 .collect(),
             is_heavy,
-            role,
             term_split,
             dims,
             outputs,
             phases,
+            serial,
+            splits_divided,
             main_reduction,
         }
     }
 
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<Tiled> {
-        if self.role != FusionRole::Producer {
+        if self.splits_divided {
             dimensions::split_divided(sketch, stage)?;
         }
         self.term_split.iter().try_for_each(|split| split.apply(sketch, stage))?;
@@ -338,6 +352,7 @@ impl DirectKnobs {
             blocks: self.blocks.iter().map(|blocks| blocks.get(config)).collect(),
             block_order: self.block_order.get(config),
             tile_order: [self.phases.clone(), self.tile_order.get(config)].concat(),
+            serial: self.serial.clone(),
             main_reduction: self.main_reduction,
             unrolled_terms: self.unrolled_terms.get(config),
             is_staggered: self.is_staggered.get(config),

@@ -16,6 +16,7 @@ use super::dimensions::split_divided;
 use super::knobs::{Knob, Knobs};
 use super::sketch::{Sketch, ceil_div, non_unit};
 use crate::Primitive;
+use crate::order;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 
 const BATCH: usize = 0;
@@ -325,7 +326,7 @@ fn lay_out(
 /// Gives a stage a thread for each output, in the order of its memory.
 pub fn thread_per_output(sketch: &mut Sketch, stage: TensorId, gpu: Gpu) -> Option<()> {
     let (offset, mut loops) = (sketch.scheduled.write_offset(stage), non_unit(sketch.loops(stage)));
-    loops.retain(|each| !each.reduces);
+    loops.retain(|&each| !each.reduces && order::is_free(&sketch.scheduled, stage, each));
     loops.sort_by_key(|each| Reverse(usual_stride(&offset, each.var) as i64));
     let whole = sketch.fuse(stage, &loops)?;
     let blocks = ceil_div(whole.extent, DEFAULT_THREADS.min(gpu.threads.into()));

@@ -107,8 +107,17 @@ pub fn arrange_conversions(scheduled: ScheduledFunc, target: &Target) -> Schedul
             && scheduled.require_untouched(*id).is_ok()
     };
     let left: Vec<_> = scheduled.func.stages.iter().map(|s| s.output).filter(is_left).collect();
-    let mut sketch = Sketch::new(scheduled, target);
-    for stage in left {
+    arrange_plainly(scheduled, &left, target)
+}
+
+/// Gives these stages threads and lanes in the order of their memory, where that is legal.
+pub fn arrange_plainly(
+    scheduled: ScheduledFunc,
+    stages: &[TensorId],
+    target: &Target,
+) -> ScheduledFunc {
+    let (mut sketch, gpu) = (Sketch::new(scheduled, target), target.isa.gpu());
+    for &stage in stages {
         let mut arranged = sketch.clone();
         let done = match gpu {
             Some(gpu) => thread_per_output(&mut arranged, stage, gpu),

@@ -10,6 +10,7 @@ mod knobs;
 mod layouts;
 mod online;
 mod operands;
+mod ordered;
 mod recipes;
 mod shortlist;
 mod sketch;
@@ -26,7 +27,7 @@ use tunesmith_ir::{Numerics, Target, Task};
 use crate::Schedule;
 use crate::outline::outline;
 use descent::Effort;
-pub(crate) use layouts::arrange_conversions;
+pub(crate) use layouts::{arrange_conversions, arrange_plainly};
 use sketch::{Sketch, SketchPurpose};
 use variant::Variant;
 
@@ -49,7 +50,9 @@ impl Space {
 
     fn within(numerics: Numerics, task: &Task, target: &Target) -> Self {
         let typical = task.is_open().then(|| task.at_typical_sizes());
-        let recipes = recipes::all(typical.as_ref().unwrap_or(task), target, numerics).into_iter();
+        let fixed = typical.as_ref().unwrap_or(task);
+        let recipes = ordered::recipes(fixed, target);
+        let recipes = recipes.unwrap_or_else(|| recipes::all(fixed, target, numerics)).into_iter();
         let recipes = recipes.filter_map(|recipe| match typical {
             Some(_) => recipe.for_every_size(task),
             None => Some(recipe),

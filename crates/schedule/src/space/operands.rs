@@ -71,7 +71,7 @@ impl OperandKnobs {
                 && is_heavy;
             let is_widened = may_widen && !is_constant;
             let pack_levels: &[_] = match () {
-                () if term.is_none() => &[PackLevel::None],
+                () if term.is_none() || tensor == stage => &[PackLevel::None],
                 // The graph has packed it already.
                 () if is_constant && !is_copy && !scheduled.layouts[tensor.0].is_row_major() => {
                     &[PackLevel::None]
@@ -89,7 +89,7 @@ impl OperandKnobs {
                 () => &[PackLevel::None, PackLevel::ByBlock, PackLevel::ByPanel, PackLevel::Whole],
             };
             // A light stage's tiles are too short to hide a fetch, so it may prefetch further out.
-            let farthest = if may_be_producer || has_matrices {
+            let farthest = if may_be_producer || has_matrices || tensor == stage {
                 0
             } else if is_heavy || is_constant {
                 1

@@ -44,8 +44,18 @@ pub struct Recipe {
     /// Whether stages may be computed inside their readers.
     pub is_fused: bool,
     pub online: Option<Online>,
+    pub sliding: Option<Sliding>,
     /// Whether only a measurement can show that the recipe is good, so it is never the default.
     pub needs_measurement: bool,
+}
+
+/// A recurrence whose only reader takes one step of it at each position of one of its own axes.
+#[derive(Clone, Copy)]
+pub struct Sliding {
+    pub recurrence: TensorId,
+    pub reader: TensorId,
+    /// The reader's axis.
+    pub axis: usize,
 }
 
 /// Gives the step that rewrites a stage, or `None` if the rule does not suit the stage.
@@ -88,9 +98,9 @@ fn inlined(plain: &Recipe) -> Option<Recipe> {
 }
 
 impl Recipe {
-    fn new(sketch: Sketch) -> Self {
+    pub fn new(sketch: Sketch) -> Self {
         let (copies, operands, rewrites, inner, matrices) = Default::default();
-        let (is_fused, online, needs_measurement) = Default::default();
+        let (is_fused, online, sliding, needs_measurement) = Default::default();
         Self {
             sketch,
             copies,
@@ -100,6 +110,7 @@ impl Recipe {
             matrices,
             is_fused,
             online,
+            sliding,
             needs_measurement,
         }
     }
@@ -174,7 +185,8 @@ impl Recipe {
     /// need only one set of layouts, so they are added only if `with_copying`.
     fn with_algorithms(mut self, numerics: Numerics, with_copying: bool) -> Vec<Self> {
         let exact = numerics.keeps_terms();
-        let always: [Rule; 2] = [|_, _| Some(Primitive::Phases), short_parts];
+        let always: [Rule; 3] =
+            [|_, _| Some(Primitive::Phases), |_, _| Some(Primitive::Triangle), short_parts];
         for rule in always {
             self = self.rewritten(rule).unwrap_or(self);
         }

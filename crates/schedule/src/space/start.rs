@@ -2,6 +2,7 @@
 //! thumb, which is quick and can score stages separately, and then on the learned model.
 
 use tunesmith_cost::Prior;
+use tunesmith_ir::Stage;
 
 use super::Space;
 use super::descent::{Descent, Effort, ScoredConfig, by_cycles};
@@ -88,7 +89,7 @@ impl Space {
     }
 
     /// Whether there is a learned model, and it can rank these variants. None has seen matrix
-    /// registers, and a row-wise task has several nests of like weight.
+    /// registers, recurrences or scatters, and a row-wise task has several nests of like weight.
     pub(super) fn suits_learned_model<'a>(
         &self,
         mut variants: impl Iterator<Item = &'a Variant>,
@@ -97,6 +98,7 @@ impl Space {
             && variants.all(|Variant { recipe, .. }| {
                 (self.prior.sees_every_nest() || !recipe.is_row_wise())
                     && recipe.matrices.is_empty()
+                    && !recipe.sketch.scheduled.func.stages.iter().any(Stage::is_recurrent)
             })
     }
 

@@ -35,6 +35,8 @@ pub struct Tiling {
     /// The dimensions over outputs, outermost first, for the blocks and for the tiles in a block.
     pub block_order: Vec<usize>,
     pub tile_order: Vec<usize>,
+    /// The dimensions that run in order between the blocks and their tiles, outermost first.
+    pub serial: Vec<usize>,
     /// The reduction that is cut into blocks, and how many of its terms are unrolled.
     pub main_reduction: Option<usize>,
     pub unrolled_terms: i64,
@@ -169,6 +171,7 @@ impl Tiling {
 
         let (blocks, passes, tiles) =
             (level(&self.block_order, 0), level(&main, 0), level(&self.tile_order, 1));
+        let serial = level(&self.serial, 1);
         // The loops that a split into words has marked only need their place.
         let marked =
             |kind| Vec::from_iter(sketch.loops(stage).iter().copied().filter(|it| it.kind == kind));
@@ -182,7 +185,10 @@ impl Tiling {
             stage,
             &[
                 (sketch.outermost_kind(stage), &blocks),
-                (LoopKind::Serial, &[&passes[..], &tiles, &reduction.concat(), &stagger].concat()),
+                (
+                    LoopKind::Serial,
+                    &[&serial[..], &passes, &tiles, &reduction.concat(), &stagger].concat(),
+                ),
                 (LoopKind::Interleaved, &interleaved),
                 (LoopKind::Unrolled, &terms),
                 (LoopKind::Serial, &in_words),
@@ -193,7 +199,7 @@ impl Tiling {
                 (LoopKind::Serial, &dot),
             ],
         )?;
-        Some(Tiled { blocks, passes, tiles })
+        Some(Tiled { blocks: [blocks, serial].concat(), passes, tiles })
     }
 }
 

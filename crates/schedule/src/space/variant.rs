@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
-use tunesmith_ir::{Target, TensorId};
+use tunesmith_ir::{Gpu, Target, TensorId};
 
 use super::copies::{self, CopyOrder};
 use super::direct::{DirectKnobs, FusionRole};
-use super::gpu::GpuKnobs;
+use super::gpu::{GpuKnobs, thread_per_output};
 use super::knobs::{Knob, Knobs, has_few_threads};
 use super::online::Online;
 use super::recipes::Recipe;
@@ -16,7 +16,7 @@ use super::shortlist::Shortlist;
 use super::sketch::{Sketch, SketchPurpose};
 use super::tables::{self, TableKnobs, TableSum};
 use super::tiling::Tiled;
-use crate::Primitive;
+use crate::{Primitive, order};
 
 /// Each stage that Winograd's algorithm computes multiplies the number of rewrites by nine.
 const MAX_KEPT_SKETCHES: usize = 128;
@@ -56,6 +56,8 @@ enum StageStrategy {
     Direct(Box<DirectKnobs>),
     Table(Box<TableKnobs>),
     Gpu(Box<GpuKnobs>),
+    /// A recurrence or a scatter on a GPU, which gets a thread for each of its independent parts.
+    Threads(Gpu),
 }
 
 /// Where a stage is computed, relative to the kernel that holds its readers.
@@ -92,7 +94,12 @@ impl Variant {
             let location = locations.map(|locations| knobs.add(locations.iter().copied()));
             let has_items_first = is_inner.then(|| knobs.add([false, true]));
             let strategy = if let Some(gpu) = target.isa.gpu() {
-                StageStrategy::Gpu(GpuKnobs::new(&recipe.sketch, stage, gpu, &mut knobs).into())
+                match order::is_ordered(scheduled, stage) {
+                    true => StageStrategy::Threads(gpu),
+                    false => StageStrategy::Gpu(
+                        GpuKnobs::new(&recipe.sketch, stage, gpu, &mut knobs).into(),
+                    ),
+                }
             } else if !with_knobs.contains(&stage) {
                 StageStrategy::Copy(knobs.add([CopyOrder::Writes, CopyOrder::Reads]))
             } else if has_table && (is_inner || choices.is_some()) {
@@ -135,6 +142,7 @@ impl Variant {
                     copies::arrange(&mut sketch, stage, order.get(config))?
                 }
                 StageStrategy::Gpu(gpu_knobs) => gpu_knobs.apply(&mut sketch, stage, config)?,
+                StageStrategy::Threads(gpu) => _ = thread_per_output(&mut sketch, stage, *gpu),
                 StageStrategy::Table(table) => {
                     kernels.push((stage, table.apply(&mut sketch, stage, config)?))
                 }
@@ -215,7 +223,7 @@ impl ComputeLocation {
                 false => &[Self::Root, Self::InBlocks],
             }),
             (true, _) => Some(&[Self::InBlocks]),
-            (_, true) if is_online => Some(&[Self::InBlocks]),
+            (_, true) if is_online || recipe.sliding.is_some() => Some(&[Self::InBlocks]),
             (_, true) => Some(&[Self::InBlocks, Self::InPasses, Self::Root]),
             _ => None,
         }

@@ -22,6 +22,9 @@ const QUANTIZED_TOLERANCES: [f64; 2] = [1e-3, 2e-2];
 /// The interpreter computes this many random points of each output, and up to this many corners.
 const SAMPLES: usize = 16;
 
+/// A point is left out if the interpreter would make more steps of a recurrence for it than this.
+const MAX_STEPS: usize = 1 << 13;
+
 /// `f32` holds every whole number up to this.
 const EXACT_INTEGERS: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
 
@@ -109,9 +112,10 @@ impl Checker {
         let plain: Vec<_> = plain.iter().collect();
         let outputs = results.into_iter().enumerate().map(|(output, all)| {
             let positions = sample_positions(all.shape(), &mut rng);
-            let values = interpret::evaluate_at(func, &plain, output, &positions);
-            let values = values.map_err(Error::failed)?.into_iter().map(Number::as_f64);
-            Ok(Expected { all, samples: positions.into_iter().zip(values).collect() })
+            let values = interpret::evaluate_within(func, &plain, (output, &positions), MAX_STEPS);
+            let samples = positions.into_iter().zip(values.map_err(Error::failed)?);
+            let samples = samples.filter_map(|(at, value)| Some((at, value?.as_f64())));
+            Ok(Expected { all, samples: samples.collect() })
         });
 
         let tolerance = if has_f32 { F32_TOLERANCE } else { F64_TOLERANCE };
@@ -302,6 +306,7 @@ fn never_rounds(func: &Func, largest: i32) -> bool {
     let mut bounds: Vec<f64> = bounds.collect();
     func.stages.iter().all(|stage| {
         exact_bound(&stage.body, stage, &bounds)
+            .filter(|_| !stage.is_recurrent())
             .map(|bound| bounds[stage.output.0] = bound)
             .is_some()
     })
@@ -332,7 +337,7 @@ fn exact_bound(expr: &Expr, stage: &Stage, tensors: &[f64]) -> Option<f64> {
             .fold(of(term)?, |bound, var| bound * stage.axes[var.0].extent.typical() as f64),
         Expr::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, operand) => of(operand)?,
         Expr::Unary(..)
-        | Expr::Binary(BinaryOp::Div | BinaryOp::Pow, ..)
+        | Expr::Binary(BinaryOp::Div | BinaryOp::Pow | BinaryOp::Atan2, ..)
         | Expr::Reduce(ReduceOp::Prod, ..)
         | Expr::Table(..) => return None,
         // The rest choose among their operands, or give 0 or 1.

@@ -11,7 +11,7 @@ use crate::execute::{Executor, execute};
 /// Each function of `x` and `p` in the type `T`, with three limits on its error in ULP: for `f32`
 /// machine code, for `f64` machine code, and for source. For `f64` the limits allow for the
 /// interpreter's own error.
-const FUNCTIONS: [(&str, [f64; 3]); 25] = [
+const FUNCTIONS: [(&str, [f64; 3]); 30] = [
     ("exp(x)", [2.0, 2.0, 3.0]),
     ("log(x)", [1.0, 1.0, 3.0]),
     ("sigmoid(x)", [3.0, 4.0, 6.0]),
@@ -19,6 +19,11 @@ const FUNCTIONS: [(&str, [f64; 3]); 25] = [
     ("erf(x)", [7.0, 3.0, 16.0]),
     ("sin(x)", [2.0, 3.0, 4.0]),
     ("cos(x)", [2.0, 3.0, 4.0]),
+    ("asin(x)", [4.0, 4.0, 5.0]),
+    ("acos(x)", [4.0, 4.0, 5.0]),
+    ("atan2(x, p)", [4.0, 4.0, 5.0]),
+    ("log1p(x)", [3.0, 3.0, 5.0]),
+    ("expm1(x)", [4.0, 4.0, 8.0]),
     ("pow(x, p)", [1.0; 3]),
     ("pow(x, 3)", [2.0; 3]),
     ("pow(x, 2)", [1.0; 3]),

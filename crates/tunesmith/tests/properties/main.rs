@@ -15,6 +15,7 @@ mod matrices;
 mod narrow;
 mod online;
 mod open_sizes;
+mod ordered;
 mod products;
 mod qemu;
 mod shrink;
@@ -40,7 +41,7 @@ use tunesmith_schedule::{
 type Property = fn(&mut Rng, &Target, Executor) -> Result<(), String>;
 
 /// Each property, with its number of cases on the CPU. Slower back ends run a fraction of them.
-const PROPERTIES: [(&str, Property, u64); 19] = [
+const PROPERTIES: [(&str, Property, u64); 22] = [
     ("long_sums", contract::long_sums, 240),
     ("special_values_in_windows", contract::special_values_in_windows, 150),
     ("random_schedules", random_schedules, 3000),
@@ -52,6 +53,9 @@ const PROPERTIES: [(&str, Property, u64); 19] = [
     ("open_formulas", open_sizes::of_formulas, 900),
     ("open_layers", open_sizes::of_layers, 240),
     ("open_parts", open_sizes::of_parts, 120),
+    ("ordered_formulas", ordered::under_random_schedules, 1200),
+    ("open_ordered_formulas", ordered::at_open_sizes, 360),
+    ("ordered_sessions", ordered::in_sessions, 240),
     ("narrow_formulas", narrow::of_formulas, 900),
     ("narrow_layers", narrow::of_layers, 600),
     ("open_narrow_layers", narrow::of_open_layers, 120),
@@ -125,6 +129,12 @@ fn main() {
                 continue;
             }
             if name.starts_with("foreign_") && backend_name != "c" {
+                continue;
+            }
+            // A session runs only on real processors.
+            if name.ends_with("_sessions")
+                && ["emulated", "qemu", "nvrtc"].iter().any(|it| backend_name.contains(it))
+            {
                 continue;
             }
             // A GPU's kernels have fixed sizes, and none is computed inside another.

@@ -1,8 +1,8 @@
 //! Converts a term to an [`Index`], for a subscript or an extent.
 
-use super::{Dim, Error, Result, Span, StageBuilder, Term, TermKind};
+use super::{Error, Result, Span, StageBuilder, Term, TermKind};
 use crate::verify::{MAX_COUNT, magnitude};
-use crate::{BinaryOp, Index, Interval, UnaryOp, Var};
+use crate::{BinaryOp, Index, Interval, Size, UnaryOp};
 
 impl StageBuilder<'_> {
     pub(super) fn index(&self, term: &Term) -> Result<Index> {
@@ -22,8 +22,11 @@ impl StageBuilder<'_> {
         let index = match &term.kind {
             // A literal that overflows becomes `i64::MAX`, which the size check below refuses.
             TermKind::Number(text) if is_whole(text) => text.parse().unwrap_or(i64::MAX).into(),
-            TermKind::Dimension(name) => self.dims[name].into(),
-            TermKind::Index(name) => self.variable(name, &term.span)?.into(),
+            TermKind::Dimension(name) => self.dimension(name, &term.span)?.into(),
+            TermKind::Index(name) => {
+                let bound = self.scope.iter().find(|(bound, _)| bound.text == *name);
+                bound.ok_or_else(|| refuse("this index has no value yet"))?.1.into()
+            }
             TermKind::Unary(UnaryOp::Neg) => -operand(0)?,
             TermKind::Binary(BinaryOp::Add) => operand(0)? + operand(1)?,
             TermKind::Binary(BinaryOp::Sub) => operand(0)? - operand(1)?,
@@ -49,22 +52,20 @@ impl StageBuilder<'_> {
         Ok(index)
     }
 
-    fn variable(&self, name: &str, span: &Span) -> Result<Var> {
-        if let Some((_, var)) = self.scope.iter().find(|(bound, _)| bound.text == name) {
-            return Ok(*var);
+    pub(super) fn dimension(&self, name: &str, span: &Span) -> Result<Size> {
+        let dimensions = self.source.shape_dims();
+        let is_tensor = self.func.find(name).is_some() && !dimensions.contains(name);
+        if let Some(&size) = self.dims.get(name).filter(|_| !is_tensor) {
+            return Ok(size);
         }
-        if self.func.find(name).is_some() {
+        if is_tensor {
             return Err(Error::new(span, format!("`{name}` is a tensor, so it needs subscripts"))
                 .help(format!("write `{name}[i]`, or `{name}[]` for a scalar")));
         }
         let indices = self.scope.iter().map(|(bound, _)| bound.text.as_str());
-        let shapes = self.source.parameters.iter().flat_map(|parameter| &parameter.shape);
-        let dimensions = shapes.filter_map(|dim| match dim {
-            Dim::Named(name) => Some(name.as_str()),
-            Dim::Fixed(_) => None,
-        });
         let help = format!(
-            "list it left of `=`, reduce over it with `sum[{name}](..)`, or use it in a shape"
+            "list it left of `=`, reduce over it with `sum[{name}](..)`, or give it a size with \
+             `--dim {name}=..`"
         );
         Err(Error::new(span, format!("`{name}` is not an index or a dimension"))
             .help(help)

@@ -2,6 +2,7 @@
 
 mod index;
 mod read;
+mod reduction;
 mod types;
 mod value;
 
@@ -13,7 +14,7 @@ use super::span::Span;
 use super::syntax::{Binder, Name, Statement, Term, TermKind};
 use super::{Definition, Dim, Parameter};
 use crate::verify::{MAX_AXES, check_shape};
-use crate::{DType, Expr, Func, Role, Shape, Size, Stage, TensorId, Var};
+use crate::{DType, Expr, Func, Index, Role, Shape, Size, Stage, TensorId, Var};
 
 type Dims = BTreeMap<String, Size>;
 
@@ -73,17 +74,40 @@ fn too_small(extent: Size) -> String {
 fn define(func: &mut Func, statement: &Statement, source: &Definition, dims: &Dims) -> Result<()> {
     let Statement { tensor, binders, body } = statement;
     check_unused(func, &tensor.text, &tensor.span)?;
-    let output = TensorId(func.tensors.len());
-    let stage = Stage { output, axes: Vec::new(), body: Expr::float(0.0) };
-    let let_type = Cell::new(DType::F32);
-    let mut builder =
-        StageBuilder { source, dims, func, stage, scope: Vec::new(), nodes: 0, let_type };
-    let (_, body) = builder.bind(binders, body, |builder| builder.default_typed_value(body))?;
-    let axes = builder.stage.axes;
-
-    let shape: Vec<i64> = axes[..binders.len()].iter().map(|axis| axis.extent.typical()).collect();
-    check_shape(&shape).map_err(|cause| Error::new(&tensor.span, cause))?;
-    func.define_narrow(&tensor.text, binders.len(), axes, body);
+    let (name, mut is_recurrent) = (tensor.text.as_str(), false);
+    body.visit(&mut |term| {
+        is_recurrent |= matches!(&term.kind, TermKind::Read(read, _) if read.text == name);
+    });
+    let mut builder = StageBuilder {
+        source,
+        dims,
+        func,
+        name,
+        stage: Stage { output: TensorId(usize::MAX), axes: Vec::new(), body: Expr::float(0.0) },
+        scope: Vec::new(),
+        limits: Vec::new(),
+        nodes: 0,
+        has_unused_axes: false,
+        let_type: Cell::new(DType::F32),
+    };
+    let (_, body) = builder.bind(binders, body, false, |builder| {
+        let shape = Vec::from_iter(builder.stage.axes.iter().map(|axis| axis.extent));
+        check_shape(&shape.typical()).map_err(|cause| Error::new(&tensor.span, cause))?;
+        // A recurrence's other operands give it a shape and a type, which its own reads then have.
+        let dtype = builder.type_of(body)?.default_dtype();
+        if is_recurrent {
+            builder.stage.output = builder.func.declare(name, dtype, &shape, Role::Computed);
+        }
+        builder.value(body, dtype)
+    })?;
+    let mut stage = Stage { body, ..builder.stage };
+    if builder.has_unused_axes {
+        stage.drop_unused_axes(binders.len());
+    }
+    match is_recurrent {
+        true => func.stages.push(stage),
+        false => _ = func.define_narrow(name, binders.len(), stage.axes, stage.body),
+    }
     Ok(())
 }
 
@@ -110,13 +134,19 @@ struct StageBuilder<'a> {
     source: &'a Definition,
     dims: &'a Dims,
     /// The function so far, with its arguments and earlier statements.
-    func: &'a Func,
-    /// The stage being built. Only its axes are filled in.
+    func: &'a mut Func,
+    /// The name of the tensor being defined.
+    name: &'a str,
+    /// The stage being built. Only its axes are filled in, and a recurrence's output.
     stage: Stage,
     /// The indices in scope, outermost first.
     scope: Vec<(&'a Name, Var)>,
+    /// The indices in scope whose extents depend on other indices, each with that extent.
+    limits: Vec<(Var, Index)>,
     /// The number of expression nodes built so far.
     nodes: usize,
+    /// Whether a part of the expression has moved to another stage.
+    has_unused_axes: bool,
     /// The type of `it` in the innermost enclosing `let`.
     let_type: Cell<DType>,
 }
@@ -136,11 +166,18 @@ impl<'a> StageBuilder<'a> {
         Ok(self.stage.add_axis(name, extent))
     }
 
-    /// Brings indices into scope while `build` turns `body` into an expression.
+    /// Whether this is the tensor being defined, before its shape and type are known.
+    fn is_undeclared(&self, tensor: &Name) -> bool {
+        tensor.text == self.name && self.func.find(self.name).is_none()
+    }
+
+    /// Brings indices into scope while `build` turns `body` into an expression. Their extents may
+    /// depend on other indices if `may_vary`, and the caller must then apply the limits.
     fn bind(
         &mut self,
         binders: &'a [Binder],
         body: &Term,
+        may_vary: bool,
         build: impl FnOnce(&mut Self) -> Result<Expr>,
     ) -> Result<(Vec<Var>, Expr)> {
         let outer = self.scope.len();
@@ -151,22 +188,26 @@ impl<'a> StageBuilder<'a> {
                     .label(&name.span, "and again here")
                     .help("choose another name"));
             }
-            let extent = match extent {
-                Some(given) => self.given_extent(given)?,
-                None => self.inferred_extent(name, body)?,
+            let (extent, limit) = match extent {
+                Some(given) => self.given_extent(given, may_vary)?,
+                None => (self.inferred_extent(name, body)?, None),
             };
             let var = self.add_axis(&name.text, extent, &name.span)?;
+            self.limits.extend(limit.map(|limit| (var, limit)));
             self.scope.push((name, var));
         }
         let expr = build(self)?;
         Ok((self.scope.drain(outer..).map(|(_, var)| var).collect(), expr))
     }
 
-    fn given_extent(&self, term: &Term) -> Result<Size> {
-        match self.index(term)?.as_size() {
-            Some(extent) if extent.least() >= 1 => Ok(extent),
+    /// The largest that an extent is, and the extent itself if it depends on an index.
+    fn given_extent(&self, term: &Term, may_vary: bool) -> Result<(Size, Option<Index>)> {
+        let index = self.index(term)?;
+        match index.as_size() {
+            Some(extent) if extent.least() >= 1 => Ok((extent, None)),
             Some(extent) => Err(Error::new(&term.span, format!("an extent {}", too_small(extent)))),
-            None => Err(Error::new(&term.span, "an extent cannot depend on an index")
+            None if may_vary => Ok((index.span(&self.stage.ranges())[1].max(1), Some(index))),
+            None => Err(Error::new(&term.span, "only a reduction's extent can depend on an index")
                 .help("run over the whole range and mask it, as in `select(j <= i, .., 0)`")),
         }
     }
@@ -178,6 +219,9 @@ impl<'a> StageBuilder<'a> {
         while let Some(term) = pending.pop() {
             pending.extend(term.operands.iter().rev());
             let TermKind::Read(tensor, _) = &term.kind else { continue };
+            if self.is_undeclared(tensor) {
+                continue;
+            }
             let shape = &self.func.tensor(self.tensor_read(tensor, term)?).shape;
             for (subscript, &extent) in term.operands.iter().zip(shape) {
                 if !matches!(&subscript.kind, TermKind::Index(name) if name == text) {

@@ -1,7 +1,6 @@
 //! Builds reads: their subscripts, bounds checks, fills and lookups.
 
 use super::types::InferredType;
-use super::value::index_to_expr;
 use super::{Error, Name, Result, StageBuilder, Term};
 use crate::print::commas;
 use crate::{BinaryOp, DType, Expr, Index, Read, Scalar, Size, TensorDecl, TensorId};
@@ -13,7 +12,7 @@ impl<'a> StageBuilder<'a> {
         let Some(id) = self.func.find(text) else {
             if self.source.statements.iter().any(|statement| statement.tensor.text == *text) {
                 return Err(Error::new(span, format!("`{text}` is not defined yet"))
-                    .help("a statement reads only arguments and earlier tensors"));
+                    .help("a statement reads only arguments, earlier tensors and its own"));
             }
             let names = self.func.tensors.iter().map(|tensor| tensor.name.as_str());
             return Err(Error::new(span, format!("there is no tensor `{text}`"))
@@ -39,7 +38,7 @@ impl<'a> StageBuilder<'a> {
         term: &'a Term,
     ) -> Result<Expr> {
         let id = self.tensor_read(name, term)?;
-        let tensor = self.func.tensor(id);
+        let tensor = self.func.tensor(id).clone();
         let fill = fill.map(|fill| self.fill(fill, tensor.dtype.wide())).transpose()?;
         let mut read = Read { tensor: id, subscripts: Vec::new(), fill: None };
         let mut lookups = Vec::new();
@@ -52,6 +51,7 @@ impl<'a> StageBuilder<'a> {
             }
             let index = self.index(subscript)?;
             if !index.is_below(extent, &self.stage.ranges()) {
+                let fill = fill.or_else(|| self.unused_fill(&index, extent, tensor.dtype.wide()));
                 read.fill = Some(fill.ok_or_else(|| {
                     self.out_of_bounds_error(name, term, subscript, &index, extent)
                 })?);
@@ -62,7 +62,16 @@ impl<'a> StageBuilder<'a> {
         let mut value = Expr::Read(read);
         for (var, subscript, extent) in lookups.into_iter().rev() {
             value = match fill {
-                None => Expr::Lookup(var, self.position(subscript)?.into(), value.into()),
+                // A term beyond its reduction's extent must not fail the run.
+                None => {
+                    let position = self.position(subscript)?;
+                    let zero = Scalar::from_int(position.dtype(&self.func.tensors), 0);
+                    Expr::Lookup(
+                        var,
+                        position.masked(self.limit_tests(0), zero).into(),
+                        value.into(),
+                    )
+                }
                 // Look up the position clamped to the axis, and use the fill if clamping changed
                 // it.
                 Some(fill) => {
@@ -119,12 +128,6 @@ impl<'a> StageBuilder<'a> {
 
     /// Builds a data-dependent subscript that is clamped to `0..extent`.
     fn clamped(&mut self, term: &'a Term, extent: Size) -> Result<Expr> {
-        let position = self.position(term)?;
-        let dtype = position.dtype(&self.func.tensors);
-        let last =
-            if dtype == DType::I32 { (extent - 1).min(i64::from(i32::MAX)) } else { extent - 1 };
-        let constant = |value: Size| index_to_expr(value.into(), dtype);
-        let above_zero = Expr::binary(BinaryOp::Max, position, constant(0.into()));
-        Ok(Expr::binary(BinaryOp::Min, above_zero, constant(last)))
+        Ok(self.position(term)?.clamped(extent, &self.func.tensors))
     }
 }

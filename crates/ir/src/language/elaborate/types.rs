@@ -53,8 +53,14 @@ impl StageBuilder<'_> {
         let operands = &term.operands[..];
         Ok(match &term.kind {
             TermKind::Number(text) if is_whole(text) => InferredType::Whole,
-            TermKind::Dimension(_) => InferredType::Whole,
+            TermKind::Dimension(name) => {
+                self.dimension(name, &term.span).map(|_| InferredType::Whole)?
+            }
             TermKind::Index(_) => InferredType::Index,
+            TermKind::Read(name, fill) if self.is_undeclared(name) => {
+                fill.as_ref().map_or(Ok(InferredType::Whole), |fill| self.type_of(fill))?
+            }
+            TermKind::Position(..) => InferredType::Fixed(DType::I64),
             TermKind::Read(name, _) => {
                 InferredType::Fixed(self.func.tensor(self.tensor_read(name, term)?).dtype.wide())
             }
@@ -76,7 +82,9 @@ impl StageBuilder<'_> {
                 self.let_type.set(outer);
                 ty?
             }
-            TermKind::Number(_) | TermKind::Unary(_) | TermKind::Binary(BinaryOp::Pow) => {
+            TermKind::Number(_)
+            | TermKind::Unary(_)
+            | TermKind::Binary(BinaryOp::Pow | BinaryOp::Atan2) => {
                 self.common_type(operands)?.join(InferredType::Real)
             }
             TermKind::Binary(BinaryOp::Div) => {

@@ -5,7 +5,7 @@ use std::slice;
 use super::types::InferredType;
 use super::{Error, Result, StageBuilder, Term, TermKind};
 use crate::verify::MAX_NODES;
-use crate::{BinaryOp, DType, Expr, Index, Scalar, UnaryOp};
+use crate::{BinaryOp, DType, Expr, Scalar, UnaryOp};
 
 impl<'a> StageBuilder<'a> {
     /// Converts a term whose context does not require a type.
@@ -30,12 +30,12 @@ impl<'a> StageBuilder<'a> {
         self.operation(term, dtype)
     }
 
-    /// Arithmetic on indices stays an [`Index`], so that its range is known to later passes.
+    /// Arithmetic on indices stays an [`Index`](crate::Index), so that its range is known to later passes.
     fn index_value(&self, term: &Term, dtype: DType) -> Option<Expr> {
         if matches!(term.kind, TermKind::Number(_)) || (dtype.is_float() && has_division(term)) {
             return None;
         }
-        self.index(term).ok().map(|index| index_to_expr(index, dtype))
+        self.index(term).ok().map(|index| Expr::from_index(index, dtype))
     }
 
     fn operation(&mut self, term: &'a Term, dtype: DType) -> Result<Expr> {
@@ -46,10 +46,10 @@ impl<'a> StageBuilder<'a> {
             })?),
             TermKind::Bool(value) => Expr::Const(Scalar::Bool(*value)),
             TermKind::Dimension(_) | TermKind::Index(_) | TermKind::Remainder => {
-                index_to_expr(self.index(term)?, dtype)
+                Expr::from_index(self.index(term)?, dtype)
             }
             TermKind::Binary(BinaryOp::Div) if !dtype.is_float() => {
-                index_to_expr(self.index(term)?, dtype)
+                Expr::from_index(self.index(term)?, dtype)
             }
             TermKind::Read(name, fill) => self.read(name, fill.as_deref(), term)?,
             TermKind::Unary(op) => match (op, self.value(&operands[0], dtype)?) {
@@ -73,15 +73,13 @@ impl<'a> StageBuilder<'a> {
             }
             TermKind::Bound => Expr::Bound(self.let_type.get()),
             TermKind::Cast(to) => self.cast(&operands[0], *to)?,
-            TermKind::Reduce(op, binders) => {
-                let body = &operands[0];
-                let (vars, term) = self.bind(binders, body, |this| this.value(body, dtype))?;
-                Expr::Reduce(*op, vars, term.into())
-            }
+            TermKind::Reduce(op, binders) => self.reduction(*op, binders, &operands[0], dtype)?,
+            TermKind::Position(op, binder) => self.position_of(*op, binder, &operands[0])?,
             TermKind::Lookup(binder) => {
                 let (position, body) = (self.position(&operands[0])?, &operands[1]);
                 let binders = slice::from_ref(&**binder);
-                let (vars, body) = self.bind(binders, body, |this| this.value(body, dtype))?;
+                let (vars, body) =
+                    self.bind(binders, body, false, |this| this.value(body, dtype))?;
                 Expr::Lookup(vars[0], position.into(), body.into())
             }
         })
@@ -123,7 +121,7 @@ impl<'a> StageBuilder<'a> {
     }
 }
 
-fn not_for_bool(symbol: &str, term: &Term) -> Error {
+pub(super) fn not_for_bool(symbol: &str, term: &Term) -> Error {
     Error::new(&term.span, format!("`{symbol}` takes numbers, not bool"))
         .help("convert with `f32(..)` or `i32(..)`, or combine conditions with `&&`, `||` and `!`")
 }
@@ -137,17 +135,10 @@ fn has_division(term: &Term) -> bool {
     }
 }
 
-pub(super) fn index_to_expr(index: Index, dtype: DType) -> Expr {
-    match index.as_constant() {
-        Some(value) => Expr::Const(Scalar::from_int(dtype, value)),
-        None if dtype == DType::I64 => Expr::Index(index),
-        None => Expr::Cast(dtype, Expr::Index(index).into()),
-    }
-}
-
 fn number(text: &str, dtype: DType) -> Option<Scalar> {
     let fits = |value: &Scalar| !value.as_float().is_some_and(f64::is_infinite) || text == "inf";
     match dtype {
+        _ if text == "pi" => Some(Scalar::from_float(dtype, std::f64::consts::PI)),
         DType::F32 => text.parse().ok().map(Scalar::F32).filter(fits),
         DType::F64 => text.parse().ok().map(Scalar::F64).filter(fits),
 

@@ -18,7 +18,8 @@ pub const GROUP_LANES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub usize);
 
-/// A basic block. It never reads a buffer that it writes, so its loads may be moved or repeated.
+/// A basic block. It reads an element that it writes only to compute that element's new value, so
+/// its loads may be moved or repeated.
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub insts: Vec<Inst>,

@@ -55,7 +55,7 @@ fn call(model: &Model, inputs: Vec<LiveTensor>, segments: &mut Vec<Imported>) ->
 #[test]
 fn a_shape_stays_open_across_a_routine() {
     let model = case(13).open("x", "m,n").list("flat", &[-1]).node("s = Shape x", &[]);
-    let model = model.node("a = Reshape x flat", &[]).node("b = Atan a", &[]);
+    let model = model.node("a = Reshape x flat", &[]).node("b = Asinh a", &[]);
     let model = model.node("c = Reshape b s", &[]).node("y = Add c x", &[]).model();
     let mut segments = Vec::new();
     for shape in [[2, 3], [1, 1], [4, 4], [5, 1]] {

@@ -190,7 +190,8 @@ impl<'a> ScalarEmitter<'a> {
             return self.load(buffer, &offset, None, dtype);
         }
         let mask = self.mask(&read_tests(scheduled, read));
-        let value = self.load(tensor.0, &scheduled.offset(tensor, &read.subscripts), mask, dtype);
+        let value =
+            self.load(tensor.0, &scheduled.element_offset(tensor, &read.subscripts), mask, dtype);
         read.fill.map_or(value, |fill| self.or_else(value, mask, fill))
     }
 
@@ -203,7 +204,9 @@ impl<'a> ScalarEmitter<'a> {
         self.builder.table_entry(entries, index)
     }
 
-    fn lookup(&mut self, var: Var, index: &Expr, body: &Expr) -> Value {
+    /// Makes the lookups that an expression starts with, and then calls `inside` on the rest of it.
+    pub fn in_lookups<T>(&mut self, expr: &Expr, inside: impl FnOnce(&mut Self, &Expr) -> T) -> T {
+        let &Expr::Lookup(var, ref index, ref body) = expr else { return inside(self, expr) };
         let index = self.value(index);
         let (clamped, failed) = self.builder.clamp_lookup(index, self.ranges[var.0].hi);
         let counts = self.mask(&self.guards.clone());
@@ -211,7 +214,7 @@ impl<'a> ScalarEmitter<'a> {
             counts.map_or(failed, |counts| self.builder.binary(BinaryOp::And, failed, counts));
         self.builder.append(Op::Fail(failed), DType::Bool);
         self.lookups.push((var, clamped));
-        let value = self.value(body);
+        let value = self.in_lookups(body, inside);
         self.lookups.pop();
         value
     }
@@ -224,7 +227,7 @@ impl<'a> ScalarEmitter<'a> {
             Expr::Table(entries, index) => self.table(entries, index),
             Expr::Unary(op, a) => {
                 let a = self.value(a);
-                self.builder.pure(Op::Unary(*op, a), self.builder.dtype(a))
+                self.builder.unary(*op, a)
             }
             Expr::Binary(op, a, b) => {
                 let (a, b) = (self.value(a), self.value(b));
@@ -247,7 +250,7 @@ impl<'a> ScalarEmitter<'a> {
                 result
             }
             Expr::Bound(_) => *self.let_values.last().expect("a verified expression has its `Let`"),
-            Expr::Lookup(var, index, body) => self.lookup(*var, index, body),
+            Expr::Lookup(..) => self.in_lookups(expr, Self::value),
         }
     }
 }

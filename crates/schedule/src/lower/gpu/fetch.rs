@@ -88,7 +88,7 @@ impl GpuLowering<'_> {
             let mut registers = stage.accumulators() as usize..;
             for ((buffer, tile), share) in (first_local..).zip(&stage.tiles).zip(shares) {
                 let OperandTile { read, dtype, width, .. } = tile;
-                let from = stage.scheduled.offset(read.tensor, &read.subscripts);
+                let from = stage.scheduled.element_offset(read.tensor, &read.subscripts);
                 let to = slot.clone() * tile.elements + tile.offset.clone();
                 for (nth, register) in (0..share).zip(&mut registers) {
                     let element = (thread.clone() + nth / width * threads) * *width + nth % width;

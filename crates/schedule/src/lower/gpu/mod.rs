@@ -178,7 +178,9 @@ fn add_term(stage: &GpuStage, emitter: &mut ScalarEmitter, sum: Value) -> Value 
 /// Applies the epilogue to the current copy's output, and stores it if that output exists.
 fn store_result(stage: &GpuStage, emitter: &mut ScalarEmitter, reduced: Option<Value>) {
     (emitter.reduced, emitter.guards) = (reduced, output_tests(stage).collect());
-    let (result, exists) = (emitter.value(&stage.body), emitter.mask(&emitter.guards.clone()));
-    let offset = stage.scheduled.offset(stage.tensor, stage.subscripts());
-    emitter.store(stage.tensor.0, &offset, result, exists);
+    // A scatter stores at a position that it looks up.
+    emitter.in_lookups(&stage.body, |emitter, body| {
+        let (result, exists) = (emitter.value(body), emitter.mask(&emitter.guards.clone()));
+        emitter.store(stage.tensor.0, &stage.scheduled.write_offset(stage.tensor), result, exists);
+    });
 }

@@ -394,8 +394,11 @@ impl<'a> RegisterTile<'a> {
             self.add_to_checksum(emitter, sum);
         }
         (emitter.reduced, emitter.guards[1]) = (reduced, &[]);
-        let result = emitter.value(&self.stage.body);
+        // A scatter stores at a position that it looks up.
+        let body = emitter.enter_lookups(&self.stage.body);
+        let result = emitter.value(body);
         self.store(emitter, result);
+        emitter.lookups.clear();
     }
 
     /// Adds a sum to its mask's checksum. One test then serves all the sums under that mask, since

@@ -1,0 +1,94 @@
+//! The recipes of a task that has a recurrence or a scatter.
+
+use tunesmith_ir::{Target, Task, TensorId};
+
+use super::recipes::{Recipe, Sliding};
+use super::sketch::Sketch;
+use crate::Primitive;
+use crate::scheduled_func::ScheduledFunc;
+
+/// Threads may share a scatter's terms in this many parts, each with its own copy of the output.
+const PARTS: i64 = 8;
+/// A part must have this many terms for each element of its copy.
+const TERMS_PER_ELEMENT: i64 = 8;
+const MIN_TERMS: i64 = 2048;
+
+/// Returns `None` if the task has neither.
+pub fn recipes(task: &Task, target: &Target) -> Option<Vec<Recipe>> {
+    let func = &task.func;
+    let ordered =
+        func.stages.iter().filter(|it| it.is_recurrent() || it.scatter(&func.tensors).is_some());
+    let ordered = Vec::from_iter(ordered.map(|stage| stage.output));
+    if ordered.is_empty() {
+        return None;
+    }
+    let (plain, is_cpu) =
+        (Recipe::new(Sketch::new(ScheduledFunc::new(task), target)), target.isa.gpu().is_none());
+    let changed = |step: &dyn Fn(&ScheduledFunc, TensorId) -> Option<Primitive>| {
+        let mut recipe = plain.clone();
+        for &stage in &ordered {
+            step(&recipe.sketch.scheduled, stage).and_then(|step| recipe.sketch.apply(stage, step));
+        }
+        (!recipe.sketch.steps.is_empty()).then_some(recipe)
+    };
+    let waves = changed(&|_, _| is_cpu.then_some(Primitive::Wavefront));
+    let others = [waves, changed(&parts).filter(|_| target.threads > 1 || !is_cpu)];
+    let all = [plain.clone()].into_iter().chain(others.into_iter().flatten());
+    Some(all.map(|recipe| finished(recipe, is_cpu)).collect())
+}
+
+/// Takes the steps that always pay: no schedule should cost more time or memory than the formula needs.
+fn finished(mut recipe: Recipe, is_cpu: bool) -> Recipe {
+    let stages =
+        Vec::from_iter(recipe.sketch.scheduled.func.stages.iter().map(|stage| stage.output));
+    for stage in stages {
+        for step in [Primitive::Scatter, Primitive::Triangle, Primitive::Fold] {
+            recipe.sketch.apply(stage, step);
+        }
+    }
+    recipe.sliding = sliding(&recipe.sketch.scheduled).filter(|_| is_cpu);
+    if let Some(Sliding { recurrence, reader, axis }) = recipe.sliding {
+        let scheduled = &recipe.sketch.scheduled;
+        let steps = scheduled.stage(recurrence).recurrence().expect("it is one").carried[0];
+        let reverse = Primitive::Reverse(scheduled.stage(reader).axes[axis].name.clone());
+        steps.is_backwards.then(|| recipe.sketch.apply(reader, reverse));
+    }
+    recipe.is_fused = recipe.sliding.is_some();
+    recipe
+}
+
+fn parts(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<Primitive> {
+    let stage = scheduled.stage(tensor);
+    let (scatter, (op, vars, _)) =
+        (stage.scatter(&scheduled.func.tensors)?, stage.body.reduction()?);
+    let positions: i64 =
+        scatter.targets.iter().map(|(var, _)| stage.axes[var.0].extent.typical()).product();
+    let axis =
+        vars.iter().map(|var| &stage.axes[var.0]).max_by_key(|axis| axis.extent.typical())?;
+    let terms = (axis.extent.typical() as u64).div_ceil(PARTS as u64) as i64;
+    let pays = terms >= MIN_TERMS.max(TERMS_PER_ELEMENT.saturating_mul(positions));
+    (pays && scatter.otherwise == op.identity(scatter.otherwise.dtype()))
+        .then(|| Primitive::SplitReduction(axis.name.clone(), terms))
+}
+
+fn sliding(scheduled: &ScheduledFunc) -> Option<Sliding> {
+    let [producer, reader] = &scheduled.func.stages[..] else { return None };
+    let (recurrence, steps) = (producer.output, producer.recurrence()?.carried[0].axis);
+    let is_private =
+        !scheduled.func.outputs.contains(&recurrence) && !scheduled.is_touched(recurrence);
+    let mut reads = reader.body.reads();
+    reads.retain(|read| read.tensor == recurrence);
+    let var = reads.first().filter(|_| is_private && !reader.is_recurrent())?.subscripts[steps]
+        .as_var()?;
+    let takes_one_step =
+        reads
+            .iter()
+            .flat_map(|read| read.subscripts.iter().enumerate())
+            .all(|(axis, at)| if axis == steps { at.as_var() == Some(var) } else { !at.uses(var) });
+    let extent = *scheduled.func.tensor(reader.output).shape.get(var.0)?;
+    (takes_one_step && extent == producer.axes[steps].extent && extent != 1).then_some(Sliding {
+        recurrence,
+        reader: reader.output,
+        axis: var.0,
+    })
+}
