@@ -13,7 +13,9 @@ from harness.examples import EXAMPLES, FOLDER
 
 
 def test_every_example_has_a_reference():
-    assert {path.stem for path in FOLDER.glob("*.te")} == EXAMPLES.keys()
+    with_loops = (Path(__file__).parent / "python" / "test_ordered_formulas.py").read_text()
+    names = {path.stem for path in FOLDER.glob("*.te")}
+    assert {name for name in names if f'example("{name}"' not in with_loops} == EXAMPLES.keys()
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

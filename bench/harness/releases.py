@@ -22,6 +22,8 @@ def release(peer: str) -> str:
         number = execute("pkg-config", "--modversion", "clblast").strip()
     elif peer == "PyTorch":
         number = version_under(pytorch_python(), "torch")
+    elif peer == "Numba":
+        number = version_under(pytorch_python(), "numba")
     elif peer == "llama-cpp-python":
         number = version_under(llama_python(), peer)
     elif peer == "TVM":

@@ -103,9 +103,9 @@ def tune(
     if budget is not None and not budget >= 0:
         raise RefusedError(f"budget: expected a number of seconds, got {budget!r}")
 
-    dims = dims or {}
     formula = model if isinstance(model, Formula) else None
     base = formula._settings if formula else Settings()
+    dims = {**base.dims, **(dims or {})}
     source = model._model if isinstance(model, Formula) else read_model(model)
     dtypes = source.dtypes()
     settings = Settings(

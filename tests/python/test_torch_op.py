@@ -48,3 +48,20 @@ def test_lookups_and_outputs_that_have_no_gradient():
     assert torch.autograd.gradcheck(lambda table: embed(table, tokens)[0], table)
     with pytest.raises(tunesmith.RefusedError, match="T, I"):
         embed(table)
+
+
+def test_a_recurrence_and_a_scatter_have_gradients():
+    source = """
+    def pooled(A: f64[T, D], X: f64[T, D], Group: i64[T]) -> Y {
+        H[t, d] = A[t, d] * H[t - 1, d] ?? 0 + X[t, d]
+        Y[g < G, d] = sum[t](select(Group[t] == g, H[t, d], 0))
+    }"""
+    pooled, groups = tunesmith.torch.op(source, dims={"G": 3}), torch.tensor([2, 0, 2, 2, 1, 0])
+    a, x = (torch.randn(6, 4, dtype=torch.float64).requires_grad_() for _ in range(2))
+    assert torch.autograd.gradcheck(lambda a, x: pooled(a, x, groups), (a, x))
+
+
+def test_a_formula_writes_into_a_tensor():
+    twice, out = tunesmith.compile("def f(X: f32[3]) -> Y { Y[i] = 2 * X[i] }"), torch.zeros(3)
+    assert twice(X=torch.ones(3), out=out) is out
+    assert out.tolist() == [2, 2, 2]

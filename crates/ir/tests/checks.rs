@@ -50,7 +50,7 @@ fn the_verifier_finds_each_broken_function() {
         ("divides by 0", |f| read_x(f, Atom::Div(Arc::new(Var(1).into()), 0))),
         ("exceed 2^48", |f| read_x(f, Index::from(Var(1)) * i64::MAX)),
         ("with 0 subscripts", |f| set_term(f, Expr::read(TensorId(0), vec![]))),
-        ("before it is defined", |f| set_term(f, Expr::read(TensorId(2), vec![0.into()]))),
+        ("a constant distance away", |f| set_term(f, Expr::read(TensorId(2), vec![0.into()]))),
         ("undeclared", |f| set_term(f, Expr::read(TensorId(9), vec![]))),
         ("f32 and i64", |f| set_term(f, Expr::float(1.0) + Expr::Index(0.into()))),
         ("leave its table", |f| set_term(f, Expr::Table([Scalar::F32(1.0)].into(), Var(1).into()))),

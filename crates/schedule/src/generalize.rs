@@ -115,6 +115,8 @@ impl Generalizer {
                 Primitive::Prefetch(tensor.clone(), consumer.clone(), name)
             }
             Primitive::Layout(layout) => Primitive::Layout(self.layout(stage, layout.clone())),
+            // A reader of the last few steps at one size may read many at another.
+            Primitive::Fold => return self.apply(stage, Primitive::Fold).or(Ok(())),
             _ => primitive.clone(),
         };
         self.apply(stage, general)

@@ -125,7 +125,15 @@ impl Adjoints {
         // The adjoints of the step's parts need this one whole, so it has its own copies of them.
         let mut own = Stage { output: adjoint, axes, body };
         for part in parts.iter().rev().filter_map(|&id| func.stage_of(id)) {
-            own = func.substituted(&func.stages[part], &own).map_err(|error| error.to_string())?;
+            // Past the last step a lookup may get any position, which must not fail the run.
+            let Stage { output, axes, mut body } = func.stages[part].clone();
+            body.rewrite(&mut |node| {
+                if let Expr::Lookup(var, position, _) = node {
+                    **position = position.clone().clamped(axes[var.0].extent, &func.tensors);
+                }
+            });
+            let part = Stage { output, axes, body };
+            own = func.substituted_anywhere(&part, &own).map_err(|error| error.to_string())?;
         }
         let (mut later, mut earlier) = (func.stages.split_off(first), Vec::new());
         earlier.extend(later.extract_if(.., |stage| !parts.contains(&stage.output)));

@@ -48,7 +48,20 @@ impl Func {
     }
 
     /// Returns `reader` with the producer's definition in place of each read of the producer.
-    pub(crate) fn substituted(
+    fn substituted(&self, producer: &Stage, reader: &Stage) -> Result<Stage, InlineError> {
+        let (ranges, mut reads) = (reader.ranges(), reader.body.reads().into_iter());
+        let is_partial = |node: &Expr| matches!(node, Expr::Lookup(..) | Expr::Table(..));
+        if producer.body.any(&is_partial)
+            && reads
+                .any(|it| it.tensor == producer.output && self.may_be_out_of_bounds(it, &ranges))
+        {
+            return Err(InlineError::UndefinedOutside(self.tensor(producer.output).name.clone()));
+        }
+        self.substituted_anywhere(producer, reader)
+    }
+
+    /// The same, for a producer that has a value outside its bounds too.
+    pub(crate) fn substituted_anywhere(
         &self,
         producer: &Stage,
         reader: &Stage,
@@ -57,14 +70,6 @@ impl Func {
         let too_large = || InlineError::TooLarge(tensor.name.clone());
         let mut reads = reader.body.reads();
         reads.retain(|read| read.tensor == producer.output);
-
-        let ranges = reader.ranges();
-        let is_partial = |node: &Expr| matches!(node, Expr::Lookup(..) | Expr::Table(..));
-        if producer.body.any(&is_partial)
-            && reads.iter().any(|read| self.may_be_out_of_bounds(read, &ranges))
-        {
-            return Err(InlineError::UndefinedOutside(tensor.name.clone()));
-        }
         let mut nodes = 0;
         producer.body.visit(&mut |_| nodes += 1);
         let bound_axes = producer.axes.len() - tensor.shape.len();

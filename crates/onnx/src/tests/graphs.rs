@@ -110,9 +110,9 @@ fn a_small_file_cannot_make_the_importer_work_out_a_vast_constant() {
     assert_eq!(outputs[0].shape(), [1, 0]);
 
     // If a routine needs a model input, its constant inputs are left to kernels, not evaluated.
-    let scattered = zeros(1 << 23).node("at = Cast x", &[int("to", 7)]);
-    let scattered = scattered.node("y = ScatterElements zeros at x", &[]);
-    let first = Model::decode(&scattered.bytes()).unwrap().import_first(&[vec![2]]).unwrap();
+    let picked = zeros(1 << 23).node("at = Cast x", &[int("to", 9)]);
+    let picked = picked.node("y = Compress zeros at", &[]);
+    let first = Model::decode(&picked.bytes()).unwrap().import_first(&[vec![2]]).unwrap();
     let is_computed = |(_, value): &crate::LiveOut| {
         matches!(value, SymbolValue::Tensor(ResultTensor { source: ResultSource::Output(_), .. }))
     };

@@ -23,7 +23,7 @@ use crate::Error;
 use crate::gpu_stage::GpuStage;
 use crate::primitives::scatter;
 use crate::scheduled_func::ScheduledFunc;
-use crate::space::arrange_plainly;
+use crate::space::arrange_start;
 use bases::Bases;
 use known_bounds::KnownBounds;
 use nest::NestLowering;
@@ -60,7 +60,7 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
     let is_root = |tensor: &TensorId| scheduled.nests[tensor.0].attachment.is_none();
     let roots = func.stages.iter().map(|stage| stage.output).filter(is_root).flat_map(|tensor| {
         let start = scatter::start_form(scheduled, tensor);
-        let start = start.map(|form| (tensor, Some(arrange_plainly(form, &[tensor], target))));
+        let start = start.map(|form| (tensor, Some(arrange_start(form, tensor, target))));
         start.into_iter().chain([(tensor, None)])
     });
     for (tensor, start) in roots {

@@ -75,7 +75,8 @@ fn find_runs(block: &Block, width: usize) -> Vec<AccessRun> {
             Some(_) => continue,
         };
         if address.indirect.is_none() && address.packing.is_none() && inst.dtype.bytes() == 4 {
-            kinds.entry((address.buffer, *base, spread, bits)).or_default().push((*offset, at));
+            let kind = (inst.op.is_store(), address.buffer, *base, spread, bits);
+            kinds.entry(kind).or_default().push((*offset, at));
         }
     }
     let mut runs = Vec::new();

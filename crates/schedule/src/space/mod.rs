@@ -27,7 +27,8 @@ use tunesmith_ir::{Numerics, Target, Task};
 use crate::Schedule;
 use crate::outline::outline;
 use descent::Effort;
-pub(crate) use layouts::{arrange_conversions, arrange_plainly};
+pub(crate) use layouts::arrange_conversions;
+pub(crate) use ordered::arrange_start;
 use sketch::{Sketch, SketchPurpose};
 use variant::Variant;
 

@@ -1,7 +1,9 @@
 //! The recipes of a task that has a recurrence or a scatter.
 
-use tunesmith_ir::{Target, Task, TensorId};
+use tunesmith_ir::outline::LoopKind;
+use tunesmith_ir::{DType, Target, Task, TensorId};
 
+use super::layouts::arrange_plainly;
 use super::recipes::{Recipe, Sliding};
 use super::sketch::Sketch;
 use crate::Primitive;
@@ -57,6 +59,23 @@ fn finished(mut recipe: Recipe, is_cpu: bool) -> Recipe {
     recipe
 }
 
+/// Gives threads and lanes to the stage that fills a scatter's tensor. Its sizes may be open.
+pub fn arrange_start(scheduled: ScheduledFunc, stage: TensorId, target: &Target) -> ScheduledFunc {
+    if !scheduled.func.is_open() {
+        return arrange_plainly(scheduled, &[stage], target);
+    }
+    let mut sketch = Sketch::new(scheduled, target);
+    let has_lanes = sketch.scheduled.func.tensor(stage).dtype != DType::I64;
+    if let Some(&last) = sketch.loops(stage).last().filter(|_| has_lanes)
+        && let Some(&[_, lanes]) = sketch.split_exactly(stage, last, &[target.isa.lanes()])
+    {
+        sketch.mark(stage, LoopKind::Vector, &[lanes]);
+    }
+    let first = sketch.loops(stage)[0];
+    sketch.mark(stage, LoopKind::Parallel, &[first]);
+    sketch.scheduled
+}
+
 fn parts(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<Primitive> {
     let stage = scheduled.stage(tensor);
     let (scatter, (op, vars, _)) =
@@ -80,11 +99,10 @@ fn sliding(scheduled: &ScheduledFunc) -> Option<Sliding> {
     reads.retain(|read| read.tensor == recurrence);
     let var = reads.first().filter(|_| is_private && !reader.is_recurrent())?.subscripts[steps]
         .as_var()?;
-    let takes_one_step =
-        reads
-            .iter()
-            .flat_map(|read| read.subscripts.iter().enumerate())
-            .all(|(axis, at)| if axis == steps { at.as_var() == Some(var) } else { !at.uses(var) });
+    let takes_one_step = reads
+        .iter()
+        .flat_map(|read| read.subscripts.iter().enumerate())
+        .all(|(axis, at)| if axis == steps { at.as_var() == Some(var) } else { !at.uses(var) });
     let extent = *scheduled.func.tensor(reader.output).shape.get(var.0)?;
     (takes_one_step && extent == producer.axes[steps].extent && extent != 1).then_some(Sliding {
         recurrence,

@@ -76,3 +76,14 @@ fn a_closed_pipe_is_no_failure() {
     let mut command = sandbox.command("run dense.te --dim N=5");
     assert!(command.stderr(writer.try_clone().unwrap()).stdout(writer).status().unwrap().success());
 }
+
+#[test]
+fn a_printed_gradient_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("decay.te", "def decay(X: f32[3]) -> Y { Y[t] = Y[t - 1] ?? 0 / 2 + X[t] }");
+    sandbox.write("back.te", &sandbox.exits(0, "grad decay.te --wrt X").0);
+    sandbox.save("in.npz", &[("X", &[3], &[0f32; 3]), ("dY", &[3], &[1.0, 2.0, 4.0])]);
+    sandbox.exits(0, "run back.te --inputs in.npz --outputs out.npz");
+    assert_eq!(sandbox.load("out.npz", "dX").1, [3.0, 4.0, 4.0]);
+    sandbox.exits(2, "grad decay.te --wrt Y");
+}

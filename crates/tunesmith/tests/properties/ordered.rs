@@ -150,8 +150,9 @@ pub fn under_random_schedules(
 
 pub fn at_open_sizes(rng: &mut Rng, target: &Target, executor: Executor) -> Result<(), String> {
     let text = definition(false, rng).replace("const ", "");
+    // The typical sizes exceed every offset, or a schedule for them could ignore a read.
     let symbols =
-        sizes(rng).into_iter().enumerate().map(|(at, size)| SizeSymbol::new(at, size).into());
+        sizes(rng).into_iter().enumerate().map(|(at, size)| SizeSymbol::new(at, size + 3).into());
     let dims = DIMS.map(String::from).into_iter().zip(symbols).collect();
     let mut func = Definition::parse(&text)
         .unwrap()

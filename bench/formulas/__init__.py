@@ -1,0 +1,1 @@
+"""Times formulas beside PyTorch and Numba, in one process that has all three."""
