@@ -6,7 +6,7 @@ use tunesmith_ir::{Atom, Index, Size, Var};
 
 use crate::cursors::{self, Cursor, LoopScope};
 use crate::machine::{Comparand, Frame, Home, KernelArguments, Machine};
-use crate::{Error, regalloc, select};
+use crate::{Error, interleave, regalloc, select};
 
 /// Emits one kernel and returns where it starts.
 pub fn kernel<M: Machine>(
@@ -184,8 +184,11 @@ impl<M: Machine> Emitter<'_, M> {
     fn block(&mut self, block: &Block) -> Result<(), Error> {
         let home = |buffer, base: usize| find(&self.known, buffer, &self.kernel.bases[base]);
         let (extensions, streamed) = (self.lowered.extensions, self.kernel.streamed);
-        let code =
+        let mut code =
             select::block(self.machine, block, self.accumulators, extensions, streamed, &home)?;
+        if interleave::has_long_chains(block) {
+            interleave::interleave(&mut code, self.machine.isa().vector_registers());
+        }
         regalloc::emit(self.machine, &code, &mut self.frame);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Turns the loop IR into position-independent machine code that calls nothing, or into source.
 //!
 //! For machine code, `emit` walks each kernel's loops, with the pointers that `cursors` plans. Each
-//! block of vector code goes through `select` and then `regalloc`. Those passes are written once,
+//! block of vector code goes through `select`, `interleave` and `regalloc`. Those passes are written once,
 //! over the [`machine::Machine`] trait, which `x86` and `neon` implement. `source` writes C, OpenCL
 //! and CUDA.
 //!
@@ -9,6 +9,7 @@
 
 mod cursors;
 mod emit;
+mod interleave;
 mod machine;
 mod math;
 mod neon;
