@@ -1,6 +1,8 @@
 """These tests drive the installed package, and the release binary or what TUNESMITH_BIN names."""
 
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,20 @@ def binary() -> Path:
     if not path.is_file():
         pytest.exit(f"{path} is missing: run `cargo build --release` first", returncode=1)
     return path.resolve()
+
+
+@pytest.fixture(scope="session")
+def unavailable(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> dict[str, str]:
+    database = tmp_path_factory.mktemp("doctor") / "tuning.db"
+    report = subprocess.check_output([binary, "doctor", "--json", "--db", database])
+    return dict(json.loads(report)["unavailable"])
+
+
+@pytest.fixture
+def target(request: pytest.FixtureRequest, unavailable: dict[str, str]) -> str:
+    if request.param in unavailable:
+        pytest.skip(unavailable[request.param])
+    return str(request.param)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The targets that need outside tools, against ONNX Runtime. TEST_ALL=1 adds the slow cases."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -21,20 +20,6 @@ SLOW = pytest.mark.skipif(not os.environ.get("TEST_ALL"), reason="slow: set TEST
 NETWORKS = [pytest.param(name, marks=[] if name == "dqn" else SLOW) for name in INPUTS]
 GPUS = ["opencl", "cuda"]
 CROSS = "aarch64-linux-gnu-gcc"
-
-
-@pytest.fixture(scope="session")
-def unavailable(binary, tmp_path_factory):
-    database = tmp_path_factory.mktemp("doctor") / "tuning.db"
-    report = subprocess.check_output([binary, "doctor", "--json", "--db", database])
-    return json.loads(report)["unavailable"]
-
-
-@pytest.fixture
-def target(request, unavailable):
-    if request.param in unavailable:
-        pytest.skip(unavailable[request.param])
-    return request.param
 
 
 def from_zoo(tunesmith, name):

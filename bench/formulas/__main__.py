@@ -63,7 +63,9 @@ def compare(case: Case, folder: Path, budget: float, rounds: int) -> dict[str, A
     expected = contestants["untuned"]()
     for name, call in contestants.items():
         for own, wanted in zip(call(), expected, strict=True):
-            error = np.linalg.norm(np.ravel(np.asarray(own) - wanted)) / np.linalg.norm(wanted.ravel())
+            error = np.linalg.norm(np.ravel(np.asarray(own) - wanted)) / np.linalg.norm(
+                wanted.ravel()
+            )
             if not error <= TOLERANCE:
                 raise SystemExit(f"{name} differs from the untuned formula by {error:.1e}")
     times: dict[str, list[float]] = {name: [] for name in contestants}

@@ -160,7 +160,11 @@ def convolution_gradients(scale: int) -> Case:
     source = """def conv(X: f32[N, 128, 28, 28], W: f32[128, 128, 3, 3]) -> Y {
         Y[n, k, h < 28, w < 28] = sum[c, r, s](X[n, c, h + r - 1, w + s - 1] ?? 0 * W[k, c, r, s])
     }"""
-    x, w, dy = normal(8 * scale, 128, 28, 28), normal(128, 128, 3, 3), normal(8 * scale, 128, 28, 28)
+    x, w, dy = (
+        normal(8 * scale, 128, 28, 28),
+        normal(128, 128, 3, 3),
+        normal(8 * scale, 128, 28, 28),
+    )
     tensors = [torch.from_numpy(it) for it in (dy, x, w)]
     geometry = ([1, 1], [1, 1], [1, 1], False, [0, 0], 1, [True, True, False])
 

@@ -9,9 +9,12 @@ from test_shapes import Pair, normal
 
 import tunesmith
 
+everywhere = pytest.mark.parametrize("target", ["native", "opencl", "cuda"], indirect=True)
 
-def plans(pair):
-    return pair.ours._runner._session.plans_compiled()
+
+def has_one_plan(pair):
+    """A GPU has one plan for each shape."""
+    return pair.is_on_gpu or pair.ours._runner._session.plans_compiled() == 1
 
 
 @pytest.mark.parametrize(("cell", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
@@ -30,10 +33,28 @@ def test_a_recurrent_layer_has_one_plan_for_all_lengths_and_batches(cell, gates)
     for steps, batch in [(7, 2), (1, 1), (300, 3), (2, 1), (65, 17)]:
         lengths = np.linspace(steps, 0, batch).astype(np.int32)
         pair.run(x=normal(steps, batch, 3), lengths=lengths, h=normal(2, batch, 5))
-    assert plans(pair) == 1
+    assert has_one_plan(pair)
 
 
-def test_a_loop_stops_at_its_count_or_its_condition():
+@everywhere
+@pytest.mark.parametrize("batch", [3, 0])
+def test_a_long_recurrent_layer_runs_on_each_target(target, batch):
+    model = parse(
+        f"""g (float[300, {batch}, 3] x) => (float[300, 2, {batch}, 5] y) {{
+            y = GRU<hidden_size = 5, direction = "bidirectional">(x, w, r)
+        }}""",
+        w=normal(2, 15, 3),
+        r=normal(2, 15, 5) / 4,
+    )
+    if batch:
+        Pair(model, target).run(x=normal(300, batch, 3))
+    else:
+        session = tunesmith.InferenceSession(model, target=target)
+        assert session.run(None, {"x": normal(300, 0, 3)})[0].shape == (300, 2, 0, 5)
+
+
+@everywhere
+def test_a_loop_stops_at_its_count_or_its_condition(target):
     pair = Pair(
         parse(
             """g (float[N] x, int64 trips, bool start) => (float[N] a, float[N] b, int64 made)
@@ -48,7 +69,8 @@ def test_a_loop_stops_at_its_count_or_its_condition():
                     again = Less(most, limit)
                 }>(trips, start, x, step, zero)
             }"""
-        )
+        ),
+        target,
     )
     for size, trips, start in [
         (4, 3, 1),
@@ -59,7 +81,7 @@ def test_a_loop_stops_at_its_count_or_its_condition():
         (5, 6, 0),
     ]:
         pair.run(x=normal(size), trips=np.array(trips), start=np.array(bool(start)))
-    assert plans(pair) == 1
+    assert has_one_plan(pair)
 
 
 ROWS = """g (float[T, 4] x, int64 trips) => (float[4] sum, float[?, 4] sums, float[?, 4] same)
@@ -76,17 +98,19 @@ ROWS = """g (float[T, 4] x, int64 trips) => (float[4] sum, float[?, 4] sums, flo
 }"""
 
 
-def test_a_counted_loop_indexes_by_its_trip_and_stacks():
-    pair = Pair(parse(ROWS, w=normal(4, 4)))
-    for rows, trips in [(5, 5), (1, 1), (200, 131), (3, 2)]:
+@everywhere
+def test_a_counted_loop_indexes_by_its_trip_and_stacks(target):
+    pair = Pair(parse(ROWS, w=normal(4, 4)), target)
+    for rows, trips in [(5, 5), (1, 1), (400, 331), (3, 2)]:
         pair.run(x=normal(rows, 4), trips=np.array(trips))
-    assert plans(pair) == 1
+    assert has_one_plan(pair)
     pair.run(x=normal(3, 4), trips=np.array(0))
     with pytest.raises(tunesmith.RefusedError, match=r"node `.*out of range"):
         pair.ours.run(None, {"x": normal(3, 4), "trips": np.array(4)})
 
 
-def test_regions_nest():
+@everywhere
+def test_regions_nest(target):
     pair = Pair(
         parse(
             """g (float[S, T, 3] x, float[3] h) => (float[3] e, float[S, T, 3] y, float[3, 3] table)
@@ -119,14 +143,16 @@ def test_regions_nest():
                 }>(h, x)
             }""",
             w=normal(3, 3) / 3,
-        )
+        ),
+        target,
     )
     for outer, inner in [(3, 4), (1, 1), (2, 9), (8, 1)]:
         pair.run(x=normal(outer, inner, 3), h=normal(3))
-    assert plans(pair) == 1
+    assert has_one_plan(pair)
 
 
-def test_a_branch_that_is_not_taken_does_not_run():
+@everywhere
+def test_a_branch_that_is_not_taken_does_not_run(target):
     pair = Pair(
         parse(
             """g (float[N] x, int64 at) => (float y) {
@@ -137,11 +163,12 @@ def test_a_branch_that_is_not_taken_does_not_run():
                     else_branch = e () => (float b) { b = Constant<value = float {-1}>() }
                 >(inside)
             }"""
-        )
+        ),
+        target,
     )
     for size, at in [(3, 1), (3, 7), (9, 7), (1, 1)]:
         pair.run(x=normal(size), at=np.array(at))
-    assert plans(pair) == 1
+    assert has_one_plan(pair)
 
 
 def test_a_refused_call_does_not_keep_later_ones_from_a_region():
@@ -158,7 +185,7 @@ def test_a_refused_call_does_not_keep_later_ones_from_a_region():
         pair.ours.run(None, {"a": normal(2, 2), "b": normal(3, 2)})
     for steps in [4, 1, 50]:
         pair.run(a=normal(steps, 2), b=normal(steps, 2))
-    assert plans(pair) == 1
+    assert has_one_plan(pair)
 
 
 def test_a_signal_stops_a_loop_that_has_no_kernel():

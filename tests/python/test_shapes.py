@@ -19,8 +19,9 @@ def normal(*shape):
 class Pair:
     """Both runtimes on one model."""
 
-    def __init__(self, model):
-        self.ours = tunesmith.InferenceSession(model, threads=2)
+    def __init__(self, model, target="native"):
+        self.ours = tunesmith.InferenceSession(model, threads=2, target=target)
+        self.is_on_gpu = target in ("opencl", "cuda")
         self.theirs = onnxruntime.InferenceSession(model)
 
     def run(self, **feeds):

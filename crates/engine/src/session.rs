@@ -56,7 +56,6 @@ impl Session {
         let host = targets::host(options, Purpose::Run)?;
         let context = CompileContext::new(&model, options, &host, Purpose::Run)?;
         targets::require_compiler(context.target.isa)?;
-        let model = model.for_target(&context.target);
         let (name, signatures) = (model.name().to_owned(), model.inputs(options)?);
         let inputs = signatures.iter().map(TensorInfo::declared).collect();
         let mut plans = Plans::new(context, options.clone())?;

@@ -131,7 +131,7 @@ impl<'a> CallTimer<'a> {
     /// How often one run makes each of the plan's calls, which loops and branches decide.
     fn count_calls(&mut self) -> Result<Vec<usize>> {
         let plan = &self.executable.plan;
-        let mut counts = vec![usize::from(plan.is_on_gpu()); plan.calls().len()];
+        let mut counts = vec![0; plan.calls().len()];
         let inputs: Vec<_> = self.inputs.iter().map(Memory::as_slice).collect();
         let mut outputs: Vec<_> = self.outputs.iter_mut().map(Memory::as_mut_slice).collect();
         self.executable.run(self.runner, &inputs, &mut outputs, &mut |progress| {

@@ -27,7 +27,7 @@ pub fn fuse(
     mut limit: LoopLimit,
 ) -> Result<FusedModel> {
     let context = CompileContext::new(&model, options, host, purpose)?;
-    let model = model.with_fed_initializers(options).for_target(&context.target);
+    let model = model.with_fed_initializers(options);
     if let Some(graph) = model.import_if_one_plan(options)? {
         // The graph's passes free the weights that they fold, unless the model still holds them.
         drop(model);

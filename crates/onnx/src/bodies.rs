@@ -48,8 +48,7 @@ pub struct BodyNode {
     pub(crate) opset: i64,
     pub inputs: Vec<Option<Symbol>>,
     pub outputs: Vec<Option<Symbol>>,
-    /// Each subgraph's attribute name, and its position among the bodies. A recurrent layer has one
-    /// unnamed entry: the body that runs a chunk of its steps.
+    /// Each subgraph's attribute name, and its position among the bodies.
     pub(crate) subgraphs: Vec<(String, usize)>,
 }
 
@@ -78,8 +77,6 @@ pub struct Bodies {
     homes: Vec<Option<usize>>,
     /// The initializers that the caller feeds. They follow the main graph's other inputs.
     pub(crate) fed: Vec<Symbol>,
-    /// Whether every loop, and every branch on data, must end its segment.
-    pub(crate) forbids_regions: bool,
     pub strings: Strings,
     symbols: Vec<SymbolInfo>,
 }
@@ -195,7 +192,7 @@ impl Bodies {
         let (symbols, fed) = (self.symbols.clone(), [&self.fed[..], &newly_fed].concat());
         let (mut new, mut moved) =
             (Self { symbols, fed, ..Self::default() }, vec![Vec::new(); self.list.len()]);
-        (new.forbids_regions, new.strings) = (self.forbids_regions, self.strings.clone());
+        new.strings = self.strings.clone();
         newly_fed.iter().for_each(|&symbol| new[symbol].origin = SymbolOrigin::Body);
         for (node, &home) in self.constants.iter().zip(&self.homes) {
             if node.inputs.iter().flatten().all(|&input| new.is_constant(input)) {

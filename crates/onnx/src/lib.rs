@@ -14,7 +14,6 @@ mod attributes;
 mod axes;
 mod bodies;
 mod builder;
-mod chunking;
 mod control;
 mod domain;
 mod draft;
@@ -54,7 +53,6 @@ pub mod zoo;
 
 pub use axes::{axis_position, concat_shape};
 pub use bodies::{Bodies, Body, BodyNode, Symbol};
-pub use chunking::{Chunking, RecurrentPorts};
 pub use control::{Control, Loop, Scan, ScanAxis, condition_value};
 pub use domain::{Domain, Guard, Relation, SymbolPlace, SymbolSource};
 pub use element::Element;

@@ -9,7 +9,6 @@ use std::{fmt, fs};
 use tunesmith_ir::{Graph, Size};
 
 use crate::bodies::{Bodies, Symbol};
-use crate::chunking::{MAX_UNROLLED_STEPS, MAX_UNROLLED_STEPS_IF_WHOLE, RecurrentPorts};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse, require};
 use crate::file::WeightLocation;
@@ -114,14 +113,6 @@ impl Model {
         }
     }
 
-    /// A copy of the model whose graphs have no regions, for a target that cannot run them. The copy
-    /// shares this model's weights.
-    pub fn without_regions(&self) -> Self {
-        let mut copy = self.feeding(|_| false);
-        copy.bodies.forbids_regions = true;
-        copy
-    }
-
     /// A copy of the model in which each open axis of an input has the size that `size_of` gives
     /// it, if any. The copy shares this model's weights.
     pub fn with_sizes(&self, size_of: impl Fn(&Dimension) -> Option<i64>) -> Self {
@@ -207,7 +198,7 @@ impl Model {
     /// the segment needs an input's elements, or if an input is a list or an optional.
     pub fn import_first(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
         let openness = vec![Openness::default(); self.inputs.len()];
-        self.import_start(&openness, |request, max_steps| request.import_fixed(shapes, max_steps))
+        self.import_start(&openness, |request| request.import(shapes))
     }
 
     /// Like [`Self::import_first`], but what `inputs` leave open stays open. They are the model's
@@ -226,18 +217,17 @@ impl Model {
         };
         let count = self.inputs.len();
         require!([inputs.len(), guesses[0].len()] == [count; 2], "the model has {count} inputs");
-        self.import_start(&openness, |request, max_steps| {
-            let open =
-                most_open(&guesses, &openness, |shapes| request.try_import_open(shapes, max_steps));
-            open.map_or_else(|| request.import_fixed(&guesses[0], max_steps), Ok)
+        self.import_start(&openness, |request| {
+            let open = most_open(&guesses, &openness, |shapes| request.try_import_open(shapes));
+            open.map_or_else(|| request.import(&guesses[0]), Ok)
         })
     }
 
-    /// Imports the first segment with `import`, which gets the most steps that it may unroll.
+    /// Imports the first segment with `import`.
     fn import_start(
         &self,
         openness: &[Openness],
-        import: impl Fn(&Request, i64) -> Result<Imported>,
+        import: impl Fn(&Request) -> Result<Imported>,
     ) -> Result<Imported> {
         if !self.inputs.iter().all(Signature::is_tensor) {
             return Err(Error::Undecided);
@@ -251,22 +241,7 @@ impl Model {
         let (body, symbols) = (bodies.main(), &bodies.list[bodies.main()].inputs);
         let request =
             Request { bodies, body, position: 0, symbols, tensors: &tensors, non_tensors: &[] };
-        let first = import(&request, MAX_UNROLLED_STEPS)?;
-        // Unrolling recurrent layers further is worth it only if the model then is one segment.
-        let may_fit = match &first.segment.obstacle {
-            _ if !bodies.forbids_regions => false,
-            Some(Obstacle::Chunking(chunking)) => {
-                chunking.steps.fixed().is_some_and(|steps| steps <= MAX_UNROLLED_STEPS_IF_WHOLE)
-            }
-            Some(Obstacle::Control(_)) => {
-                let mut nodes = bodies.list.iter().flat_map(|body| &body.nodes);
-                nodes.any(|node| RecurrentPorts::of(node).is_some())
-            }
-            _ => false,
-        };
-        let unroll = || import(&request, MAX_UNROLLED_STEPS_IF_WHOLE).ok();
-        let unrolled = may_fit.then(unroll).flatten();
-        Ok(unrolled.filter(|imported| imported.segment.obstacle.is_none()).unwrap_or(first))
+        import(&request)
     }
 
     /// Imports the model as one graph, which has every output that is not empty. If the model
@@ -285,7 +260,6 @@ impl Model {
             Some(Obstacle::HostRoutine(_)) => "is a plain routine, with no form in C",
             Some(Obstacle::Control(_)) => "is a loop or a branch that runs between plans",
             Some(Obstacle::List(_)) => "reads a sequence between two plans",
-            Some(Obstacle::Chunking(_)) => "has too many steps for one plan",
             None if segment.domain.depends_on_elements() => return Err(Error::Undecided),
             None if graph.outputs.len() + segment.empty_outputs().count() == body.outputs.len() => {
                 return Ok(imported);

@@ -13,7 +13,6 @@ use tunesmith_ir::{DType, Data, Expr, Func, Role, Size, Stage, Tensor, TensorDec
 use crate::attributes::Attributes;
 use crate::axes::{Axes, TensorRef};
 use crate::bodies::Symbol;
-use crate::chunking::Chunking;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::proto::NodeProto;
@@ -70,22 +69,11 @@ pub enum OpOutput {
     Input(usize),
     /// The outputs come from host code.
     HostRoutine(HostRoutine),
-    /// The node is a recurrent layer that must run in chunks.
-    Chunking(Chunking),
-}
-
-/// What may become of the steps of a recurrent layer.
-#[derive(Clone, Copy)]
-pub struct Unrolling {
-    /// The most steps that may be unrolled.
-    pub max_steps: i64,
-    pub allows_loops: bool,
 }
 
 /// One application of an operator, as its definition sees it.
 pub struct OpCall<'a> {
     pub opset: i64,
-    pub unrolling: Unrolling,
     pub node: &'a NodeProto,
     /// Decides every question about sizes that their forms do not settle.
     pub witness: &'a Witness,
@@ -119,7 +107,6 @@ impl<'a> OpCall<'a> {
     pub fn new(
         node: &'a NodeProto,
         opset: i64,
-        unrolling: Unrolling,
         inputs: &'a [Option<InputInfo>],
         wanted: Vec<bool>,
         witness: &'a Witness,
@@ -129,7 +116,6 @@ impl<'a> OpCall<'a> {
         let (arguments, loops, declared, shapes) = Default::default();
         Self {
             opset,
-            unrolling,
             node,
             witness,
             inputs,

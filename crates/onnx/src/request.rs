@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use tunesmith_ir::{Shape, ValueId};
 
 use crate::bodies::{Bodies, Symbol};
-use crate::chunking::MAX_UNROLLED_STEPS;
 use crate::draft::{Draft, MAX_SMALL_ELEMENTS};
 use crate::error::{Error, Result};
 use crate::import::{Binding, Contents, Importer};
@@ -68,29 +67,24 @@ impl Request<'_> {
     /// Imports the segment that starts here, as if the live tensors had these shapes. Every size in
     /// it is fixed.
     pub fn import(&self, shapes: &[Vec<i64>]) -> Result<Imported> {
-        self.import_fixed(shapes, MAX_UNROLLED_STEPS)
+        let witness = self.with_shapes(Witness::default(), shapes);
+        let imported = self.import_once(&witness)?;
+        Ok(self.settle(imported, witness).expect("a fixed import has no guards to fail"))
     }
 
     /// Imports the segment that starts here, with symbols for the open dimensions and for the
     /// integers that decide a shape. If that fails, the result is that of [`Self::import`].
     pub fn import_open(&self) -> Result<Imported> {
         let shapes = self.shapes();
-        self.try_import_open(&shapes, MAX_UNROLLED_STEPS).map_or_else(|| self.import(&shapes), Ok)
-    }
-
-    /// Like [`Self::import`], with a limit on the steps of a recurrent layer that is unrolled.
-    pub(crate) fn import_fixed(&self, shapes: &[Vec<i64>], max_steps: i64) -> Result<Imported> {
-        let witness = self.with_shapes(Witness::default(), shapes);
-        let imported = self.import_once(&witness, max_steps)?;
-        Ok(self.settle(imported, witness).expect("a fixed import has no guards to fail"))
+        self.try_import_open(&shapes).map_or_else(|| self.import(&shapes), Ok)
     }
 
     /// Imports the segment with open sizes, and with these shapes as the witness.
-    pub(crate) fn try_import_open(&self, shapes: &[Vec<i64>], max_steps: i64) -> Option<Imported> {
+    pub(crate) fn try_import_open(&self, shapes: &[Vec<i64>]) -> Option<Imported> {
         let witness = self.with_shapes(Witness::open(), shapes);
         for _ in 0..MAX_PASSES {
             let before = witness.replacements();
-            let imported = self.import_once(&witness, max_steps);
+            let imported = self.import_once(&witness);
             if witness.replacements() == before {
                 return self.settle(imported.ok()?, witness);
             }
@@ -110,9 +104,9 @@ impl Request<'_> {
     }
 
     /// One pass over the nodes. The result has yet to be settled.
-    fn import_once(&self, witness: &Witness, max_steps: i64) -> Result<Imported> {
+    fn import_once(&self, witness: &Witness) -> Result<Imported> {
         let (bodies, body) = (self.bodies, &self.bodies.list[self.body]);
-        let mut importer = Importer::new(bodies, Draft::new(self.tensors, witness), max_steps);
+        let mut importer = Importer::new(bodies, Draft::new(self.tensors, witness));
         for (at, &symbol) in self.symbols.iter().enumerate() {
             let (name, element) = (&bodies[symbol].name, self.tensors[at].element);
             let shape = witness.shape_of(at);

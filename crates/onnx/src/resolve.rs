@@ -7,7 +7,6 @@ use std::path::Path;
 use prost::bytes::Bytes;
 
 use crate::bodies::{Bodies, Body, BodyNode, Symbol, SymbolOrigin};
-use crate::chunking::RecurrentPorts;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::file::Weight;
@@ -294,11 +293,9 @@ impl<'a> Resolver<'a> {
     }
 
     /// Adds a node to its body's `nodes`, or to the constants.
-    fn place(&mut self, mut node: BodyNode, nodes: &mut Vec<BodyNode>) -> Result<()> {
+    fn place(&mut self, node: BodyNode, nodes: &mut Vec<BodyNode>) -> Result<()> {
         if control::is_control(&node.proto) {
             control::Control::of(&node, &self.bodies)?;
-        } else if let Some(ports) = RecurrentPorts::of(&node) {
-            node.subgraphs.push((String::new(), ports.add_body(&node, &mut self.bodies)?));
         }
         // Constant nodes are imported into any segment that reads them, so a node that may end a
         // segment cannot be one.

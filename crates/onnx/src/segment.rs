@@ -8,7 +8,6 @@ use std::sync::Arc;
 use tunesmith_ir::{DType, Data, Graph, Size, Tensor};
 
 use crate::bodies::Symbol;
-use crate::chunking::Chunking;
 use crate::control::Control;
 use crate::domain::Domain;
 use crate::element::Element;
@@ -93,8 +92,6 @@ pub enum Obstacle {
     /// The node works on a list whose members, or the position in it, are known only at run time,
     /// or joins a list that is too long for a graph.
     List(ListOperation),
-    /// The node is a recurrent layer that can be neither unrolled nor a region.
-    Chunking(Chunking),
 }
 
 /// A node's host routine, and how its results become the node's outputs.

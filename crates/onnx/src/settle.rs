@@ -49,21 +49,13 @@ pub fn settle(
             }
         };
     }
-    match &mut segment.obstacle {
-        Some(Obstacle::HostRoutine(call)) => {
-            let mut label = |size: &Option<Size>| match size {
-                Some(size) => labeller.label(size.substitute(&replace)),
-                None => Some(Label::UNRELATED),
-            };
-            let labels = call.shapes.iter().map(|shape| shape.iter().map(&mut label).collect());
-            call.openness = labels.map(|axes| Openness::new(axes, Vec::new())).collect();
-        }
-        Some(Obstacle::Chunking(chunking)) => {
-            chunking.steps = chunking.steps.substitute(&replace);
-            settle_all(&mut chunking.state);
-            chunking.state_openness = labeller.of_shape(&chunking.state);
-        }
-        _ => {}
+    if let Some(Obstacle::HostRoutine(call)) = &mut segment.obstacle {
+        let mut label = |size: &Option<Size>| match size {
+            Some(size) => labeller.label(size.substitute(&replace)),
+            None => Some(Label::UNRELATED),
+        };
+        let labels = call.shapes.iter().map(|shape| shape.iter().map(&mut label).collect());
+        call.openness = labels.map(|axes| Openness::new(axes, Vec::new())).collect();
     }
     segment.is_whole &= !domain.depends_on_elements();
     segment.domain = domain;

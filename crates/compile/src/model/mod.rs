@@ -130,16 +130,6 @@ impl Model {
         }
     }
 
-    /// The model as a target needs it. A GPU's plans have no loops or branches.
-    pub fn for_target(self, target: &tunesmith_ir::Target) -> Self {
-        match self.as_onnx().filter(|_| target.isa.gpu().is_some()) {
-            Some(model) => {
-                Self { kind: Arc::new(ModelKind::Onnx(model.without_regions())), ..self }
-            }
-            None => self,
-        }
-    }
-
     /// Whether it is an ONNX model that leaves the shape of an input open.
     pub fn is_open(&self) -> bool {
         self.as_onnx().is_some_and(|model| onnx::Shapes::default().bind(model.inputs()).is_err())

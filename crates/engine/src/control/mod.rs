@@ -8,7 +8,6 @@
 //!            routine               runs its body the same way, once for each trip
 //! ```
 
-mod chunks;
 mod datum;
 mod lists;
 mod loops;
@@ -77,8 +76,8 @@ impl BodyWalker<'_> {
         live.extend(body.captured.iter().map(|symbol| (*symbol, outer[symbol].clone())));
         let mut position = 0;
         loop {
-            let (segment, symbols);
-            (segment, symbols, live) = self.run_segment(body_index, position, live)?;
+            let segment;
+            (segment, live) = self.run_segment(body_index, position, live)?;
             position = segment.end;
             let Some(obstacle) = &segment.obstacle else {
                 return Ok(body.outputs.iter().map(|(symbol, _)| live[symbol].clone()).collect());
@@ -102,7 +101,6 @@ impl BodyWalker<'_> {
                 Obstacle::Control(Control::SequenceMap { body, inputs }) => {
                     self.run_sequence_map(*body, inputs, node, &live)?
                 }
-                Obstacle::Chunking(chunking) => self.run_chunks(chunking, &symbols, node, &live)?,
             };
             let outputs = node.outputs.iter().zip(results);
             live.extend(outputs.filter_map(|(symbol, datum)| Some(((*symbol)?, datum))));
@@ -112,14 +110,13 @@ impl BodyWalker<'_> {
         }
     }
 
-    /// Runs the segment that starts at a position in a body. Returns it, the values of its symbols,
-    /// and what is live after it.
+    /// Runs the segment that starts at a position in a body. Returns it, and what is live after it.
     fn run_segment<'a>(
         &mut self,
         body: usize,
         position: usize,
         mut live: LiveValues<'a>,
-    ) -> Result<(Arc<Segment>, Vec<i64>, LiveValues<'a>)> {
+    ) -> Result<(Arc<Segment>, LiveValues<'a>)> {
         // The tensors move into the request. The lists stay in `live`, for the segment to pass on.
         let (mut symbols, mut tensors, mut non_tensors) = (Vec::new(), Vec::new(), Vec::new());
         for (&symbol, datum) in &mut live {
@@ -152,6 +149,6 @@ impl BodyWalker<'_> {
             };
             live_out.insert(*symbol, datum);
         }
-        Ok((segment, sizes, live_out))
+        Ok((segment, live_out))
     }
 }

@@ -83,7 +83,7 @@ impl<'a> Importer<'a> {
     /// Returns the node's results if it has become a region, and otherwise changes nothing.
     fn try_region(&mut self, node: &BodyNode, control: &Control) -> Result<Option<Vec<Operand>>> {
         let key = node.subgraphs[0].1;
-        if self.bodies.forbids_regions || self.unsuitable.contains(&key) {
+        if self.unsuitable.contains(&key) {
             return Ok(None);
         }
         let (draft, guards) = (self.draft.checkpoint(), self.draft.witness.clone());

@@ -15,9 +15,7 @@ use crate::draft::{Draft, MAX_EVALUATED_WORK};
 use crate::element::Element;
 use crate::error::{Error, Result, refuse};
 use crate::lists::ListOperator;
-use crate::op_call::{
-    BuiltFunc, ElementSource, HostRoutine, InputInfo, OpCall, OpOutput, Unrolling,
-};
+use crate::op_call::{BuiltFunc, ElementSource, HostRoutine, InputInfo, OpCall, OpOutput};
 use crate::segment::{Obstacle, RoutineCall, SymbolValue};
 use crate::stage_loop::StageLoop;
 use crate::values::Array;
@@ -70,7 +68,6 @@ impl Contents {
 pub struct Importer<'a> {
     pub bodies: &'a Bodies,
     pub draft: Draft<'a>,
-    unrolling: Unrolling,
     scope: HashMap<Symbol, SymbolValue<Binding>>,
     pub notices: BTreeSet<String>,
     /// The graph's weight for each known symbol that a node has read.
@@ -80,10 +77,9 @@ pub struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(bodies: &'a Bodies, draft: Draft<'a>, max_steps: i64) -> Self {
-        let unrolling = Unrolling { max_steps, allows_loops: !bodies.forbids_regions };
+    pub fn new(bodies: &'a Bodies, draft: Draft<'a>) -> Self {
         let (scope, notices, weights, unsuitable) = Default::default();
-        Self { bodies, draft, unrolling, scope, notices, weights, unsuitable }
+        Self { bodies, draft, scope, notices, weights, unsuitable }
     }
 
     pub fn define(&mut self, symbol: Symbol, value: SymbolValue<Binding>) {
@@ -255,9 +251,8 @@ impl<'a> Importer<'a> {
         let is_read =
             |output: &Option<Symbol>| output.is_some_and(|symbol| self.bodies[symbol].is_read);
         let wanted = node.outputs.iter().map(is_read).collect();
-        let (witness, unrolling) = (self.draft.witness, self.unrolling);
-        let mut call =
-            OpCall::new(&node.proto, node.opset, unrolling, &inputs, wanted, witness, self);
+        let witness = self.draft.witness;
+        let mut call = OpCall::new(&node.proto, node.opset, &inputs, wanted, witness, self);
         let outcome = ops::apply(&mut call)?;
         let BuiltFunc { func, arguments, loops, declared, mut shapes } = call.finish()?;
 
@@ -284,7 +279,6 @@ impl<'a> Importer<'a> {
                     return Ok(Some(Obstacle::HostRoutine(call)));
                 }
             },
-            OpOutput::Chunking(chunking) => return Ok(Some(Obstacle::Chunking(chunking))),
         };
         let bindings = all_contents.into_iter().enumerate().map(|(number, contents)| {
             let dtype = match &contents {

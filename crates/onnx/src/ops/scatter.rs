@@ -1,7 +1,7 @@
 //! Operators that write at indices which another tensor gives.
 
-use tunesmith_ir::DType::{Bool, I32, I64};
-use tunesmith_ir::{Expr, Index, Read, ReduceOp, Scalar, Shape, Size, Var};
+use tunesmith_ir::DType::{Bool, F32, F64, I32, I64};
+use tunesmith_ir::{Expr, Index, MAX_CHAIN, Read, ReduceOp, Scalar, Shape, Size, Var};
 
 use super::gather::{check_range, check_within};
 use super::host::{self, as_integer, resized};
@@ -71,7 +71,12 @@ fn scatter(call: &mut OpCall, data: TensorRef, placement: &Placement) -> Result<
         return Ok(OpOutput::Input(0));
     }
     let (mut axes, everywhere) = (Axes::new(data.shape), ("Updates", data.rank()));
-    let dtype = if data.dtype == Bool { I32 } else { data.dtype };
+    let adds = matches!(merge, Merge::Reduce(Sum) | Merge::Mean);
+    let dtype = match data.dtype {
+        Bool => I32,
+        F32 if adds && placement.terms.elements().most() > MAX_CHAIN => F64,
+        dtype => dtype,
+    };
     let (old, update) = (convert(data.dtype, dtype, data.here()), |terms: &[Index]| {
         convert(data.dtype, dtype, (placement.update)(terms))
     });

@@ -136,6 +136,9 @@ impl CudaDriver {
                 Command::Fill { to, bytes, value } => {
                     call!(cuMemsetD8Async(pointer(to), value, bytes, stream))
                 }
+                Command::Copy { to, from, bytes } => {
+                    call!(cuMemcpyDtoDAsync_v2(pointer(to), pointer(from), bytes, stream))
+                }
                 Command::Upload { to, from, bytes } => {
                     call!(cuMemcpyHtoDAsync_v2(pointer(to), from as *const c_void, bytes, stream))
                 }

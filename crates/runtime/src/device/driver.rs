@@ -12,6 +12,14 @@ pub type Handle = usize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceAddress(pub Handle, pub usize);
 
+impl std::ops::Add<usize> for DeviceAddress {
+    type Output = Self;
+
+    fn add(self, bytes: usize) -> Self {
+        Self(self.0, self.1 + bytes)
+    }
+}
+
 /// One piece of work for the device's queue.
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -26,6 +34,12 @@ pub enum Command {
         to: DeviceAddress,
         bytes: usize,
         value: u8,
+    },
+    /// The two ranges do not overlap.
+    Copy {
+        to: DeviceAddress,
+        from: DeviceAddress,
+        bytes: usize,
     },
     /// `Upload` and `Download` copy from and to host memory that [`Driver::allocate_pinned`] gave.
     Upload {

@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::Mutex;
 
-use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer};
 use opencl3::context::Context;
 use opencl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
@@ -132,6 +132,23 @@ impl OpenClDriver {
             match *command {
                 Command::Fill { to, bytes, value } => {
                     self.queue.enqueue_fill_buffer(borrow_handle(to.0), &[value], to.1, bytes, &[])
+                }
+                Command::Copy { to, from, bytes } => {
+                    // The two may be one buffer, which the safe wrapper would borrow twice.
+                    let [to_buffer, from_buffer] =
+                        [to, from].map(|at| borrow_handle::<Buffer<u8>>(at.0).get());
+                    let (queue, none) = (self.queue.get(), ptr::null());
+                    let event = enqueue_copy_buffer(
+                        queue,
+                        from_buffer,
+                        to_buffer,
+                        from.1,
+                        to.1,
+                        bytes,
+                        0,
+                        none,
+                    );
+                    event.map(Event::new).map_err(ClError)
                 }
                 Command::Launch { kernel, blocks, threads, ref arguments, .. } => {
                     let kernel = borrow_handle::<Kernel>(kernel);

@@ -2,6 +2,7 @@
 //! buffers against it.
 
 mod gpu_plan;
+mod gpu_steps;
 mod run;
 pub mod step;
 mod stopwatch;
@@ -144,8 +145,7 @@ impl Plan {
     /// launched on `work` blocks as their `Launch` says. They may assume 16-byte alignment.
     ///
     /// # Panics
-    /// If an entry lies outside its code, or a place outside its buffer, or if a plan for a GPU has
-    /// more steps than one.
+    /// If an entry lies outside its code, or a place outside its buffer.
     pub unsafe fn with_steps(
         calls: Vec<Call>,
         places: Vec<Place>,
@@ -173,8 +173,6 @@ impl Plan {
         }
         let most_arguments = calls.iter().map(|call| call.args.len()).max().unwrap_or(0);
         let gpu_plan = calls.iter().any(|call| call.code.module().is_some()).then(Arc::default);
-        let is_straight = matches!(steps[..], [Step::Calls(_)]);
-        assert!(is_straight || Option::is_none(&gpu_plan), "a GPU runs no loop or branch");
         Self {
             calls,
             places,
@@ -258,7 +256,8 @@ impl Plan {
     }
 
     /// Like [`run`](Self::run), but after each call and each trip of a loop it asks
-    /// `should_continue`, and stops if that returns false. On a GPU it is never called.
+    /// `should_continue`, and stops if that returns false. A GPU's work lags behind those questions, or
+    /// has ended before them if the steps do not depend on data.
     pub fn run_watched(
         &self,
         pool: &Pool,
@@ -270,7 +269,8 @@ impl Plan {
         check_buffers("input", &self.inputs, inputs)?;
         check_buffers("output", &self.outputs, outputs)?;
         // SAFETY: the buffers' sizes have just been checked.
-        if let Some(result) = self.on_gpu(|gpu_plan| unsafe { gpu_plan.run(inputs, outputs) }) {
+        let run = |it: &mut GpuPlan| unsafe { it.run(self, inputs, outputs, should_continue) };
+        if let Some(result) = self.on_gpu(run) {
             return result;
         }
         if !workspace.fits(self, pool) {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
-use super::step::{Cursor, Loop, Motion, Step, Trips};
+use super::step::{Cursor, Loop, Step, Trips};
 use super::{Place, Plan, Progress, RunError, Workspace};
 use crate::pool::Region;
 
@@ -95,11 +95,7 @@ impl Run<'_, '_> {
     }
 
     fn move_cursor(&mut self, cursor: &Cursor<Place>, trip: usize, trips: usize) {
-        let (place, slice) = match &cursor.motion {
-            Motion::Forwards(whole) => (whole, trip),
-            Motion::Backwards(whole) => (whole, (trips - trip).saturating_sub(1)),
-            Motion::Alternating(pair) => (&pair[trip % 2], 0),
-        };
+        let (place, slice) = cursor.motion.slice(trip, trips);
         let address = self.address(place).wrapping_add(slice * cursor.bytes);
         *self.workspace.cursors[cursor.number].get_mut() = address;
     }

@@ -65,6 +65,17 @@ pub enum Motion<P> {
     Alternating([P; 2]),
 }
 
+impl<P> Motion<P> {
+    /// The buffer that a trip uses, and the number of its slice.
+    pub fn slice(&self, trip: usize, trips: usize) -> (&P, usize) {
+        match self {
+            Self::Forwards(whole) => (whole, trip),
+            Self::Backwards(whole) => (whole, (trips - trip).saturating_sub(1)),
+            Self::Alternating(pair) => (&pair[trip % 2], 0),
+        }
+    }
+}
+
 /// Converts the parts of a tree of steps.
 pub struct StepMap<'a, P, N, Q, M> {
     pub place: &'a mut dyn FnMut(&P) -> Q,

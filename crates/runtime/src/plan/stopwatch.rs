@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::gpu_plan::{ALIGN, GpuPlan};
-use super::{Plan, check_buffers};
+use super::gpu_steps::Walk;
+use super::{Plan, Progress, RunError, check_buffers};
 use crate::device::{Command, DeviceAddress, Resource, Result, lock};
 
 /// Short kernels are repeated until one sample takes about this long.
@@ -23,6 +24,8 @@ pub struct Stopwatch {
     cold: Vec<(usize, usize)>,
     /// The buffer that `cache_flush` fills, and the stand-ins for cold inputs.
     spares: Vec<Resource>,
+    /// Each launch of a run, with the position of its call.
+    launches: Vec<(usize, Command)>,
     gpu_plan: GpuPlan,
 }
 
@@ -43,21 +46,33 @@ impl Stopwatch {
         let _queue = lock(&device.queue_lock);
         let cold: Vec<_> = cold.iter().map(|&at| (inputs[at].len(), gpu_plan.inputs[at])).collect();
         let (mut cache_flush, mut spares) = (None, Vec::new());
-        // SAFETY: the sizes are checked above, and the other commands are those of the plan.
-        unsafe {
-            gpu_plan.upload(inputs)?;
-            device.driver.replay(device.record(&gpu_plan.launches)?.handle)?;
-            if !cold.is_empty() {
-                let bytes = 2 * device.host.caches.l3 as usize;
-                spares.push(device.allocate(bytes)?);
-                let to = DeviceAddress(spares[0].handle, 0);
-                cache_flush = Some(device.record(&[Command::Fill { to, bytes, value: FILLER }])?);
+        // SAFETY: the sizes are checked above.
+        unsafe { gpu_plan.upload(inputs) }?;
+        let mut launches = Vec::new();
+        let observer = &mut |progress, command: Option<&Command>| {
+            if let (Progress::Call(call), Some(command)) = (progress, command) {
+                launches.push((call, command.clone()));
             }
+            true
+        };
+        let mut walk = Walk::new(plan, &gpu_plan, observer);
+        match walk.steps(plan.steps()).and_then(|()| walk.flush()) {
+            // A kernel whose lookup fails has still done its work.
+            Ok(()) | Err(RunError::Lookup { .. }) => {}
+            Err(error) => return Err(error.to_string()),
         }
-        Ok(Self { timed_ranges: Vec::new(), cache_flush, cold, spares, gpu_plan })
+        if !cold.is_empty() {
+            let bytes = 2 * device.host.caches.l3 as usize;
+            spares.push(device.allocate(bytes)?);
+            let fill =
+                Command::Fill { to: DeviceAddress(spares[0].handle, 0), bytes, value: FILLER };
+            // SAFETY: the allocation has this size, and `self` keeps it.
+            cache_flush = Some(unsafe { device.record(&[fill]) }?);
+        }
+        Ok(Self { timed_ranges: Vec::new(), cache_flush, cold, spares, launches, gpu_plan })
     }
 
-    /// The seconds that these calls take, including the gaps between kernels.
+    /// The seconds that these calls take in a run, including the gaps between kernels.
     pub fn time(&mut self, calls: Range<usize>) -> Result<f64> {
         let _queue = lock(&self.gpu_plan.device.queue_lock);
         if let Some(timed) = self.timed_ranges.iter().find(|timed| timed.calls == calls) {
@@ -85,7 +100,8 @@ impl Stopwatch {
         }
         let (spare, mut used) = (self.spares.last().map_or(plan_memory, |last| last.handle), 0);
         for repeat in 0..repeats {
-            let mut launches = self.gpu_plan.launches[calls.clone()].to_vec();
+            let wanted = self.launches.iter().filter(|(call, _)| calls.contains(call));
+            let mut launches = Vec::from_iter(wanted.map(|(_, launch)| launch.clone()));
             for &(bytes, offset) in self.cold.iter().filter(|_| repeat > 0) {
                 for launch in &mut launches {
                     let Command::Launch { arguments, .. } = launch else { continue };

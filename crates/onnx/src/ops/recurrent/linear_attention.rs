@@ -8,7 +8,6 @@ use tunesmith_ir::{Expr, Index, Size, TensorId, Var, sizes};
 
 use super::Steps;
 use crate::axes::{Axes, TensorRef, read};
-use crate::chunking::Chunking;
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 use crate::ops::slicing::joined;
@@ -107,14 +106,12 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
         (batched(batch, &[heads, rows, columns]), batched(batch, &[1, heads, rows, columns]));
     let past = call.optional(3, |call, at| call.shaped_operand(at, "Past", &kept))?;
     let element = call.input(if past.is_some() { 3 } else { 0 }, "Past")?.element;
-    let Some(steps) = Steps::choose(call, steps, &kept) else {
-        return Ok(OpOutput::Chunking(Chunking::new(steps, 1, &[false], element, kept)));
-    };
     (1..3).for_each(|output| call.declare(output, element));
     let first = past.map_or(literal(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
     let initial = call.stage("Initial", Axes::new(&shape), first)?;
     let layer = Layer { inputs: [Some(q), Some(k), Some(v), decay, beta], shape, readers, scale };
-    let [y, state, states] = match steps {
+    let [y, state, states] = match Steps::choose(steps, &kept) {
+        Steps::Idle => layer.idle(call, initial)?,
         Steps::Unrolled(steps) => layer.unroll(call, initial, steps)?,
         Steps::Looped => layer.repeat(call, initial)?,
     };
@@ -183,24 +180,28 @@ impl<'a> Layer<'a> {
         })
     }
 
+    /// Like [`Self::unroll`], for a layer with nothing to compute.
+    fn idle(&self, call: &mut OpCall, state: TensorId) -> Result<[TensorId; 3]> {
+        let [q, k, v] = self.required();
+        let mut zeros = |name, rest: &[i64]| {
+            let shape = [&q.x.shape[..2], &sizes(rest)].concat();
+            call.stage(name, Axes::new(&shape), literal(q.x.dtype, 0))
+        };
+        let y = zeros("Y", &[self.readers * v.width])?;
+        Ok([y, state, zeros("States", &[v.heads, k.width, v.width])?])
+    }
+
     /// Adds stages for each step. Returns `Y`, the last state, and the state after each step.
     fn unroll(&self, call: &mut OpCall, mut state: TensorId, steps: i64) -> Result<[TensorId; 3]> {
-        let ([q, k, v], mut results, mut states) = (self.required(), Vec::new(), Vec::new());
+        let (mut results, mut states) = (Vec::new(), Vec::new());
         for time in 0..steps {
             let result;
             [state, result] = self.step(call, state, time)?;
             states.push(state);
             results.push(result);
         }
-        let mut sequence = |name, parts: &[TensorId], rest: &[i64]| match parts {
-            [] => {
-                let shape = batched(self.shape[0], &[&[0], rest].concat());
-                call.stage(name, Axes::new(&shape), literal(q.x.dtype, 0))
-            }
-            _ => joined(call, name, parts, 1),
-        };
-        let results = sequence("Results", &results, &[self.readers, v.width])?;
-        let states = sequence("States", &states, &[v.heads, k.width, v.width])?;
+        let results = joined(call, "Results", &results, 1)?;
+        let states = joined(call, "States", &states, 1)?;
         Ok([self.output(call, results, [Var(0), Var(1)])?, state, states])
     }
 

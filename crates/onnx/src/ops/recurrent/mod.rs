@@ -5,7 +5,7 @@ mod cells;
 mod linear_attention;
 mod sequence;
 
-use tunesmith_ir::DType::{F32, I32, I64};
+use tunesmith_ir::DType::{F32, I32};
 use tunesmith_ir::{Index, Size, TensorId, Var, sizes};
 
 pub use self::cells::Cell;
@@ -16,17 +16,18 @@ use super::activation::{ActivationFormula, BY_NAME};
 use super::slicing::joined;
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, read};
-use crate::chunking::{Chunking, DIRECTION_INPUT, START_INPUT};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 
-/// The most steps that are unrolled where a loop is allowed. Unrolled steps need no copies of their
-/// first and last state, but each takes time to load.
+/// The most steps that are unrolled. Unrolled steps need no copies of their first and last state,
+/// but each takes time to load.
 const MAX_SHORT_STEPS: i64 = 64;
 
 /// How a layer's steps are expressed.
 #[derive(Clone, Copy)]
 enum Steps {
+    /// There is no step, or the state has no element, so every result is zero.
+    Idle,
     Unrolled(i64),
     Looped,
 }
@@ -61,21 +62,9 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
     let layer = RecurrentLayer::new(call, cell, backwards.len() as i64)?;
-    let Some(steps) = Steps::choose(call, layer.steps, &[layer.batch, layer.hidden.into()]) else {
-        let (axis, element) = (usize::from(layer.batch_first), call.input(0, "X")?.element);
-        let mut state = vec![(backwards.len() as i64).into(), layer.batch, layer.hidden.into()];
-        state.swap(0, axis);
-        return Ok(OpOutput::Chunking(Chunking::new(layer.steps, axis, backwards, element, state)));
-    };
-    // A chunk of a long layer runs only one direction, and passes the other's state through.
-    let only = call.optional(DIRECTION_INPUT, |call, at| call.known_int(at, "direction"))?;
+    let steps = Steps::choose(layer.steps, &[layer.batch, layer.hidden.into()]);
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
     for (direction, &backwards) in (0..).zip(backwards) {
-        if only.is_some_and(|only| only != direction) {
-            let state = layer.initial_state(call, direction)?;
-            results[1..].iter_mut().zip(state).for_each(|(all, part)| all.extend(part));
-            continue;
-        }
         let outputs = layer.run(call, steps, direction, backwards)?;
         results.iter_mut().zip(outputs).for_each(|(all, part)| all.push(part));
     }
@@ -87,16 +76,13 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
 }
 
 impl Steps {
-    /// Returns `None` if the layer must run in chunks. The steps of a chunk are pinned, since it
-    /// cannot be split again. `state` has the extents of the layer's state.
-    fn choose(call: &OpCall, steps: Size, state: &[Size]) -> Option<Self> {
-        let is_chunk = call.has_input(START_INPUT);
-        let fixed = if is_chunk { Some(call.witness.fixed(steps)) } else { steps.fixed() };
-        if call.unrolling.allows_loops && !state.contains(&0.into()) {
-            let short = fixed.filter(|&steps| steps <= MAX_SHORT_STEPS);
-            return Some(short.map_or(Self::Looped, Self::Unrolled));
+    /// `state` has the extents of the layer's state.
+    fn choose(steps: Size, state: &[Size]) -> Self {
+        match steps.fixed() {
+            _ if steps.fixed() == Some(0) || state.contains(&0.into()) => Self::Idle,
+            Some(steps @ ..=MAX_SHORT_STEPS) => Self::Unrolled(steps),
+            _ => Self::Looped,
         }
-        fixed.filter(|&steps| steps <= call.unrolling.max_steps).map(Self::Unrolled)
     }
 }
 
@@ -213,19 +199,17 @@ impl<'a> RecurrentLayer<'a> {
         direction: i64,
         backwards: bool,
     ) -> Result<Vec<TensorId>> {
-        if let Steps::Unrolled(0) = steps {
+        if let Steps::Idle = steps {
             let zeros = |part: usize| {
                 let mut axes = self.state_axes();
-                axes.all[0].extent = i64::from(part > 0).into();
+                axes.all[0].extent = if part > 0 { 1.into() } else { self.steps };
                 call.stage("Zeros", axes, literal(self.x.dtype, 0))
             };
             return (0..=self.initial.len()).map(zeros).collect();
         }
         let projected = self.project_inputs(call, direction)?;
         let is_live = |lengths: TensorRef| {
-            let start = call.optional(START_INPUT, |call, at| call.number(at, "Start", I64))?;
-            let step = start.into_iter().fold(index(Var(0)), |step, start| step + start);
-            let live = cast(F32, lt(cast(I32, step), lengths.at([Var(1)])));
+            let live = cast(F32, lt(cast(I32, index(Var(0))), lengths.at([Var(1)])));
             call.stage("Live", Axes::new(&[self.steps, self.batch]), live)
         };
         let live = self.lengths.map(is_live).transpose()?;
@@ -233,7 +217,7 @@ impl<'a> RecurrentLayer<'a> {
         let step = TimeStep { layer: self, direction, time: 0, projected, live };
         let (sequence, mut last) = match steps {
             Steps::Unrolled(steps) => unroll(call, step, state, steps, backwards)?,
-            Steps::Looped => repeat(call, step, state, backwards)?,
+            _ => repeat(call, step, state, backwards)?,
         };
         if let Some(lengths) = self.lengths {
             for part in &mut last {

@@ -103,19 +103,12 @@ fn a_shape_that_is_an_input_is_open_but_for_its_length() {
 }
 
 #[test]
-fn a_recurrent_layer_of_open_length_is_a_loop_or_else_runs_in_chunks() {
+fn a_recurrent_layer_of_open_length_is_a_loop() {
     let model = case(14).open("x", "steps,batch,2").random("w", &[1, 2, 2]);
     let model = model.node("y = RNN x w w", &[]).model();
     let looped = model.import_open(model.inputs(), None).unwrap();
     looped.graph.verify().unwrap();
     assert!(looped.segment.is_whole && looped.graph.regions[0].is_open());
-
-    let segment = model.without_regions().import_open(model.inputs(), None).unwrap().segment;
-    let Some(Obstacle::Chunking(chunking)) = &segment.obstacle else { panic!("it is unrolled") };
-    let values = segment.bind(&live(&model, &[&[5, 3, 2]])).unwrap();
-    assert_eq!(chunking.state_shape(&values).unwrap(), [1, 3, 2]);
-    assert!(chunking.ranges(&values, false).unwrap().eq([0..4, 4..5]));
-    assert_eq!([0, 1, 2].map(|axis| chunking.state_openness.is_open(axis)), [false, true, false]);
 }
 
 #[test]

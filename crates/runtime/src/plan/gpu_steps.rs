@@ -1,0 +1,176 @@
+//! Turns a plan's steps into a GPU's commands. Loops are unrolled. Where the next step depends on
+//! data, the commands so far are run, and the host reads that data.
+
+use super::gpu_plan::GpuPlan;
+use super::step::{Cursor, Loop, Motion, Step, Trips};
+use super::{Place, Plan, Progress, RunError};
+use crate::device::{Command, DeviceAddress};
+
+/// Kernels may assume this alignment of each buffer.
+const KERNEL_ALIGN: usize = 16;
+/// A loop that depends on data runs its commands whenever this many have gathered.
+const LONGEST_BATCH: usize = 4096;
+
+/// Whether each run takes the same steps, whatever the data.
+pub(super) fn is_static(steps: &[Step<Place>]) -> bool {
+    steps.iter().all(|step| match step {
+        Step::Calls(_) | Step::Copy { .. } => true,
+        Step::Loop(Loop { trips: Trips::Count(_), condition: None, body, .. }) => is_static(body),
+        Step::Loop(_) | Step::Branch { .. } => false,
+    })
+}
+
+/// Whether a cursor's slices are misaligned, so that kernels must work on a copy of each.
+pub(super) fn needs_copy(cursor: &Cursor<Place>) -> bool {
+    !matches!(cursor.motion, Motion::Alternating(_)) && !cursor.bytes.is_multiple_of(KERNEL_ALIGN)
+}
+
+/// One pass over a plan's steps. The device's queue lock must be held.
+pub(super) struct Walk<'a> {
+    plan: &'a Plan,
+    gpu_plan: &'a GpuPlan,
+    cursors: Vec<DeviceAddress>,
+    /// The commands that have not been run.
+    pub commands: Vec<Command>,
+    /// Is told of each launch and each trip.
+    observer: &'a mut dyn FnMut(Progress, Option<&Command>) -> bool,
+}
+
+type Result<T = ()> = std::result::Result<T, RunError>;
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        gpu_plan: &'a GpuPlan,
+        observer: &'a mut dyn FnMut(Progress, Option<&Command>) -> bool,
+    ) -> Self {
+        let cursors = vec![gpu_plan.at(0); plan.cursors];
+        Self { plan, gpu_plan, cursors, commands: Vec::new(), observer }
+    }
+
+    /// Runs nothing if the steps [are static](is_static).
+    pub fn steps(&mut self, steps: &[Step<Place>]) -> Result {
+        for step in steps {
+            match step {
+                Step::Calls(calls) => calls.clone().try_for_each(|call| self.launch(call))?,
+                Step::Copy { from, to, bytes } => {
+                    self.copy(self.address(from)?, self.address(to)?, *bytes);
+                }
+                Step::Loop(this) => self.repeat(this)?,
+                Step::Branch { condition, arms } => {
+                    let holds = self.fetch(condition)? != [0];
+                    self.steps(&arms[usize::from(holds)])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the commands that have gathered.
+    pub fn flush(&mut self) -> Result {
+        let (device, commands) = (self.gpu_plan.device, std::mem::take(&mut self.commands));
+        if !commands.is_empty() {
+            // SAFETY: the maker of the plan vouched that each step keeps to its places. Those lie in
+            // allocations that were sized for them, and that the GPU plan keeps.
+            let run = || unsafe { device.driver.replay(device.record(&commands)?.handle) };
+            run().map_err(RunError::Device)?;
+        }
+        self.gpu_plan.check_flags()
+    }
+
+    fn address(&self, place: &Place) -> Result<DeviceAddress> {
+        match *place {
+            Place::Cursor(number) => Ok(self.cursors[number]),
+            _ => self.gpu_plan.address(place).map_err(RunError::Device),
+        }
+    }
+
+    fn launch(&mut self, position: usize) -> Result {
+        let call = &self.plan.calls[position];
+        let module = call.code.module().expect("the GPU plan saw that it is there");
+        let (launch, places) = (module.launch(call.entry), self.plan.arguments(call));
+        let buffers = launch.buffers.iter().map(|&buffer| self.address(&places[buffer]));
+        let mut arguments = buffers.collect::<Result<Vec<_>>>()?;
+        arguments.extend(launch.can_fail.then(|| self.gpu_plan.flag(position)));
+        self.commands.push(module.launch_command(call.entry, call.work, arguments));
+        let go_on = (self.observer)(Progress::Call(position), self.commands.last());
+        go_on.then_some(()).ok_or(RunError::Interrupted)
+    }
+
+    fn copy(&mut self, from: DeviceAddress, to: DeviceAddress, bytes: usize) {
+        self.commands.extend((from != to && bytes > 0).then_some(Command::Copy {
+            to,
+            from,
+            bytes,
+        }));
+    }
+
+    fn fetch<const BYTES: usize>(&mut self, place: &Place) -> Result<[u8; BYTES]> {
+        self.flush()?;
+        let (from, mut bytes) = (self.address(place)?, [0; BYTES]);
+        // SAFETY: the maker of the plan vouched that these bytes are there.
+        unsafe { self.gpu_plan.device.driver.read(from, &mut bytes) }.map_err(RunError::Device)?;
+        Ok(bytes)
+    }
+
+    fn repeat(&mut self, this: &Loop<Place>) -> Result {
+        let trips = match &this.trips {
+            Trips::Count(count) => *count,
+            Trips::At(place) => i64::from_le_bytes(self.fetch(place)?).max(0) as usize,
+            Trips::Unlimited => usize::MAX,
+        };
+        let is_counted = matches!(this.trips, Trips::Count(_));
+        for trip in 0.. {
+            for cursor in &this.cursors {
+                self.cursors[cursor.number] = self.slice(cursor, trip, trips)?;
+            }
+            let has_ended = match &this.condition {
+                _ if trip == trips => true,
+                Some(place) => self.fetch(place)? == [0],
+                None => false,
+            };
+            if has_ended {
+                break;
+            }
+            if let Some(counter) = &this.counter {
+                self.store(self.address(counter)?, trip as i64);
+            }
+            self.trip(this)?;
+            if !is_counted && self.commands.len() >= LONGEST_BATCH {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the body's steps once, with aligned copies in the place of misaligned slices.
+    fn trip(&mut self, this: &Loop<Place>) -> Result {
+        let mut copies = Vec::new();
+        for cursor in this.cursors.iter().filter(|cursor| needs_copy(cursor)) {
+            let copy = self.gpu_plan.slice_copy(cursor.number);
+            let slice = std::mem::replace(&mut self.cursors[cursor.number], copy);
+            self.copy(slice, copy, cursor.bytes);
+            if let Motion::Forwards(whole) | Motion::Backwards(whole) = &cursor.motion
+                && matches!(whole, Place::Output(_) | Place::Arena(_) | Place::Cursor(_))
+            {
+                copies.push((copy, slice, cursor.bytes));
+            }
+        }
+        self.steps(&this.body)?;
+        copies.into_iter().for_each(|(from, to, bytes)| self.copy(from, to, bytes));
+        (self.observer)(Progress::Trip, None).then_some(()).ok_or(RunError::Interrupted)
+    }
+
+    fn slice(&self, cursor: &Cursor<Place>, trip: usize, trips: usize) -> Result<DeviceAddress> {
+        let (place, slice) = cursor.motion.slice(trip, trips);
+        Ok(self.address(place)? + slice * cursor.bytes)
+    }
+
+    /// Writes a number by filling its bytes, which needs no memory on the host.
+    fn store(&mut self, to: DeviceAddress, number: i64) {
+        self.commands.push(Command::Fill { to, bytes: size_of::<i64>(), value: 0 });
+        for (at, value) in number.to_le_bytes().into_iter().enumerate().filter(|it| it.1 != 0) {
+            self.commands.push(Command::Fill { to: to + at, bytes: 1, value });
+        }
+    }
+}
