@@ -49,7 +49,7 @@ def scan_steps(h: Any, x: Any, delta: Any, a: Any, b: Any, c: Any) -> tuple[Any,
 
 
 def scan_in_chunks(steps: Callable[..., Any], x: Any, delta: Any, a: Any, b: Any, c: Any) -> Any:
-    """`torch.compile` unrolls a loop, so it gets 32 steps at a time, which it compiles in a minute."""
+    """`torch.compile` unrolls a loop, so it gets 32 steps at a time: a minute to compile."""
     h, ys = torch.zeros(len(x), *a.shape, requires_grad=x.requires_grad), []
     for xs, deltas, bs, cs in zip(*(it.split(32, 1) for it in (x, delta, b, c)), strict=True):
         h, y = steps(h, xs, deltas, a, bs, cs)

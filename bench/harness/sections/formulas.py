@@ -41,7 +41,7 @@ def measure(settings: Settings) -> str:
         [
             f"On 2 threads, each tuned for {BUDGET_SECONDS} s.",
             table(HEADER, rows),
-            "Untuned, with ten times the input. Memory is what the calls add to the process's peak.",
+            "Untuned, with ten times the input. Memory is what the calls add to the peak.",
             table(["operator", "× the time", "× the memory"], growth),
         ]
     )

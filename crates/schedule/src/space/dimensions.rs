@@ -9,6 +9,8 @@ use crate::scheduled_func::ScheduledFunc;
 
 /// In a heavy stage, each element of the largest operand serves at least this many terms.
 const HEAVY_REUSE: f64 = 4.0;
+/// The longest window that cannot fill a vector.
+const SHORT_WINDOW: i64 = 7;
 
 /// Whether the stage reuses its data enough for register tiles and packing to matter.
 pub fn is_heavy(scheduled: &ScheduledFunc, tensor: TensorId) -> bool {
@@ -26,6 +28,25 @@ pub fn is_heavy(scheduled: &ScheduledFunc, tensor: TensorId) -> bool {
         }
     });
     elements(tensor) * terms >= HEAVY_REUSE * largest.max(elements(tensor))
+}
+
+/// The output axis that is the first choice for the lanes: the last one that is no short window over
+/// a longer sum, as the last axes of a filter's gradient are.
+pub fn first_in_lanes(scheduled: &ScheduledFunc, tensor: TensorId) -> Var {
+    let (stage, rank) = (scheduled.stage(tensor), scheduled.func.tensor(tensor).shape.len());
+    let extent = |var: Var| stage.axes[var.0].extent.typical();
+    let (terms, reads) = (stage.body.reduction().map_or(&[][..], |it| it.1), stage.body.reads());
+    let is_window = |axis: Var| {
+        let mut subscripts = reads.iter().flat_map(|read| &read.subscripts);
+        let is_longer = |term: &&Var| extent(**term) > extent(axis);
+        let slides = |at: &Index| terms.iter().filter(is_longer).any(|&term| at.uses(term));
+        extent(axis) <= SHORT_WINDOW && subscripts.any(|at| at.uses(axis) && slides(at))
+    };
+    let (last, mut axes) = (Var(rank.saturating_sub(1)), (0..rank).rev().map(Var));
+    match rank > 0 && is_window(last) {
+        true => axes.find(|&axis| extent(axis) > SHORT_WINDOW).unwrap_or(last),
+        false => last,
+    }
 }
 
 /// Splits each output axis that a subscript divides, as groups and phases do, so that no division

@@ -161,6 +161,12 @@ impl DirectKnobs {
 
         let constants = scheduled.constants();
         let mut sides = Vec::from_iter(sides);
+        let first_in_lanes = dimensions::first_in_lanes(scheduled, stage);
+        if first_in_lanes.0 + 1 < scheduled.func.tensor(stage).shape.len() {
+            let axes = &scheduled.nests[stage.0].axes[..=first_in_lanes.0];
+            let is_window = |dim: usize| axes.iter().all(|axis| !axis.uses(first(dim).var));
+            sides.sort_by_key(|(vector, row)| vector.iter().chain(row).any(|&dim| is_window(dim)));
+        }
         if has_matrices {
             // Each factor spans one side. Weights go along the lanes, which takes the harder packing.
             let users = |dim: Option<usize>| {

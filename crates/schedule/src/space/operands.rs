@@ -1,8 +1,9 @@
 //! The knobs for a tiled stage's operands: packing and prefetching.
 
-use tunesmith_ir::{DType, Expr, Product, Read, Role, TensorId, Var};
+use tunesmith_ir::{DType, Expr, Product, Read, Role, TensorId};
 
 use super::copies::{self, CopyOrder, Streams};
+use super::dimensions;
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
 use super::sketch::{Sketch, non_unit};
@@ -107,7 +108,7 @@ impl OperandKnobs {
             let first_reach = if is_passed_again { 2 } else { usize::from(is_streamed) };
             // If the output's rows run across the operand's, start with the operand packed. A tile
             // along those rows pays only with packing, and descent changes one knob at a time.
-            let last = Var(scheduled.func.tensor(stage).shape.len().saturating_sub(1));
+            let last = dimensions::first_in_lanes(scheduled, stage);
             let runs_across = |read: &&Read| {
                 read.tensor == tensor
                     && read.subscripts.split_last().is_some_and(|(inner, outer)| {
