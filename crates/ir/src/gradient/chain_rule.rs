@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use crate::{BinaryOp, Expr, Read, TensorDecl, TensorId, UnaryOp, Var};
+use crate::{BinaryOp, Expr, TensorDecl, TensorId, UnaryOp, Var};
 
 /// The adjoint of one node of an expression.
 #[derive(Clone)]
@@ -31,15 +31,18 @@ impl Flow {
     }
 }
 
-/// The reads of active tensors in an expression without reductions, each with its adjoint.
+/// The reads of active tensors in an expression without reductions, each with its adjoint. Where
+/// both operands of a node are active and `is_shared` holds, the node stands in for its reads.
 pub fn flows<'a>(
     expr: &'a Expr,
     flow: Flow,
     active: &BTreeSet<TensorId>,
     tensors: &[TensorDecl],
-) -> Vec<(&'a Read, Flow)> {
+    is_shared: &dyn Fn(&Expr, &Flow) -> bool,
+) -> Vec<(&'a Expr, Flow)> {
     let dtype = expr.dtype(tensors);
-    if !dtype.is_float() || !expr.reads().iter().any(|read| active.contains(&read.tensor)) {
+    let is_active = |expr: &Expr| expr.reads().iter().any(|read| active.contains(&read.tensor));
+    if !dtype.is_float() || !is_active(expr) {
         return Vec::new();
     }
     let number = |value: f64| Expr::number(dtype, value);
@@ -48,7 +51,10 @@ pub fn flows<'a>(
     let negated = |value: Expr| Expr::unary(UnaryOp::Neg, value);
     let result = || expr.clone();
     let children: Vec<(&Expr, Flow)> = match expr {
-        Expr::Read(read) => return vec![(read, flow)],
+        Expr::Read(_) => return vec![(expr, flow)],
+        Expr::Binary(_, a, b) if is_active(a) && is_active(b) && is_shared(expr, &flow) => {
+            return vec![(expr, flow)];
+        }
         Expr::Unary(op, x) => {
             let (operand, of) = (|| Expr::clone(x), Expr::unary);
             let flow = match op {
@@ -136,5 +142,6 @@ pub fn flows<'a>(
             unreachable!("a formula has no tables or bound values, and its reductions are hoisted")
         }
     };
-    children.into_iter().flat_map(|(child, flow)| flows(child, flow, active, tensors)).collect()
+    let children = children.into_iter();
+    children.flat_map(|(child, flow)| flows(child, flow, active, tensors, is_shared)).collect()
 }

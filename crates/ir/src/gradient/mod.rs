@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chain_rule::{Flow, flows};
 use stages::{StageParts, push_hoisted};
 
-use crate::{BinaryOp, Expr, Func, ReduceOp, Role, Stage, TensorId, Var};
+use crate::{BinaryOp, Expr, Func, ReduceOp, Role, Stage, TensorId, UnaryOp, Var};
 
 /// The function that takes `func`'s arguments and `dY` for each float output `Y`, and gives `dX`
 /// for each `X` in `wrt`. It is meant to be printed: tensors that it does not need stay declared.
@@ -92,13 +92,37 @@ impl Adjoints {
                 defined.push(stages::define(func, name, rank, own));
                 defined[defined.len() - 1]
             });
-            let (term, flow) = through_reduction(func, stage, element(adjoint, rank));
-            for (read, flow) in flows(term, flow, &self.active, &func.tensors) {
-                let term = transpose::term(func, stage, read, flow);
-                self.terms.entry(read.tensor).or_default().push(term);
-            }
+            self.through_stage(func, stage, adjoint, &mut defined);
         }
         Ok(defined)
+    }
+
+    /// Adds a term to the adjoint of each active tensor that the stage reads.
+    fn through_stage(
+        &mut self,
+        func: &mut Func,
+        stage: &Stage,
+        adjoint: TensorId,
+        defined: &mut Vec<TensorId>,
+    ) {
+        let (name, rank) =
+            (func.tensor(stage.output).name.clone(), func.tensor(adjoint).shape.len());
+        let (term, flow) = through_reduction(func, stage, element(adjoint, rank));
+        let is_shared = |node: &Expr, flow: &Flow| is_worth_sharing(node, flow, stage, rank);
+        for (node, flow) in flows(term, flow, &self.active, &func.tensors, &is_shared) {
+            if let Expr::Read(read) = node {
+                let term = transpose::term(func, stage, read, flow);
+                self.terms.entry(read.tensor).or_default().push(term);
+                continue;
+            }
+            // The node acts as a stage of its own, though only its adjoint is ever computed.
+            let free = node.free_vars(stage.axes.len());
+            let (part, read) = func.tabulate(&format!("{name}_part"), &free, &stage.axes, node);
+            let term = transpose::term(func, stage, read.reads()[0], flow);
+            let name = format!("d{}", func.tensor(part.output).name);
+            defined.push(stages::define(func, &name, free.len(), vec![term]));
+            self.through_stage(func, &part, defined[defined.len() - 1], defined);
+        }
     }
 
     /// Defines a recurrence's adjoint, given the terms that its readers have added.
@@ -140,6 +164,18 @@ impl Adjoints {
         func.stages.extend(earlier.into_iter().chain([own]).chain(later));
         Ok(())
     }
+}
+
+/// Whether a node's adjoint should be computed once for both of its operands: if it is costly, or a
+/// sum over axes that the node lacks. It must be no larger than the stage's output.
+fn is_worth_sharing(node: &Expr, flow: &Flow, stage: &Stage, rank: usize) -> bool {
+    use UnaryOp::*;
+    let free = node.free_vars(stage.axes.len());
+    let is_costly = |it: &Expr| matches!(it, Expr::Unary(op, _) if !matches!(op, Neg | Abs | Not));
+    flow.conditions.is_empty()
+        && flow.lookups.is_empty()
+        && free.iter().all(|var| var.0 < rank)
+        && (free.len() < rank || flow.value.any(&is_costly))
 }
 
 fn wanted(func: &Func, wrt: &[&str]) -> Result<Vec<TensorId>, String> {
