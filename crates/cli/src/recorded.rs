@@ -40,6 +40,8 @@ pub struct Job {
     pub model: PathBuf,
     pub threads: Option<usize>,
     pub shapes: Shapes,
+    /// The shapes near those, the longest calls first.
+    pub others: Vec<Shapes>,
     /// The recorded time of all those calls.
     pub seconds: f64,
 }
@@ -64,7 +66,13 @@ pub fn jobs(options: &Options) -> Result<Vec<Job>> {
             *times.entry((model.clone(), threads, shapes)).or_default() += seconds.clamp(1e-9, 1e9);
         }
     }
-    let job = |((model, threads, shapes), seconds)| Job { model, threads, shapes, seconds };
+    let job = |((model, threads, shapes), seconds)| Job {
+        model,
+        threads,
+        shapes,
+        others: vec![],
+        seconds,
+    };
     let mut jobs = merged(times.into_iter().map(job).collect());
     jobs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let Some(longest) = jobs.last().map(|job| job.seconds) else {
@@ -91,7 +99,10 @@ fn merged(mut all: Vec<Job>) -> Vec<Job> {
     let mut kept = Vec::<Job>::new();
     for job in all {
         match kept.iter_mut().find(|other| other.is_near(&job)) {
-            Some(other) => other.seconds += job.seconds,
+            Some(other) => {
+                other.seconds += job.seconds;
+                other.others.push(job.shapes);
+            }
             None => kept.push(job),
         }
     }

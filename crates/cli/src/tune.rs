@@ -81,6 +81,7 @@ fn tune_recorded(tuning: &TuneOptions, shared: &SharedArgs, start: Instant) -> R
         let share = job.seconds / jobs[at..].iter().map(|job| job.seconds).sum::<f64>();
         let (mut part, begun) = (tuning.clone(), Instant::now());
         part.budget = tuning.budget.map(|all| all.saturating_sub(start.elapsed()).mul_f64(share));
+        part.other_shapes.clone_from(&job.others);
         part.trials = tuning.trials.map(|all| (all.saturating_sub(trials) as f64 * share) as usize);
         let tuned = job
             .open(&shared.options())

@@ -114,6 +114,9 @@ pub struct TuneOptions {
     /// Named dimensions, each with the very sizes to tune. With several ranges and lists, every
     /// combination is tuned, up to 64. A dimension that has both gets the sizes of both.
     pub lists: BTreeMap<String, Vec<i64>>,
+    /// With sample inputs: the shapes of other calls, by input. The winners are timed at those too, and
+    /// then serve them and the sizes between.
+    pub other_shapes: Vec<BTreeMap<String, Vec<i64>>>,
     /// Tunes only part `i` of `n`, for jobs that run apart and whose databases are merged later.
     /// Parts may be counted from 0 or from 1.
     pub shard: Option<(usize, usize)>,
@@ -130,6 +133,7 @@ impl Default for TuneOptions {
             workers: vec![vec!["tunesmith".into(), "worker".into()]],
             ranges: BTreeMap::new(),
             lists: BTreeMap::new(),
+            other_shapes: Vec::new(),
             shard: None,
         }
     }

@@ -10,6 +10,8 @@ use std::collections::BTreeSet;
 
 /// Awkward sizes are left out, first some and then all, if they would make more points than this.
 const MAX_POINTS: usize = 40;
+/// A recording may have hundreds of shapes. The weightiest few speak for those between them.
+const MAX_SEEN_POINTS: usize = 12;
 /// A size that is asked for on its own gets awkward neighbours if it is at least this.
 const LEAST_WITH_NEIGHBOURS: i64 = 8;
 /// How far above an awkward size to look for one that the model accepts.
@@ -52,9 +54,31 @@ impl Grid {
         let detailed = [2, 1].into_iter().map(axes_at).find(is_small);
         // Two round sizes say little about those between them.
         let (has_gaps, axes) = (detailed.is_some(), detailed.unwrap_or_else(|| axes_at(0)));
+        Self::along(asked, &axes, has_gaps, admits)
+    }
 
+    /// A grid whose other sizes are those of calls that were `seen`, the weightiest first.
+    pub fn through(asked: &[Point], seen: &[Point], admits: impl Fn(&[i64]) -> bool) -> Self {
+        let mut axes = vec![Vec::new(); asked[0].len()];
+        for (at, point) in asked.iter().chain(seen).enumerate() {
+            let mut wider = axes.clone();
+            for (axis, size) in wider.iter_mut().zip(point) {
+                _ = axis.binary_search(size).map_err(|position| axis.insert(position, *size));
+            }
+            let count = wider.iter().map(Vec::len).fold(1, usize::saturating_mul);
+            axes = if at < asked.len() || count <= MAX_SEEN_POINTS { wider } else { axes };
+        }
+        Self::along(asked, &axes, true, admits)
+    }
+
+    fn along(
+        asked: &[Point],
+        axes: &[Vec<i64>],
+        has_gaps: bool,
+        admits: impl Fn(&[i64]) -> bool,
+    ) -> Self {
         let mut points = asked.to_vec();
-        let others = product(&axes).into_iter();
+        let others = product(axes).into_iter();
         points.extend(others.filter(|point| !asked.contains(point) && admits(point)));
         let segments = Vec::from_iter(axes.iter().map(|axis| segments(axis, has_gaps)));
         let cells = product(&segments).into_iter().filter_map(|segments| {
@@ -134,6 +158,15 @@ mod tests {
         assert_eq!(joined(grid.cells.iter()), [[vec![1, 16], vec![1, 64]]]);
         let gap = Cell { least: vec![1, 24], most: vec![1, 31], corners: vec![4, 1] };
         assert!(grid.cells.contains(&gap));
+    }
+
+    #[test]
+    fn the_sizes_that_were_seen_bound_the_cells() {
+        let grid = Grid::through(&[vec![6, 920]], &[vec![6, 1633], vec![6, 854]], |_| true);
+        assert_eq!(grid.points, [[6, 920], [6, 854], [6, 1633]]);
+        assert_eq!(joined(grid.cells.iter()), [[vec![6, 854], vec![6, 1633]]]);
+        let many = Vec::from_iter((101..200).map(|size| vec![size]));
+        assert_eq!(Grid::through(&[vec![100]], &many, |_| true).points.len(), MAX_SEEN_POINTS);
     }
 
     #[test]

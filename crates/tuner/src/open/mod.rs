@@ -104,7 +104,15 @@ impl Sizes {
         let names = dimensions.list.iter().map(|dimension| dimension.name.as_ref());
         let is_range = names.map(|name| name.is_some_and(|name| tuning.ranges.contains_key(name)));
         let admits = |point: &[i64]| form::admits(&dimensions, point);
-        let grid = Grid::new(&points, &Vec::from_iter(is_range), admits);
+        let seen = tuning.other_shapes.iter().filter_map(|shapes| {
+            let sizes =
+                dimensions.list.iter().map(|it| shapes.get(&it.input)?.get(it.axis).copied());
+            sizes.collect::<Option<Point>>().filter(|point| admits(point))
+        });
+        let grid = match &Vec::from_iter(seen)[..] {
+            [] => Grid::new(&points, &Vec::from_iter(is_range), admits),
+            seen => Grid::through(&points, seen, admits),
+        };
         Some(Self { asked, dimensions, grid })
     }
 
