@@ -5,6 +5,7 @@
 //! Internal to Tunesmith: only the `tunesmith` crate's API is stable.
 
 mod append;
+mod chain;
 mod evaluate;
 mod expr;
 mod fold;
@@ -15,7 +16,6 @@ mod layouts;
 mod memory;
 mod merge_axes;
 mod ordered;
-mod pair;
 mod panels;
 mod partitioned;
 mod parts;
@@ -94,9 +94,9 @@ pub fn optimize_with(passes: Passes, mut graph: Graph, target: &Target) -> Optim
         // Fold after fusion, which brings a sum and its scale into one expression.
         fold::fold_scales(&mut stages);
         quantized::fold_requantization(&mut stages);
-        // Pair after fusion, so that both reductions already have their epilogues.
+        // Chain after fusion, so that the reductions already have their epilogues.
         if is_for_cpu {
-            pair::pair_reductions(&mut stages);
+            chain::chain_reductions(&mut stages);
         }
         rows::group_rows(&mut stages);
     }

@@ -150,3 +150,16 @@ fn a_short_window_shares_a_node_with_its_neighbour_if_what_lies_between_is_large
     let another_window = "Y[c, i < 99] = sum[r](T[c, i + r] * D[c, r])";
     assert_eq!(stored_after(large, &(depthwise(large) + another_window)), "T Y");
 }
+
+#[test]
+fn layers_with_few_weights_form_a_chain_if_what_lies_between_is_huge() {
+    let block = "[c, i] = sum[k](X[k, i] * E[c, k])
+        U[c, i < LENGTH] = sum[r](T[c, i + r] ?? 0 * D[c, r])
+        Y[k, i] = sum[c](U[c, i] * W[k, c])";
+    let nodes = |length: i64| {
+        let weights = "E: const f32[64, 50], D: const f32[64, 3], W: const f32[50, 64]";
+        let source = format!("def f(X: f32[50, LENGTH], {weights}) -> Y {{ T{block} }}");
+        stored(&optimized(graph(&source.replace("LENGTH", &length.to_string()))))
+    };
+    assert_eq!([nodes(100), nodes(1 << 10), nodes(1 << 14)], ["T U Y", "T Y", "Y"]);
+}
