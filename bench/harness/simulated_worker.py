@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 # What each request takes, in trials.
-COSTS = {"select": 0.5, "time": 1.0, "race": 5.0, "check": 3.0}
+COSTS = {"select": 0.5, "time": 1.0, "race": 5.0, "check": 3.0, "probe": 0.5}
 
 
 def reply(kind: str, seconds: float) -> object:
@@ -20,6 +20,7 @@ def reply(kind: str, seconds: float) -> object:
         "time": {"timed": {"ratio": random.uniform(0.98, 2), "compile_seconds": 0}},
         "race": {"raced": {"ratios": [random.uniform(0.98, 1.05)]}},
         "check": "correct",
+        "probe": {"probed": [[1e-9, 1e11], [4e-9, 5e10], [2e-8, 3e10], [1e-7, 1e10]]},
     }[kind]
 
 

@@ -31,6 +31,7 @@ MODELS = {
 VARIATIONS = {
     "database": "the default, after another size",
     "gbt": "rule of thumb and trees",
+    "measured": "… with the measured machine",
     "regression": "… by regression",
     "uniform": "… without diversity",
     "ei": "… with expected improvement",

@@ -17,6 +17,7 @@ pub enum SearchMethod {
     /// The rule of thumb and trees
     Gbt,
     Treegru,
+    Measured,
     Regression,
     Uniform,
     Ei,
@@ -53,6 +54,9 @@ impl SearchMethod {
             Self::Treegru | Self::TreegruAlone => model.learner = Box::new(TreeGru::new(rng)),
             Self::Regression => {
                 model.learner = trees(Loss::Squared { scale: model.trust }, Acquisition::Score)
+            }
+            Self::Shipped | Self::Database | Self::Measured => {
+                model.learner = Box::new(Trees::for_machine(Hierarchy::measure(target.caches)))
             }
             Self::Uniform => model.is_diverse = false,
             Self::Ei => model.learner = trees(Loss::Rank, Acquisition::ExpectedImprovement),

@@ -117,7 +117,7 @@ mod tests {
         let schedules = Vec::from_iter((0..400).map(|_| {
             let nests =
                 vec![nest(0, 100.0 + 900.0 * rng.f64()), nest(1, 100.0 + 900.0 * rng.f64())];
-            Features { values: Vec::new(), cycles: 1.0, nests }
+            Features { values: Vec::new(), cycles: 1.0, nests, demand: Default::default() }
         }));
         let speed =
             |it: &Features| (400.0 / (it.nests[0].cycles + 3.0 * it.nests[1].cycles)) as f32;

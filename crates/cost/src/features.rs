@@ -22,7 +22,7 @@ use crate::nest_features::NestFeatures;
 use crate::relation::{self, LoopContext, relations};
 use crate::stride::usual_stride;
 use crate::summary::{LaneAccess, Summary};
-use crate::{gpu, reuse};
+use crate::{gpu, handover, reuse};
 
 /// The number of innermost loops that get their own features. Outer loops affect only aggregate
 /// features, such as cache traffic.
@@ -77,10 +77,39 @@ impl Representation {
 pub struct Features {
     /// The feature vector, whose length is always [`Features::COUNT`].
     pub values: Vec<f32>,
-    /// The run time by the rule of thumb, an analytical model. It is always positive.
+    /// The nests' run time by the rule of thumb, an analytical model. It is always positive.
     pub cycles: f64,
     /// Each nest's own features. There are none on a GPU.
     pub nests: Vec<NestFeatures>,
+    pub(crate) demand: Demand,
+}
+
+/// What a schedule asks of its busiest core, over all nests.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Demand {
+    /// The cycles that it would take with all data in L1.
+    pub compute: f64,
+    /// The cycles that it loses between kernels, which no nest accounts for.
+    pub handover: f64,
+    /// The bytes that come into L1, L2 and L3.
+    pub bytes: [f64; 3],
+    /// The runs of memory that come into L1 and L2.
+    pub streams: [f64; 2],
+}
+
+impl Demand {
+    fn of(nests: &[NestAnalysis], outline: &Outline, target: &Target) -> Self {
+        let (mut this, Caches { l1, l2, l3 }) = (Self::default(), target.caches);
+        for NestAnalysis { summary, footprints, .. } in nests {
+            let busy = target.threads as f64 * summary.balance;
+            let bytes = [summary.l1_bytes, summary.l2_bytes, footprints.reloads(l3)];
+            let streams = [l1, l2].map(|cache| footprints.streams(cache).sum::<f64>());
+            let totals = this.bytes.iter_mut().chain(&mut this.streams);
+            totals.zip(bytes.into_iter().chain(streams)).for_each(|(all, own)| *all += own / busy);
+            this.compute += summary.parts.compute;
+        }
+        Self { handover: handover::cycles(outline, target), ..this }
+    }
 }
 
 /// The run time by the rule of thumb, without the cost of building the feature vector.
@@ -91,7 +120,8 @@ pub fn cycles(outline: &Outline, target: &Target) -> f64 {
             cycles
         }
         None => {
-            analyse(outline, target).map(|analysis| analysis.summary.cycles).sum::<f64>().max(1.0)
+            let nests = analyse(outline, target).map(|analysis| analysis.summary.cycles);
+            nests.sum::<f64>().max(1.0) + handover::cycles(outline, target)
         }
     }
 }
@@ -103,14 +133,17 @@ impl Features {
         if let Some(limits) = target.isa.gpu() {
             let (cycles, values) = gpu::features(outline, limits, target);
             let padded = values.into_iter().map(|value| value as f32).chain(std::iter::repeat(0.0));
-            return Self { values: padded.take(Self::COUNT).collect(), cycles, nests: Vec::new() };
+            let (values, (nests, demand)) =
+                (padded.take(Self::COUNT).collect(), Default::default());
+            return Self { values, cycles, nests, demand };
         }
         let mut nests: Vec<_> = analyse(outline, target).collect();
         let cycles = nests.iter().map(|analysis| analysis.summary.cycles).sum::<f64>().max(1.0);
         let of_nests = NestFeatures::of_all(&nests, outline, target);
         nests.sort_by(|a, b| b.nest.useful_iterations.total_cmp(&a.nest.useful_iterations));
-        let mut features =
-            Self { values: Vec::with_capacity(Self::COUNT), cycles, nests: of_nests };
+        let (values, demand) =
+            (Vec::with_capacity(Self::COUNT), Demand::of(&nests, outline, target));
+        let mut features = Self { values, cycles, nests: of_nests, demand };
         features.push_totals(&mut nests, target);
         if let Some(heaviest @ NestAnalysis { nest, summary, footprints }) = nests.first() {
             let operands = operands(nest);

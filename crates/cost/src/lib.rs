@@ -10,6 +10,7 @@ mod features;
 mod footprint;
 mod gpu;
 mod gru;
+mod handover;
 mod hierarchy;
 mod layers;
 mod loss;

@@ -6,7 +6,9 @@ use fastrand::Rng;
 use tunesmith_ir::outline::Outline;
 use tunesmith_ir::{Isa, Target};
 
-use crate::{BoostingParams, Correction, Example, Features, Loss, NestFeatures, Scope, cycles};
+use crate::{
+    BoostingParams, Correction, Example, Features, Loss, NestFeatures, Scope, cycles, handover,
+};
 
 /// The shipped models. `bench/learn` writes the files, and must be rerun when the features change.
 static AVX2: LazyLock<Prior> = LazyLock::new(|| stored(include_bytes!("../shipped/avx2.bin")));
@@ -75,9 +77,14 @@ impl Prior {
 
     /// The predicted time. Only ratios within one task are meant to be right.
     pub fn cycles(&self, features: &Features) -> f64 {
-        self.corrections.iter().fold(features.cycles, |cycles, correction| match correction.scope {
-            Scope::Nests => correction.cycles(&features.nests),
-            Scope::Outline => cycles * f64::from(-correction.trees.score(&features.values)).exp(),
+        let handover = features.demand.handover;
+        self.corrections.iter().fold(features.cycles + handover, |cycles, correction| {
+            match correction.scope {
+                Scope::Nests => correction.cycles(&features.nests) + handover,
+                Scope::Outline => {
+                    cycles * f64::from(-correction.trees.score(&features.values)).exp()
+                }
+            }
         })
     }
 
@@ -85,7 +92,9 @@ impl Prior {
     pub fn estimate(&self, outline: &Outline, target: &Target) -> f64 {
         match &self.corrections[..] {
             [] => cycles(outline, target),
-            [only] if only.scope == Scope::Nests => only.cycles(&NestFeatures::of(outline, target)),
+            [only] if only.scope == Scope::Nests => {
+                only.cycles(&NestFeatures::of(outline, target)) + handover::cycles(outline, target)
+            }
             _ => self.cycles(&Features::new(outline, target)),
         }
     }

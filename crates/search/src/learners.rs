@@ -1,7 +1,9 @@
 //! The models that learn from one task's trials.
 
 use fastrand::Rng;
-use tunesmith_cost::{BoostingParams, Example, Features, Loss, Ranker, Representation, TreeGru};
+use tunesmith_cost::{
+    BoostingParams, Example, Features, Hierarchy, Loss, Ranker, Representation, TreeGru,
+};
 use tunesmith_ir::outline::Outline;
 
 use crate::history::Observation;
@@ -36,6 +38,8 @@ pub enum Acquisition {
 /// Gradient-boosted trees, the default learner.
 pub struct Trees {
     representation: Representation,
+    /// The measured machine, whose features precede those of the representation.
+    hierarchy: Option<Hierarchy>,
     loss: Loss,
     acquisition: Acquisition,
     forests: Vec<Ranker>,
@@ -53,11 +57,17 @@ impl Trees {
     pub fn new(representation: Representation, loss: Loss, acquisition: Acquisition) -> Self {
         Self {
             representation,
+            hierarchy: None,
             loss,
             acquisition,
             forests: vec![Ranker::default()],
             best_score: 0.0,
         }
+    }
+
+    /// The default trees, which also see what a schedule's traffic costs on this machine.
+    pub fn for_machine(hierarchy: Hierarchy) -> Self {
+        Self { hierarchy: Some(hierarchy), ..Self::default() }
     }
 
     /// The mean and the standard deviation of the forests' scores.
@@ -72,7 +82,8 @@ impl Trees {
 
 impl Learner for Trees {
     fn describe(&self, _: &Outline, features: &Features, config: &[u16]) -> Box<[f32]> {
-        self.representation.describe(features, config)
+        let measured = self.hierarchy.iter().flat_map(|hierarchy| hierarchy.features(features));
+        measured.chain(self.representation.describe(features, config)).collect()
     }
 
     fn fit(&mut self, trials: &[Observation], rng: &mut Rng) {

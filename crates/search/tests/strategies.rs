@@ -208,8 +208,10 @@ fn another_tasks_trials_improve_the_first_round() {
 
 #[test]
 fn variants_keep_the_microkernel_and_come_in_the_order_of_their_working_sets() {
-    let (hierarchy, centre) =
-        (Hierarchy([1.0, 4.0, 30.0, 200.0]), vec![5, 1, 2, 2, 4, 0, 0, 0, 0, 0]);
+    let (hierarchy, centre) = (
+        Hierarchy([1.0, 4.0, 30.0, 200.0].map(|latency| [latency, 1.0])),
+        vec![5, 1, 2, 2, 4, 0, 0, 0, 0, 0],
+    );
     let outline = |config: &Config| Matmul.outline(config).unwrap().1;
     let mut searcher = searcher(Strategy::Variants(VariantRanker::Heuristic(hierarchy)), 0);
     searcher.first_guess = Some(centre.clone());

@@ -8,7 +8,7 @@ use tunesmith_compile::{Error, Options, Records, Result};
 use tunesmith_cost::{Features, Hierarchy, Prior, TreeGru};
 use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Schedule, outline_of};
-use tunesmith_search::{LearnedModel, Strategy, VariantRanker};
+use tunesmith_search::{LearnedModel, Strategy, Trees, VariantRanker};
 use tunesmith_store::Key;
 
 use crate::context::Context;
@@ -28,6 +28,8 @@ const MAX_BORROWED: usize = 6;
 const TRIALS_PER_RELATIVE: usize = 96;
 const RELATIVES: usize = 4;
 const LEARNING_TIME: Duration = Duration::from_millis(100);
+/// Measuring the caches takes up to a tenth of a second, which a shorter search would miss.
+const TIME_WORTH_A_PROBE: Duration = Duration::from_secs(8);
 
 /// The user's options, which decide how each task is searched.
 #[derive(Clone, Copy)]
@@ -80,7 +82,7 @@ impl Method<'_> {
             (Search::Random, _) => (Strategy::Random, 0),
             (Search::Genetic, _) => (Strategy::Genetic, STARTING_POINTS),
             (_, CostModel::Reuse) => {
-                (Strategy::Variants(VariantRanker::Heuristic(hierarchy(&selection, context)?)), 0)
+                (Strategy::Variants(VariantRanker::Heuristic(hierarchy(&selection, context)??)), 0)
             }
             (_, CostModel::Tournament) => (Strategy::Variants(VariantRanker::Tournament), 0),
             (_, learned) => {
@@ -88,6 +90,11 @@ impl Method<'_> {
                     CostModel::TreeGru => model.learner = Box::new(TreeGru::new(rng)),
                     CostModel::Own(make) => {
                         model.learner = Box::new(PredictorLearner::new(&space, make))
+                    }
+                    _ if target.isa.gpu().is_none() && is_worth_probing(context) => {
+                        if let Ok(hierarchy) = hierarchy(&selection, context)? {
+                            model.learner = Box::new(Trees::for_machine(hierarchy));
+                        }
                     }
                     _ => {}
                 }
@@ -112,18 +119,22 @@ impl Method<'_> {
     }
 }
 
+fn is_worth_probing(context: &Context) -> bool {
+    context.hierarchy.is_some() || context.deadline.time_left() >= TIME_WORTH_A_PROBE
+}
+
 /// The costs of the caches on the workers' device, which are measured only once.
-fn hierarchy(selection: &Arc<Selection>, context: &mut Context) -> Result<Hierarchy, Halt> {
+fn hierarchy(selection: &Arc<Selection>, context: &mut Context) -> Result<Result<Hierarchy>, Halt> {
     if let Some(known) = context.hierarchy {
-        return Ok(known);
+        return Ok(Ok(known));
     }
     let failure =
         match context.ask(Arc::clone(selection), Some(WorkerRequest::Probe), SETUP_TIMEOUT)? {
-            Ok(Reply::Probed(weights)) => return Ok(*context.hierarchy.insert(Hierarchy(weights))),
+            Ok(Reply::Probed(it)) => return Ok(Ok(*context.hierarchy.insert(Hierarchy(it)))),
             Ok(other) => other.into_failure(),
             Err(failure) => failure,
         };
-    Err(Error::failed(format!("the caches cannot be measured: {}", failure.message)).into())
+    Ok(Err(Error::failed(format!("the caches cannot be measured: {}", failure.message))))
 }
 
 /// The features and times of trials at other sizes of the same operator, on the same device.

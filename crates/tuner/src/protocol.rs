@@ -142,8 +142,8 @@ pub enum Reply {
         seconds: Vec<Vec<f64>>,
     },
     Prepared,
-    /// Latency divided by bandwidth, for L1, L2, L3 and memory.
-    Probed([f64; 4]),
+    /// Latency and bandwidth, for L1, L2, L3 and memory.
+    Probed([[f64; 2]; 4]),
     Correct,
     Failed(Failure),
 }
