@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
@@ -25,10 +26,7 @@ HEADER = ["library", "s", "ONNX Runtime s", "× ONNX Runtime", "error"]
 
 def measure(settings: Settings) -> str:
     names = settings.chosen(CASES)
-    for suffix in ["", "-torch"] if set(names) & set(NEED_TORCH) else [""]:
-        requirements = BENCH / "libraries" / f"requirements{suffix}.txt"
-        execute(BENCH / "make-venv", WORK / f"libraries{suffix}", requirements)
-        run(f"prepare{suffix}", settings)
+    prepare(names, settings)
     rows: list[Row] = []
     ratios = []
     for name in names:
@@ -41,15 +39,29 @@ def measure(settings: Settings) -> str:
     return table(HEADER, [*rows, ["geometric mean", "", "", f"{geometric_mean(ratios):.2f}", ""]])
 
 
-def run(job: str, settings: Settings, *options: object) -> float:
+def prepare(names: list[str], settings: Settings) -> None:
+    """Installs the libraries, and makes their inputs."""
+    for suffix in ["", "-torch"] if set(names) & set(NEED_TORCH) else [""]:
+        requirements = BENCH / "libraries" / f"requirements{suffix}.txt"
+        execute(BENCH / "make-venv", WORK / f"libraries{suffix}", requirements)
+        run(f"prepare{suffix}", settings)
+
+
+def run(
+    job: str,
+    settings: Settings,
+    *options: object,
+    database: Path | None = None,
+    launcher: tuple[str, ...] = (),
+) -> float:
     """The seconds of a whole process."""
     variables = {
         "PYTHONPATH": search_path(),
         "TUNESMITH_CACHE": str(settings.scratch / "cache"),
-        "TUNESMITH_DB": str(settings.scratch / "missing.db"),
+        "TUNESMITH_DB": str(database or settings.scratch / "missing.db"),
     }
     folder = WORK / ("libraries-torch" if job in [*NEED_TORCH, "prepare-torch"] else "libraries")
-    command = (folder / "bin" / "python", "-P", BENCH / "libraries" / "jobs.py")
+    command = (*launcher, folder / "bin" / "python", "-P", BENCH / "libraries" / "jobs.py")
     start = time.perf_counter()
     execute(*command, job, settings.scratch / "libraries", *options, **variables)
     return time.perf_counter() - start

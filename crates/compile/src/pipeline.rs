@@ -24,7 +24,7 @@ use crate::choose::{Chooser, Chosen};
 use crate::compiled::{Choice, Compiled, Layer, OpenTask};
 use crate::context::CompileContext;
 use crate::records::{Records, layout_choice};
-use crate::samples::{self, Sample, TaskVariant, VariantSource};
+use crate::samples::{self, TaskVariant, VariantSource};
 use crate::tasks::{self, SharedTask};
 use crate::tensor_names::{self, ModelNames, TaskNames};
 use crate::{Options, Origin, Precision, Result, memory_limit, user_layouts};
@@ -198,17 +198,10 @@ fn copy_for_samples(
     records: &Records,
     context: &CompileContext,
 ) -> Result<(Vec<TaskVariant>, (Vec<TaskNames>, Vec<Choice>))> {
-    let (mut known, mut copies) = (HashMap::new(), Vec::new());
+    let (known, mut copies) = (samples::of_all(&tasks, records, context)?, Vec::new());
     for (node, (task, names)) in
         std::mem::take(&mut graph.nodes).iter().zip(tasks.iter().zip(names))
     {
-        if !known.contains_key(task) {
-            let always = Sample { extents: Vec::new(), handicap: 1 };
-            let only = || Ok(vec![(TaskVariant::fixed(task.clone()), always)]);
-            let all =
-                if task.func.is_open() { samples::of(task, records, context) } else { only() };
-            known.insert(task, all?);
-        }
         for (at, (task, sample)) in known[task].iter().cloned().enumerate() {
             graph.nodes.push(node.clone());
             copies.push((task, (names.clone(), Choice { sample, is_alternative: at > 0 })));

@@ -158,8 +158,15 @@ fn has_untrained_filter(bank: &Tensor, is_reduced: &[bool]) -> bool {
         })
     }
     let [filters, terms] = &axes;
+    let (terms, size) = (Vec::from_iter(offsets(terms)), bank.dtype().bits() as usize / 8);
     offsets(filters).any(|first| {
-        let filter = || elements(bank, offsets(terms).map(move |offset| first + offset));
-        looks_untrained(filter()) && filter().any(|weight| weight != 0.0)
+        let positions = || terms.iter().map(move |offset| first + offset);
+        // Pruning leaves many filters of zeros, which are far quicker to tell by their bytes.
+        let is_zero =
+            |at: i64| bank.bytes()[at as usize * size..][..size].iter().all(|&it| it == 0);
+        let filter = || elements(bank, positions());
+        !(size > 0 && positions().all(is_zero))
+            && looks_untrained(filter())
+            && filter().any(|weight| weight != 0.0)
     })
 }

@@ -271,13 +271,15 @@ fn latest_winner(
     key: &Key,
     exact_only: bool,
 ) -> rusqlite::Result<Option<Winner>> {
-    let latest = connection.query_row(
+    let mut statement = connection.prepare_cached(
         "SELECT schedule, seconds, exact FROM winners
          WHERE task = ? AND device = ? AND isa = ? AND threads = ? AND iif(?, exact, overall)
          ORDER BY time DESC, id DESC LIMIT 1",
-        params![key.task, key.device, key.isa, key.threads as i64, exact_only],
-        |row| Ok(Winner { schedule: row.get(0)?, seconds: row.get(1)?, exact: row.get(2)? }),
-    );
+    )?;
+    let latest = statement
+        .query_row(params![key.task, key.device, key.isa, key.threads as i64, exact_only], |row| {
+            Ok(Winner { schedule: row.get(0)?, seconds: row.get(1)?, exact: row.get(2)? })
+        });
     latest.optional()
 }
 

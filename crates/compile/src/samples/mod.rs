@@ -12,7 +12,7 @@ mod ladder;
 mod thresholds;
 mod winners;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tunesmith_ir::{Role, Size, SizeSymbol, Task};
 use tunesmith_schedule::Schedule;
@@ -89,16 +89,40 @@ pub fn max_tuned(task: &Task) -> usize {
     if repacked_bytes(task) > MAX_REPACKED_BYTES { MAX_TUNED_IF_REPACKED } else { MAX_TUNED }
 }
 
-/// The task at each of its samples, whose values have become its symbols' typical ones.
-pub(crate) fn of(
+/// Each of a model's tasks at each of its samples, whose values have become its symbols' typical ones.
+pub(crate) fn of_all<'a>(
+    tasks: &'a [Task],
+    records: &Records,
+    context: &CompileContext,
+) -> Result<HashMap<&'a Task, Vec<(TaskVariant, Sample)>>> {
+    let (mut all, mut open) = (HashMap::new(), Vec::new());
+    for task in tasks {
+        let always = Sample { extents: Vec::new(), handicap: 1 };
+        let is_new = all.insert(task, vec![(TaskVariant::fixed(task.clone()), always)]).is_none();
+        if is_new && task.func.is_open() {
+            let key = context.key(task.at_typical_sizes().key());
+            open.push((task, Thresholds::stored(records, &key)?, key));
+        }
+    }
+    // Layers that differ only in their resolution would otherwise each take all the others' winners.
+    let known = open.iter().filter_map(|(_, thresholds, _)| thresholds.as_ref());
+    let measured = Vec::from_iter(known.flat_map(|known| &known.measured));
+    for (task, thresholds, key) in &open {
+        all.insert(task, of(task, (key, thresholds.as_ref()), &measured, records, context)?);
+    }
+    Ok(all)
+}
+
+/// `covered` has the sizes at which the model's tasks were measured.
+fn of(
     task: &Task,
+    (key, thresholds): (&Key, Option<&Thresholds>),
+    covered: &[&Bounds],
     records: &Records,
     context: &CompileContext,
 ) -> Result<Vec<(TaskVariant, Sample)>> {
-    let mut merged = task.clone();
+    let (mut merged, most) = (task.clone(), max_tuned(task));
     tunesmith_graph::merge_open_axes(&mut merged);
-    let (key, most) = (context.key(task.at_typical_sizes().key()), max_tuned(task));
-    let thresholds = Thresholds::stored(records, &key)?;
     let measured = thresholds.iter().flat_map(|known| &known.programs).filter_map(|program| {
         let (task, text) = (program.instance_of(&merged)?, &program.schedule);
         let is_barred = text.parse().is_ok_and(|schedule: Schedule| {
@@ -109,7 +133,7 @@ pub(crate) fn of(
     });
     let mut samples = Vec::from_iter(measured.take(most));
     if let room @ 1.. = most - samples.len() {
-        samples.extend(winners::of([&merged, task], thresholds.as_ref(), room, records, context)?);
+        samples.extend(winners::of([&merged, task], covered, room, records, context)?);
     }
     let source =
         if thresholds.is_some() { VariantSource::Confirmed } else { VariantSource::Untuned };

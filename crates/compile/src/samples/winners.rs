@@ -7,7 +7,7 @@ use tunesmith_ir::{Target, Task};
 use tunesmith_schedule::{Schedule, estimate};
 
 use super::bounds::{Bounds, sample_within};
-use super::{Sample, Thresholds, Values, VariantSource, fit, with_typical};
+use super::{Sample, Values, VariantSource, fit, with_typical};
 use crate::Result;
 use crate::context::CompileContext;
 use crate::records::Records;
@@ -20,7 +20,7 @@ const MAX_SLOWDOWN: f64 = 1.05;
 /// Up to `most` winners. `forms` are the task with its open axes merged, and as it was.
 pub fn of(
     forms: [&Task; 2],
-    thresholds: Option<&Thresholds>,
+    measured: &[&Bounds],
     most: usize,
     records: &Records,
     context: &CompileContext,
@@ -34,7 +34,7 @@ pub fn of(
     });
     let is_measured = |task: &Task| {
         let own = Bounds::spanning([task, task]);
-        thresholds.is_some_and(|known| known.measured.iter().any(|bounds| bounds.overlaps(&own)))
+        measured.iter().any(|bounds| bounds.overlaps(&own))
     };
     let mut tuned = Vec::from_iter(fitting.filter(|task| !is_measured(task)));
     tuned.sort_by(|a, b| a.func.work().total_cmp(&b.func.work()));
