@@ -190,7 +190,14 @@ impl DirectKnobs {
         let if_any = |any: bool| if any { usize::MAX } else { 1 };
         // An online reduction takes one part at a time, of a few rows.
         let longest = outputs.iter().copied().max_by_key(|&dim| extent(dim));
+        // So does a scatter: no cost model sees how much of the cache each part's updates need.
+        let nest = &scheduled.nests[stage.0];
+        let has_parts = nest.scatter_start.is_some()
+            && scheduled.func.tensor(stage).shape.len() > 1
+            && !dims.is_empty()
+            && nest.axes[0].uses(first(0).var);
         let fewest_blocks = |dim: usize| match recipe.online {
+            _ if has_parts && dim == 0 => extent(dim),
             Some(online) if online.carrier == stage && dim == 0 => extent(dim),
             Some(online)
                 if online.is_heavy && role == FusionRole::Consumer && longest == Some(dim) =>

@@ -11,6 +11,7 @@ use crate::scheduled_func::ScheduledFunc;
 
 /// Threads may share a scatter's terms in this many parts, each with its own copy of the output.
 const PARTS: i64 = 8;
+const WIDEST_BYTES: i64 = 8;
 /// A part must have this many terms for each element of its copy.
 const TERMS_PER_ELEMENT: i64 = 8;
 const MIN_TERMS: i64 = 2048;
@@ -34,7 +35,11 @@ pub fn recipes(task: &Task, target: &Target) -> Option<Vec<Recipe>> {
         (!recipe.sketch.steps.is_empty()).then_some(recipe)
     };
     let waves = changed(&|_, _| is_cpu.then_some(Primitive::Wavefront));
-    let others = [waves, changed(&parts).filter(|_| target.threads > 1 || !is_cpu)];
+    let others = [
+        waves,
+        changed(&|scheduled, stage| parts(scheduled, stage, target))
+            .filter(|_| target.threads > 1 || !is_cpu),
+    ];
     let all = [plain.clone()].into_iter().chain(others.into_iter().flatten());
     Some(all.map(|recipe| finished(recipe, is_cpu)).collect())
 }
@@ -76,7 +81,7 @@ pub fn arrange_start(scheduled: ScheduledFunc, stage: TensorId, target: &Target)
     sketch.scheduled
 }
 
-fn parts(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<Primitive> {
+fn parts(scheduled: &ScheduledFunc, tensor: TensorId, target: &Target) -> Option<Primitive> {
     let stage = scheduled.stage(tensor);
     let (scatter, (op, vars, _)) =
         (stage.scatter(&scheduled.func.tensors)?, stage.body.reduction()?);
@@ -84,7 +89,11 @@ fn parts(scheduled: &ScheduledFunc, tensor: TensorId) -> Option<Primitive> {
         scatter.targets.iter().map(|(var, _)| stage.axes[var.0].extent.typical()).product();
     let axis =
         vars.iter().map(|var| &stage.axes[var.0]).max_by_key(|axis| axis.extent.typical())?;
-    let terms = (axis.extent.typical() as u64).div_ceil(PARTS as u64) as i64;
+    // Spare parts keep the threads even, but not if their copies would crowd the last cache.
+    let bytes = scheduled.func.tensor(tensor).elements().typical().saturating_mul(WIDEST_BYTES);
+    let is_large = target.isa.gpu().is_none() && bytes > target.caches.l3 / (2 * PARTS);
+    let parts = if is_large { PARTS.min(target.threads as i64) } else { PARTS };
+    let terms = (axis.extent.typical() as u64).div_ceil(parts as u64) as i64;
     let pays = terms >= MIN_TERMS.max(TERMS_PER_ELEMENT.saturating_mul(positions));
     (pays && scatter.otherwise == op.identity(scatter.otherwise.dtype()))
         .then(|| Primitive::SplitReduction(axis.name.clone(), terms))
