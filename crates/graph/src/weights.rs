@@ -158,7 +158,7 @@ fn has_untrained_filter(bank: &Tensor, is_reduced: &[bool]) -> bool {
         })
     }
     let [filters, terms] = &axes;
-    let (terms, size) = (Vec::from_iter(offsets(terms)), bank.dtype().bits() as usize / 8);
+    let (terms, size) = (Vec::from_iter(offsets(terms)), bank.dtype().bits() / 8);
     offsets(filters).any(|first| {
         let positions = || terms.iter().map(move |offset| first + offset);
         // Pruning leaves many filters of zeros, which are far quicker to tell by their bytes.

@@ -17,7 +17,7 @@ use crate::worker_pool::Selection;
 /// Layouts are chosen only if finding the tasks' default schedules should take at most 1/6 of the
 /// time left. The work is abandoned once it has taken twice that.
 const SHARE: u32 = 6;
-/// About what it takes to find a task's default schedule.
+/// About what it takes to find the default schedule of a task with a reduction. Others take far less.
 const TIME_PER_TASK: Duration = Duration::from_millis(15);
 /// A node's other layouts are timed only if they would be chosen with their estimates scaled by this.
 const OPTIMISM: f64 = 0.85;
@@ -45,7 +45,8 @@ pub fn choose(
     cheapest_layouts(graph, |_, task| f64::from(tasks.insert(task.clone())));
     let allowed = context.deadline.time_left() / SHARE;
     let (tasks, target) = (Vec::from_iter(tasks), fused.context.target);
-    let needed = TIME_PER_TASK * tasks.len().div_ceil(target.threads) as u32;
+    let reduces = |task: &&Task| task.func.stages.iter().any(|it| it.body.reduction().is_some());
+    let needed = TIME_PER_TASK * tasks.iter().filter(reduces).count().div_ceil(target.threads) as u32;
     let has_time = context.deadline.at.is_some() && needed <= allowed;
     if tasks.is_empty() || !has_time {
         return Ok(());

@@ -19,6 +19,8 @@ enum Merge {
     Mean,
 }
 
+type AxisIndices = Vec<(usize, Expr)>;
+
 /// Where a scatter's updates go. The updates run over the `terms` of a reduction, whose variables
 /// follow the output's axes.
 struct Placement<'a> {
@@ -28,7 +30,7 @@ struct Placement<'a> {
     /// How many of the leading axes decide which update an element gets.
     deciding: usize,
     /// The axes that indices address, each with its index, given the subscripts of the terms.
-    indices: &'a dyn Fn(&[Index]) -> Vec<(usize, Expr)>,
+    indices: &'a dyn Fn(&[Index]) -> AxisIndices,
     update: &'a dyn Fn(&[Index]) -> Expr,
 }
 

@@ -8,7 +8,8 @@ use cudarc::driver::sys::*;
 use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Caches, Gpu};
 
-use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result, nvrtc};
+use super::nvrtc::Nvrtc;
+use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result};
 use crate::Host;
 
 const MISSING: &str = "NVIDIA's driver library, libcuda, was not found. Install NVIDIA's driver \
@@ -80,6 +81,8 @@ fn describe(ordinal: i32) -> Result<Host> {
 
 pub struct CudaDriver {
     gpu: Gpu,
+    /// The major version of CUDA that the driver is for.
+    major_version: i32,
     starts_early: bool,
     context: CUcontext,
     stream: CUstream,
@@ -120,10 +123,14 @@ impl CudaDriver {
             let _context = push_context(context)?;
             let stream = get!(cuStreamCreate(CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
             let events = [get!(cuEventCreate(0))?, get!(cuEventCreate(0))?];
-            let starts_early =
-                gpu.starts_early() && get!(cuDriverGetVersion())? >= CAPTURES_EARLY_STARTS;
-            Ok(Self { gpu, starts_early, context, stream, events })
+            let version = get!(cuDriverGetVersion())?;
+            let starts_early = gpu.starts_early() && version >= CAPTURES_EARLY_STARTS;
+            Ok(Self { gpu, major_version: version / 1000, starts_early, context, stream, events })
         }
+    }
+
+    fn compiler(&self) -> Result<&'static Nvrtc> {
+        Nvrtc::find(Some(self.gpu.capability), Some(self.major_version))
     }
 
     /// # Safety
@@ -181,21 +188,18 @@ impl CudaDriver {
 
 impl Driver for CudaDriver {
     fn compiler_version(&self) -> Result<String> {
-        Ok(format!("NVRTC {:?} for sm_{}", nvrtc::version()?, self.gpu.capability))
+        Ok(format!("NVRTC {:?} for sm_{}", self.compiler()?.version(), self.gpu.capability))
     }
 
     fn compile(&self, source: &str, _: bool) -> Result<(Handle, Vec<u8>)> {
-        let cubin = nvrtc::compile(source, self.gpu.capability)?.cubin;
+        let cubin = self.compiler()?.compile(source, self.gpu.capability)?.cubin;
         Ok((self.load(&cubin)?, cubin))
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {
         let _context = push_context(self.context)?;
         // SAFETY: a binary is a whole cubin from `compile`, which states its own length.
-        let module = unsafe { get!(cuModuleLoadData(binary.as_ptr().cast())) };
-        module
-            .map(|module| module as Handle)
-            .map_err(|why| format!("{why}; is NVRTC newer than the driver?"))
+        unsafe { get!(cuModuleLoadData(binary.as_ptr().cast())) }.map(|module| module as Handle)
     }
 
     unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle> {

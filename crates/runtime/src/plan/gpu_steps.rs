@@ -1,13 +1,11 @@
 //! Turns a plan's steps into a GPU's commands. Loops are unrolled. Where the next step depends on
 //! data, the commands so far are run, and the host reads that data.
 
-use super::gpu_plan::GpuPlan;
+use super::gpu_memory::{GpuMemory, needs_copy};
 use super::step::{Cursor, Loop, Motion, Step, Trips};
 use super::{Place, Plan, Progress, RunError};
 use crate::device::{Command, DeviceAddress};
 
-/// Kernels may assume this alignment of each buffer.
-const KERNEL_ALIGN: usize = 16;
 /// A loop that depends on data runs its commands whenever this many have gathered.
 const LONGEST_BATCH: usize = 4096;
 
@@ -20,15 +18,10 @@ pub(super) fn is_static(steps: &[Step<Place>]) -> bool {
     })
 }
 
-/// Whether a cursor's slices are misaligned, so that kernels must work on a copy of each.
-pub(super) fn needs_copy(cursor: &Cursor<Place>) -> bool {
-    !matches!(cursor.motion, Motion::Alternating(_)) && !cursor.bytes.is_multiple_of(KERNEL_ALIGN)
-}
-
 /// One pass over a plan's steps. The device's queue lock must be held.
 pub(super) struct Walk<'a> {
     plan: &'a Plan,
-    gpu_plan: &'a GpuPlan,
+    memory: &'a GpuMemory,
     cursors: Vec<DeviceAddress>,
     /// The commands that have not been run.
     pub commands: Vec<Command>,
@@ -41,11 +34,11 @@ type Result<T = ()> = std::result::Result<T, RunError>;
 impl<'a> Walk<'a> {
     pub fn new(
         plan: &'a Plan,
-        gpu_plan: &'a GpuPlan,
+        memory: &'a GpuMemory,
         observer: &'a mut dyn FnMut(Progress, Option<&Command>) -> bool,
     ) -> Self {
-        let cursors = vec![gpu_plan.at(0); plan.cursors];
-        Self { plan, gpu_plan, cursors, commands: Vec::new(), observer }
+        let cursors = vec![memory.at(0); plan.cursors];
+        Self { plan, memory, cursors, commands: Vec::new(), observer }
     }
 
     /// Runs nothing if the steps [are static](is_static).
@@ -68,30 +61,30 @@ impl<'a> Walk<'a> {
 
     /// Runs the commands that have gathered.
     pub fn flush(&mut self) -> Result {
-        let (device, commands) = (self.gpu_plan.device, std::mem::take(&mut self.commands));
+        let (device, commands) = (self.memory.device, std::mem::take(&mut self.commands));
         if !commands.is_empty() {
             // SAFETY: the maker of the plan vouched that each step keeps to its places. Those lie in
-            // allocations that were sized for them, and that the GPU plan keeps.
+            // allocations that were sized for them, and that `memory` keeps.
             let run = || unsafe { device.driver.replay(device.record(&commands)?.handle) };
             run().map_err(RunError::Device)?;
         }
-        self.gpu_plan.check_flags()
+        self.memory.check_flags()
     }
 
     fn address(&self, place: &Place) -> Result<DeviceAddress> {
         match *place {
             Place::Cursor(number) => Ok(self.cursors[number]),
-            _ => self.gpu_plan.address(place).map_err(RunError::Device),
+            _ => self.memory.address(place).map_err(RunError::Device),
         }
     }
 
     fn launch(&mut self, position: usize) -> Result {
         let call = &self.plan.calls[position];
-        let module = call.code.module().expect("the GPU plan saw that it is there");
+        let module = call.code.module().expect("`GpuMemory::new` saw that it is there");
         let (launch, places) = (module.launch(call.entry), self.plan.arguments(call));
         let buffers = launch.buffers.iter().map(|&buffer| self.address(&places[buffer]));
         let mut arguments = buffers.collect::<Result<Vec<_>>>()?;
-        arguments.extend(launch.can_fail.then(|| self.gpu_plan.flag(position)));
+        arguments.extend(launch.can_fail.then(|| self.memory.flag(position)));
         self.commands.push(module.launch_command(call.entry, call.work, arguments));
         let go_on = (self.observer)(Progress::Call(position), self.commands.last());
         go_on.then_some(()).ok_or(RunError::Interrupted)
@@ -109,7 +102,7 @@ impl<'a> Walk<'a> {
         self.flush()?;
         let (from, mut bytes) = (self.address(place)?, [0; BYTES]);
         // SAFETY: the maker of the plan vouched that these bytes are there.
-        unsafe { self.gpu_plan.device.driver.read(from, &mut bytes) }.map_err(RunError::Device)?;
+        unsafe { self.memory.device.driver.read(from, &mut bytes) }.map_err(RunError::Device)?;
         Ok(bytes)
     }
 
@@ -147,7 +140,7 @@ impl<'a> Walk<'a> {
     fn trip(&mut self, this: &Loop<Place>) -> Result {
         let mut copies = Vec::new();
         for cursor in this.cursors.iter().filter(|cursor| needs_copy(cursor)) {
-            let copy = self.gpu_plan.slice_copy(cursor.number);
+            let copy = self.memory.slice_copy(cursor.number);
             let slice = std::mem::replace(&mut self.cursors[cursor.number], copy);
             self.copy(slice, copy, cursor.bytes);
             if let Motion::Forwards(whole) | Motion::Backwards(whole) = &cursor.motion

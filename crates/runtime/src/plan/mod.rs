@@ -1,6 +1,7 @@
 //! A plan is a list of kernel calls, and the steps that make them. This module checks a run's
 //! buffers against it.
 
+mod gpu_memory;
 mod gpu_plan;
 mod gpu_steps;
 mod run;

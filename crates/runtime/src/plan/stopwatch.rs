@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gpu_plan::{ALIGN, GpuPlan};
+use super::gpu_memory::{ALIGN, GpuMemory};
 use super::gpu_steps::Walk;
 use super::{Plan, Progress, RunError, check_buffers};
 use crate::device::{Command, DeviceAddress, Resource, Result, lock};
@@ -26,7 +26,7 @@ pub struct Stopwatch {
     spares: Vec<Resource>,
     /// Each launch of a run, with the position of its call.
     launches: Vec<(usize, Command)>,
-    gpu_plan: GpuPlan,
+    memory: GpuMemory,
 }
 
 /// A recording that runs a range of calls `repeats` times.
@@ -41,13 +41,13 @@ impl Stopwatch {
     /// cache. Their values must not matter, since repeats read stand-ins.
     pub fn new(plan: &Plan, inputs: &[&[u8]], cold: &[usize]) -> Result<Self> {
         check_buffers("input", plan.inputs(), inputs).map_err(|error| error.to_string())?;
-        let gpu_plan = GpuPlan::new(plan)?;
-        let device = gpu_plan.device;
+        let memory = GpuMemory::new(plan)?;
+        let device = memory.device;
         let _queue = lock(&device.queue_lock);
-        let cold: Vec<_> = cold.iter().map(|&at| (inputs[at].len(), gpu_plan.inputs[at])).collect();
+        let cold: Vec<_> = cold.iter().map(|&at| (inputs[at].len(), memory.inputs[at])).collect();
         let (mut cache_flush, mut spares) = (None, Vec::new());
         // SAFETY: the sizes are checked above.
-        unsafe { gpu_plan.upload(inputs) }?;
+        unsafe { memory.upload(inputs) }?;
         let mut launches = Vec::new();
         let observer = &mut |progress, command: Option<&Command>| {
             if let (Progress::Call(call), Some(command)) = (progress, command) {
@@ -55,7 +55,7 @@ impl Stopwatch {
             }
             true
         };
-        let mut walk = Walk::new(plan, &gpu_plan, observer);
+        let mut walk = Walk::new(plan, &memory, observer);
         match walk.steps(plan.steps()).and_then(|()| walk.flush()) {
             // A kernel whose lookup fails has still done its work.
             Ok(()) | Err(RunError::Lookup { .. }) => {}
@@ -69,12 +69,12 @@ impl Stopwatch {
             // SAFETY: the allocation has this size, and `self` keeps it.
             cache_flush = Some(unsafe { device.record(&[fill]) }?);
         }
-        Ok(Self { timed_ranges: Vec::new(), cache_flush, cold, spares, launches, gpu_plan })
+        Ok(Self { timed_ranges: Vec::new(), cache_flush, cold, spares, launches, memory })
     }
 
     /// The seconds that these calls take in a run, including the gaps between kernels.
     pub fn time(&mut self, calls: Range<usize>) -> Result<f64> {
-        let _queue = lock(&self.gpu_plan.device.queue_lock);
+        let _queue = lock(&self.memory.device.queue_lock);
         if let Some(timed) = self.timed_ranges.iter().find(|timed| timed.calls == calls) {
             return self.run(timed);
         }
@@ -91,7 +91,7 @@ impl Stopwatch {
     /// Records the calls. Each repeat after the first reads its cold inputs from a separate
     /// stand-in.
     fn record_range(&mut self, calls: Range<usize>, repeats: usize) -> Result<TimedRange> {
-        let (device, plan_memory) = (self.gpu_plan.device, self.gpu_plan.memory.handle);
+        let (device, plan_memory) = (self.memory.device, self.memory.at(0).0);
         let bytes_per_repeat: usize =
             self.cold.iter().map(|(bytes, _)| bytes.next_multiple_of(ALIGN)).sum();
         let (bytes, mut commands) = (bytes_per_repeat * (repeats - 1), Vec::new());
@@ -132,7 +132,7 @@ impl Stopwatch {
         let before = self.cache_flush.as_ref().or((timed.repeats > 1).then_some(&timed.recording));
         // SAFETY: `self` keeps the recordings, and all that they name.
         let seconds = unsafe {
-            self.gpu_plan
+            self.memory
                 .device
                 .driver
                 .time(before.map(|recording| recording.handle), timed.recording.handle)
