@@ -14,9 +14,9 @@ use crate::deadline::{Deadline, Halt};
 use crate::protocol::{Reply, Subject};
 use crate::worker_pool::Selection;
 
-/// Layouts are chosen only if finding the tasks' default schedules should take at most 1/6 of the
+/// Layouts are chosen only if finding the tasks' default schedules should take at most 1/5 of the
 /// time left. The work is abandoned once it has taken twice that.
-const SHARE: u32 = 6;
+const SHARE: u32 = 5;
 /// About what it takes to find the default schedule of a task with a reduction. Others take far less.
 const TIME_PER_TASK: Duration = Duration::from_millis(15);
 /// A node's other layouts are timed only if they would be chosen with their estimates scaled by this.
