@@ -46,7 +46,8 @@ pub fn choose(
     let allowed = context.deadline.time_left() / SHARE;
     let (tasks, target) = (Vec::from_iter(tasks), fused.context.target);
     let reduces = |task: &&Task| task.func.stages.iter().any(|it| it.body.reduction().is_some());
-    let needed = TIME_PER_TASK * tasks.iter().filter(reduces).count().div_ceil(target.threads) as u32;
+    let needed =
+        TIME_PER_TASK * tasks.iter().filter(reduces).count().div_ceil(target.threads) as u32;
     let has_time = context.deadline.at.is_some() && needed <= allowed;
     if tasks.is_empty() || !has_time {
         return Ok(());

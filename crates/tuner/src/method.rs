@@ -28,7 +28,7 @@ const MAX_BORROWED: usize = 6;
 const TRIALS_PER_RELATIVE: usize = 96;
 const RELATIVES: usize = 4;
 const LEARNING_TIME: Duration = Duration::from_millis(100);
-/// Measuring the caches takes up to a tenth of a second, which a shorter search would miss.
+/// Measuring the caches takes up to a fifth of a second, which a shorter search would miss.
 const TIME_WORTH_A_PROBE: Duration = Duration::from_secs(8);
 
 /// The user's options, which decide how each task is searched.
