@@ -107,6 +107,15 @@ def residual(network: Network) -> list[int]:
     return [1, first, side * stride, side * stride]
 
 
+def deep(network: Network) -> list[int]:
+    """The last stage of an image network, where the weights are far larger than the images."""
+    side, choose = network.random.choice([5, 6, 7, 7, 8, 10, 12, 14]), network.random.choice
+    first, last = choose([272, 336, 400, 464, 528, 656, 784]), choose([256, 384, 512, 640])
+    x = network.conv("x", 2 * side, [first // 2, first], 3, stride=2)
+    network.conv(network.conv(x, side, [first, last], 3), side, [last, first], 3)
+    return [1, first // 2, 2 * side, 2 * side]
+
+
 def separable(network: Network) -> list[int]:
     (side, is_usual), stride = network.side(), network.random.choice([1, 1, 2])
     first, wide, last = network.widths(3, is_usual)
@@ -248,6 +257,7 @@ RECIPES: list[Callable[[Network], list[int]]] = [
     *[audio, quantized, narrow_products, quantized],
     *[residual, separable, perceptron, residual, stem, separable],
     *[generator, batched, residual, attention, separable, perceptron, batched],
+    *[deep, deep],
 ]
 
 
