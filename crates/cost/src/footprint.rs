@@ -3,7 +3,7 @@
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest};
 use tunesmith_ir::{Atom, Index};
 
-const LINE_BYTES: f64 = 64.0;
+pub const LINE_BYTES: f64 = 64.0;
 
 /// Conflicts and the replacement policy evict data before a cache is full.
 const USABLE_CACHE: f64 = 0.75;

@@ -5,7 +5,7 @@
 use tunesmith_ir::outline::{Access, Loop, LoopKind, Nest, Outline};
 use tunesmith_ir::{Caches, Isa, Target};
 
-use crate::footprint::{Footprints, iterations};
+use crate::footprint::{Footprints, LINE_BYTES, iterations};
 
 /// On NEON, the instructions of loop overhead in each iteration.
 const NEON_LOOP_INSTRUCTIONS: f64 = 6.0;
@@ -43,6 +43,10 @@ const SAVED_AT_EDGES: f64 = 0.7;
 const NEAR_STREAM_CYCLES: f64 = 1.5;
 /// The cycles lost at a new run of memory that is beyond L2.
 const FAR_STREAM_CYCLES: f64 = 14.0;
+/// The further cycles lost at a new run of memory that is in no cache at all.
+const MEMORY_WAIT_CYCLES: f64 = 80.0;
+/// The hardware prefetcher follows this many runs of memory at once.
+const FOLLOWED_STREAMS: f64 = 32.0;
 /// The cycles lost at a new run of memory that the schedule prefetches.
 const PREFETCH_CYCLES: f64 = 4.0;
 /// The cycles lost when a part of a line is stored past the caches.
@@ -208,7 +212,8 @@ impl Summary {
             + per_store * stores;
         let compute = compute * (1.0 - SAVED_AT_EDGES * nest.skipped);
         // Memory time: the traffic into each cache, and the stalls that prefetching does not hide.
-        let l3_bytes = footprints.reloads(target.caches.l3 / target.threads.max(1) as i64);
+        let own_l3 = target.caches.l3 / target.threads.max(1) as i64;
+        let l3_bytes = footprints.reloads(own_l3);
         let memory = l1_bytes / L1_FILL_BYTES_PER_CYCLE
             + l2_bytes / L2_FILL_BYTES_PER_CYCLE
             + l3_bytes / L3_FILL_BYTES_PER_CYCLE;
@@ -218,6 +223,7 @@ impl Summary {
                     * if access.prefetch.is_some() { PREFETCH_CYCLES } else { FAR_STREAM_CYCLES }
             });
         let starts = far_starts.sum::<f64>()
+            + memory_waits(nest, footprints, target.caches.l2, own_l3) * MEMORY_WAIT_CYCLES
             + partial_lines(nest, footprints) * PARTIAL_LINE_CYCLES
             + footprints.streams(target.caches.l1).sum::<f64>() * NEAR_STREAM_CYCLES;
         let at_peak = operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped);
@@ -294,6 +300,23 @@ fn neon_operands(nest: &Nest, tile: &[Loop]) -> (f64, f64) {
     reads.fold((0.0, 0.0), |(all_loads, all_registers), (loads, registers)| {
         (all_loads + loads, all_registers + registers)
     })
+}
+
+/// How often the nest waits for main memory. It does at each new run of a tensor that is too large
+/// to stay in the last cache, if it takes turns among more runs than the hardware prefetcher
+/// follows. Weights have [`cold_cycles`] for this.
+fn memory_waits(nest: &Nest, footprints: &Footprints, l2: i64, l3: i64) -> f64 {
+    let loops = &footprints.loops;
+    let waits = |(at, (access, loaded)): (usize, (&Access, f64))| {
+        let is_far = 2.0 * footprints.at(loops.len())[at].bytes > l3 as f64;
+        if !is_far || access.constant || access.prefetch.is_some() {
+            return None;
+        }
+        let runs = |depth: usize| footprints.at(depth)[at].runs;
+        let depth = (0..=loops.len()).find(|&depth| runs(depth) > FOLLOWED_STREAMS)?;
+        Some((runs(depth) * iterations(&loops[depth..])).min(loaded / LINE_BYTES))
+    };
+    nest.accesses.iter().zip(footprints.traffic(l2)).enumerate().filter_map(waits).sum()
 }
 
 /// The number of lines that a streaming nest leaves unfinished at the end of a tile, and that the

@@ -15,9 +15,9 @@
 //! The tensors between these stages have their items on the first axis, and channels on the last.
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, Expr, Index, Layout, Piece, Read, Shape, TensorId, Var};
+use tunesmith_ir::{BinaryOp, Expr, Index, Layout, Piece, Read, Shape, Target, TensorId, Var};
 
-use super::knobs::{Knob, Knobs, block_counts, has_few_threads};
+use super::knobs::{Knob, Knobs, block_counts};
 use super::sketch::{Sketch, ceil_div};
 use super::tiling::Tiled;
 use crate::Primitive;
@@ -49,6 +49,35 @@ impl<'a> TableSum<'a> {
     }
 }
 
+/// The outputs of the last stage of a chain, which the threads divide among them.
+pub struct Grid {
+    channels: i64,
+    outputs_per_channel: i64,
+}
+
+impl Grid {
+    pub fn of(scheduled: &ScheduledFunc, stage: TensorId) -> Option<Self> {
+        let operand = scheduled.func.tensor(TableSum::of(scheduled, stage)?.read.tensor);
+        let channels = operand.shape.last()?.typical();
+        let outputs = scheduled.func.tensor(stage).elements().typical();
+        Some(Self { channels, outputs_per_channel: outputs / channels })
+    }
+
+    /// The most blocks of items.
+    fn items(&self) -> i64 {
+        ceil_div(self.outputs_per_channel, OUTPUTS_IN_A_BLOCK)
+    }
+
+    /// Whether the search should start with a share of the channels for each thread, and one
+    /// transform of the input for all. No single step leads there. Threads that share out the
+    /// items instead must each read all the weights, which is a loss if those are the larger part.
+    pub fn shares_out_channels(&self, target: &Target) -> bool {
+        let threads = target.threads as i64;
+        let is_mostly_weights = self.outputs_per_channel < self.channels;
+        threads > 1 && (is_mostly_weights || self.items() < ITEMS_PER_THREAD * threads)
+    }
+}
+
 pub struct TableKnobs {
     /// Only the last stage of a chain is cut into blocks.
     blocks: Option<BlockKnobs>,
@@ -74,18 +103,11 @@ struct Roles {
 impl TableKnobs {
     pub fn new(sketch: &Sketch, stage: TensorId, is_last: bool, knobs: &mut Knobs) -> Self {
         let scheduled = &sketch.scheduled;
-        let blocks = TableSum::of(scheduled, stage).filter(|_| is_last).map(|sum| {
-            let shape = scheduled.func.tensor(sum.read.tensor).shape.typical();
-            let (channels, all) = (shape[shape.len() - 1], scheduled.func.tensor(stage).elements());
-            let (items, target) =
-                (ceil_div(all.typical() / channels, OUTPUTS_IN_A_BLOCK), &sketch.target);
-            // Many threads with few items must share out the channels, and no single step leads there.
-            let threads = if has_few_threads(target) { 1 } else { target.threads as i64 };
-            let counts = Vec::from_iter(block_counts(ceil_div(channels, target.isa.lanes())));
-            let first = counts
-                .iter()
-                .copied()
-                .rfind(|&n| n <= threads && items < ITEMS_PER_THREAD * threads);
+        let blocks = Grid::of(scheduled, stage).filter(|_| is_last).map(|grid| {
+            let target = &sketch.target;
+            let counts = Vec::from_iter(block_counts(ceil_div(grid.channels, target.isa.lanes())));
+            let threads = if grid.shares_out_channels(target) { target.threads as i64 } else { 1 };
+            let (first, items) = (counts.iter().copied().rfind(|&n| n <= threads), grid.items());
             BlockKnobs {
                 items: knobs.add(block_counts(items)),
                 channels: knobs.add_starting_at(counts, |&count| Some(count) == first),

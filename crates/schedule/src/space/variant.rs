@@ -1,5 +1,6 @@
 //! A variant is one recipe together with the knobs of its stages.
 
+use std::iter::successors;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -14,7 +15,7 @@ use super::online::Online;
 use super::recipes::Recipe;
 use super::shortlist::Shortlist;
 use super::sketch::{Sketch, SketchPurpose};
-use super::tables::{self, TableKnobs, TableSum};
+use super::tables::{self, Grid, TableKnobs, TableSum};
 use super::tiling::Tiled;
 use crate::{Primitive, order};
 
@@ -218,10 +219,18 @@ impl ComputeLocation {
             recipe.is_fused && !func.outputs.contains(&stage) && !recipe.copies.contains(&stage);
         match (recipe.inner.contains(&stage), is_producer) {
             // Several blocks of channels may share one transform of the input.
-            (true, _) if has_table => Some(match has_few_threads(&recipe.sketch.target) {
-                true => &[Self::InBlocks, Self::Root],
-                false => &[Self::Root, Self::InBlocks],
-            }),
+            (true, _) if has_table => {
+                let Sketch { scheduled, target, .. } = &recipe.sketch;
+                let mut chain = successors(Some(stage), |&id| scheduled.readers(id).next());
+                let last = chain.find(|id| !recipe.inner.contains(id));
+                let is_shared = last
+                    .and_then(|last| Grid::of(scheduled, last))
+                    .is_some_and(|grid| grid.shares_out_channels(target));
+                Some(match has_few_threads(target) && !is_shared {
+                    true => &[Self::InBlocks, Self::Root],
+                    false => &[Self::Root, Self::InBlocks],
+                })
+            }
             (true, _) => Some(&[Self::InBlocks]),
             (_, true) if is_online || recipe.sliding.is_some() => Some(&[Self::InBlocks]),
             (_, true) => Some(&[Self::InBlocks, Self::InPasses, Self::Root]),
