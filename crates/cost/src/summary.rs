@@ -229,7 +229,8 @@ impl Summary {
         let at_peak = operations * nest.arithmetic / OPERATIONS_PER_CYCLE * (1.0 - nest.skipped);
         let cold = cold_cycles(nest, footprints, at_peak, target);
         let busy = threads * balance;
-        let dispatch = if work_items > 1.0 { DISPATCH_CYCLES } else { 0.0 };
+        let rounds = iterations(nest.loops.iter().take_while(|l| l.kind != LoopKind::Parallel));
+        let dispatch = if work_items > 1.0 { rounds * DISPATCH_CYCLES } else { 0.0 };
         Self {
             iterations: executed,
             operations,

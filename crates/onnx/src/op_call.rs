@@ -318,7 +318,9 @@ impl<'a> OpCall<'a> {
         axes.all.iter_mut().for_each(|axis| axis.extent = self.witness.extent(axis.extent));
         let func = &mut self.built.func;
         let output = declare(func, &mut self.names, name, dtype, axes.shape(), Role::Computed);
-        func.stages.push(Stage { output, axes: axes.all, body: body(output) });
+        let mut body = body(output);
+        literals::match_operand_types(&mut body, &func.tensors);
+        func.stages.push(Stage { output, axes: axes.all, body });
         Ok(output)
     }
 

@@ -49,7 +49,13 @@ unsafe extern "sysv64" fn refuse_255(
 fn call(kernel: KernelFn, args: std::ops::Range<usize>) -> Call {
     // int3; mov rax, kernel; jmp rax
     let bytes = [&[0xcc, 0x48, 0xb8][..], &(kernel as usize).to_le_bytes(), &[0xff, 0xe0]].concat();
-    Call { code: Arc::new(Code::load(&bytes).unwrap()), entry: 1, args, work: ITEMS as i64 }
+    Call {
+        code: Arc::new(Code::load(&bytes).unwrap()),
+        entry: 1,
+        args,
+        work: ITEMS as i64,
+        rounds: 1,
+    }
 }
 
 /// `t = x + 3`, in the arena; then a check of `x`; then `y[i] = x[i] + t[ITEMS - 1 - i]`.

@@ -7,7 +7,7 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Recurrence, TensorId};
 
-use crate::scheduled_func::{Refusal, ScheduledFunc};
+use crate::scheduled_func::{Refusal, ScheduledFunc, Stagger};
 
 /// Whether the stage is a recurrence, or has been made a scatter. Both read their own tensor.
 pub fn is_ordered(scheduled: &ScheduledFunc, stage: TensorId) -> bool {
@@ -29,24 +29,56 @@ pub fn is_free(scheduled: &ScheduledFunc, stage: TensorId, each: Loop) -> bool {
     if !is_ordered(scheduled, stage) {
         return true;
     }
-    let (rank, recurrence) =
-        (scheduled.func.tensor(stage).shape.len(), recurrence(scheduled, stage));
-    let is_free =
-        |&axis: &usize| axis < rank && recurrence.as_ref().is_none_or(|it| it.is_free(axis));
+    is_free_of(recurrence(scheduled, stage).as_ref(), scheduled, stage, each)
+}
+
+/// The same for an ordered stage, which is a scatter if it has no `recurrence`.
+fn is_free_of(
+    recurrence: Option<&Recurrence>,
+    scheduled: &ScheduledFunc,
+    stage: TensorId,
+    each: Loop,
+) -> bool {
+    let rank = scheduled.func.tensor(stage).shape.len();
+    let is_free = |&axis: &usize| axis < rank && recurrence.is_none_or(|it| it.is_free(axis));
     axes_of(scheduled, stage, each).iter().all(is_free)
 }
 
-/// The loops that must be serial, outermost first: those over a recurrence's carried axes, or over
-/// a scatter's terms.
-pub fn serial_loops(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Loop> {
-    let loops = scheduled.nests[stage.0].loops.iter().copied();
+/// The loops that must come in order, outermost first: a recurrence's rounds and bands and the loops
+/// over its carried axes, or those over a scatter's terms. All but the bands must be serial.
+pub fn ordered_loops(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<Loop> {
+    let nest = &scheduled.nests[stage.0];
+    let (outer, own): (Vec<Loop>, Vec<Loop>) =
+        nest.loops.iter().partition(|&&each| nest.is_staggering(each));
     match recurrence(scheduled, stage) {
-        None => loops.filter(|&each| !is_free(scheduled, stage, each)).collect(),
+        None => own.into_iter().filter(|&each| !is_free(scheduled, stage, each)).collect(),
         Some(Recurrence { carried, .. }) => {
-            let over =
-                |axis| loops.clone().find(|&each| axes_of(scheduled, stage, each).contains(&axis));
-            carried.iter().filter_map(|carried| over(carried.axis)).collect()
+            let over = |axis| own.iter().find(|&&it| axes_of(scheduled, stage, it).contains(&axis));
+            outer.iter().chain(carried.iter().filter_map(|it| over(it.axis))).copied().collect()
         }
+    }
+}
+
+/// Checks the rounds and the bands among the loops that are not free, and returns the others. An
+/// element that those others do not reach was computed in an earlier round.
+fn within_a_band<'a>(
+    scheduled: &ScheduledFunc,
+    stage: TensorId,
+    bound: &'a [Loop],
+) -> Result<&'a [Loop], Refusal> {
+    let nest = &scheduled.nests[stage.0];
+    let Some(Stagger { round, .. }) = nest.stagger else { return Ok(bound) };
+    let (outer, own) = bound.split_at(bound.iter().filter(|&&it| nest.is_staggering(it)).count());
+    let is_in_place = |(at, each): (usize, &Loop)| match each.kind {
+        LoopKind::Serial if each.var == round => at == 0,
+        LoopKind::Serial | LoopKind::Parallel => each.var != round && nest.is_staggering(*each),
+        _ => false,
+    };
+    match outer.iter().enumerate().all(is_in_place) {
+        true => Ok(own),
+        false => Err("its rounds must be serial and around its bands, and its bands serial or \
+            parallel and around its steps"
+            .into()),
     }
 }
 
@@ -68,8 +100,13 @@ pub fn check(scheduled: &ScheduledFunc, stage: TensorId, loops: &[Loop]) -> Resu
     if !is_ordered(scheduled, stage) {
         return Ok(());
     }
-    let mut bound = loops.iter().filter(|&&each| !is_free(scheduled, stage, each));
-    let Some(recurrence) = recurrence(scheduled, stage) else {
+    let recurrence = recurrence(scheduled, stage);
+    let is_bound =
+        |each: &Loop| each.reduces || !is_free_of(recurrence.as_ref(), scheduled, stage, *each);
+    let loops = Vec::from_iter(loops.iter().copied().filter(is_bound));
+    let loops = within_a_band(scheduled, stage, &loops)?;
+    let mut bound = loops.iter();
+    let Some(recurrence) = recurrence else {
         return bound.find(|each| each.kind != LoopKind::Serial).map_or(Ok(()), |each| {
             Err(format!("two terms of {} may update one element, so it must be serial", name(each)))
         });
@@ -104,15 +141,19 @@ fn check_read(
         !each.reduces
             && axes_of(scheduled, stage, each).iter().all(|&axis| offsets[axis] == Some(0))
     };
-    let first =
-        *loops.iter().find(|&&each| !is_level(each)).ok_or("an element would read itself")?;
+    let Some(&first) = loops.iter().find(|&&each| !is_level(each)) else {
+        // A band of one position, or a run of one step, reads only what earlier rounds computed.
+        let is_staggered = scheduled.nests[stage.0].stagger.is_some();
+        return if is_staggered { Ok(()) } else { Err("an element would read itself".into()) };
+    };
     let name = &scheduled.names[first.var.0];
-    let (&[axis], false) = (&axes_of(scheduled, stage, first)[..], first.reduces) else {
-        return Err(format!("{name} must be inside the loop that makes the recurrence's steps"));
+    let along = match axes_of(scheduled, stage, first)[..] {
+        [axis] if !first.reduces => offsets[axis].map(|offset| (axis, offset)),
+        _ => None,
     };
-    let Some(offset) = offsets[axis] else {
-        return Err(format!("{name} must be inside the loop that makes the recurrence's steps"));
-    };
+    let (axis, offset) = along.ok_or_else(|| {
+        format!("{name} must be inside the loop that makes the recurrence's steps")
+    })?;
     let value = &scheduled.nests[stage.0].axes[axis];
     let why = match value.stride(first.var) {
         _ if loops.iter().filter(|each| value.uses(each.var)).count() > 1 => "cannot be split",

@@ -3,11 +3,11 @@
 use tunesmith_ir::outline::{Access, Details, Loop, Nest, Outline, SharedTile, Staging};
 use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Read, Shape, TensorId, Var};
 
-use crate::Error;
 use crate::arithmetic::{self, instructions};
 use crate::cpu_stage::CpuStage;
 use crate::gpu_stage::{GpuStage, OperandTile};
 use crate::scheduled_func::{LoopGuard, ScheduledFunc, iterations};
+use crate::{Error, order};
 
 /// Checks every stage but the `skipped`, and describes those that run on every call.
 pub fn outline(
@@ -72,7 +72,14 @@ pub fn outline(
         for read in term.reads() {
             if !reads.contains(&read) {
                 reads.push(read);
-                accesses.push(access(read.tensor, &read.subscripts));
+                let mut access = access(read.tensor, &read.subscripts);
+                // A band reads the steps that it has just written, which are in a cache already.
+                if read.tensor == stage.output && scheduled.nests[read.tensor.0].stagger.is_some() {
+                    let ordered = order::ordered_loops(scheduled, read.tensor);
+                    let is_within = |var| ordered.iter().all(|each| each.var != var);
+                    access.offset = access.offset.partition(is_within).0;
+                }
+                accesses.push(access);
             }
         }
         fetched.extend(reads.iter().map(|read| (kernel, read.tensor)));

@@ -7,7 +7,7 @@ use tunesmith_ir::{DType, Gpu, Layout, Piece, Read, Target, Task, TensorId};
 use crate::outline::outline;
 use crate::primitives::winograd::SlidingWindow;
 use crate::primitives::{apply, online};
-use crate::scheduled_func::{ScheduledFunc, iterations};
+use crate::scheduled_func::{ScheduledFunc, Stagger, iterations};
 use crate::{Merge, Primitive, Schedule, Step, dot};
 
 const MAX_ITERATIONS: i64 = 1 << 21;
@@ -119,8 +119,12 @@ impl RandomScheduler<'_> {
                 let partial = format!("{}.partial", self.scheduled.name(tensor));
                 tensor = self.scheduled.find(&partial).unwrap_or(tensor);
             }
+            let axis = self.rng.choice(&stage.axes).map(|axis| axis.name.clone());
+            let lengths = [self.rng.i64(1..20), self.rng.i64(1..6)];
+            let stagger = Primitive::Stagger(axis.unwrap_or_default(), lengths);
             let steps = [
                 (Primitive::Wavefront, stage.is_recurrent(), 2),
+                (stagger, stage.is_recurrent(), 2),
                 (Primitive::Fold, stage.is_recurrent(), 2),
                 (Primitive::Triangle, is_masked, 2),
                 (Primitive::Scatter, is_scatter, 8),
@@ -129,6 +133,10 @@ impl RandomScheduler<'_> {
                 if suits && self.rng.u8(..odds) > 0 {
                     self.attempt(tensor, [step]);
                 }
+            }
+            if let Some(Stagger { band, .. }) = self.scheduled.nests[tensor.0].stagger {
+                let name = self.scheduled.names[band.0].clone();
+                self.attempt(tensor, [Primitive::Mark(LoopKind::Parallel, vec![name])]);
             }
             let reads_recurrence = |read: &&Read| {
                 self.scheduled

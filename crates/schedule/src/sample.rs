@@ -25,7 +25,8 @@ pub fn lower_sample(
     let (mut lowered, scheduled) =
         (lower(task, schedule, target)?, replay(task, schedule, target)?);
     // A scatter has two kernels, and one that is cut short would leave the other nothing to add to.
-    if scheduled.nests.iter().any(|nest| nest.scatter_start.is_some()) {
+    // The first rounds of a staggered recurrence have too little work to stand for the others.
+    if scheduled.nests.iter().any(|nest| nest.scatter_start.is_some() || nest.stagger.is_some()) {
         let running = lowered.kernels.iter().filter(|kernel| kernel.phase == Phase::Run).count();
         return Ok((lowered, vec![1.0; running]));
     }

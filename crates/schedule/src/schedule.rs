@@ -74,6 +74,9 @@ pub enum Primitive {
     Scatter,
     /// Computes a recurrence along two axes one diagonal at a time.
     Wavefront,
+    /// Cuts this axis of a recurrence into bands of the first length, each of which takes the second
+    /// number of steps in a round, and is a round behind the band that it reads.
+    Stagger(String, [i64; 2]),
     /// Keeps only the steps of a recurrence that are still to be read.
     Fold,
     /// Strassen's algorithm, with this number of levels.
@@ -211,6 +214,7 @@ impl fmt::Display for Step {
             Primitive::Triangle => write!(f, "triangle"),
             Primitive::Scatter => write!(f, "scatter"),
             Primitive::Wavefront => write!(f, "wavefront"),
+            Primitive::Stagger(name, [width, steps]) => write!(f, "stagger {name} {width} {steps}"),
             Primitive::Fold => write!(f, "fold"),
             Primitive::Strassen(levels) => write!(f, "strassen {levels}"),
             Primitive::IntegerWinograd([height, width]) => {
@@ -290,6 +294,9 @@ fn parse_step(text: &str) -> Result<Step, String> {
         ("triangle", [], _) => Primitive::Triangle,
         ("scatter", [], _) => Primitive::Scatter,
         ("wavefront", [], _) => Primitive::Wavefront,
+        ("stagger", [name, width, steps], _) => {
+            Primitive::Stagger((*name).into(), [number(width)?, number(steps)?])
+        }
         ("fold", [], _) => Primitive::Fold,
         ("strassen", [levels], _) => Primitive::Strassen(number(levels)?),
         ("integer_winograd", [height, width], _) => {
@@ -319,6 +326,7 @@ fn usage(word: &str) -> String {
         "compute_at" => "a stage, and perhaps one of its loops",
         "prefetch" => "a tensor, perhaps an enclosing stage, and a loop",
         "reverse" => "a loop",
+        "stagger" => "an axis, the width of a band, and the steps in a round",
         "inline" | "phases" | "stream" | "triangle" | "scatter" | "wavefront" | "fold" => {
             "nothing more"
         }

@@ -59,6 +59,7 @@ pub struct StageNest {
     pub shared_fetch: Option<SharedFetch>,
     pub is_streamed: bool,
     pub fold: Option<Fold>,
+    pub stagger: Option<Stagger>,
     /// For a stage that a scatter's terms update, the value that its elements start from.
     pub scatter_start: Option<Scalar>,
     /// Whether a step has changed the loops.
@@ -73,6 +74,22 @@ pub struct Fold {
     pub shape: Vec<Size>,
     /// Whether the loop over the steps is its consumer's.
     pub slides: bool,
+}
+
+/// The two loops that `stagger` puts around a recurrence's own. No later step may replace them.
+#[derive(Clone, Copy)]
+pub struct Stagger {
+    pub round: Var,
+    pub band: Var,
+    /// How many steps a band's place may be ahead of the step that another band reads it for.
+    pub lead: i64,
+}
+
+impl StageNest {
+    /// Whether `stagger` made the loop to count its rounds or its bands.
+    pub fn is_staggering(&self, each: Loop) -> bool {
+        self.stagger.is_some_and(|stagger| [stagger.round, stagger.band].contains(&each.var))
+    }
 }
 
 /// The tensors that a GPU's block fetches into shared memory in each iteration of the loop `at`.

@@ -145,3 +145,32 @@ fn steps_for_another_kind_of_processor_and_beyond_a_gpus_limits() {
         ],
     );
 }
+
+#[test]
+fn steps_that_would_break_the_order_of_a_recurrence() {
+    let warping = "def f(A: f32[40], B: f32[50]) -> Y {
+        D[i, j] = A[i] * B[j] + min(D[i - 1, j] ?? 0, D[i, j - 1] ?? 0)
+        Y[] = D[39, 49]
+    }";
+    assert_refused(
+        warping,
+        &[
+            ("D: parallel i", "must be serial"),
+            ("D: split i 4", "cannot be split"),
+            ("D: reverse j", "runs the wrong way"),
+            ("D: wavefront; D: parallel i", "the loops around it must be"),
+            ("D: stagger i 8 4", "not the one that makes the steps"),
+            ("D: stagger j 0 4", "must be from 1 to"),
+            ("D: fold; D: stagger j 8 4", "must come before"),
+            ("D: reverse j; D: stagger j 8 4", "must come before"),
+            ("D: stagger j 8 4; D: reverse j.0", "must stay as `stagger` made it"),
+            ("D: stagger j 8 4; D: parallel round", "its rounds must be serial"),
+            ("D: stagger j 8 4; D: reorder j.0 round", "around its bands"),
+            ("D: stagger j 8 4; D: reorder i j.0", "around its steps"),
+        ],
+    );
+    let blur = "def f(X: f32[9, 30]) -> Y {
+        Y[t, i] = X[t, i] + Y[t - 1, i - 1] ?? 0 + Y[t - 1, i + 1] ?? 0
+    }";
+    assert_refused(blur, &[("Y: stagger i 8 2", "must all go one way")]);
+}

@@ -137,7 +137,7 @@ impl Linker {
         all_places.extend(places);
         let (args, places) = (first..all_places.len(), &all_places[first..]);
         let (bytes, rest) = sizes.split_at(program.interface.buffers.len());
-        let (work, scratch_bytes) = rest.split_at(program.interface.kernels.len());
+        let (work, scratch_bytes) = rest.split_at(2 * program.interface.kernels.len());
         for (position, buffer) in program.buffers(phase) {
             if buffer.kind.is_passed() || !matches!(places[position], Place::Unused) {
                 self.reserve(&places[position], bytes[position] as usize, &buffer.name);
@@ -150,7 +150,8 @@ impl Linker {
         for (number, _) in kernels.filter(|(_, kernel)| kernel.phase == phase) {
             let (code, args) = (Arc::clone(program.code(CachePolicy::OnDisk)?), args.clone());
             let entry = program.native().map_or(number, |object| object.entries[number]);
-            self.calls.push(Call { code, entry, args, work: work[number] });
+            let (work, rounds) = (work[2 * number], work[2 * number + 1]);
+            self.calls.push(Call { code, entry, args, work, rounds });
         }
         Ok(())
     }

@@ -68,8 +68,9 @@ pub struct Interface {
 pub struct KernelInfo {
     pub name: String,
     pub phase: Phase,
-    /// The number of independent work items.
+    /// The number of work items, and of the rounds that they come in.
     pub work: Size,
+    pub rounds: Size,
 }
 
 impl Interface {
@@ -78,6 +79,7 @@ impl Interface {
             name: kernel.name.clone(),
             phase: kernel.phase,
             work: kernel.work(),
+            rounds: kernel.rounds(),
         };
         let used = [Phase::Load, Phase::Run].map(|phase| {
             (0..lowered.buffers.len()).filter(|&at| lowered.uses(phase, at)).collect()
@@ -92,9 +94,10 @@ impl Interface {
         }
     }
 
-    /// The bytes of each buffer, then the work of each kernel, and last the bytes of scratch memory.
+    /// The bytes of each buffer, then each kernel's work and rounds, and last the bytes of scratch
+    /// memory.
     pub fn sizes(&self) -> impl Iterator<Item = Size> {
-        let work = self.kernels.iter().map(|kernel| kernel.work);
+        let work = self.kernels.iter().flat_map(|kernel| [kernel.work, kernel.rounds]);
         self.buffers.iter().map(Buffer::size).chain(work).chain([self.scratch_bytes])
     }
 }

@@ -104,6 +104,7 @@ fn renamed(schedule: &Schedule, rename: impl Fn(&str) -> String) -> Schedule {
             | Primitive::Triangle
             | Primitive::Scatter
             | Primitive::Wavefront
+            | Primitive::Stagger(..)
             | Primitive::Fold
             | Primitive::Strassen(_)
             | Primitive::IntegerWinograd(_)

@@ -36,10 +36,10 @@ struct port {
     int bytes;
 };
 
-/* A kernel, and the slot of its number of work items. */
+/* A kernel, and the slots of its numbers of work items and of the rounds that they come in. */
 struct call {
     const void *code;
-    int work;
+    int work, rounds;
 };
 
 /* One task's kernels, the slots that must not be negative if their indices are to fit, and the slot

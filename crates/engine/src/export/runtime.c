@@ -25,7 +25,8 @@ struct PREFIX_session {
     const void *const *inputs;
     void *const *outputs;
     const void *code;
-    int64_t work;
+    /* The current round's first work item, and its number of them. */
+    int64_t first, work;
     void *arguments[MAX_ARGUMENTS];
     char *cursors[CURSORS + 1];
     pthread_mutex_t turn, lock;
@@ -116,7 +117,8 @@ static int64_t share_start(const PREFIX_t *session, int thread) {
 
 static void run_items(PREFIX_t *session, int thread, int64_t begin, int64_t end) {
     kernel_function *kernel = (kernel_function *)session->code;
-    if (kernel(session->arguments, session->shares[thread].scratch, begin, end)) session->failed = 1;
+    char *scratch = session->shares[thread].scratch;
+    if (kernel(session->arguments, scratch, session->first + begin, session->first + end)) session->failed = 1;
 }
 
 /* Runs chunks until none is left. A thread reads the current call only while it holds a chunk, and

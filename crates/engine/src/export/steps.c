@@ -20,11 +20,15 @@ static void run_variant(PREFIX_t *session, const struct variant *variant) {
     }
     for (int at = kernels.first; at < kernels.end && !session->failed; at++) {
         session->code = calls[at].code;
-        session->work = session->binding.values[calls[at].work];
-        if (session->threads > 1 && session->work > 1) {
-            deal(session);
-        } else {
-            run_items(session, 0, 0, session->work);
+        int64_t rounds = session->binding.values[calls[at].rounds];
+        for (int64_t turn = 0; turn < rounds; turn++) {
+            session->work = session->binding.values[calls[at].work] / rounds;
+            session->first = turn * session->work;
+            if (session->threads > 1 && session->work > 1) {
+                deal(session);
+            } else {
+                run_items(session, 0, 0, session->work);
+            }
         }
     }
 }

@@ -299,10 +299,13 @@ impl StepWriter<'_> {
         let requirements = operations.gather(requirements);
 
         let (kernels, buffers) = (&program.interface.kernels, program.interface.buffers.len());
-        let (work, scratch) = sizes[buffers..].split_at(kernels.len());
-        let running = kernels.iter().zip(work).filter(|(kernel, _)| kernel.phase == Phase::Run);
+        let (work, scratch) = sizes[buffers..].split_at(2 * kernels.len());
+        let running =
+            kernels.iter().zip(work.chunks(2)).filter(|(kernel, _)| kernel.phase == Phase::Run);
         let calls = running.zip(self.contents.add_kernels(program));
-        let calls = calls.map(|((_, &work), entry)| format!("{entry}, {}", operations.slot(work)));
+        let calls = calls.map(|((_, work), entry)| {
+            format!("{entry}, {}, {}", operations.slot(work[0]), operations.slot(work[1]))
+        });
         let (calls, scratch) = (tables.calls.extend(calls), operations.slot(scratch[0]));
         tables.programs.0.push(format!("{calls}, {requirements}, {scratch}"));
         self.written.insert(position, written);

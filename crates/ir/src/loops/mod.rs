@@ -94,6 +94,8 @@ pub struct Kernel {
     pub bases: Vec<Index>,
     /// The parallel loops, outermost first. Each combination of their values is one work item.
     pub grid: Vec<Var>,
+    /// Whether the first of them is not parallel, but counts rounds with a barrier after each.
+    pub has_rounds: bool,
     /// On a GPU a work item is a block, and each combination of these is one of its threads.
     pub threads: Vec<Var>,
     pub body: Vec<Stmt>,
@@ -204,7 +206,13 @@ impl LoweredFunc {
 }
 
 impl Kernel {
-    /// The number of independent work items.
+    /// The number of rounds that the work items come in. Those of one round are independent.
+    pub fn rounds(&self) -> Size {
+        let first = self.grid.first().filter(|_| self.has_rounds);
+        first.map_or(1.into(), |var| self.ranges[var.0].extent())
+    }
+
+    /// The number of work items, in all rounds.
     pub fn work(&self) -> Size {
         self.grid.iter().map(|var| self.ranges[var.0].extent()).product()
     }

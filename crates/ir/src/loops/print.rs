@@ -48,8 +48,9 @@ impl Display for Printer<'_> {
         if let Some(buffer) = kernel.streamed {
             write!(f, ", streams {}", self.lowered.buffers[buffer].name)?;
         }
-        for var in &kernel.grid {
-            write!(f, ", parallel {} < {}", kernel.names[var.0], kernel.ranges[var.0].extent())?;
+        for (at, var) in kernel.grid.iter().enumerate() {
+            let kind = if at == 0 && kernel.has_rounds { "in turn" } else { "parallel" };
+            write!(f, ", {kind} {} < {}", kernel.names[var.0], kernel.ranges[var.0].extent())?;
         }
         for var in &kernel.threads {
             write!(f, ", thread {} < {}", kernel.names[var.0], kernel.ranges[var.0].count())?;

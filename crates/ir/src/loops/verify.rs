@@ -219,6 +219,7 @@ mod tests {
             |kind| Buffer { name: "B".into(), dtype: DType::F32, elements: 64.into(), kind };
         let insts = ops.into_iter().map(|op| Inst { op, dtype: DType::F32 }).collect();
         let kernel = Kernel {
+            has_rounds: false,
             name: "copy".into(),
             phase: Phase::Run,
             lanes: 8,

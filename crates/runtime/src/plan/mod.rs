@@ -44,8 +44,11 @@ pub struct Call {
     pub entry: usize,
     /// Where its arguments are among the plan's places. Calls may share them.
     pub args: Range<usize>,
-    /// The number of independent work items.
+    /// The number of work items.
     pub work: i64,
+    /// The items come in this many rounds of equal size, each of which ends before the next starts.
+    /// A GPU's kernel has one.
+    pub rounds: i64,
 }
 
 /// The size and alignment that a plan requires of one of its inputs or outputs.
@@ -135,7 +138,7 @@ impl Plan {
     /// - access nothing but its stack, its own code, the table `args`, the `scratch_bytes` at
     ///   `scratch`, and the inputs, outputs, constants and arena that its places point into;
     /// - write to no input or constant, nor to `args`;
-    /// - outside `scratch`, write no byte that another of the call's work items reads or writes;
+    /// - outside `scratch`, write no byte that another work item of the round reads or writes;
     /// - assume that a place is aligned for its elements only, and `scratch` to 64 bytes.
     ///
     /// Each place in `steps` must have the bytes that its step reads or writes there, and no step may

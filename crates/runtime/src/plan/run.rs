@@ -123,15 +123,18 @@ impl Run<'_, '_> {
         let kernel = unsafe { mem::transmute::<*const u8, KernelFn>(entry) };
         let Workspace { arguments, scratch, .. } = &*self.workspace;
         let failed = AtomicBool::new(false);
-        self.region.parallel_for(call.work, &|thread, items| {
-            let (arguments, scratch) = (arguments.as_ptr().cast(), scratch[thread].load(Relaxed));
-            // SAFETY: this is the call that `with_steps` describes. The buffers' sizes and alignments
-            // have been checked, those that may be written are borrowed exclusively, and the pool
-            // gives each work item, and each thread number, to one thread at a time.
-            if unsafe { kernel(arguments, scratch, items.start, items.end) } != 0 {
-                failed.store(true, Relaxed);
-            }
-        });
+        let per_round = call.work / call.rounds.max(1);
+        for first in (0..call.rounds).map(|round| round * per_round) {
+            self.region.parallel_for(per_round, &|thread, Range { start, end }| {
+                let (table, scratch) = (arguments.as_ptr().cast(), scratch[thread].load(Relaxed));
+                // SAFETY: this is the call that `with_steps` describes. The buffers' sizes and
+                // alignments have been checked, those that may be written are borrowed exclusively,
+                // and the pool gives each work item, and each thread number, to one thread at a time.
+                if unsafe { kernel(table, scratch, first + start, first + end) } != 0 {
+                    failed.store(true, Relaxed);
+                }
+            });
+        }
         if failed.into_inner() {
             return Err(RunError::Lookup { call: position });
         }

@@ -3,8 +3,8 @@
 //! The stage's loops must come in this order:
 //!
 //! ```text
-//! parallel ..  serial ..  serial reductions ..  unrolled or interleaved ..  vector  dot
-//!                         └──────────────── the register tile ─────────────────────────┘
+//! rounds  parallel ..  serial ..  serial reductions ..  unrolled or interleaved ..  vector  dot
+//!                                 └──────────────── the register tile ─────────────────────────┘
 //! ```
 
 pub mod matrix;
@@ -25,7 +25,10 @@ pub struct CpuStage {
     pub loops: Vec<Loop>,
     pub dot: Option<Loop>,
     pub matrix: Option<MatrixTile>,
-    /// The positions in `loops` of the first serial loop, the tile, and the first unrolled loop.
+    /// Whether the first loop counts the rounds of `stagger`, and has parallel loops inside it.
+    pub has_rounds: bool,
+    /// The positions in `loops` of the first serial loop inside the parallel ones, the tile, and the
+    /// first unrolled loop.
     pub serial_start: usize,
     pub tile_start: usize,
     pub unrolled_start: usize,
@@ -46,7 +49,12 @@ impl CpuStage {
             .map(|(producer, at)| (non_unit(at.depth).count(), producer));
         let producers: Vec<_> = producers.collect();
         let is_rolled = |each: &&Loop| matches!(each.kind, LoopKind::Parallel | LoopKind::Serial);
-        let serial_start = loops.iter().take_while(|each| each.kind == LoopKind::Parallel).count();
+        let is_parallel = |each: &&Loop| each.kind == LoopKind::Parallel;
+        let round = scheduled.nests[tensor.0].stagger.map(|stagger| stagger.round);
+        let has_rounds = matches!(&loops[..], [first, second, ..]
+            if Some(first.var) == round && is_parallel(&second));
+        let rounds = usize::from(has_rounds);
+        let serial_start = rounds + loops[rounds..].iter().take_while(is_parallel).count();
         let unrolled_start = loops.iter().take_while(is_rolled).count();
         let last_spatial = loops[..unrolled_start].iter().rposition(|each| !each.reduces);
         let producer_depths = producers.iter().map(|&(depth, _)| depth);
@@ -59,6 +67,7 @@ impl CpuStage {
             loops,
             dot,
             matrix,
+            has_rounds,
             serial_start,
             tile_start,
             unrolled_start,

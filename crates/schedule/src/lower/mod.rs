@@ -80,6 +80,7 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
             ranges: ranges.clone(),
             bases: Vec::new(),
             grid: Vec::new(),
+            has_rounds: false,
             threads: Vec::new(),
             body: Vec::new(),
         };
@@ -96,7 +97,7 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
             let nest =
                 NestLowering::new(scheduled, direct.as_ref(), tensor, isa, &mut declarations)?;
             kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);
-            kernel.grid = nest.grid();
+            (kernel.grid, kernel.has_rounds) = nest.grid();
         }
         requirements.append(&mut bases.requirements);
         kernels.push(Kernel { bases: bases.into_list(), ..kernel });

@@ -127,9 +127,10 @@ impl<'a> NestLowering<'a> {
         Ok(Self { tile, ranges, producers: Vec::new(), fallback: None, outputs, terms })
     }
 
-    pub fn grid(&self) -> Vec<Var> {
+    /// The kernel's grid, and whether its first variable counts rounds.
+    pub fn grid(&self) -> (Vec<Var>, bool) {
         let stage = &self.tile.stage;
-        stage.loops[..stage.serial_start].iter().map(|each| each.var).collect()
+        (stage.loops[..stage.serial_start].iter().map(|each| each.var).collect(), stage.has_rounds)
     }
 
     /// The statements inside the parallel loops.

@@ -12,7 +12,8 @@ pub fn fold(scheduled: &mut ScheduledFunc, stage: TensorId) -> Result<(), Refusa
     let nest = &scheduled.nests[stage.0];
     let recurrence = scheduled.stage(stage).recurrence().filter(|_| nest.scatter_start.is_none());
     let recurrence = recurrence.ok_or("the stage is no recurrence")?;
-    let (carried, length) = (recurrence.carried[0], recurrence.history() + 1);
+    let lead = nest.stagger.map_or(1, |stagger| stagger.lead);
+    let (carried, length) = (recurrence.carried[0], recurrence.history().saturating_add(lead));
     let extent = scheduled.func.tensor(stage).shape[carried.axis];
     if scheduled.func.outputs.contains(&stage) {
         return Err(format!("{} is an output, so all of it must be kept", scheduled.name(stage)));

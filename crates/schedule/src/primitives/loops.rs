@@ -240,8 +240,11 @@ fn require_replaceable(
     require_no_producers(scheduled, stage)?;
     let nest = &scheduled.nests[stage.0];
     for each in positions.iter().map(|&at| nest.loops[at]) {
-        if each.kind != LoopKind::Serial || nest.prefetches.iter().any(|&(_, var)| var == each.var)
-        {
+        let is_prefetching = nest.prefetches.iter().any(|&(_, var)| var == each.var);
+        if nest.is_staggering(each) {
+            return Err(format!("{} must stay as `stagger` made it", scheduled.names[each.var.0]));
+        }
+        if each.kind != LoopKind::Serial || is_prefetching {
             let name = &scheduled.names[each.var.0];
             return Err(format!("an earlier step uses {name}; split and fuse first"));
         }

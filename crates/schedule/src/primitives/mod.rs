@@ -11,6 +11,7 @@ pub mod online;
 mod phases;
 pub mod scatter;
 mod split_reduction;
+mod stagger;
 pub mod strassen;
 mod triangle;
 mod wavefront;
@@ -70,6 +71,7 @@ pub fn apply(scheduled: &mut ScheduledFunc, step: &Step) -> Result<(), Refusal> 
         }
         Primitive::Scatter => scatter::rewrite(scheduled, stage)?,
         Primitive::Wavefront => wavefront::skew(scheduled, stage)?,
+        Primitive::Stagger(name, lengths) => stagger::stagger(scheduled, stage, name, *lengths)?,
         Primitive::Fold => fold::fold(scheduled, stage)?,
         Primitive::Triangle => triangle::skip_terms(scheduled, stage)?,
         Primitive::Reorder(names) => {

@@ -1,6 +1,7 @@
 //! The knobs of a CPU stage that is cut into blocks and register tiles.
 
 use tunesmith_ir::loops::MATRIX_SIDE;
+use tunesmith_ir::outline::LoopKind;
 use tunesmith_ir::{Expr, Isa, Read, TensorId};
 
 use super::dimensions;
@@ -12,6 +13,7 @@ use super::shortlist::Shortlist;
 use super::sketch::{Sketch, ceil_div};
 use super::terms::TermSplit;
 use super::tiling::{Dims, Tiled, Tiling, WindowPosition, layout_block};
+use crate::scheduled_func::Stagger;
 use crate::{Primitive, order};
 
 /// Only this many of the last dimensions are permuted in the search for a loop order.
@@ -117,7 +119,7 @@ impl DirectKnobs {
         let (reductions, outputs): (Vec<_>, Vec<_>) =
             (0..dims.len()).partition(|&dim| first(dim).reduces);
         let serial = sliding
-            .map_or_else(|| order::serial_loops(scheduled, stage), |it| vec![loops[it.axis]]);
+            .map_or_else(|| order::ordered_loops(scheduled, stage), |it| vec![loops[it.axis]]);
         let serial =
             serial.into_iter().filter_map(|each| (0..dims.len()).find(|&dim| first(dim) == each));
         let serial = Vec::from_iter(serial);
@@ -301,6 +303,10 @@ impl DirectKnobs {
         self.term_split.iter().try_for_each(|split| split.apply(sketch, stage))?;
         let dims = dimensions::fuse(sketch, stage, &self.dims)?;
         let tiled = self.tiling(config).apply(sketch, stage, &dims)?;
+        if let Some(Stagger { band, .. }) = sketch.scheduled.nests[stage.0].stagger {
+            let band = *sketch.loops(stage).iter().find(|each| each.var == band)?;
+            sketch.mark(stage, LoopKind::Parallel, &[band])?;
+        }
         for operand in &self.operands {
             operand.apply(sketch, stage, &tiled, config)?;
         }

@@ -16,6 +16,13 @@ const WIDEST_BYTES: i64 = 8;
 const TERMS_PER_ELEMENT: i64 = 8;
 const MIN_TERMS: i64 = 2048;
 
+/// Longer rounds need fewer barriers, but more diagonals must be kept for them.
+const STEPS_IN_A_ROUND: [i64; 2] = [14, 62];
+/// A diagonal crosses only some of the bands, so each thread needs several to stay busy.
+const BANDS_PER_THREAD: i64 = 4;
+const NARROWEST_BAND: u64 = 64;
+const WIDEST_BAND: u64 = 1024;
+
 /// Returns `None` if the task has neither.
 pub fn recipes(task: &Task, target: &Target) -> Option<Vec<Recipe>> {
     let func = &task.func;
@@ -35,13 +42,34 @@ pub fn recipes(task: &Task, target: &Target) -> Option<Vec<Recipe>> {
         (!recipe.sketch.steps.is_empty()).then_some(recipe)
     };
     let waves = changed(&|_, _| is_cpu.then_some(Primitive::Wavefront));
+    let staggered = STEPS_IN_A_ROUND.map(|steps| staggered(waves.clone()?, steps));
     let others = [
         waves,
         changed(&|scheduled, stage| parts(scheduled, stage, target))
             .filter(|_| target.threads > 1 || !is_cpu),
     ];
-    let all = [plain.clone()].into_iter().chain(others.into_iter().flatten());
+    let all = [plain.clone()].into_iter().chain(others.into_iter().chain(staggered).flatten());
     Some(all.map(|recipe| finished(recipe, is_cpu)).collect())
+}
+
+/// Gives threads to each wavefront that has no independent axis for them.
+fn staggered(mut recipe: Recipe, steps: i64) -> Option<Recipe> {
+    let (threads, before) = (recipe.sketch.target.threads as i64, recipe.sketch.steps.len());
+    for stage in recipe.sketch.scheduled.func.stages.clone().iter().filter(|_| threads > 1) {
+        let Some(recurrence) = stage.recurrence() else { continue };
+        let rank = recipe.sketch.scheduled.func.tensor(stage.output).shape.len();
+        let extent = |&axis: &usize| stage.axes[axis].extent.typical();
+        let (free, bound): (Vec<_>, Vec<_>) = (0..rank).partition(|&it| recurrence.is_free(it));
+        let within = bound.into_iter().filter(|&axis| recurrence.carries(axis).is_none());
+        let Some(axis) = within.max_by_key(extent) else { continue };
+        let width = (extent(&axis) as u64).div_ceil((BANDS_PER_THREAD * threads) as u64);
+        let width = width.next_multiple_of(NARROWEST_BAND).min(WIDEST_BAND) as i64;
+        if free.iter().map(extent).product::<i64>() < threads && width < extent(&axis) {
+            let name = stage.axes[axis].name.clone();
+            recipe.sketch.apply(stage.output, Primitive::Stagger(name, [width, steps]));
+        }
+    }
+    (recipe.sketch.steps.len() > before).then_some(recipe)
 }
 
 /// Takes the steps that always pay: no schedule should cost more time or memory than the formula needs.

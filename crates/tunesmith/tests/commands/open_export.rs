@@ -146,3 +146,36 @@ fn the_example_takes_the_sizes_that_stay_open() {
     assert_eq!(fs::read(sandbox.path("out.bin")).unwrap(), expected);
     assert_says(&String::from_utf8_lossy(&run("./a.out").stderr), &["the size of N"]);
 }
+
+#[test]
+fn threads_share_a_wavefront_round_by_round() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "paths.te",
+        "def paths(A: f32[N], B: f32[M]) -> Y {
+            D[i, j] = abs(A[i] - B[j]) + min(D[i - 1, j] ?? 0, D[i, j - 1] ?? 0)
+            Y[] = D[N - 1, M - 1]
+        }",
+    );
+    let steps = "wavefront; stagger i 64 8; fold; split i.1 8; vectorize i.1.1; parallel i.0";
+    let steps = Vec::from_iter(steps.split("; ").map(|step| format!("D: {step}\n")));
+    sandbox.write("bands.txt", &steps.concat());
+    sandbox.exits(0, "export paths.te --dim N=500 --dim M=700 --schedule bands.txt --out out");
+    let main = r#"
+        int main(void) {
+            static float a[500], b[700], row[701], y;
+            for (int n = 0; n < 700; n++) a[n % 500] = n % 13, b[n] = n % 29;
+            for (int i = 0; i < 500; i++) {
+                for (int j = 0; j < 700; j++) {
+                    float cost = a[i] < b[j] ? b[j] - a[i] : a[i] - b[j];
+                    row[j + 1] = cost + (row[j] < row[j + 1] ? row[j] : row[j + 1]);
+                }
+            }
+            model_t *session = model_create(3);
+            assert(model_run(session, (const void *[]){a, b}, (void *[]){&y}) == MODEL_OK);
+            assert(y == row[700] && y > 0);
+            model_destroy(session);
+        }
+    "#;
+    run_c(&sandbox, main, &[]);
+}

@@ -153,6 +153,7 @@ fn on_cpu(
         entry,
         args: 0..buffers.len(),
         work: kernel.work().typical(),
+        rounds: kernel.rounds().typical(),
     });
     let ports = lowered.buffers.iter().map(|b| Port { bytes: b.bytes(), align: b.dtype.bytes() });
     // SAFETY: the code is this lowered function's, each buffer has its full size, and the CPU has

@@ -1,4 +1,4 @@
-//! One step of each kind of recurrent layer.
+//! One step of each kind of gated layer.
 
 use std::ops::Range;
 
@@ -83,13 +83,13 @@ impl TimeStep<'_> {
     }
 
     /// Like [`Self::apply`], but first clips `x` if the layer says so.
-    fn activate(&self, number: usize, x: Expr) -> Expr {
+    pub fn activate(&self, number: usize, x: Expr) -> Expr {
         let clipped = self.layer.clip.into_iter().fold(x, |x, by| clamp(x, float(-by), float(by)));
         self.apply(number, clipped)
     }
 
     /// Adds a stage for the hidden state's contribution to a range of the gates.
-    fn recurrent(
+    pub fn recurrent(
         &self,
         call: &mut OpCall,
         hidden: TensorId,
@@ -107,7 +107,7 @@ impl TimeStep<'_> {
         self.stage(call, &format!("Recurrent{}_", gates.start), axes, body)
     }
 
-    /// Returns the step's output, and the next state.
+    /// Returns a gated layer's output for the step, and its next state.
     pub fn take(&self, call: &mut OpCall, state: StateParts) -> Result<(TensorId, Vec<TensorId>)> {
         let mut next = self.advance(call, state)?;
         let output = match self.live {
@@ -132,10 +132,7 @@ impl TimeStep<'_> {
             let body = read(added, axes.point()) + read(gates, axes.point());
             gates = self.stage(call, "Gates", axes, body)?;
         }
-        match cell {
-            Cell::Lstm => self.lstm(call, gates, state[1]),
-            _ => Ok(vec![self.state(call, "Hidden", self.activate(0, self.gate(gates, 0)))?]),
-        }
+        self.lstm(call, gates, state[1])
     }
 
     /// A GRU's step. Its gates are, in order: update, reset and candidate.

@@ -111,9 +111,9 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
     let initial = call.stage("Initial", Axes::new(&shape), first)?;
     let layer = Layer { inputs: [Some(q), Some(k), Some(v), decay, beta], shape, readers, scale };
     let [y, state, states] = match Steps::choose(steps, &kept) {
-        Steps::Idle => layer.idle(call, initial)?,
-        Steps::Unrolled(steps) => layer.unroll(call, initial, steps)?,
-        Steps::Looped => layer.repeat(call, initial)?,
+        None => layer.idle(call, initial)?,
+        Some(Steps::Unrolled(steps)) => layer.unroll(call, initial, steps)?,
+        Some(Steps::Looped) => layer.repeat(call, initial)?,
     };
     let last =
         read(state, [Var(0).into(), Index::from(0), Var(1).into(), Var(2).into(), Var(3).into()]);

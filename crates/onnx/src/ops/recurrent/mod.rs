@@ -1,5 +1,8 @@
-//! Recurrent layers. A short one is unrolled, and its identical steps share code and weights. Any
-//! other is a loop around one step.
+//! Recurrent layers. A plain RNN is a recurrence, as in a formula.
+//!
+//! A recurrence with several sums in its step becomes a loop around that step. A gated layer builds
+//! the loop itself, since one product can then serve all its gates, and an LSTM's two states need
+//! not share a tensor. If it is short it is unrolled, and its steps share code and weights.
 
 mod cells;
 mod linear_attention;
@@ -11,7 +14,7 @@ use tunesmith_ir::{Index, Size, TensorId, Var, sizes};
 pub use self::cells::Cell;
 use self::cells::TimeStep;
 pub use self::linear_attention::linear_attention;
-use self::sequence::{repeat, unroll};
+use self::sequence::{recur, repeat, unroll};
 use super::activation::{ActivationFormula, BY_NAME};
 use super::slicing::joined;
 use super::terms::*;
@@ -26,8 +29,6 @@ const MAX_SHORT_STEPS: i64 = 64;
 /// How a layer's steps are expressed.
 #[derive(Clone, Copy)]
 enum Steps {
-    /// There is no step, or the state has no element, so every result is zero.
-    Idle,
     Unrolled(i64),
     Looped,
 }
@@ -65,7 +66,10 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
     let steps = Steps::choose(layer.steps, &[layer.batch, layer.hidden.into()]);
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
     for (direction, &backwards) in (0..).zip(backwards) {
-        let outputs = layer.run(call, steps, direction, backwards)?;
+        let outputs = match steps {
+            Some(steps) => layer.run(call, steps, direction, backwards)?,
+            None => layer.zeros(call)?,
+        };
         results.iter_mut().zip(outputs).for_each(|(all, part)| all.push(part));
     }
     let named = ["Y", "Y_h", "Y_c"].into_iter().zip(results);
@@ -76,12 +80,13 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
 }
 
 impl Steps {
-    /// `state` has the extents of the layer's state.
-    fn choose(steps: Size, state: &[Size]) -> Self {
+    /// `state` has the extents of the layer's state. Returns `None` if there is no step, or the state
+    /// has no element, so that every result is zero.
+    fn choose(steps: Size, state: &[Size]) -> Option<Self> {
         match steps.fixed() {
-            _ if steps.fixed() == Some(0) || state.contains(&0.into()) => Self::Idle,
-            Some(steps @ ..=MAX_SHORT_STEPS) => Self::Unrolled(steps),
-            _ => Self::Looped,
+            _ if steps.fixed() == Some(0) || state.contains(&0.into()) => None,
+            Some(steps @ ..=MAX_SHORT_STEPS) => Some(Self::Unrolled(steps)),
+            _ => Some(Self::Looped),
         }
     }
 }
@@ -190,6 +195,16 @@ impl<'a> RecurrentLayer<'a> {
         self.initial.iter().map(part).collect()
     }
 
+    /// What [`Self::run`] would return for a layer that has nothing to do.
+    fn zeros(&self, call: &mut OpCall) -> Result<Vec<TensorId>> {
+        let zeros = |part: usize| {
+            let mut axes = self.state_axes();
+            axes.all[0].extent = if part > 0 { 1.into() } else { self.steps };
+            call.stage("Zeros", axes, literal(self.x.dtype, 0))
+        };
+        (0..=self.initial.len()).map(zeros).collect()
+    }
+
     /// Runs one direction. Returns its hidden states as `[steps, 1, batch, hidden]`, and then
     /// each part of its final state. An empty sequence's final state is zero, as in ONNX Runtime.
     fn run(
@@ -199,14 +214,6 @@ impl<'a> RecurrentLayer<'a> {
         direction: i64,
         backwards: bool,
     ) -> Result<Vec<TensorId>> {
-        if let Steps::Idle = steps {
-            let zeros = |part: usize| {
-                let mut axes = self.state_axes();
-                axes.all[0].extent = if part > 0 { 1.into() } else { self.steps };
-                call.stage("Zeros", axes, literal(self.x.dtype, 0))
-            };
-            return (0..=self.initial.len()).map(zeros).collect();
-        }
         let projected = self.project_inputs(call, direction)?;
         let is_live = |lengths: TensorRef| {
             let live = cast(F32, lt(cast(I32, index(Var(0))), lengths.at([Var(1)])));
@@ -216,8 +223,9 @@ impl<'a> RecurrentLayer<'a> {
         let state = self.initial_state(call, direction)?;
         let step = TimeStep { layer: self, direction, time: 0, projected, live };
         let (sequence, mut last) = match steps {
+            _ if self.cell == Cell::Rnn => recur(call, step, state[0], backwards)?,
             Steps::Unrolled(steps) => unroll(call, step, state, steps, backwards)?,
-            _ => repeat(call, step, state, backwards)?,
+            Steps::Looped => repeat(call, step, state, backwards)?,
         };
         if let Some(lengths) = self.lengths {
             for part in &mut last {
