@@ -10,13 +10,15 @@ from tunesmith._command import command
 from tunesmith._errors import RefusedError
 
 _ENTRY = "from tunesmith._ray import relay; relay()"
+# How the tuner's first request starts if its target is a GPU.
+_OPENS_A_GPU = b'{"open":'
 
 
 class RayRunner:
     """A `runner` for `tune` that starts a worker on each node with CPUs. It needs the `ray` extra.
 
     Each node needs this release of Tunesmith. Tuning is for the device of the first node that
-    answers, and nodes of another kind are left out.
+    answers, and nodes of another kind are left out. For a GPU target, each worker reserves a GPU.
 
     Args:
         address: The cluster's address, as `ray.init` takes it.
@@ -82,10 +84,15 @@ def relay() -> None:
     _connect(address)
     ray, strategies = _import_ray(), import_module("ray.util.scheduling_strategies")
     on_node = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-    actor = ray.remote(_Actor).options(num_cpus=1, scheduling_strategy=on_node).remote()
-    request = b""
+    actors = ray.remote(_Actor)
+    actor, request = actors.options(num_cpus=1, scheduling_strategy=on_node).remote(), b""
     while reply := ray.get(actor.exchange.remote(request)):
         tuner.write(reply)
         tuner.flush()
         if not (request := sys.stdin.buffer.readline()):
             break
+        if request.startswith(_OPENS_A_GPU):
+            # Ray hides the GPUs from an actor that has not asked for one.
+            ray.kill(actor)
+            actor = actors.options(num_cpus=1, num_gpus=1, scheduling_strategy=on_node).remote()
+            ray.get(actor.exchange.remote(b""))

@@ -27,15 +27,17 @@ std::string read(const std::string &path) {
 std::string translate(const std::string &source) {
     std::istringstream lines(source);
     std::string result = "#include \"" HEADER "\"\n", exports, bound;
+    const std::string has_warp_products = source.find("mma.sync") == source.npos ? "false" : "true";
     for (std::string line; std::getline(lines, line);) {
         auto after = [&](const char *start, char end) {
             size_t at = line.find(start) + strlen(start);
             return line.substr(at, line.find(end, at) - at);
         };
         auto has = [&](const char *text) { return line.find(text) != line.npos; };
-        if (!bound.empty()) exports += "EXPORT(" + after("", '(') + ", " + bound + ")\n";
+        if (!bound.empty()) exports += "EXPORT(" + after("", '(') + ", " + bound + ", " + has_warp_products + ")\n";
         bound = has("__launch_bounds__(") ? after("__launch_bounds__(", ',') : "";
         if (has("extern __shared__") || has("COPY(4") || has("griddepcontrol")) continue;
+        if (has("cvt.r") || line.rfind("MMA(", 0) == 0) continue;
         if (has("cp.async.commit_group")) line = "device->commit();";
         if (has("cp.async.wait_group")) line = "device->await(" + after("wait_group", ';') + ");";
         result += line + "\n";

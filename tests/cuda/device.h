@@ -39,6 +39,8 @@ static struct Device {
 #define copy8(to, from, inside) device->copy(to, from, 8, inside)
 #define copy16(to, from, inside) device->copy(to, from, 16, inside)
 
+#include "tensor_cores.h"
+
 template <class... Parameters>
 static void enter(void (*kernel)(Parameters...), void **arguments) {
     // Braces make the arguments be taken in order.
@@ -55,9 +57,10 @@ constexpr unsigned parameters(void (*)(Parameters...)) { return sizeof...(Parame
 struct Kernel {
     void (*run)(Device *, void **arguments);
     unsigned parameters, most_threads;
+    bool has_warp_products;
 };
 
-#define EXPORT(name, threads)                                                  \
+#define EXPORT(name, threads, has_warp_products)                               \
     extern "C" { Kernel kernel_##name = {                                      \
         [](Device *own, void **arguments) { device = own, enter(name, arguments); }, \
-        parameters(name), threads}; }
+        parameters(name), threads, has_warp_products}; }

@@ -3,8 +3,13 @@
 //
 // A stream's work waits until something synchronizes with it, and an asynchronous copy into shared
 // memory lands only when it is awaited, so a missing wait gives a wrong answer.
+//
+// STAND_IN_MEMORY sets the device's bytes. STAND_IN_EXCLUSIVE puts it in exclusive-process mode, and
+// names the file that the process with the context keeps locked.
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -24,13 +29,13 @@
 namespace {
 
 enum Status {
-    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101,
+    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, DEVICE_UNAVAILABLE = 46, INVALID_DEVICE = 101,
     INVALID_IMAGE = 200, INVALID_CONTEXT = 201, ILLEGAL_STATE = 401, NOT_FOUND = 500, NOT_READY = 600,
     CAPTURE_UNSUPPORTED = 900,
 };
 
 constexpr unsigned MOST_THREADS = 1024, PLAIN_SHARED = 48 << 10, MOST_SHARED = 99 << 10;
-constexpr size_t ALIGNMENT = 256, STACK_BYTES = 256 << 10;
+constexpr size_t ALIGNMENT = 256, STACK_BYTES = 256 << 10, MOST_PARAMETER_BYTES = 4096;
 constexpr int UNWRITTEN = 0xff;
 
 // These two match device.h.
@@ -45,6 +50,7 @@ struct Device {
 struct Kernel {
     void (*run)(Device *, void **arguments);
     unsigned parameters, most_threads;
+    bool has_warp_products;
 };
 
 using Work = std::vector<std::function<void()>>;
@@ -60,6 +66,23 @@ bool is_initialized;
 int primary_context;
 thread_local int context_depth;
 Ranges allocations, pinned;
+
+size_t device_bytes() {
+    const char *setting = getenv("STAND_IN_MEMORY");
+    return setting ? strtoull(setting, nullptr, 10) : size_t{8} << 30;
+}
+
+size_t allocated_bytes() {
+    size_t sum = 0;
+    for (const auto &range : allocations) sum += range.second;
+    return sum;
+}
+
+bool may_have_context() {
+    const char *path = getenv("STAND_IN_EXCLUSIVE");
+    static const int file = path ? open(path, O_CREAT | O_RDWR | O_CLOEXEC, 0600) : -1;
+    return !path || flock(file, LOCK_EX | LOCK_NB) == 0;
+}
 
 bool holds(const Ranges &ranges, const void *start, size_t bytes) {
     const auto address = reinterpret_cast<uintptr_t>(start);
@@ -133,7 +156,7 @@ void run_grid(Kernel kernel, LaunchConfig config, std::vector<void *> arguments)
     shared_bytes = config.shared;
     // Blocks may run in any order, and this one is the least likely to hide a race.
     for (device.block = config.grid[0]; device.block-- > 0;) {
-        if (config.shared > 0) run_block(config.block[0]);
+        if (config.shared > 0 || kernel.has_warp_products) run_block(config.block[0]);
         else for (device.thread = 0; device.thread < config.block[0]; device.thread++) thread_body();
     }
 }
@@ -186,14 +209,25 @@ int cuDeviceGetAttribute(int *value, int attribute, int) {
     // parts, and shared memory for a multiprocessor and for a block.
     static const std::map<int, int> values = {
         {1, MOST_THREADS}, {10, 32}, {16, 4}, {38, 1 << 20}, {75, 9}, {76, 0}, {81, 100 << 10}, {97, MOST_SHARED}};
+    constexpr int COMPUTE_MODE = 20, EXCLUSIVE_PROCESS = 3;
+    if (attribute == COMPUTE_MODE) return *value = getenv("STAND_IN_EXCLUSIVE") ? EXCLUSIVE_PROCESS : 0, SUCCESS;
     return values.count(attribute) ? (*value = values.at(attribute), SUCCESS) : INVALID_VALUE;
 }
 
-int cuDevicePrimaryCtxRetain(void **context, int) { INITIALIZED; return *context = &primary_context, SUCCESS; }
+int cuDeviceTotalMem_v2(size_t *bytes, int) { INITIALIZED; return *bytes = device_bytes(), SUCCESS; }
+int cuMemGetInfo_v2(size_t *free, size_t *all) { INITIALIZED; return *all = device_bytes(), *free = *all - allocated_bytes(), SUCCESS; }
+
+int cuDevicePrimaryCtxRetain(void **context, int) {
+    INITIALIZED;
+    return may_have_context() ? (*context = &primary_context, SUCCESS) : DEVICE_UNAVAILABLE;
+}
 int cuCtxPushCurrent_v2(void *context) { INITIALIZED; return context == &primary_context ? (context_depth++, SUCCESS) : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void **context) { IN_CONTEXT; return context_depth--, *context = &primary_context, SUCCESS; }
 
-int cuMemAlloc_v2(void **start, size_t bytes) { IN_CONTEXT; return allocate(allocations, start, bytes); }
+int cuMemAlloc_v2(void **start, size_t bytes) {
+    IN_CONTEXT;
+    return allocated_bytes() + bytes > device_bytes() ? OUT_OF_MEMORY : allocate(allocations, start, bytes);
+}
 int cuMemAllocHost_v2(void **start, size_t bytes) { IN_CONTEXT; return allocate(pinned, start, bytes); }
 int cuMemFree_v2(void *start) { IN_CONTEXT; return release(allocations, start); }
 int cuMemFreeHost(void *start) { IN_CONTEXT; return release(pinned, start); }
@@ -241,6 +275,7 @@ int cuLaunchKernelEx(const LaunchConfig *config, Function *function, void ***val
     const unsigned blocks = config->grid[0], count = config->block[0];
     if (blocks == 0 || blocks > INT32_MAX || count == 0 || count > MOST_THREADS) return INVALID_VALUE;
     if (count > kernel.most_threads || config->shared > most_shared) return INVALID_VALUE;
+    if (kernel.parameters * sizeof(void *) > MOST_PARAMETER_BYTES) return INVALID_VALUE;
     std::vector<void *> arguments;
     for (unsigned at = 0; at < kernel.parameters; at++) arguments.push_back(*values[at]);
     return enqueue(config->stream, std::bind(run_grid, kernel, *config, arguments));

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use tunesmith_graph::{Append, Part};
-use tunesmith_ir::{self as ir, Blocks, Graph, Node, Task};
+use tunesmith_ir::{self as ir, Blocks, Gpu, Graph, Isa, Node, Task};
+use tunesmith_runtime::gpu::TooManyThreads;
 use tunesmith_store::Key;
 
-use crate::program::{CachePolicy, Program};
+use crate::cache_folder::CacheFolder;
+use crate::program::{CachePolicy, Program, ScheduleRequest};
 use crate::samples::Sample;
 use crate::sync::parallel_map;
 use crate::tensor_names::TaskNames;
@@ -88,6 +90,29 @@ impl Compiled {
             program.code(CachePolicy::OnDisk).map(drop).map_err(|error| error.within(name))
         };
         parallel_map(layers, self.target.threads, build).into_iter().collect()
+    }
+
+    /// Builds the kernels. A layer whose kernel the driver allows fewer threads than its schedule has
+    /// gets the default schedule for that many, unless the user wrote it.
+    pub fn fit_to_device(&mut self) -> Result<()> {
+        let gpu = match (self.build(), self.target.isa) {
+            (Err(_), Isa::Gpu(gpu)) => gpu,
+            (built, _) => return built,
+        };
+        let (mut target, cache) = (self.target, CacheFolder::from_env());
+        for layer in &mut self.layers {
+            let mut threads = gpu.threads;
+            while let Err(error) = layer.program.code(CachePolicy::OnDisk) {
+                let allowed = TooManyThreads::in_message(&error.to_string())
+                    .filter(|allowed| allowed.0 < threads && layer.origin != Origin::HandWritten);
+                TooManyThreads(threads) = allowed.ok_or_else(|| error.within(&layer.name))?;
+                target.isa = Isa::Gpu(Gpu { threads, ..gpu });
+                let task = layer.open.as_ref().map_or(&layer.task, |open| &open.task);
+                let program = Program::cached(task, ScheduleRequest::Default, &target, &cache)?;
+                (layer.program, layer.origin) = (program.into(), Origin::Default);
+            }
+        }
+        Ok(())
     }
 
     /// What remains of a model with open sizes in one call: the `nodes` that it runs, and the

@@ -72,6 +72,8 @@ pub enum Precision {
     F32,
     /// Operands keep 8 significant bits. Sums are still taken in `f32`.
     Bf16,
+    /// On NVIDIA's tensor cores, operands keep 11 significant bits. Elsewhere nothing is rounded.
+    Tf32,
 }
 
 impl FromStr for Precision {
@@ -81,7 +83,10 @@ impl FromStr for Precision {
         match name {
             "f32" => Ok(Self::F32),
             "bf16" => Ok(Self::Bf16),
-            _ => Err(Error::refused(format!("the precision `{name}` is unknown; use f32 or bf16"))),
+            "tf32" => Ok(Self::Tf32),
+            _ => Err(Error::refused(format!(
+                "the precision `{name}` is unknown; use f32, bf16 or tf32"
+            ))),
         }
     }
 }

@@ -16,6 +16,7 @@ use std::collections::HashMap;
 
 use tunesmith_graph::{LayoutChoice, Optimized, Part, Passes, Views};
 use tunesmith_ir::{self as ir, Blocks, Gpu, Graph, Isa, Node, Numerics, Task};
+use tunesmith_ir::{BinaryOp, Expr, ReduceOp, Stage};
 use tunesmith_store::Key;
 
 use crate::ablation::is_omitted;
@@ -57,6 +58,9 @@ impl FusedModel {
         };
         let mut optimized = tunesmith_graph::optimize_with(passes, graph, &context.target);
         names.restore(&mut optimized);
+        if options.precision == Precision::Tf32 && context.target.isa.gpu().is_some() {
+            allow_tf32(&mut optimized.graph);
+        }
         // An open plan's memory is checked when it is bound to a call's sizes.
         if context.runs_here && !optimized.graph.is_open() {
             memory_limit::require_for_nodes(&optimized.graph)
@@ -141,6 +145,18 @@ fn set_numerics(graph: &mut Graph, options: &Options) {
             Numerics::Guarded if options.strassen => Numerics::Loose,
             unchanged => unchanged,
         };
+    }
+}
+
+/// Loosens the nodes that have products, but for those whose errors the model would magnify.
+fn allow_tf32(graph: &mut Graph) {
+    let is_product = |stage: &Stage| {
+        matches!(stage.body.reduction(), Some((ReduceOp::Sum, _, Expr::Binary(BinaryOp::Mul, ..))))
+    };
+    for Node { func, .. } in &mut graph.nodes {
+        if func.numerics >= Numerics::Guarded && func.stages.iter().any(is_product) {
+            func.numerics = Numerics::Tf32;
+        }
     }
 }
 

@@ -71,8 +71,9 @@ impl GpuRequest {
             _ => (80, 1024, 99, 6),
         };
         let shared_bytes = shared << 10;
+        let (api, buffers) = (self.api, if self.api == Api::Cuda { 512 } else { 64 });
         let gpu =
-            Gpu { api: self.api, ordinal: 0, capability, units, warp: 32, threads, shared_bytes };
+            Gpu { api, ordinal: 0, capability, units, warp: 32, threads, shared_bytes, buffers };
         let caches = Caches { l1: i64::from(shared_bytes) + 1024, l2: l2 << 20, l3: l2 << 20 };
         Some(Host::of_gpu("an imagined GPU", format!("imagined-{capability}"), gpu, caches))
     }

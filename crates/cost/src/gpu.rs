@@ -27,6 +27,13 @@ const MAX_WARPS: f64 = 64.0;
 /// The most blocks that can be resident on a compute unit.
 const MAX_BLOCKS: f64 = 32.0;
 
+/// The cycles to launch a kernel, on a GPU and on a CPU that is used as a device.
+const LAUNCH_CYCLES: f64 = 2000.0;
+const LAUNCH_CYCLES_ON_A_CPU: f64 = 20_000.0;
+/// The cycles until a load arrives from device memory, and from shared memory.
+const MEMORY_LATENCY: f64 = 600.0;
+const SHARED_LATENCY: f64 = 30.0;
+
 /// The widest aligned vector access, in elements, along these loops, which are listed innermost
 /// last.
 pub fn access_width(offset: &Index, loops: &[Loop]) -> i64 {
@@ -89,6 +96,8 @@ pub struct KernelUsage {
     pub scattered_bytes: f64,
     /// The number of contiguous outputs in a thread's tile, which a CPU device can vectorize.
     pub lanes: f64,
+    /// Whether the stage is a producer in another's kernel, and so needs no launch.
+    pub is_fused: bool,
 }
 
 /// How a warp performs one access in one iteration of the serial loops.
@@ -155,7 +164,14 @@ fn contiguous_run(offset: &Index, loops: &[Loop]) -> f64 {
 }
 
 impl KernelUsage {
-    pub fn new(nest: &Nest, variables: usize, gpu: Gpu) -> Self {
+    pub fn new(nest: &Nest, outline: &Outline, gpu: Gpu) -> Self {
+        let variables = outline.ranges.len();
+        let is_in_shared = |tensor| {
+            outline
+                .nests
+                .iter()
+                .any(|it| it.details.is_in_scratch && it.accesses[0].tensor == tensor)
+        };
         let of_kind = |kind| nest.loops.iter().filter(move |each| each.kind == kind);
         let unrolled_loops = || of_kind(LoopKind::Unrolled).chain(of_kind(LoopKind::Virtual));
         let warp_access = |offset| WarpAccess::new(offset, nest, variables, gpu.warp.into());
@@ -183,6 +199,7 @@ impl KernelUsage {
                 output,
                 &loops_by_stride(output, nest, |each| each.kind == LoopKind::Unrolled),
             ),
+            is_fused: nest.details.is_in_scratch,
             ..Self::default()
         };
         for (at, access) in nest.accesses.iter().enumerate().skip(1) {
@@ -215,6 +232,13 @@ impl KernelUsage {
                     usage.registers +=
                         fetches * if gpu.has_async_copy() { 3.0 } else { 3.0 + width };
                     (read, fetches)
+                }
+                None if is_in_shared(access.tensor) => {
+                    let read = warp_access(&access.offset);
+                    usage.shared_loads += trips * read.instructions;
+                    usage.shared_cycles += trips * read.bank_cycles();
+                    let instructions = read.instructions;
+                    (read, instructions)
                 }
                 None => {
                     let read = warp_access(&access.offset);
@@ -325,13 +349,16 @@ impl KernelUsage {
             _ if self.loads > 0.0 => self.trips,
             buffers => 1.0 + 0.6 * (self.trips - 1.0) / (buffers - 1.0),
         };
-        let latency = waves
-            * (600.0 * waits + 1.5 * instructions + 20.0 * cross_thread_sum.min(20.0) + 500.0);
+        let wait = if self.loads + self.fetches > 0.0 { MEMORY_LATENCY } else { SHARED_LATENCY };
+        let (launch, store) =
+            if self.is_fused { (0.0, SHARED_LATENCY) } else { (LAUNCH_CYCLES, 500.0) };
+        let latency =
+            waves * (wait * waits + 1.5 * instructions + 20.0 * cross_thread_sum.min(20.0) + store);
         let start = blocks_per_unit * 30.0;
         // The total is a soft maximum of the parts, with a penalty near the register limit.
         let parts = [issue, memory, traffic, latency, start];
         let spilling = 1.0 + 8.0 * (self.registers / register_limit - 0.8).max(0.0);
-        let total = 2000.0
+        let total = launch
             + spilling * parts.iter().map(|part| part.powi(3)).sum::<f64>().cbrt()
             + 0.5 * self.arithmetic / self.trips;
         [issue, memory, traffic, latency, start, total]
@@ -355,7 +382,8 @@ impl KernelUsage {
             self.threads * (thread + self.scattered_bytes / 16.0) + self.block_bytes / 16.0 + 100.0;
         // Penalize long unrolled bodies, since the driver's compiler takes seconds over them.
         let length = self.arithmetic / self.trips;
-        20_000.0
+        let launch = if self.is_fused { 0.0 } else { LAUNCH_CYCLES_ON_A_CPU };
+        launch
             + (self.blocks / f64::from(gpu.units)).ceil() * block * (1.0 + length / 4000.0)
             + 40.0 * length
     }
@@ -365,7 +393,7 @@ impl KernelUsage {
 /// resource usage of the slowest kernel.
 pub fn features(outline: &Outline, gpu: Gpu, target: &Target) -> (f64, Vec<f64>) {
     let rate = |nest| {
-        let usage = KernelUsage::new(nest, outline.ranges.len(), gpu);
+        let usage = KernelUsage::new(nest, outline, gpu);
         (usage.cycles(gpu, target), usage)
     };
     let kernels: Vec<_> = outline.nests.iter().map(rate).collect();

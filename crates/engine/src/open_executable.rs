@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tunesmith_compile::open_plan::{BoundPlan, OpenPlan, OpenPort};
-use tunesmith_compile::{Compiled, Result, TensorSpec, lock};
+use tunesmith_compile::{Compiled, Error, Result, TensorSpec, lock};
 use tunesmith_ir::ValueId;
 use tunesmith_onnx::Array;
 
@@ -76,6 +76,8 @@ impl OpenExecutable {
         let Some(BoundPlan { plan, nodes, values }) = self.plan.bind(symbols)? else {
             return Ok(None);
         };
+        // On a GPU, the latest plan still holds the weights that this one needs.
+        plan.prepare().map_err(Error::failed)?;
         let mut executable = if detail == Detail::Described {
             let call = self.compiled.in_call(symbols, &nodes);
             Executable::described(plan, &call.graph, &call)

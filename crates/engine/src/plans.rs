@@ -1,5 +1,5 @@
 //! A session's plans. There is one for each segment of the model, and more only where a segment's
-//! guards, or a target that needs fixed shapes, divide the shapes that arrive.
+//! guards, or a schedule that needs fixed shapes, divide the shapes that arrive.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once};
@@ -128,11 +128,11 @@ impl Plans {
         })
     }
 
-    /// Whether plans may have open sizes. A GPU's kernels cannot, and the user's own schedules and
-    /// layouts are for the tasks of exact shapes.
+    /// Whether plans may have open sizes. The user's own schedules and layouts are for the tasks of
+    /// exact shapes.
     fn may_be_open(&self) -> bool {
         let Options { schedules, layouts, .. } = &self.options;
-        self.context.target.isa.gpu().is_none() && schedules.is_none() && layouts.is_empty()
+        schedules.is_none() && layouts.is_empty()
     }
 
     /// With the number of the graph's `symbols`, its outputs may be appended to in place.
@@ -144,8 +144,11 @@ impl Plans {
         let is_open = graph.is_open();
         let built = stack::deep(|| {
             let fused = FusedModel::new(graph, &self.context, &self.options)?;
-            let fused = FusedModel { append_symbols: symbols.filter(|_| is_open), ..fused };
+            // The buffers that grow in place are in the host's memory.
+            let may_append = is_open && self.context.target.isa.gpu().is_none();
+            let fused = FusedModel { append_symbols: symbols.filter(|_| may_append), ..fused };
             let mut compiled = fused.compile(&self.options)?;
+            compiled.fit_to_device()?;
             self.add_notices(&compiled.skipped);
             let runner = &self.runner;
             if compiled.graph.is_open() {

@@ -15,6 +15,7 @@ mod layout_choice;
 mod layouts;
 mod memory;
 mod merge_axes;
+mod operand_limit;
 mod ordered;
 mod panels;
 mod partitioned;
@@ -100,9 +101,10 @@ pub fn optimize_with(passes: Passes, mut graph: Graph, target: &Target) -> Optim
         }
         rows::group_rows(&mut stages);
     }
-    // Widen once the groups are final, or fusion would inline the masks again.
-    if is_for_cpu {
-        widen::widen_masks(&mut stages);
+    // These split stages once the groups are final, or fusion would inline the parts again.
+    match target.isa.gpu() {
+        None => widen::widen_masks(&mut stages),
+        Some(gpu) => operand_limit::limit_operands(&mut stages, gpu),
     }
     let numerics = sensitivity::numerics(&stages);
     let mut optimized = stages.into_graph(&numerics);

@@ -1,9 +1,10 @@
 //! Dot-product instructions, and the terms that they can sum.
 //!
 //! Such an instruction multiplies the two or four narrow elements in a 32-bit lane of one operand
-//! by those of another, and adds the products to the lane of an accumulator.
+//! by those of another, and adds the products to the lane of an accumulator. On a GPU's tensor cores,
+//! the threads of a warp do that together for 16 rows and 8 columns.
 
-use crate::{BinaryOp, DType, Expr, Extensions, Interval, Isa, Numerics, Target, TensorDecl};
+use crate::{BinaryOp, DType, Expr, Extensions, Gpu, Interval, Isa, Numerics, Target, TensorDecl};
 
 /// What a dot-product instruction multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +30,59 @@ impl Dot {
             Self::U8 => [DType::U8; 2],
             Self::Bf16 => [DType::Bf16; 2],
         }
+    }
+}
+
+/// What tensor cores multiply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WarpDot {
+    F16,
+    Bf16,
+    Tf32,
+    /// For the left and the right operand, whether its bytes are signed.
+    Bytes([bool; 2]),
+}
+
+impl WarpDot {
+    /// The threads of a warp form this many groups, of so many members. A group holds two rows of the
+    /// left operand and of the sums, and one column of the right operand.
+    pub const GROUPS: i64 = 8;
+    pub const MEMBERS: i64 = 4;
+
+    /// The instruction that multiplies these factors, if the GPU has one that the numerics allow.
+    pub fn of(
+        factors: [&Expr; 2],
+        tensors: &[TensorDecl],
+        numerics: Numerics,
+        gpu: Gpu,
+    ) -> Option<Self> {
+        let both_fit = |dtype| factors.iter().all(|factor| factor.fits(dtype, tensors));
+        let is_signed = |factor: &Expr| {
+            [DType::U8, DType::I8].iter().position(|&it| factor.fits(it, tensors)).map(|at| at > 0)
+        };
+        // Tensor cores cut their sums off, where other units round them.
+        let may_truncate = numerics > Numerics::Exact;
+        match gpu.capability {
+            75.. if may_truncate && both_fit(DType::F16) => Some(Self::F16),
+            _ if !gpu.has_bf16_and_tf32() => None,
+            _ if may_truncate && both_fit(DType::Bf16) => Some(Self::Bf16),
+            _ if numerics == Numerics::Tf32 && both_fit(DType::F32) => Some(Self::Tf32),
+            _ => Some(Self::Bytes([is_signed(factors[0])?, is_signed(factors[1])?])),
+        }
+    }
+
+    /// The elements in a 32-bit word.
+    pub fn per_word(self) -> i64 {
+        match self {
+            Self::Tf32 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::Bytes(_) => 4,
+        }
+    }
+
+    /// The products that one instruction adds to each sum. The members of a group share them out.
+    pub fn terms(self, gpu: Gpu) -> i64 {
+        Self::MEMBERS * self.per_word() * if gpu.has_bf16_and_tf32() { 2 } else { 1 }
     }
 }
 

@@ -37,7 +37,7 @@ mod transform;
 mod verify;
 
 pub use declaration::{Role, TensorDecl, TensorId};
-pub use dot::{Dot, Product};
+pub use dot::{Dot, Product, WarpDot};
 pub use dtype::{DType, HalfFloat};
 pub use expr::{Expr, Read};
 pub use floats::{FloatSource, Floats};

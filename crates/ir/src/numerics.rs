@@ -21,6 +21,8 @@ pub enum Numerics {
     Guarded,
     /// Allows Strassen's algorithm, whose error spreads over rows and columns.
     Loose,
+    /// Allows a GPU's tensor cores to round the factors of `f32` products to 11 significant bits.
+    Tf32,
 }
 
 impl Numerics {

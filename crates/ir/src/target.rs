@@ -76,14 +76,23 @@ pub struct Gpu {
     pub threads: u32,
     /// The most shared memory that a block may have.
     pub shared_bytes: u32,
+    /// The most buffers that a kernel may take, given the room for its parameters.
+    pub buffers: u32,
 }
 
 impl Gpu {
     /// The most elements that one access moves. Every buffer is aligned for that many.
     pub const WIDEST: i64 = 4;
+    /// Besides its operands a kernel may take its output, the open sizes, and a flag for failure.
+    pub const OTHER_BUFFERS: usize = 3;
 
     /// Whether the device has asynchronous copies into shared memory.
     pub fn has_async_copy(self) -> bool {
+        self.capability >= 80
+    }
+
+    /// Whether its tensor cores take more types than `f16`, and twice the terms in an instruction.
+    pub fn has_bf16_and_tf32(self) -> bool {
         self.capability >= 80
     }
 

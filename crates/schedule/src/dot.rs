@@ -65,6 +65,10 @@ pub fn check(scheduled: &ScheduledFunc, target: &Target) -> Result<(), Error> {
             let why = format!("this {} target has no matrix registers", target.isa);
             return Err(Error::Stage { stage: scheduled.name(stage.output).into(), why });
         }
-        instruction(scheduled, stage.output, target).map(drop)
+        // A GPU's instruction depends on the other loops too, so it is checked with them.
+        match target.isa.gpu() {
+            Some(_) => Ok(()),
+            None => instruction(scheduled, stage.output, target).map(drop),
+        }
     })
 }

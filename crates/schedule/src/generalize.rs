@@ -28,6 +28,7 @@ pub fn generalize(task: &Task, schedule: &Schedule, target: &Target) -> Result<S
         typical: primitives::replay(&task.at_typical_sizes(), schedule)?,
         steps: Vec::new(),
         threads: target.threads as i64,
+        is_gpu: target.isa.gpu().is_some(),
         renamed: HashMap::new(),
         settled: Vec::new(),
         varying_blocks: Vec::new(),
@@ -48,6 +49,7 @@ struct Generalizer {
     typical: ScheduledFunc,
     steps: Vec<Step>,
     threads: i64,
+    is_gpu: bool,
     /// The inner parts of the loops that had to be split, by the names of the stage and the loop.
     renamed: HashMap<(String, String), String>,
     /// The stages whose loops all have their place.
@@ -90,7 +92,8 @@ impl Generalizer {
         let general = match primitive {
             Primitive::Split(name, extents) => self.split(stage, name, extents, later),
             Primitive::Mark(kind, names) => {
-                for name in names.iter().filter(|_| *kind != LoopKind::Parallel) {
+                let may_be_open = matches!(kind, LoopKind::Parallel | LoopKind::Block);
+                for name in names.iter().filter(|_| !may_be_open) {
                     if let Some((_, typical)) = self.open_loop(stage, name) {
                         let extent =
                             self.chosen_extent(stage, name).map_or(typical, |it| it.min(typical));
@@ -114,6 +117,10 @@ impl Generalizer {
                 let name = self.name(consumer.as_ref().unwrap_or(stage), name);
                 Primitive::Prefetch(tensor.clone(), consumer.clone(), name)
             }
+            Primitive::Share(name, tensors) => {
+                self.scheduled.find_stage(stage).map_or(Ok(()), |id| self.settle(id))?;
+                Primitive::Share(self.name(stage, name), tensors.clone())
+            }
             Primitive::Layout(layout) => Primitive::Layout(self.layout(stage, layout.clone())),
             // A reader of the last few steps at one size may read many at another.
             Primitive::Fold => return self.apply(stage, Primitive::Fold).or(Ok(())),
@@ -126,7 +133,8 @@ impl Generalizer {
     /// that were chosen, or to twice that if one block held everything.
     fn split(&mut self, stage: &str, name: &str, extents: &[i64], later: &[Step]) -> Primitive {
         let plain = Primitive::Split(name.into(), extents.into());
-        let Some((whole, typical)) = self.open_loop(stage, name) else { return plain };
+        let open = self.open_loop(stage, name).filter(|_| !self.is_gpu);
+        let Some((whole, typical)) = open else { return plain };
         let of_stage = || later.iter().filter(|step| step.stage == stage).map(|s| &s.primitive);
         let [outer, tiles] = [0, 1].map(|part| format!("{name}.{part}"));
         let is_serial = |part: &String| {
@@ -185,8 +193,10 @@ impl Generalizer {
         let named = at.map(|name| self.name(self.scheduled.name(consumer), name));
         let position =
             named.as_ref().and_then(|name| self.scheduled.find_loop(consumer, name).ok());
-        let is_outer =
-            |each: &Loop| each.kind == LoopKind::Parallel || self.is_batch(consumer, *each);
+        let is_outer = |each: &Loop| match self.is_gpu {
+            true => each.kind == LoopKind::Block,
+            false => each.kind == LoopKind::Parallel || self.is_batch(consumer, *each),
+        };
         match loops.iter().rposition(is_outer).filter(|&last| Some(last) > position) {
             Some(last) => Some(self.scheduled.names[loops[last].var.0].clone()),
             None => named,
@@ -207,6 +217,49 @@ impl Generalizer {
         self.ran_once(each) && !each.reduces && !was_whole
     }
 
+    /// Places the loops that ran once, for a GPU. Those over outputs become blocks, unless each block
+    /// would then compute the same producers. Those over terms go around the other terms.
+    fn settle_on_gpu(&mut self, stage: TensorId) -> Result<(), Error> {
+        // A stage that no step has touched gets its loops when it is lowered.
+        if !self.scheduled.is_touched(stage) && self.typical_has_no_producers(stage) {
+            return Ok(());
+        }
+        let nest = &self.scheduled.nests[stage.0];
+        let loops = Vec::from_iter(nest.loops.iter().copied().filter(|each| each.extent > 1));
+        let is_new = |each: Loop| each.kind == LoopKind::Serial && self.ran_once(each);
+        let is_new_block = |&each: &Loop| {
+            is_new(each)
+                && !each.reduces
+                && nest.attachment.is_none()
+                && order::is_free(&self.scheduled, stage, each)
+                && (self.is_batch(stage, each) || self.typical_has_no_producers(stage))
+        };
+        let mut order = loops.clone();
+        order.sort_by_key(|each| match each.kind {
+            _ if is_new_block(each) => 0,
+            LoopKind::Block => 1,
+            LoopKind::Serial if !each.reduces => 2,
+            _ if is_new(*each) => 3,
+            _ => 4,
+        });
+        let name = |each: &Loop| self.scheduled.names[each.var.0].clone();
+        let blocks = Vec::from_iter(order.iter().filter(|each| is_new_block(each)).map(name));
+        let (names, stage) =
+            (order.iter().map(name).collect(), self.scheduled.name(stage).to_owned());
+        if order != loops {
+            self.apply(&stage, Primitive::Reorder(names))?;
+        }
+        match blocks.is_empty() {
+            true => Ok(()),
+            false => self.apply(&stage, Primitive::Mark(LoopKind::Block, blocks)),
+        }
+    }
+
+    fn typical_has_no_producers(&self, stage: TensorId) -> bool {
+        let own = self.typical.find_stage(self.scheduled.name(stage));
+        !own.is_ok_and(|own| self.typical.attached_to(own).next().is_some())
+    }
+
     /// Places the loops that ran once. A batch goes outermost. The rest of a loop that was written
     /// out goes just outside the register tile, so that its tiles share their other operands. Terms
     /// go just outside the unrolled loops. A lone stage that was too small for threads gets them.
@@ -215,6 +268,9 @@ impl Generalizer {
             return Ok(());
         }
         self.settled.push(stage);
+        if self.is_gpu {
+            return self.settle_on_gpu(stage);
+        }
         let nest = &self.scheduled.nests[stage.0];
         let loops = Vec::from_iter(nest.loops.iter().copied().filter(|each| each.extent > 1));
         let is_rolled = |each: &Loop| matches!(each.kind, LoopKind::Serial | LoopKind::Parallel);

@@ -48,10 +48,6 @@ pub enum Error {
 
 /// Replays a schedule on a task, checking each step, and returns the verified loops.
 pub fn lower(task: &Task, schedule: &Schedule, target: &Target) -> Result<LoweredFunc, Error> {
-    if target.isa.gpu().is_some() && task.is_open() {
-        let (stage, why) = (task.func.name.clone(), "a GPU's kernels need fixed sizes".into());
-        return Err(Error::Stage { stage, why });
-    }
     let lowered = lower::lowered(&replay(task, schedule, target)?, target)?;
     lowered.verify().map_err(Error::Invalid)?;
     Ok(lowered)

@@ -1,11 +1,11 @@
 //! Summarises a scheduled function as the `Outline` that cost models score.
 
-use tunesmith_ir::outline::{Access, Details, Loop, Nest, Outline, SharedTile, Staging};
-use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Read, Shape, TensorId, Var};
+use tunesmith_ir::outline::{Access, Details, Loop, LoopKind, Nest, Outline, SharedTile, Staging};
+use tunesmith_ir::{BinaryOp, Expr, Index, Isa, Read, Shape, TensorId, Var, WarpDot};
 
 use crate::arithmetic::{self, instructions};
 use crate::cpu_stage::CpuStage;
-use crate::gpu_stage::{GpuStage, OperandTile};
+use crate::gpu_stage::{GpuKernel, GpuStage, OperandTile};
 use crate::scheduled_func::{LoopGuard, ScheduledFunc, iterations};
 use crate::{Error, order};
 
@@ -20,8 +20,11 @@ pub fn outline(
     let mut fetched = Vec::new();
     for stage in scheduled.func.stages.iter().filter(|stage| !skipped.contains(&stage.output)) {
         if let Isa::Gpu(gpu) = isa {
-            let gpu_stage = GpuStage::new(scheduled, stage.output, gpu)?;
-            nests.extend((!constants[stage.output.0]).then(|| gpu_nest(&gpu_stage, &constants)));
+            if scheduled.nests[stage.output.0].attachment.is_none() {
+                let kernel = GpuKernel::new(scheduled, stage.output, gpu)?;
+                let running = kernel.stages.iter().filter(|_| !constants[stage.output.0]);
+                nests.extend(running.map(|each| gpu_nest(&kernel, each, &constants)));
+            }
             continue;
         }
         // Plain loops are always legal, so a stage that runs at load has only its size to check.
@@ -132,13 +135,13 @@ fn useful_iterations(scheduled: &ScheduledFunc, tensor: TensorId) -> f64 {
     scheduled.func.tensor(tensor).elements().typical() as f64 * terms.product::<f64>()
 }
 
-fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
+fn gpu_nest(kernel: &GpuKernel, gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
     let GpuStage { scheduled, tensor, .. } = *gpu_stage;
     let access = |tensor: TensorId, subscripts: &[Index]| Access {
         tensor,
-        shape: scheduled.func.tensor(tensor).shape.typical(),
-        subscripts: subscripts.to_vec(),
-        offset: scheduled.offset(tensor, subscripts),
+        shape: scheduled.stored_shape(tensor).typical(),
+        subscripts: scheduled.stored_subscripts(tensor, subscripts),
+        offset: scheduled.element_offset(tensor, subscripts),
         bytes: 4,
         constant: constants[tensor.0],
         prefetch: None,
@@ -157,21 +160,30 @@ fn gpu_nest(gpu_stage: &GpuStage, constants: &[bool]) -> Nest {
         tests: tile.tests.len(),
         offset: tile.offset.clone(),
     };
-    let GpuStage { blocks, threads, serial_outputs, steps, within_step, unrolled, .. } = gpu_stage;
-    let is_product = matches!(term, Expr::Binary(BinaryOp::Mul, ..));
+    let GpuStage { threads, serial_outputs, steps, within_step, unrolled, .. } = gpu_stage;
+    let (blocks, is_product) =
+        (&kernel.root().blocks, matches!(term, Expr::Binary(BinaryOp::Mul, ..)));
+    let mut loops = [&blocks[..], threads, serial_outputs, steps, within_step, unrolled].concat();
+    // Each thread loads only its share of a dot product's terms.
+    for dot in loops.iter_mut().filter(|each| each.kind == LoopKind::Dot) {
+        (dot.kind, dot.extent) = (LoopKind::Unrolled, dot.extent / WarpDot::MEMBERS);
+    }
     Nest {
-        loops: [&blocks[..], threads, serial_outputs, steps, within_step, unrolled].concat(),
+        loops,
         tile_start: blocks.len() + threads.len() + serial_outputs.len(),
         accesses: [access(tensor, gpu_stage.subscripts())].into_iter().chain(operands).collect(),
         useful_iterations: useful_iterations(scheduled, tensor),
         skipped: 0.0,
         arithmetic: instructions(term) + f64::from(!is_product),
-        details: Details::default(),
+        details: Details {
+            is_in_scratch: scheduled.nests[tensor.0].attachment.is_some(),
+            ..Details::default()
+        },
         staging: Staging {
             tiles: gpu_stage.tiles.iter().map(describe).collect(),
             steps: iterations(steps),
             buffers: gpu_stage.buffers,
-            bytes: gpu_stage.shared_bytes(),
+            bytes: kernel.shared_bytes(),
         },
     }
 }

@@ -7,6 +7,7 @@ use tunesmith_ir::outline::LoopKind;
 use tunesmith_ir::{DType, Isa, Layout, Numerics, Task};
 
 use crate::Error;
+use crate::gpu_stage::dot_terms;
 
 /// Steps that are applied in order to a task's expression. An empty schedule gives plain loops.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -144,8 +145,10 @@ impl Schedule {
     /// Whether the task's numerics allow all of the schedule's algorithms.
     pub fn is_allowed(&self, task: &Task, isa: Isa) -> bool {
         self.steps.iter().all(|step| match step.primitive {
-            // A GPU has no fallback that recomputes tiles whose sums are not finite.
-            Primitive::Winograd(_) if isa.gpu().is_some() => task.func.numerics == Numerics::Loose,
+            Primitive::Mark(LoopKind::Dot, _) if let Isa::Gpu(gpu) = isa => {
+                let mut stages = task.func.stages.iter();
+                stages.any(|stage| dot_terms(&task.func, &stage.body, gpu).is_some())
+            }
             ref primitive => primitive.numerics() <= task.func.numerics,
         })
     }

@@ -169,6 +169,15 @@ impl ScheduledFunc {
         }
     }
 
+    /// Refuses if the stage may fall back on a direct sum, whose operands are not all stored.
+    pub fn require_whole_inputs(&self, stage: TensorId) -> Result<(), Refusal> {
+        let fallback = self.fallbacks.iter().filter(|sum| sum.output == stage);
+        let mut operands = fallback.flat_map(|sum| sum.body.reads()).map(|read| read.tensor);
+        operands.find(|input| self.nests[input.0].attachment.is_some()).map_or(Ok(()), |input| {
+            Err(format!("Winograd's algorithm needs all of {} stored", self.name(input)))
+        })
+    }
+
     /// Adds a stage just before `reader`. Its tensor is row-major, and is named `READER.PART`.
     pub fn add_stage(
         &mut self,

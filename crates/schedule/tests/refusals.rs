@@ -121,6 +121,7 @@ fn steps_for_another_kind_of_processor_and_beyond_a_gpus_limits() {
         warp: 32,
         threads: 256,
         shared_bytes: 4096,
+        buffers: 64,
     };
     assert_refused_on(
         Isa::Gpu(gpu),

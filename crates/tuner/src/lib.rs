@@ -72,7 +72,7 @@ pub fn tune(
         Ok(report)
     })?;
     if let Some(model) = rounded.filter(|_| !stop.load(Ordering::Relaxed)) {
-        let unmeasured = |error| format!("the error of bf16 was not measured: {error}");
+        let unmeasured = |error| format!("the error of rounding was not measured: {error}");
         observe(Event::Notice(precision::notice(model, options).unwrap_or_else(unmeasured)));
     }
     Ok(report)

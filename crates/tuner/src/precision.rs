@@ -1,4 +1,4 @@
-//! Measures what `bf16` gains and what it costs, beside the same model in `f32`.
+//! Measures what `bf16` or `tf32` gains and what it costs, beside the same model in `f32`.
 
 use std::time::{Duration, Instant};
 
@@ -27,8 +27,9 @@ pub fn notice(model: Model, options: &Options) -> Result<String> {
     }
     let (gain, error) = (least[0].div_duration_f64(least[1]), largest_error(&outputs));
     let kind = if options.inputs.is_empty() { "random" } else { "the given" };
+    let name = if options.precision == Precision::Tf32 { "tf32" } else { "bf16" };
     Ok(format!(
-        "bf16 runs at {gain:.2} times the speed of f32, with a relative error of {error:.1e} on {kind} inputs"
+        "{name} runs at {gain:.2} times the speed of f32, with a relative error of {error:.1e} on {kind} inputs"
     ))
 }
 

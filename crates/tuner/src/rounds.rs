@@ -10,7 +10,7 @@ use tunesmith_compile::{
 };
 use tunesmith_engine::{LoopLimit, median, whole_model};
 use tunesmith_ir::{Shape, Target};
-use tunesmith_runtime::Host;
+use tunesmith_runtime::{Host, gpu};
 use tunesmith_search::{Budget, Workload};
 
 use crate::context::Context;
@@ -109,9 +109,13 @@ pub fn start_workers(
     tuning: &TuneOptions,
     deadline: Deadline,
 ) -> Result<(WorkerPool, Host, bool)> {
-    let mut workers = WorkerPool::new(&tuning.workers, GpuRequest::of(options)?)?;
+    let request = GpuRequest::of(options)?;
     // This may fail without harm, since the GPU may be only on the workers' machines.
-    let local = targets::host(options, Purpose::Run);
+    let local = || targets::host(options, Purpose::Run);
+    // Whole calls run in this process, so it must have the GPU before a worker can take it.
+    let holds_gpu = request.is_some()
+        && local().ok().and_then(|host| host.gpu()).is_some_and(gpu::hold_if_exclusive);
+    let (mut workers, local) = (WorkerPool::new(&tuning.workers, request, holds_gpu)?, local());
     let started = until_deadline(workers.wait_for_one(&mut |_| deadline.check()));
     let (host, local) = match (started, workers.host.clone(), local) {
         (_, None, Err(error)) | (Err(error), ..) => return Err(error),
@@ -146,10 +150,10 @@ fn choose_layouts_and_compile(
     if can_run_model && !fused.context.target.isa.is_source() {
         until_deadline(layouts::choose(&mut fused, options, context))?;
     }
-    let compiled = fused.compile(options)?;
+    let mut compiled = fused.compile(options)?;
     if can_run_model {
         // This builds the kernels on all cores, and the worker then finds them in the cache.
-        compiled.build()?;
+        compiled.fit_to_device()?;
     }
     compiled.skipped.iter().for_each(|notice| context.notice(notice.clone()));
     Ok(compiled)

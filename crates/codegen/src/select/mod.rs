@@ -241,7 +241,7 @@ impl<M: Machine> Selector<'_, M> {
             }
             Op::Take(number) => self.outgoing[number].take().expect("an accumulator is taken once"),
             Op::Set(number, a) => *self.outgoing[number].insert(get(a)),
-            Op::Copy { .. } => unreachable!("only a GPU has shared memory"),
+            Op::Copy { .. } | Op::WarpProduct(_) => unreachable!("only a GPU has this"),
             Op::Matrix(ref op) => self.matrix(op, dtype),
             Op::Prefetch(ref address) => {
                 let location = self.location(address, address.packing.map_or(dtype, |it| it.dtype));

@@ -12,6 +12,7 @@ mod opencl;
 mod packed_sums;
 mod scalar;
 mod syntax;
+mod tensor_cores;
 mod thread;
 mod vector;
 
@@ -56,6 +57,11 @@ pub fn render(lowered: &LoweredFunc, isa: Isa, prefix: &str) -> Source {
     let buffers: Vec<_> =
         lowered.buffers.iter().map(|buffer| &buffer.name).enumerate().map(numbered).collect();
     let (mut kernels, mut launches) = (helpers::definitions(lowered, dialect, prefix), Vec::new());
+    let is_product = |op: &Op| matches!(op, Op::WarpProduct(_));
+    if let Some(gpu) = isa.gpu().filter(|_| lowered.kernels.iter().any(|it| it.any_op(is_product)))
+    {
+        kernels.push(tensor_cores::definitions(gpu).into());
+    }
     for (number, kernel) in lowered.kernels.iter().enumerate() {
         // Variables are numbered after the buffers, since a loop may have a buffer's name.
         let vars = (buffers.len()..).zip(&kernel.names).map(numbered).collect();
@@ -114,7 +120,10 @@ impl Writer<'_> {
 
     fn kernel(&mut self, launch: &Launch) {
         let (lowered, kernel, names) = (self.lowered, self.kernel, self.buffers);
-        let named = kernel.buffers().into_iter().map(|(position, is_written)| {
+        let parameters = lowered.parameters_of(kernel);
+        let block = lowered.parameter_block().filter(|_| !parameters.is_empty());
+        let used = block.map(|position| (position, false)).into_iter().chain(kernel.buffers());
+        let named = used.map(|(position, is_written)| {
             let buffer = &lowered.buffers[position];
             KernelBuffer {
                 position,
@@ -122,7 +131,8 @@ impl Writer<'_> {
                 element: if buffer.dtype == DType::Bool { "u8" } else { value_type(buffer.dtype) },
                 kind: buffer.kind,
                 is_written,
-                is_constant: buffer.kind == BufferKind::Packed && kernel.phase == Phase::Run,
+                is_constant: matches!(buffer.kind, BufferKind::Packed | BufferKind::Sizes)
+                    && kernel.phase == Phase::Run,
                 scratch_offset: match buffer.kind {
                     BufferKind::Scratch => self.index(&lowered.scratch_offset(position).into()),
                     _ => String::new(),
@@ -130,11 +140,12 @@ impl Writer<'_> {
             }
         });
         let mut lines = self.dialect.open(launch, &named.collect::<Vec<_>>());
-        // Only C has parameters. They come first, since the offsets of scratch buffers use them.
-        if let Some(block) = lowered.parameter_block() {
-            let declare =
-                |(at, _)| format!("const i64 size{at} = ((i64 *)buffers[{block}])[{at}];");
-            lines.splice(1..1, lowered.parameters_of(kernel).into_iter().map(declare));
+        if let Some(block) = block {
+            // They come as early as they can, since the offsets of scratch buffers use them.
+            let declared = lines.iter().rposition(|line| line.contains(&names[block]));
+            let after = 1 + declared.expect("the block is one of the kernel's buffers");
+            let declare = |(at, _)| format!("const i64 size{at} = {}[{at}];", names[block]);
+            lines.splice(after..after, parameters.into_iter().map(declare));
         }
         lines.into_iter().for_each(|line| self.line(line));
         if kernel.any_op(|op| matches!(op, Op::Flag(_))) {

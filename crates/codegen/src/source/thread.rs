@@ -4,7 +4,7 @@ use tunesmith_ir::loops::{Address, Block, Op, Value};
 use tunesmith_ir::{DType, Scalar};
 
 use super::syntax::{literal, value_type};
-use super::{Writer, merge_accesses};
+use super::{Writer, merge_accesses, tensor_cores};
 
 const LANES: [&str; 4] = ["x", "y", "z", "w"];
 
@@ -88,6 +88,10 @@ impl Writer<'_> {
                 Op::Set(number, value) => {
                     format!("{} = {};", self.accumulator(*number), name(*value))
                 }
+                Op::WarpProduct(product) => {
+                    tensor_cores::statement(product, |sum| self.accumulator(sum), name)
+                }
+                Op::Flag(value) => format!("flagged |= {};", name(*value)),
                 Op::Fail(value) => format!("{}*failed = 1;", when(Some(*value))),
                 _ => format!("const {kind} v{at} = {};", self.arithmetic(block, inst, &name)),
             };

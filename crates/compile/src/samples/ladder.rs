@@ -1,7 +1,7 @@
 //! The sizes that an open task gets default schedules for. Each costs a search before the first
 //! answer, so a task has only those at which its best schedule is plainly another.
 
-use tunesmith_ir::{Func, Role, Shape, SizeSymbol, Task};
+use tunesmith_ir::{Func, Isa, Role, Shape, SizeSymbol, Task};
 
 use super::{Values, symbols_of, with_typical};
 
@@ -17,7 +17,7 @@ const ENOUGH_WORK: f64 = 65536.0;
 const LONG: i64 = 2048;
 
 /// The task at each of its rungs.
-pub fn rungs(task: Task) -> Vec<Task> {
+pub fn rungs(task: Task, isa: Isa) -> Vec<Task> {
     let Some(rows) = row_symbol(&task.func) else { return vec![task] };
     let at = |rung: i64| {
         let is_new = rung != rows.typical && (rows.least..=rows.most).contains(&rung);
@@ -25,6 +25,11 @@ pub fn rungs(task: Task) -> Vec<Task> {
         task.filter(|task| task.func.verify().is_ok())
     };
     let mut tasks = vec![task.clone()];
+    let long = has_square_temporary(&task.func, rows).then(|| at(LONG)).flatten();
+    // A GPU's compiler takes a good part of a second for each, so it gets only the rung that saves memory.
+    if isa.gpu().is_some() {
+        return tasks.into_iter().chain(long).collect();
+    }
     if let Some(typical_rows) = rows_per_weight(&task.func) {
         let has_few_rows = |task: &Task| rows_per_weight(&task.func) < Some(ENOUGH_ROWS);
         let mut rungs =
@@ -44,7 +49,7 @@ pub fn rungs(task: Task) -> Vec<Task> {
     if 16.0 * most_work < ENOUGH_WORK {
         tasks.extend(at((rows.typical * (ENOUGH_WORK / task.func.work()) as i64).min(rows.most)));
     }
-    tasks.extend(has_square_temporary(&task.func, rows).then(|| at(LONG)).flatten());
+    tasks.extend(long);
     tasks.extend(tasks.is_empty().then(|| task.clone()));
     tasks
 }

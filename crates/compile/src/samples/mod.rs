@@ -12,9 +12,9 @@ mod ladder;
 mod thresholds;
 mod winners;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use tunesmith_ir::{Role, Size, SizeSymbol, Task};
+use tunesmith_ir::{Isa, Role, Size, SizeSymbol, Task};
 use tunesmith_schedule::Schedule;
 use tunesmith_store::Key;
 
@@ -95,13 +95,17 @@ pub(crate) fn of_all<'a>(
     records: &Records,
     context: &CompileContext,
 ) -> Result<HashMap<&'a Task, Vec<(TaskVariant, Sample)>>> {
-    let (mut all, mut open) = (HashMap::new(), Vec::new());
+    let (mut all, mut open, mut seen) = (HashMap::new(), Vec::new(), HashSet::new());
     for task in tasks {
-        let always = Sample { extents: Vec::new(), handicap: 1 };
-        let is_new = all.insert(task, vec![(TaskVariant::fixed(task.clone()), always)]).is_none();
-        if is_new && task.func.is_open() {
+        if !seen.insert(task) {
+            continue;
+        }
+        if task.func.is_open() {
             let key = context.key(task.at_typical_sizes().key());
             open.push((task, Thresholds::stored(records, &key)?, key));
+        } else {
+            let always = Sample { extents: Vec::new(), handicap: 1 };
+            all.insert(task, vec![(TaskVariant::fixed(task.clone()), always)]);
         }
     }
     // Layers that differ only in their resolution would otherwise each take all the others' winners.
@@ -137,16 +141,16 @@ fn of(
     }
     let source =
         if thresholds.is_some() { VariantSource::Confirmed } else { VariantSource::Untuned };
-    samples
-        .extend(untuned(merged).into_iter().map(|(task, sample)| (task, source.clone(), sample)));
+    let untuned = untuned(merged, context.target.isa);
+    samples.extend(untuned.into_iter().map(|(task, sample)| (task, source.clone(), sample)));
     let variant = |task, source| TaskVariant { task, source, thresholds: Some(key.clone()) };
     Ok(samples.into_iter().map(|(task, source, sample)| (variant(task, source), sample)).collect())
 }
 
-fn untuned(merged: Task) -> Vec<(Task, Sample)> {
+fn untuned(merged: Task, isa: Isa) -> Vec<(Task, Sample)> {
     let is_repacked = repacked_bytes(&merged) > MAX_REPACKED_BYTES;
     let mut samples = Vec::<(Task, Sample)>::new();
-    for task in if is_repacked { vec![merged] } else { ladder::rungs(merged) } {
+    for task in if is_repacked { vec![merged] } else { ladder::rungs(merged, isa) } {
         let symbols = task.func.symbols().into_iter();
         let values = Values::from_iter(symbols.map(|symbol| (symbol.number, symbol.typical)));
         let value = |size: Size| size.substitute(&|symbol| values[&symbol.number].into()).typical();

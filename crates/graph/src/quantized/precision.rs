@@ -1,6 +1,6 @@
 //! Rounds the operands of `f32` products to `bf16`, where the user has allowed it. Sums stay `f32`.
 
-use tunesmith_ir::{BinaryOp, DType, Expr, Read, ReduceOp, Scalar, Shape, Stage, Target, Var};
+use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Read, ReduceOp, Scalar, Shape, Stage, Target, Var};
 
 use super::products::Copies;
 use super::widening::LARGE_ELEMENTS;
@@ -36,7 +36,8 @@ pub fn round_operands(
     let sharing =
         (0..shape.len()).filter(|&axis| !data.subscripts.iter().any(|at| at.uses(Var(axis))));
     let reuse: i64 = sharing.map(|axis| shape[axis].typical()).product();
-    let has_dot = target.extensions.bf16 && reuse >= MIN_REUSE;
+    let has_tensor_cores = target.isa.gpu().is_some_and(Gpu::has_bf16_and_tf32);
+    let has_dot = (target.extensions.bf16 || has_tensor_cores) && reuse >= MIN_REUSE;
     let is_large =
         graph.tensor([a, b][weights].tensor).shape.elements().typical() >= LARGE_ELEMENTS;
     if !(has_dot || is_large && vars.len() == 1) {

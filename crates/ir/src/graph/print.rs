@@ -28,6 +28,7 @@ impl fmt::Display for Graph {
                 Numerics::Exact => "  # exact",
                 Numerics::Direct => "  # direct sums",
                 Numerics::Guarded | Numerics::Loose => "",
+                Numerics::Tf32 => "  # tf32",
             };
             writeln!(
                 f,

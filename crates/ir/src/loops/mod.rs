@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use block::{
     Address, Block, Field, GROUP_LANES, Inst, MATRIX_REGISTERS, MATRIX_SIDE, MatrixOp, MatrixRows,
-    Op, Packing, Position, Spread, Value,
+    Op, Packing, Position, Spread, Value, WarpProduct,
 };
 
 use crate::{DType, Extensions, Index, Interval, Size, Var};
@@ -122,7 +122,7 @@ pub enum Stmt {
         count: usize,
         body: Vec<Stmt>,
     },
-    /// If [`Op::Flag`] has set the flag, clears it and runs the body. Only CPUs have the flag.
+    /// If [`Op::Flag`] has set the thread's flag, clears it and runs the body.
     Flagged(Vec<Stmt>),
     Sync(Sync),
 }
@@ -194,6 +194,8 @@ impl LoweredFunc {
         });
         let (threads, shared_bytes) = (kernel.thread_count(), ends.max().unwrap_or(0));
         buffers.retain(|&at| self.buffers[at].kind.is_passed());
+        let block = self.parameter_block().filter(|_| !self.parameters_of(kernel).is_empty());
+        buffers.splice(..0, block);
         let can_fail = kernel.any_op(|op| matches!(op, Op::Fail(_)));
         Launch { name, threads, shared_bytes, buffers, can_fail }
     }

@@ -142,6 +142,15 @@ impl Printer<'_> {
                 Op::Take(number) => format!("acc{number}"),
                 Op::Set(number, a) => format!("acc{number} = {a}"),
                 Op::Store(to, a, mask) => format!("{} = {a}{}", self.address(to), masked(mask)),
+                Op::WarpProduct(product) => {
+                    let list = |items: Vec<String>| items.join(" ");
+                    let sums = list(product.sums.map(|sum| format!("a{sum}")).into());
+                    let [first, second, column] = product
+                        .fragments
+                        .each_ref()
+                        .map(|values| list(values.iter().map(Value::to_string).collect()));
+                    format!("{sums} += {:?} ({first}; {second}) * ({column})", product.kind)
+                }
                 Op::Copy { to, from, exists, inside } => {
                     let (to, from) =
                         (self.address(to) + &masked(exists), self.address(from) + &masked(inside));

@@ -125,6 +125,11 @@ impl KernelVerifier<'_> {
                         require(!spread || inst.dtype != DType::Bool, "bools are spread out")?;
                         self.position(&address.position)
                     }
+                    Op::WarpProduct(product) => {
+                        require(!self.diverged, "only some threads take part in a product")?;
+                        let exist = product.sums.iter().all(|&sum| sum < accumulators);
+                        require(exist, "no such accumulator")
+                    }
                     Op::Prefetch(address) => self.position(&address.position),
                     Op::Matrix(op) => {
                         require(self.lowered.extensions.amx, "there are no matrix registers")?;
@@ -191,6 +196,7 @@ fn well_typed(inst: &Inst, earlier: &[Inst]) -> bool {
                 inst.op.operands().all(same) && inst.dtype.bytes() == 4
             }
             Op::MulAdd(..) => inst.op.operands().all(same) && inst.dtype.is_float(),
+            Op::WarpProduct(_) => inst.op.operands().all(same),
             Op::Dot(_, a, b, sum) => is(a, DType::I32) && is(b, DType::I32) && same(sum),
             Op::Field(..) | Op::SubtractParts(..) | Op::Mask(..) => {
                 inst.op.operands().all(same) && inst.dtype == DType::I32

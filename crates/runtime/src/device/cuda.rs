@@ -15,6 +15,8 @@ use crate::Host;
 const MISSING: &str = "NVIDIA's driver library, libcuda, was not found. Install NVIDIA's driver \
     (525 or later); in a container, start it with access to the GPU";
 const OLDEST_DRIVER: i32 = 12000;
+/// The room for a kernel's parameters that every device and driver has.
+const PARAMETER_BYTES: u32 = 4096;
 /// The first driver version whose graph capture keeps programmatic dependent launch, by which a
 /// kernel starts early: before the previous one has ended.
 const CAPTURES_EARLY_STARTS: i32 = 12030;
@@ -52,6 +54,16 @@ pub fn list() -> Result<Vec<Host>> {
     (0..count.max(1)).map(describe).collect()
 }
 
+/// Whether the device is in exclusive-process mode, where only one process can have a context.
+pub fn is_exclusive(gpu: Gpu) -> Result<bool> {
+    // SAFETY: `list` has initialized the driver, and each call writes one integer.
+    let mode = unsafe {
+        let device = get!(cuDeviceGet(gpu.ordinal as i32))?;
+        get!(cuDeviceGetAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device))?
+    };
+    Ok(mode == CUcomputemode::CU_COMPUTEMODE_EXCLUSIVE_PROCESS as i32)
+}
+
 fn describe(ordinal: i32) -> Result<Host> {
     let mut name = [0u8; 256];
     // SAFETY: the driver is initialized, and is told less than the length of `name`.
@@ -72,6 +84,7 @@ fn describe(ordinal: i32) -> Result<Host> {
         warp: ask(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         threads: ask(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         shared_bytes: ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        buffers: PARAMETER_BYTES / size_of::<CUdeviceptr>() as u32,
     };
     let l1 = ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?.into();
     let l2 = ask(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into();
@@ -119,7 +132,11 @@ impl CudaDriver {
     pub fn open(gpu: Gpu) -> Result<Self> {
         // SAFETY: the driver is initialized, and each call writes one handle.
         unsafe {
-            let context = get!(cuDevicePrimaryCtxRetain(get!(cuDeviceGet(gpu.ordinal as i32))?))?;
+            let context = get!(cuDevicePrimaryCtxRetain(get!(cuDeviceGet(gpu.ordinal as i32))?));
+            let context = context.map_err(|why| match why.ends_with("DEVICE_UNAVAILABLE") {
+                true => super::TAKEN.into(),
+                false => why,
+            })?;
             let _context = push_context(context)?;
             let stream = get!(cuStreamCreate(CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
             let events = [get!(cuEventCreate(0))?, get!(cuEventCreate(0))?];
@@ -212,6 +229,11 @@ impl Driver for CudaDriver {
             call!(cuFuncSetAttribute(function, limit, launch.shared_bytes as i32))?;
             Ok(function as Handle)
         }
+    }
+
+    fn memory_bytes(&self) -> Result<usize> {
+        // SAFETY: the driver is initialized, and each call writes one number.
+        unsafe { get!(cuDeviceTotalMem_v2(get!(cuDeviceGet(self.gpu.ordinal as i32))?)) }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {

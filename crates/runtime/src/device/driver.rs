@@ -79,6 +79,8 @@ pub trait Driver: Send + Sync {
     fn load(&self, binary: &[u8]) -> Result<Handle>;
     unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle>;
 
+    /// All the memory that the device has.
+    fn memory_bytes(&self) -> Result<usize>;
     fn allocate(&self, bytes: usize) -> Result<Handle>;
     /// Allocates page-locked host memory that a recording can copy to and from, and returns its
     /// address. Returns `None` if the driver has no such memory.

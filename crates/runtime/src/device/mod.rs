@@ -96,11 +96,35 @@ pub fn list(api: Api) -> Result<Vec<Host>> {
     }
 }
 
+/// Why a GPU in exclusive-process mode cannot be opened.
+pub const TAKEN: &str = "the GPU serves one process at a time, and another one has it";
+
+/// Opens a GPU if it is in exclusive-process mode. Returns whether it is now this process's alone.
+pub fn hold_if_exclusive(gpu: Gpu) -> bool {
+    gpu.api == Api::Cuda && cuda::is_exclusive(gpu) == Ok(true) && Device::open(gpu).is_ok()
+}
+
+/// The failure to load a kernel that the driver allows only this many threads in a block.
+#[derive(Debug, thiserror::Error)]
+#[error("the device cannot run a kernel with more threads in a block than {0}")]
+pub struct TooManyThreads(pub u32);
+
+impl TooManyThreads {
+    /// Recognizes the failure in an error's text.
+    pub fn in_message(message: &str) -> Option<Self> {
+        let this = Self(message.rsplit(' ').next()?.parse().ok()?);
+        message.ends_with(&this.to_string()).then_some(this)
+    }
+}
+
 impl Device {
-    /// Opens a GPU that [`list`] described, or returns it if it is already open.
+    /// Opens a GPU that [`list`] described, or returns it if it is already open. The description may
+    /// allow fewer threads.
     pub fn open(gpu: Gpu) -> Result<&'static Self> {
         static OPEN: Mutex<Vec<&Device>> = Mutex::new(Vec::new());
-        let (mut open, is_it) = (lock(&OPEN), |host: &Host| host.gpu() == Some(gpu));
+        let is_it =
+            |host: &Host| host.gpu().is_some_and(|own| Gpu { threads: gpu.threads, ..own } == gpu);
+        let mut open = lock(&OPEN);
         if let Some(device) = open.iter().find(|device| is_it(&device.host)) {
             return Ok(device);
         }

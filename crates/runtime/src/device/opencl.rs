@@ -19,7 +19,8 @@ use opencl3::types::CL_BLOCKING;
 use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Caches, Gpu};
 
-use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result, id_word, lock};
+use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result};
+use super::{TooManyThreads, id_word, lock};
 use crate::Host;
 
 const MISSING: &str = "no OpenCL device was found. Install the loader (libOpenCL; on Debian, \
@@ -29,6 +30,9 @@ const MISSING: &str = "no OpenCL device was found. Install the loader (libOpenCL
 const LONGEST_QUEUE: usize = 512;
 /// OpenCL reports the warp size only for a compiled kernel, so the commonest size is assumed.
 const USUAL_WARP: u32 = 32;
+
+/// A kernel takes each buffer as an allocation and an offset.
+const BYTES_PER_BUFFER: usize = 16;
 
 fn explain(error: ClError) -> String {
     format!("OpenCL failed with {error}")
@@ -72,6 +76,7 @@ pub fn list() -> Result<Vec<Host>> {
             threads: device.max_work_group_size()?.min(most_along_x) as u32,
             // A driver may reserve a little local memory for itself.
             shared_bytes: shared_bytes.saturating_sub(64) as u32,
+            buffers: (device.max_parameter_size()? / BYTES_PER_BUFFER) as u32,
         };
         let (name, l2) = (device.name()?, device.global_mem_cache_size()?.max(1 << 18) as i64);
         let model = format!("{}-{}", id_word(&device.vendor()?), id_word(&name));
@@ -223,9 +228,18 @@ impl Driver for OpenClDriver {
         // SAFETY: the caller has vouched for the program.
         let LoadedProgram(program, kernels) = unsafe { borrow_handle(program) };
         let kernel = Kernel::create(program, &launch.name).map_err(explain)?;
+        // A kernel that needs many registers may be allowed fewer threads than the device has.
+        let most = kernel.get_work_group_size(self.device.id()).map_err(explain)?;
+        if launch.threads as usize > most {
+            return Err(TooManyThreads(most as u32).to_string());
+        }
         let mut kernels = lock(kernels);
         kernels.push(kernel.into());
         Ok(kernels.last_mut().map_or(0, |last| ptr::from_mut::<Kernel>(last) as Handle))
+    }
+
+    fn memory_bytes(&self) -> Result<usize> {
+        self.device.global_mem_size().map(|bytes| bytes as usize).map_err(explain)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {

@@ -28,6 +28,8 @@ pub(super) struct GpuMemory {
     slice_copies: HashMap<usize, usize>,
     arena: usize,
     allocation: Resource,
+    /// The size of `allocation`.
+    pub bytes: usize,
     /// The device's copy of each constant, by the address of its bytes on the host.
     constants: HashMap<usize, Arc<Resource>>,
     _code: Vec<Arc<Code>>,
@@ -82,7 +84,7 @@ impl GpuMemory {
         let modules = plan.calls().iter().map(|call| call.code.module());
         let modules: Vec<&Module> =
             modules.collect::<Option<_>>().ok_or("a kernel is not for a GPU")?;
-        let device = modules.first().ok_or("the plan has no kernel")?.device();
+        let device = plan.device()?;
         let _queue = lock(&device.queue_lock);
         let mut end = 0;
         let (inputs, outputs) =
@@ -105,6 +107,7 @@ impl GpuMemory {
             slice_copies,
             arena: end,
             allocation: device.allocate(bytes)?,
+            bytes,
             constants: upload_constants(plan, &modules, device)?,
             _code: plan.calls().iter().map(|call| Arc::clone(&call.code)).collect(),
         };

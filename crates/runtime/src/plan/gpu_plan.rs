@@ -42,16 +42,16 @@ impl GpuPlan {
         Ok(Self { recorded, ..this })
     }
 
+    /// The device memory that it holds, without the constants that it may share.
+    pub fn bytes(&self) -> usize {
+        self.memory.bytes
+    }
+
     fn record(&self, plan: &Plan) -> Result<Recorded> {
-        let (_queue, mut calls) = (lock(&self.memory.device.queue_lock), Vec::new());
-        let observer = &mut |progress, _: Option<&Command>| {
-            if let Progress::Call(call) = progress {
-                calls.push(call);
-            }
-            true
-        };
-        let mut walk = Walk::new(plan, &self.memory, observer);
+        let (_queue, go_on) = (lock(&self.memory.device.queue_lock), &mut |_| true);
+        let mut walk = Walk::keeping_launches(plan, &self.memory, go_on);
         walk.steps(plan.steps()).map_err(|error| error.to_string())?;
+        let calls = walk.launches.iter().flatten().map(|&(call, _)| call).collect();
         let (mut commands, Range { start: flags, end }) =
             (walk.commands, &self.memory.checked_flags);
         let pinned =
@@ -96,13 +96,13 @@ impl GpuPlan {
                 }
                 recorded => {
                     self.memory.upload(inputs).map_err(RunError::Device)?;
-                    let observer = &mut |progress, _: Option<&Command>| should_continue(progress);
-                    let mut walk = Walk::new(plan, &self.memory, observer);
                     match recorded {
-                        Some(it) => driver.replay(it.recording.handle).map_err(RunError::Device)?,
-                        None => walk.steps(plan.steps())?,
+                        Some(it) => {
+                            driver.replay(it.recording.handle).map_err(RunError::Device)?;
+                            self.memory.check_flags()?;
+                        }
+                        None => Walk::new(plan, &self.memory, should_continue).run()?,
                     }
-                    walk.flush()?;
                     for (output, &at) in outputs.iter_mut().zip(&self.memory.outputs) {
                         driver.read(self.memory.at(at), output).map_err(RunError::Device)?;
                     }

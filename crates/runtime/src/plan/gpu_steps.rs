@@ -25,8 +25,10 @@ pub(super) struct Walk<'a> {
     cursors: Vec<DeviceAddress>,
     /// The commands that have not been run.
     pub commands: Vec<Command>,
-    /// Is told of each launch and each trip.
-    observer: &'a mut dyn FnMut(Progress, Option<&Command>) -> bool,
+    /// If they are kept, all the launches so far, each with the position of its call.
+    pub launches: Option<Vec<(usize, Command)>>,
+    /// Is asked after each launch and each trip.
+    should_continue: &'a mut dyn FnMut(Progress) -> bool,
 }
 
 type Result<T = ()> = std::result::Result<T, RunError>;
@@ -35,10 +37,23 @@ impl<'a> Walk<'a> {
     pub fn new(
         plan: &'a Plan,
         memory: &'a GpuMemory,
-        observer: &'a mut dyn FnMut(Progress, Option<&Command>) -> bool,
+        should_continue: &'a mut dyn FnMut(Progress) -> bool,
     ) -> Self {
         let cursors = vec![memory.at(0); plan.cursors];
-        Self { plan, memory, cursors, commands: Vec::new(), observer }
+        Self { plan, memory, cursors, commands: Vec::new(), launches: None, should_continue }
+    }
+
+    pub fn keeping_launches(
+        plan: &'a Plan,
+        memory: &'a GpuMemory,
+        should_continue: &'a mut dyn FnMut(Progress) -> bool,
+    ) -> Self {
+        Self { launches: Some(Vec::new()), ..Self::new(plan, memory, should_continue) }
+    }
+
+    /// Takes all of the plan's steps, and waits for them.
+    pub fn run(&mut self) -> Result {
+        self.steps(self.plan.steps()).and_then(|()| self.flush())
     }
 
     /// Runs nothing if the steps [are static](is_static).
@@ -60,7 +75,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Runs the commands that have gathered.
-    pub fn flush(&mut self) -> Result {
+    fn flush(&mut self) -> Result {
         let (device, commands) = (self.memory.device, std::mem::take(&mut self.commands));
         if !commands.is_empty() {
             // SAFETY: the maker of the plan vouched that each step keeps to its places. Those lie in
@@ -85,9 +100,10 @@ impl<'a> Walk<'a> {
         let buffers = launch.buffers.iter().map(|&buffer| self.address(&places[buffer]));
         let mut arguments = buffers.collect::<Result<Vec<_>>>()?;
         arguments.extend(launch.can_fail.then(|| self.memory.flag(position)));
-        self.commands.push(module.launch_command(call.entry, call.work, arguments));
-        let go_on = (self.observer)(Progress::Call(position), self.commands.last());
-        go_on.then_some(()).ok_or(RunError::Interrupted)
+        let command = module.launch_command(call.entry, call.work, arguments);
+        self.launches.iter_mut().for_each(|kept| kept.push((position, command.clone())));
+        self.commands.push(command);
+        (self.should_continue)(Progress::Call(position)).then_some(()).ok_or(RunError::Interrupted)
     }
 
     fn copy(&mut self, from: DeviceAddress, to: DeviceAddress, bytes: usize) {
@@ -151,7 +167,7 @@ impl<'a> Walk<'a> {
         }
         self.steps(&this.body)?;
         copies.into_iter().for_each(|(from, to, bytes)| self.copy(from, to, bytes));
-        (self.observer)(Progress::Trip, None).then_some(()).ok_or(RunError::Interrupted)
+        (self.should_continue)(Progress::Trip).then_some(()).ok_or(RunError::Interrupted)
     }
 
     fn slice(&self, cursor: &Cursor<Place>, trip: usize, trips: usize) -> Result<DeviceAddress> {

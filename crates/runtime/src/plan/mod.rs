@@ -4,16 +4,18 @@
 mod gpu_memory;
 mod gpu_plan;
 mod gpu_steps;
+mod residents;
 mod run;
 pub mod step;
 mod stopwatch;
 mod workspace;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use tunesmith_ir::Tensor;
 
+use crate::device::{Device, Module};
 use crate::{Code, Memory, Pool};
 use gpu_plan::GpuPlan;
 use run::Run;
@@ -103,9 +105,8 @@ pub struct Plan {
     arena_bytes: usize,
     scratch_bytes: usize,
     most_arguments: usize,
-    /// Present if the plan runs on a GPU. The inner option is filled when the plan is first
-    /// prepared or run.
-    gpu_plan: Option<Arc<Mutex<Option<GpuPlan>>>>,
+    /// Present if the plan runs on a GPU.
+    gpu_plan: Option<Arc<residents::Slot>>,
 }
 
 impl Plan {
@@ -206,13 +207,14 @@ impl Plan {
         &self,
         work: impl FnOnce(&mut GpuPlan) -> Result<(), RunError>,
     ) -> Option<Result<(), RunError>> {
-        let mut gpu_plan = self.gpu_plan.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
-        Some(match &mut *gpu_plan {
-            Some(gpu_plan) => work(gpu_plan),
-            empty => {
-                GpuPlan::new(self).map_err(RunError::Device).and_then(|new| work(empty.insert(new)))
-            }
-        })
+        let done = residents::with_state(self, self.gpu_plan.as_ref()?, work);
+        Some(done.map_err(RunError::Device).flatten())
+    }
+
+    /// The GPU that the plan's first kernel is loaded on.
+    pub fn device(&self) -> Result<&'static Device, String> {
+        let module = self.calls.first().and_then(|call| call.code.module());
+        module.map(Module::device).ok_or("the plan has no kernel for a GPU".into())
     }
 
     pub fn calls(&self) -> &[Call] {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::gpu_memory::{ALIGN, GpuMemory};
 use super::gpu_steps::Walk;
-use super::{Plan, Progress, RunError, check_buffers};
+use super::{Plan, RunError, check_buffers};
 use crate::device::{Command, DeviceAddress, Resource, Result, lock};
 
 /// Short kernels are repeated until one sample takes about this long.
@@ -48,19 +48,14 @@ impl Stopwatch {
         let (mut cache_flush, mut spares) = (None, Vec::new());
         // SAFETY: the sizes are checked above.
         unsafe { memory.upload(inputs) }?;
-        let mut launches = Vec::new();
-        let observer = &mut |progress, command: Option<&Command>| {
-            if let (Progress::Call(call), Some(command)) = (progress, command) {
-                launches.push((call, command.clone()));
-            }
-            true
-        };
-        let mut walk = Walk::new(plan, &memory, observer);
-        match walk.steps(plan.steps()).and_then(|()| walk.flush()) {
+        let go_on = &mut |_| true;
+        let mut walk = Walk::keeping_launches(plan, &memory, go_on);
+        match walk.run() {
             // A kernel whose lookup fails has still done its work.
             Ok(()) | Err(RunError::Lookup { .. }) => {}
             Err(error) => return Err(error.to_string()),
         }
+        let launches = walk.launches.unwrap_or_default();
         if !cold.is_empty() {
             let bytes = 2 * device.host.caches.l3 as usize;
             spares.push(device.allocate(bytes)?);

@@ -121,14 +121,7 @@ impl CpuStage {
 
     fn check_order(&self, scheduled: &ScheduledFunc) -> Result<(), Refusal> {
         let name = |each: &Loop| &scheduled.names[each.var.0];
-        let fallback = scheduled.fallbacks.iter().filter(|sum| sum.output == self.tensor);
-        let mut operands = fallback.flat_map(|sum| sum.body.reads()).map(|read| read.tensor);
-        if let Some(input) = operands.find(|input| scheduled.nests[input.0].attachment.is_some()) {
-            return Err(format!(
-                "Winograd's algorithm needs all of {} stored",
-                scheduled.name(input)
-            ));
-        }
+        scheduled.require_whole_inputs(self.tensor)?;
         if scheduled.nests[self.tensor.0].shared_fetch.is_some() {
             return Err("only a GPU has shared memory".into());
         }

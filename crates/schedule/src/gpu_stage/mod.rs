@@ -4,18 +4,21 @@
 //! relative to other loops of its kind.
 //!
 //! ```text
-//! block ..  thread ..  serial outputs ..  serial reductions ..  unrolled and virtual ..
+//! block ..  thread ..  serial outputs ..  serial reductions ..  unrolled and virtual ..  dot
 //! ```
 
+mod kernel;
 mod tile;
+mod warp;
 
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Interval, Read, ReduceOp, Size, TensorId};
+use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Read, ReduceOp, Size, TensorId};
 
-use crate::narrow::I32_RANGE;
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations, range_tests};
 use crate::{Error, order};
+pub use kernel::{GpuKernel, SharedRegion};
 pub use tile::OperandTile;
+pub use warp::{WarpTile, dot_terms};
 
 /// Limits for one thread on unrolled copies of a term, on accumulators, and on fetched elements.
 const MAX_UNROLLED: i64 = 4096;
@@ -33,8 +36,9 @@ pub struct GpuStage<'a> {
     /// Serial reduction loops: those around the fetch of the tiles, and those inside one step.
     pub steps: Vec<Loop>,
     pub within_step: Vec<Loop>,
-    /// The unrolled and virtual loops, with the reduction loops first.
+    /// The unrolled, virtual and dot loops, with the reduction loops first.
     pub unrolled: Vec<Loop>,
+    pub warp: Option<WarpTile>,
     pub body: Expr,
     /// A term counts only where these are `>= 0`.
     pub term_tests: Vec<Index>,
@@ -72,8 +76,10 @@ impl<'a> GpuStage<'a> {
     pub fn new(scheduled: &'a ScheduledFunc, tensor: TensorId, gpu: Gpu) -> Result<Self, Error> {
         let stage = Self::classify_loops(scheduled, tensor).and_then(|mut stage| {
             stage.check_loops(gpu)?;
+            stage.check_place()?;
+            stage.warp = WarpTile::of(&stage, gpu)?;
             stage.add_tiles(gpu)?;
-            stage.check_memory(gpu).map(|()| stage)
+            stage.check_fetches().map(|()| stage)
         });
         stage.map_err(|why| Error::Stage { stage: scheduled.name(tensor).into(), why })
     }
@@ -81,10 +87,8 @@ impl<'a> GpuStage<'a> {
     /// Sorts the stage's loops into the lists above, and refuses what a GPU cannot run.
     fn classify_loops(scheduled: &'a ScheduledFunc, tensor: TensorId) -> Result<Self, Refusal> {
         let nest = &scheduled.nests[tensor.0];
-        let uses_compute_at =
-            nest.attachment.is_some() || scheduled.attached_to(tensor).next().is_some();
-        if uses_compute_at || !nest.prefetches.is_empty() {
-            return Err("`compute_at` and `prefetch` are for CPUs; on a GPU use `share`".into());
+        if !nest.prefetches.is_empty() {
+            return Err("`prefetch` is for CPUs; on a GPU use `share`".into());
         }
         let [mut blocks, mut threads, mut serial_outputs] = <[Vec<Loop>; 3]>::default();
         let [mut steps, mut within_step, mut unrolled] = <[Vec<Loop>; 3]>::default();
@@ -94,7 +98,7 @@ impl<'a> GpuStage<'a> {
             let list = match each.kind {
                 LoopKind::Block => &mut blocks,
                 LoopKind::Thread => &mut threads,
-                LoopKind::Unrolled | LoopKind::Virtual => &mut unrolled,
+                LoopKind::Unrolled | LoopKind::Virtual | LoopKind::Dot => &mut unrolled,
                 LoopKind::Serial if !each.reduces => {
                     if each.extent > 1 && !(steps.is_empty() && within_step.is_empty()) {
                         return Err(format!("{name} must come before the loops over terms"));
@@ -109,9 +113,8 @@ impl<'a> GpuStage<'a> {
                 LoopKind::Parallel
                 | LoopKind::Interleaved
                 | LoopKind::Vector
-                | LoopKind::Dot
                 | LoopKind::Matrix => {
-                    let marks = "block, thread, virtual or unroll";
+                    let marks = "block, thread, virtual, unroll or dot";
                     return Err(format!("{name} is marked for a CPU; on a GPU use {marks}"));
                 }
             };
@@ -131,6 +134,7 @@ impl<'a> GpuStage<'a> {
             steps,
             within_step,
             unrolled,
+            warp: None,
             body: scheduled.body_in_loops(tensor),
             term_tests: tests.filter(|test| test.bounds(&scheduled.ranges).lo < 0).collect(),
             tiles: Vec::new(),
@@ -143,6 +147,16 @@ impl<'a> GpuStage<'a> {
     pub fn subscripts(&self) -> &'a [Index] {
         let rank = self.scheduled.func.tensor(self.tensor).shape.len();
         &self.scheduled.nests[self.tensor.0].axes[..rank]
+    }
+
+    /// Whether it is the last stage of Winograd's algorithm, whose sums must be checked.
+    pub fn has_fallback(&self) -> bool {
+        self.scheduled.fallbacks.iter().any(|sum| sum.output == self.tensor)
+    }
+
+    /// The product of some loops' extents, which may be open.
+    pub fn count(&self, loops: &[Loop]) -> Size {
+        loops.iter().map(|&each| self.scheduled.extent(each)).product()
     }
 
     /// The number of outputs that one thread computes at a time.
@@ -170,7 +184,7 @@ impl<'a> GpuStage<'a> {
         if reduces_across_threads { iterations(&self.threads) * self.accumulators() } else { 0 }
     }
 
-    /// The shared memory that a block needs. The partial results reuse the memory of the tiles.
+    /// The shared memory that it needs while it runs. The partial results reuse the memory of the tiles.
     pub fn shared_bytes(&self) -> i64 {
         let tiles: i64 = self.tiles.iter().map(|tile| tile.bytes() * self.buffers).sum();
         tiles.max(self.partials() * self.reduction().map_or(0, |(.., dtype)| dtype.bytes() as i64))
@@ -182,7 +196,14 @@ impl<'a> GpuStage<'a> {
         };
         let reads = self.reduction().map_or(Vec::new(), |(_, term, _)| term.reads());
         let mut tiles: Vec<OperandTile> = Vec::new();
+        let mut inside = self.steps.iter().skip(1).chain(&self.within_step);
+        if inside.any(|&each| self.scheduled.extent(each).is_open()) {
+            return Err("only its first loop over terms may have an open extent".into());
+        }
         for &tensor in &shared_fetch.tensors {
+            if self.scheduled.nests[tensor.0].attachment.is_some() {
+                return Err(format!("{} is in shared memory already", self.scheduled.name(tensor)));
+            }
             if !reads.iter().any(|read| read.tensor == tensor) {
                 return Err(format!("its terms do not read {}", self.scheduled.name(tensor)));
             }
@@ -214,7 +235,7 @@ impl<'a> GpuStage<'a> {
         let nested = [&blocks[..], threads, serial_outputs, steps, within_step, unrolled].concat();
         order::check(self.scheduled, self.tensor, &nested)?;
         for (what, wanted, most) in [
-            ("blocks", iterations(&self.blocks), i32::MAX.into()),
+            ("blocks", self.count(blocks).typical(), i32::MAX.into()),
             ("threads in a block", iterations(&self.threads), gpu.threads.into()),
             ("unrolled copies", iterations(&self.unrolled), MAX_UNROLLED),
             ("outputs in a thread's tile", self.accumulators(), MAX_OUTPUTS),
@@ -223,26 +244,33 @@ impl<'a> GpuStage<'a> {
                 return Err(format!("it has {wanted} {what}, and the most is {most}"));
             }
         }
-        let is_narrow = |read: &&Read| {
-            let Interval { lo, hi, .. } = I32_RANGE;
-            let offset = self.scheduled.element_offset(read.tensor, &read.subscripts);
-            Interval::new(lo / 2, hi).covers(offset.bounds(&self.scheduled.ranges))
-        };
-        match self.scheduled.stage(self.tensor).has_lookup() {
-            true if !self.body.reads().iter().all(is_narrow) => {
-                Err("a position that is looked up does not fit 32 bits".into())
+        Ok(())
+    }
+
+    /// Checks where the stage is computed, and that it can fall back on a direct sum if it must.
+    fn check_place(&self) -> Result<(), Refusal> {
+        let scheduled = self.scheduled;
+        if let Some(attachment) = &scheduled.nests[self.tensor.0].attachment {
+            let mut loops = scheduled.nests[attachment.consumer.0].loops.iter().enumerate();
+            let is_misplaced = |(at, each): (usize, &Loop)| {
+                each.extent > 1 && (at < attachment.depth) != (each.kind == LoopKind::Block)
+            };
+            if loops.any(is_misplaced) || !self.blocks.is_empty() {
+                return Err(
+                    "it must be computed inside its consumer's block loops and no others, \
+                    and have none of its own"
+                        .into(),
+                );
             }
-            _ => Ok(()),
+        }
+        scheduled.require_whole_inputs(self.tensor)?;
+        match self.has_fallback() && self.partials() > 0 {
+            true => Err("Winograd's last transform cannot be reduced across threads".into()),
+            false => Ok(()),
         }
     }
 
-    fn check_memory(&self, gpu: Gpu) -> Result<(), Refusal> {
-        let (wanted, most) = (self.shared_bytes(), gpu.shared_bytes);
-        if wanted > most.into() {
-            return Err(format!(
-                "it needs {wanted} bytes of shared memory, and a block has {most}"
-            ));
-        }
+    fn check_fetches(&self) -> Result<(), Refusal> {
         let fetched: i64 = self.tiles.iter().map(|tile| iterations(&tile.loops)).sum();
         match fetched / iterations(&self.threads) {
             ..=MAX_FETCHED => Ok(()),

@@ -26,6 +26,12 @@ impl Bases {
         &self.list[number]
     }
 
+    /// Rewrites each base. They keep their numbers, so some may become equal.
+    pub fn rewrite(&mut self, change: impl Fn(&Index) -> Index) {
+        self.list.iter_mut().for_each(|base| *base = change(base));
+        self.numbers = self.list.iter().cloned().zip(0..).collect();
+    }
+
     pub fn into_list(self) -> Vec<Index> {
         self.list
     }

@@ -25,6 +25,9 @@ use super::builder::BlockBuilder;
 const MAX_TERMS: i64 = 128;
 pub const MAX_CHUNKS: i64 = MAX_CHAIN - MAX_TERMS;
 
+/// Tensor cores cut a sum off, always towards zero, which does as much harm as this many roundings.
+const TRUNCATED_ADDITION: i64 = 8;
+
 /// The values that are kept beside each accumulator.
 #[derive(Clone, Copy)]
 enum SumSlot {
@@ -248,6 +251,10 @@ fn additions(block: &Block) -> i64 {
             Op::MulAdd(.., sum) => depths[sum.0].map(|depth| depth + 1),
             Op::Dot(kind, .., sum) => depths[sum.0].map(|depth| depth + kind.terms()),
             Op::Binary(BinaryOp::Add, a, b) => depths[a.0].max(depths[b.0]).map(|depth| depth + 1),
+            Op::WarpProduct(ref product) => {
+                *held.entry(product.sums[0]).or_default() += TRUNCATED_ADDITION;
+                None
+            }
             Op::Set(number, sum) => held.insert(number, depths[sum.0].unwrap_or(0)).and(None),
             _ => None,
         };

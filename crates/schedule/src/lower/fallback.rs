@@ -12,7 +12,7 @@
 //!         for i, j: Y[i, j] = f(sum[c, r, s](X[c, i + r, j + s] * W[c, r, s]))
 //! ```
 
-use tunesmith_ir::outline::LoopKind;
+use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Isa, TensorId};
 
 use crate::scheduled_func::{ScheduledFunc, iterations, value_of};
@@ -37,19 +37,23 @@ pub fn direct_form(original: &ScheduledFunc, isa: Isa) -> Option<ScheduledFunc> 
         let tensor = fallback.output;
         let rank = scheduled.func.tensor(tensor).shape.len();
         let mut nest = scheduled.nests[tensor.0].clone();
-        nest.loops.drain(..depth(original, tensor));
+        // A GPU's thread keeps its place in the grid, and recomputes its own outputs one by one.
+        let is_gpu = isa.gpu().is_some();
+        nest.loops.drain(..if is_gpu { 0 } else { depth(original, tensor) });
         nest.loops.retain(|each| !each.reduces && each.extent > 1);
         nest.guards.retain(|guard| !guard.reduces);
         nest.prefetches.clear();
+        nest.shared_fetch = None;
         nest.axes.truncate(rank);
 
-        let is_unrolled = |kind| kind == LoopKind::Unrolled;
+        let is_unrolled = |kind| matches!(kind, LoopKind::Unrolled | LoopKind::Virtual);
         let copies = iterations(nest.loops.iter().filter(|each| is_unrolled(each.kind)));
-        if copies > isa.accumulators() as i64 {
+        if is_gpu || copies > isa.accumulators() as i64 {
             let unrolled = nest.loops.iter_mut().filter(|each| is_unrolled(each.kind));
             unrolled.for_each(|each| each.kind = LoopKind::Serial);
         }
-        let rolled = nest.loops.iter().take_while(|each| each.kind == LoopKind::Serial).count();
+        let is_rolled = |each: &&Loop| is_gpu || each.kind == LoopKind::Serial;
+        let rolled = nest.loops.iter().take_while(is_rolled).count();
         for (at, axis) in (rolled..).zip(&fallback.axes[rank..]) {
             let terms = scheduled.add_loop(axis.name.clone(), axis.extent, true);
             nest.loops.insert(at, terms);

@@ -20,7 +20,6 @@ use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, LoweredFunc, Phase};
 use tunesmith_ir::{BinaryOp, Expr, Isa, Numerics, ReduceOp, Target, TensorId};
 
 use crate::Error;
-use crate::gpu_stage::GpuStage;
 use crate::primitives::scatter;
 use crate::scheduled_func::ScheduledFunc;
 use crate::space::arrange_start;
@@ -55,7 +54,7 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
     };
     let mut buffers = (0..func.tensors.len()).map(TensorId).map(buffer).collect();
 
-    let direct = isa.gpu().is_none().then(|| fallback::direct_form(scheduled, isa)).flatten();
+    let direct = fallback::direct_form(scheduled, isa);
     let (mut kernels, mut requirements) = (Vec::new(), Vec::new());
     let is_root = |tensor: &TensorId| scheduled.nests[tensor.0].attachment.is_none();
     let roots = func.stages.iter().map(|stage| stage.output).filter(is_root).flat_map(|tensor| {
@@ -84,16 +83,11 @@ pub fn lowered(scheduled: &ScheduledFunc, target: &Target) -> Result<LoweredFunc
             threads: Vec::new(),
             body: Vec::new(),
         };
+        let mut declarations =
+            Declarations { kernel: &mut kernel, buffers: &mut buffers, bases: &mut bases, target };
         if let Isa::Gpu(limits) = isa {
-            let stage = GpuStage::new(scheduled, tensor, limits)?;
-            gpu::fill(&mut kernel, &stage, &mut buffers, &mut bases);
+            gpu::fill(scheduled, direct.as_ref(), tensor, limits, &mut declarations)?;
         } else {
-            let mut declarations = Declarations {
-                kernel: &mut kernel,
-                buffers: &mut buffers,
-                bases: &mut bases,
-                target,
-            };
             let nest =
                 NestLowering::new(scheduled, direct.as_ref(), tensor, isa, &mut declarations)?;
             kernel.body = nest.statements(&KnownBounds::new(ranges), &mut bases);

@@ -180,7 +180,7 @@ pub fn mark(
         match (kind, nest.loops[at]) {
             (_, each) if each.kind != LoopKind::Serial => Err(format!("{name} is marked already")),
             (_, each)
-                if kind != LoopKind::Parallel
+                if !matches!(kind, LoopKind::Parallel | LoopKind::Block)
                     && scheduled.ranges[each.var.0].extent().is_open() =>
             {
                 Err(format!("{name} has an open extent; split it first"))

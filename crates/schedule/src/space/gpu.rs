@@ -4,25 +4,29 @@
 //! which share the columns' operand; a *batch* of the other outputs; and the *depth* of the
 //! reduction. Each is split into a part for the grid (for the depth, a serial part), a virtual
 //! part, a part for threads, and a part that a thread reads as a vector. A convolution thus becomes
-//! a matrix product whose operand is unfolded as it is fetched.
+//! a matrix product whose operand is unfolded as it is fetched. For tensor cores, the parts count
+//! instructions and warps, and the innermost are those that an instruction has.
 
 use std::cmp::Reverse;
 
 use tunesmith_cost::usual_stride;
 use tunesmith_ir::outline::{Loop, LoopKind};
-use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, Shape, TensorId};
+use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, Shape, TensorId, WarpDot};
 
 use super::dimensions::split_divided;
 use super::knobs::{Knob, Knobs};
+use super::recipes::Recipe;
 use super::sketch::{Sketch, ceil_div, non_unit};
+use super::tables::Roles;
 use crate::Primitive;
+use crate::gpu_stage::dot_terms;
 use crate::order;
 use crate::scheduled_func::{ScheduledFunc, iterations};
 
 const BATCH: usize = 0;
-const ROWS: usize = 1;
-const COLUMNS: usize = 2;
-const DEPTH: usize = 3;
+pub const ROWS: usize = 1;
+pub const COLUMNS: usize = 2;
+pub const DEPTH: usize = 3;
 
 /// The choices for the order of the thread loops, outermost first. The batch precedes them all.
 const ORDERS: [[usize; 3]; 3] =
@@ -35,6 +39,8 @@ pub struct GpuKnobs {
     /// For each of the four loops: its virtual, thread and vector extents.
     cuts: [[Knob<i64>; 3]; 4],
     order: Knob<[usize; 3]>,
+    /// The terms in a dot product, if the stage uses tensor cores.
+    dot_terms: Option<i64>,
     /// The operands that go through shared memory, and the buffers for them.
     shared: Knob<Vec<TensorId>>,
     buffers: Knob<i64>,
@@ -56,7 +62,7 @@ fn term_reads(scheduled: &ScheduledFunc, stage: TensorId) -> Vec<&Read> {
 }
 
 /// Groups a stage's loops into batch, rows, columns and depth, each with its smallest stride last.
-fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
+pub fn groups(scheduled: &ScheduledFunc, stage: TensorId) -> [Vec<Loop>; 4] {
     let (constants, reads) = (scheduled.constants(), term_reads(scheduled, stage));
     let in_order = |terms: bool, offset: &Index| {
         let mut loops = non_unit(&scheduled.nests[stage.0].loops);
@@ -121,9 +127,22 @@ fn sizes(extent: i64, most: i64) -> impl Iterator<Item = i64> {
     (1..=most).filter(fits)
 }
 
+/// The terms of a dot product on tensor cores, if the stage is a product that is large enough for one.
+pub fn terms_for_tensor_cores(sketch: &Sketch, stage: TensorId, gpu: Gpu) -> Option<i64> {
+    let terms = dot_terms(&sketch.scheduled.func, &sketch.scheduled.stage(stage).body, gpu)?;
+    let mut sketch = sketch.clone();
+    split_divided(&mut sketch, stage);
+    let extents = groups(&sketch.scheduled, stage).each_ref().map(iterations);
+    let is_large =
+        extents[ROWS].min(extents[COLUMNS]) > WarpDot::GROUPS && 2 * extents[DEPTH] > terms;
+    is_large.then_some(terms)
+}
+
 impl GpuKnobs {
-    pub fn new(sketch: &Sketch, stage: TensorId, gpu: Gpu, knobs: &mut Knobs) -> Self {
-        let mut sketch = sketch.clone();
+    pub fn new(recipe: &Recipe, stage: TensorId, gpu: Gpu, knobs: &mut Knobs) -> Self {
+        let mut sketch = recipe.sketch.clone();
+        let dot_terms =
+            recipe.has_tensor_cores.then(|| terms_for_tensor_cores(&sketch, stage, gpu)).flatten();
         split_divided(&mut sketch, stage);
         let (scheduled, groups) = (&sketch.scheduled, groups(&sketch.scheduled, stage));
         let extents = groups.each_ref().map(iterations);
@@ -150,6 +169,13 @@ impl GpuKnobs {
 
         let cuts = std::array::from_fn(|side| {
             let (extent, threads) = (extents[side], i64::from(gpu.threads).min(512));
+            if let Some(terms) = dot_terms {
+                let (count, most) = (ceil_div(extent, [1, 16, 8, terms][side]), [1, 4, 8, 4][side]);
+                let (own, warps) = (2.min(count), if side == DEPTH { 1 } else { most.min(4) });
+                return [(most, own), (warps, 2.min(count / own)), (1, 1)].map(|(most, start)| {
+                    knobs.add_starting_at(sizes(count, most), |&size| size == start)
+                });
+            }
             let (most, wanted) = match (side, is_cpu, is_product) {
                 (BATCH, ..) => ([1, threads.min(32), 1], [1, 1, 1]),
                 (ROWS, true, _) => ([1, threads, 14], [1, 1, 4]),
@@ -178,7 +204,19 @@ impl GpuKnobs {
             [WeightLayout::AlongOutputs, WeightLayout::InPanels, WeightLayout::AlongDepth];
         let weight_layout =
             knobs.add(weight_layouts.into_iter().take(if has_weights { 3 } else { 1 }));
-        Self { cuts, order: knobs.add(ORDERS), shared, buffers, weight_layout }
+        let order = knobs.add(ORDERS.into_iter().take(if dot_terms.is_some() { 1 } else { 3 }));
+        Self { cuts, order, dot_terms, shared, buffers, weight_layout }
+    }
+
+    /// The extents of all the parts of one of the four loops, but the first.
+    fn cut(&self, side: usize, config: &[u16]) -> Vec<i64> {
+        let [copies, threads, vector] = self.cuts[side].each_ref().map(|knob| knob.get(config));
+        match (self.dot_terms, side) {
+            (Some(_), ROWS) => vec![copies, threads, 2, WarpDot::GROUPS],
+            (Some(_), COLUMNS) => vec![copies, threads, WarpDot::MEMBERS, 2],
+            (Some(terms), DEPTH) => vec![copies, threads, terms],
+            _ => vec![copies, threads, vector],
+        }
     }
 
     pub fn apply(&self, sketch: &mut Sketch, stage: TensorId, config: &[u16]) -> Option<()> {
@@ -190,7 +228,7 @@ impl GpuKnobs {
             WeightLayout::AlongDepth => [outputs, groups[DEPTH].clone()].concat(),
             _ => [groups[DEPTH].clone(), outputs].concat(),
         };
-        let width: i64 = self.cuts[COLUMNS].iter().map(|knob| knob.get(config)).product();
+        let width: i64 = self.cut(COLUMNS, config).iter().product();
         for read in packable_reads(&sketch.scheduled, stage, gpu.warp == 1) {
             let (scheduled, is_input) =
                 (&sketch.scheduled, sketch.scheduled.func.tensor(read.tensor).role == Role::Input);
@@ -217,7 +255,7 @@ impl GpuKnobs {
         let mut parts: [Vec<Loop>; 4] = Default::default();
         for (side, group) in groups.iter().enumerate() {
             let Some(whole) = sketch.fuse(stage, group) else { continue };
-            let cut = self.cuts[side].each_ref().map(|knob| knob.get(config));
+            let cut = self.cut(side, config);
             // A tile of twice the extent or more does the same work as a smaller one.
             (cut.iter().product::<i64>() < 2 * whole.extent).then_some(())?;
             parts[side] = match side == DEPTH && !shared.is_empty() {
@@ -229,7 +267,16 @@ impl GpuKnobs {
             Vec::from_iter(sides.iter().filter_map(|&side| parts[side].get(part).copied()))
         };
         let threads = pick(&[&[BATCH][..], &self.order.get(config)].concat(), 2);
-        let unrolled = [pick(&[DEPTH], 1), pick(&[DEPTH, ROWS, COLUMNS], 3)].concat();
+        let (threads, unrolled, dot) = match self.dot_terms {
+            None => {
+                (threads, [pick(&[DEPTH], 1), pick(&[DEPTH, ROWS, COLUMNS], 3)].concat(), vec![])
+            }
+            Some(_) => (
+                [threads, pick(&[ROWS], 4), pick(&[COLUMNS], 3)].concat(),
+                [pick(&[DEPTH], 1), pick(&[ROWS], 3), pick(&[COLUMNS], 4)].concat(),
+                pick(&[DEPTH], 3),
+            ),
+        };
         sketch.arrange(
             stage,
             &[
@@ -238,6 +285,7 @@ impl GpuKnobs {
                 (LoopKind::Thread, &threads),
                 (LoopKind::Serial, &pick(&[DEPTH], 0)),
                 (LoopKind::Unrolled, &unrolled),
+                (LoopKind::Dot, &dot),
             ],
         )?;
         let Some(&step) = parts[DEPTH].first().filter(|_| !shared.is_empty()) else {
@@ -328,9 +376,29 @@ pub fn thread_per_output(sketch: &mut Sketch, stage: TensorId, gpu: Gpu) -> Opti
     let (offset, mut loops) = (sketch.scheduled.write_offset(stage), non_unit(sketch.loops(stage)));
     loops.retain(|&each| !each.reduces && order::is_free(&sketch.scheduled, stage, each));
     loops.sort_by_key(|each| Reverse(usual_stride(&offset, each.var) as i64));
-    let whole = sketch.fuse(stage, &loops)?;
-    let blocks = ceil_div(whole.extent, DEFAULT_THREADS.min(gpu.threads.into()));
-    let threads = if blocks == 1 { whole.extent } else { DEFAULT_THREADS.min(gpu.threads.into()) };
+    thread_per_iteration(sketch, stage, &loops, gpu)
+}
+
+/// Gives a stage of a fast algorithm a thread for each channel of each item. The loops over its table
+/// are unrolled, so that the table folds into additions.
+pub fn thread_per_item(sketch: &mut Sketch, stage: TensorId, gpu: Gpu) -> Option<()> {
+    let is_last = sketch.scheduled.fallbacks.iter().any(|sum| sum.output == stage);
+    let Roles { items, channels, others, in_table } = Roles::of(sketch, stage, is_last)?;
+    thread_per_iteration(sketch, stage, &[&[items][..], &others, &[channels]].concat(), gpu)?;
+    match &non_unit(&in_table)[..] {
+        [] => Some(()),
+        loops => sketch.mark(stage, LoopKind::Unrolled, loops),
+    }
+}
+
+fn thread_per_iteration(
+    sketch: &mut Sketch,
+    stage: TensorId,
+    loops: &[Loop],
+    gpu: Gpu,
+) -> Option<()> {
+    let whole = sketch.fuse(stage, loops)?;
+    let threads = whole.extent.min(DEFAULT_THREADS).min(gpu.threads.into());
     let parts = sketch.split(stage, whole, &[threads])?;
     sketch.arrange(stage, &[(LoopKind::Block, &parts[..1]), (LoopKind::Thread, &parts[1..])])
 }

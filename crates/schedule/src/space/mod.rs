@@ -6,6 +6,7 @@ mod descent;
 mod dimensions;
 mod direct;
 mod gpu;
+mod gpu_fusion;
 mod knobs;
 mod layouts;
 mod online;

@@ -3,6 +3,7 @@
 use tunesmith_ir::{Axis, Expr, Gpu, Isa, Layout, Numerics, Piece, Shape, Target, Task, TensorId};
 
 use super::dimensions::is_heavy;
+use super::gpu::terms_for_tensor_cores;
 use super::layouts::{self, Layouts};
 use super::online::{self, Online};
 use super::sketch::Sketch;
@@ -45,6 +46,8 @@ pub struct Recipe {
     pub is_fused: bool,
     pub online: Option<Online>,
     pub sliding: Option<Sliding>,
+    /// Whether a GPU's products use tensor cores where they can.
+    pub has_tensor_cores: bool,
     /// Whether only a measurement can show that the recipe is good, so it is never the default.
     pub needs_measurement: bool,
 }
@@ -100,7 +103,7 @@ fn inlined(plain: &Recipe) -> Option<Recipe> {
 impl Recipe {
     pub fn new(sketch: Sketch) -> Self {
         let (copies, operands, rewrites, inner, matrices) = Default::default();
-        let (is_fused, online, sliding, needs_measurement) = Default::default();
+        let (is_fused, online, sliding, has_tensor_cores, needs_measurement) = Default::default();
         Self {
             sketch,
             copies,
@@ -111,6 +114,7 @@ impl Recipe {
             is_fused,
             online,
             sliding,
+            has_tensor_cores,
             needs_measurement,
         }
     }
@@ -191,13 +195,7 @@ impl Recipe {
             self = self.rewritten(rule).unwrap_or(self);
         }
         if let Some(gpu) = self.sketch.target.isa.gpu() {
-            let mut others = BLOCK_PARTS.map(|parts| self.in_parts(parts, gpu)).to_vec();
-            others.extend((!exact).then(|| self.rewritten(factor)));
-            let all = [self].into_iter().chain(others.into_iter().flatten());
-            // Every stage is a kernel with knobs of its own.
-            return all
-                .map(|recipe| Self { copies: Vec::new(), operands: Vec::new(), ..recipe })
-                .collect();
+            return self.for_gpu(gpu, exact);
         }
         let mut others = vec![self.fused(), self.rewritten(parts_for_threads)];
         if with_copying {
@@ -207,15 +205,35 @@ impl Recipe {
         if !exact {
             others.push(self.rewritten(factor));
         }
-        if numerics == Numerics::Loose && with_copying {
+        if numerics >= Numerics::Loose && with_copying {
             let rules: [Rule; 2] = [strassen::<1>, strassen::<2>];
             others.extend(rules.map(|rule| self.rewritten(rule).map(Self::needing_measurement)));
         }
         [self].into_iter().chain(others.into_iter().flatten()).collect()
     }
 
+    fn for_gpu(self, gpu: Gpu, exact: bool) -> Vec<Self> {
+        let mut others = BLOCK_PARTS.map(|parts| self.in_parts(parts, gpu)).to_vec();
+        others.push(self.fused());
+        if !exact {
+            others.push(self.rewritten(factor));
+            let rules: [Rule; 2] = [winograd::<2>, winograd::<4>];
+            others.extend(rules.map(|rule| self.rewritten(rule).map(Self::needing_measurement)));
+        }
+        // Every stage has knobs of its own.
+        let all = [self].into_iter().chain(others.into_iter().flatten());
+        let mut all =
+            Vec::from_iter(all.map(|it| Self { copies: Vec::new(), operands: Vec::new(), ..it }));
+        let suits_tensor_cores = |recipe: &&Self| {
+            let suits = |stage| terms_for_tensor_cores(&recipe.sketch, stage, gpu).is_some();
+            !recipe.is_fused && recipe.stages().into_iter().any(suits)
+        };
+        let with_dots = Vec::from_iter(all.iter().filter(suits_tensor_cores).cloned());
+        all.extend(with_dots.into_iter().map(|it| Self { has_tensor_cores: true, ..it }));
+        all
+    }
+
     fn online(&self, numerics: Numerics) -> Option<Self> {
-        self.sketch.target.isa.gpu().is_none().then_some(())?;
         let (sketch, online) = online::sketch(&self.sketch, numerics)?;
         Some(Self { is_fused: true, online: Some(online), ..Self::new(sketch) })
     }
@@ -379,6 +397,15 @@ fn parts_for_blocks(
         && scheduled.func.tensor(tensor).elements().typical()
             <= i64::from(gpu.units) * OUTPUTS_PER_UNIT / parts;
     (pays && gpu.warp > 1).then(|| Primitive::SplitReduction(axis.name.clone(), length))
+}
+
+/// Winograd's algorithm for floats, with the largest tiles whose sides are at most this long.
+fn winograd<const SIDE: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {
+    let window =
+        SlidingWindow::find(&sketch.scheduled.func, stage).filter(|it| !it.is_integer())?;
+    let tiles = window.tiles().into_iter().filter(|tile| tile.iter().all(|&side| side <= SIDE));
+    let tile = tiles.max_by_key(|[height, width]| height * width)?;
+    (tile[0].max(tile[1]) > SIDE / 2).then(|| window.primitive(tile))
 }
 
 fn strassen<const LEVELS: i64>(sketch: &Sketch, stage: TensorId) -> Option<Primitive> {

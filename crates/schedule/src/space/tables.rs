@@ -93,11 +93,11 @@ struct BlockKnobs {
 }
 
 /// A stage's loops, by what they are to its table.
-struct Roles {
-    items: Loop,
-    channels: Loop,
-    others: Vec<Loop>,
-    in_table: Vec<Loop>,
+pub struct Roles {
+    pub items: Loop,
+    pub channels: Loop,
+    pub others: Vec<Loop>,
+    pub in_table: Vec<Loop>,
 }
 
 impl TableKnobs {
@@ -172,7 +172,7 @@ impl TableKnobs {
 impl Roles {
     /// The last stage of a chain has the task's own axes. They are split where an item ends, and
     /// their outer parts are fused.
-    fn of(sketch: &mut Sketch, stage: TensorId, is_last: bool) -> Option<Self> {
+    pub fn of(sketch: &mut Sketch, stage: TensorId, is_last: bool) -> Option<Self> {
         let TableSum { entries, index, read } = TableSum::of(&sketch.scheduled, stage)?;
         let (terms, outputs): (Vec<Loop>, Vec<Loop>) =
             sketch.loops(stage).iter().partition(|each| each.reduces);

@@ -9,7 +9,8 @@ use tunesmith_ir::{Gpu, Target, TensorId};
 
 use super::copies::{self, CopyOrder};
 use super::direct::{DirectKnobs, FusionRole};
-use super::gpu::{GpuKnobs, thread_per_output};
+use super::gpu::{GpuKnobs, thread_per_item, thread_per_output};
+use super::gpu_fusion::FusionKnobs;
 use super::knobs::{Knob, Knobs, has_few_threads};
 use super::online::Online;
 use super::recipes::Recipe;
@@ -59,6 +60,9 @@ enum StageStrategy {
     Gpu(Box<GpuKnobs>),
     /// A recurrence or a scatter on a GPU, which gets a thread for each of its independent parts.
     Threads(Gpu),
+    /// A sum with a table on a GPU.
+    Items(Gpu),
+    Fused(Box<FusionKnobs>),
 }
 
 /// Where a stage is computed, relative to the kernel that holds its readers.
@@ -91,15 +95,22 @@ impl Variant {
                 rewrites.push((stage, knobs.add_starting_at(choices.clone(), is_last)));
             }
             let has_table = TableSum::of(scheduled, stage).is_some();
-            let locations = ComputeLocation::choices(&recipe, stage, has_table);
+            let locations = ComputeLocation::choices(&recipe, stage, has_table)
+                .filter(|_| target.isa.gpu().is_none());
             let location = locations.map(|locations| knobs.add(locations.iter().copied()));
             let has_items_first = is_inner.then(|| knobs.add([false, true]));
             let strategy = if let Some(gpu) = target.isa.gpu() {
-                match order::is_ordered(scheduled, stage) {
-                    true => StageStrategy::Threads(gpu),
-                    false => StageStrategy::Gpu(
-                        GpuKnobs::new(&recipe.sketch, stage, gpu, &mut knobs).into(),
-                    ),
+                let fusion =
+                    recipe.is_fused.then(|| FusionKnobs::new(&recipe, stage, gpu, &mut knobs));
+                match fusion.flatten() {
+                    Some(fusion) => StageStrategy::Fused(fusion.into()),
+                    None if order::is_ordered(scheduled, stage) => StageStrategy::Threads(gpu),
+                    None if has_table && !scheduled.fallbacks.is_empty() => {
+                        StageStrategy::Items(gpu)
+                    }
+                    None => {
+                        StageStrategy::Gpu(GpuKnobs::new(&recipe, stage, gpu, &mut knobs).into())
+                    }
                 }
             } else if !with_knobs.contains(&stage) {
                 StageStrategy::Copy(knobs.add([CopyOrder::Writes, CopyOrder::Reads]))
@@ -144,6 +155,8 @@ impl Variant {
                 }
                 StageStrategy::Gpu(gpu_knobs) => gpu_knobs.apply(&mut sketch, stage, config)?,
                 StageStrategy::Threads(gpu) => _ = thread_per_output(&mut sketch, stage, *gpu),
+                StageStrategy::Items(gpu) => thread_per_item(&mut sketch, stage, *gpu)?,
+                StageStrategy::Fused(fusion) => fusion.apply(&mut sketch, stage, config)?,
                 StageStrategy::Table(table) => {
                     kernels.push((stage, table.apply(&mut sketch, stage, config)?))
                 }

@@ -153,8 +153,8 @@ pub(crate) fn tune(
     let mut context = Context::new(workers, options, tuning, deadline, observe)?;
     method.validate(&model.target)?.into_iter().for_each(|notice| context.notice(notice));
     let fused = FusedModel::new(graph, &model, options)?;
-    let untuned = fused.clone().compile(&options.without_records())?;
-    untuned.build()?;
+    let mut untuned = fused.clone().compile(&options.without_records())?;
+    untuned.fit_to_device()?;
     let tasks = ModelTask::all(&untuned);
 
     let found = search_sizes(&sizes, &tasks, &model, method, &mut context)?;

@@ -5,8 +5,8 @@ use fastrand::Rng;
 use tunesmith_compile::{Error, Program, Result, random};
 use tunesmith_ir::interpret::{self, Number};
 use tunesmith_ir::{
-    BinaryOp, DType, Data, Expr, Func, Layout, ReduceOp, Scalar, Shape, Stage, Task, Tensor,
-    TensorId, UnaryOp,
+    BinaryOp, DType, Data, Expr, Func, Layout, Numerics, ReduceOp, Scalar, Shape, Stage, Task,
+    Tensor, TensorId, UnaryOp,
 };
 use tunesmith_runtime::{Guard, Memory, Pool};
 
@@ -75,13 +75,14 @@ impl Checker {
         // same.
         let whole = [1024, 128, 16, 4, 1].into_iter().find(|&largest| never_rounds(func, largest));
         let is_narrow = |&id: &TensorId| func.tensor(id).dtype.is_narrow();
-        let whole = whole.filter(|_| !func.outputs.iter().any(is_narrow));
+        let may_round = func.numerics == Numerics::Tf32;
+        let whole = whole.filter(|_| !may_round && !func.outputs.iter().any(is_narrow));
         let mut floats = whole.map_or(Floats::Fractions, Floats::Whole);
         let (limits, mut rng) = (random::index_limits(func, &[]), Rng::with_seed(0));
         let any = |test: &dyn Fn(&Expr) -> bool| func.stages.iter().any(|it| it.body.any(&test));
         let has_f32 = any(&|node| node.dtype(&func.tensors) == DType::F32);
-        let is_quantized =
-            has_f32 && any(&|node| matches!(node, Expr::Cast(to, _) if to.is_narrow()));
+        let is_quantized = has_f32
+            && (may_round || any(&|node| matches!(node, Expr::Cast(to, _) if to.is_narrow())));
         let (plain, arguments, results) = loop {
             let (mut plain, mut arguments) = (Vec::new(), Vec::new());
             for id in func.arguments() {

@@ -13,6 +13,7 @@ use tunesmith_compile::{
     CachePolicy, Error, GpuRequest, Program, Result, parallel_map, stack, targets,
 };
 use tunesmith_cost::Hierarchy;
+use tunesmith_runtime::gpu::Device;
 use tunesmith_runtime::{Host, Pool};
 use tunesmith_schedule::Space;
 
@@ -126,6 +127,7 @@ impl Worker {
     fn open(&mut self, wanted: &GpuRequest) -> Result<Greeting> {
         self.host = wanted.find()?;
         self.host.isas.iter().try_for_each(|&isa| targets::require_compiler(isa))?;
+        self.host.gpu().map(Device::open).transpose().map_err(Error::refused)?;
         Ok(Greeting::of(&self.host))
     }
 

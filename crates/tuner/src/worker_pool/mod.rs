@@ -46,9 +46,15 @@ pub struct WorkerPool {
 }
 
 impl WorkerPool {
-    /// Starts all workers.
-    pub fn new(commands: &[Vec<OsString>], gpu: Option<GpuRequest>) -> Result<Self, Error> {
-        let supervisors = commands.iter().map(|it| Supervisor::new(it.clone(), gpu.clone()));
+    /// Starts all workers. If this process `holds_gpu` so that no other can, a worker that finds it
+    /// taken is replaced by a thread.
+    pub fn new(
+        commands: &[Vec<OsString>],
+        gpu: Option<GpuRequest>,
+        holds_gpu: bool,
+    ) -> Result<Self, Error> {
+        let supervisors =
+            commands.iter().map(|it| Supervisor::new(it.clone(), gpu.clone(), holds_gpu));
         let ((sender, orders), (news, receiver)) = (mpsc::channel(), mpsc::channel());
         let (width, queue) = (Arc::default(), Default::default());
         let supervisors = supervisors.collect();

@@ -1,8 +1,8 @@
 //! One worker's process, as the tuner sees it. Nothing here waits for an answer.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader};
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 use std::time::Duration;
@@ -18,8 +18,10 @@ const STDERR_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Dropping it ends the process.
 pub struct Process {
-    child: Child,
-    input: ChildStdin,
+    /// `None` for a worker that is a thread of this process. It ends with its input, and cannot be
+    /// stopped before.
+    child: Option<Child>,
+    input: Box<dyn Write + Send>,
     lines: Receiver<String>,
     /// The last line of its standard error, which is where `ssh` says why it failed.
     last_error_line: Receiver<String>,
@@ -39,6 +41,26 @@ impl Process {
         let mut child = os::spawn_worker(&mut command)?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.expect("all three are pipes");
+        Self::listen(Some(child), Box::new(input), output, errors)
+    }
+
+    /// Like [`Self::spawn`], for a GPU that no other process can use.
+    pub fn in_thread() -> io::Result<Self> {
+        let ((requests, input), (output, replies)) = (io::pipe()?, io::pipe()?);
+        let (errors, mut last_words) = io::pipe()?;
+        thread::Builder::new().spawn(move || {
+            let error = crate::serve(BufReader::new(requests), replies).err()?;
+            writeln!(last_words, "{error}").ok()
+        })?;
+        Self::listen(None, Box::new(input), output, errors)
+    }
+
+    fn listen(
+        child: Option<Child>,
+        input: Box<dyn Write + Send>,
+        output: impl Read + Send + 'static,
+        errors: impl Read + Send + 'static,
+    ) -> io::Result<Self> {
         let ((line_sender, lines), (error_sender, last_error_line)) =
             (mpsc::channel(), mpsc::channel());
         let process = Self {
@@ -83,21 +105,23 @@ impl Process {
             Err(TryRecvError::Disconnected) => {
                 let words = self.last_error_line.recv_timeout(STDERR_TIMEOUT);
                 let words = words.map_or(String::new(), |words| format!(": {words}"));
-                let _ = self.child.kill();
-                let status = self.child.wait().map_or_else(|e| e.to_string(), |s| s.to_string());
-                Some(Err(Failure::new(
-                    FailureCause::Crash,
-                    format!("the worker ended ({status}){words}"),
-                )))
+                let message = format!("the worker ended ({}){words}", self.end());
+                Some(Err(Failure::new(FailureCause::Crash, message)))
             }
         }
+    }
+
+    /// Ends the process, and says how it ended.
+    fn end(&mut self) -> String {
+        let Some(child) = &mut self.child else { return "in this process".into() };
+        // It fails only if the process has ended already.
+        let _ = child.kill();
+        child.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both fail only if it has ended already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.end();
     }
 }

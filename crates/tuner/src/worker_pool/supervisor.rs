@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tunesmith_compile::GpuRequest;
-use tunesmith_runtime::Host;
+use tunesmith_runtime::{Host, gpu};
 
 use super::process::{GREETING_TIMEOUT, Process};
 use crate::FailureCause;
@@ -67,6 +67,9 @@ enum WorkerState {
 pub struct Supervisor {
     command: Vec<OsString>,
     gpu: Option<GpuRequest>,
+    /// Whether this process has the GPU to itself, and whether the worker must therefore be a thread.
+    holds_gpu: bool,
+    is_thread: bool,
     state: WorkerState,
     selected: Option<Arc<Selection>>,
     /// Why the worker last failed to start, unless it has started since.
@@ -74,10 +77,12 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(command: Vec<OsString>, gpu: Option<GpuRequest>) -> Self {
+    pub fn new(command: Vec<OsString>, gpu: Option<GpuRequest>, holds_gpu: bool) -> Self {
         Self {
             command,
             gpu,
+            holds_gpu,
+            is_thread: false,
             state: WorkerState::Down { until: Instant::now() },
             selected: None,
             fault: None,
@@ -100,7 +105,7 @@ impl Supervisor {
     pub fn start_if_down(&mut self) -> Option<WorkerEvent> {
         matches!(self.state, WorkerState::Down { until } if until <= Instant::now())
             .then_some(())?;
-        match Process::spawn(&self.command) {
+        match if self.is_thread { Process::in_thread() } else { Process::spawn(&self.command) } {
             Ok(process) => self.state = WorkerState::Starting(process),
             Err(error) => return self.fail(error.to_string(), false),
         }
@@ -165,6 +170,7 @@ impl Supervisor {
                         (self.state, self.selected, self.fault) =
                             (WorkerState::Idle(process), None, None)
                     }
+                    Ok(Err(why)) if self.holds_gpu && why == gpu::TAKEN => self.is_thread = true,
                     Ok(Err(why)) => return self.fail(why, true),
                     Err(failure) => return self.fail(failure.message, false),
                 }

@@ -10,7 +10,16 @@ use twox_hash::XxHash3_128;
 fn target(name: &str) -> Target {
     let gpu = |api, capability| {
         let (units, warp, threads, shared_bytes) = (16, 32, 256, 32 << 10);
-        Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes })
+        Isa::Gpu(Gpu {
+            api,
+            ordinal: 0,
+            capability,
+            units,
+            warp,
+            threads,
+            shared_bytes,
+            buffers: 64,
+        })
     };
     let isas = [Isa::Avx2, Isa::Avx512, Isa::Neon, Isa::C, gpu(Api::Cuda, 90), gpu(Api::OpenCl, 0)];
     let (name, suffix) = name.split_once('+').unwrap_or((name, ""));

@@ -11,6 +11,7 @@ mod emulator;
 mod execute;
 mod formulas;
 mod functions;
+mod gpus;
 mod matrices;
 mod narrow;
 mod online;
@@ -71,6 +72,13 @@ const OF_MATRICES: [(&str, Property, u64); 3] = [
     ("matrix_layers", matrices::of_layers, 120),
     ("open_matrix_layers", matrices::of_open_layers, 60),
     ("matrix_defaults", matrices::are_the_default, 12),
+];
+
+/// The properties of GPUs, with their numbers of cases on each. Only CUDA has tensor cores.
+const OF_GPUS: [(&str, Property, u64); 3] = [
+    ("fused_kernels", gpus::fused_kernels, 4),
+    ("winograd_in_the_space", gpus::winograd, 1),
+    ("tensor_cores", gpus::tensor_cores, 4),
 ];
 
 /// Where a target's code runs.
@@ -137,18 +145,20 @@ fn main() {
             {
                 continue;
             }
-            // A GPU's kernels have fixed sizes, and none is computed inside another.
-            let is_gpu =
-                ["opencl", "cuda", "nvrtc"].iter().any(|api| backend_name.starts_with(api));
-            if (name.starts_with("open_") || name == "online_in_the_space") && is_gpu {
-                continue;
-            }
             trials.push(trial(
                 format!("{name}::{backend_name}"),
                 property,
                 backend,
                 cases.div_ceil(one_in),
             ));
+        }
+    }
+    for (name, property, cases) in OF_GPUS {
+        for (backend_name, backend, _) in backends {
+            let is_cuda = backend_name == "cuda" || backend_name.starts_with("nvrtc");
+            if is_cuda || backend_name.starts_with("opencl") && name != "tensor_cores" {
+                trials.push(trial(format!("{name}::{backend_name}"), property, backend, cases));
+            }
         }
     }
     let has_amx = Host::runs(Isa::Avx512, Extensions::AMX);
@@ -167,12 +177,17 @@ fn main() {
         }
     }
     for name in ["dqn", "resnet18", "mobilenet", "lstm", "dcgan"] {
-        for capability in [75, 90] {
+        for capability in [75, 90, 120] {
             let is_wanted = name == "dqn" || std::env::var_os("TEST_ALL").is_some();
             let run = move || sources::network_never_spills(name, capability);
             let trial = Trial::test(format!("{name}::nvrtc_sm_{capability}"), run);
             trials.push(trial.with_ignored_flag(!is_wanted || nvrtc_for(capability).is_none()));
         }
+    }
+    for capability in [75, 90, 120] {
+        let run = move || sources::f16_products_use_tensor_cores(capability);
+        let trial = Trial::test(format!("f16_products::nvrtc_sm_{capability}"), run);
+        trials.push(trial.with_ignored_flag(nvrtc_for(capability).is_none()));
     }
     trials.push(Trial::test("shrinking", || {
         shrink::keeps_only_what_fails();

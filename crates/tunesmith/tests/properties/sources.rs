@@ -11,7 +11,7 @@ use tunesmith_runtime::gpu::{Device, nvrtc};
 pub fn virtual_gpu(capability: u32) -> Isa {
     let shared_bytes = if capability == 75 { 64 << 10 } else { 227 << 10 };
     let (api, units, warp, threads) = (Api::Cuda, 40, 32, 1024);
-    Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes })
+    Isa::Gpu(Gpu { api, ordinal: 0, capability, units, warp, threads, shared_bytes, buffers: 64 })
 }
 
 pub fn compiles(lowered: &LoweredFunc, isa: Isa) -> Result<(), String> {
@@ -19,12 +19,27 @@ pub fn compiles(lowered: &LoweredFunc, isa: Isa) -> Result<(), String> {
     nvrtc::compile(&source, gpu.capability).map(drop).map_err(|why| format!("{why}\n{source}"))
 }
 
-/// Checks that every kernel of a network compiles under its default schedule without spills.
-pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
+fn source_for(model: Model, capability: u32) -> Result<String, Failed> {
     let mut options = Options::default();
     (options.target, options.device) = (Target::Cuda, Some(format!("sm_{capability}")));
     options.database = None;
-    let text = show(Model::open(format!("zoo:{name}"))?, &options, Stage::Source, None)?;
+    Ok(show(model, &options, Stage::Source, None)?)
+}
+
+pub fn f16_products_use_tensor_cores(capability: u32) -> Result<(), Failed> {
+    let formula = "def f(A: f16[512, 1024], B: const f16[1024, 768]) -> Y {
+        Y[i, j] = sum[k](A[i, k] * B[k, j])
+    }";
+    let source = source_for(Model::from_formula(formula)?, capability)?;
+    let nvrtc::NvrtcOutput { ptx, log, .. } = nvrtc::compile(&source, capability)?;
+    let is_clean =
+        log.matches(" 0 bytes spill stores").count() == source.matches("__global__").count();
+    (is_clean && ptx.contains("mma.sync.aligned.m16n8")).then_some(()).ok_or(log.into())
+}
+
+/// Checks that every kernel of a network compiles under its default schedule without spills.
+pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
+    let text = source_for(Model::open(format!("zoo:{name}"))?, capability)?;
     // Each task's source starts with the same prelude.
     let first = text.lines().find(|line| !line.starts_with("//")).unwrap();
     for task in text.split(first).skip(1) {

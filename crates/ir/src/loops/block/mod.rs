@@ -5,7 +5,7 @@ mod matrix;
 use std::sync::Arc;
 
 pub use self::matrix::{MATRIX_REGISTERS, MATRIX_SIDE, MatrixOp, MatrixRows};
-use crate::{BinaryOp, DType, Dot, ReduceOp, Scalar, UnaryOp};
+use crate::{BinaryOp, DType, Dot, ReduceOp, Scalar, UnaryOp, WarpDot};
 
 /// The number of 32-bit lanes in 128 bits. Shuffles are cheapest when they stay within such a group
 /// of lanes, or move whole groups.
@@ -85,12 +85,23 @@ pub enum Op {
         inside: Option<Value>,
     },
     Matrix(Box<MatrixOp>),
+    WarpProduct(Box<WarpProduct>),
     /// A prefetch hint, whose address may be out of bounds.
     Prefetch(Address),
     /// Makes the kernel report a bad lookup if any lane is true.
     Fail(Value),
     /// Sets the flag that [`Stmt::Flagged`](super::Stmt::Flagged) tests, if any lane is true.
     Flag(Value),
+}
+
+/// One thread's part in a product on tensor cores, which all threads of its warp must take together.
+/// It adds to four accumulators: those of two columns in its group's first row, and then in the second.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WarpProduct {
+    pub kind: WarpDot,
+    pub sums: [usize; 4],
+    /// The thread's share of the terms in its group's two rows, and then in its group's column.
+    pub fragments: [Vec<Value>; 3],
 }
 
 /// Some bits of an `i32`, as a number. If the lane is cut into several `parts`, each is replaced by
@@ -197,7 +208,7 @@ impl Op {
     pub fn operands(&self) -> impl Iterator<Item = Value> + use<> {
         let operands = match *self {
             Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None; 3],
-            Self::Matrix(_) => [None; 3],
+            Self::Matrix(_) | Self::WarpProduct(_) => [None; 3],
             Self::Prefetch(ref address) => [address.indirect, None, None],
             Self::Copy { exists, inside, .. } => [exists, inside, None],
             Self::Load(ref address, mask) => [address.indirect, mask, None],
@@ -214,7 +225,9 @@ impl Op {
                 [Some(a), Some(b), Some(c)]
             }
         };
-        operands.into_iter().flatten()
+        let more =
+            if let Self::WarpProduct(it) = self { it.fragments.concat() } else { Vec::new() };
+        operands.into_iter().flatten().chain(more)
     }
 
     /// The same operation on other operands.
@@ -223,6 +236,10 @@ impl Op {
         let operands = match &mut op {
             Self::Const(_) | Self::Lanes(_) | Self::Index(_) | Self::Take(_) => [None, None, None],
             Self::Matrix(_) => [None, None, None],
+            Self::WarpProduct(product) => {
+                product.fragments.iter_mut().flatten().for_each(|value| *value = change(*value));
+                [None, None, None]
+            }
             Self::Prefetch(at) => [at.indirect.as_mut(), None, None],
             Self::Copy { exists, inside, .. } => [exists.as_mut(), inside.as_mut(), None],
             Self::Load(at, mask) => [at.indirect.as_mut(), mask.as_mut(), None],
@@ -252,7 +269,11 @@ impl Op {
     /// Whether the operation has a side effect instead of a result.
     pub fn is_effect(&self) -> bool {
         use Op::*;
-        self.is_store() || matches!(self, Set(..) | Matrix(_) | Prefetch(_) | Fail(_) | Flag(_))
+        self.is_store()
+            || matches!(
+                self,
+                Set(..) | Matrix(_) | WarpProduct(_) | Prefetch(_) | Fail(_) | Flag(_)
+            )
     }
 }
 

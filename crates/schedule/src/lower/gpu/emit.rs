@@ -5,12 +5,12 @@
 
 use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Stmt, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Var};
+use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size, Var};
 
 use crate::gpu_stage::read_tests;
 use crate::lower::bases::Bases;
 use crate::lower::builder::BlockBuilder;
-use crate::narrow::{I32_RANGE, index_type};
+use crate::narrow::{I32_RANGE, index_type, requirements};
 use crate::scheduled_func::ScheduledFunc;
 
 pub struct ScalarEmitter<'a> {
@@ -65,7 +65,7 @@ impl<'a> ScalarEmitter<'a> {
             let digit = number.div_floor(inside, self.ranges);
             let digit = if depth == 0 { digit } else { digit.mod_floor(each.extent, self.ranges) };
             self.copy[each.var.0] = Some(digit);
-            inside *= each.extent;
+            inside = each.extent.saturating_mul(inside);
         }
     }
 
@@ -82,7 +82,11 @@ impl<'a> ScalarEmitter<'a> {
         let (moved, known) =
             index.partition(|var| self.lookups.iter().any(|&(looked_up, _)| looked_up == var));
         let base = self.bases.number(&known.without_constant());
-        let dtype = index_type(&moved, self.ranges);
+        let is_narrow = |part: &Index| {
+            index_type(part, self.ranges) == DType::I32
+                && requirements(part, self.ranges).is_empty()
+        };
+        let dtype = if is_narrow(&moved) && is_narrow(index) { DType::I32 } else { DType::I64 };
         let terms = moved.terms().iter().map(|(atom, factor)| {
             let (atom, factor) = (self.atom(atom, dtype), self.builder.integer(dtype, *factor));
             self.builder.binary(BinaryOp::Mul, atom, factor)
@@ -122,7 +126,22 @@ impl<'a> ScalarEmitter<'a> {
                 let (a, b) = (self.integer(a, dtype), self.integer(b, dtype));
                 self.builder.binary(op, a, b)
             }
-            _ => unreachable!("the kernels of a GPU have fixed sizes"),
+            Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
+                let whole = self.integer(inner, dtype);
+                let divisor = self.integer(&Size::from(*divisor).into(), dtype);
+                let quotient = self.builder.divide_by(whole, divisor);
+                if atom.as_quotient().is_some() {
+                    return quotient;
+                }
+                let multiple = self.builder.binary(BinaryOp::Mul, quotient, divisor);
+                self.builder.binary(BinaryOp::Sub, whole, multiple)
+            }
+            Atom::Times(atom, size) => {
+                let size = self.integer(&Size::from(*size).into(), dtype);
+                let atom = self.atom(atom, dtype);
+                self.builder.binary(BinaryOp::Mul, atom, size)
+            }
+            Atom::Size(size) => self.integer(&Size::from(*size).into(), dtype),
         }
     }
 
@@ -208,7 +227,14 @@ impl<'a> ScalarEmitter<'a> {
     pub fn in_lookups<T>(&mut self, expr: &Expr, inside: impl FnOnce(&mut Self, &Expr) -> T) -> T {
         let &Expr::Lookup(var, ref index, ref body) = expr else { return inside(self, expr) };
         let index = self.value(index);
-        let (clamped, failed) = self.builder.clamp_lookup(index, self.ranges[var.0].hi);
+        let [_, last] = self.ranges[var.0].span();
+        let (clamped, failed) = match last.fixed() {
+            Some(last) => self.builder.clamp_lookup(index, last),
+            None => {
+                let last = self.integer(&last.into(), self.builder.dtype(index));
+                self.builder.clamp_lookup_to(index, last)
+            }
+        };
         let counts = self.mask(&self.guards.clone());
         let failed =
             counts.map_or(failed, |counts| self.builder.binary(BinaryOp::And, failed, counts));
@@ -238,6 +264,12 @@ impl<'a> ScalarEmitter<'a> {
                 self.builder.select(mask, yes, no)
             }
             Expr::Cast(dtype, a) => {
+                // An open index may have been narrowed because it fits at the typical sizes.
+                if let (DType::I32, Expr::Index(index)) = (dtype, &**a)
+                    && index_type(index, self.ranges) == DType::I32
+                {
+                    self.bases.requirements.extend(requirements(index, self.ranges));
+                }
                 let a = self.value(a);
                 self.builder.cast(a, *dtype)
             }

@@ -12,7 +12,7 @@
 //! ```
 
 use tunesmith_ir::loops::{Op, Stmt, Sync};
-use tunesmith_ir::{Index, Scalar};
+use tunesmith_ir::{Index, Scalar, Size};
 
 use super::{BARRIER, GpuLowering, flat_index, only_if};
 use crate::gpu_stage::{GpuStage, OperandTile};
@@ -42,9 +42,9 @@ pub(super) fn held_elements(stage: &GpuStage) -> usize {
 
 impl GpuLowering<'_> {
     pub(super) fn steps(&mut self) -> Vec<Stmt> {
-        let (step, count) = (self.step, iterations(&self.stage.steps));
+        let (step, count) = (self.step, self.stage.count(&self.stage.steps));
         let up_to =
-            |end: i64, body| Stmt::For { var: step, start: 0.into(), end: end.into(), body };
+            |end: Size, body| Stmt::For { var: step, start: 0.into(), end: end.into(), body };
         let ahead = self.stage.buffers - 1;
         let (now, later) = (Index::from(step), Index::from(step) + ahead);
         let if_any = |fetch: Stmt| only_if(-later.clone() + (count - 1), vec![fetch]);
@@ -73,8 +73,15 @@ impl GpuLowering<'_> {
                 let arrival = Stmt::Sync(Sync::Await(ahead as usize - 1));
                 let before =
                     vec![arrival, BARRIER, if_any(self.fetch(&later, FetchPhase::Whole)), COMMIT];
-                let first = up_to(ahead, vec![self.fetch(&now, FetchPhase::Whole), COMMIT]);
-                vec![first, around(before, Vec::new()), BARRIER]
+                // An open sum may have fewer steps than buffers. Each buffer still needs its group.
+                let fetched = count.min(ahead);
+                let first = up_to(fetched, vec![self.fetch(&now, FetchPhase::Whole), COMMIT]);
+                let empty = (fetched != ahead).then(|| up_to(-fetched + ahead, vec![COMMIT]));
+                [first]
+                    .into_iter()
+                    .chain(empty)
+                    .chain([around(before, Vec::new()), BARRIER])
+                    .collect()
             }
         }
     }

@@ -1,19 +1,23 @@
-//! Lowers a stage to a kernel for a GPU. Bounds tests become masks, not branches, so that every
+//! Lowers a stage and its producers to a kernel for a GPU. Bounds tests become masks, not branches, so that every
 //! thread reaches every barrier.
 
 mod cross_thread;
 mod emit;
 mod fetch;
+mod fused;
+mod warp;
 
-use tunesmith_ir::MAX_CHAIN;
 use tunesmith_ir::loops::{Buffer, BufferKind, Kernel, Op, Stmt, Sync, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{DType, Expr, Index, Interval, ReduceOp, Scalar, Var};
+use tunesmith_ir::{DType, Expr, Gpu, Index, Interval, MAX_CHAIN, ReduceOp, Scalar};
+use tunesmith_ir::{Size, TensorId, UnaryOp, Var};
 
+use super::Declarations;
 use super::bases::Bases;
-use super::cascade::Cascade;
-use crate::gpu_stage::{GpuStage, select_loops};
-use crate::scheduled_func::iterations;
+use super::cascade::{Cascade, is_finite};
+use crate::Error;
+use crate::gpu_stage::{GpuKernel, GpuStage, SharedRegion, select_loops};
+use crate::scheduled_func::{ScheduledFunc, iterations};
 use emit::ScalarEmitter;
 
 const BARRIER: Stmt = Stmt::Sync(Sync::Barrier);
@@ -30,9 +34,55 @@ struct GpuLowering<'a> {
     cascade: Option<Cascade>,
 }
 
-/// Gives the kernel its grid and body, and the lowered function the buffers in shared memory.
-pub fn fill(kernel: &mut Kernel, stage: &GpuStage, buffers: &mut Vec<Buffer>, bases: &mut Bases) {
-    let (first_local, mut start) = (buffers.len(), 0);
+/// Gives the kernel of a root stage its grid and body, and the lowered function the buffers in shared
+/// memory. `direct` is the function's [direct form](super::fallback::direct_form), if it has one.
+pub(super) fn fill(
+    scheduled: &ScheduledFunc,
+    direct: Option<&ScheduledFunc>,
+    root: TensorId,
+    gpu: Gpu,
+    declarations: &mut Declarations,
+) -> Result<(), Error> {
+    let whole = GpuKernel::new(scheduled, root, gpu)?;
+    let Declarations { kernel, buffers, bases, .. } = declarations;
+    for &SharedRegion { tensor, start, capacity, elements } in &whole.regions {
+        buffers[tensor.0].kind = BufferKind::Local(start as usize);
+        buffers[tensor.0].elements = capacity.into();
+        bases.requirements.extend(elements.is_open().then(|| -elements + capacity));
+    }
+    let vars = |loops: &[Loop]| loops.iter().map(|each| each.var).collect();
+    (kernel.lanes, kernel.grid) = (1, vars(&whole.root().blocks));
+    let blocks = kernel.work();
+    bases.requirements.extend(blocks.is_open().then(|| -blocks + i64::from(i32::MAX)));
+    let thread =
+        (whole.stages.len() > 1).then(|| declare(kernel, "thread", whole.threads().into()));
+    kernel.threads = thread.map_or_else(|| vars(&whole.root().threads), |thread| vec![thread]);
+
+    for stage in &whole.stages {
+        let mut body = statements(stage, whole.workspace, declarations);
+        if let Some(direct) = direct.filter(|_| stage.has_fallback()) {
+            let again = GpuStage::new(direct, stage.tensor, gpu)?;
+            body.push(Stmt::Flagged(statements(&again, whole.workspace, declarations)));
+        }
+        let Declarations { kernel, bases, .. } = declarations;
+        if let Some(thread) = thread {
+            body = fused::onto_thread(body, &stage.threads, thread, &kernel.ranges, bases);
+        }
+        kernel.body.extend(body.into_iter().chain((stage.tensor != root).then_some(BARRIER)));
+    }
+    Ok(())
+}
+
+fn declare(kernel: &mut Kernel, name: &str, extent: Size) -> Var {
+    kernel.names.push(name.into());
+    kernel.ranges.push(Interval::below(extent));
+    Var(kernel.ranges.len() - 1)
+}
+
+/// What a block does for one stage, whose own shared memory starts at byte `workspace`.
+fn statements(stage: &GpuStage, workspace: i64, declarations: &mut Declarations) -> Vec<Stmt> {
+    let Declarations { kernel, buffers, bases, .. } = declarations;
+    let (first_local, mut start) = (buffers.len(), workspace as usize);
     for tile in &stage.tiles {
         let name = format!("{}.tile", stage.scheduled.name(tile.read.tensor));
         let (elements, kind) = ((tile.elements * stage.buffers).into(), BufferKind::Local(start));
@@ -40,23 +90,19 @@ pub fn fill(kernel: &mut Kernel, stage: &GpuStage, buffers: &mut Vec<Buffer>, ba
         start += (tile.bytes() * stage.buffers) as usize;
     }
     if let (Some((.., dtype)), elements @ 1..) = (stage.reduction(), stage.partials()) {
-        let name = format!("{}.partials", kernel.name);
-        buffers.push(Buffer { name, dtype, elements: elements.into(), kind: BufferKind::Local(0) });
+        let name = format!("{}.partials", stage.scheduled.name(stage.tensor));
+        let kind = BufferKind::Local(workspace as usize);
+        buffers.push(Buffer { name, dtype, elements: elements.into(), kind });
     }
-    let step = Var(kernel.ranges.len());
-    kernel.names.push("step".into());
-    kernel.ranges.push(Interval::below(iterations(&stage.steps)));
-    let vars = |loops: &[Loop]| loops.iter().map(|each| each.var).collect();
-    (kernel.lanes, kernel.grid, kernel.threads) = (1, vars(&stage.blocks), vars(&stage.threads));
-    let count = stage.accumulators() as usize;
+    let (step, count) = (declare(kernel, "step", stage.count(&stage.steps)), stage.accumulators());
     let chained = [&stage.steps, &stage.within_step, &stage.unrolled].into_iter().flatten();
     let terms = iterations(chained.filter(|each| each.reduces));
     let is_f32_sum = matches!(stage.reduction(), Some((ReduceOp::Sum, _, DType::F32)));
     let cascade = (is_f32_sum && terms > MAX_CHAIN).then(|| {
-        Cascade::in_accumulators(count, terms, count + fetch::held_elements(stage), kernel)
+        let taken = count as usize + fetch::held_elements(stage);
+        Cascade::in_accumulators(count as usize, terms, taken, kernel)
     });
-    let ranges = &kernel.ranges;
-    kernel.body = GpuLowering { stage, ranges, bases, step, first_local, cascade }.body();
+    GpuLowering { stage, ranges: &kernel.ranges, bases, step, first_local, cascade }.body()
 }
 
 /// The number of the loops' current iteration, in row-major order.
@@ -64,9 +110,10 @@ fn flat_index(loops: &[Loop]) -> Index {
     loops.iter().fold(Index::default(), |number, each| number * each.extent + each.var)
 }
 
-fn wrap_in_loops(loops: &[Loop], body: Vec<Stmt>) -> Vec<Stmt> {
-    loops.iter().rev().fold(body, |body, each| {
-        vec![Stmt::For { var: each.var, start: 0.into(), end: each.extent.into(), body }]
+fn wrap_in_loops(stage: &GpuStage, loops: &[Loop], body: Vec<Stmt>) -> Vec<Stmt> {
+    loops.iter().rev().fold(body, |body, &each| {
+        let end = stage.scheduled.extent(each).into();
+        vec![Stmt::For { var: each.var, start: 0.into(), end, body }]
     })
 }
 
@@ -94,6 +141,7 @@ impl<'a> GpuLowering<'a> {
         };
         let Some((op, _, dtype)) = stage.reduction() else {
             return wrap_in_loops(
+                stage,
                 &stage.serial_outputs,
                 vec![self.block(|emitter| store_all(emitter, None))],
             );
@@ -117,7 +165,7 @@ impl<'a> GpuLowering<'a> {
         }
         let slots = self.cascade.as_ref().map_or(0, Cascade::slots);
         let count = count as usize + fetch::held_elements(stage) + slots;
-        wrap_in_loops(&stage.serial_outputs, vec![Stmt::Tile { count, body }])
+        wrap_in_loops(stage, &stage.serial_outputs, vec![Stmt::Tile { count, body }])
     }
 
     /// Adds the terms of one step, or all of them if nothing is shared.
@@ -132,6 +180,10 @@ impl<'a> GpuLowering<'a> {
         emitter.shared = shared;
         emitter.bind_loops(&stage.steps, step);
         emitter.guards = output_tests(stage).chain(stage.term_tests.iter().cloned()).collect();
+        if let Some(tile) = &stage.warp {
+            warp::add_terms(stage, tile, &mut emitter);
+            return wrap_in_loops(stage, &stage.within_step, vec![emitter.finish()]);
+        }
         let count = stage.accumulators() as usize;
         let mut sums: Vec<_> =
             (0..count).map(|n| emitter.builder.append(Op::Take(n), dtype)).collect();
@@ -143,7 +195,7 @@ impl<'a> GpuLowering<'a> {
         for (number, sum) in sums.into_iter().enumerate() {
             emitter.builder.append(Op::Set(number, sum), dtype);
         }
-        wrap_in_loops(&stage.within_step, vec![emitter.finish()])
+        wrap_in_loops(stage, &stage.within_step, vec![emitter.finish()])
     }
 
     /// Which of the buffers holds a step's tiles.
@@ -178,6 +230,13 @@ fn add_term(stage: &GpuStage, emitter: &mut ScalarEmitter, sum: Value) -> Value 
 /// Applies the epilogue to the current copy's output, and stores it if that output exists.
 fn store_result(stage: &GpuStage, emitter: &mut ScalarEmitter, reduced: Option<Value>) {
     (emitter.reduced, emitter.guards) = (reduced, output_tests(stage).collect());
+    if let Some(sum) = reduced.filter(|_| stage.has_fallback()) {
+        let (is_finite, exists) =
+            (is_finite(&mut emitter.builder, sum), emitter.mask(&emitter.guards.clone()));
+        let is_not_finite = emitter.builder.pure(Op::Unary(UnaryOp::Not, is_finite), DType::Bool);
+        let counts = emitter.builder.both(Some(is_not_finite), exists);
+        counts.map(|counts| emitter.builder.append(Op::Flag(counts), DType::Bool));
+    }
     // A scatter stores at a position that it looks up.
     emitter.in_lookups(&stage.body, |emitter, body| {
         let (result, exists) = (emitter.value(body), emitter.mask(&emitter.guards.clone()));
