@@ -5,6 +5,8 @@ float32, float64, int32, int64 or bool. A model may declare another type, such a
 values are then passed in a wider carrier. Only a formula's narrow arrays are passed as they are.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,7 +49,7 @@ class Port:
         is_optional: bool = False,
         keys: list[int] | list[str] | None = None,
     ) -> None:
-        self.name, self.declared, self.shape = name, declared, shape
+        self.name, self.declared, self.carrier, self.shape = name, declared, carrier, shape
         self.is_list, self.is_optional, self.keys = is_list, is_optional, keys
         self.has_strings = declared == "str"
         self._narrow = carrier if carrier in NARROW else None
@@ -59,6 +61,20 @@ class Port:
         # An array of this type needs no conversion. Bools do, on their way in.
         self.plain_dtype = self.dtype if is_plain and carrier != "bool" else None
         self.takes_float32 = self.dtype == np.float32 and carrier == "f32" and not is_list
+
+    def takes_as_it_is(self, dtype: np.dtype[Any]) -> bool:
+        """Whether kernels read and write elements of this type with no conversion."""
+        if self._narrow:
+            return dtype.name == NARROW[self._narrow][0] and dtype.name not in _NOT_IN_NUMPY
+        return self.plain_dtype is not None and dtype == self.plain_dtype
+
+    @staticmethod
+    def allocate(carrier: str, shape: Sequence[int]) -> Array | Packed:
+        """Memory for the native module to write an array of this type into."""
+        if carrier not in NARROW:
+            return np.empty(shape, _CARRIERS[carrier])
+        bits = int(carrier.lstrip("bfiu"))
+        return Packed(carrier, tuple(shape), np.zeros(-(-math.prod(shape) * bits // 8), np.uint8))
 
     def value_to_native(self, value: object) -> NativeValue:
         """Converts the caller's tensor, sequence or empty optional for the native module."""

@@ -1,4 +1,4 @@
-"""ONNX Runtime's `OrtValue` and `IOBinding`, for memory that the CPU can reach."""
+"""ONNX Runtime's `OrtValue` and `IOBinding`, for the memory of the host and of CUDA devices."""
 
 import ctypes
 import math
@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike
 
 from tunesmith._arrays import Array
 from tunesmith._descriptions import NodeArg, tensor_type_name
+from tunesmith._device import DeviceArray, on_device, to_host
+from tunesmith._device_call import Destination
 from tunesmith._errors import InvalidArgumentError
 
 # The element types that NumPy has, by their numbers in ONNX.
@@ -30,8 +32,8 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, array: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> Self:
-        _require_cpu(device_type)
-        return cls(np.asarray(array, order="C"))
+        array = np.asarray(array, order="C")
+        return cls(DeviceArray.from_numpy(array, device_id) if _is_cuda(device_type) else array)
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -42,57 +44,65 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> Self:
-        _require_cpu(device_type)
-        return cls(np.zeros(shape, _dtype(element_type)))
+        return cls.ortvalue_from_numpy(
+            np.zeros(shape, _dtype(element_type)), device_type, device_id
+        )
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
-        return cls(np.from_dlpack(data))
+        return cls(on_device("the array", data) or np.from_dlpack(data))
 
-    def numpy(self) -> Array:
-        if not isinstance(self._value, np.ndarray):
+    def _tensor(self) -> Array | DeviceArray:
+        if not isinstance(self._value, np.ndarray | DeviceArray):
             raise InvalidArgumentError("this value is no tensor")
         return self._value
+
+    def numpy(self) -> Array:
+        """The array itself, or a copy if it is on a GPU."""
+        array: Array = to_host(self._tensor())
+        return array
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **keywords: Any) -> object:
-        return self.numpy().__dlpack__(**keywords)
+        return self._tensor().__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._tensor().__dlpack_device__()
 
     def data_ptr(self) -> int:
+        if isinstance(self._value, DeviceArray):
+            return self._value.address
         # A cache that grows in place has gaps, which a bare address cannot tell of.
         self._value = np.asarray(self.numpy(), order="C")
         return int(self._value.ctypes.data)
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
-        _fill(self.numpy(), np.asarray(data), "this value")
+        _fill(self._tensor(), np.asarray(data), "this value")
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self._value, DeviceArray) else "cpu"
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def data_type(self) -> str:
-        dtype = self.numpy().dtype
+        dtype = self._tensor().dtype
         return tensor_type_name("str" if dtype.kind in "OU" else dtype.name)
 
     def element_type(self) -> int:
-        name = self.numpy().dtype.name
+        name = self._tensor().dtype.name
         return next((number for number, known in _ELEMENTS.items() if known == name), _STRING)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._tensor().nbytes
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, np.ndarray | DeviceArray)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._value, list)
@@ -112,14 +122,15 @@ class _Session(Protocol):
 class IOBinding:
     """Inputs and outputs for `InferenceSession.run_with_iobinding`.
 
-    An input is read where it lies, at each call. An output is copied to the memory bound to it.
+    An input is read where it lies, at each call. An output is copied to the memory bound to it,
+    unless that is on the session's GPU: then kernels write it there.
     """
 
     def __init__(self, session: _Session) -> None:
         self._known = {output.name for output in session.get_outputs()}
         self._inputs: dict[str, OrtValue] = {}
-        # The memory that each output goes to, or None if the call allocates it.
-        self._targets: dict[str, OrtValue | None] = {}
+        # The memory that each output goes to. If the call allocates it, the GPU's number or None.
+        self._targets: dict[str, OrtValue | int | None] = {}
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -138,8 +149,8 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """The caller keeps the memory at `buffer_ptr` alive for as long as it is bound."""
-        _require_cpu(device_type)
-        self._inputs[name] = _at_address(buffer_ptr, element_type, shape)
+        gpu = device_id if _is_cuda(device_type) else None
+        self._inputs[name] = _at_address(buffer_ptr, element_type, shape, gpu)
 
     def bind_output(
         self,
@@ -150,18 +161,18 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        _require_cpu(device_type)
+        gpu = device_id if _is_cuda(device_type) else None
         if buffer_ptr is None:
-            self._bind_target(name, None)
+            self._bind_target(name, gpu)
         elif element_type is None or shape is None:
             raise InvalidArgumentError("`buffer_ptr` needs an `element_type` and a `shape`")
         else:
-            self._bind_target(name, _at_address(buffer_ptr, element_type, shape))
+            self._bind_target(name, _at_address(buffer_ptr, element_type, shape, gpu))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._bind_target(name, ortvalue)
 
-    def _bind_target(self, name: str, target: OrtValue | None) -> None:
+    def _bind_target(self, name: str, target: OrtValue | int | None) -> None:
         if name not in self._known:
             raise InvalidArgumentError(f"the model has no output named `{name}`")
         self._targets[name] = target
@@ -184,21 +195,28 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
-    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
+    def _run(self, run: Callable[[dict[str, Destination], dict[str, Any]], list[Any]]) -> None:
         if not self._targets:
             raise InvalidArgumentError("no output is bound")
-        results = run(list(self._targets), unwrapped(self._inputs))
-        outputs = []
+        wanted = {name: _destination(target) for name, target in self._targets.items()}
+        results, outputs = run(wanted, unwrapped(self._inputs)), []
         for (name, target), result in zip(self._targets.items(), results, strict=True):
-            if target is not None:
+            if isinstance(target, OrtValue) and wanted[name] is None:
                 _fill(target.numpy(), result, f"the memory for output `{name}`")
-            outputs.append(target or OrtValue(result))
+            outputs.append(target if isinstance(target, OrtValue) else OrtValue(result))
         self._outputs = outputs
 
 
-def _require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise InvalidArgumentError(f"memory on `{device_type}` is not supported; use `cpu`")
+def _destination(target: OrtValue | int | None) -> Destination:
+    if not isinstance(target, OrtValue):
+        return target
+    return target._value if isinstance(target._value, DeviceArray) else None
+
+
+def _is_cuda(device_type: str) -> bool:
+    if device_type.lower() not in ("cpu", "cuda"):
+        raise InvalidArgumentError(f"memory on `{device_type}` is not supported; use cpu or cuda")
+    return device_type.lower() == "cuda"
 
 
 def _dtype(element_type: int | DTypeLike) -> np.dtype[Any]:
@@ -209,10 +227,14 @@ def _dtype(element_type: int | DTypeLike) -> np.dtype[Any]:
     return np.dtype(_ELEMENTS[element_type])
 
 
-def _at_address(address: int, element_type: int | DTypeLike, shape: Sequence[int]) -> OrtValue:
+def _at_address(
+    address: int, element_type: int | DTypeLike, shape: Sequence[int], gpu: int | None
+) -> OrtValue:
     dtype = _dtype(element_type)
     if min(shape, default=0) < 0 or dtype.hasobject:
         raise InvalidArgumentError(f"memory cannot be bound as {dtype}{list(shape)}")
+    if gpu is not None:
+        return OrtValue(DeviceArray(address, tuple(shape), dtype, gpu))
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return OrtValue(np.empty(shape, dtype))
@@ -222,8 +244,11 @@ def _at_address(address: int, element_type: int | DTypeLike, shape: Sequence[int
     return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
-def _fill(target: Array, source: Array, what: str) -> None:
+def _fill(target: Array | DeviceArray, source: Array, what: str) -> None:
     if (target.dtype, target.shape) != (source.dtype, source.shape):
         has, needs = (f"{array.dtype}{list(array.shape)}" for array in (target, source))
         raise InvalidArgumentError(f"{what} is {has}, but would have to be {needs}")
-    target[...] = source
+    if isinstance(target, DeviceArray):
+        target.write(source)
+    else:
+        target[...] = source

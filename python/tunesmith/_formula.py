@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tunesmith import _native
+from tunesmith import _device_call, _native
 from tunesmith._arrays import Array, Port, argument_to_native, fingerprint, from_dlpack
+from tunesmith._device import DeviceArray, on_device, to_host
+from tunesmith._device_call import Destination
 from tunesmith._errors import RefusedError
 from tunesmith._narrow import Packed
 from tunesmith._runner import Runner
@@ -31,20 +33,28 @@ class Formula:
         # An LRU cache that maps the arguments' types and shapes to the compiled code and the
         # fingerprints of the constants that are packed into it.
         self._compiled: OrderedDict[Hashable, tuple[Runner, dict[str, int]]] = OrderedDict()
+        self._variables: frozenset[str] = frozenset()
 
     def __call__(self, /, **arguments: Any) -> Any:
         """Returns the output, or a tuple of the outputs if there are several.
 
         With `out`, an array or a tuple of them, it writes the outputs there and returns `out`.
+        If an argument is on a GPU, so are the outputs.
         """
         out = None if "out" in self._dtypes else arguments.pop("out", None)
         if not arguments:
             # Given no inputs, the native module would generate the constants, as it does to tune.
             raise RefusedError("expected an array for each of the formula's arguments, got none")
-        arrays = {
-            name: argument_to_native(name, self._dtypes.get(name), value)
-            for name, value in arguments.items()
-        }
+        if any(type(it) is not np.ndarray for it in (*arguments.values(), out) if it is not None):
+            placed = {
+                name: on_device(f"input `{name}`", it) or it for name, it in arguments.items()
+            }
+            given = [] if out is None else out if isinstance(out, tuple | list) else [out]
+            wanted = [on_device("out", it) for it in given]
+            if any(isinstance(it, DeviceArray) for it in (*placed.values(), *wanted)):
+                results = self._call_on_device(placed, wanted)
+                return out if wanted else results[0] if len(results) == 1 else tuple(results)
+        arrays = self._to_native(arguments)
         runner = self._find_runner(arrays)
         values = [arrays[name] for name in runner.inputs]
         if out is None:
@@ -57,6 +67,28 @@ class Formula:
             for target, output in zip(targets, runner.run(values), strict=True):
                 target[...] = output
         return out
+
+    def _to_native(self, arguments: Mapping[str, Any]) -> dict[str, Array | Packed]:
+        return {
+            name: argument_to_native(name, self._dtypes.get(name), to_host(value))
+            for name, value in arguments.items()
+        }
+
+    def _call_on_device(
+        self, arguments: dict[str, Any], out: list[DeviceArray | None]
+    ) -> list[Any]:
+        """With no `out`, the outputs are new arrays on the first argument's GPU."""
+        resident = {name: it for name, it in arguments.items() if isinstance(it, DeviceArray)}
+        # Only the constants are read here, once an earlier call has shown which those are.
+        shapes = {n: it.stand_in() for n, it in resident.items() if n in self._variables}
+        runner = self._find_runner(self._to_native(arguments | shapes))
+        self._variables = frozenset(runner.inputs)
+        if out and (len(out) != len(runner.outputs) or None in out):
+            raise RefusedError(f"out: expected {len(runner.outputs)} arrays on the GPU")
+        wanted: Sequence[Destination] = out
+        if not out:
+            wanted = [next(iter(resident.values())).device_id] * len(runner.outputs)
+        return _device_call.call(runner, {n: arguments[n] for n in runner.inputs}, wanted)
 
     def _find_runner(self, arrays: dict[str, Array | Packed]) -> Runner:
         """Returns cached code for these arrays, or compiles if a shape or a constant is new."""

@@ -8,13 +8,18 @@ from tunesmith._settings import Effort, Settings
 
 __all__ = [
     "VERSION",
+    "CudaDevice",
+    "DeviceMemory",
+    "DevicePlan",
     "Model",
     "Session",
     "Space",
     "State",
     "Stop",
+    "export_capsule",
     "fingerprint",
     "main",
+    "read_capsule",
     "rows_by_key",
     "tune",
 ]
@@ -61,6 +66,11 @@ class Session:
     def notices(self) -> list[str]: ...
     def strings(self) -> list[str]: ...
     def plans_compiled(self) -> int: ...
+    def cuda_device(self) -> int | None: ...
+    def is_one_plan(self) -> bool: ...
+    def whole_plan(
+        self, inputs: Sequence[object], stand_ins: Sequence[int]
+    ) -> DevicePlan | None: ...
     def run_into(self, inputs: Sequence[object], outputs: Sequence[object]) -> None: ...
     def run(
         self,
@@ -70,6 +80,31 @@ class Session:
         stop: Stop | None,
         spans: list[tuple[str, int, int]] | None,
     ) -> tuple[list[_Value | State], list[str]]: ...
+
+@final
+class CudaDevice:
+    def __new__(cls, number: int) -> CudaDevice: ...
+    def allocate(self, bytes: int) -> DeviceMemory: ...
+    def download(self, address: int, to: NDArray[Any]) -> None: ...
+    def upload(self, address: int, data: NDArray[Any]) -> None: ...
+
+@final
+class DeviceMemory:
+    def address(self) -> int: ...
+
+@final
+class DevicePlan:
+    def outputs(self) -> list[tuple[str, list[int]]]: ...
+    def run(
+        self, inputs: Sequence[int | NDArray[Any]], outputs: Sequence[int | NDArray[Any]]
+    ) -> None: ...
+
+def export_capsule(
+    owner: object, address: int, device_id: int, dtype: tuple[int, int, int], shape: Sequence[int]
+) -> object: ...
+def read_capsule(
+    capsule: object,
+) -> tuple[int, tuple[int, int, int], list[int], list[int] | None]: ...
 
 @final
 class State:

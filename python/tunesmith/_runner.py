@@ -23,22 +23,22 @@ Spans: TypeAlias = list[tuple[str, int, int]]
 
 class Runner:
     def __init__(self, model: _native.Model | bytes | str, settings: Settings) -> None:
-        self._session = between_forks(_native.Session, model, settings)
-        self.inputs = {port[0]: Port(*port) for port in self._session.inputs()}
-        self.overridable = {port[0]: Port(*port) for port in self._session.overridable_inputs()}
-        self.outputs = [Port(*port) for port in self._session.outputs()]
+        self.native = between_forks(_native.Session, model, settings)
+        self.inputs = {port[0]: Port(*port) for port in self.native.inputs()}
+        self.overridable = {port[0]: Port(*port) for port in self.native.overridable_inputs()}
+        self.outputs = [Port(*port) for port in self.native.outputs()]
         ports = [*self.inputs.values(), *self.overridable.values(), *self.outputs]
         has_strings = any(port.has_strings for port in ports)
-        self._vocabulary = Vocabulary(self._session.strings()) if has_strings else None
-        for notice in self._session.notices():
+        self._vocabulary = Vocabulary(self.native.strings()) if has_strings else None
+        for notice in self.native.notices():
             log_once(notice)
 
     def metadata(self) -> dict[str, Any]:
-        return self._session.metadata()
+        return self.native.metadata()
 
     @cached_property
     def inferred_outputs(self) -> list[Port]:
-        return [Port(*port) for port in between_forks(self._session.inferred_outputs)]
+        return [Port(*port) for port in between_forks(self.native.inferred_outputs)]
 
     def run_by_name(
         self, feeds: Mapping[str, object], stop: _native.Stop | None, spans: Spans | None
@@ -80,7 +80,7 @@ class Runner:
 
     def run_into(self, values: Sequence[Array | Packed], outputs: Sequence[Array]) -> None:
         """Writes a formula's outputs into row-major arrays that overlap with no other."""
-        between_forks(self._session.run_into, values, [it.ravel().view(np.uint8) for it in outputs])
+        between_forks(self.native.run_into, values, [it.ravel().view(np.uint8) for it in outputs])
 
     def run(
         self,
@@ -93,7 +93,7 @@ class Runner:
         """Runs on converted inputs and returns every output, both in the model's order."""
         checks_signals = threading.get_ident() == threading.main_thread().ident
         outputs, notices = between_forks(
-            self._session.run, values, overrides, checks_signals, stop, spans
+            self.native.run, values, overrides, checks_signals, stop, spans
         )
         for notice in notices:
             log_once(notice)

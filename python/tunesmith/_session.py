@@ -5,14 +5,17 @@ import shutil
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from tunesmith import _device_call
 from tunesmith._binding import IOBinding, OrtValue, unwrapped
 from tunesmith._descriptions import ModelMetadata, NodeArg, describe
+from tunesmith._device import DeviceArray
+from tunesmith._device_call import Destination
 from tunesmith._environment import CPU_PROVIDER
 from tunesmith._errors import (
     Error,
@@ -59,7 +62,8 @@ class InferenceSession:
         device: Which GPU: its number, or a part of its name. By default, the first.
         exact: Rules out every rewrite that changes rounding, such as Winograd's algorithm.
         strassen: Allows Strassen's algorithm, in which a NaN or an outlier spoils other rows.
-        precision: `f32`, or `bf16` to round the operands of products with weights.
+        precision: `f32`, `bf16` to round the operands of products with weights, or `tf32` to let
+            NVIDIA's tensor cores round those of all products.
         pin: Pins each of the session's threads to one CPU.
         disabled_optimizers, enable_fallback, read_config_from_model: Ignored.
     """
@@ -145,14 +149,10 @@ class InferenceSession:
         trace, start = self._trace, time.perf_counter_ns()
         spans: Spans | None = [] if trace else None
         try:
-            for name in output_names or ():
-                if name not in self._positions:
-                    raise unknown_name_error("output", name, self._positions)
+            self._require_outputs(output_names or ())
             outputs = self._runner.run_by_name(input_feed, stop, spans)
         except Error as error:
-            raise (InvalidArgumentError if isinstance(error, RefusedError) else FailError)(
-                error
-            ) from None
+            raise _as_onnx_runtime(error) from None
         if trace:
             trace.add("model_run", start, time.perf_counter_ns())
             for node, begun, ended in spans or ():
@@ -189,14 +189,35 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: object = None,
     ) -> list[OrtValue]:
-        outputs = self.run(output_names, unwrapped(input_dict_ort_values), run_options)
+        wanted = dict.fromkeys(output_names or self._positions)
+        outputs = self._run_bound(wanted, unwrapped(input_dict_ort_values), run_options)
         return [OrtValue(output) for output in outputs]
+
+    def _run_bound(
+        self, wanted: Mapping[str, Destination], feeds: Mapping[str, Any], run_options: object
+    ) -> list[Any]:
+        """Like `run`, for inputs and outputs that may be on a GPU."""
+        has_device_input = any(isinstance(value, DeviceArray) for value in feeds.values())
+        if not has_device_input and all(where is None for where in wanted.values()):
+            return self.run(list(wanted), feeds, run_options)
+        try:
+            self._require_outputs(wanted)
+            places = [wanted.get(name) for name in self._positions]
+            outputs = _device_call.call(self._runner, feeds, places)
+        except Error as error:
+            raise _as_onnx_runtime(error) from None
+        return [outputs[self._positions[name]] for name in wanted]
+
+    def _require_outputs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._positions:
+                raise unknown_name_error("output", name, self._positions)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
-        iobinding._run(lambda names, feeds: self.run(names, feeds, run_options))
+        iobinding._run(lambda names, feeds: self._run_bound(names, feeds, run_options))
 
     def get_inputs(self) -> list[NodeArg]:
         return describe(self._runner.inputs.values())
@@ -241,6 +262,10 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return self._trace.start_ns if self._trace else 0
+
+
+def _as_onnx_runtime(error: Error) -> Error:
+    return (InvalidArgumentError if isinstance(error, RefusedError) else FailError)(error)
 
 
 def _open(source: str | bytes, settings: Settings) -> Runner:

@@ -66,6 +66,8 @@ bool is_initialized;
 int primary_context;
 thread_local int context_depth;
 Ranges allocations, pinned;
+std::deque<Stream> streams;
+size_t copied_bytes;
 
 size_t device_bytes() {
     const char *setting = getenv("STAND_IN_MEMORY");
@@ -187,7 +189,7 @@ int copy(Stream *stream, void *to, const void *from, size_t bytes, const void *o
     if (bytes > 0 && !holds(allocations, on_device, bytes)) return INVALID_VALUE;
     // A graph outlives the call, and so must the memory that it copies.
     if (stream->captured && on_host && !holds(pinned, on_host, bytes)) return CAPTURE_UNSUPPORTED;
-    return enqueue(stream, [=] { if (bytes > 0) memcpy(to, from, bytes); });
+    return enqueue(stream, [=] { if (bytes > 0) copied_bytes += bytes, memcpy(to, from, bytes); });
 }
 
 }  // namespace
@@ -196,6 +198,9 @@ int copy(Stream *stream, void *to, const void *from, size_t bytes, const void *o
 #define IN_CONTEXT INITIALIZED; if (context_depth == 0) return INVALID_CONTEXT
 
 extern "C" {
+
+// This is not NVIDIA's. It lets a test see that a call copies nothing.
+size_t stand_in_copied_bytes() { return copied_bytes; }
 
 int cuDriverGetVersion(int *version) { return *version = 12080, SUCCESS; }
 int cuInit(unsigned flags) { std::lock_guard guard(driver_lock); return flags ? INVALID_VALUE : (is_initialized = true, SUCCESS); }
@@ -229,6 +234,11 @@ int cuMemAlloc_v2(void **start, size_t bytes) {
     return allocated_bytes() + bytes > device_bytes() ? OUT_OF_MEMORY : allocate(allocations, start, bytes);
 }
 int cuMemAllocHost_v2(void **start, size_t bytes) { IN_CONTEXT; return allocate(pinned, start, bytes); }
+int cuPointerGetAttribute(int *value, int attribute, void *address) {
+    IN_CONTEXT;
+    constexpr int DEVICE_ORDINAL = 9;
+    return attribute == DEVICE_ORDINAL && holds(allocations, address, 1) ? (*value = 0, SUCCESS) : INVALID_VALUE;
+}
 int cuMemFree_v2(void *start) { IN_CONTEXT; return release(allocations, start); }
 int cuMemFreeHost(void *start) { IN_CONTEXT; return release(pinned, start); }
 
@@ -281,7 +291,13 @@ int cuLaunchKernelEx(const LaunchConfig *config, Function *function, void ***val
     return enqueue(config->stream, std::bind(run_grid, kernel, *config, arguments));
 }
 
-int cuStreamCreate(Stream **stream, unsigned) { IN_CONTEXT; return *stream = new Stream, SUCCESS; }
+int cuStreamCreate(Stream **stream, unsigned) { IN_CONTEXT; return *stream = &streams.emplace_back(), SUCCESS; }
+int cuCtxSynchronize() {
+    IN_CONTEXT;
+    for (Stream &stream : streams)
+        if (const int status = drain(&stream)) return status;
+    return SUCCESS;
+}
 int cuStreamSynchronize(Stream *stream) { IN_CONTEXT; return drain(stream); }
 int cuStreamBeginCapture_v2(Stream *stream, int) { IN_CONTEXT; return stream->captured ? ILLEGAL_STATE : (stream->captured = new Work, SUCCESS); }
 int cuStreamEndCapture(Stream *stream, Work **graph) {

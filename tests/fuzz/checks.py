@@ -30,7 +30,7 @@ def fault_of(calls: list[Case], options: dict, is_tuned: bool, is_one_plan: bool
             for name, output in zip(call.outputs, session.run(None, call.inputs()), strict=True):
                 if why := differs(output, call.values[name]):
                     return f"in call {number}, {name} is {why}"
-            plans.append(session._runner._session.plans_compiled())
+            plans.append(session._runner.native.plans_compiled())
     except tunesmith.Error as error:
         return str(error)
     if plans[-1] > (1 if is_one_plan else plans[-2]):

@@ -119,8 +119,8 @@ def test_bad_bindings_are_refused():
         session.run_with_iobinding(binding)
     with pytest.raises(tunesmith.RefusedError, match="no output named `z`"):
         binding.bind_output("z")
-    with pytest.raises(tunesmith.RefusedError, match="memory on `cuda`"):
-        binding.bind_output("y", "cuda")
+    with pytest.raises(tunesmith.RefusedError, match="memory on `dml`"):
+        binding.bind_output("y", "dml")
     with pytest.raises(tunesmith.RefusedError, match="null"):
         binding.bind_output("y", "cpu", 0, np.float32, (2, 3), 0)
     binding.bind_ortvalue_output("y", tunesmith.OrtValue.ortvalue_from_numpy(X))

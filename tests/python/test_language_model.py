@@ -84,9 +84,9 @@ def generate(session, tokens, steps, mask=None):
 
 def test_both_plans_are_ready_when_the_session_opens(model):
     session, oracle = package.InferenceSession(model), onnx_runtime(language_model())
-    assert session._runner._session.plans_compiled() == 2
+    assert session._runner.native.plans_compiled() == 2
     assert_same(*(generate(who, [5, 3, 8], 8) for who in (session, oracle)))
-    assert session._runner._session.plans_compiled() == 2
+    assert session._runner.native.plans_compiled() == 2
     # Padding needs another plan, and so the weights that have left memory.
     padded = (generate(who, [5, 3, 8], 1, [1, 1, 0])[0][:, :2] for who in (session, oracle))
     np.testing.assert_allclose(*padded, atol=1e-4)

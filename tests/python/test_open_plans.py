@@ -42,7 +42,7 @@ CASES = {
 
 
 def plans_compiled(session):
-    return session._runner._session.plans_compiled()
+    return session._runner.native.plans_compiled()
 
 
 @pytest.mark.parametrize("case", CASES)

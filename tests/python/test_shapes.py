@@ -79,7 +79,7 @@ def test_an_evicted_plan_is_made_again():
     )
     for step in [*range(1, 300), 1, 2]:
         pair.run(x=normal(600), step=np.array([step]))
-    assert pair.ours._runner._session.plans_compiled() == 301
+    assert pair.ours._runner.native.plans_compiled() == 301
 
 
 def decoder(ending="y = Identity(o)"):

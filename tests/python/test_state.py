@@ -94,7 +94,7 @@ def test_a_long_generation_is_right_and_seldom_moves(session: Any, batch: int) -
         np.testing.assert_allclose(*pair, atol=1e-6)
     # Four steps pass before the first append, and then the room grows by half each time.
     assert 5 <= moves <= 9
-    assert session._runner._session.plans_compiled() <= 2
+    assert session._runner.native.plans_compiled() <= 2
 
 
 def test_a_caller_who_keeps_every_cache_gets_independent_arrays(session: Any) -> None:

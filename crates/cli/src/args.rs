@@ -245,7 +245,7 @@ pub struct SharedArgs {
     /// Allow Strassen's algorithm, in which a NaN or an outlier spoils other rows
     #[arg(long, global = true, conflicts_with = "exact")]
     strassen: bool,
-    /// f32, or bf16 to round the operands of products with weights; `tune` reports the error
+    /// f32, or bf16 or (for CUDA) tf32 to round the operands of products; `tune` reports the error
     #[arg(long, global = true, value_name = "TYPE", default_value = "f32")]
     precision: tunesmith_compile::Precision,
     /// Seeds the search and the random inputs

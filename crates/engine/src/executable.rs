@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tunesmith_compile::{
-    Compiled, Layer, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load,
+    Compiled, Error, Layer, Origin, Result, TensorSpec, placement, random, run_error, runs_at_load,
     user_layouts,
 };
 use tunesmith_ir::loops::Phase;
 use tunesmith_ir::{self as ir, Graph, Node, Shape, ValueId};
 use tunesmith_onnx::Array;
+use tunesmith_runtime::gpu::Buffer;
 use tunesmith_runtime::{Plan, Progress, RunError};
 
 use crate::constants;
@@ -230,11 +231,27 @@ impl Executable {
         outputs: &mut [&mut [u8]],
         goes_on: &mut dyn FnMut(Progress) -> bool,
     ) -> Result<()> {
-        runner.run(&self.plan, inputs, outputs, goes_on)?.map_err(|error| {
-            match if let RunError::Lookup { call } = error { self.owners.get(call) } else { None } {
-                Some(node) => run_error(error).within(format!("node `{node}`")),
-                None => run_error(error),
-            }
-        })
+        runner.run(&self.plan, inputs, outputs, goes_on)?.map_err(|error| self.explain(error))
+    }
+
+    /// Runs once on a GPU, where some of the arrays may be already.
+    ///
+    /// # Safety
+    /// There must be a buffer for each input and output, with its size.
+    #[allow(unsafe_code, reason = "an address on a device has no known size")]
+    pub unsafe fn run_on_device(
+        &self,
+        inputs: &[Buffer<&[u8]>],
+        outputs: &mut [Buffer<&mut [u8]>],
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.plan.run_on_device(inputs, outputs) }.map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: RunError) -> Error {
+        match if let RunError::Lookup { call } = error { self.owners.get(call) } else { None } {
+            Some(node) => run_error(error).within(format!("node `{node}`")),
+            None => run_error(error),
+        }
     }
 }

@@ -333,30 +333,52 @@ impl<'a> ModelCall<'a, '_> {
     }
 }
 
-impl SegmentRunner for ModelCall<'_, '_> {
-    fn run(&mut self, request: &Request) -> Result<SegmentRun> {
-        if (self.interrupted)() {
-            return Err(Error::failed("interrupted"));
-        }
-        let key = request.key();
-        self.limit.as_mut().map(|limit| limit.admit(key.clone())).transpose()?;
+impl Plans {
+    /// The plan for a request, and the segment that it computes.
+    fn ready_for(&self, request: &Request, detail: Detail) -> Result<(Ready, Arc<Segment>)> {
         let import = |attempt| {
             let Imported { graph, segment } = match attempt {
                 Attempt::Open => request.import_open()?,
                 Attempt::Exact => request.import(&request.shapes())?,
             };
             // No ordinary call will import again, so each weight can go once it has been packed.
-            if self.plans.owns_weights
-                && segment.is_whole
-                && segment.domain.is_total(request.tensors)
-            {
+            if self.owns_weights && segment.is_whole && segment.domain.is_total(request.tensors) {
                 request.bodies.release_weights();
             }
             Ok((graph, Served::Segment(segment.into())))
         };
-        let Ready { entry, symbols, executable } =
-            self.plans.ready(&key, request.tensors, self.detail(), import)?;
-        let Served::Segment(segment) = &entry.served else { unreachable!("a model is no formula") };
+        let ready = self.ready(&request.key(), request.tensors, detail, import)?;
+        let Served::Segment(segment) = &ready.entry.served else {
+            unreachable!("a model is no formula")
+        };
+        let segment = Arc::clone(segment);
+        Ok((ready, segment))
+    }
+}
+
+/// Finds the plan that a call starts with, and then stops the call with an error.
+pub struct FirstPlan<'a> {
+    pub plans: &'a Plans,
+    pub found: Option<(Option<Arc<Executable>>, Arc<Segment>)>,
+}
+
+impl SegmentRunner for FirstPlan<'_> {
+    fn run(&mut self, request: &Request) -> Result<SegmentRun> {
+        let (Ready { executable, .. }, segment) =
+            self.plans.ready_for(request, Detail::Runnable)?;
+        self.found = Some((executable, segment));
+        Err(Error::failed("the first plan has been found"))
+    }
+}
+
+impl SegmentRunner for ModelCall<'_, '_> {
+    fn run(&mut self, request: &Request) -> Result<SegmentRun> {
+        if (self.interrupted)() {
+            return Err(Error::failed("interrupted"));
+        }
+        self.limit.as_mut().map(|limit| limit.admit(request.key())).transpose()?;
+        let (Ready { symbols, executable, .. }, segment) =
+            self.plans.ready_for(request, self.detail())?;
         let outputs = executable.map(|executable| {
             let arrays = segment.feeds.iter().map(|&at| &request.tensors[at].array);
             let (inputs, pasts) = state::split_inputs(&executable.appends, &Vec::from_iter(arrays));
@@ -366,6 +388,6 @@ impl SegmentRunner for ModelCall<'_, '_> {
         if let Some(limit) = &mut self.limit {
             limit.count_output(outputs.iter().map(ir::Tensor::byte_count).sum());
         }
-        Ok(SegmentRun { segment: Arc::clone(segment), symbols, outputs })
+        Ok(SegmentRun { segment, symbols, outputs })
     }
 }

@@ -2,6 +2,7 @@
 
 mod measure;
 mod sample_inputs;
+mod whole_plan;
 
 use std::fmt;
 use std::sync::atomic::Ordering;
@@ -214,16 +215,7 @@ impl Session {
         overrides: &[(&str, TensorView<'a>)],
     ) -> Result<Vec<Value<Tensor>>> {
         let call = || {
-            let (wanted, given) = (self.inputs.len(), inputs.len());
-            if wanted != given {
-                return Err(Error::refused(format!(
-                    "it takes {wanted} inputs, but {given} were given"
-                )));
-            }
-            self.inputs
-                .iter()
-                .zip(inputs)
-                .try_for_each(|(input, value)| input.check_value(value))?;
+            self.check_inputs(inputs)?;
             if let Some((variant, fed)) = self.overrides.variant(overrides)? {
                 let all = inputs.iter().cloned().chain(fed.into_iter().map(Value::Tensor));
                 return self.run_model(&variant, &Vec::from_iter(all), caller);
@@ -247,6 +239,16 @@ impl Session {
             Ok(outputs.into_iter().map(|output| Value::Tensor(Tensor(output.into()))).collect())
         };
         call().map_err(|error| self.here(error))
+    }
+
+    fn check_inputs(&self, inputs: &[Value<TensorView>]) -> Result<()> {
+        let (wanted, given) = (self.inputs.len(), inputs.len());
+        if wanted != given {
+            return Err(Error::refused(format!(
+                "it takes {wanted} inputs, but {given} were given"
+            )));
+        }
+        self.inputs.iter().zip(inputs).try_for_each(|(input, value)| input.check_value(value))
     }
 
     fn run_model(

@@ -3,6 +3,8 @@
 
 mod arrays;
 mod descriptions;
+mod device;
+mod dlpack;
 mod errors;
 mod model;
 mod search;
@@ -25,6 +27,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         arrays::{fingerprint, rows_by_key},
+        device::{CudaDevice, DeviceMemory, DevicePlan},
+        dlpack::{export_capsule, read_capsule},
         model::Model,
         search::Space,
         session::Session,

@@ -8,10 +8,12 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList};
 use tunesmith::{Dim, TensorInfo, TensorView, Value};
 use tunesmith_engine::{ExposedState, Timeline};
+use tunesmith_ir::Api;
 use tunesmith_onnx::Metadata;
 
 use crate::arrays::{BorrowedArray, borrow_value, into_python, view_value};
 use crate::descriptions::{Description, describe};
+use crate::device::DevicePlan;
 use crate::errors::guarded;
 use crate::model::{ModelArgument, Settings};
 use crate::state::State;
@@ -141,6 +143,26 @@ impl Session {
             value => into_python(py, value),
         });
         Ok((outputs.collect::<PyResult<_>>()?, notices))
+    }
+
+    /// The number of the CUDA device that it runs on, if any.
+    fn cuda_device(&self) -> Option<u32> {
+        self.0.gpu().filter(|gpu| gpu.api == Api::Cuda).map(|gpu| gpu.ordinal)
+    }
+
+    fn is_one_plan(&self) -> bool {
+        self.0.is_one_plan()
+    }
+
+    fn whole_plan(
+        &self,
+        py: Python,
+        inputs: Vec<Bound<PyAny>>,
+        stand_ins: Vec<usize>,
+    ) -> PyResult<Option<DevicePlan>> {
+        let arrays = inputs.iter().map(BorrowedArray::borrow).collect::<PyResult<Vec<_>>>()?;
+        let views = arrays.iter().map(BorrowedArray::view).collect::<PyResult<Vec<_>>>()?;
+        Ok(py.detach(|| guarded(|| self.0.whole_plan(&views, &stand_ins)))?.map(DevicePlan))
     }
 
     /// Runs a model of one plan, and writes its outputs into the caller's bytes.

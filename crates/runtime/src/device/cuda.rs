@@ -252,6 +252,25 @@ impl Driver for CudaDriver {
         }
     }
 
+    fn adopt(&self, address: usize) -> Result<DeviceAddress> {
+        let (_context, mut ordinal) = (push_context(self.context)?, -1);
+        let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        // SAFETY: it writes one integer, and fails on an address that the driver does not know.
+        let _ = unsafe {
+            cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address as CUdeviceptr)
+        };
+        match ordinal == self.gpu.ordinal as i32 {
+            true => Ok(DeviceAddress(address, 0)),
+            false => Err(format!("{address:#x} is not in the memory of GPU {}", self.gpu.ordinal)),
+        }
+    }
+
+    fn wait_for_others(&self) -> Result<()> {
+        let _context = push_context(self.context)?;
+        // SAFETY: it takes no argument. Libraries share this context, since it is the primary one.
+        unsafe { call!(cuCtxSynchronize()) }
+    }
+
     unsafe fn write(&self, to: DeviceAddress, bytes: &[u8]) -> Result<()> {
         let _context = push_context(self.context)?;
         // SAFETY: the range is the caller's, and the copy is waited for.

@@ -85,6 +85,14 @@ pub trait Driver: Send + Sync {
     /// Allocates page-locked host memory that a recording can copy to and from, and returns its
     /// address. Returns `None` if the driver has no such memory.
     fn allocate_pinned(&self, bytes: usize) -> Option<Handle>;
+    /// Checks that an address from the user is in this device's memory.
+    fn adopt(&self, _address: usize) -> Result<DeviceAddress> {
+        Err("only CUDA can use arrays that are on the device".into())
+    }
+    /// Waits for the work that other libraries in this process have given the device.
+    fn wait_for_others(&self) -> Result<()> {
+        Ok(())
+    }
     unsafe fn write(&self, to: DeviceAddress, bytes: &[u8]) -> Result<()>;
     unsafe fn read(&self, from: DeviceAddress, bytes: &mut [u8]) -> Result<()>;
 

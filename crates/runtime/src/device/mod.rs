@@ -2,6 +2,7 @@
 //!
 //! The vendors' libraries are loaded on first use, so one binary works with or without them.
 
+mod arrays;
 mod cuda;
 mod driver;
 pub mod nvrtc;
@@ -15,6 +16,7 @@ use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Gpu};
 
 use crate::Host;
+pub use arrays::Allocation;
 pub use driver::Result;
 pub(crate) use driver::{Command, DeviceAddress, Driver, Handle, ResourceKind};
 

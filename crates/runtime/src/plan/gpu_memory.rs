@@ -12,7 +12,7 @@ use crate::device::{Command, Device, DeviceAddress, Module, Resource, Result, lo
 /// The alignment of each buffer within a device allocation.
 pub(super) const ALIGN: usize = 256;
 /// Kernels may assume this alignment of each buffer.
-const KERNEL_ALIGN: usize = 16;
+pub(super) const KERNEL_ALIGN: usize = 16;
 /// The byte that fills new memory. As a float it is NaN, which exposes reads of unwritten memory.
 const UNWRITTEN: u8 = 0xff;
 
@@ -124,17 +124,15 @@ impl GpuMemory {
         DeviceAddress(self.allocation.handle, offset)
     }
 
-    /// The address of any place but a cursor.
+    /// The address of a place that is the same in every run.
     pub fn address(&self, place: &Place) -> Result<DeviceAddress> {
         let constant =
             |bytes: &[u8]| DeviceAddress(self.constants[&bytes.as_ptr().addr()].handle, 0);
         Ok(match place {
-            Place::Input(input) => self.at(self.inputs[*input]),
-            Place::Output(output) => self.at(self.outputs[*output]),
             Place::Arena(offset) => self.at(self.arena + offset),
             Place::Constant(data, offset) => constant(data.as_slice()) + *offset,
             Place::Table(tensor) => constant(tensor.bytes()),
-            Place::Cursor(_) | Place::Unused => return Err("a kernel's buffer has no place".into()),
+            _ => return Err("a kernel's buffer has no place".into()),
         })
     }
 

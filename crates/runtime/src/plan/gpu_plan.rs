@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::slice;
 
 use super::gpu_memory::GpuMemory;
+use super::gpu_ports::PlacedRecording;
 use super::gpu_steps::{Walk, is_static};
 use super::{Plan, Progress, RunError};
 use crate::device::{Command, Resource, Result, lock};
@@ -16,7 +17,9 @@ const MAX_PINNED: usize = 32 << 20;
 pub(super) struct GpuPlan {
     // Fields are dropped in order, and the recording refers to the memory.
     recorded: Option<Recorded>,
-    memory: GpuMemory,
+    /// The latest run on arrays that the user keeps on the device.
+    pub placed: Option<PlacedRecording>,
+    pub memory: GpuMemory,
 }
 
 /// The steps of a plan that takes the same ones in each run.
@@ -37,7 +40,7 @@ impl std::fmt::Debug for GpuPlan {
 impl GpuPlan {
     /// All of the plan's calls must be to modules on the same device.
     pub fn new(plan: &Plan) -> Result<Self> {
-        let this = Self { recorded: None, memory: GpuMemory::new(plan)? };
+        let this = Self { recorded: None, placed: None, memory: GpuMemory::new(plan)? };
         let recorded = is_static(plan.steps()).then(|| this.record(plan)).transpose()?;
         Ok(Self { recorded, ..this })
     }

@@ -23,6 +23,8 @@ pub(super) struct Walk<'a> {
     plan: &'a Plan,
     memory: &'a GpuMemory,
     cursors: Vec<DeviceAddress>,
+    /// Where the inputs are, and then the outputs.
+    pub ports: Vec<DeviceAddress>,
     /// The commands that have not been run.
     pub commands: Vec<Command>,
     /// If they are kept, all the launches so far, each with the position of its call.
@@ -40,7 +42,8 @@ impl<'a> Walk<'a> {
         should_continue: &'a mut dyn FnMut(Progress) -> bool,
     ) -> Self {
         let cursors = vec![memory.at(0); plan.cursors];
-        Self { plan, memory, cursors, commands: Vec::new(), launches: None, should_continue }
+        let ports = memory.inputs.iter().chain(&memory.outputs).map(|&at| memory.at(at)).collect();
+        Self { plan, memory, cursors, ports, commands: Vec::new(), launches: None, should_continue }
     }
 
     pub fn keeping_launches(
@@ -75,7 +78,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Runs the commands that have gathered.
-    fn flush(&mut self) -> Result {
+    pub fn flush(&mut self) -> Result {
         let (device, commands) = (self.memory.device, std::mem::take(&mut self.commands));
         if !commands.is_empty() {
             // SAFETY: the maker of the plan vouched that each step keeps to its places. Those lie in
@@ -89,6 +92,8 @@ impl<'a> Walk<'a> {
     fn address(&self, place: &Place) -> Result<DeviceAddress> {
         match *place {
             Place::Cursor(number) => Ok(self.cursors[number]),
+            Place::Input(input) => Ok(self.ports[input]),
+            Place::Output(output) => Ok(self.ports[self.memory.inputs.len() + output]),
             _ => self.memory.address(place).map_err(RunError::Device),
         }
     }

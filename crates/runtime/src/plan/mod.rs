@@ -3,6 +3,7 @@
 
 mod gpu_memory;
 mod gpu_plan;
+mod gpu_ports;
 mod gpu_steps;
 mod residents;
 mod run;
@@ -18,6 +19,7 @@ use tunesmith_ir::Tensor;
 use crate::device::{Device, Module};
 use crate::{Code, Memory, Pool};
 use gpu_plan::GpuPlan;
+pub use gpu_ports::Buffer;
 use run::Run;
 use step::Step;
 pub use stopwatch::Stopwatch;
@@ -259,6 +261,22 @@ impl Plan {
         outputs: &mut [&mut [u8]],
     ) -> Result<(), RunError> {
         self.run_watched(pool, workspace, inputs, outputs, &mut |_| true)
+    }
+
+    /// Runs a plan on its GPU, where some of the buffers may be already.
+    ///
+    /// # Safety
+    /// There must be a buffer for each port, with its size.
+    pub unsafe fn run_on_device(
+        &self,
+        inputs: &[Buffer<&[u8]>],
+        outputs: &mut [Buffer<&mut [u8]>],
+    ) -> Result<(), RunError> {
+        // SAFETY: the caller has vouched for the buffers.
+        let run = |it: &mut GpuPlan| unsafe {
+            gpu_ports::run(self, &it.memory, &mut it.placed, inputs, outputs)
+        };
+        self.on_gpu(run).unwrap_or(Err(RunError::Device("the plan is not for a GPU".into())))
     }
 
     /// Like [`run`](Self::run), but after each call and each trip of a loop it asks

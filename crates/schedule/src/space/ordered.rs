@@ -94,7 +94,7 @@ fn finished(mut recipe: Recipe, is_cpu: bool) -> Recipe {
 
 /// Gives threads and lanes to the stage that fills a scatter's tensor. Its sizes may be open.
 pub fn arrange_start(scheduled: ScheduledFunc, stage: TensorId, target: &Target) -> ScheduledFunc {
-    if !scheduled.func.is_open() {
+    if !scheduled.func.is_open() || target.isa.gpu().is_some() {
         return arrange_plainly(scheduled, &[stage], target);
     }
     let mut sketch = Sketch::new(scheduled, target);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use tunesmith_ir::interpret::evaluate_all;
 use tunesmith_ir::language::Definition;
+use tunesmith_ir::loops::{Buffer, BufferKind};
 use tunesmith_ir::{Role, Shape, Size, SizeSymbol, Target, Task};
 use tunesmith_schedule::{Schedule, Space, generalize, lower, random_layout, random_schedule};
 
@@ -127,7 +128,12 @@ pub fn check_schedule(
         Err(error) if error.to_string().contains("accumulators") => return Ok(()),
         Err(error) => return Err(describe(error.to_string())),
     };
-    if !schedule.is_allowed(task, target.isa) {
+    // A region may outgrow a GPU's shared memory. A session then compiles for the exact shapes.
+    let is_local = |buffer: &Buffer| matches!(buffer.kind, BufferKind::Local(_));
+    let is_unmet = |size: &Size| size.eval(symbols).unwrap() < 0;
+    let is_outgrown =
+        lowered.buffers.iter().any(is_local) && lowered.requirements.iter().any(is_unmet);
+    if is_outgrown || !schedule.is_allowed(task, target.isa) {
         return Ok(());
     }
     let mut fixed = task.clone();
