@@ -23,6 +23,12 @@ const HEADROOM: [i64; 3] = [4, 2, 1];
 /// Room to spare is not worth a larger block than this, since fewer would run at once.
 const SPARE_LIMIT: i64 = 48 << 10;
 
+/// The most bytes that regions may have at their typical sizes, and still get the most headroom. One
+/// more share is left for the stages' own use.
+pub fn room_to_grow(gpu: Gpu) -> i64 {
+    SPARE_LIMIT.min(gpu.shared_bytes.into()) / (HEADROOM[0] + 1)
+}
+
 pub struct GpuKernel<'a> {
     /// The producers in order, and last the stage that they are attached to.
     pub stages: Vec<GpuStage<'a>>,

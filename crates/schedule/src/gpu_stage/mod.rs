@@ -16,7 +16,7 @@ use tunesmith_ir::{BinaryOp, DType, Expr, Gpu, Index, Read, ReduceOp, Size, Tens
 
 use crate::scheduled_func::{Refusal, ScheduledFunc, iterations, range_tests};
 use crate::{Error, order};
-pub use kernel::{GpuKernel, SharedRegion};
+pub use kernel::{GpuKernel, SharedRegion, room_to_grow};
 pub use tile::OperandTile;
 pub use warp::{WarpTile, dot_terms};
 

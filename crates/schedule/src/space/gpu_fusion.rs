@@ -6,20 +6,26 @@
 use tunesmith_ir::outline::{Loop, LoopKind};
 use tunesmith_ir::{Gpu, Shape, TensorId};
 
+use super::dimensions::is_heavy;
 use super::gpu::{COLUMNS, DEPTH, ROWS, groups};
 use super::knobs::{Knob, Knobs};
 use super::recipes::Recipe;
 use super::sketch::{Sketch, ceil_div, non_unit};
+use crate::gpu_stage::room_to_grow;
 use crate::scheduled_func::ScheduledFunc;
 
 /// An axis is one of rows if blocks along it repeat no more than this share of the producers' work.
 const MAX_REPEATED: f64 = 0.25;
-/// The outputs of a thread's tile, as rows by columns: on a GPU, and on a CPU that is used as a device.
+/// The outputs of a thread's tile, as rows by columns.
 const TILES: [[i64; 2]; 6] = [[1, 1], [1, 4], [2, 2], [4, 1], [2, 4], [4, 4]];
-const TILES_ON_A_CPU: [[i64; 2]; 5] = [[1, 1], [1, 16], [4, 8], [4, 16], [4, 32]];
+/// The same for a CPU that is used as a device. Its compiler vectorizes short loops by itself, and
+/// takes many seconds over long bodies, so only a product gets more than the first.
+const TILES_ON_A_CPU: [[i64; 2]; 3] = [[1, 1], [2, 16], [4, 16]];
 
 pub struct FusionKnobs {
     place: Place,
+    /// The most bytes that the kernel's producers may keep.
+    most_kept: i64,
     threads: Knob<i64>,
     tile: Knob<[i64; 2]>,
     unrolled_terms: Knob<i64>,
@@ -89,14 +95,20 @@ impl FusionKnobs {
         } else {
             Place::Inside(root)
         };
-        let (threads, tiles): (&[i64], &[_]) =
-            if gpu.warp == 1 { (&[1], &TILES_ON_A_CPU) } else { (&[32, 64, 128, 256], &TILES) };
+        let (threads, tiles, terms): (&[i64], &[_], &[i64]) = match gpu.warp {
+            1 if is_heavy(&sketch.scheduled, stage) => (&[1], &TILES_ON_A_CPU, &[1]),
+            1 => (&[1], &TILES_ON_A_CPU[..1], &[1]),
+            _ => (&[32, 64, 128, 256], &TILES, &[1, 4, 8]),
+        };
+        // An online reduction keeps parts of a fixed length.
+        let may_grow = recipe.is_open && recipe.online.is_none();
         let threads = threads.iter().map(|&count| count.min(gpu.threads.into()));
         Some(Self {
             place,
+            most_kept: if may_grow { room_to_grow(gpu) } else { i64::MAX },
             threads: knobs.add_starting_at(threads, |&count| count == 128),
             tile: knobs.add(tiles.iter().copied()),
-            unrolled_terms: knobs.add_starting_at([1, 4, 8], |&terms| terms == 4),
+            unrolled_terms: knobs.add_starting_at(terms.iter().copied(), |&terms| terms == 4),
         })
     }
 
@@ -107,6 +119,11 @@ impl FusionKnobs {
                 let is_block = |each: &&Loop| each.kind == LoopKind::Block;
                 let around = Vec::from_iter(sketch.loops(root).iter().filter(is_block).copied());
                 sketch.compute_at(stage, root, &around)?;
+                let bytes = sketch.scheduled.attached_to(root).map(|(producer, at)| {
+                    let dtype = sketch.scheduled.func.tensor(producer).dtype;
+                    dtype.bytes_for(at.shape.elements()).typical()
+                });
+                (bytes.sum::<i64>() <= self.most_kept).then_some(())?;
             }
             Place::Root(rows, count) => {
                 blocks.extend(rows.iter().map(|&at| sketch.loops(stage)[at]));

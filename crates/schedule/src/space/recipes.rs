@@ -46,6 +46,8 @@ pub struct Recipe {
     pub is_fused: bool,
     pub online: Option<Online>,
     pub sliding: Option<Sliding>,
+    /// Whether the schedule is to serve other sizes than these too.
+    pub is_open: bool,
     /// Whether a GPU's products use tensor cores where they can.
     pub has_tensor_cores: bool,
     /// Whether only a measurement can show that the recipe is good, so it is never the default.
@@ -114,6 +116,7 @@ impl Recipe {
             is_fused,
             online,
             sliding,
+            is_open: false,
             has_tensor_cores,
             needs_measurement,
         }
@@ -138,6 +141,7 @@ impl Recipe {
     /// Keeps the choices of rewrite that are legal on the task with open sizes. A window may reach
     /// its input's end at one size, and stop short of it at another.
     pub fn for_every_size(mut self, open: &Task) -> Option<Self> {
+        self.is_open = true;
         if self.rewrites.is_empty() {
             return Some(self);
         }

@@ -170,7 +170,10 @@ impl Supervisor {
                         (self.state, self.selected, self.fault) =
                             (WorkerState::Idle(process), None, None)
                     }
-                    Ok(Err(why)) if self.holds_gpu && why == gpu::TAKEN => self.is_thread = true,
+                    Ok(Err(why)) if self.holds_gpu && why == gpu::TAKEN => {
+                        self.is_thread = true;
+                        return self.start_if_down();
+                    }
                     Ok(Err(why)) => return self.fail(why, true),
                     Err(failure) => return self.fail(failure.message, false),
                 }
