@@ -23,7 +23,6 @@ from .sections import (
     contractions,
     convolutions,
     coordinator,
-    cuda,
     endurance,
     export,
     formulas,
@@ -97,9 +96,8 @@ SECTIONS = {
     "contention": (contention, []),
     "export": (export, []),
     "opencl": (opencl, ["CLBlast"]),
-    "cuda": (cuda, []),
 }
-ON_REQUEST = ("vision", "tvm", "opencl", "cuda", "regression")
+ON_REQUEST = ("vision", "tvm", "opencl", "regression")
 BY_DEFAULT = [name for name in SECTIONS if name not in ON_REQUEST]
 
 

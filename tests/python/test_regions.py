@@ -13,8 +13,7 @@ everywhere = pytest.mark.parametrize("target", ["native", "opencl", "cuda"], ind
 
 
 def has_one_plan(pair):
-    """A GPU has one plan for each shape."""
-    return pair.is_on_gpu or pair.ours._runner.native.plans_compiled() == 1
+    return pair.ours._runner.native.plans_compiled() == 1
 
 
 @pytest.mark.parametrize(("cell", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])

@@ -21,7 +21,6 @@ class Pair:
 
     def __init__(self, model, target="native"):
         self.ours = tunesmith.InferenceSession(model, threads=2, target=target)
-        self.is_on_gpu = target in ("opencl", "cuda")
         self.theirs = onnxruntime.InferenceSession(model)
 
     def run(self, **feeds):

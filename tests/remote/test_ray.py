@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +22,14 @@ def test_tuning_on_ray_survives_a_killed_worker(database):
     assert trials_on_record(database) == TRIALS
 
 
+@pytest.mark.parametrize("target", ["opencl"], indirect=True)
+def test_a_worker_for_a_gpu_reserves_one(database, target):
+    if not find_spec("ray"):
+        pytest.skip("ray is not installed")
+    run_isolated(__file__, database, target, RAY_USAGE_STATS_ENABLED="0")
+    assert trials_on_record(database) == 3
+
+
 def workers():
     """The workers' process ids. In this namespace, /proc has only this test's processes."""
     found = []
@@ -33,14 +42,29 @@ def workers():
     return sorted(found)
 
 
-def main(database):
+def start_cluster():
+    """Two nodes, of which the second says that it has a GPU."""
     raise_loopback()
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
-    head = node | {"include_dashboard": False}
+    head = node | {"include_dashboard": False, "num_gpus": 0}
     cluster = import_module("ray.cluster_utils").Cluster(initialize_head=True, head_node_args=head)
-    cluster.add_node(**node)
-    runner = tunesmith.RayRunner(cluster.address)
+    cluster.add_node(**node, num_gpus=1)
+    return tunesmith.RayRunner(cluster.address)
 
+
+def tune_on_gpu(runner, database, target):
+    def has_gpu(worker):
+        with suppress(OSError):
+            return b"CUDA_VISIBLE_DEVICES=0\0" in Path(f"/proc/{worker}/environ").read_bytes()
+
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(wait_for, lambda: any(map(has_gpu, workers())))
+        formula = tunesmith.compile(PRODUCT, target=target, db=database)
+        assert tunesmith.tune(formula, trials=3, runner=runner).trials == 3
+        seen.result()
+
+
+def tune_and_kill_a_worker(runner, database):
     def kill_one():
         wait_for(lambda: trials_on_record(database) and len(workers()) == 2)
         assert trials_on_record(database) < TRIALS
@@ -55,4 +79,5 @@ def main(database):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    scenario = tune_on_gpu if sys.argv[2:] else tune_and_kill_a_worker
+    scenario(start_cluster(), *sys.argv[1:])

@@ -1,0 +1,1 @@
+"""`bench/check-gpu`, which needs nothing but the standard library and a `tunesmith` binary."""
