@@ -82,8 +82,7 @@ pub fn show_with_notices(
 /// Compiles the model with the dimensions open that have no size, if a session would.
 fn compile(model: Model, options: &Options) -> Result<Compiled> {
     let host = targets::host(options, Purpose::Read)?;
-    if host.gpu().is_none()
-        && options.inputs.is_empty()
+    if options.inputs.is_empty()
         && is_open(&model, options)?
         && let Ok(imported) = model.clone().import_whole(options)
     {

@@ -29,7 +29,7 @@ const MAX_BLOCKS: f64 = 32.0;
 
 /// The cycles to launch a kernel, on a GPU and on a CPU that is used as a device.
 const LAUNCH_CYCLES: f64 = 2000.0;
-const LAUNCH_CYCLES_ON_A_CPU: f64 = 20_000.0;
+const LAUNCH_CYCLES_ON_A_CPU: f64 = 30_000.0;
 /// The cycles until a load arrives from device memory, and from shared memory.
 const MEMORY_LATENCY: f64 = 600.0;
 const SHARED_LATENCY: f64 = 30.0;
@@ -98,6 +98,7 @@ pub struct KernelUsage {
     pub lanes: f64,
     /// Whether the stage is a producer in another's kernel, and so needs no launch.
     pub is_fused: bool,
+    pub reduces: bool,
 }
 
 /// How a warp performs one access in one iteration of the serial loops.
@@ -200,6 +201,7 @@ impl KernelUsage {
                 &loops_by_stride(output, nest, |each| each.kind == LoopKind::Unrolled),
             ),
             is_fused: nest.details.is_in_scratch,
+            reduces: nest.loops.iter().any(|each| each.reduces),
             ..Self::default()
         };
         for (at, access) in nest.accesses.iter().enumerate().skip(1) {
@@ -374,7 +376,9 @@ impl KernelUsage {
             (vectors / 24.0).max(1.0).powi(2) * if self.shared_bytes > 0.0 { 3.0 } else { 1.0 };
         let operands = self.trips * self.unrolled / self.accumulators
             * (self.lanes / lanes + self.accumulators / self.lanes);
-        let terms = self.arithmetic / lanes * (4.0 / vectors).max(0.5) + 0.3 * operands;
+        // Only the terms of one sum wait for each other.
+        let waiting = if self.reduces { (4.0 / vectors).max(0.5) } else { 0.5 };
+        let terms = self.arithmetic / lanes * waiting + 0.3 * operands;
         let thread = spilling * (terms + self.trips * (1.0 + 4.0 * self.divisions))
             + 2.0 * self.stores
             + 10.0;

@@ -18,9 +18,9 @@ use crate::scheduled_func::ScheduledFunc;
 const MAX_REPEATED: f64 = 0.25;
 /// The outputs of a thread's tile, as rows by columns.
 const TILES: [[i64; 2]; 6] = [[1, 1], [1, 4], [2, 2], [4, 1], [2, 4], [4, 4]];
-/// The same for a CPU that is used as a device. Its compiler vectorizes short loops by itself, and
-/// takes many seconds over long bodies, so only a product gets more than the first.
-const TILES_ON_A_CPU: [[i64; 2]; 3] = [[1, 1], [2, 16], [4, 16]];
+/// The same for a CPU that is used as a device. Its compiler takes many seconds over long bodies, so
+/// only a product gets the last two.
+const TILES_ON_A_CPU: [[i64; 2]; 6] = [[1, 1], [1, 8], [1, 16], [1, 32], [4, 16], [4, 32]];
 
 pub struct FusionKnobs {
     place: Place,
@@ -91,13 +91,15 @@ impl FusionKnobs {
             rows.sort_by_key(|&at| loops[at].extent);
             let longest = rows.last().map_or(1, |&at| loops[at].extent);
             let counts = [1, 2, 4, 8, 16, 32, 64].into_iter().filter(|&count| count <= longest);
-            Place::Root(rows, knobs.add_starting_at(counts, |&count| count == 4))
+            // A CPU's lanes take the rows of a reduction, so it needs more of them.
+            let usual = if gpu.warp == 1 { 32 } else { 4 };
+            Place::Root(rows, knobs.add_starting_at(counts, |&count| count == usual))
         } else {
             Place::Inside(root)
         };
         let (threads, tiles, terms): (&[i64], &[_], &[i64]) = match gpu.warp {
             1 if is_heavy(&sketch.scheduled, stage) => (&[1], &TILES_ON_A_CPU, &[1]),
-            1 => (&[1], &TILES_ON_A_CPU[..1], &[1]),
+            1 => (&[1], &TILES_ON_A_CPU[..4], &[1]),
             _ => (&[32, 64, 128, 256], &TILES, &[1, 4, 8]),
         };
         // An online reduction keeps parts of a fixed length.
@@ -107,7 +109,7 @@ impl FusionKnobs {
             place,
             most_kept: if may_grow { room_to_grow(gpu) } else { i64::MAX },
             threads: knobs.add_starting_at(threads, |&count| count == 128),
-            tile: knobs.add(tiles.iter().copied()),
+            tile: knobs.add_starting_at(tiles.iter().copied(), |&[_, columns]| columns == 32),
             unrolled_terms: knobs.add_starting_at(terms.iter().copied(), |&terms| terms == 4),
         })
     }

@@ -165,7 +165,21 @@ impl<'a> GpuLowering<'a> {
         }
         let slots = self.cascade.as_ref().map_or(0, Cascade::slots);
         let count = count as usize + fetch::held_elements(stage) + slots;
-        wrap_in_loops(stage, &stage.serial_outputs, vec![Stmt::Tile { count, body }])
+        let tile = self.unless_past_the_end(Stmt::Tile { count, body });
+        wrap_in_loops(stage, &stage.serial_outputs, vec![tile])
+    }
+
+    /// A call may be far shorter than a block. If a thread shares no work with others, it then skips
+    /// a tile whose first output does not exist.
+    fn unless_past_the_end(&self, tile: Stmt) -> Stmt {
+        let (stage, outputs) = (self.stage, select_loops(&self.stage.unrolled, false));
+        let is_alone = stage.shared_bytes() == 0 && stage.warp.is_none();
+        let falls = |test: &Index| outputs.iter().all(|it| matches!(test.stride(it.var), Some(..=0)));
+        let tests = output_tests(stage).filter(|test| is_alone && test.is_open() && falls(test));
+        tests.fold(tile, |tile, test| {
+            let (_, at_first) = test.partition(|var| outputs.iter().any(|it| it.var == var));
+            only_if(at_first, vec![tile])
+        })
     }
 
     /// Adds the terms of one step, or all of them if nothing is shared.
