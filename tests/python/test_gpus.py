@@ -77,6 +77,25 @@ def test_one_plan_serves_every_length_and_batch(target):
 
 
 @GPUS
+@pytest.mark.skipif(not os.environ.get("TEST_ALL"), reason="slow: set TEST_ALL=1")
+def test_minilm_with_open_shapes(target):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    ours = tunesmith.InferenceSession(model, target=target)
+    theirs = onnxruntime.InferenceSession(model)
+    for shape in [(1, 1), (3, 7), (2, 77)]:
+        given = {name.name: np.ones(shape, np.int64) for name in theirs.get_inputs()}
+        given["input_ids"] = RANDOM.integers(30_000, size=shape)
+        given["attention_mask"][-1, shape[1] // 2 + 1 :] = 0
+        assert_close(ours.run(None, given)[0], theirs.run(None, given)[0])
+    assert ours._runner.native.plans_compiled() == 1
+
+
+@GPUS
 def test_a_row_that_outgrows_shared_memory_gets_a_plan_of_its_own(target):
     softmax = """def f(X: f32[B, N]) -> Y {
         E[b, i] = exp(X[b, i] - max[j](X[b, j]))

@@ -372,8 +372,9 @@ impl KernelUsage {
         let lanes =
             [16.0, 8.0, 4.0].into_iter().find(|lanes| self.lanes % lanes == 0.0).unwrap_or(1.0);
         let vectors = self.accumulators / lanes;
-        let spilling =
-            (vectors / 24.0).max(1.0).powi(2) * if self.shared_bytes > 0.0 { 3.0 } else { 1.0 };
+        // Sums that live across a barrier are kept in memory.
+        let crosses_barriers = self.buffers > 0.0 || self.reducing_threads > 1.0;
+        let spilling = (vectors / 24.0).max(1.0).powi(2) * if crosses_barriers { 3.0 } else { 1.0 };
         let operands = self.trips * self.unrolled / self.accumulators
             * (self.lanes / lanes + self.accumulators / self.lanes);
         // Only the terms of one sum wait for each other.

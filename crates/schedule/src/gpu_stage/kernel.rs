@@ -20,13 +20,17 @@ use crate::scheduled_func::{ScheduledFunc, iterations};
 const ALIGN: i64 = 16;
 /// A region of open size gets room for this many times its typical size, or for the most that fits.
 const HEADROOM: [i64; 3] = [4, 2, 1];
-/// Room to spare is not worth a larger block than this, since fewer would run at once.
-const SPARE_LIMIT: i64 = 48 << 10;
+
+/// Room to spare is not worth a larger block than this, since fewer would run at once. A CPU that is
+/// used as a device runs one on each core in any case.
+fn spare_limit(gpu: Gpu) -> i64 {
+    (if gpu.warp == 1 { gpu.shared_bytes } else { gpu.shared_bytes.min(48 << 10) }).into()
+}
 
 /// The most bytes that regions may have at their typical sizes, and still get the most headroom. One
 /// more share is left for the stages' own use.
 pub fn room_to_grow(gpu: Gpu) -> i64 {
-    SPARE_LIMIT.min(gpu.shared_bytes.into()) / (HEADROOM[0] + 1)
+    spare_limit(gpu) / (HEADROOM[0] + 1)
 }
 
 pub struct GpuKernel<'a> {
@@ -55,7 +59,7 @@ impl<'a> GpuKernel<'a> {
         let mut kernel = Self { stages, regions: Vec::new(), workspace: 0 };
         for headroom in HEADROOM {
             kernel.lay_out(scheduled, headroom);
-            if kernel.shared_bytes() <= SPARE_LIMIT.min(gpu.shared_bytes.into()) {
+            if kernel.shared_bytes() <= spare_limit(gpu) {
                 break;
             }
         }

@@ -20,7 +20,7 @@ const MAX_REPEATED: f64 = 0.25;
 const TILES: [[i64; 2]; 6] = [[1, 1], [1, 4], [2, 2], [4, 1], [2, 4], [4, 4]];
 /// The same for a CPU that is used as a device. Its compiler takes many seconds over long bodies, so
 /// only a product gets the last two.
-const TILES_ON_A_CPU: [[i64; 2]; 6] = [[1, 1], [1, 8], [1, 16], [1, 32], [4, 16], [4, 32]];
+const TILES_ON_A_CPU: [[i64; 2]; 6] = [[1, 1], [1, 8], [1, 16], [1, 32], [4, 16], [8, 32]];
 
 pub struct FusionKnobs {
     place: Place,

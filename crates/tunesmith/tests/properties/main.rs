@@ -176,10 +176,13 @@ fn main() {
             ));
         }
     }
-    for name in ["dqn", "resnet18", "mobilenet", "lstm", "dcgan"] {
+    let zoo = ["dqn", "resnet18", "mobilenet", "lstm", "dcgan"].map(|it| (it, format!("zoo:{it}")));
+    let named = std::env::var("TEST_MODEL").ok().map(|path| ("model", path));
+    for (name, source) in zoo.into_iter().chain(named) {
         for capability in [75, 90, 120] {
-            let is_wanted = name == "dqn" || std::env::var_os("TEST_ALL").is_some();
-            let run = move || sources::network_never_spills(name, capability);
+            let is_wanted = matches!(name, "dqn" | "model") || std::env::var("TEST_ALL").is_ok();
+            let source = source.clone();
+            let run = move || sources::network_never_spills(&source, capability);
             let trial = Trial::test(format!("{name}::nvrtc_sm_{capability}"), run);
             trials.push(trial.with_ignored_flag(!is_wanted || nvrtc_for(capability).is_none()));
         }

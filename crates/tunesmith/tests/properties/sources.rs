@@ -38,8 +38,8 @@ pub fn f16_products_use_tensor_cores(capability: u32) -> Result<(), Failed> {
 }
 
 /// Checks that every kernel of a network compiles under its default schedule without spills.
-pub fn network_never_spills(name: &str, capability: u32) -> Result<(), Failed> {
-    let text = source_for(Model::open(format!("zoo:{name}"))?, capability)?;
+pub fn network_never_spills(source: &str, capability: u32) -> Result<(), Failed> {
+    let text = source_for(Model::open(source)?, capability)?;
     // Each task's source starts with the same prelude.
     let first = text.lines().find(|line| !line.starts_with("//")).unwrap();
     for task in text.split(first).skip(1) {

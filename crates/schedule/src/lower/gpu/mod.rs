@@ -174,7 +174,8 @@ impl<'a> GpuLowering<'a> {
     fn unless_past_the_end(&self, tile: Stmt) -> Stmt {
         let (stage, outputs) = (self.stage, select_loops(&self.stage.unrolled, false));
         let is_alone = stage.shared_bytes() == 0 && stage.warp.is_none();
-        let falls = |test: &Index| outputs.iter().all(|it| matches!(test.stride(it.var), Some(..=0)));
+        let falls =
+            |test: &Index| outputs.iter().all(|it| matches!(test.stride(it.var), Some(..=0)));
         let tests = output_tests(stage).filter(|test| is_alone && test.is_open() && falls(test));
         tests.fold(tile, |tile, test| {
             let (_, at_first) = test.partition(|var| outputs.iter().any(|it| it.var == var));
