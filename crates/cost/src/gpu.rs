@@ -310,7 +310,9 @@ impl KernelUsage {
         }
         // Occupancy: how many blocks are resident on a unit, and how many waves of them run.
         let warps = (self.threads / f64::from(gpu.warp)).ceil();
-        let register_limit = MAX_REGISTERS.min(REGISTER_FILE / (warps * f64::from(gpu.warp)));
+        // Each scheduler has its own share of the registers, so the fullest one sets the limit.
+        let slots = SCHEDULERS * (warps / SCHEDULERS).ceil() * f64::from(gpu.warp);
+        let register_limit = MAX_REGISTERS.min(REGISTER_FILE / slots);
         let limits = [
             REGISTER_FILE / (self.registers.min(register_limit) * warps * f64::from(gpu.warp)),
             target.caches.l1 as f64 / (self.shared_bytes + 1024.0),

@@ -187,9 +187,9 @@ fn main() {
             trials.push(trial.with_ignored_flag(!is_wanted || nvrtc_for(capability).is_none()));
         }
     }
-    for capability in [75, 90, 120] {
-        let run = move || sources::f16_products_use_tensor_cores(capability);
-        let trial = Trial::test(format!("f16_products::nvrtc_sm_{capability}"), run);
+    for (dtype, capability) in [("f16", 75), ("f16", 90), ("f16", 120), ("bf16", 90), ("i8", 90)] {
+        let run = move || sources::products_use_tensor_cores(dtype, capability);
+        let trial = Trial::test(format!("{dtype}_products::nvrtc_sm_{capability}"), run);
         trials.push(trial.with_ignored_flag(nvrtc_for(capability).is_none()));
     }
     trials.push(Trial::test("shrinking", || {

@@ -45,8 +45,9 @@ pub fn get_dot_products(rng: &mut Rng, target: &Target, executor: Executor) -> R
     let schedule = Space::new(&task, target).default_schedule();
     let is_dot = |step: &Step| matches!(step.primitive, Primitive::Mark(LoopKind::Dot, _));
     let has_one = matches!(target.isa, Isa::Avx2 | Isa::Avx512) || target.extensions.dot;
-    let has_one = has_one || target.isa.gpu().is_some_and(|gpu| gpu.has_bf16_and_tf32());
-    if schedule.steps.iter().any(is_dot) != has_one {
+    // So small a product need not gain from tensor cores.
+    let may_have_one = target.isa.gpu().is_some_and(|gpu| gpu.has_bf16_and_tf32());
+    if schedule.steps.iter().any(is_dot) != has_one && !may_have_one {
         return Err(format!("with {:?}, the default is\n{schedule}", target.extensions));
     }
     equals_interpreter_on(&task, &schedule, &extreme_arguments(&task.func, rng), target, executor)

@@ -26,11 +26,13 @@ fn source_for(model: Model, capability: u32) -> Result<String, Failed> {
     Ok(show(model, &options, Stage::Source, None)?)
 }
 
-pub fn f16_products_use_tensor_cores(capability: u32) -> Result<(), Failed> {
-    let formula = "def f(A: f16[512, 1024], B: const f16[1024, 768]) -> Y {
-        Y[i, j] = sum[k](A[i, k] * B[k, j])
-    }";
-    let source = source_for(Model::from_formula(formula)?, capability)?;
+pub fn products_use_tensor_cores(dtype: &str, capability: u32) -> Result<(), Failed> {
+    let formula = format!(
+        "def f(A: {dtype}[512, 1024], B: const {dtype}[1024, 768]) -> Y {{
+            Y[i, j] = sum[k](A[i, k] * B[k, j])
+        }}"
+    );
+    let source = source_for(Model::from_formula(&formula)?, capability)?;
     let nvrtc::NvrtcOutput { ptx, log, .. } = nvrtc::compile(&source, capability)?;
     let is_clean =
         log.matches(" 0 bytes spill stores").count() == source.matches("__global__").count();
