@@ -5,9 +5,10 @@
 
 use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Stmt, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size, Var};
+use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size};
+use tunesmith_ir::{TensorId, Var};
 
-use crate::gpu_stage::read_tests;
+use crate::gpu_stage::{GpuStage, read_tests};
 use crate::lower::bases::Bases;
 use crate::lower::builder::BlockBuilder;
 use crate::narrow::{I32_RANGE, index_type, requirements};
@@ -18,6 +19,8 @@ pub struct ScalarEmitter<'a> {
     scheduled: &'a ScheduledFunc,
     ranges: &'a [Interval],
     bases: &'a mut Bases,
+    /// The stage's own tensor, which a recurrence or a scatter also reads.
+    output: TensorId,
     /// The index that each variable is bound to in the current copy, if any.
     copy: Vec<Option<Index>>,
     /// The reads that come from shared memory, each with its buffer and offset there.
@@ -33,14 +36,15 @@ pub struct ScalarEmitter<'a> {
 }
 
 impl<'a> ScalarEmitter<'a> {
-    pub fn new(scheduled: &'a ScheduledFunc, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
+    pub fn new(stage: &GpuStage<'a>, ranges: &'a [Interval], bases: &'a mut Bases) -> Self {
         let (builder, shared, guards, reduced, lookups, let_values, stores) = Default::default();
         let copy = vec![None; ranges.len()];
         Self {
             builder,
-            scheduled,
+            scheduled: stage.scheduled,
             ranges,
             bases,
+            output: stage.tensor,
             copy,
             shared,
             guards,
@@ -208,7 +212,10 @@ impl<'a> ScalarEmitter<'a> {
         {
             return self.load(buffer, &offset, None, dtype);
         }
-        let mask = self.mask(&read_tests(scheduled, read));
+        let mut tests = read_tests(scheduled, read);
+        // A copy past the end would otherwise read an element that another thread is writing.
+        tests.extend(self.guards.iter().filter(|_| tensor == self.output).cloned());
+        let mask = self.mask(&tests);
         let value =
             self.load(tensor.0, &scheduled.element_offset(tensor, &read.subscripts), mask, dtype);
         read.fill.map_or(value, |fill| self.or_else(value, mask, fill))

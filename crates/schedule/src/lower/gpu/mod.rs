@@ -123,7 +123,7 @@ fn only_if(test: Index, then: Vec<Stmt>) -> Stmt {
 
 impl<'a> GpuLowering<'a> {
     fn block(&mut self, build: impl FnOnce(&mut ScalarEmitter)) -> Stmt {
-        let mut emitter = ScalarEmitter::new(self.stage.scheduled, self.ranges, self.bases);
+        let mut emitter = ScalarEmitter::new(self.stage, self.ranges, self.bases);
         build(&mut emitter);
         emitter.finish()
     }
@@ -191,7 +191,7 @@ impl<'a> GpuLowering<'a> {
             (&tile.read, buffer, self.slot(&step.into()) * tile.elements + tile.offset.clone())
         });
         let shared = shared.collect();
-        let mut emitter = ScalarEmitter::new(stage.scheduled, self.ranges, self.bases);
+        let mut emitter = ScalarEmitter::new(stage, self.ranges, self.bases);
         emitter.shared = shared;
         emitter.bind_loops(&stage.steps, step);
         emitter.guards = output_tests(stage).chain(stage.term_tests.iter().cloned()).collect();
