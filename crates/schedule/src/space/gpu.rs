@@ -178,6 +178,9 @@ impl GpuKnobs {
             }
             let (most, wanted) = match (side, is_cpu, is_product) {
                 (BATCH, ..) => ([1, threads.min(32), 1], [1, 1, 1]),
+                // Open sizes mask every access, and a CPU's compiler takes minutes over many masks.
+                (ROWS, true, _) if recipe.is_open => ([1, threads, 2], [1, 1, 2]),
+                (COLUMNS, true, _) if recipe.is_open => ([1, threads, 16], [1, 1, 16]),
                 (ROWS, true, _) => ([1, threads, 14], [1, 1, 4]),
                 (COLUMNS, true, _) => ([1, threads, 64], [1, 1, 32]),
                 (_, true, _) => ([1, 1, 16], [1, 1, 1]),

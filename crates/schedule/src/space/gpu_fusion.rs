@@ -19,8 +19,8 @@ const MAX_REPEATED: f64 = 0.25;
 /// The outputs of a thread's tile, as rows by columns.
 const TILES: [[i64; 2]; 6] = [[1, 1], [1, 4], [2, 2], [4, 1], [2, 4], [4, 4]];
 /// The same for a CPU that is used as a device. Its compiler takes many seconds over long bodies, so
-/// only a product gets the last two.
-const TILES_ON_A_CPU: [[i64; 2]; 6] = [[1, 1], [1, 8], [1, 16], [1, 32], [4, 16], [8, 32]];
+/// only a product gets several rows. Open sizes add masks, and so get only the first four.
+const TILES_ON_A_CPU: [[i64; 2]; 7] = [[1, 1], [1, 8], [1, 16], [2, 16], [1, 32], [4, 16], [8, 32]];
 
 pub struct FusionKnobs {
     place: Place,
@@ -98,10 +98,12 @@ impl FusionKnobs {
             Place::Inside(root)
         };
         let (threads, tiles, terms): (&[i64], &[_], &[i64]) = match gpu.warp {
-            1 if is_heavy(&sketch.scheduled, stage) => (&[1], &TILES_ON_A_CPU, &[1]),
-            1 => (&[1], &TILES_ON_A_CPU[..4], &[1]),
+            1 if recipe.is_open => (&[1], &TILES_ON_A_CPU[..4], &[1]),
+            1 => (&[1], &TILES_ON_A_CPU, &[1]),
             _ => (&[32, 64, 128, 256], &TILES, &[1, 4, 8]),
         };
+        let may_have_rows = gpu.warp > 1 || is_heavy(&sketch.scheduled, stage);
+        let tiles = tiles.iter().copied().filter(|&[rows, _]| rows == 1 || may_have_rows);
         // An online reduction keeps parts of a fixed length.
         let may_grow = recipe.is_open && recipe.online.is_none();
         let threads = threads.iter().map(|&count| count.min(gpu.threads.into()));
@@ -109,7 +111,7 @@ impl FusionKnobs {
             place,
             most_kept: if may_grow { room_to_grow(gpu) } else { i64::MAX },
             threads: knobs.add_starting_at(threads, |&count| count == 128),
-            tile: knobs.add_starting_at(tiles.iter().copied(), |&[_, columns]| columns == 32),
+            tile: knobs.add_starting_at(tiles, |&[_, columns]| columns == 16),
             unrolled_terms: knobs.add_starting_at(terms.iter().copied(), |&terms| terms == 4),
         })
     }

@@ -68,7 +68,8 @@ pub(super) fn fill(
         if let Some(thread) = thread {
             body = fused::onto_thread(body, &stage.threads, thread, &kernel.ranges, bases);
         }
-        kernel.body.extend(body.into_iter().chain((stage.tensor != root).then_some(BARRIER)));
+        let is_awaited = stage.tensor != root && whole.threads() > 1;
+        kernel.body.extend(body.into_iter().chain(is_awaited.then_some(BARRIER)));
     }
     Ok(())
 }
