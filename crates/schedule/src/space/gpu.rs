@@ -15,7 +15,6 @@ use tunesmith_ir::{Gpu, Index, Layout, Piece, Read, Role, Shape, TensorId, WarpD
 
 use super::dimensions::split_divided;
 use super::knobs::{Knob, Knobs};
-use super::recipes::Recipe;
 use super::sketch::{Sketch, ceil_div, non_unit};
 use super::tables::Roles;
 use crate::Primitive;
@@ -139,10 +138,16 @@ pub fn terms_for_tensor_cores(sketch: &Sketch, stage: TensorId, gpu: Gpu) -> Opt
 }
 
 impl GpuKnobs {
-    pub fn new(recipe: &Recipe, stage: TensorId, gpu: Gpu, knobs: &mut Knobs) -> Self {
-        let mut sketch = recipe.sketch.clone();
-        let dot_terms =
-            recipe.has_tensor_cores.then(|| terms_for_tensor_cores(&sketch, stage, gpu)).flatten();
+    /// `dot_terms` is present if the stage is to use tensor cores.
+    pub fn new(
+        sketch: &Sketch,
+        stage: TensorId,
+        gpu: Gpu,
+        dot_terms: Option<i64>,
+        is_open: bool,
+        knobs: &mut Knobs,
+    ) -> Self {
+        let mut sketch = sketch.clone();
         split_divided(&mut sketch, stage);
         let (scheduled, groups) = (&sketch.scheduled, groups(&sketch.scheduled, stage));
         let extents = groups.each_ref().map(iterations);
@@ -179,8 +184,8 @@ impl GpuKnobs {
             let (most, wanted) = match (side, is_cpu, is_product) {
                 (BATCH, ..) => ([1, threads.min(32), 1], [1, 1, 1]),
                 // Open sizes mask every access, and a CPU's compiler takes minutes over many masks.
-                (ROWS, true, _) if recipe.is_open => ([1, threads, 2], [1, 1, 2]),
-                (COLUMNS, true, _) if recipe.is_open => ([1, threads, 16], [1, 1, 16]),
+                (ROWS, true, _) if is_open => ([1, threads, 2], [1, 1, 2]),
+                (COLUMNS, true, _) if is_open => ([1, threads, 16], [1, 1, 16]),
                 (ROWS, true, _) => ([1, threads, 14], [1, 1, 4]),
                 (COLUMNS, true, _) => ([1, threads, 64], [1, 1, 32]),
                 (_, true, _) => ([1, 1, 16], [1, 1, 1]),

@@ -9,7 +9,7 @@ use tunesmith_ir::{Gpu, Target, TensorId};
 
 use super::copies::{self, CopyOrder};
 use super::direct::{DirectKnobs, FusionRole};
-use super::gpu::{GpuKnobs, thread_per_item, thread_per_output};
+use super::gpu::{GpuKnobs, terms_for_tensor_cores, thread_per_item, thread_per_output};
 use super::gpu_fusion::FusionKnobs;
 use super::knobs::{Knob, Knobs, has_few_threads};
 use super::online::Online;
@@ -109,7 +109,12 @@ impl Variant {
                         StageStrategy::Items(gpu)
                     }
                     None => {
-                        StageStrategy::Gpu(GpuKnobs::new(&recipe, stage, gpu, &mut knobs).into())
+                        let Recipe { ref sketch, has_tensor_cores, is_open, .. } = recipe;
+                        let dots =
+                            has_tensor_cores.then(|| terms_for_tensor_cores(sketch, stage, gpu));
+                        let own =
+                            GpuKnobs::new(sketch, stage, gpu, dots.flatten(), is_open, &mut knobs);
+                        StageStrategy::Gpu(own.into())
                     }
                 }
             } else if !with_knobs.contains(&stage) {
