@@ -191,7 +191,8 @@ class InferenceSession:
     ) -> list[OrtValue]:
         wanted = dict.fromkeys(output_names or self._positions)
         outputs = self._run_bound(wanted, unwrapped(input_dict_ort_values), run_options)
-        return [OrtValue(output) for output in outputs]
+        by_name = dict(zip(wanted, outputs, strict=True))
+        return [OrtValue(by_name[name]) for name in output_names or wanted]
 
     def _run_bound(
         self, wanted: Mapping[str, Destination], feeds: Mapping[str, Any], run_options: object

@@ -104,7 +104,7 @@ def test_values_share_their_arrays():
         binding.bind_ortvalue_input("x", value)
         binding.bind_ortvalue_output("y", target)
         session.run_with_iobinding(binding)
-        (product,) = session.run_with_ort_values(["product"], {"x": value})
+        product, _ = session.run_with_ort_values(["product", "product"], {"x": value})
         facts = value.data_ptr() == x.ctypes.data, value.device_name(), value.tensor_size_in_bytes()
         return x, facts, target.numpy().copy(), product.numpy(), session.run(None, {"x": value})
 

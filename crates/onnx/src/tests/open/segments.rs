@@ -103,9 +103,9 @@ fn a_shape_that_is_an_input_is_open_but_for_its_length() {
 }
 
 #[test]
-fn a_recurrent_layer_of_open_length_is_a_loop() {
-    let model = case(14).open("x", "steps,batch,2").random("w", &[1, 2, 2]);
-    let model = model.node("y = RNN x w w", &[]).model();
+fn a_gated_layer_of_open_length_is_a_loop() {
+    let model = case(14).open("x", "steps,batch,2").random("w", &[1, 6, 2]);
+    let model = model.node("y = GRU x w w", &[]).model();
     let looped = model.import_open(model.inputs(), None).unwrap();
     looped.graph.verify().unwrap();
     assert!(looped.segment.is_whole && looped.graph.regions[0].is_open());
