@@ -3,6 +3,7 @@
 import signal
 
 import numpy as np
+import onnxruntime
 import pytest
 from samples import parse
 from test_shapes import Pair, normal
@@ -207,3 +208,21 @@ def test_a_signal_stops_a_loop_that_has_no_kernel():
             session.run(None, {"x": x, "start": np.array(True)})
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("width", [5, 300])
+def test_an_rnn_whose_first_open_axis_is_time_has_one_plan(width, threads):
+    model = parse(
+        f"""g (float[T, B, 3] x) => (float[T, 1, B, {width}] y) {{
+            y = RNN<hidden_size = {width}>(x, w, r)
+        }}""",
+        w=normal(1, width, 3),
+        r=normal(1, width, width) / width,
+    )
+    session = tunesmith.InferenceSession(model, threads=threads)
+    reference = onnxruntime.InferenceSession(model)
+    for steps, batch in [(7, 2), (1, 1), (90, 33)]:
+        given = {"x": normal(steps, batch, 3)}
+        np.testing.assert_allclose(session.run(None, given), reference.run(None, given), atol=1e-4)
+    assert session._runner.native.plans_compiled() == 1

@@ -16,13 +16,29 @@ const ENOUGH_WORK: f64 = 65536.0;
 /// any cache, so a schedule does not store it whole.
 const LONG: i64 = 2048;
 
+/// A recurrence is scheduled for at least this many steps.
+const STEPS: i64 = 64;
+
+/// Lengthens the task's recurrences. A schedule for a single step need not keep their order.
+pub fn with_enough_steps(task: Task) -> Task {
+    let mut values = Values::new();
+    for stage in &task.func.stages {
+        let carried = stage.recurrence().into_iter().flat_map(|it| it.carried);
+        let symbols = carried.flat_map(|it| symbols_of(stage.axes[it.axis].extent));
+        let short = symbols.filter(|symbol| symbol.typical < STEPS);
+        values.extend(short.map(|symbol| (symbol.number, STEPS.min(symbol.most))));
+    }
+    let longer = (!values.is_empty()).then(|| with_typical(&task, &values));
+    longer.filter(|longer| longer.func.verify().is_ok()).unwrap_or(task)
+}
+
 /// The task at each of its rungs.
 pub fn rungs(task: Task, isa: Isa) -> Vec<Task> {
     let Some(rows) = row_symbol(&task.func) else { return vec![task] };
     let at = |rung: i64| {
         let is_new = rung != rows.typical && (rows.least..=rows.most).contains(&rung);
         let task = is_new.then(|| with_typical(&task, &Values::from([(rows.number, rung)])));
-        task.filter(|task| task.func.verify().is_ok())
+        task.filter(|task| task.func.verify().is_ok()).map(with_enough_steps)
     };
     let mut tasks = vec![task.clone()];
     let long = has_square_temporary(&task.func, rows).then(|| at(LONG)).flatten();

@@ -148,6 +148,7 @@ fn of(
 }
 
 fn untuned(merged: Task, isa: Isa) -> Vec<(Task, Sample)> {
+    let merged = ladder::with_enough_steps(merged);
     let is_repacked = repacked_bytes(&merged) > MAX_REPACKED_BYTES;
     let mut samples = Vec::<(Task, Sample)>::new();
     for task in if is_repacked { vec![merged] } else { ladder::rungs(merged, isa) } {
