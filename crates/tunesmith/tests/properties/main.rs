@@ -124,10 +124,10 @@ fn main() {
         ),
         ("c", cc::Native::find().ok().map(|_| (Isa::C, Backend::Cpu)), 120),
         ("opencl", with_tools(&|| gpu_of(Api::OpenCl, None)), 600),
-        ("opencl_in_warps", with_tools(&|| gpu_of(Api::OpenCl, Some(32))), 200),
+        ("opencl_in_warps", with_tools(&|| gpu_of(Api::OpenCl, Some(32))), 300),
         ("cuda", with_tools(&|| gpu::nvrtc::version().ok().and(gpu_of(Api::Cuda, None))), 10),
-        ("nvrtc_sm_75", nvrtc_for(75), 100),
-        ("nvrtc_sm_90", nvrtc_for(90), 100),
+        ("nvrtc_sm_75", nvrtc_for(75), 200),
+        ("nvrtc_sm_90", nvrtc_for(90), 200),
     ];
     let mut trials = Vec::new();
     for (name, property, cases) in PROPERTIES {

@@ -38,8 +38,11 @@ int main(void) {
     for (int at = 0; at < count; at++) buffers[at] = received(sizes[at] = number(), side);
     for (int64_t kernels = number(); kernels > 0; kernels--) {
         int (*kernel)(char **, char *, int64_t, int64_t) = (void *)(code + number());
-        int64_t work = number();
-        if (kernel(buffers, scratch, work / 2, work) || kernel(buffers, scratch, 0, work / 2)) return 2;
+        int64_t work = number(), rounds = number();
+        for (int64_t turn = 0; turn < rounds; turn++) {
+            int64_t count = work / rounds, first = turn * count, middle = first + count / 2;
+            if (kernel(buffers, scratch, middle, first + count) || kernel(buffers, scratch, first, middle)) return 2;
+        }
     }
     for (int at = 0; at < count; at++) fwrite(buffers[at], 1, sizes[at], stdout);
 }

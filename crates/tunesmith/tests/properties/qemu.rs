@@ -35,7 +35,8 @@ pub fn run(
     request.extend(buffers.iter().map(|buffer| sized(buffer)));
     request.push(number(lowered.kernels.len()));
     for (kernel, &entry) in lowered.kernels.iter().zip(&object.entries) {
-        request.extend([entry, kernel.work().typical() as usize].map(number));
+        let [work, rounds] = [kernel.work(), kernel.rounds()].map(|it| it.typical() as usize);
+        request.extend([entry, work, rounds].map(number));
     }
     let mut qemu = Command::new("qemu-aarch64");
     let cpu = if lowered.extensions.dot { "cortex-a76" } else { "cortex-a53" };
