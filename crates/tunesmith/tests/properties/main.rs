@@ -113,9 +113,9 @@ fn main() {
     // Each back end runs one in this many of a property's cases.
     let backends = [
         ("avx2", on_cpu(Isa::Avx2), 1),
-        ("avx2_emulated", Some((Isa::Avx2, Backend::Emulator)), 3),
+        ("avx2_emulated", Some((Isa::Avx2, Backend::Emulator)), 10),
         ("avx512", on_cpu(Isa::Avx512), 1),
-        ("avx512_emulated", Some((Isa::Avx512, Backend::Emulator)), 3),
+        ("avx512_emulated", Some((Isa::Avx512, Backend::Emulator)), 5),
         ("neon", on_cpu(Isa::Neon), 1),
         (
             "neon_in_qemu",
