@@ -170,6 +170,13 @@ impl BlockBuilder {
         self.floored_quotient(value, [zero, slack, divisor])
     }
 
+    /// What [`Self::divide_by`] leaves over.
+    pub fn remainder_by(&mut self, whole: Value, divisor: Value) -> Value {
+        let quotient = self.divide_by(whole, divisor);
+        let multiple = self.binary(BinaryOp::Mul, quotient, divisor);
+        self.binary(BinaryOp::Sub, whole, multiple)
+    }
+
     /// `Quotient` rounds toward zero, so a negative dividend is first lowered by the `slack`, which
     /// is one less than the divisor.
     fn floored_quotient(&mut self, value: Value, [zero, slack, divisor]: [Value; 3]) -> Value {

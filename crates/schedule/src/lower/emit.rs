@@ -150,12 +150,10 @@ impl VectorEmitter<'_> {
             }
             Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
                 let (whole, divisor) = (self.compute(inner, dtype), self.size(*divisor, dtype));
-                let quotient = self.builder.divide_by(whole, divisor);
-                if atom.as_quotient().is_some() {
-                    return quotient;
+                match atom {
+                    Atom::OpenDiv(..) => self.builder.divide_by(whole, divisor),
+                    _ => self.builder.remainder_by(whole, divisor),
                 }
-                let multiple = self.builder.binary(BinaryOp::Mul, quotient, divisor);
-                self.builder.binary(BinaryOp::Sub, whole, multiple)
             }
             Atom::Times(atom, size) => {
                 let (atom, size) = (self.atom(atom, dtype), self.size(*size, dtype));

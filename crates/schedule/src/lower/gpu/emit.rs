@@ -133,12 +133,10 @@ impl<'a> ScalarEmitter<'a> {
             Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
                 let whole = self.integer(inner, dtype);
                 let divisor = self.integer(&Size::from(*divisor).into(), dtype);
-                let quotient = self.builder.divide_by(whole, divisor);
-                if atom.as_quotient().is_some() {
-                    return quotient;
+                match atom {
+                    Atom::OpenDiv(..) => self.builder.divide_by(whole, divisor),
+                    _ => self.builder.remainder_by(whole, divisor),
                 }
-                let multiple = self.builder.binary(BinaryOp::Mul, quotient, divisor);
-                self.builder.binary(BinaryOp::Sub, whole, multiple)
             }
             Atom::Times(atom, size) => {
                 let size = self.integer(&Size::from(*size).into(), dtype);
