@@ -226,3 +226,41 @@ def test_an_rnn_whose_first_open_axis_is_time_has_one_plan(width, threads):
         given = {"x": normal(steps, batch, 3)}
         np.testing.assert_allclose(session.run(None, given), reference.run(None, given), atol=1e-4)
     assert session._runner.native.plans_compiled() == 1
+
+
+@everywhere
+@pytest.mark.parametrize("cell", ["RNN", "GRU"])
+def test_long_layers_before_inside_and_after_other_regions(target, cell):
+    # An RNN this wide needs a loop too. `fixed` follows from weights alone, and `r` is computed.
+    width, rows = {"RNN": (256, 256), "GRU": (4, 12)}[cell]
+    shape, layer = f"float[70, 1, {width}]", f"{cell}<hidden_size = {width}>"
+    pair = Pair(
+        parse(
+            f"""g ({shape} x, int64 trips, bool takes) => ({shape} y) {{
+                r = Neg(w)
+                all_first, first = {layer}(x, w, r)
+                all_fixed, fixed = {layer}(table, w, r)
+                shifted = Add(x, first)
+                looped = Loop(trips, , shifted) <body = b (int64 i, bool c, {shape} v)
+                        => (bool go, {shape} next) {{
+                    go = Identity(c)
+                    all_inner, inner = {layer}(v, w, r, , , fixed)
+                    next = Add(v, inner)
+                }}>
+                chosen = If(takes) <
+                    then_branch = t () => ({shape} a) {{
+                        all_taken, taken = {layer}(looped, w, r)
+                        a = Mul(looped, taken)
+                    }},
+                    else_branch = e () => ({shape} b) {{ b = Add(looped, fixed) }}>
+                all_last, last = {layer}(chosen, w, r, , , fixed)
+                y = Add(chosen, last)
+            }}""",
+            w=normal(1, rows, width) / width,
+            table=normal(70, 1, width),
+        ),
+        target,
+    )
+    for trips, takes in [(2, True), (0, False)]:
+        pair.run(x=normal(70, 1, width), trips=np.array(trips), takes=np.array(takes))
+    assert has_one_plan(pair)

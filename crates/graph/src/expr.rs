@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tunesmith_ir::{Axis, Expr, Index, Interval, Stage, Var};
+use tunesmith_ir::{Axis, BinaryOp, Expr, Func, Index, Interval, Scalar, Stage, TensorId, Var};
 
 /// The distinct variables in an expression's indices, sorted.
 pub fn variables(expr: &Expr) -> Vec<Var> {
@@ -43,4 +43,40 @@ pub fn typical_stage(stage: &Stage) -> Cow<'_, Stage> {
 /// Whether the expression binds no variable: it has no reduction and no lookup.
 pub fn is_pointwise(expr: &Expr) -> bool {
     !matches!(expr, Expr::Reduce(..) | Expr::Lookup(..)) && expr.children().all(is_pointwise)
+}
+
+/// A stage with a pointwise body, over the axes of `output`.
+pub fn stage_over(func: &Func, output: TensorId, body: Expr) -> Stage {
+    let axis = |(at, &extent)| Axis::new(format!("a{at}"), extent);
+    Stage { output, axes: func.tensor(output).shape.iter().enumerate().map(axis).collect(), body }
+}
+
+/// If a test compares two indices, the left one minus the right one.
+pub fn index_difference(test: &Expr) -> Option<Index> {
+    let as_index = |side: &Expr| match side {
+        Expr::Index(index) => Some(index.clone()),
+        // A larger literal could make the difference overflow.
+        Expr::Const(Scalar::I64(number)) => i32::try_from(*number).ok().map(|_| (*number).into()),
+        _ => None,
+    };
+    match test {
+        Expr::Binary(op, left, right) if op.is_comparison() => {
+            Some(as_index(left)? - as_index(right)?)
+        }
+        _ => None,
+    }
+}
+
+/// The outcome of a comparison of indices, if the ranges of their variables settle it.
+pub fn decide(test: &Expr, ranges: &[Interval]) -> Option<bool> {
+    let (Expr::Binary(op, ..), difference) = (test, index_difference(test)?) else { return None };
+    let holds = |sign: i64| match op {
+        BinaryOp::Lt => sign < 0,
+        BinaryOp::Le => sign <= 0,
+        BinaryOp::Eq => sign == 0,
+        _ => sign != 0,
+    };
+    let Interval { lo, hi, .. } = difference.bounds(ranges);
+    let first = holds(lo.signum());
+    (lo.signum()..=hi.signum()).all(|sign| holds(sign) == first).then_some(first)
 }

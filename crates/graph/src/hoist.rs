@@ -9,7 +9,7 @@
 //!          run:   Y[c, i] = X[c, i] * S[c] + T[c]
 //! ```
 
-use tunesmith_ir::{Axis, Expr};
+use tunesmith_ir::{Axis, Expr, Index, Stage, TensorId};
 
 use crate::expr::{is_pointwise, points, variables};
 use crate::quantized::is_large_and_narrow;
@@ -34,9 +34,23 @@ pub fn hoist_constants(graph: &mut StageGraph) {
 fn hoist_within(graph: &mut StageGraph, group_name: &str, expr: &mut Expr, axes: &[Axis]) {
     if is_worth_a_table(graph, expr, axes) {
         *expr = graph.tabulate(format!("{group_name}.constant"), expr.clone(), axes);
+    } else if is_constant_reduction(graph, expr, axes) {
+        let free = expr.free_vars(axes.len());
+        let Stage { axes, body, .. } = Stage::from_expr(TensorId(0), &free, axes, expr);
+        let (name, dtype) = (format!("{group_name}.constant"), body.dtype(&graph.tensors));
+        let table = graph.define_as(name, free.len(), axes, body, dtype);
+        *expr = Expr::read(table, free.into_iter().map(Index::from).collect());
     } else {
         expr.children_mut().for_each(|child| hoist_within(graph, group_name, child, axes));
     }
+}
+
+/// A recurrence that starts from zeros has one of these in its first step.
+fn is_constant_reduction(graph: &StageGraph, expr: &Expr, axes: &[Axis]) -> bool {
+    let Expr::Reduce(_, vars, term) = expr else { return false };
+    is_pointwise(term)
+        && !vars.iter().any(|var| axes[var.0].extent.is_open())
+        && graph.is_known_at_load(expr, axes)
 }
 
 /// Whether `expr` does arithmetic on constants alone, and its table would be no larger than the

@@ -79,6 +79,7 @@ pub fn optimize_with(passes: Passes, mut graph: Graph, target: &Target) -> Optim
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
     ordered::separate(&mut graph, target.isa);
+    prune::prune_nodes(&mut graph);
     let mut stages = stage_graph::StageGraph::new(graph);
     // This comes first, while each conversion is still a stage of its own.
     quantized::keep_narrow(&mut stages, target, passes.bf16);

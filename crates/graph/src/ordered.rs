@@ -2,14 +2,26 @@
 //! other passes leave those nodes alone.
 //!
 //! A recurrence keeps its only reader, which can then use each step while it is in a cache. One
-//! whose step is too much for one loop nest becomes a loop region instead.
+//! that holds several [states](states) is split into them. One whose [step](step) is too much for
+//! one loop nest has that step [repeated](repeat) as ordinary stages.
 
-mod steps;
+mod repeat;
+mod states;
+mod step;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use tunesmith_ir::region::Region;
-use tunesmith_ir::{BinaryOp, Expr, Func, Graph, Isa, Node, Stage, TensorDecl, TensorId, ValueId};
+use tunesmith_ir::{
+    BinaryOp, Blocks, Expr, Func, Graph, Isa, Node, Role, Size, Stage, TensorDecl, TensorId,
+    ValueId, Var,
+};
+
+use self::states::Split;
+use crate::expr::points;
+
+/// A step with this many independent terms repays the wait for all threads after it.
+const HEAVY_STEP: i64 = 1 << 16;
 
 /// Whether a function has a recurrence or a scatter.
 pub fn is_ordered(func: &Func) -> bool {
@@ -21,36 +33,107 @@ fn is_ordered_stage(stage: &Stage, tensors: &[TensorDecl]) -> bool {
 }
 
 pub fn separate(graph: &mut Graph, isa: Isa) {
-    for node in std::mem::take(&mut graph.nodes) {
+    states::gather_readers(graph);
+    let (blocks, is_output) = (Blocks::of(graph), graph.output_flags());
+    let weights = (0..graph.values.len()).map(ValueId).filter(|&id| graph.value(id).data.is_some());
+    let (constants, nodes) = (weights.collect(), std::mem::take(&mut graph.nodes));
+    let (name, func, values) = Default::default();
+    let mut splitter = Splitter { graph, isa, is_output, constants, name, func, values };
+    let mut added = vec![Vec::new(); blocks.count()];
+    for node in nodes {
+        added[blocks.of_node(&node)].extend(splitter.split_node(node));
+    }
+    insert_regions(&mut graph.regions, &mut added.into_iter());
+}
+
+/// `added` has the new regions of each [block](Blocks).
+fn insert_regions(regions: &mut Vec<Region>, added: &mut impl Iterator<Item = Vec<Region>>) {
+    for mut region in std::mem::take(regions) {
+        regions.extend(added.next().into_iter().flatten());
+        region.bodies_mut().into_iter().for_each(|body| insert_regions(body, added));
+        regions.push(region);
+    }
+    regions.extend(added.next().into_iter().flatten());
+}
+
+/// Turns the stages of each node into nodes.
+struct Splitter<'a> {
+    graph: &'a mut Graph,
+    isa: Isa,
+    /// The graph's [`output_flags`](Graph::output_flags) before any node was split.
+    is_output: Vec<bool>,
+    /// The values so far that are sure to be known at load.
+    constants: HashSet<ValueId>,
+    /// The name of the node that is being split.
+    name: String,
+    /// Holds that node's tensors, but no stages.
+    func: Func,
+    values: HashMap<TensorId, ValueId>,
+}
+
+impl Splitter<'_> {
+    /// Returns the regions that the node needs.
+    fn split_node(&mut self, node: Node) -> Vec<Region> {
         // A scatter may be spelled over several stages, but most functions have no equality at all.
         let is_equality = |node: &Expr| matches!(node, Expr::Binary(BinaryOp::Eq, ..));
         let is_candidate = |stage: &Stage| stage.is_recurrent() || stage.body.any(&is_equality);
         let mut fused = node.func.stages.iter().any(is_candidate).then(|| node.func.clone());
         fused.iter_mut().for_each(Func::fuse_stages);
         let Some(mut func) = fused.filter(is_ordered) else {
-            graph.nodes.push(node);
-            continue;
+            self.push(node);
+            return Vec::new();
         };
         let ports = func.arguments().chain(func.outputs.iter().copied());
-        let values = ports.zip(node.inputs.into_iter().chain(node.outputs)).collect();
+        self.values = ports.zip(node.inputs.into_iter().chain(node.outputs)).collect();
         let (stages, outputs) = (std::mem::take(&mut func.stages), func.outputs.clone());
-        let mut splitter = Splitter { graph, isa, name: node.name, func, values };
-        let regions = splitter.add_nodes(stages, &outputs);
-        graph.regions.extend(regions);
+        (self.name, self.func) = (node.name, func);
+        self.add_nodes(stages, &outputs)
     }
-}
 
-/// Turns the stages of one node into nodes.
-struct Splitter<'a> {
-    graph: &'a mut Graph,
-    isa: Isa,
-    name: String,
-    /// Holds the tensors, but no stages.
-    func: Func,
-    values: HashMap<TensorId, ValueId>,
-}
+    fn push(&mut self, node: Node) {
+        if node.inputs.iter().all(|input| self.constants.contains(input))
+            && !node.outputs.iter().any(|output| self.is_output.get(output.0) == Some(&true))
+            && !node.func.is_open()
+            && !node.func.stages.iter().any(Stage::is_recurrent)
+        {
+            self.constants.extend(&node.outputs);
+        }
+        self.graph.nodes.push(node);
+    }
 
-impl Splitter<'_> {
+    fn is_constant(&self, tensor: TensorId) -> bool {
+        self.values.get(&tensor).is_some_and(|value| self.constants.contains(value))
+    }
+
+    /// Declares `SOURCE_PART`, which is like `source` but for its extent on one axis.
+    fn like(&mut self, source: TensorId, part: &str, axis: usize, extent: Size) -> TensorId {
+        let tensor = self.twin(source, part);
+        self.func.tensors[tensor.0].shape[axis] = extent;
+        tensor
+    }
+
+    fn twin(&mut self, source: TensorId, part: &str) -> TensorId {
+        let TensorDecl { name, dtype, shape, .. } = self.func.tensor(source).clone();
+        self.func.declare(&format!("{name}_{part}"), dtype, &shape, Role::Computed)
+    }
+
+    fn normalized(&mut self, stages: Vec<Stage>) -> Vec<Stage> {
+        self.func.stages = stages;
+        self.func.normalize();
+        std::mem::take(&mut self.func.stages)
+    }
+
+    fn is_too_much_for_one_nest(&self, stage: &Stage) -> bool {
+        let Some(recurrence) = stage.recurrence() else { return false };
+        let rank = self.func.tensor(stage.output).shape.len();
+        let is_inner =
+            |&axis: &usize| !recurrence.is_free(axis) && recurrence.carries(axis).is_none();
+        let inner = Vec::from_iter((0..rank).filter(is_inner).map(Var));
+        let terms = stage.body.reduction().map_or(&[][..], |(_, vars, _)| vars);
+        let is_heavy = points(&stage.axes, [&inner, terms].concat()) >= HEAVY_STEP;
+        !stage.is_normal(rank) || (!inner.is_empty() && (is_heavy || self.isa.gpu().is_some()))
+    }
+
     fn value(&mut self, tensor: TensorId) -> ValueId {
         let TensorDecl { name, dtype, shape, .. } = self.func.tensor(tensor);
         let add = || self.graph.add_value(&format!("{}.{name}", self.name), *dtype, shape);
@@ -61,12 +144,25 @@ impl Splitter<'_> {
     /// tensors that something else reads.
     fn add_nodes(&mut self, stages: Vec<Stage>, results: &[TensorId]) -> Vec<Region> {
         let (mut regions, mut waiting) = (Vec::new(), HashMap::new());
-        for (at, stage) in stages.iter().enumerate() {
-            if self.needs_region(stage) {
-                regions.push(self.add_region(stage.clone()));
+        let mut rest = VecDeque::from(stages);
+        while let Some(stage) = rest.pop_front() {
+            let split = self.split_states(&stage, &mut rest, results).or_else(|| {
+                self.is_too_much_for_one_nest(&stage).then(|| Split::InTurns(vec![stage.clone()]))
+            });
+            if let Some(split) = split {
+                let stages = match split {
+                    Split::InOrder(states) => self.normalized(states),
+                    Split::InTurns(states) => {
+                        let time =
+                            stage.recurrence().expect("only a recurrence is split").carried[0];
+                        let step = self.step_of(states, time);
+                        self.repeat(step, rest.make_contiguous(), results, &mut regions)
+                    }
+                };
+                stages.into_iter().rev().for_each(|stage| rest.push_front(stage));
                 continue;
             }
-            let readers = stages[at + 1..].iter().filter(|it| it.body.reads_from(stage.output));
+            let readers = rest.iter().filter(|it| it.body.reads_from(stage.output));
             if let [reader] = Vec::from_iter(readers)[..]
                 && stage.is_recurrent()
                 && !results.contains(&stage.output)
@@ -91,6 +187,6 @@ impl Splitter<'_> {
         };
         let inputs = arguments.into_iter().map(|id| self.value(id)).collect();
         let outputs = vec![self.value(output)];
-        self.graph.nodes.push(Node { name, func, inputs, outputs });
+        self.push(Node { name, func, inputs, outputs });
     }
 }

@@ -95,6 +95,22 @@ impl Expr {
         Self::Binary(op, left.into(), right.into())
     }
 
+    /// An element of a concatenation along `axis`, found by binary search. Each part comes with its
+    /// start, and `read` gives its element at a position that may lie outside it.
+    pub fn concatenation<Part>(
+        parts: &[(Size, Part)],
+        axis: Var,
+        read: &impl Fn(&Part, Index) -> Self,
+    ) -> Self {
+        if let [(start, part)] = parts {
+            return read(part, Index::from(axis) - *start);
+        }
+        let (low, high) = parts.split_at(parts.len() / 2);
+        let is_low = Self::binary(BinaryOp::Lt, Self::Index(axis.into()), Self::size(high[0].0));
+        let [low, high] = [low, high].map(|half| Self::concatenation(half, axis, read).into());
+        Self::Select(is_low.into(), low, high)
+    }
+
     /// The type of the value, which is never narrow. See also [`Self::storage`].
     pub fn dtype(&self, tensors: &[TensorDecl]) -> DType {
         match self {

@@ -332,8 +332,8 @@ impl<'a> OpCall<'a> {
     }
 
     /// Starts a loop whose body is the stages from here until [`Self::end_loop`].
-    pub fn begin_loop(&self, trips: Size, backwards: bool) -> StageLoop {
-        StageLoop::new(trips, backwards, self.built.func.stages.len())
+    pub fn begin_loop(&self, trips: Size) -> StageLoop {
+        StageLoop::new(trips, self.built.func.stages.len())
     }
 
     /// The operator must then return [`OpOutput::Stages`].

@@ -1,4 +1,4 @@
-//! A loop over some of an operator's stages, such as those of one step of a recurrent layer.
+//! A loop over some of an operator's stages, such as those of one step of linear attention.
 
 use std::ops::Range;
 
@@ -9,7 +9,6 @@ use tunesmith_ir::{Size, TensorId, ValueId};
 /// [placeholders](crate::op_call::OpCall::placeholder). None of its tensors may be empty.
 pub struct StageLoop {
     pub trips: Size,
-    pub backwards: bool,
     /// The positions of the stages of its body.
     pub stages: Range<usize>,
     /// For each carried variable, its initial, current, next and last tensors.
@@ -22,9 +21,9 @@ pub struct StageLoop {
 
 impl StageLoop {
     /// A loop whose body starts with the stage at this position.
-    pub fn new(trips: Size, backwards: bool, first_stage: usize) -> Self {
+    pub fn new(trips: Size, first_stage: usize) -> Self {
         let (carried, scanned, stacked) = Default::default();
-        Self { trips, backwards, stages: first_stage..first_stage, carried, scanned, stacked }
+        Self { trips, stages: first_stage..first_stage, carried, scanned, stacked }
     }
 
     /// The loop over the graph's values for the tensors.
@@ -35,7 +34,7 @@ impl StageLoop {
         });
         let [scanned, stacked] = [&self.scanned, &self.stacked].map(|pairs| {
             let pairs = pairs.iter().map(|pair| pair.map(&value));
-            pairs.map(|[whole, slice]| Slices { whole, slice, backwards: self.backwards }).collect()
+            pairs.map(|[whole, slice]| Slices { whole, slice, backwards: false }).collect()
         });
         let (trips, carried) = (Trips::Size(self.trips), carried.collect());
         Loop { trips, condition: None, counter: None, carried, scanned, stacked, regions: vec![] }

@@ -114,3 +114,10 @@ fn a_sum_of_products_is_not_divided_unless_a_step_follows() {
     assert!(!divides("tanh(S[i, j])"));
     assert!(divides("floor(S[i, j])"));
 }
+
+#[test]
+fn a_sum_of_weights_beside_an_input_is_made_at_load() {
+    let source = "def f(X: f32[4], W: const f32[4, 9]) -> Y { Y[i] = X[i] + sum[k](W[i, k]) }";
+    let graph = optimized(graph(source));
+    assert!(run_nodes(&graph)[0].func.stages[0].body.reduction().is_none(), "{graph}");
+}

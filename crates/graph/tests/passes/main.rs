@@ -8,6 +8,7 @@ mod merged_axes;
 mod numerics;
 mod open_sizes;
 mod random;
+mod recurrences;
 mod resnet;
 mod transformers;
 mod views;

@@ -179,10 +179,15 @@ impl Region {
     }
 
     pub fn children_mut(&mut self) -> Vec<&mut Self> {
+        self.bodies_mut().into_iter().flatten().collect()
+    }
+
+    /// The regions in a loop's body, or those in each of a branch's arms.
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Self>> {
         match &mut self.kind {
-            RegionKind::Loop(Loop { regions, .. }) => regions.iter_mut().collect(),
+            RegionKind::Loop(Loop { regions, .. }) => vec![regions],
             RegionKind::Branch(Branch { arms, .. }) => {
-                arms.iter_mut().flat_map(|arm| &mut arm.regions).collect()
+                arms.iter_mut().map(|arm| &mut arm.regions).collect()
             }
         }
     }

@@ -57,7 +57,7 @@ impl Func {
 impl Stage {
     /// Builds a stage that computes `body`, whose variables refer to `axes`. The variables in
     /// `outer` become the output's axes. All variables are renumbered, and unused axes are dropped.
-    fn from_expr(output: TensorId, outer: &[Var], axes: &[Axis], body: &Expr) -> Self {
+    pub fn from_expr(output: TensorId, outer: &[Var], axes: &[Axis], body: &Expr) -> Self {
         let outer_axes = outer.iter().map(|var| axes[var.0].clone()).collect();
         let mut stage = Self { output, axes: outer_axes, body: Expr::float(0.0) };
         let free = outer.iter().enumerate().map(|(position, &var)| (var, Var(position).into()));

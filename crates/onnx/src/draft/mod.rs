@@ -9,7 +9,7 @@ mod uniform;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use tunesmith_ir::{Func, Graph, Node, Shape, Size, Tensor, ValueId, interpret};
+use tunesmith_ir::{Func, Graph, Node, Shape, Size, Stage, Tensor, ValueId, interpret};
 
 use self::sized::SizedValue;
 use crate::error::{Error, Result};
@@ -83,7 +83,9 @@ impl<'a> Draft<'a> {
         {
             self.work.insert(id, before.max(func.work()));
         }
-        if inputs.iter().all(|input| self.constants.contains(input)) && !func.is_open() {
+        // A recurrence may become a loop, which never runs at load.
+        let may_loop = func.stages.iter().any(Stage::is_recurrent);
+        if inputs.iter().all(|it| self.constants.contains(it)) && !func.is_open() && !may_loop {
             self.constants.insert(id);
         }
         self.producers.insert(id, self.graph.nodes.len());

@@ -8,7 +8,7 @@
 use tunesmith_ir::{BinaryOp, DType, Expr, Index, Scalar, Size, TensorId, Var};
 
 use super::elementwise::aligned;
-use super::terms::{float, index, lt, select};
+use super::terms::float;
 use crate::axes::{Axes, TensorRef, axis_position};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
@@ -196,15 +196,9 @@ fn move_axis(tensor: &OwnedTensorRef, from: usize, to: usize) -> (Axes, Expr) {
     (axes, tensor.operand().at(subscripts))
 }
 
-/// An element of a concatenation, found by binary search. Each part comes with its start along
-/// `axis`.
+/// An element of a concatenation. Each part comes with its start along `axis`.
 pub fn choose_part(parts: &[(Size, TensorRef)], axis: usize, axes: &Axes) -> Expr {
-    let mut point = axes.point();
-    if let [(start, part)] = *parts {
-        point[axis] = Index::from(Var(axis)) - start;
-        return part.at_or(point, Scalar::from_int(part.dtype, 0), axes);
-    }
-    let (low, high) = parts.split_at(parts.len() / 2);
-    let below = lt(index(Var(axis)), index(high[0].0));
-    select(below, choose_part(low, axis, axes), choose_part(high, axis, axes))
+    Expr::concatenation(parts, Var(axis), &|part, position| {
+        part.at_or(axes.point_with(axis, position), Scalar::from_int(part.dtype, 0), axes)
+    })
 }

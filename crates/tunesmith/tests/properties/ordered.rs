@@ -76,6 +76,49 @@ fn recurrence(is_free: bool, rng: &mut Rng) -> (String, &'static str) {
     (format!("{definition}\n{reader}"), "Y")
 }
 
+/// Two or three states along `p`. Each reads the states before it, and any state of earlier steps.
+fn states(rng: &mut Rng) -> (String, &'static str) {
+    let (sign, first) = if rng.bool() { ("-", "0") } else { ("+", "A - 1") };
+    let count = rng.usize(2..=3);
+    // The first state has two positions, and the others one each.
+    let formula = |state: usize, rng: &mut Rng| {
+        let operand = |unit: &str, rng: &mut Rng| {
+            let past = format!("H[a {sign} {}, b, {}, {unit}]", rng.u8(1..=2), rng.usize(..=count));
+            match rng.u8(..6) {
+                0 | 1 if state > 0 => {
+                    format!("H[a, b, p - {}, {unit}] ?? 0", rng.usize(1..=state + 1))
+                }
+                2 => format!("select(a == {first}, X[0, b, {unit}], {past} ?? 0)"),
+                3 => format!("H[a {sign} 1, b, p, {unit}] ?? 1"),
+                _ => format!("{past} ?? {}", rng.i8(-1..=1)),
+            }
+        };
+        let mut body =
+            format!("{} - {}", pick(rng, &["X[a, b, c]", "U[a, b, c]", "W[c]"]), operand("c", rng));
+        if state == 0 || rng.u8(..3) == 0 {
+            body += &format!(" + max[r < C]({} + W[r + p - c] ?? 0)", operand("r", rng));
+        }
+        format!("min(max({body}, -99), 99)")
+    };
+    let mut body = formula(count - 1, rng);
+    for state in (0..count - 1).rev() {
+        let test = [format!("p < {}", state + 2), format!("{} >= p", state + 1)];
+        body = format!("select({}, {}, {body})", test[rng.usize(..2)], formula(state, rng));
+    }
+    let definition = format!(
+        "U[a, b, c] = max[r](X[a, b, r] * X[a, b, c])\nH[a < A, b < B, p < {}, c < C] = {body}",
+        count + 1
+    );
+    let [one, other] = [(); 2].map(|()| rng.usize(..=count));
+    let reader = match rng.u8(..4) {
+        0 => return (definition, "H"),
+        1 => "Y[a, b, c] = sum[p](H[a, b, p, c])".into(),
+        2 => format!("Y[a, b, c] = H[a, b, {one}, c] - H[A - 1, b, {other}, c]"),
+        _ => format!("Y[b, c] = H[0, b, {one}, c] + H[A - 1, b, {other}, c + 1] ?? 2"),
+    };
+    (format!("{definition}\n{reader}"), "Y")
+}
+
 fn scatter(rng: &mut Rng) -> String {
     let (op, identity) =
         [("sum", "0"), ("sum", "0"), ("max", "-inf"), ("min", "inf"), ("max", "1")][rng.usize(..5)];
@@ -107,9 +150,10 @@ fn triangle(rng: &mut Rng) -> String {
 }
 
 fn definition(is_free: bool, rng: &mut Rng) -> String {
-    let (mut statements, output) = match rng.u8(..6) {
+    let (mut statements, output) = match rng.u8(..if is_free { 9 } else { 6 }) {
         0 | 1 => (scatter(rng), "Y"),
         2 => (triangle(rng), "Y"),
+        6.. => states(rng),
         _ => recurrence(is_free, rng),
     };
     let dtype = pick(rng, &["f32", "f32", "f64", "i32"]);

@@ -6,13 +6,15 @@
 
 use tunesmith_ir::{Expr, Index, Size, TensorId, Var, sizes};
 
-use super::Steps;
 use crate::axes::{Axes, TensorRef, read};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
 use crate::ops::slicing::joined;
 use crate::ops::terms::*;
 use crate::stage_loop::StageLoop;
+
+/// The most steps that are unrolled. Unrolled steps copy no state, but each takes time to load.
+const MAX_UNROLLED_STEPS: i64 = 64;
 
 /// Every stage of a step starts with these axes, and the one for time has extent 1.
 const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
@@ -110,10 +112,10 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
     let first = past.map_or(literal(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
     let initial = call.stage("Initial", Axes::new(&shape), first)?;
     let layer = Layer { inputs: [Some(q), Some(k), Some(v), decay, beta], shape, readers, scale };
-    let [y, state, states] = match Steps::choose(steps, &kept) {
-        None => layer.idle(call, initial)?,
-        Some(Steps::Unrolled(steps)) => layer.unroll(call, initial, steps)?,
-        Some(Steps::Looped) => layer.repeat(call, initial)?,
+    let [y, state, states] = match steps.fixed() {
+        _ if steps == 0 || kept.contains(&0.into()) => layer.idle(call, initial)?,
+        Some(steps @ ..=MAX_UNROLLED_STEPS) => layer.unroll(call, initial, steps)?,
+        _ => layer.repeat(call, initial)?,
     };
     let last =
         read(state, [Var(0).into(), Index::from(0), Var(1).into(), Var(2).into(), Var(3).into()]);
@@ -221,7 +223,7 @@ impl<'a> Layer<'a> {
             };
             scanned.push([whole, input.x.id]);
         }
-        let mut this = StageLoop { scanned, ..call.begin_loop(steps, false) };
+        let mut this = StageLoop { scanned, ..call.begin_loop(steps) };
         let current = call.placeholder("Before", call.dtype_of(initial), &self.shape)?;
         let last = call.placeholder("After", call.dtype_of(initial), &self.shape)?;
         let [next, result] =

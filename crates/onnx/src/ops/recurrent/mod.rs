@@ -1,37 +1,20 @@
-//! Recurrent layers. A plain RNN is a recurrence, as in a formula.
-//!
-//! A recurrence with several sums in its step becomes a loop around that step. A gated layer builds
-//! the loop itself, since one product can then serve all its gates, and an LSTM's two states need
-//! not share a tensor. If it is short it is unrolled, and its steps share code and weights.
+//! Recurrent layers. Each direction of an RNN, a GRU or an LSTM is a recurrence, as in a formula.
 
 mod cells;
 mod linear_attention;
-mod sequence;
 
 use tunesmith_ir::DType::{F32, I32};
-use tunesmith_ir::{Index, Size, TensorId, Var, sizes};
+use tunesmith_ir::{Expr, Index, Size, TensorId, Var, sizes};
 
 pub use self::cells::Cell;
-use self::cells::TimeStep;
+use self::cells::Direction;
 pub use self::linear_attention::linear_attention;
-use self::sequence::{recur, repeat, unroll};
 use super::activation::{ActivationFormula, BY_NAME};
 use super::slicing::joined;
 use super::terms::*;
 use crate::axes::{Axes, TensorRef, read};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
-
-/// The most steps that are unrolled. Unrolled steps need no copies of their first and last state,
-/// but each takes time to load.
-const MAX_SHORT_STEPS: i64 = 64;
-
-/// How a layer's steps are expressed.
-#[derive(Clone, Copy)]
-enum Steps {
-    Unrolled(i64),
-    Looped,
-}
 
 /// An activation function with its parameters.
 type BoundActivation = (ActivationFormula, Vec<f64>);
@@ -63,13 +46,11 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = call.choice("direction", &directions)?;
     let layer = RecurrentLayer::new(call, cell, backwards.len() as i64)?;
-    let steps = Steps::choose(layer.steps, &[layer.batch, layer.hidden.into()]);
+    let is_idle = [layer.steps, layer.batch, layer.hidden.into()].contains(&0.into());
     let mut results = vec![Vec::new(); 1 + layer.initial.len()];
     for (direction, &backwards) in (0..).zip(backwards) {
-        let outputs = match steps {
-            Some(steps) => layer.run(call, steps, direction, backwards)?,
-            None => layer.zeros(call)?,
-        };
+        let outputs =
+            if is_idle { layer.zeros(call)? } else { layer.run(call, direction, backwards)? };
         results.iter_mut().zip(outputs).for_each(|(all, part)| all.push(part));
     }
     let named = ["Y", "Y_h", "Y_c"].into_iter().zip(results);
@@ -77,18 +58,6 @@ pub fn layer(call: &mut OpCall, cell: Cell) -> Result<OpOutput> {
         .map(|(name, parts)| layer.output(call, name, &parts))
         .collect::<Result<_>>()
         .map(OpOutput::Stages)
-}
-
-impl Steps {
-    /// `state` has the extents of the layer's state. Returns `None` if there is no step, or the state
-    /// has no element, so that every result is zero.
-    fn choose(steps: Size, state: &[Size]) -> Option<Self> {
-        match steps.fixed() {
-            _ if steps.fixed() == Some(0) || state.contains(&0.into()) => None,
-            Some(steps @ ..=MAX_SHORT_STEPS) => Some(Self::Unrolled(steps)),
-            _ => Some(Self::Looped),
-        }
-    }
 }
 
 /// Reads the activations. Each one that has an alpha or a beta consumes the next value of the
@@ -186,15 +155,6 @@ impl<'a> RecurrentLayer<'a> {
         Axes::new(&[1.into(), 1.into(), self.batch, self.hidden.into()])
     }
 
-    fn initial_state(&self, call: &mut OpCall, direction: i64) -> Result<Vec<Option<TensorId>>> {
-        let part = |initial: &Option<TensorRef>| {
-            let [first, second] = self.leading(direction, Var(2));
-            let body = initial.map(|initial| initial.at([first, second, Var(3).into()]));
-            body.map(|body| call.stage("Initial", self.state_axes(), body)).transpose()
-        };
-        self.initial.iter().map(part).collect()
-    }
-
     /// What [`Self::run`] would return for a layer that has nothing to do.
     fn zeros(&self, call: &mut OpCall) -> Result<Vec<TensorId>> {
         let zeros = |part: usize| {
@@ -207,34 +167,78 @@ impl<'a> RecurrentLayer<'a> {
 
     /// Runs one direction. Returns its hidden states as `[steps, 1, batch, hidden]`, and then
     /// each part of its final state. An empty sequence's final state is zero, as in ONNX Runtime.
-    fn run(
-        &self,
-        call: &mut OpCall,
-        steps: Steps,
-        direction: i64,
-        backwards: bool,
-    ) -> Result<Vec<TensorId>> {
-        let projected = self.project_inputs(call, direction)?;
+    fn run(&self, call: &mut OpCall, number: i64, is_backwards: bool) -> Result<Vec<TensorId>> {
+        let (mut projected, mut initial) = (self.project_inputs(call, number)?, &self.initial[..]);
+        // A plain RNN's steps may be one loop nest, and a choice in each term would slow it.
+        if let (Cell::Rnn, None, Some(start)) = (self.cell, self.lengths, initial[0]) {
+            projected = self.add_start(call, projected, start, number, is_backwards)?;
+            initial = &[None];
+        }
         let is_live = |lengths: TensorRef| {
             let live = cast(F32, lt(cast(I32, index(Var(0))), lengths.at([Var(1)])));
             call.stage("Live", Axes::new(&[self.steps, self.batch]), live)
         };
         let live = self.lengths.map(is_live).transpose()?;
-        let state = self.initial_state(call, direction)?;
-        let step = TimeStep { layer: self, direction, time: 0, projected, live };
-        let (sequence, mut last) = match steps {
-            _ if self.cell == Cell::Rnn => recur(call, step, state[0], backwards)?,
-            Steps::Unrolled(steps) => unroll(call, step, state, steps, backwards)?,
-            Steps::Looped => repeat(call, step, state, backwards)?,
+        let (slots, products) = self.slots_and_products();
+        let mut axes = Axes::new(&[self.steps, self.batch, slots.into(), self.hidden.into()]);
+        (0..products).for_each(|_| _ = axes.bind(self.hidden));
+        let slots = call.recurrence("Slots", axes, self.x.dtype, |slots| {
+            Direction { layer: self, number, is_backwards, slots, initial, projected, live }
+                .element()
+        })?;
+
+        let [t, _, b, j] = [0, 1, 2, 3].map(Var);
+        let state_at = |state, time: Index| {
+            read(slots, [time, b.into(), self.slot_of_state(state).into(), j.into()])
         };
-        if let Some(lengths) = self.lengths {
-            for part in &mut last {
-                let has_steps = lt(literal(I32, 0), lengths.at([Var(2)]));
-                let body = select(has_steps, read(*part, (0..4).map(Var)), float(0.0));
-                *part = call.stage("Last", self.state_axes(), body)?;
-            }
+        // Each result is first a plain copy, which shows the compiler what it need not keep.
+        let mut result = |name, axes: Axes, body, is_live: Option<Expr>| {
+            let copy = call.stage(name, axes.clone(), body)?;
+            let Some(is_live) = is_live else { return Ok(copy) };
+            call.stage(
+                "Masked",
+                axes.clone(),
+                select(is_live, read(copy, axes.point()), float(0.0)),
+            )
+        };
+        let axes = Axes::new(&[self.steps, 1.into(), self.batch, self.hidden.into()]);
+        let is_live = live.map(|live| lt(float(0.0), read(live, [t, b])));
+        let mut results = vec![result("Sequence", axes, state_at(0, t.into()), is_live)?];
+        let last = if is_backwards { 0.into() } else { self.steps - 1 };
+        for state in 0..self.initial.len() {
+            let has_steps = self.lengths.map(|lengths| lt(literal(I32, 0), lengths.at([b])));
+            results.push(result(
+                "Last",
+                self.state_axes(),
+                state_at(state, last.into()),
+                has_steps,
+            )?);
         }
-        Ok([vec![sequence], last].concat())
+        Ok(results)
+    }
+
+    fn is_first(&self, time: Var, is_backwards: bool) -> Expr {
+        eq(index(time), index(if is_backwards { self.steps - 1 } else { 0.into() }))
+    }
+
+    /// Adds the initial state's contribution to the first step of `projected`.
+    fn add_start(
+        &self,
+        call: &mut OpCall,
+        projected: TensorId,
+        start: TensorRef,
+        direction: i64,
+        is_backwards: bool,
+    ) -> Result<TensorId> {
+        let added = call.stage_over("Start", &[self.batch, self.hidden.into()], |axes| {
+            let (k, [outer, inner]) = (axes.bind(self.hidden), self.leading(direction, Var(0)));
+            let weight = self.r.at([Index::from(direction), Var(1).into(), k.into()]);
+            sum([k], start.at([outer, inner, k.into()]) * weight)
+        })?;
+        let axes = Axes::new(call.shape_of(projected));
+        let added =
+            select(self.is_first(Var(0), is_backwards), read(added, [Var(1), Var(2)]), float(0.0));
+        call.stage("Started", axes.clone(), read(projected, axes.point()) + added)
     }
 
     /// The inputs' contribution to the gates. It does not depend on the state, so one product

@@ -103,12 +103,14 @@ fn a_shape_that_is_an_input_is_open_but_for_its_length() {
 }
 
 #[test]
-fn a_gated_layer_of_open_length_is_a_loop() {
+fn a_gated_layer_of_open_length_is_one_recurrence() {
     let model = case(14).open("x", "steps,batch,2").random("w", &[1, 6, 2]);
     let model = model.node("y = GRU x w w", &[]).model();
-    let looped = model.import_open(model.inputs(), None).unwrap();
-    looped.graph.verify().unwrap();
-    assert!(looped.segment.is_whole && looped.graph.regions[0].is_open());
+    let imported = model.import_open(model.inputs(), None).unwrap();
+    imported.graph.verify().unwrap();
+    assert!(imported.segment.is_whole && imported.graph.regions.is_empty());
+    let stages = imported.graph.nodes.iter().flat_map(|node| &node.func.stages);
+    assert_eq!(stages.filter(|stage| stage.is_recurrent()).count(), 1);
 }
 
 #[test]
