@@ -42,10 +42,18 @@ fn a_range_is_measured_whole_and_a_later_one_keeps_the_rest() {
         let report = sandbox.json(&format!("tune dense.te --dim N={range} --threads 1 --trials 6"));
         assert_eq!(report["whole_model"], true);
         assert!(report["failures"].as_object().unwrap().values().all(|count| count == 0));
-        thresholds_in(sandbox.records_of_kind("layouts").last().unwrap())["measured"].clone()
+        // The range is cut where whole calls did not confirm a gain, which depends on their timing.
+        let parts = &thresholds_in(sandbox.records_of_kind("layouts").last().unwrap())["measured"];
+        let mut sizes = Vec::from_iter(parts.as_array().unwrap().iter().flat_map(|part| {
+            let [least, most] = [0, 1].map(|end| part[2][end].as_i64().unwrap());
+            assert_eq!(*part, rows(least, most));
+            least..=most
+        }));
+        sizes.sort_unstable();
+        sizes
     };
-    assert_eq!(measured("4..16"), json!([rows(4, 16)]));
-    assert_eq!(measured("10..20"), json!([rows(10, 20), rows(4, 9)]));
+    assert_eq!(measured("4..16"), Vec::from_iter(4..=16));
+    assert_eq!(measured("10..20"), Vec::from_iter(4..=20));
 }
 
 #[test]
