@@ -28,7 +28,7 @@ const MAX_SIZE: usize = 160;
 const MAX_REPEATED_SIZE: usize = 16;
 
 /// A tensor with at least this many contiguous slices keeps them as views.
-const MANY_SLICES: usize = 4;
+pub const MANY_SLICES: usize = 4;
 
 /// Names of fused operators stop growing at this length.
 const MAX_NAME: usize = 48;

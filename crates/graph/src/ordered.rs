@@ -3,8 +3,10 @@
 //!
 //! A recurrence keeps its only reader, which can then use each step while it is in a cache. One
 //! that holds several [states](states) is split into them. One whose [step](step) is too much for
-//! one loop nest has that step [repeated](repeat) as ordinary stages.
+//! one loop nest has that step [repeated](repeat) as ordinary stages, with any [readers] that can
+//! follow it.
 
+mod readers;
 mod repeat;
 mod states;
 mod step;
@@ -13,8 +15,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use tunesmith_ir::region::Region;
 use tunesmith_ir::{
-    BinaryOp, Blocks, Expr, Func, Graph, Isa, Node, Role, Size, Stage, TensorDecl, TensorId,
-    ValueId, Var,
+    BinaryOp, Blocks, Expr, Func, Graph, Isa, Node, Recurrence, Role, Size, Stage, TensorDecl,
+    TensorId, ValueId, Var,
 };
 
 use self::states::Split;
@@ -22,6 +24,10 @@ use crate::expr::points;
 
 /// A step with this many independent terms repays the wait for all threads after it.
 const HEAVY_STEP: i64 = 1 << 16;
+
+/// A step with this many elements is worth a kernel of its own, if then no other step is kept.
+const LARGE_STEP: i64 = 1 << 12;
+const LARGE_STEP_ON_A_GPU: i64 = 1 << 17;
 
 /// Whether a function has a recurrence or a scatter.
 pub fn is_ordered(func: &Func) -> bool {
@@ -33,7 +39,7 @@ fn is_ordered_stage(stage: &Stage, tensors: &[TensorDecl]) -> bool {
 }
 
 pub fn separate(graph: &mut Graph, isa: Isa) {
-    states::gather_readers(graph);
+    readers::gather(graph);
     let (blocks, is_output) = (Blocks::of(graph), graph.output_flags());
     let weights = (0..graph.values.len()).map(ValueId).filter(|&id| graph.value(id).data.is_some());
     let (constants, nodes) = (weights.collect(), std::mem::take(&mut graph.nodes));
@@ -123,6 +129,27 @@ impl Splitter<'_> {
         std::mem::take(&mut self.func.stages)
     }
 
+    /// Whether a loop nest would keep all of the recurrence's large steps, though no reader needs that.
+    /// On a CPU it can do without them for one reader, and on a GPU for none.
+    fn would_keep_too_much(
+        &self,
+        stage: &Stage,
+        rest: &VecDeque<Stage>,
+        results: &[TensorId],
+    ) -> bool {
+        let Some(Recurrence { carried, .. }) = stage.recurrence() else { return false };
+        let (&[time], shape) = (&carried[..], &self.func.tensor(stage.output).shape) else {
+            return false;
+        };
+        let step = points(&stage.axes, (0..shape.len()).filter(|&axis| axis != time.axis).map(Var));
+        let readers = rest.iter().filter(|reader| reader.body.reads_from(stage.output));
+        let is_large = match self.isa.gpu() {
+            Some(_) => step >= LARGE_STEP_ON_A_GPU,
+            None => step >= LARGE_STEP && readers.count() > 1,
+        };
+        is_large && self.followers(std::slice::from_ref(stage), time, rest, results).is_some()
+    }
+
     fn is_too_much_for_one_nest(&self, stage: &Stage) -> bool {
         let Some(recurrence) = stage.recurrence() else { return false };
         let rank = self.func.tensor(stage.output).shape.len();
@@ -147,14 +174,21 @@ impl Splitter<'_> {
         let mut rest = VecDeque::from(stages);
         while let Some(stage) = rest.pop_front() {
             let split = self.split_states(&stage, &mut rest, results).or_else(|| {
-                self.is_too_much_for_one_nest(&stage).then(|| Split::InTurns(vec![stage.clone()]))
+                let needs_steps = self.is_too_much_for_one_nest(&stage)
+                    || self.would_keep_too_much(&stage, &rest, results);
+                needs_steps.then(|| Split::InTurns(vec![stage.clone()]))
             });
             if let Some(split) = split {
                 let stages = match split {
                     Split::InOrder(states) => self.normalized(states),
-                    Split::InTurns(states) => {
+                    Split::InTurns(mut states) => {
                         let time =
                             stage.recurrence().expect("only a recurrence is split").carried[0];
+                        let followers = self.followers(&states, time, &rest, results);
+                        let follows =
+                            |it: &Stage| followers.iter().flatten().any(|&id| id == it.output);
+                        states.extend(rest.iter().filter(|it| follows(it)).cloned());
+                        rest.retain(|it| !follows(it));
                         let step = self.step_of(states, time);
                         self.repeat(step, rest.make_contiguous(), results, &mut regions)
                     }

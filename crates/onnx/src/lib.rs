@@ -39,7 +39,6 @@ mod resolve;
 mod sample_shapes;
 mod segment;
 mod settle;
-mod stage_loop;
 mod stft_phase;
 mod strings;
 mod tensors;

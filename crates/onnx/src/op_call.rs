@@ -16,7 +16,6 @@ use crate::bodies::Symbol;
 use crate::element::Element;
 use crate::error::{Result, refuse, require};
 use crate::proto::NodeProto;
-use crate::stage_loop::StageLoop;
 use crate::witness::Witness;
 use crate::{literals, tensors};
 
@@ -48,9 +47,7 @@ pub type HostRoutine = Box<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + S
 pub struct BuiltFunc {
     pub func: Func,
     /// For each argument of the function, the position of the node's input that it stands for.
-    /// A placeholder has none.
-    pub arguments: Vec<Option<usize>>,
-    pub loops: Vec<StageLoop>,
+    pub arguments: Vec<usize>,
     /// The element types that were [declared](OpCall::declare), by output.
     pub declared: Vec<Option<Element>>,
     /// The shapes that a host routine [expects](OpCall::expect_shape), by output.
@@ -113,7 +110,7 @@ impl<'a> OpCall<'a> {
         elements: &'a mut dyn ElementSource,
     ) -> Self {
         let func = Func { name: node.op_type.clone(), ..Func::default() };
-        let (arguments, loops, declared, shapes) = Default::default();
+        let (arguments, declared, shapes) = Default::default();
         Self {
             opset,
             node,
@@ -125,7 +122,7 @@ impl<'a> OpCall<'a> {
             attributes: Attributes::of(node),
             operands: HashMap::new(),
             names: HashSet::new(),
-            built: BuiltFunc { func, arguments, loops, declared, shapes },
+            built: BuiltFunc { func, arguments, declared, shapes },
         }
     }
 
@@ -179,7 +176,7 @@ impl<'a> OpCall<'a> {
         let value = self.input(position, name)?;
         let id = *self.operands.entry(value.symbol).or_insert_with(|| {
             let role = if value.is_weight { Role::Constant } else { Role::Input };
-            self.built.arguments.push(Some(position));
+            self.built.arguments.push(position);
             declare(
                 &mut self.built.func,
                 &mut self.names,
@@ -205,7 +202,7 @@ impl<'a> OpCall<'a> {
         if value.element != Element::UInt8 || self.narrow_weight(position).is_none() {
             return Ok(None);
         }
-        self.built.arguments.push(Some(position));
+        self.built.arguments.push(position);
         let (func, names) = (&mut self.built.func, &mut self.names);
         let id = declare(func, names, name, dtype, shape.to_vec(), Role::Constant);
         Ok(Some(TensorRef { id, dtype: dtype.wide(), shape }))
@@ -322,24 +319,6 @@ impl<'a> OpCall<'a> {
         literals::match_operand_types(&mut body, &func.tensors);
         func.stages.push(Stage { output, axes: axes.all, body });
         Ok(output)
-    }
-
-    /// Declares a tensor that a loop defines, and that stages can read.
-    pub fn placeholder(&mut self, name: &str, dtype: DType, shape: &[Size]) -> Result<TensorId> {
-        self.witness.count(shape)?;
-        self.built.arguments.push(None);
-        Ok(declare(&mut self.built.func, &mut self.names, name, dtype, shape.to_vec(), Role::Input))
-    }
-
-    /// Starts a loop whose body is the stages from here until [`Self::end_loop`].
-    pub fn begin_loop(&self, trips: Size) -> StageLoop {
-        StageLoop::new(trips, self.built.func.stages.len())
-    }
-
-    /// The operator must then return [`OpOutput::Stages`].
-    pub fn end_loop(&mut self, mut this: StageLoop) {
-        this.stages.end = self.built.func.stages.len();
-        self.built.loops.push(this);
     }
 
     pub fn shape_of(&self, tensor: TensorId) -> &[Size] {

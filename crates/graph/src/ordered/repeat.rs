@@ -6,9 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use tunesmith_ir::region::{Capture, Carried, Loop, Region, RegionKind, Slices, Trips};
 use tunesmith_ir::{Expr, Func, Index, Node, Read, Role, Scalar, Size, Stage, TensorId, Var};
 
+use super::readers::is_of_last_step;
 use super::step::{State, Step};
 use super::{Splitter, is_ordered};
 use crate::expr::stage_over;
+use crate::fuse::MANY_SLICES;
 
 /// The most steps that are unrolled. Unrolled steps copy no state, but each takes time to load.
 const MAX_UNROLLED_STEPS: i64 = 64;
@@ -55,12 +57,10 @@ impl Splitter<'_> {
         };
         let kept = Vec::from_iter(step.states.iter().copied().filter(is_needed));
         let is_flat = !step.stages.iter().any(Stage::is_recurrent);
+        let has_views = step.scanned.iter().all(|&[whole, _]| self.has_views(whole));
+        let most = if has_views { MAX_UNROLLED_STEPS } else { MANY_SLICES as i64 - 1 };
         match step.trips.fixed() {
-            Some(trips @ ..=MAX_UNROLLED_STEPS)
-                if is_flat && step.scanned.iter().all(|&[whole, _]| self.has_views(whole)) =>
-            {
-                self.unroll(&step, trips, &kept)
-            }
+            Some(trips) if is_flat && trips <= most => self.unroll(&step, trips, &kept),
             _ => self.add_loop(step, &kept, regions),
         }
     }
@@ -180,13 +180,13 @@ impl Splitter<'_> {
 
 /// Makes each read of a state's last step read what the steps leave in a past of that state.
 fn read_last_from_pasts(step: &Step, reader: &mut Stage) {
-    let (ranges, last) = (reader.ranges(), step.time_of((step.trips - 1).into()));
+    let before = reader.clone();
     reader.body.rewrite(&mut |node| {
-        if let Expr::Read(Read { tensor, subscripts, .. }) = node
-            && let Some(past) = step.pasts.iter().find(|past| past.whole == *tensor)
-            && (subscripts[step.time.axis].clone() - last.clone()).is_below(1, &ranges)
+        if let Expr::Read(read) = node
+            && let Some(past) = step.pasts.iter().find(|past| past.whole == read.tensor)
+            && is_of_last_step(&before, read, step.time, step.trips)
         {
-            (*tensor, subscripts[step.time.axis]) = (past.last, 0.into());
+            (read.tensor, read.subscripts[step.time.axis]) = (past.last, 0.into());
         }
     });
 }

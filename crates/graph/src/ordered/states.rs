@@ -10,12 +10,10 @@
 //! H[t, p < 1, j] = G[t, p, j] * tanh(G[t, p + 1, j])
 //! ```
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ops::Range;
 
-use tunesmith_ir::{
-    Expr, Graph, Index, Interval, Node, Read, Role, Stage, TensorDecl, TensorId, Var,
-};
+use tunesmith_ir::{Expr, Index, Interval, Read, Stage, TensorId, Var};
 
 use super::Splitter;
 use super::repeat::concatenation;
@@ -59,41 +57,6 @@ fn ranges_of_states(stage: &Stage) -> Option<(usize, Vec<Range<i64>>)> {
     }
     let parts = Vec::from_iter(cuts.iter().zip(cuts.iter().skip(1)).map(|(&lo, &hi)| lo..hi));
     (parts.len() > 1).then_some((var.0, parts))
-}
-
-/// Moves each node that only copies from a recurrence of several states into that recurrence's node,
-/// where it shows which states and steps are needed.
-pub(super) fn gather_readers(graph: &mut Graph) {
-    let (mut is_read, mut hosts) = (graph.output_flags(), HashMap::new());
-    for node in std::mem::take(&mut graph.nodes) {
-        if let ([input], [Stage { body: Expr::Read(_), .. }]) =
-            (&node.inputs[..], &node.func.stages[..])
-            && let Some(&host) = hosts.get(input)
-        {
-            absorb(&mut graph.nodes[host], node);
-            continue;
-        }
-        node.inputs.iter().for_each(|input| is_read[input.0] = true);
-        if matches!(&node.func.stages[..], [only] if ranges_of_states(only).is_some()) {
-            hosts.insert(node.outputs[0], graph.nodes.len());
-        }
-        graph.nodes.push(node);
-    }
-    for (_, host) in hosts.into_iter().filter(|(whole, _)| !is_read[whole.0]) {
-        graph.nodes[host].outputs.remove(0);
-        graph.nodes[host].func.outputs.remove(0);
-    }
-}
-
-fn absorb(host: &mut Node, mut copy: Node) {
-    let mut stage = copy.func.stages.remove(0);
-    let (old, TensorDecl { name, dtype, shape, .. }) =
-        (stage.output, copy.func.tensor(stage.output));
-    let new = host.func.declare(name, *dtype, shape, Role::Computed);
-    stage.renumber(|id| if id == old { new } else { host.func.outputs[0] });
-    host.func.stages.push(stage);
-    host.func.outputs.push(new);
-    host.outputs.extend(copy.outputs);
 }
 
 /// Each read of a state by one that comes before it.

@@ -55,7 +55,8 @@ impl Step {
 }
 
 fn steps_back(stage: &Stage, read: &Read, time: CarriedAxis) -> i64 {
-    stage.offsets(read)[time.axis].expect("it is constant on a carried axis").abs()
+    let offset = (read.subscripts[time.axis].clone() - Var(time.axis)).simplify(&stage.ranges());
+    offset.as_constant().expect("it is constant on a carried axis").abs()
 }
 
 impl Splitter<'_> {

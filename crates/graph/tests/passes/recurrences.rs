@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use tunesmith_graph::{find_views, optimize, task_of};
+use tunesmith_ir::Shape;
 use tunesmith_ir::region::RegionKind;
 
 use crate::{TARGET, one_node, optimized, run_nodes};
@@ -53,5 +54,28 @@ fn a_few_steps_are_unrolled_and_share_their_tasks() {
 fn the_states_are_joined_again_for_a_reader_of_all() {
     for steps in ["1", "5"] {
         assert!(optimized(one_node(&gated(steps, "Y[t, p, j] = H[t, p, j]"))).regions.is_empty());
+    }
+}
+
+#[test]
+fn a_reader_that_reduces_each_step_runs_within_the_loop() {
+    let steps = [
+        "0.5 * H[t - 1, r, c] ?? 0 + K[t, r] * V[t, c]",
+        "H[t - 1, r, c] ?? 0 + K[t, r] * (V[t, c] - sum[q](K[t, q] * H[t - 1, q, c] ?? 0))",
+    ];
+    for step in steps {
+        let source = |length| {
+            format!(
+                "def f(K: f32[{length}, 64], V: f32[{length}, 64]) -> Y, Last {{
+                    H[t, r < 64, c < 64] = {step}
+                    Y[t, c] = sum[r](K[t, r] * H[t, r, c])
+                    Last[r, c] = H[{length} - 1, r, c]
+                }}"
+            )
+        };
+        optimized(one_node(&source(3)));
+        let graph = optimize(one_node(&source(1000)), &TARGET).graph;
+        graph.verify().unwrap();
+        assert!(graph.values.iter().all(|it| it.shape.elements().typical() <= 64_000), "{graph}");
     }
 }

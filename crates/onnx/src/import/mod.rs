@@ -6,7 +6,6 @@ mod lists;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use tunesmith_ir::region::RegionKind;
 use tunesmith_ir::{DType, Data, Func, Shape, Size, Tensor, TensorDecl, TensorId, ValueId};
 
 use crate::bodies::{Bodies, BodyNode, Symbol, SymbolOrigin};
@@ -17,7 +16,6 @@ use crate::error::{Error, Result, refuse};
 use crate::lists::ListOperator;
 use crate::op_call::{BuiltFunc, ElementSource, HostRoutine, InputInfo, OpCall, OpOutput};
 use crate::segment::{Obstacle, RoutineCall, SymbolValue};
-use crate::stage_loop::StageLoop;
 use crate::values::Array;
 use crate::{ops, tensors};
 
@@ -254,19 +252,17 @@ impl<'a> Importer<'a> {
         let witness = self.draft.witness;
         let mut call = OpCall::new(&node.proto, node.opset, &inputs, wanted, witness, self);
         let outcome = ops::apply(&mut call)?;
-        let BuiltFunc { func, arguments, loops, declared, mut shapes } = call.finish()?;
+        let BuiltFunc { func, arguments, declared, mut shapes } = call.finish()?;
 
         let symbol_at = |position: usize| node.inputs[position].expect("the input was asked for");
-        let arguments = Vec::from_iter(arguments.into_iter().map(|at| at.map(symbol_at)));
+        let arguments = Vec::from_iter(arguments.into_iter().map(symbol_at));
         let all_contents = match outcome {
             OpOutput::Known(tensor) => vec![Contents::Known(tensor.into())],
             OpOutput::Input(position) => vec![self.stored_binding(symbol_at(position))?.contents],
             OpOutput::Computed(output) => {
-                self.add_func(node, func, &arguments, vec![output], None)?
+                self.add_func(node, func, &arguments, vec![output], false)?
             }
-            OpOutput::Stages(outputs) => {
-                self.add_func(node, func, &arguments, outputs, Some(&loops))?
-            }
+            OpOutput::Stages(outputs) => self.add_func(node, func, &arguments, outputs, true)?,
             OpOutput::HostRoutine(routine) => match self.run_on_import(node, &routine)? {
                 Some(results) => results.into_iter().map(Contents::Known).collect(),
                 None => {
@@ -332,19 +328,17 @@ impl<'a> Importer<'a> {
         Ok(Some(results.into_iter().map(Arc::new).collect()))
     }
 
-    /// Adds the function to the graph as one node or, given the `loops` among its stages, as a node
-    /// for each stage. Returns its outputs.
+    /// Adds the function to the graph, as one node or as a node for each stage. Returns its outputs.
     fn add_func(
         &mut self,
         node: &BodyNode,
         mut func: Func,
-        arguments: &[Option<Symbol>],
+        arguments: &[Symbol],
         outputs: Vec<TensorId>,
-        loops: Option<&[StageLoop]>,
+        is_by_stage: bool,
     ) -> Result<Vec<Contents>> {
         let invalid = |cause: tunesmith_ir::VerifyError| Error::Refused(cause.to_string());
         let (declared, given) = (func.tensors.clone(), Vec::from_iter(func.arguments()));
-        let stage_outputs = Vec::from_iter(func.stages.iter().map(|stage| stage.output));
         func.outputs = BTreeSet::from_iter(outputs.iter().copied()).into_iter().collect();
         let kept = func.remove_empty_tensors().map_err(invalid)?;
 
@@ -354,20 +348,12 @@ impl<'a> Importer<'a> {
             for (argument, &symbol) in given.into_iter().zip(arguments) {
                 if let Some(argument) = kept[argument.0] {
                     let tensor = &mut func.tensors[argument.0];
-                    let value = match symbol {
-                        Some(symbol) => self.argument_value(symbol, tensor)?,
-                        None => {
-                            let name = format!("{}.{}", node.proto.label(), tensor.name);
-                            self.draft.graph.add_value(&name, tensor.dtype, &tensor.shape)
-                        }
-                    };
-                    values.insert(argument, value);
+                    values.insert(argument, self.argument_value(symbol, tensor)?);
                 }
             }
             let (label, names) = (node.proto.label(), &node.proto.output);
             let numbers = outputs.iter().enumerate().rev();
             let numbers: HashMap<_, _> = numbers.map(|(at, output)| (kept[output.0], at)).collect();
-            let first_node = self.draft.graph.nodes.len();
             let mut add = |name: &str, func: Func, arguments: &[TensorId], result: TensorId| {
                 let number = numbers.get(&Some(result)).copied();
                 let output_name =
@@ -381,19 +367,11 @@ impl<'a> Importer<'a> {
                 );
                 values.insert(result, value);
             };
-            if let Some(loops) = loops {
+            if is_by_stage {
                 for stage in &func.stages {
                     let (stage_func, arguments) = func.stages_alone(std::slice::from_ref(stage));
                     let name = format!("{label}.{}", func.tensor(stage.output).name);
                     add(&name, stage_func, &arguments, stage.output);
-                }
-                let node_of = |stage: usize| {
-                    first_node + stage_outputs[..stage].iter().flat_map(|id| kept[id.0]).count()
-                };
-                for this in loops {
-                    let value = |id: TensorId| values[&kept[id.0].expect("it is not empty")];
-                    let inside = node_of(this.stages.start)..node_of(this.stages.end);
-                    self.draft.add_region(label, RegionKind::Loop(this.over(value)), inside);
                 }
             } else {
                 let (arguments, result) = (Vec::from_iter(func.arguments()), func.outputs[0]);

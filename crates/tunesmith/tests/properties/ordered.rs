@@ -110,8 +110,11 @@ fn states(rng: &mut Rng) -> (String, &'static str) {
         count + 1
     );
     let [one, other] = [(); 2].map(|()| rng.usize(..=count));
-    let reader = match rng.u8(..4) {
+    let reader = match rng.u8(..5) {
         0 => return (definition, "H"),
+        4 => format!(
+            "Z[a, b] = sum[c](H[a, b, {one}, c] * U[a, b, c])\nY[a, b] = Z[a, b] + H[A - 1, b, {other}, 0]"
+        ),
         1 => "Y[a, b, c] = sum[p](H[a, b, p, c])".into(),
         2 => format!("Y[a, b, c] = H[a, b, {one}, c] - H[A - 1, b, {other}, c]"),
         _ => format!("Y[b, c] = H[0, b, {one}, c] + H[A - 1, b, {other}, c + 1] ?? 2"),

@@ -1,23 +1,22 @@
-//! Linear attention, token by token. Each head's state is a matrix `S`:
+//! Linear attention, as a recurrence over tokens. Each head's state is a matrix `S`:
 //!
 //! ```text
 //! D = exp(decay) * S      u = beta * (v - Dᵀ k)      S = D + k uᵀ      o = scale * Sᵀ q
 //! ```
 
-use tunesmith_ir::{Expr, Index, Size, TensorId, Var, sizes};
+use tunesmith_ir::{DType, Expr, Index, Read, Scalar, Size, TensorId, Var};
 
 use crate::axes::{Axes, TensorRef, read};
 use crate::error::{Result, refuse, require};
 use crate::op_call::{OpCall, OpOutput};
-use crate::ops::slicing::joined;
 use crate::ops::terms::*;
-use crate::stage_loop::StageLoop;
 
-/// The most steps that are unrolled. Unrolled steps copy no state, but each takes time to load.
-const MAX_UNROLLED_STEPS: i64 = 64;
-
-/// Every stage of a step starts with these axes, and the one for time has extent 1.
-const LEADING: [Var; 3] = [Var(0), Var(1), Var(2)];
+/// The axes of the recurrence.
+const TIME: Var = Var(0);
+const BATCH: Var = Var(1);
+const HEAD: Var = Var(2);
+const ROW: Var = Var(3);
+const COLUMN: Var = Var(4);
 
 /// An input of `[batch, time, heads * width]`.
 #[derive(Clone, Copy)]
@@ -40,34 +39,26 @@ impl<'a> PackedHeads<'a> {
         Ok(Self { x, heads, width: all / heads })
     }
 
-    /// Adds a stage for one token, as `[batch, 1, heads, width]`. Heads, and heads of a single
+    /// Adds a stage that maps the input to `[time, batch, heads, width]`. Heads, and heads of a single
     /// element, are repeated to fill that shape.
-    fn token(
+    fn by_head(
         self,
         call: &mut OpCall,
         name: &str,
-        time: i64,
         [heads, width]: [i64; 2],
+        map: impl Fn(Expr) -> Expr,
     ) -> Result<TensorId> {
-        call.stage_over(
-            &format!("{name}{time}"),
-            &batched(self.x.shape[0], &[1, heads, width]),
-            |axes| {
-                let (head, _) = axes.divide(Var(2), heads / self.heads);
-                let (_, column) = axes.divide(Var(3), self.width);
-                self.x.at([Var(0).into(), time.into(), head * self.width + column])
-            },
-        )
+        let shape = [self.x.shape[1], self.x.shape[0], heads.into(), width.into()];
+        call.stage_over(name, &shape, |axes| {
+            let (head, _) = axes.divide(HEAD, heads / self.heads);
+            let (_, column) = axes.divide(Var(3), self.width);
+            map(self.x.at([BATCH.into(), TIME.into(), head * self.width + column]))
+        })
     }
 }
 
-/// A shape whose first axis is the batch.
-fn batched(batch: Size, rest: &[i64]) -> Vec<Size> {
-    [vec![batch], sizes(rest)].concat()
-}
-
-fn at(tensor: TensorId, rest: &[Var]) -> Expr {
-    read(tensor, [&LEADING, rest].concat())
+fn of_head(tensor: TensorId, position: impl Into<Index>) -> Expr {
+    read(tensor, [TIME.into(), BATCH.into(), HEAD.into(), position.into()])
 }
 
 pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
@@ -104,149 +95,82 @@ pub fn linear_attention(call: &mut OpCall) -> Result<OpOutput> {
         .filter(|&scale| scale != 0.0)
         .map_or((rows as f64).sqrt().recip(), f64::from);
 
-    let (kept, shape) =
-        (batched(batch, &[heads, rows, columns]), batched(batch, &[1, heads, rows, columns]));
+    let kept = [batch, heads.into(), rows.into(), columns.into()];
     let past = call.optional(3, |call, at| call.shaped_operand(at, "Past", &kept))?;
     let element = call.input(if past.is_some() { 3 } else { 0 }, "Past")?.element;
     (1..3).for_each(|output| call.declare(output, element));
-    let first = past.map_or(literal(q.x.dtype, 0), |past| past.at([0, 2, 3, 4].map(Var)));
-    let initial = call.stage("Initial", Axes::new(&shape), first)?;
-    let layer = Layer { inputs: [Some(q), Some(k), Some(v), decay, beta], shape, readers, scale };
-    let [y, state, states] = match steps.fixed() {
-        _ if steps == 0 || kept.contains(&0.into()) => layer.idle(call, initial)?,
-        Some(steps @ ..=MAX_UNROLLED_STEPS) => layer.unroll(call, initial, steps)?,
-        _ => layer.repeat(call, initial)?,
+    let y_shape = [batch, steps, (readers * columns).into()];
+    let states_shape = [&[batch, steps][..], &kept[1..]].concat();
+    let (dtype, zero) = (q.x.dtype, literal(q.x.dtype, 0));
+    if steps == 0 || kept.contains(&0.into()) {
+        let first = past.map_or(zero.clone(), TensorRef::here);
+        return Ok(OpOutput::Stages(vec![
+            call.stage("Y", Axes::new(&y_shape), zero.clone())?,
+            call.stage("Present", Axes::new(&kept), first)?,
+            call.stage("States", Axes::new(&states_shape), zero)?,
+        ]));
+    }
+
+    let query = q.by_head(call, "Query", [readers, rows], |x| x)?;
+    let step = Step {
+        past,
+        key: k.by_head(call, "Key", [heads, rows], |x| x)?,
+        value: v.by_head(call, "Value", [heads, columns], |x| x)?,
+        decay: decay.map(|it| it.by_head(call, "Factor", [heads, rows], exp)).transpose()?,
+        beta: beta.map(|it| it.by_head(call, "Rate", [heads, 1], |x| x)).transpose()?,
     };
-    let last =
-        read(state, [Var(0).into(), Index::from(0), Var(1).into(), Var(2).into(), Var(3).into()]);
-    Ok(OpOutput::Stages(vec![y, call.stage("Present", Axes::new(&kept), last)?, states]))
+    let mut axes = Axes::new(&[&[steps][..], &kept].concat());
+    let summed = corrects.then(|| axes.bind(rows));
+    let state =
+        call.recurrence("State", axes, dtype, |state| step.element(state, dtype, summed))?;
+
+    let results =
+        call.stage_over("Result", &[steps, batch, readers.into(), columns.into()], |axes| {
+            let (row, (head, _)) = (axes.bind(rows), axes.divide(HEAD, readers / heads));
+            let entry = read(state, [TIME.into(), BATCH.into(), head, row.into(), Var(3).into()]);
+            scaled(sum([row], of_head(query, row) * entry), scale)
+        })?;
+    let y = call.stage_over("Y", &y_shape, |axes| {
+        let (head, column) = axes.divide(Var(2), columns);
+        read(results, [Var(1).into(), Var(0).into(), head, column])
+    })?;
+    let axes = Axes::new(&kept);
+    let last = read(state, [vec![(steps - 1).into()], axes.point()].concat());
+    let states = read(state, [1, 0, 2, 3, 4].map(Var));
+    Ok(OpOutput::Stages(vec![
+        y,
+        call.stage("Present", axes, last)?,
+        call.stage("States", Axes::new(&states_shape), states)?,
+    ]))
 }
 
-struct Layer<'a> {
-    /// The queries, keys and values, and then the decay and beta if there are any.
-    inputs: [Option<PackedHeads<'a>>; 5],
-    /// The shape of the state, with an axis for time.
-    shape: Vec<Size>,
-    /// The number of heads of the result.
-    readers: i64,
-    scale: f64,
+/// The operands of the recurrence. All but the initial state come from [`PackedHeads::by_head`].
+struct Step<'a> {
+    past: Option<TensorRef<'a>>,
+    key: TensorId,
+    value: TensorId,
+    decay: Option<TensorId>,
+    beta: Option<TensorId>,
 }
 
-impl<'a> Layer<'a> {
-    fn required(&self) -> [PackedHeads<'a>; 3] {
-        [0, 1, 2].map(|at| self.inputs[at].expect("every layer has it"))
-    }
-
-    /// Adds the stages of one step. Returns the next state, and the result.
-    fn step(&self, call: &mut OpCall, mut state: TensorId, time: i64) -> Result<[TensorId; 2]> {
-        let ([q, k, v], [.., decay, beta]) = (self.required(), self.inputs);
-        let (batch, heads, rows, columns) = (self.shape[0], v.heads, k.width, v.width);
-        let (row, column, readers) = (Var(3), Var(4), self.readers);
-        let name = |name: &str| format!("{name}{time}");
-        if let Some(decay) = decay {
-            let factor = exp(at(decay.token(call, "Decay", time, [heads, rows])?, &[row]));
-            let decayed = factor * at(state, &[row, column]);
-            state = call.stage(&name("Decayed"), Axes::new(&self.shape), decayed)?;
-        }
-        let key = k.token(call, "Key", time, [heads, rows])?;
-        let mut value = v.token(call, "Value", time, [heads, columns])?;
-        if let Some(beta) = beta {
-            let rate = at(beta.token(call, "Beta", time, [heads, columns])?, &[Var(3)]);
-            value =
-                call.stage_over(&name("Update"), &batched(batch, &[1, heads, columns]), |axes| {
-                    let row = axes.bind(rows);
-                    rate * (at(value, &[Var(3)])
-                        - sum([row], at(key, &[row]) * at(state, &[row, Var(3)])))
-                })?;
-        }
-        let next = at(state, &[row, column]) + at(key, &[row]) * at(value, &[column]);
-        state = call.stage(&name("State"), Axes::new(&self.shape), next)?;
-        let query = q.token(call, "Query", time, [readers, rows])?;
-        let result =
-            call.stage_over(&name("Result"), &batched(batch, &[1, readers, columns]), |axes| {
-                let (row, (head, _)) = (axes.bind(rows), axes.divide(Var(2), readers / heads));
-                let entry =
-                    read(state, [Var(0).into(), Index::from(0), head, row.into(), Var(3).into()]);
-                scaled(sum([row], at(query, &[row]) * entry), self.scale)
-            })?;
-        Ok([state, result])
-    }
-
-    /// Adds the output `Y`. The first two subscripts of `results` are `leading`.
-    fn output(&self, call: &mut OpCall, results: TensorId, leading: [Var; 2]) -> Result<TensorId> {
-        let [q, _, v] = self.required();
-        let shape = [q.x.shape[0], q.x.shape[1], (self.readers * v.width).into()];
-        call.stage_over("Y", &shape, |axes| {
-            let (head, column) = axes.divide(Var(2), v.width);
-            read(results, [leading[0].into(), leading[1].into(), head, column])
-        })
-    }
-
-    /// Like [`Self::unroll`], for a layer with nothing to compute.
-    fn idle(&self, call: &mut OpCall, state: TensorId) -> Result<[TensorId; 3]> {
-        let [q, k, v] = self.required();
-        let mut zeros = |name, rest: &[i64]| {
-            let shape = [&q.x.shape[..2], &sizes(rest)].concat();
-            call.stage(name, Axes::new(&shape), literal(q.x.dtype, 0))
+impl Step<'_> {
+    /// An element of the state. The delta rule sums over the rows with `summed`.
+    fn element(&self, state: TensorId, dtype: DType, summed: Option<Var>) -> Expr {
+        let decayed = |row: Var| {
+            let place = [BATCH, HEAD, row, COLUMN].map(Index::from);
+            let subscripts = [&[Index::from(TIME) - 1][..], &place].concat();
+            let fill = Some(Scalar::from_int(dtype, 0));
+            let mut before = Expr::Read(Read { tensor: state, subscripts, fill });
+            if let Some(past) = self.past {
+                before = select(eq(index(TIME), index(0)), past.at(place), before);
+            }
+            self.decay.into_iter().fold(before, |before, factor| of_head(factor, row) * before)
         };
-        let y = zeros("Y", &[self.readers * v.width])?;
-        Ok([y, state, zeros("States", &[v.heads, k.width, v.width])?])
-    }
-
-    /// Adds stages for each step. Returns `Y`, the last state, and the state after each step.
-    fn unroll(&self, call: &mut OpCall, mut state: TensorId, steps: i64) -> Result<[TensorId; 3]> {
-        let (mut results, mut states) = (Vec::new(), Vec::new());
-        for time in 0..steps {
-            let result;
-            [state, result] = self.step(call, state, time)?;
-            states.push(state);
-            results.push(result);
+        let mut update = of_head(self.value, COLUMN);
+        if let Some((beta, row)) = self.beta.zip(summed) {
+            let known = sum([row], of_head(self.key, row) * decayed(row));
+            update = of_head(beta, 0) * (update - known);
         }
-        let results = joined(call, "Results", &results, 1)?;
-        let states = joined(call, "States", &states, 1)?;
-        Ok([self.output(call, results, [Var(0), Var(1)])?, state, states])
-    }
-
-    /// Like [`Self::unroll`], with a loop around one step. The loop needs time as the first axis.
-    fn repeat(&self, call: &mut OpCall, initial: TensorId) -> Result<[TensorId; 3]> {
-        let [q, _, v] = self.required();
-        let (batch, steps, dtype) = (q.x.shape[0], q.x.shape[1], q.x.dtype);
-        let shapes = self.inputs.map(|input| input.map(|it| [batch, 1.into(), it.x.shape[2]]));
-        let (mut inputs, mut scanned) = (self.inputs, Vec::new());
-        for (input, shape) in inputs.iter_mut().flatten().zip(shapes.iter().flatten()) {
-            let axes = Axes::new(&[steps, batch, shape[2]]);
-            let whole = call.stage("Tokens", axes, input.x.at([1, 0, 2].map(Var)))?;
-            input.x = TensorRef {
-                id: call.placeholder("Token", input.x.dtype, shape)?,
-                shape,
-                ..input.x
-            };
-            scanned.push([whole, input.x.id]);
-        }
-        let mut this = StageLoop { scanned, ..call.begin_loop(steps) };
-        let current = call.placeholder("Before", call.dtype_of(initial), &self.shape)?;
-        let last = call.placeholder("After", call.dtype_of(initial), &self.shape)?;
-        let [next, result] =
-            Layer { inputs, shape: self.shape.clone(), ..*self }.step(call, current, 0)?;
-        this.carried.push([initial, current, next, last]);
-        let results = call.placeholder(
-            "Results",
-            dtype,
-            &[steps, batch, self.readers.into(), v.width.into()],
-        )?;
-        this.stacked.push([results, result]);
-
-        let (mut shape, mut states) = (self.shape.clone(), None);
-        shape[..2].copy_from_slice(&[steps, batch]);
-        if call.wants(2) {
-            states = Some(call.placeholder("Stacked", dtype, &shape)?);
-            this.stacked.extend(states.map(|states| [states, next]));
-        }
-        call.end_loop(this);
-        shape.swap(0, 1);
-        let states = states.map(|states| read(states, [1, 0, 2, 3, 4].map(Var)));
-        let y = self.output(call, results, [Var(1), Var(0)])?;
-        // An output that nothing reads may be any tensor.
-        Ok([y, last, states.map_or(Ok(y), |body| call.stage("States", Axes::new(&shape), body))?])
+        decayed(ROW) + of_head(self.key, ROW) * update
     }
 }

@@ -1,4 +1,4 @@
-//! Recurrent layers. Each direction of an RNN, a GRU or an LSTM is a recurrence, as in a formula.
+//! Recurrent layers. Each direction of one is a recurrence, as in a formula.
 
 mod cells;
 mod linear_attention;
