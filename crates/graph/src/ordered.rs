@@ -26,7 +26,7 @@ use crate::expr::points;
 const HEAVY_STEP: i64 = 1 << 16;
 
 /// A step with this many elements is worth a kernel of its own, if then no other step is kept.
-const LARGE_STEP: i64 = 1 << 12;
+const LARGE_STEP: i64 = 1 << 13;
 const LARGE_STEP_ON_A_GPU: i64 = 1 << 17;
 
 /// Whether a function has a recurrence or a scatter.

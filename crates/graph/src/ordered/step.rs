@@ -20,6 +20,8 @@ pub(super) struct Step {
     pub pasts: Vec<Past>,
     /// Each tensor whose first axis is time, with its slice for the step.
     pub scanned: Vec<[TensorId; 2]>,
+    /// The definitions of those that had to be made for the loop.
+    tables: Vec<Stage>,
     pub stages: Vec<Stage>,
 }
 
@@ -72,8 +74,8 @@ impl Splitter<'_> {
             State { whole, now: self.like(whole, "step", time.axis, 1.into()), history }
         };
         let states = stages.iter().map(|stage| stage.output).map(state).collect();
-        let (pasts, scanned) = Default::default();
-        let mut step = Step { time, trips, states, pasts, scanned, stages: Vec::new() };
+        let (pasts, scanned, tables) = Default::default();
+        let mut step = Step { time, trips, states, pasts, scanned, tables, stages: Vec::new() };
         let stages = stages.into_iter().map(|it| self.stage_of_step(&mut step, it)).collect();
         // What moves a past on comes after the states.
         step.stages.splice(..0, self.normalized(stages));
@@ -89,13 +91,12 @@ impl Splitter<'_> {
                 *node = Expr::Read(Read { fill: None, ..read });
             }
         });
-        let mut tables = Vec::new();
         body.rewrite(&mut |node| match node {
             Expr::Read(read) if step.state(read.tensor).is_some() => {
-                *node = self.own_read(step, &mut stage, read.clone(), &mut tables);
+                *node = self.own_read(step, &mut stage, read.clone());
             }
             Expr::Read(_) | Expr::Index(_) if node.uses(time) => {
-                *node = self.slice_of(step, &stage, node, &mut tables);
+                *node = self.operand(step, &stage, node);
             }
             _ => {}
         });
@@ -172,13 +173,7 @@ impl Splitter<'_> {
     }
 
     /// Rewrites a read of a state. It may add an axis to the stage.
-    fn own_read(
-        &mut self,
-        step: &mut Step,
-        stage: &mut Stage,
-        mut read: Read,
-        tables: &mut Vec<(Expr, Expr)>,
-    ) -> Expr {
+    fn own_read(&mut self, step: &mut Step, stage: &mut Stage, mut read: Read) -> Expr {
         let (time, back) = (Var(step.time.axis), steps_back(stage, &read, step.time));
         match read.fill.filter(|_| back > 0) {
             Some(fill) => {
@@ -200,19 +195,13 @@ impl Splitter<'_> {
         for at in moving {
             *at = at.substitute(&|var| if var == time { number } else { var }.into(), &ranges);
         }
-        let position = self.slice_of(step, stage, &Expr::Index(time.into()), tables);
+        let position = self.operand(step, stage, &Expr::Index(time.into()));
         Expr::Lookup(number, position.into(), Expr::Read(read).into())
     }
 
     /// Rewrites a read or an index that depends on time, as a read of the step's slice of a tensor.
-    /// `tables` has the stage's earlier leaves that needed a tensor of their own, with their reads.
-    fn slice_of(
-        &mut self,
-        step: &mut Step,
-        stage: &Stage,
-        leaf: &Expr,
-        tables: &mut Vec<(Expr, Expr)>,
-    ) -> Expr {
+    /// Unless that is one whose first axis is time, it is a table that is made before the first step.
+    fn operand(&mut self, step: &mut Step, stage: &Stage, leaf: &Expr) -> Expr {
         let time = Var(step.time.axis);
         if let Expr::Read(read @ Read { tensor, subscripts, .. }) = leaf
             && subscripts[0].as_var() == Some(time)
@@ -223,18 +212,20 @@ impl Splitter<'_> {
         {
             return Expr::Read(Read { tensor: self.scan(step, *tensor), ..read.clone() });
         }
-        if let Some((_, read)) = tables.iter().find(|(known, _)| known == leaf) {
-            return read.clone();
-        }
-        let others = leaf.free_vars(stage.axes.len()).into_iter().filter(|&var| var != time);
-        let vars = Vec::from_iter([time].into_iter().chain(others));
+        let mut others = leaf.free_vars(stage.axes.len());
+        others.retain(|&var| var != time);
+        let vars = [vec![time], others].concat();
         let name = format!("{}_operand", self.func.tensor(stage.output).name);
         let (table, _) = self.func.tabulate(&name, &vars, &stage.axes, leaf);
-        let slice = self.scan(step, table.output);
-        self.add_node(&[table]);
-        let read = Expr::read(slice, vars.into_iter().map(Index::from).collect());
-        tables.push((leaf.clone(), read.clone()));
-        read
+        let shape_of = |table: &Stage| &self.func.tensor(table.output).shape;
+        let is_same =
+            |known: &&Stage| known.body == table.body && shape_of(known) == shape_of(&table);
+        let whole = step.tables.iter().find(is_same).unwrap_or(&table).output;
+        if whole == table.output {
+            self.add_node(std::slice::from_ref(&table));
+            step.tables.push(table);
+        }
+        Expr::read(self.scan(step, whole), vars.into_iter().map(Index::from).collect())
     }
 
     fn scan(&mut self, step: &mut Step, whole: TensorId) -> TensorId {

@@ -66,8 +66,8 @@ fn a_reader_that_reduces_each_step_runs_within_the_loop() {
     for step in steps {
         let source = |length| {
             format!(
-                "def f(K: f32[{length}, 64], V: f32[{length}, 64]) -> Y, Last {{
-                    H[t, r < 64, c < 64] = {step}
+                "def f(K: f32[{length}, 128], V: f32[{length}, 128]) -> Y, Last {{
+                    H[t, r < 128, c < 128] = {step}
                     Y[t, c] = sum[r](K[t, r] * H[t, r, c])
                     Last[r, c] = H[{length} - 1, r, c]
                 }}"
@@ -76,6 +76,6 @@ fn a_reader_that_reduces_each_step_runs_within_the_loop() {
         optimized(one_node(&source(3)));
         let graph = optimize(one_node(&source(1000)), &TARGET).graph;
         graph.verify().unwrap();
-        assert!(graph.values.iter().all(|it| it.shape.elements().typical() <= 64_000), "{graph}");
+        assert!(graph.values.iter().all(|it| it.shape.elements().typical() <= 128_000), "{graph}");
     }
 }
