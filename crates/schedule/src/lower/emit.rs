@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Number, Read, Scalar, Size, Var};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Interval, Number, Read, Scalar, Var};
 
+use super::atoms::AtomEmitter;
 use super::bases::Bases;
 use super::builder::BlockBuilder;
 use super::indices::{SplitAccess, SplitIndex};
@@ -113,7 +114,7 @@ impl VectorEmitter<'_> {
         };
         let zero = self.builder.integer(dtype, 0);
         vector.terms().iter().fold(start, |sum, (atom, factor)| {
-            let mut term = self.atom(atom, dtype);
+            let mut term = self.emit_atom(atom, dtype);
             if factor.abs() != 1 {
                 let times = self.builder.integer(dtype, factor.abs());
                 term = self.builder.binary(BinaryOp::Mul, term, times);
@@ -124,52 +125,6 @@ impl VectorEmitter<'_> {
                 false => self.builder.binary(BinaryOp::Sub, sum, term),
             }
         })
-    }
-
-    fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
-        match atom {
-            Atom::Var(var) => match self.lookups.iter().rfind(|(looked_up, _)| looked_up == var) {
-                Some(&(_, value)) => self.builder.cast(value, dtype),
-                None => {
-                    // Idle lanes repeat the last one, so that they stay within the index's bounds.
-                    let last = self.lanes_in_use() as i64 - 1;
-                    let lanes = (0..self.width as i64).map(|lane| lane.min(last)).collect();
-                    let (base, spread) = (self.bases.number(&0.into()), Spread::Listed(lanes));
-                    self.builder.pure(Op::Index(Position { base, offset: 0, spread }), dtype)
-                }
-            },
-            Atom::Div(inner, divisor) => {
-                let inner = self.compute(inner, dtype);
-                self.builder.divide(inner, *divisor)
-            }
-            Atom::Mod(inner, divisor) => {
-                let multiple = Index::from(Atom::Div(inner.clone(), *divisor)) * *divisor;
-                let (whole, multiple) =
-                    (self.compute(inner, dtype), self.compute(&multiple, dtype));
-                self.builder.binary(BinaryOp::Sub, whole, multiple)
-            }
-            Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
-                let (whole, divisor) = (self.compute(inner, dtype), self.size(*divisor, dtype));
-                match atom {
-                    Atom::OpenDiv(..) => self.builder.divide_by(whole, divisor),
-                    _ => self.builder.remainder_by(whole, divisor),
-                }
-            }
-            Atom::Times(atom, size) => {
-                let (atom, size) = (self.atom(atom, dtype), self.size(*size, dtype));
-                self.builder.binary(BinaryOp::Mul, atom, size)
-            }
-            Atom::Size(size) => self.size(*size, dtype),
-            Atom::Min(a, b) | Atom::Max(a, b) => {
-                let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
-                let (a, b) = (self.compute(a, dtype), self.compute(b, dtype));
-                self.builder.binary(op, a, b)
-            }
-        }
-    }
-
-    fn size(&mut self, size: impl Into<Size>, dtype: DType) -> Value {
-        self.compute(&size.into().into(), dtype)
     }
 
     fn computed_part(&mut self, split: &SplitIndex) -> Option<Value> {
@@ -291,7 +246,7 @@ impl VectorEmitter<'_> {
         let (clamped, failed) = match last.fixed() {
             Some(last) => self.builder.clamp_lookup(index, last),
             None => {
-                let last = self.size(last, self.builder.dtype(index));
+                let last = self.emit_size(last, self.builder.dtype(index));
                 self.builder.clamp_lookup_to(index, last)
             }
         };
@@ -386,5 +341,26 @@ impl VectorEmitter<'_> {
                 value
             }
         }
+    }
+}
+
+impl AtomEmitter for VectorEmitter<'_> {
+    fn builder(&mut self) -> &mut BlockBuilder {
+        &mut self.builder
+    }
+
+    fn emit_variable(&mut self, var: Var, dtype: DType) -> Value {
+        if let Some(&(_, value)) = self.lookups.iter().rfind(|(looked_up, _)| *looked_up == var) {
+            return self.builder.cast(value, dtype);
+        }
+        // Idle lanes repeat the last one, so that they stay within the index's bounds.
+        let last = self.lanes_in_use() as i64 - 1;
+        let lanes = (0..self.width as i64).map(|lane| lane.min(last)).collect();
+        let (base, spread) = (self.bases.number(&0.into()), Spread::Listed(lanes));
+        self.builder.pure(Op::Index(Position { base, offset: 0, spread }), dtype)
+    }
+
+    fn emit_index(&mut self, index: &Index, dtype: DType) -> Value {
+        self.compute(index, dtype)
     }
 }

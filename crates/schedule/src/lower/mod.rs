@@ -1,5 +1,6 @@
 //! Lowers a scheduled function to the loop IR.
 
+mod atoms;
 mod bases;
 mod builder;
 mod cascade;

@@ -5,10 +5,11 @@
 
 use tunesmith_ir::loops::{Address, Op, Packing, Position, Spread, Stmt, Value};
 use tunesmith_ir::outline::Loop;
-use tunesmith_ir::{Atom, BinaryOp, DType, Expr, Index, Interval, Read, Scalar, Size};
+use tunesmith_ir::{BinaryOp, DType, Expr, Index, Interval, Read, Scalar};
 use tunesmith_ir::{TensorId, Var};
 
 use crate::gpu_stage::{GpuStage, read_tests};
+use crate::lower::atoms::AtomEmitter;
 use crate::lower::bases::Bases;
 use crate::lower::builder::BlockBuilder;
 use crate::narrow::{I32_RANGE, index_type, requirements};
@@ -92,7 +93,8 @@ impl<'a> ScalarEmitter<'a> {
         };
         let dtype = if is_narrow(&moved) && is_narrow(index) { DType::I32 } else { DType::I64 };
         let terms = moved.terms().iter().map(|(atom, factor)| {
-            let (atom, factor) = (self.atom(atom, dtype), self.builder.integer(dtype, *factor));
+            let (atom, factor) =
+                (self.emit_atom(atom, dtype), self.builder.integer(dtype, *factor));
             self.builder.binary(BinaryOp::Mul, atom, factor)
         });
         let terms: Vec<_> = terms.collect();
@@ -107,44 +109,6 @@ impl<'a> ScalarEmitter<'a> {
             let moved = self.builder.cast(moved, dtype);
             self.builder.binary(BinaryOp::Add, known, moved)
         })
-    }
-
-    /// Computes an atom that uses a lookup variable.
-    fn atom(&mut self, atom: &Atom, dtype: DType) -> Value {
-        match atom {
-            Atom::Var(var) => {
-                let found = self.lookups.iter().rfind(|(looked_up, _)| looked_up == var);
-                let &(_, value) = found.expect("it is looked up");
-                self.builder.cast(value, dtype)
-            }
-            Atom::Div(inner, divisor) => {
-                let inner = self.integer(inner, dtype);
-                self.builder.divide(inner, *divisor)
-            }
-            Atom::Mod(inner, divisor) => {
-                let whole = Index::from(Atom::Div(inner.clone(), *divisor)) * *divisor;
-                self.integer(&(Index::clone(inner) - whole), dtype)
-            }
-            Atom::Min(a, b) | Atom::Max(a, b) => {
-                let op = if matches!(atom, Atom::Min(..)) { BinaryOp::Min } else { BinaryOp::Max };
-                let (a, b) = (self.integer(a, dtype), self.integer(b, dtype));
-                self.builder.binary(op, a, b)
-            }
-            Atom::OpenDiv(inner, divisor) | Atom::OpenMod(inner, divisor) => {
-                let whole = self.integer(inner, dtype);
-                let divisor = self.integer(&Size::from(*divisor).into(), dtype);
-                match atom {
-                    Atom::OpenDiv(..) => self.builder.divide_by(whole, divisor),
-                    _ => self.builder.remainder_by(whole, divisor),
-                }
-            }
-            Atom::Times(atom, size) => {
-                let size = self.integer(&Size::from(*size).into(), dtype);
-                let atom = self.atom(atom, dtype);
-                self.builder.binary(BinaryOp::Mul, atom, size)
-            }
-            Atom::Size(size) => self.integer(&Size::from(*size).into(), dtype),
-        }
     }
 
     pub fn address(&mut self, buffer: usize, offset: &Index) -> Address {
@@ -289,5 +253,21 @@ impl<'a> ScalarEmitter<'a> {
             Expr::Bound(_) => *self.let_values.last().expect("a verified expression has its `Let`"),
             Expr::Lookup(..) => self.in_lookups(expr, Self::value),
         }
+    }
+}
+
+impl AtomEmitter for ScalarEmitter<'_> {
+    fn builder(&mut self) -> &mut BlockBuilder {
+        &mut self.builder
+    }
+
+    fn emit_variable(&mut self, var: Var, dtype: DType) -> Value {
+        let found = self.lookups.iter().rfind(|(looked_up, _)| *looked_up == var);
+        let &(_, value) = found.expect("it is looked up");
+        self.builder.cast(value, dtype)
+    }
+
+    fn emit_index(&mut self, index: &Index, dtype: DType) -> Value {
+        self.integer(index, dtype)
     }
 }
