@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tunesmith_graph::{Append, Part};
 use tunesmith_ir::{self as ir, Blocks, Gpu, Graph, Isa, Node, Task};
-use tunesmith_runtime::gpu::TooManyThreads;
 use tunesmith_store::Key;
 
 use crate::cache_folder::CacheFolder;
@@ -103,9 +102,10 @@ impl Compiled {
         for layer in &mut self.layers {
             let mut threads = gpu.threads;
             while let Err(error) = layer.program.code(CachePolicy::OnDisk) {
-                let allowed = TooManyThreads::in_message(&error.to_string())
-                    .filter(|allowed| allowed.0 < threads && layer.origin != Origin::HandWritten);
-                TooManyThreads(threads) = allowed.ok_or_else(|| error.within(&layer.name))?;
+                let allowed = error
+                    .allowed_threads
+                    .filter(|&allowed| allowed < threads && layer.origin != Origin::HandWritten);
+                threads = allowed.ok_or_else(|| error.within(&layer.name))?;
                 target.isa = Isa::Gpu(Gpu { threads, ..gpu });
                 let task = layer.open.as_ref().map_or(&layer.task, |open| &open.task);
                 let program = Program::cached(task, ScheduleRequest::Default, &target, &cache)?;

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use tunesmith_runtime::gpu::BuildError;
+
 /// A result whose error is, by default, [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,17 +13,19 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     refused: bool,
     message: String,
+    /// The threads that a GPU's driver allows in a block, if a kernel has more.
+    pub(crate) allowed_threads: Option<u32>,
 }
 
 impl Error {
     /// Creates an error that blames the caller's input: a model, an array or an option.
     pub fn refused(message: impl Display) -> Self {
-        Self { refused: true, message: message.to_string() }
+        Self { refused: true, message: message.to_string(), allowed_threads: None }
     }
 
     /// Creates an error that is not the fault of the caller's input.
     pub fn failed(message: impl Display) -> Self {
-        Self { refused: false, message: message.to_string() }
+        Self { refused: false, message: message.to_string(), allowed_threads: None }
     }
 
     /// Whether the input was at fault. The command line exits with 2 if so, and with 1 if not.
@@ -43,7 +47,18 @@ impl Error {
 
 impl From<tunesmith_store::Error> for Error {
     fn from(error: tunesmith_store::Error) -> Self {
-        Self { refused: error.is_refusal(), message: error.to_string() }
+        Self { refused: error.is_refusal(), ..Self::failed(error) }
+    }
+}
+
+impl From<BuildError> for Error {
+    fn from(error: BuildError) -> Self {
+        match error {
+            BuildError::TooManyThreads(most) => {
+                Self { allowed_threads: Some(most), ..Self::failed(error) }
+            }
+            BuildError::Other(message) => Self::failed(message),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub use pool::{MAX_THREADS, Pool, StealCounts};
 
 /// Lists and opens GPUs, compiles for them, and times plans on them.
 pub mod gpu {
-    pub use crate::device::{Allocation, Device, Module, Result, TAKEN, TooManyThreads};
+    pub use crate::device::{Allocation, BuildError, Device, Module, Result, TAKEN};
     pub use crate::device::{hold_if_exclusive, list, nvrtc};
     pub use crate::plan::{Buffer, Stopwatch};
 }

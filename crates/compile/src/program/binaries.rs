@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use hashlink::LruCache;
 use tunesmith_codegen::Source;
 use tunesmith_ir::Gpu;
-use tunesmith_runtime::gpu::Device;
+use tunesmith_runtime::gpu::{BuildError, Device};
 use tunesmith_runtime::{Code, Host, cc};
 
 use crate::cache_folder::CacheFolder;
@@ -67,7 +67,7 @@ pub fn build(source: &Source, gpu: Option<Gpu>, keep: CachePolicy) -> Result<Arc
     let mut entry = match in_memory.filter(is_enough).or_else(on_disk) {
         Some(entry) => entry,
         None => {
-            let (code, binary) = compile(&text, source, device, keep).map_err(Error::failed)?;
+            let (code, binary) = compile(&text, source, device, keep)?;
             CacheEntry { code: code.into(), binary: Some(binary) }
         }
     };
@@ -84,7 +84,7 @@ fn compile(
     source: &Source,
     device: Option<&'static Device>,
     keep: CachePolicy,
-) -> Result<(Code, Vec<u8>), String> {
+) -> Result<(Code, Vec<u8>), BuildError> {
     match device {
         Some(device) => device
             .compile(text, &source.launches, keep == CachePolicy::OnDisk)
@@ -97,13 +97,18 @@ fn compile(
 }
 
 #[allow(unsafe_code, reason = "a library that was compiled from our source comes to be trusted")]
-fn load(binary: &[u8], source: &Source, device: Option<&'static Device>) -> Result<Code, String> {
+fn load(
+    binary: &[u8],
+    source: &Source,
+    device: Option<&'static Device>,
+) -> Result<Code, BuildError> {
     match device {
         Some(device) => device.load(binary, &source.launches).map(Code::from),
         None => {
             // SAFETY: the C compiler made it from rendered kernels, which have no initializers. If
             // it comes from the cache folder, it is whole, and this user wrote it.
-            unsafe { Code::library(binary, &source.launches) }.map_err(|error| error.to_string())
+            unsafe { Code::library(binary, &source.launches) }
+                .map_err(|error| error.to_string().into())
         }
     }
 }

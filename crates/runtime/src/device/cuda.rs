@@ -9,7 +9,7 @@ use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Caches, Gpu};
 
 use super::nvrtc::Nvrtc;
-use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result};
+use super::{BuildError, Command, DeviceAddress, Driver, Handle, ResourceKind, Result};
 use crate::Host;
 
 const MISSING: &str = "NVIDIA's driver library, libcuda, was not found. Install NVIDIA's driver \
@@ -219,7 +219,7 @@ impl Driver for CudaDriver {
         unsafe { get!(cuModuleLoadData(binary.as_ptr().cast())) }.map(|module| module as Handle)
     }
 
-    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle> {
+    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle, BuildError> {
         let (_context, name) =
             (push_context(self.context)?, CString::new(&*launch.name).unwrap_or_default());
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

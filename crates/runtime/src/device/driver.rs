@@ -3,7 +3,22 @@
 use tunesmith_ir::loops::Launch;
 
 /// A result whose error is a sentence for the user.
-pub type Result<T> = std::result::Result<T, String>;
+pub type Result<T, E = String> = std::result::Result<T, E>;
+
+/// Why kernels could not be compiled or loaded.
+#[derive(Debug, thiserror::Error)]
+pub enum BuildError {
+    #[error("the device cannot run a kernel with more threads in a block than {0}")]
+    TooManyThreads(u32),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<String> for BuildError {
+    fn from(message: String) -> Self {
+        Self::Other(message)
+    }
+}
 
 /// A driver's opaque handle to an allocation, a program, a kernel or a recording.
 pub type Handle = usize;
@@ -77,7 +92,7 @@ pub trait Driver: Send + Sync {
     /// wanted.
     fn compile(&self, source: &str, wants_binary: bool) -> Result<(Handle, Vec<u8>)>;
     fn load(&self, binary: &[u8]) -> Result<Handle>;
-    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle>;
+    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle, BuildError>;
 
     /// All the memory that the device has.
     fn memory_bytes(&self) -> Result<usize>;

@@ -17,7 +17,7 @@ use tunesmith_ir::{Api, Gpu};
 
 use crate::Host;
 pub use arrays::Allocation;
-pub use driver::Result;
+pub use driver::{BuildError, Result};
 pub(crate) use driver::{Command, DeviceAddress, Driver, Handle, ResourceKind};
 
 /// One GPU, opened once in a process.
@@ -106,19 +106,6 @@ pub fn hold_if_exclusive(gpu: Gpu) -> bool {
     gpu.api == Api::Cuda && cuda::is_exclusive(gpu) == Ok(true) && Device::open(gpu).is_ok()
 }
 
-/// The failure to load a kernel that the driver allows only this many threads in a block.
-#[derive(Debug, thiserror::Error)]
-#[error("the device cannot run a kernel with more threads in a block than {0}")]
-pub struct TooManyThreads(pub u32);
-
-impl TooManyThreads {
-    /// Recognizes the failure in an error's text.
-    pub fn in_message(message: &str) -> Option<Self> {
-        let this = Self(message.rsplit(' ').next()?.parse().ok()?);
-        message.ends_with(&this.to_string()).then_some(this)
-    }
-}
-
 impl Device {
     /// Opens a GPU that [`list`] described, or returns it if it is already open. The description may
     /// allow fewer threads.
@@ -156,21 +143,24 @@ impl Device {
         source: &str,
         launches: &[Launch],
         wants_binary: bool,
-    ) -> Result<(Module, Vec<u8>)> {
+    ) -> Result<(Module, Vec<u8>), BuildError> {
         let (program, binary) = self.driver.compile(source, wants_binary)?;
         Ok((self.module(program, launches)?, binary))
     }
 
-    pub fn load(&'static self, binary: &[u8], launches: &[Launch]) -> Result<Module> {
+    pub fn load(&'static self, binary: &[u8], launches: &[Launch]) -> Result<Module, BuildError> {
         self.module(self.driver.load(binary)?, launches)
     }
 
-    fn module(&'static self, handle: Handle, launches: &[Launch]) -> Result<Module> {
+    fn module(&'static self, handle: Handle, launches: &[Launch]) -> Result<Module, BuildError> {
         let program = Resource { device: self, kind: ResourceKind::Program, handle };
         // SAFETY: the program has just been made.
         let find =
             |launch: &Launch| Ok((unsafe { self.driver.kernel(handle, launch) }?, launch.clone()));
-        Ok(Module { kernels: launches.iter().map(find).collect::<Result<_>>()?, program })
+        Ok(Module {
+            kernels: launches.iter().map(find).collect::<Result<_, BuildError>>()?,
+            program,
+        })
     }
 
     pub(crate) fn allocate(&'static self, bytes: usize) -> Result<Resource> {

@@ -19,8 +19,8 @@ use opencl3::types::CL_BLOCKING;
 use tunesmith_ir::loops::Launch;
 use tunesmith_ir::{Api, Caches, Gpu};
 
+use super::{BuildError, id_word, lock};
 use super::{Command, DeviceAddress, Driver, Handle, ResourceKind, Result};
-use super::{TooManyThreads, id_word, lock};
 use crate::Host;
 
 const MISSING: &str = "no OpenCL device was found. Install the loader (libOpenCL; on Debian, \
@@ -224,14 +224,14 @@ impl Driver for OpenClDriver {
         Ok(into_handle(LoadedProgram(program.map_err(explain)?, Mutex::default())))
     }
 
-    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle> {
+    unsafe fn kernel(&self, program: Handle, launch: &Launch) -> Result<Handle, BuildError> {
         // SAFETY: the caller has vouched for the program.
         let LoadedProgram(program, kernels) = unsafe { borrow_handle(program) };
         let kernel = Kernel::create(program, &launch.name).map_err(explain)?;
         // A kernel that needs many registers may be allowed fewer threads than the device has.
         let most = kernel.get_work_group_size(self.device.id()).map_err(explain)?;
         if launch.threads as usize > most {
-            return Err(TooManyThreads(most as u32).to_string());
+            return Err(BuildError::TooManyThreads(most as u32));
         }
         let mut kernels = lock(kernels);
         kernels.push(kernel.into());
