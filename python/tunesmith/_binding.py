@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tunesmith._arrays import Array
 from tunesmith._descriptions import NodeArg, tensor_type_name
-from tunesmith._device import DeviceArray, on_device, to_host
+from tunesmith._device import DeviceArray, on_device, require_alike, to_host
 from tunesmith._device_call import Destination
 from tunesmith._errors import InvalidArgumentError
 
@@ -245,9 +245,7 @@ def _at_address(
 
 
 def _fill(target: Array | DeviceArray, source: Array, what: str) -> None:
-    if (target.dtype, target.shape) != (source.dtype, source.shape):
-        has, needs = (f"{array.dtype}{list(array.shape)}" for array in (target, source))
-        raise InvalidArgumentError(f"{what} is {has}, but would have to be {needs}")
+    require_alike(target, source.dtype, source.shape, what)
     if isinstance(target, DeviceArray):
         target.write(source)
     else:

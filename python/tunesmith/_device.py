@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from tunesmith import _native
 from tunesmith._arrays import Array
-from tunesmith._errors import RefusedError
+from tunesmith._errors import InvalidArgumentError, RefusedError
 
 # DLPack's numbers for CUDA, for its default stream, and for NumPy's kinds of element.
 _CUDA = 2
@@ -110,4 +110,4 @@ def require_alike(
 ) -> None:
     if (target.dtype, target.shape) != (dtype, tuple(shape)):
         has, needs = f"{target.dtype}{list(target.shape)}", f"{dtype}{list(shape)}"
-        raise RefusedError(f"{what} is {has}, but would have to be {needs}")
+        raise InvalidArgumentError(f"{what} is {has}, but would have to be {needs}")
