@@ -79,7 +79,9 @@ pub fn optimize_with(passes: Passes, mut graph: Graph, target: &Target) -> Optim
     prune::prune_nodes(&mut graph);
     evaluate::evaluate_small_constants(&mut graph);
     ordered::separate(&mut graph, target.isa);
+    // Unrolled steps may leave dead nodes, and a slice of a constant for each step.
     prune::prune_nodes(&mut graph);
+    evaluate::evaluate_small_constants(&mut graph);
     let mut stages = stage_graph::StageGraph::new(graph);
     // This comes first, while each conversion is still a stage of its own.
     quantized::keep_narrow(&mut stages, target, passes.bf16);
