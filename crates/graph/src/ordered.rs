@@ -2,7 +2,7 @@
 //! other passes leave those nodes alone.
 //!
 //! A recurrence keeps its only reader, which can then use each step while it is in a cache. One
-//! that holds several [states](states) is split into them. One whose [step](step) is too much for
+//! that holds several [states] is split into them. One whose [step] is too much for
 //! one loop nest has that step [repeated](repeat) as ordinary stages, with any [readers] that can
 //! follow it.
 
@@ -40,11 +40,12 @@ fn is_ordered_stage(stage: &Stage, tensors: &[TensorDecl]) -> bool {
 
 pub fn separate(graph: &mut Graph, isa: Isa) {
     readers::gather(graph);
-    let (blocks, is_output) = (Blocks::of(graph), graph.output_flags());
+    let blocks = Blocks::of(graph);
+    let outputs = graph.outputs.iter().copied().chain(graph.region_reads()).collect();
     let weights = (0..graph.values.len()).map(ValueId).filter(|&id| graph.value(id).data.is_some());
     let (constants, nodes) = (weights.collect(), std::mem::take(&mut graph.nodes));
     let (name, func, values) = Default::default();
-    let mut splitter = Splitter { graph, isa, is_output, constants, name, func, values };
+    let mut splitter = Splitter { graph, isa, outputs, constants, name, func, values };
     let mut added = vec![Vec::new(); blocks.count()];
     for node in nodes {
         added[blocks.of_node(&node)].extend(splitter.split_node(node));
@@ -66,8 +67,8 @@ fn insert_regions(regions: &mut Vec<Region>, added: &mut impl Iterator<Item = Ve
 struct Splitter<'a> {
     graph: &'a mut Graph,
     isa: Isa,
-    /// The graph's [`output_flags`](Graph::output_flags) before any node was split.
-    is_output: Vec<bool>,
+    /// The values that the graph returns or a region reads, which are never constants.
+    outputs: HashSet<ValueId>,
     /// The values so far that are sure to be known at load.
     constants: HashSet<ValueId>,
     /// The name of the node that is being split.
@@ -98,7 +99,7 @@ impl Splitter<'_> {
 
     fn push(&mut self, node: Node) {
         if node.inputs.iter().all(|input| self.constants.contains(input))
-            && !node.outputs.iter().any(|output| self.is_output.get(output.0) == Some(&true))
+            && !node.outputs.iter().any(|output| self.outputs.contains(output))
             && !node.func.is_open()
             && !node.func.stages.iter().any(Stage::is_recurrent)
         {
@@ -197,8 +198,8 @@ impl Splitter<'_> {
                 continue;
             }
             let readers = rest.iter().filter(|it| it.body.reads_from(stage.output));
-            if let [reader] = Vec::from_iter(readers)[..]
-                && stage.is_recurrent()
+            if stage.is_recurrent()
+                && let [reader] = Vec::from_iter(readers)[..]
                 && !results.contains(&stage.output)
                 && !is_ordered_stage(reader, &self.func.tensors)
                 && !waiting.contains_key(&reader.output)

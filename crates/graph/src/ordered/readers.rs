@@ -1,5 +1,5 @@
 //! Finds the readers of a recurrence that spare it from keeping all of its steps: those that need
-//! only the last step, and those that reduce each step as soon as it is made.
+//! only the last step, and its *followers*, which reduce each step as soon as it is made.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -30,11 +30,14 @@ pub(super) fn gather(graph: &mut Graph) {
             node.inputs.iter().all(|input| positions.get(input).is_some_and(|&at| at <= host))
         };
         let host = node.inputs.iter().find_map(|input| hosts.get(input).copied());
-        if let Some(host) = host.filter(|_| may_move).filter(is_ready) {
+        let host = host.filter(|_| may_move).filter(is_ready);
+        let from_outside =
+            node.inputs.iter().filter(|&id| host.is_none() || hosts.get(id) != host.as_ref());
+        from_outside.for_each(|input| is_read[input.0] = true);
+        if let Some(host) = host {
             absorb(&mut graph.nodes[host], node);
             continue;
         }
-        node.inputs.iter().for_each(|input| is_read[input.0] = true);
         positions.extend(node.outputs.iter().map(|&output| (output, graph.nodes.len())));
         if only.is_some_and(Stage::is_recurrent) {
             hosts.insert(node.outputs[0], graph.nodes.len());

@@ -119,7 +119,13 @@ impl Splitter<'_> {
     ) -> Vec<Stage> {
         let captures = self.capture(&mut step);
         let ends = step.pasts.iter().map(|past| past.next).chain(kept.iter().map(|it| it.now));
-        let inner_regions = self.add_nodes(step.stages, &Vec::from_iter(ends));
+        let ends = Vec::from_iter(ends);
+        // What a trip ends with is computed on every trip, even if it follows from constants alone.
+        for &end in &ends {
+            let value = self.value(end);
+            self.outputs.insert(value);
+        }
+        let inner_regions = self.add_nodes(step.stages, &ends);
         let carried = Vec::from_iter(step.pasts.iter().map(|past| {
             let [initial, current, next, last] =
                 [past.initial, past.current, past.next, past.last].map(|id| self.value(id));

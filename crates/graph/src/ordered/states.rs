@@ -19,6 +19,9 @@ use super::Splitter;
 use super::repeat::concatenation;
 use crate::expr::{decide, index_difference, substitute};
 
+/// The most states that are split apart. Each costs a copy of the whole formula, and a kernel.
+const MAX_STATES: usize = 32;
+
 pub(super) enum Split {
     /// Each stage reads only itself and those before it.
     InOrder(Vec<Stage>),
@@ -56,7 +59,7 @@ fn ranges_of_states(stage: &Stage) -> Option<(usize, Vec<Range<i64>>)> {
         cuts.extend(inside.filter(|&cut| outcome(cut - 1) != outcome(cut)));
     }
     let parts = Vec::from_iter(cuts.iter().zip(cuts.iter().skip(1)).map(|(&lo, &hi)| lo..hi));
-    (parts.len() > 1).then_some((var.0, parts))
+    (2..=MAX_STATES).contains(&parts.len()).then_some((var.0, parts))
 }
 
 /// Each read of a state by one that comes before it.
