@@ -17,7 +17,7 @@ use tunesmith_ir::{Atom, BinaryOp, Expr, Index, Read, Role, Shape, Stage, Tensor
 
 use crate::expr::{is_pointwise, points, typical_stage};
 use crate::partitioned::partitioned_tensors;
-use crate::parts::contiguous_slice;
+use crate::parts::{MANY_SLICES, contiguous_slice};
 use crate::stage_graph::{Group, StageGraph};
 
 /// The largest [`size`] that fusion builds. It keeps long chains within the registers and the
@@ -26,9 +26,6 @@ const MAX_SIZE: usize = 160;
 
 /// The largest [`size`] that is cheaper to compute again than to store and load.
 const MAX_REPEATED_SIZE: usize = 16;
-
-/// A tensor with at least this many contiguous slices keeps them as views.
-pub const MANY_SLICES: usize = 4;
 
 /// Names of fused operators stop growing at this length.
 const MAX_NAME: usize = 48;

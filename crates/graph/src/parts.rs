@@ -8,6 +8,9 @@ use tunesmith_ir::{
     BinaryOp, Expr, Index, Layout, Node, Read, Shape, Size, Stage, TensorId, ValueId, Var,
 };
 
+/// A tensor with at least this many contiguous slices keeps them as views.
+pub const MANY_SLICES: usize = 4;
+
 /// The location of a value inside `whole`, `start` elements from its beginning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {

@@ -10,7 +10,7 @@ use super::readers::is_of_last_step;
 use super::step::{State, Step};
 use super::{Splitter, is_ordered};
 use crate::expr::stage_over;
-use crate::fuse::MANY_SLICES;
+use crate::parts::MANY_SLICES;
 
 /// The most steps that are unrolled. Unrolled steps copy no state, but each takes time to load.
 const MAX_UNROLLED_STEPS: i64 = 64;
