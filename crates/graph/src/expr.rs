@@ -47,8 +47,7 @@ pub fn is_pointwise(expr: &Expr) -> bool {
 
 /// A stage with a pointwise body, over the axes of `output`.
 pub fn stage_over(func: &Func, output: TensorId, body: Expr) -> Stage {
-    let axis = |(at, &extent)| Axis::new(format!("a{at}"), extent);
-    Stage { output, axes: func.tensor(output).shape.iter().enumerate().map(axis).collect(), body }
+    Stage { output, axes: Axis::of_shape(&func.tensor(output).shape), body }
 }
 
 /// If a test compares two indices, the left one minus the right one.

@@ -206,8 +206,7 @@ impl StageGraph {
         dtype: DType,
     ) -> TensorId {
         let TensorDecl { name, shape, .. } = self.tensor(source);
-        let axis = |(at, &extent)| Axis::new(format!("a{at}"), extent);
-        let axes = Vec::from_iter(shape.iter().enumerate().map(axis));
+        let axes = Axis::of_shape(shape);
         self.define_as(format!("{name}.{part}"), axes.len(), axes, body, dtype)
     }
 

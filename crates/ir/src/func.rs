@@ -15,6 +15,11 @@ impl Axis {
     pub fn new(name: impl Into<String>, extent: impl Into<Size>) -> Self {
         Self { name: name.into(), extent: extent.into() }
     }
+
+    /// An axis for each extent, named `a0`, `a1` and so on.
+    pub fn of_shape(shape: &[Size]) -> Vec<Self> {
+        shape.iter().enumerate().map(|(at, &extent)| Self::new(format!("a{at}"), extent)).collect()
+    }
 }
 
 /// The definition of one tensor.
@@ -92,8 +97,7 @@ impl Func {
 
     /// Appends a stage that copies a tensor.
     pub fn define_copy(&mut self, name: &str, source: TensorId) -> TensorId {
-        let axis = |(at, &extent)| Axis { name: format!("a{at}"), extent };
-        let axes: Vec<_> = self.tensor(source).shape.iter().enumerate().map(axis).collect();
+        let axes = Axis::of_shape(&self.tensor(source).shape);
         let body = Expr::read(source, (0..axes.len()).map(|axis| Var(axis).into()).collect());
         self.define_narrow(name, axes.len(), axes, body)
     }

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use tunesmith_ir::{
-    CarriedAxis, Expr, Graph, Index, Node, Read, Size, Stage, TensorDecl, TensorId, Var,
+    CarriedAxis, Expr, Graph, Index, Interval, Node, Read, Size, Stage, TensorDecl, TensorId, Var,
 };
 
 use super::{Splitter, is_ordered_stage};
@@ -67,10 +67,15 @@ fn absorb(host: &mut Node, mut reader: Node) {
     host.outputs.extend(reader.outputs);
 }
 
-/// Whether a read in `reader` is of the last of so many steps.
-pub(super) fn is_of_last_step(reader: &Stage, read: &Read, time: CarriedAxis, trips: Size) -> bool {
+/// Whether a read, whose variables have these ranges, is of the last of so many steps.
+pub(super) fn is_of_last_step(
+    read: &Read,
+    ranges: &[Interval],
+    time: CarriedAxis,
+    trips: Size,
+) -> bool {
     let last = if time.is_backwards { Index::from(0) } else { (trips - 1).into() };
-    (read.subscripts[time.axis].clone() - last).is_below(1, &reader.ranges())
+    (read.subscripts[time.axis].clone() - last).is_below(1, ranges)
 }
 
 impl Splitter<'_> {
@@ -94,7 +99,7 @@ impl Splitter<'_> {
         for reader in rest {
             let (own, others): (Vec<_>, Vec<_>) =
                 reader.body.reads().into_iter().partition(|read| is_among(states, read.tensor));
-            if own.iter().all(|read| is_of_last_step(reader, read, time, trips)) {
+            if own.iter().all(|read| is_of_last_step(read, &reader.ranges(), time, trips)) {
                 continue;
             }
             let state = own.iter().map(|read| elements(read.tensor)).max().unwrap_or(0);

@@ -186,11 +186,11 @@ impl Splitter<'_> {
 
 /// Makes each read of a state's last step read what the steps leave in a past of that state.
 fn read_last_from_pasts(step: &Step, reader: &mut Stage) {
-    let before = reader.clone();
+    let ranges = reader.ranges();
     reader.body.rewrite(&mut |node| {
         if let Expr::Read(read) = node
             && let Some(past) = step.pasts.iter().find(|past| past.whole == read.tensor)
-            && is_of_last_step(&before, read, step.time, step.trips)
+            && is_of_last_step(read, &ranges, step.time, step.trips)
         {
             (read.tensor, read.subscripts[step.time.axis]) = (past.last, 0.into());
         }

@@ -82,8 +82,7 @@ fn arrange_nibbles(graph: &mut StageGraph, stage: &mut Stage) {
                 if axis + 1 == subscripts.len() {
                     return;
                 }
-                let axis_of = |(at, &extent)| Axis::new(format!("a{at}"), extent);
-                let mut axes = Vec::from_iter(declared.shape.iter().enumerate().map(axis_of));
+                let mut axes = Axis::of_shape(&declared.shape);
                 let mut source = Vec::from_iter((0..axes.len()).map(|at| Index::from(Var(at))));
                 axes[axis..].rotate_left(1);
                 subscripts[axis..].rotate_left(1);

@@ -60,8 +60,7 @@ impl Task {
         units: &[Option<Units>],
     ) -> Stage {
         let (output, rank) = (stage.output, packed.shape.len());
-        let axes = self.func.tensor(output).shape.iter().enumerate();
-        let axes = Vec::from_iter(axes.map(|(at, &extent)| Axis::new(format!("a{at}"), extent)));
+        let axes = Axis::of_shape(&self.func.tensor(output).shape);
         let point = |rank: usize| Vec::from_iter((0..rank).map(|axis| Index::from(Var(axis))));
         if let Expr::Read(Read { tensor, subscripts, fill: None }) = &stage.body
             && *subscripts == point(rank)

@@ -164,8 +164,7 @@ impl Direction<'_> {
     /// A state as the step before left it.
     fn previous(&self, state: usize, unit: Var) -> Expr {
         let before = if self.is_backwards { 1 } else { -1 };
-        let is_alone = self.layer.cell == Cell::Rnn;
-        let slot = if is_alone { SLOT.into() } else { self.layer.slot_of_state(state).into() };
+        let slot = self.layer.slot_of_state(state).into();
         let subscripts = vec![Index::from(TIME) + before, BATCH.into(), slot, unit.into()];
         let earlier = self.read_or_zero(self.slots, subscripts);
         let Some(initial) = self.initial[state] else { return earlier };
